@@ -1,0 +1,1 @@
+"""A message broker, stream processor and NGSI-LD context broker that share one commit."""

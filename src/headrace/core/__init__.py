@@ -1,0 +1,1 @@
+"""What every part shares: time, the output gate, settings and traces."""

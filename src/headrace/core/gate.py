@@ -1,0 +1,133 @@
+"""The output gate: nobody sees what a crash could undo.
+
+Everything changed between two `await`s lands in one commit, whichever parts changed it. Commits are
+numbered, one is under way at a time, and whatever changes meanwhile waits for the next, so batches
+grow with load and need no timer.
+
+A loop turn ends in three steps: deferred work (`soon`), the commit, and socket writes (`last`).
+"""
+
+import heapq
+from collections.abc import Callable
+from typing import Final
+
+from headrace.core.clock import Clock
+
+Action = Callable[[], None]
+
+# Deferred work may defer more (a route that feeds a route). Past this it waits for the next turn.
+_ROUNDS_PER_TURN: Final = 4
+
+
+class Gate:
+    def __init__(
+        self, clock: Clock, commit: Callable[[Action], None], on_failure: Callable[[Exception], None]
+    ) -> None:
+        """`commit(done)` commits all that was written, and calls `done` once it is on disk."""
+        self.clock = clock
+        self.latest = 0  # the commit that holds, or will hold, the newest change
+        self.synced = 0  # the newest commit that is on disk
+        self.failed = False
+        self._started = 0
+        self._commit = commit
+        self._on_failure = on_failure
+        self._turn_scheduled = False
+        self._deferred: list[Action] = []
+        self._writers: dict[Action, None] = {}
+        self._last: list[Action] = []
+        self._held: dict[int, list[Action]] = {}
+        self._held_commits: list[int] = []
+
+    def changed(self) -> None:
+        """Something was written to the store's open transaction."""
+        if self.latest == self._started:
+            self.latest += 1
+            self._schedule_turn()
+
+    def before_commit(self, write: Action) -> None:
+        """Something changed in memory: `write` will run once, inside the next commit, to store it."""
+        self._writers[write] = None
+        self.changed()
+
+    def soon(self, work: Action) -> None:
+        """Run `work` after this turn's reads, so that it handles them as one batch."""
+        self._deferred.append(work)
+        self._schedule_turn()
+
+    def last(self, send: Action) -> None:
+        """Run `send` at the very end of this turn."""
+        self._last.append(send)
+        self._schedule_turn()
+
+    def hold(self, release: Action) -> None:
+        """Run `release` once everything changed so far is on disk: at once, if it already is."""
+        self.hold_until(self.latest, release)
+
+    def hold_until(self, commit: int, release: Action) -> None:
+        if self.failed:
+            return
+        if commit <= self.synced:
+            release()
+        elif commit in self._held:
+            self._held[commit].append(release)
+        else:
+            self._held[commit] = [release]
+            heapq.heappush(self._held_commits, commit)
+
+    def fail(self, error: Exception) -> None:
+        """Memory is ahead of the disk for good: commit and release nothing more."""
+        if not self.failed:
+            self.failed = True
+            self._on_failure(error)
+
+    def _schedule_turn(self) -> None:
+        if not self._turn_scheduled:
+            self._turn_scheduled = True
+            self.clock.call_soon(self._end_turn)
+
+    def _end_turn(self) -> None:
+        if self.failed:
+            return
+        try:
+            self._run_deferred()
+            if self.latest > self._started == self.synced:
+                self._start_commit()
+            while self._last and not self.failed:
+                sends, self._last = self._last, []
+                for send in sends:
+                    send()
+        except Exception as error:  # work that stopped half way must never be committed
+            self.fail(error)
+        self._turn_scheduled = False
+        if self._deferred or self.latest > self._started == self.synced:
+            self._schedule_turn()
+
+    def _run_deferred(self) -> None:
+        for _ in range(_ROUNDS_PER_TURN):
+            if not self._deferred:
+                return
+            batch, self._deferred = self._deferred, []
+            for work in batch:
+                work()
+
+    def _start_commit(self) -> None:
+        while self._writers:
+            writers, self._writers = self._writers, {}
+            for write in writers:
+                write()
+        if not self.failed:
+            self._started = self.latest
+            self._commit(self._on_disk)
+
+    def _on_disk(self) -> None:
+        if self.failed:
+            return
+        self.synced = self._started
+        try:
+            while self._held_commits and self._held_commits[0] <= self.synced:
+                for release in self._held.pop(heapq.heappop(self._held_commits)):
+                    release()
+        except Exception as error:
+            self.fail(error)
+        if self.latest > self.synced:
+            self._schedule_turn()

@@ -1,0 +1,1 @@
+"""Implementations of the storage protocols that the broker, routes, sinks and twins define."""

@@ -1,0 +1,92 @@
+"""The data folder: its lock against a second server, and the format stamp of its database."""
+
+import fcntl
+import os
+from pathlib import Path
+
+import apsw
+
+FORMAT_VERSION = 1
+APPLICATION_ID = 0x48524345  # "HRCE"
+
+_CACHE_KIB = 16_384
+_WAL_KEPT_BYTES = 64 << 20
+
+
+class StoreError(Exception):
+    """The store cannot be opened. The text says what to do."""
+
+
+class DataFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.database_path = path / "headrace.db"
+        self.wal_path = path / "headrace.db-wal"
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock = os.open(path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise StoreError(
+                f"cannot use {path} as the data folder: {error.strerror}; choose another with --data"
+            ) from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            owner = os.read(self._lock, 32).decode(errors="replace").strip()
+            self.release()
+            raise StoreError(
+                f"{path} is in use by another server (process {owner}); "
+                "stop that one, or choose another folder with --data"
+            ) from None
+        os.ftruncate(self._lock, 0)
+        os.write(self._lock, f"{os.getpid()}\n".encode())
+
+    def release(self) -> None:
+        os.close(self._lock)
+
+    def open_database(self) -> apsw.Connection:
+        db = None
+        try:
+            db = apsw.Connection(str(self.database_path))
+            db.set_busy_timeout(5000)
+            self._check_format(db)
+            self._prepare(db)
+        except (apsw.Error, StoreError) as error:
+            if db is not None:
+                db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)  # a refused store stays untouched
+                db.close()
+            if isinstance(error, StoreError):
+                raise
+            damaged = isinstance(error, apsw.CorruptError | apsw.NotADBError)
+            advice = "restore it from a backup" if damaged else "check the disk's free space and permissions"
+            raise StoreError(f"cannot open {self.database_path}: {error}; {advice}") from None
+        return db
+
+    def _check_format(self, db: apsw.Connection) -> None:
+        is_empty = not db.execute("SELECT 1 FROM sqlite_schema LIMIT 1").fetchall()
+        application, version = db.pragma("application_id"), db.pragma("user_version")
+        if application != APPLICATION_ID and not (is_empty and application == 0):
+            raise StoreError(f"{self.database_path} is no Headrace store; choose another folder with --data")
+        if version > FORMAT_VERSION:
+            raise StoreError(
+                f"{self.database_path} has format {version}, and this Headrace reads formats up to "
+                f"{FORMAT_VERSION}; upgrade Headrace"
+            )
+
+    def _prepare(self, db: apsw.Connection) -> None:
+        db.pragma("journal_mode", "WAL")
+        db.pragma("synchronous", "NORMAL")
+        db.pragma("wal_autocheckpoint", 0)
+        db.pragma("journal_size_limit", _WAL_KEPT_BYTES)
+        db.pragma("cache_size", -_CACHE_KIB)
+        db.pragma("temp_store", "MEMORY")
+        # What a killed server committed but never synced becomes durable here, before anyone sees it.
+        db.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+        with db:
+            db.pragma("application_id", APPLICATION_ID)
+            db.pragma("user_version", FORMAT_VERSION)
+        folder = os.open(self.path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

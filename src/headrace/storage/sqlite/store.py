@@ -1,0 +1,110 @@
+"""One SQLite file, one open transaction, and the gate that commits it.
+
+The loop writes and commits without syncing, so it reads its own writes. A thread then syncs the
+write-ahead log, and only after that does the gate open.
+"""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import apsw
+
+from headrace.core.clock import Clock
+from headrace.core.gate import Action, Gate
+from headrace.core.waiting import on_disk
+from headrace.storage.sqlite.checkpoints import Checkpoints
+from headrace.storage.sqlite.folder import DataFolder, StoreError
+from headrace.storage.sqlite.syncer import Syncer
+
+T = TypeVar("T")
+
+_READ_THREADS = 2
+
+
+class Store:
+    def __init__(
+        self,
+        folder: Path,
+        clock: Clock,
+        on_failure: Callable[[Exception], None],
+        sync: Callable[[int], None] = getattr(os, "fdatasync", os.fsync),
+    ) -> None:
+        self.folder = DataFolder(folder)
+        self.gate = Gate(clock, self._commit, on_failure)
+        try:
+            self.db = self.folder.open_database()
+        except StoreError:
+            self.folder.release()
+            raise
+        self._in_transaction = False
+        self._syncer = Syncer(self.folder.wal_path, sync, self.gate.fail)
+        self._checkpoints = Checkpoints(self.db, self.folder.database_path)
+        self._readers = ThreadPoolExecutor(_READ_THREADS, "headrace-read")
+
+    def write(self, sql: str, parameters: Sequence[Any] = ()) -> None:
+        """Change the store, as part of the next commit. Any error is fatal: check constraints first."""
+        try:
+            self._begin()
+            self.db.execute(sql, parameters)
+        except apsw.Error as error:
+            self.gate.fail(error)
+            raise
+
+    def write_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        try:
+            self._begin()
+            self.db.executemany(sql, rows)
+        except apsw.Error as error:
+            self.gate.fail(error)
+            raise
+
+    def read(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        """A quick read on the loop. It sees writes that are not yet committed."""
+        return self.db.execute(sql, parameters).fetchall()
+
+    async def read_in_thread(self, query: Callable[[apsw.Connection], T], timeout_s: float) -> T:
+        """Run a heavy read over everything written so far. Raises `TimeoutError` past its limit."""
+        await on_disk(self.gate)
+        deadline = time.monotonic() + timeout_s
+        return await asyncio.get_running_loop().run_in_executor(self._readers, self._query, query, deadline)
+
+    async def close(self) -> None:
+        while self.gate.latest > self.gate.synced and not self.gate.failed:
+            await asyncio.sleep(0.001)
+        self._readers.shutdown(cancel_futures=True)
+        self._syncer.close()
+        self._checkpoints.close()
+        self.db.close()
+        self.folder.release()
+
+    def _query(self, query: Callable[[apsw.Connection], T], deadline: float) -> T:
+        reader = apsw.Connection(str(self.folder.database_path), flags=apsw.SQLITE_OPEN_READONLY)
+        try:
+            reader.set_busy_timeout(1000)
+            reader.set_progress_handler(lambda: time.monotonic() > deadline, 50_000)
+            with reader:
+                return query(reader)
+        except apsw.InterruptError:
+            raise TimeoutError from None
+        finally:
+            reader.close()
+
+    def _begin(self) -> None:
+        if not self._in_transaction:
+            self.db.execute("BEGIN IMMEDIATE")
+            self._in_transaction = True
+            self.gate.changed()
+
+    def _commit(self, done: Action) -> None:
+        if not self._in_transaction:
+            done()
+            return
+        self.db.execute("COMMIT")
+        self._in_transaction = False
+        self._syncer.sync(done)
+        self._checkpoints.after_commit()
