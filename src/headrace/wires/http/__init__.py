@@ -1,0 +1,1 @@
+"""HTTP/1.1 and WebSockets: a fourth wire, behind the same output gate."""
