@@ -1,0 +1,1 @@
+"""Sinks deliver a broker stream, in order, to files, Kafka or Kinesis."""

@@ -1,0 +1,167 @@
+"""The `streams` block of the config file."""
+
+import re
+from pathlib import PurePosixPath
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from headrace.core.settings import DEFAULT_NAMESPACE, Settings
+
+PARTITION_FIELDS = {"yyyy": "%Y", "MM": "%m", "dd": "%d", "HH": "%H", "yyyy-MM-dd": "%Y-%m-%d"}
+
+_COLUMN_NAME_IN_AVRO = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_UNUSED = "Accepted for compatibility, and without effect: "
+
+PayloadFormat = Annotated[
+    Literal["json", "protobuf"], Meta(description="How an envelope is encoded for the receiver.")
+]
+
+
+class Column(Settings):
+    """One column of a declared layout."""
+
+    name: Annotated[str, Meta(min_length=1, description="The column's name.")]
+    path: Annotated[str, Meta(min_length=1, description="Key path of its value, from the envelope's root.")]
+    type: Annotated[
+        Literal["string", "long", "double", "bool", "json"],
+        Meta(description="A missing value, or one of another type, gives null."),
+    ] = "string"
+
+
+class Rows(Settings):
+    """A layout of your own, in place of one row per sample."""
+
+    columns: Annotated[list[Column], Meta(min_length=1, description="The columns, in order.")]
+    explode: Annotated[str | None, Meta(description="Path of an array that gives one row per element.")] = (
+        None
+    )
+
+    def __post_init__(self) -> None:
+        names = [column.name for column in self.columns]
+        for name in names:
+            if names.count(name) > 1:
+                raise ValueError(f"two columns are named {name!r}; rename one")
+
+
+class FileSink(Settings, tag_field="type", tag="file"):
+    """Write Parquet or Avro files, each record exactly once."""
+
+    dir: Annotated[str, Meta(min_length=1, description="A relative folder is inside the data folder.")]
+    format: Annotated[Literal["parquet", "avro"], Meta(description="The file format.")] = "parquet"
+    mode: Annotated[
+        Literal["rows", "raw"],
+        Meta(description="`rows` makes typed columns; `raw` keeps each payload whole."),
+    ] = "rows"
+    rows: Annotated[Rows | None, Meta(description="Columns of your own choice.")] = None
+    extra_columns: Annotated[
+        bool, Meta(description="Add the device, the window's bounds and each reducer to the default rows.")
+    ] = True
+    partition_by: Annotated[
+        str, Meta(description="Subfolder, with `{yyyy}`, `{MM}`, `{dd}`, `{HH}` or `{yyyy-MM-dd}` in UTC.")
+    ] = ""
+    max_file_bytes: Annotated[int, Meta(gt=0, description="Close a file once it is this large.")] = 128 << 20
+    roll_every_secs: Annotated[int, Meta(ge=0, description="Close a file at this age; 0 means never.")] = 600
+    max_files: Annotated[int, Meta(ge=0, description="How many closed files to keep; 0 means all.")] = 0
+    on_full: Annotated[
+        Literal["dropOldest", "stop"],
+        Meta(description="At `maxFiles`, delete the oldest file, or wait until one is taken away."),
+    ] = "dropOldest"
+    compression: Annotated[
+        Literal["none", "snappy", "zstd", "gzip"], Meta(description="For Avro, `gzip` means deflate.")
+    ] = "snappy"
+
+    def __post_init__(self) -> None:
+        partition = PurePosixPath(self.partition_by)
+        if partition.is_absolute() or ".." in partition.parts:
+            raise ValueError(f"partitionBy {self.partition_by!r} leaves dir; write a plain subfolder")
+        if "\0" in self.dir + self.partition_by:
+            raise ValueError("a folder's name cannot hold a NUL character")
+        if self.rows is not None and self.mode == "raw":
+            raise ValueError("mode raw has fixed columns; remove rows, or set mode to rows")
+        if self.rows is not None and self.format == "avro":
+            for column in self.rows.columns:
+                if not _COLUMN_NAME_IN_AVRO.fullmatch(column.name):
+                    raise ValueError(f"Avro cannot name a column {column.name!r}; use letters, digits and _")
+
+
+class KafkaSink(Settings, tag_field="type", tag="kafka"):
+    """Produce to a Kafka topic, at least once. Needs the `kafka` extra."""
+
+    bootstrap_servers: Annotated[str, Meta(min_length=1, description="`host:port`, separated by commas.")]
+    topic: Annotated[str, Meta(min_length=1, description="The Kafka topic.")]
+    properties: Annotated[dict[str, str], Meta(description="Further librdkafka settings.")] = {}
+    payload_format: PayloadFormat = "json"
+
+
+class KinesisSink(Settings, tag_field="type", tag="kinesis"):
+    """Put records on a Kinesis data stream, at least once. Needs the `kinesis` extra."""
+
+    stream_name: Annotated[str, Meta(min_length=1, description="The Kinesis stream.")]
+    region: Annotated[str | None, Meta(description="By default, the one that the AWS SDK finds.")] = None
+    endpoint_url: Annotated[str | None, Meta(description="Another endpoint than the region's.")] = None
+    payload_format: PayloadFormat = "json"
+
+
+class Buffer(Settings):
+    """Where records wait for the sink."""
+
+    type: Annotated[
+        Literal["disk", "memory"], Meta(description="A `memory` buffer is lost when the server stops.")
+    ] = "disk"
+    max_disk_bytes: Annotated[
+        int, Meta(gt=0, description="The most that may wait, on disk or in memory.")
+    ] = 1 << 30
+    on_full: Annotated[
+        Literal["block", "dropOldest", "rejectNew"],
+        Meta(description="Hold the routes back, drop the oldest records, or refuse new ones."),
+    ] = "block"
+    max_age_secs: Annotated[
+        int | None, Meta(gt=0, description="Drop records that have waited this long.")
+    ] = None
+    path: Annotated[str | None, Meta(description=_UNUSED + "records wait in the server's store.")] = None
+    segment_bytes: Annotated[int | None, Meta(description=_UNUSED + "the store has no segments.")] = None
+    fsync: Annotated[
+        Literal["perBatch", "interval", "always"] | None, Meta(description=_UNUSED + "each commit is synced.")
+    ] = None
+    fsync_interval_ms: Annotated[int | None, Meta(description=_UNUSED + "each commit is synced.")] = None
+    max_buffered_records: Annotated[int | None, Meta(description=_UNUSED + "each commit is synced.")] = None
+
+
+class Batch(Settings):
+    """How much is handed to the sink at once."""
+
+    max_records: Annotated[int, Meta(gt=0, description="The most records in a batch.")] = 5000
+    max_bytes: Annotated[int, Meta(gt=0, description="The most payload bytes in a batch.")] = 4 << 20
+    max_latency_ms: Annotated[
+        int, Meta(ge=0, description="How long a record may wait for its batch to fill.")
+    ] = 1000
+    compression: Annotated[
+        Literal["none", "zstd"], Meta(description="Compression of Kafka batches; other sinks ignore it.")
+    ] = "none"
+
+
+class Delivery(Settings):
+    """What happens when the sink fails."""
+
+    max_retries: Annotated[
+        int, Meta(ge=-1, description="Retries before records go to the dead-letter queue; -1 means no end.")
+    ] = -1
+    backoff_base_ms: Annotated[int, Meta(gt=0, description="The wait doubles from here, with jitter.")] = 50
+    backoff_max_ms: Annotated[int, Meta(gt=0, description="The longest wait between attempts.")] = 30_000
+    poll_interval_ms: Annotated[int | None, Meta(description=_UNUSED + "a new record wakes the sink.")] = None
+
+
+class StreamConfig(Settings):
+    """A stream, and the sink that it feeds. Routes reach it with `target: stream:<name>`."""
+
+    name: Annotated[str, Meta(min_length=1, max_length=200, description="The stream's name.")]
+    sink: Annotated[FileSink | KafkaSink | KinesisSink, Meta(description="Where the records go.")]
+    namespace: Annotated[str, Meta(description="The stream's namespace.")] = DEFAULT_NAMESPACE
+    source: Annotated[
+        str | None,
+        Meta(description="Read this existing broker stream, under its own retention, and make none."),
+    ] = None
+    buffer: Annotated[Buffer, Meta(description="Where records wait.")] = field(default_factory=Buffer)
+    batch: Annotated[Batch, Meta(description="How much is sent at once.")] = field(default_factory=Batch)
+    delivery: Annotated[Delivery, Meta(description="Retries.")] = field(default_factory=Delivery)
