@@ -90,7 +90,9 @@ class KafkaSink(Settings, tag_field="type", tag="kafka"):
 
     bootstrap_servers: Annotated[str, Meta(min_length=1, description="`host:port`, separated by commas.")]
     topic: Annotated[str, Meta(min_length=1, description="The Kafka topic.")]
-    properties: Annotated[dict[str, str], Meta(description="Further librdkafka settings.")] = {}
+    properties: Annotated[dict[str, str], Meta(description="Further librdkafka settings.")] = field(
+        default_factory=dict
+    )
     payload_format: PayloadFormat = "json"
 
 
@@ -116,9 +118,7 @@ class Buffer(Settings):
         Literal["block", "dropOldest", "rejectNew"],
         Meta(description="Hold the routes back, drop the oldest records, or refuse new ones."),
     ] = "block"
-    max_age_secs: Annotated[
-        int | None, Meta(gt=0, description="Drop records that have waited this long.")
-    ] = None
+    max_age_secs: Annotated[int, Meta(ge=0, description="Drop records this old; 0 means never.")] = 0
     path: Annotated[str | None, Meta(description=_UNUSED + "records wait in the server's store.")] = None
     segment_bytes: Annotated[int | None, Meta(description=_UNUSED + "the store has no segments.")] = None
     fsync: Annotated[
