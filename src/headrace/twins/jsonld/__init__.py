@@ -1,0 +1,1 @@
+"""@contexts, compiled once into tables of terms."""
