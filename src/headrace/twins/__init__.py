@@ -1,0 +1,1 @@
+"""The NGSI-LD context broker: its rules, free of HTTP and SQL."""
