@@ -1,0 +1,354 @@
+"""A small asyncio MQTT client. One object is one connection: to reconnect, make another.
+
+async with await connect(Remote.from_url("mqtt://localhost")) as client:
+    await client.publish(Publish("plant/pump", b"21.5", qos=1))
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from typing import Self, cast
+
+from headrace.wires.mqtt import codes
+from headrace.wires.mqtt.decoding import Decoder
+from headrace.wires.mqtt.encoding import encode
+from headrace.wires.mqtt.packets import (
+    Ack,
+    ConnAck,
+    Connect,
+    Filter,
+    FilterAck,
+    Packet,
+    Publish,
+    Signal,
+    Subscribe,
+    Unsubscribe,
+)
+from headrace.wires.mqtt.properties import Properties
+from headrace.wires.mqtt.remote import Remote
+
+# A broker before 5.0 does not say how many unconfirmed publishes it takes. Mosquitto takes 20.
+_WINDOW_BEFORE_5 = 20
+_WINDOW_MAX = 4096
+_BATCH_BYTES_MAX = 1 << 16
+_CLOSE_TIMEOUT_S = 5
+
+
+class MqttError(Exception):
+    """The connection could not be made, or has ended."""
+
+
+class Refused(MqttError):
+    """The broker said no to a login, a publish or a subscription. `code` is a reason code of 5.0."""
+
+    def __init__(self, what: str, code: int, detail: str = "") -> None:
+        super().__init__(
+            f"{what} was refused: {codes.reason_name(code)}" + (f" ({detail})" if detail else "")
+        )
+        self.code = code
+
+
+Confirm = Callable[[MqttError | None], None]
+
+
+async def connect(
+    remote: Remote,
+    *,
+    on_message: Callable[["MqttClient", Publish], None] | None = None,
+    session_expiry_s: int = 0,
+    clean_start: bool = True,
+    will: Publish | None = None,
+    timeout_s: float = 10,
+) -> "MqttClient":
+    """`on_message` may run before this returns, and owes each message a call of `client.ack`."""
+    password = None if remote.password is None else remote.password.encode()
+    version = codes.V5 if remote.version == "5.0" else codes.V311
+    hello = Connect(
+        version, remote.client_id, clean_start, remote.keep_alive_seconds, remote.username, password
+    )
+    hello.will = will
+    if session_expiry_s:
+        hello.properties["session_expiry_s"] = session_expiry_s
+    client = MqttClient(hello, on_message)
+    try:
+        async with asyncio.timeout(timeout_s):
+            tls = None if remote.tls is None else remote.tls.context()
+            loop = asyncio.get_running_loop()
+            await loop.create_connection(lambda: client, remote.host, remote.tcp_port, ssl=tls)
+            await client.until(lambda: client.connected)
+    except (OSError, UnicodeError) as error:
+        cause = f"no answer within {timeout_s:g} s" if isinstance(error, TimeoutError) else str(error)
+        raise MqttError(f"cannot connect to {remote.address}: {cause}") from error
+    finally:
+        if not client.connected:
+            client.abort()
+    return client
+
+
+class MqttClient(asyncio.Protocol):
+    def __init__(self, hello: Connect, on_message: Callable[["MqttClient", Publish], None] | None) -> None:
+        self.connected = False
+        self.session_present = False
+        self.server: Properties = {}  # what the broker's CONNACK said
+        self.error: MqttError | None = None  # why the connection ended
+        self.window = _WINDOW_BEFORE_5
+        self._hello = hello
+        self._on_message = on_message
+        self._loop = asyncio.get_running_loop()
+        self._decoder = Decoder(hello.version)
+        self._transport: asyncio.Transport | None = None
+        self._changed = asyncio.Event()
+        self._batch = bytearray()
+        self._socket_full = False
+        self._last_packet_id = 0
+        self._unconfirmed: dict[int, Confirm | None] = {}
+        self._waiting: deque[tuple[Publish, Confirm | None]] = deque()
+        self._refusal: MqttError | None = None
+        self._answers: dict[int, FilterAck | None] = {}
+        self._unreleased: dict[int, bool] = {}  # QoS 2 messages taken, and whether each is acknowledged
+        self._ping_unanswered = False
+        self._ping_timer: asyncio.TimerHandle | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    @property
+    def has_room(self) -> bool:
+        return self.connected and not self._socket_full and len(self._unconfirmed) < self.window
+
+    def send(self, message: Publish, done: Confirm | None = None) -> None:
+        """Publish in order, without waiting. `done` gets None once confirmed (at QoS 0, at once).
+
+        Without `done`, the next `room` or `flush` raises a refusal.
+        """
+        if self.error is not None:
+            self._confirm(done, self.error)
+        elif self._waiting or len(self._unconfirmed) >= self.window:
+            self._waiting.append((message, done))
+        else:
+            self._transmit(message, done)
+
+    async def room(self) -> None:
+        """Wait until `send` would not have to buffer."""
+        await self.until(lambda: self.has_room)
+        self._raise_refusal()
+
+    async def flush(self) -> None:
+        """Wait until everything sent is confirmed."""
+        await self.until(lambda: not self._unconfirmed and self.error is None)
+        self._raise_refusal()
+
+    async def publish(self, message: Publish) -> None:
+        """Publish, and wait for the confirm."""
+        outcome: asyncio.Future[MqttError | None] = self._loop.create_future()
+        self.send(message, lambda error: None if outcome.done() else outcome.set_result(error))
+        if (error := await outcome) is not None:
+            raise error
+
+    async def subscribe(self, *filters: Filter, properties: Properties | None = None) -> list[int]:
+        """Returns the QoS granted to each filter."""
+        answer = await self._ask(Subscribe(self._next_packet_id(), list(filters), properties or {}))
+        for entry, code in zip(filters, answer.codes, strict=False):
+            if code >= codes.FAILURE:
+                detail = answer.properties.get("reason_string", "")
+                raise Refused(f"the subscription to {entry.text!r}", code, detail)
+        return answer.codes
+
+    async def unsubscribe(self, *filters: str) -> None:
+        await self._ask(Unsubscribe(self._next_packet_id(), list(filters)))
+
+    def ack(self, message: Publish, code: int = codes.SUCCESS) -> None:
+        """Acknowledge messages in the order in which they came. In 5.0 a failure `code` rejects one."""
+        if message.qos == 2:
+            self._unreleased[message.packet_id] = True
+            if code >= codes.FAILURE and self._hello.version == codes.V5:
+                del self._unreleased[message.packet_id]
+        if message.qos:
+            self._write(Ack(codes.PUBACK if message.qos == 1 else codes.PUBREC, message.packet_id, code))
+
+    async def until(self, condition: Callable[[], bool]) -> None:
+        """Wait until `condition` holds after something arrives. Raises if the connection ends first."""
+        while not condition():
+            if self.error is not None:
+                raise self.error
+            self._changed.clear()
+            await self._changed.wait()
+
+    async def closed(self) -> MqttError:
+        """Wait for the end of the connection, and return its cause."""
+        await self.until(lambda: self.error is not None)
+        return cast(MqttError, self.error)
+
+    async def close(self) -> None:
+        """Say goodbye, which discards the will. This does not wait for confirms: `flush` does."""
+        if self.error is None and self._transport is not None:
+            self._write(Signal(codes.DISCONNECT))
+            self._write_batch()
+            self._transport.close()
+            giving_up = self._loop.call_later(_CLOSE_TIMEOUT_S, self.abort)
+            await self.closed()
+            giving_up.cancel()
+
+    def abort(self, error: MqttError | None = None) -> None:
+        """Drop the connection without a goodbye."""
+        if self.error is not None:
+            return
+        self.error = error or MqttError("the connection was closed")
+        self.connected = False
+        self._changed.set()
+        if self._ping_timer is not None:
+            self._ping_timer.cancel()
+        if self._transport is not None:
+            self._transport.abort()
+        for done in [*self._unconfirmed.values(), *(done for _, done in self._waiting)]:
+            self._confirm(done, self.error)
+        self._unconfirmed.clear()
+        self._waiting.clear()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._write(self._hello)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.abort(None if exc is None else MqttError(f"the connection was lost: {exc}"))
+
+    def pause_writing(self) -> None:
+        self._socket_full = True
+
+    def resume_writing(self) -> None:
+        self._socket_full = False
+        self._changed.set()
+
+    def data_received(self, data: bytes) -> None:
+        self._ping_unanswered = False
+        self._changed.set()
+        try:
+            for packet in self._decoder.feed(data):
+                if self.error is None:
+                    self._handle(packet)
+        except codes.Violation as violation:
+            self.abort(MqttError(f"the other side does not speak MQTT: {violation.cause}"))
+
+    def _handle(self, packet: Packet) -> None:
+        if isinstance(packet, Ack):
+            self._acknowledged(packet)
+        elif isinstance(packet, Publish):
+            self._received(packet)
+        elif isinstance(packet, ConnAck):
+            self._greeted(packet)
+        elif isinstance(packet, FilterAck) and packet.packet_id in self._answers:
+            self._answers[packet.packet_id] = packet
+        elif isinstance(packet, Signal) and packet.kind == codes.DISCONNECT:
+            cause = packet.properties.get("reason_string") or codes.reason_name(packet.code)
+            self.abort(MqttError(f"the broker closed the connection: {cause}"))
+
+    def _greeted(self, answer: ConnAck) -> None:
+        if answer.code:
+            reasons = {old: new for new, old in codes.RETURN_CODES.items()}
+            detail = answer.properties.get("reason_string", "")
+            self.abort(Refused("the connection", reasons.get(answer.code, answer.code), detail))
+            return
+        self.connected = True
+        self.session_present = answer.session_present
+        self.server = answer.properties
+        if self._hello.version == codes.V5:
+            self.window = min(self.server.get("receive_maximum", _WINDOW_MAX), _WINDOW_MAX)
+        if keep_alive_s := self.server.get("server_keep_alive_s", self._hello.keep_alive_s):
+            self._ping_timer = self._loop.call_later(keep_alive_s, self._ping, keep_alive_s)
+
+    def _ping(self, keep_alive_s: int) -> None:
+        if self._ping_unanswered:
+            self.abort(MqttError(f"the broker has not answered for {keep_alive_s} s"))
+            return
+        self._ping_unanswered = True
+        self._write(Signal(codes.PINGREQ))
+        self._ping_timer = self._loop.call_later(keep_alive_s, self._ping, keep_alive_s)
+
+    def _received(self, message: Publish) -> None:
+        if message.qos == 2:
+            if message.packet_id in self._unreleased:  # MQTT-4.3.3-10
+                if self._unreleased[message.packet_id]:
+                    self.ack(message)
+                return
+            self._unreleased[message.packet_id] = False
+        if self._on_message is not None:
+            self._on_message(self, message)
+
+    def _acknowledged(self, ack: Ack) -> None:
+        if ack.kind == codes.PUBREL:
+            self._unreleased.pop(ack.packet_id, None)
+            self._write(Ack(codes.PUBCOMP, ack.packet_id))
+        elif ack.kind == codes.PUBREC and ack.code < codes.FAILURE:
+            self._write(Ack(codes.PUBREL, ack.packet_id))
+        elif ack.packet_id in self._unconfirmed:
+            done = self._unconfirmed.pop(ack.packet_id)
+            if ack.code >= codes.FAILURE and ack.kind != codes.PUBCOMP:
+                self._confirm(done, Refused("a publish", ack.code, ack.properties.get("reason_string", "")))
+            else:
+                self._confirm(done, None)
+            while self._waiting and len(self._unconfirmed) < self.window:
+                self._transmit(*self._waiting.popleft())
+
+    def _transmit(self, message: Publish, done: Confirm | None) -> None:
+        # Going past what the broker announced would cost the connection, and every retry the next one.
+        qos = min(message.qos, self.server.get("maximum_qos", 2))
+        retain = message.retain and self.server.get("retain_available", 1) == 1
+        packet_id = self._next_packet_id() if qos else 0
+        try:
+            packet = Publish(message.topic, message.payload, qos, retain, message.properties, packet_id)
+            data = encode(packet, self._hello.version)
+        except ValueError as error:
+            self._confirm(done, Refused("a publish", codes.MALFORMED_PACKET, str(error)))
+            return
+        if len(data) > (limit := self.server.get("maximum_packet_size", len(data))):
+            self._confirm(done, Refused("a publish", codes.PACKET_TOO_LARGE, f"over {limit} bytes"))
+            return
+        self._write_bytes(data)
+        if qos:
+            self._unconfirmed[packet_id] = done
+        else:
+            self._confirm(done, None)
+
+    def _confirm(self, done: Confirm | None, error: MqttError | None) -> None:
+        if done is not None:
+            done(error)
+        elif self._refusal is None:
+            self._refusal = error
+
+    def _raise_refusal(self) -> None:
+        refusal, self._refusal = self._refusal, None
+        if refusal is not None:
+            raise refusal
+
+    async def _ask(self, request: Subscribe | Unsubscribe) -> FilterAck:
+        self._answers[request.packet_id] = None
+        try:
+            self._write(request)
+            await self.until(lambda: self._answers[request.packet_id] is not None)
+            return cast(FilterAck, self._answers[request.packet_id])
+        finally:
+            del self._answers[request.packet_id]
+
+    def _next_packet_id(self) -> int:
+        while True:
+            self._last_packet_id = packet_id = self._last_packet_id % codes.PACKET_ID_MAX + 1
+            if packet_id not in self._unconfirmed and packet_id not in self._answers:
+                return packet_id
+
+    def _write(self, packet: Packet) -> None:
+        self._write_bytes(encode(packet, self._hello.version))
+
+    def _write_bytes(self, data: bytes) -> None:
+        if not self._batch:
+            self._loop.call_soon(self._write_batch)
+        self._batch += data
+        if len(self._batch) >= _BATCH_BYTES_MAX:
+            self._write_batch()
+
+    def _write_batch(self) -> None:
+        if self._batch and self._transport is not None and not self._transport.is_closing():
+            self._transport.write(bytes(self._batch))
+        self._batch.clear()

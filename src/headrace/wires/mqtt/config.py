@@ -1,0 +1,114 @@
+"""The `mqtt` and `bridges` blocks of the config file."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from headrace.core.settings import DEFAULT_NAMESPACE, Settings
+from headrace.wires.listener import ListenerConfig
+from headrace.wires.mqtt.codes import NEVER_EXPIRES, REMAINING_LENGTH_MAX
+from headrace.wires.mqtt.remote import Remote
+from headrace.wires.mqtt.topics import filter_fault, name_fault
+
+
+def _check_filter(key: str, text: str) -> None:
+    if fault := filter_fault(text):
+        raise ValueError(f"{key} {text!r} is not a topic filter: {fault}")
+
+
+class MqttConfig(ListenerConfig, frozen=True):
+    """The MQTT listener. Its limits also hold for MQTT over WebSocket."""
+
+    listen: Annotated[str, Meta(description="`host:port`, or `off`.")] = "127.0.0.1:1883"
+    max_packet_bytes: Annotated[
+        int, Meta(ge=128, le=REMAINING_LENGTH_MAX, description="The largest packet that a client may send.")
+    ] = 16 << 20
+    connect_timeout_seconds: Annotated[
+        int, Meta(ge=1, description="How long a new connection may take to log in.")
+    ] = 10
+    max_keep_alive_seconds: Annotated[
+        int,
+        Meta(
+            ge=0,
+            le=65535,
+            description="A 5.0 client that asks for more, or for none, is given this. 0: no limit.",
+        ),
+    ] = 0
+    max_session_expiry_seconds: Annotated[
+        int,
+        Meta(
+            ge=1,
+            le=NEVER_EXPIRES,
+            description="How long a session is kept offline, at most. Unset: for ever.",
+        ),
+    ] = NEVER_EXPIRES
+    max_subscriptions: Annotated[int, Meta(ge=1, description="Topic filters in one session.")] = 10_000
+    max_queued_messages: Annotated[
+        int, Meta(ge=1, description="Messages that wait for one session. Past this the oldest is dropped.")
+    ] = 1_000_000
+    receive_maximum: Annotated[
+        int, Meta(ge=1, le=65535, description="Unconfirmed publishes that a 5.0 client may have under way.")
+    ] = 1024
+    send_window: Annotated[
+        int,
+        Meta(ge=1, le=65535, description="Unacknowledged deliveries to a client with no Receive Maximum."),
+    ] = 1024
+    max_topic_aliases: Annotated[
+        int, Meta(ge=0, le=65535, description="Topic aliases on one connection, in each direction.")
+    ] = 64
+    refuse_filters: Annotated[
+        list[str], Meta(description="Topic filters, such as `#`, that nobody may subscribe to as written.")
+    ] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for text in self.refuse_filters:
+            _check_filter("refuseFilters", text)
+
+
+class BridgeRule(Settings, frozen=True):
+    """Topics that cross a bridge: `localPrefix` + `topic` here is `remotePrefix` + `topic` there."""
+
+    topic: Annotated[str, Meta(description="A topic filter.")]
+    qos: Annotated[Literal[0, 1, 2], Meta(description="The QoS between the two brokers.")] = 1
+    local_prefix: Annotated[str, Meta(description="Levels before the topic here, ending in `/`.")] = ""
+    remote_prefix: Annotated[str, Meta(description="Levels before the topic there, ending in `/`.")] = ""
+    group: Annotated[
+        str, Meta(description="For `in`: subscribe as a member of this shared-subscription group.")
+    ] = ""
+
+    def __post_init__(self) -> None:
+        _check_filter("topic", self.topic)
+        if self.topic.startswith("$share/"):
+            raise ValueError("give the filter alone as topic, and the name after $share/ as group")
+        for key, prefix in (("localPrefix", self.local_prefix), ("remotePrefix", self.remote_prefix)):
+            if prefix and (name_fault(prefix) or not prefix.endswith("/")):
+                raise ValueError(f"{key} {prefix!r} must end in / and hold no wildcard")
+        if set(self.group) & set("/+#"):
+            raise ValueError(f"group {self.group!r} may not hold /, + or #")
+
+
+class BridgeConfig(Remote, frozen=True, kw_only=True):
+    """A link to another MQTT broker."""
+
+    name: Annotated[
+        str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$", description="Names the bridge and its queue.")
+    ]
+    namespace: Annotated[str, Meta(description="The namespace on this side.")] = DEFAULT_NAMESPACE
+    inbound: Annotated[list[BridgeRule], Meta(description="Topics to bring in.")] = field(
+        name="in", default_factory=list
+    )
+    outbound: Annotated[list[BridgeRule], Meta(description="Topics to send out.")] = field(
+        name="out", default_factory=list
+    )
+    clean_start: Annotated[
+        bool, Meta(description="Keep no session on the remote broker, and so miss what it gets meanwhile.")
+    ] = False
+    max_queued_messages: Annotated[
+        int, Meta(ge=1, description="Messages that wait to go out. Past this the oldest is dropped.")
+    ] = 10_000_000
+    max_retry_seconds: Annotated[int, Meta(ge=1, description="The longest pause between attempts.")] = 30
+
+    def __post_init__(self) -> None:
+        if any(rule.group for rule in self.outbound):
+            raise ValueError("group belongs to the rules under `in`, not `out`")
