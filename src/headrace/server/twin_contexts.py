@@ -1,0 +1,25 @@
+"""Builds the @context resolver."""
+
+from pathlib import Path
+from typing import Any
+
+from headrace.core.settings import ConfigError
+from headrace.storage.sqlite.store import Store
+from headrace.storage.sqlite.twin_documents import SqliteDocuments
+from headrace.twins.errors import BadRequestData
+from headrace.twins.jsonld.config import ContextsConfig
+from headrace.twins.jsonld.download import context_in
+from headrace.twins.jsonld.resolver import Contexts
+from headrace.twins.outbound import HttpClient
+
+
+def open_contexts(config: ContextsConfig, store: Store, http: HttpClient) -> Contexts:
+    preloaded = {url: _read(url, path) for url, path in config.preload.items()}
+    return Contexts(config, SqliteDocuments(store), http, store.gate.clock, preloaded)
+
+
+def _read(url: str, path: str) -> Any:
+    try:
+        return context_in(Path(path).read_bytes(), url)
+    except (OSError, BadRequestData) as error:
+        raise ConfigError("twins.contexts.preload", f"cannot use {path}: {error}") from None

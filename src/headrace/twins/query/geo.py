@@ -1,0 +1,115 @@
+"""The geoquery language (4.10)."""
+
+import math
+import re
+from functools import cached_property
+from typing import Any, Final
+
+from headrace.twins.errors import BadRequestData, quoted
+from headrace.twins.jsonld.context import Context
+from headrace.twins.model import LOCATION, Entity
+from headrace.twins.query.geometry import (
+    NESTING,
+    Bounds,
+    Geometry,
+    bounds,
+    check_geometry,
+    decode_json_text,
+    distance_m,
+    shape,
+)
+
+_NEAR: Final = re.compile(r"near;(maxDistance|minDistance)==(\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)", re.ASCII)
+_TOPOLOGICAL: Final = ("within", "contains", "intersects", "equals", "disjoint", "overlaps")
+# No degree of latitude, and no degree of longitude on the equator, is shorter.
+_DEGREE_M_MIN: Final = 110_500
+
+
+class GeoQuery:
+    def __init__(self, relation: str, distance_m: float, geometry: Geometry, attribute: str) -> None:
+        self.relation = relation  # `maxDistance`, `minDistance`, or one of `_TOPOLOGICAL`
+        self.distance_m = distance_m
+        self.geometry = geometry
+        self.attribute = attribute
+        self._reach = _widened(bounds(geometry), distance_m)
+
+    def bounds(self) -> Bounds | None:
+        """A box that every match touches, or None where matches lie anywhere."""
+        return None if self.relation in ("disjoint", "minDistance") else self._reach
+
+    def matches(self, entity: Entity) -> bool:
+        for instance in entity["attrs"].get(self.attribute, ()):
+            if instance["type"] == "GeoProperty":
+                value = instance["value"]
+                if isinstance(value, str) and value.lstrip().startswith("{"):
+                    value = check_geometry(value)
+                if isinstance(value, dict) and self.matches_geometry(value):
+                    return True
+        return False
+
+    def matches_geometry(self, target: Geometry) -> bool:
+        if not _boxes_touch(self._reach, bounds(target)):
+            return self.bounds() is None
+        if self.relation in _TOPOLOGICAL:
+            return bool(getattr(shape(target), self.relation)(self._shape))
+        return (distance_m(self.geometry, target) <= self.distance_m) == (self.relation == "maxDistance")
+
+    def may_match_inside(self, area: Geometry) -> bool:
+        """Whether something that lies in `area` could match, as a registration's entities do (4.7.1)."""
+        return self.bounds() is None or (
+            _boxes_touch(self._reach, bounds(area)) and distance_m(self.geometry, area) <= self.distance_m
+        )
+
+    @cached_property
+    def _shape(self) -> Any:
+        return shape(self.geometry)
+
+
+def parse_geo_query(
+    georel: object, geometry: object, coordinates: object, geoproperty: object, context: Context
+) -> GeoQuery:
+    """`coordinates` is an array or its JSON text. A `geoproperty` of None is `location`."""
+    for member, value in (("georel", georel), ("geometry", geometry), ("coordinates", coordinates)):
+        if value is None:
+            raise BadRequestData(f"{member}: missing; a geoquery needs georel, geometry and coordinates")
+    if not isinstance(geometry, str) or geometry not in NESTING:
+        raise BadRequestData(f"geometry: {quoted(geometry)} is not one of {', '.join(NESTING)}")
+    if isinstance(coordinates, str):
+        coordinates = decode_json_text(coordinates, "coordinates")
+    reference = check_geometry({"type": geometry, "coordinates": coordinates}, "coordinates")
+    if geoproperty is not None and not (isinstance(geoproperty, str) and geoproperty):
+        raise BadRequestData(f"geoproperty: {quoted(geoproperty)} is not an attribute name")
+    attribute = context.expand(geoproperty) if isinstance(geoproperty, str) else LOCATION
+    if isinstance(georel, str) and georel in _TOPOLOGICAL:
+        return GeoQuery(georel, 0, reference, attribute)
+    near = _NEAR.fullmatch(georel) if isinstance(georel, str) else None
+    if near is None or not 0 < float(near[2]) < math.inf:
+        raise BadRequestData(
+            f"georel: {quoted(georel)} is not one of {', '.join(_TOPOLOGICAL)}, "
+            "near;maxDistance==METRES or near;minDistance==METRES, with a distance above 0"
+        )
+    return GeoQuery(near[1], float(near[2]), reference, attribute)
+
+
+def parse_geo_object(document: object, context: Context) -> GeoQuery:
+    """The `geoQ` member of a query or a subscription (5.2.13)."""
+    if not isinstance(document, dict):
+        raise BadRequestData(f"geoQ: expected an object, got {quoted(document)}")
+    georel, geometry, coordinates = map(document.get, ("georel", "geometry", "coordinates"))
+    return parse_geo_query(georel, geometry, coordinates, document.get("geoproperty"), context)
+
+
+def _widened(box: Bounds, distance_m: float) -> Bounds:
+    if not distance_m:
+        return box
+    degrees = distance_m / _DEGREE_M_MIN
+    south, north = max(box[1] - degrees, -90), min(box[3] + degrees, 90)
+    margin = degrees / max(math.cos(math.radians(max(-south, north))), 1e-12)
+    west, east = box[0] - margin, box[2] + margin
+    if west < -180 or east > 180 or max(-south, north) == 90:  # it reaches around the back of the globe
+        west, east = -180, 180
+    return west, south, east, north
+
+
+def _boxes_touch(one: Bounds, other: Bounds) -> bool:
+    return one[0] <= other[2] and other[0] <= one[2] and one[1] <= other[3] and other[1] <= one[3]

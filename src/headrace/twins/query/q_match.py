@@ -1,0 +1,182 @@
+"""The plain evaluator of `q` (4.9): a query becomes one function over stored entities.
+
+A term holds if any instance of its attribute satisfies it. Within one instance, an array equals a value
+if any element does, and is unequal only if none does.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, Final
+
+from headrace.twins.model import VALUE_MEMBER, Entity, Instance, as_list
+from headrace.twins.query.logic import And, Or
+from headrace.twins.query.q import Hop, Literal, Query, Term
+from headrace.twins.times import format_instant, instant_or_none
+
+Predicate = Callable[[Entity], bool]
+Lookup = Callable[[str], Entity | None]
+_Test = Callable[[Any], bool]
+
+_COMPARE: Final[dict[str, Callable[[Any, Any], bool]]] = {
+    "==": operator.eq,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "<": operator.lt,
+    "<=": operator.le,
+}
+_STAMPS: Final = ("createdAt", "modifiedAt", "deletedAt")
+_RELATIONSHIPS: Final = ("Relationship", "ListRelationship")
+_NO_ATTRIBUTES: Final[dict[str, list[Instance]]] = {}
+
+
+def compile_q(query: Query, lookup: Lookup | None = None) -> Predicate:
+    """`lookup` finds the entities that relationships point to; without it, none is found."""
+    if isinstance(query, And | Or):
+        parts = [compile_q(term, lookup) for term in query.terms]
+        decisive = isinstance(query, Or)
+
+        def combined(entity: Entity) -> bool:
+            for part in parts:
+                if part(entity) == decisive:
+                    return decisive
+            return not decisive
+
+        return combined
+    direct, hops = _compile_term(query), query.hops
+    if not hops:
+        return direct
+    return lambda entity: lookup is not None and any(map(direct, _follow(entity, hops, lookup)))
+
+
+def _follow(start: Entity, hops: list[Hop], lookup: Lookup) -> list[Entity]:
+    entities = [start]
+    for hop in hops:
+        targets = {
+            target
+            for entity in entities
+            for instance in entity["attrs"].get(hop.relationship, ())
+            if instance["type"] in _RELATIONSHIPS
+            for target in as_list(instance[VALUE_MEMBER[instance["type"]]])
+        }
+        entities = [
+            entity
+            for entity in map(lookup, targets)
+            if entity is not None and not (hop.types and hop.types.isdisjoint(entity["type"]))
+        ]
+    return entities
+
+
+def _compile_term(term: Term) -> Predicate:
+    test = _compile_test(term)
+    # Relationships can only be equal or unequal.
+    skips_relationships = term.member is None and term.operator not in ("exists", "absent", "==", "!=")
+    wanted = term.operator != "absent"
+    path, member, keys = term.path, term.member, term.keys
+
+    def holds(entity: Entity) -> bool:
+        for holder in _holders(entity, path):
+            if member is not None:
+                value = holder.get(member)
+                if member in _STAMPS and isinstance(value, int):
+                    value = format_instant(value)
+            elif skips_relationships and holder["type"] in _RELATIONSHIPS:
+                continue
+            else:
+                value = _target_value(holder, keys)
+            if value is not None and test(value):
+                return wanted
+        return not wanted
+
+    return holds
+
+
+def _holders(entity: Entity, path: list[str]) -> list[dict[str, Any]]:
+    holders = [entity]
+    for name in path:
+        holders = [found for holder in holders for found in holder.get("attrs", _NO_ATTRIBUTES).get(name, ())]
+    return holders
+
+
+def _target_value(instance: Instance, keys: list[str]) -> Any:
+    value = instance.get(VALUE_MEMBER[instance["type"]])
+    if instance["type"] == "LanguageProperty" and isinstance(value, dict):
+        language = ".".join(keys).lower() or "*"
+        chosen = [texts for tag, texts in value.items() if language in ("*", tag.lower())]
+        return [text for texts in chosen for text in as_list(texts)] or None
+    for key in keys:
+        value = _inside(value, key)
+    return value
+
+
+def _inside(value: Any, key: str) -> Any:
+    if isinstance(value, dict):
+        return value.get(key)
+    if isinstance(value, list):
+        members = [item[key] for item in value if isinstance(item, dict) and key in item]
+        return [item for member in members for item in as_list(member)] or None
+    return None
+
+
+def _compile_test(term: Term) -> _Test:
+    if term.operator in ("exists", "absent"):
+        return lambda value: True
+    pattern = term.pattern
+    if pattern is not None:
+        matches = _any_element(lambda value: isinstance(value, str) and pattern(value))
+        if term.operator == "~=":
+            return matches
+        is_text = _any_element(lambda value: isinstance(value, str))
+        return lambda value: is_text(value) and not matches(value)
+    if term.operator not in ("==", "!="):
+        return _any_element(_comparison(term.operator, term.values[0]))
+    if term.is_range:
+        above, below = _comparison(">=", term.values[0]), _comparison("<=", term.values[1])
+        equal = _any_element(lambda value: above(value) and below(value))
+    else:
+        options = [_comparison("==", literal) for literal in term.values]
+        equal = _any_element(options[0] if len(options) == 1 else lambda v: any(o(v) for o in options))
+    return equal if term.operator == "==" else lambda value: not equal(value)
+
+
+def _any_element(test: _Test) -> _Test:
+    def over_elements(value: Any) -> bool:
+        if isinstance(value, list):
+            return any(test(_untyped(item)) for item in value)
+        return test(_untyped(value))
+
+    return over_elements
+
+
+def _untyped(value: Any) -> Any:
+    """`{"@type": "DateTime", "@value": …}` compares as what it holds."""
+    return value.get("@value", value) if isinstance(value, dict) else value
+
+
+def _comparison(name: str, literal: Literal) -> _Test:
+    """Values of different types never compare."""
+    compare = _COMPARE[name]
+    if isinstance(literal, bool):
+        return lambda value: value is literal
+    if not isinstance(literal, str):
+        return lambda value: type(value) in (int, float) and compare(value, literal)
+    if instant_or_none(literal) is not None:
+        return _temporal(compare, literal, instant_or_none)
+    if _time_of_day(literal) is not None:
+        return _temporal(compare, literal, _time_of_day)
+    return lambda value: isinstance(value, str) and compare(value, literal)
+
+
+def _temporal(
+    compare: Callable[[Any, Any], bool], literal: str, read: Callable[[object], int | None]
+) -> _Test:
+    bound = read(literal)
+
+    def test(value: Any) -> bool:
+        moment = read(value)
+        return moment is not None and compare(moment, bound)
+
+    return test
+
+
+def _time_of_day(text: object) -> int | None:
+    return instant_or_none(f"1970-01-01T{text.removesuffix('Z')}Z") if isinstance(text, str) else None

@@ -1,0 +1,38 @@
+"""The scope query language (4.19)."""
+
+import re
+from collections.abc import Iterable
+from typing import Final
+
+from headrace.twins.query.logic import Logic, Scanner, holds, parse_logic
+
+# A scope's leading slash is optional (4.18).
+_SCOPE: Final = re.compile(r"/#|/?(?:\w[\w.-]*|\+)(?:/(?:\w[\w.-]*|\+))*(?:/#)?")
+
+Levels = tuple[str, ...]
+
+
+class ScopeQuery:
+    def __init__(self, logic: Logic[Levels]) -> None:
+        self.logic = logic
+
+    def matches(self, scopes: Iterable[str] | None) -> bool:
+        paths = [_levels(scope) for scope in scopes or ()]
+        return holds(self.logic, lambda wanted: any(_covers(wanted, path) for path in paths))
+
+
+def parse_scope_query(text: object) -> ScopeQuery:
+    def read_scope(scanner: Scanner) -> Levels:
+        return _levels(scanner.match(_SCOPE) or scanner.fail("expected a scope, such as /Plant/+/Hall/#"))
+
+    return ScopeQuery(parse_logic(Scanner("scopeQ", text), read_scope, "|,"))
+
+
+def _levels(scope: str) -> Levels:
+    return tuple(scope.removeprefix("/").split("/"))
+
+
+def _covers(wanted: Levels, path: Levels) -> bool:
+    if wanted[-1] == "#":
+        wanted, path = wanted[:-1], path[: len(wanted) - 1]
+    return len(wanted) == len(path) and all(a in ("+", b) for a, b in zip(wanted, path, strict=True))

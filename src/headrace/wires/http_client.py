@@ -1,0 +1,117 @@
+"""Every HTTP request that the server makes: notifications, remote @contexts and context sources.
+
+Redirects are followed here and every socket is opened here, so one `AddressPolicy` sees each address
+that is about to be connected to, after its name was resolved.
+"""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Final
+from urllib.parse import urljoin, urlsplit
+
+from headrace.twins.outbound import Reply, Unreachable
+
+if TYPE_CHECKING:
+    import aiohttp
+
+# Given an IP address and a port, says why it may not be called, or None.
+AddressPolicy = Callable[[str, int], str | None]
+
+REDIRECTS_MAX: Final = 5
+_KEPT_METHOD_REDIRECTS: Final = (307, 308)
+_REDIRECTS: Final = (301, 302, 303, *_KEPT_METHOD_REDIRECTS)
+_HEADERS_FOR_ANY_ORIGIN: Final = ("accept", "content-type", "link", "ngsild-tenant", "via")
+_UNWANTED_BYTES_MAX: Final = 65_536
+
+
+class OutboundHttp:
+    def __init__(self, policy: AddressPolicy | None = None) -> None:
+        self.policy = policy
+        self._session: aiohttp.ClientSession | None = None
+
+    async def request(
+        self,
+        method: str,
+        url: str,
+        headers: dict[str, str],
+        body: bytes | None,
+        timeout_ms: int,
+        bytes_max: int,
+    ) -> Reply:
+        # A task of its own, since an HTTP handler that has not yet waited for anything has none.
+        return await asyncio.create_task(self._within_time(method, url, headers, body, timeout_ms, bytes_max))
+
+    async def close(self) -> None:
+        if self._session is not None:
+            await self._session.close()
+
+    async def _within_time(
+        self,
+        method: str,
+        url: str,
+        headers: dict[str, str],
+        body: bytes | None,
+        timeout_ms: int,
+        bytes_max: int,
+    ) -> Reply:
+        session = self._session or await self._open_session()
+        import aiohttp
+
+        try:
+            async with asyncio.timeout(timeout_ms / 1000):
+                for _ in range(REDIRECTS_MAX + 1):
+                    async with session.request(
+                        method, url, headers=headers, data=body, allow_redirects=False
+                    ) as response:
+                        if not _is_followed(method, response):
+                            names = {name.lower(): value for name, value in response.headers.items()}
+                            return Reply(response.status, names, await _read(response, bytes_max))
+                        previous, url = url, urljoin(url, response.headers["Location"])
+                    if urlsplit(url)[:2] != urlsplit(previous)[:2]:  # secrets stay with their origin
+                        headers = {k: v for k, v in headers.items() if k.lower() in _HEADERS_FOR_ANY_ORIGIN}
+        except TimeoutError:
+            raise Unreachable(f"no answer within {timeout_ms} ms", timed_out=True) from None
+        except aiohttp.ClientConnectorError as error:
+            raise Unreachable(f"cannot connect to {error.host}:{error.port}: {error.os_error}") from None
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise Unreachable(f"the request failed: {type(error).__name__}") from None
+        raise Unreachable(f"more than {REDIRECTS_MAX} redirects")
+
+    async def _open_session(self) -> "aiohttp.ClientSession":
+        await asyncio.to_thread(__import__, "aiohttp")  # a fifth of a second that the loop cannot spare
+        import aiohttp
+
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                # No shared limit on connections: a slow host would use it up for everyone.
+                connector=aiohttp.TCPConnector(limit=0, socket_factory=self._open_socket),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(total=None),
+                headers={"User-Agent": "Headrace"},
+            )
+        return self._session
+
+    def _open_socket(self, address_info: tuple[Any, ...]) -> socket.socket:
+        family, kind, protocol, _, address = address_info
+        refusal = self.policy(address[0], address[1]) if self.policy else None
+        if refusal is not None:
+            raise PermissionError(refusal)
+        return socket.socket(family, kind, protocol)
+
+
+def _is_followed(method: str, response: "aiohttp.ClientResponse") -> bool:
+    """A write that a redirect would turn into a GET is not: it would look delivered, and be lost."""
+    statuses = _REDIRECTS if method == "GET" else _KEPT_METHOD_REDIRECTS
+    return response.status in statuses and "Location" in response.headers
+
+
+async def _read(response: "aiohttp.ClientResponse", bytes_max: int) -> bytes:
+    body = bytearray()
+    async for chunk in response.content.iter_any():
+        body += chunk
+        if len(body) > (bytes_max or _UNWANTED_BYTES_MAX):
+            if bytes_max:
+                raise Unreachable(f"the answer is longer than {bytes_max} bytes")
+            break
+    return bytes(body) if bytes_max else b""
