@@ -18,7 +18,7 @@ PayloadFormat = Annotated[
 ]
 
 
-class Column(Settings):
+class Column(Settings, frozen=True):
     """One column of a declared layout."""
 
     name: Annotated[str, Meta(min_length=1, description="The column's name.")]
@@ -29,7 +29,7 @@ class Column(Settings):
     ] = "string"
 
 
-class Rows(Settings):
+class Rows(Settings, frozen=True):
     """A layout of your own, in place of one row per sample."""
 
     columns: Annotated[list[Column], Meta(min_length=1, description="The columns, in order.")]
@@ -44,7 +44,7 @@ class Rows(Settings):
                 raise ValueError(f"two columns are named {name!r}; rename one")
 
 
-class FileSink(Settings, tag_field="type", tag="file"):
+class FileSink(Settings, frozen=True, tag_field="type", tag="file"):
     """Write Parquet or Avro files, each record exactly once."""
 
     dir: Annotated[str, Meta(min_length=1, description="A relative folder is inside the data folder.")]
@@ -85,7 +85,7 @@ class FileSink(Settings, tag_field="type", tag="file"):
                     raise ValueError(f"Avro cannot name a column {column.name!r}; use letters, digits and _")
 
 
-class KafkaSink(Settings, tag_field="type", tag="kafka"):
+class KafkaSink(Settings, frozen=True, tag_field="type", tag="kafka"):
     """Produce to a Kafka topic, at least once. Needs the `kafka` extra."""
 
     bootstrap_servers: Annotated[str, Meta(min_length=1, description="`host:port`, separated by commas.")]
@@ -96,7 +96,7 @@ class KafkaSink(Settings, tag_field="type", tag="kafka"):
     payload_format: PayloadFormat = "json"
 
 
-class KinesisSink(Settings, tag_field="type", tag="kinesis"):
+class KinesisSink(Settings, frozen=True, tag_field="type", tag="kinesis"):
     """Put records on a Kinesis data stream, at least once. Needs the `kinesis` extra."""
 
     stream_name: Annotated[str, Meta(min_length=1, description="The Kinesis stream.")]
@@ -105,7 +105,7 @@ class KinesisSink(Settings, tag_field="type", tag="kinesis"):
     payload_format: PayloadFormat = "json"
 
 
-class Buffer(Settings):
+class Buffer(Settings, frozen=True):
     """Where records wait for the sink."""
 
     type: Annotated[
@@ -128,7 +128,7 @@ class Buffer(Settings):
     max_buffered_records: Annotated[int | None, Meta(description=_UNUSED + "each commit is synced.")] = None
 
 
-class Batch(Settings):
+class Batch(Settings, frozen=True):
     """How much is handed to the sink at once."""
 
     max_records: Annotated[int, Meta(gt=0, description="The most records in a batch.")] = 5000
@@ -141,7 +141,7 @@ class Batch(Settings):
     ] = "none"
 
 
-class Delivery(Settings):
+class Delivery(Settings, frozen=True):
     """What happens when the sink fails."""
 
     max_retries: Annotated[
@@ -152,7 +152,7 @@ class Delivery(Settings):
     poll_interval_ms: Annotated[int | None, Meta(description=_UNUSED + "a new record wakes the sink.")] = None
 
 
-class StreamConfig(Settings):
+class StreamConfig(Settings, frozen=True):
     """A stream, and the sink that it feeds. Routes reach it with `target: stream:<name>`."""
 
     name: Annotated[str, Meta(min_length=1, max_length=200, description="The stream's name.")]

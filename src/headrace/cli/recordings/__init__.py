@@ -1,0 +1,1 @@
+"""Reads sensor recordings, CSV or JSON Lines, as people save them."""

@@ -1,0 +1,167 @@
+"""A recording is surveyed from end to end before it is read, so a fault stops it before it sends."""
+
+import hashlib
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from headrace.cli.recordings import names
+from headrace.cli.recordings.json_records import JsonRecords, looks_like_json
+from headrace.cli.recordings.options import DecimalMark, ReadOptions, RecordingError
+from headrace.cli.recordings.roles import find_roles
+from headrace.cli.recordings.source import Record, Source
+from headrace.cli.recordings.table import Table
+from headrace.cli.recordings.text import TextFile
+from headrace.cli.recordings.times import TimeReader
+from headrace.cli.recordings.values import Column, read_number
+
+_SAMPLE_RECORDS = 200
+_SIGNALS_MAX = 100_000
+_FOOTER_ROWS_MAX = 10
+
+
+class Row(NamedTuple):
+    time_us: int
+    quality: str
+    readings: list[tuple[str, object]]  # signal and value
+
+
+class Recording:
+    """Raises `RecordingError` for a file that it cannot read, or could read in two ways."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self._options = options
+        self._times = TimeReader(options)
+        file = TextFile(path, options.encoding)
+        self._source: Source = JsonRecords(file) if looks_like_json(file) else Table(file, options)
+        sample = list(itertools.islice(self._source.records(), _SAMPLE_RECORDS))
+        if all(record.fault for record in sample):
+            raise RecordingError(f"line {sample[0].line}: {sample[0].fault}" if sample else "it has no data")
+        self._roles = find_roles(sample, options)
+        self._not_readings = {*self._roles.time, self._roles.signal, self._roles.quality}
+        self._columns: defaultdict[str, Column] = defaultdict(Column)
+        self._left_out: set[int] = set()
+        self._record_count = 0
+        self.notes = self._source.notes
+        """What was assumed or left out, for the user to check."""
+        if file.encoding_is_guess:
+            self.notes.append("The file is not UTF-8, so it is read as Windows-1252 (see --encoding).")
+        self._survey()
+        self._times.settle()
+        self._settle_decimal_marks()
+        self._note_findings()
+        self.row_count = self._record_count - len(self._left_out)
+        self.signals = list(self._columns)
+        self.time_column = " + ".join(self._roles.time)
+        first_us = next(self.rows()).time_us
+        marks = [column.mark for column in self._columns.values()]
+        reading = (file.digest, self._roles, self.signals, marks, first_us, options.date_order == "mdy")
+        self.fingerprint = hashlib.sha256(ascii(reading).encode()).hexdigest()
+        """The same for the same content read in the same way, wherever the file lies."""
+
+    def rows(self) -> Iterator[Row]:
+        self._times.rewind()
+        # A logger may still be appending. Rows that the survey did not see are not read.
+        for index, record in enumerate(itertools.islice(self._source.records(), self._record_count)):
+            if index in self._left_out:
+                continue
+            readings = []
+            for signal, cell in self._cells(record):
+                value = cell if self._source.is_typed else self._columns[signal].read(str(cell))
+                if value is not None:
+                    readings.append((signal, value))
+            quality = record.cells.get(self._roles.quality) if self._roles.quality else None
+            yield Row(self._times.read(self._time_text(record)), str(quality or "GOOD").upper(), readings)
+
+    def _survey(self) -> None:
+        faults: list[str] = []
+        footer_rows = 0  # rows at the end whose time has no digit, such as "Total"
+        for index, record in enumerate(self._source.records()):
+            self._record_count += 1
+            fault = record.fault or self._check(record)
+            if not fault:
+                footer_rows = 0
+            else:
+                self._left_out.add(index)
+                faults = faults or [f"line {record.line}: {fault}"]
+                is_footer = not self._source.is_typed and not any(map(str.isdigit, self._time_text(record)))
+                footer_rows += is_footer and footer_rows < _FOOTER_ROWS_MAX
+            if len(self._left_out) > footer_rows and not self._options.skip_bad_rows:
+                raise RecordingError(f"{faults[0]}, or pass --skip-bad-rows to leave such rows out")
+        if len(self._left_out) == self._record_count:
+            raise RecordingError(faults[0])
+        if not self._columns:
+            raise RecordingError("it has times, but no readings")
+        if faults:
+            self.notes.append(f"Rows left out: {len(self._left_out):,}. The first is {faults[0]}.")
+
+    def _check(self, record: Record) -> str:
+        """Learn from a record, or say why it cannot be read."""
+        time = self._time_text(record)
+        if not time:
+            return f"it has no time in {self._roles.time[0]!r}; fill it in"
+        if not self._times.check(time, record.line):
+            if read_number(time) is not None:
+                return f"the time {time[:60]!r} is no date; if it counts seconds, pass --start"
+            return f"cannot read the time {time[:60]!r} like the others; pass its --time-format"
+        if self._roles.signal is not None and record.cells.get(self._roles.signal) in (None, ""):
+            return f"it names no signal in {self._roles.signal!r}; fill it in"
+        for signal, cell in self._cells(record):
+            column = self._columns[signal]
+            if not self._source.is_typed:
+                column.check(str(cell), record.line)
+        if len(self._columns) > _SIGNALS_MAX:
+            raise RecordingError(f"line {record.line}: the file has more than {_SIGNALS_MAX:,} signals")
+        return ""
+
+    def _time_text(self, record: Record) -> str:
+        cells = (record.cells.get(name) for name in self._roles.time)
+        return " ".join(str(cell) for cell in cells if cell is not None).strip()
+
+    def _cells(self, record: Record) -> list[tuple[str, object]]:
+        """The cells that may hold a reading, each with its signal."""
+        cells = [
+            (name, cell)
+            for name, cell in record.cells.items()
+            if name not in self._not_readings and cell is not None and cell != ""
+        ]
+        if self._roles.signal is None:
+            return cells
+        signal = names.tidy(str(record.cells[self._roles.signal]))
+        return [(signal if name.lower() == "value" else f"{signal}.{name}", cell) for name, cell in cells]
+
+    def _settle_decimal_marks(self) -> None:
+        in_file: set[DecimalMark] = set().union(*(column.marks_seen for column in self._columns.values()))
+        for signal, column in self._columns.items():
+            if column.doubt is None or not column.is_numeric:
+                continue
+            line, text = column.doubt
+            marks = {self._options.decimal} if self._options.decimal else column.marks_seen or in_file
+            # Semicolons are what spreadsheets write where the comma is the decimal mark.
+            if not marks and "," not in text and self._source.separator != ";":
+                marks = {"point"}
+            if len(marks) != 1 and (number := read_number(text)) is not None:
+                raise RecordingError(
+                    f"line {line}: {text!r} in {signal!r} is ambiguous; pass --decimal point for "
+                    f"{number.point}, or --decimal comma for {number.comma}"
+                )
+            column.mark = next(iter(marks))
+
+    def _note_findings(self) -> None:
+        if self._times.saw_spreadsheet_days:
+            self.notes.append("The times are read as a spreadsheet's days since 1900 (see --start).")
+        if (self._times.saw_zoneless or self._times.saw_spreadsheet_days) and self._options.timezone == "UTC":
+            self.notes.append("The times name no zone, so they are read as UTC (see --timezone).")
+        for signal, column in self._columns.items():
+            if column.missing and (column.is_numeric or not column.texts):
+                self.notes.append(f"{signal}: cells left out as NaN, n/a or the like: {column.missing:,}.")
+            if column.is_numeric and column.first_text is not None:
+                line, text = column.first_text
+                self.notes.append(
+                    f"{signal}: cells that are no number, and go as text: {column.texts:,}. "
+                    f"The first is {text[:40]!r}, on line {line}."
+                )
+            if column.is_numeric and (units := column.units - {""}):
+                self.notes.append(f"{signal}: the unit {min(units)!r} is taken off each number.")

@@ -1,0 +1,20 @@
+"""What the two file formats have in common."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, Protocol
+
+
+class Record(NamedTuple):
+    line: int
+    cells: Mapping[str, object]
+    fault: str = ""  # why the record cannot be used
+
+
+class Source(Protocol):
+    is_typed: bool
+    """Whether cells come as numbers and booleans already, or all as text."""
+
+    separator: str
+    notes: list[str]
+
+    def records(self) -> Iterator[Record]: ...
