@@ -1,0 +1,1 @@
+"""The stream processor: routes take messages from the broker, through stages, to a target."""

@@ -1,0 +1,164 @@
+"""The routes of the config file, and the settings that all of them share."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from headrace.core.settings import DEFAULT_NAMESPACE, Settings, duration_ms
+from headrace.routes import uns
+from headrace.routes.keys import Key
+from headrace.routes.site import Site
+from headrace.routes.stages.config import StageConfig
+from headrace.routes.targets.config import PublishConfig, TwinConfig
+
+Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+$")]
+Engine = Literal["rhai", "lua"]
+Destination = Literal["local", "northbound"]
+
+
+class RouteConfig(Settings, omit_defaults=True):
+    """Messages from some topics, through a pipeline, to one target."""
+
+    id: Annotated[str, Meta(min_length=1, max_length=128, description="One topic level, unique to it.")]
+    subscribe: Annotated[
+        list[str],
+        Meta(min_length=1, description="MQTT topic filters. A message that matches two comes once."),
+    ]
+    pipeline: Annotated[list[StageConfig], Meta(max_length=64, description="Its stages, in order.")] = []
+    target: Annotated[str | None, Meta(description="local, northbound, twin or stream:<name>.")] = None
+    publish: Annotated[PublishConfig, Meta(description="How the output is addressed.")] = field(
+        default_factory=PublishConfig
+    )
+    twin: Annotated[TwinConfig | None, Meta(description="The mapping of a `twin` target.")] = None
+    key: Annotated[str | None, Meta(description="Key path or template that stages keep state by.")] = None
+    script_engine: Annotated[Engine | None, Meta(description="The language of its scripts.")] = None
+    namespace: Annotated[str, Meta(min_length=1, description="Where it reads and writes.")] = (
+        DEFAULT_NAMESPACE
+    )
+    decode: Annotated[
+        Literal["auto", "text"], Meta(description="Read JSON and protobuf envelopes, or read UTF-8 text.")
+    ] = "auto"
+    max_queue: Annotated[
+        int | None, Meta(ge=1, description="Messages that may wait for it. Default: no limit but the disk.")
+    ] = None
+    on_full: Annotated[
+        Literal["hold", "drop"], Meta(description="At `maxQueue`: slow publishers, or drop what arrives.")
+    ] = "hold"
+    on_pause: Annotated[
+        Literal["hold", "drop"] | None,
+        Meta(description="While paused: keep messages for `resume`, or drop them. Default: as `onFull`."),
+    ] = None
+    max_keys: Annotated[
+        int, Meta(ge=1, description="Keys in each stage. Beyond it, those idle the longest are evicted.")
+    ] = 250_000
+    key_idle: Annotated[str, Meta(description="A key's state is evicted after this silence.")] = "24h"
+    max_dead_letters: Annotated[
+        int, Meta(ge=1, description="Size of its dead-letter queue. Beyond it, the oldest go.")
+    ] = 100_000
+
+    def __post_init__(self) -> None:
+        if self.id != uns.sanitise(self.id) or self.id in uns.CLASSES:
+            raise ValueError(
+                f"the id {self.id!r} cannot be a topic level: avoid / \\ + # .. and the names "
+                + ", ".join(sorted(uns.CLASSES))
+            )
+        _check_target(self.target)
+        Key(self.key)
+        duration_ms(self.key_idle)
+
+
+class Defaults(Settings):
+    """What a route has unless it says otherwise."""
+
+    key: Annotated[
+        str | None, Meta(description="Key path or template. Default: the device (else topic) and signal.")
+    ] = None
+    target: Annotated[str | None, Meta(description="local, northbound, twin or stream:<name>.")] = None
+    scripts_dir: Annotated[str, Meta(description="Where script files are, from the config's folder.")] = "."
+    script_engine: Annotated[Engine, Meta(description="The language of scripts.")] = "rhai"
+
+    def __post_init__(self) -> None:
+        _check_target(self.target)
+        Key(self.key)
+
+
+class Heartbeat(Settings):
+    """The `state` and `cfg` messages, and the `sys` metric."""
+
+    enabled: Annotated[bool, Meta(description="Whether to announce this processor on the bus.")] = False
+    interval_secs: Annotated[float, Meta(ge=0.05, description="Time between `state` messages.")] = 5
+    destination: Annotated[Destination, Meta(description="The broker that `state` goes to.")] = "local"
+    measures: Annotated[
+        tuple[Literal["cpu", "memory", "disk", "threads", "files", "fds"], ...],
+        Meta(description="What the `sys` metric carries."),
+    ] = ("cpu", "memory")
+
+
+class Metrics(Settings):
+    """The `pipeline` and `sys` metrics, in CloudWatch's embedded format."""
+
+    target: Annotated[Literal["off", "log", "messaging"], Meta(description="Where they go.")] = "off"
+    namespace: Annotated[str, Meta(description="Their CloudWatch namespace.")] = "edgecommons"
+    destination: Annotated[Destination, Meta(description="The broker that `messaging` uses.")] = "local"
+    interval_secs: Annotated[float, Meta(ge=0.05, description="Time between `pipeline` metrics.")] = 30
+    large_fleet_workaround: Annotated[
+        bool, Meta(description="Send each metric a second time, with coreName ALL.")
+    ] = False
+
+
+class Component(Settings):
+    """How the routes appear on an edgecommons bus."""
+
+    token: Annotated[Name, Meta(description="Their level in topics.")] = "telemetry-processor"
+    full_name: Annotated[str, Meta(description="The value of {ComponentFullName}.")] = (
+        "com.mbreissi.edgecommons.TelemetryProcessor"
+    )
+    include_root: Annotated[bool, Meta(description="Put the first hierarchy level in topics.")] = False
+    commands: Annotated[bool, Meta(description="Answer command verbs on the bus.")] = True
+    heartbeat: Annotated[Heartbeat, Meta(description="Announcements.")] = field(default_factory=Heartbeat)
+    metrics: Annotated[Metrics, Meta(description="Metrics on the bus.")] = field(default_factory=Metrics)
+
+
+class ProcessorConfig(Settings):
+    """The top-level keys that belong to the routes."""
+
+    device: Annotated[str, Meta(min_length=1, description="This machine's name: {ThingName}.")] = "headrace"
+    hierarchy: Annotated[
+        tuple[Name, ...], Meta(min_length=1, description="The levels of an identity. The last is the device.")
+    ] = ("device",)
+    identity: Annotated[dict[str, str], Meta(description="A value for each level but the last.")] = {}
+    tags: Annotated[
+        dict[Name, str], Meta(description="Template variables, also sent with announcements.")
+    ] = {}
+    defaults: Annotated[Defaults, Meta(description="Defaults for routes.")] = field(default_factory=Defaults)
+    processor: Annotated[Component, Meta(description="Commands, heartbeat and metrics on the bus.")] = field(
+        default_factory=Component
+    )
+    flush_on_stop: Annotated[
+        bool, Meta(description="Close open time windows on a clean stop, instead of keeping them.")
+    ] = True
+    routes: Annotated[list[RouteConfig], Meta(description="The routes.")] = []
+
+    def __post_init__(self) -> None:
+        ids = [route.id for route in self.routes]
+        for names, what in ((ids, "routes have the id"), (self.hierarchy, "hierarchy levels have the name")):
+            for name in names:
+                if names.count(name) > 1:
+                    raise ValueError(f"two {what} {name!r}; rename one")
+        if set(self.identity) != set(self.hierarchy[:-1]) or not all(self.identity.values()):
+            raise ValueError(
+                f"`identity` must give a value for exactly these levels of `hierarchy`: "
+                f"{', '.join(self.hierarchy[:-1]) or 'none'} (the last level is always `device`)"
+            )
+
+    def site(self) -> Site:
+        levels = [(level, self.identity.get(level, self.device)) for level in self.hierarchy]
+        own = self.processor
+        return Site(self.device, own.token, own.full_name, levels, self.tags, own.include_root)
+
+
+def _check_target(target: str | None) -> None:
+    if target is None or target.lower() in ("local", "northbound", "twin"):
+        return
+    if not target.startswith("stream:") or target == "stream:":
+        raise ValueError(f"{target!r} is not a target; write local, northbound, twin or stream:<name>")

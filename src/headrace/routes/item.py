@@ -1,0 +1,81 @@
+"""A message inside a route, decoded once for all routes.
+
+Routes share items and everything inside them, so nobody changes one: a stage makes a new item.
+"""
+
+from typing import Any, Final
+
+from headrace.core.trace import Trace
+
+# How an item arrived, and so how it leaves.
+ENVELOPE: Final = 0  # a JSON object of `header`, `identity`, `tags` and `body`
+PLAIN: Final = 1  # JSON of any other shape, bare values included: all of it is the body
+PROTOBUF: Final = 2  # an EdgeCommons envelope
+TEXT: Final = 3  # UTF-8 text: the body is a string
+RAW: Final = 4  # bytes that a first stage decodes itself: there is no body
+
+
+class Unprocessable(Exception):
+    """This message cannot be handled. The text becomes the reason on its dead letter."""
+
+
+class Item:
+    def __init__(
+        self,
+        topic: str,
+        received_ms: int,
+        encoding: int,
+        envelope: dict[str, Any],
+        body_kind: str | None = None,
+        payload: bytes | None = None,
+    ) -> None:
+        self.topic = topic  # where it was published
+        self.received_ms = received_ms
+        self.encoding = encoding
+        self.envelope = envelope  # always has `body`; may have `header`, `identity` and `tags`
+        self.body: Any = envelope["body"]
+        self.body_kind = body_kind  # protobuf only: the body's field, or None to choose by header.name
+        self.payload = payload  # the bytes that it arrived as, for as long as they still say the same
+        self.output_topic: str | None = None  # set by a stage that chooses where its result goes
+        self.trace: Trace | None = None
+        self.source: object = None  # the broker message behind it; a closed window has none
+
+    def with_body(self, body: Any) -> "Item":
+        envelope = self.envelope.copy()
+        envelope["body"] = body
+        return self.with_envelope(envelope)
+
+    def with_envelope(self, envelope: dict[str, Any]) -> "Item":
+        item = Item(self.topic, self.received_ms, self.encoding, envelope, self.body_kind)
+        item.output_topic = self.output_topic
+        item.trace = self.trace
+        item.source = self.source
+        return item
+
+    def device(self) -> str | None:
+        """The last value of the publisher's hierarchy."""
+        identity = self.envelope.get("identity")
+        if not isinstance(identity, dict):
+            return None
+        hier = identity.get("hier")
+        last = hier[-1] if isinstance(hier, list) and hier else None
+        device = last.get("value") if isinstance(last, dict) else identity.get("device")
+        return device if isinstance(device, str) else None
+
+    def identity(self) -> dict[str, Any] | None:
+        """The identity as key paths and scripts see it, with the members that are derived."""
+        identity = self.envelope.get("identity")
+        if not isinstance(identity, dict):
+            return None
+        return {"instance": None, **identity, "device": self.device()}
+
+    def samples(self) -> list[Any] | None:
+        """`body.samples`, if this is shaped like a signal update."""
+        body = self.body
+        samples = body.get("samples") if isinstance(body, dict) else None
+        return samples if isinstance(samples, list) else None
+
+    def signal_id(self) -> Any:
+        body = self.body
+        signal = body.get("signal") if isinstance(body, dict) else None
+        return signal.get("id") if isinstance(signal, dict) else None

@@ -1,0 +1,76 @@
+"""Text made from each message: the keys that state is kept under, and templates."""
+
+import re
+from typing import Final
+
+from headrace.routes.item import Item, Unprocessable
+from headrace.routes.paths import Path
+from headrace.routes.values import as_text
+
+KEY_LENGTH_MAX: Final = 4096
+
+_PLACEHOLDER: Final = re.compile(r"\{([^{}]*)\}")
+
+
+class Template:
+    """Text with key paths in braces, such as `urn:ngsi-ld:Pump:{topic[1]}`."""
+
+    def __init__(self, text: str) -> None:
+        """Raises `ValueError`."""
+        pieces = _PLACEHOLDER.split(text)
+        self.text = text
+        self.literals: list[str] = pieces[0::2]
+        self.paths = [Path(piece) for piece in pieces[1::2]]
+        if any("{" in literal or "}" in literal for literal in self.literals):
+            raise ValueError(f"{text!r} has a brace without its partner")
+
+    def values(self, item: Item) -> list[str]:
+        """The text of each placeholder, which is "" where the message lacks it."""
+        return [as_text(path.first(item)) for path in self.paths]
+
+    def required_values(self, item: Item) -> list[str]:
+        values = self.values(item)
+        if "" in values:
+            raise Unprocessable(f"the message has no {self.paths[values.index('')].text}, for {self.text}")
+        return values
+
+    def join(self, values: list[str]) -> str:
+        text = self.literals[0]
+        for index in range(len(values)):
+            text += values[index] + self.literals[index + 1]
+        return text
+
+
+class Key:
+    """A key path, a template, or by default the device (else the topic) and the signal."""
+
+    def __init__(self, text: str | None) -> None:
+        """Raises `ValueError`."""
+        self.text = text
+        self._template = Template(text) if text is not None and "{" in text else None
+        self._path = Path(text) if text is not None and self._template is None else None
+
+    def of(self, item: Item) -> str:
+        if self._path is not None:
+            key = as_text(self._path.first(item))
+        elif self._template is not None:
+            key = self._template.join(self._template.values(item))
+        else:
+            key = _device_and_signal(item)
+        if len(key) > KEY_LENGTH_MAX:
+            raise Unprocessable(f"the key is longer than {KEY_LENGTH_MAX} characters")
+        return key
+
+    def is_whole(self, item: Item) -> bool:
+        """Whether the message has everything that the key is made of."""
+        if self._path is not None:
+            return as_text(self._path.first(item)) != ""
+        return self._template is None or "" not in self._template.values(item)
+
+
+def _device_and_signal(item: Item) -> str:
+    device = item.device()
+    signal = as_text(item.signal_id())
+    if device is not None:
+        return f"{device}/{signal}" if signal else device
+    return f"{item.topic}#{signal}" if signal else item.topic  # no topic holds a #, so no two keys collide

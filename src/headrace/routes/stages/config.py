@@ -1,0 +1,260 @@
+"""Each stage's settings, declared once: they feed validation, the schema and the reference page."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from headrace.core.settings import Settings, duration_ms
+from headrace.routes.keys import Key
+from headrace.routes.paths import Path
+from headrace.routes.stage import Stage, StageContext
+from headrace.routes.stages import filters, reshape, thinning
+from headrace.routes.stages.count_windows import CountWindows
+from headrace.routes.stages.reducers import Reducers
+from headrace.routes.stages.time_windows import ArrivalWindows, EventWindows
+
+OVERLAP_MAX = 1000
+_IDLE_MIN_MS = 5000
+
+By = Annotated[str | None, Meta(description="Key path or template of the key. Default: the route's key.")]
+ValuePath = Annotated[
+    str | None,
+    Meta(description="Key path of the values. Default: each sample's value, or else the whole body."),
+]
+
+
+class FilterConfig(Settings):
+    """Keep or drop each message. The first of `script`, `quality` and `field` that is given decides."""
+
+    quality: Annotated[
+        str | None, Meta(description="Keep a message if it has sample qualities, and all are this one.")
+    ] = None
+    field: Annotated[str | None, Meta(description="Keep a message if any match of this path passes.")] = None
+    op: Annotated[str, Meta(description="eq, ne, gt, ge, lt, le (or their signs), contains or exists.")] = (
+        "eq"
+    )
+    value: Annotated[Any, Meta(description="What `field` is compared with.")] = None
+
+    def __post_init__(self) -> None:
+        if self.quality is None and self.field is None:
+            raise ValueError("a filter needs `script`, `quality` or `field`")
+        filters.operator_named(self.op)
+        _check_paths(self.field)
+
+    def build(self, context: StageContext) -> Stage:
+        if self.quality is not None:
+            return filters.QualityFilter(context, self.quality)
+        return filters.FieldFilter(context, Path(self.field or ""), self.op, self.value)
+
+
+class SampleConfig(Settings):
+    """Pass some of each key's messages, and drop the rest."""
+
+    every_ms: Annotated[
+        int | None, Meta(description="Pass the first message that arrives this long after the last passed.")
+    ] = None
+    every_n: Annotated[int | None, Meta(description="Pass messages 1, N+1, 2N+1 and so on.")] = None
+    by: By = None
+
+    def __post_init__(self) -> None:
+        if self.every_ms is None and self.every_n is None:
+            raise ValueError("a sampler needs `everyMs` or `everyN`")
+        Key(self.by)
+
+    def build(self, context: StageContext) -> Stage:
+        if self.every_ms is not None:
+            return thinning.IntervalSampler(context, context.key(self.by), max(self.every_ms, 1))
+        return thinning.NthSampler(context, context.key(self.by), max(self.every_n or 1, 1))
+
+
+class AggregateConfig(Settings):
+    """Fold each key's values into windows, and send one message for each window."""
+
+    window: Annotated[str | int, Meta(description="A duration such as 60s, or a count of values.")]
+    fn: Annotated[
+        list[str],
+        Meta(
+            min_length=1,
+            description="avg, sum, min, max, count, first, last, stddev, median, or a percentile like p95.",
+        ),
+    ]
+    by: By = None
+    value: ValuePath = None
+    slide: Annotated[
+        str | int | None, Meta(description="How far apart windows start. Default: they do not overlap.")
+    ] = None
+    time: Annotated[
+        Literal["arrival", "event"], Meta(description="Place a sample by when it arrived, or was taken.")
+    ] = "arrival"
+    timestamp: Annotated[
+        str | None,
+        Meta(
+            description="Key path of the event time. Default: sourceTs, serverTs, the header's, or arrival."
+        ),
+    ] = None
+    lateness: Annotated[
+        str | None, Meta(description="How far behind its key's newest a sample may be. Default: 0s.")
+    ] = None
+    idle: Annotated[
+        str | None,
+        Meta(
+            description="Close a key's windows after this silence. Default: window (5s at least) + lateness."
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        Reducers(self.fn)
+        Key(self.by)
+        _check_paths(self.value, self.timestamp)
+        size, slide = self._span()
+        if not 0 < slide <= size <= slide * OVERLAP_MAX:
+            raise ValueError(f"`window` must be above zero, and 1 to {OVERLAP_MAX} times as long as `slide`")
+        if self.time == "event" and _is_count(self.window):
+            raise ValueError(f"`time: event` needs a window with a unit, such as {self.window}s")
+        if self.time != "event" and (self.timestamp or self.lateness or self.idle):
+            raise ValueError("`timestamp`, `lateness` and `idle` apply to event time; add `time: event`")
+        self._patience_ms()
+
+    def build(self, context: StageContext) -> Stage:
+        key, reducers = context.key(self.by), Reducers(self.fn)
+        value = Path(self.value) if self.value else None
+        size, slide = self._span()
+        if _is_count(self.window):
+            return CountWindows(context, key, value, reducers, size, slide)
+        if self.time == "arrival":
+            return ArrivalWindows(context, key, value, reducers, size, slide)
+        timestamp = Path(self.timestamp) if self.timestamp else None
+        return EventWindows(context, key, value, reducers, size, slide, timestamp, *self._patience_ms())
+
+    def _span(self) -> tuple[int, int]:
+        slide = self.window if self.slide is None else self.slide
+        if _is_count(slide) != _is_count(self.window):
+            raise ValueError("`window` and `slide` must both be durations, or both be counts")
+        if _is_count(slide):
+            return int(self.window), int(slide)
+        return duration_ms(str(self.window)), duration_ms(str(slide))
+
+    def _patience_ms(self) -> tuple[int, int]:
+        lateness_ms = duration_ms(self.lateness or "0s")
+        usual_idle_ms = max(self._span()[0], _IDLE_MIN_MS) + lateness_ms
+        return lateness_ms, duration_ms(self.idle) if self.idle else usual_idle_ms
+
+
+class ProjectConfig(Settings):
+    """Reshape the body."""
+
+    keep: Annotated[
+        list[str] | None, Meta(description="Members of the body to keep. Only a path's first name counts.")
+    ] = None
+    set: Annotated[dict[str, Any], Meta(description="Constant members to add or overwrite.")] = {}
+    copy: Annotated[
+        dict[str, str], Meta(description="Members to add or overwrite, each with the key path of its value.")
+    ] = {}
+
+    def __post_init__(self) -> None:
+        _check_paths(*self.copy.values())
+
+    def build(self, context: StageContext) -> Stage:
+        return reshape.Projection(self.keep, self.set, {name: Path(path) for name, path in self.copy.items()})
+
+
+class SplitConfig(Settings):
+    """Send one message for each element of an array."""
+
+    path: Annotated[str, Meta(description="Key path of an array in the body.")] = "body.samples"
+    keep_body: Annotated[
+        bool | None,
+        Meta(
+            description="Keep the rest of the body around an array of one element, instead of making the "
+            "element the body. Default: only for body.samples."
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        reshape.array_steps(self.path)
+
+    def build(self, context: StageContext) -> Stage:
+        steps = reshape.array_steps(self.path)
+        return reshape.Split(
+            context, steps, steps == ["samples"] if self.keep_body is None else self.keep_body
+        )
+
+
+class DeadbandConfig(Settings):
+    """Drop a message unless its value or quality differs enough from the last that passed."""
+
+    absolute: Annotated[int | float, Meta(description="Pass a number that moved by more than this.")] = 0
+    percent: Annotated[
+        int | float, Meta(description="Pass a number that moved by more than this share of the last.")
+    ] = 0
+    max_silence: Annotated[
+        str | None, Meta(description="Pass an unchanged value too, this long after the last.")
+    ] = None
+    by: By = None
+    value: ValuePath = None
+
+    def __post_init__(self) -> None:
+        if not (self.absolute >= 0 and self.percent >= 0):
+            raise ValueError("`absolute` and `percent` cannot be negative")
+        duration_ms(self.max_silence or "0s")
+        Key(self.by)
+        _check_paths(self.value)
+
+    def build(self, context: StageContext) -> Stage:
+        value = Path(self.value) if self.value else None
+        silence_ms = duration_ms(self.max_silence) if self.max_silence else None
+        return thinning.Deadband(
+            context, context.key(self.by), value, self.absolute, self.percent, silence_ms
+        )
+
+
+class DedupeConfig(Settings):
+    """Drop a message whose key was seen a short time ago."""
+
+    by: Annotated[str, Meta(description="Key path or template. A message that lacks it passes.")] = (
+        "header.uuid"
+    )
+    window: Annotated[str, Meta(description="How long a key is remembered after it passed.")] = "5m"
+
+    def __post_init__(self) -> None:
+        Key(self.by)
+        if not duration_ms(self.window):
+            raise ValueError("`window` must be above zero")
+
+    def build(self, context: StageContext) -> Stage:
+        return thinning.Dedupe(context, Key(self.by), duration_ms(self.window))
+
+
+class StageConfig(Settings, omit_defaults=True):
+    """One step of a pipeline: an object with exactly one of these keys."""
+
+    filter: Annotated[FilterConfig | None, Meta(description="Keep or drop each message.")] = None
+    sample: Annotated[SampleConfig | None, Meta(description="Pass some of each key's messages.")] = None
+    aggregate: Annotated[AggregateConfig | None, Meta(description="Fold values into windows.")] = None
+    project: Annotated[ProjectConfig | None, Meta(description="Reshape the body.")] = None
+    split: Annotated[SplitConfig | None, Meta(description="One message for each array element.")] = None
+    deadband: Annotated[DeadbandConfig | None, Meta(description="Drop small changes.")] = None
+    dedupe: Annotated[DedupeConfig | None, Meta(description="Drop repeats.")] = None
+
+    def __post_init__(self) -> None:
+        if sum(getattr(self, kind) is not None for kind in self.__struct_fields__) != 1:
+            raise ValueError(f"a stage has exactly one of the keys {', '.join(self.__struct_fields__)}")
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in self.__struct_fields__ if getattr(self, kind) is not None)
+
+    def build(self, context: StageContext) -> Stage:
+        """Raises `ValueError` or `ConfigError`."""
+        stage: Stage = getattr(self, self.kind).build(context)
+        return stage
+
+
+def _is_count(span: str | int) -> bool:
+    return isinstance(span, int) or span.strip().isdecimal()
+
+
+def _check_paths(*paths: str | None) -> None:
+    for path in paths:
+        if path is not None:
+            Path(path)

@@ -1,0 +1,171 @@
+"""What a window remembers of its values, and the reducers that are worked out from that."""
+
+import math
+import re
+from typing import Any, Final
+
+from headrace.routes.values import as_number
+
+_PLAIN: Final = ("avg", "sum", "min", "max", "count", "first", "last", "stddev")
+_PERCENTILE: Final = re.compile(r"p(100|\d{1,2}(?:\.\d{1,6})?)", re.ASCII)
+_NUMBER_MAX: Final = 10**150  # beyond any measurement, and its square still fits a float
+_EXACT_IN_A_FLOAT: Final = 2**53
+
+
+class Reducers:
+    def __init__(self, names: list[str]) -> None:
+        """Raises `ValueError`."""
+        self.names = names
+        self.ranks: dict[str, float] = {}
+        for name in names:
+            match = _PERCENTILE.fullmatch("p50" if name == "median" else name)
+            if match is not None:
+                self.ranks[name] = float(match[1]) / 100
+            elif name not in _PLAIN:
+                raise ValueError(
+                    f"{name!r} is not a reducer; write {', '.join(_PLAIN)}, median or a percentile like p95"
+                )
+        self.needs_ends = "first" in names or "last" in names
+        self.needs_spread = "stddev" in names
+
+
+class Fold:
+    """Integers are kept apart from floats, so that they stay exact however large they are."""
+
+    def __init__(self, reducers: Reducers) -> None:
+        self._reducers = reducers
+        self.count = 0
+        self._numbers = 0
+        self._floats = 0
+        self._integer_sum = 0
+        self._float_sum = 0.0
+        self._float_error = 0.0  # what rounding has taken from `_float_sum` (Neumaier)
+        self._min: Any = None
+        self._max: Any = None
+        self._ends: list[Any] = []  # first value, its time, last value, its time
+        self._spread: list[Any] = []  # an origin, then mean and summed squares about it (Welford)
+        self.kept: list[Any] = []  # every number, for percentiles alone
+        self._kept_saved = 0
+
+    def add(self, value: Any, time_us: int) -> None:
+        """`first` and `last` go by `time_us`, and among equals by order of arrival."""
+        self.count += 1
+        reducers = self._reducers
+        if reducers.needs_ends:
+            self._note_ends(value, time_us)
+        number: Any = as_number(value)
+        if isinstance(number, float):
+            self._add_float(number)
+        elif number is not None and -_NUMBER_MAX < number < _NUMBER_MAX:
+            self._integer_sum += number
+        else:
+            return
+        self._numbers += 1
+        if self._min is None or number < self._min:
+            self._min = number
+        if self._max is None or number > self._max:
+            self._max = number
+        if reducers.needs_spread:
+            self._note_spread(number)
+        if reducers.ranks:
+            self.kept.append(number)
+
+    def results(self) -> dict[str, Any]:
+        ordered = sorted(self.kept) if self.kept else self.kept
+        return {name: self._result(name, ordered) for name in self._reducers.names}
+
+    def pack(self, whole: bool) -> list[Any]:
+        kept = self.kept if whole else self.kept[self._kept_saved :]
+        self._kept_saved = len(self.kept)
+        return [
+            self.count,
+            self._numbers,
+            self._floats,
+            self._integer_sum,
+            self._float_sum,
+            self._float_error,
+            self._min,
+            self._max,
+            self._ends,
+            self._spread,
+            kept,
+        ]
+
+    def unpack(self, data: list[Any]) -> None:
+        self.count, self._numbers, self._floats, self._integer_sum = data[0], data[1], data[2], data[3]
+        self._float_sum, self._float_error = _stored_float(data[4]), _stored_float(data[5])
+        self._min, self._max, self._ends = data[6], data[7], data[8]
+        self._spread = data[9][:1] + [_stored_float(value) for value in data[9][1:]]
+        self.kept.extend(data[10])
+
+    def _add_float(self, number: float) -> None:
+        self._floats += 1
+        total = self._float_sum + number
+        if abs(self._float_sum) >= abs(number):
+            self._float_error += (self._float_sum - total) + number
+        else:
+            self._float_error += (number - total) + self._float_sum
+        self._float_sum = total
+
+    def _note_ends(self, value: Any, time_us: int) -> None:
+        ends = self._ends
+        if not ends:
+            self._ends = [value, time_us, value, time_us]
+        elif time_us >= ends[3]:
+            ends[2], ends[3] = value, time_us
+        elif time_us < ends[1]:
+            ends[0], ends[1] = value, time_us
+
+    def _note_spread(self, number: Any) -> None:
+        if not self._spread:
+            self._spread = [number, 0.0, 0.0]
+        origin, mean, squares = self._spread
+        offset = float(number - origin)
+        moved = mean + (offset - mean) / self._numbers
+        self._spread = [origin, moved, squares + (offset - mean) * (offset - moved)]
+
+    def _result(self, name: str, ordered: list[Any]) -> Any:
+        if name == "count":
+            return self.count
+        if name in ("first", "last"):
+            return self._ends[0 if name == "first" else 2] if self._ends else None
+        if not self._numbers:
+            return None
+        if name == "avg":
+            return self._average()
+        if name == "sum":
+            return _reported(self._total())
+        if name in ("min", "max"):
+            return _reported(self._min if name == "min" else self._max)
+        if name == "stddev":
+            variance = self._spread[2] / (self._numbers - 1) if self._numbers > 1 else math.nan
+            return _reported(math.sqrt(abs(variance)))
+        return _percentile(ordered, self._reducers.ranks[name])
+
+    def _total(self) -> Any:
+        if not self._floats:
+            return self._integer_sum
+        return self._float_sum + self._float_error + self._integer_sum
+
+    def _average(self) -> Any:
+        if not self._floats and self._integer_sum % self._numbers == 0:
+            return _reported(self._integer_sum // self._numbers)
+        return _reported(self._total() / self._numbers)
+
+
+def _percentile(ordered: list[Any], rank: float) -> Any:
+    """Interpolated between the two nearest values."""
+    position = rank * (len(ordered) - 1)
+    below, above = ordered[math.floor(position)], ordered[math.ceil(position)]
+    return _reported(below if below == above else below + (above - below) * (position - math.floor(position)))
+
+
+def _reported(number: Any) -> Any:
+    """A double, unless that would round an integer. An overflow is null."""
+    if isinstance(number, int):
+        return float(number) if -_EXACT_IN_A_FLOAT <= number <= _EXACT_IN_A_FLOAT else number
+    return number if math.isfinite(number) else None
+
+
+def _stored_float(value: Any) -> float:
+    return math.nan if value is None else float(value)  # JSON spells an overflow as null

@@ -1,0 +1,197 @@
+"""A stage's state for each key: held in memory, and journalled with the messages that changed it.
+
+Each commit appends one batch of the keys that changed. Once the journal has outgrown the state, every
+key is written again, a slice in each commit, and the batches before that are dropped.
+"""
+
+import logging
+from collections.abc import Callable
+from typing import Any, Final, Generic, TypeVar
+
+import msgspec
+
+from headrace.core.gate import Gate
+from headrace.routes.storage import RouteStorage
+
+T = TypeVar("T")
+
+Pack = Callable[[Any, bool], Any]
+Unpack = Callable[[Any, Any], Any]
+
+_log: Final = logging.getLogger(__name__)
+_encode: Final = msgspec.json.Encoder().encode
+_decode: Final = msgspec.json.Decoder().decode
+
+_JOURNAL_SLACK_RECORDS: Final = 20_000
+_JOURNAL_RECORDS_PER_KEY: Final = 16
+_REWRITES_PER_COMMIT: Final = 1000
+_EVICTED_SHARE: Final = 16  # at the limit, one key in this many goes, so that the sort is rare
+
+
+class _Entry:
+    def __init__(self, key: str, value: Any, used_ms: int) -> None:
+        self.key = key
+        self.value = value  # None once removed
+        self.used_ms = used_ms
+        self.dirty = False
+        self.journalled = False  # whether the part of the journal that will be kept has all of it
+
+
+class KeyedState(Generic[T]):
+    """Values are JSON data other than null, unless `pack` and `unpack` turn them into that and back.
+
+    `pack(value, whole)` may give only what changed since it was last called, unless `whole` is set.
+    `unpack(data, earlier)` is handed what the earlier records of the key gave, or None.
+    """
+
+    def __init__(
+        self, name: str, keys_max: int, idle_ms: int | None, pack: Pack | None, unpack: Unpack | None
+    ) -> None:
+        self.name = name
+        self.evicted = 0
+        self.on_evict: Callable[[str, T], None] | None = None
+        self._keys_max = keys_max
+        self._idle_ms = idle_ms
+        self._pack = pack
+        self._unpack = unpack
+        self._entries: dict[str, _Entry] = {}
+        self._dirty: list[_Entry] = []
+        self._now_ms = 0  # time that this table has been in use, as of the last `age`
+        self._swept_ms = 0
+        self._route = ""
+        self._storage: RouteStorage | None = None
+        self._gate: Gate | None = None
+        self._journal_records = 0
+        self._to_rewrite: list[_Entry] = []
+        self._rewrite_began = 0
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def get(self, key: str) -> T | None:
+        entry = self._entries.get(key)
+        if entry is None:
+            return None
+        entry.used_ms = self._now_ms
+        value: T = entry.value
+        return value
+
+    def put(self, key: str, value: T) -> None:
+        """Call it too after changing a value in place."""
+        entry = self._entries.get(key)
+        if entry is None:
+            if len(self._entries) >= self._keys_max:
+                by_age = sorted(self._entries.values(), key=_last_use)
+                self._evict(by_age[: len(by_age) - self._keys_max + 1 + self._keys_max // _EVICTED_SHARE])
+            entry = self._entries[key] = _Entry(key, value, self._now_ms)
+        else:
+            entry.value = value
+            entry.used_ms = self._now_ms
+        self._changed(entry)
+
+    def remove(self, key: str) -> None:
+        entry = self._entries.pop(key, None)
+        if entry is not None:
+            entry.value = None
+            self._changed(entry)
+
+    def items(self) -> list[tuple[str, T]]:
+        """A copy, which does not count as a use of any key."""
+        return [(key, entry.value) for key, entry in self._entries.items()]
+
+    def age(self, elapsed_ms: int) -> None:
+        """Let time pass, and evict the keys that have been idle too long."""
+        self._now_ms += elapsed_ms
+        idle_ms = self._idle_ms
+        if idle_ms is not None and self._now_ms - self._swept_ms > idle_ms // 8:
+            self._swept_ms = self._now_ms
+            cutoff_ms = self._now_ms - elapsed_ms - idle_ms  # a use is stamped with the `age` before it
+            self._evict([entry for entry in self._entries.values() if entry.used_ms <= cutoff_ms])
+
+    def attach(self, route: str, storage: RouteStorage, gate: Gate) -> None:
+        """Load what the journal holds, and journal every change from now on."""
+        values: dict[str, Any] = {}
+        for batch in storage.batches(route, self.name):
+            records = _decode(batch)
+            self._journal_records += len(records)
+            for key, whole, data in records:
+                if data is None:
+                    values.pop(key, None)
+                elif self._unpack is None:
+                    values[key] = data
+                elif whole or key in values:
+                    values[key] = self._unpack(data, None if whole else values[key])
+        for key, value in values.items():
+            self._entries[key] = _Entry(key, value, self._now_ms)
+        self._route, self._storage, self._gate = route, storage, gate
+
+    def detach(self) -> None:
+        """Write what has changed, so that another table can attach in this one's place."""
+        self._save()
+        self._storage = self._gate = None
+
+    def _evict(self, entries: list[_Entry]) -> None:
+        for entry in entries:
+            value = entry.value
+            self.remove(entry.key)
+            self.evicted += 1
+            if self.on_evict is not None:
+                self.on_evict(entry.key, value)
+
+    def _changed(self, entry: _Entry) -> None:
+        if not entry.dirty and self._gate is not None:
+            entry.dirty = True
+            if not self._dirty:
+                self._gate.before_commit(self._save)
+            self._dirty.append(entry)
+
+    def _save(self) -> None:
+        storage = self._storage
+        if storage is None or not self._dirty:
+            return
+        entries, self._dirty = self._dirty, []
+        limit = _JOURNAL_SLACK_RECORDS + _JOURNAL_RECORDS_PER_KEY * len(self._entries)
+        begins_rewrite = not self._rewrite_began and self._journal_records > limit
+        if begins_rewrite:
+            self._journal_records = 0
+            self._to_rewrite = list(self._entries.values())
+            for entry in self._to_rewrite:
+                entry.journalled = False
+        for _ in range(min(len(self._to_rewrite), _REWRITES_PER_COMMIT)):
+            entry = self._to_rewrite.pop()
+            if not entry.dirty and not entry.journalled and entry.value is not None:
+                entries.append(entry)
+        self._journal_records += len(entries)
+        position = storage.append(self._route, self.name, self._batch(entries))
+        if begins_rewrite:
+            self._rewrite_began = position
+        if self._rewrite_began and not self._to_rewrite:
+            storage.trim(self._route, self.name, self._rewrite_began)
+            self._rewrite_began = 0
+
+    def _batch(self, entries: list[_Entry]) -> bytes:
+        pack = self._pack
+        records: list[Any] = []
+        for entry in entries:
+            whole, value = not entry.journalled, entry.value
+            records.append((entry.key, whole, value if pack is None or value is None else pack(value, whole)))
+            entry.dirty = False
+            entry.journalled = True
+        try:
+            return _encode(records)
+        except (TypeError, ValueError, RecursionError):  # a stage's fault, which must not stop the server
+            return _encode([self._storable(record) for record in records])
+
+    def _storable(self, record: Any) -> Any:
+        try:
+            return msgspec.Raw(_encode(record))
+        except (TypeError, ValueError, RecursionError) as error:
+            key = record[0].encode(errors="replace").decode()
+            _log.error(
+                "route %s: the state of key %r will not outlast a restart: %s", self._route, key, error
+            )
+            return key, True, None
+
+
+def _last_use(entry: _Entry) -> int:
+    return entry.used_ms
