@@ -5,7 +5,6 @@ write-ahead log, and only after that does the gate open.
 """
 
 import asyncio
-import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +18,7 @@ from headrace.core.gate import Action, Gate
 from headrace.core.waiting import on_disk
 from headrace.storage.sqlite.checkpoints import Checkpoints
 from headrace.storage.sqlite.folder import DataFolder, StoreError
-from headrace.storage.sqlite.syncer import Syncer
+from headrace.storage.sqlite.syncer import Syncer, sync_to_disk
 
 T = TypeVar("T")
 
@@ -32,7 +31,7 @@ class Store:
         folder: Path,
         clock: Clock,
         on_failure: Callable[[Exception], None],
-        sync: Callable[[int], None] = getattr(os, "fdatasync", os.fsync),
+        sync: Callable[[int], None] = sync_to_disk,
     ) -> None:
         self.folder = DataFolder(folder)
         self.gate = Gate(clock, self._commit, on_failure)
@@ -87,8 +86,8 @@ class Store:
         try:
             reader.set_busy_timeout(1000)
             reader.set_progress_handler(lambda: time.monotonic() > deadline, 50_000)
-            with reader:
-                return query(reader)
+            reader.execute("BEGIN")  # one snapshot for all of its statements
+            return query(reader)
         except apsw.InterruptError:
             raise TimeoutError from None
         finally:

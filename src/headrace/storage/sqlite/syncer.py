@@ -1,13 +1,22 @@
 """Syncs the write-ahead log in a thread, so that the loop goes on reading meanwhile."""
 
 import asyncio
+import fcntl
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
 
 from headrace.core.gate import Action
+
+
+def sync_to_disk(file: int) -> None:
+    if sys.platform == "darwin":
+        fcntl.fcntl(file, fcntl.F_FULLFSYNC)  # there, fsync stops at the drive's cache
+    else:
+        os.fdatasync(file)
 
 
 class Syncer:

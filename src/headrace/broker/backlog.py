@@ -1,0 +1,112 @@
+"""All that waits in a queue: higher priorities first, and each message gone on time wherever it sits."""
+
+from collections.abc import Callable
+from typing import Final
+
+from headrace.broker.alarm_clock import AlarmClock
+from headrace.broker.entry import Entry
+from headrace.broker.journal import NEVER, LogSummary
+from headrace.broker.lane import BUSY_HEAD_BYTES, IDLE_HEAD_BYTES, Lane, Tally
+from headrace.broker.runtime import Runtime
+
+# A sweep looks at every entry in memory, so sweeps are this far apart unless more is already due.
+_SWEEP_GAP_MS: Final = 10
+
+
+class Backlog:
+    def __init__(
+        self,
+        runtime: Runtime,
+        first_log: int,
+        on_loaded: Callable[[], None],
+        on_expired: Callable[[list[Entry]], None],
+    ) -> None:
+        self.first_log = first_log
+        self.tally = Tally()
+        self._runtime = runtime
+        self._on_loaded = on_loaded
+        self._on_expired = on_expired
+        self._lowest = Lane(runtime, first_log, 0, self.tally, self._loaded)
+        self._lanes = [self._lowest]  # highest priority first
+        self._alarm = AlarmClock(runtime, self._sweep)
+
+    def restore(self, log: int, summary: LogSummary) -> None:
+        self.lane(log - self.first_log).restore(summary)
+
+    def lane(self, priority: int) -> Lane:
+        if priority == 0:
+            return self._lowest
+        for lane in self._lanes:
+            if lane.priority == priority:
+                return lane
+        lane = Lane(self._runtime, self.first_log + priority, priority, self.tally, self._loaded)
+        self._lanes = sorted([*self._lanes, lane], key=lambda each: -each.priority)
+        return lane
+
+    def set_busy(self, busy: bool) -> None:
+        """A queue that is being consumed keeps more of its front in memory."""
+        self.tally.head_bytes_max = BUSY_HEAD_BYTES if busy else IDLE_HEAD_BYTES
+
+    def append(self, entry: Entry, priority: int) -> None:
+        self.lane(priority).append(entry)
+        if entry.expires_ms != NEVER:
+            self._alarm.ring_by(entry.expires_ms)
+
+    def take(self, taker: object) -> Entry | None:
+        for lane in self._lanes:
+            if lane.count:
+                entry = lane.take(taker)
+                if entry is not None or lane.is_reading():
+                    return entry
+        return None
+
+    def take_least(self) -> Entry | None:
+        """The oldest entry of the lowest priority: the one that a length limit drops."""
+        for lane in reversed(self._lanes):
+            if lane.count:
+                return lane.take(None)
+        return None
+
+    def give_back(self, entry: Entry) -> Entry:
+        self._alarm.ring_by(entry.expires_ms)
+        return self.lane(entry.priority).give_back(entry)
+
+    def save(self, entry: Entry) -> None:
+        if entry.page is not None:
+            self.lane(entry.priority).save(entry)
+
+    def settle(self, entry: Entry) -> None:
+        self.lane(entry.priority).settle(entry)
+
+    def peek(self, count: int) -> list[Entry]:
+        return [entry for lane in self._lanes for entry in lane.peek(count)][:count]
+
+    def purge(self) -> int:
+        count = self.tally.count
+        for lane in self._lanes:
+            lane.purge()
+        return count
+
+    def delete(self) -> None:
+        self._alarm.cancel()
+        for lane in self._lanes:
+            lane.delete()
+
+    def watch_expiry(self) -> None:
+        self._alarm.ring_by(min([lane.due_ms for lane in self._lanes]))
+
+    def _loaded(self) -> None:
+        self.watch_expiry()
+        self._on_loaded()
+
+    def _sweep(self) -> None:
+        now_ms = self._runtime.clock.now_ms()
+        for lane in self._lanes:
+            lane.expire(now_ms, self._expired)
+
+    def _expired(self, entries: list[Entry]) -> None:
+        now_ms = self._runtime.clock.now_ms()
+        due_ms = min([lane.due_ms for lane in self._lanes])
+        self._alarm.ring_by(now_ms + 1 if due_ms <= now_ms else max(due_ms, now_ms + _SWEEP_GAP_MS))
+        entries.sort(key=lambda entry: (entry.expires_ms, entry.offset))
+        self._on_expired(entries)

@@ -1,0 +1,49 @@
+"""Where an exchange sends messages."""
+
+from typing import Any
+
+from mypy_extensions import mypyc_attr
+
+from headrace.broker.message import Message
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Inlet:
+    def put(self, message: Message) -> bool:
+        """Take a message. False refuses it, and the publisher is told so."""
+        raise NotImplementedError
+
+    def has_room_for(self, message: Message) -> bool:
+        """Whether `put` would take it."""
+        return True
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Destination(Inlet):
+    """A queue, a stream, an exchange or a wire's own subscriber. It gets one copy of each message."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.bindings: dict[tuple[str, str, bytes], Binding] = {}  # those that lead here
+
+    def inlet(self, matched: "list[Binding]") -> Inlet:
+        """Who takes the messages that these bindings match. The answer is cached for each topic."""
+        return self
+
+
+class Binding:
+    def __init__(
+        self,
+        exchange: str,
+        destination: Destination,
+        key: str,
+        arguments: dict[str, Any] | None,
+        is_filter: bool,
+    ) -> None:
+        self.exchange = exchange
+        self.destination = destination
+        self.key = key
+        self.arguments = arguments
+        self.is_filter = is_filter  # `key` is an MQTT filter, not an AMQP binding key
+        self.durable = False
+        self.options: object = None  # the destination's own, such as a subscription's QoS

@@ -1,0 +1,28 @@
+"""Topics and routing keys: two spellings of one address."""
+
+from typing import Final
+
+_SWAP: Final = str.maketrans("/.", "./")
+
+
+def swap_separators(name: str) -> str:
+    """A topic's routing key, or a routing key's topic. It undoes itself, so dots survive."""
+    if "." not in name:
+        return name.replace("/", ".")
+    if "/" not in name:
+        return name.replace(".", "/")
+    return name.translate(_SWAP)
+
+
+def filter_matches(topic_filter: str, topic: str) -> bool:
+    """Whether one MQTT filter matches a topic. For many filters, use a `TopicTree`."""
+    if topic.startswith("$") and topic_filter[:1] in ("+", "#"):  # MQTT-4.7.2-1
+        return False
+    wanted = topic_filter.split("/")
+    levels = topic.split("/")
+    for index, level in enumerate(wanted):
+        if level == "#":
+            return True
+        if index == len(levels) or (level != "+" and level != levels[index]):
+            return False
+    return len(wanted) == len(levels)

@@ -1,0 +1,72 @@
+"""An entry's way to disk and back. One that is settled before the next commit is never written."""
+
+from typing import Any, Final
+
+from headrace.broker.entry import GONE, Entry, PageState
+from headrace.broker.journal import NEVER, Batch, Page
+from headrace.broker.message import message_from_row
+from headrace.broker.packing import pack, unpack
+
+PAGE_BYTES: Final = 128 << 10
+PAGE_MESSAGES: Final = 1024
+
+
+def write_pages(log: int, entries: list[Entry], batch: Batch) -> None:
+    """Add the unsettled entries to the batch, and give each its page."""
+    run: list[Entry] = []
+    size = 0
+    for entry in entries:
+        if entry.settled:
+            continue
+        run.append(entry)
+        size += len(entry.message.body)
+        if size >= PAGE_BYTES or len(run) == PAGE_MESSAGES:
+            batch.added.append(_page(log, run, size))
+            run = []
+            size = 0
+    if run:
+        batch.added.append(_page(log, run, size))
+
+
+def _page(log: int, entries: list[Entry], size: int) -> Page:
+    page = PageState(entries[0].offset, [], len(entries), size, NEVER)
+    rows: list[Any] = []
+    expiries: list[int] = []
+    for entry in entries:
+        entry.page = page
+        entry.slot = len(rows)
+        page.states.append(entry.state())
+        page.due_ms = min(page.due_ms, entry.expires_ms)
+        rows.append(entry.message.as_row())
+        expiries.append(entry.expires_ms)
+    messages = pack([rows, None if page.due_ms == NEVER else expiries])
+    return Page(log, page.first, page.count, size, page.due_ms, pack(page.states), messages)
+
+
+def write_states(log: int, pages: dict[int, PageState], batch: Batch) -> None:
+    for page in pages.values():
+        if page.count:
+            batch.revised.append(
+                Page(log, page.first, page.count, page.size, page.due_ms, pack(page.states), b"")
+            )
+        else:
+            batch.removed.append((log, page.first, page.first + 1))
+
+
+def read_entries(stored: Page, newer: PageState | None, priority: int) -> list[Entry]:
+    """The entries that a page still holds. `newer` is its state, if that changed since it was written."""
+    page = newer or PageState(stored.first, unpack(stored.states), stored.count, stored.size, stored.due_ms)
+    rows, expiries = unpack(stored.messages)
+    entries: list[Entry] = []
+    for slot, state in enumerate(page.states):
+        if state != GONE:
+            entry = Entry(message_from_row(rows[slot]), page.first + slot)
+            entry.deliveries = state >> 16
+            entry.tag = state & 0xFFFF
+            entry.stored = True
+            entry.priority = priority
+            entry.expires_ms = NEVER if expiries is None else expiries[slot]
+            entry.page = page
+            entry.slot = slot
+            entries.append(entry)
+    return entries

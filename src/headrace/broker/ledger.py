@@ -1,0 +1,66 @@
+"""Gathers what the broker changes between two commits into one batch for the journal."""
+
+from collections.abc import Callable
+
+from headrace.broker.journal import Batch, Journal
+from headrace.core.gate import Gate
+
+
+class Ledger:
+    def __init__(self, gate: Gate, journal: Journal) -> None:
+        self.journal = journal
+        self.batch = Batch()
+        self.pending_bytes = 0
+        self._gate = gate
+        self._writers: list[Callable[[Batch], None]] = []
+        self._scheduled = False
+
+    def before_commit(self, write: Callable[[Batch], None]) -> None:
+        """`write` will add its changes to the next batch. Ask once for each commit."""
+        self._writers.append(write)
+        self._schedule()
+
+    def set_record(self, namespace: str, kind: str, key: str, value: bytes | None) -> None:
+        self.batch.records[namespace, kind, key] = value
+        self._schedule()
+
+    def remove_pages(self, log: int, start: int, end: int) -> None:
+        self.batch.removed.append((log, start, end))
+        self._schedule()
+
+    def _schedule(self) -> None:
+        if not self._scheduled:
+            self._scheduled = True
+            self._gate.before_commit(self._append)
+
+    def _append(self) -> None:
+        while self._writers:
+            writers, self._writers = self._writers, []
+            for write in writers:
+                write(self.batch)
+        batch, self.batch = self.batch, Batch()
+        self._scheduled = False
+        self.pending_bytes = 0
+        self.journal.append(batch)
+
+
+class Records:
+    """One namespace's small durable state. A change joins the next commit."""
+
+    def __init__(self, ledger: Ledger, namespace: str) -> None:
+        self._ledger = ledger
+        self._namespace = namespace
+        self._restored: dict[str, dict[str, bytes]] = {}
+
+    def put(self, kind: str, key: str, value: bytes) -> None:
+        self._ledger.set_record(self._namespace, kind, key, value)
+
+    def delete(self, kind: str, key: str) -> None:
+        self._ledger.set_record(self._namespace, kind, key, None)
+
+    def restored(self, kind: str) -> dict[str, bytes]:
+        """What the store held at start-up. It is handed over once."""
+        return self._restored.pop(kind, {})
+
+    def restore(self, kind: str, key: str, value: bytes) -> None:
+        self._restored.setdefault(kind, {})[key] = value

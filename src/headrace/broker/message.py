@@ -1,0 +1,92 @@
+"""A published message. All queues that take it share the one object, so it never changes."""
+
+from typing import Any, Final
+
+from headrace.broker.keys import swap_separators
+from headrace.broker.properties import Properties, properties_from_row
+from headrace.core.trace import Trace
+
+TOPIC_EXCHANGE: Final = "amq.topic"
+
+
+class Message:
+    __slots__ = (
+        "body",
+        "decoded",
+        "exchange",
+        "frame",
+        "origin",
+        "properties",
+        "qos",
+        "retain",
+        "stored",
+        "time_ms",
+        "topic",
+        "trace",
+        "via",
+    )
+
+    def __init__(
+        self,
+        topic: str,
+        body: bytes,
+        time_ms: int,
+        qos: int = 0,
+        origin: str = "",
+        properties: Properties | None = None,
+    ) -> None:
+        self.topic = topic  # in MQTT's spelling, whichever wire it came by
+        self.body = body
+        self.time_ms = time_ms  # when the broker took it
+        self.qos = qos  # AMQP's and STOMP's "persistent" is 1
+        self.origin = origin  # the publishing client
+        self.properties = properties
+        self.stored = qos > 0  # durable queues keep it on disk; wires also set this when they confirm
+        self.exchange = TOPIC_EXCHANGE
+        self.retain = False
+        self.via = ""  # the routes and bridges that it came through, for their loop guards
+        self.trace: Trace | None = None
+        # Work that is done once for all receivers, and never stored.
+        self.frame: bytes | None = None
+        self.decoded: object = None
+
+    @property
+    def routing_key(self) -> str:
+        return swap_separators(self.topic)
+
+    def copy(self) -> "Message":
+        other = Message(self.topic, self.body, self.time_ms, self.qos, self.origin, self.properties)
+        other.stored = self.stored
+        other.exchange = self.exchange
+        other.retain = self.retain
+        other.via = self.via
+        other.trace = self.trace
+        return other
+
+    def as_row(self) -> list[Any]:
+        """The stored form. Members that have their usual value are left off the end."""
+        properties = self.properties
+        if properties is None and self.exchange == TOPIC_EXCHANGE and not self.retain and not self.via:
+            return [self.topic, self.body, self.time_ms, self.qos, self.origin]
+        return [
+            self.topic,
+            self.body,
+            self.time_ms,
+            self.qos,
+            self.origin,
+            None if properties is None else properties.as_row(),
+            self.exchange,
+            self.retain,
+            self.via,
+        ]
+
+
+def message_from_row(row: list[Any]) -> Message:
+    message = Message(row[0], row[1], row[2], row[3], row[4])
+    message.stored = True
+    if len(row) > 5:
+        message.properties = None if row[5] is None else properties_from_row(row[5])
+        message.exchange = row[6]
+        message.retain = row[7]
+        message.via = row[8]
+    return message

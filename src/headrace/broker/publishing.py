@@ -1,0 +1,204 @@
+"""The way of a publish: deduplicated, delayed, retained and routed, whichever wire it came by."""
+
+from typing import Any, Final
+
+from headrace.broker.backlog import Backlog
+from headrace.broker.binding import Inlet
+from headrace.broker.consumer import Source
+from headrace.broker.deduplication import Producers
+from headrace.broker.entry import Entry
+from headrace.broker.errors import PreconditionFailed
+from headrace.broker.exchange import Exchange
+from headrace.broker.keys import swap_separators
+from headrace.broker.ledger import Records
+from headrace.broker.message import TOPIC_EXCHANGE, Message
+from headrace.broker.options import whole_number
+from headrace.broker.retained import Retained
+from headrace.broker.router import Router
+from headrace.broker.runtime import Runtime
+
+ROUTED: Final = 0
+UNROUTED: Final = 1
+DUPLICATE: Final = 2  # confirm it like any other: the gate makes that wait for the original's commit
+REFUSED: Final = 3  # a queue is full, or an earlier sequence of its producer was refused
+
+_DELAY_MS_MAX: Final = 1 << 48
+_PRODUCER_ID_CHARS_MAX: Final = 256
+_COPIES_MAX: Final = 256
+
+
+class Publishing:
+    def __init__(
+        self,
+        runtime: Runtime,
+        namespace: str,
+        records: Records,
+        exchanges: dict[str, Exchange],
+        router: Router,
+        delay_log: int,
+    ) -> None:
+        self.producers = Producers(runtime, records)
+        self.retained = Retained(runtime, records)
+        self.delayed = Backlog(runtime, delay_log, _nothing, self._release)  # "expiry" is the due time
+        self.published = 0
+        self.unrouted = 0
+        self.duplicates = 0
+        self._runtime = runtime
+        self._namespace = namespace
+        self._exchanges = exchanges
+        self._router = router
+
+    def publish(self, exchange: Exchange, message: Message, delay_until_ms: int = 0) -> int:
+        """Returns one of the outcomes above. On a `BrokerError`, nothing has changed."""
+        self.published += 1
+        message.exchange = exchange.name
+        tracer = self._runtime.tracer
+        if tracer is not None:
+            tracer(self._namespace, message)
+        properties = message.properties
+        if delay_until_ms or message.retain or (properties is not None and properties.headers):
+            return self._publish_with_care(exchange, message, delay_until_ms)
+        return self._deliver(self._router.inlets(exchange, message), message)
+
+    def route_dead_letter(self, message: Message, avoided: set[str]) -> bool:
+        exchange = self._exchanges.get(message.exchange)
+        taken = False
+        if exchange is not None:
+            for inlet in self._router.inlets(exchange, message):
+                if not (isinstance(inlet, Source) and inlet.name in avoided):
+                    taken = inlet.put(message) or taken
+        return taken
+
+    def _deliver(self, inlets: list[Inlet], message: Message) -> int:
+        if not inlets:
+            self.unrouted += 1
+            if message.trace is not None:
+                message.trace.step("broker", "unrouted", "no subscription, route or binding matches it")
+            return UNROUTED
+        outcome = ROUTED
+        for inlet in inlets:
+            if not inlet.put(message):
+                outcome = REFUSED
+        return outcome
+
+    def _publish_with_care(self, exchange: Exchange, message: Message, due_ms: int) -> int:
+        headers = _headers(message)
+        due_ms = max(due_ms, _due_ms(headers, message.time_ms))
+        if headers.get("x-retain") in (True, "true"):
+            message.retain = True
+        if message.retain and exchange.name == TOPIC_EXCHANGE:
+            self.retained.check_room(message)
+        inlets = self._inlets(exchange, message)
+        is_delayed = due_ms > message.time_ms
+        name = headers.get("x-producer-id", headers.get("producer-id"))
+        number = headers.get("x-producer-seq", headers.get("producer-seq"))
+        if name is not None or number is not None:
+            outcome = self._admit(
+                _producer_id(name), _sequence(number), [] if is_delayed else inlets, message
+            )
+            if outcome != ROUTED:
+                return outcome
+        if is_delayed:
+            self._delay(message, due_ms)
+            return ROUTED if inlets else UNROUTED
+        return self._route(inlets, message)
+
+    def _admit(self, name: str, sequence: int, inlets: list[Inlet], message: Message) -> int:
+        producer = self.producers.find(name)
+        if sequence <= producer.mark:
+            self.duplicates += 1
+            if message.trace is not None:
+                message.trace.step("broker", "dropped", f"producer {name} is past sequence {sequence}")
+            return DUPLICATE
+        # All or nothing, or else the resend would be a second copy in the queues that had room.
+        if producer.is_overtaking(sequence) or not all(inlet.has_room_for(message) for inlet in inlets):
+            self.producers.refuse(name, producer, sequence, message.time_ms)
+            self._runtime.count_drop("refused")
+            return REFUSED
+        self.producers.accept(name, producer, sequence, message.time_ms)
+        return ROUTED
+
+    def _inlets(self, exchange: Exchange, message: Message) -> list[Inlet]:
+        headers = _headers(message)
+        if "CC" not in headers and "BCC" not in headers:
+            return self._router.inlets(exchange, message)
+        topics = [message.topic, *copy_topics(headers)]
+        return self._router.inlets_for_topics(exchange, topics, message)
+
+    def _route(self, inlets: list[Inlet], message: Message) -> int:
+        if message.properties is not None and "BCC" in _headers(message):
+            message.properties = message.properties.copy()
+            del _headers(message)["BCC"]
+        if message.retain and message.exchange == TOPIC_EXCHANGE:
+            self.retained.keep(message)
+        return self._deliver(inlets, message)
+
+    def _delay(self, message: Message, due_ms: int) -> None:
+        entry = Entry(message, 0)
+        entry.stored = message.stored
+        entry.expires_ms = due_ms
+        self.delayed.append(entry, 0)
+        if message.trace is not None:
+            message.trace.step("broker", "delayed", f"by {due_ms - message.time_ms} ms")
+
+    def _release(self, entries: list[Entry]) -> None:
+        now_ms = self._runtime.clock.now_ms()
+        for entry in entries:
+            message = entry.message.copy()
+            message.time_ms = now_ms
+            exchange = self._exchanges.get(message.exchange)
+            inlets = [] if exchange is None else self._inlets(exchange, message)
+            if self._route(inlets, message) == UNROUTED:
+                self._runtime.count_drop("delayed_unroutable")
+
+
+def copy_topics(headers: dict[str, Any]) -> list[str]:
+    """The further topics that the `CC` and `BCC` headers send a message to."""
+    topics: list[str] = []
+    for name in ("CC", "BCC"):
+        keys = headers.get(name)
+        if isinstance(keys, list):  # as text, from MQTT or STOMP, these are headers like any other
+            topics.extend([swap_separators(key) for key in keys if isinstance(key, str)])
+    if len(topics) > _COPIES_MAX:
+        raise PreconditionFailed(f"CC and BCC name {len(topics)} keys; the limit is {_COPIES_MAX}")
+    return topics
+
+
+def _nothing() -> None:
+    pass
+
+
+def _headers(message: Message) -> dict[str, Any]:
+    properties = message.properties
+    return {} if properties is None or properties.headers is None else properties.headers
+
+
+def _due_ms(headers: dict[str, Any], now_ms: int) -> int:
+    due_ms = 0
+    if "x-delay" in headers:
+        due_ms = now_ms + _milliseconds("x-delay", headers["x-delay"])
+    if "x-deliver-at" in headers:
+        due_ms = max(due_ms, _milliseconds("x-deliver-at", headers["x-deliver-at"]))
+    return due_ms
+
+
+def _milliseconds(name: str, value: object) -> int:
+    number = whole_number(value)
+    if number is None or not 0 <= number <= _DELAY_MS_MAX:
+        raise PreconditionFailed(f"invalid {name} {repr(value)[:40]}: expected whole milliseconds, from 0")
+    return number
+
+
+def _producer_id(value: object) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= _PRODUCER_ID_CHARS_MAX:
+        raise PreconditionFailed(
+            f"a producer sequence needs a producer id: text of 1 to {_PRODUCER_ID_CHARS_MAX} characters"
+        )
+    return value
+
+
+def _sequence(value: object) -> int:
+    number = whole_number(value)
+    if number is None or number < 0:
+        raise PreconditionFailed(f"invalid producer sequence {repr(value)[:40]}: expected an integer, from 0")
+    return number

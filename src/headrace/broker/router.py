@@ -1,0 +1,119 @@
+"""Finds every destination of a message, through any chain of exchanges, and remembers the answer."""
+
+from collections.abc import Callable
+from typing import Final
+
+from headrace.broker.binding import Binding, Destination, Inlet
+from headrace.broker.consumer import Source
+from headrace.broker.exchange import Exchange
+from headrace.broker.keys import swap_separators
+from headrace.broker.message import TOPIC_EXCHANGE, Message
+
+# An RPC server that answers to this routing key, plus another, reaches that key on `amq.topic`.
+TOPIC_REPLY_PREFIX: Final = "amq.topic.reply."
+
+_REMEMBERED_MAX: Final = 100_000
+_REMEMBERED_TOPIC_CHARS_MAX: Final = 256
+
+
+class _TopicReply(Destination):
+    def __init__(self, forward: Callable[[Message], bool]) -> None:
+        super().__init__(TOPIC_REPLY_PREFIX)
+        self._forward = forward
+
+    def put(self, message: Message) -> bool:
+        reply = message.copy()
+        reply.topic = message.topic[len(TOPIC_REPLY_PREFIX) :]
+        reply.exchange = TOPIC_EXCHANGE
+        return self._forward(reply)
+
+
+class Router:
+    def __init__(self, exchanges: dict[str, Exchange], sources: dict[str, Source]) -> None:
+        self._exchanges = exchanges
+        self._sources = sources
+        self._reply_addresses: dict[str, Destination] = {}
+        self._topic_reply = _TopicReply(self._forward_reply)
+        self._remembering: list[Exchange] = []
+        self._remembered = 0
+
+    def inlets(self, exchange: Exchange, message: Message) -> list[Inlet]:
+        known = exchange.routes.get(message.topic)
+        if known is not None:
+            return known
+        found: dict[Destination, list[Binding]] = {}
+        by_topic_alone = self._follow(exchange, message.topic, message, found)
+        inlets = [destination.inlet(matched) for destination, matched in found.items()]
+        if by_topic_alone and len(message.topic) <= _REMEMBERED_TOPIC_CHARS_MAX:
+            self._remember(exchange, message.topic, inlets)
+        return inlets
+
+    def inlets_for_topics(self, exchange: Exchange, topics: list[str], message: Message) -> list[Inlet]:
+        found: dict[Destination, list[Binding]] = {}
+        for topic in topics:
+            self._follow(exchange, topic, message, found)
+        return [destination.inlet(list(dict.fromkeys(matched))) for destination, matched in found.items()]
+
+    def forget(self) -> None:
+        """Call this after any change to what `Destination.inlet` would answer."""
+        if self._remembering:
+            for exchange in self._remembering:
+                exchange.routes = {}
+            self._remembering = []
+            self._remembered = 0
+
+    def set_reply_address(self, key: str, destination: Destination | None) -> None:
+        """Let the default exchange route `key` to something that is not a queue, or stop that."""
+        if destination is None:
+            self._reply_addresses.pop(key, None)
+        else:
+            self._reply_addresses[key] = destination
+        self.forget()
+
+    def _remember(self, exchange: Exchange, topic: str, inlets: list[Inlet]) -> None:
+        if self._remembered >= _REMEMBERED_MAX:
+            self.forget()
+        if not exchange.routes:
+            self._remembering.append(exchange)
+        exchange.routes[topic] = inlets
+        self._remembered += 1 + len(inlets) // 16
+
+    def _follow(
+        self, start: Exchange, topic: str, message: Message, found: dict[Destination, list[Binding]]
+    ) -> bool:
+        """Add to `found`. Returns whether the topic alone decided the way."""
+        by_topic_alone = True
+        visited = [start]
+        index = 0
+        while index < len(visited):
+            exchange = visited[index]
+            index += 1
+            if not exchange.name:
+                self._address_directly(swap_separators(topic), found)
+                continue
+            by_topic_alone = by_topic_alone and not exchange.reads_headers
+            matched = exchange.match(topic, message)
+            for binding in matched:
+                destination = binding.destination
+                if not isinstance(destination, Exchange):
+                    found.setdefault(destination, []).append(binding)
+                elif destination not in visited:
+                    visited.append(destination)
+            if not matched and exchange.alternate is not None:
+                alternate = self._exchanges.get(exchange.alternate)
+                if alternate is not None and alternate not in visited:
+                    visited.append(alternate)
+        return by_topic_alone
+
+    def _address_directly(self, key: str, found: dict[Destination, list[Binding]]) -> None:
+        source = self._sources.get(key)
+        if source is not None and not source.options.system:
+            found[source] = []
+        elif key in self._reply_addresses:
+            found[self._reply_addresses[key]] = []
+        elif key.startswith(TOPIC_REPLY_PREFIX):
+            found[self._topic_reply] = []
+
+    def _forward_reply(self, reply: Message) -> bool:
+        taken = [inlet.put(reply) for inlet in self.inlets(self._exchanges[TOPIC_EXCHANGE], reply)]
+        return all(taken)

@@ -1,0 +1,46 @@
+"""What all of a broker's namespaces, queues and streams share."""
+
+from collections.abc import Callable
+from typing import Final
+
+from headrace.broker.config import BrokerConfig
+from headrace.broker.flow import Flow
+from headrace.broker.journal import Journal
+from headrace.broker.ledger import Ledger
+from headrace.broker.message import Message
+from headrace.core.gate import Gate
+
+# When the disk is slower than the publishers, this much may wait for the next commit.
+_PENDING_BYTES_MAX: Final = 32 << 20
+LOGS_PER_SOURCE: Final = 256
+
+
+class Runtime:
+    def __init__(self, gate: Gate, journal: Journal, config: BrokerConfig) -> None:
+        self.gate = gate
+        self.clock = gate.clock
+        self.config = config
+        self.journal = journal
+        self.ledger = Ledger(gate, journal)
+        self.flow = Flow(gate)
+        self.running = False  # timers wait until sessions and routes are bound again
+        self.drops: dict[str, int] = {}
+        self.tracer: Callable[[str, Message], None] | None = None  # sees each publish, with its namespace
+        self._next_log = 0
+
+    def count_drop(self, reason: str, count: int = 1) -> None:
+        self.drops[reason] = self.drops.get(reason, 0) + count
+
+    def will_write(self, size: int) -> None:
+        self.ledger.pending_bytes += size
+        if self.ledger.pending_bytes > _PENDING_BYTES_MAX:
+            self.flow.press(self.gate.hold)
+
+    def new_logs(self) -> int:
+        """The first of a run of unused log numbers, one for each priority."""
+        first = self._next_log
+        self._next_log += LOGS_PER_SOURCE
+        return first
+
+    def reserve_logs(self, log: int) -> None:
+        self._next_log = max(self._next_log, (log // LOGS_PER_SOURCE + 1) * LOGS_PER_SOURCE)

@@ -1,0 +1,38 @@
+"""The settings that every wire's listener has."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from headrace.core.settings import DEFAULT_NAMESPACE, Settings
+
+OFF = "off"
+
+
+class ListenerTls(Settings, frozen=True):
+    cert: Annotated[str, Meta(description="PEM file of the certificate and its chain.")]
+    key: Annotated[str, Meta(description="PEM file of the private key.")]
+    client_ca: Annotated[
+        str | None, Meta(description="PEM file of the authorities that sign clients' certificates.")
+    ] = None
+    require_client_cert: Annotated[bool, Meta(description="Refuse clients with no certificate.")] = False
+
+
+class ListenerConfig(Settings, frozen=True):
+    listen: Annotated[
+        str | bool | None,
+        Meta(description="`host:port`, or `off`. By default, the protocol's usual port on loopback."),
+    ] = None
+    namespace: Annotated[str, Meta(min_length=1, description="The namespace of clients that name none.")] = (
+        DEFAULT_NAMESPACE
+    )
+    tls: Annotated[ListenerTls | None, Meta(description="Serve TLS instead of plain TCP.")] = None
+    connections_max: Annotated[int, Meta(gt=0, description="Further connections are closed.")] = 100_000
+
+
+def parse_address(text: str) -> tuple[str, int]:
+    """`host:port`, `[::1]:port`, or a port alone, which means loopback."""
+    host, _, port = text.rpartition(":")
+    if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) <= 65535):
+        raise ValueError(f"{text!r} is no address; write host:port, such as 127.0.0.1:1883, or {OFF}")
+    return host.strip("[]") or "127.0.0.1", int(port)
