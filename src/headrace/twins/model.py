@@ -27,6 +27,7 @@ Attributes = dict[str, list[Instance]]
 
 CORE: Final = "https://uri.etsi.org/ngsi-ld/"
 DEFAULT_VOCABULARY: Final = CORE + "default-context/"
+SCOPE: Final = CORE + "scope"
 LOCATION: Final = CORE + "location"
 GEO_ATTRIBUTES: Final = (LOCATION, CORE + "observationSpace", CORE + "operationSpace")
 

@@ -49,5 +49,7 @@ def parse_duration_us(text: object, member: str) -> int:
     match = _DURATION.fullmatch(text) if isinstance(text, str) else None
     if match is None:
         raise BadRequestData(f"{member}: {quoted(text)} is not an ISO 8601 duration, such as PT30S or P1D")
-    seconds = sum(float(part or 0) * unit for part, unit in zip(match.groups(), _DURATION_UNITS_S, strict=True))
+    seconds = sum(
+        float(part or 0) * unit for part, unit in zip(match.groups(), _DURATION_UNITS_S, strict=True)
+    )
     return round(seconds * 1_000_000)

@@ -1,0 +1,137 @@
+"""One request to the broker, what it asks and what came of it, in the stored form."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from headrace.access.principal import Principal, Verb
+from headrace.twins.errors import Forbidden, NgsiError
+from headrace.twins.jsonld.context import CORE, Context
+from headrace.twins.model import Entity
+
+if TYPE_CHECKING:
+    from headrace.twins.census import Census
+    from headrace.twins.entity_query import EntityQuery, Page
+    from headrace.twins.projection import Projection
+    from headrace.twins.query.types import TypeSelection
+
+
+class Call:
+    def __init__(
+        self,
+        namespace: str,
+        context: Context,
+        principal: Principal,
+        local: bool = False,
+        headers: Mapping[str, str] | None = None,
+        params: Mapping[str, str] | None = None,
+    ) -> None:
+        self.tenant = namespace
+        self.namespace = namespace  # where the data is: the tenant, or else one of its snapshots
+        self.context = context
+        self.principal = principal
+        self.local = local
+        self.headers = headers or {}  # lower-case names
+        self.params = params or {}
+        self.warnings: list[str] = []
+
+    def may(self, verb: Verb, types: Iterable[str]) -> bool:
+        """Types are named as the core @context names them, so that no client's @context has a say."""
+        principal = self.principal
+        return principal.unrestricted or all(
+            principal.may(verb, self.tenant, "entityType", CORE.compact(name)) for name in types
+        )
+
+    def require(self, verb: Verb, types: Iterable[str]) -> None:
+        if not self.may(verb, types):
+            raise Forbidden(f"user {self.principal.name!r} may not {verb} entities of this type")
+
+
+@dataclass(slots=True)
+class Write:
+    """One change to one entity.
+
+    | `operation` (4.20)               | Uses                                                  |
+    | createEntity, createBatch        | `fragment`                                            |
+    | upsertBatch                      | `fragment`, `replace`                                 |
+    | appendAttrs, updateBatch         | `fragment`, `overwrite`                               |
+    | updateEntity, replaceEntity      | `fragment`                                            |
+    | mergeEntity, mergeBatch          | `fragment`, `simplified`, `lang`, `observed_at`       |
+    | updateAttrs, replaceAttrs        | `attribute`, and `fragment` with that one's instance  |
+    | deleteAttrs                      | `attribute`, `dataset_id`, `delete_all`               |
+    | deleteEntity, deleteBatch        | nothing more                                          |
+    """
+
+    operation: str
+    entity_id: str
+    fragment: Entity = field(default_factory=lambda: {"attrs": {}})
+    attribute: str = ""
+    dataset_id: str | None = None
+    delete_all: bool = False
+    overwrite: bool = True
+    replace: bool = True
+    types: "TypeSelection | None" = None
+    simplified: bool = False
+    lang: str | None = None
+    observed_at: str | None = None
+    context: Context | None = None  # each entity of a batch can have its own
+
+
+class UpdateResult:
+    """Clause 5.2.18. Names are IRIs."""
+
+    def __init__(self) -> None:
+        self.updated: list[str] = []
+        self.not_updated: list[dict[str, str]] = []
+
+    def refuse(self, name: str, reason: str, registration_id: str | None = None) -> None:
+        details = {"attributeName": name, "reason": reason}
+        self.not_updated.append(details | {"registrationId": registration_id} if registration_id else details)
+
+    @property
+    def partial(self) -> bool:
+        return bool(self.not_updated)
+
+    def document(self) -> dict[str, Any]:
+        return {"updated": self.updated, "notUpdated": self.not_updated}
+
+
+class BatchResult:
+    """Clause 5.2.16."""
+
+    def __init__(self) -> None:
+        self.success: list[str] = []
+        self.created: list[str] = []  # those of `success` that are new
+        self.errors: list[dict[str, Any]] = []
+
+    def fail(self, entity_id: str, error: NgsiError, registration_id: str | None = None) -> None:
+        details = {"entityId": entity_id, "error": error.problem()}
+        self.errors.append(details | {"registrationId": registration_id} if registration_id else details)
+
+    @property
+    def partial(self) -> bool:
+        return bool(self.errors)
+
+    def document(self) -> dict[str, Any]:
+        return {"success": self.success, "errors": self.errors}
+
+
+class Operations(Protocol):
+    """All that the API asks of entities. Federation wraps the local side of it."""
+
+    async def write(self, call: Call, write: Write) -> UpdateResult | BatchResult | None: ...
+
+    async def write_batch(self, call: Call, writes: list[Write]) -> BatchResult: ...
+
+    async def retrieve(
+        self, call: Call, entity_id: str, types: "TypeSelection | None", projection: "Projection"
+    ) -> Entity:
+        """The caller applies `projection`. It is passed so that sources can be asked for less."""
+
+    async def query(self, call: Call, query: "EntityQuery") -> "Page": ...
+
+    async def purge(
+        self, call: Call, query: "EntityQuery", keep: frozenset[str] | None, drop: frozenset[str] | None
+    ) -> BatchResult | None: ...
+
+    async def census(self, call: Call) -> "Census": ...

@@ -1,0 +1,153 @@
+"""The one door to stored entities: whoever passes sees pending readings, and nothing that has expired."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection
+from typing import Final, NoReturn, TypeVar
+
+from headrace.core.gate import Gate
+from headrace.core.waiting import on_disk
+from headrace.twins import expiry
+from headrace.twins.changes import Change, Listener
+from headrace.twins.entity_query import EntityQuery, Page
+from headrace.twins.errors import TooComplexQuery
+from headrace.twins.model import Entity
+from headrace.twins.store import EntityStore
+from headrace.twins.tenants import Tenants
+
+T = TypeVar("T")
+
+# Long jobs commit this many entities at a time, and let the wires run in between.
+ENTITIES_PER_COMMIT: Final = 200
+
+_NEVER: Final = 1 << 62
+_EXPIRY_CHECK_MS_MAX: Final = 10_000  # Unix time can jump, and a timer does not follow it
+
+
+class Entities:
+    def __init__(self, store: EntityStore, tenants: Tenants, gate: Gate, query_timeout_s: float) -> None:
+        self.store = store
+        self.listeners: list[Listener] = []
+        # Folds pending readings into one entity or, given None, into all of the namespace.
+        self.settle: Callable[[str, str | None], None] = lambda namespace, entity_id: None
+        self.writes = 0
+        self.expired = 0
+        self._tenants = tenants
+        self._gate = gate
+        self._query_timeout_s = query_timeout_s
+        self._last_stamp = 0
+        self._next_expiry = 0  # nothing expires before this
+        self._expiry_moved = asyncio.Event()
+
+    def now(self) -> int:
+        """Microseconds, and never the same twice."""
+        self._last_stamp = max(self._last_stamp + 1, self._gate.clock.now_ms() * 1000)
+        return self._last_stamp
+
+    async def load(self, namespace: str, entity_ids: Collection[str]) -> None:
+        """Make `get` able to answer for these, until the caller next waits."""
+        await self.store.load(namespace, entity_ids)
+        if self._expiry_is_due():
+            for entity_id in entity_ids:
+                self._expire(namespace, entity_id)
+
+    def get(self, namespace: str, entity_id: str) -> Entity | None:
+        self.settle(namespace, entity_id)
+        entity = self.store.get(namespace, entity_id)
+        return expiry.alive(entity, self.now()) if entity is not None and self._expiry_is_due() else entity
+
+    async def fetch(self, namespace: str, entity_id: str) -> Entity | None:
+        await self.load(namespace, (entity_id,))
+        return self.get(namespace, entity_id)
+
+    def write(
+        self, namespace: str, operation: str, before: Entity | None, after: Entity | None, at: int
+    ) -> None:
+        change = Change(namespace, operation, at, before, after)
+        if before is None:
+            self._tenants.ensure(namespace)
+        self.store.put(namespace, change.entity["id"], after)
+        self.writes += 1
+        self.announce(change)
+
+    def announce(self, change: Change) -> None:
+        if change.after is not None:
+            self.watch_expiry(change.after)
+        try:
+            for listener in self.listeners:
+                listener(change)
+        except Exception as error:  # the entity is written but its history is not, so nothing may commit
+            self._gate.fail(error)
+            raise
+
+    def watch_expiry(self, entity: Entity) -> None:
+        moment = expiry.due(entity)
+        if moment is not None and moment < self._next_expiry:
+            self._next_expiry = moment
+            self._expiry_moved.set()
+
+    async def query(self, namespace: str, query: EntityQuery) -> Page:
+        await self._catch_up(namespace)
+        return await self._timed(self.store.query(namespace, query, self._query_timeout_s))
+
+    async def matching_ids(self, namespace: str, query: EntityQuery) -> list[str]:
+        await self._catch_up(namespace)
+        return await self._timed(self.store.matching_ids(namespace, query, self._query_timeout_s))
+
+    async def census(self, namespace: str) -> list[tuple[list[str], str, str, int]]:
+        await self._catch_up(namespace)
+        return await self.store.census(namespace)
+
+    async def each(self, namespace: str, entity_ids: list[str], work: Callable[[Entity], None]) -> None:
+        """Do `work` on those that exist, over as many commits as it takes."""
+        for start in range(0, len(entity_ids), ENTITIES_PER_COMMIT):
+            chunk = entity_ids[start : start + ENTITIES_PER_COMMIT]
+            await asyncio.sleep(0)
+            await on_disk(self._gate)
+            await self.load(namespace, chunk)
+            for entity_id in chunk:
+                if (entity := self.get(namespace, entity_id)) is not None:
+                    work(entity)
+
+    async def keep_expiring(self) -> NoReturn:
+        while True:
+            await self._sweep()
+            self._expiry_moved.clear()
+            wait_ms = min(self._next_expiry // 1000 + 1 - self._gate.clock.now_ms(), _EXPIRY_CHECK_MS_MAX)
+            timer = self._gate.clock.call_later(max(wait_ms, 0), self._expiry_moved.set)
+            try:
+                await self._expiry_moved.wait()
+            finally:
+                timer.cancel()
+
+    async def _timed(self, reading: Awaitable[T]) -> T:
+        try:
+            return await reading
+        except TimeoutError:
+            raise TooComplexQuery(
+                f"the query ran past its limit of {self._query_timeout_s:g} s; "
+                "narrow it, or raise twins.queryTimeout"
+            ) from None
+
+    async def _catch_up(self, namespace: str) -> None:
+        await self._sweep()
+        self.settle(namespace, None)
+
+    def _expiry_is_due(self) -> bool:
+        return self._next_expiry != _NEVER and self._next_expiry <= self._gate.clock.now_ms() * 1000
+
+    async def _sweep(self) -> None:
+        while self._expiry_is_due():
+            upcoming = await self.store.expiring(ENTITIES_PER_COMMIT)
+            self._next_expiry = upcoming[0][0] if upcoming else _NEVER
+            now = self.now()
+            for moment, namespace, entity_id in upcoming:
+                if moment <= now:
+                    await self.load(namespace, (entity_id,))
+            await on_disk(self._gate)
+
+    def _expire(self, namespace: str, entity_id: str) -> None:
+        self.settle(namespace, entity_id)
+        before, now = self.store.get(namespace, entity_id), self.now()
+        if before is not None and (after := expiry.alive(before, now)) is not before:
+            self.expired += 1
+            self.write(namespace, "expire", before, after, now)

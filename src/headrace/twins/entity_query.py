@@ -1,0 +1,111 @@
+"""A query for entities (5.7.2), and its plain evaluation, with which every index must agree."""
+
+import heapq
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from headrace.twins.model import Entity
+from headrace.twins.ordering import Ordering
+from headrace.twins.query.geo import GeoQuery
+from headrace.twins.query.patterns import Pattern, compile_pattern
+from headrace.twins.query.q import Query, attributes_of
+from headrace.twins.query.q_match import Lookup, Predicate, compile_q
+from headrace.twins.query.scope import ScopeQuery
+from headrace.twins.query.types import TypeSelection
+
+
+class Selector:
+    """Clause 5.2.33. Whatever is None or empty selects everything."""
+
+    def __init__(
+        self, types: TypeSelection | None = None, ids: Iterable[str] = (), id_pattern: str | None = None
+    ) -> None:
+        self.types = types
+        self.ids = frozenset(ids)
+        self.id_pattern = id_pattern
+        self.pattern: Pattern | None = None if id_pattern is None else compile_pattern(id_pattern)
+
+    def matches(self, entity: Entity) -> bool:
+        return (
+            (self.types is None or self.types.matches(entity["type"]))
+            and (not self.ids or entity["id"] in self.ids)
+            and (self.pattern is None or self.pattern(entity["id"]))
+        )
+
+
+@dataclass
+class EntityQuery:
+    selectors: list[Selector] = field(default_factory=list)  # any one of them must match
+    attrs: frozenset[str] = frozenset()  # an entity must have one of these
+    q: Query | None = None
+    geo: GeoQuery | None = None
+    scope: ScopeQuery | None = None
+    order: Ordering | None = None  # None is the order of creation
+    limit: int = 20
+    offset: int = 0
+    count: bool = False
+    split_entities: bool | None = None
+    # As the client wrote them, for forwarding: q, csf, scopeQ, expandValues, jsonKeys and the geoquery.
+    texts: dict[str, str] = field(default_factory=dict)
+    csf: Query | None = None
+    visible: Callable[[Entity], bool] | None = None  # what the user may read
+
+    @property
+    def is_too_wide(self) -> bool:
+        """Whether only a local query may be as wide as this (5.7.2.4)."""
+        typed = bool(self.selectors) and all(selector.types is not None for selector in self.selectors)
+        return not (typed or self.attrs or self.geo or (self.q is not None and attributes_of(self.q)))
+
+    def matches(self, entity: Entity) -> bool:
+        return self._unlinked(entity)
+
+    def predicate(self, lookup: Lookup | None = None) -> Predicate:
+        """`lookup` finds the linked entities that `q` asks about."""
+        selectors, attrs, scope, visible = self.selectors, self.attrs, self.scope, self.visible
+        tests: list[Predicate] = [] if visible is None else [visible]
+        if selectors:
+            tests.append(lambda entity: any(selector.matches(entity) for selector in selectors))
+        if attrs:
+            tests.append(lambda entity: not attrs.isdisjoint(entity["attrs"]))
+        if scope is not None:
+            tests.append(lambda entity: scope.matches(entity.get("scope")))
+        if self.q is not None:
+            tests.append(compile_q(self.q, _only(visible, lookup) if visible and lookup else lookup))
+        if self.geo is not None:
+            tests.append(self.geo.matches)
+        return lambda entity: all(test(entity) for test in tests)
+
+    @cached_property
+    def _unlinked(self) -> Predicate:
+        return self.predicate()
+
+
+@dataclass
+class Page:
+    entities: list[Entity]
+    more: bool = False
+    total: int | None = None  # given if the query asks for a count
+
+
+def page_of(query: EntityQuery, matches: Iterable[Entity], lookup: Lookup) -> Page:
+    """Orders, counts and cuts the matches, holding no more than a page of them at a time."""
+    end = query.offset + query.limit
+    total = 0
+    if query.order is None:
+        entities = []
+        for entity in matches:
+            total += 1
+            if query.offset < total <= end:
+                entities.append(entity)
+            elif total > end and not query.count:
+                break
+    else:
+        key = query.order.key
+        first = heapq.nsmallest(end + 1, ((key(item), total := total + 1, item["id"]) for item in matches))
+        entities = [found for *_, entity_id in first[query.offset : end] if (found := lookup(entity_id))]
+    return Page(entities, total > end, total if query.count else None)
+
+
+def _only(visible: Predicate, lookup: Lookup) -> Lookup:
+    return lambda entity_id: entity if (entity := lookup(entity_id)) and visible(entity) else None

@@ -1,0 +1,142 @@
+"""The operations on entities (5.6, 5.7), on what this broker holds itself.
+
+Each write is worked out in full before anything is stored, so a refused one changes nothing.
+"""
+
+from dataclasses import replace
+from typing import Final
+
+from headrace.twins import edits
+from headrace.twins.calls import BatchResult, Call, UpdateResult, Write
+from headrace.twins.census import Census
+from headrace.twins.entities import Entities
+from headrace.twins.entity_query import EntityQuery, Page
+from headrace.twins.errors import AlreadyExists, BadRequestData, NgsiError, ResourceNotFound
+from headrace.twins.model import Entity
+from headrace.twins.projection import Projection
+from headrace.twins.query.types import TypeSelection
+
+INSTANCES_PER_ENTITY_MAX: Final = 10_000
+
+_CREATIONS: Final = ("createEntity", "createBatch")
+
+
+class LocalOperations:
+    def __init__(self, entities: Entities) -> None:
+        self._entities = entities
+
+    async def write(self, call: Call, write: Write) -> UpdateResult | BatchResult | None:
+        return self._apply(call, write, await self._entities.fetch(call.namespace, write.entity_id))
+
+    async def write_batch(self, call: Call, writes: list[Write]) -> BatchResult:
+        await self._entities.load(call.namespace, [write.entity_id for write in writes])
+        batch = BatchResult()
+        for write in writes:  # 5.5.11: in order, as if each had come alone
+            before = self._entities.get(call.namespace, write.entity_id)
+            try:
+                self._apply(call, write, before)
+            except NgsiError as error:
+                batch.fail(write.entity_id, error)
+                continue
+            batch.success.append(write.entity_id)
+            if before is None:
+                batch.created.append(write.entity_id)
+        batch.success = list(dict.fromkeys(batch.success))
+        return batch
+
+    async def retrieve(
+        self, call: Call, entity_id: str, types: TypeSelection | None, projection: Projection
+    ) -> Entity:
+        entity = _found(await self._entities.fetch(call.namespace, entity_id), entity_id, types)
+        call.require("read", entity["type"])
+        return entity
+
+    async def query(self, call: Call, query: EntityQuery) -> Page:
+        return await self._entities.query(call.namespace, visible_to(call, query))
+
+    async def purge(
+        self, call: Call, query: EntityQuery, keep: frozenset[str] | None, drop: frozenset[str] | None
+    ) -> BatchResult | None:
+        query = visible_to(call, query)
+
+        def purge_one(entity: Entity) -> None:
+            if not query.matches(entity) or not call.may("write", entity["type"]):
+                return
+            at, after = self._entities.now(), None
+            if keep is not None or drop is not None:
+                names = entity["attrs"].keys() - keep if keep is not None else drop or ()
+                after = edits.without_attributes(entity, names, at)
+                if len(after["attrs"]) == len(entity["attrs"]) and len(after) == len(entity):
+                    return
+            self._entities.write(call.namespace, "purgeEntity", entity, after, at)
+
+        entity_ids = await self._entities.matching_ids(call.namespace, query)
+        await self._entities.each(call.namespace, entity_ids, purge_one)
+        return None
+
+    async def census(self, call: Call) -> Census:
+        census = Census()
+        for types, attribute, kind, count in await self._entities.census(call.namespace):
+            if not call.may("read", types):
+                continue
+            if attribute:
+                census.add_attribute(types, attribute, [kind], count)
+            else:
+                census.add_entities(types, count)
+        return census
+
+    def _apply(self, call: Call, write: Write, before: Entity | None) -> UpdateResult | None:
+        at = self._entities.now()
+        if not call.principal.unrestricted:
+            call.require("write", [*write.fragment.get("type", ()), *(before["type"] if before else ())])
+        result = None
+        after: Entity | None
+        if write.operation in _CREATIONS and before is not None:
+            raise AlreadyExists(f"there already is an entity {write.entity_id}")
+        if before is None and (write.operation in _CREATIONS or write.operation == "upsertBatch"):
+            after = edits.created(write.fragment, at)
+        else:
+            after, result = _edited(_found(before, write.entity_id, write.types), write, at, call)
+        if after is not None and sum(map(len, after["attrs"].values())) > INSTANCES_PER_ENTITY_MAX:
+            raise BadRequestData(f"an entity holds at most {INSTANCES_PER_ENTITY_MAX} attribute instances")
+        if after is not before:
+            self._entities.write(call.namespace, write.operation, before, after, at)
+        return result
+
+
+def visible_to(call: Call, query: EntityQuery) -> EntityQuery:
+    if call.principal.unrestricted:
+        return query
+    return replace(query, visible=lambda entity: call.may("read", entity["type"]))
+
+
+def _edited(entity: Entity, write: Write, at: int, call: Call) -> tuple[Entity | None, UpdateResult | None]:
+    fragment, name, context = write.fragment, write.attribute, write.context or call.context
+    match write.operation:
+        case "updateEntity":
+            return edits.updated(entity, fragment, at)
+        case "updateAttrs":
+            return edits.patched(entity, name, fragment["attrs"][name][0], at, context), None
+        case "appendAttrs" | "updateBatch":
+            return edits.appended(entity, fragment, at, write.overwrite)
+        case "upsertBatch" if not write.replace:
+            return edits.appended(entity, fragment, at)
+        case "upsertBatch" | "replaceEntity":
+            return edits.replaced(entity, fragment, at), None
+        case "mergeEntity" | "mergeBatch":
+            return edits.merged(entity, write, at, context), None
+        case "replaceAttrs":
+            return edits.instance_replaced(entity, name, fragment["attrs"][name][0], at, context), None
+        case "deleteAttrs":
+            return edits.attribute_deleted(entity, write, at, context), None
+        case "deleteEntity" | "deleteBatch":
+            return None, None
+    raise ValueError(f"{write.operation} is no operation on an entity")
+
+
+def _found(entity: Entity | None, entity_id: str, types: TypeSelection | None) -> Entity:
+    if entity is None:
+        raise ResourceNotFound(f"there is no entity {entity_id}")
+    if types is not None and not types.matches(entity["type"]):
+        raise ResourceNotFound(f"the entity {entity_id} is not of the type that was named")
+    return entity

@@ -1,0 +1,39 @@
+"""What the twins ask of storage. Reads may wait; writes join the commit that is being gathered."""
+
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from headrace.twins.entity_query import EntityQuery, Page
+from headrace.twins.model import Entity
+
+
+class EntityStore(Protocol):
+    async def load(self, namespace: str, entity_ids: Iterable[str]) -> None:
+        """Make `get` able to answer for these, until the caller next waits."""
+
+    def get(self, namespace: str, entity_id: str) -> Entity | None: ...
+
+    def put(self, namespace: str, entity_id: str, entity: Entity | None) -> None:
+        """None deletes it. Every later read sees the change."""
+
+    async def query(self, namespace: str, query: EntityQuery, timeout_s: float) -> Page:
+        """Raises `TimeoutError` past its limit, as `matching_ids` does."""
+
+    async def matching_ids(self, namespace: str, query: EntityQuery, timeout_s: float) -> list[str]:
+        """Of all matches, in the order of creation, whatever the query's page."""
+
+    async def census(self, namespace: str) -> list[tuple[list[str], str, str, int]]:
+        """Rows of entity types, attribute, attribute type and count. An attribute of "" counts entities."""
+
+    async def expiring(self, count: int) -> list[tuple[int, str, str]]:
+        """The moment, namespace and id of the entities that are the next to expire, in whole or in part."""
+
+
+class RecordStore(Protocol):
+    """Small documents that are all held in memory: tenants and snapshots."""
+
+    def all(self, kind: str) -> dict[str, Any]: ...
+
+    def put(self, kind: str, name: str, document: Any) -> None: ...
+
+    def delete(self, kind: str, name: str) -> None: ...
