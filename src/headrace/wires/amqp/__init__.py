@@ -1,0 +1,1 @@
+"""AMQP 0-9-1, with the extensions that clients of RabbitMQ rely on."""

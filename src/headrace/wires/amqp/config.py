@@ -1,0 +1,30 @@
+"""The `amqp` block of the config file."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from headrace.wires.listener import ListenerConfig
+
+
+class AmqpConfig(ListenerConfig, frozen=True):
+    """The AMQP 0-9-1 listener. The vhost `/` is its namespace."""
+
+    listen: Annotated[str, Meta(description="`host:port`, or `off`.")] = "127.0.0.1:5672"
+    max_frame_bytes: Annotated[
+        int, Meta(ge=4096, le=16 << 20, description="The largest frame. A message's headers must fit in one.")
+    ] = 131_072
+    max_channels: Annotated[int, Meta(ge=1, le=65535, description="Channels on one connection.")] = 2047
+    max_consumers: Annotated[int, Meta(ge=1, description="Consumers on one connection.")] = 10_000
+    max_unacked: Annotated[
+        int, Meta(ge=1, description="Unacknowledged deliveries on one connection, whatever the prefetch.")
+    ] = 65_535
+    max_transaction_bytes: Annotated[
+        int, Meta(ge=1024, description="What the open transactions of one connection may hold.")
+    ] = 256 << 20
+    heartbeat_seconds: Annotated[
+        int, Meta(ge=0, le=65535, description="The heartbeat that is offered. The client has the last word.")
+    ] = 60
+    connect_timeout_seconds: Annotated[
+        int, Meta(ge=1, description="How long a new connection may take to log in and open a vhost.")
+    ] = 10
