@@ -1,0 +1,74 @@
+"""Properties and typed headers as text, for the wires that have nothing else: STOMP and MQTT."""
+
+import base64
+from decimal import Decimal
+from typing import Final
+
+from msgspec import json
+
+from headrace.broker.options import whole_number
+from headrace.broker.properties import FixedPoint, Properties, Timestamp
+
+_SHORT_TEXT_BYTES_MAX: Final = 255
+
+
+def _number(value: object) -> int | Decimal:
+    if isinstance(value, Timestamp):
+        return value.seconds
+    assert isinstance(value, FixedPoint)
+    return Decimal(value.digits).scaleb(-value.scale)
+
+
+_JSON: Final = json.Encoder(enc_hook=_number, decimal_format="number")
+
+
+def as_text(value: object) -> str:
+    """Text stays as it is, and so do bytes that are UTF-8. Other bytes become base64, and the rest JSON."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return base64.b64encode(value).decode()
+    return _JSON.encode(value).decode()
+
+
+def fits_short_text(text: str) -> bool:
+    """Whether AMQP can carry it as a name or a property."""
+    return len(text) <= _SHORT_TEXT_BYTES_MAX and len(text.encode()) <= _SHORT_TEXT_BYTES_MAX
+
+
+def text_headers(properties: Properties) -> dict[str, str]:
+    """The properties that neither wire has a field for, then the headers."""
+    named = (
+        ("amqp-message-id", properties.message_id),
+        ("content-encoding", properties.content_encoding),
+        ("timestamp", properties.timestamp),
+        ("type", properties.type),
+        ("app-id", properties.app_id),
+        ("user-id", properties.user_id),
+    )
+    texts = {name: str(value) for name, value in named if value is not None}
+    if properties.headers is not None:
+        for name, value in properties.headers.items():
+            texts.setdefault(name, as_text(value))
+    return texts
+
+
+def take_text_headers(properties: Properties, texts: dict[str, str]) -> None:
+    """The way back. What its property cannot hold stays a header, as does `user-id`, a mere claim."""
+    headers = dict(texts)
+    properties.message_id = take_short_text(headers, "amqp-message-id")
+    properties.content_encoding = take_short_text(headers, "content-encoding")
+    properties.type = take_short_text(headers, "type")
+    properties.app_id = take_short_text(headers, "app-id")
+    seconds = whole_number(headers.get("timestamp"))
+    if seconds is not None and seconds >= 0:
+        properties.timestamp = seconds
+        del headers["timestamp"]
+    properties.headers = headers or None
+
+
+def take_short_text(headers: dict[str, str], name: str) -> str | None:
+    return headers.pop(name) if name in headers and fits_short_text(headers[name]) else None
