@@ -19,15 +19,16 @@ class ListenerTls(Settings, frozen=True):
 
 
 class ListenerConfig(Settings, frozen=True):
-    listen: Annotated[
-        str | bool | None,
-        Meta(description="`host:port`, or `off`. By default, the protocol's usual port on loopback."),
-    ] = None
+    listen: Annotated[str, Meta(description="`host:port`, or `off`.")] = OFF
     namespace: Annotated[str, Meta(min_length=1, description="The namespace of clients that name none.")] = (
         DEFAULT_NAMESPACE
     )
     tls: Annotated[ListenerTls | None, Meta(description="Serve TLS instead of plain TCP.")] = None
     connections_max: Annotated[int, Meta(gt=0, description="Further connections are closed.")] = 100_000
+
+    def __post_init__(self) -> None:
+        if self.listen != OFF:
+            parse_address(self.listen)
 
 
 def parse_address(text: str) -> tuple[str, int]:

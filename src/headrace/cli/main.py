@@ -1,0 +1,25 @@
+"""The `headrace` command. Each subcommand is imported only when it runs."""
+
+from importlib.metadata import version
+
+from cyclopts import App
+
+_COMMANDS = {
+    "serve": "headrace.cli.serve:serve",
+    "demo": "headrace.cli.demo:demo",
+    "replay": "headrace.cli.replay:replay",
+    "check": "headrace.cli.check:check",
+    "test": "headrace.cli.route_tests:test",
+    "processor": "headrace.cli.processor:processor",
+}
+
+
+def main() -> None:
+    app = App(
+        name="headrace",
+        help="Sensor data from the wire to twins and archives, exactly once.",
+        version=lambda: version("headrace"),
+    )
+    for name, function in _COMMANDS.items():
+        app.command(function, name=name)
+    app()

@@ -1,0 +1,87 @@
+"""The server as a process: its event loop, signals, log and exit codes."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import resource
+import signal
+import sys
+from collections.abc import Callable, Coroutine
+from typing import Any, NoReturn
+
+import apsw
+import uvloop
+
+from headrace.cli.banner import banner
+from headrace.config.loading import Loaded
+from headrace.core.settings import ConfigError
+from headrace.server.assembly import assembled
+from headrace.server.listeners import PortError
+from headrace.server.parts import Parts
+from headrace.storage.sqlite.folder import StoreError
+
+log = logging.getLogger("headrace")
+
+EXIT_CANNOT_START = 1
+EXIT_BAD_CONFIG = 2
+EXIT_STORE_FAILED = 3
+
+Companion = Callable[[Parts], Coroutine[Any, Any, None]]
+
+
+def run_server(load: Callable[[], Loaded], companion: Companion | None = None) -> None:
+    """Serve until SIGINT or SIGTERM. `companion` runs alongside, from when the server is ready."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    _tune_process()
+    try:
+        uvloop.run(_serve(load, companion))
+    except (ConfigError, PortError, StoreError) as error:
+        print(f"headrace: {error}", file=sys.stderr)
+        sys.exit(EXIT_BAD_CONFIG if isinstance(error, ConfigError) else EXIT_CANNOT_START)
+
+
+async def _serve(load: Callable[[], Loaded], companion: Companion | None) -> None:
+    loop = asyncio.get_running_loop()
+    signals: asyncio.Queue[int] = asyncio.Queue()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        loop.add_signal_handler(number, signals.put_nowait, number)
+    async with assembled(load, _exit_at_once) as parts, asyncio.TaskGroup() as tasks:
+        logging.getLogger().setLevel(parts.config.logging.level.upper())
+        gc.freeze()
+        print(banner(parts), flush=True)
+        alongside = tasks.create_task(companion(parts)) if companion else None
+        while await signals.get() == signal.SIGHUP:
+            try:
+                await parts.reload()
+                log.info("the config was reloaded")
+            except ConfigError as error:
+                log.error("the old config stays in force: %s", error)
+        if alongside is not None:
+            alongside.cancel()
+
+
+def _tune_process() -> None:
+    # The sync thread needs the interpreter twice for each commit, and by default waits 5 ms for it.
+    sys.setswitchinterval(0.0005)
+    # Messages form no cycles, and a batch of them would set off a collection every 700 objects.
+    gc.set_threshold(50_000, 10, 50)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def _exit_at_once(error: Exception) -> NoReturn:
+    """Memory is ahead of the disk, so even a clean stop could show clients what was never stored."""
+    if isinstance(error, apsw.CorruptError | apsw.NotADBError):
+        log.critical("the store is damaged (%s); restore it from a backup", error)
+    elif isinstance(error, apsw.FullError | apsw.IOError | OSError):
+        log.critical(
+            "the store cannot be written (%s); free space on the disk or repair it, then start again. "
+            "Nothing that was acknowledged is lost",
+            error,
+        )
+    else:
+        log.critical("stopping after an internal error. Nothing acknowledged is lost", exc_info=error)
+    os._exit(EXIT_STORE_FAILED)

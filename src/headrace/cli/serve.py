@@ -1,0 +1,41 @@
+"""`headrace serve`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+
+def serve(
+    *,
+    config: Annotated[Path | None, Parameter(name=["--config", "-c"])] = None,
+    data: Path | None = None,
+    mqtt: str | None = None,
+    amqp: str | None = None,
+    stomp: str | None = None,
+    http: str | None = None,
+) -> None:
+    """Run the server. Flags beat HEADRACE_* variables, which beat the config file.
+
+    Parameters
+    ----------
+    config
+        A YAML, JSON or TOML file. By default headrace.yaml, if it is here.
+    data
+        The folder of the store. By default ./headrace-data.
+    mqtt
+        HOST:PORT or off. By default 127.0.0.1:1883.
+    amqp
+        HOST:PORT or off. By default 127.0.0.1:5672.
+    stomp
+        HOST:PORT or off. By default 127.0.0.1:61613.
+    http
+        HOST:PORT or off. By default 127.0.0.1:9090.
+    """
+    from headrace.cli.process import run_server
+    from headrace.config.loading import find_file, load, settings_from_environment
+
+    flags = {"data": data, "mqtt": mqtt, "amqp": amqp, "stomp": stomp, "http": http}
+    overrides = settings_from_environment() | {key: str(value) for key, value in flags.items() if value}
+    path = find_file(config)
+    run_server(lambda: load(path, overrides))

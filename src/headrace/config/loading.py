@@ -1,0 +1,102 @@
+"""From a file, variables and flags to a checked `Config`. Flags beat variables, which beat the file."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from headrace.config.documents import line_of, parse_document, read_text
+from headrace.config.explaining import explain
+from headrace.config.schema import WIRES, Config
+from headrace.core.settings import ConfigError
+from headrace.wires.listener import OFF, parse_address
+
+DEFAULT_FILES = ("headrace.yaml", "headrace.yml", "headrace.toml", "headrace.json")
+
+
+@dataclass(frozen=True)
+class Loaded:
+    config: Config
+    document: dict[str, Any]  # as its author wrote it
+    folder: Path  # relative paths in it start here
+    path: Path | None = None
+    text: str = ""
+
+    def locate(self, error: ConfigError) -> ConfigError:
+        """The same error, with the file and line in front."""
+        return _located(error, self.path, self.text)
+
+
+def find_file(given: Path | None) -> Path | None:
+    if given is None and os.environ.get("HEADRACE_CONFIG"):
+        return Path(os.environ["HEADRACE_CONFIG"])
+    return given or next((Path(name) for name in DEFAULT_FILES if Path(name).is_file()), None)
+
+
+def settings_from_environment() -> dict[str, str]:
+    return {key: value for key in ("data", *WIRES) if (value := os.environ.get(f"HEADRACE_{key.upper()}"))}
+
+
+def load(source: Path | Mapping[str, Any] | None, overrides: Mapping[str, str] | None = None) -> Loaded:
+    """`overrides` may hold `data` and each wire's address. Raises `ConfigError`."""
+    path = source if isinstance(source, Path) else None
+    folder = path.resolve().parent if path else Path.cwd()
+    text = ""
+    try:
+        if isinstance(source, Path):
+            text = read_text(source)
+            document = parse_document(text, source.suffix)
+        else:
+            document = dict(source or {})
+        document = {} if document is None else document
+        config = to_config(document)
+    except ConfigError as error:
+        raise _located(error, path, text) from None
+    if "data" in document:
+        config = msgspec.structs.replace(config, data=str(folder / Path(config.data).expanduser()))
+    return Loaded(_overridden(config, overrides or {}), document, folder, path, text)
+
+
+def to_config(document: Any) -> Config:
+    if not isinstance(document, dict):
+        raise ConfigError("", "expected a block of keys, such as `routes:`")
+    if "component" in document:
+        from headrace.config.processor_format import translate
+
+        document = translate(document)
+    ours = {key: _as_block(key, value) for key, value in document.items() if value is not None}
+    try:
+        return msgspec.convert(ours, Config)
+    except msgspec.ValidationError as error:
+        raise explain(error, Config, ours) from None
+
+
+def _as_block(key: str, value: Any) -> Any:
+    """`mqtt: 0.0.0.0:1883` is short for a block with that `listen`."""
+    if key in WIRES and isinstance(value, str | int):
+        return {"listen": OFF if value is False else str(value)}
+    return value
+
+
+def _overridden(config: Config, overrides: Mapping[str, str]) -> Config:
+    changes: dict[str, Any] = {"data": overrides.get("data", config.data)}
+    for wire, listener in config.listeners().items():
+        if wire in overrides:
+            try:
+                if overrides[wire] != OFF:
+                    parse_address(overrides[wire])
+            except ValueError as error:
+                raise ConfigError(f"--{wire}", str(error)) from None
+            changes[wire] = msgspec.structs.replace(listener, listen=overrides[wire])
+    return msgspec.structs.replace(config, **changes)
+
+
+def _located(error: ConfigError, path: Path | None, text: str) -> ConfigError:
+    if path is None:
+        return error
+    line = line_of(text, error.key) if error.key and path.suffix != ".toml" else None
+    place = f"{path}:{line}" if line else str(path)
+    return ConfigError(f"{place}: {error.key}" if error.key else place, error.cause)

@@ -1,0 +1,52 @@
+"""The whole config file. Each part declares its own block."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from headrace.broker.config import BrokerConfig
+from headrace.core.settings import Settings
+from headrace.routes.config import ProcessorConfig
+from headrace.sinks.config import StreamConfig
+from headrace.wires.amqp.config import AmqpConfig
+from headrace.wires.http.config import HttpConfig
+from headrace.wires.listener import ListenerConfig
+from headrace.wires.mqtt.config import BridgeConfig, MqttConfig
+from headrace.wires.stomp.config import StompConfig
+
+WIRES = ("mqtt", "amqp", "stomp", "http")
+
+
+class LoggingConfig(Settings, frozen=True):
+    level: Annotated[
+        Literal["debug", "info", "warning", "error"], Meta(description="The least that is logged.")
+    ] = "info"
+
+
+class Config(ProcessorConfig, frozen=True):
+    data: Annotated[str, Meta(min_length=1, description="The folder of the store.")] = "headrace-data"
+    mqtt: Annotated[MqttConfig, Meta(description="The MQTT listener.")] = field(default_factory=MqttConfig)
+    amqp: Annotated[AmqpConfig, Meta(description="The AMQP listener.")] = field(default_factory=AmqpConfig)
+    stomp: Annotated[StompConfig, Meta(description="The STOMP listener.")] = field(
+        default_factory=StompConfig
+    )
+    http: Annotated[HttpConfig, Meta(description="The HTTP listener.")] = field(default_factory=HttpConfig)
+    broker: Annotated[BrokerConfig, Meta(description="Namespaces, and the broker's limits.")] = field(
+        default_factory=BrokerConfig
+    )
+    bridges: Annotated[list[BridgeConfig], Meta(description="Links to other MQTT brokers.")] = []
+    streams: Annotated[list[StreamConfig], Meta(description="Streams, each with its sink.")] = []
+    logging: Annotated[LoggingConfig, Meta(description="The log, on standard error.")] = field(
+        default_factory=LoggingConfig
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key, blocks in (("streams", self.streams), ("bridges", self.bridges)):
+            names = [block.name for block in blocks]
+            for name in names:
+                if names.count(name) > 1:
+                    raise ValueError(f"two {key} have the name {name!r}; rename one")
+
+    def listeners(self) -> dict[str, ListenerConfig]:
+        return {wire: getattr(self, wire) for wire in WIRES}

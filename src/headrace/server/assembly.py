@@ -1,0 +1,62 @@
+"""The order in which the parts start. They stop in the opposite order."""
+
+import importlib
+import importlib.util
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from headrace.config.loading import Loaded
+from headrace.core.loop_clock import LoopClock
+from headrace.core.settings import ConfigError
+from headrace.server.listeners import Listeners
+from headrace.server.parts import Parts
+from headrace.storage.sqlite.store import Store
+
+_BEFORE_CONNECTIONS = ("http", "twins", "sinks", "mqtt", "amqp", "stomp")
+# These stop while clients are still connected, so that subscribers get the last windows.
+_AFTER_CONNECTIONS = ("bridges", "routes")
+
+
+@asynccontextmanager
+async def assembled(
+    load: Callable[[], Loaded], on_failure: Callable[[Exception], None]
+) -> AsyncIterator[Parts]:
+    loaded = load()
+    async with AsyncExitStack() as stack:
+        try:
+            parts = await _start(loaded, load, on_failure, stack)
+        except ConfigError as error:
+            raise loaded.locate(error) from None
+        try:
+            yield parts
+        finally:
+            parts.ready = False
+            parts.listeners.stop_reading()
+            parts.broker.stop()
+
+
+async def _start(
+    loaded: Loaded, load: Callable[[], Loaded], on_failure: Callable[[Exception], None], stack: AsyncExitStack
+) -> Parts:
+    store = Store(Path(loaded.config.data).resolve(), LoopClock(), on_failure)
+    stack.push_async_callback(store.close)
+    listeners = Listeners(store.gate, loaded.config.listeners(), loaded.folder)
+    stack.callback(listeners.release)
+    listeners.bind()
+    parts = Parts(loaded, load, store, listeners)
+    await _enter(_BEFORE_CONNECTIONS, parts, stack)
+    stack.push_async_callback(listeners.close_connections)
+    await _enter(_AFTER_CONNECTIONS, parts, stack)
+    parts.broker.start()
+    for action in parts.on_ready:
+        action()
+    await listeners.serve()
+    parts.ready = True
+    return parts
+
+
+async def _enter(names: tuple[str, ...], parts: Parts, stack: AsyncExitStack) -> None:
+    for name in names:
+        if importlib.util.find_spec(f"headrace.server.{name}"):
+            await stack.enter_async_context(importlib.import_module(f"headrace.server.{name}").running(parts))

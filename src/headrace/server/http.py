@@ -1,0 +1,33 @@
+"""The HTTP listener, and the two routes that say whether the server is up."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from headrace.server.parts import Parts
+from headrace.wires.http.messages import Request, Response
+from headrace.wires.http.service import HttpService
+from headrace.wires.http.session import HttpSession
+
+_TEXT = {"Content-Type": "text/plain"}
+
+
+@asynccontextmanager
+async def running(parts: Parts) -> AsyncIterator[None]:
+    async def alive(request: Request) -> Response:
+        return Response(200, b"ok\n", dict(_TEXT))
+
+    async def ready(request: Request) -> Response:
+        status, text = (200, b"ready\n") if parts.ready else (503, b"not ready\n")
+        return Response(status, text, dict(_TEXT))
+
+    config = parts.config.http
+    service = parts.http = HttpService(
+        config, parts.router, parts.gate, scheme="https" if config.tls else "http"
+    )
+    parts.router.add("GET", "/healthz", alive)
+    parts.router.add("GET", "/readyz", ready)
+    parts.listeners.add("http", lambda link: HttpSession(link, service))
+    try:
+        yield
+    finally:
+        await service.close()

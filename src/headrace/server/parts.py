@@ -1,0 +1,66 @@
+"""What the parts of a running server share. Each part adds itself as it starts."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from headrace.access.logins import Logins, OpenLogins
+from headrace.broker.broker import Broker
+from headrace.config.loading import Loaded
+from headrace.config.schema import Config
+from headrace.core.gate import Action
+from headrace.core.settings import ConfigError
+from headrace.server.listeners import Listeners
+from headrace.storage.sqlite.journal import SqliteJournal
+from headrace.storage.sqlite.store import Store
+from headrace.wires.http.router import Router
+from headrace.wires.http.service import HttpService
+
+if TYPE_CHECKING:
+    from headrace.twins.facade import Twins
+
+# Checks a new config, raising `ConfigError` with nothing changed, and returns the step that applies it.
+Reloader = Callable[[Loaded], Callable[[], Awaitable[None] | None]]
+
+
+class Parts:
+    twins: "Twins"
+    http: HttpService
+
+    def __init__(
+        self, loaded: Loaded, load: Callable[[], Loaded], store: Store, listeners: Listeners
+    ) -> None:
+        self.loaded = loaded
+        self.store = store
+        self.gate = store.gate
+        self.clock = store.gate.clock
+        self.listeners = listeners
+        self.broker = Broker(store.gate, SqliteJournal(store), loaded.config.broker)
+        self.router = Router()
+        self.logins: Logins = OpenLogins()
+        self.ready = False
+        self.on_ready: list[Action] = []  # run once every part has started
+        self.reloaders: list[Reloader] = []
+        self._load = load
+        for listener in loaded.config.listeners().values():
+            self.broker.namespace(listener.namespace)
+
+    @property
+    def config(self) -> Config:
+        return self.loaded.config
+
+    @property
+    def data_folder(self) -> Path:
+        return self.store.folder.path
+
+    async def reload(self) -> None:
+        """Read the config again. Unless every part accepts it, `ConfigError` leaves all as it was."""
+        loaded = self._load()
+        try:
+            steps = [reloader(loaded) for reloader in self.reloaders]
+        except ConfigError as error:
+            raise loaded.locate(error) from None
+        self.loaded = loaded
+        for step in steps:
+            if (waiting := step()) is not None:
+                await waiting

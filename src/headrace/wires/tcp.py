@@ -1,0 +1,137 @@
+"""A TCP or TLS listener: it owns the sockets, and gives each a link and a session."""
+
+import asyncio
+import logging
+import socket
+import ssl
+from collections.abc import Callable
+from typing import Any, cast
+
+from headrace.core.gate import Gate
+from headrace.wires.link import Link, Session
+
+log = logging.getLogger(__name__)
+
+SessionFactory = Callable[[Link], Session]
+
+_TLS_HANDSHAKE_S = 10
+_CLOSE_GRACE_S = 10  # for a client that no longer reads what it is owed
+_STOP_GRACE_S = 1
+_ACCEPT_BACKLOG = 4096
+
+
+class Listener:
+    def __init__(self, gate: Gate, new_session: SessionFactory, connections_max: int) -> None:
+        self.gate = gate
+        self.new_session = new_session
+        self.connections_max = connections_max
+        self.connections: dict[Connection, None] = {}
+        self.accepted = 0
+        self.refused = 0
+        self._servers: list[asyncio.Server] = []
+
+    async def serve(self, sockets: list[socket.socket], tls: ssl.SSLContext | None) -> None:
+        for each in sockets:
+            server = await asyncio.get_running_loop().create_server(
+                lambda: Connection(self),
+                sock=each,
+                backlog=_ACCEPT_BACKLOG,
+                ssl=tls,
+                ssl_handshake_timeout=_TLS_HANDSHAKE_S if tls else None,
+            )
+            self._servers.append(server)
+
+    def stop_reading(self) -> None:
+        for server in self._servers:
+            server.close()
+        for connection in self.connections:
+            connection.link.pause_reading()
+
+    async def close(self, reason: str) -> None:
+        """Tell every client why, and give it a moment to take what it is owed."""
+        for connection in list(self.connections):
+            connection.session.stop(reason)
+        deadline = asyncio.get_running_loop().time() + _STOP_GRACE_S
+        while self.connections:
+            if self.gate.failed or asyncio.get_running_loop().time() > deadline:
+                self.abort()
+            await asyncio.sleep(0.005)
+
+    def abort(self) -> None:
+        for connection in list(self.connections):
+            connection.abort()
+
+
+class Connection(asyncio.Protocol):
+    __slots__ = ("_grace", "_listener", "_transport", "link", "session")
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._grace: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        listener = self._listener
+        self._transport = cast(asyncio.Transport, transport)
+        if len(listener.connections) >= listener.connections_max:
+            listener.refused += 1
+            self._transport.abort()
+            return
+        host, port = (transport.get_extra_info("peername") or ("unknown", 0))[:2]
+        name = _common_name(transport.get_extra_info("peercert"))
+        self.link = Link(listener.gate, self, f"{host}:{port}", name)
+        self.session = listener.new_session(self.link)
+        self.link.on_drained = self.session.drained
+        listener.connections[self] = None
+        listener.accepted += 1
+
+    def data_received(self, data: bytes) -> None:
+        if self.link.closing:
+            return
+        try:
+            self.session.receive(data)
+        except Exception:
+            log.exception("closing the connection from %s after an internal error", self.link.peer)
+            self.link.abort()
+
+    def eof_received(self) -> bool:
+        self.link.close()
+        return self._transport.get_extra_info("sslcontext") is None  # TLS cannot stay half open
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._grace is not None:
+            self._grace.cancel()
+        if self in self._listener.connections:
+            del self._listener.connections[self]
+            self.link.lost()
+            self.session.closed()
+
+    def pause_writing(self) -> None:
+        self.link.set_socket_full(True)
+
+    def resume_writing(self) -> None:
+        self.link.set_socket_full(False)
+
+    def write(self, data: bytes) -> None:
+        if not self._transport.is_closing():  # it may be lost a turn before we are told
+            self._transport.write(data)
+
+    def abort(self) -> None:
+        self._transport.abort()
+
+    def close(self) -> None:
+        if not self._transport.is_closing() and self._transport.get_write_buffer_size():
+            self._grace = asyncio.get_running_loop().call_later(_CLOSE_GRACE_S, self.abort)
+        self._transport.close()
+
+    def pause_reading(self) -> None:
+        if not self._transport.is_closing():
+            self._transport.pause_reading()
+
+    def resume_reading(self) -> None:
+        if not self._transport.is_closing():
+            self._transport.resume_reading()
+
+
+def _common_name(certificate: dict[str, Any] | None) -> str:
+    parts = (certificate or {}).get("subject", ())
+    return next((str(value) for part in parts for name, value in part if name == "commonName"), "")

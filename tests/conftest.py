@@ -1,0 +1,44 @@
+import itertools
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.server import ServerProcess
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def _starter(folder):
+    """Yields a function that starts servers. Afterwards, none may have logged a fault of its own."""
+    numbers = itertools.count()
+    started = []
+    with ExitStack() as stack:
+
+        def start(config=None, **options):
+            server = ServerProcess(folder / f"server-{next(numbers)}", config, **options)
+            started.append(stack.enter_context(server))
+            return server
+
+        yield start
+    for server in started:
+        assert "Traceback" not in server.log(), server.log()[-6000:]
+
+
+@pytest.fixture
+def start_server(tmp_path):
+    yield from _starter(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def start_module_server(tmp_path_factory):
+    yield from _starter(tmp_path_factory.mktemp("servers"))
+
+
+@pytest.fixture(scope="module")
+def server(start_module_server):
+    """One server with the default config, shared by a module's tests."""
+    return start_module_server()
