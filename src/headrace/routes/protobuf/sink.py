@@ -1,5 +1,6 @@
 """An envelope as Kafka and Kinesis consumers of an edgecommons site expect it."""
 
+from collections.abc import Mapping
 from typing import Any, Final, Literal
 
 import msgspec
@@ -10,10 +11,12 @@ _WIRE_KIND: Final = "edgecommons-protobuf-v1"
 _PROJECTION: Final = Projection(for_sink=True)
 
 
-def sink_record(payload: bytes, payload_format: Literal["json", "protobuf"]) -> tuple[bytes, dict[str, str]]:
-    """The record's value, and its metadata. Raises `EnvelopeError` if `payload` is no envelope."""
+def sink_record(
+    payload: bytes, payload_format: Literal["json", "protobuf"], extra: Mapping[str, str] | None = None
+) -> tuple[bytes, dict[str, str]]:
+    """The record's value, and its metadata with `extra`. Raises `EnvelopeError` if it is no envelope."""
     envelope, kind = _PROJECTION.envelope(parse(payload))
-    metadata = _metadata(envelope, kind, payload_format)
+    metadata = {**_metadata(envelope, kind, payload_format), **(extra or {})}
     if payload_format == "protobuf":
         return payload, metadata
     if kind:

@@ -1,0 +1,1 @@
+"""Users' code in a route: sandboxed Rhai and Lua, and trusted Python."""

@@ -1,0 +1,148 @@
+"""The settings of the stages that run users' code."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from headrace.broker.keys import filter_matches
+from headrace.core.settings import Settings
+from headrace.routes import uns
+from headrace.routes.keys import Key
+from headrace.routes.scripts.inputs import Inputs, Selector
+from headrace.routes.scripts.python import PythonStage, find_function
+from headrace.routes.scripts.runner import Runner, read_source
+from headrace.routes.scripts.script import Limits
+from headrace.routes.scripts.stages import Derived, ScriptFilter, ScriptStage
+from headrace.routes.stage import RouteContext, Stage, StageContext
+from headrace.routes.targets.addressing import topic_fault
+
+_MIB = 1024 * 1024
+
+
+class ScriptFile(Settings, omit_defaults=True):
+    """A script and its limits. Exactly one of `file` and `source` is given."""
+
+    file: Annotated[str | None, Meta(description="Its file, from `scriptsDir`.")] = None
+    source: Annotated[str | None, Meta(description="Its text.")] = None
+    engine: Annotated[
+        Literal["rhai", "lua"] | None, Meta(description="Its language. Default: the route's `scriptEngine`.")
+    ] = None
+    max_steps: Annotated[int, Meta(ge=1000, le=100_000_000, description="Steps in one run.")] = Limits().steps
+    max_memory_bytes: Annotated[int, Meta(ge=_MIB, le=1024 * _MIB, description="Memory of one run.")] = (
+        Limits().memory_bytes
+    )
+
+    def __post_init__(self) -> None:
+        if (self.file is None) == (self.source is None):
+            raise ValueError("a script needs exactly one of `file` and `source`")
+
+    def runner(self, route: RouteContext, has_inputs: bool = False) -> Runner:
+        source = self.source or "" if self.file is None else read_source(route.scripts_dir / self.file)
+        limits = Limits(self.max_steps, self.max_memory_bytes)
+        engine = self.engine or route.script_engine
+        return Runner(route, engine, self.file or "the script", source, limits, has_inputs)
+
+
+class InputConfig(Settings, omit_defaults=True):
+    """The messages that feed one input. Everything that is given must match."""
+
+    signal_id: Annotated[str | None, Meta(description="Their body.signal.id.")] = None
+    signal_name: Annotated[str | None, Meta(description="Their body.signal.name.")] = None
+    topic: Annotated[str | None, Meta(description="An MQTT filter that their topic matches.")] = None
+    device: Annotated[str | None, Meta(description="Their identity.device.")] = None
+    component: Annotated[str | None, Meta(description="Their identity.component.")] = None
+    instance: Annotated[str | None, Meta(description="Their identity.instance.")] = None
+    required: Annotated[bool, Meta(description="The script waits until this input has been seen.")] = False
+
+    def __post_init__(self) -> None:
+        if self.signal_id is None and self.signal_name is None and self.topic is None:
+            raise ValueError("an input needs `signalId`, `signalName` or `topic`")
+
+    def selector(self, name: str) -> Selector:
+        signal = _given(id=self.signal_id, name=self.signal_name)
+        identity = _given(device=self.device, component=self.component, instance=self.instance)
+        return Selector(name, signal, identity, self.topic, self.required)
+
+
+class OutputConfig(Settings):
+    """A new envelope for each result, in place of the message that caused it."""
+
+    topic: Annotated[str, Meta(min_length=1, description="Where it goes.")]
+    name: Annotated[str, Meta(min_length=1, description="Its header.name.")] = "ScriptResult"
+    version: Annotated[str, Meta(min_length=1, description="Its header.version.")] = "1.0"
+
+    def derived(self, route: RouteContext) -> Derived:
+        topic = route.site.expand(self.topic)
+        if fault := topic_fault(topic):
+            raise ValueError(f"output.topic: {fault}")
+        if route.publish_topic is not None:
+            raise ValueError("the route's publish.topic would override output.topic; remove one of them")
+        if reserved := uns.reserved_class(topic, route.site.with_site):
+            raise ValueError(f"output.topic is of the reserved class {reserved}; use data, evt or app")
+        for subscribed in route.filters:
+            if filter_matches(subscribed, topic):
+                raise ValueError(
+                    f"output.topic matches the route's own filter {subscribed}; narrow the filter"
+                )
+        return Derived(topic, self.name, self.version)
+
+
+class ScriptConfig(ScriptFile, omit_defaults=True):
+    """Replace the body with a script's result, or drop the message if there is none."""
+
+    inputs: Annotated[
+        Annotated[dict[str, InputConfig], Meta(min_length=1)] | None,
+        Meta(description="Signals by name. The script runs when one changes, and sees the latest of each."),
+    ] = None
+    by: Annotated[str, Meta(description="Key path or template. Inputs meet only within one key.")] = (
+        "identity.device"
+    )
+    output: Annotated[OutputConfig | None, Meta(description="Send each result as a new signal.")] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        Key(self.by)
+        selectors = self._selectors()
+        for index, one in enumerate(selectors):
+            for other in selectors[:index]:
+                if one._replace(name=other.name, required=other.required) == other:
+                    raise ValueError(f"the inputs {other.name} and {one.name} select the same messages")
+
+    def build(self, context: StageContext) -> Stage:
+        derived = None if self.output is None else self.output.derived(context.route)
+        inputs = Inputs(context, self._selectors(), Key(self.by)) if self.inputs else None
+        return ScriptStage(context, self.runner(context.route, inputs is not None), inputs, derived)
+
+    def _selectors(self) -> list[Selector]:
+        return [each.selector(name) for name, each in (self.inputs or {}).items()]
+
+
+class PythonConfig(Settings, omit_defaults=True):
+    """Pass each message to a Python function, which runs with all the rights of the server."""
+
+    function: Annotated[
+        str, Meta(description="module:function. The module is looked for in `scriptsDir`, then imported.")
+    ]
+    options: Annotated[dict[str, Any], Meta(description="What the function sees as `message.options`.")] = {}
+    by: Annotated[
+        str | None, Meta(description="Key path or template of `message.state`. Default: the route's key.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        module, _, name = self.function.partition(":")
+        if not all(part.isidentifier() for part in (*module.split("."), name)):
+            raise ValueError(f"{self.function!r} is not of the form module:function")
+        Key(self.by)
+
+    def build(self, context: StageContext) -> Stage:
+        function = find_function(self.function, context.route.scripts_dir)
+        return PythonStage(context, function, context.key(self.by), self.options)
+
+
+def build_filter(script: str | ScriptFile, context: StageContext) -> Stage:
+    settings = ScriptFile(source=script) if isinstance(script, str) else script
+    return ScriptFilter(context, settings.runner(context.route))
+
+
+def _given(**members: str | None) -> dict[str, str]:
+    return {name: value for name, value in members.items() if value is not None}

@@ -1,0 +1,119 @@
+"""Trusted Python stages. `Message`, `Output` and `StageFunction` are public."""
+
+import importlib
+import sys
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import msgspec
+
+from headrace.routes.item import Item, Unprocessable
+from headrace.routes.keys import Key
+from headrace.routes.scripts.script import ScriptError, as_json
+from headrace.routes.stage import StageContext
+
+
+def _copy(data: Any) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(data))
+
+
+class Message:
+    """What a Python stage is given. Its parts are copies, so the stage may change them."""
+
+    def __init__(self, item: Item, key: str, state: dict[str, Any], options: dict[str, Any]) -> None:
+        self._item = item
+        self.topic = item.topic
+        self.received_ms = item.received_ms
+        self.key = key
+        self.state = state  # JSON data that is kept for this key, in the same commit as the results
+        self.options = options  # from the config, and the same object for every message
+
+    @cached_property
+    def body(self) -> Any:
+        return _copy(self._item.body)
+
+    @cached_property
+    def header(self) -> Any:
+        return _copy(self._item.envelope.get("header"))
+
+    @cached_property
+    def identity(self) -> Any:
+        return _copy(self._item.identity())
+
+    @cached_property
+    def tags(self) -> Any:
+        return _copy(self._item.envelope.get("tags"))
+
+
+class Output(NamedTuple):
+    """A result that goes to a topic of its own."""
+
+    body: Any
+    topic: str
+
+
+# It returns a new body, an `Output`, or None to drop the message. A generator can yield several.
+StageFunction = Callable[[Message], Any]
+
+
+def find_function(name: str, folder: Path) -> StageFunction:
+    module_name, _, function_name = name.partition(":")
+    try:
+        function: StageFunction = getattr(_module(module_name, folder), function_name)
+    except (Exception, SystemExit) as error:  # importing runs the user's code
+        raise ValueError(f"cannot load {name}: {type(error).__name__}: {error}") from None
+    if not callable(function):
+        raise ValueError(f"{name} is not a function")
+    return function
+
+
+def _module(name: str, folder: Path) -> ModuleType:
+    """A file in the scripts folder is read afresh, so that a reload sees its changes."""
+    path = folder.joinpath(*name.split(".")).with_suffix(".py")
+    if not path.is_file():
+        return importlib.import_module(name)
+    module = sys.modules[f"headrace_stage_{name}"] = ModuleType(f"headrace_stage_{name}")
+    module.__file__ = str(path)
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+class PythonStage:
+    def __init__(
+        self, context: StageContext, function: StageFunction, key: Key, options: dict[str, Any]
+    ) -> None:
+        self._context = context
+        self._function = function
+        self._key = key
+        self._options = _copy(options)
+        self._states = context.state()
+
+    def process(self, item: Item, out: list[Item]) -> None:
+        key = self._key.of(item)
+        before = self._states.get(key)
+        message = Message(item, key, _copy(before) if before else {}, self._options)
+        try:
+            returned = self._function(message)
+            results = returned if isinstance(returned, Iterator) else [returned]
+            items = [_result(item, result) for result in results if result is not None]
+            after = as_json(message.state)
+        except (ScriptError, SystemExit) as error:
+            raise Unprocessable(f"{type(error).__name__}: {error}") from None
+        if after:
+            self._states.put(key, after)
+        elif before:
+            self._states.remove(key)
+        if not items:
+            self._context.dropped(item, "no result")
+        out.extend(items)
+
+
+def _result(item: Item, returned: Any) -> Item:
+    if not isinstance(returned, Output):
+        return item.with_body(as_json(returned))
+    result = item.with_body(as_json(returned.body))
+    result.output_topic = str(returned.topic)
+    return result

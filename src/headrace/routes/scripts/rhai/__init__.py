@@ -1,0 +1,1 @@
+"""A compiler from Rhai to Python closures. What it does not implement, it refuses at load."""

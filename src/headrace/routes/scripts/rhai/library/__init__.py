@@ -1,0 +1,1 @@
+"""The functions and methods that scripts can call."""

@@ -1,0 +1,1 @@
+"""Sparkplug B, decoded into one signal update for each metric."""

@@ -1,0 +1,25 @@
+"""The settings of the `sparkplug` stage."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from headrace.core.settings import Settings, duration_ms
+from headrace.routes.sparkplug.stage import SparkplugStage
+from headrace.routes.stage import Stage, StageContext
+
+
+class SparkplugConfig(Settings):
+    """Decode Sparkplug B, and send one signal update for each metric. It is the first stage."""
+
+    rebirth: Annotated[
+        Literal["never", "onUnknown", "onGap"],
+        Meta(description="Ask a node for its births: on data without a birth, or on a gap in `seq` too."),
+    ] = "never"
+    rebirth_interval: Annotated[str, Meta(description="The least time between requests to one node.")] = "10s"
+
+    def __post_init__(self) -> None:
+        duration_ms(self.rebirth_interval)
+
+    def build(self, context: StageContext) -> Stage:
+        return SparkplugStage(context, self.rebirth, duration_ms(self.rebirth_interval))

@@ -1,0 +1,141 @@
+"""A payload's metrics as plain data, with what their birth said of them filled in."""
+
+import math
+import struct
+from collections.abc import Iterator
+from typing import Any, Final, NamedTuple, TypedDict
+
+from headrace.routes.item import Unprocessable
+from headrace.routes.protobuf.descriptors import ONEOF
+from headrace.routes.protobuf.reading import binary_marker
+from headrace.routes.protobuf.schema import EnvelopeError
+from headrace.routes.protobuf.times import rfc3339
+
+# Data types by number. A signed integer travels in an unsigned field, as its two's complement.
+_SIGNED_BITS: Final = {1: 8, 2: 16, 3: 32, 4: 64}
+_FLOAT: Final = 9
+_DATE_TIME: Final = 13
+_BOOLEAN_ARRAY: Final = 32
+_STRING_ARRAY: Final = 33
+# The other arrays are packed little-endian: the `struct` code and the data type of an element.
+_ARRAYS: Final = {
+    **{datatype: (code, 0) for datatype, code in enumerate("bhiqBHIQ", 22)},
+    30: ("f", _FLOAT),
+    31: ("d", 0),
+    34: ("q", _DATE_TIME),
+}
+_QUALITIES: Final = {0: "BAD", 192: "GOOD", 500: "STALE"}
+_CONTROLS: Final = ("Node Control/", "Device Control/")
+_SESSION_NUMBER: Final = "bdSeq"
+
+
+class Birth(TypedDict):
+    """What a node or a device has announced. It is JSON data, so that it can be stored as it is."""
+
+    aliases: dict[str, str]
+    metrics: dict[str, list[Any]]  # the data type and the unit, by name
+
+
+class Reading(NamedTuple):
+    name: str
+    datatype: int
+    unit: str | None
+    value: Any
+    quality: str
+    quality_code: Any
+    time_ms: int
+    is_historical: bool
+
+
+class UnknownAlias(Unprocessable):
+    pass
+
+
+def aliases(payload: Any) -> dict[str, str]:
+    return {str(each.alias): each.name for each in payload.metrics if each.HasField("alias") and each.name}
+
+
+def session_number(payload: Any) -> Any:
+    """The `bdSeq` that ties a node's death to one of its births."""
+    return next((_value(each, 0) for each in payload.metrics if each.name == _SESSION_NUMBER), None)
+
+
+def readings(metrics: Any, birth: Birth, time_ms: int, prefix: str = "") -> Iterator[Reading]:
+    """A template's members come one by one, named `template/member`. Protobuf has bounded their depth."""
+    for metric in metrics:
+        name = prefix + metric.name if metric.name else birth["aliases"].get(str(metric.alias))
+        if name is None or not (metric.name or metric.HasField("alias")):
+            raise UnknownAlias(f"no birth has named the alias {metric.alias}")
+        if metric.HasField("template_value"):
+            template = metric.template_value
+            if not template.is_definition:
+                yield from readings(template.metrics, birth, metric.timestamp or time_ms, f"{name}/")
+        elif name != _SESSION_NUMBER and not name.startswith(_CONTROLS):
+            yield _reading(metric, name, birth, time_ms)
+
+
+def _reading(metric: Any, name: str, birth: Birth, time_ms: int) -> Reading:
+    datatype, unit = birth["metrics"].get(name, (0, None))
+    datatype = metric.datatype or datatype
+    listed = zip(metric.properties.keys, metric.properties.values, strict=False)
+    properties = (
+        {key: _value(each, each.type) for key, each in listed} if metric.HasField("properties") else {}
+    )
+    try:
+        value = None if metric.is_null else _value(metric, datatype)
+    except (struct.error, UnicodeDecodeError, EnvelopeError) as error:
+        raise Unprocessable(f"the metric {name} does not hold data of type {datatype} ({error})") from None
+    code = properties.get("Quality")
+    quality = "GOOD" if code is None else _QUALITIES.get(code, "UNCERTAIN")
+    unit = str(properties.get("engUnit") or "") or unit
+    return Reading(
+        name, datatype, unit, value, quality, code, metric.timestamp or time_ms, metric.is_historical
+    )
+
+
+def _value(holder: Any, datatype: int) -> Any:
+    field = holder.WhichOneof(ONEOF)
+    if field is None or field == "template_value":
+        return None
+    value = getattr(holder, field)
+    if field == "bytes_value":
+        return _unpacked(value, datatype)
+    if field == "dataset_value":
+        columns = list(zip(value.columns, value.types, strict=False))
+        return [
+            {name: _value(cell, kind) for (name, kind), cell in zip(columns, row.elements, strict=False)}
+            for row in value.rows
+        ]
+    return _scalar(value, _FLOAT if field == "float_value" else datatype)
+
+
+def _scalar(value: Any, datatype: int) -> Any:
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            return None
+        return _shortest_single(value) if datatype == _FLOAT else value
+    if type(value) is int and datatype in _SIGNED_BITS:
+        half = 1 << _SIGNED_BITS[datatype] - 1
+        return (value + half) % (2 * half) - half
+    return rfc3339(value) if type(value) is int and datatype == _DATE_TIME else value
+
+
+def _shortest_single(value: float) -> float:
+    """21.1, which is what was meant by the 32-bit float 21.100000381."""
+    for digits in (6, 7, 8, 9):
+        short = float(f"{value:.{digits}g}")
+        if abs(short) < 3.4028235e38 and struct.unpack("f", struct.pack("f", short))[0] == value:
+            return short
+    return value
+
+
+def _unpacked(data: bytes, datatype: int) -> Any:
+    if datatype in _ARRAYS:
+        code, element_type = _ARRAYS[datatype]
+        return [_scalar(element, element_type) for (element,) in struct.iter_unpack(f"<{code}", data)]
+    if datatype == _STRING_ARRAY:
+        return data.decode().removesuffix("\0").split("\0") if data else []
+    if datatype == _BOOLEAN_ARRAY:  # a count, and then the bits, the highest first
+        (count,) = struct.unpack_from("<I", data)
+        return [bit == "1" for byte in data[4:] for bit in f"{byte:08b}"][:count]
+    return binary_marker(data)

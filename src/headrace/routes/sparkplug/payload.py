@@ -1,0 +1,89 @@
+"""The Sparkplug B payload on the wire. Only the fields that we read or write are described."""
+
+import zlib
+from functools import cache
+from typing import Any, Final
+
+from headrace.routes.item import Unprocessable
+from headrace.routes.protobuf.descriptors import Field, Schema, message_classes
+
+INFLATED_BYTES_MAX: Final = 16 * 1024 * 1024
+
+_BOOLEAN: Final = 11
+_COMPRESSED: Final = "SPBV1.0_COMPRESSED"  # the `uuid` by which Eclipse Tahu marks a packed payload
+_ZLIB_OR_GZIP: Final = 32 + zlib.MAX_WBITS
+
+
+def _scalars(first_number: int) -> list[Field]:
+    types = {"int": "uint32", "long": "uint64", "float": "float", "double": "double", "boolean": "bool"}
+    return [
+        Field(number, f"{name}_value", type_name, "oneof")
+        for number, (name, type_name) in enumerate({**types, "string": "string"}.items(), first_number)
+    ]
+
+
+_SCHEMA: Final[Schema] = {
+    "Payload": (
+        Field(1, "timestamp", "uint64"),
+        Field(2, "metrics", "Metric", "list"),
+        Field(3, "seq", "uint64", "optional"),
+        Field(4, "uuid"),
+        Field(5, "body", "bytes"),
+    ),
+    "Metric": (
+        Field(1, "name"),
+        Field(2, "alias", "uint64", "optional"),
+        Field(3, "timestamp", "uint64"),
+        Field(4, "datatype", "uint32"),
+        Field(5, "is_historical", "bool"),
+        Field(7, "is_null", "bool"),
+        Field(9, "properties", "PropertySet"),
+        *_scalars(10),
+        Field(16, "bytes_value", "bytes", "oneof"),
+        Field(17, "dataset_value", "DataSet", "oneof"),
+        Field(18, "template_value", "Template", "oneof"),
+    ),
+    "PropertySet": (Field(1, "keys", "string", "list"), Field(2, "values", "Property", "list")),
+    "Property": (Field(1, "type", "uint32"), *_scalars(3)),
+    "DataSet": (
+        Field(2, "columns", "string", "list"),
+        Field(3, "types", "uint32", "list"),
+        Field(4, "rows", "Row", "list"),
+    ),
+    "Row": (Field(1, "elements", "Cell", "list"),),
+    "Cell": _scalars(1),
+    "Template": (Field(2, "metrics", "Metric", "list"), Field(5, "is_definition", "bool")),
+}
+
+
+@cache
+def _payload_class() -> Any:
+    return message_classes("sparkplug.b", _SCHEMA)["Payload"]
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return _payload_class().FromString(data)
+    except Exception as error:  # DecodeError, whose module is imported only on first use
+        raise Unprocessable(f"the payload is not Sparkplug B ({error})") from None
+
+
+def parse(data: bytes) -> Any:
+    payload = _parse(data)
+    if payload.uuid != _COMPRESSED:
+        return payload
+    inflater = zlib.decompressobj(_ZLIB_OR_GZIP)
+    try:
+        inflated = inflater.decompress(payload.body, INFLATED_BYTES_MAX)
+    except zlib.error as error:
+        raise Unprocessable(f"the compressed payload is damaged ({error})") from None
+    if not inflater.eof:
+        raise Unprocessable(f"the compressed payload is cut short, or holds over {INFLATED_BYTES_MAX} bytes")
+    return _parse(inflated)
+
+
+def rebirth_request(now_ms: int) -> bytes:
+    payload = _payload_class()(timestamp=now_ms)
+    payload.metrics.add(name="Node Control/Rebirth", timestamp=now_ms, datatype=_BOOLEAN, boolean_value=True)
+    encoded: bytes = payload.SerializeToString()
+    return encoded

@@ -1,0 +1,193 @@
+"""Follows each edge node's session, so that its data can be named and its death can be told."""
+
+from typing import Any, Final, NamedTuple, TypedDict
+
+from headrace.routes import uns
+from headrace.routes.item import ENVELOPE, Item, Unprocessable
+from headrace.routes.protobuf.times import rfc3339
+from headrace.routes.site import new_header
+from headrace.routes.sparkplug import metrics
+from headrace.routes.sparkplug.metrics import Birth, Reading
+from headrace.routes.sparkplug.payload import parse, rebirth_request
+from headrace.routes.stage import StageContext
+from headrace.routes.state import KeyedState
+
+METRICS_MAX: Final = 100_000  # of one node or device
+
+_NAMESPACE: Final = "spBv1.0"
+_COMPONENT: Final = "sparkplug"
+_LEVELS: Final = {"NBIRTH": 4, "NDATA": 4, "NDEATH": 4, "DBIRTH": 5, "DDATA": 5, "DDEATH": 5}
+_SEQUENCE_LENGTH: Final = 256
+
+
+class Source(NamedTuple):
+    """An edge node, or one of its devices."""
+
+    group: str
+    node: str
+    device: str = ""
+
+    @property
+    def key(self) -> str:
+        return "/".join(self)
+
+
+class Session(TypedDict, total=False):
+    """What changes with every message of a node. Times are by the node's clock, except `asked_ms`."""
+
+    number: Any
+    seq: int
+    ahead_ms: int  # of our clock
+    newest_ms: int
+    died_ms: int
+    asked_ms: int
+
+
+class SparkplugStage:
+    def __init__(self, context: StageContext, rebirth: str, rebirth_interval_ms: int) -> None:
+        self._context = context
+        self._rebirth = rebirth
+        self._rebirth_interval_ms = rebirth_interval_ms
+        # A node reports by exception, so silence is no reason to forget it.
+        self._sessions: KeyedState[Session] = context.state(idle_min_ms=None)
+        self._births: KeyedState[Birth] = context.state(idle_min_ms=None)
+        self._devices: KeyedState[list[str]] = context.state(idle_min_ms=None)
+
+    def process(self, item: Item, out: list[Item]) -> None:
+        levels = item.topic.split("/")
+        if levels[1:2] == ["STATE"] or levels[2:3] in (["NCMD"], ["DCMD"]):
+            self._context.dropped(item, "not telemetry")
+            return
+        if (
+            len(levels) < 4
+            or levels[0] != _NAMESPACE
+            or _LEVELS.get(levels[2]) != len(levels)
+            or "" in levels
+        ):
+            raise Unprocessable("the topic is not spBv1.0/group/type/node[/device], with a type that fits")
+        source, event = Source(levels[1], *levels[3:]), levels[2][1:]
+        node = Source(source.group, source.node)
+        payload = parse(item.payload or b"")
+        session = self._sessions.get(node.key) or {}
+        self._sessions.put(node.key, session)
+        if source != node or event != "DEATH":  # a node's death was written when it connected
+            self._follow(item, node, session, payload, is_first=source == node and event == "BIRTH")
+        if event == "DEATH":
+            self._death(item, source, session, payload, out)
+            return
+        found = (
+            self._birth(item, source, session, payload)
+            if event == "BIRTH"
+            else self._data(item, source, session, payload)
+        )
+        session["newest_ms"] = max([session.get("newest_ms", 0), *(reading.time_ms for reading in found)])
+        out.extend(_signal_updates(item, source, found))
+
+    def _follow(self, item: Item, node: Source, session: Session, payload: Any, is_first: bool) -> None:
+        if is_first:
+            session["number"] = metrics.session_number(payload)
+            session["newest_ms"] = 0
+        if payload.timestamp:
+            session["ahead_ms"] = payload.timestamp - item.received_ms
+        if payload.HasField("seq"):
+            is_next = is_first or payload.seq == (session.get("seq", -1) + 1) % _SEQUENCE_LENGTH
+            if not is_next and self._rebirth == "onGap":
+                self._ask_for_births(item, node, session)
+            session["seq"] = payload.seq
+
+    def _birth(self, item: Item, source: Source, session: Session, payload: Any) -> list[Reading]:
+        birth = Birth(aliases=metrics.aliases(payload), metrics={})
+        found = list(metrics.readings(payload.metrics, birth, payload.timestamp or item.received_ms))
+        self._remember(source, birth, found)
+        # A birth may date a value by its last change. It must still count as newer than the death before it.
+        earliest_ms = session.get("died_ms", -1) + 1
+        return [
+            each if each.is_historical else each._replace(time_ms=max(each.time_ms, earliest_ms))
+            for each in found
+        ]
+
+    def _data(self, item: Item, source: Source, session: Session, payload: Any) -> list[Reading]:
+        birth = self._births.get(source.key)
+        if birth is None:
+            self._ask_for_births(item, source, session)
+            birth = Birth(aliases={}, metrics={})
+        try:
+            found = list(metrics.readings(payload.metrics, birth, payload.timestamp or item.received_ms))
+        except metrics.UnknownAlias:
+            self._ask_for_births(item, source, session)
+            raise
+        if any(reading.name not in birth["metrics"] for reading in found):
+            self._ask_for_births(item, source, session)
+            self._remember(source, birth, found)
+        return found
+
+    def _remember(self, source: Source, birth: Birth, found: list[Reading]) -> None:
+        known = birth["metrics"] | {reading.name: [reading.datatype, reading.unit] for reading in found}
+        if len(known) > METRICS_MAX:
+            raise Unprocessable(f"a node or device can have at most {METRICS_MAX} metrics")
+        self._births.put(source.key, Birth(aliases=birth["aliases"], metrics=known))
+        node_key = Source(source.group, source.node).key
+        devices = self._devices.get(node_key) or []
+        if source.device and source.device not in devices:
+            self._devices.put(node_key, [*devices, source.device])
+
+    def _death(self, item: Item, source: Source, session: Session, payload: Any, out: list[Item]) -> None:
+        dead = [source]
+        if not source.device:
+            number, expected = metrics.session_number(payload), session.get("number")
+            if number is not None and expected is not None and number != expected:
+                self._context.dropped(item, "the death of an earlier session")
+                return
+            dead += [source._replace(device=device) for device in self._devices.get(source.key) or []]
+            self._devices.remove(source.key)
+        died_ms = max(item.received_ms + session.get("ahead_ms", 0), session.get("newest_ms", 0) + 1)
+        session["died_ms"] = died_ms
+        for each in dead:
+            birth = self._births.get(each.key)
+            if birth is not None:
+                self._births.remove(each.key)  # the next session may give the aliases to other metrics
+                stale = [
+                    Reading(name, datatype, unit, None, "STALE", None, died_ms, False)
+                    for name, (datatype, unit) in birth["metrics"].items()
+                ]
+                out.extend(_signal_updates(item, each, stale))
+
+    def _ask_for_births(self, item: Item, source: Source, session: Session) -> None:
+        asked_ms = session.get("asked_ms")
+        is_due = asked_ms is None or abs(item.received_ms - asked_ms) >= self._rebirth_interval_ms
+        if is_due and self._rebirth != "never":
+            session["asked_ms"] = item.received_ms
+            topic = f"{_NAMESPACE}/{source.group}/NCMD/{source.node}"
+            self._context.route.publish(topic, rebirth_request(item.received_ms))
+
+
+def _signal_updates(item: Item, source: Source, found: list[Reading]) -> list[Item]:
+    tags = {part: name for part, name in source._asdict().items() if name}
+    device = uns.sanitise(":".join(tags.values()))  # a device's own id is unique only within its node
+    identity = {
+        "hier": [{"level": "device", "value": device}],
+        "path": device,
+        "component": _COMPONENT,
+        "instance": "main",
+    }
+    updates = []
+    for reading in found:
+        signal = {"id": reading.name, "name": reading.name.rpartition("/")[2]}
+        sample = {"value": reading.value, "quality": reading.quality, "sourceTs": rfc3339(reading.time_ms)}
+        if reading.unit:
+            signal["unit"] = reading.unit
+        if reading.quality_code is not None:
+            sample["qualityRaw"] = reading.quality_code
+        update = item.with_envelope(
+            {
+                "header": new_header("SouthboundSignalUpdate", "1.0", item.received_ms),
+                "identity": identity,
+                "tags": tags,
+                "body": {"signal": signal, "samples": [sample]},
+            }
+        )
+        update.encoding = ENVELOPE
+        # JSON must not go back to a Sparkplug topic, as it would by a route's default.
+        update.output_topic = f"{uns.ROOT}/{device}/{_COMPONENT}/main/data/{uns.sanitise(reading.name)}"
+        updates.append(update)
+    return updates
