@@ -1,0 +1,24 @@
+"""The `http` block of the config file."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from headrace.wires.listener import ListenerConfig
+
+
+class HttpConfig(ListenerConfig, frozen=True):
+    url_bytes_max: Annotated[int, Meta(gt=0, description="A longer URL is refused with 414.")] = 32_768
+    header_bytes_max: Annotated[
+        int, Meta(gt=0, description="A request whose headers add up to more is refused with 431.")
+    ] = 65_536
+    body_bytes_max: Annotated[
+        int, Meta(gt=0, description="A larger body is refused with 413, and so is a WebSocket message.")
+    ] = 16 << 20
+    header_timeout_secs: Annotated[
+        float, Meta(gt=0, description="How long a client may take to send a request's headers.")
+    ] = 20
+    idle_timeout_secs: Annotated[
+        float,
+        Meta(gt=0, description="A connection is closed once the client has been silent for this long."),
+    ] = 120

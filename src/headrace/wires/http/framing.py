@@ -1,0 +1,36 @@
+"""A response's bytes."""
+
+from email.utils import formatdate
+from http import HTTPStatus
+from typing import Final
+
+from headrace.core.clock import Clock
+from headrace.wires.http.messages import Response
+
+CONTINUE: Final = b"HTTP/1.1 100 Continue\r\n\r\n"
+LAST_CHUNK: Final = b"0\r\n\r\n"
+
+_STATUS_LINES: Final = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n" for status in HTTPStatus}
+# Users' text reaches headers (an id in Location, an echoed tenant), and must not start a line there.
+_ESCAPED_CONTROLS: Final = {code: f"%{code:02X}" for code in (*range(9), *range(10, 32), 127)}
+
+
+class Heads:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._second = -1
+        self._date = ""
+
+    def encode(self, response: Response, own_lines: str) -> bytes:
+        """The status line and the headers, with the session's `own_lines` last."""
+        second = self._clock.now_ms() // 1000
+        if second != self._second:
+            self._second, self._date = second, f"Date: {formatdate(second, usegmt=True)}\r\n"
+        head = (_STATUS_LINES.get(response.status) or f"HTTP/1.1 {response.status} \r\n") + self._date
+        for name, value in response.headers.items():
+            head += f"{name}: {value if value.isprintable() else value.translate(_ESCAPED_CONTROLS)}\r\n"
+        return f"{head}{own_lines}\r\n".encode(errors="replace")
+
+
+def chunk(data: bytes) -> bytes:
+    return b"%x\r\n%b\r\n" % (len(data), data)

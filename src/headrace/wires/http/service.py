@@ -1,0 +1,62 @@
+"""What the HTTP sessions of one listener share."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+
+from headrace.core.gate import Gate
+from headrace.wires.http.config import HttpConfig
+from headrace.wires.http.eager import Answering, EagerRunner
+from headrace.wires.http.framing import Heads
+from headrace.wires.http.messages import HttpError, Request, Response
+from headrace.wires.http.router import Router
+from headrace.wires.http.websocket import Endpoint, SessionFactory
+
+# Sets `request.principal`, or raises `HttpError`. It sees WebSocket handshakes too.
+Admission = Callable[[Request], Awaitable[None]]
+
+
+class HttpService:
+    def __init__(
+        self,
+        config: HttpConfig,
+        router: Router,
+        gate: Gate,
+        admit: Admission | None = None,
+        scheme: str = "http",
+    ) -> None:
+        self.config = config
+        self.router = router
+        self.gate = gate
+        self.scheme = scheme
+        self.heads = Heads(gate.clock)
+        self.runner = EagerRunner()
+        self.responses: Counter[int] = Counter()  # by status
+        self._admit = admit
+        self._endpoints: dict[str, Endpoint] = {}
+
+    def websocket(self, path: str, subprotocols: Sequence[str], factory: SessionFactory) -> None:
+        """A client that names no subprotocol gets the first factory of its path."""
+        if path not in self._endpoints:
+            self._endpoints[path] = Endpoint(factory)
+            self.router.add("GET", path, self._endpoints[path].handshake)
+        self._endpoints[path].factories.update(dict.fromkeys(subprotocols, factory))
+
+    def respond(self, request: Request) -> Answering:
+        if self._admit is None:
+            return self.router.respond(request)
+        return self._respond_if_admitted(self._admit, request)
+
+    async def close(self) -> None:
+        """End the handlers that still wait. Call it once the sessions are stopped."""
+        self.runner.rest()
+        for task in self.runner.waiting:
+            task.cancel()
+        await asyncio.gather(*self.runner.waiting, return_exceptions=True)
+
+    async def _respond_if_admitted(self, admit: Admission, request: Request) -> Response:
+        try:
+            await admit(request)
+        except HttpError as error:
+            return self.router.refusal(request, error)
+        return await self.router.respond(request)
