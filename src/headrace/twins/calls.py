@@ -11,6 +11,7 @@ from headrace.twins.model import Entity
 
 if TYPE_CHECKING:
     from headrace.twins.census import Census
+    from headrace.twins.entity_maps import EntityMap
     from headrace.twins.entity_query import EntityQuery, Page
     from headrace.twins.projection import Projection
     from headrace.twins.query.types import TypeSelection
@@ -34,6 +35,7 @@ class Call:
         self.headers = headers or {}  # lower-case names
         self.params = params or {}
         self.warnings: list[str] = []
+        self.entity_map: EntityMap | None = None  # it fixes which entities a read considers
 
     def may(self, verb: Verb, types: Iterable[str]) -> bool:
         """Types are named as the core @context names them, so that no client's @context has a say."""
@@ -129,6 +131,12 @@ class Operations(Protocol):
         """The caller applies `projection`. It is passed so that sources can be asked for less."""
 
     async def query(self, call: Call, query: "EntityQuery") -> "Page": ...
+
+    def asks_sources(self, call: Call, query: "EntityQuery") -> bool:
+        """Whether `query` would go to any registered source."""
+
+    async def fill_map(self, call: Call, query: "EntityQuery", entity_map: "EntityMap") -> None:
+        """Add every match to a new entity map."""
 
     async def purge(
         self, call: Call, query: "EntityQuery", keep: frozenset[str] | None, drop: frozenset[str] | None

@@ -24,6 +24,13 @@ def created(fragment: Entity, at: int) -> Entity:
     return appended(entity, fragment, at)[0]
 
 
+def adopted(entity: Entity, at: int) -> Entity:
+    """One that a source answered, with the stamps that it may lack."""
+    stamps = {"createdAt": at, "modifiedAt": at}
+    attributes = {name: [stamps | item for item in instances] for name, instances in entity["attrs"].items()}
+    return stamps | entity | {"attrs": attributes}
+
+
 def replaced(entity: Entity, fragment: Entity, at: int) -> Entity:
     """Clause 5.6.18."""
     return created({"id": entity["id"], **fragment}, at) | {"createdAt": entity["createdAt"]}

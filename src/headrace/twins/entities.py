@@ -11,6 +11,7 @@ from headrace.twins.changes import Change, Listener
 from headrace.twins.entity_query import EntityQuery, Page
 from headrace.twins.errors import TooComplexQuery
 from headrace.twins.model import Entity
+from headrace.twins.pause import Pause
 from headrace.twins.store import EntityStore
 from headrace.twins.tenants import Tenants
 
@@ -27,8 +28,9 @@ class Entities:
     def __init__(self, store: EntityStore, tenants: Tenants, gate: Gate, query_timeout_s: float) -> None:
         self.store = store
         self.listeners: list[Listener] = []
-        # Folds pending readings into one entity or, given None, into all of the namespace.
-        self.settle: Callable[[str, str | None], None] = lambda namespace, entity_id: None
+        # These fold pending readings into one entity, and into all of a namespace.
+        self.settle: Callable[[str, str], None] = lambda namespace, entity_id: None
+        self.catch_up: Callable[[str], Awaitable[None]] = _nothing_pending
         self.writes = 0
         self.expired = 0
         self._tenants = tenants
@@ -36,7 +38,7 @@ class Entities:
         self._query_timeout_s = query_timeout_s
         self._last_stamp = 0
         self._next_expiry = 0  # nothing expires before this
-        self._expiry_moved = asyncio.Event()
+        self._until_expiry = Pause(gate.clock)
 
     def now(self) -> int:
         """Microseconds, and never the same twice."""
@@ -83,18 +85,18 @@ class Entities:
         moment = expiry.due(entity)
         if moment is not None and moment < self._next_expiry:
             self._next_expiry = moment
-            self._expiry_moved.set()
+            self._until_expiry.interrupt()
 
     async def query(self, namespace: str, query: EntityQuery) -> Page:
-        await self._catch_up(namespace)
+        await self._prepare(namespace)
         return await self._timed(self.store.query(namespace, query, self._query_timeout_s))
 
     async def matching_ids(self, namespace: str, query: EntityQuery) -> list[str]:
-        await self._catch_up(namespace)
+        await self._prepare(namespace)
         return await self._timed(self.store.matching_ids(namespace, query, self._query_timeout_s))
 
     async def census(self, namespace: str) -> list[tuple[list[str], str, str, int]]:
-        await self._catch_up(namespace)
+        await self._prepare(namespace)
         return await self.store.census(namespace)
 
     async def each(self, namespace: str, entity_ids: list[str], work: Callable[[Entity], None]) -> None:
@@ -111,13 +113,8 @@ class Entities:
     async def keep_expiring(self) -> NoReturn:
         while True:
             await self._sweep()
-            self._expiry_moved.clear()
-            wait_ms = min(self._next_expiry // 1000 + 1 - self._gate.clock.now_ms(), _EXPIRY_CHECK_MS_MAX)
-            timer = self._gate.clock.call_later(max(wait_ms, 0), self._expiry_moved.set)
-            try:
-                await self._expiry_moved.wait()
-            finally:
-                timer.cancel()
+            wait_ms = self._next_expiry // 1000 + 1 - self._gate.clock.now_ms()
+            await self._until_expiry.sleep(min(max(wait_ms, 0), _EXPIRY_CHECK_MS_MAX))
 
     async def _timed(self, reading: Awaitable[T]) -> T:
         try:
@@ -128,9 +125,9 @@ class Entities:
                 "narrow it, or raise twins.queryTimeout"
             ) from None
 
-    async def _catch_up(self, namespace: str) -> None:
+    async def _prepare(self, namespace: str) -> None:
         await self._sweep()
-        self.settle(namespace, None)
+        await self.catch_up(namespace)
 
     def _expiry_is_due(self) -> bool:
         return self._next_expiry != _NEVER and self._next_expiry <= self._gate.clock.now_ms() * 1000
@@ -151,3 +148,7 @@ class Entities:
         if before is not None and (after := expiry.alive(before, now)) is not before:
             self.expired += 1
             self.write(namespace, "expire", before, after, now)
+
+
+async def _nothing_pending(namespace: str) -> None:
+    """Stands until readings are taken in."""

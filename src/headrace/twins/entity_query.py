@@ -49,6 +49,7 @@ class EntityQuery:
     # As the client wrote them, for forwarding: q, csf, scopeQ, expandValues, jsonKeys and the geoquery.
     texts: dict[str, str] = field(default_factory=dict)
     csf: Query | None = None
+    within: frozenset[str] | None = None  # the ids of an entity map
     visible: Callable[[Entity], bool] | None = None  # what the user may read
 
     @property
@@ -64,6 +65,8 @@ class EntityQuery:
         """`lookup` finds the linked entities that `q` asks about."""
         selectors, attrs, scope, visible = self.selectors, self.attrs, self.scope, self.visible
         tests: list[Predicate] = [] if visible is None else [visible]
+        if (within := self.within) is not None:
+            tests.append(lambda entity: entity["id"] in within)
         if selectors:
             tests.append(lambda entity: any(selector.matches(entity) for selector in selectors))
         if attrs:

@@ -93,9 +93,11 @@ def expand_attribute(
     return _instances(name, attribute_iri(name, context), document, context, nulls, distinct, 0)
 
 
-def expand_patch(name: str, document: dict[str, Any], context: Context) -> Instance:
-    """The members of one instance that a partial update sends (5.6.4)."""
-    return _members(name, document, context, MEMBER_NULLS, 0)
+def expand_instance(
+    name: str, document: dict[str, Any], context: Context, nulls: int = MEMBER_NULLS
+) -> Instance:
+    """Only the members that were sent, as for a partial update (5.6.4)."""
+    return _members(name, document, context, nulls, 0)
 
 
 def _types(value: Any, context: Context) -> list[str]:

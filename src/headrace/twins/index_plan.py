@@ -82,6 +82,8 @@ class Plan:
     def __init__(self, query: EntityQuery) -> None:
         self.exact = query.scope is None and query.geo is None and query.visible is None
         self.conditions: list[Condition] = []  # all of them hold
+        if query.within is not None:
+            self._add(HasId(query.within))
         if query.q is not None:
             self._add(self._logic(query.q))
         if query.geo is not None:

@@ -39,11 +39,10 @@ def checked_uri(text: object, member: str) -> str:
 
 def expand_name(name: object, context: Context, member: str) -> str:
     """The IRI of a type or attribute name."""
-    if isinstance(name, str):
-        if name in context.terms or (len(name) <= URI_LENGTH_MAX and _is_name(name)):
-            return context.expand(name)
+    if isinstance(name, str) and (name in context.terms or (len(name) <= URI_LENGTH_MAX and _is_name(name))):
+        return context.expand(name)
     raise BadRequestData(
-        f"{member}: {quoted(name)} is not a valid name; write a letter and then letters, digits or _, or a URI"
+        f"{member}: {quoted(name)} is not a valid name; write a URI, or a letter then letters, digits, _"
     )
 
 

@@ -3,6 +3,7 @@
 Each write is worked out in full before anything is stored, so a refused one changes nothing.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Final
 
@@ -10,6 +11,7 @@ from headrace.twins import edits
 from headrace.twins.calls import BatchResult, Call, UpdateResult, Write
 from headrace.twins.census import Census
 from headrace.twins.entities import Entities
+from headrace.twins.entity_maps import EntityMap
 from headrace.twins.entity_query import EntityQuery, Page
 from headrace.twins.errors import AlreadyExists, BadRequestData, NgsiError, ResourceNotFound
 from headrace.twins.model import Entity
@@ -24,9 +26,14 @@ _CREATIONS: Final = ("createEntity", "createBatch")
 class LocalOperations:
     def __init__(self, entities: Entities) -> None:
         self._entities = entities
+        # Deletes an attribute of an entity that only history knows, and says whether it did.
+        self.end_in_history: Callable[[Call, Write], bool] = lambda call, write: False
 
     async def write(self, call: Call, write: Write) -> UpdateResult | BatchResult | None:
-        return self._apply(call, write, await self._entities.fetch(call.namespace, write.entity_id))
+        before = await self._entities.fetch(call.namespace, write.entity_id)
+        if before is None and write.operation == "deleteAttrs" and self.end_in_history(call, write):
+            return None
+        return self._apply(call, write, before)
 
     async def write_batch(self, call: Call, writes: list[Write]) -> BatchResult:
         await self._entities.load(call.namespace, [write.entity_id for write in writes])
@@ -34,9 +41,13 @@ class LocalOperations:
         for write in writes:  # 5.5.11: in order, as if each had come alone
             before = self._entities.get(call.namespace, write.entity_id)
             try:
-                self._apply(call, write, before)
+                result = self._apply(call, write, before)
             except NgsiError as error:
                 batch.fail(write.entity_id, error)
+                continue
+            if result is not None and result.partial:
+                kept = ", ".join(details["attributeName"] for details in result.not_updated)
+                batch.fail(write.entity_id, BadRequestData(f"noOverwrite left these as they were: {kept}"))
                 continue
             batch.success.append(write.entity_id)
             if before is None:
@@ -52,12 +63,26 @@ class LocalOperations:
         return entity
 
     async def query(self, call: Call, query: EntityQuery) -> Page:
+        entity_map = call.entity_map
+        if entity_map is not None:
+            if entity_map.query is not None:  # 5.5.9.3
+                still = replace(entity_map.query, within=entity_map.local_ids())
+                entity_map.keep_local(await self._entities.matching_ids(call.namespace, still))
+            query = replace(query, within=entity_map.local_ids())
         return await self._entities.query(call.namespace, visible_to(call, query))
+
+    def asks_sources(self, call: Call, query: EntityQuery) -> bool:
+        return False
+
+    async def fill_map(self, call: Call, query: EntityQuery, entity_map: EntityMap) -> None:
+        entity_map.add(await self._entities.matching_ids(call.namespace, visible_to(call, query)))
 
     async def purge(
         self, call: Call, query: EntityQuery, keep: frozenset[str] | None, drop: frozenset[str] | None
     ) -> BatchResult | None:
         query = visible_to(call, query)
+        if call.entity_map is not None:
+            query = replace(query, within=call.entity_map.local_ids())
 
         def purge_one(entity: Entity) -> None:
             if not query.matches(entity) or not call.may("write", entity["type"]):

@@ -89,7 +89,7 @@ def _parse_term(text: str, context: Context) -> tuple[Term, str]:
     is_path = isinstance(term, Term) and term.operator == "exists" and not term.hops
     if not isinstance(term, Term) or not is_path or (separator and direction not in _DIRECTIONS):
         raise BadRequestData(
-            f"orderBy: {quoted(text)} is not a name, optionally followed by ; and one of {', '.join(_DIRECTIONS)}"
+            f"orderBy: {quoted(text)} is not NAME, or NAME; and one of {', '.join(_DIRECTIONS)}"
         )
     return term, direction
 

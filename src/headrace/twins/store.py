@@ -1,7 +1,7 @@
 """What the twins ask of storage. Reads may wait; writes join the commit that is being gathered."""
 
 from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Protocol
 
 from headrace.twins.entity_query import EntityQuery, Page
 from headrace.twins.model import Entity
@@ -27,13 +27,3 @@ class EntityStore(Protocol):
 
     async def expiring(self, count: int) -> list[tuple[int, str, str]]:
         """The moment, namespace and id of the entities that are the next to expire, in whole or in part."""
-
-
-class RecordStore(Protocol):
-    """Small documents that are all held in memory: tenants and snapshots."""
-
-    def all(self, kind: str) -> dict[str, Any]: ...
-
-    def put(self, kind: str, name: str, document: Any) -> None: ...
-
-    def delete(self, kind: str, name: str) -> None: ...

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from typing import Final
 
 from headrace.core.settings import DEFAULT_NAMESPACE
+from headrace.twins.documents import Documents
 from headrace.twins.errors import BadRequestData, NonexistentTenant, quoted
-from headrace.twins.store import RecordStore
 
 NAME_LENGTH_MAX: Final = 256
 
 
 class Tenants:
-    def __init__(self, records: RecordStore) -> None:
-        self._records = records
-        self._names = {DEFAULT_NAMESPACE, *records.all("tenant")}
+    def __init__(self, documents: Documents) -> None:
+        self._documents = documents
+        self._names = {DEFAULT_NAMESPACE, *(namespace for namespace, _, _ in documents.all("tenant"))}
 
     def __contains__(self, name: str) -> bool:
         return name in self._names
@@ -24,7 +24,7 @@ class Tenants:
     def ensure(self, name: str) -> None:
         if name not in self._names and not is_snapshot(name):
             self._names.add(name)
-            self._records.put("tenant", name, {})
+            self._documents.put("tenant", name, "", {})
 
     def require(self, name: str) -> None:
         if name not in self._names:

@@ -15,7 +15,8 @@ from headrace.twins.model import LOCATION, Entity, Instance
 _SCHEMA: Final = """
 CREATE TABLE IF NOT EXISTS twin_names
     (name INTEGER PRIMARY KEY, namespace TEXT NOT NULL, iri TEXT NOT NULL, UNIQUE (namespace, iri));
-CREATE TABLE IF NOT EXISTS twin_types (name INTEGER, entity INTEGER, PRIMARY KEY (name, entity)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS twin_types
+    (name INTEGER, entity INTEGER, PRIMARY KEY (name, entity)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS twin_keys
     (name INTEGER, entity INTEGER, key, PRIMARY KEY (name, entity, key)) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS twin_keys_by_key ON twin_keys (name, key, entity);

@@ -62,7 +62,8 @@ class Search:
         self.parameters = found.parameters + tests.parameters
 
     def select(self, column: str) -> str:
-        return f"SELECT (SELECT {column} FROM twin_entities WHERE entity = found.entity) {self._from} ORDER BY found.entity"
+        wanted = f"SELECT {column} FROM twin_entities WHERE entity = found.entity"
+        return f"SELECT ({wanted}) {self._from} ORDER BY found.entity"
 
     def count(self) -> str:
         return f"SELECT count(*) {self._from}"

@@ -1,0 +1,72 @@
+"""Writing the attributes of one entity (6.6, 6.7)."""
+
+from headrace.api.ngsi_ld.common import Api
+from headrace.api.ngsi_ld.entities import carry_out, without_id, write_of
+from headrace.api.ngsi_ld.exchange import Exchange
+from headrace.twins.attribute_values import NO_NULLS, completed
+from headrace.twins.calls import Write
+from headrace.twins.errors import BadRequestData
+from headrace.twins.expansion import attribute_iri, expand_fragment, expand_instance
+from headrace.twins.model import DEFAULT_DATASET, SCOPE, Instance
+from headrace.twins.names import checked_uri
+from headrace.wires.http.messages import Response
+
+
+def add_routes(api: Api) -> None:
+    for method, path, handler, params in (
+        ("POST", "attrs", append, {"options"}),
+        ("PATCH", "attrs", update, set()),
+        ("PATCH", "attrs/{attr}", patch, set()),
+        ("PUT", "attrs/{attr}", replace, set()),
+        ("DELETE", "attrs/{attr}", delete, {"datasetId", "deleteAll"}),
+    ):
+        api.route(
+            method,
+            "/entities/{id}/" + path,
+            handler,
+            params | {"type"},
+            body=None if method == "DELETE" else dict,
+        )
+        api.route(method, "/entities//" + path, without_id)
+
+
+async def append(x: Exchange) -> Response:
+    write = write_of(x, "appendAttrs", expand_fragment(x.body, x.context, NO_NULLS))
+    write.overwrite = not x.options(["noOverwrite"])
+    return await carry_out(x, write)
+
+
+async def update(x: Exchange) -> Response:
+    return await carry_out(x, write_of(x, "updateEntity", expand_fragment(x.body, x.context)))
+
+
+async def patch(x: Exchange) -> Response:
+    return await carry_out(
+        x, _to_one_instance(x, "updateAttrs", expand_instance(x.path["attr"], x.body, x.context))
+    )
+
+
+async def replace(x: Exchange) -> Response:
+    name = x.path["attr"]
+    instance = completed(
+        expand_instance(name, x.body, x.context, NO_NULLS), attribute_iri(name, x.context), name
+    )
+    return await carry_out(x, _to_one_instance(x, "replaceAttrs", instance))
+
+
+async def delete(x: Exchange) -> Response:
+    write = write_of(x, "deleteAttrs")
+    write.attribute = attribute_iri(x.path["attr"], x.context)
+    write.delete_all = x.flag("deleteAll")
+    if x.params.get("datasetId", DEFAULT_DATASET) != DEFAULT_DATASET:
+        write.dataset_id = checked_uri(x.params["datasetId"], "datasetId")
+    return await carry_out(x, write)
+
+
+def _to_one_instance(x: Exchange, operation: str, instance: Instance) -> Write:
+    name = attribute_iri(x.path["attr"], x.context)
+    if name == SCOPE:
+        raise BadRequestData("scope is no attribute; change it by updating or merging the entity")
+    write = write_of(x, operation, {"attrs": {name: [instance]}})
+    write.attribute, write.dataset_id = name, instance.get("datasetId")
+    return write

@@ -1,0 +1,84 @@
+"""The batch operations (6.14-17, 6.31). An invalid item fails alone, and the others are carried out."""
+
+from dataclasses import replace
+from typing import Any
+
+from headrace.api.ngsi_ld.common import Api
+from headrace.api.ngsi_ld.exchange import Exchange, plain_json
+from headrace.twins.attribute_values import DEEP_NULLS, MEMBER_NULLS, NO_NULLS
+from headrace.twins.calls import BatchResult, Write
+from headrace.twins.errors import BadRequestData, LdContextNotAvailable, NgsiError
+from headrace.twins.expansion import expand_entity, expand_fragment
+from headrace.twins.names import checked_uri
+from headrace.wires.http.messages import Response
+
+
+def add_routes(api: Api) -> None:
+    api.route("POST", "/entityOperations/create", create, creates=True, body=list)
+    api.route("POST", "/entityOperations/upsert", upsert, {"options"}, creates=True, body=list)
+    api.route("POST", "/entityOperations/update", update, {"options"}, body=list)
+    api.route("POST", "/entityOperations/merge", merge, body=list)
+    api.route("POST", "/entityOperations/delete", delete, body=list)
+
+
+async def create(x: Exchange) -> Response:
+    return await _batch(x, Write("createBatch", ""), NO_NULLS)
+
+
+async def upsert(x: Exchange) -> Response:
+    options = set(x.options(["replace", "update"]))
+    if len(options) > 1:
+        raise BadRequestData("options: choose one of replace and update")
+    updates = "update" in options
+    return await _batch(
+        x, Write("upsertBatch", "", replace=not updates), MEMBER_NULLS if updates else NO_NULLS
+    )
+
+
+async def update(x: Exchange) -> Response:
+    return await _batch(x, Write("updateBatch", "", overwrite=not x.options(["noOverwrite"])), MEMBER_NULLS)
+
+
+async def merge(x: Exchange) -> Response:
+    return await _batch(x, Write("mergeBatch", ""), DEEP_NULLS)
+
+
+async def delete(x: Exchange) -> Response:
+    return await _batch(x, Write("deleteBatch", ""), NO_NULLS)
+
+
+async def _batch(x: Exchange, pattern: Write, nulls: int) -> Response:
+    if not x.body or None in x.body:
+        raise BadRequestData("a batch is an array that is not empty, and holds no null")
+    if len(x.body) > x.twins.config.batch_size_max:
+        raise BadRequestData(
+            f"a batch holds at most {x.twins.config.batch_size_max} entities; split this one"
+        )
+    invalid = BatchResult()
+    writes = []
+    unavailable: tuple[Any, NgsiError] | None = None  # so that a dead host is waited for only once
+    for item in x.body:
+        source = item.get("@context") if isinstance(item, dict) else None
+        try:
+            if unavailable is not None and source == unavailable[0]:
+                raise unavailable[1]
+            writes.append(await _write(x, item, pattern, nulls))
+        except NgsiError as error:
+            if isinstance(error, LdContextNotAvailable):
+                unavailable = source, error
+            named = item.get("id", item.get("@id")) if isinstance(item, dict) else item
+            invalid.fail(named if isinstance(named, str) else "", error)
+    result = await x.twins.operations.write_batch(x.call, writes) if writes else BatchResult()
+    result.errors[:0] = invalid.errors
+    return plain_json(201, result.created) if result.created and not result.partial else x.outcome(result)
+
+
+async def _write(x: Exchange, item: Any, pattern: Write, nulls: int) -> Write:
+    if pattern.operation == "deleteBatch":
+        return replace(pattern, entity_id=checked_uri(item, "id"))
+    context = await x.take_context(item) if isinstance(item, dict) else x.context
+    may_create = pattern.operation in ("createBatch", "upsertBatch")
+    fragment = expand_entity(item, context, nulls) if may_create else expand_fragment(item, context, nulls)
+    if "id" not in fragment:
+        raise BadRequestData("id is missing; each entity of a batch needs one")
+    return replace(pattern, entity_id=fragment["id"], fragment=fragment, context=context)

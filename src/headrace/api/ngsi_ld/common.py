@@ -1,0 +1,160 @@
+"""What every NGSI-LD request goes through (6.3): preconditions, tenant, @context and problem documents."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Final
+
+from headrace.api.ngsi_ld.exchange import ROOT, Exchange, plain_json, read_flag
+from headrace.api.ngsi_ld.media import JSON, JSON_LD, body_type, chosen_type, decoded, linked_context
+from headrace.twins.calls import Call
+from headrace.twins.errors import (
+    ERROR_TYPES,
+    BadRequestData,
+    Forbidden,
+    InvalidRequest,
+    NgsiError,
+    quoted,
+)
+from headrace.twins.facade import Twins
+from headrace.twins.jsonld.context import CORE
+from headrace.twins.tenants import check_tenant_name
+from headrace.wires.http.messages import HttpError, Request, Response
+from headrace.wires.http.router import Router
+
+Handler = Callable[[Exchange], Awaitable[Response]]
+
+_ECHOED: Final = (("ngsild-tenant", "NGSILD-Tenant"), ("ngsild-snapshot", "NGSILD-Snapshot"))
+_PLAIN_ERRORS: Final = {404: "ResourceNotFound", 500: "InternalError"}
+_WITHOUT_BODY: Final = (411, 415)  # 6.3.4
+
+
+@dataclass(frozen=True, slots=True)
+class _Route:
+    handler: Handler
+    params: frozenset[str]
+    creates: bool
+    body: type | None
+    geojson: bool
+    negotiates: bool
+
+
+class Api:
+    def __init__(self, router: Router, twins: Twins) -> None:
+        self.router = router
+        self.twins = twins
+        self.refusals: Counter[str] = Counter()  # by the name of the error
+        router.render_errors("/ngsi-ld/", _plain_refusal)
+
+    def route(
+        self,
+        method: str,
+        path: str,
+        handler: Handler,
+        params: Collection[str] = (),
+        creates: bool = False,
+        body: type | None = None,
+        geojson: bool = False,
+    ) -> None:
+        """`params` are the URL parameters that it takes, besides `local`.
+
+        If it `creates`, its tenant need not exist yet. A `body` is a `dict`, whose @context is taken from
+        it, or a `list`, whose items the handler passes to `Exchange.take_context`.
+        """
+        negotiates = method == "GET" or path.endswith(("/query", "/entityMaps"))
+        route = _Route(handler, frozenset({"local", *params}), creates, body, geojson, negotiates)
+
+        async def respond(request: Request) -> Response:
+            try:
+                response = await self._serve(route, request)
+            except NgsiError as error:
+                self.refusals[error.name] += 1
+                response = plain_json(error.status, error.problem())
+            return _echo(request, response)
+
+        self.router.add(method, ROOT + path, respond)
+
+    async def _serve(self, route: _Route, request: Request) -> Response:
+        twins, headers = self.twins, request.headers
+        if route.body is not None and twins.config.require_content_length and "content-length" not in headers:
+            raise HttpError(411, "Content-Length is missing")
+        written_as = JSON if route.body is None else body_type(request)
+        accept = chosen_type(headers.get("accept", ""), route.geojson) if route.negotiates else JSON
+        params = _parameters(request, route.params) if request.raw_query else {}
+        call = self._call(route, request, params)
+        link = linked_context(headers["link"]) if "link" in headers else None
+        if link is not None:
+            if written_as == JSON_LD:
+                raise BadRequestData(f"Link: a body of type {JSON_LD} carries its @context itself")
+            call.context = await twins.contexts.resolve(call.tenant, link)
+        exchange = Exchange(twins, request, params, call, accept)
+        if route.body is not None:
+            exchange.body, exchange.body_type = decoded(request.body), written_as
+            if not isinstance(exchange.body, route.body):
+                raise BadRequestData(f"the body must be a JSON {'object' if route.body is dict else 'array'}")
+            if route.body is dict:
+                call.context = await exchange.take_context(exchange.body)
+        try:
+            response = await route.handler(exchange)
+        except NgsiError as error:
+            if not call.warnings:
+                raise
+            response = plain_json(error.status, error.problem())
+        if route.creates and response.status < 300:
+            twins.tenants.ensure(call.tenant)
+        if call.warnings:
+            response.headers["NGSILD-Warning"] = ", ".join(dict.fromkeys(call.warnings))
+        return response
+
+    def _call(self, route: _Route, request: Request, params: dict[str, str]) -> Call:
+        headers, principal = request.headers, request.principal
+        tenant = headers.get("ngsild-tenant", request.namespace)
+        if not principal.unrestricted and not principal.may_enter(tenant):
+            raise Forbidden(f"user {principal.name!r} may not use the tenant {quoted(tenant)}")
+        if tenant != request.namespace:
+            check_tenant_name(tenant)
+            if not route.creates:
+                self.twins.tenants.require(tenant)
+        call = Call(
+            tenant, CORE, principal, "local" in params and read_flag(params, "local"), headers, params
+        )
+        if "ngsild-snapshot" in headers:  # 6.3.22
+            call.namespace, call.local = self.twins.snapshots.use(call, headers["ngsild-snapshot"]), True
+        return call
+
+
+def _parameters(request: Request, allowed: frozenset[str]) -> dict[str, str]:
+    pairs = request.query_pairs()
+    params = dict(pairs)
+    if not allowed.issuperset(params):  # 6.3.20
+        unknown = min(params.keys() - allowed)
+        raise InvalidRequest(
+            f"{quoted(unknown)} is no parameter here; these are: {', '.join(sorted(allowed))}"
+        )
+    if len(params) < len(pairs):
+        for name, value in pairs:
+            if name == "options":
+                params[name] += "," + value
+            elif params[name] != value:
+                raise InvalidRequest(f"{name} is given twice; write a list as one value, with commas")
+    return params
+
+
+def _echo(request: Request, response: Response) -> Response:
+    for received, sent in _ECHOED:
+        if received in request.headers:
+            response.headers[sent] = request.headers[received]
+    return response
+
+
+def _plain_refusal(request: Request, error: HttpError) -> Response:
+    if error.status in _WITHOUT_BODY:
+        return _echo(request, Response(error.status))
+    problem = {
+        "type": ERROR_TYPES + _PLAIN_ERRORS.get(error.status, "InvalidRequest"),
+        "title": HTTPStatus(error.status).phrase,
+        "status": error.status,
+        "detail": error.detail,
+    }
+    return _echo(request, plain_json(error.status, problem))

@@ -1,0 +1,44 @@
+"""The `twins` block of the config file."""
+
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from headrace.core.settings import Settings, duration_ms
+from headrace.twins.history.config import FeedConfig, HistoryConfig
+from headrace.twins.jsonld.config import ContextsConfig
+from headrace.twins.subscriptions.config import NotificationsConfig
+
+
+class TwinsConfig(Settings, frozen=True):
+    """The NGSI-LD context broker."""
+
+    page_size: Annotated[int, Meta(gt=0, description="Results on a page, if the request names no limit.")] = (
+        20
+    )
+    page_size_max: Annotated[int, Meta(gt=0, description="The largest limit that a request may name.")] = 1000
+    batch_size_max: Annotated[int, Meta(gt=0, description="The most entities in one batch operation.")] = 1000
+    query_timeout: Annotated[str, Meta(description="How long one query may run.")] = "10s"
+    require_content_length: Annotated[
+        bool, Meta(description="Refuse chunked request bodies with 411, as clause 6.3.4 asks.")
+    ] = False
+    snapshots_max: Annotated[int, Meta(ge=0, description="The most snapshots in one tenant.")] = 20
+    snapshot_lifetime_max: Annotated[str, Meta(description="The longest that a snapshot is kept.")] = "30d"
+    contexts: Annotated[ContextsConfig, Meta(description="JSON-LD @contexts.")] = field(
+        default_factory=ContextsConfig
+    )
+    history: Annotated[HistoryConfig, Meta(description="The history of attributes.")] = field(
+        default_factory=HistoryConfig
+    )
+    feed: Annotated[FeedConfig, Meta(description="The streams of changes.")] = field(
+        default_factory=FeedConfig
+    )
+    notifications: Annotated[NotificationsConfig, Meta(description="How subscribers are notified.")] = field(
+        default_factory=NotificationsConfig
+    )
+
+    def __post_init__(self) -> None:
+        duration_ms(self.query_timeout)
+        duration_ms(self.snapshot_lifetime_max)
+        if self.page_size > self.page_size_max:
+            raise ValueError("pageSize cannot be above pageSizeMax")

@@ -1,0 +1,50 @@
+"""The parts of the context broker, as the API, the routes and management find them."""
+
+from typing import TYPE_CHECKING
+
+from headrace.core.gate import Gate
+from headrace.core.settings import duration_ms
+from headrace.twins.calls import Operations
+from headrace.twins.config import TwinsConfig
+from headrace.twins.documents import Documents
+from headrace.twins.entities import Entities
+from headrace.twins.entity_maps import EntityMaps
+from headrace.twins.jsonld.resolver import Contexts
+from headrace.twins.operations import LocalOperations
+from headrace.twins.outbound import HttpClient
+from headrace.twins.snapshots import Snapshots
+from headrace.twins.store import EntityStore
+from headrace.twins.tenants import Tenants
+
+if TYPE_CHECKING:
+    from headrace.twins.history.service import History
+    from headrace.twins.journal import Journal
+    from headrace.twins.readings import Readings
+
+
+class Twins:
+    # These are built on the rest, and add themselves as they start.
+    journal: "Journal"
+    history: "History"
+    readings: "Readings"
+
+    def __init__(
+        self,
+        config: TwinsConfig,
+        gate: Gate,
+        store: EntityStore,
+        documents: Documents,
+        contexts: Contexts,
+        http: HttpClient,
+    ) -> None:
+        self.config = config
+        self.gate = gate
+        self.documents = documents
+        self.contexts = contexts
+        self.http = http
+        self.tenants = Tenants(documents)
+        self.entities = Entities(store, self.tenants, gate, duration_ms(config.query_timeout) / 1000)
+        self.local = LocalOperations(self.entities)
+        self.operations: Operations = self.local
+        self.entity_maps = EntityMaps(gate.clock)
+        self.snapshots = Snapshots(self)

@@ -1,0 +1,311 @@
+"""Snapshots (4.3.7, 5.16): copies of what some queries found, each in a hidden namespace of its own.
+
+A snapshot fills in the background, over many commits. One that a crash cut short ends as a failure,
+and a deleted one is remembered until its last entity is gone.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Final
+from uuid import uuid4
+
+import msgspec
+
+from headrace.core.settings import DEFAULT_NAMESPACE, duration_ms
+from headrace.core.waiting import on_disk
+from headrace.twins import edits
+from headrace.twins.calls import Call
+from headrace.twins.entities import ENTITIES_PER_COMMIT
+from headrace.twins.entity_query import EntityQuery
+from headrace.twins.errors import AlreadyExists, Conflict, NgsiError, ResourceNotFound
+from headrace.twins.history.window import parse_temporal_query
+from headrace.twins.members import RESERVED_HEADERS, Members
+from headrace.twins.model import Entity
+from headrace.twins.names import checked_uri
+from headrace.twins.operations import visible_to
+from headrace.twins.outbound import Unreachable
+from headrace.twins.pause import Pause
+from headrace.twins.query_documents import read_query, refuse_if_too_wide
+from headrace.twins.snapshot_documents import (
+    QUERY_LISTS,
+    Snapshot,
+    overall_status,
+    read_settings,
+    snapshot_filter,
+)
+from headrace.twins.tenants import snapshot_namespace
+from headrace.twins.times import format_instant, parse_duration_us, parse_instant
+
+if TYPE_CHECKING:
+    from headrace.twins.facade import Twins
+
+_KEPT: Final = "snapshot"
+_DELETED: Final = "deleted snapshot"
+_LIFETIME: Final = "P1D"
+_EXPIRY_CHECK_MS: Final = 60_000
+_NOTIFY_TIMEOUT_MS: Final = 10_000
+_NOTIFIED: Final = (
+    "expiresAt",
+    "snapshotPriority",
+    "snapshotStatus",
+    *(f"{name}Details" for name in QUERY_LISTS),
+)
+
+_log: Final = logging.getLogger(__name__)
+
+_Job = Callable[[str], Awaitable[int]]  # copies into a namespace, and says how many entities it found
+
+
+class _Entry:
+    def __init__(self, tenant: str, namespace: str, owner: str, snapshot: Snapshot) -> None:
+        self.tenant = tenant
+        self.namespace = namespace
+        self.owner = owner
+        self.snapshot = snapshot
+        self.filling: asyncio.Task[None] | None = None
+
+
+class Snapshots:
+    def __init__(self, twins: "Twins") -> None:
+        self._twins = twins
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._entries = {
+            (tenant, snapshot_id): _Entry(tenant, **record)
+            for tenant, snapshot_id, record in twins.documents.all(_KEPT)
+        }
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def start(self) -> None:
+        for namespace, _, _ in list(self._twins.documents.all(_DELETED)):
+            self._spawn(self._erase(namespace))
+        for entry in self._entries.values():
+            if entry.snapshot["snapshotStatus"] == "preparing":
+                self._change(entry, {"snapshotStatus": "failure"})
+        self._spawn(self._keep_expiring())
+
+    async def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def create(self, call: Call, document: dict[str, Any]) -> str:
+        members = Members(document)
+        members.require("type")
+        settings = read_settings(members, with_queries=True)
+        jobs = {
+            name: [self._job(call, query) for query in members.children(name)]
+            for name in QUERY_LISTS
+            if name in members
+        }
+        entry = self._add(call, document, settings)
+        entry.filling = self._spawn(self._fill(entry, jobs))
+        return str(entry.snapshot["id"])
+
+    def clone(self, call: Call, snapshot_id: str, document: dict[str, Any]) -> str:
+        original = self._entry(call, snapshot_id)
+        settings = read_settings(Members(document), with_queries=False)
+        if original.snapshot["snapshotStatus"] == "preparing":
+            raise Conflict(f"{snapshot_id} is still being prepared")
+        inherited = {name: value for name, value in original.snapshot.items() if name.startswith(QUERY_LISTS)}
+        entry = self._add(call, document, inherited | settings)
+        source = Call(call.tenant, call.context, call.principal, local=True)
+        source.namespace = original.namespace
+        entry.filling = self._spawn(self._fill_from(entry, source))
+        return str(entry.snapshot["id"])
+
+    def status(self, call: Call, snapshot_id: str) -> Snapshot:
+        return self._entry(call, snapshot_id).snapshot
+
+    def use(self, call: Call, snapshot_id: str) -> str:
+        """The namespace that holds the snapshot's data."""
+        entry = self._entry(call, checked_uri(snapshot_id, "NGSILD-Snapshot"))
+        entry.snapshot["lastUsedAt"] = format_instant(self._twins.entities.now())
+        return entry.namespace
+
+    def update(self, call: Call, snapshot_id: str, document: dict[str, Any]) -> Snapshot:
+        entry = self._entry(call, snapshot_id)
+        self._change(entry, self._with_expiry(read_settings(Members(document), with_queries=False)))
+        return entry.snapshot
+
+    def delete(self, call: Call, snapshot_id: str) -> None:
+        self._remove(self._entry(call, snapshot_id))
+
+    def purge(self, call: Call, q: str) -> None:
+        matches = snapshot_filter(q)
+        for entry in list(self._entries.values()):
+            if entry.tenant == call.tenant and _may_use(call, entry) and matches(entry.snapshot):
+                self._remove(entry)
+
+    def _entry(self, call: Call, snapshot_id: str) -> _Entry:
+        self._remove_expired()
+        entry = self._entries.get((call.tenant, snapshot_id))
+        if entry is None or not _may_use(call, entry):
+            raise ResourceNotFound(f"there is no snapshot {snapshot_id}")
+        return entry
+
+    def _add(self, call: Call, document: dict[str, Any], settings: Snapshot) -> _Entry:
+        self._remove_expired()
+        key = str(uuid4())
+        snapshot_id = checked_uri(document.get("id", f"urn:ngsi-ld:Snapshot:{key}"), "id")
+        if (call.tenant, snapshot_id) in self._entries:
+            raise AlreadyExists(f"there already is a snapshot {snapshot_id}")
+        if sum(tenant == call.tenant for tenant, _ in self._entries) >= self._twins.config.snapshots_max:
+            raise Conflict(f"a tenant has at most {self._twins.config.snapshots_max} snapshots; delete one")
+        now = format_instant(self._twins.entities.now())
+        snapshot = {
+            "id": snapshot_id,
+            "type": "Snapshot",
+            "snapshotPriority": 5,
+            "snapshotStatus": "preparing",
+        }
+        snapshot |= {"createdAt": now, "modifiedAt": now, "lastUsedAt": now}
+        snapshot |= self._with_expiry({"snapshotLifetime": _LIFETIME} | settings)
+        entry = _Entry(call.tenant, snapshot_namespace(call.tenant, key), call.principal.name, snapshot)
+        self._entries[call.tenant, snapshot_id] = entry
+        self._store(entry)
+        return entry
+
+    def _with_expiry(self, settings: Snapshot) -> Snapshot:
+        if "snapshotLifetime" not in settings:
+            return settings
+        longest = duration_ms(self._twins.config.snapshot_lifetime_max) * 1000
+        lifetime = min(parse_duration_us(settings["snapshotLifetime"], "snapshotLifetime"), longest)
+        return settings | {"expiresAt": format_instant(self._twins.entities.now() + lifetime)}
+
+    def _change(self, entry: _Entry, members: Snapshot) -> None:
+        entry.snapshot |= members | {"modifiedAt": format_instant(self._twins.entities.now())}
+        self._store(entry)
+        self._announce(entry)
+
+    def _store(self, entry: _Entry) -> None:
+        record = {"namespace": entry.namespace, "owner": entry.owner, "snapshot": entry.snapshot}
+        self._twins.documents.put(_KEPT, entry.tenant, entry.snapshot["id"], record)
+
+    def _remove(self, entry: _Entry) -> None:
+        del self._entries[entry.tenant, entry.snapshot["id"]]
+        if entry.filling is not None:
+            entry.filling.cancel()
+        self._twins.documents.delete(_KEPT, entry.tenant, entry.snapshot["id"])
+        self._twins.documents.put(_DELETED, entry.namespace, "", {})
+        self._spawn(self._erase(entry.namespace))
+        entry.snapshot["expiresAt"] = format_instant(self._twins.entities.now())  # 5.3.4: so it reads as gone
+        self._announce(entry)
+
+    def _remove_expired(self) -> None:
+        now = self._twins.entities.now()
+        for entry in list(self._entries.values()):
+            if parse_instant(entry.snapshot["expiresAt"]) <= now:
+                self._remove(entry)
+
+    async def _keep_expiring(self) -> None:
+        while True:
+            self._remove_expired()
+            await Pause(self._twins.gate.clock).sleep(_EXPIRY_CHECK_MS)
+
+    def _job(self, call: Call, document: Members) -> _Job:
+        query = read_query(document, call.context)
+        refuse_if_too_wide(query, call.local)
+        if "temporalQ" in document:
+            return partial(
+                self._twins.history.copy,
+                call,
+                query,
+                parse_temporal_query(document.child("temporalQ").document),
+            )
+        return partial(self._copy_entities, call, replace(query, order=None))
+
+    async def _fill(self, entry: _Entry, jobs: dict[str, list[_Job]]) -> None:
+        details = {
+            f"{name}Details": [await _outcome(job, entry) for job in listed] for name, listed in jobs.items()
+        }
+        status = overall_status([item for listed in details.values() for item in listed])
+        self._change(entry, {**details, "snapshotStatus": status})
+
+    async def _fill_from(self, entry: _Entry, source: Call) -> None:
+        jobs: list[_Job] = [
+            partial(self._copy_entities, source, EntityQuery()),
+            partial(self._twins.history.copy, source, EntityQuery(), parse_temporal_query({})),
+        ]
+        failed = any([(await _outcome(job, entry))["resultStatus"] == "failure" for job in jobs])
+        self._change(entry, {"snapshotStatus": "failure" if failed else "success"})
+
+    async def _copy_entities(self, call: Call, query: EntityQuery, namespace: str) -> int:
+        twins, entities, found = self._twins, self._twins.entities, 0
+
+        def keep(entity: Entity) -> None:
+            entities.store.put(namespace, entity["id"], entity)
+            entities.watch_expiry(entity)
+
+        if not twins.operations.asks_sources(call, query):
+            entity_ids = await entities.matching_ids(call.namespace, visible_to(call, query))
+            await entities.each(call.namespace, entity_ids, keep)
+            return len(entity_ids)
+        while True:
+            page = await twins.operations.query(call, replace(query, limit=ENTITIES_PER_COMMIT, offset=found))
+            for entity in page.entities:
+                if call.may("read", entity["type"]):
+                    keep(edits.adopted(entity, entities.now()))
+            found += len(page.entities)
+            if not (page.more and page.entities):
+                return found
+            await on_disk(twins.gate)
+
+    async def _erase(self, namespace: str) -> None:
+        twins, entities = self._twins, self._twins.entities
+        while page := (await entities.query(namespace, EntityQuery(limit=ENTITIES_PER_COMMIT))).entities:
+            for entity in page:
+                entities.store.put(namespace, entity["id"], None)
+            await on_disk(twins.gate)
+        await twins.history.drop_namespace(namespace)
+        twins.documents.delete(_DELETED, namespace, "")
+
+    def _announce(self, entry: _Entry) -> None:
+        if "endpoint" in entry.snapshot and entry.snapshot["snapshotStatus"] != "preparing":
+            self._spawn(self._notify(entry.tenant, dict(entry.snapshot)))
+
+    async def _notify(self, tenant: str, snapshot: Snapshot) -> None:
+        """Clause 5.16.6. It is tried once: the snapshot's status can always be read."""
+        await on_disk(self._twins.gate)
+        notification = {
+            "id": f"urn:ngsi-ld:SnapshotNotification:{uuid4()}",
+            "type": "SnapshotNotification",
+            "snapshotId": snapshot["id"],
+            "notifiedAt": format_instant(self._twins.entities.now()),
+            **{name: snapshot[name] for name in _NOTIFIED if name in snapshot},
+        }
+        headers = {
+            pair["key"]: pair["value"]
+            for pair in snapshot.get("receiverInfo", ())
+            if pair["key"].lower() not in RESERVED_HEADERS
+        }
+        headers["Content-Type"] = "application/json"
+        if tenant != DEFAULT_NAMESPACE:
+            headers["NGSILD-Tenant"] = tenant
+        body = msgspec.json.encode(notification)
+        try:
+            await self._twins.http.request("POST", snapshot["endpoint"], headers, body, _NOTIFY_TIMEOUT_MS, 0)
+        except Unreachable as error:
+            _log.warning("the endpoint of the snapshot %s was not told of it: %s", snapshot["id"], error)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+
+async def _outcome(job: _Job, entry: _Entry) -> dict[str, Any]:
+    """Clause 5.2.42."""
+    try:
+        return {"resultStatus": "success" if await job(entry.namespace) else "empty"}
+    except NgsiError as error:
+        return {"resultStatus": "failure", "problemDetails": error.problem()}
+
+
+def _may_use(call: Call, entry: _Entry) -> bool:
+    return call.principal.unrestricted or call.principal.name == entry.owner
