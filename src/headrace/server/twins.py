@@ -1,0 +1,37 @@
+"""Puts the context broker together, and serves it under /ngsi-ld/v1."""
+
+import asyncio
+import importlib
+import importlib.util
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from headrace.api.ngsi_ld import attributes, batches, consumption, discovery, entities, entity_maps, snapshots
+from headrace.api.ngsi_ld.common import Api
+from headrace.server.parts import Parts
+from headrace.server.twin_contexts import open_contexts
+from headrace.storage.sqlite.entities import SqliteEntities
+from headrace.storage.sqlite.twin_documents import SqliteDocuments
+from headrace.twins.facade import Twins
+from headrace.wires.http_client import OutboundHttp
+
+
+@asynccontextmanager
+async def running(parts: Parts) -> AsyncIterator[None]:
+    config, store, http = parts.config.twins, parts.store, OutboundHttp()
+    contexts = open_contexts(config.contexts, store, http)
+    twins = parts.twins = Twins(
+        config, parts.gate, SqliteEntities(store), SqliteDocuments(store), contexts, http
+    )
+    api = Api(parts.router, twins)
+    for resource in (entities, attributes, batches, consumption, discovery, entity_maps, snapshots):
+        resource.add_routes(api)
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(http.close)
+        for name in ("headrace.server.twin_history", "headrace.server.twin_subscriptions"):
+            if importlib.util.find_spec(name):
+                await stack.enter_async_context(importlib.import_module(name).running(parts, twins, api))
+        stack.callback(asyncio.create_task(twins.entities.keep_expiring()).cancel)
+        twins.snapshots.start()
+        stack.push_async_callback(twins.snapshots.stop)
+        yield
