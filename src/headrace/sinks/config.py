@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from headrace.core.settings import DEFAULT_NAMESPACE, Settings
+from headrace.routes.paths import parse_steps
 
 PARTITION_FIELDS = {"yyyy": "%Y", "MM": "%m", "dd": "%d", "HH": "%H", "yyyy-MM-dd": "%Y-%m-%d"}
 
@@ -14,7 +15,7 @@ _COLUMN_NAME_IN_AVRO = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _UNUSED = "Accepted for compatibility, and without effect: "
 
 PayloadFormat = Annotated[
-    Literal["json", "protobuf"], Meta(description="How an envelope is encoded for the receiver.")
+    Literal["json", "protobuf", "raw"], Meta(description="How a record is encoded; `raw` leaves it as it is.")
 ]
 
 
@@ -38,6 +39,8 @@ class Rows(Settings, frozen=True):
     )
 
     def __post_init__(self) -> None:
+        for path in filter(None, (self.explode, *(column.path for column in self.columns))):
+            parse_steps(path)
         names = [column.name for column in self.columns]
         for name in names:
             if names.count(name) > 1:
@@ -103,17 +106,22 @@ class KinesisSink(Settings, frozen=True, tag_field="type", tag="kinesis"):
     region: Annotated[str | None, Meta(description="By default, the one that the AWS SDK finds.")] = None
     endpoint_url: Annotated[str | None, Meta(description="Another endpoint than the region's.")] = None
     payload_format: PayloadFormat = "json"
+    strict_order: Annotated[
+        bool, Meta(description="Send a key's next record only once its last is in. Slow where keys are few.")
+    ] = False
+
+    def __post_init__(self) -> None:
+        if self.endpoint_url is not None and not self.endpoint_url.startswith(("http://", "https://")):
+            raise ValueError("endpointUrl starts with https:// or http://")
 
 
 class Buffer(Settings, frozen=True):
     """Where records wait for the sink."""
 
-    type: Annotated[
-        Literal["disk", "memory"], Meta(description="A `memory` buffer is lost when the server stops.")
-    ] = "disk"
-    max_disk_bytes: Annotated[
-        int, Meta(gt=0, description="The most that may wait, on disk or in memory.")
-    ] = 1 << 30
+    type: Annotated[Literal["disk", "memory"], Meta(description=_UNUSED + "every buffer is on disk.")] = (
+        "disk"
+    )
+    max_disk_bytes: Annotated[int, Meta(gt=0, description="The most payload bytes that may wait.")] = 1 << 30
     on_full: Annotated[
         Literal["block", "dropOldest", "rejectNew"],
         Meta(description="Hold the routes back, drop the oldest records, or refuse new ones."),
@@ -134,8 +142,9 @@ class Batch(Settings, frozen=True):
     max_records: Annotated[int, Meta(gt=0, description="The most records in a batch.")] = 5000
     max_bytes: Annotated[int, Meta(gt=0, description="The most payload bytes in a batch.")] = 4 << 20
     max_latency_ms: Annotated[
-        int, Meta(ge=0, description="How long a record may wait for its batch to fill.")
-    ] = 1000
+        Annotated[int, Meta(ge=0)] | None,
+        Meta(description="How long a record waits for its batch to fill. Unset: 10000 for files, else 50."),
+    ] = None
     compression: Annotated[
         Literal["none", "zstd"], Meta(description="Compression of Kafka batches; other sinks ignore it.")
     ] = "none"
@@ -145,7 +154,7 @@ class Delivery(Settings, frozen=True):
     """What happens when the sink fails."""
 
     max_retries: Annotated[
-        int, Meta(ge=-1, description="Retries before records go to the dead-letter queue; -1 means no end.")
+        int, Meta(ge=-1, description="Retries of Kafka or Kinesis before dead-lettering; -1 means no end.")
     ] = -1
     backoff_base_ms: Annotated[int, Meta(gt=0, description="The wait doubles from here, with jitter.")] = 50
     backoff_max_ms: Annotated[int, Meta(gt=0, description="The longest wait between attempts.")] = 30_000
@@ -160,8 +169,20 @@ class StreamConfig(Settings, frozen=True):
     namespace: Annotated[str, Meta(description="The stream's namespace.")] = DEFAULT_NAMESPACE
     source: Annotated[
         str | None,
-        Meta(description="Read this existing broker stream, under its own retention, and make none."),
+        Meta(description="Read this broker stream, under its own retention, in place of `buffer`."),
     ] = None
     buffer: Annotated[Buffer, Meta(description="Where records wait.")] = field(default_factory=Buffer)
     batch: Annotated[Batch, Meta(description="How much is sent at once.")] = field(default_factory=Batch)
     delivery: Annotated[Delivery, Meta(description="Retries.")] = field(default_factory=Delivery)
+
+    @property
+    def stream_name(self) -> str:
+        """The broker stream that the sink reads, and that routes append to."""
+        return self.source or self.name
+
+    @property
+    def batch_latency_ms(self) -> int:
+        if self.batch.max_latency_ms is not None:
+            return self.batch.max_latency_ms
+        # Nobody can read an open file, so haste would only make its row groups small.
+        return 10_000 if isinstance(self.sink, FileSink) else 50

@@ -1,0 +1,21 @@
+# The main job. Each good reading updates its device's twin and that twin's history, and every
+# reading counts in a one-minute window that is archived as Parquet.
+#
+#   headrace serve -c examples/headrace.yaml
+#   headrace replay readings.csv --device pump-1
+device: gateway-1
+routes:
+  - id: live
+    subscribe: ["ecv1/+/+/+/data/#"]
+    pipeline:
+      - filter: {quality: GOOD}
+    target: twin
+    twin: {type: Pump, id: "urn:ngsi-ld:Pump:{identity.device}"}
+  - id: per-minute
+    subscribe: ["ecv1/+/+/+/data/#"]
+    pipeline:
+      - aggregate: {window: 60s, time: event, fn: [avg, max, count]}
+    target: stream:archive
+streams:
+  - name: archive
+    sink: {type: file, format: parquet, dir: archive}

@@ -1,0 +1,19 @@
+"""Runs the sinks. They start before the routes, so that they stop after the last window has closed."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from headrace.server.parts import Parts
+from headrace.sinks.service import Sinks
+from headrace.storage.sqlite.sinks import SqliteSinkLedger
+
+
+@asynccontextmanager
+async def running(parts: Parts) -> AsyncIterator[Sinks]:
+    sinks = Sinks(parts.broker, SqliteSinkLedger(parts.store), parts.data_folder)
+    await sinks.start(parts.config.streams)
+    parts.reloaders.append(lambda loaded: sinks.prepare(loaded.config.streams))
+    try:
+        yield sinks
+    finally:
+        await sinks.stop()

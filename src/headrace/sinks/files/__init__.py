@@ -1,0 +1,1 @@
+"""The file sink: Parquet or Avro, with each record in exactly one file."""

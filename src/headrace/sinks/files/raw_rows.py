@@ -1,0 +1,40 @@
+"""One row for each record, from which its payload can be had back byte for byte."""
+
+import contextlib
+
+from headrace.routes.protobuf import codec
+from headrace.routes.values import as_text
+from headrace.sinks.files.tables import Field, Row, Table
+from headrace.sinks.record import Record
+
+_FIELDS = (
+    Field("offset", "long", False),
+    Field("partitionKey", "string", False),
+    Field("tsMs", "long", False),
+    Field("payload", "string", False),
+    Field("payloadBytes", "bytes"),
+)
+
+
+class RawRows:
+    def __init__(self, extra_columns: bool, suffix: str = "") -> None:
+        self._extra_columns = extra_columns
+        extras = (Field("topic", "string", False),) if extra_columns else ()
+        self.tables = [Table("RawMessage", _FIELDS + extras, suffix)]
+
+    def shape(self, record: Record) -> tuple[int, list[Row]]:
+        row: Row = [record.offset, record.key, record.received_ms, *_text_and_bytes(record.payload)]
+        if self._extra_columns:
+            row.append(record.topic)
+        return 0, [row]
+
+
+def _text_and_bytes(payload: bytes) -> tuple[str, bytes | None]:
+    """Text to query, and the bytes as well unless they are that very text."""
+    if codec.looks_like_envelope(payload):
+        with contextlib.suppress(codec.EnvelopeError):
+            return as_text(codec.decode(payload)[0]), payload
+    try:
+        return payload.decode(), None
+    except UnicodeDecodeError:
+        return "", payload

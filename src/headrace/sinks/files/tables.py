@@ -1,0 +1,40 @@
+"""The shape of a file, apart from its format."""
+
+from typing import Any, Final, Literal, NamedTuple, Protocol
+
+from headrace.sinks.record import Record
+
+LONG_MIN: Final = -(1 << 63)
+LONG_MAX: Final = (1 << 63) - 1
+
+# Only Avro has "scalar": a union of double, long, bool and string.
+FieldType = Literal["string", "long", "double", "bool", "bytes", "scalar"]
+Row = list[Any]
+
+
+class Field(NamedTuple):
+    name: str
+    type: FieldType
+    nullable: bool = True
+
+
+class Table(NamedTuple):
+    record_name: str  # in Avro
+    fields: tuple[Field, ...]
+    suffix: str = ""  # of the file's name
+
+
+class Layout(Protocol):
+    @property
+    def tables(self) -> list[Table]:
+        """Each gets a file of its own."""
+
+    def shape(self, record: Record) -> tuple[int, list[Row]]:
+        """The index of a table, and rows that surely fit it. Raises `Unwritable`."""
+
+
+class TableWriter(Protocol):
+    def write(self, rows: list[Row]) -> None: ...
+
+    def finish(self) -> None:
+        """Write what makes the file readable, and leave it open."""

@@ -1,0 +1,1 @@
+"""Sinks in another system, which get each record at least once and with a stable id."""

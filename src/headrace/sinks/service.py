@@ -1,0 +1,89 @@
+"""All sinks of a server, brought in line with its config at the start and on each reload."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+
+from headrace.broker.broker import Broker
+from headrace.core.settings import ConfigError
+from headrace.sinks import buffers
+from headrace.sinks.config import FileSink, KafkaSink, StreamConfig
+from headrace.sinks.feed import Feed
+from headrace.sinks.files.ledger import Ledger
+from headrace.sinks.files.sink import FilesSink, finish_leftovers
+from headrace.sinks.remote.kafka import KafkaTransport
+from headrace.sinks.remote.kinesis import KinesisTransport
+from headrace.sinks.remote.sink import RemoteSink
+from headrace.sinks.sink import Sink
+
+log = logging.getLogger(__name__)
+
+
+class Sinks:
+    def __init__(self, broker: Broker, ledger: Ledger, data_folder: Path) -> None:
+        self.running: dict[str, Sink] = {}
+        self._broker = broker
+        self._ledger = ledger
+        self._data_folder = data_folder
+        self._changing = asyncio.Lock()
+
+    async def start(self, configs: Sequence[StreamConfig]) -> None:
+        """Raises `ConfigError`."""
+        for sink in self._ledger.sinks_with_unfinished():  # also those that the config no longer has
+            try:
+                await finish_leftovers(self._ledger, sink)
+            except OSError as error:
+                log.warning("cannot finish the last files of sink %s: %s", sink, error)
+        await self._apply(self._build_all(configs))
+        buffers.release_unused(self._broker, configs, delete_empty=True)
+
+    def prepare(self, configs: Sequence[StreamConfig]) -> Callable[[], Awaitable[None]]:
+        """Check a new config, and return the step that applies it. Raises `ConfigError`."""
+        sinks = self._build_all(configs)
+
+        async def apply() -> None:
+            async with self._changing:
+                await self._apply(sinks)
+                buffers.release_unused(
+                    self._broker, configs, delete_empty=False
+                )  # a route may still hold one
+
+        return apply
+
+    async def stop(self) -> None:
+        async with self._changing:
+            await self._apply({})
+
+    async def _apply(self, wanted: dict[str, Sink]) -> None:
+        """A sink whose config is unchanged runs on."""
+        configs = [sink.config for sink in wanted.values()]
+        for config in configs:
+            if config.source is None:
+                buffers.declare(self._broker.namespace(config.namespace), config)
+        outdated = [name for name, sink in self.running.items() if sink.config not in configs]
+        await asyncio.gather(*(self.running.pop(name).stop() for name in outdated))
+        for name, sink in wanted.items():
+            if name not in self.running:
+                sink.start(Feed(self._broker.namespace(sink.config.namespace), sink.config))
+                self.running[name] = sink
+                if sink.feed.stream is None:
+                    log.warning("sink %s waits for the stream %s to be declared", name, sink.config.source)
+
+    def _build_all(self, configs: Sequence[StreamConfig]) -> dict[str, Sink]:
+        sinks: dict[str, Sink] = {}
+        for index, config in enumerate(configs):
+            try:
+                buffers.check(self._broker, config)
+                sinks[config.name] = self._build(config)
+            except ValueError as error:
+                raise ConfigError(f"streams[{index}]", str(error)) from None
+        return sinks
+
+    def _build(self, config: StreamConfig) -> Sink:
+        sink = config.sink
+        if isinstance(sink, FileSink):
+            return FilesSink(config, sink, self._data_folder, self._ledger)
+        if isinstance(sink, KafkaSink):
+            return RemoteSink(config, sink.payload_format, KafkaTransport(sink, config.batch.compression))
+        return RemoteSink(config, sink.payload_format, KinesisTransport(sink))

@@ -1,0 +1,116 @@
+"""What all sinks share: one task, one thread for calls that block, back-off, and counters."""
+
+import abc
+import asyncio
+import contextlib
+import logging
+import random
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from headrace.sinks.config import StreamConfig
+from headrace.sinks.feed import Feed
+from headrace.sinks.record import Record, SinkError, Unwritable
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+DRAIN_S = 5.0
+_RECORDS_PER_TURN = 500
+_DOUBLINGS_MAX = 32
+
+
+class Sink(abc.ABC):
+    """Making one checks its config, and raises `ValueError`. It holds and does nothing until `start`."""
+
+    def __init__(self, config: StreamConfig) -> None:
+        self.config = config
+        self.delivered = 0  # records, since the start
+        self.failures = 0  # attempts, since the start
+        self.error: str | None = None  # why the latest attempt failed, if it did
+        self.feed: Feed
+        self._failures_in_a_row = 0
+        self._thread = ThreadPoolExecutor(1, "headrace-sink")
+        self._task: asyncio.Task[None]
+
+    def start(self, feed: Feed) -> None:
+        self.feed = feed
+        self._task = asyncio.create_task(self._run())
+
+    async def stop(self) -> None:
+        """Deliver what waits, for a few seconds at most. The rest stays in the stream."""
+        self.feed.stop(DRAIN_S)
+        giving_up = asyncio.get_running_loop().call_later(DRAIN_S, self._interrupt)
+        while not self._task.done() and not self.feed.gate.failed:
+            await asyncio.wait([self._task], timeout=0.1)
+        giving_up.cancel()
+        self._task.cancel()  # after a failed commit it would wait for the disk for ever
+        self._interrupt()
+        self.feed.close()
+        self._thread.submit(self._release)
+        self._thread.shutdown(wait=False)
+
+    @abc.abstractmethod
+    async def _deliver(self) -> None:
+        """Deliver until the feed ends. Whatever this raises is retried from the last commit."""
+
+    def _interrupt(self) -> None:  # noqa: B027 (most calls end by themselves)
+        """Cut short a call that is blocking the thread."""
+
+    def _release(self) -> None:  # noqa: B027
+        """The thread's last job."""
+
+    async def _run(self) -> None:
+        while True:
+            try:
+                return await self._deliver()
+            except Exception as error:
+                if not isinstance(error, OSError | SinkError) and str(error) != self.error:
+                    log.exception("sink %s met an unexpected error", self.config.name)
+                self.feed.rewind()
+                if not await self._back_off(str(error)):
+                    return None
+
+    async def _in_thread(self, call: Callable[..., T], *arguments: object) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, call, *arguments)
+
+    async def _convert(
+        self, batch: list[Record], convert: Callable[[Record], T]
+    ) -> AsyncIterator[list[tuple[Record, T | Unwritable]]]:
+        """In slices on the loop: in a thread, this much Python would make the loop wait for the GIL."""
+        for start in range(0, len(batch), _RECORDS_PER_TURN):
+            yield [(record, _attempt(convert, record)) for record in batch[start : start + _RECORDS_PER_TURN]]
+            await asyncio.sleep(0)
+
+    def _succeeded(self) -> None:
+        if self.error is not None:
+            log.info("sink %s is delivering again", self.config.name)
+        self.error = None
+        self._failures_in_a_row = 0
+
+    async def _back_off(self, cause: str) -> bool:
+        """Wait after a failure. Returns False if the sink is to stop instead of trying again."""
+        if self.error is None:
+            log.warning("sink %s is failing, and its records wait: %s", self.config.name, cause)
+        self.error = cause
+        self.failures += 1
+        self._failures_in_a_row += 1
+        if self.feed.stopping.is_set():
+            return False
+        base_ms, max_ms = self.config.delivery.backoff_base_ms, self.config.delivery.backoff_max_ms
+        wait_ms = (base_ms << min(self._failures_in_a_row, _DOUBLINGS_MAX)) + random.randrange(base_ms)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.feed.stopping.wait(), min(wait_ms, max_ms) / 1000)
+        return True
+
+
+def _attempt(convert: Callable[[Record], T], record: Record) -> T | Unwritable:
+    try:
+        return convert(record)
+    except Unwritable as error:
+        return error
+    except Exception as error:  # our own fault, which a retry would only meet again
+        log.exception("record %d could not be converted", record.offset)
+        return Unwritable(repr(error))
