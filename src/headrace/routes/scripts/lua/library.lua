@@ -4,6 +4,7 @@ local meter, patterns = ...
 
 local raw_metatable = debug.getmetatable
 local ELEMENTS_PER_STEP = 8
+local STEPS_PER_INHERITED_ELEMENT = 64 -- it may be looked up through a chain of 2,000 tables
 
 local function selection(from, names)
   local selected = {}
@@ -14,7 +15,7 @@ end
 local safe = selection(_G, [[assert error getmetatable ipairs next pairs rawequal rawget rawlen rawset
   select tonumber tostring type _VERSION]])
 safe.string = selection(string, "byte char format len lower pack packsize reverse sub unpack upper")
-safe.table = selection(table, "pack unpack")
+safe.table = selection(table, "pack")
 safe.utf8 = selection(utf8, "char charpattern codepoint codes len offset")
 safe.math = selection(math, [[abs acos asin atan ceil cos deg exp floor fmod huge log max maxinteger min
   mininteger modf pi rad random sin sqrt tan tointeger type ult]])
@@ -47,7 +48,8 @@ end
 
 for _, name in ipairs { "find", "match", "gmatch", "gsub" } do
   safe.string[name] = function(text, pattern, ...)
-    local work = patterns.quick_work(text, pattern, name == "find" and select(2, ...))
+    local plain, replacement = name == "find" and select(2, ...), name == "gsub" and ...
+    local work = patterns.quick_work(text, pattern, plain, replacement)
     if not work then return patterns[name](text, pattern, ...) end
     meter.spend(work // 1000)
     return string[name](text, pattern, ...)
@@ -62,30 +64,39 @@ local function length(list)
   return rawlen(list)
 end
 
-local function spend_on_range(first, last)
+local function spend_on_range(first, last, list, other)
   local count = (tonumber(last) or 0) + 0.0 - (tonumber(first) or 0) -- a float cannot wrap round
-  if count > 0 then meter.spend(count // ELEMENTS_PER_STEP) end
+  local inherits = raw_metatable(list) or raw_metatable(other)
+  if count > 0 then
+    meter.spend(inherits and count * STEPS_PER_INHERITED_ELEMENT or count // ELEMENTS_PER_STEP)
+  end
 end
 
 function safe.table.insert(list, ...)
-  if select("#", ...) > 1 then spend_on_range((...), length(list)) end
+  if select("#", ...) > 1 then spend_on_range((...), length(list), list) end
   return table.insert(list, ...)
 end
 
 function safe.table.remove(list, position)
-  if position then spend_on_range(position, length(list)) end
+  if position then spend_on_range(position, length(list), list) end
   return table.remove(list, position)
 end
 
-function safe.table.move(list, first, last, ...)
-  spend_on_range(first, last)
-  return table.move(list, first, last, ...)
+function safe.table.move(list, first, last, to, other)
+  spend_on_range(first, last, list, other)
+  return table.move(list, first, last, to, other)
 end
 
 function safe.table.concat(list, separator, first, last)
   last = last or length(list)
-  spend_on_range(first or 1, last)
+  spend_on_range(first or 1, last, list)
   return table.concat(list, separator, first, last)
+end
+
+function safe.table.unpack(list, first, last)
+  last = last or length(list)
+  spend_on_range(first or 1, last, list)
+  return table.unpack(list, first, last)
 end
 
 local function less(left, right)
@@ -93,7 +104,7 @@ local function less(left, right)
 end
 
 function safe.table.sort(list, before)
-  return table.sort(list, before and function(left, right) return before(left, right) end or less)
+  return table.sort(list, before or less) -- so that each comparison is a call
 end
 
 return safe

@@ -9,9 +9,14 @@ local patterns = {
 local SCAN_MAX = 2 ^ 27 -- the length of the text times that of the pattern
 local CAPTURES_MAX = 32
 
+local function as_string(value)
+  if type(value) == "string" or type(value) == "number" then return tostring(value) end
+  error("string expected, got " .. type(value), 0)
+end
+
 -- The worst case of a call, if that is small enough for C.
-function patterns.quick_work(text, pattern, plain)
-  local length, items = #tostring(text) + 2.0, tostring(pattern)
+function patterns.quick_work(text, pattern, plain, replacement)
+  local length, items = #as_string(text) + 2.0, as_string(pattern)
   local work = length * #items
   if work > SCAN_MAX then error("the text and the pattern are too long to search", 3) end
   if plain then return work end
@@ -19,6 +24,7 @@ function patterns.quick_work(text, pattern, plain)
   local _, balances = gsub(items, "%%[b1-9]", "")
   local _, choices = gsub(items, "%?", "")
   work = work * length ^ (repeats + balances) * 2 ^ choices
+  if type(replacement) == "string" then work = work + length * #replacement end
   return work <= patterns.quick_work_max and work
 end
 
@@ -109,11 +115,6 @@ local function advance(search, at, index)
     at = last + 1
   end
   return advance(search, at, index + 1)
-end
-
-local function as_string(value)
-  if type(value) == "string" or type(value) == "number" then return tostring(value) end
-  error("string expected, got " .. type(value), 0)
 end
 
 local function as_integer(value, default)

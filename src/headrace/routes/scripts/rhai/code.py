@@ -30,6 +30,8 @@ class Place(NamedTuple):
 
     def locate(self, frame: Frame) -> tuple[Any, Any]:
         """The container that holds the place, now owned by the run, and its key there."""
+        if not self.keys:
+            return frame, self.slot
         run: Run = frame[0]
         holder, key = frame, self.slot
         for inner_key, optional in zip([code(frame) for code in self.keys], self.optional, strict=True):
@@ -120,7 +122,7 @@ def assignment(place: Place, symbol: str, value: Code) -> Code:
     def code(frame: Frame) -> None:
         run: Run = frame[0]
         new = value(frame)
-        holder, key = place.locate(frame) if place.keys else (frame, place.slot)
+        holder, key = place.locate(frame)
         if operator is not None:
             old = _held(holder, key)
             if symbol == "+" and type(old) is list:  # grows in place, and takes one item as well

@@ -184,18 +184,19 @@ def position(container: Any, key: Any) -> Any:
         return key
     if type(key) is str:
         raise Fault(f"{type_name(container)} has no property `{key[:80]}`")
-    raise Fault(f"{type_name(container)} cannot be indexed by {type_name(key)}")
+    raise Fault(f"{type_name(container)} cannot be indexed by this {type_name(key)}")
 
 
 def element(run: Run, container: Any, key: Any) -> Any:
     """`container[key]`. An integer's elements are its bits."""
     if type(container) is int and type(key) is int and -64 <= key < 64:
         return bool(container >> key % 64 & 1)
-    if type(key) is range and key.start >= 0:
+    if type(key) is range and 0 <= key.start <= key.stop:
         if type(container) is str:
-            return run.made(container[key.start : max(key.stop, 0)])
+            return run.made(container[key.start : key.stop])
         if type(container) is int and key.start < 64:
-            return _shift_left(container >> key.start & (1 << max(min(key.stop, 64) - key.start, 0)) - 1, 0)
+            mask = (1 << min(key.stop, 64) - key.start) - 1
+            return _shift_left(container >> key.start & mask, 0)
     key = position(container, key)
     if type(container) is dict:
         return container.get(key)

@@ -130,7 +130,7 @@ class _Parser:
             value = self._expression() if self._accept("=") else ast.Literal(at, None)
             return ast.Let(at, name, value, constant=kind == "const")
         if self._accept("return", "throw", "break", "continue"):
-            bare = kind == "continue" or self._token.kind in (";", "}", ",", END)
+            bare = kind == "continue" or self._token.kind in (";", "}", ")", ",", END)
             return ast.Jump(at, kind, ast.Literal(at, None) if bare else self._expression())
         if kind == "fn":
             raise at.error("a function can only be defined at the top of the script")

@@ -126,7 +126,7 @@ def order(run: Run, left: Any, right: Any) -> int | None:
         if kind not in (int, float) or other not in (int, float):
             return None
         left, right = float(left), float(right)
-        scale = max(abs(left), abs(right)) if left * right else 1.0
+        scale = max(abs(left), abs(right)) if abs(left * right) > 0 else 1.0
         if left == right or abs(left - right) / scale <= _EPSILON:
             return 0
         return -1 if left < right else 1 if left > right else None
