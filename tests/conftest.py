@@ -1,4 +1,5 @@
 import itertools
+import os
 from contextlib import ExitStack
 
 import pytest
@@ -42,3 +43,22 @@ def start_module_server(tmp_path_factory):
 def server(start_module_server):
     """One server with the default config, shared by a module's tests."""
     return start_module_server()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    return _without_skips_in_ci(report)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    report = yield
+    return _without_skips_in_ci(report)
+
+
+def _without_skips_in_ci(report):
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"CI provides everything, so nothing may skip: {report.longrepr}"
+    return report

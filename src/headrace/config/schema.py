@@ -8,6 +8,7 @@ from headrace.broker.config import BrokerConfig
 from headrace.core.settings import Settings
 from headrace.routes.config import ProcessorConfig
 from headrace.sinks.config import StreamConfig
+from headrace.twins.config import TwinsConfig
 from headrace.wires.amqp.config import AmqpConfig
 from headrace.wires.http.config import HttpConfig
 from headrace.wires.listener import ListenerConfig
@@ -36,6 +37,9 @@ class Config(ProcessorConfig, frozen=True):
     )
     bridges: Annotated[list[BridgeConfig], Meta(description="Links to other MQTT brokers.")] = []
     streams: Annotated[list[StreamConfig], Meta(description="Streams, each with its sink.")] = []
+    twins: Annotated[TwinsConfig, Meta(description="The NGSI-LD context broker.")] = field(
+        default_factory=TwinsConfig
+    )
     logging: Annotated[LoggingConfig, Meta(description="The log, on standard error.")] = field(
         default_factory=LoggingConfig
     )

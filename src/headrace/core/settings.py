@@ -11,7 +11,8 @@ _UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 
 
 class Settings(msgspec.Struct, rename="camel", forbid_unknown_fields=True, frozen=True):
-    """Subclasses describe each field with `msgspec.Meta(description=...)`, for the reference page.
+    """Subclasses describe each field with `msgspec.Meta(description=...)`, for the reference page,
+    and repeat `frozen=True`, which type checkers do not inherit.
 
     A `ValueError` raised in `__post_init__` is reported with the file and the key of the block.
     """
