@@ -16,7 +16,7 @@ Engine = Literal["rhai", "lua"]
 Destination = Literal["local", "northbound"]
 
 
-class RouteConfig(Settings, omit_defaults=True):
+class RouteConfig(Settings, frozen=True, omit_defaults=True):
     """Messages from some topics, through a pipeline, to one target."""
 
     id: Annotated[str, Meta(min_length=1, max_length=128, description="One topic level, unique to it.")]
@@ -35,11 +35,15 @@ class RouteConfig(Settings, omit_defaults=True):
     namespace: Annotated[str, Meta(min_length=1, description="Where it reads and writes.")] = (
         DEFAULT_NAMESPACE
     )
+    accept_from: Annotated[
+        list[str], Meta(description="Routes whose `local` output it reads. Other routes' output is ignored.")
+    ] = []
     decode: Annotated[
         Literal["auto", "text"], Meta(description="Read JSON and protobuf envelopes, or read UTF-8 text.")
     ] = "auto"
     max_queue: Annotated[
-        int | None, Meta(ge=1, description="Messages that may wait for it. Default: no limit but the disk.")
+        Annotated[int, Meta(ge=1)] | None,
+        Meta(description="Messages that may wait for it. Default: 1 GiB of them."),
     ] = None
     on_full: Annotated[
         Literal["hold", "drop"], Meta(description="At `maxQueue`: slow publishers, or drop what arrives.")
@@ -67,7 +71,7 @@ class RouteConfig(Settings, omit_defaults=True):
         duration_ms(self.key_idle)
 
 
-class Defaults(Settings):
+class Defaults(Settings, frozen=True):
     """What a route has unless it says otherwise."""
 
     key: Annotated[
@@ -82,7 +86,7 @@ class Defaults(Settings):
         Key(self.key)
 
 
-class Heartbeat(Settings):
+class Heartbeat(Settings, frozen=True):
     """The `state` and `cfg` messages, and the `sys` metric."""
 
     enabled: Annotated[bool, Meta(description="Whether to announce this processor on the bus.")] = False
@@ -94,7 +98,7 @@ class Heartbeat(Settings):
     ] = ("cpu", "memory")
 
 
-class Metrics(Settings):
+class Metrics(Settings, frozen=True):
     """The `pipeline` and `sys` metrics, in CloudWatch's embedded format."""
 
     target: Annotated[Literal["off", "log", "messaging"], Meta(description="Where they go.")] = "off"
@@ -106,7 +110,7 @@ class Metrics(Settings):
     ] = False
 
 
-class Component(Settings):
+class Component(Settings, frozen=True):
     """How the routes appear on an edgecommons bus."""
 
     token: Annotated[Name, Meta(description="Their level in topics.")] = "telemetry-processor"
@@ -115,11 +119,12 @@ class Component(Settings):
     )
     include_root: Annotated[bool, Meta(description="Put the first hierarchy level in topics.")] = False
     commands: Annotated[bool, Meta(description="Answer command verbs on the bus.")] = True
+    announce_config: Annotated[bool, Meta(description="Send `cfg` messages even with no heartbeat.")] = False
     heartbeat: Annotated[Heartbeat, Meta(description="Announcements.")] = field(default_factory=Heartbeat)
     metrics: Annotated[Metrics, Meta(description="Metrics on the bus.")] = field(default_factory=Metrics)
 
 
-class ProcessorConfig(Settings):
+class ProcessorConfig(Settings, frozen=True):
     """The top-level keys that belong to the routes."""
 
     device: Annotated[str, Meta(min_length=1, description="This machine's name: {ThingName}.")] = "headrace"

@@ -38,7 +38,7 @@ class Item:
         self.payload = payload  # the bytes that it arrived as, for as long as they still say the same
         self.output_topic: str | None = None  # set by a stage that chooses where its result goes
         self.trace: Trace | None = None
-        self.source: object = None  # the broker message behind it; a closed window has none
+        self.source = payload  # what was published, for its dead letter. A closed window has none
 
     def with_body(self, body: Any) -> "Item":
         envelope = self.envelope.copy()

@@ -10,18 +10,19 @@ from headrace.routes.values import as_text
 KEY_LENGTH_MAX: Final = 4096
 
 _PLACEHOLDER: Final = re.compile(r"\{([^{}]*)\}")
+_ROOTED_PLACEHOLDER: Final = re.compile(r"\{((?:body|identity|tags|header|topic)(?:[.\[][^{}]*)?)\}")
 
 
 class Template:
     """Text with key paths in braces, such as `urn:ngsi-ld:Pump:{topic[1]}`."""
 
-    def __init__(self, text: str) -> None:
-        """Raises `ValueError`."""
-        pieces = _PLACEHOLDER.split(text)
+    def __init__(self, text: str, lenient: bool = False) -> None:
+        """If `lenient`, braces are text unless a path's root follows. Raises `ValueError`."""
+        pieces = (_ROOTED_PLACEHOLDER if lenient else _PLACEHOLDER).split(text)
         self.text = text
         self.literals: list[str] = pieces[0::2]
         self.paths = [Path(piece) for piece in pieces[1::2]]
-        if any("{" in literal or "}" in literal for literal in self.literals):
+        if not lenient and any("{" in literal or "}" in literal for literal in self.literals):
             raise ValueError(f"{text!r} has a brace without its partner")
 
     def values(self, item: Item) -> list[str]:

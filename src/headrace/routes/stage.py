@@ -57,6 +57,7 @@ class RouteContext:
         self.keys_max = keys_max
         self.key_idle_ms = key_idle_ms
         self.side_messages: list[tuple[str, bytes]] = []
+        self.warnings: list[str] = []  # settings that are allowed, but are probably mistakes
 
     def publish(self, topic: str, payload: bytes) -> None:
         """Send a message on the local broker, whatever the route's target, in the same commit."""

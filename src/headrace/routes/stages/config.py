@@ -7,6 +7,8 @@ from msgspec import Meta
 from headrace.core.settings import Settings, duration_ms
 from headrace.routes.keys import Key
 from headrace.routes.paths import Path
+from headrace.routes.scripts.config import PythonConfig, ScriptConfig, ScriptFile, build_filter
+from headrace.routes.sparkplug.config import SparkplugConfig
 from headrace.routes.stage import Stage, StageContext
 from headrace.routes.stages import filters, reshape, thinning
 from headrace.routes.stages.count_windows import CountWindows
@@ -23,9 +25,12 @@ ValuePath = Annotated[
 ]
 
 
-class FilterConfig(Settings):
+class FilterConfig(Settings, frozen=True, omit_defaults=True):
     """Keep or drop each message. The first of `script`, `quality` and `field` that is given decides."""
 
+    script: Annotated[str | ScriptFile | None, Meta(description="Keep a message if this script says so.")] = (
+        None
+    )
     quality: Annotated[
         str | None, Meta(description="Keep a message if it has sample qualities, and all are this one.")
     ] = None
@@ -36,18 +41,20 @@ class FilterConfig(Settings):
     value: Annotated[Any, Meta(description="What `field` is compared with.")] = None
 
     def __post_init__(self) -> None:
-        if self.quality is None and self.field is None:
+        if self.script is None and self.quality is None and self.field is None:
             raise ValueError("a filter needs `script`, `quality` or `field`")
         filters.operator_named(self.op)
         _check_paths(self.field)
 
     def build(self, context: StageContext) -> Stage:
+        if self.script is not None:
+            return build_filter(self.script, context)
         if self.quality is not None:
             return filters.QualityFilter(context, self.quality)
         return filters.FieldFilter(context, Path(self.field or ""), self.op, self.value)
 
 
-class SampleConfig(Settings):
+class SampleConfig(Settings, frozen=True, omit_defaults=True):
     """Pass some of each key's messages, and drop the rest."""
 
     every_ms: Annotated[
@@ -67,7 +74,7 @@ class SampleConfig(Settings):
         return thinning.NthSampler(context, context.key(self.by), max(self.every_n or 1, 1))
 
 
-class AggregateConfig(Settings):
+class AggregateConfig(Settings, frozen=True, omit_defaults=True):
     """Fold each key's values into windows, and send one message for each window."""
 
     window: Annotated[str | int, Meta(description="A duration such as 60s, or a count of values.")]
@@ -140,7 +147,7 @@ class AggregateConfig(Settings):
         return lateness_ms, duration_ms(self.idle) if self.idle else usual_idle_ms
 
 
-class ProjectConfig(Settings):
+class ProjectConfig(Settings, frozen=True, omit_defaults=True):
     """Reshape the body."""
 
     keep: Annotated[
@@ -158,7 +165,7 @@ class ProjectConfig(Settings):
         return reshape.Projection(self.keep, self.set, {name: Path(path) for name, path in self.copy.items()})
 
 
-class SplitConfig(Settings):
+class SplitConfig(Settings, frozen=True, omit_defaults=True):
     """Send one message for each element of an array."""
 
     path: Annotated[str, Meta(description="Key path of an array in the body.")] = "body.samples"
@@ -180,7 +187,7 @@ class SplitConfig(Settings):
         )
 
 
-class DeadbandConfig(Settings):
+class DeadbandConfig(Settings, frozen=True, omit_defaults=True):
     """Drop a message unless its value or quality differs enough from the last that passed."""
 
     absolute: Annotated[int | float, Meta(description="Pass a number that moved by more than this.")] = 0
@@ -208,7 +215,7 @@ class DeadbandConfig(Settings):
         )
 
 
-class DedupeConfig(Settings):
+class DedupeConfig(Settings, frozen=True, omit_defaults=True):
     """Drop a message whose key was seen a short time ago."""
 
     by: Annotated[str, Meta(description="Key path or template. A message that lacks it passes.")] = (
@@ -225,7 +232,7 @@ class DedupeConfig(Settings):
         return thinning.Dedupe(context, Key(self.by), duration_ms(self.window))
 
 
-class StageConfig(Settings, omit_defaults=True):
+class StageConfig(Settings, frozen=True, omit_defaults=True):
     """One step of a pipeline: an object with exactly one of these keys."""
 
     filter: Annotated[FilterConfig | None, Meta(description="Keep or drop each message.")] = None
@@ -235,6 +242,9 @@ class StageConfig(Settings, omit_defaults=True):
     split: Annotated[SplitConfig | None, Meta(description="One message for each array element.")] = None
     deadband: Annotated[DeadbandConfig | None, Meta(description="Drop small changes.")] = None
     dedupe: Annotated[DedupeConfig | None, Meta(description="Drop repeats.")] = None
+    script: Annotated[str | ScriptConfig | None, Meta(description="Run a Rhai or Lua script.")] = None
+    python: Annotated[str | PythonConfig | None, Meta(description="Call a trusted module:function.")] = None
+    sparkplug: Annotated[SparkplugConfig | None, Meta(description="Decode Sparkplug B.")] = None
 
     def __post_init__(self) -> None:
         if sum(getattr(self, kind) is not None for kind in self.__struct_fields__) != 1:
@@ -244,9 +254,20 @@ class StageConfig(Settings, omit_defaults=True):
     def kind(self) -> str:
         return next(kind for kind in self.__struct_fields__ if getattr(self, kind) is not None)
 
+    @property
+    def runs_user_code(self) -> bool:
+        return self.kind in ("script", "python") or (
+            self.filter is not None and self.filter.script is not None
+        )
+
     def build(self, context: StageContext) -> Stage:
         """Raises `ValueError` or `ConfigError`."""
-        stage: Stage = getattr(self, self.kind).build(context)
+        settings = getattr(self, self.kind)
+        if isinstance(settings, str):
+            settings = (
+                ScriptConfig(source=settings) if self.kind == "script" else PythonConfig(function=settings)
+            )
+        stage: Stage = settings.build(context)
         return stage
 
 

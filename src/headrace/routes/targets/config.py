@@ -9,7 +9,7 @@ from headrace.routes.keys import Key
 from headrace.routes.paths import Path
 
 
-class PublishConfig(Settings):
+class PublishConfig(Settings, frozen=True):
     """How a `local`, `northbound` or `stream:<name>` target addresses its output."""
 
     topic: Annotated[
@@ -32,7 +32,7 @@ class PublishConfig(Settings):
         return 0 if self.qos.lower() == "atmostonce" else 1
 
 
-class PropertyConfig(Settings):
+class PropertyConfig(Settings, frozen=True):
     """One Property of the twin."""
 
     value: Annotated[str, Meta(description="Key path of its value. A message that lacks it leaves it be.")]
@@ -44,7 +44,7 @@ class PropertyConfig(Settings):
         Path(self.observed_at or "body")
 
 
-class LocationConfig(Settings):
+class LocationConfig(Settings, frozen=True):
     """Key paths of a point, in WGS 84 degrees."""
 
     latitude: Annotated[str, Meta(description="Key path of the latitude.")]
@@ -56,7 +56,7 @@ class LocationConfig(Settings):
             Path(path)
 
 
-class TwinConfig(Settings):
+class TwinConfig(Settings, frozen=True):
     """How a message becomes changes to an NGSI-LD entity. A template may hold key paths in braces."""
 
     id: Annotated[

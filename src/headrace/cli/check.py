@@ -1,0 +1,53 @@
+"""`headrace check`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from headrace.core.settings import ConfigError
+
+if TYPE_CHECKING:
+    from headrace.config.loading import Loaded
+    from headrace.routes.plan import Plan
+
+
+def check(file: Path, /) -> None:
+    """Check a config file, and compile its routes and scripts, without starting anything.
+
+    Parameters
+    ----------
+    file
+        A config in Headrace's format, or in the edgecommons telemetry processor's.
+    """
+    loaded, plans = checked(file)
+    for plan in plans:
+        stages = [stage.kind for stage in plan.config.pipeline]
+        target = f"{plan.target}:{plan.stream}" if plan.stream else plan.target
+        print(f"  {plan.config.id}: {' -> '.join([', '.join(plan.context.filters), *stages, target])}")
+        for warning in plan.context.warnings:
+            print(f"warning: route {plan.config.id}: {warning}", file=sys.stderr)
+    print(f"{file} is valid. Routes: {len(plans)}. Streams: {len(loaded.config.streams)}.")
+
+
+def checked(file: Path) -> "tuple[Loaded, list[Plan]]":
+    """Exits, as the server would, if the config cannot be used."""
+    from headrace.config.loading import load
+    from headrace.core.clock import ManualClock
+    from headrace.routes.plan import plan_routes
+    from headrace.server.routes import destinations
+
+    try:
+        loaded = load(file)
+    except ConfigError as error:
+        refuse(error)
+    try:
+        return loaded, plan_routes(loaded.config, loaded.folder, ManualClock(), destinations(loaded.config))
+    except ConfigError as error:
+        refuse(loaded.locate(error))
+
+
+def refuse(error: ConfigError) -> NoReturn:
+    from headrace.cli.process import EXIT_BAD_CONFIG
+
+    print(f"headrace: {error}", file=sys.stderr)
+    sys.exit(EXIT_BAD_CONFIG)

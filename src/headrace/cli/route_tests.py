@@ -1,0 +1,77 @@
+"""`headrace test`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from headrace.cli.check import checked, refuse
+from headrace.core.settings import ConfigError
+
+if TYPE_CHECKING:
+    from headrace.routes.cases import Cases
+    from headrace.routes.simulation import Simulation
+
+
+def test(
+    file: Path,
+    /,
+    *,
+    config: Annotated[Path | None, Parameter(name=["--config", "-c"])] = None,
+    verbose: Annotated[bool, Parameter(name=["--verbose", "-v"], negative="")] = False,
+) -> None:
+    """Run sample messages through routes on a simulated clock, and compare the output.
+
+    Parameters
+    ----------
+    file
+        The tests, in YAML, JSON or TOML.
+    config
+        The config to test, in place of the one that the file names.
+    verbose
+        Show the steps and outputs of tests that pass, too.
+    """
+    from headrace.routes.cases import difference
+
+    cases = _read(file)
+    loaded, _ = checked(config or file.parent / cases.config)
+    failures = 0
+    for index, case in enumerate(cases.tests):
+        try:
+            simulation = case.run(loaded.config, loaded.folder)
+        except ConfigError as error:
+            refuse(ConfigError(f"{file}: tests[{index}].{error.key}", error.cause))
+        fault = difference(case.expect, simulation.outputs)
+        print(f"ok    {case.name}" if fault is None else f"FAIL  {case.name}\n      {fault}")
+        if fault is not None or verbose:
+            _show(simulation)
+        failures += fault is not None
+    print(f"{len(cases.tests) - failures} passed, {failures} failed")
+    if failures:
+        sys.exit(1)
+
+
+def _read(file: Path) -> "Cases":
+    import msgspec
+
+    from headrace.config.documents import parse_document, read_text
+    from headrace.config.explaining import explain
+    from headrace.routes.cases import Cases
+
+    try:
+        document = parse_document(read_text(file), file.suffix)
+        try:
+            return msgspec.convert(document, Cases)
+        except msgspec.ValidationError as error:
+            raise explain(error, Cases, document) from None
+    except ConfigError as error:
+        refuse(ConfigError(str(file), str(error)))
+
+
+def _show(simulation: "Simulation") -> None:
+    for step in simulation.steps:
+        print(f"      {step['place']}: {step['outcome']} ({step['detail']})")
+    for index, output in enumerate(simulation.outputs):
+        print(f"      output[{index}] = {json.dumps(output, ensure_ascii=False)}")

@@ -1,0 +1,90 @@
+"""Keeps each message that a route cannot handle, with the reason, in a queue that clients can read."""
+
+import logging
+
+from headrace.broker.errors import BrokerError
+from headrace.broker.message import Message
+from headrace.broker.namespace import Namespace
+from headrace.broker.options import QueueOptions
+from headrace.broker.properties import Properties
+from headrace.routes import payloads
+from headrace.routes.counters import Counters
+from headrace.routes.item import Item, Unprocessable
+
+_log = logging.getLogger(__name__)
+
+_BYTES_MAX = 256 << 20
+_REASON_CHARS_MAX = 1000
+_LOG_GAP_MS = 15_000
+
+
+class DeadLetters:
+    def __init__(self, namespace: Namespace, route_id: str, counters: Counters) -> None:
+        self.queue_name = f"headrace.dead.{route_id}"
+        self._namespace = namespace
+        self._clock = namespace.runtime.clock
+        self._route_id = route_id
+        self._counters = counters
+        self._options = QueueOptions()
+        self._last: tuple[bytes | None, int] = (None, 0)
+        self._logged_ms: int | None = None
+
+    def configure(self, length_max: int) -> None:
+        self._options = QueueOptions({"x-max-length": length_max, "x-max-length-bytes": _BYTES_MAX})
+        self._namespace.ensure(self.queue_name, self._options)
+
+    def depth(self) -> int:
+        queue = self._namespace.sources.get(self.queue_name)
+        return 0 if queue is None else queue.depth()
+
+    def delete_if_empty(self) -> None:
+        queue = self._namespace.sources.get(self.queue_name)
+        if queue is not None and not queue.depth() and not queue.consumers:
+            self._namespace.delete(queue)
+
+    def keep_item(self, item: Item, place: str, reason: str) -> None:
+        """The letter is the message as it was published: once, however many of its parts fail."""
+        if item.source is None:
+            message = Message(item.topic, _best_encoding(item), item.received_ms)
+        elif (
+            item.source is item.payload
+            or self._last[0] is not item.source
+            or self._last[1] != item.received_ms
+        ):
+            message = Message(item.topic, item.source, item.received_ms)
+        else:
+            return
+        self._last = (item.source, item.received_ms)
+        message.trace = item.trace
+        self.keep(message, place, reason)
+
+    def keep(self, message: Message, place: str, reason: str) -> None:
+        self._counters.dead_letters += 1
+        reason = reason[:_REASON_CHARS_MAX].replace("\0", " ").encode(errors="replace").decode()
+        properties = Properties()
+        properties.headers = {"x-route": self._route_id, "x-failed-at": place, "x-reason": reason}
+        letter = Message(message.topic, message.body, message.time_ms, 1, message.origin, properties)
+        if message.trace is not None:
+            message.trace.step(f"route {self._route_id}", "dead-lettered", f"{place}: {reason}")
+        try:
+            queue = self._namespace.sources.get(self.queue_name)  # a client may have deleted it
+            (queue or self._namespace.ensure(self.queue_name, self._options)).put(letter)
+        except BrokerError as error:
+            reason = f"{reason}; and it could not be kept: {error}"
+        self._log(message.topic, place, reason)
+
+    def _log(self, topic: str, place: str, reason: str) -> None:
+        now_ms = self._clock.monotonic_ms()
+        if self._logged_ms is None or now_ms - self._logged_ms >= _LOG_GAP_MS:
+            self._logged_ms = now_ms
+            text = "route %s: a message on %r failed at %s: %s (%d so far; see the queue %s)"
+            _log.warning(
+                text, self._route_id, topic, place, reason, self._counters.dead_letters, self.queue_name
+            )
+
+
+def _best_encoding(item: Item) -> bytes:
+    try:
+        return payloads.encode(item)
+    except Unprocessable:
+        return ascii(item.envelope).encode()

@@ -1,0 +1,122 @@
+"""The way into a route: its bindings, and its durable queue.
+
+While the route keeps up, a message waits in memory and is processed before the commit that
+acknowledges it, so it is never stored. Whatever is left over at a commit goes into the queue first.
+"""
+
+from collections.abc import Callable
+from typing import Final
+
+from headrace.broker.binding import Destination
+from headrace.broker.message import Message
+from headrace.broker.namespace import Namespace
+from headrace.broker.options import DROP_NEW, HOLD, QueueOptions
+from headrace.broker.queue import Queue
+from headrace.core.gate import Action
+from headrace.routes.counters import Counters
+from headrace.routes.decoding import MARK
+
+BACKLOG_BYTES_MAX: Final = 1 << 30
+
+
+class Intake(Destination):
+    def __init__(
+        self,
+        namespace: Namespace,
+        route_id: str,
+        counters: Counters,
+        reader: Action,
+        on_overflow: Callable[[], None],
+    ) -> None:
+        super().__init__(f"route {route_id}")
+        self.discarding = False  # paused, in a route that is set to drop
+        self.reading = False  # whether the route would take a message now
+        self.arrived = 0  # since the route last cleared this
+        self._namespace = namespace
+        self._gate = namespace.runtime.gate
+        self._queue_name = f"headrace.route.{route_id}"
+        self._counters = counters
+        self._reader = reader
+        self._on_overflow = on_overflow
+        self._accepted_marks: list[str] = []
+        self._fresh: list[Message] = []
+        self._fresh_taken = 0
+        existing = namespace.sources.get(self._queue_name)
+        self._queue = self._ensure_queue(None, False) if not isinstance(existing, Queue) else existing
+
+    def configure(
+        self, filters: list[str], accept_from: list[str], length_max: int | None, drops: bool
+    ) -> None:
+        self._accepted_marks = [MARK + route_id for route_id in accept_from]
+        self._queue = self._ensure_queue(length_max, drops)
+        self._queue.set_reader(self._reader)
+        self.unbind()
+        for topic_filter in filters:
+            self._namespace.bind(self._namespace.topics, self, topic_filter, None, True)
+
+    def unbind(self) -> None:
+        self._namespace.unbind_all(self)
+
+    def close(self, delete: bool) -> None:
+        self.unbind()
+        self.store_fresh()
+        self._queue.set_reader(None)
+        if delete:
+            self._namespace.delete(self._queue)
+
+    def depth(self) -> int:
+        return self._queue.depth() + len(self._fresh) - self._fresh_taken
+
+    def put(self, message: Message) -> bool:
+        if message.via and message.via.startswith(MARK) and message.via not in self._accepted_marks:
+            self._counters.echoes += 1
+            self._trace_drop(message, "it is the output of this processor")
+        elif self.discarding:
+            self._counters.skipped += 1
+            self._trace_drop(message, "the route is paused")
+        elif self._fresh:
+            self.arrived += 1
+            self._fresh.append(message)
+        elif self.reading and not self._queue.depth():
+            self.arrived += 1
+            self._fresh.append(message)
+            self._gate.soon(self._reader)
+            self._gate.before_commit(self.store_fresh)
+        else:
+            self.arrived += 1
+            self._enqueue(message)
+        return True
+
+    def take(self, count_max: int) -> list[Message]:
+        """They are gone for good with the next commit, which also holds whatever they cause."""
+        if not self._fresh:
+            return self._queue.drain(count_max)
+        messages = self._fresh[self._fresh_taken : self._fresh_taken + count_max]
+        self._fresh_taken += len(messages)
+        if self._fresh_taken == len(self._fresh):
+            self._fresh, self._fresh_taken = [], 0
+        return messages
+
+    def store_fresh(self) -> None:
+        if self._fresh:
+            for message in self.take(len(self._fresh)):
+                self._enqueue(message)
+
+    def _enqueue(self, message: Message) -> None:
+        dropped = self._queue.dropped
+        self._queue.put(message)
+        if self._queue.dropped > dropped:
+            self._counters.overflowed += 1
+            self._on_overflow()
+
+    def _ensure_queue(self, length_max: int | None, drops: bool) -> Queue:
+        arguments = {"x-max-length-bytes": BACKLOG_BYTES_MAX, "x-overflow": DROP_NEW if drops else HOLD}
+        options = QueueOptions(arguments if length_max is None else {**arguments, "x-max-length": length_max})
+        options.system = options.store_all = True
+        queue = self._namespace.ensure(self._queue_name, options)
+        assert isinstance(queue, Queue)
+        return queue
+
+    def _trace_drop(self, message: Message, reason: str) -> None:
+        if message.trace is not None:
+            message.trace.step(self.name, "dropped", reason)

@@ -1,0 +1,76 @@
+"""A route's stages, run over a batch at a time. A message that fails is handed over, and the rest go on."""
+
+import logging
+from collections.abc import Callable
+from typing import Final
+
+from headrace.routes.item import Item, Unprocessable
+from headrace.routes.stage import HoldingStage, Stage, StageContext
+
+OnFailure = Callable[[Item, str, str], None]  # the item, where it failed, and why
+
+_log: Final = logging.getLogger(__name__)
+_TICK_MAX_MS: Final = 1000
+
+
+class Pipeline:
+    def __init__(self, stages: list[Stage], contexts: list[StageContext]) -> None:
+        self.contexts = contexts
+        self._stages = stages
+        self._holding = {index: one for index, one in enumerate(stages) if isinstance(one, HoldingStage)}
+        self.tick_ms = min([_TICK_MAX_MS] + [stage.tick_ms for stage in self._holding.values()])
+        self.tables = [table for context in contexts for table in context.tables]
+
+    def run(self, items: list[Item], on_failure: OnFailure) -> list[Item]:
+        for index in range(len(self._stages)):
+            if items:
+                items = self._through(index, items, on_failure)
+        return items
+
+    def tick(self, now_ms: int, on_failure: OnFailure) -> list[Item]:
+        return self._release(lambda stage, _, out: stage.tick(now_ms, out), on_failure)
+
+    def flush(self, on_failure: OnFailure) -> list[Item]:
+        """Close the time windows."""
+        return self._release(lambda stage, _, out: stage.flush(out, False), on_failure)
+
+    def empty(self, kept: list[str], on_failure: OnFailure) -> list[Item]:
+        """Release all that is held, except in the stages whose fingerprints are `kept`."""
+
+        def release(stage: HoldingStage, context: StageContext, out: list[Item]) -> None:
+            if context.fingerprint not in kept:
+                stage.flush(out, True)
+
+        return self._release(release, on_failure)
+
+    def _release(
+        self, release: Callable[[HoldingStage, StageContext, list[Item]], None], on_failure: OnFailure
+    ) -> list[Item]:
+        """Each stage gets what the one before it released, before it is asked itself."""
+        items: list[Item] = []
+        for index, context in enumerate(self.contexts):
+            items = self._through(index, items, on_failure)
+            if index in self._holding:
+                passed = len(items)
+                release(self._holding[index], context, items)
+                context.left += len(items) - passed
+        return items
+
+    def _through(self, index: int, items: list[Item], on_failure: OnFailure) -> list[Item]:
+        stage, context = self._stages[index], self.contexts[index]
+        out: list[Item] = []
+        for item in items:
+            try:
+                stage.process(item, out)
+            except Exception as error:
+                if not context.failed and not isinstance(error, Unprocessable):
+                    _log.exception("route %s: its %s stage failed", context.route.id, context.kind)
+                context.failed += 1
+                on_failure(item, f"pipeline[{index}].{context.kind}", reason_of(error))
+        context.entered += len(items)
+        context.left += len(out)
+        return out
+
+
+def reason_of(error: Exception) -> str:
+    return str(error) if isinstance(error, Unprocessable) else f"{type(error).__name__}: {error}"

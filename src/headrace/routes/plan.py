@@ -1,0 +1,160 @@
+"""A route's settings, checked and compiled. Planning starts nothing and changes nothing."""
+
+import graphlib
+import hashlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from headrace.core.clock import Clock, ManualClock
+from headrace.core.settings import ConfigError, duration_ms
+from headrace.routes.commands import inbox_filters
+from headrace.routes.config import ProcessorConfig, RouteConfig
+from headrace.routes.decoding import Decoder
+from headrace.routes.keys import Key
+from headrace.routes.pipeline import Pipeline
+from headrace.routes.stage import RouteContext, StageContext
+from headrace.routes.targets.addressing import NORTHBOUND, STREAM, TWIN, Addressing, filter_fault
+from headrace.routes.targets.config import TwinConfig
+from headrace.routes.targets.twin_mapping import TwinMapping
+
+_NO_NORTHBOUND = "northbound needs an entry in `bridges` that is named northbound"
+
+
+@dataclass(frozen=True)
+class Destinations:
+    """What else the config declares, that routes may send to."""
+
+    streams: Collection[tuple[str, str]]  # the namespace and the name of each
+    has_northbound: bool
+
+
+class Plan:
+    def __init__(self, settings: ProcessorConfig, config: RouteConfig, folder: Path, clock: Clock) -> None:
+        """`folder` is the config file's. Raises `ConfigError`, with a key inside the route."""
+        self.settings = settings
+        self.config = config
+        self.folder = folder
+        self.name = f"{config.namespace}/{config.id}"  # in the store
+        site, defaults = settings.site(), settings.defaults
+        target = config.target or defaults.target
+        if target is None:
+            raise ConfigError("target", "is missing; write local, northbound, twin or stream:<name>")
+        self.target, _, self.stream = target.partition(":")
+        self.target = self.target.lower()
+        self.context = RouteContext(
+            config.id,
+            site,
+            clock,
+            [_unshared(site.expand(text)) for text in config.subscribe],
+            None if config.publish.topic is None else site.expand(config.publish.topic),
+            Key(config.key or defaults.key),
+            config.script_engine or defaults.script_engine,
+            folder / site.expand(defaults.scripts_dir),
+            config.max_keys,
+            duration_ms(config.key_idle),
+        )
+        self.pipeline = self._pipeline()
+        self.output = self._output()
+        self.output_context = StageContext(self.context, self.target, "")
+        reads_bytes = bool(config.pipeline) and config.pipeline[0].kind == "sparkplug"
+        self.decoder = Decoder(site, "bytes" if reads_bytes else config.decode)
+        self.runs_user_code = any(stage.runs_user_code for stage in config.pipeline)
+        self.fingerprints = [context.fingerprint for context in self.pipeline.contexts]
+
+    def require_target(self, destinations: Destinations) -> None:
+        streams = destinations.streams
+        if self.target == STREAM and (self.config.namespace, self.stream) not in streams:
+            known = ", ".join(sorted(name for space, name in streams if space == self.config.namespace))
+            raise ConfigError("target", f"no stream is named {self.stream!r}; there are: {known or 'none'}")
+        if self.target == NORTHBOUND and not destinations.has_northbound:
+            raise ConfigError("target", _NO_NORTHBOUND)
+
+    def _pipeline(self) -> Pipeline:
+        stages, contexts = [], []
+        written: list[bytes] = []
+        for index, stage in enumerate(self.config.pipeline):
+            written.append(msgspec.json.encode([stage, self.context.key.text], order="sorted"))
+            fingerprint = f"{hashlib.sha256(written[-1]).hexdigest()[:12]}-{written.count(written[-1])}"
+            contexts.append(StageContext(self.context, stage.kind, fingerprint))
+            with _under(f"pipeline[{index}].{stage.kind}"):
+                if index and stage.kind == "sparkplug":
+                    raise ValueError("must be the first stage, since it decodes the payload")
+                stages.append(stage.build(contexts[-1]))
+        return Pipeline(stages, contexts)
+
+    def _output(self) -> Addressing | TwinMapping:
+        config, context = self.config, self.context
+        if self.target == TWIN:
+            if context.publish_topic is not None:
+                raise ConfigError("publish.topic", "has no use with `target: twin`")
+            with _under("twin"):
+                return TwinMapping(config.twin or TwinConfig(), config.namespace, context.site)
+        if config.twin is not None:
+            raise ConfigError("twin", "needs `target: twin`")
+        partition_key = (
+            context.key if config.publish.partition_key is None else Key(config.publish.partition_key)
+        )
+        with _under("publish.topic"):
+            return Addressing(context, self.target, partition_key)
+
+
+def plan_routes(
+    settings: ProcessorConfig, folder: Path, clock: Clock, destinations: Destinations
+) -> list[Plan]:
+    """Raises `ConfigError`."""
+    own = settings.processor
+    if NORTHBOUND in (own.heartbeat.destination, own.metrics.destination) and not destinations.has_northbound:
+        raise ConfigError("processor", _NO_NORTHBOUND)
+    plans = []
+    for index, route in enumerate(settings.routes):
+        with _under(f"routes[{index}]"):
+            plans.append(Plan(settings, route, folder, clock))
+            plans[-1].require_target(destinations)
+            for source in set(route.accept_from) - {other.id for other in settings.routes}:
+                raise ConfigError("acceptFrom", f"no route has the id {source!r}")
+    feeding_order(settings.routes)
+    return plans
+
+
+def check_route(config: ProcessorConfig, route: RouteConfig, folder: Path, streams: Collection[str]) -> None:
+    """Raises `ConfigError` for a route that could not run, given the names of the streams."""
+    plan = Plan(config, route, folder, ManualClock())
+    plan.require_target(Destinations([(route.namespace, name) for name in streams], True))
+
+
+def local_filters(config: ProcessorConfig) -> list[str]:
+    """All that the processor must hear from a broker that it is attached to."""
+    site = config.site()
+    filters = [site.expand(text) for route in config.routes for text in route.subscribe]
+    return list(dict.fromkeys(filters + (inbox_filters(site) if config.processor.commands else [])))
+
+
+def feeding_order(routes: list[RouteConfig]) -> list[str]:
+    """The ids, with each route after those that feed it."""
+    try:
+        return list(graphlib.TopologicalSorter({one.id: one.accept_from for one in routes}).static_order())
+    except graphlib.CycleError as error:
+        raise ConfigError("routes", f"`acceptFrom` makes a loop: {' -> '.join(error.args[1])}") from None
+
+
+def _unshared(text: str) -> str:
+    """Within one broker a route is the only member of its group, so `$share/group/` means nothing."""
+    topic_filter = text.split("/", 2)[-1] if text.startswith("$share/") else text
+    fault = filter_fault(topic_filter)
+    if fault:
+        raise ConfigError("subscribe", f"{text!r} is not a topic filter: {fault}")
+    return topic_filter
+
+
+@contextmanager
+def _under(key: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{key}.{error.key}" if error.key else key, error.cause) from None
+    except ValueError as error:
+        raise ConfigError(key, str(error)) from None

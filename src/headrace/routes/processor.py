@@ -1,0 +1,198 @@
+"""All the routes of a server: started, steered, replaced by a new config, and stopped."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from headrace.broker.broker import Broker
+from headrace.broker.message import Message
+from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
+from headrace.routes import definitions
+from headrace.routes.announcements import Announcer
+from headrace.routes.commands import Commands, Reloaded
+from headrace.routes.config import Destination, ProcessorConfig
+from headrace.routes.counters import Counters
+from headrace.routes.decoding import MARK
+from headrace.routes.inbox import Inbox
+from headrace.routes.plan import Destinations, Plan, feeding_order, plan_routes
+from headrace.routes.redaction import redacted
+from headrace.routes.route import Route
+from headrace.routes.stats import route_stats
+from headrace.routes.storage import RouteStorage
+from headrace.routes.targets.addressing import LOCAL, STREAM, Addressing
+from headrace.routes.targets.delivery import Publish, StreamTarget, Target, TopicTarget, marked
+from headrace.routes.targets.twin import TwinTarget, TwinWriter
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the routes use of the rest of the server."""
+
+    broker: Broker
+    storage: RouteStorage
+    twins: TwinWriter
+    destinations: Destinations
+    northbound: Publish  # raises `BrokerError` if there is no such bridge
+    config_document: Callable[[], Any]  # as its author wrote it
+    reload_config: Callable[[Reloaded], None]  # reads the file again, for `Processor.prepare`
+
+
+class Processor:
+    def __init__(self, settings: ProcessorConfig, folder: Path, surroundings: Surroundings) -> None:
+        """Starts the routes, from where they last stopped. Raises `ConfigError`."""
+        self.routes: dict[str, Route] = {}  # by id, in the order of the config
+        self.site = settings.site()
+        self._settings = settings
+        self._around = surroundings
+        self._clock = surroundings.broker.runtime.clock
+        self._running: dict[str, Route] = {}  # by stored name, with those that are being retired
+        self._of_removed_routes = Counters()
+        self._bus = surroundings.broker.namespace(DEFAULT_NAMESPACE)
+        self._announcer = Announcer(
+            settings.processor, self.site, self._clock, self._announce, self.totals, self.shown_config
+        )
+        self._inbox = Inbox(self._bus, Commands(self), self._announcer, lambda route: route in self.routes)
+        plans = self._plan(settings, folder)
+        self._restore(plans)
+        self._adopt(settings, plans)
+
+    def prepare(self, settings: ProcessorConfig, folder: Path) -> Callable[[], None]:
+        """Check a new config, and return the step that adds, changes and removes routes to match it."""
+        plans = self._plan(settings, folder)
+        return lambda: self._adopt(settings, plans)
+
+    def stop(self) -> None:
+        self._inbox.listen(None)
+        if self._settings.flush_on_stop:
+            for route_id in feeding_order(self._settings.routes):
+                self._flush_if_caught_up(self.routes[route_id])
+        for route in list(self._running.values()):
+            route.stop(False)
+        self._announcer.stop()
+
+    def status(self) -> dict[str, Any]:
+        return self._announcer.status()
+
+    def shown_config(self) -> Any:
+        return redacted(self._around.config_document())
+
+    def reload_config(self, done: Reloaded) -> None:
+        self._around.reload_config(done)
+
+    def stats(self, route: str | None = None) -> list[dict[str, Any]]:
+        return [route_stats(each) for each in self._chosen(route)]
+
+    def totals(self) -> Counters:
+        totals = Counters()
+        for counters in [self._of_removed_routes, *(route.counters for route in self._running.values())]:
+            totals.add(counters)
+        return totals
+
+    def flush(self, route: str | None = None) -> int:
+        chosen = {each.plan.config.id: each for each in self._chosen(route)}
+        return sum(chosen[each].flush() for each in feeding_order(self._settings.routes) if each in chosen)
+
+    def pause(self, route: str | None = None) -> list[str]:
+        return self._set_paused(route, True)
+
+    def resume(self, route: str | None = None) -> list[str]:
+        return self._set_paused(route, False)
+
+    def _chosen(self, route_id: str | None) -> list[Route]:
+        return [route for each, route in self.routes.items() if route_id in (None, each)]
+
+    def _set_paused(self, route_id: str | None, paused: bool) -> list[str]:
+        for route in self._chosen(route_id):
+            route.set_paused(paused)
+            self._define(route)
+        return [route.plan.config.id for route in self._chosen(route_id)]
+
+    def _flush_if_caught_up(self, route: Route) -> None:
+        """Windows that a backlog will add to stay open, or they would be sent in two parts."""
+        route.catch_up()
+        if not route.intake.depth():
+            route.flush()
+
+    def _plan(self, settings: ProcessorConfig, folder: Path) -> list[Plan]:
+        return plan_routes(settings, folder, self._clock, self._around.destinations)
+
+    def _restore(self, plans: list[Plan]) -> None:
+        """Bring back each stored route as it was, so that the new config is applied as on a reload."""
+        planned = {plan.name: plan for plan in plans}
+        for name, definition in self._around.storage.definitions().items():
+            plan = planned.get(name)
+            if plan is None or not definitions.is_unchanged(definition, plan):
+                try:
+                    plan = definitions.stored_plan(definition, self._clock)
+                except ConfigError as error:
+                    fate = "its backlog stays" if plan is None else "its changed stages start afresh"
+                    _log.warning("route %s cannot run as it was last defined (%s), so %s", name, error, fate)
+            if plan is not None:
+                route = self._start(plan)
+                route.set_paused(definitions.was_paused(definition))
+                if route.paused and name in planned:
+                    _log.warning("route %s is paused, until it is sent `resume`", plan.config.id)
+
+    def _adopt(self, settings: ProcessorConfig, plans: list[Plan]) -> None:
+        self._settings, self.site = settings, settings.site()
+        leaving = dict(self._running)
+        self.routes = {}
+        for plan in plans:
+            route = leaving.pop(plan.name, None) or self._start(plan)
+            if route.plan is not plan:
+                route.replace(plan, self._target(plan, route.counters))
+            self.routes[plan.config.id] = route
+            self._define(route)
+            for warning in plan.context.warnings:
+                _log.warning("route %s: %s", plan.config.id, warning)
+        for route in leaving.values():
+            self._retire(route)
+        self._inbox.listen(self.site if settings.processor.commands else None)
+        self._announcer.start(settings.processor, self.site)
+
+    def _start(self, plan: Plan) -> Route:
+        counters, around = Counters(), self._around
+        namespace = around.broker.namespace(plan.config.namespace)
+        route = Route(
+            plan, self._target(plan, counters), counters, namespace, around.storage, self._announcer.warn
+        )
+        self._running[plan.name] = route
+        return route
+
+    def _retire(self, route: Route) -> None:
+        def remove() -> None:
+            route.stop(True)
+            del self._running[route.plan.name]
+            self._of_removed_routes.add(route.counters)
+            self._around.storage.define(route.plan.name, None)
+
+        route.retire(remove)
+
+    def _define(self, route: Route) -> None:
+        self._around.storage.define(route.plan.name, definitions.definition_of(route.plan, route.paused))
+
+    def _target(self, plan: Plan, counters: Counters) -> Target:
+        output, warn = plan.output, self._announcer.warn
+        namespace = self._around.broker.namespace(plan.config.namespace)
+        if not isinstance(output, Addressing):
+            return TwinTarget(plan.output_context, output, self._around.twins, counters)
+        if plan.target == STREAM:
+            return StreamTarget(plan.context, output, namespace, plan.stream, counters, warn)
+
+        def publish_locally(message: Message) -> int:
+            return namespace.publish(namespace.topics, message)
+
+        publish = publish_locally if plan.target == LOCAL else self._around.northbound
+        sent = plan.config.publish
+        return TopicTarget(plan.context, output, sent.qos_level, sent.retain, publish, counters, warn)
+
+    def _announce(self, destination: Destination, topic: str, payload: bytes) -> None:
+        message = marked(topic, payload, self._clock.now_ms(), 1, MARK)
+        if destination == LOCAL:
+            self._bus.publish(self._bus.topics, message)
+        else:
+            self._around.northbound(message)

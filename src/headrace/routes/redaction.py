@@ -1,0 +1,23 @@
+"""The config as it may be shown to anyone on the bus."""
+
+import re
+from typing import Any
+
+HIDDEN = "***"
+
+_SECRET_NAME = re.compile(r"^pin$|password|passphrase|secret|apikey|api[._-]key|key\.pem|jaas", re.IGNORECASE)
+_PASSWORD_IN_URL = re.compile(r"(?<=://)([^/:@\s]*):[^/\s]*@")
+
+
+def redacted(value: Any, hide: bool = False) -> Any:
+    if isinstance(value, dict):
+        return {name: redacted(member, hide or _is_secret(str(name))) for name, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [redacted(element, hide) for element in value]
+    if hide and value is not None:
+        return HIDDEN
+    return _PASSWORD_IN_URL.sub(rf"\1:{HIDDEN}@", value) if isinstance(value, str) else value
+
+
+def _is_secret(name: str) -> bool:
+    return name == "credentials" or _SECRET_NAME.search(name) is not None

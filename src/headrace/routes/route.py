@@ -1,0 +1,206 @@
+"""A running route. Its position, its stages' state and its output change together, between commits."""
+
+from typing import Final
+
+from headrace.broker.errors import BrokerError
+from headrace.broker.message import Message
+from headrace.broker.namespace import Namespace
+from headrace.core.clock import Timer
+from headrace.core.gate import Action
+from headrace.routes.counters import Counters
+from headrace.routes.dead_letters import DeadLetters
+from headrace.routes.decoding import MARK
+from headrace.routes.intake import Intake
+from headrace.routes.item import Item
+from headrace.routes.pipeline import reason_of
+from headrace.routes.plan import Plan
+from headrace.routes.storage import RouteStorage
+from headrace.routes.targets.delivery import Target, Warn, marked
+
+_BATCH: Final = 256
+_BACKLOG_PER_TURN: Final = 2048  # on top of what has just arrived, so that a backlog always shrinks
+_USER_CODE_PER_TURN_MS: Final = 20
+
+
+class Route:
+    def __init__(
+        self,
+        plan: Plan,
+        target: Target,
+        counters: Counters,
+        namespace: Namespace,
+        storage: RouteStorage,
+        warn: Warn,
+    ) -> None:
+        self.plan = plan
+        self.counters = counters
+        self.paused = False
+        self.held = False  # by a target that has no room
+        self.dead_letters = DeadLetters(namespace, plan.config.id, counters)
+        self.intake = Intake(namespace, plan.config.id, counters, self.catch_up, self._overflowed)
+        self._target = target
+        self._namespace = namespace
+        self._storage = storage
+        self._warn = warn
+        self._clock = namespace.runtime.clock
+        self._flow = namespace.runtime.flow
+        self._stopped = False
+        self._resting = False
+        self._on_drained: Action | None = None
+        self._position_ms = 0  # when the last message that it took was received
+        self._ticked_ms = self._clock.monotonic_ms()
+        self._timer: Timer | None = None
+        self._adopt_plan()
+
+    def replace(self, plan: Plan, target: Target) -> None:
+        """Stages whose settings are unchanged keep their state. The others first release what they hold."""
+        self._deliver(self.plan.pipeline.empty(plan.fingerprints, self.dead_letters.keep_item))
+        self._detach()
+        self.plan, self._target, self._on_drained = plan, target, None
+        self._adopt_plan()
+
+    def set_paused(self, paused: bool) -> None:
+        config = self.plan.config
+        self.paused = paused
+        self.intake.discarding = paused and (config.on_pause or config.on_full) == "drop"
+        self._wake()
+
+    def flush(self) -> int:
+        """Close the time windows now, and return how many messages left the last stage."""
+        self.catch_up()
+        return self._deliver(self.plan.pipeline.flush(self.dead_letters.keep_item))
+
+    def retire(self, on_drained: Action) -> None:
+        """Take no more messages, and call back once the backlog and all that stages hold has gone out."""
+        self.intake.unbind()
+        self._on_drained = on_drained
+        self.set_paused(False)
+
+    def stop(self, delete: bool) -> None:
+        self._stopped = True
+        self.intake.close(delete)
+        self._detach()
+        if delete:
+            self.dead_letters.delete_if_empty()
+
+    def _adopt_plan(self) -> None:
+        plan, config = self.plan, self.plan.config
+        self._storage.keep_tables(plan.name, [table.name for table in plan.pipeline.tables])
+        for table in plan.pipeline.tables:
+            table.attach(plan.name, self._storage, self._namespace.runtime.gate)
+        self.dead_letters.configure(config.max_dead_letters)
+        self.intake.configure(
+            plan.context.filters, config.accept_from, config.max_queue, config.on_full == "drop"
+        )
+        self._timer = self._clock.call_later(plan.pipeline.tick_ms, self._tick)
+        self.set_paused(self.paused)
+
+    def _detach(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        for table in self.plan.pipeline.tables:
+            table.detach()
+
+    def _wake(self) -> None:
+        self.intake.reading = not (self.held or (self.paused and not self.intake.discarding))
+        self._namespace.runtime.gate.soon(self.catch_up)
+
+    def catch_up(self) -> None:
+        """Process what waits, up to one loop turn's share."""
+        intake = self.intake
+        if self._stopped or self._resting or not intake.reading:
+            return
+        by_time = self.plan.runs_user_code
+        deadline_ms = self._clock.monotonic_ms() + _USER_CODE_PER_TURN_MS
+        allowance, intake.arrived = intake.arrived + _BACKLOG_PER_TURN, 0
+        while intake.reading:
+            messages = intake.take(1 if by_time else _BATCH)
+            if not messages:
+                break
+            self._process(messages)
+            allowance -= len(messages)
+            overrun_ms = self._clock.monotonic_ms() - deadline_ms if by_time else 0
+            if overrun_ms > 0 or (allowance <= 0 and not by_time):
+                self._resting = (
+                    True  # for as long as it overran, so that a slow script leaves time for others
+                )
+                self._clock.call_later(overrun_ms, self._rested)
+                return
+        if self._on_drained is not None and not intake.depth():
+            self._deliver(self.plan.pipeline.empty([], self.dead_letters.keep_item))
+            self._on_drained()
+
+    def _rested(self) -> None:
+        self._resting = False
+        self._wake()
+
+    def _process(self, messages: list[Message]) -> None:
+        decoder, counters = self.plan.decoder, self.counters
+        items: list[Item] = []
+        for message in messages:
+            if message.retain and not message.body:  # it clears a retained message, and is not data
+                counters.skipped += 1
+                continue
+            try:
+                item = decoder.item(message)
+            except Exception as error:
+                counters.taken += 1
+                self.dead_letters.keep(message, "decode", reason_of(error))
+                continue
+            if decoder.is_echo(item) and not message.via.startswith(MARK):
+                counters.echoes += 1
+                if item.trace is not None:
+                    item.trace.step(self.plan.context.place, "dropped", "it has this processor's identity")
+            else:
+                items.append(item)
+        counters.taken += len(items)
+        self._position_ms = messages[-1].time_ms
+        self._deliver(self.plan.pipeline.run(items, self.dead_letters.keep_item))
+
+    def _deliver(self, items: list[Item]) -> int:
+        pressed_by_others = self._flow.pressed
+        for item in items:
+            try:
+                self._target.deliver(item)
+            except Exception as error:
+                self.dead_letters.keep_item(item, "target", reason_of(error))
+        if self.plan.context.side_messages:
+            self._send_side_messages()
+        if self._flow.pressed and not pressed_by_others and self._flow.hold(self._target_has_room):
+            self.held = True
+            self.intake.reading = False
+        return len(items)
+
+    def _target_has_room(self) -> None:
+        self.held = False
+        self._wake()
+
+    def _send_side_messages(self) -> None:
+        context = self.plan.context
+        side_messages, context.side_messages = context.side_messages, []
+        for topic, payload in side_messages:
+            try:
+                message = marked(topic, payload, self._clock.now_ms(), 1, MARK)
+                self._namespace.publish(self._namespace.topics, message)
+            except BrokerError as error:
+                self.counters.publish_failures += 1
+                self._warn("route-error", str(error), {"route": context.id, "topic": topic})
+
+    def _tick(self) -> None:
+        self._timer = self._clock.call_later(self.plan.pipeline.tick_ms, self._tick)
+        self._namespace.runtime.gate.soon(self._let_time_pass)  # where a fault cannot be half committed
+
+    def _let_time_pass(self) -> None:
+        """Behind a backlog, it is still the time at which the last message taken was received."""
+        pipeline = self.plan.pipeline
+        ticked_ms, self._ticked_ms = self._ticked_ms, self._clock.monotonic_ms()
+        if self._stopped:
+            return
+        if self.intake.reading:
+            for table in pipeline.tables:
+                table.age(self._ticked_ms - ticked_ms)
+        now_ms = self._position_ms if self.intake.depth() else self._clock.now_ms()
+        self._deliver(pipeline.tick(now_ms, self.dead_letters.keep_item))
+
+    def _overflowed(self) -> None:
+        self._warn("queue-overflow", None, {"route": self.plan.config.id})

@@ -1,0 +1,145 @@
+"""Routes run on a simulated clock, with no broker, store or twins: each output is described instead."""
+
+from pathlib import Path
+from typing import Any
+
+from headrace.broker.keys import filter_matches
+from headrace.broker.message import Message
+from headrace.core.clock import ManualClock
+from headrace.core.trace import Trace
+from headrace.routes import payloads
+from headrace.routes.config import ProcessorConfig, RouteConfig
+from headrace.routes.item import Item, Unprocessable
+from headrace.routes.pipeline import OnFailure
+from headrace.routes.plan import Plan, feeding_order
+from headrace.routes.targets.addressing import LOCAL, STREAM, Addressing
+from headrace.routes.targets.twin import check_readings
+from headrace.routes.targets.twin_mapping import TwinMapping
+from headrace.twins.names import is_uri
+from headrace.twins.readings import ReadingError, attribute_name
+from headrace.twins.times import format_instant
+
+_TICKS_PER_WAIT_MAX = 1000
+
+
+class Simulation:
+    def __init__(
+        self, settings: ProcessorConfig, routes: list[RouteConfig], folder: Path, start_ms: int
+    ) -> None:
+        """Raises `ConfigError`."""
+        self.outputs: list[dict[str, Any]] = []
+        self.steps: list[dict[str, str]] = []  # what became of each message, as a trace has it
+        self._clock = ManualClock(start_ms)
+        order = feeding_order(routes)
+        ordered = sorted(routes, key=lambda route: order.index(route.id))
+        self._plans = [Plan(settings, route, folder, self._clock) for route in ordered]
+
+    def publish(self, topic: str, payload: bytes, from_route: str | None = None) -> None:
+        message = Message(topic, payload, self._clock.now_ms())
+        message.trace = Trace(self._record)
+        plans = [
+            plan for plan in self._plans if any(filter_matches(one, topic) for one in plan.context.filters)
+        ]
+        if not plans and from_route is None:
+            self._record("broker", "unrouted", f"no route subscribes to {topic}")
+        for plan in plans:
+            if from_route is None or from_route in plan.config.accept_from:
+                self._process(plan, message, from_route is None)
+
+    def wait(self, span_ms: int) -> None:
+        tick_ms = min([plan.pipeline.tick_ms for plan in self._plans], default=1000)
+        tick_ms = max(tick_ms, span_ms // _TICKS_PER_WAIT_MAX)
+        while span_ms > 0:
+            step_ms = min(tick_ms, span_ms)
+            span_ms -= step_ms
+            self._clock.advance(step_ms)
+            for plan in self._plans:
+                for table in plan.pipeline.tables:
+                    table.age(step_ms)
+                self._deliver(plan, plan.pipeline.tick(self._clock.now_ms(), self._on_failure(plan)))
+
+    def flush(self) -> None:
+        for plan in self._plans:
+            self._deliver(plan, plan.pipeline.flush(self._on_failure(plan)))
+
+    def _process(self, plan: Plan, message: Message, from_outside: bool) -> None:
+        try:
+            item = plan.decoder.item(message)
+        except Unprocessable as error:
+            self._on_failure(plan)(payloads.undecoded(message.topic, 0, b""), "decode", str(error))
+            return
+        if from_outside and plan.decoder.is_echo(item):
+            self._record(plan.context.place, "dropped", "it has this processor's identity")
+        else:
+            self._deliver(plan, plan.pipeline.run([item], self._on_failure(plan)))
+
+    def _deliver(self, plan: Plan, items: list[Item]) -> None:
+        for item in items:
+            try:
+                if isinstance(plan.output, Addressing):
+                    self._send(plan, plan.output, item)
+                else:
+                    self._write_twin(plan, plan.output, item)
+            except (Unprocessable, ReadingError) as error:
+                self._on_failure(plan)(item, "target", str(error))
+        while plan.context.side_messages:
+            topic, payload = plan.context.side_messages.pop(0)
+            self._emit(plan, {"target": LOCAL, "topic": topic, "payload": _readable(payload)})
+
+    def _send(self, plan: Plan, addressing: Addressing, item: Item) -> None:
+        topic = addressing.topic(item)
+        payload = addressing.payload(item, topic)
+        output = {"target": plan.target, "topic": topic, "payload": _readable(payload)}
+        if plan.target == STREAM:
+            output.update(target=f"{STREAM}:{plan.stream}", partitionKey=addressing.partition_key.of(item))
+        self._emit(plan, output)
+        if plan.target == LOCAL:
+            self.publish(topic, payload, plan.config.id)
+
+    def _write_twin(self, plan: Plan, mapping: TwinMapping, item: Item) -> None:
+        """An attribute is a list where the message has several samples of it."""
+        twin, readings, links = mapping.twin(item), mapping.readings(item), mapping.links(item)
+        if not readings and not links:
+            plan.output_context.dropped(item, "it has no value to write")
+            return
+        if not is_uri(twin.id):
+            raise Unprocessable(f"the entity id {twin.id!r} is not a URI")
+        check_readings(readings)
+        attributes: dict[str, list[Any]] = {}
+        for reading in readings:
+            instance = {"value": reading.value, "observedAt": format_instant(reading.observed_us)}
+            instance.update(reading.extras(), **({"quality": reading.quality} if reading.quality else {}))
+            attributes.setdefault(attribute_name(reading.signal), []).append(instance)
+        entity = {name: each[0] if len(each) == 1 else each for name, each in attributes.items()}
+        entity = {"id": twin.id, "type": twin.type, **entity, **links}
+        self._emit(plan, {"target": plan.target, "namespace": twin.namespace, "entity": entity})
+
+    def _on_failure(self, plan: Plan) -> OnFailure:
+        def keep(item: Item, place: str, reason: str) -> None:
+            self._emit(
+                plan, {"target": "deadLetter", "topic": item.topic, "failedAt": place, "reason": reason}
+            )
+
+        return keep
+
+    def _emit(self, plan: Plan, output: dict[str, Any]) -> None:
+        self.outputs.append({"route": plan.config.id, **output})
+
+    def _record(self, place: str, outcome: str, detail: str) -> None:
+        self.steps.append({"place": place, "outcome": outcome, "detail": detail})
+
+
+def try_message(plan: Plan, topic: str, payload: bytes, now_ms: int) -> dict[str, Any]:
+    """Run one message through a fresh copy of a route, and close its windows. The route is untouched."""
+    simulation = Simulation(plan.settings, [plan.config], plan.folder, now_ms)
+    simulation.publish(topic, payload)
+    simulation.flush()
+    return {"steps": simulation.steps, "outputs": simulation.outputs}
+
+
+def _readable(payload: bytes) -> Any:
+    try:
+        item = payloads.decode("", 0, payload)
+    except Unprocessable:
+        return payload.decode(errors="replace")
+    return item.envelope if len(item.envelope) > 1 else item.body

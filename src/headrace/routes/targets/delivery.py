@@ -1,0 +1,119 @@
+"""The effect of each kind of target, within the current commit."""
+
+from collections.abc import Callable
+from typing import Final
+
+from headrace.broker.errors import BrokerError
+from headrace.broker.message import Message
+from headrace.broker.namespace import Namespace
+from headrace.broker.properties import Properties
+from headrace.broker.publishing import REFUSED
+from headrace.broker.stored_stream import StoredStream
+from headrace.routes.counters import Counters
+from headrace.routes.decoding import MARK
+from headrace.routes.item import Item, Unprocessable
+from headrace.routes.stage import RouteContext
+from headrace.routes.targets.addressing import Addressing
+
+Publish = Callable[[Message], int]  # gives one of the broker's outcomes, or raises `BrokerError`
+Warn = Callable[[str, str | None, dict[str, str]], None]  # a health event's type, message and context
+
+PARTITION_KEY_HEADER: Final = "x-partition-key"
+RECEIVED_HEADER: Final = "x-recv-ms"
+
+
+class Target:
+    def deliver(self, item: Item) -> None:
+        """Raises `Unprocessable`, having changed nothing."""
+        raise NotImplementedError
+
+
+class TopicTarget(Target):
+    """`local` and `northbound`."""
+
+    def __init__(
+        self,
+        context: RouteContext,
+        addressing: Addressing,
+        qos: int,
+        retain: bool,
+        publish: Publish,
+        counters: Counters,
+        warn: Warn,
+    ) -> None:
+        self._context = context
+        self._addressing = addressing
+        self._qos = qos
+        self._retain = retain
+        self._publish = publish
+        self._counters = counters
+        self._warn = warn
+        self._mark = MARK + context.id
+
+    def deliver(self, item: Item) -> None:
+        topic = item.topic
+        try:
+            topic = self._addressing.topic(item)
+            payload = self._addressing.payload(item, topic)
+            message = marked(topic, payload, self._context.clock.now_ms(), self._qos, self._mark)
+            message.retain = self._retain
+            message.trace = item.trace
+            if item.trace is not None:
+                item.trace.step(self._context.place, "published", topic)
+            if self._publish(message) == REFUSED:
+                raise Unprocessable("a queue that it was sent to is full")
+        except (Unprocessable, BrokerError) as error:
+            self._counters.publish_failures += 1
+            self._warn("route-error", str(error), {"route": self._context.id, "topic": topic})
+            raise Unprocessable(str(error)) from None
+        self._counters.published += 1
+
+
+class StreamTarget(Target):
+    def __init__(
+        self,
+        context: RouteContext,
+        addressing: Addressing,
+        namespace: Namespace,
+        name: str,
+        counters: Counters,
+        warn: Warn,
+    ) -> None:
+        self._context = context
+        self._addressing = addressing
+        self._namespace = namespace
+        self._name = name
+        self._counters = counters
+        self._warn = warn
+        self._mark = MARK + context.id
+
+    def deliver(self, item: Item) -> None:
+        try:
+            self._append(item)
+        except Unprocessable as error:
+            self._counters.publish_failures += 1
+            self._warn("stream-unavailable", str(error), {"route": self._context.id, "stream": self._name})
+            raise
+        self._counters.stream_appends += 1
+
+    def _append(self, item: Item) -> None:
+        addressing = self._addressing
+        topic = addressing.topic(item)
+        record = marked(topic, addressing.payload(item, topic), self._context.clock.now_ms(), 1, self._mark)
+        properties = record.properties = Properties()
+        properties.headers = {
+            PARTITION_KEY_HEADER: addressing.partition_key.of(item),
+            RECEIVED_HEADER: item.received_ms,
+        }
+        record.trace = item.trace
+        stream = self._namespace.sources.get(self._name)
+        if not isinstance(stream, StoredStream):
+            raise Unprocessable(f"the stream {self._name} has been deleted")
+        if not stream.put(record):
+            raise Unprocessable(f"the stream {self._name} is full")
+
+
+def marked(topic: str, payload: bytes, now_ms: int, qos: int, mark: str) -> Message:
+    message = Message(topic, payload, now_ms, qos, mark)
+    message.via = mark
+    return message

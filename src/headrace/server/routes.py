@@ -1,0 +1,68 @@
+"""The routes, between the broker and their targets."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from headrace.api.publish import add_publishing
+from headrace.broker.errors import NotFound
+from headrace.broker.message import Message
+from headrace.config.schema import Config
+from headrace.core.settings import ConfigError
+from headrace.routes.commands import Reloaded
+from headrace.routes.plan import Destinations
+from headrace.routes.processor import Processor, Surroundings
+from headrace.routes.targets.addressing import NORTHBOUND
+from headrace.routes.targets.twin import TwinWriter
+from headrace.server.parts import Parts
+from headrace.storage.sqlite.routes import SqliteRouteStorage
+
+_log = logging.getLogger(__name__)
+
+
+def destinations(config: Config) -> Destinations:
+    streams = {(stream.namespace, stream.name) for stream in config.streams}
+    return Destinations(streams, any(bridge.name == NORTHBOUND for bridge in config.bridges))
+
+
+@asynccontextmanager
+async def running(parts: Parts) -> AsyncIterator[None]:
+    reloads: set[asyncio.Task[None]] = set()
+
+    async def reload(done: Reloaded) -> None:
+        try:
+            await parts.reload()
+        except ConfigError as error:
+            _log.error("the old config stays in force: %s", error)
+            done(error)
+        else:
+            _log.info("the config was reloaded")
+            done(None)
+
+    def start_reload(done: Reloaded) -> None:
+        task = asyncio.create_task(reload(done))
+        reloads.add(task)
+        task.add_done_callback(reloads.discard)
+
+    def publish_northbound(message: Message) -> int:
+        raise NotFound("there is no bridge named northbound")
+
+    twins = TwinWriter(getattr(getattr(parts, "twins", None), "readings", None))
+    surroundings = Surroundings(
+        broker=parts.broker,
+        storage=SqliteRouteStorage(parts.store),
+        twins=twins,
+        destinations=destinations(parts.config),
+        northbound=publish_northbound,
+        config_document=lambda: parts.loaded.document,
+        reload_config=start_reload,
+    )
+    processor = parts.routes = Processor(parts.config, parts.loaded.folder, surroundings)
+    parts.reloaders.append(lambda loaded: processor.prepare(loaded.config, loaded.folder))
+    add_publishing(parts.router, parts.broker)
+    try:
+        yield
+    finally:
+        await asyncio.gather(*reloads)
+        processor.stop()
