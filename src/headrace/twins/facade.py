@@ -17,6 +17,7 @@ from headrace.twins.store import EntityStore
 from headrace.twins.tenants import Tenants
 
 if TYPE_CHECKING:
+    from headrace.twins.history.operations import TemporalOperations
     from headrace.twins.history.service import History
     from headrace.twins.journal import Journal
     from headrace.twins.readings import Readings
@@ -26,6 +27,7 @@ class Twins:
     # These are built on the rest, and add themselves as they start.
     journal: "Journal"
     history: "History"
+    temporal: "TemporalOperations"  # what the API calls: `history`, or federation around it
     readings: "Readings"
 
     def __init__(
