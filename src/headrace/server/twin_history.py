@@ -1,0 +1,33 @@
+"""Gives the twins their journal, their history, the path for readings and the change streams."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from headrace.api.ngsi_ld import temporal
+from headrace.api.ngsi_ld.common import Api
+from headrace.server.change_streams import ChangeStreams
+from headrace.server.parts import Parts
+from headrace.storage.sqlite.history import SqliteHistory
+from headrace.storage.sqlite.twin_journal import SqliteJournal
+from headrace.twins.facade import Twins
+from headrace.twins.history.recorder import Recorder
+from headrace.twins.history.service import History
+from headrace.twins.journal import Journal
+
+
+@asynccontextmanager
+async def running(parts: Parts, twins: Twins, api: Api) -> AsyncIterator[None]:
+    config, store = twins.config, SqliteHistory(parts.store)
+    journal = twins.journal = Journal(SqliteJournal(parts.store), parts.gate, twins.entities.now)
+    recorder = Recorder(
+        store, journal, twins.entities, twins.tenants, parts.gate, config.history.retention, config.feed
+    )
+    twins.readings = recorder.readings
+    twins.temporal = twins.history = History(config, store, journal, recorder, parts.gate)
+    twins.local.end_in_history = twins.history.writer.end_attribute
+    ChangeStreams(journal, parts.broker)
+    temporal.add_routes(api)
+    try:
+        yield
+    finally:
+        recorder.stop()

@@ -1,0 +1,87 @@
+"""The twins' journal in SQLite."""
+
+import msgspec
+
+from headrace.storage.sqlite.store import Store
+from headrace.twins.journal import Batch
+from headrace.twins.records import Source
+
+_TRIM_ROWS_MAX = 512
+_TRIM_BYTES_MAX = 1 << 20
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS twin_journal (
+    next INTEGER PRIMARY KEY, first INTEGER NOT NULL, at INTEGER NOT NULL, position INTEGER NOT NULL,
+    data BLOB NOT NULL
+);
+CREATE TABLE IF NOT EXISTS twin_journal_mark (
+    only INTEGER PRIMARY KEY CHECK (only = 0), folded_before INTEGER NOT NULL
+);
+CREATE TABLE IF NOT EXISTS twin_journal_sources (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, added_at INTEGER NOT NULL, source BLOB NOT NULL
+);
+"""
+_BATCHES = "SELECT first, next, at, position, data FROM twin_journal"
+
+_decode_source = msgspec.msgpack.Decoder(Source).decode
+
+
+class SqliteJournal:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        store.write(_SCHEMA)
+
+    def append(self, batch: Batch) -> None:
+        self._store.write(
+            "INSERT INTO twin_journal (first, next, at, position, data) VALUES (?,?,?,?,?)", batch
+        )
+
+    def batch_from(self, offset: int) -> Batch | None:
+        rows = self._store.read(f"{_BATCHES} WHERE next > ? ORDER BY next LIMIT 1", (offset,))
+        return Batch(*rows[0]) if rows else None
+
+    def last_batch(self) -> Batch | None:
+        rows = self._store.read(f"{_BATCHES} ORDER BY next DESC LIMIT 1")
+        return Batch(*rows[0]) if rows else None
+
+    def trim(self, before: int, older_than: int, position_max: int) -> bool:
+        rows = self._store.read(
+            "SELECT next, at, position FROM twin_journal WHERE next <= ? ORDER BY next LIMIT ?",
+            (before, _TRIM_ROWS_MAX),
+        )
+        through = 0
+        for end, at, position in rows:
+            if (at >= older_than and position > position_max) or position - rows[0][2] > _TRIM_BYTES_MAX:
+                break
+            through = end
+        if through:
+            self._store.write("DELETE FROM twin_journal WHERE next <= ?", (through,))
+        return through > 0
+
+    def folded_before(self) -> int:
+        rows = self._store.read("SELECT folded_before FROM twin_journal_mark")
+        return int(rows[0][0]) if rows else 0
+
+    def set_folded_before(self, offset: int) -> None:
+        self._store.write("REPLACE INTO twin_journal_mark VALUES (0, ?)", (offset,))
+
+    def add_source(self, source: Source, offset: int) -> int:
+        self._store.write(
+            "INSERT INTO twin_journal_sources (added_at, source) VALUES (?, ?)",
+            (offset, msgspec.msgpack.encode(source)),
+        )
+        return self._store.db.last_insert_rowid()
+
+    def source(self, number: int) -> Source:
+        [(data,)] = self._store.read("SELECT source FROM twin_journal_sources WHERE number = ?", (number,))
+        return _decode_source(data)
+
+    def trim_sources(self, added_before: int) -> bool:
+        [(through,)] = self._store.read(
+            "SELECT max(number) FROM"
+            " (SELECT number, added_at FROM twin_journal_sources ORDER BY number LIMIT ?) WHERE added_at < ?",
+            (_TRIM_ROWS_MAX, added_before),
+        )
+        if through is not None:
+            self._store.write("DELETE FROM twin_journal_sources WHERE number <= ?", (through,))
+        return through is not None

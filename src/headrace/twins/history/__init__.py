@@ -1,0 +1,1 @@
+"""Every attribute instance that an entity ever had, and the temporal API over them."""

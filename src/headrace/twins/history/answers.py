@@ -1,0 +1,203 @@
+"""The temporal representations (4.5.6 to 4.5.9, 4.5.19), cut to a page where they are too long (6.3.10)."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from headrace.twins.errors import InvalidRequest, TooManyResults
+from headrace.twins.history.aggregation import summaries
+from headrace.twins.history.documents import PAIRS_MEMBER
+from headrace.twins.history.evolution import SeriesHead
+from headrace.twins.history.scan import INSTANCES_PER_ANSWER, Point, instance_of
+from headrace.twins.history.selection import Found
+from headrace.twins.history.shapes import SHORTEST_SPELLING, unpack
+from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST, TemporalQuery, spellable
+from headrace.twins.model import DEFAULT_DATASET, SCOPE, VALUE_MEMBER
+from headrace.twins.projection import Projection
+from headrace.twins.rendering import View, render_entity, render_instance
+from headrace.twins.times import format_instant
+
+NORMALIZED: Final = "normalized"
+CONCISE: Final = "concise"
+VALUES: Final = "temporalValues"
+AGGREGATED: Final = "aggregatedValues"
+
+Document = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How the client wants its answer."""
+
+    view: View
+    projection: Projection
+    format: str = NORMALIZED
+    descending: bool = False  # the order of the entities, by id
+
+
+@dataclass
+class Answer:
+    documents: list[Document] = field(default_factory=list)
+    more: bool = False  # entities, that is
+    total: int | None = None
+    covered: tuple[int, int] | None = None  # the range of a cut answer, in the order of paging
+
+
+def answer(
+    entities: list[Found], window: TemporalQuery, shape: Shape, instances_per_page: int, cuts: list[int]
+) -> Answer:
+    """`cuts` are where other brokers' answers ended early."""
+    attributes = [
+        (index, *chosen) for index, found in enumerate(entities) for chosen in _chosen(found, shape)
+    ]
+    documents = [_members(found, shape) for found in entities]
+    limit = max(min(instances_per_page, INSTANCES_PER_ANSWER // max(len(attributes), 1)), 1)
+    compact = shape.view.context.compact
+    if shape.format == AGGREGATED:
+        left = INSTANCES_PER_ANSWER
+        for index, name, heads in attributes:
+            groups = [_aggregated(entities[index], head, compact(name), window, left) for head in heads]
+            left -= sum(len(group[window.methods[0]]) for group in groups if group)
+            if groups := [group for group in groups if group]:
+                documents[index][compact(name)] = groups[0] if len(groups) == 1 else groups
+        return Answer(documents)
+    pages = [_Page(entities[index], name, heads, window, limit) for index, name, heads in attributes]
+    covered = _cut(pages, window, cuts)
+    for (index, name, _), page in zip(attributes, pages, strict=True):
+        if page.first is not None:
+            documents[index][compact(name)] = _rendered(page, window, shape)
+    return Answer(documents, covered=covered)
+
+
+class _Page:
+    """The first `limit` instances of one attribute, in the order of paging. Equal times are never parted."""
+
+    def __init__(
+        self, found: Found, name: str, heads: list[SeriesHead], window: TemporalQuery, limit: int
+    ) -> None:
+        self.sign = 1 if window.last_n is None else -1
+        self.points: list[Point] = []
+        self.cut_at: int | None = None
+        self.is_scope = name == SCOPE and found.scopes is not None
+        if self.is_scope:
+            self.points = (found.scopes or [])[:: self.sign][: window.last_n]
+        else:
+            self._read(found.batches(heads, self.sign < 0), window.last_n, limit)
+        self.first = self.points[0] if self.points else None
+
+    def end_at(self, time: int) -> None:
+        del self.points[bisect_right(self.points, self.sign * time, key=lambda point: self.sign * point[0]) :]
+
+    def _read(self, batches: Iterator[list[Point]], last_n: int | None, limit: int) -> None:
+        points = self.points
+        for batch in batches:
+            points += batch
+            if last_n is not None:
+                del points[last_n:]
+            if len(points) > limit and points[-1][0] != points[limit - 1][0]:
+                self.cut_at = points[limit - 1][0]
+                self.end_at(self.cut_at)
+            if len(points) > INSTANCES_PER_ANSWER + limit:
+                raise TooManyResults(f"over {INSTANCES_PER_ANSWER} instances of one attribute share one time")
+            if self.cut_at is not None or len(points) == last_n:
+                return
+
+
+def _cut(pages: list[_Page], window: TemporalQuery, cuts: list[int]) -> tuple[int, int] | None:
+    """End every attribute where the first one had to end, so that the range holds all that it claims to."""
+    cuts = cuts + [page.cut_at for page in pages if page.cut_at is not None]
+    if not cuts:
+        return None
+    earliest = min if window.last_n is None else max
+    end = earliest(cuts)
+    for page in pages:
+        page.end_at(end)
+    asked = window.start if window.last_n is None else window.end
+    if asked not in (FAR_PAST, FAR_FUTURE):
+        return asked, end
+    return earliest([end, *(page.points[0][0] for page in pages if page.points and not page.is_scope)]), end
+
+
+def _chosen(found: Found, shape: Shape) -> Iterator[tuple[str, list[SeriesHead]]]:
+    datasets = shape.projection.dataset_ids
+    for name, heads in found.series.items():
+        if name == SCOPE and shape.format == AGGREGATED:
+            continue
+        if datasets is not None and name != SCOPE:
+            heads = [head for head in heads if (head.dataset_id or DEFAULT_DATASET) in datasets]
+        if heads and shape.projection.keeps(name):
+            yield name, heads
+
+
+def _members(found: Found, shape: Shape) -> Document:
+    return render_entity(shape.projection.apply(found.members()), shape.view)
+
+
+def _rendered(page: _Page, window: TemporalQuery, shape: Shape) -> Any:
+    points = page.points[:: page.sign]
+    if shape.format != VALUES:
+        return [_instance(point, shape.view) for point in points]
+    assert page.first is not None
+    groups: dict[tuple[str, str | None], list[Any]] = {}
+    for point in points:
+        kind = point[4]["type"]
+        groups.setdefault((kind, point[4].get("datasetId")), []).append(
+            _pair(point, kind, window, shape.view)
+        )
+    rendered = []
+    for (kind, dataset_id), pairs in (groups or {(page.first[4]["type"], None): []}).items():
+        if kind == "LanguageProperty" and shape.view.languages is not None:  # 4.15
+            kind = "Property"
+        rendered.append(_labelled(kind, dataset_id) | {PAIRS_MEMBER[kind]: pairs})
+    return rendered[0] if len(rendered) == 1 else rendered
+
+
+def _instance(point: Point, view: View) -> Document:
+    instance = instance_of(point)
+    document: Document = render_instance(instance, view)
+    if "deletedAt" in instance:  # 4.5.7
+        document["deletedAt"] = format_instant(instance["deletedAt"])
+    return document
+
+
+def _pair(point: Point, kind: str, window: TemporalQuery, view: View) -> list[Any]:
+    spelling = point[4].get("observedAt", SHORTEST_SPELLING)
+    is_as_written = window.time_property in (ANY_TIME, "observedAt") and spelling != SHORTEST_SPELLING
+    time = instance_of(point)["observedAt"] if is_as_written else format_instant(point[0])
+    if kind not in ("LanguageProperty", "JsonProperty", "VocabProperty"):
+        return [unpack(point[3]), time]
+    member = VALUE_MEMBER[kind]
+    document = render_instance({"type": kind, member: unpack(point[3])}, view)
+    return [{member: document[member]} if member in document else document["value"], time]
+
+
+def _labelled(kind: str, dataset_id: str | None) -> Document:
+    return {"type": kind} if dataset_id is None else {"type": kind, "datasetId": dataset_id}
+
+
+def _aggregated(
+    found: Found, head: SeriesHead, name: str, window: TemporalQuery, periods_max: int
+) -> Document:
+    """Empty if the window holds no value."""
+    kinds: set[str] = set()
+
+    def batches() -> Iterator[list[Point]]:
+        for batch in found.newest(head):
+            kinds.add(batch[0][4]["type"])
+            yield batch
+
+    results: dict[str, list[Any]] = {method: [] for method in window.methods}
+    count = 0
+    for summary in summaries(batches(), window.start, window.end, window.period, window.methods):
+        if (count := count + 1) > periods_max:
+            raise TooManyResults(
+                f"an answer holds {INSTANCES_PER_ANSWER} periods; lengthen aggrPeriodDuration"
+            )
+        bounds = format_instant(summary.start), format_instant(spellable(summary.end))
+        for method, rows in results.items():
+            if (value := summary.result(method)) is None:  # 5.7.4.4
+                raise InvalidRequest(f"aggrMethods: {method} does not apply to {name}; narrow attrs or pick")
+            rows.append([value, *bounds])
+    kind = "Relationship" if kinds <= {"Relationship", "ListRelationship"} else "Property"
+    return _labelled(kind, head.dataset_id) | results if count else {}

@@ -1,0 +1,22 @@
+"""All that the temporal API asks of history. Federation wraps the local side of it."""
+
+from typing import Protocol
+
+from headrace.twins.calls import BatchResult, Call
+from headrace.twins.entity_maps import EntityMap
+from headrace.twins.entity_query import EntityQuery
+from headrace.twins.history.answers import Answer, Shape
+from headrace.twins.history.window import TemporalQuery
+from headrace.twins.history.writes import TemporalWrite
+
+
+class TemporalOperations(Protocol):
+    async def write(self, call: Call, write: TemporalWrite) -> BatchResult: ...
+
+    async def retrieve(self, call: Call, entity_id: str, window: TemporalQuery, shape: Shape) -> Answer: ...
+
+    async def query(self, call: Call, query: EntityQuery, window: TemporalQuery, shape: Shape) -> Answer: ...
+
+    async def fill_map(
+        self, call: Call, query: EntityQuery, window: TemporalQuery, entity_map: EntityMap
+    ) -> None: ...

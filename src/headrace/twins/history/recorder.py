@@ -1,0 +1,115 @@
+"""Puts every change into the journal, replays the journal after a crash, and keeps it and history short."""
+
+from typing import Final
+
+from headrace.core.gate import Gate
+from headrace.core.settings import duration_ms
+from headrace.twins.changes import Change
+from headrace.twins.entities import Entities
+from headrace.twins.history.backlog import Backlog, Key
+from headrace.twins.history.config import FeedConfig
+from headrace.twins.history.evolution import HistoryStore
+from headrace.twins.history.retention import Retention
+from headrace.twins.journal import Journal, Reading
+from headrace.twins.readings.live import OPERATION, Live
+from headrace.twins.readings.service import Readings
+from headrace.twins.records import DELETE_TEMPORAL, HISTORY_ONLY, Revision, revision_of
+from headrace.twins.tenants import Tenants, is_snapshot
+
+_TIDY_EVERY_MS: Final = 5000
+
+
+class Recorder:
+    def __init__(
+        self,
+        store: HistoryStore,
+        journal: Journal,
+        entities: Entities,
+        tenants: Tenants,
+        gate: Gate,
+        retention: str | None,
+        feed: FeedConfig,
+    ) -> None:
+        self.backlog = Backlog(store, journal)
+        self.retention = Retention(store, journal, self.backlog, retention)
+        self._live = Live(entities, tenants, journal, self.backlog, gate)
+        self.readings = Readings(self._live)
+        self._store = store
+        self._journal = journal
+        self._gate = gate
+        self._feed_age_max_us = duration_ms(feed.retention) * 1000
+        self._feed_bytes_max = feed.bytes_max
+        self._working = False
+        self._stopped = False
+        self.backlog.before_fold = self._live.release
+        self._replay()
+        entities.settle = self.readings.settle
+        entities.catch_up = self.readings.catch_up
+        entities.listeners.append(self._changed)
+        journal.on_batch.append(self._batch_stored)
+        self._timer = gate.clock.call_later(0, self._tick)
+
+    def stop(self) -> None:
+        """Fold all, so that the next start has nothing to replay."""
+        self._stopped = True
+        self._timer.cancel()
+        if not self._gate.failed:
+            self.backlog.fold_all()
+
+    def _changed(self, change: Change) -> None:
+        if change.operation == OPERATION:
+            return
+        self._live.forget((change.namespace, change.entity["id"]))
+        if not is_snapshot(change.namespace):
+            self.backlog.record(revision_of(change))
+
+    def _replay(self) -> None:
+        folded_before: dict[Key, int] = {}
+
+        def is_folded(key: Key, offset: int) -> bool:
+            if key not in folded_before:
+                evolution = self._store.evolution(*key)
+                folded_before[key] = 0 if evolution is None else evolution.folded_before
+            return offset < folded_before[key]
+
+        for offset, entry in self._journal.unfolded():
+            if isinstance(entry, Reading):
+                source = self._journal.source(entry.source)
+                if not is_folded((source.namespace, source.id), offset):
+                    self._live.replay(offset, source, entry)
+                continue
+            key = entry.namespace, entry.id
+            if isinstance(entry, Revision):
+                if not is_folded(key, offset):
+                    if entry.effect != HISTORY_ONLY:
+                        self._live.forget(key)
+                    self.backlog.apply(entry, offset)
+            elif entry.operation == DELETE_TEMPORAL:  # its mark went with it, so we have just revived it
+                self._live.forget(key)
+                self.backlog.discard(key)
+
+    def _batch_stored(self) -> None:
+        if self.backlog.has_due():
+            self._work_soon()
+        else:
+            self.backlog.rest()
+
+    def _tick(self) -> None:
+        self._timer = self._gate.clock.call_later(_TIDY_EVERY_MS, self._tick)
+        self._work_soon()
+
+    def _work_soon(self) -> None:
+        """One step a turn, run by the gate so that a failure half way is never committed."""
+        if not self._working:
+            self._working = True
+            self._gate.clock.call_soon(lambda: self._gate.soon(self._work))
+
+    def _work(self) -> None:
+        self._working = False
+        if self._stopped:
+            return
+        more = self.backlog.step()
+        more |= self._journal.trim(self._feed_age_max_us, self._feed_bytes_max)
+        more |= self.retention.step()
+        if more:
+            self._work_soon()

@@ -1,0 +1,129 @@
+"""Reads the instances of series in the order of time, a chunk's worth at once. It runs off the loop."""
+
+import heapq
+import time as system_time
+from bisect import bisect_left
+from collections.abc import Collection, Iterator
+from itertools import repeat
+from operator import itemgetter
+from typing import Any, Final
+
+import msgspec
+
+from headrace.twins import expiry
+from headrace.twins.history.chunks import Chunk
+from headrace.twins.history.evolution import Evolution, HistoryReader, SeriesHead, instance_id
+from headrace.twins.history.shapes import join
+from headrace.twins.history.window import ANY_TIME
+from headrace.twins.model import Instance
+
+# The time that the query is about, the series' key, the number, the packed value, the shape, and then the
+# stored time and stamp. The first three order it.
+Point = tuple[int, int, int, Any, Instance, int, int]
+Span = tuple[int, int]  # the start is included, and the end is not
+
+INSTANCES_PER_ANSWER: Final = 200_000
+
+time_of: Final = itemgetter(0)
+
+
+def instance_of(point: Point) -> Instance:
+    _, key, number, value, shape, time, stamp = point
+    instance = join(shape, time, stamp, value)
+    if key > 0:  # else it is another broker's
+        instance["instanceId"] = instance_id(key, number)
+    return instance
+
+
+class Scanner:
+    def __init__(self, reader: HistoryReader, now: int, oldest: int, deadline: float) -> None:
+        self._reader = reader
+        self._now = now
+        self._oldest = oldest
+        self._deadline = deadline
+
+    def evolutions(
+        self, namespace: str, ids: Collection[str] | None, types: Collection[str], descending: bool
+    ) -> Iterator[Evolution]:
+        for evolution in self._reader.evolutions(namespace, ids, types, descending):
+            self._check_time()
+            if not evolution.has_lapsed(self._now, self._oldest):
+                yield evolution
+
+    def batches(
+        self,
+        heads: list[SeriesHead],
+        time_property: str,
+        spans: list[Span],
+        backwards: bool,
+        others: list[Point],
+    ) -> Iterator[list[Point]]:
+        """Each batch is in order and not empty, and no two of them share a time.
+
+        `spans` are in order too. `others` are merged in.
+        """
+        by_stamp = time_property not in (ANY_TIME, "observedAt")
+        sign = -1 if backwards else 1
+
+        def first_time(found: tuple[int, Chunk]) -> int:
+            chunk = found[1]
+            if backwards:
+                return -(chunk.stamp_max if by_stamp else chunk.time_max)
+            return chunk.stamp_min if by_stamp else chunk.time_min
+
+        start, end = spans[0][0], spans[-1][1]
+        of_each = [
+            zip(repeat(head.key), self._reader.chunks(head.key, by_stamp, start, end, backwards))
+            for head in heads
+        ]
+        waiting = sorted(_within(others, spans), reverse=backwards)
+        for found in heapq.merge(*of_each, key=first_time):
+            self._check_time()
+            # Chunks overlap where samples came late, so only what precedes this one is final.
+            final = bisect_left(waiting, first_time(found), key=lambda point: sign * point[0])
+            if final:
+                yield waiting[:final]
+            waiting = waiting[final:] + self._points(*found, time_property, spans)
+            waiting.sort(reverse=backwards)
+        if waiting:
+            yield waiting
+
+    def _check_time(self) -> None:
+        if system_time.monotonic() > self._deadline:
+            raise TimeoutError
+
+    def _points(self, key: int, chunk: Chunk, time_property: str, spans: list[Span]) -> list[Point]:
+        times, stamps, values, indexes = chunk.columns()
+        shapes = [expiry.alive(msgspec.json.decode(shape), self._now) for shape in chunk.shapes]
+        shape_of = [shapes[index] for index in indexes]
+        moments: list[Any] = times
+        if time_property not in (ANY_TIME, "observedAt") or not all(
+            shape is not None and (time_property == ANY_TIME or "observedAt" in shape) for shape in shapes
+        ):
+            moments = list(map(moment_of, repeat(time_property), shape_of, times, stamps))
+        numbers = range(chunk.first_number, chunk.first_number + chunk.count)
+        points: list[Any] = list(zip(moments, repeat(key), numbers, values, shape_of, times, stamps))
+        if moments is not times or chunk.stamp_min < self._oldest:
+            points = [point for point in points if point[0] is not None and point[6] >= self._oldest]
+        if moments is times and any(start <= chunk.time_min and chunk.time_max < end for start, end in spans):
+            return points
+        return _within(points, spans)
+
+
+def _within(points: list[Point], spans: list[Span]) -> list[Point]:
+    return [point for start, end in spans for point in points if start <= point[0] < end]
+
+
+def moment_of(time_property: str, shape: Instance | None, time: int, stamp: int) -> int | None:
+    """None if the instance has expired, or has no such time (4.11)."""
+    if shape is None:
+        return None
+    if time_property == ANY_TIME:
+        return time
+    if time_property == "modifiedAt":
+        return int(shape.get("modifiedAt", stamp))
+    if time_property == "createdAt":
+        return None if "deletedAt" in shape else stamp
+    if time_property not in shape:
+        return None
+    return time if time_property == "observedAt" else stamp
