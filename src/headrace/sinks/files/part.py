@@ -89,7 +89,8 @@ def delete(paths: list[Path]) -> None:
 
 
 def _in_progress(path: Path) -> Path:
-    return path.with_name(path.name + ".inprogress")
+    """The dot hides it from pandas, Spark and Athena, which read every other file in a folder."""
+    return path.with_name(f".{path.name}.inprogress")
 
 
 def _sync_folders(entries: Iterable[Path]) -> None:

@@ -1,0 +1,126 @@
+"""`headrace demo`: the main job, on a simulated plant that publishes over MQTT as a real one would."""
+
+import asyncio
+import itertools
+import os
+import random
+import shlex
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from headrace.server.parts import Parts
+
+_PAST_S = 600  # simulated at the start, so that there is a history to look at
+_COMPONENT = "simulated"
+_ARCHIVE = "archive"
+
+
+def demo(
+    *, mqtt: str | None = None, amqp: str | None = None, stomp: str | None = None, http: str | None = None
+) -> None:
+    """Run the server with a small simulated plant. Its data is deleted when it stops.
+
+    Parameters
+    ----------
+    mqtt
+        HOST:PORT. By default 127.0.0.1:1883.
+    amqp
+        HOST:PORT or off. By default 127.0.0.1:5672.
+    stomp
+        HOST:PORT or off. By default 127.0.0.1:61613.
+    http
+        HOST:PORT. By default 127.0.0.1:9090.
+    """
+    from headrace.cli.process import run_server
+    from headrace.config.loading import load, settings_from_environment
+
+    flags = {"mqtt": mqtt, "amqp": amqp, "stomp": stomp, "http": http}
+    overrides = settings_from_environment() | {key: value for key, value in flags.items() if value}
+    if "off" in (overrides.get("mqtt"), overrides.get("http")):
+        sys.exit("headrace demo: the demo needs MQTT and HTTP; give each a HOST:PORT")
+    with tempfile.TemporaryDirectory(prefix="headrace-demo-") as data:
+        run_server(lambda: load(_config(), overrides | {"data": data}), _simulate)
+
+
+def _config() -> dict[str, Any]:
+    good = {"filter": {"quality": "GOOD"}}
+    window = {"aggregate": {"window": "10s", "time": "event", "fn": ["avg", "min", "max", "count"]}}
+
+    def route(name: str, instance: str, *pipeline: object, **keys: object) -> dict[str, object]:
+        return {
+            "id": name,
+            "subscribe": [f"ecv1/+/+/{instance}/data/#"],
+            "pipeline": [good, *pipeline],
+            **keys,
+        }
+
+    def twin(entity_type: str) -> dict[str, str]:
+        return {"type": entity_type, "id": f"urn:ngsi-ld:{entity_type}:{{identity.device}}"}
+
+    sink = {"type": "file", "dir": _ARCHIVE, "rollEverySecs": 60, "maxFiles": 1000}
+    return {
+        "device": "demo",
+        "routes": [
+            route("pumps", "pump", target="twin", twin=twin("SimulatedPump")),
+            route("tanks", "tank", target="twin", twin=twin("SimulatedTank")),
+            route("replays", "main", target="twin", twin=twin("Device")),
+            route("windows", "+", window, target=f"stream:{_ARCHIVE}"),
+        ],
+        # The simulated past fills a batch and a file, so the archive does not begin with a minute's wait.
+        "streams": [
+            {"name": _ARCHIVE, "sink": sink | {"maxFileBytes": 10_000}, "batch": {"maxRecords": 500}}
+        ],
+    }
+
+
+async def _simulate(parts: "Parts") -> None:
+    from headrace.cli.producer import Producer
+    from headrace.cli.signal_updates import SignalUpdates, timestamp
+    from headrace.cli.simulated_plant import PUMPS, TANK, SimulatedPlant
+    from headrace.wires.mqtt.remote import Remote
+
+    plant = SimulatedPlant(random.Random())
+    host, port = parts.listeners.addresses["mqtt"]
+    run = os.urandom(8).hex()
+    instances = {TANK: "tank"} | dict.fromkeys(PUMPS, "pump")
+    updates = {name: SignalUpdates(name, _COMPONENT, kind, run + name) for name, kind in instances.items()}
+    now_s = int(time.time())
+    async with Producer(Remote(host=host, port=port), f"demo-{run}", 60, lambda _: None) as producer:
+        for time_s in itertools.count(now_s - _PAST_S):
+            await asyncio.sleep(min(max(time_s - time.time(), 0), 1))
+            moment = timestamp(time_s * 10**6)
+            for device, signal, value, quality in plant.step(time_s):
+                await producer.send(*updates[device].next(signal, value, moment, quality))
+            if time_s == now_s:
+                await producer.flush()
+                print(_guide(*parts.listeners.addresses["http"], parts.data_folder / _ARCHIVE), flush=True)
+
+
+def _guide(host: str, port: int, archive: Path) -> str:
+    api = f"http://{f'[{host}]' if ':' in host else host}:{port}/ngsi-ld/v1"
+    columns = ["device", "signalId", "windowStartMs", "aggAvg", "aggMax"]
+    script = f"import sys, pyarrow.parquet as p; print(p.read_table(sys.argv[1], columns={columns}))"
+    read_archive = shlex.join([sys.executable, "-c", script.replace("'", '"'), str(archive)])
+    return f"""
+A SIMULATED pumping station is running: three pumps and a tank. None of its readings is real.
+
+  Readings  MQTT topics ecv1/+/{_COMPONENT}/#
+  Twins     {api}/entities?type=SimulatedPump,SimulatedTank
+  Archive   {archive} (ten-second windows, as Parquet)
+
+Try these in another terminal.
+
+  # The pumps as they are now
+  curl '{api}/entities?type=SimulatedPump&format=simplified'
+
+  # The tank's last ten levels
+  curl '{api}/temporal/entities/urn:ngsi-ld:SimulatedTank:tank-1?attrs=level&lastN=10&format=temporalValues'
+
+  # The archive
+  {read_archive}
+
+Ctrl-C stops the demo and deletes its data."""

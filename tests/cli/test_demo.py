@@ -1,0 +1,42 @@
+"""The demo starts with no set-up, and the commands that it prints work."""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.server import HEADRACE, WIRES, clean_environment, wait_until
+
+
+@pytest.mark.skipif(shutil.which("curl") is None, reason="curl is absent")
+def test_its_three_commands_show_the_simulated_plant_and_it_leaves_nothing_behind(tmp_path):
+    listeners = [word for wire in WIRES for word in (f"--{wire}", "127.0.0.1:0")]
+    environment = clean_environment() | {"no_proxy": "127.0.0.1"}
+    output = tmp_path / "output"
+    with output.open("w") as log:
+        demo = subprocess.Popen(
+            [*HEADRACE, "demo", *listeners], cwd=tmp_path, env=environment, stdout=log, stderr=log
+        )
+
+    def run(command):
+        return subprocess.run(command, shell=True, env=environment, capture_output=True, text=True).stdout
+
+    try:
+        wait_until(lambda: "Ctrl-C" in output.read_text() or demo.poll() is not None, 60)
+        guide = output.read_text()
+        assert "SIMULATED" in guide, guide
+        twins, history, archive = re.findall(r"(?m)^  # .*\n  (.*)$", guide)
+        assert [set(pump) >= {"flow", "running"} for pump in json.loads(run(twins))] == [True] * 3
+        assert len(json.loads(run(history))["level"]["values"]) == 10
+        wait_until(lambda: "pump-1" in run(archive), what="the first file")
+        demo.send_signal(signal.SIGINT)
+        assert demo.wait(60) == 0
+    finally:
+        demo.kill()
+    assert "Traceback" not in output.read_text()
+    assert not Path(re.search(r"Data +(.*)", guide)[1]).exists()
+    assert list(tmp_path.iterdir()) == [output]
