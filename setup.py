@@ -44,7 +44,7 @@ def build_compiled() -> None:
         opt_level="2",
         debug_level="0",
         multi_file=True,
-        group_name="headrace.hot",
+        group_name="headrace_hot",
     )
     setup(ext_modules=extensions, cmdclass={"build_ext": BuildInParallel})
 

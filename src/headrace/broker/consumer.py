@@ -78,6 +78,9 @@ class Consumer:
     def cancelled(self) -> None:
         """Its source was deleted."""
 
+    def lapsed(self, entry: Entry) -> None:
+        """Its lease on `entry` has run out, and it need not settle that any more."""
+
     def missed_deadline(self, entry: Entry) -> None:
         """It has held `entry` past its ack deadline, and should be disconnected."""
 
@@ -119,6 +122,7 @@ class Consumer:
 
     def _lease_ran_out(self, entry: Entry) -> None:
         if self._let_go(entry):
+            self.lapsed(entry)
             self.source.given_back([entry], self if self.lease_goes_elsewhere else None)
 
 

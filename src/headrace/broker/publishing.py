@@ -60,6 +60,17 @@ class Publishing:
             return self._publish_with_care(exchange, message, delay_until_ms)
         return self._deliver(self._router.inlets(exchange, message), message)
 
+    def check(self, exchange: Exchange, message: Message) -> None:
+        """Raise what `publish` would raise now, and change nothing. For transactions."""
+        headers = _headers(message)
+        _due_ms(headers, message.time_ms)
+        copy_topics(headers)
+        if _is_retained(message) and exchange.name == TOPIC_EXCHANGE:
+            self.retained.check_room(message)
+        stamp = _producer_stamp(headers)
+        if stamp is not None:
+            self.producers.find(stamp[0])
+
     def route_dead_letter(self, message: Message, avoided: set[str]) -> bool:
         exchange = self._exchanges.get(message.exchange)
         taken = False
@@ -84,18 +95,14 @@ class Publishing:
     def _publish_with_care(self, exchange: Exchange, message: Message, due_ms: int) -> int:
         headers = _headers(message)
         due_ms = max(due_ms, _due_ms(headers, message.time_ms))
-        if headers.get("x-retain") in (True, "true"):
-            message.retain = True
+        message.retain = _is_retained(message)
         if message.retain and exchange.name == TOPIC_EXCHANGE:
             self.retained.check_room(message)
         inlets = self._inlets(exchange, message)
         is_delayed = due_ms > message.time_ms
-        name = headers.get("x-producer-id", headers.get("producer-id"))
-        number = headers.get("x-producer-seq", headers.get("producer-seq"))
-        if name is not None or number is not None:
-            outcome = self._admit(
-                _producer_id(name), _sequence(number), [] if is_delayed else inlets, message
-            )
+        stamp = _producer_stamp(headers)
+        if stamp is not None:
+            outcome = self._admit(stamp[0], stamp[1], [] if is_delayed else inlets, message)
             if outcome != ROUTED:
                 return outcome
         if is_delayed:
@@ -187,6 +194,16 @@ def _milliseconds(name: str, value: object) -> int:
     if number is None or not 0 <= number <= _DELAY_MS_MAX:
         raise PreconditionFailed(f"invalid {name} {repr(value)[:40]}: expected whole milliseconds, from 0")
     return number
+
+
+def _is_retained(message: Message) -> bool:
+    return message.retain or _headers(message).get("x-retain") in (True, "true")
+
+
+def _producer_stamp(headers: dict[str, Any]) -> tuple[str, int] | None:
+    name = headers.get("x-producer-id", headers.get("producer-id"))
+    number = headers.get("x-producer-seq", headers.get("producer-seq"))
+    return None if name is None and number is None else (_producer_id(name), _sequence(number))
 
 
 def _producer_id(value: object) -> str:

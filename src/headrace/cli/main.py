@@ -11,6 +11,9 @@ _COMMANDS = {
     "check": "headrace.cli.check:check",
     "test": "headrace.cli.route_tests:test",
     "processor": "headrace.cli.processor:processor",
+    "backup": "headrace.cli.backup:backup",
+    "restore": "headrace.cli.backup:restore",
+    "verify": "headrace.cli.backup:verify",
 }
 
 

@@ -24,6 +24,16 @@ class LoggingConfig(Settings, frozen=True):
     ] = "info"
 
 
+class LimitsConfig(Settings, frozen=True):
+    disk_free_mib_min: Annotated[
+        int, Meta(ge=0, description="With less free space beside the store, publishers are held back.")
+    ] = 256
+    memory_mib_max: Annotated[
+        Annotated[int, Meta(gt=0)] | None,
+        Meta(description="Above this, publishers are held back. By default 80% of the machine or container."),
+    ] = None
+
+
 class Config(ProcessorConfig, frozen=True):
     data: Annotated[str, Meta(min_length=1, description="The folder of the store.")] = "headrace-data"
     mqtt: Annotated[MqttConfig, Meta(description="The MQTT listener.")] = field(default_factory=MqttConfig)
@@ -39,6 +49,9 @@ class Config(ProcessorConfig, frozen=True):
     streams: Annotated[list[StreamConfig], Meta(description="Streams, each with its sink.")] = []
     twins: Annotated[TwinsConfig, Meta(description="The NGSI-LD context broker.")] = field(
         default_factory=TwinsConfig
+    )
+    limits: Annotated[LimitsConfig, Meta(description="Limits on disk and memory.")] = field(
+        default_factory=LimitsConfig
     )
     logging: Annotated[LoggingConfig, Meta(description="The log, on standard error.")] = field(
         default_factory=LoggingConfig

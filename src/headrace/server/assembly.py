@@ -6,14 +6,17 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
+import apsw
+
 from headrace.config.loading import Loaded
 from headrace.core.loop_clock import LoopClock
 from headrace.core.settings import ConfigError
 from headrace.server.listeners import Listeners
 from headrace.server.parts import Parts
+from headrace.storage.sqlite.folder import StoreError
 from headrace.storage.sqlite.store import Store
 
-_BEFORE_CONNECTIONS = ("http", "twins", "sinks", "mqtt", "amqp", "stomp")
+_BEFORE_CONNECTIONS = ("resources", "http", "twins", "sinks", "mqtt", "amqp", "stomp")
 # These stop while clients are still connected, so that subscribers get the last windows.
 _AFTER_CONNECTIONS = ("bridges", "routes")
 
@@ -28,6 +31,8 @@ async def assembled(
             parts = await _start(loaded, load, on_failure, stack)
         except ConfigError as error:
             raise loaded.locate(error) from None
+        except apsw.CorruptError as error:
+            raise StoreError(f"the store is damaged ({error}); restore it from a backup") from None
         try:
             yield parts
         finally:

@@ -69,7 +69,9 @@ class Listeners:
 
 def _resolved(host: str) -> list[tuple[socket.AddressFamily, str]]:
     found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
-    addresses = list(dict.fromkeys((family, str(address[0])) for family, _, _, _, address in found))
+    addresses: list[tuple[socket.AddressFamily, str]] = list(
+        dict.fromkeys((family, str(address[0])) for family, _, _, _, address in found)
+    )
     # A name such as localhost may list an IPv6 address on a machine that has none.
     return [
         each for each in addresses if each[0] == socket.AF_INET or socket.has_dualstack_ipv6()

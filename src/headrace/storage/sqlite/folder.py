@@ -6,6 +6,7 @@ from pathlib import Path
 
 import apsw
 
+DATABASE_NAME = "headrace.db"
 FORMAT_VERSION = 1
 APPLICATION_ID = 0x48524345  # "HRCE"
 
@@ -20,8 +21,8 @@ class StoreError(Exception):
 class DataFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.database_path = path / "headrace.db"
-        self.wal_path = path / "headrace.db-wal"
+        self.database_path = path / DATABASE_NAME
+        self.wal_path = path / f"{DATABASE_NAME}-wal"
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = os.open(path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
@@ -49,7 +50,7 @@ class DataFolder:
         try:
             db = apsw.Connection(str(self.database_path))
             db.set_busy_timeout(5000)
-            self._check_format(db)
+            check_format(db, self.database_path)
             self._prepare(db)
         except (apsw.Error, StoreError) as error:
             if db is not None:
@@ -61,17 +62,6 @@ class DataFolder:
             advice = "restore it from a backup" if damaged else "check the disk's free space and permissions"
             raise StoreError(f"cannot open {self.database_path}: {error}; {advice}") from None
         return db
-
-    def _check_format(self, db: apsw.Connection) -> None:
-        is_empty = not db.execute("SELECT 1 FROM sqlite_schema LIMIT 1").fetchall()
-        application, version = db.pragma("application_id"), db.pragma("user_version")
-        if application != APPLICATION_ID and not (is_empty and application == 0):
-            raise StoreError(f"{self.database_path} is no Headrace store; choose another folder with --data")
-        if version > FORMAT_VERSION:
-            raise StoreError(
-                f"{self.database_path} has format {version}, and this Headrace reads formats up to "
-                f"{FORMAT_VERSION}; upgrade Headrace"
-            )
 
     def _prepare(self, db: apsw.Connection) -> None:
         db.pragma("journal_mode", "WAL")
@@ -85,8 +75,24 @@ class DataFolder:
         with db:
             db.pragma("application_id", APPLICATION_ID)
             db.pragma("user_version", FORMAT_VERSION)
-        folder = os.open(self.path, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        sync_path(self.path)
+
+
+def check_format(db: apsw.Connection, path: Path) -> None:
+    is_empty = not db.execute("SELECT 1 FROM sqlite_schema LIMIT 1").fetchall()
+    application, version = db.pragma("application_id"), db.pragma("user_version")
+    if application != APPLICATION_ID and not (is_empty and application == 0):
+        raise StoreError(f"{path} is no Headrace store")
+    if version > FORMAT_VERSION:
+        raise StoreError(
+            f"{path} has format {version}, and this Headrace reads formats up to {FORMAT_VERSION}; "
+            "upgrade Headrace"
+        )
+
+
+def sync_path(path: Path) -> None:
+    file = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(file)
+    finally:
+        os.close(file)

@@ -1,7 +1,11 @@
 """The broker's journal in SQLite. A page's messages have a table apart, so that an ack rewrites little."""
 
+import zlib
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from typing import Any
+
+import apsw
 
 from headrace.broker.journal import NEVER, Batch, LogSummary, Page
 from headrace.storage.sqlite.store import Store
@@ -15,13 +19,13 @@ CREATE TABLE IF NOT EXISTS broker_pages (
     messages_id INTEGER NOT NULL, states BLOB NOT NULL, PRIMARY KEY (log, first)
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS broker_pages_due ON broker_pages (log, due_ms) WHERE due_ms < {NEVER};
-CREATE TABLE IF NOT EXISTS broker_messages (id INTEGER PRIMARY KEY, messages BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS broker_messages (
+    id INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, messages BLOB NOT NULL
+);
 """
 
 _RANGE = "log = ? AND first >= ? AND first < ?"
-_PAGE = (
-    "log, first, count, size, due_ms, states, (SELECT messages FROM broker_messages WHERE id = messages_id)"
-)
+_PAGE = "log, first, count, size, due_ms, states, messages_id"
 _BY_DUE = f"broker_pages INDEXED BY broker_pages_due WHERE due_ms < {NEVER} AND log = ?"
 
 
@@ -104,8 +108,8 @@ class SqliteJournal:
         numbered = list(enumerate(pages, self._last_id + 1))
         self._last_id += len(pages)
         self._store.write_many(
-            "INSERT INTO broker_messages VALUES (?, ?)",
-            [(number, page.messages) for number, page in numbered],
+            "INSERT INTO broker_messages VALUES (?, ?, ?)",
+            [(number, zlib.crc32(page.messages), page.messages) for number, page in numbered],
         )
         self._store.write_many(
             "INSERT INTO broker_pages VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -114,11 +118,29 @@ class SqliteJournal:
 
     def _pages(self, sql: str, parameters: tuple[Any, ...], bytes_max: int) -> list[Page]:
         pages: list[Page] = []
-        cursor = self._store.db.execute(sql, parameters)
-        for row in cursor:
-            pages.append(Page(*row))
-            bytes_max -= len(pages[-1].messages)
-            if bytes_max <= 0:
-                break
-        cursor.close()
+        try:
+            with closing(self._store.db.execute(sql, parameters)) as rows:
+                for log, first, count, size, due_ms, states, messages_id in rows:
+                    pages.append(Page(log, first, count, size, due_ms, states, self._messages(messages_id)))
+                    bytes_max -= len(pages[-1].messages)
+                    if bytes_max <= 0:
+                        break
+        except apsw.Error as error:
+            self._store.gate.fail(error)
+            raise
         return pages
+
+    def _messages(self, messages_id: int) -> bytes:
+        rows = self._store.read("SELECT checksum, messages FROM broker_messages WHERE id = ?", (messages_id,))
+        if not rows or rows[0][0] != zlib.crc32(rows[0][1]):
+            raise apsw.CorruptError("a page of messages does not match its checksum")
+        return bytes(rows[0][1])
+
+
+def damaged_pages(db: apsw.Connection) -> int:
+    if not db.table_exists(None, "broker_pages"):
+        return 0
+    rows = db.execute(
+        "SELECT checksum, messages FROM broker_pages LEFT JOIN broker_messages ON id = messages_id"
+    )
+    return sum(messages is None or checksum != zlib.crc32(messages) for checksum, messages in rows)

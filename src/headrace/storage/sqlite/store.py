@@ -64,13 +64,20 @@ class Store:
 
     def read(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         """A quick read on the loop. It sees writes that are not yet committed."""
-        return self.db.execute(sql, parameters).fetchall()
+        try:
+            return self.db.execute(sql, parameters).fetchall()
+        except (apsw.CorruptError, apsw.IOError) as error:
+            self.gate.fail(error)
+            raise
 
     async def read_in_thread(self, query: Callable[[apsw.Connection], T], timeout_s: float) -> T:
         """Run a heavy read over everything written so far. Raises `TimeoutError` past its limit."""
         await on_disk(self.gate)
         deadline = time.monotonic() + timeout_s
         return await asyncio.get_running_loop().run_in_executor(self._readers, self._query, query, deadline)
+
+    def reusable_bytes(self) -> int:
+        return int(self.db.pragma("freelist_count") * self.db.pragma("page_size"))
 
     async def close(self) -> None:
         while self.gate.latest > self.gate.synced and not self.gate.failed:
