@@ -19,7 +19,7 @@ from headrace.routes.targets.addressing import topic_fault
 _MIB = 1024 * 1024
 
 
-class ScriptFile(Settings, omit_defaults=True):
+class ScriptFile(Settings, frozen=True, omit_defaults=True):
     """A script and its limits. Exactly one of `file` and `source` is given."""
 
     file: Annotated[str | None, Meta(description="Its file, from `scriptsDir`.")] = None
@@ -43,7 +43,7 @@ class ScriptFile(Settings, omit_defaults=True):
         return Runner(route, engine, self.file or "the script", source, limits, has_inputs)
 
 
-class InputConfig(Settings, omit_defaults=True):
+class InputConfig(Settings, frozen=True, omit_defaults=True):
     """The messages that feed one input. Everything that is given must match."""
 
     signal_id: Annotated[str | None, Meta(description="Their body.signal.id.")] = None
@@ -64,7 +64,7 @@ class InputConfig(Settings, omit_defaults=True):
         return Selector(name, signal, identity, self.topic, self.required)
 
 
-class OutputConfig(Settings):
+class OutputConfig(Settings, frozen=True):
     """A new envelope for each result, in place of the message that caused it."""
 
     topic: Annotated[str, Meta(min_length=1, description="Where it goes.")]
@@ -87,7 +87,7 @@ class OutputConfig(Settings):
         return Derived(topic, self.name, self.version)
 
 
-class ScriptConfig(ScriptFile, omit_defaults=True):
+class ScriptConfig(ScriptFile, frozen=True, omit_defaults=True):
     """Replace the body with a script's result, or drop the message if there is none."""
 
     inputs: Annotated[
@@ -117,7 +117,7 @@ class ScriptConfig(ScriptFile, omit_defaults=True):
         return [each.selector(name) for name, each in (self.inputs or {}).items()]
 
 
-class PythonConfig(Settings, omit_defaults=True):
+class PythonConfig(Settings, frozen=True, omit_defaults=True):
     """Pass each message to a Python function, which runs with all the rights of the server."""
 
     function: Annotated[

@@ -9,7 +9,7 @@ from headrace.routes.sparkplug.stage import SparkplugStage
 from headrace.routes.stage import Stage, StageContext
 
 
-class SparkplugConfig(Settings):
+class SparkplugConfig(Settings, frozen=True):
     """Decode Sparkplug B, and send one signal update for each metric. It is the first stage."""
 
     rebirth: Annotated[

@@ -1,0 +1,88 @@
+"""Starts the server from the original's config, and keeps its log, its ports and its file in step."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from headrace.cli.attached.endpoints import Endpoints
+from headrace.cli.attached.launch import LoadedOriginal, Loader
+from headrace.cli.attached.logs import Logs
+from headrace.cli.process import run_server
+from headrace.config.documents import read_text
+from headrace.config.loading import Loaded
+from headrace.config.processor_format.bridges import LOCAL
+from headrace.core.settings import ConfigError
+from headrace.server.parts import Parts
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 0.5
+
+
+class AttachedProcessor:
+    def __init__(self, loader: Loader, files: list[Path], kubernetes: bool, host: str) -> None:
+        self._loader = loader
+        self._files = files
+        self._kubernetes = kubernetes
+        self._logs = Logs(kubernetes)
+        self._endpoints = Endpoints(host)
+        self._gauges: logging.Handler | None = None
+        self._parts: Parts | None = None
+        self._texts = self._read_files()
+
+    def run(self) -> None:
+        run_server(self._load, self._accompany)
+
+    def _load(self) -> Loaded:
+        loaded = self._loader.load()
+        if self._parts is None:
+            self._take_ports(loaded)
+            self._prepare_logs(loaded)()
+        return loaded
+
+    def _take_ports(self, loaded: LoadedOriginal) -> None:
+        health, metrics = loaded.original.health, loaded.original.metric_emission
+        if health.enabled or (health.enabled is None and self._kubernetes):
+            self._endpoints.add_health(health, self._is_ready)
+        if metrics.target == "prometheus" or (metrics.target is None and self._kubernetes):
+            from headrace.cli.attached.gauges import Gauges
+
+            self._gauges = gauges = Gauges()
+            target = metrics.target_config
+            self._endpoints.add("metricEmission.targetConfig.port", target.port, {target.path: gauges.scrape})
+
+    def _prepare_logs(self, loaded: Loaded) -> Callable[[], None]:
+        assert isinstance(loaded, LoadedOriginal)
+        return self._logs.prepare(loaded.original, loaded.config.site(), self._gauges)
+
+    def _is_ready(self) -> bool:
+        return self._parts is not None and self._parts.ready and self._parts.bridges[LOCAL].connected
+
+    async def _accompany(self, parts: Parts) -> None:
+        self._parts = parts
+        parts.reloaders.append(self._prepare_logs)
+        async with self._endpoints.serving(parts.gate):
+            while True:
+                await self._files_changed()
+                try:
+                    await parts.reload()
+                    log.info("the config was reloaded")
+                except ConfigError as error:
+                    log.error("the old config stays in force: %s", error)
+
+    async def _files_changed(self) -> None:
+        """Texts are compared, since a ConfigMap changes by a link. A file must hold still to count."""
+        texts, earlier = self._texts, None
+        while texts == self._texts or texts != earlier:
+            await asyncio.sleep(_POLL_S)
+            texts, earlier = self._read_files(), texts
+        self._texts = texts
+
+    def _read_files(self) -> dict[Path, str]:
+        texts = {}
+        for path in self._files:
+            with contextlib.suppress(ConfigError):  # the reload will say what is wrong with it
+                texts[path] = read_text(path)
+        return texts
