@@ -19,6 +19,14 @@ class Reply:
     body: bytes
 
 
+class TooLong(Unreachable):
+    """An answer came, but is longer than allowed."""
+
+
+class Rejected(Exception):
+    """The other side will never take this message, so trying again is of no use."""
+
+
 class HttpClient(Protocol):
     async def request(
         self,
@@ -29,12 +37,17 @@ class HttpClient(Protocol):
         timeout_ms: int,
         bytes_max: int,
     ) -> Reply:
-        """Follows redirects. Raises `Unreachable`, also for a body longer than `bytes_max`.
+        """Follows redirects. Raises `Unreachable`, or `TooLong` for a body longer than `bytes_max`.
 
         With a `bytes_max` of 0 the body is not wanted, and may have any length.
         """
 
 
 class MqttPublisher(Protocol):
-    async def publish(self, uri: str, payload: bytes, qos: int, version: str, timeout_ms: int) -> None:
-        """`uri` is `mqtt[s]://user:password@host:port/topic`. Raises `Unreachable`."""
+    async def publish(
+        self, uri: str, topic: str, payload: bytes, qos: int, version: str, timeout_ms: int
+    ) -> None:
+        """`uri` starts `mqtt[s]://user:password@host:port`; `version` is 5.0 or 3.1.1.
+
+        Raises `Unreachable` or `Rejected`.
+        """

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final
 from urllib.parse import urljoin, urlsplit
 
-from headrace.twins.outbound import Reply, Unreachable
+from headrace.twins.outbound import Reply, TooLong, Unreachable
 
 if TYPE_CHECKING:
     import aiohttp
@@ -65,7 +65,10 @@ class OutboundHttp:
                         method, url, headers=headers, data=body, allow_redirects=False
                     ) as response:
                         if not _is_followed(method, response):
-                            names = {name.lower(): value for name, value in response.headers.items()}
+                            names = {
+                                name.lower(): ", ".join(response.headers.getall(name))
+                                for name in response.headers
+                            }
                             return Reply(response.status, names, await _read(response, bytes_max))
                         previous, url = url, urljoin(url, response.headers["Location"])
                     if urlsplit(url)[:2] != urlsplit(previous)[:2]:  # secrets stay with their origin
@@ -112,6 +115,6 @@ async def _read(response: "aiohttp.ClientResponse", bytes_max: int) -> bytes:
         body += chunk
         if len(body) > (bytes_max or _UNWANTED_BYTES_MAX):
             if bytes_max:
-                raise Unreachable(f"the answer is longer than {bytes_max} bytes")
+                raise TooLong(f"the answer is longer than {bytes_max} bytes")
             break
     return bytes(body) if bytes_max else b""

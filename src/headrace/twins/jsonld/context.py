@@ -17,7 +17,7 @@ class Context:
     def __init__(self, source: Any, terms: dict[str, str], prefixes: dict[str, str]) -> None:
         """`terms` and `prefixes` map to IRIs, and include those of the core @context."""
         self.source = source  # as the client wrote it: a URL, an object, or a list of those
-        self.url = _only_url(source)  # None if no single URL names it
+        self.url = only_url(source)  # None if no single URL names it
         self.terms = terms
         self.prefixes = prefixes
         self._expanded = dict(terms)
@@ -66,7 +66,7 @@ class Context:
         return best
 
 
-def _only_url(source: Any) -> str | None:
+def only_url(source: Any) -> str | None:
     if isinstance(source, list) and len(source) == 1:
         source = source[0]
     return source if isinstance(source, str) else None

@@ -29,6 +29,11 @@ def compile_context(source: Any, remote: Mapping[str, Any]) -> Context:
     return Context(source, table.terms, table.prefixes)
 
 
+def check_definitions(source: Any) -> None:
+    """Raises for what is wrong with an @context itself, without loading those that it names."""
+    compile_context(source, {url: {} for url in referenced_urls(source, "")})
+
+
 def referenced_urls(source: Any, base_url: str) -> Iterator[str]:
     """The remote @contexts that `source` names directly. Raises if it does not have an @context's shape."""
     for part in as_list(source):
@@ -67,7 +72,7 @@ class _Table:
             self._parts += 1
             if depth > NESTING_MAX or self._parts > PARTS_MAX:
                 raise BadRequestData(
-                    f"@context: includes itself, nests deeper than {NESTING_MAX} or has over {PARTS_MAX} parts"
+                    f"@context: includes itself, nests over {NESTING_MAX} deep or has over {PARTS_MAX} parts"
                 )
             if part is None:
                 self._reset()
@@ -79,7 +84,7 @@ class _Table:
                 self.add(self._remote[url], url, depth + 1)
 
     def _with_import(self, definitions: dict[str, Any], base_url: str) -> dict[str, Any]:
-        imported = next((self._remote[url] for url in referenced_urls(definitions, base_url)), {})
+        imported: Any = next((self._remote[url] for url in referenced_urls(definitions, base_url)), {})
         if not isinstance(imported, dict):
             raise BadRequestData("@context: @import must name a single object of definitions")
         return imported | definitions

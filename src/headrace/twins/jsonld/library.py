@@ -54,6 +54,7 @@ class Library:
         self._config = config
         self._documents = documents
         self._clock = clock
+        self._started_ms = clock.now_ms()
         self._entries = {key: StoredContext(**fields) for _, key, fields in documents.all(_DOCUMENT_KIND)}
         self._size = sum(entry.size for entry in self._entries.values())
 
@@ -69,6 +70,10 @@ class Library:
         if entry is None or entry.namespace in ("", namespace) or (to_read and entry.kind == IMPLICIT):
             return entry
         return None
+
+    def built_in(self, url: str) -> StoredContext:
+        """A core @context, described as if it had been downloaded at start-up."""
+        return StoredContext(derived_id(url), CACHED, "", url, "", self._started_ms)
 
     def url_of(self, entry: StoredContext) -> str:
         return entry.origin or self.public_url + PATH + entry.local_id

@@ -3,19 +3,20 @@
 import asyncio
 from collections.abc import Mapping
 from typing import Any, Final
+from urllib.parse import quote
 
 import msgspec
 
 from headrace.core.clock import Clock
-from headrace.core.settings import duration_ms
+from headrace.core.settings import DEFAULT_NAMESPACE, duration_ms
 from headrace.twins.documents import Documents
 from headrace.twins.errors import BadRequestData, LdContextNotAvailable, NgsiError
 from headrace.twins.jsonld.config import ContextsConfig
-from headrace.twins.jsonld.context import CORE, Context
+from headrace.twins.jsonld.context import CORE, Context, only_url
 from headrace.twins.jsonld.core_terms import CORE_URL
 from headrace.twins.jsonld.definitions import PARTS_MAX, compile_context, referenced_urls
 from headrace.twins.jsonld.download import context_in, download, stated_lifetime_ms
-from headrace.twins.jsonld.library import Library, StoredContext
+from headrace.twins.jsonld.library import HOSTED, Library, StoredContext
 from headrace.twins.outbound import HttpClient
 
 # Compiled @contexts are kept up to this many terms in all, oldest out first.
@@ -85,7 +86,15 @@ class Contexts:
 
     def link_url(self, namespace: str, context: Context) -> str:
         """One URL for the whole @context, as a `Link` header needs. It is hosted here if it has none."""
-        return context.url or self.library.url_of(self.library.host_implicitly(namespace, context.source))
+        return context.url or self.url_for(namespace, context.source)
+
+    def url_for(self, namespace: str, source: Any) -> str:
+        """One URL from which another system can load `source` without naming a tenant."""
+        url = only_url(source)
+        entry = None if url is None else self.library.find(namespace, url)
+        if entry is not None and entry.kind == HOSTED and namespace != DEFAULT_NAMESPACE:
+            url, source = None, entry.value
+        return url or self.library.url_of(self.library.host_implicitly(namespace, source))
 
     async def reload(self, entry: StoredContext) -> None:
         """Download a cached @context again. On any failure the old copy stays (5.13.5.4)."""
@@ -138,6 +147,11 @@ class Contexts:
     def _drop(self, key: _Key) -> None:
         if dropped := self._compiled.pop(key, None):
             self._compiled_terms -= len(dropped.context.terms)
+
+
+def link_header(url: str) -> str:
+    target = quote(url, "/:?#[]@!$&'()*+,;=%~")
+    return f'<{target}>; rel="http://www.w3.org/ns/json-ld#context"; type="application/ld+json"'
 
 
 def _key(namespace: str, source: Any) -> _Key:

@@ -60,6 +60,16 @@ class GeoQuery:
             _boxes_touch(self._reach, bounds(area)) and distance_m(self.geometry, area) <= self.distance_m
         )
 
+    def members(self, context: Context) -> dict[str, Any]:
+        """As the `geoQ` member would spell it."""
+        near = f"near;{self.relation}=={self.distance_m:.15g}"
+        return {
+            "georel": self.relation if self.relation in _TOPOLOGICAL else near,
+            "geometry": self.geometry["type"],
+            "coordinates": self.geometry["coordinates"],
+            **({} if self.attribute == LOCATION else {"geoproperty": context.compact(self.attribute)}),
+        }
+
     @cached_property
     def _shape(self) -> Any:
         return shape(self.geometry)

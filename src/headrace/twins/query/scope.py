@@ -13,7 +13,8 @@ Levels = tuple[str, ...]
 
 
 class ScopeQuery:
-    def __init__(self, logic: Logic[Levels]) -> None:
+    def __init__(self, text: str, logic: Logic[Levels]) -> None:
+        self.text = text
         self.logic = logic
 
     def matches(self, scopes: Iterable[str] | None) -> bool:
@@ -25,7 +26,8 @@ def parse_scope_query(text: object) -> ScopeQuery:
     def read_scope(scanner: Scanner) -> Levels:
         return _levels(scanner.match(_SCOPE) or scanner.fail("expected a scope, such as /Plant/+/Hall/#"))
 
-    return ScopeQuery(parse_logic(Scanner("scopeQ", text), read_scope, "|,"))
+    scanner = Scanner("scopeQ", text)
+    return ScopeQuery(scanner.text, parse_logic(scanner, read_scope, "|,"))
 
 
 def _levels(scope: str) -> Levels:

@@ -1,0 +1,80 @@
+"""Stored @contexts over HTTP (6.29, 6.30)."""
+
+from typing import Final
+
+from headrace.api.ngsi_ld.common import Api
+from headrace.api.ngsi_ld.exchange import Exchange, plain_json
+from headrace.api.ngsi_ld.media import body_type, decoded
+from headrace.twins.errors import (
+    BadRequestData,
+    InvalidRequest,
+    OperationNotSupported,
+    ResourceNotFound,
+    quoted,
+)
+from headrace.twins.jsonld.core_terms import core_document, is_core_url
+from headrace.twins.jsonld.definitions import check_definitions
+from headrace.twins.jsonld.library import CACHED, KINDS
+from headrace.wires.http.messages import Response
+
+_COLLECTION: Final = "/jsonldContexts"
+
+
+def add_routes(api: Api) -> None:
+    api.route("POST", _COLLECTION, add, creates=True)
+    api.route("GET", _COLLECTION, list_all, {"details", "kind"})
+    api.route("GET", _COLLECTION + "/{id}", serve, {"details"})
+    api.route("DELETE", _COLLECTION + "/{id}", delete, {"reload"})
+
+
+async def add(x: Exchange) -> Response:
+    body_type(x.request)
+    document = decoded(x.request.body)
+    if not isinstance(document, dict) or "@context" not in document:
+        raise InvalidRequest("the body must be a JSON object with an @context member")
+    x.call.require("configure", ["*"])
+    check_definitions(document["@context"])
+    return x.created(_COLLECTION, x.twins.contexts.library.host(x.call.tenant, document["@context"]).local_id)
+
+
+async def list_all(x: Exchange) -> Response:
+    library, kind = x.twins.contexts.library, x.params.get("kind")
+    if kind not in (None, *KINDS):
+        raise BadRequestData(f"kind: {quoted(kind)} is none of {', '.join(KINDS)}")
+    show = library.describe if x.flag("details") else library.url_of
+    return plain_json(
+        200, [show(entry) for entry in library.visible(x.call.tenant) if kind in (None, entry.kind)]
+    )
+
+
+async def serve(x: Exchange) -> Response:
+    library, reference, details = x.twins.contexts.library, x.path["id"], x.flag("details")
+    if is_core_url(reference):
+        return plain_json(
+            200, library.describe(library.built_in(reference)) if details else core_document(reference)
+        )
+    entry = library.find(x.call.tenant, reference, to_read=not details)
+    if entry is None:
+        raise ResourceNotFound(f"there is no stored @context {quoted(reference)}")
+    if entry.kind == CACHED and not details:  # 5.13.4.4
+        raise OperationNotSupported("a cached @context is not served; fetch it from its own URL")
+    return plain_json(200, library.describe(entry) if details else {"@context": entry.value})
+
+
+async def delete(x: Exchange) -> Response:
+    contexts, reference, reload = x.twins.contexts, x.path["id"], x.flag("reload")
+    x.call.require("configure", ["*"])
+    if is_core_url(reference):
+        if not reload:
+            raise BadRequestData("the core @context is built in, and cannot be deleted")
+        return x.no_content()
+    entry = contexts.library.find(x.call.tenant, reference)
+    if entry is None:
+        raise ResourceNotFound(f"there is no stored @context {quoted(reference)}")
+    if not reload:
+        contexts.library.remove(entry)
+    elif entry.kind == CACHED:
+        await contexts.reload(entry)
+    else:
+        raise BadRequestData(f"reload: only a cached @context can be reloaded, and this one is {entry.kind}")
+    return x.no_content()

@@ -1,0 +1,56 @@
+"""Subscriptions to entities (6.10, 6.11) and to registrations (6.12, 6.13) over HTTP."""
+
+from typing import Final
+
+from headrace.api.ngsi_ld.common import Api
+from headrace.api.ngsi_ld.exchange import PAGING_PARAMS, Exchange, plain_json
+from headrace.api.ngsi_ld.media import decoded, linked_context
+from headrace.twins.errors import NgsiError
+from headrace.twins.federation.subscriptions import RECEIVING_PATH, ForwardedSubscriptions
+from headrace.twins.subscriptions.catalog import Catalog
+from headrace.wires.http.messages import Request, Response
+
+_OPTIONS: Final = ("sysAttrs",)
+
+
+def add_routes(api: Api, collection: str, catalog: Catalog) -> None:
+    async def create(x: Exchange) -> Response:
+        return x.created(collection, await catalog.create(x.call, x.body))
+
+    async def query(x: Exchange) -> Response:
+        (limit, offset, _), found = x.paging(), catalog.visible(x.call)
+        sys_attrs = bool(x.options(_OPTIONS))
+        page = [
+            catalog.describe(delivery, x.context, sys_attrs) for delivery in found[offset : offset + limit]
+        ]
+        return x.reply_page(page, len(found) > offset + limit, len(found))
+
+    async def retrieve(x: Exchange) -> Response:
+        return x.reply(catalog.describe(catalog.get(x.call, x.uri()), x.context, bool(x.options(_OPTIONS))))
+
+    async def update(x: Exchange) -> Response:
+        await catalog.update(x.call, x.uri(), x.body)
+        return x.no_content()
+
+    async def delete(x: Exchange) -> Response:
+        catalog.delete(x.call, x.uri())
+        return x.no_content()
+
+    api.route("POST", collection, create, creates=True, body=dict)
+    api.route("GET", collection, query, PAGING_PARAMS | {"options"})
+    api.route("GET", collection + "/{id}", retrieve, {"options"})
+    api.route("PATCH", collection + "/{id}", update, body=dict)
+    api.route("DELETE", collection + "/{id}", delete)
+
+
+def add_receiving_route(api: Api, forwarded: ForwardedSubscriptions) -> None:
+    """Sources notify here. Their `NGSILD-Tenant` names their own tenant, so the usual checks do not apply."""
+
+    async def receive(request: Request) -> Response:
+        try:
+            await forwarded.receive(decoded(request.body), linked_context(request.headers.get("link", "")))
+        except NgsiError as error:
+            return plain_json(error.status, error.problem())
+        return Response(200)
+
+    api.router.add("POST", RECEIVING_PATH, receive)

@@ -1,0 +1,143 @@
+"""Resources that this broker keeps at others: forwarded subscriptions, and registrations at a parent.
+
+An errand is stored with the change that calls for it, and tried until it is done. A later errand for the
+same resource replaces it. Each broker has its own task, so a dead one delays no other.
+"""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from typing import Final
+
+import msgspec
+
+from headrace.core.gate import Gate
+from headrace.core.waiting import on_disk
+from headrace.twins.documents import Document, Documents
+from headrace.twins.federation.forwarder import segment
+from headrace.twins.members import without_password
+from headrace.twins.outbound import HttpClient, Rejected, Unreachable
+from headrace.twins.pause import Pause, back_off_ms
+
+_log = logging.getLogger(__name__)
+
+_DOCUMENT_KIND: Final = "errand"
+_RETRY_FIRST_MS: Final = 500
+_RETRY_LONGEST_MS: Final = 60_000
+_PASSING_STATUSES: Final = (401, 403, 408, 429, 500, 502, 503, 504)
+
+
+@dataclass
+class Errand:
+    collection_url: str
+    resource_id: str
+    headers: dict[str, str]
+    body: Document | None  # None deletes the resource
+    replaces: bool = False  # a PATCH would not do: delete it and create it again
+    attempts_left: int | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.collection_url} {self.resource_id}"
+
+
+class Errands:
+    def __init__(self, documents: Documents, http: HttpClient, gate: Gate, timeout_ms: int) -> None:
+        self.abandoned = 0
+        self._documents = documents
+        self._http = http
+        self._gate = gate
+        self._timeout_ms = timeout_ms
+        self._waiting: dict[str, dict[str, Errand]] = {}
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        for _, _, fields in documents.all(_DOCUMENT_KIND):
+            self._enqueue(Errand(**fields))
+
+    @property
+    def waiting(self) -> int:
+        return sum(map(len, self._waiting.values()))
+
+    def add(self, errand: Errand) -> None:
+        earlier = self._waiting.get(errand.collection_url, {}).get(errand.key)
+        errand.replaces |= earlier is not None and (earlier.replaces or earlier.body is None)
+        self._documents.put(_DOCUMENT_KIND, "", errand.key, vars(errand))
+        self._enqueue(errand)
+
+    def cancel(self, collection_url: str, resource_id: str) -> None:
+        errand = Errand(collection_url, resource_id, {}, None)
+        if self._waiting.get(collection_url, {}).pop(errand.key, None):
+            self._documents.delete(_DOCUMENT_KIND, "", errand.key)
+
+    def close(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()
+
+    def _enqueue(self, errand: Errand) -> None:
+        url = errand.collection_url
+        self._waiting.setdefault(url, {})[errand.key] = errand
+        if url not in self._tasks:
+            self._tasks[url] = asyncio.create_task(self._run(url))
+
+    async def _run(self, url: str) -> None:
+        waiting, pause, failures = self._waiting[url], Pause(self._gate.clock), 0
+        while waiting:
+            errand = next(iter(waiting.values()))
+            await on_disk(self._gate)
+            is_over = await self._attempt(errand, failures)
+            if waiting.get(errand.key) is errand:
+                del waiting[errand.key]
+                if is_over:
+                    self._documents.delete(_DOCUMENT_KIND, "", errand.key)
+                else:  # to the back, in case it is this one errand that the other side fails on
+                    waiting[errand.key] = errand
+            failures = 0 if is_over else failures + 1
+            if failures:
+                await pause.sleep(back_off_ms(failures, _RETRY_FIRST_MS, _RETRY_LONGEST_MS))
+        del self._waiting[url], self._tasks[url]
+
+    async def _attempt(self, errand: Errand, failures: int) -> bool:
+        try:
+            await self._perform(errand)
+        except (Unreachable, Rejected) as error:
+            if errand.attempts_left is not None:
+                errand.attempts_left -= 1
+            is_over = isinstance(error, Rejected) or errand.attempts_left == 0
+            self.abandoned += is_over
+            if is_over or not failures:
+                place = without_password(errand.collection_url)
+                _log.warning(
+                    "%s at %s: %s; %s",
+                    errand.resource_id,
+                    place,
+                    error,
+                    "giving up" if is_over else "retrying",
+                )
+            return is_over
+        return True
+
+    async def _perform(self, errand: Errand) -> None:
+        url, body = f"{errand.collection_url}/{segment(errand.resource_id)}", errand.body
+        if body is None or errand.replaces:
+            await self._request(errand, "DELETE", url, None, 404)
+        # 508: the other side is where this resource came from.
+        if (
+            body is not None
+            and await self._request(errand, "POST", errand.collection_url, body, 409, 508) == 409
+        ):
+            await self._request(errand, "PATCH", url, {k: v for k, v in body.items() if k != "id"})
+
+    async def _request(
+        self, errand: Errand, method: str, url: str, body: Document | None, *expected: int
+    ) -> int:
+        headers, payload = errand.headers, None
+        if body is not None:
+            headers = headers | {
+                "Content-Type": "application/ld+json" if "@context" in body else "application/json"
+            }
+            payload = msgspec.json.encode(body)
+        status = (await self._http.request(method, url, headers, payload, self._timeout_ms, 0)).status
+        if not 200 <= status < 300 and status not in expected:
+            raise (Unreachable if status in _PASSING_STATUSES else Rejected)(
+                f"{method} was answered {status}"
+            )
+        return status

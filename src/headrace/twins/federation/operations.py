@@ -1,0 +1,63 @@
+"""The operations on entities, on all that this broker and its context sources hold."""
+
+from headrace.twins.calls import BatchResult, Call, Operations, UpdateResult, Write
+from headrace.twins.census import Census
+from headrace.twins.entities import Entities
+from headrace.twins.entity_maps import EntityMap
+from headrace.twins.entity_query import EntityQuery, Page
+from headrace.twins.federation.forwarder import Forwarder
+from headrace.twins.federation.reads import Reads
+from headrace.twins.federation.writes import Writes
+from headrace.twins.model import Entity
+from headrace.twins.projection import Projection
+from headrace.twins.query.types import TypeSelection
+from headrace.twins.registry.demand import Demand
+
+_KINDS = {"propertyNames": "Property", "properties": "Property", "relationshipNames": "Relationship"}
+
+
+class Federation:
+    def __init__(self, local: Operations, entities: Entities, forwarder: Forwarder) -> None:
+        self._local = local
+        self._forwarder = forwarder
+        self._is_local = forwarder.is_local
+        self._reads = Reads(local, entities, forwarder)
+        self._writes = Writes(local, entities, forwarder)
+
+    async def write(self, call: Call, write: Write) -> UpdateResult | BatchResult | None:
+        return await (self._local if self._is_local(call) else self._writes).write(call, write)
+
+    async def write_batch(self, call: Call, writes: list[Write]) -> BatchResult:
+        return await (self._local if self._is_local(call) else self._writes).write_batch(call, writes)
+
+    async def purge(
+        self, call: Call, query: EntityQuery, keep: frozenset[str] | None, drop: frozenset[str] | None
+    ) -> BatchResult | None:
+        return await (self._local if self._is_local(call) else self._writes).purge(call, query, keep, drop)
+
+    async def retrieve(
+        self, call: Call, entity_id: str, types: TypeSelection | None, projection: Projection
+    ) -> Entity:
+        side = self._local if self._is_local(call) else self._reads
+        return await side.retrieve(call, entity_id, types, projection)
+
+    async def query(self, call: Call, query: EntityQuery) -> Page:
+        return await (self._local if self._is_local(call) else self._reads).query(call, query)
+
+    def asks_sources(self, call: Call, query: EntityQuery) -> bool:
+        return not self._is_local(call) and bool(self._reads.sources_for(call, query))
+
+    async def fill_map(self, call: Call, query: EntityQuery, entity_map: EntityMap) -> None:
+        await (self._local if self._is_local(call) else self._reads).fill_map(call, query, entity_map)
+
+    async def census(self, call: Call) -> Census:
+        """The registry says what is possibly available, so no source is called (5.7.11)."""
+        census = await self._local.census(call)
+        for offer in () if call.local else self._forwarder.registry.offers(call.namespace, Demand()):
+            if call.may("read", offer.types or ["*"]):
+                census.add_entities(offer.types, 0)
+                part = offer.registration.record.document["information"][offer.part]
+                for member, kind in _KINDS.items():
+                    for name in part.get(member, ()):
+                        census.add_attribute(offer.types, name, [kind], 0)
+        return census

@@ -1,0 +1,77 @@
+"""Registers each entity that is held here, with this broker's endpoint and the entity's location.
+
+The registration follows the entity's types and location, and goes when the entity does.
+"""
+
+import uuid
+
+from headrace.core.settings import DEFAULT_NAMESPACE
+from headrace.twins.changes import Change
+from headrace.twins.documents import Document
+from headrace.twins.federation.errands import Errand, Errands
+from headrace.twins.geojson import geometry_of
+from headrace.twins.jsonld.context import CORE
+from headrace.twins.model import Entity
+from headrace.twins.registry import spelling
+from headrace.twins.registry.config import FederationConfig
+from headrace.twins.registry.registration import Record, Registration, api_url
+from headrace.twins.registry.registry import Registry
+from headrace.twins.tenants import is_snapshot
+
+
+class SelfRegistration:
+    def __init__(
+        self, config: FederationConfig, registry: Registry, errands: Errands, public_url: str
+    ) -> None:
+        self._config = config
+        self._registry = registry
+        self._errands = errands
+        self._public_url = public_url
+
+    def entity_changed(self, change: Change) -> None:
+        before, after = (
+            entity and (entity["type"], geometry_of(entity)) for entity in (change.before, change.after)
+        )
+        if before == after or is_snapshot(change.namespace):
+            return
+        name = f"{self._registry.identity.alias(change.namespace)} {change.entity['id']}"
+        registration_id = f"urn:ngsi-ld:ContextSourceRegistration:{uuid.uuid5(uuid.NAMESPACE_URL, name)}"
+        document = change.after and self._document(registration_id, change.namespace, change.after)
+        if self._config.register_entities == "local":
+            self._register_here(change, registration_id, document)
+        else:
+            lost_location = bool(before and after and after[1] is None)
+            self._register_at_parent(change.namespace, registration_id, document, lost_location)
+
+    def _register_here(self, change: Change, registration_id: str, document: Document | None) -> None:
+        existing = self._registry.find(change.namespace, registration_id)
+        if document is not None:
+            created_at = change.at if existing is None else existing.record.created_at
+            self._registry.put(Registration(change.namespace, Record(document, created_at, change.at)))
+        elif existing is not None:
+            self._registry.remove(existing)
+
+    def _register_at_parent(
+        self, tenant: str, registration_id: str, document: Document | None, replaces: bool
+    ) -> None:
+        url = f"{api_url(self._config.parent_url or '')}/csourceRegistrations"
+        headers = (
+            {} if tenant == DEFAULT_NAMESPACE else {"NGSILD-Tenant": tenant}
+        ) | self._config.parent_headers
+        body = document and spelling.compacted(document, CORE)
+        self._errands.add(Errand(url, registration_id, headers, body, replaces))
+
+    def _document(self, registration_id: str, tenant: str, entity: Entity) -> Document:
+        types, location = entity["type"], geometry_of(entity)
+        return {
+            "id": registration_id,
+            "type": "ContextSourceRegistration",
+            "endpoint": self._public_url,
+            "information": [
+                {"entities": [{"id": entity["id"], "type": types[0] if len(types) == 1 else types}]}
+            ],
+            "operations": ["federationOps", "retrieveTemporal", "queryTemporal"],
+            "contextSourceAlias": self._registry.identity.alias(tenant),
+            **({} if tenant == DEFAULT_NAMESPACE else {"tenant": tenant}),
+            **({} if location is None else {"location": location}),
+        }

@@ -1,0 +1,240 @@
+"""Keeps a reduced copy of each subscription at each source that matches it (5.8.1.4, 5.8.6).
+
+The copies notify this broker, which passes what they say on as its own notifications.
+"""
+
+import hashlib
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Final
+
+from headrace.core.gate import Gate
+from headrace.twins.calls import Operations
+from headrace.twins.documents import Document, Documents
+from headrace.twins.entity_query import EntityQuery, Selector
+from headrace.twins.errors import BadRequestData, ResourceNotFound
+from headrace.twins.federation.errands import Errand, Errands
+from headrace.twins.federation.errors import Gone
+from headrace.twins.federation.forwarder import Forwarder
+from headrace.twins.federation.merging import received
+from headrace.twins.federation.query_text import conditions, selector_objects
+from headrace.twins.federation.source import Source
+from headrace.twins.jsonld.core_terms import CORE_URL
+from headrace.twins.jsonld.resolver import Contexts
+from headrace.twins.model import Entity
+from headrace.twins.projection import EVERYTHING
+from headrace.twins.registry.demand import Demand
+from headrace.twins.registry.registration import API_PATH, Registration, Route
+from headrace.twins.subscriptions.service import Subscriptions, call_for
+from headrace.twins.subscriptions.spelling import context_of
+from headrace.twins.subscriptions.subscription import Subscription
+
+RECEIVING_PATH: Final = f"{API_PATH}/sourceNotifications"
+
+_DOCUMENT_KIND: Final = "forwarded subscription"
+# A copy that outlives this is told that it is gone whenever it notifies.
+_DELETE_ATTEMPTS: Final = 5
+
+
+@dataclass
+class _Copy:
+    id: str  # random, so that only its source can notify under it
+    namespace: str
+    subscription_id: str
+    route: str
+    collection_url: str
+    headers: dict[str, str]
+    is_deletable: bool
+    body: Document
+    last_notification_id: str | None = None
+
+
+class ForwardedSubscriptions:
+    def __init__(
+        self,
+        subscriptions: Subscriptions,
+        forwarder: Forwarder,
+        operations: Operations,
+        errands: Errands,
+        contexts: Contexts,
+        documents: Documents,
+        gate: Gate,
+    ) -> None:
+        self._subscriptions = subscriptions
+        self._forwarder = forwarder
+        self._operations = operations
+        self._errands = errands
+        self._documents = documents
+        self._gate = gate
+        self._contexts = contexts
+        self._receiving_url = contexts.library.public_url + RECEIVING_PATH
+        self._by_id: dict[str, _Copy] = {}
+        self._by_subscription: dict[tuple[str, str], dict[str, _Copy]] = {}
+        self._stale: set[tuple[str, str]] = set()
+        for _, _, fields in documents.all(_DOCUMENT_KIND):
+            self._remember(_Copy(**fields))
+        subscriptions.listeners.append(self._subscription_changed)
+        forwarder.registry.listeners.append(self._registration_changed)
+        for delivery in subscriptions:  # this broker's address may have changed
+            self._subscription_changed(None, delivery.subscription)
+
+    async def receive(self, notification: Any, link: str | None) -> None:
+        if not isinstance(notification, dict) or not isinstance(notification.get("data"), list):
+            raise BadRequestData("data: expected a notification with an array of entities")
+        copy = self._by_id.get(str(notification.get("subscriptionId")))
+        delivery = None if copy is None else self._subscriptions.find(copy.namespace, copy.subscription_id)
+        if copy is None or delivery is None:
+            raise Gone("subscriptionId: this broker forwarded no such subscription, or has withdrawn it")
+        context = await self._contexts.resolve(
+            copy.namespace, notification.get("@context") or link or CORE_URL
+        )
+        subscription = delivery.subscription
+        entities = [received(item, context, is_notified=True) for item in notification["data"]]
+        source = self._sources(subscription).get(copy.route)
+        entities = [
+            kept for e in entities if source and subscription.selects(e) and (kept := source.restricted(e))
+        ]
+        if self._is_split(subscription):
+            wholes = [await self._made_whole(subscription, entity) for entity in entities]
+            entities = [entity for entity in wholes if "deletedAt" in entity or subscription.filters(entity)]
+        is_repeat = (
+            notification.get("id") is not None and str(notification["id"]) == copy.last_notification_id
+        )
+        if not is_repeat and copy.id in self._by_id and subscription.is_live(self._gate.clock.now_ms()):
+            copy.last_notification_id = str(notification.get("id"))
+            for entity in entities:
+                self._subscriptions.notify(delivery, entity)
+
+    async def _made_whole(self, subscription: Subscription, part: Entity) -> Entity:
+        if "deletedAt" not in part:
+            with suppress(ResourceNotFound):
+                whole = await self._operations.retrieve(call_for(subscription), part["id"], None, EVERYTHING)
+                return {**part, **whole, "attrs": whole["attrs"] | part["attrs"]}
+        return part
+
+    def _subscription_changed(self, before: Subscription | None, after: Subscription | None) -> None:
+        for subscription in filter(None, (before, after)):
+            key = subscription.namespace, subscription.id
+            if key in self._by_subscription or self._forwarder.registry.has_sources(subscription.namespace):
+                self._stale.add(key)
+                self._gate.before_commit(self._refresh)
+
+    def _registration_changed(self, before: Registration | None, after: Registration | None) -> None:
+        for registration in filter(None, (before, after)):
+            if not self._forwarder.registry.is_own(registration):
+                for delivery in self._subscriptions.in_namespace(registration.namespace):
+                    if self._demand(delivery.subscription).offers(registration):
+                        self._subscription_changed(delivery.subscription, None)
+
+    def _refresh(self) -> None:
+        stale, self._stale = self._stale, set()
+        for key in stale:
+            delivery = self._subscriptions.find(*key)
+            sources = self._sources(delivery.subscription) if delivery else {}
+            for copy in list(self._by_subscription.get(key, {}).values()):
+                if copy.route not in sources:
+                    self._withdraw(copy)
+            if delivery is not None:
+                for route, source in sources.items():
+                    self._place(delivery.subscription, route, source)
+
+    def _sources(self, subscription: Subscription) -> dict[str, Source]:
+        """A periodic subscription needs no copies, since its query reaches the sources."""
+        if subscription.interval_ms is not None:
+            return {}
+        found = self._forwarder.readers(
+            call_for(subscription), self._demand(subscription), "createSubscription"
+        )
+        return {_digest(source.route): source for source in found}
+
+    def _demand(self, subscription: Subscription) -> Demand:
+        filters = (
+            EntityQuery(csf=subscription.conditions.csf)
+            if self._is_split(subscription)
+            else subscription.conditions
+        )
+        return Demand(
+            subscription.selectors, subscription.watched, filters, subscription.projection.dataset_ids
+        )
+
+    def _is_split(self, subscription: Subscription) -> bool:
+        split = subscription.split_entities
+        return self._forwarder.config.split_entities if split is None else split
+
+    def _place(self, subscription: Subscription, route: str, source: Source) -> None:
+        copy = self._by_subscription.get((subscription.namespace, subscription.id), {}).get(route)
+        if copy is None:
+            call = call_for(subscription)
+            copy = _Copy(
+                id=f"urn:ngsi-ld:Subscription:{uuid.uuid4()}",
+                namespace=subscription.namespace,
+                subscription_id=subscription.id,
+                route=route,
+                collection_url=f"{source.route.url}/subscriptions",
+                headers=self._forwarder.headers_for(call.tenant, source.route, call.headers),
+                is_deletable="deleteSubscription" in source.operations,
+                body={},
+            )
+            self._remember(copy)
+        body = {"id": copy.id, **self._reduced(subscription, source)}
+        if body != copy.body:
+            can_patch = "updateSubscription" in source.operations and body.keys() >= copy.body.keys()
+            replaces = bool(copy.body) and not can_patch and copy.is_deletable
+            copy.body = body
+            self._documents.put(_DOCUMENT_KIND, copy.namespace, copy.id, vars(copy))
+            self._errands.add(Errand(copy.collection_url, copy.id, copy.headers, body, replaces))
+
+    def _withdraw(self, copy: _Copy) -> None:
+        key = copy.namespace, copy.subscription_id
+        del self._by_id[copy.id], self._by_subscription[key][copy.route]
+        if not self._by_subscription[key]:
+            del self._by_subscription[key]
+        self._documents.delete(_DOCUMENT_KIND, copy.namespace, copy.id)
+        if copy.is_deletable:
+            self._errands.add(
+                Errand(copy.collection_url, copy.id, copy.headers, None, False, _DELETE_ATTEMPTS)
+            )
+        else:
+            self._errands.cancel(copy.collection_url, copy.id)
+
+    def _remember(self, copy: _Copy) -> None:
+        self._by_id[copy.id] = copy
+        self._by_subscription.setdefault((copy.namespace, copy.subscription_id), {})[copy.route] = copy
+
+    def _reduced(self, subscription: Subscription, source: Source) -> Document:
+        """Written in the terms that `q` uses. Formats, projections and throttling are applied here."""
+        document, used = subscription.record.document, subscription.record.terms.get("q", {})
+        context = context_of(used)
+        selectors = filter(None, map(source.narrowed, subscription.selectors or [Selector()]))
+        entities = [item for s in selectors if s.types is not None for item in selector_objects(s, context)]
+        watched = sorted(map(context.compact, source.share(subscription.watched) or source.attrs))
+        endpoint = {"uri": self._receiving_url, "accept": "application/json"}
+        own_terms = used.get("prefixes", {}) | used.get("terms", {})
+        members = {
+            "type": "Subscription",
+            "entities": entities,
+            "watchedAttributes": watched,
+            **({} if self._is_split(subscription) else conditions(subscription.conditions, context)),
+            **{
+                name: document.get(name)
+                for name in ("notificationTrigger", "datasetId", "expiresAt", "splitEntities")
+            },
+            "localOnly": source.route.local_only,
+            "notification": {
+                "endpoint": endpoint,
+                "sysAttrs": True,
+                "showChanges": subscription.show_changes,
+            },
+            "jsonldContext": CORE_URL if own_terms else None,
+            "@context": [own_terms, CORE_URL] if own_terms else None,
+        }
+        return {name: value for name, value in members.items() if value} | {
+            "isActive": subscription.is_active
+        }
+
+
+def _digest(route: Route) -> str:
+    """The same for as long as the source is reached in the same way, across restarts too."""
+    identity = route.url, route.tenant, route.mode, route.headers, route.local_only, sorted(route.operations)
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:32]

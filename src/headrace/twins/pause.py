@@ -1,0 +1,28 @@
+"""Waiting on the clock that was handed in."""
+
+import asyncio
+
+from headrace.core.clock import Clock
+
+
+class Pause:
+    """A sleep that can be cut short."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._over = asyncio.Event()
+
+    async def sleep(self, delay_ms: int) -> None:
+        self._over.clear()
+        timer = self._clock.call_later(delay_ms, self._over.set)
+        try:
+            await self._over.wait()
+        finally:
+            timer.cancel()
+
+    def interrupt(self) -> None:
+        self._over.set()
+
+
+def back_off_ms(failures: int, first_ms: int, longest_ms: int) -> int:
+    return min(first_ms << min(failures - 1, 20), longest_ms)

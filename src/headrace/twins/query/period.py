@@ -1,0 +1,35 @@
+"""The stretch of time that a temporal query asks about (4.11), for matching it against registrations."""
+
+from dataclasses import dataclass
+from typing import Final
+
+from headrace.twins.errors import BadRequestData
+from headrace.twins.members import Members
+
+_TIME_PROPERTIES: Final = ("observedAt", "createdAt", "modifiedAt", "deletedAt")
+
+
+@dataclass(frozen=True)
+class Period:
+    """Instants. None leaves that side open."""
+
+    time_property: str = "observedAt"
+    start: int | None = None
+    end: int | None = None
+
+    def overlaps(self, start: int, end: int | None) -> bool:
+        ends_before = self.end is not None and self.end < start
+        return not ends_before and (self.start is None or end is None or self.start <= end)
+
+
+def parse_period(members: Members) -> Period:
+    members.require("timerel", "timeAt")
+    relation = members.choice("timerel", ("before", "after", "between"))
+    time_property, at = members.choice("timeproperty", _TIME_PROPERTIES), members.instant("timeAt")
+    if relation != "between":
+        return Period(time_property, None, at) if relation == "before" else Period(time_property, at, None)
+    members.require("endTimeAt")
+    end = members.instant("endTimeAt")
+    if at is not None and end is not None and end < at:
+        raise BadRequestData(f"{members.path('endTimeAt')} is before timeAt")
+    return Period(time_property, at, end)

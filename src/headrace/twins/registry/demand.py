@@ -1,0 +1,76 @@
+"""What a request or a subscription is after, and which offers of a registration meet it (5.12)."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from headrace.twins.entity_query import EntityQuery, Selector
+from headrace.twins.query.logic import Or
+from headrace.twins.query.period import Period
+from headrace.twins.query.q_match import Predicate, compile_q
+from headrace.twins.query.types import TypeSelection
+from headrace.twins.registry.registration import Offer, Registration
+
+
+@dataclass
+class Demand:
+    """Whatever is empty or None asks for anything."""
+
+    selectors: list[Selector] = field(default_factory=list)
+    attrs: frozenset[str] = frozenset()
+    conditions: EntityQuery = field(default_factory=EntityQuery)  # for its `geo`, `scope` and `csf`
+    dataset_ids: Collection[str] | None = None
+    period: Period | None = None
+    # Discovery wants only what a registration states. Forwarding also tries those that do not say.
+    stated_only: bool = False
+
+    def offers(self, registration: Registration) -> list[Offer]:
+        offers = [offer for offer in registration.offers if self._wants(offer)]
+        return offers if offers and self._admits(registration) else []
+
+    def _wants(self, offer: Offer) -> bool:
+        if self.attrs and offer.attrs and self.attrs.isdisjoint(offer.attrs):
+            return False
+        return not self.selectors or any(meets(offer, selector) for selector in self.selectors)
+
+    def _admits(self, registration: Registration) -> bool:
+        geo, scope, datasets = self.conditions.geo, self.conditions.scope, registration.dataset_ids
+        if self.dataset_ids and datasets and datasets.isdisjoint(self.dataset_ids):
+            return False
+        if geo is not None:
+            area = registration.areas.get(geo.attribute)
+            if self.stated_only if area is None else not geo.may_match_inside(area):
+                return False
+        if (
+            scope is not None
+            and (registration.scopes or self.stated_only)
+            and not scope.matches(registration.scopes)
+        ):
+            return False
+        return self._fits_time(registration) and (
+            self._filter is None or self._filter(registration.as_entity())
+        )
+
+    def _fits_time(self, registration: Registration) -> bool:
+        """5.9.1: a registration with intervals is for history alone."""
+        period = self.period
+        if period is None or not registration.intervals:
+            return not registration.intervals and (period is None or not self.stated_only)
+        name = "observationInterval" if period.time_property == "observedAt" else "managementInterval"
+        return name in registration.intervals and period.overlaps(*registration.intervals[name])
+
+    @cached_property
+    def _filter(self) -> Predicate | None:
+        return None if self.conditions.csf is None else compile_q(self.conditions.csf)
+
+
+def meets(offer: Offer, selector: Selector) -> bool:
+    if offer.types and selector.types is not None and not selector.types.matches(offer.types):
+        return False
+    if selector.ids:
+        return offer.id in selector.ids if offer.id else any(map(offer.has_id, selector.ids))
+    return offer.id is None or selector.pattern is None or selector.pattern(offer.id)
+
+
+def any_of(types: Collection[str]) -> TypeSelection | None:
+    return TypeSelection(Or(list(types))) if types else None

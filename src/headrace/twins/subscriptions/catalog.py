@@ -1,0 +1,204 @@
+"""Creating, changing, listing and deleting subscriptions (5.8.1 to 5.8.5), of either kind."""
+
+import asyncio
+import logging
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from headrace.twins.calls import Call
+from headrace.twins.documents import Document
+from headrace.twins.entities import Entities
+from headrace.twins.errors import AlreadyExists, BadRequestData, NgsiError, ResourceNotFound
+from headrace.twins.jsonld.context import CORE, Context
+from headrace.twins.jsonld.resolver import Contexts
+from headrace.twins.members import patched, without_password
+from headrace.twins.model import NULL
+from headrace.twins.names import checked_uri
+from headrace.twins.pause import Pause
+from headrace.twins.subscriptions import spelling
+from headrace.twins.subscriptions.delivery import Courier, Delivery
+from headrace.twins.subscriptions.notifier import Notifier
+from headrace.twins.subscriptions.subscription import Record, Subscription
+from headrace.twins.times import format_instant
+
+_log = logging.getLogger(__name__)
+
+# Given the subscription before and after, within the same commit. One of them may be None.
+Listener = Callable[[Subscription | None, Subscription | None], None]
+
+
+class Catalog(ABC):
+    def __init__(
+        self, kind: str, courier: Courier, notifier: Notifier, contexts: Contexts, entities: Entities
+    ) -> None:
+        self.listeners: list[Listener] = []
+        self._kind = kind
+        self._courier = courier
+        self._clock = courier.gate.clock
+        self._send = partial(notifier.send, self._render)
+        self._contexts = contexts
+        self._entities = entities
+        self._deliveries: dict[str, dict[str, Delivery]] = {}
+        self._tickers: dict[str, asyncio.Task[None]] = {}
+        for namespace, _, fields in courier.documents.all(kind):
+            self._install(self._compiled(namespace, Record(**fields)))
+
+    @abstractmethod
+    def _render(self, subscription: Subscription, items: list[Any], context: Context) -> Any:
+        """The `data` of a notification."""
+
+    @abstractmethod
+    async def _tick(self, delivery: Delivery) -> None:
+        """The subscription's `timeInterval` has passed."""
+
+    def __iter__(self) -> Iterator[Delivery]:
+        return (delivery for found in self._deliveries.values() for delivery in found.values())
+
+    def in_namespace(self, namespace: str) -> list[Delivery]:
+        """Oldest first. Each has its `subscription`, its `tally` and its `outbox`."""
+        return list(self._deliveries.get(namespace, {}).values())
+
+    def find(self, namespace: str, subscription_id: str) -> Delivery | None:
+        return self._deliveries.get(namespace, {}).get(subscription_id)
+
+    def visible(self, call: Call) -> list[Delivery]:
+        return [d for d in self.in_namespace(call.namespace) if call.may("read", _types(d.subscription))]
+
+    def get(self, call: Call, subscription_id: str) -> Delivery:
+        delivery = self.find(call.namespace, subscription_id)
+        if delivery is None:
+            raise ResourceNotFound(f"there is no subscription {subscription_id}")
+        call.require("read", _types(delivery.subscription))
+        return delivery
+
+    async def create(self, call: Call, written: Document) -> str:
+        await self._check_context(call, written)
+        now = self._entities.now()
+        document = {"id": f"urn:ngsi-ld:Subscription:{uuid.uuid4()}"} | spelling.expanded(
+            written, call.context
+        )
+        terms, via = _terms(written, call.context), call.headers.get("via", "")
+        record = Record(uuid.uuid4().hex, document, terms, call.context.source, via, now, now)
+        subscription = self._checked(call, record, written)
+        if self.find(call.namespace, subscription.id):
+            raise AlreadyExists(f"there already is a subscription {subscription.id}")
+        if sum(map(len, self._deliveries.values())) >= (most := self._courier.config.subscriptions_max):
+            raise BadRequestData(f"there are {most} subscriptions, which is the most allowed; delete some")
+        self._contexts.url_for(call.tenant, subscription.context_source)  # hosts it, if it has no URL
+        self._store(None, subscription)
+        return subscription.id
+
+    async def update(self, call: Call, subscription_id: str, fragment: Document) -> None:
+        self.get(call, subscription_id)
+        await self._check_context(call, fragment)
+        before = self.get(call, subscription_id).subscription
+        record = replace(
+            before.record,
+            document=patched(before.record.document, spelling.expanded(fragment, call.context)),
+            terms=before.record.terms | _terms(fragment, call.context),
+            modified_at=self._entities.now(),
+        )
+        self._store(before, self._checked(call, record, fragment))
+
+    def delete(self, call: Call, subscription_id: str) -> None:
+        self._remove(self.get(call, subscription_id))
+
+    def drop_namespace(self, namespace: str) -> None:
+        for delivery in self.in_namespace(namespace):
+            self._remove(delivery)
+
+    def describe(self, delivery: Delivery, context: Context, sys_attrs: bool = False) -> Document:
+        subscription, record = delivery.subscription, delivery.subscription.record
+        document = spelling.compacted(record.document, context)
+        document["notification"] |= delivery.tally.members()
+        document["status"] = subscription.status(self._clock.now_ms())
+        if sys_attrs:
+            document["createdAt"] = format_instant(record.created_at)
+            document["modifiedAt"] = format_instant(record.modified_at)
+        return document
+
+    def close(self) -> None:
+        for ticker in self._tickers.values():
+            ticker.cancel()
+        for delivery in self:
+            delivery.stop()
+
+    async def _check_context(self, call: Call, written: Document) -> None:
+        url = written.get("jsonldContext")
+        if url not in (None, NULL):
+            await self._contexts.resolve(call.tenant, checked_uri(url, "jsonldContext"))
+
+    def _checked(self, call: Call, record: Record, written: Document) -> Subscription:
+        subscription = self._compiled(call.namespace, record)
+        if "expiresAt" in written and subscription.status(self._clock.now_ms()) == "expired":
+            raise BadRequestData("expiresAt lies in the past")
+        call.require("read", _types(subscription))
+        return subscription
+
+    def _compiled(self, namespace: str, record: Record) -> Subscription:
+        return Subscription(namespace, record, partial(self._entities.get, namespace))
+
+    def _store(self, before: Subscription | None, after: Subscription) -> None:
+        self._courier.documents.put(self._kind, after.namespace, after.id, vars(after.record))
+        self._install(after)
+        for listener in self.listeners:
+            listener(before, after)
+
+    def _install(self, subscription: Subscription) -> None:
+        deliveries = self._deliveries.setdefault(subscription.namespace, {})
+        if subscription.id in deliveries:
+            deliveries[subscription.id].follow(subscription)
+        else:
+            deliveries[subscription.id] = self._courier.open(subscription, self._send)
+        self._stop_ticker(subscription)
+        if subscription.interval_ms is not None and subscription.is_active:
+            ticking = self._keep_ticking(deliveries[subscription.id], subscription.interval_ms)
+            self._tickers[subscription.key] = asyncio.create_task(ticking)
+
+    def _remove(self, delivery: Delivery) -> None:
+        subscription = delivery.subscription
+        del self._deliveries[subscription.namespace][subscription.id]
+        self._stop_ticker(subscription)
+        delivery.discard()
+        self._courier.documents.delete(self._kind, subscription.namespace, subscription.id)
+        for listener in self.listeners:
+            listener(subscription, None)
+
+    def _stop_ticker(self, subscription: Subscription) -> None:
+        if ticker := self._tickers.pop(subscription.key, None):
+            ticker.cancel()
+
+    async def _keep_ticking(self, delivery: Delivery, interval_ms: int) -> None:
+        pause, due = Pause(self._clock), self._clock.monotonic_ms()
+        while True:
+            due = max(due + interval_ms, self._clock.monotonic_ms())
+            await pause.sleep(due - self._clock.monotonic_ms())
+            if not delivery.subscription.is_live(self._clock.now_ms()):
+                return
+            try:
+                if not delivery.outbox.waiting:  # or else a dead endpoint would pile up stale copies
+                    await self._tick(delivery)
+            except NgsiError as error:
+                _log.warning(
+                    "subscription %s: its periodic query failed: %s", delivery.subscription.id, error
+                )
+
+
+def without_secrets(subscription: Subscription) -> Document:
+    document = spelling.compacted(subscription.record.document, CORE)
+    endpoint = {"uri": without_password(subscription.endpoint.uri), "accept": subscription.endpoint.accept}
+    return document | {"notification": document["notification"] | {"endpoint": endpoint}}
+
+
+def _terms(written: Document, context: Context) -> Document:
+    queries = [member for member in spelling.QUERIES if member in written]
+    return {member: spelling.terms_used(str(written[member]), context) for member in queries}
+
+
+def _types(subscription: Subscription) -> list[str]:
+    selections = [selector.types.names if selector.types else () for selector in subscription.selectors]
+    return [name for names in selections or [()] for name in names or ["*"]]

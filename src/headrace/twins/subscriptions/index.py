@@ -1,0 +1,87 @@
+"""Finds the subscriptions that could match an entity, by its id, its types and the changed attributes.
+
+A look-up may give too many, never too few, and its cost does not grow with those that it leaves out.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from typing import Final
+
+from headrace.twins.subscriptions.subscription import Subscription
+
+_ANY: Final = ""
+# Past this many pairs of type and attribute, a subscription is filed by type alone.
+_PAIRS_MAX: Final = 1024
+# The literal start of an anchored pattern, less a last character that a quantifier may take away.
+_LITERAL_START: Final = re.compile(r"\^([\w:/-]+)(?![*?{])")
+
+_Key = tuple[str, str, str]  # the kind of key, an id, a prefix of one or a type, and an attribute
+
+
+class SubscriptionIndex:
+    def __init__(self) -> None:
+        self._filed: dict[_Key, dict[str, Subscription]] = {}
+        self._prefix_lengths: Counter[int] = Counter()
+        self._types: Counter[str] = Counter()
+
+    def __bool__(self) -> bool:
+        return bool(self._filed)
+
+    def add(self, subscription: Subscription) -> None:
+        for key in _keys(subscription):
+            self._filed.setdefault(key, {})[subscription.id] = subscription
+            self._count(key, 1)
+
+    def remove(self, subscription: Subscription) -> None:
+        for key in _keys(subscription):
+            del self._filed[key][subscription.id]
+            if not self._filed[key]:
+                del self._filed[key]
+            self._count(key, -1)
+
+    def candidates(
+        self, entity_id: str, types: Iterable[str], attributes: Collection[str]
+    ) -> list[Subscription]:
+        found = self._by_id(entity_id)
+        for name in (_ANY, *types):
+            if name in self._types:
+                for attribute in (_ANY, *attributes):
+                    found.update(self._filed.get(("type", name, attribute), ()))
+        return list(found.values())
+
+    def could_match(self, entity_id: str, types: Iterable[str]) -> bool:
+        return any(name in self._types for name in (_ANY, *types)) or bool(self._by_id(entity_id))
+
+    def _by_id(self, entity_id: str) -> dict[str, Subscription]:
+        found = dict(self._filed.get(("id", entity_id, _ANY), ()))
+        for length in self._prefix_lengths:
+            found.update(self._filed.get(("prefix", entity_id[:length], _ANY), ()))
+        return found
+
+    def _count(self, key: _Key, step: int) -> None:
+        kind, name, _ = key
+        if kind == "type":
+            self._types[name] += step
+            if not self._types[name]:
+                del self._types[name]
+        elif kind == "prefix":
+            self._prefix_lengths[len(name)] += step
+            if not self._prefix_lengths[len(name)]:
+                del self._prefix_lengths[len(name)]
+
+
+def _keys(subscription: Subscription) -> set[_Key]:
+    keys: set[_Key] = set()
+    types = set() if subscription.selectors else {_ANY}
+    for selector in subscription.selectors:
+        pattern = selector.id_pattern or ""
+        if selector.ids:
+            keys.update(("id", entity_id, _ANY) for entity_id in selector.ids)
+        elif "|" not in pattern and (start := _LITERAL_START.match(pattern)):
+            keys.add(("prefix", start[1], _ANY))
+        else:
+            types.update(selector.types.names if selector.types and selector.types.names else [_ANY])
+    watched = subscription.watched
+    attributes = watched if 0 < len(watched) * len(types) <= _PAIRS_MAX else [_ANY]
+    return keys | {("type", name, attribute) for name in types for attribute in attributes}

@@ -1,0 +1,73 @@
+"""Puts a notification on the wire: over HTTP (6.3.8) or MQTT (7.2)."""
+
+from collections.abc import Callable
+from typing import Any, Final
+
+import msgspec
+
+from headrace.core.settings import DEFAULT_NAMESPACE, duration_ms
+from headrace.twins.documents import Document
+from headrace.twins.jsonld.context import Context
+from headrace.twins.jsonld.resolver import Contexts, link_header
+from headrace.twins.members import RESERVED_HEADERS
+from headrace.twins.outbound import HttpClient, MqttPublisher, Rejected, Unreachable
+from headrace.twins.subscriptions.config import NotificationsConfig
+from headrace.twins.subscriptions.endpoint import GEO_JSON, JSON, Endpoint
+from headrace.twins.subscriptions.outbox import Notification
+from headrace.twins.subscriptions.subscription import Subscription
+from headrace.twins.tenants import tenant_of
+from headrace.twins.times import format_instant
+
+# These refuse the content itself. Any other failure may pass, so the notification is tried again.
+_FINAL_STATUSES: Final = (400, 410, 413, 415, 422)
+
+Render = Callable[[Subscription, list[Any], Context], Any]
+
+
+class Notifier:
+    def __init__(
+        self, config: NotificationsConfig, contexts: Contexts, http: HttpClient, mqtt: MqttPublisher
+    ) -> None:
+        self._timeout_ms = duration_ms(config.timeout)
+        self._contexts = contexts
+        self._http = http
+        self._mqtt = mqtt
+
+    async def send(self, render: Render, subscription: Subscription, notification: Notification) -> None:
+        tenant, endpoint = tenant_of(subscription.namespace), subscription.endpoint
+        context = await self._contexts.resolve(tenant, subscription.context_source)
+        body: Document = {
+            "id": notification.id,
+            "type": "ContextSourceNotification" if notification.reason else "Notification",
+            "subscriptionId": subscription.id,
+            "notifiedAt": format_instant(notification.at_ms * 1000),
+            **({"triggerReason": notification.reason} if notification.reason else {}),
+            "data": render(subscription, notification.items(), context),
+        }
+        headers = {k: v for k, v in endpoint.receiver_info.items() if k.lower() not in RESERVED_HEADERS}
+        given = {name.lower(): value for name, value in headers.items()}
+        headers["Content-Type"] = endpoint.accept
+        if endpoint.accept != JSON and not (
+            endpoint.accept == GEO_JSON and given.get("prefer") == "body=json"
+        ):
+            body["@context"] = context.source
+        elif "link" not in given:
+            headers["Link"] = link_header(self._contexts.url_for(tenant, context.source))
+        if tenant != DEFAULT_NAMESPACE:  # 6.3.14
+            headers["NGSILD-Tenant"] = tenant
+        await self._transmit(endpoint, headers, body)
+
+    async def _transmit(self, endpoint: Endpoint, headers: dict[str, str], body: Document) -> None:
+        timeout_ms = endpoint.timeout_ms or self._timeout_ms
+        if endpoint.is_mqtt:
+            payload = msgspec.json.encode({"metadata": headers, "body": body})
+            await self._mqtt.publish(
+                endpoint.uri, endpoint.topic, payload, endpoint.qos, endpoint.mqtt_version, timeout_ms
+            )
+            return
+        reply = await self._http.request(
+            "POST", endpoint.uri, headers, msgspec.json.encode(body), timeout_ms, 0
+        )
+        if not 200 <= reply.status < 300:
+            failure = Rejected if reply.status in _FINAL_STATUSES else Unreachable
+            raise failure(f"the endpoint answered {reply.status}")

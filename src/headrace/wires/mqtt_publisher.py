@@ -1,0 +1,72 @@
+"""Publishes notifications to MQTT brokers, over one connection for each broker and login."""
+
+import asyncio
+import uuid
+from typing import Final
+
+from msgspec.structs import replace
+
+from headrace.twins.outbound import Rejected, Unreachable
+from headrace.wires.mqtt import codes
+from headrace.wires.mqtt.client import MqttClient, MqttError, Refused, connect
+from headrace.wires.mqtt.packets import Publish
+from headrace.wires.mqtt.remote import Remote
+
+_IDLE_S: Final = 300
+_FINAL_REFUSALS: Final = (codes.PACKET_TOO_LARGE, codes.MALFORMED_PACKET)
+
+
+class _Connection:
+    def __init__(self) -> None:
+        self.client: MqttClient | None = None
+        self.connecting = asyncio.Lock()
+        self.idle_timer: asyncio.TimerHandle | None = None
+
+
+class OutboundMqtt:
+    def __init__(self) -> None:
+        self._connections: dict[Remote, _Connection] = {}
+
+    async def publish(
+        self, uri: str, topic: str, payload: bytes, qos: int, version: str, timeout_ms: int
+    ) -> None:
+        remote = replace(Remote.from_url(uri), version=version)
+        try:
+            async with asyncio.timeout(timeout_ms / 1000):
+                client = await self._client(remote, timeout_ms)
+                await client.room()
+                await client.publish(Publish(topic, payload, qos))
+        except TimeoutError:
+            self._drop(remote)
+            raise Unreachable(f"no answer from {remote.address} within {timeout_ms} ms", True) from None
+        except MqttError as error:
+            is_final = isinstance(error, Refused) and error.code in _FINAL_REFUSALS
+            raise (Rejected if is_final else Unreachable)(str(error)) from None
+
+    async def close(self) -> None:
+        """What was published at QoS 0 may still be on its way out."""
+        clients = [connection.client for connection in self._connections.values() if connection.client]
+        await asyncio.gather(*(client.close() for client in clients), return_exceptions=True)
+        for remote in list(self._connections):
+            self._drop(remote)
+
+    async def _client(self, remote: Remote, timeout_ms: int) -> MqttClient:
+        connection = self._connections.setdefault(remote, _Connection())
+        if connection.idle_timer is not None:
+            connection.idle_timer.cancel()
+        idle_s = _IDLE_S + timeout_ms / 1000
+        connection.idle_timer = asyncio.get_running_loop().call_later(idle_s, self._drop, remote)
+        async with connection.connecting:
+            if self._connections.get(remote) is not connection:
+                raise MqttError(f"cannot connect to {remote.address}")
+            if connection.client is None or not connection.client.connected:
+                named = replace(remote, client_id=f"headrace{uuid.uuid4().hex[:15]}")
+                connection.client = await connect(named, timeout_s=timeout_ms / 1000)
+            return connection.client
+
+    def _drop(self, remote: Remote) -> None:
+        connection = self._connections.pop(remote, None)
+        if connection is not None and connection.idle_timer is not None:
+            connection.idle_timer.cancel()
+        if connection is not None and connection.client is not None:
+            connection.client.abort()
