@@ -7,6 +7,7 @@ from msgspec import Meta, field
 from headrace.core.settings import Settings, duration_ms
 from headrace.twins.history.config import FeedConfig, HistoryConfig
 from headrace.twins.jsonld.config import ContextsConfig
+from headrace.twins.registry.config import FederationConfig
 from headrace.twins.subscriptions.config import NotificationsConfig
 
 
@@ -36,6 +37,15 @@ class TwinsConfig(Settings, frozen=True):
     notifications: Annotated[NotificationsConfig, Meta(description="How subscribers are notified.")] = field(
         default_factory=NotificationsConfig
     )
+    federation: Annotated[FederationConfig, Meta(description="Context sources and other brokers.")] = field(
+        default_factory=FederationConfig
+    )
+    public_url: Annotated[
+        Annotated[str, Meta(pattern=r"^https?://[!-~]+$")] | None,
+        Meta(
+            description="The scheme and host at which other systems reach this server. Unset: its listener."
+        ),
+    ] = None
 
     def __post_init__(self) -> None:
         duration_ms(self.query_timeout)

@@ -17,10 +17,14 @@ from headrace.twins.store import EntityStore
 from headrace.twins.tenants import Tenants
 
 if TYPE_CHECKING:
+    from headrace.twins.federation.errands import Errands
     from headrace.twins.history.operations import TemporalOperations
     from headrace.twins.history.service import History
     from headrace.twins.journal import Journal
     from headrace.twins.readings import Readings
+    from headrace.twins.registry.registry import Registry
+    from headrace.twins.registry.watchers import RegistrySubscriptions
+    from headrace.twins.subscriptions.service import Subscriptions
 
 
 class Twins:
@@ -29,6 +33,10 @@ class Twins:
     history: "History"
     temporal: "TemporalOperations"  # what the API calls: `history`, or federation around it
     readings: "Readings"
+    subscriptions: "Subscriptions"
+    registry: "Registry"
+    registry_subscriptions: "RegistrySubscriptions"
+    errands: "Errands"
 
     def __init__(
         self,
