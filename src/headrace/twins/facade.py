@@ -18,6 +18,7 @@ from headrace.twins.tenants import Tenants
 
 if TYPE_CHECKING:
     from headrace.twins.federation.errands import Errands
+    from headrace.twins.federation.forwarder import Forwarder
     from headrace.twins.history.operations import TemporalOperations
     from headrace.twins.history.service import History
     from headrace.twins.journal import Journal
@@ -37,6 +38,7 @@ class Twins:
     registry: "Registry"
     registry_subscriptions: "RegistrySubscriptions"
     errands: "Errands"
+    forwarder: "Forwarder"
 
     def __init__(
         self,
