@@ -6,10 +6,16 @@ from typing import Final
 
 from msgspec import json
 
+from headrace.broker.errors import PreconditionFailed
+from headrace.broker.keys import swap_separators
 from headrace.broker.options import whole_number
 from headrace.broker.properties import FixedPoint, Properties, Timestamp
+from headrace.broker.router import TOPIC_REPLY_PREFIX
+
+REPLY_TOPIC_HEADER: Final = "x-reply-to-topic"
 
 _SHORT_TEXT_BYTES_MAX: Final = 255
+_EXPIRATION_MS_MAX: Final = 1 << 48
 
 
 def _number(value: object) -> int | Decimal:
@@ -72,3 +78,24 @@ def take_text_headers(properties: Properties, texts: dict[str, str]) -> None:
 
 def take_short_text(headers: dict[str, str], name: str) -> str | None:
     return headers.pop(name) if name in headers and fits_short_text(headers[name]) else None
+
+
+def reply_key(properties: Properties) -> str | None:
+    """The key on the default exchange that takes an answer to the queue or topic that was asked for."""
+    if properties.reply_queue is None and properties.reply_topic is not None:
+        return TOPIC_REPLY_PREFIX + swap_separators(properties.reply_topic)
+    return properties.reply_queue
+
+
+def set_reply_key(properties: Properties, key: str) -> None:
+    if key.startswith(TOPIC_REPLY_PREFIX):
+        properties.reply_topic = swap_separators(key.removeprefix(TOPIC_REPLY_PREFIX))
+    elif key:
+        properties.reply_queue = key
+
+
+def expiration_ms(text: str) -> int:
+    number = whole_number(text)
+    if number is None or not 0 <= number <= _EXPIRATION_MS_MAX:
+        raise PreconditionFailed(f"invalid expiration '{text[:40]}': expected whole milliseconds, from 0")
+    return number

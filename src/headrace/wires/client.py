@@ -1,0 +1,93 @@
+"""An AMQP or STOMP connection that has logged in: what its channels and subscriptions share."""
+
+from collections.abc import Callable
+from typing import Final
+
+from headrace.access.principal import Principal
+from headrace.broker.consumer import Consumer
+from headrace.broker.errors import AccessRefused, PreconditionFailed
+from headrace.broker.exchange import Exchange
+from headrace.broker.message import Message
+from headrace.broker.namespace import Namespace
+from headrace.wires.link import Link
+from headrace.wires.rights import Rights
+
+# A client that goes on asking while it reads none of the answers is no longer listened to.
+_UNREAD_REPLY_BYTES_MAX: Final = 8 << 20
+
+
+class Client:
+    """It is also the token that owns the connection's exclusive queues."""
+
+    def __init__(
+        self,
+        link: Link,
+        namespace: Namespace,
+        principal: Principal,
+        unacked_max: int,
+        transaction_bytes_max: int,
+        on_swamped: Callable[[], None],
+    ) -> None:
+        self.link = link
+        self.namespace = namespace
+        self.principal = principal
+        self.rights = Rights(principal, namespace, self)
+        self.body_bytes_max: int = namespace.runtime.config.message_bytes_max
+        self.now_ms: int = namespace.runtime.clock.now_ms()  # when the current read began
+        self.active = True
+        self.in_read = False
+        self.has_published = False  # in the current read
+        self.swamped = False
+        self.unacked = 0
+        self.unacked_max = unacked_max
+        self.transaction_bytes = 0
+        self.transaction_bytes_max = transaction_bytes_max
+        self._on_swamped = on_swamped
+        self._unread_reply_bytes = 0
+        self._waiting: dict[Consumer, None] = {}
+
+    def renew(self, principal: Principal) -> None:
+        self.principal = principal
+        self.rights = Rights(principal, self.namespace, self)
+
+    def reply(self, data: bytes) -> None:
+        """Answer a request, once all that it did or saw is on disk."""
+        self.link.send_committed(data)
+        if self.link.congested:
+            self._unread_reply_bytes += len(data)
+            if self._unread_reply_bytes > _UNREAD_REPLY_BYTES_MAX and not self.swamped:
+                self.swamped = True
+                self._on_swamped()
+
+    def drained(self) -> None:
+        self.swamped = False
+        self._unread_reply_bytes = 0
+        self.wake_consumers()
+
+    def check_publish(self, exchange: Exchange, message: Message) -> None:
+        if not self.principal.unrestricted:
+            self.rights.require_publish(exchange.name, message)
+        if exchange.internal:
+            raise AccessRefused(f"cannot publish to internal exchange '{exchange.name}'")
+        properties = message.properties
+        if properties is not None and properties.user_id not in (None, self.principal.name):
+            raise PreconditionFailed(
+                f"user_id is '{properties.user_id}', but the user who logged in is '{self.principal.name}'"
+            )
+
+    def publish(self, exchange: Exchange, message: Message) -> int:
+        self.has_published = True
+        return self.namespace.publishing.publish(exchange, message, 0)
+
+    def wait_for_room(self, consumer: Consumer) -> None:
+        self._waiting[consumer] = None
+
+    def forget(self, consumer: Consumer) -> None:
+        self._waiting.pop(consumer, None)
+
+    def wake_consumers(self) -> None:
+        if self._waiting:
+            waiting = list(self._waiting)
+            self._waiting = {}
+            for consumer in waiting[1:] + waiting[:1]:  # they take turns at being first
+                consumer.source.dispatch()

@@ -1,0 +1,145 @@
+"""What AMQP and STOMP sessions do alike: log in, read in batches, obey back-pressure, and end."""
+
+from collections.abc import Callable
+from typing import Final
+
+from headrace.access.logins import Credentials, Logins
+from headrace.access.principal import Principal
+from headrace.broker.broker import Broker
+from headrace.broker.namespace import Namespace
+from headrace.core.clock import Timer
+from headrace.wires.client import Client
+from headrace.wires.heartbeat import Heartbeat
+from headrace.wires.intake import Intake
+from headrace.wires.link import Link
+
+# How long a peer has to take our last words.
+_FAREWELL_MS: Final = 30_000
+
+
+class FramedSession:
+    def __init__(self, link: Link, broker: Broker, logins: Logins, connect_timeout_s: int) -> None:
+        self.link = link
+        self.broker = broker
+        self.intake = Intake()
+        self.client: Client | None = None
+        self.ended = False
+        self.holds = 0  # while there are any, no frame is read
+        self._logins = logins
+        self._clock = broker.runtime.clock
+        self._flow = broker.runtime.flow
+        self.heartbeat = Heartbeat(self._clock, link, self._fell_silent)
+        self._deadline: Timer = self._clock.call_later(connect_timeout_s * 1000, self._took_too_long)
+
+    def read_frames(self) -> None:
+        """Handle all complete frames in `intake`, stopping early if there are `holds`."""
+        raise NotImplementedError
+
+    def let_go(self) -> None:
+        """Cancel every consumer and requeue what it holds."""
+        raise NotImplementedError
+
+    def stop(self, reason: str) -> None:
+        raise NotImplementedError
+
+    def announce_blocked(self, reason: str) -> None:
+        """Tell the client, if the protocol can, that an alarm holds it back. No reason: that is over."""
+
+    def receive(self, data: bytes) -> None:
+        if not self.link.closing:
+            self.heartbeat.silent_looks = 0
+            self.intake.feed(data)
+            self._read()
+
+    def drained(self) -> None:
+        client = self.client
+        if client is not None:
+            if client.swamped:
+                self._proceed()
+            client.drained()
+
+    def closed(self) -> None:
+        self.end()
+        self._deadline.cancel()
+
+    def log_in(self, credentials: Credentials, done: Callable[[Principal | None], None]) -> None:
+        """The frames that follow wait for the verdict."""
+
+        def checked(principal: Principal | None) -> None:
+            if not self.ended:
+                done(principal)
+            self._proceed()
+
+        self._suspend()
+        self._logins.log_in(credentials, checked)
+
+    def enter(
+        self, namespace: Namespace, principal: Principal, unacked_max: int, transaction_bytes_max: int
+    ) -> Client:
+        self._deadline.cancel()
+        client = Client(self.link, namespace, principal, unacked_max, transaction_bytes_max, self._suspend)
+        self.client = client
+        return client
+
+    def end(self) -> None:
+        """Leave the broker. The link stays open, briefly, for the protocol's last words."""
+        if self.ended:
+            return
+        self.ended = True
+        self.heartbeat.stop()
+        self._deadline.cancel()
+        self._deadline = self._clock.call_later(_FAREWELL_MS, self.link.abort)
+        client = self.client
+        if client is not None:
+            client.active = False
+            self.let_go()
+            client.namespace.release(client)
+
+    def identity(self, protocol: str, name: str) -> dict[str, object]:
+        client = self.client
+        return {
+            "protocol": protocol,
+            "namespace": "" if client is None else client.namespace.name,
+            "user": "" if client is None else client.principal.name,
+            "client": name,
+            "unacked": 0 if client is None else client.unacked,
+        }
+
+    def _read(self) -> None:
+        if self.link.closing:
+            return
+        client = self.client
+        if client is not None:
+            client.now_ms = self._clock.now_ms()
+            client.in_read = True
+        self.read_frames()
+        client = self.client
+        if client is None or self.ended:
+            return
+        client.in_read = False
+        if client.has_published:
+            client.has_published = False
+            if self._flow.pressed and self._flow.hold(self._unblock):
+                self.link.pause_reading()
+                if self._flow.alarms:
+                    self.announce_blocked(", ".join(self._flow.alarms))
+        client.wake_consumers()
+
+    def _unblock(self) -> None:
+        self.link.resume_reading()
+        self.announce_blocked("")
+
+    def _suspend(self) -> None:
+        self.holds += 1
+        self.link.pause_reading()
+
+    def _proceed(self) -> None:
+        self.holds -= 1
+        self.link.resume_reading()
+        self._clock.call_soon(self._read)
+
+    def _fell_silent(self) -> None:
+        self.stop("no heartbeat came for two intervals")
+
+    def _took_too_long(self) -> None:
+        self.stop("the login was not completed in time; see connectTimeoutSeconds")

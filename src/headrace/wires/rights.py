@@ -1,0 +1,117 @@
+"""What each use of the broker asks of a principal, so that no way in is looser than another."""
+
+from typing import Final
+
+from headrace.access.principal import Kind, Principal, Verb
+from headrace.broker.binding import Destination
+from headrace.broker.errors import AccessRefused
+from headrace.broker.exchange import Exchange
+from headrace.broker.keys import swap_separators
+from headrace.broker.message import TOPIC_EXCHANGE, Message
+from headrace.broker.namespace import Namespace
+from headrace.broker.options import QueueOptions
+from headrace.broker.publishing import copy_topics
+from headrace.broker.router import TOPIC_REPLY_PREFIX
+
+DIRECT_REPLY: Final = "amq.rabbitmq.reply-to"
+_SERVER_NAMED: Final = "amq.gen-"
+_DEFAULT_EXCHANGE: Final = "amq.default"
+
+
+class Rights:
+    """Each method raises `AccessRefused`. A connection's own server-named queues need no right."""
+
+    def __init__(self, principal: Principal, namespace: Namespace, client: object = None) -> None:
+        self._principal = principal
+        self._namespace = namespace
+        self._client = client
+
+    def require(self, verb: Verb, kind: Kind, name: str) -> None:
+        if not self._may(verb, kind, name):
+            raise AccessRefused(f"user '{self._principal.name}' may not {verb} {kind} '{name}'")
+
+    def require_any(self, kind: Kind, name: str) -> None:
+        """For learning that something exists."""
+        if not (self._may("write", kind, name) or self._may("configure", kind, name)):
+            self.require("read", kind, name)
+
+    def require_publish(self, exchange: str, message: Message) -> None:
+        self._require_route(exchange, message.topic)
+        properties = message.properties
+        if properties is None:
+            return
+        for topic in copy_topics(properties.headers or {}):
+            self._require_route(exchange, topic)
+        # Whoever answers writes there on the publisher's behalf.
+        if properties.reply_queue is not None:
+            self.require_any("queue", properties.reply_queue)
+        if properties.reply_topic is not None:
+            self.require_any("topic", properties.reply_topic)
+
+    def require_declare_queue(self, name: str, options: QueueOptions, exclusive: bool = False) -> None:
+        if name or not exclusive:
+            self.require("configure", "queue", name or _SERVER_NAMED)
+            if options.dead_letter_exchange is not None:
+                self.require("read", "queue", name or _SERVER_NAMED)
+        self.require_queue_options(options)
+
+    def require_queue_options(self, options: QueueOptions) -> None:
+        if options.dead_letter_exchange is None:
+            return
+        if options.dead_letter_key is None:
+            self._require_every_route(options.dead_letter_exchange)
+        else:
+            self._require_route(options.dead_letter_exchange, swap_separators(options.dead_letter_key))
+
+    def require_declare_exchange(self, name: str, alternate: object) -> None:
+        self.require("configure", "exchange", name)
+        if isinstance(alternate, str):
+            self.require("read", "exchange", name)
+            self._require_every_route(alternate)
+
+    def require_binding(self, exchange: str, destination: Destination, key: str) -> None:
+        self.require_listen(exchange, key)
+        if isinstance(destination, Exchange):
+            self._require_every_route(destination.name)
+        else:
+            self.require("write", "queue", destination.name)
+
+    def require_listen(self, exchange: str, key: str) -> None:
+        if exchange == TOPIC_EXCHANGE:
+            self.require("read", "topic", covering_filter(key))
+        else:
+            self.require("read", "exchange", exchange or _DEFAULT_EXCHANGE)
+
+    def _require_route(self, exchange: str, topic: str) -> None:
+        if exchange == TOPIC_EXCHANGE:
+            self.require("write", "topic", topic)
+        elif exchange:
+            self.require("write", "exchange", exchange)
+        elif swap_separators(topic).startswith(TOPIC_REPLY_PREFIX):
+            self.require("write", "topic", topic[len(TOPIC_REPLY_PREFIX) :])
+        else:
+            self.require("write", "queue", swap_separators(topic))
+
+    def _require_every_route(self, exchange: str) -> None:
+        """For messages that will arrive there with keys that nobody knows yet."""
+        if exchange != TOPIC_EXCHANGE:
+            self.require("write", "exchange", exchange or _DEFAULT_EXCHANGE)
+        if exchange in (TOPIC_EXCHANGE, ""):
+            self.require("write", "topic", "#")
+
+    def _may(self, verb: Verb, kind: Kind, name: str) -> bool:
+        principal = self._principal
+        if principal.unrestricted or (kind == "queue" and self._is_own(name)):
+            return True
+        return principal.may(verb, self._namespace.name, kind, name)
+
+    def _is_own(self, queue: str) -> bool:
+        name = queue.removeprefix(DIRECT_REPLY + ".")
+        source = self._namespace.sources.get(name) if name.startswith(_SERVER_NAMED) else None
+        return source is not None and source.owner is not None and source.owner is self._client
+
+
+def covering_filter(binding_key: str) -> str:
+    """The MQTT filter for a topic binding. One with `#` in its middle is widened to end there."""
+    levels = ["+" if level == "*" else level for level in swap_separators(binding_key).split("/")]
+    return "/".join(levels[: levels.index("#") + 1] if "#" in levels else levels)

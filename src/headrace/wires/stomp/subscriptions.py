@@ -1,0 +1,181 @@
+"""One connection's subscriptions: the queue behind each, and the answers to their deliveries."""
+
+import hashlib
+import secrets
+from collections.abc import Callable
+from typing import Any, Final
+
+from headrace.broker.binding import Binding
+from headrace.broker.consumer import Source
+from headrace.broker.errors import LimitReached
+from headrace.broker.message import TOPIC_EXCHANGE
+from headrace.broker.options import QueueOptions, arguments_from_text, whole_number
+from headrace.broker.topic_tree import TopicTree
+from headrace.wires.client import Client
+from headrace.wires.rights import covering_filter
+from headrace.wires.stomp.config import StompConfig
+from headrace.wires.stomp.destinations import QUEUE, REPLY_QUEUE, Target, declare_queue, flag, parse_target
+from headrace.wires.stomp.frames import V1_0, StompError, count_of, required
+from headrace.wires.stomp.subscription import Subscription
+from headrace.wires.transaction import Transaction
+
+_ACK_MODES: Final = ("auto", "client", "client-individual")
+_CONSUMER_NUMBERS: Final = ("x-priority", "x-visibility-timeout", "x-consumer-timeout")
+
+
+class Subscriptions:
+    def __init__(
+        self, client: Client, config: StompConfig, version: str, fail: Callable[[str], None]
+    ) -> None:
+        self.session_id = secrets.token_hex(6)
+        self.by_name: dict[str, Subscription] = {}
+        self._client = client
+        self._config = config
+        self._version = version
+        self._fail = fail
+        self._by_key: dict[str, Subscription] = {}  # with those that have ended but await answers
+        self._ended: list[Subscription] = []
+        self._made = 0
+
+    def subscribe(self, headers: dict[str, str]) -> Source:
+        """Deliveries begin when the returned source is told to `dispatch`."""
+        target = parse_target(required(headers, "destination"))
+        name = self._name(headers)
+        self._require_room(name)
+        mode = headers.get("ack", "auto")
+        if mode not in _ACK_MODES:
+            raise StompError(f"invalid ack '{mode[:40]}': expected auto, client or client-individual")
+        prefetch = count_of("prefetch-count", headers.get("prefetch-count", "0"))
+        source = self._bound_queue(target, headers) if target.exchange else self._queue(target, headers)
+        subscription = self._new(source, name)
+        subscription.auto_ack = mode == "auto"
+        subscription.cumulative = mode == "client"
+        subscription.prefetch = prefetch
+        subscription.is_bound = bool(target.exchange)
+        subscription.apply_arguments(_consumer_arguments(headers))
+        if target.exchange == TOPIC_EXCHANGE and flag(headers, "x-retain", False):
+            self._add_retained(source, target.key)
+        self._start(subscription)
+        return source
+
+    def unsubscribe(self, headers: dict[str, str]) -> None:
+        name = self._name(headers)
+        subscription = self.by_name.pop(name, None)
+        if subscription is None:
+            raise StompError(f"there is no subscription '{name[:100]}'")
+        subscription.leave()
+        self._ended = [each for each in [*self._ended, subscription] if self._keep_for_answers(each)]
+        source = subscription.source
+        if subscription.is_bound and not source.deleted and _is_durable(headers):
+            self._client.rights.require("configure", "queue", source.name)
+            self._client.namespace.delete(source)
+
+    def temporary_queue(self, name: str) -> str:
+        """The destination that receivers see for a `/temp-queue/`, which its first use subscribes to."""
+        subscription = self.by_name.get(name)
+        if subscription is None:
+            self._require_room(name)
+            subscription = self._new(self._private_queue({}), name)
+            subscription.auto_ack = True
+            self._start(subscription)
+        return REPLY_QUEUE + subscription.source.name
+
+    def answer(self, headers: dict[str, str], outcome: int, transaction: Transaction | None) -> None:
+        delivery = headers.get("id") or headers.get("message-id")
+        if delivery is None:
+            raise StompError("the frame has no 'id' or 'message-id' header")
+        key, _, number = delivery.rpartition("-")
+        subscription = self._by_key.get(key)
+        tag = whole_number(number)
+        if subscription is None or tag is None or not subscription.unacked.expects(tag):
+            raise StompError(f"no delivery '{delivery[:100]}' awaits an answer")
+        if transaction is None:
+            subscription.unacked.settle(tag, subscription.cumulative, outcome)
+        else:
+            transaction.settle(subscription.unacked, tag, subscription.cumulative, outcome)
+
+    def close(self) -> None:
+        subscriptions = list(self._by_key.values())
+        self.by_name, self._by_key = {}, {}
+        for subscription in subscriptions:
+            subscription.leave()
+            subscription.unacked.requeue_all()
+
+    def _keep_for_answers(self, ended: Subscription) -> bool:
+        if not ended.unacked.count():
+            del self._by_key[ended.key]
+        return ended.key in self._by_key
+
+    def _name(self, headers: dict[str, str]) -> str:
+        return required(headers, "destination" if self._version == V1_0 and "id" not in headers else "id")
+
+    def _require_room(self, name: str) -> None:
+        if name in self.by_name:
+            raise StompError(f"the subscription id '{name[:100]}' is in use")
+        limit = self._config.max_subscriptions
+        if len(self._by_key) >= limit:
+            raise LimitReached(f"there are {limit} subscriptions already; see stomp.maxSubscriptions")
+
+    def _new(self, source: Source, name: str) -> Subscription:
+        self._made += 1
+        key = f"{self.session_id}-{self._made}"
+        return Subscription(source, self._client, name, key, self._version, self._fail)
+
+    def _start(self, subscription: Subscription) -> None:
+        subscription.source.subscribe(subscription)
+        self.by_name[subscription.name] = self._by_key[subscription.key] = subscription
+
+    def _queue(self, target: Target, headers: dict[str, str]) -> Source:
+        client = self._client
+        client.rights.require("read", "queue", target.key)
+        if target.kind == QUEUE:
+            return declare_queue(client, target.key, headers, _queue_arguments(headers), True)
+        return client.namespace.source(target.key, client)
+
+    def _bound_queue(self, target: Target, headers: dict[str, str]) -> Source:
+        client = self._client
+        client.rights.require_listen(target.exchange, target.key)
+        exchange = client.namespace.exchange(target.exchange)
+        durable = _is_durable(headers)
+        name = headers.get("x-queue-name", "")
+        if not name and durable:  # the same subscription finds the same queue again
+            identity = "\x00".join([client.principal.name, headers["destination"], self._name(headers)])
+            name = "stomp-subscription-" + hashlib.sha256(identity.encode()).hexdigest()[:32]
+        if name:
+            client.rights.require("read", "queue", name)
+            client.rights.require("write", "queue", name)
+            source = declare_queue(client, name, headers, _queue_arguments(headers), durable)
+        else:
+            source = self._private_queue(_queue_arguments(headers))
+        client.namespace.bind(exchange, source, target.key)
+        return source
+
+    def _private_queue(self, arguments: dict[str, Any]) -> Source:
+        options = QueueOptions({"x-max-length": self._config.max_topic_backlog, **arguments}, False, True)
+        self._client.rights.require_queue_options(options)
+        return self._client.namespace.declare("", options, self._client, True)
+
+    def _add_retained(self, source: Source, key: str) -> None:
+        exact = TopicTree()
+        exact.add(Binding(TOPIC_EXCHANGE, source, key, None, False))
+        for message in self._client.namespace.retained.matching(covering_filter(key)):
+            if exact.match(message.topic):
+                source.put(message)
+
+
+def _is_durable(headers: dict[str, str]) -> bool:
+    return flag(headers, "durable", flag(headers, "persistent", False))
+
+
+def _queue_arguments(headers: dict[str, str]) -> dict[str, Any]:
+    """On SUBSCRIBE, a lease or an ack deadline belongs to the consumer, whoever made the queue."""
+    return {key: value for key, value in arguments_from_text(headers).items() if key not in _CONSUMER_NUMBERS}
+
+
+def _consumer_arguments(headers: dict[str, str]) -> dict[str, Any]:
+    arguments: dict[str, Any] = {"x-stream-offset": headers.get("x-stream-offset")}
+    for name in _CONSUMER_NUMBERS:
+        if name in headers:
+            number = whole_number(headers[name])
+            arguments[name] = headers[name] if number is None else number
+    return arguments
