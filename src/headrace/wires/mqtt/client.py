@@ -106,6 +106,7 @@ class MqttClient(asyncio.Protocol):
         self._refusal: MqttError | None = None
         self._answers: dict[int, FilterAck | None] = {}
         self._unreleased: dict[int, bool] = {}  # QoS 2 messages taken, and whether each is acknowledged
+        self._pauses = 0
         self._ping_unanswered = False
         self._ping_timer: asyncio.TimerHandle | None = None
 
@@ -169,6 +170,17 @@ class MqttClient(asyncio.Protocol):
         if message.qos:
             self._write(Ack(codes.PUBACK if message.qos == 1 else codes.PUBREC, message.packet_id, code))
 
+    def pause_reading(self) -> None:
+        """Hold the broker back. Pauses nest: each needs its own `resume_reading`."""
+        self._pauses += 1
+        if self._pauses == 1 and self._transport is not None and not self._transport.is_closing():
+            self._transport.pause_reading()
+
+    def resume_reading(self) -> None:
+        self._pauses -= 1
+        if self._pauses == 0 and self._transport is not None and not self._transport.is_closing():
+            self._transport.resume_reading()
+
     async def until(self, condition: Callable[[], bool]) -> None:
         """Wait until `condition` holds after something arrives. Raises if the connection ends first."""
         while not condition():
@@ -203,10 +215,11 @@ class MqttClient(asyncio.Protocol):
             self._ping_timer.cancel()
         if self._transport is not None:
             self._transport.abort()
-        for done in [*self._unconfirmed.values(), *(done for _, done in self._waiting)]:
-            self._confirm(done, self.error)
+        owed = [*self._unconfirmed.values(), *(done for _, done in self._waiting)]
         self._unconfirmed.clear()
         self._waiting.clear()
+        for done in owed:
+            self._confirm(done, self.error)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -260,10 +273,10 @@ class MqttClient(asyncio.Protocol):
             self._ping_timer = self._loop.call_later(keep_alive_s, self._ping, keep_alive_s)
 
     def _ping(self, keep_alive_s: int) -> None:
-        if self._ping_unanswered:
+        if self._ping_unanswered and self._pauses == 0:
             self.abort(MqttError(f"the broker has not answered for {keep_alive_s} s"))
             return
-        self._ping_unanswered = True
+        self._ping_unanswered = self._pauses == 0
         self._write(Signal(codes.PINGREQ))
         self._ping_timer = self._loop.call_later(keep_alive_s, self._ping, keep_alive_s)
 

@@ -19,14 +19,13 @@ def _check_filter(key: str, text: str) -> None:
 class MqttConfig(ListenerConfig, frozen=True):
     """The MQTT listener. Its limits also hold for MQTT over WebSocket."""
 
-    listen: Annotated[str, Meta(description="`host:port`, or `off`.")] = "127.0.0.1:1883"
-    max_packet_bytes: Annotated[
+    packet_bytes_max: Annotated[
         int, Meta(ge=128, le=REMAINING_LENGTH_MAX, description="The largest packet that a client may send.")
     ] = 16 << 20
     connect_timeout_seconds: Annotated[
         int, Meta(ge=1, description="How long a new connection may take to log in.")
     ] = 10
-    max_keep_alive_seconds: Annotated[
+    keep_alive_seconds_max: Annotated[
         int,
         Meta(
             ge=0,
@@ -34,7 +33,7 @@ class MqttConfig(ListenerConfig, frozen=True):
             description="A 5.0 client that asks for more, or for none, is given this. 0: no limit.",
         ),
     ] = 0
-    max_session_expiry_seconds: Annotated[
+    session_expiry_seconds_max: Annotated[
         int,
         Meta(
             ge=1,
@@ -42,8 +41,14 @@ class MqttConfig(ListenerConfig, frozen=True):
             description="How long a session is kept offline, at most. Unset: for ever.",
         ),
     ] = NEVER_EXPIRES
-    max_subscriptions: Annotated[int, Meta(ge=1, description="Topic filters in one session.")] = 10_000
-    max_queued_messages: Annotated[
+    sessions_max: Annotated[int, Meta(ge=1, description="Sessions in a namespace, online or not.")] = (
+        1_000_000
+    )
+    unread_bytes_max: Annotated[
+        int, Meta(ge=0, description="QoS 0 bytes held for a client that is behind. More are dropped.")
+    ] = 8 << 20
+    subscriptions_max: Annotated[int, Meta(ge=1, description="Topic filters in one session.")] = 10_000
+    queued_messages_max: Annotated[
         int, Meta(ge=1, description="Messages that wait for one session. Past this the oldest is dropped.")
     ] = 1_000_000
     receive_maximum: Annotated[
@@ -53,7 +58,7 @@ class MqttConfig(ListenerConfig, frozen=True):
         int,
         Meta(ge=1, le=65535, description="Unacknowledged deliveries to a client with no Receive Maximum."),
     ] = 1024
-    max_topic_aliases: Annotated[
+    topic_aliases_max: Annotated[
         int, Meta(ge=0, le=65535, description="Topic aliases on one connection, in each direction.")
     ] = 64
     refuse_filters: Annotated[
@@ -61,7 +66,6 @@ class MqttConfig(ListenerConfig, frozen=True):
     ] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         for text in self.refuse_filters:
             _check_filter("refuseFilters", text)
 
@@ -104,10 +108,13 @@ class BridgeConfig(Remote, frozen=True, kw_only=True):
     clean_start: Annotated[
         bool, Meta(description="Keep no session on the remote broker, and so miss what it gets meanwhile.")
     ] = False
-    max_queued_messages: Annotated[
-        int, Meta(ge=1, description="Messages that wait to go out. Past this the oldest is dropped.")
-    ] = 10_000_000
-    max_retry_seconds: Annotated[int, Meta(ge=1, description="The longest pause between attempts.")] = 30
+    queued_messages_max: Annotated[int, Meta(ge=1, description="Messages that may wait to go out.")] = (
+        10_000_000
+    )
+    on_full: Annotated[
+        Literal["block", "dropOldest"], Meta(description="Past that, slow the publishers or drop the oldest.")
+    ] = "block"
+    retry_seconds_max: Annotated[int, Meta(ge=1, description="The longest pause between attempts.")] = 30
 
     def __post_init__(self) -> None:
         if any(rule.group for rule in self.outbound):

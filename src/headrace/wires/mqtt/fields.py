@@ -31,6 +31,10 @@ def text(value: str) -> bytes:
     return binary(value.encode())
 
 
+def fits_text(value: str) -> bool:
+    return "\0" not in value and (len(value) <= 0xFFFF // 4 or len(value.encode()) <= 0xFFFF)
+
+
 def frame(first_byte: int, body: bytes) -> bytes:
     return BYTES[first_byte] + varint(len(body)) + body
 

@@ -156,14 +156,18 @@ def _read_value(block: Fields, entry: _Property) -> object:
 
 def encode_properties(properties: Properties) -> bytes:
     """The whole block, with its length."""
+    entries = encode_entries(properties)
+    return varint(len(entries)) + entries
+
+
+def encode_entries(properties: Properties) -> bytes:
     parts: list[bytes] = []
     for name, value in cast(dict[str, Any], properties).items():
         entry = _BY_NAME[name]
         for item in value if entry.form >= _VARINTS else [value]:
             parts.append(BYTES[entry.code])
             parts.append(_encode_value(entry.form, item))
-    block = b"".join(parts)
-    return varint(len(block)) + block
+    return b"".join(parts)
 
 
 def _encode_value(form: int, value: Any) -> bytes:

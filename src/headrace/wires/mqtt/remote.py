@@ -1,6 +1,7 @@
 """Where another MQTT broker is, and how to log in to it."""
 
 import ssl
+from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import unquote, urlsplit
 
@@ -21,6 +22,10 @@ class RemoteTls(Settings, frozen=True):
     def __post_init__(self) -> None:
         if self.key_file and not self.cert_file:
             raise ValueError("keyFile needs certFile")
+
+    def relative_to(self, folder: Path) -> "RemoteTls":
+        files = (self.ca_file, self.cert_file, self.key_file)
+        return RemoteTls(*(None if file is None else str(folder / file) for file in files))
 
     def context(self) -> ssl.SSLContext:
         """Raises OSError if a file cannot be used."""

@@ -1,0 +1,1 @@
+"""Links to other MQTT brokers: this side is a client there."""

@@ -1,0 +1,162 @@
+"""One bridge: its connection, kept up for as long as the server runs, and its subscriptions there."""
+
+import asyncio
+import logging
+import random
+import secrets
+from contextlib import suppress
+from typing import Any
+
+from msgspec import structs
+
+from headrace.broker.namespace import Namespace
+from headrace.broker.packing import pack, unpack
+from headrace.wires.mqtt.bridge.filters import remote_subscriptions
+from headrace.wires.mqtt.bridge.inbound import Inbound
+from headrace.wires.mqtt.bridge.loops import LoopGuard
+from headrace.wires.mqtt.bridge.outbound import Outbound, Sender
+from headrace.wires.mqtt.client import MqttClient, MqttError, Refused, connect
+from headrace.wires.mqtt.codes import NEVER_EXPIRES
+from headrace.wires.mqtt.config import BridgeConfig, BridgeRule
+from headrace.wires.mqtt.packets import Filter
+
+log = logging.getLogger(__name__)
+
+QUEUE_PREFIX = "$bridge/"
+RECORD_KIND = "mqtt-bridge"
+
+_FIRST_PAUSE_S = 0.1
+_STEADY_S = 10  # a connection that lasts this long ends the back-off
+_FAREWELL_S = 3  # how long a stop waits for what is queued to go out
+
+
+class Bridge:
+    def __init__(self, config: BridgeConfig, namespace: Namespace, stored: bytes | None) -> None:
+        """`stored` is the bridge's record from the last run."""
+        state: list[Any] = unpack(stored) if stored else [secrets.token_hex(4), {}]
+        self._token: str = state[0]  # makes a client id that no other installation has
+        self._subscribed: dict[str, int] = state[1]  # what our session on the remote broker holds
+        self.config = structs.replace(config, client_id=config.client_id or f"{config.name}-{self._token}")
+        self.last_error = ""
+        self.connects = 0
+        self._namespace = namespace
+        guard = LoopGuard(QUEUE_PREFIX + config.name, self.config.client_id, namespace.runtime.clock)
+        self.inbound = Inbound(namespace, config.inbound, guard)
+        self.outbound = Outbound(namespace, config, guard)
+        self._client: MqttClient | None = None
+        self._has_subscribed = False
+        self._rules_changed = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+        self._save()
+
+    @property
+    def connected(self) -> bool:
+        """The link is up, and its subscriptions have been answered."""
+        return self._client is not None and self._client.connected and self._has_subscribed
+
+    def describe(self) -> dict[str, object]:
+        return {
+            "name": self.config.name,
+            "remote": self.config.address,
+            "connected": self.connected,
+            "connects": self.connects,
+            "lastError": self.last_error,
+            "received": self.inbound.received,
+            "echoes": self.inbound.echoes,
+            "sent": self.outbound.sent,
+            "queued": self.outbound.queue.depth() + self.outbound.queue.unacked,
+        }
+
+    def set_inbound(self, rules: list[BridgeRule]) -> None:
+        """Change what comes in, on the connection that is up."""
+        self.inbound.rules = rules
+        self._rules_changed.set()
+
+    def start(self) -> None:
+        self._task = asyncio.get_running_loop().create_task(self._keep_connected())
+
+    async def stop(self) -> None:
+        client, queue = self._client, self.outbound.queue
+        if client is not None and not self._namespace.runtime.gate.failed:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_FAREWELL_S):
+                    while client.connected and (queue.depth() or queue.unacked):
+                        await asyncio.sleep(0.01)
+            await client.close()
+        if self._task is not None:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+        self._namespace.unbind_all(self.outbound)
+
+    async def _keep_connected(self) -> None:
+        loop = asyncio.get_running_loop()
+        pause_s = _FIRST_PAUSE_S
+        while True:
+            started = loop.time()
+            try:
+                await self._serve()
+            except* MqttError as errors:
+                self._report(str(errors.exceptions[0]))
+            except* Exception:
+                log.exception("bridge %s met an internal error", self.config.name)
+            pause_s = _FIRST_PAUSE_S if loop.time() - started > _STEADY_S else pause_s * 2
+            pause_s = min(pause_s, self.config.retry_seconds_max)
+            await asyncio.sleep(pause_s * random.uniform(0.5, 1))
+
+    async def _serve(self) -> None:
+        config = self.config
+        self._has_subscribed = False
+        client = self._client = await connect(
+            config,
+            on_message=self.inbound.take,
+            session_expiry_s=0 if config.clean_start else NEVER_EXPIRES,
+            clean_start=config.clean_start,
+        )
+        try:
+            self.connects += 1
+            self.last_error = ""
+            log.info("bridge %s is connected to %s", config.name, config.address)
+            if not client.session_present:
+                self._subscribed = {}
+            await self._subscribe(client)  # first, so that the echoes that we expect do come
+            self._has_subscribed = True
+            # A lasting session remembers QoS 2 packet ids that we do not, and would swallow their reuse.
+            sender = Sender(self.outbound, client, 2 if config.clean_start else 1, self._will_echo)
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(sender.run())
+                tasks.create_task(self._follow_rules(client))
+        finally:
+            client.abort()
+
+    async def _follow_rules(self, client: MqttClient) -> None:
+        while True:
+            await self._rules_changed.wait()
+            await self._subscribe(client)
+
+    async def _subscribe(self, client: MqttClient) -> None:
+        """Only what differs, since subscribing again would bring the retained messages again."""
+        self._rules_changed.clear()
+        wanted = remote_subscriptions(self.inbound.rules)
+        for text, qos in wanted.items():
+            if self._subscribed.get(text) != qos:
+                no_local = not text.startswith("$share/")  # MQTT-3.8.3-4
+                try:
+                    await client.subscribe(Filter(text, qos, no_local, retain_as_published=True))
+                    self._subscribed[text] = qos
+                except Refused as error:
+                    self._report(str(error))
+        for text in self._subscribed.keys() - wanted.keys():
+            await client.unsubscribe(text)
+            del self._subscribed[text]
+        self._save()
+
+    def _will_echo(self, remote_topic: str) -> bool:
+        return self.config.version != "5.0" and bool(self.inbound.local_topic(remote_topic))
+
+    def _report(self, cause: str) -> None:
+        if cause != self.last_error and self._namespace.runtime.running:
+            log.warning("bridge %s: %s", self.config.name, cause)
+        self.last_error = cause
+
+    def _save(self) -> None:
+        self._namespace.records.put(RECORD_KIND, self.config.name, pack([self._token, self._subscribed]))

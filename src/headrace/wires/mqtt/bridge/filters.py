@@ -1,0 +1,47 @@
+"""From a bridge's rules to its subscriptions and topics."""
+
+from headrace.wires.mqtt.config import BridgeRule
+
+
+def remote_subscriptions(rules: list[BridgeRule]) -> dict[str, int]:
+    """Each filter to subscribe to, with its QoS.
+
+    A broker may send a copy for each filter that matches, and nothing tells such copies from new
+    messages. So filters that overlap become one that covers them, and the surplus is dropped here.
+    """
+    apart: list[tuple[str, list[str], int]] = []
+    for rule in rules:
+        levels, qos = (rule.remote_prefix + rule.topic).split("/"), int(rule.qos)
+        while other := next(
+            (each for each in apart if each[0] == rule.group and _overlap(each[1], levels)), None
+        ):
+            apart.remove(other)
+            levels, qos = _cover(other[1], levels), max(qos, other[2])
+        apart.append((rule.group, levels, qos))
+    return {"/".join(["$share", group, *levels] if group else levels): qos for group, levels, qos in apart}
+
+
+def swap_prefix(topic: str, old: str, new: str) -> str:
+    """Since `a/#` also matches `a`, a topic may be its prefix without the last slash."""
+    return new + topic[len(old) :] if len(topic) >= len(old) else new[:-1]
+
+
+def _overlap(one: list[str], other: list[str]) -> bool:
+    if one[0].startswith("$") != other[0].startswith("$"):  # MQTT-4.7.2-1
+        return False
+    for a, b in zip(one, other, strict=False):
+        if "#" in (a, b):
+            return True
+        if a != b and "+" not in (a, b):
+            return False
+    shorter, longer = sorted((one, other), key=len)
+    return longer[len(shorter) :] in ([], ["#"])
+
+
+def _cover(one: list[str], other: list[str]) -> list[str]:
+    levels: list[str] = []
+    for a, b in zip(one, other, strict=False):
+        if "#" in (a, b):
+            return [*levels, "#"]
+        levels.append(a if a == b else "+")
+    return levels if len(one) == len(other) else [*levels, "#"]

@@ -1,0 +1,262 @@
+"""One client's connection, from CONNECT to close. The same object serves TCP and WebSocket."""
+
+import logging
+from typing import Final
+
+from headrace.access.principal import Principal
+from headrace.broker.errors import AccessRefused, BrokerError
+from headrace.core.clock import Timer
+from headrace.wires.link import Link
+from headrace.wires.mqtt import codes
+from headrace.wires.mqtt.codes import V5, Violation
+from headrace.wires.mqtt.decoding import connect_version, decode
+from headrace.wires.mqtt.fields import Fields
+from headrace.wires.mqtt.frames import FrameReader
+from headrace.wires.mqtt.handshake import Handshake
+from headrace.wires.mqtt.inbox import Inbox
+from headrace.wires.mqtt.packets import Ack, ConnAck, Connect, Packet, Signal, Subscribe, Unsubscribe
+from headrace.wires.mqtt.refusals import reason_code
+from headrace.wires.mqtt.service import MqttService
+from headrace.wires.mqtt.session import Session
+from headrace.wires.mqtt.subscribing import subscribe, unsubscribe
+from headrace.wires.mqtt.writer import Writer
+from headrace.wires.rights import Rights
+
+log = logging.getLogger(__name__)
+
+_CONNECT_BYTES_MAX: Final = 256 << 10  # what a stranger can make us hold
+
+
+class _Client:
+    """A connection that has logged in."""
+
+    def __init__(self, session: Session, inbox: Inbox, rights: Rights, is_bridge: bool) -> None:
+        self.session = session
+        self.inbox = inbox
+        self.rights = rights
+        self.is_bridge = is_bridge
+
+
+class MqttConnection(FrameReader):
+    def __init__(self, link: Link, service: MqttService) -> None:
+        super().__init__(min(service.config.packet_bytes_max, _CONNECT_BYTES_MAX))
+        runtime = service.broker.runtime
+        self._link = link
+        self._service = service
+        self._clock = runtime.clock
+        self._flow = runtime.flow
+        self._writer: Writer | None = None  # set once the client's version is known
+        self._client: _Client | None = None
+        self._ended = False
+        self._login_pending = False
+        self._has_published = False
+        self._now_ms = 0
+        self._heard_ms = self._clock.monotonic_ms()
+        self._silence_ms_max: int = service.config.connect_timeout_seconds * 1000
+        self._timer: Timer | None = self._clock.call_later(self._silence_ms_max, self._check_silence)
+
+    def receive(self, data: bytes) -> None:
+        if self._ended:
+            return
+        self._now_ms = self._clock.now_ms()
+        self._heard_ms = self._clock.monotonic_ms()
+        self._has_published = False
+        try:
+            self.read(data)
+        except Violation as violation:
+            self.disconnect(violation.code, violation.cause)
+        if self._has_published and self._flow.pressed and self._flow.hold(self._resume_publishing):
+            self._link.pause_reading()
+
+    def on_frame(self, data: bytes, start: int, body: int, end: int) -> None:
+        first = data[start]
+        client = self._client
+        if client is None:
+            self._greet(first, data, body, end)
+        elif first & 0xF0 == codes.PUBLISH:
+            self._has_published = True
+            client.inbox.publish(data, start, body, end, self._now_ms)
+        elif first == codes.PUBACK and end - body == 2:
+            client.session.outbox.on_puback(data[body] << 8 | data[body + 1], codes.SUCCESS)
+        else:
+            assert self._writer is not None
+            self._handle(decode(first, Fields(data, body, end), self._writer.version), client, self._writer)
+
+    def drained(self) -> None:
+        if self._client is not None and self._writer is not None:
+            self._writer.drained()
+            self._client.session.topics.send_retained_due()
+            self._client.session.outbox.dispatch()
+
+    def stop(self, reason: str) -> None:
+        running = self._service.broker.runtime.running
+        self.disconnect(codes.ADMINISTRATIVE_ACTION if running else codes.SHUTTING_DOWN, reason)
+
+    def closed(self) -> None:
+        self._end()
+
+    def describe(self) -> dict[str, object]:
+        client, writer = self._client, self._writer
+        if client is None or writer is None:
+            return {"protocol": "MQTT", "namespace": "", "user": "", "client": ""}
+        return {
+            "protocol": f"MQTT {codes.VERSION_NAMES[writer.version]}",
+            **client.session.describe(),
+            "published": client.inbox.published,
+            "delivered": writer.delivered,
+            "dropped": writer.dropped,
+        }
+
+    def disconnect(self, code: int, cause: str) -> None:
+        """End the connection from our side, and say why as far as the client's version allows."""
+        if self._ended:
+            return
+        writer = self._writer
+        reason = codes.reason_name(code)
+        self._service.closes[reason] = self._service.closes.get(reason, 0) + 1
+        if code != codes.SHUTTING_DOWN:
+            client_id = "" if writer is None else writer.client_id
+            log.info("closing the connection of %r from %s: %s", client_id, self._link.peer, cause)
+        if writer is not None and writer.version == V5:
+            writer.answer(ConnAck(code) if self._client is None else Signal(codes.DISCONNECT, code), cause)
+        elif writer is not None and self._client is None and code in codes.RETURN_CODES:
+            writer.answer(ConnAck(codes.RETURN_CODES[code]))
+        self._end()
+
+    def _greet(self, first: int, data: bytes, body: int, end: int) -> None:
+        if first != codes.CONNECT:  # MQTT-3.1.0-1
+            raise Violation(codes.PROTOCOL_ERROR, "the first packet is not an MQTT CONNECT")
+        try:
+            hello = decode(first, Fields(data, body, end), V5)
+        except Violation as violation:
+            known = violation.code != codes.UNSUPPORTED_VERSION
+            version = connect_version(Fields(data, body, end)) & 0x7F if known else codes.V311
+            self._writer = self._new_writer(Connect(version, ""))
+            raise
+        assert isinstance(hello, Connect)
+        self._writer = self._new_writer(hello)
+        handshake = Handshake(hello, self._service)
+        self.reading = False
+        credentials = handshake.credentials(self._link.certificate_name)
+        self._service.logins.log_in(credentials, lambda principal: self._logged_in(handshake, principal))
+        if not self.reading and not self._ended:
+            self._login_pending = True
+            self._link.pause_reading()
+
+    def _new_writer(self, hello: Connect) -> Writer:
+        service = self._service
+        runtime = service.broker.runtime
+        return Writer(self._link, hello, service.config, runtime, service.last_encoded, self.disconnect)
+
+    def _logged_in(self, handshake: Handshake, principal: Principal | None) -> None:
+        if self._ended:
+            return
+        try:
+            if principal is None:
+                raise Violation(codes.BAD_LOGIN, "the user name or password is wrong")
+            self._open_session(handshake, principal)
+        except Violation as violation:
+            self.disconnect(violation.code, violation.cause)
+        except BrokerError as error:
+            self.disconnect(reason_code(error), str(error))
+        self.reading = not self._ended
+        if self._login_pending:
+            self._link.resume_reading()
+            self.receive(b"")  # what the client sent without waiting for our CONNACK
+
+    def _open_session(self, handshake: Handshake, principal: Principal) -> None:
+        service, writer, hello = self._service, self._writer, handshake.hello
+        assert writer is not None
+        sessions = service.by_namespace.get(handshake.namespace)
+        if sessions is None or not principal.may_enter(handshake.namespace):
+            raise AccessRefused(f"no access to namespace {handshake.namespace[:100]!r}")
+        rights = Rights(principal, sessions.namespace)
+        will = handshake.will(sessions.namespace, rights)
+        resumed = sessions.claim(handshake.client_id, principal, hello.clean_start)
+        session = resumed or sessions.create(handshake.client_id, handshake.expiry_s > 0)
+        session.user = principal.name
+        session.expiry_s = handshake.expiry_s
+        session.will, session.will_delay_s = will, handshake.will_delay_s()
+        session.left_ms = 0
+        session.save()
+        writer.client_id = session.client_id
+        writer.answer(ConnAck(codes.SUCCESS, resumed is not None, handshake.granted))
+        inbox = Inbox(session, writer, None if principal.unrestricted else rights, service.config)
+        self._client = _Client(session, inbox, rights, hello.bridge)
+        self.packet_bytes_max = service.config.packet_bytes_max
+        self._stop_timer()
+        self._silence_ms_max = handshake.keep_alive_s * 1500  # MQTT-3.1.2-22
+        if self._silence_ms_max:
+            self._timer = self._clock.call_later(self._silence_ms_max, self._check_silence)
+        session.attach(writer, rights)
+
+    def _handle(self, packet: Packet, client: _Client, writer: Writer) -> None:
+        session = client.session
+        if isinstance(packet, Ack):
+            if packet.kind == codes.PUBACK:
+                session.outbox.on_puback(packet.packet_id, packet.code)
+            elif packet.kind == codes.PUBREC:
+                session.outbox.on_pubrec(writer, packet.packet_id, packet.code)
+            elif packet.kind == codes.PUBREL:
+                client.inbox.release(packet.packet_id)
+            else:
+                session.outbox.on_pubcomp(packet.packet_id)
+        elif isinstance(packet, Subscribe):
+            if client.is_bridge and writer.version != V5:  # the bridge bit stands for these two options
+                for asked in packet.filters:
+                    asked.no_local = not asked.text.startswith("$share/")
+                    asked.retain_as_published = True
+            subscribe(packet, session, writer, client.rights, self._service.config)
+        elif isinstance(packet, Unsubscribe):
+            unsubscribe(packet, session, writer)
+        elif isinstance(packet, Signal) and packet.kind == codes.PINGREQ:
+            writer.answer(Signal(codes.PINGRESP))
+        elif isinstance(packet, Signal) and packet.kind == codes.DISCONNECT:
+            self._take_leave(packet, session)
+        else:  # MQTT-3.1.0-2
+            raise Violation(codes.PROTOCOL_ERROR, "a client may not send this type of packet now")
+
+    def _take_leave(self, goodbye: Signal, session: Session) -> None:
+        expiry_s = goodbye.properties.get("session_expiry_s", session.expiry_s)
+        if expiry_s and not session.expiry_s:  # MQTT 5.0, 3.14.2.2.2
+            raise Violation(
+                codes.PROTOCOL_ERROR, "a session that began with no expiry interval cannot get one"
+            )
+        session.expiry_s = min(expiry_s, self._service.config.session_expiry_seconds_max)
+        if goodbye.code == codes.SUCCESS:  # MQTT-3.14.4-3
+            session.will = None
+        self._end()
+
+    def _resume_publishing(self) -> None:
+        self._heard_ms = self._clock.monotonic_ms()
+        self._link.resume_reading()
+
+    def _check_silence(self) -> None:
+        """One timer a connection, which packets never touch: it looks at when the last one came."""
+        self._timer = None
+        seconds = self._silence_ms_max / 1000
+        if self._client is None:
+            self.disconnect(codes.SERVER_UNAVAILABLE, f"it did not log in within {seconds:g} s")
+            return
+        is_held = self._link.reading_paused and not self._link.congested  # the silence is our doing
+        silent_ms = 0 if is_held else self._clock.monotonic_ms() - self._heard_ms
+        if silent_ms >= self._silence_ms_max:
+            self.disconnect(codes.KEEP_ALIVE_TIMEOUT, f"nothing came for {seconds:g} s")
+        else:
+            self._timer = self._clock.call_later(self._silence_ms_max - silent_ms, self._check_silence)
+
+    def _stop_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    def _end(self) -> None:
+        if self._ended:
+            return
+        self._ended = True
+        self.reading = False
+        self._stop_timer()
+        self._link.close()
+        client, self._client, self._writer = self._client, None, None
+        if client is not None:
+            client.session.detach()

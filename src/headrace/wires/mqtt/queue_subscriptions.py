@@ -1,0 +1,225 @@
+"""A session's subscriptions to `$share/`, `$queue/` and `$stream/`, which read the broker's queues."""
+
+from collections import deque
+from typing import Any, Final
+
+from headrace.broker.consumer import Source
+from headrace.broker.entry import Entry
+from headrace.broker.errors import PreconditionFailed
+from headrace.broker.namespace import Namespace
+from headrace.broker.options import QueueOptions, arguments_from_text, whole_number
+from headrace.broker.stream import Stream
+from headrace.broker.stream_start import find_start
+from headrace.wires.mqtt.codes import ADMINISTRATIVE_ACTION
+from headrace.wires.mqtt.outbox import Outbox, Reader
+from headrace.wires.mqtt.records import SUBSCRIPTION, SessionRecords
+from headrace.wires.mqtt.subscription import NO_OFFSET, SHARE, STREAM, Subscription
+from headrace.wires.mqtt.writer import Writer
+from headrace.wires.rights import Rights
+
+# These belong to the member that names them, so they never clash with a queue's own arguments.
+_CONSUMER_ARGUMENTS: Final = ("x-priority", "x-visibility-timeout", "x-consumer-timeout")
+
+
+class Groups:
+    """A group's queue, named like its subscription, lives while any session, online or not, is in it."""
+
+    def __init__(self, namespace: Namespace, queued_max: int) -> None:
+        self.members: dict[str, int] = {}
+        self._namespace = namespace
+        self._queued_max = queued_max
+
+    def options(self, arguments: dict[str, Any]) -> QueueOptions:
+        options = QueueOptions({"x-max-length": self._queued_max, **arguments})
+        options.system = True
+        return options
+
+    def join(self, name: str) -> None:
+        self.members[name] = self.members.get(name, 0) + 1
+
+    def leave(self, name: str) -> None:
+        self.members[name] -= 1
+        if not self.members[name]:
+            del self.members[name]
+            self.delete_if_empty(name)
+
+    def delete_if_empty(self, name: str) -> None:
+        queue = self._namespace.sources.get(name)
+        if name in self.members or queue is None or not queue.options.system:
+            return
+        if count := self._namespace.delete(queue):
+            self._namespace.runtime.count_drop("mqtt_session_ended", count)
+
+
+class _SharedReader(Reader):
+    def __init__(self, source: Source, owner: "QueueSubscriptions", writer: Writer, of: Subscription) -> None:
+        super().__init__(source, owner.outbox, writer, of.qos)
+        self.retain_as_published = of.retain_as_published
+        self.owner = owner
+        self.subscription = of
+
+    def identifiers(self, message: object) -> list[int] | None:
+        return self.subscription.identifiers
+
+    def notes(self, entry: Entry) -> list[tuple[str, str]] | None:
+        return [("x-delivery-count", str(entry.deliveries - 1))] if entry.deliveries > 1 else None
+
+    def cancelled(self) -> None:
+        self._disconnect(f"'{self.source.name}' was deleted")
+
+    def missed_deadline(self, entry: Entry) -> None:
+        self._disconnect(
+            f"a delivery from '{self.source.name}' went unanswered for {self.ack_deadline_ms} ms"
+        )
+
+    def _disconnect(self, cause: str) -> None:
+        # Not from inside the broker's own call, which leaving would re-enter.
+        self.owner.namespace.runtime.gate.soon(lambda: self.writer.disconnect(ADMINISTRATIVE_ACTION, cause))
+
+
+class _StreamReader(_SharedReader):
+    """Keeps the session's place: the first message that it has not acknowledged."""
+
+    def __init__(self, source: Source, owner: "QueueSubscriptions", writer: Writer, of: Subscription) -> None:
+        super().__init__(source, owner, writer, of)
+        self.topic_filter = of.filter
+        self._under_way: deque[Entry] = deque()
+
+    def notes(self, entry: Entry) -> list[tuple[str, str]] | None:
+        return [("x-stream-offset", str(entry.offset))]
+
+    def is_ready(self) -> bool:
+        return len(self._under_way) < self.writer.window and super().is_ready()
+
+    def deliver(self, entry: Entry) -> None:
+        self._under_way.append(entry)
+        super().deliver(entry)
+
+    def ack(self, entry: Entry) -> None:
+        super().ack(entry)
+        while self._under_way and self._under_way[0].settled:
+            self.owner.move(self.subscription, self._under_way.popleft().offset + 1)
+
+    def reject(self, entry: Entry) -> None:
+        self.ack(entry)
+
+
+class QueueSubscriptions:
+    def __init__(self, namespace: Namespace, records: SessionRecords, outbox: Outbox, groups: Groups) -> None:
+        self.namespace = namespace
+        self.outbox = outbox
+        self._records = records
+        self._groups = groups
+        self._subscriptions: dict[str, Subscription] = {}
+        self._readers: dict[str, Reader] = {}
+
+    def restore(self, subscription: Subscription) -> None:
+        if subscription.kind == SHARE and subscription.text not in self._subscriptions:
+            self._groups.join(subscription.text)
+        self._subscriptions[subscription.text] = subscription
+
+    def add(self, subscription: Subscription, writer: Writer, rights: Rights) -> None:
+        """Start reading, in place of any subscription of the same text. On an error that one stays."""
+        text = subscription.text
+        old = self._subscriptions.get(text)
+        arguments = _consumer_arguments(subscription.arguments or {})
+        # A client that subscribes again after each connect, as most do, keeps its place in a stream.
+        if old is not None and old.arguments == subscription.arguments:
+            subscription.offset = old.offset
+        try:
+            source = self._open(subscription, rights)
+            is_stream = isinstance(source, Stream)
+            reader = (_StreamReader if is_stream else _SharedReader)(source, self, writer, subscription)
+            reader.apply_arguments(arguments)
+            if subscription.offset != NO_OFFSET:
+                reader.start = subscription.offset
+            self.outbox.add(reader)
+            self.restore(subscription)
+        finally:
+            if subscription.kind == SHARE:
+                self._groups.delete_if_empty(text)
+        self._stop_reading(text)
+        self._readers[text] = reader
+        if isinstance(source, Stream) and subscription.offset == NO_OFFSET:
+            now_ms = self.namespace.runtime.clock.now_ms()
+            find_start(source.log, reader.start, now_ms, lambda offset: self.move(subscription, offset))
+
+    def remove(self, subscription: Subscription) -> None:
+        self._stop_reading(subscription.text)
+        del self._subscriptions[subscription.text]
+        if subscription.kind == SHARE:
+            self._groups.leave(subscription.text)
+
+    def detach(self) -> None:
+        self._readers = {}
+
+    def move(self, subscription: Subscription, offset: int) -> None:
+        subscription.offset = offset
+        if self._records.durable and self._subscriptions.get(subscription.text) is subscription:
+            self._records.put(SUBSCRIPTION, subscription.text, subscription.as_row())
+
+    def _stop_reading(self, text: str) -> None:
+        reader = self._readers.pop(text, None)
+        if reader is not None:
+            self.outbox.remove(reader)
+
+    def _open(self, subscription: Subscription, rights: Rights) -> Source:
+        given = arguments_from_text(subscription.arguments or {})
+        arguments = {name: value for name, value in given.items() if name not in _CONSUMER_ARGUMENTS}
+        if subscription.kind == SHARE:
+            return self._open_group(subscription, arguments, rights)
+        namespace, name, topic_filter = self.namespace, subscription.name, subscription.filter
+        wants_stream = subscription.kind == STREAM
+        rights.require("read", "queue", name)
+        is_new = name not in namespace.sources and bool(topic_filter)
+        # A stream that exists is only read through the filter.
+        binds = is_new or (bool(topic_filter) and not wants_stream)
+        if binds:
+            rights.require("read", "topic", topic_filter)
+            rights.require("write", "queue", name)
+        if is_new or (arguments and name in namespace.sources):
+            options = QueueOptions({**arguments, "x-queue-type": "stream"} if wants_stream else arguments)
+            _require_kind(subscription, options)
+            if is_new:
+                rights.require_declare_queue(name, options)
+            namespace.declare(name, options)
+        source = namespace.source(name)
+        _require_kind(subscription, source.options)
+        if binds:
+            namespace.bind(namespace.topics, source, topic_filter, is_filter=True)
+        return source
+
+    def _open_group(self, subscription: Subscription, arguments: dict[str, Any], rights: Rights) -> Source:
+        namespace = self.namespace
+        rights.require("read", "topic", subscription.filter)
+        options = self._groups.options(arguments)
+        _require_kind(subscription, options)
+        queue = namespace.sources.get(subscription.text)
+        if queue is None:
+            rights.require_queue_options(options)
+            queue = namespace.ensure(subscription.text, options)
+        elif not queue.options.system:
+            raise PreconditionFailed(f"a client has declared a queue with the name '{subscription.text}'")
+        namespace.bind(namespace.topics, queue, subscription.filter, is_filter=True)
+        return queue
+
+
+def _require_kind(subscription: Subscription, options: QueueOptions) -> None:
+    if options.is_stream != (subscription.kind == STREAM):
+        what, prefix = ("stream", "$stream") if options.is_stream else ("queue", "$queue")
+        raise PreconditionFailed(f"'{subscription.name}' is a {what}; subscribe to {prefix}/<name>")
+
+
+def _consumer_arguments(texts: dict[str, str]) -> dict[str, Any]:
+    arguments: dict[str, Any] = {}
+    for name in _CONSUMER_ARGUMENTS:
+        if name in texts:
+            number = whole_number(texts[name])
+            arguments[name] = texts[name] if number is None else number
+    if "x-stream-offset" in texts:
+        arguments["x-stream-offset"] = texts["x-stream-offset"]
+    elif "stream-offset" in texts:  # EMQX's spelling, in which a number is a Unix time in microseconds
+        time_us = whole_number(texts["stream-offset"])
+        start = texts["stream-offset"] if time_us is None else f"timestamp-ms={time_us // 1000}"
+        arguments["x-stream-offset"] = start
+    return arguments

@@ -1,0 +1,38 @@
+"""What the connections of the MQTT listener share."""
+
+from headrace.access.logins import Logins
+from headrace.broker.broker import Broker
+from headrace.broker.namespace import Namespace
+from headrace.wires.mqtt.config import MqttConfig
+from headrace.wires.mqtt.session import Session
+from headrace.wires.mqtt.sessions import Sessions
+from headrace.wires.mqtt.writer import LastEncoded
+
+
+class MqttService:
+    def __init__(self, config: MqttConfig, broker: Broker, logins: Logins) -> None:
+        """Stored sessions have their subscriptions back when this returns."""
+        self.config = config
+        self.broker = broker
+        self.logins = logins
+        self.last_encoded = LastEncoded()
+        self.by_namespace: dict[str, Sessions] = {}
+        self.closes: dict[str, int] = {}  # connections that the server ended, by reason
+        for namespace in broker.namespaces.values():
+            self._add(namespace)
+        broker.on_new_namespace.append(self._add)
+
+    def sessions(self) -> list[Session]:
+        return [session for each in self.by_namespace.values() for session in each.by_client.values()]
+
+    def start(self) -> None:
+        """Let wills and expiries fall due. Call it once everything that subscribes has started."""
+        for session in self.sessions():
+            session.wait_for_client()
+
+    def stop(self) -> None:
+        for session in self.sessions():
+            session.stop_timer()
+
+    def _add(self, namespace: Namespace) -> None:
+        self.by_namespace[namespace.name] = Sessions(namespace, self.config)

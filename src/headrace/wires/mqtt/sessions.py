@@ -1,0 +1,61 @@
+"""The sessions of one namespace: who gets which, and their return after a restart."""
+
+from headrace.access.principal import Principal
+from headrace.broker.errors import AccessRefused, LimitReached
+from headrace.broker.namespace import Namespace
+from headrace.wires.mqtt import records
+from headrace.wires.mqtt.codes import SESSION_TAKEN_OVER
+from headrace.wires.mqtt.config import MqttConfig
+from headrace.wires.mqtt.queue_subscriptions import Groups
+from headrace.wires.mqtt.session import Session
+from headrace.wires.mqtt.subscription import SHARE, subscription_from_row
+from headrace.wires.mqtt.topic_subscriptions import QUEUE_PREFIX
+
+
+class Sessions:
+    def __init__(self, namespace: Namespace, config: MqttConfig) -> None:
+        self.namespace = namespace
+        self.by_client: dict[str, Session] = {}
+        self._config = config
+        self._groups = Groups(namespace, config.queued_messages_max)
+        namespace.restoring = True  # a limit that was lowered since must not cost anyone a subscription
+        self._restore()
+        namespace.restoring = False
+
+    def claim(self, client_id: str, principal: Principal, clean_start: bool) -> Session | None:
+        """Disconnect whoever has the client id (MQTT-3.1.4-3). Returns the session to resume, if any."""
+        session = self.by_client.get(client_id)
+        if session is None:
+            limit = self._config.sessions_max
+            if len(self.by_client) >= limit:
+                raise LimitReached(f"there are {limit} sessions already; see mqtt.sessionsMax")
+            return None
+        if session.user != principal.name and not principal.unrestricted:
+            raise AccessRefused("the client id belongs to another user's session")
+        if session.outbox.writer is not None:
+            session.outbox.writer.disconnect(SESSION_TAKEN_OVER, "another connection took the client id")
+        if clean_start and client_id in self.by_client:
+            session.end()
+        return self.by_client.get(client_id)
+
+    def create(self, client_id: str, durable: bool) -> Session:
+        session = Session(self.namespace, client_id, durable, self._config, self._groups, self.by_client.pop)
+        self.by_client[client_id] = session
+        return session
+
+    def _restore(self) -> None:
+        stored = self.namespace.records
+        for client_id, row in records.restored(stored, records.SESSION):
+            session = self.create(client_id, row[0])
+            session.restore(row)
+            queue = self.namespace.sources.get(QUEUE_PREFIX + client_id)
+            if queue is not None and queue.options.system:
+                session.topics.open_queue()
+        for client_id, row in records.restored(stored, records.SUBSCRIPTION):
+            self.by_client[client_id].restore_subscription(subscription_from_row(row))
+        for client_id, row in records.restored(stored, records.RECEIVED):
+            self.by_client[client_id].unreleased[row[0]] = None
+        for client_id, row in records.restored(stored, records.SENT):
+            self.by_client[client_id].outbox.restore(row)
+        for name in [name for name in self.namespace.sources if name.startswith(SHARE + "/")]:
+            self._groups.delete_if_empty(name)

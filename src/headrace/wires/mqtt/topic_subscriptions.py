@@ -1,0 +1,165 @@
+"""A session's ordinary subscriptions. QoS 0 goes straight to its connection, the rest through its queue."""
+
+from typing import Final, cast
+
+from headrace.broker.binding import Binding, Destination, Inlet
+from headrace.broker.message import Message
+from headrace.broker.namespace import Namespace
+from headrace.broker.options import QueueOptions
+from headrace.broker.queue import Queue
+from headrace.broker.topic_tree import TopicTree
+from headrace.wires.mqtt.outbox import Outbox, Reader
+from headrace.wires.mqtt.records import SessionRecords
+from headrace.wires.mqtt.subscription import Subscription
+from headrace.wires.mqtt.writer import Writer
+
+QUEUE_PREFIX: Final = "$session/"
+
+
+class _Tap(Inlet):
+    """Takes the topics that one set of a session's subscriptions match: one copy, at the highest QoS."""
+
+    def __init__(self, owner: "TopicSubscriptions", matched: list[Subscription]) -> None:
+        self.qos = 0
+        self.retain_as_published = False
+        self.no_local = False
+        self.identifiers = _identifiers(matched)
+        for subscription in matched:
+            self.qos = max(self.qos, subscription.qos)
+            self.retain_as_published |= subscription.retain_as_published
+            self.no_local |= subscription.no_local
+        local = [each for each in matched if not each.no_local] if self.no_local else []
+        self._local = _Tap(owner, local) if local else None  # takes the client's own messages
+        self._owner = owner
+        self._outbox = owner.outbox
+
+    def put(self, message: Message) -> bool:
+        if self.no_local and message.origin == self._owner.name:  # MQTT-3.8.3-3
+            return self._local is None or self._local.put(message)
+        retain = self.retain_as_published and message.retain  # MQTT-3.3.1-12
+        writer = self._outbox.writer
+        if self.qos and message.qos:
+            self._owner.enqueue(message, self.qos, retain)
+        elif writer is not None:
+            writer.send_transient(message, retain, self.identifiers)
+        else:
+            self._owner.missed(message)
+        return True
+
+
+class _OwnReader(Reader):
+    def __init__(self, queue: Queue, owner: "TopicSubscriptions", writer: Writer) -> None:
+        super().__init__(queue, owner.outbox, writer, 2)
+        self.own_queue = queue
+        self._owner = owner
+
+    def identifiers(self, message: Message) -> list[int] | None:
+        tree = self._owner.identified
+        return None if tree is None else _identifiers(_subscriptions(tree.match(message.topic)))
+
+
+class TopicSubscriptions(Destination):
+    def __init__(
+        self, namespace: Namespace, records: SessionRecords, outbox: Outbox, queued_max: int
+    ) -> None:
+        super().__init__(records.client_id)
+        self.outbox = outbox
+        self.queue: Queue | None = None  # made with the first subscription above QoS 0
+        self.identified: TopicTree | None = None  # the bindings that have a subscription identifier
+        self._namespace = namespace
+        self._durable = records.durable
+        self._queued_max = queued_max
+        self._retained_due: dict[str, Subscription] = {}  # by topic
+
+    def inlet(self, matched: list[Binding]) -> Inlet:
+        return _Tap(self, _subscriptions(matched))
+
+    def add(self, subscription: Subscription) -> None:
+        """It replaces any with the same filter (MQTT-3.8.4-3)."""
+        if subscription.qos and self.queue is None:
+            self.open_queue()
+        binding = self._bind(subscription)
+        binding.options = subscription
+        if subscription.identifiers is not None:
+            self.identified = self.identified or TopicTree()
+            self.identified.add(binding)
+
+    def remove(self, subscription: Subscription) -> None:
+        self._bind(subscription)
+        self._namespace.unbind(self._namespace.topics, self, subscription.filter, is_filter=True)
+
+    def open_queue(self) -> None:
+        options = QueueOptions({"x-max-length": self._queued_max}, self._durable)
+        options.system = True
+        self.queue = cast(Queue, self._namespace.ensure(QUEUE_PREFIX + self.name, options))
+        self.attach()
+
+    def attach(self) -> None:
+        if self.queue is not None and self.outbox.writer is not None:
+            self.outbox.add(_OwnReader(self.queue, self, self.outbox.writer))
+
+    def detach(self) -> None:
+        self._retained_due = {}
+
+    def end(self) -> None:
+        if self.bindings:
+            self._namespace.unbind_all(self)
+        if self.queue is not None and (count := self._namespace.delete(self.queue)):
+            self._namespace.runtime.count_drop("mqtt_session_ended", count)
+
+    def enqueue(self, message: Message, qos: int, retain: bool) -> None:
+        assert self.queue is not None
+        if message.qos > qos or message.retain != retain:
+            message = message.copy()
+            message.qos = min(message.qos, qos)
+            message.retain = retain
+        self.queue.put(message)
+
+    def missed(self, message: Message) -> None:
+        self._namespace.runtime.count_drop("mqtt_offline")
+        if message.trace is not None:
+            message.trace.step(f"mqtt client {self.name}", "dropped", "QoS 0, and the client is offline")
+
+    def send_retained(self, subscription: Subscription) -> None:
+        for message in self._namespace.retained.matching(subscription.filter):
+            if subscription.no_local and message.origin == self.name:
+                continue
+            if subscription.qos and message.qos:
+                self.enqueue(message, subscription.qos, True)
+            elif not self._send_retained(message, subscription):
+                self._retained_due[message.topic] = subscription
+
+    def send_retained_due(self) -> None:
+        """More may match than a connection holds. The rest are looked up again, so that none is stale."""
+        sent: list[str] = []
+        for topic, subscription in self._retained_due.items():
+            current = [each for each in self._namespace.retained.matching(topic) if each.topic == topic]
+            if current and not self._send_retained(current[0], subscription):
+                break
+            sent.append(topic)
+        for topic in sent:
+            del self._retained_due[topic]
+
+    def _send_retained(self, message: Message, subscription: Subscription) -> bool:
+        writer = self.outbox.writer
+        if writer is None or writer.link.congested:
+            return False
+        writer.send_transient(message, True, subscription.identifiers)
+        return True
+
+    def _bind(self, subscription: Subscription) -> Binding:
+        """The binding for its filter, new or not, and out of `identified`."""
+        binding = self._namespace.bind(self._namespace.topics, self, subscription.filter, is_filter=True)
+        old = binding.options
+        if self.identified is not None and isinstance(old, Subscription) and old.identifiers is not None:
+            self.identified.remove(binding)
+        return binding
+
+
+def _subscriptions(bindings: list[Binding]) -> list[Subscription]:
+    return [cast(Subscription, binding.options) for binding in bindings]
+
+
+def _identifiers(matched: list[Subscription]) -> list[int] | None:
+    """MQTT-3.3.4-4"""
+    return [number for each in matched if each.identifiers is not None for number in each.identifiers] or None
