@@ -1,0 +1,38 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.support.faults import Device
+from tests.support.main_job import example_config
+from tests.support.server import run_headrace, wait_until
+
+
+def test_a_backup_taken_under_load_restores_to_one_moment(start_server, tmp_path):
+    server = start_server(example_config())
+    device = Device(server)
+    copy = tmp_path / "copy.db"
+    with ThreadPoolExecutor() as pool:
+        pool.submit(device.send, 1_000_000)
+        wait_until(lambda: device.acknowledged > 20)
+        before = device.acknowledged
+        taken = run_headrace("backup", copy, "--data", server.data)
+        while_running = run_headrace("restore", copy, "--data", server.data, "--replace")
+        server.stop()
+    assert taken.returncode == 0, taken.stderr
+    assert "in use by another server" in while_running.stderr
+    assert "add --replace" in run_headrace("restore", copy, "--data", server.data).stderr
+    assert run_headrace("restore", copy, "--data", server.data, "--replace").returncode == 0
+    assert len(list(server.data.glob("replaced-*/headrace.db"))) == 1
+    server.start()
+    kept = device.kept()
+    assert before <= len(kept) < device.acknowledged
+    device.acknowledged = len(kept) - 10  # the producer's mark is of the same moment
+    assert device.send(20)
+    assert device.kept() == list(range(len(kept) + 10))
+
+
+def test_a_damaged_backup_is_not_restored_and_none_is_overwritten(server, tmp_path):
+    copy = tmp_path / "copy.db"
+    assert run_headrace("backup", copy, "--data", server.data).returncode == 0
+    assert "exists" in run_headrace("backup", copy, "--data", server.data).stderr
+    copy.write_bytes(copy.read_bytes()[:-5000])
+    assert "is damaged" in run_headrace("restore", copy, "--data", tmp_path / "new").stderr
+    assert not (tmp_path / "new").exists()
