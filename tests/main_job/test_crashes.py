@@ -16,7 +16,7 @@ DEVICES = ("north", "south")
 KILLS = int(os.environ.get("CRASH_KILLS", 10))
 SEED = int(os.environ.get("CRASH_SEED", 1))
 UPTIME_MAX_S = 1.2
-ROWS_PER_SECOND = 1000
+ROWS_PER_SECOND = 600
 ROWS = PER_WINDOW * 200 * KILLS
 
 
@@ -33,13 +33,14 @@ def test_every_reading_is_once_in_history_in_one_window_and_in_one_readable_file
     config["routes"][1]["pipeline"][0]["aggregate"]["fn"].append("sum")
     config["streams"][0]["sink"]["maxFileBytes"] = 8000  # so that kills also meet files being closed
     config["streams"][0]["batch"] = {"maxLatencyMs": 20}
+    config["twins"] = {"history": {"instancesPerPage": ROWS}}
     server = start_server(config)
     archive = server.data / "archive"
     path = tmp_path / "readings.csv"
     path.write_text(f"time,{','.join(SIGNALS)}\n{''.join(lines)}")
 
     # One publisher keeps a pace, and so outlasts most kills. The other floods.
-    replays = [start_replay(server, path, DEVICES[0], "--speed", str(step_s * ROWS_PER_SECOND // 2))]
+    replays = [start_replay(server, path, DEVICES[0], "--speed", str(step_s * ROWS_PER_SECOND))]
     replays.append(start_replay(server, path, DEVICES[1]))
     try:
         wait_until(lambda: list(archive.glob("*.parquet")), 60, "the first file")

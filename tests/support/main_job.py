@@ -1,7 +1,6 @@
 """The example config, and what a server made of the readings that it was sent."""
 
 import subprocess
-from collections import defaultdict
 from datetime import datetime
 from pathlib import Path
 
@@ -34,16 +33,14 @@ def finish(replay):
 
 
 def history(server, device):
-    """For each signal, (Unix seconds, value) in the order of time. Follows the server's paging."""
+    """For each signal, (Unix seconds, value) in the order of time."""
     url = f"{server.url}/ngsi-ld/v1/temporal/entities/urn:ngsi-ld:Pump:{device}"
     answer = httpx.get(url, params={"format": "temporalValues"}, timeout=60)
     if answer.status_code == 404:
         return {}
     assert answer.status_code == 200, answer.text[:500]
-    found = defaultdict(list)
-    for signal, attribute in answer.json().items():
-        if isinstance(attribute, dict):
-            found[signal] += [
-                (datetime.fromisoformat(at).timestamp(), value) for value, at in attribute["values"]
-            ]
-    return dict(found)
+    return {
+        signal: [(datetime.fromisoformat(at).timestamp(), value) for value, at in attribute["values"]]
+        for signal, attribute in answer.json().items()
+        if isinstance(attribute, dict)
+    }

@@ -40,8 +40,9 @@ def checked(file: Path) -> "tuple[Loaded, list[Plan]]":
         loaded = load(file)
     except ConfigError as error:
         refuse(error)
+    declared = destinations(loaded.config, [bridge.name for bridge in loaded.config.bridges])
     try:
-        return loaded, plan_routes(loaded.config, loaded.folder, ManualClock(), destinations(loaded.config))
+        return loaded, plan_routes(loaded.config, loaded.folder, ManualClock(), declared)
     except ConfigError as error:
         refuse(loaded.locate(error))
 

@@ -20,7 +20,7 @@ _LOG_GAP_MS = 15_000
 
 class DeadLetters:
     def __init__(self, namespace: Namespace, route_id: str, counters: Counters) -> None:
-        self.queue_name = f"headrace.dead.{route_id}"
+        self.queue_name = f"headrace.route.{route_id}.dead-letter"
         self._namespace = namespace
         self._clock = namespace.runtime.clock
         self._route_id = route_id

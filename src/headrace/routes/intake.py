@@ -34,7 +34,7 @@ class Intake(Destination):
         self.arrived = 0  # since the route last cleared this
         self._namespace = namespace
         self._gate = namespace.runtime.gate
-        self._queue_name = f"headrace.route.{route_id}"
+        self._queue_name = f"$route/{route_id}"
         self._counters = counters
         self._reader = reader
         self._on_overflow = on_overflow

@@ -28,7 +28,7 @@ _NO_NORTHBOUND = "northbound needs an entry in `bridges` that is named northboun
 class Destinations:
     """What else the config declares, that routes may send to."""
 
-    streams: Collection[tuple[str, str]]  # the namespace and the name of each
+    streams: dict[tuple[str, str], str]  # by namespace and name, the broker stream behind each
     has_northbound: bool
 
 
@@ -123,7 +123,7 @@ def plan_routes(
 def check_route(config: ProcessorConfig, route: RouteConfig, folder: Path, streams: Collection[str]) -> None:
     """Raises `ConfigError` for a route that could not run, given the names of the streams."""
     plan = Plan(config, route, folder, ManualClock())
-    plan.require_target(Destinations([(route.namespace, name) for name in streams], True))
+    plan.require_target(Destinations({(route.namespace, name): name for name in streams}, True))
 
 
 def local_filters(config: ProcessorConfig) -> list[str]:

@@ -35,18 +35,20 @@ class Surroundings:
     broker: Broker
     storage: RouteStorage
     twins: TwinWriter
-    destinations: Destinations
     northbound: Publish  # raises `BrokerError` if there is no such bridge
     config_document: Callable[[], Any]  # as its author wrote it
     reload_config: Callable[[Reloaded], None]  # reads the file again, for `Processor.prepare`
 
 
 class Processor:
-    def __init__(self, settings: ProcessorConfig, folder: Path, surroundings: Surroundings) -> None:
+    def __init__(
+        self, settings: ProcessorConfig, folder: Path, destinations: Destinations, surroundings: Surroundings
+    ) -> None:
         """Starts the routes, from where they last stopped. Raises `ConfigError`."""
         self.routes: dict[str, Route] = {}  # by id, in the order of the config
         self.site = settings.site()
         self._settings = settings
+        self._destinations = destinations
         self._around = surroundings
         self._clock = surroundings.broker.runtime.clock
         self._running: dict[str, Route] = {}  # by stored name, with those that are being retired
@@ -56,14 +58,16 @@ class Processor:
             settings.processor, self.site, self._clock, self._announce, self.totals, self.shown_config
         )
         self._inbox = Inbox(self._bus, Commands(self), self._announcer, lambda route: route in self.routes)
-        plans = self._plan(settings, folder)
+        plans = plan_routes(settings, folder, self._clock, destinations)
         self._restore(plans)
-        self._adopt(settings, plans)
+        self._adopt(settings, destinations, plans)
 
-    def prepare(self, settings: ProcessorConfig, folder: Path) -> Callable[[], None]:
+    def prepare(
+        self, settings: ProcessorConfig, folder: Path, destinations: Destinations
+    ) -> Callable[[], None]:
         """Check a new config, and return the step that adds, changes and removes routes to match it."""
-        plans = self._plan(settings, folder)
-        return lambda: self._adopt(settings, plans)
+        plans = plan_routes(settings, folder, self._clock, destinations)
+        return lambda: self._adopt(settings, destinations, plans)
 
     def stop(self) -> None:
         self._inbox.listen(None)
@@ -117,9 +121,6 @@ class Processor:
         if not route.intake.depth():
             route.flush()
 
-    def _plan(self, settings: ProcessorConfig, folder: Path) -> list[Plan]:
-        return plan_routes(settings, folder, self._clock, self._around.destinations)
-
     def _restore(self, plans: list[Plan]) -> None:
         """Bring back each stored route as it was, so that the new config is applied as on a reload."""
         planned = {plan.name: plan for plan in plans}
@@ -137,8 +138,8 @@ class Processor:
                 if route.paused and name in planned:
                     _log.warning("route %s is paused, until it is sent `resume`", plan.config.id)
 
-    def _adopt(self, settings: ProcessorConfig, plans: list[Plan]) -> None:
-        self._settings, self.site = settings, settings.site()
+    def _adopt(self, settings: ProcessorConfig, destinations: Destinations, plans: list[Plan]) -> None:
+        self._settings, self._destinations, self.site = settings, destinations, settings.site()
         leaving = dict(self._running)
         self.routes = {}
         for plan in plans:
@@ -181,7 +182,8 @@ class Processor:
         if not isinstance(output, Addressing):
             return TwinTarget(plan.output_context, output, self._around.twins, counters)
         if plan.target == STREAM:
-            return StreamTarget(plan.context, output, namespace, plan.stream, counters, warn)
+            source = self._destinations.streams.get((namespace.name, plan.stream), plan.stream)
+            return StreamTarget(plan.context, output, namespace, plan.stream, source, counters, warn)
 
         def publish_locally(message: Message) -> int:
             return namespace.publish(namespace.topics, message)

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 
 from headrace.api.publish import add_publishing
 from headrace.broker.errors import NotFound
 from headrace.broker.message import Message
+from headrace.broker.publishing import REFUSED, ROUTED
+from headrace.config.loading import Loaded
 from headrace.config.schema import Config
 from headrace.core.settings import ConfigError
 from headrace.routes.commands import Reloaded
@@ -21,9 +23,9 @@ from headrace.storage.sqlite.routes import SqliteRouteStorage
 _log = logging.getLogger(__name__)
 
 
-def destinations(config: Config) -> Destinations:
-    streams = {(stream.namespace, stream.name) for stream in config.streams}
-    return Destinations(streams, any(bridge.name == NORTHBOUND for bridge in config.bridges))
+def destinations(config: Config, bridges: Iterable[str]) -> Destinations:
+    streams = {(stream.namespace, stream.name): stream.stream_name for stream in config.streams}
+    return Destinations(streams, NORTHBOUND in bridges)
 
 
 @asynccontextmanager
@@ -46,20 +48,27 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         task.add_done_callback(reloads.discard)
 
     def publish_northbound(message: Message) -> int:
-        raise NotFound("there is no bridge named northbound")
+        if NORTHBOUND not in parts.bridges:  # a route that was stored before the bridge was removed
+            raise NotFound("there is no bridge named northbound")
+        return ROUTED if parts.bridges[NORTHBOUND].outbound.put(message) else REFUSED
 
-    twins = TwinWriter(getattr(getattr(parts, "twins", None), "readings", None))
+    def prepare(loaded: Loaded) -> Callable[[], None]:
+        return processor.prepare(loaded.config, loaded.folder, destinations(loaded.config, parts.bridges))
+
+    twins = TwinWriter(parts.twins.readings)
+    parts.twins.entities.listeners.append(twins.entity_changed)
     surroundings = Surroundings(
         broker=parts.broker,
         storage=SqliteRouteStorage(parts.store),
         twins=twins,
-        destinations=destinations(parts.config),
         northbound=publish_northbound,
         config_document=lambda: parts.loaded.document,
         reload_config=start_reload,
     )
-    processor = parts.routes = Processor(parts.config, parts.loaded.folder, surroundings)
-    parts.reloaders.append(lambda loaded: processor.prepare(loaded.config, loaded.folder))
+    processor = parts.routes = Processor(
+        parts.config, parts.loaded.folder, destinations(parts.config, parts.bridges), surroundings
+    )
+    parts.reloaders.append(prepare)
     add_publishing(parts.router, parts.broker)
     try:
         yield

@@ -9,11 +9,11 @@ from headrace.storage.sqlite.sinks import SqliteSinkLedger
 
 
 @asynccontextmanager
-async def running(parts: Parts) -> AsyncIterator[Sinks]:
-    sinks = Sinks(parts.broker, SqliteSinkLedger(parts.store), parts.data_folder)
+async def running(parts: Parts) -> AsyncIterator[None]:
+    parts.sinks = sinks = Sinks(parts.broker, SqliteSinkLedger(parts.store), parts.data_folder)
     await sinks.start(parts.config.streams)
     parts.reloaders.append(lambda loaded: sinks.prepare(loaded.config.streams))
     try:
-        yield sinks
+        yield
     finally:
         await sinks.stop()

@@ -30,4 +30,4 @@ async def running(parts: Parts, twins: Twins, api: Api) -> AsyncIterator[None]:
     try:
         yield
     finally:
-        recorder.stop()
+        await recorder.stop()

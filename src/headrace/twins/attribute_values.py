@@ -111,21 +111,21 @@ def _checked_json(member: str, value: Any, nulls: int, where: str) -> Any:
         raise BadRequestData(f"{where} must be an array, not {quoted(value)}")
     if member == "json" and not all(isinstance(item, dict) for item in as_list(value)):
         raise BadRequestData(f"{where} must be an object or an array of objects, not {quoted(value)}")
-    level = [value] if isinstance(value, (dict, list)) else []
-    for _ in range(VALUE_DEPTH_MAX):
-        if not level:
-            return value
-        below = []
-        for part in level:
-            if isinstance(part, dict):
-                part = part.values()
-                if member == "value" and nulls != DEEP_NULLS and NULL in part:
-                    raise BadRequestData(f"{where} can hold {NULL} only in a merge")
-            below += [item for item in part if isinstance(item, (dict, list))]
-        level = below
-    if level:
-        raise BadRequestData(f"{where} nests deeper than {VALUE_DEPTH_MAX} levels")
+    if isinstance(value, (dict, list)):
+        _check_inside(value, member == "value", nulls == DEEP_NULLS, 1, where)
     return value
+
+
+def _check_inside(value: Any, knows_null: bool, merges: bool, depth: int, where: str) -> None:
+    """A merge goes into objects, but not into arrays."""
+    if depth > VALUE_DEPTH_MAX:
+        raise BadRequestData(f"{where} nests deeper than {VALUE_DEPTH_MAX} levels")
+    is_object = isinstance(value, dict)
+    for item in value.values() if is_object else value:
+        if isinstance(item, (dict, list)):
+            _check_inside(item, knows_null, merges and is_object, depth + 1, where)
+        elif knows_null and is_object and not merges and item == NULL:
+            raise BadRequestData(f"{where} can hold {NULL} only in a merge, and not inside an array")
 
 
 def _checked_objects(value: Any, where: str) -> list[str]:

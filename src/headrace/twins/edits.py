@@ -8,6 +8,7 @@ from headrace.twins.calls import UpdateResult, Write
 from headrace.twins.errors import BadRequestData, ResourceNotFound
 from headrace.twins.jsonld.context import Context
 from headrace.twins.model import (
+    INSTANCES_MAX,
     NULL,
     SCOPE,
     VALUE_MEMBER,
@@ -70,7 +71,10 @@ def updated(entity: Entity, fragment: Entity, at: int) -> tuple[Entity, UpdateRe
     """Clause 5.6.2, which differs from appending in that it gives no entity its first scope."""
     if "scope" not in fragment or "scope" in entity:
         return appended(entity, fragment, at)
-    return appended(entity, {member: value for member, value in fragment.items() if member != "scope"}, at)
+    after, result = appended(entity, {key: value for key, value in fragment.items() if key != "scope"}, at)
+    if fragment["scope"] != NULL:
+        result.refuse(SCOPE, "the entity has no scope to update; append one instead")
+    return after, result
 
 
 def patched(entity: Entity, name: str, patch: Instance, at: int, context: Context) -> Entity:
@@ -109,7 +113,7 @@ def attribute_deleted(entity: Entity, write: Write, at: int, context: Context) -
 
 
 def without_attributes(entity: Entity, names: Iterable[str], at: int) -> Entity:
-    after = entity | {"attrs": dict(entity["attrs"]), "modifiedAt": at}
+    after: Entity = entity | {"attrs": dict(entity["attrs"]), "modifiedAt": at}
     for name in names:
         after["attrs"].pop(name, None)
         if name == SCOPE:
@@ -142,7 +146,8 @@ class _Merge:
             for patch in instances:
                 old = find_instance(attributes.get(name, []), patch.get("datasetId"))
                 new = None if is_null(patch) else finish(self._instance(name, old or {}, patch, where), old)
-                _put(attributes, name, old, new)
+                lost_every_language = new is not None and new.get("languageMap") == {}
+                _put(attributes, name, old, None if lost_every_language else new)
 
     def _instance(self, name: str, old: Instance, patch: Instance, where: str) -> Instance:
         if old and "type" not in patch and "value" in patch:
@@ -207,7 +212,7 @@ def _with_members(entity: Entity, fragment: Entity, at: int, overwrite: bool) ->
 
 
 def _with_instance(entity: Entity, name: str, old: Instance, new: Instance | None, at: int) -> Entity:
-    after = entity | {"attrs": entity["attrs"].copy(), "modifiedAt": at}
+    after: Entity = entity | {"attrs": entity["attrs"].copy(), "modifiedAt": at}
     _put(after["attrs"], name, old, new)
     return after
 
@@ -216,6 +221,8 @@ def _put(attributes: Attributes, name: str, old: Instance | None, new: Instance 
     if old is None:
         if new is not None:
             attributes[name] = [*attributes.get(name, ()), new]
+            if len(attributes[name]) > INSTANCES_MAX:
+                raise BadRequestData(f"{name}: an attribute has at most {INSTANCES_MAX} instances")
     elif new is not None:
         attributes[name] = [new if instance is old else instance for instance in attributes[name]]
     elif len(attributes[name]) > 1:

@@ -14,6 +14,7 @@ from headrace.twins.jsonld.context import CORE as CORE_CONTEXT
 from headrace.twins.jsonld.context import Context
 from headrace.twins.model import (
     DEFAULT_DATASET,
+    INSTANCES_MAX,
     NULL,
     SCOPE,
     VALUE_MEMBER,
@@ -113,6 +114,8 @@ def _instances(
     if depth > SUB_ATTRIBUTE_DEPTH_MAX:
         raise BadRequestData(f"{where}: sub-attributes nest deeper than {SUB_ATTRIBUTE_DEPTH_MAX} levels")
     several = isinstance(written, list) and any(_is_instance(item) for item in written)
+    if several and distinct and len(written) > INSTANCES_MAX:
+        raise BadRequestData(f"{where}: an attribute has at most {INSTANCES_MAX} instances")
     instances = []
     for item in written if several else [written]:
         document = item if _is_instance(item) else {"value": item}

@@ -34,6 +34,8 @@ GEO_ATTRIBUTES: Final = (LOCATION, CORE + "observationSpace", CORE + "operationS
 NULL: Final = "urn:ngsi-ld:null"
 DEFAULT_DATASET: Final = "@none"
 
+INSTANCES_MAX: Final = 256  # of one attribute
+
 VALUE_MEMBER: Final = {
     "Property": "value",
     "GeoProperty": "value",

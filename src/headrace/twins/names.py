@@ -6,11 +6,12 @@ from typing import Final
 
 from headrace.twins.errors import BadRequestData, quoted
 from headrace.twins.jsonld.context import Context
-from headrace.twins.model import NULL
+from headrace.twins.model import NULL, as_list
 
 URI_LENGTH_MAX: Final = 2048
 
-_URI: Final = re.compile(r"""[A-Za-z][A-Za-z0-9+.-]*:[^\x00-\x20\x7f<>"{}|\\^`]+""")
+# RFC 3986 has no `_` in a scheme, but published data models do.
+_URI: Final = re.compile(r"""[A-Za-z][A-Za-z0-9+._-]*:[^\x00-\x20\x7f<>"{}|\\^`]+""")
 # Letters and marks that draw nothing, so that two ids would look the same.
 _INVISIBLE: Final = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0000-\U000e0fff]"
@@ -47,7 +48,7 @@ def expand_name(name: object, context: Context, member: str) -> str:
 
 
 def checked_scopes(scope: object) -> list[str]:
-    scopes = scope if isinstance(scope, list) else [scope]
+    scopes = as_list(scope)
     if not scopes:
         raise BadRequestData("scope cannot be an empty array")
     for item in scopes:

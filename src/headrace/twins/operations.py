@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Final
 
+import msgspec
+
 from headrace.twins import edits
 from headrace.twins.calls import BatchResult, Call, UpdateResult, Write
 from headrace.twins.census import Census
@@ -18,7 +20,8 @@ from headrace.twins.model import Entity
 from headrace.twins.projection import Projection
 from headrace.twins.query.types import TypeSelection
 
-INSTANCES_PER_ENTITY_MAX: Final = 10_000
+ATTRIBUTES_MAX: Final = 10_000
+ENTITY_BYTES_MAX: Final = 4 << 20  # as stored
 
 _CREATIONS: Final = ("createEntity", "createBatch")
 
@@ -122,8 +125,8 @@ class LocalOperations:
             after = edits.created(write.fragment, at)
         else:
             after, result = _edited(_found(before, write.entity_id, write.types), write, at, call)
-        if after is not None and sum(map(len, after["attrs"].values())) > INSTANCES_PER_ENTITY_MAX:
-            raise BadRequestData(f"an entity holds at most {INSTANCES_PER_ENTITY_MAX} attribute instances")
+        if after is not None:
+            _check_size(after)
         if after is not before:
             self._entities.write(call.namespace, write.operation, before, after, at)
         return result
@@ -157,6 +160,13 @@ def _edited(entity: Entity, write: Write, at: int, call: Call) -> tuple[Entity |
         case "deleteEntity" | "deleteBatch":
             return None, None
     raise ValueError(f"{write.operation} is no operation on an entity")
+
+
+def _check_size(entity: Entity) -> None:
+    if len(entity["attrs"]) > ATTRIBUTES_MAX:
+        raise BadRequestData(f"an entity has at most {ATTRIBUTES_MAX} attributes")
+    if len(msgspec.json.encode(entity)) > ENTITY_BYTES_MAX:
+        raise BadRequestData(f"the entity would be larger than {ENTITY_BYTES_MAX >> 20} MiB")
 
 
 def _found(entity: Entity | None, entity_id: str, types: TypeSelection | None) -> Entity:

@@ -51,7 +51,10 @@ class Answer:
             )
             if older != rendered:
                 rendered, self.status = older, 203
-        if not (as_list or self.join.flat):
+        if not as_list and not rendered[0]:
+            raise ResourceNotFound(f"pick and omit leave nothing of {entities[0]['id']}")
+        rendered = [document for document in rendered if document]
+        if not (as_list or self.join.flat):  # 4.5.23.3: a flat join is always an array
             return rendered[0]
         return feature_collection(rendered) if self._x.accept == GEO_JSON else rendered
 

@@ -92,8 +92,8 @@ class Api:
         if route.body is not None:
             exchange.body, exchange.body_type = decoded(request.body), written_as
             if not isinstance(exchange.body, route.body):
-                raise BadRequestData(f"the body must be a JSON {'object' if route.body is dict else 'array'}")
-            if route.body is dict:
+                raise InvalidRequest(f"the body must be a JSON {'object' if route.body is dict else 'array'}")
+            if isinstance(exchange.body, dict):
                 call.context = await exchange.take_context(exchange.body)
         try:
             response = await route.handler(exchange)

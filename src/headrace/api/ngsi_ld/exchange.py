@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 from typing import Any, Final
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import msgspec
 
 from headrace.api.ngsi_ld.media import GEO_JSON, JSON, JSON_LD, context_link, preference
 from headrace.twins.calls import BatchResult, Call, UpdateResult
-from headrace.twins.errors import BadRequestData, TooManyResults, quoted
+from headrace.twins.errors import BadRequestData, InvalidRequest, TooManyResults, quoted
 from headrace.twins.facade import Twins
 from headrace.twins.jsonld.context import Context
 from headrace.twins.names import checked_uri
@@ -80,8 +80,8 @@ class Exchange:
     def options(self, allowed: Collection[str]) -> list[str]:
         options = self.names("options")
         for option in options:
-            if option not in allowed:
-                raise BadRequestData(f"options: {quoted(option)} is none of {', '.join(allowed)}")
+            if option not in allowed:  # 6.3.20
+                raise InvalidRequest(f"options: {quoted(option)} is none of {', '.join(allowed)}")
         return options
 
     def paging(self) -> tuple[int, int, bool]:
@@ -136,10 +136,9 @@ class Exchange:
         return plain_json(207, result.document()) if result is not None and result.partial else Response(204)
 
     def _page_link(self, relation: str, limit: int, offset: int) -> str:
-        parts = self.request.raw_query.split("&")
-        kept = [part for part in parts if part and not part.startswith(("limit=", "offset="))]
-        query = "&".join([*kept, f"limit={limit}", f"offset={offset}"])
-        target = quote(f"{self.request.raw_path}?{query}", _URL_CHARACTERS)
+        params = sorted((self.params | {"limit": str(limit), "offset": str(offset)}).items())
+        path = quote(self.request.raw_path.removesuffix("/"), _URL_CHARACTERS)
+        target = f"{path}?{urlencode(params, safe=':*/', quote_via=quote)}"
         return f'<{target}>;rel="{relation}";type="{self.accept}"'
 
 

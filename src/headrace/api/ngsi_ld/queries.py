@@ -4,7 +4,7 @@ from typing import Final
 
 from headrace.api.ngsi_ld.exchange import PAGING_PARAMS, Exchange
 from headrace.twins.entity_query import EntityQuery
-from headrace.twins.errors import BadRequestData, quoted
+from headrace.twins.errors import BadRequestData, InvalidRequest, quoted
 from headrace.twins.joins import NO_JOIN, Join
 from headrace.twins.members import Members
 from headrace.twins.names import checked_uri, expand_name
@@ -48,7 +48,7 @@ def view_of(x: Exchange, formats: tuple[str, ...] = FORMATS) -> View:
     options = x.options((*formats, "sysAttrs"))
     chosen = x.params.get("format", next((option for option in options if option in formats), formats[0]))
     if chosen not in formats:
-        raise BadRequestData(f"format: {quoted(chosen)} is none of {', '.join(formats)}")
+        raise InvalidRequest(f"format: {quoted(chosen)} is none of {', '.join(formats)}")
     return View(x.context, chosen, "sysAttrs" in options, text_of(x, "lang"))
 
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from headrace.cli.attached.endpoints import Endpoints
@@ -57,12 +58,16 @@ class AttachedProcessor:
         assert isinstance(loaded, LoadedOriginal)
         return self._logs.prepare(loaded.original, loaded.config.site(), self._gauges)
 
+    def _prepare_subscriptions(self, parts: Parts, loaded: Loaded) -> Callable[[], None]:
+        (bus,) = [bridge for bridge in loaded.config.bridges if bridge.name == LOCAL]
+        return lambda: parts.bridges[LOCAL].set_inbound(bus.inbound)
+
     def _is_ready(self) -> bool:
         return self._parts is not None and self._parts.ready and self._parts.bridges[LOCAL].connected
 
     async def _accompany(self, parts: Parts) -> None:
         self._parts = parts
-        parts.reloaders.append(self._prepare_logs)
+        parts.reloaders += [self._prepare_logs, partial(self._prepare_subscriptions, parts)]
         async with self._endpoints.serving(parts.gate):
             while True:
                 await self._files_changed()

@@ -14,7 +14,7 @@ from headrace.routes.scripts.runner import Runner, read_source
 from headrace.routes.scripts.script import Limits
 from headrace.routes.scripts.stages import Derived, ScriptFilter, ScriptStage
 from headrace.routes.stage import RouteContext, Stage, StageContext
-from headrace.routes.targets.addressing import topic_fault
+from headrace.routes.targets.addressing import filter_fault, topic_fault
 
 _MIB = 1024 * 1024
 
@@ -57,6 +57,8 @@ class InputConfig(Settings, frozen=True, omit_defaults=True):
     def __post_init__(self) -> None:
         if self.signal_id is None and self.signal_name is None and self.topic is None:
             raise ValueError("an input needs `signalId`, `signalName` or `topic`")
+        if self.topic is not None and (fault := filter_fault(self.topic)):
+            raise ValueError(f"{self.topic!r} is not a topic filter: {fault}")
 
     def selector(self, name: str) -> Selector:
         signal = _given(id=self.signal_id, name=self.signal_name)

@@ -100,8 +100,10 @@ class PythonStage:
             results = returned if isinstance(returned, Iterator) else [returned]
             items = [_result(item, result) for result in results if result is not None]
             after = as_json(message.state)
-        except (ScriptError, SystemExit) as error:
-            raise Unprocessable(f"{type(error).__name__}: {error}") from None
+        except ScriptError as error:
+            raise Unprocessable(str(error)) from None
+        except SystemExit:
+            raise Unprocessable("the stage called sys.exit") from None
         if after:
             self._states.put(key, after)
         elif before:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from fractions import Fraction
 from typing import Any, Final
 
 from headrace.routes.values import as_number
@@ -16,11 +17,11 @@ class Reducers:
     def __init__(self, names: list[str]) -> None:
         """Raises `ValueError`."""
         self.names = names
-        self.ranks: dict[str, float] = {}
+        self.ranks: dict[str, Fraction] = {}
         for name in names:
             match = _PERCENTILE.fullmatch("p50" if name == "median" else name)
             if match is not None:
-                self.ranks[name] = float(match[1]) / 100
+                self.ranks[name] = Fraction(match[1]) / 100
             elif name not in _PLAIN:
                 raise ValueError(
                     f"{name!r} is not a reducer; write {', '.join(_PLAIN)}, median or a percentile like p95"
@@ -153,11 +154,13 @@ class Fold:
         return _reported(self._total() / self._numbers)
 
 
-def _percentile(ordered: list[Any], rank: float) -> Any:
-    """Interpolated between the two nearest values."""
+def _percentile(ordered: list[Any], rank: Fraction) -> Any:
+    """Interpolated between the two nearest values, without rounding on the way."""
     position = rank * (len(ordered) - 1)
-    below, above = ordered[math.floor(position)], ordered[math.ceil(position)]
-    return _reported(below if below == above else below + (above - below) * (position - math.floor(position)))
+    below, above = Fraction(ordered[math.floor(position)]), Fraction(ordered[math.ceil(position)])
+    exact = below + (above - below) * (position % 1)
+    between_integers = isinstance(ordered[math.floor(position)], int) and abs(exact) > _EXACT_IN_A_FLOAT
+    return round(exact) if between_integers else float(exact)
 
 
 def _reported(number: Any) -> Any:

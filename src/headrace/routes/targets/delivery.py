@@ -76,6 +76,7 @@ class StreamTarget(Target):
         addressing: Addressing,
         namespace: Namespace,
         name: str,
+        source: str,
         counters: Counters,
         warn: Warn,
     ) -> None:
@@ -83,6 +84,7 @@ class StreamTarget(Target):
         self._addressing = addressing
         self._namespace = namespace
         self._name = name
+        self._source = source  # its name in the broker
         self._counters = counters
         self._warn = warn
         self._mark = MARK + context.id
@@ -106,11 +108,11 @@ class StreamTarget(Target):
             RECEIVED_HEADER: item.received_ms,
         }
         record.trace = item.trace
-        stream = self._namespace.sources.get(self._name)
+        stream = self._namespace.sources.get(self._source)
         if not isinstance(stream, StoredStream):
-            raise Unprocessable(f"the stream {self._name} has been deleted")
+            raise Unprocessable(f"the stream {self._source} does not exist")
         if not stream.put(record):
-            raise Unprocessable(f"the stream {self._name} is full")
+            raise Unprocessable(f"the stream {self._source} is full")
 
 
 def marked(topic: str, payload: bytes, now_ms: int, qos: int, mark: str) -> Message:

@@ -80,6 +80,8 @@ class TwinTarget(Target):
         series = [self._writer.series(twin, reading) for reading in readings]
         if len(readings) > 1 or links:
             check_readings(readings)
+            for index, reading in enumerate(readings):
+                series[index].form.shape(reading.quality)  # which refuses a bad quality
         if links:
             self._writer.link(twin, links)
         for index, reading in enumerate(readings):

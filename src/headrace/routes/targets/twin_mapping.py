@@ -9,6 +9,7 @@ from headrace.routes.paths import MISSING, Path
 from headrace.routes.site import Site
 from headrace.routes.targets.config import LocationConfig, PropertyConfig, TwinConfig
 from headrace.routes.values import as_number, as_text, as_time_us, message_time_us, sample_time_us
+from headrace.twins.tenants import NAME_LENGTH_MAX
 
 PROPERTIES_MAX: Final = 10_000
 
@@ -132,7 +133,10 @@ class TwinMapping:
             entity_id = "urn:ngsi-ld:" + ":".join([quote(part, safe="") for part in [short_type, *parts]])
         else:
             entity_id = _as_id(self._id, parts)
-        return Twin(self._namespace.join(self._namespace.values(item)), entity_id, entity_type)
+        namespace = self._namespace.join(self._namespace.values(item))
+        if len(namespace) > NAME_LENGTH_MAX or not namespace.isprintable():
+            raise Unprocessable(f"a namespace has 1 to {NAME_LENGTH_MAX} printable characters")
+        return Twin(namespace, entity_id, entity_type)
 
     def _sampled(self, item: Item) -> list[Reading]:
         signal = self._signal(item)

@@ -6,7 +6,7 @@ is stored once. A query starts on the loop, and moves to a thread if it turns ou
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Final, TypeVar
+from typing import Any, Final, TypeVar
 
 import apsw
 import msgspec
@@ -35,7 +35,7 @@ _RECENT_OVERHEAD_BYTES: Final = 256
 _LOOP_QUERY_S_MAX: Final = 0.003
 _STEPS_PER_CLOCK_CHECK: Final = 5000
 
-_decode: Final[Callable[[bytes], Entity]] = msgspec.json.Decoder().decode
+_decode: Final[Callable[[Any], Entity]] = msgspec.json.Decoder().decode
 _encode: Final = msgspec.json.Encoder().encode
 
 
@@ -183,9 +183,7 @@ class _Reader:
 
     def _lookup(self, entity_id: str) -> Entity | None:
         self._check_time()
-        rows: list[tuple[int, bytes]] = self._db.execute(
-            _BY_ID, (self._search.namespace, entity_id)
-        ).fetchall()
+        rows = self._db.execute(_BY_ID, (self._search.namespace, entity_id)).fetchall()
         return _decode(rows[0][1]) if rows else None
 
     def _check_time(self) -> None:

@@ -27,7 +27,7 @@ class _Sql(NamedTuple):
 class _Ways(NamedTuple):
     gather: _Sql  # its entities, in any order and perhaps repeated
     test: _Sql  # whether it holds for `found.entity`
-    walk: _Sql | None = None  # its entities, once each, from an index that has them in order
+    walk: _Sql | None = None  # the same, from indexes that have them in order
 
 
 class Search:
@@ -50,7 +50,7 @@ class Search:
                 driver.gather.parameters,
             )
         elif (driver := next((way for way in ways if way.walk), None)) and driver.walk:
-            found = driver.walk
+            found = _Sql(f"{driver.walk.text} ORDER BY entity", driver.walk.parameters)
         else:
             found = _Sql("SELECT entity FROM twin_entities WHERE namespace = ? ORDER BY entity", (namespace,))
         tests = _joined(" AND ", [way.test for way in ways if way is not driver] or [_Sql("1", ())])
@@ -58,7 +58,8 @@ class Search:
             # The R*Tree alone is shared by all namespaces.
             own = "(SELECT namespace FROM twin_entities WHERE entity = found.entity) = ?"
             tests = _joined(" AND ", [tests, _Sql(own, (namespace,))])
-        self._from = f"FROM ({found.text}) AS found WHERE {tests.text}"
+        # The limit keeps SQLite from dropping the inner order and sorting everything afterwards.
+        self._from = f"FROM ({found.text} LIMIT -1) AS found WHERE {tests.text}"
         self.parameters = found.parameters + tests.parameters
 
     def select(self, column: str) -> str:
@@ -76,12 +77,15 @@ class Search:
             parts = [self._ways(term) for term in condition.terms]
             test = _joined(" AND ", [part.test for part in parts])
             first = parts[0].gather
-            gather = f"SELECT entity FROM ({first.text}) AS found WHERE {test.text}"
-            return _Ways(_Sql(gather, first.parameters + test.parameters), test)
+            tested = f"SELECT entity FROM ({first.text}) AS found WHERE {test.text}"
+            return _Ways(_Sql(tested, first.parameters + test.parameters), test)
         if isinstance(condition, Or):
             parts = [self._ways(term) for term in condition.terms]
+            walks = [part.walk for part in parts if part.walk is not None]
             return _Ways(
-                _united([part.gather for part in parts]), _joined(" OR ", [part.test for part in parts])
+                _united([part.gather for part in parts]),
+                _joined(" OR ", [part.test for part in parts]),
+                _united(walks, " UNION ") if len(walks) == len(parts) else None,
             )
         if isinstance(condition, HasKey):
             return self._by_key(condition)
@@ -123,12 +127,12 @@ def _from_table(rows: str, parameters: tuple[Any, ...]) -> _Ways:
     return _Ways(
         _Sql(f"SELECT entity FROM {rows}", parameters),
         _Sql(f"EXISTS (SELECT 1 FROM {rows} AND entity = found.entity)", parameters),
-        _Sql(f"SELECT DISTINCT entity FROM {rows} ORDER BY entity", parameters),
+        _Sql(f"SELECT DISTINCT entity FROM {rows}", parameters),
     )
 
 
-def _united(parts: list[_Sql]) -> _Sql:
-    return _Sql(" UNION ALL ".join(part.text for part in parts), sum((part.parameters for part in parts), ()))
+def _united(parts: list[_Sql], operator: str = " UNION ALL ") -> _Sql:
+    return _Sql(operator.join(part.text for part in parts), sum((part.parameters for part in parts), ()))
 
 
 def _joined(operator: str, parts: list[_Sql]) -> _Sql:

@@ -159,10 +159,8 @@ class Backlog:
         """Nothing is due, so what came so far asks for no catching up."""
         self._stepped_at, self._new_tracks = self._journal.position, 0
 
-    def fold_all(self) -> None:
-        for key in list(self._pending):
-            self.fold(key)
-        self._mark_journal()
+    def make_all_due(self) -> None:
+        self._due_before = self._journal.next_offset
 
     def fold(self, key: Key) -> int:
         """Returns how much work that was, in chunks."""

@@ -1,5 +1,6 @@
 """Puts every change into the journal, replays the journal after a crash, and keeps it and history short."""
 
+import asyncio
 from typing import Final
 
 from headrace.core.gate import Gate
@@ -49,12 +50,13 @@ class Recorder:
         journal.on_batch.append(self._batch_stored)
         self._timer = gate.clock.call_later(0, self._tick)
 
-    def stop(self) -> None:
+    async def stop(self) -> None:
         """Fold all, so that the next start has nothing to replay."""
         self._stopped = True
         self._timer.cancel()
-        if not self._gate.failed:
-            self.backlog.fold_all()
+        self.backlog.make_all_due()
+        while not self._gate.failed and self.backlog.step():
+            await asyncio.sleep(0)
 
     def _changed(self, change: Change) -> None:
         if change.operation == OPERATION:

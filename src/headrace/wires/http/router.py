@@ -29,7 +29,7 @@ class Router:
         self._renderers: dict[str, ErrorRenderer] = {}
 
     def add(self, method: str, pattern: str, handler: Handler) -> None:
-        """`{name}` matches one segment, and a last `{name...}` matches the rest of the path.
+        """`{name}` matches one segment, even an empty one, and a last `{name...}` the rest of the path.
 
         A literal segment wins over a parameter. A trailing slash is ignored, and GET also serves HEAD.
         """
@@ -98,7 +98,7 @@ def _find(node: _Node, segments: list[str], depth: int, values: list[str]) -> _N
         literal = node.literals.get(segment)
         if literal is not None and (found := _find(literal, segments, depth + 1, values)) is not None:
             return found
-        if node.parameter is not None and segment:
+        if node.parameter is not None:
             values.append(segment)
             if (found := _find(node.parameter, segments, depth + 1, values)) is not None:
                 return found

@@ -1,0 +1,39 @@
+"""Runs Headrace beside its peers on this machine, and prints a Markdown table.
+
+    python benchmarks/run.py [--rounds 5] [--seconds 3] [ROW ...]
+
+It measures the Headrace that this Python imports; docs/performance.md says how to set that up.
+"""
+
+import argparse
+
+import footprint
+import main_job_rows
+import measuring
+import servers
+import twin_rows
+import wire_rows
+
+ROWS = wire_rows.ROWS | main_job_rows.ROWS | twin_rows.ROWS
+NAMES = [*ROWS, *footprint.FIGURES]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all of: {', '.join(NAMES)}")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=3)
+    options = parser.parse_args()
+    if unknown := set(options.rows) - set(NAMES):
+        parser.error(f"no such row: {', '.join(sorted(unknown))}")
+    with servers.headrace() as server:
+        print(f"{server.banner.splitlines()[0]}\n\n{measuring.HEADING}", flush=True)
+    for name in options.rows or NAMES:
+        if name in ROWS:
+            ROWS[name].run(options.rounds, options.seconds)
+        else:
+            footprint.FIGURES[name](options.rounds)
+
+
+if __name__ == "__main__":
+    main()

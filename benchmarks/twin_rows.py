@@ -1,0 +1,93 @@
+"""The twins over HTTP against uvicorn answering a constant, both driven by wrk on 64 connections."""
+
+import atexit
+import contextlib
+import functools
+import http.client
+import json
+import re
+import subprocess
+
+import servers
+from measuring import Lost, Row
+
+_STACK = contextlib.ExitStack()
+atexit.register(_STACK.close)
+
+
+def pump(number):
+    values = {
+        "serial": number,
+        "flow": 1.5,
+        "pressure": number % 90 / 10,
+        "state": "running",
+        "line": number % 40,
+    }
+    attributes = {name: {"type": "Property", "value": value} for name, value in values.items()}
+    return {"id": f"urn:ngsi-ld:Pump:{number}", "type": "Pump", **attributes}
+
+
+def subscription(number, port):
+    return {
+        "type": "Subscription",
+        "entities": [{"type": "Pump", "id": f"urn:ngsi-ld:Pump:{number}"}],
+        "notification": {"endpoint": {"uri": f"http://127.0.0.1:{port}/"}},
+    }
+
+
+@functools.cache
+def peer():
+    return _STACK.enter_context(servers.uvicorn())
+
+
+@functools.cache
+def populated(entities):
+    """A server with that many five-attribute entities, and a subscription to one in a hundred."""
+    server = _STACK.enter_context(servers.headrace())
+    connection = http.client.HTTPConnection("127.0.0.1", server.ports["http"])
+
+    def post(path, document):
+        connection.request(
+            "POST", f"/ngsi-ld/v1/{path}", json.dumps(document), {"Content-Type": "application/json"}
+        )
+        response = connection.getresponse()
+        answer = response.read()
+        if response.status != 201:
+            raise RuntimeError(f"{path}: {response.status} {answer[:300]}")
+
+    for first in range(0, entities, 1000):
+        post("entityOperations/create", [pump(number) for number in range(first, first + 1000)])
+    for number in range(0, entities, 100):
+        post("subscriptions", subscription(number, peer().ports["http"]))
+    return server
+
+
+def requests_per_second(server, kind, entities, seconds):
+    command = ["wrk", "-t1", "-c64", f"-d{seconds}s", "-s", servers.HERE / "twins.lua"]
+    command += [f"http://127.0.0.1:{server.ports['http']}", "--", kind, str(entities)]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    if failures := re.search("Non-2xx.*|Socket errors.*", report):
+        raise Lost(failures[0])
+    return float(re.search(r"Requests/sec:\s+([\d.]+)", report)[1])
+
+
+class TwinRow(Row):
+    def __init__(self, title, kind, entities, target):
+        contenders = {
+            "Headrace": lambda seconds: requests_per_second(populated(entities), kind, entities, seconds),
+            "uvicorn": lambda seconds: requests_per_second(peer(), kind, entities, seconds),
+        }
+        super().__init__(f"{title}, {entities:,} entities", contenders, target)
+        self.entities = entities
+
+    def report(self):
+        return f"{super().report()} peak memory {populated(self.entities).memory_mib('VmHWM'):.0f} MiB"
+
+
+_KINDS = [
+    ("Twin retrieve", "retrieve", 1.3),
+    ("Twin update", "update", 0.5),
+    ("Twin `q` query", "query", 0.15),
+]
+ROWS = {kind: TwinRow(title, kind, 100_000, target) for title, kind, target in _KINDS}
+ROWS |= {f"{kind}-10x": TwinRow(title, kind, 1_000_000, None) for title, kind, _ in _KINDS}

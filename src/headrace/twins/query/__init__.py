@@ -1,0 +1,1 @@
+"""The query languages: parsers, and plain evaluators over the stored model."""

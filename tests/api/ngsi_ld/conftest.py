@@ -1,0 +1,1 @@
+from tests.support.tenant import ngsi  # noqa: F401

@@ -1,0 +1,99 @@
+import json
+import queue
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from tests.support.server import wait_until
+from tests.support.tenant import PUMP, Tenant, done, prop, refused
+
+PUMPS = {"type": "Query", "entities": [{"type": "Pump"}]}
+SINCE_2020 = {"temporalQ": {"timerel": "after", "timeAt": "2020-01-01T00:00:00Z"}}
+
+
+def take(ngsi, path="/snapshots", **members):
+    location = done(ngsi.post(path, json={"type": "Snapshot", **members}), 201).headers["Location"]
+    path = location.removeprefix("/ngsi-ld/v1")
+    wait_until(lambda: ngsi.get(path).json()["snapshotStatus"] != "preparing")
+    return ngsi.get(path).json()
+
+
+def inside(ngsi, snapshot, path):
+    return ngsi.get(path, headers={"NGSILD-Snapshot": snapshot["id"]})
+
+
+def test_5_16_a_snapshot_stays_as_it_was_even_through_a_crash(start_server):
+    server = start_server()
+    with Tenant(server.url) as ngsi:
+        pumps = [{"id": f"urn:x:{n}", "type": "Pump", "flow": n} for n in range(500)]
+        done(ngsi.post("/entityOperations/create", json=pumps), 201)
+        snapshot = take(ngsi, snapshotQueries=[PUMPS | {"q": "flow>=50"}, PUMPS | {"q": "flow<0"}])
+        assert snapshot["snapshotStatus"] == "partial"
+        assert snapshot["snapshotQueriesDetails"] == [{"resultStatus": "success"}, {"resultStatus": "empty"}]
+        done(ngsi.delete("/entities?type=Pump"))
+        server.crash_and_restart()
+        response = inside(ngsi, snapshot, "/entities?type=Pump&count=true&limit=1")
+        assert response.json() == [{"id": "urn:x:50", "type": "Pump", "flow": prop(50)}]
+        assert response.headers["NGSILD-Results-Count"] == "450"
+        assert response.headers["NGSILD-Snapshot"] == snapshot["id"]
+
+
+def test_5_16_2_a_clone_has_the_history_too_and_outlives_its_original(ngsi):
+    ngsi.create(flow=prop(1, observedAt="2019-01-01T00:00:00Z"))
+    done(ngsi.patch(f"/entities/{PUMP}/attrs", json={"flow": prop(2, observedAt="2021-01-01T00:00:00Z")}))
+    original = take(ngsi, snapshotQueries=[PUMPS], snapshotTemporalQueries=[PUMPS | SINCE_2020])
+    clone = take(ngsi, f"/snapshots/{original['id']}/clone", snapshotPriority=9)
+    done(ngsi.delete("/snapshots", params={"q": "snapshotPriority<9"}))
+    refused(inside(ngsi, original, f"/entities/{PUMP}"), 404, "ResourceNotFound", "snapshot")
+    assert inside(ngsi, clone, f"/entities/{PUMP}").json() == ngsi.read()
+    history = inside(ngsi, clone, f"/temporal/entities/{PUMP}?format=temporalValues").json()
+    assert history["flow"]["values"] == [[2, "2021-01-01T00:00:00Z"]]
+
+
+def test_5_5_15_a_write_to_a_snapshot_stays_there(ngsi):
+    ngsi.create(flow=1)
+    snapshot = take(ngsi, snapshotQueries=[PUMPS])
+    done(ngsi.patch(f"/entities/{PUMP}/attrs", json={"flow": 2}, headers={"NGSILD-Snapshot": snapshot["id"]}))
+    assert (ngsi.read()["flow"], inside(ngsi, snapshot, f"/entities/{PUMP}").json()["flow"]) == (
+        prop(1),
+        prop(2),
+    )
+
+
+@pytest.mark.parametrize(
+    ("members", "named"),
+    [
+        ({}, "snapshotQueries"),
+        ({"snapshotQueries": [PUMPS | SINCE_2020]}, "temporalQ"),
+        ({"snapshotQueries": [PUMPS | {"q": "("}]}, "q"),
+        ({"snapshotQueries": [PUMPS], "snapshotPriority": 11}, "snapshotPriority"),
+        ({"snapshotQueries": [PUMPS], "snapshotLifetime": "1h"}, "snapshotLifetime"),
+    ],
+)
+def test_5_2_41_an_invalid_snapshot(ngsi, members, named):
+    refused(ngsi.post("/snapshots", json={"type": "Snapshot", **members}), naming=named)
+
+
+def test_5_16_6_the_endpoint_hears_of_the_status_and_of_expiry(ngsi):
+    heard = queue.Queue()
+
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            heard.put((self.headers, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+            self.send_response(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Receiver) as receiver:
+        threading.Thread(target=receiver.serve_forever, args=(0.02,), daemon=True).start()
+        endpoint = f"http://127.0.0.1:{receiver.server_port}/"
+        snapshot = take(
+            ngsi, snapshotQueries=[PUMPS], endpoint=endpoint, receiverInfo=[{"key": "X-Key", "value": "k"}]
+        )
+        headers, body = heard.get(timeout=20)
+        assert (headers["X-Key"], headers["NGSILD-Tenant"]) == ("k", ngsi.name)
+        assert (body["snapshotId"], body["snapshotStatus"]) == (snapshot["id"], "empty")
+        done(ngsi.patch(f"/snapshots/{snapshot['id']}", json={"snapshotLifetime": "PT0.001S"}), 200)
+        wait_until(lambda: ngsi.get(f"/snapshots/{snapshot['id']}").status_code == 404)
+        assert all(heard.get(timeout=20)[1]["expiresAt"] < snapshot["expiresAt"] for _ in range(2))
+        receiver.shutdown()
