@@ -1,7 +1,5 @@
 """The order in which the parts start. They stop in the opposite order."""
 
-import importlib
-import importlib.util
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -11,14 +9,15 @@ import apsw
 from headrace.config.loading import Loaded
 from headrace.core.loop_clock import LoopClock
 from headrace.core.settings import ConfigError
+from headrace.server import amqp, bridges, http, mqtt, resources, routes, sinks, stomp, twins
 from headrace.server.listeners import Listeners
 from headrace.server.parts import Parts
 from headrace.storage.sqlite.folder import StoreError
 from headrace.storage.sqlite.store import Store
 
-_BEFORE_CONNECTIONS = ("resources", "http", "twins", "sinks", "mqtt", "amqp", "stomp")
+_BEFORE_CONNECTIONS = (resources, http, twins, sinks, mqtt, amqp, stomp)
 # These stop while clients are still connected, so that subscribers get the last windows.
-_AFTER_CONNECTIONS = ("bridges", "routes")
+_AFTER_CONNECTIONS = (bridges, routes)
 
 
 @asynccontextmanager
@@ -50,18 +49,14 @@ async def _start(
     stack.callback(listeners.release)
     listeners.bind()
     parts = Parts(loaded, load, store, listeners)
-    await _enter(_BEFORE_CONNECTIONS, parts, stack)
+    for part in _BEFORE_CONNECTIONS:
+        await stack.enter_async_context(part.running(parts))
     stack.push_async_callback(listeners.close_connections)
-    await _enter(_AFTER_CONNECTIONS, parts, stack)
+    for part in _AFTER_CONNECTIONS:
+        await stack.enter_async_context(part.running(parts))
     parts.broker.start()
     for action in parts.on_ready:
         action()
     await listeners.serve()
     parts.ready = True
     return parts
-
-
-async def _enter(names: tuple[str, ...], parts: Parts, stack: AsyncExitStack) -> None:
-    for name in names:
-        if importlib.util.find_spec(f"headrace.server.{name}"):
-            await stack.enter_async_context(importlib.import_module(f"headrace.server.{name}").running(parts))

@@ -17,7 +17,11 @@ from headrace.wires.http.router import Router
 from headrace.wires.http.service import HttpService
 
 if TYPE_CHECKING:
+    from headrace.routes.processor import Processor
+    from headrace.sinks.service import Sinks
     from headrace.twins.facade import Twins
+    from headrace.wires.mqtt.bridge.bridge import Bridge
+    from headrace.wires.mqtt.service import MqttService
 
 # Checks a new config, raising `ConfigError` with nothing changed, and returns the step that applies it.
 Reloader = Callable[[Loaded], Callable[[], Awaitable[None] | None]]
@@ -26,6 +30,10 @@ Reloader = Callable[[Loaded], Callable[[], Awaitable[None] | None]]
 class Parts:
     twins: "Twins"
     http: HttpService
+    sinks: "Sinks"
+    mqtt: "MqttService"
+    bridges: "dict[str, Bridge]"
+    routes: "Processor"
 
     def __init__(
         self, loaded: Loaded, load: Callable[[], Loaded], store: Store, listeners: Listeners

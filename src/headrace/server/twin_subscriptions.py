@@ -38,7 +38,9 @@ async def running(parts: Parts, twins: Twins, api: Api) -> AsyncIterator[None]:
     public_url = twins.contexts.library.public_url = _public_url(parts)
     identity = Identity(config.federation.alias, documents, parts.clock)
     twins.registry = registry.Registry(documents, entities, identity, parts.clock)
-    forwarder = twins.forwarder = Forwarder(config.federation, twins.registry, twins.contexts, twins.http, parts.clock)
+    forwarder = twins.forwarder = Forwarder(
+        config.federation, twins.registry, twins.contexts, twins.http, parts.clock
+    )
     twins.operations = Federation(twins.local, entities, forwarder)
     twins.errands = Errands(documents, twins.http, gate, duration_ms(config.federation.timeout))
     if config.federation.register_entities != "off":

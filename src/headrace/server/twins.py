@@ -1,13 +1,12 @@
 """Puts the context broker together, and serves it under /ngsi-ld/v1."""
 
 import asyncio
-import importlib
-import importlib.util
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from headrace.api.ngsi_ld import attributes, batches, consumption, discovery, entities, entity_maps, snapshots
 from headrace.api.ngsi_ld.common import Api
+from headrace.server import twin_history, twin_subscriptions
 from headrace.server.parts import Parts
 from headrace.server.twin_contexts import open_contexts
 from headrace.storage.sqlite.entities import SqliteEntities
@@ -28,9 +27,8 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         resource.add_routes(api)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(http.close)
-        for name in ("headrace.server.twin_history", "headrace.server.twin_subscriptions"):
-            if importlib.util.find_spec(name):
-                await stack.enter_async_context(importlib.import_module(name).running(parts, twins, api))
+        await stack.enter_async_context(twin_history.running(parts, twins, api))
+        await stack.enter_async_context(twin_subscriptions.running(parts, twins, api))
         stack.callback(asyncio.create_task(twins.entities.keep_expiring()).cancel)
         twins.snapshots.start()
         stack.push_async_callback(twins.snapshots.stop)

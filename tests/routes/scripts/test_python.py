@@ -12,14 +12,17 @@ def total(message):
     message.body["samples"].clear()
     if message.state["total"] < 0:
         raise ValueError("below zero")
-    return {"total": message.state["total"], "unit": message.options["unit"], "of": message.identity["device"]}
+    unit, device = message.options["unit"], message.identity["device"]
+    return {"total": message.state["total"], "unit": unit, "of": device}
 
 def spread(message):
     for name, value in message.body.items():
         yield headrace.Output(value, f"out/{name}")
 
 def odd(message):
-    return {"none": None, "set": {1}, "nan": float("nan")}[message.body] if message.body != "exit" else sys.exit()
+    if message.body == "exit":
+        sys.exit()
+    return {"none": None, "set": {1}, "nan": float("nan")}[message.body]
 """
 TOTAL = {"python": {"function": "stages:total", "options": {"unit": "m3"}}}
 

@@ -16,7 +16,10 @@ POWER = {
     },
     "source": "#{watts: inputs.volts.value * inputs.amps.value, cause: trigger.name}",
 }
-ALL = "topic recvMs header body tags identity samples value quality thingName componentName componentFullName routeId"
+ALL = (
+    "topic recvMs header body tags identity samples value quality "
+    "thingName componentName componentFullName routeId"
+)
 SCRIPTS = {
     "rhai": {
         "variables": "#{" + ", ".join(f"{name}: {name}" for name in ALL.split()) + "}",

@@ -22,7 +22,7 @@ from headrace.twins.journal import (
 )
 from headrace.twins.jsonld.context import CORE
 from headrace.twins.model import Entity, Instance, find_instance
-from headrace.twins.operations import INSTANCES_PER_ENTITY_MAX
+from headrace.twins.operations import ATTRIBUTES_MAX
 from headrace.twins.readings.checks import TIME_MIN_US, ReadingError, check_time, packed_value
 from headrace.twins.readings.forms import Form, form_of
 from headrace.twins.records import CREATED, Revision, Source
@@ -238,10 +238,8 @@ class Live:
             return slot
         current = _instance_in(self.entities.store.get(source.namespace, source.id), form)
         if current is None:
-            if twin.size >= INSTANCES_PER_ENTITY_MAX:
-                raise ReadingError(
-                    f"{source.id} has {INSTANCES_PER_ENTITY_MAX} attributes, and takes no more"
-                )
+            if twin.size >= ATTRIBUTES_MAX:
+                raise ReadingError(f"{source.id} has {ATTRIBUTES_MAX} attributes, and takes no more")
             twin.size += 1
         observed = None if current is None else current.get("observedAt")
         pending = self._backlog.pending(twin.key, offset, at)
