@@ -12,6 +12,7 @@ from headrace.core.settings import ConfigError
 from headrace.server import amqp, bridges, http, mqtt, resources, routes, sinks, stomp, twins
 from headrace.server.listeners import Listeners
 from headrace.server.parts import Parts
+from headrace.storage.sqlite.backend import SqliteBackend
 from headrace.storage.sqlite.folder import StoreError
 from headrace.storage.sqlite.store import Store
 
@@ -43,7 +44,7 @@ async def assembled(
 async def _start(
     loaded: Loaded, load: Callable[[], Loaded], on_failure: Callable[[Exception], None], stack: AsyncExitStack
 ) -> Parts:
-    store = Store(Path(loaded.config.data).resolve(), LoopClock(), on_failure)
+    store = SqliteBackend(Store(Path(loaded.config.data).resolve(), LoopClock(), on_failure))
     stack.push_async_callback(store.close)
     listeners = Listeners(store.gate, loaded.config.listeners(), loaded.folder)
     stack.callback(listeners.release)

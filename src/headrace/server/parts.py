@@ -11,8 +11,7 @@ from headrace.config.schema import Config
 from headrace.core.gate import Action
 from headrace.core.settings import ConfigError
 from headrace.server.listeners import Listeners
-from headrace.storage.sqlite.journal import SqliteJournal
-from headrace.storage.sqlite.store import Store
+from headrace.storage.backend import Backend
 from headrace.wires.http.router import Router
 from headrace.wires.http.service import HttpService
 
@@ -36,14 +35,15 @@ class Parts:
     routes: "Processor"
 
     def __init__(
-        self, loaded: Loaded, load: Callable[[], Loaded], store: Store, listeners: Listeners
+        self, loaded: Loaded, load: Callable[[], Loaded], store: Backend, listeners: Listeners
     ) -> None:
         self.loaded = loaded
         self.store = store
+        self.data_folder = Path(loaded.config.data).resolve()
         self.gate = store.gate
         self.clock = store.gate.clock
         self.listeners = listeners
-        self.broker = Broker(store.gate, SqliteJournal(store), loaded.config.broker)
+        self.broker = Broker(store.gate, store.broker_journal(), loaded.config.broker)
         self.router = Router()
         self.logins: Logins = OpenLogins()
         self.ready = False
@@ -56,10 +56,6 @@ class Parts:
     @property
     def config(self) -> Config:
         return self.loaded.config
-
-    @property
-    def data_folder(self) -> Path:
-        return self.store.folder.path
 
     async def reload(self) -> None:
         """Read the config again. Unless every part accepts it, `ConfigError` leaves all as it was."""

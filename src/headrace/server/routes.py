@@ -18,7 +18,6 @@ from headrace.routes.processor import Processor, Surroundings
 from headrace.routes.targets.addressing import NORTHBOUND
 from headrace.routes.targets.twin import TwinWriter
 from headrace.server.parts import Parts
-from headrace.storage.sqlite.routes import SqliteRouteStorage
 
 _log = logging.getLogger(__name__)
 
@@ -59,7 +58,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     parts.twins.entities.listeners.append(twins.entity_changed)
     surroundings = Surroundings(
         broker=parts.broker,
-        storage=SqliteRouteStorage(parts.store),
+        storage=parts.store.routes(),
         twins=twins,
         northbound=publish_northbound,
         config_document=lambda: parts.loaded.document,

@@ -5,12 +5,11 @@ from contextlib import asynccontextmanager
 
 from headrace.server.parts import Parts
 from headrace.sinks.service import Sinks
-from headrace.storage.sqlite.sinks import SqliteSinkLedger
 
 
 @asynccontextmanager
 async def running(parts: Parts) -> AsyncIterator[None]:
-    parts.sinks = sinks = Sinks(parts.broker, SqliteSinkLedger(parts.store), parts.data_folder)
+    parts.sinks = sinks = Sinks(parts.broker, parts.store.sink_ledger(), parts.data_folder)
     await sinks.start(parts.config.streams)
     parts.reloaders.append(lambda loaded: sinks.prepare(loaded.config.streams))
     try:

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from headrace.core.clock import Clock
 from headrace.core.settings import ConfigError
-from headrace.storage.sqlite.store import Store
-from headrace.storage.sqlite.twin_documents import SqliteDocuments
+from headrace.twins.documents import Documents
 from headrace.twins.errors import BadRequestData
 from headrace.twins.jsonld.config import ContextsConfig
 from headrace.twins.jsonld.download import context_in
@@ -13,9 +13,9 @@ from headrace.twins.jsonld.resolver import Contexts
 from headrace.twins.outbound import HttpClient
 
 
-def open_contexts(config: ContextsConfig, store: Store, http: HttpClient) -> Contexts:
+def open_contexts(config: ContextsConfig, documents: Documents, http: HttpClient, clock: Clock) -> Contexts:
     preloaded = {url: _read(url, path) for url, path in config.preload.items()}
-    return Contexts(config, SqliteDocuments(store), http, store.gate.clock, preloaded)
+    return Contexts(config, documents, http, clock, preloaded)
 
 
 def _read(url: str, path: str) -> Any:

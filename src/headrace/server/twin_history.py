@@ -7,8 +7,6 @@ from headrace.api.ngsi_ld import temporal
 from headrace.api.ngsi_ld.common import Api
 from headrace.server.change_streams import ChangeStreams
 from headrace.server.parts import Parts
-from headrace.storage.sqlite.history import SqliteHistory
-from headrace.storage.sqlite.twin_journal import SqliteJournal
 from headrace.twins.facade import Twins
 from headrace.twins.history.recorder import Recorder
 from headrace.twins.history.service import History
@@ -17,8 +15,8 @@ from headrace.twins.journal import Journal
 
 @asynccontextmanager
 async def running(parts: Parts, twins: Twins, api: Api) -> AsyncIterator[None]:
-    config, store = twins.config, SqliteHistory(parts.store)
-    journal = twins.journal = Journal(SqliteJournal(parts.store), parts.gate, twins.entities.now)
+    config, store = twins.config, parts.store.history()
+    journal = twins.journal = Journal(parts.store.twin_journal(), parts.gate, twins.entities.now)
     recorder = Recorder(
         store, journal, twins.entities, twins.tenants, parts.gate, config.history.retention, config.feed
     )

@@ -9,7 +9,6 @@ from headrace.api.ngsi_ld import contexts, registrations, subscriptions
 from headrace.api.ngsi_ld.common import Api
 from headrace.core.settings import DEFAULT_NAMESPACE, duration_ms
 from headrace.server.parts import Parts
-from headrace.storage.sqlite.twin_notifications import SqliteBacklogs
 from headrace.twins.documents import Document
 from headrace.twins.facade import Twins
 from headrace.twins.federation.errands import Errands
@@ -48,7 +47,7 @@ async def running(parts: Parts, twins: Twins, api: Api) -> AsyncIterator[None]:
         entities.listeners.append(registrar.entity_changed)
 
     mqtt = OutboundMqtt()
-    courier = Courier(config.notifications, gate, SqliteBacklogs(parts.store), documents)
+    courier = Courier(config.notifications, gate, parts.store.notification_backlogs(), documents)
     shared = (
         courier,
         Notifier(config.notifications, twins.contexts, twins.http, mqtt),

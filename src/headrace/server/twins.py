@@ -9,8 +9,6 @@ from headrace.api.ngsi_ld.common import Api
 from headrace.server import twin_history, twin_subscriptions
 from headrace.server.parts import Parts
 from headrace.server.twin_contexts import open_contexts
-from headrace.storage.sqlite.entities import SqliteEntities
-from headrace.storage.sqlite.twin_documents import SqliteDocuments
 from headrace.twins.facade import Twins
 from headrace.wires.http_client import OutboundHttp
 
@@ -18,10 +16,9 @@ from headrace.wires.http_client import OutboundHttp
 @asynccontextmanager
 async def running(parts: Parts) -> AsyncIterator[None]:
     config, store, http = parts.config.twins, parts.store, OutboundHttp()
-    contexts = open_contexts(config.contexts, store, http)
-    twins = parts.twins = Twins(
-        config, parts.gate, SqliteEntities(store), SqliteDocuments(store), contexts, http
-    )
+    documents = store.documents()
+    contexts = open_contexts(config.contexts, documents, http, parts.clock)
+    twins = parts.twins = Twins(config, parts.gate, store.entities(), documents, contexts, http)
     api = Api(parts.router, twins)
     for resource in (entities, attributes, batches, consumption, discovery, entity_maps, snapshots):
         resource.add_routes(api)

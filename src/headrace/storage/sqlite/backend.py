@@ -1,0 +1,47 @@
+"""The embedded store behind each storage protocol."""
+
+from headrace.storage.sqlite import twin_journal
+from headrace.storage.sqlite.entities import SqliteEntities
+from headrace.storage.sqlite.history import SqliteHistory
+from headrace.storage.sqlite.journal import SqliteJournal
+from headrace.storage.sqlite.routes import SqliteRouteStorage
+from headrace.storage.sqlite.sinks import SqliteSinkLedger
+from headrace.storage.sqlite.store import Store
+from headrace.storage.sqlite.twin_documents import SqliteDocuments
+from headrace.storage.sqlite.twin_notifications import SqliteBacklogs
+
+
+class SqliteBackend:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.gate = store.gate
+
+    def broker_journal(self) -> SqliteJournal:
+        return SqliteJournal(self.store)
+
+    def sink_ledger(self) -> SqliteSinkLedger:
+        return SqliteSinkLedger(self.store)
+
+    def routes(self) -> SqliteRouteStorage:
+        return SqliteRouteStorage(self.store)
+
+    def entities(self) -> SqliteEntities:
+        return SqliteEntities(self.store)
+
+    def documents(self) -> SqliteDocuments:
+        return SqliteDocuments(self.store)
+
+    def history(self) -> SqliteHistory:
+        return SqliteHistory(self.store)
+
+    def twin_journal(self) -> twin_journal.SqliteJournal:
+        return twin_journal.SqliteJournal(self.store)
+
+    def notification_backlogs(self) -> SqliteBacklogs:
+        return SqliteBacklogs(self.store)
+
+    def reusable_bytes(self) -> int:
+        return self.store.reusable_bytes()
+
+    async def close(self) -> None:
+        await self.store.close()
