@@ -13,6 +13,7 @@ from headrace.twins.documents import Document
 from headrace.twins.facade import Twins
 from headrace.twins.federation.errands import Errands
 from headrace.twins.federation.forwarder import Forwarder
+from headrace.twins.federation.history import FederatedHistory
 from headrace.twins.federation.operations import Federation
 from headrace.twins.federation.self_registration import SelfRegistration
 from headrace.twins.federation.subscriptions import ForwardedSubscriptions
@@ -41,6 +42,7 @@ async def running(parts: Parts, twins: Twins, api: Api) -> AsyncIterator[None]:
         config.federation, twins.registry, twins.contexts, twins.http, parts.clock
     )
     twins.operations = Federation(twins.local, entities, forwarder)
+    twins.temporal = FederatedHistory(twins.history, forwarder)
     twins.errands = Errands(documents, twins.http, gate, duration_ms(config.federation.timeout))
     if config.federation.register_entities != "off":
         registrar = SelfRegistration(config.federation, twins.registry, twins.errands, public_url)

@@ -10,7 +10,7 @@ import msgspec
 from headrace.core.clock import Clock
 from headrace.core.settings import duration_ms
 from headrace.twins.calls import Call
-from headrace.twins.errors import BadRequestData, NgsiError
+from headrace.twins.errors import BadRequestData, NgsiError, TooManyResults
 from headrace.twins.federation.errors import BadGateway, GatewayTimeout, LoopDetected, json_in
 from headrace.twins.federation.source import Source, sources_of
 from headrace.twins.jsonld.context import Context
@@ -48,6 +48,16 @@ class Forwarder:
     def is_local(self, call: Call) -> bool:
         """Whether no source can matter to this call. Cheap."""
         return call.local or not self.registry.has_sources(call.namespace)
+
+    def is_split(self, asked: bool | None) -> bool:
+        """Whether conditions have to wait until the parts of an entity are joined."""
+        return self.config.split_entities if asked is None else asked
+
+    def too_many(self) -> TooManyResults:
+        return TooManyResults(
+            f"counting, mapping or filtering across sources takes at most {self.config.entities_max} "
+            "entities from each; narrow the query, or raise twins.federation.entitiesMax"
+        )
 
     def readers(self, call: Call, demand: Demand, *operations: str) -> list[Source]:
         """The sources that support one of `operations`. A read that came round in a loop has none."""
@@ -118,7 +128,7 @@ class Forwarder:
         source: Source,
         path: str,
         params: Callable[[Context], Mapping[str, str]],
-        parse: Callable[[Any, Context], T],
+        parse: Callable[[Any, Context, Reply], T],
         body: Callable[[Context], Any] | None = None,
     ) -> T | None:
         """A GET, or with `body` a POST. A source that fails gives None and a warning, never an error.
@@ -137,7 +147,7 @@ class Forwarder:
             _add_warning(call, warning)
         if reply.status in (200, 203, 206):
             try:
-                return parse(json_in(reply), context)
+                return parse(json_in(reply), context, reply)
             except BadRequestData as error:
                 self.warn(call, 111, f"the answer from the source of {name} is not valid: {error.detail}")
         elif reply.status != 404:

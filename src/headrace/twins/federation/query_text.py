@@ -1,6 +1,7 @@
 """A query with one selector, written out again for a context source."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import msgspec
 
@@ -8,6 +9,16 @@ from headrace.twins.documents import Document
 from headrace.twins.entity_query import EntityQuery, Selector
 from headrace.twins.jsonld.context import Context
 from headrace.twins.query.q_text import spell_q
+
+
+def among(query: EntityQuery, ids: list[str]) -> EntityQuery:
+    """The same query among these entities, all of which it selects."""
+    selectors = [
+        Selector(selector.types, kept, selector.id_pattern)
+        for selector in query.selectors or [Selector()]
+        if (kept := selector.ids.intersection(ids) if selector.ids else ids)
+    ]
+    return replace(query, selectors=selectors, offset=0, limit=len(ids), count=False)
 
 
 def names_text(iris: Iterable[str], context: Context) -> str:

@@ -16,13 +16,14 @@ from headrace.twins.calls import Call, Operations
 from headrace.twins.entities import Entities
 from headrace.twins.entity_maps import EntityMap
 from headrace.twins.entity_query import EntityQuery, Page, Selector
-from headrace.twins.errors import BadRequestData, ResourceNotFound, TooManyResults
+from headrace.twins.errors import BadRequestData, ResourceNotFound
 from headrace.twins.federation.forwarder import Forwarder, segment
 from headrace.twins.federation.merging import merged, received
-from headrace.twins.federation.query_text import names_text, query_body, query_params
+from headrace.twins.federation.query_text import among, names_text, query_body, query_params
 from headrace.twins.federation.source import IDS_MAX, Source
 from headrace.twins.jsonld.context import Context
 from headrace.twins.model import Entity
+from headrace.twins.outbound import Reply
 from headrace.twins.projection import Projection
 from headrace.twins.query.types import TypeSelection
 from headrace.twins.registry.demand import Demand
@@ -66,7 +67,7 @@ class Reads:
 
     def sources_for(self, call: Call, query: EntityQuery) -> list[Source]:
         demand = demand_of(query)
-        if self._is_split(query):
+        if self._forwarder.is_split(query.split_entities):
             demand = Demand(query.selectors, conditions=EntityQuery(csf=query.csf))
         demand.dataset_ids = call.params["datasetId"].split(",") if "datasetId" in call.params else None
         return self._forwarder.readers(call, demand, "queryEntity", "queryBatch")
@@ -80,20 +81,19 @@ class Reads:
         if call.entity_map is not None:
             query, call = replace(query, within=frozenset(call.entity_map.sources)), copy(call)
             call.entity_map = None  # the narrower local queries below must not prune it
-        return await (self._split_query if self._is_split(query) else self._whole_query)(call, query, sources)
+        return await (
+            self._split_query if self._forwarder.is_split(query.split_entities) else self._whole_query
+        )(call, query, sources)
 
     async def fill_map(self, call: Call, query: EntityQuery, entity_map: EntityMap) -> None:
         sources = self.sources_for(call, query)
-        if sources and self._is_split(query):  # 4.3.6.7: it holds the candidates
+        if sources and self._forwarder.is_split(query.split_entities):  # 4.3.6.7: it holds the candidates
             query, entity_map.query = EntityQuery(query.selectors), None
         await self._local.fill_map(call, query, entity_map)
         for source, found in zip(sources, await self._ask_for_all(call, query, sources), strict=True):
             for entity_id, entity in found.entities.items():
                 for offer in source.offers_for(entity):
                     entity_map.add([entity_id], offer.registration.id)
-
-    def _is_split(self, query: EntityQuery) -> bool:
-        return self._config.split_entities if query.split_entities is None else query.split_entities
 
     async def _whole_query(self, call: Call, query: EntityQuery, sources: list[Source]) -> Page:
         end = query.offset + query.limit
@@ -107,7 +107,7 @@ class Reads:
         local = _Found(None, here.entities)
         if remote_ids and local_total > len(here.entities):
             local.entities |= _Found(
-                None, (await self._local.query(call, _only(query, remote_ids))).entities
+                None, (await self._local.query(call, among(query, remote_ids))).entities
             ).entities
         new_ids = [entity_id for entity_id in remote_ids if entity_id not in local.entities]
         ids = [entity["id"] for entity in here.entities]
@@ -121,7 +121,7 @@ class Reads:
         wide = EntityQuery(query.selectors, within=query.within, limit=self._config.entities_max)
         here = await self._local.query(call, wide)
         if here.more:
-            raise self._too_many()
+            raise self._forwarder.too_many()
         found = [_Found(None, here.entities), *await self._ask_for_all(call, wide, sources)]
         matches = query.predicate(partial(self._entities.get, call.namespace))
         candidates = dict.fromkeys(entity_id for part in found for entity_id in part.entities)
@@ -133,7 +133,7 @@ class Reads:
         most = self._config.entities_max
         found = await asyncio.gather(*(self._ask(call, source, query, most + 1) for source in sources))
         if any(part.more for part in found):
-            raise self._too_many()
+            raise self._forwarder.too_many()
         return found
 
     async def _ask(self, call: Call, source: Source, query: EntityQuery, enough: int) -> _Found:
@@ -178,7 +178,7 @@ class Reads:
         for start in range(0, len(missing), IDS_MAX):
             if found.source is not None:
                 chunk = missing[start : start + IDS_MAX]
-                rest = await self._ask(call, found.source, _only(query, chunk), len(chunk) + 1)
+                rest = await self._ask(call, found.source, among(query, chunk), len(chunk) + 1)
                 found.entities |= rest.entities
 
     async def _retrieve_from(
@@ -189,35 +189,23 @@ class Reads:
         def params(context: Context) -> dict[str, str]:
             return ({"attrs": names_text(names, context)} if names else {}) | _SYS_ATTRS
 
-        entity = await self._forwarder.read(call, source, f"/entities/{segment(entity_id)}", params, received)
+        entity = await self._forwarder.read(call, source, f"/entities/{segment(entity_id)}", params, _entity)
         return self._usable(call, source, entity) if entity and entity["id"] == entity_id else None
 
     def _usable(self, call: Call, source: Source, entity: Entity) -> Entity | None:
         registered = source.restricted(entity) if call.may("read", entity["type"]) else None
         return None if registered is None else expiry.alive(registered, self._entities.now())
 
-    def _too_many(self) -> TooManyResults:
-        return TooManyResults(
-            f"counting, mapping or filtering across sources takes at most {self._config.entities_max} "
-            "entities from each; narrow the query, or raise twins.federation.entitiesMax"
-        )
-
 
 def demand_of(query: EntityQuery) -> Demand:
     return Demand(query.selectors, query.attrs, query)
 
 
-def _only(query: EntityQuery, ids: list[str]) -> EntityQuery:
-    """The same query among these entities, all of which it selects."""
-    selectors = [
-        Selector(selector.types, kept, selector.id_pattern)
-        for selector in query.selectors or [Selector()]
-        if (kept := selector.ids.intersection(ids) if selector.ids else ids)
-    ]
-    return replace(query, selectors=selectors, offset=0, limit=len(ids), count=False)
+def _entity(document: Any, context: Context, _: Reply) -> Entity:
+    return received(document, context)
 
 
-def _entity_list(document: Any, context: Context) -> list[Entity]:
+def _entity_list(document: Any, context: Context, _: Reply) -> list[Entity]:
     if not isinstance(document, list):
         raise BadRequestData("expected an array of entities")
     return [received(item, context) for item in document]

@@ -1,12 +1,13 @@
 """One write, or one batch, as a request to a context source, and what came of it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, Final
 
 from headrace.twins.calls import Call, Write
 from headrace.twins.errors import AlreadyExists, Conflict, NgsiError
 from headrace.twins.federation.errors import BadGateway, error_from, json_in
 from headrace.twins.federation.forwarder import Forwarder, segment
+from headrace.twins.federation.outcomes import Outcome
 from headrace.twins.federation.source import Source
 from headrace.twins.jsonld.context import Context
 from headrace.twins.older_versions import LATEST, conformed
@@ -33,18 +34,6 @@ _ONE_BY_ONE: Final = {
 }
 
 
-@dataclass
-class Outcome:
-    """What became of one write at one source, or here (None)."""
-
-    source: Source | None
-    write: Write
-    error: NgsiError | None = None  # nothing was written
-    refused: dict[str, str] = field(default_factory=dict)  # attributes that were not, and why
-    partly: NgsiError | None = None  # some of the source's own sources failed
-    created: bool = False
-
-
 def supports(source: Source, write: Write) -> bool:
     return write.operation in source.operations or bool(_stand_ins(source, write))
 
@@ -55,11 +44,7 @@ class RemoteWrites:
 
     async def write(self, call: Call, source: Source, write: Write) -> Outcome:
         operations = [write.operation] if write.operation in _REQUESTS else _stand_ins(source, write)
-        outcome = Outcome(
-            source,
-            write,
-            Conflict(f"the source of {source.registration_id} does not offer {write.operation}"),
-        )
+        outcome = Outcome(source, write, not_offered(source, write.operation))
         for operation in operations:
             if operation in source.operations:
                 outcome = await self._single(call, source, replace(write, operation=operation))
@@ -77,7 +62,7 @@ class RemoteWrites:
             body = [w.entity_id if is_deletion else _document(w, source, context, True) for w in writes]
             path = f"/entityOperations/{first.operation.removesuffix('Batch')}"
             reply = await self._forwarder.send(
-                call, source, context, "POST", path, _params(first, context), body
+                call, source, context, "POST", path, write_params(first, context), body
             )
             answer = _answer(reply)
         except NgsiError as error:
@@ -105,19 +90,28 @@ class RemoteWrites:
                 body = body[name] if write.attribute else body
             path = template.format(id=segment(write.entity_id), attr=segment(name))
             reply = await self._forwarder.send(
-                call, source, context, method, path, _params(write, context), body
+                call, source, context, method, path, write_params(write, context), body
             )
-            answer = _answer(reply)
+            return outcome_of(source, write, reply, context)
         except NgsiError as error:
             return Outcome(source, write, error)
-        outcome = Outcome(source, write, created=reply.status == 201)
-        if reply.status == 207:
-            for item in _objects(answer, "notUpdated"):
-                outcome.refused[context.expand(str(item.get("attributeName")))] = str(item.get("reason"))
-            if not outcome.refused:
-                unexplained = BadGateway("the context source answered that it succeeded only in part")
-                outcome.partly = next(map(_error_in, _objects(answer, "errors")), unexplained)
-        return outcome
+
+
+def not_offered(source: Source, operation: str) -> Conflict:
+    return Conflict(f"the source of {source.registration_id} does not offer {operation}")
+
+
+def outcome_of(source: Source, write: Write, reply: Reply, context: Context) -> Outcome:
+    """Raises where the source refused it all."""
+    answer = _answer(reply)
+    outcome = Outcome(source, write, created=reply.status == 201)
+    if reply.status == 207:
+        for item in _objects(answer, "notUpdated"):
+            outcome.refused[context.expand(str(item.get("attributeName")))] = str(item.get("reason"))
+        if not outcome.refused:
+            unexplained = BadGateway("the context source answered that it succeeded only in part")
+            outcome.partly = next(map(_error_in, _objects(answer, "errors")), unexplained)
+    return outcome
 
 
 def _stand_ins(source: Source, write: Write) -> list[str]:
@@ -146,7 +140,7 @@ def _document(write: Write, source: Source, context: Context, with_id: bool) -> 
     return ({"id": write.entity_id} if with_id else {}) | document | ({"scope": scope} if scope else {})
 
 
-def _params(write: Write, context: Context) -> dict[str, str]:
+def write_params(write: Write, context: Context) -> dict[str, str]:
     options = {
         "noOverwrite": not write.overwrite,
         "update": write.operation == "upsertBatch" and not write.replace,

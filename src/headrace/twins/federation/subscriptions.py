@@ -159,8 +159,7 @@ class ForwardedSubscriptions:
         )
 
     def _is_split(self, subscription: Subscription) -> bool:
-        split = subscription.split_entities
-        return self._forwarder.config.split_entities if split is None else split
+        return self._forwarder.is_split(subscription.split_entities)
 
     def _place(self, subscription: Subscription, route: str, source: Source) -> None:
         copy = self._by_subscription.get((subscription.namespace, subscription.id), {}).get(route)

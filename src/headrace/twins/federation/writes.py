@@ -7,38 +7,19 @@ from typing import Final
 from headrace.twins.calls import BatchResult, Call, Operations, UpdateResult, Write
 from headrace.twins.entities import Entities
 from headrace.twins.entity_query import EntityQuery, Selector
-from headrace.twins.errors import Conflict, NgsiError, ResourceNotFound
+from headrace.twins.errors import NgsiError, ResourceNotFound
 from headrace.twins.federation.errors import LoopDetected, error_from, json_in
 from headrace.twins.federation.forwarder import Forwarder
+from headrace.twins.federation.outcomes import Outcome, batch_result, counted, settled, update_result
+from headrace.twins.federation.plan import Plan
 from headrace.twins.federation.query_text import names_text, query_params
 from headrace.twins.federation.reads import demand_of
-from headrace.twins.federation.remote_writes import Outcome, RemoteWrites, supports
+from headrace.twins.federation.remote_writes import RemoteWrites, not_offered
 from headrace.twins.federation.source import Source
 from headrace.twins.registry.demand import Demand, any_of
 from headrace.twins.registry.registration import PROXIED
 
-_DELETIONS: Final = ("deleteEntity", "deleteBatch")
 _ON_ATTRIBUTES: Final = ("updateEntity", "appendAttrs", "updateAttrs", "replaceAttrs", "deleteAttrs")
-
-
-class _Plan:
-    def __init__(self, write: Write, sources: list[Source]) -> None:
-        self.parts: list[tuple[Source, Write]] = []
-        names = [write.attribute] if write.attribute else list(write.fragment["attrs"])
-        is_deletion, remaining = write.operation in _DELETIONS, names
-        for mode in ("exclusive", "redirect", "inclusive"):
-            taken: set[str] = set()
-            for source in sources:
-                share = source.share(remaining)
-                is_concerned = share or is_deletion or not (names or source.attrs)
-                if source.mode == mode and is_concerned and (mode in PROXIED or supports(source, write)):
-                    self.parts.append((source, _with_only(write, share)))
-                    taken.update(share if mode in PROXIED else ())
-            remaining = [name for name in remaining if name not in taken]
-        # With nothing left to write, the entity need not exist here. If it does, it may still be affected.
-        self.is_all_remote = not remaining and any(source.mode in PROXIED for source, _ in self.parts)
-        affects_the_rest = is_deletion or write.operation == "replaceEntity"
-        self.local = _with_only(write, remaining) if affects_the_rest or not self.is_all_remote else None
 
 
 class Writes:
@@ -55,15 +36,8 @@ class Writes:
             return await self._local.write(call, write)
         here = await self._write_here(call, plan)
         there = await asyncio.gather(*(self._remote.write(call, *part) for part in plan.parts))
-        outcomes = _counted(here + there)
-        errors = [outcome.error for outcome in outcomes if outcome.error is not None]
-        if outcomes and len(errors) == len(outcomes):
-            has_peers = any(outcome.source and outcome.source.mode == "inclusive" for outcome in outcomes)
-            if len(errors) == 1 or not has_peers or all(isinstance(e, ResourceNotFound) for e in errors):
-                raise next((e for e in errors if not isinstance(e, ResourceNotFound)), errors[0])
-        return (
-            _update_result(outcomes) if write.operation in _ON_ATTRIBUTES else _batch_result(outcomes, True)
-        )
+        outcomes = settled(here + there)
+        return update_result(outcomes) if write.operation in _ON_ATTRIBUTES else batch_result(outcomes, True)
 
     async def write_batch(self, call: Call, writes: list[Write]) -> BatchResult:
         await self._entities.load(call.namespace, [write.entity_id for write in writes])
@@ -79,7 +53,7 @@ class Writes:
             self._remote.write_batch(call, p[0][0], [write for _, write in p]) for p in by_source.values()
         ]
         outcomes += [outcome for answers in await asyncio.gather(*batches) for outcome in answers]
-        return _batch_result(_counted(outcomes), False)
+        return batch_result(counted(outcomes), False)
 
     async def purge(
         self, call: Call, query: EntityQuery, keep: frozenset[str] | None, drop: frozenset[str] | None
@@ -105,7 +79,7 @@ class Writes:
         drop: frozenset[str] | None,
     ) -> NgsiError | None:
         if "purgeEntity" not in source.operations:
-            return Conflict(f"the source of {source.registration_id} does not offer purgeEntity")
+            return not_offered(source, "purgeEntity")
         if source.attrs and (keep is not None or drop is not None):
             keep, drop = (
                 None,
@@ -127,17 +101,17 @@ class Writes:
             return error
         return None
 
-    def _plan(self, call: Call, write: Write) -> _Plan:
+    def _plan(self, call: Call, write: Write) -> Plan:
         """Where the request names no type, that of the entity here keeps other types' sources out."""
         here = self._entities.get(call.namespace, write.entity_id)
         known = [*write.fragment.get("type", ()), *(here["type"] if here else ())]
         demand = Demand([Selector(write.types or any_of(known), [write.entity_id])])
-        plan = _Plan(write, self._forwarder.writers(call, demand, write.operation))
+        plan = Plan(write, self._forwarder.writers(call, demand, write.operation))
         for source, _ in plan.parts:
             call.require("write", known or source.types)
         return plan
 
-    async def _write_here(self, call: Call, plan: _Plan, in_batch: bool = False) -> list[Outcome]:
+    async def _write_here(self, call: Call, plan: Plan, in_batch: bool = False) -> list[Outcome]:
         if plan.local is None:
             return []
         is_new = in_batch and await self._entities.fetch(call.namespace, plan.local.entity_id) is None
@@ -150,52 +124,3 @@ class Writes:
         if isinstance(result, UpdateResult) and not in_batch:
             outcome.refused = {item["attributeName"]: item["reason"] for item in result.not_updated}
         return [outcome]
-
-
-def _with_only(write: Write, names: list[str]) -> Write:
-    attributes = write.fragment["attrs"]
-    return replace(
-        write, fragment={**write.fragment, "attrs": {n: attributes[n] for n in names if n in attributes}}
-    )
-
-
-def _counted(outcomes: list[Outcome]) -> list[Outcome]:
-    """A peer that the write has already been through has done its part."""
-    return [
-        outcome
-        for outcome in outcomes
-        if not (
-            isinstance(outcome.error, LoopDetected) and outcome.source and outcome.source.mode == "inclusive"
-        )
-    ]
-
-
-def _update_result(outcomes: list[Outcome]) -> UpdateResult:
-    result = UpdateResult()
-    for outcome in outcomes:
-        write, error = outcome.write, outcome.error or outcome.partly
-        registration_id = outcome.source.registration_id if outcome.source else None
-        names = [write.attribute] if write.attribute else list(write.fragment["attrs"])
-        refused = outcome.refused if error is None else dict.fromkeys(names or ["type"], error.detail)
-        for name, reason in refused.items():
-            result.refuse(name, reason, registration_id)
-        result.updated += [name for name in names if name not in refused and name not in result.updated]
-    return result
-
-
-def _batch_result(outcomes: list[Outcome], counts_parts: bool) -> BatchResult:
-    """With `counts_parts`, an entity is a success if any of its parts was, and not only if all were."""
-    result = BatchResult()
-    by_entity: dict[str, list[Outcome]] = {}
-    for outcome in outcomes:
-        by_entity.setdefault(outcome.write.entity_id, []).append(outcome)
-        if error := outcome.error or outcome.partly:
-            result.fail(
-                outcome.write.entity_id, error, outcome.source.registration_id if outcome.source else None
-            )
-    for entity_id, parts in by_entity.items():
-        if (any if counts_parts else all)(part.error is None for part in parts):
-            result.success.append(entity_id)
-            if all(part.created for part in parts):
-                result.created.append(entity_id)
-    return result

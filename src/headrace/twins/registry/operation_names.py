@@ -24,6 +24,7 @@ GROUPS: Final = {
     "redirectionOps": frozenset((_RETRIEVE + _UPDATE + _OTHER_WRITES + _DISCOVERY + _ENTITY_MAPS).split()),
 }
 OPERATIONS: Final = frozenset(_IN_NO_GROUP.split()).union(*GROUPS.values())
+AUXILIARY: Final = GROUPS["retrieveOps"] | {"retrieveTemporal", "queryTemporal"}
 
 # How a device command reaches an IoT Agent that registered it in the old way.
 LEGACY_WRITES: Final = frozenset({"updateEntity", "updateAttrs", "appendAttrs", "mergeEntity"})

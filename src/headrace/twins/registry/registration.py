@@ -13,7 +13,7 @@ from headrace.twins.older_versions import LATEST, parse_minor_version
 from headrace.twins.projection import parse_dataset_ids
 from headrace.twins.query.geometry import check_geometry
 from headrace.twins.query.patterns import compile_pattern
-from headrace.twins.registry.operation_names import GROUPS, OPERATIONS
+from headrace.twins.registry.operation_names import AUXILIARY, GROUPS, OPERATIONS
 from headrace.twins.registry.spelling import NAME_LISTS
 from headrace.twins.times import format_instant, parse_duration_us
 
@@ -209,9 +209,9 @@ def _operations(members: Members, mode: str) -> frozenset[str]:
         members.refuse(
             "operations", "names of operations or of their groups, such as queryEntity or updateOps"
         )
-    if mode == "auxiliary" and not operations <= GROUPS["retrieveOps"]:  # 5.9.2.4
+    if mode == "auxiliary" and not operations <= AUXILIARY:  # 5.9.2.4
         members.refuse(
-            "operations", "only retrieveOps, retrieveEntity or queryEntity for an auxiliary source"
+            "operations", f"only retrieveOps or {', '.join(sorted(AUXILIARY))} for an auxiliary source"
         )
     return operations
 
