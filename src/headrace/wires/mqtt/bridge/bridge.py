@@ -45,6 +45,7 @@ class Bridge:
         self.outbound = Outbound(namespace, config, guard)
         self._client: MqttClient | None = None
         self._has_subscribed = False
+        self._is_stopping = False
         self._rules_changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._save()
@@ -76,6 +77,7 @@ class Bridge:
         self._task = asyncio.get_running_loop().create_task(self._keep_connected())
 
     async def stop(self) -> None:
+        self._is_stopping = True
         client, queue = self._client, self.outbound.queue
         if client is not None and not self._namespace.runtime.gate.failed:
             with suppress(TimeoutError):
@@ -99,6 +101,8 @@ class Bridge:
                 self._report(str(errors.exceptions[0]))
             except* Exception:
                 log.exception("bridge %s met an internal error", self.config.name)
+            if self._is_stopping:  # a task group that is failing swallows the cancellation
+                return
             pause_s = _FIRST_PAUSE_S if loop.time() - started > _STEADY_S else pause_s * 2
             pause_s = min(pause_s, self.config.retry_seconds_max)
             await asyncio.sleep(pause_s * random.uniform(0.5, 1))
