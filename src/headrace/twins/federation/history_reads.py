@@ -66,7 +66,7 @@ class HistoryReads:
 
     async def query(self, source: Source, query: EntityQuery, shown: int | None, descending: bool) -> Fetched:
         """All the source's matches. Past the first `shown` by id, they may lack most of their instances."""
-        selectors = list(filter(None, map(source.narrowed, query.selectors or [Selector()])))
+        selectors = source.to_ask(query.selectors)
         asked = replace(
             query, selectors=selectors, attrs=frozenset(source.share(query.attrs)) or source.attrs
         )

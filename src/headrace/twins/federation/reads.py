@@ -112,7 +112,7 @@ class Reads:
         new_ids = [entity_id for entity_id in remote_ids if entity_id not in local.entities]
         ids = [entity["id"] for entity in here.entities]
         ids += new_ids[max(query.offset - local_total, 0) : max(end - local_total, 0)]
-        await asyncio.gather(*(self._complete(call, query, part, ids) for part in found if part.more))
+        await asyncio.gather(*(self._complete(call, query, part, ids) for part in found))
         total = local_total + len(new_ids)
         return _page(ids, [local, *found], total > end, total if query.count else None)
 
@@ -141,7 +141,9 @@ class Reads:
         enough = min(enough, self._config.entities_max + 1)
         found, size = _Found(source), min(self._config.page_size, enough)
         is_wanted = EntityQuery(query.selectors, within=query.within).matches
-        for selector in filter(None, map(source.narrowed, query.selectors or [Selector()])):
+        if source.route.is_agent:
+            is_wanted = query.matches
+        for selector in source.to_ask(query.selectors):
             seen: set[str] = set()
             while True:
                 if len(found.entities) >= enough or len(seen) > self._config.entities_max:
@@ -173,13 +175,19 @@ class Reads:
         return page or []
 
     async def _complete(self, call: Call, query: EntityQuery, found: _Found, ids: list[str]) -> None:
-        """A source whose matches were cut short may hold further parts of the page's entities."""
+        """A source whose matches were cut short may hold further parts of the page's entities.
+
+        So may an agent, whose lazy attributes belong to an entity whichever part of it matched.
+        """
+        source = found.source
+        if source is None or not (found.more or source.route.is_agent):
+            return
+        if source.route.is_agent:
+            query = EntityQuery(query.selectors, query.attrs)
         missing = [entity_id for entity_id in ids if entity_id not in found.entities]
         for start in range(0, len(missing), IDS_MAX):
-            if found.source is not None:
-                chunk = missing[start : start + IDS_MAX]
-                rest = await self._ask(call, found.source, among(query, chunk), len(chunk) + 1)
-                found.entities |= rest.entities
+            chunk = missing[start : start + IDS_MAX]
+            found.entities |= (await self._ask(call, source, among(query, chunk), len(chunk) + 1)).entities
 
     async def _retrieve_from(
         self, call: Call, source: Source, entity_id: str, wanted: frozenset[str]

@@ -57,6 +57,12 @@ class Source:
         offered_pattern = patterns.pop() if len(patterns) == 1 and not ids else None
         return Selector(types, ids, selector.id_pattern or offered_pattern)
 
+    def to_ask(self, selectors: list[Selector]) -> list[Selector]:
+        """One for each request that a query takes."""
+        sources = [Source(self.route, [offer]) for offer in self.offers] if self.route.is_agent else [self]
+        asked = (source.narrowed(selector) for source in sources for selector in selectors or [Selector()])
+        return list(filter(None, asked))
+
     def exactly(self, selectors: list[Selector]) -> Iterator[Selector]:
         """For a deletion, which cannot be cut down afterwards: no selector reaches outside the offers."""
         for selector in selectors:

@@ -103,6 +103,7 @@ class ForwardedSubscriptions:
         )
         if not is_repeat and copy.id in self._by_id and subscription.is_live(self._gate.clock.now_ms()):
             copy.last_notification_id = str(notification.get("id"))
+            self._documents.put(_DOCUMENT_KIND, copy.namespace, copy.id, vars(copy))
             for entity in entities:
                 self._subscriptions.notify(delivery, entity)
 

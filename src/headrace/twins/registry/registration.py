@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Final
 
+from headrace.twins import iot_agents
 from headrace.twins.documents import Document
 from headrace.twins.errors import BadRequestData
 from headrace.twins.jsonld.context import CORE
@@ -45,6 +46,7 @@ class Route:
     mode: str
     operations: frozenset[str]
     is_legacy: bool  # it says `properties` and names no operations, as old IoT Agents do
+    is_agent: bool  # an IoT Agent, which is asked for one id at a time and applies no conditions
     local_only: bool
     headers: tuple[tuple[str, str], ...]
     accept: str
@@ -179,12 +181,14 @@ def _route(members: Members) -> Route:
     if tenant is not None and not tenant.isprintable():
         members.refuse("tenant", "printable characters")
     is_old_style = any("properties" in part for part in members.children("information"))
+    is_legacy = is_old_style and "operations" not in members and mode != "auxiliary"
     return Route(
         url=api_url(members.url("endpoint", ("http", "https"))),
         tenant=tenant,
         mode=mode,
         operations=_operations(members, mode),
-        is_legacy=is_old_style and "operations" not in members and mode != "auxiliary",
+        is_legacy=is_legacy,
+        is_agent=iot_agents.SERVICE in info and (is_legacy or mode == "exclusive"),
         # `localOnly` was a member of the registration itself before it moved into `management`.
         local_only=management.flag("localOnly", default=members.flag("localOnly")),
         headers=tuple((key, value) for key, value in info.document.items() if key not in _PROCESSED_KEYS),

@@ -12,6 +12,7 @@ from headrace.twins.documents import Document, Documents
 from headrace.twins.entities import Entities
 from headrace.twins.entity_query import EntityQuery, Selector
 from headrace.twins.errors import AlreadyExists, BadRequestData, Conflict, ResourceNotFound
+from headrace.twins.iot_agents import completed_registration
 from headrace.twins.jsonld.context import CORE, Context
 from headrace.twins.members import patched, without_password
 from headrace.twins.registry import spelling
@@ -74,7 +75,7 @@ class Registry:
 
     async def create(self, call: Call, written: Document) -> str:
         document = {"id": f"urn:ngsi-ld:ContextSourceRegistration:{uuid.uuid4()}"}
-        now = self._entities.now()
+        written, now = completed_registration(written, call.headers), self._entities.now()
         registration = Registration(
             call.namespace, Record(document | spelling.expanded(written, call.context), now, now)
         )

@@ -13,6 +13,7 @@ from headrace.twins.calls import Call
 from headrace.twins.documents import Document
 from headrace.twins.entities import Entities
 from headrace.twins.errors import AlreadyExists, BadRequestData, NgsiError, ResourceNotFound
+from headrace.twins.iot_agents import completed_subscription
 from headrace.twins.jsonld.context import CORE, Context
 from headrace.twins.jsonld.resolver import Contexts
 from headrace.twins.members import patched, without_password
@@ -77,7 +78,7 @@ class Catalog(ABC):
 
     async def create(self, call: Call, written: Document) -> str:
         await self._check_context(call, written)
-        now = self._entities.now()
+        written, now = completed_subscription(written, call.headers), self._entities.now()
         document = {"id": f"urn:ngsi-ld:Subscription:{uuid.uuid4()}"} | spelling.expanded(
             written, call.context
         )
