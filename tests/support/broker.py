@@ -5,6 +5,7 @@ import apsw
 from headrace.broker.broker import Broker
 from headrace.broker.config import BrokerConfig
 from headrace.broker.consumer import Consumer
+from headrace.broker.consumer_options import ConsumerOptions
 from headrace.broker.message import Message
 from headrace.broker.options import QueueOptions
 from headrace.broker.properties import Properties
@@ -114,7 +115,8 @@ class Rig:
 
     def consume(self, name="q", prefetch=0, auto_ack=False, **arguments):
         consumer = Collector(self.ns.sources[name], prefetch, auto_ack)
-        consumer.apply_arguments({"x-" + key.replace("_", "-"): value for key, value in arguments.items()})
+        named = {"x-" + key.replace("_", "-"): value for key, value in arguments.items()}
+        consumer.configure(ConsumerOptions(named))
         consumer.source.subscribe(consumer)
         consumer.source.dispatch()
         self.turn()

@@ -60,6 +60,9 @@ class Backlog:
                     return entry
         return None
 
+    def is_reading(self) -> bool:
+        return any(lane.is_reading() for lane in self._lanes)
+
     def take_least(self) -> Entry | None:
         """The oldest entry of the lowest priority: the one that a length limit drops."""
         for lane in reversed(self._lanes):

@@ -1,13 +1,13 @@
 """A consumer, which each wire subclasses, and the source that it reads: a queue or a stream."""
 
 from collections.abc import Callable
-from typing import Any
 
 from mypy_extensions import mypyc_attr
 
 from headrace.broker.binding import Destination
+from headrace.broker.consumer_options import ConsumerOptions
 from headrace.broker.entry import Entry
-from headrace.broker.options import UNSET, QueueOptions, number_argument
+from headrace.broker.options import UNSET, QueueOptions
 from headrace.core.clock import Clock, Timer
 
 
@@ -58,15 +58,13 @@ class Consumer:
         self.unsettled = 0
         self.watches: list[Watch] = []
 
-    def apply_arguments(self, arguments: dict[str, Any]) -> None:
-        """Read the consumer arguments that all wires share. Raises `PreconditionFailed`."""
-        if "x-priority" in arguments:
-            self.priority = number_argument(arguments, "x-priority", -(1 << 31))
-        if "x-visibility-timeout" in arguments:
-            self.lease_ms = number_argument(arguments, "x-visibility-timeout", 1)
-        if "x-consumer-timeout" in arguments:
-            self.ack_deadline_ms = number_argument(arguments, "x-consumer-timeout", 1)
-        self.start = arguments.get("x-stream-offset")
+    def configure(self, options: ConsumerOptions) -> None:
+        self.priority = options.priority
+        self.start = options.start
+        if options.lease_ms != UNSET:
+            self.lease_ms = options.lease_ms
+        if options.ack_deadline_ms != UNSET:
+            self.ack_deadline_ms = options.ack_deadline_ms
 
     def deliver(self, entry: Entry) -> None:
         raise NotImplementedError

@@ -44,6 +44,7 @@ class Queue(Source):
         self._reader: Action | None = None
         self._reader_woken = False
         self._waiting_for_room: list[Action] = []
+        self._waiting_for_read: list[Action] = []
         self._expiry: Timer | None = None
 
     def depth(self) -> int:
@@ -115,6 +116,10 @@ class Queue(Source):
         if entry is not None:
             self._hand_to(consumer, entry)
         return entry
+
+    def after_read(self, resume: Action) -> None:
+        """For a `get` that found nothing because the backlog's next page is still being read."""
+        self._waiting_for_read.append(resume)
 
     def set_reader(self, reader: Action | None) -> None:
         """For the server's own consumers: `reader` runs, before a commit, when there is more to `drain`."""
@@ -301,6 +306,10 @@ class Queue(Source):
         self._backlog_changed()
 
     def _backlog_changed(self) -> None:
+        if self._waiting_for_read:
+            waiting, self._waiting_for_read = self._waiting_for_read, []
+            for resume in waiting:
+                resume()
         self.dispatch()
         self._drop_excess()
         self._release_publishers()

@@ -1,33 +1,42 @@
 """Where a consumer starts in a stream: `x-stream-offset`, in each wire's spelling."""
 
 from collections.abc import Callable
+from typing import Final
 
 from headrace.broker.errors import PreconditionFailed
 from headrace.broker.log import Log
 from headrace.broker.options import age_ms, whole_number
 from headrace.broker.properties import Timestamp
 
+_NAMED: Final = ("first", "earliest", "last", "next", "latest")
 
-def find_start(log: Log, start: object, now_ms: int, done: Callable[[int], None]) -> None:
-    """An offset outside the log moves to its nearest end."""
-    text = start if isinstance(start, str) else ""
-    offset = whole_number(text.removeprefix("offset=") if text else start)
-    time_ms = _time_ms(start, now_ms)
-    if start is None or text in ("next", "latest"):
-        done(log.next_offset())
-    elif text in ("first", "earliest"):
-        done(log.first_offset())
-    elif text == "last":
-        done(max(log.next_offset() - 1, log.first_offset()))
-    elif offset is not None:
-        done(min(max(offset, log.first_offset()), log.next_offset()))
-    elif time_ms is not None:
-        log.seek(min(max(time_ms, 0), 1 << 60), done)
-    else:
+
+def check_start(start: object) -> None:
+    if start is not None and start not in _NAMED and _offset(start) is None and _time_ms(start, 0) is None:
         raise PreconditionFailed(
             f"invalid arg 'x-stream-offset' {repr(start)[:40]}: expected first, last, next, an offset, "
             "a timestamp or an age such as 1h"
         )
+
+
+def find_start(log: Log, start: object, now_ms: int, done: Callable[[int], None]) -> None:
+    """An offset outside the log moves to its nearest end."""
+    check_start(start)
+    offset, time_ms = _offset(start), _time_ms(start, now_ms)
+    if offset is not None:
+        done(min(max(offset, log.first_offset()), log.next_offset()))
+    elif time_ms is not None:
+        log.seek(min(max(time_ms, 0), 1 << 60), done)
+    elif start in ("first", "earliest"):
+        done(log.first_offset())
+    elif start == "last":
+        done(max(log.next_offset() - 1, log.first_offset()))
+    else:
+        done(log.next_offset())
+
+
+def _offset(start: object) -> int | None:
+    return whole_number(start.removeprefix("offset=") if isinstance(start, str) else start)
 
 
 def _time_ms(start: object, now_ms: int) -> int | None:

@@ -26,7 +26,8 @@ class Client:
         principal: Principal,
         unacked_max: int,
         transaction_bytes_max: int,
-        on_swamped: Callable[[], None],
+        suspend: Callable[[], None],
+        proceed: Callable[[], None],
     ) -> None:
         self.link = link
         self.namespace = namespace
@@ -42,7 +43,8 @@ class Client:
         self.unacked_max = unacked_max
         self.transaction_bytes = 0
         self.transaction_bytes_max = transaction_bytes_max
-        self._on_swamped = on_swamped
+        self.suspend = suspend  # no further frame is read until a matching `proceed`
+        self.proceed = proceed
         self._unread_reply_bytes = 0
         self._waiting: dict[Consumer, None] = {}
 
@@ -57,7 +59,7 @@ class Client:
             self._unread_reply_bytes += len(data)
             if self._unread_reply_bytes > _UNREAD_REPLY_BYTES_MAX and not self.swamped:
                 self.swamped = True
-                self._on_swamped()
+                self.suspend()
 
     def drained(self) -> None:
         self.swamped = False

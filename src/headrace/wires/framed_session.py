@@ -77,7 +77,9 @@ class FramedSession:
         self, namespace: Namespace, principal: Principal, unacked_max: int, transaction_bytes_max: int
     ) -> Client:
         self._deadline.cancel()
-        client = Client(self.link, namespace, principal, unacked_max, transaction_bytes_max, self._suspend)
+        client = Client(
+            self.link, namespace, principal, unacked_max, transaction_bytes_max, self._suspend, self._proceed
+        )
         self.client = client
         return client
 

@@ -61,6 +61,6 @@ class Transaction:
         size += _STEP_BYTES
         if client.transaction_bytes + size > client.transaction_bytes_max:
             limit = client.transaction_bytes_max
-            raise LimitReached(f"open transactions would hold over {limit} bytes; see maxTransactionBytes")
+            raise LimitReached(f"open transactions would hold over {limit} bytes; see transactionBytesMax")
         client.transaction_bytes += size
         self._bytes += size

@@ -139,6 +139,7 @@ def test_reply_reaches_a_queue_with_dots_in_its_name(rig):
         ("$queue/s", None, 0x83, "subscribe to $stream/"),
         ("$stream/q", None, 0x83, "subscribe to $queue/"),
         ("$stream/s", {"x-stream-offset": "middle"}, 0x83, "x-stream-offset"),
+        ("$stream/new/t", {"x-stream-offset": "middle"}, 0x83, "x-stream-offset"),
         ("$share/g/t", {"x-visibility-timeout": "0"}, 0x83, "x-visibility-timeout"),
         ("$share/g", None, 0x8F, "<group>/<filter>"),
         ("$share/+/t", None, 0x8F, "no wildcards"),

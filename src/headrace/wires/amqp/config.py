@@ -11,15 +11,15 @@ class AmqpConfig(ListenerConfig, frozen=True):
     """The AMQP 0-9-1 listener. The vhost `/` is its namespace."""
 
     listen: Annotated[str, Meta(description="`host:port`, or `off`.")] = "127.0.0.1:5672"
-    max_frame_bytes: Annotated[
+    frame_bytes_max: Annotated[
         int, Meta(ge=4096, le=16 << 20, description="The largest frame. A message's headers must fit in one.")
     ] = 131_072
-    max_channels: Annotated[int, Meta(ge=1, le=65535, description="Channels on one connection.")] = 2047
-    max_consumers: Annotated[int, Meta(ge=1, description="Consumers on one connection.")] = 10_000
-    max_unacked: Annotated[
+    channels_max: Annotated[int, Meta(ge=1, le=65535, description="Channels on one connection.")] = 2047
+    consumers_max: Annotated[int, Meta(ge=1, description="Consumers on one connection.")] = 10_000
+    unacked_max: Annotated[
         int, Meta(ge=1, description="Unacknowledged deliveries on one connection, whatever the prefetch.")
     ] = 65_535
-    max_transaction_bytes: Annotated[
+    transaction_bytes_max: Annotated[
         int, Meta(ge=1024, description="What the open transactions of one connection may hold.")
     ] = 256 << 20
     heartbeat_seconds: Annotated[

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable
 
 from headrace.broker.consumer import Source
+from headrace.broker.consumer_options import ConsumerOptions
 from headrace.broker.errors import BrokerError, LimitReached, PreconditionFailed
 from headrace.broker.options import QueueOptions
 from headrace.broker.queue import Queue
@@ -24,6 +25,7 @@ class Consumers:
         self._unacked = Unacked(line.client)
         self._by_tag: dict[str, AmqpConsumer] = {}
         self._prefetch = 0
+        self._closed = False
 
     def answer(self, method: int, payload: bytes) -> None:
         """`basic.ack`, `basic.nack` or `basic.reject`."""
@@ -66,7 +68,8 @@ class Consumers:
         if tag in self._by_tag:
             raise Violation(NOT_ALLOWED, f"attempt to reuse consumer tag '{tag}'")
         if peer.consumers >= peer.consumers_max:
-            raise Violation(NOT_ALLOWED, f"{peer.consumers} consumers are running; see amqp.maxConsumers")
+            raise Violation(NOT_ALLOWED, f"{peer.consumers} consumers are running; see amqp.consumersMax")
+        options = ConsumerOptions(arguments)
         source = self._reply_queue(auto_ack) if name == DIRECT_REPLY else self._readable(name)
         if source.options.is_stream:
             if auto_ack:
@@ -76,7 +79,7 @@ class Consumers:
         consumer = self._consumer(source, tag or f"amq.ctag-{secrets.token_urlsafe(16)}", auto_ack)
         consumer.exclusive = exclusive
         consumer.prefetch = self._prefetch
-        consumer.apply_arguments(arguments)
+        consumer.configure(options)
         source.subscribe(consumer)
         self._by_tag[consumer.tag] = consumer
         peer.consumers += 1
@@ -99,13 +102,8 @@ class Consumers:
         if not isinstance(source, Queue):
             raise Violation(NOT_IMPLEMENTED, f"basic.get is not supported by stream '{source.name}'")
         if not auto_ack and self._client.unacked >= self._client.unacked_max:
-            raise LimitReached(f"{self._client.unacked} deliveries are unacknowledged; see amqp.maxUnacked")
-        consumer = self._consumer(source, "", auto_ack)
-        entry = source.get(consumer)
-        if entry is None:
-            self._line.reply(methods.BASIC_GET_EMPTY, b"\x00")
-        else:
-            consumer.answer_get(entry)
+            raise LimitReached(f"{self._client.unacked} deliveries are unacknowledged; see amqp.unackedMax")
+        self._answer_get(source, auto_ack)
 
     def recover(self, method: int, fields: Fields) -> None:
         if not fields.octet() & 1:
@@ -115,9 +113,26 @@ class Consumers:
         self._unacked.requeue_all()
 
     def close(self) -> None:
+        self._closed = True
         for tag in list(self._by_tag):
             self._remove(tag)
         self._unacked.requeue_all()
+
+    def _answer_get(self, queue: Queue, auto_ack: bool) -> None:
+        consumer = self._consumer(queue, "", auto_ack)
+        entry = queue.get(consumer)
+        if entry is not None:
+            consumer.answer_get(entry)
+        elif queue.backlog.is_reading():  # the frames that follow wait too, so that answers stay in order
+            self._client.suspend()
+            queue.after_read(lambda: self._resume_get(queue, auto_ack))
+        else:
+            self._line.reply(methods.BASIC_GET_EMPTY, b"\x00")
+
+    def _resume_get(self, queue: Queue, auto_ack: bool) -> None:
+        if not self._closed:
+            self._answer_get(queue, auto_ack)
+        self._client.proceed()
 
     def _readable(self, given: str) -> Source:
         name = self._line.queue_name(given)

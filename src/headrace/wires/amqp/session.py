@@ -42,12 +42,12 @@ class AmqpSession(FramedSession):
         super().__init__(link, broker, logins, config.connect_timeout_seconds)
         self._config = config
         self._cache = cache
-        self._reader = FrameReader(self.intake, config.max_frame_bytes)
-        self._peer = Peer(config.max_frame_bytes, config.max_consumers)
+        self._reader = FrameReader(self.intake, config.frame_bytes_max)
+        self._peer = Peer(config.frame_bytes_max, config.consumers_max)
         self._awaited = _GREETING
         self._method = 0
         self._principal: Principal | None = None
-        self._channels_max: int = config.max_channels
+        self._channels_max: int = config.channels_max
         self._channels: dict[int, Channel] = {}
         self._blocked = False
 
@@ -153,7 +153,7 @@ class AmqpSession(FramedSession):
             return
         self._principal = principal
         config = self._config
-        limits = config.max_channels.to_bytes(2) + config.max_frame_bytes.to_bytes(4)
+        limits = config.channels_max.to_bytes(2) + config.frame_bytes_max.to_bytes(4)
         self._send(methods.CONNECTION_TUNE, limits + config.heartbeat_seconds.to_bytes(2))
         self._awaited = methods.CONNECTION_TUNE_OK
 
@@ -168,8 +168,8 @@ class AmqpSession(FramedSession):
             client.reply(method_frame(0, methods.CONNECTION_UPDATE_SECRET_OK))
 
     def _tune(self, fields: Fields) -> None:
-        self._channels_max = agree("channel_max", fields.number(2), 1, self._config.max_channels)
-        frame_bytes = agree("frame_max", fields.number(4), FRAME_BYTES_MIN, self._config.max_frame_bytes)
+        self._channels_max = agree("channel_max", fields.number(2), 1, self._config.channels_max)
+        frame_bytes = agree("frame_max", fields.number(4), FRAME_BYTES_MIN, self._config.frame_bytes_max)
         self._reader.frame_bytes_max = self._peer.frame_bytes_max = frame_bytes
         interval_ms = fields.number(2) * 1000
         self.heartbeat.start(HEARTBEAT_FRAME, interval_ms, interval_ms)
@@ -184,7 +184,7 @@ class AmqpSession(FramedSession):
         namespace = self.broker.namespaces.get(name)
         if namespace is None:
             raise Violation(codes.NOT_ALLOWED, f"vhost '{vhost}' not found; see broker.namespaces")
-        self.enter(namespace, principal, self._config.max_unacked, self._config.max_transaction_bytes)
+        self.enter(namespace, principal, self._config.unacked_max, self._config.transaction_bytes_max)
         self._send(methods.CONNECTION_OPEN_OK, b"\x00")
         self._awaited = _ANYTHING
 

@@ -1,13 +1,18 @@
 """A session's subscriptions to `$share/`, `$queue/` and `$stream/`, which read the broker's queues."""
 
 from collections import deque
-from typing import Any, Final
+from typing import Any
 
 from headrace.broker.consumer import Source
+from headrace.broker.consumer_options import (
+    ConsumerOptions,
+    consumer_options_from_text,
+    subscriber_queue_arguments,
+)
 from headrace.broker.entry import Entry
 from headrace.broker.errors import PreconditionFailed
 from headrace.broker.namespace import Namespace
-from headrace.broker.options import QueueOptions, arguments_from_text, whole_number
+from headrace.broker.options import QueueOptions, whole_number
 from headrace.broker.stream import Stream
 from headrace.broker.stream_start import find_start
 from headrace.wires.mqtt.codes import ADMINISTRATIVE_ACTION
@@ -16,9 +21,6 @@ from headrace.wires.mqtt.records import SUBSCRIPTION, SessionRecords
 from headrace.wires.mqtt.subscription import NO_OFFSET, SHARE, STREAM, Subscription
 from headrace.wires.mqtt.writer import Writer
 from headrace.wires.rights import Rights
-
-# These belong to the member that names them, so they never clash with a queue's own arguments.
-_CONSUMER_ARGUMENTS: Final = ("x-priority", "x-visibility-timeout", "x-consumer-timeout")
 
 
 class Groups:
@@ -54,9 +56,13 @@ class Groups:
 class _SharedReader(Reader):
     def __init__(self, source: Source, owner: "QueueSubscriptions", writer: Writer, of: Subscription) -> None:
         super().__init__(source, owner.outbox, writer, of.qos)
-        self.retain_as_published = of.retain_as_published
         self.owner = owner
-        self.subscription = of
+        self.follow(of)
+
+    def follow(self, subscription: Subscription) -> None:
+        self.subscription = subscription
+        self.qos = subscription.qos
+        self.retain_as_published = subscription.retain_as_published
 
     def identifiers(self, message: object) -> list[int] | None:
         return self.subscription.identifiers
@@ -111,7 +117,7 @@ class QueueSubscriptions:
         self._records = records
         self._groups = groups
         self._subscriptions: dict[str, Subscription] = {}
-        self._readers: dict[str, Reader] = {}
+        self._readers: dict[str, _SharedReader] = {}
 
     def restore(self, subscription: Subscription) -> None:
         if subscription.kind == SHARE and subscription.text not in self._subscriptions:
@@ -122,15 +128,20 @@ class QueueSubscriptions:
         """Start reading, in place of any subscription of the same text. On an error that one stays."""
         text = subscription.text
         old = self._subscriptions.get(text)
-        arguments = _consumer_arguments(subscription.arguments or {})
+        options = _consumer_options(subscription.arguments or {})
         # A client that subscribes again after each connect, as most do, keeps its place in a stream.
         if old is not None and old.arguments == subscription.arguments:
             subscription.offset = old.offset
+            if text in self._readers:  # a new reader would repeat what this one has under way
+                self._open(subscription, rights)
+                self._readers[text].follow(subscription)
+                self._subscriptions[text] = subscription
+                return
         try:
             source = self._open(subscription, rights)
             is_stream = isinstance(source, Stream)
             reader = (_StreamReader if is_stream else _SharedReader)(source, self, writer, subscription)
-            reader.apply_arguments(arguments)
+            reader.configure(options)
             if subscription.offset != NO_OFFSET:
                 reader.start = subscription.offset
             self.outbox.add(reader)
@@ -164,8 +175,7 @@ class QueueSubscriptions:
             self.outbox.remove(reader)
 
     def _open(self, subscription: Subscription, rights: Rights) -> Source:
-        given = arguments_from_text(subscription.arguments or {})
-        arguments = {name: value for name, value in given.items() if name not in _CONSUMER_ARGUMENTS}
+        arguments = subscriber_queue_arguments(subscription.arguments or {})
         if subscription.kind == SHARE:
             return self._open_group(subscription, arguments, rights)
         namespace, name, topic_filter = self.namespace, subscription.name, subscription.filter
@@ -210,16 +220,9 @@ def _require_kind(subscription: Subscription, options: QueueOptions) -> None:
         raise PreconditionFailed(f"'{subscription.name}' is a {what}; subscribe to {prefix}/<name>")
 
 
-def _consumer_arguments(texts: dict[str, str]) -> dict[str, Any]:
-    arguments: dict[str, Any] = {}
-    for name in _CONSUMER_ARGUMENTS:
-        if name in texts:
-            number = whole_number(texts[name])
-            arguments[name] = texts[name] if number is None else number
-    if "x-stream-offset" in texts:
-        arguments["x-stream-offset"] = texts["x-stream-offset"]
-    elif "stream-offset" in texts:  # EMQX's spelling, in which a number is a Unix time in microseconds
-        time_us = whole_number(texts["stream-offset"])
-        start = texts["stream-offset"] if time_us is None else f"timestamp-ms={time_us // 1000}"
-        arguments["x-stream-offset"] = start
-    return arguments
+def _consumer_options(texts: dict[str, str]) -> ConsumerOptions:
+    start = texts.get("stream-offset")  # EMQX's spelling, in which a number is a Unix time in microseconds
+    if start is not None:
+        time_us = whole_number(start)
+        texts = {"x-stream-offset": start if time_us is None else f"timestamp-ms={time_us // 1000}", **texts}
+    return consumer_options_from_text(texts)

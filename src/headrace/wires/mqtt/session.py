@@ -67,7 +67,7 @@ class Session:
         self.stop_timer()
         self.left_ms = 0
         self.outbox.attach(writer)
-        self.topics.attach()
+        self.topics.attach(rights)
         for subscription in list(self.subscriptions.values()):
             try:
                 if subscription.kind == TOPICS:

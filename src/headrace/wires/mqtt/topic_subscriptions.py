@@ -3,6 +3,8 @@
 from typing import Final, cast
 
 from headrace.broker.binding import Binding, Destination, Inlet
+from headrace.broker.entry import Entry
+from headrace.broker.errors import AccessRefused
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.options import QueueOptions
@@ -12,6 +14,7 @@ from headrace.wires.mqtt.outbox import Outbox, Reader
 from headrace.wires.mqtt.records import SessionRecords
 from headrace.wires.mqtt.subscription import Subscription
 from headrace.wires.mqtt.writer import Writer
+from headrace.wires.rights import Rights
 
 QUEUE_PREFIX: Final = "$session/"
 
@@ -52,6 +55,25 @@ class _OwnReader(Reader):
         super().__init__(queue, owner.outbox, writer, 2)
         self.own_queue = queue
         self._owner = owner
+        self._runtime = owner.runtime
+        self._rights: Rights | None = None
+        self._checked_until_ms = 0
+
+    def recheck(self, rights: Rights) -> None:
+        """What is queued already was let in by permissions that the user may since have lost."""
+        self._rights = rights
+        self._checked_until_ms = self._runtime.clock.now_ms()
+
+    def deliver(self, entry: Entry) -> None:
+        message = entry.message
+        if self._rights is not None and message.time_ms <= self._checked_until_ms:
+            try:
+                self._rights.require("read", "topic", message.topic)
+            except AccessRefused as error:
+                self.writer.drop(message, "mqtt_not_authorized", str(error))
+                self.ack(entry)
+                return
+        self.outbox.send(self, entry)
 
     def identifiers(self, message: Message) -> list[int] | None:
         tree = self._owner.identified
@@ -64,6 +86,7 @@ class TopicSubscriptions(Destination):
     ) -> None:
         super().__init__(records.client_id)
         self.outbox = outbox
+        self.runtime = namespace.runtime
         self.queue: Queue | None = None  # made with the first subscription above QoS 0
         self.identified: TopicTree | None = None  # the bindings that have a subscription identifier
         self._namespace = namespace
@@ -94,9 +117,12 @@ class TopicSubscriptions(Destination):
         self.queue = cast(Queue, self._namespace.ensure(QUEUE_PREFIX + self.name, options))
         self.attach()
 
-    def attach(self) -> None:
+    def attach(self, rights: Rights | None = None) -> None:
         if self.queue is not None and self.outbox.writer is not None:
-            self.outbox.add(_OwnReader(self.queue, self, self.outbox.writer))
+            reader = _OwnReader(self.queue, self, self.outbox.writer)
+            if rights is not None and self.queue.depth():
+                reader.recheck(rights)
+            self.outbox.add(reader)
 
     def detach(self) -> None:
         self._retained_due = {}

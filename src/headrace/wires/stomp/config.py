@@ -11,20 +11,20 @@ class StompConfig(ListenerConfig, frozen=True):
     """The STOMP listener. Its limits also hold for STOMP over WebSocket."""
 
     listen: Annotated[str, Meta(description="`host:port`, or `off`.")] = "127.0.0.1:61613"
-    max_header_bytes: Annotated[
+    header_bytes_max: Annotated[
         int, Meta(ge=1024, le=16 << 20, description="A frame's command and headers, together.")
     ] = 65_536
-    max_subscriptions: Annotated[int, Meta(ge=1, description="Subscriptions on one connection.")] = 10_000
-    max_unacked: Annotated[
+    subscriptions_max: Annotated[int, Meta(ge=1, description="Subscriptions on one connection.")] = 10_000
+    unacked_max: Annotated[
         int, Meta(ge=1, description="Unacknowledged deliveries on one connection, whatever the prefetch.")
     ] = 65_535
-    max_topic_backlog: Annotated[
+    queued_messages_max: Annotated[
         int, Meta(ge=1, description="Messages that wait in a private queue. Past this the oldest is dropped.")
     ] = 1_000_000
-    max_transaction_bytes: Annotated[
+    transaction_bytes_max: Annotated[
         int, Meta(ge=1024, description="What the open transactions of one connection may hold.")
     ] = 256 << 20
-    min_heartbeat_ms: Annotated[
+    heartbeat_ms_min: Annotated[
         int, Meta(ge=10, description="A client that asks for more frequent heart-beats is given this.")
     ] = 100
     connect_timeout_seconds: Annotated[

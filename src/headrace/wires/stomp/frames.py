@@ -65,7 +65,7 @@ class FrameReader:
             if nul >= 0:
                 raise StompError("a frame ends before the empty line that must follow its headers")
             if len(data) >= limit:
-                raise StompError(f"the headers are over {self._head_bytes_max} bytes; see maxHeaderBytes")
+                raise StompError(f"the headers are over {self._head_bytes_max} bytes; see headerBytesMax")
             intake.wait_for(0)
             return False
         self._parse_head(data[at:end])

@@ -21,7 +21,7 @@ class StompSession(FramedSession):
     def __init__(self, link: Link, config: StompConfig, broker: Broker, logins: Logins) -> None:
         super().__init__(link, broker, logins, config.connect_timeout_seconds)
         self._config = config
-        self._reader = FrameReader(self.intake, config.max_header_bytes, config.max_header_bytes)
+        self._reader = FrameReader(self.intake, config.header_bytes_max, config.header_bytes_max)
         self._commands: Commands | None = None
         self._name = ""
 
@@ -90,7 +90,7 @@ class StompSession(FramedSession):
 
     def _interval_ms(self, text: str) -> int:
         asked = count_of("heart-beat", text.strip())
-        return min(max(asked, self._config.min_heartbeat_ms), _HEARTBEAT_MS_MAX) if asked else 0
+        return min(max(asked, self._config.heartbeat_ms_min), _HEARTBEAT_MS_MAX) if asked else 0
 
     def _credentials(self, headers: dict[str, str]) -> Credentials:
         certified = self.link.certificate_name
@@ -109,7 +109,7 @@ class StompSession(FramedSession):
         elif not principal.may_enter(namespace.name):
             self.stop(f"user '{principal.name}' may not enter namespace '{namespace.name}'")
         else:
-            client = self.enter(namespace, principal, config.max_unacked, config.max_transaction_bytes)
+            client = self.enter(namespace, principal, config.unacked_max, config.transaction_bytes_max)
             self._reader.version = version
             self._reader.body_bytes_max = client.body_bytes_max
             self._commands = Commands(client, config, version, self.stop)

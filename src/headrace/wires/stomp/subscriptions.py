@@ -7,9 +7,10 @@ from typing import Any, Final
 
 from headrace.broker.binding import Binding
 from headrace.broker.consumer import Source
+from headrace.broker.consumer_options import consumer_options_from_text, subscriber_queue_arguments
 from headrace.broker.errors import LimitReached
 from headrace.broker.message import TOPIC_EXCHANGE
-from headrace.broker.options import QueueOptions, arguments_from_text, whole_number
+from headrace.broker.options import QueueOptions, whole_number
 from headrace.broker.topic_tree import TopicTree
 from headrace.wires.client import Client
 from headrace.wires.rights import covering_filter
@@ -20,7 +21,6 @@ from headrace.wires.stomp.subscription import Subscription
 from headrace.wires.transaction import Transaction
 
 _ACK_MODES: Final = ("auto", "client", "client-individual")
-_CONSUMER_NUMBERS: Final = ("x-priority", "x-visibility-timeout", "x-consumer-timeout")
 
 
 class Subscriptions:
@@ -46,13 +46,14 @@ class Subscriptions:
         if mode not in _ACK_MODES:
             raise StompError(f"invalid ack '{mode[:40]}': expected auto, client or client-individual")
         prefetch = count_of("prefetch-count", headers.get("prefetch-count", "0"))
+        options = consumer_options_from_text(headers)
         source = self._bound_queue(target, headers) if target.exchange else self._queue(target, headers)
         subscription = self._new(source, name)
         subscription.auto_ack = mode == "auto"
         subscription.cumulative = mode == "client"
         subscription.prefetch = prefetch
         subscription.is_bound = bool(target.exchange)
-        subscription.apply_arguments(_consumer_arguments(headers))
+        subscription.configure(options)
         if target.exchange == TOPIC_EXCHANGE and flag(headers, "x-retain", False):
             self._add_retained(source, target.key)
         self._start(subscription)
@@ -112,9 +113,9 @@ class Subscriptions:
     def _require_room(self, name: str) -> None:
         if name in self.by_name:
             raise StompError(f"the subscription id '{name[:100]}' is in use")
-        limit = self._config.max_subscriptions
+        limit = self._config.subscriptions_max
         if len(self._by_key) >= limit:
-            raise LimitReached(f"there are {limit} subscriptions already; see stomp.maxSubscriptions")
+            raise LimitReached(f"there are {limit} subscriptions already; see stomp.subscriptionsMax")
 
     def _new(self, source: Source, name: str) -> Subscription:
         self._made += 1
@@ -129,7 +130,7 @@ class Subscriptions:
         client = self._client
         client.rights.require("read", "queue", target.key)
         if target.kind == QUEUE:
-            return declare_queue(client, target.key, headers, _queue_arguments(headers), True)
+            return declare_queue(client, target.key, headers, subscriber_queue_arguments(headers), True)
         return client.namespace.source(target.key, client)
 
     def _bound_queue(self, target: Target, headers: dict[str, str]) -> Source:
@@ -144,14 +145,14 @@ class Subscriptions:
         if name:
             client.rights.require("read", "queue", name)
             client.rights.require("write", "queue", name)
-            source = declare_queue(client, name, headers, _queue_arguments(headers), durable)
+            source = declare_queue(client, name, headers, subscriber_queue_arguments(headers), durable)
         else:
-            source = self._private_queue(_queue_arguments(headers))
+            source = self._private_queue(subscriber_queue_arguments(headers))
         client.namespace.bind(exchange, source, target.key)
         return source
 
     def _private_queue(self, arguments: dict[str, Any]) -> Source:
-        options = QueueOptions({"x-max-length": self._config.max_topic_backlog, **arguments}, False, True)
+        options = QueueOptions({"x-max-length": self._config.queued_messages_max, **arguments}, False, True)
         self._client.rights.require_queue_options(options)
         return self._client.namespace.declare("", options, self._client, True)
 
@@ -165,17 +166,3 @@ class Subscriptions:
 
 def _is_durable(headers: dict[str, str]) -> bool:
     return flag(headers, "durable", flag(headers, "persistent", False))
-
-
-def _queue_arguments(headers: dict[str, str]) -> dict[str, Any]:
-    """On SUBSCRIBE, a lease or an ack deadline belongs to the consumer, whoever made the queue."""
-    return {key: value for key, value in arguments_from_text(headers).items() if key not in _CONSUMER_NUMBERS}
-
-
-def _consumer_arguments(headers: dict[str, str]) -> dict[str, Any]:
-    arguments: dict[str, Any] = {"x-stream-offset": headers.get("x-stream-offset")}
-    for name in _CONSUMER_NUMBERS:
-        if name in headers:
-            number = whole_number(headers[name])
-            arguments[name] = headers[name] if number is None else number
-    return arguments
