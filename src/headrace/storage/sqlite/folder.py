@@ -6,16 +6,14 @@ from pathlib import Path
 
 import apsw
 
+from headrace.storage.errors import StoreError as StoreError
+
 DATABASE_NAME = "headrace.db"
 FORMAT_VERSION = 1
 APPLICATION_ID = 0x48524345  # "HRCE"
 
 _CACHE_KIB = 16_384
 _WAL_KEPT_BYTES = 64 << 20
-
-
-class StoreError(Exception):
-    """The store cannot be opened. The text says what to do."""
 
 
 class DataFolder:

@@ -1,9 +1,9 @@
 """The file sinks' ledger."""
 
-import os
 from pathlib import Path
 
 from headrace.sinks.files.ledger import Entry
+from headrace.storage.sink_paths import pack_paths, unpack_paths
 from headrace.storage.sqlite.store import Store
 
 _OPEN, _SEALED, _REVEALED = range(3)
@@ -22,8 +22,6 @@ CREATE INDEX IF NOT EXISTS sink_parts_by_state ON sink_parts (state, sink)
 
 
 class SqliteSinkLedger:
-    """Paths inside the data folder are kept relative to it, so that the folder can be moved."""
-
     def __init__(self, store: Store) -> None:
         self._store = store
         self._folder = store.folder.path.absolute()
@@ -33,11 +31,11 @@ class SqliteSinkLedger:
         return int(self._store.read("SELECT coalesce(max(number) + 1, 0) FROM sink_parts")[0][0])
 
     def opened(self, sink: str, number: int, paths: list[Path], first_offset: int) -> None:
-        row = (number, sink, _OPEN, self._pack(paths), first_offset)
+        row = (number, sink, _OPEN, pack_paths(paths, self._folder), first_offset)
         self._store.write("INSERT INTO sink_parts VALUES (?, ?, ?, ?, ?, NULL)", row)
 
     def sealed(self, number: int, paths: list[Path], end_offset: int) -> None:
-        row = (_SEALED, self._pack(paths), end_offset, number)
+        row = (_SEALED, pack_paths(paths, self._folder), end_offset, number)
         self._store.write("UPDATE sink_parts SET state = ?, paths = ?, end_offset = ? WHERE number = ?", row)
 
     def revealed(self, number: int) -> None:
@@ -59,11 +57,4 @@ class SqliteSinkLedger:
     def _entries(self, sink: str, state: int) -> list[Entry]:
         query = "SELECT number, paths FROM sink_parts WHERE state = ? AND sink = ? ORDER BY number"
         rows = self._store.read(query, (state, sink))
-        return [Entry(number, self._unpack(paths), state != _OPEN) for number, paths in rows]
-
-    def _pack(self, paths: list[Path]) -> bytes:
-        folder = self._folder
-        return b"\0".join(bytes(at.relative_to(folder) if at.is_relative_to(folder) else at) for at in paths)
-
-    def _unpack(self, packed: bytes) -> list[Path]:
-        return [self._folder / os.fsdecode(path) for path in packed.split(b"\0")]
+        return [Entry(number, unpack_paths(paths, self._folder), state != _OPEN) for number, paths in rows]

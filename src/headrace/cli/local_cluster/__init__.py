@@ -1,0 +1,1 @@
+"""A cluster on this machine, from the real server programs."""

@@ -1,0 +1,51 @@
+"""One unit of a PostgreSQL database behind each storage protocol."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+from headrace.core.clock import Clock
+from headrace.storage.postgres.journal import PostgresJournal
+from headrace.storage.postgres.routes import PostgresRouteStorage
+from headrace.storage.postgres.sinks import PostgresSinkLedger
+from headrace.storage.postgres.store import Store
+
+
+class PostgresBackend:
+    def __init__(self, store: Store, folder: Path) -> None:
+        self.store = store
+        self.gate = store.gate
+        self._folder = folder
+
+    @classmethod
+    async def open(
+        cls,
+        url: str,
+        unit: str,
+        clock: Clock,
+        on_failure: Callable[[Exception], None],
+        *,
+        epoch: int | None = None,
+        folder: Path = Path(),
+    ) -> Self:
+        """Take over `unit`, which scopes the broker's journal, the routes' state and the sinks' ledger.
+
+        Without an `epoch` this is a server alone, and the database must be otherwise unused.
+        The ledger keeps paths inside `folder` relative to it. Raises `StoreError`.
+        """
+        return cls(await Store.open(url, unit, clock, on_failure, epoch), folder)
+
+    def broker_journal(self) -> PostgresJournal:
+        return PostgresJournal(self.store)
+
+    def sink_ledger(self) -> PostgresSinkLedger:
+        return PostgresSinkLedger(self.store, self._folder)
+
+    def routes(self) -> PostgresRouteStorage:
+        return PostgresRouteStorage(self.store)
+
+    def reusable_bytes(self) -> int:
+        return 0
+
+    async def close(self) -> None:
+        await self.store.close()

@@ -1,0 +1,63 @@
+"""Who may write a unit. Its owner holds an advisory lock on the one connection through which it commits.
+
+A new owner gets that lock only once the earlier owner's backend has ended, and a store never reconnects.
+So nothing of the earlier owner can commit afterwards, however long it was frozen.
+"""
+
+from typing import Final
+
+from headrace.storage.errors import StoreError
+from headrace.storage.postgres.pipeline import PostgresError
+from headrace.storage.postgres.schema import LOCK_CLASS
+from headrace.storage.postgres.session import Session
+
+_DATABASE_LOCK: Final = 0  # a server alone holds it by itself, and a cluster's units share it
+_LOCK_NOT_AVAILABLE: Final = "55P03"
+
+_END_OWNER: Final = """
+SELECT pg_terminate_backend(pid) FROM pg_locks
+WHERE locktype = 'advisory' AND classid = $1 AND objid = $2 AND objsubid = 2 AND granted
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
+
+
+class Superseded(StoreError):
+    """The unit has had an owner with a higher epoch."""
+
+
+async def take_over(session: Session, name: str, epoch: int | None) -> int:
+    """Returns the unit's number. Without an epoch, it takes the whole database, and only if that is idle."""
+    session.send("BEGIN")
+    await _lock_database(session, alone=epoch is None)
+    session.send(
+        "INSERT INTO units (name, epoch) SELECT $1, 0 WHERE NOT EXISTS (SELECT FROM units WHERE name = $1)"
+        " ON CONFLICT DO NOTHING",
+        (name,),
+    )
+    # The row's lock lets rivals through one at a time, so that the lower never ends the higher.
+    [(unit, stored)] = await session.ask("SELECT unit, epoch FROM units WHERE name = $1 FOR UPDATE", (name,))
+    if epoch is not None:
+        if epoch < stored:
+            raise Superseded(
+                f"{name} has been taken over at epoch {stored}, and this lease has epoch {epoch}"
+            )
+        session.send("UPDATE units SET epoch = $2 WHERE unit = $1", (unit, epoch))
+        session.send(_END_OWNER, (LOCK_CLASS, unit))
+    session.send("SELECT pg_advisory_lock($1, $2)", (LOCK_CLASS, unit))
+    await session.ask("COMMIT")
+    return int(unit)
+
+
+async def _lock_database(session: Session, alone: bool) -> None:
+    session.send("SET LOCAL lock_timeout = '2s'")  # a server that was just killed takes a moment to go
+    try:
+        function = "pg_advisory_lock" if alone else "pg_advisory_lock_shared"
+        await session.ask(f"SELECT {function}($1, $2)", (LOCK_CLASS, _DATABASE_LOCK))
+    except PostgresError as error:
+        if error.sqlstate != _LOCK_NOT_AVAILABLE:
+            raise
+        raise StoreError(
+            "the database is in use by another server; stop that one, choose another database, "
+            "or run both as a cluster with --nats"
+        ) from None
+    session.send("SET LOCAL lock_timeout = 0")
