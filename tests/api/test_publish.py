@@ -6,7 +6,7 @@ from tests.support.routes import Client, route
 
 @pytest.fixture(scope="module")
 def server(start_module_server):
-    return start_module_server({"routes": [route("r")], "broker": {"messageBytesMax": 100}})
+    return start_module_server({"routes": [route("r")], "broker": {"messageBytesMax": 1000}})
 
 
 def post(server, path, body=b"1", **headers):
@@ -51,5 +51,5 @@ def test_bad_request_names_its_cause(server, path, status, cause):
 
 
 def test_broker_limits_apply(server):
-    assert post(server, "/a", b"1" * 101).status_code == 413
+    assert post(server, "/a", b"1" * 1001).status_code == 413
     assert "producer id" in post(server, "/a", **{"Producer-Seq": "1"}).json()["detail"]

@@ -72,6 +72,8 @@ class Key:
 def _device_and_signal(item: Item) -> str:
     device = item.device()
     signal = as_text(item.signal_id())
+    if signal == (item.topic if device is None else device) and signal and "window" in item.body:
+        return signal  # the window of messages that had no signal is named for their key
     if device is not None:
         return f"{device}/{signal}" if signal else device
     return f"{item.topic}#{signal}" if signal else item.topic  # no topic holds a #, so no two keys collide

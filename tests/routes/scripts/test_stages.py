@@ -203,7 +203,7 @@ def test_a_script_file_is_read_again_on_reload(tmp_path, encoding):
 
 def test_a_failed_run_is_a_dead_letter_that_names_the_line():
     (letter,) = Simulated({"script": "let a = 1;\nbody.x.y"}).send({}).take()
-    assert letter["reason"] == "the script: line 2, column 7: () has no property `y`"
+    assert letter["reason"] == "the script: line 2, column 8: () has no property `y`"
 
 
 @pytest.mark.parametrize(

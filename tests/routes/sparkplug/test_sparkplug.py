@@ -66,7 +66,9 @@ def state(server, name, attribute):
     return found.get("value"), found.get("quality", {}).get("value")
 
 
-def test_an_edge_node_lives_dies_and_is_born_again(start_server):
+def test_an_edge_node_lives_dies_and_is_born_again(start_server, monkeypatch):
+    # pysparkplug still calls this method, which did nothing and has left paho.
+    monkeypatch.setattr("paho.mqtt.client.Client.message_retry_set", lambda *_, **__: None, raising=False)
     server = start_server(EXAMPLE.read_text())
     commands = queue.Queue()
     node = psp.EdgeNode(

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from headrace.config.processor_format.original import Original, size_bytes
+from headrace.config.processor_format.original import Original, idle_settings, is_our_logger, size_bytes
 from headrace.config.processor_format.translation import LOG_LEVELS
 from headrace.core.settings import ConfigError
 from headrace.routes.protobuf.times import rfc3339
@@ -75,14 +75,11 @@ class Logs:
             logging.getLogger().setLevel(LOG_LEVELS[settings.level].upper())
             for name in self._named:
                 logging.getLogger(name).setLevel(logging.NOTSET)
-            self._named = [name for name in settings.loggers if name.partition(".")[0] == "headrace"]
-            for name, level in settings.loggers.items():
-                if name in self._named:
-                    logging.getLogger(name).setLevel(LOG_LEVELS[level].upper())
-                else:
-                    log.warning(
-                        "logging.loggers.%s has no effect: our loggers' names start with headrace", name
-                    )
+            self._named = list(filter(is_our_logger, settings.loggers))
+            for name in self._named:
+                logging.getLogger(name).setLevel(LOG_LEVELS[settings.loggers[name]].upper())
+            for key, reason in idle_settings(original).items():
+                log.warning("%s has no effect: %s", key, reason)
             metric_log.setLevel(logging.INFO)
 
         return apply

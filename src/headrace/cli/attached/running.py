@@ -14,12 +14,23 @@ from headrace.cli.process import run_server
 from headrace.config.documents import read_text
 from headrace.config.loading import Loaded
 from headrace.config.processor_format.bridges import LOCAL
+from headrace.config.processor_format.original import Original
 from headrace.core.settings import ConfigError
 from headrace.server.parts import Parts
 
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.5
+
+
+def _fixed_settings(original: Original) -> dict[str, object]:
+    metrics = original.metric_emission
+    endpoint = metrics.target_config.port, metrics.target_config.path
+    return {
+        "messaging": original.messaging,
+        "health": original.health,
+        "metricEmission": (metrics.target, endpoint),
+    }
 
 
 class AttachedProcessor:
@@ -31,6 +42,7 @@ class AttachedProcessor:
         self._endpoints = Endpoints(host)
         self._gauges: logging.Handler | None = None
         self._parts: Parts | None = None
+        self._fixed: dict[str, object] = {}
         self._texts = self._read_files()
 
     def run(self) -> None:
@@ -39,8 +51,12 @@ class AttachedProcessor:
     def _load(self) -> Loaded:
         loaded = self._loader.load()
         if self._parts is None:
+            self._fixed = _fixed_settings(loaded.original)
             self._take_ports(loaded)
             self._prepare_logs(loaded)()
+        for key, setting in _fixed_settings(loaded.original).items():
+            if setting != self._fixed[key]:
+                log.warning("%s has changed, which takes effect only after a restart", key)
         return loaded
 
     def _take_ports(self, loaded: LoadedOriginal) -> None:

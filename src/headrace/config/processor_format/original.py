@@ -16,6 +16,8 @@ Port = Annotated[int, Meta(ge=0, le=65535)]
 UrlPath = Annotated[str, Meta(pattern=r"^/[^{}]*$")]
 Qos = Literal[0, 1, 2]
 
+NO_NORTHBOUND = "northbound needs a `messaging.northbound` block"
+
 _SIZE = re.compile(r"(\d+) ?([KMG]?)B?", re.IGNORECASE)
 _USERS_DATA = ("value", "set", "options")  # in these, 5.0 is not 5
 
@@ -37,7 +39,7 @@ class Connection(Settings, frozen=True):
     type: str | None = None
     host: str | None = None
     endpoint: str | None = None
-    port: Port | None = None
+    port: Annotated[int, Meta(ge=1, le=65535)] | None = None
     client_id: str = ""
     qos: QosLevels = field(default_factory=QosLevels)
     credentials: Credentials = field(default_factory=Credentials)
@@ -75,7 +77,7 @@ class MetricTarget(Settings, frozen=True):
     max_file_size: str = "10MB"
     port: Port = 9090
     path: UrlPath = "/metrics"
-    interval_secs: float | None = None  # this and `buffer` belong to CloudWatch alone
+    interval_secs: float | None = None
     buffer: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
@@ -107,7 +109,6 @@ class Logging(Settings, frozen=True):
     file_logging: FileLogging = field(default_factory=FileLogging)
     publish: dict[str, Any] = {}
     global_control: bool = False  # ours is the only log in the process, whatever this says
-    # The original is written in Rust, so it reads only the first of these.
     rust_format: str | None = field(default=None, name="rust_format")
     python_format: str | None = field(default=None, name="python_format")
     java_format: str | None = field(default=None, name="java_format")
@@ -168,7 +169,39 @@ def read_original(document: dict[str, Any]) -> Original:
         )
     if original.logging.publish.get("enabled"):
         raise ConfigError("logging.publish", "the log cannot be published on the bus; set enabled to false")
+    metrics = original.metric_emission
+    for key, destination in (
+        ("heartbeat.destination", original.heartbeat.destination),
+        (
+            "metricEmission.targetConfig.destination",
+            metrics.target == "messaging" and metrics.target_config.destination,
+        ),
+    ):
+        if destination == "northbound" and original.messaging.northbound is None:
+            raise ConfigError(key, NO_NORTHBOUND)
     return original
+
+
+def idle_settings(original: Original) -> dict[str, str]:
+    """The logging and metric settings that are given but can have no effect, each with the reason."""
+    settings, target = original.logging, original.metric_emission.target_config
+    other_language = "the original reads rust_format alone, and so do we"
+    candidates = [
+        ("logging.python_format", settings.python_format, other_language),
+        ("logging.java_format", settings.java_format, other_language),
+        ("logging.ts_format", settings.ts_format, other_language),
+        ("metricEmission.targetConfig.intervalSecs", target.interval_secs, "it belongs to CloudWatch"),
+        ("metricEmission.targetConfig.buffer", target.buffer, "it belongs to CloudWatch"),
+        *(
+            (f"logging.loggers.{name}", not is_our_logger(name), "our loggers' names start with headrace")
+            for name in settings.loggers
+        ),
+    ]
+    return {key: reason for key, given, reason in candidates if given}
+
+
+def is_our_logger(name: str) -> bool:
+    return name.partition(".")[0] == "headrace"
 
 
 def converted(data: Any, schema: type[T], key: str) -> T:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from headrace.config.processor_format.bridges import LOCAL, bridge_of
-from headrace.config.processor_format.original import Original, converted, read_original, under
+from headrace.config.processor_format.original import NO_NORTHBOUND, Original, converted, read_original, under
 from headrace.config.processor_format.routes import defaults_of, route_of
 from headrace.config.processor_format.streams import stream_of
 from headrace.config.schema import Config
@@ -118,7 +118,7 @@ def _check(config: Config, route: RouteConfig, key: str) -> None:
     except ConfigError as error:
         raise under(key, error) from None
     if (route.target or config.defaults.target or "").lower() == NORTHBOUND and not config.bridges:
-        raise ConfigError(f"{key}.target", "northbound needs a `messaging.northbound` block")
+        raise ConfigError(f"{key}.target", NO_NORTHBOUND)
 
 
 def _has_two_topics(route: RouteConfig) -> bool:
