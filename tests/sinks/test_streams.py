@@ -57,7 +57,9 @@ def test_a_sink_does_not_take_over_a_clients_stream(start_server):
 
 
 def test_the_twins_changes_can_be_archived(start_server):
-    server = start_server({"streams": [{"name": "out", "source": "ENTITY", "sink": FILE | {"mode": "raw"}}]})
+    server = start_server(
+        {"streams": [{"name": "out", "source": "Entities", "sink": FILE | {"mode": "raw"}}]}
+    )
     entity = {"id": "urn:ngsi-ld:Pump:1", "type": "Pump", "flow": {"type": "Property", "value": 1}}
     httpx.post(f"{server.url}/ngsi-ld/v1/entities", json=entity).raise_for_status()
     httpx.delete(f"{server.url}/ngsi-ld/v1/entities/{entity['id']}").raise_for_status()

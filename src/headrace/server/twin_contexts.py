@@ -13,13 +13,15 @@ from headrace.twins.jsonld.resolver import Contexts
 from headrace.twins.outbound import HttpClient
 
 
-def open_contexts(config: ContextsConfig, documents: Documents, http: HttpClient, clock: Clock) -> Contexts:
-    preloaded = {url: _read(url, path) for url, path in config.preload.items()}
+def open_contexts(
+    config: ContextsConfig, folder: Path, documents: Documents, http: HttpClient, clock: Clock
+) -> Contexts:
+    preloaded = {url: _read(url, folder / path) for url, path in config.preload.items()}
     return Contexts(config, documents, http, clock, preloaded)
 
 
-def _read(url: str, path: str) -> Any:
+def _read(url: str, path: Path) -> Any:
     try:
-        return context_in(Path(path).read_bytes(), url)
+        return context_in(path.read_bytes(), url)
     except (OSError, BadRequestData) as error:
         raise ConfigError("twins.contexts.preload", f"cannot use {path}: {error}") from None

@@ -17,7 +17,7 @@ from headrace.wires.http_client import OutboundHttp
 async def running(parts: Parts) -> AsyncIterator[None]:
     config, store, http = parts.config.twins, parts.store, OutboundHttp()
     documents = store.documents()
-    contexts = open_contexts(config.contexts, documents, http, parts.clock)
+    contexts = open_contexts(config.contexts, parts.loaded.folder, documents, http, parts.clock)
     twins = parts.twins = Twins(config, parts.gate, store.entities(), documents, contexts, http)
     api = Api(parts.router, twins)
     for resource in (entities, attributes, batches, consumption, discovery, entity_maps, snapshots):

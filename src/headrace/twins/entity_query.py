@@ -4,7 +4,9 @@ import heapq
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Final
 
+from headrace.twins.errors import TooManyResults
 from headrace.twins.model import Entity
 from headrace.twins.ordering import Ordering
 from headrace.twins.query.geo import GeoQuery
@@ -13,6 +15,8 @@ from headrace.twins.query.q import Query, attributes_of
 from headrace.twins.query.q_match import Lookup, Predicate, compile_q
 from headrace.twins.query.scope import ScopeQuery
 from headrace.twins.query.types import TypeSelection
+
+PAGE_BYTES_MAX: Final = 64 << 20  # as stored
 
 
 class Selector:
@@ -61,7 +65,9 @@ class EntityQuery:
     def matches(self, entity: Entity) -> bool:
         return self._unlinked(entity)
 
-    def predicate(self, lookup: Lookup | None = None) -> Predicate:
+    def predicate(
+        self, lookup: Lookup | None = None, check_time: Callable[[], None] = lambda: None
+    ) -> Predicate:
         """`lookup` finds the linked entities that `q` asks about."""
         selectors, attrs, scope, visible = self.selectors, self.attrs, self.scope, self.visible
         tests: list[Predicate] = [] if visible is None else [visible]
@@ -74,7 +80,9 @@ class EntityQuery:
         if scope is not None:
             tests.append(lambda entity: scope.matches(entity.get("scope")))
         if self.q is not None:
-            tests.append(compile_q(self.q, _only(visible, lookup) if visible and lookup else lookup))
+            tests.append(
+                compile_q(self.q, _only(visible, lookup) if visible and lookup else lookup, check_time)
+            )
         if self.geo is not None:
             tests.append(self.geo.matches)
         return lambda entity: all(test(entity) for test in tests)
@@ -91,8 +99,16 @@ class Page:
     total: int | None = None  # given if the query asks for a count
 
 
-def page_of(query: EntityQuery, matches: Iterable[Entity], lookup: Lookup) -> Page:
-    """Orders, counts and cuts the matches, holding no more than a page of them at a time."""
+def page_of(
+    query: EntityQuery,
+    matches: Iterable[Entity],
+    lookup: Lookup,
+    keep: Callable[[Entity], Entity] = lambda entity: entity,
+) -> Page:
+    """Orders, counts and cuts the matches, holding no more than a page of them at a time.
+
+    Each entity of the page passes through `keep` as soon as it was read.
+    """
     end = query.offset + query.limit
     total = 0
     if query.order is None:
@@ -100,14 +116,21 @@ def page_of(query: EntityQuery, matches: Iterable[Entity], lookup: Lookup) -> Pa
         for entity in matches:
             total += 1
             if query.offset < total <= end:
-                entities.append(entity)
+                entities.append(keep(entity))
             elif total > end and not query.count:
                 break
     else:
         key = query.order.key
         first = heapq.nsmallest(end + 1, ((key(item), total := total + 1, item["id"]) for item in matches))
-        entities = [found for *_, entity_id in first[query.offset : end] if (found := lookup(entity_id))]
+        entities = [
+            keep(found) for *_, entity_id in first[query.offset : end] if (found := lookup(entity_id))
+        ]
     return Page(entities, total > end, total if query.count else None)
+
+
+def check_page_size(size: int) -> None:
+    if size > PAGE_BYTES_MAX:
+        raise TooManyResults(f"the page's entities are larger than {PAGE_BYTES_MAX >> 20} MiB; lower limit")
 
 
 def _only(visible: Predicate, lookup: Lookup) -> Lookup:

@@ -38,6 +38,7 @@ class _Route:
     body: type | None
     geojson: bool
     negotiates: bool
+    any_tenant: bool
 
 
 class Api:
@@ -56,14 +57,18 @@ class Api:
         creates: bool = False,
         body: type | None = None,
         geojson: bool = False,
+        any_tenant: bool = False,
     ) -> None:
         """`params` are the URL parameters that it takes, besides `local`.
 
-        If it `creates`, its tenant need not exist yet. A `body` is a `dict`, whose @context is taken from
-        it, or a `list`, whose items the handler passes to `Exchange.take_context`.
+        Its tenant need not exist yet if it `creates`, or has an answer for `any_tenant`. A `body` is a
+        `dict`, whose @context is taken from it, or a `list`, whose items the handler passes to
+        `Exchange.take_context`.
         """
         negotiates = method == "GET" or path.endswith(("/query", "/entityMaps"))
-        route = _Route(handler, frozenset({"local", *params}), creates, body, geojson, negotiates)
+        route = _Route(
+            handler, frozenset({"local", *params}), creates, body, geojson, negotiates, creates or any_tenant
+        )
 
         async def respond(request: Request) -> Response:
             try:
@@ -114,7 +119,7 @@ class Api:
             raise Forbidden(f"user {principal.name!r} may not use the tenant {quoted(tenant)}")
         if tenant != request.namespace:
             check_tenant_name(tenant)
-            if not route.creates:
+            if not route.any_tenant:
                 self.twins.tenants.require(tenant)
         call = Call(
             tenant, CORE, principal, "local" in params and read_flag(params, "local"), headers, params

@@ -29,7 +29,7 @@ def add_routes(api: Api) -> None:
     api.route("GET", _COLLECTION + "/{id}", retrieve, {"options"})
     api.route("PATCH", _COLLECTION + "/{id}", update, body=dict)
     api.route("DELETE", _COLLECTION + "/{id}", delete)
-    api.route("GET", "/info/sourceIdentity", identify)
+    api.route("GET", "/info/sourceIdentity", identify, any_tenant=True)  # asked before any data exists
 
 
 async def create(x: Exchange) -> Response:

@@ -4,6 +4,7 @@ A write waits in memory until the commit or the next query, so that an entity th
 is stored once. A query starts on the loop, and moves to a thread if it turns out to be heavy.
 """
 
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Final, TypeVar
@@ -15,7 +16,7 @@ from headrace.storage.sqlite.entity_index import EntityIndex
 from headrace.storage.sqlite.entity_search import Search
 from headrace.storage.sqlite.store import Store
 from headrace.twins import expiry
-from headrace.twins.entity_query import EntityQuery, Page, page_of
+from headrace.twins.entity_query import EntityQuery, Page, check_page_size, page_of
 from headrace.twins.index_plan import Plan
 from headrace.twins.model import Entity
 
@@ -33,6 +34,7 @@ _BY_ID: Final = "SELECT entity, body FROM twin_entities WHERE namespace = ? AND 
 _RECENT_BYTES_MAX: Final = 256 << 10
 _RECENT_OVERHEAD_BYTES: Final = 256
 _LOOP_QUERY_S_MAX: Final = 0.003
+_LOOP_ENTITY_BYTES_MAX: Final = 32 << 10
 _STEPS_PER_CLOCK_CHECK: Final = 5000
 
 _decode: Final[Callable[[Any], Entity]] = msgspec.json.Decoder().decode
@@ -67,14 +69,10 @@ class SqliteEntities:
         self._recent.pop(key, None)
 
     async def query(self, namespace: str, query: EntityQuery, timeout_s: float) -> Page:
-        search = self._search(namespace, query)
-        is_heavy = query.geo is not None or (query.order is not None and query.order.by_distance)
-        return await self._run(lambda db, end: _Reader(db, search, query, end).page(), is_heavy, timeout_s)
+        return await self._run(namespace, query, _Reader.page, timeout_s)
 
     async def matching_ids(self, namespace: str, query: EntityQuery, timeout_s: float) -> list[str]:
-        search = self._search(namespace, query)
-        is_heavy = query.geo is not None
-        return await self._run(lambda db, end: _Reader(db, search, query, end).ids(), is_heavy, timeout_s)
+        return await self._run(namespace, query, _Reader.ids, timeout_s)
 
     async def census(self, namespace: str) -> list[tuple[list[str], str, str, int]]:
         self._flush()
@@ -121,47 +119,66 @@ class SqliteEntities:
             self._store.write_many("INSERT INTO twin_entities VALUES (?, ?, ?, ?, ?)", inserts)
         self._index.flush()
 
-    def _search(self, namespace: str, query: EntityQuery) -> Search:
+    async def _run(
+        self, namespace: str, query: EntityQuery, read: Callable[["_Reader"], T], timeout_s: float
+    ) -> T:
         self._flush()
         wanted = query.offset + query.limit if query.order is None and not query.count else self._last_row
-        return Search(self._store, self._index, namespace, Plan(query), self._last_row, wanted)
-
-    async def _run(self, read: Callable[[apsw.Connection, float], T], is_heavy: bool, timeout_s: float) -> T:
+        search = Search(self._store, self._index, namespace, Plan(query), self._last_row, wanted)
         start = time.monotonic()
-        if not is_heavy:
+        if query.geo is None and not (query.order is not None and query.order.by_distance):
             db, end = self._store.db, start + min(_LOOP_QUERY_S_MAX, timeout_s)
             # Interrupting a read leaves the open transaction as it is.
             db.set_progress_handler(lambda: time.monotonic() > end, _STEPS_PER_CLOCK_CHECK)
             try:
-                return read(db, end)
+                return read(_Reader(db, search, query, end, _LOOP_ENTITY_BYTES_MAX))
             except (apsw.InterruptError, TimeoutError):
                 pass
             finally:
                 db.set_progress_handler(None)
-        return await self._store.read_in_thread(lambda reader: read(reader, start + timeout_s), timeout_s)
+        return await self._store.read_in_thread(
+            lambda db: read(_Reader(db, search, query, start + timeout_s)), timeout_s
+        )
 
 
 class _Reader:
     """One run of one query, on the loop's connection or on a thread's."""
 
-    def __init__(self, db: apsw.Connection, search: Search, query: EntityQuery, deadline: float) -> None:
+    def __init__(
+        self,
+        db: apsw.Connection,
+        search: Search,
+        query: EntityQuery,
+        deadline: float,
+        entity_bytes_max: float = math.inf,
+    ) -> None:
+        """It gives up, with `TimeoutError`, at the deadline or at an entity that is too large to begin."""
         self._db = db
         self._cursor = db.cursor()
         self._search = search
         self._query = query
         self._deadline = deadline
+        self._entity_bytes_max = entity_bytes_max
+        self._last_bytes = 0
+        self._page_bytes = 0
 
     def page(self) -> Page:
         query, search = self._query, self._search
-        if not search.exact or query.order is not None:
-            try:
-                return page_of(query, self._matches(), self._lookup)
-            finally:
-                self._cursor.close(True)  # an unfinished read would keep the log from starting over
-        sql = f"{search.select('body')} LIMIT ? OFFSET ?"
-        rows = self._cursor.execute(sql, (*search.parameters, query.limit + 1, query.offset)).fetchall()
-        total = self._cursor.execute(search.count(), search.parameters).get if query.count else None
-        return Page([_decode(row[0]) for row in rows[: query.limit]], len(rows) > query.limit, total)
+        try:
+            if not search.exact or query.order is not None:
+                return page_of(query, self._matches(), self._lookup, self._keep)
+            page = Page([])
+            sql = f"{search.select('body')} LIMIT ? OFFSET ?"
+            for (body,) in self._cursor.execute(sql, (*search.parameters, query.limit + 1, query.offset)):
+                if len(page.entities) < query.limit:
+                    page.entities.append(self._keep(self._decoded(body)))
+                else:
+                    page.more = True
+            if query.count:
+                page.total = self._cursor.execute(search.count(), search.parameters).get
+            return page
+        finally:
+            self._cursor.close(True)  # an unfinished read would keep the log from starting over
 
     def ids(self) -> list[str]:
         try:
@@ -174,17 +191,29 @@ class _Reader:
             self._cursor.close(True)
 
     def _matches(self) -> Iterator[Entity]:
-        matches = self._query.predicate(self._lookup)
+        matches = self._query.predicate(self._lookup, self._check_time)
         for (body,) in self._cursor.execute(self._search.select("body"), self._search.parameters):
-            self._check_time()
-            entity = _decode(body)
+            entity = self._decoded(body)
             if matches(entity):
+                self._last_bytes = len(body)  # its links may have been read since
                 yield entity
 
     def _lookup(self, entity_id: str) -> Entity | None:
         self._check_time()
         rows = self._db.execute(_BY_ID, (self._search.namespace, entity_id)).fetchall()
-        return _decode(rows[0][1]) if rows else None
+        return self._decoded(rows[0][1]) if rows else None
+
+    def _decoded(self, body: Any) -> Entity:
+        self._last_bytes = len(body)
+        if self._last_bytes > self._entity_bytes_max or time.monotonic() > self._deadline:
+            raise TimeoutError
+        return _decode(body)
+
+    def _keep(self, entity: Entity) -> Entity:
+        """Counts the entity that was read last towards the page."""
+        self._page_bytes += self._last_bytes
+        check_page_size(self._page_bytes)
+        return entity
 
     def _check_time(self) -> None:
         if time.monotonic() > self._deadline:

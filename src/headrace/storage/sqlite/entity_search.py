@@ -28,6 +28,7 @@ class _Ways(NamedTuple):
     gather: _Sql  # its entities, in any order and perhaps repeated
     test: _Sql  # whether it holds for `found.entity`
     walk: _Sql | None = None  # the same, from indexes that have them in order
+    superset: _Sql | None = None  # if `gather` filters: all that it reads
 
 
 class Search:
@@ -40,10 +41,10 @@ class Search:
         self._store = store
         self._index = index
         self._ranges = 0
-        ways = [self._ways(condition) for condition in plan.conditions]
         # At this many, sorting them all costs as much as walking past the others.
-        rare = min(max(_RARE_MIN, math.isqrt(size * wanted // 8)), _RARE_MAX)
-        driver = next((way for way in ways if self._is_rare(way, rare)), None) if ways else None
+        self._rare = min(max(_RARE_MIN, math.isqrt(size * wanted // 8)), _RARE_MAX)
+        ways = [self._ways(condition) for condition in plan.conditions]
+        driver = next(filter(self._is_rare, ways), None)
         if driver is not None:
             found = _Sql(
                 f"SELECT DISTINCT entity FROM ({driver.gather.text}) ORDER BY entity",
@@ -69,16 +70,21 @@ class Search:
     def count(self) -> str:
         return f"SELECT count(*) {self._from}"
 
-    def _is_rare(self, way: _Ways, rare: int) -> bool:
-        return not self._store.read(f"{way.gather.text} LIMIT 1 OFFSET ?", (*way.gather.parameters, rare))
+    def _is_rare(self, way: _Ways) -> bool:
+        """This runs on the loop, so it counts only index entries, and stops at a bound."""
+        read = way.superset or way.gather
+        return not self._store.read(f"{read.text} LIMIT 1 OFFSET ?", (*read.parameters, self._rare))
 
     def _ways(self, condition: Condition) -> _Ways:
         if isinstance(condition, And):
             parts = [self._ways(term) for term in condition.terms]
             test = _joined(" AND ", [part.test for part in parts])
-            first = parts[0].gather
+            rarest = next(filter(self._is_rare, parts), parts[0])
+            first = rarest.gather
             tested = f"SELECT entity FROM ({first.text}) AS found WHERE {test.text}"
-            return _Ways(_Sql(tested, first.parameters + test.parameters), test)
+            return _Ways(
+                _Sql(tested, first.parameters + test.parameters), test, None, rarest.superset or first
+            )
         if isinstance(condition, Or):
             parts = [self._ways(term) for term in condition.terms]
             walks = [part.walk for part in parts if part.walk is not None]
@@ -86,6 +92,7 @@ class Search:
                 _united([part.gather for part in parts]),
                 _joined(" OR ", [part.test for part in parts]),
                 _united(walks, " UNION ") if len(walks) == len(parts) else None,
+                _united([part.superset or part.gather for part in parts]),
             )
         if isinstance(condition, HasKey):
             return self._by_key(condition)

@@ -73,11 +73,14 @@ class Summary:
         if self._overflowed:
             return None
         if method == "avg":
-            mean = self._sum / self._numbers
-            return _time_of_day(mean) if kind == "time of day" else mean
-        if method == "stddev":
-            return math.sqrt(self._deviations / self._numbers)
-        return self._sum if method == "sum" else self._squares
+            number = self._sum / self._numbers
+        elif method == "stddev":
+            number = math.sqrt(self._deviations / self._numbers)
+        else:
+            number = self._sum if method == "sum" else self._squares
+        if isinstance(number, float) and not math.isfinite(number):  # JSON cannot spell it
+            return None
+        return _time_of_day(number) if kind == "time of day" else number
 
     def _add_mixed(self, points: Sequence[Point]) -> None:
         numbers: list[float] = []

@@ -11,7 +11,8 @@ class ContextsConfig(Settings, frozen=True):
     """Where JSON-LD @contexts come from, and how long they are kept."""
 
     preload: Annotated[
-        dict[str, str], Meta(description="A local file for each @context URL. These are never downloaded.")
+        dict[str, str],
+        Meta(description="For an @context's URL, a file to use instead, relative to the config file."),
     ] = field(default_factory=dict)
     timeout: Annotated[str, Meta(description="How long one download may take.")] = "10s"
     cache_for: Annotated[

@@ -29,9 +29,12 @@ def compile_context(source: Any, remote: Mapping[str, Any]) -> Context:
     return Context(source, table.terms, table.prefixes)
 
 
-def check_definitions(source: Any) -> None:
+def check_definitions(source: Any, base_url: str = "") -> None:
     """Raises for what is wrong with an @context itself, without loading those that it names."""
-    compile_context(source, {url: {} for url in referenced_urls(source, "")})
+    urls = list(referenced_urls(source, base_url))
+    if base_url in urls:
+        raise BadRequestData(f"@context: {quoted(base_url)} includes itself")
+    _Table({url: {} for url in urls}).add(source, base_url, 0)
 
 
 def referenced_urls(source: Any, base_url: str) -> Iterator[str]:

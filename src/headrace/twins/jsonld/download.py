@@ -8,7 +8,7 @@ from urllib.parse import urljoin
 import msgspec
 
 from headrace.twins.errors import BadRequestData, LdContextNotAvailable, quoted
-from headrace.twins.jsonld.definitions import referenced_urls
+from headrace.twins.jsonld.definitions import check_definitions
 from headrace.twins.outbound import HttpClient, Reply, Unreachable
 
 _ACCEPT: Final = {"Accept": "application/ld+json, application/json;q=0.9, */*;q=0.1"}
@@ -45,7 +45,7 @@ def context_in(body: bytes, url: str) -> Any:
         raise BadRequestData(f"@context: {quoted(url)} does not hold JSON") from None
     if not isinstance(document, dict) or "@context" not in document:
         raise BadRequestData(f"@context: {quoted(url)} has no @context member")
-    list(referenced_urls(document["@context"], url))
+    check_definitions(document["@context"], url)
     return document["@context"]
 
 

@@ -29,16 +29,22 @@ _RELATIONSHIPS: Final = ("Relationship", "ListRelationship")
 _NO_ATTRIBUTES: Final[dict[str, list[Instance]]] = {}
 
 
-def compile_q(query: Query, lookup: Lookup | None = None) -> Predicate:
-    """`lookup` finds the entities that relationships point to; without it, none is found."""
+def compile_q(
+    query: Query, lookup: Lookup | None = None, check_time: Callable[[], None] = lambda: None
+) -> Predicate:
+    """`lookup` finds the entities that relationships point to; without it, none is found.
+
+    `check_time` is called between terms, each of which reads an entity at most twice. It may raise.
+    """
     if isinstance(query, And | Or):
-        parts = [compile_q(term, lookup) for term in query.terms]
+        parts = [compile_q(term, lookup, check_time) for term in query.terms]
         decisive = isinstance(query, Or)
 
         def combined(entity: Entity) -> bool:
             for part in parts:
                 if part(entity) == decisive:
                     return decisive
+                check_time()
             return not decisive
 
         return combined
@@ -133,8 +139,8 @@ def _compile_test(term: Term) -> _Test:
         above, below = _comparison(">=", term.values[0]), _comparison("<=", term.values[1])
         equal = _any_element(lambda value: above(value) and below(value))
     else:
-        options = [_comparison("==", literal) for literal in term.values]
-        equal = _any_element(options[0] if len(options) == 1 else lambda v: any(o(v) for o in options))
+        literals = term.values
+        equal = _any_element(_comparison("==", literals[0]) if len(literals) == 1 else _one_of(literals))
     return equal if term.operator == "==" else lambda value: not equal(value)
 
 
@@ -150,6 +156,23 @@ def _any_element(test: _Test) -> _Test:
 def _untyped(value: Any) -> Any:
     """`{"@type": "DateTime", "@value": …}` compares as what it holds."""
     return value.get("@value", value) if isinstance(value, dict) else value
+
+
+def _one_of(literals: list[Literal]) -> _Test:
+    """As `==` with each of them, at the cost of one."""
+    wanted = set(map(_identity, literals))
+    return lambda value: isinstance(value, int | float | str) and _identity(value) in wanted
+
+
+def _identity(value: Literal) -> object:
+    if isinstance(value, bool):
+        return "truth", value
+    if isinstance(value, str) and ":" in value:
+        if (instant := instant_or_none(value)) is not None:
+            return "instant", instant
+        if (instant := _time_of_day(value)) is not None:
+            return "time of day", instant
+    return value
 
 
 def _comparison(name: str, literal: Literal) -> _Test:
