@@ -32,7 +32,9 @@ class Store:
         clock: Clock,
         on_failure: Callable[[Exception], None],
         sync: Callable[[int], None] = sync_to_disk,
+        make_safe: Callable[[Action], None] | None = None,
     ) -> None:
+        """A store that only mirrors another gives `make_safe`, which then takes the place of syncing."""
         self.folder = DataFolder(folder)
         self.gate = Gate(clock, self._commit, on_failure)
         try:
@@ -42,6 +44,7 @@ class Store:
             raise
         self._in_transaction = False
         self._syncer = Syncer(self.folder.wal_path, sync, self.gate.fail)
+        self._make_safe = make_safe or self._syncer.sync
         self._checkpoints = Checkpoints(self.db, self.folder.database_path)
         self._readers = ThreadPoolExecutor(_READ_THREADS, "headrace-read")
 
@@ -112,5 +115,5 @@ class Store:
             return
         self.db.execute("COMMIT")
         self._in_transaction = False
-        self._syncer.sync(done)
+        self._make_safe(done)
         self._checkpoints.after_commit()

@@ -1,0 +1,172 @@
+"""A connection to NATS that outlasts any of its servers, and the streams that a cluster has there."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import Final, TypeVar
+
+import msgspec
+from nats import errors
+from nats.aio.client import Client
+from nats.js import api
+from nats.js import errors as stream_errors
+from nats.js.kv import KeyValue
+
+from headrace.storage.sqlite.folder import StoreError
+
+T = TypeVar("T")
+
+FORMAT_VERSION: Final = 1
+WRONG_LAST_SEQUENCE: Final = 10071
+
+_log = logging.getLogger(__name__)
+
+_REQUEST_TIMEOUT_S: Final = 2
+_RETRY_GAP_S: Final = 0.1
+_COMPLAIN_AFTER_S: Final = 10
+_HEADER_ROOM_BYTES: Final = 4096
+_CHUNK_BYTES_MAX: Final = 512 << 10
+_PENDING_BYTES_MAX: Final = 64 << 20
+_NO_SUITABLE_PEERS: Final = 10005
+
+
+class Charter(msgspec.Struct):
+    """What is settled when a cluster first starts."""
+
+    format: int
+    id: str
+    partitions: int
+
+
+class Nats:
+    charter: Charter
+    bucket: KeyValue
+
+    def __init__(self, name: str) -> None:
+        """`name` is the cluster's. It leads every subject, so that clusters can share servers."""
+        self.name = name
+        self.client = Client()
+        self.streams = self.client.jetstream(timeout=_REQUEST_TIMEOUT_S)
+        self.journal = f"{name}_journal"
+        self.snapshots = f"{name}_snapshots"
+        self._last_error = ""
+
+    @property
+    def chunk_bytes(self) -> int:
+        return min(self.client.max_payload - _HEADER_ROOM_BYTES, _CHUNK_BYTES_MAX)
+
+    async def connect(self, urls: list[str], client_name: str) -> None:
+        """Waits for as long as it takes."""
+        await self.client.connect(
+            urls,
+            name=client_name,
+            error_cb=self._note_error,
+            max_reconnect_attempts=-1,
+            reconnect_time_wait=1,
+            connect_timeout=1,
+            ping_interval=1,
+            max_outstanding_pings=3,
+            pending_size=_PENDING_BYTES_MAX,
+        )
+
+    async def set_up(self, replicas: int, partitions: int) -> None:
+        """Make what is missing. Any number of nodes may do so at once."""
+        bucket = api.KeyValueConfig(f"{self.name}_leases", replicas=replicas, direct=False)
+        self.bucket = await self.persist("make the lease bucket", lambda: self._bucket(bucket))
+        proposed = msgspec.json.encode(Charter(FORMAT_VERSION, secrets.token_hex(8), partitions))
+        while (stored := await self.value("charter"))[0] is None:
+            await self.replace("charter", proposed, 0)
+        if (version := msgspec.json.decode(stored[0])["format"]) > FORMAT_VERSION:
+            raise StoreError(
+                f"the cluster {self.name} has format {version}, and this Headrace reads formats up to "
+                f"{FORMAT_VERSION}; upgrade Headrace"
+            )
+        self.charter = msgspec.json.decode(stored[0], type=Charter)
+        await asyncio.gather(
+            self._make_stream(self.journal, f"{self.name}.journal", replicas),
+            self._make_stream(self.snapshots, f"{self.name}.snapshot.*", replicas),
+        )
+
+    async def close(self) -> None:
+        await self.client.close()
+
+    async def persist(self, what: str, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Repeat a request through elections and reconnections, until JetStream answers it."""
+        loop = asyncio.get_running_loop()
+        complain_at = loop.time() + _COMPLAIN_AFTER_S
+        while True:
+            try:
+                return await attempt()
+            except errors.Error as error:
+                if not _is_passing(error):
+                    raise
+                if loop.time() > complain_at:
+                    complain_at = loop.time() + _COMPLAIN_AFTER_S
+                    _log.warning(
+                        "cannot %s yet (%s); most NATS servers must be up, with JetStream", what, error
+                    )
+            await asyncio.sleep(_RETRY_GAP_S)
+
+    async def value(self, key: str) -> tuple[bytes | None, int]:
+        """A key's value and revision, as the bucket's leader has them."""
+        try:
+            entry = await self.persist(f"read {key}", lambda: self.bucket.get(key))
+        except stream_errors.KeyNotFoundError:
+            return None, 0
+        return entry.value or b"", entry.revision or 0
+
+    async def replace(self, key: str, value: bytes, revision: int) -> int | None:
+        """Returns the new revision, or None if another writer came first. `value` must be unique."""
+        try:
+            return await self.persist(f"write {key}", lambda: self.bucket.update(key, value, revision))
+        except stream_errors.KeyWrongLastSequenceError:
+            stored, newer = await self.value(key)  # it may be our own attempt, whose answer was lost
+            return newer if stored == value else None
+
+    async def message(self, stream: str, sequence: int, from_leader: bool = False) -> bytes | None:
+        """None if it is purged, or not written yet, or has not reached the replica that was asked."""
+        try:
+            found = await self.persist(
+                f"read {stream}", lambda: self.streams.get_msg(stream, sequence, direct=not from_leader)
+            )
+        except stream_errors.NotFoundError:
+            return None
+        return found.data or b""
+
+    async def state(self, stream: str) -> api.StreamState:
+        return (await self.persist(f"look at {stream}", lambda: self.streams.stream_info(stream))).state
+
+    async def _bucket(self, config: api.KeyValueConfig) -> KeyValue:
+        try:
+            return await self.streams.key_value(config.bucket)
+        except stream_errors.BucketNotFoundError:
+            return await self.streams.create_key_value(config)
+
+    async def _make_stream(self, name: str, subject: str, replicas: int) -> None:
+        async def make() -> None:
+            try:
+                await self.streams.stream_info(name)
+            except stream_errors.NotFoundError:
+                await self.streams.add_stream(
+                    name=name, subjects=[subject], num_replicas=replicas, allow_direct=True
+                )
+
+        await self.persist(f"make the stream {name}", make)
+
+    async def _note_error(self, error: Exception) -> None:
+        if (text := str(error) or type(error).__name__) != self._last_error:
+            self._last_error = text
+            _log.warning("NATS: %s", text)
+
+
+def _is_passing(error: errors.Error) -> bool:
+    if isinstance(error, stream_errors.APIError):
+        return error.code in (408, 503) or error.err_code == _NO_SUITABLE_PEERS
+    passing = (
+        errors.TimeoutError,
+        errors.NoRespondersError,
+        errors.OutboundBufferLimitError,
+        stream_errors.NoStreamResponseError,
+    )
+    return isinstance(error, passing)

@@ -1,0 +1,81 @@
+"""One commit as an entry of the log: the calls that changed the owner's replica, to repeat on the others."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from headrace.broker.journal import Batch, Page
+from headrace.storage.sqlite.journal import SqliteJournal
+from headrace.storage.sqlite.sinks import SqliteSinkLedger
+from headrace.storage.sqlite.store import Store
+
+Call = list[Any]
+
+
+class RecordingJournal(SqliteJournal):
+    def __init__(self, store: Store, calls: list[Call]) -> None:
+        super().__init__(store)
+        self._calls = calls
+
+    def append(self, batch: Batch) -> None:
+        super().append(batch)
+        if batch.records or batch.removed or batch.revised or batch.added:
+            records = list(batch.records.items())
+            self._calls.append(["batch", records, batch.removed, _rows(batch.revised), _rows(batch.added)])
+
+
+class RecordingLedger(SqliteSinkLedger):
+    def __init__(self, store: Store, calls: list[Call]) -> None:
+        super().__init__(store)
+        self._calls = calls
+
+    def opened(self, sink: str, number: int, paths: list[Path], first_offset: int) -> None:
+        super().opened(sink, number, paths, first_offset)
+        self._calls.append(["opened", sink, number, list(map(bytes, paths)), first_offset])
+
+    def sealed(self, number: int, paths: list[Path], end_offset: int) -> None:
+        super().sealed(number, paths, end_offset)
+        self._calls.append(["sealed", number, list(map(bytes, paths)), end_offset])
+
+    def revealed(self, number: int) -> None:
+        super().revealed(number)
+        self._calls.append(["revealed", number])
+
+    def forget(self, number: int) -> None:
+        super().forget(number)
+        self._calls.append(["forget", number])
+
+
+def encode(calls: list[Call]) -> bytes:
+    return msgspec.msgpack.encode(calls)
+
+
+def repeat(entry: bytes, journal: SqliteJournal, ledger: SqliteSinkLedger) -> None:
+    for call in msgspec.msgpack.decode(entry):
+        match call:
+            case ["batch", records, removed, revised, added]:
+                batch = Batch()
+                batch.records = {tuple(key): value for key, value in records}
+                batch.removed = removed
+                batch.revised, batch.added = [Page(*row) for row in revised], [Page(*row) for row in added]
+                journal.append(batch)
+            case ["opened", sink, number, paths, first_offset]:
+                ledger.opened(sink, number, _paths(paths), first_offset)
+            case ["sealed", number, paths, end_offset]:
+                ledger.sealed(number, _paths(paths), end_offset)
+            case ["revealed", number]:
+                ledger.revealed(number)
+            case ["forget", number]:
+                ledger.forget(number)
+            case _:
+                raise ValueError(f"the journal has an entry of the unknown kind {call[0]!r}")
+
+
+def _rows(pages: list[Page]) -> list[tuple[object, ...]]:
+    return [(p.log, p.first, p.count, p.size, p.due_ms, p.states, p.messages) for p in pages]
+
+
+def _paths(packed: list[bytes]) -> list[Path]:
+    return [Path(os.fsdecode(path)) for path in packed]
