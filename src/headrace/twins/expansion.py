@@ -149,6 +149,8 @@ def _members(where: str, document: dict[str, Any], context: Context, nulls: int,
             sub_attribute = _instances(f"{where}.{key}", name, value, context, nulls, True, depth + 1)
             instance.setdefault("attrs", {})[name] = sub_attribute
         elif member == "type":
+            if value == "VocabularyProperty":  # its name in V1.7.1
+                value = "VocabProperty"
             if not isinstance(value, str) or value not in VALUE_MEMBER:
                 raise BadRequestData(f"{where}.type: {quoted(value)} is none of {', '.join(VALUE_MEMBER)}")
             instance["type"] = value

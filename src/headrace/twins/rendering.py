@@ -65,11 +65,15 @@ def render_instance(instance: Instance, view: View) -> Any:
 
 
 def _add_attributes(document: dict[str, Any], attributes: Attributes, view: View) -> None:
-    context = view.context
+    context, plain = view.context, view.plain
     for name, instances in attributes.items():
         rendered: Any
         if len(instances) == 1:
-            rendered = render_instance(instances[0], view)
+            only = instances[0]
+            if plain and len(only) == 4 and "value" in only and "createdAt" in only and "modifiedAt" in only:
+                rendered = {"type": only["type"], "value": only["value"]}  # the usual case, at half the cost
+            else:
+                rendered = render_instance(only, view)
         elif view.format == "simplified":
             datasets = {item.get("datasetId", DEFAULT_DATASET): _simplified(item, view) for item in instances}
             rendered = {"dataset": datasets}

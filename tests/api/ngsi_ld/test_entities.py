@@ -2,7 +2,7 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.support.tenant import NULL, PUMP, Tenant, done, point, prop, refused, rel
+from tests.support.tenant import NULL, PUMP, Tenant, done, link, point, prop, refused, rel
 
 PATH = f"/entities/{PUMP}"
 TIME = "2024-05-01T12:00:00.120Z"
@@ -225,3 +225,11 @@ def test_what_was_answered_survives_a_crash(start_server):
         server.crash_and_restart()
         assert ngsi.read(options="sysAttrs") == before
         assert ngsi.find(q="flow==7") == ngsi.find(type="Pump") == ["1"]
+
+
+def test_what_older_clients_send(ngsi):
+    older = link("https://uri.etsi.org/ngsi-ld/v1/ngsi-ld-core-context-v1.7.jsonld")
+    pump = {"id": PUMP, "type": "Pump", "kind": {"type": "VocabularyProperty", "vocab": "Rotary"}}
+    done(ngsi.post("/entityOperations/upsert/?options=update", json=[pump], headers=older), 201)
+    done(ngsi.post(f"/entities/{PUMP}/attrs/", json={"flow": prop(1)}, headers=older))
+    assert ngsi.attributes() == {"kind": {"type": "VocabProperty", "vocab": "Rotary"}, "flow": prop(1)}
