@@ -9,6 +9,7 @@ import msgspec
 from paho.mqtt import client as paho
 
 from headrace.routes.config import ProcessorConfig
+from headrace.routes.outlets import BrokerOutlets
 from headrace.routes.plan import Destinations
 from headrace.routes.processor import Processor, Surroundings
 from headrace.routes.protobuf import codec
@@ -184,7 +185,7 @@ class RouteRig(Rig):
             broker=self.broker,
             storage=SqliteRouteStorage(self.store),
             twins=None,
-            northbound=None,
+            outlets=BrokerOutlets(None, clock.now_ms),
             config_document=lambda: self.config,
             reload_config=None,
         )

@@ -24,7 +24,7 @@ class Controls(Protocol):
     def shown_config(self) -> Any: ...
     def reload_config(self, done: Reloaded) -> None: ...
     def stats(self, route: str | None) -> list[dict[str, Any]]: ...
-    def flush(self, route: str | None) -> int: ...
+    def flush_then(self, route: str | None, done: Callable[[int], None]) -> None: ...
     def pause(self, route: str | None) -> list[str]: ...
     def resume(self, route: str | None) -> list[str]: ...
 
@@ -54,12 +54,11 @@ class Commands:
             "get-configuration": lambda _: {"config": controls.shown_config()},
             "ping": lambda _: controls.status(),
             "status": lambda _: controls.status(),
-            "flush": lambda route: {"flushed": controls.flush(route)},
             "get-stats": lambda route: {"routes": controls.stats(route)},
             "pause": lambda route: {"paused": controls.pause(route)},
             "resume": lambda route: {"resumed": controls.resume(route)},
         }
-        self._names = sorted([*self._verbs, "reload-config"])
+        self._names = sorted([*self._verbs, "flush", "reload-config"])
 
     def answer(self, verb: str, route: str | None, body: Any, reply: Reply) -> None:
         """Run a verb, and hand `reply` the body of its reply."""
@@ -69,6 +68,10 @@ class Commands:
             chosen = _chosen_route(verb, route, body)
             if verb == "reload-config":
                 self._controls.reload_config(lambda error: reply(_reload_outcome(error)))
+            elif verb == "flush":
+                self._controls.flush_then(
+                    chosen, lambda count: reply({"ok": True, "result": {"flushed": count}})
+                )
             else:
                 reply({"ok": True, "result": self._verbs[verb](chosen)})
         except _Refusal as refusal:

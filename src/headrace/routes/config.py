@@ -31,6 +31,10 @@ class RouteConfig(Settings, frozen=True, omit_defaults=True):
     )
     twin: Annotated[TwinConfig | None, Meta(description="The mapping of a `twin` target.")] = None
     key: Annotated[str | None, Meta(description="Key path or template that stages keep state by.")] = None
+    partition_by: Annotated[
+        str | None,
+        Meta(description="Key path or template that a cluster splits it by. Default: from its stages' keys."),
+    ] = None
     script_engine: Annotated[Engine | None, Meta(description="The language of its scripts.")] = None
     namespace: Annotated[str, Meta(min_length=1, description="Where it reads and writes.")] = (
         DEFAULT_NAMESPACE
@@ -68,6 +72,7 @@ class RouteConfig(Settings, frozen=True, omit_defaults=True):
             )
         _check_target(self.target)
         Key(self.key)
+        Key(self.partition_by)
         duration_ms(self.key_idle)
 
 

@@ -10,6 +10,7 @@ from headrace.broker.properties import Properties
 from headrace.routes import payloads
 from headrace.routes.counters import Counters
 from headrace.routes.item import Item, Unprocessable
+from headrace.routes.outlets import Outlets
 
 _log = logging.getLogger(__name__)
 
@@ -19,9 +20,10 @@ _LOG_GAP_MS = 15_000
 
 
 class DeadLetters:
-    def __init__(self, namespace: Namespace, route_id: str, counters: Counters) -> None:
+    def __init__(self, namespace: Namespace, route_id: str, counters: Counters, outlets: Outlets) -> None:
         self.queue_name = f"headrace.route.{route_id}.dead-letter"
         self._namespace = namespace
+        self._outlets = outlets
         self._clock = namespace.runtime.clock
         self._route_id = route_id
         self._counters = counters
@@ -67,8 +69,7 @@ class DeadLetters:
         if message.trace is not None:
             message.trace.step(f"route {self._route_id}", "dead-lettered", f"{place}: {reason}")
         try:
-            queue = self._namespace.sources.get(self.queue_name)  # a client may have deleted it
-            (queue or self._namespace.ensure(self.queue_name, self._options)).put(letter)
+            self._outlets.keep_letter(self._namespace, self.queue_name, self._options, letter)
         except BrokerError as error:
             reason = f"{reason}; and it could not be kept: {error}"
         self._log(message.topic, place, reason)

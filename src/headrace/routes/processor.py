@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from headrace.broker.broker import Broker
-from headrace.broker.message import Message
 from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
 from headrace.routes import definitions
 from headrace.routes.announcements import Announcer
@@ -16,14 +16,15 @@ from headrace.routes.config import Destination, ProcessorConfig
 from headrace.routes.counters import Counters
 from headrace.routes.decoding import MARK
 from headrace.routes.inbox import Inbox
+from headrace.routes.outlets import Outlets
 from headrace.routes.plan import Destinations, Plan, feeding_order, plan_routes
 from headrace.routes.redaction import redacted
 from headrace.routes.route import Route
 from headrace.routes.stats import route_stats
 from headrace.routes.storage import RouteStorage
 from headrace.routes.targets.addressing import LOCAL, STREAM, Addressing
-from headrace.routes.targets.delivery import Publish, StreamTarget, Target, TopicTarget, marked
-from headrace.routes.targets.twin import TwinTarget, TwinWriter
+from headrace.routes.targets.delivery import StreamTarget, Target, TopicTarget, marked
+from headrace.routes.targets.twin import TwinTarget, TwinWrites
 
 _log = logging.getLogger(__name__)
 
@@ -34,8 +35,8 @@ class Surroundings:
 
     broker: Broker
     storage: RouteStorage
-    twins: TwinWriter
-    northbound: Publish  # raises `BrokerError` if there is no such bridge
+    twins: TwinWrites
+    outlets: Outlets
     config_document: Callable[[], Any]  # as its author wrote it
     reload_config: Callable[[Reloaded], None]  # reads the file again, for `Processor.prepare`
 
@@ -100,6 +101,9 @@ class Processor:
         chosen = {each.plan.config.id: each for each in self._chosen(route)}
         return sum(chosen[each].flush() for each in feeding_order(self._settings.routes) if each in chosen)
 
+    def flush_then(self, route: str | None, done: Callable[[int], None]) -> None:
+        done(self.flush(route))
+
     def pause(self, route: str | None = None) -> list[str]:
         return self._set_paused(route, True)
 
@@ -159,7 +163,13 @@ class Processor:
         counters, around = Counters(), self._around
         namespace = around.broker.namespace(plan.config.namespace)
         route = Route(
-            plan, self._target(plan, counters), counters, namespace, around.storage, self._announcer.warn
+            plan,
+            self._target(plan, counters),
+            counters,
+            namespace,
+            around.storage,
+            around.outlets,
+            self._announcer.warn,
         )
         self._running[plan.name] = route
         return route
@@ -177,24 +187,21 @@ class Processor:
         self._around.storage.define(route.plan.name, definitions.definition_of(route.plan, route.paused))
 
     def _target(self, plan: Plan, counters: Counters) -> Target:
-        output, warn = plan.output, self._announcer.warn
+        output, warn, outlets = plan.output, self._announcer.warn, self._around.outlets
         namespace = self._around.broker.namespace(plan.config.namespace)
         if not isinstance(output, Addressing):
             return TwinTarget(plan.output_context, output, self._around.twins, counters)
         if plan.target == STREAM:
             source = self._destinations.streams.get((namespace.name, plan.stream), plan.stream)
-            return StreamTarget(plan.context, output, namespace, plan.stream, source, counters, warn)
-
-        def publish_locally(message: Message) -> int:
-            return namespace.publish(namespace.topics, message)
-
-        publish = publish_locally if plan.target == LOCAL else self._around.northbound
+            append = partial(outlets.append, namespace, source)
+            return StreamTarget(plan.context, output, plan.stream, append, counters, warn)
+        publish = partial(outlets.publish, namespace) if plan.target == LOCAL else outlets.northbound
         sent = plan.config.publish
         return TopicTarget(plan.context, output, sent.qos_level, sent.retain, publish, counters, warn)
 
     def _announce(self, destination: Destination, topic: str, payload: bytes) -> None:
         message = marked(topic, payload, self._clock.now_ms(), 1, MARK)
         if destination == LOCAL:
-            self._bus.publish(self._bus.topics, message)
+            self._around.outlets.publish(self._bus, message)
         else:
-            self._around.northbound(message)
+            self._around.outlets.northbound(message)

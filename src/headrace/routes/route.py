@@ -12,6 +12,7 @@ from headrace.routes.dead_letters import DeadLetters
 from headrace.routes.decoding import MARK
 from headrace.routes.intake import Intake
 from headrace.routes.item import Item
+from headrace.routes.outlets import Outlets
 from headrace.routes.pipeline import reason_of
 from headrace.routes.plan import Plan
 from headrace.routes.storage import RouteStorage
@@ -30,17 +31,19 @@ class Route:
         counters: Counters,
         namespace: Namespace,
         storage: RouteStorage,
+        outlets: Outlets,
         warn: Warn,
     ) -> None:
         self.plan = plan
         self.counters = counters
         self.paused = False
         self.held = False  # by a target that has no room
-        self.dead_letters = DeadLetters(namespace, plan.config.id, counters)
+        self.dead_letters = DeadLetters(namespace, plan.config.id, counters, outlets)
         self.intake = Intake(namespace, plan.config.id, counters, self.catch_up, self._overflowed)
         self._target = target
         self._namespace = namespace
         self._storage = storage
+        self._outlets = outlets
         self._warn = warn
         self._clock = namespace.runtime.clock
         self._flow = namespace.runtime.flow
@@ -181,7 +184,7 @@ class Route:
         for topic, payload in side_messages:
             try:
                 message = marked(topic, payload, self._clock.now_ms(), 1, MARK)
-                self._namespace.publish(self._namespace.topics, message)
+                self._outlets.publish(self._namespace, message)
             except BrokerError as error:
                 self.counters.publish_failures += 1
                 self._warn("route-error", str(error), {"route": context.id, "topic": topic})
@@ -199,7 +202,7 @@ class Route:
         if self.intake.reading:
             for table in pipeline.tables:
                 table.age(self._ticked_ms - ticked_ms)
-        now_ms = self._position_ms if self.intake.depth() else self._clock.now_ms()
+        now_ms = self._position_ms if self.intake.depth() else self._outlets.heard_until_ms()
         self._deliver(pipeline.tick(now_ms, self.dead_letters.keep_item))
 
     def _overflowed(self) -> None:

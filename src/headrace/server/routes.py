@@ -13,6 +13,7 @@ from headrace.config.loading import Loaded
 from headrace.config.schema import Config
 from headrace.core.settings import ConfigError
 from headrace.routes.commands import Reloaded
+from headrace.routes.outlets import BrokerOutlets
 from headrace.routes.plan import Destinations
 from headrace.routes.processor import Processor, Surroundings
 from headrace.routes.targets.addressing import NORTHBOUND
@@ -25,6 +26,15 @@ _log = logging.getLogger(__name__)
 def destinations(config: Config, bridges: Iterable[str]) -> Destinations:
     streams = {(stream.namespace, stream.name): stream.stream_name for stream in config.streams}
     return Destinations(streams, NORTHBOUND in bridges)
+
+
+def outlets(parts: Parts) -> BrokerOutlets:
+    def publish_northbound(message: Message) -> int:
+        if NORTHBOUND not in parts.bridges:  # a route that was stored before the bridge was removed
+            raise NotFound("there is no bridge named northbound")
+        return ROUTED if parts.bridges[NORTHBOUND].outbound.put(message) else REFUSED
+
+    return BrokerOutlets(publish_northbound, parts.clock.now_ms)
 
 
 @asynccontextmanager
@@ -46,11 +56,6 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         reloads.add(task)
         task.add_done_callback(reloads.discard)
 
-    def publish_northbound(message: Message) -> int:
-        if NORTHBOUND not in parts.bridges:  # a route that was stored before the bridge was removed
-            raise NotFound("there is no bridge named northbound")
-        return ROUTED if parts.bridges[NORTHBOUND].outbound.put(message) else REFUSED
-
     def prepare(loaded: Loaded) -> Callable[[], None]:
         return processor.prepare(loaded.config, loaded.folder, destinations(loaded.config, parts.bridges))
 
@@ -60,7 +65,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         broker=parts.broker,
         storage=parts.store.routes(),
         twins=twins,
-        northbound=publish_northbound,
+        outlets=outlets(parts),
         config_document=lambda: parts.loaded.document,
         reload_config=start_reload,
     )

@@ -5,17 +5,15 @@ from typing import Final
 
 from headrace.broker.errors import BrokerError
 from headrace.broker.message import Message
-from headrace.broker.namespace import Namespace
 from headrace.broker.properties import Properties
 from headrace.broker.publishing import REFUSED
-from headrace.broker.stored_stream import StoredStream
 from headrace.routes.counters import Counters
 from headrace.routes.decoding import MARK
 from headrace.routes.item import Item, Unprocessable
+from headrace.routes.outlets import Publish
 from headrace.routes.stage import RouteContext
 from headrace.routes.targets.addressing import Addressing
 
-Publish = Callable[[Message], int]  # gives one of the broker's outcomes, or raises `BrokerError`
 Warn = Callable[[str, str | None, dict[str, str]], None]  # a health event's type, message and context
 
 PARTITION_KEY_HEADER: Final = "x-partition-key"
@@ -74,31 +72,29 @@ class StreamTarget(Target):
         self,
         context: RouteContext,
         addressing: Addressing,
-        namespace: Namespace,
         name: str,
-        source: str,
+        append: Callable[[Message], None],
         counters: Counters,
         warn: Warn,
     ) -> None:
         self._context = context
         self._addressing = addressing
-        self._namespace = namespace
         self._name = name
-        self._source = source  # its name in the broker
+        self._append = append
         self._counters = counters
         self._warn = warn
         self._mark = MARK + context.id
 
     def deliver(self, item: Item) -> None:
         try:
-            self._append(item)
+            self._append(self._record(item))
         except Unprocessable as error:
             self._counters.publish_failures += 1
             self._warn("stream-unavailable", str(error), {"route": self._context.id, "stream": self._name})
             raise
         self._counters.stream_appends += 1
 
-    def _append(self, item: Item) -> None:
+    def _record(self, item: Item) -> Message:
         addressing = self._addressing
         topic = addressing.topic(item)
         record = marked(topic, addressing.payload(item, topic), self._context.clock.now_ms(), 1, self._mark)
@@ -108,11 +104,7 @@ class StreamTarget(Target):
             RECEIVED_HEADER: item.received_ms,
         }
         record.trace = item.trace
-        stream = self._namespace.sources.get(self._source)
-        if not isinstance(stream, StoredStream):
-            raise Unprocessable(f"the stream {self._source} does not exist")
-        if not stream.put(record):
-            raise Unprocessable(f"the stream {self._source} is full")
+        return record
 
 
 def marked(topic: str, payload: bytes, now_ms: int, qos: int, mark: str) -> Message:

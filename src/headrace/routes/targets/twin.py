@@ -1,10 +1,10 @@
 """The `twin` target: readings go to an entity and its history, all of a message's or none."""
 
-from typing import Any, Final
+from typing import Any, Final, Protocol
 
 from headrace.routes.counters import Counters
 from headrace.routes.item import Item, Unprocessable
-from headrace.routes.stage import StageContext
+from headrace.routes.stage import RouteContext, StageContext
 from headrace.routes.targets.delivery import Target
 from headrace.routes.targets.twin_mapping import Reading, Twin, TwinMapping
 from headrace.twins.changes import Change
@@ -14,6 +14,18 @@ _SERIES_REMEMBERED_MAX: Final = 10_000  # for each twin
 _LINKS_REMEMBERED_MAX: Final = 200_000
 
 
+class TwinWrites(Protocol):
+    def write(
+        self,
+        route: RouteContext,
+        item: Item,
+        twin: Twin,
+        readings: list[Reading],
+        links: dict[str, Any] | None,
+    ) -> None:
+        """Raises `ReadingError`, having changed nothing."""
+
+
 class TwinWriter:
     """Shared by all routes. A location or a Relationship is written only when it changes."""
 
@@ -21,7 +33,28 @@ class TwinWriter:
         self._readings = readings
         self._links: dict[tuple[str, str], dict[str, Any]] = {}
 
-    def series(self, twin: Twin, reading: Reading) -> Series:
+    def write(
+        self,
+        route: RouteContext,
+        item: Item,
+        twin: Twin,
+        readings: list[Reading],
+        links: dict[str, Any] | None,
+    ) -> None:
+        series = [self._series(twin, reading) for reading in readings]
+        if len(readings) > 1 or links:
+            check_readings(readings)
+            for index, reading in enumerate(readings):
+                series[index].form.shape(reading.quality)  # which refuses a bad quality
+        if links:
+            self._link(twin, links)
+        for index, reading in enumerate(readings):
+            if reading.value is None:
+                series[index].mark(reading.quality or "", reading.observed_us)
+            else:
+                series[index].add(reading.value, reading.observed_us, reading.quality)
+
+    def _series(self, twin: Twin, reading: Reading) -> Series:
         key = reading.signal
         if reading.unit or reading.dataset_id:
             key = f"{key}\0{reading.unit}\0{reading.dataset_id}"
@@ -35,7 +68,7 @@ class TwinWriter:
             twin.series[key] = series
         return series
 
-    def link(self, twin: Twin, links: dict[str, Any]) -> None:
+    def _link(self, twin: Twin, links: dict[str, Any]) -> None:
         key = (twin.namespace, twin.id)
         known = self._links.get(key, {})
         changed = {name: link for name, link in links.items() if known.get(name) != link}
@@ -53,7 +86,7 @@ class TwinWriter:
 
 class TwinTarget(Target):
     def __init__(
-        self, context: StageContext, mapping: TwinMapping, writer: TwinWriter, counters: Counters
+        self, context: StageContext, mapping: TwinMapping, writer: TwinWrites, counters: Counters
     ) -> None:
         self._context = context
         self._mapping = mapping
@@ -68,27 +101,13 @@ class TwinTarget(Target):
             self._context.dropped(item, "it has no value to write")
             return
         try:
-            self._write(twin, readings, links)
+            self._writer.write(self._context.route, item, twin, readings, links)
         except ReadingError as error:
             raise Unprocessable(str(error)) from None
         self._counters.twin_writes += 1
         if item.trace is not None:
             names = [reading.signal for reading in readings] + list(links or ())
             item.trace.step(self._context.route.place, "written", f"{twin.id}: {', '.join(names)}")
-
-    def _write(self, twin: Twin, readings: list[Reading], links: dict[str, Any] | None) -> None:
-        series = [self._writer.series(twin, reading) for reading in readings]
-        if len(readings) > 1 or links:
-            check_readings(readings)
-            for index, reading in enumerate(readings):
-                series[index].form.shape(reading.quality)  # which refuses a bad quality
-        if links:
-            self._writer.link(twin, links)
-        for index, reading in enumerate(readings):
-            if reading.value is None:
-                series[index].mark(reading.quality or "", reading.observed_us)
-            else:
-                series[index].add(reading.value, reading.observed_us, reading.quality)
 
 
 def check_readings(readings: list[Reading]) -> None:

@@ -1,0 +1,83 @@
+"""How a cluster splits a route: messages that could share any stage's state go to the same partition."""
+
+import zlib
+from collections.abc import Callable
+from typing import Final
+
+from headrace.broker.message import Message
+from headrace.routes.item import Item, Unprocessable
+from headrace.routes.keys import Key
+from headrace.routes.plan import Plan
+from headrace.routes.scripts.config import ScriptConfig
+from headrace.routes.stages.config import StageConfig
+
+_DEVICE: Final = "identity.device"
+_LEAVE_THE_MESSAGE_AS_IT_IS: Final = ("filter", "sample", "deadband", "dedupe")
+_KEYED_BY_THE_ROUTE: Final = ("sample", "aggregate", "deadband", "python")
+
+
+class Partitioner:
+    def __init__(self, plan: Plan, count: int, pinned: bool = False) -> None:
+        """A route that is `pinned` came from one server with its state, all of which is in partition 0."""
+        self._decoder = plan.decoder
+        self._count = count
+        self.rule, self._key_of = ("one partition", None) if pinned else _rule(plan)
+        self._only = 0 if pinned else zlib.crc32(plan.name.encode()) % count
+
+    def of(self, message: Message) -> int:
+        if self._key_of is None:
+            return self._only
+        try:
+            key = self._key_of(self._decoder.item(message))
+        except Unprocessable:  # any partition can make its dead letter
+            key = message.topic
+        return zlib.crc32(key.encode(errors="replace")) % self._count
+
+
+def _rule(plan: Plan) -> tuple[str, Callable[[Item], str] | None]:
+    config = plan.config
+    if config.partition_by is not None:
+        return config.partition_by, Key(config.partition_by).of
+    keys: set[str | None] = set()
+    body_is_new = identity_is_new = keyed_on_new_body = False
+    for stage in config.pipeline:
+        for key in _state_keys(stage, plan.context.key.text):
+            if identity_is_new or (stage.dedupe is not None and key != _DEVICE):
+                return "one partition", None  # splitting by a message's id would shuffle a device's messages
+            keys.add(key)
+            keyed_on_new_body |= body_is_new
+        body_is_new |= stage.kind not in _LEAVE_THE_MESSAGE_AS_IT_IS
+        identity_is_new |= isinstance(stage.script, ScriptConfig) and stage.script.output is not None
+    by_device = keys <= {None, _DEVICE}
+    if config.pipeline and config.pipeline[0].sparkplug is not None:
+        return ("edge node", _edge_node) if by_device else ("one partition", None)
+    if by_device:
+        return ("device", _device) if _DEVICE in keys else ("device, else topic", _device_or_topic)
+    if len(keys) == 1 and not keyed_on_new_body:
+        text = keys.pop() or ""
+        return text, Key(text).of
+    return "one partition", None
+
+
+def _state_keys(stage: StageConfig, route_key: str | None) -> list[str | None]:
+    """The key of the stage's state, if it has any. None is the default key."""
+    settings = getattr(stage, stage.kind)
+    if stage.kind in _KEYED_BY_THE_ROUTE:
+        return [getattr(settings, "by", None) or route_key]
+    if stage.dedupe is not None or (isinstance(settings, ScriptConfig) and settings.inputs):
+        return [settings.by]
+    return []
+
+
+def _device(item: Item) -> str:
+    return item.device() or ""
+
+
+def _device_or_topic(item: Item) -> str:
+    device = item.device()
+    return item.topic if device is None else device
+
+
+def _edge_node(item: Item) -> str:
+    """Of spBv1.0/group/type/node/device."""
+    return "/".join(item.topic.split("/")[1:4:2])
