@@ -1,0 +1,29 @@
+// What stands in for data: a wait, a failure, or an explanation of why there is none.
+import { html } from "../lib/preact.js";
+import { Icon } from "./icon.js";
+
+export function Notice({ tone = "", children }) {
+  return html`<div class="notice ${tone}" role=${tone === "bad" ? "alert" : "status"}>
+    <${Icon} name=${tone === "good" ? "check" : "alert"} /><div>${children}</div>
+  </div>`;
+}
+
+export function Failure({ error, children }) {
+  if (!error) return null;
+  return html`<${Notice} tone="bad">${error.message} ${children}<//>`;
+}
+
+export function Empty({ icon, title, sample, action, children }) {
+  return html`<div class="empty">
+    <${Icon} name=${icon} />
+    <h3>${title}</h3>
+    <p>${children}</p>
+    ${sample && html`<pre class="code">${sample}</pre>`} ${action}
+  </div>`;
+}
+
+/** Draws `children(data)` for what `usePolled` returned. */
+export function Loaded({ from: { data, error }, children }) {
+  return html`<${Failure} error=${error}>${data && "What follows may be out of date."}<//>
+    ${data ? children(data) : !error && html`<div class="loading" aria-busy="true">Loading…</div>`}`;
+}

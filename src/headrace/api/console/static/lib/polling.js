@@ -1,0 +1,52 @@
+// Keeps a component's data fresh.
+import { call } from "./api.js";
+import { useEffect, useState } from "./preact.js";
+import { store } from "./store.js";
+
+// A slow answer is asked for less often, so that an open console takes a tenth of a server at most.
+const REST_PER_WAIT = 10;
+const REST_MS_MAX = 25_000; // the topic tree lapses if it is not read for 30 s
+
+const changes = store(0);
+
+/** Read everything on the page again, after an action that changed it. */
+export const refresh = () => changes.set(changes.get() + 1);
+
+/**
+ * `{data, error, stale}` for a GET that is repeated while the tab is visible. `stale` data answers an
+ * earlier query of the same route; it stays up so that the page does not jump.
+ */
+export function usePolled(route, query = {}, everyMs = 2000) {
+  const [last, setLast] = useState({});
+  const asked = JSON.stringify([route, query]);
+
+  useEffect(() => {
+    const stop = new AbortController();
+    let timer;
+    async function poll() {
+      const started = performance.now();
+      try {
+        setLast({ route, asked, data: await call("GET", route, { query, signal: stop.signal }) });
+      } catch (error) {
+        if (stop.signal.aborted) return;
+        const refused = error.status >= 400 && error.status < 500 && error.status !== 429;
+        setLast((old) => ({ route, asked, error, data: !refused && old.asked === asked ? old.data : undefined }));
+        if (refused && error.status !== 404) return;
+      }
+      const rest = Math.min((performance.now() - started) * REST_PER_WAIT, REST_MS_MAX);
+      if (!stop.signal.aborted) timer = setTimeout(pollWhenVisible, Math.max(everyMs, rest));
+    }
+    function pollWhenVisible() {
+      if (!document.hidden) return poll();
+      document.addEventListener("visibilitychange", poll, { once: true, signal: stop.signal });
+    }
+    poll();
+    return () => {
+      stop.abort();
+      clearTimeout(timer);
+    };
+  }, [asked, changes.use()]);
+
+  if (last.route !== route) return {};
+  return last.asked === asked ? last : { data: last.data, stale: true };
+}

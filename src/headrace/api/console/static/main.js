@@ -1,0 +1,4 @@
+import { html, render } from "./lib/preact.js";
+import { Shell } from "./shell/shell.js";
+
+render(html`<${Shell} />`, document.getElementById("console"));

@@ -1,0 +1,110 @@
+import { Button } from "../../components/controls.js";
+import { Figure, Figures } from "../../components/figures.js";
+import { Badge, Card, PageHead } from "../../components/layout.js";
+import { Loaded, Notice } from "../../components/states.js";
+import { countColumn, Table } from "../../components/table.js";
+import { bytes, count, duration, NOTHING, plural, rate, short, sum, words } from "../../lib/format.js";
+import { link } from "../../lib/place.js";
+import { usePolled } from "../../lib/polling.js";
+import { html } from "../../lib/preact.js";
+import { useRecent } from "../../lib/series.js";
+import { Flow } from "./flow.js";
+
+export function OverviewPage() {
+  const overview = usePolled("overview", {}, 1000);
+  const { data, error } = overview;
+  const about = data
+    ? [data.device, `version ${data.version}`, `up ${duration(data.uptimeSeconds)}`, bytes(data.memoryBytes)]
+    : [];
+  const [tone, status] = error ? ["bad", "No answer"] : data?.alarms.length ? ["bad", "Holding publishers back"] : ["good", "Live"];
+  return html`<${PageHead} title="Overview" about=${about.filter(Boolean).join(" · ")}>
+      ${data && html`<${Badge} tone=${tone}>${status}<//>`}
+    <//>
+    <${Loaded} from=${overview}>
+      ${() => html`<${Warnings} overview=${data} />
+        <${Headlines} overview=${data} />
+        <${Card} title="Flow"><${Flow} overview=${data} /><//>
+        <div class="columns"><${Drops} drops=${data.drops} /><${Nodes} /></div>`}
+    <//>`;
+}
+
+function Warnings({ overview: { alarms, broker, sinks, twins } }) {
+  return html`${alarms.map((alarm) => html`<${Notice} tone="bad">Publishers are held back: ${alarm}.<//>`)}
+    ${sinks.failing > 0 &&
+    html`<${Notice} tone="warn">${plural(sinks.failing, "sink is", "sinks are")} failing. <a href=${link("routes/sinks")}>See why</a><//>`}
+    ${twins.failingSubscriptions > 0 &&
+    html`<${Notice} tone="warn">
+      ${plural(twins.failingSubscriptions, "subscription is", "subscriptions are")} failing.${" "}
+      <a href=${link("twins/subscriptions")}>See why</a>
+    <//>`}
+    ${broker.published.total === 0 &&
+    html`<${Notice}>
+      Nothing has been published since the server started. Connect a device, <a href=${link("broker/topics")}>publish a
+      message</a>, or run <code>headrace demo</code> for a simulated plant.
+    <//>`}`;
+}
+
+const backlog = (overview) => overview.broker.backlog;
+const dropRate = (overview) => sum(overview.drops.map((drop) => drop.rate));
+
+function Headlines({ overview }) {
+  const recent = useRecent(overview);
+  const { broker, twins, wires, drops } = overview;
+  const connections = (each) => sum(each.wires.map((wire) => wire.connections));
+  return html`<${Figures}>
+    <${Figure} label="Published" value=${rate(broker.published.rate)} note="${short(broker.published.total)} since the start"
+      recent=${recent.map((each) => each.broker.published.rate)} />
+    <${Figure} label="Twin writes" value=${rate(twins.readings.rate)} note=${plural(twins.entities, "twin")}
+      recent=${recent.map((each) => each.twins.readings.rate)} />
+    <${Figure} label="Connections" value=${short(connections(overview))} note="on ${plural(wires.length, "wire")}"
+      recent=${recent.map(connections)} />
+    <${Figure} label="Backlog" value=${short(backlog(overview))} note="${count(broker.unacked)} awaiting an ack"
+      recent=${recent.map(backlog)} />
+    <${Figure} label="Dropped" value=${rate(dropRate(overview))} note="${short(sum(drops.map((drop) => drop.total)))} since the start"
+      recent=${recent.map(dropRate)} />
+  <//>`;
+}
+
+const DROP_COLUMNS = [
+  { label: "Reason", kind: "name", cell: (drop) => words(drop.reason) },
+  { label: "Where", cell: (drop) => html`<${Badge}>${drop.part}<//>` },
+  { label: "Now", kind: "number", cell: (drop) => html`<span class=${drop.rate ? "warn" : "muted"}>${rate(drop.rate)}</span>` },
+  countColumn("Total", "total"),
+];
+
+function Drops({ drops }) {
+  const rows = drops.filter((drop) => drop.total > 0);
+  const tools = html`<${Button} icon="trace" href=${link("trace")}>Trace<//>`;
+  return html`<${Card} title="Drops" tools=${tools}>
+    ${rows.length
+      ? html`<${Table} label="Drops" columns=${DROP_COLUMNS} rows=${rows} />`
+      : html`<p class="padded muted">Nothing has been dropped. Each drop is counted here, with its reason.</p>`}
+  <//>`;
+}
+
+const NODE_COLUMNS = [
+  { label: "Node", kind: "name", cell: (node) => html`<strong>${node.name}</strong>` },
+  { label: "State", cell: (node) => html`<${Badge} tone=${node.state === "up" ? "good" : "bad"}>${node.state}<//>` },
+  { label: "Version", kind: "wide-only", cell: (node) => node.version },
+  { label: "Up for", kind: "number", cell: (node) => (node.state === "up" ? duration(node.uptimeSeconds) : NOTHING) },
+  { label: "Memory", kind: "number", cell: (node) => bytes(node.memoryBytes) },
+];
+
+const LISTENER_COLUMNS = [
+  { label: "Wire", cell: ([wire]) => wire.toUpperCase() },
+  { label: "Address", kind: "name", cell: ([, address]) => html`<code>${address}</code>` },
+];
+
+/** The nodes of a cluster. A single server shows where it listens instead. */
+function Nodes() {
+  const nodes = usePolled("nodes", {}, 5000);
+  const alone = nodes.data?.total === 1;
+  return html`<${Card} title=${alone ? "Listeners" : "Nodes"}>
+    <${Loaded} from=${nodes}>
+      ${({ items }) =>
+        alone
+          ? html`<${Table} label="Listeners" columns=${LISTENER_COLUMNS} rows=${Object.entries(items[0].addresses)} />`
+          : html`<${Table} label="Nodes" columns=${NODE_COLUMNS} rows=${items} />`}
+    <//>
+  <//>`;
+}

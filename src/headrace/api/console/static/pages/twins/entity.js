@@ -1,0 +1,43 @@
+// Reads an NGSI-LD entity in its normalized form.
+import { measure, text } from "../../lib/format.js";
+
+const NOT_ATTRIBUTES = new Set(["id", "type", "scope", "createdAt", "modifiedAt", "deletedAt", "expiresAt", "@context"]);
+const VALUE_MEMBERS = ["value", "object", "languageMap", "vocab", "json", "valueList", "objectList"];
+
+/** The part of an IRI that people use. */
+export const localName = (name) => (name.includes("://") ? name.split(/[/#]/).at(-1) || name : name);
+export const typesOf = (entity) => [entity.type].flat();
+
+/** One `{name, kind, value, ...}` for each instance of each attribute. */
+export function attributesOf(entity) {
+  return Object.entries(entity)
+    .filter(([name]) => !NOT_ATTRIBUTES.has(name))
+    .flatMap(([name, instances]) => [instances].flat().map((instance) => attribute(name, instance)));
+}
+
+function attribute(name, instance) {
+  const member = VALUE_MEMBERS.find((each) => each in instance);
+  return {
+    name,
+    kind: instance.type,
+    value: instance[member],
+    targets: member?.startsWith("object") ? [instance[member]].flat().map((each) => each.object ?? each) : null,
+    unit: instance.unitCode,
+    datasetId: instance.datasetId,
+    quality: instance.quality?.value,
+    time: instance.observedAt ?? instance.modifiedAt,
+  };
+}
+
+export const isPlottable = (value) => typeof value === "number" || typeof value === "boolean";
+
+/** A value on one line. */
+export function shown(value) {
+  if (typeof value === "number") return Number.isInteger(value) ? String(value) : measure(value);
+  if (value?.type === "Point" && Array.isArray(value.coordinates)) return position(value.coordinates[1], value.coordinates[0]);
+  return text(value?.["@value"] ?? value);
+}
+
+export const latitude = (degrees, digits = 4) => `${Math.abs(degrees).toFixed(digits)}° ${degrees < 0 ? "S" : "N"}`;
+export const longitude = (degrees, digits = 4) => `${Math.abs(degrees).toFixed(digits)}° ${degrees < 0 ? "W" : "E"}`;
+export const position = (north, east) => `${latitude(north)}, ${longitude(east)}`;

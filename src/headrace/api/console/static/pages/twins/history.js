@@ -1,0 +1,85 @@
+// A twin's history. The server buckets it, so a chart costs the same however long the range is.
+import { Action } from "../../components/actions.js";
+import { Button, Choices, Select } from "../../components/controls.js";
+import { Card } from "../../components/layout.js";
+import { Loaded } from "../../components/states.js";
+import { Table } from "../../components/table.js";
+import { get } from "../../lib/api.js";
+import { saveCsv } from "../../lib/csv.js";
+import { dateTime, measure, plural } from "../../lib/format.js";
+import { adjust, place } from "../../lib/place.js";
+import { usePolled } from "../../lib/polling.js";
+import { html, useRef } from "../../lib/preact.js";
+import { Chart } from "./chart.js";
+import { isPlottable, localName, shown } from "./entity.js";
+
+const CHARTS_MAX = 4;
+const CHART_POINTS = 600;
+const TABLE_ROWS = 20;
+const RANGES = [
+  ["now-15m", "15 min"],
+  ["now-1h", "1 h"],
+  ["now-1d", "24 h"],
+  ["now-7d", "7 d"],
+  ["", "All"],
+];
+
+export function History({ id, properties }) {
+  const { attribute = "", from = "", to = "" } = place.use().query;
+  const names = (list) => [...new Set(list.map(({ name }) => name))];
+  const plottable = names(properties.filter(({ value }) => isPlottable(value)));
+  const charted = attribute ? [attribute] : plottable.length ? plottable.slice(0, CHARTS_MAX) : [properties[0].name];
+  const options = [["", plottable.length > CHARTS_MAX ? `The first ${CHARTS_MAX}` : "Overview"], ...names(properties).map((name) => [name, localName(name)])];
+
+  const drawn = useRef(); // the span of time that the charts show
+  const zoom = (start, end) => adjust({ from: Math.floor(start), to: Math.ceil(end) });
+  function move(startBy, endBy) {
+    const [start, end] = to ? [Number(from), Number(to)] : (drawn.current ?? []);
+    if (end > start) zoom(start + startBy * (end - start), end + endBy * (end - start));
+  }
+
+  async function save() {
+    const rows = await get("twins/history", { entity: id, attribute, from, to });
+    saveCsv(`${id}-history`, rows);
+    return `Exported ${plural(rows.length, "row")}.`;
+  }
+
+  const tools = html`<${Select} label="Attribute" inline options=${options} value=${attribute} onValue=${(name) => adjust({ attribute: name })} />
+    <${Action} icon="download" label="Export as CSV" run=${save} />`;
+  return html`<${Card} title="History" tools=${tools}>
+    <div class="toolbar row">
+      <${Choices} label="Range" options=${RANGES} value=${from} onValue=${(start) => adjust({ from: start, to: null })} />
+      <div class="row last joined">
+        <${Button} kind="quiet" icon="left" label="Earlier" onClick=${() => move(-0.5, -0.5)} />
+        <${Button} kind="quiet" icon="minus" label="Zoom out" onClick=${() => move(-0.5, 0.5)} />
+        <${Button} kind="quiet" icon="plus" label="Zoom in" onClick=${() => move(0.25, -0.25)} />
+        <${Button} kind="quiet" icon="right" label="Later" onClick=${() => move(0.5, 0.5)} />
+      </div>
+    </div>
+    <div class="divided">
+      ${charted.map(
+        (name, at) => html`<${Series} key=${name} query=${{ entity: id, attribute: name, from, to }} colour=${at}
+          alone=${charted.length === 1} plottable=${plottable.includes(name)} onZoom=${zoom} drawn=${at ? {} : drawn} />`,
+      )}
+    </div>
+  <//>`;
+}
+
+const ROW_COLUMNS = [
+  { label: "Time", cell: (row) => dateTime(row.time) },
+  { label: "Value", kind: "name", cell: (row) => shown(row.value).slice(0, 500) },
+  { label: "Notes", kind: "muted", cell: (row) => ("min" in row ? `mean of ${measure(row.min)} to ${measure(row.max)}` : shown(row.quality ?? "")) },
+];
+
+function Series({ query, colour, alone, plottable, onZoom, drawn }) {
+  const thinned = plottable ? { points: CHART_POINTS, fn: "avg,min,max" } : { last: TABLE_ROWS };
+  const history = usePolled("twins/history", { ...query, ...thinned }, query.to ? 60_000 : 5000);
+  const name = localName(query.attribute);
+  function content(rows) {
+    if (!rows.length) return html`<p class="padded muted"><strong>${name}</strong> has no history in this range.</p>`;
+    drawn.current = [rows[0], rows.at(-1)].map((row) => Date.parse(row.time));
+    return html`${plottable && html`<${Chart} name=${name} rows=${rows} colour=${colour} height=${alone ? 300 : 130} onZoom=${onZoom} />`}
+      ${alone && html`<${Table} label="Latest values of ${name}" columns=${ROW_COLUMNS} rows=${rows.slice(-TABLE_ROWS).reverse()} />`}`;
+  }
+  return html`<div aria-busy=${history.stale}><${Loaded} from=${history}>${content}<//></div>`;
+}

@@ -1,0 +1,21 @@
+import { PageHead, Tabs } from "../../components/layout.js";
+import { place } from "../../lib/place.js";
+import { html } from "../../lib/preact.js";
+import { Entities } from "./entities.js";
+import { Locations } from "./locations.js";
+import { Registrations, Subscriptions } from "./subscriptions.js";
+import { Twin } from "./twin.js";
+
+const TABS = {
+  list: { label: "Twins", View: Entities },
+  map: { label: "Map", View: Locations },
+  subscriptions: { label: "Subscriptions", View: Subscriptions },
+  registrations: { label: "Registrations", View: Registrations },
+};
+
+export function TwinsPage() {
+  const { tab, query } = place.use();
+  if (query.id) return html`<${Twin} id=${query.id} />`;
+  return html`<${PageHead} title="Twins" about="The present state of each thing, its history, and who is told of changes." />
+    <${Tabs} page="twins" tabs=${TABS} current=${tab} />`;
+}

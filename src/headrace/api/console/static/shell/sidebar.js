@@ -1,0 +1,40 @@
+import { Button, Select } from "../components/controls.js";
+import { Icon } from "../components/icon.js";
+import { logOut } from "../lib/api.js";
+import { go, link, place } from "../lib/place.js";
+import { usePolled } from "../lib/polling.js";
+import { html } from "../lib/preact.js";
+import { theme, toggleTheme } from "../lib/theme.js";
+
+export function Brand() {
+  return html`<a class="brand" href=${link("overview")}>
+    <img src="console/icon.svg" alt="" width="26" height="26" />Headrace
+  </a>`;
+}
+
+export function Sidebar({ pages, current, user }) {
+  const dark = theme.use() === "dark";
+  return html`<header class="sidebar">
+    <${Brand} />
+    <${NamespaceChooser} />
+    <nav class="pages" aria-label="Pages">
+      ${Object.entries(pages).map(
+        ([name, { label, icon }]) =>
+          html`<a href=${link(name)} aria-current=${name === current ? "page" : null}><${Icon} name=${icon} />${label}</a>`,
+      )}
+    </nav>
+    <div class="account">
+      <span class="who clipped muted">${user?.open ? "No login required" : user?.name}</span>
+      <${Button} kind="quiet" icon=${dark ? "sun" : "moon"} label="Use the ${dark ? "light" : "dark"} theme" onClick=${toggleTheme} />
+      ${user && !user.open && html`<${Button} kind="quiet" icon="leave" label="Log out" onClick=${logOut} />`}
+    </div>
+  </header>`;
+}
+
+function NamespaceChooser() {
+  const { path, query } = place.use();
+  const { items = [] } = usePolled("namespaces", { limit: 1000 }, 10_000).data ?? {};
+  const current = query.namespace ?? items.find((each) => each.default)?.name ?? "default";
+  return html`<${Select} label="Namespace" value=${current} options=${items.map(({ name }) => [name, name])}
+    onValue=${(namespace) => go(path, { namespace })} />`;
+}
