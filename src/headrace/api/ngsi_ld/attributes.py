@@ -7,7 +7,7 @@ from headrace.twins.attribute_values import NO_NULLS, completed
 from headrace.twins.calls import Write
 from headrace.twins.errors import BadRequestData
 from headrace.twins.expansion import attribute_iri, expand_fragment, expand_instance
-from headrace.twins.model import DEFAULT_DATASET, SCOPE, Instance
+from headrace.twins.model import DEFAULT_DATASET, SCOPE, VALUE_MEMBER, Instance
 from headrace.twins.names import checked_uri
 from headrace.wires.http.messages import Response
 
@@ -47,9 +47,12 @@ async def patch(x: Exchange) -> Response:
 
 
 async def replace(x: Exchange) -> Response:
+    """The body is the instance, or an entity fragment that holds nothing else (5.6.19.3)."""
     name = x.path["attr"]
+    is_fragment = list(x.body) == [name] and name not in VALUE_MEMBER.values()
+    written = x.body[name] if is_fragment and isinstance(x.body[name], dict) else x.body
     instance = completed(
-        expand_instance(name, x.body, x.context, NO_NULLS), attribute_iri(name, x.context), name
+        expand_instance(name, written, x.context, NO_NULLS), attribute_iri(name, x.context), name
     )
     return await carry_out(x, _to_one_instance(x, "replaceAttrs", instance))
 

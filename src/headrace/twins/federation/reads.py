@@ -52,7 +52,7 @@ class Reads:
     ) -> Entity:
         wanted = frozenset(projection.attrs or ())
         demand = Demand([Selector(types, [entity_id])], wanted, dataset_ids=projection.dataset_ids)
-        sources = self._forwarder.readers(call, demand, "retrieveEntity")
+        sources = self._forwarder.readers(call, demand, "retrieveEntity", "queryEntity", "queryBatch")
         parts = await asyncio.gather(*(self._retrieve_from(call, s, entity_id, wanted) for s in sources))
         found = [_Found(source, [part]) for source, part in zip(sources, parts, strict=True) if part]
         try:
@@ -192,6 +192,9 @@ class Reads:
     async def _retrieve_from(
         self, call: Call, source: Source, entity_id: str, wanted: frozenset[str]
     ) -> Entity | None:
+        if "retrieveEntity" not in source.operations:
+            query = EntityQuery([Selector(ids=[entity_id])], wanted)
+            return (await self._ask(call, source, query, 2)).entities.get(entity_id)
         names = source.share(wanted) or source.attrs
 
         def params(context: Context) -> dict[str, str]:
@@ -214,9 +217,8 @@ def _entity(document: Any, context: Context, _: Reply) -> Entity:
 
 
 def _entity_list(document: Any, context: Context, _: Reply) -> list[Entity]:
-    if not isinstance(document, list):
-        raise BadRequestData("expected an array of entities")
-    return [received(item, context) for item in document]
+    """Some sources leave the array out where one entity matches."""
+    return [received(item, context) for item in (document if isinstance(document, list) else [document])]
 
 
 def _whole(entity_id: str, found: list[_Found]) -> Entity:

@@ -38,7 +38,7 @@ class Catalog(ABC):
     ) -> None:
         self.listeners: list[Listener] = []
         self._kind = kind
-        self._courier = courier
+        self.courier = courier
         self._clock = courier.gate.clock
         self._send = partial(notifier.send, self._render)
         self._contexts = contexts
@@ -87,7 +87,7 @@ class Catalog(ABC):
         subscription = self._checked(call, record, written)
         if self.find(call.namespace, subscription.id):
             raise AlreadyExists(f"there already is a subscription {subscription.id}")
-        if sum(map(len, self._deliveries.values())) >= (most := self._courier.config.subscriptions_max):
+        if sum(map(len, self._deliveries.values())) >= (most := self.courier.config.subscriptions_max):
             raise BadRequestData(f"there are {most} subscriptions, which is the most allowed; delete some")
         self._contexts.url_for(call.tenant, subscription.context_source)  # hosts it, if it has no URL
         self._store(None, subscription)
@@ -144,7 +144,7 @@ class Catalog(ABC):
         return Subscription(namespace, record, partial(self._entities.get, namespace))
 
     def _store(self, before: Subscription | None, after: Subscription) -> None:
-        self._courier.documents.put(self._kind, after.namespace, after.id, vars(after.record))
+        self.courier.documents.put(self._kind, after.namespace, after.id, vars(after.record))
         self._install(after)
         for listener in self.listeners:
             listener(before, after)
@@ -154,7 +154,7 @@ class Catalog(ABC):
         if subscription.id in deliveries:
             deliveries[subscription.id].follow(subscription)
         else:
-            deliveries[subscription.id] = self._courier.open(subscription, self._send)
+            deliveries[subscription.id] = self.courier.open(subscription, self._send)
         self._stop_ticker(subscription)
         if subscription.interval_ms is not None and subscription.is_active:
             ticking = self._keep_ticking(deliveries[subscription.id], subscription.interval_ms)
@@ -165,7 +165,7 @@ class Catalog(ABC):
         del self._deliveries[subscription.namespace][subscription.id]
         self._stop_ticker(subscription)
         delivery.discard()
-        self._courier.documents.delete(self._kind, subscription.namespace, subscription.id)
+        self.courier.documents.delete(self._kind, subscription.namespace, subscription.id)
         for listener in self.listeners:
             listener(subscription, None)
 

@@ -5,6 +5,7 @@ Each subscription has its own task, and only while something waits, so no endpoi
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Final
@@ -42,6 +43,7 @@ class Tally:
     last_failure_ms: int | None = None
     failure: str | None = None  # why the last attempt failed, if it did
     failing_id: str | None = None
+    last_failure: str | None = None  # stays after a success
 
     def members(self) -> Document:
         """5.2.14.2"""
@@ -68,6 +70,10 @@ class Courier:
         self.gate = gate
         self.backlogs = backlogs
         self.documents = documents
+        self.on_queued: Callable[[Subscription, Any], None] | None = None
+        self.on_attempt: Callable[[Subscription, Notification, str | None], None] | None = None
+        # Since the start: sent, failed (attempts), and the two kinds of drop, backlog_full and rejected.
+        self.totals: Counter[str] = Counter()
         self._stored = backlogs.totals()
         self._tallies = {key: Tally(**fields) for _, key, fields in documents.all(_DOCUMENT_KIND)}
 
@@ -107,6 +113,8 @@ class Delivery:
     def add(self, item: Any, reason: str = "") -> None:
         self.outbox.add(item, reason)
         self._gate.before_commit(self._store_added)
+        if self._courier.on_queued is not None:
+            self._courier.on_queued(self.subscription, item)
 
     def stop(self) -> None:
         """What still waits is sent after the next start."""
@@ -127,6 +135,7 @@ class Delivery:
                     "subscription %s: its backlog is full; dropping the oldest", self.subscription.id
                 )
             self.tally.dropped_backlog_full += self.outbox.dropped
+            self._courier.totals["backlog_full"] += self.outbox.dropped
             self.outbox.dropped = 0
             self._store_tally()
         self._start()
@@ -191,7 +200,8 @@ class Delivery:
     def _count(
         self, notification: Notification, started_ms: int, failure: str | None, finished: bool
     ) -> None:
-        tally = self.tally
+        tally, totals = self.tally, self._courier.totals
+        totals["sent" if failure is None else "failed"] += 1
         if notification.id != tally.failing_id:
             tally.sent += 1
             tally.failed += failure is not None
@@ -200,8 +210,11 @@ class Delivery:
         else:
             if failure != tally.failure:
                 _log.warning("subscription %s: cannot notify: %s", self.subscription.id, failure)
-            tally.last_failure_ms = started_ms
+            tally.last_failure_ms, tally.last_failure = started_ms, failure
             tally.dropped_rejected += finished
+            totals["rejected"] += finished
         tally.last_attempt_ms, tally.failure = started_ms, failure
         tally.failing_id = None if finished else notification.id
         self._store_tally()
+        if self._courier.on_attempt is not None:
+            self._courier.on_attempt(self.subscription, notification, failure)
