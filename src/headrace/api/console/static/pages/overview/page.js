@@ -44,7 +44,7 @@ function Warnings({ overview: { alarms, broker, sinks, twins } }) {
     <//>`}`;
 }
 
-const backlog = (overview) => overview.broker.backlog;
+const backlog = ({ broker, routes, twins, sinks }) => broker.backlog + routes.backlog + twins.backlog + sinks.backlog;
 const dropRate = (overview) => sum(overview.drops.map((drop) => drop.rate));
 
 function Headlines({ overview }) {

@@ -11,8 +11,8 @@ function totals(route) {
 export function Pipeline({ route }) {
   const rates = useRates(route, totals);
   const source = [
+    ["Received", route.in],
     ["Waiting", route.queueDepth],
-    ["Taken", route.in],
     ["Dropped: queue full", route.dropped, "warn"],
     ["Own output, ignored", route.echoes, "muted"],
   ];
