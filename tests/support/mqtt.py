@@ -4,6 +4,8 @@ import queue
 from contextlib import contextmanager
 
 import paho.mqtt.client as paho
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 
 from headrace.access.logins import OpenLogins
 from headrace.wires.link import Link
@@ -120,6 +122,14 @@ class Peer:
         return self.inbox.pop(acks[-1]) if acks else None
 
 
+def mqtt_properties(packet=PacketTypes.PUBLISH, **values):
+    """paho's form of them, such as `ContentType="a/b"`."""
+    properties = Properties(packet)
+    for name, value in values.items():
+        setattr(properties, name, value)
+    return properties
+
+
 class PahoClient(paho.Client):
     def __init__(self, client_id, **options):
         super().__init__(paho.CallbackAPIVersion.VERSION2, client_id, **options)
@@ -129,8 +139,8 @@ class PahoClient(paho.Client):
         self.on_connect = lambda _client, _data, flags, _code, _properties: self.answers.put(flags)
         self.on_subscribe = lambda _client, _data, _id, granted, _properties: self.answers.put(granted)
 
-    def listen(self, text, qos=1):
-        self.subscribe(text, qos)
+    def listen(self, text, qos=1, **options):
+        self.subscribe(text, qos, **options)
         assert not self.answers.get(timeout=20)[0].is_failure
 
     def say(self, topic, payload, qos=1, **options):

@@ -13,8 +13,8 @@ class Inlet:
         """Take a message. False refuses it, and the publisher is told so."""
         raise NotImplementedError
 
-    def has_room_for(self, message: Message) -> bool:
-        """Whether `put` would take it."""
+    def has_room_for(self, count: int, size: int) -> bool:
+        """Whether `put` would take that many messages, with that many bytes together."""
         return True
 
 

@@ -7,7 +7,7 @@ from headrace.broker.binding import Inlet
 from headrace.broker.consumer import Source
 from headrace.broker.deduplication import Producers
 from headrace.broker.entry import Entry
-from headrace.broker.errors import PreconditionFailed
+from headrace.broker.errors import LimitReached, PreconditionFailed
 from headrace.broker.exchange import Exchange
 from headrace.broker.keys import swap_separators
 from headrace.broker.ledger import Records
@@ -71,6 +71,40 @@ class Publishing:
         if stamp is not None:
             self.producers.find(stamp[0])
 
+    def admit_together(self, publishes: list[tuple[Exchange, Message]]) -> None:
+        """Raise unless the queues have room for all of a transaction's publishes at once."""
+        firsts: dict[str, int] = {}  # each producer's first new sequence
+        marks: dict[str, int] = {}
+        claims: dict[Inlet, tuple[int, int]] = {}
+        refused = 0
+        for number, (exchange, message) in enumerate(publishes, 1):
+            headers = _headers(message)
+            stamp = _producer_stamp(headers)
+            if stamp is not None:
+                name, sequence = stamp
+                producer = self.producers.find(name)
+                if sequence <= marks.get(name, producer.mark):
+                    continue
+                if marks.get(name, producer.mark) < producer.refused < sequence:
+                    refused = refused or number
+                firsts.setdefault(name, sequence)
+                marks[name] = sequence
+            if _due_ms(headers, message.time_ms) > message.time_ms:
+                continue
+            for inlet in self._inlets(exchange, message):
+                count, size = claims.get(inlet, (0, 0))
+                claims[inlet] = count + 1, size + len(message.body)
+                if not inlet.has_room_for(count + 1, size + len(message.body)):
+                    refused = refused or number
+        if refused:
+            for name, sequence in firsts.items():
+                self.producers.refuse(name, self.producers.find(name), sequence, publishes[0][1].time_ms)
+            self._runtime.count_drop("refused", len(publishes))
+            raise LimitReached(
+                f"the transaction was rolled back, since message {refused} of {len(publishes)} was refused: "
+                "a queue is full or read-only, or an earlier sequence of its producer was refused"
+            )
+
     def route_dead_letter(self, message: Message, avoided: set[str]) -> bool:
         exchange = self._exchanges.get(message.exchange)
         taken = False
@@ -118,7 +152,8 @@ class Publishing:
                 message.trace.step("broker", "dropped", f"producer {name} is past sequence {sequence}")
             return DUPLICATE
         # All or nothing, or else the resend would be a second copy in the queues that had room.
-        if producer.is_overtaking(sequence) or not all(inlet.has_room_for(message) for inlet in inlets):
+        size = len(message.body)
+        if producer.is_overtaking(sequence) or not all(inlet.has_room_for(1, size) for inlet in inlets):
             self.producers.refuse(name, producer, sequence, message.time_ms)
             self._runtime.count_drop("refused")
             return REFUSED

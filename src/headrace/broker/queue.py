@@ -77,9 +77,9 @@ class Queue(Source):
             self._drop_excess()
         return True
 
-    def has_room_for(self, message: Message) -> bool:
+    def has_room_for(self, count: int, size: int) -> bool:
         refuses = self.options.overflow in (REJECT, REJECT_AND_DEAD_LETTER)
-        return not (refuses and self._is_over(1, len(message.body)))
+        return not (refuses and self._is_over(count, size))
 
     def subscribe(self, consumer: Consumer) -> None:
         if self.consumers and (consumer.exclusive or self.consumers[0].exclusive):

@@ -15,6 +15,14 @@ _PENDING_BYTES_MAX: Final = 32 << 20
 LOGS_PER_SOURCE: Final = 256
 
 
+class Traffic:
+    """How many messages one wire has carried since the start."""
+
+    def __init__(self) -> None:
+        self.received = 0
+        self.delivered = 0
+
+
 class Runtime:
     def __init__(self, gate: Gate, journal: Journal, config: BrokerConfig) -> None:
         self.gate = gate
@@ -26,10 +34,17 @@ class Runtime:
         self.running = False  # timers wait until sessions and routes are bound again
         self.drops: dict[str, int] = {}
         self.tracer: Callable[[str, Message], None] | None = None  # sees each publish, with its namespace
+        # Sees each publish that is refused with an error, and the cause. `tracer` may have seen it first.
+        self.refusal_tracer: Callable[[str, Message, str], None] | None = None
+        self.traffic = {wire: Traffic() for wire in ("mqtt", "amqp", "stomp", "http")}
         self._next_log = 0
 
     def count_drop(self, reason: str, count: int = 1) -> None:
         self.drops[reason] = self.drops.get(reason, 0) + count
+
+    def trace_refusal(self, namespace: str, message: Message, cause: str) -> None:
+        if self.refusal_tracer is not None:
+            self.refusal_tracer(namespace, message, cause)
 
     def will_write(self, size: int) -> None:
         self.ledger.pending_bytes += size

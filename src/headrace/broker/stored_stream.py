@@ -42,7 +42,7 @@ class StoredStream(Stream):
         else:
             resume()
 
-    def has_room_for(self, message: Message) -> bool:
+    def has_room_for(self, count: int, size: int) -> bool:
         return self.options.overflow in (HOLD, DROP_NEW) or not self.is_full()
 
     def put(self, message: Message) -> bool:

@@ -51,7 +51,7 @@ class Stream(Source):
         self.runtime.count_drop("refused")
         return False
 
-    def has_room_for(self, message: Message) -> bool:
+    def has_room_for(self, count: int, size: int) -> bool:
         return False
 
     def grew(self) -> None:

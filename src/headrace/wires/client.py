@@ -5,7 +5,7 @@ from typing import Final
 
 from headrace.access.principal import Principal
 from headrace.broker.consumer import Consumer
-from headrace.broker.errors import AccessRefused, PreconditionFailed
+from headrace.broker.errors import AccessRefused, BrokerError, PreconditionFailed
 from headrace.broker.exchange import Exchange
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
@@ -24,6 +24,7 @@ class Client:
         link: Link,
         namespace: Namespace,
         principal: Principal,
+        wire: str,
         unacked_max: int,
         transaction_bytes_max: int,
         suspend: Callable[[], None],
@@ -33,6 +34,7 @@ class Client:
         self.namespace = namespace
         self.principal = principal
         self.rights = Rights(principal, namespace, self)
+        self.traffic = namespace.runtime.traffic[wire]
         self.body_bytes_max: int = namespace.runtime.config.message_bytes_max
         self.now_ms: int = namespace.runtime.clock.now_ms()  # when the current read began
         self.active = True
@@ -67,6 +69,13 @@ class Client:
         self.wake_consumers()
 
     def check_publish(self, exchange: Exchange, message: Message) -> None:
+        try:
+            self._require_publish(exchange, message)
+        except BrokerError as error:
+            self.namespace.runtime.trace_refusal(self.namespace.name, message, str(error))
+            raise
+
+    def _require_publish(self, exchange: Exchange, message: Message) -> None:
         if not self.principal.unrestricted:
             self.rights.require_publish(exchange.name, message)
         if exchange.internal:
@@ -79,7 +88,12 @@ class Client:
 
     def publish(self, exchange: Exchange, message: Message) -> int:
         self.has_published = True
-        return self.namespace.publishing.publish(exchange, message, 0)
+        self.traffic.received += 1
+        try:
+            return self.namespace.publishing.publish(exchange, message, 0)
+        except BrokerError as error:
+            self.namespace.runtime.trace_refusal(self.namespace.name, message, str(error))
+            raise
 
     def wait_for_room(self, consumer: Consumer) -> None:
         self._waiting[consumer] = None

@@ -132,6 +132,7 @@ class ClientConsumer(Consumer):
         self.record_delivery(entry)
 
     def record_delivery(self, entry: Entry) -> None:
+        self.client.traffic.delivered += 1
         trace = entry.message.trace
         if trace is not None:
             place = f"{self._wire} {self.client.link.peer}"

@@ -74,11 +74,23 @@ class FramedSession:
         self._logins.log_in(credentials, checked)
 
     def enter(
-        self, namespace: Namespace, principal: Principal, unacked_max: int, transaction_bytes_max: int
+        self,
+        namespace: Namespace,
+        principal: Principal,
+        wire: str,
+        unacked_max: int,
+        transaction_bytes_max: int,
     ) -> Client:
         self._deadline.cancel()
         client = Client(
-            self.link, namespace, principal, unacked_max, transaction_bytes_max, self._suspend, self._proceed
+            self.link,
+            namespace,
+            principal,
+            wire,
+            unacked_max,
+            transaction_bytes_max,
+            self._suspend,
+            self._proceed,
         )
         self.client = client
         return client

@@ -34,12 +34,14 @@ class Transaction:
         publishes, answers = self._publishes, self._answers
         self.roll_back()
         exchanges = {name: client.namespace.exchange(name) for name, _, _ in publishes}
-        returned: list[Message] = []
-        for index, (name, message, mandatory) in enumerate(publishes):
+        for _, message, _ in publishes:
             message.time_ms = client.now_ms
             message.stored = True  # the answer to a commit is a confirm
+        client.namespace.publishing.admit_together([(exchanges[name], each) for name, each, _ in publishes])
+        returned: list[Message] = []
+        for index, (name, message, mandatory) in enumerate(publishes):
             result = client.publish(exchanges[name], message)
-            if result == REFUSED:  # the answers are left out, so the work will be offered again
+            if result == REFUSED:  # dead letters of the earlier ones took the room; the work is offered again
                 raise PreconditionFailed(
                     f"partial transaction: message {index + 1} of {len(publishes)} was refused, "
                     "because a queue is full; only those before it were published"

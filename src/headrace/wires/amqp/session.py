@@ -184,7 +184,7 @@ class AmqpSession(FramedSession):
         namespace = self.broker.namespaces.get(name)
         if namespace is None:
             raise Violation(codes.NOT_ALLOWED, f"vhost '{vhost}' not found; see broker.namespaces")
-        self.enter(namespace, principal, self._config.unacked_max, self._config.transaction_bytes_max)
+        self.enter(namespace, principal, "amqp", self._config.unacked_max, self._config.transaction_bytes_max)
         self._send(methods.CONNECTION_OPEN_OK, b"\x00")
         self._awaited = _ANYTHING
 

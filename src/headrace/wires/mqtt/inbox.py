@@ -31,6 +31,7 @@ class Inbox:
         self._writer = writer
         self._rights = rights
         self._namespace = session.namespace
+        self._traffic = session.namespace.runtime.traffic["mqtt"]
         self._is_v5 = writer.version == codes.V5
         self._body_bytes_max: int = session.namespace.runtime.config.message_bytes_max
         self._aliases_max: int = config.topic_aliases_max
@@ -82,6 +83,7 @@ class Inbox:
             self._refuse(message, packet_id, error)
             return
         self.published += 1
+        self._traffic.received += 1
         if qos == 1:
             self._writer.acknowledge(codes.PUBACK, packet_id)
         elif qos == 2:
@@ -148,6 +150,7 @@ class Inbox:
         if not isinstance(error, _QueueFull):  # the broker has counted that
             reason = "mqtt_not_authorized" if code == codes.NOT_AUTHORIZED else "mqtt_bad_publish"
             self._namespace.runtime.count_drop(reason)
+            self._namespace.runtime.trace_refusal(self._namespace.name, message, str(error))
         if not message.qos:
             if not self._has_logged:
                 self._has_logged = True

@@ -62,6 +62,7 @@ class Writer:
         self.delivered = 0
         self.dropped = 0
         self._runtime = runtime
+        self._traffic = runtime.traffic["mqtt"]
         self._last = last
         self._packet_bytes_max: int = asked.get("maximum_packet_size", codes.REMAINING_LENGTH_MAX)
         self._wants_reasons: bool = asked.get("request_problem_information", 1) == 1
@@ -98,6 +99,7 @@ class Writer:
 
     def deliver(self, message: Message, frame: bytes, durable: bool) -> None:
         self.delivered += 1
+        self._traffic.delivered += 1
         if durable:
             self.link.send_committed(frame)
         else:

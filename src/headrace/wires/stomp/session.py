@@ -109,7 +109,9 @@ class StompSession(FramedSession):
         elif not principal.may_enter(namespace.name):
             self.stop(f"user '{principal.name}' may not enter namespace '{namespace.name}'")
         else:
-            client = self.enter(namespace, principal, config.unacked_max, config.transaction_bytes_max)
+            client = self.enter(
+                namespace, principal, "stomp", config.unacked_max, config.transaction_bytes_max
+            )
             self._reader.version = version
             self._reader.body_bytes_max = client.body_bytes_max
             self._commands = Commands(client, config, version, self.stop)
