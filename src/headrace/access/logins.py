@@ -1,7 +1,7 @@
 """How a wire logs a client in."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from headrace.access.principal import Principal
@@ -10,15 +10,19 @@ from headrace.access.principal import Principal
 @dataclass(frozen=True)
 class Credentials:
     user: str = ""
-    password: bytes = b""
-    token: str = ""
+    password: bytes = field(default=b"", repr=False)  # or an API key, or a JWT
     certificate_name: str = ""
     client_id: str = ""
+    peer: str = ""  # `host:port`
 
 
 class Logins(Protocol):
     def log_in(self, credentials: Credentials, done: Callable[[Principal | None], None]) -> None:
-        """Calls `done`, at once or after a slow password check, with None for a refusal."""
+        """Calls `done`, at once or after a slow check, with None for a refusal.
+
+        A login that cannot be checked now gets no call, and runs into the wire's connect timeout: that
+        makes a client try again, which "wrong password" might not.
+        """
 
 
 class OpenLogins:

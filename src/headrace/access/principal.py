@@ -1,9 +1,15 @@
 """The one question that every way in asks: may this user do this to that?"""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Final, Literal
 
 Verb = Literal["read", "write", "configure"]
 Kind = Literal["topic", "queue", "exchange", "entityType", "management"]
+
+# Is told why a login no longer holds.
+OnRevoked = Callable[[str], None]
+
+OPEN: Final = "open"
 
 
 class Principal:
@@ -17,5 +23,18 @@ class Principal:
         return True
 
     def may(self, verb: Verb, namespace: str, kind: Kind, name: str) -> bool:
-        """Topics are in MQTT's spelling. A filter is allowed only if all that it can match is."""
+        """Topics are in MQTT's spelling. A filter is allowed only if all that it can match is.
+
+        Likewise `*`, as the namespace or as any other name, asks about all of them.
+        """
         return True
+
+    def ticket(self) -> list[str]:
+        """What `Access.principal` rebuilds it from, later or in another process. It holds no secret."""
+        return [OPEN, self.name, "", ""]
+
+    def watch(self, on_revoked: OnRevoked) -> None:
+        """For whatever outlasts a request. By the time of the call, `may` gives the new answers."""
+
+    def unwatch(self, on_revoked: OnRevoked) -> None:
+        """Owed for each `watch`."""

@@ -5,7 +5,7 @@ import asyncio
 import msgspec
 
 from headrace.broker.broker import Broker
-from headrace.broker.errors import BrokerError, LimitReached
+from headrace.broker.errors import AccessRefused, BrokerError, LimitReached
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.properties import Properties
@@ -13,6 +13,7 @@ from headrace.broker.publishing import DUPLICATE, REFUSED, ROUTED, UNROUTED
 from headrace.wires.http.messages import HttpError, Request, Response
 from headrace.wires.http.router import Router
 from headrace.wires.mqtt.topics import name_fault
+from headrace.wires.rights import Rights
 
 _OUTCOMES = {ROUTED: "routed", UNROUTED: "unrouted", DUPLICATE: "duplicate"}
 _PARAMETERS = ("topic", "namespace", "retain")
@@ -29,7 +30,11 @@ def add_publishing(router: Router, broker: Broker) -> None:
         if flow.alarms:
             raise HttpError(503, f"publishers are held back: {', '.join(flow.alarms)}", _RETRY_SOON)
         try:
+            if not request.principal.unrestricted:
+                Rights(request.principal, namespace).require_publish(namespace.topics.name, message)
             outcome = namespace.publish(namespace.topics, message)
+        except AccessRefused as error:
+            raise HttpError(403, str(error)) from None
         except BrokerError as error:
             raise HttpError(507 if isinstance(error, LimitReached) else 400, str(error)) from None
         if outcome == REFUSED:

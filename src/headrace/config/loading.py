@@ -11,6 +11,7 @@ import msgspec
 from headrace.config.documents import line_of, parse_document, read_text
 from headrace.config.explaining import explain
 from headrace.config.schema import WIRES, Config
+from headrace.config.secrets import with_secrets
 from headrace.core.settings import ConfigError
 from headrace.wires.listener import OFF, parse_address
 
@@ -37,11 +38,12 @@ def find_file(given: Path | None) -> Path | None:
 
 
 def settings_from_environment() -> dict[str, str]:
-    return {key: value for key in ("data", *WIRES) if (value := os.environ.get(f"HEADRACE_{key.upper()}"))}
+    keys = ("data", "allow_anonymous", *WIRES)
+    return {key: value for key in keys if (value := os.environ.get(f"HEADRACE_{key.upper()}"))}
 
 
 def load(source: Path | Mapping[str, Any] | None, overrides: Mapping[str, str] | None = None) -> Loaded:
-    """`overrides` may hold `data` and each wire's address. Raises `ConfigError`."""
+    """`overrides` may hold `data`, `allow_anonymous` and each wire's address. Raises `ConfigError`."""
     path = source if isinstance(source, Path) else None
     folder = path.resolve().parent if path else Path.cwd()
     text = ""
@@ -52,7 +54,7 @@ def load(source: Path | Mapping[str, Any] | None, overrides: Mapping[str, str] |
         else:
             document = dict(source or {})
         document = {} if document is None else document
-        config = to_config(document)
+        config = to_config(document, folder)
     except ConfigError as error:
         raise _located(error, path, text) from None
     if "data" in document:
@@ -60,18 +62,20 @@ def load(source: Path | Mapping[str, Any] | None, overrides: Mapping[str, str] |
     return Loaded(_overridden(config, overrides or {}), document, folder, path, text)
 
 
-def to_config(document: Any) -> Config:
+def to_config(document: Any, folder: Path = Path()) -> Config:
     if not isinstance(document, dict):
         raise ConfigError("", "expected a block of keys, such as `routes:`")
     if "component" in document:
         from headrace.config.processor_format import translate
 
         document = translate(document)
-    ours = {key: _as_block(key, value) for key, value in document.items() if value is not None}
+    written = {key: value for key, value in document.items() if value is not None}
+    ours = {key: _as_block(key, value) for key, value in with_secrets(written, folder).items()}
     try:
         return msgspec.convert(ours, Config)
     except msgspec.ValidationError as error:
-        raise explain(error, Config, ours) from None
+        shown = {key: _as_block(key, value) for key, value in written.items()}  # with no secret in it
+        raise explain(error, Config, shown) from None
 
 
 def _as_block(key: str, value: Any) -> Any:
@@ -83,6 +87,14 @@ def _as_block(key: str, value: Any) -> Any:
 
 def _overridden(config: Config, overrides: Mapping[str, str]) -> Config:
     changes: dict[str, Any] = {"data": overrides.get("data", config.data)}
+    if (flag := overrides.get("allow_anonymous")) is not None:
+        if flag.lower() not in ("true", "false"):
+            raise ConfigError("HEADRACE_ALLOW_ANONYMOUS", f"expected true or false, got {flag!r}")
+        allowed = flag.lower() == "true"
+        roles = config.access.anonymous_roles if allowed else None
+        changes["access"] = msgspec.structs.replace(
+            config.access, allow_anonymous=allowed, anonymous_roles=roles
+        )
     for wire, listener in config.listeners().items():
         if wire in overrides:
             try:

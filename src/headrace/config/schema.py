@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from headrace.access.config import AccessConfig
 from headrace.broker.config import BrokerConfig
 from headrace.core.settings import Settings
 from headrace.routes.config import ProcessorConfig
@@ -49,6 +50,9 @@ class Config(ProcessorConfig, frozen=True):
     streams: Annotated[list[StreamConfig], Meta(description="Streams, each with its sink.")] = []
     twins: Annotated[TwinsConfig, Meta(description="The NGSI-LD context broker.")] = field(
         default_factory=TwinsConfig
+    )
+    access: Annotated[AccessConfig, Meta(description="Users, permissions and outbound calls.")] = field(
+        default_factory=AccessConfig
     )
     limits: Annotated[LimitsConfig, Meta(description="Limits on disk and memory.")] = field(
         default_factory=LimitsConfig

@@ -88,7 +88,14 @@ class Inbox(Destination):
         self._namespace.publish(self._namespace.topics, reply)
 
 
-def _request(message: Message, verb: str) -> Item | None:
+def reply_address(message: Message) -> str | None:
+    """The topic that a command's envelope wants its reply on."""
+    request = _request(message, message.topic.partition("/cmd/")[2], any_name=True)
+    topic = None if request is None else _header(request).get("reply_to")
+    return topic if isinstance(topic, str) and topic else None
+
+
+def _request(message: Message, verb: str, any_name: bool = False) -> Item | None:
     """An envelope must be named for its verb. Plain JSON, or no payload at all, needs only the topic."""
     try:
         request = payloads.decode(message.topic, message.time_ms, message.body or b"{}")
@@ -97,7 +104,7 @@ def _request(message: Message, verb: str) -> Item | None:
     if request.encoding == PLAIN and isinstance(request.body, dict) and "header" in request.body:
         request = Item(request.topic, request.received_ms, ENVELOPE, {"body": None, **request.body})
     is_cleared_retained = message.retain and not message.body
-    is_named = request.encoding == PLAIN or _header(request).get("name") == verb
+    is_named = any_name or request.encoding == PLAIN or _header(request).get("name") == verb
     return request if verb and is_named and not is_cleared_retained else None
 
 

@@ -5,7 +5,9 @@ from typing import Any
 
 HIDDEN = "***"
 
-_SECRET_NAME = re.compile(r"^pin$|password|passphrase|secret|apikey|api[._-]key|key\.pem|jaas", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"^pin$|password|passphrase|secret|api[._-]?key|key\.pem|jaas|authorization|.token$|cookie", re.IGNORECASE
+)
 _PASSWORD_IN_URL = re.compile(r"(?<=://)([^/:@\s]*):[^/\s]*@")
 
 

@@ -9,14 +9,14 @@ import apsw
 from headrace.config.loading import Loaded
 from headrace.core.loop_clock import LoopClock
 from headrace.core.settings import ConfigError
-from headrace.server import amqp, bridges, http, mqtt, resources, routes, sinks, stomp, twins
+from headrace.server import access, amqp, bridges, http, mqtt, resources, routes, sinks, stomp, twins
 from headrace.server.listeners import Listeners
 from headrace.server.parts import Parts
 from headrace.storage.sqlite.backend import SqliteBackend
 from headrace.storage.sqlite.folder import StoreError
 from headrace.storage.sqlite.store import Store
 
-_BEFORE_CONNECTIONS = (resources, http, twins, sinks, mqtt, amqp, stomp)
+_BEFORE_CONNECTIONS = (access, resources, http, twins, sinks, mqtt, amqp, stomp)
 # These stop while clients are still connected, so that subscribers get the last windows.
 _AFTER_CONNECTIONS = (bridges, routes)
 
@@ -50,6 +50,7 @@ async def _start(
     stack.callback(listeners.release)
     listeners.bind()
     parts = Parts(loaded, load, store, listeners)
+    parts.reloaders.append(lambda new: listeners.prepare(new.config.listeners()))
     for part in _BEFORE_CONNECTIONS:
         await stack.enter_async_context(part.running(parts))
     stack.push_async_callback(listeners.close_connections)

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from headrace.api.admission import Admission
 from headrace.server.parts import Parts
 from headrace.wires.http.messages import HttpError, Request, Response
 from headrace.wires.http.service import HttpService
@@ -20,10 +21,13 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         status, text = (200, b"ready\n") if parts.ready else (503, b"not ready\n")
         return Response(status, text, dict(_TEXT))
 
-    async def admit(request: Request) -> None:
+    async def admit(request: Request) -> Response | None:
+        answer = await admission.admit(request)
         if flow.alarms and _adds_data(request):
             raise HttpError(503, f"writes are held back: {', '.join(flow.alarms)}", {"Retry-After": "5"})
+        return answer
 
+    admission = Admission(parts.access, parts.logins)
     flow = parts.broker.runtime.flow
     config = parts.config.http
     service = parts.http = HttpService(

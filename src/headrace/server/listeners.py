@@ -1,14 +1,22 @@
 """The server's ports: taken before anything else starts, and served once everything has."""
 
+import asyncio
 import errno
+import logging
 import socket
 import ssl
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from headrace.core.gate import Gate
 from headrace.core.settings import ConfigError
+from headrace.server.tls import fingerprint, tls_context
 from headrace.wires.listener import OFF, ListenerConfig, parse_address
 from headrace.wires.tcp import Listener, SessionFactory
+
+log = logging.getLogger(__name__)
+
+_LOOK_AT_CERTIFICATES_S = 1
 
 
 class PortError(Exception):
@@ -20,7 +28,10 @@ class Listeners:
         self.by_wire: dict[str, Listener] = {}
         self._gate = gate
         self._configs = {wire: config for wire, config in configs.items() if config.listen != OFF}
-        self._tls = {wire: _tls_context(wire, config, folder) for wire, config in self._configs.items()}
+        self._folder = folder
+        self._marks = self._fingerprints()
+        self._tls = self._contexts(self._configs)
+        self._watching: asyncio.Task[None] | None = None
         self._sockets: dict[str, list[socket.socket]] = {}
         self.addresses: dict[str, tuple[str, int]] = {}
 
@@ -29,7 +40,7 @@ class Listeners:
             host, port = parse_address(config.listen)
             sockets = self._sockets[wire] = []
             try:
-                for family, address in _resolved(host):
+                for family, address in resolved(host):
                     sockets.append(socket.create_server((address, port), family=family))
                     port = sockets[-1].getsockname()[1]
             except OSError as error:
@@ -43,15 +54,36 @@ class Listeners:
     def add(self, wire: str, new_session: SessionFactory) -> None:
         """Say how a wire's connections get their sessions. It does nothing for a wire that is off."""
         if wire in self._configs:
-            self.by_wire[wire] = Listener(self._gate, new_session, self._configs[wire].connections_max)
+            self.by_wire[wire] = Listener(self._gate, new_session, self._configs[wire])
 
     async def serve(self) -> None:
         for wire, listener in self.by_wire.items():
-            await listener.serve(self._sockets.pop(wire), self._tls[wire])
+            await listener.serve(self._sockets[wire], self._tls.get(wire))
+        if self._tls:
+            self._watching = asyncio.create_task(self._watch_certificates())
+
+    def prepare(self, configs: dict[str, ListenerConfig]) -> Callable[[], Awaitable[None]]:
+        """A reload changes certificates, connection counts and rates. Addresses need a restart."""
+        configs = {wire: configs[wire] for wire in self._configs}
+        for wire, config in configs.items():
+            if (config.tls is None) != (wire not in self._tls):
+                raise ConfigError(f"{wire}.tls", "turning TLS on or off needs a restart")
+        contexts = self._contexts(configs)
+
+        async def apply() -> None:
+            self._configs = configs
+            self._marks = self._fingerprints()
+            for wire, listener in self.by_wire.items():
+                listener.config = configs[wire]
+            for wire, context in contexts.items():
+                await self._use(wire, context)
+
+        return apply
 
     def stop_reading(self) -> None:
         for listener in self.by_wire.values():
             listener.stop_reading()
+        self.release()
 
     async def close_connections(self) -> None:
         for listener in self.by_wire.values():
@@ -62,12 +94,35 @@ class Listeners:
             listener.abort()
 
     def release(self) -> None:
-        for sockets in self._sockets.values():
-            for each in sockets:
+        if self._watching is not None:
+            self._watching.cancel()
+        while self._sockets:
+            for each in self._sockets.popitem()[1]:
                 each.close()
 
+    def _contexts(self, configs: dict[str, ListenerConfig]) -> dict[str, ssl.SSLContext]:
+        return {wire: tls_context(wire, each.tls, self._folder) for wire, each in configs.items() if each.tls}
 
-def _resolved(host: str) -> list[tuple[socket.AddressFamily, str]]:
+    def _fingerprints(self) -> dict[str, list[object]]:
+        return {wire: fingerprint(each.tls, self._folder) for wire, each in self._configs.items() if each.tls}
+
+    async def _use(self, wire: str, context: ssl.SSLContext) -> None:
+        if wire in self._sockets and wire in self.by_wire:
+            await self.by_wire[wire].serve(self._sockets[wire], context)
+
+    async def _watch_certificates(self) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_AT_CERTIFICATES_S)
+            earlier, self._marks = self._marks, self._fingerprints()
+            for wire in [wire for wire in earlier if earlier[wire] != self._marks[wire]]:
+                try:
+                    await self._use(wire, self._contexts({wire: self._configs[wire]})[wire])
+                    log.info("%s serves its new certificate", wire.upper())
+                except ConfigError as error:
+                    log.warning("the old certificate stays in use: %s", error)
+
+
+def resolved(host: str) -> list[tuple[socket.AddressFamily, str]]:
     found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
     addresses: list[tuple[socket.AddressFamily, str]] = list(
         dict.fromkeys((family, str(address[0])) for family, _, _, _, address in found)
@@ -76,18 +131,3 @@ def _resolved(host: str) -> list[tuple[socket.AddressFamily, str]]:
     return [
         each for each in addresses if each[0] == socket.AF_INET or socket.has_dualstack_ipv6()
     ] or addresses
-
-
-def _tls_context(wire: str, config: ListenerConfig, folder: Path) -> ssl.SSLContext | None:
-    tls = config.tls
-    if tls is None:
-        return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        context.load_cert_chain(folder / tls.cert, folder / tls.key)
-        if tls.client_ca is not None:
-            context.load_verify_locations(folder / tls.client_ca)
-            context.verify_mode = ssl.CERT_REQUIRED if tls.require_client_cert else ssl.CERT_OPTIONAL
-    except OSError as error:
-        raise ConfigError(f"{wire}.tls", f"cannot load the certificates: {error}") from None
-    return context

@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from headrace.access.logins import Logins, OpenLogins
+from headrace.access.doorman import Doorman
+from headrace.access.service import Access
 from headrace.broker.broker import Broker
 from headrace.config.loading import Loaded
 from headrace.config.schema import Config
@@ -27,6 +28,8 @@ Reloader = Callable[[Loaded], Callable[[], Awaitable[None] | None]]
 
 
 class Parts:
+    access: Access
+    logins: Doorman
     twins: "Twins"
     http: HttpService
     sinks: "Sinks"
@@ -45,7 +48,6 @@ class Parts:
         self.listeners = listeners
         self.broker = Broker(store.gate, store.broker_journal(), loaded.config.broker)
         self.router = Router()
-        self.logins: Logins = OpenLogins()
         self.ready = False
         self.on_ready: list[Action] = []  # run once every part has started
         self.reloaders: list[Reloader] = []

@@ -15,7 +15,7 @@ from headrace.wires.http_client import OutboundHttp
 
 @asynccontextmanager
 async def running(parts: Parts) -> AsyncIterator[None]:
-    config, store, http = parts.config.twins, parts.store, OutboundHttp()
+    config, store, http = parts.config.twins, parts.store, OutboundHttp(parts.access.outbound_refusal)
     documents = store.documents()
     contexts = open_contexts(config.contexts, parts.loaded.folder, documents, http, parts.clock)
     twins = parts.twins = Twins(config, parts.gate, store.entities(), documents, contexts, http)

@@ -1,6 +1,7 @@
 """What AMQP and STOMP sessions do alike: log in, read in batches, obey back-pressure, and end."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Final
 
 from headrace.access.logins import Credentials, Logins
@@ -71,7 +72,7 @@ class FramedSession:
             self._proceed()
 
         self._suspend()
-        self._logins.log_in(credentials, checked)
+        self._logins.log_in(replace(credentials, peer=self.link.peer), checked)
 
     def enter(
         self,
@@ -93,7 +94,13 @@ class FramedSession:
             self._proceed,
         )
         self.client = client
+        principal.watch(self.stop)
         return client
+
+    def renew(self, client: Client, principal: Principal) -> None:
+        client.principal.unwatch(self.stop)
+        client.renew(principal)
+        principal.watch(self.stop)
 
     def end(self) -> None:
         """Leave the broker. The link stays open, briefly, for the protocol's last words."""
@@ -106,6 +113,7 @@ class FramedSession:
         client = self.client
         if client is not None:
             client.active = False
+            client.principal.unwatch(self.stop)
             self.let_go()
             client.namespace.release(client)
 

@@ -12,6 +12,7 @@ from headrace.broker.namespace import Namespace
 from headrace.broker.options import QueueOptions
 from headrace.broker.publishing import copy_topics
 from headrace.broker.router import TOPIC_REPLY_PREFIX
+from headrace.routes.inbox import reply_address
 
 DIRECT_REPLY: Final = "amq.rabbitmq.reply-to"
 _SERVER_NAMED: Final = "amq.gen-"
@@ -22,13 +23,13 @@ class Rights:
     """Each method raises `AccessRefused`. A connection's own server-named queues need no right."""
 
     def __init__(self, principal: Principal, namespace: Namespace, client: object = None) -> None:
-        self._principal = principal
+        self.principal = principal
         self._namespace = namespace
         self._client = client
 
     def require(self, verb: Verb, kind: Kind, name: str) -> None:
         if not self._may(verb, kind, name):
-            raise AccessRefused(f"user '{self._principal.name}' may not {verb} {kind} '{name}'")
+            raise AccessRefused(f"user '{self.principal.name}' may not {verb} {kind} '{name}'")
 
     def require_any(self, kind: Kind, name: str) -> None:
         """For learning that something exists."""
@@ -38,11 +39,13 @@ class Rights:
     def require_publish(self, exchange: str, message: Message) -> None:
         self._require_route(exchange, message.topic)
         properties = message.properties
+        # Whoever answers writes there on the publisher's behalf.
+        if "/cmd/" in message.topic and (address := reply_address(message)) is not None:
+            self.require_any("topic", address)
         if properties is None:
             return
         for topic in copy_topics(properties.headers or {}):
             self._require_route(exchange, topic)
-        # Whoever answers writes there on the publisher's behalf.
         if properties.reply_queue is not None:
             self.require_any("queue", properties.reply_queue)
         if properties.reply_topic is not None:
@@ -100,7 +103,7 @@ class Rights:
             self.require("write", "topic", "#")
 
     def _may(self, verb: Verb, kind: Kind, name: str) -> bool:
-        principal = self._principal
+        principal = self.principal
         if principal.unrestricted or (kind == "queue" and self._is_own(name)):
             return True
         return principal.may(verb, self._namespace.name, kind, name)

@@ -7,8 +7,10 @@ import ssl
 from collections.abc import Callable
 from typing import Any, cast
 
+from headrace.access.rates import Tally
 from headrace.core.gate import Gate
 from headrace.wires.link import Link, Session
+from headrace.wires.listener import ListenerConfig
 
 log = logging.getLogger(__name__)
 
@@ -21,25 +23,30 @@ _ACCEPT_BACKLOG = 4096
 
 
 class Listener:
-    def __init__(self, gate: Gate, new_session: SessionFactory, connections_max: int) -> None:
+    def __init__(self, gate: Gate, new_session: SessionFactory, config: ListenerConfig) -> None:
         self.gate = gate
         self.new_session = new_session
-        self.connections_max = connections_max
+        self.config = config
+        self.arrivals = Tally(gate.clock, 1000)
         self.connections: dict[Connection, None] = {}
         self.accepted = 0
         self.refused = 0
         self._servers: list[asyncio.Server] = []
 
     async def serve(self, sockets: list[socket.socket], tls: ssl.SSLContext | None) -> None:
+        """Call it again to change the certificates. It accepts on copies, so no client is turned away."""
+        earlier, self._servers = self._servers, []
         for each in sockets:
             server = await asyncio.get_running_loop().create_server(
                 lambda: Connection(self),
-                sock=each,
+                sock=each.dup(),
                 backlog=_ACCEPT_BACKLOG,
                 ssl=tls,
                 ssl_handshake_timeout=_TLS_HANDSHAKE_S if tls else None,
             )
             self._servers.append(server)
+        for server in earlier:
+            server.close()
 
     def stop_reading(self) -> None:
         for server in self._servers:
@@ -63,20 +70,26 @@ class Listener:
 
 
 class Connection(asyncio.Protocol):
-    __slots__ = ("_grace", "_listener", "_transport", "link", "session")
+    __slots__ = ("_bytes_max", "_grace", "_listener", "_paid_until_s", "_transport", "link", "session")
 
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._grace: asyncio.TimerHandle | None = None
+        self._bytes_max = listener.config.bytes_per_second_max
+        self._paid_until_s = 0.0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         listener = self._listener
         self._transport = cast(asyncio.Transport, transport)
-        if len(listener.connections) >= listener.connections_max:
+        host, port = (transport.get_extra_info("peername") or ("unknown", 0))[:2]
+        is_hasty = listener.arrivals.count(host, 1) > listener.config.connections_per_second_max
+        if is_hasty or len(listener.connections) >= listener.config.connections_max:
             listener.refused += 1
+            if listener.arrivals.count(None, 1) == 1:
+                limit = "connectionsPerSecondMax" if is_hasty else "connectionsMax"
+                log.warning("closing new connections from %s; see the listener's %s", host, limit)
             self._transport.abort()
             return
-        host, port = (transport.get_extra_info("peername") or ("unknown", 0))[:2]
         name = _common_name(transport.get_extra_info("peercert"))
         self.link = Link(listener.gate, self, f"{host}:{port}", name)
         self.session = listener.new_session(self.link)
@@ -85,8 +98,10 @@ class Connection(asyncio.Protocol):
         listener.accepted += 1
 
     def data_received(self, data: bytes) -> None:
-        if self.link.closing:
+        if self not in self._listener.connections or self.link.closing:
             return
+        if self._bytes_max is not None:
+            self._pace(len(data) / self._bytes_max)
         try:
             self.session.receive(data)
         except Exception:
@@ -94,7 +109,8 @@ class Connection(asyncio.Protocol):
             self.link.abort()
 
     def eof_received(self) -> bool:
-        self.link.close()
+        if self in self._listener.connections:
+            self.link.close()
         return self._transport.get_extra_info("sslcontext") is None  # TLS cannot stay half open
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -130,6 +146,15 @@ class Connection(asyncio.Protocol):
     def resume_reading(self) -> None:
         if not self._transport.is_closing():
             self._transport.resume_reading()
+
+    def _pace(self, cost_s: float) -> None:
+        """A second's worth may come at once. Past that, reading waits until the average is right."""
+        loop = asyncio.get_running_loop()
+        now_s = loop.time()
+        self._paid_until_s = max(self._paid_until_s, now_s - 1) + cost_s
+        if self._paid_until_s > now_s:
+            self.link.pause_reading()
+            loop.call_later(self._paid_until_s - now_s, self.link.resume_reading)
 
 
 def _common_name(certificate: dict[str, Any] | None) -> str:

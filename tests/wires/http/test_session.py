@@ -59,7 +59,7 @@ class Site:
         router.add("GET", "/echo/{text}", self.echo)
         self.service = HttpService(HttpConfig(**LIMITS | settings), router, self.gate, self.admit)
         self.service.websocket("/ws", ["echo"], lambda link, request: Echo(link, self))
-        self.listener = Listener(self.gate, lambda link: HttpSession(link, self.service), 100)
+        self.listener = Listener(self.gate, lambda link: HttpSession(link, self.service), self.service.config)
         self.socket = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self.socket.getsockname()[1]}"
 

@@ -39,6 +39,7 @@ class _Route:
     geojson: bool
     negotiates: bool
     any_tenant: bool
+    public: bool
 
 
 class Api:
@@ -58,16 +59,24 @@ class Api:
         body: type | None = None,
         geojson: bool = False,
         any_tenant: bool = False,
+        public: bool = False,
     ) -> None:
         """`params` are the URL parameters that it takes, besides `local`.
 
         Its tenant need not exist yet if it `creates`, or has an answer for `any_tenant`. A `body` is a
         `dict`, whose @context is taken from it, or a `list`, whose items the handler passes to
-        `Exchange.take_context`.
+        `Exchange.take_context`. A `public` route also serves outsiders, as if they were in no tenant.
         """
         negotiates = method == "GET" or path.endswith(("/query", "/entityMaps"))
         route = _Route(
-            handler, frozenset({"local", *params}), creates, body, geojson, negotiates, creates or any_tenant
+            handler,
+            frozenset({"local", *params}),
+            creates,
+            body,
+            geojson,
+            negotiates,
+            creates or any_tenant,
+            public,
         )
 
         async def respond(request: Request) -> Response:
@@ -116,6 +125,8 @@ class Api:
         headers, principal = request.headers, request.principal
         tenant = headers.get("ngsild-tenant", request.namespace)
         if not principal.unrestricted and not principal.may_enter(tenant):
+            if route.public and "link" not in headers:
+                return Call("", CORE, principal, params=params)
             raise Forbidden(f"user {principal.name!r} may not use the tenant {quoted(tenant)}")
         if tenant != request.namespace:
             check_tenant_name(tenant)

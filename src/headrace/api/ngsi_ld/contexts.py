@@ -23,7 +23,7 @@ _COLLECTION: Final = "/jsonldContexts"
 def add_routes(api: Api) -> None:
     api.route("POST", _COLLECTION, add, creates=True)
     api.route("GET", _COLLECTION, list_all, {"details", "kind"}, any_tenant=True)  # downloads are shared
-    api.route("GET", _COLLECTION + "/{id}", serve, {"details"})
+    api.route("GET", _COLLECTION + "/{id}", serve, {"details"}, public=True)
     api.route("DELETE", _COLLECTION + "/{id}", delete, {"reload"})
 
 

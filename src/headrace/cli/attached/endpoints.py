@@ -49,8 +49,10 @@ class Endpoints:
                 router = Router()
                 for path, handler in handlers.items():
                     router.add("GET", path, handler)
-                service = HttpService(HttpConfig(body_bytes_max=_BODY_BYTES_MAX), router, gate)
-                listener = Listener(gate, partial(HttpSession, service=service), _CONNECTIONS_MAX)
+                service = HttpService(
+                    HttpConfig(body_bytes_max=_BODY_BYTES_MAX, connections_max=_CONNECTIONS_MAX), router, gate
+                )
+                listener = Listener(gate, partial(HttpSession, service=service), service.config)
                 stack.push_async_callback(service.close)
                 stack.push_async_callback(listener.close, "the server is shutting down")
                 port = bound.getsockname()[1]

@@ -164,7 +164,7 @@ class AmqpSession(FramedSession):
         if principal is None or not is_same_user or not principal.may_enter(client.namespace.name):
             self._refuse(codes.NOT_ALLOWED, "the new secret was refused", methods.CONNECTION_UPDATE_SECRET)
         else:
-            client.renew(principal)
+            self.renew(client, principal)
             client.reply(method_frame(0, methods.CONNECTION_UPDATE_SECRET_OK))
 
     def _tune(self, fields: Fields) -> None:

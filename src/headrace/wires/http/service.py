@@ -12,8 +12,8 @@ from headrace.wires.http.messages import HttpError, Request, Response
 from headrace.wires.http.router import Router
 from headrace.wires.http.websocket import Endpoint, SessionFactory
 
-# Sets `request.principal`, or raises `HttpError`. It sees WebSocket handshakes too.
-Admission = Callable[[Request], Awaitable[None]]
+# Sets `request.principal`, answers by itself, or raises `HttpError`. It sees WebSocket handshakes too.
+Admission = Callable[[Request], Awaitable[Response | None]]
 
 
 class HttpService:
@@ -56,7 +56,9 @@ class HttpService:
 
     async def _respond_if_admitted(self, admit: Admission, request: Request) -> Response:
         try:
-            await admit(request)
+            response = await admit(request) or await self.router.respond(request)
         except HttpError as error:
-            return self.router.refusal(request, error)
-        return await self.router.respond(request)
+            response = self.router.refusal(request, error)
+        if request.answer_headers is not None:
+            response.headers = response.headers | request.answer_headers
+        return response

@@ -183,6 +183,7 @@ class HttpSession:
         parsed.keep_alive &= chunked  # an older client learns of the end when we close
         coding = "Transfer-Encoding: chunked\r\n" if chunked else ""
         link.send_committed(self._service.heads.encode(response, coding + _connection_line(parsed)))
+        parsed.request.principal.watch(self.stop)
         try:
             async with aclosing(parts):
                 if parsed.request.method != "HEAD" and not link.closing:
@@ -190,6 +191,8 @@ class HttpSession:
         except Exception:
             _log.exception("streaming %r failed", parsed.request.raw_path)
             link.close()  # with no last chunk, so that the client knows the body to be cut
+        finally:
+            parsed.request.principal.unwatch(self.stop)
         self._streaming = None
         if not parsed.keep_alive:
             link.close()

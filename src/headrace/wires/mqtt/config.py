@@ -19,6 +19,7 @@ def _check_filter(key: str, text: str) -> None:
 class MqttConfig(ListenerConfig, frozen=True):
     """The MQTT listener. Its limits also hold for MQTT over WebSocket."""
 
+    listen: Annotated[str, Meta(description="`host:port`, or `off`.")] = "127.0.0.1:1883"
     packet_bytes_max: Annotated[
         int, Meta(ge=128, le=REMAINING_LENGTH_MAX, description="The largest packet that a client may send.")
     ] = 16 << 20
@@ -66,6 +67,7 @@ class MqttConfig(ListenerConfig, frozen=True):
     ] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for text in self.refuse_filters:
             _check_filter("refuseFilters", text)
 

@@ -8,6 +8,7 @@ from headrace.broker.errors import AccessRefused, BrokerError
 from headrace.core.clock import Timer
 from headrace.wires.link import Link
 from headrace.wires.mqtt import codes
+from headrace.wires.mqtt.addresses import resolve
 from headrace.wires.mqtt.codes import V5, Violation
 from headrace.wires.mqtt.decoding import connect_version, decode
 from headrace.wires.mqtt.fields import Fields
@@ -137,7 +138,7 @@ class MqttConnection(FrameReader):
         self._writer = self._new_writer(hello)
         handshake = Handshake(hello, self._service)
         self.reading = False
-        credentials = handshake.credentials(self._link.certificate_name)
+        credentials = handshake.credentials(self._link.certificate_name, self._link.peer)
         self._service.logins.log_in(credentials, lambda principal: self._logged_in(handshake, principal))
         if not self.reading and not self._ended:
             self._login_pending = True
@@ -188,7 +189,19 @@ class MqttConnection(FrameReader):
         self._silence_ms_max = handshake.keep_alive_s * 1500  # MQTT-3.1.2-22
         if self._silence_ms_max:
             self._timer = self._clock.call_later(self._silence_ms_max, self._check_silence)
+        principal.watch(self._revoked)
         session.attach(writer, rights)
+
+    def _revoked(self, reason: str) -> None:
+        client = self._client
+        if client is not None and client.session.will is not None:
+            will = client.session.will.copy()
+            try:
+                client.rights.require_publish(resolve(client.session.namespace, will)[0].name, will)
+            except BrokerError:
+                client.session.will = None
+                client.session.save()
+        self.disconnect(codes.NOT_AUTHORIZED, reason)
 
     def _handle(self, packet: Packet, client: _Client, writer: Writer) -> None:
         session = client.session
@@ -259,4 +272,5 @@ class MqttConnection(FrameReader):
         self._link.close()
         client, self._client, self._writer = self._client, None, None
         if client is not None:
+            client.rights.principal.unwatch(self._revoked)
             client.session.detach()

@@ -49,9 +49,8 @@ class Handshake:
         if colon and prefix in service.by_namespace:
             self.namespace, self.user = prefix, user
 
-    def credentials(self, certificate_name: str) -> Credentials:
-        password = self.hello.password or b""
-        return Credentials(self.user, password, certificate_name=certificate_name, client_id=self.client_id)
+    def credentials(self, certificate_name: str, peer: str) -> Credentials:
+        return Credentials(self.user, self.hello.password or b"", certificate_name, self.client_id, peer)
 
     def will(self, namespace: Namespace, rights: Rights) -> Message | None:
         """Checked now, while there is a client to tell."""

@@ -1,0 +1,199 @@
+"""The `access` block of the config file."""
+
+import ipaddress
+import re
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from msgspec import Meta, field
+
+from headrace.access.outbound import parse_rule
+from headrace.access.principal import Kind, Verb
+from headrace.core.settings import Settings
+
+ADMIN = "admin"
+
+_ARGON2 = re.compile(r"\$argon2(id|i|d)\$v=\d+\$m=\d+,t=\d+,p=\d+\$[A-Za-z0-9+/]+\$[A-Za-z0-9+/]+")
+_USER_NAME = re.compile(r"[^\s:\x00-\x1f\x7f]([^:\x00-\x1f\x7f]{0,253}[^\s:\x00-\x1f\x7f])?")
+_ORIGIN = re.compile(r"\*|https?://[^/\s]+")
+
+Names = tuple[Annotated[str, Meta(min_length=1)], ...]
+
+
+class Permission(Settings, frozen=True):
+    """Allows or denies verbs on names. `{user}` and `{client}` stand for the user's name and client id."""
+
+    allow: Annotated[tuple[Verb, ...], Meta(description="Some of `read`, `write` and `configure`.")] = ()
+    deny: Annotated[tuple[Verb, ...], Meta(description="The same. A denial beats every `allow`.")] = ()
+    namespaces: Annotated[Names, Meta(description="Where it holds. `*` stands for any text.")] = ("*",)
+    topics: Annotated[Names, Meta(description="MQTT topic filters. They hold on every wire.")] = ()
+    queues: Annotated[Names, Meta(description="Names of queues and streams.")] = ()
+    exchanges: Annotated[Names, Meta(description="Names of exchanges.")] = ()
+    entity_types: Annotated[Names, Meta(description="NGSI-LD types, as the core @context names them.")] = ()
+    management: Annotated[Names, Meta(description="Resources under /api/v1, such as `routes`.")] = ()
+
+    def __post_init__(self) -> None:
+        if bool(self.allow) == bool(self.deny):
+            raise ValueError("a permission has either `allow` or `deny`, such as `allow: [read]`")
+        names = [name for each in self.by_kind().values() for name in each]
+        if not names:
+            raise ValueError("name some topics, queues, exchanges, entityTypes or management")
+        for name in (*names, *self.namespaces):
+            for placeholder in set(re.findall(r"\{\w+\}", name)) - {"{user}", "{client}"}:
+                raise ValueError(f"{placeholder} is no placeholder; there are {{user}} and {{client}}")
+        for topic in self.topics:
+            levels = topic.split("/")
+            if "#" in levels[:-1] or any(len(level) > 1 and set(level) & set("+#") for level in levels):
+                raise ValueError(f"{topic!r} is no topic filter: + is a whole level, and # the last one")
+            if "*" in levels:
+                raise ValueError(f"{topic!r}: in topics write + for one level and # for the rest, not *")
+
+    def by_kind(self) -> dict[Kind, tuple[str, ...]]:
+        return {
+            "topic": self.topics,
+            "queue": self.queues,
+            "exchange": self.exchanges,
+            "entityType": self.entity_types,
+            "management": self.management,
+        }
+
+
+class Role(Settings, frozen=True):
+    name: Annotated[str, Meta(pattern=r"^[\w.:/-]{1,100}\Z", description="What users call it by.")]
+    permissions: Annotated[tuple[Permission, ...], Meta(description="What it allows and denies.")] = ()
+    client_ids: Annotated[
+        Names, Meta(description="It allows nothing to a connection with another client id. `{user}` works.")
+    ] = ("*",)
+
+
+def _everywhere(verbs: tuple[Verb, ...], management: tuple[str, ...]) -> tuple[Permission, ...]:
+    return (Permission(verbs, (), ("*",), ("#",), ("*",), ("*",), ("*",), management),)
+
+
+BUILT_IN_ROLES = (
+    Role(ADMIN, _everywhere(("read", "write", "configure"), ("*",))),
+    Role("reader", _everywhere(("read",), ("*",))),
+    Role("client", _everywhere(("read", "write", "configure"), ())),
+)
+
+
+class User(Settings, frozen=True, omit_defaults=True):
+    name: Annotated[str, Meta(description="The name to log in with. It holds no colon.")]
+    roles: Annotated[Names, Meta(description="`admin`, `reader`, `client`, or names under `roles`.")] = ()
+    password: Annotated[
+        Annotated[str, Meta(min_length=1)] | None,
+        Meta(description="Best given as `{fromEnv: NAME}` or `{fromFile: PATH}`."),
+    ] = None
+    password_hash: Annotated[str | None, Meta(description="Argon2, from `headrace user hash`.")] = None
+    api_key_hashes: Annotated[
+        tuple[Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")], ...],
+        Meta(description="The SHA-256 of each API key, in hex."),
+    ] = ()
+    certificate: Annotated[
+        bool, Meta(description="A client certificate with this common name logs in as this user.")
+    ] = False
+
+    def __post_init__(self) -> None:
+        if not _USER_NAME.fullmatch(self.name):
+            raise ValueError("a user's name has 1 to 255 characters, no colon, and no space at either end")
+        if self.password is not None and self.password_hash is not None:
+            raise ValueError("give `password` or `passwordHash`, not both")
+        if self.password_hash is not None and not _ARGON2.fullmatch(self.password_hash):
+            raise ValueError("passwordHash is no Argon2 hash; make one with `headrace user hash`")
+
+
+class OidcConfig(Settings, frozen=True):
+    issuer: Annotated[str, Meta(description="The `iss` of the tokens.")]
+    audience: Annotated[str, Meta(min_length=1, description="What their `aud` must hold.")]
+    jwks_url: Annotated[
+        str | None, Meta(description="The key set. Unset: the one in the issuer's discovery document.")
+    ] = None
+    user_claim: Annotated[str, Meta(description="The claim that names the user.")] = "sub"
+    roles_claim: Annotated[
+        str, Meta(description="The claim that lists roles. Dots go into objects: `realm_access.roles`.")
+    ] = "roles"
+
+    def __post_init__(self) -> None:
+        require_safe_url(self.jwks_url or self.issuer)
+
+
+class OutboundConfig(Settings, frozen=True):
+    """A rule is an address, a network such as `10.0.0.0/8`, `loopback`, `private` or `*`, and perhaps
+    `:port`. The narrowest rule that matches decides. Link-local addresses are always refused."""
+
+    allow: Annotated[Names, Meta(description="If there are any, what matches no rule is refused.")] = ()
+    deny: Annotated[Names, Meta(description="What may not be called.")] = ()
+
+    def __post_init__(self) -> None:
+        for rule in (*self.allow, *self.deny):
+            parse_rule(rule)
+
+
+class AccessConfig(Settings, frozen=True):
+    users: Annotated[tuple[User, ...], Meta(description="Users besides those of `headrace user`.")] = ()
+    roles: Annotated[tuple[Role, ...], Meta(description="Roles besides the built-in three.")] = ()
+    allow_anonymous: Annotated[
+        bool, Meta(description="Serve clients that do not log in, even beyond loopback or beside users.")
+    ] = False
+    anonymous_roles: Annotated[
+        Names | None, Meta(description="Their roles. Unset: `admin` while there are no users, then `client`.")
+    ] = None
+    certificate_roles: Annotated[
+        Names, Meta(description="The roles of a valid client certificate whose name is no user's.")
+    ] = ()
+    oidc: Annotated[OidcConfig | None, Meta(description="Accept this provider's JWTs.")] = None
+    origins: Annotated[
+        Names, Meta(description="Other sites whose pages may use the HTTP port, as `https://host`, or `*`.")
+    ] = ()
+    hosts: Annotated[
+        Names, Meta(description="Public DNS names under which HTTP is served without a login, or `*`.")
+    ] = ()
+    outbound: Annotated[
+        OutboundConfig, Meta(description="Where notifications, @contexts and context sources may be.")
+    ] = field(default_factory=OutboundConfig)
+    remember_logins: Annotated[
+        bool, Meta(description="Keep a fast hash of devices' verified passwords over a restart.")
+    ] = True
+    login_failures_per_minute_max: Annotated[
+        int, Meta(gt=0, description="For one user from one address. Further logins are refused unchecked.")
+    ] = 30
+    requests_per_second_max: Annotated[
+        Annotated[int, Meta(gt=0)] | None,
+        Meta(description="HTTP requests of one user, or one anonymous address. More are answered 429."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        roles = [role.name for role in (*BUILT_IN_ROLES, *self.roles)]
+        for what, names in (("roles", roles), ("users", [user.name for user in self.users])):
+            seen: set[str] = set()
+            for name in names:
+                if name in seen:
+                    raise ValueError(f"two {what} have the name {name!r}; rename one")
+                seen.add(name)
+        for listed in (self.anonymous_roles or (), self.certificate_roles, *(u.roles for u in self.users)):
+            self.require_roles(listed)
+        if self.anonymous_roles is not None and not self.allow_anonymous:
+            raise ValueError("anonymousRoles needs `allowAnonymous: true`")
+        for origin in self.origins:
+            if not _ORIGIN.fullmatch(origin):
+                raise ValueError(f"{origin!r} is no origin; write https://host or https://host:port, no path")
+
+    def require_roles(self, names: tuple[str, ...]) -> None:
+        known = [role.name for role in (*BUILT_IN_ROLES, *self.roles)]
+        for name in names:
+            if name not in known:
+                raise ValueError(f"there is no role {name[:100]!r}; choose from {', '.join(known)}")
+
+
+def require_safe_url(url: str) -> None:
+    """Whoever could change the keys on their way here could log in as anyone."""
+    parts = urlsplit(url)
+    if parts.scheme != "https" and not (parts.scheme == "http" and is_loopback(parts.hostname or "")):
+        raise ValueError(f"{url!r} must be an https URL")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

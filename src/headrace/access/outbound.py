@@ -1,0 +1,64 @@
+"""Which addresses the server may call on a client's say-so. It judges addresses, never names."""
+
+import re
+from collections.abc import Iterable
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+from typing import NamedTuple
+
+Network = IPv4Network | IPv6Network
+
+_NAMED = {
+    "*": ("0.0.0.0/0", "::/0"),
+    "loopback": ("127.0.0.0/8", "::1"),
+    "private": ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"),
+}
+# Clouds serve an instance's credentials on link-local addresses, and on these.
+_METADATA = (ip_address("fd00:ec2::254"), ip_address("100.100.100.200"))
+_NAT64 = IPv6Network("64:ff9b::/96")
+_WITH_PORT = re.compile(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})")
+
+
+class Rule(NamedTuple):
+    network: Network
+    port: int | None
+
+
+def parse_rule(text: str) -> list[Rule]:
+    found = _WITH_PORT.fullmatch(text)
+    where, port = (found[1] or found[2], int(found[3])) if found else (text, None)
+    try:
+        return [Rule(ip_network(each, strict=False), port) for each in _NAMED.get(where, (where,))]
+    except ValueError:
+        raise ValueError(
+            f"{text!r} is no outbound rule; write an address, a network such as 10.0.0.0/8, "
+            "loopback, private or *, and perhaps :port"
+        ) from None
+
+
+class OutboundPolicy:
+    def __init__(self, allow: Iterable[str] = (), deny: Iterable[str] = ()) -> None:
+        allowed = [(rule, True) for text in allow for rule in parse_rule(text)]
+        denied = [(rule, False) for text in deny for rule in parse_rule(text)]
+        self._otherwise = not allowed
+        # The narrowest first, and of two alike the denial.
+        self._rules = sorted(
+            allowed + denied, key=lambda each: (-each[0].network.prefixlen, each[0].port is None, each[1])
+        )
+
+    def refusal(self, host: str, port: int) -> str | None:
+        """Why an IP address may not be called, or None."""
+        address = _destination(ip_address(host.partition("%")[0]))
+        if address.is_link_local or address in _METADATA:
+            return f"{address} is a link-local or metadata address, and those are never called"
+        matching = (ok for rule, ok in self._rules if address in rule.network and rule.port in (None, port))
+        return None if next(matching, self._otherwise) else f"access.outbound refuses {address} port {port}"
+
+
+def _destination(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
+    """Where a connection to it really goes."""
+    if isinstance(address, IPv6Address):
+        translated = IPv4Address(int(address) & 0xFFFFFFFF) if address in _NAT64 else None
+        address = address.ipv4_mapped or address.sixtofour or translated or address
+    if address.is_unspecified:
+        return ip_address("127.0.0.1" if address.version == 4 else "::1")
+    return address

@@ -1,0 +1,105 @@
+"""Checks passwords off the loop, and each right one only once.
+
+A password that Argon2 has verified is remembered as a fast hash, salted with the Argon2 hash. Those of
+devices also go into a file, so that a fleet that returns after a restart waits for no hashing at all.
+The file is in no backup, is worthless without the Argon2 hashes, and can be deleted at any time.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import hmac
+import logging
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Final
+
+from headrace.access.hashing import password_matches
+
+log = logging.getLogger(__name__)
+
+WAITING_MAX: Final = 20_000
+_WAITING_PER_USER_MAX: Final = 8  # different passwords, of which at most one is right
+_PASSWORD_BYTES_MAX: Final = 1024
+_FAST_ROUNDS: Final = 100
+
+Verdict = Callable[[bool], None]
+
+
+class Busy(Exception):
+    """A login cannot be checked now. The text says why."""
+
+
+class Passwords:
+    def __init__(self, file: Path | None, hashes_in_use: Iterable[str]) -> None:
+        self._file = file
+        self._verified: dict[str, str] = {}  # fast hashes, by the name of the slow one
+        self._waiting: dict[tuple[str, str], list[Verdict]] = {}
+        self._waiting_by_name: Counter[str] = Counter()
+        self._threads = ThreadPoolExecutor(min(max((os.cpu_count() or 1) - 1, 1), 8), "headrace-passwords")
+        if file is not None and file.exists():
+            self._load(file, {_name(each) for each in hashes_in_use})
+
+    def check(self, password_hash: str, password: bytes, is_device: bool, done: Verdict) -> None:
+        """`done` is called at once if the answer is known. Raises `Busy`."""
+        if len(password) > _PASSWORD_BYTES_MAX:
+            done(False)
+            return
+        name = _name(password_hash)
+        # Hashed first, since PBKDF2 does not tell a password from the same with nulls after it.
+        digest = hashlib.sha256(password).digest()
+        fast = hashlib.pbkdf2_hmac("sha256", digest, password_hash.encode(), _FAST_ROUNDS).hex()
+        if name in self._verified:
+            done(hmac.compare_digest(self._verified[name], fast))
+        elif (name, fast) in self._waiting:
+            self._waiting[name, fast].append(done)
+        elif len(self._waiting) >= WAITING_MAX or self._waiting_by_name[name] >= _WAITING_PER_USER_MAX:
+            raise Busy("too many passwords are waiting to be checked")
+        else:
+            self._waiting[name, fast] = [done]
+            self._waiting_by_name[name] += 1
+            line = f"{name} {fast}\n" if is_device else ""
+            job = asyncio.wrap_future(self._threads.submit(self._verify, password_hash, password, line))
+            job.add_done_callback(partial(self._finish, name, fast))
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def _verify(self, password_hash: str, password: bytes, line: str) -> bool:
+        is_right = password_matches(password_hash, password)
+        if is_right and line and self._file is not None:
+            with contextlib.suppress(OSError):  # it only saves time
+                _write(self._file, "a", line)
+        return is_right
+
+    def _finish(self, name: str, fast: str, job: asyncio.Future[bool]) -> None:
+        if job.cancelled():
+            return
+        if is_right := job.result():
+            self._verified[name] = fast
+        self._waiting_by_name[name] -= 1
+        for done in self._waiting.pop((name, fast)):
+            asyncio.get_running_loop().call_soon(done, is_right)
+
+    def _load(self, file: Path, names: set[str]) -> None:
+        try:
+            for line in file.read_text(errors="replace").splitlines():
+                name, fast, check = [*line.split(), "", "", ""][:3]
+                if name in names and check == _name(name + fast):  # a damaged line would lock a user out
+                    self._verified[name] = fast
+            _write(file, "w", "".join(f"{name} {fast}\n" for name, fast in self._verified.items()))
+        except OSError as error:
+            log.warning("cannot use %s, so first logins will be slower: %s", file, error.strerror)
+
+
+def _name(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _write(file: Path, mode: str, lines: str) -> None:
+    with open(file, mode, opener=lambda path, flags: os.open(path, flags, 0o600)) as opened:
+        opened.write("".join(f"{line} {_name(line.replace(' ', ''))}\n" for line in lines.splitlines()))

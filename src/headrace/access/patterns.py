@@ -1,0 +1,65 @@
+"""The patterns of permissions. An `allow` must cover all that is asked for; a `deny` need only touch it."""
+
+import re
+from typing import Final
+
+EVERY: Final = "*"
+
+_PLACEHOLDER: Final = re.compile(r"\{(user|client)\}")
+_UNUSABLE: Final = re.compile(r"[/+#*]|^$")
+
+
+def filled(pattern: str, values: dict[str, str], is_topic: bool, is_denial: bool) -> str | None:
+    """A value that could widen an `allow` voids it. In a `deny`, such a value stands for anything."""
+    for found in _PLACEHOLDER.finditer(pattern):
+        if _UNUSABLE.search(values[found[1]]):
+            if not is_denial:
+                return None
+            before = pattern[: found.start()]
+            pattern = before[: before.rfind("/") + 1] + "#" if is_topic else before + EVERY
+            break
+    return _PLACEHOLDER.sub(lambda found: values[found[1]], pattern)
+
+
+def has_placeholder(pattern: str) -> bool:
+    return _PLACEHOLDER.search(pattern) is not None
+
+
+def filter_covers(pattern: str, asked: str) -> bool:
+    wanted, levels = pattern.split("/"), asked.split("/")
+    for index, level in enumerate(wanted):
+        if level == "#":
+            return True
+        if index == len(levels) or levels[index] == "#" or level not in ("+", levels[index]):
+            return False
+    return len(wanted) == len(levels)
+
+
+def filter_touches(pattern: str, asked: str) -> bool:
+    ours, theirs = pattern.split("/"), asked.split("/")
+    for one, other in zip(ours, theirs, strict=False):
+        if "#" in (one, other):
+            return True
+        if one != other and "+" not in (one, other):
+            return False
+    shorter = min(len(ours), len(theirs))
+    return len(ours) == len(theirs) or max(ours, theirs, key=len)[shorter] == "#"  # `a/#` matches `a`
+
+
+def name_covers(pattern: str, asked: str) -> bool:
+    first, *rest = pattern.split(EVERY)
+    if not rest:
+        return pattern == asked
+    if not asked.startswith(first):
+        return False
+    at = len(first)
+    for piece in rest[:-1]:
+        at = asked.find(piece, at)
+        if at < 0:
+            return False
+        at += len(piece)
+    return asked.endswith(rest[-1], at)
+
+
+def name_touches(pattern: str, asked: str) -> bool:
+    return asked == EVERY or name_covers(pattern, asked)

@@ -1,0 +1,193 @@
+"""The users and rules in force, and the principals that were made from them.
+
+A login holds only while its proof and its permissions stay as they were. After any change, whoever
+watches a login that no longer holds is told, and disconnects it.
+"""
+
+from typing import Final, NamedTuple
+
+from headrace.access.config import ADMIN, BUILT_IN_ROLES, AccessConfig, User
+from headrace.access.outbound import OutboundPolicy
+from headrace.access.policy import Guards, Policy, is_personal
+from headrace.access.principal import OPEN, Kind, OnRevoked, Principal, Verb
+from headrace.access.users import UserError, Users, UserStore
+from headrace.core.clock import Clock, Timer
+
+ANONYMOUS: Final = "anonymous"
+USER: Final = "user"
+CERTIFICATE: Final = "certificate"
+TOKEN: Final = "token"
+
+_POLICIES_KEPT_MAX: Final = 10_000
+_NOTHING: Final = Policy((), Guards())
+
+
+class Ticket(NamedTuple):
+    way: str
+    name: str
+    client: str = ""
+    roles: str = ""  # a token's, joined by spaces
+
+
+class Login(Principal):
+    def __init__(self, access: "Access", ticket: Ticket, proof: str = "", expires_ms: int = 0) -> None:
+        """`proof` is which of a user's secrets was shown."""
+        self.name = ticket.name
+        self.origin = ticket
+        self.proof = proof
+        self.expires_ms = expires_ms
+        self.revision = access.revision
+        self._access = access
+        self.follow(access.policy(ticket))
+
+    def follow(self, policy: Policy) -> None:
+        self.policy = policy
+        self.unrestricted = policy.unrestricted
+
+    def may_enter(self, namespace: str) -> bool:
+        return self.unrestricted or self.policy.may_enter(namespace)
+
+    def may(self, verb: Verb, namespace: str, kind: Kind, name: str) -> bool:
+        return self.unrestricted or self.policy.may(verb, namespace, kind, name)
+
+    def ticket(self) -> list[str]:
+        return list(self.origin)
+
+    def watch(self, on_revoked: OnRevoked) -> None:
+        self._access.watch(self, on_revoked)
+
+    def unwatch(self, on_revoked: OnRevoked) -> None:
+        self._access.unwatch(on_revoked)
+
+
+class Access:
+    def __init__(
+        self, config: AccessConfig, guards: Guards, store: UserStore, clock: Clock, is_exposed: bool
+    ) -> None:
+        """`is_exposed` says that a listener is beyond loopback."""
+        self.clock = clock
+        self.revision = 0
+        self._store = store
+        self._is_exposed = is_exposed
+        self._watched: dict[OnRevoked, Login] = {}
+        self._expiries: dict[OnRevoked, Timer] = {}
+        self.configure(config, guards)
+
+    def configure(self, config: AccessConfig, guards: Guards) -> None:
+        self.config = config
+        self._guards = guards
+        self._roles = {role.name: role for role in (*BUILT_IN_ROLES, *config.roles)}
+        self._personal_roles = {name for name, role in self._roles.items() if is_personal([role])}
+        self._outbound = OutboundPolicy(config.outbound.allow, config.outbound.deny)
+        self._policies: dict[tuple[tuple[str, ...], str, str], Policy] = {}
+        self.users_changed()
+
+    def users_changed(self) -> None:
+        """Read the stored users again."""
+        self.users = Users(self.config.users, self._store)
+        self._changed()
+
+    def would_be_unguarded(self, config: AccessConfig) -> bool:
+        """Whether it would leave a listener beyond loopback with neither users nor `allowAnonymous`."""
+        has_logins = config.users or config.oidc or config.certificate_roles or self._store.load()
+        return self._is_exposed and not (has_logins or config.allow_anonymous)
+
+    def put_user(self, user: User) -> None:
+        self.users.put(user)
+        self._changed()
+
+    def delete_user(self, name: str) -> None:
+        if list(self.users.by_name) == [name] and not (self.config.oidc or self.config.certificate_roles):
+            raise UserError("a server with no users is open to all; stop it to remove the last one")
+        self.users.delete(name)
+        self._changed()
+
+    def outbound_refusal(self, address: str, port: int) -> str | None:
+        return self._outbound.refusal(address, port)
+
+    def principal(self, ticket: list[str]) -> Principal:
+        """With the rights that its owner has now, which for a removed user are none."""
+        return Login(self, Ticket(*ticket))
+
+    def roles_of(self, ticket: Ticket) -> tuple[str, ...]:
+        config = self.config
+        if ticket.way == OPEN:
+            return (ADMIN,)
+        if ticket.way == ANONYMOUS:
+            roles = ("client",) if config.anonymous_roles is None else config.anonymous_roles
+            return roles if config.allow_anonymous else ()
+        user = self.users.by_name.get(ticket.name)
+        if ticket.way == USER:
+            return () if user is None else user.roles
+        if user is not None:  # nobody else may pass for one of our own users
+            return ()
+        if ticket.way == CERTIFICATE:
+            return config.certificate_roles
+        return tuple(ticket.roles.split()) if config.oidc else ()
+
+    def known_roles(self, names: list[str] | tuple[str, ...]) -> list[str]:
+        return [name for name in names if name in self._roles]
+
+    def policy(self, ticket: Ticket) -> Policy:
+        names = self.roles_of(ticket)
+        is_shared = self._personal_roles.isdisjoint(names)
+        key = (names, "", "") if is_shared else (names, ticket.name, ticket.client)
+        policy = self._policies.get(key)
+        if policy is None:
+            if len(self._policies) >= _POLICIES_KEPT_MAX:
+                self._policies.clear()
+            roles = [self._roles[name] for name in self.known_roles(names)]
+            policy = self._policies[key] = Policy(roles, self._guards, key[1], key[2])
+        return policy
+
+    def watch(self, login: Login, on_revoked: OnRevoked) -> None:
+        self._watched[on_revoked] = login
+        if login.revision != self.revision:  # something changed during its handshake
+            self.clock.call_soon(lambda: self._review(on_revoked))
+        if login.expires_ms:
+            left_ms = max(login.expires_ms - self.clock.now_ms(), 0)
+            self._expiries[on_revoked] = self.clock.call_later(
+                left_ms, lambda: self._revoke(on_revoked, "the token has expired")
+            )
+
+    def unwatch(self, on_revoked: OnRevoked) -> None:
+        self._watched.pop(on_revoked, None)
+        if (timer := self._expiries.pop(on_revoked, None)) is not None:
+            timer.cancel()
+
+    def _changed(self) -> None:
+        config = self.config
+        self.has_logins = bool(self.users.by_name or config.oidc or config.certificate_roles)
+        may_be_open = config.allow_anonymous or not self._is_exposed
+        self.is_open = may_be_open and not self.has_logins and config.anonymous_roles is None
+        self.revision += 1
+        for on_revoked in list(self._watched):
+            self._review(on_revoked)
+
+    def _review(self, on_revoked: OnRevoked) -> None:
+        login = self._watched.get(on_revoked)
+        if login is None:
+            return
+        if not self._is_proven(login):
+            login.follow(_NOTHING)
+            self._revoke(on_revoked, "the login was revoked")
+        elif (policy := self.policy(login.origin)) is not login.policy and not policy.is_like(login.policy):
+            login.follow(policy)
+            self._revoke(on_revoked, "the user's permissions have changed; log in again")
+
+    def _is_proven(self, login: Login) -> bool:
+        if login.origin.way == USER:
+            user = self.users.by_name.get(login.name)
+            return user is not None and login.proof in proofs_of(user)
+        if login.origin.way == TOKEN:
+            return login.proof == repr(self.config.oidc)
+        return self.is_open or login.origin.way != OPEN
+
+    def _revoke(self, on_revoked: OnRevoked, reason: str) -> None:
+        self.unwatch(on_revoked)
+        on_revoked(reason)
+
+
+def proofs_of(user: User) -> tuple[str | None, ...]:
+    certificate = CERTIFICATE if user.certificate else None
+    return (user.password, user.password_hash, certificate, *user.api_key_hashes)

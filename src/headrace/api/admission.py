@@ -1,0 +1,174 @@
+"""What every HTTP request passes before its handler: where it comes from, who sent it, and how often."""
+
+import asyncio
+import base64
+import hashlib
+import ipaddress
+import socket
+from typing import Final
+
+from headrace.access.doorman import Doorman
+from headrace.access.logins import Credentials
+from headrace.access.principal import OPEN
+from headrace.access.rates import Tally
+from headrace.access.service import ANONYMOUS, Access, Login, Ticket
+from headrace.twins.federation.subscriptions import RECEIVING_PATH
+from headrace.twins.jsonld.library import PATH as CONTEXTS_PATH
+from headrace.wires.http.messages import HttpError, Request, Response
+
+_WEBSOCKETS: Final = ("/mqtt", "/stomp", "/ws")  # their clients log in on the inner wire
+_PUBLIC: Final = frozenset({"/", "/console", "/favicon.ico", "/healthz", "/readyz", *_WEBSOCKETS})
+_PUBLIC_FOLDER: Final = "/console/"
+# No stranger can point one of these at this machine, as they could a name of their own.
+_PRIVATE_SUFFIXES: Final = (".localhost", ".local", ".internal", ".home.arpa")
+_LOGINS_KEPT_MAX: Final = 10_000
+_TOKEN_RECHECK_MS: Final = 60_000
+_EXPOSED_HEADERS: Final = (
+    "Location, Link, Retry-After, Content-Range, NGSILD-Tenant, NGSILD-Results-Count, NGSILD-Warning, "
+    "NGSILD-EntityMap, NGSILD-Snapshot"
+)
+
+
+class Admission:
+    def __init__(self, access: Access, doorman: Doorman) -> None:
+        self._access = access
+        self._doorman = doorman
+        self._requests = Tally(access.clock, 1000)
+        self._logins: dict[bytes, tuple[Login, int]] = {}  # with the time until which each is good
+        self._revision = access.revision
+        self._own_names = {"localhost", socket.gethostname().lower()}
+        self._last_good_host = ""
+
+    async def admit(self, request: Request) -> Response | None:
+        """Sets `request.principal`. Returns the answer to a CORS preflight, or raises `HttpError`."""
+        access, headers = self._access, request.headers
+        if self._revision != access.revision:
+            self._revision, self._last_good_host = access.revision, ""
+            self._logins.clear()
+        if "origin" in headers or "sec-fetch-site" in headers:
+            self._check_origin(request)
+            if request.method == "OPTIONS" and "access-control-request-method" in headers:
+                return _preflight(request)
+        if access.is_open:
+            login = Login(access, Ticket(OPEN, ""))
+        elif _is_public(request):
+            login = Login(access, Ticket(ANONYMOUS, ""))
+        else:
+            login = await self._log_in(request)
+        request.principal = login
+        if not login.name and (access.is_open or access.config.allow_anonymous):
+            self._check_host(request)
+        limit = access.config.requests_per_second_max
+        if limit is not None and request.raw_path not in ("/healthz", "/readyz"):
+            sender = (login.name, "" if login.name else request.peer.rpartition(":")[0])
+            if self._requests.count(sender, 1) > limit:
+                cause = f"more than {limit} requests came in a second; see access.requestsPerSecondMax"
+                raise HttpError(429, cause, {"Retry-After": "1"})
+        return None
+
+    def _check_origin(self, request: Request) -> None:
+        headers, allowed = request.headers, self._access.config.origins
+        origin = headers.get("origin")
+        if origin is None:  # an image or a script, unless the user followed a link
+            is_foreign = headers["sec-fetch-site"] not in ("same-origin", "none")
+            if is_foreign and headers.get("sec-fetch-dest") != "document" and "*" not in allowed:
+                raise HttpError(403, "pages of other sites may not embed this server")
+        elif "*" in allowed or origin.lower() in map(str.lower, allowed):
+            request.answer_headers = {
+                "Access-Control-Allow-Origin": origin,
+                "Access-Control-Expose-Headers": _EXPOSED_HEADERS,
+                "Vary": "Origin",
+            }
+        elif origin.lower().partition("://")[2] != headers.get("host", "-").lower():
+            raise HttpError(403, f"pages of {origin[:200]!r} may not use this server; see access.origins")
+
+    def _check_host(self, request: Request) -> None:
+        """A page can make its own name resolve to this server, and is then of the same origin."""
+        host = request.headers.get("host", "")
+        if host == self._last_good_host:
+            return
+        name = (host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]).lower()
+        listed = {each.lower() for each in self._access.config.hosts}
+        is_private = "." not in name or name.endswith(_PRIVATE_SUFFIXES) or _is_address(name)
+        if is_private or name in self._own_names or name in listed or "*" in listed:
+            self._last_good_host = host
+        elif request.raw_path not in ("/healthz", "/readyz"):
+            raise HttpError(403, f"without a login, {name[:200]!r} is not served; add it to access.hosts")
+
+    async def _log_in(self, request: Request) -> Login:
+        access, given = self._access, request.headers.get("authorization", "")
+        if not given and not request.certificate_name:
+            if access.config.allow_anonymous:
+                return Login(access, Ticket(ANONYMOUS, ""))
+            raise _unauthorized(
+                request, "log in with a user and password (Basic), or a key or token (Bearer)"
+            )
+        key = hashlib.sha256(f"{given}\n{request.certificate_name}".encode()).digest()
+        known, until_ms = self._logins.get(key, (None, 0))
+        if known is not None and (not until_ms or access.clock.now_ms() < until_ms):
+            return Login(access, known.origin, known.proof, known.expires_ms)
+        outcome: asyncio.Future[Login | str | None] = asyncio.get_running_loop().create_future()
+
+        def settle(result: Login | str | None) -> None:
+            if not outcome.done():
+                outcome.set_result(result)
+
+        self._doorman.check(_credentials(request, given), settle, settle)
+        login = await outcome
+        if isinstance(login, str):
+            raise HttpError(503, login, {"Retry-After": "5"})
+        if login is None:
+            raise _unauthorized(request, "the login was refused")
+        if len(self._logins) >= _LOGINS_KEPT_MAX:
+            self._logins.clear()
+        if login.revision == self._revision:
+            self._logins[key] = (login, min(login.expires_ms, access.clock.now_ms() + _TOKEN_RECHECK_MS))
+        return login
+
+
+def _is_public(request: Request) -> bool:
+    """Other brokers come to the last two with no login, knowing an id that cannot be guessed."""
+    path = request.raw_path
+    if path in _PUBLIC or path.startswith(_PUBLIC_FOLDER) or path == RECEIVING_PATH:
+        return True
+    is_bare = "authorization" not in request.headers and not request.certificate_name
+    return is_bare and request.method == "GET" and path.startswith(CONTEXTS_PATH) and path != CONTEXTS_PATH
+
+
+def _credentials(request: Request, authorization: str) -> Credentials:
+    scheme, _, value = authorization.partition(" ")
+    user, secret = b"", value.strip().encode()
+    if scheme.lower() == "basic":
+        try:
+            user, _, secret = base64.b64decode(secret, validate=True).partition(b":")
+        except ValueError:
+            raise _unauthorized(request, "a Basic login is user:password in base64") from None
+    elif authorization and scheme.lower() != "bearer":
+        raise _unauthorized(request, "the Authorization header starts with Basic or Bearer")
+    return Credentials(user.decode(errors="replace"), secret, request.certificate_name, peer=request.peer)
+
+
+def _unauthorized(request: Request, detail: str) -> HttpError:
+    """A script that has its own login form gets no Basic challenge, which would open the browser's."""
+    bearer = 'Bearer realm="Headrace"'
+    both = f'Basic realm="Headrace", charset="UTF-8", {bearer}'
+    return HttpError(
+        401, detail, {"WWW-Authenticate": bearer if "x-requested-with" in request.headers else both}
+    )
+
+
+def _preflight(request: Request) -> Response:
+    allowed = {
+        "Access-Control-Allow-Methods": "GET, HEAD, POST, PUT, PATCH, DELETE",
+        "Access-Control-Allow-Headers": request.headers.get("access-control-request-headers", ""),
+        "Access-Control-Max-Age": "600",
+    }
+    return Response(204, headers=allowed)
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True
