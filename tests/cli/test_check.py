@@ -94,6 +94,29 @@ def test_check_names_file_key_and_cause(folder, capsys, old, new, message):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "warning"),
+    [
+        ("value: 200", "value: 200 C", "its filter on body keeps nothing"),
+        (
+            "[plant/+/temperature]",
+            "['{site}/#']",
+            "its filter {site}/# has a placeholder that is no variable",
+        ),
+    ],
+)
+def test_check_warns_of_a_route_that_would_stay_silent(folder, capsys, old, new, warning):
+    (folder / "headrace.yaml").write_text(CONFIG.replace(old, new))
+    check(folder / "headrace.yaml")
+    assert warning in capsys.readouterr().err
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(folder):
+    (folder / "tests.yaml").write_text(TESTS.replace("spikes", "één"), encoding="utf-8")
+    result = run_headrace("test", "tests.yaml", cwd=folder, env={"PYTHONIOENCODING": "ascii"})
+    assert (result.returncode, result.stdout.split()[1]) == (0, r"\xe9\xe9n")
+
+
 def test_check_reads_the_original_format(tmp_path, capsys):
     instance = {"id": "up", "subscribe": ["a/#"], "target": "local", "publish": {"topic": "ecv1/d/c/log/x"}}
     (tmp_path / "config.json").write_text(
@@ -111,7 +134,8 @@ def test_check_reads_the_original_format(tmp_path, capsys):
         ("count: 2", "count: 3", 1, "output[1].payload.agg.count: expected 3, got 2"),
         ("count: 2", "max: 2", 1, "output[1].payload.agg.max: expected 2, but there is none"),
         ("- wait: 1s", "- wait: 999ms", 1, "output: expected 2 of them, got 1"),
-        ("avg: 0.15", "avg: 0.1501", 1, "route per-minute: dropped (filter: body fails lt 200)"),
+        ("avg: 0.15", "avg: 0.1501", 1, "dropped (pipeline[0].filter: body fails lt 200; it is 999)"),
+        ("avg: 0.15", "avg: 0.1501", 1, "(open: 2026-01-01T00:00:00Z to 2026-01-01T00:01:00Z)"),
         ("text: oops", "txt: oops", 2, "tests[0].input[3].txt: unknown key"),
         (", text: oops", "", 2, "a message has a `topic` and one of"),
         ("    input:", "    route: other\n    input:", 2, "tests[0].route: the config has no route other"),

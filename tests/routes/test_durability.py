@@ -272,8 +272,12 @@ def test_trace_says_what_became_of_a_message():
         rig.send("in/r", payload)
         rig.turn()
     assert steps[:2] == [
-        ("route r", "dropped", "filter: quality is not GOOD"),
-        ("route r", "folded", "aggregate: into the window of key pump-1/flow"),
+        ("route r", "dropped", "pipeline[0].filter: quality is not GOOD; it is BAD"),
+        (
+            "route r",
+            "folded",
+            "pipeline[1].aggregate: into the window of key pump-1/flow (open: 1 of 3 values)",
+        ),
     ]
     assert steps[2][:2] == ("route r", "dead-lettered")
 

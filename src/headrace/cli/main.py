@@ -1,5 +1,7 @@
 """The `headrace` command. Each subcommand is imported only when it runs."""
 
+import io
+import sys
 from importlib.metadata import version
 
 from cyclopts import App
@@ -18,6 +20,8 @@ _COMMANDS = {
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # users' names may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     app = App(
         name="headrace",
         help="Sensor data from the wire to twins and archives, exactly once.",

@@ -12,7 +12,7 @@ ENVELOPE: Final = 0  # a JSON object of `header`, `identity`, `tags` and `body`
 PLAIN: Final = 1  # JSON of any other shape, bare values included: all of it is the body
 PROTOBUF: Final = 2  # an EdgeCommons envelope
 TEXT: Final = 3  # UTF-8 text: the body is a string
-RAW: Final = 4  # bytes that a first stage decodes itself: there is no body
+RAW: Final = 4  # bytes that a first stage decodes, or a last stage has encoded
 
 
 class Unprocessable(Exception):

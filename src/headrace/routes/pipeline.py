@@ -16,6 +16,8 @@ _TICK_MAX_MS: Final = 1000
 class Pipeline:
     def __init__(self, stages: list[Stage], contexts: list[StageContext]) -> None:
         self.contexts = contexts
+        for index, context in enumerate(contexts):
+            context.place = f"pipeline[{index}].{context.kind}"
         self._stages = stages
         self._holding = {index: one for index, one in enumerate(stages) if isinstance(one, HoldingStage)}
         self.tick_ms = min([_TICK_MAX_MS] + [stage.tick_ms for stage in self._holding.values()])
@@ -66,7 +68,7 @@ class Pipeline:
                 if not context.failed and not isinstance(error, Unprocessable):
                     _log.exception("route %s: its %s stage failed", context.route.id, context.kind)
                 context.failed += 1
-                on_failure(item, f"pipeline[{index}].{context.kind}", reason_of(error))
+                on_failure(item, context.place, reason_of(error))
         context.entered += len(items)
         context.left += len(out)
         return out

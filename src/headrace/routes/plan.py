@@ -57,6 +57,11 @@ class Plan:
             config.max_keys,
             duration_ms(config.key_idle),
         )
+        self.context.warnings += [
+            f"its filter {text} has a placeholder that is no variable"
+            for text in self.context.filters
+            if "{" in text
+        ]
         self.pipeline = self._pipeline()
         self.output = self._output()
         self.output_context = StageContext(self.context, self.target, "")
@@ -83,6 +88,8 @@ class Plan:
             with _under(f"pipeline[{index}].{stage.kind}"):
                 if index and stage.kind == "sparkplug":
                     raise ValueError("must be the first stage, since it decodes the payload")
+                if stage.kind == "sparkplugCommand" and index < len(self.config.pipeline) - 1:
+                    raise ValueError("must be the last stage, since it encodes the payload")
                 stages.append(stage.build(contexts[-1]))
         return Pipeline(stages, contexts)
 

@@ -183,7 +183,7 @@ class Route:
         side_messages, context.side_messages = context.side_messages, []
         for topic, payload in side_messages:
             try:
-                message = marked(topic, payload, self._clock.now_ms(), 1, MARK)
+                message = marked(topic, payload, self._clock.now_ms(), 0, MARK)
                 self._outlets.publish(self._namespace, message)
             except BrokerError as error:
                 self.counters.publish_failures += 1

@@ -6,8 +6,12 @@ from typing import Any, Protocol, runtime_checkable
 from headrace.core.clock import Clock
 from headrace.routes.item import Item
 from headrace.routes.keys import Key
+from headrace.routes.paths import MISSING
 from headrace.routes.site import Site
 from headrace.routes.state import KeyedState, Pack, Unpack
+from headrace.routes.values import as_text
+
+_SHOWN_CHARS_MAX = 100
 
 
 class Stage(Protocol):
@@ -60,7 +64,7 @@ class RouteContext:
         self.warnings: list[str] = []  # settings that are allowed, but are probably mistakes
 
     def publish(self, topic: str, payload: bytes) -> None:
-        """Send a message on the local broker, whatever the route's target, in the same commit."""
+        """Send a message on the local broker, whatever the target: at QoS 0, as Sparkplug asks."""
         self.side_messages.append((topic, payload))
 
 
@@ -70,6 +74,7 @@ class StageContext:
     def __init__(self, route: RouteContext, kind: str, fingerprint: str) -> None:
         self.route = route
         self.kind = kind
+        self.place = kind  # its name in traces and dead letters, which a pipeline numbers
         self.fingerprint = fingerprint  # stays the same for as long as the stage's settings do
         self.tables: list[KeyedState[Any]] = []
         self.drops: dict[str, int] = {}
@@ -95,8 +100,9 @@ class StageContext:
         self.tables.append(KeyedState(name, self.route.keys_max, idle_ms, pack, unpack))
         return self.tables[-1]
 
-    def dropped(self, item: Item, reason: str) -> None:
-        """Count a message that goes no further. `reason` is a label, so it holds nothing of the message."""
+    def dropped(self, item: Item, reason: str, found: Any = MISSING) -> None:
+        """Count a message that goes no further. `reason` is a label, so only a trace shows `found`."""
         self.drops[reason] = self.drops.get(reason, 0) + 1
         if item.trace is not None:
-            item.trace.step(self.route.place, "dropped", f"{self.kind}: {reason}")
+            detail = "" if found is MISSING else f"; it is {(as_text(found) or 'empty')[:_SHOWN_CHARS_MAX]}"
+            item.trace.step(self.route.place, "dropped", f"{self.place}: {reason}{detail}")

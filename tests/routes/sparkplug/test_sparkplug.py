@@ -1,6 +1,7 @@
 """Every payload here is made by pysparkplug, or by the protobuf classes that it generated."""
 
 import gzip
+import json
 import queue
 import time
 from datetime import UTC, datetime
@@ -10,7 +11,7 @@ import httpx
 import pytest
 
 from headrace.routes.protobuf.times import parse_rfc3339
-from tests.support.routes import LARGE_INTEGER, START_MS, Client, Simulated
+from tests.support.routes import LARGE_INTEGER, START_MS, Client, RouteRig, Simulated, route
 from tests.support.server import wait_until
 
 psp = pytest.importorskip("pysparkplug", reason="pip install --no-deps pysparkplug")
@@ -238,3 +239,61 @@ def test_commands_and_host_states_are_passed_over():
 def test_what_cannot_be_decoded_is_a_dead_letter(kind, payload, cause):
     (letter,) = Host().hear(kind, payload).take()
     assert cause in letter["reason"]
+
+
+def test_a_change_to_a_twin_goes_down_as_a_command(start_server):
+    server = start_server(EXAMPLE.read_text())
+    subscription = EXAMPLE.with_name("subscription.json").read_text().replace("1883", str(server.mqtt_port))
+    with Client(server.mqtt_port, PUMP.format("DCMD")) as node:
+        httpx.post(f"{server.url}/ngsi-ld/v1/subscriptions", json=json.loads(subscription)).raise_for_status()
+        node.publish(PUMP.format("DBIRTH"), birth(metric("speed", 1.0, Type.FLOAT)))
+        pump = wait_until(lambda: twin(server, "Line1:Pump").get("id"))
+        httpx.post(
+            f"{server.url}/ngsi-ld/v1/entities/{pump}/attrs", json={"speedTarget": 90}
+        ).raise_for_status()
+        (written,) = psp.DCmd.decode(node.message().payload).metrics
+    assert (written.name, written.datatype, written.value) == ("speed", Type.FLOAT, 90.0)
+
+
+def commanded(value, datatype):
+    rig = RouteRig(route("r", {"sparkplugCommand": {"types": {"m": datatype} if datatype else {}}}))
+    rig.send("in/r", {"m": value})
+    return rig
+
+
+@pytest.mark.parametrize(
+    ("value", "datatype", "sent_as"),
+    [
+        (True, None, Type.BOOLEAN),
+        ("é", None, Type.STRING),
+        (0.1, None, Type.DOUBLE),
+        (-LARGE_INTEGER, None, Type.INT64),
+        (-(2**31), "Int32", Type.INT32),
+        (255.0, "UInt8", Type.UINT8),
+        (-128, "Int8", Type.INT8),
+        (2**64 - 1, "UInt64", Type.UINT64),
+    ],
+)
+def test_command_types(value, datatype, sent_as):
+    (message,) = commanded(value, datatype).drain()
+    (written,) = psp.NCmd.decode(message.body).metrics
+    assert (written.datatype, written.value) == (sent_as, value)
+
+
+@pytest.mark.parametrize(
+    ("value", "datatype"),
+    [
+        (128, "Int8"),
+        (-1, "UInt16"),
+        (1.5, "Int32"),
+        (1e39, "Float"),
+        (1, "Boolean"),
+        (True, "Int8"),
+        ([], None),
+    ],
+)
+def test_a_command_that_its_type_cannot_hold_is_not_sent(value, datatype):
+    rig = commanded(value, datatype)
+    assert rig.drain() == []
+    (letter,) = rig.drain("headrace.route.r.dead-letter")
+    assert "the metric m takes" in letter.properties.headers["x-reason"]

@@ -1,10 +1,12 @@
-"""The settings of the `sparkplug` stage."""
+"""The settings of the `sparkplug` and `sparkplugCommand` stages."""
 
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from headrace.core.settings import Settings, duration_ms
+from headrace.routes.paths import Path
+from headrace.routes.sparkplug.commands import CommandStage, DataType
 from headrace.routes.sparkplug.stage import SparkplugStage
 from headrace.routes.stage import Stage, StageContext
 
@@ -23,3 +25,19 @@ class SparkplugConfig(Settings, frozen=True):
 
     def build(self, context: StageContext) -> Stage:
         return SparkplugStage(context, self.rebirth, duration_ms(self.rebirth_interval))
+
+
+class SparkplugCommandConfig(Settings, frozen=True):
+    """Encode metrics as the payload of a Sparkplug B NCMD or DCMD. It is the last stage."""
+
+    metrics: Annotated[str, Meta(description="Key path of an object of metric names and values.")] = "body"
+    types: Annotated[
+        dict[str, DataType],
+        Meta(description="A data type for each metric. Default: Boolean, Int64, Double or String, by value."),
+    ] = {}
+
+    def __post_init__(self) -> None:
+        Path(self.metrics)
+
+    def build(self, context: StageContext) -> Stage:
+        return CommandStage(context, Path(self.metrics), self.types)

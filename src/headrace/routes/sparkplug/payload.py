@@ -82,8 +82,12 @@ def parse(data: bytes) -> Any:
     return _parse(inflated)
 
 
-def rebirth_request(now_ms: int) -> bytes:
-    payload = _payload_class()(timestamp=now_ms)
-    payload.metrics.add(name="Node Control/Rebirth", timestamp=now_ms, datatype=_BOOLEAN, boolean_value=True)
-    encoded: bytes = payload.SerializeToString()
+def command(metrics: list[dict[str, Any]], now_ms: int) -> bytes:
+    """An NCMD or DCMD. Each metric is given as its fields."""
+    dated = [{"timestamp": now_ms, **metric} for metric in metrics]
+    encoded: bytes = _payload_class()(timestamp=now_ms, metrics=dated).SerializeToString()
     return encoded
+
+
+def rebirth_request(now_ms: int) -> bytes:
+    return command([{"name": "Node Control/Rebirth", "datatype": _BOOLEAN, "boolean_value": True}], now_ms)

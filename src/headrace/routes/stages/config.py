@@ -2,13 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from headrace.core.settings import Settings, duration_ms
 from headrace.routes.keys import Key
 from headrace.routes.paths import Path
 from headrace.routes.scripts.config import PythonConfig, ScriptConfig, ScriptFile, build_filter
-from headrace.routes.sparkplug.config import SparkplugConfig
+from headrace.routes.sparkplug.config import SparkplugCommandConfig, SparkplugConfig
 from headrace.routes.stage import Stage, StageContext
 from headrace.routes.stages import filters, reshape, thinning
 from headrace.routes.stages.count_windows import CountWindows
@@ -245,14 +245,22 @@ class StageConfig(Settings, frozen=True, omit_defaults=True):
     script: Annotated[str | ScriptConfig | None, Meta(description="Run a Rhai or Lua script.")] = None
     python: Annotated[str | PythonConfig | None, Meta(description="Call a trusted module:function.")] = None
     sparkplug: Annotated[SparkplugConfig | None, Meta(description="Decode Sparkplug B.")] = None
+    sparkplug_command: Annotated[
+        SparkplugCommandConfig | None, Meta(description="Encode a Sparkplug B command.")
+    ] = None
 
     def __post_init__(self) -> None:
-        if sum(getattr(self, kind) is not None for kind in self.__struct_fields__) != 1:
-            raise ValueError(f"a stage has exactly one of the keys {', '.join(self.__struct_fields__)}")
+        if len(self._given()) != 1:
+            keys = ", ".join(self.__struct_encode_fields__)
+            raise ValueError(f"a stage has exactly one of the keys {keys}")
+
+    def _given(self) -> list[tuple[str, Any]]:
+        pairs = zip(self.__struct_encode_fields__, structs.astuple(self), strict=True)
+        return [(kind, settings) for kind, settings in pairs if settings is not None]
 
     @property
     def kind(self) -> str:
-        return next(kind for kind in self.__struct_fields__ if getattr(self, kind) is not None)
+        return self._given()[0][0]
 
     @property
     def runs_user_code(self) -> bool:
@@ -262,7 +270,7 @@ class StageConfig(Settings, frozen=True, omit_defaults=True):
 
     def build(self, context: StageContext) -> Stage:
         """Raises `ValueError` or `ConfigError`."""
-        settings = getattr(self, self.kind)
+        settings = self._given()[0][1]
         if isinstance(settings, str):
             settings = (
                 ScriptConfig(source=settings) if self.kind == "script" else PythonConfig(function=settings)

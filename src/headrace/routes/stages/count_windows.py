@@ -38,6 +38,9 @@ class CountWindows(Windows):
                 self._series.remove(key)
         self._release_evicted(out)
 
+    def _span(self, window: Window) -> str:
+        return f"{window.fold.count} of {self._size} values"
+
     def _closed(self, key: str, window: Window) -> Item:
         now_ms = self._context.route.clock.now_ms()
         return self._output(key, window, now_ms, now_ms)

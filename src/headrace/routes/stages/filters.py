@@ -39,7 +39,7 @@ class QualityFilter:
         for sample in item.samples() or []:
             if isinstance(sample, dict) and "quality" in sample:
                 if sample["quality"] != self._quality:
-                    self._context.dropped(item, self._reason)
+                    self._context.dropped(item, self._reason, sample["quality"])
                     return
                 found = True
         if found:
@@ -55,6 +55,8 @@ class FieldFilter:
         self._operator = operator_named(operator)
         self._value = value
         self._number: Any = as_number(value)
+        if _GT <= self._operator < _CONTAINS and self._number is None:
+            context.route.warnings.append(f"its filter on {path.text} keeps nothing: `value` is not a number")
         self._absent = f"there is no {path.text}"
         self._failed = f"{path.text} fails {_NAMES[self._operator]} {as_text(value) or 'null'}"
 
@@ -64,7 +66,10 @@ class FieldFilter:
             if self._passes(match):
                 out.append(item)
                 return
-        self._context.dropped(item, self._failed if matches else self._absent)
+        if matches:
+            self._context.dropped(item, self._failed, matches[0] if len(matches) == 1 else matches)
+        else:
+            self._context.dropped(item, self._absent)
 
     def _passes(self, found: Any) -> bool:
         operator, wanted = self._operator, self._number

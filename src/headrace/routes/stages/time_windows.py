@@ -8,6 +8,7 @@ from typing import Any, Final
 from headrace.routes.item import Item, Unprocessable
 from headrace.routes.keys import Key
 from headrace.routes.paths import MISSING, Path
+from headrace.routes.protobuf.times import rfc3339
 from headrace.routes.stage import StageContext
 from headrace.routes.stages.reducers import Reducers
 from headrace.routes.stages.windows import Series, Window, Windows, flattened
@@ -63,6 +64,10 @@ class TimeWindows(Windows):
     def _close_all(self, key: str, series: Series, out: list[Item]) -> None:
         self._close(key, series, series.windows.copy(), out)
         self._series.put(key, series)
+
+    def _span(self, window: Window) -> str:
+        bounds = f"{rfc3339(window.start_ms)} to {rfc3339(window.start_ms + self._size_ms)}"
+        return f"{bounds}, late" if window.late else bounds
 
     def _closed(self, key: str, window: Window) -> Item:
         return self._output(key, window, window.start_ms, window.start_ms + self._size_ms)

@@ -11,6 +11,7 @@ from headrace.routes.state import KeyedState
 
 KEPT_VALUES_MAX: Final = 1_000_000
 NO_WATERMARK: Final = -(2**61)
+_TRACED_WINDOWS_MAX: Final = 3
 
 
 class Window:
@@ -84,7 +85,12 @@ class Windows:
         self._series.put(key, series)
         self._release_evicted(out)
         if item.trace is not None:
-            item.trace.step(self._context.route.place, "folded", f"aggregate: into the window of key {key}")
+            spans = "; ".join([self._span(window) for window in series.windows[-_TRACED_WINDOWS_MAX:]])
+            detail = f"{self._context.place}: into the window of key {key} (open: {spans or 'none'})"
+            item.trace.step(self._context.route.place, "folded", detail)
+
+    def _span(self, window: Window) -> str:
+        raise NotImplementedError
 
     def _release_evicted(self, out: list[Item]) -> None:
         if self._evicted:

@@ -1,0 +1,69 @@
+"""The `sparkplugCommand` stage: an object of metric names and values becomes an NCMD or DCMD payload."""
+
+from collections.abc import Mapping
+from typing import Any, Final, Literal, get_args
+
+from headrace.routes.item import RAW, Item, Unprocessable
+from headrace.routes.paths import Path
+from headrace.routes.sparkplug.payload import command
+from headrace.routes.stage import StageContext
+from headrace.routes.values import as_text
+
+# In the order of their numbers, from 1.
+DataType = Literal[
+    "Int8",
+    "Int16",
+    "Int32",
+    "Int64",
+    "UInt8",
+    "UInt16",
+    "UInt32",
+    "UInt64",
+    "Float",
+    "Double",
+    "Boolean",
+    "String",
+]
+
+_NUMBERS: Final = {name: number for number, name in enumerate(get_args(DataType), 1)}
+_INFERRED: Final = {bool: "Boolean", int: "Int64", float: "Double", str: "String"}
+_FLOAT_MAX: Final = {"Float": 3.4028234e38, "Double": 1.7976931348623157e308}
+
+
+class CommandStage:
+    def __init__(self, context: StageContext, metrics: Path, types: Mapping[str, str]) -> None:
+        self._clock = context.route.clock
+        self._metrics = metrics
+        self._types = types
+
+    def process(self, item: Item, out: list[Item]) -> None:
+        values = self._metrics.first(item)
+        if not isinstance(values, dict) or not values:
+            raise Unprocessable(f"{self._metrics.text} must be an object of metric names and values")
+        encoded = item.with_envelope(item.envelope)  # which a topic template may still read
+        encoded.encoding = RAW
+        encoded.payload = command([self._metric(*each) for each in values.items()], self._clock.now_ms())
+        out.append(encoded)
+
+    def _metric(self, name: str, value: Any) -> dict[str, Any]:
+        datatype = self._types.get(name) or _INFERRED.get(type(value))
+        field = None if datatype is None else _field(datatype, value)
+        if datatype is None or field is None:
+            wanted = datatype or "a number, a boolean or text"
+            raise Unprocessable(f"the metric {name} takes {wanted}, not {as_text(value)[:60] or 'null'}")
+        return {"name": name, "datatype": _NUMBERS[datatype], **field}
+
+
+def _field(datatype: str, value: Any) -> dict[str, Any] | None:
+    """None if the type cannot hold the value. A write to a machine is never rounded or wrapped."""
+    if datatype in ("Boolean", "String"):
+        return {f"{datatype.lower()}_value": value} if _INFERRED.get(type(value)) == datatype else None
+    if type(value) not in (int, float):
+        return None
+    if datatype in _FLOAT_MAX:
+        return {f"{datatype.lower()}_value": float(value)} if abs(value) <= _FLOAT_MAX[datatype] else None
+    bits = int(datatype.rpartition("t")[2])
+    lowest = 0 if datatype.startswith("U") else -(1 << bits - 1)
+    if value % 1 or not lowest <= value < lowest + (1 << bits):
+        return None
+    return {"long_value" if bits == 64 else "int_value": int(value) % (1 << bits)}
