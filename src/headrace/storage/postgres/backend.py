@@ -5,10 +5,15 @@ from pathlib import Path
 from typing import Self
 
 from headrace.core.clock import Clock
+from headrace.storage.postgres.entities import PostgresEntities
+from headrace.storage.postgres.history import PostgresHistory
 from headrace.storage.postgres.journal import PostgresJournal
 from headrace.storage.postgres.routes import PostgresRouteStorage
 from headrace.storage.postgres.sinks import PostgresSinkLedger
 from headrace.storage.postgres.store import Store
+from headrace.storage.postgres.twin_documents import PostgresDocuments
+from headrace.storage.postgres.twin_journal import PostgresTwinJournal
+from headrace.storage.postgres.twin_notifications import PostgresBacklogs
 
 
 class PostgresBackend:
@@ -43,6 +48,21 @@ class PostgresBackend:
 
     def routes(self) -> PostgresRouteStorage:
         return PostgresRouteStorage(self.store)
+
+    def entities(self) -> PostgresEntities:
+        return PostgresEntities(self.store)
+
+    def documents(self) -> PostgresDocuments:
+        return PostgresDocuments(self.store)
+
+    def history(self) -> PostgresHistory:
+        return PostgresHistory(self.store)
+
+    def twin_journal(self) -> PostgresTwinJournal:
+        return PostgresTwinJournal(self.store)
+
+    def notification_backlogs(self) -> PostgresBacklogs:
+        return PostgresBacklogs(self.store)
 
     def reusable_bytes(self) -> int:
         return 0

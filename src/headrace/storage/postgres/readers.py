@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 _THREADS: Final = 4
 _FIRST_ROWS: Final = 32
-_ROWS_MAX: Final = 512
+_ROWS_MAX: Final = 256
 _QUERY_CANCELED: Final = "57014"
 
 # The last keeps a frozen node from holding its tables' locks for longer than its query may run.
@@ -27,27 +27,28 @@ SELECT set_config('search_path', $1, true), set_config('jit', 'off', true),
 class Snapshot:
     def __init__(self, pipeline: Pipeline, deadline: float) -> None:
         self._pipeline = pipeline
-        self._deadline = deadline
+        self.deadline = deadline
         self._cursors = itertools.count()
-
-    def check_time(self) -> None:
-        if time.monotonic() > self._deadline:
-            raise TimeoutError
+        self._finished: list[str] = []
 
     def fetch(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
-        return self._pipeline.fetch(sql, parameters, self._deadline, prepare=False)
+        while self._finished:
+            self._pipeline.send(f"CLOSE {self._finished.pop()}", prepare=False)
+        return self._pipeline.fetch(sql, parameters, self.deadline, prepare=False)
 
-    def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[Any]:
-        """The rows in growing batches, so that a caller who stops early has not paid for all."""
-        cursor, count = f"c{next(self._cursors)}", _FIRST_ROWS
+    def stream(self, sql: str, parameters: Sequence[Any] = (), count: int = _FIRST_ROWS) -> Iterator[Any]:
+        """The rows in batches that grow from `count`, so that a caller who stops early pays for few."""
+        cursor = f"c{next(self._cursors)}"
         self._pipeline.send(f"DECLARE {cursor} NO SCROLL CURSOR FOR {sql}", parameters, prepare=False)
-        while True:
-            rows = self.fetch(f"FETCH {count} FROM {cursor}")
-            yield from rows
-            if len(rows) < count:
-                self._pipeline.send(f"CLOSE {cursor}", prepare=False)
-                return
-            count = min(count * 4, _ROWS_MAX)
+        try:
+            while True:
+                rows = self.fetch(f"FETCH {count} FROM {cursor}")
+                yield from rows
+                if len(rows) < count:
+                    return
+                count = min(count * 4, _ROWS_MAX)
+        finally:
+            self._finished.append(cursor)  # not closed here: the collector may run this in any thread
 
 
 class Readers:

@@ -80,13 +80,13 @@ class Store:
             raise
         return cls(session, Readers(url, search_path), number, clock, on_failure)
 
-    def write(self, sql: str, parameters: Sequence[Any] = (), prepare: bool = True) -> None:
+    def write(self, sql: str, parameters: Sequence[Any] = ()) -> None:
         """Change the store, as part of the next commit. Any error is fatal: check constraints first."""
         if not self._in_transaction:
             self._in_transaction = True
             self._session.send("BEGIN")
             self.gate.changed()
-        self._session.send(sql, parameters, prepare)
+        self._session.send(sql, parameters)
 
     def write_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         for row in rows:

@@ -1,22 +1,21 @@
 """Entities in SQLite: one row of JSON each, numbered in the order of creation.
 
-A write waits in memory until the commit or the next query, so that an entity that changes many times
-is stored once. A query starts on the loop, and moves to a thread if it turns out to be heavy.
+A query starts on the loop, and moves to a thread if it turns out to be heavy.
 """
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, Final, TypeVar
 
 import apsw
-import msgspec
 
+from headrace.storage.entity_buffer import EntityBuffer, RowChange, StoredRow
+from headrace.storage.page_reader import PageReader
 from headrace.storage.sqlite.entity_index import EntityIndex
 from headrace.storage.sqlite.entity_search import Search
 from headrace.storage.sqlite.store import Store
-from headrace.twins import expiry
-from headrace.twins.entity_query import EntityQuery, Page, check_page_size, page_of
+from headrace.twins.entity_query import EntityQuery, Page
 from headrace.twins.index_plan import Plan
 from headrace.twins.model import Entity
 
@@ -31,14 +30,9 @@ CREATE INDEX IF NOT EXISTS twin_entities_by_due ON twin_entities (due) WHERE due
 """
 _BY_ID: Final = "SELECT entity, body FROM twin_entities WHERE namespace = ? AND id = ?"
 
-_RECENT_BYTES_MAX: Final = 256 << 10
-_RECENT_OVERHEAD_BYTES: Final = 256
 _LOOP_QUERY_S_MAX: Final = 0.003
 _LOOP_ENTITY_BYTES_MAX: Final = 32 << 10
 _STEPS_PER_CLOCK_CHECK: Final = 5000
-
-_decode: Final[Callable[[Any], Entity]] = msgspec.json.Decoder().decode
-_encode: Final = msgspec.json.Encoder().encode
 
 
 class SqliteEntities:
@@ -46,27 +40,17 @@ class SqliteEntities:
         self._store = store
         store.write(_SCHEMA)
         self._index = EntityIndex(store)
-        self._last_row: int = store.read("SELECT coalesce(max(entity), 0) FROM twin_entities")[0][0]
-        # What was just read, with its row. A write needs it to tell which index entries change.
-        self._recent: dict[tuple[str, str], tuple[int, Entity | None]] = {}
-        self._recent_bytes = 0
-        self._pending: dict[tuple[str, str], tuple[int, Entity | None, Entity | None]] = {}
+        last_row = store.read("SELECT coalesce(max(entity), 0) FROM twin_entities")[0][0]
+        self._buffer = EntityBuffer(store.gate, last_row, self._read, self._write)
 
     async def load(self, namespace: str, entity_ids: Iterable[str]) -> None:
         """Nothing to wait for: `get` reads the file itself."""
 
     def get(self, namespace: str, entity_id: str) -> Entity | None:
-        key = namespace, entity_id
-        pending = self._pending.get(key)
-        return self._stored(key)[1] if pending is None else pending[2]
+        return self._buffer.get(namespace, entity_id)
 
     def put(self, namespace: str, entity_id: str, entity: Entity | None) -> None:
-        key = namespace, entity_id
-        if not self._pending:
-            self._store.gate.before_commit(self._flush)
-        known = self._pending.get(key) or self._stored(key)
-        self._pending[key] = known[0], known[1], entity
-        self._recent.pop(key, None)
+        self._buffer.put(namespace, entity_id, entity)
 
     async def query(self, namespace: str, query: EntityQuery, timeout_s: float) -> Page:
         return await self._run(namespace, query, _Reader.page, timeout_s)
@@ -75,56 +59,42 @@ class SqliteEntities:
         return await self._run(namespace, query, _Reader.ids, timeout_s)
 
     async def census(self, namespace: str) -> list[tuple[list[str], str, str, int]]:
-        self._flush()
+        self._buffer.flush()
         return self._index.census(namespace)
 
     async def expiring(self, count: int) -> list[tuple[int, str, str]]:
-        self._flush()
+        self._buffer.flush()
         sql = "SELECT due, namespace, id FROM twin_entities WHERE due IS NOT NULL ORDER BY due LIMIT ?"
         return self._store.read(sql, (count,))
 
-    def _stored(self, key: tuple[str, str]) -> tuple[int, Entity | None]:
-        known = self._recent.get(key)
-        if known is None:
-            if self._recent_bytes > _RECENT_BYTES_MAX:
-                self._recent.clear()
-                self._recent_bytes = 0
-            rows = self._store.read(_BY_ID, key)
-            known = self._recent[key] = (rows[0][0], _decode(rows[0][1])) if rows else (0, None)
-            self._recent_bytes += _RECENT_OVERHEAD_BYTES + (len(rows[0][1]) if rows else 0)
-        return known
+    def _read(self, namespace: str, entity_id: str) -> StoredRow | None:
+        rows = self._store.read(_BY_ID, (namespace, entity_id))
+        return rows[0] if rows else None
 
-    def _flush(self) -> None:
-        if not self._pending:
-            return
-        pending, self._pending = self._pending, {}
+    def _write(self, changes: list[RowChange]) -> None:
         inserts, updates, deletes = [], [], []
-        for (namespace, entity_id), (row, before, after) in pending.items():
-            if after is not None:
-                body = _encode(after)
-                due = expiry.due(after) if b'"expiresAt"' in body else None
-                if before is None:
-                    row = self._last_row = self._last_row + 1
-                    inserts.append((row, namespace, entity_id, due, body))
-                else:
-                    updates.append((due, body, row))
-            elif before is not None:
+        for row, namespace, entity_id, before, after, body, due in changes:
+            if after is None:
                 deletes.append((row,))
-            self._index.change(namespace, row, before, after)
+            elif before is None:
+                inserts.append((row, namespace, entity_id, due, body))
+            else:
+                updates.append((due, body, row))
         if deletes:
             self._store.write_many("DELETE FROM twin_entities WHERE entity = ?", deletes)
         if updates:
             self._store.write_many("UPDATE twin_entities SET due = ?, body = ? WHERE entity = ?", updates)
         if inserts:
             self._store.write_many("INSERT INTO twin_entities VALUES (?, ?, ?, ?, ?)", inserts)
-        self._index.flush()
+        self._index.update(changes)
 
     async def _run(
         self, namespace: str, query: EntityQuery, read: Callable[["_Reader"], T], timeout_s: float
     ) -> T:
-        self._flush()
-        wanted = query.offset + query.limit if query.order is None and not query.count else self._last_row
-        search = Search(self._store, self._index, namespace, Plan(query), self._last_row, wanted)
+        self._buffer.flush()
+        size = self._buffer.last_row
+        wanted = query.offset + query.limit if query.order is None and not query.count else size
+        search = Search(self._store, self._index, namespace, Plan(query), size, wanted)
         start = time.monotonic()
         if query.geo is None and not (query.order is not None and query.order.by_distance):
             db, end = self._store.db, start + min(_LOOP_QUERY_S_MAX, timeout_s)
@@ -152,28 +122,20 @@ class _Reader:
         deadline: float,
         entity_bytes_max: float = math.inf,
     ) -> None:
-        """It gives up, with `TimeoutError`, at the deadline or at an entity that is too large to begin."""
         self._db = db
         self._cursor = db.cursor()
         self._search = search
         self._query = query
-        self._deadline = deadline
-        self._entity_bytes_max = entity_bytes_max
-        self._last_bytes = 0
-        self._page_bytes = 0
+        self._pages = PageReader(query, self._body_of, deadline, entity_bytes_max)
 
     def page(self) -> Page:
         query, search = self._query, self._search
         try:
             if not search.exact or query.order is not None:
-                return page_of(query, self._matches(), self._lookup, self._keep)
-            page = Page([])
+                return self._pages.page_of_candidates(self._rows("body"))
             sql = f"{search.select('body')} LIMIT ? OFFSET ?"
-            for (body,) in self._cursor.execute(sql, (*search.parameters, query.limit + 1, query.offset)):
-                if len(page.entities) < query.limit:
-                    page.entities.append(self._keep(self._decoded(body)))
-                else:
-                    page.more = True
+            rows: Any = self._cursor.execute(sql, (*search.parameters, query.limit + 1, query.offset))
+            page = self._pages.page_of_matches(rows)
             if query.count:
                 page.total = self._cursor.execute(search.count(), search.parameters).get
             return page
@@ -183,38 +145,14 @@ class _Reader:
     def ids(self) -> list[str]:
         try:
             if self._search.exact:
-                return [
-                    row[0] for row in self._cursor.execute(self._search.select("id"), self._search.parameters)
-                ]
-            return [entity["id"] for entity in self._matches()]
+                return [entity_id for (entity_id,) in self._rows("id")]
+            return self._pages.ids_of_candidates(self._rows("body"))
         finally:
             self._cursor.close(True)
 
-    def _matches(self) -> Iterator[Entity]:
-        matches = self._query.predicate(self._lookup, self._check_time)
-        for (body,) in self._cursor.execute(self._search.select("body"), self._search.parameters):
-            entity = self._decoded(body)
-            if matches(entity):
-                self._last_bytes = len(body)  # its links may have been read since
-                yield entity
+    def _rows(self, column: str) -> Iterable[Any]:
+        return self._cursor.execute(self._search.select(column), self._search.parameters)
 
-    def _lookup(self, entity_id: str) -> Entity | None:
-        self._check_time()
-        rows = self._db.execute(_BY_ID, (self._search.namespace, entity_id)).fetchall()
-        return self._decoded(rows[0][1]) if rows else None
-
-    def _decoded(self, body: Any) -> Entity:
-        self._last_bytes = len(body)
-        if self._last_bytes > self._entity_bytes_max or time.monotonic() > self._deadline:
-            raise TimeoutError
-        return _decode(body)
-
-    def _keep(self, entity: Entity) -> Entity:
-        """Counts the entity that was read last towards the page."""
-        self._page_bytes += self._last_bytes
-        check_page_size(self._page_bytes)
-        return entity
-
-    def _check_time(self) -> None:
-        if time.monotonic() > self._deadline:
-            raise TimeoutError
+    def _body_of(self, entity_id: str) -> bytes | None:
+        rows: list[Any] = self._db.execute(_BY_ID, (self._search.namespace, entity_id)).fetchall()
+        return rows[0][1] if rows else None

@@ -9,6 +9,7 @@ import msgspec
 from headrace.storage.sqlite.store import Store
 from headrace.twins.history.chunks import Chunk
 from headrace.twins.history.evolution import Evolution, HistoryReader
+from headrace.twins.history.totals import Slicing
 
 T = TypeVar("T")
 
@@ -153,6 +154,9 @@ class _Reader:
         sql = f"SELECT row {_OF_SERIES} AND {high} >= ? AND {low} < ? ORDER BY {order}"
         for (row,) in self._db.execute(sql, (key, start, end)):
             yield _chunk(self._db.execute(_CHUNK_AT, (row, key)).fetchall()[0])
+
+    def totals(self, key: int, slicing: Slicing) -> None:
+        """SQLite cannot look into a chunk."""
 
 
 def _chunk(row: Any) -> Chunk:

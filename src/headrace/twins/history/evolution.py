@@ -6,6 +6,7 @@ from typing import Final, Protocol, TypeVar
 import msgspec
 
 from headrace.twins.history.chunks import Chunk
+from headrace.twins.history.totals import Slicing, Totals
 from headrace.twins.times import parse_instant
 
 T = TypeVar("T")
@@ -65,6 +66,9 @@ class HistoryReader(Protocol):
 
     def chunks(self, key: int, by_stamp: bool, start: int, end: int, backwards: bool) -> Iterator[Chunk]:
         """Those whose times, or stamps, reach into [start, end): by rising minimum, or falling maximum."""
+
+    def totals(self, key: int, slicing: Slicing) -> Iterator[Totals] | None:
+        """For each slice that holds an instance, in order. None leaves the adding to the caller."""
 
 
 class HistoryStore(Protocol):
