@@ -40,7 +40,7 @@ def test_retained_post_keeps_its_content_type(server):
         ("/a?topic=b", 400, "give the topic"),
         ("/a/%23", 400, "wildcards"),
         ("/$SYS/x", 400, "leading $"),
-        ("/a?retain=yes", 400, "true or false"),
+        ("/a?retain=yes", 400, "false or true"),
         ("/a?qos=1", 400, "not a parameter"),
         ("/a?namespace=other", 404, "no namespace"),
     ],

@@ -9,7 +9,19 @@ import apsw
 from headrace.config.loading import Loaded
 from headrace.core.loop_clock import LoopClock
 from headrace.core.settings import ConfigError
-from headrace.server import access, amqp, bridges, http, mqtt, resources, routes, sinks, stomp, twins
+from headrace.server import (
+    access,
+    amqp,
+    bridges,
+    http,
+    management,
+    mqtt,
+    resources,
+    routes,
+    sinks,
+    stomp,
+    twins,
+)
 from headrace.server.listeners import Listeners
 from headrace.server.parts import Parts
 from headrace.storage.sqlite.backend import SqliteBackend
@@ -18,7 +30,7 @@ from headrace.storage.sqlite.store import Store
 
 _BEFORE_CONNECTIONS = (access, resources, http, twins, sinks, mqtt, amqp, stomp)
 # These stop while clients are still connected, so that subscribers get the last windows.
-_AFTER_CONNECTIONS = (bridges, routes)
+_AFTER_CONNECTIONS = (bridges, routes, management)
 
 
 @asynccontextmanager

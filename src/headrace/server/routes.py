@@ -5,7 +5,6 @@ import logging
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 
-from headrace.api.publish import add_publishing
 from headrace.broker.errors import NotFound
 from headrace.broker.message import Message
 from headrace.broker.publishing import REFUSED, ROUTED
@@ -18,6 +17,7 @@ from headrace.routes.plan import Destinations
 from headrace.routes.processor import Processor, Surroundings
 from headrace.routes.targets.addressing import NORTHBOUND
 from headrace.routes.targets.twin import TwinWriter
+from headrace.server import management
 from headrace.server.parts import Parts
 
 _log = logging.getLogger(__name__)
@@ -73,9 +73,9 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         parts.config, parts.loaded.folder, destinations(parts.config, parts.bridges), surroundings
     )
     parts.reloaders.append(prepare)
-    add_publishing(parts.router, parts.broker)
     try:
-        yield
+        async with management.running(parts):
+            yield
     finally:
         await asyncio.gather(*reloads)
         processor.stop()

@@ -88,6 +88,20 @@ class Scanner:
         if waiting:
             yield waiting
 
+    def extent(self, head: SeriesHead, start: int, end: int) -> tuple[int, int, int] | None:
+        """The first and last time in the span, and the count, with instances that have expired."""
+        parts = []
+        for chunk in self._reader.chunks(head.key, False, start, end, False):
+            self._check_time()
+            if start <= chunk.time_min and chunk.time_max < end:
+                parts.append((chunk.time_min, chunk.time_max, chunk.count))
+            elif times := [time for time in chunk.columns()[0] if start <= time < end]:
+                parts.append((min(times), max(times), len(times)))
+        if not parts:
+            return None
+        firsts, lasts, counts = zip(*parts, strict=True)
+        return min(firsts), max(lasts), sum(counts)
+
     def _check_time(self) -> None:
         if system_time.monotonic() > self._deadline:
             raise TimeoutError

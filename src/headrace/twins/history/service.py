@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from itertools import islice
 from typing import Final, TypeVar
 
@@ -22,8 +21,8 @@ from headrace.twins.history.chunks import Chunk
 from headrace.twins.history.evolution import Evolution, HistoryReader, HistoryStore, SeriesName
 from headrace.twins.history.recorder import Recorder
 from headrace.twins.history.remote import NOTHING_REMOTE, Remote
-from headrace.twins.history.rows import Row, flat_rows
-from headrace.twins.history.scan import INSTANCES_PER_ANSWER, Scanner
+from headrace.twins.history.rows import Table, table
+from headrace.twins.history.scan import Scanner
 from headrace.twins.history.selection import Found, find, find_one
 from headrace.twins.history.window import TemporalQuery
 from headrace.twins.history.writes import TemporalWrite, Writer
@@ -126,25 +125,14 @@ class History:
     ) -> None:
         entity_map.add(await self.matching_ids(call, query, window))
 
-    async def rows(self, call: Call, query: EntityQuery, window: TemporalQuery) -> list[Row]:
-        """For dashboards: a row for each instance or, given a period, for each bucket that holds one.
+    async def rows(self, call: Call, query: EntityQuery, window: TemporalQuery, points: int | None) -> Table:
+        """For dashboards: a row for each instance or, given a period or `points`, for each bucket."""
+        visible = visible_to(call, query)
 
-        Each has `time`, `entity`, `attribute` and `datasetId`. Then come `value` and `quality`, or each of
-        the window's methods (`avg` by default), which is None where it does not apply.
-        """
-        bucketed = replace(window, methods=window.methods or ("avg",))
+        def read(scanner: Scanner) -> Table:
+            return table(scanner, find(scanner, call.namespace, visible, window), query.attrs, window, points)
 
-        def read(matches: Iterator[Found]) -> list[Row]:
-            rows = list(
-                islice(flat_rows(matches, query.attrs, bucketed, call.context), INSTANCES_PER_ANSWER + 1)
-            )
-            if len(rows) > INSTANCES_PER_ANSWER:
-                raise TooManyResults(
-                    f"over {INSTANCES_PER_ANSWER} rows; shorten the range, or use longer buckets"
-                )
-            return rows
-
-        return await self._read_matches(call, query, window, read)
+        return await self._read(call, query, read)
 
     async def copy(self, call: Call, query: EntityQuery, window: TemporalQuery, to_namespace: str) -> int:
         """Put what the query finds into a snapshot. Returns the number of entities."""

@@ -1,0 +1,84 @@
+"""Connections of every wire, and MQTT's sessions."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from headrace.api.management.framework import Api, Call, View, shown
+from headrace.api.management.paging import Listing, Page, page
+from headrace.wires.http.messages import HttpError
+from headrace.wires.mqtt.codes import ADMINISTRATIVE_ACTION
+from headrace.wires.mqtt.service import MqttService
+from headrace.wires.mqtt.session import Session
+from headrace.wires.tcp import Connection, Listener
+
+
+class ConnectionRow(View):
+    id: str
+    protocol: str
+    peer: str
+    user: str
+    client: str
+    bytes_sent: int
+    congested: bool
+    details: dict[str, Any]
+
+
+class SessionRow(View):
+    client: str
+    user: str
+    connected: bool
+    expiry_seconds: int
+    subscriptions: dict[str, int]
+    queued: int
+    in_flight: int
+
+
+def add_connections(api: Api, listeners: Mapping[str, Listener]) -> None:
+    def connections(call: Call) -> Iterator[tuple[Connection, ConnectionRow]]:
+        for wire, listener in listeners.items():
+            for connection in listener.connections:
+                details, link = connection.session.describe(), connection.link
+                if (details.pop("namespace") or call.request.namespace) == call.namespace:
+                    protocol, user, client = (str(details.pop(key)) for key in ("protocol", "user", "client"))
+                    key = f"{wire}-{link.peer}"
+                    row = ConnectionRow(
+                        key, protocol, link.peer, user, client, link.bytes_sent, link.congested, details
+                    )
+                    yield connection, row
+
+    @api.route("GET", "/connections")
+    async def list_connections(call: Call, query: Listing) -> Page[ConnectionRow]:
+        """The open connections."""
+        return page((row for _, row in connections(call)), query, "id", "client", "user")
+
+    @api.route("DELETE", "/connections/{key}", needs="write")
+    async def close_connection(call: Call, key: str) -> None:
+        """Close a connection."""
+        connection = next((each for each, row in connections(call) if row.id == key), None)
+        if connection is None:
+            raise HttpError(404, f"there is no connection {shown(key)}")
+        connection.session.stop("an operator closed the connection")
+
+
+def add_sessions(api: Api, mqtt: MqttService) -> None:
+    def sessions(call: Call) -> dict[str, Session]:
+        return mqtt.by_namespace[call.namespace].by_client if call.namespace in mqtt.by_namespace else {}
+
+    @api.route("GET", "/sessions")
+    async def list_sessions(call: Call, query: Listing) -> Page[SessionRow]:
+        """The MQTT sessions, with or without a connection."""
+        rows = (msgspec.convert(session.describe(), SessionRow) for session in sessions(call).values())
+        return page(rows, query, "client", "user")
+
+    @api.route("DELETE", "/sessions/{client}", needs="write")
+    async def end_session(call: Call, client: str) -> None:
+        """End a session, with its connection, its subscriptions and what waits for it."""
+        session = sessions(call).get(client)
+        if session is None:
+            raise HttpError(404, f"there is no session {shown(client)}")
+        if session.outbox.writer is not None:
+            session.outbox.writer.disconnect(ADMINISTRATIVE_ACTION, "an operator ended the session")
+        if client in sessions(call):
+            session.end()

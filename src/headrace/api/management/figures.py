@@ -1,0 +1,84 @@
+"""What each part counts, as plain data. The overview and /metrics both add these up.
+
+A label's values come from the config or from a fixed list, never from clients, so they stay few.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Final, NamedTuple
+
+Labels = tuple[str, ...]
+Sample = tuple[str, Labels, float]  # a name in `METRICS`, the values of its labels, and the figure
+Source = Callable[[], Awaitable[list[Sample]]]
+
+PREFIX: Final = "headrace_"
+
+
+class Metric(NamedTuple):
+    """One whose name ends in `_total` is a counter."""
+
+    help: str
+    labels: Labels = ()
+
+
+METRICS: Final = {
+    "start_time_seconds": Metric("When the server started, as Unix time."),
+    "memory_bytes": Metric("Resident memory."),
+    "cpu_seconds_total": Metric("Processor time used."),
+    "alarm": Metric("1 while publishers are held back for this reason.", ("reason",)),
+    "connections": Metric("Open connections.", ("wire",)),
+    "connections_refused_total": Metric("Connections refused at the listener's limit.", ("wire",)),
+    "http_responses_total": Metric("HTTP responses.", ("status",)),
+    "received_total": Metric("Messages that clients published.", ("wire",)),
+    "delivered_total": Metric("Messages delivered to clients.", ("wire",)),
+    "published_total": Metric("Messages published, by clients, routes and bridges."),
+    "unrouted_total": Metric("Messages that nothing subscribed to."),
+    "dropped_total": Metric("Messages and notifications that were dropped.", ("part", "reason")),
+    "queues": Metric("Queues that clients can use."),
+    "streams": Metric("Streams."),
+    "queued_messages": Metric("Messages that wait in queues and sessions, without the routes' backlogs."),
+    "unacked_messages": Metric("Messages that are delivered and not yet acknowledged."),
+    "retained_messages": Metric("Retained messages."),
+    "sessions": Metric("MQTT sessions."),
+    "route_paused": Metric("1 while the route is paused.", ("route",)),
+    "route_backlog": Metric("Messages that wait for the route.", ("route",)),
+    "route_received_total": Metric("Messages that the route took from its backlog.", ("route",)),
+    "route_sent_total": Metric("Messages that reached the route's target.", ("route", "target")),
+    "route_filtered_total": Metric("Messages that the route's stages dropped on purpose.", ("route",)),
+    "route_dead_letters_total": Metric("Messages that the route could not handle.", ("route",)),
+    "entities": Metric("Entities, in all tenants."),
+    "twin_changes_total": Metric("Changes to twins: readings and API writes."),
+    "subscriptions": Metric("NGSI-LD subscriptions."),
+    "subscriptions_failing": Metric("Subscriptions whose last notification failed."),
+    "notifications_total": Metric("Notifications that their endpoints accepted."),
+    "notification_failures_total": Metric("Attempts to notify that failed."),
+    "notification_backlog": Metric("Notifications that wait."),
+    "registrations": Metric("Context source registrations."),
+    "sink_failing": Metric("1 while the sink's last attempt failed.", ("sink",)),
+    "sink_backlog": Metric("Records not yet safely delivered, with those in an open file.", ("sink",)),
+    "sink_delivered_total": Metric("Records that the sink delivered.", ("sink",)),
+    "sink_dead_letters_total": Metric("Records that the sink could not write.", ("sink",)),
+    "bridge_connected": Metric("1 while the bridge is connected.", ("bridge",)),
+    "bridge_backlog": Metric("Messages that wait for the other broker.", ("bridge",)),
+    "bridge_messages_total": Metric("Messages over the bridge.", ("bridge", "direction")),
+}
+
+
+class Figures:
+    """Samples of one name and labels, as several processes give them, are added together."""
+
+    def __init__(self, samples: Iterable[Sample]) -> None:
+        self.by_name: dict[str, dict[Labels, float]] = {name: {} for name in METRICS}
+        for name, labels, value in samples:
+            series, key = self.by_name[name], tuple(labels)
+            series[key] = series.get(key, 0) + value
+
+    def total(self, name: str, *wanted: str) -> float:
+        """Over the series that have all the `wanted` values among their labels, counted from the last."""
+        series = self.by_name[name].items()
+        return sum(value for labels, value in series if labels[len(labels) - len(wanted) :] == wanted)
+
+
+async def gather(sources: Sequence[Source]) -> Figures:
+    answers = await asyncio.gather(*(source() for source in sources))
+    return Figures(sample for samples in answers for sample in samples)

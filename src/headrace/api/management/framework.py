@@ -1,0 +1,213 @@
+"""A resource is declared once, by its handler's signature. Checking and OpenAPI both follow from it.
+
+    @api.route("POST", "/queues/{name}/redrive", needs="write")
+    async def redrive(call: Call, name: str, query: Redriving) -> Redriven: ...
+
+Path parameters come by name, `query` is the URL's parameters, and `body` is the JSON body.
+"""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Final, TypeVar, get_type_hints
+
+import msgspec
+import msgspec.inspect
+from msgspec import Meta
+
+from headrace.access.principal import Kind, Verb
+from headrace.broker.errors import BrokerError, LimitReached, NotFound
+from headrace.twins.errors import NgsiError
+from headrace.twins.times import format_instant
+from headrace.wires.http.messages import HttpError, Request, Response
+from headrace.wires.http.router import Router
+
+ROOT: Final = "/api/v1"
+JSON: Final = "application/json"
+EVERY_NAMESPACE: Final = "*"
+
+Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
+Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
+
+
+class View(msgspec.Struct, rename="camel"):
+    """The base of what a handler answers."""
+
+
+class Input(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    """The base of a handler's `query` or `body`."""
+
+
+class Call:
+    """Who asks, and in which namespace."""
+
+    def __init__(self, request: Request, namespace: str) -> None:
+        self.request = request
+        self.principal = request.principal
+        self.namespace = namespace
+
+    def may(self, verb: Verb, kind: Kind, name: str) -> bool:
+        return self.principal.unrestricted or self.principal.may(verb, self.namespace, kind, name)
+
+    def require(self, verb: Verb, kind: Kind, name: str) -> None:
+        if not self.may(verb, kind, name):
+            raise HttpError(403, f"user {self.principal.name!r} may not {verb} the {kind} {shown(name)}")
+
+
+@dataclass(frozen=True)
+class Operation:
+    method: str
+    path: str
+    handler: Callable[..., Awaitable[Any]]
+    needs: Verb | None
+    per_namespace: bool
+    status: int
+    media: dict[str, Any] | None
+
+    @property
+    def area(self) -> str:
+        return self.path.removeprefix(ROOT).split("/")[1]
+
+    @property
+    def description(self) -> str:
+        return inspect.getdoc(self.handler) or ""
+
+    @cached_property
+    def hints(self) -> dict[str, Any]:
+        return get_type_hints(self.handler, include_extras=True)
+
+    @cached_property
+    def parameters(self) -> dict[str, msgspec.inspect.Field]:
+        if "query" not in self.hints:
+            return {}
+        query = msgspec.inspect.type_info(self.hints["query"])
+        assert isinstance(query, msgspec.inspect.StructType)
+        return {field.encode_name: field for field in query.fields}
+
+
+class Api:
+    def __init__(self, router: Router) -> None:
+        self.router = router
+        self.operations: list[Operation] = []
+
+    def route(
+        self,
+        method: str,
+        path: str,
+        *,
+        needs: Verb | None = "read",
+        per_namespace: bool = True,
+        status: int = 200,
+        media: dict[str, Any] | None = None,
+        root: str = ROOT,
+    ) -> Callable[[Handler], Handler]:
+        """`needs` is the management permission; with None, the handler does all the checking. What is not
+        `per_namespace` needs that permission in every namespace.
+
+        A handler that returns None answers 204. One that builds its own `Response` names, in `media`,
+        the type of its body for each media type.
+        """
+
+        def declare(handler: Handler) -> Handler:
+            operation = Operation(method, root + path, handler, needs, per_namespace, status, media)
+            self.operations.append(operation)
+            self.router.add(method, operation.path, lambda request: _respond(operation, request))
+            return handler
+
+        return declare
+
+
+def shown(name: str) -> str:
+    """A user's text, short enough for an error."""
+    return repr(name if len(name) <= 120 else name[:120] + "…")
+
+
+def time_text(time_ms: int) -> str:
+    return format_instant(time_ms * 1000)
+
+
+async def _respond(operation: Operation, request: Request) -> Response:
+    namespace = request.query.get("namespace", request.namespace)
+    call = Call(request, namespace if operation.per_namespace else EVERY_NAMESPACE)
+    _admit(operation, call)
+    arguments: dict[str, Any] = request.params | _query(operation, request) | _body(operation, request)
+    try:
+        answer = await operation.handler(call, **arguments)
+    except NgsiError as error:  # NGSI-LD answers 403 for a query that is too large, which here would mislead
+        is_too_large = error.status == 403 and error.name != "Forbidden"
+        raise HttpError(400 if is_too_large else error.status, error.detail) from None
+    except BrokerError as error:
+        status = 404 if isinstance(error, NotFound) else 507 if isinstance(error, LimitReached) else 409
+        raise HttpError(status, str(error)) from None
+    if answer is None:
+        return Response(204)
+    if not isinstance(answer, Response):
+        answer = Response(operation.status, msgspec.json.encode(answer), {"Content-Type": JSON})
+    answer.headers |= {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+    return answer
+
+
+def _admit(operation: Operation, call: Call) -> None:
+    principal = call.principal
+    if operation.needs is None or principal.unrestricted:
+        return
+    may_enter = not operation.per_namespace or principal.may_enter(call.namespace)
+    if not (may_enter and call.may(operation.needs, "management", operation.area)):
+        where = f"the namespace {shown(call.namespace)}" if operation.per_namespace else "every namespace"
+        raise HttpError(
+            403,
+            f"user {principal.name!r} lacks the management permission to {operation.needs} "
+            f"{operation.area} in {where}",
+        )
+
+
+def _query(operation: Operation, request: Request) -> dict[str, Any]:
+    fields = operation.parameters
+    known = [*fields, "namespace"] if operation.per_namespace else [*fields]
+    given: dict[str, Any] = {}
+    for name, value in request.query_pairs():
+        if name not in known:
+            raise HttpError(400, f"{shown(name)} is not a parameter; here are: {', '.join(known) or 'none'}")
+        if name in fields and _is_list(fields[name].type):
+            given.setdefault(name, []).append(value)
+        elif name in fields and value:  # an empty one is a form's field that was left blank
+            if (choices := _choices(fields[name].type)) and value not in choices:
+                raise HttpError(400, f"{name}: {shown(value)} is not {' or '.join(choices)}")
+            given[name] = value
+    if "query" not in operation.hints:
+        return {}
+    try:
+        return {"query": msgspec.convert(given, operation.hints["query"], strict=False)}
+    except msgspec.ValidationError as error:
+        raise HttpError(400, _explained(error)) from None
+
+
+def _body(operation: Operation, request: Request) -> dict[str, Any]:
+    if "body" not in operation.hints:
+        return {}
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != JSON:
+        raise HttpError(415, f"send the body as Content-Type: {JSON}")
+    try:
+        return {"body": msgspec.json.decode(request.body, type=operation.hints["body"])}
+    except msgspec.ValidationError as error:
+        raise HttpError(400, _explained(error)) from None
+    except (ValueError, msgspec.MsgspecError, RecursionError) as error:
+        raise HttpError(400, f"the body is not JSON: {error}") from None
+
+
+def _is_list(kind: msgspec.inspect.Type) -> bool:
+    inner = kind.type if isinstance(kind, msgspec.inspect.Metadata) else kind
+    return isinstance(inner, msgspec.inspect.ListType)
+
+
+def _choices(kind: msgspec.inspect.Type) -> list[str]:
+    kinds = kind.types if isinstance(kind, msgspec.inspect.UnionType) else [kind]
+    return [
+        str(value) for each in kinds if isinstance(each, msgspec.inspect.LiteralType) for value in each.values
+    ]
+
+
+def _explained(error: msgspec.ValidationError) -> str:
+    cause, _, place = str(error).partition(" - at `$.")
+    return (f"{place.rstrip('`')}: {cause}" if place else cause)[:500]

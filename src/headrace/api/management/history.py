@@ -1,0 +1,159 @@
+"""History as flat rows, in the order of time, which Grafana and pandas read as they are."""
+
+import asyncio
+import csv
+import io
+import re
+from datetime import UTC, datetime, timedelta
+from operator import itemgetter
+from typing import Annotated, Any, Final, Literal
+
+import msgspec
+from msgspec import Meta, field
+
+from headrace.api.management.framework import JSON, Api, Call, Input, shown
+from headrace.api.management.twins import Types, twin_call
+from headrace.core.settings import duration_ms
+from headrace.core.spreadsheets import csv_cell
+from headrace.twins.entity_query import EntityQuery, Selector
+from headrace.twins.facade import Twins
+from headrace.twins.history.rows import Table
+from headrace.twins.history.window import FAR_FUTURE, FAR_PAST, Period, TemporalQuery
+from headrace.twins.jsonld.context import CORE
+from headrace.twins.query.types import parse_type_selection
+from headrace.twins.readings import attribute_name
+from headrace.wires.http.messages import HttpError, Response
+
+_METHODS: Final = {
+    "avg": "avg",
+    "min": "min",
+    "max": "max",
+    "sum": "sum",
+    "count": "totalCount",
+    "stddev": "stddev",
+}
+_UNITS: Final = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1))
+_BUCKET_MS_MAX: Final = 3650 * 86_400_000
+_EPOCH: Final = datetime(1970, 1, 1)
+_EARLIEST_US: Final = (datetime.min - _EPOCH) // timedelta(microseconds=1)  # a bucket may start before it
+
+Moment = Annotated[str, Meta(description="RFC 3339, Unix milliseconds, `now` or `now-1h`.")]
+
+
+class HistoryQuery(Input):
+    entity: Annotated[list[str], Meta(max_length=1000, description="An id. Repeat it for more.")] = []
+    type: Types = ""
+    attribute: Annotated[list[str], Meta(description="Repeat it for more. By default all.")] = []
+    start: Moment = field(name="from", default="")
+    to: Moment = ""
+    bucket: Annotated[str, Meta(description="A duration such as `5m`. Without one, a row is a sample.")] = ""
+    points: Annotated[
+        Annotated[int, Meta(ge=1, le=100_000)] | None,
+        Meta(description="Instead of `bucket`: choose one if a series would have more rows than this."),
+    ] = None
+    last: Annotated[
+        Annotated[int, Meta(ge=1, le=100_000)] | None, Meta(description="Only each series' newest samples.")
+    ] = None
+    fn: Annotated[str, Meta(description="For buckets: of avg, min, max, sum, count, stddev.")] = "avg"
+    format: Literal["json", "csv"] = "json"
+
+
+def add_history(api: Api, twins: Twins) -> None:
+    @api.route("GET", "/twins/history", media={JSON: list[dict[str, Any]], "text/csv": str})
+    async def get_history(call: Call, query: HistoryQuery) -> Response:
+        """History as rows of `time`, `entity`, `attribute` and `value`.
+
+        A sample's row also has `quality`. A bucket's row has each `fn`, and the first of them as `value`.
+        The header `Headrace-Bucket` names the bucket.
+        """
+        functions = _functions(query.fn)
+        now_us = twins.gate.clock.now_ms() * 1000
+        start = _instant("from", query.start, now_us) if query.start else FAR_PAST
+        end = _instant("to", query.to, now_us) if query.to else FAR_FUTURE
+        if end < start:
+            raise HttpError(400, "to is earlier than from")
+        methods = tuple(_METHODS[name] for name in functions)
+        window = TemporalQuery(None, start, end, last_n=query.last, methods=methods, period=_period(query))
+        table = await twins.history.rows(twin_call(call), _selection(query), window, query.points)
+        body = await asyncio.to_thread(_encoded, table, functions, query.format)
+        headers = {"Content-Type": JSON if query.format == "json" else "text/csv; charset=utf-8"}
+        if table.period is not None:
+            bucket_ms = table.period.microseconds // 1000
+            headers["Headrace-Bucket"] = next(
+                f"{bucket_ms // ms}{unit}" for unit, ms in _UNITS if not bucket_ms % ms
+            )
+        return Response(200, body, headers)
+
+
+def _selection(query: HistoryQuery) -> EntityQuery:
+    ids = [entity for entity in query.entity if entity]
+    if not ids and not query.type:
+        raise HttpError(400, "give an entity or a type")
+    types = parse_type_selection(query.type, CORE) if query.type else None
+    # A signal's id does as well as the attribute name that was made of it.
+    names = {each for name in query.attribute if name for each in (name, attribute_name(name))}
+    return EntityQuery([Selector(types, ids)], frozenset(map(CORE.expand, names)))
+
+
+def _functions(text: str) -> list[str]:
+    names = list(dict.fromkeys(name.strip() for name in text.split(",")))
+    for name in names:
+        if name not in _METHODS:
+            raise HttpError(400, f"fn: {shown(name)} is none of {', '.join(_METHODS)}")
+    return names
+
+
+def _period(query: HistoryQuery) -> Period | None:
+    if query.points is not None and (query.bucket or query.last):
+        raise HttpError(400, "give either points, or bucket and last")
+    if not query.bucket:
+        return None
+    bucket_ms = _duration_ms("bucket", query.bucket)
+    if not 0 < bucket_ms <= _BUCKET_MS_MAX:
+        raise HttpError(400, "bucket: it must be from 1ms to 3650d")
+    return Period(0, bucket_ms * 1000)
+
+
+def _duration_ms(name: str, text: str) -> int:
+    try:
+        return duration_ms(text[:40])
+    except ValueError as error:
+        raise HttpError(400, f"{name}: {error}") from None
+
+
+def _instant(name: str, text: str, now_us: int) -> int:
+    if text == "now":
+        return now_us
+    if text.startswith("now-"):
+        return max(now_us - _duration_ms(name, text[4:]) * 1000, FAR_PAST)
+    if re.fullmatch(r"-?[0-9]{1,15}", text):
+        return int(text) * 1000
+    try:
+        moment = datetime.fromisoformat(re.sub(r"(T\S+) (\d\d:?\d\d)$", r"\1+\2", text))  # an unescaped +
+    except ValueError:
+        raise HttpError(
+            400, f"{name}: {shown(text)} is not RFC 3339, Unix milliseconds or like now-1h"
+        ) from None
+    since = moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH.replace(tzinfo=UTC)
+    return since // timedelta(microseconds=1)
+
+
+def _encoded(table: Table, functions: list[str], file_format: str) -> bytes:
+    # One spelling throughout, since pandas takes the format of a column from its first row.
+    precision = "microseconds" if any(row[0] % 1000 for row in table.rows) else "milliseconds"
+    cells = ["quality"] if table.period is None else functions
+    columns = ["time", "entity", "attribute", "value", *cells, "datasetId"]
+    first_cell = 1 if table.period is None else 0
+    rows = [
+        (_time_text(time, precision), entity, attribute, values[0], *values[first_cell:], dataset)
+        for time, (entity, attribute, dataset), values in sorted(table.rows, key=itemgetter(0))
+    ]
+    if file_format == "json":
+        return msgspec.json.encode([dict(zip(columns, row, strict=True)) for row in rows])
+    text = io.StringIO()
+    csv.writer(text).writerows([columns, *(map(csv_cell, row) for row in rows)])
+    return text.getvalue().encode()
+
+
+def _time_text(time_us: int, precision: str) -> str:
+    return (_EPOCH + timedelta(microseconds=max(time_us, _EARLIEST_US))).isoformat(timespec=precision) + "Z"

@@ -1,0 +1,59 @@
+"""`RouteControl` for routes that run in this process."""
+
+from typing import Any
+
+import msgspec
+
+from headrace.api.management.routes import RouteRow, Tried
+from headrace.core.clock import Clock
+from headrace.core.settings import ConfigError
+from headrace.routes.processor import Processor
+from headrace.routes.redaction import redacted
+from headrace.routes.route import Route
+from headrace.routes.simulation import try_message
+from headrace.routes.stats import route_stats
+from headrace.wires.http.messages import HttpError
+
+
+class LocalRoutes:
+    def __init__(self, processor: Processor, clock: Clock) -> None:
+        self._processor = processor
+        self._clock = clock
+
+    async def stats(self) -> list[RouteRow]:
+        return [route_row(route) for route in self._processor.routes.values()]
+
+    async def set_paused(self, route: str, paused: bool) -> None:
+        (self._processor.pause if paused else self._processor.resume)(route)
+
+    async def flush(self, route: str) -> int:
+        return self._processor.flush(route)
+
+    async def attempt(self, route: str, topic: str, payload: bytes) -> Tried:
+        try:
+            result = try_message(self._processor.routes[route].plan, topic, payload, self._clock.now_ms())
+        except ConfigError as error:  # a script's file has changed since the route started
+            raise HttpError(409, f"the route cannot be built again: {error}") from None
+        return msgspec.convert(result, Tried)
+
+    async def config(self, route: str) -> dict[str, Any]:
+        settings = msgspec.to_builtins(self._processor.routes[route].plan.config)
+        shown: dict[str, Any] = redacted(_without_blanks(settings))
+        return shown
+
+
+def route_row(route: Route) -> RouteRow:
+    plan = route.plan
+    described = {
+        "namespace": plan.config.namespace,
+        "subscribe": plan.context.filters,
+        "target": f"{plan.target}:{plan.stream}" if plan.stream else plan.target,
+        "deadLetterQueue": route.dead_letters.queue_name,
+    }
+    return msgspec.convert(route_stats(route) | described, RouteRow)
+
+
+def _without_blanks(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_blanks(member) for name, member in value.items() if member is not None}
+    return [_without_blanks(member) for member in value] if isinstance(value, list | tuple) else value

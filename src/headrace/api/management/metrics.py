@@ -1,0 +1,39 @@
+"""/metrics, for Prometheus."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Final
+
+from headrace.api.management.figures import METRICS, PREFIX, Figures, Source, gather
+from headrace.api.management.framework import Api, Call
+from headrace.wires.http.messages import Response
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+_TEXT_FORMAT: Final = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class _Collector:
+    def __init__(self, figures: Figures) -> None:
+        self._figures = figures
+
+    def collect(self) -> "Iterator[Metric]":
+        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+        for name, metric in METRICS.items():
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            family = kind(PREFIX + name, metric.help, labels=metric.labels)
+            for labels, value in self._figures.by_name[name].items():
+                family.add_metric(labels, value)
+            yield family
+
+
+def add_metrics(api: Api, sources: Sequence[Source]) -> None:
+    @api.route("GET", "/metrics", per_namespace=False, media={"text/plain": str}, root="")
+    async def get_metrics(call: Call) -> Response:
+        """Every metric, in Prometheus's text format."""
+        from prometheus_client import generate_latest  # a server that nobody scrapes never loads it
+
+        return Response(
+            200, generate_latest(_Collector(await gather(sources))), {"Content-Type": _TEXT_FORMAT}
+        )

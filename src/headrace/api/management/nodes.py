@@ -1,0 +1,45 @@
+"""The server as a whole: its nodes, its namespaces and its config."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, Literal
+
+from headrace.api.management.framework import Api, Call, View
+from headrace.api.management.paging import Listing, Page, page
+from headrace.routes.redaction import redacted
+
+
+class Node(View):
+    name: str
+    version: str
+    state: Literal["up", "down"]
+    roles: list[str]
+    uptime_seconds: int
+    memory_bytes: int
+    addresses: dict[str, str]
+
+
+class NamespaceRow(View):
+    name: str
+    default: bool
+
+
+def add_nodes(api: Api, nodes: Callable[[], Awaitable[list[Node]]]) -> None:
+    @api.route("GET", "/nodes", per_namespace=False)
+    async def list_nodes(call: Call, query: Listing) -> Page[Node]:
+        """The nodes of the cluster. An embedded server is one node."""
+        return page(await nodes(), query, "name")
+
+
+def add_namespaces(api: Api, names: Callable[[], Iterable[str]]) -> None:
+    @api.route("GET", "/namespaces", needs=None, per_namespace=False)
+    async def list_namespaces(call: Call, query: Listing) -> Page[NamespaceRow]:
+        """The namespaces that the user may enter."""
+        allowed = filter(call.principal.may_enter, {*names()})
+        return page((NamespaceRow(name, name == call.request.namespace) for name in allowed), query, "name")
+
+
+def add_config(api: Api, document: Callable[[], Any]) -> None:
+    @api.route("GET", "/config", per_namespace=False)
+    async def get_config(call: Call) -> dict[str, Any]:
+        """The config in force, as it was written, without its secrets."""
+        return dict(redacted(document()) or {})

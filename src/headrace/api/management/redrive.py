@@ -1,0 +1,110 @@
+"""Sends dead letters back. Each leaves its queue in the commit in which it arrives, so none is lost."""
+
+import asyncio
+from typing import Any, Final
+
+from headrace.api.management.framework import Call, View, shown
+from headrace.broker.consumer import Consumer, Source
+from headrace.broker.entry import Entry
+from headrace.broker.keys import swap_separators
+from headrace.broker.message import Message
+from headrace.broker.namespace import Namespace
+from headrace.broker.queue import Queue
+from headrace.core.waiting import on_disk
+
+_PER_COMMIT: Final = 500
+_PASSED_OVER_MAX: Final = 1000
+_LOOKS_FOR_A_PAGE: Final = 50
+
+
+class Redriven(View):
+    """`left` counts those that could not go or were beyond the limit, and `reason` tells of the first."""
+
+    sent: int
+    left: int
+    reason: str | None
+
+
+class _Stays(Exception):
+    """Why a message cannot go back."""
+
+
+def is_dead_letter(message: Message) -> bool:
+    return is_from_route(message) or "x-death" in _headers(message)
+
+
+def is_from_route(message: Message) -> bool:
+    return "x-route" in _headers(message)
+
+
+async def redrive(call: Call, namespace: Namespace, queue: Queue, limit: int | None) -> Redriven:
+    """Only what is there at the start goes, since a letter may die again at once."""
+    waiting, sent, empty_looks, reason = queue.depth(), 0, 0, None
+    taker = Consumer(queue)
+    passed_over: list[Entry] = []
+    try:
+        while sent + len(passed_over) < waiting and sent != limit and len(passed_over) < _PASSED_OVER_MAX:
+            entry = None if queue.deleted else queue.get(taker)
+            if entry is None:
+                empty_looks += 1
+                if not queue.depth() or empty_looks == _LOOKS_FOR_A_PAGE:
+                    break
+                await asyncio.sleep(0.02)  # its next page is being read
+                continue
+            empty_looks = 0
+            passed_over.append(entry)
+            try:
+                _send_back(call, namespace, queue, entry.message)
+            except _Stays as stays:
+                reason = reason or str(stays)
+                continue
+            taker.ack(passed_over.pop())
+            sent += 1
+            if sent % _PER_COMMIT == 0:
+                await on_disk(namespace.runtime.gate)
+    finally:
+        taker.give_back(passed_over)
+    return Redriven(sent, waiting - sent, reason)
+
+
+def _send_back(call: Call, namespace: Namespace, queue: Queue, letter: Message) -> None:
+    headers, message = _headers(letter), letter.copy()
+    home: Source | None
+    if isinstance(route := headers.get("x-route"), str):
+        place, home = f"route {shown(route)}", namespace.sources.get(f"$route/{route}")
+        is_allowed = call.may("write", "topic", letter.topic)
+        message.properties = None
+    elif (death := _last_death(headers)) is not None:
+        place, home = f"queue {shown(death['queue'])}", namespace.sources.get(death["queue"])
+        is_allowed = call.may("write", "queue", death["queue"]) and not (home and home.options.system)
+        message.time_ms = namespace.runtime.clock.now_ms()  # a TTL starts afresh
+        keys = death.get("routing-keys")
+        if isinstance(keys, list) and keys and isinstance(keys[0], str):
+            message.topic = swap_separators(keys[0])
+        if isinstance(death.get("exchange"), str):
+            message.exchange = death["exchange"]
+    else:
+        raise _Stays("a message is not a dead letter")
+    if not is_allowed:
+        raise _Stays(f"you may not write a message to {place}")
+    if home is None or home is queue:
+        raise _Stays(f"{place} is gone" if home is None else f"{place} is where it already is")
+    message.stored = True
+    if not _has_room(home, message) or not home.put(message):
+        raise _Stays(f"{place} is full")
+
+
+def _has_room(home: Source, message: Message) -> bool:
+    """Stricter than the queue, which might make room by dropping this message or another."""
+    length_max, bytes_max = home.options.length_max, home.options.bytes_max
+    return not (0 <= length_max <= home.depth() or 0 <= bytes_max < home.size() + len(message.body))
+
+
+def _headers(message: Message) -> dict[str, Any]:
+    return {} if message.properties is None else message.properties.headers or {}
+
+
+def _last_death(headers: dict[str, Any]) -> dict[str, Any] | None:
+    deaths = headers.get("x-death")
+    death = deaths[0] if isinstance(deaths, list) and deaths else None
+    return death if isinstance(death, dict) and isinstance(death.get("queue"), str) else None

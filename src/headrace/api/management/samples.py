@@ -1,0 +1,99 @@
+"""Reads each part's counters. Nothing is counted for this alone, so it costs only when asked."""
+
+from collections.abc import Iterable, Mapping
+
+from headrace.api.management.figures import Sample
+from headrace.api.management.routes import RouteRow
+from headrace.broker.broker import Broker
+from headrace.broker.queue import Queue
+from headrace.sinks.service import Sinks
+from headrace.twins.facade import Twins
+from headrace.wires.http.service import HttpService
+from headrace.wires.mqtt.bridge.bridge import Bridge
+from headrace.wires.mqtt.service import MqttService
+from headrace.wires.tcp import Listener
+
+
+def broker_samples(broker: Broker, mqtt: MqttService) -> list[Sample]:
+    runtime, namespaces = broker.runtime, broker.namespaces.values()
+    sources = [source for namespace in namespaces for source in namespace.sources.values()]
+    queues = [source for source in sources if isinstance(source, Queue)]
+    backlog = sum(queue.depth() for queue in queues if not queue.name.startswith("$route/"))
+    return [
+        *(("alarm", (reason,), 1) for reason in runtime.flow.alarms),
+        *(("received_total", (wire,), each.received) for wire, each in runtime.traffic.items()),
+        *(("delivered_total", (wire,), each.delivered) for wire, each in runtime.traffic.items()),
+        *(("dropped_total", ("broker", reason), count) for reason, count in runtime.drops.items()),
+        ("dropped_total", ("broker", "duplicate"), sum(each.publishing.duplicates for each in namespaces)),
+        ("published_total", (), sum(each.publishing.published for each in namespaces)),
+        ("unrouted_total", (), sum(each.publishing.unrouted for each in namespaces)),
+        ("queues", (), sum(not queue.options.system for queue in queues)),
+        ("streams", (), len(sources) - len(queues)),
+        ("queued_messages", (), backlog),
+        ("unacked_messages", (), sum(queue.unacked for queue in queues)),
+        ("retained_messages", (), sum(each.retained.count() for each in namespaces)),
+        ("sessions", (), sum(len(sessions.by_client) for sessions in mqtt.by_namespace.values())),
+    ]
+
+
+def listener_samples(listeners: Mapping[str, Listener], http: HttpService) -> list[Sample]:
+    return [
+        *(("connections", (wire,), len(listener.connections)) for wire, listener in listeners.items()),
+        *(("connections_refused_total", (wire,), listener.refused) for wire, listener in listeners.items()),
+        *(("http_responses_total", (str(status),), count) for status, count in http.responses.items()),
+    ]
+
+
+def sink_samples(sinks: Sinks, bridges: Mapping[str, Bridge]) -> list[Sample]:
+    samples: list[Sample] = []
+    for name, sink in sinks.running.items():
+        samples += [
+            ("sink_failing", (name,), int(sink.error is not None)),
+            ("sink_backlog", (name,), sink.feed.backlog),
+            ("sink_delivered_total", (name,), sink.delivered),
+            ("sink_dead_letters_total", (name,), sink.feed.dead_letters),
+        ]
+    for name, bridge in bridges.items():
+        samples += [
+            ("bridge_connected", (name,), int(bridge.connected)),
+            ("bridge_backlog", (name,), bridge.outbound.queue.depth() + bridge.outbound.queue.unacked),
+            ("bridge_messages_total", (name, "in"), bridge.inbound.received),
+            ("bridge_messages_total", (name, "out"), bridge.outbound.sent),
+        ]
+    return samples
+
+
+def route_samples(routes: Iterable[RouteRow]) -> list[Sample]:
+    samples: list[Sample] = []
+    for route in routes:
+        label, sent = (route.id,), route.out + route.twin_writes + route.stream_appends
+        samples += [
+            ("route_paused", label, int(route.paused)),
+            ("route_backlog", label, route.queue_depth),
+            ("route_received_total", label, route.received - route.queue_depth),
+            ("route_sent_total", (route.id, route.target.partition(":")[0]), sent),
+            ("route_filtered_total", label, sum(sum(stage.dropped.values()) for stage in route.stages)),
+            ("route_dead_letters_total", label, route.dead_letters),
+            ("dropped_total", ("routes", "skipped"), route.skipped),
+            ("dropped_total", ("routes", "publish_failed"), route.publish_failures),
+        ]
+    return samples
+
+
+async def twin_samples(twins: Twins) -> list[Sample]:
+    entities = 0
+    for tenant in twins.tenants:
+        entities += sum(count for _, name, _, count in await twins.entities.store.census(tenant) if not name)
+    deliveries, totals = list(twins.subscriptions), twins.subscriptions.courier.totals
+    return [
+        ("entities", (), entities),
+        ("twin_changes_total", (), twins.history.counters()["changes"]),
+        ("subscriptions", (), len(deliveries)),
+        ("subscriptions_failing", (), sum(each.tally.failure is not None for each in deliveries)),
+        ("notifications_total", (), totals["sent"]),
+        ("notification_failures_total", (), totals["failed"]),
+        ("notification_backlog", (), sum(each.outbox.waiting for each in deliveries)),
+        ("registrations", (), sum(len(twins.registry.in_namespace(tenant)) for tenant in twins.tenants)),
+        ("dropped_total", ("twins", "notification_backlog_full"), totals["backlog_full"]),
+        ("dropped_total", ("twins", "notification_rejected"), totals["rejected"]),
+    ]

@@ -1,0 +1,71 @@
+"""Where messages leave for other systems: sinks and bridges."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from headrace.api.management.framework import Api, Call, View
+from headrace.api.management.paging import Listing, Page, page
+from headrace.routes.redaction import redacted
+from headrace.sinks.service import Sinks
+from headrace.sinks.sink import Sink
+from headrace.wires.mqtt.bridge.bridge import Bridge
+
+
+class SinkRow(View):
+    """`backlog` includes the records in a file that is still open."""
+
+    name: str
+    type: str
+    stream: str
+    backlog: int
+    delivered: int
+    dead_letters: int
+    failures: int
+    last_error: str | None
+    details: dict[str, Any]
+
+
+class BridgeRow(View):
+    name: str
+    remote: str
+    connected: bool
+    connects: int
+    last_error: str | None
+    received: int
+    echoes: int
+    sent: int
+    queued: int
+
+
+def add_sinks(api: Api, sinks: Sinks) -> None:
+    @api.route("GET", "/sinks")
+    async def list_sinks(call: Call, query: Listing) -> Page[SinkRow]:
+        """The sinks, with their backlogs and last errors."""
+        rows = (_row(sink) for sink in sinks.running.values() if sink.config.namespace == call.namespace)
+        return page(rows, query, "name")
+
+
+def add_bridges(api: Api, bridges: Mapping[str, Bridge]) -> None:
+    @api.route("GET", "/bridges")
+    async def list_bridges(call: Call, query: Listing) -> Page[BridgeRow]:
+        """The bridges to other MQTT brokers."""
+        own = (bridge for bridge in bridges.values() if bridge.config.namespace == call.namespace)
+        return page((msgspec.convert(redacted(each.describe()), BridgeRow) for each in own), query, "name")
+
+
+def _row(sink: Sink) -> SinkRow:
+    config, feed = sink.config, sink.feed
+    details = redacted(msgspec.to_builtins(config.sink))
+    return SinkRow(
+        config.name,
+        details.pop("type"),
+        config.stream_name,
+        feed.backlog,
+        sink.delivered,
+        feed.dead_letters,
+        sink.failures,
+        sink.error,
+        details,
+    )

@@ -1,0 +1,142 @@
+"""The live topic tree. It exists only while somebody looks, and holds only what that user may read."""
+
+from typing import Annotated, Final
+
+from msgspec import Meta
+
+from headrace.api.management.framework import Api, Call, Time, View, time_text
+from headrace.api.management.leases import Leases
+from headrace.api.management.messages import ShownMessage, namespace_of, show_message
+from headrace.api.management.onlookers import Onlookers
+from headrace.api.management.paging import Listing, page
+from headrace.broker.broker import Broker
+from headrace.broker.message import TOPIC_EXCHANGE, Message
+from headrace.broker.namespace import Namespace
+
+_TREES_MAX: Final = 8
+_TREE_BYTES_MAX: Final = 48 << 20
+_LEVEL_BYTES: Final = 400  # about what a level costs beside its text
+_LAST_BYTES_MAX: Final = 2048
+
+
+class TopicListing(Listing):
+    parent: Annotated[list[str], Meta(max_length=1, description="The topic whose children are listed.")] = []
+
+
+class TopicRow(View):
+    """`topics` and `messages` count those at or below it, since watching began."""
+
+    name: str
+    topic: str
+    children: int
+    topics: int
+    messages: int
+    last: ShownMessage | None
+
+
+class TopicPage(View):
+    """`full` says that the tree has reached its limit, and takes no new topics."""
+
+    items: list[TopicRow]
+    total: int
+    since: Time
+    full: bool
+
+
+class _Level:
+    __slots__ = ("children", "last", "messages", "parent", "size", "topics")
+
+    def __init__(self, parent: "_Level | None") -> None:
+        self.parent = parent
+        self.children: dict[str, _Level] = {}
+        self.topics = 0
+        self.messages = 0
+        self.last: Message | None = None
+        self.size = 0
+
+
+class _Tree:
+    def __init__(self, call: Call, namespace: Namespace) -> None:
+        self.call = call
+        self.since_ms = namespace.runtime.clock.now_ms()
+        self.full = False
+        self._root = _Level(None)
+        self._by_topic: dict[str, _Level] = {}
+        self._bytes = 0
+        for message in namespace.retained.matching("#"):
+            self._keep(message)
+
+    def see(self, namespace: str, message: Message) -> None:
+        if namespace == self.call.namespace and message.exchange == TOPIC_EXCHANGE:
+            level = self._keep(message)
+            while level is not None:
+                level.messages += 1
+                level = level.parent
+
+    def children(self, parent: str | None) -> dict[str, _Level]:
+        children = self._root.children
+        for name in [] if parent is None else parent.split("/"):
+            children = children[name].children if name in children else {}
+        return children
+
+    def _keep(self, message: Message) -> _Level | None:
+        level = self._by_topic.get(message.topic) or self._grow(message.topic)
+        if level is not None:
+            self._bytes -= 0 if level.last is None else len(level.last.body)
+            body = message.body[:_LAST_BYTES_MAX] if self._bytes < _TREE_BYTES_MAX else b""
+            level.last = Message(message.topic, body, message.time_ms, message.qos, message.origin)
+            level.last.retain = message.retain
+            level.size = len(message.body)
+            self._bytes += len(body)
+        return level
+
+    def _grow(self, topic: str) -> _Level | None:
+        if self._bytes > _TREE_BYTES_MAX * 3 // 4:  # the rest is for values that grow
+            self.full = True
+            return None
+        if not self.call.may("read", "topic", topic):
+            return None
+        level = self._root
+        for name in topic.split("/"):
+            if name not in level.children:
+                level.children[name] = _Level(level)
+                self._bytes += _LEVEL_BYTES
+            level = level.children[name]
+            level.topics += 1
+        self._bytes += 3 * len(topic)
+        self._by_topic[topic] = level
+        return level
+
+
+def add_topics(api: Api, broker: Broker, onlookers: Onlookers) -> None:
+    trees: Leases[_Tree] = Leases(
+        broker.runtime.clock, "topic tree", _TREES_MAX, lambda tree: onlookers.remove(tree.see)
+    )
+
+    def planted(call: Call) -> _Tree:
+        tree = _Tree(call, namespace_of(broker, call))
+        onlookers.add(tree.see)
+        return tree
+
+    @api.route("GET", "/topics")
+    async def list_topics(call: Call, query: TopicListing) -> TopicPage:
+        """One level of the topic tree, with last values.
+
+        The first request starts the watching, which ends 30 seconds after the last. Retained messages are
+        there at once.
+        """
+        key = repr((call.namespace, call.principal.name))
+        tree = trees.renew(call, key if key in trees else trees.open(call, lambda: planted(call), key))
+        tree.call = call
+        children = tree.children(query.parent[0] if query.parent else None)
+        prefix = f"{query.parent[0]}/" if query.parent else ""
+        rows = (
+            TopicRow(name, prefix + name, len(level.children), level.topics, level.messages, None)
+            for name, level in children.items()
+        )
+        found = page(rows, query, "name")
+        for row in found.items:
+            level = children[row.name]
+            if level.last is not None and call.may("read", "topic", row.topic):
+                row.last = show_message(level.last, size=level.size)
+        return TopicPage(found.items, found.total, time_text(tree.since_ms), tree.full)

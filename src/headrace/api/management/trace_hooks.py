@@ -1,0 +1,100 @@
+"""What the routes and the twins add to a trace."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from typing import Any, Final
+
+from headrace.api.management.tracing import Aim
+from headrace.broker.keys import filter_matches
+from headrace.broker.message import Message
+from headrace.routes.item import Unprocessable
+from headrace.routes.payloads import undecoded
+from headrace.routes.plan import Plan
+from headrace.routes.targets.twin_mapping import TwinMapping
+from headrace.twins.changes import Change
+from headrace.twins.facade import Twins
+from headrace.twins.members import without_password
+from headrace.twins.subscriptions.outbox import Notification
+from headrace.twins.subscriptions.subscription import Subscription
+
+_REMEMBERED_MAX: Final = 5000
+_KEYS_MAX: Final = 200
+
+Report = Callable[[str, str, str, str], None]  # a message's key, a place, an outcome and a detail
+
+
+def aim_of(plans: Iterable[Plan], namespace: str, message: Message, wants_entities: bool) -> Aim:
+    """Every twin mapping is tried, since a wrong topic is one reason why a reading goes missing."""
+    own = [plan for plan in plans if plan.config.namespace == namespace]
+    is_taken = any(filter_matches(each, message.topic) for plan in own for each in plan.context.filters)
+    entities = set()
+    copy = message.copy()  # a decoding is shared with the routes, and this one has no trace yet
+    for plan in own if wants_entities else ():
+        if isinstance(plan.output, TwinMapping):
+            entities.add(_entity(plan, plan.output, copy))
+    return Aim(bool(own) and not is_taken, frozenset(entities))
+
+
+def _entity(plan: Plan, mapping: TwinMapping, message: Message) -> str:
+    try:
+        item = plan.decoder.item(message)
+    except Unprocessable:  # the topic alone may still name the twin
+        item = undecoded(message.topic, message.time_ms, message.body)
+    try:
+        return mapping.twin(item).id
+    except Unprocessable:
+        return ""
+
+
+class NotificationTracer:
+    """Ties notifications to the messages that were written to an entity since its previous change."""
+
+    def __init__(self, twins: Twins, report: Report) -> None:
+        self._twins = twins
+        self._report = report
+        self._written: OrderedDict[tuple[str, str], list[str]] = OrderedDict()
+        # By subscription and entity: the keys, each with the `modifiedAt` that it waits to see sent.
+        self._waiting: OrderedDict[tuple[str, str], list[tuple[int, str]]] = OrderedDict()
+
+    def switch(self, is_on: bool) -> None:
+        courier, listeners = self._twins.subscriptions.courier, self._twins.entities.listeners
+        courier.on_queued, courier.on_attempt = (self._queued, self._attempted) if is_on else (None, None)
+        if is_on:
+            listeners.append(self._changed)  # after the subscriptions have matched
+        else:
+            listeners.remove(self._changed)
+            self._written.clear()
+            self._waiting.clear()
+
+    def written(self, namespace: str, entity_id: str, key: str) -> None:
+        _remember(self._written, (namespace, entity_id), key)
+
+    def _changed(self, change: Change) -> None:
+        self._written.pop((change.namespace, change.entity["id"]), None)
+
+    def _queued(self, subscription: Subscription, entity: Any) -> None:
+        if subscription.interval_ms is None and "modifiedAt" in entity:
+            for key in self._written.get((subscription.namespace, entity["id"]), ()):
+                self._report(key, f"subscription {subscription.id}", "queued", "a notification")
+                _remember(self._waiting, (subscription.key, entity["id"]), (entity["modifiedAt"], key))
+
+    def _attempted(self, subscription: Subscription, notification: Notification, failure: str | None) -> None:
+        if not self._waiting:
+            return
+        place, endpoint = f"subscription {subscription.id}", without_password(subscription.endpoint.uri)
+        newest = {entity.get("id"): entity.get("modifiedAt", 0) for entity in notification.items()}
+        for entity_id, modified_at in newest.items():
+            waiting = self._waiting.get((subscription.key, entity_id), [])
+            for key in {key: None for since, key in waiting if since <= modified_at}:
+                self._report(key, place, "notified" if failure is None else "failed", failure or endpoint)
+            if failure is None:
+                waiting[:] = [pair for pair in waiting if pair[0] > modified_at]
+
+
+def _remember(lists: OrderedDict[tuple[str, str], list[Any]], name: tuple[str, str], value: Any) -> None:
+    values = lists.setdefault(name, [])
+    values.append(value)
+    del values[:-_KEYS_MAX]
+    lists.move_to_end(name)
+    if len(lists) > _REMEMBERED_MAX:
+        lists.popitem(last=False)

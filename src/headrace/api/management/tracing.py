@@ -1,0 +1,216 @@
+"""Follows chosen messages. With no trace open it is hooked into nothing.
+
+The broker's side of it decides which messages are followed, and keeps their steps. Other parts report
+by a message's key or an entity's id, in plain data, so they may be in other processes.
+"""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Annotated, Final, NamedTuple
+
+from msgspec import Meta
+
+from headrace.api.management.framework import Call, Input, Time, View, time_text
+from headrace.api.management.leases import Feed
+from headrace.api.management.messages import ShownMessage, show_message
+from headrace.api.management.onlookers import Onlookers
+from headrace.broker.keys import filter_matches
+from headrace.broker.message import TOPIC_EXCHANGE, Message
+from headrace.broker.runtime import Runtime
+from headrace.core.trace import Trace
+
+MESSAGES_PER_SECOND_MAX: Final = 50
+_STEPS_PER_MESSAGE_MAX: Final = 200
+_FOLLOWED_MAX: Final = 5000
+_SHOWN_BYTES_MAX: Final = 4096
+_DETAIL_CHARS_MAX: Final = 1000
+_FEED_STEPS_MAX: Final = 20_000
+_FEED_BYTES_MAX: Final = 4 << 20
+
+
+class Selection(Input):
+    """A message must match all that are given."""
+
+    topic: Annotated[str, Meta(description="An MQTT filter.")] = ""
+    client: Annotated[str, Meta(description="The publisher's client id.")] = ""
+    entity: Annotated[str, Meta(description="The twin that it is written to, or is meant for.")] = ""
+
+
+class Step(View):
+    """`message` is the same for all steps of one message. The first of them has its `content`."""
+
+    message: str
+    time: Time
+    place: str
+    outcome: str
+    detail: str
+    content: ShownMessage | None = None
+
+
+class Aim(NamedTuple):
+    """What the routes would make of a message."""
+
+    is_missed: bool = False  # its namespace has routes, but none subscribes to it
+    entities: frozenset[str] = frozenset()  # the twins that their mappings name for it
+
+
+AimOf = Callable[[str, Message, bool], Aim]  # of a namespace, a message, and whether `entities` are wanted
+
+
+def message_key(message: Message) -> str:
+    """The same in every process, and after the message has been stored."""
+    head = f"{message.time_ms}\0{message.origin}\0{message.topic}\0".encode(errors="replace")
+    return hashlib.blake2b(head + message.body, digest_size=6).hexdigest()
+
+
+class Watch:
+    """One open trace."""
+
+    def __init__(self, call: Call, selection: Selection) -> None:
+        self.call = call
+        self.selection = selection
+        self.feed: Feed[Step] = Feed(_FEED_STEPS_MAX, _FEED_BYTES_MAX)
+        self._second = 0
+        self._taken = 0
+
+    def could_want(self, namespace: str, message: Message) -> bool:
+        topic, client = self.selection.topic, self.selection.client
+        if namespace != self.call.namespace or client not in ("", message.origin):
+            return False
+        return (not topic or filter_matches(topic, message.topic)) and self._may_read(message)
+
+    def takes_another(self, now_ms: int) -> bool:
+        if now_ms // 1000 != self._second:
+            self._second, self._taken = now_ms // 1000, 0
+        self._taken += 1
+        self.feed.missed += self._taken > MESSAGES_PER_SECOND_MAX
+        return self._taken <= MESSAGES_PER_SECOND_MAX
+
+    def _may_read(self, message: Message) -> bool:
+        if message.exchange == TOPIC_EXCHANGE:
+            return self.call.may("read", "topic", message.topic)
+        if message.exchange:
+            return self.call.may("read", "exchange", message.exchange)
+        return self.call.may("read", "queue", message.routing_key)
+
+
+class Journey:
+    """One message's steps. A trace by entity may take it up late, once it is written to that entity."""
+
+    def __init__(self, tracer: "Tracer", namespace: str, message: Message, undecided: list[Watch]) -> None:
+        self.key = ""
+        self.undecided = undecided
+        self._tracer = tracer
+        self._namespace = namespace
+        self._message: Message | None = message.copy()  # the original will refer to this journey
+        self._watches: list[Watch] = []
+        self._steps: list[tuple[int, str, str, str]] = []
+
+    def show_to(self, watch: Watch) -> None:
+        self.undecided.remove(watch)
+        if self._message is None or not watch.takes_another(self._tracer.now_ms()):
+            return
+        self.key = self.key or self._tracer.follow(self, self._message)
+        self._watches.append(watch)
+        content = show_message(self._message, _SHOWN_BYTES_MAX)
+        detail = self._message.topic + (f" from {self._message.origin}" if self._message.origin else "")
+        watch.feed.add(Step(self.key, content.time, "broker", "accepted", detail, content), _SHOWN_BYTES_MAX)
+        for step in self._steps:
+            self._send(watch, *step)
+
+    def settle(self) -> bool:
+        """Whether it is worth following."""
+        if not self.undecided:
+            self._message = None
+        return bool(self._watches or self.undecided)
+
+    def step(self, place: str, outcome: str, detail: str) -> None:
+        if outcome == "written":
+            entity = detail.partition(": ")[0]
+            for watch in [watch for watch in self.undecided if watch.selection.entity == entity]:
+                self.show_to(watch)
+            if self._watches:
+                self._tracer.written(self._namespace, entity, self)
+        if len(self._steps) < _STEPS_PER_MESSAGE_MAX:
+            step = (self._tracer.now_ms(), place, outcome, detail[:_DETAIL_CHARS_MAX])
+            self._steps.append(step)
+            for watch in self._watches:
+                self._send(watch, *step)
+
+    def _send(self, watch: Watch, time_ms: int, place: str, outcome: str, detail: str) -> None:
+        watch.feed.add(Step(self.key, time_text(time_ms), place, outcome, detail), len(place) + len(detail))
+
+
+class Tracer:
+    def __init__(self, runtime: Runtime, onlookers: Onlookers, aim_of: AimOf) -> None:
+        self.on_switch: list[Callable[[bool], None]] = []  # the first trace opens, or the last one ends
+        self.on_written: Callable[[str, str, str], None] | None = None  # a namespace, an entity, a key
+        self.now_ms = runtime.clock.now_ms
+        self._runtime = runtime
+        self._onlookers = onlookers
+        self._aim_of = aim_of
+        self._watches: list[Watch] = []
+        self._followed: OrderedDict[str, Journey] = OrderedDict()
+        self._repeats = 0
+
+    def open(self, call: Call, selection: Selection) -> Watch:
+        self._watches.append(Watch(call, selection))
+        if len(self._watches) == 1:
+            self._onlookers.add(self._see)
+            self._switch(True)
+        return self._watches[-1]
+
+    def close(self, watch: Watch) -> None:
+        self._watches.remove(watch)
+        if not self._watches:
+            self._onlookers.remove(self._see)
+            self._followed.clear()
+            self._switch(False)
+
+    def step(self, key: str, place: str, outcome: str, detail: str) -> None:
+        """For a part that does not have the message's own `Trace`. An unknown key is ignored."""
+        if key in self._followed:
+            self._followed[key].step(place, outcome, detail)
+
+    def follow(self, journey: Journey, message: Message) -> str:
+        key = message_key(message)
+        if key in self._followed:  # its like came within the same millisecond
+            self._repeats += 1
+            key = f"{key}-{self._repeats}"
+        self._followed[key] = journey
+        if len(self._followed) > _FOLLOWED_MAX:
+            self._followed.popitem(last=False)
+        return key
+
+    def written(self, namespace: str, entity: str, journey: Journey) -> None:
+        if self.on_written is not None:
+            self.on_written(namespace, entity, journey.key)
+
+    def _refused(self, namespace: str, message: Message, cause: str) -> None:
+        self._see(namespace, message)
+        if message.trace is not None:
+            message.trace.step("broker", "refused", cause)
+
+    def _switch(self, is_on: bool) -> None:
+        self._runtime.refusal_tracer = self._refused if is_on else None
+        for listener in self.on_switch:
+            listener(is_on)
+
+    def _see(self, namespace: str, message: Message) -> None:
+        if message.trace is not None:  # a route's output, which goes on with the journey of its input
+            return
+        watches = [watch for watch in self._watches if watch.could_want(namespace, message)]
+        if not watches:
+            return
+        aim = Aim()
+        if message.exchange == TOPIC_EXCHANGE and not message.via:
+            aim = self._aim_of(namespace, message, any(watch.selection.entity for watch in watches))
+        journey = Journey(self, namespace, message, list(watches))
+        for watch in watches:
+            if not watch.selection.entity or watch.selection.entity in aim.entities:
+                journey.show_to(watch)
+        if journey.settle():
+            message.trace = Trace(journey.step)
+            if aim.is_missed:
+                journey.step("routes", "skipped", "no route subscribes to this topic")

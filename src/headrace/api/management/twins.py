@@ -1,0 +1,125 @@
+"""The twins that this server holds. Registered sources are not asked."""
+
+import re
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from headrace.api.management.framework import Api, Call, Input, View, shown
+from headrace.api.management.paging import Listing, Page, Paging, page
+from headrace.twins import calls
+from headrace.twins.entity_query import EntityQuery
+from headrace.twins.facade import Twins
+from headrace.twins.geojson import geometry_of
+from headrace.twins.jsonld.context import CORE
+from headrace.twins.model import LOCATION
+from headrace.twins.query_documents import read_parameters
+from headrace.twins.rendering import View as Rendering
+from headrace.twins.rendering import render_entity
+from headrace.twins.tenants import check_tenant_name
+from headrace.wires.http.messages import HttpError
+
+Types = Annotated[str, Meta(description="An NGSI-LD type selection.")]
+Condition = Annotated[str, Meta(description="An NGSI-LD query, such as `speed>1400`.")]
+IdText = Annotated[str, Meta(max_length=200, description="Text that the id must hold, in any case.")]
+
+
+class EntitySearch(Paging):
+    type: Types = ""
+    q: Condition = ""
+    search: IdText = ""
+
+
+class LocationSearch(Input):
+    type: Types = ""
+    q: Condition = ""
+    search: IdText = ""
+    bbox: Annotated[str, Meta(description="west,south,east,north, in degrees.")] = ""
+    limit: Annotated[int, Meta(ge=1, le=10_000)] = 2000
+
+
+class TypeRow(View):
+    type: str
+    count: int
+    attributes: list[str]
+
+
+class Located(View):
+    id: str
+    type: str
+    geometry: dict[str, Any]
+
+
+class Locations(View):
+    items: list[Located]
+    more: bool
+
+
+def twin_call(call: Call) -> calls.Call:
+    check_tenant_name(call.namespace)
+    return calls.Call(call.namespace, CORE, call.principal, local=True)
+
+
+def add_entities(api: Api, twins: Twins) -> None:
+    whole = Rendering(CORE, sys_attrs=True)
+
+    @api.route("GET", "/twins/types")
+    async def list_types(call: Call, query: Listing) -> Page[TypeRow]:
+        """The entity types, each with its count and its attributes."""
+        census = await twins.local.census(twin_call(call))
+        rows = (
+            TypeRow(CORE.compact(name), census.entity_counts[name], sorted(map(CORE.compact, attributes)))
+            for name, attributes in census.types.items()
+        )
+        return page(rows, query, "type")
+
+    @api.route("GET", "/twins/entities")
+    async def list_entities(call: Call, query: EntitySearch) -> Page[dict[str, Any]]:
+        """Search the entities. They come in the order of their creation, in NGSI-LD's normalized form."""
+        wanted = _entity_query(query, {})
+        wanted.offset, wanted.count = query.offset, True
+        found = await twins.local.query(twin_call(call), wanted)
+        return Page([render_entity(entity, whole) for entity in found.entities], found.total or 0)
+
+    @api.route("GET", "/twins/entities/{entity}")
+    async def get_entity(call: Call, entity: str) -> dict[str, Any]:
+        """One entity."""
+        asking = twin_call(call)
+        found = await twins.entities.fetch(asking.namespace, entity)
+        if found is None:
+            raise HttpError(404, f"there is no entity {shown(entity)}")
+        asking.require("read", found["type"])
+        return render_entity(found, whole)
+
+    @api.route("GET", "/twins/locations")
+    async def list_locations(call: Call, query: LocationSearch) -> Locations:
+        """Where the entities are, for a map."""
+        wanted = _entity_query(query, _within(query.bbox) if query.bbox else {})
+        wanted.attrs = frozenset({LOCATION})
+        found = await twins.local.query(twin_call(call), wanted)
+        located = [
+            Located(entity["id"], CORE.compact(entity["type"][0]), geometry)
+            for entity in found.entities
+            if (geometry := geometry_of(entity)) is not None
+        ]
+        return Locations(located, found.more)
+
+
+def _entity_query(search: EntitySearch | LocationSearch, more: dict[str, str]) -> EntityQuery:
+    pattern = "(?i)" + re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", search.search) if search.search else ""
+    given = {"type": search.type, "q": search.q, "idPattern": pattern}
+    query = read_parameters({name: text for name, text in given.items() if text} | more, CORE)
+    query.limit = search.limit
+    return query
+
+
+def _within(bbox: str) -> dict[str, str]:
+    try:
+        west, south, east, north = map(float, bbox.split(","))
+    except ValueError:
+        raise HttpError(400, f"bbox: {shown(bbox)} is not west,south,east,north") from None
+    west, south, east, north = max(west, -180), max(south, -90), min(east, 180), min(north, 90)
+    if not (west < east and south < north):
+        raise HttpError(400, "bbox: it is empty; west must be below east, and south below north")
+    ring = [[west, south], [east, south], [east, north], [west, north], [west, south]]
+    return {"georel": "intersects", "geometry": "Polygon", "coordinates": str([ring])}

@@ -1,0 +1,121 @@
+"""The management API and /metrics. Each `manage_*` needs only the part that it names."""
+
+import socket
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from headrace.api.console.files import add_console
+from headrace.api.management import samples
+from headrace.api.management.connections import add_connections, add_sessions
+from headrace.api.management.figures import Sample, Source
+from headrace.api.management.framework import Api
+from headrace.api.management.history import add_history
+from headrace.api.management.local_routes import LocalRoutes
+from headrace.api.management.metrics import add_metrics
+from headrace.api.management.nodes import Node, add_config, add_namespaces, add_nodes
+from headrace.api.management.onlookers import Onlookers
+from headrace.api.management.openapi import add_openapi
+from headrace.api.management.overview import add_overview
+from headrace.api.management.publishing import add_messages
+from headrace.api.management.queues import add_queues
+from headrace.api.management.routes import RouteControl, add_routes
+from headrace.api.management.sinks import add_bridges, add_sinks
+from headrace.api.management.subscriptions import add_subscriptions
+from headrace.api.management.topics import add_topics
+from headrace.api.management.trace_hooks import NotificationTracer, aim_of
+from headrace.api.management.traces import add_traces
+from headrace.api.management.tracing import Aim, AimOf, Tracer
+from headrace.api.management.twins import add_entities
+from headrace.api.publish import add_publishing
+from headrace.broker.message import Message
+from headrace.server.parts import Parts
+from headrace.server.resources import resident_bytes
+from headrace.twins.facade import Twins
+from headrace.wires.product import product_version
+
+
+@asynccontextmanager
+async def running(parts: Parts) -> AsyncIterator[None]:
+    api, started_s = Api(parts.router), parts.clock.now_ms() // 1000
+
+    def aim(namespace: str, message: Message, wants_entities: bool) -> Aim:
+        return aim_of(
+            (route.plan for route in parts.routes.routes.values()), namespace, message, wants_entities
+        )
+
+    async def nodes() -> list[Node]:
+        addresses = {wire: f"{host}:{port}" for wire, (host, port) in parts.listeners.addresses.items()}
+        roles, uptime_s = ["broker", "routes", "twins"], parts.clock.now_ms() // 1000 - started_s
+        return [
+            Node(socket.gethostname(), product_version(), "up", roles, uptime_s, resident_bytes(), addresses)
+        ]
+
+    async def process() -> list[Sample]:
+        return [("start_time_seconds", (), started_s), *process_samples()]
+
+    of_broker, tracer = manage_broker(api, parts, aim)
+    of_routes = manage_routes(api, LocalRoutes(parts.routes, parts.clock))
+    of_twins = manage_twins(api, parts.twins)
+    manage_server(api, parts, [process, of_broker, of_routes, of_twins])
+    add_console(parts.router)
+    add_nodes(api, nodes)
+    add_namespaces(api, lambda: [*parts.broker.namespaces, *parts.twins.tenants])
+    notifications = NotificationTracer(parts.twins, tracer.step)
+    tracer.on_switch.append(notifications.switch)
+    tracer.on_written = notifications.written
+    yield
+
+
+def manage_broker(api: Api, parts: Parts, aim: AimOf) -> tuple[Source, Tracer]:
+    """With its wires, sinks and bridges."""
+    broker, listeners = parts.broker, parts.listeners.by_wire
+    onlookers = Onlookers(broker.runtime)
+    tracer = Tracer(broker.runtime, onlookers, aim)
+    add_connections(api, listeners)
+    add_sessions(api, parts.mqtt)
+    add_topics(api, broker, onlookers)
+    add_publishing(api, broker)
+    add_messages(api, broker)
+    add_queues(api, broker)
+    add_sinks(api, parts.sinks)
+    add_bridges(api, parts.bridges)
+    add_traces(api, tracer, parts.clock)
+
+    async def source() -> list[Sample]:
+        return [
+            *samples.broker_samples(broker, parts.mqtt),
+            *samples.listener_samples(listeners, parts.http),
+            *samples.sink_samples(parts.sinks, parts.bridges),
+        ]
+
+    return source, tracer
+
+
+def manage_routes(api: Api, control: RouteControl) -> Source:
+    """Everything under /api/v1/routes."""
+    add_routes(api, control)
+
+    async def source() -> list[Sample]:
+        return samples.route_samples(await control.stats())
+
+    return source
+
+
+def manage_twins(api: Api, twins: Twins) -> Source:
+    """Everything under /api/v1/twins."""
+    add_entities(api, twins)
+    add_history(api, twins)
+    add_subscriptions(api, twins)
+    return lambda: samples.twin_samples(twins)
+
+
+def manage_server(api: Api, parts: Parts, sources: Sequence[Source]) -> None:
+    add_overview(api, sources, parts.clock, lambda: parts.config.site().device)
+    add_metrics(api, sources)
+    add_config(api, lambda: parts.loaded.document)
+    add_openapi(api)
+
+
+def process_samples() -> list[Sample]:
+    return [("memory_bytes", (), resident_bytes()), ("cpu_seconds_total", (), time.process_time())]
