@@ -17,7 +17,6 @@ from headrace.routes.plan import Destinations
 from headrace.routes.processor import Processor, Surroundings
 from headrace.routes.targets.addressing import NORTHBOUND
 from headrace.routes.targets.twin import TwinWriter
-from headrace.server import management
 from headrace.server.parts import Parts
 
 _log = logging.getLogger(__name__)
@@ -74,8 +73,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     )
     parts.reloaders.append(prepare)
     try:
-        async with management.running(parts):
-            yield
+        yield
     finally:
         await asyncio.gather(*reloads)
         processor.stop()
