@@ -10,6 +10,7 @@ import time
 import main_job_rows
 import pika
 import servers
+from pika import frame, spec
 
 BACKLOG = 1_000_000
 IDLE_CONNECTIONS = 10_000
@@ -31,27 +32,49 @@ def at_rest(rounds):
 
 @contextlib.contextmanager
 def _channel(server):
-    with pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", server.ports["amqp"])) as connection:
+    parameters = pika.ConnectionParameters("127.0.0.1", server.ports["amqp"], heartbeat=0)
+    with pika.BlockingConnection(parameters) as connection:
         yield connection.channel()
 
 
+@contextlib.contextmanager
+def _bare(channel):
+    """The channel's socket, since pika alone would take minutes over the backlog."""
+    link = channel.connection._impl._transport._sock
+    link.setblocking(True)
+    yield link
+    link.setblocking(False)
+
+
+def _frames(method):
+    header = frame.Header(1, 1024, spec.BasicProperties(delivery_mode=2))
+    return frame.Method(1, method).marshal() + header.marshal() + frame.Body(1, bytes(1024)).marshal()
+
+
+def _depth(channel):
+    return channel.queue_declare("backlog", durable=True).method.message_count
+
+
 def _fill(server):
+    thousand = _frames(spec.Basic.Publish(routing_key="backlog")) * 1000
     with _channel(server) as channel:
-        channel.queue_declare("backlog", durable=True)
-        persistent = pika.BasicProperties(delivery_mode=2)
-        for _ in range(BACKLOG):
-            channel.basic_publish("", "backlog", bytes(1024), persistent)
-        assert channel.queue_declare("backlog", durable=True).method.message_count == BACKLOG
+        assert _depth(channel) == 0
+        with _bare(channel) as link:
+            for _ in range(BACKLOG // 1000):
+                link.sendall(thousand)
+        assert _depth(channel) == BACKLOG
 
 
 def _consume(server):
+    thousand_bytes = 1000 * len(_frames(spec.Basic.Deliver("c", 1, False, "", "backlog")))
     with _channel(server) as channel:
+        assert _depth(channel) == BACKLOG
         channel.basic_qos(prefetch_count=2000)
-        for count, (method, _, _) in enumerate(channel.consume("backlog"), 1):
-            if count % 1000 == 0:
-                channel.basic_ack(method.delivery_tag, multiple=True)
-            if count == BACKLOG:
-                break
+        with _bare(channel) as link, link.makefile("rb") as deliveries:
+            link.sendall(frame.Method(1, spec.Basic.Consume(0, "backlog", "c", nowait=True)).marshal())
+            for tag in range(1000, BACKLOG + 1, 1000):
+                assert len(deliveries.read(thousand_bytes)) == thousand_bytes
+                link.sendall(frame.Method(1, spec.Basic.Ack(tag, multiple=True)).marshal())
 
 
 def backlog(_rounds):
@@ -64,6 +87,7 @@ def backlog(_rounds):
         with servers.headrace(folder=folder) as server:
             _consume(server)
             _fill(server)
+            added = max(added, server.memory_mib("VmHWM") - before)
             print(
                 f"A backlog of {BACKLOG:,} messages of 1 KiB adds {added:.0f} MiB of memory at its peak; "
                 f"start-up over it after SIGKILL {server.start_s:.2f} s; the store is {first_mib:,.0f} MiB, "
