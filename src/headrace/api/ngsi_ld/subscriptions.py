@@ -6,6 +6,7 @@ from headrace.api.ngsi_ld.common import Api
 from headrace.api.ngsi_ld.exchange import PAGING_PARAMS, Exchange, plain_json
 from headrace.api.ngsi_ld.media import decoded, linked_context
 from headrace.twins.errors import NgsiError
+from headrace.twins.federation.errors import LoopDetected
 from headrace.twins.federation.subscriptions import RECEIVING_PATH, ForwardedSubscriptions
 from headrace.twins.subscriptions.catalog import Catalog
 from headrace.wires.http.messages import Request, Response
@@ -15,6 +16,8 @@ _OPTIONS: Final = ("sysAttrs",)
 
 def add_routes(api: Api, collection: str, catalog: Catalog) -> None:
     async def create(x: Exchange) -> Response:
+        if x.twins.registry.identity.is_loop(x.call.tenant, x.call.headers):  # it would notify twice
+            raise LoopDetected("this subscription was forwarded by this very broker")
         return x.created(collection, await catalog.create(x.call, x.body))
 
     async def query(x: Exchange) -> Response:

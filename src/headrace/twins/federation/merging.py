@@ -10,6 +10,7 @@ from headrace.twins.model import VALUE_MEMBER, Entity, Instance, as_list
 from headrace.twins.times import instant_or_none
 
 _STAMPS: Final = ("createdAt", "modifiedAt", "deletedAt")
+_PREVIOUS: Final = {member: f"previous{member[0].upper()}{member[1:]}" for member in VALUE_MEMBER.values()}
 _NEVER: Final = -(1 << 62)
 
 
@@ -18,7 +19,11 @@ def received(document: Any, context: Context, is_notified: bool = False) -> Enti
     if not isinstance(document, dict):
         raise BadRequestData("expected an entity")
     document = {member: value for member, value in document.items() if member != "@context"}
-    entity = expand_entity(document, context, MEMBER_NULLS if is_notified else NO_NULLS)
+    if is_notified:
+        current = {name: _without_previous(written) for name, written in document.items()}
+        entity = expand_entity(current, context, MEMBER_NULLS)
+    else:
+        entity = expand_entity(document, context, NO_NULLS)
     _copy_stamps(document, entity)
     for name, written in document.items():
         for sent, instance in zip(
@@ -83,9 +88,18 @@ def _copy_stamps(sent: dict[str, Any], holder: dict[str, Any]) -> None:
             holder[member] = instant
 
 
+def _without_previous(written: Any) -> Any:
+    def stripped(sent: Any) -> Any:
+        return (
+            {k: v for k, v in sent.items() if k not in _PREVIOUS.values()} if isinstance(sent, dict) else sent
+        )
+
+    return list(map(stripped, written)) if isinstance(written, list) else stripped(written)
+
+
 def _copy_previous(sent: dict[str, Any], instance: Instance) -> None:
     member = VALUE_MEMBER[instance["type"]]
-    previous = sent.get(f"previous{member[0].upper()}{member[1:]}")
+    previous = sent.get(_PREVIOUS[member])
     if member == "objectList" and isinstance(previous, list):
         previous = [item.get("object") if isinstance(item, dict) else item for item in previous]
     if previous is not None and (
