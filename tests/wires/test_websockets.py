@@ -26,7 +26,7 @@ def test_mqtt_reaches_tcp_and_back(server, protocol, path):
 
 
 def test_stomp_client_reaches_tcp_and_back(server):
-    connection = stomp.WSConnection([("127.0.0.1", server.http_port)], ws_path="/stomp", auto_decode=False)
+    connection = stomp.WSConnection([("127.0.0.1", server.http_port)], ws_path="/ws", auto_decode=False)
     web = StompClient(connection)
     connection.set_listener("test", web)
     connection.connect()

@@ -18,6 +18,6 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         return StompSession(link, config, parts.broker, parts.logins)
 
     parts.listeners.add("stomp", new_session)
-    for path in ("/stomp", "/ws"):
-        parts.http.websocket(path, _SUBPROTOCOLS, lambda link, _request: new_session(link))
+    for path in ("/stomp", "/ws"):  # an MQTT client must name its subprotocol, and a STOMP client need not
+        parts.http.websocket(path, _SUBPROTOCOLS, lambda link, _request: new_session(link), is_default=True)
     yield

@@ -35,11 +35,15 @@ class HttpService:
         self._admit = admit
         self._endpoints: dict[str, Endpoint] = {}
 
-    def websocket(self, path: str, subprotocols: Sequence[str], factory: SessionFactory) -> None:
-        """A client that names no subprotocol gets the first factory of its path."""
+    def websocket(
+        self, path: str, subprotocols: Sequence[str], factory: SessionFactory, is_default: bool = False
+    ) -> None:
+        """A client that names no subprotocol gets its path's default factory, or else the first."""
         if path not in self._endpoints:
             self._endpoints[path] = Endpoint(factory)
             self.router.add("GET", path, self._endpoints[path].handshake)
+        if is_default:
+            self._endpoints[path].default = factory
         self._endpoints[path].factories.update(dict.fromkeys(subprotocols, factory))
 
     def respond(self, request: Request) -> Answering:

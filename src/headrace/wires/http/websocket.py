@@ -29,7 +29,7 @@ class Upgrade(Response):
 class Endpoint:
     def __init__(self, default: SessionFactory) -> None:
         self.factories: dict[str, SessionFactory] = {}  # by subprotocol
-        self._default = default
+        self.default = default
 
     async def handshake(self, request: Request) -> Response:
         """RFC 6455 4.2."""
@@ -46,7 +46,7 @@ class Endpoint:
         headers = {"Upgrade": "websocket", "Connection": "Upgrade", "Sec-WebSocket-Accept": accept}
         offered = _tokens(asked.get("sec-websocket-protocol", ""))
         if not offered:
-            return Upgrade(headers, self._default)
+            return Upgrade(headers, self.default)
         for name in offered:
             if name in self.factories:
                 return Upgrade({**headers, "Sec-WebSocket-Protocol": name}, self.factories[name])
@@ -128,6 +128,7 @@ class Tunnel:
         if self._frames.state is State.OPEN:
             self._frames.send_close(CloseCode.NORMAL_CLOSURE)
             self._send_frames()
+        self._outer.lingers = self._inner.lingers
         self._outer.close()
 
     def abort(self) -> None:
