@@ -19,9 +19,13 @@ _REASON_CHARS_MAX = 1000
 _LOG_GAP_MS = 15_000
 
 
+def queue_name(route_id: str) -> str:
+    return f"headrace.route.{route_id}.dead-letter"
+
+
 class DeadLetters:
     def __init__(self, namespace: Namespace, route_id: str, counters: Counters, outlets: Outlets) -> None:
-        self.queue_name = f"headrace.route.{route_id}.dead-letter"
+        self.queue_name = queue_name(route_id)
         self._namespace = namespace
         self._outlets = outlets
         self._clock = namespace.runtime.clock

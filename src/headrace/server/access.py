@@ -48,12 +48,12 @@ class RecordedUsers:
 
 
 @asynccontextmanager
-async def running(parts: Parts) -> AsyncIterator[None]:
+async def running(parts: Parts, users: UserStore | None = None) -> AsyncIterator[None]:
     def prepare(loaded: Loaded) -> Callable[[], None]:
         _require_guarded(access, loaded.config, exposed)
         return lambda: access.configure(loaded.config.access, guards(loaded.config))
 
-    users = RecordedUsers(parts.broker.namespace(DEFAULT_NAMESPACE).records)
+    users = users or RecordedUsers(parts.broker.namespace(DEFAULT_NAMESPACE).records)
     exposed = _exposed_wire(parts.config)
     access = parts.access = build_access(parts.config, parts.clock, users)
     parts.reloaders.append(prepare)

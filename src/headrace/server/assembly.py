@@ -1,7 +1,7 @@
 """The order in which the parts start. They stop in the opposite order."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
 import apsw
@@ -28,9 +28,20 @@ from headrace.storage.sqlite.backend import SqliteBackend
 from headrace.storage.sqlite.folder import StoreError
 from headrace.storage.sqlite.store import Store
 
-_BEFORE_CONNECTIONS = (access, resources, http, twins, sinks, mqtt, amqp, stomp)
+Part = Callable[[Parts], AbstractAsyncContextManager[None]]
+
+_BEFORE_CONNECTIONS: Sequence[Part] = (
+    access.running,
+    resources.running,
+    http.running,
+    twins.running,
+    sinks.running,
+    mqtt.running,
+    amqp.running,
+    stomp.running,
+)
 # These stop while clients are still connected, so that subscribers get the last windows.
-_AFTER_CONNECTIONS = (bridges, routes, management)
+_AFTER_CONNECTIONS: Sequence[Part] = (bridges.running, routes.running, management.running)
 
 
 @asynccontextmanager
@@ -39,38 +50,46 @@ async def assembled(
 ) -> AsyncIterator[Parts]:
     loaded = load()
     async with AsyncExitStack() as stack:
-        try:
-            parts = await _start(loaded, load, on_failure, stack)
-        except ConfigError as error:
-            raise loaded.locate(error) from None
-        except apsw.CorruptError as error:
-            raise StoreError(f"the store is damaged ({error}); restore it from a backup") from None
-        try:
-            yield parts
-        finally:
-            parts.ready = False
-            parts.listeners.stop_reading()
-            parts.broker.stop()
+        with explained(loaded):
+            store = SqliteBackend(Store(Path(loaded.config.data).resolve(), LoopClock(), on_failure))
+            stack.push_async_callback(store.close)
+            listeners = Listeners(store.gate, loaded.config.listeners(), loaded.folder)
+            stack.callback(listeners.release)
+            listeners.bind()
+            parts = Parts(loaded, load, store, listeners)
+            parts.reloaders.append(lambda new: listeners.prepare(new.config.listeners()))
+            await start(parts, _BEFORE_CONNECTIONS, _AFTER_CONNECTIONS, stack)
+        yield parts
 
 
-async def _start(
-    loaded: Loaded, load: Callable[[], Loaded], on_failure: Callable[[Exception], None], stack: AsyncExitStack
-) -> Parts:
-    store = SqliteBackend(Store(Path(loaded.config.data).resolve(), LoopClock(), on_failure))
-    stack.push_async_callback(store.close)
-    listeners = Listeners(store.gate, loaded.config.listeners(), loaded.folder)
-    stack.callback(listeners.release)
-    listeners.bind()
-    parts = Parts(loaded, load, store, listeners)
-    parts.reloaders.append(lambda new: listeners.prepare(new.config.listeners()))
-    for part in _BEFORE_CONNECTIONS:
-        await stack.enter_async_context(part.running(parts))
-    stack.push_async_callback(listeners.close_connections)
-    for part in _AFTER_CONNECTIONS:
-        await stack.enter_async_context(part.running(parts))
+async def start(
+    parts: Parts, before_connections: Sequence[Part], after_connections: Sequence[Part], stack: AsyncExitStack
+) -> None:
+    """Leaving `stack` stops them."""
+    for part in before_connections:
+        await stack.enter_async_context(part(parts))
+    stack.push_async_callback(parts.listeners.close_connections)
+    for part in after_connections:
+        await stack.enter_async_context(part(parts))
     parts.broker.start()
     for action in parts.on_ready:
         action()
-    await listeners.serve()
+    await parts.listeners.serve()
     parts.ready = True
-    return parts
+    stack.callback(_stop_taking_work, parts)
+
+
+@contextmanager
+def explained(loaded: Loaded) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise loaded.locate(error) from None
+    except apsw.CorruptError as error:
+        raise StoreError(f"the store is damaged ({error}); restore it from a backup") from None
+
+
+def _stop_taking_work(parts: Parts) -> None:
+    parts.ready = False
+    parts.listeners.stop_reading()
+    parts.broker.stop()

@@ -58,7 +58,7 @@ class Listeners:
 
     async def serve(self) -> None:
         for wire, listener in self.by_wire.items():
-            await listener.serve(self._sockets[wire], self._tls.get(wire))
+            await listener.serve(self._sockets.get(wire, []), self._tls.get(wire))
         if self._tls:
             self._watching = asyncio.create_task(self._watch_certificates())
 

@@ -37,7 +37,8 @@ def outlets(parts: Parts) -> BrokerOutlets:
 
 
 @asynccontextmanager
-async def running(parts: Parts) -> AsyncIterator[None]:
+async def reloading(parts: Parts) -> AsyncIterator[Callable[[Reloaded], None]]:
+    """What the `reload-config` verb calls."""
     reloads: set[asyncio.Task[None]] = set()
 
     async def reload(done: Reloaded) -> None:
@@ -55,25 +56,33 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         reloads.add(task)
         task.add_done_callback(reloads.discard)
 
+    try:
+        yield start_reload
+    finally:
+        await asyncio.gather(*reloads)
+
+
+@asynccontextmanager
+async def running(parts: Parts) -> AsyncIterator[None]:
     def prepare(loaded: Loaded) -> Callable[[], None]:
         return processor.prepare(loaded.config, loaded.folder, destinations(loaded.config, parts.bridges))
 
     twins = TwinWriter(parts.twins.readings)
     parts.twins.entities.listeners.append(twins.entity_changed)
-    surroundings = Surroundings(
-        broker=parts.broker,
-        storage=parts.store.routes(),
-        twins=twins,
-        outlets=outlets(parts),
-        config_document=lambda: parts.loaded.document,
-        reload_config=start_reload,
-    )
-    processor = parts.routes = Processor(
-        parts.config, parts.loaded.folder, destinations(parts.config, parts.bridges), surroundings
-    )
-    parts.reloaders.append(prepare)
-    try:
-        yield
-    finally:
-        await asyncio.gather(*reloads)
-        processor.stop()
+    async with reloading(parts) as start_reload:
+        surroundings = Surroundings(
+            broker=parts.broker,
+            storage=parts.store.routes(),
+            twins=twins,
+            outlets=outlets(parts),
+            config_document=lambda: parts.loaded.document,
+            reload_config=start_reload,
+        )
+        processor = parts.routes = Processor(
+            parts.config, parts.loaded.folder, destinations(parts.config, parts.bridges), surroundings
+        )
+        parts.reloaders.append(prepare)
+        try:
+            yield
+        finally:
+            processor.stop()

@@ -51,6 +51,7 @@ class Link:
         self.lingers = False
         self.bytes_sent = 0
         self.on_drained: Callable[[], None] | None = None
+        self.on_end_of_input: Callable[[], None] | None = None  # without one, the link then closes
         self._gate = gate
         self._socket = socket
         self._parts: list[bytes] = []

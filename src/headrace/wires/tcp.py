@@ -110,7 +110,7 @@ class Connection(asyncio.Protocol):
 
     def eof_received(self) -> bool:
         if self in self._listener.connections:
-            self.link.close()
+            (self.link.on_end_of_input or self.link.close)()
         return self._transport.get_extra_info("sslcontext") is None  # TLS cannot stay half open
 
     def connection_lost(self, exc: Exception | None) -> None:

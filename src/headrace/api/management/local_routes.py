@@ -7,9 +7,10 @@ import msgspec
 from headrace.api.management.routes import RouteRow, Tried
 from headrace.core.clock import Clock
 from headrace.core.settings import ConfigError
+from headrace.routes.dead_letters import queue_name
+from headrace.routes.plan import Plan
 from headrace.routes.processor import Processor
 from headrace.routes.redaction import redacted
-from headrace.routes.route import Route
 from headrace.routes.simulation import try_message
 from headrace.routes.stats import route_stats
 from headrace.wires.http.messages import HttpError
@@ -21,7 +22,7 @@ class LocalRoutes:
         self._clock = clock
 
     async def stats(self) -> list[RouteRow]:
-        return [route_row(route) for route in self._processor.routes.values()]
+        return [route_row(route.plan, route_stats(route)) for route in self._processor.routes.values()]
 
     async def set_paused(self, route: str, paused: bool) -> None:
         (self._processor.pause if paused else self._processor.resume)(route)
@@ -30,27 +31,32 @@ class LocalRoutes:
         return self._processor.flush(route)
 
     async def attempt(self, route: str, topic: str, payload: bytes) -> Tried:
-        try:
-            result = try_message(self._processor.routes[route].plan, topic, payload, self._clock.now_ms())
-        except ConfigError as error:  # a script's file has changed since the route started
-            raise HttpError(409, f"the route cannot be built again: {error}") from None
-        return msgspec.convert(result, Tried)
+        return tried(self._processor.routes[route].plan, topic, payload, self._clock.now_ms())
 
     async def config(self, route: str) -> dict[str, Any]:
-        settings = msgspec.to_builtins(self._processor.routes[route].plan.config)
-        shown: dict[str, Any] = redacted(_without_blanks(settings))
-        return shown
+        return shown_settings(self._processor.routes[route].plan)
 
 
-def route_row(route: Route) -> RouteRow:
-    plan = route.plan
+def tried(plan: Plan, topic: str, payload: bytes, now_ms: int) -> Tried:
+    try:
+        return msgspec.convert(try_message(plan, topic, payload, now_ms), Tried)
+    except ConfigError as error:  # a script's file has changed since the route started
+        raise HttpError(409, f"the route cannot be built again: {error}") from None
+
+
+def shown_settings(plan: Plan) -> dict[str, Any]:
+    shown: dict[str, Any] = redacted(_without_blanks(msgspec.to_builtins(plan.config)))
+    return shown
+
+
+def route_row(plan: Plan, stats: dict[str, Any]) -> RouteRow:
     described = {
         "namespace": plan.config.namespace,
         "subscribe": plan.context.filters,
         "target": f"{plan.target}:{plan.stream}" if plan.stream else plan.target,
-        "deadLetterQueue": route.dead_letters.queue_name,
+        "deadLetterQueue": queue_name(plan.config.id),
     }
-    return msgspec.convert(route_stats(route) | described, RouteRow)
+    return msgspec.convert(stats | described, RouteRow)
 
 
 def _without_blanks(value: Any) -> Any:

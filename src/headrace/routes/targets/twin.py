@@ -41,6 +41,9 @@ class TwinWriter:
         readings: list[Reading],
         links: dict[str, Any] | None,
     ) -> None:
+        self.put(twin, readings, links)
+
+    def put(self, twin: Twin, readings: list[Reading], links: dict[str, Any] | None) -> None:
         series = [self._series(twin, reading) for reading in readings]
         if len(readings) > 1 or links:
             check_readings(readings)

@@ -1,12 +1,13 @@
 """What a reading may hold."""
 
 import math
-from typing import Final
+from typing import Any, Final
 
 import msgspec
 
-from headrace.twins.attribute_values import NO_NULLS, checked_member
+from headrace.twins.attribute_values import MEMBER_NULLS, NO_NULLS, checked_member
 from headrace.twins.errors import NgsiError, quoted
+from headrace.twins.expansion import expand_entity
 from headrace.twins.history.shapes import pack, unpack
 from headrace.twins.jsonld.context import CORE
 from headrace.twins.model import NULL
@@ -24,6 +25,14 @@ def check_reading(value: object, observed_us: int | None) -> None:
     packed_value(value)
     if observed_us is not None:
         check_time(observed_us)
+
+
+def check_entity(document: dict[str, Any]) -> None:
+    """An NGSI-LD document under the core @context."""
+    try:
+        expand_entity(document, CORE, MEMBER_NULLS)
+    except NgsiError as error:
+        raise ReadingError(error.detail) from None
 
 
 def check_time(observed_us: int) -> None:

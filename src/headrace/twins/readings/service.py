@@ -11,7 +11,7 @@ from headrace.twins.entities import ENTITIES_PER_COMMIT
 from headrace.twins.errors import NgsiError, quoted
 from headrace.twins.expansion import expand_entity
 from headrace.twins.jsonld.context import CORE
-from headrace.twins.readings.checks import ReadingError
+from headrace.twins.readings.checks import ReadingError, check_entity
 from headrace.twins.readings.live import IsWatched, Live, Series
 from headrace.twins.readings.names import attribute_name
 from headrace.twins.records import Source
@@ -51,10 +51,7 @@ class Readings:
         key = namespace, entity_id, entity_type, attribute, _json(extras) if extras else _NO_EXTRAS
         series = self._handles.get(key)
         if series is None:
-            try:
-                expand_entity({"id": entity_id, "type": entity_type}, CORE)
-            except NgsiError as error:
-                raise ReadingError(error.detail) from None
+            check_entity({"id": entity_id, "type": entity_type})
             if len(self._handles) >= _HANDLES_CACHED_MAX:
                 self._handles.clear()
             series = self._handles[key] = Series(self._live, Source(*key))

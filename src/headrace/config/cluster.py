@@ -1,0 +1,42 @@
+"""The settings of a cluster's nodes."""
+
+import socket
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from headrace.core.settings import Settings
+
+Role = Literal["wires", "routes", "twins"]
+ROLES: tuple[Role, ...] = ("wires", "routes", "twins")
+
+
+class ClusterConfig(Settings, frozen=True):
+    name: Annotated[
+        str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$", description="Leads its subjects and streams in NATS.")
+    ] = "headrace"
+    node: Annotated[
+        Annotated[str, Meta(min_length=1, max_length=128)] | None,
+        Meta(description="This node's name, for operators. Default: the host's."),
+    ] = None
+    roles: Annotated[tuple[Role, ...], Meta(min_length=1, description="The jobs that this node may do.")] = (
+        ROLES
+    )
+    shared_folder: Annotated[
+        str | None, Meta(description="A folder that all wires nodes share. A file sink's `dir` starts here.")
+    ] = None
+    partitions: Annotated[
+        int, Meta(ge=1, le=64, description="Parts into which routes are split. Fixed at the first start.")
+    ] = 6
+    replicas: Annotated[
+        int, Meta(ge=1, le=5, description="Copies of the journal in JetStream. Fixed at the first start.")
+    ] = 3
+    lease_secs: Annotated[
+        float, Meta(ge=1, le=600, description="After this silence, a node's work goes to the others.")
+    ] = 5
+    snapshot_after_mib: Annotated[
+        float, Meta(gt=0, description="The least that the journal grows between two snapshots.")
+    ] = 64
+
+    def node_name(self) -> str:
+        return self.node or socket.gethostname()
