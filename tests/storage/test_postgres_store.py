@@ -105,10 +105,10 @@ async def test_a_newer_format_is_refused_untouched(url, open_store):
     assert sql(url, "SELECT tablename FROM pg_tables WHERE schemaname = 'headrace'") == [("format",)]
 
 
-@pytest.mark.parametrize("spoil", [lambda url: url.replace("@", "x@"), lambda url: url.replace("@", "%zz@")])
-async def test_a_refused_url_does_not_show_its_password(url, open_store, spoil):
-    with pytest.raises(StoreError, match=r"authentication failed|expected a URL") as refusal:
-        await open_store(spoil(url))
+@pytest.mark.parametrize("ending", ["x@", "%zz@", "/x@", "@x@"])
+async def test_a_refused_url_does_not_show_its_password(url, open_store, ending):
+    with pytest.raises(StoreError, match=r"authentication failed|expected a URL|write @ as") as refusal:
+        await open_store(url.replace("@", ending))
     assert url.split(":")[2][:32] not in str(refusal.value)
 
 

@@ -1,4 +1,4 @@
-"""A real server process on free loopback ports."""
+"""A real server process on free loopback ports. With TEST_STORE=postgres, each has a database."""
 
 import json
 import os
@@ -60,6 +60,10 @@ class ServerProcess:
         self.ports = dict.fromkeys(WIRES, 0)
         self.flags = list(flags)
         self.env = clean_environment() | (env or {})
+        if os.environ.get("TEST_STORE") == "postgres" and "--postgres" not in self.flags:
+            from tests.support.postgres import new_database
+
+            self.env.setdefault("HEADRACE_POSTGRES", new_database())
         self.process = None
         self._log = self.folder / "server.log"
         self.write_config(config or {})

@@ -14,4 +14,6 @@ def banner(parts: Parts) -> str:
         lines.append(f"  {wire.upper():<7}{address}{' (TLS)' if parts.config.listeners()[wire].tls else ''}")
     if parts.loaded.path is not None:
         lines.append(f"  Config {parts.loaded.path}")
+    if parts.config.postgres is not None:
+        lines.append("  Store  PostgreSQL")
     return "\n".join([*lines, f"  Data   {parts.data_folder}", "Ready."])

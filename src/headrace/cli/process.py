@@ -20,7 +20,7 @@ from headrace.core.settings import ConfigError
 from headrace.server.assembly import assembled
 from headrace.server.listeners import PortError
 from headrace.server.parts import Parts
-from headrace.storage.sqlite.folder import StoreError
+from headrace.storage.errors import StoreError
 
 log = logging.getLogger("headrace")
 
@@ -82,6 +82,8 @@ def _exit_at_once(error: Exception) -> NoReturn:
             "Nothing that was acknowledged is lost",
             error,
         )
+    elif isinstance(error, StoreError):
+        log.critical("%s; start again once it is back. Nothing that was acknowledged is lost", error)
     else:
         log.critical("stopping after an internal error. Nothing acknowledged is lost", exc_info=error)
     os._exit(EXIT_STORE_FAILED)

@@ -10,6 +10,7 @@ def serve(
     *,
     config: Annotated[Path | None, Parameter(name=["--config", "-c"])] = None,
     data: Path | None = None,
+    postgres: str | None = None,
     mqtt: str | None = None,
     amqp: str | None = None,
     stomp: str | None = None,
@@ -23,6 +24,8 @@ def serve(
         A YAML, JSON or TOML file. By default headrace.yaml, if it is here.
     data
         The folder of the store. By default ./headrace-data.
+    postgres
+        The URL of a PostgreSQL database with PostGIS, to use instead of the embedded store.
     mqtt
         HOST:PORT or off. By default 127.0.0.1:1883.
     amqp
@@ -35,7 +38,7 @@ def serve(
     from headrace.cli.process import run_server
     from headrace.config.loading import find_file, load, settings_from_environment
 
-    flags = {"data": data, "mqtt": mqtt, "amqp": amqp, "stomp": stomp, "http": http}
+    flags = {"data": data, "postgres": postgres, "mqtt": mqtt, "amqp": amqp, "stomp": stomp, "http": http}
     overrides = settings_from_environment() | {key: str(value) for key, value in flags.items() if value}
     path = find_file(config)
     run_server(lambda: load(path, overrides))

@@ -38,12 +38,12 @@ def find_file(given: Path | None) -> Path | None:
 
 
 def settings_from_environment() -> dict[str, str]:
-    keys = ("data", "allow_anonymous", *WIRES)
+    keys = ("data", "postgres", "allow_anonymous", *WIRES)
     return {key: value for key in keys if (value := os.environ.get(f"HEADRACE_{key.upper()}"))}
 
 
 def load(source: Path | Mapping[str, Any] | None, overrides: Mapping[str, str] | None = None) -> Loaded:
-    """`overrides` may hold `data`, `allow_anonymous` and each wire's address. Raises `ConfigError`."""
+    """`overrides` are named as in `settings_from_environment`. Raises `ConfigError`."""
     path = source if isinstance(source, Path) else None
     folder = path.resolve().parent if path else Path.cwd()
     text = ""
@@ -86,7 +86,7 @@ def _as_block(key: str, value: Any) -> Any:
 
 
 def _overridden(config: Config, overrides: Mapping[str, str]) -> Config:
-    changes: dict[str, Any] = {"data": overrides.get("data", config.data)}
+    changes: dict[str, Any] = {key: overrides[key] for key in ("data", "postgres") if key in overrides}
     if (flag := overrides.get("allow_anonymous")) is not None:
         if flag.lower() not in ("true", "false"):
             raise ConfigError("HEADRACE_ALLOW_ANONYMOUS", f"expected true or false, got {flag!r}")

@@ -37,6 +37,12 @@ class LimitsConfig(Settings, frozen=True):
 
 class Config(ProcessorConfig, frozen=True):
     data: Annotated[str, Meta(min_length=1, description="The folder of the store.")] = "headrace-data"
+    postgres: Annotated[
+        Annotated[str, Meta(min_length=1)] | None,
+        Meta(
+            description="The URL of a PostgreSQL database with PostGIS, to use instead of the embedded store."
+        ),
+    ] = None
     mqtt: Annotated[MqttConfig, Meta(description="The MQTT listener.")] = field(default_factory=MqttConfig)
     amqp: Annotated[AmqpConfig, Meta(description="The AMQP listener.")] = field(default_factory=AmqpConfig)
     stomp: Annotated[StompConfig, Meta(description="The STOMP listener.")] = field(

@@ -22,4 +22,4 @@ def redacted(value: Any, hide: bool = False) -> Any:
 
 
 def _is_secret(name: str) -> bool:
-    return name == "credentials" or _SECRET_NAME.search(name) is not None
+    return name in ("credentials", "postgres") or _SECRET_NAME.search(name) is not None

@@ -2,12 +2,10 @@
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
-from pathlib import Path
 
 import apsw
 
 from headrace.config.loading import Loaded
-from headrace.core.loop_clock import LoopClock
 from headrace.core.settings import ConfigError
 from headrace.server import (
     access,
@@ -24,9 +22,8 @@ from headrace.server import (
 )
 from headrace.server.listeners import Listeners
 from headrace.server.parts import Parts
-from headrace.storage.sqlite.backend import SqliteBackend
-from headrace.storage.sqlite.folder import StoreError
-from headrace.storage.sqlite.store import Store
+from headrace.server.stores import open_store
+from headrace.storage.errors import StoreError
 
 Part = Callable[[Parts], AbstractAsyncContextManager[None]]
 
@@ -51,7 +48,7 @@ async def assembled(
     loaded = load()
     async with AsyncExitStack() as stack:
         with explained(loaded):
-            store = SqliteBackend(Store(Path(loaded.config.data).resolve(), LoopClock(), on_failure))
+            store = await open_store(loaded.config, on_failure)
             stack.push_async_callback(store.close)
             listeners = Listeners(store.gate, loaded.config.listeners(), loaded.folder)
             stack.callback(listeners.release)

@@ -23,12 +23,13 @@ class Server:
         config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
         *,
         data: str | os.PathLike[str] | None = None,
+        postgres: str | None = None,
         mqtt: str | None = None,
         amqp: str | None = None,
         stomp: str | None = None,
         http: str | None = None,
     ) -> None:
-        given = {"data": data, "mqtt": mqtt, "amqp": amqp, "stomp": stomp, "http": http}
+        given = {"data": data, "postgres": postgres, "mqtt": mqtt, "amqp": amqp, "stomp": stomp, "http": http}
         self._overrides = {key: os.fspath(value) for key, value in given.items() if value is not None}
         self._source = config if config is None or isinstance(config, Mapping) else Path(config)
         self._stack = AsyncExitStack()

@@ -43,6 +43,9 @@ class PostgresError(StoreError):
 class Pipeline:
     def __init__(self, url: str) -> None:
         """Connects, and so blocks."""
+        login = url.partition("://")[2].rpartition("@")[0]
+        if "@" in login or "/" in login:  # libpq would take part of the password for a host, and show it
+            raise StoreError("postgres: in the URL's user and password, write @ as %40 and / as %2F")
         try:
             options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
         except psycopg.Error:  # its text may quote the password

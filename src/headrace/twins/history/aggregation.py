@@ -9,12 +9,14 @@ from typing import Any, Final
 from headrace.twins.errors import TooManyResults
 from headrace.twins.history.scan import Point, time_of
 from headrace.twins.history.shapes import unpack
+from headrace.twins.history.totals import Totals
 from headrace.twins.history.window import FAR_FUTURE, FAR_PAST, Period
 from headrace.twins.model import NULL, Instance
 from headrace.twins.times import instant_or_none
 
 DISTINCT_VALUES_MAX: Final = 1_000_000
 
+_DAY_US: Final = 86_400_000_000
 _COUNTS: Final = frozenset({"totalCount", "distinctCount"})
 _METHODS_OF: Final = {
     "number": _COUNTS | {"sum", "avg", "min", "max", "stddev", "sumsq"},
@@ -43,10 +45,12 @@ class Summary:
         self._bounds: list[float] = []
         self._text_bounds: list[tuple[bool, float, str]] = []  # times in their own order, then the rest
         self._overflowed = False
+        self.is_relationship = True  # so far
 
     def add(self, points: Sequence[Point]) -> None:
         values = [point[3] for point in points]
         self.count += len(values)
+        self.is_relationship &= points[0][4]["type"] in ("Relationship", "ListRelationship")
         if _PLAIN_NUMBERS.issuperset(map(type, values)):
             self._kinds.add("number")
             self._add_numbers(values)
@@ -59,6 +63,13 @@ class Summary:
                 raise TooManyResults(
                     f"distinctCount: a period has over {DISTINCT_VALUES_MAX} distinct values"
                 )
+
+    def add_totals(self, totals: Totals) -> None:
+        self.count += totals.instances
+        self.is_relationship = False
+        self._kinds.add("number")
+        self._widen(totals.low, totals.high)
+        self._merge(totals.instances, totals.total, totals.squares, totals.deviations)
 
     def result(self, method: str) -> Any:
         """None if the method does not apply to these values."""
@@ -99,22 +110,28 @@ class Summary:
             self._text_bounds = [min(texts), max(texts)]
 
     def _add_numbers(self, numbers: list[float]) -> None:
-        self._bounds = [min(self._bounds + numbers), max(self._bounds + numbers)]
-        earlier, count = self._numbers, len(numbers)
-        self._numbers += count
+        self._widen(min(numbers), max(numbers))
         try:
             total = sum(numbers)  # exact, while they are all integers
             if isinstance(total, float):
                 total = math.fsum(numbers)
-            mean = total / count
-            # Each batch is measured from its own mean, which keeps the digits of a small spread.
-            shift = mean - self._sum / earlier if earlier else 0.0
-            self._deviations += sum([(number - mean) * (number - mean) for number in numbers])
-            self._deviations += shift * shift * earlier * count / self._numbers
-            self._sum += total
-            self._squares += sum([number * number for number in numbers])
+            mean = total / len(numbers)
+            deviations = sum([(number - mean) * (number - mean) for number in numbers])
+            self._merge(len(numbers), total, sum([number * number for number in numbers]), deviations)
         except OverflowError:
             self._overflowed = True
+
+    def _widen(self, low: float, high: float) -> None:
+        self._bounds = [min([*self._bounds, low]), max([*self._bounds, high])]
+
+    def _merge(self, count: int, total: float, squares: float, deviations: float) -> None:
+        """Each batch is measured from its own mean, which keeps the digits of a small spread."""
+        earlier = self._numbers
+        self._numbers += count
+        shift = total / count - self._sum / earlier if earlier else 0.0
+        self._deviations += deviations + shift * shift * earlier * count / self._numbers
+        self._sum += total
+        self._squares += squares
 
 
 def summaries(
@@ -141,6 +158,33 @@ def summaries(
     if summary is not None:
         if period is None and end == FAR_FUTURE:
             summary.end = last_time
+        yield summary
+
+
+def slice_width(period: Period | None) -> int:
+    """No slice of this width straddles two periods, if one of each starts at the same time."""
+    if period is None:
+        return FAR_FUTURE
+    return math.gcd(_DAY_US, period.microseconds) if period.months else min(period.microseconds, FAR_FUTURE)
+
+
+def summaries_of_slices(
+    slices: Iterable[Totals], start: int, end: int, period: Period | None
+) -> Iterator[Summary]:
+    """As `summaries`, from what a store has added up."""
+    summary: Summary | None = None
+    for totals in slices:
+        if start == FAR_PAST:
+            start = totals.first_time
+        if summary is None or totals.first_time >= summary.end:
+            if summary is not None:
+                yield summary
+            bounds = (start, end) if period is None else period.around(start, totals.first_time)
+            summary = Summary(*bounds, counts_distinct=False)
+        summary.add_totals(totals)
+    if summary is not None:
+        if period is None and end == FAR_FUTURE:
+            summary.end = totals.last_time
         yield summary
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any, Final
 
 from headrace.twins.errors import InvalidRequest, TooManyResults
-from headrace.twins.history.aggregation import summaries
 from headrace.twins.history.documents import PAIRS_MEMBER
 from headrace.twins.history.evolution import SeriesHead
 from headrace.twins.history.scan import INSTANCES_PER_ANSWER, Point, instance_of
@@ -180,24 +179,18 @@ def _aggregated(
     found: Found, head: SeriesHead, name: str, window: TemporalQuery, periods_max: int
 ) -> Document:
     """Empty if the window holds no value."""
-    kinds: set[str] = set()
-
-    def batches() -> Iterator[list[Point]]:
-        for batch in found.newest(head):
-            kinds.add(batch[0][4]["type"])
-            yield batch
-
+    kind = "Relationship"
     results: dict[str, list[Any]] = {method: [] for method in window.methods}
     count = 0
-    for summary in summaries(batches(), window.start, window.end, window.period, window.methods):
+    for summary in found.summaries(head, window, window.start):
         if (count := count + 1) > periods_max:
             raise TooManyResults(
                 f"an answer holds {INSTANCES_PER_ANSWER} periods; lengthen aggrPeriodDuration"
             )
+        kind = kind if summary.is_relationship else "Property"
         bounds = format_instant(summary.start), format_instant(spellable(summary.end))
         for method, rows in results.items():
             if (value := summary.result(method)) is None:  # 5.7.4.4
                 raise InvalidRequest(f"aggrMethods: {method} does not apply to {name}; narrow attrs or pick")
             rows.append([value, *bounds])
-    kind = "Relationship" if kinds <= {"Relationship", "ListRelationship"} else "Property"
     return _labelled(kind, head.dataset_id) | results if count else {}

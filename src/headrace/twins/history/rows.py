@@ -6,7 +6,6 @@ from itertools import islice
 from typing import Any, Final, NamedTuple
 
 from headrace.twins.errors import TooManyResults
-from headrace.twins.history.aggregation import summaries
 from headrace.twins.history.evolution import SeriesHead
 from headrace.twins.history.scan import INSTANCES_PER_ANSWER, Point, Scanner
 from headrace.twins.history.selection import Found
@@ -66,12 +65,12 @@ def _fitting_period(extents: list[tuple[int, int, int]], points: int) -> Period 
 
 
 def _rows(found: Found, head: SeriesHead, window: TemporalQuery) -> Iterator[Row]:
-    labels, batches = (found.evolution.id, CORE.compact(head.name), head.dataset_id), found.newest(head)
+    labels = found.evolution.id, CORE.compact(head.name), head.dataset_id
     if window.period is None:
-        points = (point for batch in batches for point in batch if "deletedAt" not in point[4])
+        points = (point for batch in found.newest(head) for point in batch if "deletedAt" not in point[4])
         return ((point[0], labels, _sample(point)) for point in points)
     # Buckets count from the Unix epoch, so that they stay put while a dashboard's range slides.
-    buckets = summaries(batches, 0, window.end, window.period, window.methods)
+    buckets = found.summaries(head, window, 0)
     return ((bucket.start, labels, tuple(map(bucket.result, window.methods))) for bucket in buckets)
 
 

@@ -14,6 +14,7 @@ from headrace.twins import expiry
 from headrace.twins.history.chunks import Chunk
 from headrace.twins.history.evolution import Evolution, HistoryReader, SeriesHead, instance_id
 from headrace.twins.history.shapes import join
+from headrace.twins.history.totals import Slicing, Totals
 from headrace.twins.history.window import ANY_TIME
 from headrace.twins.model import Instance
 
@@ -101,6 +102,16 @@ class Scanner:
             return None
         firsts, lasts, counts = zip(*parts, strict=True)
         return min(firsts), max(lasts), sum(counts)
+
+    def totals(
+        self, head: SeriesHead, time_property: str, span: Span, origin: int | None, width: int
+    ) -> Iterator[Totals] | None:
+        """None unless the store can add them up itself."""
+        if time_property not in (ANY_TIME, "observedAt"):
+            return None
+        self._check_time()
+        slicing = Slicing(*span, origin, width, self._oldest, observed_only=time_property != ANY_TIME)
+        return self._reader.totals(head.key, slicing)
 
     def _check_time(self) -> None:
         if system_time.monotonic() > self._deadline:

@@ -9,6 +9,7 @@ import msgspec
 
 from headrace.twins.entity_query import EntityQuery
 from headrace.twins.errors import TooManyResults
+from headrace.twins.history.aggregation import Summary, slice_width, summaries, summaries_of_slices
 from headrace.twins.history.evolution import Evolution, SeriesHead
 from headrace.twins.history.remote import NOTHING_REMOTE, Remote
 from headrace.twins.history.scan import INSTANCES_PER_ANSWER, Point, Scanner, Span, instance_of
@@ -69,6 +70,20 @@ class Found:
             if len(points) == count:
                 break
         return [points[::-1]] if points else []
+
+    def summaries(self, head: SeriesHead, window: TemporalQuery, start: int) -> Iterator[Summary]:
+        """By the window's periods, which count from `start`. The store adds them up if it can."""
+        if (
+            window.last_n is None
+            and "distinctCount" not in window.methods
+            and len(self.spans) == 1
+            and (head.name, head.dataset_id) not in self._remote_points
+        ):
+            origin, width = None if start == FAR_PAST else start, slice_width(window.period)
+            slices = self._scanner.totals(head, window.time_property, self.spans[0], origin, width)
+            if slices is not None:
+                return summaries_of_slices(slices, start, window.end, window.period)
+        return summaries(self.newest(head), start, window.end, window.period, window.methods)
 
     def members(self) -> Entity:
         """The entity without its attributes."""

@@ -1,0 +1,317 @@
+"""What every store promises the broker, the routes, the sinks and the twins. Each test runs on each side."""
+
+import asyncio
+import random
+from pathlib import Path
+
+import pytest
+
+from headrace.broker.journal import NEVER, Batch, Page
+from headrace.sinks.files.ledger import Entry
+from headrace.twins import journal as twin_journal
+from headrace.twins.history.chunks import Chunk
+from headrace.twins.history.evolution import Evolution, SeriesHead
+from headrace.twins.records import Source
+from headrace.twins.subscriptions.outbox import Notification
+
+# Too long for a PostgreSQL index even when compressed.
+LONG = "".join(random.Random(0).choices("abcdefghijklmnopqrstuvwxyzé🜁", k=9000))
+NAMES = ["", "a", "a\0b", "B", "é'\"\\", *(LONG + last for last in "abcd")]
+SHAPE = b'{"type":"Property"}'
+DAY_US = 86_400_000_000
+
+
+async def answer(read, *arguments):
+    done = asyncio.get_running_loop().create_future()
+    read(*arguments, lambda *found: done.set_result(found))
+    return await done
+
+
+def members(pages):
+    return [(p.log, p.first, p.count, p.size, p.due_ms, p.states, p.messages) for p in pages]
+
+
+def until_passed(pages, bytes_max):
+    return [page for n, page in enumerate(pages) if sum(len(p.messages) for p in pages[:n]) < bytes_max]
+
+
+def random_batch(chance, records, pages, ends):
+    """Also applies it to the model."""
+    batch = Batch()
+    for _ in range(3):
+        key = chance.choice(NAMES[:3]), chance.choice(NAMES[:2]), chance.choice(NAMES)
+        records[key] = batch.records[key] = chance.choice([None, b"", chance.randbytes(9)])
+    log, start = chance.randrange(3), chance.randrange(200)
+    batch.removed.append((log, start, chance.choice([start + 10] * 20 + [NEVER])))
+    for key in [key for key in pages if key[0] == log and start <= key[1] < batch.removed[0][2]]:
+        del pages[key]
+    for key in chance.sample(sorted(pages), min(len(pages), 2)):
+        revised = *key, 1, 2**40, chance.choice([NEVER, chance.randrange(20)]), chance.randbytes(3)
+        batch.revised.append(Page(*revised, b""))
+        pages[key] = Page(*revised, pages[key].messages)
+    for log in chance.choices(range(3), k=3):
+        due_ms, messages = (
+            chance.choice([NEVER, chance.randrange(20)]),
+            chance.randbytes(chance.randrange(1, 99)),
+        )
+        pages[log, ends[log]] = page = Page(log, ends[log], 5, len(messages), due_ms, b"", messages)
+        batch.added.append(page)
+        ends[log] += 5
+    return batch
+
+
+async def test_the_brokers_journal_agrees_with_a_model(side):
+    chance, records, pages, ends = random.Random(1), {}, {}, [0, 0, 0]
+    journal = side.backend.broker_journal()
+    for step in range(80):
+        journal.append(random_batch(chance, records, pages, ends))
+        if step % 30 == 29:
+            journal = (await side.reopen()).broker_journal()
+        log, offset, now_ms = chance.randrange(3), chance.randrange(max(ends)), chance.randrange(22)
+        bytes_max = chance.choice([1, 150, 10**6])
+        of_log = [pages[key] for key in sorted(pages) if key[0] == log]
+        later = [page for page in of_log if page.first >= offset]
+        holder = max([page.first for page in of_log if page.first <= offset], default=0)
+        by_due = sorted((page for page in of_log if page.due_ms < NEVER), key=lambda page: page.due_ms)
+        upcoming = [page for page in by_due if page.first >= offset]
+        due = until_passed([page for page in upcoming if page.due_ms <= now_ms], bytes_max)
+
+        [found] = await answer(journal.read, log, offset, bytes_max)
+        assert members(found) == members(until_passed(later, bytes_max))
+        [found] = await answer(journal.read_around, log, offset, bytes_max)
+        assert members(found) == members(until_passed([p for p in of_log if p.first >= holder], bytes_max))
+        found, following = await answer(journal.read_due, log, offset, now_ms, bytes_max)
+        assert members(found) == members(due)
+        assert following == next((page.due_ms for page in upcoming[len(due) :]), NEVER)
+        [first] = await answer(journal.first_due_from, log, now_ms)
+        assert first == next((page.first for page in by_due if page.due_ms >= now_ms), None)
+        [found] = await answer(journal.outline, log, offset, 3)
+        assert members(found) == [(*page[:5], b"", b"") for page in members(later[:3])]
+
+    assert sorted(journal.records()) == sorted((*key, v) for key, v in records.items() if v is not None)
+    summaries = journal.logs()
+    assert len(summaries) == 3
+    for log, summary in summaries.items():
+        _, firsts, counts, sizes, dues, *_ = zip(
+            *members(p for p in pages.values() if p.log == log), strict=True
+        )
+        assert (summary.first, summary.last_page, summary.due_ms) == (min(firsts), max(firsts), min(dues))
+        assert (summary.count, summary.size) == (sum(counts), sum(sizes))
+
+
+async def test_the_parts_of_one_turn_are_kept_or_lost_together(side):
+    def parts(backend):
+        return backend.broker_journal(), backend.routes(), backend.documents(), backend.entities()
+
+    def write(value):
+        batch = Batch()
+        batch.records["n", "kind", "key"] = value.encode()
+        journal.append(batch)
+        routes.append("r", "t", value.encode())
+        documents.put("kind", "n", "d", {"value": value})
+        entities.put("n", "urn:x:1", {"id": "urn:x:1", "type": [value], "attrs": {}})
+
+    journal, routes, documents, entities = parts(side.backend)
+    write("kept")
+    await side.committed()
+    write("lost")
+    assert routes.batches("r", "t") == [b"kept", b"lost"]
+    journal, routes, documents, entities = parts(await side.crash())
+    assert list(journal.records()) == [("n", "kind", "key", b"kept")]
+    assert routes.batches("r", "t") == [b"kept"]
+    assert list(documents.all("kind")) == [("n", "d", {"value": "kept"})]
+    assert entities.get("n", "urn:x:1")["type"] == ["kept"]
+    assert await entities.census("n") == [(["kept"], "", "", 1)]
+
+
+async def test_route_state_is_kept_by_route_and_table(side):
+    routes = side.backend.routes()
+    positions = [routes.append(name, table, b"%d" % n) for name in NAMES for n, table in enumerate("tut")]
+    assert positions == sorted(set(positions))
+    for name in (*NAMES, NAMES[0]):
+        routes.define(name, name.encode())
+    routes.trim(NAMES[0], "t", positions[2])
+    routes.keep_tables(NAMES[1], ["u"])
+    routes.define(NAMES[-2], None)
+    routes = (await side.reopen()).routes()
+    order = [*NAMES[1:-2], NAMES[-1], NAMES[0]]
+    assert list(routes.definitions().items()) == [(name, name.encode()) for name in order]
+    tables = [(routes.batches(name, "t"), routes.batches(name, "u")) for name in NAMES]
+    whole = [b"0", b"2"], [b"1"]
+    assert tables == [([b"2"], [b"1"]), ([], [b"1"]), *[whole] * 5, ([], []), whole]
+    assert routes.append("new", "t", b"") > positions[-1]
+
+
+async def test_the_ledger_follows_each_file(side):
+    ledger = side.backend.sink_ledger()
+    paths = [side.folder / "archive" / "é.parquet", Path("/elsewhere/\udcff")]
+    for number, sink in enumerate(["a", "a", "a", "a", LONG, "done"]):
+        assert ledger.next_number() == number
+        ledger.opened(sink, number, paths[:1], number * 10)
+    for number in (0, 1, 5):
+        ledger.sealed(number, paths, 2**62)
+    ledger.revealed(0)
+    ledger.revealed(5)
+    ledger.forget(3)
+    ledger = (await side.reopen()).sink_ledger()
+    assert ledger.finished("a") == [Entry(0, paths, True)]
+    assert ledger.unfinished("a") == [Entry(2, paths[:1], False), Entry(1, paths, True)]
+    assert sorted(ledger.sinks_with_unfinished()) == sorted(["a", LONG])
+
+
+async def test_documents_stay_in_the_order_of_their_creation(side):
+    documents = side.backend.documents()
+    for name in NAMES:
+        documents.put("one", name, name, {"n": 1})
+    documents.put("other", "", "", {})
+    documents.put("one", "a", "a", {"\0": 10**40})
+    documents.delete("one", "", "")
+    found = list((await side.reopen()).documents().all("one"))
+    assert found == [("a", "a", {"\0": 10**40}), *((name, name, {"n": 1}) for name in NAMES[2:])]
+
+
+async def test_notifications_wait_in_order(side):
+    backlogs = side.backend.notification_backlogs()
+    for number in range(5):
+        for key in (LONG, "a\0b"):
+            backlogs.add(key, Notification(str(number), number, "why", b"0123456789"))
+    backlogs.clear("a\0b")
+
+    def ids(*limits):
+        return "".join(notification.id for notification in backlogs.oldest(LONG, *limits))
+
+    assert [ids(9, 1), ids(9, 30), ids(2, 99), ids(1 << 62, 1 << 62, 3), ids(1, 1, 5)] == [
+        "0",
+        "012",
+        "01",
+        "34",
+        "",
+    ]
+    first, second = backlogs.oldest(LONG, 2, 99)
+    second.at_ms, second.data = 7, b"x"
+    backlogs.rewrite(second)
+    backlogs.remove([first])
+    backlogs = (await side.reopen()).notification_backlogs()
+    assert backlogs.totals() == {LONG: (4, 31)}
+    assert backlogs.oldest(LONG, 1, 1) == [second]
+
+
+async def test_the_twins_journal_is_read_anywhere_and_trimmed_from_its_start(side):
+    journal = side.backend.twin_journal()
+    assert (journal.batch_from(0), journal.last_batch(), journal.folded_before()) == (None, None, 0)
+    batches = [twin_journal.Batch(n * 3, n * 3 + 3, n, n * 10 + 10, b"%d" % n) for n in range(100)]
+    for batch in batches:
+        journal.append(batch)
+    journal.set_folded_before(30)
+    for _ in range(2):
+        assert [journal.batch_from(n) for n in range(301)] == [*(b for b in batches for _ in range(3)), None]
+        journal = (await side.reopen()).twin_journal()
+    assert (journal.last_batch(), journal.folded_before()) == (batches[-1], 30)
+    for limits, first in [((300, 0, 0), 0), ((31, 99, 0), 10), ((300, 20, 0), 20), ((300, 0, 300), 30)]:
+        while journal.trim(*limits):
+            pass
+        assert journal.batch_from(0) == batches[first]
+    while journal.trim(300, 100, 0):
+        pass
+    assert (journal.batch_from(0), journal.last_batch()) == (None, None)
+    journal.append(following := twin_journal.Batch(300, 301, 100, 1010, b""))
+    assert journal.batch_from(0) == journal.batch_from(300) == following
+
+
+async def test_a_sources_number_is_never_given_twice(side):
+    journal = side.backend.twin_journal()
+    sources = [Source("n", name, "T", name, b"{}") for name in NAMES]
+    numbers = [journal.add_source(source, offset) for offset, source in enumerate(sources)]
+    while journal.trim_sources(2):
+        pass
+    assert [journal.source(number) for number in numbers[2:]] == sources[2:]
+    with pytest.raises(ValueError):
+        journal.source(numbers[1])
+    while journal.trim_sources(99):
+        pass
+    assert (await side.reopen()).twin_journal().add_source(sources[0], 99) > max(numbers) >= min(numbers) > 0
+
+
+async def test_an_entity_written_during_a_load_is_not_replaced_by_its_old_state(side):
+    def entity(kind):
+        return {"id": LONG, "type": [kind], "attrs": {LONG: [{"type": "Property", "value": kind + "\0"}]}}
+
+    side.backend.entities().put("n", LONG, entity("old"))
+    entities = (await side.reopen()).entities()
+    loading = asyncio.ensure_future(entities.load("n", [LONG, "urn:x:absent"]))
+    await asyncio.sleep(0)
+    entities.put("n", LONG, entity("new"))
+    await entities.expiring(1)  # which stores it
+    await loading
+    assert (entities.get("n", LONG), entities.get("n", "urn:x:absent")) == (entity("new"), None)
+
+
+async def test_evolutions_come_in_the_order_of_their_ids(side):
+    history, ids = side.backend.history(), sorted(NAMES[1:])
+    for namespace in ("n", "m", "o"):
+        for number, entity_id in enumerate(ids):
+            history.put_evolution(
+                namespace, Evolution(entity_id, ["Even" if number % 2 == 0 else LONG], 1, 2)
+            )
+    history.delete_evolution("m", "a")
+    assert history.evolution("m", "a") is None
+    assert history.evolution("n", ids[-1]).id == ids[-1]
+
+    async def listed(*arguments):
+        return await history.read(lambda reader: [e.id for e in reader.evolutions("n", *arguments)], 60)
+
+    assert await listed(None, (), False) == ids
+    assert await listed(None, ["Even"], True) == ids[::2][::-1]
+    assert await listed([LONG + "b", "absent"], (), False) == [LONG + "b"]
+    passed, place = [], ("n", "")
+    while found := history.evolutions_after(*place, 3):
+        passed += [(namespace, evolution.id) for namespace, evolution in found]
+        place = passed[-1]
+    assert sorted(passed) == [(namespace, entity_id) for namespace in "no" for entity_id in ids]
+
+
+def chunk_of(first_number, times, stamp):
+    chunk = Chunk()
+    chunk.first_number = first_number
+    for time in times:
+        chunk.add(time, stamp, time / 2, SHAPE)
+    return chunk
+
+
+async def test_chunks_are_found_by_row_number_time_and_stamp(side):
+    history, now = side.backend.history(), side.clock.now_ms() * 1000
+    chunks = [
+        chunk_of(0, [50, 60], now),
+        chunk_of(2, [-10, 55], now + 1),
+        chunk_of(4, [70], now + 2 * DAY_US),
+    ]
+    history.put_chunks([(7, chunk) for chunk in chunks] + [(9, other := chunk_of(0, [55], now))])
+    history.put_evolution("n", Evolution("e", [], 0, 0, series=[SeriesHead("a", None, 7, 5, chunks[2].row)]))
+    history = (await side.reopen()).history()
+    last = history.chunk_at(7, history.evolution("n", "e").series[0].last_row)
+    last.add(80, now + 2 * DAY_US, "text", SHAPE)
+    history.put_chunks([(7, last)])
+    assert history.chunk_at(7, last.row).rows() == last.rows()
+    assert (history.chunk_at(7, other.row), history.chunk_at(7, 0), history.highest_key()) == (None, None, 9)
+    holders = [history.chunk_holding(7, number) for number in (0, 3, 5, 6, 2**62 - 1)]
+    assert [chunk and chunk.first_number for chunk in holders] == [0, 2, 4, None, None]
+
+    async def numbers(*arguments):
+        return await history.read(lambda reader: [c.first_number for c in reader.chunks(7, *arguments)], 60)
+
+    assert await numbers(False, -(2**60), 2**60, False) == [2, 0, 4]
+    assert await numbers(False, 55, 70, True) == [0, 2]
+    assert await numbers(True, now + 1, 2**60, False) == [2, 4]
+    history.delete_chunk(history.chunk_holding(9, 0))
+    assert (history.has_chunks(7), history.has_chunks(9)) == (True, False)
+
+
+async def test_a_sweep_takes_dropped_series_and_old_chunks(side):
+    history, now = side.backend.history(), side.clock.now_ms() * 1000
+    history.put_chunks([(1, chunk_of(0, [0], now - 9 * DAY_US)), (2, chunk_of(0, [0], now - 4 * DAY_US))])
+    history.put_chunks([(3, chunk_of(number, [0], now)) for number in range(700)])
+    history.drop_series(3)
+    history = (await side.reopen()).history()
+    while history.sweep(now - 4 * DAY_US):
+        await side.committed()
+    assert [history.has_chunks(key) for key in (1, 2, 3)] == [False, True, False]
