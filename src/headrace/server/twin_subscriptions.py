@@ -48,8 +48,10 @@ async def running(parts: Parts, twins: Twins, api: Api) -> AsyncIterator[None]:
         registrar = SelfRegistration(config.federation, twins.registry, twins.errands, public_url)
         entities.listeners.append(registrar.entity_changed)
 
-    mqtt = OutboundMqtt()
-    courier = Courier(config.notifications, gate, parts.store.notification_backlogs(), documents)
+    mqtt = OutboundMqtt(parts.access.outbound_refusal)
+    courier = Courier(
+        config.notifications, gate, parts.store.notification_backlogs(), documents, parts.access.principal
+    )
     shared = (
         courier,
         Notifier(config.notifications, twins.contexts, twins.http, mqtt),

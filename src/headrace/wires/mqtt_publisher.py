@@ -1,12 +1,14 @@
 """Publishes notifications to MQTT brokers, over one connection for each broker and login."""
 
 import asyncio
+import socket
 import uuid
 from typing import Final
 
 from msgspec.structs import replace
 
 from headrace.twins.outbound import Rejected, Unreachable
+from headrace.wires.http_client import AddressPolicy
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.client import MqttClient, MqttError, Refused, connect
 from headrace.wires.mqtt.packets import Publish
@@ -19,12 +21,14 @@ _FINAL_REFUSALS: Final = (codes.PACKET_TOO_LARGE, codes.MALFORMED_PACKET)
 class _Connection:
     def __init__(self) -> None:
         self.client: MqttClient | None = None
+        self.address = ""
         self.connecting = asyncio.Lock()
         self.idle_timer: asyncio.TimerHandle | None = None
 
 
 class OutboundMqtt:
-    def __init__(self) -> None:
+    def __init__(self, policy: AddressPolicy) -> None:
+        self._policy = policy
         self._connections: dict[Remote, _Connection] = {}
 
     async def publish(
@@ -60,9 +64,29 @@ class OutboundMqtt:
             if self._connections.get(remote) is not connection:
                 raise MqttError(f"cannot connect to {remote.address}")
             if connection.client is None or not connection.client.connected:
-                named = replace(remote, client_id=f"headrace{uuid.uuid4().hex[:15]}")
-                connection.client = await connect(named, timeout_s=timeout_ms / 1000)
+                connection.client, connection.address = await self._connect(remote, timeout_ms)
+            elif (refusal := self._policy(connection.address, remote.tcp_port)) is not None:
+                raise MqttError(f"cannot use the connection to {remote.address}: {refusal}")
             return connection.client
+
+    async def _connect(self, remote: Remote, timeout_ms: int) -> tuple[MqttClient, str]:
+        """To the very address that the policy allowed, so that a second look-up cannot change it."""
+        named = replace(remote, client_id=f"headrace{uuid.uuid4().hex[:15]}")
+        loop = asyncio.get_running_loop()
+        try:
+            found = await loop.getaddrinfo(remote.host, remote.tcp_port, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError) as error:
+            raise MqttError(f"cannot connect to {remote.address}: {error}") from None
+        failure = MqttError(f"{remote.host} has no address")
+        for address in dict.fromkeys(str(info[4][0]) for info in found):
+            if (refusal := self._policy(address, remote.tcp_port)) is not None:
+                failure = MqttError(f"cannot connect to {remote.address}: {refusal}")
+                continue
+            try:
+                return await connect(named, timeout_s=timeout_ms / 1000, address=address), address
+            except MqttError as error:
+                failure = error
+        raise failure
 
     def _drop(self, remote: Remote) -> None:
         connection = self._connections.pop(remote, None)

@@ -1,13 +1,15 @@
 """Subscriptions to entities (6.10, 6.11) and to registrations (6.12, 6.13) over HTTP."""
 
+from contextlib import suppress
 from typing import Final
 
 from headrace.api.ngsi_ld.common import Api
 from headrace.api.ngsi_ld.exchange import PAGING_PARAMS, Exchange, plain_json
-from headrace.api.ngsi_ld.media import decoded, linked_context
-from headrace.twins.errors import NgsiError
+from headrace.api.ngsi_ld.media import decoded, linked_context, preference
+from headrace.twins.errors import BadRequestData, NgsiError
 from headrace.twins.federation.errors import LoopDetected
 from headrace.twins.federation.subscriptions import RECEIVING_PATH, ForwardedSubscriptions
+from headrace.twins.older_versions import parse_minor_version
 from headrace.twins.subscriptions.catalog import Catalog
 from headrace.wires.http.messages import Request, Response
 
@@ -21,15 +23,16 @@ def add_routes(api: Api, collection: str, catalog: Catalog) -> None:
         return x.created(collection, await catalog.create(x.call, x.body))
 
     async def query(x: Exchange) -> Response:
-        (limit, offset, _), found = x.paging(), catalog.visible(x.call)
+        (limit, offset, _), found = x.paging(), catalog.owned(x.call)
         sys_attrs = bool(x.options(_OPTIONS))
         page = [
             catalog.describe(delivery, x.context, sys_attrs) for delivery in found[offset : offset + limit]
         ]
-        return x.reply_page(page, len(found) > offset + limit, len(found))
+        return x.reply_page(page, len(found) > offset + limit, len(found), headers=_applied(x))
 
     async def retrieve(x: Exchange) -> Response:
-        return x.reply(catalog.describe(catalog.get(x.call, x.uri()), x.context, bool(x.options(_OPTIONS))))
+        document = catalog.describe(catalog.get(x.call, x.uri()), x.context, bool(x.options(_OPTIONS)))
+        return x.reply(document, headers=_applied(x))
 
     async def update(x: Exchange) -> Response:
         await catalog.update(x.call, x.uri(), x.body)
@@ -57,3 +60,11 @@ def add_receiving_route(api: Api, forwarded: ForwardedSubscriptions) -> None:
         return Response(200)
 
     api.router.add("POST", RECEIVING_PATH, receive)
+
+
+def _applied(x: Exchange) -> dict[str, str]:
+    """A subscription has the same shape in every version (4.3.6.8), so any version can be granted."""
+    if (version := preference(x.request, "ngsi-ld")) is not None:
+        with suppress(BadRequestData):  # RFC 7240: a preference that is not understood is ignored
+            return {"Preference-Applied": f"ngsi-ld=1.{parse_minor_version(version, 'Prefer')}"}
+    return {}

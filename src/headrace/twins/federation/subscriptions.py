@@ -13,7 +13,7 @@ from headrace.core.gate import Gate
 from headrace.twins.calls import Operations
 from headrace.twins.documents import Document, Documents
 from headrace.twins.entity_query import EntityQuery, Selector
-from headrace.twins.errors import BadRequestData, ResourceNotFound
+from headrace.twins.errors import BadRequestData, Forbidden, ResourceNotFound
 from headrace.twins.federation.errands import Errand, Errands
 from headrace.twins.federation.errors import Gone
 from headrace.twins.federation.forwarder import Forwarder
@@ -26,7 +26,7 @@ from headrace.twins.model import Entity
 from headrace.twins.projection import EVERYTHING
 from headrace.twins.registry.demand import Demand
 from headrace.twins.registry.registration import API_PATH, Registration, Route
-from headrace.twins.subscriptions.service import Subscriptions, call_for
+from headrace.twins.subscriptions.service import Subscriptions
 from headrace.twins.subscriptions.spelling import context_of
 from headrace.twins.subscriptions.subscription import Subscription
 
@@ -109,8 +109,8 @@ class ForwardedSubscriptions:
 
     async def _made_whole(self, subscription: Subscription, part: Entity) -> Entity:
         if "deletedAt" not in part:
-            with suppress(ResourceNotFound):
-                whole = await self._operations.retrieve(call_for(subscription), part["id"], None, EVERYTHING)
+            with suppress(ResourceNotFound, Forbidden):
+                whole = await self._operations.retrieve(subscription.as_owner(), part["id"], None, EVERYTHING)
                 return {**part, **whole, "attrs": whole["attrs"] | part["attrs"]}
         return part
 
@@ -145,7 +145,7 @@ class ForwardedSubscriptions:
         if subscription.interval_ms is not None:
             return {}
         found = self._forwarder.readers(
-            call_for(subscription), self._demand(subscription), "createSubscription"
+            subscription.as_owner(), self._demand(subscription), "createSubscription"
         )
         return {_digest(source.route): source for source in found}
 
@@ -165,7 +165,7 @@ class ForwardedSubscriptions:
     def _place(self, subscription: Subscription, route: str, source: Source) -> None:
         copy = self._by_subscription.get((subscription.namespace, subscription.id), {}).get(route)
         if copy is None:
-            call = call_for(subscription)
+            call = subscription.as_owner()
             copy = _Copy(
                 id=f"urn:ngsi-ld:Subscription:{uuid.uuid4()}",
                 namespace=subscription.namespace,

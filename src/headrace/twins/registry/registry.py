@@ -15,6 +15,7 @@ from headrace.twins.errors import AlreadyExists, BadRequestData, Conflict, Resou
 from headrace.twins.iot_agents import completed_registration
 from headrace.twins.jsonld.context import CORE, Context
 from headrace.twins.members import patched, without_password
+from headrace.twins.model import as_list
 from headrace.twins.registry import spelling
 from headrace.twins.registry.demand import Demand, any_of
 from headrace.twins.registry.identity import Identity
@@ -206,5 +207,11 @@ def _selector(offer: Offer) -> Selector:
     return Selector(None, [offer.id]) if offer.id else Selector(any_of(offer.types), (), offer.id_pattern)
 
 
+def types_in(document: Document) -> list[str]:
+    """Of a stored registration. A part that names no entities offers those of any type."""
+    entities = (entity for part in document["information"] for entity in part.get("entities", [{}]))
+    return [name for entity in entities for name in as_list(entity.get("type", "*"))]
+
+
 def _types(registration: Registration) -> list[str]:
-    return [name for offer in registration.offers for name in offer.types or ["*"]]
+    return types_in(registration.record.document)

@@ -2,13 +2,14 @@
 
 from typing import Any
 
+from headrace.twins.calls import Call
 from headrace.twins.entities import Entities
 from headrace.twins.jsonld.context import Context
 from headrace.twins.jsonld.resolver import Contexts
 from headrace.twins.registry import spelling
 from headrace.twins.registry.demand import Demand
 from headrace.twins.registry.registration import Offer, Registration
-from headrace.twins.registry.registry import Registry
+from headrace.twins.registry.registry import Registry, types_in
 from headrace.twins.subscriptions.catalog import Catalog
 from headrace.twins.subscriptions.delivery import Courier, Delivery
 from headrace.twins.subscriptions.notifier import Notifier
@@ -47,6 +48,9 @@ class RegistrySubscriptions(Catalog):
                 reason = "noLongerMatching" if not new else "updated" if old else "newlyMatching"
                 _notify(delivery, new or old, reason)
 
+    def _may_see(self, owner: Call, item: Any) -> bool:
+        return owner.may("configure", types_in(item))
+
     def _render(self, subscription: Subscription, items: list[Any], context: Context) -> Any:
         return [spelling.compacted(document, context) for document in items]
 
@@ -60,7 +64,7 @@ def _demand(subscription: Subscription) -> Demand:
 
 def _notify(delivery: Delivery, offers: list[Offer], reason: str) -> None:
     """5.11.7: only the parts of `information` that match are sent."""
-    if offers:
-        document = offers[0].registration.record.document
+    document = offers[0].registration.record.document if offers else None
+    if document is not None and delivery.subscription.as_owner().may("configure", types_in(document)):
         parts = sorted({offer.part for offer in offers})
         delivery.add(document | {"information": [document["information"][at] for at in parts]}, reason)

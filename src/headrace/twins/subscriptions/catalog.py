@@ -12,17 +12,19 @@ from typing import Any
 from headrace.twins.calls import Call
 from headrace.twins.documents import Document
 from headrace.twins.entities import Entities
-from headrace.twins.errors import AlreadyExists, BadRequestData, NgsiError, ResourceNotFound
+from headrace.twins.errors import AlreadyExists, BadRequestData, Forbidden, NgsiError, ResourceNotFound
 from headrace.twins.iot_agents import completed_subscription
 from headrace.twins.jsonld.context import CORE, Context
 from headrace.twins.jsonld.resolver import Contexts
 from headrace.twins.members import patched, without_password
 from headrace.twins.model import NULL
 from headrace.twins.names import checked_uri
+from headrace.twins.outbound import Rejected
 from headrace.twins.pause import Pause
 from headrace.twins.subscriptions import spelling
 from headrace.twins.subscriptions.delivery import Courier, Delivery
 from headrace.twins.subscriptions.notifier import Notifier
+from headrace.twins.subscriptions.outbox import Notification
 from headrace.twins.subscriptions.subscription import Record, Subscription
 from headrace.twins.times import format_instant
 
@@ -40,7 +42,7 @@ class Catalog(ABC):
         self._kind = kind
         self.courier = courier
         self._clock = courier.gate.clock
-        self._send = partial(notifier.send, self._render)
+        self._notifier = notifier
         self._contexts = contexts
         self._entities = entities
         self._deliveries: dict[str, dict[str, Delivery]] = {}
@@ -51,6 +53,10 @@ class Catalog(ABC):
     @abstractmethod
     def _render(self, subscription: Subscription, items: list[Any], context: Context) -> Any:
         """The `data` of a notification."""
+
+    @abstractmethod
+    def _may_see(self, owner: Call, item: Any) -> bool:
+        """Asked again when it is sent, since rights may have been taken away while it waited."""
 
     @abstractmethod
     async def _tick(self, delivery: Delivery) -> None:
@@ -69,11 +75,16 @@ class Catalog(ABC):
     def visible(self, call: Call) -> list[Delivery]:
         return [d for d in self.in_namespace(call.namespace) if call.may("read", _types(d.subscription))]
 
+    def owned(self, call: Call) -> list[Delivery]:
+        """An endpoint may hold secrets, so a whole subscription is only for its owner and administrators."""
+        return [d for d in self.in_namespace(call.namespace) if _may_manage(call, d.subscription)]
+
     def get(self, call: Call, subscription_id: str) -> Delivery:
         delivery = self.find(call.namespace, subscription_id)
         if delivery is None:
             raise ResourceNotFound(f"there is no subscription {subscription_id}")
-        call.require("read", _types(delivery.subscription))
+        if not _may_manage(call, delivery.subscription):
+            raise Forbidden(f"the subscription {subscription_id} belongs to another user")
         return delivery
 
     async def create(self, call: Call, written: Document) -> str:
@@ -83,7 +94,9 @@ class Catalog(ABC):
             written, call.context
         )
         terms, via = _terms(written, call.context), call.headers.get("via", "")
-        record = Record(uuid.uuid4().hex, document, terms, call.context.source, via, now, now)
+        record = Record(
+            uuid.uuid4().hex, document, terms, call.context.source, via, call.principal.ticket(), now, now
+        )
         subscription = self._checked(call, record, written)
         if self.find(call.namespace, subscription.id):
             raise AlreadyExists(f"there already is a subscription {subscription.id}")
@@ -101,6 +114,7 @@ class Catalog(ABC):
             before.record,
             document=patched(before.record.document, spelling.expanded(fragment, call.context)),
             terms=before.record.terms | _terms(fragment, call.context),
+            owner=call.principal.ticket() if before.is_owned_by(call.principal) else before.record.owner,
             modified_at=self._entities.now(),
         )
         self._store(before, self._checked(call, record, fragment))
@@ -141,7 +155,16 @@ class Catalog(ABC):
         return subscription
 
     def _compiled(self, namespace: str, record: Record) -> Subscription:
-        return Subscription(namespace, record, partial(self._entities.get, namespace))
+        return Subscription(
+            namespace, record, partial(self._entities.get, namespace), self.courier.principal_of
+        )
+
+    async def _send(self, subscription: Subscription, notification: Notification) -> None:
+        owner = subscription.as_owner()
+        items = [item for item in notification.items() if self._may_see(owner, item)]
+        if not items:
+            raise Rejected("the subscription's owner may no longer read this")
+        await self._notifier.send(subscription, notification, partial(self._render, subscription, items))
 
     def _store(self, before: Subscription | None, after: Subscription) -> None:
         self.courier.documents.put(self._kind, after.namespace, after.id, vars(after.record))
@@ -193,6 +216,10 @@ def without_secrets(subscription: Subscription) -> Document:
     document = spelling.compacted(subscription.record.document, CORE)
     endpoint = {"uri": without_password(subscription.endpoint.uri), "accept": subscription.endpoint.accept}
     return document | {"notification": document["notification"] | {"endpoint": endpoint}}
+
+
+def _may_manage(call: Call, subscription: Subscription) -> bool:
+    return call.principal.unrestricted or subscription.is_owned_by(call.principal)
 
 
 def _terms(written: Document, context: Context) -> Document:

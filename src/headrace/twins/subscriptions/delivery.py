@@ -19,7 +19,7 @@ from headrace.twins.outbound import Rejected, Unreachable
 from headrace.twins.pause import Pause, back_off_ms
 from headrace.twins.subscriptions.config import NotificationsConfig
 from headrace.twins.subscriptions.outbox import Backlogs, Notification, Outbox
-from headrace.twins.subscriptions.subscription import Subscription
+from headrace.twins.subscriptions.subscription import PrincipalOf, Subscription
 from headrace.twins.times import format_instant
 
 _log = logging.getLogger(__name__)
@@ -64,8 +64,14 @@ class Courier:
     """What all deliveries share."""
 
     def __init__(
-        self, config: NotificationsConfig, gate: Gate, backlogs: Backlogs, documents: Documents
+        self,
+        config: NotificationsConfig,
+        gate: Gate,
+        backlogs: Backlogs,
+        documents: Documents,
+        principal_of: PrincipalOf,
     ) -> None:
+        self.principal_of = principal_of
         self.config = config
         self.gate = gate
         self.backlogs = backlogs

@@ -12,7 +12,7 @@ from headrace.twins.jsonld.resolver import Contexts, link_header
 from headrace.twins.members import RESERVED_HEADERS
 from headrace.twins.outbound import HttpClient, MqttPublisher, Rejected, Unreachable
 from headrace.twins.subscriptions.config import NotificationsConfig
-from headrace.twins.subscriptions.endpoint import GEO_JSON, JSON, Endpoint
+from headrace.twins.subscriptions.endpoint import GEO_JSON, JSON, JSON_LD, Endpoint
 from headrace.twins.subscriptions.outbox import Notification
 from headrace.twins.subscriptions.subscription import Subscription
 from headrace.twins.tenants import tenant_of
@@ -20,8 +20,6 @@ from headrace.twins.times import format_instant
 
 # These refuse the content itself. Any other failure may pass, so the notification is tried again.
 _FINAL_STATUSES: Final = (400, 410, 413, 415, 422)
-
-Render = Callable[[Subscription, list[Any], Context], Any]
 
 
 class Notifier:
@@ -33,7 +31,9 @@ class Notifier:
         self._http = http
         self._mqtt = mqtt
 
-    async def send(self, render: Render, subscription: Subscription, notification: Notification) -> None:
+    async def send(
+        self, subscription: Subscription, notification: Notification, render: Callable[[Context], Any]
+    ) -> None:
         tenant, endpoint = tenant_of(subscription.namespace), subscription.endpoint
         context = await self._contexts.resolve(tenant, subscription.context_source)
         body: Document = {
@@ -42,7 +42,7 @@ class Notifier:
             "subscriptionId": subscription.id,
             "notifiedAt": format_instant(notification.at_ms * 1000),
             **({"triggerReason": notification.reason} if notification.reason else {}),
-            "data": render(subscription, notification.items(), context),
+            "data": render(context),
         }
         headers = {k: v for k, v in endpoint.receiver_info.items() if k.lower() not in RESERVED_HEADERS}
         given = {name.lower(): value for name, value in headers.items()}
@@ -51,6 +51,8 @@ class Notifier:
             endpoint.accept == GEO_JSON and given.get("prefer") == "body=json"
         ):
             body["@context"] = context.source
+            if endpoint.accept == JSON_LD:  # so that each item can be passed on alone, as a query's can
+                body["data"] = [item | {"@context": context.source} for item in body["data"]]
         elif "link" not in given:
             headers["Link"] = link_header(self._contexts.url_for(tenant, context.source))
         if tenant != DEFAULT_NAMESPACE:  # 6.3.14

@@ -3,10 +3,8 @@
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
-from functools import partial
 from typing import Any, Final
 
-from headrace.access.principal import Principal
 from headrace.twins import geojson
 from headrace.twins.calls import Call
 from headrace.twins.changes import Change
@@ -14,7 +12,7 @@ from headrace.twins.documents import Document
 from headrace.twins.entities import Entities
 from headrace.twins.entity_query import EntityQuery, Page
 from headrace.twins.errors import TooManyResults
-from headrace.twins.jsonld.context import CORE, Context
+from headrace.twins.jsonld.context import Context
 from headrace.twins.jsonld.resolver import Contexts
 from headrace.twins.model import LOCATION, Entity
 from headrace.twins.older_versions import LATEST, conformed
@@ -26,7 +24,7 @@ from headrace.twins.subscriptions.index import SubscriptionIndex
 from headrace.twins.subscriptions.notifier import Notifier
 from headrace.twins.subscriptions.subscription import DEFAULT_TRIGGERS, Subscription
 from headrace.twins.subscriptions.triggers import changed_names, entity_to_notify
-from headrace.twins.tenants import is_snapshot, tenant_of
+from headrace.twins.tenants import tenant_of
 
 _log = logging.getLogger(__name__)
 
@@ -64,6 +62,8 @@ class Subscriptions(Catalog):
 
     def notify(self, delivery: Delivery, entity: Entity) -> None:
         """Only what may be shown is stored, and the location, which GeoJSON needs."""
+        if not self._may_see(delivery.subscription.as_owner(), entity):
+            return
         projection = delivery.subscription.projection
         if not projection.keeps_all:
             kept = {k: v for k, v in entity["attrs"].items() if k == LOCATION or projection.keeps(k)}
@@ -96,7 +96,7 @@ class Subscriptions(Catalog):
 
     async def _tick(self, delivery: Delivery) -> None:
         subscription = delivery.subscription
-        call = call_for(subscription)
+        call = subscription.as_owner()
         query = replace(subscription.conditions, selectors=subscription.selectors, limit=_PERIODIC_PAGE)
         for offset in range(0, PERIODIC_ENTITIES_MAX, _PERIODIC_PAGE):
             page = await self._query(call, replace(query, offset=offset))
@@ -106,10 +106,12 @@ class Subscriptions(Catalog):
                 return
         raise TooManyResults(f"only the first {PERIODIC_ENTITIES_MAX} entities were sent")
 
+    def _may_see(self, owner: Call, item: Any) -> bool:
+        return owner.may("read", item["type"])
+
     def _render(self, subscription: Subscription, items: list[Any], context: Context) -> Any:
         view = View(context, subscription.format, subscription.sys_attrs, subscription.lang)
-        lookup = partial(self._entities.get, subscription.namespace)
-        shown = subscription.join.apply(items, subscription.projection, lookup)
+        shown = subscription.join.apply(items, subscription.projection, subscription.linked)
         if subscription.minor_version < LATEST:
             shown = [conformed(entity, subscription.minor_version, context) for entity in shown]
         rendered = [render_entity(entity, view) for entity in shown]
@@ -122,15 +124,6 @@ class Subscriptions(Catalog):
                 for whole, document in zip(wholes, rendered, strict=True)
             ]
         )
-
-
-def call_for(subscription: Subscription) -> Call:
-    """For reading on a subscription's behalf. Whether its owner may was checked when it was made."""
-    namespace, via = subscription.namespace, subscription.record.via
-    local = subscription.local_only or is_snapshot(namespace)
-    call = Call(tenant_of(namespace), CORE, Principal(subscription.id), local, {"via": via} if via else None)
-    call.namespace = namespace
-    return call
 
 
 def _follows_changes(subscription: Subscription) -> bool:

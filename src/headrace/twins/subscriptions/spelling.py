@@ -17,7 +17,12 @@ from headrace.twins.names import expand_name
 
 QUERIES: Final = ("q", "csf")
 
-_READ_ONLY: Final = ("status", "createdAt", "modifiedAt")
+# Table 5.2.12-1. Any other member is the broker's to set, or means nothing, and is not kept.
+_WRITABLE: Final = frozenset(
+    """id type entities notification notificationTrigger watchedAttributes q geoQ scopeQ temporalQ csf
+    datasetId description expandValues expiresAt isActive jsonKeys jsonldContext lang localOnly
+    ngsildConformance splitEntities subscriptionName throttling timeInterval""".split()  # noqa: SIM905
+)
 _DELIVERY_MEMBERS: Final = (
     "status",
     "timesSent",
@@ -35,9 +40,7 @@ _Rename = Callable[[str, str], str]
 
 def expanded(written: Document, context: Context) -> Document:
     """A subscription or a fragment of one, without the members that only the broker sets."""
-    document = {
-        member: value for member, value in written.items() if member not in _READ_ONLY + _DELIVERY_MEMBERS
-    }
+    document = {member: value for member, value in written.items() if member in _WRITABLE}
     if isinstance(notification := document.get("notification"), dict):
         document["notification"] = {k: v for k, v in notification.items() if k not in _DELIVERY_MEMBERS}
     return _renamed(document, lambda name, member: expand_name(name, context, member))

@@ -1,8 +1,11 @@
 """One subscription (5.2.12), checked and compiled. An update makes a new one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Final
 
+from headrace.access.principal import Principal
+from headrace.twins.calls import Call
 from headrace.twins.documents import Document
 from headrace.twins.entity_query import EntityQuery, Selector
 from headrace.twins.errors import BadRequestData
@@ -21,11 +24,14 @@ from headrace.twins.query.scope import parse_scope_query
 from headrace.twins.query.types import parse_type_selection
 from headrace.twins.subscriptions.endpoint import Endpoint
 from headrace.twins.subscriptions.spelling import context_of
+from headrace.twins.tenants import is_snapshot, tenant_of
 
 DEFAULT_TRIGGERS: Final = ("attributeCreated", "attributeUpdated")
 _ATTRIBUTE_TRIGGERS: Final = (*DEFAULT_TRIGGERS, "attributeDeleted")
 _TRIGGERS: Final = ("entityCreated", "entityUpdated", "entityDeleted", *_ATTRIBUTE_TRIGGERS)
 _INTERVAL_MIN_MS: Final = 100
+
+PrincipalOf = Callable[[list[str]], Principal]
 
 
 @dataclass
@@ -37,13 +43,14 @@ class Record:
     terms: Document  # those that `q` uses, and those that `csf` does
     context: Any  # the @context of the request that made it
     via: str  # the brokers that forwarded it here
+    owner: list[str]  # the ticket of the user who made it
     created_at: int
     modified_at: int
 
 
 class Subscription:
-    def __init__(self, namespace: str, record: Record, lookup: Lookup) -> None:
-        """`lookup` finds the linked entities that `q` asks about."""
+    def __init__(self, namespace: str, record: Record, lookup: Lookup, principal_of: PrincipalOf) -> None:
+        """`lookup` finds the entities that `q` and `join` reach through relationships."""
         members = Members(record.document)
         members.require("id", "type", "notification")
         members.choice("type", ("Subscription",))
@@ -52,7 +59,9 @@ class Subscription:
         self.key = record.key
         self.id = checked_uri(record.document["id"], "id")
         self.context_source = members.uri("jsonldContext") or record.context
-        self._read_conditions(members, lookup)
+        self._lookup = lookup
+        self._principal_of = principal_of
+        self._read_conditions(members)
         self._read_schedule(members)
         self._read_notification(members)
         for member in ("subscriptionName", "description"):
@@ -67,10 +76,25 @@ class Subscription:
     def is_live(self, now_ms: int) -> bool:
         return self.status(now_ms) == "active"
 
+    def as_owner(self) -> Call:
+        """For whatever is read on its behalf, with the rights that its owner has now."""
+        via, local = self.record.via, self.local_only or is_snapshot(self.namespace)
+        owner = self._principal_of(self.record.owner)
+        call = Call(tenant_of(self.namespace), CORE, owner, local, {"via": via} if via else None)
+        call.namespace = self.namespace
+        return call
+
+    def is_owned_by(self, principal: Principal) -> bool:
+        return principal.ticket()[:2] == self.record.owner[:2]  # the way of logging in, and the name
+
+    def linked(self, entity_id: str) -> Entity | None:
+        entity = self._lookup(entity_id)
+        return entity if entity is not None and self.as_owner().may("read", entity["type"]) else None
+
     def selects(self, entity: Entity) -> bool:
         return not self.selectors or any(selector.matches(entity) for selector in self.selectors)
 
-    def _read_conditions(self, members: Members, lookup: Lookup) -> None:
+    def _read_conditions(self, members: Members) -> None:
         document = members.document
         self.selectors = [_selector(selector) for selector in members.children("entities")]
         self.watched = frozenset(members.texts("watchedAttributes"))
@@ -88,7 +112,7 @@ class Subscription:
             csf=self._query(members, "csf"),
             split_entities=self.split_entities,
         )
-        self.filters = self.conditions.predicate(lookup)
+        self.filters = self.conditions.predicate(self.linked)
         self.period = parse_period(members.child("temporalQ")) if "temporalQ" in members else None
 
     def _query(self, members: Members, member: str) -> Query | None:

@@ -59,8 +59,12 @@ async def connect(
     clean_start: bool = True,
     will: Publish | None = None,
     timeout_s: float = 10,
+    address: str | None = None,
 ) -> "MqttClient":
-    """`on_message` may run before this returns, and owes each message a call of `client.ack`."""
+    """`on_message` may run before this returns, and owes each message a call of `client.ack`.
+
+    `address` is what the remote's name was already resolved to.
+    """
     password = None if remote.password is None else remote.password.encode()
     version = codes.V5 if remote.version == "5.0" else codes.V311
     hello = Connect(
@@ -74,7 +78,13 @@ async def connect(
         async with asyncio.timeout(timeout_s):
             tls = None if remote.tls is None else remote.tls.context()
             loop = asyncio.get_running_loop()
-            await loop.create_connection(lambda: client, remote.host, remote.tcp_port, ssl=tls)
+            await loop.create_connection(
+                lambda: client,
+                address or remote.host,
+                remote.tcp_port,
+                ssl=tls,
+                server_hostname=remote.host if tls else None,
+            )
             await client.until(lambda: client.connected)
     except (OSError, UnicodeError) as error:
         cause = f"no answer within {timeout_s:g} s" if isinstance(error, TimeoutError) else str(error)

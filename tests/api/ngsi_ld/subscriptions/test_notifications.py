@@ -151,8 +151,10 @@ def test_trap_1_names_are_matched_as_iris_and_sent_in_the_subscribers_terms(ngsi
     ngsi.create(PUMP, "urn:v:Pump", **{"urn:v:flow": prop(2), "raw": {"json": {"urn:v:flow": 1}}})
     body = endpoint.next().body
     raw = {"type": "JsonProperty", "json": {"urn:v:flow": 1}}  # trap 9
-    assert body["data"] == [{"id": PUMP, "type": "Pumpe", "fluss": prop(2), "raw": raw}]
-    assert "@context" in body
+    assert body["data"] == [
+        {"id": PUMP, "type": "Pumpe", "fluss": prop(2), "raw": raw, "@context": body["@context"]}
+    ]
+    assert "urn:v:flow" in str(body["@context"])
 
 
 def test_trap_4_an_unreachable_context_is_504_and_is_not_remembered(ngsi, endpoint, dead_url):
