@@ -1,5 +1,6 @@
 // Times, JSON and messages.
 import { ago, bytes, clock, dateTime, NOTHING, text } from "../lib/format.js";
+import { pretty } from "../lib/json.js";
 import { html } from "../lib/preact.js";
 import { Badge, Facts, Fold } from "./layout.js";
 
@@ -16,7 +17,7 @@ export function Clock({ time }) {
 }
 
 export function Json({ value }) {
-  const source = JSON.stringify(value, null, 2);
+  const source = pretty(value);
   if (source.length > COLOURED_CHARACTERS_MAX) return html`<pre class="code">${source}</pre>`;
   const kind = (token) => (token.endsWith(":") ? "key" : token.startsWith('"') ? "string" : "literal");
   const pieces = source.split(JSON_TOKEN);

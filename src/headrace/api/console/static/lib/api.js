@@ -1,4 +1,5 @@
 // Calls to the management API, with the login and the namespace that the user chose.
+import { parse } from "./json.js";
 import { place, queryString } from "./place.js";
 import { store } from "./store.js";
 
@@ -8,7 +9,7 @@ const SERVER_WIDE = new Set(["overview", "nodes", "namespaces", "whoami"]);
 /** Whether the server has asked for a login that it has not been given. */
 export const loginNeeded = store(false);
 
-export class ApiError extends Error {
+class ApiError extends Error {
   constructor(status, detail) {
     super(detail);
     this.status = status;
@@ -30,7 +31,7 @@ export async function call(method, route, { query, body, signal, keepalive, auth
   const response = await fetch(`api/v1/${route}${queryString({ namespace, ...query })}`, request).catch(
     (error) => Promise.reject(signal?.aborted ? error : new ApiError(0, "The server cannot be reached.")),
   );
-  if (response.ok) return response.status === 204 ? null : response.json();
+  if (response.ok) return response.status === 204 ? null : parse(await response.text());
   if (response.status === 401) logOut();
   const problem = await response.json().catch(() => ({}));
   throw new ApiError(response.status, problem.detail ?? `The server answered ${response.status}.`);

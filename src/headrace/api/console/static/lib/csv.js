@@ -1,9 +1,10 @@
 // Exports. A spreadsheet must never run what a device or a client wrote.
 import { text } from "./format.js";
+import { isExactNumber } from "./json.js";
 
 function cell(value) {
   if (value == null) return "";
-  if (typeof value === "number") return String(value);
+  if (typeof value === "number" || isExactNumber(value)) return JSON.stringify(value);
   const inert = text(value).replace(/^(?=\s*[=+\-@]|[\t\r\n])/, "'");
   return `"${inert.replaceAll('"', '""')}"`;
 }

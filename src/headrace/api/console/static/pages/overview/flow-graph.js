@@ -1,20 +1,22 @@
 // Turns the server's counters into the boxes and lines of the flow diagram.
 import { plural, short, sum } from "../../lib/format.js";
 import { link } from "../../lib/place.js";
-import { outputs, stageDrops } from "../routes/counts.js";
+import { drops, outputs } from "../routes/counts.js";
 
+const WIRES = ["mqtt", "amqp", "stomp", "http"];
 const BOXES_MAX = 6; // in a column; the last box then stands for all the rest
 
 export function routeTotals({ items }) {
   return Object.fromEntries(items.flatMap((route) => [[`in:${route.id}`, route.in], [`out:${route.id}`, outputs(route)]]));
 }
 
-export function flowGraph(overview, routes, sinks, rates) {
-  const wires = overview.wires.map(wireBox);
+export function flowGraph(overview, unordered, sinks, rates) {
+  const targets = [...new Set(["twin", ...unordered.map((route) => route.target), ...sinks.map((sink) => `stream:${sink.name}`)])];
+  const routes = targets.flatMap((target) => unordered.filter((route) => route.target === target)); // so no lines cross
+  const wires = WIRES.flatMap((name) => overview.wires.filter((wire) => wire.name === name)).map(wireBox);
   const middle = capped(routes.map((route) => routeBox(route, rates)), "routes", link("routes"));
   const into = (target) => sum(routes.filter((route) => route.target === target).map((route) => rates[`out:${route.id}`]));
-  const targets = new Set(["twin", ...routes.map((route) => route.target), ...sinks.map((sink) => `stream:${sink.name}`)]);
-  const ends = capped([...targets].map((id) => targetBox(id, overview, sinks, into(id))), "targets", link("routes/sinks"));
+  const ends = capped(targets.map((id) => targetBox(id, overview, sinks, into(id))), "targets", link("routes/sinks"));
 
   const lines = new Map();
   function join(from, to, rate) {
@@ -76,7 +78,7 @@ function brokerBox({ published, queues, streams, backlog, retained, unrouted }) 
 }
 
 function routeBox(route, rates) {
-  const dropped = route.dropped + sum(route.stages.map(stageDrops));
+  const dropped = drops(route);
   const note = line(
     route.paused ? "paused" : route.held && "held back",
     waiting(route.queueDepth),

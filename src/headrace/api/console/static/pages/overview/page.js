@@ -24,7 +24,7 @@ export function OverviewPage() {
       ${() => html`<${Warnings} overview=${data} />
         <${Headlines} overview=${data} />
         <${Card} title="Flow"><${Flow} overview=${data} /><//>
-        <div class="columns"><${Drops} drops=${data.drops} /><${Nodes} /></div>`}
+        <div class="columns"><${Drops} rows=${allDrops(data)} /><${Nodes} /></div>`}
     <//>`;
 }
 
@@ -45,11 +45,22 @@ function Warnings({ overview: { alarms, broker, sinks, twins } }) {
 }
 
 const backlog = ({ broker, routes, twins, sinks }) => broker.backlog + routes.backlog + twins.backlog + sinks.backlog;
-const dropRate = (overview) => sum(overview.drops.map((drop) => drop.rate));
+const dropRate = (overview) => sum(allDrops(overview).map((drop) => drop.rate));
+
+/** Every way in which a message went no further, including those that are by design. */
+function allDrops({ broker, routes, drops }) {
+  const all = [
+    { part: "broker", reason: "no subscriber, queue or route", ...broker.unrouted },
+    { part: "routes", reason: "filtered out by a stage", ...routes.filtered },
+    { part: "routes", reason: "kept as a dead letter", ...routes.deadLetters },
+    ...drops,
+  ];
+  return all.filter((drop) => drop.total > 0).sort((a, b) => b.total - a.total);
+}
 
 function Headlines({ overview }) {
   const recent = useRecent(overview);
-  const { broker, twins, wires, drops } = overview;
+  const { broker, twins, wires } = overview;
   const connections = (each) => sum(each.wires.map((wire) => wire.connections));
   return html`<${Figures}>
     <${Figure} label="Published" value=${rate(broker.published.rate)} note="${short(broker.published.total)} since the start"
@@ -60,7 +71,7 @@ function Headlines({ overview }) {
       recent=${recent.map(connections)} />
     <${Figure} label="Backlog" value=${short(backlog(overview))} note="${count(broker.unacked)} awaiting an ack"
       recent=${recent.map(backlog)} />
-    <${Figure} label="Dropped" value=${rate(dropRate(overview))} note="${short(sum(drops.map((drop) => drop.total)))} since the start"
+    <${Figure} label="Dropped" value=${rate(dropRate(overview))} note="${short(sum(allDrops(overview).map((drop) => drop.total)))} since the start"
       recent=${recent.map(dropRate)} />
   <//>`;
 }
@@ -72,8 +83,7 @@ const DROP_COLUMNS = [
   countColumn("Total", "total"),
 ];
 
-function Drops({ drops }) {
-  const rows = drops.filter((drop) => drop.total > 0);
+function Drops({ rows }) {
   const tools = html`<${Button} icon="trace" href=${link("trace")}>Trace<//>`;
   return html`<${Card} title="Drops" tools=${tools}>
     ${rows.length

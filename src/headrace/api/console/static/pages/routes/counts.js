@@ -2,4 +2,5 @@
 import { sum } from "../../lib/format.js";
 
 export const outputs = (route) => route.out + route.twinWrites + route.streamAppends;
-export const stageDrops = (stage) => sum(Object.values(stage.dropped));
+export const drops = (route) =>
+  route.dropped + route.skipped + sum(route.stages.flatMap((stage) => Object.values(stage.dropped)));

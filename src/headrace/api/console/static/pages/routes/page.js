@@ -2,10 +2,10 @@ import { PageHead, Tabs } from "../../components/layout.js";
 import { Listing } from "../../components/listing.js";
 import { Empty } from "../../components/states.js";
 import { countColumn } from "../../components/table.js";
-import { count, sum } from "../../lib/format.js";
+import { count } from "../../lib/format.js";
 import { link, place } from "../../lib/place.js";
 import { html } from "../../lib/preact.js";
-import { outputs, stageDrops } from "./counts.js";
+import { drops, outputs } from "./counts.js";
 import { Bridges, Sinks } from "./outlets.js";
 import { PauseOrResume, Route, State } from "./route.js";
 
@@ -28,7 +28,7 @@ const COLUMNS = [
   countColumn("Waiting", "queueDepth", { kind: "wide-only" }),
   countColumn("In", "in"),
   { label: "Out", kind: "number wide-only", cell: (route) => count(outputs(route)) },
-  { label: "Dropped", kind: "number wide-only", cell: (route) => count(route.dropped + sum(route.stages.map(stageDrops))) },
+  { label: "Dropped", kind: "number wide-only", cell: (route) => count(drops(route)) },
   countColumn("Dead letters", "deadLetters", { kind: "wide-only", tone: "bad" }),
   { label: "Actions", kind: "actions", cell: (route) => html`<${PauseOrResume} route=${route} compact />` },
 ];

@@ -6,6 +6,7 @@ import { Empty, Failure } from "../../components/states.js";
 import { Steps } from "../../components/steps.js";
 import { Json } from "../../components/values.js";
 import { path, post } from "../../lib/api.js";
+import { pretty } from "../../lib/json.js";
 import { html, useState } from "../../lib/preact.js";
 import { ENCODINGS } from "../broker/publish.js";
 
@@ -14,7 +15,7 @@ function example(filter) {
   const topic = filter.replace(/[+#]/g, "example");
   const sample = { value: 12.5, quality: "GOOD", sourceTs: new Date().toISOString() };
   const envelope = { identity: { device: "example" }, body: { signal: { id: "flow" }, samples: [sample] } };
-  return { topic, payload: JSON.stringify(topic.startsWith("ecv1/") ? envelope : { flow: 12.5 }, null, 2), encoding: "text" };
+  return { topic, payload: pretty(topic.startsWith("ecv1/") ? envelope : { flow: 12.5 }), encoding: "text" };
 }
 
 export function Playground({ route }) {

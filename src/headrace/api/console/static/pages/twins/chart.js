@@ -3,9 +3,9 @@ import { dateTime, measure, NOTHING } from "../../lib/format.js";
 import { useLibrary } from "../../lib/libraries.js";
 import { html, useEffect, useLayoutEffect, useMemo, useRef, useState } from "../../lib/preact.js";
 import { colour as themed, theme } from "../../lib/theme.js";
-import { isPlottable } from "./entity.js";
 
 const COLOURS = 6;
+const STATES = { 0: "false", 1: "true" };
 const LONE_POINT_MARGIN_MS = 60_000;
 const DAY = "{YYYY}-{MM}-{DD}";
 // For each tick spacing in ms: the label, and the second line that a new year, month or day adds.
@@ -27,7 +27,7 @@ function toColumns(rows) {
   for (const row of rows) {
     const first = 3 * datasets.indexOf(row.datasetId);
     [row.value, row.min, row.max].forEach((value, at) => {
-      if (isPlottable(value)) columns[first + at][index.get(Date.parse(row.time))] = Number(value);
+      if (typeof value === "number" || typeof value === "boolean") columns[first + at][index.get(Date.parse(row.time))] = Number(value);
     });
   }
   return [times, ...columns];
@@ -51,7 +51,7 @@ function options(uPlot, { datasets, colour, stepped, onCursor, onZoom }) {
     scales: { x: { range: (_, least, most) => (most > least ? [least, most] : [least - LONE_POINT_MARGIN_MS, most + LONE_POINT_MARGIN_MS]) } },
     axes: [
       { ...axis, size: 36, space: 80, values: TIME_LABELS, grid: { show: false } },
-      { ...axis, size: 60, space: 26, values: (_, ticks) => ticks.map((tick) => (stepped ? ({ 0: "false", 1: "true" }[tick] ?? "") : measure(tick))) },
+      { ...axis, size: 60, space: 26, values: (_, ticks) => ticks.map((tick) => (stepped ? (STATES[tick] ?? "") : measure(tick))) },
     ],
     series: [{}, ...strokes.flatMap((stroke) => [{ stroke, width: 1.5, spanGaps: true, paths, points: { size: 4, fill: stroke } }, edge, edge])],
     bands: strokes.map((stroke, at) => ({ series: [3 * at + 3, 3 * at + 2], fill: `${stroke}30` })),
@@ -59,13 +59,12 @@ function options(uPlot, { datasets, colour, stepped, onCursor, onZoom }) {
   };
 }
 
-export function Chart({ name, rows, colour, height, onZoom }) {
+export function Chart({ name, rows, colour, stepped, height, onZoom }) {
   const uPlot = useLibrary("uPlot");
   const [frame, plot] = [useRef(), useRef()];
   const [cursor, setCursor] = useState(null);
   const columns = useMemo(() => toColumns(rows), [rows]);
   const datasets = (columns.length - 1) / 3;
-  const stepped = typeof rows[0].value === "boolean";
 
   useLayoutEffect(() => {
     if (!uPlot) return;
@@ -83,7 +82,7 @@ export function Chart({ name, rows, colour, height, onZoom }) {
 
   const [times, ...series] = columns;
   const at = Math.min(cursor ?? Infinity, times.length - 1);
-  const reading = (value) => (stepped && value != null ? String(Boolean(value)) : measure(value));
+  const reading = (value) => (stepped && STATES[value]) || measure(value);
   const values = series.filter((_, column) => column % 3 === 0).map((column) => reading(column[at]));
   return html`<figure class="chart" aria-label="History of ${name}">
     <figcaption class="row">

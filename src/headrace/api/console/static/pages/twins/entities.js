@@ -18,8 +18,13 @@ export function Types({ entity }) {
   return html`<span class="row">${typesOf(entity).map((type) => html`<${Badge}>${localName(type)}<//>`)}</span>`;
 }
 
+/** Plain values first, since they say the most in the least room. */
+function byBrevity(attributes) {
+  return attributes.toSorted((a, b) => (a.kind !== "Property") - (b.kind !== "Property"));
+}
+
 function summary(entity) {
-  return attributesOf(entity)
+  return byBrevity(attributesOf(entity))
     .slice(0, ATTRIBUTE_COLUMNS_MAX)
     .map(({ name, value }) => html`<span class="pair"><span class="muted">${localName(name)}</span> ${shown(value).slice(0, 60)}</span>`);
 }
@@ -33,7 +38,7 @@ const MIXED_COLUMNS = [
 
 /** Twins of one type are alike, so each attribute gets a column. */
 function typeColumns(entities) {
-  const all = entities.flatMap(attributesOf);
+  const all = byBrevity(entities.flatMap(attributesOf));
   const names = [...new Set(all.map(({ name }) => name))].slice(0, ATTRIBUTE_COLUMNS_MAX);
   const column = (name) => ({
     label: localName(name),

@@ -29,8 +29,6 @@ function attribute(name, instance) {
   };
 }
 
-export const isPlottable = (value) => typeof value === "number" || typeof value === "boolean";
-
 /** A value on one line. */
 export function shown(value) {
   if (typeof value === "number") return Number.isInteger(value) ? String(value) : measure(value);

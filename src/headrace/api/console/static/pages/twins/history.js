@@ -6,12 +6,12 @@ import { Loaded } from "../../components/states.js";
 import { Table } from "../../components/table.js";
 import { get } from "../../lib/api.js";
 import { saveCsv } from "../../lib/csv.js";
-import { dateTime, measure, plural } from "../../lib/format.js";
+import { dateTime, NOTHING, plural } from "../../lib/format.js";
 import { adjust, place } from "../../lib/place.js";
 import { usePolled } from "../../lib/polling.js";
 import { html, useRef } from "../../lib/preact.js";
 import { Chart } from "./chart.js";
-import { isPlottable, localName, shown } from "./entity.js";
+import { localName, shown } from "./entity.js";
 
 const CHARTS_MAX = 4;
 const CHART_POINTS = 600;
@@ -27,9 +27,12 @@ const RANGES = [
 export function History({ id, properties }) {
   const { attribute = "", from = "", to = "" } = place.use().query;
   const names = (list) => [...new Set(list.map(({ name }) => name))];
-  const plottable = names(properties.filter(({ value }) => isPlottable(value)));
+  const [numbers, switches] = ["number", "boolean"].map((kind) => names(properties.filter(({ value }) => typeof value === kind)));
+  const plottable = [...new Set([...numbers, ...switches])];
   const charted = attribute ? [attribute] : plottable.length ? plottable.slice(0, CHARTS_MAX) : [properties[0].name];
-  const options = [["", plottable.length > CHARTS_MAX ? `The first ${CHARTS_MAX}` : "Overview"], ...names(properties).map((name) => [name, localName(name)])];
+  const options = [["", plottable.length > CHARTS_MAX ? `The first ${CHARTS_MAX}` : "All numbers"], ...names(properties).map((name) => [name, localName(name)])];
+
+  const query = (name) => ({ entity: id, attribute: name, from, to });
 
   const drawn = useRef(); // the span of time that the charts show
   const zoom = (start, end) => adjust({ from: Math.floor(start), to: Math.ceil(end) });
@@ -39,7 +42,7 @@ export function History({ id, properties }) {
   }
 
   async function save() {
-    const rows = await get("twins/history", { entity: id, attribute, from, to });
+    const rows = await get("twins/history", query(attribute));
     saveCsv(`${id}-history`, rows);
     return `Exported ${plural(rows.length, "row")}.`;
   }
@@ -57,29 +60,39 @@ export function History({ id, properties }) {
       </div>
     </div>
     <div class="divided">
-      ${charted.map(
-        (name, at) => html`<${Series} key=${name} query=${{ entity: id, attribute: name, from, to }} colour=${at}
-          alone=${charted.length === 1} plottable=${plottable.includes(name)} onZoom=${zoom} drawn=${at ? {} : drawn} />`,
+      ${charted.filter((name) => plottable.includes(name)).map(
+        (name, at) => html`<${Series} key=${name} query=${query(name)} colour=${at} stepped=${switches.includes(name)}
+          height=${charted.length === 1 ? 300 : 130} onZoom=${zoom} drawn=${at ? {} : drawn} />`,
       )}
+      ${charted.length === 1 && html`<${Latest} key="latest ${charted[0]}" query=${query(charted[0])} />`}
     </div>
   <//>`;
 }
 
-const ROW_COLUMNS = [
-  { label: "Time", cell: (row) => dateTime(row.time) },
-  { label: "Value", kind: "name", cell: (row) => shown(row.value).slice(0, 500) },
-  { label: "Notes", kind: "muted", cell: (row) => ("min" in row ? `mean of ${measure(row.min)} to ${measure(row.max)}` : shown(row.quality ?? "")) },
-];
+function useHistory(query) {
+  return usePolled("twins/history", query, query.to ? 60_000 : 5000);
+}
 
-function Series({ query, colour, alone, plottable, onZoom, drawn }) {
-  const thinned = plottable ? { points: CHART_POINTS, fn: "avg,min,max" } : { last: TABLE_ROWS };
-  const history = usePolled("twins/history", { ...query, ...thinned }, query.to ? 60_000 : 5000);
+function Series({ query, drawn, ...chart }) {
+  const history = useHistory({ ...query, points: CHART_POINTS, fn: "avg,min,max" });
   const name = localName(query.attribute);
   function content(rows) {
     if (!rows.length) return html`<p class="padded muted"><strong>${name}</strong> has no history in this range.</p>`;
     drawn.current = [rows[0], rows.at(-1)].map((row) => Date.parse(row.time));
-    return html`${plottable && html`<${Chart} name=${name} rows=${rows} colour=${colour} height=${alone ? 300 : 130} onZoom=${onZoom} />`}
-      ${alone && html`<${Table} label="Latest values of ${name}" columns=${ROW_COLUMNS} rows=${rows.slice(-TABLE_ROWS).reverse()} />`}`;
+    return html`<${Chart} name=${name} rows=${rows} ...${chart} />`;
   }
   return html`<div aria-busy=${history.stale}><${Loaded} from=${history}>${content}<//></div>`;
+}
+
+function Latest({ query }) {
+  const columns = [
+    { label: "Latest samples", cell: (row) => dateTime(row.time) },
+    { label: localName(query.attribute), kind: "name", cell: (row) => shown(row.value).slice(0, 500) },
+    { label: "Quality", kind: "muted", cell: (row) => shown(row.quality ?? NOTHING) },
+  ];
+  const content = (rows) =>
+    rows.length
+      ? html`<${Table} label="Latest samples" columns=${columns} rows=${rows.toReversed()} />`
+      : html`<p class="padded muted">There are no samples to list.</p>`;
+  return html`<div><${Loaded} from=${useHistory({ ...query, last: TABLE_ROWS })}>${content}<//></div>`;
 }

@@ -34,7 +34,7 @@ export function TwinMap({ places, subject, compact, onView }) {
 
   useLayoutEffect(() => {
     if (!L) return;
-    const created = L.map(frame.current, { zoomControl: false, attributionControl: false, zoomAnimation: false, minZoom: 1, maxZoom: ZOOM_MAX, scrollWheelZoom: !compact });
+    const created = L.map(frame.current, { zoomControl: false, attributionControl: false, zoomAnimation: false, zoomSnap: 0.25, minZoom: 1, maxZoom: ZOOM_MAX, scrollWheelZoom: !compact });
     L.control.scale({ imperial: false, position: "bottomright" }).addTo(created);
     created.on("moveend", () => setMoves((total) => total + 1));
     created.on("mousemove", ({ latlng }) => setPointer(latlng.wrap()));
@@ -112,7 +112,10 @@ function single(L, place, asShape, labelled) {
 
 function crowd(L, map, group) {
   const bounds = boundsOf(L, group);
-  const size = Math.min(24 + 6 * Math.log10(group.length), 44);
-  const icon = L.divIcon({ className: "map-crowd", html: textElement(short(group.length)), iconSize: [size, size] });
+  const size = Math.min(26 + 6 * Math.log10(group.length), 44);
+  const [type, ...otherTypes] = new Set(group.map((place) => typesOf(place)[0]));
+  const label = textElement(short(group.length));
+  label.style.setProperty("--ring", `var(--${otherTypes.length ? "muted" : typeColour(type)})`);
+  const icon = L.divIcon({ className: "map-crowd", html: label, iconSize: [size, size] });
   return L.marker(bounds.getCenter(), { icon, keyboard: false }).on("click", () => map.fitBounds(bounds, { ...FITTED, maxZoom: ZOOM_MAX }));
 }

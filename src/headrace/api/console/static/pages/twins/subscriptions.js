@@ -40,7 +40,7 @@ const SUBSCRIPTION_COLUMNS = [
   { label: "State", kind: "name", cell: (row) => html`<${State} subscription=${row} />` },
   { label: "Last sent", kind: "wide-only", cell: (row) => html`<${Ago} time=${row.lastSuccess} />` },
   countColumn("Waiting", "backlog", { kind: "wide-only" }),
-  countColumn("Sent", "sent", { kind: "wide-only" }),
+  countColumn("Tried", "sent", { kind: "wide-only" }),
   countColumn("Failed", "failed", { kind: "wide-only", tone: "bad" }),
   DEFINITION,
 ];

@@ -1,0 +1,76 @@
+"""The console in real Chromium. A console error, or a request to any other host, fails the test."""
+
+import csv
+import re
+from urllib.parse import urlencode
+
+from playwright.sync_api import expect
+
+TIMEOUT_MS = 30_000
+expect.set_options(timeout=TIMEOUT_MS)
+
+
+class Console:
+    def __init__(self, browser, url, **options):
+        self.url = url
+        self.faults = []
+        self._tolerated = []
+        self.context = browser.new_context(**{"viewport": {"width": 1440, "height": 900}} | options)
+        self.context.set_default_timeout(TIMEOUT_MS)
+        self.context.route(re.compile(f"^(?!{re.escape(url)}/)"), self._refuse)
+        self.page = self.context.new_page()
+        self.page.on("console", self._logged)
+        self.page.on("pageerror", lambda error: self.faults.append(f"uncaught: {error}"))
+
+    def open(self, view, **query):
+        self.page.goto(f"{self.url}/#/{view}" + (f"?{urlencode(query)}" if query else ""))
+        return self
+
+    def tolerate(self, pattern):
+        """Chromium logs each failed request as an error, even one that the page handles."""
+        self._tolerated.append(f"Failed to load resource.*{pattern}")
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def link(self, name):
+        return self.page.get_by_role("link", name=name, exact=True)
+
+    def field(self, label):
+        return self.page.get_by_label(label, exact=True)
+
+    def card(self, name):
+        return self.page.get_by_role("region", name=name, exact=True)
+
+    def row(self, text):
+        return self.page.locator("tbody tr", has_text=text)
+
+    def shows(self, text):
+        expect(self.page.locator("body")).to_contain_text(text, use_inner_text=True)
+
+    def confirm(self, verb):
+        self.page.get_by_role("dialog").get_by_role("button", name=verb, exact=True).click()
+
+    def export(self):
+        with self.page.expect_download() as download:
+            self.button("Export as CSV").click()
+        with open(download.value.path(), encoding="utf-8-sig", newline="") as file:
+            return list(csv.DictReader(file))
+
+    def tab_to(self, target):
+        """Press Tab until `target` has the focus, which must then be visible."""
+        target.wait_for()
+        for _ in range(80):
+            if target.evaluate("element => element === document.activeElement"):
+                expect(target).to_have_css("outline-style", "solid")
+                return
+            self.page.keyboard.press("Tab")
+        raise AssertionError(f"Tab never reaches {target}")
+
+    def _refuse(self, route):
+        self.faults.append(f"a request to {route.request.url}")
+        route.abort()
+
+    def _logged(self, message):
+        if message.type == "error" and not any(re.search(each, message.text) for each in self._tolerated):
+            self.faults.append(f"{message.text} ({message.location['url']})")
