@@ -10,11 +10,12 @@ import argparse
 import footprint
 import main_job_rows
 import measuring
+import route_rows
 import servers
 import twin_rows
 import wire_rows
 
-ROWS = wire_rows.ROWS | main_job_rows.ROWS | twin_rows.ROWS
+ROWS = wire_rows.ROWS | main_job_rows.ROWS | route_rows.ROWS | twin_rows.ROWS
 NAMES = [*ROWS, *footprint.FIGURES]
 
 
