@@ -201,7 +201,7 @@ def test_amqp_sets_a_retained_message_and_hears_a_will(server, channel, name):
 
 
 def test_each_listener_has_its_own_default_namespace(start_server):
-    server = start_server({"mqtt": {"namespace": "plant"}, "stomp": {"namespace": "plant"}})
+    server = start_server({"mqtt": {"namespace": "plant"}}, env={"HEADRACE_STOMP_NAMESPACE": "plant"})
     with (
         amqp_channel(server.amqp_port) as default,
         amqp_channel(server.amqp_port, virtual_host="plant") as plant,

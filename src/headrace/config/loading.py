@@ -38,7 +38,7 @@ def find_file(given: Path | None) -> Path | None:
 
 
 def settings_from_environment() -> dict[str, str]:
-    keys = ("data", "postgres", "allow_anonymous", *WIRES)
+    keys = ("data", "postgres", "allow_anonymous", *WIRES, *(f"{wire}_namespace" for wire in WIRES))
     return {key: value for key in keys if (value := os.environ.get(f"HEADRACE_{key.upper()}"))}
 
 
@@ -96,6 +96,8 @@ def _overridden(config: Config, overrides: Mapping[str, str]) -> Config:
             config.access, allow_anonymous=allowed, anonymous_roles=roles
         )
     for wire, listener in config.listeners().items():
+        if namespace := overrides.get(f"{wire}_namespace"):
+            listener = changes[wire] = msgspec.structs.replace(listener, namespace=namespace)
         if wire in overrides:
             try:
                 if overrides[wire] != OFF:

@@ -5,6 +5,7 @@ import logging
 import socket
 import ssl
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, cast
 
 from headrace.access.rates import Tally
@@ -18,6 +19,7 @@ SessionFactory = Callable[[Link], Session]
 
 _TLS_HANDSHAKE_S = 10
 _CLOSE_GRACE_S = 10  # for a client that no longer reads what it is owed
+_LINGER_S = 2  # for a refused client to stop writing and read why
 _STOP_GRACE_S = 1
 _ACCEPT_BACKLOG = 4096
 
@@ -109,7 +111,10 @@ class Connection(asyncio.Protocol):
             self.link.abort()
 
     def eof_received(self) -> bool:
-        if self in self._listener.connections:
+        if self._grace is not None:  # the end that a lingering close has waited for
+            self.close()
+        elif self in self._listener.connections:
+            self.link.lingers = False
             (self.link.on_end_of_input or self.link.close)()
         return self._transport.get_extra_info("sslcontext") is None  # TLS cannot stay half open
 
@@ -135,9 +140,20 @@ class Connection(asyncio.Protocol):
         self._transport.abort()
 
     def close(self) -> None:
-        if not self._transport.is_closing() and self._transport.get_write_buffer_size():
+        transport = self._transport
+        if self.link.lingers and not transport.is_closing():
+            self.link.lingers = False
+            self._grace = asyncio.get_running_loop().call_later(_LINGER_S, self.close)
+            transport.resume_reading()  # what comes now is thrown away
+            if transport.can_write_eof():
+                with suppress(OSError):  # the peer may have gone already
+                    transport.write_eof()
+            return
+        if self._grace is not None:
+            self._grace.cancel()
+        if not transport.is_closing() and transport.get_write_buffer_size():
             self._grace = asyncio.get_running_loop().call_later(_CLOSE_GRACE_S, self.abort)
-        self._transport.close()
+        transport.close()
 
     def pause_reading(self) -> None:
         if not self._transport.is_closing():
