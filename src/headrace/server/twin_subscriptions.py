@@ -74,7 +74,13 @@ async def running(parts: Parts, twins: Twins, api: Api) -> AsyncIterator[None]:
     subscriptions.add_receiving_route(api, forwarded)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(mqtt.close)
-        for part in (twins.registry, twins.errands, twins.subscriptions, twins.registry_subscriptions):
+        for part in (
+            twins.registry,
+            twins.errands,
+            twins.subscriptions,
+            twins.registry_subscriptions,
+            forwarded,
+        ):
             stack.callback(part.close)
         yield
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Final
 
+from headrace.core.clock import Timer
 from headrace.core.gate import Gate
 from headrace.twins.calls import Operations
 from headrace.twins.documents import Document, Documents
@@ -35,6 +36,9 @@ RECEIVING_PATH: Final = f"{API_PATH}/sourceNotifications"
 _DOCUMENT_KIND: Final = "forwarded subscription"
 # A copy that outlives this is told that it is gone whenever it notifies.
 _DELETE_ATTEMPTS: Final = 5
+# A child broker registers entities by the thousand, and each refresh reads all of them. A crash loses
+# nothing by this wait, since every subscription is refreshed at the start.
+_SETTLE_MS: Final = 200
 
 
 @dataclass
@@ -72,6 +76,7 @@ class ForwardedSubscriptions:
         self._by_id: dict[str, _Copy] = {}
         self._by_subscription: dict[tuple[str, str], dict[str, _Copy]] = {}
         self._stale: set[tuple[str, str]] = set()
+        self._timer: Timer | None = None
         for _, _, fields in documents.all(_DOCUMENT_KIND):
             self._remember(_Copy(**fields))
         subscriptions.listeners.append(self._subscription_changed)
@@ -91,7 +96,7 @@ class ForwardedSubscriptions:
         )
         subscription = delivery.subscription
         entities = [received(item, context, is_notified=True) for item in notification["data"]]
-        source = self._sources(subscription).get(copy.route)
+        source = self._sources(subscription, [entity["id"] for entity in entities]).get(copy.route)
         entities = [
             kept for e in entities if source and subscription.selects(e) and (kept := source.restricted(e))
         ]
@@ -106,6 +111,11 @@ class ForwardedSubscriptions:
             self._documents.put(_DOCUMENT_KIND, copy.namespace, copy.id, vars(copy))
             for entity in entities:
                 self._subscriptions.notify(delivery, entity)
+
+    def close(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
 
     async def _made_whole(self, subscription: Subscription, part: Entity) -> Entity:
         if "deletedAt" not in part:
@@ -126,9 +136,12 @@ class ForwardedSubscriptions:
             if not self._forwarder.registry.is_own(registration):
                 for delivery in self._subscriptions.in_namespace(registration.namespace):
                     if self._demand(delivery.subscription).offers(registration):
-                        self._subscription_changed(delivery.subscription, None)
+                        self._stale.add((registration.namespace, delivery.subscription.id))
+        if self._stale and self._timer is None:
+            self._timer = self._gate.clock.call_later(_SETTLE_MS, self._refresh)
 
     def _refresh(self) -> None:
+        self.close()
         stale, self._stale = self._stale, set()
         for key in stale:
             delivery = self._subscriptions.find(*key)
@@ -140,13 +153,14 @@ class ForwardedSubscriptions:
                 for route, source in sources.items():
                     self._place(delivery.subscription, route, source)
 
-    def _sources(self, subscription: Subscription) -> dict[str, Source]:
+    def _sources(self, subscription: Subscription, ids: list[str] | None = None) -> dict[str, Source]:
         """A periodic subscription needs no copies, since its query reaches the sources."""
         if subscription.interval_ms is not None:
             return {}
-        found = self._forwarder.readers(
-            subscription.as_owner(), self._demand(subscription), "createSubscription"
-        )
+        demand = self._demand(subscription)
+        if ids:
+            demand.selectors = [Selector(ids=ids)]
+        found = self._forwarder.readers(subscription.as_owner(), demand, "createSubscription")
         return {_digest(source.route): source for source in found}
 
     def _demand(self, subscription: Subscription) -> Demand:

@@ -1,6 +1,11 @@
 """New entities are registered, here or at a parent broker."""
 
+import json
+
+import pika
+
 from tests.support.endpoint import subscribe
+from tests.support.mqtt import paho_client
 from tests.support.server import wait_until
 from tests.support.tenant import PUMP, Tenant, done, point, prop
 
@@ -57,3 +62,17 @@ def test_a_parent_learns_of_entities_through_an_outage_and_a_crash(start_server,
         wait_until(lambda: ["location" in entry for entry in registered(above)] == [False])
         done(below.delete(f"/entities/{PUMP}"))
         wait_until(lambda: not registered(above))
+
+
+def test_a_devices_first_reading_is_registered_and_shown_on_the_cr_stream(start_server):
+    route = {"id": "live", "subscribe": ["pumps/#"], "target": "twin", "twin": {"type": "Pump", "id": PUMP}}
+    server = start_server({"routes": [route], "twins": {"federation": {"registerEntities": "local"}}})
+    with paho_client(server.mqtt_port) as device:
+        device.say("pumps/1", '{"flow": 1}')
+    with pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", server.amqp_port)) as connection:
+        channel = connection.channel()
+        channel.basic_qos(prefetch_count=10)
+        _, _, body = next(
+            channel.consume("CR", arguments={"x-stream-offset": "first"}, inactivity_timeout=30)
+        )
+    assert json.loads(body)["data"]["information"] == [{"entities": [{"id": PUMP, "type": "Pump"}]}]

@@ -105,3 +105,11 @@ def test_the_number_of_subscriptions_is_limited(start_server, dead_url):
         refused(client.post("/subscriptions", json=subscription(dead_url)), naming="the most allowed")
         done(client.delete(path))
         subscribe(client, dead_url)
+
+
+def test_members_that_a_client_cannot_set_are_not_kept(ngsi, dead_url):
+    path = subscribe(ngsi, dead_url, {"timesSent": 42}, status="expired", colour="red")
+    response = ngsi.get(path, headers={"Prefer": "ngsi-ld=1.3"})
+    assert response.headers["Preference-Applied"] == "ngsi-ld=1.3"
+    assert (response.json()["status"], list(response.json()["notification"])) == ("active", ["endpoint"])
+    assert "colour" not in response.json()
