@@ -20,7 +20,7 @@ export function Toast() {
   </div>`;
 }
 
-/** `[start, {busy, error, result}]` for an async function. */
+/** `[start, {busy, error, result}, reset]` for an async function. */
 export function useTask(task) {
   const [state, setState] = useState({});
   async function start() {
@@ -51,10 +51,8 @@ export function Dialog({ title, onClose, children }) {
 export function Action({ run, confirm, children, ...button }) {
   const [asking, setAsking] = useState(false);
   const [start, { busy, error }, reset] = useTask(async () => {
-    const text = await run();
-    if (text) toast.set({ text });
+    toast.set({ text: await run().finally(refresh) });
     setAsking(false);
-    refresh();
   });
   function close() {
     setAsking(false);
@@ -62,13 +60,15 @@ export function Action({ run, confirm, children, ...button }) {
   }
   return html`<${Button} ...${button} disabled=${busy || button.disabled}
       onClick=${confirm ? () => setAsking(true) : start}>${children}<//>
-    ${(asking || error) &&
-    html`<${Dialog} title=${confirm?.title ?? "That did not work"} onClose=${close}>
+    ${
+      (asking || error) &&
+      html`<${Dialog} title=${confirm?.title ?? "That did not work"} onClose=${close}>
       ${confirm && html`<p class="muted">${confirm.text}</p>`}
       <${Failure} error=${error} />
       <footer class="row">
         <${Button} onClick=${close}>${confirm ? "Cancel" : "Close"}<//>
         ${confirm && html`<${Button} kind="primary danger" disabled=${busy} onClick=${start}>${confirm.verb}<//>`}
       </footer>
-    <//>`}`;
+    <//>`
+    }`;
 }

@@ -25,7 +25,9 @@ export function Field({ label, as = "input", grows, inline, mono, onValue, child
 
 /** `options` is `[[value, label]]`. A value that is not among them is shown too. */
 export function Select({ options, ...rest }) {
-  const all = options.some(([value]) => value === rest.value) ? options : [...options, [rest.value, rest.value]];
+  const all = options.some(([value]) => value === rest.value)
+    ? options
+    : [...options, [rest.value, rest.value]];
   return html`<${Field} as="select" ...${rest}>
     ${all.map(([value, label]) => html`<option key=${value} value=${value}>${label}</option>`)}
   <//>`;

@@ -16,7 +16,9 @@ export function Figure({ label, value, note, tone = "", recent }) {
 function Sparkline({ values = [] }) {
   const top = Math.max(...values);
   if (values.length < 2 || !top) return null;
-  const points = values.map((value, at) => `${(at * 100) / (values.length - 1)},${100 - (value * 100) / top}`);
+  const points = values.map(
+    (value, at) => `${(at * 100) / (values.length - 1)},${100 - (value * 100) / top}`,
+  );
   return html`<svg class="sparkline" viewBox="0 0 100 100" preserveAspectRatio="none" aria-hidden="true">
     <polygon points="0,100 ${points.join(" ")} 100,100" /><polyline points=${points.join(" ")} />
   </svg>`;

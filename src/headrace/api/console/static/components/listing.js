@@ -15,7 +15,18 @@ const EXPORT_PAGE_ROWS = 1000;
 const EXPORT_ROWS_MAX = 100_000;
 
 /** `noun` names the rows, in the plural. `filters` replaces the search box; `tools` goes beside it. */
-export function Listing({ route, query = {}, noun, columns, rowKey, empty, filters, tools, exported, everyMs }) {
+export function Listing({
+  route,
+  query = {},
+  noun,
+  columns,
+  rowKey,
+  empty,
+  filters,
+  tools,
+  exported,
+  everyMs,
+}) {
   const { search, sort, offset: start } = place.use().query;
   const offset = Math.max(parseInt(start) || 0, 0);
   const asked = { ...query, search, sort };
@@ -27,7 +38,9 @@ export function Listing({ route, query = {}, noun, columns, rowKey, empty, filte
 
   function content() {
     if (total === 0) {
-      return search ? html`<${Empty} icon="search" title="No ${noun} match">Nothing has “${search}” in its name.<//>` : empty;
+      return search
+        ? html`<${Empty} icon="search" title="No ${noun} match">Nothing has “${search}” in its name.<//>`
+        : empty;
     }
     return html`<${Table} label=${noun} columns=${typeof columns === "function" ? columns(items) : columns}
         rows=${items} rowKey=${rowKey} sort=${sort} onSort=${(by) => adjust({ sort: by, offset: null })} />
@@ -36,8 +49,10 @@ export function Listing({ route, query = {}, noun, columns, rowKey, empty, filte
 
   return html`<section class="card" aria-label=${noun} aria-busy=${page.stale}>
     <div class="toolbar row bottom">
-      ${filters ??
-      html`<${Search} label="Search ${noun}" value=${search} onValue=${(text) => adjust({ search: text, offset: null })} />`}
+      ${
+        filters ??
+        html`<${Search} label="Search ${noun}" value=${search} onValue=${(text) => adjust({ search: text, offset: null })} />`
+      }
       ${tools}
       <span class="last">
         <${Action} icon="download" label="Export as CSV" disabled=${!total} run=${() => save(route, asked, noun, exported)} />
@@ -51,11 +66,13 @@ function Pager({ offset, total }) {
   const end = Math.min(offset + PAGE_ROWS, total);
   return html`<div class="pager">
     <span>${count(offset + 1)}–${count(end)} of ${count(total)}</span>
-    ${total > PAGE_ROWS &&
-    html`<${Button} kind="quiet" icon="left" label="Previous page" disabled=${offset === 0}
+    ${
+      total > PAGE_ROWS &&
+      html`<${Button} kind="quiet" icon="left" label="Previous page" disabled=${offset === 0}
         onClick=${() => adjust({ offset: Math.max(offset - PAGE_ROWS, 0) || null })} />
       <${Button} kind="quiet" icon="right" label="Next page" disabled=${end === total}
-        onClick=${() => adjust({ offset: end })} />`}
+        onClick=${() => adjust({ offset: end })} />`
+    }
   </div>`;
 }
 

@@ -6,6 +6,7 @@ import { Badge } from "./layout.js";
 const TONES = {
   dropped: "warn",
   unrouted: "warn",
+  skipped: "",
   refused: "bad",
   "dead-lettered": "bad",
   failed: "bad",
@@ -16,6 +17,7 @@ const TONES = {
   published: "good",
   folded: "good",
 };
+const MARKS = { accent: "down", good: "check", warn: "close", bad: "close" };
 
 export const toneOf = (step) => TONES[step.outcome] ?? "accent";
 export const isLoss = (step) => ["warn", "bad"].includes(toneOf(step));
@@ -25,7 +27,7 @@ export function Steps({ steps }) {
   return html`<ol class="steps" aria-label="Steps">
     ${steps.map(
       (step) => html`<li>
-        <span class="badge mark ${toneOf(step)}"><${Icon} name=${isLoss(step) ? "close" : toneOf(step) === "good" ? "check" : "down"} /></span>
+        <span class="badge mark ${toneOf(step)}"><${Icon} name=${MARKS[toneOf(step)] ?? "minus"} /></span>
         <div>
           <div class="row">
             <strong class="wraps">${step.place}</strong><${Badge} tone=${toneOf(step)}>${step.outcome}<//>

@@ -27,7 +27,14 @@ export async function call(method, route, { query, body, signal, keepalive, auth
   authorization ??= sessionStorage.getItem(LOGIN_KEY);
   if (authorization) headers.Authorization = authorization;
   if (body) headers["Content-Type"] = "application/json";
-  const request = { method, headers, signal, keepalive, body: body && JSON.stringify(body), cache: "no-store" };
+  const request = {
+    method,
+    headers,
+    signal,
+    keepalive,
+    body: body && JSON.stringify(body),
+    cache: "no-store",
+  };
   const response = await fetch(`api/v1/${route}${queryString({ namespace, ...query })}`, request).catch(
     (error) => Promise.reject(signal?.aborted ? error : new ApiError(0, "The server cannot be reached.")),
   );

@@ -17,9 +17,12 @@ export function useFeed(kind, subject, receive) {
     const lease = call("POST", kind, { query, body: subject }).then(({ id }) => path`${kind}/${id}`);
 
     async function follow(route) {
-      for (let after = 0, missed = 0; !stop.signal.aborted; ) {
+      for (let after = 0, missed = 0; !stop.signal.aborted;) {
         setState({ live: true, missed });
-        const page = await call("GET", route, { query: { ...query, after, wait: WAIT_S }, signal: stop.signal });
+        const page = await call("GET", route, {
+          query: { ...query, after, wait: WAIT_S },
+          signal: stop.signal,
+        });
         if (page.items.length) receive(page.items);
         after = page.next;
         missed += page.missed;

@@ -29,6 +29,7 @@ export function linkHere(changes) {
 
 export function go(path, query) {
   location.hash = link(path, query);
+  place.set(read()); // now, so that the old view asks for nothing more
 }
 
 /** Change this view's parameters without adding a step for the Back button. */

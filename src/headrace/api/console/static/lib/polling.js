@@ -30,7 +30,12 @@ export function usePolled(route, query = {}, everyMs = 2000) {
       } catch (error) {
         if (stop.signal.aborted) return;
         const refused = error.status >= 400 && error.status < 500 && error.status !== 429;
-        setLast((old) => ({ route, asked, error, data: !refused && old.asked === asked ? old.data : undefined }));
+        setLast((old) => ({
+          route,
+          asked,
+          error,
+          data: !refused && old.asked === asked ? old.data : undefined,
+        }));
         if (refused && error.status !== 404) return;
       }
       const rest = Math.min((performance.now() - started) * REST_PER_WAIT, REST_MS_MAX);

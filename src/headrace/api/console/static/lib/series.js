@@ -14,7 +14,8 @@ export function useRates(data, totals) {
     const then = samples[0];
     samples.push(now);
     if (!then) return {};
-    const perSecond = (total, earlier = total) => (Math.max(total - earlier, 0) * 1000) / (now.time - then.time);
+    const perSecond = (total, earlier = total) =>
+      (Math.max(total - earlier, 0) * 1000) / (now.time - then.time);
     return Object.fromEntries(
       Object.entries(now.totals).map(([name, total]) => [name, perSecond(total, then.totals[name])]),
     );

@@ -54,7 +54,9 @@ function Frame() {
 
 function Guarded({ View }) {
   const [error] = useErrorBoundary((caught) => console.error(caught));
-  return error ? html`<${Notice} tone="bad">This page could not be drawn: ${String(error)}<//>` : html`<${View} />`;
+  return error
+    ? html`<${Notice} tone="bad">This page could not be drawn: ${String(error)}<//>`
+    : html`<${View} />`;
 }
 
 function NoSuchPage() {

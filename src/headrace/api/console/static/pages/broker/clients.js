@@ -21,7 +21,11 @@ function RowActions({ client, children }) {
 
 function Disconnect({ connection: { id, client, peer } }) {
   const name = client || peer;
-  const confirm = { title: `Disconnect ${name}?`, text: "Its unacknowledged messages go back to their queues. It may connect again.", verb: "Disconnect" };
+  const confirm = {
+    title: `Disconnect ${name}?`,
+    text: "Its unacknowledged messages go back to their queues. It may connect again.",
+    verb: "Disconnect",
+  };
   const run = () => remove(path`connections/${id}`).then(() => `Disconnected ${name}.`);
   return html`<${Action} kind="quiet" icon="close" label="Disconnect ${name}" confirm=${confirm} run=${run} />`;
 }
@@ -31,13 +35,18 @@ const CONNECTION_COLUMNS = [
     label: "Client",
     kind: "name",
     sort: "client",
-    cell: (row) => html`${row.client || NOTHING} ${row.congested && html`<${Badge} tone="warn">reading slowly<//>`}`,
+    cell: (row) =>
+      html`${row.client || html`<span class="muted">unnamed</span>`} ${row.congested && html`<${Badge} tone="warn">reading slowly<//>`}`,
   },
   { label: "Wire", sort: "protocol", cell: (row) => html`<${Badge}>${row.protocol.toUpperCase()}<//>` },
   { label: "User", kind: "wide-only", sort: "user", cell: (row) => row.user || NOTHING },
   { label: "Address", kind: "wide-only", sort: "peer", cell: (row) => html`<code>${row.peer}</code>` },
   { label: "Sent", kind: "number", sort: "bytesSent", cell: (row) => bytes(row.bytesSent) },
-  { label: "Actions", kind: "actions", cell: (row) => html`<${RowActions} client=${row.client}><${Disconnect} connection=${row} /><//>` },
+  {
+    label: "Actions",
+    kind: "actions",
+    cell: (row) => html`<${RowActions} client=${row.client}><${Disconnect} connection=${row} /><//>`,
+  },
 ];
 
 export function Connections() {
@@ -48,13 +57,21 @@ export function Connections() {
 }
 
 function EndSession({ client }) {
-  const confirm = { title: `End the session of ${client}?`, text: "Its subscriptions and waiting messages are deleted, and it is disconnected.", verb: "End session" };
+  const confirm = {
+    title: `End the session of ${client}?`,
+    text: "Its subscriptions and waiting messages are deleted, and it is disconnected.",
+    verb: "End session",
+  };
   const run = () => remove(path`sessions/${client}`).then(() => `Ended the session of ${client}.`);
   return html`<${Action} kind="quiet" icon="trash" label="End the session of ${client}" confirm=${confirm} run=${run} />`;
 }
 
 function kept({ expirySeconds }) {
-  return expirySeconds === 0 ? "while connected" : expirySeconds >= NEVER_EXPIRES ? "for ever" : duration(expirySeconds);
+  return expirySeconds === 0
+    ? "while connected"
+    : expirySeconds >= NEVER_EXPIRES
+      ? "for ever"
+      : duration(expirySeconds);
 }
 
 function filters({ subscriptions }) {
@@ -64,12 +81,21 @@ function filters({ subscriptions }) {
 
 const SESSION_COLUMNS = [
   { label: "Client", kind: "name", sort: "client", cell: (row) => row.client },
-  { label: "State", sort: "connected", cell: (row) => html`<${Badge} tone=${row.connected ? "good" : ""}>${row.connected ? "online" : "offline"}<//>` },
+  {
+    label: "State",
+    sort: "connected",
+    cell: (row) =>
+      html`<${Badge} tone=${row.connected ? "good" : ""}>${row.connected ? "online" : "offline"}<//>`,
+  },
   { label: "Subscriptions", kind: "fills wide-only", cell: filters },
   { label: "Kept", kind: "wide-only", cell: kept },
   countColumn("Waiting", "queued"),
   countColumn("In flight", "inFlight", { kind: "wide-only" }),
-  { label: "Actions", kind: "actions", cell: (row) => html`<${RowActions} client=${row.client}><${EndSession} client=${row.client} /><//>` },
+  {
+    label: "Actions",
+    kind: "actions",
+    cell: (row) => html`<${RowActions} client=${row.client}><${EndSession} client=${row.client} /><//>`,
+  },
 ];
 
 export function Sessions() {

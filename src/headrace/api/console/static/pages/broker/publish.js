@@ -24,12 +24,28 @@ export function PublishButton({ kind, topic, queue }) {
 }
 
 function PublishDialog({ topic = "", queue, onClose }) {
-  const [form, setForm] = useState({ topic, payload: "", headers: "", encoding: "text", qos: "1", retain: false });
-  const bind = (name) => ({ value: form[name], onValue: (value) => setForm((old) => ({ ...old, [name]: value })) });
+  const [form, setForm] = useState({
+    topic,
+    payload: "",
+    headers: "",
+    encoding: "text",
+    qos: "1",
+    retain: false,
+  });
+  const bind = (name) => ({
+    value: form[name],
+    onValue: (value) => setForm((old) => ({ ...old, [name]: value })),
+  });
   const [start, { busy, error, result }] = useTask(async () => {
     const { payload, encoding, retain } = form;
     const address = queue ? { queue } : { topic: form.topic, retain };
-    const message = { ...address, payload, encoding, qos: Number(form.qos), headers: parseHeaders(form.headers) };
+    const message = {
+      ...address,
+      payload,
+      encoding,
+      qos: Number(form.qos),
+      headers: parseHeaders(form.headers),
+    };
     const { outcome } = await post("messages", message);
     refresh();
     return OUTCOMES[outcome];
@@ -55,10 +71,13 @@ function PublishDialog({ topic = "", queue, onClose }) {
 }
 
 function parseHeaders(lines) {
-  const pairs = lines.split("\n").filter((line) => line.trim()).map((line) => {
-    const [name, value] = line.split(/:(.*)/);
-    if (value === undefined || !name.trim()) throw new Error(`Write the header “${line}” as name: value.`);
-    return [name.trim(), value.trim()];
-  });
+  const pairs = lines
+    .split("\n")
+    .filter((line) => line.trim())
+    .map((line) => {
+      const [name, value] = line.split(/:(.*)/);
+      if (value === undefined || !name.trim()) throw new Error(`Write the header “${line}” as name: value.`);
+      return [name.trim(), value.trim()];
+    });
   return Object.fromEntries(pairs);
 }

@@ -19,7 +19,8 @@ const PEEK_EVERY_MS = 3_600_000; // messages that are being read must hold still
 export function Queue({ name }) {
   const polled = usePolled(path`queues/${name}`);
   const queue = polled.data;
-  const [list, label] = place.use().tab === "streams" ? ["broker/streams", "Streams"] : ["broker/queues", "Queues"];
+  const [list, label] =
+    place.use().tab === "streams" ? ["broker/streams", "Streams"] : ["broker/queues", "Queues"];
   return html`<${PageHead} title=${name} back=${[link(list), label]} about=${queue && html`<${Traits} queue=${queue} />`}>
       ${queue && html`<${Actions} queue=${queue} list=${list} />`}
     <//>
@@ -31,8 +32,10 @@ export function Queue({ name }) {
 
 function SendBack({ name }) {
   async function run() {
-    const { sent, left } = await post(path`queues/${name}/redrive`);
-    return `Sent ${plural(sent, "dead letter")} back${left ? `; ${count(left)} left` : ""}.`;
+    const { sent, left, reason } = await post(path`queues/${name}/redrive`);
+    const done = `Sent ${plural(sent, "dead letter")} back${left ? `; ${count(left)} left` : ""}`;
+    if (reason) throw new Error(`${done}: ${reason}`);
+    return `${done}.`;
   }
   return html`<${Action} kind="primary" icon="undo" run=${run}>Send back<//>`;
 }
@@ -48,9 +51,11 @@ function Actions({ queue: { name, kind, depth, deadLetters, system }, list }) {
   return html`${deadLetters && html`<${SendBack} name=${name} />`}
     ${!system && html`<${PublishButton} queue=${name} />`}
     <${Action} kind="danger" run=${purge} confirm=${{ title: `Purge ${name}?`, text: loss, verb: "Purge" }}>Purge<//>
-    ${!system &&
-    html`<${Action} kind="danger" icon="trash" label="Delete the ${kind}" run=${drop}
-      confirm=${{ title: `Delete ${name}?`, text: `The ${kind} and its ${loss}`, verb: "Delete" }} />`}`;
+    ${
+      !system &&
+      html`<${Action} kind="danger" icon="trash" label="Delete the ${kind}" run=${drop}
+      confirm=${{ title: `Delete ${name}?`, text: `The ${kind} and its ${loss}`, verb: "Delete" }} />`
+    }`;
 }
 
 function Counts({ queue }) {
@@ -94,8 +99,14 @@ function Settings({ queue }) {
     ["First offset", queue.firstOffset],
     ["Next offset", queue.nextOffset],
     ...Object.entries(queue.arguments).map(([name, value]) => [code(name), text(value)]),
-    ...queue.bindings.map(({ exchange, key }) => ["Bound to", html`${exchange || "the default exchange"} by ${code(key || '""')}`]),
-    ...Object.entries(queue.cursors).map(([name, offset]) => [html`Reader ${code(name)}`, `at ${count(offset)}, ${count(queue.nextOffset - offset)} behind`]),
+    ...queue.bindings.map(({ exchange, key }) => [
+      "Bound to",
+      html`${exchange || "the default exchange"} by ${code(key || '""')}`,
+    ]),
+    ...Object.entries(queue.cursors).map(([name, offset]) => [
+      html`Reader ${code(name)}`,
+      `at ${count(offset)}, ${count(queue.nextOffset - offset)} behind`,
+    ]),
   ];
   return html`<${Card} title="Settings" padded><${Facts} facts=${facts} /><//>`;
 }

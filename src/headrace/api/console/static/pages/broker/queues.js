@@ -17,7 +17,12 @@ export function Traits({ queue }) {
 }
 
 const columns = (depthLabel) => [
-  { label: "Name", kind: "name", sort: "name", cell: (row) => html`<a href=${link(`broker/${row.kind}s`, { id: row.name })}>${row.name}</a>` },
+  {
+    label: "Name",
+    kind: "name",
+    sort: "name",
+    cell: (row) => html`<a href=${link(`broker/${row.kind}s`, { id: row.name })}>${row.name}</a>`,
+  },
   { label: "Traits", kind: "wide-only", cell: (row) => html`<${Traits} queue=${row} />` },
   countColumn(depthLabel, "depth"),
   { label: "Size", kind: "number wide-only", sort: "bytes", cell: (row) => bytes(row.bytes) },

@@ -27,11 +27,13 @@ export function TopicTree({ top, chosen, onChoose }) {
 function Level({ level: { data, error, search, setSearch }, depth, ...choice }) {
   if (!data) return html`<${Failure} error=${error} />`;
   const { items, total } = data;
-  return html`${(search || total > items.length) &&
+  return html`${
+    (search || total > items.length) &&
     html`<div class="tree-note row" style=${{ "--depth": depth }}>
       <${Search} label="Search this level" value=${search} onValue=${setSearch} />
       <span class="small">${count(items.length)} of ${count(total)}</span>
-    </div>`}
+    </div>`
+  }
     ${items.map((node, at) => html`<${Node} key=${node.name} node=${node} depth=${depth} alone=${total === 1} first=${!depth && !at} ...${choice} />`)}`;
 }
 

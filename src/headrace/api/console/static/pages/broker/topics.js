@@ -32,9 +32,11 @@ export function Topics() {
       ${top.data?.full && html`<${Notice} tone="warn">The tree is full, so new topics are not added to it.<//>`}
       <${Loaded} from=${top}>${() => html`<${TopicTree} top=${top} chosen=${topic} onChoose=${choose} />`}<//>
     <//>
-    ${topic
-      ? html`<${LiveMessages} key=${topic} topic=${topic} last=${chosen?.topic === topic ? chosen.last : null} />`
-      : html`<${Card}><${Empty} icon="topic" title="Choose a topic">Its messages, and those of the topics below it, appear here as they arrive.<//><//>`}
+    ${
+      topic
+        ? html`<${LiveMessages} key=${topic} topic=${topic} last=${chosen?.topic === topic ? chosen.last : null} />`
+        : html`<${Card}><${Empty} icon="topic" title="Choose a topic">Its messages, and those of the topics below it, appear here as they arrive.<//><//>`
+    }
   </div>`;
 }
 
@@ -53,12 +55,14 @@ function LiveMessages({ topic, last }) {
     <${Button} icon="trace" href=${link("trace", { topic: filter })}>Trace<//>`;
   return html`<${Card} title="Latest message" tools=${tools}>
     <${Failure} error=${feed.error} />
-    ${latest
-      ? html`<div class="divided">
+    ${
+      latest
+        ? html`<div class="divided">
           <div class="padded"><${Message} message=${latest} /></div>
           ${earlier.map((message) => html`<${MessageRow} key=${message.serial} message=${message} />`)}
           ${feed.missed > 0 && html`<p class="padded muted small">${plural(feed.missed, "message")} came too fast to show.</p>`}
         </div>`
-      : html`<${Empty} icon="topic" title="Waiting for a message">on <code>${filter}</code><//>`}
+        : html`<${Empty} icon="topic" title="Waiting for a message">on <code>${filter}</code><//>`
+    }
   <//>`;
 }

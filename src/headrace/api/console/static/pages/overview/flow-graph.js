@@ -7,16 +7,36 @@ const WIRES = ["mqtt", "amqp", "stomp", "http"];
 const BOXES_MAX = 6; // in a column; the last box then stands for all the rest
 
 export function routeTotals({ items }) {
-  return Object.fromEntries(items.flatMap((route) => [[`in:${route.id}`, route.in], [`out:${route.id}`, outputs(route)]]));
+  return Object.fromEntries(
+    items.flatMap((route) => [
+      [`in:${route.id}`, route.in],
+      [`out:${route.id}`, outputs(route)],
+    ]),
+  );
 }
 
 export function flowGraph(overview, unordered, sinks, rates) {
-  const targets = [...new Set(["twin", ...unordered.map((route) => route.target), ...sinks.map((sink) => `stream:${sink.name}`)])];
+  const targets = [
+    ...new Set([
+      "twin",
+      ...unordered.map((route) => route.target),
+      ...sinks.map((sink) => `stream:${sink.name}`),
+    ]),
+  ];
   const routes = targets.flatMap((target) => unordered.filter((route) => route.target === target)); // so no lines cross
   const wires = WIRES.flatMap((name) => overview.wires.filter((wire) => wire.name === name)).map(wireBox);
-  const middle = capped(routes.map((route) => routeBox(route, rates)), "routes", link("routes"));
-  const into = (target) => sum(routes.filter((route) => route.target === target).map((route) => rates[`out:${route.id}`]));
-  const ends = capped(targets.map((id) => targetBox(id, overview, sinks, into(id))), "targets", link("routes/sinks"));
+  const middle = capped(
+    routes.map((route) => routeBox(route, rates)),
+    "routes",
+    link("routes"),
+  );
+  const into = (target) =>
+    sum(routes.filter((route) => route.target === target).map((route) => rates[`out:${route.id}`]));
+  const ends = capped(
+    targets.map((id) => targetBox(id, overview, sinks, into(id))),
+    "targets",
+    link("routes/sinks"),
+  );
 
   const lines = new Map();
   function join(from, to, rate) {
@@ -42,7 +62,13 @@ export function flowGraph(overview, unordered, sinks, rates) {
   return { columns, lines: [...lines.values()] };
 }
 
-const NO_ROUTES = { id: "no routes", icon: "plus", name: "Add a route", tone: "absent", notes: ["Filter, aggregate, store"] };
+const NO_ROUTES = {
+  id: "no routes",
+  icon: "plus",
+  name: "Add a route",
+  tone: "absent",
+  notes: ["Filter, aggregate, store"],
+};
 
 const waiting = (backlog) => backlog > 0 && `${short(backlog)} waiting`;
 const line = (...parts) => parts.filter(Boolean).join(" · ");
@@ -65,7 +91,14 @@ function capped(all, noun, href) {
 
 function wireBox({ name, connections, received }) {
   const notes = [plural(connections, "connection")];
-  return { id: `wire:${name}`, icon: "wire", name: name.toUpperCase(), href: link("broker/connections"), rate: received.rate, notes };
+  return {
+    id: `wire:${name}`,
+    icon: "wire",
+    name: name.toUpperCase(),
+    href: link("broker/connections"),
+    rate: received.rate,
+    notes,
+  };
 }
 
 function brokerBox({ published, queues, streams, backlog, retained, unrouted }) {
@@ -104,11 +137,37 @@ function targetBox(id, { twins }, sinks, rate) {
     ];
     return { id, icon: "twin", name: "Twins", href: link("twins"), rate, notes };
   }
-  if (id === "local") return { id, icon: "topic", name: "Local topics", href: link("broker/topics"), rate, notes: ["Published again"] };
-  if (id === "northbound") return { id, icon: "globe", name: "Northbound", href: link("routes/bridges"), rate, notes: ["To another broker"] };
+  if (id === "local")
+    return {
+      id,
+      icon: "topic",
+      name: "Local topics",
+      href: link("broker/topics"),
+      rate,
+      notes: ["Published again"],
+    };
+  if (id === "northbound")
+    return {
+      id,
+      icon: "globe",
+      name: "Northbound",
+      href: link("routes/bridges"),
+      rate,
+      notes: ["To another broker"],
+    };
   const name = id.replace(/^stream:/, "");
   const sink = sinks.find((each) => each.name === name);
-  const note = sink ? line(sink.lastError ? "failing" : `${sink.type} sink`, `${short(sink.delivered)} delivered`) : "stream";
+  const note = sink
+    ? line(sink.lastError ? "failing" : `${sink.type} sink`, `${short(sink.delivered)} delivered`)
+    : "stream";
   const href = link(sink ? "routes/sinks" : "broker/streams");
-  return { id, icon: "sink", name, href, rate, tone: sink?.lastError ? "bad" : "", notes: [note, waiting(sink?.backlog)] };
+  return {
+    id,
+    icon: "sink",
+    name,
+    href,
+    rate,
+    tone: sink?.lastError ? "bad" : "",
+    notes: [note, waiting(sink?.backlog)],
+  };
 }

@@ -40,8 +40,15 @@ function usePlaces(frame, layout) {
   const [places, setPlaces] = useState(new Map());
   useLayoutEffect(() => {
     const boxes = [...frame.current.querySelectorAll("[data-box]")];
-    const placeOf = (box) => ({ x: box.offsetLeft, y: box.offsetTop, width: box.offsetWidth, height: box.offsetHeight });
-    const observer = new ResizeObserver(() => setPlaces(new Map(boxes.map((box) => [box.dataset.box, placeOf(box)]))));
+    const placeOf = (box) => ({
+      x: box.offsetLeft,
+      y: box.offsetTop,
+      width: box.offsetWidth,
+      height: box.offsetHeight,
+    });
+    const observer = new ResizeObserver(() =>
+      setPlaces(new Map(boxes.map((box) => [box.dataset.box, placeOf(box)]))),
+    );
     for (const element of [frame.current, ...boxes]) observer.observe(element);
     return () => observer.disconnect();
   }, [layout]);
@@ -50,7 +57,7 @@ function usePlaces(frame, layout) {
 
 function Line({ from, to, perSecond }) {
   if (!from || !to) return null;
-  const curve = matchMedia("(max-width: 960px)").matches ? downwards(from, to) : across(from, to);
+  const curve = across(from, to);
   if (!(perSecond > 0)) return html`<path class="bed" d=${curve} />`;
   const width = Math.min(4 + 2 * Math.log10(1 + perSecond), 14);
   return html`<path class="channel" d=${curve} stroke-width=${width} /><path class="current" d=${curve} />`;
@@ -59,9 +66,4 @@ function Line({ from, to, perSecond }) {
 function across(from, to) {
   const [x1, y1, x2, y2] = [from.x + from.width, from.y + from.height / 2, to.x, to.y + to.height / 2];
   return `M${x1} ${y1}C${(x1 + x2) / 2} ${y1} ${(x1 + x2) / 2} ${y2} ${x2} ${y2}`;
-}
-
-function downwards(from, to) {
-  const [x1, y1, x2, y2] = [from.x + from.width / 2, from.y + from.height, to.x + to.width / 2, to.y];
-  return `M${x1} ${y1}C${x1} ${(y1 + y2) / 2} ${x2} ${(y1 + y2) / 2} ${x2} ${y2}`;
 }

@@ -16,7 +16,11 @@ export function OverviewPage() {
   const about = data
     ? [data.device, `version ${data.version}`, `up ${duration(data.uptimeSeconds)}`, bytes(data.memoryBytes)]
     : [];
-  const [tone, status] = error ? ["bad", "No answer"] : data?.alarms.length ? ["bad", "Holding publishers back"] : ["good", "Live"];
+  const [tone, status] = error
+    ? ["bad", "No answer"]
+    : data?.alarms.length
+      ? ["bad", "Holding publishers back"]
+      : ["good", "Live"];
   return html`<${PageHead} title="Overview" about=${about.filter(Boolean).join(" · ")}>
       ${data && html`<${Badge} tone=${tone}>${status}<//>`}
     <//>
@@ -30,21 +34,28 @@ export function OverviewPage() {
 
 function Warnings({ overview: { alarms, broker, sinks, twins } }) {
   return html`${alarms.map((alarm) => html`<${Notice} tone="bad">Publishers are held back: ${alarm}.<//>`)}
-    ${sinks.failing > 0 &&
-    html`<${Notice} tone="warn">${plural(sinks.failing, "sink is", "sinks are")} failing. <a href=${link("routes/sinks")}>See why</a><//>`}
-    ${twins.failingSubscriptions > 0 &&
-    html`<${Notice} tone="warn">
+    ${
+      sinks.failing > 0 &&
+      html`<${Notice} tone="warn">${plural(sinks.failing, "sink is", "sinks are")} failing. <a href=${link("routes/sinks")}>See why</a><//>`
+    }
+    ${
+      twins.failingSubscriptions > 0 &&
+      html`<${Notice} tone="warn">
       ${plural(twins.failingSubscriptions, "subscription is", "subscriptions are")} failing.${" "}
       <a href=${link("twins/subscriptions")}>See why</a>
-    <//>`}
-    ${broker.published.total === 0 &&
-    html`<${Notice}>
+    <//>`
+    }
+    ${
+      broker.published.total === 0 &&
+      html`<${Notice}>
       Nothing has been published since the server started. Connect a device, <a href=${link("broker/topics")}>publish a
       message</a>, or run <code>headrace demo</code> for a simulated plant.
-    <//>`}`;
+    <//>`
+    }`;
 }
 
-const backlog = ({ broker, routes, twins, sinks }) => broker.backlog + routes.backlog + twins.backlog + sinks.backlog;
+const backlog = ({ broker, routes, twins, sinks }) =>
+  broker.backlog + routes.backlog + twins.backlog + sinks.backlog;
 const dropRate = (overview) => sum(allDrops(overview).map((drop) => drop.rate));
 
 /** Every way in which a message went no further, including those that are by design. */
@@ -60,15 +71,16 @@ function allDrops({ broker, routes, drops }) {
 
 function Headlines({ overview }) {
   const recent = useRecent(overview);
-  const { broker, twins, wires } = overview;
-  const connections = (each) => sum(each.wires.map((wire) => wire.connections));
+  const { broker, twins } = overview;
+  // HTTP is left out, since the console itself holds several connections.
+  const clients = (each) => sum(each.wires.map((wire) => (wire.name === "http" ? 0 : wire.connections)));
   return html`<${Figures}>
     <${Figure} label="Published" value=${rate(broker.published.rate)} note="${short(broker.published.total)} since the start"
       recent=${recent.map((each) => each.broker.published.rate)} />
     <${Figure} label="Twin writes" value=${rate(twins.readings.rate)} note=${plural(twins.entities, "twin")}
       recent=${recent.map((each) => each.twins.readings.rate)} />
-    <${Figure} label="Connections" value=${short(connections(overview))} note="on ${plural(wires.length, "wire")}"
-      recent=${recent.map(connections)} />
+    <${Figure} label="Clients" value=${short(clients(overview))} note=${plural(broker.sessions, "MQTT session")}
+      recent=${recent.map(clients)} />
     <${Figure} label="Backlog" value=${short(backlog(overview))} note="${count(broker.unacked)} awaiting an ack"
       recent=${recent.map(backlog)} />
     <${Figure} label="Dropped" value=${rate(dropRate(overview))} note="${short(sum(allDrops(overview).map((drop) => drop.total)))} since the start"
@@ -79,24 +91,37 @@ function Headlines({ overview }) {
 const DROP_COLUMNS = [
   { label: "Reason", kind: "name", cell: (drop) => words(drop.reason) },
   { label: "Where", cell: (drop) => html`<${Badge}>${drop.part}<//>` },
-  { label: "Now", kind: "number", cell: (drop) => html`<span class=${drop.rate ? "warn" : "muted"}>${rate(drop.rate)}</span>` },
+  {
+    label: "Now",
+    kind: "number",
+    cell: (drop) => html`<span class=${drop.rate ? "warn" : "muted"}>${rate(drop.rate)}</span>`,
+  },
   countColumn("Total", "total"),
 ];
 
 function Drops({ rows }) {
   const tools = html`<${Button} icon="trace" href=${link("trace")}>Trace<//>`;
   return html`<${Card} title="Drops" tools=${tools}>
-    ${rows.length
-      ? html`<${Table} label="Drops" columns=${DROP_COLUMNS} rows=${rows} />`
-      : html`<p class="padded muted">Nothing has been dropped. Each drop is counted here, with its reason.</p>`}
+    ${
+      rows.length
+        ? html`<${Table} label="Drops" columns=${DROP_COLUMNS} rows=${rows} />`
+        : html`<p class="padded muted">Nothing has been dropped. Each drop is counted here, with its reason.</p>`
+    }
   <//>`;
 }
 
 const NODE_COLUMNS = [
   { label: "Node", kind: "name", cell: (node) => html`<strong>${node.name}</strong>` },
-  { label: "State", cell: (node) => html`<${Badge} tone=${node.state === "up" ? "good" : "bad"}>${node.state}<//>` },
+  {
+    label: "State",
+    cell: (node) => html`<${Badge} tone=${node.state === "up" ? "good" : "bad"}>${node.state}<//>`,
+  },
   { label: "Version", kind: "wide-only", cell: (node) => node.version },
-  { label: "Up for", kind: "number", cell: (node) => (node.state === "up" ? duration(node.uptimeSeconds) : NOTHING) },
+  {
+    label: "Up for",
+    kind: "number",
+    cell: (node) => (node.state === "up" ? duration(node.uptimeSeconds) : NOTHING),
+  },
   { label: "Memory", kind: "number", cell: (node) => bytes(node.memoryBytes) },
 ];
 

@@ -15,9 +15,19 @@ function State({ working, label, cause }) {
 }
 
 const SINK_COLUMNS = [
-  { label: "Sink", kind: "name", sort: "name", cell: (sink) => html`<a href=${link("broker/streams", { id: sink.stream })}>${sink.name}</a>` },
+  {
+    label: "Sink",
+    kind: "name",
+    sort: "name",
+    cell: (sink) => html`<a href=${link("broker/streams", { id: sink.stream })}>${sink.name}</a>`,
+  },
   { label: "Type", kind: "wide-only", sort: "type", cell: (sink) => sink.type },
-  { label: "State", kind: "name", cell: ({ lastError }) => html`<${State} working=${!lastError} label=${lastError ? "failing" : "working"} cause=${lastError} />` },
+  {
+    label: "State",
+    kind: "name",
+    cell: ({ lastError }) =>
+      html`<${State} working=${!lastError} label=${lastError ? "failing" : "working"} cause=${lastError} />`,
+  },
   countColumn("Waiting", "backlog"),
   countColumn("Delivered", "delivered", { kind: "wide-only" }),
   countColumn("Failures", "failures", { kind: "wide-only", tone: "warn" }),
@@ -35,7 +45,12 @@ export function Sinks() {
 const BRIDGE_COLUMNS = [
   { label: "Bridge", kind: "name", sort: "name", cell: (bridge) => bridge.name },
   { label: "Remote", kind: "wide-only", cell: (bridge) => html`<code>${bridge.remote}</code>` },
-  { label: "State", kind: "name", cell: ({ connected, lastError }) => html`<${State} working=${connected} label=${connected ? "connected" : "disconnected"} cause=${lastError} />` },
+  {
+    label: "State",
+    kind: "name",
+    cell: ({ connected, lastError }) =>
+      html`<${State} working=${connected} label=${connected ? "connected" : "disconnected"} cause=${lastError} />`,
+  },
   countColumn("Waiting", "queued"),
   countColumn("Sent", "sent", { kind: "wide-only" }),
   countColumn("Received", "received", { kind: "wide-only" }),

@@ -24,7 +24,12 @@ const COLUMNS = [
       <code class="clipped muted">${route.subscribe.join(", ")}</code>`,
   },
   { label: "State", cell: (route) => html`<${State} route=${route} />` },
-  { label: "Pipeline", kind: "wide-only", cell: (route) => html`<span class="muted">${route.stages.map(({ stage }) => `${stage} → `)}</span>${route.target}` },
+  {
+    label: "Pipeline",
+    kind: "wide-only",
+    cell: (route) =>
+      html`<span class="muted">${route.stages.map(({ stage }) => `${stage} → `)}</span>${route.target}`,
+  },
   countColumn("Waiting", "queueDepth", { kind: "wide-only" }),
   countColumn("In", "in"),
   { label: "Out", kind: "number wide-only", cell: (route) => count(outputs(route)) },

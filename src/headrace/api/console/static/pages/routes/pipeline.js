@@ -24,7 +24,10 @@ export function Pipeline({ route }) {
   return html`<ol class="pipeline">
     <${Part} name="Source" about=${route.subscribe.join(", ")} perSecond=${rates.in} counts=${source} />
     ${route.stages.map(
-      (stage, at) => html`<${Part} name=${stage.stage} about=${settings(route.config.pipeline?.[at]?.[stage.stage])}
+      (
+        stage,
+        at,
+      ) => html`<${Part} name=${stage.stage} about=${settings(route.config.pipeline?.[at]?.[stage.stage])}
         perSecond=${rates[at]} counts=${stageCounts(stage)} />`,
     )}
     <${Part} name="Target" about=${route.target} perSecond=${rates.out} counts=${target} />
@@ -33,7 +36,9 @@ export function Pipeline({ route }) {
 
 function settings(config) {
   if (!config || typeof config !== "object") return text(config);
-  return Object.entries(config).map(([name, value]) => `${name}: ${text(value)}`).join(", ");
+  return Object.entries(config)
+    .map(([name, value]) => `${name}: ${text(value)}`)
+    .join(", ");
 }
 
 function stageCounts(stage) {
@@ -55,7 +60,9 @@ function Part({ name, about, perSecond, counts }) {
     <dl>
       ${counts
         .filter(([, total, tone]) => total || !tone)
-        .map(([label, total, tone]) => html`<div class=${tone}><dt>${label}</dt><dd>${count(total)}</dd></div>`)}
+        .map(
+          ([label, total, tone]) => html`<div class=${tone}><dt>${label}</dt><dd>${count(total)}</dd></div>`,
+        )}
     </dl>
   </li>`;
 }

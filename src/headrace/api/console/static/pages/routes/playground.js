@@ -20,7 +20,10 @@ function example(filter) {
 
 export function Playground({ route }) {
   const [form, setForm] = useState(() => example(route.subscribe[0]));
-  const bind = (name) => ({ value: form[name], onValue: (value) => setForm((old) => ({ ...old, [name]: value })) });
+  const bind = (name) => ({
+    value: form[name],
+    onValue: (value) => setForm((old) => ({ ...old, [name]: value })),
+  });
   const [start, { busy, error, result }] = useTask(() => post(path`routes/${route.id}/try`, form));
   return html`<${Card} title="Playground" padded>
     <div class="columns">
@@ -34,12 +37,14 @@ export function Playground({ route }) {
       <//>
       <div class="stack" aria-live="polite">
         <${Failure} error=${error} />
-        ${result
-          ? html`<${Steps} steps=${result.steps} />${result.outputs.map((output) => html`<${Output} ...${output} />`)}`
-          : !error &&
-            html`<${Empty} icon="play" title="Try a message">
+        ${
+          result
+            ? html`<${Steps} steps=${result.steps} />${result.outputs.map((output) => html`<${Output} ...${output} />`)}`
+            : !error &&
+              html`<${Empty} icon="play" title="Try a message">
               See what each stage does with it, and what the target would get. Nothing is published or written.
-            <//>`}
+            <//>`
+        }
       </div>
     </div>
   <//>`;

@@ -13,12 +13,18 @@ import { Pipeline } from "./pipeline.js";
 import { Playground } from "./playground.js";
 
 export function State({ route }) {
-  const [tone, state] = route.paused ? ["warn", "paused"] : route.held ? ["warn", "held back"] : ["good", "running"];
+  const [tone, state] = route.paused
+    ? ["warn", "paused"]
+    : route.held
+      ? ["warn", "held back"]
+      : ["good", "running"];
   return html`<${Badge} tone=${tone}>${state}<//>`;
 }
 
 export function PauseOrResume({ route: { id, paused }, compact }) {
-  const [verb, icon, done] = paused ? ["Resume", "play", `Resumed ${id}.`] : ["Pause", "pause", `Paused ${id}. Its messages wait.`];
+  const [verb, icon, done] = paused
+    ? ["Resume", "play", `Resumed ${id}.`]
+    : ["Pause", "pause", `Paused ${id}. Its messages wait.`];
   const run = () => post(path`routes/${id}/${verb.toLowerCase()}`).then(() => done);
   return compact
     ? html`<${Action} kind="quiet" icon=${icon} label="${verb} ${id}" run=${run} />`
@@ -28,19 +34,24 @@ export function PauseOrResume({ route: { id, paused }, compact }) {
 export function Route({ id }) {
   const polled = usePolled(path`routes/${id}`, {}, 1000);
   const route = polled.data;
-  const flush = async () => `Flushed ${plural((await post(path`routes/${id}/flush`)).flushed, "message")} from open windows.`;
+  const flush = async () =>
+    `Flushed ${plural((await post(path`routes/${id}/flush`)).flushed, "message")} from open windows.`;
   return html`<${PageHead} title=${id} back=${[link("routes"), "Routes"]} about=${route && html`<${State} route=${route} />`}>
-      ${route &&
-      html`<${Button} icon="trace" href=${link("trace", { topic: route.subscribe[0] })}>Trace<//>
+      ${
+        route &&
+        html`<${Button} icon="trace" href=${link("trace", { topic: route.subscribe[0] })}>Trace<//>
         <${Action} icon="flush" run=${flush}>Flush<//>
-        <${PauseOrResume} route=${route} />`}
+        <${PauseOrResume} route=${route} />`
+      }
     <//>
     <${Loaded} from=${polled}>
-      ${() => html`${route.deadLetters > 0 &&
+      ${() => html`${
+        route.deadLetters > 0 &&
         html`<${Notice} tone="warn">
           ${plural(route.deadLetters, "message has", "messages have")} failed in this route.${" "}
           <a href=${link("broker/queues", { id: route.deadLetterQueue })}>See the dead letters</a>
-        <//>`}
+        <//>`
+      }
         <${Card} title="Pipeline"><${Pipeline} route=${route} /><//>
         <${Playground} route=${route} />
         <${Card}><${Fold} summary=${html`<strong>Config</strong>`}><${Json} value=${route.config} /><//><//>`}

@@ -41,7 +41,10 @@ export function Journeys({ subject }) {
     redraw({});
   });
 
-  const newest = [...journeys.values()].filter((each) => !lossesOnly || each.steps.some(isLoss)).slice(-JOURNEYS_SHOWN).reverse();
+  const newest = [...journeys.values()]
+    .filter((each) => !lossesOnly || each.steps.some(isLoss))
+    .slice(-JOURNEYS_SHOWN)
+    .reverse();
   const rows = held?.rows ?? newest;
   const chosen = held?.chosen ?? rows[0];
   function filter(on) {
@@ -55,26 +58,33 @@ export function Journeys({ subject }) {
   return html`<div class=${chosen ? "with-aside" : "stack"}>
     <${Card} title="Messages" tools=${tools}>
       <${Failure} error=${feed.error} />
-      ${rows.length > 0 &&
-      html`<div class="journeys divided">
+      ${
+        rows.length > 0 &&
+        html`<div class="journeys divided">
           ${rows.map((journey) => html`<${Row} key=${journey.id} journey=${journey} chosen=${journey === chosen} onChoose=${() => setHeld({ rows, chosen: journey })} />`)}
         </div>
         <div class="pager">
           <span>${plural(journeys.size, "message")} kept${feed.missed > 0 && `; ${plural(feed.missed, "other")} came too fast to follow`}</span>
           ${held && newest[0] !== rows[0] && html`<${Button} icon="up" onClick=${() => setHeld(null)}>Show newer<//>`}
-        </div>`}
-      ${!rows.length && !feed.error &&
-      html`<${Empty} icon="trace" title=${lossesOnly && journeys.size ? "Nothing has been lost" : "Waiting for a message"}>
+        </div>`
+      }
+      ${
+        !rows.length &&
+        !feed.error &&
+        html`<${Empty} icon="trace" title=${lossesOnly && journeys.size ? "Nothing has been lost" : "Waiting for a message"}>
         A trace follows the messages that are published from now on.
-      <//>`}
+      <//>`
+      }
     <//>
-    ${chosen &&
-    html`<${Card} title="Journey">
+    ${
+      chosen &&
+      html`<${Card} title="Journey">
       <div class="divided">
         <div class="padded stack"><code class="wraps">${chosen.message.topic}</code><${Steps} steps=${chosen.steps} /></div>
         <${Fold} summary=${html`<strong>The message</strong>`}><${Message} message=${chosen.message} /><//>
       </div>
-    <//>`}
+    <//>`
+    }
   </div>`;
 }
 

@@ -16,7 +16,11 @@ export function TracePage() {
   const [entityDraft, setEntity] = useDraft(entity);
 
   function start() {
-    const draft = { topic: topicDraft || (clientDraft || entityDraft ? "" : "#"), client: clientDraft, entity: entityDraft };
+    const draft = {
+      topic: topicDraft || (clientDraft || entityDraft ? "" : "#"),
+      client: clientDraft,
+      entity: entityDraft,
+    };
     if (draft.topic === topic && draft.client === client && draft.entity === entity) setRuns(runs + 1);
     go("trace", draft);
   }
@@ -30,12 +34,14 @@ export function TracePage() {
       <${Field} label="Twin" grows mono placeholder="any" value=${entityDraft} onValue=${setEntity} />
       <${Button} type="submit" kind="primary" icon="trace">Start tracing<//>
     <//>
-    ${chosen
-      ? html`<${Journeys} key=${JSON.stringify([subject, runs])} subject=${subject} />`
-      : html`<${Card}>
+    ${
+      chosen
+        ? html`<${Journeys} key=${JSON.stringify([subject, runs])} subject=${subject} />`
+        : html`<${Card}>
           <${Empty} icon="trace" title="Where did that reading go?" action=${html`<${Button} href=${link("trace", { topic: "#" })}>Trace every topic<//>`}>
             Choose a topic, a client or a twin. Each new message then shows its steps: where it was queued, which filter
             dropped it, which twin it wrote and who was told. Tracing costs nothing while it is off.
           <//>
-        <//>`}`;
+        <//>`
+    }`;
 }

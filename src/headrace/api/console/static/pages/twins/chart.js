@@ -27,15 +27,23 @@ function toColumns(rows) {
   for (const row of rows) {
     const first = 3 * datasets.indexOf(row.datasetId);
     [row.value, row.min, row.max].forEach((value, at) => {
-      if (typeof value === "number" || typeof value === "boolean") columns[first + at][index.get(Date.parse(row.time))] = Number(value);
+      if (typeof value === "number" || typeof value === "boolean")
+        columns[first + at][index.get(Date.parse(row.time))] = Number(value);
     });
   }
   return [times, ...columns];
 }
 
 function options(uPlot, { datasets, colour, stepped, onCursor, onZoom }) {
-  const axis = { stroke: themed("muted"), font: `11px ${themed("sans")}`, ticks: { show: false }, grid: { stroke: themed("line"), width: 1 } };
-  const strokes = Array.from({ length: datasets }, (_, at) => themed(`series-${((colour + at) % COLOURS) + 1}`));
+  const axis = {
+    stroke: themed("muted"),
+    font: `11px ${themed("sans")}`,
+    ticks: { show: false },
+    grid: { stroke: themed("line"), width: 1 },
+  };
+  const strokes = Array.from({ length: datasets }, (_, at) =>
+    themed(`series-${((colour + at) % COLOURS) + 1}`),
+  );
   const edge = { width: 0, spanGaps: true, points: { show: false } };
   const paths = stepped ? uPlot.paths.stepped({ align: 1 }) : uPlot.paths.linear();
   function selected(plot) {
@@ -48,12 +56,29 @@ function options(uPlot, { datasets, colour, stepped, onCursor, onZoom }) {
     legend: { show: false },
     padding: [8, 24, 0, 0],
     cursor: { y: false, drag: { setScale: false }, points: { show: false } },
-    scales: { x: { range: (_, least, most) => (most > least ? [least, most] : [least - LONE_POINT_MARGIN_MS, most + LONE_POINT_MARGIN_MS]) } },
+    scales: {
+      x: {
+        range: (_, least, most) =>
+          most > least ? [least, most] : [least - LONE_POINT_MARGIN_MS, most + LONE_POINT_MARGIN_MS],
+      },
+    },
     axes: [
       { ...axis, size: 36, space: 80, values: TIME_LABELS, grid: { show: false } },
-      { ...axis, size: 60, space: 26, values: (_, ticks) => ticks.map((tick) => (stepped ? (STATES[tick] ?? "") : measure(tick))) },
+      {
+        ...axis,
+        size: 60,
+        space: 26,
+        values: (_, ticks) => ticks.map((tick) => (stepped ? (STATES[tick] ?? "") : measure(tick))),
+      },
     ],
-    series: [{}, ...strokes.flatMap((stroke) => [{ stroke, width: 1.5, spanGaps: true, paths, points: { size: 4, fill: stroke } }, edge, edge])],
+    series: [
+      {},
+      ...strokes.flatMap((stroke) => [
+        { stroke, width: 1.5, spanGaps: true, paths, points: { size: 4, fill: stroke } },
+        edge,
+        edge,
+      ]),
+    ],
     bands: strokes.map((stroke, at) => ({ series: [3 * at + 3, 3 * at + 2], fill: `${stroke}30` })),
     hooks: { setCursor: [(plot) => onCursor(plot.cursor.idx)], setSelect: [selected] },
   };

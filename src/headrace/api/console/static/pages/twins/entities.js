@@ -12,7 +12,11 @@ import { Filters } from "./filters.js";
 const ATTRIBUTE_COLUMNS_MAX = 6;
 
 const ID = { label: "Id", kind: "name", cell: ({ id }) => html`<a href=${link("twins", { id })}>${id}</a>` };
-const CHANGED = { label: "Changed", kind: "number muted", cell: (entity) => html`<${Ago} time=${entity.modifiedAt} />` };
+const CHANGED = {
+  label: "Changed",
+  kind: "number muted",
+  cell: (entity) => html`<${Ago} time=${entity.modifiedAt} />`,
+};
 
 export function Types({ entity }) {
   return html`<span class="row">${typesOf(entity).map((type) => html`<${Badge}>${localName(type)}<//>`)}</span>`;
@@ -26,7 +30,10 @@ function byBrevity(attributes) {
 function summary(entity) {
   return byBrevity(attributesOf(entity))
     .slice(0, ATTRIBUTE_COLUMNS_MAX)
-    .map(({ name, value }) => html`<span class="pair"><span class="muted">${localName(name)}</span> ${shown(value).slice(0, 60)}</span>`);
+    .map(
+      ({ name, value }) =>
+        html`<span class="pair"><span class="muted">${localName(name)}</span> ${shown(value).slice(0, 60)}</span>`,
+    );
 }
 
 const MIXED_COLUMNS = [
@@ -52,8 +59,16 @@ function typeColumns(entities) {
 }
 
 function exported(entity) {
-  const values = attributesOf(entity).map(({ name, datasetId, value }) => [datasetId ? `${name} ${datasetId}` : name, value]);
-  return { id: entity.id, type: typesOf(entity).join(" "), modifiedAt: entity.modifiedAt, ...Object.fromEntries(values) };
+  const values = attributesOf(entity).map(({ name, datasetId, value }) => [
+    datasetId ? `${name} ${datasetId}` : name,
+    value,
+  ]);
+  return {
+    id: entity.id,
+    type: typesOf(entity).join(" "),
+    modifiedAt: entity.modifiedAt,
+    ...Object.fromEntries(values),
+  };
 }
 
 export function Entities() {

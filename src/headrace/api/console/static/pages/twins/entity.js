@@ -1,7 +1,16 @@
 // Reads an NGSI-LD entity in its normalized form.
 import { measure, text } from "../../lib/format.js";
 
-const NOT_ATTRIBUTES = new Set(["id", "type", "scope", "createdAt", "modifiedAt", "deletedAt", "expiresAt", "@context"]);
+const NOT_ATTRIBUTES = new Set([
+  "id",
+  "type",
+  "scope",
+  "createdAt",
+  "modifiedAt",
+  "deletedAt",
+  "expiresAt",
+  "@context",
+]);
 const VALUE_MEMBERS = ["value", "object", "languageMap", "vocab", "json", "valueList", "objectList"];
 
 /** The part of an IRI that people use. */
@@ -21,7 +30,9 @@ function attribute(name, instance) {
     name,
     kind: instance.type,
     value: instance[member],
-    targets: member?.startsWith("object") ? [instance[member]].flat().map((each) => each.object ?? each) : null,
+    targets: member?.startsWith("object")
+      ? [instance[member]].flat().map((each) => each.object ?? each)
+      : null,
     unit: instance.unitCode,
     datasetId: instance.datasetId,
     quality: instance.quality?.value,
@@ -32,10 +43,13 @@ function attribute(name, instance) {
 /** A value on one line. */
 export function shown(value) {
   if (typeof value === "number") return Number.isInteger(value) ? String(value) : measure(value);
-  if (value?.type === "Point" && Array.isArray(value.coordinates)) return position(value.coordinates[1], value.coordinates[0]);
+  if (value?.type === "Point" && Array.isArray(value.coordinates))
+    return position(value.coordinates[1], value.coordinates[0]);
   return text(value?.["@value"] ?? value);
 }
 
-export const latitude = (degrees, digits = 4) => `${Math.abs(degrees).toFixed(digits)}° ${degrees < 0 ? "S" : "N"}`;
-export const longitude = (degrees, digits = 4) => `${Math.abs(degrees).toFixed(digits)}° ${degrees < 0 ? "W" : "E"}`;
+export const latitude = (degrees, digits = 4) =>
+  `${Math.abs(degrees).toFixed(digits)}° ${degrees < 0 ? "S" : "N"}`;
+export const longitude = (degrees, digits = 4) =>
+  `${Math.abs(degrees).toFixed(digits)}° ${degrees < 0 ? "W" : "E"}`;
 export const position = (north, east) => `${latitude(north)}, ${longitude(east)}`;

@@ -11,7 +11,10 @@ export function Filters() {
   const [qDraft, setQ] = useDraft(q);
   const [searchDraft, setSearch] = useDraft(search);
   const types = usePolled("twins/types", { limit: 1000 }, 10_000).data?.items ?? [];
-  const options = [["", "All types"], ...types.map((each) => [each.type, `${localName(each.type)} (${count(each.count)})`])];
+  const options = [
+    ["", "All types"],
+    ...types.map((each) => [each.type, `${localName(each.type)} (${count(each.count)})`]),
+  ];
   const apply = (changes) => adjust({ q: qDraft, search: searchDraft, offset: null, ...changes });
   return html`<${Form} class="row bottom grows" role="search" onSubmit=${apply}>
     <${Select} label="Type" grows options=${options} value=${type} onValue=${(chosen) => apply({ type: chosen })} />

@@ -27,10 +27,19 @@ const RANGES = [
 export function History({ id, properties }) {
   const { attribute = "", from = "", to = "" } = place.use().query;
   const names = (list) => [...new Set(list.map(({ name }) => name))];
-  const [numbers, switches] = ["number", "boolean"].map((kind) => names(properties.filter(({ value }) => typeof value === kind)));
+  const [numbers, switches] = ["number", "boolean"].map((kind) =>
+    names(properties.filter(({ value }) => typeof value === kind)),
+  );
   const plottable = [...new Set([...numbers, ...switches])];
-  const charted = attribute ? [attribute] : plottable.length ? plottable.slice(0, CHARTS_MAX) : [properties[0].name];
-  const options = [["", plottable.length > CHARTS_MAX ? `The first ${CHARTS_MAX}` : "All numbers"], ...names(properties).map((name) => [name, localName(name)])];
+  const charted = attribute
+    ? [attribute]
+    : plottable.length
+      ? plottable.slice(0, CHARTS_MAX)
+      : [properties[0].name];
+  const options = [
+    ["", plottable.length > CHARTS_MAX ? `The first ${CHARTS_MAX}` : "All numbers"],
+    ...names(properties).map((name) => [name, localName(name)]),
+  ];
 
   const query = (name) => ({ entity: id, attribute: name, from, to });
 
@@ -60,10 +69,15 @@ export function History({ id, properties }) {
       </div>
     </div>
     <div class="divided">
-      ${charted.filter((name) => plottable.includes(name)).map(
-        (name, at) => html`<${Series} key=${name} query=${query(name)} colour=${at} stepped=${switches.includes(name)}
+      ${charted
+        .filter((name) => plottable.includes(name))
+        .map(
+          (
+            name,
+            at,
+          ) => html`<${Series} key=${name} query=${query(name)} colour=${at} stepped=${switches.includes(name)}
           height=${charted.length === 1 ? 300 : 130} onZoom=${zoom} drawn=${at ? {} : drawn} />`,
-      )}
+        )}
       ${charted.length === 1 && html`<${Latest} key="latest ${charted[0]}" query=${query(charted[0])} />`}
     </div>
   <//>`;
@@ -77,7 +91,8 @@ function Series({ query, drawn, ...chart }) {
   const history = useHistory({ ...query, points: CHART_POINTS, fn: "avg,min,max" });
   const name = localName(query.attribute);
   function content(rows) {
-    if (!rows.length) return html`<p class="padded muted"><strong>${name}</strong> has no history in this range.</p>`;
+    if (!rows.length)
+      return html`<p class="padded muted"><strong>${name}</strong> has no history in this range.</p>`;
     drawn.current = [rows[0], rows.at(-1)].map((row) => Date.parse(row.time));
     return html`<${Chart} name=${name} rows=${rows} ...${chart} />`;
   }

@@ -22,7 +22,10 @@ function Matches({ query }) {
   const [bbox, setBbox] = useState(); // set once the map is up, if there are too many twins to hold them all
   const [inView, setInView] = useState([]);
   const { data, error } = usePolled("twins/locations", { ...query, bbox }, 15_000);
-  if (!data) return error ? html`<${Failure} error=${error} />` : html`<div class="loading" aria-busy="true">Loading…</div>`;
+  if (!data)
+    return error
+      ? html`<${Failure} error=${error} />`
+      : html`<div class="loading" aria-busy="true">Loading…</div>`;
   if (!data.items.length && !bbox) {
     return html`<${Empty} icon="pin" title="No twins to place" sample=${SAMPLE}>
       A twin that matches the search appears here once it has a location, with longitude first:

@@ -29,12 +29,23 @@ export function TwinMap({ places, subject, compact, onView }) {
   const [map, setMap] = useState();
   const [moves, setMoves] = useState(0);
   const [pointer, setPointer] = useState();
-  const located = useMemo(() => (L ? places.map((each) => withBounds(L, each)).filter(({ bounds }) => bounds.isValid()) : []), [L, places]);
+  const located = useMemo(
+    () => (L ? places.map((each) => withBounds(L, each)).filter(({ bounds }) => bounds.isValid()) : []),
+    [L, places],
+  );
   const fit = () => (located.length ? map.fitBounds(boundsOf(L, located), FITTED) : map.fitWorld());
 
   useLayoutEffect(() => {
     if (!L) return;
-    const created = L.map(frame.current, { zoomControl: false, attributionControl: false, zoomAnimation: false, zoomSnap: 0.25, minZoom: 1, maxZoom: ZOOM_MAX, scrollWheelZoom: !compact });
+    const created = L.map(frame.current, {
+      zoomControl: false,
+      attributionControl: false,
+      zoomAnimation: false,
+      zoomSnap: 0.25,
+      minZoom: 1,
+      maxZoom: ZOOM_MAX,
+      scrollWheelZoom: !compact,
+    });
     L.control.scale({ imperial: false, position: "bottomright" }).addTo(created);
     created.on("moveend", () => setMoves((total) => total + 1));
     created.on("mousemove", ({ latlng }) => setPointer(latlng.wrap()));
@@ -77,33 +88,48 @@ function boundsOf(L, places) {
 
 function bbox(view) {
   const within = (degrees, limit) => Math.max(-limit, Math.min(limit, degrees)).toFixed(7);
-  return [within(view.getWest(), 180), within(view.getSouth(), 90), within(view.getEast(), 180), within(view.getNorth(), 90)].join();
+  return [
+    within(view.getWest(), 180),
+    within(view.getSouth(), 90),
+    within(view.getEast(), 180),
+    within(view.getNorth(), 90),
+  ].join();
 }
 
 /** Shapes that are large enough to see are drawn as they are. All else shares a mark with its neighbours. */
 function marks(L, map, places) {
   const [shapes, cells] = [[], new Map()];
   for (const place of places) {
-    const [corner, opposite] = [place.bounds.getSouthWest(), place.bounds.getNorthEast()].map((each) => map.project(each));
+    const [corner, opposite] = [place.bounds.getSouthWest(), place.bounds.getNorthEast()].map((each) =>
+      map.project(each),
+    );
     if (corner.distanceTo(opposite) > CELL_PX / 2) {
       shapes.push(place);
     } else {
       const cell = corner.divideBy(CELL_PX).floor().toString();
-      cells.set(cell, cells.get(cell) ?? []).get(cell).push(place);
+      cells
+        .set(cell, cells.get(cell) ?? [])
+        .get(cell)
+        .push(place);
     }
   }
   const labelled = cells.size <= LABELLED_MAX;
   return [
     ...shapes.map((place) => single(L, place, true, false)),
-    ...[...cells.values()].map((group) => (group.length === 1 ? single(L, group[0], false, labelled) : crowd(L, map, group))),
+    ...[...cells.values()].map((group) =>
+      group.length === 1 ? single(L, group[0], false, labelled) : crowd(L, map, group),
+    ),
   ];
 }
 
 function single(L, place, asShape, labelled) {
   const fillColor = colour(typeColour(typesOf(place)[0]));
-  const dot = (at) => L.circleMarker(at, { radius: 7, weight: 2, color: colour("surface"), fillColor, fillOpacity: 1 });
+  const dot = (at) =>
+    L.circleMarker(at, { radius: 7, weight: 2, color: colour("surface"), fillColor, fillOpacity: 1 });
   const style = { color: fillColor, weight: 2, fillOpacity: 0.12 };
-  const layer = asShape ? L.geoJSON(place.geometry, { style, pointToLayer: (_, at) => dot(at) }) : dot(place.bounds.getCenter());
+  const layer = asShape
+    ? L.geoJSON(place.geometry, { style, pointToLayer: (_, at) => dot(at) })
+    : dot(place.bounds.getCenter());
   // Leaflet reads a string as markup, so it is only ever given elements.
   const label = textElement(labelled ? place.id.split(/[:/]/).at(-1) : place.id);
   layer.bindTooltip(label, { permanent: labelled, sticky: asShape, direction: "right", offset: [6, 0] });
@@ -117,5 +143,7 @@ function crowd(L, map, group) {
   const label = textElement(short(group.length));
   label.style.setProperty("--ring", `var(--${otherTypes.length ? "muted" : typeColour(type)})`);
   const icon = L.divIcon({ className: "map-crowd", html: label, iconSize: [size, size] });
-  return L.marker(bounds.getCenter(), { icon, keyboard: false }).on("click", () => map.fitBounds(bounds, { ...FITTED, maxZoom: ZOOM_MAX }));
+  return L.marker(bounds.getCenter(), { icon, keyboard: false }).on("click", () =>
+    map.fitBounds(bounds, { ...FITTED, maxZoom: ZOOM_MAX }),
+  );
 }

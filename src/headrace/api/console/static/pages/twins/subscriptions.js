@@ -12,26 +12,33 @@ import { localName } from "./entity.js";
 function Definition({ row: { id, document } }) {
   const [open, setOpen] = useState(false);
   return html`<${Button} kind="quiet" icon="braces" label="Show ${id}" onClick=${() => setOpen(true)} />
-    ${open &&
-    html`<${Dialog} title=${id} onClose=${() => setOpen(false)}>
+    ${
+      open &&
+      html`<${Dialog} title=${id} onClose=${() => setOpen(false)}>
       <${Json} value=${document} />
       <footer class="row"><${Button} onClick=${() => setOpen(false)}>Close<//></footer>
-    <//>`}`;
+    <//>`
+    }`;
 }
 
 const named = (label) => ({
   label,
   kind: "name",
   sort: "id",
-  cell: (row) => html`<strong>${row.name ?? row.id}</strong><div><code class="muted">${row.endpoint}</code></div>`,
+  cell: (row) =>
+    html`<strong>${row.name ?? row.id}</strong><div><code class="muted">${row.endpoint}</code></div>`,
 });
-const TYPES = { label: "Types", kind: "name wide-only", cell: (row) => row.types.map(localName).join(", ") || "any" };
+const TYPES = {
+  label: "Types",
+  kind: "name wide-only",
+  cell: (row) => row.types.map(localName).join(", ") || "any",
+};
 const DEFINITION = { label: "Actions", kind: "actions", cell: (row) => html`<${Definition} row=${row} />` };
 
-function State({ subscription: { status, failure, lastFailure, lastSuccess } }) {
-  const failing = status === "active" && lastFailure && !(Date.parse(lastSuccess) > Date.parse(lastFailure));
+function State({ subscription: { status, failure, lastFailure, lastFailureCause } }) {
+  const failing = status === "active" && Boolean(failure);
   return html`<${Badge} tone=${failing ? "bad" : status === "active" ? "good" : ""}>${failing ? "failing" : status}<//>
-    ${lastFailure && html`<p class="small ${failing ? "bad" : "muted"}">Failed <${Ago} time=${lastFailure} />${failure && `: ${failure}`}</p>`}`;
+    ${lastFailure && html`<p class="small ${failing ? "bad" : "muted"}">Failed <${Ago} time=${lastFailure} />${lastFailureCause && `: ${lastFailureCause}`}</p>`}`;
 }
 
 const SUBSCRIPTION_COLUMNS = [
@@ -53,7 +60,12 @@ export function Subscriptions() {
   return html`<${Listing} route="twins/subscriptions" noun="subscriptions" columns=${SUBSCRIPTION_COLUMNS} rowKey=${(row) => row.id} empty=${empty} />`;
 }
 
-const REGISTRATION_COLUMNS = [named("Registration"), TYPES, { label: "Mode", cell: (row) => html`<${Badge}>${row.mode}<//>` }, DEFINITION];
+const REGISTRATION_COLUMNS = [
+  named("Registration"),
+  TYPES,
+  { label: "Mode", cell: (row) => html`<${Badge}>${row.mode}<//>` },
+  DEFINITION,
+];
 
 export function Registrations() {
   const empty = html`<${Empty} icon="globe" title="No registrations">

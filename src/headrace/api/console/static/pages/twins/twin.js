@@ -17,7 +17,8 @@ import { TwinMap } from "./map.js";
 const NAME = {
   label: "Name",
   kind: "name",
-  cell: ({ name, datasetId }) => html`<span title=${name}>${localName(name)}</span>${datasetId && html`<code class="clipped muted">${datasetId}</code>`}`,
+  cell: ({ name, datasetId }) =>
+    html`<span title=${name}>${localName(name)}</span>${datasetId && html`<code class="clipped muted">${datasetId}</code>`}`,
 };
 
 const PROPERTY_COLUMNS = [
@@ -25,7 +26,11 @@ const PROPERTY_COLUMNS = [
   {
     label: "Value",
     kind: "name",
-    cell: ({ value, unit, quality }) => html`<strong title=${typeof value === "number" ? value : null}>${shown(value).slice(0, 500)}</strong>
+    cell: ({
+      value,
+      unit,
+      quality,
+    }) => html`<strong title=${typeof value === "number" ? value : null}>${shown(value).slice(0, 500)}</strong>
       ${" "}<span class="muted">${unit}</span> ${quality && quality !== "GOOD" && html`<${Badge} tone="warn">${text(quality)}<//>`}`,
   },
   { label: "As of", kind: "number muted", cell: ({ time }) => html`<${Ago} time=${time} />` },
@@ -33,7 +38,11 @@ const PROPERTY_COLUMNS = [
 
 const RELATIONSHIP_COLUMNS = [
   NAME,
-  { label: "Twin", kind: "name", cell: ({ targets }) => targets.map((id) => html`<div><a href=${link("twins", { id })}>${id}</a></div>`) },
+  {
+    label: "Twin",
+    kind: "name",
+    cell: ({ targets }) => targets.map((id) => html`<div><a href=${link("twins", { id })}>${id}</a></div>`),
+  },
 ];
 
 export function Twin({ id }) {
@@ -50,7 +59,10 @@ function Details({ entity }) {
   const properties = attributes.filter((each) => !each.targets);
   const relationships = attributes.filter((each) => each.targets);
   const located = attributes.filter((each) => each.kind === "GeoProperty");
-  const places = useMemo(() => located.map(({ value }) => ({ id: entity.id, type: entity.type, geometry: value })), [JSON.stringify(located.map(({ value }) => value))]);
+  const places = useMemo(
+    () => located.map(({ value }) => ({ id: entity.id, type: entity.type, geometry: value })),
+    [JSON.stringify(located.map(({ value }) => value))],
+  );
   const facts = [
     ["Created", entity.createdAt && dateTime(entity.createdAt)],
     ["Changed", entity.modifiedAt && dateTime(entity.modifiedAt)],
@@ -60,12 +72,16 @@ function Details({ entity }) {
     ${properties.length > 0 && html`<${History} id=${entity.id} properties=${properties} />`}
     <div class="stack">
       <${Card} title="Attributes">
-        ${properties.length
-          ? html`<${Table} label="Attributes" columns=${PROPERTY_COLUMNS} rows=${properties} />`
-          : html`<p class="padded muted">This twin has no properties.</p>`}
+        ${
+          properties.length
+            ? html`<${Table} label="Attributes" columns=${PROPERTY_COLUMNS} rows=${properties} />`
+            : html`<p class="padded muted">This twin has no properties.</p>`
+        }
       <//>
-      ${relationships.length > 0 &&
-      html`<${Card} title="Relationships"><${Table} label="Relationships" columns=${RELATIONSHIP_COLUMNS} rows=${relationships} /><//>`}
+      ${
+        relationships.length > 0 &&
+        html`<${Card} title="Relationships"><${Table} label="Relationships" columns=${RELATIONSHIP_COLUMNS} rows=${relationships} /><//>`
+      }
       ${places.length > 0 && html`<${Card} title="Location"><${TwinMap} places=${places} subject=${places} compact /><//>`}
       <${Card}>
         <div class="divided">
