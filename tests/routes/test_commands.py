@@ -109,6 +109,7 @@ def test_refusals(client):
 def test_misnamed_misaddressed_and_unreadable_requests_get_no_reply(client):
     client.request("pause", name="resume")
     client.request("pause", route="unknown")
+    client.request("set-config")
     client.publish(f"{client.base}/cmd/pause", b"\xff")
     assert not any(each["paused"] for each in client.command("get-stats")["routes"])
 

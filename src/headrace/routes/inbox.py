@@ -17,6 +17,8 @@ from headrace.routes.site import Site
 from headrace.routes.targets.addressing import topic_fault
 from headrace.routes.targets.delivery import marked
 
+_CONFIG_PUSH = "set-config"  # of edgecommons' config component, which expects no answer from us
+
 
 class Inbox(Destination):
     def __init__(
@@ -51,7 +53,8 @@ class Inbox(Destination):
             return
         route, verb = addressee(message.topic, site)
         request = _request(message, verb)
-        if request is None or (route is not None and not self._has_route(route)):
+        is_ours = verb != _CONFIG_PUSH and (route is None or self._has_route(route))
+        if request is None or not is_ours:
             self._runtime.count_drop("command_ignored")
             return
 
