@@ -44,7 +44,8 @@ export function Choices({ label, options, value, onValue }) {
   return html`<div class="choices" role="group" aria-label=${label}>
     ${options.map(
       ([option, name]) =>
-        html`<button type="button" aria-pressed=${option === value} onClick=${() => onValue(option)}>${name}</button>`,
+        html`<button type="button" aria-pressed=${option === value}
+          onClick=${() => onValue(option)}>${name}</button>`,
     )}
   </div>`;
 }

@@ -51,11 +51,13 @@ export function Listing({
     <div class="toolbar row bottom">
       ${
         filters ??
-        html`<${Search} label="Search ${noun}" value=${search} onValue=${(text) => adjust({ search: text, offset: null })} />`
+        html`<${Search} label="Search ${noun}" value=${search}
+          onValue=${(text) => adjust({ search: text, offset: null })} />`
       }
       ${tools}
       <span class="last">
-        <${Action} icon="download" label="Export as CSV" disabled=${!total} run=${() => save(route, asked, noun, exported)} />
+        <${Action} icon="download" label="Export as CSV" disabled=${!total}
+          run=${() => save(route, asked, noun, exported)} />
       </span>
     </div>
     <${Loaded} from=${page}>${content}<//>

@@ -28,7 +28,8 @@ export function Table({ label, columns, rows, rowKey, sort, onSort }) {
 
 function Heading({ column: { label, kind = "", sort: field }, sort, onSort }) {
   if (!field || !onSort) {
-    return html`<th scope="col" class=${kind}><span class=${kind === "actions" ? "unseen" : ""}>${label}</span></th>`;
+    return html`<th scope="col" class=${kind}>
+      <span class=${kind === "actions" ? "unseen" : ""}>${label}</span></th>`;
   }
   const [rising, falling] = [field, `-${field}`];
   const [first, second] = kind.includes("number") ? [falling, rising] : [rising, falling];

@@ -21,7 +21,9 @@ export function Json({ value }) {
   if (source.length > COLOURED_CHARACTERS_MAX) return html`<pre class="code">${source}</pre>`;
   const kind = (token) => (token.endsWith(":") ? "key" : token.startsWith('"') ? "string" : "literal");
   const pieces = source.split(JSON_TOKEN);
-  return html`<pre class="code">${pieces.map((piece, at) => (at % 2 ? html`<span class=${kind(piece)}>${piece}</span>` : piece))}</pre>`;
+  return html`<pre
+    class="code">
+      ${pieces.map((piece, at) => (at % 2 ? html`<span class=${kind(piece)}>${piece}</span>` : piece))}</pre>`;
 }
 
 /** A payload in a few words. Of a signal update, that is its last value. */

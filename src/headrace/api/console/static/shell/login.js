@@ -21,7 +21,10 @@ export function Login() {
       <${Brand} />
       <h1>Log in</h1>
       <div><${Choices} label="Method" options=${METHODS} value=${method} onValue=${setMethod} /></div>
-      ${byPassword && html`<${Field} label="User" autocomplete="username" autofocus required value=${user} onValue=${setUser} />`}
+      ${
+        byPassword &&
+        html`<${Field} label="User" autocomplete="username" autofocus required value=${user} onValue=${setUser} />`
+      }
       <${Field} label=${byPassword ? "Password" : "Token"} type="password" required
         autocomplete=${byPassword ? "current-password" : "off"} value=${secret} onValue=${setSecret} />
       <${Failure} error=${error} />

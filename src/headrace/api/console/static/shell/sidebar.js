@@ -20,12 +20,14 @@ export function Sidebar({ pages, current, user }) {
     <nav class="pages" aria-label="Pages">
       ${Object.entries(pages).map(
         ([name, { label, icon }]) =>
-          html`<a href=${link(name)} aria-current=${name === current ? "page" : null}><${Icon} name=${icon} />${label}</a>`,
+          html`<a href=${link(name)} aria-current=${name === current ? "page" : null}>
+            <${Icon} name=${icon} />${label}</a>`,
       )}
     </nav>
     <div class="account">
       <span class="who clipped muted">${user?.open ? "No login required" : user?.name}</span>
-      <${Button} kind="quiet" icon=${dark ? "sun" : "moon"} label="Use the ${dark ? "light" : "dark"} theme" onClick=${toggleTheme} />
+      <${Button} kind="quiet" icon=${dark ? "sun" : "moon"} label="Use the ${dark ? "light" : "dark"} theme"
+        onClick=${toggleTheme} />
       ${user && !user.open && html`<${Button} kind="quiet" icon="leave" label="Log out" onClick=${logOut} />`}
     </div>
   </header>`;

@@ -14,7 +14,11 @@ const NEVER_EXPIRES = 0xffffffff;
 
 function RowActions({ client, children }) {
   return html`<div class="row">
-    ${client && html`<${Button} kind="quiet" icon="trace" label="Trace ${client}" href=${link("trace", { client })} />`}
+    ${
+      client &&
+      html`<${Button} kind="quiet" icon="trace" label="Trace ${client}"
+      href=${link("trace", { client })} />`
+    }
     ${children}
   </div>`;
 }
@@ -36,7 +40,9 @@ const CONNECTION_COLUMNS = [
     kind: "name",
     sort: "client",
     cell: (row) =>
-      html`${row.client || html`<span class="muted">unnamed</span>`} ${row.congested && html`<${Badge} tone="warn">reading slowly<//>`}`,
+      html`${row.client || html`<span class="muted">unnamed</span>`} ${
+        row.congested && html`<${Badge} tone="warn">reading slowly<//>`
+      }`,
   },
   { label: "Wire", sort: "protocol", cell: (row) => html`<${Badge}>${row.protocol.toUpperCase()}<//>` },
   { label: "User", kind: "wide-only", sort: "user", cell: (row) => row.user || NOTHING },
@@ -51,9 +57,11 @@ const CONNECTION_COLUMNS = [
 
 export function Connections() {
   const empty = html`<${Empty} icon="wire" title="No client is connected">
-    Clients appear here as they connect over MQTT, AMQP or STOMP. The <a href=${link("overview")}>overview</a> lists the addresses.
+    Clients appear here as they connect over MQTT, AMQP or STOMP. The <a
+      href=${link("overview")}>overview</a> lists the addresses.
   <//>`;
-  return html`<${Listing} route="connections" noun="connections" columns=${CONNECTION_COLUMNS} rowKey=${(row) => row.id} empty=${empty} />`;
+  return html`<${Listing} route="connections" noun="connections" columns=${CONNECTION_COLUMNS}
+    rowKey=${(row) => row.id} empty=${empty} />`;
 }
 
 function EndSession({ client }) {
@@ -63,7 +71,8 @@ function EndSession({ client }) {
     verb: "End session",
   };
   const run = () => remove(path`sessions/${client}`).then(() => `Ended the session of ${client}.`);
-  return html`<${Action} kind="quiet" icon="trash" label="End the session of ${client}" confirm=${confirm} run=${run} />`;
+  return html`<${Action} kind="quiet" icon="trash" label="End the session of ${client}" confirm=${confirm}
+    run=${run} />`;
 }
 
 function kept({ expirySeconds }) {
@@ -102,5 +111,6 @@ export function Sessions() {
   const empty = html`<${Empty} icon="wire" title="No MQTT sessions">
     A session holds a client's subscriptions, and the messages that wait for it while it is offline.
   <//>`;
-  return html`<${Listing} route="sessions" noun="sessions" columns=${SESSION_COLUMNS} rowKey=${(row) => row.client} empty=${empty} />`;
+  return html`<${Listing} route="sessions" noun="sessions" columns=${SESSION_COLUMNS}
+    rowKey=${(row) => row.client} empty=${empty} />`;
 }

@@ -52,9 +52,14 @@ function PublishDialog({ topic = "", queue, onClose }) {
   });
   return html`<${Dialog} title=${queue ? `Publish to ${queue}` : "Publish a message"} onClose=${onClose}>
     <${Form} class="stack" onSubmit=${start}>
-      ${!queue && html`<${Field} label="Topic" mono required placeholder="plant/pump-1/flow" ...${bind("topic")} />`}
+      ${
+        !queue &&
+        html`<${Field} label="Topic" mono required placeholder="plant/pump-1/flow"
+        ...${bind("topic")} />`
+      }
       <${Field} label="Payload" as="textarea" mono rows="6" placeholder='{"flow": 12.5}' ...${bind("payload")} />
-      <${Field} label="Headers, one to a line" as="textarea" mono rows="2" placeholder="name: value" ...${bind("headers")} />
+      <${Field} label="Headers, one to a line" as="textarea" mono rows="2" placeholder="name: value"
+        ...${bind("headers")} />
       <div class="row bottom">
         <${Select} label="Written as" options=${ENCODINGS} ...${bind("encoding")} />
         <${Select} label="QoS" options=${QOS_LEVELS} ...${bind("qos")} />

@@ -21,7 +21,9 @@ export function Queue({ name }) {
   const queue = polled.data;
   const [list, label] =
     place.use().tab === "streams" ? ["broker/streams", "Streams"] : ["broker/queues", "Queues"];
-  return html`<${PageHead} title=${name} back=${[link(list), label]} about=${queue && html`<${Traits} queue=${queue} />`}>
+  return html`<${PageHead} title=${name} back=${[link(list), label]} about=${
+    queue && html`<${Traits} queue=${queue} />`
+  }>
       ${queue && html`<${Actions} queue=${queue} list=${list} />`}
     <//>
     <${Loaded} from=${polled}>
@@ -50,7 +52,8 @@ function Actions({ queue: { name, kind, depth, deadLetters, system }, list }) {
   const loss = `${plural(depth, "message")} will be deleted for good.`;
   return html`${deadLetters && html`<${SendBack} name=${name} />`}
     ${!system && html`<${PublishButton} queue=${name} />`}
-    <${Action} kind="danger" run=${purge} confirm=${{ title: `Purge ${name}?`, text: loss, verb: "Purge" }}>Purge<//>
+    <${Action} kind="danger" run=${purge}
+      confirm=${{ title: `Purge ${name}?`, text: loss, verb: "Purge" }}>Purge<//>
     ${
       !system &&
       html`<${Action} kind="danger" icon="trash" label="Delete the ${kind}" run=${drop}
@@ -61,7 +64,8 @@ function Actions({ queue: { name, kind, depth, deadLetters, system }, list }) {
 function Counts({ queue }) {
   const rates = useRates(queue, ({ published, delivered }) => ({ published, delivered }));
   return html`<${Figures}>
-    <${Figure} label=${queue.kind === "stream" ? "Messages" : "Waiting"} value=${count(queue.depth)} note=${bytes(queue.bytes)}
+    <${Figure} label=${queue.kind === "stream" ? "Messages" : "Waiting"} value=${count(queue.depth)}
+      note=${bytes(queue.bytes)}
       recent=${useRecent(queue).map((each) => each.depth)} />
     <${Figure} label="Published" value=${count(queue.published)} note=${rate(rates.published)} />
     <${Figure} label="Delivered" value=${count(queue.delivered)} note=${rate(rates.delivered)} />
@@ -79,15 +83,22 @@ function Peek({ queue: { name, kind } }) {
     refresh();
   }
   const tools = html`<${Form} class="row" onSubmit=${peek}>
-    ${kind === "stream" && html`<${Field} label="From offset" inline type="number" min="0" placeholder="newest" value=${draft} onValue=${setDraft} />`}
+    ${
+      kind === "stream" &&
+      html`<${Field} label="From offset" inline type="number" min="0" placeholder="newest" value=${draft}
+        onValue=${setDraft} />`
+    }
     <${Button} type="submit">Peek again<//>
   <//>`;
   return html`<${Card} title=${kind === "stream" ? "Messages" : "Next messages"} tools=${tools}>
     <${Loaded} from=${peeked}>
       ${({ items }) =>
         items.length
-          ? html`<div class="divided">${items.map((message, at) => html`<${MessageRow} message=${message} startsOpen=${at === 0} />`)}</div>`
-          : html`<${Empty} icon="queue" title="No messages">A peek shows up to 20 messages and leaves them where they are.<//>`}
+          ? html`<div class="divided">${items.map(
+              (message, at) => html`<${MessageRow} message=${message} startsOpen=${at === 0} />`,
+            )}</div>`
+          : html`<${Empty} icon="queue" title="No messages">A peek shows up to 20 messages and leaves them
+            where they are.<//>`}
     <//>
   <//>`;
 }

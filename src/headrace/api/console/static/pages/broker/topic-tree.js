@@ -34,7 +34,11 @@ function Level({ level: { data, error, search, setSearch }, depth, ...choice }) 
       <span class="small">${count(items.length)} of ${count(total)}</span>
     </div>`
   }
-    ${items.map((node, at) => html`<${Node} key=${node.name} node=${node} depth=${depth} alone=${total === 1} first=${!depth && !at} ...${choice} />`)}`;
+    ${items.map(
+      (node, at) =>
+        html`<${Node} key=${node.name} node=${node} depth=${depth} alone=${total === 1} first=${!depth && !at}
+          ...${choice} />`,
+    )}`;
 }
 
 function Branch({ parent, ...rest }) {
@@ -77,7 +81,8 @@ function Node({ node, depth, alone, first, chosen, onChoose }) {
       <span class="level clipped">${node.name || html`<i class="muted">empty</i>`}</span>
       ${node.last?.retain && html`<${Badge}>retained<//>`}
       <code class="last-value clipped">${node.last && preview(node.last.payload)}</code>
-      <span class="tally">${node.children > 0 && `${plural(node.topics, "topic")} · `}${short(node.messages)} msg</span>
+      <span class="tally">
+        ${node.children > 0 && `${plural(node.topics, "topic")} · `}${short(node.messages)} msg</span>
     </div>
     ${open && html`<${Branch} parent=${node.topic} depth=${depth + 1} chosen=${chosen} onChoose=${onChoose} />`}`;
 }

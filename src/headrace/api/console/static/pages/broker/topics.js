@@ -22,7 +22,8 @@ export function Topics() {
   if (top.data?.total === 0 && !top.search) {
     return html`<${Card}>
       <${Empty} icon="topic" title="Listening for topics" sample=${`headrace pub plant/pump-1 '{"flow": 12.5}'`}>
-        Retained messages appear at once, and other topics with their next message. Publish one here, or from a terminal:
+        Retained messages appear at once, and other topics with their next message. Publish one here, or from
+          a terminal:
       <//>
     <//>`;
   }
@@ -34,8 +35,11 @@ export function Topics() {
     <//>
     ${
       topic
-        ? html`<${LiveMessages} key=${topic} topic=${topic} last=${chosen?.topic === topic ? chosen.last : null} />`
-        : html`<${Card}><${Empty} icon="topic" title="Choose a topic">Its messages, and those of the topics below it, appear here as they arrive.<//><//>`
+        ? html`<${LiveMessages} key=${topic} topic=${topic}
+          last=${chosen?.topic === topic ? chosen.last : null} />`
+        : html`<${Card}>
+          <${Empty} icon="topic" title="Choose a topic">Its messages, and those of the topics below it, appear
+            here as they arrive.<//><//>`
     }
   </div>`;
 }
@@ -51,7 +55,8 @@ function LiveMessages({ topic, last }) {
   });
   const [latest, ...earlier] = messages;
   const tools = html`${feed.live && html`<${Badge} tone="good">Live<//>`}
-    <${Button} icon=${paused ? "play" : "pause"} label=${paused ? "Resume" : "Pause"} onClick=${() => setPaused(!paused)} />
+    <${Button} icon=${paused ? "play" : "pause"} label=${paused ? "Resume" : "Pause"}
+      onClick=${() => setPaused(!paused)} />
     <${Button} icon="trace" href=${link("trace", { topic: filter })}>Trace<//>`;
   return html`<${Card} title="Latest message" tools=${tools}>
     <${Failure} error=${feed.error} />
@@ -60,7 +65,10 @@ function LiveMessages({ topic, last }) {
         ? html`<div class="divided">
           <div class="padded"><${Message} message=${latest} /></div>
           ${earlier.map((message) => html`<${MessageRow} key=${message.serial} message=${message} />`)}
-          ${feed.missed > 0 && html`<p class="padded muted small">${plural(feed.missed, "message")} came too fast to show.</p>`}
+          ${
+            feed.missed > 0 &&
+            html`<p class="padded muted small">${plural(feed.missed, "message")} came too fast to show.</p>`
+          }
         </div>`
         : html`<${Empty} icon="topic" title="Waiting for a message">on <code>${filter}</code><//>`
     }

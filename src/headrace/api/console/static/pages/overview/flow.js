@@ -15,7 +15,11 @@ export function Flow({ overview }) {
   const places = usePlaces(frame, columns.flatMap(({ boxes }) => boxes.map((box) => box.id)).join("\n"));
   return html`<div class="flow" ref=${frame}>
     <svg class="flow-lines" aria-hidden="true">
-      ${lines.map((line) => html`<${Line} key="${line.from} ${line.to}" from=${places.get(line.from)} to=${places.get(line.to)} perSecond=${line.rate} />`)}
+      ${lines.map(
+        (line) =>
+          html`<${Line} key="${line.from} ${line.to}" from=${places.get(line.from)} to=${places.get(line.to)}
+            perSecond=${line.rate} />`,
+      )}
     </svg>
     ${columns.map(
       ({ title, boxes }) => html`<div class="flow-column" role="group" aria-label=${title}>

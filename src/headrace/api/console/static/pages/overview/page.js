@@ -36,7 +36,8 @@ function Warnings({ overview: { alarms, broker, sinks, twins } }) {
   return html`${alarms.map((alarm) => html`<${Notice} tone="bad">Publishers are held back: ${alarm}.<//>`)}
     ${
       sinks.failing > 0 &&
-      html`<${Notice} tone="warn">${plural(sinks.failing, "sink is", "sinks are")} failing. <a href=${link("routes/sinks")}>See why</a><//>`
+      html`<${Notice} tone="warn">${plural(sinks.failing, "sink is", "sinks are")} failing. <a
+        href=${link("routes/sinks")}>See why</a><//>`
     }
     ${
       twins.failingSubscriptions > 0 &&
@@ -48,7 +49,8 @@ function Warnings({ overview: { alarms, broker, sinks, twins } }) {
     ${
       broker.published.total === 0 &&
       html`<${Notice}>
-      Nothing has been published since the server started. Connect a device, <a href=${link("broker/topics")}>publish a
+      Nothing has been published since the server started. Connect a device, <a
+        href=${link("broker/topics")}>publish a
       message</a>, or run <code>headrace demo</code> for a simulated plant.
     <//>`
     }`;
@@ -75,7 +77,8 @@ function Headlines({ overview }) {
   // HTTP is left out, since the console itself holds several connections.
   const clients = (each) => sum(each.wires.map((wire) => (wire.name === "http" ? 0 : wire.connections)));
   return html`<${Figures}>
-    <${Figure} label="Published" value=${rate(broker.published.rate)} note="${short(broker.published.total)} since the start"
+    <${Figure} label="Published" value=${rate(broker.published.rate)}
+      note="${short(broker.published.total)} since the start"
       recent=${recent.map((each) => each.broker.published.rate)} />
     <${Figure} label="Twin writes" value=${rate(twins.readings.rate)} note=${plural(twins.entities, "twin")}
       recent=${recent.map((each) => each.twins.readings.rate)} />
@@ -83,7 +86,8 @@ function Headlines({ overview }) {
       recent=${recent.map(clients)} />
     <${Figure} label="Backlog" value=${short(backlog(overview))} note="${count(broker.unacked)} awaiting an ack"
       recent=${recent.map(backlog)} />
-    <${Figure} label="Dropped" value=${rate(dropRate(overview))} note="${short(sum(allDrops(overview).map((drop) => drop.total)))} since the start"
+    <${Figure} label="Dropped" value=${rate(dropRate(overview))}
+      note="${short(sum(allDrops(overview).map((drop) => drop.total)))} since the start"
       recent=${recent.map(dropRate)} />
   <//>`;
 }
@@ -138,7 +142,8 @@ function Nodes() {
     <${Loaded} from=${nodes}>
       ${({ items }) =>
         alone
-          ? html`<${Table} label="Listeners" columns=${LISTENER_COLUMNS} rows=${Object.entries(items[0].addresses)} />`
+          ? html`<${Table} label="Listeners" columns=${LISTENER_COLUMNS}
+            rows=${Object.entries(items[0].addresses)} />`
           : html`<${Table} label="Nodes" columns=${NODE_COLUMNS} rows=${items} />`}
     <//>
   <//>`;

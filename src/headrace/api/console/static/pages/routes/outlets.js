@@ -11,7 +11,9 @@ const SINK_SAMPLE = `streams:
     sink: {type: file, format: parquet, dir: archive}`;
 
 function State({ working, label, cause }) {
-  return html`<${Badge} tone=${working ? "good" : "bad"}>${label}<//>${!working && html`<p class="bad small">${cause}</p>`}`;
+  return html`<${Badge} tone=${working ? "good" : "bad"}>${label}<//>${
+    !working && html`<p class="bad small">${cause}</p>`
+  }`;
 }
 
 const SINK_COLUMNS = [
@@ -39,7 +41,8 @@ export function Sinks() {
     A sink writes a stream to files, Kafka or Kinesis. Add one to the config file, and give a route the
     target <code>stream:archive</code>.
   <//>`;
-  return html`<${Listing} route="sinks" noun="sinks" columns=${SINK_COLUMNS} rowKey=${(sink) => sink.name} empty=${empty} />`;
+  return html`<${Listing} route="sinks" noun="sinks" columns=${SINK_COLUMNS} rowKey=${(sink) => sink.name}
+    empty=${empty} />`;
 }
 
 const BRIDGE_COLUMNS = [
@@ -61,5 +64,6 @@ export function Bridges() {
     A bridge exchanges messages with another MQTT broker, and keeps what it must send while that broker is away.
     Bridges are set in the config file.
   <//>`;
-  return html`<${Listing} route="bridges" noun="bridges" columns=${BRIDGE_COLUMNS} rowKey=${(bridge) => bridge.name} empty=${empty} />`;
+  return html`<${Listing} route="bridges" noun="bridges" columns=${BRIDGE_COLUMNS}
+    rowKey=${(bridge) => bridge.name} empty=${empty} />`;
 }

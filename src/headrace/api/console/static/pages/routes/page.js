@@ -40,10 +40,12 @@ const COLUMNS = [
 
 function Routes() {
   const empty = html`<${Empty} icon="route" title="No routes yet" sample=${SAMPLE}>
-    A route takes messages from topics, filters or aggregates them, and writes them to twins, sinks or other topics.
+    A route takes messages from topics, filters or aggregates them, and writes them to twins, sinks or other
+      topics.
     Add one to the config file:
   <//>`;
-  return html`<${Listing} route="routes" noun="routes" columns=${COLUMNS} rowKey=${(route) => route.id} empty=${empty} />`;
+  return html`<${Listing} route="routes" noun="routes" columns=${COLUMNS} rowKey=${(route) => route.id}
+    empty=${empty} />`;
 }
 
 const TABS = {

@@ -55,7 +55,8 @@ function stageCounts(stage) {
 /** A count is `[label, total, tone]`. Those with a tone are shown only when they are not zero. */
 function Part({ name, about, perSecond, counts }) {
   return html`<li aria-label=${name}>
-    <div class="flow-title"><strong class="clipped">${name}</strong><span class="flow-rate">${rate(perSecond)}</span></div>
+    <div class="flow-title"><strong class="clipped">${name}</strong>
+      <span class="flow-rate">${rate(perSecond)}</span></div>
     <code class="clipped muted" title=${about}>${about}</code>
     <dl>
       ${counts

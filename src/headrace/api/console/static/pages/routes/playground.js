@@ -39,7 +39,9 @@ export function Playground({ route }) {
         <${Failure} error=${error} />
         ${
           result
-            ? html`<${Steps} steps=${result.steps} />${result.outputs.map((output) => html`<${Output} ...${output} />`)}`
+            ? html`<${Steps} steps=${result.steps} />${result.outputs.map(
+                (output) => html`<${Output} ...${output} />`,
+              )}`
             : !error &&
               html`<${Empty} icon="play" title="Try a message">
               See what each stage does with it, and what the target would get. Nothing is published or written.
@@ -52,7 +54,8 @@ export function Playground({ route }) {
 
 function Output({ route, target, ...content }) {
   return html`<div class="stack tight">
-    <div class="row"><h3>Output</h3><${Badge} tone=${target === "deadLetter" ? "bad" : "accent"}>${target}<//></div>
+    <div class="row"><h3>Output</h3>
+      <${Badge} tone=${target === "deadLetter" ? "bad" : "accent"}>${target}<//></div>
     <${Json} value=${content} />
   </div>`;
 }

@@ -36,7 +36,9 @@ export function Route({ id }) {
   const route = polled.data;
   const flush = async () =>
     `Flushed ${plural((await post(path`routes/${id}/flush`)).flushed, "message")} from open windows.`;
-  return html`<${PageHead} title=${id} back=${[link("routes"), "Routes"]} about=${route && html`<${State} route=${route} />`}>
+  return html`<${PageHead} title=${id} back=${[link("routes"), "Routes"]} about=${
+    route && html`<${State} route=${route} />`
+  }>
       ${
         route &&
         html`<${Button} icon="trace" href=${link("trace", { topic: route.subscribe[0] })}>Trace<//>

@@ -25,7 +25,8 @@ export function TracePage() {
     go("trace", draft);
   }
 
-  return html`<${PageHead} title="Trace" about="Follow each message from its wire to its twin, and see where it stops.">
+  return html`<${PageHead} title="Trace"
+    about="Follow each message from its wire to its twin, and see where it stops.">
       <${PublishButton} topic=${/[+#]/.test(topic) ? "" : topic} />
     <//>
     <${Form} class="card padded row bottom" onSubmit=${start}>
@@ -38,8 +39,10 @@ export function TracePage() {
       chosen
         ? html`<${Journeys} key=${JSON.stringify([subject, runs])} subject=${subject} />`
         : html`<${Card}>
-          <${Empty} icon="trace" title="Where did that reading go?" action=${html`<${Button} href=${link("trace", { topic: "#" })}>Trace every topic<//>`}>
-            Choose a topic, a client or a twin. Each new message then shows its steps: where it was queued, which filter
+          <${Empty} icon="trace" title="Where did that reading go?"
+            action=${html`<${Button} href=${link("trace", { topic: "#" })}>Trace every topic<//>`}>
+            Choose a topic, a client or a twin. Each new message then shows its steps: where it was queued,
+              which filter
             dropped it, which twin it wrote and who was told. Tracing costs nothing while it is off.
           <//>
         <//>`

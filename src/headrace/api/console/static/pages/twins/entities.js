@@ -77,9 +77,12 @@ export function Entities() {
     type || q
       ? html`<${Empty} icon="search" title="No twins match">Try another type, or a wider query.<//>`
       : html`<${Empty} icon="twin" title="No twins yet">
-          A twin is made by its first reading, through a <a href=${link("routes")}>route</a> with <code>target: twin</code>,
+          A twin is made by its first reading, through a <a
+            href=${link("routes")}>route</a> with <code>target: twin</code>,
           or by a POST to <code>/ngsi-ld/v1/entities</code>.
         <//>`;
-  return html`<${Listing} route="twins/entities" query=${{ type, q }} noun="twins" columns=${type ? typeColumns : MIXED_COLUMNS}
-    rowKey=${(entity) => entity.id} filters=${html`<${Filters} />`} exported=${exported} empty=${empty} everyMs=${3000} />`;
+  return html`<${Listing} route="twins/entities" query=${{ type, q }} noun="twins"
+    columns=${type ? typeColumns : MIXED_COLUMNS}
+    rowKey=${(entity) => entity.id} filters=${html`<${Filters} />`} exported=${exported} empty=${empty}
+      everyMs=${3000} />`;
 }

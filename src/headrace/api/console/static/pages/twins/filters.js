@@ -17,7 +17,8 @@ export function Filters() {
   ];
   const apply = (changes) => adjust({ q: qDraft, search: searchDraft, offset: null, ...changes });
   return html`<${Form} class="row bottom grows" role="search" onSubmit=${apply}>
-    <${Select} label="Type" grows options=${options} value=${type} onValue=${(chosen) => apply({ type: chosen })} />
+    <${Select} label="Type" grows options=${options} value=${type}
+      onValue=${(chosen) => apply({ type: chosen })} />
     <${Field} label="Id contains" grows value=${searchDraft} onValue=${setSearch} />
     <${Field} label="Query (q)" grows mono placeholder='flow>10;status=="on"' value=${qDraft} onValue=${setQ} />
     <${Button} type="submit" icon="search">Search<//>

@@ -56,11 +56,13 @@ export function History({ id, properties }) {
     return `Exported ${plural(rows.length, "row")}.`;
   }
 
-  const tools = html`<${Select} label="Attribute" inline options=${options} value=${attribute} onValue=${(name) => adjust({ attribute: name })} />
+  const tools = html`<${Select} label="Attribute" inline options=${options} value=${attribute}
+    onValue=${(name) => adjust({ attribute: name })} />
     <${Action} icon="download" label="Export as CSV" run=${save} />`;
   return html`<${Card} title="History" tools=${tools}>
     <div class="toolbar row">
-      <${Choices} label="Range" options=${RANGES} value=${from} onValue=${(start) => adjust({ from: start, to: null })} />
+      <${Choices} label="Range" options=${RANGES} value=${from}
+        onValue=${(start) => adjust({ from: start, to: null })} />
       <div class="row last joined">
         <${Button} kind="quiet" icon="left" label="Earlier" onClick=${() => move(-0.5, -0.5)} />
         <${Button} kind="quiet" icon="minus" label="Zoom out" onClick=${() => move(-0.5, 0.5)} />

@@ -43,11 +43,20 @@ function Matches({ query }) {
         <div class="toolbar stack tight">
           <h3>${data.more ? `The first ${plural(inView.length, "twin")} in view` : `${plural(inView.length, "twin")} in view`}</h3>
           ${data.more && html`<p class="warn small">There are more here. Zoom in or search to see them all.</p>`}
-          <div class="row small muted">${types.slice(0, 12).map((type) => html`<span><${Dot} type=${type} />${localName(type)}</span>`)}</div>
+          <div class="row small muted">${types
+            .slice(0, 12)
+            .map((type) => html`<span><${Dot} type=${type} />${localName(type)}</span>`)}</div>
         </div>
         <ul aria-label="Twins in view">
-          ${inView.slice(0, LISTED_MAX).map((each) => html`<li key=${each.id}><a class="clipped" href=${link("twins", { id: each.id })}><${Dot} type=${typesOf(each)[0]} />${each.id}</a></li>`)}
-          ${inView.length > LISTED_MAX && html`<li class="muted">and ${count(inView.length - LISTED_MAX)} more</li>`}
+          ${inView.slice(0, LISTED_MAX).map(
+            (each) =>
+              html`<li key=${each.id}><a class="clipped" href=${link("twins", { id: each.id })}>
+                  <${Dot} type=${typesOf(each)[0]} />${each.id}</a></li>`,
+          )}
+          ${
+            inView.length > LISTED_MAX &&
+            html`<li class="muted">and ${count(inView.length - LISTED_MAX)} more</li>`
+          }
         </ul>
       </div>
     </div>`;

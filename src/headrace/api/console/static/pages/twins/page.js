@@ -16,6 +16,7 @@ const TABS = {
 export function TwinsPage() {
   const { tab, query } = place.use();
   if (query.id) return html`<${Twin} id=${query.id} />`;
-  return html`<${PageHead} title="Twins" about="The present state of each thing, its history, and who is told of changes." />
+  return html`<${PageHead} title="Twins"
+    about="The present state of each thing, its history, and who is told of changes." />
     <${Tabs} page="twins" tabs=${TABS} current=${tab} />`;
 }

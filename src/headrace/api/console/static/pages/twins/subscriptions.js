@@ -37,8 +37,13 @@ const DEFINITION = { label: "Actions", kind: "actions", cell: (row) => html`<${D
 
 function State({ subscription: { status, failure, lastFailure, lastFailureCause } }) {
   const failing = status === "active" && Boolean(failure);
-  return html`<${Badge} tone=${failing ? "bad" : status === "active" ? "good" : ""}>${failing ? "failing" : status}<//>
-    ${lastFailure && html`<p class="small ${failing ? "bad" : "muted"}">Failed <${Ago} time=${lastFailure} />${lastFailureCause && `: ${lastFailureCause}`}</p>`}`;
+  return html`<${Badge}
+    tone=${failing ? "bad" : status === "active" ? "good" : ""}>${failing ? "failing" : status}<//>
+    ${
+      lastFailure &&
+      html`<p class="small ${failing ? "bad" : "muted"}">Failed <${Ago}
+        time=${lastFailure} />${lastFailureCause && `: ${lastFailureCause}`}</p>`
+    }`;
 }
 
 const SUBSCRIPTION_COLUMNS = [
@@ -57,7 +62,8 @@ export function Subscriptions() {
     A subscription sends the changes of twins to a webhook or an MQTT topic. POST one
     to <code>/ngsi-ld/v1/subscriptions</code>, and its deliveries and last failure appear here.
   <//>`;
-  return html`<${Listing} route="twins/subscriptions" noun="subscriptions" columns=${SUBSCRIPTION_COLUMNS} rowKey=${(row) => row.id} empty=${empty} />`;
+  return html`<${Listing} route="twins/subscriptions" noun="subscriptions" columns=${SUBSCRIPTION_COLUMNS}
+    rowKey=${(row) => row.id} empty=${empty} />`;
 }
 
 const REGISTRATION_COLUMNS = [
@@ -72,5 +78,6 @@ export function Registrations() {
     A registration names another NGSI-LD server that holds some twins, so that queries reach it too. POST one
     to <code>/ngsi-ld/v1/csourceRegistrations</code>.
   <//>`;
-  return html`<${Listing} route="twins/registrations" noun="registrations" columns=${REGISTRATION_COLUMNS} rowKey=${(row) => row.id} empty=${empty} />`;
+  return html`<${Listing} route="twins/registrations" noun="registrations" columns=${REGISTRATION_COLUMNS}
+    rowKey=${(row) => row.id} empty=${empty} />`;
 }

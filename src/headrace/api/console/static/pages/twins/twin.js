@@ -18,7 +18,9 @@ const NAME = {
   label: "Name",
   kind: "name",
   cell: ({ name, datasetId }) =>
-    html`<span title=${name}>${localName(name)}</span>${datasetId && html`<code class="clipped muted">${datasetId}</code>`}`,
+    html`<span title=${name}>${localName(name)}</span>${
+      datasetId && html`<code class="clipped muted">${datasetId}</code>`
+    }`,
 };
 
 const PROPERTY_COLUMNS = [
@@ -31,7 +33,9 @@ const PROPERTY_COLUMNS = [
       unit,
       quality,
     }) => html`<strong title=${typeof value === "number" ? value : null}>${shown(value).slice(0, 500)}</strong>
-      ${" "}<span class="muted">${unit}</span> ${quality && quality !== "GOOD" && html`<${Badge} tone="warn">${text(quality)}<//>`}`,
+      ${" "}<span class="muted">${unit}</span> ${
+        quality && quality !== "GOOD" && html`<${Badge} tone="warn">${text(quality)}<//>`
+      }`,
   },
   { label: "As of", kind: "number muted", cell: ({ time }) => html`<${Ago} time=${time} />` },
 ];
@@ -48,7 +52,9 @@ const RELATIONSHIP_COLUMNS = [
 export function Twin({ id }) {
   const polled = usePolled(path`twins/entities/${id}`);
   const entity = polled.data;
-  return html`<${PageHead} title=${id} back=${[link("twins"), "Twins"]} about=${entity && html`<${Types} entity=${entity} />`}>
+  return html`<${PageHead} title=${id} back=${[link("twins"), "Twins"]} about=${
+    entity && html`<${Types} entity=${entity} />`
+  }>
       <${Button} icon="trace" href=${link("trace", { entity: id })}>Trace<//>
     <//>
     <${Loaded} from=${polled}>${() => html`<${Details} entity=${entity} />`}<//>`;
@@ -80,9 +86,13 @@ function Details({ entity }) {
       <//>
       ${
         relationships.length > 0 &&
-        html`<${Card} title="Relationships"><${Table} label="Relationships" columns=${RELATIONSHIP_COLUMNS} rows=${relationships} /><//>`
+        html`<${Card} title="Relationships">
+          <${Table} label="Relationships" columns=${RELATIONSHIP_COLUMNS} rows=${relationships} /><//>`
       }
-      ${places.length > 0 && html`<${Card} title="Location"><${TwinMap} places=${places} subject=${places} compact /><//>`}
+      ${
+        places.length > 0 &&
+        html`<${Card} title="Location"><${TwinMap} places=${places} subject=${places} compact /><//>`
+      }
       <${Card}>
         <div class="divided">
           <div class="padded"><${Facts} facts=${facts} /></div>
