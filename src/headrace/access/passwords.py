@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 WAITING_MAX: Final = 20_000
 _WAITING_PER_USER_MAX: Final = 8  # different passwords, of which at most one is right
-_PASSWORD_BYTES_MAX: Final = 1024
+PASSWORD_BYTES_MAX: Final = 1024
 _FAST_ROUNDS: Final = 100
 
 Verdict = Callable[[bool], None]
@@ -46,7 +46,7 @@ class Passwords:
 
     def check(self, password_hash: str, password: bytes, is_device: bool, done: Verdict) -> None:
         """`done` is called at once if the answer is known. Raises `Busy`."""
-        if len(password) > _PASSWORD_BYTES_MAX:
+        if len(password) > PASSWORD_BYTES_MAX:
             done(False)
             return
         name = _name(password_hash)

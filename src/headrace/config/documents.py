@@ -125,7 +125,9 @@ def _parse_json(text: str) -> Any:
     try:
         return json.loads(_without_comments(text), object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
-        raise ValueError(f"line {error.lineno}, column {error.colno}: {error.msg}") from None
+        around = error.doc[: error.pos].rstrip()[-1:] + error.doc[error.pos : error.pos + 1]
+        cause = "JSON allows no comma before a closing bracket" if around in (",}", ",]") else error.msg
+        raise ValueError(f"line {error.lineno}, column {error.colno}: {cause}") from None
 
 
 def _without_comments(text: str) -> str:

@@ -23,7 +23,7 @@ _TYPE_WORDS = {
 def explain(error: msgspec.ValidationError, schema: type, document: Any) -> ConfigError:
     cause, _, place = str(error).partition(" - at `")
     key = place.rstrip("`").rpartition("$")[2].lstrip(".")
-    steps = [int(index) if index else name for name, index in re.findall(r"([^.\[\]]+)|\[(\d+)\]", key)]
+    steps = [int(index) if index else name for name, index in re.findall(r"(\.{3}|[^.\[\]]+)|\[(\d+)\]", key)]
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
         known = [
             field.encode_name for kind in _types_at(schema, steps) for field in getattr(kind, "fields", ())
@@ -53,6 +53,8 @@ def _shown(document: Any, steps: list[Any]) -> str:
     for step in steps:
         if not isinstance(document, dict | list) or step == "...":
             return "something else"
+        if isinstance(document, list) and not isinstance(step, int):
+            return "something else"
         document = document.get(step) if isinstance(document, dict) else document[step]
     if isinstance(document, dict | list):
         return _TYPE_WORDS["object" if isinstance(document, dict) else "array"]
@@ -70,6 +72,8 @@ def _types_at(schema: type, steps: list[Any]) -> list[inspect.Type]:
                 below += [field.type for field in kind.fields if field.encode_name == step]
             elif isinstance(kind, inspect.CollectionType):
                 below.append(kind.item_type)
+            elif isinstance(kind, inspect.DictType):
+                below.append(kind.value_type)
         kinds = [each for kind in below for each in _alternatives(kind)]
     return kinds
 

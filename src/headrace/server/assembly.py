@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
+from functools import partial
 
 import apsw
 
@@ -22,6 +23,7 @@ from headrace.server import (
 )
 from headrace.server.listeners import Listeners
 from headrace.server.parts import Parts
+from headrace.server.reloading import warn_of_fixed_keys
 from headrace.server.stores import open_store
 from headrace.storage.errors import StoreError
 
@@ -55,6 +57,7 @@ async def assembled(
             listeners.bind()
             parts = Parts(loaded, load, store, listeners)
             parts.reloaders.append(lambda new: listeners.prepare(new.config.listeners()))
+            parts.reloaders.append(lambda new: partial(warn_of_fixed_keys, loaded.config, new))
             await start(parts, _BEFORE_CONNECTIONS, _AFTER_CONNECTIONS, stack)
         yield parts
 

@@ -27,6 +27,7 @@ from headrace.api.management.trace_hooks import NotificationTracer, aim_of
 from headrace.api.management.traces import add_traces
 from headrace.api.management.tracing import Aim, AimOf, Tracer
 from headrace.api.management.twins import add_entities
+from headrace.api.management.users import add_users
 from headrace.api.publish import add_publishing
 from headrace.broker.message import Message
 from headrace.server.parts import Parts
@@ -114,6 +115,7 @@ def manage_server(api: Api, parts: Parts, sources: Sequence[Source]) -> None:
     add_overview(api, sources, parts.clock, lambda: parts.config.site().device)
     add_metrics(api, sources)
     add_config(api, lambda: parts.loaded.document)
+    add_users(api, parts.access)
     add_openapi(api)
 
 

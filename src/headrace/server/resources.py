@@ -53,7 +53,10 @@ async def _watch(parts: Parts) -> None:
             _set_alarm(parts, LOW_ON_DISK, short_of_disk, "free some space, or lower limits.diskFreeMibMin")
         if resident_bytes() > memory_max:
             _return_freed_memory()
-        _set_alarm(parts, LOW_ON_MEMORY, resident_bytes() > memory_max, "see limits.memoryMibMax")
+        short_of_memory = resident_bytes() > memory_max
+        _set_alarm(parts, LOW_ON_MEMORY, short_of_memory, "see limits.memoryMibMax")
+        for listener in parts.listeners.by_wire.values():
+            listener.is_short_of_memory = short_of_memory
         await asyncio.sleep(_LOOK_EVERY_S)
 
 

@@ -22,6 +22,8 @@ _CLOSE_GRACE_S = 10  # for a client that no longer reads what it is owed
 _LINGER_S = 2  # for a refused client to stop writing and read why
 _STOP_GRACE_S = 1
 _ACCEPT_BACKLOG = 4096
+# Publishers are held between messages, so only this stops many large ones that are half received.
+_UNANSWERED_WHILE_SHORT_BYTES_MAX = 1 << 20
 
 
 class Listener:
@@ -31,6 +33,7 @@ class Listener:
         self.config = config
         self.arrivals = Tally(gate.clock, 1000)
         self.connections: dict[Connection, None] = {}
+        self.is_short_of_memory = False
         self.accepted = 0
         self.refused = 0
         self._servers: list[asyncio.Server] = []
@@ -72,13 +75,23 @@ class Listener:
 
 
 class Connection(asyncio.Protocol):
-    __slots__ = ("_bytes_max", "_grace", "_listener", "_paid_until_s", "_transport", "link", "session")
+    __slots__ = (
+        "_bytes_max",
+        "_grace",
+        "_listener",
+        "_paid_until_s",
+        "_transport",
+        "_unanswered_bytes",
+        "link",
+        "session",
+    )
 
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._grace: asyncio.TimerHandle | None = None
         self._bytes_max = listener.config.bytes_per_second_max
         self._paid_until_s = 0.0
+        self._unanswered_bytes = 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         listener = self._listener
@@ -101,6 +114,13 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         if self not in self._listener.connections or self.link.closing:
+            return
+        self._unanswered_bytes = (
+            self._unanswered_bytes + len(data) if self._listener.is_short_of_memory else 0
+        )
+        if self._unanswered_bytes > _UNANSWERED_WHILE_SHORT_BYTES_MAX:
+            log.warning("low on memory, so closing %s, which is sending a large message", self.link.peer)
+            self.link.abort()
             return
         if self._bytes_max is not None:
             self._pace(len(data) / self._bytes_max)
@@ -133,6 +153,7 @@ class Connection(asyncio.Protocol):
         self.link.set_socket_full(False)
 
     def write(self, data: bytes) -> None:
+        self._unanswered_bytes = 0
         if not self._transport.is_closing():  # it may be lost a turn before we are told
             self._transport.write(data)
 
