@@ -4,6 +4,7 @@ import re
 import socket
 from contextlib import ExitStack
 from pathlib import Path
+from urllib.request import urlopen
 
 from pika import spec
 
@@ -55,3 +56,6 @@ def test_stalled_consumers_of_every_wire(start_server):
             assert [each[2] for each in receive(channel, "reading", 8)] == [BODY] * 8
         assert memory_mib(server) - before < 80
         assert depth(channel, "stalled") > COUNT * 0.6
+        with urlopen(f"{server.url}/metrics") as answer:
+            drops = dict(re.findall(r'dropped_total{.*reason="(\w+)"} (\d+)', answer.read().decode()))
+        assert COUNT * 0.6 < int(drops.pop("mqtt_slow_client")) < COUNT and set(drops.values()) <= {"0"}

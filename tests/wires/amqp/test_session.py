@@ -88,6 +88,24 @@ def test_body_is_cut_to_the_frame_size_that_was_agreed():
     assert [len(piece) for piece in peer.bodies()] == [4088, 4088, 1824]
 
 
+@pytest.mark.parametrize(
+    ("size", "expected"), [(4000, {"big", "small"}), (4100, {"small", "x-headers-omitted"})]
+)
+def test_header_too_large_for_the_consumers_frames_is_left_out(size, expected):
+    rig = Rig()
+    rig.declare()
+    rig.publish("q", b"x", headers={"big": "a" * size, "small": 1}, content_type="a/b", type="t")
+    peer = AmqpPeer(rig, amqp_greeting(frame_bytes=4096))
+    peer.feed(CONSUME)
+    _, _, properties, body = peer.take()
+    assert (set(properties.headers), properties.content_type, properties.type, body) == (
+        expected,
+        "a/b",
+        "t",
+        b"x",
+    )
+
+
 def test_confirm_of_a_duplicate_waits_for_the_commit_of_the_original():
     rig = Rig(commit_ms=50)
     rig.declare()

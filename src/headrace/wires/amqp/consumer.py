@@ -7,7 +7,7 @@ from headrace.broker.entry import Entry
 from headrace.broker.errors import BrokerError, PreconditionFailed
 from headrace.broker.message import Message
 from headrace.wires.amqp import methods
-from headrace.wires.amqp.content import encode_content
+from headrace.wires.amqp.content import encode_content, fit_content
 from headrace.wires.amqp.fields import short_text
 from headrace.wires.amqp.frames import END, method_frame, method_head
 from headrace.wires.amqp.line import Line
@@ -78,7 +78,11 @@ class AmqpConsumer(ClientConsumer):
         extra = self.delivery_headers(entry)
         if self._key_is_cut:
             extra = {**(extra or {}), "x-mqtt-topic": message.topic}
-        return self._line.writer.frames(method, encode_content(message, extra), message.body)
+        writer = self._line.writer
+        content = encode_content(message, extra)
+        if len(content) > writer.properties_bytes_max:
+            content = fit_content(content, writer.properties_bytes_max)
+        return writer.frames(method, content, message.body)
 
 
 def count_field(count: int) -> bytes:

@@ -43,6 +43,7 @@ _TRANSIENT: Final = b"\x10\x00\x01"
 _PERSISTENT: Final = b"\x10\x00\x02"
 
 _CORRELATION_HEADER: Final = "x-correlation-id"
+_OMITTED_HEADER: Final = "x-headers-omitted"
 
 
 class Content:
@@ -96,6 +97,31 @@ def encode_content(message: Message, extra: dict[str, Any] | None = None) -> byt
     return _encode(properties, message.qos, {**(properties.headers or {}), **(extra or {})})
 
 
+def fit_content(data: bytes, bytes_max: int) -> bytes:
+    """Leave out the headers that one frame has no room for, which would end every consumer's connection."""
+    fields = Fields(data)
+    _skip_to_headers(fields)
+    before = data[: fields.at]
+    headers = fields.table()
+    after = data[fields.at :]
+    room = bytes_max - len(before) - len(after) - len(table({_OMITTED_HEADER: 0}))
+    kept: list[bytes] = []
+    for entry in sorted([entries({name: value}) for name, value in headers.items()], key=len):
+        room -= len(entry)
+        if room >= 0:
+            kept.append(entry)
+    return before + long_bytes(entries({_OMITTED_HEADER: len(headers) - len(kept)}) + b"".join(kept)) + after
+
+
+def _skip_to_headers(fields: Fields) -> int:
+    """Returns the flags."""
+    flags = fields.number(2)
+    for flag in (_CONTENT_TYPE, _CONTENT_ENCODING):
+        if flags & flag:
+            fields.short_bytes()
+    return flags
+
+
 def _lift_headers(properties: Properties, headers: dict[str, Any]) -> None:
     """Two headers stand for properties that MQTT has and AMQP lacks."""
     if isinstance(headers.get(REPLY_TOPIC_HEADER), str):
@@ -108,10 +134,7 @@ def _lift_headers(properties: Properties, headers: dict[str, Any]) -> None:
 
 def _with_headers(data: bytes, extra: dict[str, Any]) -> bytes:
     fields = Fields(data)
-    flags = fields.number(2)
-    for flag in (_CONTENT_TYPE, _CONTENT_ENCODING):
-        if flags & flag:
-            fields.short_bytes()
+    flags = _skip_to_headers(fields)
     before = data[2 : fields.at]
     headers = fields.long_bytes() if flags & _HEADERS else b""
     return (flags | _HEADERS).to_bytes(2) + before + long_bytes(headers + entries(extra)) + data[fields.at :]

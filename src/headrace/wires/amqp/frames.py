@@ -81,6 +81,7 @@ class ContentWriter:
     """Frames the messages of one channel. Runs of like messages share their header frame."""
 
     def __init__(self, channel: int, frame_bytes_max: int) -> None:
+        self.properties_bytes_max = frame_bytes_max - _CONTENT_HEAD.size - len(END)
         self._channel = channel
         self._piece_max = frame_bytes_max - _OVERHEAD
         self._properties = b""
