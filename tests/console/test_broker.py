@@ -65,6 +65,7 @@ def test_a_queue_is_peeked_at_purged_and_deleted(console, server):
         console.shows("Purged 1 message.")
         assert depth(channel, "jobs/a#1") == 0
     console.shows("No messages")
+    console.tolerate("status of 404")  # a poll may cross the deletion
     console.button("Delete the queue").click()
     console.confirm("Delete")
     console.shows("Deleted jobs/a#1.")

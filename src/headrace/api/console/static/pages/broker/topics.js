@@ -23,7 +23,7 @@ export function Topics() {
     return html`<${Card}>
       <${Empty} icon="topic" title="Listening for topics" sample=${`headrace pub plant/pump-1 '{"flow": 12.5}'`}>
         Retained messages appear at once, and other topics with their next message. Publish one here, or from
-          a terminal:
+        a terminal:
       <//>
     <//>`;
   }
@@ -33,15 +33,17 @@ export function Topics() {
       ${top.data?.full && html`<${Notice} tone="warn">The tree is full, so new topics are not added to it.<//>`}
       <${Loaded} from=${top}>${() => html`<${TopicTree} top=${top} chosen=${topic} onChoose=${choose} />`}<//>
     <//>
-    ${
-      topic
-        ? html`<${LiveMessages} key=${topic} topic=${topic}
-          last=${chosen?.topic === topic ? chosen.last : null} />`
-        : html`<${Card}>
-          <${Empty} icon="topic" title="Choose a topic">Its messages, and those of the topics below it, appear
-            here as they arrive.<//><//>`
-    }
+    <${topic ? LiveMessages : NoneChosen} key=${topic} topic=${topic}
+      last=${chosen?.topic === topic && chosen?.last} />
   </div>`;
+}
+
+function NoneChosen() {
+  return html`<${Card}>
+    <${Empty} icon="topic" title="Choose a topic">
+      Its messages, and those of the topics below it, appear here as they arrive.
+    <//>
+  <//>`;
 }
 
 function LiveMessages({ topic, last }) {
@@ -58,19 +60,14 @@ function LiveMessages({ topic, last }) {
     <${Button} icon=${paused ? "play" : "pause"} label=${paused ? "Resume" : "Pause"}
       onClick=${() => setPaused(!paused)} />
     <${Button} icon="trace" href=${link("trace", { topic: filter })}>Trace<//>`;
+  const missed = `${plural(feed.missed, "message")} came too fast to show.`;
+  const waiting = html`<${Empty} icon="topic" title="Waiting for a message">on <code>${filter}</code><//>`;
   return html`<${Card} title="Latest message" tools=${tools}>
     <${Failure} error=${feed.error} />
-    ${
-      latest
-        ? html`<div class="divided">
-          <div class="padded"><${Message} message=${latest} /></div>
-          ${earlier.map((message) => html`<${MessageRow} key=${message.serial} message=${message} />`)}
-          ${
-            feed.missed > 0 &&
-            html`<p class="padded muted small">${plural(feed.missed, "message")} came too fast to show.</p>`
-          }
-        </div>`
-        : html`<${Empty} icon="topic" title="Waiting for a message">on <code>${filter}</code><//>`
-    }
+    <div class="divided">
+      ${latest ? html`<div class="padded"><${Message} message=${latest} /></div>` : waiting}
+      ${earlier.map((message) => html`<${MessageRow} key=${message.serial} message=${message} />`)}
+      ${feed.missed > 0 && html`<p class="padded muted small">${missed}</p>`}
+    </div>
   <//>`;
 }

@@ -54,49 +54,45 @@ export function Journeys({ subject }) {
 
   const tools = html`<${Check} label="Only dropped or failed" checked=${lossesOnly} onValue=${filter} />
     ${feed.live && html`<${Badge} tone="good">Live<//>`}
-    <${Button} icon=${stopped ? "play" : "stop"}
-      onClick=${() => setStopped(!stopped)}>${stopped ? "Continue" : "Stop"}<//>`;
-  return html`<div class=${chosen ? "with-aside" : "stack"}>
+    <${Button} icon=${stopped ? "play" : "stop"} onClick=${() => setStopped(!stopped)}>
+      ${stopped ? "Continue" : "Stop"}
+    <//>`;
+
+  if (!chosen) {
+    const title = lossesOnly && journeys.size ? "Nothing has been lost" : "Waiting for a message";
+    const waiting = html`<${Empty} icon="trace" title=${title}>A trace follows new messages only.<//>`;
+    return html`<div class="stack">
+      <${Card} title="Messages" tools=${tools}>
+        ${feed.error ? html`<${Failure} error=${feed.error} />` : waiting}
+      <//>
+    </div>`;
+  }
+
+  const row = (journey) =>
+    html`<${Row} key=${journey.id} journey=${journey} chosen=${journey === chosen}
+      onChoose=${() => setHeld({ rows, chosen: journey })} />`;
+  const missed = feed.missed > 0 && `; ${plural(feed.missed, "other")} came too fast to follow`;
+  const isBehind = newest[0] !== rows[0];
+  return html`<div class="with-aside">
     <${Card} title="Messages" tools=${tools}>
       <${Failure} error=${feed.error} />
-      ${
-        rows.length > 0 &&
-        html`<div class="journeys divided">
-          ${rows.map(
-            (journey) =>
-              html`<${Row} key=${journey.id} journey=${journey} chosen=${journey === chosen}
-                onChoose=${() => setHeld({ rows, chosen: journey })} />`,
-          )}
-        </div>
-        <div class="pager">
-          <span>${plural(journeys.size, "message")} kept${feed.missed > 0 && `; ${plural(feed.missed, "other")} came too fast to follow`}</span>
-          ${
-            held &&
-            newest[0] !== rows[0] &&
-            html`<${Button} icon="up" onClick=${() => setHeld(null)}>Show newer<//>`
-          }
-        </div>`
-      }
-      ${
-        !rows.length &&
-        !feed.error &&
-        html`<${Empty} icon="trace"
-          title=${lossesOnly && journeys.size ? "Nothing has been lost" : "Waiting for a message"}>
-        A trace follows the messages that are published from now on.
-      <//>`
-      }
-    <//>
-    ${
-      chosen &&
-      html`<${Card} title="Journey">
-      <div class="divided">
-        <div class="padded stack"><code class="wraps">${chosen.message.topic}</code>
-          <${Steps} steps=${chosen.steps} /></div>
-        <${Fold} summary=${html`<strong>The message</strong>`}><${Message} message=${chosen.message} /><//>
+      <div class="journeys divided">${rows.map(row)}</div>
+      <div class="pager">
+        <span>${plural(journeys.size, "message")} kept${missed}</span>
+        ${isBehind && html`<${Button} icon="up" onClick=${() => setHeld(null)}>Show newer<//>`}
       </div>
-    <//>`
-    }
+    <//>
+    <${Journey} ...${chosen} />
   </div>`;
+}
+
+function Journey({ message, steps }) {
+  return html`<${Card} title="Journey">
+    <div class="divided">
+      <div class="padded stack"><code class="wraps">${message.topic}</code><${Steps} steps=${steps} /></div>
+      <${Fold} summary=${html`<strong>The message</strong>`}><${Message} message=${message} /><//>
+    </div>
+  <//>`;
 }
 
 function Row({ journey, chosen, onChoose }) {

@@ -35,16 +35,15 @@ export function TracePage() {
       <${Field} label="Twin" grows mono placeholder="any" value=${entityDraft} onValue=${setEntity} />
       <${Button} type="submit" kind="primary" icon="trace">Start tracing<//>
     <//>
-    ${
-      chosen
-        ? html`<${Journeys} key=${JSON.stringify([subject, runs])} subject=${subject} />`
-        : html`<${Card}>
-          <${Empty} icon="trace" title="Where did that reading go?"
-            action=${html`<${Button} href=${link("trace", { topic: "#" })}>Trace every topic<//>`}>
-            Choose a topic, a client or a twin. Each new message then shows its steps: where it was queued,
-              which filter
-            dropped it, which twin it wrote and who was told. Tracing costs nothing while it is off.
-          <//>
-        <//>`
-    }`;
+    <${chosen ? Journeys : Introduction} key=${JSON.stringify([subject, runs])} subject=${subject} />`;
+}
+
+function Introduction() {
+  const action = html`<${Button} href=${link("trace", { topic: "#" })}>Trace every topic<//>`;
+  return html`<${Card}>
+    <${Empty} icon="trace" title="Where did that reading go?" action=${action}>
+      Choose a topic, a client or a twin. Each new message then shows its steps: where it was queued, which
+      filter dropped it, which twin it wrote and who was told. Tracing costs nothing while it is off.
+    <//>
+  <//>`;
 }

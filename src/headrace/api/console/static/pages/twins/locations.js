@@ -4,11 +4,12 @@ import { count, plural } from "../../lib/format.js";
 import { link, place } from "../../lib/place.js";
 import { usePolled } from "../../lib/polling.js";
 import { html, useState } from "../../lib/preact.js";
-import { localName, typesOf } from "./entity.js";
+import { localName } from "./entity.js";
 import { Filters } from "./filters.js";
 import { TwinMap, typeColour } from "./map.js";
 
 const LISTED_MAX = 50;
+const LEGEND_MAX = 12;
 
 export function Locations() {
   const { type, q, search } = place.use().query;
@@ -35,31 +36,31 @@ function Matches({ query }) {
     setInView(places);
     if (bbox || data.more) setBbox(bounds);
   }
-  const types = [...new Set(inView.map((each) => typesOf(each)[0]))].sort();
   return html`<${Failure} error=${error} />
     <div class="map-and-list">
       <${TwinMap} places=${data.items} onView=${viewed} />
-      <div class="map-list">
-        <div class="toolbar stack tight">
-          <h3>${data.more ? `The first ${plural(inView.length, "twin")} in view` : `${plural(inView.length, "twin")} in view`}</h3>
-          ${data.more && html`<p class="warn small">There are more here. Zoom in or search to see them all.</p>`}
-          <div class="row small muted">${types
-            .slice(0, 12)
-            .map((type) => html`<span><${Dot} type=${type} />${localName(type)}</span>`)}</div>
-        </div>
-        <ul aria-label="Twins in view">
-          ${inView.slice(0, LISTED_MAX).map(
-            (each) =>
-              html`<li key=${each.id}><a class="clipped" href=${link("twins", { id: each.id })}>
-                  <${Dot} type=${typesOf(each)[0]} />${each.id}</a></li>`,
-          )}
-          ${
-            inView.length > LISTED_MAX &&
-            html`<li class="muted">and ${count(inView.length - LISTED_MAX)} more</li>`
-          }
-        </ul>
-      </div>
+      <${InView} places=${inView} more=${data.more} />
     </div>`;
+}
+
+function InView({ places, more }) {
+  const types = [...new Set(places.map((each) => each.type))].sort().slice(0, LEGEND_MAX);
+  const key = (type) => html`<span><${Dot} type=${type} />${localName(type)}</span>`;
+  const item = ({ id, type }) => html`<li key=${id}>
+    <a class="clipped" href=${link("twins", { id })}><${Dot} type=${type} />${id}</a>
+  </li>`;
+  const unlisted = places.length - LISTED_MAX;
+  return html`<div class="map-list">
+    <div class="toolbar stack tight">
+      <h3>${more && "The first "}${plural(places.length, "twin")} in view</h3>
+      ${more && html`<p class="warn small">There are more here. Zoom in or search to see them all.</p>`}
+      <div class="row small muted">${types.map(key)}</div>
+    </div>
+    <ul aria-label="Twins in view">
+      ${places.slice(0, LISTED_MAX).map(item)}
+      ${unlisted > 0 && html`<li class="muted">and ${count(unlisted)} more</li>`}
+    </ul>
+  </div>`;
 }
 
 const SAMPLE = `"location": {

@@ -5,7 +5,7 @@ import { useLibrary } from "../../lib/libraries.js";
 import { go } from "../../lib/place.js";
 import { html, useLayoutEffect, useMemo, useRef, useState } from "../../lib/preact.js";
 import { colour, theme } from "../../lib/theme.js";
-import { position, typesOf } from "./entity.js";
+import { position } from "./entity.js";
 import { graticule, textElement } from "./graticule.js";
 
 const COLOURS = 6;
@@ -123,7 +123,7 @@ function marks(L, map, places) {
 }
 
 function single(L, place, asShape, labelled) {
-  const fillColor = colour(typeColour(typesOf(place)[0]));
+  const fillColor = colour(typeColour(place.type));
   const dot = (at) =>
     L.circleMarker(at, { radius: 7, weight: 2, color: colour("surface"), fillColor, fillOpacity: 1 });
   const style = { color: fillColor, weight: 2, fillOpacity: 0.12 };
@@ -139,7 +139,7 @@ function single(L, place, asShape, labelled) {
 function crowd(L, map, group) {
   const bounds = boundsOf(L, group);
   const size = Math.min(26 + 6 * Math.log10(group.length), 44);
-  const [type, ...otherTypes] = new Set(group.map((place) => typesOf(place)[0]));
+  const [type, ...otherTypes] = new Set(group.map((place) => place.type));
   const label = textElement(short(group.length));
   label.style.setProperty("--ring", `var(--${otherTypes.length ? "muted" : typeColour(type)})`);
   const icon = L.divIcon({ className: "map-crowd", html: label, iconSize: [size, size] });

@@ -10,7 +10,7 @@ import { link } from "../../lib/place.js";
 import { usePolled } from "../../lib/polling.js";
 import { html, useMemo } from "../../lib/preact.js";
 import { Types } from "./entities.js";
-import { attributesOf, localName, shown } from "./entity.js";
+import { attributesOf, localName, shown, typesOf } from "./entity.js";
 import { History } from "./history.js";
 import { TwinMap } from "./map.js";
 
@@ -66,7 +66,7 @@ function Details({ entity }) {
   const relationships = attributes.filter((each) => each.targets);
   const located = attributes.filter((each) => each.kind === "GeoProperty");
   const places = useMemo(
-    () => located.map(({ value }) => ({ id: entity.id, type: entity.type, geometry: value })),
+    () => located.map(({ value }) => ({ id: entity.id, type: typesOf(entity)[0], geometry: value })),
     [JSON.stringify(located.map(({ value }) => value))],
   );
   const facts = [
