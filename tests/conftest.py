@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.postgres import new_database
 from tests.support.server import ServerProcess
 
 settings.register_profile(
@@ -43,6 +44,12 @@ def start_module_server(tmp_path_factory):
 def server(start_module_server):
     """One server with the default config, shared by a module's tests."""
     return start_module_server()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_place(request, tmp_path):
+    """A folder for the embedded store, and then the URL of a new database."""
+    return new_database() if request.param == "postgres" else tmp_path
 
 
 @pytest.hookimpl(wrapper=True)

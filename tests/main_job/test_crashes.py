@@ -5,8 +5,10 @@ import random
 import time
 
 import duckdb
+import pytest
 
 from tests.support.main_job import example_config, finish, history, start_replay
+from tests.support.postgres import new_database
 from tests.support.server import wait_until
 
 START_S = 1_710_403_200
@@ -25,7 +27,10 @@ def value_of(row):
     return 10 ** (row % PER_WINDOW) + 10**PER_WINDOW * row
 
 
-def test_every_reading_is_once_in_history_in_one_window_and_in_one_readable_file(start_server, tmp_path):
+@pytest.mark.parametrize("store", ["embedded", "postgres"])
+def test_every_reading_is_once_in_history_in_one_window_and_in_one_readable_file(
+    start_server, tmp_path, store
+):
     chance = random.Random(SEED)
     step_s = 60 // PER_WINDOW
     lines = [f"{START_S + row * step_s},{value_of(row)},{value_of(row)}\n" for row in range(ROWS)]
@@ -34,6 +39,8 @@ def test_every_reading_is_once_in_history_in_one_window_and_in_one_readable_file
     config["streams"][0]["sink"]["maxFileBytes"] = 8000  # so that kills also meet files being closed
     config["streams"][0]["batch"] = {"maxLatencyMs": 20}
     config["twins"] = {"history": {"instancesPerPage": ROWS}}
+    if store == "postgres":
+        config["postgres"] = new_database()
     server = start_server(config)
     archive = server.data / "archive"
     path = tmp_path / "readings.csv"

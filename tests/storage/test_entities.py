@@ -137,10 +137,10 @@ async def churn(stored, chance, present, writes):
             await asyncio.sleep(0)
 
 
-@pytest.mark.parametrize("seed", range(4))
-async def test_indexed_queries_agree_with_the_plain_evaluator(tmp_path, seed):
+@pytest.mark.parametrize("seed", range(3))
+async def test_indexed_queries_agree_with_the_plain_evaluator(store_place, seed):
     chance, present, sizes = random.Random(seed), {}, Counter()
-    async with stored_entities(tmp_path) as stored:
+    async with stored_entities(store_place) as stored:
         for _ in range(3):
             await churn(stored, chance, present, 600)
             everything = (await stored.entities.query("default", EntityQuery(limit=1000))).entities

@@ -22,10 +22,10 @@ class ShiftedClock(LoopClock):
 
 
 class Side:
-    def __init__(self, kind, folder):
+    def __init__(self, kind, folder, url=None):
         self.kind = kind
         self.folder = folder
-        self.url = new_database() if kind == "postgres" else None
+        self.url = url or (new_database() if kind == "postgres" else None)
         self.clock = ShiftedClock()
         self._failures = []
 

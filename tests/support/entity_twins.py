@@ -1,34 +1,24 @@
 """Stored entities in the test's own process, on a clock that the test can move."""
 
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 from headrace.access.principal import Principal
-from headrace.core.loop_clock import LoopClock
-from headrace.storage.sqlite.entities import SqliteEntities
-from headrace.storage.sqlite.store import Store
-from headrace.storage.sqlite.twin_documents import SqliteDocuments
 from headrace.twins.calls import Call, Write
 from headrace.twins.entities import Entities
 from headrace.twins.expansion import expand_fragment
 from headrace.twins.jsonld.context import CORE
 from headrace.twins.operations import LocalOperations
 from headrace.twins.tenants import Tenants
-
-
-class ShiftedClock(LoopClock):
-    shift_ms = 0
-
-    def now_ms(self):
-        return super().now_ms() + self.shift_ms
+from tests.support.backends import Side
 
 
 class StoredEntities:
-    def __init__(self, store, timeout_s):
-        self.store = store
-        self.clock = store.gate.clock
-        self.entities = Entities(
-            SqliteEntities(store), Tenants(SqliteDocuments(store)), store.gate, timeout_s
-        )
+    def __init__(self, backend, timeout_s):
+        self.backend = backend
+        self.store = backend.store
+        self.clock = backend.gate.clock
+        self.entities = Entities(backend.entities(), Tenants(backend.documents()), backend.gate, timeout_s)
         self.operations = LocalOperations(self.entities)
         self.changes = []
         self.entities.listeners.append(self.changes.append)
@@ -39,11 +29,8 @@ class StoredEntities:
 
 
 @asynccontextmanager
-async def stored_entities(folder, timeout_s=60):
-    failures = []
-    store = Store(folder, ShiftedClock(), failures.append, sync=lambda descriptor: None)
-    try:
-        yield StoredEntities(store, timeout_s)
-    finally:
-        await store.close()
-    assert not failures
+async def stored_entities(place, timeout_s=60):
+    """`place` is a folder for the embedded store, or the URL of a database."""
+    side = Side("postgres", Path(), place) if isinstance(place, str) else Side("sqlite", place)
+    async with side:
+        yield StoredEntities(side.backend, timeout_s)

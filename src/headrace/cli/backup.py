@@ -11,8 +11,8 @@ from rich.console import Console
 
 from headrace.config.loading import find_file, load, settings_from_environment
 from headrace.core.settings import ConfigError
+from headrace.storage.errors import StoreError
 from headrace.storage.sqlite import backup as copies
-from headrace.storage.sqlite.folder import StoreError
 
 ConfigFlag = Annotated[Path | None, Parameter(name=["--config", "-c"], help="The server's config file.")]
 DataFlag = Annotated[Path | None, Parameter(help="The server's data folder.")]
@@ -20,7 +20,7 @@ DataFlag = Annotated[Path | None, Parameter(help="The server's data folder.")]
 
 def backup(file: Path, /, *, config: ConfigFlag = None, data: DataFlag = None) -> None:
     """Write a consistent copy of the store to FILE. The server may be running."""
-    with _working("Backing up"):
+    with working("Backing up"):
         copies.back_up(data_folder(config, data), file)
         copies.verify(file)
     print(f"Wrote and verified {file} ({file.stat().st_size / 2**20:,.1f} MiB).")
@@ -35,7 +35,7 @@ def restore(
     replace: Annotated[bool, Parameter(negative="", help="Set aside the store that is there.")] = False,
 ) -> None:
     """Make the backup in FILE the store. The server must be stopped."""
-    with _working("Restoring"):
+    with working("Restoring"):
         folder = data_folder(config, data)
         aside = copies.restore(file, folder, replace)
     print(f"Restored {file} into {folder}." + (f" The earlier store is in {aside}." if aside else ""))
@@ -43,7 +43,7 @@ def restore(
 
 def verify(file: Path | None = None, /, *, config: ConfigFlag = None, data: DataFlag = None) -> None:
     """Check a backup, or else the store, for damage. The server may be running."""
-    with _working("Verifying"):
+    with working("Verifying"):
         path = file or data_folder(config, data)
         copies.verify(path)
     print(f"{path} is sound.")
@@ -55,7 +55,7 @@ def data_folder(config: Path | None, data: Path | None) -> Path:
 
 
 @contextmanager
-def _working(activity: str) -> Iterator[None]:
+def working(activity: str) -> Iterator[None]:
     try:
         with Console(stderr=True).status(activity):
             yield

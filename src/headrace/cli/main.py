@@ -15,6 +15,8 @@ _COMMANDS = {
     "processor": "headrace.cli.processor:processor",
     "backup": "headrace.cli.backup:backup",
     "restore": "headrace.cli.backup:restore",
+    "export": "headrace.cli.transfer:export",
+    "import": "headrace.cli.transfer:import_",
     "verify": "headrace.cli.backup:verify",
 }
 

@@ -9,9 +9,6 @@ import pytest
 
 from headrace.access.principal import Principal
 from headrace.core.waiting import on_disk
-from headrace.storage.sqlite.history import SqliteHistory
-from headrace.storage.sqlite.twin_documents import SqliteDocuments
-from headrace.storage.sqlite.twin_journal import SqliteJournal
 from headrace.twins import feed
 from headrace.twins.calls import Call
 from headrace.twins.config import TwinsConfig
@@ -43,10 +40,10 @@ def at(second):
 
 class Recorded:
     def __init__(self, stored, settings):
-        config, store, gate = msgspec.convert(settings, TwinsConfig), stored.store, stored.store.gate
-        self.stored, chunks = stored, SqliteHistory(store)
-        self.journal = Journal(SqliteJournal(store), gate, stored.entities.now)
-        tenants = Tenants(SqliteDocuments(store))
+        config, store, gate = msgspec.convert(settings, TwinsConfig), stored.backend, stored.backend.gate
+        self.stored, chunks = stored, store.history()
+        self.journal = Journal(store.twin_journal(), gate, stored.entities.now)
+        tenants = Tenants(store.documents())
         self.recorder = Recorder(
             chunks, self.journal, stored.entities, tenants, gate, config.history.retention, config.feed
         )
@@ -77,9 +74,9 @@ class Recorded:
 
 
 @asynccontextmanager
-async def recorded(folder, **settings):
+async def recorded(place, **settings):
     """It ends as a crash does: with all committed, and nothing folded for the occasion."""
-    async with stored_entities(folder) as stored:
+    async with stored_entities(place) as stored:
         twins = Recorded(stored, settings)
         try:
             yield twins
@@ -88,7 +85,7 @@ async def recorded(folder, **settings):
 
 
 @pytest.mark.parametrize("seed", range(4))
-async def test_history_agrees_with_a_list_through_edits_and_crashes(tmp_path, seed):
+async def test_history_agrees_with_a_list_through_edits_and_crashes(store_place, seed):
     chance, expected, numbers = random.Random(seed), [], iter(range(10**9))
 
     async def change(twins):
@@ -110,7 +107,7 @@ async def test_history_agrees_with_a_list_through_edits_and_crashes(tmp_path, se
             await twins.add(expected)
 
     for _ in range(8):
-        async with recorded(tmp_path) as twins:
+        async with recorded(store_place) as twins:
             if expected:
                 ordered, start, count = sorted(expected), chance.randrange(500), chance.choice([1, 30])
                 assert await twins.values() == [value for _, value in ordered]
@@ -124,8 +121,8 @@ async def test_history_agrees_with_a_list_through_edits_and_crashes(tmp_path, se
                     await twins.tidy()
 
 
-async def test_retention_hides_at_once_and_then_frees_the_rows(tmp_path):
-    async with recorded(tmp_path, history={"retention": "10d"}) as twins:
+async def test_retention_hides_at_once_and_then_frees_the_rows(store_place):
+    async with recorded(store_place, history={"retention": "10d"}) as twins:
         await twins.add([(0, "old")], "urn:x:idle")
         await twins.stored.write("createEntity", {"id": PUMP, "type": "Pump", "flow": "old"})
         for days, value in ((6, "recent"), (12, "new")):
@@ -146,16 +143,16 @@ async def test_retention_hides_at_once_and_then_frees_the_rows(tmp_path):
         assert twins.stored.entities.get("default", PUMP)["attrs"][FLOW][0]["value"] == "new"
 
 
-async def test_retention_counts_from_the_recording_not_the_observation(tmp_path):
-    async with recorded(tmp_path, history={"retention": "1d"}) as twins:
+async def test_retention_counts_from_the_recording_not_the_observation(store_place):
+    async with recorded(store_place, history={"retention": "1d"}) as twins:
         await twins.add([(-(10**9), "from 1992")])
         await twins.tidy()
         assert await twins.values() == ["from 1992"]
 
 
 @pytest.mark.parametrize(("limit", "days"), [({"retention": "1d"}, 2), ({"bytesMax": 1000}, 0.01)], ids=str)
-async def test_the_change_streams_are_trimmed_but_history_is_not(tmp_path, limit, days):
-    async with recorded(tmp_path, feed=limit) as twins:
+async def test_the_change_streams_are_trimmed_but_history_is_not(store_place, limit, days):
+    async with recorded(store_place, feed=limit) as twins:
         for number in range(40):
             await twins.add([(number, number)])
             await twins.tidy()
@@ -165,6 +162,6 @@ async def test_the_change_streams_are_trimmed_but_history_is_not(tmp_path, limit
         events, _ = feed.read(twins.journal, "default", "TEMPORALENTITY", 0)
         assert len(events) < 10
         assert [event.offset for event in events] == list(range(41 - len(events), 41))
-    async with recorded(tmp_path, feed=limit) as twins:
+    async with recorded(store_place, feed=limit) as twins:
         assert await twins.values() == list(range(41))
         assert twins.journal.next_offset == 41

@@ -49,6 +49,9 @@ class PostgresEntities:
     def put(self, namespace: str, entity_id: str, entity: Entity | None) -> None:
         self._buffer.put(namespace, entity_id, entity)
 
+    def flush(self) -> None:
+        self._buffer.flush()
+
     async def query(self, namespace: str, query: EntityQuery, timeout_s: float) -> Page:
         return await self._store.read_in_thread(lambda view: Search(view, namespace, query).page(), timeout_s)
 

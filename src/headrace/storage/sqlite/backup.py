@@ -9,7 +9,8 @@ from pathlib import Path
 
 import apsw
 
-from headrace.storage.sqlite.folder import DATABASE_NAME, DataFolder, StoreError, check_format, sync_path
+from headrace.storage.errors import StoreError
+from headrace.storage.sqlite.folder import DATABASE_NAME, DataFolder, check_format, sync_path
 from headrace.storage.sqlite.journal import damaged_pages
 
 
@@ -21,7 +22,7 @@ def back_up(folder: Path, target: Path) -> None:
     try:
         partial.unlink(missing_ok=True)
         partial.touch(mode=0o600)
-        with _reading(folder / DATABASE_NAME) as db:
+        with reading(folder / DATABASE_NAME) as db:
             db.execute("VACUUM INTO ?", (str(partial),))
         _move_into_place(partial, target)
     except (OSError, apsw.Error) as error:
@@ -33,7 +34,7 @@ def back_up(folder: Path, target: Path) -> None:
 def verify(path: Path) -> None:
     """Check a backup, or the store in a data folder, from end to end."""
     path = path / DATABASE_NAME if path.is_dir() else path
-    with _reading(path) as db:
+    with reading(path) as db:
         db.execute("BEGIN")
         faults = [fault for (fault,) in db.execute("PRAGMA integrity_check(3)") if fault != "ok"]
         if not faults and (count := damaged_pages(db)):
@@ -64,7 +65,7 @@ def restore(backup: Path, folder: Path, replace: bool) -> Path | None:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[apsw.Connection]:
+def reading(path: Path) -> Iterator[apsw.Connection]:
     if not path.is_file() or not path.stat().st_size:
         raise StoreError(f"there is no store at {path}")
     try:

@@ -6,7 +6,7 @@ from headrace.sinks.files.ledger import Entry
 from headrace.storage.sink_paths import pack_paths, unpack_paths
 from headrace.storage.sqlite.store import Store
 
-_OPEN, _SEALED, _REVEALED = range(3)
+_OPEN, _SEALED, REVEALED = range(3)
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS sink_parts (
@@ -39,7 +39,7 @@ class SqliteSinkLedger:
         self._store.write("UPDATE sink_parts SET state = ?, paths = ?, end_offset = ? WHERE number = ?", row)
 
     def revealed(self, number: int) -> None:
-        self._store.write("UPDATE sink_parts SET state = ? WHERE number = ?", (_REVEALED, number))
+        self._store.write("UPDATE sink_parts SET state = ? WHERE number = ?", (REVEALED, number))
 
     def forget(self, number: int) -> None:
         self._store.write("DELETE FROM sink_parts WHERE number = ?", (number,))
@@ -48,11 +48,11 @@ class SqliteSinkLedger:
         return self._entries(sink, _OPEN) + self._entries(sink, _SEALED)
 
     def sinks_with_unfinished(self) -> list[str]:
-        rows = self._store.read("SELECT DISTINCT sink FROM sink_parts WHERE state < ?", (_REVEALED,))
+        rows = self._store.read("SELECT DISTINCT sink FROM sink_parts WHERE state < ?", (REVEALED,))
         return [sink for (sink,) in rows]
 
     def finished(self, sink: str) -> list[Entry]:
-        return self._entries(sink, _REVEALED)
+        return self._entries(sink, REVEALED)
 
     def _entries(self, sink: str, state: int) -> list[Entry]:
         query = "SELECT number, paths FROM sink_parts WHERE state = ? AND sink = ? ORDER BY number"

@@ -16,8 +16,9 @@ import apsw
 from headrace.core.clock import Clock
 from headrace.core.gate import Action, Gate
 from headrace.core.waiting import on_disk
+from headrace.storage.errors import StoreError
 from headrace.storage.sqlite.checkpoints import Checkpoints
-from headrace.storage.sqlite.folder import DataFolder, StoreError
+from headrace.storage.sqlite.folder import DataFolder
 from headrace.storage.sqlite.syncer import Syncer, sync_to_disk
 
 T = TypeVar("T")

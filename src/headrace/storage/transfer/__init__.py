@@ -1,0 +1,1 @@
+"""Everything of an embedded store, through a portable file, into another store."""

@@ -1,0 +1,78 @@
+"""The export file: a line that names its format, then gzip of MessagePack records, each after its length."""
+
+import gzip
+import os
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO, Final
+
+import msgspec
+
+from headrace.storage.errors import StoreError
+from headrace.storage.sqlite.folder import sync_path
+from headrace.storage.transfer.records import Record
+
+FORMAT_VERSION: Final = 1
+
+_FIRST_LINE: Final = re.compile(rb"headrace export (\d{1,9})\n")
+_LENGTH_BYTES: Final = 4
+_RECORD_BYTES_MAX: Final = 1 << 29
+_END: Final = bytes(_LENGTH_BYTES)
+
+
+def write_export(path: Path, records: Iterable[Record]) -> None:
+    """The file has its name only once it is whole and on disk."""
+    if path.exists():
+        raise StoreError(f"{path} exists; choose a new name for the export")
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(b"headrace export %d\n" % FORMAT_VERSION)
+            with gzip.GzipFile("", "wb", 1, file) as packed:
+                for data in map(msgspec.msgpack.encode, records):
+                    packed.write(len(data).to_bytes(_LENGTH_BYTES) + data)
+                packed.write(_END)
+        sync_path(partial)
+        partial.replace(path)
+        sync_path(path.parent)
+    except OSError as error:
+        raise StoreError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        if partial.is_file():
+            partial.unlink()
+
+
+def read_export(path: Path) -> Iterator[Record]:
+    """Damage may show only after the last record, so commit nothing before the end."""
+    try:
+        with path.open("rb") as file:
+            _check_format(path, file.readline(64))
+            yield from _records(file)
+    except (gzip.BadGzipFile, zlib.error, EOFError, ValueError, RecursionError) as error:
+        raise StoreError(f"{path} is damaged or cut short ({error}); export again") from None
+    except OSError as error:
+        raise StoreError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _check_format(path: Path, line: bytes) -> None:
+    found = _FIRST_LINE.fullmatch(line)
+    if found is None:
+        raise StoreError(f"{path} is not a file that `headrace export` wrote")
+    if int(found[1]) > FORMAT_VERSION:
+        raise StoreError(
+            f"{path} has format {int(found[1])}, and this Headrace reads formats up to {FORMAT_VERSION}; "
+            "upgrade Headrace"
+        )
+
+
+def _records(file: BinaryIO) -> Iterator[Record]:
+    decode = msgspec.msgpack.Decoder(Record).decode
+    with gzip.GzipFile(fileobj=file) as packed:
+        while (head := packed.read(_LENGTH_BYTES)) != _END:
+            if (length := int.from_bytes(head)) > _RECORD_BYTES_MAX:
+                raise ValueError(f"a record claims {length} bytes")
+            yield decode(packed.read(length))
+        if packed.read(1):  # this also checks the checksum
+            raise ValueError("something follows the last record")

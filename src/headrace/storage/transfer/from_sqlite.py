@@ -1,0 +1,64 @@
+"""Reads an embedded store as of one commit. Its indexes stay behind, to be built again."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Final
+
+from headrace.storage.errors import StoreError
+from headrace.storage.sqlite.backup import reading
+from headrace.storage.sqlite.folder import DATABASE_NAME
+from headrace.storage.sqlite.sinks import REVEALED
+from headrace.storage.transfer import records
+from headrace.storage.transfer.records import Record
+
+
+def _page(*row: Any) -> Record:
+    *members, checksum = row
+    page = records.BrokerPage(*members)
+    if checksum is None or zlib.crc32(page.messages) != checksum:
+        raise StoreError("the store is damaged (a page of messages does not match its checksum)")
+    return page
+
+
+def _part(number: int, sink: str, paths: bytes, first: int, end: int | None, state: int) -> Record:
+    return records.SinkPart(number, sink, paths, first, end, state == REVEALED)
+
+
+# For each table: what makes a record of a row, the columns, and the rest of the query.
+_TABLES: Final[dict[str, tuple[Callable[..., Record], str, str]]] = {
+    "broker_records": (records.BrokerRecord, "namespace, kind, key, value", ""),
+    "broker_pages": (
+        _page,
+        "log, first, count, size, due_ms, states, messages, checksum",
+        "LEFT JOIN broker_messages ON id = messages_id ORDER BY log, first",
+    ),
+    "route_definitions": (records.RouteDefinition, "route, definition", "ORDER BY rowid"),
+    "route_state": (records.RouteState, "route, name, batch", "ORDER BY position"),
+    "sink_parts": (_part, "number, sink, paths, first_offset, end_offset, state", "ORDER BY number"),
+    "twin_documents": (records.TwinDocument, "kind, namespace, id, body", "ORDER BY rowid"),
+    "twin_entities": (records.TwinEntity, "namespace, id, body", "ORDER BY entity"),
+    "twin_notifications": (
+        records.TwinNotification,
+        "subscription, id, at_ms, reason, data",
+        "ORDER BY position",
+    ),
+    "twin_journal_sources": (records.TwinSource, "number, added_at, source", "ORDER BY number"),
+    "twin_journal": (records.TwinBatch, "first, next, at, position, data", "ORDER BY next"),
+    "twin_journal_mark": (records.TwinMark, "folded_before", ""),
+    "history_entities": (records.HistoryEntity, "namespace, evolution", ""),
+    "history_chunks": (
+        records.HistoryChunk,
+        "series, first_number, count, time_min, time_max, stamp_min, stamp_max, data",
+        "WHERE series NOT IN (SELECT series FROM history_dropped_series) ORDER BY stamp_max",
+    ),
+}
+
+
+def stored_records(folder: Path) -> Iterator[Record]:
+    with reading(folder / DATABASE_NAME) as db:
+        db.execute("BEGIN")
+        for table, (record, columns, rest) in _TABLES.items():
+            if db.table_exists(None, table):
+                for row in db.execute(f"SELECT {columns} FROM {table} {rest}"):
+                    yield record(*row)

@@ -1,0 +1,116 @@
+"""The records of an export, in the order in which they come. They speak of no store's tables.
+
+Changing one changes the file's format, so raise `file.FORMAT_VERSION` with it.
+"""
+
+import msgspec
+
+
+class _Record(msgspec.Struct, tag=True, array_like=True, frozen=True):
+    pass
+
+
+class BrokerRecord(_Record, frozen=True):
+    namespace: str
+    kind: str
+    key: str
+    value: bytes
+
+
+class BrokerPage(_Record, frozen=True):
+    log: int
+    first: int
+    count: int
+    size: int
+    due_ms: int
+    states: bytes
+    messages: bytes
+
+
+class RouteDefinition(_Record, frozen=True):
+    route: str
+    definition: bytes
+
+
+class RouteState(_Record, frozen=True):
+    route: str
+    table: str
+    batch: bytes
+
+
+class SinkPart(_Record, frozen=True):
+    number: int
+    sink: str
+    paths: bytes  # as `pack_paths` makes them
+    first_offset: int
+    end_offset: int | None  # None until it is sealed
+    is_revealed: bool
+
+
+class TwinDocument(_Record, frozen=True):
+    kind: str
+    namespace: str
+    id: str
+    body: bytes
+
+
+class TwinEntity(_Record, frozen=True):
+    namespace: str
+    id: str
+    body: bytes
+
+
+class TwinNotification(_Record, frozen=True):
+    subscription: str
+    id: str
+    at_ms: int
+    reason: str
+    data: bytes
+
+
+class TwinSource(_Record, frozen=True):
+    number: int
+    added_at: int
+    source: bytes
+
+
+class TwinBatch(_Record, frozen=True):
+    first: int
+    end: int
+    at: int
+    position: int
+    data: bytes
+
+
+class TwinMark(_Record, frozen=True):
+    folded_before: int
+
+
+class HistoryEntity(_Record, frozen=True):
+    namespace: str
+    evolution: bytes
+
+
+class HistoryChunk(_Record, frozen=True):
+    series: int
+    first_number: int
+    count: int
+    time_min: int
+    time_max: int
+    stamp_min: int
+    stamp_max: int
+    data: bytes
+
+
+UnitRecord = BrokerRecord | BrokerPage | RouteDefinition | RouteState | SinkPart
+TwinsRecord = (
+    TwinDocument
+    | TwinEntity
+    | TwinNotification
+    | TwinSource
+    | TwinBatch
+    | TwinMark
+    | HistoryEntity
+    | HistoryChunk
+)
+Record = UnitRecord | TwinsRecord

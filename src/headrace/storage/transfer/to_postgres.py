@@ -1,0 +1,92 @@
+"""Fills an empty PostgreSQL database in one transaction, so that a failed import leaves it empty."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Final
+
+import msgspec
+
+from headrace.core.loop_clock import LoopClock
+from headrace.storage.entity_buffer import decode_entity
+from headrace.storage.errors import StoreError
+from headrace.storage.postgres.backend import PostgresBackend
+from headrace.storage.postgres.history_reader import chunk_of, decode_evolution
+from headrace.storage.transfer import records
+from headrace.storage.transfer.records import Record, TwinsRecord
+from headrace.storage.transfer.writers import write_broker, write_route, write_sink_part
+from headrace.twins.journal import Batch
+from headrace.twins.records import Source
+from headrace.twins.subscriptions.outbox import Notification
+
+_RECORDS_IN_FLIGHT_MAX: Final = 128
+_TABLES_IN_USE: Final = (
+    "broker_records",
+    "route_definitions",
+    "twin_entities",
+    "twin_documents",
+    "twin_journal",
+)
+
+
+async def import_records(url: str, unit: str, source: Iterable[Record]) -> None:
+    """The twins' records belong to the whole database, and the others go to `unit`."""
+    failures: list[Exception] = []
+    backend = await PostgresBackend.open(url, unit, LoopClock(), failures.append)
+    try:
+        _write_all(backend, source)  # it never yields to the loop, so the gate cannot commit half way
+    except BaseException:
+        backend.gate.fail(StoreError("the import was abandoned"))
+        raise
+    finally:
+        await backend.close()
+    if failures:
+        raise failures[0]
+
+
+def _write_all(backend: PostgresBackend, source: Iterable[Record]) -> None:
+    if any(backend.store.read(f"SELECT 1 FROM {table} LIMIT 1") for table in _TABLES_IN_USE):
+        raise StoreError("the database has been used by a server or an import; import into a new one")
+    journal, routes, ledger = backend.broker_journal(), backend.routes(), backend.sink_ledger()
+    twins = _TwinsWriter(backend)
+    for count, record in enumerate(source, 1):
+        if isinstance(record, records.BrokerRecord | records.BrokerPage):
+            write_broker(journal, record)
+        elif isinstance(record, records.RouteDefinition | records.RouteState):
+            write_route(routes, record)
+        elif isinstance(record, records.SinkPart):
+            write_sink_part(ledger, record, Path())
+        else:
+            twins.write(record)
+        if count % _RECORDS_IN_FLIGHT_MAX == 0:
+            twins.entities.flush()
+            backend.store.read("SELECT 1")  # waits for all that is queued
+
+
+class _TwinsWriter:
+    def __init__(self, backend: PostgresBackend) -> None:
+        self.entities = backend.entities()
+        self._documents = backend.documents()
+        self._backlogs = backend.notification_backlogs()
+        self._journal = backend.twin_journal()
+        self._history = backend.history()
+        self._history.sweep(0)  # with no retention, years of history take few partitions
+
+    def write(self, record: TwinsRecord) -> None:
+        match record:
+            case records.TwinDocument(kind, namespace, document_id, body):
+                self._documents.put(kind, namespace, document_id, msgspec.json.decode(body))
+            case records.TwinEntity(namespace, entity_id, body):
+                self.entities.put(namespace, entity_id, decode_entity(body))
+            case records.TwinNotification(subscription, notification_id, at_ms, reason, data):
+                self._backlogs.add(subscription, Notification(notification_id, at_ms, reason, data))
+            case records.TwinSource(number, added_at, source):
+                self._journal.restore_source(number, msgspec.msgpack.decode(source, type=Source), added_at)
+            case records.TwinBatch():
+                self._journal.append(Batch(*msgspec.structs.astuple(record)))
+            case records.TwinMark(folded_before):
+                self._journal.set_folded_before(folded_before)
+            case records.HistoryEntity(namespace, evolution):
+                self._history.put_evolution(namespace, decode_evolution(evolution))
+            case records.HistoryChunk():
+                series, *members = msgspec.structs.astuple(record)
+                self._history.put_chunks([(series, chunk_of((0, *members)))])

@@ -1,0 +1,37 @@
+"""Records into the storage protocols, as part of the next commit of whichever store is behind them."""
+
+from pathlib import Path
+
+import msgspec
+
+from headrace.broker.journal import Batch, Journal, Page
+from headrace.routes.storage import RouteStorage
+from headrace.sinks.files.ledger import Ledger
+from headrace.storage.sink_paths import unpack_paths
+from headrace.storage.transfer.records import BrokerPage, BrokerRecord, RouteDefinition, RouteState, SinkPart
+
+
+def write_broker(journal: Journal, record: BrokerRecord | BrokerPage) -> None:
+    batch = Batch()
+    if isinstance(record, BrokerRecord):
+        batch.records[record.namespace, record.kind, record.key] = record.value
+    else:
+        batch.added.append(Page(*msgspec.structs.astuple(record)))
+    journal.append(batch)
+
+
+def write_route(routes: RouteStorage, record: RouteDefinition | RouteState) -> None:
+    if isinstance(record, RouteDefinition):
+        routes.define(record.route, record.definition)
+    else:
+        routes.append(record.route, record.table, record.batch)
+
+
+def write_sink_part(ledger: Ledger, part: SinkPart, folder: Path) -> None:
+    """`folder` is the one that the ledger takes for the data folder."""
+    paths = unpack_paths(part.paths, folder.absolute())
+    ledger.opened(part.sink, part.number, paths, part.first_offset)
+    if part.end_offset is not None:
+        ledger.sealed(part.number, paths, part.end_offset)
+    if part.is_revealed:
+        ledger.revealed(part.number)

@@ -1,0 +1,60 @@
+"""`headrace serve --postgres`, alone."""
+
+import pytest
+from pika.exceptions import AMQPError
+
+from headrace.routes.redaction import redacted
+from tests.support.amqp import amqp_channel, drain, new_queue, send
+from tests.support.postgres import Postgres, new_database, sql
+from tests.support.server import WIRES, run_headrace
+from tests.support.tenant import Tenant
+
+NO_LISTENERS = [word for wire in WIRES for word in (f"--{wire}", "off")]
+
+
+def test_it_exits_when_postgres_crashes_and_has_lost_nothing(start_server):
+    with Postgres() as postgres:
+        url = postgres.new_database()
+        server = start_server(flags=["--postgres", url])
+        with amqp_channel(server.amqp_port) as channel, Tenant(server.url) as tenant:
+            queue = new_queue(channel)
+            send(channel, queue, b"confirmed")
+            tenant.create(note="a\0b", big=10**40)
+            postgres.kill()
+            with pytest.raises(AMQPError):
+                send(channel, queue, b"never confirmed")
+            assert server.process.wait(30) == 3
+            postgres.start()
+            server.start()
+            assert tenant.attributes(format="simplified") == {"note": "a\0b", "big": 10**40}
+        with amqp_channel(server.amqp_port) as channel:
+            assert drain(channel, queue) == [b"confirmed"]
+        server.stop()
+    assert "CRITICAL headrace: PostgreSQL: " in server.log()
+    assert url.split(":")[2][:32] not in server.log()
+    assert not (server.data / "headrace.db").exists()
+
+
+def test_a_second_server_is_refused(start_server, tmp_path):
+    url = new_database()
+    start_server({"postgres": url})
+    second = run_headrace("serve", *NO_LISTENERS, cwd=tmp_path, env={"HEADRACE_POSTGRES": url})
+    assert (second.returncode, "in use by another server" in second.stderr) == (1, True), second.stderr
+
+
+def test_a_role_without_privileges_is_told_about_postgis_and_then_serves(start_server, tmp_path):
+    url = new_database("template0")
+    database = url.rpartition("/")[2]
+    sql(url, f"CREATE ROLE {database} LOGIN PASSWORD 'plain'; ALTER DATABASE {database} OWNER TO {database}")
+    own_url = f"postgresql://{database}:plain@{url.partition('@')[2]}"
+    refusal = run_headrace("serve", "--postgres", own_url, *NO_LISTENERS, cwd=tmp_path)
+    assert (refusal.returncode, "run CREATE EXTENSION postgis" in refusal.stderr) == (1, True), refusal.stderr
+    sql(url, "CREATE SCHEMA gis; GRANT USAGE ON SCHEMA gis TO PUBLIC; CREATE EXTENSION postgis SCHEMA gis")
+    with Tenant(start_server({"postgres": own_url}).url) as tenant:
+        tenant.create(location={"type": "Point", "coordinates": [8, 47]})
+        near = {"georel": "near;maxDistance==10", "geometry": "Point", "coordinates": "[8,47]"}
+        assert len(tenant.get("/entities", params=near).json()) == 1
+
+
+def test_the_config_is_shown_without_the_url():
+    assert redacted({"postgres": "host=db password=secret"}) == {"postgres": "***"}
