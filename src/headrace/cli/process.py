@@ -8,7 +8,7 @@ import os
 import resource
 import signal
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, NoReturn
 
 import apsw
@@ -33,31 +33,44 @@ Companion = Callable[[Parts], Coroutine[Any, Any, None]]
 
 def run_server(load: Callable[[], Loaded], companion: Companion | None = None) -> None:
     """Serve until SIGINT or SIGTERM. `companion` runs alongside, from when the server is ready."""
+    run_process(_serve(load, companion))
+
+
+def run_process(main: Coroutine[Any, Any, None]) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     _tune_process()
     try:
-        uvloop.run(_serve(load, companion))
+        uvloop.run(main)
     except (ConfigError, PortError, StoreError) as error:
         print(f"headrace: {error}", file=sys.stderr)
         sys.exit(EXIT_BAD_CONFIG if isinstance(error, ConfigError) else EXIT_CANNOT_START)
 
 
-async def _serve(load: Callable[[], Loaded], companion: Companion | None) -> None:
-    loop = asyncio.get_running_loop()
+def watch_signals() -> asyncio.Queue[int]:
     signals: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        loop.add_signal_handler(number, signals.put_nowait, number)
-    async with assembled(load, _exit_at_once) as parts, asyncio.TaskGroup() as tasks:
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+    return signals
+
+
+async def reload_on_hangup(signals: asyncio.Queue[int], reload: Callable[[], Awaitable[None]]) -> None:
+    """Returns at any other signal."""
+    while await signals.get() == signal.SIGHUP:
+        try:
+            await reload()
+            log.info("the config was reloaded")
+        except ConfigError as error:
+            log.error("the old config stays in force: %s", error)
+
+
+async def _serve(load: Callable[[], Loaded], companion: Companion | None) -> None:
+    signals = watch_signals()
+    async with assembled(load, exit_at_once) as parts, asyncio.TaskGroup() as tasks:
         logging.getLogger().setLevel(parts.config.logging.level.upper())
         gc.freeze()
         print(banner(parts), flush=True)
         alongside = tasks.create_task(companion(parts)) if companion else None
-        while await signals.get() == signal.SIGHUP:
-            try:
-                await parts.reload()
-                log.info("the config was reloaded")
-            except ConfigError as error:
-                log.error("the old config stays in force: %s", error)
+        await reload_on_hangup(signals, parts.reload)
         if alongside is not None:
             alongside.cancel()
 
@@ -72,7 +85,7 @@ def _tune_process() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
-def _exit_at_once(error: Exception) -> NoReturn:
+def exit_at_once(error: Exception) -> NoReturn:
     """Memory is ahead of the disk, so even a clean stop could show clients what was never stored."""
     if isinstance(error, apsw.CorruptError | apsw.NotADBError):
         log.critical("the store is damaged (%s); restore it from a backup", error)

@@ -1,7 +1,8 @@
 """`headrace serve`."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 from cyclopts import Parameter
 
@@ -11,6 +12,9 @@ def serve(
     config: Annotated[Path | None, Parameter(name=["--config", "-c"])] = None,
     data: Path | None = None,
     postgres: str | None = None,
+    nats: str | None = None,
+    roles: str | None = None,
+    node: str | None = None,
     mqtt: str | None = None,
     amqp: str | None = None,
     stomp: str | None = None,
@@ -26,6 +30,12 @@ def serve(
         The folder of the store. By default ./headrace-data.
     postgres
         The URL of a PostgreSQL database with PostGIS, to use instead of the embedded store.
+    nats
+        URL[,URL...] of NATS servers with JetStream. It makes this a node of a cluster.
+    roles
+        In a cluster, some of wires,routes,twins. By default all.
+    node
+        In a cluster, this node's name. By default the host's.
     mqtt
         HOST:PORT or off. By default 127.0.0.1:1883.
     amqp
@@ -37,8 +47,28 @@ def serve(
     """
     from headrace.cli.process import run_server
     from headrace.config.loading import find_file, load, settings_from_environment
+    from headrace.core.settings import ConfigError
 
-    flags = {"data": data, "postgres": postgres, "mqtt": mqtt, "amqp": amqp, "stomp": stomp, "http": http}
+    flags = {"data": data, "postgres": postgres, "nats": nats, "roles": roles, "node": node}
+    flags |= {"mqtt": mqtt, "amqp": amqp, "stomp": stomp, "http": http}
     overrides = settings_from_environment() | {key: str(value) for key, value in flags.items() if value}
     path = find_file(config)
-    run_server(lambda: load(path, overrides))
+    try:
+        loaded = load(path, overrides)
+    except ConfigError as error:
+        _refuse(str(error))
+    if loaded.config.nats is None:
+        run_server(lambda: load(path, overrides))
+        return
+    try:
+        from headrace.cli.node import run_node
+    except ModuleNotFoundError as error:
+        _refuse(f"a cluster needs {error.name}; install it with: pip install 'headrace[cluster]'")
+    run_node(path, overrides)
+
+
+def _refuse(cause: str) -> NoReturn:
+    from headrace.cli.process import EXIT_BAD_CONFIG
+
+    print(f"headrace: {cause}", file=sys.stderr)
+    sys.exit(EXIT_BAD_CONFIG)

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from headrace.config.cluster import ROLES, ClusterConfig
 from headrace.config.documents import line_of, parse_document, read_text
 from headrace.config.explaining import explain
 from headrace.config.schema import WIRES, Config
@@ -38,7 +39,16 @@ def find_file(given: Path | None) -> Path | None:
 
 
 def settings_from_environment() -> dict[str, str]:
-    keys = ("data", "postgres", "allow_anonymous", *WIRES, *(f"{wire}_namespace" for wire in WIRES))
+    keys = (
+        "data",
+        "postgres",
+        "nats",
+        "roles",
+        "node",
+        "allow_anonymous",
+        *WIRES,
+        *(f"{wire}_namespace" for wire in WIRES),
+    )
     return {key: value for key in keys if (value := os.environ.get(f"HEADRACE_{key.upper()}"))}
 
 
@@ -86,7 +96,10 @@ def _as_block(key: str, value: Any) -> Any:
 
 
 def _overridden(config: Config, overrides: Mapping[str, str]) -> Config:
-    changes: dict[str, Any] = {key: overrides[key] for key in ("data", "postgres") if key in overrides}
+    changes: dict[str, Any] = {
+        key: overrides[key] for key in ("data", "postgres", "nats") if key in overrides
+    }
+    changes["cluster"] = _with_node_flags(config.cluster, overrides)
     if (flag := overrides.get("allow_anonymous")) is not None:
         if flag.lower() not in ("true", "false"):
             raise ConfigError("HEADRACE_ALLOW_ANONYMOUS", f"expected true or false, got {flag!r}")
@@ -106,6 +119,17 @@ def _overridden(config: Config, overrides: Mapping[str, str]) -> Config:
                 raise ConfigError(f"--{wire}", str(error)) from None
             changes[wire] = msgspec.structs.replace(listener, listen=overrides[wire])
     return msgspec.structs.replace(config, **changes)
+
+
+def _with_node_flags(cluster: ClusterConfig, overrides: Mapping[str, str]) -> ClusterConfig:
+    named = (
+        [role.strip() for role in overrides["roles"].split(",")] if "roles" in overrides else cluster.roles
+    )
+    for role in set(named) - set(ROLES):
+        raise ConfigError("--roles", f"{role!r} is no role; choose among {', '.join(ROLES)}")
+    roles = tuple(role for role in ROLES if role in named)
+    given = {key: overrides[key] for key in ("node", "shared_folder") if key in overrides}
+    return msgspec.structs.replace(cluster, roles=roles, **given)
 
 
 def _located(error: ConfigError, path: Path | None, text: str) -> ConfigError:

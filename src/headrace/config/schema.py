@@ -6,6 +6,7 @@ from msgspec import Meta, field
 
 from headrace.access.config import AccessConfig
 from headrace.broker.config import BrokerConfig
+from headrace.config.cluster import ClusterConfig
 from headrace.core.settings import Settings
 from headrace.routes.config import ProcessorConfig
 from headrace.sinks.config import StreamConfig
@@ -43,6 +44,15 @@ class Config(ProcessorConfig, frozen=True):
             description="The URL of a PostgreSQL database with PostGIS, to use instead of the embedded store."
         ),
     ] = None
+    nats: Annotated[
+        Annotated[str, Meta(min_length=1)] | None,
+        Meta(
+            description="URLs of NATS servers with JetStream, between commas. It makes this a cluster's node."
+        ),
+    ] = None
+    cluster: Annotated[ClusterConfig, Meta(description="This node's part in a cluster.")] = field(
+        default_factory=ClusterConfig
+    )
     mqtt: Annotated[MqttConfig, Meta(description="The MQTT listener.")] = field(default_factory=MqttConfig)
     amqp: Annotated[AmqpConfig, Meta(description="The AMQP listener.")] = field(default_factory=AmqpConfig)
     stomp: Annotated[StompConfig, Meta(description="The STOMP listener.")] = field(
@@ -74,6 +84,9 @@ class Config(ProcessorConfig, frozen=True):
             for name in names:
                 if names.count(name) > 1:
                     raise ValueError(f"two {key} have the name {name!r}; rename one")
+
+    def nats_urls(self) -> list[str]:
+        return [url.strip() for url in (self.nats or "").split(",") if url.strip()]
 
     def listeners(self) -> dict[str, ListenerConfig]:
         return {wire: getattr(self, wire) for wire in WIRES}

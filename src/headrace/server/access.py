@@ -54,7 +54,7 @@ async def running(parts: Parts, users: UserStore | None = None) -> AsyncIterator
         return lambda: access.configure(loaded.config.access, guards(loaded.config))
 
     users = users or RecordedUsers(parts.broker.namespace(DEFAULT_NAMESPACE).records)
-    exposed = _exposed_wire(parts.config)
+    exposed = exposed_wire(parts.config)
     access = parts.access = build_access(parts.config, parts.clock, users)
     parts.reloaders.append(prepare)
     async with open_doorman(access, parts.data_folder) as doorman:
@@ -63,7 +63,7 @@ async def running(parts: Parts, users: UserStore | None = None) -> AsyncIterator
 
 
 def build_access(config: Config, clock: Clock, users: UserStore) -> Access:
-    exposed = _exposed_wire(config)
+    exposed = exposed_wire(config)
     access = Access(config.access, guards(config), users, clock, exposed is not None)
     _require_guarded(access, config, exposed)
     return access
@@ -98,7 +98,7 @@ def guards(config: Config) -> Guards:
     return Guards(tuple(own), feed.STREAMS)
 
 
-def _exposed_wire(config: Config) -> str | None:
+def exposed_wire(config: Config) -> str | None:
     for wire, listener in config.listeners().items():
         if listener.listen != OFF:
             try:

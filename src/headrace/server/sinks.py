@@ -2,14 +2,15 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 from headrace.server.parts import Parts
 from headrace.sinks.service import Sinks
 
 
 @asynccontextmanager
-async def running(parts: Parts) -> AsyncIterator[None]:
-    parts.sinks = sinks = Sinks(parts.broker, parts.store.sink_ledger(), parts.data_folder)
+async def running(parts: Parts, folder: Path | None = None) -> AsyncIterator[None]:
+    parts.sinks = sinks = Sinks(parts.broker, parts.store.sink_ledger(), folder or parts.data_folder)
     await sinks.start(parts.config.streams)
     parts.reloaders.append(lambda loaded: sinks.prepare(loaded.config.streams))
     try:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from headrace.config.schema import Config
 from headrace.core.loop_clock import LoopClock
+from headrace.core.settings import ConfigError
 from headrace.storage.backend import Backend
 from headrace.storage.errors import StoreError
 from headrace.storage.sqlite.backend import SqliteBackend
@@ -18,6 +19,8 @@ log = logging.getLogger(__name__)
 
 
 async def open_store(config: Config, on_failure: Callable[[Exception], None]) -> Backend:
+    if config.nats is not None:
+        raise ConfigError("nats", "only `headrace serve` can be a node of a cluster")
     folder = Path(config.data).resolve()
     if config.postgres is None:
         return SqliteBackend(Store(folder, LoopClock(), on_failure))

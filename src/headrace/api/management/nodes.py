@@ -9,13 +9,17 @@ from headrace.routes.redaction import redacted
 
 
 class Node(View):
+    """In a cluster, `runs` are the units whose lease it has, and `trouble` is why it is unready."""
+
     name: str
     version: str
-    state: Literal["up", "down"]
+    state: Literal["up", "unready", "down"]
     roles: list[str]
     uptime_seconds: int
     memory_bytes: int
     addresses: dict[str, str]
+    runs: list[str] = []
+    trouble: str | None = None
 
 
 class NamespaceRow(View):

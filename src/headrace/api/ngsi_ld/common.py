@@ -47,7 +47,7 @@ class Api:
         self.router = router
         self.twins = twins
         self.refusals: Counter[str] = Counter()  # by the name of the error
-        router.render_errors("/ngsi-ld/", _plain_refusal)
+        router.render_errors("/ngsi-ld/", plain_refusal)
 
     def route(
         self,
@@ -164,7 +164,7 @@ def _echo(request: Request, response: Response) -> Response:
     return response
 
 
-def _plain_refusal(request: Request, error: HttpError) -> Response:
+def plain_refusal(request: Request, error: HttpError) -> Response:
     if error.status in _WITHOUT_BODY:
         return _echo(request, Response(error.status))
     problem = {

@@ -13,7 +13,7 @@ from nats.js import api
 from nats.js import errors as stream_errors
 from nats.js.kv import KeyValue
 
-from headrace.storage.sqlite.folder import StoreError
+from headrace.storage.errors import StoreError
 
 T = TypeVar("T")
 
@@ -161,6 +161,8 @@ class Nats:
 
 
 def _is_passing(error: errors.Error) -> bool:
+    if isinstance(error, stream_errors.KeyValueError):  # an answer, and with none of an API error's members
+        return False
     if isinstance(error, stream_errors.APIError):
         return error.code in (408, 503) or error.err_code == _NO_SUITABLE_PEERS
     passing = (

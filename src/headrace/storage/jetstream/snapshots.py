@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgspec
 
+from headrace.storage.errors import StoreError
 from headrace.storage.jetstream.connection import Nats
-from headrace.storage.sqlite.folder import StoreError
 
 _KEY = "snapshot"
 

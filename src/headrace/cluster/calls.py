@@ -1,0 +1,112 @@
+"""Requests and answers, to whichever process serves a unit."""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any, Final
+
+from headrace.cluster.channel import Channel, Frame
+from headrace.cluster.member import Member
+from headrace.core.gate import Gate
+from headrace.core.waiting import on_disk
+from headrace.wires.http.messages import HttpError
+
+Handler = Callable[..., Awaitable[Any]]
+
+_log = logging.getLogger(__name__)
+
+_SERVICE: Final = "calls"
+_WAIT_FOR_OWNER_S: Final = 10
+_OUTSTANDING_MAX: Final = 10_000
+
+
+class Unreachable(HttpError):
+    def __init__(self, detail: str) -> None:
+        super().__init__(503, detail, {"Retry-After": "2"})
+
+
+class Caller:
+    def __init__(self, member: Member, unit: str) -> None:
+        self._unit = unit
+        self._channel: Channel | None = None
+        self._is_open = asyncio.Event()
+        self._numbers = itertools.count()
+        self._answers: dict[int, asyncio.Future[Frame]] = {}
+        self._keeping = member.keep_open(unit, _SERVICE, self._opened)
+
+    @property
+    def is_open(self) -> bool:
+        return self._channel is not None and not self._channel.closed
+
+    async def call(self, name: str, *arguments: object) -> Any:
+        """Raises the handler's `HttpError`, or `Unreachable`."""
+        channel = self._channel if self.is_open else await self._wait_for_channel()
+        assert channel is not None
+        if len(self._answers) >= _OUTSTANDING_MAX:
+            raise Unreachable(f"{_OUTSTANDING_MAX} requests are waiting for {self._unit} already")
+        number = next(self._numbers)
+        answer = self._answers[number] = asyncio.get_running_loop().create_future()
+        channel.send([number, name, arguments])
+        try:
+            result, refusal = await answer
+        finally:
+            del self._answers[number]
+        if refusal is not None:
+            raise HttpError(*refusal)
+        return result
+
+    def close(self) -> None:
+        self._keeping.cancel()
+
+    async def _wait_for_channel(self) -> Channel | None:
+        try:
+            async with asyncio.timeout(_WAIT_FOR_OWNER_S):
+                while not self.is_open:
+                    self._is_open.clear()
+                    await self._is_open.wait()
+        except TimeoutError:
+            raise Unreachable(f"no node serves {self._unit} now; see /readyz on each node") from None
+        return self._channel
+
+    def _opened(self, channel: Channel) -> None:
+        self._channel = channel
+        channel.on_frames = self._answered
+        channel.on_closed.append(self._lost)
+        self._is_open.set()
+
+    def _answered(self, frames: list[Frame]) -> None:
+        for number, *outcome in frames:
+            if (answer := self._answers.get(number)) is not None and not answer.done():
+                answer.set_result(outcome)
+
+    def _lost(self) -> None:
+        text = f"the node that served {self._unit} was lost; the request may or may not have taken effect"
+        for answer in self._answers.values():
+            if not answer.done():
+                answer.set_exception(Unreachable(text))
+
+
+def answer_calls(member: Member, unit: str, gate: Gate, handlers: dict[str, Handler]) -> None:
+    """Each answer waits for the commit of all that was changed before it."""
+
+    async def answer(channel: Channel, number: int, name: str, arguments: list[Any]) -> None:
+        result = refusal = None
+        try:
+            result = await handlers[name](*arguments)
+        except HttpError as error:
+            refusal = [error.status, error.detail, error.headers]
+        except Exception:
+            _log.exception("the call %s failed", name)
+            refusal = [500, "the server failed; its log has the cause"]
+        await on_disk(gate)
+        channel.send([number, result, refusal])
+
+    def accept(channel: Channel) -> None:
+        def start(frames: list[Frame]) -> None:
+            for frame in frames:
+                member.spawn(answer(channel, *frame))
+
+        channel.on_frames = start
+
+    member.offer(unit, _SERVICE, accept)

@@ -1,0 +1,253 @@
+"""Carries rows from one unit's store to another's, in order and exactly once.
+
+The sender commits rows with whatever caused them, as batches in a stream, and sends only what is committed.
+The receiver commits its place in that stream with the rows' effects, and skips what it has had before.
+"""
+
+import logging
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Final
+
+from headrace.broker.log import Slice
+from headrace.broker.message import Message
+from headrace.broker.namespace import Namespace
+from headrace.broker.options import HOLD, QueueOptions
+from headrace.broker.packing import pack, unpack
+from headrace.broker.properties import Properties
+from headrace.broker.stored_stream import StoredStream
+from headrace.cluster.channel import Channel, Frame
+from headrace.core.gate import Action
+
+_log = logging.getLogger(__name__)
+
+BACKLOG_BYTES_MAX: Final = 1 << 30
+
+_BATCH_BYTES: Final = 256 << 10
+_IN_FLIGHT_BYTES_MAX: Final = 2 << 20
+_MOVE_CURSOR_AFTER_MS: Final = 100  # each move costs a commit, and a late one only some resending
+_CURSOR: Final = "receiver"
+_WAITING_KIND: Final = "conveyor-waiting"
+_PLACE_KIND: Final = "conveyor-place"
+_START, _BATCH, _HINT = range(3)
+
+
+class Outbox:
+    def __init__(self, namespace: Namespace, name: str, epoch: int) -> None:
+        arguments = {"x-queue-type": "stream", "x-max-length-bytes": BACKLOG_BYTES_MAX, "x-overflow": HOLD}
+        options = QueueOptions(arguments)
+        options.system = options.drop_consumed = True
+        stream = namespace.ensure(f"$cluster/{name}", options)
+        assert isinstance(stream, StoredStream)
+        self._kind = f"{_WAITING_KIND} {name}"
+        stored = namespace.records.restored(self._kind)
+        self.waiting: Counter[str] = Counter(unpack(stored[""]) if stored else {})  # rows, by label
+        self.is_full = stream.is_full()
+        self._stream = stream
+        self._epoch = epoch
+        self._records = namespace.records
+        self._runtime = namespace.runtime
+        self._rows: list[bytes] = []
+        self._rows_bytes = 0
+        self._labels: list[str] = []
+        self._arrived: list[tuple[int, Message]] = []  # acknowledged, and not yet behind the cursor
+        self._channel: Channel | None = None
+        self._position = 0
+        self._reading = False
+        self._in_flight: deque[tuple[int, Message]] = deque()
+        self._in_flight_bytes = 0
+        if _CURSOR not in stream.cursors:
+            stream.set_cursor(_CURSOR, 0)
+
+    def press_if_full(self) -> None:
+        """Past the backlog's limit, slow whoever is publishing now."""
+        if self.is_full:
+            self._runtime.flow.press(self.when_room)
+
+    def when_room(self, resume: Action) -> None:
+        def note_room() -> None:
+            self.is_full = False
+            resume()
+
+        self._stream.when_room(note_room)
+
+    def add(self, row: bytes, labels: Iterable[str] = ()) -> None:
+        """Part of the next commit."""
+        if not self._rows:
+            self._runtime.gate.before_commit(self._store_batch)
+        self._rows.append(row)
+        self._labels.extend(labels)
+        self._rows_bytes += len(row)
+        if self._rows_bytes >= _BATCH_BYTES:
+            self._store_batch()
+
+    def end(self) -> int:
+        """Every row that was added so far is in a batch before this offset."""
+        self._store_batch()
+        return self._stream.log.next_offset()
+
+    @property
+    def arrived_before(self) -> int:
+        return self._stream.cursors[_CURSOR]
+
+    def close(self) -> None:
+        self._channel = None
+        self._move_cursor()
+
+    def hint(self, row: bytes) -> None:
+        """Send a row that is not stored, but only if every row before it has been sent."""
+        if self._channel is not None and not self._rows and self._position == self._stream.log.next_offset():
+            self._runtime.gate.hold(partial(self._channel.send, [_HINT, row]))
+
+    def connect(self, channel: Channel) -> None:
+        self._move_cursor()
+        self._channel = channel
+        self._position = self.arrived_before
+        self._reading = False
+        self._in_flight.clear()
+        self._in_flight_bytes = 0
+        channel.on_frames = self._acknowledged
+        channel.on_closed.append(partial(self._disconnected, channel))
+        start = [_START, self._epoch, self._position, self._stream.log.next_offset()]
+        self._runtime.gate.hold(partial(channel.send, start))
+        self._read_on()
+
+    def _disconnected(self, channel: Channel) -> None:
+        if self._channel is channel:
+            self._channel = None
+
+    def _store_batch(self) -> None:
+        if not self._rows:
+            return
+        properties = Properties()
+        properties.headers = dict(Counter(self._labels))
+        batch = Message("", pack(self._rows), self._runtime.clock.now_ms(), 1, "", properties)
+        self._rows, self._labels, self._rows_bytes = [], [], 0
+        offset = self._stream.log.next_offset()
+        self._stream.stored_log.append(batch)
+        self.is_full = self._stream.is_full()
+        self._count(batch, 1)
+        if offset == self._position and self._may_send():
+            self._send(offset, batch)
+
+    def _may_send(self) -> bool:
+        return (
+            self._channel is not None and not self._reading and self._in_flight_bytes < _IN_FLIGHT_BYTES_MAX
+        )
+
+    def _read_on(self) -> None:
+        if self._may_send() and self._position < self._stream.log.next_offset():
+            self._reading = True
+            self._stream.log.read(self._position, partial(self._was_read, self._channel))
+
+    def _was_read(self, channel: Channel | None, found: Slice, following: int) -> None:
+        if channel is self._channel:
+            for offset, batch in found:
+                self._send(offset, batch)
+            self._position, self._reading = following, False
+            self._runtime.gate.soon(self._read_on)
+
+    def _send(self, offset: int, batch: Message) -> None:
+        assert self._channel is not None
+        self._position = offset + 1
+        self._in_flight.append((offset, batch))
+        self._in_flight_bytes += len(batch.body)
+        self._runtime.gate.hold(partial(self._channel.send, [_BATCH, offset, batch.body]))
+
+    def _acknowledged(self, frames: list[Frame]) -> None:
+        [following] = frames[-1]
+        if not self._arrived:
+            self._runtime.clock.call_later(_MOVE_CURSOR_AFTER_MS, self._move_cursor)
+        while self._in_flight and self._in_flight[0][0] < following:
+            self._arrived.append(self._in_flight.popleft())
+            self._in_flight_bytes -= len(self._arrived[-1][1].body)
+        self._read_on()
+
+    def _move_cursor(self) -> None:
+        arrived, self._arrived = self._arrived, []
+        for _, batch in arrived:
+            self._count(batch, -1)
+        if arrived:
+            self._stream.set_cursor(_CURSOR, arrived[-1][0] + 1)
+
+    def _count(self, batch: Message, sign: int) -> None:
+        if batch.properties is not None and batch.properties.headers:
+            for label, count in batch.properties.headers.items():
+                self.waiting[label] += sign * count
+            self._runtime.gate.before_commit(self._store_waiting)
+
+    def _store_waiting(self) -> None:
+        self.waiting = +self.waiting
+        self._records.put(self._kind, "", pack(dict(self.waiting)))
+
+
+class Inbox:
+    def __init__(self, namespace: Namespace, sender: str, apply: Callable[[list[bytes]], None]) -> None:
+        """`apply` makes its changes within the current commit, and never raises for a bad row."""
+        self._sender = sender
+        self._apply = apply
+        self._records = namespace.records
+        self._runtime = namespace.runtime
+        self._kind = f"{_PLACE_KIND} {sender}"
+        stored = namespace.records.restored(self._kind)
+        place: list[int] = unpack(stored[""]) if stored else [0, 0]
+        self._sender_epoch, self._next_offset = place
+        self._arrived: deque[tuple[Channel, Frame]] = deque()
+        self._busy = False
+
+    def accept(self, channel: Channel) -> None:
+        def arrive(frames: list[Frame]) -> None:
+            self._arrived.extend((channel, frame) for frame in frames)
+            if not self._busy:
+                self._busy = True
+                self._work_soon()
+
+        channel.on_frames = arrive
+
+    def _work_soon(self) -> None:
+        self._runtime.gate.soon(self._work)
+
+    def _work(self) -> None:
+        """One batch's worth for each loop turn, so that a backlog leaves time for everyone else."""
+        applied_bytes, flow = 0, self._runtime.flow
+        while self._arrived and applied_bytes < _BATCH_BYTES:
+            channel, frame = self._arrived.popleft()
+            if channel.closed:
+                continue
+            if frame[0] == _START:
+                self._start(channel, *frame[1:])
+            elif frame[0] == _HINT:
+                self._apply(frame[1:])
+            else:
+                applied_bytes += len(frame[2])
+                self._take(channel, *frame[1:])
+                if flow.pressed and flow.hold(self._work):
+                    return
+        if self._arrived:
+            self._runtime.clock.call_soon(self._work_soon)
+        else:
+            self._busy = False
+
+    def _take(self, channel: Channel, offset: int, batch: bytes) -> None:
+        if offset >= self._next_offset:
+            self._apply(unpack(batch))
+            self._move_to(offset + 1)
+        self._runtime.gate.hold(partial(channel.send, [offset + 1]))
+
+    def _start(self, channel: Channel, epoch: int, first: int, end: int) -> None:
+        if epoch < self._sender_epoch:
+            channel.close()
+            return
+        self._sender_epoch = epoch
+        if not first <= self._next_offset <= end:
+            _log.error(
+                "%s offers batches %d to %d, but %d is the next one here: one of the stores has gone back in "
+                "time, as after a restore. Going on from %d; what lies between is lost or repeated",
+                *(self._sender, first, end, self._next_offset, first),
+            )
+            self._move_to(first)
+
+    def _move_to(self, offset: int) -> None:
+        self._next_offset = offset
+        self._records.put(self._kind, "", pack([self._sender_epoch, offset]))

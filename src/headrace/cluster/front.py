@@ -1,0 +1,111 @@
+"""A node's own process: it takes the clients, passes them on, and keeps the node's workers running."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+from msgspec import structs
+
+from headrace.api.ngsi_ld.common import plain_refusal
+from headrace.cluster.calls import Caller
+from headrace.cluster.checks import check_node
+from headrace.cluster.gateway import Gateway
+from headrace.cluster.health import Health
+from headrace.cluster.leases import BROKER, TWINS
+from headrace.cluster.member import FRONT, Member
+from headrace.cluster.supervisor import Supervisor
+from headrace.cluster.tunnel import Entrance
+from headrace.config.loading import Loaded
+from headrace.core.gate import Gate
+from headrace.core.loop_clock import LoopClock
+from headrace.server.listeners import Listeners
+from headrace.storage.sqlite.folder import DataFolder
+from headrace.wires.http.messages import Request, Response
+from headrace.wires.http.router import Router
+from headrace.wires.http.service import HttpService
+from headrace.wires.http.session import HttpSession
+from headrace.wires.product import product_version
+
+# The command and the orders of a role's worker, given the front.
+WorkerRecipe = Callable[[str, "Front"], tuple[list[str], bytes]]
+
+
+class Front:
+    def __init__(self, load: Callable[[], Loaded], on_failure: Callable[[Exception], None]) -> None:
+        self.loaded = load()
+        check_node(self.loaded)
+        config = self.loaded.config
+        self.member = Member(config, FRONT, on_failure)
+        self.health = Health(self.member)
+        self._load = load
+        self._gate = Gate(LoopClock(), lambda done: done(), on_failure)  # it stores nothing
+        has_wires = "wires" in config.cluster.roles
+        wires = {wire: each for wire, each in config.listeners().items() if has_wires or wire == "http"}
+        self.listeners = Listeners(self._gate, wires, self.loaded.folder)
+        self._supervisors: list[Supervisor] = []
+
+    @asynccontextmanager
+    async def serving(self, recipe: WorkerRecipe) -> AsyncIterator[None]:
+        """It serves at once, so that /readyz can say what it is waiting for."""
+        config = self.loaded.config
+        async with AsyncExitStack() as stack:
+            stack.callback(DataFolder(Path(config.data).resolve()).release)
+            stack.callback(self.listeners.release)
+            self.listeners.bind()
+            addresses = {wire: f"{host}:{port}" for wire, (host, port) in self.listeners.addresses.items()}
+            about = {"version": product_version(), "roles": config.cluster.roles, "addresses": addresses}
+            self.member.roster.own.about |= about
+            stack.push_async_callback(self.member.leave)
+            self.member.spawn(self._join())
+            for role in config.cluster.roles:
+                self._supervisors.append(Supervisor(role, *recipe(role, self), self._worker_ended))
+            stack.push_async_callback(self._stop_workers)
+            stack.push_async_callback(self._add_sessions().close)
+            stack.push_async_callback(self.listeners.close_connections)
+            stack.callback(self.listeners.stop_reading)
+            await self.listeners.serve()
+            yield
+
+    async def reload(self) -> None:
+        """Raises `ConfigError`."""
+        loaded = self._load()
+        check_node(loaded)
+        await self.listeners.prepare(loaded.config.listeners())()
+        for supervisor in self._supervisors:
+            supervisor.reload()
+
+    async def _join(self) -> None:
+        await self.member.join()
+        await self.health.watch()
+
+    async def _stop_workers(self) -> None:
+        await asyncio.gather(*(supervisor.stop() for supervisor in self._supervisors))
+
+    def _worker_ended(self, role: str) -> None:
+        """Saying so spares the others the wait for its lease."""
+        roster = self.member.roster
+        for presence in roster.live.values():
+            if presence.front == roster.own.address and presence.job == role:
+                roster.announce(structs.replace(presence, leaving=True))
+
+    def _add_sessions(self) -> HttpService:
+        member, config = self.member, self.loaded.config.http
+        entrance = Entrance(member, self._gate.clock)
+        gateway = Gateway(Caller(member, BROKER), Caller(member, TWINS), entrance)
+
+        async def answer(request: Request) -> Response:
+            if request.raw_path not in ("/healthz", "/readyz"):
+                return await gateway.forward(request)
+            trouble = self.health.trouble() if request.raw_path == "/readyz" else ""
+            text = f"not ready: {trouble}" if trouble else "ready" if request.raw_path == "/readyz" else "ok"
+            return Response(503 if trouble else 200, f"{text}\n".encode(), {"Content-Type": "text/plain"})
+
+        refusals = Router()
+        refusals.render_errors("/ngsi-ld/", plain_refusal)
+        service = HttpService(config, refusals, self._gate, answer, "https" if config.tls else "http")
+        self.listeners.add("http", lambda link: HttpSession(link, service))
+        for wire in ("mqtt", "amqp", "stomp"):
+            self.listeners.add(wire, partial(entrance.session, wire))
+        return service

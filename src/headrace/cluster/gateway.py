@@ -1,0 +1,90 @@
+"""HTTP across the cluster: any node takes a request, and the unit that has its resource answers it."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncGenerator
+from typing import Any, Final
+
+from headrace.cluster.calls import Caller, Handler
+from headrace.cluster.tunnel import Entrance
+from headrace.wires.http.messages import HttpError, Request, Response
+from headrace.wires.http.service import HttpService
+from headrace.wires.http.websocket import Upgrade
+from headrace.wires.link import Link, Session
+
+_TWINS_PATHS: Final = ("/ngsi-ld/", "/api/v1/twins/")
+_TICKET_LIFE_S: Final = 300
+
+
+class Gateway:
+    """The front's side."""
+
+    def __init__(self, broker: Caller, twins: Caller, entrance: Entrance) -> None:
+        self._broker = broker
+        self._twins = twins
+        self._entrance = entrance
+
+    async def forward(self, request: Request) -> Response:
+        unit = self._twins if (request.raw_path + "/").startswith(_TWINS_PATHS) else self._broker
+        target = f"{request.raw_path}?{request.raw_query}"
+        sender = (request.namespace, request.scheme, request.peer, request.certificate_name)
+        status, headers, body, ticket = await unit.call(
+            "http", request.method, target, request.headers, request.body, *sender
+        )
+        if status == 101:
+            return Upgrade(headers, lambda link, _: self._entrance.session("http", link, ticket))
+        return Response(status, body, headers, _parts(unit, ticket) if ticket else None)
+
+
+async def _parts(unit: Caller, ticket: int) -> AsyncGenerator[bytes, None]:
+    while (part := await unit.call("http part", ticket)) is not None:
+        yield part
+
+
+class Desk:
+    """A unit's side. A streamed body or a WebSocket is collected afterwards, with a ticket."""
+
+    def __init__(self, service: HttpService) -> None:
+        self.handlers: dict[str, Handler] = {"http": self._respond, "http part": self._next_part}
+        self._service = service
+        self._left: dict[int, tuple[Request, Response, asyncio.TimerHandle]] = {}
+
+    def websocket_session(self, ticket: int, link: Link) -> Session:
+        request, upgrade = self._collect(ticket)
+        assert isinstance(upgrade, Upgrade)
+        return upgrade.factory(link, request)
+
+    def has(self, ticket: int) -> bool:
+        return ticket in self._left
+
+    async def _respond(
+        self, method: str, target: str, headers: dict[str, str], body: bytes, *sender: str
+    ) -> Any:
+        request = Request(method, target, headers, body)
+        request.namespace, request.scheme, request.peer, request.certificate_name = sender
+        response = await self._service.respond(request)
+        self._service.responses[response.status] += 1
+        ticket = 0
+        if isinstance(response, Upgrade) or response.stream is not None:
+            ticket = secrets.randbits(62) + 1
+            self._leave(ticket, request, response)
+        return response.status, response.headers, response.body, ticket
+
+    async def _next_part(self, ticket: int) -> bytes | None:
+        if not self.has(ticket):
+            raise HttpError(503, "the rest of this answer is no longer to be had")
+        request, response = self._collect(ticket)
+        assert response.stream is not None
+        part = await anext(response.stream, None)
+        if part is not None:
+            self._leave(ticket, request, response)
+        return part
+
+    def _leave(self, ticket: int, request: Request, response: Response) -> None:
+        expiry = asyncio.get_running_loop().call_later(_TICKET_LIFE_S, self._collect, ticket)
+        self._left[ticket] = (request, response, expiry)
+
+    def _collect(self, ticket: int) -> tuple[Request, Response]:
+        request, response, expiry = self._left.pop(ticket)
+        expiry.cancel()
+        return request, response

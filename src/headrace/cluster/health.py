@@ -1,0 +1,54 @@
+"""Whether a node can reach what its roles need."""
+
+import asyncio
+from typing import Final
+
+from nats import errors
+
+from headrace.cluster.leases import BROKER, TWINS, partition_unit
+from headrace.cluster.member import Member
+
+_LOOK_EVERY_S: Final = 0.1
+_PROBE_EVERY_S: Final = 1
+
+
+class Health:
+    def __init__(self, member: Member) -> None:
+        self._member = member
+        self._jetstream_trouble = "cannot reach NATS"
+
+    def trouble(self) -> str:
+        """Empty if there is none."""
+        member, roster = self._member, self._member.roster
+        if not member.nats.client.is_connected:
+            return "cannot reach NATS"
+        if self._jetstream_trouble:
+            return self._jetstream_trouble
+        roles = member.config.cluster.roles
+        workers = {each.job: each for each in roster.live.values() if each.front == roster.own.address}
+        for role in roles:
+            if role not in workers or workers[role].trouble:
+                return f"{role}: {workers[role].trouble if role in workers else 'starting'}"
+        needed = [BROKER, *([TWINS] if "twins" in roles else [])]
+        if "routes" in roles:
+            needed += map(partition_unit, range(member.nats.charter.partitions))
+        missing = [unit for unit in needed if roster.server_of(unit) is None]
+        return f"no node runs {', '.join(missing)}" if missing else ""
+
+    async def watch(self) -> None:
+        await asyncio.gather(self._keep_probing(), self._keep_reporting())
+
+    async def _keep_probing(self) -> None:
+        """Only a write shows that there is a quorum."""
+        while True:
+            try:
+                await self._member.nats.bucket.put("probe", b"")
+                self._jetstream_trouble = ""
+            except errors.Error:
+                self._jetstream_trouble = "JetStream takes no writes; most NATS servers must be up"
+            await asyncio.sleep(_PROBE_EVERY_S)
+
+    async def _keep_reporting(self) -> None:
+        while True:
+            self._member.report(self.trouble())
+            await asyncio.sleep(_LOOK_EVERY_S)

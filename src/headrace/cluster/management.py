@@ -1,0 +1,93 @@
+"""The management API in a cluster. The broker's process answers for the whole, but for /api/v1/twins."""
+
+import contextlib
+from typing import Any, Final, Literal
+
+from headrace.api.console.files import add_console
+from headrace.api.management.figures import Sample
+from headrace.api.management.framework import Api
+from headrace.api.management.local_routes import route_row, shown_settings, tried
+from headrace.api.management.nodes import Node, add_namespaces, add_nodes
+from headrace.api.management.routes import RouteRow, Tried
+from headrace.api.management.trace_hooks import aim_of
+from headrace.cluster.calls import Caller, Unreachable
+from headrace.cluster.member import FRONT, Member
+from headrace.cluster.roster import Presence, Roster
+from headrace.cluster.routes.control import ClusterRoutes
+from headrace.core.clock import Clock
+from headrace.server.management import manage_broker, manage_routes, manage_server
+from headrace.server.parts import Parts
+
+_SUMMED: Final = ("memory_bytes", "cpu_seconds_total")
+
+
+def manage_cluster(member: Member, parts: Parts, routes: ClusterRoutes, twins: Caller) -> None:
+    api, started_s = Api(parts.router), parts.clock.now_ms() // 1000
+
+    async def of_processes() -> list[Sample]:
+        used = [
+            (name, (), each.about.get(name, 0)) for each in member.roster.live.values() for name in _SUMMED
+        ]
+        return [("start_time_seconds", (), started_s), *used]
+
+    async def of_twins() -> list[Sample]:
+        with contextlib.suppress(Unreachable):
+            return list(await twins.call("samples")) if twins.is_open else []
+        return []
+
+    async def nodes() -> list[Node]:
+        return list_nodes(member.roster)
+
+    of_broker, _ = manage_broker(api, parts, lambda *message: aim_of(routes.plans.values(), *message))
+    of_routes = manage_routes(api, _PartitionedRoutes(routes, parts.clock))
+    manage_server(api, parts, [of_processes, of_broker, of_routes, of_twins])
+    add_console(parts.router)
+    add_nodes(api, nodes)
+    add_namespaces(api, lambda: parts.broker.namespaces)
+
+
+def list_nodes(roster: Roster) -> list[Node]:
+    """A node that has fallen silent stays listed, until one of its name is back."""
+    live = [each for each in roster.live.values() if each.job == FRONT]
+    names = {each.node for each in live}
+    lost = {each.node: each for each in roster.gone.values() if each.job == FRONT and each.node not in names}
+    return [_node(each, roster) for each in (*live, *lost.values()) if not each.leaving]
+
+
+def _node(front: Presence, roster: Roster) -> Node:
+    processes = [each for each in roster.live.values() if each.front == front.address]
+    is_live = front.address in roster.live
+    state: Literal["up", "unready", "down"] = "down" if not is_live else "unready" if front.trouble else "up"
+    return Node(
+        name=front.node,
+        version=front.about["version"],
+        state=state,
+        roles=front.about["roles"],
+        uptime_seconds=front.about.get("uptime_seconds", 0) if is_live else 0,
+        memory_bytes=sum(each.about.get("memory_bytes", 0) for each in processes),
+        addresses=front.about["addresses"],
+        runs=sorted(unit for each in processes for unit in each.serving),
+        trouble=front.trouble if is_live and front.trouble else None,
+    )
+
+
+class _PartitionedRoutes:
+    def __init__(self, routes: ClusterRoutes, clock: Clock) -> None:
+        self._routes = routes
+        self._clock = clock
+
+    async def stats(self) -> list[RouteRow]:
+        await self._routes.count()
+        return [route_row(self._routes.plans[row["id"]], row) for row in self._routes.stats()]
+
+    async def set_paused(self, route: str, paused: bool) -> None:
+        (self._routes.pause if paused else self._routes.resume)(route)
+
+    async def flush(self, route: str) -> int:
+        return await self._routes.flush(route)
+
+    async def attempt(self, route: str, topic: str, payload: bytes) -> Tried:
+        return tried(self._routes.plans[route], topic, payload, self._clock.now_ms())
+
+    async def config(self, route: str) -> dict[str, Any]:
+        return shown_settings(self._routes.plans[route])

@@ -1,0 +1,100 @@
+"""Who is in the cluster, learnt from the announcements that every process repeats.
+
+Silence is measured in a process's own announcements coming back, not in seconds, so one that was frozen
+or cut off does not take the others for dead.
+"""
+
+import asyncio
+import math
+from collections.abc import Callable
+from typing import Any, Final
+
+import msgspec
+from nats.aio.msg import Msg
+
+from headrace.cluster.channel import Endpoint
+
+_BEAT_S: Final = 0.5
+_GONE_KEPT_MAX: Final = 1000
+
+
+class Presence(msgspec.Struct):
+    address: str
+    node: str
+    job: str  # "front", or a role
+    front: str = ""  # the address of its node's front
+    leases: dict[str, int] = {}  # the epoch of each unit that it holds
+    serving: list[str] = []  # those of them that have started
+    trouble: str = "starting"  # what it needs, and cannot reach
+    about: dict[str, Any] = {}  # for operators
+    leaving: bool = False
+
+
+class Roster:
+    def __init__(self, endpoint: Endpoint, node: str, job: str, lease_s: float) -> None:
+        self.own = Presence(endpoint.address, node, job)
+        self.live: dict[str, Presence] = {}
+        self.gone: dict[str, Presence] = {}
+        self.listeners: list[Callable[[], None]] = []
+        self.beats = 0
+        self._endpoint = endpoint
+        self._subject = f"{endpoint.nats.name}.presence"
+        self._beats_per_lease = math.ceil(lease_s / _BEAT_S)
+        self._heard_at: dict[str, int] = {}
+        self._beat_sent = False
+
+    async def run(self) -> None:
+        await self._endpoint.nats.client.subscribe(self._subject, cb=self._receive)
+        while True:
+            self._beat_sent = True
+            self.announce()
+            await asyncio.sleep(_BEAT_S)
+
+    def announce(self, presence: Presence | None = None) -> None:
+        self._endpoint.publish(self._subject, msgspec.json.encode(presence or self.own))
+
+    def is_gone(self, address: str) -> bool:
+        """One that was never heard of is given a whole lease to speak."""
+        return address not in self.live and (address in self.gone or self.beats > self._beats_per_lease)
+
+    def holder(self, unit: str) -> Presence | None:
+        claimants = [each for each in self.live.values() if unit in each.leases]
+        return max(claimants, key=lambda each: each.leases[unit], default=None)
+
+    def server_of(self, unit: str) -> str | None:
+        holder = self.holder(unit)
+        return holder.address if holder is not None and unit in holder.serving else None
+
+    async def _receive(self, message: Msg) -> None:
+        presence = msgspec.json.decode(message.data, type=Presence)
+        address, earlier = presence.address, self.live.get(presence.address)
+        if presence.leaving:
+            self._drop(presence)
+            return
+        self.live[address], self._heard_at[address] = presence, self.beats
+        if address == self.own.address and self._beat_sent:
+            self._count_beat()
+        if earlier is None:
+            self.gone.pop(address, None)
+            self.announce()  # so that a newcomer knows everyone at once
+        if earlier is None or (earlier.leases, earlier.serving) != (presence.leases, presence.serving):
+            self._changed()
+
+    def _count_beat(self) -> None:
+        self._beat_sent = False
+        self.beats += 1
+        for address, heard_at in list(self._heard_at.items()):
+            if self.beats - heard_at > self._beats_per_lease:
+                self._drop(self.live[address])
+
+    def _drop(self, presence: Presence) -> None:
+        self.gone[presence.address] = self.live.pop(presence.address, presence)
+        self._heard_at.pop(presence.address, None)
+        if len(self.gone) > _GONE_KEPT_MAX:
+            del self.gone[next(iter(self.gone))]
+        self._endpoint.close_where(lambda channel: channel.peer == presence.address)
+        self._changed()
+
+    def _changed(self) -> None:
+        for listener in list(self.listeners):
+            listener()

@@ -1,0 +1,164 @@
+"""One partition of every route. Its place in the input, its state and its outboxes share one commit."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any, Final
+
+import msgspec
+from msgspec import structs
+
+from headrace.broker.broker import Broker
+from headrace.broker.config import BrokerConfig
+from headrace.broker.message import Message, message_from_row
+from headrace.broker.packing import pack, unpack
+from headrace.cluster.calls import answer_calls
+from headrace.cluster.conveyor import Inbox, Outbox
+from headrace.cluster.leases import BROKER, TWINS
+from headrace.cluster.member import Member
+from headrace.cluster.routes import dealing, effects, readings
+from headrace.cluster.traces import StepReports
+from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
+from headrace.routes.config import Heartbeat, Metrics, ProcessorConfig
+from headrace.routes.plan import Destinations, plan_routes
+from headrace.routes.processor import Processor, Surroundings
+from headrace.storage.backend import Backend
+
+SERVICE: Final = "input"
+
+_log = logging.getLogger(__name__)
+
+_KIND: Final = "partition"
+
+
+class Partition:
+    def __init__(self, member: Member, unit: str, store: Backend, folder: Path, steps: StepReports) -> None:
+        """`folder` is that of this node's config file, where its scripts are."""
+        self._member = member
+        self._unit = unit
+        self._folder = folder
+        self._steps = steps
+        self._broker = Broker(store.gate, store.broker_journal(), BrokerConfig())
+        home = self._broker.namespace(DEFAULT_NAMESPACE)
+        member.check_store(unit, home.records)
+        self._records = home.records
+        epoch = member.roster.own.leases[unit]
+        self._to_broker, self._to_twins = Outbox(home, BROKER, epoch), Outbox(home, TWINS, epoch)
+        self._outlets = effects.OutboxOutlets(self._to_broker)
+        twins = readings.OutboxTwins(self._to_twins)
+        self._around = Surroundings(self._broker, store.routes(), twins, self._outlets, dict, lambda _: None)
+        self._processor: Processor | None = None
+        self._unplanned: dict[str, str] = {}  # why a route cannot run here
+        stored = home.records.restored(_KIND)
+        pauses: tuple[int, list[str]] = unpack(stored["pauses"]) if "pauses" in stored else (0, [])
+        self._pauses_version, self._paused = pauses
+        if "settings" in stored:
+            self._configure(*unpack(stored["settings"]))
+        self._broker.start()
+        member.offer(unit, SERVICE, Inbox(home, BROKER, self._apply).accept)
+        answer_calls(
+            member, unit, store.gate, {"stats": self._stats, "flush": self._flush, "pause": self._pause}
+        )
+        self._links = [
+            member.keep_open(BROKER, f"{effects.SERVICE} {unit}", self._to_broker.connect),
+            member.keep_open(TWINS, f"{readings.SERVICE} {unit}", self._to_twins.connect),
+        ]
+
+    def stop(self) -> None:
+        """Open windows stay open, for the next owner."""
+        self._member.withdraw(self._unit)
+        for link in self._links:
+            link.cancel()
+        self._to_broker.close()
+        self._to_twins.close()
+        if self._processor is not None:
+            self._processor.stop()
+        self._broker.stop()
+
+    def _apply(self, rows: list[bytes]) -> None:
+        for row in rows:
+            kind, *content = unpack(row)
+            if kind == dealing.MESSAGE:
+                self._take(*content)
+            elif kind == dealing.TIME:
+                self._outlets.until_ms = content[0]
+            elif kind == dealing.PAUSES:
+                self._set_pauses(*content)
+            else:
+                self._records.put(_KIND, "settings", pack(content))
+                self._configure(*content)
+
+    def _take(self, route_ids: list[str], stored: list[Any], trace: int) -> None:
+        assert self._processor is not None  # the settings come before the first message
+        message = message_from_row(stored)
+        message.trace = self._steps.trace(trace)
+        self._outlets.until_ms = message.time_ms
+        for route_id in route_ids:
+            if (route := self._processor.routes.get(route_id)) is not None:
+                route.intake.put(message)
+            else:
+                self._refuse(route_id, message)
+
+    def _refuse(self, route_id: str, message: Message) -> None:
+        node, cause = self._member.roster.own.node, self._unplanned.get(route_id, "it is not defined")
+        self._outlets.refuse(route_id, message, f"the route cannot run on {node}: {cause}")
+
+    def _configure(self, encoded: bytes, streams: list[list[str]]) -> None:
+        """The broker's settings rule. A route whose script this node lacks leaves dead letters instead."""
+        settings = _without_announcements(msgspec.json.decode(encoded, type=ProcessorConfig))
+        destinations = Destinations({(space, name): stream for space, name, stream in streams}, True)
+        self._unplanned = {}
+        while True:
+            try:
+                self._adopt(settings, destinations)
+            except ConfigError as error:
+                if (place := re.match(r"routes\[(\d+)]", error.key)) is None:
+                    raise
+                route = settings.routes[int(place[1])]
+                _log.error("route %s cannot run on this node, and leaves dead letters: %s", route.id, error)
+                self._unplanned[route.id] = error.cause
+                settings = structs.replace(
+                    settings, routes=[each for each in settings.routes if each is not route]
+                )
+            else:
+                return self._follow_pauses()
+
+    def _adopt(self, settings: ProcessorConfig, destinations: Destinations) -> None:
+        plan_routes(settings, self._folder, self._broker.runtime.clock, destinations)
+        if self._processor is None:
+            self._processor = Processor(settings, self._folder, destinations, self._around)
+        else:
+            self._processor.prepare(settings, self._folder, destinations)()
+
+    def _set_pauses(self, version: int, paused: list[str]) -> None:
+        if version > self._pauses_version:
+            self._pauses_version, self._paused = version, paused
+            self._records.put(_KIND, "pauses", pack([version, paused]))
+            self._follow_pauses()
+
+    def _follow_pauses(self) -> None:
+        if (processor := self._processor) is not None:
+            for route_id, route in processor.routes.items():
+                if route.paused != (route_id in self._paused):
+                    (processor.resume if route.paused else processor.pause)(route_id)
+
+    async def _pause(self, version: int, paused: list[str]) -> None:
+        """The same as the row, which a full queue of a paused route would keep from ever arriving."""
+        self._set_pauses(version, paused)
+
+    async def _flush(self, route: str | None) -> int:
+        return 0 if self._processor is None else self._processor.flush(route)
+
+    async def _stats(self) -> list[dict[str, Any]]:
+        rows = [] if self._processor is None else self._processor.stats()
+        for row in rows:
+            row["queueDepth"] += self._to_broker.waiting[row["id"]] + self._to_twins.waiting[row["id"]]
+        return rows
+
+
+def _without_announcements(settings: ProcessorConfig) -> ProcessorConfig:
+    """The broker's process speaks for all partitions."""
+    quiet = structs.replace(
+        settings.processor, commands=False, announce_config=False, heartbeat=Heartbeat(), metrics=Metrics()
+    )
+    return structs.replace(settings, processor=quiet, flush_on_stop=False)

@@ -1,0 +1,106 @@
+"""What routes write to twins: mapped and checked in their partition, and written once by the twins' owner."""
+
+from collections.abc import Callable
+from typing import Any, Final
+
+import msgspec
+
+from headrace.broker.message import Message
+from headrace.cluster.conveyor import Outbox
+from headrace.cluster.traces import number_of
+from headrace.routes.item import Item
+from headrace.routes.stage import RouteContext
+from headrace.routes.targets.twin import TwinWriter, check_readings
+from headrace.routes.targets.twin_mapping import Reading, Twin
+from headrace.twins.readings import ReadingError
+from headrace.twins.readings.checks import check_entity
+
+SERVICE: Final = "readings from"
+
+_TWINS_REMEMBERED_MAX: Final = 200_000
+
+
+class _Write(msgspec.Struct, array_like=True):
+    route: str
+    topic: str
+    trace: int
+    twin: tuple[str, str, str]  # its namespace, id and type
+    readings: list[tuple[str, Any, int, str | None, str, str]]
+    links: dict[str, Any] | None
+
+
+_encode: Final = msgspec.json.Encoder().encode  # MessagePack has no integers beyond 64 bits
+_decode: Final = msgspec.json.Decoder(_Write).decode
+
+
+class OutboxTwins:
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+        self._checked: set[tuple[str, str]] = set()
+
+    def write(
+        self,
+        route: RouteContext,
+        item: Item,
+        twin: Twin,
+        readings: list[Reading],
+        links: dict[str, Any] | None,
+    ) -> None:
+        """Most faults are found here, where the dead letter can be the message as it was published."""
+        check_readings(readings)
+        if links or (twin.id, twin.type) not in self._checked:
+            check_entity({**(links or {}), "id": twin.id, "type": twin.type})
+            if len(self._checked) >= _TWINS_REMEMBERED_MAX:
+                self._checked.clear()
+            self._checked.add((twin.id, twin.type))
+        rows = [(r.signal, r.value, r.observed_us, r.quality, r.unit, r.dataset_id) for r in readings]
+        write = _Write(
+            route.id, item.topic, number_of(item.trace), (twin.namespace, twin.id, twin.type), rows, links
+        )
+        self._outbox.add(_encode(write), (route.id,))
+        self._outbox.press_if_full()
+
+
+class ArrivingReadings:
+    """The twins' side."""
+
+    def __init__(
+        self,
+        writer: TwinWriter,
+        on_refused: Callable[[str, Message, str], None],
+        on_traced: Callable[[str, str, int], None],
+    ) -> None:
+        self._writer = writer
+        self._on_refused = on_refused
+        self._on_traced = on_traced
+        self._twins: dict[tuple[str, str, str], Twin] = {}
+
+    def write(self, rows: list[bytes]) -> None:
+        for row in rows:
+            write = _decode(row)
+            twin = self._twins.get(write.twin) or self._new_twin(write.twin)
+            try:
+                self._writer.put(twin, [_reading(*each) for each in write.readings], write.links)
+            except ReadingError as error:
+                self._on_refused(write.route, Message(write.topic, _described(write), 0), str(error))
+            else:
+                if write.trace:
+                    self._on_traced(twin.namespace, twin.id, write.trace)
+
+    def _new_twin(self, key: tuple[str, str, str]) -> Twin:
+        if len(self._twins) >= _TWINS_REMEMBERED_MAX:
+            self._twins.clear()
+        twin = self._twins[key] = Twin(*key)
+        return twin
+
+
+def _reading(signal: str, value: Any, at_us: int, quality: str | None, unit: str, dataset_id: str) -> Reading:
+    reading = Reading(signal, value, at_us, quality)
+    reading.unit, reading.dataset_id = unit, dataset_id
+    return reading
+
+
+def _described(write: _Write) -> bytes:
+    names = ("signal", "value", "observedUs", "quality", "unit", "datasetId")
+    readings = [dict(zip(names, each, strict=True)) for each in write.readings]
+    return _encode({"id": write.twin[1], "type": write.twin[2], "readings": readings, "links": write.links})

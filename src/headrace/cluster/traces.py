@@ -1,0 +1,97 @@
+"""A traced message travels with a number, under which other processes report its steps to the broker."""
+
+import secrets
+from collections import OrderedDict
+from functools import partial
+from typing import Final
+
+from headrace.api.management.trace_hooks import NotificationTracer
+from headrace.cluster.channel import Channel, Frame
+from headrace.cluster.leases import BROKER
+from headrace.cluster.member import Member
+from headrace.core.clock import Timer
+from headrace.core.trace import Trace
+from headrace.twins.facade import Twins
+
+_SERVICE: Final = "steps"
+_FOLLOW_FOR_MS: Final = 300_000
+_FOLLOWED_MAX: Final = 10_000
+
+
+class TraceNumbers:
+    """The broker's side. 0 stands for no trace."""
+
+    def __init__(self, member: Member) -> None:
+        self._traces: OrderedDict[int, Trace] = OrderedDict()
+        member.offer(BROKER, _SERVICE, self._accept)
+
+    def number(self, trace: Trace | None) -> int:
+        if trace is None:
+            return 0
+        number = secrets.randbits(52) + 1
+        self._traces[number] = trace
+        if len(self._traces) > _FOLLOWED_MAX:
+            self._traces.popitem(last=False)
+        return number
+
+    def trace(self, number: int) -> Trace | None:
+        return self._traces.get(number)
+
+    def _accept(self, channel: Channel) -> None:
+        channel.on_frames = self._record
+
+    def _record(self, frames: list[Frame]) -> None:
+        for number, *step in frames:
+            if (trace := self._traces.get(number)) is not None:
+                trace.step(*step)
+
+
+class _NumberedTrace(Trace):
+    number = 0
+
+
+class StepReports:
+    """Any other process's side."""
+
+    def __init__(self, member: Member) -> None:
+        self._channel: Channel | None = None
+        member.keep_open(BROKER, _SERVICE, self._opened)
+
+    def trace(self, number: int) -> Trace | None:
+        if not number:
+            return None
+        trace = _NumberedTrace(partial(self.report, number))
+        trace.number = number
+        return trace
+
+    def report(self, number: int, place: str, outcome: str, detail: str) -> None:
+        if self._channel is not None:
+            self._channel.send([number, place, outcome, detail.encode(errors="replace").decode()])
+
+    def _opened(self, channel: Channel) -> None:
+        self._channel = channel
+
+
+class NotificationSteps:
+    """In the twins' process: follows notifications for a while after each traced reading."""
+
+    def __init__(self, twins: Twins, reports: StepReports) -> None:
+        self._clock = twins.gate.clock
+        self._tracer = NotificationTracer(twins, lambda key, *step: reports.report(int(key), *step))
+        self._switching_off: Timer | None = None
+
+    def written(self, namespace: str, entity_id: str, number: int) -> None:
+        if self._switching_off is None:
+            self._tracer.switch(True)
+        else:
+            self._switching_off.cancel()
+        self._switching_off = self._clock.call_later(_FOLLOW_FOR_MS, self._switch_off)
+        self._tracer.written(namespace, entity_id, str(number))
+
+    def _switch_off(self) -> None:
+        self._switching_off = None
+        self._tracer.switch(False)
+
+
+def number_of(trace: Trace | None) -> int:
+    return trace.number if isinstance(trace, _NumberedTrace) else 0

@@ -1,0 +1,245 @@
+"""Clients' connections, carried from the node that accepted them to the broker, many on one channel.
+
+Each direction of each connection has a window, so a stalled client or a held publisher delays no other.
+"""
+
+import asyncio
+import itertools
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Final
+
+from headrace.cluster.channel import Channel, Frame
+from headrace.cluster.leases import BROKER
+from headrace.cluster.member import Member
+from headrace.core.clock import Clock, Timer
+from headrace.wires.link import Link
+
+SERVICE: Final = "tunnel"
+
+_OPEN, _DATA, _CREDIT, _END, _ABORT = range(5)
+_WINDOW_BYTES: Final = 256 << 10
+_CREDIT_AFTER_BYTES: Final = _WINDOW_BYTES // 4
+_WAIT_FOR_BROKER_MS: Final = 10_000
+
+# Of a wire's name and, for a WebSocket, the ticket of its handshake.
+ProtocolFactory = Callable[[str, int], asyncio.Protocol | None]
+
+
+class Entrance:
+    """The front's end."""
+
+    def __init__(self, member: Member, clock: Clock) -> None:
+        self.channel: Channel | None = None
+        self.clock = clock
+        self.passages: dict[int, Passage] = {}
+        self._numbers = itertools.count()
+        member.keep_open(BROKER, SERVICE, self._opened)
+
+    def session(self, wire: str, link: Link, ticket: int = 0) -> "Passage":
+        number = next(self._numbers)
+        passage = self.passages[number] = Passage(self, number, link, wire, ticket)
+        return passage
+
+    def _opened(self, channel: Channel) -> None:
+        self.channel = channel
+        channel.on_frames = self._receive
+        channel.on_closed.append(self._lost)
+        for passage in self.passages.values():
+            passage.enter(channel)
+
+    def _receive(self, frames: list[Frame]) -> None:
+        for kind, number, value in frames:
+            if (passage := self.passages.get(number)) is not None:
+                passage.from_broker(kind, value)
+
+    def _lost(self) -> None:
+        self.channel = None
+        for passage in list(self.passages.values()):
+            passage.leave()
+
+
+class Passage:
+    """The session of a connection whose real session is in the broker."""
+
+    def __init__(self, entrance: Entrance, number: int, link: Link, wire: str, ticket: int) -> None:
+        self._entrance = entrance
+        self._number = number
+        self._link = link
+        self._wire = wire
+        self._channel: Channel | None = None
+        self._early: list[Frame] = [[_OPEN, number, [wire, ticket, link.peer, link.certificate_name]]]
+        self._uncredited_bytes = 0
+        self._owed_bytes = 0
+        self._patience: Timer | None = None
+        link.on_end_of_input = lambda: self._send(_END)
+        if entrance.channel is not None:
+            self.enter(entrance.channel)
+        else:
+            self._patience = entrance.clock.call_later(_WAIT_FOR_BROKER_MS, link.close)
+
+    def enter(self, channel: Channel) -> None:
+        if self._channel is None and not self._link.closing:
+            self._channel = channel
+            for frame in self._early:
+                channel.send(frame)
+            self._early = []
+            if self._patience is not None:
+                self._patience.cancel()
+
+    def leave(self) -> None:
+        if self._channel is not None:
+            self._link.close()
+
+    def from_broker(self, kind: int, value: Any) -> None:
+        if kind == _DATA:
+            self._link.send(value)
+            self._owed_bytes += len(value)
+            self.drained()
+        elif kind == _CREDIT:
+            self._account(-value)
+        elif kind == _END:
+            self._link.close()
+        else:
+            self._link.abort()
+
+    def receive(self, data: bytes) -> None:
+        self._send(_DATA, data)
+        self._account(len(data))
+
+    def drained(self) -> None:
+        if self._owed_bytes >= _CREDIT_AFTER_BYTES and not self._link.congested:
+            self._send(_CREDIT, self._owed_bytes)
+            self._owed_bytes = 0
+
+    def stop(self, reason: str) -> None:
+        self._link.close()
+
+    def closed(self) -> None:
+        del self._entrance.passages[self._number]
+        self._send(_ABORT)
+        if self._patience is not None:
+            self._patience.cancel()
+
+    def describe(self) -> dict[str, object]:
+        return {"protocol": self._wire, "namespace": "", "user": "", "client": ""}
+
+    def _send(self, kind: int, value: object = None) -> None:
+        if self._channel is None:
+            self._early.append([kind, self._number, value])
+        else:
+            self._channel.send([kind, self._number, value])
+
+    def _account(self, change: int) -> None:
+        was_full = self._uncredited_bytes >= _WINDOW_BYTES
+        self._uncredited_bytes += change
+        if was_full != (self._uncredited_bytes >= _WINDOW_BYTES):
+            (self._link.resume_reading if was_full else self._link.pause_reading)()
+
+
+class Exit:
+    """The broker's end of one front's channel."""
+
+    def __init__(self, channel: Channel, new_protocol: ProtocolFactory) -> None:
+        self.channel = channel
+        self.transports: dict[int, _Transport] = {}
+        self._new_protocol = new_protocol
+        channel.on_frames = self._receive
+        channel.on_closed.append(self._lost)
+
+    def _receive(self, frames: list[Frame]) -> None:
+        for kind, number, value in frames:
+            if kind == _OPEN:
+                self._open(number, *value)
+            elif (transport := self.transports.get(number)) is not None:
+                transport.from_client(kind, value)
+
+    def _open(self, number: int, wire: str, ticket: int, peer: str, certificate_name: str) -> None:
+        protocol = self._new_protocol(wire, ticket)
+        if protocol is None:
+            self.channel.send([_ABORT, number, None])
+            return
+        host, _, port = peer.rpartition(":")
+        known = {"peername": (host, port), "peercert": {"subject": [[("commonName", certificate_name)]]}}
+        transport = self.transports[number] = _Transport(self, number, protocol, known)
+        protocol.connection_made(transport)
+
+    def _lost(self) -> None:
+        for transport in list(self.transports.values()):
+            transport.abort()
+
+
+class _Transport(asyncio.Transport):
+    """What a socket's transport would be, so that the listeners' limits and sessions apply unchanged."""
+
+    def __init__(self, tunnel: Exit, number: int, protocol: asyncio.Protocol, known: dict[str, Any]) -> None:
+        super().__init__(known)
+        self._tunnel = tunnel
+        self._number = number
+        self._protocol = protocol
+        self._unread: deque[bytes | None] = deque()  # None is the end of the input
+        self._paused = False
+        self._closing = False
+        self._uncredited_bytes = 0
+        self._owed_bytes = 0
+
+    def from_client(self, kind: int, value: Any) -> None:
+        if kind == _CREDIT:
+            self._account(-value)
+        elif kind == _ABORT:
+            self.abort()
+        else:
+            self._unread.append(value)
+            self._read()
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        self._send(_DATA, data)
+        self._account(len(data))
+
+    def close(self) -> None:
+        self._end(_END)
+
+    def abort(self) -> None:
+        self._end(_ABORT)
+
+    def is_closing(self) -> bool:
+        return self._closing
+
+    def get_write_buffer_size(self) -> int:
+        return 0
+
+    def pause_reading(self) -> None:
+        self._paused = True
+
+    def resume_reading(self) -> None:
+        self._paused = False
+        if self._unread:
+            asyncio.get_running_loop().call_soon(self._read)
+
+    def _read(self) -> None:
+        while self._unread and not (self._paused or self._closing):
+            data = self._unread.popleft()
+            if data is None:
+                self._protocol.eof_received()
+                return
+            self._owed_bytes += len(data)
+            self._protocol.data_received(data)
+        if self._owed_bytes >= _CREDIT_AFTER_BYTES:
+            self._send(_CREDIT, self._owed_bytes)
+            self._owed_bytes = 0
+
+    def _send(self, kind: int, value: object = None) -> None:
+        self._tunnel.channel.send([kind, self._number, value])
+
+    def _account(self, change: int) -> None:
+        was_full = self._uncredited_bytes >= _WINDOW_BYTES
+        self._uncredited_bytes += change
+        if was_full != (self._uncredited_bytes >= _WINDOW_BYTES):
+            (self._protocol.resume_writing if was_full else self._protocol.pause_writing)()
+
+    def _end(self, kind: int) -> None:
+        if not self._closing:
+            self._closing = True
+            del self._tunnel.transports[self._number]
+            self._send(kind)
+            asyncio.get_running_loop().call_soon(self._protocol.connection_lost, None)

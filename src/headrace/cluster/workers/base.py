@@ -1,0 +1,108 @@
+"""What the workers share."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Final
+
+import psycopg
+from msgspec import structs
+
+from headrace.cluster.member import Member
+from headrace.config.loading import Loaded
+from headrace.config.schema import Config
+from headrace.core.loop_clock import LoopClock
+from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
+from headrace.server.listeners import Listeners
+from headrace.server.parts import Parts
+from headrace.storage.backend import Backend
+from headrace.storage.postgres.backend import PostgresBackend
+from headrace.wires.listener import OFF, ListenerConfig
+
+LOOK_EVERY_S: Final = 0.1
+
+_log = logging.getLogger(__name__)
+
+_PROBE_EVERY_S: Final = 0.5
+_PROBE_TIMEOUT_S: Final = 3
+
+
+class Worker:
+    def __init__(
+        self, member: Member, load: Callable[[], Loaded], addresses: dict[str, tuple[str, int]]
+    ) -> None:
+        """`addresses` are those of its front."""
+        self.member = member
+        self.loaded = load()
+        self.folder = Path(self.loaded.config.data).resolve() / member.roster.own.job
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        self._load = load
+        self._addresses = addresses
+        self._parts: Parts | None = None
+
+    async def run(self) -> None:
+        """Until it is cancelled."""
+        raise NotImplementedError
+
+    async def reload(self) -> None:
+        """Raises `ConfigError`."""
+        if self._parts is None:
+            self.loaded = self._load()
+        else:
+            await self._parts.reload()
+
+    async def open_database(self, unit: str, epoch: int) -> Backend:
+        url, on_failure = self.loaded.config.postgres or "", self.member.on_failure
+        return await PostgresBackend.open(url, unit, LoopClock(), on_failure, epoch=epoch, folder=self.folder)
+
+    def new_parts(self, unit: str, store: Backend) -> Parts:
+        """With the config file as it is now, since the earlier owner may have reloaded its own."""
+        with contextlib.suppress(ConfigError):
+            self.loaded = self._load()
+        listeners = Listeners(store.gate, _behind_a_front(self.loaded.config), self.loaded.folder)
+        listeners.addresses = self._addresses
+        parts = self._parts = Parts(self.loaded, self._load, store, listeners)
+        parts.data_folder = self.folder
+        parts.reloaders.append(lambda new: listeners.prepare(_behind_a_front(new.config)))
+        self.member.check_store(unit, parts.broker.namespace(DEFAULT_NAMESPACE).records)
+        return parts
+
+    async def watch_database(self) -> None:
+        """A worker that cannot reach PostgreSQL says so, and is given no work."""
+        while True:
+            try:
+                await self._probe()
+            except (psycopg.Error, TimeoutError) as error:
+                cause = str(error).strip().partition("\n")[0] or "it does not answer"
+                trouble = f"cannot reach PostgreSQL: {cause}"
+                if trouble != self.member.roster.own.trouble:
+                    _log.warning("%s", trouble)
+                self.member.report(trouble)
+            await asyncio.sleep(_PROBE_EVERY_S)
+
+    async def _probe(self) -> None:
+        url = self.loaded.config.postgres or ""
+        connection = await psycopg.AsyncConnection.connect(
+            url, autocommit=True, connect_timeout=_PROBE_TIMEOUT_S
+        )
+        try:
+            while True:
+                probe = asyncio.ensure_future(connection.execute("SELECT 1"))
+                probe.add_done_callback(lambda done: done.cancelled() or done.exception())
+                await asyncio.wait_for(
+                    asyncio.shield(probe), _PROBE_TIMEOUT_S
+                )  # cancelling would wait for it too
+                self.member.report("")
+                await asyncio.sleep(_PROBE_EVERY_S)
+        finally:
+            await connection.close()
+
+
+def _behind_a_front(config: Config) -> dict[str, ListenerConfig]:
+    """Fronts end TLS, and another node's may have a wire that is off on this one."""
+    return {
+        wire: structs.replace(listener, tls=None, listen="0" if listener.listen == OFF else listener.listen)
+        for wire, listener in config.listeners().items()
+    }

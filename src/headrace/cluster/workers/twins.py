@@ -1,0 +1,68 @@
+"""The worker that runs the twins on PostgreSQL, when it has the lease."""
+
+import asyncio
+import logging
+from contextlib import AsyncExitStack
+from functools import partial
+
+from headrace.api.management.framework import Api
+from headrace.cluster.calls import Caller, answer_calls
+from headrace.cluster.change_streams import change_handlers
+from headrace.cluster.conveyor import Inbox, Outbox
+from headrace.cluster.gateway import Desk
+from headrace.cluster.leases import BROKER, TWINS, partition_unit
+from headrace.cluster.routes import effects, readings
+from headrace.cluster.traces import NotificationSteps, StepReports
+from headrace.cluster.users import CopiedUsers
+from headrace.cluster.workers.base import LOOK_EVERY_S, Worker
+from headrace.core.settings import DEFAULT_NAMESPACE
+from headrace.routes.targets.twin import TwinWriter
+from headrace.server import access, assembly, http, resources, twins
+from headrace.server.management import manage_twins
+from headrace.server.parts import Parts
+
+_log = logging.getLogger(__name__)
+
+
+class TwinsWorker(Worker):
+    async def run(self) -> None:
+        member = self.member
+        member.spawn(self.watch_database())
+        users = CopiedUsers(Caller(member, BROKER))
+        await users.renew()  # until they are known, nobody can be told that they may enter
+        member.spawn(users.follow())
+        while member.roster.own.trouble or (epoch := await member.leases.take(TWINS)) is None:
+            await asyncio.sleep(LOOK_EVERY_S)
+        store = await self.open_database(TWINS, epoch)
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(store.close)
+            with assembly.explained(self.loaded):
+                parts = self.new_parts(TWINS, store)
+                own = (partial(access.running, users=users), resources.running, http.running, twins.running)
+                await assembly.start(parts, own, (), stack)
+            users.on_change = parts.access.users_changed
+            users.on_change()
+            stack.callback(member.withdraw, TWINS)
+            self._take_readings(parts, epoch, stack)
+            handlers = Desk(parts.http).handlers | change_handlers(parts.twins.journal, parts.broker)
+            answer_calls(
+                member,
+                TWINS,
+                parts.gate,
+                handlers | {"samples": manage_twins(Api(parts.router), parts.twins)},
+            )
+            member.leases.start_serving(TWINS)
+            _log.info("this node now runs the twins")
+            await asyncio.Event().wait()
+
+    def _take_readings(self, parts: Parts, epoch: int, stack: AsyncExitStack) -> None:
+        member, home = self.member, parts.broker.namespace(DEFAULT_NAMESPACE)
+        refusals = Outbox(home, BROKER, epoch)
+        stack.callback(refusals.close)
+        member.keep_open(BROKER, f"{effects.SERVICE} {TWINS}", refusals.connect)
+        writer = TwinWriter(parts.twins.readings)
+        parts.twins.entities.listeners.append(writer.entity_changed)
+        steps = NotificationSteps(parts.twins, StepReports(member))
+        arriving = readings.ArrivingReadings(writer, effects.OutboxOutlets(refusals).refuse, steps.written)
+        for unit in map(partition_unit, range(member.nats.charter.partitions)):
+            member.offer(TWINS, f"{readings.SERVICE} {unit}", Inbox(home, unit, arriving.write).accept)

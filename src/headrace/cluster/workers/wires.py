@@ -1,0 +1,91 @@
+"""The worker that follows the broker's journal, and runs the broker when it has the lease."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from typing import Final
+
+from headrace.cluster import management, tunnel
+from headrace.cluster.calls import Caller, answer_calls
+from headrace.cluster.change_streams import ChangeViews
+from headrace.cluster.checks import check_files
+from headrace.cluster.gateway import Desk
+from headrace.cluster.leases import BROKER, TWINS
+from headrace.cluster.routes.control import ClusterRoutes
+from headrace.cluster.users import SharedUsers
+from headrace.cluster.workers.base import LOOK_EVERY_S, Worker
+from headrace.config.loading import Loaded
+from headrace.core.gate import Action
+from headrace.core.settings import DEFAULT_NAMESPACE
+from headrace.server import access, amqp, assembly, bridges, http, mqtt, resources, routes, sinks, stomp
+from headrace.server.parts import Parts
+from headrace.storage.jetstream.replica import Replica
+from headrace.wires.tcp import Connection
+
+_log = logging.getLogger(__name__)
+
+_MIB: Final = 1 << 20
+
+
+class WiresWorker(Worker):
+    async def run(self) -> None:
+        member = self.member
+        snapshot_bytes = round(self.loaded.config.cluster.snapshot_after_mib * _MIB)
+        replica = Replica(member.nats, self.folder / "replica", snapshot_bytes, member.on_failure)
+        await replica.catch_up()
+        member.report("")
+        while await member.leases.take(BROKER) is None:
+            await asyncio.sleep(LOOK_EVERY_S)
+            await replica.catch_up()
+        await replica.take_over()
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(replica.close)
+            with assembly.explained(self.loaded):
+                await self._start(self.new_parts(BROKER, replica), stack)
+            member.leases.start_serving(BROKER)
+            _log.info("this node now runs the broker")
+            await asyncio.Event().wait()
+
+    async def _start(self, parts: Parts, stack: AsyncExitStack) -> None:
+        member, twins = self.member, Caller(self.member, TWINS)
+        users = SharedUsers(parts.broker.namespace(DEFAULT_NAMESPACE).records)
+        changes = ChangeViews(member, parts.broker, twins)
+        shared = parts.loaded.folder / (parts.config.cluster.shared_folder or "")
+        first = (partial(access.running, users=users), resources.running, http.running)
+        wires = (partial(sinks.running, folder=shared), mqtt.running, amqp.running, stomp.running)
+        await assembly.start(parts, (*first, *wires), (bridges.running, partial(self._routes, twins)), stack)
+        stack.callback(member.spawn(changes.follow()).cancel)
+        desk = Desk(parts.http)
+        answer_calls(member, BROKER, parts.gate, desk.handlers | users.handlers)
+        member.offer(
+            BROKER, tunnel.SERVICE, lambda channel: tunnel.Exit(channel, partial(_connection, parts, desk))
+        )
+
+    @asynccontextmanager
+    async def _routes(self, twins: Caller, parts: Parts) -> AsyncIterator[None]:
+        def prepare(loaded: Loaded) -> Action:
+            check_files(loaded.config)
+            return control.prepare(
+                loaded.config, loaded.folder, routes.destinations(loaded.config, parts.bridges)
+            )
+
+        async with routes.reloading(parts) as start_reload:
+            control = ClusterRoutes(self.member, parts, start_reload)
+            prepare(parts.loaded)()
+            parts.reloaders.append(prepare)
+            management.manage_cluster(self.member, parts, control, twins)
+            try:
+                yield
+            finally:
+                control.stop()
+
+
+def _connection(parts: Parts, desk: Desk, wire: str, ticket: int) -> Connection | None:
+    listener = parts.listeners.by_wire[wire]
+    if not parts.ready or (wire == "http" and not desk.has(ticket)):
+        return None
+    if wire == "http":  # requests come as calls, so this is a WebSocket, and it is connected at once
+        listener.new_session = partial(desk.websocket_session, ticket)
+    return Connection(listener)

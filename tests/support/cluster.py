@@ -1,0 +1,153 @@
+"""Real NATS servers, a real PostgreSQL, and nodes on them."""
+
+import asyncio
+import atexit
+import contextlib
+import functools
+import itertools
+import os
+import shutil
+import signal
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import pytest
+
+from headrace.cli.local_cluster.nats import find_program, three_servers
+from headrace.storage.jetstream.connection import Nats
+from tests.support.postgres import new_database
+from tests.support.server import ServerProcess, wait_until
+
+_names = (f"test{number}" for number in itertools.count())
+
+
+class NatsServers:
+    """A test that kills one takes three of its own: `with NatsServers() as nats`."""
+
+    def __init__(self):
+        if find_program() is None:
+            pytest.skip("nats-server is not installed")
+        self._folder = Path(tempfile.mkdtemp(prefix="headrace-nats-"))
+        self.servers = three_servers(self._folder)
+        self.urls = [server.url for server in self.servers]
+
+    def __enter__(self):
+        for server in self.servers:
+            server.start()
+        return self
+
+    def __exit__(self, *_):
+        for server in self.servers:
+            server.kill()
+        shutil.rmtree(self._folder)
+
+    def stream(self, name):
+        async def look():
+            nats = Nats("observer")
+            await nats.connect(self.urls, "observer")
+            try:
+                return await nats.persist("look", lambda: nats.streams.stream_info(name))
+            finally:
+                await nats.close()
+
+        return asyncio.run(look())
+
+    def leader_of(self, stream):
+        name = wait_until(lambda: self.stream(stream).cluster.leader, 60, "a leader")
+        return next(server for server in self.servers if server.folder.name == name)
+
+
+@functools.cache
+def shared_nats():
+    servers = NatsServers().__enter__()
+    atexit.register(servers.__exit__)
+    return servers
+
+
+@contextlib.asynccontextmanager
+async def connected(name=None):
+    """A client on a cluster's streams: a new cluster, unless it is named."""
+    nats = Nats(name or next(_names))
+    await nats.connect(shared_nats().urls, "test")
+    await nats.set_up(3, 1)
+    try:
+        yield nats
+    finally:
+        await nats.close()
+
+
+class Node(ServerProcess):
+    def processes(self):
+        pid = self.process.pid
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        return [pid, *map(int, children)]
+
+    def signal_all(self, number):
+        for pid in self.processes():
+            os.kill(pid, number)
+
+    def kill(self):
+        """As when its machine fails: no process of it says goodbye."""
+        if self.process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                self.signal_all(signal.SIGSTOP)
+                self.signal_all(signal.SIGKILL)
+        super().kill()
+
+    def readiness(self):
+        answer = httpx.get(f"{self.url}/readyz", timeout=30)
+        return answer.status_code, answer.text
+
+
+class Cluster:
+    def __init__(self, folder, config=None, *, nats=None, database=None, **settings):
+        """`settings` are keys of the `cluster` block."""
+        self.folder = folder
+        self.name = next(_names)
+        self.nats = nats or shared_nats()
+        self.files = folder / "files"
+        self.nodes = []
+        self._database = database or new_database()
+        self._settings = {"name": self.name, "sharedFolder": str(self.files), "partitions": 3} | settings
+        self.config = (config or {}) | {"cluster": self._settings}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for node in self.nodes:
+            if node.process is not None:
+                node.kill()
+                assert "Traceback" not in node.log(), node.log()[-6000:]
+
+    def flags(self):
+        return ["--nats", ",".join(self.nats.urls), "--postgres", self._database]
+
+    def new_node(self, roles="wires,routes,twins"):
+        name = f"node-{len(self.nodes) + 1}"
+        flags = [*self.flags(), "--node", name, "--roles", roles]
+        node = Node(self.folder / name, self.config, flags=flags)
+        node.name = name
+        self.nodes.append(node)
+        return node
+
+    def start(self, *roles):
+        """One node for each argument, all at once."""
+        nodes = [self.new_node(each) for each in roles]
+        with ThreadPoolExecutor(len(nodes)) as pool:
+            return list(pool.map(Node.start, nodes))
+
+    def listed(self, through):
+        answer = httpx.get(f"{through.url}/api/v1/nodes", timeout=30)
+        return {node["name"]: node for node in answer.json()["items"]} if answer.is_success else {}
+
+    def owner_of(self, unit, through):
+        def owner():
+            listed = self.listed(through)
+            return next(
+                (node for node in self.nodes if unit in listed.get(node.name, {}).get("runs", ())), None
+            )
+
+        return wait_until(owner, 60, f"an owner of {unit}")
