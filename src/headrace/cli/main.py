@@ -1,34 +1,88 @@
 """The `headrace` command. Each subcommand is imported only when it runs."""
 
 import io
+import os
 import sys
 from importlib.metadata import version
+from pkgutil import resolve_name
+from typing import Literal
 
-from cyclopts import App
+from cyclopts import App, CycloptsError, Group
 
 _COMMANDS = {
-    "serve": "headrace.cli.serve:serve",
-    "demo": "headrace.cli.demo:demo",
-    "replay": "headrace.cli.replay:replay",
-    "check": "headrace.cli.check:check",
-    "test": "headrace.cli.route_tests:test",
-    "processor": "headrace.cli.processor:processor",
-    "backup": "headrace.cli.backup:backup",
-    "restore": "headrace.cli.backup:restore",
-    "export": "headrace.cli.transfer:export",
-    "import": "headrace.cli.transfer:import_",
-    "verify": "headrace.cli.backup:verify",
+    "Run a server": {
+        "init": "headrace.cli.init:init",
+        "serve": "headrace.cli.serve:serve",
+        "demo": "headrace.cli.demo:demo",
+        "processor": "headrace.cli.processor:processor",
+    },
+    "Work on a config": {
+        "check": "headrace.cli.check:check",
+        "test": "headrace.cli.route_tests:test",
+        "config": "headrace.cli.config:app",
+    },
+    "Send and watch": {
+        "replay": "headrace.cli.replay:replay",
+        "pub": "headrace.cli.manage.messages:pub",
+        "sub": "headrace.cli.manage.messages:sub",
+        "trace": "headrace.cli.manage.trace:trace",
+    },
+    "Look and steer": {
+        "status": "headrace.cli.manage.status:status",
+        "top": "headrace.cli.manage.status:top",
+        "nodes": "headrace.cli.manage.status:nodes",
+        "queues": "headrace.cli.manage.queues:app",
+        "routes": "headrace.cli.manage.routes:app",
+        "twins": "headrace.cli.manage.twins:app",
+    },
+    "Administer": {
+        "backup": "headrace.cli.backup:backup",
+        "restore": "headrace.cli.backup:restore",
+        "export": "headrace.cli.transfer:export",
+        "import": "headrace.cli.transfer:import_",
+        "verify": "headrace.cli.backup:verify",
+    },
 }
+_EXIT_BAD_USAGE = 2
+_EXIT_INTERRUPTED = 130
+_EXIT_BROKEN_PIPE = 141
 
 
-def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # users' names may not fit the terminal's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
+def application(chosen: str) -> App:
+    """Without a `chosen` command all are imported, for the help that lists them."""
+    is_known = any(chosen in commands for commands in _COMMANDS.values())
     app = App(
         name="headrace",
         help="Sensor data from the wire to twins and archives, exactly once.",
         version=lambda: version("headrace"),
     )
-    for name, function in _COMMANDS.items():
-        app.command(function, name=name)
-    app()
+    for position, (title, commands) in enumerate(_COMMANDS.items()):
+        group = Group(title, sort_key=position)
+        for order, (name, function) in enumerate(commands.items()):
+            command = function if is_known else resolve_name(function)
+            if isinstance(command, App):
+                command.group, command.sort_key = group, order
+                app.command(command, name=name)
+            else:
+                app.command(command, name=name, group=group, sort_key=order)
+
+    @app.command
+    def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+        """Print a shell's completion script. In bash: source <(headrace completion bash)"""
+        print(app.generate_completion(shell=shell))
+
+    return app
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # users' names may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        application(sys.argv[1] if len(sys.argv) > 1 else "")(exit_on_error=False)
+    except CycloptsError:  # which has been printed
+        sys.exit(_EXIT_BAD_USAGE)
+    except KeyboardInterrupt:
+        sys.exit(_EXIT_INTERRUPTED)
+    except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(_EXIT_BROKEN_PIPE)

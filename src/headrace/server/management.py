@@ -41,9 +41,9 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     api, started_s = Api(parts.router), parts.clock.now_ms() // 1000
 
     def aim(namespace: str, message: Message, wants_entities: bool) -> Aim:
-        return aim_of(
-            (route.plan for route in parts.routes.routes.values()), namespace, message, wants_entities
-        )
+        routes = parts.routes.routes
+        paused = [name for name, route in routes.items() if route.paused]
+        return aim_of((route.plan for route in routes.values()), namespace, message, wants_entities, paused)
 
     async def nodes() -> list[Node]:
         addresses = {wire: f"{host}:{port}" for wire, (host, port) in parts.listeners.addresses.items()}
@@ -88,6 +88,7 @@ def manage_broker(api: Api, parts: Parts, aim: AimOf) -> tuple[Source, Tracer]:
             *samples.broker_samples(broker, parts.mqtt),
             *samples.listener_samples(listeners, parts.http),
             *samples.sink_samples(parts.sinks, parts.bridges),
+            ("logins_refused_total", (), parts.logins.refused),
         ]
 
     return source, tracer

@@ -65,8 +65,13 @@ def test_topic_trace_follows_a_backlog_a_window_and_a_dead_letter(api, client):
         client.publish("in/live", update(1))
         api.post("/routes/window/resume")
         assert trace.journeys(until="folded") == [
-            ["broker: accepted", "queue $route/window: queued", "route window: folded"],
-            ["broker: accepted", "queue $route/window: queued", "route window: dead-lettered"],
+            ["broker: accepted", "route window: delayed", "route window: queued", "route window: folded"],
+            [
+                "broker: accepted",
+                "route window: delayed",
+                "route window: queued",
+                "route window: dead-lettered",
+            ],
         ]
 
 

@@ -50,8 +50,9 @@ def add_connections(api: Api, listeners: Mapping[str, Listener]) -> None:
 
     @api.route("GET", "/connections")
     async def list_connections(call: Call, query: Listing) -> Page[ConnectionRow]:
-        """The open connections."""
-        return page((row for _, row in connections(call)), query, "id", "client", "user")
+        """The open connections. Unless they are sorted, those of plain HTTP come last."""
+        rows = (row for _, row in connections(call))
+        return page(rows, query, "id", "client", "user", order=lambda row: (row.protocol == "http", row.id))
 
     @api.route("DELETE", "/connections/{key}", needs="write")
     async def close_connection(call: Call, key: str) -> None:

@@ -28,6 +28,7 @@ METRICS: Final = {
     "alarm": Metric("1 while publishers are held back for this reason.", ("reason",)),
     "connections": Metric("Open connections.", ("wire",)),
     "connections_refused_total": Metric("Connections refused at the listener's limit.", ("wire",)),
+    "logins_refused_total": Metric("Logins that were refused."),
     "http_responses_total": Metric("HTTP responses.", ("status",)),
     "received_total": Metric("Messages that clients published.", ("wire",)),
     "delivered_total": Metric("Messages delivered to clients.", ("wire",)),

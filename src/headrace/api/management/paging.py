@@ -1,8 +1,8 @@
 """Lists: searched, sorted and cut on the server."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 from msgspec import Meta, Struct
 
@@ -28,12 +28,14 @@ class Page(View, Generic[Item]):
     total: int
 
 
-def page(rows: Iterable[Row], listing: Listing, *names: str) -> Page[Row]:
-    """`names` are the attributes that `search` looks in. The first is the default order."""
+def page(
+    rows: Iterable[Row], listing: Listing, *names: str, order: Callable[[Row], Any] | None = None
+) -> Page[Row]:
+    """`names` are the attributes that `search` looks in. Without `order`, the first is the default order."""
     found = list(rows)
     if wanted := listing.search.casefold():
         found = [row for row in found if any(wanted in getattr(row, name).casefold() for name in names)]
-    found.sort(key=attrgetter(names[0]))
+    found.sort(key=order or attrgetter(names[0]))
     if listing.sort and found:
         member = attrgetter(_attribute(type(found[0]), listing.sort.removeprefix("-")))
         try:

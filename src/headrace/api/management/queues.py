@@ -13,6 +13,7 @@ from headrace.broker.broker import Broker
 from headrace.broker.consumer import Source
 from headrace.broker.log import Log, Slice
 from headrace.broker.queue import Queue
+from headrace.broker.stored_stream import StoredStream
 from headrace.broker.stream import Stream
 from headrace.wires.http.messages import HttpError
 
@@ -23,7 +24,7 @@ _LOOKS_FOR_A_PAGE: Final = 50
 
 class QueueListing(Listing):
     kind: Literal["queue", "stream"] | None = None
-    system: Annotated[bool, Meta(description="Also the server's own: those of routes and sessions.")] = False
+    system: Annotated[bool, Meta(description="Also the server's own: of routes, sessions and twins.")] = False
 
 
 class QueueRow(View):
@@ -156,12 +157,17 @@ def add_queues(api: Api, broker: Broker) -> None:
         return await redrive(call, namespace_of(broker, call), queue_named(call, name), query.limit)
 
 
+def is_system(source: Source) -> bool:
+    """With the twins' change streams, which are views that every namespace has."""
+    return source.options.system or not isinstance(source, Queue | StoredStream)
+
+
 def _row(source: Source) -> QueueRow:
     return QueueRow(
         source.name,
         "queue" if isinstance(source, Queue) else "stream",
         source.options.durable,
-        source.options.system,
+        is_system(source),
         source.depth(),
         source.size(),
         source.unacked if isinstance(source, Queue) else 0,

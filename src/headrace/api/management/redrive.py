@@ -70,7 +70,8 @@ async def redrive(call: Call, namespace: Namespace, queue: Queue, limit: int | N
 def _send_back(call: Call, namespace: Namespace, queue: Queue, letter: Message) -> None:
     headers, message = _headers(letter), letter.copy()
     home: Source | None
-    if isinstance(route := headers.get("x-route"), str):
+    route = str(headers.get("x-route"))
+    if queue.name == f"headrace.route.{route}.dead-letter":  # elsewhere, the header is only a client's word
         place, home = f"route {shown(route)}", namespace.sources.get(f"$route/{route}")
         is_allowed = call.may("write", "topic", letter.topic)
         message.properties = None

@@ -6,6 +6,7 @@ from headrace.api.management.figures import Sample
 from headrace.api.management.routes import RouteRow
 from headrace.broker.broker import Broker
 from headrace.broker.queue import Queue
+from headrace.broker.stored_stream import StoredStream
 from headrace.sinks.service import Sinks
 from headrace.twins.facade import Twins
 from headrace.wires.http.service import HttpService
@@ -28,7 +29,7 @@ def broker_samples(broker: Broker, mqtt: MqttService) -> list[Sample]:
         ("published_total", (), sum(each.publishing.published for each in namespaces)),
         ("unrouted_total", (), sum(each.publishing.unrouted for each in namespaces)),
         ("queues", (), sum(not queue.options.system for queue in queues)),
-        ("streams", (), len(sources) - len(queues)),
+        ("streams", (), sum(isinstance(source, StoredStream) for source in sources)),
         ("queued_messages", (), backlog),
         ("unacked_messages", (), sum(queue.unacked for queue in queues)),
         ("retained_messages", (), sum(each.retained.count() for each in namespaces)),

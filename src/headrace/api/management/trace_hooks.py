@@ -1,7 +1,7 @@
 """What the routes and the twins add to a trace."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any, Final
 
 from headrace.api.management.tracing import Aim
@@ -23,16 +23,22 @@ _KEYS_MAX: Final = 200
 Report = Callable[[str, str, str, str], None]  # a message's key, a place, an outcome and a detail
 
 
-def aim_of(plans: Iterable[Plan], namespace: str, message: Message, wants_entities: bool) -> Aim:
+def aim_of(
+    plans: Iterable[Plan], namespace: str, message: Message, wants_entities: bool, paused: Container[str] = ()
+) -> Aim:
     """Every twin mapping is tried, since a wrong topic is one reason why a reading goes missing."""
     own = [plan for plan in plans if plan.config.namespace == namespace]
-    is_taken = any(filter_matches(each, message.topic) for plan in own for each in plan.context.filters)
-    entities = set()
+    takers = [
+        plan for plan in own if any(filter_matches(each, message.topic) for each in plan.context.filters)
+    ]
+    steps = [(plan.context.place, "delayed", "it is paused") for plan in takers if plan.config.id in paused]
+    if own and not takers:
+        steps.append(("routes", "skipped", "no route subscribes to this topic"))
     copy = message.copy()  # a decoding is shared with the routes, and this one has no trace yet
-    for plan in own if wants_entities else ():
-        if isinstance(plan.output, TwinMapping):
-            entities.add(_entity(plan, plan.output, copy))
-    return Aim(bool(own) and not is_taken, frozenset(entities))
+    mappings = (
+        (plan, plan.output) for plan in own if wants_entities and isinstance(plan.output, TwinMapping)
+    )
+    return Aim(tuple(steps), frozenset(_entity(plan, mapping, copy) for plan, mapping in mappings))
 
 
 def _entity(plan: Plan, mapping: TwinMapping, message: Message) -> str:

@@ -25,6 +25,7 @@ _STEPS_PER_MESSAGE_MAX: Final = 200
 _FOLLOWED_MAX: Final = 5000
 _SHOWN_BYTES_MAX: Final = 4096
 _DETAIL_CHARS_MAX: Final = 1000
+_OWNED_QUEUES: Final = (("queue $route/", "route "), ("queue $session/", "mqtt client "))
 _FEED_STEPS_MAX: Final = 20_000
 _FEED_BYTES_MAX: Final = 4 << 20
 
@@ -51,7 +52,7 @@ class Step(View):
 class Aim(NamedTuple):
     """What the routes would make of a message."""
 
-    is_missed: bool = False  # its namespace has routes, but none subscribes to it
+    steps: tuple[tuple[str, str, str], ...] = ()  # what no route will report, since none will run
     entities: frozenset[str] = frozenset()  # the twins that their mappings name for it
 
 
@@ -126,6 +127,8 @@ class Journey:
         return bool(self._watches or self.undecided)
 
     def step(self, place: str, outcome: str, detail: str) -> None:
+        for queue, owner in _OWNED_QUEUES:
+            place = owner + place.removeprefix(queue) if place.startswith(queue) else place
         if outcome == "written":
             entity = detail.partition(": ")[0]
             for watch in [watch for watch in self.undecided if watch.selection.entity == entity]:
@@ -212,5 +215,5 @@ class Tracer:
                 journey.show_to(watch)
         if journey.settle():
             message.trace = Trace(journey.step)
-            if aim.is_missed:
-                journey.step("routes", "skipped", "no route subscribes to this topic")
+            for step in aim.steps:
+                journey.step(*step)

@@ -1,0 +1,1 @@
+"""The commands that look at and steer a running server. They use only its management API."""

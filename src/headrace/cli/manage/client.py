@@ -1,0 +1,184 @@
+"""Calls the management API. A failure ends the command with its cause and an exit code for its kind."""
+
+import base64
+import getpass
+import json
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Final, NoReturn
+from urllib.parse import quote, urlencode, urlsplit
+
+from cyclopts import Parameter
+
+from headrace.cli.manage.output import printable
+
+if TYPE_CHECKING:
+    from http.client import HTTPConnection
+
+EXIT_FAILED: Final = 1
+EXIT_BAD_INPUT: Final = 2
+EXIT_UNREACHABLE: Final = 3
+EXIT_NOT_FOUND: Final = 4
+EXIT_NOT_ALLOWED: Final = 5
+
+_EXIT_BY_STATUS: Final = {
+    400: EXIT_BAD_INPUT,
+    401: EXIT_NOT_ALLOWED,
+    403: EXIT_NOT_ALLOWED,
+    404: EXIT_NOT_FOUND,
+}
+_TIMEOUT_S: Final = 120
+_PAGE: Final = 1000
+
+
+@Parameter(name="*", group="Server")
+@dataclass(frozen=True, kw_only=True)
+class Server:
+    url: Annotated[
+        str | None, Parameter(env_var="HEADRACE_URL", help="By default http://127.0.0.1:9090.")
+    ] = None
+    namespace: Annotated[
+        str | None, Parameter(env_var="HEADRACE_NAMESPACE", help="By default the HTTP listener's.")
+    ] = None
+    user: Annotated[
+        str | None,
+        Parameter(env_var="HEADRACE_USER", help="The password is HEADRACE_PASSWORD, or is asked for."),
+    ] = None
+    token: Annotated[str | None, Parameter(env_var="HEADRACE_TOKEN", help="A bearer token.")] = None
+    ca: Annotated[Path | None, Parameter(env_var="HEADRACE_CA", help="The certificate to trust.")] = None
+    json: Annotated[bool, Parameter(negative="", help="Print JSON instead of tables.")] = False
+
+
+DEFAULT_SERVER: Final = Server()
+
+
+def fail(cause: str, code: int = EXIT_FAILED) -> NoReturn:
+    print(f"headrace: {printable(cause)}", file=sys.stderr)
+    sys.exit(code)
+
+
+def part(name: str) -> str:
+    """A name, as one segment of a path."""
+    return quote(name, safe="", errors="replace")
+
+
+class Client:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        url = server.url or _address_of_local_server()
+        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
+
+    def get(self, path: str, **params: Any) -> Any:
+        return self.call("GET", path, params=params)
+
+    def post(self, path: str, body: Any = None, **params: Any) -> Any:
+        return self.call("POST", path, body, params)
+
+    def items(self, path: str, limit: int | None = None, **params: Any) -> tuple[list[Any], int]:
+        """Up to `limit` of a list's items, over as many pages as that takes, and its total."""
+        items: list[Any] = []
+        while True:
+            wanted = _PAGE if limit is None else min(limit - len(items), _PAGE)
+            page = self.get(path, limit=wanted, offset=len(items), **params)
+            items += page["items"]
+            if not page["items"] or len(items) >= min(page["total"], limit or page["total"]):
+                return items, page["total"]
+
+    @contextmanager
+    def lease(self, path: str, body: Any) -> Iterator[str]:
+        """Open a tap or a trace, and yield its path. Ctrl-C is its usual end."""
+        opened = f"{path}/{self.post(path, body)['id']}"
+        try:
+            yield opened
+        except KeyboardInterrupt:
+            pass
+        finally:
+            with suppress(OSError):
+                self._exchange("DELETE", self._target(opened, {}), None)
+
+    def call(self, method: str, path: str, body: Any = None, params: Mapping[str, Any] | None = None) -> Any:
+        data = None if body is None else json.dumps(body).encode()
+        try:
+            status, answer = self._exchange(method, self._target(path, params or {}), data)
+        except OSError as error:
+            advice = "start `headrace serve`, or name the server with --url"
+            fail(f"cannot reach {self.url}: {error.strerror or error}; {advice}", EXIT_UNREACHABLE)
+        try:
+            document = json.loads(answer or "null")
+            if status < 300:
+                return document
+            cause = document["detail"]
+        except (ValueError, LookupError, TypeError):
+            fail(f"{self.url} answered {status}, and not as Headrace does; check --url", EXIT_UNREACHABLE)
+        advice = "; log in with --user or --token" if status == 401 else ""
+        fail(f"{cause}{advice}", _EXIT_BY_STATUS.get(status, EXIT_FAILED))
+
+    def _target(self, path: str, params: Mapping[str, Any]) -> str:
+        given = {name: value for name, value in params.items() if value is not None}
+        if self._server.namespace and path.split("/")[1] not in (
+            "overview",
+            "nodes",
+            "config",
+            "users",
+            "whoami",
+        ):
+            given["namespace"] = self._server.namespace
+        query = urlencode(given, doseq=True, errors="replace")
+        return f"/api/v1{path}?{query}" if query else f"/api/v1{path}"
+
+    def _exchange(self, method: str, target: str, data: bytes | None) -> tuple[int, bytes]:
+        from http.client import HTTPException
+
+        headers = self._login | ({} if data is None else {"Content-Type": "application/json"})
+        connection = self._connection()
+        try:
+            connection.request(method, urlsplit(self.url).path + target, data, headers)
+            response = connection.getresponse()
+            return response.status, response.read()
+        except HTTPException as error:
+            raise OSError(f"it does not speak HTTP ({type(error).__name__})") from None
+        except ValueError:
+            fail("--url or --token holds a character that HTTP cannot carry", EXIT_BAD_INPUT)
+        finally:
+            connection.close()
+
+    def _connection(self) -> "HTTPConnection":
+        import ssl
+        from http.client import HTTPConnection, HTTPSConnection, InvalidURL
+
+        try:
+            url = urlsplit(self.url)
+            if url.scheme not in ("http", "https") or not url.hostname or url.username:
+                raise ValueError
+            if url.scheme == "http":
+                return HTTPConnection(url.hostname, url.port, _TIMEOUT_S)
+            context = ssl.create_default_context(cafile=self._server.ca)
+            return HTTPSConnection(url.hostname, url.port, timeout=_TIMEOUT_S, context=context)
+        except (ValueError, InvalidURL):
+            fail("--url: expected http://HOST:PORT or https://HOST:PORT", EXIT_BAD_INPUT)
+        except OSError as error:
+            fail(f"--ca: cannot use {self._server.ca}: {error.strerror}", EXIT_BAD_INPUT)
+
+    @cached_property
+    def _login(self) -> dict[str, str]:
+        user, token = self._server.user, self._server.token
+        if user is None:
+            return {} if token is None else {"Authorization": f"Bearer {token}"}
+        password = os.environ.get("HEADRACE_PASSWORD")
+        if password is None and not sys.stdin.isatty():
+            fail("--user needs HEADRACE_PASSWORD, since there is no terminal to ask on", EXIT_BAD_INPUT)
+        pair = f"{user}:{getpass.getpass(f'Password for {user}: ') if password is None else password}"
+        return {"Authorization": f"Basic {base64.b64encode(os.fsencode(pair)).decode()}"}
+
+
+def _address_of_local_server() -> str:
+    """The one that `headrace serve` would take from the same environment."""
+    host, _, port = os.environ.get("HEADRACE_HTTP", "").rpartition(":")
+    if not port.isdigit():
+        return "127.0.0.1:9090"
+    return f"{'127.0.0.1' if host in ('', '0.0.0.0', '[::]') else host}:{port}"

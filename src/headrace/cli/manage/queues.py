@@ -1,0 +1,134 @@
+"""`headrace queues`."""
+
+import sys
+from typing import Annotated
+
+from cyclopts import App, Parameter, validators
+
+from headrace.cli.manage.client import DEFAULT_SERVER, EXIT_BAD_INPUT, EXIT_FAILED, Client, Server, fail, part
+from headrace.cli.manage.output import (
+    console,
+    note,
+    payload_text,
+    print_json,
+    print_members,
+    print_table,
+    printable,
+    text_of,
+)
+
+app = App(name="queues", help="List queues and streams; peek, purge, and send dead letters back.")
+
+Limit = Annotated[int, Parameter(validator=validators.Number(gte=1), help="The most to show.")]
+Yes = Annotated[bool, Parameter(name=["--yes", "-y"], negative="", help="Do not ask first.")]
+
+
+@app.default
+@app.command(name="list")
+def list_queues(
+    *,
+    search: str | None = None,
+    sort: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    system: Annotated[bool, Parameter(negative="")] = False,
+    limit: Limit = 100,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """List the queues and streams.
+
+    Parameters
+    ----------
+    search
+        Text that the name must hold.
+    sort
+        A column of the JSON, such as depth, or -depth for the deepest first.
+    system
+        Also the server's own: of routes, sessions and twins.
+    """
+    queues, total = Client(server).items(
+        "/queues", limit, search=search, sort=sort, system=str(system).lower()
+    )
+    if server.json:
+        return print_json(queues)
+    columns = ("name", "kind", "depth", "unacked", "bytes", "consumers", "published", "delivered", "dropped")
+    return print_table(columns, [[queue[each] for each in columns] for queue in queues], "queues", total)
+
+
+@app.command
+def show(name: str, /, *, server: Server = DEFAULT_SERVER) -> None:
+    """Show one queue or stream, with its arguments and bindings."""
+    queue = Client(server).get(f"/queues/{part(name)}")
+    if server.json:
+        print_json(queue)
+    else:
+        print_members((member, value) for member, value in queue.items() if value is not None)
+
+
+@app.command
+def peek(
+    name: str,
+    /,
+    *,
+    limit: Limit = 10,
+    offset: Annotated[int | None, Parameter(help="Where to start in a stream.")] = None,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """Print the first messages of a queue, or the last of a stream. Nothing is taken."""
+    messages = Client(server).get(f"/queues/{part(name)}/messages", limit=limit, offset=offset)["items"]
+    if server.json:
+        return print_json(messages)
+    for message in messages:
+        place = "" if message["offset"] is None else f" at offset {message['offset']}"
+        print(f"{message['time']} {printable(message['topic'])}{place}")
+        for header, value in message["headers"].items():
+            print(f"  {printable(header)}: {text_of(value)}")
+        print(f"  {payload_text(message['payload'])}")
+    return None if messages else note("There are no messages.")
+
+
+@app.command
+def purge(name: str, /, *, yes: Yes = False, server: Server = DEFAULT_SERVER) -> None:
+    """Drop the messages that wait in a queue."""
+    client = Client(server)
+    _confirm(client, name, "Drop the {depth:,} messages in {name}?", yes)
+    answer = client.post(f"/queues/{part(name)}/purge")
+    if server.json:
+        print_json(answer)
+    else:
+        print(f"Purged: {answer['purged']:,}.")
+
+
+@app.command
+def delete(name: str, /, *, yes: Yes = False, server: Server = DEFAULT_SERVER) -> None:
+    """Delete a queue or stream, with its messages."""
+    client = Client(server)
+    _confirm(client, name, "Delete {name}, with its {depth:,} messages?", yes)
+    client.call("DELETE", f"/queues/{part(name)}")
+
+
+@app.command
+def redrive(
+    name: str,
+    /,
+    *,
+    limit: Annotated[int | None, Parameter(help="The most to send. By default all.")] = None,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """Send dead letters back to the route or queue where they died. Exits with 1 if one cannot go."""
+    with console(stderr=True).status("Sending back"):
+        answer = Client(server).post(f"/queues/{part(name)}/redrive", limit=limit)
+    if server.json:
+        print_json(answer)
+    else:
+        print(f"Sent back: {answer['sent']:,}. Left: {answer['left']:,}.")
+    if answer["reason"] is not None:
+        fail(answer["reason"], EXIT_FAILED)
+
+
+def _confirm(client: Client, name: str, question: str, yes: bool) -> None:
+    if yes:
+        return
+    text = question.format(name=printable(name), depth=client.get(f"/queues/{part(name)}")["depth"])
+    if not sys.stdin.isatty():
+        fail(f"{text} Say so with --yes", EXIT_BAD_INPUT)
+    if input(f"{text} [y/N] ").strip().lower() not in ("y", "yes"):
+        fail("nothing was changed")

@@ -1,0 +1,147 @@
+"""`headrace status`, `top` and `nodes`."""
+
+import contextlib
+import json
+import sys
+import time
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter, validators
+
+from headrace.cli.manage.client import DEFAULT_SERVER, EXIT_FAILED, Client, Server
+from headrace.cli.manage.output import (
+    Rate,
+    console,
+    duration_text,
+    print_json,
+    print_table,
+    printable,
+    table,
+)
+from headrace.cli.manage.routes import routes_table
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_BUSIEST = 10
+
+
+def status(*, server: Server = DEFAULT_SERVER) -> None:
+    """Show the flow through a running server. Exits with 1 if it has an alarm or a failing sink."""
+    overview = Client(server).get("/overview")
+    if server.json:
+        print_json(overview)
+    else:
+        console().print(_summary(overview))
+    if overview["alarms"] or overview["sinks"]["failing"]:
+        sys.exit(EXIT_FAILED)
+
+
+def top(
+    *,
+    every: Annotated[float, Parameter(validator=validators.Number(gte=0.2, lte=3600))] = 1,
+    count: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """Keep showing the flow, and the routes and queues with the longest backlogs.
+
+    Parameters
+    ----------
+    every
+        Seconds between updates.
+    count
+        Stop after this many.
+    """
+    from rich.console import Group
+    from rich.live import Live
+
+    client, screen, shown = Client(server), console(), 0
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+        is_live = screen.is_terminal and not server.json
+        live = stack.enter_context(Live(console=screen, auto_refresh=False)) if is_live else None
+        while shown != count:
+            time.sleep(every if shown else 0)
+            shown += 1
+            overview = client.get("/overview")
+            routes, _ = client.items("/routes", _BUSIEST, sort="-queueDepth")
+            queues, _ = client.items("/queues", _BUSIEST, sort="-depth", kind="queue")
+            if server.json:
+                print(json.dumps({"overview": overview, "routes": routes, "queues": queues}), flush=True)
+                continue
+            backlogs = [(each["name"], each["depth"], each["unacked"], each["consumers"]) for each in queues]
+            parts = [_summary(overview)]
+            parts += ["", table(*routes_table(routes))] if routes else []
+            parts += ["", table(("queue", "waiting", "unacked", "consumers"), backlogs)] if queues else []
+            if live is None:
+                screen.print(Group(*parts, ""))
+            else:
+                live.update(Group(*parts), refresh=True)
+
+
+def nodes(*, server: Server = DEFAULT_SERVER) -> None:
+    """List the nodes of the cluster. Exits with 1 if one is down."""
+    found, _ = Client(server).items("/nodes")
+    if server.json:
+        print_json(found)
+    else:
+        rows = [
+            (
+                *(node[key] for key in ("name", "state", "version")),
+                ", ".join(node["roles"]),
+                duration_text(node["uptimeSeconds"]),
+                node["memoryBytes"] >> 20,
+                node["addresses"].get("http"),
+            )
+            for node in found
+        ]
+        print_table(("node", "state", "version", "roles", "up", "MiB", "http"), rows, "nodes")
+    if any(node["state"] != "up" for node in found):
+        sys.exit(EXIT_FAILED)
+
+
+def _summary(overview: dict[str, Any]) -> "RenderableType":
+    from rich.console import Group
+    from rich.text import Text
+
+    def counted(count: dict[str, Any]) -> tuple[int, Rate]:
+        return count["total"], Rate(count["rate"])
+
+    def facts(**figures: int) -> str:
+        return ", ".join(f"{name.replace('_', ' ')} {figure:,}" for name, figure in figures.items())
+
+    broker, routes, twins, sinks = (overview[part] for part in ("broker", "routes", "twins", "sinks"))
+    of_broker = facts(**{key: broker[key] for key in ("queues", "streams", "sessions", "retained")})
+    of_routes = facts(
+        routes=routes["count"],
+        paused=routes["paused"],
+        filtered=routes["filtered"]["total"],
+        dead_letters=routes["deadLetters"]["total"],
+    )
+    of_twins = facts(
+        entities=twins["entities"],
+        subscriptions=twins["subscriptions"],
+        failing=twins["failingSubscriptions"],
+    )
+    rows = [
+        *(
+            (wire["name"], *counted(wire["received"]), None, facts(connections=wire["connections"]))
+            for wire in overview["wires"]
+        ),
+        ("broker", *counted(broker["published"]), broker["backlog"], of_broker),
+        ("routes", *counted(routes["received"]), routes["backlog"], of_routes),
+        ("twins", *counted(twins["readings"]), twins["backlog"], of_twins),
+        (
+            "sinks",
+            *counted(sinks["delivered"]),
+            sinks["backlog"],
+            facts(sinks=sinks["count"], failing=sinks["failing"]),
+        ),
+    ]
+    title = f"Headrace {overview['version']} on {printable(overview['device'])}"
+    usage = f", up {duration_text(overview['uptimeSeconds'])}, {overview['memoryBytes'] >> 20:,} MiB"
+    parts: list[RenderableType] = [Text.assemble((title, "bold"), usage)]
+    parts += [Text(f"Publishers are held back: {alarm}", "bold red") for alarm in overview["alarms"]]
+    parts += ["", table(("part", "messages", "rate", "backlog", ""), rows)]
+    if drops := [(drop["part"], drop["reason"], *counted(drop)) for drop in overview["drops"]]:
+        parts += ["", table(("dropped by", "reason", "messages", "rate"), drops)]
+    return Group(*parts)

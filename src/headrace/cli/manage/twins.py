@@ -1,0 +1,139 @@
+"""`headrace twins`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import App, Parameter
+
+from headrace.cli.manage.client import DEFAULT_SERVER, EXIT_BAD_INPUT, Client, Server, fail, part
+from headrace.cli.manage.output import print_json, print_members, print_table
+from headrace.cli.manage.queues import Limit
+
+app = App(name="twins", help="Search twins, export their history, and check subscriptions.")
+
+_VALUE_MEMBERS = ("value", "object", "languageMap", "vocab", "json", "valueList", "objectList")
+_NOT_ATTRIBUTES = ("id", "type", "scope", "createdAt", "modifiedAt", "expiresAt")
+
+
+@app.default
+@app.command(name="list")
+def list_twins(
+    *,
+    type: str | None = None,
+    q: Annotated[str | None, Parameter(name=["--query", "-q"])] = None,
+    search: str | None = None,
+    limit: Limit = 100,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """Search the twins.
+
+    Parameters
+    ----------
+    type
+        An entity type.
+    q
+        An NGSI-LD query, such as 'speed>1400'.
+    search
+        Text that the id must hold.
+    """
+    entities, total = Client(server).items("/twins/entities", limit, type=type, q=q, search=search)
+    if server.json:
+        return print_json(entities)
+    rows = [(each["id"], each["type"], each["modifiedAt"], ", ".join(_attributes(each))) for each in entities]
+    return print_table(("id", "type", "modified", "attributes"), rows, "twins", total)
+
+
+@app.command
+def show(entity: str, /, *, server: Server = DEFAULT_SERVER) -> None:
+    """Show one twin's attributes."""
+    found = Client(server).get(f"/twins/entities/{part(entity)}")
+    if server.json:
+        return print_json(found)
+    print_members((member, found[member]) for member in _NOT_ATTRIBUTES if member in found)
+    print()
+    rows = [
+        (
+            name,
+            next((json.dumps(each[key], ensure_ascii=False) for key in _VALUE_MEMBERS if key in each), None),
+            each.get("unitCode"),
+            each["quality"].get("value") if isinstance(each.get("quality"), dict) else None,
+            each.get("observedAt"),
+        )
+        for name, instances in _attributes(found).items()
+        for each in instances
+    ]
+    return print_table(("attribute", "value", "unit", "quality", "observed"), rows, "attributes")
+
+
+@app.command
+def history(
+    *entity: str,
+    type: str | None = None,
+    attribute: Annotated[list[str] | None, Parameter(name=["--attribute", "-a"], negative="")] = None,
+    start: Annotated[str | None, Parameter(name="--from")] = None,
+    to: str | None = None,
+    bucket: str | None = None,
+    fn: str | None = None,
+    output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    format: Literal["csv", "json", "parquet"] | None = None,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """Export history, of any length, as CSV, JSON or Parquet.
+
+    Parameters
+    ----------
+    entity
+        The ids of the twins.
+    type
+        Instead of ids: every twin of this type.
+    attribute
+        An attribute or a signal's id. Repeat it for more. By default all.
+    start
+        RFC 3339, Unix milliseconds, or such as now-1h. By default the beginning.
+    to
+        The same. It is not included.
+    bucket
+        A duration such as 5m, for a row for each. By default a row is a sample.
+    fn
+        For buckets: a list out of avg, min, max, sum, count, stddev.
+    output
+        A file. By default standard output.
+    format
+        By default that of the file's suffix, or else csv.
+    """
+    from headrace.cli.manage.export import export
+
+    suffix = "" if output is None else output.suffix.lower().removeprefix(".")
+    chosen = format or ("json" if server.json else suffix if suffix in ("json", "parquet") else "csv")
+    if chosen == "parquet" and output is None:
+        fail("Parquet needs a file; name one with --output", EXIT_BAD_INPUT)
+    if fn and not bucket:
+        fail("--fn needs --bucket", EXIT_BAD_INPUT)
+    selection = {"entity": list(entity), "type": type, "attribute": attribute, "from": start, "to": to}
+    export(Client(server), selection, bucket, fn, chosen, output)
+
+
+@app.command
+def subscriptions(*, limit: Limit = 100, server: Server = DEFAULT_SERVER) -> None:
+    """List the subscriptions, each with why it is failing, if it is."""
+    found, total = Client(server).items("/twins/subscriptions", limit)
+    if server.json:
+        return print_json(found)
+    columns = ("id", "status", "endpoint", "sent", "failed", "backlog", "failure")
+    return print_table(columns, [[row[each] for each in columns] for row in found], "subscriptions", total)
+
+
+@app.command
+def registrations(*, limit: Limit = 100, server: Server = DEFAULT_SERVER) -> None:
+    """List the context source registrations."""
+    found, total = Client(server).items("/twins/registrations", limit)
+    if server.json:
+        return print_json(found)
+    rows = [(row["id"], row["mode"], row["endpoint"], ", ".join(row["types"])) for row in found]
+    return print_table(("id", "mode", "endpoint", "types"), rows, "registrations", total)
+
+
+def _attributes(entity: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
+    named = {name: value for name, value in entity.items() if name not in _NOT_ATTRIBUTES}
+    return {name: value if isinstance(value, list) else [value] for name, value in named.items()}

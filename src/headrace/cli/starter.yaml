@@ -1,0 +1,38 @@
+# `headrace check headrace.yaml` tests this file, and SIGHUP makes a running server read it again.
+# `headrace config reference` lists every key.
+
+# The server listens on loopback only. For other machines, add users (`headrace user --help`), and then:
+# mqtt: 0.0.0.0:1883
+# http: 0.0.0.0:9090
+
+routes:
+  # Signal updates, as `headrace replay` and edgecommons adapters send them.
+  # Each device gets a twin, with one attribute and its history for each signal.
+  - id: live
+    subscribe: ["ecv1/+/+/+/data/#"]
+    pipeline:
+      - filter: {quality: GOOD}
+    target: twin
+    twin: {type: Device, id: "urn:ngsi-ld:Device:{identity.device}"}
+
+  # Plain JSON, such as {"temperature": 21.5} on sensors/boiler: one attribute for each key.
+  - id: sensors
+    subscribe: ["sensors/+"]
+    target: twin
+    twin: {type: Sensor, id: "urn:ngsi-ld:Sensor:{topic[1]}"}
+
+  # One row a minute for each device and signal, by the readings' own time.
+  - id: per-minute
+    subscribe: ["ecv1/+/+/+/data/#"]
+    pipeline:
+      - filter: {quality: GOOD}
+      - aggregate: {window: 60s, time: event, fn: [avg, min, max, count]}
+    target: stream:archive
+
+streams:
+  # Parquet files in headrace-data/archive. One is finished every ten minutes, and at a clean stop.
+  - name: archive
+    sink: {type: file, format: parquet, dir: archive}
+
+logging:
+  level: info
