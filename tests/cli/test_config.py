@@ -35,3 +35,12 @@ def test_starter_fits_the_schema_and_is_not_overwritten(tmp_path):
 )
 def test_schema_knows_the_short_forms(document, is_valid):
     assert jsonschema.Draft202012Validator(json_schema()).is_valid(document) == is_valid
+
+
+def test_log_as_json_and_back_on_reload(start_server):
+    server = start_server({"logging": {"format": "json"}})
+    assert server.reload({"logging": {"format": "json"}})
+    line = json.loads(server.log().splitlines()[-1])
+    assert (line["level"], line["message"], line["time"][-1]) == ("info", "the config was reloaded", "Z")
+    assert server.reload({})
+    assert server.log().endswith("Z INFO headrace: the config was reloaded\n")

@@ -20,4 +20,7 @@ def opening_lines(loaded: Loaded, addresses: dict[str, tuple[str, int]]) -> list
     for wire, (host, port) in addresses.items():
         address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         lines.append(f"  {wire.upper():<7}{address}{' (TLS)' if loaded.config.listeners()[wire].tls else ''}")
+        if wire == "http":
+            reachable = f"localhost:{port}" if host in ("", "0.0.0.0", "::") else address
+            lines[-1] += f", console at http{'s' if loaded.config.http.tls else ''}://{reachable}/"
     return lines if loaded.path is None else [*lines, f"  Config {loaded.path}"]

@@ -12,6 +12,7 @@ from typing import NoReturn
 
 import msgspec
 
+from headrace.cli import logs
 from headrace.cli.banner import opening_lines
 from headrace.cli.process import EXIT_STORE_FAILED, exit_at_once, reload_on_hangup, run_process, watch_signals
 from headrace.cluster.front import Front
@@ -47,16 +48,20 @@ async def _be_the_front(path: Path | None, overrides: dict[str, str]) -> None:
             await asyncio.sleep(0.05)
         print("Ready.", flush=True)
 
+    async def reload() -> None:
+        await front.reload()
+        logs.configure(front.loaded.config.logging)
+
     signals = watch_signals()
     front = Front(lambda: load(path, overrides), _fail)
     config = front.loaded.config
-    logging.getLogger().setLevel(config.logging.level.upper())
+    logs.configure(config.logging)
     async with front.serving(recipe):
         node = f"  Node   {config.cluster.node_name()} ({', '.join(config.cluster.roles)})"
         print("\n".join([*opening_lines(front.loaded, front.listeners.addresses), node]), flush=True)
         gc.freeze()
         front.member.spawn(say_when_ready())
-        await reload_on_hangup(signals, front.reload)
+        await reload_on_hangup(signals, reload)
 
 
 async def _be_a_worker(role: str) -> None:
@@ -71,7 +76,7 @@ async def _be_a_worker(role: str) -> None:
     orders = msgspec.json.decode(await from_front.readline(), type=_Orders)
     path = None if orders.path is None else Path(orders.path)
     config = load(path, orders.overrides).config
-    logging.getLogger().setLevel(config.logging.level.upper())
+    logs.configure(config.logging)
     member = Member(config, role, _fail, orders.front)
     kind = {"wires": wires.WiresWorker, "routes": routes.RoutesWorker, "twins": twins.TwinsWorker}[role]
     worker = kind(member, lambda: load(path, orders.overrides), orders.addresses)
@@ -85,6 +90,7 @@ async def _be_a_worker(role: str) -> None:
     while await from_front.readline():
         try:
             await worker.reload()
+            logs.configure(worker.loaded.config.logging)
         except ConfigError as error:
             _log.error("the old config stays in force for %s: %s", role, error)
     working.cancel()

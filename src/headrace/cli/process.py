@@ -14,8 +14,10 @@ from typing import Any, NoReturn
 import apsw
 import uvloop
 
+from headrace.cli import logs
 from headrace.cli.banner import banner
 from headrace.config.loading import Loaded
+from headrace.config.schema import LoggingConfig
 from headrace.core.settings import ConfigError
 from headrace.server.assembly import assembled
 from headrace.server.listeners import PortError
@@ -37,7 +39,7 @@ def run_server(load: Callable[[], Loaded], companion: Companion | None = None) -
 
 
 def run_process(main: Coroutine[Any, Any, None]) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logs.configure(LoggingConfig())
     _tune_process()
     try:
         uvloop.run(main)
@@ -65,8 +67,8 @@ async def reload_on_hangup(signals: asyncio.Queue[int], reload: Callable[[], Awa
 
 async def _serve(load: Callable[[], Loaded], companion: Companion | None) -> None:
     signals = watch_signals()
-    async with assembled(load, exit_at_once) as parts, asyncio.TaskGroup() as tasks:
-        logging.getLogger().setLevel(parts.config.logging.level.upper())
+    async with assembled(logs.configuring(load), exit_at_once) as parts, asyncio.TaskGroup() as tasks:
+        parts.reloaders.append(lambda loaded: lambda: logs.configure(loaded.config.logging))
         gc.freeze()
         print(banner(parts), flush=True)
         alongside = tasks.create_task(companion(parts)) if companion else None

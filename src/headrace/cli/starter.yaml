@@ -36,3 +36,4 @@ streams:
 
 logging:
   level: info
+  format: plain # or json

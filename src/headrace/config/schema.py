@@ -24,6 +24,9 @@ class LoggingConfig(Settings, frozen=True):
     level: Annotated[
         Literal["debug", "info", "warning", "error"], Meta(description="The least that is logged.")
     ] = "info"
+    format: Annotated[
+        Literal["plain", "json"], Meta(description="Lines of text, or a JSON object on each line.")
+    ] = "plain"
 
 
 class LimitsConfig(Settings, frozen=True):
