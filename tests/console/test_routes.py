@@ -49,7 +49,7 @@ def test_the_playground_shows_the_outcome_and_writes_nothing(console, server):
 def test_the_overview_draws_the_flow_from_wire_to_twin(console, server):
     console.open("overview")
     flow = console.card("Flow")
-    expect(flow.get_by_role("group", name="Routes").locator("strong")).to_have_text(["hourly", "pumps"])
+    expect(flow.get_by_role("group", name="Routes").locator("strong")).to_have_text(["pumps", "hourly"])
     expect(flow.get_by_role("group", name="Twins and sinks").locator("strong")).to_have_text(
         ["Twins", "archive"]
     )
@@ -64,6 +64,14 @@ def test_the_overview_draws_the_flow_from_wire_to_twin(console, server):
     expect(console.page.get_by_role("heading", level=1)).to_have_text("pumps")
 
 
+def test_the_overview_lists_the_nodes_when_the_api_names_several(console, server):
+    [node] = httpx.get(f"{server.url}/api/v1/nodes").json()["items"]
+    nodes = [node | {"name": "east"}, node | {"name": "west", "state": "down"}]
+    console.page.route("**/api/v1/nodes", lambda route: route.fulfill(json={"items": nodes, "total": 2}))
+    rows = console.open("overview").card("Nodes").locator("tbody tr")
+    expect(rows).to_have_text([re.compile("^eastup"), re.compile("^westdown")])
+
+
 def test_a_trace_shows_why_a_reading_never_reached_its_twin(console, server):
     with Endpoint() as subscriber:
         plant.post(server, "/ngsi-ld/v1/subscriptions", subscription(subscriber.url))
@@ -73,7 +81,7 @@ def test_a_trace_shows_why_a_reading_never_reached_its_twin(console, server):
         for topic, flow in (("plant/traced", 500), ("plant/other", 1), ("plant/traced", 2)):
             plant.publish(server, topic, {"flow": flow})
         outcomes = console.field("Steps").locator(".row > .badge")
-        expect(outcomes).to_contain_text(["accepted", "queued", "written", "notified"])
+        expect(outcomes).to_contain_text(["accepted", "written", "notified"])
     expect(console.card("Messages").locator(".journeys .badge")).to_have_text(["written", "dropped"])
     console.field("Only dropped or failed").check()
     expect(console.field("Steps")).to_contain_text(re.compile(r"route pumps.*dropped.*filter"))

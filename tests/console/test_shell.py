@@ -88,7 +88,7 @@ def test_a_login_is_asked_for_and_its_rights_hold(open_console, start_server):
 
     log_in(console, "eve", "pw")
     console.button("Pause pumps").click()
-    expect(console.page.get_by_role("alert")).to_contain_text("may not")
+    expect(console.page.get_by_role("alert")).to_contain_text("lacks the management permission")
     console.confirm("Close")
     console.button("Log out").click()
     console.page.reload()

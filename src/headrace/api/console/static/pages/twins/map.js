@@ -41,6 +41,7 @@ export function TwinMap({ places, subject, compact, onView }) {
       zoomControl: false,
       attributionControl: false,
       zoomAnimation: false,
+      fadeAnimation: false,
       zoomSnap: 0.25,
       minZoom: 1,
       maxZoom: ZOOM_MAX,
