@@ -47,7 +47,7 @@ async def patch(x: Exchange) -> Response:
 
 
 async def replace(x: Exchange) -> Response:
-    """The body is the instance, or an entity fragment that holds nothing else (5.6.19.3)."""
+    """The body is the instance (5.6.19.3). Some clients put it under the attribute's name."""
     name = x.path["attr"]
     is_fragment = list(x.body) == [name] and name not in VALUE_MEMBER.values()
     written = x.body[name] if is_fragment and isinstance(x.body[name], dict) else x.body
