@@ -13,6 +13,7 @@ from headrace.twins.history.chunks import Chunk
 from headrace.twins.history.evolution import Evolution, SeriesHead
 from headrace.twins.records import Source
 from headrace.twins.subscriptions.outbox import Notification
+from tests.support.backends import BROKER_SIDES
 
 # Too long for a PostgreSQL index even when compressed.
 LONG = "".join(random.Random(0).choices("abcdefghijklmnopqrstuvwxyzé🜁", k=9000))
@@ -60,6 +61,7 @@ def random_batch(chance, records, pages, ends):
     return batch
 
 
+@pytest.mark.parametrize("side", BROKER_SIDES, indirect=True)
 async def test_the_brokers_journal_agrees_with_a_model(side):
     chance, records, pages, ends = random.Random(1), {}, {}, [0, 0, 0]
     journal = side.backend.broker_journal()
@@ -142,6 +144,7 @@ async def test_route_state_is_kept_by_route_and_table(side):
     assert routes.append("new", "t", b"") > positions[-1]
 
 
+@pytest.mark.parametrize("side", BROKER_SIDES, indirect=True)
 async def test_the_ledger_follows_each_file(side):
     ledger = side.backend.sink_ledger()
     paths = [side.folder / "archive" / "é.parquet", Path("/elsewhere/\udcff")]

@@ -2,16 +2,20 @@
 
 import asyncio
 import time
+from contextlib import AsyncExitStack
 
 from headrace.core.loop_clock import LoopClock
 from headrace.core.waiting import on_disk
+from headrace.storage.jetstream.replica import Replica
 from headrace.storage.postgres.backend import PostgresBackend
 from headrace.storage.sqlite.backend import SqliteBackend
 from headrace.storage.sqlite.store import Store
+from tests.support.cluster import connected
 from tests.support.postgres import new_database
 
 # With "slow sqlite" each commit completes late. PostgreSQL answers its commits and its paged reads late.
 SIDES = ("sqlite", "slow sqlite", "postgres")
+BROKER_SIDES = (*SIDES, "jetstream")  # it keeps only the broker's journal and the sinks' ledger
 
 
 class ShiftedClock(LoopClock):
@@ -28,9 +32,13 @@ class Side:
         self.url = url or (new_database() if kind == "postgres" else None)
         self.clock = ShiftedClock()
         self._failures = []
+        self._cluster = None
+        self._connections = AsyncExitStack()
 
     async def __aenter__(self):
-        if self.url:
+        if self.kind == "jetstream":
+            self.backend = await self._next_owner()
+        elif self.url:
             self.backend = await PostgresBackend.open(
                 self.url, "server", self.clock, self._failures.append, folder=self.folder
             )
@@ -43,7 +51,16 @@ class Side:
 
     async def __aexit__(self, *_):
         await self.backend.close()
-        assert not self._failures
+        await self._connections.aclose()
+        assert not self._failures, self._failures
+
+    async def _next_owner(self):
+        """Its replica is built from the log alone, and snapshots are frequent."""
+        nats = await self._connections.enter_async_context(connected(self._cluster))
+        self._cluster = nats.name
+        replica = Replica(nats, self.folder / "replica", 100_000, self._failures.append)
+        await replica.take_over()
+        return replica
 
     async def committed(self):
         waiting = asyncio.ensure_future(on_disk(self.gate))

@@ -64,9 +64,9 @@ class Replica(SqliteBackend):
         return entries.RecordingLedger(self.store, self._calls)
 
     async def close(self) -> None:
-        if self._snapshotting is not None:
-            self._snapshotting.cancel()
         await super().close()
+        if self._snapshotting is not None:  # the last commit may have begun one
+            self._snapshotting.cancel()
 
     async def _read_through(self, last: int) -> None:
         while True:

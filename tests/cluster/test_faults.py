@@ -1,0 +1,255 @@
+"""The main job and a confirmed work queue on three nodes, while one thing after another fails."""
+
+import itertools
+import signal
+import threading
+import time
+from contextlib import contextmanager, suppress
+
+import duckdb
+import httpx
+import pika
+import pytest
+
+from tests.support.amqp import amqp_channel, amqp_connection, depth, new_queue
+from tests.support.cluster import Cluster, NatsServers
+from tests.support.main_job import example_config, history
+from tests.support.mqtt import mqtt_properties, paho_client
+from tests.support.postgres import Postgres
+from tests.support.routes import as_bytes, update
+from tests.support.server import wait_until
+
+ALL_ROLES = "wires,routes,twins"
+BACKLOG = 100_000
+BACK_WITHIN_S = 15
+START_S = 1_710_403_200
+PER_WINDOW = 6
+DEVICES = [f"pump-{number}" for number in range(8)]
+
+
+def value_of(row):
+    """A window's sum shows just which readings it holds, and how often."""
+    return 10 ** (row % PER_WINDOW) + 10**PER_WINDOW * row
+
+
+class Load(threading.Thread):
+    """Repeats `work` through one node after another, as a client with a list of addresses does."""
+
+    def __init__(self, cluster, work):
+        super().__init__(daemon=True)
+        self.cluster, self.work = cluster, work
+        self.stopping = False
+        self.start()
+
+    def run(self):
+        for node in itertools.cycle(self.cluster.nodes):
+            if self.stopping:
+                return
+            with suppress(pika.exceptions.AMQPError, OSError, AssertionError, RuntimeError):
+                if node not in self.cluster.frozen:
+                    self.work(self, node)
+            time.sleep(0.1)
+
+    def stop(self):
+        self.stopping = True
+        self.join(60)
+
+
+class Plant:
+    def __init__(self):
+        self.rows = 0  # that every device has had acknowledged
+        self.jobs = 0
+        self.done = set()
+
+    def publish_readings(self, load, node):
+        with paho_client(node.mqtt_port, protocol=5) as client:
+            while not load.stopping or self.rows % PER_WINDOW:
+                sent = [self._publish(client, device) for device in DEVICES]
+                while not all(each.is_published() for each in sent):
+                    assert client.is_connected() and node not in load.cluster.frozen
+                    time.sleep(0.005)
+                self.rows += 1
+                time.sleep(0.03)
+
+    def _publish(self, client, device):
+        payload = update(value_of(self.rows), device=device, at_ms=1000 * START_S + 10_000 * self.rows)
+        stamp = mqtt_properties(UserProperty=[("producer-id", device), ("producer-seq", str(self.rows))])
+        return client.publish(f"ecv1/{device}/adapter/main/data/flow", as_bytes(payload), 1, properties=stamp)
+
+    def publish_jobs(self, load, node):
+        with amqp_channel(node.amqp_port, heartbeat=2) as channel:
+            while not load.stopping:
+                stamp = pika.BasicProperties(headers={"x-producer-id": "jobs", "x-producer-seq": self.jobs})
+                channel.basic_publish("jobs", "", b"%d" % self.jobs, stamp)
+                self.jobs += 1
+                time.sleep(0.01)
+
+    def do_jobs(self, load, node):
+        with amqp_channel(node.amqp_port, heartbeat=2) as channel:
+            channel.basic_qos(prefetch_count=50)
+            for method, _, body in channel.consume("work", inactivity_timeout=0.2):
+                if load.stopping:
+                    return
+                if method is not None:
+                    self.done.add(int(body))
+                    channel.basic_ack(method.delivery_tag)
+
+    def rows_in_history(self, node):
+        with suppress(httpx.HTTPError):
+            answer = httpx.get(f"{node.url}/ngsi-ld/v1/entities?type=Pump&options=keyValues", timeout=20)
+            if answer.is_success and len(answer.json()) == len(DEVICES):
+                return min(entity["flow"] // 10**PER_WINDOW for entity in answer.json()) + 1
+        return 0
+
+
+def fill_backlog(node):
+    with amqp_connection(node.amqp_port) as connection:
+        channel = connection.channel()
+        channel.tx_select()
+        for number in range(BACKLOG):
+            channel.basic_publish("", "backlog", b"%0100d" % number)
+            if number % 5000 == 4999:
+                channel.tx_commit()
+
+
+def take_all(node, queue):
+    with amqp_channel(node.amqp_port) as channel:
+        count = depth(channel, queue)
+        deliveries = channel.consume(queue, auto_ack=True, inactivity_timeout=60)
+        return [int(body) for _, _, body in itertools.islice(deliveries, count)]
+
+
+@pytest.mark.timeout(900)
+def test_nothing_acknowledged_is_lost_or_counted_twice_and_service_returns(tmp_path, record_property):
+    config = example_config() | {"twins": {"history": {"instancesPerPage": 100_000}}}
+    config["routes"][1]["pipeline"][0]["aggregate"] |= {"fn": ["count", "sum"], "idle": "1h"}
+    config["streams"][0]["sink"]["rollEverySecs"] = 2
+    with NatsServers() as nats, Postgres() as postgres:  # noqa: SIM117
+        with Cluster(
+            tmp_path, config, nats=nats, database=postgres.new_database(), snapshotAfterMib=8
+        ) as cluster:
+            nodes = cluster.start(ALL_ROLES, ALL_ROLES, ALL_ROLES)
+            cluster.frozen = set()
+            with amqp_channel(nodes[0].amqp_port) as channel:
+                channel.exchange_declare("jobs", "fanout", durable=True)
+                for queue in ("work", "audit"):
+                    channel.queue_bind(new_queue(channel, queue), "jobs")
+                new_queue(channel, "backlog")
+            fill_backlog(nodes[1])
+            plant = Plant()
+            loads = [
+                Load(cluster, work) for work in (plant.publish_readings, plant.publish_jobs, plant.do_jobs)
+            ]
+
+            def seconds_until_service(through):
+                """Until work that begins now has gone all the way."""
+                started_s, rows, jobs = time.monotonic(), plant.rows + 2, plant.jobs + 2
+                wait_until(
+                    lambda: jobs in plant.done and plant.rows_in_history(through) >= rows, 120, "service"
+                )
+                return time.monotonic() - started_s
+
+            seconds_until_service(nodes[0])
+            outages = {}
+            for fault in (kill_the_brokers_node, freeze_the_twins_node, kill_the_leader, restart_postgres):
+                with fault(cluster, postgres) as survivor:
+                    outages[fault.__name__] = round(seconds_until_service(survivor), 1)
+                for node in nodes:
+                    wait_until(lambda node=node: node.readiness()[0] == 200, 120, "a whole cluster")
+                seconds_until_service(nodes[0])
+            record_property("outages", outages)
+            print(outages)
+
+            for load in loads[:2]:
+                load.stop()
+            wait_until(lambda: len(plant.done) >= plant.jobs, 60, "the last jobs")
+            loads[2].stop()
+            assert plant.done == set(range(plant.jobs))
+            assert take_all(nodes[0], "audit") == list(range(plant.jobs))
+            assert take_all(nodes[2], "backlog") == list(range(BACKLOG))
+            check_history_and_archive(cluster, plant)
+            assert nats.stream(f"{cluster.name}_snapshots").state.messages, "no snapshot was made"
+    assert max(outages.values()) < BACK_WITHIN_S, outages
+
+
+def check_history_and_archive(cluster, plant):
+    node, rows = cluster.nodes[0], plant.rows
+    wait_until(lambda: plant.rows_in_history(node) == rows, 60, "the last readings")
+    for device in DEVICES:
+        assert history(node, device) == {"flow": [(START_S + 10 * row, value_of(row)) for row in range(rows)]}
+    assert httpx.post(f"{node.url}/api/v1/routes/per-minute/flush", timeout=60).is_success
+    expected = [
+        (device, 1000 * (START_S + 10 * row), PER_WINDOW, sum(map(value_of, range(row, row + PER_WINDOW))))
+        for device in DEVICES
+        for row in range(0, rows, PER_WINDOW)
+    ]
+    query = "SELECT device, windowStartMs, aggCount, aggSum FROM read_parquet(?) ORDER BY ALL"
+
+    def archived():
+        return duckdb.execute(query, [str(cluster.files / "archive" / "*.parquet")]).fetchall()
+
+    wait_until(lambda: len(archived()) >= len(expected), 60, "the last windows")
+    assert archived() == expected
+
+
+def other_than(node, cluster):
+    return next(each for each in cluster.nodes if each is not node)
+
+
+@contextmanager
+def kill_the_brokers_node(cluster, postgres):
+    victim = cluster.owner_of("broker", cluster.nodes[0])
+    victim.kill()
+    yield other_than(victim, cluster)
+    assert cluster.listed(other_than(victim, cluster))[victim.name]["state"] == "down"
+    victim.start()
+
+
+@contextmanager
+def freeze_the_twins_node(cluster, postgres):
+    """With its partitions, and often the broker. It wakes up believing that they are still its own."""
+    victim = cluster.owner_of("twins", cluster.nodes[0])
+    earlier = len(victim.log())
+    cluster.frozen.add(victim)
+    victim.signal_all(signal.SIGSTOP)
+    yield other_than(victim, cluster)
+    victim.signal_all(signal.SIGCONT)
+    wait_until(lambda: "the twins worker ended" in victim.log()[earlier:], 60, "the old owner to give way")
+    cluster.frozen.clear()
+
+
+@contextmanager
+def kill_the_leader(cluster, postgres):
+    leader = cluster.nats.leader_of(f"{cluster.name}_journal")
+    leader.kill()
+    yield cluster.nodes[0]
+    leader.start()
+
+
+@contextmanager
+def restart_postgres(cluster, postgres):
+    postgres.kill()
+    wait_until(lambda: "cannot reach PostgreSQL" in cluster.nodes[0].readiness()[1], 60, "an unready node")
+    postgres.start()
+    yield cluster.nodes[0]
+
+
+@pytest.mark.timeout(400)
+def test_without_a_quorum_a_publish_is_held_until_there_is_one_again(tmp_path):
+    with NatsServers() as nats, Cluster(tmp_path, nats=nats) as cluster:
+        [node] = cluster.start("wires")
+        leader = nats.leader_of(f"{cluster.name}_journal")
+        others = [server for server in nats.servers if server is not leader]
+        with paho_client(node.mqtt_port, "keeper", clean_session=False) as client:
+            client.listen("held")
+            for server in others:
+                server.kill()
+            sent = client.publish("held", b"once", 1)
+            wait_until(lambda: "most NATS servers must be up" in node.readiness()[1], 60, "an unready node")
+            wait_until(lambda: "cannot write the journal" in node.log(), 60, "a warning")
+            assert not sent.is_published() and client.messages.empty()
+            others[0].start()
+            sent.wait_for_publish(120)
+            assert sent.is_published() and client.next().payload == b"once"
+            client.say("held", b"after")
+            assert client.next().payload == b"after"

@@ -1,0 +1,68 @@
+"""Splitting a route across a cluster's partitions must not change what it puts out."""
+
+import json
+import random
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from headrace.broker.message import Message
+from headrace.core.clock import ManualClock
+from headrace.routes.config import ProcessorConfig
+from headrace.routes.partitioning import Partitioner
+from headrace.routes.plan import Plan
+from tests.support.routes import Simulated, as_bytes, route, update
+
+COUNT = {"aggregate": {"window": 3, "fn": ["sum"]}}
+BY_SIGNAL = {"aggregate": {"window": 3, "fn": ["sum"], "by": "body.signal.id"}}
+INPUTS = {"source": "inputs.a.value", "inputs": {"a": {"signalId": "s0", "required": True}}}
+ONE = "one partition"
+
+
+def partitioner(*pipeline, **settings):
+    config = msgspec.convert({"routes": [route("r", *pipeline, publish={}, **settings)]}, ProcessorConfig)
+    return Partitioner(Plan(config, config.routes[0], Path(), ManualClock()), 4)
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "rule"),
+    [
+        ([], "device, else topic"),
+        ([{"sample": {"everyN": 2}}, {"split": {}}, COUNT], "device, else topic"),
+        ([{"script": INPUTS}, COUNT], "device"),
+        ([{"filter": {"quality": "GOOD"}}, BY_SIGNAL], "body.signal.id"),
+        ([{"sample": {"everyN": 2}}, BY_SIGNAL], ONE),
+        ([{"project": {"set": {"signal": {"id": "all"}}}}, BY_SIGNAL], ONE),
+        ([{"script": INPUTS | {"output": {"topic": "derived"}}}, COUNT], ONE),
+        ([{"dedupe": {}}], ONE),
+    ],
+)
+def test_the_partitions_together_put_out_what_one_server_would(pipeline, rule):
+    chance, split = random.Random(0), partitioner(*pipeline)
+    whole, parts, used = (
+        Simulated(*pipeline, publish={}),
+        [Simulated(*pipeline, publish={}) for _ in range(4)],
+        set(),
+    )
+    for number in range(300):
+        payload = update(number, signal=f"s{chance.randrange(5)}", device=f"d{chance.randrange(9)}")
+        used.add(partition := split.of(Message("in/r", as_bytes(payload), 0)))
+        whole.send(payload)
+        parts[partition].send(payload)
+    expected = sorted(map(json.dumps, whole.bodies()))
+    assert expected and sorted(json.dumps(body) for part in parts for body in part.bodies()) == expected
+    assert (split.rule, len(used) == 1) == (rule, rule == ONE)
+
+
+def test_partition_by_overrides_the_stages_and_an_unreadable_message_has_a_partition_too():
+    split = partitioner({"dedupe": {}}, partitionBy="{topic[1]}")
+    assert len({split.of(Message(f"in/{n}", b"1", 0)) for n in range(30)}) == 4
+    assert split.of(Message("in/1", b"\xff{", 0)) in range(4)
+
+
+def test_an_edge_node_and_its_devices_share_a_partition():
+    split = partitioner({"sparkplug": {}}, COUNT)
+    for node in range(20):
+        topics = [f"spBv1.0/g/NBIRTH/n{node}", f"spBv1.0/g/DDATA/n{node}/a", f"spBv1.0/g/DDEATH/n{node}/b"]
+        assert len({split.of(Message(topic, b"", 0)) for topic in topics}) == 1

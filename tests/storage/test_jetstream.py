@@ -1,0 +1,109 @@
+"""The log on three real NATS servers: fencing, lost answers, large entries and snapshots."""
+
+import asyncio
+import random
+
+import pytest
+from nats import errors
+
+from headrace.broker.journal import Batch
+from headrace.core.waiting import on_disk
+from headrace.storage.errors import StoreError
+from headrace.storage.jetstream import snapshots
+from headrace.storage.jetstream.log import Reader, Superseded, Writer
+from headrace.storage.jetstream.replica import Replica
+from tests.support.cluster import connected
+
+
+@pytest.fixture
+async def nats():
+    async with connected() as client:
+        yield client
+
+
+async def new_writer(nats):
+    writer = Writer(nats)
+    await writer.take_over()
+    return writer
+
+
+async def entries(nats):
+    found = []
+    await Reader(nats, 0, found.append).read_through((await nats.state(nats.journal)).last_seq)
+    return found
+
+
+async def test_an_earlier_owner_cannot_append_and_its_unfinished_entry_is_void(nats, monkeypatch):
+    large = random.Random(0).randbytes(3 * nats.chunk_bytes + 1)
+    old = await new_writer(nats)
+    await old.append(large)
+    publish, successors = old._publish, []
+
+    async def overtaken_after_one_chunk(message):
+        await publish(message)
+        successors.append(await new_writer(nats))
+
+    monkeypatch.setattr(old, "_publish", overtaken_after_one_chunk)
+    with pytest.raises(Superseded):
+        await old.append(large[::-1])
+    await successors[0].append(b"new")
+    assert await entries(nats) == [large, b"new"]
+
+
+async def test_an_append_whose_answer_is_lost_is_there_once(nats, monkeypatch):
+    writer = await new_writer(nats)
+    publish, answers = nats.streams.publish, []
+
+    async def losing_the_first_answer(*arguments, **options):
+        answers.append(await publish(*arguments, **options))
+        if len(answers) == 1:
+            raise errors.TimeoutError
+
+    monkeypatch.setattr(nats.streams, "publish", losing_the_first_answer)
+    await writer.append(b"one")
+    await writer.append(b"two")
+    assert await entries(nats) == [b"one", b"two"]
+
+
+async def test_snapshots_bound_the_journal_and_a_replica_that_fell_behind_starts_from_one(nats, tmp_path):
+    failures = []
+    owner, laggard = (Replica(nats, tmp_path / name, 100_000, failures.append) for name in "ab")
+    await owner.take_over()
+    await laggard.catch_up()
+    journal, expected = owner.broker_journal(), {}
+    for number in range(300):
+        batch = Batch()
+        batch.records["n", "kind", f"key {number % 7}"] = value = b"%d" % number * 300
+        expected["n", "kind", f"key {number % 7}"] = value
+        journal.append(batch)
+        await on_disk(owner.gate)
+        if number % 20 == 0 and owner._snapshotting is not None:
+            await owner._snapshotting
+    await owner._snapshotting
+    state = await nats.state(nats.journal)
+    assert state.last_seq == 301 and state.messages < 80
+    assert (await nats.state(nats.snapshots)).messages == len((await snapshots.newest(nats))[0].chunks)
+
+    await laggard.take_over()
+    assert {tuple(row[:3]): row[3] for row in laggard.broker_journal().records()} == expected
+    journal.append(batch)
+    while not failures:
+        await asyncio.sleep(0.01)
+    assert [type(failure) for failure in failures] == [Superseded]
+    assert owner.gate.synced < owner.gate.latest
+    await owner.close()
+    await laggard.close()
+
+
+async def test_a_damaged_snapshot_is_refused(nats, tmp_path):
+    (tmp_path / "file").write_bytes(b"x" * 1000)
+    await snapshots.upload(nats, tmp_path / "file", 1)
+    await nats.streams.purge_stream(nats.snapshots)
+    with pytest.raises(StoreError, match=r"snapshot .* is damaged"):
+        await snapshots.download(nats, tmp_path / "copy")
+
+
+async def test_a_cluster_of_a_newer_format_is_refused(nats):
+    await nats.bucket.put("charter", b'{"format": 2}')
+    with pytest.raises(StoreError, match=r"has format 2.*upgrade Headrace"):
+        await nats.set_up(3, 1)
