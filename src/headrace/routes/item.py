@@ -5,6 +5,8 @@ Routes share items and everything inside them, so nobody changes one: a stage ma
 
 from typing import Any, Final
 
+from mypy_extensions import mypyc_attr
+
 from headrace.core.trace import Trace
 
 # How an item arrived, and so how it leaves.
@@ -15,6 +17,7 @@ TEXT: Final = 3  # UTF-8 text: the body is a string
 RAW: Final = 4  # bytes that a first stage decodes, or a last stage has encoded
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Unprocessable(Exception):
     """This message cannot be handled. The text becomes the reason on its dead letter."""
 
