@@ -83,6 +83,7 @@ def test_6_3_4_accept(ngsi, accept, chosen):
 def test_6_3_4_preconditions(ngsi):
     assert JSON_LD in done(ngsi.get("/types", headers={"Accept": "application/geo+json"}), 406).text
     assert not done(ngsi.post("/entities", json=ENTITY, headers={"Content-Type": "text/plain"}), 415).content
+    refused(ngsi.post("/entities", content=b"{}"), 400, "InvalidRequest", "Content-Type is missing")
     assert "GET" in done(ngsi.post("/types"), 405).headers["Allow"]
     refused(ngsi.get("/nothing"), 404, "ResourceNotFound")
     ngsi.create()

@@ -192,6 +192,7 @@ def test_trap_19_a_hosted_context_belongs_to_one_tenant(server, pump):
         refused(other.delete(url), 404, "ResourceNotFound")
         refused(read(other, url), 504, "LdContextNotAvailable")
     assert name_under(pump, url) == "flow"
+    refused(pump.delete(url, params={"reload": "true"}), naming="no cached @context")
     done(pump.delete(url))
     refused(read(pump, url), 504, "LdContextNotAvailable")
 

@@ -162,6 +162,19 @@ def test_5_6_13_to_16_editing_a_history(ngsi):
     refused(ngsi.post(f"{ONE}/attrs", json={"flow": samples(1)}), 404, "ResourceNotFound")
 
 
+def test_4_5_5_3_an_upsert_supersedes_the_same_dataset_and_time_but_an_append_adds(ngsi):
+    store(ngsi, flow=[*samples(0, 1, 2), *samples(9, datasetId="urn:x:d"), prop(5)], level=samples(0))
+    store(
+        ngsi,
+        status=204,
+        flow=[prop(7, observedAt="2024-01-01T00:00:00.0Z"), prop(8, observedAt=at(2)), prop(5)],
+    )
+    assert values(ngsi, datasetId="@none") == [7, 1, 8, 5, 5]
+    assert (values(ngsi, datasetId="urn:x:d"), values(ngsi, "level")) == ([9], [0])
+    done(ngsi.post(f"{ONE}/attrs", json={"level": samples(1)}))
+    assert values(ngsi, "level") == [0, 1]
+
+
 def test_4_5_19_every_method_over_periods(ngsi):
     numbers = [4, 4, 1.5, -2, 10, 7, 3]
     store(ngsi, flow=samples(*numbers))

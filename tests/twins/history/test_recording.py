@@ -92,7 +92,8 @@ async def test_history_agrees_with_a_list_through_edits_and_crashes(store_place,
         roll = chance.random()
         if roll < 0.7 or len(expected) < 2:
             samples = [(chance.randrange(500), next(numbers)) for _ in range(chance.choice([1, 1, 5, 700]))]
-            expected.extend(samples)
+            seconds = {second for second, _ in samples}
+            expected[:] = [sample for sample in expected if sample[0] not in seconds] + samples
             await twins.add(samples)
         elif roll < 0.95:
             gone = chance.choice(await twins.read())

@@ -69,12 +69,14 @@ async def delete(x: Exchange) -> Response:
             raise BadRequestData("the core @context is built in, and cannot be deleted")
         return x.no_content()
     entry = contexts.library.find(x.call.tenant, reference)
-    if entry is None:
-        raise ResourceNotFound(f"there is no stored @context {quoted(reference)}")
-    if not reload:
-        contexts.library.remove(entry)
-    elif entry.kind == CACHED:
+    if reload:
+        if entry is None or entry.kind != CACHED:
+            raise BadRequestData(
+                f"reload: {quoted(reference)} is no cached @context, so it cannot be reloaded"
+            )
         await contexts.reload(entry)
+    elif entry is None:
+        raise ResourceNotFound(f"there is no stored @context {quoted(reference)}")
     else:
-        raise BadRequestData(f"reload: only a cached @context can be reloaded, and this one is {entry.kind}")
+        contexts.library.remove(entry)
     return x.no_content()

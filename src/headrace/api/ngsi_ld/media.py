@@ -43,6 +43,8 @@ def body_type(request: Request) -> str:
         return kind
     if kind == "application/merge-patch+json" and request.method == "PATCH":
         return JSON
+    if not kind:  # 6.3.4 keeps 415 for a type that is named
+        raise InvalidRequest(f"Content-Type is missing; send {JSON} or {JSON_LD}")
     raise HttpError(415, f"Content-Type must be {JSON} or {JSON_LD}")
 
 

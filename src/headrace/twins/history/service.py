@@ -25,9 +25,10 @@ from headrace.twins.history.rows import Table, table
 from headrace.twins.history.scan import Scanner
 from headrace.twins.history.selection import Found, find, find_one
 from headrace.twins.history.window import TemporalQuery
-from headrace.twins.history.writes import TemporalWrite, Writer
+from headrace.twins.history.writes import UPSERT, TemporalWrite, Writer
 from headrace.twins.journal import Journal
 from headrace.twins.operations import visible_to
+from headrace.twins.times import parse_instant
 
 T = TypeVar("T")
 
@@ -62,7 +63,7 @@ class History:
 
     async def write(self, call: Call, write: TemporalWrite) -> BatchResult:
         result = BatchResult()
-        if self.writer.apply(call, write):
+        if self.writer.apply(call, write, await self._superseded(call, write)):
             result.created.append(write.entity_id)
         result.success.append(write.entity_id)
         return result
@@ -163,6 +164,30 @@ class History:
             for evolution in evolutions:
                 self._retention.delete(namespace, evolution)
             await on_disk(self._gate)
+
+    async def _superseded(self, call: Call, write: TemporalWrite) -> dict[int, set[int]]:
+        """By series, the instances whose dataset and `observedAt` an upsert sends again (4.5.5.3)."""
+        evolution = (
+            self._retention.find(call.namespace, write.entity_id) if write.operation == UPSERT else None
+        )
+        if evolution is None:
+            return {}
+        sent: dict[SeriesName, set[int]] = {}
+        for name, instances in write.fragment["attrs"].items():
+            for instance in instances:
+                if "observedAt" in instance:
+                    times = sent.setdefault((name, instance.get("datasetId")), set())
+                    times.add(parse_instant(instance["observedAt"]))
+
+        def read(scanner: Scanner) -> dict[int, set[int]]:
+            found: dict[int, set[int]] = {}
+            for head in evolution.series:
+                if times := sent.get((head.name, head.dataset_id)):
+                    batches = scanner.batches([head], "observedAt", [(min(times), max(times) + 1)], False, [])
+                    found[head.key] = {point[2] for batch in batches for point in batch if point[0] in times}
+            return found
+
+        return await self._read(call, EntityQuery([Selector(ids=[write.entity_id])]), read) if sent else {}
 
     async def _read_matches(
         self, call: Call, query: EntityQuery, window: TemporalQuery, use: Callable[[Iterator[Found]], T]

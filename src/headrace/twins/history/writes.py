@@ -1,6 +1,7 @@
 """The temporal API's writes (5.6.11 to 5.6.16). None of them touches an entity's current state."""
 
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from headrace.twins.calls import Call, Write
@@ -49,8 +50,8 @@ class Writer:
         self._backlog = backlog
         self._retention = retention
 
-    def apply(self, call: Call, write: TemporalWrite) -> bool:
-        """Returns whether it created the entity's history."""
+    def apply(self, call: Call, write: TemporalWrite, superseded: dict[int, set[int]]) -> bool:
+        """Returns whether it created the entity's history. `superseded` are numbers, by series."""
         namespace, fragment = call.namespace, write.fragment
         evolution = self._retention.find(namespace, write.entity_id)
         if evolution is None and write.operation != UPSERT:
@@ -58,6 +59,8 @@ class Writer:
         types = list(dict.fromkeys([*(evolution.types if evolution else ()), *fragment.get("type", ())]))
         call.require("write", types)
         if evolution is None or write.operation in (UPSERT, APPEND):
+            for head in evolution.series if evolution else ():
+                self._remove(head.key, superseded.get(head.key, set()))
             self._add(namespace, write.operation, write.entity_id, types, fragment)
         elif write.operation == DELETE_TEMPORAL:
             self._retention.delete(namespace, evolution)
@@ -124,22 +127,38 @@ class Writer:
         chunk = None if head is None else self._store.chunk_holding(key, number)
         if head is None or chunk is None:
             raise ResourceNotFound(f"{name} has no instance {write.instance_id}")
+        if write.operation == DELETE_INSTANCE:
+            self._remove(key, {number})
+            return head
+        [instance] = write.fragment["attrs"][write.attribute]
+        if instance.get("datasetId", head.dataset_id) != head.dataset_id:
+            raise BadRequestData(f"{name}.datasetId: an instance cannot move to another dataset")
         rows, index = chunk.rows(), number - chunk.first_number
-        if write.operation == DELETE_INSTANCE:  # the numbers in a chunk have no gaps, so it becomes two
-            parts = [_rebuilt(chunk, 0, rows[:index]), _rebuilt(chunk, index + 1, rows[index + 1 :])]
-        else:
-            [instance] = write.fragment["attrs"][write.attribute]
-            if instance.get("datasetId", head.dataset_id) != head.dataset_id:
-                raise BadRequestData(f"{name}.datasetId: an instance cannot move to another dataset")
-            stamp = rows[index][1]
-            dataset = {} if head.dataset_id is None else {"datasetId": head.dataset_id}
-            time, value, shape = shapes.split(instance | dataset, stamp)
-            rows[index] = time, stamp, value, shapes.modified(shape, at)
-            parts = [_rebuilt(chunk, 0, rows)]
-            parts[0].stamp_max = at
+        stamp = rows[index][1]
+        dataset = {} if head.dataset_id is None else {"datasetId": head.dataset_id}
+        time, value, shape = shapes.split(instance | dataset, stamp)
+        rows[index] = time, stamp, value, shapes.modified(shape, at)
+        edited = _rebuilt(chunk, 0, rows)
+        edited.stamp_max = at
         self._store.delete_chunk(chunk)
-        self._store.put_chunks([(key, part) for part in parts if part.count])
+        self._store.put_chunks([(key, edited)])
         return head
+
+    def _remove(self, key: int, numbers: set[int]) -> None:
+        """The numbers in a chunk have no gaps, so each run that is left becomes a chunk."""
+        done_before = 0
+        for number in sorted(numbers):
+            chunk = self._store.chunk_holding(key, number) if number >= done_before else None
+            if chunk is None:
+                continue
+            done_before = chunk.first_number + chunk.count
+            rows, parts = chunk.rows(), []
+            for is_removed, run in groupby(range(chunk.first_number, done_before), numbers.__contains__):
+                if not is_removed:
+                    indexes = [kept - chunk.first_number for kept in run]
+                    parts.append((key, _rebuilt(chunk, indexes[0], [rows[index] for index in indexes])))
+            self._store.delete_chunk(chunk)
+            self._store.put_chunks(parts)
 
 
 def _heads(evolution: Evolution, name: str, dataset_id: str | None, whole: bool) -> list[SeriesHead]:
