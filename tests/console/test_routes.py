@@ -66,10 +66,10 @@ def test_the_overview_draws_the_flow_from_wire_to_twin(console, server):
 
 def test_the_overview_lists_the_nodes_when_the_api_names_several(console, server):
     [node] = httpx.get(f"{server.url}/api/v1/nodes").json()["items"]
-    nodes = [node | {"name": "east"}, node | {"name": "west", "state": "down"}]
+    nodes = [node | {"name": "east"}, node | {"name": "west", "state": "unready", "trouble": "no NATS"}]
     console.page.route("**/api/v1/nodes", lambda route: route.fulfill(json={"items": nodes, "total": 2}))
     rows = console.open("overview").card("Nodes").locator("tbody tr")
-    expect(rows).to_have_text([re.compile("^eastup"), re.compile("^westdown")])
+    expect(rows).to_have_text([re.compile("^east.*up"), re.compile("^west.*unreadyno NATS")])
 
 
 def test_a_trace_shows_why_a_reading_never_reached_its_twin(console, server):

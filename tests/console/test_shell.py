@@ -10,7 +10,7 @@ EMPTY_VIEWS = {
     "broker/topics": "Listening for topics",
     "broker/queues": "No queues yet",
     "broker/streams": "No streams yet",
-    "broker/connections": "connections",
+    "broker/connections": "HTTP",  # the console's own
     "broker/sessions": "No MQTT sessions",
     "routes": "No routes yet",
     "routes/sinks": "No sinks yet",

@@ -3,7 +3,11 @@ export const NOTHING = "–";
 
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-const precise = new Intl.NumberFormat("en", { maximumSignificantDigits: 6 });
+const precise = new Intl.NumberFormat("en", {
+  maximumSignificantDigits: 4,
+  maximumFractionDigits: 3,
+  roundingPriority: "morePrecision",
+});
 
 export const count = (value) => (value == null ? NOTHING : whole.format(value));
 export const short = (value) => (value < 10_000 ? count(value) : compact.format(value));

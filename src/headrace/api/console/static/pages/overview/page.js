@@ -3,12 +3,13 @@ import { Figure, Figures } from "../../components/figures.js";
 import { Badge, Card, PageHead } from "../../components/layout.js";
 import { Loaded, Notice } from "../../components/states.js";
 import { countColumn, Table } from "../../components/table.js";
-import { bytes, count, duration, NOTHING, plural, rate, short, sum, words } from "../../lib/format.js";
+import { bytes, count, duration, plural, rate, short, sum, words } from "../../lib/format.js";
 import { link } from "../../lib/place.js";
 import { usePolled } from "../../lib/polling.js";
 import { html } from "../../lib/preact.js";
 import { useRecent } from "../../lib/series.js";
 import { Flow } from "./flow.js";
+import { Nodes } from "./nodes.js";
 
 export function OverviewPage() {
   const overview = usePolled("overview", {}, 1000);
@@ -111,40 +112,5 @@ function Drops({ rows }) {
         ? html`<${Table} label="Drops" columns=${DROP_COLUMNS} rows=${rows} />`
         : html`<p class="padded muted">Nothing has been dropped. Each drop is counted here, with its reason.</p>`
     }
-  <//>`;
-}
-
-const NODE_COLUMNS = [
-  { label: "Node", kind: "name", cell: (node) => html`<strong>${node.name}</strong>` },
-  {
-    label: "State",
-    cell: (node) => html`<${Badge} tone=${node.state === "up" ? "good" : "bad"}>${node.state}<//>`,
-  },
-  { label: "Version", kind: "wide-only", cell: (node) => node.version },
-  {
-    label: "Up for",
-    kind: "number",
-    cell: (node) => (node.state === "up" ? duration(node.uptimeSeconds) : NOTHING),
-  },
-  { label: "Memory", kind: "number", cell: (node) => bytes(node.memoryBytes) },
-];
-
-const LISTENER_COLUMNS = [
-  { label: "Wire", cell: ([wire]) => wire.toUpperCase() },
-  { label: "Address", kind: "name", cell: ([, address]) => html`<code>${address}</code>` },
-];
-
-/** The nodes of a cluster. A single server shows where it listens instead. */
-function Nodes() {
-  const nodes = usePolled("nodes", {}, 5000);
-  const alone = nodes.data?.total === 1;
-  return html`<${Card} title=${alone ? "Listeners" : "Nodes"}>
-    <${Loaded} from=${nodes}>
-      ${({ items }) =>
-        alone
-          ? html`<${Table} label="Listeners" columns=${LISTENER_COLUMNS}
-            rows=${Object.entries(items[0].addresses)} />`
-          : html`<${Table} label="Nodes" columns=${NODE_COLUMNS} rows=${items} />`}
-    <//>
   <//>`;
 }
