@@ -138,7 +138,8 @@ async def churn(stored, chance, present, writes):
 
 
 @pytest.mark.parametrize("seed", range(3))
-async def test_indexed_queries_agree_with_the_plain_evaluator(store_place, seed):
+async def test_indexed_queries_agree_with_the_plain_evaluator(store_place, monkeypatch, seed):
+    monkeypatch.setattr("headrace.storage.postgres.entity_search.RARE_MAX", [1, 60, 5000][seed])
     chance, present, sizes = random.Random(seed), {}, Counter()
     async with stored_entities(store_place) as stored:
         for _ in range(3):

@@ -48,7 +48,8 @@ def geometry(chance, is_tidy):
 
 
 @pytest.mark.parametrize("is_tidy", [True, False])
-async def test_geoqueries_agree_with_the_plain_evaluator(store_place, is_tidy):
+async def test_geoqueries_agree_with_the_plain_evaluator(store_place, monkeypatch, is_tidy):
+    monkeypatch.setattr("headrace.storage.postgres.entity_search.RARE_MAX", 10)
     chance, entities, partial = random.Random(1), {}, Counter()
     async with stored_entities(store_place) as stored:
         for number in [*range(50), *range(20)]:

@@ -2,20 +2,32 @@
 
 Where the SQL is exact, PostgreSQL also counts and pages. Otherwise it yields candidates in the order of
 creation, and the plain evaluator has the last word.
+
+The planner is given no join to choose: it has no statistics for a new tenant or attribute, and then
+takes time that grows with the square of their size. Instead we count a little, and pick one of three
+ways: gather a rare condition's entities and test the others on them; walk the namespace until a page is
+full; or, where every match is needed, intersect the sets.
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Final, NamedTuple
 
 from headrace.storage.page_reader import Bodies, PageReader
 from headrace.storage.postgres.entity_index import name_of, sortable
-from headrace.storage.postgres.places import Bind, verdict, within_reach
+from headrace.storage.postgres.places import verdict, within_reach
 from headrace.storage.postgres.readers import Snapshot
-from headrace.storage.postgres.values import clamped, decoded, digest_of
+from headrace.storage.postgres.values import clamped, decoded, digest_of, literal
 from headrace.twins.entity_query import EntityQuery, Page
 from headrace.twins.index_plan import UNINDEXED, Condition, HasId, HasKey, HasType, Plan
 from headrace.twins.query.geo import GeoQuery
 from headrace.twins.query.logic import And, Or
+
+RARE_MAX: Final = 5000
+
+
+class _Ways(NamedTuple):
+    gather: str  # its entities, in any order and perhaps repeated
+    test: str  # whether it holds for `found.entity`
 
 
 class Search:
@@ -24,87 +36,122 @@ class Search:
         self._namespace = namespace
         self._query = query
         self._pages = PageReader(query, self._body_of, snapshot.deadline)
-        self._parameters: list[Any] = []
-        self._bind = _binder(self._parameters)
         plan = Plan(replace(query, geo=None))
         self._is_exact = plan.exact
-        tests = [f"namespace_key = {self._bind(digest_of(namespace))}", *map(self._test, plan.conditions)]
+        self._conditions = [self._ways(condition) for condition in plan.conditions]
         if query.geo is not None:
-            tests.append(self._has_place(query.geo, self._bind, "IS NOT FALSE AND entity = found.entity"))
-        self._from = f"FROM twin_entities AS found WHERE {' AND '.join(tests)}"
+            self._conditions.append(self._by_place(query.geo))
+        self._driver = self._rarest()
 
     def page(self) -> Page:
         query = self._query
-        if query.order is not None or not self._needs_no_check():
-            return self._pages.page_of_candidates(self._bodies())
+        if query.order is not None or not self._is_exact:
+            found = self._found(needs_all=query.order is not None or query.count)
+            return self._pages.page_of_candidates(self._bodies(found))
         limits = f"LIMIT {clamped(query.limit + 1)} OFFSET {clamped(query.offset)}"
-        page = self._pages.page_of_matches(self._bodies(limits))
+        page = self._pages.page_of_matches(self._bodies(f"{self._found(needs_all=False)} {limits}"))
         if query.count:
-            [(page.total,)] = self._snapshot.fetch(f"SELECT count(*) {self._from}", self._parameters)
+            [(page.total,)] = self._snapshot.fetch(f"SELECT count(*) FROM ({self._found(True)}) AS matches")
         return page
 
     def ids(self) -> list[str]:
-        if not self._needs_no_check():
-            return self._pages.ids_of_candidates(self._bodies())
-        rows = self._snapshot.fetch(f"SELECT id {self._from} ORDER BY entity", self._parameters)
-        return [decoded(entity_id) for (entity_id,) in rows]
+        found = self._found(needs_all=True)
+        if not self._is_exact:
+            return self._pages.ids_of_candidates(self._bodies(found))
+        return [decoded(entity_id) for (entity_id,) in self._snapshot.fetch(_column("id", found))]
 
-    def _needs_no_check(self) -> bool:
-        if not self._is_exact or self._query.geo is None:
-            return self._is_exact
-        parameters: list[Any] = []
-        is_in_doubt = self._has_place(self._query.geo, _binder(parameters), "IS NULL")
-        return not self._snapshot.fetch(f"SELECT {is_in_doubt}", parameters)[0][0]
+    def _rarest(self) -> _Ways | None:
+        if not self._conditions:
+            return None
+        counting = [
+            f"(SELECT count(*) FROM (({w.gather}) LIMIT {RARE_MAX}) AS few)" for w in self._conditions
+        ]
+        [counts] = self._snapshot.fetch(f"SELECT {', '.join(counting)}")
+        return self._conditions[counts.index(min(counts))] if min(counts) < RARE_MAX else None
 
-    def _bodies(self, limits: str = "") -> Bodies:
-        return self._snapshot.stream(f"SELECT body {self._from} ORDER BY entity {limits}", self._parameters)
+    def _found(self, needs_all: bool) -> str:
+        """Selects the candidates' rows in order."""
+        tested = [ways for ways in self._conditions if ways is not self._driver]
+        if self._driver is not None:
+            source = f"SELECT DISTINCT entity FROM ({self._driver.gather}) AS gathered"
+        elif needs_all and tested:
+            source, tested = f"SELECT DISTINCT entity FROM ({_all_of(tested).gather}) AS gathered", []
+        else:
+            namespace = literal(digest_of(self._namespace))
+            source = f"SELECT entity FROM twin_entities WHERE namespace_key = {namespace}"
+        tests = _all_of(tested).test if tested else "true"
+        return (
+            f"SELECT entity FROM ({source} ORDER BY entity OFFSET 0) AS found WHERE {tests} ORDER BY entity"
+        )
+
+    def _bodies(self, found: str) -> Bodies:
+        return self._snapshot.stream(_column("body", found))
 
     def _body_of(self, entity_id: str) -> bytes | None:
         sql = "SELECT body FROM twin_entities WHERE key = $1"
         rows = self._snapshot.fetch(sql, (digest_of(self._namespace, entity_id),))
         return rows[0][0] if rows else None
 
-    def _has_place(self, geo: GeoQuery, bind: Bind, outcome: str) -> str:
-        name = bind(name_of(self._namespace, geo.attribute))
-        test = f"{within_reach(geo, bind)} AND {verdict(geo, bind)} {outcome}"
-        return f"EXISTS (SELECT FROM twin_places WHERE name = {name} AND {test})"
-
-    def _test(self, condition: Condition) -> str:
-        if isinstance(condition, And | Or):
-            operator = " AND " if isinstance(condition, And) else " OR "
-            return f"({operator.join(self._test(term) for term in condition.terms)})"
+    def _ways(self, condition: Condition) -> _Ways:
+        if isinstance(condition, And):
+            return _all_of([self._ways(term) for term in condition.terms])
+        if isinstance(condition, Or):
+            return _joined([self._ways(term) for term in condition.terms], "UNION ALL", "OR")
         if isinstance(condition, HasId):
-            keys = [digest_of(self._namespace, entity_id) for entity_id in condition.ids]
-            return f"found.key = ANY ({self._bind(keys)})"
+            keys = ", ".join(literal(digest_of(self._namespace, each)) for each in condition.ids)
+            gather = f"SELECT entity FROM twin_entities WHERE key = ANY (ARRAY[{keys}]::bytea[])"
+            return _Ways(gather, f"(found.entity IN ({gather})) IS TRUE")
         if isinstance(condition, HasType):
-            name = self._bind(name_of(self._namespace, condition.name))
-            return f"EXISTS (SELECT FROM twin_types WHERE name = {name} AND entity = found.entity)"
+            return _among(self._named("twin_types", condition.name), "true")
         assert isinstance(condition, HasKey)
-        return self._key_test(condition)
+        return self._by_key(condition)
 
-    def _key_test(self, condition: HasKey) -> str:
-        name = name_of(self._namespace, condition.attribute)
-        within = "true"
-        if condition.ranges is not None:
-            ranges = [(sortable(low), sortable(high)) for low, high in condition.ranges]
-            unindexed = sortable(UNINDEXED)
-            sql = "SELECT 1 FROM twin_keys WHERE name = $1 AND key = $2 LIMIT 1"
-            if self._snapshot.fetch(sql, (name, unindexed)):
-                self._is_exact = False
-                ranges.append((unindexed, unindexed))
-            within = " OR ".join(self._range_test(*ends) for ends in ranges)
-        rows = f"twin_keys WHERE name = {self._bind(name)} AND ({within})"
-        return f"EXISTS (SELECT FROM {rows} AND entity = found.entity)"
+    def _by_key(self, condition: HasKey) -> _Ways:
+        rows = self._named("twin_keys", condition.attribute)
+        if condition.ranges is None:
+            return _among(rows, "true")
+        ranges = [
+            f"key BETWEEN {literal(sortable(low))} AND {literal(sortable(high))}"
+            for low, high in condition.ranges
+        ]
+        unindexed = f"key = {literal(sortable(UNINDEXED))}"
+        if self._exists(f"{rows} AND {unindexed}"):
+            self._is_exact = False
+            ranges.append(unindexed)
+        return _among(rows, " OR ".join(ranges))
 
-    def _range_test(self, low: bytes, high: bytes) -> str:
-        if low == high:
-            return f"key = {self._bind(low)}"
-        return f"key BETWEEN {self._bind(low)} AND {self._bind(high)}"
+    def _by_place(self, geo: GeoQuery) -> _Ways:
+        rows, reach, matches = self._named("twin_places", geo.attribute), within_reach(geo), verdict(geo)
+        if self._is_exact and self._exists(f"{rows} AND {reach} AND {matches} IS NULL"):
+            self._is_exact = False
+        return _among(rows, f"{reach} AND {matches} IS NOT FALSE")
+
+    def _named(self, table: str, iri: str) -> str:
+        return f"{table} WHERE name = {literal(name_of(self._namespace, iri))}"
+
+    def _exists(self, rows: str) -> bool:
+        return bool(self._snapshot.fetch(f"SELECT 1 FROM {rows} LIMIT 1"))
 
 
-def _binder(parameters: list[Any]) -> Bind:
-    def bind(value: Any) -> str:
-        parameters.append(value)
-        return f"${len(parameters)}"
+def _among(rows: str, holds: str) -> _Ways:
+    # The offset keeps the test from becoming a join, and the CASE keeps it to the index by entity.
+    test = (
+        f"EXISTS (SELECT FROM {rows} AND entity = found.entity AND CASE WHEN {holds} THEN true END OFFSET 0)"
+    )
+    return _Ways(f"SELECT entity FROM {rows} AND ({holds})", test)
 
-    return bind
+
+def _all_of(parts: list[_Ways]) -> _Ways:
+    return _joined(parts, "INTERSECT", "AND")
+
+
+def _joined(parts: list[_Ways], of_sets: str, of_tests: str) -> _Ways:
+    return _Ways(
+        f" {of_sets} ".join(f"({part.gather})" for part in parts),
+        "(" + f" {of_tests} ".join(part.test for part in parts) + ")",
+    )
+
+
+def _column(name: str, found: str) -> str:
+    column = f"SELECT {name} FROM twin_entities WHERE entity = page.entity"
+    return f"SELECT ({column}) FROM ({found}) AS page ORDER BY entity"

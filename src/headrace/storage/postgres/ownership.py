@@ -60,4 +60,4 @@ async def _lock_database(session: Session, alone: bool) -> None:
             "the database is in use by another server; stop that one, choose another database, "
             "or run both as a cluster with --nats"
         ) from None
-    session.send("SET LOCAL lock_timeout = 0")
+    session.send("SET LOCAL lock_timeout = '20s'")

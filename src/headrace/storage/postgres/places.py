@@ -1,9 +1,9 @@
 """Geometries for PostGIS, and geoqueries as SQL. Shapes are flat, in degrees, as in the plain evaluator."""
 
 import struct
-from collections.abc import Callable
 from typing import Any, Final
 
+from headrace.storage.postgres.values import literal
 from headrace.twins.model import Entity
 from headrace.twins.query.geo import GeoQuery
 from headrace.twins.query.geometry import Geometry, check_geometry
@@ -28,8 +28,6 @@ _FUNCTIONS: Final = {
 _DOUBT_M: Final = 0.001
 _DOUBT_DEGREES: Final = 1e-9
 
-Bind = Callable[[Any], str]  # adds a parameter, and returns its placeholder
-
 
 def geometries_of(entity: Entity | None, attribute: str) -> list[Geometry]:
     instances = () if entity is None else entity["attrs"].get(attribute, ())
@@ -45,17 +43,17 @@ def well_known_binary(geometry: Geometry) -> bytes:
     return _binary(geometry["type"], geometry["coordinates"])
 
 
-def within_reach(geo: GeoQuery, bind: Bind) -> str:
+def within_reach(geo: GeoQuery) -> str:
     """Holds for the `shape` of every match, and uses the index."""
     box = geo.bounds()
-    return "true" if box is None else f"shape && ST_MakeEnvelope({', '.join(map(bind, box))})"
+    return "true" if box is None else f"shape && ST_MakeEnvelope({', '.join(map(repr, map(float, box)))})"
 
 
-def verdict(geo: GeoQuery, bind: Bind) -> str:
+def verdict(geo: GeoQuery) -> str:
     """Whether `shape` matches, or NULL where the plain evaluator must decide."""
     if geo.relation not in _FUNCTIONS and geo.geometry["type"] != "Point":
         return "NULL::boolean"
-    other = f"ST_GeomFromWKB({bind(well_known_binary(geo.geometry))}::bytea)"
+    other = f"ST_GeomFromWKB({literal(well_known_binary(geo.geometry))})"
     if geo.relation in _FUNCTIONS:
         return f"""CASE
             WHEN NOT (ST_IsValid(shape) AND ST_IsValid({other})) THEN NULL
@@ -66,8 +64,8 @@ def verdict(geo: GeoQuery, bind: Bind) -> str:
     is_near = "true" if geo.relation == "maxDistance" else "false"
     return f"""CASE
         WHEN GeometryType(shape) <> 'POINT' THEN NULL
-        WHEN {distance} < {bind(geo.distance_m - _DOUBT_M)} THEN {is_near}
-        WHEN {distance} > {bind(geo.distance_m + _DOUBT_M)} THEN NOT {is_near} END"""
+        WHEN {distance} < {geo.distance_m - _DOUBT_M} THEN {is_near}
+        WHEN {distance} > {geo.distance_m + _DOUBT_M} THEN NOT {is_near} END"""
 
 
 def _on_edge(points: str, area: str) -> str:

@@ -20,6 +20,7 @@ _QUERY_CANCELED: Final = "57014"
 # The last keeps a frozen node from holding its tables' locks for longer than its query may run.
 _LIMITS: Final = """
 SELECT set_config('search_path', $1, true), set_config('jit', 'off', true),
+    set_config('enable_seqscan', 'off', true),
     set_config('statement_timeout', $2, true), set_config('idle_in_transaction_session_timeout', $2, true)
 """
 

@@ -11,6 +11,8 @@ LOCK_CLASS: Final = 0x48524345  # "HRCE": the first half of each of our advisory
 _MIGRATION_LOCK: Final = -1
 
 # A `key` is made by `values.key_of` or `values.digest_of`, and stands for text of any length.
+# An index's `IS NOT NULL` keeps it from statements that do not name that column: while a table is
+# small, the planner would as soon scan all of it as use the primary key, and the plan would stay.
 _FORMAT_1: Final = f"""
 CREATE TABLE units (unit serial PRIMARY KEY, name text NOT NULL UNIQUE, epoch bigint NOT NULL);
 
@@ -39,18 +41,19 @@ CREATE TABLE sink_parts (
     unit integer, number bigint, sink bytea NOT NULL, state integer NOT NULL, paths bytea NOT NULL,
     first_offset bigint NOT NULL, end_offset bigint, PRIMARY KEY (unit, number)
 );
-CREATE INDEX sink_parts_by_state ON sink_parts (unit, state);
+CREATE INDEX sink_parts_by_state ON sink_parts (unit, state) WHERE state IS NOT NULL;
 
 CREATE TABLE twin_entities (
     entity bigint PRIMARY KEY, namespace_key bytea NOT NULL, key bytea NOT NULL,
     namespace bytea NOT NULL, id bytea NOT NULL, due bigint, body bytea NOT NULL
 ) WITH (fillfactor = 70);
 CREATE UNIQUE INDEX twin_entities_by_id ON twin_entities (key);
-CREATE INDEX twin_entities_by_namespace ON twin_entities (namespace_key, entity);
+CREATE INDEX twin_entities_by_namespace ON twin_entities (namespace_key, entity)
+    WHERE namespace_key IS NOT NULL;
 CREATE INDEX twin_entities_by_due ON twin_entities (due) WHERE due IS NOT NULL;
 CREATE TABLE twin_types (name bytea, entity bigint, PRIMARY KEY (name, entity));
 CREATE TABLE twin_keys (name bytea, entity bigint, key bytea, PRIMARY KEY (name, entity, key));
-CREATE INDEX twin_keys_by_key ON twin_keys (name, key, entity);
+CREATE INDEX twin_keys_by_key ON twin_keys (name, key, entity) WHERE key IS NOT NULL;
 CREATE TABLE twin_places (name bytea NOT NULL, entity bigint NOT NULL, shape geometry NOT NULL);
 CREATE INDEX twin_places_by_entity ON twin_places (name, entity);
 CREATE INDEX twin_places_by_shape ON twin_places USING gist (shape);
@@ -67,7 +70,7 @@ CREATE TABLE twin_notifications (
     position bigserial PRIMARY KEY, key bytea NOT NULL, subscription bytea NOT NULL, id bytea NOT NULL,
     at_ms bigint NOT NULL, reason bytea NOT NULL, data bytea NOT NULL
 );
-CREATE INDEX twin_notifications_order ON twin_notifications (key, position);
+CREATE INDEX twin_notifications_order ON twin_notifications (key, position) WHERE key IS NOT NULL;
 
 CREATE TABLE twin_journal (
     first bigint NOT NULL, next bigint PRIMARY KEY, at bigint NOT NULL, position bigint NOT NULL,

@@ -25,6 +25,7 @@ _log = logging.getLogger(__name__)
 _SETTINGS: Final = {
     "default_transaction_isolation": "read committed",
     "statement_timeout": "0",
+    "lock_timeout": "0",
     "idle_session_timeout": "0",
     "client_min_messages": "error",
     # Each statement here has its index. A plan made while a table is empty must still use it.
