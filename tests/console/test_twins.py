@@ -56,7 +56,7 @@ def test_a_bad_query_and_a_missing_twin_show_their_cause(console):
 
 def test_a_long_history_is_charted_in_buckets_and_zooms_to_its_samples(open_console, server):
     console = open_console(server, timezone_id="UTC")
-    with console.page.expect_response(re.compile("api/v1/twins/history")) as answer:
+    with console.page.expect_response(re.compile("api/v1/twins/history.*points=")) as answer:
         console.open("twins", id=TANK)
     assert 100 < len(answer.value.json()) <= 600
     chart = console.field("History of level")
