@@ -36,6 +36,7 @@ _COMMANDS = {
         "twins": "headrace.cli.manage.twins:app",
     },
     "Administer": {
+        "user": "headrace.cli.user:app",
         "backup": "headrace.cli.backup:backup",
         "restore": "headrace.cli.backup:restore",
         "export": "headrace.cli.transfer:export",

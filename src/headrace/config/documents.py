@@ -22,6 +22,11 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_PASTED = (
+    ("(?m)^```", "a Markdown fence: remove it"),
+    ("[\u00a0\u202f\u200b]", "a no-break or zero-width space: type a plain one"),
+    ("[\u201c\u201d\u2018\u2019]", "a curly quote: type a straight one"),
+)
 
 
 class _Yaml12(yaml.SafeLoader):
@@ -68,6 +73,8 @@ def read_text(path: Path) -> str:
 
 def parse_document(text: str, suffix: str = "") -> Any:
     """The syntax goes by the file's suffix, else by its first character."""
+    if not text.strip():
+        return None
     try:
         if suffix.lower() == ".toml":
             document: Any = tomllib.loads(text)
@@ -78,7 +85,7 @@ def parse_document(text: str, suffix: str = "") -> Any:
     except RecursionError:
         raise ConfigError("", f"is nested more than {_DEPTH_MAX} deep") from None
     except ValueError as error:
-        raise ConfigError("", str(error)) from None
+        raise ConfigError("", str(error) + _pasting_advice(text)) from None
     _check_size(document)
     return document
 
@@ -99,6 +106,15 @@ def line_of(text: str, key: str) -> int | None:
             break
         line = marked.start_mark.line + 1
     return line
+
+
+def _pasting_advice(text: str) -> str:
+    """For what comes along when a config is copied from a web page or a word processor."""
+    for pattern, advice in _PASTED:
+        if found := re.search(pattern, text):
+            line = text.count("\n", 0, found.start()) + 1
+            return f"; line {line} has {advice}"
+    return ""
 
 
 def _decode(data: bytes) -> str:

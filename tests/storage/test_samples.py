@@ -1,0 +1,39 @@
+"""Stores that earlier code wrote can still be read. `samples.py` says what is in them."""
+
+import gzip
+
+import pytest
+
+from headrace.storage.sqlite.folder import FORMAT_VERSION
+from tests.storage.samples import CONFIG, FOLDER, LOGIN, channel_to, session_on, twins_of
+from tests.support.amqp import drain, receive, send
+from tests.support.plain_mqtt import PlainMqtt
+from tests.support.server import ServerProcess, run_headrace
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_stored_sample_is_read_whole(tmp_path, version):
+    backup = tmp_path / "backup"
+    backup.write_bytes(gzip.decompress((FOLDER / f"format-{version}.db.gz").read_bytes()))
+    server = ServerProcess(tmp_path / "server", CONFIG)
+    run_headrace("restore", backup, "--data", server.data).check_returncode()
+    with server, channel_to(server) as channel, twins_of(server) as twins, session_on(server) as session:
+        assert PlainMqtt(server.mqtt_port, LOGIN[0], "wrong").code != 0
+        assert channel.basic_get("jobs", auto_ack=True)[1].headers == {"site": "weir"}
+        send(channel, "", b"bound", exchange="orders")
+        assert drain(channel, "jobs") == [b"plain", b"bound"]
+        channel.basic_qos(prefetch_count=10)
+        assert [each[2] for each in receive(channel, "log", 2, stream_offset="first")] == [b"one", b"two"]
+
+        assert twins.get("/entities/urn:valve").json()["name"]["value"] == "Écluse"
+        assert [each["value"] for each in twins.get("/temporal/entities/urn:pump").json()["flow"]] == [1, 2]
+        assert twins.get("/subscriptions/urn:subscription").json()["status"] == "paused"
+        assert twins.get("/csourceRegistrations/urn:source").is_success
+
+        assert session.next().payload == b"while you were out"
+        session.subscribe("state")
+        assert session.next().payload == b"running"
+        session.subscribe("sums")
+        session.publish("pump", b'{"flow": 4}')
+        assert b'"sum":7' in session.next().payload
+    assert "Traceback" not in server.log()
