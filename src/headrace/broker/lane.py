@@ -97,7 +97,7 @@ class Lane:
         entry = self._take_returned(taker) if self._returned else None
         if entry is None:
             if not self._head:
-                self._refill()
+                self._refill(1)
                 if not self._head:
                     return None
             entry = self._head.popleft()
@@ -131,8 +131,8 @@ class Lane:
             self._revise(page)
 
     def peek(self, count: int) -> list[Entry]:
-        if not self._head:
-            self._refill()
+        if len(self._head) < count and self._head_bytes < BUSY_HEAD_BYTES:
+            self._refill(count)
         return ([entry for _, entry in sorted(self._returned)] + list(self._head))[:count]
 
     def expire(self, now_ms: int, expired: Callable[[list[Entry]], None]) -> None:
@@ -204,9 +204,11 @@ class Lane:
             heapq.heappush(self._returned, pair)
         return found
 
-    def _refill(self) -> None:
+    def _refill(self, count: int) -> None:
         self._asking = True
-        while self._paged_count and not self._head and not self._reading:
+        while self._paged_count and len(self._head) < count and not self._reading:
+            if self._head_bytes >= BUSY_HEAD_BYTES:
+                break
             self._read_pages()
         self._asking = False
         if self._overflow and not self._paged_count:
@@ -232,6 +234,7 @@ class Lane:
     def _load(self, pages: list[Page], revised: dict[int, PageState]) -> None:
         if not pages:
             raise RuntimeError(f"log {self._log} lacks {self._paged_count} messages; the store is damaged")
+        retracer = self._runtime.retracer
         for page in pages:
             self._paged_from = page.first + 1
             for entry in read_entries(page, revised.get(page.first), self.priority):
@@ -239,6 +242,8 @@ class Lane:
                 self._paged_size -= len(entry.message.body)
                 self._memory_due_ms = min(self._memory_due_ms, entry.expires_ms)
                 self._join_head(entry)
+                if retracer is not None:
+                    retracer(entry.message)
         if not self._paged_count:
             self._paged_due_ms = NEVER
 

@@ -36,6 +36,7 @@ class Runtime:
         self.tracer: Callable[[str, Message], None] | None = None  # sees each publish, with its namespace
         # Sees each publish that is refused with an error, and the cause. `tracer` may have seen it first.
         self.refusal_tracer: Callable[[str, Message, str], None] | None = None
+        self.retracer: Callable[[Message], None] | None = None  # sees each message that is paged back in
         self.traffic = {wire: Traffic() for wire in ("mqtt", "amqp", "stomp", "http")}
         self._next_log = 0
 

@@ -45,6 +45,14 @@ def test_queue_is_published_to_peeked_purged_and_deleted(api, channel):
     assert api.refusal("GET", f"/queues/{part(name)}")[0] == 404
 
 
+def test_peek_reaches_into_a_backlog_on_disk_and_takes_nothing(api, channel):
+    channel.queue_declare("long", durable=True)
+    for number in range(60):
+        channel.basic_publish("", "long", str(number).ljust(3000))
+    assert values(api, "long", limit=50) == list(range(50))
+    assert [int(channel.basic_get("long", auto_ack=True)[2]) for _ in range(60)] == list(range(60))
+
+
 def test_lists_are_searched_sorted_and_paged(api, channel):
     for number in range(12):
         channel.queue_declare(f"Paged-{number:02}")

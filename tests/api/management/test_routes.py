@@ -57,6 +57,7 @@ def test_playground_changes_nothing(api):
 
 def test_sink_shows_its_backlog(api):
     api.publish("in/archive", json.dumps(update(1)))
+    assert [each["name"] for each in api.items("/queues", kind="stream")] == ["archive"]
     [sink] = api.items("/sinks")
     assert (sink["name"], sink["type"], sink["backlog"], sink["lastError"]) == ("archive", "file", 1, None)
 

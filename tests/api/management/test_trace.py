@@ -75,6 +75,15 @@ def test_topic_trace_follows_a_backlog_a_window_and_a_dead_letter(api, client):
         ]
 
 
+def test_trace_goes_on_after_a_backlog_was_paged_out(api, client):
+    api.post("/routes/live/pause")
+    client.publish("in/live", *[update(1, device="ahead")] * 200)
+    with Tracing(api, entity="urn:ngsi-ld:Pump:behind") as trace:
+        client.publish("in/live", update(1, device="behind"))
+        api.post("/routes/live/resume")
+        assert trace.journeys(until="written")[0][-2:] == ["route live: queued", "route live: written"]
+
+
 def test_client_trace_follows_only_that_client(server, api, client):
     with Client(server.mqtt_port, "chat") as listener:
         [name] = [each["client"] for each in api.items("/sessions") if "chat" in each["subscriptions"]]

@@ -117,20 +117,27 @@ def test_history_keeps_text_and_long_integers(run, tmp_path):
     assert table["time"][1].timestamp() == (START_MS + 1) / 1000
 
 
-@pytest.mark.parametrize(("bucket", "functions"), [(None, None), ("7ms", "sum,count"), ("3s", "sum,count")])
+@pytest.mark.parametrize(
+    ("bucket", "functions"), [(None, None), ("7ms", "sum,count"), ("3s", "sum,count"), ("37s", "sum")]
+)
 def test_long_export_is_cut_into_requests_without_loss_or_repeat(
     server, tmp_path, monkeypatch, bucket, functions
 ):
     def exported():
-        selection = {"entity": [PUMP], "attribute": ["flow"], "from": str(START_MS + 4), "to": None}
+        selection = {
+            "entity": [PUMP],
+            "attribute": ["flow"],
+            "from": str(START_MS + 170**2),
+            "to": str(START_MS + 290**2),
+        }
         export.export(
             ApiClient(Server(url=server.url)), selection, bucket, functions, "csv", tmp_path / "a.csv"
         )
         return pandas.read_csv(tmp_path / "a.csv", parse_dates=["time"])
 
     at_once = exported()
-    assert at_once["value"].sum() == sum(range(2, 300))
-    monkeypatch.setattr(export, "ROWS_PER_REQUEST", 12)
+    assert at_once["value"].sum() == sum(range(170, 290))
+    monkeypatch.setattr(export, "ROWS_PER_REQUEST", 5)
     assert exported().equals(at_once)
 
 

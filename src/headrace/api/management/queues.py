@@ -157,9 +157,9 @@ def add_queues(api: Api, broker: Broker) -> None:
         return await redrive(call, namespace_of(broker, call), queue_named(call, name), query.limit)
 
 
-def is_system(source: Source) -> bool:
-    """With the twins' change streams, which are views that every namespace has."""
-    return source.options.system or not isinstance(source, Queue | StoredStream)
+def _is_system(source: Source) -> bool:
+    """A sink's stream is the config's, so it is listed. The twins' change streams are in every namespace."""
+    return source.options.system if isinstance(source, Queue) else not isinstance(source, StoredStream)
 
 
 def _row(source: Source) -> QueueRow:
@@ -167,7 +167,7 @@ def _row(source: Source) -> QueueRow:
         source.name,
         "queue" if isinstance(source, Queue) else "stream",
         source.options.durable,
-        is_system(source),
+        _is_system(source),
         source.depth(),
         source.size(),
         source.unacked if isinstance(source, Queue) else 0,
@@ -186,8 +186,9 @@ def _starts_with_dead_letter(source: Source) -> bool:
 
 
 async def _front(queue: Queue, count: int) -> Slice:
-    for _ in range(_LOOKS_FOR_A_PAGE):  # the first look starts to read a backlog that is on disk
-        if (entries := queue.backlog.peek(count)) or not queue.depth():
+    for _ in range(_LOOKS_FOR_A_PAGE):  # a look starts to read a backlog that is on disk
+        entries = queue.backlog.peek(count)
+        if len(entries) >= min(count, queue.depth()) or not queue.backlog.is_reading():
             break
         await asyncio.sleep(0.02)
     return [(entry.offset, entry.message) for entry in entries]

@@ -2,12 +2,12 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Container, Iterable
+from contextlib import suppress
 from typing import Any, Final
 
 from headrace.api.management.tracing import Aim
 from headrace.broker.keys import filter_matches
 from headrace.broker.message import Message
-from headrace.routes.item import Unprocessable
 from headrace.routes.payloads import undecoded
 from headrace.routes.plan import Plan
 from headrace.routes.targets.twin_mapping import TwinMapping
@@ -42,14 +42,13 @@ def aim_of(
 
 
 def _entity(plan: Plan, mapping: TwinMapping, message: Message) -> str:
-    try:
+    """This runs inside a publish, so it raises nothing. The route itself reports what is wrong."""
+    item = undecoded(message.topic, message.time_ms, message.body)  # the topic alone may name the twin
+    with suppress(Exception):
         item = plan.decoder.item(message)
-    except Unprocessable:  # the topic alone may still name the twin
-        item = undecoded(message.topic, message.time_ms, message.body)
-    try:
+    with suppress(Exception):
         return mapping.twin(item).id
-    except Unprocessable:
-        return ""
+    return ""
 
 
 class NotificationTracer:

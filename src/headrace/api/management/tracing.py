@@ -166,6 +166,7 @@ class Tracer:
 
     def close(self, watch: Watch) -> None:
         self._watches.remove(watch)
+        watch.feed = Feed(0, 0)  # a followed message may outlive it, in a queue
         if not self._watches:
             self._onlookers.remove(self._see)
             self._followed.clear()
@@ -195,7 +196,12 @@ class Tracer:
         if message.trace is not None:
             message.trace.step("broker", "refused", cause)
 
+    def _retrace(self, message: Message) -> None:
+        if (journey := self._followed.get(message_key(message))) is not None:
+            message.trace = Trace(journey.step)
+
     def _switch(self, is_on: bool) -> None:
+        self._runtime.retracer = self._retrace if is_on else None
         self._runtime.refusal_tracer = self._refused if is_on else None
         for listener in self.on_switch:
             listener(is_on)

@@ -1,9 +1,11 @@
 """Exports history of any length: one answer holds only so many rows, so it is fetched a span at a time."""
 
+import contextlib
 import csv
 import json
 import os
 import sys
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
@@ -43,9 +45,10 @@ def export(
         bucket_ms = duration_ms(bucket) if bucket else None
     except ValueError as error:
         fail(f"--bucket: {error}", EXIT_BAD_INPUT)
+    whole = _Span(_fixed(selection["from"]), _fixed(selection["to"]), 0)
     screen, count = console(stderr=True), 0
     with screen.status("Looking through the history"):
-        spans = _spans(client, selection, _Span(selection["from"], selection["to"], 0), bucket_ms)
+        spans = _spans(client, selection, whole, bucket_ms)
     columns = BarColumn(), MofNCompleteColumn(), TextColumn("parts"), TimeRemainingColumn()
     is_hidden = not screen.is_terminal or (output is None and sys.stdout.isatty())
     progress = Progress(*columns, console=screen, disable=is_hidden, transient=True, redirect_stdout=False)
@@ -72,6 +75,14 @@ def export(
         note(f"Wrote {count:,} rows to {output}." if output else "No history matches.")
 
 
+def _fixed(moment: str | None) -> str | None:
+    """`now-1h` would move between one request and the next."""
+    with contextlib.suppress(ValueError):  # the server names the fault
+        if moment is not None and (moment == "now" or moment.startswith("now-")):
+            return str(time.time_ns() // 1_000_000 - duration_ms(moment[4:] or "0s"))
+    return moment
+
+
 def _history(client: Client, selection: dict[str, Any], span: _Span, **params: Any) -> list[Row]:
     rows: list[Row] = client.get(
         "/twins/history", **selection | {"from": span.start, "to": span.end} | params
@@ -81,12 +92,16 @@ def _history(client: Client, selection: dict[str, Any], span: _Span, **params: A
 
 def _spans(client: Client, selection: dict[str, Any], whole: _Span, bucket_ms: int | None) -> list[_Span]:
     """Cuts `whole` at the edges of buckets, by counting what lies where."""
+    survey = _history(client, selection, whole, points=_PARTS_PER_SURVEY, fn="count")
+    series = {(row["entity"], row["attribute"], row["datasetId"]) for row in survey}
+    times = [(datetime.fromisoformat(row["time"]) - _EPOCH) // timedelta(milliseconds=1) for row in survey]
     samples: Counter[int] = Counter()
-    series = set()
-    for row in _history(client, selection, whole, points=_PARTS_PER_SURVEY, fn="count"):
-        time_ms = (datetime.fromisoformat(row["time"]) - _EPOCH) // timedelta(milliseconds=1)
-        samples[time_ms - time_ms % (bucket_ms or 1)] += row.get("count", 1)
-        series.add((row["entity"], row["attribute"], row["datasetId"]))
+    start = 0
+    for row, time_ms in zip(survey, times, strict=True):
+        edge = time_ms + -time_ms % (bucket_ms or 1)  # rounded up, or it might precede the whole
+        if not samples or edge <= times[-1]:
+            start = edge
+        samples[start] += row.get("count", 1)
     starts = sorted(samples)
     if samples.total() <= ROWS_PER_REQUEST or len(starts) == 1:
         return [whole._replace(rows=samples.total())]
@@ -137,9 +152,9 @@ def _write_text(file: TextIO, file_format: str, names: list[str], batches: Itera
         file.write("\n]\n")
 
 
-def _in_microseconds(time: str) -> str:
+def _in_microseconds(text: str) -> str:
     """Each answer has one spelling of its times, but two answers may differ."""
-    return time[:-1].ljust(len("2024-05-01T12:00:00.000000"), "0") + "Z"
+    return text[:-1].ljust(len("2024-05-01T12:00:00.000000"), "0") + "Z"
 
 
 def _write_parquet(path: Path, names: list[str], batches: Iterable[list[Row]]) -> None:

@@ -68,10 +68,14 @@ def top(
             if server.json:
                 print(json.dumps({"overview": overview, "routes": routes, "queues": queues}), flush=True)
                 continue
-            backlogs = [(each["name"], each["depth"], each["unacked"], each["consumers"]) for each in queues]
+            backlogs = [
+                (each["name"], each["depth"], each["unacked"], each["consumers"])
+                for each in queues
+                if each["depth"] or each["unacked"]
+            ]
             parts = [_summary(overview)]
             parts += ["", table(*routes_table(routes))] if routes else []
-            parts += ["", table(("queue", "waiting", "unacked", "consumers"), backlogs)] if queues else []
+            parts += ["", table(("queue", "waiting", "unacked", "consumers"), backlogs)] if backlogs else []
             if live is None:
                 screen.print(Group(*parts, ""))
             else:
