@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from headrace.cli.backup import ConfigFlag, DataFlag, data_folder, working
-from headrace.config.loading import find_file, load, settings_from_environment
+from headrace.config.loading import Loaded, find_file, load, settings_from_environment
 from headrace.core.settings import ConfigError
 from headrace.server.stores import SERVER_UNIT, require_driver
+from headrace.storage.errors import StoreError
 from headrace.storage.transfer import records
 from headrace.storage.transfer.file import read_export, write_export
 from headrace.storage.transfer.from_sqlite import stored_records
@@ -30,26 +31,42 @@ def export(file: Path, /, *, config: ConfigFlag = None, data: DataFlag = None) -
     print(f"Wrote {file} ({_summary(counts)}).")
 
 
-def import_(file: Path, /, *, config: ConfigFlag = None, postgres: str | None = None) -> None:
-    """Fill a new PostgreSQL database from FILE, which `headrace export` wrote.
+def import_(
+    file: Path, /, *, config: ConfigFlag = None, postgres: str | None = None, nats: str | None = None
+) -> None:
+    """Fill a new PostgreSQL database, or a new cluster, from FILE, which `headrace export` wrote.
 
     Parameters
     ----------
     postgres
-        The database's URL. By default HEADRACE_POSTGRES, or else the one in the config file.
+        The database's URL, as for `headrace serve`.
+    nats
+        The cluster's NATS servers, as for `headrace serve`. No node may have started yet.
     """
     counts: Counter[type] = Counter()
+    flags = {key: value for key, value in {"postgres": postgres, "nats": nats}.items() if value}
     with working("Importing"):
-        url = postgres or load(find_file(config), settings_from_environment()).config.postgres
-        if url is None:
+        loaded = load(find_file(config), settings_from_environment() | flags)
+        if loaded.config.postgres is None:
             raise ConfigError("--postgres", "missing; name the database to import into")
-        require_driver()
-        from headrace.storage.transfer.to_postgres import import_records
-
         for _ in _counted(read_export(file), counts):  # a damaged file is refused before any of it is used
             pass
-        asyncio.run(import_records(url, SERVER_UNIT, read_export(file)))
-    print(f"Imported {file} ({_summary(counts)}).")
+        notes = asyncio.run(_import(loaded, loaded.config.postgres, read_export(file)))
+    print(f"Imported {file} ({_summary(counts)}).", *notes, sep="\n")
+
+
+async def _import(loaded: Loaded, database: str, source: Iterable[Record]) -> list[str]:
+    require_driver()
+    if loaded.config.nats is None:
+        from headrace.storage.transfer.to_postgres import import_records
+
+        await import_records(database, SERVER_UNIT, source)
+        return []
+    try:
+        from headrace.cluster.importing import import_into_cluster
+    except ModuleNotFoundError as error:
+        raise StoreError(f"a cluster needs {error.name}: pip install 'headrace[cluster]'") from None
+    return await import_into_cluster(loaded, database, source)
 
 
 def _counted(source: Iterable[Record], counts: Counter[type]) -> Iterator[Record]:

@@ -16,7 +16,7 @@ from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.twins import feed
 from headrace.twins.journal import Journal
 
-_BOUNDS_KIND: Final = "change-bounds"
+BOUNDS_KIND: Final = "change-bounds"
 _NEWS_WAIT_S: Final = 5
 _NEWS_GAP_S: Final = 0.02
 _STORE_GAP_MS: Final = 1000
@@ -63,7 +63,7 @@ class ChangeViews:
         self._broker = broker
         self._twins = twins
         self._records = broker.namespace(DEFAULT_NAMESPACE).records
-        stored = self._records.restored(_BOUNDS_KIND)
+        stored = self._records.restored(BOUNDS_KIND)
         # Kept, so that a reader who asks for "next" while the twins are away is not sent all from the start.
         bounds: list[int] = unpack(stored[""]) if stored else [0, 0]
         self.first, self.end = bounds
@@ -86,7 +86,7 @@ class ChangeViews:
                     view.stream.grew()
                 if clock.monotonic_ms() - self._stored_ms >= _STORE_GAP_MS:
                     self._stored_ms = clock.monotonic_ms()
-                    self._records.put(_BOUNDS_KIND, "", pack([self.first, end]))
+                    self._records.put(BOUNDS_KIND, "", pack([self.first, end]))
             await asyncio.sleep(_NEWS_GAP_S)
 
     def ask(self, done: Callable[[Any], None], name: str, *arguments: object) -> None:

@@ -6,7 +6,7 @@ import msgspec
 
 from headrace.core.clock import Clock
 from headrace.core.settings import ConfigError
-from headrace.routes.config import ProcessorConfig
+from headrace.routes.config import ProcessorConfig, RouteConfig
 from headrace.routes.plan import Plan
 
 
@@ -26,6 +26,11 @@ def was_paused(definition: bytes) -> bool:
 
 def is_unchanged(definition: bytes, plan: Plan) -> bool:
     return msgspec.json.decode(definition, type=_Definition).settings == _own_settings(plan)
+
+
+def stored_route(definition: bytes) -> RouteConfig:
+    stored = msgspec.json.decode(definition, type=_Definition)
+    return msgspec.json.decode(stored.settings, type=ProcessorConfig).routes[0]
 
 
 def stored_plan(definition: bytes, clock: Clock) -> Plan:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import apsw
 
-from headrace.storage.errors import StoreError as StoreError
+from headrace.storage.errors import StoreError
 
 DATABASE_NAME = "headrace.db"
 FORMAT_VERSION = 1

@@ -1,0 +1,121 @@
+"""Fills a new cluster from an export: PostgreSQL in one transaction, then JetStream with one snapshot."""
+
+import asyncio
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Final
+
+from headrace.broker.packing import pack
+from headrace.cluster.change_streams import BOUNDS_KIND
+from headrace.cluster.leases import partition_unit
+from headrace.cluster.routes.control import PAUSES_KIND, PINS_KIND, pin_of
+from headrace.config.loading import Loaded
+from headrace.core.loop_clock import LoopClock
+from headrace.core.settings import DEFAULT_NAMESPACE
+from headrace.routes.definitions import stored_route, was_paused
+from headrace.storage.errors import StoreError
+from headrace.storage.jetstream import snapshots
+from headrace.storage.jetstream.connection import Nats
+from headrace.storage.jetstream.log import Writer
+from headrace.storage.sqlite.backend import SqliteBackend
+from headrace.storage.sqlite.folder import DATABASE_NAME
+from headrace.storage.sqlite.store import Store
+from headrace.storage.transfer import records
+from headrace.storage.transfer.records import BrokerRecord, Record
+from headrace.storage.transfer.to_postgres import import_records
+from headrace.storage.transfer.writers import write_broker, write_sink_part
+
+_REACH_S_MAX: Final = 60
+
+
+async def import_into_cluster(loaded: Loaded, database: str, source: Iterable[Record]) -> list[str]:
+    """Returns what the operator should know."""
+    nats = Nats(loaded.config.cluster.name)
+    try:
+        await _reach_unused(nats, loaded)
+        with tempfile.TemporaryDirectory(prefix="headrace-import-") as folder:
+            share = _BrokersShare(Path(folder), loaded.folder / (loaded.config.cluster.shared_folder or ""))
+            try:
+                await import_records(database, partition_unit(0), share.others(source))
+            finally:
+                await share.close()
+            writer = Writer(nats)
+            await writer.take_over()
+            await snapshots.upload(nats, Path(folder) / DATABASE_NAME, writer.sequence)
+    finally:
+        await nats.close()
+    return share.notes
+
+
+async def _reach_unused(nats: Nats, loaded: Loaded) -> None:
+    cluster = loaded.config.cluster
+    try:
+        async with asyncio.timeout(_REACH_S_MAX):
+            await nats.connect(loaded.config.nats_urls(), "headrace import")
+            await nats.set_up(cluster.replicas, cluster.partitions)
+            is_used = (await nats.state(nats.journal)).last_seq > 0
+    except TimeoutError:
+        raise StoreError(f"JetStream did not answer within {_REACH_S_MAX} s; nothing was imported") from None
+    if is_used:
+        raise StoreError(f"the cluster {cluster.name} has been used; import under another cluster.name")
+
+
+class _BrokersShare:
+    """What goes to JetStream, gathered in a database, which is what a snapshot is."""
+
+    def __init__(self, folder: Path, shared_folder: Path) -> None:
+        self.notes: list[str] = []
+        self._failures: list[Exception] = []
+        self._store = SqliteBackend(Store(folder, LoopClock(), self._failures.append))
+        self._journal = self._store.broker_journal()
+        self._ledger = self._store.sink_ledger()
+        self._shared_folder = shared_folder
+
+    def others(self, source: Iterable[Record]) -> Iterator[Record]:
+        """Takes its share, and yields the rest."""
+        definitions: dict[str, bytes] = {}
+        with_state: set[str] = set()
+        first_change, changes_end, has_files = None, 0, False
+        for record in source:
+            match record:
+                case records.BrokerRecord() | records.BrokerPage():
+                    write_broker(self._journal, record)
+                    continue
+                case records.SinkPart():
+                    write_sink_part(self._ledger, record, self._shared_folder)
+                    has_files = True
+                    continue
+                case records.RouteDefinition(route, definition):
+                    definitions[route] = definition
+                case records.RouteState(route):
+                    with_state.add(route)
+                case records.TwinBatch(first, end):
+                    first_change, changes_end = first if first_change is None else first_change, end
+                case records.TwinMark(folded_before):
+                    changes_end = max(changes_end, folded_before)
+            yield record
+        self._put(BOUNDS_KIND, "", pack([changes_end if first_change is None else first_change, changes_end]))
+        self._steer_routes(definitions, with_state)
+        if has_files:
+            self.notes.append(
+                f"Before a node starts, copy the file sinks' folders into {self._shared_folder}."
+            )
+
+    async def close(self) -> None:
+        await self._store.close()
+        if self._failures:
+            raise StoreError(f"cannot write to the temporary folder: {self._failures[0]}")
+
+    def _steer_routes(self, definitions: dict[str, bytes], with_state: set[str]) -> None:
+        paused = [stored_route(each).id for each in definitions.values() if was_paused(each)]
+        self._put(PAUSES_KIND, "", pack([1, sorted(paused)]))
+        for name in sorted(with_state & definitions.keys()):
+            route = stored_route(definitions[name])
+            self._put(PINS_KIND, name, pin_of(route))
+            self.notes.append(
+                f"Route {route.id} brings state: it stays in one partition until its stages or key change."
+            )
+
+    def _put(self, kind: str, key: str, value: bytes) -> None:
+        write_broker(self._journal, BrokerRecord(DEFAULT_NAMESPACE, kind, key, value))
