@@ -16,7 +16,7 @@ export function Failure({ error, children }) {
 export function Empty({ icon, title, sample, action, children }) {
   return html`<div class="empty">
     <${Icon} name=${icon} />
-    <h3>${title}</h3>
+    <h2>${title}</h2>
     <p>${children}</p>
     ${sample && html`<pre class="code">${sample}</pre>`} ${action}
   </div>`;

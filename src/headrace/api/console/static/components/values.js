@@ -18,7 +18,7 @@ export function Clock({ time }) {
 
 export function Json({ value }) {
   const source = pretty(value);
-  if (source.length > COLOURED_CHARACTERS_MAX) return html`<pre class="code">${source}</pre>`;
+  if (source.length > COLOURED_CHARACTERS_MAX) return html`<pre class="code" tabindex="0">${source}</pre>`;
   const kind = (token) => (token.endsWith(":") ? "key" : token.startsWith('"') ? "string" : "literal");
   const pieces = source.split(JSON_TOKEN);
   return html`<pre
@@ -41,7 +41,7 @@ export function Payload({ payload: { encoding, value, bytes: size, truncated } }
       <${Badge}>${encoding}<//><${Badge}>${bytes(size)}<//>
       ${truncated && html`<${Badge} tone="warn">only the start is shown<//>`}
     </div>
-    ${decoded ? html`<${Json} value=${value} />` : size > 0 && html`<pre class="code">${value}</pre>`}
+    ${decoded ? html`<${Json} value=${value} />` : size > 0 && html`<pre class="code" tabindex="0">${value}</pre>`}
   </div>`;
 }
 

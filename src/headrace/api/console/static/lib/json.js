@@ -1,5 +1,5 @@
 // JSON that keeps its digits, laid out to be read.
-const LINE_WIDTH = 56;
+const LINE_WIDTH = 46;
 
 /** An integer that a double would round is kept as its text, in browsers that can. */
 export function parse(source) {

@@ -52,7 +52,7 @@ function InView({ places, more }) {
   const unlisted = places.length - LISTED_MAX;
   return html`<div class="map-list">
     <div class="toolbar stack tight">
-      <h3>${more && "The first "}${plural(places.length, "twin")} in view</h3>
+      <h2>${more && "The first "}${plural(places.length, "twin")} in view</h2>
       ${more && html`<p class="warn small">There are more here. Zoom in or search to see them all.</p>`}
       <div class="row small muted">${types.map(key)}</div>
     </div>
