@@ -8,13 +8,15 @@ import httpx
 import jwt
 import pika
 import pytest
+import websocket
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from headrace.access.hashing import hash_password
+from headrace.access.passwords import Busy, Passwords
 from headrace.wires.mqtt.codes import BAD_LOGIN, NOT_AUTHORIZED
 from headrace.wires.mqtt.packets import Publish
 from tests.support.amqp import amqp_connection
-from tests.support.endpoint import Endpoint
+from tests.support.endpoint import Endpoint, subscription
 from tests.support.faults import sabotaged
 from tests.support.plain_mqtt import PlainMqtt
 from tests.support.server import run_headrace
@@ -118,6 +120,32 @@ def test_no_login_is_no_entry(server):
         ):
             assert client.get(path).status_code == 401
         assert [client.get(path).status_code for path in ("/", "/healthz", "/readyz")] == [200] * 3
+
+
+def test_a_websocket_client_logs_in_on_the_wire_inside(server):
+    for password, answer in (("pw", b"CONNECTED"), ("wrong", b"ERROR")):
+        client = websocket.create_connection(f"ws://127.0.0.1:{server.http_port}/stomp", 30)
+        client.send_binary(f"CONNECT\nlogin:admin\npasscode:{password}\n\n\0".encode())
+        assert client.recv().startswith(answer)
+        client.close()
+
+
+def test_of_stored_contexts_only_implicit_ones_are_public(server):
+    root, context = f"{server.url}/ngsi-ld/v1", {"@context": {"flow": "urn:flow"}}
+    hosted = server.api.post(f"{root}/jsonldContexts", json=context).headers["Location"]
+    written = subscription("http://127.0.0.1:9", id="urn:s", isActive=False) | context
+    server.api.post(f"{root}/subscriptions", json=written, headers={"Content-Type": "application/ld+json"})
+    implicit = server.api.get(f"{root}/subscriptions/urn:s").json()["jsonldContext"]
+    urls = (implicit, implicit + "?details=true", server.url + hosted, f"{root}/jsonldContexts/")
+    assert [httpx.get(url, verify=False).status_code for url in urls] == [200, 404, 404, 401]
+
+
+async def test_waiting_password_checks_are_bounded():
+    passwords, slow = Passwords(None, ()), hash_password(b"right")
+    with pytest.raises(Busy):
+        for number in range(9):
+            passwords.check(slow, b"guess %d" % number, True, lambda _: None)
+    passwords.close()
 
 
 def test_bad_tokens(server, provider):
@@ -246,7 +274,8 @@ def test_a_reload_changes_users_and_anonymous_access(start_server):
     assert nameless.publish("a") == 0
     assert httpx.get(f"{server.url}/api/v1/overview").status_code == 403
     assert not by_mqtt(server, "ann", "wrong")
-    assert server.reload({"access": {"users": [ADMIN]}})
+    assert server.reload({"access": {"users": [ADMIN]}, "mqtt": {"sessionsMax": 9}})
+    assert "mqtt.sessionsMax has changed, which takes effect only after a restart" in server.log()
     assert (user.next().code, nameless.next().code, admin.publish("a")) == (NOT_AUTHORIZED, NOT_AUTHORIZED, 0)
 
 

@@ -199,6 +199,21 @@ WAYS = {
     ),
     "list routes": (http("GET", "/api/v1/routes"), ["read management routes"]),
     "list queues": (http("GET", "/api/v1/queues"), ["read management queues"]),
+    "peek at a queue": (http("GET", "/api/v1/queues/q/messages"), ["read management queues", READ_Q]),
+    "peek at changes": (
+        http("GET", "/api/v1/queues/Entities/messages"),
+        ["read management queues", *CHANGES],
+    ),
+    "purge a queue": (http("POST", "/api/v1/queues/q/purge"), ["write management queues", READ_Q]),
+    "tap a topic": (http("POST", "/api/v1/taps", {"topic": "t/#"}), ["read management taps", READ_T]),
+    "publish as an operator": (
+        http("POST", "/api/v1/messages", {"topic": "t/a", "payload": "x"}),
+        ["write management messages", WRITE_T],
+    ),
+    "look at a twin": (
+        http("GET", f"/api/v1/twins/entities/{PUMP['id']}"),
+        ["read management twins", READ_E],
+    ),
     "metrics": (http("GET", "/metrics"), ["read management metrics"]),
     "list users": (http("GET", "/api/v1/users"), ["read management users"]),
 }

@@ -86,6 +86,7 @@ def test_yaml_indented_by_tabs_alone_is_read(tmp_path):
         ("device: {fromEnv: NOT_SET}", ":1: device: the variable NOT_SET is not set"),
         ("device: {fromFile: absent}", ":1: device: absent cannot be read"),
         ("access: {users: [{name: a, roles: [root]}]}", "there is no role 'root'"),
+        ("#" * (9 << 20), ": is larger than 8 MiB"),
         ("- a\n", ": expected a block of keys"),
         ("a: " + "[" * 5000, ": is nested more than 64 deep"),
         ("a: &a [*a]", ": is nested more than 64 deep"),

@@ -259,6 +259,7 @@ PAST = {
     "q depth": (query(q="(" * 2000 + "a" + ")" * 2000), "^40.*32"),
     "q terms": (query(q="|".join("a" * 600)), "^40.*512"),
     "a pattern": (query(idPattern="(((a{1000}){1000}){1000})"), "^40"),
+    "pattern length": (query(idPattern="a" * 2049), "^40.*2048"),
     "joinLevel": (query(join="flat", joinLevel=9), "^40.*8"),
     "twins.snapshotsMax": (
         twins(
