@@ -9,6 +9,7 @@ _SECRET_NAME = re.compile(
     r"^pin$|password|passphrase|secret|api[._-]?key|key\.pem|jaas|authorization|.token$|cookie", re.IGNORECASE
 )
 _PASSWORD_IN_URL = re.compile(r"(?<=://)([^/:@\s]*):[^/\s]*@")
+_TOKEN_IN_URL = re.compile(r"\b((?:nats|tls)://)[^/:@\s]+@")
 
 
 def redacted(value: Any, hide: bool = False) -> Any:
@@ -18,7 +19,9 @@ def redacted(value: Any, hide: bool = False) -> Any:
         return [redacted(element, hide) for element in value]
     if hide and value is not None:
         return HIDDEN
-    return _PASSWORD_IN_URL.sub(rf"\1:{HIDDEN}@", value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    return _TOKEN_IN_URL.sub(rf"\1{HIDDEN}@", _PASSWORD_IN_URL.sub(rf"\1:{HIDDEN}@", value))
 
 
 def _is_secret(name: str) -> bool:

@@ -37,6 +37,7 @@ class Client:
         self.traffic = namespace.runtime.traffic[wire]
         self.body_bytes_max: int = namespace.runtime.config.message_bytes_max
         self.now_ms: int = namespace.runtime.clock.now_ms()  # when the current read began
+        self.traced_as = wire
         self.active = True
         self.in_read = False
         self.has_published = False  # in the current read
@@ -69,6 +70,8 @@ class Client:
         self.wake_consumers()
 
     def check_publish(self, exchange: Exchange, message: Message) -> None:
+        if self.namespace.runtime.tracer is not None:  # else the name would only lengthen what is stored
+            message.origin = self.traced_as
         try:
             self._require_publish(exchange, message)
         except BrokerError as error:

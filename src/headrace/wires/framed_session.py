@@ -43,6 +43,9 @@ class FramedSession:
     def stop(self, reason: str) -> None:
         raise NotImplementedError
 
+    def describe(self) -> dict[str, object]:
+        raise NotImplementedError
+
     def announce_blocked(self, reason: str) -> None:
         """Tell the client, if the protocol can, that an alarm holds it back. No reason: that is over."""
 
@@ -94,6 +97,7 @@ class FramedSession:
             self._proceed,
         )
         self.client = client
+        client.traced_as = f"{wire} {self.describe()['client'] or principal.name}"[:256].rstrip()
         principal.watch(self.stop)
         return client
 

@@ -9,6 +9,7 @@ import httpx
 import pika
 import pytest
 
+from tests.support.amqp import amqp_channel
 from tests.support.management import Tracing
 from tests.support.routes import Client, route
 
@@ -75,9 +76,7 @@ def server(start_module_server):
 
 
 def test_any_payload_and_header_can_be_shown(server, api):
-    with pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", server.amqp_port)) as connection:
-        channel = connection.channel()
-        channel.confirm_delivery()
+    with amqp_channel(server.amqp_port) as channel:
         channel.queue_declare("q", arguments={"odd": [b"\xff", {"deep": None}]})
         channel.queue_bind("q", "amq.topic", "in.#")
         for death in ("text", [], [1], [{"queue": 1}], [{"queue": "q", "routing-keys": [b"\xff"]}]):

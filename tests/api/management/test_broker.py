@@ -4,6 +4,7 @@ import pika
 import pytest
 
 from headrace.routes.protobuf import codec
+from tests.support.amqp import amqp_channel
 from tests.support.management import part
 from tests.support.routes import Client, update
 from tests.support.server import wait_until
@@ -11,9 +12,7 @@ from tests.support.server import wait_until
 
 @pytest.fixture
 def channel(server):
-    with pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", server.amqp_port)) as connection:
-        channel = connection.channel()
-        channel.confirm_delivery()
+    with amqp_channel(server.amqp_port) as channel:
         yield channel
 
 

@@ -6,6 +6,7 @@ import pytest
 from openapi_spec_validator import validate
 from prometheus_client.parser import text_string_to_metric_families
 
+from headrace.routes.redaction import redacted
 from tests.support.routes import Client, route, update
 
 
@@ -60,6 +61,10 @@ def test_config_and_bridges_hide_secrets(api):
     config, [bridge] = api.get("/config"), api.items("/bridges")
     assert (config["device"], bridge["name"], bridge["connected"]) == ("weir", "up", False)
     assert "hunter2" not in str([config, bridge])
+
+
+def test_token_in_a_nats_url_is_hidden():
+    assert redacted({"nats": "nats://hunter2@a:4222"}) == {"nats": "nats://***@a:4222"}
 
 
 def test_embedded_server_is_one_node(server, api):

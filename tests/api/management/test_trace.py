@@ -5,6 +5,7 @@ import pytest
 
 import headrace
 from headrace.api.management import leases
+from tests.support.amqp import amqp_channel
 from tests.support.endpoint import Endpoint
 from tests.support.management import Tracing
 from tests.support.routes import Client, route, update
@@ -92,6 +93,16 @@ def test_client_trace_follows_only_that_client(server, api, client):
             listener.publish("chat", 2)
             [journey] = trace.journeys()
     assert journey[-1] == f"mqtt client {name}: delivered"
+
+
+def test_client_trace_knows_an_amqp_connection_by_its_name(server, api):
+    named = {"client_properties": {"connection_name": "logger"}}
+    with Tracing(api, client="logger") as trace:
+        for parameters in (named, {}):
+            with amqp_channel(server.amqp_port, **parameters) as channel:
+                channel.basic_publish("amq.topic", "in.relay", "1")
+        assert len(trace.journeys(until="published")) == 1
+    assert trace.detail("accepted") == "in/relay from amqp logger"
 
 
 def test_trace_names_who_was_notified_of_which_reading(server, api, client):

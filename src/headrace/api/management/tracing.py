@@ -34,7 +34,7 @@ class Selection(Input):
     """A message must match all that are given."""
 
     topic: Annotated[str, Meta(description="An MQTT filter.")] = ""
-    client: Annotated[str, Meta(description="The publisher's client id.")] = ""
+    client: Annotated[str, Meta(description="The publisher's client id, or its connection's name.")] = ""
     entity: Annotated[str, Meta(description="The twin that it is written to, or is meant for.")] = ""
 
 
@@ -77,7 +77,8 @@ class Watch:
 
     def could_want(self, namespace: str, message: Message) -> bool:
         topic, client = self.selection.topic, self.selection.client
-        if namespace != self.call.namespace or client not in ("", message.origin):
+        is_from_client = not client or message.origin in (client, f"amqp {client}", f"stomp {client}")
+        if namespace != self.call.namespace or not is_from_client:
             return False
         return (not topic or filter_matches(topic, message.topic)) and self._may_read(message)
 

@@ -32,7 +32,7 @@ def trace(
     topic
         An MQTT filter.
     client
-        The publisher's client id.
+        The publisher's client id, or its AMQP connection's name.
     entity
         The id of the twin that a message is written to, or is meant for.
     """
