@@ -83,7 +83,7 @@ def top(
 
 
 def nodes(*, server: Server = DEFAULT_SERVER) -> None:
-    """List the nodes of the cluster. Exits with 1 if one is down."""
+    """List the nodes of the cluster. Exits with 1 unless all are up."""
     found, _ = Client(server).items("/nodes")
     if server.json:
         print_json(found)
@@ -95,10 +95,11 @@ def nodes(*, server: Server = DEFAULT_SERVER) -> None:
                 duration_text(node["uptimeSeconds"]),
                 node["memoryBytes"] >> 20,
                 node["addresses"].get("http"),
+                node["trouble"],
             )
             for node in found
         ]
-        print_table(("node", "state", "version", "roles", "up", "MiB", "http"), rows, "nodes")
+        print_table(("node", "state", "version", "roles", "up", "MiB", "http", "trouble"), rows, "nodes")
     if any(node["state"] != "up" for node in found):
         sys.exit(EXIT_FAILED)
 
