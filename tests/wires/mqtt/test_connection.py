@@ -165,7 +165,7 @@ def test_publishers_are_held_during_an_alarm_and_not_timed_out():
     assert not publisher.is_paused
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(32))
 def test_damaged_conversations_raise_nothing(seed):
     rng = random.Random(seed)
     user = {"user": [("x-delay", "5"), ("x-max-length", "2"), ("x-stream-offset", "first")]}
@@ -180,7 +180,7 @@ def test_damaged_conversations_raise_nothing(seed):
         Unsubscribe(2, ["#", "$share/g/+"]),
     ]
     rig = MqttRig()
-    for _ in range(400):
+    for _ in range(50):  # each replays the stream that those before it have filled
         data = bytearray(b"".join(encode(packet, V5) for packet in conversation))
         data[rng.randrange(len(data))] = rng.choice([0, 1, 2, 0x23, 0x2F, 0xFF, rng.randrange(256)])
         Peer(rig, V5 if data[8] == 5 else V311).send(bytes(data))
