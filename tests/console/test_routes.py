@@ -6,7 +6,7 @@ import httpx
 from playwright.sync_api import expect
 
 from tests.support import plant
-from tests.support.endpoint import Endpoint, subscription
+from tests.support.endpoint import Endpoint, dead_url, subscription  # noqa: F401
 from tests.support.mqtt import paho_client
 
 
@@ -34,6 +34,12 @@ def test_a_flush_closes_the_window_and_the_sink_is_listed(console, server):
     expect(count(console, "Target", "Written")).to_have_text("1")
     console.open("routes/sinks")
     expect(console.row("archive")).to_contain_text("working")
+
+
+def test_a_bridge_that_cannot_connect_says_why(open_console, start_server, dead_url):  # noqa: F811
+    bridge = {"name": "cloud", "host": "127.0.0.1", "port": httpx.URL(dead_url).port, "out": [{"topic": "#"}]}
+    console = open_console(start_server({"bridges": [bridge]})).open("routes/bridges")
+    expect(console.row("cloud")).to_contain_text(re.compile("disconnected.*(refused|connect)", re.IGNORECASE))
 
 
 def test_the_playground_shows_the_outcome_and_writes_nothing(console, server):

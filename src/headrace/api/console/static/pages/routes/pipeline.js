@@ -1,5 +1,5 @@
 // A route's stages in a row, each with what went in, what came out and what was lost.
-import { count, rate, text, words } from "../../lib/format.js";
+import { count, rate, text } from "../../lib/format.js";
 import { html } from "../../lib/preact.js";
 import { useRates } from "../../lib/series.js";
 import { outputs } from "./counts.js";
@@ -45,7 +45,7 @@ function stageCounts(stage) {
   return [
     ["In", stage.in],
     ["Out", stage.out],
-    ...Object.entries(stage.dropped).map(([reason, total]) => [`Dropped: ${words(reason)}`, total, "warn"]),
+    ...Object.entries(stage.dropped).map(([reason, total]) => [`Dropped: ${reason}`, total, "warn"]),
     ["Failed", stage.failed, "bad"],
     ["Keys held", stage.keys, "muted"],
     ["Keys evicted", stage.evicted, "warn"],
