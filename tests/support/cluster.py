@@ -4,8 +4,8 @@ import asyncio
 import atexit
 import contextlib
 import functools
-import itertools
 import os
+import secrets
 import shutil
 import signal
 import tempfile
@@ -20,7 +20,9 @@ from headrace.storage.jetstream.connection import Nats
 from tests.support.postgres import new_database
 from tests.support.server import ServerProcess, wait_until
 
-_names = (f"test{number}" for number in itertools.count())
+
+def new_name():
+    return f"test-{secrets.token_hex(4)}"
 
 
 class NatsServers:
@@ -69,7 +71,7 @@ def shared_nats():
 @contextlib.asynccontextmanager
 async def connected(name=None):
     """A client on a cluster's streams: a new cluster, unless it is named."""
-    nats = Nats(name or next(_names))
+    nats = Nats(name or new_name())
     await nats.connect(shared_nats().urls, "test")
     await nats.set_up(3, 1)
     try:
@@ -105,11 +107,11 @@ class Cluster:
     def __init__(self, folder, config=None, *, nats=None, database=None, **settings):
         """`settings` are keys of the `cluster` block."""
         self.folder = folder
-        self.name = next(_names)
+        self.name = new_name()
         self.nats = nats or shared_nats()
         self.files = folder / "files"
         self.nodes = []
-        self._database = database or new_database()
+        self.database = database or new_database()
         self._settings = {"name": self.name, "sharedFolder": str(self.files), "partitions": 3} | settings
         self.config = (config or {}) | {"cluster": self._settings}
 
@@ -123,7 +125,7 @@ class Cluster:
                 assert "Traceback" not in node.log(), node.log()[-6000:]
 
     def flags(self):
-        return ["--nats", ",".join(self.nats.urls), "--postgres", self._database]
+        return ["--nats", ",".join(self.nats.urls), "--postgres", self.database]
 
     def new_node(self, roles="wires,routes,twins"):
         name = f"node-{len(self.nodes) + 1}"
@@ -139,13 +141,13 @@ class Cluster:
         with ThreadPoolExecutor(len(nodes)) as pool:
             return list(pool.map(Node.start, nodes))
 
-    def listed(self, through):
-        answer = httpx.get(f"{through.url}/api/v1/nodes", timeout=30)
+    def listed(self, through, **options):
+        answer = httpx.get(f"{through.url}/api/v1/nodes", timeout=30, **options)
         return {node["name"]: node for node in answer.json()["items"]} if answer.is_success else {}
 
-    def owner_of(self, unit, through):
+    def owner_of(self, unit, through, **options):
         def owner():
-            listed = self.listed(through)
+            listed = self.listed(through, **options)
             return next(
                 (node for node in self.nodes if unit in listed.get(node.name, {}).get("runs", ())), None
             )

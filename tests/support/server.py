@@ -1,4 +1,7 @@
-"""A real server process on free loopback ports. With TEST_STORE=postgres, each has a database."""
+"""A real server process on free loopback ports.
+
+With TEST_STORE=postgres each has a database, and with TEST_STORE=cluster each is a cluster of one node.
+"""
 
 import json
 import os
@@ -10,6 +13,7 @@ import time
 from pathlib import Path
 
 import pytest
+import yaml
 
 WIRES = ("mqtt", "amqp", "stomp", "http")
 SHARED = Path(__file__).resolve().parents[3] / "shared"
@@ -60,10 +64,17 @@ class ServerProcess:
         self.ports = dict.fromkeys(WIRES, 0)
         self.flags = list(flags)
         self.env = clean_environment() | (env or {})
-        if os.environ.get("TEST_STORE") == "postgres" and "--postgres" not in self.flags:
+        if os.environ.get("TEST_STORE") in ("postgres", "cluster") and "--postgres" not in self.flags:
             from tests.support.postgres import new_database
 
             self.env.setdefault("HEADRACE_POSTGRES", new_database())
+        self._more_config = {}
+        if os.environ.get("TEST_STORE") == "cluster" and "--nats" not in self.flags:
+            from tests.support.cluster import new_name, shared_nats
+
+            self.env["HEADRACE_NATS"] = ",".join(shared_nats().urls)
+            settings = {"name": new_name(), "partitions": 2, "leaseSecs": 2, "sharedFolder": str(self.data)}
+            self._more_config = {"cluster": settings}
         self.process = None
         self._log = self.folder / "server.log"
         self.write_config(config or {})
@@ -83,12 +94,15 @@ class ServerProcess:
 
     def write_config(self, config):
         """`config` is a dict, or the text of a YAML file."""
+        if self._more_config:
+            config = (yaml.safe_load(config) if isinstance(config, str) else config) | self._more_config
         self.config_path.write_text(config if isinstance(config, str) else json.dumps(config))
 
     def log(self):
         return self._log.read_text(errors="replace")
 
-    def start(self):
+    def launch(self):
+        """Returns how long its log was before."""
         command = [*HEADRACE, "serve", "-c", str(self.config_path), "--data", str(self.data), *self.flags]
         for wire, port in self.ports.items():
             if f"--{wire}" not in self.flags:
@@ -96,6 +110,10 @@ class ServerProcess:
         with self._log.open("ab") as log:
             earlier = log.tell()
             self.process = subprocess.Popen(command, cwd=self.folder, env=self.env, stdout=log, stderr=log)
+        return earlier
+
+    def start(self):
+        earlier = self.launch()
 
         def banner():
             text = self._log.read_bytes()[earlier:].decode(errors="replace")

@@ -14,6 +14,7 @@ _COMMANDS = {
         "init": "headrace.cli.init:init",
         "serve": "headrace.cli.serve:serve",
         "demo": "headrace.cli.demo:demo",
+        "local-cluster": "headrace.cli.local_cluster.command:local_cluster",
         "processor": "headrace.cli.processor:processor",
     },
     "Work on a config": {

@@ -180,6 +180,8 @@ class Endpoint:
         return channel
 
     async def _receive(self, message: Msg) -> None:
+        if not message.data:  # NATS says that nobody has that address, which the roster will find out too
+            return
         kind, own_id, peer_id, sequence, acknowledged = _HEAD.unpack_from(message.data)
         data = message.data[_HEAD.size :]
         if kind == _HELLO and data.decode() in self.services:

@@ -3,13 +3,15 @@
 import contextlib
 from typing import Any, Final, Literal
 
-from headrace.api.console.files import add_console
 from headrace.api.management.figures import Sample
 from headrace.api.management.framework import Api
 from headrace.api.management.local_routes import route_row, shown_settings, tried
 from headrace.api.management.nodes import Node, add_namespaces, add_nodes
+from headrace.api.management.openapi import add_openapi, document
 from headrace.api.management.routes import RouteRow, Tried
 from headrace.api.management.trace_hooks import aim_of
+from headrace.api.management.tracing import Aim
+from headrace.broker.message import Message
 from headrace.cluster.calls import Caller, Unreachable
 from headrace.cluster.member import FRONT, Member
 from headrace.cluster.roster import Presence, Roster
@@ -24,6 +26,9 @@ _SUMMED: Final = ("memory_bytes", "cpu_seconds_total")
 def manage_cluster(member: Member, parts: Parts, routes: ClusterRoutes, twins: Caller) -> None:
     api, started_s = Api(parts.router), parts.clock.now_ms() // 1000
 
+    def aim(namespace: str, message: Message, wants_entities: bool) -> Aim:
+        return aim_of(routes.plans.values(), namespace, message, wants_entities, routes.paused)
+
     async def of_processes() -> list[Sample]:
         used = [
             (name, (), each.about.get(name, 0)) for each in member.roster.live.values() for name in _SUMMED
@@ -35,13 +40,16 @@ def manage_cluster(member: Member, parts: Parts, routes: ClusterRoutes, twins: C
             return list(await twins.call("samples")) if twins.is_open else []
         return []
 
+    async def describe_twins() -> dict[str, Any]:
+        return dict(await twins.call("openapi")) if twins.is_open else document([])
+
     async def nodes() -> list[Node]:
         return list_nodes(member.roster)
 
-    of_broker, _ = manage_broker(api, parts, lambda *message: aim_of(routes.plans.values(), *message))
+    of_broker, _ = manage_broker(api, parts, aim)
     of_routes = manage_routes(api, _PartitionedRoutes(routes, parts.clock))
     manage_server(api, parts, [of_processes, of_broker, of_routes, of_twins])
-    add_console(parts.router)
+    add_openapi(api, describe_twins)
     add_nodes(api, nodes)
     add_namespaces(api, lambda: parts.broker.namespaces)
 

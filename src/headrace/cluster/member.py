@@ -5,18 +5,15 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, Final
 
-from headrace.broker.ledger import Records
 from headrace.cluster.channel import Channel, Endpoint
 from headrace.cluster.leases import Leases
 from headrace.cluster.roster import Roster
 from headrace.config.schema import Config
 from headrace.server.resources import resident_bytes
-from headrace.storage.errors import StoreError
 from headrace.storage.jetstream.connection import Nats
 
 FRONT: Final = "front"
 
-_CLUSTER_KIND: Final = "cluster"
 _REOPEN_GAP_S: Final = 0.05
 
 
@@ -55,18 +52,6 @@ class Member:
         if trouble != self.roster.own.trouble:
             self.roster.own.trouble = trouble
             self.roster.announce()
-
-    def check_store(self, unit: str, records: Records) -> None:
-        """Offsets mean nothing between the stores of two clusters, so each store names its own."""
-        own = self.nats.charter.id.encode()
-        stored = records.restored(_CLUSTER_KIND).get("")
-        if stored is None:
-            records.put(_CLUSTER_KIND, "", own)
-        elif stored != own:
-            raise StoreError(
-                f"the store of {unit} belongs to another cluster than these NATS servers do; "
-                "correct --nats, --postgres or cluster.name"
-            )
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run `work` in the background. If it raises, the process has failed."""

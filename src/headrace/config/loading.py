@@ -45,6 +45,7 @@ def settings_from_environment() -> dict[str, str]:
         "nats",
         "roles",
         "node",
+        "shared_folder",
         "allow_anonymous",
         *WIRES,
         *(f"{wire}_namespace" for wire in WIRES),

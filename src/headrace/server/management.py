@@ -30,6 +30,7 @@ from headrace.api.management.twins import add_entities
 from headrace.api.management.users import add_users
 from headrace.api.publish import add_publishing
 from headrace.broker.message import Message
+from headrace.config.cluster import ROLES
 from headrace.server.parts import Parts
 from headrace.server.resources import resident_bytes
 from headrace.twins.facade import Twins
@@ -47,7 +48,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
 
     async def nodes() -> list[Node]:
         addresses = {wire: f"{host}:{port}" for wire, (host, port) in parts.listeners.addresses.items()}
-        roles, uptime_s = ["broker", "routes", "twins"], parts.clock.now_ms() // 1000 - started_s
+        roles, uptime_s = [str(role) for role in ROLES], parts.clock.now_ms() // 1000 - started_s
         return [
             Node(socket.gethostname(), product_version(), "up", roles, uptime_s, resident_bytes(), addresses)
         ]
@@ -59,7 +60,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     of_routes = manage_routes(api, LocalRoutes(parts.routes, parts.clock))
     of_twins = manage_twins(api, parts.twins)
     manage_server(api, parts, [process, of_broker, of_routes, of_twins])
-    add_console(parts.router)
+    add_openapi(api)
     add_nodes(api, nodes)
     add_namespaces(api, lambda: [*parts.broker.namespaces, *parts.twins.tenants])
     notifications = NotificationTracer(parts.twins, tracer.step)
@@ -117,7 +118,7 @@ def manage_server(api: Api, parts: Parts, sources: Sequence[Source]) -> None:
     add_metrics(api, sources)
     add_config(api, lambda: parts.loaded.document)
     add_users(api, parts.access)
-    add_openapi(api)
+    add_console(parts.router)
 
 
 def process_samples() -> list[Sample]:

@@ -9,7 +9,7 @@ from headrace.config.schema import WIRES, Config
 
 log = logging.getLogger(__name__)
 
-_FIXED = ("data", "broker", "bridges", "twins", *WIRES)
+_FIXED = ("data", "postgres", "broker", "bridges", "twins", *WIRES)
 _LIVE_IN_A_LISTENER = ("tls", "connectionsMax", "connectionsPerSecondMax", "bytesPerSecondMax")
 
 

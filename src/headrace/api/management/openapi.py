@@ -1,6 +1,7 @@
 """The OpenAPI document, generated from the declarations that serve the requests."""
 
 import re
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
@@ -22,11 +23,18 @@ class Problem(View):
     detail: str
 
 
-def add_openapi(api: Api) -> None:
+def add_openapi(api: Api, elsewhere: Callable[[], Awaitable[dict[str, Any]]] | None = None) -> None:
+    """`elsewhere` gives the document of the resources that another process serves."""
+
     @api.route("GET", "/openapi.json", needs=None, per_namespace=False)
     async def describe_api(call: Call) -> dict[str, Any]:
         """This description of the API."""
-        return document(api.operations)
+        whole = document(api.operations)
+        if elsewhere is not None:
+            rest = await elsewhere()
+            whole["paths"] |= rest["paths"]
+            whole["components"]["schemas"] |= rest["components"]["schemas"]
+        return whole
 
 
 def document(operations: list[Operation]) -> dict[str, Any]:

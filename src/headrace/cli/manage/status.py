@@ -92,6 +92,7 @@ def nodes(*, server: Server = DEFAULT_SERVER) -> None:
             (
                 *(node[key] for key in ("name", "state", "version")),
                 ", ".join(node["roles"]),
+                ", ".join(node["runs"]),
                 duration_text(node["uptimeSeconds"]),
                 node["memoryBytes"] >> 20,
                 node["addresses"].get("http"),
@@ -99,7 +100,7 @@ def nodes(*, server: Server = DEFAULT_SERVER) -> None:
             )
             for node in found
         ]
-        print_table(("node", "state", "version", "roles", "up", "MiB", "http", "trouble"), rows, "nodes")
+        print_table(("node", "state", "version", "roles", "runs", "up", "MiB", "http", "trouble"), rows, "nodes")
     if any(node["state"] != "up" for node in found):
         sys.exit(EXIT_FAILED)
 

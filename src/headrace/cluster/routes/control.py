@@ -59,7 +59,7 @@ class ClusterRoutes:
         self._pins = self._home.records.restored(PINS_KIND)
         stored = self._home.records.restored(PAUSES_KIND)
         pauses: tuple[int, list[str]] = unpack(stored[""]) if stored else (0, [])
-        self._pauses_version, self._paused = pauses
+        self._pauses_version, self.paused = pauses
         units = [partition_unit(number) for number in range(member.nats.charter.partitions)]
         self._partitions = [Caller(member, unit) for unit in units]
         self._totals = totals.Totals(len(units))
@@ -106,7 +106,7 @@ class ClusterRoutes:
             plan = self.plans[route_id]
             chute = self._chutes[plan.name]
             waiting = self._dealer.waiting(route_id) + chute.queue.depth()
-            rows.append(self._totals.of_route(plan, chute.counters, waiting, route_id in self._paused))
+            rows.append(self._totals.of_route(plan, chute.counters, waiting, route_id in self.paused))
         return rows
 
     async def count(self) -> None:
@@ -131,11 +131,11 @@ class ClusterRoutes:
         self._member.spawn(flush())
 
     def pause(self, route: str | None = None) -> list[str]:
-        self._set_paused([*self._paused, *self._chosen(route)])
+        self._set_paused([*self.paused, *self._chosen(route)])
         return self._chosen(route)
 
     def resume(self, route: str | None = None) -> list[str]:
-        self._set_paused([each for each in self._paused if each not in self._chosen(route)])
+        self._set_paused([each for each in self.paused if each not in self._chosen(route)])
         return self._chosen(route)
 
     def _link(self, units: list[str]) -> dealing.Dealer:
@@ -164,7 +164,7 @@ class ClusterRoutes:
             self._letters[route_id].configure(plan.config.max_dead_letters)
         for chute in leaving.values():
             chute.close()
-        self._set_paused([route_id for route_id in self._paused if route_id in self.plans])
+        self._set_paused([route_id for route_id in self.paused if route_id in self.plans])
         self._commands.listen(self.site if settings.processor.commands else None)
         self._announcer.start(settings.processor, self.site)
 
@@ -178,8 +178,8 @@ class ClusterRoutes:
         return [route_id for route_id in self.plans if route in (None, route_id)]
 
     def _set_paused(self, paused: list[str]) -> None:
-        self._pauses_version, self._paused = self._pauses_version + 1, sorted(set(paused))
-        pauses = (self._pauses_version, self._paused)
+        self._pauses_version, self.paused = self._pauses_version + 1, sorted(set(paused))
+        pauses = (self._pauses_version, self.paused)
         self._home.records.put(PAUSES_KIND, "", pack(pauses))
         self._dealer.tell_all(dealing.PAUSES, *pauses)
 

@@ -40,7 +40,6 @@ class Partition:
         self._steps = steps
         self._broker = Broker(store.gate, store.broker_journal(), BrokerConfig())
         home = self._broker.namespace(DEFAULT_NAMESPACE)
-        member.check_store(unit, home.records)
         self._records = home.records
         epoch = member.roster.own.leases[unit]
         self._to_broker, self._to_twins = Outbox(home, BROKER, epoch), Outbox(home, TWINS, epoch)

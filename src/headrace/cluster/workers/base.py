@@ -14,7 +14,7 @@ from headrace.cluster.member import Member
 from headrace.config.loading import Loaded
 from headrace.config.schema import Config
 from headrace.core.loop_clock import LoopClock
-from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
+from headrace.core.settings import ConfigError
 from headrace.server.listeners import Listeners
 from headrace.server.parts import Parts
 from headrace.storage.backend import Backend
@@ -55,9 +55,17 @@ class Worker:
 
     async def open_database(self, unit: str, epoch: int) -> Backend:
         url, on_failure = self.loaded.config.postgres or "", self.member.on_failure
-        return await PostgresBackend.open(url, unit, LoopClock(), on_failure, epoch=epoch, folder=self.folder)
+        return await PostgresBackend.open(
+            url,
+            unit,
+            LoopClock(),
+            on_failure,
+            epoch=epoch,
+            cluster=self.member.nats.charter.id,
+            folder=self.folder,
+        )
 
-    def new_parts(self, unit: str, store: Backend) -> Parts:
+    def new_parts(self, store: Backend) -> Parts:
         """With the config file as it is now, since the earlier owner may have reloaded its own."""
         with contextlib.suppress(ConfigError):
             self.loaded = self._load()
@@ -66,7 +74,6 @@ class Worker:
         parts = self._parts = Parts(self.loaded, self._load, store, listeners)
         parts.data_folder = self.folder
         parts.reloaders.append(lambda new: listeners.prepare(_behind_a_front(new.config)))
-        self.member.check_store(unit, parts.broker.namespace(DEFAULT_NAMESPACE).records)
         return parts
 
     async def watch_database(self) -> None:

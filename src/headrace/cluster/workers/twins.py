@@ -4,9 +4,11 @@ import asyncio
 import logging
 from contextlib import AsyncExitStack
 from functools import partial
+from typing import Any
 
 from headrace.api.management.framework import Api
-from headrace.cluster.calls import Caller, answer_calls
+from headrace.api.management.openapi import document
+from headrace.cluster.calls import Caller, Handler, answer_calls
 from headrace.cluster.change_streams import change_handlers
 from headrace.cluster.conveyor import Inbox, Outbox
 from headrace.cluster.gateway import Desk
@@ -37,20 +39,14 @@ class TwinsWorker(Worker):
         async with AsyncExitStack() as stack:
             stack.push_async_callback(store.close)
             with assembly.explained(self.loaded):
-                parts = self.new_parts(TWINS, store)
+                parts = self.new_parts(store)
                 own = (partial(access.running, users=users), resources.running, http.running, twins.running)
                 await assembly.start(parts, own, (), stack)
             users.on_change = parts.access.users_changed
             users.on_change()
             stack.callback(member.withdraw, TWINS)
             self._take_readings(parts, epoch, stack)
-            handlers = Desk(parts.http).handlers | change_handlers(parts.twins.journal, parts.broker)
-            answer_calls(
-                member,
-                TWINS,
-                parts.gate,
-                handlers | {"samples": manage_twins(Api(parts.router), parts.twins)},
-            )
+            answer_calls(member, TWINS, parts.gate, _handlers(parts))
             member.leases.start_serving(TWINS)
             _log.info("this node now runs the twins")
             await asyncio.Event().wait()
@@ -66,3 +62,13 @@ class TwinsWorker(Worker):
         arriving = readings.ArrivingReadings(writer, effects.OutboxOutlets(refusals).refuse, steps.written)
         for unit in map(partition_unit, range(member.nats.charter.partitions)):
             member.offer(TWINS, f"{readings.SERVICE} {unit}", Inbox(home, unit, arriving.write).accept)
+
+
+def _handlers(parts: Parts) -> dict[str, Handler]:
+    api = Api(parts.router)
+
+    async def describe() -> dict[str, Any]:
+        return document(api.operations)
+
+    management: dict[str, Handler] = {"samples": manage_twins(api, parts.twins), "openapi": describe}
+    return management | Desk(parts.http).handlers | change_handlers(parts.twins.journal, parts.broker)

@@ -43,7 +43,7 @@ class WiresWorker(Worker):
         async with AsyncExitStack() as stack:
             stack.push_async_callback(replica.close)
             with assembly.explained(self.loaded):
-                await self._start(self.new_parts(BROKER, replica), stack)
+                await self._start(self.new_parts(replica), stack)
             member.leases.start_serving(BROKER)
             _log.info("this node now runs the broker")
             await asyncio.Event().wait()

@@ -31,6 +31,7 @@ class PostgresBackend:
         on_failure: Callable[[Exception], None],
         *,
         epoch: int | None = None,
+        cluster: str | None = None,
         folder: Path = Path(),
     ) -> Self:
         """Take over `unit`, which scopes the broker's journal, the routes' state and the sinks' ledger.
@@ -38,7 +39,7 @@ class PostgresBackend:
         Without an `epoch` this is a server alone, and the database must be otherwise unused.
         The ledger keeps paths inside `folder` relative to it. Raises `StoreError`.
         """
-        return cls(await Store.open(url, unit, clock, on_failure, epoch), folder)
+        return cls(await Store.open(url, unit, clock, on_failure, epoch, cluster), folder)
 
     def broker_journal(self) -> PostgresJournal:
         return PostgresJournal(self.store)

@@ -25,7 +25,7 @@ class Superseded(StoreError):
     """The unit has had an owner with a higher epoch."""
 
 
-async def take_over(session: Session, name: str, epoch: int | None) -> int:
+async def take_over(session: Session, name: str, epoch: int | None, cluster: str | None) -> int:
     """Returns the unit's number. Without an epoch, it takes the whole database, and only if that is idle."""
     session.send("BEGIN")
     await _lock_database(session, alone=epoch is None)
@@ -36,12 +36,17 @@ async def take_over(session: Session, name: str, epoch: int | None) -> int:
     )
     # The row's lock lets rivals through one at a time, so that the lower never ends the higher.
     [(unit, stored)] = await session.ask("SELECT unit, epoch FROM units WHERE name = $1 FOR UPDATE", (name,))
+    if cluster is not None and await session.ask("SELECT 1 FROM units WHERE cluster <> $1", (cluster,)):
+        raise StoreError(  # whose epochs and offsets would mean nothing here
+            "the database belongs to another cluster than these NATS servers do; "
+            "correct --nats, --postgres or cluster.name"
+        )
     if epoch is not None:
         if epoch < stored:
             raise Superseded(
                 f"{name} has been taken over at epoch {stored}, and this lease has epoch {epoch}"
             )
-        session.send("UPDATE units SET epoch = $2 WHERE unit = $1", (unit, epoch))
+        session.send("UPDATE units SET epoch = $2, cluster = $3 WHERE unit = $1", (unit, epoch, cluster))
         session.send(_END_OWNER, (LOCK_CLASS, unit))
     session.send("SELECT pg_advisory_lock($1, $2)", (LOCK_CLASS, unit))
     await session.ask("COMMIT")

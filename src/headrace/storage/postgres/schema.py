@@ -14,7 +14,7 @@ _MIGRATION_LOCK: Final = -1
 # An index's `IS NOT NULL` keeps it from statements that do not name that column: while a table is
 # small, the planner would as soon scan all of it as use the primary key, and the plan would stay.
 _FORMAT_1: Final = f"""
-CREATE TABLE units (unit serial PRIMARY KEY, name text NOT NULL UNIQUE, epoch bigint NOT NULL);
+CREATE TABLE units (unit serial PRIMARY KEY, name text NOT NULL UNIQUE, epoch bigint NOT NULL, cluster text);
 
 CREATE TABLE broker_records (
     unit integer, key bytea, namespace bytea NOT NULL, kind bytea NOT NULL, name bytea NOT NULL,

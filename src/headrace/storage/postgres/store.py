@@ -67,6 +67,7 @@ class Store:
         clock: Clock,
         on_failure: Callable[[Exception], None],
         epoch: int | None = None,
+        cluster: str | None = None,
     ) -> Self:
         session = await Session.connect(url)
         try:
@@ -74,7 +75,7 @@ class Store:
             session.send(_SET, (_IDLE_LIMIT, "5s"))  # or, frozen while it opens, it would hold up all others
             await migrate(session)
             search_path = await use_schema(session)
-            number = await take_over(session, unit, epoch)
+            number = await take_over(session, unit, epoch, cluster)
             await session.ask(_SET, (_IDLE_LIMIT, "0"))
         except BaseException:
             session.close()

@@ -1,0 +1,101 @@
+"""Starting nodes, and a whole cluster on one machine."""
+
+import re
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.support.cluster import Cluster, NatsServers
+from tests.support.main_job import EXAMPLE, history
+from tests.support.mqtt import paho_client
+from tests.support.postgres import Postgres
+from tests.support.routes import as_bytes, update
+from tests.support.server import HEADRACE, ServerProcess, clean_environment, run_headrace, wait_until
+
+FREE_PORTS = [f"--{wire}=127.0.0.1:0" for wire in ("mqtt", "amqp", "stomp", "http")]
+
+
+@pytest.fixture
+def silent_port():
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ([], "add --postgres URL"),
+        (["--roles", "wires,sinks"], "'sinks' is no role; choose among wires, routes, twins"),
+        (["--roles", "wires", "-c", EXAMPLE], "streams[0].sink.dir: whichever node"),
+        (["--roles", "wires", "--mqtt", "0.0.0.0:0"], "Put an admin in `access.users`"),
+    ],
+)
+def test_a_node_that_could_not_work_is_refused_at_once(tmp_path, silent_port, flags, cause):
+    done = run_headrace("serve", "--nats", f"nats://127.0.0.1:{silent_port}", *flags, cwd=tmp_path)
+    assert done.returncode == 2 and cause in done.stderr
+
+
+def test_without_nats_a_node_is_alive_says_why_it_is_not_ready_and_stops_cleanly(tmp_path, silent_port):
+    command = [
+        *HEADRACE,
+        "serve",
+        "--nats",
+        f"nats://127.0.0.1:{silent_port}",
+        "--roles",
+        "wires",
+        *FREE_PORTS,
+    ]
+    with subprocess.Popen(
+        command, cwd=tmp_path, env=clean_environment(), stdout=subprocess.PIPE, text=True
+    ) as node:
+        try:
+            url = next(found[0] for line in node.stdout if (found := re.search(r"http://\S+", line)))
+            assert httpx.get(f"{url}healthz", timeout=60).status_code == 200
+            answer = httpx.get(f"{url}readyz", timeout=60)
+            assert (answer.status_code, answer.text) == (503, "not ready: cannot reach NATS\n")
+        finally:
+            node.terminate()
+    assert node.returncode == 0
+
+
+@pytest.mark.timeout(400)
+def test_one_command_runs_a_cluster_whose_data_outlasts_it():
+    NatsServers().__exit__(), Postgres().__exit__()  # which skip the test where a program is absent
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)  # for PostgreSQL's own user
+        command = [*HEADRACE, "local-cluster", "-c", EXAMPLE, "--nodes", "1", "--free-ports"]
+        for run in range(2):
+            with subprocess.Popen(
+                command, cwd=folder, env=clean_environment(), stdout=subprocess.PIPE, text=True
+            ) as cluster:
+                try:
+                    node = ServerProcess(Path(folder) / "addresses")
+                    while "cluster is ready" not in (line := cluster.stdout.readline()):
+                        assert line, "it did not start"
+                        node.ports |= {
+                            w.lower(): int(p) for w, p in re.findall(r"(MQTT|HTTP) +\S+?:(\d+)", line)
+                        }
+                    with paho_client(node.mqtt_port) as client:
+                        client.say(
+                            "ecv1/p/a/main/data/flow",
+                            as_bytes(update(run, device="p", at_ms=1000 * (run + 1))),
+                        )
+                    expected = {"flow": [(each + 1, each) for each in range(run + 1)]}
+                    wait_until(lambda: history(node, "p") == expected, 60)  # noqa: B023
+                finally:
+                    cluster.terminate()
+            assert cluster.returncode == 0
+
+
+def test_a_database_of_another_cluster_is_refused(tmp_path):
+    with Cluster(tmp_path / "a") as first:
+        first.start("wires,twins")[0].stop()
+        with Cluster(tmp_path / "b", database=first.database) as second:
+            node = second.new_node("wires,twins")
+            node.launch()
+            wait_until(lambda: "belongs to another cluster" in node.log(), 90)
