@@ -100,7 +100,9 @@ def nodes(*, server: Server = DEFAULT_SERVER) -> None:
             )
             for node in found
         ]
-        print_table(("node", "state", "version", "roles", "runs", "up", "MiB", "http", "trouble"), rows, "nodes")
+        print_table(
+            ("node", "state", "version", "roles", "runs", "up", "MiB", "http", "trouble"), rows, "nodes"
+        )
     if any(node["state"] != "up" for node in found):
         sys.exit(EXIT_FAILED)
 
