@@ -1,3 +1,5 @@
+import threading
+
 import pika
 from playwright.sync_api import expect
 
@@ -115,14 +117,13 @@ def test_a_long_list_is_searched_sorted_and_paged_and_exported_whole(console, se
 
 
 def test_a_client_is_disconnected_and_its_session_ended(console, server):
-    def lasting(client):
-        client.on_disconnect = lambda *_: client.disconnect()
-
-    with paho_client(server.mqtt_port, "sensor-7", lasting, clean_session=False) as client:
+    gone = threading.Event()
+    with paho_client(server.mqtt_port, "sensor-7", clean_session=False, reconnect_on_failure=False) as client:
+        client.on_disconnect = lambda *_: gone.set()
         client.listen("orders/+")
         console.open("broker/connections").button("Disconnect sensor-7").click()
         console.confirm("Disconnect")
-        wait_until(lambda: not client.is_connected())
+        assert gone.wait(30)
     console.link("Sessions").click()
     expect(console.row("sensor-7")).to_contain_text("offline")
     expect(console.row("sensor-7")).to_contain_text("orders/+")
