@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from pathlib import Path
 
 import duckdb
 import httpx
@@ -346,3 +347,56 @@ def test_a_start_that_cannot_work_names_its_cause(tmp_path, bus, flags, blocks, 
         command, cwd=tmp_path, env=plain_environment(), capture_output=True, text=True, timeout=60
     )
     assert (run.returncode, cause in run.stderr) == (2, True), run.stderr
+
+
+def test_a_broker_that_allows_only_the_filters_as_written_delivers_once(tmp_path):
+    plugin = next(Path("/usr/lib").glob("*/mosquitto_dynamic_security.so"), None)
+    if plugin is None:
+        pytest.skip("Mosquitto's dynamic security plugin is not installed")
+    base = "ecv1/gw/telemetry-processor"
+    filters = [FLEET, "ecv1/pump-1/adapter/+/+/#", "ecv1/pump-2/adapter/+/+/#"]
+    inbox = [f"{base}/cmd/#", f"{base}/+/cmd/#", "ecv1/gw/_bcast/cmd/#"]
+    acls = [{"acltype": "subscribeLiteral", "topic": each, "allow": True} for each in filters + inbox]
+    acls += [
+        {"acltype": "subscribePattern", "topic": each, "allow": True} for each in ("out/#", "edgecommons/#")
+    ]
+    security = {
+        "defaultACLAccess": {"publishClientSend": True, "publishClientReceive": True, "unsubscribe": True},
+        "roles": [{"rolename": "strict", "acls": acls}],
+        "groups": [{"groupname": "all", "roles": [{"rolename": "strict"}]}],
+        "anonymousGroup": "all",
+    }
+    (tmp_path / "security.json").write_text(json.dumps(security))
+    settings = f"allow_anonymous true\nplugin {plugin}\nplugin_opt_config_file {tmp_path}/security.json"
+    bus = Mosquitto(tmp_path, settings)
+
+    def configure(*subscribe):
+        health = {"enabled": True, "port": 0}
+        write(tmp_path / "config.json", original(bus.port, route("r", subscribe=subscribe), health=health))
+
+    def relayed(client, topic, *payloads):
+        client.publish(topic, *payloads, "end")
+        return list(iter(client.receive, "end"))
+
+    configure(*filters[:2])
+    with Attached(tmp_path, *HOST) as processor:
+        for _ in range(2):  # and again after the broker's restart
+            with bus, Client(bus.port, "out/#", device="gw") as client:
+                wait_until(lambda: httpx.get(processor.url("/readyz")).status_code == 200)
+                assert relayed(client, FLOW, 1, 1, 2) == [1, 1, 2]  # both filters match
+                assert relayed(client, "ecv1/pump-1/adapter/main/evt/x", 3, 3) == [3, 3]
+                assert relayed(client, "ecv1/pump-2/adapter/main/data/x", 4) == [4]
+                assert client.command("ping")["status"] == "RUNNING"
+            wait_until(lambda: httpx.get(processor.url("/readyz")).status_code == 503)
+        with bus, Client(bus.port, "out/#", device="gw") as client:
+            wait_until(lambda: httpx.get(processor.url("/readyz")).status_code == 200)
+            configure(*filters[1:])
+            processor.wait_for_log("the config was reloaded")
+
+            def hears_the_new_filter():
+                client.publish("ecv1/pump-2/adapter/main/evt/x", 0)
+                return client.results()
+
+            wait_until(hears_the_new_filter)
+            assert [each for each in relayed(client, FLOW, 5, 5) if each] == [5, 5]
+        assert "subscription" not in processor.log()

@@ -11,10 +11,11 @@ from msgspec import structs
 
 from headrace.broker.namespace import Namespace
 from headrace.broker.packing import pack, unpack
-from headrace.wires.mqtt.bridge.filters import remote_subscriptions
+from headrace.wires.mqtt.bridge.filters import covers, merged_into, overlaps, remote_subscriptions
 from headrace.wires.mqtt.bridge.inbound import Inbound
 from headrace.wires.mqtt.bridge.loops import LoopGuard
 from headrace.wires.mqtt.bridge.outbound import Outbound, Sender
+from headrace.wires.mqtt.bridge.side_links import SideLinks
 from headrace.wires.mqtt.client import MqttClient, MqttError, Refused, connect
 from headrace.wires.mqtt.codes import NEVER_EXPIRES
 from headrace.wires.mqtt.config import BridgeConfig, BridgeRule
@@ -116,43 +117,75 @@ class Bridge:
             session_expiry_s=0 if config.clean_start else NEVER_EXPIRES,
             clean_start=config.clean_start,
         )
+        if not client.session_present:
+            self._subscribed = {}
+        sides = SideLinks(config, client, self._subscribed, self.inbound)
         try:
             self.connects += 1
             self.last_error = ""
             log.info("bridge %s is connected to %s", config.name, config.address)
-            if not client.session_present:
-                self._subscribed = {}
-            await self._subscribe(client)  # first, so that the echoes that we expect do come
+            await self._subscribe(client, sides)  # first, so that the echoes that we expect do come
             self._has_subscribed = True
             # A lasting session remembers QoS 2 packet ids that we do not, and would swallow their reuse.
             sender = Sender(self.outbound, client, 2 if config.clean_start else 1, self._will_echo)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(sender.run())
-                tasks.create_task(self._follow_rules(client))
+                tasks.create_task(self._follow_rules(client, sides))
         finally:
+            sides.close_all()
             client.abort()
 
-    async def _follow_rules(self, client: MqttClient) -> None:
+    async def _follow_rules(self, client: MqttClient, sides: SideLinks) -> None:
         while True:
             await self._rules_changed.wait()
-            await self._subscribe(client)
+            await self._subscribe(client, sides)
 
-    async def _subscribe(self, client: MqttClient) -> None:
+    async def _subscribe(self, client: MqttClient, sides: SideLinks) -> None:
         """Only what differs, since subscribing again would bring the retained messages again."""
         self._rules_changed.clear()
-        wanted = remote_subscriptions(self.inbound.rules)
-        for text, qos in wanted.items():
-            if self._subscribed.get(text) != qos:
-                no_local = not text.startswith("$share/")  # MQTT-3.8.3-4
-                try:
-                    await client.subscribe(Filter(text, qos, no_local, retain_as_published=True))
-                    self._subscribed[text] = qos
-                except Refused as error:
+        rules = self.inbound.rules
+        kept: set[str] = set()
+        for text, qos in remote_subscriptions(rules).items():
+            try:
+                await self._subscribe_to(client, text, qos)
+                kept.add(text)
+            except Refused as error:
+                # Side links keep no session, so they cannot stand in for one that does.
+                parts = merged_into(text, rules) if self.config.clean_start else []
+                if not parts or any(rule.remote_prefix + rule.topic == text for rule in rules):
                     self._report(str(error))
-        for text in self._subscribed.keys() - wanted.keys():
+                kept |= await self._subscribe_apart(client, sides, parts, qos)
+        for text in sides.clients.keys() - kept:
+            sides.close(text)
+        for text in self._subscribed.keys() - kept:
             await client.unsubscribe(text)
             del self._subscribed[text]
+        for text in sides.clients.keys() & self._subscribed.keys():
+            sides.close(text)
         self._save()
+
+    async def _subscribe_to(self, client: MqttClient, text: str, qos: int) -> None:
+        if self._subscribed.get(text) != qos:
+            await client.subscribe(_filter(text, qos))
+            self._subscribed[text] = qos
+
+    async def _subscribe_apart(
+        self, client: MqttClient, sides: SideLinks, filters: list[str], qos: int
+    ) -> set[str]:
+        """Returns those that are now subscribed to, with no two that overlap on one connection."""
+        held = {text for text in filters if text in self._subscribed or text in sides.clients}
+        for text in filters:
+            if any(covers(other, text) for other in held):
+                continue
+            try:
+                if any(overlaps(other, text) for other in self._subscribed):
+                    await sides.open(_filter(text, qos))
+                else:
+                    await self._subscribe_to(client, text, qos)
+                held.add(text)
+            except Refused as error:
+                self._report(str(error))
+        return held
 
     def _will_echo(self, remote_topic: str) -> bool:
         return self.config.version != "5.0" and bool(self.inbound.local_topic(remote_topic))
@@ -164,3 +197,8 @@ class Bridge:
 
     def _save(self) -> None:
         self._namespace.records.put(RECORD_KIND, self.config.name, pack([self._token, self._subscribed]))
+
+
+def _filter(text: str, qos: int) -> Filter:
+    no_local = not text.startswith("$share/")  # MQTT-3.8.3-4
+    return Filter(text, qos, no_local, retain_as_published=True)

@@ -21,6 +21,20 @@ def remote_subscriptions(rules: list[BridgeRule]) -> dict[str, int]:
     return {"/".join(["$share", group, *levels] if group else levels): qos for group, levels, qos in apart}
 
 
+def merged_into(wide: str, rules: list[BridgeRule]) -> list[str]:
+    """The rules' own filters that one of `remote_subscriptions` stands for, unless it is shared."""
+    filters = dict.fromkeys(rule.remote_prefix + rule.topic for rule in rules if not rule.group)
+    return [text for text in filters if text != wide and covers(wide, text)]
+
+
+def overlaps(one: str, other: str) -> bool:
+    return _overlap(one.split("/"), other.split("/"))
+
+
+def covers(wide: str, narrow: str) -> bool:
+    return overlaps(wide, narrow) and _cover(wide.split("/"), narrow.split("/")) == wide.split("/")
+
+
 def swap_prefix(topic: str, old: str, new: str) -> str:
     """Since `a/#` also matches `a`, a topic may be its prefix without the last slash."""
     return new + topic[len(old) :] if len(topic) >= len(old) else new[:-1]

@@ -45,6 +45,10 @@ class Inbound:
         flow = self._runtime.flow
         if flow.pressed and flow.hold(client.resume_reading):
             client.pause_reading()
+        self.acknowledge(client, packet)
+
+    def acknowledge(self, client: MqttClient, packet: Publish) -> None:
+        """After the next commit, and so in the order of arrival."""
         if packet.qos:
             if not self._unacknowledged:
                 self._runtime.gate.soon(self._acknowledge_after_commit)

@@ -1,0 +1,65 @@
+"""Further connections, for filters that overlap where the broker refuses the one that covers them.
+
+A broker may or may not send one connection a copy for each of its filters, but it always sends each
+connection one. So every such filter has its own, and a message counts only on the first that it matches.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Collection
+from functools import partial
+
+from msgspec import structs
+
+from headrace.broker.keys import filter_matches
+from headrace.wires.mqtt.bridge.inbound import Inbound
+from headrace.wires.mqtt.client import MqttClient, connect
+from headrace.wires.mqtt.config import BridgeConfig
+from headrace.wires.mqtt.packets import Filter, Publish
+
+
+class SideLinks:
+    def __init__(
+        self,
+        config: BridgeConfig,
+        main: MqttClient,
+        main_filters: Collection[str],
+        inbound: Inbound,
+    ) -> None:
+        """`main_filters` is a live view of what the main connection is subscribed to."""
+        self.clients: dict[str, MqttClient] = {}  # by filter, the oldest first
+        self._config = config
+        self._main = main
+        self._main_filters = main_filters
+        self._inbound = inbound
+        self._watchers: dict[str, asyncio.Task[None]] = {}
+
+    async def open(self, entry: Filter) -> None:
+        config = structs.replace(self._config, client_id=f"{self._config.client_id}-{secrets.token_hex(2)}")
+        client = self.clients[entry.text] = await connect(
+            config, on_message=partial(self._received, entry.text), session_expiry_s=0, clean_start=True
+        )
+        self._watchers[entry.text] = asyncio.create_task(self._fail_with(client))
+        try:
+            await client.subscribe(entry)
+        except BaseException:
+            self.close(entry.text)
+            raise
+
+    def close(self, text: str) -> None:
+        self._watchers.pop(text).cancel()
+        self.clients.pop(text).abort()
+
+    def close_all(self) -> None:
+        for text in list(self.clients):
+            self.close(text)
+
+    async def _fail_with(self, client: MqttClient) -> None:
+        self._main.abort(await client.closed())
+
+    def _received(self, text: str, client: MqttClient, packet: Publish) -> None:
+        filters = (*self._main_filters, *self.clients)
+        if next((each for each in filters if filter_matches(each, packet.topic)), None) == text:
+            self._inbound.take(client, packet)
+        else:
+            self._inbound.acknowledge(client, packet)
