@@ -7,9 +7,11 @@ import statistics
 import tempfile
 import time
 
+import apsw
 import main_job_rows
 import pika
 import servers
+from measuring import wireload
 from pika import frame, spec
 
 BACKLOG = 1_000_000
@@ -31,7 +33,7 @@ def at_rest(rounds):
 
 
 @contextlib.contextmanager
-def _channel(server):
+def channel_to(server):
     parameters = pika.ConnectionParameters("127.0.0.1", server.ports["amqp"], heartbeat=0)
     with pika.BlockingConnection(parameters) as connection:
         yield connection.channel()
@@ -55,24 +57,24 @@ def _depth(channel):
     return channel.queue_declare("backlog", durable=True).method.message_count
 
 
-def _fill(server):
+def fill(server, count=BACKLOG):
     thousand = _frames(spec.Basic.Publish(routing_key="backlog")) * 1000
-    with _channel(server) as channel:
+    with channel_to(server) as channel:
         assert _depth(channel) == 0
         with _bare(channel) as link:
-            for _ in range(BACKLOG // 1000):
+            for _ in range(count // 1000):
                 link.sendall(thousand)
-        assert _depth(channel) == BACKLOG
+        assert _depth(channel) == count
 
 
-def _consume(server):
+def consume(server, count=BACKLOG):
     thousand_bytes = 1000 * len(_frames(spec.Basic.Deliver("c", 1, False, "", "backlog")))
-    with _channel(server) as channel:
-        assert _depth(channel) == BACKLOG
+    with channel_to(server) as channel:
+        assert _depth(channel) == count
         channel.basic_qos(prefetch_count=2000)
         with _bare(channel) as link, link.makefile("rb") as deliveries:
             link.sendall(frame.Method(1, spec.Basic.Consume(0, "backlog", "c", nowait=True)).marshal())
-            for tag in range(1000, BACKLOG + 1, 1000):
+            for tag in range(1000, count + 1, 1000):
                 assert len(deliveries.read(thousand_bytes)) == thousand_bytes
                 link.sendall(frame.Method(1, spec.Basic.Ack(tag, multiple=True)).marshal())
 
@@ -81,12 +83,12 @@ def backlog(_rounds):
     with tempfile.TemporaryDirectory(prefix="headrace-backlog-") as folder:
         with servers.headrace(folder=folder) as server:
             before = server.memory_mib()
-            _fill(server)
+            fill(server)
             added, first_mib = server.memory_mib("VmHWM") - before, store_mib(server)
             server.process.kill()
         with servers.headrace(folder=folder) as server:
-            _consume(server)
-            _fill(server)
+            consume(server)
+            fill(server)
             added = max(added, server.memory_mib("VmHWM") - before)
             print(
                 f"A backlog of {BACKLOG:,} messages of 1 KiB adds {added:.0f} MiB of memory at its peak; "
@@ -107,4 +109,25 @@ def idle_connections(_rounds):
         print(f"{IDLE_CONNECTIONS:,} idle MQTT connections add {server.memory_mib() - before:.0f} MiB")
 
 
-FIGURES = {"at-rest": at_rest, "backlog": backlog, "idle-connections": idle_connections}
+def history_on_disk(_rounds):
+    with servers.headrace(main_job_rows.CONFIG) as server:
+        readings = wireload(server, "mqtt", main_job_rows.GATEWAYS + " devices=1000 subs=0", 30)["sent"]
+        server.process.terminate()
+        server.process.wait()
+        store = apsw.Connection(str(server.folder / "data" / "headrace.db"))
+        sizes = "SELECT sum(pgsize) FROM dbstat JOIN sqlite_schema USING (name) WHERE tbl_name LIKE ?"
+        [(history,)], [(journal,)] = (
+            store.execute(sizes, (name,)) for name in ("%history%", "twin_journal%")
+        )
+    print(
+        f"Over {readings:,} readings, history takes {history / readings:.1f} bytes a reading, "
+        f"and the change streams {journal / readings:.1f} more until their retention ends"
+    )
+
+
+FIGURES = {
+    "history-on-disk": history_on_disk,
+    "at-rest": at_rest,
+    "backlog": backlog,
+    "idle-connections": idle_connections,
+}

@@ -14,6 +14,7 @@ from measuring import Lost, Row, wireload
 from wire_rows import relaying
 
 CONFIG = servers.HERE.parent / "examples" / "headrace.yaml"
+GATEWAYS = "qos=1 pubs=20 window=320"
 LONGER = 4  # than other rows, so that folding, checkpoints and file writes are all inside the run
 HISTORY = (
     "/ngsi-ld/v1/temporal/entities?type=Pump&timerel=after&timeAt=2000-01-01T00:00:00Z"
@@ -47,7 +48,7 @@ def main_job(options, devices):
         with servers.headrace(CONFIG) as server:
             result = wireload(server, "mqtt", f"{options} devices={devices} subs=0", seconds * LONGER)
             time.sleep(1)
-            waiting = sum(route["queueDepth"] for route in get(server, "/api/v1/routes"))
+            waiting = sum(route["queueDepth"] for route in get(server, "/api/v1/routes")["items"])
             kept = readings_in_history(server, devices)
             server.process.terminate()
             server.process.wait()
@@ -66,10 +67,6 @@ def row(title, options, devices, target):
 
 ROWS = {
     "main-job": row("Main job, 1,000 devices, each connected", "qos=1 pubs=1000 burst=1", 1000, 1),
-    "main-job-gateways": row(
-        "Main job, 1,000 devices behind 20 gateways", "qos=1 pubs=20 window=320", 1000, 1
-    ),
-    "main-job-10x": row(
-        "Main job, 10,000 devices behind 20 gateways", "qos=1 pubs=20 window=320", 10_000, None
-    ),
+    "main-job-gateways": row("Main job, 1,000 devices behind 20 gateways", GATEWAYS, 1000, 1),
+    "main-job-10x": row("Main job, 10,000 devices behind 20 gateways", GATEWAYS, 10_000, None),
 }

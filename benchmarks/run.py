@@ -7,7 +7,10 @@ It measures the Headrace that this Python imports; docs/performance.md says how 
 
 import argparse
 
+import cluster_rows
 import footprint
+import growth
+import latency
 import main_job_rows
 import measuring
 import route_rows
@@ -15,8 +18,9 @@ import servers
 import twin_rows
 import wire_rows
 
-ROWS = wire_rows.ROWS | main_job_rows.ROWS | route_rows.ROWS | twin_rows.ROWS
-NAMES = [*ROWS, *footprint.FIGURES]
+ROWS = wire_rows.ROWS | main_job_rows.ROWS | route_rows.ROWS | twin_rows.ROWS | cluster_rows.ROWS
+FIGURES = footprint.FIGURES | latency.FIGURES | growth.FIGURES | cluster_rows.FIGURES
+NAMES = [*ROWS, *FIGURES]
 
 
 def main():
@@ -33,7 +37,7 @@ def main():
         if name in ROWS:
             ROWS[name].run(options.rounds, options.seconds)
         else:
-            footprint.FIGURES[name](options.rounds)
+            FIGURES[name](options.rounds)
 
 
 if __name__ == "__main__":

@@ -30,8 +30,12 @@ class Running:
         return int(re.search(rf"{field}:\s+(\d+)", status)[1]) / 1024
 
     def cpu_s(self):
-        user, system = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        return cpu_s(self.process.pid)
+
+
+def cpu_s(pid):
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def free_ports(count):
@@ -63,11 +67,11 @@ def process(command, **options):
 
 
 @contextlib.contextmanager
-def headrace(config=None, folder=None):
+def headrace(config=None, folder=None, flags=()):
     """On its shipped defaults, with syncing on."""
     with tempfile.TemporaryDirectory(prefix="headrace-benchmark-") as scratch:
         folder = Path(folder or scratch)
-        command = [sys.executable, "-m", "headrace", "serve", "--data", str(folder / "data")]
+        command = [sys.executable, "-m", "headrace", "serve", "--data", str(folder / "data"), *flags]
         command += ["--config", str(config)] if config else []
         command += [word for wire in WIRES for word in (f"--{wire}", "127.0.0.1:0")]
         began = time.monotonic()

@@ -21,6 +21,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.mosquitto import program
 from tests.support.server import HEADRACE, clean_environment, wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -107,6 +108,9 @@ def commands(script):
 
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
 def test_page_works_as_written(page, tmp_path):
+    for name in ("curl", "mosquitto_pub"):
+        if name in (ROOT / page).read_text():
+            program(name)
     terminals = Terminals(tmp_path)
     try:
         for marker, language, text in BLOCK.findall((ROOT / page).read_text()):

@@ -1,0 +1,137 @@
+"""A cluster on this one machine: three NATS servers, PostgreSQL and up to three nodes share its cores."""
+
+import asyncio
+import contextlib
+import statistics
+import tempfile
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import main_job_rows
+import servers
+from measuring import Lost, Row, wireload
+
+from headrace.cli.local_cluster.nats import three_servers
+from headrace.cli.local_cluster.postgres import LocalPostgres
+from headrace.storage.jetstream.connection import Nats
+
+WINDOW = 1000
+COST_SECONDS = 10
+
+
+@contextlib.contextmanager
+def jetstream():
+    with tempfile.TemporaryDirectory(prefix="headrace-nats-") as folder, contextlib.ExitStack() as stack:
+        started = three_servers(Path(folder))
+        for server in started:
+            stack.callback(server.kill)
+            server.start()
+        yield started
+
+
+def confirmed_through_a_node(seconds):
+    """Persistent AMQP publishes, through the node that does not run the broker."""
+    with jetstream() as nats:
+        flags = ["--nats", ",".join(server.url for server in nats), "--roles", "wires"]
+        with servers.headrace(flags=flags), servers.headrace(flags=flags) as node:
+            return wireload(node, "amqp", f"qos=1 subs=0 window={WINDOW}", seconds)["per_second"]
+
+
+def published_by_nats_py(seconds):
+    async def publish(urls):
+        nats = Nats("peer")
+        await nats.connect(urls, "peer")
+        await nats.set_up(3, 1)
+        streams, count = nats.client.jetstream(publish_async_max_pending=WINDOW), 0
+        await nats.persist("publish", lambda: streams.publish("peer.journal", b""))
+        began = time.monotonic()
+        while time.monotonic() - began < seconds:
+            await streams.publish_async("peer.journal", bytes(64))
+            count += 1
+        await streams.publish_async_completed()
+        rate, stored = count / (time.monotonic() - began), (await nats.state(nats.journal)).messages - 1
+        await nats.close()
+        if stored < count:
+            raise Lost(f"{count - stored} of {count} messages were not stored")
+        return rate
+
+    with jetstream() as nats:
+        return asyncio.run(publish([server.url for server in nats]))
+
+
+@contextlib.contextmanager
+def cluster(count):
+    with tempfile.TemporaryDirectory() as folder, jetstream() as nats, contextlib.ExitStack() as stack:
+        Path(folder).chmod(0o755)  # for PostgreSQL's own user
+        postgres = LocalPostgres(Path(folder, "postgres"))
+        stack.callback(postgres.kill)
+        postgres.start()
+        config = Path(folder, "headrace.yaml")
+        config.write_text(main_job_rows.CONFIG.read_text() + "cluster: {sharedFolder: files}\n")
+        flags = ["--nats", ",".join(server.url for server in nats), "--postgres", postgres.url()]
+        nodes = [
+            stack.enter_context(servers.headrace(config, flags=[*flags, "--node", str(number)]))
+            for number in range(count)
+        ]
+
+        def have_partitions():
+            listed = main_job_rows.get(nodes[0], "/api/v1/nodes")["items"]
+            return all(sum("/" in unit for unit in node["runs"]) == 6 // count for node in listed)
+
+        servers.wait_for(have_partitions, "the partitions to spread")
+        yield nodes, [server.process.pid for server in nats], postgres.process.pid
+
+
+def children(pid):
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def cpu_by_part(nodes, nats, postgres):
+    used = {"NATS": sum(map(servers.cpu_s, nats)), "PostgreSQL": sum(map(servers.cpu_s, children(postgres)))}
+    for number, node in enumerate(nodes, 1):
+        used[f"node {number} front"] = node.cpu_s()
+        for pid in children(node.process.pid):
+            role = Path(f"/proc/{pid}/cmdline").read_text().split("\0")[-2]
+            used[f"node {number} {role}"] = servers.cpu_s(pid)
+    return used
+
+
+def main_job_costs(count):
+    """Each node takes an equal share of the clients. The first of them runs the broker and the twins."""
+    with cluster(count) as (nodes, *stores), ThreadPoolExecutor() as pool:
+
+        def is_drained():
+            return not any(
+                row["queueDepth"] for row in main_job_rows.get(nodes[0], "/api/v1/routes")["items"]
+            )
+
+        options = f"qos=1 pubs={60 // count} window={960 // count} devices=1000 subs=0"
+        before, began = cpu_by_part(nodes, *stores), time.monotonic()
+        sent = sum(pool.map(lambda node: wireload(node, "mqtt", options, COST_SECONDS)["sent"], nodes))
+        servers.wait_for(is_drained, "the routes to catch up")
+        rate, after = sent / (time.monotonic() - began), cpu_by_part(nodes, *stores)
+        if (kept := main_job_rows.readings_in_history(nodes[0], 1000)) != sent:
+            raise Lost(f"sent {sent}, in history {kept}")
+    return {"readings a second": rate} | {part: (after[part] - before[part]) / sent * 1e6 for part in after}
+
+
+def cluster_costs(rounds):
+    for count in (1, 2, 3):
+        costs = defaultdict(list)
+        for _ in range(rounds):
+            for part, cost in main_job_costs(count).items():
+                costs[part].append(cost)
+        listed = ", ".join(f"{part} {statistics.median(each):,.1f}" for part, each in costs.items())
+        print(f"Main job on {count} node(s), with µs of processor time a reading: {listed}", flush=True)
+
+
+ROWS = {
+    "cluster": Row(
+        "Cluster: confirmed publishes through a node",
+        {"Headrace": confirmed_through_a_node, "nats-py": published_by_nats_py},
+        1,
+    )
+}
+FIGURES = {"cluster-costs": cluster_costs}

@@ -1,0 +1,78 @@
+"""From a publish to its subscriber's notification, while the main job runs at half of its full rate."""
+
+import http.server
+import json
+import queue
+import socket
+import statistics
+import threading
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import main_job_rows
+import servers
+from measuring import wireload
+from route_rows import packet, text
+
+SECONDS = 12
+LOAD = f"{main_job_rows.GATEWAYS} devices=1000 subs=0"
+
+
+class Subscriber(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.arrivals.put(time.monotonic())
+        self.wfile.write(b"HTTP/1.1 204 No Content\r\n\r\n")
+
+
+def subscribe(server, port):
+    subscription = {
+        "type": "Subscription",
+        "entities": [{"type": "Pump", "id": "urn:ngsi-ld:Pump:probe"}],
+        "notification": {"endpoint": {"uri": f"http://127.0.0.1:{port}/"}},
+    }
+    url = f"http://127.0.0.1:{server.ports['http']}/ngsi-ld/v1/subscriptions"
+    headers = {"Content-Type": "application/json"}
+    urllib.request.urlopen(urllib.request.Request(url, json.dumps(subscription).encode(), headers)).close()
+
+
+def delays_ms(server, arrivals):
+    with socket.create_connection(("127.0.0.1", server.ports["mqtt"])) as client:
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        client.sendall(packet(0x10, text("MQTT") + b"\x04\x02\x00\x00" + text("probe")))
+        client.recv(4)
+        deadline = time.monotonic() + SECONDS
+        while (sent := time.monotonic()) < deadline:
+            body = {"signal": {"id": "flow"}, "samples": [{"value": sent, "quality": "GOOD"}]}
+            payload = json.dumps({"identity": {"device": "probe"}, "body": body}).encode()
+            client.sendall(packet(0x32, text("ecv1/probe/probe/main/data/flow") + b"\x00\x01" + payload))
+            yield (arrivals.get(timeout=30) - sent) * 1000
+            client.recv(4)
+            time.sleep(0.005)
+
+
+def notification(rounds):
+    with servers.headrace(main_job_rows.CONFIG) as server:
+        half = round(wireload(server, "mqtt", LOAD, SECONDS)["per_second"] / 2)
+    delays = []
+    for _ in range(rounds):
+        subscriber = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Subscriber)
+        subscriber.arrivals = queue.Queue()
+        threading.Thread(target=subscriber.serve_forever, daemon=True).start()
+        with subscriber, servers.headrace(main_job_rows.CONFIG) as server, ThreadPoolExecutor() as pool:
+            subscribe(server, subscriber.server_port)
+            load = pool.submit(wireload, server, "mqtt", f"{LOAD} rate={half}", SECONDS)
+            delays += delays_ms(server, subscriber.arrivals)
+            load.result()
+            subscriber.shutdown()
+    cuts = statistics.quantiles(delays, n=100)
+    print(
+        f"Publish to notification at {half:,} readings a second, over {len(delays):,} probes: "
+        f"median {cuts[49]:.1f} ms, 99th percentile {cuts[98]:.1f} ms"
+    )
+
+
+FIGURES = {"notification": notification}
