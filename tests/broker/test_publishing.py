@@ -123,3 +123,21 @@ def test_retained_messages_match_filters_after_a_crash(rig, topic_filter, topics
     rig.turn(10)
     rig.crash()
     assert sorted(message.topic for message in rig.ns.retained.matching(topic_filter)) == topics
+
+
+def test_a_transient_message_is_stored_with_its_producers_mark(rig):
+    rig.declare()
+    rig.publish("q", b"1", qos=0, headers={"x-producer-id": "p", "x-producer-seq": 1})
+    rig.turn()
+    rig.crash()
+    assert produce(rig, 1) == DUPLICATE
+    assert rig.consume().bodies() == [b"1"]
+
+
+def test_a_delayed_message_was_confirmed_and_so_a_full_queue_takes_it(rig):
+    rig.declare(max_length=1, overflow="reject-publish")
+    assert rig.publish("q", b"late", headers={"x-delay": 100}) == ROUTED
+    rig.publish("q", b"first")
+    rig.turn(200)
+    assert rig.publish("q") == REFUSED
+    assert rig.consume().bodies() == [b"first", b"late"]

@@ -1,3 +1,6 @@
+import itertools
+import tracemalloc
+
 import pytest
 
 from headrace.broker.errors import AccessRefused, Locked, PreconditionFailed
@@ -202,3 +205,49 @@ def test_an_exclusive_queue_is_locked_and_goes_with_its_connection(rig):
 def test_a_bad_argument_is_named(rig, arguments):
     with pytest.raises(PreconditionFailed, match=next(iter(arguments)).replace("_", "-")):
         rig.declare(**arguments)
+
+
+@pytest.mark.parametrize("crash_after", [1, 2])
+def test_a_crash_while_pages_are_read_for_expiry_loses_no_dead_letter(crash_after, monkeypatch):
+    rig = Rig(late_reads=True)
+    rig.declare("dead")
+    rig.declare(message_ttl=1000, dead_letter_exchange="", dead_letter_routing_key="dead")
+    bodies = [b"%03d" % number * 1000 for number in range(300)]
+    for body in bodies:
+        rig.publish("q", body)
+    rig.turn()
+    journal = rig.broker.runtime.journal
+    read_due, reads = journal.read_due, itertools.count(1)
+    monkeypatch.setattr(journal, "read_due", lambda *asked: next(reads) >= crash_after or read_due(*asked))
+    rig.turn(2000)
+    rig.crash()
+    rig.turn(2000)
+    assert rig.consume("dead").bodies() == bodies
+
+
+@pytest.mark.parametrize(("strategy", "kept"), [("at-most-once", [b"1"]), ("at-least-once", [b"1", b"2"])])
+def test_the_strategy_says_whether_a_full_queue_takes_a_dead_letter(rig, strategy, kept):
+    rig.declare("dead", max_length=1, overflow="reject-publish")
+    target = {"dead_letter_exchange": "", "dead_letter_routing_key": "dead"}
+    rig.declare(message_ttl=10, dead_letter_strategy=strategy, **target)
+    rig.publish("q", b"1")
+    rig.publish("q", b"2")
+    rig.turn(20)
+    assert sum(rig.drops.values()) == 2 - len(kept)
+    assert rig.publish("dead") == REFUSED
+    rig.crash()
+    assert rig.consume("dead").bodies() == kept
+
+
+def test_priorities_share_the_memory_for_the_front_of_a_queue(rig):
+    rig.declare(max_priority=255)
+    rig.consume(prefetch=1)
+    tracemalloc.start()
+    try:
+        for number in range(4000):
+            rig.publish("q", bytes(10_000), priority=number % 256)
+            rig.turn()
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert held < 10 << 20

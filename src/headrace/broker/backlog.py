@@ -29,6 +29,7 @@ class Backlog:
         self._lowest = Lane(runtime, first_log, 0, self.tally, self._loaded)
         self._lanes = [self._lowest]  # highest priority first
         self._alarm = AlarmClock(runtime, self._sweep)
+        self._busy = False
 
     def restore(self, log: int, summary: LogSummary) -> None:
         self.lane(log - self.first_log).restore(summary)
@@ -41,11 +42,13 @@ class Backlog:
                 return lane
         lane = Lane(self._runtime, self.first_log + priority, priority, self.tally, self._loaded)
         self._lanes = sorted([*self._lanes, lane], key=lambda each: -each.priority)
+        self.set_busy(self._busy)
         return lane
 
     def set_busy(self, busy: bool) -> None:
-        """A queue that is being consumed keeps more of its front in memory."""
-        self.tally.head_bytes_max = BUSY_HEAD_BYTES if busy else IDLE_HEAD_BYTES
+        """A queue that is being consumed keeps more of its front in memory. Its lanes share that."""
+        self._busy = busy
+        self.tally.head_bytes_max = BUSY_HEAD_BYTES // len(self._lanes) if busy else IDLE_HEAD_BYTES
 
     def append(self, entry: Entry, priority: int) -> None:
         self.lane(priority).append(entry)

@@ -13,6 +13,10 @@ class Inlet:
         """Take a message. False refuses it, and the publisher is told so."""
         raise NotImplementedError
 
+    def put_accepted(self, message: Message) -> bool:
+        """The same for a message whose publisher can no longer be told. A full queue takes it too."""
+        return self.put(message)
+
     def has_room_for(self, count: int, size: int) -> bool:
         """Whether `put` would take that many messages, with that many bytes together."""
         return True

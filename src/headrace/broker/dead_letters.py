@@ -12,11 +12,11 @@ from headrace.broker.runtime import Runtime
 
 
 class DeadLetters:
-    def __init__(self, runtime: Runtime, route: Callable[[Message, set[str]], bool]) -> None:
-        """`route` sends a message on, but not to the named queues, and says whether anything took it."""
+    def __init__(self, runtime: Runtime, route: Callable[[Message, set[str], bool], bool]) -> None:
+        """`route` is `Publishing.route_dead_letter`."""
         self._runtime = runtime
         self._route = route
-        self._pending: deque[Message] = deque()
+        self._pending: deque[tuple[Message, bool]] = deque()
         self._sending = False
 
     def send(self, source: Source, message: Message, reason: str) -> None:
@@ -33,7 +33,7 @@ class DeadLetters:
         if source.options.dead_letter_key is not None:
             dead.topic = swap_separators(source.options.dead_letter_key)
             _headers(dead).pop("CC", None)
-        self._pending.append(dead)
+        self._pending.append((dead, source.options.dead_letters_pass_limits))
         if not self._sending:  # one dead letter can cause the next; a loop keeps the stack flat
             self._send_pending()
 
@@ -41,8 +41,8 @@ class DeadLetters:
         self._sending = True
         try:
             while self._pending:
-                dead = self._pending.popleft()
-                if not self._route(dead, _cycle(dead)):
+                dead, passes_limits = self._pending.popleft()
+                if not self._route(dead, _cycle(dead), passes_limits):
                     self._runtime.count_drop("dead_letter_unroutable")
         finally:
             self._sending = False

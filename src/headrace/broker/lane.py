@@ -27,7 +27,7 @@ class Tally:
     def __init__(self) -> None:
         self.count = 0
         self.size = 0
-        self.head_bytes_max = IDLE_HEAD_BYTES
+        self.head_bytes_max = IDLE_HEAD_BYTES  # for each lane
 
 
 class Lane:
@@ -137,15 +137,16 @@ class Lane:
 
     def expire(self, now_ms: int, expired: Callable[[list[Entry]], None]) -> None:
         """Settle and hand over what is due, wherever it waits. A long run takes several calls."""
-        due = self._expire_in_memory(now_ms) if self._memory_due_ms <= now_ms else []
         if self._paged_due_ms > now_ms or self._reading:
-            expired(due)
+            expired(self._expire_in_memory(now_ms))
             return
         revised = dict(self._revised)
         purges = self._purges
 
         def done(pages: list[Page], next_due_ms: int) -> None:
             self._reading = False
+            # Not before the read: a commit in between would remove them without their dead letters.
+            due = self._expire_in_memory(now_ms)
             if purges == self._purges:
                 self._paged_due_ms = min(self._paged_due_ms, next_due_ms)
                 for page in pages:
@@ -248,6 +249,8 @@ class Lane:
             self._paged_due_ms = NEVER
 
     def _expire_in_memory(self, now_ms: int) -> list[Entry]:
+        if self._memory_due_ms > now_ms:
+            return []
         waiting = [*(entry for _, entry in self._returned), *self._head, *self._overflow]
         due = [entry for entry in waiting if entry.expires_ms <= now_ms]
         self._memory_due_ms = min([e.expires_ms for e in waiting if e.expires_ms > now_ms], default=NEVER)

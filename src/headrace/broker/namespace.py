@@ -52,7 +52,7 @@ class Namespace:
         self.publishing = Publishing(runtime, name, records, self.exchanges, self.router, delay_log)
         self.retained = self.publishing.retained
         self.restoring = False  # what is being read from the store need not be written to it
-        self._dead_letters = DeadLetters(runtime, self.publishing.route_dead_letter)
+        self.dead_letters = DeadLetters(runtime, self.publishing.route_dead_letter)
         self._owned: dict[object, dict[Source, None]] = {}
         self._binding_count = 0
         self._where = f"in vhost '{'/' if name == DEFAULT_NAMESPACE else name}'"
@@ -160,7 +160,7 @@ class Namespace:
         if options.is_stream:
             source = StoredStream(runtime, name, options, StoredLog(runtime, log, start), self.records)
         else:
-            source = Queue(runtime, name, options, log, self._dead_letters.send, self.delete)
+            source = Queue(runtime, name, options, log, self.dead_letters.send, self.delete)
         self.sources[name] = source
         self.router.forget()
         return source

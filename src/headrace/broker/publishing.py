@@ -48,8 +48,13 @@ class Publishing:
         self._exchanges = exchanges
         self._router = router
 
-    def publish(self, exchange: Exchange, message: Message, delay_until_ms: int = 0) -> int:
-        """Returns one of the outcomes above. On a `BrokerError`, nothing has changed."""
+    def publish(
+        self, exchange: Exchange, message: Message, delay_until_ms: int = 0, whole: bool = False
+    ) -> int:
+        """Returns one of the outcomes above. On a `BrokerError`, nothing has changed.
+
+        With `whole`, no queue takes what one refuses, so that a resend is not a second copy.
+        """
         self.published += 1
         message.exchange = exchange.name
         tracer = self._runtime.tracer
@@ -57,8 +62,13 @@ class Publishing:
             tracer(self._namespace, message)
         properties = message.properties
         if delay_until_ms or message.retain or (properties is not None and properties.headers):
-            return self._publish_with_care(exchange, message, delay_until_ms)
-        return self._deliver(self._router.inlets(exchange, message), message)
+            return self._publish_with_care(exchange, message, delay_until_ms, whole)
+        inlets = self._router.inlets(exchange, message)
+        return (
+            self._refuse(message)
+            if whole and not _have_room(inlets, message)
+            else self._deliver(inlets, message)
+        )
 
     def check(self, exchange: Exchange, message: Message) -> None:
         """Raise what `publish` would raise now, and change nothing. For transactions."""
@@ -105,20 +115,23 @@ class Publishing:
                 "a queue is full or read-only, or an earlier sequence of its producer was refused"
             )
 
-    def route_dead_letter(self, message: Message, avoided: set[str]) -> bool:
+    def route_dead_letter(self, message: Message, avoided: set[str], passes_limits: bool) -> bool:
+        """Returns whether it had anywhere to go. A queue that refuses it counts that itself."""
         exchange = self._exchanges.get(message.exchange)
-        taken = False
+        routed = False
         if exchange is not None:
             for inlet in self._router.inlets(exchange, message):
                 if not (isinstance(inlet, Source) and inlet.name in avoided):
-                    taken = inlet.put(message) or taken
-        return taken
+                    routed = True
+                    if passes_limits:
+                        inlet.put_accepted(message)
+                    else:
+                        inlet.put(message)
+        return routed
 
     def _deliver(self, inlets: list[Inlet], message: Message) -> int:
         if not inlets:
-            self.unrouted += 1
-            if message.trace is not None:
-                message.trace.step("broker", "unrouted", "no subscription, route or binding matches it")
+            self._note_unrouted(message)
             return UNROUTED
         outcome = ROUTED
         for inlet in inlets:
@@ -126,7 +139,12 @@ class Publishing:
                 outcome = REFUSED
         return outcome
 
-    def _publish_with_care(self, exchange: Exchange, message: Message, due_ms: int) -> int:
+    def _note_unrouted(self, message: Message) -> None:
+        self.unrouted += 1
+        if message.trace is not None:
+            message.trace.step("broker", "unrouted", "no subscription, route or binding matches it")
+
+    def _publish_with_care(self, exchange: Exchange, message: Message, due_ms: int, whole: bool) -> int:
         headers = _headers(message)
         due_ms = max(due_ms, _due_ms(headers, message.time_ms))
         message.retain = _is_retained(message)
@@ -142,7 +160,16 @@ class Publishing:
         if is_delayed:
             self._delay(message, due_ms)
             return ROUTED if inlets else UNROUTED
-        return self._route(inlets, message)
+        if whole and not _have_room(inlets, message):
+            return self._refuse(message)
+        self._before_routing(message)
+        return self._deliver(inlets, message)
+
+    def _refuse(self, message: Message) -> int:
+        self._runtime.count_drop("refused")
+        if message.trace is not None:
+            message.trace.step("broker", "refused", "a queue is full, or its producer was refused earlier")
+        return REFUSED
 
     def _admit(self, name: str, sequence: int, inlets: list[Inlet], message: Message) -> int:
         producer = self.producers.find(name)
@@ -152,12 +179,11 @@ class Publishing:
                 message.trace.step("broker", "dropped", f"producer {name} is past sequence {sequence}")
             return DUPLICATE
         # All or nothing, or else the resend would be a second copy in the queues that had room.
-        size = len(message.body)
-        if producer.is_overtaking(sequence) or not all(inlet.has_room_for(1, size) for inlet in inlets):
+        if producer.is_overtaking(sequence) or not _have_room(inlets, message):
             self.producers.refuse(name, producer, sequence, message.time_ms)
-            self._runtime.count_drop("refused")
-            return REFUSED
+            return self._refuse(message)
         self.producers.accept(name, producer, sequence, message.time_ms)
+        message.stored = True  # the mark outlives a crash, and would have the resend dropped
         return ROUTED
 
     def _inlets(self, exchange: Exchange, message: Message) -> list[Inlet]:
@@ -167,13 +193,12 @@ class Publishing:
         topics = [message.topic, *copy_topics(headers)]
         return self._router.inlets_for_topics(exchange, topics, message)
 
-    def _route(self, inlets: list[Inlet], message: Message) -> int:
+    def _before_routing(self, message: Message) -> None:
         if message.properties is not None and "BCC" in _headers(message):
             message.properties = message.properties.copy()
             del _headers(message)["BCC"]
         if message.retain and message.exchange == TOPIC_EXCHANGE:
             self.retained.keep(message)
-        return self._deliver(inlets, message)
 
     def _delay(self, message: Message, due_ms: int) -> None:
         entry = Entry(message, 0)
@@ -190,7 +215,11 @@ class Publishing:
             message.time_ms = now_ms
             exchange = self._exchanges.get(message.exchange)
             inlets = [] if exchange is None else self._inlets(exchange, message)
-            if self._route(inlets, message) == UNROUTED:
+            self._before_routing(message)
+            for inlet in inlets:
+                inlet.put_accepted(message)
+            if not inlets:
+                self._note_unrouted(message)
                 self._runtime.count_drop("delayed_unroutable")
 
 
@@ -204,6 +233,10 @@ def copy_topics(headers: dict[str, Any]) -> list[str]:
     if len(topics) > _COPIES_MAX:
         raise PreconditionFailed(f"CC and BCC name {len(topics)} keys; the limit is {_COPIES_MAX}")
     return topics
+
+
+def _have_room(inlets: list[Inlet], message: Message) -> bool:
+    return all(inlet.has_room_for(1, len(message.body)) for inlet in inlets)
 
 
 def _nothing() -> None:

@@ -60,21 +60,15 @@ class Queue(Source):
             if options.overflow != HOLD:
                 return self._turn_away(message)
             self._runtime.flow.press(self._wait_for_room)
-        entry = Entry(message, 0)
-        entry.stored = (message.stored or options.store_all) and options.durable and self.owner is None
-        priority = 0
-        if message.properties is not None or options.ttl_ms != UNSET:
-            priority = self._apply_properties(entry)
-        self.backlog.append(entry, priority)
-        self.published += 1
-        if message.trace is not None:
-            message.trace.step(f"queue {self.name}", "queued", f"{self._tally.count - 1} ahead of it")
-        if self.consumers and self._tally.count == 1 and not self._dispatching:
-            self._deliver_waiting(entry)
-        else:
-            self.dispatch()
+        self._append(message)
         if limited:
             self._drop_excess()
+        return True
+
+    def put_accepted(self, message: Message) -> bool:
+        if self.options.overflow != REJECT:
+            return self.put(message)
+        self._append(message)
         return True
 
     def has_room_for(self, count: int, size: int) -> bool:
@@ -192,6 +186,22 @@ class Queue(Source):
         super().delete()
         self.note_use()
         self._release_publishers()
+
+    def _append(self, message: Message) -> None:
+        options = self.options
+        entry = Entry(message, 0)
+        entry.stored = (message.stored or options.store_all) and options.durable and self.owner is None
+        priority = 0
+        if message.properties is not None or options.ttl_ms != UNSET:
+            priority = self._apply_properties(entry)
+        self.backlog.append(entry, priority)
+        self.published += 1
+        if message.trace is not None:
+            message.trace.step(f"queue {self.name}", "queued", f"{self._tally.count - 1} ahead of it")
+        if self.consumers and self._tally.count == 1 and not self._dispatching:
+            self._deliver_waiting(entry)
+        else:
+            self.dispatch()
 
     def _apply_properties(self, entry: Entry) -> int:
         """Set when the entry expires, and return its priority."""

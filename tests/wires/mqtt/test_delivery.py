@@ -217,3 +217,18 @@ def test_trace_names_the_client(rig):
     peer.subscribe("t")
     peer.publish("t")
     assert steps[-1] == ("mqtt client c", "delivered", "QoS 1")
+
+
+@pytest.mark.parametrize("retain", [False, True])
+def test_a_refused_qos_2_message_goes_nowhere_so_its_resend_is_no_second_copy(retain):
+    rig = MqttRig()
+    full = rig.declare(max_length=1, overflow="reject-publish")
+    rig.publish("q")
+    rig.ns.bind(rig.ns.topics, full, "t")
+    reader, sender = rig.connect("reader"), rig.connect("sender")
+    reader.subscribe("t", 2)
+    assert sender.publish("t", b"once", 2, retain) == codes.QUOTA_EXCEEDED
+    assert not list(rig.ns.retained.matching("t"))
+    full.purge()
+    assert sender.publish("t", b"once", 2, retain) == 0
+    assert reader.payloads() == [b"once"]

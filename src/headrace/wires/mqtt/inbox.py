@@ -109,7 +109,7 @@ class Inbox:
             exchange, due_ms = resolve(namespace, message)
         if self._rights is not None:
             self._rights.require_publish(exchange.name, message)
-        if namespace.publishing.publish(exchange, message, due_ms) == REFUSED:
+        if namespace.publishing.publish(exchange, message, due_ms, message.qos == 2) == REFUSED:
             raise _QueueFull()
 
     def _read_topic(self, raw_topic: bytes) -> None:

@@ -8,7 +8,6 @@ the session from then on, so that no other consumer can get it.
 from typing import Any, Final
 
 from headrace.broker.consumer import Consumer, Source
-from headrace.broker.dead_letters import DeadLetters
 from headrace.broker.entry import Entry
 from headrace.broker.message import Message, message_from_row
 from headrace.broker.namespace import Namespace
@@ -245,9 +244,7 @@ class Outbox:
         source = namespace.sources.get(source_name)
         if not isinstance(source, Queue) or source.options.dead_letter_exchange is None:
             return False
-        DeadLetters(namespace.runtime, namespace.publishing.route_dead_letter).send(
-            source, message, "rejected"
-        )
+        namespace.dead_letters.send(source, message, "rejected")
         return True
 
     def _new_own_id(self) -> int:
