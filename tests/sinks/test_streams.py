@@ -83,3 +83,11 @@ def test_a_reload_adds_changes_and_removes_sinks_and_loses_nothing(start_server)
     publish(server, update(3))
     assert server.reload({})
     assert longs(server.data / "moved") == [3]
+
+
+def test_a_route_removed_with_its_stream_delivers_its_last_window(start_server):
+    server = start_server(config(FILE, [{"aggregate": {"window": "1000", "fn": ["sum"]}}]))
+    publish(server, update(1), update(2))
+    assert server.reload({})
+    assert [row["aggSum"] for row in rows(server.data / "archive")] == [3]
+    assert "has no sink" not in server.log()

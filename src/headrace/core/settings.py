@@ -7,6 +7,7 @@ import msgspec
 DEFAULT_NAMESPACE = "default"
 
 _DURATION = re.compile(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d)")
+_DURATION_DAYS_MAX = 365_000
 _UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 
 
@@ -31,4 +32,7 @@ def duration_ms(text: str) -> int:
     match = _DURATION.fullmatch(text.strip())
     if match is None:
         raise ValueError(f"{text!r} is not a duration; write a number and a unit, such as 500ms, 60s, 5m, 1h")
-    return round(float(match[1]) * _UNIT_MS[match[2]])
+    length_ms = float(match[1]) * _UNIT_MS[match[2]]
+    if length_ms > _DURATION_DAYS_MAX * _UNIT_MS["d"]:
+        raise ValueError(f"{text!r} is too long; a duration may be at most {_DURATION_DAYS_MAX}d")
+    return round(length_ms)

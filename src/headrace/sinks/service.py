@@ -26,6 +26,7 @@ class Sinks:
         self._broker = broker
         self._ledger = ledger
         self._data_folder = data_folder
+        self._configs: Sequence[StreamConfig] = ()
         self._changing = asyncio.Lock()
 
     async def start(self, configs: Sequence[StreamConfig]) -> None:
@@ -35,21 +36,32 @@ class Sinks:
                 await finish_leftovers(self._ledger, sink)
             except OSError as error:
                 log.warning("cannot finish the last files of sink %s: %s", sink, error)
+        self._configs = configs
         await self._apply(self._build_all(configs))
         buffers.release_unused(self._broker, configs, delete_empty=True)
 
     def prepare(self, configs: Sequence[StreamConfig]) -> Callable[[], Awaitable[None]]:
-        """Check a new config, and return the step that applies it. Raises `ConfigError`."""
+        """Check a new config, and return the step that adds and changes sinks. Raises `ConfigError`."""
         sinks = self._build_all(configs)
 
         async def apply() -> None:
             async with self._changing:
-                await self._apply(sinks)
-                buffers.release_unused(
-                    self._broker, configs, delete_empty=False
-                )  # a route may still hold one
+                self._configs = configs
+                await self._apply(self.running | sinks)
 
         return apply
+
+    async def stop_removed(self) -> None:
+        """The last step of a reload, so that a route removed with its stream delivers its last windows."""
+        async with self._changing:
+            names = {config.name for config in self._configs}
+            if self.running.keys() - names:
+                routes_have_run = asyncio.Event()
+                self._broker.runtime.gate.soon(routes_have_run.set)
+                await routes_have_run.wait()
+                await self._apply({name: sink for name, sink in self.running.items() if name in names})
+            # Empty ones stay, since a route may still hold one.
+            buffers.release_unused(self._broker, self._configs, delete_empty=False)
 
     async def stop(self) -> None:
         async with self._changing:

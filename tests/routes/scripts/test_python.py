@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from headrace.core.settings import ConfigError
@@ -18,6 +20,9 @@ def total(message):
 def spread(message):
     for name, value in message.body.items():
         yield headrace.Output(value, f"out/{name}")
+
+async def later(message):
+    return 1
 
 def odd(message):
     if message.body == "exit":
@@ -69,6 +74,13 @@ def test_results_that_cannot_go_on(folder):
     ]
 
 
+def test_a_stage_imports_the_files_beside_it(folder, monkeypatch):
+    monkeypatch.setattr(sys, "path", [each for each in sys.path if each not in ("", ".")])
+    (folder / "gauge_table.py").write_text("FACTOR = 4")
+    (folder / "gauge.py").write_text("import gauge_table\ndef f(m): return m.body * gauge_table.FACTOR")
+    assert Simulated({"python": "gauge:f"}).send(2).bodies() == [8]
+
+
 def test_an_installed_module_is_imported():
     assert Simulated({"python": "builtins:callable"}).send(1).bodies() == [False]
 
@@ -80,6 +92,7 @@ def test_an_installed_module_is_imported():
         ("absent:f", "No module"),
         ("stages:f", "no attribute"),
         ("stages:sys", "not a"),
+        ("stages:later", "is async"),
     ],
 )
 def test_refused_at_start(folder, name, cause):

@@ -1,6 +1,7 @@
 """Trusted Python stages. `Message`, `Output` and `StageFunction` are public."""
 
 import importlib
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -67,14 +68,19 @@ def find_function(name: str, folder: Path) -> StageFunction:
         raise ValueError(f"cannot load {name}: {type(error).__name__}: {error}") from None
     if not callable(function):
         raise ValueError(f"{name} is not a function")
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        raise ValueError(f"{name} is async, but a stage must give its result at once; use plain `def`")
     return function
 
 
 def _module(name: str, folder: Path) -> ModuleType:
     """A file in the scripts folder is read afresh, so that a reload sees its changes."""
     path = folder.joinpath(*name.split(".")).with_suffix(".py")
+    importlib.invalidate_caches()
     if not path.is_file():
         return importlib.import_module(name)
+    if (neighbours := str(folder.absolute())) not in sys.path:
+        sys.path.append(neighbours)  # last, so that no file there hides a library
     module = sys.modules[f"headrace_stage_{name}"] = ModuleType(f"headrace_stage_{name}")
     module.__file__ = str(path)
     exec(compile(path.read_bytes(), path, "exec"), vars(module))

@@ -197,7 +197,8 @@ class _Compiler:
         overloads = Overloads(node.name, count)
         if not overloads.candidates or (node.dotted and (node.name, count - 1) in self._routines):
             what = "method" if node.dotted else "function"
-            raise node.at.error(f"no {what} `{node.name}` with {count - node.dotted} arguments is supported")
+            given = "1 argument" if count - node.dotted == 1 else f"{count - node.dotted} arguments"
+            raise node.at.error(f"no {what} `{node.name}` with {given} is supported")
         if not count:
             return code.reading_call(overloads, [])
         first, *others = node.arguments
