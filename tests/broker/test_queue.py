@@ -239,13 +239,22 @@ def test_the_strategy_says_whether_a_full_queue_takes_a_dead_letter(rig, strateg
     assert rig.consume("dead").bodies() == kept
 
 
-def test_priorities_share_the_memory_for_the_front_of_a_queue(rig):
+@pytest.mark.parametrize(
+    "load",
+    [
+        lambda number: {"body": bytes(10_000), "priority": number % 256},
+        lambda _: {"headers": {"note": [{"inner": bytes(10_000)}]}},
+        lambda _: {"correlation_id": bytes(10_000)},
+    ],
+    ids=["priorities", "headers", "properties"],
+)
+def test_the_front_of_a_stalled_queue_takes_little_memory(rig, load):
     rig.declare(max_priority=255)
     rig.consume(prefetch=1)
     tracemalloc.start()
     try:
-        for number in range(4000):
-            rig.publish("q", bytes(10_000), priority=number % 256)
+        for number in range(2000):
+            rig.publish("q", **load(number))
             rig.turn()
         held = tracemalloc.get_traced_memory()[0]
     finally:

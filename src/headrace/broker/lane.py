@@ -76,21 +76,20 @@ class Lane:
         self._count(summary.count, summary.size)
 
     def append(self, entry: Entry) -> None:
-        size = len(entry.message.body)
         entry.offset = self._next_offset
         entry.priority = self.priority
         self._next_offset += 1
-        self._count(1, size)
+        self._count(1, len(entry.message.body))
         if entry.expires_ms < self._memory_due_ms:
             self._memory_due_ms = entry.expires_ms
         if self._paged_count or self._overflow or self._head_bytes > self._tally.head_bytes_max:
             self._overflow.append(entry)
-            self._runtime.will_write(size)
+            self._runtime.will_write(entry.message.weight())
             self._write_soon()
         else:
             self._join_head(entry)
             if entry.stored:
-                self._runtime.will_write(size)
+                self._runtime.will_write(entry.message.weight())
 
     def take(self, taker: object) -> Entry | None:
         """The first waiting entry, which stays stored until it is settled. None while a read is out."""
@@ -101,7 +100,7 @@ class Lane:
                 if not self._head:
                     return None
             entry = self._head.popleft()
-            self._head_bytes -= len(entry.message.body) + _ENTRY_BYTES
+            self._head_bytes -= entry.message.weight() + _ENTRY_BYTES
         self._count(-1, -len(entry.message.body))
         return entry
 
@@ -186,7 +185,7 @@ class Lane:
 
     def _join_head(self, entry: Entry) -> None:
         self._head.append(entry)
-        self._head_bytes += len(entry.message.body) + _ENTRY_BYTES
+        self._head_bytes += entry.message.weight() + _ENTRY_BYTES
         if entry.stored and entry.page is None:
             entry.slot = len(self._unwritten)
             self._unwritten.append(entry)
@@ -260,7 +259,7 @@ class Lane:
                 self.settle(entry)
             self._returned = sorted([pair for pair in self._returned if not pair[1].settled])
             self._head = deque([entry for entry in self._head if not entry.settled])
-            self._head_bytes = sum([len(entry.message.body) + _ENTRY_BYTES for entry in self._head])
+            self._head_bytes = sum([entry.message.weight() + _ENTRY_BYTES for entry in self._head])
             self._overflow = [entry for entry in self._overflow if not entry.settled]
         return due
 

@@ -14,33 +14,34 @@ PAGE_MESSAGES: Final = 1024
 def write_pages(log: int, entries: list[Entry], batch: Batch) -> None:
     """Add the unsettled entries to the batch, and give each its page."""
     run: list[Entry] = []
-    size = 0
+    weight = 0
     for entry in entries:
         if entry.settled:
             continue
         run.append(entry)
-        size += len(entry.message.body)
-        if size >= PAGE_BYTES or len(run) == PAGE_MESSAGES:
-            batch.added.append(_page(log, run, size))
+        weight += entry.message.weight()
+        if weight >= PAGE_BYTES or len(run) == PAGE_MESSAGES:
+            batch.added.append(_page(log, run))
             run = []
-            size = 0
+            weight = 0
     if run:
-        batch.added.append(_page(log, run, size))
+        batch.added.append(_page(log, run))
 
 
-def _page(log: int, entries: list[Entry], size: int) -> Page:
-    page = PageState(entries[0].offset, [], len(entries), size, NEVER)
+def _page(log: int, entries: list[Entry]) -> Page:
+    page = PageState(entries[0].offset, [], len(entries), 0, NEVER)
     rows: list[Any] = []
     expiries: list[int] = []
     for entry in entries:
         entry.page = page
         entry.slot = len(rows)
         page.states.append(entry.state())
+        page.size += len(entry.message.body)
         page.due_ms = min(page.due_ms, entry.expires_ms)
         rows.append(entry.message.as_row())
         expiries.append(entry.expires_ms)
     messages = pack([rows, None if page.due_ms == NEVER else expiries])
-    return Page(log, page.first, page.count, size, page.due_ms, pack(page.states), messages)
+    return Page(log, page.first, page.count, page.size, page.due_ms, pack(page.states), messages)
 
 
 def write_states(log: int, pages: dict[int, PageState], batch: Batch) -> None:

@@ -54,6 +54,11 @@ class Message:
     def routing_key(self) -> str:
         return swap_separators(self.topic)
 
+    def weight(self) -> int:
+        """About how many bytes it takes. Topic and properties can outweigh the body."""
+        weight = len(self.body) + len(self.topic)
+        return weight if self.properties is None else weight + self.properties.weight()
+
     def copy(self) -> "Message":
         other = Message(self.topic, self.body, self.time_ms, self.qos, self.origin, self.properties)
         other.stored = self.stored

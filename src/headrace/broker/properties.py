@@ -48,6 +48,13 @@ class Properties:
         self.app_id: str | None = None
         # The AMQP content header as it came, so that AMQP consumers get it back byte for byte.
         self.amqp_header: bytes | None = None
+        self._weight = 0
+
+    def weight(self) -> int:
+        """About how many bytes they take, in memory or on disk. For published ones: it is worked out once."""
+        if not self._weight:
+            self._weight = _weigh(self.as_row()) if self.amqp_header is None else 2 * len(self.amqp_header)
+        return self._weight
 
     def copy(self) -> "Properties":
         other = properties_from_row(self.as_row())
@@ -74,6 +81,24 @@ class Properties:
             self.app_id,
             self.amqp_header,
         ]
+
+
+def _weigh(values: list[Any]) -> int:
+    """`values` is used up."""
+    weight = 0
+    while values:
+        value = values.pop()
+        if value is None:
+            continue
+        weight += 16
+        if isinstance(value, (str, bytes)):
+            weight += len(value)
+        elif isinstance(value, dict):
+            values.extend(value.keys())
+            values.extend(value.values())
+        elif isinstance(value, (list, tuple)):
+            values.extend(value)
+    return weight
 
 
 def properties_from_row(row: list[Any]) -> Properties:

@@ -41,8 +41,8 @@ class Retained:
         config = self._runtime.config
         if message.body and old is None and len(self._by_topic) >= config.retained_max:
             raise LimitReached(f"{config.retained_max} messages are retained already; see broker.retainedMax")
-        growth = len(message.body) - (0 if old is None else len(old.body))
-        if growth > 0 and self.size + growth > config.retained_bytes_max:
+        growth = message.weight() - (0 if old is None else old.weight())
+        if message.body and growth > 0 and self.size + growth > config.retained_bytes_max:
             raise LimitReached(f"{self.size} bytes are retained already; see broker.retainedBytesMax")
 
     def keep(self, message: Message) -> None:
@@ -95,11 +95,11 @@ class Retained:
             if child is None:
                 child = node.children[level] = _Level()
             node = child
-        self.size += len(message.body) - (0 if node.message is None else len(node.message.body))
+        self.size += message.weight() - (0 if node.message is None else node.message.weight())
         node.message = self._by_topic[message.topic] = message
 
     def _clear(self, topic: str) -> None:
-        self.size -= len(self._by_topic.pop(topic).body)
+        self.size -= self._by_topic.pop(topic).weight()
         levels = topic.split("/")
         path = [self._root]
         for level in levels:

@@ -43,7 +43,7 @@ class StoredLog:
             self._runtime.ledger.before_commit(self._write)
         self._unwritten.append(message)
         self._size += len(message.body)
-        self._runtime.will_write(len(message.body))
+        self._runtime.will_write(message.weight())
 
     def read(self, offset: int, done: Callable[[Slice, int], None]) -> None:
         start = max(offset, self._first)
@@ -98,15 +98,16 @@ class StoredLog:
 
     def _write(self, batch: Batch) -> None:
         rows: list[object] = []
-        size = 0
+        size = weight = 0
         for message in self._unwritten:
             rows.append(message.as_row())
             size += len(message.body)
+            weight += message.weight()
             self._latest_ms = max(self._latest_ms, message.time_ms)
-            if size >= PAGE_BYTES or len(rows) == PAGE_MESSAGES:
+            if weight >= PAGE_BYTES or len(rows) == PAGE_MESSAGES:
                 self._add_page(batch, rows, size)
                 rows = []
-                size = 0
+                size = weight = 0
         if rows:
             self._add_page(batch, rows, size)
         self._unwritten = []
