@@ -260,3 +260,10 @@ def test_the_front_of_a_stalled_queue_takes_little_memory(rig, load):
     finally:
         tracemalloc.stop()
     assert held < 10 << 20
+
+
+@pytest.mark.parametrize("prefix", ["amq.", "$session/", "$share/", "$route/", "$bridge/", "$cluster/"])
+def test_a_client_cannot_take_a_name_of_the_servers_own_queues(rig, prefix):
+    with pytest.raises(AccessRefused, match="reserved prefix"):
+        rig.declare(prefix + "x")
+    rig.declare("$" + prefix.strip("$/"))

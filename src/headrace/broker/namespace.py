@@ -1,5 +1,6 @@
 """One namespace: its exchanges, queues, streams and bindings. Nothing crosses to another."""
 
+import re
 import secrets
 from typing import Any, Final
 
@@ -25,6 +26,9 @@ from headrace.core.settings import DEFAULT_NAMESPACE
 EXCHANGE_KIND: Final = "exchange"
 SOURCE_KIND: Final = "source"
 BINDING_KIND: Final = "binding"
+
+# The server's own queues are named like `$session/<client id>`, and it would adopt one that existed.
+_RESERVED_PREFIX: Final = re.compile(r"amq\.|\$[a-z]+/")
 
 _BUILT_IN: Final = {
     "": "direct",
@@ -125,8 +129,9 @@ class Namespace:
             if isinstance(source, Queue):
                 source.note_use()
             return source
-        if name.startswith("amq."):
-            raise AccessRefused(f"queue name '{name}' contains reserved prefix 'amq.'")
+        reserved = _RESERVED_PREFIX.match(name)
+        if reserved is not None:
+            raise AccessRefused(f"queue name '{name}' contains reserved prefix '{reserved[0]}'")
         if exclusive and options.is_stream:
             raise PreconditionFailed("a stream cannot be exclusive")
         name = name or f"amq.gen-{secrets.token_urlsafe(16)}"
