@@ -1,7 +1,8 @@
 """The one door to stored entities: whoever passes sees pending readings, and nothing that has expired."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
+import time
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from typing import Final, NoReturn, TypeVar
 
 from headrace.core.gate import Gate
@@ -21,6 +22,7 @@ T = TypeVar("T")
 ENTITIES_PER_COMMIT: Final = 200
 
 _NEVER: Final = 1 << 62
+_TURN_S: Final = 0.003
 _EXPIRY_CHECK_MS_MAX: Final = 10_000  # Unix time can jump, and a timer does not follow it
 
 
@@ -94,6 +96,25 @@ class Entities:
     async def matching_ids(self, namespace: str, query: EntityQuery) -> list[str]:
         await self._prepare(namespace)
         return await self._timed(self.store.matching_ids(namespace, query, self._query_timeout_s))
+
+    async def matching_among(self, namespace: str, query: EntityQuery, others: Iterable[Entity]) -> list[str]:
+        """The ids of the matches among entities from outside the store, in turns with other work."""
+        matches = query.brief_predicate(lambda entity_id: self.get(namespace, entity_id))
+
+        async def in_turns() -> list[str]:
+            ids = []
+            started = turn_started = time.monotonic()
+            for entity in others:
+                if matches(entity):
+                    ids.append(entity["id"])
+                if (now := time.monotonic()) - started > self._query_timeout_s:
+                    raise TimeoutError
+                if now - turn_started > _TURN_S:
+                    await asyncio.sleep(0)
+                    turn_started = time.monotonic()
+            return ids
+
+        return await self._timed(in_turns())
 
     async def census(self, namespace: str) -> list[tuple[list[str], str, str, int]]:
         await self._prepare(namespace)

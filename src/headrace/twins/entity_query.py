@@ -9,6 +9,7 @@ from typing import Final
 from headrace.twins.errors import TooManyResults
 from headrace.twins.model import Entity
 from headrace.twins.ordering import Ordering
+from headrace.twins.query.budget import Budget
 from headrace.twins.query.geo import GeoQuery
 from headrace.twins.query.patterns import Pattern, compile_pattern
 from headrace.twins.query.q import Query, attributes_of
@@ -86,6 +87,17 @@ class EntityQuery:
         if self.geo is not None:
             tests.append(self.geo.matches)
         return lambda entity: all(test(entity) for test in tests)
+
+    def brief_predicate(self, lookup: Lookup) -> Predicate:
+        """For the event loop. It raises `TooComplexQuery` for an entity that takes too long."""
+        budget = Budget()
+        matches = self.predicate(lookup, budget.check)
+
+        def matches_briefly(entity: Entity) -> bool:
+            budget.renew()
+            return matches(entity)
+
+        return matches_briefly
 
     @cached_property
     def _unlinked(self) -> Predicate:

@@ -76,7 +76,7 @@ class Members:
             return None
         value = self.document[member]
         if type(value) not in (int, float) or not 0 < value < _NUMBER_MAX:
-            self.refuse(member, "a number above 0")
+            self.refuse(member, f"a number above 0 and below {_NUMBER_MAX:g}")
         return math.ceil(float(value) * unit_ms)
 
     def instant(self, member: str) -> int | None:

@@ -7,13 +7,15 @@ that is about to be connected to, after its name was resolved.
 import asyncio
 import socket
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, Final, cast
 from urllib.parse import urljoin, urlsplit
 
 from headrace.twins.outbound import Reply, TooLong, Unreachable
+from headrace.wires.host_names import HostNames
 
 if TYPE_CHECKING:
     import aiohttp
+    from aiohttp.abc import AbstractResolver, ResolveResult
 
 # Given an IP address and a port, says why it may not be called, or None.
 AddressPolicy = Callable[[str, int], str | None]
@@ -88,7 +90,9 @@ class OutboundHttp:
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 # No shared limit on connections: a slow host would use it up for everyone.
-                connector=aiohttp.TCPConnector(limit=0, socket_factory=self._open_socket),
+                connector=aiohttp.TCPConnector(
+                    limit=0, resolver=cast("AbstractResolver", _Resolver()), socket_factory=self._open_socket
+                ),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(total=None),
                 headers={"User-Agent": "Headrace"},
@@ -101,6 +105,27 @@ class OutboundHttp:
         if refusal is not None:
             raise PermissionError(refusal)
         return socket.socket(family, kind, protocol)
+
+
+class _Resolver:
+    """What aiohttp asks of a resolver. It is no subclass, so that aiohttp is imported only when used."""
+
+    def __init__(self) -> None:
+        self._names = HostNames()
+
+    async def resolve(self, host: str, port: int = 0, family: int = 0) -> list["ResolveResult"]:
+        flags = socket.AI_NUMERICHOST | socket.AI_NUMERICSERV
+        return [
+            {
+                "hostname": host,
+                "host": address,
+                "port": port,
+                "family": its_family,
+                "proto": 0,
+                "flags": flags,
+            }
+            for its_family, address in await self._names.addresses(host)
+        ]
 
 
 def _is_followed(method: str, response: "aiohttp.ClientResponse") -> bool:

@@ -1,13 +1,13 @@
 """Publishes notifications to MQTT brokers, over one connection for each broker and login."""
 
 import asyncio
-import socket
 import uuid
 from typing import Final
 
 from msgspec.structs import replace
 
 from headrace.twins.outbound import Rejected, Unreachable
+from headrace.wires.host_names import HostNames
 from headrace.wires.http_client import AddressPolicy
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.client import MqttClient, MqttError, Refused, connect
@@ -29,6 +29,7 @@ class _Connection:
 class OutboundMqtt:
     def __init__(self, policy: AddressPolicy) -> None:
         self._policy = policy
+        self._names = HostNames()
         self._connections: dict[Remote, _Connection] = {}
 
     async def publish(
@@ -72,13 +73,12 @@ class OutboundMqtt:
     async def _connect(self, remote: Remote, timeout_ms: int) -> tuple[MqttClient, str]:
         """To the very address that the policy allowed, so that a second look-up cannot change it."""
         named = replace(remote, client_id=f"headrace{uuid.uuid4().hex[:15]}")
-        loop = asyncio.get_running_loop()
         try:
-            found = await loop.getaddrinfo(remote.host, remote.tcp_port, type=socket.SOCK_STREAM)
-        except (OSError, UnicodeError) as error:
+            found = await self._names.addresses(remote.host)
+        except OSError as error:
             raise MqttError(f"cannot connect to {remote.address}: {error}") from None
         failure = MqttError(f"{remote.host} has no address")
-        for address in dict.fromkeys(str(info[4][0]) for info in found):
+        for _, address in found:
             if (refusal := self._policy(address, remote.tcp_port)) is not None:
                 failure = MqttError(f"cannot connect to {remote.address}: {refusal}")
                 continue

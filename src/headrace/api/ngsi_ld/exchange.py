@@ -66,7 +66,9 @@ class Exchange:
         if text is None:
             return None
         if not (text.isascii() and text.isdigit()) or len(text) > _INTEGER_DIGITS_MAX:
-            raise BadRequestData(f"{name}: {quoted(text)} is not a whole number from 0 up")
+            raise BadRequestData(
+                f"{name}: {quoted(text)} is not a whole number from 0 to {'9' * _INTEGER_DIGITS_MAX}"
+            )
         return int(text)
 
     def names(self, name: str) -> list[str]:

@@ -12,6 +12,7 @@ from headrace.core.settings import duration_ms
 from headrace.twins.calls import Call
 from headrace.twins.errors import BadRequestData, NgsiError, TooManyResults
 from headrace.twins.federation.errors import BadGateway, GatewayTimeout, LoopDetected, json_in
+from headrace.twins.federation.recent_answers import RecentAnswers
 from headrace.twins.federation.source import Source, sources_of
 from headrace.twins.jsonld.context import Context
 from headrace.twins.jsonld.resolver import Contexts, link_header
@@ -26,6 +27,7 @@ from headrace.twins.registry.registration import Route
 from headrace.twins.registry.registry import Registry
 
 T = TypeVar("T")
+_Request = tuple[str, str, dict[str, str], bytes | None]  # method, URL, headers and body
 
 _FROM_THE_REQUEST: Final = "urn:ngsi-ld:request"
 _WARNING: Final = re.compile(r'\d{3} [!-~]{1,300} "[ !#-~]{0,300}"')
@@ -44,6 +46,7 @@ class Forwarder:
         self._contexts = contexts
         self._http = http
         self._clock = clock
+        self._recent = RecentAnswers(clock)
 
     def is_local(self, call: Call) -> bool:
         """Whether no source can matter to this call. Cheap."""
@@ -92,35 +95,12 @@ class Forwarder:
         params: Mapping[str, str],
         body: Any = None,
     ) -> Reply:
-        """`path` follows `/ngsi-ld/v1`. Raises `GatewayTimeout` or `BadGateway` where no answer comes."""
-        route = source.route
-        self._check_cooldown(source)
-        headers = {"Accept": route.accept, **self.headers_for(call.tenant, route, call.headers)}
-        has_objects = body is not None and all(isinstance(item, dict) for item in as_list(body))
-        if has_objects and route.content_type == "application/ld+json" and route.context_url is None:
-            items = [item | {"@context": context.source} for item in as_list(body)]
-            body, headers["Content-Type"] = items if isinstance(body, list) else items[0], route.content_type
-        else:
-            headers["Link"] = link_header(self._contexts.url_for(call.tenant, context.source))
-            headers |= {} if body is None else {"Content-Type": "application/json"}
-        query = urlencode(
-            {**params, **({"local": "true"} if route.local_only else {})}, safe=":,", quote_via=quote
-        )
-        url = route.url + path + (f"?{query}" if query else "")
-        payload = None if body is None else msgspec.json.encode(body)
-        timeout_ms = route.timeout_ms or self._timeout_ms
+        """A write. `path` follows `/ngsi-ld/v1`. With no answer, raises `GatewayTimeout` or `BadGateway`."""
+        request = self._request(call, source.route, context, method, path, params, body)
         try:
-            reply = await self._http.request(
-                method, url, headers, payload, timeout_ms, self.config.response_bytes_max
-            )
-        except Unreachable as error:
-            self._count(source, str(error))
-            kind = GatewayTimeout if error.timed_out else BadGateway
-            raise kind(f"the source of {source.registration_id} failed: {error}") from error
-        self._count(
-            source, None if reply.status < 300 or reply.status == 404 else f"it answered {reply.status}"
-        )
-        return reply
+            return await self._exchange(source, request)
+        finally:
+            self._recent.forget(source.route)
 
     async def read(
         self,
@@ -139,7 +119,8 @@ class Forwarder:
         try:
             context = await self.context_for(call, source)
             method, payload = ("GET", None) if body is None else ("POST", body(context))
-            reply = await self.send(call, source, context, method, path, params(context), payload)
+            request = self._request(call, source.route, context, method, path, params(context), payload)
+            reply = await self._recent.get(source.route, request, lambda: self._exchange(source, request))
         except NgsiError as error:
             self.warn(call, 111 if isinstance(error.__cause__, TooLong) else 199, error.detail)
             return None
@@ -149,6 +130,7 @@ class Forwarder:
             try:
                 return parse(json_in(reply), context, reply)
             except BadRequestData as error:
+                self._recent.forget(source.route)
                 self.warn(call, 111, f"the answer from the source of {name} is not valid: {error.detail}")
         elif reply.status != 404:
             self.warn(
@@ -169,6 +151,47 @@ class Forwarder:
         _add_warning(
             call, f'{code} {self._identity.alias(call.tenant)} "{_NOT_IN_A_WARNING.sub("?", text)[:300]}"'
         )
+
+    def _request(
+        self,
+        call: Call,
+        route: Route,
+        context: Context,
+        method: str,
+        path: str,
+        params: Mapping[str, str],
+        body: Any,
+    ) -> _Request:
+        headers = {"Accept": route.accept, **self.headers_for(call.tenant, route, call.headers)}
+        has_objects = body is not None and all(isinstance(item, dict) for item in as_list(body))
+        if has_objects and route.content_type == "application/ld+json" and route.context_url is None:
+            items = [item | {"@context": context.source} for item in as_list(body)]
+            body, headers["Content-Type"] = items if isinstance(body, list) else items[0], route.content_type
+        else:
+            headers["Link"] = link_header(self._contexts.url_for(call.tenant, context.source))
+            headers |= {} if body is None else {"Content-Type": "application/json"}
+        query = urlencode(
+            {**params, **({"local": "true"} if route.local_only else {})}, safe=":,", quote_via=quote
+        )
+        url = route.url + path + (f"?{query}" if query else "")
+        return method, url, headers, None if body is None else msgspec.json.encode(body)
+
+    async def _exchange(self, source: Source, request: _Request) -> Reply:
+        self._check_cooldown(source)
+        method, url, headers, payload = request
+        timeout_ms = source.route.timeout_ms or self._timeout_ms
+        try:
+            reply = await self._http.request(
+                method, url, headers, payload, timeout_ms, self.config.response_bytes_max
+            )
+        except Unreachable as error:
+            self._count(source, str(error))
+            kind = GatewayTimeout if error.timed_out else BadGateway
+            raise kind(f"the source of {source.registration_id} failed: {error}") from error
+        self._count(
+            source, None if reply.status < 300 or reply.status == 404 else f"it answered {reply.status}"
+        )
+        return reply
 
     def _sources(self, call: Call, demand: Demand) -> list[Source]:
         if call.local:

@@ -123,9 +123,9 @@ class Reads:
         if here.more:
             raise self._forwarder.too_many()
         found = [_Found(None, here.entities), *await self._ask_for_all(call, wide, sources)]
-        matches = query.predicate(partial(self._entities.get, call.namespace))
         candidates = dict.fromkeys(entity_id for part in found for entity_id in part.entities)
-        ids = [entity_id for entity_id in candidates if matches(_whole(entity_id, found))]
+        wholes = (_whole(entity_id, found) for entity_id in candidates)
+        ids = await self._entities.matching_among(call.namespace, query, wholes)
         end = query.offset + query.limit
         return _page(ids[query.offset : end], found, len(ids) > end, len(ids) if query.count else None)
 

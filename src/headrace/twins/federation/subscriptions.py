@@ -15,6 +15,7 @@ from headrace.twins.calls import Operations
 from headrace.twins.documents import Document, Documents
 from headrace.twins.entity_query import EntityQuery, Selector
 from headrace.twins.errors import BadRequestData, Forbidden, ResourceNotFound
+from headrace.twins.federation.echoes import Echoes
 from headrace.twins.federation.errands import Errand, Errands
 from headrace.twins.federation.errors import Gone
 from headrace.twins.federation.forwarder import Forwarder
@@ -75,6 +76,7 @@ class ForwardedSubscriptions:
         self._receiving_url = contexts.library.public_url + RECEIVING_PATH
         self._by_id: dict[str, _Copy] = {}
         self._by_subscription: dict[tuple[str, str], dict[str, _Copy]] = {}
+        self._echoes = Echoes()
         self._stale: set[tuple[str, str]] = set()
         self._timer: Timer | None = None
         for _, _, fields in documents.all(_DOCUMENT_KIND):
@@ -100,17 +102,20 @@ class ForwardedSubscriptions:
         entities = [
             kept for e in entities if source and subscription.selects(e) and (kept := source.restricted(e))
         ]
+        changes = [(entity, entity) for entity in entities]
         if self._is_split(subscription):
-            wholes = [await self._made_whole(subscription, entity) for entity in entities]
-            entities = [entity for entity in wholes if "deletedAt" in entity or subscription.filters(entity)]
+            wholes = [(part, await self._made_whole(subscription, part)) for part in entities]
+            passes = self._subscriptions.passes
+            changes = [(part, e) for part, e in wholes if "deletedAt" in e or passes(subscription, e)]
         is_repeat = (
             notification.get("id") is not None and str(notification["id"]) == copy.last_notification_id
         )
         if not is_repeat and copy.id in self._by_id and subscription.is_live(self._gate.clock.now_ms()):
             copy.last_notification_id = str(notification.get("id"))
             self._documents.put(_DOCUMENT_KIND, copy.namespace, copy.id, vars(copy))
-            for entity in entities:
-                self._subscriptions.notify(delivery, entity)
+            for part, entity in changes:
+                if not self._echoes.is_echo(copy.namespace, subscription.id, copy.route, part):
+                    self._subscriptions.notify(delivery, entity)
 
     def close(self) -> None:
         if self._timer is not None:

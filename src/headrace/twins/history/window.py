@@ -117,7 +117,7 @@ def _last_n(written: object) -> int | None:
     is_digits = isinstance(written, str) and written.isascii() and written.isdigit() and len(written) < 19
     number = int(str(written)) if is_digits else written
     if type(number) is not int or not 0 < number < 2**62:
-        raise BadRequestData(f"lastN: {quoted(written)} is not a whole number above 0")
+        raise BadRequestData(f"lastN: {quoted(written)} is not a whole number above 0, of at most 18 digits")
     return number
 
 

@@ -55,6 +55,7 @@ class Route:
     minor_version: int
     timeout_ms: int | None
     cooldown_ms: int | None
+    cache_ms: int
 
 
 @dataclass(slots=True)
@@ -171,8 +172,9 @@ def api_url(endpoint: str) -> str:
 
 def _route(members: Members) -> Route:
     mode, management = members.choice("mode", MODES), members.child("management")
+    cache_us = 0
     if "cacheDuration" in management:
-        parse_duration_us(management.document["cacheDuration"], management.path("cacheDuration"))
+        cache_us = parse_duration_us(management.document["cacheDuration"], management.path("cacheDuration"))
     info = Members(members.pairs("contextSourceInfo", as_headers=True), "contextSourceInfo")
     context_url, version = info.text("jsonldContext"), info.text("ngsildConformance")
     if context_url is not None and not is_url(context_url, ("http", "https")):
@@ -200,6 +202,7 @@ def _route(members: Members) -> Route:
         else parse_minor_version(version, info.path("ngsildConformance")),
         timeout_ms=management.milliseconds("timeout"),
         cooldown_ms=management.milliseconds("cooldown"),
+        cache_ms=cache_us // 1000,
     )
 
 

@@ -11,7 +11,7 @@ from headrace.twins.changes import Change
 from headrace.twins.documents import Document
 from headrace.twins.entities import Entities
 from headrace.twins.entity_query import EntityQuery, Page
-from headrace.twins.errors import TooManyResults
+from headrace.twins.errors import TooComplexQuery, TooManyResults
 from headrace.twins.jsonld.context import Context
 from headrace.twins.jsonld.resolver import Contexts
 from headrace.twins.model import LOCATION, Entity
@@ -39,7 +39,6 @@ class Subscriptions(Catalog):
         self, courier: Courier, notifier: Notifier, contexts: Contexts, entities: Entities, query: RunQuery
     ) -> None:
         super().__init__("subscription", courier, notifier, contexts, entities)
-        self.unmatchable = 0  # changes that a subscription's conditions could not be tried on
         self._query = query
         self._indexes: dict[str, SubscriptionIndex] = {}
         for delivery in self:
@@ -70,6 +69,13 @@ class Subscriptions(Catalog):
             entity = {**entity, "attrs": kept}
         delivery.add(entity)
 
+    def passes(self, subscription: Subscription, entity: Entity) -> bool:
+        try:
+            return subscription.filters(entity)
+        except TooComplexQuery as error:
+            _log_left_out(subscription, entity, error)
+            return False
+
     def _reindex(self, before: Subscription | None, after: Subscription | None) -> None:
         if before is not None and _follows_changes(before):
             self._indexes[before.namespace].remove(before)
@@ -87,9 +93,11 @@ class Subscriptions(Catalog):
         for subscription in index.candidates(change.entity["id"], change.entity["type"], names):
             try:
                 entity = entity_to_notify(subscription, change, differing)
+            except TooComplexQuery as error:
+                _log_left_out(subscription, change.entity, error)
+                continue
             except Exception:  # one subscription's conditions must not fail everybody's writes
                 _log.exception("subscription %s: cannot be tried on %s", subscription.id, change.entity["id"])
-                self.unmatchable += 1
                 continue
             if entity is not None and subscription.is_live(now_ms):
                 self.notify(self._deliveries[change.namespace][subscription.id], entity)
@@ -124,6 +132,10 @@ class Subscriptions(Catalog):
                 for whole, document in zip(wholes, rendered, strict=True)
             ]
         )
+
+
+def _log_left_out(subscription: Subscription, entity: Entity, error: TooComplexQuery) -> None:
+    _log.warning("subscription %s: %s is not notified: %s", subscription.id, entity["id"], error.detail)
 
 
 def _follows_changes(subscription: Subscription) -> bool:

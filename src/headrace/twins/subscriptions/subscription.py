@@ -112,7 +112,7 @@ class Subscription:
             csf=self._query(members, "csf"),
             split_entities=self.split_entities,
         )
-        self.filters = self.conditions.predicate(self.linked)
+        self.filters = self.conditions.brief_predicate(self.linked)
         self.period = parse_period(members.child("temporalQ")) if "temporalQ" in members else None
 
     def _query(self, members: Members, member: str) -> Query | None:

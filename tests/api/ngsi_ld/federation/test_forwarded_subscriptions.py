@@ -70,6 +70,26 @@ def test_brokers_that_include_each_other_notify_once(new_peer, endpoint):
         assert endpoint.entity()["id"] == f"urn:p:{number}"
 
 
+def test_a_source_at_the_end_of_two_chains_notifies_once(ngsi, new_peer, endpoint):
+    middle, far = new_peer(), new_peer()
+    middle.register_at(ngsi)
+    far.register_at(ngsi)
+    far.register_at(middle)
+    subscribe(ngsi, endpoint.url, notificationTrigger=["entityUpdated", "entityDeleted"])
+    copies(far, 2)
+    far.create(flow=prop(1))
+    for value in (2, 1, 2):
+        done(far.patch(ATTRS, json={"flow": prop(value)}))
+    done(far.delete(f"/entities/{PUMP}"))
+    *changed, gone = endpoint.entities(5)
+    assert [entity["flow"]["value"] for entity in changed] == [1, 2, 1, 2]
+    assert "deletedAt" in gone
+    far.create("urn:p:far", flow=prop(1))
+    assert endpoint.entity()["id"] == "urn:p:far"
+    middle.create("urn:p:middle", flow=prop(1))
+    assert endpoint.entity()["id"] == "urn:p:middle"
+
+
 def test_a_split_entity_is_joined_before_it_is_filtered(ngsi, peer, endpoint):
     ngsi.create(heat=prop(5))
     peer.register_at(ngsi)

@@ -1,0 +1,25 @@
+"""Limits the conditions that have to be tried on the event loop, where the wires wait meanwhile."""
+
+import time
+from typing import Final
+
+from headrace.twins.errors import TooComplexQuery
+
+ENTITY_SECONDS_MAX: Final = 0.5
+
+
+class Budget:
+    """Of processor time, so that a busy machine refuses nothing more than an idle one."""
+
+    def __init__(self) -> None:
+        self._ends_at: float | None = None
+
+    def renew(self) -> None:
+        self._ends_at = None
+
+    def check(self) -> None:
+        """It counts from the first check, so that a `q` of one term never reads the clock."""
+        if self._ends_at is None:
+            self._ends_at = time.thread_time() + ENTITY_SECONDS_MAX
+        elif time.thread_time() > self._ends_at:
+            raise TooComplexQuery(f"q: trying it on one entity takes more than {ENTITY_SECONDS_MAX} s")
