@@ -5,7 +5,7 @@ from pika.exceptions import AMQPError
 
 from headrace.routes.redaction import redacted
 from tests.support.amqp import amqp_channel, drain, new_queue, send
-from tests.support.postgres import Postgres, new_database, sql
+from tests.support.postgres import Postgres, new_database, shared_postgres, sql
 from tests.support.server import WIRES, run_headrace
 from tests.support.tenant import Tenant
 
@@ -33,6 +33,24 @@ def test_it_exits_when_postgres_crashes_and_has_lost_nothing(start_server):
     assert "CRITICAL headrace: PostgreSQL: " in server.log()
     assert url.split(":")[2][:32] not in server.log()
     assert not (server.data / "headrace.db").exists()
+
+
+def test_a_query_that_postgres_refuses_is_answered_503_and_the_next_one_works(start_server):
+    url = new_database()
+    server = start_server({"postgres": url})
+    admission = f"ALTER DATABASE {url.rpartition('/')[2]} ALLOW_CONNECTIONS "
+    with Tenant(server.url) as tenant:
+        tenant.create(level=1)
+        sql(shared_postgres().url(), admission + "false")
+        for path in (
+            "/entities?q=level>0",
+            "/temporal/entities?attrs=level&timerel=after&timeAt=2020-01-01T00:00:00Z",
+        ):
+            answer = tenant.get(path)
+            assert (answer.status_code, answer.headers["retry-after"]) == (503, "2"), answer.text
+        sql(shared_postgres().url(), admission + "true")
+        assert len(tenant.get("/entities?q=level>0").json()) == 1
+    assert "not currently accepting connections" in server.log()
 
 
 def test_a_second_server_is_refused(start_server, tmp_path):

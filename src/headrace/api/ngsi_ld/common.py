@@ -26,7 +26,7 @@ from headrace.wires.http.router import Router
 Handler = Callable[[Exchange], Awaitable[Response]]
 
 _ECHOED: Final = (("ngsild-tenant", "NGSILD-Tenant"), ("ngsild-snapshot", "NGSILD-Snapshot"))
-_PLAIN_ERRORS: Final = {404: "ResourceNotFound", 500: "InternalError"}
+_PLAIN_ERRORS: Final = {404: "ResourceNotFound", 500: "InternalError", 503: "InternalError"}
 _WITHOUT_BODY: Final = (411, 415)  # 6.3.4
 
 

@@ -2,15 +2,19 @@
 
 import asyncio
 import itertools
+import logging
 import queue
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Final, TypeVar
 
+from headrace.core.errors import Unavailable
 from headrace.storage.postgres.pipeline import Pipeline, PostgresError, Rows
 
 T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
 
 _THREADS: Final = 4
 _FIRST_ROWS: Final = 32
@@ -61,8 +65,13 @@ class Readers:
         self._is_closed = False
 
     async def run(self, query: Callable[[Snapshot], T], timeout_s: float) -> T:
+        """Raises `TimeoutError` or `Unavailable`."""
         deadline = time.monotonic() + timeout_s
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self._run, query, deadline)
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, self._run, query, deadline)
+        except PostgresError as error:
+            _log.warning("a query failed: %s", error)
+            raise Unavailable("the database did not answer the query; the log has the cause") from error
 
     def close(self) -> None:
         self._is_closed = True

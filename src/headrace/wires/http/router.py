@@ -6,6 +6,7 @@ from typing import Final
 
 import msgspec
 
+from headrace.core.errors import Unavailable
 from headrace.wires.http.messages import Handler, HttpError, Request, Response, percent_decoded
 
 ErrorRenderer = Callable[[Request, HttpError], Response]
@@ -56,6 +57,8 @@ class Router:
             return await self._handler(request)(request)
         except HttpError as error:
             return self.refusal(request, error)
+        except Unavailable as error:
+            return self.refusal(request, HttpError(503, str(error), {"Retry-After": "2"}))
         except Exception:
             _log.exception("%s %r failed", request.method, request.raw_path)
             return self.refusal(request, HttpError(500, "the server failed; its log has the cause"))
