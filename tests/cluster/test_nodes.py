@@ -82,6 +82,15 @@ def test_a_client_that_has_finished_sending_still_gets_its_receipt(cluster):
         assert b"receipt-id:r" in client.makefile("rb").read()
 
 
+def test_a_refused_client_that_is_still_writing_reads_why_and_harms_nobody(cluster):
+    node = cluster.nodes[0]
+    with paho_client(node.mqtt_port, reconnect_on_failure=False) as bystander:
+        with socket.create_connection(("127.0.0.1", node.stomp_port), 30) as client:
+            client.sendall(b"CONNECT\naccept-version:1.2\nhost:/\n\n\0NONSENSE\n\n\0" + bytes(8 << 20))
+            assert b"ERROR" in client.makefile("rb").read()
+        bystander.say("still/here", b"")
+
+
 def test_a_stalled_client_holds_up_nobody_on_its_node(cluster, api):
     node = cluster.nodes[0]
     with paho_client(node.mqtt_port, "stalled") as stalled, paho_client(node.mqtt_port) as brisk:
@@ -110,6 +119,27 @@ def test_a_reading_reaches_its_twin_its_subscriber_and_the_change_stream_and_is_
     history = api.http.get("/twins/history", params={"entity": "urn:ngsi-ld:Pump:traced", "format": "csv"})
     assert str(BIG) in history.text
     assert api.get("/twins/entities/urn:ngsi-ld:Pump:traced")["type"] == "Pump"
+
+
+def test_odd_readings_stop_no_partition_and_no_twins(cluster, api):
+    values = [
+        "1e999",
+        "9" * 400,
+        '"\\ud800"',
+        '"\\u0000"',
+        "[" * 400 + "]" * 400,
+        "[" * 5000 + "]" * 5000,
+        "null",
+    ]
+    with paho_client(cluster.nodes[0].mqtt_port) as device:
+        for value in values:
+            for shape in ("%s", '{"odd": %s}', '{"identity": {"device": %s}, "body": 1}'):
+                device.say("plant/odd", (shape % value).encode())
+            device.say("plant/odd", as_bytes(update(12345, device="odd")).replace(b"12345", value.encode()))
+        device.say("plant/odd", as_bytes(update(7, device="odd", signal="last")))
+    with twins(cluster.nodes[0]) as client:
+        wait_until(lambda: "last" in client.get("/entities/urn:ngsi-ld:Pump:odd").json(), 60)
+    assert not any("worker ended" in node.log() for node in cluster.nodes)
 
 
 def open_stream(channel):

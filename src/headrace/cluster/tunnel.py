@@ -17,7 +17,7 @@ from headrace.wires.link import Link
 
 SERVICE: Final = "tunnel"
 
-_OPEN, _DATA, _CREDIT, _END, _ABORT = range(5)
+_OPEN, _DATA, _CREDIT, _END, _ABORT, _REFUSED = range(6)
 _WINDOW_BYTES: Final = 256 << 10
 _CREDIT_AFTER_BYTES: Final = _WINDOW_BYTES // 4
 _WAIT_FOR_BROKER_MS: Final = 10_000
@@ -98,10 +98,11 @@ class Passage:
             self.drained()
         elif kind == _CREDIT:
             self._account(-value)
-        elif kind == _END:
-            self._link.close()
-        else:
+        elif kind == _ABORT:
             self._link.abort()
+        else:
+            self._link.lingers = kind == _REFUSED
+            self._link.close()
 
     def receive(self, data: bytes) -> None:
         self._send(_DATA, data)
@@ -201,6 +202,13 @@ class _Transport(asyncio.Transport):
 
     def abort(self) -> None:
         self._end(_ABORT)
+
+    def can_write_eof(self) -> bool:
+        return True
+
+    def write_eof(self) -> None:
+        """A refusal's lingering close. The front has the socket, so it does the lingering."""
+        self._end(_REFUSED)
 
     def is_closing(self) -> bool:
         return self._closing
