@@ -83,6 +83,18 @@ async def test_what_is_resent_to_a_closed_channel_is_not_taken_for_a_new_one():
     assert channel.closed and all(each.closed for each in accepted)
 
 
+async def test_a_frame_that_cannot_be_packed_closes_its_channel_instead_of_blocking_it():
+    network = Network(0, 0)
+    near, far = network.endpoint(), network.endpoint()
+    accepted, heard = echo_service(far)
+    channel = near.open(far.address, "echo")
+    await network.run(3)
+    channel.send([2**70])
+    channel.send(["later"])
+    await network.run(3)
+    assert channel.closed and accepted[0].closed and heard == []
+
+
 async def test_a_service_that_is_not_offered_refuses():
     network = Network(0, 0)
     channel = network.endpoint().open(network.endpoint().address, "nothing")

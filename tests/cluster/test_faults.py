@@ -244,10 +244,13 @@ def test_without_a_quorum_a_publish_is_held_until_there_is_one_again(tmp_path):
             client.listen("held")
             for server in others:
                 server.kill()
-            sent = client.publish("held", b"once", 1)
             wait_until(lambda: "most NATS servers must be up" in node.readiness()[1], 60, "an unready node")
             wait_until(lambda: "cannot write the journal" in node.log(), 60, "a warning")
-            assert not sent.is_published() and client.messages.empty()
+            # Another owner may have a subscriber for it by now, so even this one must wait.
+            unheard, sent = client.publish("nobody", b"", 1), client.publish("held", b"once", 1)
+            listing = httpx.get(f"{node.url}/api/v1/queues", timeout=120)
+            assert listing.status_code == 503 and "cannot commit" in listing.text
+            assert not unheard.is_published() and not sent.is_published() and client.messages.empty()
             others[0].start()
             sent.wait_for_publish(120)
             assert sent.is_published() and client.next().payload == b"once"

@@ -92,6 +92,25 @@ def test_one_command_runs_a_cluster_whose_data_outlasts_it():
             assert cluster.returncode == 0
 
 
+def test_a_node_with_users_passes_no_client_to_one_that_was_started_without_them(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        [forgetful] = cluster.start("wires")
+        cluster.config |= {"access": {"users": [{"name": "root", "password": "secret", "roles": ["admin"]}]}}
+        guarded = cluster.new_node("twins")
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            guarded.ports["http"] = probe.getsockname()[1]
+        guarded.launch()
+
+        def status(**options):
+            return httpx.get(f"{guarded.url}/api/v1/queues", timeout=60, **options).status_code
+
+        wait_until(lambda: "HTTP" in guarded.log(), 60)
+        wait_until(lambda: "node-1 has no users" in guarded.readiness()[1], 60)
+        assert status() == 503
+        assert forgetful.reload(cluster.config)
+        assert (status(), status(auth=("root", "secret"))) == (401, 200)
+
+
 def test_a_database_of_another_cluster_is_refused(tmp_path):
     with Cluster(tmp_path / "a") as first:
         first.start("wires,twins")[0].stop()

@@ -1,6 +1,7 @@
 """Requests and answers, to whichever process serves a unit."""
 
 import asyncio
+import contextlib
 import itertools
 import logging
 from collections.abc import Awaitable, Callable
@@ -14,10 +15,13 @@ from headrace.wires.http.messages import HttpError
 
 Handler = Callable[..., Awaitable[Any]]
 
+RETRY_GAP_S: Final = 0.2
+
 _log = logging.getLogger(__name__)
 
 _SERVICE: Final = "calls"
 _WAIT_FOR_OWNER_S: Final = 10
+_WAIT_FOR_COMMIT_S: Final = 15
 _OUTSTANDING_MAX: Final = 10_000
 
 
@@ -53,8 +57,15 @@ class Caller:
         finally:
             del self._answers[number]
         if refusal is not None:
-            raise HttpError(*refusal)
+            raise Unreachable(refusal[1]) if refusal[0] == 503 else HttpError(*refusal)
         return result
+
+    async def insist(self, name: str, *arguments: object) -> Any:
+        """For calls that are safe to repeat: it tries until one is answered."""
+        while True:
+            with contextlib.suppress(HttpError):
+                return await self.call(name, *arguments)
+            await asyncio.sleep(RETRY_GAP_S)
 
     def close(self) -> None:
         self._keeping.cancel()
@@ -99,7 +110,12 @@ def answer_calls(member: Member, unit: str, gate: Gate, handlers: dict[str, Hand
         except Exception:
             _log.exception("the call %s failed", name)
             refusal = [500, "the server failed; its log has the cause"]
-        await on_disk(gate)
+        try:
+            if gate.latest > gate.synced or gate.failed:
+                await asyncio.wait_for(on_disk(gate), _WAIT_FOR_COMMIT_S)
+        except TimeoutError:
+            text = f"{unit} cannot commit now; the request may or may not take effect. See /readyz"
+            result, refusal = None, [503, text, {}]
         channel.send([number, result, refusal])
 
     def accept(channel: Channel) -> None:

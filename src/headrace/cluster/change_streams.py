@@ -10,7 +10,7 @@ from headrace.broker.message import message_from_row
 from headrace.broker.namespace import Namespace
 from headrace.broker.packing import pack, unpack
 from headrace.broker.stream import Stream
-from headrace.cluster.calls import Caller, Handler, Unreachable
+from headrace.cluster.calls import Caller, Handler
 from headrace.cluster.member import Member
 from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.twins import feed
@@ -75,7 +75,7 @@ class ChangeViews:
     async def follow(self) -> None:
         namespace_count, clock = 0, self._broker.runtime.clock
         while True:
-            self.first, end, namespaces = await self._insist("change news", self.end, namespace_count)
+            self.first, end, namespaces = await self._twins.insist("change news", self.end, namespace_count)
             for name in namespaces or ():
                 self._broker.namespace(name)
             namespace_count = len(namespaces) if namespaces else namespace_count
@@ -93,14 +93,7 @@ class ChangeViews:
         async def answer(asking: Awaitable[Any]) -> None:
             done(await asking)
 
-        self._member.spawn(answer(self._insist(name, *arguments)))
-
-    async def _insist(self, name: str, *arguments: object) -> Any:
-        while True:
-            try:
-                return await self._twins.call(name, *arguments)
-            except Unreachable:
-                await asyncio.sleep(0.1)
+        self._member.spawn(answer(self._twins.insist(name, *arguments)))
 
     def _offer(self, namespace: Namespace) -> None:
         self.asked.update(

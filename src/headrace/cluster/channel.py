@@ -64,8 +64,8 @@ class Channel:
 
     def close(self) -> None:
         """At once: frames that are under way may or may not arrive."""
+        self._flush()
         if not self.closed:
-            self._flush()
             self.closed = True
             self._endpoint.forget(self)
             if self.peer_id:
@@ -115,7 +115,13 @@ class Channel:
 
     def _flush(self) -> None:
         if self._frames:
-            data, self._frames = pack(self._frames), []
+            frames, self._frames = self._frames, []
+            try:
+                data = pack(frames)
+            except Exception:  # going on without them would break the promise of order
+                _log.exception("closing a channel to %s after an internal error", self.service)
+                self.close()
+                return
             size = self._endpoint.nats.chunk_bytes
             for start in range(0, len(data), size):
                 self._unsent.append(

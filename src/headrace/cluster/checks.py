@@ -38,10 +38,13 @@ def check_files(config: Config) -> None:
             )
 
 
-def _check_guarded(config: Config) -> None:
+def has_logins(config: Config) -> bool:
     """A front cannot see the stored users, so only those of the file count."""
-    access = config.access
-    is_guarded = access.users or access.oidc or access.certificate_roles or access.allow_anonymous
+    return bool(config.access.users or config.access.oidc or config.access.certificate_roles)
+
+
+def _check_guarded(config: Config) -> None:
+    is_guarded = has_logins(config) or config.access.allow_anonymous
     if not is_guarded and (wire := exposed_wire(config)) is not None:
         raise ConfigError(
             f"{wire}.listen",

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from headrace.api.ngsi_ld.common import plain_refusal
 from headrace.cluster.calls import Caller
-from headrace.cluster.checks import check_node
+from headrace.cluster.checks import check_node, has_logins
 from headrace.cluster.gateway import Gateway
 from headrace.cluster.health import Health
 from headrace.cluster.leases import BROKER, TWINS
@@ -38,6 +38,7 @@ class Front:
         check_node(self.loaded)
         config = self.loaded.config
         self.member = Member(config, FRONT, on_failure)
+        self.member.roster.need_logins(has_logins(config))
         self.health = Health(self.member)
         self._load = load
         self._gate = Gate(LoopClock(), lambda done: done(), on_failure)  # it stores nothing
@@ -73,6 +74,8 @@ class Front:
         loaded = self._load()
         check_node(loaded)
         await self.listeners.prepare(loaded.config.listeners())()
+        self.loaded = loaded
+        self.member.roster.need_logins(has_logins(loaded.config))
         for supervisor in self._supervisors:
             supervisor.reload()
 

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import AsyncGenerator
 from typing import Any, Final
 
+from headrace.access.principal import OnRevoked
 from headrace.cluster.calls import Caller, Handler
 from headrace.cluster.tunnel import Entrance
 from headrace.wires.http.messages import HttpError, Request, Response
@@ -47,7 +48,7 @@ class Desk:
     def __init__(self, service: HttpService) -> None:
         self.handlers: dict[str, Handler] = {"http": self._respond, "http part": self._next_part}
         self._service = service
-        self._left: dict[int, tuple[Request, Response, asyncio.TimerHandle]] = {}
+        self._left: dict[int, tuple[Request, Response, asyncio.TimerHandle, OnRevoked]] = {}
 
     def websocket_session(self, ticket: int, link: Link) -> Session:
         request, upgrade = self._collect(ticket)
@@ -81,10 +82,15 @@ class Desk:
         return part
 
     def _leave(self, ticket: int, request: Request, response: Response) -> None:
+        def void(_reason: str) -> None:
+            self._collect(ticket)
+
         expiry = asyncio.get_running_loop().call_later(_TICKET_LIFE_S, self._collect, ticket)
-        self._left[ticket] = (request, response, expiry)
+        self._left[ticket] = (request, response, expiry, void)
+        request.principal.watch(void)
 
     def _collect(self, ticket: int) -> tuple[Request, Response]:
-        request, response, expiry = self._left.pop(ticket)
+        request, response, expiry, void = self._left.pop(ticket)
         expiry.cancel()
+        request.principal.unwatch(void)
         return request, response

@@ -29,6 +29,10 @@ class Health:
         for role in roles:
             if role not in workers or workers[role].trouble:
                 return f"{role}: {workers[role].trouble if role in workers else 'starting'}"
+        for each in filter(roster.lacks_logins, roster.live.values()):
+            return (
+                f"{each.node} has no users, so it gets no clients from here; give every node the same config"
+            )
         needed = [BROKER, *([TWINS] if "twins" in roles else [])]
         if "routes" in roles:
             needed += map(partition_unit, range(member.nats.charter.partitions))

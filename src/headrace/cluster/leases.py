@@ -1,11 +1,14 @@
 """One owner for each unit of work: the broker, the twins, and each partition of the routes.
 
-A lease is a key in JetStream, and its revision is the owner's epoch. Timing only decides when a unit moves.
+A lease is a key in JetStream, with the owner's address and epoch. Timing only decides when a unit moves.
 What keeps an earlier owner from writing is its store, which refuses it once a later one has opened it.
 """
 
 import secrets
+import time
 from collections.abc import Callable
+
+import msgspec
 
 from headrace.cluster.roster import Roster
 from headrace.storage.jetstream.connection import Nats
@@ -17,6 +20,12 @@ TWINS = "twins"
 
 def partition_unit(number: int) -> str:
     return f"routes/{number}"
+
+
+class _Lease(msgspec.Struct):
+    holder: str = ""
+    epoch: int = 0
+    token: str = msgspec.field(default_factory=lambda: secrets.token_hex(8))  # tells our write from another's
 
 
 class Leases:
@@ -31,15 +40,21 @@ class Leases:
         """Returns the epoch, or None while another process has it."""
         if self._roster.holder(unit) is not None:
             return None
-        value, revision = await self._nats.value(_key(unit))
-        holder = (value or b"").decode().partition(" ")[0]
-        if holder and holder != self._own.address and not self._roster.is_gone(holder):
+        earlier, revision = await self._read(unit)
+        if earlier.holder not in ("", self._own.address) and not self._roster.is_gone(earlier.holder):
             return None
-        epoch = await self._nats.replace(_key(unit), _claim(self._own.address), revision)
-        if epoch is not None:
-            self._own.leases[unit] = epoch
-            self._roster.announce()
+        # The clock keeps epochs rising when NATS has lost its last writes, or is restored from a backup.
+        epoch = max(earlier.epoch + 1, time.time_ns() // 1_000_000)
+        if not await self._write(unit, _Lease(self._own.address, epoch), revision):
+            return None
+        self._own.leases[unit] = epoch
+        self._roster.announce()
         return epoch
+
+    async def confirm(self, unit: str) -> None:
+        """For a store that knows no epochs, once it is open. Raises `Superseded`."""
+        if (await self._read(unit))[0].holder != self._own.address:
+            raise Superseded(f"another node has taken over {unit}")
 
     def start_serving(self, unit: str) -> None:
         self._own.serving.append(unit)
@@ -47,19 +62,21 @@ class Leases:
 
     async def release(self, unit: str) -> None:
         self._own.serving.remove(unit)
-        await self._nats.replace(_key(unit), _claim(""), self._own.leases.pop(unit))
+        del self._own.leases[unit]
+        lease, revision = await self._read(unit)
+        if lease.holder == self._own.address:
+            await self._write(unit, _Lease("", lease.epoch), revision)
         self._roster.announce()
+
+    async def _read(self, unit: str) -> tuple[_Lease, int]:
+        value, revision = await self._nats.value(f"lease.{unit}")
+        return _Lease() if value is None else msgspec.json.decode(value, type=_Lease), revision
+
+    async def _write(self, unit: str, lease: _Lease, revision: int) -> bool:
+        return await self._nats.replace(f"lease.{unit}", msgspec.json.encode(lease), revision) is not None
 
     def _check_still_held(self) -> None:
         for unit, epoch in self._own.leases.items():
             holder = self._roster.holder(unit)
             if holder is not None and holder.leases[unit] > epoch:
                 self._on_failure(Superseded(f"{holder.node} has taken over {unit}"))
-
-
-def _key(unit: str) -> str:
-    return f"lease.{unit}"
-
-
-def _claim(address: str) -> bytes:
-    return f"{address} {secrets.token_hex(8)}".encode()

@@ -10,6 +10,7 @@ from headrace.cluster.leases import Leases
 from headrace.cluster.roster import Roster
 from headrace.config.schema import Config
 from headrace.server.resources import resident_bytes
+from headrace.storage.errors import StoreError
 from headrace.storage.jetstream.connection import Nats
 
 FRONT: Final = "front"
@@ -82,13 +83,15 @@ class Member:
 
     async def _keep_measuring(self) -> None:
         started_s = time.monotonic()
-        while True:
+        while not self.nats.client.is_closed:
             self.roster.own.about |= {
                 "uptime_seconds": round(time.monotonic() - started_s),
                 "memory_bytes": resident_bytes(),
                 "cpu_seconds_total": time.process_time(),
             }
             await asyncio.sleep(1)
+        # The client reconnects after anything but a server's error, such as a login that was withdrawn.
+        raise StoreError(f"NATS has ended the connection: {self.nats.client.last_error}")
 
     async def _keep_open(self, unit: str, service: str, on_open: Callable[[Channel], None]) -> None:
         news = asyncio.Event()

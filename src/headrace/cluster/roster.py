@@ -27,7 +27,11 @@ class Presence(msgspec.Struct):
     serving: list[str] = []  # those of them that have started
     trouble: str = "starting"  # what it needs, and cannot reach
     about: dict[str, Any] = {}  # for operators
+    is_open: bool = False  # it has no users, and so lets anyone do anything
     leaving: bool = False
+
+    def offering(self) -> tuple[object, ...]:
+        return self.leases, self.serving, self.is_open
 
 
 class Roster:
@@ -42,6 +46,7 @@ class Roster:
         self._beats_per_lease = math.ceil(lease_s / _BEAT_S)
         self._heard_at: dict[str, int] = {}
         self._beat_sent = False
+        self._needs_logins = False
 
     async def run(self) -> None:
         await self._endpoint.nats.client.subscribe(self._subject, cb=self._receive)
@@ -63,7 +68,17 @@ class Roster:
 
     def server_of(self, unit: str) -> str | None:
         holder = self.holder(unit)
-        return holder.address if holder is not None and unit in holder.serving else None
+        if holder is None or unit not in holder.serving or self.lacks_logins(holder):
+            return None
+        return holder.address
+
+    def need_logins(self, needed: bool) -> None:
+        """A front whose config has users passes no client to a process whose config has none."""
+        self._needs_logins = needed
+        self._changed()
+
+    def lacks_logins(self, presence: Presence) -> bool:
+        return self._needs_logins and presence.is_open
 
     async def _receive(self, message: Msg) -> None:
         presence = msgspec.json.decode(message.data, type=Presence)
@@ -77,7 +92,7 @@ class Roster:
         if earlier is None:
             self.gone.pop(address, None)
             self.announce()  # so that a newcomer knows everyone at once
-        if earlier is None or (earlier.leases, earlier.serving) != (presence.leases, presence.serving):
+        if earlier is None or earlier.offering() != presence.offering():
             self._changed()
 
     def _count_beat(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from headrace.access.users import UserError
 from headrace.broker.ledger import Records
-from headrace.cluster.calls import Caller, Handler, Unreachable
+from headrace.cluster.calls import Caller, Handler
 from headrace.server.access import RecordedUsers
 
 _WAIT_FOR_CHANGE_S: Final = 30
@@ -61,8 +61,7 @@ class CopiedUsers:
         """Waits for the first copy, or for the next."""
         answer = None
         while answer is None:
-            with contextlib.suppress(Unreachable):
-                answer = await self._broker.call("users", self._edition)
+            answer = await self._broker.insist("users", self._edition)
         self._edition, self._all = answer
         self.on_change()
 

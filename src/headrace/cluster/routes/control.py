@@ -10,7 +10,7 @@ import msgspec
 
 from headrace.broker.message import Message
 from headrace.broker.packing import pack, unpack
-from headrace.cluster.calls import Caller, Unreachable
+from headrace.cluster.calls import RETRY_GAP_S, Caller, Unreachable
 from headrace.cluster.conveyor import Inbox, Outbox
 from headrace.cluster.leases import BROKER, TWINS, partition_unit
 from headrace.cluster.member import Member
@@ -188,6 +188,7 @@ class ClusterRoutes:
                 with contextlib.suppress(Unreachable):
                     await caller.call("pause", *pauses)
                     break
+                await asyncio.sleep(RETRY_GAP_S)
 
         def tell_all() -> None:
             for caller in self._partitions:

@@ -76,6 +76,20 @@ class Worker:
         parts.reloaders.append(lambda new: listeners.prepare(_behind_a_front(new.config)))
         return parts
 
+    def announce_logins(self, parts: Parts) -> None:
+        """Keep the fronts told whether this process lets anyone do anything."""
+        own = self.member.roster.own
+
+        async def follow() -> None:
+            while True:
+                await asyncio.sleep(LOOK_EVERY_S)
+                if own.is_open != parts.access.is_open:
+                    own.is_open = parts.access.is_open
+                    self.member.roster.announce()
+
+        own.is_open = parts.access.is_open
+        self.member.spawn(follow())
+
     async def watch_database(self) -> None:
         """A worker that cannot reach PostgreSQL says so, and is given no work."""
         while True:

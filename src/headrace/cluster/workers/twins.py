@@ -44,6 +44,7 @@ class TwinsWorker(Worker):
                 await assembly.start(parts, own, (), stack)
             users.on_change = parts.access.users_changed
             users.on_change()
+            self.announce_logins(parts)
             stack.callback(member.withdraw, TWINS)
             self._take_readings(parts, epoch, stack)
             answer_calls(member, TWINS, parts.gate, _handlers(parts))

@@ -27,6 +27,8 @@ from headrace.wires.tcp import Connection
 _log = logging.getLogger(__name__)
 
 _MIB: Final = 1 << 20
+_OWNER_KIND: Final = "broker-owner"
+_PROOFS_PER_LEASE: Final = 3
 
 
 class WiresWorker(Worker):
@@ -40,6 +42,7 @@ class WiresWorker(Worker):
             await asyncio.sleep(LOOK_EVERY_S)
             await replica.catch_up()
         await replica.take_over()
+        await member.leases.confirm(BROKER)  # it may have stood still since it took the lease
         async with AsyncExitStack() as stack:
             stack.push_async_callback(replica.close)
             with assembly.explained(self.loaded):
@@ -57,11 +60,21 @@ class WiresWorker(Worker):
         wires = (partial(sinks.running, folder=shared), mqtt.running, amqp.running, stomp.running)
         await assembly.start(parts, (*first, *wires), (bridges.running, partial(self._routes, twins)), stack)
         stack.callback(member.spawn(changes.follow()).cancel)
+        stack.callback(member.spawn(self._keep_proving_ownership(parts)).cancel)
+        self.announce_logins(parts)
         desk = Desk(parts.http)
         answer_calls(member, BROKER, parts.gate, desk.handlers | users.handlers)
         member.offer(
             BROKER, tunnel.SERVICE, lambda channel: tunnel.Exit(channel, partial(_connection, parts, desk))
         )
+
+    async def _keep_proving_ownership(self, parts: Parts) -> None:
+        """A publish that matches nothing needs no commit, so an idle owner that is cut off would go on
+        acknowledging by bindings that its successor has since changed. Now it waits behind this commit."""
+        records = parts.broker.namespace(DEFAULT_NAMESPACE).records
+        while True:
+            await asyncio.sleep(self.member.config.cluster.lease_secs / _PROOFS_PER_LEASE)
+            records.put(_OWNER_KIND, "", self.member.roster.own.address.encode())
 
     @asynccontextmanager
     async def _routes(self, twins: Caller, parts: Parts) -> AsyncIterator[None]:
