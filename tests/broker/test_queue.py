@@ -1,4 +1,5 @@
 import itertools
+import random
 import tracemalloc
 
 import pytest
@@ -267,3 +268,39 @@ def test_a_client_cannot_take_a_name_of_the_servers_own_queues(rig, prefix):
     with pytest.raises(AccessRefused, match="reserved prefix"):
         rig.declare(prefix + "x")
     rig.declare("$" + prefix.strip("$/"))
+
+
+def test_a_stalled_transient_queue_is_paged_out_with_few_commits(rig):
+    rig.declare(durable=False)
+    stalled = rig.consume(prefetch=1)
+    bodies = [b"%04d" % number * 250 for number in range(4000)]
+    before = rig.gate.latest
+    for body in bodies:
+        rig.publish("q", body)
+        rig.turn()
+    assert 0 < rig.gate.latest - before < 40
+    stalled.prefetch = 0
+    stalled.ack(stalled.entries[0])
+    rig.turn()
+    assert stalled.bodies() == bodies
+
+
+@pytest.mark.parametrize("late_reads", [False, True])
+def test_transient_and_stored_messages_keep_one_order_through_paging(late_reads):
+    rig, chance = Rig(late_reads=late_reads), random.Random(1)
+    rig.declare()
+    sent, stored, taken = [], [], []
+    for number in range(1500):
+        sent.append(b"%04d" % number * 100)
+        is_stored = chance.random() < 0.05
+        stored += sent[-1:] * is_stored
+        rig.publish("q", sent[-1], qos=int(is_stored))
+        rig.turn()
+        if chance.random() < 0.02:
+            taken += [message.body for message in rig.ns.sources["q"].drain(chance.randrange(80))]
+    rig.turn()
+    assert taken == sent[: len(taken)]
+    rig.crash()
+    left = rig.consume().bodies()
+    assert left == sorted(set(left) - set(taken))
+    assert set(stored) <= {*taken, *left}

@@ -1,7 +1,7 @@
 """The waiting messages of one priority, in order, with only the front in memory.
 
 From front to back: `_returned` (given back), `_head`, the pages on disk from `_paged_from` on, and
-`_overflow`, which the next commit adds to those pages. Memory does not grow with the backlog.
+`_overflow`, which a later commit adds to those pages. Memory does not grow with the backlog.
 """
 
 import heapq
@@ -11,7 +11,7 @@ from typing import Final
 
 from headrace.broker.entry import GONE, Entry, PageState
 from headrace.broker.journal import NEVER, Batch, LogSummary, Page
-from headrace.broker.lane_pages import read_entries, write_pages, write_states
+from headrace.broker.lane_pages import PAGE_BYTES, read_entries, write_pages, write_states
 from headrace.broker.runtime import Runtime
 
 # The front of a queue that is being consumed, and of one that is not. An entry counts as 256 bytes more.
@@ -50,6 +50,7 @@ class Lane:
         self._paged_size = 0
         self._paged_due_ms = NEVER
         self._overflow: list[Entry] = []
+        self._gathered_bytes = 0  # what `_overflow` has gained since it last asked for a commit
         self._unwritten: list[Entry] = []
         self._revised: dict[int, PageState] = {}
         self._write_due = False
@@ -83,9 +84,7 @@ class Lane:
         if entry.expires_ms < self._memory_due_ms:
             self._memory_due_ms = entry.expires_ms
         if self._paged_count or self._overflow or self._head_bytes > self._tally.head_bytes_max:
-            self._overflow.append(entry)
-            self._runtime.will_write(entry.message.weight())
-            self._write_soon()
+            self._join_overflow(entry)
         else:
             self._join_head(entry)
             if entry.stored:
@@ -189,6 +188,16 @@ class Lane:
         if entry.stored and entry.page is None:
             entry.slot = len(self._unwritten)
             self._unwritten.append(entry)
+            self._write_soon()
+
+    def _join_overflow(self, entry: Entry) -> None:
+        """Transient entries gather into a page, or one stalled consumer would cost every publish a sync."""
+        self._overflow.append(entry)
+        self._gathered_bytes += entry.message.weight() + _ENTRY_BYTES
+        can_wait = not entry.stored and entry.expires_ms == NEVER  # expiry in memory would overtake the pages
+        if not can_wait or self._gathered_bytes >= min(PAGE_BYTES, self._tally.head_bytes_max):
+            self._runtime.will_write(self._gathered_bytes)
+            self._gathered_bytes = 0
             self._write_soon()
 
     def _take_returned(self, taker: object) -> Entry | None:
