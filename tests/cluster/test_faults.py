@@ -2,6 +2,7 @@
 
 import itertools
 import signal
+import socket
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -55,6 +56,25 @@ class Load(threading.Thread):
         self.join(60)
 
 
+@contextmanager
+def amqp_until_frozen(node, cluster):
+    """pika's heartbeats take up to 14 s to find a peer silent, which is not the cluster's outage."""
+    with amqp_channel(node.amqp_port, heartbeat=2) as channel:
+        wire, left = channel.connection._impl._transport._sock, threading.Event()
+
+        def cut():
+            while not left.wait(0.2):
+                if node in cluster.frozen:
+                    with suppress(OSError):
+                        wire.shutdown(socket.SHUT_RDWR)
+
+        threading.Thread(target=cut, daemon=True).start()
+        try:
+            yield channel
+        finally:
+            left.set()
+
+
 class Plant:
     def __init__(self):
         self.rows = 0  # that every device has had acknowledged
@@ -77,7 +97,7 @@ class Plant:
         return client.publish(f"ecv1/{device}/adapter/main/data/flow", as_bytes(payload), 1, properties=stamp)
 
     def publish_jobs(self, load, node):
-        with amqp_channel(node.amqp_port, heartbeat=2) as channel:
+        with amqp_until_frozen(node, load.cluster) as channel:
             while not load.stopping:
                 stamp = pika.BasicProperties(headers={"x-producer-id": "jobs", "x-producer-seq": self.jobs})
                 channel.basic_publish("jobs", "", b"%d" % self.jobs, stamp)
@@ -85,7 +105,7 @@ class Plant:
                 time.sleep(0.01)
 
     def do_jobs(self, load, node):
-        with amqp_channel(node.amqp_port, heartbeat=2) as channel:
+        with amqp_until_frozen(node, load.cluster) as channel:
             channel.basic_qos(prefetch_count=50)
             for method, _, body in channel.consume("work", inactivity_timeout=0.2):
                 if load.stopping:

@@ -1,5 +1,6 @@
 """Starting nodes, and a whole cluster on one machine."""
 
+import json
 import re
 import socket
 import subprocess
@@ -9,11 +10,12 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.support.amqp import amqp_channel, new_queue, receive
 from tests.support.cluster import Cluster, NatsServers
 from tests.support.main_job import EXAMPLE, history
 from tests.support.mqtt import paho_client
 from tests.support.postgres import Postgres
-from tests.support.routes import as_bytes, update
+from tests.support.routes import as_bytes, route, update
 from tests.support.server import HEADRACE, ServerProcess, clean_environment, run_headrace, wait_until
 
 FREE_PORTS = [f"--{wire}=127.0.0.1:0" for wire in ("mqtt", "amqp", "stomp", "http")]
@@ -109,6 +111,21 @@ def test_a_node_with_users_passes_no_client_to_one_that_was_started_without_them
         assert status() == 503
         assert forgetful.reload(cluster.config)
         assert (status(), status(auth=("root", "secret"))) == (401, 200)
+
+
+def test_a_node_that_is_stopped_while_routes_work_leaves_each_output_once(tmp_path):
+    with Cluster(tmp_path, {"routes": [route("copy")]}) as cluster:
+        [node] = cluster.start("wires,routes")
+        with amqp_channel(node.amqp_port) as channel:
+            queue = new_queue(channel)
+            channel.queue_bind(queue, "amq.topic", "out.copy")
+        with paho_client(node.mqtt_port) as client:
+            for sent in [client.publish("in/copy", as_bytes(update(n)), 1) for n in range(500)]:
+                sent.wait_for_publish(60)
+        node.stop()
+        with amqp_channel(node.start().amqp_port) as channel:
+            bodies = [json.loads(body)["body"] for _, _, body in receive(channel, queue, 500)]
+    assert [body["samples"][0]["value"] for body in bodies] == list(range(500))
 
 
 def test_a_database_of_another_cluster_is_refused(tmp_path):

@@ -70,9 +70,9 @@ class Member:
     def offer(self, unit: str, service: str, accept: Callable[[Channel], object]) -> None:
         self.endpoint.services[f"{unit} {service}"] = accept
 
-    def withdraw(self, unit: str) -> None:
-        """Stop offering a unit's services, and close their channels."""
-        names = {name for name in self.endpoint.services if name.partition(" ")[0] == unit}
+    def withdraw(self, unit: str, prefix: str = "") -> None:
+        """Stop offering a unit's services, or those that start with `prefix`, and close their channels."""
+        names = {name for name in self.endpoint.services if name.startswith(f"{unit} {prefix}")}
         for name in names:
             del self.endpoint.services[name]
         self.endpoint.close_where(lambda channel: channel.service in names)

@@ -85,6 +85,9 @@ class ClusterRoutes:
         return lambda: self._adopt(settings, destinations, plans)
 
     def stop(self) -> None:
+        self._member.withdraw(
+            BROKER, effects.SERVICE
+        )  # the sinks, bridges and sessions that get them stop next
         for timer in self._timers:
             timer.cancel()
         self._commands.listen(None)

@@ -19,6 +19,7 @@ from headrace.cluster.workers.base import LOOK_EVERY_S, Worker
 from headrace.config.loading import Loaded
 from headrace.core.gate import Action
 from headrace.core.settings import DEFAULT_NAMESPACE
+from headrace.core.waiting import on_disk
 from headrace.server import access, amqp, assembly, bridges, http, mqtt, resources, routes, sinks, stomp
 from headrace.server.parts import Parts
 from headrace.storage.jetstream.replica import Replica
@@ -44,7 +45,9 @@ class WiresWorker(Worker):
         await replica.take_over()
         await member.leases.confirm(BROKER)  # it may have stood still since it took the lease
         async with AsyncExitStack() as stack:
-            stack.push_async_callback(replica.close)
+            # The replica stays open until the process ends, since timers and late answers still write to it.
+            stack.push_async_callback(on_disk, replica.gate)
+            stack.callback(member.withdraw, BROKER)
             with assembly.explained(self.loaded):
                 await self._start(self.new_parts(replica), stack)
             member.leases.start_serving(BROKER)
