@@ -301,7 +301,8 @@ def test_a_thousand_devices_return_after_a_crash_with_no_hashing(start_server, t
     cheap = argon2.PasswordHasher(time_cost=1, memory_cost=8, parallelism=1)
     users = [{"name": f"d{n}", "passwordHash": cheap.hash(f"p{n}"), "roles": ["client"]} for n in range(1000)]
     boss = {"name": "boss", "passwordHash": cheap.hash("pw"), "roles": ["admin"]}
-    config = {"access": {"users": [*users, boss]}, "mqtt": {"connectTimeoutSeconds": 120}}
+    access = {"users": [*users, boss], "rememberLoginsSecret": "s" * 32}
+    config = {"access": access, "mqtt": {"connectTimeoutSeconds": 120}}
     server = start_server(config, env=sabotaged(tmp_path, COUNTED_HASHING))
 
     def hashes_after_a_stampede():

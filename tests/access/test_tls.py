@@ -1,3 +1,4 @@
+import contextlib
 import shutil
 import socket
 import ssl
@@ -90,6 +91,18 @@ def test_a_strangers_certificate_fails_the_handshake(server):
         httpx.get(
             f"https://127.0.0.1:{server.http_port}/healthz", verify=context("scada", signer=trustme.CA())
         )
+
+
+def test_a_handshake_that_never_ends_is_closed_while_others_are_served(server):
+    ports = (server.mqtt_port, server.amqp_port, server.stomp_port, server.http_port)
+    stalled = [socket.create_connection(("127.0.0.1", port), timeout=50) for port in ports * 2]
+    for each in stalled[4:]:
+        each.sendall(b"\x16\x03\x01\x02\x00\x01")  # the start of a ClientHello
+    with PlainMqtt(server.mqtt_port, tls=context("scada")) as client:
+        assert client.publish("a") == 0
+    for each in stalled:  # the event loop's own limit, of 60 s, would run into the timeout
+        with each, contextlib.suppress(ConnectionResetError):
+            assert each.recv(100) == b""
 
 
 def test_a_renewed_certificate_is_served_without_dropping_anyone(server):

@@ -17,6 +17,7 @@ INSTRUMENTED = {
     "amqp": ["wires.amqp", "broker"],
     "stomp": ["wires.stomp", "wires.header_text", "broker"],
     "http": ["wires.http"],
+    "http_session": ["wires.http"],
     "q": ["twins.query"],
     "key_paths": ["routes.paths"],
     "rhai": ["routes.scripts"],

@@ -7,6 +7,7 @@ TARGETS = {
     "amqp": (wires.amqp, wires.AMQP_SEEDS),
     "stomp": (wires.stomp, wires.STOMP_SEEDS),
     "http": (wires.http, wires.HTTP_SEEDS),
+    "http_session": (wires.http_session, wires.HTTP_SESSION_SEEDS),
     "q": (languages.q, languages.Q_SEEDS),
     "key_paths": (languages.key_paths, languages.KEY_PATH_SEEDS),
     "rhai": (languages.rhai, languages.RHAI_SEEDS),

@@ -42,3 +42,8 @@ def test_mutated_input_raises_nothing_unexpected(name):
         except Exception as error:
             error.add_note(f"the input: {data!r}")
             raise
+
+
+def test_the_http_seeds_get_past_the_parser():
+    target, seeds = TARGETS["http_session"]
+    assert [list(target(seed)) for seed in seeds] == [[404, 400], [200], [200], [426], [101], [101]]

@@ -1,5 +1,6 @@
 """Bytes from a stranger, into a whole session of each wire. A session raises only for a bug of ours."""
 
+import asyncio
 import struct
 
 from headrace.access.logins import OpenLogins
@@ -8,8 +9,11 @@ from headrace.wires.amqp.decode_cache import DecodeCache
 from headrace.wires.amqp.fields import long_bytes, short_text, table
 from headrace.wires.amqp.session import AmqpSession
 from headrace.wires.http.config import HttpConfig
-from headrace.wires.http.messages import HttpError, percent_decoded
+from headrace.wires.http.messages import HttpError, Response, percent_decoded
 from headrace.wires.http.parser import RequestParser
+from headrace.wires.http.router import Router
+from headrace.wires.http.service import HttpService
+from headrace.wires.http.session import HttpSession
 from headrace.wires.link import Link
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.config import MqttConfig
@@ -85,6 +89,32 @@ def http(data):
             request.query_pairs(), percent_decoded(request.raw_path)
         except HttpError as error:
             assert error.status == 400
+
+
+def http_session(data):
+    async def echo(request):
+        return Response(200, request.body + repr(request.query_pairs()).encode())
+
+    def new_session(link, broker):
+        router, inner = Router(), MqttService(MqttConfig(), broker, OpenLogins())
+        for method in ("GET", "POST", "PUT"):
+            router.add(method, "/p", echo)
+        service = HttpService(HttpConfig(body_bytes_max=2000), router, broker.runtime.gate)
+        service.websocket("/ws", ["mqtt"], lambda link, _: MqttConnection(link, inner))
+        service.websocket(
+            "/ws", ["v12.stomp"], lambda link, _: StompSession(link, StompConfig(), broker, OpenLogins())
+        )
+        services.append(service)
+        return HttpSession(link, service)
+
+    async def converse():
+        _converse(new_session, data)
+        await services[0].close()
+
+    services = []
+    asyncio.run(converse())
+    assert 500 not in services[0].responses
+    return services[0].responses
 
 
 def _mqtt_talk(version, *filters, **properties):
@@ -180,4 +210,30 @@ HTTP_SEEDS = [
     b"\0POST /p HTTP/1.1\r\nHost: h\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n{}",
     b"\7PUT http://h/p HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\nT: 1\r\n\r\n",
     b"\0GET /ws HTTP/1.1\r\nHost: h\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n\x82\x80abcd",
+]
+
+
+def _tunnelled(subprotocol, opcode, talk):
+    """In two fragments with a ping between, under a mask of zeros so that mutations reach the inner wire."""
+
+    def frame(first, payload):
+        size = bytes([0x80 | len(payload)]) if len(payload) < 126 else struct.pack(">BH", 0xFE, len(payload))
+        return bytes([first]) + size + bytes(4) + payload
+
+    return (
+        b"\x30GET /ws HTTP/1.1\r\nHost: h\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
+        b"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n"
+        b"Sec-WebSocket-Protocol: %b\r\n\r\n"
+        % subprotocol
+        + frame(opcode, talk[1:20])
+        + frame(0x89, b"ping")
+        + frame(0x80, talk[20:])
+        + frame(0x88, b"\x03\xe8")
+    )
+
+
+HTTP_SESSION_SEEDS = [
+    *HTTP_SEEDS,
+    _tunnelled(b"mqtt", 2, MQTT_SEEDS[1]),
+    _tunnelled(b"v12.stomp", 1, STOMP_SEEDS[0]),
 ]

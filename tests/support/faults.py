@@ -1,6 +1,7 @@
 """A server whose disk or clock misbehaves, and a device that knows what was acknowledged."""
 
 import json
+import os
 from datetime import UTC, datetime
 
 import httpx
@@ -15,7 +16,7 @@ def sabotaged(tmp_path, code):
     folder = tmp_path / "sabotage"
     folder.mkdir()
     (folder / "sitecustomize.py").write_text(code)
-    return {"PYTHONPATH": str(folder)}
+    return {"PYTHONPATH": os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))}
 
 
 class Device:

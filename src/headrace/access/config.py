@@ -154,6 +154,10 @@ class AccessConfig(Settings, frozen=True):
     remember_logins: Annotated[
         bool, Meta(description="Keep a fast hash of devices' verified passwords over a restart.")
     ] = True
+    remember_logins_secret: Annotated[
+        Annotated[str, Meta(min_length=32)] | None,
+        Meta(description="Keys those hashes. By default a random one, in memory until the machine restarts."),
+    ] = None
     login_failures_per_minute_max: Annotated[
         int, Meta(gt=0, description="For one user from one address. Further logins are refused unchecked.")
     ] = 30

@@ -5,13 +5,12 @@ import hashlib
 import hmac
 import logging
 from collections.abc import Callable
-from pathlib import Path
 from typing import Final
 
 from headrace.access.config import User
 from headrace.access.hashing import hash_api_key
 from headrace.access.logins import Credentials
-from headrace.access.passwords import Busy, Passwords
+from headrace.access.passwords import Busy, LoginCache, Passwords
 from headrace.access.principal import OPEN, Principal
 from headrace.access.rates import Tally
 from headrace.access.service import ANONYMOUS, CERTIFICATE, TOKEN, USER, Access, Login, Ticket
@@ -27,13 +26,12 @@ Checked = Callable[[Login | None], None]
 
 
 class Doorman:
-    def __init__(self, access: Access, fetch: Fetch, remembered: Path | None) -> None:
-        """`remembered` is the file for the fast hashes of devices' passwords."""
+    def __init__(self, access: Access, fetch: Fetch, cache: LoginCache | None) -> None:
         self.refused = 0
         self._access = access
         self._fetch = fetch
         hashes = [user.password_hash for user in access.users.by_name.values() if user.password_hash]
-        self._passwords = Passwords(remembered, hashes)
+        self._passwords = Passwords(cache, hashes)
         self._failures = Tally(access.clock, 60_000)
         self._tokens: Tokens | None = None
         self._token_checks: set[asyncio.Task[None]] = set()
@@ -47,7 +45,9 @@ class Doorman:
         if access.is_open:
             done(Login(access, Ticket(OPEN, credentials.user or credentials.certificate_name)))
             return
-        source = (credentials.peer.rpartition(":")[0], credentials.user[:255])
+        # An unknown name may be a secret in the wrong field, and a stranger has no end of them to log.
+        name = credentials.user if credentials.user in access.users.by_name else ""
+        source = (credentials.peer.rpartition(":")[0], name)
         due_ms = clock.monotonic_ms() + REFUSAL_MS
         is_barred = self._failures.count(source) >= access.config.login_failures_per_minute_max
 
@@ -58,7 +58,8 @@ class Doorman:
             self.refused += 1
             if self._failures.count(source, 1) == 1:
                 cause = "wrong credentials" if login is None else "no roles"
-                log.warning("refused the login of %r from %s: %s", source[1], source[0], cause)
+                who = repr(name) if name else "an unknown user"
+                log.warning("refused the login of %s from %s: %s", who, source[0], cause)
             clock.call_later(max(due_ms - clock.monotonic_ms(), 0), lambda: done(None))
 
         try:

@@ -2,7 +2,7 @@
 
 A password that Argon2 has verified is remembered as a fast hash, salted with the Argon2 hash. Those of
 devices also go into a file, so that a fleet that returns after a restart waits for no hashing at all.
-The file is in no backup, is worthless without the Argon2 hashes, and can be deleted at any time.
+They are keyed by a secret that is not in the data folder, without which no guess can be tried on them.
 """
 
 import asyncio
@@ -11,12 +11,13 @@ import hashlib
 import hmac
 import logging
 import os
+import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 from headrace.access.hashing import password_matches
 
@@ -25,7 +26,6 @@ log = logging.getLogger(__name__)
 WAITING_MAX: Final = 20_000
 _WAITING_PER_USER_MAX: Final = 8  # different passwords, of which at most one is right
 PASSWORD_BYTES_MAX: Final = 1024
-_FAST_ROUNDS: Final = 100
 
 Verdict = Callable[[bool], None]
 
@@ -34,25 +34,29 @@ class Busy(Exception):
     """A login cannot be checked now. The text says why."""
 
 
+class LoginCache(NamedTuple):
+    file: Path
+    secret: bytes
+
+
 class Passwords:
-    def __init__(self, file: Path | None, hashes_in_use: Iterable[str]) -> None:
-        self._file = file
+    def __init__(self, cache: LoginCache | None, hashes_in_use: Iterable[str]) -> None:
+        self._file = file = None if cache is None else cache.file
+        self._secret = secrets.token_bytes(32) if cache is None else cache.secret
         self._verified: dict[str, str] = {}  # fast hashes, by the name of the slow one
         self._waiting: dict[tuple[str, str], list[Verdict]] = {}
         self._waiting_by_name: Counter[str] = Counter()
         self._threads = ThreadPoolExecutor(min(max((os.cpu_count() or 1) - 1, 1), 8), "headrace-passwords")
         if file is not None and file.exists():
-            self._load(file, {_name(each) for each in hashes_in_use})
+            self._load(file, {self._name(each) for each in hashes_in_use})
 
     def check(self, password_hash: str, password: bytes, is_device: bool, done: Verdict) -> None:
         """`done` is called at once if the answer is known. Raises `Busy`."""
         if len(password) > PASSWORD_BYTES_MAX:
             done(False)
             return
-        name = _name(password_hash)
-        # Hashed first, since PBKDF2 does not tell a password from the same with nulls after it.
-        digest = hashlib.sha256(password).digest()
-        fast = hashlib.pbkdf2_hmac("sha256", digest, password_hash.encode(), _FAST_ROUNDS).hex()
+        name = self._name(password_hash)
+        fast = hmac.digest(self._secret, f"password {name}".encode() + password, "sha256").hex()
         if name in self._verified:
             done(hmac.compare_digest(self._verified[name], fast))
         elif (name, fast) in self._waiting:
@@ -68,6 +72,10 @@ class Passwords:
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def _name(self, password_hash: str) -> str:
+        """Keyed too, so that lines written under another secret are dropped and lock nobody out."""
+        return hmac.digest(self._secret, f"name {password_hash}".encode(), "sha256").hex()[:32]
 
     def _verify(self, password_hash: str, password: bytes, line: str) -> bool:
         is_right = password_matches(password_hash, password)
@@ -89,17 +97,17 @@ class Passwords:
         try:
             for line in file.read_text(errors="replace").splitlines():
                 name, fast, check = [*line.split(), "", "", ""][:3]
-                if name in names and check == _name(name + fast):  # a damaged line would lock a user out
+                if name in names and check == _checksum(name + fast):  # a damaged line would lock a user out
                     self._verified[name] = fast
             _write(file, "w", "".join(f"{name} {fast}\n" for name, fast in self._verified.items()))
         except OSError as error:
             log.warning("cannot use %s, so first logins will be slower: %s", file, error.strerror)
 
 
-def _name(text: str) -> str:
+def _checksum(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def _write(file: Path, mode: str, lines: str) -> None:
     with open(file, mode, opener=lambda path, flags: os.open(path, flags, 0o600)) as opened:
-        opened.write("".join(f"{line} {_name(line.replace(' ', ''))}\n" for line in lines.splitlines()))
+        opened.write("".join(f"{line} {_checksum(line.replace(' ', ''))}\n" for line in lines.splitlines()))

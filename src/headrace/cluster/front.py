@@ -21,6 +21,7 @@ from headrace.config.loading import Loaded
 from headrace.core.gate import Gate
 from headrace.core.loop_clock import LoopClock
 from headrace.server.listeners import Listeners
+from headrace.server.reloading import preparing_reload
 from headrace.storage.sqlite.folder import DataFolder
 from headrace.wires.http.messages import Request, Response
 from headrace.wires.http.router import Router
@@ -71,9 +72,11 @@ class Front:
 
     async def reload(self) -> None:
         """Raises `ConfigError`."""
-        loaded = self._load()
-        check_node(loaded)
-        await self.listeners.prepare(loaded.config.listeners())()
+        with preparing_reload():
+            loaded = self._load()
+            check_node(loaded)
+            apply = self.listeners.prepare(loaded.config.listeners())
+        await apply()
         self.loaded = loaded
         self.member.roster.need_logins(has_logins(loaded.config))
         for supervisor in self._supervisors:

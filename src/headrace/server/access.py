@@ -5,8 +5,11 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from headrace.access.boot_secret import boot_secret
+from headrace.access.config import AccessConfig
 from headrace.access.doorman import Doorman
 from headrace.access.outbound import OutboundPolicy
+from headrace.access.passwords import LoginCache
 from headrace.access.policy import Guards
 from headrace.access.service import Access
 from headrace.access.users import RECORD_KIND, UserStore
@@ -81,15 +84,20 @@ async def open_doorman(access: Access, folder: Path) -> AsyncIterator[Doorman]:
         return reply.body
 
     http = OutboundHttp(OutboundPolicy().refusal)  # the operator chose this address, and no client
-    remembered = folder / _REMEMBERED_FILE
-    if not access.config.remember_logins:
-        remembered.unlink(missing_ok=True)
-    doorman = Doorman(access, fetch, remembered if access.config.remember_logins else None)
+    doorman = Doorman(access, fetch, _login_cache(access.config, folder / _REMEMBERED_FILE))
     try:
         yield doorman
     finally:
         doorman.close()
         await http.close()
+
+
+def _login_cache(config: AccessConfig, file: Path) -> LoginCache | None:
+    given = config.remember_logins_secret
+    if config.remember_logins and (secret := given.encode() if given else boot_secret()):
+        return LoginCache(file, secret)
+    file.unlink(missing_ok=True)
+    return None
 
 
 def guards(config: Config) -> Guards:

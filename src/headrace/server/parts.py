@@ -12,6 +12,7 @@ from headrace.config.schema import Config
 from headrace.core.gate import Action
 from headrace.core.settings import ConfigError
 from headrace.server.listeners import Listeners
+from headrace.server.reloading import preparing_reload
 from headrace.storage.backend import Backend
 from headrace.wires.http.router import Router
 from headrace.wires.http.service import HttpService
@@ -61,11 +62,12 @@ class Parts:
 
     async def reload(self) -> None:
         """Read the config again. Unless every part accepts it, `ConfigError` leaves all as it was."""
-        loaded = self._load()
-        try:
-            steps = [reloader(loaded) for reloader in self.reloaders]
-        except ConfigError as error:
-            raise loaded.locate(error) from None
+        with preparing_reload():
+            loaded = self._load()
+            try:
+                steps = [reloader(loaded) for reloader in self.reloaders]
+            except ConfigError as error:
+                raise loaded.locate(error) from None
         self.loaded = loaded
         for step in steps:
             if (waiting := step()) is not None:

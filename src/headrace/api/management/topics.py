@@ -60,11 +60,17 @@ class _Tree:
         self.call = call
         self.since_ms = namespace.runtime.clock.now_ms()
         self.full = False
+        self.is_outdated = False
+        self.planter = call.principal
         self._root = _Level(None)
         self._by_topic: dict[str, _Level] = {}
         self._bytes = 0
         for message in namespace.retained.matching("#"):
             self._keep(message)
+
+    def outdate(self, reason: str) -> None:
+        """It holds names and counts that its user may no longer read."""
+        self.is_outdated = True
 
     def see(self, namespace: str, message: Message) -> None:
         if namespace == self.call.namespace and message.exchange == TOPIC_EXCHANGE:
@@ -109,13 +115,16 @@ class _Tree:
 
 
 def add_topics(api: Api, broker: Broker, onlookers: Onlookers) -> None:
-    trees: Leases[_Tree] = Leases(
-        broker.runtime.clock, "topic tree", _TREES_MAX, lambda tree: onlookers.remove(tree.see)
-    )
+    def felled(tree: _Tree) -> None:
+        onlookers.remove(tree.see)
+        tree.planter.unwatch(tree.outdate)
+
+    trees: Leases[_Tree] = Leases(broker.runtime.clock, "topic tree", _TREES_MAX, felled)
 
     def planted(call: Call) -> _Tree:
         tree = _Tree(call, namespace_of(broker, call))
         onlookers.add(tree.see)
+        tree.planter.watch(tree.outdate)
         return tree
 
     @api.route("GET", "/topics")
@@ -125,7 +134,9 @@ def add_topics(api: Api, broker: Broker, onlookers: Onlookers) -> None:
         The first request starts the watching, which ends 30 seconds after the last. Retained messages are
         there at once.
         """
-        key = repr((call.namespace, call.principal.name))
+        key = repr((call.namespace, call.principal.ticket()))
+        if key in trees and trees.renew(call, key).is_outdated:
+            trees.end(call, key)
         tree = trees.renew(call, key if key in trees else trees.open(call, lambda: planted(call), key))
         tree.call = call
         children = tree.children(query.parent[0] if query.parent else None)

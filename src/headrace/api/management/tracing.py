@@ -26,6 +26,7 @@ _FOLLOWED_MAX: Final = 5000
 _SHOWN_BYTES_MAX: Final = 4096
 _DETAIL_CHARS_MAX: Final = 1000
 _OWNED_QUEUES: Final = (("queue $route/", "route "), ("queue $session/", "mqtt client "))
+_HIDDEN: Final = "hidden by your permissions"
 _FEED_STEPS_MAX: Final = 20_000
 _FEED_BYTES_MAX: Final = 4 << 20
 
@@ -89,6 +90,18 @@ class Watch:
         self.feed.missed += self._taken > MESSAGES_PER_SECOND_MAX
         return self._taken <= MESSAGES_PER_SECOND_MAX
 
+    def told_of(self, place: str, outcome: str, detail: str) -> tuple[str, str]:
+        """The place and the detail, less what the user could not learn by asking for it."""
+        may = self.call.may
+        if place.startswith("subscription "):
+            if not (may("read", "entityType", "*") and may("read", "management", "twins")):
+                return "subscription", _HIDDEN
+        elif (outcome == "written" and not may("read", "entityType", "*")) or (
+            outcome == "published" and not may("read", "topic", detail)
+        ):
+            return place, _HIDDEN
+        return place, detail
+
     def _may_read(self, message: Message) -> bool:
         if message.exchange == TOPIC_EXCHANGE:
             return self.call.may("read", "topic", message.topic)
@@ -143,6 +156,7 @@ class Journey:
                 self._send(watch, *step)
 
     def _send(self, watch: Watch, time_ms: int, place: str, outcome: str, detail: str) -> None:
+        place, detail = watch.told_of(place, outcome, detail)
         watch.feed.add(Step(self.key, time_text(time_ms), place, outcome, detail), len(place) + len(detail))
 
 

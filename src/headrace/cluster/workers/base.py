@@ -17,6 +17,7 @@ from headrace.core.loop_clock import LoopClock
 from headrace.core.settings import ConfigError
 from headrace.server.listeners import Listeners
 from headrace.server.parts import Parts
+from headrace.server.reloading import preparing_reload
 from headrace.storage.backend import Backend
 from headrace.storage.postgres.backend import PostgresBackend
 from headrace.wires.listener import OFF, ListenerConfig
@@ -49,7 +50,8 @@ class Worker:
     async def reload(self) -> None:
         """Raises `ConfigError`."""
         if self._parts is None:
-            self.loaded = self._load()
+            with preparing_reload():
+                self.loaded = self._load()
         else:
             await self._parts.reload()
 
