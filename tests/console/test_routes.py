@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from tests.support import plant
 from tests.support.endpoint import Endpoint, dead_url, subscription  # noqa: F401
 from tests.support.mqtt import paho_client
+from tests.support.server import wait_until
 
 
 def count(console, part, label):
@@ -38,7 +39,9 @@ def test_a_flush_closes_the_window_and_the_sink_is_listed(console, server):
 
 def test_a_bridge_that_cannot_connect_says_why(open_console, start_server, dead_url):  # noqa: F811
     bridge = {"name": "cloud", "host": "127.0.0.1", "port": httpx.URL(dead_url).port, "out": [{"topic": "#"}]}
-    console = open_console(start_server({"bridges": [bridge]})).open("routes/bridges")
+    console = open_console(start_server({"bridges": [bridge]})).open("overview")
+    console.shows("1 bridge is disconnected.")
+    console.link("See why").click()
     expect(console.row("cloud")).to_contain_text(re.compile("disconnected.*(refused|connect)", re.IGNORECASE))
 
 
@@ -60,11 +63,14 @@ def test_the_overview_draws_the_flow_from_wire_to_twin(console, server):
         ["Twins", "archive"]
     )
     with paho_client(server.mqtt_port) as client:
-        for flow_rate in range(20):
-            client.say("plant/drawn", f'{{"flow": {flow_rate}}}')
+
+        def is_flowing():  # a rate shows only while messages keep coming
+            client.say("plant/drawn", '{"flow": 1}')
+            twins = flow.get_by_role("link", name="Twins").filter(has_text=re.compile(r"[1-9][\d.]*/s"))
+            return twins.count() and flow.locator("path.current").count()
+
+        wait_until(is_flowing, 90)
         expect(flow.get_by_role("link", name="MQTT")).to_contain_text("1 connection")
-    expect(flow.get_by_role("link", name="Twins")).to_contain_text(re.compile(r"[1-9][\d.]*/s"))
-    expect(flow.locator("path.current")).not_to_have_count(0)
     console.shows(f"127.0.0.1:{server.mqtt_port}")
     flow.get_by_role("link", name="pumps").click()
     expect(console.page.get_by_role("heading", level=1)).to_have_text("pumps")

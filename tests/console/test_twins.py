@@ -79,6 +79,16 @@ def test_a_long_history_is_charted_in_buckets_and_zooms_to_its_samples(open_cons
     console.shows("level has no history in this range.")
 
 
+def test_a_signal_goes_by_its_id_where_that_is_no_legal_name(console, server):
+    plant.publish(server, "plant/boiler", {"flow": 1, "Temp. <b>°C": 60.5})
+    console.open("twins", type="Pump")
+    expect(console.page.get_by_role("columnheader", name="Temp. <b>°C")).to_be_visible()
+    console.link("urn:ngsi-ld:Pump:boiler").click()
+    expect(console.card("Attributes")).to_contain_text("Temp. <b>°C")
+    console.field("Attribute").select_option(label="Temp. <b>°C")
+    expect(console.field("History of Temp. <b>°C")).to_contain_text("60.5")
+
+
 def test_the_map_counts_a_crowd_and_lists_what_is_in_view(console):
     console.open("twins/map", type="Valve").shows("3 twins in view")
     console.shows(re.compile(r"52\.\d° N"))

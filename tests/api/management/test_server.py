@@ -47,6 +47,7 @@ def test_overview_and_metrics_follow_the_flow(server, api):
     assert overview["twins"]["readings"]["rate"] > 0
     assert metrics["headrace_route_sent_total", "live", "twin"] == 2
     assert metrics["headrace_bridge_connected", "up"] == 0
+    assert (overview["bridges"]["count"], overview["bridges"]["disconnected"]) == (1, 1)
 
 
 def test_clients_cannot_add_series(server, api):

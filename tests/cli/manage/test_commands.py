@@ -56,7 +56,7 @@ def test_status_top_and_nodes(run):
     assert "entities 1" in run("status")
     assert json.loads(run("top", "--count", 1, "--json"))["routes"][0]["id"] == "live"
     assert "ROUTE" in run("top", "--count", 1)
-    assert "broker, routes, twins" in run("nodes")
+    assert "wires, routes, twins" in run("nodes")
 
 
 def test_sub_decodes_envelopes_and_defuses_escapes(server, run):
@@ -139,6 +139,11 @@ def test_long_export_is_cut_into_requests_without_loss_or_repeat(
     assert at_once["value"].sum() == sum(range(170, 290))
     monkeypatch.setattr(export, "ROWS_PER_REQUEST", 5)
     assert exported().equals(at_once)
+
+
+def test_history_of_no_twin_fails_and_an_empty_range_does_not(run):
+    assert "no entity" in run("twins", "history", "urn:ngsi-ld:Pump:pump-l", code=4)
+    assert run("twins", "history", PUMP, "--to", "1990-01-01T00:00:00Z").count("\n") == 1
 
 
 def test_failed_export_leaves_the_old_file(run, tmp_path):

@@ -69,6 +69,13 @@ class SinksFlow(View):
     backlog: int
 
 
+class BridgesFlow(View):
+    count: int
+    disconnected: int
+    messages: Count
+    backlog: int
+
+
 class Drop(View):
     part: str
     reason: str
@@ -87,6 +94,7 @@ class Overview(View):
     routes: RoutesFlow
     twins: TwinsFlow
     sinks: SinksFlow
+    bridges: BridgesFlow
     drops: list[Drop]
 
 
@@ -181,6 +189,12 @@ def _overview(interval: _Interval, device: str, now_ms: int) -> Overview:
             gauge("sink_failing"),
             count("sink_delivered_total"),
             gauge("sink_backlog"),
+        ),
+        BridgesFlow(
+            len(series["bridge_connected"]),
+            sum(not connected for connected in series["bridge_connected"].values()),
+            count("bridge_messages_total"),
+            gauge("bridge_backlog"),
         ),
         [Drop(part, reason, each.total, each.rate) for (part, reason), each in drops.items() if each.total],
     )

@@ -14,7 +14,7 @@ from typing import Any, Final, NamedTuple, TextIO
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from headrace.cli.manage.client import EXIT_BAD_INPUT, EXIT_FAILED, Client, fail
+from headrace.cli.manage.client import EXIT_BAD_INPUT, EXIT_FAILED, Client, fail, part
 from headrace.cli.manage.output import console, note
 from headrace.core.settings import duration_ms
 from headrace.core.spreadsheets import csv_cell
@@ -49,6 +49,9 @@ def export(
     screen, count = console(stderr=True), 0
     with screen.status("Looking through the history"):
         spans = _spans(client, selection, whole, bucket_ms)
+    if not any(span.rows for span in spans):
+        for entity in selection["entity"]:  # a mistyped id must not pass for an empty history
+            client.get(f"/twins/entities/{part(entity)}")
     columns = BarColumn(), MofNCompleteColumn(), TextColumn("parts"), TimeRemainingColumn()
     is_hidden = not screen.is_terminal or (output is None and sys.stdout.isatty())
     progress = Progress(*columns, console=screen, disable=is_hidden, transient=True, redirect_stdout=False)

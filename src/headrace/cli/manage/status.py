@@ -24,11 +24,15 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 _BUSIEST = 10
+_RATE_SPAN_S = 0.6  # with the server's own wait, a second: many sensors send no more often
 
 
 def status(*, server: Server = DEFAULT_SERVER) -> None:
     """Show the flow through a running server. Exits with 1 if it has an alarm or a failing sink."""
-    overview = Client(server).get("/overview")
+    client = Client(server)
+    client.get("/overview")  # rates count from here
+    time.sleep(_RATE_SPAN_S)
+    overview = client.get("/overview")
     if server.json:
         print_json(overview)
     else:
@@ -145,6 +149,9 @@ def _summary(overview: dict[str, Any]) -> "RenderableType":
             facts(sinks=sinks["count"], failing=sinks["failing"]),
         ),
     ]
+    if (bridges := overview["bridges"])["count"]:
+        of_bridges = facts(bridges=bridges["count"], disconnected=bridges["disconnected"])
+        rows.append(("bridges", *counted(bridges["messages"]), bridges["backlog"], of_bridges))
     title = f"Headrace {overview['version']} on {printable(overview['device'])}"
     usage = f", up {duration_text(overview['uptimeSeconds'])}, {overview['memoryBytes'] >> 20:,} MiB"
     parts: list[RenderableType] = [Text.assemble((title, "bold"), usage)]

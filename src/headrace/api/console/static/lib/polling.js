@@ -23,6 +23,7 @@ export function usePolled(route, query = {}, everyMs = 2000) {
   useEffect(() => {
     const stop = new AbortController();
     let timer;
+    let polls = 0;
     async function poll() {
       const started = performance.now();
       try {
@@ -38,7 +39,8 @@ export function usePolled(route, query = {}, everyMs = 2000) {
         }));
         if (refused && error.status !== 404) return;
       }
-      const rest = Math.min((performance.now() - started) * REST_PER_WAIT, REST_MS_MAX);
+      // The first answer is slow for other reasons: the page is loading, or a rate is being measured.
+      const rest = polls++ ? Math.min((performance.now() - started) * REST_PER_WAIT, REST_MS_MAX) : 0;
       if (!stop.signal.aborted) timer = setTimeout(pollWhenVisible, Math.max(everyMs, rest));
     }
     function pollWhenVisible() {

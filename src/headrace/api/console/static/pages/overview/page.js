@@ -33,12 +33,17 @@ export function OverviewPage() {
     <//>`;
 }
 
-function Warnings({ overview: { alarms, broker, sinks, twins } }) {
+function Warnings({ overview: { alarms, bridges, broker, sinks, twins } }) {
   return html`${alarms.map((alarm) => html`<${Notice} tone="bad">Publishers are held back: ${alarm}.<//>`)}
     ${
       sinks.failing > 0 &&
       html`<${Notice} tone="warn">${plural(sinks.failing, "sink is", "sinks are")} failing. <a
         href=${link("routes/sinks")}>See why</a><//>`
+    }
+    ${
+      bridges.disconnected > 0 &&
+      html`<${Notice} tone="warn">${plural(bridges.disconnected, "bridge is", "bridges are")} disconnected. <a
+        href=${link("routes/bridges")}>See why</a><//>`
     }
     ${
       twins.failingSubscriptions > 0 &&

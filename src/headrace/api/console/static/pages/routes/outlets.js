@@ -10,6 +10,11 @@ const SINK_SAMPLE = `streams:
   - name: archive
     sink: {type: file, format: parquet, dir: archive}`;
 
+const BRIDGE_SAMPLE = `bridges:
+  - name: cloud
+    host: broker.example.com
+    out: [{topic: "sensors/#"}]`;
+
 function State({ working, label, cause }) {
   return html`<${Badge} tone=${working ? "good" : "bad"}>${label}<//>${
     !working && html`<p class="bad small">${cause}</p>`
@@ -60,9 +65,9 @@ const BRIDGE_COLUMNS = [
 ];
 
 export function Bridges() {
-  const empty = html`<${Empty} icon="globe" title="No bridges">
+  const empty = html`<${Empty} icon="globe" title="No bridges" sample=${BRIDGE_SAMPLE}>
     A bridge exchanges messages with another MQTT broker, and keeps what it must send while that broker is away.
-    Bridges are set in the config file.
+    Add one to the config file:
   <//>`;
   return html`<${Listing} route="bridges" noun="bridges" columns=${BRIDGE_COLUMNS}
     rowKey=${(bridge) => bridge.name} empty=${empty} />`;

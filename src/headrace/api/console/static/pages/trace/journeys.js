@@ -60,7 +60,10 @@ export function Journeys({ subject }) {
 
   if (!chosen) {
     const title = lossesOnly && journeys.size ? "Nothing has been lost" : "Waiting for a message";
-    const waiting = html`<${Empty} icon="trace" title=${title}>A trace follows new messages only.<//>`;
+    const waiting = html`<${Empty} icon="trace" title=${title}>
+      A trace follows new messages only.
+      ${subject.entity && " If one was sent and is not here, it does not name this twin: trace its topic instead."}
+    <//>`;
     return html`<div class="stack">
       <${Card} title="Messages" tools=${tools}>
         ${feed.error ? html`<${Failure} error=${feed.error} />` : waiting}

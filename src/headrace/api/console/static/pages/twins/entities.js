@@ -31,8 +31,8 @@ function summary(entity) {
   return byBrevity(attributesOf(entity))
     .slice(0, ATTRIBUTE_COLUMNS_MAX)
     .map(
-      ({ name, value }) =>
-        html`<span class="pair"><span class="muted">${localName(name)}</span> ${shown(value).slice(0, 60)}</span>`,
+      ({ label, value }) =>
+        html`<span class="pair"><span class="muted">${label}</span> ${shown(value).slice(0, 60)}</span>`,
     );
 }
 
@@ -48,7 +48,7 @@ function typeColumns(entities) {
   const all = byBrevity(entities.flatMap(attributesOf));
   const names = [...new Set(all.map(({ name }) => name))].slice(0, ATTRIBUTE_COLUMNS_MAX);
   const column = (name) => ({
-    label: localName(name),
+    label: all.find((each) => each.name === name).label,
     kind: `wide-only ${all.some((each) => each.name === name && typeof each.value !== "number") ? "brief" : "number"}`,
     cell(entity) {
       const found = attributesOf(entity).find((each) => each.name === name);

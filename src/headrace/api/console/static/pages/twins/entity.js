@@ -17,7 +17,7 @@ const VALUE_MEMBERS = ["value", "object", "languageMap", "vocab", "json", "value
 export const localName = (name) => (name.includes("://") ? name.split(/[/#]/).at(-1) || name : name);
 export const typesOf = (entity) => [entity.type].flat();
 
-/** One `{name, kind, value, ...}` for each instance of each attribute. */
+/** One `{name, label, kind, value, ...}` for each instance of each attribute. */
 export function attributesOf(entity) {
   return Object.entries(entity)
     .filter(([name]) => !NOT_ATTRIBUTES.has(name))
@@ -26,8 +26,11 @@ export function attributesOf(entity) {
 
 function attribute(name, instance) {
   const member = VALUE_MEMBERS.find((each) => each in instance);
+  const signalId = instance.signalId?.value;
   return {
     name,
+    // A signal whose id is no legal name, such as `Flow (l/s)`, is known to people by that id.
+    label: typeof signalId === "string" && signalId ? signalId : localName(name),
     kind: instance.type,
     value: instance[member],
     targets: member?.startsWith("object")

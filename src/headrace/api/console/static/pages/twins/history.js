@@ -11,7 +11,7 @@ import { adjust, place } from "../../lib/place.js";
 import { usePolled } from "../../lib/polling.js";
 import { html, useRef } from "../../lib/preact.js";
 import { Chart } from "./chart.js";
-import { localName, shown } from "./entity.js";
+import { shown } from "./entity.js";
 
 const CHARTS_MAX = 4;
 const CHART_POINTS = 600;
@@ -36,9 +36,10 @@ export function History({ id, properties }) {
     : plottable.length
       ? plottable.slice(0, CHARTS_MAX)
       : [properties[0].name];
+  const labelOf = (name) => properties.find((each) => each.name === name)?.label ?? name;
   const options = [
     ["", plottable.length > CHARTS_MAX ? `The first ${CHARTS_MAX}` : "All numbers"],
-    ...names(properties).map((name) => [name, localName(name)]),
+    ...names(properties).map((name) => [name, labelOf(name)]),
   ];
 
   const query = (name) => ({ entity: id, attribute: name, from, to });
@@ -77,10 +78,14 @@ export function History({ id, properties }) {
           (
             name,
             at,
-          ) => html`<${Series} key=${name} query=${query(name)} colour=${at} stepped=${switches.includes(name)}
-          height=${charted.length === 1 ? 300 : 130} onZoom=${zoom} drawn=${at ? {} : drawn} />`,
+          ) => html`<${Series} key=${name} name=${labelOf(name)} query=${query(name)} colour=${at}
+          stepped=${switches.includes(name)} height=${charted.length === 1 ? 300 : 130}
+          onZoom=${zoom} drawn=${at ? {} : drawn} />`,
         )}
-      ${charted.length === 1 && html`<${Latest} key="latest ${charted[0]}" query=${query(charted[0])} />`}
+      ${
+        charted.length === 1 &&
+        html`<${Latest} key="latest ${charted[0]}" name=${labelOf(charted[0])} query=${query(charted[0])} />`
+      }
     </div>
   <//>`;
 }
@@ -89,9 +94,8 @@ function useHistory(query) {
   return usePolled("twins/history", query, query.to ? 60_000 : 5000);
 }
 
-function Series({ query, drawn, ...chart }) {
+function Series({ name, query, drawn, ...chart }) {
   const history = useHistory({ ...query, points: CHART_POINTS, fn: "avg,min,max" });
-  const name = localName(query.attribute);
   function content(rows) {
     if (!rows.length)
       return html`<p class="padded muted"><strong>${name}</strong> has no history in this range.</p>`;
@@ -101,10 +105,10 @@ function Series({ query, drawn, ...chart }) {
   return html`<div aria-busy=${history.stale}><${Loaded} from=${history}>${content}<//></div>`;
 }
 
-function Latest({ query }) {
+function Latest({ name, query }) {
   const columns = [
     { label: "Latest samples", cell: (row) => dateTime(row.time) },
-    { label: localName(query.attribute), kind: "name", cell: (row) => shown(row.value).slice(0, 500) },
+    { label: name, kind: "name", cell: (row) => shown(row.value).slice(0, 500) },
     { label: "Quality", kind: "muted", cell: (row) => shown(row.quality ?? NOTHING) },
   ];
   const content = (rows) =>

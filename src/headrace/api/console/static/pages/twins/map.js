@@ -10,7 +10,7 @@ import { graticule, textElement } from "./graticule.js";
 
 const COLOURS = 6;
 const CELL_PX = 56;
-const LABELLED_MAX = 40;
+const LABELLED_MAX = 16;
 const ZOOM_MAX = 22;
 const FITTED = { padding: [56, 56], maxZoom: 17, animate: false };
 

@@ -10,15 +10,15 @@ import { link } from "../../lib/place.js";
 import { usePolled } from "../../lib/polling.js";
 import { html, useMemo } from "../../lib/preact.js";
 import { Types } from "./entities.js";
-import { attributesOf, localName, shown, typesOf } from "./entity.js";
+import { attributesOf, shown, typesOf } from "./entity.js";
 import { History } from "./history.js";
 import { TwinMap } from "./map.js";
 
 const NAME = {
   label: "Name",
   kind: "name",
-  cell: ({ name, datasetId }) =>
-    html`<span title=${name}>${localName(name)}</span>${
+  cell: ({ name, label, datasetId }) =>
+    html`<span title=${name}>${label}</span>${
       datasetId && html`<code class="clipped muted">${datasetId}</code>`
     }`,
 };
