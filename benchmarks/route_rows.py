@@ -233,12 +233,12 @@ ROWS = {
         5,
     ),
     "route-bytewax": Row(
-        "Filter and aggregate, against a library that reads from memory",
-        {
-            "Headrace": over_mqtt(headrace),
-            "Bytewax windows": bytewax("fold_window"),
-            "Bytewax, windows by hand": bytewax("stateful_batch"),
-        },
+        "The same, against Bytewax's windows",
+        {"Headrace": over_mqtt(headrace), "Bytewax": bytewax("fold_window")},
         1,
+    ),
+    "route-bytewax-by-hand": Row(
+        "The same, against a fold written by hand in Bytewax",
+        {"Headrace": over_mqtt(headrace), "Bytewax": bytewax("stateful_batch")},
     ),
 }

@@ -54,6 +54,14 @@ class Gate:
         self._deferred.append(work)
         self._schedule_turn()
 
+    def catch_up(self) -> None:
+        """Run the deferred work now, between two reads, while what they brought is still in the cache."""
+        if self._deferred and not self.failed:
+            try:
+                self._run_deferred()
+            except Exception as error:
+                self.fail(error)
+
     def last(self, send: Action) -> None:
         """Run `send` at the very end of this turn."""
         self._last.append(send)

@@ -22,6 +22,7 @@ _CLOSE_GRACE_S = 10  # for a client that no longer reads what it is owed
 _LINGER_S = 2  # for a refused client to stop writing and read why
 _STOP_GRACE_S = 1
 _ACCEPT_BACKLOG = 4096
+_SLICE_BYTES = 32 << 10  # a turn may read megabytes, and once decoded they would outgrow the cache
 # Publishers are held between messages, so only this stops many large ones that are half received.
 _UNANSWERED_WHILE_SHORT_BYTES_MAX = 1 << 20
 
@@ -125,7 +126,10 @@ class Connection(asyncio.Protocol):
         if self._bytes_max is not None:
             self._pace(len(data) / self._bytes_max)
         try:
-            self.session.receive(data)
+            if len(data) <= _SLICE_BYTES:
+                self.session.receive(data)
+            else:
+                self._receive_in_slices(data)
         except Exception:
             log.exception("closing the connection from %s after an internal error", self.link.peer)
             self.link.abort()
@@ -183,6 +187,12 @@ class Connection(asyncio.Protocol):
     def resume_reading(self) -> None:
         if not self._transport.is_closing():
             self._transport.resume_reading()
+
+    def _receive_in_slices(self, data: bytes) -> None:
+        for start in range(0, len(data), _SLICE_BYTES):
+            if not self.link.closing:
+                self.session.receive(data[start : start + _SLICE_BYTES])
+                self._listener.gate.catch_up()
 
     def _pace(self, cost_s: float) -> None:
         """A second's worth may come at once. Past that, reading waits until the average is right."""
