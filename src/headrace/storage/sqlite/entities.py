@@ -6,6 +6,7 @@ A query starts on the loop, and moves to a thread if it turns out to be heavy.
 import math
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, Final, TypeVar
 
 import apsw
@@ -122,11 +123,10 @@ class _Reader:
         deadline: float,
         entity_bytes_max: float = math.inf,
     ) -> None:
-        self._db = db
         self._cursor = db.cursor()
         self._search = search
         self._query = query
-        self._pages = PageReader(query, self._body_of, deadline, entity_bytes_max)
+        self._pages = PageReader(query, partial(_body_of, db, search.namespace), deadline, entity_bytes_max)
 
     def page(self) -> Page:
         query, search = self._query, self._search
@@ -153,6 +153,7 @@ class _Reader:
     def _rows(self, column: str) -> Iterable[Any]:
         return self._cursor.execute(self._search.select(column), self._search.parameters)
 
-    def _body_of(self, entity_id: str) -> bytes | None:
-        rows: list[Any] = self._db.execute(_BY_ID, (self._search.namespace, entity_id)).fetchall()
-        return rows[0][1] if rows else None
+
+def _body_of(db: apsw.Connection, namespace: str, entity_id: str) -> bytes | None:
+    rows: list[Any] = db.execute(_BY_ID, (namespace, entity_id)).fetchall()
+    return rows[0][1] if rows else None

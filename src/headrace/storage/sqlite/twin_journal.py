@@ -45,10 +45,10 @@ class SqliteJournal:
         return Batch(*rows[0]) if rows else None
 
     def trim(self, before: int, older_than: int, position_max: int) -> bool:
-        rows = self._store.read(
-            "SELECT next, at, position FROM twin_journal WHERE next <= ? ORDER BY next LIMIT ?",
-            (before, _TRIM_ROWS_MAX),
-        )
+        oldest = "SELECT next, at, position FROM twin_journal WHERE next <= ? ORDER BY next LIMIT ?"
+        rows = self._store.read(oldest, (before, 1))  # mostly nothing is due, and each row costs a page
+        if rows and (rows[0][1] < older_than or rows[0][2] <= position_max):
+            rows = self._store.read(oldest, (before, _TRIM_ROWS_MAX))
         through = 0
         for end, at, position in rows:
             if (at >= older_than and position > position_max) or position - rows[0][2] > _TRIM_BYTES_MAX:
