@@ -99,7 +99,7 @@ def cpu_by_part(nodes, nats, postgres):
 
 
 def main_job_costs(count):
-    """Each node takes an equal share of the clients. The first of them runs the broker and the twins."""
+    """Each node has 20 gateways as its clients. The first of them runs the broker and the twins."""
     with cluster(count) as (nodes, *stores), ThreadPoolExecutor() as pool:
 
         def is_drained():
@@ -107,7 +107,7 @@ def main_job_costs(count):
                 row["queueDepth"] for row in main_job_rows.get(nodes[0], "/api/v1/routes")["items"]
             )
 
-        options = f"qos=1 pubs={60 // count} window={960 // count} devices=1000 subs=0"
+        options = f"{main_job_rows.GATEWAYS} devices=1000 subs=0"
         before, began = cpu_by_part(nodes, *stores), time.monotonic()
         sent = sum(pool.map(lambda node: wireload(node, "mqtt", options, COST_SECONDS)["sent"], nodes))
         servers.wait_for(is_drained, "the routes to catch up")

@@ -41,6 +41,8 @@ class Item:
         self.payload = payload  # the bytes that it arrived as, for as long as they still say the same
         self.output_topic: str | None = None  # set by a stage that chooses where its result goes
         self.trace: Trace | None = None
+        samples = self.body.get("samples") if isinstance(self.body, dict) else None
+        self._samples: list[Any] | None = samples if isinstance(samples, list) else None
         self.source = payload  # what was published, for its dead letter. A closed window has none
 
     def with_body(self, body: Any) -> "Item":
@@ -74,9 +76,7 @@ class Item:
 
     def samples(self) -> list[Any] | None:
         """`body.samples`, if this is shaped like a signal update."""
-        body = self.body
-        samples = body.get("samples") if isinstance(body, dict) else None
-        return samples if isinstance(samples, list) else None
+        return self._samples
 
     def signal_id(self) -> Any:
         body = self.body

@@ -18,7 +18,7 @@ from headrace.routes.plan import Plan
 from headrace.routes.storage import RouteStorage
 from headrace.routes.targets.delivery import Target, Warn, marked
 
-_BATCH: Final = 256
+_BATCH: Final = 64  # decoded, it still fits the cache
 _BACKLOG_PER_TURN: Final = 2048  # on top of what has just arrived, so that a backlog always shrinks
 _USER_CODE_PER_TURN_MS: Final = 20
 

@@ -1,8 +1,7 @@
 """How stages read users' values: as text, as numbers, as times, and for equality."""
 
-import math
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any, Final
 
 import msgspec
@@ -13,7 +12,7 @@ from headrace.routes.paths import MISSING
 _INTEGER: Final = re.compile(r"[+-]?\d{1,300}", re.ASCII)
 _DECIMAL: Final = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND: Final = timedelta(microseconds=1)
+_HYPHEN: Final = 45
 _YEAR_10000_US: Final = 253_402_300_800_000_000
 _parse_iso: Final = datetime.fromisoformat
 _encode_json: Final = msgspec.json.Encoder().encode
@@ -35,7 +34,7 @@ def as_number(value: Any) -> int | float | None:
             return int(value)
         value = float(value) if _DECIMAL.fullmatch(value) else None
     if isinstance(value, float):
-        return value if -math.inf < value < math.inf else None
+        return value if value - value == 0 else None  # which is so for no infinity, nor NaN
     return value if isinstance(value, int) and not isinstance(value, bool) else None
 
 
@@ -57,14 +56,15 @@ def same_json(left: Any, right: Any) -> bool:
 
 def as_time_us(value: Any) -> int:
     """ISO 8601 (UTC unless it says otherwise), or Unix time in s, ms, µs or ns, told apart by size."""
-    if isinstance(value, str) and value[4:5] == "-":
+    if isinstance(value, str) and len(value) > 4 and ord(value[4]) == _HYPHEN:
         try:
             moment = _parse_iso(value)
         except ValueError:
             raise _not_a_time(value) from None
         if moment.tzinfo is None:
             moment = moment.replace(tzinfo=UTC)
-        return (moment - _EPOCH) // _MICROSECOND
+        since = moment - _EPOCH  # dividing it by a microsecond would take longer than all the rest
+        return (since.days * 86_400 + since.seconds) * 1_000_000 + since.microseconds
     number: Any = as_number(value)
     if number is None or not 0 <= number < _YEAR_10000_US * 1000:
         raise _not_a_time(value)

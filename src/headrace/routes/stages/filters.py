@@ -4,7 +4,7 @@ import sys
 from typing import Any, Final
 
 from headrace.routes.item import Item
-from headrace.routes.paths import Path
+from headrace.routes.paths import MISSING, Path
 from headrace.routes.stage import StageContext
 from headrace.routes.values import as_number, as_text, same_json
 
@@ -37,9 +37,10 @@ class QualityFilter:
     def process(self, item: Item, out: list[Item]) -> None:
         found = False
         for sample in item.samples() or []:
-            if isinstance(sample, dict) and "quality" in sample:
-                if sample["quality"] != self._quality:
-                    self._context.dropped(item, self._reason, sample["quality"])
+            quality = sample.get("quality", MISSING) if isinstance(sample, dict) else MISSING
+            if quality is not MISSING:
+                if quality != self._quality:
+                    self._context.dropped(item, self._reason, quality)
                     return
                 found = True
         if found:

@@ -175,14 +175,11 @@ class EventWindows(TimeWindows):
             return self._timed_by_message(item, samples)
         timed: list[tuple[int, list[Any]]] = []
         for sample in samples:
-            if isinstance(sample, dict) and "value" in sample:
+            value = sample.get("value", MISSING) if isinstance(sample, dict) else MISSING
+            if value is not MISSING:
                 time_us = sample_time_us(sample)
-                timed.append(
-                    (
-                        message_time_us(item, "startMs") if time_us is None else time_us,
-                        flattened([sample["value"]]),
-                    )
-                )
+                values = flattened(value) if isinstance(value, list) else [value]
+                timed.append((message_time_us(item, "startMs") if time_us is None else time_us, values))
         return timed
 
     def _timed_by_message(self, item: Item, samples: list[Any] | None) -> list[tuple[int, list[Any]]]:
