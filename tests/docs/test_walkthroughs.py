@@ -13,15 +13,14 @@
 import re
 import shlex
 import signal
-import socket
 import subprocess
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from tests.support.mosquitto import program
+from tests.support.ports import reserve_port
 from tests.support.server import HEADRACE, clean_environment, wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -39,7 +38,7 @@ class Terminals:
             (programs / name).write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
             (programs / name).chmod(0o755)
         self._log.touch()
-        self._ports = dict(zip(DEFAULT_PORTS.values(), free_ports(len(DEFAULT_PORTS)), strict=True))
+        self._ports = {default: str(reserve_port(self)) for default in DEFAULT_PORTS.values()}
         self._env = clean_environment() | {"no_proxy": "*"}
         self._env["PATH"] = f"{programs}:{self._env['PATH']}"
         for wire, port in DEFAULT_PORTS.items():
@@ -84,12 +83,6 @@ class Terminals:
 
     def _moved(self, text):
         return re.sub(r"(?<=[: ])\d{4,5}\b", lambda port: self._ports.get(port[0], port[0]), text)
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [str(each.getsockname()[1]) for each in servers]
 
 
 def commands(script):

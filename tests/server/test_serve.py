@@ -24,6 +24,15 @@ def test_it_is_ready_and_says_whether_it_is_compiled(server):
     assert ("(compiled by mypyc)" if os.environ.get("EXPECT_COMPILED") else "(uncompiled)") in server.log()
 
 
+def test_port_0_takes_a_free_port_which_the_banner_names(start_server):
+    server = start_server(flags=[word for wire in WIRES for word in (f"--{wire}", "127.0.0.1:0")])
+    assert len(set(server.ports.values())) == len(WIRES)
+    for port in server.ports.values():
+        assert f"127.0.0.1:{port}" in server.log()
+        socket.create_connection(("127.0.0.1", port)).close()
+    assert httpx.get(f"{server.url}/readyz").status_code == 200
+
+
 def test_a_bad_config_stops_the_start(tmp_path):
     (tmp_path / "headrace.yaml").write_text("device: a\nrouts: []\n")
     assert "headrace.yaml:2: routs: unknown key; did you mean `routes`?" in refusal(tmp_path, *ALL_OFF)

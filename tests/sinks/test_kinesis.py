@@ -11,6 +11,7 @@ import httpx
 import pytest
 
 from headrace.routes.protobuf import codec
+from tests.support.ports import reserve_port
 from tests.support.server import wait_until
 from tests.support.sinks import EXACT, as_bytes, config, dead_letters, publish, update
 
@@ -67,7 +68,7 @@ class Kinesis:
         self.name = uuid.uuid4().hex
         self._client = boto3.Session().client("kinesis", REGION, endpoint_url=moto_url)
         self._client.create_stream(StreamName=self.name, ShardCount=1)
-        self.relay = ThreadingHTTPServer(("127.0.0.1", 0), Relay)
+        self.relay = ThreadingHTTPServer(("127.0.0.1", reserve_port()), Relay)
         self.relay.kinesis = self
         threading.Thread(target=self.relay.serve_forever, args=[0.05], daemon=True).start()
 

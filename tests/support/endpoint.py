@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
+from tests.support.ports import reserve_port
 from tests.support.tenant import done
 
 
@@ -33,7 +34,8 @@ class Endpoint(ThreadingHTTPServer):
     request_queue_size = 256
 
     def __init__(self, answer=200):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        # Never released: a server that outlives this may go on notifying it.
+        super().__init__(("127.0.0.1", reserve_port()), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.answer = answer
         self.requests = queue.Queue()

@@ -10,6 +10,8 @@ from typing import Self
 
 import pytest
 
+from tests.support.ports import reserve_port
+
 
 def program(name: str) -> str:
     """The path of one of Mosquitto's programs. Skips the test where it is not installed."""
@@ -23,8 +25,7 @@ class Mosquitto:
     """`with Mosquitto(tmp_path) as broker:`. It keeps its port and its sessions over `stop` and `start`."""
 
     def __init__(self, folder: Path, settings: str = "allow_anonymous true") -> None:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port: int = probe.getsockname()[1]
+        self.port: int = reserve_port()
         self._program = program("mosquitto")
         self._log = folder / f"mosquitto-{self.port}.log"
         self._config = folder / f"mosquitto-{self.port}.conf"

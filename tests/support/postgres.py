@@ -11,6 +11,7 @@ import psycopg
 import pytest
 
 from headrace.cli.local_cluster.postgres import LocalPostgres, find_programs
+from tests.support.ports import reserve_port
 
 _SETTINGS = {"fsync": "off", "shared_buffers": "32MB", "max_connections": "200"}
 
@@ -22,7 +23,8 @@ class Postgres(LocalPostgres):
         if find_programs() is None:
             pytest.skip("PostgreSQL is not installed")
         # Not under pytest's own folder, which only its owner can enter.
-        super().__init__(Path(tempfile.mkdtemp(prefix="headrace-postgres-")), settings=_SETTINGS | settings)
+        folder = Path(tempfile.mkdtemp(prefix="headrace-postgres-"))
+        super().__init__(folder, reserve_port(self), _SETTINGS | settings)
         self._numbers = itertools.count()
 
     def __enter__(self):

@@ -15,6 +15,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.support.ports import reserve_port
+
 WIRES = ("mqtt", "amqp", "stomp", "http")
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 HEADRACE = [sys.executable, "-m", "headrace"]
@@ -61,7 +63,7 @@ class ServerProcess:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.data = self.folder / "data"
         self.config_path = self.folder / "headrace.yaml"
-        self.ports = dict.fromkeys(WIRES, 0)
+        self.ports = {wire: reserve_port(self) for wire in WIRES}
         self.flags = list(flags)
         self.env = clean_environment() | (env or {})
         if os.environ.get("TEST_STORE") in ("postgres", "cluster") and "--postgres" not in self.flags:
