@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import shutil
 import socket
@@ -8,6 +9,7 @@ import pika
 import pytest
 import trustme
 
+import headrace
 from headrace.wires.mqtt.codes import BAD_LOGIN, NOT_AUTHORIZED
 from tests.support.amqp import amqp_channel
 from tests.support.plain_mqtt import PlainMqtt
@@ -103,6 +105,37 @@ def test_a_handshake_that_never_ends_is_closed_while_others_are_served(server):
     for each in stalled:  # the event loop's own limit, of 60 s, would run into the timeout
         with each, contextlib.suppress(ConnectionResetError):
             assert each.recv(100) == b""
+
+
+def limited(server, **limits):
+    pem = str(server.certificates / "server.pem")
+    return {"tls": {"cert": pem, "key": pem}, **limits}
+
+
+def test_unfinished_handshakes_count_as_connections(server, start_server):
+    def is_served():
+        with contextlib.suppress(OSError), PlainMqtt(port, tls=context()) as client:
+            return client.code == 0
+
+    small = start_server({"mqtt": limited(server, connectionsMax=3)})
+    port = small.mqtt_port
+    with PlainMqtt(port, tls=context()) as first, socket.create_connection(("127.0.0.1", port)):
+        with socket.create_connection(("127.0.0.1", port)):
+            assert not is_served()
+            assert "see the listener's connectionsMax" in small.log()
+            assert first.publish("a") == 0
+        wait_until(is_served)
+        small.stop()
+
+
+async def test_an_embedded_server_serves_tls_and_ends_unfinished_handshakes_when_it_stops(server, tmp_path):
+    config = {"http": limited(server)}
+    async with headrace.Server(config, data=tmp_path, mqtt="off", amqp="off", stomp="off", http="0") as own:
+        stalled, writer = await asyncio.open_connection(*own.addresses["http"])
+        async with httpx.AsyncClient(verify=context()) as client:
+            assert (await client.get("https://{}:{}/readyz".format(*own.addresses["http"]))).is_success
+    assert await asyncio.wait_for(stalled.read(), 8) == b""  # sooner than the handshake's own limit
+    writer.close()
 
 
 def test_a_renewed_certificate_is_served_without_dropping_anyone(server):

@@ -76,7 +76,7 @@ class Listeners:
             for wire, listener in self.by_wire.items():
                 listener.config = configs[wire]
             for wire, context in contexts.items():
-                await self._use(wire, context)
+                self._use(wire, context)
 
         return apply
 
@@ -106,9 +106,10 @@ class Listeners:
     def _fingerprints(self) -> dict[str, list[object]]:
         return {wire: fingerprint(each.tls, self._folder) for wire, each in self._configs.items() if each.tls}
 
-    async def _use(self, wire: str, context: ssl.SSLContext) -> None:
-        if wire in self._sockets and wire in self.by_wire:
-            await self.by_wire[wire].serve(self._sockets[wire], context)
+    def _use(self, wire: str, context: ssl.SSLContext) -> None:
+        self._tls[wire] = context
+        if wire in self.by_wire and (acceptor := self.by_wire[wire].tls) is not None:
+            acceptor.context = context
 
     async def _watch_certificates(self) -> None:
         while True:
@@ -116,7 +117,7 @@ class Listeners:
             earlier, self._marks = self._marks, self._fingerprints()
             for wire in [wire for wire in earlier if earlier[wire] != self._marks[wire]]:
                 try:
-                    await self._use(wire, self._contexts({wire: self._configs[wire]})[wire])
+                    self._use(wire, self._contexts({wire: self._configs[wire]})[wire])
                     log.info("%s serves its new certificate", wire.upper())
                 except ConfigError as error:
                     log.warning("the old certificate stays in use: %s", error)

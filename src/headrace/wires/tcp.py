@@ -12,12 +12,12 @@ from headrace.access.rates import Tally
 from headrace.core.gate import Gate
 from headrace.wires.link import Link, Session
 from headrace.wires.listener import ListenerConfig
+from headrace.wires.tls_acceptor import TlsAcceptor
 
 log = logging.getLogger(__name__)
 
 SessionFactory = Callable[[Link], Session]
 
-_TLS_HANDSHAKE_S = 10
 _CLOSE_GRACE_S = 10  # for a client that no longer reads what it is owed
 _LINGER_S = 2  # for a refused client to stop writing and read why
 _STOP_GRACE_S = 1
@@ -37,26 +37,38 @@ class Listener:
         self.is_short_of_memory = False
         self.accepted = 0
         self.refused = 0
+        self.tls: TlsAcceptor | None = None
         self._servers: list[asyncio.Server] = []
 
     async def serve(self, sockets: list[socket.socket], tls: ssl.SSLContext | None) -> None:
-        """Call it again to change the certificates. It accepts on copies, so no client is turned away."""
-        earlier, self._servers = self._servers, []
-        for each in sockets:
-            server = await asyncio.get_running_loop().create_server(
-                lambda: Connection(self),
-                sock=each.dup(),
-                backlog=_ACCEPT_BACKLOG,
-                ssl=tls,
-                ssl_handshake_timeout=_TLS_HANDSHAKE_S if tls else None,
-            )
-            self._servers.append(server)
-        for server in earlier:
-            server.close()
+        """It accepts on copies of `sockets`."""
+        copies = [each.dup() for each in sockets]
+        if tls is None:
+            create_server = asyncio.get_running_loop().create_server
+            for each in copies:
+                server = await create_server(lambda: Connection(self), sock=each, backlog=_ACCEPT_BACKLOG)
+                self._servers.append(server)
+        else:
+            for each in copies:
+                each.listen(_ACCEPT_BACKLOG)
+            self.tls = TlsAcceptor(copies, tls, self.admits, lambda: Connection(self))
+
+    def admits(self, host: str) -> bool:
+        """Whether the limits leave room for a new connection. A refusal is counted."""
+        is_hasty = self.arrivals.count(host, 1) > self.config.connections_per_second_max
+        if not is_hasty and self._open_count() < self.config.connections_max:
+            return True
+        self.refused += 1
+        if self.arrivals.count(None, 1) == 1:
+            limit = "connectionsPerSecondMax" if is_hasty else "connectionsMax"
+            log.warning("closing new connections from %s; see the listener's %s", host, limit)
+        return False
 
     def stop_reading(self) -> None:
         for server in self._servers:
             server.close()
+        if self.tls is not None:
+            self.tls.close()
         for connection in self.connections:
             connection.link.pause_reading()
 
@@ -73,6 +85,9 @@ class Listener:
     def abort(self) -> None:
         for connection in list(self.connections):
             connection.abort()
+
+    def _open_count(self) -> int:
+        return len(self.connections) + (0 if self.tls is None else len(self.tls.unfinished))
 
 
 class Connection(asyncio.Protocol):
@@ -98,12 +113,9 @@ class Connection(asyncio.Protocol):
         listener = self._listener
         self._transport = cast(asyncio.Transport, transport)
         host, port = (transport.get_extra_info("peername") or ("unknown", 0))[:2]
-        is_hasty = listener.arrivals.count(host, 1) > listener.config.connections_per_second_max
-        if is_hasty or len(listener.connections) >= listener.config.connections_max:
-            listener.refused += 1
-            if listener.arrivals.count(None, 1) == 1:
-                limit = "connectionsPerSecondMax" if is_hasty else "connectionsMax"
-                log.warning("closing new connections from %s; see the listener's %s", host, limit)
+        if listener.tls is not None:  # it was admitted before its handshake
+            listener.tls.unfinished.pop(self, None)
+        elif not listener.admits(host):
             self._transport.abort()
             return
         name = _common_name(transport.get_extra_info("peercert"))
