@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import statistics
+import subprocess
 import tempfile
+import threading
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -13,12 +15,14 @@ import main_job_rows
 import servers
 from measuring import Lost, Row, wireload
 
-from headrace.cli.local_cluster.nats import three_servers
+from headrace.cli.local_cluster.nats import find_program, three_servers
 from headrace.cli.local_cluster.postgres import LocalPostgres
 from headrace.storage.jetstream.connection import Nats
+from headrace.storage.jetstream.log import Writer
 
 WINDOW = 1000
 COST_SECONDS = 10
+ELECTIONS_AT_ONCE = 5  # they mostly wait
 
 
 @contextlib.contextmanager
@@ -92,8 +96,9 @@ def cpu_by_part(nodes, nats, postgres):
     used = {"NATS": sum(map(servers.cpu_s, nats)), "PostgreSQL": sum(map(servers.cpu_s, children(postgres)))}
     for number, node in enumerate(nodes, 1):
         used[f"node {number} front"] = node.cpu_s()
-        for pid in children(node.process.pid):
-            role = Path(f"/proc/{pid}/cmdline").read_text().split("\0")[-2]
+        [forker] = children(node.process.pid)
+        for pid in children(forker):
+            role = Path(f"/proc/{pid}/comm").read_text().strip().removeprefix("headrace-")
             used[f"node {number} {role}"] = servers.cpu_s(pid)
     return used
 
@@ -117,6 +122,37 @@ def main_job_costs(count):
     return {"readings a second": rate} | {part: (after[part] - before[part]) / sent * 1e6 for part in after}
 
 
+async def seconds_without_a_leader(started):
+    """The journal's leader is killed while entries of 64 KiB follow each other without a pause."""
+    nats = Nats("election")
+    await nats.connect([server.url for server in started], "election")
+    await nats.set_up(3, 1)
+    writer = Writer(nats)
+    await writer.take_over()
+    leader = (await nats.persist("look", lambda: nats.streams.stream_info(nats.journal))).cluster.leader
+    [victim] = [server for server in started if server.folder.name == leader]
+    threading.Timer(0.5, victim.kill).start()
+    longest, left = 0, 2  # the first append after the kill may have been answered before it
+    while left:
+        began = time.monotonic()
+        await writer.append(bytes(64 << 10))
+        longest = max(longest, time.monotonic() - began)
+        left -= victim.process.returncode is not None
+    await nats.close()
+    return longest
+
+
+def cluster_elections(rounds):
+    def once(_):
+        with jetstream() as started:
+            return asyncio.run(seconds_without_a_leader(started))
+
+    version = subprocess.check_output([find_program(), "--version"], text=True).strip()
+    with ThreadPoolExecutor(ELECTIONS_AT_ONCE) as pool:
+        waits = ", ".join(f"{each:.1f}" for each in sorted(pool.map(once, range(rounds))))
+    print(f"Seconds that a commit waits when the leader is killed ({version}): {waits}", flush=True)
+
+
 def cluster_costs(rounds):
     for count in (1, 2, 3):
         costs = defaultdict(list)
@@ -134,4 +170,4 @@ ROWS = {
         1,
     )
 }
-FIGURES = {"cluster-costs": cluster_costs}
+FIGURES = {"cluster-costs": cluster_costs, "cluster-elections": cluster_elections}

@@ -5,7 +5,7 @@ import pytest
 from headrace.cluster.channel import Endpoint
 from headrace.cluster.leases import BROKER, Leases
 from headrace.cluster.roster import Roster
-from headrace.storage.jetstream.log import Superseded
+from headrace.storage.errors import Superseded
 from tests.support.cluster import connected
 
 

@@ -58,7 +58,7 @@ def test_nodes_are_listed_with_their_roles_and_share_the_partitions(cluster, api
         ("node-2", "up", ["wires", "routes"]),
         ("node-3", "up", ["routes", "twins"]),
     ]
-    assert cluster.nodes[2].mqtt_port == 0
+    assert "MQTT" not in cluster.nodes[2].log()
 
 
 def test_a_message_crosses_nodes_and_wires_and_a_session_follows_its_client(cluster):

@@ -1,7 +1,9 @@
 """Starting nodes, and a whole cluster on one machine."""
 
 import json
+import os
 import re
+import signal
 import socket
 import subprocess
 import tempfile
@@ -99,8 +101,6 @@ def test_a_node_with_users_passes_no_client_to_one_that_was_started_without_them
         [forgetful] = cluster.start("wires")
         cluster.config |= {"access": {"users": [{"name": "root", "password": "secret", "roles": ["admin"]}]}}
         guarded = cluster.new_node("twins")
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            guarded.ports["http"] = probe.getsockname()[1]
         guarded.launch()
 
         def status(**options):
@@ -126,6 +126,32 @@ def test_a_node_that_is_stopped_while_routes_work_leaves_each_output_once(tmp_pa
         with amqp_channel(node.start().amqp_port) as channel:
             bodies = [json.loads(body)["body"] for _, _, body in receive(channel, queue, 500)]
     assert [body["samples"][0]["value"] for body in bodies] == list(range(500))
+
+
+def test_a_worker_that_starts_again_does_not_wait_out_the_lease_of_the_one_before(tmp_path):
+    with Cluster(tmp_path, leaseSecs=600) as cluster:
+        [node] = cluster.start("wires,routes,twins")
+        for role, unit in {"twins": "the twins", "routes": "routes/0", "wires": "the broker"}.items():
+            os.kill(node.worker(role), signal.SIGKILL)
+            wait_until(lambda unit=unit: node.log().count(f"now runs {unit}") == 2, 90)
+            assert f"the {role} worker ended with code -9" in node.log()
+        wait_until(lambda: node.readiness()[0] == 200, 90)
+
+
+def test_workers_outlast_their_forker_and_the_front_starts_another(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        [node] = cluster.start("wires")
+        _, forker, worker = node.processes()
+        with paho_client(node.mqtt_port) as client:
+            client.listen("still")
+            os.kill(forker, signal.SIGKILL)
+            client.say("still", b"here")
+            assert client.next().payload == b"here"
+        os.kill(worker, signal.SIGKILL)
+        wait_until(lambda: node.log().count("now runs the broker") == 2, 90)
+        left = node.processes()
+        node.stop()
+        assert len(left) == 3 and not any(Path(f"/proc/{pid}").exists() for pid in left)
 
 
 def test_a_database_of_another_cluster_is_refused(tmp_path):

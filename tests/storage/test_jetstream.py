@@ -8,9 +8,9 @@ from nats import errors
 
 from headrace.broker.journal import Batch
 from headrace.core.waiting import on_disk
-from headrace.storage.errors import StoreError
+from headrace.storage.errors import StoreError, Superseded
 from headrace.storage.jetstream import snapshots
-from headrace.storage.jetstream.log import Reader, Superseded, Writer
+from headrace.storage.jetstream.log import Reader, Writer
 from headrace.storage.jetstream.replica import Replica
 from tests.support.cluster import connected
 

@@ -7,8 +7,7 @@ import pytest
 
 from headrace.core.loop_clock import LoopClock
 from headrace.core.waiting import on_disk
-from headrace.storage.errors import StoreError
-from headrace.storage.postgres.ownership import Superseded
+from headrace.storage.errors import StoreError, Superseded
 from headrace.storage.postgres.routes import PostgresRouteStorage
 from headrace.storage.postgres.schema import FORMAT_VERSION
 from headrace.storage.postgres.store import Store

@@ -17,6 +17,7 @@ import pytest
 
 from headrace.cli.local_cluster.nats import find_program, three_servers
 from headrace.storage.jetstream.connection import Nats
+from tests.support.ports import reserve_port
 from tests.support.postgres import new_database
 from tests.support.server import ServerProcess, wait_until
 
@@ -32,7 +33,7 @@ class NatsServers:
         if find_program() is None:
             pytest.skip("nats-server is not installed")
         self._folder = Path(tempfile.mkdtemp(prefix="headrace-nats-"))
-        self.servers = three_servers(self._folder)
+        self.servers = three_servers(self._folder, [reserve_port(self) for _ in range(6)])
         self.urls = [server.url for server in self.servers]
 
     def __enter__(self):
@@ -82,20 +83,27 @@ async def connected(name=None):
 
 class Node(ServerProcess):
     def processes(self):
-        pid = self.process.pid
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        return [pid, *map(int, children)]
+        """The front, the forker, and the workers."""
+        found = [self.process.pid]
+        for pid in found:
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                found += map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
+        return found
+
+    def worker(self, role):
+        [pid] = [p for p in self.processes() if Path(f"/proc/{p}/comm").read_text() == f"headrace-{role}\n"]
+        return pid
 
     def signal_all(self, number):
         for pid in self.processes():
-            os.kill(pid, number)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
 
     def kill(self):
         """As when its machine fails: no process of it says goodbye."""
         if self.process.poll() is None:
-            with contextlib.suppress(ProcessLookupError):
-                self.signal_all(signal.SIGSTOP)
-                self.signal_all(signal.SIGKILL)
+            self.signal_all(signal.SIGSTOP)
+            self.signal_all(signal.SIGKILL)
         super().kill()
 
     def readiness(self):

@@ -1,4 +1,4 @@
-"""`headrace serve --nats`: a node's front as a process. Run as a module, it is one of that node's workers."""
+"""`headrace serve --nats`: a node's front as a process. Run as a module, it forks that node's workers."""
 
 import asyncio
 import contextlib
@@ -8,24 +8,28 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import msgspec
 
 from headrace.cli import logs
 from headrace.cli.banner import opening_lines
 from headrace.cli.process import EXIT_STORE_FAILED, exit_at_once, reload_on_hangup, run_process, watch_signals
+from headrace.cluster.forker import fork_on_request
 from headrace.cluster.front import Front
 from headrace.cluster.member import Member
 from headrace.config.loading import load
 from headrace.core.settings import ConfigError
 from headrace.storage.errors import StoreError
-from headrace.storage.jetstream.log import Superseded
+
+if TYPE_CHECKING:
+    from headrace.cluster.workers.base import Worker
 
 _log = logging.getLogger("headrace")
 
 
 class _Orders(msgspec.Struct):
+    role: str
     path: str | None
     overrides: dict[str, str]
     front: str
@@ -37,11 +41,9 @@ def run_node(path: Path | None, overrides: dict[str, str]) -> None:
 
 
 async def _be_the_front(path: Path | None, overrides: dict[str, str]) -> None:
-    def recipe(role: str, front: Front) -> tuple[list[str], bytes]:
-        orders = _Orders(
-            str(path) if path else None, overrides, front.member.endpoint.address, front.listeners.addresses
-        )
-        return [sys.executable, "-m", __name__, role], msgspec.json.encode(orders)
+    def orders_for(role: str) -> bytes:
+        address, listening = front.member.endpoint.address, front.listeners.addresses
+        return msgspec.json.encode(_Orders(role, str(path) if path else None, overrides, address, listening))
 
     async def say_when_ready() -> None:
         while front.health.trouble():
@@ -56,7 +58,7 @@ async def _be_the_front(path: Path | None, overrides: dict[str, str]) -> None:
     front = Front(lambda: load(path, overrides), _fail)
     config = front.loaded.config
     logs.configure(config.logging)
-    async with front.serving(recipe):
+    async with front.serving([sys.executable, "-m", __name__], orders_for):
         node = f"  Node   {config.cluster.node_name()} ({', '.join(config.cluster.roles)})"
         print("\n".join([*opening_lines(front.loaded, front.listeners.addresses), node]), flush=True)
         gc.freeze()
@@ -64,22 +66,33 @@ async def _be_the_front(path: Path | None, overrides: dict[str, str]) -> None:
         await reload_on_hangup(signals, reload)
 
 
-async def _be_a_worker(role: str) -> None:
-    from headrace.cluster.workers import routes, twins, wires
-
+def _be_the_forker() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # these are for the front to pass on
         signal.signal(number, signal.SIG_IGN)
+    from headrace.cluster.workers import routes, twins, wires
+
+    kinds = {"wires": wires.WiresWorker, "routes": routes.RoutesWorker, "twins": twins.TwinsWorker}
+    gc.freeze()  # or each worker's collector would write to the pages that they share
+    fork_on_request()
+    run_process(_be_a_worker(kinds))
+
+
+async def _be_a_worker(kinds: "dict[str, type[Worker]]") -> None:
     from_front = asyncio.StreamReader()
     await asyncio.get_running_loop().connect_read_pipe(
         lambda: asyncio.StreamReaderProtocol(from_front), sys.stdin
     )
-    orders = msgspec.json.decode(await from_front.readline(), type=_Orders)
+    if not (line := await from_front.readline()):  # the front stopped as it asked for this worker
+        return
+    orders = msgspec.json.decode(line, type=_Orders)
+    role = orders.role
+    with contextlib.suppress(OSError):  # Linux's name for it in `top`, since all have one command line
+        Path("/proc/self/comm").write_text(f"headrace-{role}")
     path = None if orders.path is None else Path(orders.path)
     config = load(path, orders.overrides).config
     logs.configure(config.logging)
     member = Member(config, role, _fail, orders.front)
-    kind = {"wires": wires.WiresWorker, "routes": routes.RoutesWorker, "twins": twins.TwinsWorker}[role]
-    worker = kind(member, lambda: load(path, orders.overrides), orders.addresses)
+    worker = kinds[role](member, lambda: load(path, orders.overrides), orders.addresses)
     gc.freeze()
 
     async def work() -> None:
@@ -101,11 +114,11 @@ async def _be_a_worker(role: str) -> None:
 
 
 def _fail(error: Exception) -> NoReturn:
-    if isinstance(error, Superseded | ConfigError | StoreError):
+    if isinstance(error, ConfigError | StoreError):
         _log.error("%s", error)
         os._exit(EXIT_STORE_FAILED)
     exit_at_once(error)
 
 
 if __name__ == "__main__":
-    run_process(_be_a_worker(sys.argv[1]))
+    _be_the_forker()

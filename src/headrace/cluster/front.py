@@ -1,16 +1,14 @@
 """A node's own process: it takes the clients, passes them on, and keeps the node's workers running."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
-from msgspec import structs
-
 from headrace.api.ngsi_ld.common import plain_refusal
 from headrace.cluster.calls import Caller
 from headrace.cluster.checks import check_node, has_logins
+from headrace.cluster.forker import Forker
 from headrace.cluster.gateway import Gateway
 from headrace.cluster.health import Health
 from headrace.cluster.leases import BROKER, TWINS
@@ -29,9 +27,6 @@ from headrace.wires.http.service import HttpService
 from headrace.wires.http.session import HttpSession
 from headrace.wires.product import product_version
 
-# The command and the orders of a role's worker, given the front.
-WorkerRecipe = Callable[[str, "Front"], tuple[list[str], bytes]]
-
 
 class Front:
     def __init__(self, load: Callable[[], Loaded], on_failure: Callable[[Exception], None]) -> None:
@@ -49,7 +44,9 @@ class Front:
         self._supervisors: list[Supervisor] = []
 
     @asynccontextmanager
-    async def serving(self, recipe: WorkerRecipe) -> AsyncIterator[None]:
+    async def serving(
+        self, forker_command: list[str], orders_for: Callable[[str], bytes]
+    ) -> AsyncIterator[None]:
         """It serves at once, so that /readyz can say what it is waiting for."""
         config = self.loaded.config
         async with AsyncExitStack() as stack:
@@ -61,9 +58,12 @@ class Front:
             self.member.roster.own.about |= about
             stack.push_async_callback(self.member.leave)
             self.member.spawn(self._join())
+            forker = Forker(forker_command)
+            stack.push_async_callback(forker.close)
             for role in config.cluster.roles:
-                self._supervisors.append(Supervisor(role, *recipe(role, self), self._worker_ended))
-            stack.push_async_callback(self._stop_workers)
+                supervisor = Supervisor(role, forker, orders_for(role), self.member.roster.worker_ended)
+                self._supervisors.append(supervisor)
+                stack.callback(self.member.spawn(supervisor.keep_running()).cancel)
             stack.push_async_callback(self._add_sessions().close)
             stack.push_async_callback(self.listeners.close_connections)
             stack.callback(self.listeners.stop_reading)
@@ -85,16 +85,6 @@ class Front:
     async def _join(self) -> None:
         await self.member.join()
         await self.health.watch()
-
-    async def _stop_workers(self) -> None:
-        await asyncio.gather(*(supervisor.stop() for supervisor in self._supervisors))
-
-    def _worker_ended(self, role: str) -> None:
-        """Saying so spares the others the wait for its lease."""
-        roster = self.member.roster
-        for presence in roster.live.values():
-            if presence.front == roster.own.address and presence.job == role:
-                roster.announce(structs.replace(presence, leaving=True))
 
     def _add_sessions(self) -> HttpService:
         member, config = self.member, self.loaded.config.http

@@ -25,7 +25,7 @@ class Health:
         if self._jetstream_trouble:
             return self._jetstream_trouble
         roles = member.config.cluster.roles
-        workers = {each.job: each for each in roster.live.values() if each.front == roster.own.address}
+        workers = roster.own_workers()
         for role in roles:
             if role not in workers or workers[role].trouble:
                 return f"{role}: {workers[role].trouble if role in workers else 'starting'}"

@@ -11,8 +11,8 @@ from collections.abc import Callable
 import msgspec
 
 from headrace.cluster.roster import Roster
+from headrace.storage.errors import Superseded
 from headrace.storage.jetstream.connection import Nats
-from headrace.storage.jetstream.log import Superseded
 
 BROKER = "broker"
 TWINS = "twins"

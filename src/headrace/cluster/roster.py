@@ -16,6 +16,7 @@ from headrace.cluster.channel import Endpoint
 
 _BEAT_S: Final = 0.5
 _GONE_KEPT_MAX: Final = 1000
+_ENDED_TOLD_MAX: Final = 8
 
 
 class Presence(msgspec.Struct):
@@ -28,6 +29,7 @@ class Presence(msgspec.Struct):
     trouble: str = "starting"  # what it needs, and cannot reach
     about: dict[str, Any] = {}  # for operators
     is_open: bool = False  # it has no users, and so lets anyone do anything
+    ended: list[str] = []  # a front's last workers that it saw end
     leaving: bool = False
 
     def offering(self) -> tuple[object, ...]:
@@ -55,12 +57,29 @@ class Roster:
             self.announce()
             await asyncio.sleep(_BEAT_S)
 
-    def announce(self, presence: Presence | None = None) -> None:
-        self._endpoint.publish(self._subject, msgspec.json.encode(presence or self.own))
+    def announce(self) -> None:
+        self._endpoint.publish(self._subject, msgspec.json.encode(self.own))
+
+    def worker_ended(self, role: str) -> None:
+        """A front says so in every beat, so that not even a process which starts later waits out a lease."""
+        if (worker := self.own_workers().get(role)) is not None:
+            self.own.ended = [*self.own.ended, worker.address][-_ENDED_TOLD_MAX:]
+            self.announce()
+
+    def own_workers(self) -> dict[str, Presence]:
+        """A front's live workers, by role."""
+        return {
+            each.job: each
+            for each in self.live.values()
+            if each.front == self.own.address and each.address != self.own.address
+        }
 
     def is_gone(self, address: str) -> bool:
-        """One that was never heard of is given a whole lease to speak."""
-        return address not in self.live and (address in self.gone or self.beats > self._beats_per_lease)
+        """One that was never heard of is given a whole lease to speak, unless its front saw it end."""
+        if address in self.live:
+            return False
+        has_ended = any(address in each.ended for each in self.live.values())
+        return has_ended or address in self.gone or self.beats > self._beats_per_lease
 
     def holder(self, unit: str) -> Presence | None:
         claimants = [each for each in self.live.values() if unit in each.leases]
@@ -86,6 +105,8 @@ class Roster:
         if presence.leaving:
             self._drop(presence)
             return
+        for ended in self.live.keys() & presence.ended:
+            self._drop(self.live[ended])
         self.live[address], self._heard_at[address] = presence, self.beats
         if address == self.own.address and self._beat_sent:
             self._count_beat()

@@ -26,6 +26,38 @@ _WAIT_FOR_BROKER_MS: Final = 10_000
 ProtocolFactory = Callable[[str, int], asyncio.Protocol | None]
 
 
+class _Window:
+    """One end's account of both directions of a connection."""
+
+    def __init__(
+        self, send: Callable[[int, object], None], pause: Callable[[], None], resume: Callable[[], None]
+    ) -> None:
+        """`pause` and `resume` act on whatever feeds this end's `write`."""
+        self.owed_bytes = 0  # passed on from the other end, and not yet credited to it
+        self._uncredited_bytes = 0
+        self._send = send
+        self._pause = pause
+        self._resume = resume
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        self._send(_DATA, data)
+        self._account(len(data))
+
+    def take_credit(self, size: int) -> None:
+        self._account(-size)
+
+    def give_credit(self) -> None:
+        if self.owed_bytes >= _CREDIT_AFTER_BYTES:
+            self._send(_CREDIT, self.owed_bytes)
+            self.owed_bytes = 0
+
+    def _account(self, change: int) -> None:
+        was_full = self._uncredited_bytes >= _WINDOW_BYTES
+        self._uncredited_bytes += change
+        if was_full != (self._uncredited_bytes >= _WINDOW_BYTES):
+            (self._resume if was_full else self._pause)()
+
+
 class Entrance:
     """The front's end."""
 
@@ -69,8 +101,7 @@ class Passage:
         self._wire = wire
         self._channel: Channel | None = None
         self._early: list[Frame] = [[_OPEN, number, [wire, ticket, link.peer, link.certificate_name]]]
-        self._uncredited_bytes = 0
-        self._owed_bytes = 0
+        self._window = _Window(self._send, link.pause_reading, link.resume_reading)
         self._patience: Timer | None = None
         link.on_end_of_input = lambda: self._send(_END)
         if entrance.channel is not None:
@@ -94,10 +125,10 @@ class Passage:
     def from_broker(self, kind: int, value: Any) -> None:
         if kind == _DATA:
             self._link.send(value)
-            self._owed_bytes += len(value)
+            self._window.owed_bytes += len(value)
             self.drained()
         elif kind == _CREDIT:
-            self._account(-value)
+            self._window.take_credit(value)
         elif kind == _ABORT:
             self._link.abort()
         else:
@@ -105,13 +136,11 @@ class Passage:
             self._link.close()
 
     def receive(self, data: bytes) -> None:
-        self._send(_DATA, data)
-        self._account(len(data))
+        self._window.write(data)
 
     def drained(self) -> None:
-        if self._owed_bytes >= _CREDIT_AFTER_BYTES and not self._link.congested:
-            self._send(_CREDIT, self._owed_bytes)
-            self._owed_bytes = 0
+        if not self._link.congested:
+            self._window.give_credit()
 
     def stop(self, reason: str) -> None:
         self._link.close()
@@ -130,12 +159,6 @@ class Passage:
             self._early.append([kind, self._number, value])
         else:
             self._channel.send([kind, self._number, value])
-
-    def _account(self, change: int) -> None:
-        was_full = self._uncredited_bytes >= _WINDOW_BYTES
-        self._uncredited_bytes += change
-        if was_full != (self._uncredited_bytes >= _WINDOW_BYTES):
-            (self._link.resume_reading if was_full else self._link.pause_reading)()
 
 
 class Exit:
@@ -181,12 +204,11 @@ class _Transport(asyncio.Transport):
         self._unread: deque[bytes | None] = deque()  # None is the end of the input
         self._paused = False
         self._closing = False
-        self._uncredited_bytes = 0
-        self._owed_bytes = 0
+        self._window = _Window(self._send, protocol.pause_writing, protocol.resume_writing)
 
     def from_client(self, kind: int, value: Any) -> None:
         if kind == _CREDIT:
-            self._account(-value)
+            self._window.take_credit(value)
         elif kind == _ABORT:
             self.abort()
         else:
@@ -194,8 +216,7 @@ class _Transport(asyncio.Transport):
             self._read()
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
-        self._send(_DATA, data)
-        self._account(len(data))
+        self._window.write(data)
 
     def close(self) -> None:
         self._end(_END)
@@ -230,20 +251,12 @@ class _Transport(asyncio.Transport):
             if data is None:
                 self._protocol.eof_received()
                 return
-            self._owed_bytes += len(data)
+            self._window.owed_bytes += len(data)
             self._protocol.data_received(data)
-        if self._owed_bytes >= _CREDIT_AFTER_BYTES:
-            self._send(_CREDIT, self._owed_bytes)
-            self._owed_bytes = 0
+        self._window.give_credit()
 
     def _send(self, kind: int, value: object = None) -> None:
         self._tunnel.channel.send([kind, self._number, value])
-
-    def _account(self, change: int) -> None:
-        was_full = self._uncredited_bytes >= _WINDOW_BYTES
-        self._uncredited_bytes += change
-        if was_full != (self._uncredited_bytes >= _WINDOW_BYTES):
-            (self._protocol.resume_writing if was_full else self._protocol.pause_writing)()
 
     def _end(self, kind: int) -> None:
         if not self._closing:

@@ -4,10 +4,10 @@ import shutil
 import socket
 import subprocess
 import time
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Final
 
+from headrace.cli.local_cluster.ports import free_ports
 from headrace.storage.errors import StoreError
 
 _START_S_MAX: Final = 60
@@ -66,10 +66,7 @@ class LocalNats:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
 
-def three_servers(folder: Path) -> list[LocalNats]:
-    """On free ports, and not yet started."""
-    with ExitStack() as held:
-        ports = [
-            held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(6)
-        ]
+def three_servers(folder: Path, ports: list[int] | None = None) -> list[LocalNats]:
+    """Not yet started. They take six `ports`, by default any free ones."""
+    ports = ports or free_ports(6)
     return [LocalNats(folder / f"nats-{n + 1}", ports[n], ports[3 + n], ports[3:]) for n in range(3)]

@@ -6,12 +6,12 @@ import pwd
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import time
 from pathlib import Path
 from typing import Any, Final
 
+from headrace.cli.local_cluster.ports import free_ports
 from headrace.storage.errors import StoreError
 
 _USER: Final = "headrace"
@@ -46,7 +46,7 @@ class LocalPostgres:
                 "PostgreSQL is not installed; on Debian: apt install postgresql postgresql-postgis"
             )
         self.folder = folder.absolute()
-        self.port = port or _free_port()
+        self.port = port or free_ports(1)[0]
         self.log_path = self.folder / "postgres.log"
         self.process: subprocess.Popen[bytes] | None = None
         self._programs = programs
@@ -133,8 +133,3 @@ def _unprivileged_account() -> pwd.struct_passwd | None:
         return pwd.getpwnam("postgres")
     except KeyError:
         return pwd.getpwnam("nobody")
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])

@@ -9,6 +9,7 @@ from typing import Final
 from nats.js import api
 from nats.js.errors import APIError
 
+from headrace.storage.errors import Superseded
 from headrace.storage.jetstream.connection import WRONG_LAST_SEQUENCE, Nats
 
 # A message is its kind, its writer, and a chunk of an entry.
@@ -17,10 +18,6 @@ _TAKEOVER: Final = b"T"
 _MORE: Final = b"+"
 _LAST: Final = b"."
 _READ_AHEAD_MAX: Final = 32
-
-
-class Superseded(Exception):
-    """Another owner has taken over."""
 
 
 class Purged(Exception):

@@ -6,7 +6,7 @@ So nothing of the earlier owner can commit afterwards, however long it was froze
 
 from typing import Final
 
-from headrace.storage.errors import StoreError
+from headrace.storage.errors import StoreError, Superseded
 from headrace.storage.postgres.pipeline import PostgresError
 from headrace.storage.postgres.schema import LOCK_CLASS
 from headrace.storage.postgres.session import Session
@@ -19,10 +19,6 @@ SELECT pg_terminate_backend(pid) FROM pg_locks
 WHERE locktype = 'advisory' AND classid = $1 AND objid = $2 AND objsubid = 2 AND granted
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
-
-
-class Superseded(StoreError):
-    """The unit has had an owner with a higher epoch."""
 
 
 async def take_over(session: Session, name: str, epoch: int | None, cluster: str | None) -> int:
