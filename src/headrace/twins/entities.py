@@ -15,6 +15,7 @@ from headrace.twins.model import Entity
 from headrace.twins.pause import Pause
 from headrace.twins.store import EntityStore
 from headrace.twins.tenants import Tenants
+from headrace.twins.turns import Turns
 
 T = TypeVar("T")
 
@@ -22,7 +23,6 @@ T = TypeVar("T")
 ENTITIES_PER_COMMIT: Final = 200
 
 _NEVER: Final = 1 << 62
-_TURN_S: Final = 0.003
 _EXPIRY_CHECK_MS_MAX: Final = 10_000  # Unix time can jump, and a timer does not follow it
 
 
@@ -103,15 +103,13 @@ class Entities:
 
         async def in_turns() -> list[str]:
             ids = []
-            started = turn_started = time.monotonic()
+            turns, deadline = Turns(), time.monotonic() + self._query_timeout_s
             for entity in others:
                 if matches(entity):
                     ids.append(entity["id"])
-                if (now := time.monotonic()) - started > self._query_timeout_s:
+                if time.monotonic() > deadline:
                     raise TimeoutError
-                if now - turn_started > _TURN_S:
-                    await asyncio.sleep(0)
-                    turn_started = time.monotonic()
+                await turns.give_way()
             return ids
 
         return await self._timed(in_turns())
@@ -127,8 +125,10 @@ class Entities:
             await asyncio.sleep(0)
             await on_disk(self._gate)
             await self.load(namespace, chunk)
+            turns = Turns()
             for entity_id in chunk:
-                if (entity := self.get(namespace, entity_id)) is not None:
+                await turns.give_way()
+                if (entity := await self.fetch(namespace, entity_id)) is not None:
                     work(entity)
 
     async def keep_expiring(self) -> NoReturn:

@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Final
 
@@ -88,14 +88,14 @@ class EntityQuery:
             tests.append(self.geo.matches)
         return lambda entity: all(test(entity) for test in tests)
 
-    def brief_predicate(self, lookup: Lookup) -> Predicate:
+    def brief_predicate(self, lookup: Lookup | None = None) -> Predicate:
         """For the event loop. It raises `TooComplexQuery` for an entity that takes too long."""
-        budget = Budget()
-        matches = self.predicate(lookup, budget.check)
+        budget, geo = Budget("q"), self.geo
+        matches = replace(self, geo=None).predicate(lookup, budget.check)
 
         def matches_briefly(entity: Entity) -> bool:
             budget.renew()
-            return matches(entity)
+            return matches(entity) and (geo is None or geo.matches_briefly(entity))
 
         return matches_briefly
 

@@ -15,10 +15,11 @@ from headrace.twins.census import Census
 from headrace.twins.entities import Entities
 from headrace.twins.entity_maps import EntityMap
 from headrace.twins.entity_query import EntityQuery, Page
-from headrace.twins.errors import AlreadyExists, BadRequestData, NgsiError, ResourceNotFound
+from headrace.twins.errors import AlreadyExists, BadRequestData, NgsiError, ResourceNotFound, TooComplexQuery
 from headrace.twins.model import Entity
 from headrace.twins.projection import Projection
 from headrace.twins.query.types import TypeSelection
+from headrace.twins.turns import Turns
 
 ATTRIBUTES_MAX: Final = 10_000
 ENTITY_BYTES_MAX: Final = 4 << 20  # as stored
@@ -40,9 +41,10 @@ class LocalOperations:
 
     async def write_batch(self, call: Call, writes: list[Write]) -> BatchResult:
         await self._entities.load(call.namespace, [write.entity_id for write in writes])
-        batch = BatchResult()
+        batch, turns = BatchResult(), Turns()
         for write in writes:  # 5.5.11: in order, as if each had come alone
-            before = self._entities.get(call.namespace, write.entity_id)
+            await turns.give_way()
+            before = await self._entities.fetch(call.namespace, write.entity_id)
             try:
                 result = self._apply(call, write, before)
             except NgsiError as error:
@@ -86,9 +88,14 @@ class LocalOperations:
         query = visible_to(call, query)
         if call.entity_map is not None:
             query = replace(query, within=call.entity_map.local_ids())
+        result, still_matches = BatchResult(), query.brief_predicate()
 
         def purge_one(entity: Entity) -> None:
-            if not query.matches(entity) or not call.may("write", entity["type"]):
+            try:
+                if not call.may("write", entity["type"]) or not still_matches(entity):
+                    return
+            except TooComplexQuery as error:
+                result.fail(entity["id"], error)
                 return
             at, after = self._entities.now(), None
             if keep is not None or drop is not None:
@@ -100,7 +107,7 @@ class LocalOperations:
 
         entity_ids = await self._entities.matching_ids(call.namespace, query)
         await self._entities.each(call.namespace, entity_ids, purge_one)
-        return None
+        return result
 
     async def census(self, call: Call) -> Census:
         census = Census()

@@ -1,3 +1,4 @@
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -67,3 +68,60 @@ def test_a_page_has_a_limit_in_bytes(start_server):
                 ngsi.get("/entities", params={"type": "Pump", **way}), 403, "TooManyResults", "lower limit"
             )
             assert len(ngsi.find(type="Pump", offset=15, pick="id", count="true", **way)) == 2
+
+
+def zigzag(count, upright=False):
+    """Each of its edges crosses each edge of an upright one."""
+    points = [[number % 2, number / count] for number in range(count)]
+    return [point[::-1] for point in points] if upright else points
+
+
+def located(kind, coordinates):
+    return {"type": "GeoProperty", "value": {"type": kind, "coordinates": coordinates}}
+
+
+@pytest.mark.parametrize(
+    ("location", "cause"),
+    [
+        (located("LineString", zigzag(2_000, upright=True)), "pairs of edges may cross"),
+        (located("Polygon", [[*zigzag(1_000), *zigzag(1_000, upright=True), [0, 0]]]), "edges may cross"),
+        (located("Polygon", [[*zigzag(60), *zigzag(60, upright=True), [0, 0]]]), "over 500 pairs"),
+        (located("LineString", zigzag(50_000, upright=True)), "comparing 2000 positions with 50000"),
+    ],
+    ids=["crossing", "crossing itself", "slow to repair", "long"],
+)
+def test_a_subscriptions_endless_geoq_is_not_tried(server, ngsi, location, cause):
+    geo = {"georel": "intersects", "geometry": "LineString", "coordinates": zigzag(2_000)}
+    with Endpoint() as subscriber:
+        path = subscribe(ngsi, subscriber.url, geoQ=geo)
+        ngsi.create(location=location)
+        (line,) = [line for line in server.log().splitlines() if path.rpartition("/")[2] in line]
+        assert "urn:ngsi-ld:Pump:1 is not notified" in line
+        assert cause in line
+        ngsi.create("urn:x:plain", location=located("LineString", [[0.5, 0], [0.5, 1]]))
+        assert subscriber.entity()["id"] == "urn:x:plain"
+
+
+def test_large_geometries_that_are_not_tangled_are_tried(ngsi):
+    def circle(count, radius):
+        angles = [2 * math.pi * number / count for number in (*range(count), 0)]
+        return [[[radius * math.cos(angle), radius * math.sin(angle)] for angle in angles]]
+
+    with Endpoint() as subscriber:
+        geo = {"georel": "within", "geometry": "Polygon", "coordinates": circle(20_000, 2)}
+        subscribe(ngsi, subscriber.url, geoQ=geo)
+        ngsi.create("urn:x:around", location=located("Polygon", circle(400, 3)))
+        ngsi.create("urn:x:inside", location=located("Polygon", circle(400, 1)))
+        assert subscriber.entity()["id"] == "urn:x:inside"
+
+
+def test_an_endless_csf_refuses_its_request_and_fails_no_registration(server, ngsi):
+    with Endpoint(404) as source, Endpoint() as watcher:
+        subscribe(ngsi, watcher.url, at="/csourceSubscriptions", csf=ENDLESS)
+        subscribe(ngsi, watcher.url, csf=ENDLESS)
+        register(ngsi, source.url, samples=[0] * 300_000)
+        assert "registrations are left out" in server.log()
+        for path in ("/csourceRegistrations", "/entities"):
+            refused(ngsi.get(path, params={"type": "Pump", "csf": ENDLESS}), 403, "TooComplexQuery", "csf")
+        register(ngsi, source.url, samples=[499])
+        assert watcher.entity()["samples"] == [499]

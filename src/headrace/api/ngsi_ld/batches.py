@@ -10,6 +10,7 @@ from headrace.twins.calls import BatchResult, Write
 from headrace.twins.errors import BadRequestData, LdContextNotAvailable, NgsiError
 from headrace.twins.expansion import expand_entity, expand_fragment
 from headrace.twins.names import checked_uri
+from headrace.twins.turns import Turns
 from headrace.wires.http.messages import Response
 
 
@@ -54,10 +55,11 @@ async def _batch(x: Exchange, pattern: Write, nulls: int) -> Response:
         raise BadRequestData(
             f"a batch holds at most {x.twins.config.batch_size_max} entities; split this one"
         )
-    invalid = BatchResult()
+    invalid, turns = BatchResult(), Turns()
     writes = []
     unavailable: tuple[Any, NgsiError] | None = None  # so that a dead host is waited for only once
     for item in x.body:
+        await turns.give_way()
         source = item.get("@context") if isinstance(item, dict) else None
         try:
             if unavailable is not None and source == unavailable[0]:

@@ -38,7 +38,7 @@ async def create(x: Exchange) -> Response:
 
 async def discover(x: Exchange) -> Response:
     (limit, offset, _), sys_attrs = x.paging(), bool(x.options(_OPTIONS))
-    found = x.twins.registry.discover(x.call, _demand(x))
+    found = await x.twins.registry.discover(x.call, _demand(x))
     page = [describe(registration, x.context, sys_attrs) for registration in found[offset : offset + limit]]
     return x.reply_page(page, len(found) > offset + limit, len(found))
 

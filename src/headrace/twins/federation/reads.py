@@ -27,6 +27,7 @@ from headrace.twins.outbound import Reply
 from headrace.twins.projection import Projection
 from headrace.twins.query.types import TypeSelection
 from headrace.twins.registry.demand import Demand
+from headrace.twins.turns import Turns
 
 _SYS_ATTRS = {"options": "sysAttrs"}  # their stamps decide between rival instances
 
@@ -140,9 +141,8 @@ class Reads:
         """At least `enough` of the source's matches, if it has so many."""
         enough = min(enough, self._config.entities_max + 1)
         found, size = _Found(source), min(self._config.page_size, enough)
-        is_wanted = EntityQuery(query.selectors, within=query.within).matches
-        if source.route.is_agent:
-            is_wanted = query.matches
+        left_to_us = query if source.route.is_agent else EntityQuery(query.selectors, within=query.within)
+        is_wanted, turns = left_to_us.brief_predicate(), Turns()
         for selector in source.to_ask(query.selectors):
             seen: set[str] = set()
             while True:
@@ -154,8 +154,9 @@ class Reads:
                 )
                 known = len(seen)
                 seen.update(entity["id"] for entity in page)
-                for entity in filter(is_wanted, page):
-                    if usable := self._usable(call, source, entity):
+                for entity in page:
+                    await turns.give_way()
+                    if is_wanted(entity) and (usable := self._usable(call, source, entity)):
                         found.entities[entity["id"]] = usable
                 if len(page) != size or len(seen) == known:  # the end, or a source that does not page
                     break

@@ -13,6 +13,7 @@ from headrace.twins.jsonld.context import Context
 from headrace.twins.older_versions import LATEST, conformed
 from headrace.twins.outbound import Reply
 from headrace.twins.rendering import View, render_entity
+from headrace.twins.turns import Turns
 
 _REQUESTS: Final = {
     "createEntity": ("POST", "/entities"),
@@ -59,7 +60,12 @@ class RemoteWrites:
         try:
             context = await self._forwarder.context_for(call, source, first.context)
             is_deletion = first.operation == "deleteBatch"
-            body = [w.entity_id if is_deletion else _document(w, source, context, True) for w in writes]
+            body, turns = list[Any](), Turns()
+            for write in writes:
+                await turns.give_way()
+                body.append(
+                    write.entity_id if is_deletion else _document(write, source, context, with_id=True)
+                )
             path = f"/entityOperations/{first.operation.removesuffix('Batch')}"
             reply = await self._forwarder.send(
                 call, source, context, "POST", path, write_params(first, context), body

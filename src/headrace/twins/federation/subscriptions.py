@@ -175,7 +175,11 @@ class ForwardedSubscriptions:
             else subscription.conditions
         )
         return Demand(
-            subscription.selectors, subscription.watched, filters, subscription.projection.dataset_ids
+            subscription.selectors,
+            subscription.watched,
+            filters,
+            subscription.projection.dataset_ids,
+            subscription_id=subscription.id,
         )
 
     def _is_split(self, subscription: Subscription) -> bool:

@@ -17,7 +17,8 @@ from headrace.twins.federation.reads import demand_of
 from headrace.twins.federation.remote_writes import RemoteWrites, not_offered
 from headrace.twins.federation.source import Source
 from headrace.twins.registry.demand import Demand, any_of
-from headrace.twins.registry.registration import PROXIED
+from headrace.twins.registry.registration import PROXIED, Route
+from headrace.twins.turns import Turns
 
 _ON_ATTRIBUTES: Final = ("updateEntity", "appendAttrs", "updateAttrs", "replaceAttrs", "deleteAttrs")
 
@@ -41,14 +42,19 @@ class Writes:
 
     async def write_batch(self, call: Call, writes: list[Write]) -> BatchResult:
         await self._entities.load(call.namespace, [write.entity_id for write in writes])
-        plans = [self._plan(call, write) for write in writes]
-        by_source: dict[object, list[tuple[Source, Write]]] = {}
-        for plan in plans:
-            for part in plan.parts:
+        plans, turns = [], Turns()
+        by_source: dict[Route, list[tuple[Source, Write]]] = {}
+        for write in writes:
+            await turns.give_way()
+            plans.append(self._plan(call, write))
+            for part in plans[-1].parts:
                 by_source.setdefault(part[0].route, []).append(part)
         if not by_source:
             return await self._local.write_batch(call, writes)
-        outcomes = [outcome for plan in plans for outcome in await self._write_here(call, plan, True)]
+        outcomes = []
+        for plan in plans:
+            await turns.give_way()
+            outcomes += await self._write_here(call, plan, in_batch=True)
         batches = [
             self._remote.write_batch(call, p[0][0], [write for _, write in p]) for p in by_source.values()
         ]

@@ -5,13 +5,14 @@ from typing import Final
 
 from headrace.twins.errors import TooComplexQuery
 
-ENTITY_SECONDS_MAX: Final = 0.5
+SECONDS_MAX: Final = 0.5
 
 
 class Budget:
     """Of processor time, so that a busy machine refuses nothing more than an idle one."""
 
-    def __init__(self) -> None:
+    def __init__(self, member: str) -> None:
+        self._member = member
         self._ends_at: float | None = None
 
     def renew(self) -> None:
@@ -20,6 +21,6 @@ class Budget:
     def check(self) -> None:
         """It counts from the first check, so that a `q` of one term never reads the clock."""
         if self._ends_at is None:
-            self._ends_at = time.thread_time() + ENTITY_SECONDS_MAX
+            self._ends_at = time.thread_time() + SECONDS_MAX
         elif time.thread_time() > self._ends_at:
-            raise TooComplexQuery(f"q: trying it on one entity takes more than {ENTITY_SECONDS_MAX} s")
+            raise TooComplexQuery(f"{self._member}: trying it on one entity takes more than {SECONDS_MAX} s")

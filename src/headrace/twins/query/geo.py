@@ -2,12 +2,14 @@
 
 import math
 import re
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Final
 
 from headrace.twins.errors import BadRequestData, quoted
 from headrace.twins.jsonld.context import Context
 from headrace.twins.model import LOCATION, Entity
+from headrace.twins.query.budget import Budget
 from headrace.twins.query.geometry import (
     NESTING,
     Bounds,
@@ -16,8 +18,11 @@ from headrace.twins.query.geometry import (
     check_geometry,
     decode_json_text,
     distance_m,
+    load_libraries,
     shape,
+    stored_geometry,
 )
+from headrace.twins.query.geometry_cost import Outline
 
 _NEAR: Final = re.compile(r"near;(maxDistance|minDistance)==(\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)", re.ASCII)
 _TOPOLOGICAL: Final = ("within", "contains", "intersects", "equals", "disjoint", "overlaps")
@@ -38,27 +43,38 @@ class GeoQuery:
         return None if self.relation in ("disjoint", "minDistance") else self._reach
 
     def matches(self, entity: Entity) -> bool:
-        for instance in entity["attrs"].get(self.attribute, ()):
-            if instance["type"] == "GeoProperty":
-                value = instance["value"]
-                if isinstance(value, str) and value.lstrip().startswith("{"):
-                    value = check_geometry(value)
-                if isinstance(value, dict) and self.matches_geometry(value):
+        return any(map(self.matches_geometry, self._targets(entity)))
+
+    def matches_briefly(self, entity: Entity) -> bool:
+        """For the event loop. It raises `TooComplexQuery` for an entity that takes too long."""
+        budget = Budget("geoQ")
+        has_several = len(entity["attrs"].get(self.attribute, ())) > 1
+        for target in self._targets(entity):
+            if has_several:
+                load_libraries()
+                budget.check()
+            if self._is_within_reach(target):
+                self._outline.check_against(Outline(target))
+                if self._relates_to(target):
                     return True
+            elif self.bounds() is None:
+                return True
         return False
 
     def matches_geometry(self, target: Geometry) -> bool:
-        if not _boxes_touch(self._reach, bounds(target)):
-            return self.bounds() is None
-        if self.relation in _TOPOLOGICAL:
-            return bool(getattr(shape(target), self.relation)(self._shape))
-        return (distance_m(self.geometry, target) <= self.distance_m) == (self.relation == "maxDistance")
+        return self._relates_to(target) if self._is_within_reach(target) else self.bounds() is None
 
     def may_match_inside(self, area: Geometry) -> bool:
-        """Whether something that lies in `area` could match, as a registration's entities do (4.7.1)."""
-        return self.bounds() is None or (
-            _boxes_touch(self._reach, bounds(area)) and distance_m(self.geometry, area) <= self.distance_m
-        )
+        """Whether something that lies in `area` could match, as a registration's entities do (4.7.1).
+
+        It is for the event loop, and raises `TooComplexQuery` for an area that would take too long.
+        """
+        if self.bounds() is None:
+            return True
+        if not self._is_within_reach(area):
+            return False
+        self._outline.check_against(Outline(area))
+        return distance_m(self.geometry, area) <= self.distance_m
 
     def members(self, context: Context) -> dict[str, Any]:
         """As the `geoQ` member would spell it."""
@@ -69,6 +85,23 @@ class GeoQuery:
             "coordinates": self.geometry["coordinates"],
             **({} if self.attribute == LOCATION else {"geoproperty": context.compact(self.attribute)}),
         }
+
+    def _targets(self, entity: Entity) -> Iterator[Geometry]:
+        for instance in entity["attrs"].get(self.attribute, ()):
+            if instance["type"] == "GeoProperty" and (target := stored_geometry(instance["value"])):
+                yield target
+
+    def _is_within_reach(self, target: Geometry) -> bool:
+        return _boxes_touch(self._reach, bounds(target))
+
+    def _relates_to(self, target: Geometry) -> bool:
+        if self.relation in _TOPOLOGICAL:
+            return bool(getattr(shape(target), self.relation)(self._shape))
+        return (distance_m(self.geometry, target) <= self.distance_m) == (self.relation == "maxDistance")
+
+    @cached_property
+    def _outline(self) -> Outline:
+        return Outline(self.geometry)
 
     @cached_property
     def _shape(self) -> Any:

@@ -45,6 +45,20 @@ def check_geometry(value: Any, member: str = "value") -> Geometry:
     return geometry
 
 
+def stored_geometry(value: Any) -> Geometry | None:
+    """From the value of a GeoProperty, which is kept as it was sent. None for a deletion's null."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        return check_geometry(value)
+    return value if isinstance(value, dict) else None
+
+
+def load_libraries() -> None:
+    """Before a clock is started, since loading them would use up much of a time limit."""
+    import shapely  # noqa: F401
+
+    _ellipsoid()
+
+
 def decode_json_text(text: str, member: str) -> Any:
     try:
         return msgspec.json.decode(text)
@@ -68,14 +82,18 @@ def shape(geometry: Geometry) -> Any:
     """The geometry for shapely, flat, and repaired if its rings cross."""
     import shapely
 
+    built = unrepaired_shape(geometry)
+    return built if geometry["type"] == "Point" or built.is_valid else shapely.make_valid(built)
+
+
+def unrepaired_shape(geometry: Geometry) -> Any:
+    import shapely
+
     def flat(nested: Any, depth: int) -> Any:
         return nested[:2] if depth == 0 else [flat(item, depth - 1) for item in nested]
 
     kind = geometry["type"]
-    built = shapely.geometry.shape(
-        {"type": kind, "coordinates": flat(geometry["coordinates"], NESTING[kind])}
-    )
-    return built if kind == "Point" or built.is_valid else shapely.make_valid(built)
+    return shapely.geometry.shape({"type": kind, "coordinates": flat(geometry["coordinates"], NESTING[kind])})
 
 
 def distance_m(one: Geometry, other: Geometry) -> float:

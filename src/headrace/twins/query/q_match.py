@@ -34,7 +34,7 @@ def compile_q(
 ) -> Predicate:
     """`lookup` finds the entities that relationships point to; without it, none is found.
 
-    `check_time` is called between terms, each of which reads an entity at most twice. It may raise.
+    `check_time` may raise. It is called between terms and between links.
     """
     if isinstance(query, And | Or):
         parts = [compile_q(term, lookup, check_time) for term in query.terms]
@@ -51,7 +51,18 @@ def compile_q(
     direct, hops = _compile_term(query), query.hops
     if not hops:
         return direct
-    return lambda entity: lookup is not None and any(map(direct, _follow(entity, hops, lookup)))
+    if lookup is None:
+        return lambda entity: False
+
+    def linked(entity_id: str) -> Entity | None:
+        check_time()
+        return lookup(entity_id)
+
+    def holds_there(entity: Entity) -> bool:
+        check_time()
+        return direct(entity)
+
+    return lambda entity: any(map(holds_there, _follow(entity, hops, linked)))
 
 
 def _follow(start: Entity, hops: list[Hop], lookup: Lookup) -> list[Entity]:

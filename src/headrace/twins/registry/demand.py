@@ -1,15 +1,19 @@
 """What a request or a subscription is after, and which offers of a registration meet it (5.12)."""
 
+import logging
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from headrace.twins.entity_query import EntityQuery, Selector
+from headrace.twins.errors import TooComplexQuery
 from headrace.twins.query.logic import Or
 from headrace.twins.query.period import Period
-from headrace.twins.query.q_match import Predicate, compile_q
 from headrace.twins.query.types import TypeSelection
+from headrace.twins.registry.conditions import Conditions
 from headrace.twins.registry.registration import Offer, Registration
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -23,6 +27,9 @@ class Demand:
     period: Period | None = None
     # Discovery wants only what a registration states. Forwarding also tries those that do not say.
     stated_only: bool = False
+    # A request is refused if its conditions take too long. A subscription must not fail others' writes.
+    subscription_id: str | None = None
+    _has_warned: bool = field(default=False, init=False)
 
     def offers(self, registration: Registration) -> list[Offer]:
         offers = [offer for offer in registration.offers if self._wants(offer)]
@@ -34,22 +41,18 @@ class Demand:
         return not self.selectors or any(meets(offer, selector) for selector in self.selectors)
 
     def _admits(self, registration: Registration) -> bool:
-        geo, scope, datasets = self.conditions.geo, self.conditions.scope, registration.dataset_ids
+        datasets = registration.dataset_ids
         if self.dataset_ids and datasets and datasets.isdisjoint(self.dataset_ids):
             return False
-        if geo is not None:
-            area = registration.areas.get(geo.attribute)
-            if self.stated_only if area is None else not geo.may_match_inside(area):
-                return False
-        if (
-            scope is not None
-            and (registration.scopes or self.stated_only)
-            and not scope.matches(registration.scopes)
-        ):
+        try:
+            return self._fits_time(registration) and self._conditions.admit(registration)
+        except TooComplexQuery as error:
+            if self.subscription_id is None:
+                raise
+            if not self._has_warned:
+                self._has_warned = True
+                _log.warning("subscription %s: registrations are left out: %s", self.subscription_id, error)
             return False
-        return self._fits_time(registration) and (
-            self._filter is None or self._filter(registration.as_entity())
-        )
 
     def _fits_time(self, registration: Registration) -> bool:
         """5.9.1: a registration with intervals is for history alone."""
@@ -60,8 +63,8 @@ class Demand:
         return name in registration.intervals and period.overlaps(*registration.intervals[name])
 
     @cached_property
-    def _filter(self) -> Predicate | None:
-        return None if self.conditions.csf is None else compile_q(self.conditions.csf)
+    def _conditions(self) -> Conditions:
+        return Conditions(self.conditions, self.stated_only)
 
 
 def meets(offer: Offer, selector: Selector) -> bool:

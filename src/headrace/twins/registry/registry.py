@@ -22,6 +22,7 @@ from headrace.twins.registry.identity import Identity
 from headrace.twins.registry.index import RegistrationIndex
 from headrace.twins.registry.registration import PROXIED, Offer, Record, Registration
 from headrace.twins.times import format_instant
+from headrace.twins.turns import Turns
 
 _DOCUMENT_KIND: Final = "registration"
 _EXPIRY_CHECK_MS_MAX: Final = 10_000  # Unix time can jump, and a timer does not follow it
@@ -70,9 +71,13 @@ class Registry:
         for registration in index.candidates(demand.selectors) if index else ():
             yield from demand.offers(registration)
 
-    def discover(self, call: Call, demand: Demand) -> list[Registration]:
-        matching = filter(demand.offers, self.in_namespace(call.namespace))
-        return [registration for registration in matching if call.may("configure", _types(registration))]
+    async def discover(self, call: Call, demand: Demand) -> list[Registration]:
+        found, turns = [], Turns()
+        for registration in self.in_namespace(call.namespace):
+            await turns.give_way()
+            if demand.offers(registration) and call.may("configure", _types(registration)):
+                found.append(registration)
+        return found
 
     async def create(self, call: Call, written: Document) -> str:
         document = {"id": f"urn:ngsi-ld:ContextSourceRegistration:{uuid.uuid4()}"}

@@ -59,7 +59,15 @@ def _demand(subscription: Subscription) -> Demand:
     watched, projection = subscription.watched, subscription.projection
     attrs = watched.union(projection.attrs or ()) if watched else frozenset()
     conditions, period = subscription.conditions, subscription.period
-    return Demand(subscription.selectors, attrs, conditions, projection.dataset_ids, period, stated_only=True)
+    return Demand(
+        subscription.selectors,
+        attrs,
+        conditions,
+        projection.dataset_ids,
+        period,
+        stated_only=True,
+        subscription_id=subscription.id,
+    )
 
 
 def _notify(delivery: Delivery, offers: list[Offer], reason: str) -> None:
