@@ -172,6 +172,14 @@ def test_a_new_signing_key_is_fetched(server, provider):
     assert any(by_mqtt(server, "", token(provider, "next")) for _ in range(28))
 
 
+def test_a_malformed_key_set_leaves_no_login_waiting(start_server):
+    with Endpoint(lambda request: (200, {"keys": [{"kty": "RSA", "alg": "none"}]})) as broken:
+        oidc = {"issuer": broken.url, "audience": "headrace", "jwksUrl": broken.url}
+        server = start_server({"access": {"oidc": oidc}})
+        answer = httpx.get(f"{server.url}/api/v1/whoami", auth=("", token(broken)), timeout=30)
+    assert answer.status_code == 503
+
+
 def test_a_connection_ends_with_its_token(server, provider):
     with PlainMqtt(server.mqtt_port, "", token(provider, exp=time.time() + 0.5)) as client:
         assert (client.code, client.next().properties["reason_string"]) == (0, "the token has expired")
@@ -274,8 +282,9 @@ def test_a_reload_changes_users_and_anonymous_access(start_server):
     assert nameless.publish("a") == 0
     assert httpx.get(f"{server.url}/api/v1/overview").status_code == 403
     assert not by_mqtt(server, "ann", "wrong")
-    assert server.reload({"access": {"users": [ADMIN]}, "mqtt": {"sessionsMax": 9}})
-    assert "mqtt.sessionsMax has changed, which takes effect only after a restart" in server.log()
+    assert server.reload({"access": {"users": [ADMIN], "rememberLogins": False}, "mqtt": {"sessionsMax": 9}})
+    for key in ("mqtt.sessionsMax", "access.rememberLogins"):
+        assert f"{key} has changed, which takes effect only after a restart" in server.log()
     assert (user.next().code, nameless.next().code, admin.publish("a")) == (NOT_AUTHORIZED, NOT_AUTHORIZED, 0)
 
 

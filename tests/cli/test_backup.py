@@ -36,3 +36,10 @@ def test_a_damaged_backup_is_not_restored_and_none_is_overwritten(server, tmp_pa
     copy.write_bytes(copy.read_bytes()[:-5000])
     assert "is damaged" in run_headrace("restore", copy, "--data", tmp_path / "new").stderr
     assert not (tmp_path / "new").exists()
+
+
+def test_a_store_that_was_left_for_postgresql_does_not_pass_for_a_backup(server, tmp_path):
+    environment = {"HEADRACE_DATA": str(server.data), "HEADRACE_POSTGRES": "postgresql://127.0.0.1:1/plant"}
+    result = run_headrace("backup", "copy.db", cwd=tmp_path, env=environment)
+    assert (result.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert "the data is in PostgreSQL" in result.stderr

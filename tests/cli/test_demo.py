@@ -15,7 +15,11 @@ from tests.support.server import HEADRACE, WIRES, clean_environment, wait_until
 @pytest.mark.skipif(shutil.which("curl") is None, reason="curl is absent")
 def test_its_three_commands_show_the_simulated_plant_and_it_leaves_nothing_behind(tmp_path):
     listeners = [word for wire in WIRES for word in (f"--{wire}", "127.0.0.1:0")]
-    environment = clean_environment() | {"no_proxy": "127.0.0.1"}
+    elsewhere = {
+        "HEADRACE_POSTGRES": "postgresql://127.0.0.1:1/plant",
+        "HEADRACE_MQTT_NAMESPACE": "plant",
+    }
+    environment = clean_environment() | elsewhere | {"no_proxy": "127.0.0.1"}
     output = tmp_path / "output"
     with output.open("w") as log:
         demo = subprocess.Popen(

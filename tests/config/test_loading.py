@@ -77,6 +77,9 @@ def test_yaml_indented_by_tabs_alone_is_read(tmp_path):
         ("logging: {level: inf}", ":1: logging.level: 'inf' is not allowed; did you mean `info`?"),
         ("routes:\n  - id: a\n", ":2: routes[0]: the key `subscribe` is missing"),
         ("mqtt: localhost", ":1: mqtt: 'localhost' is no address"),
+        ("mqtt: a..b:1883", ":1: mqtt: 'a..b:1883' is no address"),
+        ("device: {fromFile: ~nobody-here/name}", ":1: device: ~nobody-here/name cannot be read"),
+        ('device: {fromFile: "a\\0"}', "cannot be a file's name"),
         ("device: a\ndevice: b\n", ": line 2, column 1: the key 'device' is given twice"),
         ("mqtt:\n  listen: off\n\tnamespace: a\n", "indent with spaces alone, or with tabs alone"),
         ("routes: [a\n", ": line 2, column 1"),
@@ -103,3 +106,4 @@ def test_a_mistake_is_named_with_its_file_and_key(tmp_path, text, message):
 
 def test_the_data_folder_is_relative_to_the_file(tmp_path):
     assert read(tmp_path, "data: store").data == str(tmp_path / "store")
+    assert read(tmp_path, "data: ~nobody-here").data == str(tmp_path / "~nobody-here")

@@ -17,7 +17,6 @@ from tests.support.routes import Simulated, as_bytes, route, update
 COUNT = {"aggregate": {"window": 3, "fn": ["sum"]}}
 BY_SIGNAL = {"aggregate": {"window": 3, "fn": ["sum"], "by": "body.signal.id"}}
 INPUTS = {"source": "inputs.a.value", "inputs": {"a": {"signalId": "s0", "required": True}}}
-ONE = "one partition"
 
 
 def partitioner(*pipeline, **settings):
@@ -26,19 +25,19 @@ def partitioner(*pipeline, **settings):
 
 
 @pytest.mark.parametrize(
-    ("pipeline", "rule"),
+    ("pipeline", "is_split"),
     [
-        ([], "device, else topic"),
-        ([{"sample": {"everyN": 2}}, {"split": {}}, COUNT], "device, else topic"),
-        ([{"script": INPUTS}, COUNT], "device"),
-        ([{"filter": {"quality": "GOOD"}}, BY_SIGNAL], "body.signal.id"),
-        ([{"sample": {"everyN": 2}}, BY_SIGNAL], ONE),
-        ([{"project": {"set": {"signal": {"id": "all"}}}}, BY_SIGNAL], ONE),
-        ([{"script": INPUTS | {"output": {"topic": "derived"}}}, COUNT], ONE),
-        ([{"dedupe": {}}], ONE),
+        ([], True),
+        ([{"sample": {"everyN": 2}}, {"split": {}}, COUNT], True),
+        ([{"script": INPUTS}, COUNT], True),
+        ([{"filter": {"quality": "GOOD"}}, BY_SIGNAL], True),
+        ([{"sample": {"everyN": 2}}, BY_SIGNAL], False),
+        ([{"project": {"set": {"signal": {"id": "all"}}}}, BY_SIGNAL], False),
+        ([{"script": INPUTS | {"output": {"topic": "derived"}}}, COUNT], False),
+        ([{"dedupe": {}}], False),
     ],
 )
-def test_the_partitions_together_put_out_what_one_server_would(pipeline, rule):
+def test_the_partitions_together_put_out_what_one_server_would(pipeline, is_split):
     chance, split = random.Random(0), partitioner(*pipeline)
     whole, parts, used = (
         Simulated(*pipeline, publish={}),
@@ -52,7 +51,7 @@ def test_the_partitions_together_put_out_what_one_server_would(pipeline, rule):
         parts[partition].send(payload)
     expected = sorted(map(json.dumps, whole.bodies()))
     assert expected and sorted(json.dumps(body) for part in parts for body in part.bodies()) == expected
-    assert (split.rule, len(used) == 1) == (rule, rule == ONE)
+    assert (len(used) > 1) == is_split
 
 
 def test_partition_by_overrides_the_stages_and_an_unreadable_message_has_a_partition_too():

@@ -1,12 +1,13 @@
 import os
 import socket
+import subprocess
 
 import apsw
 import httpx
 import pytest
 
 import headrace
-from tests.support.server import WIRES, run_headrace
+from tests.support.server import HEADRACE, WIRES, clean_environment, run_headrace
 
 ALL_OFF = [word for wire in WIRES for word in (f"--{wire}", "off")]
 
@@ -47,6 +48,22 @@ def test_a_busy_port_names_its_flag_and_flags_beat_variables_beat_the_file(tmp_p
             tmp_path, env=env
         )
         assert flag in refusal(tmp_path, "--amqp", flag, env=env)
+
+
+def test_the_config_is_read_once_so_it_may_come_through_a_pipe(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        config = f"mqtt: {taken.getsockname()[1]}"
+        command = [*HEADRACE, "serve", "-c", "/dev/stdin", *ALL_OFF[2:]]
+        result = subprocess.run(
+            command,
+            input=config,
+            cwd=tmp_path,
+            env=clean_environment(),
+            capture_output=True,
+            text=True,
+            timeout=60,
+        )
+    assert "the port is in use" in result.stderr
 
 
 def test_a_second_server_cannot_have_the_same_folder(server, tmp_path):

@@ -109,7 +109,7 @@ class Tokens:
                 require_safe_url(url)
             keys = jwt.PyJWKSet.from_dict(msgspec.json.decode(await self._fetch(url), type=dict)).keys
             self._keys = [key for key in keys if key.key_type != "oct" and key.public_key_use != "enc"]
-        except (OSError, KeyError, ValueError, msgspec.MsgspecError, jwt.PyJWTError) as error:
+        except Exception as error:  # a malformed set fails in PyJWT in any way, and a login waits for us
             log.warning("cannot fetch the OIDC key set, so the keys that are known stay in use: %s", error)
             # Logins with a known key wait for the next attempt only once in five minutes.
             self._fetched_ms = self._clock.monotonic_ms() - _KEYS_FRESH_MS + 300_000

@@ -14,6 +14,17 @@ def swap_separators(name: str) -> str:
     return name.translate(_SWAP)
 
 
+def wildcard_fault(text: str) -> str:
+    """What is wrong with the wildcards of an MQTT filter, or "" if nothing is."""
+    levels = text.split("/")
+    for index, level in enumerate(levels):
+        if "#" in level and (level != "#" or index < len(levels) - 1):  # MQTT-4.7.1-1
+            return "# must be the whole of a filter's last level"
+        if "+" in level and level != "+":  # MQTT-4.7.1-2
+            return "+ must be the whole of a level"
+    return ""
+
+
 def filter_matches(topic_filter: str, topic: str) -> bool:
     """Whether one MQTT filter matches a topic. For many filters, use a `TopicTree`."""
     if topic.startswith("$") and topic_filter[:1] in ("+", "#"):  # MQTT-4.7.2-1

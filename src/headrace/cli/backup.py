@@ -1,6 +1,5 @@
 """`headrace backup`, `restore` and `verify`."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Annotated
 from cyclopts import Parameter
 from rich.console import Console
 
+from headrace.cli.exits import fail, refuse
 from headrace.config.loading import find_file, load, settings_from_environment
 from headrace.core.settings import ConfigError
 from headrace.storage.errors import StoreError
@@ -49,9 +49,14 @@ def verify(file: Path | None = None, /, *, config: ConfigFlag = None, data: Data
     print(f"{path} is sound.")
 
 
-def data_folder(config: Path | None, data: Path | None) -> Path:
+def data_folder(config: Path | None, data: Path | None, even_unused: bool = False) -> Path:
     """The folder that `headrace serve` would use with the same flags."""
-    return data or Path(load(find_file(config), settings_from_environment()).config.data)
+    if data is not None:
+        return data
+    settings = load(find_file(config), settings_from_environment()).config
+    if settings.postgres is not None and not even_unused:  # a store that is left there is out of date
+        raise ConfigError("postgres", "the data is in PostgreSQL; use its tools, or name a store with --data")
+    return Path(settings.data)
 
 
 @contextmanager
@@ -59,5 +64,7 @@ def working(activity: str) -> Iterator[None]:
     try:
         with Console(stderr=True).status(activity):
             yield
-    except (ConfigError, StoreError) as error:
-        sys.exit(f"headrace: {error}")
+    except ConfigError as error:
+        refuse(error)
+    except StoreError as error:
+        fail(str(error))

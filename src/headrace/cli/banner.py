@@ -5,6 +5,7 @@ from importlib.metadata import version
 from headrace.broker import queue
 from headrace.config.loading import Loaded
 from headrace.server.parts import Parts
+from headrace.wires.addresses import address_text, is_wildcard
 
 
 def banner(parts: Parts) -> str:
@@ -18,9 +19,9 @@ def opening_lines(loaded: Loaded, addresses: dict[str, tuple[str, int]]) -> list
     is_compiled = not (queue.__file__ or "").endswith(".py")
     lines = [f"Headrace {version('headrace')} ({'compiled by mypyc' if is_compiled else 'uncompiled'})"]
     for wire, (host, port) in addresses.items():
-        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        lines.append(f"  {wire.upper():<7}{address}{' (TLS)' if loaded.config.listeners()[wire].tls else ''}")
+        is_tls = loaded.config.listeners()[wire].tls is not None
+        lines.append(f"  {wire.upper():<7}{address_text(host, port)}{' (TLS)' if is_tls else ''}")
         if wire == "http":
-            reachable = f"localhost:{port}" if host in ("", "0.0.0.0", "::") else address
-            lines[-1] += f", console at http{'s' if loaded.config.http.tls else ''}://{reachable}/"
+            reachable = address_text("localhost" if is_wildcard(host) else host, port)
+            lines[-1] += f", console at http{'s' if is_tls else ''}://{reachable}/"
     return lines if loaded.path is None else [*lines, f"  Config {loaded.path}"]

@@ -2,8 +2,9 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
+from headrace.cli.exits import refuse
 from headrace.core.settings import ConfigError
 
 if TYPE_CHECKING:
@@ -45,10 +46,3 @@ def checked(file: Path) -> "tuple[Loaded, list[Plan]]":
         return loaded, plan_routes(loaded.config, loaded.folder, ManualClock(), declared)
     except ConfigError as error:
         refuse(loaded.locate(error))
-
-
-def refuse(error: ConfigError) -> NoReturn:
-    from headrace.cli.process import EXIT_BAD_CONFIG
-
-    print(f"headrace: {error}", file=sys.stderr)
-    sys.exit(EXIT_BAD_CONFIG)

@@ -8,8 +8,12 @@ import shlex
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from headrace.cli.exits import refuse
+from headrace.wires.addresses import OFF, local_address
 
 if TYPE_CHECKING:
     from headrace.server.parts import Parts
@@ -35,15 +39,19 @@ def demo(
     http
         HOST:PORT. By default 127.0.0.1:9090.
     """
-    from headrace.cli.process import run_server
+    from headrace.cli.process import first_config, run_server
     from headrace.config.loading import load, settings_from_environment
 
     flags = {"mqtt": mqtt, "amqp": amqp, "stomp": stomp, "http": http}
-    overrides = settings_from_environment() | {key: value for key, value in flags.items() if value}
-    if "off" in (overrides.get("mqtt"), overrides.get("http")):
-        sys.exit("headrace demo: the demo needs MQTT and HTTP; give each a HOST:PORT")
+    # Any other variable could name a real database, which the demo's routes and data must stay out of.
+    usable = (*flags, "allow_anonymous")
+    overrides = {key: value for key, value in settings_from_environment().items() if key in usable}
+    overrides |= {key: value for key, value in flags.items() if value}
+    if OFF in (overrides.get("mqtt"), overrides.get("http")):
+        refuse("the demo needs MQTT and HTTP; give each a HOST:PORT")
     with tempfile.TemporaryDirectory(prefix="headrace-demo-") as data:
-        run_server(lambda: load(_config(), overrides | {"data": data}), _simulate)
+        load_config = partial(load, _config(), overrides | {"data": data})
+        run_server(first_config(load_config), load_config, _simulate)
 
 
 def _config() -> dict[str, Any]:
@@ -101,7 +109,7 @@ async def _simulate(parts: "Parts") -> None:
 
 
 def _guide(host: str, port: int, archive: Path) -> str:
-    api = f"http://{f'[{host}]' if ':' in host else host}:{port}/ngsi-ld/v1"
+    api = f"http://{local_address(host, port)}/ngsi-ld/v1"
     columns = ["device", "signalId", "windowStartMs", "aggAvg", "aggMax"]
     script = f"import sys, pyarrow.parquet as p; print(p.read_table(sys.argv[1], columns={columns}))"
     read_archive = shlex.join([sys.executable, "-c", script.replace("'", '"'), str(archive)])

@@ -2,10 +2,9 @@
 
 import json
 import logging
-from collections.abc import Callable
 from datetime import UTC, datetime
 
-from headrace.config.loading import Loaded
+from headrace.cli.manage.output import printable
 from headrace.config.schema import LoggingConfig
 
 _handler = logging.StreamHandler()
@@ -13,9 +12,7 @@ _handler = logging.StreamHandler()
 
 class _Plain(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        message = record.message  # a client's text in it must not pass for a line of its own
-        if not message.isprintable():
-            message = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in message)
+        message = printable(record.message)  # a client's text in it must not pass for a line of its own
         return f"{_time(record)} {record.levelname} {record.name}: {message}"
 
 
@@ -32,21 +29,6 @@ def configure(config: LoggingConfig) -> None:
     logging.basicConfig(handlers=[_handler])  # it leaves handlers that are already set up as they are
     logging.getLogger().setLevel(config.level.upper())
     _handler.setFormatter(_Json() if config.format == "json" else _Plain())
-
-
-def configuring(load: Callable[[], Loaded]) -> Callable[[], Loaded]:
-    """The first config counts as soon as it is read, so that starting up is logged in its format."""
-    is_first = True
-
-    def load_and_configure() -> Loaded:
-        nonlocal is_first
-        loaded = load()
-        if is_first:
-            is_first = False
-            configure(loaded.config.logging)
-        return loaded
-
-    return load_and_configure
 
 
 def _time(record: logging.LogRecord) -> str:

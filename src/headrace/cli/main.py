@@ -9,6 +9,8 @@ from typing import Literal
 
 from cyclopts import App, CycloptsError, Group
 
+from headrace.cli.exits import EXIT_BAD_INPUT, EXIT_BROKEN_PIPE, EXIT_INTERRUPTED
+
 _COMMANDS = {
     "Run a server": {
         "init": "headrace.cli.init:init",
@@ -45,9 +47,6 @@ _COMMANDS = {
         "verify": "headrace.cli.backup:verify",
     },
 }
-_EXIT_BAD_USAGE = 2
-_EXIT_INTERRUPTED = 130
-_EXIT_BROKEN_PIPE = 141
 
 
 def application(chosen: str) -> App:
@@ -82,9 +81,9 @@ def main() -> None:
     try:
         application(sys.argv[1] if len(sys.argv) > 1 else "")(exit_on_error=False)
     except CycloptsError:  # which has been printed
-        sys.exit(_EXIT_BAD_USAGE)
+        sys.exit(EXIT_BAD_INPUT)
     except KeyboardInterrupt:
-        sys.exit(_EXIT_INTERRUPTED)
+        sys.exit(EXIT_INTERRUPTED)
     except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(_EXIT_BROKEN_PIPE)
+        sys.exit(EXIT_BROKEN_PIPE)

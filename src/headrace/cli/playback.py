@@ -11,6 +11,7 @@ from typing import NoReturn
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from headrace.cli.exits import EXIT_FAILED, EXIT_INTERRUPTED
 from headrace.cli.producer import Producer
 from headrace.cli.recordings.options import ReadOptions, RecordingError
 from headrace.cli.recordings.recording import Recording
@@ -20,7 +21,6 @@ from headrace.wires.mqtt.remote import Remote
 
 _PREVIEW_ROWS = 5
 _LISTED_MAX = 20
-_INTERRUPTED = 130
 
 
 class Playback:
@@ -65,7 +65,7 @@ class Playback:
             self._fail(f"{error}. {_how_far(producer, again)}")
         except KeyboardInterrupt:
             self._console.print(f"Interrupted. {_how_far(producer, again)}")
-            sys.exit(_INTERRUPTED)
+            sys.exit(EXIT_INTERRUPTED)
         print(f"{producer.confirmed:,} readings confirmed on {updates.topic_prefix}#")
         if not again:
             self._console.print("Any that an earlier replay of this file sent count only once (see --again).")
@@ -92,7 +92,7 @@ class Playback:
 
     def _fail(self, cause: str) -> NoReturn:
         self._console.print(f"headrace replay: {cause}", style="red")
-        sys.exit(1)
+        sys.exit(EXIT_FAILED)
 
 
 def _how_far(producer: Producer, again: bool) -> str:

@@ -16,36 +16,47 @@ import uvloop
 
 from headrace.cli import logs
 from headrace.cli.banner import banner
+from headrace.cli.exits import fail, refuse
 from headrace.config.loading import Loaded
 from headrace.config.schema import LoggingConfig
 from headrace.core.settings import ConfigError
 from headrace.server.assembly import assembled
 from headrace.server.listeners import PortError
 from headrace.server.parts import Parts
+from headrace.server.reloading import reload_and_log
 from headrace.storage.errors import StoreError
 
 log = logging.getLogger("headrace")
 
-EXIT_CANNOT_START = 1
-EXIT_BAD_CONFIG = 2
 EXIT_STORE_FAILED = 3
 
 Companion = Callable[[Parts], Coroutine[Any, Any, None]]
 
 
-def run_server(load: Callable[[], Loaded], companion: Companion | None = None) -> None:
-    """Serve until SIGINT or SIGTERM. `companion` runs alongside, from when the server is ready."""
-    run_process(_serve(load, companion))
+def first_config(load: Callable[[], Loaded]) -> Loaded:
+    """Read the config, and log as it says from now on. Exits if it is wrong."""
+    logs.configure(LoggingConfig())
+    try:
+        loaded = load()
+    except ConfigError as error:
+        refuse(error)
+    logs.configure(loaded.config.logging)
+    return loaded
+
+
+def run_server(loaded: Loaded, load: Callable[[], Loaded], companion: Companion | None = None) -> None:
+    """Serve until SIGINT or SIGTERM. `load` is for reloads. `companion` starts once the server is ready."""
+    run_process(_serve(loaded, load, companion))
 
 
 def run_process(main: Coroutine[Any, Any, None]) -> None:
-    logs.configure(LoggingConfig())
     _tune_process()
     try:
         uvloop.run(main)
-    except (ConfigError, PortError, StoreError) as error:
-        print(f"headrace: {error}", file=sys.stderr)
-        sys.exit(EXIT_BAD_CONFIG if isinstance(error, ConfigError) else EXIT_CANNOT_START)
+    except ConfigError as error:
+        refuse(error)
+    except (PortError, StoreError) as error:
+        fail(str(error))
 
 
 def watch_signals() -> asyncio.Queue[int]:
@@ -58,17 +69,13 @@ def watch_signals() -> asyncio.Queue[int]:
 async def reload_on_hangup(signals: asyncio.Queue[int], reload: Callable[[], Awaitable[None]]) -> None:
     """Returns at any other signal."""
     while await signals.get() == signal.SIGHUP:
-        try:
-            await reload()
-            log.info("the config was reloaded")
-        except ConfigError as error:
-            log.error("the old config stays in force: %s", error)
+        await reload_and_log(reload)
 
 
-async def _serve(load: Callable[[], Loaded], companion: Companion | None) -> None:
+async def _serve(loaded: Loaded, load: Callable[[], Loaded], companion: Companion | None) -> None:
     signals = watch_signals()
-    async with assembled(logs.configuring(load), exit_at_once) as parts, asyncio.TaskGroup() as tasks:
-        parts.reloaders.append(lambda loaded: lambda: logs.configure(loaded.config.logging))
+    async with assembled(loaded, load, exit_at_once) as parts, asyncio.TaskGroup() as tasks:
+        parts.reloaders.append(lambda new: lambda: logs.configure(new.config.logging))
         gc.freeze()
         print(banner(parts), flush=True)
         alongside = tasks.create_task(companion(parts)) if companion else None

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from headrace.cli.exits import refuse
 from headrace.core.settings import ConfigError
 
 _WORDS = Parameter(consume_multiple=True, negative="")
@@ -40,7 +41,6 @@ def processor(
     """
     from headrace.cli.attached import launch
     from headrace.cli.attached.running import AttachedProcessor
-    from headrace.cli.check import refuse
 
     try:
         kubernetes = launch.is_kubernetes(platform)

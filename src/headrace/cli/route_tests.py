@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from headrace.cli.check import checked, refuse
+from headrace.cli.check import checked
+from headrace.cli.exits import EXIT_FAILED, refuse
 from headrace.core.settings import ConfigError
 
 if TYPE_CHECKING:
@@ -50,22 +51,17 @@ def test(
         failures += fault is not None
     print(f"{len(cases.tests) - failures} passed, {failures} failed")
     if failures:
-        sys.exit(1)
+        sys.exit(EXIT_FAILED)
 
 
 def _read(file: Path) -> "Cases":
-    import msgspec
 
     from headrace.config.documents import parse_document, read_text
-    from headrace.config.explaining import explain
+    from headrace.config.explaining import converted
     from headrace.routes.cases import Cases
 
     try:
-        document = parse_document(read_text(file), file.suffix)
-        try:
-            return msgspec.convert(document, Cases)
-        except msgspec.ValidationError as error:
-            raise explain(error, Cases, document) from None
+        return converted(parse_document(read_text(file), file.suffix), Cases)
     except ConfigError as error:
         refuse(ConfigError(str(file), str(error)))
 

@@ -1,10 +1,12 @@
 """`headrace serve`."""
 
-import sys
+from functools import partial
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 from cyclopts import Parameter
+
+from headrace.cli.exits import refuse
 
 
 def serve(
@@ -45,30 +47,20 @@ def serve(
     http
         HOST:PORT or off. By default 127.0.0.1:9090.
     """
-    from headrace.cli.process import run_server
+    from headrace.cli.process import first_config, run_server
     from headrace.config.loading import find_file, load, settings_from_environment
-    from headrace.core.settings import ConfigError
 
     flags = {"data": data, "postgres": postgres, "nats": nats, "roles": roles, "node": node}
     flags |= {"mqtt": mqtt, "amqp": amqp, "stomp": stomp, "http": http}
     overrides = settings_from_environment() | {key: str(value) for key, value in flags.items() if value}
     path = find_file(config)
-    try:
-        loaded = load(path, overrides)
-    except ConfigError as error:
-        _refuse(str(error))
+    load_config = partial(load, path, overrides)
+    loaded = first_config(load_config)
     if loaded.config.nats is None:
-        run_server(lambda: load(path, overrides))
+        run_server(loaded, load_config)
         return
     try:
         from headrace.cli.node import run_node
     except ModuleNotFoundError as error:
-        _refuse(f"a cluster needs {error.name}; install it with: pip install 'headrace[cluster]'")
+        refuse(f"a cluster needs {error.name}; install it with: pip install 'headrace[cluster]'")
     run_node(path, overrides)
-
-
-def _refuse(cause: str) -> NoReturn:
-    from headrace.cli.process import EXIT_BAD_CONFIG
-
-    print(f"headrace: {cause}", file=sys.stderr)
-    sys.exit(EXIT_BAD_CONFIG)

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Final, Literal
 
 from cyclopts import App, Parameter
 
-from headrace.cli.manage.client import EXIT_BAD_INPUT, Client, Server, fail, part
+from headrace.cli.exits import EXIT_BAD_INPUT, fail
+from headrace.cli.manage.client import Client, Server, part
 from headrace.cli.manage.output import note, print_json, print_table
+from headrace.wires.addresses import OFF, local_address, parse_address
 
 if TYPE_CHECKING:
     from headrace.access.edits import UserEdit
@@ -148,7 +150,6 @@ def _users(where: Where) -> Iterator["StoredUsers | _ServedUsers"]:
     from headrace.config.loading import find_file, load, settings_from_environment
     from headrace.core.settings import ConfigError
     from headrace.storage.errors import StoreError
-    from headrace.wires.listener import OFF, parse_address
 
     try:
         overrides = settings_from_environment() | ({"data": str(where.data)} if where.data else {})
@@ -159,13 +160,12 @@ def _users(where: Where) -> Iterator["StoredUsers | _ServedUsers"]:
         if not is_elsewhere and not is_in_use(Path(config.data)):
             yield StoredUsers(config)
             return
-        if config.http.listen == OFF and where.url is None:
-            fail("the server has no HTTP listener to ask; stop it, and try again")
-        host, port = parse_address(config.http.listen) if where.url is None else ("", 0)
-        host = "127.0.0.1" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-        yield _ServedUsers(
-            replace(where, url=where.url or f"http{'s' if config.http.tls else ''}://{host}:{port}")
-        )
+        if where.url is None:
+            if config.http.listen == OFF:
+                fail("the server has no HTTP listener to ask; stop it, and try again")
+            address = local_address(*parse_address(config.http.listen))
+            where = replace(where, url=f"{'https' if config.http.tls else 'http'}://{address}")
+        yield _ServedUsers(where)
     except (ConfigError, UserError) as error:
         fail(str(error), EXIT_BAD_INPUT)
     except StoreError as error:

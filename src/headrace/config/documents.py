@@ -66,6 +66,8 @@ def read_text(path: Path) -> str:
             data = file.read(FILE_BYTES_MAX + 1)
     except OSError as error:
         raise ConfigError("", f"cannot be read: {error.strerror}") from None
+    except ValueError:
+        raise ConfigError("", "cannot be a file's name") from None
     if len(data) > FILE_BYTES_MAX:
         raise ConfigError("", f"is larger than {FILE_BYTES_MAX >> 20} MiB")
     return re.sub(r"\r+\n?", "\n", _decode(data)).lstrip("\ufeff").rstrip("\x1a\x00")

@@ -2,12 +2,14 @@
 
 import difflib
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import inspect
 
 from headrace.core.settings import ConfigError
+
+T = TypeVar("T")
 
 _TYPE_WORDS = {
     "int": "a whole number",
@@ -18,6 +20,18 @@ _TYPE_WORDS = {
     "object": "a block of keys",
     "null": "nothing",
 }
+
+
+def converted(data: Any, schema: type[T], key: str = "") -> T:
+    """`key` is where `data` is in the file."""
+    try:
+        return msgspec.convert(data, schema)
+    except msgspec.ValidationError as error:
+        raise under(key, explain(error, schema, data)) from None
+
+
+def under(key: str, error: ConfigError) -> ConfigError:
+    return ConfigError(f"{key}.{error.key}".strip("."), error.cause)
 
 
 def explain(error: msgspec.ValidationError, schema: type, document: Any) -> ConfigError:

@@ -14,7 +14,7 @@ from headrace.config.explaining import explain
 from headrace.config.schema import WIRES, Config
 from headrace.config.secrets import with_secrets
 from headrace.core.settings import ConfigError
-from headrace.wires.listener import OFF, parse_address
+from headrace.wires.addresses import OFF, parse_address
 
 DEFAULT_FILES = ("headrace.yaml", "headrace.yml", "headrace.toml", "headrace.json")
 
@@ -69,7 +69,7 @@ def load(source: Path | Mapping[str, Any] | None, overrides: Mapping[str, str] |
     except ConfigError as error:
         raise _located(error, path, text) from None
     if "data" in document:
-        config = msgspec.structs.replace(config, data=str(folder / Path(config.data).expanduser()))
+        config = msgspec.structs.replace(config, data=str(folder / os.path.expanduser(config.data)))
     return Loaded(_overridden(config, overrides or {}), document, folder, path, text)
 
 

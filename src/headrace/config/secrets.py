@@ -26,6 +26,6 @@ def with_secrets(value: Any, folder: Path, key: str = "") -> Any:
             raise ConfigError(key, f"the variable {name} is not set")
         return os.environ[name]
     try:
-        return read_text(folder / Path(name).expanduser()).rstrip("\n")
+        return read_text(folder / os.path.expanduser(name)).rstrip("\n")
     except ConfigError as error:
         raise ConfigError(key, f"{name} {error.cause}") from None

@@ -78,7 +78,7 @@ class Cases(Settings, frozen=True):
 def difference(expected: Any, actual: Any, place: str = "output") -> str | None:
     """The first way in which `actual` is not as expected. It may have members that are not mentioned."""
     if isinstance(expected, dict) and isinstance(actual, dict):
-        for name in expected.keys() - actual.keys():
+        for name in (name for name in expected if name not in actual):
             return f"{place}.{name}: expected {_shown(expected[name])}, but there is none"
         found = (difference(member, actual[name], f"{place}.{name}") for name, member in expected.items())
     elif isinstance(expected, list) and isinstance(actual, list):

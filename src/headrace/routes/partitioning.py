@@ -21,7 +21,7 @@ class Partitioner:
         """A route that is `pinned` came from one server with its state, all of which is in partition 0."""
         self._decoder = plan.decoder
         self._count = count
-        self.rule, self._key_of = ("one partition", None) if pinned else _rule(plan)
+        self._key_of = None if pinned else _splitting_key(plan)
         self._only = 0 if pinned else zlib.crc32(plan.name.encode()) % count
 
     def of(self, message: Message) -> int:
@@ -34,29 +34,29 @@ class Partitioner:
         return zlib.crc32(key.encode(errors="replace")) % self._count
 
 
-def _rule(plan: Plan) -> tuple[str, Callable[[Item], str] | None]:
+def _splitting_key(plan: Plan) -> Callable[[Item], str] | None:
+    """None for a route that must stay in one partition."""
     config = plan.config
     if config.partition_by is not None:
-        return config.partition_by, Key(config.partition_by).of
+        return Key(config.partition_by).of
     keys: set[str | None] = set()
     body_is_new = identity_is_new = keyed_on_new_body = False
     for stage in config.pipeline:
         for key in _state_keys(stage, plan.context.key.text):
             if identity_is_new or (stage.dedupe is not None and key != _DEVICE):
-                return "one partition", None  # splitting by a message's id would shuffle a device's messages
+                return None  # splitting by a message's id would shuffle a device's messages
             keys.add(key)
             keyed_on_new_body |= body_is_new
         body_is_new |= stage.kind not in _LEAVE_THE_MESSAGE_AS_IT_IS
         identity_is_new |= isinstance(stage.script, ScriptConfig) and stage.script.output is not None
     by_device = keys <= {None, _DEVICE}
     if config.pipeline and config.pipeline[0].sparkplug is not None:
-        return ("edge node", _edge_node) if by_device else ("one partition", None)
+        return _edge_node if by_device else None
     if by_device:
-        return ("device", _device) if _DEVICE in keys else ("device, else topic", _device_or_topic)
+        return _device if _DEVICE in keys else _device_or_topic
     if len(keys) == 1 and not keyed_on_new_body:
-        text = keys.pop() or ""
-        return text, Key(text).of
-    return "one partition", None
+        return Key(keys.pop()).of
+    return None
 
 
 def _state_keys(stage: StageConfig, route_key: str | None) -> list[str | None]:

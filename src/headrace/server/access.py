@@ -23,8 +23,8 @@ from headrace.server.listeners import resolved
 from headrace.server.parts import Parts
 from headrace.twins import feed
 from headrace.twins.outbound import Unreachable
+from headrace.wires.addresses import OFF, parse_address
 from headrace.wires.http_client import OutboundHttp
-from headrace.wires.listener import OFF, parse_address
 
 _REMEMBERED_FILE = "logins.cache"
 _KEY_SET_TIMEOUT_MS = 5000

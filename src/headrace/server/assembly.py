@@ -45,9 +45,9 @@ _AFTER_CONNECTIONS: Sequence[Part] = (bridges.running, routes.running, managemen
 
 @asynccontextmanager
 async def assembled(
-    load: Callable[[], Loaded], on_failure: Callable[[Exception], None]
+    loaded: Loaded, load: Callable[[], Loaded], on_failure: Callable[[Exception], None]
 ) -> AsyncIterator[Parts]:
-    loaded = load()
+    """`load` is for reloads."""
     async with AsyncExitStack() as stack:
         with explained(loaded):
             store = await open_store(loaded.config, on_failure)

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,15 +31,14 @@ class Server:
         http: str | None = None,
     ) -> None:
         given = {"data": data, "postgres": postgres, "mqtt": mqtt, "amqp": amqp, "stomp": stomp, "http": http}
-        self._overrides = {key: os.fspath(value) for key, value in given.items() if value is not None}
-        self._source = config if config is None or isinstance(config, Mapping) else Path(config)
+        overrides = {key: os.fspath(value) for key, value in given.items() if value is not None}
+        source = config if config is None or isinstance(config, Mapping) else Path(config)
+        self._load = partial(load, source, overrides)
         self._stack = AsyncExitStack()
         self._failure: Exception | None = None
 
     async def __aenter__(self) -> Self:
-        self._parts = await self._stack.enter_async_context(
-            assembled(lambda: load(self._source, self._overrides), self._fail)
-        )
+        self._parts = await self._stack.enter_async_context(assembled(self._load(), self._load, self._fail))
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -11,7 +11,8 @@ from pathlib import Path
 from headrace.core.gate import Gate
 from headrace.core.settings import ConfigError
 from headrace.server.tls import fingerprint, tls_context
-from headrace.wires.listener import OFF, ListenerConfig, parse_address
+from headrace.wires.addresses import OFF, parse_address
+from headrace.wires.listener import ListenerConfig
 from headrace.wires.tcp import Listener, SessionFactory
 
 log = logging.getLogger(__name__)

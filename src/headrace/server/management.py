@@ -34,6 +34,7 @@ from headrace.config.cluster import ROLES
 from headrace.server.parts import Parts
 from headrace.server.resources import resident_bytes
 from headrace.twins.facade import Twins
+from headrace.wires.addresses import address_text
 from headrace.wires.product import product_version
 
 
@@ -47,7 +48,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         return aim_of((route.plan for route in routes.values()), namespace, message, wants_entities, paused)
 
     async def nodes() -> list[Node]:
-        addresses = {wire: f"{host}:{port}" for wire, (host, port) in parts.listeners.addresses.items()}
+        addresses = {wire: address_text(*address) for wire, address in parts.listeners.addresses.items()}
         roles, uptime_s = [str(role) for role in ROLES], parts.clock.now_ms() // 1000 - started_s
         return [
             Node(socket.gethostname(), product_version(), "up", roles, uptime_s, resident_bytes(), addresses)

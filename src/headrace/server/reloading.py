@@ -1,7 +1,7 @@
 """What every reload shares: a failure to prepare it is a refusal, and some changes wait for a restart."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
 import msgspec
@@ -10,9 +10,10 @@ from headrace.config.loading import Loaded
 from headrace.config.schema import WIRES, Config
 from headrace.core.settings import ConfigError
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("headrace")
 
-_FIXED = ("data", "postgres", "broker", "bridges", "twins", *WIRES)
+_FIXED = ("data", "postgres", "nats", "cluster", "broker", "bridges", "twins")
+_FIXED_IN_ACCESS = ("rememberLogins", "rememberLoginsSecret")
 _LIVE_IN_A_LISTENER = ("tls", "connectionsMax", "connectionsPerSecondMax", "bytesPerSecondMax")
 
 
@@ -28,15 +29,25 @@ def preparing_reload() -> Iterator[None]:
         raise ConfigError("", f"preparing it failed with {type(error).__name__}; see the log") from error
 
 
+async def reload_and_log(reload: Callable[[], Awaitable[None]]) -> ConfigError | None:
+    """Returns why the new config was refused, if it was."""
+    try:
+        await reload()
+    except ConfigError as error:
+        log.error("the old config stays in force: %s", error)
+        return error
+    log.info("the config was reloaded")
+    return None
+
+
 def warn_of_fixed_keys(started_with: Config, reloaded: Loaded) -> None:
     if "component" in reloaded.document:  # the original processor's format has other keys
         return
     before, after = msgspec.to_builtins(started_with), msgspec.to_builtins(reloaded.config)
-    for key in _FIXED:
-        if key in WIRES:
-            names = [name for name in before[key] if before[key][name] != after[key][name]]
-            changed = [f"{key}.{name}" for name in names if name not in _LIVE_IN_A_LISTENER]
-        else:
-            changed = [key] if before[key] != after[key] else []
-        for each in changed:
-            log.warning("%s has changed, which takes effect only after a restart", each)
+    changed = [key for key in _FIXED if before[key] != after[key]]
+    fixed_members = [("access", name) for name in _FIXED_IN_ACCESS]
+    for wire in WIRES:
+        fixed_members += [(wire, name) for name in before[wire] if name not in _LIVE_IN_A_LISTENER]
+    changed += [f"{key}.{name}" for key, name in fixed_members if before[key][name] != after[key][name]]
+    for each in changed:
+        log.warning("%s has changed, which takes effect only after a restart", each)

@@ -1,7 +1,6 @@
 """The routes, between the broker and their targets."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 
@@ -10,7 +9,6 @@ from headrace.broker.message import Message
 from headrace.broker.publishing import REFUSED, ROUTED
 from headrace.config.loading import Loaded
 from headrace.config.schema import Config
-from headrace.core.settings import ConfigError
 from headrace.routes.commands import Reloaded
 from headrace.routes.outlets import BrokerOutlets
 from headrace.routes.plan import Destinations
@@ -18,8 +16,7 @@ from headrace.routes.processor import Processor, Surroundings
 from headrace.routes.targets.addressing import NORTHBOUND
 from headrace.routes.targets.twin import TwinWriter
 from headrace.server.parts import Parts
-
-_log = logging.getLogger(__name__)
+from headrace.server.reloading import reload_and_log
 
 
 def destinations(config: Config, bridges: Iterable[str]) -> Destinations:
@@ -42,14 +39,7 @@ async def reloading(parts: Parts) -> AsyncIterator[Callable[[Reloaded], None]]:
     reloads: set[asyncio.Task[None]] = set()
 
     async def reload(done: Reloaded) -> None:
-        try:
-            await parts.reload()
-        except ConfigError as error:
-            _log.error("the old config stays in force: %s", error)
-            done(error)
-        else:
-            _log.info("the config was reloaded")
-            done(None)
+        done(await reload_and_log(parts.reload))
 
     def start_reload(done: Reloaded) -> None:
         task = asyncio.create_task(reload(done))

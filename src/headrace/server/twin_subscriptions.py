@@ -27,6 +27,7 @@ from headrace.twins.subscriptions.delivery import Courier
 from headrace.twins.subscriptions.notifier import Notifier
 from headrace.twins.subscriptions.service import Subscriptions
 from headrace.twins.subscriptions.subscription import Subscription
+from headrace.wires.addresses import address_text, is_wildcard
 from headrace.wires.mqtt_publisher import OutboundMqtt
 
 Resource = TypeVar("Resource", Subscription, Registration)
@@ -89,8 +90,8 @@ def _public_url(parts: Parts) -> str:
     if (configured := parts.config.twins.public_url) is not None:
         return configured.rstrip("/")
     host, port = parts.listeners.addresses.get("http", ("localhost", 0))
-    host = socket.gethostname() if host in ("", "0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-    return f"{'https' if parts.config.http.tls else 'http'}://{host}:{port}"
+    address = address_text(socket.gethostname() if is_wildcard(host) else host, port)
+    return f"{'https' if parts.config.http.tls else 'http'}://{address}"
 
 
 def _feed_change_streams(twins: Twins) -> None:

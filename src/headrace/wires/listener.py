@@ -5,8 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from headrace.core.settings import DEFAULT_NAMESPACE, Settings
-
-OFF = "off"
+from headrace.wires.addresses import OFF, parse_address
 
 
 class ListenerTls(Settings, frozen=True):
@@ -41,11 +40,3 @@ class ListenerConfig(Settings, frozen=True):
     def __post_init__(self) -> None:
         if self.listen != OFF:
             parse_address(self.listen)
-
-
-def parse_address(text: str) -> tuple[str, int]:
-    """`host:port`, `[::1]:port`, or a port alone, which means loopback."""
-    host, _, port = text.rpartition(":")
-    if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) <= 65535):
-        raise ValueError(f"{text!r} is no address; write host:port, such as 127.0.0.1:1883, or {OFF}")
-    return host.strip("[]") or "127.0.0.1", int(port)

@@ -173,3 +173,17 @@ def test_bash_completes_commands(run, tmp_path):
         subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, text=True).stdout
         == "redrive\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("listen", "url"),
+    [
+        ("9091", "http://127.0.0.1:9091"),
+        ("0.0.0.0:9091", "http://127.0.0.1:9091"),
+        ("[::]:9091", "http://[::1]:9091"),
+        ("off", "http://127.0.0.1:9090"),
+    ],
+)
+def test_the_default_url_reaches_the_listener_of_the_same_environment(monkeypatch, listen, url):
+    monkeypatch.setenv("HEADRACE_HTTP", listen)
+    assert ApiClient(Server()).url == url

@@ -11,6 +11,7 @@ from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.queue import Queue
 from headrace.core.waiting import on_disk
+from headrace.routes import dead_letters
 
 _PER_COMMIT: Final = 500
 _PASSED_OVER_MAX: Final = 1000
@@ -71,7 +72,7 @@ def _send_back(call: Call, namespace: Namespace, queue: Queue, letter: Message) 
     headers, message = _headers(letter), letter.copy()
     home: Source | None
     route = str(headers.get("x-route"))
-    if queue.name == f"headrace.route.{route}.dead-letter":  # elsewhere, the header is only a client's word
+    if queue.name == dead_letters.queue_name(route):  # elsewhere, the header is only a client's word
         place, home = f"route {shown(route)}", namespace.sources.get(f"$route/{route}")
         is_allowed = call.may("write", "topic", letter.topic)
         message.properties = None

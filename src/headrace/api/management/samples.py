@@ -57,7 +57,7 @@ def sink_samples(sinks: Sinks, bridges: Mapping[str, Bridge]) -> list[Sample]:
     for name, bridge in bridges.items():
         samples += [
             ("bridge_connected", (name,), int(bridge.connected)),
-            ("bridge_backlog", (name,), bridge.outbound.queue.depth() + bridge.outbound.queue.unacked),
+            ("bridge_backlog", (name,), bridge.outbound.backlog),
             ("bridge_messages_total", (name, "in"), bridge.inbound.received),
             ("bridge_messages_total", (name, "out"), bridge.outbound.sent),
         ]

@@ -10,13 +10,14 @@ from pathlib import Path
 from headrace.cli.attached.endpoints import Endpoints
 from headrace.cli.attached.launch import LoadedOriginal, Loader
 from headrace.cli.attached.logs import Logs
-from headrace.cli.process import run_server
+from headrace.cli.process import first_config, run_server
 from headrace.config.documents import read_text
 from headrace.config.loading import Loaded
 from headrace.config.processor_format.bridges import LOCAL
 from headrace.config.processor_format.original import Original
 from headrace.core.settings import ConfigError
 from headrace.server.parts import Parts
+from headrace.server.reloading import reload_and_log
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ class AttachedProcessor:
         self._texts = self._read_files()
 
     def run(self) -> None:
-        run_server(self._load, self._accompany)
+        run_server(first_config(self._load), self._load, self._accompany)
 
     def _load(self) -> Loaded:
         loaded = self._loader.load()
@@ -87,11 +88,7 @@ class AttachedProcessor:
         async with self._endpoints.serving(parts.gate):
             while True:
                 await self._files_changed()
-                try:
-                    await parts.reload()
-                    log.info("the config was reloaded")
-                except ConfigError as error:
-                    log.error("the old config stays in force: %s", error)
+                await reload_and_log(parts.reload)
 
     async def _files_changed(self) -> None:
         """Texts are compared, since a ConfigMap changes by a link. A file must hold still to count."""

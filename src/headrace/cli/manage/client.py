@@ -10,21 +10,23 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Final, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, Final
 from urllib.parse import quote, urlencode, urlsplit
 
 from cyclopts import Parameter
 
-from headrace.cli.manage.output import printable
+from headrace.cli.exits import (
+    EXIT_BAD_INPUT,
+    EXIT_FAILED,
+    EXIT_NOT_ALLOWED,
+    EXIT_NOT_FOUND,
+    EXIT_UNREACHABLE,
+    fail,
+)
+from headrace.wires.addresses import local_address, parse_address
 
 if TYPE_CHECKING:
     from http.client import HTTPConnection
-
-EXIT_FAILED: Final = 1
-EXIT_BAD_INPUT: Final = 2
-EXIT_UNREACHABLE: Final = 3
-EXIT_NOT_FOUND: Final = 4
-EXIT_NOT_ALLOWED: Final = 5
 
 _EXIT_BY_STATUS: Final = {
     400: EXIT_BAD_INPUT,
@@ -34,6 +36,7 @@ _EXIT_BY_STATUS: Final = {
 }
 _TIMEOUT_S: Final = 120
 _PAGE: Final = 1000
+_OF_THE_WHOLE_SERVER: Final = ("overview", "nodes", "config", "users", "whoami")
 
 
 @Parameter(name="*", group="Server")
@@ -55,11 +58,6 @@ class Server:
 
 
 DEFAULT_SERVER: Final = Server()
-
-
-def fail(cause: str, code: int = EXIT_FAILED) -> NoReturn:
-    print(f"headrace: {printable(cause)}", file=sys.stderr)
-    sys.exit(code)
 
 
 def part(name: str) -> str:
@@ -110,23 +108,17 @@ class Client:
             fail(f"cannot reach {self.url}: {error.strerror or error}; {advice}", EXIT_UNREACHABLE)
         try:
             document = json.loads(answer or "null")
-            if status < 300:
-                return document
-            cause = document["detail"]
+            cause = "" if status < 300 else document["detail"]
         except (ValueError, LookupError, TypeError):
             fail(f"{self.url} answered {status}, and not as Headrace does; check --url", EXIT_UNREACHABLE)
-        advice = "; log in with --user or --token" if status == 401 else ""
-        fail(f"{cause}{advice}", _EXIT_BY_STATUS.get(status, EXIT_FAILED))
+        if status >= 300:
+            advice = "; log in with --user or --token" if status == 401 else ""
+            fail(f"{cause}{advice}", _EXIT_BY_STATUS.get(status, EXIT_FAILED))
+        return document
 
     def _target(self, path: str, params: Mapping[str, Any]) -> str:
         given = {name: value for name, value in params.items() if value is not None}
-        if self._server.namespace and path.split("/")[1] not in (
-            "overview",
-            "nodes",
-            "config",
-            "users",
-            "whoami",
-        ):
+        if self._server.namespace and path.split("/")[1] not in _OF_THE_WHOLE_SERVER:
             given["namespace"] = self._server.namespace
         query = urlencode(given, doseq=True, errors="replace")
         return f"/api/v1{path}?{query}" if query else f"/api/v1{path}"
@@ -178,7 +170,7 @@ class Client:
 
 def _address_of_local_server() -> str:
     """The one that `headrace serve` would take from the same environment."""
-    host, _, port = os.environ.get("HEADRACE_HTTP", "").rpartition(":")
-    if not port.isdigit():
+    try:
+        return local_address(*parse_address(os.environ.get("HEADRACE_HTTP", "")))
+    except ValueError:
         return "127.0.0.1:9090"
-    return f"{'127.0.0.1' if host in ('', '0.0.0.0', '[::]') else host}:{port}"

@@ -14,7 +14,8 @@ from typing import Any, Final, NamedTuple, TextIO
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from headrace.cli.manage.client import EXIT_BAD_INPUT, EXIT_FAILED, Client, fail, part
+from headrace.cli.exits import EXIT_BAD_INPUT, EXIT_FAILED, fail
+from headrace.cli.manage.client import Client, part
 from headrace.cli.manage.output import console, note
 from headrace.core.settings import duration_ms
 from headrace.core.spreadsheets import csv_cell

@@ -11,7 +11,8 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter, validators
 
-from headrace.cli.manage.client import DEFAULT_SERVER, EXIT_BAD_INPUT, Client, Server, fail
+from headrace.cli.exits import EXIT_BAD_INPUT, fail
+from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server
 from headrace.cli.manage.output import note, payload_text, print_json, printable
 
 Flag = Annotated[bool, Parameter(negative="")]

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from cyclopts import App, Parameter, validators
 
-from headrace.cli.manage.client import DEFAULT_SERVER, EXIT_BAD_INPUT, EXIT_FAILED, Client, Server, fail, part
+from headrace.cli.exits import EXIT_BAD_INPUT, EXIT_FAILED, fail
+from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
 from headrace.cli.manage.output import (
     console,
     note,

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter, validators
 
-from headrace.cli.manage.client import DEFAULT_SERVER, EXIT_FAILED, Client, Server
+from headrace.cli.exits import EXIT_FAILED
+from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server
 from headrace.cli.manage.output import (
     Rate,
     console,

@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-from headrace.cli.manage.client import DEFAULT_SERVER, EXIT_BAD_INPUT, Client, Server, fail
+from headrace.cli.exits import EXIT_BAD_INPUT, fail
+from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server
 from headrace.cli.manage.messages import Count, Timeout, polls
 from headrace.cli.manage.output import console, note, payload_text, printable
 

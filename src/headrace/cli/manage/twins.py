@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
-from headrace.cli.manage.client import DEFAULT_SERVER, EXIT_BAD_INPUT, Client, Server, fail, part
+from headrace.cli.exits import EXIT_BAD_INPUT, fail
+from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
 from headrace.cli.manage.output import print_json, print_members, print_table
 from headrace.cli.manage.queues import Limit
 

@@ -20,7 +20,8 @@ from headrace.server.parts import Parts
 from headrace.server.reloading import preparing_reload
 from headrace.storage.backend import Backend
 from headrace.storage.postgres.backend import PostgresBackend
-from headrace.wires.listener import OFF, ListenerConfig
+from headrace.wires.addresses import OFF
+from headrace.wires.listener import ListenerConfig
 
 LOOK_EVERY_S: Final = 0.1
 

@@ -1,15 +1,12 @@
 """The blocks of the original's config file, with its own defaults. Routes and streams stay plain data."""
 
 import re
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import Meta, field
 
-from headrace.config.explaining import explain
+from headrace.config.explaining import converted
 from headrace.core.settings import ConfigError, Settings
-
-T = TypeVar("T")
 
 Level = Literal["TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL"]
 Port = Annotated[int, Meta(ge=0, le=65535)]
@@ -162,7 +159,7 @@ def read_original(document: dict[str, Any]) -> Original:
             raise ConfigError(
                 key, f"{what} is not supported; remove this block, and write the values in place"
             )
-    original = converted(_with_whole_numbers(document), Original, "")
+    original = converted(_with_whole_numbers(document), Original)
     if original.metric_emission.target in ("cloudwatch", "cloudwatchcomponent"):
         raise ConfigError(
             "metricEmission.target", "CloudWatch is not supported; use log, messaging or prometheus"
@@ -202,18 +199,6 @@ def idle_settings(original: Original) -> dict[str, str]:
 
 def is_our_logger(name: str) -> bool:
     return name.partition(".")[0] == "headrace"
-
-
-def converted(data: Any, schema: type[T], key: str) -> T:
-    """`key` is where `data` is in the file."""
-    try:
-        return msgspec.convert(data, schema)
-    except msgspec.ValidationError as error:
-        raise under(key, explain(error, schema, data)) from None
-
-
-def under(key: str, error: ConfigError) -> ConfigError:
-    return ConfigError(f"{key}.{error.key}".strip("."), error.cause)
 
 
 def size_bytes(text: str) -> int:

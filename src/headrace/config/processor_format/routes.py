@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any, TypeVar
 
-from headrace.config.processor_format.original import converted
+from headrace.config.explaining import converted
 from headrace.core.settings import ConfigError
 from headrace.routes.config import Defaults, RouteConfig
 

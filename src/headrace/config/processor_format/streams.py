@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from headrace.config.processor_format.original import converted
+from headrace.config.explaining import converted
 from headrace.core.settings import ConfigError
 from headrace.routes.site import Site
 from headrace.sinks.config import StreamConfig

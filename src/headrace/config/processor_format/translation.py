@@ -9,8 +9,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from headrace.config.explaining import converted, under
 from headrace.config.processor_format.bridges import LOCAL, bridge_of
-from headrace.config.processor_format.original import NO_NORTHBOUND, Original, converted, read_original, under
+from headrace.config.processor_format.original import NO_NORTHBOUND, Original, read_original
 from headrace.config.processor_format.routes import defaults_of, route_of
 from headrace.config.processor_format.streams import stream_of
 from headrace.config.schema import Config
@@ -19,7 +20,7 @@ from headrace.routes.config import RouteConfig
 from headrace.routes.plan import check_route, local_filters
 from headrace.routes.scripts.config import ScriptConfig
 from headrace.routes.targets.addressing import NORTHBOUND
-from headrace.wires.listener import OFF
+from headrace.wires.addresses import OFF
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ def _config(original: Original, thing: str, may_skip: MaySkip) -> Config:
     identity = {"hierarchy": original.hierarchy.levels, "identity": original.identity, "tags": original.tags}
     log_settings = {"level": LOG_LEVELS[original.logging.level]}
     ours = {"device": thing, **identity, "processor": _component(original), "logging": log_settings}
-    config, northbound = converted(ours, Config, ""), original.messaging.northbound
+    config, northbound = converted(ours, Config), original.messaging.northbound
     streams = [
         stream_of(stream, config.site(), f"streaming.streams[{index}]")
         for index, stream in enumerate(original.streaming.streams)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Final
 
+from headrace.routes import uns
 from headrace.routes.protobuf.descriptors import ONEOF, Field
 from headrace.routes.protobuf.schema import (
     BINARY_BYTES_MAX,
@@ -15,7 +16,6 @@ from headrace.routes.protobuf.schema import (
     OPAQUE,
     SCHEMA,
     STRUCTURED,
-    TOPIC_CLASSES,
     TYPED_BODIES,
     VALUE,
     EnvelopeError,
@@ -116,7 +116,7 @@ class Projection:
         for entry in hier:
             if not entry["level"] or not entry["value"]:
                 raise EnvelopeError("the envelope's identity has an empty level or value")
-        if instance in TOPIC_CLASSES:
+        if instance in uns.CLASSES:
             raise EnvelopeError(f"the envelope's instance {instance!r} is the name of a topic class")
         path = identity.path or "/".join([entry["value"] for entry in hier])
         result = {"hier": hier, "path": path, "component": component}

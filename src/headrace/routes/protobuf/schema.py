@@ -18,7 +18,6 @@ NO_BODY: Final = ""
 
 BINARY_MARKER: Final = "_edgecommonsBinary"
 BINARY_BYTES_MAX: Final = 65_536
-TOPIC_CLASSES: Final = frozenset(("data", "evt", "cmd", "app", "state", "metric", "cfg", "log"))
 
 VALUE: Final = "Value"
 EXTRA: Final = Field(100, "extra", VALUE, "map")

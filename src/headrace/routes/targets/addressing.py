@@ -2,6 +2,7 @@
 
 from typing import Any, Final
 
+from headrace.broker.keys import wildcard_fault
 from headrace.routes import payloads, uns
 from headrace.routes.item import ENVELOPE, PROTOBUF, Item, Unprocessable
 from headrace.routes.keys import Key, Template
@@ -76,7 +77,7 @@ def topic_fault(topic: str) -> str:
 
 
 def filter_fault(text: str) -> str:
-    levels = text.split("/")
-    if any(level not in ("+", "#") and topic_fault(level or "/") for level in levels) or "#" in levels[:-1]:
-        return "+ must be a whole level, and # the whole of the last"
-    return "" if text else "it is empty"
+    """A route's filter comes from the config, where no decoder has looked at its text."""
+    if not text or "\0" in text or len(text.encode(errors="replace")) > _TOPIC_BYTES_MAX:
+        return f"it must have 1 to {_TOPIC_BYTES_MAX} bytes, and no null character"
+    return wildcard_fault(text)

@@ -46,8 +46,6 @@ class FilesSink(Sink):
     def __init__(self, config: StreamConfig, files: FileSink, data_folder: Path, ledger: Ledger) -> None:
         super().__init__(config)
         self.folder = (data_folder / files.dir).absolute()
-        self.files_closed = 0
-        self.files_deleted = 0
         self._files = files
         self._ledger = ledger
         self._layout = _layout(files)
@@ -81,7 +79,6 @@ class FilesSink(Sink):
         self.feed.commit(self.feed.position)
         await on_disk(self.feed.gate)
         self.delivered += records
-        self.files_closed += len(written)
 
     async def _fill(self, files: Part) -> int:
         """Write until the part is due to close. Returns the number of records."""
@@ -135,7 +132,6 @@ class FilesSink(Sink):
                 break
             await self._in_thread(part.delete, entry.paths)
             self._ledger.forget(entry.number)
-            self.files_deleted += len(entry.paths)
             excess -= len(entry.paths)
 
     async def _kept(self) -> list[Entry]:

@@ -57,7 +57,6 @@ async def connect(
     on_message: Callable[["MqttClient", Publish], None] | None = None,
     session_expiry_s: int = 0,
     clean_start: bool = True,
-    will: Publish | None = None,
     timeout_s: float = 10,
     address: str | None = None,
 ) -> "MqttClient":
@@ -70,7 +69,6 @@ async def connect(
     hello = Connect(
         version, remote.client_id, clean_start, remote.keep_alive_seconds, remote.username, password
     )
-    hello.will = will
     if session_expiry_s:
         hello.properties["session_expiry_s"] = session_expiry_s
     client = MqttClient(hello, on_message)
@@ -159,9 +157,9 @@ class MqttClient(asyncio.Protocol):
         if (error := await outcome) is not None:
             raise error
 
-    async def subscribe(self, *filters: Filter, properties: Properties | None = None) -> list[int]:
+    async def subscribe(self, *filters: Filter) -> list[int]:
         """Returns the QoS granted to each filter."""
-        answer = await self._ask(Subscribe(self._next_packet_id(), list(filters), properties or {}))
+        answer = await self._ask(Subscribe(self._next_packet_id(), list(filters), {}))
         for entry, code in zip(filters, answer.codes, strict=False):
             if code >= codes.FAILURE:
                 detail = answer.properties.get("reason_string", "")
@@ -171,14 +169,12 @@ class MqttClient(asyncio.Protocol):
     async def unsubscribe(self, *filters: str) -> None:
         await self._ask(Unsubscribe(self._next_packet_id(), list(filters)))
 
-    def ack(self, message: Publish, code: int = codes.SUCCESS) -> None:
-        """Acknowledge messages in the order in which they came. In 5.0 a failure `code` rejects one."""
+    def ack(self, message: Publish) -> None:
+        """Acknowledge messages in the order in which they came."""
         if message.qos == 2:
             self._unreleased[message.packet_id] = True
-            if code >= codes.FAILURE and self._hello.version == codes.V5:
-                del self._unreleased[message.packet_id]
         if message.qos:
-            self._write(Ack(codes.PUBACK if message.qos == 1 else codes.PUBREC, message.packet_id, code))
+            self._write(Ack(codes.PUBACK if message.qos == 1 else codes.PUBREC, message.packet_id))
 
     def pause_reading(self) -> None:
         """Hold the broker back. Pauses nest: each needs its own `resume_reading`."""
@@ -205,7 +201,7 @@ class MqttClient(asyncio.Protocol):
         return cast(MqttError, self.error)
 
     async def close(self) -> None:
-        """Say goodbye, which discards the will. This does not wait for confirms: `flush` does."""
+        """Say goodbye. This does not wait for confirms: `flush` does."""
         if self.error is None and self._transport is not None:
             self._write(Signal(codes.DISCONNECT))
             self._write_batch()

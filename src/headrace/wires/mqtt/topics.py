@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from headrace.broker.keys import wildcard_fault
+
 LEVELS_MAX: Final = 200
 
 
@@ -14,13 +16,7 @@ def name_fault(topic: str) -> str:
 
 def filter_fault(text: str) -> str:
     """Why `text` is no topic filter, or "" if it is one."""
-    levels = text.split("/")
-    for index, level in enumerate(levels):
-        if "#" in level and (level != "#" or index < len(levels) - 1):  # MQTT-4.7.1-1
-            return "# must be the whole of a filter's last level"
-        if "+" in level and level != "+":  # MQTT-4.7.1-2
-            return "+ must be the whole of a level"
-    return _size_fault(text)
+    return wildcard_fault(text) or _size_fault(text)
 
 
 def _size_fault(text: str) -> str:

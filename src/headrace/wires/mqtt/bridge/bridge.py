@@ -66,7 +66,7 @@ class Bridge:
             "received": self.inbound.received,
             "echoes": self.inbound.echoes,
             "sent": self.outbound.sent,
-            "queued": self.outbound.queue.depth() + self.outbound.queue.unacked,
+            "queued": self.outbound.backlog,
         }
 
     def set_inbound(self, rules: list[BridgeRule]) -> None:
@@ -79,11 +79,11 @@ class Bridge:
 
     async def stop(self) -> None:
         self._is_stopping = True
-        client, queue = self._client, self.outbound.queue
+        client = self._client
         if client is not None and not self._namespace.runtime.gate.failed:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_FAREWELL_S):
-                    while client.connected and (queue.depth() or queue.unacked):
+                    while client.connected and self.outbound.backlog:
                         await asyncio.sleep(0.01)
             await client.close()
         if self._task is not None:

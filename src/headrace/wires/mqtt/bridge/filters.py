@@ -1,5 +1,6 @@
 """From a bridge's rules to its subscriptions and topics."""
 
+from headrace.access.patterns import filter_covers, filter_touches
 from headrace.wires.mqtt.config import BridgeRule
 
 
@@ -9,16 +10,16 @@ def remote_subscriptions(rules: list[BridgeRule]) -> dict[str, int]:
     A broker may send a copy for each filter that matches, and nothing tells such copies from new
     messages. So filters that overlap become one that covers them, and the surplus is dropped here.
     """
-    apart: list[tuple[str, list[str], int]] = []
+    apart: list[tuple[str, str, int]] = []
     for rule in rules:
-        levels, qos = (rule.remote_prefix + rule.topic).split("/"), int(rule.qos)
+        text, qos = rule.remote_prefix + rule.topic, int(rule.qos)
         while other := next(
-            (each for each in apart if each[0] == rule.group and _overlap(each[1], levels)), None
+            (each for each in apart if each[0] == rule.group and overlaps(each[1], text)), None
         ):
             apart.remove(other)
-            levels, qos = _cover(other[1], levels), max(qos, other[2])
-        apart.append((rule.group, levels, qos))
-    return {"/".join(["$share", group, *levels] if group else levels): qos for group, levels, qos in apart}
+            text, qos = "/".join(_cover(other[1].split("/"), text.split("/"))), max(qos, other[2])
+        apart.append((rule.group, text, qos))
+    return {f"$share/{group}/{text}" if group else text: qos for group, text, qos in apart}
 
 
 def merged_into(wide: str, rules: list[BridgeRule]) -> list[str]:
@@ -28,28 +29,16 @@ def merged_into(wide: str, rules: list[BridgeRule]) -> list[str]:
 
 
 def overlaps(one: str, other: str) -> bool:
-    return _overlap(one.split("/"), other.split("/"))
+    return one.startswith("$") == other.startswith("$") and filter_touches(one, other)  # MQTT-4.7.2-1
 
 
 def covers(wide: str, narrow: str) -> bool:
-    return overlaps(wide, narrow) and _cover(wide.split("/"), narrow.split("/")) == wide.split("/")
+    return overlaps(wide, narrow) and filter_covers(wide, narrow)
 
 
 def swap_prefix(topic: str, old: str, new: str) -> str:
     """Since `a/#` also matches `a`, a topic may be its prefix without the last slash."""
     return new + topic[len(old) :] if len(topic) >= len(old) else new[:-1]
-
-
-def _overlap(one: list[str], other: list[str]) -> bool:
-    if one[0].startswith("$") != other[0].startswith("$"):  # MQTT-4.7.2-1
-        return False
-    for a, b in zip(one, other, strict=False):
-        if "#" in (a, b):
-            return True
-        if a != b and "+" not in (a, b):
-            return False
-    shorter, longer = sorted((one, other), key=len)
-    return longer[len(shorter) :] in ([], ["#"])
 
 
 def _cover(one: list[str], other: list[str]) -> list[str]:

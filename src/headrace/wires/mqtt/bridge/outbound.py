@@ -48,6 +48,11 @@ class Outbound(Destination):
                 namespace.topics, self, rule.local_prefix + rule.topic, is_filter=True
             ).options = index
 
+    @property
+    def backlog(self) -> int:
+        """What the remote broker has not yet confirmed."""
+        return self.queue.depth() + self.queue.unacked
+
     def inlet(self, matched: list[Binding]) -> Inlet:
         return _RuleInlet(self, self._rules[min(cast(int, binding.options) for binding in matched)])
 
