@@ -16,6 +16,7 @@ from headrace.twins.federation.forwarder import Forwarder
 from headrace.twins.federation.history import FederatedHistory
 from headrace.twins.federation.operations import Federation
 from headrace.twins.federation.self_registration import SelfRegistration
+from headrace.twins.federation.source_notifications import SourceNotifications
 from headrace.twins.federation.subscriptions import ForwardedSubscriptions
 from headrace.twins.jsonld.library import StoredContext
 from headrace.twins.registry import registry
@@ -64,7 +65,10 @@ async def running(parts: Parts, twins: Twins, api: Api) -> AsyncIterator[None]:
     twins.readings.is_watched = twins.subscriptions.could_match
     twins.subscriptions.listeners.append(lambda _before, _after: twins.readings.watchers_changed())
     forwarded = ForwardedSubscriptions(
-        twins.subscriptions, forwarder, twins.operations, twins.errands, twins.contexts, documents, gate
+        twins.subscriptions, forwarder, twins.errands, documents, gate, public_url
+    )
+    from_sources = SourceNotifications(
+        twins.subscriptions, forwarded, twins.operations, twins.contexts, parts.clock
     )
     _feed_change_streams(twins)
 
@@ -72,7 +76,7 @@ async def running(parts: Parts, twins: Twins, api: Api) -> AsyncIterator[None]:
     registrations.add_routes(api)
     subscriptions.add_routes(api, "/subscriptions", twins.subscriptions)
     subscriptions.add_routes(api, "/csourceSubscriptions", twins.registry_subscriptions)
-    subscriptions.add_receiving_route(api, forwarded)
+    subscriptions.add_receiving_route(api, from_sources)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(mqtt.close)
         for part in (

@@ -10,7 +10,7 @@ from headrace.core.waiting import on_disk
 from headrace.twins import expiry
 from headrace.twins.changes import Change, Listener
 from headrace.twins.entity_query import EntityQuery, Page
-from headrace.twins.errors import TooComplexQuery
+from headrace.twins.errors import out_of_time
 from headrace.twins.model import Entity
 from headrace.twins.pause import Pause
 from headrace.twins.store import EntityStore
@@ -141,10 +141,7 @@ class Entities:
         try:
             return await reading
         except TimeoutError:
-            raise TooComplexQuery(
-                f"the query ran past its limit of {self._query_timeout_s:g} s; "
-                "narrow it, or raise twins.queryTimeout"
-            ) from None
+            raise out_of_time(self._query_timeout_s) from None
 
     async def _prepare(self, namespace: str) -> None:
         await self._sweep()

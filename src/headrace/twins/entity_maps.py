@@ -28,7 +28,6 @@ class EntityMap:
         self.expires_at = expires_at
         self.query = query  # local entities that stop matching it leave the map
         self.sources: dict[str, tuple[str, ...]] = {}  # by entity: `LOCAL`, and ids of registrations
-        self.linked_maps: dict[str, str] = {}  # by registration: the map that its source keeps
 
     def add(self, entity_ids: Iterable[str], source: str = LOCAL) -> None:
         alone = (source,)
@@ -54,7 +53,7 @@ class EntityMap:
             "type": "EntityMap",
             "expiresAt": format_instant(self.expires_at),
             "entityMap": self.sources,
-            "linkedMaps": self.linked_maps,
+            "linkedMaps": {},  # sources are not asked for maps of their own
         }
 
 

@@ -69,6 +69,12 @@ class LdContextNotAvailable(NgsiError):
     status, name, title = 504, "LdContextNotAvailable", "A remote @context is not available"
 
 
+def out_of_time(limit_s: float) -> TooComplexQuery:
+    return TooComplexQuery(
+        f"the query ran past its limit of {limit_s:g} s; narrow it, or raise twins.queryTimeout"
+    )
+
+
 def quoted(value: object) -> str:
     """A user's value, short enough for a message."""
     text = repr(value)

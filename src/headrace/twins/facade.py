@@ -12,7 +12,7 @@ from headrace.twins.entity_maps import EntityMaps
 from headrace.twins.jsonld.resolver import Contexts
 from headrace.twins.operations import LocalOperations
 from headrace.twins.outbound import HttpClient
-from headrace.twins.snapshots import Snapshots
+from headrace.twins.snapshots.service import Snapshots
 from headrace.twins.store import EntityStore
 from headrace.twins.tenants import Tenants
 

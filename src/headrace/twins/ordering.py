@@ -86,8 +86,8 @@ class Ordering:
 def _parse_term(text: str, context: Context) -> tuple[Term, str]:
     path, separator, direction = text.strip().partition(";")
     term = parse_q(path, context, member="orderBy")
-    is_path = isinstance(term, Term) and term.operator == "exists" and not term.hops
-    if not isinstance(term, Term) or not is_path or (separator and direction not in _DIRECTIONS):
+    is_direction = not separator or direction in _DIRECTIONS
+    if not (isinstance(term, Term) and term.operator == "exists" and not term.hops and is_direction):
         raise BadRequestData(
             f"orderBy: {quoted(text)} is not NAME, or NAME; and one of {', '.join(_DIRECTIONS)}"
         )

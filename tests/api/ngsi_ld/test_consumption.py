@@ -151,3 +151,16 @@ def test_a_query_past_its_time_limit_is_refused(start_server):
         done(ngsi.post("/entityOperations/create", json=pumps), 201)
         refused(ngsi.get("/entities", params={"q": "name~=none"}), 403, "TooComplexQuery", "queryTimeout")
         assert ngsi.attributes("urn:x:7") == {"name": prop("p7")}
+
+
+def test_4_7_2_a_geometry_that_is_sent_as_text_is_found(ngsi):
+    def at(longitude):
+        return {"type": "GeoProperty", "value": f'{{"type": "Point", "coordinates": [{longitude}, 0]}}'}
+
+    ngsi.create("urn:x:created", location=at(1))
+    for name in ("merged", "patched"):
+        ngsi.create(f"urn:x:{name}", location=at(2))
+    ngsi.patch("/entities/urn:x:merged", json={"location": at(1)}).raise_for_status()
+    ngsi.patch("/entities/urn:x:patched/attrs/location", json={"value": at(1)["value"]}).raise_for_status()
+    found = ngsi.find(georel="equals", geometry="Point", coordinates="[1,0]")
+    assert found == ["created", "merged", "patched"]

@@ -5,6 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from tests.support.endpoint import Endpoint, register, subscribe, subscription
 from tests.support.server import wait_until
 from tests.support.tenant import PUMP, Tenant, done, prop, refused
 
@@ -97,3 +98,20 @@ def test_5_16_6_the_endpoint_hears_of_the_status_and_of_expiry(ngsi):
         wait_until(lambda: ngsi.get(f"/snapshots/{snapshot['id']}").status_code == 404)
         assert all(heard.get(timeout=20)[1]["expiresAt"] < snapshot["expiresAt"] for _ in range(2))
         receiver.shutdown()
+
+
+def test_what_was_subscribed_inside_a_snapshot_ends_with_it(start_server):
+    server = start_server({"twins": {"notifications": {"subscriptionsMax": 1}}})
+    with Tenant(server.url) as ngsi, Endpoint() as endpoint:
+        ngsi.create()
+        snapshot = take(ngsi, snapshotQueries=[PUMPS])
+        kinds = ("/subscriptions", "/csourceSubscriptions")
+        ngsi.headers["NGSILD-Snapshot"] = snapshot["id"]
+        register(ngsi, endpoint.url)
+        for kind in kinds:
+            subscribe(ngsi, endpoint.url, at=kind)
+        del ngsi.headers["NGSILD-Snapshot"]
+        refused(ngsi.post("/subscriptions", json=subscription(endpoint.url)), naming="most allowed")
+        done(ngsi.delete(f"/snapshots/{snapshot['id']}"))
+        for kind in kinds:
+            wait_until(lambda kind=kind: ngsi.post(kind, json=subscription(endpoint.url)).is_success)

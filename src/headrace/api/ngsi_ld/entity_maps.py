@@ -76,7 +76,7 @@ async def create_temporal(x: Exchange) -> Response:
     if "timerel" not in window:
         raise BadRequestData("timerel is missing; a temporal entity map needs a temporal query")
     entity_map = new_map(x)
-    entity_map.add(await x.twins.history.matching_ids(x.call, query, parse_temporal_query(window)))
+    await x.twins.temporal.fill_map(x.call, query, parse_temporal_query(window), entity_map)
     return _created(x, entity_map)
 
 

@@ -8,8 +8,8 @@ from headrace.api.ngsi_ld.queries import FILTER_PARAMS
 from headrace.twins.errors import BadRequestData
 from headrace.twins.members import Members
 from headrace.twins.projection import parse_dataset_ids
-from headrace.twins.query.period import parse_period
 from headrace.twins.query.q import attributes_of
+from headrace.twins.query.time_range import parse_time_range
 from headrace.twins.query_documents import read_parameters
 from headrace.twins.registry.demand import Demand
 from headrace.twins.registry.registry import describe
@@ -17,12 +17,12 @@ from headrace.wires.http.messages import Response
 
 _COLLECTION: Final = "/csourceRegistrations"
 _OPTIONS: Final = ("sysAttrs",)
-_PERIOD_PARAMS: Final = frozenset({"timerel", "timeAt", "endTimeAt", "timeproperty"})
+_TIME_PARAMS: Final = frozenset({"timerel", "timeAt", "endTimeAt", "timeproperty"})
 
 
 def add_routes(api: Api) -> None:
     params = (
-        FILTER_PARAMS | _PERIOD_PARAMS | PAGING_PARAMS | {"datasetId", "options", "lang", "geometryProperty"}
+        FILTER_PARAMS | _TIME_PARAMS | PAGING_PARAMS | {"datasetId", "options", "lang", "geometryProperty"}
     )
     api.route("POST", _COLLECTION, create, creates=True, body=dict)
     api.route("GET", _COLLECTION, discover, params)
@@ -66,8 +66,8 @@ def _demand(x: Exchange) -> Demand:
     query = read_parameters(x.params, x.context)
     if query.is_too_wide and not x.call.local:
         raise BadRequestData("the query is too wide: give type (which may be *), attrs, q or a geoquery")
-    period = None if _PERIOD_PARAMS.isdisjoint(x.params) else parse_period(Members(x.params))
+    time_range = None if _TIME_PARAMS.isdisjoint(x.params) else parse_time_range(Members(x.params))
     attrs = query.attrs.union(() if query.q is None else attributes_of(query.q))
     return Demand(
-        query.selectors, attrs, query, parse_dataset_ids(x.names("datasetId")), period, stated_only=True
+        query.selectors, attrs, query, parse_dataset_ids(x.names("datasetId")), time_range, stated_only=True
     )

@@ -8,7 +8,8 @@ from headrace.api.ngsi_ld.exchange import PAGING_PARAMS, Exchange, plain_json
 from headrace.api.ngsi_ld.media import decoded, linked_context, preference
 from headrace.twins.errors import BadRequestData, NgsiError
 from headrace.twins.federation.errors import LoopDetected
-from headrace.twins.federation.subscriptions import RECEIVING_PATH, ForwardedSubscriptions
+from headrace.twins.federation.source_notifications import SourceNotifications
+from headrace.twins.federation.subscriptions import RECEIVING_PATH
 from headrace.twins.older_versions import parse_minor_version
 from headrace.twins.subscriptions.catalog import Catalog
 from headrace.wires.http.messages import Request, Response
@@ -49,12 +50,14 @@ def add_routes(api: Api, collection: str, catalog: Catalog) -> None:
     api.route("DELETE", collection + "/{id}", delete)
 
 
-def add_receiving_route(api: Api, forwarded: ForwardedSubscriptions) -> None:
+def add_receiving_route(api: Api, notifications: SourceNotifications) -> None:
     """Sources notify here. Their `NGSILD-Tenant` names their own tenant, so the usual checks do not apply."""
 
     async def receive(request: Request) -> Response:
         try:
-            await forwarded.receive(decoded(request.body), linked_context(request.headers.get("link", "")))
+            await notifications.receive(
+                decoded(request.body), linked_context(request.headers.get("link", ""))
+            )
         except NgsiError as error:
             return plain_json(error.status, error.problem())
         return Response(200)

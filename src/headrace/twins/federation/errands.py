@@ -43,7 +43,6 @@ class Errand:
 
 class Errands:
     def __init__(self, documents: Documents, http: HttpClient, gate: Gate, timeout_ms: int) -> None:
-        self.abandoned = 0
         self._documents = documents
         self._http = http
         self._gate = gate
@@ -102,7 +101,6 @@ class Errands:
             if errand.attempts_left is not None:
                 errand.attempts_left -= 1
             is_over = isinstance(error, Rejected) or errand.attempts_left == 0
-            self.abandoned += is_over
             if is_over or not failures:
                 place = without_password(errand.collection_url)
                 _log.warning(

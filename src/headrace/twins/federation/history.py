@@ -15,7 +15,7 @@ from headrace.twins.history.remote import Remote
 from headrace.twins.history.service import History
 from headrace.twins.history.window import TemporalQuery
 from headrace.twins.history.writes import TemporalWrite
-from headrace.twins.query.period import Period
+from headrace.twins.query.time_range import TimeRange
 from headrace.twins.registry.demand import Demand
 
 
@@ -78,9 +78,9 @@ class FederatedHistory:
     ) -> list[Source]:
         if self._forwarder.is_local(call):
             return []
-        period = Period(window.time_property or "observedAt", window.start, window.end)
+        time_range = TimeRange(window.time_property or "observedAt", window.start, window.end)
         dataset_ids = None if shape is None else shape.projection.dataset_ids
-        demand = Demand(query.selectors, query.attrs, query, dataset_ids, period)
+        demand = Demand(query.selectors, query.attrs, query, dataset_ids, time_range)
         return self._forwarder.readers(call, demand, *operations)
 
 

@@ -10,7 +10,7 @@ from headrace.twins.calls import Call
 from headrace.twins.entity_query import EntityQuery, Selector
 from headrace.twins.errors import BadRequestData, TooManyResults
 from headrace.twins.federation.forwarder import Forwarder, segment
-from headrace.twins.federation.query_text import among, names_text, query_params
+from headrace.twins.federation.query_text import among, attrs_params, paging_params, query_params
 from headrace.twins.federation.source import IDS_MAX, Source
 from headrace.twins.history.remote import RemoteEntity, read_remote
 from headrace.twins.history.scan import INSTANCES_PER_ANSWER
@@ -47,11 +47,7 @@ class HistoryReads:
         self._instances = 0
 
     async def retrieve(self, source: Source, entity_id: str, wanted: frozenset[str]) -> Fetched:
-        names = source.share(wanted) or source.attrs
-
-        def params(context: Context) -> dict[str, str]:
-            return {"attrs": names_text(names, context)} if names else {}
-
+        params = partial(attrs_params, source.share(wanted) or source.attrs)
         ask = partial(self._ask, source, f"/temporal/entities/{segment(entity_id)}", params)
         return self._usable(source, [Selector(ids=[entity_id])], await self._followed(ask))
 
@@ -132,13 +128,12 @@ class HistoryReads:
         return fetched
 
     async def _ask_page(self, source: Source, query: EntityQuery, window: TemporalQuery) -> Fetched:
-        paging = {"limit": str(query.limit), **({"offset": str(query.offset)} if query.offset else {})}
         # A query has to name a time, even one that is made for the entity map of a retrieval.
         always = {"timerel": "after", "timeAt": _BEGINNING} if window.relation is None else {}
         return await self._ask(
             source,
             "/temporal/entities",
-            lambda context: query_params(query, context) | paging | always,
+            lambda context: query_params(query, context) | paging_params(query) | always,
             window,
         )
 

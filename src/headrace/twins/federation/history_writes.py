@@ -16,7 +16,7 @@ from headrace.twins.history import writes
 from headrace.twins.history.service import History
 from headrace.twins.history.writes import TemporalWrite
 from headrace.twins.jsonld.context import Context
-from headrace.twins.query.period import Period
+from headrace.twins.query.time_range import TimeRange
 from headrace.twins.records import DELETE_TEMPORAL
 from headrace.twins.registry.demand import Demand, any_of
 from headrace.twins.rendering import View, render_entity, render_instance
@@ -38,7 +38,7 @@ class HistoryWrites:
 
     async def write(self, call: Call, write: TemporalWrite) -> BatchResult:
         types = write.fragment.get("type", [])
-        demand = Demand([Selector(any_of(types), [write.entity_id])], period=Period())
+        demand = Demand([Selector(any_of(types), [write.entity_id])], time_range=TimeRange())
         whole = Write(
             write.operation,
             write.entity_id,

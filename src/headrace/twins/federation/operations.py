@@ -13,7 +13,12 @@ from headrace.twins.projection import Projection
 from headrace.twins.query.types import TypeSelection
 from headrace.twins.registry.demand import Demand
 
-_KINDS = {"propertyNames": "Property", "properties": "Property", "relationshipNames": "Relationship"}
+_KINDS = {
+    "propertyNames": "Property",
+    "properties": "Property",
+    "relationshipNames": "Relationship",
+    "relationships": "Relationship",
+}
 
 
 class Federation:

@@ -1,6 +1,6 @@
 """A query with one selector, written out again for a context source."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 import msgspec
@@ -56,6 +56,14 @@ def query_params(query: EntityQuery, context: Context) -> dict[str, str]:
         "attrs": names_text(query.attrs, context),
     }
     return {name: value for name, value in selection.items() if value} | params
+
+
+def paging_params(query: EntityQuery) -> dict[str, str]:
+    return {"limit": str(query.limit)} | ({"offset": str(query.offset)} if query.offset else {})
+
+
+def attrs_params(iris: Collection[str], context: Context) -> dict[str, str]:
+    return {"attrs": names_text(iris, context)} if iris else {}
 
 
 def query_body(query: EntityQuery, context: Context) -> Document:

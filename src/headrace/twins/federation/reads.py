@@ -19,14 +19,14 @@ from headrace.twins.entity_query import EntityQuery, Page, Selector
 from headrace.twins.errors import BadRequestData, ResourceNotFound
 from headrace.twins.federation.forwarder import Forwarder, segment
 from headrace.twins.federation.merging import merged, received
-from headrace.twins.federation.query_text import among, names_text, query_body, query_params
+from headrace.twins.federation.query_text import among, attrs_params, paging_params, query_body, query_params
 from headrace.twins.federation.source import IDS_MAX, Source
 from headrace.twins.jsonld.context import Context
 from headrace.twins.model import Entity
 from headrace.twins.outbound import Reply
 from headrace.twins.projection import Projection
 from headrace.twins.query.types import TypeSelection
-from headrace.twins.registry.demand import Demand
+from headrace.twins.registry.demand import Demand, demand_of
 from headrace.twins.turns import Turns
 
 _SYS_ATTRS = {"options": "sysAttrs"}  # their stamps decide between rival instances
@@ -164,10 +164,7 @@ class Reads:
 
     async def _ask_page(self, call: Call, source: Source, query: EntityQuery) -> list[Entity]:
         query = replace(query, attrs=frozenset(source.share(query.attrs)) or source.attrs)
-        paging = {
-            "limit": str(query.limit),
-            **({"offset": str(query.offset)} if query.offset else {}),
-        } | _SYS_ATTRS
+        paging = paging_params(query) | _SYS_ATTRS
         read = partial(self._forwarder.read, call, source, parse=_entity_list)
         if "queryEntity" in source.operations:
             page = await read("/entities", lambda context: query_params(query, context) | paging)
@@ -199,7 +196,7 @@ class Reads:
         names = source.share(wanted) or source.attrs
 
         def params(context: Context) -> dict[str, str]:
-            return ({"attrs": names_text(names, context)} if names else {}) | _SYS_ATTRS
+            return attrs_params(names, context) | _SYS_ATTRS
 
         entity = await self._forwarder.read(call, source, f"/entities/{segment(entity_id)}", params, _entity)
         return self._usable(call, source, entity) if entity and entity["id"] == entity_id else None
@@ -207,10 +204,6 @@ class Reads:
     def _usable(self, call: Call, source: Source, entity: Entity) -> Entity | None:
         registered = source.restricted(entity) if call.may("read", entity["type"]) else None
         return None if registered is None else expiry.alive(registered, self._entities.now())
-
-
-def demand_of(query: EntityQuery) -> Demand:
-    return Demand(query.selectors, query.attrs, query)
 
 
 def _entity(document: Any, context: Context, _: Reply) -> Entity:

@@ -1,31 +1,19 @@
-"""Keeps a reduced copy of each subscription at each source that matches it (5.8.1.4, 5.8.6).
-
-The copies notify this broker, which passes what they say on as its own notifications.
-"""
+"""Keeps a reduced copy of each subscription at each source that matches it (5.8.1.4)."""
 
 import hashlib
 import uuid
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import Final
 
 from headrace.core.clock import Timer
 from headrace.core.gate import Gate
-from headrace.twins.calls import Operations
 from headrace.twins.documents import Document, Documents
 from headrace.twins.entity_query import EntityQuery, Selector
-from headrace.twins.errors import BadRequestData, Forbidden, ResourceNotFound
-from headrace.twins.federation.echoes import Echoes
 from headrace.twins.federation.errands import Errand, Errands
-from headrace.twins.federation.errors import Gone
 from headrace.twins.federation.forwarder import Forwarder
-from headrace.twins.federation.merging import received
 from headrace.twins.federation.query_text import conditions, selector_objects
 from headrace.twins.federation.source import Source
 from headrace.twins.jsonld.core_terms import CORE_URL
-from headrace.twins.jsonld.resolver import Contexts
-from headrace.twins.model import Entity
-from headrace.twins.projection import EVERYTHING
 from headrace.twins.registry.demand import Demand
 from headrace.twins.registry.registration import API_PATH, Registration, Route
 from headrace.twins.subscriptions.service import Subscriptions
@@ -43,7 +31,7 @@ _SETTLE_MS: Final = 200
 
 
 @dataclass
-class _Copy:
+class Copy:
     id: str  # random, so that only its source can notify under it
     namespace: str
     subscription_id: str
@@ -60,74 +48,57 @@ class ForwardedSubscriptions:
         self,
         subscriptions: Subscriptions,
         forwarder: Forwarder,
-        operations: Operations,
         errands: Errands,
-        contexts: Contexts,
         documents: Documents,
         gate: Gate,
+        public_url: str,
     ) -> None:
         self._subscriptions = subscriptions
         self._forwarder = forwarder
-        self._operations = operations
         self._errands = errands
         self._documents = documents
         self._gate = gate
-        self._contexts = contexts
-        self._receiving_url = contexts.library.public_url + RECEIVING_PATH
-        self._by_id: dict[str, _Copy] = {}
-        self._by_subscription: dict[tuple[str, str], dict[str, _Copy]] = {}
-        self._echoes = Echoes()
+        self._receiving_url = public_url + RECEIVING_PATH
+        self._by_id: dict[str, Copy] = {}
+        self._by_subscription: dict[tuple[str, str], dict[str, Copy]] = {}
         self._stale: set[tuple[str, str]] = set()
         self._timer: Timer | None = None
         for _, _, fields in documents.all(_DOCUMENT_KIND):
-            self._remember(_Copy(**fields))
+            self._remember(Copy(**fields))
         subscriptions.listeners.append(self._subscription_changed)
         forwarder.registry.listeners.append(self._registration_changed)
         for delivery in subscriptions:  # this broker's address may have changed
             self._subscription_changed(None, delivery.subscription)
 
-    async def receive(self, notification: Any, link: str | None) -> None:
-        if not isinstance(notification, dict) or not isinstance(notification.get("data"), list):
-            raise BadRequestData("data: expected a notification with an array of entities")
-        copy = self._by_id.get(str(notification.get("subscriptionId")))
-        delivery = None if copy is None else self._subscriptions.find(copy.namespace, copy.subscription_id)
-        if copy is None or delivery is None:
-            raise Gone("subscriptionId: this broker forwarded no such subscription, or has withdrawn it")
-        context = await self._contexts.resolve(
-            copy.namespace, notification.get("@context") or link or CORE_URL
-        )
-        subscription = delivery.subscription
-        entities = [received(item, context, is_notified=True) for item in notification["data"]]
-        source = self._sources(subscription, [entity["id"] for entity in entities]).get(copy.route)
-        entities = [
-            kept for e in entities if source and subscription.selects(e) and (kept := source.restricted(e))
-        ]
-        changes = [(entity, entity) for entity in entities]
-        if self._is_split(subscription):
-            wholes = [(part, await self._made_whole(subscription, part)) for part in entities]
-            passes = self._subscriptions.passes
-            changes = [(part, e) for part, e in wholes if "deletedAt" in e or passes(subscription, e)]
-        is_repeat = (
-            notification.get("id") is not None and str(notification["id"]) == copy.last_notification_id
-        )
-        if not is_repeat and copy.id in self._by_id and subscription.is_live(self._gate.clock.now_ms()):
-            copy.last_notification_id = str(notification.get("id"))
-            self._documents.put(_DOCUMENT_KIND, copy.namespace, copy.id, vars(copy))
-            for part, entity in changes:
-                if not self._echoes.is_echo(copy.namespace, subscription.id, copy.route, part):
-                    self._subscriptions.notify(delivery, entity)
+    def find(self, copy_id: str) -> Copy | None:
+        return self._by_id.get(copy_id)
+
+    def take(self, copy: Copy, notification_id: object) -> bool:
+        """Notes a notification. False if it repeats the last one, or if the copy was withdrawn meanwhile."""
+        is_repeat = notification_id is not None and str(notification_id) == copy.last_notification_id
+        if is_repeat or copy.id not in self._by_id:
+            return False
+        copy.last_notification_id = str(notification_id)
+        self._documents.put(_DOCUMENT_KIND, copy.namespace, copy.id, vars(copy))
+        return True
+
+    def sources(self, subscription: Subscription, ids: list[str] | None = None) -> dict[str, Source]:
+        """A periodic subscription needs no copies, since its query reaches the sources."""
+        if subscription.interval_ms is not None:
+            return {}
+        demand = self._demand(subscription)
+        if ids:
+            demand.selectors = [Selector(ids=ids)]
+        found = self._forwarder.readers(subscription.as_owner(), demand, "createSubscription")
+        return {_digest(source.route): source for source in found}
+
+    def is_split(self, subscription: Subscription) -> bool:
+        return self._forwarder.is_split(subscription.split_entities)
 
     def close(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
-
-    async def _made_whole(self, subscription: Subscription, part: Entity) -> Entity:
-        if "deletedAt" not in part:
-            with suppress(ResourceNotFound, Forbidden):
-                whole = await self._operations.retrieve(subscription.as_owner(), part["id"], None, EVERYTHING)
-                return {**part, **whole, "attrs": whole["attrs"] | part["attrs"]}
-        return part
 
     def _subscription_changed(self, before: Subscription | None, after: Subscription | None) -> None:
         for subscription in filter(None, (before, after)):
@@ -150,7 +121,7 @@ class ForwardedSubscriptions:
         stale, self._stale = self._stale, set()
         for key in stale:
             delivery = self._subscriptions.find(*key)
-            sources = self._sources(delivery.subscription) if delivery else {}
+            sources = self.sources(delivery.subscription) if delivery else {}
             for copy in list(self._by_subscription.get(key, {}).values()):
                 if copy.route not in sources:
                     self._withdraw(copy)
@@ -158,20 +129,10 @@ class ForwardedSubscriptions:
                 for route, source in sources.items():
                     self._place(delivery.subscription, route, source)
 
-    def _sources(self, subscription: Subscription, ids: list[str] | None = None) -> dict[str, Source]:
-        """A periodic subscription needs no copies, since its query reaches the sources."""
-        if subscription.interval_ms is not None:
-            return {}
-        demand = self._demand(subscription)
-        if ids:
-            demand.selectors = [Selector(ids=ids)]
-        found = self._forwarder.readers(subscription.as_owner(), demand, "createSubscription")
-        return {_digest(source.route): source for source in found}
-
     def _demand(self, subscription: Subscription) -> Demand:
         filters = (
             EntityQuery(csf=subscription.conditions.csf)
-            if self._is_split(subscription)
+            if self.is_split(subscription)
             else subscription.conditions
         )
         return Demand(
@@ -182,14 +143,11 @@ class ForwardedSubscriptions:
             subscription_id=subscription.id,
         )
 
-    def _is_split(self, subscription: Subscription) -> bool:
-        return self._forwarder.is_split(subscription.split_entities)
-
     def _place(self, subscription: Subscription, route: str, source: Source) -> None:
         copy = self._by_subscription.get((subscription.namespace, subscription.id), {}).get(route)
         if copy is None:
             call = subscription.as_owner()
-            copy = _Copy(
+            copy = Copy(
                 id=f"urn:ngsi-ld:Subscription:{uuid.uuid4()}",
                 namespace=subscription.namespace,
                 subscription_id=subscription.id,
@@ -208,7 +166,7 @@ class ForwardedSubscriptions:
             self._documents.put(_DOCUMENT_KIND, copy.namespace, copy.id, vars(copy))
             self._errands.add(Errand(copy.collection_url, copy.id, copy.headers, body, replaces))
 
-    def _withdraw(self, copy: _Copy) -> None:
+    def _withdraw(self, copy: Copy) -> None:
         key = copy.namespace, copy.subscription_id
         del self._by_id[copy.id], self._by_subscription[key][copy.route]
         if not self._by_subscription[key]:
@@ -221,7 +179,7 @@ class ForwardedSubscriptions:
         else:
             self._errands.cancel(copy.collection_url, copy.id)
 
-    def _remember(self, copy: _Copy) -> None:
+    def _remember(self, copy: Copy) -> None:
         self._by_id[copy.id] = copy
         self._by_subscription.setdefault((copy.namespace, copy.subscription_id), {})[copy.route] = copy
 
@@ -238,7 +196,7 @@ class ForwardedSubscriptions:
             "type": "Subscription",
             "entities": entities,
             "watchedAttributes": watched,
-            **({} if self._is_split(subscription) else conditions(subscription.conditions, context)),
+            **({} if self.is_split(subscription) else conditions(subscription.conditions, context)),
             **{
                 name: document.get(name)
                 for name in ("notificationTrigger", "datasetId", "expiresAt", "splitEntities")

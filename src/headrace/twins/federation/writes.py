@@ -12,11 +12,10 @@ from headrace.twins.federation.errors import LoopDetected, error_from, json_in
 from headrace.twins.federation.forwarder import Forwarder
 from headrace.twins.federation.outcomes import Outcome, batch_result, counted, settled, update_result
 from headrace.twins.federation.plan import Plan
-from headrace.twins.federation.query_text import names_text, query_params
-from headrace.twins.federation.reads import demand_of
+from headrace.twins.federation.query_text import among, names_text, query_params
 from headrace.twins.federation.remote_writes import RemoteWrites, not_offered
-from headrace.twins.federation.source import Source
-from headrace.twins.registry.demand import Demand, any_of
+from headrace.twins.federation.source import IDS_MAX, Source
+from headrace.twins.registry.demand import Demand, any_of, demand_of
 from headrace.twins.registry.registration import PROXIED, Route
 from headrace.twins.turns import Turns
 
@@ -98,7 +97,7 @@ class Writes:
             lists = {
                 name: names_text(iris, context) for name, iris in (("keep", keep), ("drop", drop)) if iris
             }
-            for selector in source.exactly(query.selectors or [Selector()]):
+            for selector in source.exactly(_to_purge(call, source, query)):
                 params = query_params(replace(query, selectors=[selector]), context) | lists
                 reply = await self._forwarder.send(call, source, context, "DELETE", "/entities", params)
                 if reply.status not in (200, 204, 404):
@@ -130,3 +129,13 @@ class Writes:
         if isinstance(result, UpdateResult) and not in_batch:
             outcome.refused = {item["attributeName"]: item["reason"] for item in result.not_updated}
         return [outcome]
+
+
+def _to_purge(call: Call, source: Source, query: EntityQuery) -> list[Selector]:
+    """A source knows nothing of our entity map, so it is sent the ids that the map lists for it."""
+    if call.entity_map is None:
+        return query.selectors or [Selector()]
+    registered = {registration.id for registration in source.registrations}
+    ids = [key for key, holders in call.entity_map.sources.items() if not registered.isdisjoint(holders)]
+    chunks = (ids[start : start + IDS_MAX] for start in range(0, len(ids), IDS_MAX))
+    return [selector for chunk in chunks for selector in among(query, chunk).selectors]

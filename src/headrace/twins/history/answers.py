@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Final
 
+from headrace.twins.documents import Document
 from headrace.twins.errors import InvalidRequest, TooManyResults
 from headrace.twins.history.documents import PAIRS_MEMBER
 from headrace.twins.history.evolution import SeriesHead
@@ -12,7 +13,7 @@ from headrace.twins.history.scan import INSTANCES_PER_ANSWER, Point, instance_of
 from headrace.twins.history.selection import Found
 from headrace.twins.history.shapes import SHORTEST_SPELLING, unpack
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST, TemporalQuery, spellable
-from headrace.twins.model import DEFAULT_DATASET, SCOPE, VALUE_MEMBER
+from headrace.twins.model import SCOPE, VALUE_MEMBER
 from headrace.twins.projection import Projection
 from headrace.twins.rendering import View, render_entity, render_instance
 from headrace.twins.times import format_instant
@@ -21,8 +22,6 @@ NORMALIZED: Final = "normalized"
 CONCISE: Final = "concise"
 VALUES: Final = "temporalValues"
 AGGREGATED: Final = "aggregatedValues"
-
-Document = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -123,8 +122,8 @@ def _chosen(found: Found, shape: Shape) -> Iterator[tuple[str, list[SeriesHead]]
     for name, heads in found.series.items():
         if name == SCOPE and shape.format == AGGREGATED:
             continue
-        if datasets is not None and name != SCOPE:
-            heads = [head for head in heads if (head.dataset_id or DEFAULT_DATASET) in datasets]
+        if name != SCOPE:
+            heads = [head for head in heads if head.is_among(datasets)]
         if heads and shape.projection.keeps(name):
             yield name, heads
 

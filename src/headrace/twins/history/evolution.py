@@ -7,6 +7,7 @@ import msgspec
 
 from headrace.twins.history.chunks import Chunk
 from headrace.twins.history.totals import Slicing, Totals
+from headrace.twins.model import DEFAULT_DATASET
 from headrace.twins.times import parse_instant
 
 T = TypeVar("T")
@@ -23,6 +24,10 @@ class SeriesHead(msgspec.Struct, array_like=True, gc=False):
     key: int
     next_number: int = 0
     last_row: int = 0
+
+    def is_among(self, datasets: Collection[str] | None) -> bool:
+        """None is all of them."""
+        return datasets is None or (self.dataset_id or DEFAULT_DATASET) in datasets
 
 
 class Evolution(msgspec.Struct, array_like=True):

@@ -14,7 +14,7 @@ from headrace.twins.history.evolution import Evolution, SeriesHead
 from headrace.twins.history.remote import NOTHING_REMOTE, Remote
 from headrace.twins.history.scan import INSTANCES_PER_ANSWER, Point, Scanner, Span, instance_of
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST, TemporalQuery
-from headrace.twins.model import DEFAULT_DATASET, SCOPE, Entity, as_list
+from headrace.twins.model import SCOPE, Entity, as_list
 from headrace.twins.query.logic import holds, terms_of
 from headrace.twins.query.q import Query, Term
 from headrace.twins.query.q_match import compile_q
@@ -51,7 +51,7 @@ class Found:
             for name, heads in self.series.items()
             if not names or name in names
             for head in heads
-            if datasets is None or (head.dataset_id or DEFAULT_DATASET) in datasets
+            if head.is_among(datasets)
         ]
 
     def batches(self, heads: list[SeriesHead], backwards: bool = False) -> Iterator[list[Point]]:

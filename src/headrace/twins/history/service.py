@@ -15,7 +15,7 @@ from headrace.twins.calls import BatchResult, Call
 from headrace.twins.config import TwinsConfig
 from headrace.twins.entity_maps import EntityMap
 from headrace.twins.entity_query import EntityQuery, Selector
-from headrace.twins.errors import ResourceNotFound, TooComplexQuery, TooManyResults
+from headrace.twins.errors import ResourceNotFound, TooManyResults, out_of_time
 from headrace.twins.history.answers import Answer, Shape, answer
 from headrace.twins.history.chunks import Chunk
 from headrace.twins.history.evolution import Evolution, HistoryReader, HistoryStore, SeriesName
@@ -116,28 +116,23 @@ class History:
 
         return await self._read(call, query, read)
 
-    async def matching_ids(self, call: Call, query: EntityQuery, window: TemporalQuery) -> list[str]:
-        return await self._read_matches(
-            call, query, window, lambda matches: [m.evolution.id for m in matches]
-        )
-
     async def fill_map(
         self, call: Call, query: EntityQuery, window: TemporalQuery, entity_map: EntityMap
     ) -> None:
-        entity_map.add(await self.matching_ids(call, query, window))
+        ids = await self._read_matches(
+            call, query, window, lambda _, found: [each.evolution.id for each in found]
+        )
+        entity_map.add(ids)
 
     async def rows(self, call: Call, query: EntityQuery, window: TemporalQuery, points: int | None) -> Table:
         """For dashboards: a row for each instance or, given a period or `points`, for each bucket."""
-        visible = visible_to(call, query)
-
-        def read(scanner: Scanner) -> Table:
-            return table(scanner, find(scanner, call.namespace, visible, window), query.attrs, window, points)
-
-        return await self._read(call, query, read)
+        return await self._read_matches(
+            call, query, window, lambda scanner, found: table(scanner, found, query.attrs, window, points)
+        )
 
     async def copy(self, call: Call, query: EntityQuery, window: TemporalQuery, to_namespace: str) -> int:
         """Put what the query finds into a snapshot. Returns the number of entities."""
-        copies = await self._read_matches(call, query, window, lambda found: _copies(found, query))
+        copies = await self._read_matches(call, query, window, lambda _, found: _copies(found, query))
         written = 0
         for original, series in copies:
             evolution = self._store.evolution(to_namespace, original.id) or msgspec.structs.replace(
@@ -190,11 +185,15 @@ class History:
         return await self._read(call, EntityQuery([Selector(ids=[write.entity_id])]), read) if sent else {}
 
     async def _read_matches(
-        self, call: Call, query: EntityQuery, window: TemporalQuery, use: Callable[[Iterator[Found]], T]
+        self,
+        call: Call,
+        query: EntityQuery,
+        window: TemporalQuery,
+        use: Callable[[Scanner, Iterator[Found]], T],
     ) -> T:
         visible = visible_to(call, query)
         return await self._read(
-            call, query, lambda scanner: use(find(scanner, call.namespace, visible, window))
+            call, query, lambda scanner: use(scanner, find(scanner, call.namespace, visible, window))
         )
 
     async def _read(self, call: Call, query: EntityQuery, read: Callable[[Scanner], T]) -> T:
@@ -208,9 +207,7 @@ class History:
         try:
             return await self._store.read(scan, limit_s)
         except TimeoutError:
-            raise TooComplexQuery(
-                f"the query ran past its limit of {limit_s:g} s; narrow it, or raise twins.queryTimeout"
-            ) from None
+            raise out_of_time(limit_s) from None
 
     async def _fold(self, namespace: str, query: EntityQuery) -> None:
         """So that the read sees all that was added before it."""

@@ -8,10 +8,10 @@ from datetime import datetime, timedelta
 from typing import Any, Final
 
 from headrace.twins.errors import BadRequestData, quoted
+from headrace.twins.query.time_range import TIME_PROPERTIES
 from headrace.twins.times import parse_duration_us, parse_instant
 
 METHODS: Final = ("totalCount", "distinctCount", "sum", "avg", "min", "max", "stddev", "sumsq")
-TIME_PROPERTIES: Final = ("observedAt", "createdAt", "modifiedAt", "deletedAt")
 PARAMETERS: Final = frozenset(
     {"timerel", "timeAt", "endTimeAt", "timeproperty", "lastN", "aggrMethods", "aggrPeriodDuration"}
 )

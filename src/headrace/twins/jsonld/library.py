@@ -115,6 +115,7 @@ class Library:
     def _add(self, entry: StoredContext) -> StoredContext:
         if len(entry.text) > self._config.document_bytes_max:
             raise BadRequestData(f"@context: longer than {self._config.document_bytes_max} bytes")
+        self._check_room(entry.size)
         replaced = self._entries.pop(entry.local_id, None)
         self._size -= replaced.size if replaced else 0
         self._make_room(entry.size)
@@ -125,12 +126,14 @@ class Library:
             listener(entry, True)
         return entry
 
+    def _check_room(self, size: int) -> None:
+        """Before anything makes way, so that a refusal costs no download."""
+        most = self._config.stored_bytes_max
+        hosted = (entry.size for entry in self._entries.values() if entry.kind == HOSTED)
+        if self._size + size > most and sum(hosted) + size > most:
+            raise BadRequestData(f"@context: hosted @contexts fill all {most} bytes; delete some")
+
     def _make_room(self, size: int) -> None:
         """Whatever is not hosted can be downloaded or made again."""
         while self._size + size > self._config.stored_bytes_max:
-            oldest = next((entry for entry in self._entries.values() if entry.kind != HOSTED), None)
-            if oldest is None:
-                raise BadRequestData(
-                    f"@context: hosted @contexts fill all {self._config.stored_bytes_max} bytes; delete some"
-                )
-            self.remove(oldest)
+            self.remove(next(entry for entry in self._entries.values() if entry.kind != HOSTED))

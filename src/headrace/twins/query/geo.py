@@ -20,7 +20,6 @@ from headrace.twins.query.geometry import (
     distance_m,
     load_libraries,
     shape,
-    stored_geometry,
 )
 from headrace.twins.query.geometry_cost import Outline
 
@@ -43,7 +42,7 @@ class GeoQuery:
         return None if self.relation in ("disjoint", "minDistance") else self._reach
 
     def matches(self, entity: Entity) -> bool:
-        return any(map(self.matches_geometry, self._targets(entity)))
+        return any(map(self._matches_target, self._targets(entity)))
 
     def matches_briefly(self, entity: Entity) -> bool:
         """For the event loop. It raises `TooComplexQuery` for an entity that takes too long."""
@@ -60,9 +59,6 @@ class GeoQuery:
             elif self.bounds() is None:
                 return True
         return False
-
-    def matches_geometry(self, target: Geometry) -> bool:
-        return self._relates_to(target) if self._is_within_reach(target) else self.bounds() is None
 
     def may_match_inside(self, area: Geometry) -> bool:
         """Whether something that lies in `area` could match, as a registration's entities do (4.7.1).
@@ -88,8 +84,13 @@ class GeoQuery:
 
     def _targets(self, entity: Entity) -> Iterator[Geometry]:
         for instance in entity["attrs"].get(self.attribute, ()):
-            if instance["type"] == "GeoProperty" and (target := stored_geometry(instance["value"])):
-                yield target
+            if instance["type"] == "GeoProperty" and isinstance(
+                instance["value"], dict
+            ):  # or else a deletion
+                yield instance["value"]
+
+    def _matches_target(self, target: Geometry) -> bool:
+        return self._relates_to(target) if self._is_within_reach(target) else self.bounds() is None
 
     def _is_within_reach(self, target: Geometry) -> bool:
         return _boxes_touch(self._reach, bounds(target))

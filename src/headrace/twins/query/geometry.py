@@ -45,13 +45,6 @@ def check_geometry(value: Any, member: str = "value") -> Geometry:
     return geometry
 
 
-def stored_geometry(value: Any) -> Geometry | None:
-    """From the value of a GeoProperty, which is kept as it was sent. None for a deletion's null."""
-    if isinstance(value, str) and value.lstrip().startswith("{"):
-        return check_geometry(value)
-    return value if isinstance(value, dict) else None
-
-
 def load_libraries() -> None:
     """Before a clock is started, since loading them would use up much of a time limit."""
     import shapely  # noqa: F401

@@ -8,7 +8,7 @@ from functools import cached_property
 from headrace.twins.entity_query import EntityQuery, Selector
 from headrace.twins.errors import TooComplexQuery
 from headrace.twins.query.logic import Or
-from headrace.twins.query.period import Period
+from headrace.twins.query.time_range import TimeRange
 from headrace.twins.query.types import TypeSelection
 from headrace.twins.registry.conditions import Conditions
 from headrace.twins.registry.registration import Offer, Registration
@@ -24,7 +24,7 @@ class Demand:
     attrs: frozenset[str] = frozenset()
     conditions: EntityQuery = field(default_factory=EntityQuery)  # for its `geo`, `scope` and `csf`
     dataset_ids: Collection[str] | None = None
-    period: Period | None = None
+    time_range: TimeRange | None = None
     # Discovery wants only what a registration states. Forwarding also tries those that do not say.
     stated_only: bool = False
     # A request is refused if its conditions take too long. A subscription must not fail others' writes.
@@ -56,15 +56,19 @@ class Demand:
 
     def _fits_time(self, registration: Registration) -> bool:
         """5.9.1: a registration with intervals is for history alone."""
-        period = self.period
-        if period is None or not registration.intervals:
-            return not registration.intervals and (period is None or not self.stated_only)
-        name = "observationInterval" if period.time_property == "observedAt" else "managementInterval"
-        return name in registration.intervals and period.overlaps(*registration.intervals[name])
+        time_range = self.time_range
+        if time_range is None or not registration.intervals:
+            return not registration.intervals and (time_range is None or not self.stated_only)
+        name = "observationInterval" if time_range.time_property == "observedAt" else "managementInterval"
+        return name in registration.intervals and time_range.overlaps(*registration.intervals[name])
 
     @cached_property
     def _conditions(self) -> Conditions:
         return Conditions(self.conditions, self.stated_only)
+
+
+def demand_of(query: EntityQuery) -> Demand:
+    return Demand(query.selectors, query.attrs, query)
 
 
 def meets(offer: Offer, selector: Selector) -> bool:

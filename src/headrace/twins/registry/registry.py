@@ -107,6 +107,11 @@ class Registry:
     def delete(self, call: Call, registration_id: str) -> None:
         self.remove(self.get(call, registration_id))
 
+    def drop_namespace(self, namespace: str) -> None:
+        for registration in self.in_namespace(namespace):
+            self.remove(registration)
+        self._registrations.pop(namespace, None)
+
     def put(self, registration: Registration) -> None:
         before = self.find(registration.namespace, registration.id)
         if before is not None:

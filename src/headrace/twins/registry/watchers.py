@@ -58,13 +58,13 @@ class RegistrySubscriptions(Catalog):
 def _demand(subscription: Subscription) -> Demand:
     watched, projection = subscription.watched, subscription.projection
     attrs = watched.union(projection.attrs or ()) if watched else frozenset()
-    conditions, period = subscription.conditions, subscription.period
+    conditions, time_range = subscription.conditions, subscription.time_range
     return Demand(
         subscription.selectors,
         attrs,
         conditions,
         projection.dataset_ids,
-        period,
+        time_range,
         stated_only=True,
         subscription_id=subscription.id,
     )

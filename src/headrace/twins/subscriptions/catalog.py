@@ -125,6 +125,7 @@ class Catalog(ABC):
     def drop_namespace(self, namespace: str) -> None:
         for delivery in self.in_namespace(namespace):
             self._remove(delivery)
+        self._deliveries.pop(namespace, None)
 
     def describe(self, delivery: Delivery, context: Context, sys_attrs: bool = False) -> Document:
         subscription, record = delivery.subscription, delivery.subscription.record

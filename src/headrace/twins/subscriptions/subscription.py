@@ -17,10 +17,10 @@ from headrace.twins.names import checked_uri
 from headrace.twins.older_versions import LATEST, parse_minor_version
 from headrace.twins.projection import Projection, parse_dataset_ids, parse_members
 from headrace.twins.query.geo import parse_geo_object
-from headrace.twins.query.period import parse_period
 from headrace.twins.query.q import Query, parse_q
 from headrace.twins.query.q_match import Lookup
 from headrace.twins.query.scope import parse_scope_query
+from headrace.twins.query.time_range import parse_time_range
 from headrace.twins.query.types import parse_type_selection
 from headrace.twins.subscriptions.endpoint import Endpoint
 from headrace.twins.subscriptions.spelling import context_of
@@ -113,7 +113,7 @@ class Subscription:
             split_entities=self.split_entities,
         )
         self.filters = self.conditions.brief_predicate(self.linked)
-        self.period = parse_period(members.child("temporalQ")) if "temporalQ" in members else None
+        self.time_range = parse_time_range(members.child("temporalQ")) if "temporalQ" in members else None
 
     def _query(self, members: Members, member: str) -> Query | None:
         if member not in members:

@@ -159,3 +159,11 @@ def test_loops_end(new_peer):
     second.register_at(first, operations=READS + WRITES)
     record(first, flow=series([1]))
     assert values(first) == values(second, local="true") == [1]
+
+
+def test_6_35_a_map_that_is_made_on_its_own_covers_the_sources_too(ngsi, peer):
+    record(ngsi, "urn:p:here", flow=series([1]))
+    record(peer, "urn:p:there", flow=series([2]))
+    peer.register_at(ngsi, operations=READS)
+    response = done(ngsi.get("/temporal/entityMaps", params={"type": "Pump"} | SINCE), 201)
+    assert list(response.json()["entityMap"]) == ["urn:p:here", "urn:p:there"]

@@ -142,3 +142,9 @@ def test_the_registry_and_its_notifications_survive_sigkill(start_server, endpoi
         assert endpoint.next().body == in_flight
         assert client.get(path).json() == in_flight["data"][0]
         assert client.get("/info/sourceIdentity").json()["contextSourceAlias"] == alias
+
+
+def test_5_7_11_discovery_lists_attributes_that_were_registered_in_the_old_spelling(ngsi, dead_url):
+    information = [{"entities": [{"type": "Pump"}], "properties": ["flow"], "relationships": ["feeds"]}]
+    register(ngsi, dead_url, information=information)
+    assert ngsi.get("/attributes").json()["attributeList"] == ["feeds", "flow"]

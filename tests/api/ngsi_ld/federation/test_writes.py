@@ -94,6 +94,18 @@ def test_a_purge_stays_within_the_registration(ngsi, peer):
     assert peer.find(type="Pump") == ["private"]
 
 
+def test_a_purge_stays_within_its_entity_map_at_the_sources_too(ngsi, new_peer):
+    mapped, unmapped = new_peer(), new_peer()
+    for peer in (mapped, unmapped):
+        peer.register_at(ngsi, operations=ALL)
+    mapped.create()
+    entity_map = done(ngsi.get("/entityMaps", params={"type": "Pump"}), 201).headers["NGSILD-EntityMap"]
+    for peer in (mapped, unmapped):
+        peer.create("urn:p:later")
+    done(ngsi.delete("/entities", params={"type": "Pump"}, headers={"NGSILD-EntityMap": entity_map}))
+    assert mapped.find(type="Pump") == unmapped.find(type="Pump") == ["later"]
+
+
 def test_the_default_operations_and_local_forward_no_write(ngsi, new_peer):
     reader, writer = new_peer(), new_peer()
     reader.register_at(ngsi)

@@ -1,41 +1,30 @@
-"""Snapshots (4.3.7, 5.16): copies of what some queries found, each in a hidden namespace of its own.
+"""Creates, changes, expires and deletes snapshots.
 
 A snapshot fills in the background, over many commits. One that a crash cut short ends as a failure,
 and a deleted one is remembered until its last entity is gone.
 """
 
 import asyncio
-import logging
-from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import replace
-from functools import partial
+from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, Final
 from uuid import uuid4
 
-import msgspec
-
-from headrace.core.settings import DEFAULT_NAMESPACE, duration_ms
+from headrace.core.settings import duration_ms
 from headrace.core.waiting import on_disk
-from headrace.twins import edits
 from headrace.twins.calls import Call
-from headrace.twins.entities import ENTITIES_PER_COMMIT
-from headrace.twins.entity_query import EntityQuery
 from headrace.twins.errors import AlreadyExists, Conflict, NgsiError, ResourceNotFound
-from headrace.twins.history.window import parse_temporal_query
-from headrace.twins.members import RESERVED_HEADERS, Members
-from headrace.twins.model import Entity
+from headrace.twins.members import Members
 from headrace.twins.names import checked_uri
-from headrace.twins.operations import visible_to
-from headrace.twins.outbound import Unreachable
 from headrace.twins.pause import Pause
-from headrace.twins.query_documents import read_query, refuse_if_too_wide
-from headrace.twins.snapshot_documents import (
+from headrace.twins.snapshots.contents import Contents, Job
+from headrace.twins.snapshots.documents import (
     QUERY_LISTS,
     Snapshot,
     overall_status,
     read_settings,
     snapshot_filter,
 )
+from headrace.twins.snapshots.notification import notify
 from headrace.twins.tenants import snapshot_namespace
 from headrace.twins.times import format_instant, parse_duration_us, parse_instant
 
@@ -46,17 +35,6 @@ _KEPT: Final = "snapshot"
 _DELETED: Final = "deleted snapshot"
 _LIFETIME: Final = "P1D"
 _EXPIRY_CHECK_MS: Final = 60_000
-_NOTIFY_TIMEOUT_MS: Final = 10_000
-_NOTIFIED: Final = (
-    "expiresAt",
-    "snapshotPriority",
-    "snapshotStatus",
-    *(f"{name}Details" for name in QUERY_LISTS),
-)
-
-_log: Final = logging.getLogger(__name__)
-
-_Job = Callable[[str], Awaitable[int]]  # copies into a namespace, and says how many entities it found
 
 
 class _Entry:
@@ -71,6 +49,7 @@ class _Entry:
 class Snapshots:
     def __init__(self, twins: "Twins") -> None:
         self._twins = twins
+        self._contents = Contents(twins)
         self._tasks: set[asyncio.Task[None]] = set()
         self._entries = {
             (tenant, snapshot_id): _Entry(tenant, **record)
@@ -98,7 +77,7 @@ class Snapshots:
         members.require("type")
         settings = read_settings(members, with_queries=True)
         jobs = {
-            name: [self._job(call, query) for query in members.children(name)]
+            name: [self._contents.job_for(call, query) for query in members.children(name)]
             for name in QUERY_LISTS
             if name in members
         }
@@ -113,9 +92,8 @@ class Snapshots:
             raise Conflict(f"{snapshot_id} is still being prepared")
         inherited = {name: value for name, value in original.snapshot.items() if name.startswith(QUERY_LISTS)}
         entry = self._add(call, document, inherited | settings)
-        source = Call(call.tenant, call.context, call.principal, local=True)
-        source.namespace = original.namespace
-        entry.filling = self._spawn(self._fill_from(entry, source))
+        jobs = self._contents.cloning_jobs(call, original.namespace)
+        entry.filling = self._spawn(self._fill_clone(entry, jobs))
         return str(entry.snapshot["id"])
 
     def status(self, call: Call, snapshot_id: str) -> Snapshot:
@@ -207,90 +185,28 @@ class Snapshots:
             self._remove_expired()
             await Pause(self._twins.gate.clock).sleep(_EXPIRY_CHECK_MS)
 
-    def _job(self, call: Call, document: Members) -> _Job:
-        query = read_query(document, call.context)
-        refuse_if_too_wide(query, call.local)
-        if "temporalQ" in document:
-            return partial(
-                self._twins.history.copy,
-                call,
-                query,
-                parse_temporal_query(document.child("temporalQ").document),
-            )
-        return partial(self._copy_entities, call, replace(query, order=None))
-
-    async def _fill(self, entry: _Entry, jobs: dict[str, list[_Job]]) -> None:
+    async def _fill(self, entry: _Entry, jobs: dict[str, list[Job]]) -> None:
         details = {
             f"{name}Details": [await _outcome(job, entry) for job in listed] for name, listed in jobs.items()
         }
         status = overall_status([item for listed in details.values() for item in listed])
         self._change(entry, {**details, "snapshotStatus": status})
 
-    async def _fill_from(self, entry: _Entry, source: Call) -> None:
-        jobs: list[_Job] = [
-            partial(self._copy_entities, source, EntityQuery()),
-            partial(self._twins.history.copy, source, EntityQuery(), parse_temporal_query({})),
-        ]
+    async def _fill_clone(self, entry: _Entry, jobs: list[Job]) -> None:
         failed = any([(await _outcome(job, entry))["resultStatus"] == "failure" for job in jobs])
         self._change(entry, {"snapshotStatus": "failure" if failed else "success"})
 
-    async def _copy_entities(self, call: Call, query: EntityQuery, namespace: str) -> int:
-        twins, entities, found = self._twins, self._twins.entities, 0
-
-        def keep(entity: Entity) -> None:
-            entities.store.put(namespace, entity["id"], entity)
-            entities.watch_expiry(entity)
-
-        if not twins.operations.asks_sources(call, query):
-            entity_ids = await entities.matching_ids(call.namespace, visible_to(call, query))
-            await entities.each(call.namespace, entity_ids, keep)
-            return len(entity_ids)
-        while True:
-            page = await twins.operations.query(call, replace(query, limit=ENTITIES_PER_COMMIT, offset=found))
-            for entity in page.entities:
-                if call.may("read", entity["type"]):
-                    keep(edits.adopted(entity, entities.now()))
-            found += len(page.entities)
-            if not (page.more and page.entities):
-                return found
-            await on_disk(twins.gate)
-
     async def _erase(self, namespace: str) -> None:
-        twins, entities = self._twins, self._twins.entities
-        while page := (await entities.query(namespace, EntityQuery(limit=ENTITIES_PER_COMMIT))).entities:
-            for entity in page:
-                entities.store.put(namespace, entity["id"], None)
-            await on_disk(twins.gate)
-        await twins.history.drop_namespace(namespace)
-        twins.documents.delete(_DELETED, namespace, "")
+        await self._contents.erase(namespace)
+        self._twins.documents.delete(_DELETED, namespace, "")
 
     def _announce(self, entry: _Entry) -> None:
         if "endpoint" in entry.snapshot and entry.snapshot["snapshotStatus"] != "preparing":
             self._spawn(self._notify(entry.tenant, dict(entry.snapshot)))
 
     async def _notify(self, tenant: str, snapshot: Snapshot) -> None:
-        """Clause 5.16.6. It is tried once: the snapshot's status can always be read."""
         await on_disk(self._twins.gate)
-        notification = {
-            "id": f"urn:ngsi-ld:SnapshotNotification:{uuid4()}",
-            "type": "SnapshotNotification",
-            "snapshotId": snapshot["id"],
-            "notifiedAt": format_instant(self._twins.entities.now()),
-            **{name: snapshot[name] for name in _NOTIFIED if name in snapshot},
-        }
-        headers = {
-            pair["key"]: pair["value"]
-            for pair in snapshot.get("receiverInfo", ())
-            if pair["key"].lower() not in RESERVED_HEADERS
-        }
-        headers["Content-Type"] = "application/json"
-        if tenant != DEFAULT_NAMESPACE:
-            headers["NGSILD-Tenant"] = tenant
-        body = msgspec.json.encode(notification)
-        try:
-            await self._twins.http.request("POST", snapshot["endpoint"], headers, body, _NOTIFY_TIMEOUT_MS, 0)
-        except Unreachable as error:
-            _log.warning("the endpoint of the snapshot %s was not told of it: %s", snapshot["id"], error)
+        await notify(self._twins.http, tenant, snapshot, self._twins.entities.now())
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -299,7 +215,7 @@ class Snapshots:
         return task
 
 
-async def _outcome(job: _Job, entry: _Entry) -> dict[str, Any]:
+async def _outcome(job: Job, entry: _Entry) -> dict[str, Any]:
     """Clause 5.2.42."""
     try:
         return {"resultStatus": "success" if await job(entry.namespace) else "empty"}

@@ -6,11 +6,11 @@ from typing import Final
 from headrace.twins.errors import BadRequestData
 from headrace.twins.members import Members
 
-_TIME_PROPERTIES: Final = ("observedAt", "createdAt", "modifiedAt", "deletedAt")
+TIME_PROPERTIES: Final = ("observedAt", "createdAt", "modifiedAt", "deletedAt")
 
 
 @dataclass(frozen=True)
-class Period:
+class TimeRange:
     """Instants. None leaves that side open."""
 
     time_property: str = "observedAt"
@@ -22,14 +22,16 @@ class Period:
         return not ends_before and (self.start is None or end is None or self.start <= end)
 
 
-def parse_period(members: Members) -> Period:
+def parse_time_range(members: Members) -> TimeRange:
     members.require("timerel", "timeAt")
     relation = members.choice("timerel", ("before", "after", "between"))
-    time_property, at = members.choice("timeproperty", _TIME_PROPERTIES), members.instant("timeAt")
+    time_property, at = members.choice("timeproperty", TIME_PROPERTIES), members.instant("timeAt")
     if relation != "between":
-        return Period(time_property, None, at) if relation == "before" else Period(time_property, at, None)
+        return (
+            TimeRange(time_property, None, at) if relation == "before" else TimeRange(time_property, at, None)
+        )
     members.require("endTimeAt")
     end = members.instant("endTimeAt")
     if at is not None and end is not None and end < at:
         raise BadRequestData(f"{members.path('endTimeAt')} is before timeAt")
-    return Period(time_property, at, end)
+    return TimeRange(time_property, at, end)

@@ -1,0 +1,75 @@
+"""Fills a snapshot's namespace and empties it again, over as many commits as that takes."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from headrace.core.waiting import on_disk
+from headrace.twins import edits
+from headrace.twins.calls import Call
+from headrace.twins.entities import ENTITIES_PER_COMMIT
+from headrace.twins.entity_query import EntityQuery
+from headrace.twins.history.window import TemporalQuery, parse_temporal_query
+from headrace.twins.members import Members
+from headrace.twins.model import Entity
+from headrace.twins.operations import visible_to
+from headrace.twins.query_documents import read_query, refuse_if_too_wide
+
+if TYPE_CHECKING:
+    from headrace.twins.facade import Twins
+
+Job = Callable[[str], Awaitable[int]]  # copies into a namespace, and says how many entities it found
+
+
+class Contents:
+    def __init__(self, twins: "Twins") -> None:
+        self._twins = twins
+
+    def job_for(self, call: Call, document: Members) -> Job:
+        """Raises unless `document` is a valid Query."""
+        query = read_query(document, call.context)
+        refuse_if_too_wide(query, call.local)
+        if "temporalQ" in document:
+            window = parse_temporal_query(document.child("temporalQ").document)
+            return partial(self._twins.history.copy, call, query, window)
+        return partial(self._copy_entities, call, replace(query, order=None))
+
+    def cloning_jobs(self, call: Call, namespace: str) -> list[Job]:
+        source = Call(call.tenant, call.context, call.principal, local=True)
+        source.namespace = namespace
+        return [
+            partial(self._copy_entities, source, EntityQuery()),
+            partial(self._twins.history.copy, source, EntityQuery(), TemporalQuery()),
+        ]
+
+    async def erase(self, namespace: str) -> None:
+        twins, entities = self._twins, self._twins.entities
+        for part in (twins.subscriptions, twins.registry_subscriptions, twins.registry):
+            part.drop_namespace(namespace)
+        while page := (await entities.query(namespace, EntityQuery(limit=ENTITIES_PER_COMMIT))).entities:
+            for entity in page:
+                entities.store.put(namespace, entity["id"], None)
+            await on_disk(twins.gate)
+        await twins.history.drop_namespace(namespace)
+
+    async def _copy_entities(self, call: Call, query: EntityQuery, namespace: str) -> int:
+        twins, entities, found = self._twins, self._twins.entities, 0
+
+        def keep(entity: Entity) -> None:
+            entities.store.put(namespace, entity["id"], entity)
+            entities.watch_expiry(entity)
+
+        if not twins.operations.asks_sources(call, query):
+            entity_ids = await entities.matching_ids(call.namespace, visible_to(call, query))
+            await entities.each(call.namespace, entity_ids, keep)
+            return len(entity_ids)
+        while True:
+            page = await twins.operations.query(call, replace(query, limit=ENTITIES_PER_COMMIT, offset=found))
+            for entity in page.entities:
+                if call.may("read", entity["type"]):
+                    keep(edits.adopted(entity, entities.now()))
+            found += len(page.entities)
+            if not (page.more and page.entities):
+                return found
+            await on_disk(twins.gate)
