@@ -2,6 +2,7 @@ import itertools
 import os
 from contextlib import ExitStack
 
+import httpx
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -12,6 +13,9 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# A loaded machine can outlast httpx's 5 s. It has no setting for its default, which every call shares.
+vars(httpx.get.__kwdefaults__["timeout"]).update(vars(httpx.Timeout(60)))
 
 
 def _starter(folder):

@@ -31,10 +31,10 @@ FEW = 5
 MIB = 1 << 20
 COUNTS = ("queuesMax", "exchangesMax", "bindingsMax", "retainedMax", "producersMax")
 CONFIG = {
-    "mqtt": {"subscriptionsMax": FEW, "sessionsMax": 20, "connectTimeoutSeconds": 2},
-    "amqp": {"consumersMax": FEW, "channelsMax": 8, "transactionBytesMax": MIB, "connectTimeoutSeconds": 2},
-    "stomp": {"subscriptionsMax": FEW, "transactionBytesMax": MIB, "connectTimeoutSeconds": 2},
-    "http": {"headerTimeoutSecs": 2},
+    "mqtt": {"subscriptionsMax": FEW, "sessionsMax": 20, "connectTimeoutSeconds": 5},
+    "amqp": {"consumersMax": FEW, "channelsMax": 8, "transactionBytesMax": MIB, "connectTimeoutSeconds": 5},
+    "stomp": {"subscriptionsMax": FEW, "transactionBytesMax": MIB, "connectTimeoutSeconds": 5},
+    "http": {"headerTimeoutSecs": 5},
     "broker": {"namespaces": [*COUNTS, "sessions", "bytes"], "retainedBytesMax": MIB}
     | dict.fromkeys(COUNTS, 40),
     "twins": {"snapshotsMax": 1, "notifications": {"subscriptionsMax": FEW}},

@@ -65,6 +65,15 @@ class MockCluster:
     def values(self, count):
         return [json.loads(record.value())["body"]["samples"][0]["value"] for record in self.records(count)]
 
+    def values_up_to(self, last):
+        return wait_until(lambda: last in (values := self.values(1)) and values, 60, f"the value {last}")
+
+    def mark(self):
+        """Adds the value "mark" behind all that has arrived."""
+        producer = confluent_kafka.Producer({"bootstrap.servers": self.address, "log_level": 0})
+        producer.produce("readings", as_bytes(update("mark")))
+        assert producer.flush(30) == 0
+
     def close(self):
         self._consumer.close()
         self._call("mock_cluster_destroy", self._cluster)
@@ -109,10 +118,15 @@ def test_an_outage_and_a_crash_keep_the_order_and_a_drained_buffer_resends_nothi
     publish(server.crash_and_restart(), *map(update, range(20, 40)))
     wait_until(lambda: server.log().count("sink out is failing") == 2)
     kafka.set_up(True)
-    assert kafka.values(40) == list(range(40))
+    kafka.values_up_to(39)
     server.stop()
+    server.write_config(config(kafka.sink()))
+    kafka.mark()
     publish(server.start(), update(40))
-    assert kafka.values(41) == list(range(41))
+    *earlier, mark, last = kafka.values_up_to(40)
+    # An attempt that timed out may have arrived all the same, so the outage can cause repeats.
+    assert list(dict.fromkeys(earlier)) == list(range(40))
+    assert (mark, last) == ("mark", 40)
 
 
 def test_only_the_faulty_records_of_a_batch_are_set_aside(kafka, start_server):

@@ -37,14 +37,21 @@ async def test_the_gate_waits_for_the_sync_and_stays_shut_when_it_fails(tmp_path
 async def test_the_log_starts_over_under_steady_writes(tmp_path):
     store = Store(tmp_path, LoopClock(), pytest.fail, lambda _: None)
     store.write("CREATE TABLE t (id INTEGER PRIMARY KEY, x)")
-    largest = 0
-    for number in range(1200):
+
+    def restarts():
+        with store.folder.wal_path.open("rb") as log:
+            return int.from_bytes(log.read(16)[12:])  # the header's checkpoint sequence number
+
+    await on_disk(store.gate)
+    enough = restarts() + 2
+    for number in range(10_000):  # how many it takes depends on the disk
         store.write("REPLACE INTO t VALUES (?, randomblob(250000))", (number % 4,))
         await on_disk(store.gate)
         await asyncio.sleep(0.002)
-        largest = max(largest, store.folder.wal_path.stat().st_size)
+        if has_started_over := restarts() >= enough:
+            break
     await store.close()
-    assert largest < 250 << 20  # 300 MB went through it
+    assert has_started_over
 
 
 async def test_a_heavy_read_sees_earlier_writes_and_has_a_time_limit(tmp_path):

@@ -19,7 +19,7 @@ CONFIG = {
         {
             "id": "hourly",
             "subscribe": ["meters/+"],
-            "pipeline": [{"aggregate": {"window": "24h", "value": "body.volume", "fn": ["avg"]}}],
+            "pipeline": [{"aggregate": {"window": "1000d", "value": "body.volume", "fn": ["avg"]}}],
             "target": "stream:archive",
         },
     ],

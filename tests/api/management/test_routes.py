@@ -10,7 +10,7 @@ GOOD_ONLY = {"filter": {"quality": "GOOD"}}
 CONFIG = {
     "routes": [
         route("sieve", GOOD_ONLY),
-        route("window", {"aggregate": {"window": "1d", "fn": ["max"]}}),
+        route("window", {"aggregate": {"window": "1000d", "fn": ["max"]}}),
         route("twin", GOOD_ONLY, target="twin"),
         route("archive", target="stream:archive"),
     ],

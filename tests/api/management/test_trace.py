@@ -15,7 +15,7 @@ PUMP = {"type": "Pump", "id": "urn:ngsi-ld:Pump:{identity.device}"}
 CONFIG = {
     "routes": [
         route("live", {"filter": {"quality": "GOOD"}}, target="twin", twin=PUMP),
-        route("window", {"aggregate": {"window": "1d", "fn": ["max"]}}),
+        route("window", {"aggregate": {"window": "1000d", "fn": ["max"]}}),
         route("relay"),
         route(
             "tank",

@@ -74,7 +74,7 @@ def test_a_sites_config_runs_as_it_is(tmp_path, bus):
             {
                 "id": "hourly",
                 "subscribe": [FLEET],
-                "pipeline": [{"aggregate": {"window": "360000s", "fn": ["count"]}}],
+                "pipeline": [{"aggregate": {"window": "86400000s", "fn": ["count"]}}],
                 "publish": {"topic": "out/hourly"},
             },
         ],

@@ -272,8 +272,9 @@ async def test_a_client_that_sends_all_of_a_large_body_still_reads_the_refusal(c
 )
 async def test_a_silent_client_is_closed(sent, statuses):
     async with Site(header_timeout_secs=0.1, idle_timeout_secs=0.1) as site:
-        reader, writer = await site.connect()
-        writer.write(sent)
+        early = socket.create_connection(site.socket.getsockname())
+        early.sendall(sent)  # before the site accepts it and its timer starts
+        reader, writer = await asyncio.open_connection(sock=early)
         assert [part[:3] for part in (await reader.read()).split(b"HTTP/1.1 ")[1:]] == statuses
         writer.close()
 
