@@ -64,10 +64,12 @@ def _skip_gap(buffer: str, at: int) -> int:
 def _decode(buffer: str, start: int, line: int) -> tuple[list[Record], int]:
     try:
         value, end = _DECODER.raw_decode(buffer, start)
+        if buffer.count("{", start, end) + buffer.count("[", start, end) > _DEPTH_MAX:
+            _check_depth(value)
         if "\\ud" in buffer[start:end].lower():
             json.dumps(value, ensure_ascii=False).encode()
         if isinstance(value, dict):
-            return [Record(line, cells) for cells in _samples(value) or [_flatten(value, "", 0)]], end
+            return [Record(line, cells) for cells in _samples(value) or [_flatten(value, "")]], end
         fault = "expected a JSON object"
     except json.JSONDecodeError as error:
         fault = f"it is not JSON, or longer than 1 MiB ({error.msg.removesuffix(' at').lower()})"
@@ -79,6 +81,15 @@ def _decode(buffer: str, start: int, line: int) -> tuple[list[Record], int]:
         fault = "it holds a number that is too long"
     end = buffer.find("\n", start)
     return [Record(line, {}, f"{fault}; correct it")], len(buffer) if end < 0 else end
+
+
+def _check_depth(value: object, depth: int = 1) -> None:
+    """How deep the decoder itself goes depends on Python's version."""
+    if isinstance(value, dict | list):
+        if depth > _DEPTH_MAX:
+            raise RecordingError
+        for member in value.values() if isinstance(value, dict) else value:
+            _check_depth(member, depth + 1)
 
 
 def _samples(message: dict[str, Any]) -> list[dict[str, object]]:
@@ -98,14 +109,12 @@ def _samples(message: dict[str, Any]) -> list[dict[str, object]]:
     return []
 
 
-def _flatten(value: dict[str, Any], prefix: str, depth: int) -> dict[str, object]:
-    if depth > _DEPTH_MAX:
-        raise RecordingError
+def _flatten(value: dict[str, Any], prefix: str) -> dict[str, object]:
     cells: dict[str, object] = {}
     for key, member in value.items():
         name = prefix + names.tidy(key)
         if isinstance(member, dict):
-            cells.update(_flatten(member, name + ".", depth + 1))
+            cells.update(_flatten(member, name + "."))
         else:
             cells[name] = member
     return cells
