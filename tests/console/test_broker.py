@@ -100,6 +100,19 @@ def test_a_stream_is_read_from_an_offset(console, server):
     console.field("From offset").fill("3")
     console.button("Peek again").click()
     expect(console.card("Messages").locator("pre")).to_have_text("entry-03")
+    expect(console.button("Purge")).to_have_count(0)
+
+
+def test_a_message_that_a_tap_missed_is_counted_once(start_server, open_console):
+    server = start_server()
+    plant.publish(server, "big/0", "x" * (8 << 20), retain=True)  # it fills a tap, so the next pushes it out
+    plant.publish(server, "big/1", "first poll", retain=True)
+    latest = open_console(server).open("broker/topics", topic="big").card("Latest message")
+    expect(latest).to_contain_text("first poll")
+    for word in ("second poll", "third poll"):
+        plant.publish(server, "big/small", word)
+        expect(latest).to_contain_text(word)
+    expect(latest).to_contain_text("1 message came too fast")
 
 
 def test_a_long_list_is_searched_sorted_and_paged_and_exported_whole(console, server):

@@ -25,7 +25,7 @@ export function useFeed(kind, subject, receive) {
         });
         if (page.items.length) receive(page.items);
         after = page.next;
-        missed += page.missed;
+        missed = page.missed; // since the lease began
         await new Promise((resolve) => setTimeout(resolve, GATHER_MS));
       }
     }

@@ -52,8 +52,11 @@ function Actions({ queue: { name, kind, depth, deadLetters, system }, list }) {
   const loss = `${plural(depth, "message")} will be deleted for good.`;
   return html`${deadLetters && html`<${SendBack} name=${name} />`}
     ${!system && html`<${PublishButton} queue=${name} />`}
-    <${Action} kind="danger" run=${purge}
-      confirm=${{ title: `Purge ${name}?`, text: loss, verb: "Purge" }}>Purge<//>
+    ${
+      kind === "queue" &&
+      html`<${Action} kind="danger" run=${purge}
+        confirm=${{ title: `Purge ${name}?`, text: loss, verb: "Purge" }}>Purge<//>`
+    }
     ${
       !system &&
       html`<${Action} kind="danger" icon="trash" label="Delete the ${kind}" run=${drop}
