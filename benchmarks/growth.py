@@ -2,6 +2,8 @@
 
 import socket
 import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import footprint
@@ -20,9 +22,20 @@ def microseconds(server, wire, options):
     return (server.cpu_s() - before) / sent * 1e6
 
 
+def received(server):
+    return sum(wire["received"]["total"] for wire in main_job_rows.get(server, "/api/v1/overview")["wires"])
+
+
 def connections(count):
-    with servers.headrace() as server:
-        return microseconds(server, "mqtt", f"pubs={count} burst=1")
+    """Timed from when all are connected, since connecting is no cost of a message."""
+    with servers.headrace() as server, ThreadPoolExecutor() as pool:
+        load = pool.submit(wireload, server, "mqtt", f"pubs={count} burst=1", SECONDS + 1)
+        servers.wait_for(lambda: load.done() or received(server), "the first message")
+        cpu_s, messages = server.cpu_s(), received(server)
+        time.sleep(SECONDS)
+        cpu_s, messages = server.cpu_s() - cpu_s, received(server) - messages
+        load.result()
+        return cpu_s / messages * 1e6
 
 
 def topics(count):

@@ -87,3 +87,26 @@ def test_a_congested_link_says_when_it_has_drained(bench):
     assert (bench.link.congested, drained) == (True, [])
     bench.link.set_socket_full(False)
     assert (bench.link.congested, drained) == (False, [True])
+
+
+def test_output_for_a_later_commit_follows_that_which_already_waits(bench):
+    bench.gate.changed()
+    bench.link.send_committed(b"ack1")
+    bench.clock.advance()
+    bench.gate.changed()
+    bench.link.send_committed(b"ack2")
+    bench.finish_commit()
+    assert bench.writes == [b"ack1"]
+    bench.finish_commit()
+    assert bench.writes == [b"ack1", b"ack2"]
+
+
+def test_many_small_reads_are_processed_before_their_turn_ends_but_committed_together(bench):
+    processed = []
+    for number in range(1000):
+        bench.gate.changed()
+        bench.gate.soon(lambda number=number: processed.append(number))
+        bench.gate.after_read(300)
+    assert 900 < len(processed) < 1000
+    bench.clock.advance()
+    assert (processed, len(bench.commits)) == (list(range(1000)), 1)

@@ -17,6 +17,8 @@ Action = Callable[[], None]
 
 # Deferred work may defer more (a route that feeds a route). Past this it waits for the next turn.
 _ROUNDS_PER_TURN: Final = 4
+# A turn may read megabytes. Decoded, input is ten times its size, and would outgrow the cache.
+_UNPROCESSED_BYTES_MAX: Final = 8 << 10
 
 
 class Gate:
@@ -33,6 +35,7 @@ class Gate:
         self._on_failure = on_failure
         self._turn_scheduled = False
         self._deferred: list[Action] = []
+        self._unprocessed_bytes = 0  # read since deferred work last ran
         self._writers: dict[Action, None] = {}
         self._last: list[Action] = []
         self._held: dict[int, list[Action]] = {}
@@ -50,13 +53,16 @@ class Gate:
         self.changed()
 
     def soon(self, work: Action) -> None:
-        """Run `work` after this turn's reads, so that it handles them as one batch."""
+        """Run `work` after this read, or a later one of this turn, so that it handles them as a batch."""
         self._deferred.append(work)
         self._schedule_turn()
 
-    def catch_up(self) -> None:
-        """Run the deferred work now, between two reads, while what they brought is still in the cache."""
-        if self._deferred and not self.failed:
+    def after_read(self, size: int) -> None:
+        """Every few reads, this runs the deferred work, while what they brought is still in the cache."""
+        if not self._deferred:
+            return
+        self._unprocessed_bytes += size
+        if self._unprocessed_bytes >= _UNPROCESSED_BYTES_MAX and not self.failed:
             try:
                 self._run_deferred()
             except Exception as error:
@@ -111,6 +117,7 @@ class Gate:
             self._schedule_turn()
 
     def _run_deferred(self) -> None:
+        self._unprocessed_bytes = 0
         for _ in range(_ROUNDS_PER_TURN):
             if not self._deferred:
                 return

@@ -33,9 +33,7 @@ class Decoder:
 
     def is_echo(self, item: Item) -> bool:
         """Whether it has this processor's identity, as output has that comes back by another broker."""
-        identity = item.envelope.get("identity")
-        return (
-            isinstance(identity, dict)
-            and identity.get("component") == self._component
-            and item.device() == self._device
-        )
+        device = item.device()
+        if device is None or device != self._device:
+            return False
+        return bool(item.envelope["identity"].get("component") == self._component)

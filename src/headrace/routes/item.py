@@ -41,9 +41,14 @@ class Item:
         self.payload = payload  # the bytes that it arrived as, for as long as they still say the same
         self.output_topic: str | None = None  # set by a stage that chooses where its result goes
         self.trace: Trace | None = None
-        samples = self.body.get("samples") if isinstance(self.body, dict) else None
-        self._samples: list[Any] | None = samples if isinstance(samples, list) else None
         self.source = payload  # what was published, for its dead letter. A closed window has none
+        # What nearly every route asks for is looked up once.
+        samples, signal = _member(self.body, "samples"), _member(self.body, "signal")
+        self._samples: list[Any] | None = samples if isinstance(samples, list) else None
+        self._signal_id: Any = _member(signal, "id")
+        self._device = _device_in(envelope.get("identity"))
+        self.timed_sample: object = None  # the last sample whose time was worked out, and that time
+        self.sample_time_us: int | None = None
 
     def with_body(self, body: Any) -> "Item":
         envelope = self.envelope.copy()
@@ -59,13 +64,7 @@ class Item:
 
     def device(self) -> str | None:
         """The last value of the publisher's hierarchy."""
-        identity = self.envelope.get("identity")
-        if not isinstance(identity, dict):
-            return None
-        hier = identity.get("hier")
-        last = hier[-1] if isinstance(hier, list) and hier else None
-        device = last.get("value") if isinstance(last, dict) else identity.get("device")
-        return device if isinstance(device, str) else None
+        return self._device
 
     def identity(self) -> dict[str, Any] | None:
         """The identity as key paths and scripts see it, with the members that are derived."""
@@ -79,6 +78,15 @@ class Item:
         return self._samples
 
     def signal_id(self) -> Any:
-        body = self.body
-        signal = body.get("signal") if isinstance(body, dict) else None
-        return signal.get("id") if isinstance(signal, dict) else None
+        return self._signal_id
+
+
+def _member(value: Any, name: str) -> Any:
+    return value.get(name) if isinstance(value, dict) else None
+
+
+def _device_in(identity: Any) -> str | None:
+    hier = _member(identity, "hier")
+    last = hier[-1] if isinstance(hier, list) and hier else None
+    device = last.get("value") if isinstance(last, dict) else _member(identity, "device")
+    return device if isinstance(device, str) else None

@@ -49,6 +49,7 @@ class Route:
         self._flow = namespace.runtime.flow
         self._stopped = False
         self._resting = False
+        self._user_code_ms = 0  # spent in this turn
         self._on_drained: Action | None = None
         self._position_ms = 0  # when the last message that it took was received
         self._ticked_ms = self._clock.monotonic_ms()
@@ -114,20 +115,21 @@ class Route:
         if self._stopped or self._resting or not intake.reading:
             return
         by_time = self.plan.runs_user_code
-        deadline_ms = self._clock.monotonic_ms() + _USER_CODE_PER_TURN_MS
         allowance, intake.arrived = intake.arrived + _BACKLOG_PER_TURN, 0
         while intake.reading:
             messages = intake.take(1 if by_time else _BATCH)
             if not messages:
                 break
-            self._process(messages)
-            allowance -= len(messages)
-            overrun_ms = self._clock.monotonic_ms() - deadline_ms if by_time else 0
-            if overrun_ms > 0 or (allowance <= 0 and not by_time):
-                self._resting = (
-                    True  # for as long as it overran, so that a slow script leaves time for others
-                )
-                self._clock.call_later(overrun_ms, self._rested)
+            if by_time:
+                self._process_timed(messages)
+            else:
+                self._process(messages)
+                allowance -= len(messages)
+            overrun_ms = self._user_code_ms - _USER_CODE_PER_TURN_MS
+            if overrun_ms > 0 or allowance <= 0:
+                # For as long as it overran, so that a slow script leaves time for others.
+                self._resting = True
+                self._clock.call_later(max(overrun_ms, 0), self._rested)
                 return
         if self._on_drained is not None and not intake.depth():
             self._deliver(self.plan.pipeline.empty([], self.dead_letters.keep_item))
@@ -136,6 +138,17 @@ class Route:
     def _rested(self) -> None:
         self._resting = False
         self._wake()
+
+    def _process_timed(self, messages: list[Message]) -> None:
+        began_ms = self._clock.monotonic_ms()
+        self._process(messages)
+        spent_ms = self._clock.monotonic_ms() - began_ms
+        if spent_ms and not self._user_code_ms:
+            self._namespace.runtime.gate.last(self._turn_ended)
+        self._user_code_ms += spent_ms
+
+    def _turn_ended(self) -> None:
+        self._user_code_ms = 0
 
     def _process(self, messages: list[Message]) -> None:
         decoder, counters = self.plan.decoder, self.counters

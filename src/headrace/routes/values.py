@@ -74,8 +74,15 @@ def as_time_us(value: Any) -> int:
     return microseconds
 
 
-def sample_time_us(sample: dict[str, Any]) -> int | None:
+def sample_time_us(item: Item, sample: dict[str, Any]) -> int | None:
     """When a sample of a signal update was taken: by its source's clock, or else by its server's."""
+    if sample is not item.timed_sample:
+        item.sample_time_us = _time_given_us(sample)
+        item.timed_sample = sample
+    return item.sample_time_us
+
+
+def _time_given_us(sample: dict[str, Any]) -> int | None:
     text = sample.get("sourceTs")
     if text:
         return as_time_us(text)

@@ -4,7 +4,6 @@ Output leaves in the order in which it was sent, in one write per loop turn. Not
 that is waiting for its commit.
 """
 
-from collections import deque
 from collections.abc import Callable
 from typing import Final, Protocol
 
@@ -56,7 +55,7 @@ class Link:
         self._socket = socket
         self._parts: list[bytes] = []
         self._parts_commit = 0
-        self._earlier: deque[tuple[int, list[bytes]]] = deque()
+        self._earlier: list[tuple[int, list[bytes]]] = []  # parts that wait for earlier commits
         self._unsent_bytes = 0
         self._flush_due = False
         self._awaited_commit = 0
@@ -71,22 +70,24 @@ class Link:
     def send(self, data: bytes) -> None:
         if self.closing:
             return
-        self._parts.append(data)
-        self._unsent_bytes += len(data)
-        if self._unsent_bytes > UNSENT_BYTES_MAX:
-            self.congested = True
+        self._add(data)
         if not self._flush_due:
             self._flush_soon()
 
     def send_committed(self, data: bytes) -> None:
         """Send `data` once everything changed so far is on disk."""
         latest = self._gate.latest
+        if latest <= self._gate.synced or self.closing:
+            self.send(data)
+            return
         if latest > self._parts_commit:
-            if self._parts and latest > self._gate.synced:
+            if self._parts:
                 self._earlier.append((self._parts_commit, self._parts))
                 self._parts = []
             self._parts_commit = latest
-        self.send(data)
+        self._add(data)
+        if not self._earlier:  # or else their flush will wait on for this
+            self._await(latest)
 
     def close(self) -> None:
         """Close once all that was sent has left."""
@@ -120,6 +121,12 @@ class Link:
         self._parts = []
         self._earlier.clear()
 
+    def _add(self, data: bytes) -> None:
+        self._parts.append(data)
+        self._unsent_bytes += len(data)
+        if self._unsent_bytes > UNSENT_BYTES_MAX:
+            self.congested = True
+
     def _flush_soon(self) -> None:
         self._flush_due = True
         self._gate.last(self._flush)
@@ -131,7 +138,7 @@ class Link:
         synced = self._gate.synced
         ready: list[bytes] = []
         while self._earlier and self._earlier[0][0] <= synced:
-            ready.extend(self._earlier.popleft()[1])
+            ready.extend(self._earlier.pop(0)[1])
         if self._parts_commit <= synced:
             if ready:
                 ready.extend(self._parts)

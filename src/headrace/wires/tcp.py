@@ -6,7 +6,7 @@ import socket
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any, Final, cast
 
 from headrace.access.rates import Tally
 from headrace.core.gate import Gate
@@ -18,13 +18,13 @@ log = logging.getLogger(__name__)
 
 SessionFactory = Callable[[Link], Session]
 
-_CLOSE_GRACE_S = 10  # for a client that no longer reads what it is owed
-_LINGER_S = 2  # for a refused client to stop writing and read why
-_STOP_GRACE_S = 1
-_ACCEPT_BACKLOG = 4096
-_SLICE_BYTES = 32 << 10  # a turn may read megabytes, and once decoded they would outgrow the cache
+_CLOSE_GRACE_S: Final = 10  # for a client that no longer reads what it is owed
+_LINGER_S: Final = 2  # for a refused client to stop writing and read why
+_STOP_GRACE_S: Final = 1
+_ACCEPT_BACKLOG: Final = 4096
+_SLICE_BYTES: Final = 32 << 10  # the gate runs deferred work between the slices of a large read
 # Publishers are held between messages, so only this stops many large ones that are half received.
-_UNANSWERED_WHILE_SHORT_BYTES_MAX = 1 << 20
+_UNANSWERED_WHILE_SHORT_BYTES_MAX: Final = 1 << 20
 
 
 class Listener:
@@ -46,12 +46,15 @@ class Listener:
         if tls is None:
             create_server = asyncio.get_running_loop().create_server
             for each in copies:
-                server = await create_server(lambda: Connection(self), sock=each, backlog=_ACCEPT_BACKLOG)
+                server = await create_server(self.new_connection, sock=each, backlog=_ACCEPT_BACKLOG)
                 self._servers.append(server)
         else:
             for each in copies:
                 each.listen(_ACCEPT_BACKLOG)
-            self.tls = TlsAcceptor(copies, tls, self.admits, lambda: Connection(self))
+            self.tls = TlsAcceptor(copies, tls, self.admits, self.new_connection)
+
+    def new_connection(self) -> asyncio.Protocol:
+        return cast(asyncio.Protocol, Connection(self))
 
     def admits(self, host: str) -> bool:
         """Whether the limits leave room for a new connection. A refusal is counted."""
@@ -90,22 +93,14 @@ class Listener:
         return len(self.connections) + (0 if self.tls is None else len(self.tls.unfinished))
 
 
-class Connection(asyncio.Protocol):
-    __slots__ = (
-        "_bytes_max",
-        "_grace",
-        "_listener",
-        "_paid_until_s",
-        "_transport",
-        "_unanswered_bytes",
-        "link",
-        "session",
-    )
+class Connection:
+    """An `asyncio.Protocol` in all but descent, since a compiled class cannot have that base."""
 
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
+        self._is_admitted = False
         self._grace: asyncio.TimerHandle | None = None
-        self._bytes_max = listener.config.bytes_per_second_max
+        self._bytes_max: int | None = listener.config.bytes_per_second_max
         self._paid_until_s = 0.0
         self._unanswered_bytes = 0
 
@@ -114,7 +109,7 @@ class Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
         host, port = (transport.get_extra_info("peername") or ("unknown", 0))[:2]
         if listener.tls is not None:  # it was admitted before its handshake
-            listener.tls.unfinished.pop(self, None)
+            listener.tls.unfinished.pop(cast(asyncio.Protocol, self), None)
         elif not listener.admits(host):
             self._transport.abort()
             return
@@ -124,9 +119,10 @@ class Connection(asyncio.Protocol):
         self.link.on_drained = self.session.drained
         listener.connections[self] = None
         listener.accepted += 1
+        self._is_admitted = True
 
     def data_received(self, data: bytes) -> None:
-        if self not in self._listener.connections or self.link.closing:
+        if not self._is_admitted or self.link.closing:
             return
         self._unanswered_bytes = (
             self._unanswered_bytes + len(data) if self._listener.is_short_of_memory else 0
@@ -139,7 +135,7 @@ class Connection(asyncio.Protocol):
             self._pace(len(data) / self._bytes_max)
         try:
             if len(data) <= _SLICE_BYTES:
-                self.session.receive(data)
+                self._receive(data)
             else:
                 self._receive_in_slices(data)
         except Exception:
@@ -149,7 +145,7 @@ class Connection(asyncio.Protocol):
     def eof_received(self) -> bool:
         if self._grace is not None:  # the end that a lingering close has waited for
             self.close()
-        elif self in self._listener.connections:
+        elif self._is_admitted:
             self.link.lingers = False
             (self.link.on_end_of_input or self.link.close)()
         return self._transport.get_extra_info("sslcontext") is None  # TLS cannot stay half open
@@ -157,7 +153,8 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         if self._grace is not None:
             self._grace.cancel()
-        if self in self._listener.connections:
+        if self._is_admitted:
+            self._is_admitted = False
             del self._listener.connections[self]
             self.link.lost()
             self.session.closed()
@@ -200,11 +197,14 @@ class Connection(asyncio.Protocol):
         if not self._transport.is_closing():
             self._transport.resume_reading()
 
+    def _receive(self, data: bytes) -> None:
+        self.session.receive(data)
+        self._listener.gate.after_read(len(data))
+
     def _receive_in_slices(self, data: bytes) -> None:
         for start in range(0, len(data), _SLICE_BYTES):
             if not self.link.closing:
-                self.session.receive(data[start : start + _SLICE_BYTES])
-                self._listener.gate.catch_up()
+                self._receive(data[start : start + _SLICE_BYTES])
 
     def _pace(self, cost_s: float) -> None:
         """A second's worth may come at once. Past that, reading waits until the average is right."""

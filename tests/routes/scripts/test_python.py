@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from headrace.core.settings import ConfigError
-from tests.support.routes import LARGE_INTEGER, Client, Simulated, route, update
+from tests.support.routes import LARGE_INTEGER, Client, RouteRig, Simulated, route, update
 
 MODULE = """
 import sys
@@ -79,6 +79,19 @@ def test_a_stage_imports_the_files_beside_it(folder, monkeypatch):
     (folder / "gauge_table.py").write_text("FACTOR = 4")
     (folder / "gauge.py").write_text("import gauge_table\ndef f(m): return m.body * gauge_table.FACTOR")
     assert Simulated({"python": "gauge:f"}).send(2).bodies() == [8]
+
+
+def test_a_slow_stage_has_one_share_of_a_turn_however_many_reads_feed_it(monkeypatch):
+    rig = RouteRig(route("r", {"python": "builtins:callable"}))
+    stage = rig.processor.routes["r"].plan.pipeline.contexts[0]
+    now_ms = rig.clock.monotonic_ms
+    monkeypatch.setattr(rig.clock, "monotonic_ms", lambda: now_ms() + stage.entered)  # each call takes 1 ms
+    for number in range(100):
+        rig.send("in/r", number)
+        rig.gate.after_read(1 << 20)
+    assert stage.entered == 21
+    rig.turn(100)
+    assert len(rig.results()) == 100
 
 
 def test_an_installed_module_is_imported():

@@ -23,7 +23,6 @@ from headrace.core.waiting import on_disk
 from headrace.server import access, amqp, assembly, bridges, http, mqtt, resources, routes, sinks, stomp
 from headrace.server.parts import Parts
 from headrace.storage.jetstream.replica import Replica
-from headrace.wires.tcp import Connection
 
 _log = logging.getLogger(__name__)
 
@@ -98,10 +97,10 @@ class WiresWorker(Worker):
                 control.stop()
 
 
-def _connection(parts: Parts, desk: Desk, wire: str, ticket: int) -> Connection | None:
+def _connection(parts: Parts, desk: Desk, wire: str, ticket: int) -> asyncio.Protocol | None:
     listener = parts.listeners.by_wire[wire]
     if not parts.ready or (wire == "http" and not desk.has(ticket)):
         return None
     if wire == "http":  # requests come as calls, so this is a WebSocket, and it is connected at once
         listener.new_session = partial(desk.websocket_session, ticket)
-    return Connection(listener)
+    return listener.new_connection()

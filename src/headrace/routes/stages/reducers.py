@@ -76,9 +76,7 @@ class Fold:
         return {name: self._result(name, ordered) for name in self._reducers.names}
 
     def pack(self, whole: bool) -> list[Any]:
-        kept = self.kept if whole else self.kept[self._kept_saved :]
-        self._kept_saved = len(self.kept)
-        return [
+        data = [
             self.count,
             self._numbers,
             self._floats,
@@ -87,17 +85,21 @@ class Fold:
             self._float_error,
             self._min,
             self._max,
-            self._ends,
-            self._spread,
-            kept,
         ]
+        reducers = self._reducers
+        if reducers.needs_ends or reducers.needs_spread or reducers.ranks:
+            data += [self._ends, self._spread, self.kept if whole else self.kept[self._kept_saved :]]
+            self._kept_saved = len(self.kept)
+        return data
 
     def unpack(self, data: list[Any]) -> None:
         self.count, self._numbers, self._floats, self._integer_sum = data[0], data[1], data[2], data[3]
         self._float_sum, self._float_error = _stored_float(data[4]), _stored_float(data[5])
-        self._min, self._max, self._ends = data[6], data[7], data[8]
-        self._spread = data[9][:1] + [_stored_float(value) for value in data[9][1:]]
-        self.kept.extend(data[10])
+        self._min, self._max = data[6], data[7]
+        if len(data) > 8:
+            self._ends = data[8]
+            self._spread = data[9][:1] + [_stored_float(value) for value in data[9][1:]]
+            self.kept.extend(data[10])
 
     def _add_float(self, number: float) -> None:
         self._floats += 1

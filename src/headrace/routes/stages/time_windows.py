@@ -177,13 +177,13 @@ class EventWindows(TimeWindows):
         for sample in samples:
             value = sample.get("value", MISSING) if isinstance(sample, dict) else MISSING
             if value is not MISSING:
-                time_us = sample_time_us(sample)
+                time_us = sample_time_us(item, sample)
                 values = flattened(value) if isinstance(value, list) else [value]
                 timed.append((message_time_us(item, "startMs") if time_us is None else time_us, values))
         return timed
 
     def _timed_by_message(self, item: Item, samples: list[Any] | None) -> list[tuple[int, list[Any]]]:
-        times = [sample_time_us(sample) for sample in samples or [] if isinstance(sample, dict)] or [None]
+        times = [sample_time_us(item, one) for one in samples or [] if isinstance(one, dict)] or [None]
         return self._paired(
             item, [message_time_us(item, "startMs") if time is None else time for time in times], False
         )

@@ -144,7 +144,7 @@ class TwinMapping:
         for sample in item.samples() or []:
             if not isinstance(sample, dict):
                 raise Unprocessable("a sample must be an object with a value")
-            time_us = sample_time_us(sample) if self._observed_at is None else None
+            time_us = sample_time_us(item, sample) if self._observed_at is None else None
             quality = sample.get("quality") if self._quality is None else self._quality.first(item)
             observed_us = self._time_us(item, self._observed_at) if time_us is None else time_us
             reading = Reading(signal, sample.get("value"), observed_us, as_text(quality) or None)
@@ -191,7 +191,7 @@ class TwinMapping:
             if time is not MISSING and time is not None:
                 return as_time_us(time)
         samples = item.samples()
-        time_us = sample_time_us(samples[0]) if samples and isinstance(samples[0], dict) else None
+        time_us = sample_time_us(item, samples[0]) if samples and isinstance(samples[0], dict) else None
         return message_time_us(item, "endMs") if time_us is None else time_us
 
     def _message_quality(self, item: Item) -> str | None:

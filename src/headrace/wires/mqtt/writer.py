@@ -9,7 +9,7 @@ from headrace.wires.link import Link
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.config import MqttConfig
 from headrace.wires.mqtt.encoding import encode, publish_frame
-from headrace.wires.mqtt.fields import BYTES, binary, varint
+from headrace.wires.mqtt.fields import binary, two_bytes, varint
 from headrace.wires.mqtt.mapping import legal_topic, packet_properties, seconds_left
 from headrace.wires.mqtt.packets import Ack, ConnAck, Connect, FilterAck, Signal
 from headrace.wires.mqtt.properties import Properties, encode_entries
@@ -17,6 +17,7 @@ from headrace.wires.mqtt.properties import Properties, encode_entries
 RETAIN: Final = 0x01
 DUP: Final = 0x08
 
+_ACK_HEADERS: Final = [bytes([kind | 2 if kind == codes.PUBREL else kind, 2]) for kind in range(0, 256, 16)]
 _REASON_CHARS_MAX: Final = 400
 # A client that asks and asks, and reads no answers, is itself not read past this.
 _UNREAD_ANSWER_BYTES_MAX: Final = 1 << 20
@@ -149,8 +150,7 @@ class Writer:
 
     def acknowledge(self, kind: int, packet_id: int) -> None:
         """A PUBACK, PUBREC, PUBREL or PUBCOMP that reports success."""
-        first = BYTES[kind | 2 if kind == codes.PUBREL else kind]
-        self._answer(b"".join([first, b"\x02", BYTES[packet_id >> 8], BYTES[packet_id & 0xFF]]))
+        self._answer(_ACK_HEADERS[kind >> 4] + two_bytes(packet_id))
 
     def answer(self, packet: Ack | ConnAck | FilterAck | Signal, reason: str = "") -> None:
         data = encode(packet, self.version)
