@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
+import signal
 import statistics
 import subprocess
 import tempfile
-import threading
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -14,21 +14,25 @@ from pathlib import Path
 import main_job_rows
 import servers
 from measuring import Lost, Row, wireload
+from nats import errors
 
 from headrace.cli.local_cluster.nats import find_program, three_servers
+from headrace.cli.local_cluster.ports import free_ports
 from headrace.cli.local_cluster.postgres import LocalPostgres
 from headrace.storage.jetstream.connection import Nats
 from headrace.storage.jetstream.log import Writer
 
 WINDOW = 1000
 COST_SECONDS = 10
+FORM_S_MAX = 20
+LAG_BYTES = 12 << 20  # more than the sockets hold
 ELECTIONS_AT_ONCE = 5  # they mostly wait
 
 
 @contextlib.contextmanager
-def jetstream():
+def jetstream(ports=None):
     with tempfile.TemporaryDirectory(prefix="headrace-nats-") as folder, contextlib.ExitStack() as stack:
-        started = three_servers(Path(folder))
+        started = three_servers(Path(folder), ports)
         for server in started:
             stack.callback(server.kill)
             server.start()
@@ -122,34 +126,54 @@ def main_job_costs(count):
     return {"readings a second": rate} | {part: (after[part] - before[part]) / sent * 1e6 for part in after}
 
 
+async def can_place_a_stream(nats):
+    deadline = time.monotonic() + FORM_S_MAX
+    while time.monotonic() < deadline:
+        with contextlib.suppress(errors.Error):
+            return await nats.streams.add_stream(name="probe", num_replicas=3)
+        await asyncio.sleep(0.1)
+    return False
+
+
 async def seconds_without_a_leader(started):
-    """The journal's leader is killed while entries of 64 KiB follow each other without a pause."""
+    """From the death of the journal's leader to the next commit, with one follower behind the other."""
     nats = Nats("election")
     await nats.connect([server.url for server in started], "election")
+    if not await can_place_a_stream(nats):
+        await nats.close()
+        return None
     await nats.set_up(3, 1)
+    name = (await nats.persist("look", lambda: nats.streams.stream_info(nats.journal))).cluster.leader
+    await nats.close()
+    leader, ahead, behind = sorted(started, key=lambda server: server.folder.name != name)
+    nats = Nats("election")
+    await nats.connect([ahead.url], "election")
     writer = Writer(nats)
     await writer.take_over()
-    leader = (await nats.persist("look", lambda: nats.streams.stream_info(nats.journal))).cluster.leader
-    [victim] = [server for server in started if server.folder.name == leader]
-    threading.Timer(0.5, victim.kill).start()
-    longest, left = 0, 2  # the first append after the kill may have been answered before it
-    while left:
-        began = time.monotonic()
-        await writer.append(bytes(64 << 10))
-        longest = max(longest, time.monotonic() - began)
-        left -= victim.process.returncode is not None
+    behind.process.send_signal(signal.SIGSTOP)
+    await writer.append(bytes(LAG_BYTES))
+    leader.kill()
+    behind.process.send_signal(signal.SIGCONT)
+    began = time.monotonic()
+    await writer.append(b"next")
+    seconds = time.monotonic() - began
     await nats.close()
-    return longest
+    return seconds
 
 
 def cluster_elections(rounds):
-    def once(_):
-        with jetstream() as started:
+    ports = free_ports(6 * rounds)  # none twice, or survivors would dial another round's server
+
+    def once(number):
+        with jetstream(ports[number::rounds]) as started:
             return asyncio.run(seconds_without_a_leader(started))
 
     version = subprocess.check_output([find_program(), "--version"], text=True).strip()
     with ThreadPoolExecutor(ELECTIONS_AT_ONCE) as pool:
-        waits = ", ".join(f"{each:.1f}" for each in sorted(pool.map(once, range(rounds))))
+        results = list(pool.map(once, range(rounds)))
+    if unformed := results.count(None):
+        print(f"{unformed} of {rounds} new sets of servers could place no stream within {FORM_S_MAX} s.")
+    waits = ", ".join(f"{each:.1f}" for each in sorted(filter(None, results)))
     print(f"Seconds that a commit waits when the leader is killed ({version}): {waits}", flush=True)
 
 

@@ -11,7 +11,9 @@ from pathlib import Path
 
 import httpx
 import pytest
+from nats.aio.client import Client, ServerVersion
 
+from headrace.storage.jetstream.connection import Nats
 from tests.support.amqp import amqp_channel, new_queue, receive
 from tests.support.cluster import Cluster, NatsServers
 from tests.support.main_job import EXAMPLE, history
@@ -152,6 +154,15 @@ def test_workers_outlast_their_forker_and_the_front_starts_another(tmp_path):
         left = node.processes()
         node.stop()
         assert len(left) == 3 and not any(Path(f"/proc/{pid}").exists() for pid in left)
+
+
+@pytest.mark.parametrize(
+    ("version", "warns"), [("2.9.14", True), ("2.9.15", False), ("2.10.0", False), ("0.0.0-unknown", False)]
+)
+def test_nats_versions_with_slow_elections_are_warned_of(version, warns, monkeypatch, caplog):
+    monkeypatch.setattr(Client, "connected_server_version", ServerVersion(version))
+    Nats("any").warn_of_slow_elections()
+    assert (f"NATS {version} can hold up commits" in caplog.text) == warns
 
 
 def test_a_database_of_another_cluster_is_refused(tmp_path):

@@ -84,6 +84,7 @@ class Front:
 
     async def _join(self) -> None:
         await self.member.join()
+        self.member.nats.warn_of_slow_elections()
         await self.health.watch()
 
     def _add_sessions(self) -> HttpService:

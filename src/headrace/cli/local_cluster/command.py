@@ -68,9 +68,10 @@ def local_cluster(
 def _start_servers(folder: Path, stack: ExitStack) -> dict[str, str]:
     """Returns the nodes' environment, where other users cannot read the database's password."""
     folder.mkdir(parents=True, exist_ok=True)
-    postgres, servers = LocalPostgres(folder / "postgres"), three_servers(folder)
+    postgres = LocalPostgres(folder / "postgres")
     stack.callback(postgres.stop)
     postgres.start()
+    servers = three_servers(folder)
     for server in servers:
         stack.callback(server.stop)
         server.start()

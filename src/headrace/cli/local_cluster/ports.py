@@ -1,10 +1,26 @@
-"""Loopback ports for servers that cannot choose their own."""
+"""Loopback ports for servers that must be told theirs before they start."""
 
+import random
 import socket
-from contextlib import ExitStack
+from itertools import islice
+from typing import Final
+
+from headrace.storage.errors import StoreError
+
+# Above those that Linux gives to outgoing connections, one of which could take a port before its server does.
+_CANDIDATES: Final = range(62_000, 65_536)
 
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as held:
-        probes = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [probe.getsockname()[1] for probe in probes]
+    ports = list(islice(filter(_can_listen, random.sample(_CANDIDATES, len(_CANDIDATES))), count))
+    if len(ports) < count:
+        raise StoreError(f"cannot listen on {count} loopback ports from {_CANDIDATES.start} up")
+    return ports
+
+
+def _can_listen(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True

@@ -29,6 +29,7 @@ _HEADER_ROOM_BYTES: Final = 4096
 _CHUNK_BYTES_MAX: Final = 512 << 10
 _PENDING_BYTES_MAX: Final = 64 << 20
 _NO_SUITABLE_PEERS: Final = 10005
+_PROMPT_ELECTIONS_FROM: Final = (2, 9, 15)
 
 
 class Charter(msgspec.Struct):
@@ -87,6 +88,17 @@ class Nats:
             self._make_stream(self.journal, f"{self.name}.journal", replicas),
             self._make_stream(self.snapshots, f"{self.name}.snapshot.*", replicas),
         )
+
+    def warn_of_slow_elections(self) -> None:
+        """In these versions a server that refuses its vote to one that lags puts off its own candidacy."""
+        found = self.client.connected_server_version  # 0.0.0 while it reconnects
+        if found.major and (version := (found.major, found.minor, found.patch)) < _PROMPT_ELECTIONS_FROM:
+            _log.warning(
+                "NATS %d.%d.%d can hold up commits for a minute when one of its servers fails; "
+                "use %d.%d.%d or later",
+                *version,
+                *_PROMPT_ELECTIONS_FROM,
+            )
 
     async def close(self) -> None:
         await self.client.close()
