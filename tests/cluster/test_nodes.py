@@ -19,7 +19,7 @@ from tests.support.stomp import stomp_client
 BIG = 2882429806056571124
 ROUTES = [
     {"id": "live", "subscribe": ["plant/#"], "target": "twin", "twin": {"type": "Pump"}},
-    route("sums", {"aggregate": {"window": "1h", "fn": ["sum"]}}),
+    route("sums", {"aggregate": {"window": "1000d", "fn": ["sum"]}}),
     route("copy"),
 ]
 ACCESS = {

@@ -3,7 +3,6 @@
 import asyncio
 import struct
 
-from headrace.access.logins import OpenLogins
 from headrace.wires.amqp.config import AmqpConfig
 from headrace.wires.amqp.decode_cache import DecodeCache
 from headrace.wires.amqp.fields import long_bytes, short_text, table
@@ -24,6 +23,7 @@ from headrace.wires.mqtt.service import MqttService
 from headrace.wires.stomp.config import StompConfig
 from headrace.wires.stomp.session import StompSession
 from tests.support.broker import Rig
+from tests.support.logins import OpenLogins
 
 
 class _Socket:

@@ -7,7 +7,6 @@ import paho.mqtt.client as paho
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from headrace.access.logins import OpenLogins
 from headrace.wires.link import Link
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.config import MqttConfig
@@ -17,6 +16,7 @@ from headrace.wires.mqtt.encoding import encode
 from headrace.wires.mqtt.packets import Ack, Connect, Filter, Publish, Subscribe
 from headrace.wires.mqtt.service import MqttService
 from tests.support.broker import Rig
+from tests.support.logins import OpenLogins
 
 
 class MqttRig(Rig):

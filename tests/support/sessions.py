@@ -2,13 +2,13 @@
 
 from pika import frame, spec
 
-from headrace.access.logins import OpenLogins
 from headrace.wires.amqp.config import AmqpConfig
 from headrace.wires.amqp.decode_cache import DecodeCache
 from headrace.wires.amqp.session import AmqpSession
 from headrace.wires.link import Link
 from headrace.wires.stomp.config import StompConfig
 from headrace.wires.stomp.session import StompSession
+from tests.support.logins import OpenLogins
 
 
 class Wire:

@@ -23,10 +23,3 @@ class Logins(Protocol):
         A login that cannot be checked now gets no call, and runs into the wire's connect timeout: that
         makes a client try again, which "wrong password" might not.
         """
-
-
-class OpenLogins:
-    """Accepts any login."""
-
-    def log_in(self, credentials: Credentials, done: Callable[[Principal | None], None]) -> None:
-        done(Principal(credentials.user))

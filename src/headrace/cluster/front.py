@@ -19,8 +19,9 @@ from headrace.config.loading import Loaded
 from headrace.core.gate import Gate
 from headrace.core.loop_clock import LoopClock
 from headrace.server.listeners import Listeners
-from headrace.server.reloading import preparing_reload
+from headrace.server.reloading import preparing_reload, warn_of_fixed_keys
 from headrace.storage.sqlite.folder import DataFolder
+from headrace.wires.addresses import address_text
 from headrace.wires.http.messages import Request, Response
 from headrace.wires.http.router import Router
 from headrace.wires.http.service import HttpService
@@ -32,7 +33,7 @@ class Front:
     def __init__(self, load: Callable[[], Loaded], on_failure: Callable[[Exception], None]) -> None:
         self.loaded = load()
         check_node(self.loaded)
-        config = self.loaded.config
+        config = self._started_with = self.loaded.config
         self.member = Member(config, FRONT, on_failure)
         self.member.roster.need_logins(has_logins(config))
         self.health = Health(self.member)
@@ -53,7 +54,7 @@ class Front:
             stack.callback(DataFolder(Path(config.data).resolve()).release)
             stack.callback(self.listeners.release)
             self.listeners.bind()
-            addresses = {wire: f"{host}:{port}" for wire, (host, port) in self.listeners.addresses.items()}
+            addresses = {wire: address_text(*address) for wire, address in self.listeners.addresses.items()}
             about = {"version": product_version(), "roles": config.cluster.roles, "addresses": addresses}
             self.member.roster.own.about |= about
             stack.push_async_callback(self.member.leave)
@@ -77,6 +78,7 @@ class Front:
             check_node(loaded)
             apply = self.listeners.prepare(loaded.config.listeners())
         await apply()
+        warn_of_fixed_keys(self._started_with, loaded)
         self.loaded = loaded
         self.member.roster.need_logins(has_logins(loaded.config))
         for supervisor in self._supervisors:
