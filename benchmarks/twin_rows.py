@@ -7,9 +7,13 @@ import http.client
 import json
 import re
 import subprocess
+from urllib.request import urlopen
 
 import servers
 from measuring import Lost, Row
+
+# History is folded later, so the first updates are cheaper than those that can be kept up.
+UPDATES_TO_STEADY_STATE = 200_000
 
 _STACK = contextlib.ExitStack()
 atexit.register(_STACK.close)
@@ -72,13 +76,22 @@ def requests_per_second(server, kind, entities, seconds):
 
 
 class TwinRow(Row):
-    def __init__(self, title, kind, entities, target):
+    def __init__(self, title, kind, entities, target=None, query=None):
         contenders = {
             "Headrace": lambda seconds: requests_per_second(populated(entities), kind, entities, seconds),
             "uvicorn": lambda seconds: requests_per_second(peer(), kind, entities, seconds),
         }
         super().__init__(f"{title}, {entities:,} entities", contenders, target)
-        self.entities = entities
+        self.kind, self.entities, self.query = kind, entities, query
+
+    def run(self, rounds, seconds):
+        server = populated(self.entities)
+        if self.query:
+            urlopen(f"http://127.0.0.1:{server.ports['http']}/ngsi-ld/v1/entities?q={self.query}").close()
+        sent = 0
+        while self.kind == "update" and sent < UPDATES_TO_STEADY_STATE:
+            sent += requests_per_second(server, self.kind, self.entities, 2) * 2
+        super().run(rounds, seconds)
 
     def report(self):
         return f"{super().report()} peak memory {populated(self.entities).memory_mib('VmHWM'):.0f} MiB"
@@ -90,4 +103,5 @@ _KINDS = [
     ("Twin `q` query", "query", 0.15),
 ]
 ROWS = {kind: TwinRow(title, kind, 100_000, target) for title, kind, target in _KINDS}
-ROWS |= {f"{kind}-10x": TwinRow(title, kind, 1_000_000, None) for title, kind, _ in _KINDS}
+ROWS["update-compared"] = TwinRow("Twin update of a queried attribute", "update", 100_000, query="flow>0")
+ROWS |= {f"{kind}-10x": TwinRow(title, kind, 1_000_000) for title, kind, _ in _KINDS}

@@ -4,6 +4,7 @@ local json = { ["Content-Type"] = "application/json" }
 
 function init(arguments)
   kind, count = arguments[1], tonumber(arguments[2])
+  math.randomseed(os.time()) -- or each run would ask for the entities of the last
 end
 
 function request()

@@ -111,7 +111,7 @@ async def test_the_parts_of_one_turn_are_kept_or_lost_together(side):
         journal.append(batch)
         routes.append("r", "t", value.encode())
         documents.put("kind", "n", "d", {"value": value})
-        entities.put("n", "urn:x:1", {"id": "urn:x:1", "type": [value], "attrs": {}})
+        entities.put("n", "urn:x:1", {"id": "urn:x:1", "type": [value], "createdAt": 1, "attrs": {}})
 
     journal, routes, documents, entities = parts(side.backend)
     write("kept")
@@ -237,7 +237,8 @@ async def test_a_sources_number_is_never_given_twice(side):
 
 async def test_an_entity_written_during_a_load_is_not_replaced_by_its_old_state(side):
     def entity(kind):
-        return {"id": LONG, "type": [kind], "attrs": {LONG: [{"type": "Property", "value": kind + "\0"}]}}
+        attributes = {LONG: [{"type": "Property", "value": kind + "\0"}]}
+        return {"id": LONG, "type": [kind], "createdAt": 1, "attrs": attributes}
 
     side.backend.entities().put("n", LONG, entity("old"))
     entities = (await side.reopen()).entities()

@@ -6,7 +6,11 @@ from dataclasses import replace
 
 import pytest
 
+from headrace.core.waiting import on_disk
+from headrace.storage.sqlite import key_upkeep
+from headrace.twins import edits
 from headrace.twins.entity_query import EntityQuery
+from headrace.twins.expansion import expand_fragment
 from headrace.twins.jsonld.context import CORE
 from headrace.twins.query_documents import read_parameters
 from tests.support.entity_twins import stored_entities
@@ -130,9 +134,15 @@ async def churn(stored, chance, present, writes):
         if operation == "updateEntity":
             document[chance.choice([*NAMES, "location"])] = NULL
         await stored.write(operation, document, key[0])
-        present[key] = stored.changes[-1].after
         if operation == "deleteEntity":
             del present[key]
+        else:
+            present[key] = stored.changes[-1].after
+            for _ in range(chance.choice([0, 0, 1, 2])):  # mostly nothing but a value changes
+                values = {"id": key[1], chance.choice(NAMES): {"value": scalar(chance)}}
+                await stored.write("appendAttrs", values, key[0])
+                fragment, at = expand_fragment(values, CORE), stored.changes[-1].at
+                present[key] = edits.appended(present[key], fragment, at)[0]
         if chance.random() < 0.3:
             await asyncio.sleep(0)
 
@@ -140,17 +150,22 @@ async def churn(stored, chance, present, writes):
 @pytest.mark.parametrize("seed", range(3))
 async def test_indexed_queries_agree_with_the_plain_evaluator(store_place, monkeypatch, seed):
     monkeypatch.setattr("headrace.storage.postgres.entity_search.RARE_MAX", [1, 60, 5000][seed])
+    monkeypatch.setattr(key_upkeep, "STALE_AFTER_CHANGES", [10_000, 20, 3][seed])
+    monkeypatch.setattr(key_upkeep, "WANTED_FOR_MS", -1)
     chance, present, sizes = random.Random(seed), {}, Counter()
     async with stored_entities(store_place) as stored:
         for _ in range(3):
-            await churn(stored, chance, present, 600)
+            await churn(stored, chance, present, 400)
             everything = (await stored.entities.query("default", EntityQuery(limit=1000))).entities
             assert {entity["id"]: entity for entity in everything} == {
                 entity_id: entity
                 for (namespace, entity_id), entity in present.items()
                 if namespace == "default"
             }
-            for _ in range(120):
+            for turn in range(120):
+                if turn % 20 == 1:  # also while an index is being mended
+                    await churn(stored, chance, present, 30)
+                    everything = (await stored.entities.query("default", EntityQuery(limit=1000))).entities
                 params = parameters(chance)
                 query = read_parameters(params, CORE)
                 expected = [entity["id"] for entity in everything if query.matches(entity)]
@@ -189,7 +204,8 @@ async def test_indexed_queries_agree_with_the_plain_evaluator(store_place, monke
     ],
     ids=str,
 )
-async def test_a_page_takes_about_as_many_steps_in_a_store_ten_times_the_size(stores, params):
+async def test_a_page_takes_about_as_many_steps_in_a_store_ten_times_the_size(stores, params, monkeypatch):
+    monkeypatch.setattr("headrace.storage.sqlite.entities.LOOP_QUERY_S_MAX", 60)
     steps = []
     for stored in stores:
         counted = []
@@ -223,3 +239,34 @@ async def test_a_heavy_query_leaves_the_loop_and_spoils_no_open_write(stores):
         "urn:x:3999"
     ]
     assert any(name.startswith("headrace-read") for name in threads)
+
+
+async def test_the_index_of_a_busy_attribute_rests_until_a_query_compares_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(key_upkeep, "STALE_AFTER_CHANGES", 100)
+    size = 300
+
+    async def set_flows(stored, operation, base):
+        for n in range(size):
+            await stored.write(operation, {"id": f"urn:x:{n}", "type": "Pump", "flow": base + n})
+        await on_disk(stored.backend.gate)
+
+    def indexed_from(stored, base):
+        return stored.store.read("SELECT count(*) FROM twin_keys WHERE key >= ?", (base,))[0][0]
+
+    async def found(stored, flow):
+        return await stored.entities.matching_ids("default", read_parameters({"q": f"flow=={flow}"}, CORE))
+
+    async with stored_entities(tmp_path) as stored:
+        await set_flows(stored, "createEntity", 0)
+        await set_flows(stored, "updateEntity", 1000)
+        assert indexed_from(stored, 1000) == 100
+    async with stored_entities(tmp_path) as stored:
+        assert await found(stored, 1299) == ["urn:x:299"]  # and it stops before the mending is done
+    async with stored_entities(tmp_path) as stored:
+        assert await found(stored, 299) == []
+        while stored.store.read("SELECT 1 FROM twin_names WHERE stale"):
+            await asyncio.sleep(0.001)
+        assert indexed_from(stored, 1000) == indexed_from(stored, 0) == size
+        await set_flows(stored, "updateEntity", 2000)
+        assert indexed_from(stored, 2000) == size
+        assert await found(stored, 2007) == ["urn:x:7"]

@@ -12,6 +12,7 @@ from headrace.access.logins import Credentials
 from headrace.access.principal import OPEN
 from headrace.access.rates import Tally
 from headrace.access.service import ANONYMOUS, Access, Login, Ticket
+from headrace.broker.flow import Flow
 from headrace.twins.federation.subscriptions import RECEIVING_PATH
 from headrace.twins.jsonld.library import PATH as CONTEXTS_PATH
 from headrace.wires.http.messages import HttpError, Request, Response
@@ -30,9 +31,11 @@ _EXPOSED_HEADERS: Final = (
 
 
 class Admission:
-    def __init__(self, access: Access, doorman: Doorman) -> None:
+    def __init__(self, access: Access, doorman: Doorman, flow: Flow) -> None:
         self._access = access
         self._doorman = doorman
+        self._flow = flow
+        self._open = Login(access, Ticket(OPEN, ""))
         self._requests = Tally(access.clock, 1000)
         self._logins: dict[bytes, tuple[Login, int]] = {}  # with the time until which each is good
         self._revision = access.revision
@@ -45,12 +48,13 @@ class Admission:
         if self._revision != access.revision:
             self._revision, self._last_good_host = access.revision, ""
             self._logins.clear()
+            self._open = Login(access, Ticket(OPEN, ""))
         if "origin" in headers or "sec-fetch-site" in headers:
             self._check_origin(request)
             if request.method == "OPTIONS" and "access-control-request-method" in headers:
                 return _preflight(request)
         if access.is_open:
-            login = Login(access, Ticket(OPEN, ""))
+            login = self._open
         elif _is_public(request):
             login = Login(access, Ticket(ANONYMOUS, ""))
         else:
@@ -64,6 +68,10 @@ class Admission:
             if self._requests.count(sender, 1) > limit:
                 cause = f"more than {limit} requests came in a second; see access.requestsPerSecondMax"
                 raise HttpError(429, cause, {"Retry-After": "1"})
+        if self._flow.alarms and _adds_data(request):
+            raise HttpError(
+                503, f"writes are held back: {', '.join(self._flow.alarms)}", {"Retry-After": "5"}
+            )
         return None
 
     def _check_origin(self, request: Request) -> None:
@@ -124,6 +132,11 @@ class Admission:
         if login.revision == self._revision:
             self._logins[key] = (login, min(login.expires_ms, access.clock.now_ms() + _TOKEN_RECHECK_MS))
         return login
+
+
+def _adds_data(request: Request) -> bool:
+    is_write = request.method in ("POST", "PUT", "PATCH") and request.raw_path.startswith("/ngsi-ld/")
+    return is_write and not request.raw_path.rstrip("/").endswith(("/query", "/delete"))
 
 
 def _is_public(request: Request) -> bool:

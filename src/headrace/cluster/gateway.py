@@ -64,7 +64,7 @@ class Desk:
         request = Request(method, target, headers, body)
         request.namespace, request.scheme, request.peer, request.certificate_name = sender
         response = await self._service.respond(request)
-        self._service.responses[response.status] += 1
+        self._service.count(response)
         ticket = 0
         if isinstance(response, Upgrade) or response.stream is not None:
             ticket = secrets.randbits(62) + 1

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from headrace.api.admission import Admission
 from headrace.server.parts import Parts
-from headrace.wires.http.messages import HttpError, Request, Response
+from headrace.wires.http.messages import Request, Response
 from headrace.wires.http.service import HttpService
 from headrace.wires.http.session import HttpSession
 
@@ -21,17 +21,10 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         status, text = (200, b"ready\n") if parts.ready else (503, b"not ready\n")
         return Response(status, text, dict(_TEXT))
 
-    async def admit(request: Request) -> Response | None:
-        answer = await admission.admit(request)
-        if flow.alarms and _adds_data(request):
-            raise HttpError(503, f"writes are held back: {', '.join(flow.alarms)}", {"Retry-After": "5"})
-        return answer
-
-    admission = Admission(parts.access, parts.logins)
-    flow = parts.broker.runtime.flow
+    admission = Admission(parts.access, parts.logins, parts.broker.runtime.flow)
     config = parts.config.http
     service = parts.http = HttpService(
-        config, parts.router, parts.gate, admit, scheme="https" if config.tls else "http"
+        config, parts.router, parts.gate, admission.admit, scheme="https" if config.tls else "http"
     )
     parts.router.add("GET", "/healthz", alive)
     parts.router.add("GET", "/readyz", ready)
@@ -40,8 +33,3 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         yield
     finally:
         await service.close()
-
-
-def _adds_data(request: Request) -> bool:
-    is_write = request.method in ("POST", "PUT", "PATCH") and request.raw_path.startswith("/ngsi-ld/")
-    return is_write and not request.raw_path.rstrip("/").endswith(("/query", "/delete"))

@@ -20,8 +20,7 @@ class IndexChanges(Generic[Name]):
     def __init__(self, changes: list[RowChange], name: Callable[[str, str], Name]) -> None:
         self.types_removed: list[tuple[Name, int]] = []
         self.types_added: list[tuple[Name, int]] = []
-        self.keys_removed: list[tuple[Name, int, Key]] = []
-        self.keys_added: list[tuple[Name, int, Key]] = []
+        self.rekeyed: list[tuple[Name, int, set[Key], set[Key]]] = []  # with the old keys and the new
         self.moved: list[tuple[RowChange, str]] = []  # with the attribute, which is or was a GeoProperty
         # By namespace, types as JSON, attribute and attribute type.
         self.counts: Counter[tuple[str, bytes, str, str]] = Counter()
@@ -55,11 +54,7 @@ class IndexChanges(Generic[Name]):
         """Returns whether the types of its instances changed."""
         old_keys, new_keys = index_keys(old), index_keys(new)
         if old_keys != new_keys:
-            name = self._name(change.namespace, iri)
-            for key in old_keys - new_keys:
-                self.keys_removed.append((name, change.row, key))
-            for key in new_keys - old_keys:
-                self.keys_added.append((name, change.row, key))
+            self.rekeyed.append((self._name(change.namespace, iri), change.row, old_keys, new_keys))
         old_kinds, new_kinds = [item["type"] for item in old], [item["type"] for item in new]
         if "GeoProperty" in old_kinds or "GeoProperty" in new_kinds:
             self.moved.append((change, iri))

@@ -4,9 +4,9 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 
-from headrace.storage.entity_buffer import decode_entity
 from headrace.twins.entity_query import EntityQuery, Page, check_page_size, page_of
 from headrace.twins.model import Entity
+from headrace.twins.packing import unpack, unpacked_size
 
 Bodies = Iterable[tuple[bytes]]  # rows, in the order of creation
 
@@ -29,13 +29,17 @@ class PageReader:
 
     def page_of_matches(self, matches: Bodies) -> Page:
         """They start at the query's offset, and go one past its limit. The caller counts."""
-        page = Page([])
+        packed: list[bytes] = []
+        more = False
         for (body,) in matches:
-            if len(page.entities) < self._query.limit:
-                page.entities.append(self._keep(self._decoded(body)))
+            if len(packed) < self._query.limit:
+                self._page_bytes += unpacked_size(body)
+                check_page_size(self._page_bytes)
+                self._check_time()
+                packed.append(body)
             else:
-                page.more = True
-        return page
+                more = True
+        return Page([], more, packed=packed)
 
     def page_of_candidates(self, candidates: Bodies) -> Page:
         return page_of(self._query, self._matches(candidates), self._lookup, self._keep)
@@ -48,7 +52,7 @@ class PageReader:
         for (body,) in candidates:
             entity = self._decoded(body)
             if matches(entity):
-                self._last_bytes = len(body)  # its links may have been read since
+                self._last_bytes = unpacked_size(body)  # its links may have been read since
                 yield entity
 
     def _lookup(self, entity_id: str) -> Entity | None:
@@ -57,10 +61,10 @@ class PageReader:
         return None if body is None else self._decoded(body)
 
     def _decoded(self, body: bytes) -> Entity:
-        self._last_bytes = len(body)
+        self._last_bytes = unpacked_size(body)
         if self._last_bytes > self._entity_bytes_max or time.monotonic() > self._deadline:
             raise TimeoutError
-        return decode_entity(body)
+        return unpack(body)
 
     def _keep(self, entity: Entity) -> Entity:
         """Counts the entity that was read last towards the page."""

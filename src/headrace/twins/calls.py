@@ -37,6 +37,12 @@ class Call:
         self.warnings: list[str] = []
         self.entity_map: EntityMap | None = None  # it fixes which entities a read considers
 
+    def copy(self) -> "Call":
+        """It adds to the same warnings."""
+        call = Call(self.tenant, self.context, self.principal, self.local, self.headers, self.params)
+        call.namespace, call.warnings, call.entity_map = self.namespace, self.warnings, self.entity_map
+        return call
+
     def may(self, verb: Verb, types: Iterable[str]) -> bool:
         """Types are named as the core @context names them, so that no client's @context has a say."""
         principal = self.principal

@@ -12,12 +12,14 @@ from headrace.twins.changes import Change, Listener
 from headrace.twins.entity_query import EntityQuery, Page
 from headrace.twins.errors import out_of_time
 from headrace.twins.model import Entity
+from headrace.twins.packing import Revaluation
 from headrace.twins.pause import Pause
 from headrace.twins.store import EntityStore
 from headrace.twins.tenants import Tenants
 from headrace.twins.turns import Turns
 
 T = TypeVar("T")
+IsWatched = Callable[[str, str, list[str]], bool]  # of a namespace, an entity's id and its types
 
 # Long jobs commit this many entities at a time, and let the wires run in between.
 ENTITIES_PER_COMMIT: Final = 200
@@ -63,6 +65,17 @@ class Entities:
         await self.load(namespace, (entity_id,))
         return self.get(namespace, entity_id)
 
+    def packed(self, namespace: str, entity_id: str) -> bytes | None:
+        """As `get`, right after `load`."""
+        self.settle(namespace, entity_id)
+        return self.store.packed(namespace, entity_id)
+
+    def revalue(self, namespace: str, operation: str, change: Revaluation, at: int) -> None:
+        """Listeners are told only of the attributes that were written, so nobody may be watching it."""
+        self.store.revalue(namespace, change.after["id"], change)
+        self.writes += 1
+        self._tell(Change(namespace, operation, at, change.before, change.after))
+
     def write(
         self, namespace: str, operation: str, before: Entity | None, after: Entity | None, at: int
     ) -> None:
@@ -76,6 +89,9 @@ class Entities:
     def announce(self, change: Change) -> None:
         if change.after is not None:
             self.watch_expiry(change.after)
+        self._tell(change)
+
+    def _tell(self, change: Change) -> None:
         try:
             for listener in self.listeners:
                 listener(change)

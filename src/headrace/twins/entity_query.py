@@ -9,6 +9,7 @@ from typing import Final
 from headrace.twins.errors import TooManyResults
 from headrace.twins.model import Entity
 from headrace.twins.ordering import Ordering
+from headrace.twins.packing import unpack
 from headrace.twins.query.budget import Budget
 from headrace.twins.query.geo import GeoQuery
 from headrace.twins.query.patterns import Pattern, compile_pattern
@@ -104,11 +105,25 @@ class EntityQuery:
         return self.predicate()
 
 
-@dataclass
 class Page:
-    entities: list[Entity]
-    more: bool = False
-    total: int | None = None  # given if the query asks for a count
+    def __init__(
+        self,
+        entities: list[Entity],
+        more: bool = False,
+        total: int | None = None,
+        packed: list[bytes] | None = None,
+    ) -> None:
+        """A store that did not have to decode the entities gives them `packed` instead."""
+        self._entities = entities
+        self.more = more
+        self.total = total  # given if the query asks for a count
+        self.packed = packed
+
+    @property
+    def entities(self) -> list[Entity]:
+        if self.packed and not self._entities:
+            self._entities = [unpack(packed) for packed in self.packed]
+        return self._entities
 
 
 def page_of(

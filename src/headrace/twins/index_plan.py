@@ -101,7 +101,7 @@ class Plan:
             for term in condition.terms:
                 self._add(term)
         elif condition is not None:
-            if sum(1 for each in (*self.conditions, condition) for _ in terms_of(each)) > _LEAVES_MAX:
+            if sum(len(terms_of(each)) for each in (*self.conditions, condition)) > _LEAVES_MAX:
                 self.exact = False
             else:
                 self.conditions.append(condition)

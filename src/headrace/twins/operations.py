@@ -12,11 +12,12 @@ import msgspec
 from headrace.twins import edits
 from headrace.twins.calls import BatchResult, Call, UpdateResult, Write
 from headrace.twins.census import Census
-from headrace.twins.entities import Entities
+from headrace.twins.entities import Entities, IsWatched
 from headrace.twins.entity_maps import EntityMap
 from headrace.twins.entity_query import EntityQuery, Page
 from headrace.twins.errors import AlreadyExists, BadRequestData, NgsiError, ResourceNotFound, TooComplexQuery
 from headrace.twins.model import Entity
+from headrace.twins.packing import outline_of, revalued, unpacked_size
 from headrace.twins.projection import Projection
 from headrace.twins.query.types import TypeSelection
 from headrace.twins.turns import Turns
@@ -25,16 +26,23 @@ ATTRIBUTES_MAX: Final = 10_000
 ENTITY_BYTES_MAX: Final = 4 << 20  # as stored
 
 _CREATIONS: Final = ("createEntity", "createBatch")
+_APPENDING: Final = ("updateEntity", "appendAttrs", "updateBatch")
 
 
 class LocalOperations:
     def __init__(self, entities: Entities) -> None:
         self._entities = entities
+        self.is_watched: IsWatched = lambda namespace, entity_id, types: False  # by any subscription
         # Deletes an attribute of an entity that only history knows, and says whether it did.
         self.end_in_history: Callable[[Call, Write], bool] = lambda call, write: False
 
     async def write(self, call: Call, write: Write) -> UpdateResult | BatchResult | None:
-        before = await self._entities.fetch(call.namespace, write.entity_id)
+        await self._entities.load(call.namespace, (write.entity_id,))
+        if self._revalue(call, write):
+            result = UpdateResult()
+            result.updated.extend(write.fragment["attrs"])
+            return result
+        before = self._entities.get(call.namespace, write.entity_id)
         if before is None and write.operation == "deleteAttrs" and self.end_in_history(call, write):
             return None
         return self._apply(call, write, before)
@@ -44,7 +52,11 @@ class LocalOperations:
         batch, turns = BatchResult(), Turns()
         for write in writes:  # 5.5.11: in order, as if each had come alone
             await turns.give_way()
-            before = await self._entities.fetch(call.namespace, write.entity_id)
+            await self._entities.load(call.namespace, (write.entity_id,))
+            if self._revalue(call, write):
+                batch.success.append(write.entity_id)
+                continue
+            before = self._entities.get(call.namespace, write.entity_id)
             try:
                 result = self._apply(call, write, before)
             except NgsiError as error:
@@ -66,6 +78,15 @@ class LocalOperations:
         entity = _found(await self._entities.fetch(call.namespace, entity_id), entity_id, types)
         call.require("read", entity["type"])
         return entity
+
+    async def retrieve_packed(self, call: Call, entity_id: str) -> bytes:
+        await self._entities.load(call.namespace, (entity_id,))
+        packed = self._entities.packed(call.namespace, entity_id)
+        if packed is None:
+            raise _absent(entity_id)
+        if not call.principal.unrestricted:
+            call.require("read", outline_of(packed).types)
+        return packed
 
     async def query(self, call: Call, query: EntityQuery) -> Page:
         entity_map = call.entity_map
@@ -119,6 +140,28 @@ class LocalOperations:
             else:
                 census.add_entities(types, count)
         return census
+
+    def _revalue(self, call: Call, write: Write) -> bool:
+        """Most writes only change values of Properties, which needs no decoding. Else `_apply` does it."""
+        fragment, entities = write.fragment, self._entities
+        appends = write.operation in _APPENDING or (write.operation == "upsertBatch" and not write.replace)
+        if not (appends and write.overwrite) or write.types or "scope" in fragment or "expiresAt" in fragment:
+            return False
+        packed = entities.packed(call.namespace, write.entity_id)
+        if packed is None:
+            return False
+        outline = outline_of(packed)
+        types = outline.types
+        if fragment.get("type", types) != types or not call.may("write", types):
+            return False
+        if self.is_watched(call.namespace, write.entity_id, types):
+            return False
+        at = entities.now()
+        change = revalued(packed, outline, write.entity_id, fragment["attrs"], at)
+        if change is None or unpacked_size(change.packed) > ENTITY_BYTES_MAX // 2:
+            return False
+        entities.revalue(call.namespace, write.operation, change, at)
+        return True
 
     def _apply(self, call: Call, write: Write, before: Entity | None) -> UpdateResult | None:
         at = self._entities.now()
@@ -176,9 +219,13 @@ def _check_size(entity: Entity) -> None:
         raise BadRequestData(f"the entity would be larger than {ENTITY_BYTES_MAX >> 20} MiB")
 
 
+def _absent(entity_id: str) -> ResourceNotFound:
+    return ResourceNotFound(f"there is no entity {entity_id}")
+
+
 def _found(entity: Entity | None, entity_id: str, types: TypeSelection | None) -> Entity:
     if entity is None:
-        raise ResourceNotFound(f"there is no entity {entity_id}")
+        raise _absent(entity_id)
     if types is not None and not types.matches(entity["type"]):
         raise ResourceNotFound(f"the entity {entity_id} is not of the type that was named")
     return entity

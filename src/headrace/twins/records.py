@@ -4,9 +4,7 @@ from typing import Any, Final
 
 import msgspec
 
-from headrace.twins.changes import Change
-from headrace.twins.model import SCOPE, VALUE_MEMBER, Attributes, Instance, null_value
-from headrace.twins.times import format_instant
+from headrace.twins.model import Attributes
 
 TEMPORAL_TOPIC: Final = "TEMPORALENTITY"
 DELETE_TEMPORAL: Final = "deleteTemporal"
@@ -17,8 +15,6 @@ APPENDED: Final = "append"
 UPDATED: Final = "update"
 DELETED: Final = "delete"
 HISTORY_ONLY: Final = "history"
-
-_APPENDING: Final = ("appendAttrs", "updateBatch")
 
 
 class Revision(msgspec.Struct, array_like=True, tag=0):
@@ -56,39 +52,3 @@ class Source(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
 
 Record = Revision | Notice
-
-
-def revision_of(change: Change) -> Revision:
-    before, after, at = change.before, change.after, change.at
-    attrs: Attributes = {}
-    for item in change.instances:
-        instance = item.after or deletion_of(item.before or {})
-        attrs.setdefault(item.name, []).append(instance)
-    scope = None if after is None else after.get("scope")
-    if scope != (None if before is None else before.get("scope")):
-        attrs[SCOPE] = [scope_deletion() if scope is None else scope_instance(scope, format_instant(at))]
-    if before is None or after is None:
-        effect = CREATED if before is None else DELETED
-    else:
-        effect = APPENDED if change.operation in _APPENDING else UPDATED
-    entity = change.entity
-    return Revision(change.namespace, at, change.operation, effect, entity["id"], entity["type"], attrs)
-
-
-def deletion_of(instance: Instance) -> Instance:
-    """Clause 4.5.7."""
-    kind = instance["type"]
-    deletion = {"type": kind, VALUE_MEMBER[kind]: null_value(kind), "deletedAt": True}
-    if "datasetId" in instance:
-        deletion["datasetId"] = instance["datasetId"]
-    return deletion
-
-
-def scope_instance(scopes: list[str], observed_at: str | None) -> Instance:
-    """Clause 4.5.6."""
-    instance = {"type": "Property", "value": scopes[0] if len(scopes) == 1 else scopes}
-    return instance if observed_at is None else instance | {"observedAt": observed_at}
-
-
-def scope_deletion() -> Instance:
-    return {"type": "Property", "value": [], "deletedAt": True}

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from headrace.twins.entity_query import EntityQuery, Page
 from headrace.twins.model import Entity
+from headrace.twins.packing import Revaluation
 
 
 class EntityStore(Protocol):
@@ -13,8 +14,14 @@ class EntityStore(Protocol):
 
     def get(self, namespace: str, entity_id: str) -> Entity | None: ...
 
+    def packed(self, namespace: str, entity_id: str) -> bytes | None:
+        """As `get`, without decoding it."""
+
     def put(self, namespace: str, entity_id: str, entity: Entity | None) -> None:
         """None deletes it. Every later read sees the change."""
+
+    def revalue(self, namespace: str, entity_id: str, change: Revaluation) -> None:
+        """As `put`, for what was just made of the entity's `packed` form."""
 
     async def query(self, namespace: str, query: EntityQuery, timeout_s: float) -> Page:
         """Raises `TimeoutError` past its limit, as `matching_ids` does."""

@@ -1,8 +1,9 @@
 """Turns the entities that a read found into its answer: joined, projected and rendered."""
 
 from contextlib import suppress
-from copy import copy
 from typing import Any
+
+from msgspec import Raw
 
 from headrace.api.ngsi_ld.exchange import Exchange
 from headrace.api.ngsi_ld.media import GEO_JSON, preference
@@ -15,6 +16,7 @@ from headrace.twins.names import expand_name
 from headrace.twins.older_versions import conformed, parse_minor_version
 from headrace.twins.projection import EVERYTHING, Projection
 from headrace.twins.rendering import render_entity
+from headrace.twins.stencils import has_stencils, render_packed
 
 
 class Answer:
@@ -39,6 +41,15 @@ class Answer:
             with suppress(BadRequestData):  # RFC 7240: a preference that is not understood is ignored
                 self._minor_version = parse_minor_version(version, "Prefer")
                 self.headers["Preference-Applied"] = f"ngsi-ld=1.{self._minor_version}"
+
+    @property
+    def takes_packed(self) -> bool:
+        """Whether entities are answered as they are stored, so that they need not be decoded."""
+        is_reshaped = self.join.depth or self._minor_version is not None or self._x.accept == GEO_JSON
+        return self.projection.keeps_all and not is_reshaped and has_stencils(self.view)
+
+    def encoded(self, packed: bytes) -> Raw:
+        return Raw(render_packed(packed, self.view))
 
     async def document(self, entities: list[Entity], as_list: bool) -> Any:
         linked = await self._linked(entities) if self.join.depth else {}
@@ -75,7 +86,7 @@ class Answer:
         ]
 
     async def _linked(self, entities: list[Entity]) -> dict[str, Entity]:
-        call, operations = copy(self._x.call), self._x.twins.operations
+        call, operations = self._x.call.copy(), self._x.twins.operations
         call.entity_map, call.params = None, {}
         found = {entity["id"]: entity for entity in entities}
         asked = set(found) | self.join.contained_by

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Final
 
@@ -30,16 +29,16 @@ _PLAIN_ERRORS: Final = {404: "ResourceNotFound", 500: "InternalError", 503: "Int
 _WITHOUT_BODY: Final = (411, 415)  # 6.3.4
 
 
-@dataclass(frozen=True, slots=True)
 class _Route:
-    handler: Handler
-    params: frozenset[str]
-    creates: bool
-    body: type | None
-    geojson: bool
-    negotiates: bool
-    any_tenant: bool
-    public: bool
+    def __init__(self, handler: Handler, params: Collection[str], body: type | None) -> None:
+        self.handler = handler
+        self.params = frozenset({"local", *params})
+        self.body = body
+        self.creates = False
+        self.geojson = False
+        self.negotiates = False
+        self.any_tenant = False
+        self.public = False
 
 
 class Api:
@@ -67,17 +66,10 @@ class Api:
         `dict`, whose @context is taken from it, or a `list`, whose items the handler passes to
         `Exchange.take_context`. A `public` route also serves outsiders, as if they were in no tenant.
         """
-        negotiates = method == "GET" or path.endswith(("/query", "/entityMaps"))
-        route = _Route(
-            handler,
-            frozenset({"local", *params}),
-            creates,
-            body,
-            geojson,
-            negotiates,
-            creates or any_tenant,
-            public,
-        )
+        route = _Route(handler, params, body)
+        route.creates, route.any_tenant, route.public = creates, creates or any_tenant, public
+        route.negotiates = method == "GET" or path.endswith(("/query", "/entityMaps"))
+        route.geojson = geojson
 
         async def respond(request: Request) -> Response:
             try:

@@ -35,6 +35,8 @@ async def retrieve(x: Exchange) -> Response:
     if wants_map(x):
         await _use_map(x, EntityQuery([Selector(types, [entity_id])]))
         answer.headers |= map_headers(x)
+    elif types is None and answer.takes_packed and x.twins.forwarder.is_local(x.call):
+        return x.reply(answer.encoded(await x.twins.local.retrieve_packed(x.call, entity_id)))
     entity = await x.twins.operations.retrieve(x.call, entity_id, types, answer.projection)
     x.call.require("read", entity["type"])
     projection = answer.projection
@@ -62,10 +64,11 @@ async def _query(x: Exchange, query: EntityQuery) -> Response:
         answer.status = 201 if await _use_map(x, query) else 200
         answer.headers |= map_headers(x)
     page = await x.twins.operations.query(x.call, query)
-    entities = page.entities
-    if not x.call.principal.unrestricted:  # what a source answered has not been checked yet
-        entities = [entity for entity in entities if x.call.may("read", entity["type"])]
-    document = await answer.document(entities, as_list=True)
+    if page.packed is not None and answer.takes_packed and x.call.principal.unrestricted:
+        document = [answer.encoded(packed) for packed in page.packed]
+    else:  # what a source answered has not been checked yet
+        entities = [entity for entity in page.entities if x.call.may("read", entity["type"])]
+        document = await answer.document(entities, as_list=True)
     return x.reply_page(document, page.more, page.total, answer.status, answer.headers)
 
 

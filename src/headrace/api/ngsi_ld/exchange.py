@@ -1,6 +1,7 @@
 """One NGSI-LD request once its headers are understood, and the ways of answering it."""
 
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Any, Final
 from urllib.parse import quote, urlencode
 
@@ -100,12 +101,12 @@ class Exchange:
         headers = {"Content-Type": self.accept, **headers} if headers else {"Content-Type": self.accept}
         if self.accept == JSON or (self.accept == GEO_JSON and preference(self.request, "body") == "json"):
             url = self.context.url or self.twins.contexts.link_url(self.call.tenant, self.context)
-            link = context_link(url if url.isascii() and url.isprintable() else quote(url, _URL_CHARACTERS))
+            link = _link_to(url)
             headers["Link"] = f"{headers['Link']}, {link}" if "Link" in headers else link
         elif isinstance(document, list):
-            document = [{**item, "@context": self.context.source} for item in document]
+            document = [self._with_context(item) for item in document]
         else:
-            document = {**document, "@context": self.context.source}
+            document = self._with_context(document)
         return Response(status, encode(document), headers)
 
     def reply_page(
@@ -137,11 +138,21 @@ class Exchange:
     def outcome(self, result: UpdateResult | BatchResult | None) -> Response:
         return plain_json(207, result.document()) if result is not None and result.partial else Response(204)
 
+    def _with_context(self, document: dict[str, Any] | msgspec.Raw) -> object:
+        if isinstance(document, dict):
+            return {**document, "@context": self.context.source}
+        return msgspec.Raw(bytes(document)[:-1] + b',"@context":' + encode(self.context.source) + b"}")
+
     def _page_link(self, relation: str, limit: int, offset: int) -> str:
         params = sorted((self.params | {"limit": str(limit), "offset": str(offset)}).items())
         path = quote(self.request.raw_path.removesuffix("/"), _URL_CHARACTERS)
         target = f"{path}?{urlencode(params, safe=':*/', quote_via=quote)}"
         return f'<{target}>;rel="{relation}";type="{self.accept}"'
+
+
+@lru_cache(maxsize=64)
+def _link_to(url: str) -> str:
+    return context_link(url if url.isascii() and url.isprintable() else quote(url, _URL_CHARACTERS))
 
 
 def location(collection: str, resource_id: str) -> str:

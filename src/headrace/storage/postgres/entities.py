@@ -1,21 +1,16 @@
-"""Entities: one row of JSON each. This process is their only writer, so it may keep the busy ones."""
+"""Entities: one packed row each."""
 
-from collections import OrderedDict
 from collections.abc import Iterable
-from typing import Final
 
-from headrace.storage.entity_buffer import EntityBuffer, RowChange, StoredRow
+from headrace.storage.entity_buffer import EntityBuffer, RowChange
+from headrace.storage.kept_rows import ABSENT, Key, StoredRow
 from headrace.storage.postgres.entity_index import read_census, update_indexes
 from headrace.storage.postgres.entity_search import Search
 from headrace.storage.postgres.store import Store
 from headrace.storage.postgres.values import decoded, digest_of
 from headrace.twins.entity_query import EntityQuery, Page
 from headrace.twins.model import Entity
-
-_KEPT_BYTES_MAX: Final = 32 << 20
-_KEPT_OVERHEAD_BYTES: Final = 400
-
-_Key = tuple[str, str]  # namespace, id
+from headrace.twins.packing import Revaluation
 
 
 class PostgresEntities:
@@ -23,14 +18,12 @@ class PostgresEntities:
         self._store = store
         last_row = store.read("SELECT coalesce(max(entity), 0) FROM twin_entities")[0][0]
         self._buffer = EntityBuffer(store.gate, last_row, self._read, self._write)
-        self._kept: OrderedDict[_Key, StoredRow | None] = OrderedDict()  # the least recently used first
-        self._kept_bytes = 0
-        self._loading: dict[int, dict[_Key, bytes]] = {}
+        self._loading: dict[int, dict[Key, bytes]] = {}
 
     async def load(self, namespace: str, entity_ids: Iterable[str]) -> None:
         """Without this `get` still answers, but blocks the loop for a round trip."""
         keys = [(namespace, entity_id) for entity_id in entity_ids]
-        wanted = {key: digest_of(*key) for key in keys if key not in self._kept}
+        wanted = {key: digest_of(*key) for key in keys if key not in self._buffer.kept.rows}
         if not wanted:
             return
         self._loading[id(wanted)] = wanted  # a write meanwhile takes its entity out
@@ -41,16 +34,22 @@ class PostgresEntities:
             del self._loading[id(wanted)]
         found = {digest: (row, body) for digest, row, body in rows}
         for key, digest in wanted.items():
-            self._keep(key, found.get(digest))
+            self._buffer.kept.keep(key, found.get(digest, ABSENT))
 
     def get(self, namespace: str, entity_id: str) -> Entity | None:
         return self._buffer.get(namespace, entity_id)
+
+    def packed(self, namespace: str, entity_id: str) -> bytes | None:
+        return self._buffer.packed(namespace, entity_id)
 
     def put(self, namespace: str, entity_id: str, entity: Entity | None) -> None:
         self._buffer.put(namespace, entity_id, entity)
 
     def flush(self) -> None:
         self._buffer.flush()
+
+    def revalue(self, namespace: str, entity_id: str, change: Revaluation) -> None:
+        self._buffer.revalue(namespace, entity_id, change)
 
     async def query(self, namespace: str, query: EntityQuery, timeout_s: float) -> Page:
         return await self._store.read_in_thread(lambda view: Search(view, namespace, query).page(), timeout_s)
@@ -69,40 +68,22 @@ class PostgresEntities:
         rows = self._store.read(sql, (count,))
         return [(due, decoded(namespace), decoded(entity_id)) for due, namespace, entity_id in rows]
 
-    def _read(self, namespace: str, entity_id: str) -> StoredRow | None:
-        key = namespace, entity_id
-        if key in self._kept:
-            self._kept.move_to_end(key)
-            return self._kept[key]
-        rows = self._store.read("SELECT entity, body FROM twin_entities WHERE key = $1", (digest_of(*key),))
-        stored: StoredRow | None = rows[0] if rows else None
-        self._keep(key, stored)
-        return stored
+    def _read(self, namespace: str, entity_id: str) -> StoredRow:
+        sql = "SELECT entity, body FROM twin_entities WHERE key = $1"
+        rows = self._store.read(sql, (digest_of(namespace, entity_id),))
+        return rows[0] if rows else ABSENT
 
     def _write(self, changes: list[RowChange]) -> None:
         write = self._store.write
-        for row, namespace, entity_id, before, after, body, due in changes:
-            key = namespace, entity_id
-            if after is None:
+        for change in changes:
+            key, row, body, due = (change.namespace, change.id), change.row, change.body, change.due
+            if change.after is None:
                 write("DELETE FROM twin_entities WHERE entity = $1", (row,))
-            elif before is None:
-                values = row, digest_of(namespace), digest_of(*key), *key, due, body
+            elif change.before is None:
+                values = row, digest_of(change.namespace), digest_of(*key), *key, due, body
                 write("INSERT INTO twin_entities VALUES ($1, $2, $3, $4, $5, $6, $7)", values)
             else:
                 write("UPDATE twin_entities SET due = $2, body = $3 WHERE entity = $1", (row, due, body))
-            self._keep(key, None if after is None else (row, body))
             for wanted in self._loading.values():
                 wanted.pop(key, None)
         update_indexes(self._store, changes)
-
-    def _keep(self, key: _Key, stored: StoredRow | None) -> None:
-        if key in self._kept:
-            self._kept_bytes -= _size(key, self._kept.pop(key))
-        self._kept[key] = stored
-        self._kept_bytes += _size(key, stored)
-        while self._kept_bytes > _KEPT_BYTES_MAX:
-            self._kept_bytes -= _size(*self._kept.popitem(last=False))
-
-
-def _size(key: _Key, stored: StoredRow | None) -> int:
-    return _KEPT_OVERHEAD_BYTES + len(key[1]) + (0 if stored is None else len(stored[1]))

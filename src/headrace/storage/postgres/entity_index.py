@@ -45,11 +45,11 @@ def update_indexes(store: Store, changes: list[RowChange]) -> None:
     store.write_many("INSERT INTO twin_types VALUES ($1, $2)", index.types_added)
     store.write_many(
         "DELETE FROM twin_keys WHERE name = $1 AND entity = $2 AND key = $3",
-        [(name, row, sortable(key)) for name, row, key in index.keys_removed],
+        [(name, row, sortable(key)) for name, row, old, new in index.rekeyed for key in old - new],
     )
     store.write_many(
         "INSERT INTO twin_keys VALUES ($1, $2, $3)",
-        [(name, row, sortable(key)) for name, row, key in index.keys_added],
+        [(name, row, sortable(key)) for name, row, old, new in index.rekeyed for key in new - old],
     )
     for change, attribute in index.moved:
         _move(store, change, attribute)

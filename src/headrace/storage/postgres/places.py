@@ -6,7 +6,7 @@ from typing import Any, Final
 from headrace.storage.postgres.values import literal
 from headrace.twins.model import Entity
 from headrace.twins.query.geo import GeoQuery
-from headrace.twins.query.geometry import Geometry, check_geometry
+from headrace.twins.query.geometry import Geometry
 
 _CODES: Final = {
     "Point": 1,
@@ -32,11 +32,7 @@ _DOUBT_DEGREES: Final = 1e-9
 def geometries_of(entity: Entity | None, attribute: str) -> list[Geometry]:
     instances = () if entity is None else entity["attrs"].get(attribute, ())
     values = [instance["value"] for instance in instances if instance["type"] == "GeoProperty"]
-    return [
-        value if isinstance(value, dict) else check_geometry(value)
-        for value in values
-        if isinstance(value, dict) or (isinstance(value, str) and value.lstrip().startswith("{"))
-    ]
+    return [value for value in values if isinstance(value, dict)]
 
 
 def well_known_binary(geometry: Geometry) -> bytes:

@@ -1,4 +1,4 @@
-"""Entities in SQLite: one row of JSON each, numbered in the order of creation.
+"""Entities in SQLite: one packed row each, numbered in the order of creation.
 
 A query starts on the loop, and moves to a thread if it turns out to be heavy.
 """
@@ -11,7 +11,8 @@ from typing import Any, Final, TypeVar
 
 import apsw
 
-from headrace.storage.entity_buffer import EntityBuffer, RowChange, StoredRow
+from headrace.storage.entity_buffer import EntityBuffer, RowChange
+from headrace.storage.kept_rows import ABSENT, StoredRow
 from headrace.storage.page_reader import PageReader
 from headrace.storage.sqlite.entity_index import EntityIndex
 from headrace.storage.sqlite.entity_search import Search
@@ -19,6 +20,7 @@ from headrace.storage.sqlite.store import Store
 from headrace.twins.entity_query import EntityQuery, Page
 from headrace.twins.index_plan import Plan
 from headrace.twins.model import Entity
+from headrace.twins.packing import Revaluation
 
 T = TypeVar("T")
 
@@ -31,7 +33,7 @@ CREATE INDEX IF NOT EXISTS twin_entities_by_due ON twin_entities (due) WHERE due
 """
 _BY_ID: Final = "SELECT entity, body FROM twin_entities WHERE namespace = ? AND id = ?"
 
-_LOOP_QUERY_S_MAX: Final = 0.003
+LOOP_QUERY_S_MAX = 0.003
 _LOOP_ENTITY_BYTES_MAX: Final = 32 << 10
 _STEPS_PER_CLOCK_CHECK: Final = 5000
 
@@ -50,8 +52,14 @@ class SqliteEntities:
     def get(self, namespace: str, entity_id: str) -> Entity | None:
         return self._buffer.get(namespace, entity_id)
 
+    def packed(self, namespace: str, entity_id: str) -> bytes | None:
+        return self._buffer.packed(namespace, entity_id)
+
     def put(self, namespace: str, entity_id: str, entity: Entity | None) -> None:
         self._buffer.put(namespace, entity_id, entity)
+
+    def revalue(self, namespace: str, entity_id: str, change: Revaluation) -> None:
+        self._buffer.revalue(namespace, entity_id, change)
 
     async def query(self, namespace: str, query: EntityQuery, timeout_s: float) -> Page:
         return await self._run(namespace, query, _Reader.page, timeout_s)
@@ -68,19 +76,20 @@ class SqliteEntities:
         sql = "SELECT due, namespace, id FROM twin_entities WHERE due IS NOT NULL ORDER BY due LIMIT ?"
         return self._store.read(sql, (count,))
 
-    def _read(self, namespace: str, entity_id: str) -> StoredRow | None:
+    def _read(self, namespace: str, entity_id: str) -> StoredRow:
+        self._store.expect_reads()
         rows = self._store.read(_BY_ID, (namespace, entity_id))
-        return rows[0] if rows else None
+        return rows[0] if rows else ABSENT
 
     def _write(self, changes: list[RowChange]) -> None:
         inserts, updates, deletes = [], [], []
-        for row, namespace, entity_id, before, after, body, due in changes:
-            if after is None:
-                deletes.append((row,))
-            elif before is None:
-                inserts.append((row, namespace, entity_id, due, body))
+        for change in changes:
+            if change.after is None:
+                deletes.append((change.row,))
+            elif change.before is None:
+                inserts.append((change.row, change.namespace, change.id, change.due, change.body))
             else:
-                updates.append((due, body, row))
+                updates.append((change.due, change.body, change.row))
         if deletes:
             self._store.write_many("DELETE FROM twin_entities WHERE entity = ?", deletes)
         if updates:
@@ -93,12 +102,13 @@ class SqliteEntities:
         self, namespace: str, query: EntityQuery, read: Callable[["_Reader"], T], timeout_s: float
     ) -> T:
         self._buffer.flush()
+        self._store.expect_reads()
         size = self._buffer.last_row
         wanted = query.offset + query.limit if query.order is None and not query.count else size
         search = Search(self._store, self._index, namespace, Plan(query), size, wanted)
         start = time.monotonic()
         if query.geo is None and not (query.order is not None and query.order.by_distance):
-            db, end = self._store.db, start + min(_LOOP_QUERY_S_MAX, timeout_s)
+            db, end = self._store.db, start + min(LOOP_QUERY_S_MAX, timeout_s)
             # Interrupting a read leaves the open transaction as it is.
             db.set_progress_handler(lambda: time.monotonic() > end, _STEPS_PER_CLOCK_CHECK)
             try:
@@ -107,9 +117,13 @@ class SqliteEntities:
                 pass
             finally:
                 db.set_progress_handler(None)
-        return await self._store.read_in_thread(
-            lambda db: read(_Reader(db, search, query, start + timeout_s)), timeout_s
-        )
+        self._index.keys.searches_waiting += 1
+        try:
+            return await self._store.read_in_thread(
+                lambda db: read(_Reader(db, search, query, start + timeout_s)), timeout_s
+            )
+        finally:
+            self._index.keys.searches_waiting -= 1
 
 
 class _Reader:

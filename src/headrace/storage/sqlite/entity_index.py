@@ -9,13 +9,16 @@ import msgspec
 
 from headrace.storage.entity_buffer import RowChange
 from headrace.storage.index_changes import IndexChanges
+from headrace.storage.sqlite.key_upkeep import KeyUpkeep
 from headrace.storage.sqlite.store import Store
 from headrace.twins.index_plan import location_box
 from headrace.twins.model import LOCATION
 
 _SCHEMA: Final = """
-CREATE TABLE IF NOT EXISTS twin_names
-    (name INTEGER PRIMARY KEY, namespace TEXT NOT NULL, iri TEXT NOT NULL, UNIQUE (namespace, iri));
+CREATE TABLE IF NOT EXISTS twin_names (
+    name INTEGER PRIMARY KEY, namespace TEXT NOT NULL, iri TEXT NOT NULL, stale INTEGER NOT NULL DEFAULT 0,
+    UNIQUE (namespace, iri)
+);
 CREATE TABLE IF NOT EXISTS twin_types
     (name INTEGER, entity INTEGER, PRIMARY KEY (name, entity)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS twin_keys
@@ -29,8 +32,6 @@ CREATE TABLE IF NOT EXISTS twin_census (
 """
 _DELETE_TYPE: Final = "DELETE FROM twin_types WHERE name = ? AND entity = ?"
 _INSERT_TYPE: Final = "INSERT INTO twin_types VALUES (?, ?)"
-_DELETE_KEY: Final = "DELETE FROM twin_keys WHERE name = ? AND entity = ? AND key = ?"
-_INSERT_KEY: Final = "INSERT OR IGNORE INTO twin_keys VALUES (?, ?, ?)"
 _DELETE_PLACE: Final = "DELETE FROM twin_places WHERE entity = ?"
 _PUT_PLACE: Final = "REPLACE INTO twin_places VALUES (?, ?, ?, ?, ?)"
 _ADD_COUNT: Final = (
@@ -47,6 +48,7 @@ class EntityIndex:
     def __init__(self, store: Store) -> None:
         self._store = store
         store.write(_SCHEMA)
+        self.keys = KeyUpkeep(store)
         self._names: dict[tuple[str, str], int] = {}
 
     def name(self, namespace: str, iri: str) -> int:
@@ -66,8 +68,7 @@ class EntityIndex:
         index = IndexChanges(changes, self._named)
         self._write(_DELETE_TYPE, index.types_removed)
         self._write(_INSERT_TYPE, index.types_added)
-        self._write(_DELETE_KEY, index.keys_removed)
-        self._write(_INSERT_KEY, index.keys_added)
+        self.keys.write(index.rekeyed)
         self._move([change for change, attribute in index.moved if attribute == LOCATION])
         self._write(_ADD_COUNT, [(*key, count) for key, count in index.counts.items() if count])
         self._write(_DROP_COUNT, [key for key, count in index.counts.items() if count < 0])

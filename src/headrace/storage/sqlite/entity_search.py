@@ -5,7 +5,7 @@ its entities are gathered and sorted. If all are common, walking one index in or
 """
 
 import math
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 import msgspec
 
@@ -19,16 +19,20 @@ _RARE_MAX: Final = 20_000
 _RANGES_MAX: Final = 400  # SQLite joins at most 500 selects
 
 
-class _Sql(NamedTuple):
-    text: str
-    parameters: tuple[Any, ...]
+class _Sql:
+    def __init__(self, text: str, parameters: tuple[Any, ...]) -> None:
+        self.text = text
+        self.parameters = parameters
 
 
-class _Ways(NamedTuple):
-    gather: _Sql  # its entities, in any order and perhaps repeated
-    test: _Sql  # whether it holds for `found.entity`
-    walk: _Sql | None = None  # the same, from indexes that have them in order
-    superset: _Sql | None = None  # if `gather` filters: all that it reads
+class _Ways:
+    def __init__(
+        self, gather: _Sql, test: _Sql, walk: _Sql | None = None, superset: _Sql | None = None
+    ) -> None:
+        self.gather = gather  # its entities, in any order and perhaps repeated
+        self.test = test  # whether it holds for `found.entity`
+        self.walk = walk  # the same, from indexes that have them in order
+        self.superset = superset  # if `gather` filters: all that it reads
 
 
 class Search:
@@ -109,12 +113,13 @@ class Search:
             gather = _Sql(rows, (ids, self.namespace))
             return _Ways(gather, _Sql(f"+found.entity IN ({rows})", gather.parameters))
         inside = "twin_places WHERE east >= ? AND north >= ? AND west <= ? AND south <= ?"
-        return _from_table(inside, condition.box)._replace(walk=None)
+        located = _from_table(inside, condition.box)
+        return _Ways(located.gather, located.test)
 
     def _by_key(self, condition: HasKey) -> _Ways:
         name = self._index.name(self.namespace, condition.attribute)
         self._ranges += len(condition.ranges or ())
-        if condition.ranges is None or self._ranges > _RANGES_MAX:
+        if condition.ranges is None or self._ranges > _RANGES_MAX or not self._index.keys.can_compare(name):
             self.exact &= condition.ranges is None
             return _from_table("twin_keys WHERE name = ?", (name,))
         ranges: list[tuple[Key, Key]] = condition.ranges
@@ -127,7 +132,7 @@ class Search:
         within = " OR ".join(["+key BETWEEN ? AND ?"] * len(ranges))
         in_order = _from_table(f"twin_keys WHERE name = ? AND ({within})", (name, *sum(ranges, ())))
         by_key = "SELECT entity FROM twin_keys WHERE name = ? AND key BETWEEN ? AND ?"
-        return in_order._replace(gather=_united([_Sql(by_key, (name, *ends)) for ends in ranges]))
+        return _Ways(_united([_Sql(by_key, (name, *ends)) for ends in ranges]), in_order.test, in_order.walk)
 
 
 def _from_table(rows: str, parameters: tuple[Any, ...]) -> _Ways:
@@ -139,10 +144,12 @@ def _from_table(rows: str, parameters: tuple[Any, ...]) -> _Ways:
 
 
 def _united(parts: list[_Sql], operator: str = " UNION ALL ") -> _Sql:
-    return _Sql(operator.join(part.text for part in parts), sum((part.parameters for part in parts), ()))
+    return _Sql(
+        operator.join([part.text for part in parts]),
+        tuple([each for part in parts for each in part.parameters]),
+    )
 
 
 def _joined(operator: str, parts: list[_Sql]) -> _Sql:
-    return _Sql(
-        f"({operator.join(part.text for part in parts)})", sum((part.parameters for part in parts), ())
-    )
+    united = _united(parts, operator)
+    return _Sql(f"({united.text})", united.parameters)

@@ -16,6 +16,7 @@ T = TypeVar("T")
 _SWEEP_CHUNKS_MAX = 128
 
 # Chunks are appended to their table, so a fold touches few pages. Only the narrow index is kept by series.
+# That by age has steps of about a minute, so that it too is in the order in which entities are folded.
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS history_entities (
     namespace TEXT NOT NULL, id TEXT NOT NULL, types TEXT NOT NULL, evolution BLOB NOT NULL,
@@ -28,12 +29,15 @@ CREATE TABLE IF NOT EXISTS history_chunks (
 );
 CREATE INDEX IF NOT EXISTS history_chunks_by_series
     ON history_chunks (series, time_max, time_min, stamp_min, stamp_max, first_number);
-CREATE INDEX IF NOT EXISTS history_chunks_by_age ON history_chunks (stamp_max);
+CREATE INDEX IF NOT EXISTS history_chunks_by_age ON history_chunks (stamp_max >> 26, series, stamp_max);
 CREATE TABLE IF NOT EXISTS history_dropped_series (series INTEGER PRIMARY KEY);
 """
 _CHUNK_AT = """
 SELECT row, first_number, count, time_min, time_max, stamp_min, stamp_max, data
 FROM history_chunks WHERE row = ? AND series = ?
+"""
+_STAMPED_BEFORE = """
+SELECT row FROM history_chunks WHERE stamp_max >> 26 <= ?1 >> 26 AND stamp_max < ?1 LIMIT ?2
 """
 _OF_SERIES = "FROM history_chunks INDEXED BY history_chunks_by_series WHERE series = ?"
 
@@ -115,10 +119,7 @@ class SqliteHistory:
                 break
             store.write("DELETE FROM history_dropped_series WHERE series = ?", (key,))
         if not dropped:
-            rows = store.read(
-                "SELECT row FROM history_chunks WHERE stamp_max < ? LIMIT ?",
-                (stamped_before, _SWEEP_CHUNKS_MAX),
-            )
+            rows = store.read(_STAMPED_BEFORE, (stamped_before, _SWEEP_CHUNKS_MAX))
         if rows:
             store.write_many("DELETE FROM history_chunks WHERE row = ?", rows)
         return bool(dropped or rows)

@@ -43,7 +43,10 @@ class Store:
         except StoreError:
             self.folder.release()
             raise
+        self.is_closing = False
+        self._cursor = self.db.cursor()
         self._in_transaction = False
+        self._is_reading = False
         self._syncer = Syncer(self.folder.wal_path, sync, self.gate.fail)
         self._make_safe = make_safe or self._syncer.sync
         self._checkpoints = Checkpoints(self.db, self.folder.database_path)
@@ -53,7 +56,7 @@ class Store:
         """Change the store, as part of the next commit. Any error is fatal: check constraints first."""
         try:
             self._begin()
-            self.db.execute(sql, parameters)
+            self._cursor.execute(sql, parameters)
         except apsw.Error as error:
             self.gate.fail(error)
             raise
@@ -69,10 +72,17 @@ class Store:
     def read(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         """A quick read on the loop. It sees writes that are not yet committed."""
         try:
-            return self.db.execute(sql, parameters).fetchall()
+            return self._cursor.execute(sql, parameters).fetchall()
         except (apsw.CorruptError, apsw.IOError) as error:
             self.gate.fail(error)
             raise
+
+    def expect_reads(self) -> None:
+        """This turn's reads then share one lock on the file, which costs as much as a read."""
+        if not (self._in_transaction or self._is_reading):
+            self._cursor.execute("BEGIN")
+            self._is_reading = True
+            self.gate.last(self._end_reads)
 
     async def read_in_thread(self, query: Callable[[apsw.Connection], T], timeout_s: float) -> T:
         """Run a heavy read over everything written so far. Raises `TimeoutError` past its limit."""
@@ -84,8 +94,10 @@ class Store:
         return int(self.db.pragma("freelist_count") * self.db.pragma("page_size"))
 
     async def close(self) -> None:
+        self.is_closing = True
         while self.gate.latest > self.gate.synced and not self.gate.failed:
             await asyncio.sleep(0.001)
+        self._end_reads()
         self._readers.shutdown(cancel_futures=True)
         self._syncer.close()
         self._checkpoints.close()
@@ -104,8 +116,14 @@ class Store:
         finally:
             reader.close()
 
+    def _end_reads(self) -> None:
+        if self._is_reading:
+            self._is_reading = False
+            self._cursor.execute("COMMIT")
+
     def _begin(self) -> None:
         if not self._in_transaction:
+            self._end_reads()
             self.db.execute("BEGIN IMMEDIATE")
             self._in_transaction = True
             self.gate.changed()

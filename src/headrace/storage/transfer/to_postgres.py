@@ -7,7 +7,6 @@ from typing import Final
 import msgspec
 
 from headrace.core.loop_clock import LoopClock
-from headrace.storage.entity_buffer import decode_entity
 from headrace.storage.errors import StoreError
 from headrace.storage.postgres.backend import PostgresBackend
 from headrace.storage.postgres.history_reader import chunk_of, decode_evolution
@@ -15,6 +14,7 @@ from headrace.storage.transfer import records
 from headrace.storage.transfer.records import Record, TwinsRecord
 from headrace.storage.transfer.writers import write_broker, write_route, write_sink_part
 from headrace.twins.journal import Batch
+from headrace.twins.packing import unpack
 from headrace.twins.records import Source
 from headrace.twins.subscriptions.outbox import Notification
 
@@ -76,7 +76,7 @@ class _TwinsWriter:
             case records.TwinDocument(kind, namespace, document_id, body):
                 self._documents.put(kind, namespace, document_id, msgspec.json.decode(body))
             case records.TwinEntity(namespace, entity_id, body):
-                self.entities.put(namespace, entity_id, decode_entity(body))
+                self.entities.put(namespace, entity_id, unpack(body))
             case records.TwinNotification(subscription, notification_id, at_ms, reason, data):
                 self._backlogs.add(subscription, Notification(notification_id, at_ms, reason, data))
             case records.TwinSource(number, added_at, source):

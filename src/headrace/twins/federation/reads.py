@@ -6,7 +6,6 @@ the start of each source's matches, unless it is to be counted or filtered here.
 
 import asyncio
 from collections.abc import Iterable
-from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -80,7 +79,7 @@ class Reads:
         if query.order is not None:
             raise BadRequestData("orderBy needs local=true where context sources match the query")
         if call.entity_map is not None:
-            query, call = replace(query, within=frozenset(call.entity_map.sources)), copy(call)
+            query, call = replace(query, within=frozenset(call.entity_map.sources)), call.copy()
             call.entity_map = None  # the narrower local queries below must not prune it
         return await (
             self._split_query if self._forwarder.is_split(query.split_entities) else self._whole_query

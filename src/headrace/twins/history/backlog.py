@@ -6,7 +6,10 @@ journal after a crash adds each instance exactly once.
 
 from collections import OrderedDict
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Final
+
+import msgspec
 
 from headrace.twins.history.chunks import Chunk
 from headrace.twins.history.evolution import Evolution, HistoryStore, SeriesHead, SeriesName
@@ -20,11 +23,16 @@ _JOURNAL_BYTES_MIN: Final = 16 << 20
 _JOURNAL_BYTES_PER_TRACK: Final = 1024
 _AGE_MAX_US: Final = 60_000_000
 
+_ENCODED_BYTES_MAX: Final = 2048
 _STEP_CHUNKS: Final = 64
 _JOURNAL_BYTES_PER_STEP_CHUNK: Final = 256
 _OWN_CHUNK_FROM: Final = 16  # fewer instances than this join the series' last chunk
 _CHUNK_AGE_MAX_US: Final = 86_400_000_000  # retention deletes whole chunks
 _NO_CHUNK: Final = Chunk()
+_NO_TYPES: Final[list[str]] = []
+_NO_TRACKS: Final[dict[SeriesName, "Track"]] = {}
+_decode_revisions: Final = msgspec.json.Decoder(Revision).decode_lines
+_CREATED_AT: Final = attrgetter("created_at")
 
 Key = tuple[str, str]  # namespace, entity id
 
@@ -64,12 +72,14 @@ class Pending:
         self.offset = offset  # of its first entry in the journal
         self.position = position
         self.first_at = self.last_at = at
+        self.created_at = float(at)  # the entity's, where that is known; floats sort faster
         self.ripe = ripe
-        self.types: list[str] = []
+        self.encoded = b""  # its first few revisions, which take far less memory so than in tracks
+        self.types = _NO_TYPES
         self.has_lived = False
         self.deleted_at: int | None = None
         self.expires_at: str | None = None
-        self.tracks: dict[SeriesName, Track] = {}
+        self.tracks = _NO_TRACKS
         self.full_chunks = 0
 
     def add_types(self, types: list[str]) -> None:
@@ -86,6 +96,7 @@ class Backlog:
         self._journal = journal
         self._pending: OrderedDict[Key, Pending] = OrderedDict()  # the oldest first
         self._ripe: OrderedDict[Key, None] = OrderedDict()
+        self._round: list[Key] = []  # the next to fold is the last
         self._due_before = journal.next_offset  # what is replayed is folded first
         self._last_key = store.highest_key()
         self._new_tracks = 0
@@ -98,28 +109,49 @@ class Backlog:
         return [key for key in self._pending if key[0] == namespace]
 
     def pending(self, key: Key, offset: int, at: int) -> Pending:
+        pending = self._pending_of(key, offset, at)
+        self._decode(pending)
+        return pending
+
+    def track(self, pending: Pending, name: str, dataset_id: str | None) -> Track:
+        track = pending.tracks.get((name, dataset_id))
+        if track is None:
+            if not pending.tracks:
+                pending.tracks = {}
+            track = pending.tracks[name, dataset_id] = Track(pending)
+            self._count_tracks(1 if len(pending.tracks) > 1 else 0)
+        return track
+
+    def record(self, revision: Revision) -> Pending:
+        offset = self._journal.next_offset
+        data = self._journal.append(revision)
+        pending = self._pending_of((revision.namespace, revision.id), offset, revision.at)
+        if pending.tracks or len(pending.encoded) + len(data) > _ENCODED_BYTES_MAX:
+            self._decode(pending)
+            self._add(pending, revision)
+        else:
+            pending.encoded = b"\n".join([pending.encoded, data])
+            self._new_tracks += len(revision.attrs)
+        return pending
+
+    def replay(self, revision: Revision, offset: int) -> None:
+        self._add(self.pending((revision.namespace, revision.id), offset, revision.at), revision)
+
+    def _pending_of(self, key: Key, offset: int, at: int) -> Pending:
         pending = self._pending.get(key)
         if pending is None:
             pending = self._pending[key] = Pending(key, offset, self._journal.position, at, self._ripe)
             self._count_tracks(1)  # it costs as much as one
         return pending
 
-    def track(self, pending: Pending, name: str, dataset_id: str | None) -> Track:
-        track = pending.tracks.get((name, dataset_id))
-        if track is None:
-            track = pending.tracks[name, dataset_id] = Track(pending)
-            self._count_tracks(1 if len(pending.tracks) > 1 else 0)
-        return track
+    def _decode(self, pending: Pending) -> None:
+        if pending.encoded:
+            revisions, pending.encoded = _decode_revisions(pending.encoded), b""
+            for revision in revisions:
+                self._add(pending, revision)
 
-    def record(self, revision: Revision) -> None:
-        offset = self._journal.next_offset
-        self._journal.append(revision)
-        self.apply(revision, offset)
-
-    def apply(self, revision: Revision, offset: int) -> None:
-        at = revision.at
-        pending = self.pending((revision.namespace, revision.id), offset, at)
-        pending.last_at = at
+    def _add(self, pending: Pending, revision: Revision) -> None:
+        at = pending.last_at = revision.at
         pending.add_types(revision.types)
         if revision.effect == HISTORY_ONLY:
             pending.expires_at = revision.expires_at or pending.expires_at
@@ -133,12 +165,11 @@ class Backlog:
                 time, value, shape = split(instance, at)
                 self.track(pending, name, instance.get("datasetId")).add(time, at, value, shape)
 
-    def discard(self, key: Key) -> Pending | None:
+    def discard(self, key: Key) -> None:
         pending = self._pending.pop(key, None)
         if pending is not None:
             self._ripe.pop(key, None)
             self.tracks -= max(len(pending.tracks), 1)
-        return pending
 
     def has_due(self) -> bool:
         return self._next_due() is not None
@@ -168,14 +199,15 @@ class Backlog:
             return 0
         namespace, entity_id = key
         self.before_fold(namespace, entity_id)
-        pending = self.discard(key)
-        assert pending is not None
+        pending = self._pending[key]
+        self._decode(pending)
+        self.discard(key)
         evolution = self._store.evolution(namespace, entity_id)
         if evolution is None:
             evolution = Evolution(entity_id, [], pending.first_at, pending.last_at)
         _update(evolution, pending)
         work = self.place(evolution, {name: track.take() for name, track in pending.tracks.items()})
-        pending.tracks = {}
+        pending.tracks = _NO_TRACKS
         evolution.folded_before = self._journal.next_offset
         self._store.put_evolution(namespace, evolution)
         return work
@@ -229,15 +261,24 @@ class Backlog:
     def _next_due(self) -> Key | None:
         for pending in self._pending.values():
             bytes_max = max(_JOURNAL_BYTES_MIN, _JOURNAL_BYTES_PER_TRACK * self.tracks)
+            if self.tracks > TRACKS_MAX or pending.offset < self._due_before:
+                return self._next_in_round()
             if (
-                self.tracks > TRACKS_MAX
-                or pending.offset < self._due_before
-                or self._journal.position - pending.position > bytes_max
+                self._journal.position - pending.position > bytes_max
                 or self._journal.now() - pending.first_at > _AGE_MAX_US
             ):
                 return pending.key
             break
         return next(iter(self._ripe), None)
+
+    def _next_in_round(self) -> Key:
+        """Many go in the order of their creation, which is that of their rows, so that they share pages."""
+        while self._round and self._round[-1] not in self._pending:
+            self._round.pop()
+        if not self._round:
+            self._round = [each.key for each in sorted(self._pending.values(), key=_CREATED_AT)]
+            self._round.reverse()
+        return self._round[-1]
 
     def _mark_journal(self) -> None:
         oldest = next(iter(self._pending.values()), None)

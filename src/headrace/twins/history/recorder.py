@@ -14,7 +14,8 @@ from headrace.twins.history.retention import Retention
 from headrace.twins.journal import Journal, Reading
 from headrace.twins.readings.live import OPERATION, Live
 from headrace.twins.readings.service import Readings
-from headrace.twins.records import DELETE_TEMPORAL, HISTORY_ONLY, Revision, revision_of
+from headrace.twins.records import DELETE_TEMPORAL, HISTORY_ONLY, Revision
+from headrace.twins.revisions import revision_of
 from headrace.twins.tenants import Tenants, is_snapshot
 
 _TIDY_EVERY_MS: Final = 5000
@@ -41,6 +42,7 @@ class Recorder:
         self._feed_age_max_us = duration_ms(feed.retention) * 1000
         self._feed_bytes_max = feed.bytes_max
         self._working = False
+        self._tidying = False
         self._stopped = False
         self.backlog.before_fold = self._live.release
         self._replay()
@@ -63,7 +65,7 @@ class Recorder:
             return
         self._live.forget((change.namespace, change.entity["id"]))
         if not is_snapshot(change.namespace):
-            self.backlog.record(revision_of(change))
+            self.backlog.record(revision_of(change)).created_at = float(change.entity["createdAt"])
 
     def _replay(self) -> None:
         folded_before: dict[Key, int] = {}
@@ -85,7 +87,7 @@ class Recorder:
                 if not is_folded(key, offset):
                     if entry.effect != HISTORY_ONLY:
                         self._live.forget(key)
-                    self.backlog.apply(entry, offset)
+                    self.backlog.replay(entry, offset)
             elif entry.operation == DELETE_TEMPORAL:  # its mark went with it, so we have just revived it
                 self._live.forget(key)
                 self.backlog.discard(key)
@@ -98,6 +100,7 @@ class Recorder:
 
     def _tick(self) -> None:
         self._timer = self._gate.clock.call_later(_TIDY_EVERY_MS, self._tick)
+        self._tidying = True
         self._work_soon()
 
     def _work_soon(self) -> None:
@@ -111,7 +114,8 @@ class Recorder:
         if self._stopped:
             return
         more = self.backlog.step()
-        more |= self._journal.trim(self._feed_age_max_us, self._feed_bytes_max)
-        more |= self.retention.step()
-        if more:
+        if self._tidying:
+            self._tidying = self._journal.trim(self._feed_age_max_us, self._feed_bytes_max)
+            self._tidying |= self.retention.step()
+        if more or self._tidying:
             self._work_soon()

@@ -19,9 +19,8 @@ from headrace.twins.records import (
     HISTORY_ONLY,
     TEMPORAL_TOPIC,
     Revision,
-    deletion_of,
-    scope_deletion,
 )
+from headrace.twins.revisions import deletion_of, scope_deletion
 
 UPSERT = "upsertTemporal"
 APPEND = "appendAttrsTemporal"

@@ -3,6 +3,7 @@
 For every name, `expand(compact(expand(name))) == expand(name)`.
 """
 
+import itertools
 import sys
 from typing import Any, Final
 
@@ -12,12 +13,15 @@ from headrace.twins.jsonld.core_terms import CORE_PREFIXES, CORE_TERMS, CORE_URL
 _REMEMBERED_MAX: Final = 4096
 _REMEMBERED_LENGTH_MAX: Final = 256
 
+_serials: Final = itertools.count()
+
 
 class Context:
     def __init__(self, source: Any, terms: dict[str, str], prefixes: dict[str, str]) -> None:
         """`terms` and `prefixes` map to IRIs, and include those of the core @context."""
         self.source = source  # as the client wrote it: a URL, an object, or a list of those
         self.url = only_url(source)  # None if no single URL names it
+        self.serial: int = next(_serials)  # stands for it in a cache, without keeping it alive
         self.terms = terms
         self.prefixes = prefixes
         self._expanded = dict(terms)

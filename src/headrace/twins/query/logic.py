@@ -1,8 +1,7 @@
 """The grammar that `q`, type selections and scope queries share: terms joined by and, or and brackets."""
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Final, Generic, NoReturn, TypeAlias, TypeVar
 
 from headrace.twins.errors import BadRequestData, TooComplexQuery, quoted
@@ -14,14 +13,14 @@ TERMS_MAX: Final = 512
 T = TypeVar("T")
 
 
-@dataclass
 class And(Generic[T]):
-    terms: "list[Logic[T]]"
+    def __init__(self, terms: "list[Logic[T]]") -> None:
+        self.terms = terms
 
 
-@dataclass
 class Or(Generic[T]):
-    terms: "list[Logic[T]]"
+    def __init__(self, terms: "list[Logic[T]]") -> None:
+        self.terms = terms
 
 
 Logic: TypeAlias = And[T] | Or[T] | T
@@ -68,36 +67,42 @@ class Scanner:
         )
 
 
-def parse_logic(scanner: Scanner, read_term: Callable[[Scanner], T], or_tokens: str) -> Logic[T]:
-    """Read the whole text. `;` is and, which binds tighter than each of `or_tokens`."""
-    count = 0
+class _Parser(Generic[T]):
+    def __init__(self, scanner: Scanner, read_term: Callable[[Scanner], T], or_tokens: str) -> None:
+        self._scanner = scanner
+        self._read_term = read_term
+        self._or_tokens = or_tokens
+        self._count = 0
 
-    def read_any(depth: int) -> Logic[T]:
-        terms = [read_all(depth)]
-        while any(scanner.take(token) for token in or_tokens):
-            terms.append(read_all(depth))
+    def read_any(self, depth: int) -> Logic[T]:
+        terms = [self._read_all(depth)]
+        while any(self._scanner.take(token) for token in self._or_tokens):
+            terms.append(self._read_all(depth))
         return terms[0] if len(terms) == 1 else Or(terms)
 
-    def read_all(depth: int) -> Logic[T]:
-        terms = [read_one(depth)]
-        while scanner.take(";"):
-            terms.append(read_one(depth))
+    def _read_all(self, depth: int) -> Logic[T]:
+        terms = [self._read_one(depth)]
+        while self._scanner.take(";"):
+            terms.append(self._read_one(depth))
         return terms[0] if len(terms) == 1 else And(terms)
 
-    def read_one(depth: int) -> Logic[T]:
-        nonlocal count
+    def _read_one(self, depth: int) -> Logic[T]:
+        scanner = self._scanner
         if scanner.take("("):
             if depth == DEPTH_MAX:
                 raise TooComplexQuery(f"{scanner.member}: brackets nest deeper than {DEPTH_MAX}")
-            inner = read_any(depth + 1)
+            inner = self.read_any(depth + 1)
             scanner.expect(")")
             return inner
-        count += 1
-        if count > TERMS_MAX:
+        self._count += 1
+        if self._count > TERMS_MAX:
             raise TooComplexQuery(f"{scanner.member}: more than {TERMS_MAX} terms")
-        return read_term(scanner)
+        return self._read_term(scanner)
 
-    logic = read_any(0)
+
+def parse_logic(scanner: Scanner, read_term: Callable[[Scanner], T], or_tokens: str) -> Logic[T]:
+    """Read the whole text. `;` is and, which binds tighter than each of `or_tokens`."""
+    logic = _Parser(scanner, read_term, or_tokens).read_any(0)
     scanner.skip_spaces()
     if scanner.position < len(scanner.text):
         scanner.fail(f"unexpected {scanner.text[scanner.position]!r}")
@@ -105,16 +110,14 @@ def parse_logic(scanner: Scanner, read_term: Callable[[Scanner], T], or_tokens: 
 
 
 def holds(logic: Logic[T], test: Callable[[T], bool]) -> bool:
-    if not isinstance(logic, And | Or):
+    if not isinstance(logic, (And, Or)):
         return test(logic)
     terms: list[Logic[T]] = logic.terms
     return (all if isinstance(logic, And) else any)(holds(term, test) for term in terms)
 
 
-def terms_of(logic: Logic[T]) -> Iterator[T]:
-    if isinstance(logic, And | Or):
-        terms: list[Logic[T]] = logic.terms
-        for term in terms:
-            yield from terms_of(term)
-    else:
-        yield logic
+def terms_of(logic: Logic[T]) -> list[T]:
+    if not isinstance(logic, (And, Or)):
+        return [logic]
+    terms: list[Logic[T]] = logic.terms
+    return [leaf for term in terms for leaf in terms_of(term)]

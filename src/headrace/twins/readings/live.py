@@ -4,13 +4,12 @@ The newest reading of each attribute waits in a slot. It is settled, that is, wr
 only when somebody reads that entity, may have subscribed to it, or folds its history.
 """
 
-from collections.abc import Callable
 from typing import Final
 
 from headrace.core.gate import Gate
 from headrace.twins import edits
 from headrace.twins.changes import Change
-from headrace.twins.entities import Entities
+from headrace.twins.entities import Entities, IsWatched
 from headrace.twins.history.backlog import Backlog, Key, Track
 from headrace.twins.history.evolution import SeriesName
 from headrace.twins.journal import (
@@ -33,8 +32,6 @@ OPERATION: Final = "reading"
 
 _RUN_LENGTH_MAX: Final = BATCH_ENTRIES_MAX * READING_WIDTH
 _CLOSED: Final = -1
-
-IsWatched = Callable[[str, str, list[str]], bool]  # of a namespace, an entity's id and its types
 
 
 class Twin:

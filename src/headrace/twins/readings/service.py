@@ -7,12 +7,12 @@ import msgspec
 
 from headrace.twins import edits
 from headrace.twins.attribute_values import MEMBER_NULLS
-from headrace.twins.entities import ENTITIES_PER_COMMIT
+from headrace.twins.entities import ENTITIES_PER_COMMIT, IsWatched
 from headrace.twins.errors import NgsiError, quoted
 from headrace.twins.expansion import expand_entity
 from headrace.twins.jsonld.context import CORE
 from headrace.twins.readings.checks import ReadingError, check_entity
-from headrace.twins.readings.live import IsWatched, Live, Series
+from headrace.twins.readings.live import Live, Series
 from headrace.twins.readings.names import attribute_name
 from headrace.twins.records import Source
 

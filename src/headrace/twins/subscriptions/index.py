@@ -51,7 +51,11 @@ class SubscriptionIndex:
         return list(found.values())
 
     def could_match(self, entity_id: str, types: Iterable[str]) -> bool:
-        return any(name in self._types for name in (_ANY, *types)) or bool(self._by_id(entity_id))
+        if self._types and any(name in self._types for name in (_ANY, *types)):
+            return True
+        return (
+            bool(self._by_id(entity_id)) if self._prefix_lengths else ("id", entity_id, _ANY) in self._filed
+        )
 
     def _by_id(self, entity_id: str) -> dict[str, Subscription]:
         found = dict(self._filed.get(("id", entity_id, _ANY), ()))

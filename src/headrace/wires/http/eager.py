@@ -6,12 +6,17 @@ the current one during each eager step, and takes over the first coroutine that 
 
 import asyncio
 import types
-from collections.abc import Callable, Coroutine, Generator
-from typing import Any
+from collections.abc import Coroutine, Generator
+from typing import Any, Final
 
 from headrace.wires.http.messages import Response
 
 Answering = Coroutine[Any, Any, Response]
+
+_current_task: Final = asyncio.current_task
+# These two are asyncio's documented hooks for other implementations of tasks.
+_enter_task: Final = asyncio._enter_task
+_leave_task: Final = asyncio._leave_task
 
 
 class _Spare:
@@ -58,32 +63,29 @@ class EagerRunner:
         self.waiting: set[asyncio.Task[Response]] = set()
         self._spare: _Spare | None = None
 
-    def run(self, coroutine: Answering, later: Callable[[asyncio.Task[Response]], None]) -> Response | None:
-        """Returns the response, or None and then calls `later` with the finished task."""
+    def run(self, coroutine: Answering) -> Response | asyncio.Task[Response]:
         spare = self._spare
         if spare is None:
             spare = self._spare = _Spare()
         loop, task = spare.loop, spare.task
-        outer = asyncio.current_task(loop)
-        # These two are asyncio's documented hooks for other implementations of tasks.
+        outer = _current_task(loop)
         if outer is not None:
-            asyncio._leave_task(loop, outer)
-        asyncio._enter_task(loop, task)
+            _leave_task(loop, outer)
+        _enter_task(loop, task)
         try:
             awaited = coroutine.send(None)
         except StopIteration as stop:
             response: Response = stop.value
             return response
         finally:
-            asyncio._leave_task(loop, task)
+            _leave_task(loop, task)
             if outer is not None:
-                asyncio._enter_task(loop, outer)
+                _enter_task(loop, outer)
         self._spare = None
         spare.take_over(coroutine, awaited)
         self.waiting.add(task)
         task.add_done_callback(self.waiting.discard)
-        task.add_done_callback(later)
-        return None
+        return task
 
     def rest(self) -> None:
         """Dismiss the spare task, until the next request needs one."""

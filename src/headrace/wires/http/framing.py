@@ -20,16 +20,24 @@ class Heads:
         self._clock = clock
         self._second = -1
         self._date = ""
+        # The last head, since the next is mostly the same.
+        self._status = 0
+        self._headers: dict[str, str] = {}
+        self._lines = b""
 
-    def encode(self, response: Response, own_lines: str) -> bytes:
-        """The status line and the headers, with the session's `own_lines` last."""
+    def lines(self, response: Response) -> bytes:
+        """The status line and the headers. The session adds its own, and the empty line."""
         second = self._clock.now_ms() // 1000
         if second != self._second:
             self._second, self._date = second, f"Date: {formatdate(second, usegmt=True)}\r\n"
+        elif response.status == self._status and response.headers == self._headers:
+            return self._lines
         head = (_STATUS_LINES.get(response.status) or f"HTTP/1.1 {response.status} \r\n") + self._date
         for name, value in response.headers.items():
             head += f"{name}: {value if value.isprintable() else value.translate(_ESCAPED_CONTROLS)}\r\n"
-        return f"{head}{own_lines}\r\n".encode(errors="replace")
+        self._status, self._headers = response.status, response.headers.copy()
+        self._lines = head.encode(errors="replace")
+        return self._lines
 
 
 def chunk(data: bytes) -> bytes:

@@ -137,7 +137,11 @@ class RequestParser:
             request.body = bytes(self._body)
             self._body = bytearray()
         keep_alive = llhttp.should_keep_alive()
-        self.ready.append(Parsed(request, llhttp.get_http_version(), keep_alive, None))
+        # The version is slow to ask for, and an older one stays alive only if a header says so.
+        is_current = keep_alive and not ("connection" in self._headers or "proxy-connection" in self._headers)
+        self.ready.append(
+            Parsed(request, "1.1" if is_current else llhttp.get_http_version(), keep_alive, None)
+        )
         self.ended = not keep_alive
 
     def _stop(self, refusal: HttpError) -> None:

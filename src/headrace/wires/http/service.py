@@ -1,7 +1,6 @@
 """What the HTTP sessions of one listener share."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 
 from headrace.core.gate import Gate
@@ -31,7 +30,7 @@ class HttpService:
         self.scheme = scheme
         self.heads = Heads(gate.clock)
         self.runner = EagerRunner()
-        self.responses: Counter[int] = Counter()  # by status
+        self.responses: dict[int, int] = {}  # by status
         self._admit = admit
         self._endpoints: dict[str, Endpoint] = {}
 
@@ -50,6 +49,9 @@ class HttpService:
         if self._admit is None:
             return self.router.respond(request)
         return self._respond_if_admitted(self._admit, request)
+
+    def count(self, response: Response) -> None:
+        self.responses[response.status] = self.responses.get(response.status, 0) + 1
 
     async def close(self) -> None:
         """End the handlers that still wait. Call it once the sessions are stopped."""

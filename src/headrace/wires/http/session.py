@@ -125,11 +125,12 @@ class HttpSession:
             self._lingering = parsed.error.status in (413, 414, 431)
             self._answer(parsed, service.router.refusal(request, parsed.error))
             return
-        response = service.runner.run(service.respond(request), partial(self._answer_later, parsed))
-        if response is None:
-            self._busy = True
+        outcome = service.runner.run(service.respond(request))
+        if isinstance(outcome, Response):
+            self._answer(parsed, outcome)
         else:
-            self._answer(parsed, response)
+            self._busy = True
+            outcome.add_done_callback(partial(self._answer_later, parsed))
 
     def _answer_later(self, parsed: Parsed, task: asyncio.Task[Response]) -> None:
         if task.cancelled() or task.exception() is not None:
@@ -145,7 +146,7 @@ class HttpSession:
 
     def _answer(self, parsed: Parsed, response: Response) -> None:
         service, link = self._service, self._link
-        service.responses[response.status] += 1
+        service.count(response)
         self._user = parsed.request.principal.name
         if isinstance(response, Upgrade):
             self._upgrade(parsed, response)
@@ -153,12 +154,13 @@ class HttpSession:
             self._busy = True
             self._streaming = asyncio.create_task(self._stream(parsed, response, response.stream))
         else:
+            link.send_committed(service.heads.lines(response))
             has_body = response.status not in _BODILESS
-            length = f"Content-Length: {len(response.body)}\r\n" if has_body else ""
-            head = service.heads.encode(response, length + _connection_line(parsed))
-            link.send_committed(
-                head + response.body if has_body and parsed.request.method != "HEAD" else head
-            )
+            if has_body:
+                link.send(f"Content-Length: {len(response.body)}\r\n".encode())
+            link.send(_end_of_head(parsed))
+            if has_body and parsed.request.method != "HEAD":
+                link.send(response.body)
             if self._lingering:
                 self._timer.cancel()
                 self._timer = self._clock.call_later(_LINGER_MS, link.close)
@@ -170,7 +172,7 @@ class HttpSession:
         if link.closing:
             return
         self._timer.cancel()
-        link.send_committed(service.heads.encode(upgrade, ""))
+        link.send_committed(service.heads.lines(upgrade) + b"\r\n")
         self._tunnel = Tunnel(
             link, service.gate, service.config.body_bytes_max, upgrade.factory, parsed.request
         )
@@ -181,8 +183,8 @@ class HttpSession:
         link = self._link
         chunked = parsed.version == "1.1"
         parsed.keep_alive &= chunked  # an older client learns of the end when we close
-        coding = "Transfer-Encoding: chunked\r\n" if chunked else ""
-        link.send_committed(self._service.heads.encode(response, coding + _connection_line(parsed)))
+        coding = b"Transfer-Encoding: chunked\r\n" if chunked else b""
+        link.send_committed(self._service.heads.lines(response) + coding + _end_of_head(parsed))
         parsed.request.principal.watch(self.stop)
         try:
             async with aclosing(parts):
@@ -233,7 +235,7 @@ class HttpSession:
         )
 
 
-def _connection_line(parsed: Parsed) -> str:
+def _end_of_head(parsed: Parsed) -> bytes:
     if not parsed.keep_alive:
-        return "Connection: close\r\n"
-    return "" if parsed.version == "1.1" else "Connection: keep-alive\r\n"
+        return b"Connection: close\r\n\r\n"
+    return b"\r\n" if parsed.version == "1.1" else b"Connection: keep-alive\r\n\r\n"

@@ -1,0 +1,195 @@
+"""An entity as bytes: its outline, which most entities share with others, and then its own values.
+
+The outline is the entity with an index in place of each value and stamp. It is parsed once for all that
+share it, and an answer can be made from it without decoding any value (see `stencils`).
+
+    the outline's packed and unpacked sizes, four bytes each; the outline, as JSON through zlib;
+    each value, as a line of JSON; a line of JSON with its `createdAt`, and how much later each stamp is
+"""
+
+import struct
+import zlib
+from typing import Any, Final
+
+import msgspec
+
+from headrace.twins.model import NULL, Attributes, Entity, Instance
+
+# No rendering looks inside these, other than the concise one and the choice of a language.
+_VALUES: Final = frozenset(
+    {"id", "value", "object", "json", "valueList", "languageMap", "observedAt", "expiresAt"}
+)
+_STAMPS: Final = frozenset({"createdAt", "modifiedAt"})
+_KEPT_BYTES_MAX: Final = 2 << 20
+
+_SIZES: Final = struct.Struct("<II")
+_SIZES_BYTES: Final = 8
+_sizes_of: Final = _SIZES.unpack_from
+_encode: Final = msgspec.json.Encoder().encode
+_encode_lines: Final = msgspec.json.Encoder().encode_lines
+_decode: Final = msgspec.json.Decoder().decode
+_decode_lines: Final = msgspec.json.Decoder().decode_lines
+
+
+class Part:
+    """The outline of an entity, or of one instance."""
+
+    def __init__(self, members: dict[str, Any]) -> None:
+        self._members = members
+        self._values: list[tuple[str, int]] = [item for item in members.items() if item[0] in _VALUES]
+        self._stamps: list[tuple[str, int]] = [item for item in members.items() if item[0] in _STAMPS]
+        self.attributes: dict[str, list[Part]] | None = None
+        if "attrs" in members:
+            self.attributes = {
+                name: [Part(instance) for instance in instances]
+                for name, instances in members["attrs"].items()
+            }
+            members["attrs"] = None
+
+    def filled(self, values: list[Any], stamps: list[int]) -> dict[str, Any]:
+        members = self._members.copy()
+        for member, index in self._values:
+            members[member] = values[index]
+        for member, index in self._stamps:
+            members[member] = stamps[0] + stamps[index]
+        if self.attributes is not None:
+            attributes = {}
+            for name, parts in self.attributes.items():
+                attributes[name] = [part.filled(values, stamps) for part in parts]
+            members["attrs"] = attributes
+        return members
+
+    def swap(self, instance: Instance, lines: list[bytes]) -> Instance | None:
+        """If it is a Property of this very outline, puts its values in `lines` and returns the old one."""
+        members = self._members
+        if len(instance) + len(self._stamps) != len(members) or members["type"] != "Property":
+            return None
+        old = instance.copy()
+        for member, value in instance.items():
+            if member not in members or value == NULL:
+                return None
+            if member in _VALUES:
+                index: int = members[member]
+                old[member], lines[index] = _decode(lines[index]), _encode(value)
+            elif value != members[member]:
+                return None
+        return old
+
+    def stamp(self, stamps: list[int], at: int) -> None:
+        stamps[self._members["modifiedAt"]] = at - stamps[0]
+
+
+class Outline:
+    def __init__(self, head: bytes) -> None:
+        text = zlib.decompress(head[_SIZES_BYTES:])
+        members = _decode(text)
+        self.expires = b'"expiresAt"' in text
+        self.head = head  # what each packed entity of this outline starts with
+        self.types: list[str] = members["type"]
+        self.stencils: dict[tuple[int, str], Any] = {}
+        self.whole = Part(members)
+
+
+class Revaluation:
+    """An entity with new values. `before` and `after` have only the attributes that were written."""
+
+    def __init__(self, packed: bytes, before: Entity, after: Entity) -> None:
+        self.packed = packed
+        self.before = before
+        self.after = after
+
+
+class _Known:
+    """The outlines that were met lately. Threads share it, and each of its steps is atomic."""
+
+    def __init__(self) -> None:
+        self.outlines: dict[bytes, Outline] = {}  # by head
+        self.heads: dict[bytes, bytes] = {}  # by the outline's JSON
+        self._bytes = 0
+
+    def make_room(self, size: int) -> None:
+        self._bytes += size
+        if self._bytes > _KEPT_BYTES_MAX:
+            self.outlines, self.heads, self._bytes = {}, {}, size
+
+
+_known: Final = _Known()
+
+
+def pack(entity: Entity) -> bytes:
+    values: list[Any] = []
+    stamps: list[int] = [entity["createdAt"]]
+    text: bytes = _encode(_outlined(entity, values, stamps))
+    head = _known.heads.get(text)
+    if head is None:
+        _known.make_room(len(text))
+        squeezed = zlib.compress(text)
+        head = _known.heads[text] = _SIZES.pack(len(squeezed), len(text)) + squeezed
+    values.append(stamps)
+    lines: bytes = _encode_lines(values)
+    return head + lines
+
+
+def unpack(packed: bytes) -> Entity:
+    outline = outline_of(packed)
+    values: list[Any] = _decode_lines(packed[len(outline.head) :])
+    stamps: list[int] = values.pop()
+    return outline.whole.filled(values, stamps)
+
+
+def revalued(packed: bytes, outline: Outline, entity_id: str, new: Attributes, at: int) -> Revaluation | None:
+    """What `edits.appended` makes of an entity, where that changes nothing but values of Properties."""
+    stored = outline.whole.attributes
+    if stored is None or outline.expires:
+        return None
+    lines = packed[len(outline.head) :].split(b"\n")
+    stamps: list[int] = _decode(lines[-2])
+    old: Attributes = {}
+    for name, instances in new.items():
+        parts = stored.get(name)
+        if parts is None or len(parts) != 1 or len(instances) != 1:
+            return None
+        replaced = parts[0].swap(instances[0], lines)
+        if replaced is None:
+            return None
+        parts[0].stamp(stamps, at)
+        old[name] = [replaced]
+    outline.whole.stamp(stamps, at)
+    lines[-2] = _encode(stamps)
+    before = {"id": entity_id, "type": outline.types, "createdAt": stamps[0], "attrs": old}
+    after = before.copy()
+    after["attrs"] = new
+    return Revaluation(outline.head + b"\n".join(lines), before, after)
+
+
+def outline_of(packed: bytes) -> Outline:
+    sizes: tuple[int, int] = _sizes_of(packed)
+    head = packed[: _SIZES_BYTES + sizes[0]]
+    outline = _known.outlines.get(head)
+    if outline is None:
+        _known.make_room(sizes[1])
+        outline = _known.outlines[head] = Outline(head)
+    return outline
+
+
+def unpacked_size(packed: bytes) -> int:
+    """About that of the entity as JSON."""
+    sizes: tuple[int, int] = _sizes_of(packed)
+    return len(packed) - sizes[0] + sizes[1]
+
+
+def _outlined(holder: dict[str, Any], values: list[Any], stamps: list[int]) -> dict[str, Any]:
+    outline = holder.copy()
+    for member, value in holder.items():
+        if member in _STAMPS:
+            outline[member] = len(stamps)
+            stamps.append(value - stamps[0])
+        elif member in _VALUES:
+            outline[member] = len(values)
+            values.append(value)
+        elif member == "attrs":
+            attributes: dict[str, list[dict[str, Any]]] = value.copy()
+            for name, instances in attributes.items():
+                attributes[name] = [_outlined(instance, values, stamps) for instance in instances]
+            outline[member] = attributes
+    return outline
