@@ -31,7 +31,6 @@ def write_pages(log: int, entries: list[Entry], batch: Batch) -> None:
 def _page(log: int, entries: list[Entry]) -> Page:
     page = PageState(entries[0].offset, [], len(entries), 0, NEVER)
     rows: list[Any] = []
-    expiries: list[int] = []
     for entry in entries:
         entry.page = page
         entry.slot = len(rows)
@@ -39,8 +38,8 @@ def _page(log: int, entries: list[Entry]) -> Page:
         page.size += len(entry.message.body)
         page.due_ms = min(page.due_ms, entry.expires_ms)
         rows.append(entry.message.as_row())
-        expiries.append(entry.expires_ms)
-    messages = pack([rows, None if page.due_ms == NEVER else expiries])
+    expiries = None if page.due_ms == NEVER else [entry.expires_ms for entry in entries]
+    messages = pack([rows, expiries])
     return Page(log, page.first, page.count, page.size, page.due_ms, pack(page.states), messages)
 
 

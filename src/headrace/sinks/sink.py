@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 DRAIN_S = 5.0
-_RECORDS_PER_TURN = 500
+_RECORDS_PER_TURN = 100  # about a millisecond, which each step of every client's request then waits
 _DOUBLINGS_MAX = 32
 
 

@@ -4,6 +4,7 @@ The newest reading of each attribute waits in a slot. It is settled, that is, wr
 only when somebody reads that entity, may have subscribed to it, or folds its history.
 """
 
+import sys
 from typing import Final
 
 from headrace.core.gate import Gate
@@ -82,7 +83,8 @@ class Series:
         if observed_us is not None:
             check_time(observed_us)
         if quality != self._quality:
-            self._shape, self._quality = self.form.shape(quality), quality
+            self._shape = self.form.shape(quality)
+            self._quality = None if quality is None else sys.intern(quality)  # one copy stays in the cache
         live, slot = self._live, self._slot
         if slot is None or slot.generation != live.generation:
             slot = self._slot = live.attach(self)

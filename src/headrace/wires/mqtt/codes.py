@@ -53,7 +53,6 @@ BAD_TOPIC_ALIAS: Final = 0x94
 PACKET_TOO_LARGE: Final = 0x95
 QUOTA_EXCEEDED: Final = 0x97
 ADMINISTRATIVE_ACTION: Final = 0x98
-BAD_PAYLOAD_FORMAT: Final = 0x99
 
 _REASON_NAMES: Final = {
     0x80: "unspecified error",
