@@ -64,6 +64,7 @@ async def _query(x: Exchange, query: EntityQuery) -> Response:
         answer.status = 201 if await _use_map(x, query) else 200
         answer.headers |= map_headers(x)
     page = await x.twins.operations.query(x.call, query)
+    document: object
     if page.packed is not None and answer.takes_packed and x.call.principal.unrestricted:
         document = [answer.encoded(packed) for packed in page.packed]
     else:  # what a source answered has not been checked yet
