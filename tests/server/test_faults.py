@@ -13,6 +13,29 @@ from tests.support.server import WIRES, run_headrace, wait_until
 
 ALL_OFF = [word for wire in WIRES for word in (f"--{wire}", "off")]
 
+# Each puts `sync(file)` in the place of the disk. Where the kernel cannot sync, both use the thread.
+DISK_UNDER = {
+    "kernel": """
+from headrace.storage.sqlite.kernel_syncer import KernelSyncer
+os.fdatasync = sync
+submit, result, errors = KernelSyncer._submit, KernelSyncer._result, []
+def submit_to_disk(self):
+    try:
+        sync(self._wal)
+    except OSError as error:
+        errors.append(error.errno)
+    submit(self)
+KernelSyncer._submit = submit_to_disk
+KernelSyncer._result = lambda self: result(self) or (-errors.pop() if errors else 0)
+""",
+    "thread": """
+from headrace.storage.sqlite import kernel_syncer
+os.fdatasync = sync
+for calls in kernel_syncer._CALLS_BY_MACHINE.values():
+    calls["io_setup"] = -1
+""",
+}
+
 FAILING_SYNC = """
 import errno, os
 real = os.fdatasync
@@ -20,7 +43,6 @@ def sync(file):
     if os.path.exists("broken"):
         raise OSError(errno.EIO, "Input/output error")
     real(file)
-os.fdatasync = sync
 """
 
 # The platter holds the log as it was when the last finished sync began.
@@ -32,12 +54,11 @@ def sync(file):
     with open("platter.new", "wb") as platter:
         platter.write(log)
     os.replace("platter.new", "platter")
-os.fdatasync = sync
 """
 NO_SYNC = """
 import os
 open("platter", "ab").close()
-os.fdatasync = lambda file: None
+sync = lambda file: None
 """
 
 JUMPING_CLOCK = """
@@ -51,6 +72,11 @@ def time_ns():
 time.time_ns = time_ns
 time.time = lambda: time_ns() / 1e9
 """
+
+
+@pytest.fixture(params=DISK_UNDER)
+def disk(request, tmp_path):
+    return lambda sync: sabotaged(tmp_path, sync + DISK_UNDER[request.param])
 
 
 def channel_to(server):
@@ -76,8 +102,8 @@ def test_a_full_disk(start_server):
     assert_it_goes_on_exactly_once(device)
 
 
-def test_a_failing_sync(start_server, tmp_path):
-    server = start_server(example_config(), env=sabotaged(tmp_path, FAILING_SYNC))
+def test_a_failing_sync(start_server, disk):
+    server = start_server(example_config(), env=disk(FAILING_SYNC))
     device = Device(server)
     assert device.send(20)
     (server.folder / "broken").touch()
@@ -100,12 +126,12 @@ def after_a_power_cut(start_server, env):
     return device
 
 
-def test_a_power_cut(start_server, tmp_path):
-    assert_it_goes_on_exactly_once(after_a_power_cut(start_server, sabotaged(tmp_path, REMEMBERING_SYNC)))
+def test_a_power_cut(start_server, disk):
+    assert_it_goes_on_exactly_once(after_a_power_cut(start_server, disk(REMEMBERING_SYNC)))
 
 
-def test_the_power_cut_does_lose_readings_once_the_sync_is_removed(start_server, tmp_path):
-    device = after_a_power_cut(start_server, sabotaged(tmp_path, NO_SYNC))
+def test_the_power_cut_does_lose_readings_once_the_sync_is_removed(start_server, disk):
+    device = after_a_power_cut(start_server, disk(NO_SYNC))
     assert len(device.kept()) < device.acknowledged
 
 

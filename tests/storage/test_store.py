@@ -1,11 +1,14 @@
 import asyncio
+import os
 import threading
+from pathlib import Path
 
 import pytest
 
 from headrace.core.loop_clock import LoopClock
 from headrace.core.waiting import on_disk
 from headrace.storage.sqlite.store import Store
+from headrace.storage.sqlite.syncer import new_syncer
 
 
 async def test_the_gate_waits_for_the_sync_and_stays_shut_when_it_fails(tmp_path):
@@ -62,3 +65,11 @@ async def test_a_heavy_read_sees_earlier_writes_and_has_a_time_limit(tmp_path):
     with pytest.raises(TimeoutError):
         await store.read_in_thread(lambda db: db.execute(endless).get, 0.05)
     await store.close()
+
+
+async def test_a_file_that_cannot_be_synced_is_never_reported_safe():
+    outcome = asyncio.get_running_loop().create_future()
+    syncer = new_syncer(Path(os.devnull), outcome.set_result)
+    syncer.sync(lambda: outcome.set_result("safe"))
+    assert isinstance(await outcome, OSError)
+    syncer.close()

@@ -85,7 +85,7 @@ async def _serve(loaded: Loaded, load: Callable[[], Loaded], companion: Companio
 
 
 def _tune_process() -> None:
-    # The sync thread needs the interpreter twice for each commit, and by default waits 5 ms for it.
+    # The loop and its threads hand each other the interpreter often, and by default wait 5 ms for it.
     sys.setswitchinterval(0.0005)
     # Messages form no cycles, and a batch of them would set off a collection every 700 objects.
     gc.set_threshold(50_000, 10, 50)

@@ -1,7 +1,7 @@
 """One SQLite file, one open transaction, and the gate that commits it.
 
-The loop writes and commits without syncing, so it reads its own writes. A thread then syncs the
-write-ahead log, and only after that does the gate open.
+The loop writes and commits without syncing, so it reads its own writes. The kernel, or else a thread,
+then syncs the write-ahead log, and only after that does the gate open.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ from headrace.core.waiting import on_disk
 from headrace.storage.errors import StoreError
 from headrace.storage.sqlite.checkpoints import Checkpoints
 from headrace.storage.sqlite.folder import DataFolder
-from headrace.storage.sqlite.syncer import Syncer, sync_to_disk
+from headrace.storage.sqlite.syncer import Syncer, new_syncer
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class Store:
         folder: Path,
         clock: Clock,
         on_failure: Callable[[Exception], None],
-        sync: Callable[[int], None] = sync_to_disk,
+        sync: Callable[[int], None] | None = None,
         make_safe: Callable[[Action], None] | None = None,
     ) -> None:
         """A store that only mirrors another gives `make_safe`, which then takes the place of syncing."""
@@ -47,7 +47,8 @@ class Store:
         self._cursor = self.db.cursor()
         self._in_transaction = False
         self._is_reading = False
-        self._syncer = Syncer(self.folder.wal_path, sync, self.gate.fail)
+        wal_path, fail = self.folder.wal_path, self.gate.fail
+        self._syncer = new_syncer(wal_path, fail) if sync is None else Syncer(wal_path, sync, fail)
         self._make_safe = make_safe or self._syncer.sync
         self._checkpoints = Checkpoints(self.db, self.folder.database_path)
         self._readers = ThreadPoolExecutor(_READ_THREADS, "headrace-read")

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from headrace.core.gate import Action
+from headrace.storage.sqlite.kernel_syncer import KernelSyncer
 
 
 def sync_to_disk(file: int) -> None:
@@ -47,3 +48,10 @@ class Syncer:
                 self._loop.call_soon_threadsafe(self._on_failure, error)
                 return
             self._loop.call_soon_threadsafe(done)
+
+
+def new_syncer(wal_path: Path, on_failure: Callable[[Exception], None]) -> KernelSyncer | Syncer:
+    try:
+        return KernelSyncer(wal_path, on_failure)
+    except OSError:
+        return Syncer(wal_path, sync_to_disk, on_failure)
