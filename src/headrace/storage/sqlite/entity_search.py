@@ -130,7 +130,8 @@ class Search:
             return _from_table("twin_keys WHERE name = ? AND key = ?", (name, ranges[0][0]))
         # The plus keeps SQLite to the index that is in the order of entities.
         within = " OR ".join(["+key BETWEEN ? AND ?"] * len(ranges))
-        in_order = _from_table(f"twin_keys WHERE name = ? AND ({within})", (name, *sum(ranges, ())))
+        all_ends = [end for ends in ranges for end in ends]
+        in_order = _from_table(f"twin_keys WHERE name = ? AND ({within})", (name, *all_ends))
         by_key = "SELECT entity FROM twin_keys WHERE name = ? AND key BETWEEN ? AND ?"
         return _Ways(_united([_Sql(by_key, (name, *ends)) for ends in ranges]), in_order.test, in_order.walk)
 
