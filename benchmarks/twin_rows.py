@@ -63,7 +63,13 @@ def populated(entities):
         post("entityOperations/create", [pump(number) for number in range(first, first + 1000)])
     for number in range(0, entities, 100):
         post("subscriptions", subscription(number, peer().ports["http"]))
+    # This folds the creations' history now, rather than in the middle of some row.
+    get(server, "temporal/entities?type=Pump&timerel=after&timeAt=2000-01-01T00:00:00Z&limit=1")
     return server
+
+
+def get(server, path):
+    urlopen(f"http://127.0.0.1:{server.ports['http']}/ngsi-ld/v1/{path}").close()
 
 
 def requests_per_second(server, kind, entities, seconds):
@@ -87,7 +93,7 @@ class TwinRow(Row):
     def run(self, rounds, seconds):
         server = populated(self.entities)
         if self.query:
-            urlopen(f"http://127.0.0.1:{server.ports['http']}/ngsi-ld/v1/entities?q={self.query}").close()
+            get(server, f"entities?q={self.query}")
         sent = 0
         while self.kind == "update" and sent < UPDATES_TO_STEADY_STATE:
             sent += requests_per_second(server, self.kind, self.entities, 2) * 2

@@ -97,7 +97,7 @@ class EntityBuffer:
     def _row(self, key: Key) -> StoredRow:
         if key in self._revalued or key in self._pending:
             self.flush()
-        row = self.kept.rows.get(key)
+        row = self.kept.get(key)
         if row is None:
             row = self._read(key[0], key[1])
             self.kept.keep(key, row)

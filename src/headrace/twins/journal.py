@@ -93,15 +93,13 @@ class Journal:
         first = self.store.batch_from(0)
         return self.stored_end if first is None else first.first
 
-    def append(self, record: Record) -> bytes:
-        """Returns it as JSON."""
-        data: bytes = _encode_record(record)
+    def append(self, record: Record) -> None:
+        data = _encode_record(record)
         self._start_part()
         self._parts.append(data)
         self.namespaces.add(record.namespace)
         self._closed_entries += 1
         self._record_bytes += len(data)
-        return data
 
     def announce(self, namespace: str, topic: str, operation: str, resource_id: str, document: Any) -> None:
         """Put a change on the stream `topic`, as part of the current commit."""

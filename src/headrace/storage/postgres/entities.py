@@ -23,7 +23,7 @@ class PostgresEntities:
     async def load(self, namespace: str, entity_ids: Iterable[str]) -> None:
         """Without this `get` still answers, but blocks the loop for a round trip."""
         keys = [(namespace, entity_id) for entity_id in entity_ids]
-        wanted = {key: digest_of(*key) for key in keys if key not in self._buffer.kept.rows}
+        wanted = {key: digest_of(*key) for key in keys if self._buffer.kept.get(key) is None}
         if not wanted:
             return
         self._loading[id(wanted)] = wanted  # a write meanwhile takes its entity out

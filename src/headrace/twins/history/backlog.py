@@ -9,10 +9,9 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Final
 
-import msgspec
-
 from headrace.twins.history.chunks import Chunk
 from headrace.twins.history.evolution import Evolution, HistoryStore, SeriesHead, SeriesName
+from headrace.twins.history.pending import NO_TRACKS, Key, Pending, Track
 from headrace.twins.history.shapes import split
 from headrace.twins.journal import Journal
 from headrace.twins.records import DELETED, HISTORY_ONLY, Revision
@@ -23,68 +22,11 @@ _JOURNAL_BYTES_MIN: Final = 16 << 20
 _JOURNAL_BYTES_PER_TRACK: Final = 1024
 _AGE_MAX_US: Final = 60_000_000
 
-_ENCODED_BYTES_MAX: Final = 2048
 _STEP_CHUNKS: Final = 64
 _JOURNAL_BYTES_PER_STEP_CHUNK: Final = 256
 _OWN_CHUNK_FROM: Final = 16  # fewer instances than this join the series' last chunk
 _CHUNK_AGE_MAX_US: Final = 86_400_000_000  # retention deletes whole chunks
-_NO_CHUNK: Final = Chunk()
-_NO_TYPES: Final[list[str]] = []
-_NO_TRACKS: Final[dict[SeriesName, "Track"]] = {}
-_decode_revisions: Final = msgspec.json.Decoder(Revision).decode_lines
 _CREATED_AT: Final = attrgetter("created_at")
-
-Key = tuple[str, str]  # namespace, entity id
-
-
-class Track:
-    """The waiting instances of one series."""
-
-    def __init__(self, pending: "Pending") -> None:
-        self.pending = pending
-        self.chunk = Chunk()
-        self.full: list[Chunk] = []
-
-    def add(self, time: int, stamp: int, value: object, shape: bytes) -> None:
-        if self.chunk.add(time, stamp, value, shape):
-            self.seal()
-
-    def take(self) -> list[Chunk]:
-        """This ends the track. An idle series still points here, and must not keep the chunks alive."""
-        chunks = [*self.full, self.chunk]
-        self.chunk, self.full = _NO_CHUNK, []
-        return chunks
-
-    def seal(self) -> None:
-        self.full.append(self.chunk)
-        self.chunk = Chunk()
-        pending = self.pending
-        pending.full_chunks += 1
-        if pending.full_chunks >= len(pending.tracks):
-            pending.ripe[pending.key] = None
-
-
-class Pending:
-    """What waits for one entity."""
-
-    def __init__(self, key: Key, offset: int, position: int, at: int, ripe: "OrderedDict[Key, None]") -> None:
-        self.key = key
-        self.offset = offset  # of its first entry in the journal
-        self.position = position
-        self.first_at = self.last_at = at
-        self.created_at = float(at)  # the entity's, where that is known; floats sort faster
-        self.ripe = ripe
-        self.encoded = b""  # its first few revisions, which take far less memory so than in tracks
-        self.types = _NO_TYPES
-        self.has_lived = False
-        self.deleted_at: int | None = None
-        self.expires_at: str | None = None
-        self.tracks = _NO_TRACKS
-        self.full_chunks = 0
-
-    def add_types(self, types: list[str]) -> None:
-        if types != self.types:
-            self.types = list(dict.fromkeys(self.types + types))
 
 
 class Backlog:
@@ -109,11 +51,14 @@ class Backlog:
         return [key for key in self._pending if key[0] == namespace]
 
     def pending(self, key: Key, offset: int, at: int) -> Pending:
-        pending = self._pending_of(key, offset, at)
-        self._decode(pending)
+        pending = self._pending.get(key)
+        if pending is None:
+            pending = self._pending[key] = Pending(key, offset, self._journal.position, at, self._ripe)
+            self._count_tracks(1)  # it costs as much as one
         return pending
 
     def track(self, pending: Pending, name: str, dataset_id: str | None) -> Track:
+        self._sort_loose(pending)
         track = pending.tracks.get((name, dataset_id))
         if track is None:
             if not pending.tracks:
@@ -124,34 +69,13 @@ class Backlog:
 
     def record(self, revision: Revision) -> Pending:
         offset = self._journal.next_offset
-        data = self._journal.append(revision)
-        pending = self._pending_of((revision.namespace, revision.id), offset, revision.at)
-        if pending.tracks or len(pending.encoded) + len(data) > _ENCODED_BYTES_MAX:
-            self._decode(pending)
-            self._add(pending, revision)
-        else:
-            pending.encoded = b"\n".join([pending.encoded, data])
-            self._new_tracks += len(revision.attrs)
-        return pending
+        self._journal.append(revision)
+        return self.apply(revision, offset)
 
-    def replay(self, revision: Revision, offset: int) -> None:
-        self._add(self.pending((revision.namespace, revision.id), offset, revision.at), revision)
-
-    def _pending_of(self, key: Key, offset: int, at: int) -> Pending:
-        pending = self._pending.get(key)
-        if pending is None:
-            pending = self._pending[key] = Pending(key, offset, self._journal.position, at, self._ripe)
-            self._count_tracks(1)  # it costs as much as one
-        return pending
-
-    def _decode(self, pending: Pending) -> None:
-        if pending.encoded:
-            revisions, pending.encoded = _decode_revisions(pending.encoded), b""
-            for revision in revisions:
-                self._add(pending, revision)
-
-    def _add(self, pending: Pending, revision: Revision) -> None:
-        at = pending.last_at = revision.at
+    def apply(self, revision: Revision, offset: int) -> Pending:
+        at = revision.at
+        pending = self.pending((revision.namespace, revision.id), offset, at)
+        pending.last_at = at
         pending.add_types(revision.types)
         if revision.effect == HISTORY_ONLY:
             pending.expires_at = revision.expires_at or pending.expires_at
@@ -159,11 +83,16 @@ class Backlog:
             pending.has_lived = True
             pending.deleted_at = at if revision.effect == DELETED else None
         if revision.operation == "expire":  # an expired instance vanishes, and leaves no mark (4.22)
-            return
+            return pending
         for name, instances in revision.attrs.items():
             for instance in instances:
                 time, value, shape = split(instance, at)
-                self.track(pending, name, instance.get("datasetId")).add(time, at, value, shape)
+                dataset_id: str | None = instance.get("datasetId")
+                if pending.tracks or not pending.add_loose((name, dataset_id, time, at, value, shape)):
+                    self.track(pending, name, dataset_id).add(time, at, value, shape)
+                else:
+                    self._new_tracks += 1  # it may become one
+        return pending
 
     def discard(self, key: Key) -> None:
         pending = self._pending.pop(key, None)
@@ -200,14 +129,14 @@ class Backlog:
         namespace, entity_id = key
         self.before_fold(namespace, entity_id)
         pending = self._pending[key]
-        self._decode(pending)
+        self._sort_loose(pending)
         self.discard(key)
         evolution = self._store.evolution(namespace, entity_id)
         if evolution is None:
             evolution = Evolution(entity_id, [], pending.first_at, pending.last_at)
         _update(evolution, pending)
         work = self.place(evolution, {name: track.take() for name, track in pending.tracks.items()})
-        pending.tracks = _NO_TRACKS
+        pending.tracks = NO_TRACKS
         evolution.folded_before = self._journal.next_offset
         self._store.put_evolution(namespace, evolution)
         return work
@@ -230,6 +159,11 @@ class Backlog:
         for head, chunk in placed:
             head.last_row = chunk.row
         return len(placed) + 1
+
+    def _sort_loose(self, pending: Pending) -> None:
+        if pending.loose_count:
+            for name, dataset_id, time, stamp, value, shape in pending.take_loose():
+                self.track(pending, name, dataset_id).add(time, stamp, value, shape)
 
     def _new_key(self) -> int:
         """Keys follow the clock, so that the instanceIds of two brokers differ."""

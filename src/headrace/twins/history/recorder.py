@@ -7,9 +7,10 @@ from headrace.core.gate import Gate
 from headrace.core.settings import duration_ms
 from headrace.twins.changes import Change
 from headrace.twins.entities import Entities
-from headrace.twins.history.backlog import Backlog, Key
+from headrace.twins.history.backlog import Backlog
 from headrace.twins.history.config import FeedConfig
 from headrace.twins.history.evolution import HistoryStore
+from headrace.twins.history.pending import Key
 from headrace.twins.history.retention import Retention
 from headrace.twins.journal import Journal, Reading
 from headrace.twins.readings.live import OPERATION, Live
@@ -87,7 +88,7 @@ class Recorder:
                 if not is_folded(key, offset):
                     if entry.effect != HISTORY_ONLY:
                         self._live.forget(key)
-                    self.backlog.replay(entry, offset)
+                    self.backlog.apply(entry, offset)
             elif entry.operation == DELETE_TEMPORAL:  # its mark went with it, so we have just revived it
                 self._live.forget(key)
                 self.backlog.discard(key)

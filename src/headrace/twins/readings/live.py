@@ -11,8 +11,9 @@ from headrace.core.gate import Gate
 from headrace.twins import edits
 from headrace.twins.changes import Change
 from headrace.twins.entities import Entities, IsWatched
-from headrace.twins.history.backlog import Backlog, Key, Track
+from headrace.twins.history.backlog import Backlog
 from headrace.twins.history.evolution import SeriesName
+from headrace.twins.history.pending import Key, Track
 from headrace.twins.journal import (
     BATCH_ENTRIES_MAX,
     READING_WIDTH,
