@@ -270,3 +270,22 @@ async def test_the_index_of_a_busy_attribute_rests_until_a_query_compares_it(tmp
         await set_flows(stored, "updateEntity", 2000)
         assert indexed_from(stored, 2000) == size
         assert await found(stored, 2007) == ["urn:x:7"]
+
+
+async def test_an_index_of_large_entities_is_mended_a_few_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(key_upkeep, "STALE_AFTER_CHANGES", 1)
+    size = 12
+    async with stored_entities(tmp_path) as stored:
+        gate = stored.backend.gate
+        for n in range(size):
+            document = {"id": f"urn:x:{n}", "type": "Pump", "flow": 0, "manual": "x" * (1 << 20)}
+            await stored.write("createEntity", document)
+        for n in range(size):
+            await stored.write("updateEntity", {"id": f"urn:x:{n}", "flow": 1})
+        await on_disk(gate)
+        first = gate.latest
+        assert await stored.entities.matching_ids("default", read_parameters({"q": "flow==0"}, CORE)) == []
+        while stored.store.read("SELECT 1 FROM twin_names WHERE stale"):
+            await asyncio.sleep(0.001)
+        assert gate.latest - first >= size
+        assert stored.store.read("SELECT count(*) FROM twin_keys WHERE key = 1") == [(size,)]

@@ -21,11 +21,12 @@ from headrace.twins.history.service import History
 from headrace.twins.history.window import parse_temporal_query
 from headrace.twins.journal import Journal
 from headrace.twins.jsonld.context import CORE
+from headrace.twins.packing import unpack
 from headrace.twins.projection import Projection
 from headrace.twins.records import DELETE_TEMPORAL
 from headrace.twins.rendering import View
 from headrace.twins.tenants import Tenants
-from headrace.twins.times import format_instant
+from headrace.twins.times import format_instant, parse_instant
 from tests.support.entity_twins import stored_entities
 from tests.support.tenant import PUMP, prop
 
@@ -120,6 +121,48 @@ async def test_history_agrees_with_a_list_through_edits_and_crashes(store_place,
                 await change(twins)
                 if chance.random() < 0.3:
                     await twins.tidy()
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_readings_and_updates_of_one_entity_keep_their_order_through_crashes(store_place, seed):
+    chance, seconds = random.Random(seed), iter(range(10**9))
+    expected = {f"urn:x:{n}": [] for n in range(4)}
+
+    async def change(twins, entity_id):
+        second = next(seconds)
+        if chance.random() < 0.25:
+            series = twins.recorder.readings.series("default", entity_id, "Pump", "flow")
+            series.add(second, parse_instant(at(second)))
+        else:
+            document = {"id": entity_id, "type": "Pump", "flow": prop(second, observedAt=at(second))}
+            await twins.stored.write("appendAttrs" if expected[entity_id] else "createEntity", document)
+        expected[entity_id].append(second)
+
+    def current(twins, entity_id):
+        return unpack(twins.stored.entities.packed("default", entity_id))["attrs"][FLOW][0]["value"]
+
+    for _ in range(6):
+        async with recorded(store_place) as twins:
+            for entity_id, values in expected.items():
+                if values and chance.random() < 0.7:  # the others stay as the replay left them
+                    assert current(twins, entity_id) == values[-1]
+                    assert await twins.values(entity_id) == values
+            for _ in range(chance.choice([3, 20, 150])):
+                await change(twins, entity_id := chance.choice(list(expected)))
+                roll = chance.random()
+                if roll < 0.05:
+                    twins.recorder.backlog.fold(("default", entity_id))
+                elif roll < 0.1:
+                    await twins.tidy()
+                elif roll < 0.2:
+                    assert current(twins, entity_id) == expected[entity_id][-1]
+    async with recorded(store_place) as twins:
+        assert {entity_id: await twins.values(entity_id) for entity_id in expected} == expected
+        events, offset = [], 0
+        while offset < twins.journal.stored_end:
+            more, offset = feed.read(twins.journal, "default", "TEMPORALENTITY", offset)
+            events += more
+        assert [event.data["flow"][0]["value"] for event in events] == list(range(next(seconds)))
 
 
 async def test_retention_hides_at_once_and_then_frees_the_rows(store_place):

@@ -8,18 +8,17 @@ from typing import Final
 
 from headrace.storage.sqlite.store import Store
 from headrace.twins.index_plan import Key, index_keys
-from headrace.twins.packing import unpack
+from headrace.twins.packing import unpack, unpacked_size
 
 STALE_AFTER_CHANGES = 10_000
 WANTED_FOR_MS = 3_600_000
 
 _MENDED_PER_COMMIT: Final = 100
+_MENDED_BYTES_PER_COMMIT: Final = 256 << 10
 _NAMES_COUNTED_MAX: Final = 20_000
-_HOLDERS: Final = """
-SELECT entity, body FROM twin_entities WHERE entity IN
-    (SELECT DISTINCT entity FROM twin_keys WHERE name = ? AND entity > ? ORDER BY entity LIMIT ?)
-ORDER BY entity
-"""
+_HOLDERS: Final = (
+    "SELECT DISTINCT entity FROM twin_keys WHERE name = ? AND entity > ? ORDER BY entity LIMIT ?"
+)
 
 Rekeying = tuple[int, int, set[Key], set[Key]]  # the name, the entity's row, its old keys and its new ones
 
@@ -79,18 +78,28 @@ class KeyUpkeep:
         if store.is_closing:
             return
         name, through = next(iter(self._mended_through.items()))
-        iri = store.read("SELECT iri FROM twin_names WHERE name = ?", (name,))[0][0]
-        holders = store.read(_HOLDERS, (name, through, _MENDED_PER_COMMIT))
-        changes: list[Rekeying] = []
-        for row, body in holders:
-            keys = index_keys(unpack(body)["attrs"][iri])
-            changes.append((name, row, keys, keys))
+        changes = self._keys_after(name, through)
         self._replace(changes)
-        if holders:
-            self._mended_through[name] = holders[-1][0]
+        if changes:
+            self._mended_through[name] = changes[-1][1]
         else:
             del self._mended_through[name]
             self._stale.remove(name)
             store.write("UPDATE twin_names SET stale = 0 WHERE name = ?", (name,))
         if self._mended_through:
             self._mend_soon()
+
+    def _keys_after(self, name: int, through: int) -> list[Rekeying]:
+        """The true keys of the next few entities that have the attribute."""
+        store = self._store
+        iri = store.read("SELECT iri FROM twin_names WHERE name = ?", (name,))[0][0]
+        changes: list[Rekeying] = []
+        size = 0
+        for (row,) in store.read(_HOLDERS, (name, through, _MENDED_PER_COMMIT)):
+            body = store.read("SELECT body FROM twin_entities WHERE entity = ?", (row,))[0][0]
+            keys = index_keys(unpack(body)["attrs"][iri])
+            changes.append((name, row, keys, keys))
+            size += unpacked_size(body)
+            if size > _MENDED_BYTES_PER_COMMIT:
+                break
+        return changes

@@ -6,18 +6,9 @@ from urllib.parse import unquote
 
 from headrace.access.principal import Principal
 from headrace.core.settings import DEFAULT_NAMESPACE
+from headrace.wires.http.errors import HttpError as HttpError
 
 ANONYMOUS: Final = Principal("")
-
-
-class HttpError(Exception):
-    """A refusal in plain HTTP terms. The router renders it in the style of the path's API."""
-
-    def __init__(self, status: int, detail: str, headers: dict[str, str] | None = None) -> None:
-        super().__init__(detail)
-        self.status = status
-        self.detail = detail
-        self.headers = headers or {}
 
 
 class Request:
