@@ -46,6 +46,20 @@ def test_a_node_that_could_not_work_is_refused_at_once(tmp_path, silent_port, fl
     assert done.returncode == 2 and cause in done.stderr
 
 
+def test_a_piped_config_is_refused_since_workers_could_not_read_it(tmp_path, silent_port):
+    flags = ["--nats", f"nats://127.0.0.1:{silent_port}", "--roles", "wires", "-c", "/dev/stdin"]
+    done = subprocess.run(
+        [*HEADRACE, "serve", *flags, *FREE_PORTS],
+        cwd=tmp_path,
+        env=clean_environment(),
+        input="routes: []",
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert done.returncode == 2 and "save it as a file" in done.stderr
+
+
 def test_without_nats_a_node_is_alive_says_why_it_is_not_ready_and_stops_cleanly(tmp_path, silent_port):
     command = [
         *HEADRACE,

@@ -14,6 +14,7 @@ import msgspec
 
 from headrace.cli import logs
 from headrace.cli.banner import opening_lines
+from headrace.cli.exits import refuse
 from headrace.cli.process import EXIT_STORE_FAILED, exit_at_once, reload_on_hangup, run_process, watch_signals
 from headrace.cluster.forker import fork_on_request
 from headrace.cluster.front import Front
@@ -37,7 +38,14 @@ class _Orders(msgspec.Struct):
 
 
 def run_node(path: Path | None, overrides: dict[str, str]) -> None:
+    if path is not None and not _can_be_read_again(path):
+        refuse(f"{path}: each worker of a node reads the config again; save it as a file and name that")
     run_process(_be_the_front(path, overrides))
+
+
+def _can_be_read_again(path: Path) -> bool:
+    """A pipe is empty by then, and a descriptor's name means something else in another process."""
+    return path.is_file() and not str(path).startswith(("/dev/stdin", "/dev/fd/", "/proc/self/fd/"))
 
 
 async def _be_the_front(path: Path | None, overrides: dict[str, str]) -> None:

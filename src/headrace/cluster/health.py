@@ -15,7 +15,7 @@ _PROBE_EVERY_S: Final = 1
 class Health:
     def __init__(self, member: Member) -> None:
         self._member = member
-        self._jetstream_trouble = "cannot reach NATS"
+        self._jetstream_trouble = "waiting for JetStream to make or open the streams; see the log"
 
     def trouble(self) -> str:
         """Empty if there is none."""

@@ -115,9 +115,7 @@ class Nats:
                     raise
                 if loop.time() > complain_at:
                     complain_at = loop.time() + _COMPLAIN_AFTER_S
-                    _log.warning(
-                        "cannot %s yet (%s); most NATS servers must be up, with JetStream", what, error
-                    )
+                    _log.warning("cannot %s yet (%s); %s", what, error, _advice(error))
             await asyncio.sleep(_RETRY_GAP_S)
 
     async def value(self, key: str) -> tuple[bytes | None, int]:
@@ -170,6 +168,15 @@ class Nats:
         if (text := str(error) or type(error).__name__) != self._last_error:
             self._last_error = text
             _log.warning("NATS: %s", text)
+
+
+def _advice(error: errors.Error) -> str:
+    if isinstance(error, stream_errors.APIError) and error.err_code == _NO_SUITABLE_PEERS:
+        return (
+            "a new stream needs as many JetStream servers as cluster.replicas, each with free space; "
+            "if they are all up, restart them one by one"
+        )
+    return "most NATS servers must be up, with JetStream"
 
 
 def _is_passing(error: errors.Error) -> bool:
