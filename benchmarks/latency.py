@@ -16,6 +16,7 @@ from measuring import wireload
 from route_rows import packet, text
 
 SECONDS = 12
+START_S = 2  # in which the load creates its twins and windows, and then catches up
 LOAD = f"{main_job_rows.GATEWAYS} devices=1000 subs=0"
 
 
@@ -40,6 +41,7 @@ def subscribe(server, port):
 
 
 def delays_ms(server, arrivals):
+    """Each with the second of the run in which its probe was sent."""
     with socket.create_connection(("127.0.0.1", server.ports["mqtt"])) as client:
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         client.sendall(packet(0x10, text("MQTT") + b"\x04\x02\x00\x00" + text("probe")))
@@ -49,7 +51,7 @@ def delays_ms(server, arrivals):
             body = {"signal": {"id": "flow"}, "samples": [{"value": sent, "quality": "GOOD"}]}
             payload = json.dumps({"identity": {"device": "probe"}, "body": body}).encode()
             client.sendall(packet(0x32, text("ecv1/probe/probe/main/data/flow") + b"\x00\x01" + payload))
-            yield (arrivals.get(timeout=30) - sent) * 1000
+            yield sent - (deadline - SECONDS), (arrivals.get(timeout=30) - sent) * 1000
             client.recv(4)
             time.sleep(0.005)
 
@@ -68,10 +70,12 @@ def notification(rounds):
             delays += delays_ms(server, subscriber.arrivals)
             load.result()
             subscriber.shutdown()
-    cuts = statistics.quantiles(delays, n=100)
+    cuts = statistics.quantiles([delay for _, delay in delays], n=100)
+    later = statistics.quantiles([delay for second, delay in delays if second >= START_S], n=100)
     print(
         f"Publish to notification at {half:,} readings a second, over {len(delays):,} probes: "
-        f"median {cuts[49]:.1f} ms, 99th percentile {cuts[98]:.1f} ms"
+        f"median {cuts[49]:.1f} ms, 99th percentile {cuts[98]:.1f} ms, "
+        f"or {later[98]:.1f} ms without each run's first {START_S} s"
     )
 
 

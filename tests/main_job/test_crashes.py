@@ -50,6 +50,8 @@ def test_every_reading_is_once_in_history_in_one_window_and_in_one_readable_file
     replays = [start_replay(server, path, DEVICES[0], "--speed", str(step_s * ROWS_PER_SECOND))]
     replays.append(start_replay(server, path, DEVICES[1]))
     try:
+        # A replay gives up if its very first connection fails, so no kill may come before that.
+        wait_until(lambda: all(history(server, device) for device in DEVICES), 60, "both publishers")
         wait_until(lambda: list(archive.glob("*.parquet")), 60, "the first file")
         seen = {}
         for _ in range(KILLS):

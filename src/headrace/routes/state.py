@@ -24,7 +24,7 @@ _decode: Final = msgspec.json.Decoder().decode
 
 _JOURNAL_SLACK_RECORDS: Final = 20_000
 _JOURNAL_RECORDS_PER_KEY: Final = 16
-_REWRITES_PER_COMMIT: Final = 1000
+_REWRITES_PER_COMMIT: Final = 64  # and one for each key that changed, so that the rewrite keeps pace
 _EVICTED_SHARE: Final = 16  # at the limit, one key in this many goes, so that the sort is rare
 
 
@@ -157,7 +157,7 @@ class KeyedState(Generic[T]):
             self._to_rewrite = list(self._entries.values())
             for entry in self._to_rewrite:
                 entry.journalled = False
-        for _ in range(min(len(self._to_rewrite), _REWRITES_PER_COMMIT)):
+        for _ in range(min(len(self._to_rewrite), _REWRITES_PER_COMMIT + len(entries))):
             entry = self._to_rewrite.pop()
             if not entry.dirty and not entry.journalled and entry.value is not None:
                 entries.append(entry)

@@ -4,6 +4,7 @@ A thread copies the log into the database while the loop goes on committing. The
 once it is copied to its very end, so the loop copies the last few pages itself, between two commits.
 """
 
+import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -21,6 +22,7 @@ class Checkpoints:
         self._helper.set_busy_timeout(1000)
         self._helper.pragma("synchronous", "NORMAL")
         self._helper.pragma("journal_mode")  # the first read attaches it to the log
+        self._file = os.open(path, os.O_RDONLY)
         self._thread = ThreadPoolExecutor(1, "headrace-checkpoint")
         self._pass: Future[int] | None = None
         self._passes = 0
@@ -41,12 +43,21 @@ class Checkpoints:
                 _copy(self._db)
 
     def close(self) -> None:
+        """This closes the loop's connection too, since closing our own file would drop its locks."""
         self._thread.shutdown()
         self._helper.close()
+        self._db.close()
+        os.close(self._file)
 
     def _start_pass(self) -> None:
         self._passes += 1
-        self._pass = self._thread.submit(_copy, self._helper)
+        self._pass = self._thread.submit(self._copy_and_sync)
+
+    def _copy_and_sync(self) -> int:
+        """SQLite syncs only after the pass that reaches the end, which would leave all of it to the loop."""
+        pages = _copy(self._helper)
+        os.fsync(self._file)
+        return pages
 
     def _log_grew(self, _db: apsw.Connection, _name: str, pages: int) -> int:
         self._log_pages = pages

@@ -102,7 +102,6 @@ class Store:
         self._readers.shutdown(cancel_futures=True)
         self._syncer.close()
         self._checkpoints.close()
-        self.db.close()
         self.folder.release()
 
     def _query(self, query: Callable[[apsw.Connection], T], deadline: float) -> T:
