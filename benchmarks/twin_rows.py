@@ -64,7 +64,10 @@ def populated(entities):
     for number in range(0, entities, 100):
         post("subscriptions", subscription(number, peer().ports["http"]))
     # This folds the creations' history now, rather than in the middle of some row.
-    get(server, "temporal/entities?type=Pump&timerel=after&timeAt=2000-01-01T00:00:00Z&limit=1")
+    get(
+        server,
+        "temporal/entities?type=Pump&timeproperty=createdAt&timerel=after&timeAt=2000-01-01T00:00:00Z&limit=1",
+    )
     return server
 
 

@@ -126,6 +126,7 @@ def test_a_node_with_users_passes_no_client_to_one_that_was_started_without_them
         wait_until(lambda: "node-1 has no users" in guarded.readiness()[1], 60)
         assert status() == 503
         assert forgetful.reload(cluster.config)
+        wait_until(lambda: status() != 503, 60, "the other node to hear of its users")
         assert (status(), status(auth=("root", "secret"))) == (401, 200)
 
 

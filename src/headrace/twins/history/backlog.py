@@ -11,7 +11,7 @@ from typing import Final
 
 from headrace.twins.history.chunks import Chunk
 from headrace.twins.history.evolution import Evolution, HistoryStore, SeriesHead, SeriesName
-from headrace.twins.history.pending import NO_TRACKS, Key, Pending, Track
+from headrace.twins.history.pending import NO_TRACKS, Key, Kinds, Pending, Track
 from headrace.twins.history.shapes import split
 from headrace.twins.journal import Journal
 from headrace.twins.records import DELETED, HISTORY_ONLY, Revision
@@ -38,6 +38,7 @@ class Backlog:
         self._journal = journal
         self._pending: OrderedDict[Key, Pending] = OrderedDict()  # the oldest first
         self._ripe: OrderedDict[Key, None] = OrderedDict()
+        self._kinds = Kinds()
         self._round: list[Key] = []  # the next to fold is the last
         self._due_before = journal.next_offset  # what is replayed is folded first
         self._last_key = store.highest_key()
@@ -88,7 +89,8 @@ class Backlog:
             for instance in instances:
                 time, value, shape = split(instance, at)
                 dataset_id: str | None = instance.get("datasetId")
-                if pending.tracks or not pending.add_loose((name, dataset_id, time, at, value, shape)):
+                kind = None if pending.tracks else self._kinds.number((name, dataset_id, shape))
+                if kind is None or not pending.add_loose((kind, time, at, value)):
                     self.track(pending, name, dataset_id).add(time, at, value, shape)
                 else:
                     self._new_tracks += 1  # it may become one
@@ -99,6 +101,8 @@ class Backlog:
         if pending is not None:
             self._ripe.pop(key, None)
             self.tracks -= max(len(pending.tracks), 1)
+            if not self._pending:
+                self._kinds, self._round = Kinds(), []
 
     def has_due(self) -> bool:
         return self._next_due() is not None
@@ -162,7 +166,8 @@ class Backlog:
 
     def _sort_loose(self, pending: Pending) -> None:
         if pending.loose_count:
-            for name, dataset_id, time, stamp, value, shape in pending.take_loose():
+            for kind, time, stamp, value in pending.take_loose():
+                name, dataset_id, shape = self._kinds.by_number[kind]
                 self.track(pending, name, dataset_id).add(time, stamp, value, shape)
 
     def _new_key(self) -> int:

@@ -9,11 +9,14 @@ from headrace.twins.history.chunks import Chunk
 from headrace.twins.history.evolution import SeriesName
 
 Key = tuple[str, str]  # namespace, entity id
-Loose = tuple[str, str | None, int, int, Any, bytes]  # a series' name, and the arguments of `Track.add`
+Kind = tuple[str, str | None, bytes]  # the attribute, the datasetId and the shape
+Loose = tuple[int, int, int, Any]  # the number of its kind, its time, its stamp and its value
 
 NO_TRACKS: Final[dict[SeriesName, "Track"]] = {}
 
-_LOOSE_BYTES_MAX: Final = 1024
+_LOOSE_BYTES_MAX: Final = 448
+_KINDS_MAX: Final = 4096
+_KIND_SHAPE_BYTES_MAX: Final = 256
 _NO_CHUNK: Final = Chunk()
 _NO_TYPES: Final[list[str]] = []
 _encode: Final = msgspec.msgpack.Encoder().encode
@@ -45,6 +48,21 @@ class Track:
         pending.full_chunks += 1
         if pending.full_chunks >= len(pending.tracks):
             pending.ripe[pending.key] = None
+
+
+class Kinds:
+    """Numbers for what the loose instances of many entities have in common."""
+
+    def __init__(self) -> None:
+        self.by_number: list[Kind] = []
+        self._numbers: dict[Kind, int] = {}
+
+    def number(self, kind: Kind) -> int | None:
+        number = self._numbers.get(kind)
+        if number is None and len(self.by_number) < _KINDS_MAX and len(kind[2]) <= _KIND_SHAPE_BYTES_MAX:
+            number = self._numbers[kind] = len(self.by_number)
+            self.by_number.append(kind)
+        return number
 
 
 class Pending:
