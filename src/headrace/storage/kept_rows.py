@@ -31,10 +31,10 @@ class KeptRows:
         row = self._rows.get(key)
         return self._passing.get(key) if row is None else row
 
-    def keep(self, key: Key, row: StoredRow) -> None:
+    def keep(self, key: Key, row: StoredRow, is_needed_soon: bool = False) -> None:
         earlier = self._rows.get(key)
         growth = _size(key, row) if earlier is None else len(row[1]) - len(earlier[1])
-        if earlier is None and self._bytes + growth > self._bytes_max:
+        if earlier is None and not is_needed_soon and self._bytes + growth > self._bytes_max:
             self._let_pass(key, row, growth)
             return
         if self._passing:

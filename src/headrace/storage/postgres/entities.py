@@ -34,7 +34,7 @@ class PostgresEntities:
             del self._loading[id(wanted)]
         found = {digest: (row, body) for digest, row, body in rows}
         for key, digest in wanted.items():
-            self._buffer.kept.keep(key, found.get(digest, ABSENT))
+            self._buffer.kept.keep(key, found.get(digest, ABSENT), is_needed_soon=True)
 
     def get(self, namespace: str, entity_id: str) -> Entity | None:
         return self._buffer.get(namespace, entity_id)

@@ -21,6 +21,7 @@ class Checkpoints:
         self._helper = apsw.Connection(str(path))
         self._helper.set_busy_timeout(1000)
         self._helper.pragma("synchronous", "NORMAL")
+        self._helper.pragma("checkpoint_fullfsync", 1)
         self._helper.pragma("journal_mode")  # the first read attaches it to the log
         self._file = os.open(path, os.O_RDONLY)
         self._thread = ThreadPoolExecutor(1, "headrace-checkpoint")

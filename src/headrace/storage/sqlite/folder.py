@@ -64,6 +64,7 @@ class DataFolder:
     def _prepare(self, db: apsw.Connection) -> None:
         db.pragma("journal_mode", "WAL")
         db.pragma("synchronous", "NORMAL")
+        db.pragma("checkpoint_fullfsync", 1)  # on macOS, fsync stops at the drive's cache
         db.pragma("wal_autocheckpoint", 0)
         db.pragma("journal_size_limit", _WAL_KEPT_BYTES)
         db.pragma("cache_size", -_CACHE_KIB)

@@ -4,7 +4,6 @@ The newest reading of each attribute waits in a slot. It is settled, that is, wr
 only when somebody reads that entity, may have subscribed to it, or folds its history.
 """
 
-import sys
 from typing import Final
 
 from headrace.core.gate import Gate
@@ -34,6 +33,8 @@ OPERATION: Final = "reading"
 
 _RUN_LENGTH_MAX: Final = BATCH_ENTRIES_MAX * READING_WIDTH
 _CLOSED: Final = -1
+# One copy of each, which stays in the processor's cache.
+_USUAL_QUALITIES: Final = {quality: quality for quality in ("GOOD", "BAD", "UNCERTAIN")}
 
 
 class Twin:
@@ -85,7 +86,7 @@ class Series:
             check_time(observed_us)
         if quality != self._quality:
             self._shape = self.form.shape(quality)
-            self._quality = None if quality is None else sys.intern(quality)  # one copy stays in the cache
+            self._quality = None if quality is None else _USUAL_QUALITIES.get(quality, quality)
         live, slot = self._live, self._slot
         if slot is None or slot.generation != live.generation:
             slot = self._slot = live.attach(self)
