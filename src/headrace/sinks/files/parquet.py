@@ -1,4 +1,4 @@
-"""Parquet, with a row group for each batch. Importing this costs some 40 MiB, so only a Parquet sink does."""
+"""Parquet, with a row group for each batch. Importing this costs some 40 MiB, so do it late."""
 
 from typing import BinaryIO
 
@@ -14,11 +14,6 @@ _TYPES = {
     "bool": pyarrow.bool_(),
     "bytes": pyarrow.binary(),
 }
-
-
-def warm_up() -> None:
-    """Arrow's first array imports pandas, if that is installed."""
-    pyarrow.array([], pyarrow.int64())
 
 
 class ParquetWriter:

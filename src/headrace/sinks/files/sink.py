@@ -17,7 +17,6 @@ from pathlib import Path
 
 from headrace.core.waiting import on_disk
 from headrace.sinks.config import PARTITION_FIELDS, FileSink, StreamConfig
-from headrace.sinks.feed import Feed
 from headrace.sinks.files import part
 from headrace.sinks.files.declared_rows import DeclaredRows
 from headrace.sinks.files.ledger import Entry, Ledger
@@ -53,13 +52,6 @@ class FilesSink(Sink):
         nearest = next(each for each in (self.folder, *self.folder.parents) if os.path.exists(each))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise ValueError(f"{nearest} is no folder that the server may write to; change sink.dir")
-
-    def start(self, feed: Feed) -> None:
-        if self._files.format == "parquet":
-            from headrace.sinks.files import parquet
-
-            parquet.warm_up()  # with the first batch, these imports would slow every client for a second
-        super().start(feed)
 
     async def _deliver(self) -> None:
         await finish_leftovers(self._ledger, self.config.name)
