@@ -130,13 +130,16 @@ def test_each_stream_shows_its_own_kind_of_change(server):
         done(ngsi.delete("/temporal/entities/urn:x:past"))
         ngsi.create("urn:x:last")
         with over_amqp(server, "TEMPORALENTITY", namespace=ngsi.name) as receive:
-            recorded = events(receive, 10)
+            recorded = events(receive, 16)
         assert [event["operation"] for event in recorded] == [
-            *OPERATIONS * 2,
+            *["createEntity", *OPERATIONS, "deleteEntity", "deleteEntity"] * 2,
             "upsertTemporal",
             "deleteTemporal",
         ]
-        assert recorded[1]["data"]["flow"] == [prop(2)]
+        assert [event["data"] for event in recorded[:3]] == [
+            {"id": PUMP, "type": "Pump", name: [prop(value)]}
+            for name, value in (("flow", 1), ("name", "a"), ("flow", 2))
+        ]
         with over_amqp(server, "Entities", namespace=ngsi.name) as receive:
             assert events(receive, 9)[-1]["id"] == "urn:x:last"
 
@@ -209,3 +212,30 @@ def test_readings_are_shown_and_offsets_hold_through_a_crash(start_server):
     with client_of(server) as ngsi, over_amqp(server, "Entities", before[-1][0] + 1) as receive:
         done(ngsi.delete(f"/entities/{PUMP}"))
         assert receive()[1]["operation"] == "deleteEntity"
+
+
+def test_a_reader_resumes_among_the_instances_of_one_write_and_after_a_crash(start_server):
+    server, count = start_server({}), 600  # more than one read holds
+    flows = [prop(number, datasetId=f"urn:x:{number}") for number in range(count // 3)]
+    attributes = dict.fromkeys("abc", flows)
+    with client_of(server) as ngsi:
+        done(ngsi.post("/entities", json={"id": PUMP, "type": "Pump", **attributes}), 201)
+        done(ngsi.post(f"/entities/{PUMP}/attrs", json={"level": prop(3)}))
+    with over_amqp(server, "TEMPORALENTITY") as receive:
+        whole = [receive() for _ in range(count + 1)]
+    assert [event["data"] for _, event in whole[:count]] == [
+        {"id": PUMP, "type": "Pump", name: [flow]} for name in attributes for flow in flows
+    ]
+    server.crash_and_restart()
+    for reader in (over_amqp, over_mqtt, over_stomp):
+        for seen in (1, 255, count - 1):
+            with reader(server, "TEMPORALENTITY", whole[seen - 1][0] + 1) as receive:
+                assert [receive(), receive()] == whole[seen : seen + 2]
+    with over_amqp(server, "Entities") as receive:
+        created, appended = receive(), receive()
+    assert created[1]["data"] == {"id": PUMP, "type": "Pump", **attributes}
+    with over_amqp(server, "Entities", created[0] + 1) as receive:
+        assert receive() == appended
+    with client_of(server) as ngsi:
+        history = ngsi.get(f"/temporal/entities/{PUMP}").json()
+    assert sum(len(history[name]) for name in attributes) == count

@@ -1,11 +1,12 @@
 """The change streams: which of them show a journal entry, and as what."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, Final, NamedTuple
 
 from headrace.twins.journal import Batch, Journal, Reading, entries
 from headrace.twins.jsonld.context import CORE
-from headrace.twins.model import Attributes
+from headrace.twins.model import Attributes, Instance
 from headrace.twins.readings.forms import form_of
 from headrace.twins.readings.live import OPERATION
 from headrace.twins.records import (
@@ -39,6 +40,7 @@ EVERY_NAMESPACE: Final = ""  # that of a downloaded @context, which belongs to n
 
 _WITH_READINGS: Final = (ALL_ENTITIES, BY_EFFECT[UPDATED], TEMPORAL_TOPIC)
 _EVENTS_PER_READ: Final = 256
+_READS_PER_BATCH_MAX: Final = 32  # each read decodes anew, so those of one huge write are made longer
 _BATCHES_PER_READ: Final = 64
 _BYTES_PER_READ: Final = 128 << 10
 _VIEW: Final = View(CORE)
@@ -61,8 +63,9 @@ def read(journal: Journal, namespace: str, stream: str, offset: int) -> tuple[li
         batch = journal.store.batch_from(offset)
         if batch is None:
             return events, max(offset, journal.stored_end)
+        events_max = max(_EVENTS_PER_READ, (batch.end - batch.first) // _READS_PER_BATCH_MAX)
         for event in _events(journal, batch, namespace, stream, offset):
-            if len(events) == _EVENTS_PER_READ:
+            if len(events) >= events_max:
                 return events, event.offset
             events.append(event)
         offset = batch.end
@@ -96,9 +99,21 @@ def _events(journal: Journal, batch: Batch, namespace: str, stream: str, start: 
             continue
         if isinstance(record, Notice):
             yield Event(offset, record.at, record.operation, "", record.id, record.document)
-        else:
-            data = _rendered(record, as_history=stream == TEMPORAL_TOPIC)
-            yield Event(offset, record.at, record.operation, CORE.compact(record.types[0]), record.id, data)
+        elif stream == TEMPORAL_TOPIC:
+            yield from _instance_events(record, offset, start)
+        elif offset >= start:
+            yield _event(record, offset, _rendered_change(record))
+
+
+def _instance_events(revision: Revision, first: int, start: int) -> Iterator[Event]:
+    head = _rendered_head(revision)
+    named = ((name, instance) for name, instances in revision.attrs.items() for instance in instances)
+    for offset, (name, instance) in islice(enumerate(named, first), max(start - first, 0), None):
+        yield _event(revision, offset, head | {CORE.compact(name): [_rendered(instance, revision.at)]})
+
+
+def _event(revision: Revision, offset: int, data: dict[str, Any]) -> Event:
+    return Event(offset, revision.at, revision.operation, CORE.compact(revision.types[0]), revision.id, data)
 
 
 def _as_revision(journal: Journal, reading: Reading, namespace: str) -> Revision | None:
@@ -119,16 +134,20 @@ def _shows(stream: str, record: Record) -> bool:
     return record.effect != HISTORY_ONLY and stream in (ALL_ENTITIES, BY_EFFECT[record.effect])
 
 
-def _rendered(revision: Revision, as_history: bool) -> dict[str, Any]:
-    document = render_entity({"id": revision.id, "type": revision.types, "attrs": {}}, _VIEW)
+def _rendered_change(revision: Revision) -> dict[str, Any]:
+    document = _rendered_head(revision)
     for name, instances in revision.attrs.items():
-        rendered = []
-        for instance in instances:
-            rendered.append(render_instance(instance, _VIEW))
-            if "deletedAt" in instance:
-                rendered[-1]["deletedAt"] = format_instant(revision.at)
-        document[CORE.compact(name)] = rendered if as_history or len(rendered) > 1 else rendered[0]
-    scope = document.get("scope")
-    if scope is not None and not as_history:
-        document["scope"] = scope["value"]
+        rendered = [_rendered(instance, revision.at) for instance in instances]
+        document[CORE.compact(name)] = rendered if len(rendered) > 1 else rendered[0]
+    if "scope" in document:
+        document["scope"] = document["scope"]["value"]
     return document
+
+
+def _rendered_head(revision: Revision) -> dict[str, Any]:
+    return render_entity({"id": revision.id, "type": revision.types, "attrs": {}}, _VIEW)
+
+
+def _rendered(instance: Instance, at: int) -> dict[str, Any]:
+    rendered: dict[str, Any] = render_instance(instance, _VIEW)
+    return rendered | {"deletedAt": format_instant(at)} if "deletedAt" in instance else rendered

@@ -1,7 +1,8 @@
 """Every change to the twins, stored once and in order, as one batch per commit.
 
 History and the entities' rows are folded from it afterwards, and the change streams are views of it.
-Each entry has an offset. A batch is a list of records and of runs: readings that share one stamp.
+Each entry has an offset, and a revision takes one for each of its instances. A batch is a list of records,
+of records paired with their count of offsets where that is not 1, and of runs: readings that share one stamp.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ from typing import Any, Final, NamedTuple, Protocol
 import msgspec
 
 from headrace.core.gate import Gate
-from headrace.twins.records import Notice, Record, Source
+from headrace.twins.records import Notice, Record, Revision, Source
 
 # A run is flat: source number (negative for a sample older than the current value), time, value, quality.
 READING_WIDTH: Final = 4
@@ -95,10 +96,11 @@ class Journal:
 
     def append(self, record: Record) -> None:
         data = _encode_record(record)
+        width = width_of(record)
         self._start_part()
-        self._parts.append(data)
+        self._parts.append(data if width == 1 else (data, width))
         self.namespaces.add(record.namespace)
-        self._closed_entries += 1
+        self._closed_entries += width
         self._record_bytes += len(data)
 
     def announce(self, namespace: str, topic: str, operation: str, resource_id: str, document: Any) -> None:
@@ -163,14 +165,24 @@ class Journal:
         self.namespaces.clear()
 
 
+def width_of(record: Record) -> int:
+    """How many offsets it takes."""
+    width = 0
+    if isinstance(record, Revision):
+        for instances in record.attrs.values():
+            width += len(instances)
+    return width or 1
+
+
 def entries(batch: Batch, start: int, with_readings: bool = True) -> Iterator[tuple[int, Record | Reading]]:
-    """Those of the batch from the offset `start` on."""
+    """Those of the batch that reach the offset `start`, each with its first offset, which may be earlier."""
     offset = batch.first
     for part in _decode_batch(batch.data):
-        if isinstance(part, bytes):
-            if offset >= start:
-                yield offset, _decode_record(part)
-            offset += 1
+        if isinstance(part, bytes) or isinstance(part[0], bytes):
+            data, width = (part, 1) if isinstance(part, bytes) else part
+            if offset + width > start:
+                yield offset, _decode_record(data)
+            offset += width
             continue
         at, run = part
         first = max(start - offset, 0) * READING_WIDTH if with_readings else len(run)
