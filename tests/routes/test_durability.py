@@ -82,7 +82,7 @@ def test_every_reducer_and_sampler_carries_on_after_a_crash():
 def test_journal_stays_bounded_and_is_whole_at_any_moment_of_its_compaction():
     rig = RouteRig(route("r", {"aggregate": {"window": "1h", "fn": ["count", "max"], "by": "body"}}))
     keys, sizes = range(2500), []
-    for _ in range(30):
+    for _ in range(34):
         for start in range(0, len(keys), 500):
             rig.send("in/r", *keys[start : start + 500])
             rig.turn()
@@ -92,7 +92,25 @@ def test_journal_stays_bounded_and_is_whole_at_any_moment_of_its_compaction():
     rig.restart()
     rig.processor.flush()
     assert sizes[-1] < max(sizes) / 2
-    assert sorted(tuple(result["agg"].values()) for result in rig.results()) == [(30, key) for key in keys]
+    assert sorted(tuple(result["agg"].values()) for result in rig.results()) == [(34, key) for key in keys]
+
+
+@pytest.mark.parametrize("crash_after_slices", [None, 1, 9])
+def test_old_state_goes_in_small_slices_and_a_crash_between_them_loses_nothing(crash_after_slices):
+    rig = RouteRig(route("r", {"aggregate": {"window": "1h", "fn": ["count", "median"], "by": "body"}}))
+    keys, rounds, batches, dropped = range(200), 140, 0, []
+    for _ in range(rounds):
+        rig.send("in/r", *keys)
+        rig.turn()
+        before, [(batches,)] = batches, rig.store.read("SELECT count(*) FROM route_state")
+        if batches <= before:
+            dropped.append(before + 1 - batches)
+            if len(dropped) == crash_after_slices:
+                rig.restart()
+    assert max(dropped) < 10 and len(dropped) >= (crash_after_slices or 20)
+    rig.restart()
+    rig.processor.flush()
+    assert sorted(tuple(result["agg"].values()) for result in rig.results()) == [(rounds, n) for n in keys]
 
 
 def test_percentiles_journal_only_new_values():

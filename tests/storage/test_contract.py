@@ -117,10 +117,10 @@ async def test_the_parts_of_one_turn_are_kept_or_lost_together(side):
     write("kept")
     await side.committed()
     write("lost")
-    assert routes.batches("r", "t") == [b"kept", b"lost"]
+    assert routes.batches("r", "t") == [(1, b"kept"), (2, b"lost")]
     journal, routes, documents, entities = parts(await side.crash())
     assert list(journal.records()) == [("n", "kind", "key", b"kept")]
-    assert routes.batches("r", "t") == [b"kept"]
+    assert routes.batches("r", "t") == [(1, b"kept")]
     assert list(documents.all("kind")) == [("n", "d", {"value": "kept"})]
     assert entities.get("n", "urn:x:1")["type"] == ["kept"]
     assert await entities.census("n") == [(["kept"], "", "", 1)]
@@ -132,13 +132,14 @@ async def test_route_state_is_kept_by_route_and_table(side):
     assert positions == sorted(set(positions))
     for name in (*NAMES, NAMES[0]):
         routes.define(name, name.encode())
-    routes.trim(NAMES[0], "t", positions[2])
+    routes.trim(NAMES[0], "t", positions[0], positions[2])
+    routes.trim(NAMES[2], "t", positions[6] + 1, positions[8])
     routes.keep_tables(NAMES[1], ["u"])
     routes.define(NAMES[-2], None)
     routes = (await side.reopen()).routes()
     order = [*NAMES[1:-2], NAMES[-1], NAMES[0]]
     assert list(routes.definitions().items()) == [(name, name.encode()) for name in order]
-    tables = [(routes.batches(name, "t"), routes.batches(name, "u")) for name in NAMES]
+    tables = [tuple([batch for _, batch in routes.batches(name, table)] for table in "tu") for name in NAMES]
     whole = [b"0", b"2"], [b"1"]
     assert tables == [([b"2"], [b"1"]), ([], [b"1"]), *[whole] * 5, ([], []), whole]
     assert routes.append("new", "t", b"") > positions[-1]

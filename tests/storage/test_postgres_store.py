@@ -33,6 +33,10 @@ async def open_store():
         yield opened
 
 
+def seen_by(store):
+    return [batch for _, batch in store.routes.batches("r", "t")]
+
+
 def stored(url):
     return [batch for (batch,) in sql(url, "SELECT batch FROM headrace.route_state ORDER BY position")]
 
@@ -42,7 +46,7 @@ async def test_the_gate_opens_only_once_others_see_the_commit(url, open_store):
     store, seen = await open_store(url), []
     store.routes.append("r", "t", b"1")
     store.gate.hold(lambda: seen.append(stored(url)))
-    assert (store.routes.batches("r", "t"), stored(url)) == ([b"1"], [])
+    assert (seen_by(store), stored(url)) == ([b"1"], [])
     await on_disk(store.gate)
     assert seen == [[b"1"]]
     assert store.read("SHOW synchronous_commit") == [("on",)]
@@ -63,7 +67,7 @@ async def test_a_takeover_ends_an_owner_that_is_frozen_in_a_transaction(url, ope
     await on_disk(old.gate)
     commit, old.gate._commit = old.gate._commit, lambda done: None  # frozen before its COMMIT
     old.routes.append("r", "t", b"stale")
-    assert old.routes.batches("r", "t") == [b"kept", b"stale"]
+    assert seen_by(old) == [b"kept", b"stale"]
     new = await open_store(url, "routes/1", 5)
     new.routes.append("r", "t", b"new")  # at the position that the frozen transaction has locked
     await on_disk(new.gate)
@@ -71,8 +75,8 @@ async def test_a_takeover_ends_an_owner_that_is_frozen_in_a_transaction(url, ope
     await old.failure
     with pytest.raises(Superseded, match="epoch 5"):
         await open_store(url, "routes/1", 4)
-    assert new.routes.batches("r", "t") == stored(url) == [b"kept", b"new"]
-    assert bystander.routes.batches("r", "t") == []
+    assert seen_by(new) == stored(url) == [b"kept", b"new"]
+    assert seen_by(bystander) == []
 
 
 async def test_of_rivals_that_start_at_once_on_an_empty_database_the_highest_wins(open_store):
@@ -121,7 +125,7 @@ async def test_a_silent_server_fails_the_gate(url, open_store, monkeypatch, bloc
         store.routes.append("r", "t", bytes(20 << 20))  # more than the socket takes
         if blocking:
             with pytest.raises(StoreError):
-                store.routes.batches("r", "t")
+                seen_by(store)
         assert "no answer" in str(await store.failure)
     finally:
         os.kill(backend, signal.SIGCONT)
@@ -139,7 +143,7 @@ async def test_a_crash_of_postgres_fails_an_idle_store_and_keeps_its_commits(ope
         with pytest.raises(StoreError, match="refused"):
             await open_store(url, "twins", 1)
         postgres.start()
-        assert (await open_store(url, "twins", 1)).routes.batches("r", "t") == [b"1"]
+        assert seen_by(await open_store(url, "twins", 1)) == [b"1"]
 
 
 async def test_a_heavy_read_has_a_time_limit_and_outlives_its_connection(url, open_store):

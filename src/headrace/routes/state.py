@@ -1,10 +1,12 @@
 """A stage's state for each key: held in memory, and journalled with the messages that changed it.
 
 Each commit appends one batch of the keys that changed. Once the journal has outgrown the state, every
-key is written again, a slice in each commit, and the batches before that are dropped.
+key is written again, a few in each commit. The batches before that then go, also a few in each commit
+and oldest first, so a crash leaves an unbroken end of the journal that holds every key whole.
 """
 
 import logging
+from collections import deque
 from collections.abc import Callable
 from typing import Any, Final, Generic, TypeVar
 
@@ -25,6 +27,7 @@ _decode: Final = msgspec.json.Decoder().decode
 _JOURNAL_SLACK_RECORDS: Final = 20_000
 _JOURNAL_RECORDS_PER_KEY: Final = 16
 _REWRITES_PER_COMMIT: Final = 64  # and one for each key that changed, so that the rewrite keeps pace
+_SLICE_RECORDS: Final = 1024  # the journal is dropped in runs of batches that hold about this many
 _EVICTED_SHARE: Final = 16  # at the limit, one key in this many goes, so that the sort is rare
 
 
@@ -64,6 +67,9 @@ class KeyedState(Generic[T]):
         self._journal_records = 0
         self._to_rewrite: list[_Entry] = []
         self._rewrite_began = 0
+        self._needed_from = 0  # where the last finished rewrite began
+        self._slice_starts: deque[int] = deque()
+        self._slice_room = 0  # in the newest slice, in records
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -111,15 +117,15 @@ class KeyedState(Generic[T]):
     def attach(self, route: str, storage: RouteStorage, gate: Gate) -> None:
         """Load what the journal holds, and journal every change from now on."""
         values: dict[str, Any] = {}
-        for batch in storage.batches(route, self.name):
+        for position, batch in storage.batches(route, self.name):
             records = _decode(batch)
-            self._journal_records += len(records)
+            self._count_batch(position, len(records))
             for key, whole, data in records:
                 if data is None:
                     values.pop(key, None)
                 elif self._unpack is None:
                     values[key] = data
-                elif whole or key in values:
+                elif whole or key in values:  # or else it builds on a dropped batch, and comes again whole
                     values[key] = self._unpack(data, None if whole else values[key])
         for key, value in values.items():
             self._entries[key] = _Entry(key, value, self._now_ms)
@@ -153,7 +159,7 @@ class KeyedState(Generic[T]):
         limit = _JOURNAL_SLACK_RECORDS + _JOURNAL_RECORDS_PER_KEY * len(self._entries)
         begins_rewrite = not self._rewrite_began and self._journal_records > limit
         if begins_rewrite:
-            self._journal_records = 0
+            self._journal_records = self._slice_room = 0
             self._to_rewrite = list(self._entries.values())
             for entry in self._to_rewrite:
                 entry.journalled = False
@@ -161,13 +167,29 @@ class KeyedState(Generic[T]):
             entry = self._to_rewrite.pop()
             if not entry.dirty and not entry.journalled and entry.value is not None:
                 entries.append(entry)
-        self._journal_records += len(entries)
         position = storage.append(self._route, self.name, self._batch(entries))
+        self._count_batch(position, len(entries))
         if begins_rewrite:
             self._rewrite_began = position
         if self._rewrite_began and not self._to_rewrite:
-            storage.trim(self._route, self.name, self._rewrite_began)
-            self._rewrite_began = 0
+            self._needed_from, self._rewrite_began = self._rewrite_began, 0
+        if self._slice_starts[0] < self._needed_from:
+            self._drop_slices(storage, 1 + 2 * len(entries) // _SLICE_RECORDS)  # faster than it grows
+
+    def _count_batch(self, position: int, records: int) -> None:
+        self._journal_records += records
+        if self._slice_room <= 0:
+            self._slice_starts.append(position)
+            self._slice_room = _SLICE_RECORDS
+        self._slice_room -= records
+
+    def _drop_slices(self, storage: RouteStorage, count: int) -> None:
+        starts = self._slice_starts
+        first = starts[0]
+        for _ in range(count):
+            if starts[0] < self._needed_from:
+                starts.popleft()
+        storage.trim(self._route, self.name, first, starts[0])
 
     def _batch(self, entries: list[_Entry]) -> bytes:
         pack = self._pack

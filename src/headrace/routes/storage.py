@@ -7,11 +7,11 @@ class RouteStorage(Protocol):
     def append(self, route: str, table: str, batch: bytes) -> int:
         """Add to a table's journal. Returns a position, which is higher than any before it."""
 
-    def batches(self, route: str, table: str) -> list[bytes]:
-        """A table's journal, oldest first."""
+    def batches(self, route: str, table: str) -> list[tuple[int, bytes]]:
+        """A table's journal, oldest first, each batch after its position."""
 
-    def trim(self, route: str, table: str, before: int) -> None:
-        """Forget the batches of a table that are older than a position."""
+    def trim(self, route: str, table: str, start: int, end: int) -> None:
+        """Forget the batches of a table with start <= position < end."""
 
     def keep_tables(self, route: str, tables: list[str]) -> None:
         """Forget every other table of this route."""

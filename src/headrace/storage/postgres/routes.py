@@ -21,13 +21,13 @@ class PostgresRouteStorage:
         self._store.write("INSERT INTO route_state VALUES ($1, $2, $3, $4, $5)", row)
         return self._position
 
-    def batches(self, route: str, table: str) -> list[bytes]:
-        sql = f"SELECT batch FROM {_OF_ROUTE} AND name = $3 ORDER BY position"
-        return [batch for (batch,) in self._store.read(sql, (self._unit, key_of(route), key_of(table)))]
+    def batches(self, route: str, table: str) -> list[tuple[int, bytes]]:
+        sql = f"SELECT position, batch FROM {_OF_ROUTE} AND name = $3 ORDER BY position"
+        return self._store.read(sql, (self._unit, key_of(route), key_of(table)))
 
-    def trim(self, route: str, table: str, before: int) -> None:
-        sql = f"DELETE FROM {_OF_ROUTE} AND name = $3 AND position < $4"
-        self._store.write(sql, (self._unit, key_of(route), key_of(table), before))
+    def trim(self, route: str, table: str, start: int, end: int) -> None:
+        sql = f"DELETE FROM {_OF_ROUTE} AND name = $3 AND position >= $4 AND position < $5"
+        self._store.write(sql, (self._unit, key_of(route), key_of(table), start, end))
 
     def keep_tables(self, route: str, tables: list[str]) -> None:
         kept = [key_of(table) for table in tables]

@@ -27,13 +27,13 @@ class SqliteRouteStorage:
         )
         return self._position
 
-    def batches(self, route: str, table: str) -> list[bytes]:
-        sql = "SELECT batch FROM route_state WHERE route = ? AND name = ? ORDER BY position"
-        return [batch for (batch,) in self._store.read(sql, (route, table))]
+    def batches(self, route: str, table: str) -> list[tuple[int, bytes]]:
+        sql = "SELECT position, batch FROM route_state WHERE route = ? AND name = ? ORDER BY position"
+        return self._store.read(sql, (route, table))
 
-    def trim(self, route: str, table: str, before: int) -> None:
-        sql = "DELETE FROM route_state WHERE position < ? AND route = ? AND name = ?"
-        self._store.write(sql, (before, route, table))
+    def trim(self, route: str, table: str, start: int, end: int) -> None:
+        sql = "DELETE FROM route_state WHERE position >= ? AND position < ? AND route = ? AND name = ?"
+        self._store.write(sql, (start, end, route, table))
 
     def keep_tables(self, route: str, tables: list[str]) -> None:
         sql = "DELETE FROM route_state WHERE route = ? AND name NOT IN (SELECT value FROM json_each(?))"
