@@ -1,5 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.faults import Device
 from tests.support.main_job import example_config
 from tests.support.server import run_headrace, wait_until
@@ -43,3 +45,15 @@ def test_a_store_that_was_left_for_postgresql_does_not_pass_for_a_backup(server,
     result = run_headrace("backup", "copy.db", cwd=tmp_path, env=environment)
     assert (result.returncode, list(tmp_path.iterdir())) == (2, [])
     assert "the data is in PostgreSQL" in result.stderr
+
+
+@pytest.mark.parametrize("command", ["backup", "export"])
+def test_a_copy_is_private_and_a_place_that_cannot_take_it_is_explained(command, server, tmp_path):
+    copy, leftover = tmp_path / "copy", tmp_path / "copy.partial"
+    leftover.write_text("of a run that was killed")
+    leftover.chmod(0o644)
+    assert run_headrace(command, copy, "--data", server.data).returncode == 0
+    assert (copy.stat().st_mode & 0o777, leftover.exists()) == (0o600, False)
+    for place in (copy / "below-a-file", tmp_path / ("x" * 300)):
+        said = run_headrace(command, place, "--data", server.data).stderr
+        assert "cannot write" in said and "Traceback" not in said

@@ -4,7 +4,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import apsw
@@ -15,20 +15,9 @@ from headrace.storage.sqlite.journal import damaged_pages
 
 
 def back_up(folder: Path, target: Path) -> None:
-    """The copy is of one commit, and has its name only once it is whole and on disk."""
-    if target.exists():
-        raise StoreError(f"{target} exists; choose a new name for the backup")
-    partial = target.with_name(f"{target.name}.partial")
-    try:
-        partial.unlink(missing_ok=True)
-        partial.touch(mode=0o600)
-        with reading(folder / DATABASE_NAME) as db:
-            db.execute("VACUUM INTO ?", (str(partial),))
-        _move_into_place(partial, target)
-    except (OSError, apsw.Error) as error:
-        raise StoreError(f"cannot write {target}: {error}") from None
-    finally:
-        partial.unlink(missing_ok=True)
+    """The copy is of one commit."""
+    with new_copy(target, "backup") as partial, reading(folder / DATABASE_NAME) as db:
+        db.execute("VACUUM INTO ?", (str(partial),))
 
 
 def verify(path: Path) -> None:
@@ -62,6 +51,24 @@ def restore(backup: Path, folder: Path, replace: bool) -> Path | None:
     finally:
         data.release()
     return aside
+
+
+@contextmanager
+def new_copy(target: Path, kind: str) -> Iterator[Path]:
+    """An empty file that only its owner can read. It is named `target` once it is whole and on disk."""
+    if os.path.exists(target):
+        raise StoreError(f"{target} exists; choose a new name for the {kind}")
+    partial = target.with_name(f"{target.name}.partial")
+    try:
+        partial.unlink(missing_ok=True)
+        partial.touch(mode=0o600)
+        yield partial
+        _move_into_place(partial, target)
+    except (OSError, apsw.Error) as error:
+        raise StoreError(f"cannot write {target}: {getattr(error, 'strerror', None) or error}") from None
+    finally:
+        with suppress(OSError):
+            partial.unlink()
 
 
 @contextmanager

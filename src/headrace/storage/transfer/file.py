@@ -1,7 +1,6 @@
 """The export file: a line that names its format, then gzip of MessagePack records, each after its length."""
 
 import gzip
-import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -11,7 +10,7 @@ from typing import BinaryIO, Final
 import msgspec
 
 from headrace.storage.errors import StoreError
-from headrace.storage.sqlite.folder import sync_path
+from headrace.storage.sqlite.backup import new_copy
 from headrace.storage.transfer.records import Record
 
 FORMAT_VERSION: Final = 1
@@ -23,25 +22,12 @@ _END: Final = bytes(_LENGTH_BYTES)
 
 
 def write_export(path: Path, records: Iterable[Record]) -> None:
-    """The file has its name only once it is whole and on disk."""
-    if path.exists():
-        raise StoreError(f"{path} exists; choose a new name for the export")
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(b"headrace export %d\n" % FORMAT_VERSION)
-            with gzip.GzipFile("", "wb", 1, file) as packed:
-                for data in map(msgspec.msgpack.encode, records):
-                    packed.write(len(data).to_bytes(_LENGTH_BYTES) + data)
-                packed.write(_END)
-        sync_path(partial)
-        partial.replace(path)
-        sync_path(path.parent)
-    except OSError as error:
-        raise StoreError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        if partial.is_file():
-            partial.unlink()
+    with new_copy(path, "export") as partial, partial.open("wb") as file:
+        file.write(b"headrace export %d\n" % FORMAT_VERSION)
+        with gzip.GzipFile("", "wb", 1, file) as packed:
+            for data in map(msgspec.msgpack.encode, records):
+                packed.write(len(data).to_bytes(_LENGTH_BYTES) + data)
+            packed.write(_END)
 
 
 def read_export(path: Path) -> Iterator[Record]:
