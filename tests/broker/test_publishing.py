@@ -141,3 +141,17 @@ def test_a_delayed_message_was_confirmed_and_so_a_full_queue_takes_it(rig):
     rig.turn(200)
     assert rig.publish("q") == REFUSED
     assert rig.consume().bodies() == [b"first", b"late"]
+
+
+def test_a_reply_to_a_topic_meets_a_full_queue_as_any_other_publish_does(rig):
+    queue = rig.declare(max_length=1, overflow="reject-publish")
+    rig.ns.bind(rig.ns.topics, queue, "answers")
+    reply, stamp = "amq/topic/reply/answers", {"x-producer-id": "p", "x-producer-seq": 1}
+    rig.publish(reply, b"delayed", headers={"x-delay": 1000})
+    rig.publish("nowhere", b"copied", headers={"CC": ["amq.topic.reply.answers"] * 2})
+    assert rig.publish(reply, b"resent", headers=stamp) == REFUSED
+    rig.turn(1000)
+    consumer = rig.consume(auto_ack=True)
+    assert rig.publish(reply, b"resent", headers=stamp) == ROUTED
+    assert consumer.bodies() == [b"copied", b"delayed", b"resent"]
+    assert {entry.message.topic for entry in consumer.entries} == {"answers"}

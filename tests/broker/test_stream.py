@@ -2,6 +2,7 @@ import pytest
 
 from headrace.broker.errors import PreconditionFailed
 from headrace.broker.properties import Timestamp
+from headrace.broker.publishing import REFUSED
 from tests.support.broker import Rig
 
 START_S = 1_700_000_000
@@ -91,3 +92,17 @@ def test_a_holding_stream_keeps_what_a_cursor_needs(rig):
     stream.set_cursor("sink", 5)
     rig.turn(100)
     assert (stream.depth(), resumed) == (3, [True])
+
+
+@pytest.mark.parametrize("overflow", ["reject-publish", "reject-publish-dlx"])
+def test_a_full_stream_that_refuses_publishers_takes_what_is_confirmed_already(rig, overflow):
+    stream = rig.declare(queue_type="stream", max_length_bytes=100, overflow=overflow)
+    stream.set_cursor("sink", 0)
+    at_least_once = {"dead_letter_routing_key": "q", "dead_letter_strategy": "at-least-once"}
+    rig.declare("brief", message_ttl=6000, dead_letter_exchange="", **at_least_once)
+    rig.publish("q", b"delayed", headers={"x-delay": 5000})
+    rig.publish("brief", b"dead")
+    fill(rig, 1, size=200)
+    assert rig.publish("q", b"refused") == REFUSED
+    rig.turn(10_000)
+    assert rig.consume(stream_offset="first").bodies() == [bytes(200), b"delayed", b"dead"]

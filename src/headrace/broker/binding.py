@@ -14,7 +14,7 @@ class Inlet:
         raise NotImplementedError
 
     def put_accepted(self, message: Message) -> bool:
-        """The same for a message whose publisher can no longer be told. A full queue takes it too."""
+        """The same for a message whose publisher can no longer be told. It may pass a limit."""
         return self.put(message)
 
     def has_room_for(self, count: int, size: int) -> bool:

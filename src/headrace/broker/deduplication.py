@@ -42,10 +42,14 @@ class Producers:
         producer = self._producers.get(name)
         if producer is not None:
             return producer
-        limit = self._runtime.config.producers_max
-        if len(self._producers) >= limit:
-            raise LimitReached(f"there are {limit} producer ids already; see broker.producersMax")
+        self.check_room({name})
         return Producer(_NONE, _NONE, 0)
+
+    def check_room(self, names: set[str]) -> None:
+        new = len([name for name in names if name not in self._producers])
+        limit = self._runtime.config.producers_max
+        if new and len(self._producers) + new > limit:
+            raise LimitReached(f"there would be more than {limit} producer ids; see broker.producersMax")
 
     def accept(self, name: str, producer: Producer, sequence: int, now_ms: int) -> None:
         producer.mark = sequence

@@ -10,6 +10,7 @@ REJECT: Final = "reject-publish"
 REJECT_AND_DEAD_LETTER: Final = "reject-publish-dlx"
 DROP_NEW: Final = "drop-new"  # the arriving message is dropped, and its publisher is not told
 HOLD: Final = "hold-publishers"  # it is taken, and its publisher is slowed
+REJECTING: Final = (REJECT, REJECT_AND_DEAD_LETTER)
 
 UNSET: Final = -1
 _NUMBER_MAX: Final = 1 << 53

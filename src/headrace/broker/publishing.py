@@ -82,7 +82,8 @@ class Publishing:
             self.producers.find(stamp[0])
 
     def admit_together(self, publishes: list[tuple[Exchange, Message]]) -> None:
-        """Raise unless the queues have room for all of a transaction's publishes at once."""
+        """Raise unless there is room for all of a transaction's publishes at once."""
+        self._check_limits_together(publishes)
         firsts: dict[str, int] = {}  # each producer's first new sequence
         marks: dict[str, int] = {}
         claims: dict[Inlet, tuple[int, int]] = {}
@@ -128,6 +129,18 @@ class Publishing:
                     else:
                         inlet.put(message)
         return routed
+
+    def _check_limits_together(self, publishes: list[tuple[Exchange, Message]]) -> None:
+        retained: list[Message] = []
+        producers: set[str] = set()
+        for exchange, message in publishes:
+            if _is_retained(message) and exchange.name == TOPIC_EXCHANGE:
+                retained.append(message)
+            stamp = _producer_stamp(_headers(message))
+            if stamp is not None:
+                producers.add(stamp[0])
+        self.retained.check_room_together(retained)
+        self.producers.check_room(producers)
 
     def _deliver(self, inlets: list[Inlet], message: Message) -> int:
         if not inlets:

@@ -14,6 +14,7 @@ from headrace.broker.options import (
     HOLD,
     REJECT,
     REJECT_AND_DEAD_LETTER,
+    REJECTING,
     UNSET,
     QueueOptions,
 )
@@ -72,8 +73,7 @@ class Queue(Source):
         return True
 
     def has_room_for(self, count: int, size: int) -> bool:
-        refuses = self.options.overflow in (REJECT, REJECT_AND_DEAD_LETTER)
-        return not (refuses and self._is_over(count, size))
+        return not (self.options.overflow in REJECTING and self._is_over(count, size))
 
     def subscribe(self, consumer: Consumer) -> None:
         if self.consumers and (consumer.exclusive or self.consumers[0].exclusive):

@@ -37,13 +37,16 @@ class Retained:
             self._insert(message_from_row(unpack(value)))
 
     def check_room(self, message: Message) -> None:
-        old = self._by_topic.get(message.topic)
-        config = self._runtime.config
-        if message.body and old is None and len(self._by_topic) >= config.retained_max:
-            raise LimitReached(f"{config.retained_max} messages are retained already; see broker.retainedMax")
-        growth = message.weight() - (0 if old is None else old.weight())
-        if message.body and growth > 0 and self.size + growth > config.retained_bytes_max:
-            raise LimitReached(f"{self.size} bytes are retained already; see broker.retainedBytesMax")
+        if message.body:
+            self._require_room(int(message.topic not in self._by_topic), self._growth(message))
+
+    def check_room_together(self, messages: list[Message]) -> None:
+        """Room that one of them would free does not count, since that one may be delayed or a duplicate."""
+        growths: dict[str, int] = {}
+        for message in messages:
+            if message.body:
+                growths[message.topic] = max(growths.get(message.topic, 0), self._growth(message))
+        self._require_room(sum(topic not in self._by_topic for topic in growths), sum(growths.values()))
 
     def keep(self, message: Message) -> None:
         """An empty body clears the topic (MQTT-3.3.1-6)."""
@@ -76,6 +79,17 @@ class Retained:
 
     def forget_expired(self) -> None:
         self._unexpired(list(self._by_topic.values()))
+
+    def _growth(self, message: Message) -> int:
+        old = self._by_topic.get(message.topic)
+        return message.weight() - (0 if old is None else old.weight())
+
+    def _require_room(self, new_topics: int, growth: int) -> None:
+        config = self._runtime.config
+        if new_topics and self.count() + new_topics > config.retained_max:
+            raise LimitReached(f"{self.count()} messages are retained already; see broker.retainedMax")
+        if growth > 0 and self.size + growth > config.retained_bytes_max:
+            raise LimitReached(f"{self.size} bytes are retained already; see broker.retainedBytesMax")
 
     def _unexpired(self, messages: list[Message]) -> list[Message]:
         now_ms = self._runtime.clock.now_ms()

@@ -1,6 +1,5 @@
 """Finds every destination of a message, through any chain of exchanges, and remembers the answer."""
 
-from collections.abc import Callable
 from typing import Final
 
 from headrace.broker.binding import Binding, Destination, Inlet
@@ -17,15 +16,31 @@ _REMEMBERED_TOPIC_CHARS_MAX: Final = 256
 
 
 class _TopicReply(Destination):
-    def __init__(self, forward: Callable[[Message], bool]) -> None:
+    """Stands for all who get a topic, and gives them the message under that topic."""
+
+    def __init__(self, topic: str, inlets: list[Inlet]) -> None:
         super().__init__(TOPIC_REPLY_PREFIX)
-        self._forward = forward
+        self._topic = topic
+        self._inlets = inlets
 
     def put(self, message: Message) -> bool:
+        reply = self._readdressed(message)
+        taken = [inlet.put(reply) for inlet in self._inlets]
+        return all(taken)
+
+    def put_accepted(self, message: Message) -> bool:
+        reply = self._readdressed(message)
+        taken = [inlet.put_accepted(reply) for inlet in self._inlets]
+        return all(taken)
+
+    def has_room_for(self, count: int, size: int) -> bool:
+        return all(inlet.has_room_for(count, size) for inlet in self._inlets)
+
+    def _readdressed(self, message: Message) -> Message:
         reply = message.copy()
-        reply.topic = message.topic[len(TOPIC_REPLY_PREFIX) :]
+        reply.topic = self._topic
         reply.exchange = TOPIC_EXCHANGE
-        return self._forward(reply)
+        return reply
 
 
 class Router:
@@ -33,7 +48,6 @@ class Router:
         self._exchanges = exchanges
         self._sources = sources
         self._reply_addresses: dict[str, Destination] = {}
-        self._topic_reply = _TopicReply(self._forward_reply)
         self._remembering: list[Exchange] = []
         self._remembered = 0
 
@@ -50,7 +64,7 @@ class Router:
 
     def inlets_for_topics(self, exchange: Exchange, topics: list[str], message: Message) -> list[Inlet]:
         found: dict[Destination, list[Binding]] = {}
-        for topic in topics:
+        for topic in dict.fromkeys(topics):
             self._follow(exchange, topic, message, found)
         return [destination.inlet(list(dict.fromkeys(matched))) for destination, matched in found.items()]
 
@@ -89,7 +103,7 @@ class Router:
             exchange = visited[index]
             index += 1
             if not exchange.name:
-                self._address_directly(swap_separators(topic), found)
+                by_topic_alone = self._address_directly(topic, message, found) and by_topic_alone
                 continue
             by_topic_alone = by_topic_alone and not exchange.reads_headers
             matched = exchange.match(topic, message)
@@ -105,15 +119,21 @@ class Router:
                     visited.append(alternate)
         return by_topic_alone
 
-    def _address_directly(self, key: str, found: dict[Destination, list[Binding]]) -> None:
+    def _address_directly(
+        self, topic: str, message: Message, found: dict[Destination, list[Binding]]
+    ) -> bool:
+        """`_follow` for the default exchange."""
+        key = swap_separators(topic)
         source = self._sources.get(key)
         if source is not None and not source.options.system:
             found[source] = []
         elif key in self._reply_addresses:
             found[self._reply_addresses[key]] = []
         elif key.startswith(TOPIC_REPLY_PREFIX):
-            found[self._topic_reply] = []
-
-    def _forward_reply(self, reply: Message) -> bool:
-        taken = [inlet.put(reply) for inlet in self.inlets(self._exchanges[TOPIC_EXCHANGE], reply)]
-        return all(taken)
+            reply_topic = topic[len(TOPIC_REPLY_PREFIX) :]
+            reached: dict[Destination, list[Binding]] = {}
+            by_topic_alone = self._follow(self._exchanges[TOPIC_EXCHANGE], reply_topic, message, reached)
+            inlets = [destination.inlet(matched) for destination, matched in reached.items()]
+            found[_TopicReply(reply_topic, inlets)] = []
+            return by_topic_alone
+        return True

@@ -10,7 +10,7 @@ from headrace.broker.alarm_clock import AlarmClock
 from headrace.broker.journal import NEVER, Page
 from headrace.broker.ledger import Records
 from headrace.broker.message import Message
-from headrace.broker.options import DROP_HEAD, DROP_NEW, HOLD, UNSET, QueueOptions
+from headrace.broker.options import DROP_HEAD, DROP_NEW, HOLD, REJECTING, UNSET, QueueOptions
 from headrace.broker.packing import pack
 from headrace.broker.runtime import Runtime
 from headrace.broker.stored_log import StoredLog
@@ -43,7 +43,7 @@ class StoredStream(Stream):
             resume()
 
     def has_room_for(self, count: int, size: int) -> bool:
-        return self.options.overflow in (HOLD, DROP_NEW) or not self.is_full()
+        return self.options.overflow not in REJECTING or not self.is_full()
 
     def put(self, message: Message) -> bool:
         if self._is_oversize():
@@ -54,15 +54,13 @@ class StoredStream(Stream):
                     self.runtime.count_drop("stream_full")
                     return self.options.overflow == DROP_NEW
                 self.runtime.flow.press(self.when_room)
-        if message.trace is not None:
-            message.trace.step(f"stream {self.name}", "appended", f"offset {self.stored_log.next_offset()}")
-        self.stored_log.append(message)
-        self.published += 1
-        if self._is_oversize():
-            self._trim_soon()
-        elif self.options.age_max_ms != UNSET:
-            self._alarm.ring_by(message.time_ms + self.options.age_max_ms)
-        self.grew()
+        self._append(message)
+        return True
+
+    def put_accepted(self, message: Message) -> bool:
+        if self.options.overflow not in REJECTING:
+            return self.put(message)
+        self._append(message)
         return True
 
     def set_cursor(self, name: str, offset: int | None) -> None:
@@ -79,6 +77,17 @@ class StoredStream(Stream):
         self._records.delete(START_KIND, self.name)
         super().delete()
         self._release_publishers()
+
+    def _append(self, message: Message) -> None:
+        if message.trace is not None:
+            message.trace.step(f"stream {self.name}", "appended", f"offset {self.stored_log.next_offset()}")
+        self.stored_log.append(message)
+        self.published += 1
+        if self._is_oversize():
+            self._trim_soon()
+        elif self.options.age_max_ms != UNSET:
+            self._alarm.ring_by(message.time_ms + self.options.age_max_ms)
+        self.grew()
 
     def _is_oversize(self) -> bool:
         return self.options.bytes_max != UNSET and self.stored_log.size() > self.options.bytes_max

@@ -3,6 +3,7 @@
 import pytest
 from pika import frame, spec
 
+from headrace.broker.config import BrokerConfig
 from tests.support.broker import Rig
 from tests.support.sessions import AmqpPeer, amqp_greeting, methods, publish_frames
 
@@ -197,6 +198,33 @@ def test_transaction_that_a_queue_refuses_publishes_nothing():
     peer.feed(methods(spec.Tx.Commit()))
     assert "message 2 of 2" in peer.take()[-1].reply_text
     assert (roomy.depth(), full.depth()) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("limit", "headers", "key"),
+    [
+        ({"producers_max": 1}, lambda name: {"x-producer-id": name, "x-producer-seq": 1}, "producersMax"),
+        ({"retained_max": 1}, lambda _: {"x-retain": True}, "retainedMax"),
+        ({"retained_bytes_max": 1500}, lambda _: {"x-retain": True}, "retainedBytesMax"),
+    ],
+)
+def test_transaction_whose_publishes_pass_a_limit_only_together_publishes_nothing(limit, headers, key):
+    rig = Rig(BrokerConfig(**limit))
+    queue = rig.declare()
+    rig.ns.bind(rig.ns.topics, queue, "#")
+
+    def commit(*names):
+        peer = AmqpPeer(rig)
+        publishes = [
+            publish_frames(name, bytes(1000), exchange="amq.topic", headers=headers(name)) for name in names
+        ]
+        peer.feed(methods(spec.Tx.Select()), *publishes, methods(spec.Tx.Commit()))
+        rig.turn()
+        return peer.take()[-1]
+
+    assert key in commit("a", "b").reply_text
+    assert (queue.depth(), rig.ns.retained.count()) == (0, 0)
+    assert isinstance(commit("b", "b"), spec.Tx.CommitOk)
 
 
 def test_sequences_of_a_refused_transaction_are_not_overtaken_and_can_be_sent_again():
