@@ -1,11 +1,13 @@
 """Starting nodes, and a whole cluster on one machine."""
 
+import contextlib
 import json
 import os
 import re
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -13,6 +15,7 @@ import httpx
 import pytest
 from nats.aio.client import Client, ServerVersion
 
+from headrace.cluster.forker import Forker
 from headrace.storage.jetstream.connection import Nats
 from tests.support.amqp import amqp_channel, new_queue, receive
 from tests.support.cluster import Cluster, NatsServers
@@ -23,6 +26,24 @@ from tests.support.routes import as_bytes, route, update
 from tests.support.server import HEADRACE, ServerProcess, clean_environment, run_headrace, wait_until
 
 FREE_PORTS = [f"--{wire}=127.0.0.1:0" for wire in ("mqtt", "amqp", "stomp", "http")]
+
+
+@contextlib.contextmanager
+def ending(pid):
+    """The block must cause that process to end. If it does not, it is not left behind."""
+
+    def has_ended():
+        try:
+            return "State:\tZ" in Path(f"/proc/{pid}/status").read_text()
+        except (FileNotFoundError, ProcessLookupError):
+            return True
+
+    try:
+        yield
+        wait_until(has_ended, 60, "the worker to end")
+    finally:
+        if not has_ended():
+            os.kill(pid, signal.SIGKILL)
 
 
 @pytest.fixture
@@ -155,20 +176,34 @@ def test_a_worker_that_starts_again_does_not_wait_out_the_lease_of_the_one_befor
         wait_until(lambda: node.readiness()[0] == 200, 90)
 
 
-def test_workers_outlast_their_forker_and_the_front_starts_another(tmp_path):
+def test_a_hung_worker_ends_with_its_forker_and_the_front_starts_both_again(tmp_path):
     with Cluster(tmp_path) as cluster:
         [node] = cluster.start("wires")
         _, forker, worker = node.processes()
-        with paho_client(node.mqtt_port) as client:
-            client.listen("still")
+        with ending(worker):
+            os.kill(worker, signal.SIGSTOP)
             os.kill(forker, signal.SIGKILL)
-            client.say("still", b"here")
-            assert client.next().payload == b"here"
-        os.kill(worker, signal.SIGKILL)
         wait_until(lambda: node.log().count("now runs the broker") == 2, 90)
         left = node.processes()
         node.stop()
         assert len(left) == 3 and not any(Path(f"/proc/{pid}").exists() for pid in left)
+
+
+async def test_a_hung_worker_ends_with_its_forker_on_systems_other_than_linux():
+    script = """
+import os, sys, time
+from headrace.cluster.forker import fork_on_request
+sys.platform = "darwin"
+fork_on_request()
+os.write(0, b"%d %d\\n" % (os.getppid(), os.getpid()))
+time.sleep(600)
+"""
+    forker = Forker([sys.executable, "-c", script])
+    report, orders = await forker.new_worker()
+    parent, worker = map(int, (await report.readline()).split())
+    with contextlib.closing(orders), ending(worker):
+        os.kill(parent, signal.SIGKILL)
+    await forker.close()
 
 
 @pytest.mark.parametrize(

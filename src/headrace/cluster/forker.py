@@ -1,21 +1,26 @@
 """The process that a node's workers are forked from, so that one which starts again has nothing to import.
 
 For each worker the front passes it one end of a socket pair. That becomes the worker's standard input,
-and when the worker has ended, the forker writes its exit code there.
+and when the worker has ended, the forker writes its exit code there. Only the forker ends a worker that
+hangs, so no worker outlives it.
 """
 
 import asyncio
 import contextlib
+import ctypes
 import os
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from typing import Final
 
 _REAP_EVERY_S: Final = 0.05
 _STOP_GRACE_S: Final = 15
+_WATCH_FORKER_EVERY_S: Final = 0.5
+_PR_SET_PDEATHSIG: Final = 1
 
 
 class Forker:
@@ -49,6 +54,7 @@ class Forker:
 def fork_on_request() -> None:
     """Returns only in a new worker. Call it before any thread or event loop starts."""
     inputs: dict[int, int] = {}  # the descriptor of each worker's input, by its process id
+    forker = os.getpid()
     with socket.socket(fileno=os.dup(sys.stdin.fileno())) as requests:
         requests.settimeout(_REAP_EVERY_S)
         while True:
@@ -60,6 +66,7 @@ def fork_on_request() -> None:
             if not received:
                 break
             if (pid := os.fork()) == 0:
+                _die_with(forker)
                 os.dup2(received[0], sys.stdin.fileno())
                 for descriptor in (*received, *inputs.values()):
                     os.close(descriptor)
@@ -67,6 +74,24 @@ def fork_on_request() -> None:
             inputs[pid] = received[0]
     _see_out(inputs)
     sys.exit()
+
+
+def _die_with(forker: int) -> None:
+    def watch() -> None:
+        while os.getppid() == forker:
+            time.sleep(_WATCH_FORKER_EVERY_S)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    is_arranged = _have_kernel_kill_orphan()
+    if not is_arranged or os.getppid() != forker:  # it may have ended before the kernel was asked
+        threading.Thread(target=watch, name="headrace-watch-forker", daemon=True).start()
+
+
+def _have_kernel_kill_orphan() -> bool:
+    """Unlike a thread, this also ends a process that is stopped, or stuck with the interpreter's lock."""
+    if sys.platform != "linux":
+        return False
+    return bool(ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL)) == 0)
 
 
 def _report_ended(inputs: dict[int, int]) -> None:

@@ -41,7 +41,7 @@ class Supervisor:
             await asyncio.sleep(pause_s)
 
     async def _run_once(self) -> str:
-        """Returns the exit code, which is empty if the forker ended first."""
+        """Returns the exit code, which is empty if the worker ended with the forker."""
         report, self._input = await self._forker.new_worker()
         with contextlib.closing(self._input), contextlib.suppress(ConnectionError):
             self._input.write(self._orders + b"\n")
