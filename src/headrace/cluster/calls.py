@@ -37,7 +37,7 @@ class Caller:
         self._is_open = asyncio.Event()
         self._numbers = itertools.count()
         self._answers: dict[int, asyncio.Future[Frame]] = {}
-        self._keeping = member.keep_open(unit, _SERVICE, self._opened)
+        member.keep_open(unit, _SERVICE, self._opened)
 
     @property
     def is_open(self) -> bool:
@@ -45,13 +45,14 @@ class Caller:
 
     async def call(self, name: str, *arguments: object) -> Any:
         """Raises the handler's `HttpError`, or `Unreachable`."""
-        channel = self._channel if self.is_open else await self._wait_for_channel()
-        assert channel is not None
+        if not self.is_open:
+            await self._wait_until_open()
+        assert self._channel is not None
         if len(self._answers) >= _OUTSTANDING_MAX:
             raise Unreachable(f"{_OUTSTANDING_MAX} requests are waiting for {self._unit} already")
         number = next(self._numbers)
         answer = self._answers[number] = asyncio.get_running_loop().create_future()
-        channel.send([number, name, arguments])
+        self._channel.send([number, name, arguments])
         try:
             result, refusal = await answer
         finally:
@@ -67,10 +68,7 @@ class Caller:
                 return await self.call(name, *arguments)
             await asyncio.sleep(RETRY_GAP_S)
 
-    def close(self) -> None:
-        self._keeping.cancel()
-
-    async def _wait_for_channel(self) -> Channel | None:
+    async def _wait_until_open(self) -> None:
         try:
             async with asyncio.timeout(_WAIT_FOR_OWNER_S):
                 while not self.is_open:
@@ -78,7 +76,6 @@ class Caller:
                     await self._is_open.wait()
         except TimeoutError:
             raise Unreachable(f"no node serves {self._unit} now; see /readyz on each node") from None
-        return self._channel
 
     def _opened(self, channel: Channel) -> None:
         self._channel = channel

@@ -29,10 +29,8 @@ class Health:
         for role in roles:
             if role not in workers or workers[role].trouble:
                 return f"{role}: {workers[role].trouble if role in workers else 'starting'}"
-        for each in filter(roster.lacks_logins, roster.live.values()):
-            return (
-                f"{each.node} has no users, so it gets no clients from here; give every node the same config"
-            )
+        if node := next((each.node for each in roster.live.values() if roster.lacks_logins(each)), None):
+            return f"{node} has no users, so it gets no clients from here; give every node the same config"
         needed = [BROKER, *([TWINS] if "twins" in roles else [])]
         if "routes" in roles:
             needed += map(partition_unit, range(member.nats.charter.partitions))

@@ -19,6 +19,10 @@ from headrace.routes.decoding import MARK
 BACKLOG_BYTES_MAX: Final = 1 << 30
 
 
+def queue_name(route_id: str) -> str:
+    return f"$route/{route_id}"
+
+
 class Intake(Destination):
     def __init__(
         self,
@@ -34,7 +38,7 @@ class Intake(Destination):
         self.arrived = 0  # since the route last cleared this
         self._namespace = namespace
         self._gate = namespace.runtime.gate
-        self._queue_name = f"$route/{route_id}"
+        self._queue_name = queue_name(route_id)
         self._counters = counters
         self._reader = reader
         self._on_overflow = on_overflow

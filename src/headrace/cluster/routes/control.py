@@ -54,8 +54,8 @@ class ClusterRoutes:
         self._reload_config = reload_config
         self._outlets = outlets(parts)
         self._home = parts.broker.namespace(DEFAULT_NAMESPACE)
-        self._chutes: dict[str, dealing.Chute] = {}  # by stored name, like `_letters` by id
-        self._letters: dict[str, DeadLetters] = {}
+        self._chutes: dict[str, dealing.Chute] = {}  # by namespace and id
+        self._letters: dict[str, DeadLetters] = {}  # by id; a removed route's output may still be refused
         self._pins = self._home.records.restored(PINS_KIND)
         stored = self._home.records.restored(PAUSES_KIND)
         pauses: tuple[int, list[str]] = unpack(stored[""]) if stored else (0, [])
@@ -85,9 +85,8 @@ class ClusterRoutes:
         return lambda: self._adopt(settings, destinations, plans)
 
     def stop(self) -> None:
-        self._member.withdraw(
-            BROKER, effects.SERVICE
-        )  # the sinks, bridges and sessions that get them stop next
+        # The sinks, bridges and sessions that get the routes' output stop next.
+        self._member.withdraw(BROKER, effects.SERVICE)
         for timer in self._timers:
             timer.cancel()
         self._commands.listen(None)

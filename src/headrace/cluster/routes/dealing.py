@@ -15,7 +15,7 @@ from headrace.cluster.traces import TraceNumbers
 from headrace.core.gate import Gate
 from headrace.routes.counters import Counters
 from headrace.routes.decoding import MARK
-from headrace.routes.intake import BACKLOG_BYTES_MAX
+from headrace.routes.intake import BACKLOG_BYTES_MAX, queue_name
 from headrace.routes.partitioning import Partitioner
 from headrace.routes.plan import Plan
 
@@ -87,7 +87,7 @@ class Chute(Destination):
         self._accepted_marks: list[str] = []
         options = QueueOptions({"x-max-length-bytes": BACKLOG_BYTES_MAX, "x-overflow": HOLD})
         options.system = options.store_all = True
-        queue = namespace.ensure(f"$route/{route_id}", options)
+        queue = namespace.ensure(queue_name(route_id), options)
         assert isinstance(queue, Queue)
         self.queue = queue
 

@@ -2,15 +2,14 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
-import psycopg
 from msgspec import structs
 
 from headrace.cluster.member import Member
+from headrace.cluster.workers.database_probe import keep_probing
 from headrace.config.loading import Loaded
 from headrace.config.schema import Config
 from headrace.core.loop_clock import LoopClock
@@ -24,11 +23,6 @@ from headrace.wires.addresses import OFF
 from headrace.wires.listener import ListenerConfig
 
 LOOK_EVERY_S: Final = 0.1
-
-_log = logging.getLogger(__name__)
-
-_PROBE_EVERY_S: Final = 0.5
-_PROBE_TIMEOUT_S: Final = 3
 
 
 class Worker:
@@ -93,35 +87,8 @@ class Worker:
         own.is_open = parts.access.is_open
         self.member.spawn(follow())
 
-    async def watch_database(self) -> None:
-        """A worker that cannot reach PostgreSQL says so, and is given no work."""
-        while True:
-            try:
-                await self._probe()
-            except (psycopg.Error, TimeoutError) as error:
-                cause = str(error).strip().partition("\n")[0] or "it does not answer"
-                trouble = f"cannot reach PostgreSQL: {cause}"
-                if trouble != self.member.roster.own.trouble:
-                    _log.warning("%s", trouble)
-                self.member.report(trouble)
-            await asyncio.sleep(_PROBE_EVERY_S)
-
-    async def _probe(self) -> None:
-        url = self.loaded.config.postgres or ""
-        connection = await psycopg.AsyncConnection.connect(
-            url, autocommit=True, connect_timeout=_PROBE_TIMEOUT_S
-        )
-        try:
-            while True:
-                probe = asyncio.ensure_future(connection.execute("SELECT 1"))
-                probe.add_done_callback(lambda done: done.cancelled() or done.exception())
-                await asyncio.wait_for(
-                    asyncio.shield(probe), _PROBE_TIMEOUT_S
-                )  # cancelling would wait for it too
-                self.member.report("")
-                await asyncio.sleep(_PROBE_EVERY_S)
-        finally:
-            await connection.close()
+    def watch_database(self) -> None:
+        self.member.spawn(keep_probing(self.member, lambda: self.loaded.config.postgres or ""))
 
 
 def _behind_a_front(config: Config) -> dict[str, ListenerConfig]:

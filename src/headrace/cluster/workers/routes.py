@@ -22,7 +22,7 @@ class RoutesWorker(Worker):
         member, started_s = self.member, time.monotonic()
         self._running: dict[str, tuple[Partition, Backend]] = {}
         self._steps = StepReports(member)
-        member.spawn(self.watch_database())
+        self.watch_database()
         try:
             while True:
                 await asyncio.sleep(LOOK_EVERY_S)

@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 class TwinsWorker(Worker):
     async def run(self) -> None:
         member = self.member
-        member.spawn(self.watch_database())
+        self.watch_database()
         users = CopiedUsers(Caller(member, BROKER))
         await users.renew()  # until they are known, nobody can be told that they may enter
         member.spawn(users.follow())

@@ -45,7 +45,7 @@ class Replica(SqliteBackend):
         self._calls: list[entries.Call] = []
         self._cost_since_snapshot = 0
         self._snapshotting: asyncio.Task[None] | None = None
-        self._appending: asyncio.Task[None] | None = None
+        self._appending: asyncio.Task[None] | None = None  # the loop holds a task only weakly
 
     async def catch_up(self) -> None:
         await self._read_through((await self._nats.state(self._nats.journal)).last_seq)

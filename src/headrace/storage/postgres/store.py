@@ -95,7 +95,7 @@ class Store:
             self.write(sql, row)
 
     def read(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
-        """A quick read that blocks the loop. Like the next two, it sees writes that are not committed."""
+        """A quick read that blocks the loop. Like `read_later` and `ask`, it sees uncommitted writes."""
         return self._session.fetch(sql, parameters)
 
     def read_later(self, sql: str, parameters: Sequence[Any], done: Answer) -> None:
