@@ -2,9 +2,12 @@
 
 import asyncio
 import itertools
+import math
 import time
+from unittest.mock import Mock
 
 import pytest
+import shapely
 
 from headrace.access.principal import Principal
 from headrace.twins.calls import Call, Write
@@ -88,3 +91,19 @@ def test_the_budget_counts_links_and_locations():
     ]:
         with pytest.raises(TooComplexQuery, match=f"^{member}: trying it"):
             query.brief_predicate(lambda entity_id: None)(entity)
+
+
+def test_a_polygon_is_examined_once_for_all_subscriptions_and_all_changes(monkeypatch):
+    monkeypatch.setattr(shapely, "STRtree", trees := Mock(wraps=shapely.STRtree))
+    ring = [[math.cos(step / 50), math.sin(step / 50)] for step in (*range(314), 0)]
+    area = pump(1, location={"type": "GeoProperty", "value": {"type": "Polygon", "coordinates": [ring]}})
+    queries = [parse_geo_query("contains", "Point", [x, x], None, CORE) for x in (0, 0.5, 0.9)]
+    assert [query.matches_briefly(area) for query in queries] == [True, True, False]
+    assert trees.call_count == 1
+
+    star = [ring[step * 155 % 314] for step in range(315)]
+    tangled = parse_geo_query("within", "Polygon", [star], None, CORE)
+    for number in range(3):
+        with pytest.raises(TooComplexQuery, match="edges may cross"):
+            tangled.matches_briefly(pump(number, location=point(0, 0)))
+    assert trees.call_count == 2

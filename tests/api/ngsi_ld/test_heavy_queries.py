@@ -102,11 +102,23 @@ def test_a_subscriptions_endless_geoq_is_not_tried(server, ngsi, location, cause
         assert subscriber.entity()["id"] == "urn:x:plain"
 
 
-def test_large_geometries_that_are_not_tangled_are_tried(ngsi):
-    def circle(count, radius):
-        angles = [2 * math.pi * number / count for number in (*range(count), 0)]
-        return [[[radius * math.cos(angle), radius * math.sin(angle)] for angle in angles]]
+def circle(count, radius):
+    angles = [2 * math.pi * number / count for number in (*range(count), 0)]
+    return [[[round(radius * math.cos(angle), 9), round(radius * math.sin(angle), 9)] for angle in angles]]
 
+
+def test_a_huge_polygon_is_measured_only_from_points(server, ngsi):
+    geo = {"georel": "near;maxDistance==20000", "geometry": "Polygon", "coordinates": circle(30_000, 1)}
+    with Endpoint() as subscriber:
+        subscribe(ngsi, subscriber.url, geoQ=geo)
+        ngsi.create("urn:x:line", location=located("LineString", [[1.1, 0], [1.1, 1]]))
+        assert "comparing 30001 positions with 2 takes too long" in server.log()
+        ngsi.create("urn:x:far", location=located("Point", [0.9, 0.9]))
+        ngsi.create("urn:x:near", location=located("Point", [1.1, 0]))
+        assert subscriber.entity()["id"] == "urn:x:near"
+
+
+def test_large_geometries_that_are_not_tangled_are_tried(ngsi):
     with Endpoint() as subscriber:
         geo = {"georel": "within", "geometry": "Polygon", "coordinates": circle(20_000, 2)}
         subscribe(ngsi, subscriber.url, geoQ=geo)

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, Final
 
 from headrace.twins.errors import BadRequestData, quoted
@@ -13,20 +12,20 @@ from headrace.twins.query.budget import Budget
 from headrace.twins.query.geometry import (
     NESTING,
     Bounds,
+    Figure,
     Geometry,
-    bounds,
     check_geometry,
     decode_json_text,
-    distance_m,
+    gap_m,
     load_libraries,
-    shape,
 )
-from headrace.twins.query.geometry_cost import Outline
+from headrace.twins.query.geometry_cost import LastOutline, Outline
 
 _NEAR: Final = re.compile(r"near;(maxDistance|minDistance)==(\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)", re.ASCII)
 _TOPOLOGICAL: Final = ("within", "contains", "intersects", "equals", "disjoint", "overlaps")
 # No degree of latitude, and no degree of longitude on the equator, is shorter.
 _DEGREE_M_MIN: Final = 110_500
+_ON_THE_LOOP: Final = LastOutline()
 
 
 class GeoQuery:
@@ -35,25 +34,26 @@ class GeoQuery:
         self.distance_m = distance_m
         self.geometry = geometry
         self.attribute = attribute
-        self._reach = _widened(bounds(geometry), distance_m)
+        self._outline = Outline(geometry)
+        self._reach = _widened(self._outline.bounds, distance_m)
 
     def bounds(self) -> Bounds | None:
         """A box that every match touches, or None where matches lie anywhere."""
         return None if self.relation in ("disjoint", "minDistance") else self._reach
 
     def matches(self, entity: Entity) -> bool:
-        return any(map(self._matches_target, self._targets(entity)))
+        return any(map(self._matches_target, map(Figure, self._targets(entity))))
 
     def matches_briefly(self, entity: Entity) -> bool:
         """For the event loop. It raises `TooComplexQuery` for an entity that takes too long."""
         budget = Budget("geoQ")
         has_several = len(entity["attrs"].get(self.attribute, ())) > 1
-        for target in self._targets(entity):
+        for target in map(_ON_THE_LOOP.of, self._targets(entity)):
             if has_several:
                 load_libraries()
                 budget.check()
             if self._is_within_reach(target):
-                self._outline.check_against(Outline(target))
+                self._outline.check_against(target, self.relation not in _TOPOLOGICAL)
                 if self._relates_to(target):
                     return True
             elif self.bounds() is None:
@@ -67,10 +67,13 @@ class GeoQuery:
         """
         if self.bounds() is None:
             return True
-        if not self._is_within_reach(area):
+        target = _ON_THE_LOOP.of(area)
+        if not self._is_within_reach(target):
             return False
-        self._outline.check_against(Outline(area))
-        return distance_m(self.geometry, area) <= self.distance_m
+        self._outline.check_against(target, self.relation not in _TOPOLOGICAL)
+        if self.relation in _TOPOLOGICAL:
+            return bool(target.shape.intersects(self._outline.shape))
+        return gap_m(self._outline, target) <= self.distance_m
 
     def members(self, context: Context) -> dict[str, Any]:
         """As the `geoQ` member would spell it."""
@@ -89,24 +92,16 @@ class GeoQuery:
             ):  # or else a deletion
                 yield instance["value"]
 
-    def _matches_target(self, target: Geometry) -> bool:
+    def _matches_target(self, target: Figure) -> bool:
         return self._relates_to(target) if self._is_within_reach(target) else self.bounds() is None
 
-    def _is_within_reach(self, target: Geometry) -> bool:
-        return _boxes_touch(self._reach, bounds(target))
+    def _is_within_reach(self, target: Figure) -> bool:
+        return _boxes_touch(self._reach, target.bounds)
 
-    def _relates_to(self, target: Geometry) -> bool:
+    def _relates_to(self, target: Figure) -> bool:
         if self.relation in _TOPOLOGICAL:
-            return bool(getattr(shape(target), self.relation)(self._shape))
-        return (distance_m(self.geometry, target) <= self.distance_m) == (self.relation == "maxDistance")
-
-    @cached_property
-    def _outline(self) -> Outline:
-        return Outline(self.geometry)
-
-    @cached_property
-    def _shape(self) -> Any:
-        return shape(self.geometry)
+            return bool(getattr(target.shape, self.relation)(self._outline.shape))
+        return (gap_m(self._outline, target) <= self.distance_m) == (self.relation == "maxDistance")
 
 
 def parse_geo_query(

@@ -1,13 +1,14 @@
 """GeoJSON geometries (4.7): their validity, their bounds, and geodesic distances between them."""
 
 import math
-from collections.abc import Iterator
 from functools import cache
+from itertools import chain
 from typing import Any, Final
 
 import msgspec
 
 from headrace.twins.errors import BadRequestData, quoted
+from headrace.twins.query.once import Once
 
 Geometry = dict[str, Any]
 Bounds = tuple[float, float, float, float]  # west, south, east, north
@@ -27,6 +28,7 @@ NESTING: Final = {
 _EDGE_DEGREES_MAX: Final = 0.25
 _EDGE_PIECES_MAX: Final = 10_000
 _REFINEMENTS: Final = 3
+_NUMBERS: Final = frozenset({int, float})
 
 
 def check_geometry(value: Any, member: str = "value") -> Geometry:
@@ -37,7 +39,7 @@ def check_geometry(value: Any, member: str = "value") -> Geometry:
     if not isinstance(kind, str) or kind not in NESTING:
         raise BadRequestData(f"{member}: expected a GeoJSON geometry, of type {', '.join(NESTING)}")
     fault = _fault(value.get("coordinates"), kind, NESTING[kind])
-    if fault is None and kind != "Point" and sum(1 for _ in positions(value)) > POSITIONS_MAX:
+    if fault is None and kind != "Point" and len(positions(value)) > POSITIONS_MAX:
         fault = f"there are more than {POSITIONS_MAX} positions"
     if fault is not None:
         raise BadRequestData(f"{member}: the coordinates of a {kind} are not valid: {fault}")
@@ -59,53 +61,91 @@ def decode_json_text(text: str, member: str) -> Any:
         raise BadRequestData(f"{member}: {quoted(text)} is not JSON") from None
 
 
-def positions(geometry: Geometry) -> Iterator[list[float]]:
-    nested: Iterator[Any] = iter([geometry["coordinates"]])
+def positions(geometry: Geometry) -> list[list[float]]:
+    nested: list[Any] = [geometry["coordinates"]]
     for _ in range(NESTING[geometry["type"]]):
-        nested = (item for items in nested for item in items)
+        nested = list(chain.from_iterable(nested))
     return nested
 
 
 def bounds(geometry: Geometry) -> Bounds:
-    longitudes, latitudes = zip(*(position[:2] for position in positions(geometry)), strict=True)
+    longitudes, latitudes = _columns(positions(geometry))
     return min(longitudes), min(latitudes), max(longitudes), max(latitudes)
 
 
-def shape(geometry: Geometry) -> Any:
-    """The geometry for shapely, flat, and repaired if its rings cross."""
-    import shapely
+class Figure:
+    """A geometry, with what comparing it needs. Each of those is worked out once."""
 
-    built = unrepaired_shape(geometry)
-    return built if geometry["type"] == "Point" or built.is_valid else shapely.make_valid(built)
+    def __init__(self, geometry: Geometry) -> None:
+        self.geometry = geometry
+        self.kind: str = geometry["type"]
+        self.bounds = bounds(geometry)
 
+    @Once
+    def shape(self) -> Any:
+        """For shapely, flat, and repaired if its rings cross."""
+        import shapely
 
-def unrepaired_shape(geometry: Geometry) -> Any:
-    import shapely
+        return self._unrepaired if self.is_valid else shapely.make_valid(self._unrepaired)
 
-    def flat(nested: Any, depth: int) -> Any:
-        return nested[:2] if depth == 0 else [flat(item, depth - 1) for item in nested]
+    @Once
+    def is_valid(self) -> bool:
+        return self.kind == "Point" or bool(self._unrepaired.is_valid)
 
-    kind = geometry["type"]
-    return shapely.geometry.shape({"type": kind, "coordinates": flat(geometry["coordinates"], NESTING[kind])})
+    @Once
+    def points(self) -> Any:
+        """An array with a row for each position."""
+        import numpy
+
+        return numpy.array(_columns(positions(self.geometry)), dtype=float).T.copy()
+
+    @Once
+    def offsets(self) -> list[Any]:
+        """For each level of arrays, the innermost first: where each of them starts, and the last one ends."""
+        import numpy
+
+        arrays, offsets = [self.geometry["coordinates"]], []
+        for _ in range(NESTING[self.kind]):
+            offsets.append(numpy.cumsum([0, *map(len, arrays)]))
+            arrays = list(chain.from_iterable(arrays))
+        return offsets[::-1]
+
+    @Once
+    def _unrepaired(self) -> Any:
+        import shapely
+
+        if self.kind == "Point":
+            return shapely.Point(self.geometry["coordinates"][:2])
+        return shapely.from_ragged_array(shapely.GeometryType[self.kind.upper()], self.points, self.offsets)[
+            0
+        ]
 
 
 def distance_m(one: Geometry, other: Geometry) -> float:
     """The shortest way between two geometries on the WGS 84 ellipsoid; 0 where they touch."""
-    if one["type"] == other["type"] == "Point":
-        return _between(one["coordinates"], other["coordinates"])
-    if other["type"] == "Point":
+    return gap_m(Figure(one), Figure(other))
+
+
+def gap_m(one: Figure, other: Figure) -> float:
+    if one.kind == other.kind == "Point":
+        return _between(one.geometry["coordinates"], other.geometry["coordinates"])
+    if other.kind == "Point":
         one, other = other, one
-    near, far = shape(one), shape(other)
+    near, far = one.shape, other.shape
     if near.intersects(far):
         return 0.0
     import shapely
 
     start = shapely.shortest_line(near, far).coords[0]
     end = _nearest_position(start, far)
-    for _ in range(0 if one["type"] == "Point" else _REFINEMENTS):
+    for _ in range(0 if one.kind == "Point" else _REFINEMENTS):
         start = _nearest_position(end, near)
         end = _nearest_position(start, far)
     return _between(start, end)
+
+
+def _columns(rows: list[list[float]]) -> tuple[list[float], list[float]]:
+    return [row[0] for row in rows], [row[1] for row in rows]
 
 
 def _nearest_position(origin: Any, target: Any) -> Any:
@@ -141,7 +181,7 @@ def _fault(nested: Any, kind: str, depth: int) -> str | None:
     if not isinstance(nested, list) or not nested:
         return f"expected an array that is not empty, got {quoted(nested)}"
     if depth == 0:
-        if len(nested) < 2 or any(type(number) not in (int, float) for number in nested):
+        if len(nested) < 2 or not _NUMBERS.issuperset(map(type, nested)):
             return f"a position is two or three numbers, not {quoted(nested)}"
         if not (-180 <= nested[0] <= 180 and -90 <= nested[1] <= 90):
             return f"{quoted(nested)} is not [longitude, latitude] in degrees"

@@ -7,57 +7,100 @@ it has to be judged before it starts.
 from typing import Any, Final
 
 from headrace.twins.errors import TooComplexQuery
-from headrace.twins.query.geometry import NESTING, Geometry, positions, unrepaired_shape
+from headrace.twins.query.geometry import Figure, Geometry, positions
+from headrace.twins.query.once import Once
 
 POSITION_PAIRS_MAX: Final = 10_000_000
 # Pairs of edges whose boxes overlap. They may cross, and a crossing costs far more than a distance.
 TANGLED_EDGES_MAX: Final = 10_000
 REPAIRED_EDGES_MAX: Final = 500  # the same, in a polygon that is not valid
+# Unless one of two geometries is a point, their distance takes several projections of each position.
+MEASURED_POSITIONS_MAX: Final = 25_000
 
 _PAIRS_AT_A_TIME: Final = 2_000_000
 _NEIGHBOURS: Final = 3  # an edge meets itself, the one before it and the one after it
 
 
-class Outline:
-    """What the cost of comparing a geometry depends on. One that is itself too tangled is refused."""
+class Outline(Figure):
+    """A figure that knows the cost of comparing it."""
 
-    def __init__(self, geometry: Geometry) -> None:
-        self._geometry = geometry
-        self._size = sum(1 for _ in positions(geometry))
-        if geometry["type"].endswith("Polygon"):
-            self._check_tangle(self, TANGLED_EDGES_MAX)
-            if self._size**2 > REPAIRED_EDGES_MAX and not unrepaired_shape(geometry).is_valid:
-                self._check_tangle(self, REPAIRED_EDGES_MAX)
-
-    def check_against(self, other: "Outline") -> None:
-        if self._size * other._size > POSITION_PAIRS_MAX:
+    def check_against(self, other: "Outline", for_distance: bool) -> None:
+        sizes = self._size, other._size
+        is_measured = for_distance and "Point" not in (self.kind, other.kind)
+        if sizes[0] * sizes[1] > POSITION_PAIRS_MAX or (is_measured and sum(sizes) > MEASURED_POSITIONS_MAX):
             raise TooComplexQuery(
-                f"geoQ: comparing {self._size} positions with {other._size} takes too long; simplify them"
+                f"geoQ: comparing {sizes[0]} positions with {sizes[1]} takes too long; simplify them"
             )
-        if not self._geometry["type"].endswith("Point") and not other._geometry["type"].endswith("Point"):
-            self._check_tangle(other, TANGLED_EDGES_MAX)
+        passed = self._limit_passed or other._limit_passed
+        if passed or self._is_tangled_with(other):
+            raise TooComplexQuery(
+                f"geoQ: over {passed or TANGLED_EDGES_MAX} pairs of edges may cross; simplify them"
+            )
 
-    def _check_tangle(self, other: "Outline", pairs_max: int) -> None:
-        if self._size * other._size <= pairs_max:
-            return
+    @Once
+    def _size(self) -> int:
+        return len(positions(self.geometry))
+
+    @Once
+    def _limit_passed(self) -> int | None:
+        """By the edges of a polygon among themselves."""
+        if not self.kind.endswith("Polygon") or self._size**2 <= REPAIRED_EDGES_MAX:
+            return None
+        pairs = self._count_own_pairs()
+        if pairs > TANGLED_EDGES_MAX:
+            return TANGLED_EDGES_MAX
+        return REPAIRED_EDGES_MAX if pairs > REPAIRED_EDGES_MAX and not self.is_valid else None
+
+    def _count_own_pairs(self) -> int:
+        """It stops once they are too many."""
         import shapely
 
-        tree, edges = shapely.STRtree(self._edges()), other._edges()
-        pairs = -_NEIGHBOURS * len(edges) if other is self else 0
-        step = _PAIRS_AT_A_TIME // self._size
+        edges = shapely.linestrings(self._edges)
+        tree, step = shapely.STRtree(edges), _PAIRS_AT_A_TIME // self._size
+        pairs = -_NEIGHBOURS * len(edges)
         for start in range(0, len(edges), step):
             pairs += tree.query(edges[start : start + step]).shape[1]
-            if pairs > pairs_max:
-                raise TooComplexQuery(f"geoQ: over {pairs_max} pairs of edges may cross; simplify them")
+            if pairs > TANGLED_EDGES_MAX:
+                break
+        return pairs
 
-    def _edges(self) -> Any:
+    def _is_tangled_with(self, other: "Outline") -> bool:
+        if self.kind.endswith("Point") or other.kind.endswith("Point"):
+            return False
+        if self._size * other._size <= TANGLED_EDGES_MAX:
+            return False
         import numpy
-        import shapely
 
-        lines = [self._geometry["coordinates"]]
-        for _ in range(NESTING[self._geometry["type"]] - 1):
-            lines = [line for part in lines for line in part]
-        points = numpy.array([position[:2] for line in lines for position in line], dtype=float)
-        last_of_each_line = numpy.cumsum([len(line) for line in lines]) - 1
-        starts = numpy.delete(numpy.arange(len(points)), last_of_each_line)
-        return shapely.linestrings(numpy.stack([points[starts], points[starts + 1]], axis=1))
+        few, many = sorted((self, other), key=lambda outline: outline._size)
+        west, south, east, north = many._boxes
+        box = few._boxes[:, :, None]  # so that each meets each
+        overlaps = (box[0] <= east) & (west <= box[2]) & (box[1] <= north) & (south <= box[3])
+        return int(numpy.count_nonzero(overlaps)) > TANGLED_EDGES_MAX
+
+    @property
+    def _edges(self) -> Any:
+        """The start and the end of each."""
+        import numpy
+
+        starts = numpy.delete(numpy.arange(self._size), self.offsets[0][1:] - 1)
+        return numpy.stack([self.points[starts], self.points[starts + 1]], axis=1)
+
+    @Once
+    def _boxes(self) -> Any:
+        """The rows are the edges' west, south, east and north."""
+        import numpy
+
+        starts, ends = self._edges.transpose(1, 2, 0)
+        return numpy.vstack([numpy.minimum(starts, ends), numpy.maximum(starts, ends)]).copy(order="C")
+
+
+class LastOutline:
+    """All subscriptions are tried on the same geometry in turn, and so they share the work on it."""
+
+    def __init__(self) -> None:
+        self._outline: Outline | None = None
+
+    def of(self, geometry: Geometry) -> Outline:
+        if self._outline is None or self._outline.geometry is not geometry:
+            self._outline = Outline(geometry)
+        return self._outline
