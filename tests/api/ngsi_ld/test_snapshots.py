@@ -1,6 +1,9 @@
 import json
 import queue
+import sqlite3
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -115,3 +118,28 @@ def test_what_was_subscribed_inside_a_snapshot_ends_with_it(start_server):
         done(ngsi.delete(f"/snapshots/{snapshot['id']}"))
         for kind in kinds:
             wait_until(lambda kind=kind: ngsi.post(kind, json=subscription(endpoint.url)).is_success)
+
+
+def test_a_batch_that_is_under_way_leaves_nothing_in_a_deleted_snapshot(start_server):
+    server = start_server()
+
+    def stored(sql):
+        with closing(sqlite3.connect(f"file:{server.data / 'headrace.db'}?mode=ro", uri=True)) as db:
+            return db.execute(sql).fetchall()
+
+    with Tenant(server.url) as ngsi, ThreadPoolExecutor() as pool, Endpoint((200, {"@context": {}})) as host:
+        ngsi.create()
+        snapshot = take(ngsi, snapshotQueries=[PUMPS])
+        host.open.clear()
+        late = [{"id": "urn:x:late", "type": "Pump", "@context": host.url}]
+        headers = {"NGSILD-Snapshot": snapshot["id"], "Content-Type": "application/ld+json"}
+        batch = pool.submit(ngsi.post, "/entityOperations/create", json=late, headers=headers)
+        host.next()
+        done(ngsi.delete(f"/snapshots/{snapshot['id']}"))
+        # This takes more commits than erasing the first one would.
+        take(ngsi, snapshotQueries=[PUMPS | {"q": "absent"}] * 20)
+        host.open.set()
+        done(batch.result(), 201)
+    wait_until(lambda: not stored("SELECT 1 FROM twin_documents WHERE kind = 'deleted snapshot'"))
+    server.stop()
+    assert stored("SELECT id FROM twin_entities") == [(PUMP,)]

@@ -5,7 +5,8 @@ and a deleted one is remembered until its last entity is gone.
 """
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Collection, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Final
 from uuid import uuid4
 
@@ -44,6 +45,7 @@ class _Entry:
         self.owner = owner
         self.snapshot = snapshot
         self.filling: asyncio.Task[None] | None = None
+        self.holds: set[asyncio.Event] = set()  # each is set when its request ends
 
 
 class Snapshots:
@@ -104,6 +106,22 @@ class Snapshots:
         entry = self._entry(call, checked_uri(snapshot_id, "NGSILD-Snapshot"))
         entry.snapshot["lastUsedAt"] = format_instant(self._twins.entities.now())
         return entry.namespace
+
+    @contextmanager
+    def holding(self, call: Call) -> Iterator[None]:
+        """If the call is inside a snapshot, that is not erased meanwhile, so all that it writes is erased."""
+        if call.namespace == call.tenant:
+            yield
+            return
+        entry = next((each for each in self._entries.values() if each.namespace == call.namespace), None)
+        if entry is None:
+            raise ResourceNotFound("the snapshot has just been deleted")
+        entry.holds.add(hold := asyncio.Event())
+        try:
+            yield
+        finally:
+            entry.holds.remove(hold)
+            hold.set()
 
     def update(self, call: Call, snapshot_id: str, document: dict[str, Any]) -> Snapshot:
         entry = self._entry(call, snapshot_id)
@@ -170,7 +188,7 @@ class Snapshots:
             entry.filling.cancel()
         self._twins.documents.delete(_KEPT, entry.tenant, entry.snapshot["id"])
         self._twins.documents.put(_DELETED, entry.namespace, "", {})
-        self._spawn(self._erase(entry.namespace))
+        self._spawn(self._erase(entry.namespace, list(entry.holds)))
         entry.snapshot["expiresAt"] = format_instant(self._twins.entities.now())  # 5.3.4: so it reads as gone
         self._announce(entry)
 
@@ -196,7 +214,9 @@ class Snapshots:
         failed = any([(await _outcome(job, entry))["resultStatus"] == "failure" for job in jobs])
         self._change(entry, {"snapshotStatus": "failure" if failed else "success"})
 
-    async def _erase(self, namespace: str) -> None:
+    async def _erase(self, namespace: str, holds: Collection[asyncio.Event] = ()) -> None:
+        for hold in holds:
+            await hold.wait()
         await self._contents.erase(namespace)
         self._twins.documents.delete(_DELETED, namespace, "")
 
