@@ -9,6 +9,7 @@ from headrace.api.ngsi_ld import contexts, registrations, subscriptions
 from headrace.api.ngsi_ld.common import Api
 from headrace.core.settings import DEFAULT_NAMESPACE, duration_ms
 from headrace.server.parts import Parts
+from headrace.twins import feed
 from headrace.twins.documents import Document
 from headrace.twins.facade import Twins
 from headrace.twins.federation.errands import Errands
@@ -47,7 +48,9 @@ async def running(parts: Parts, twins: Twins, api: Api) -> AsyncIterator[None]:
     twins.temporal = FederatedHistory(twins.history, forwarder)
     twins.errands = Errands(documents, twins.http, gate, duration_ms(config.federation.timeout))
     if config.federation.register_entities != "off":
-        registrar = SelfRegistration(config.federation, twins.registry, twins.errands, public_url)
+        registrar = SelfRegistration(
+            config.federation, twins.registry, twins.errands, twins.journal, public_url
+        )
         entities.listeners.append(registrar.entity_changed)
 
     mqtt = OutboundMqtt(parts.access.outbound_refusal)
@@ -119,7 +122,7 @@ def _feed_change_streams(twins: Twins) -> None:
         )
 
     def topic_of(registration: Registration) -> str:
-        return "CR" if twins.registry.is_own(registration) else "CSource"
+        return feed.OWN_REGISTRATION if twins.registry.is_own(registration) else "CSource"
 
     twins.subscriptions.listeners.append(announcer(lambda _: "Subscription", catalog.without_secrets))
     twins.registry_subscriptions.listeners.append(announcer(lambda _: "CSourceSub", catalog.without_secrets))

@@ -36,6 +36,7 @@ STREAMS: Final = (
     TEMPORAL_TOPIC,
     *("Subscription", "AtContext", "CR", "CSource", "CSourceSub"),
 )
+OWN_REGISTRATION: Final = "CR CSource"  # a notice's topic names each stream that shows it
 EVERY_NAMESPACE: Final = ""  # that of a downloaded @context, which belongs to no tenant
 
 _WITH_READINGS: Final = (ALL_ENTITIES, BY_EFFECT[UPDATED], TEMPORAL_TOPIC)
@@ -128,7 +129,7 @@ def _as_revision(journal: Journal, reading: Reading, namespace: str) -> Revision
 
 def _shows(stream: str, record: Record) -> bool:
     if isinstance(record, Notice):
-        return stream == record.topic
+        return stream in record.topic.split()
     if stream == TEMPORAL_TOPIC:
         return bool(record.attrs) and record.operation != "expire"
     return record.effect != HISTORY_ONLY and stream in (ALL_ENTITIES, BY_EFFECT[record.effect])

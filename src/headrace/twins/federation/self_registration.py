@@ -10,7 +10,9 @@ from headrace.twins.changes import Change
 from headrace.twins.documents import Document
 from headrace.twins.federation.errands import Errand, Errands
 from headrace.twins.geojson import geometry_of
+from headrace.twins.journal import Journal
 from headrace.twins.jsonld.context import CORE
+from headrace.twins.members import without_password
 from headrace.twins.model import Entity
 from headrace.twins.registry import spelling
 from headrace.twins.registry.config import FederationConfig
@@ -21,11 +23,17 @@ from headrace.twins.tenants import is_snapshot
 
 class SelfRegistration:
     def __init__(
-        self, config: FederationConfig, registry: Registry, errands: Errands, public_url: str
+        self,
+        config: FederationConfig,
+        registry: Registry,
+        errands: Errands,
+        journal: Journal,
+        public_url: str,
     ) -> None:
         self._config = config
         self._registry = registry
         self._errands = errands
+        self._journal = journal
         self._public_url = public_url
 
     def entity_changed(self, change: Change) -> None:
@@ -42,6 +50,7 @@ class SelfRegistration:
         else:
             lost_location = bool(before and after and after[1] is None)
             self._register_at_parent(change.namespace, registration_id, document, lost_location)
+            self._announce(change, registration_id)
 
     def _register_here(self, change: Change, registration_id: str, document: Document | None) -> None:
         existing = self._registry.find(change.namespace, registration_id)
@@ -60,6 +69,13 @@ class SelfRegistration:
         ) | self._config.parent_headers
         body = document and spelling.compacted(document, CORE)
         self._errands.add(Errand(url, registration_id, headers, body, replaces))
+
+    def _announce(self, change: Change, registration_id: str) -> None:
+        """The parent's registry holds it, so it is on the parent's `CSource`."""
+        operation = "create" if change.before is None else "delete" if change.after is None else "update"
+        document = spelling.compacted(self._document(registration_id, change.namespace, change.entity), CORE)
+        document["endpoint"] = without_password(self._public_url)
+        self._journal.announce(change.namespace, "CR", operation, registration_id, document)
 
     def _document(self, registration_id: str, tenant: str, entity: Entity) -> Document:
         types, location = entity["type"], geometry_of(entity)

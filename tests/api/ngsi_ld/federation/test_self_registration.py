@@ -1,10 +1,11 @@
 """New entities are registered, here or at a parent broker."""
 
 import json
+from itertools import islice
 
 import pika
 
-from tests.support.endpoint import subscribe
+from tests.support.endpoint import register, subscribe
 from tests.support.mqtt import paho_client
 from tests.support.server import wait_until
 from tests.support.tenant import PUMP, Tenant, done, point, prop
@@ -13,6 +14,14 @@ from tests.support.tenant import PUMP, Tenant, done, point, prop
 def registered(client):
     response = client.get("/csourceRegistrations", params={"type": "Pump"})
     return response.json() if response.is_success else []
+
+
+def shown(server, stream, count, tenant="/"):
+    with pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", server.amqp_port, tenant)) as link:
+        channel = link.channel()
+        channel.basic_qos(prefetch_count=10)
+        messages = channel.consume(stream, arguments={"x-stream-offset": "first"}, inactivity_timeout=30)
+        return [json.loads(body) for _, _, body in islice(messages, count)]
 
 
 def test_an_entity_is_registered_here_with_its_endpoint_and_location(start_server, endpoint):
@@ -35,6 +44,9 @@ def test_an_entity_is_registered_here_with_its_endpoint_and_location(start_serve
         assert registered(client) == []
     reasons = [endpoint.next().body["triggerReason"] for _ in range(3)]
     assert reasons == ["newlyMatching", "updated", "noLongerMatching"]
+    made = shown(server, "CR", 3, client.name)
+    assert [event["operation"] for event in made] == ["create", "update", "delete"]
+    assert shown(server, "CSource", 3, client.name) == made
 
 
 def test_a_parent_learns_of_entities_through_an_outage_and_a_crash(start_server, endpoint):
@@ -62,6 +74,11 @@ def test_a_parent_learns_of_entities_through_an_outage_and_a_crash(start_server,
         wait_until(lambda: ["location" in entry for entry in registered(above)] == [False])
         done(below.delete(f"/entities/{PUMP}"))
         wait_until(lambda: not registered(above))
+        register(below, endpoint.url)
+    made = shown(child, "CR", 3, below.name)
+    assert [event["operation"] for event in made] == ["create", "update", "delete"]
+    assert shown(parent, "CSource", 1, below.name)[0]["data"] == made[0]["data"]
+    assert shown(child, "CSource", 1, below.name)[0]["data"]["endpoint"] == endpoint.url
 
 
 def test_a_devices_first_reading_is_registered_and_shown_on_the_cr_stream(start_server):
@@ -69,10 +86,5 @@ def test_a_devices_first_reading_is_registered_and_shown_on_the_cr_stream(start_
     server = start_server({"routes": [route], "twins": {"federation": {"registerEntities": "local"}}})
     with paho_client(server.mqtt_port) as device:
         device.say("pumps/1", '{"flow": 1}')
-    with pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", server.amqp_port)) as connection:
-        channel = connection.channel()
-        channel.basic_qos(prefetch_count=10)
-        _, _, body = next(
-            channel.consume("CR", arguments={"x-stream-offset": "first"}, inactivity_timeout=30)
-        )
-    assert json.loads(body)["data"]["information"] == [{"entities": [{"id": PUMP, "type": "Pump"}]}]
+    (made,) = shown(server, "CR", 1)
+    assert made["data"]["information"] == [{"entities": [{"id": PUMP, "type": "Pump"}]}]
