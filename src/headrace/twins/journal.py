@@ -178,8 +178,9 @@ def entries(batch: Batch, start: int, with_readings: bool = True) -> Iterator[tu
     """Those of the batch that reach the offset `start`, each with its first offset, which may be earlier."""
     offset = batch.first
     for part in _decode_batch(batch.data):
-        if isinstance(part, bytes) or isinstance(part[0], bytes):
-            data, width = (part, 1) if isinstance(part, bytes) else part
+        data = part if isinstance(part, bytes) else part[0]
+        if isinstance(data, bytes):
+            width = 1 if isinstance(part, bytes) else int(part[1])
             if offset + width > start:
                 yield offset, _decode_record(data)
             offset += width
