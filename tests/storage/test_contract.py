@@ -307,6 +307,13 @@ async def test_chunks_are_found_by_row_number_time_and_stamp(side):
     assert await numbers(False, -(2**60), 2**60, False) == [2, 0, 4]
     assert await numbers(False, 55, 70, True) == [0, 2]
     assert await numbers(True, now + 1, 2**60, False) == [2, 4]
+
+    async def within(*arguments):
+        return await history.read(lambda reader: reader.series_within([7, 8, 9], *arguments), 60)
+
+    assert await within(False, 55, 56, b"") == await within(False, 0, 56, b'"Property"') == {7, 9}
+    assert await within(False, 0, 55, b"") == await within(True, now + 1, 2**60, b"") == {7}
+    assert await within(False, 81, 2**60, b"") == await within(False, 0, 99, b'"observedAt"') == set()
     history.delete_chunk(history.chunk_holding(9, 0))
     assert (history.has_chunks(7), history.has_chunks(9)) == (True, False)
 

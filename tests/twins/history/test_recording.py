@@ -12,9 +12,11 @@ from headrace.core.waiting import on_disk
 from headrace.twins import feed
 from headrace.twins.calls import Call
 from headrace.twins.config import TwinsConfig
+from headrace.twins.entity_query import EntityQuery
 from headrace.twins.errors import ResourceNotFound
 from headrace.twins.history import writes
 from headrace.twins.history.answers import Shape
+from headrace.twins.history.chunks import Chunk
 from headrace.twins.history.documents import expand_temporal
 from headrace.twins.history.recorder import Recorder
 from headrace.twins.history.service import History
@@ -209,3 +211,25 @@ async def test_the_change_streams_are_trimmed_but_history_is_not(store_place, li
     async with recorded(store_place, feed=limit) as twins:
         assert await twins.values() == list(range(41))
         assert twins.journal.next_offset == 41
+
+
+async def test_a_query_loads_nothing_of_the_entities_that_miss_its_window(store_place, monkeypatch):
+    async with recorded(store_place) as twins:
+        for number in range(100):
+            await twins.stored.write("createEntity", {"id": f"urn:x:{number}", "type": "Pump", "flow": 1})
+        await twins.stored.write("deleteEntity", {"id": "urn:x:7"})
+        await twins.add([(5, "observed")], "urn:x:99")
+
+        async def found(**params):
+            window, shape = parse_temporal_query(params), Shape(View(CORE), Projection())
+            answer = await twins.history.query(CALL, EntityQuery(limit=200), window, shape)
+            return [document["id"] for document in answer.documents]
+
+        since = {"timerel": "after", "timeAt": at(5)}
+        assert len(await found(**since, timeproperty="createdAt")) == 100
+        loaded, load = [], Chunk.load
+        monkeypatch.setattr(Chunk, "load", lambda chunk, data: loaded.append(load(chunk, data)))
+        assert await found(**since) == ["urn:x:99"]
+        assert await found(**since, timeproperty="deletedAt") == ["urn:x:7"]
+        assert await found(timerel="before", timeAt=at(5)) == []
+        assert len(loaded) < 10

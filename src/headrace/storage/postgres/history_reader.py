@@ -61,6 +61,13 @@ class PostgresHistoryReader:
             {"AND written >= $2" if by_stamp else ""} ORDER BY {f"{high} DESC" if backwards else low}"""
         return map(chunk_of, self._snapshot.stream(sql, (key, start, end), count=4))
 
+    def series_within(self, keys: list[int], by_stamp: bool, start: int, end: int, mark: bytes) -> set[int]:
+        low, high = ("stamp_min", "stamp_max") if by_stamp else ("time_min", "time_max")
+        sql = f"""SELECT wanted FROM unnest($1::bigint[]) AS wanted, LATERAL (
+            SELECT 1 FROM history_chunks WHERE series = wanted AND {high} >= $2 AND {low} < $3
+            {"AND written >= $2" if by_stamp else ""} AND position($4::bytea IN data) > 0 LIMIT 1) AS chunk"""
+        return {key for (key,) in self._snapshot.fetch(sql, (keys, start, end, mark))}
+
     def totals(self, key: int, slicing: Slicing) -> Iterator[Totals] | None:
         in_range = key, slicing.start, slicing.end, max(slicing.oldest, 0)
         if self._snapshot.fetch(_NOT_PLAIN, (*in_range, slicing.observed_only)):

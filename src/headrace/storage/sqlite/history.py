@@ -156,6 +156,14 @@ class _Reader:
         for (row,) in self._db.execute(sql, (key, start, end)):
             yield _chunk(self._db.execute(_CHUNK_AT, (row, key)).fetchall()[0])
 
+    def series_within(self, keys: list[int], by_stamp: bool, start: int, end: int, mark: bytes) -> set[int]:
+        low, high = ("stamp_min", "stamp_max") if by_stamp else ("time_min", "time_max")
+        sql = f"""SELECT value FROM json_each(?1) WHERE EXISTS (
+            SELECT 1 FROM history_chunks INDEXED BY history_chunks_by_series
+            WHERE series = value AND {high} >= ?2 AND {low} < ?3 AND (?4 = x'' OR instr(data, ?4)))"""
+        rows: Any = self._db.execute(sql, (msgspec.json.encode(keys).decode(), start, end, mark))
+        return {key for (key,) in rows}
+
     def totals(self, key: int, slicing: Slicing) -> None:
         """SQLite cannot look into a chunk."""
 

@@ -72,6 +72,9 @@ class HistoryReader(Protocol):
     def chunks(self, key: int, by_stamp: bool, start: int, end: int, backwards: bool) -> Iterator[Chunk]:
         """Those whose times, or stamps, reach into [start, end): by rising minimum, or falling maximum."""
 
+    def series_within(self, keys: list[int], by_stamp: bool, start: int, end: int, mark: bytes) -> set[int]:
+        """Those for which `chunks` gives one whose encoding holds `mark`."""
+
     def totals(self, key: int, slicing: Slicing) -> Iterator[Totals] | None:
         """For each slice that holds an instance, in order. None leaves the adding to the caller."""
 

@@ -3,7 +3,7 @@
 import heapq
 import time as system_time
 from bisect import bisect_left
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterator
 from itertools import repeat
 from operator import itemgetter
 from typing import Any, Final
@@ -15,7 +15,7 @@ from headrace.twins.history.chunks import Chunk
 from headrace.twins.history.evolution import Evolution, HistoryReader, SeriesHead, instance_id
 from headrace.twins.history.shapes import join
 from headrace.twins.history.totals import Slicing, Totals
-from headrace.twins.history.window import ANY_TIME
+from headrace.twins.history.window import ANY_TIME, TemporalQuery
 from headrace.twins.model import Instance
 
 # The time that the query is about, the series' key, the number, the packed value, the shape, and then the
@@ -24,6 +24,9 @@ Point = tuple[int, int, int, Any, Instance, int, int]
 Span = tuple[int, int]  # the start is included, and the end is not
 
 INSTANCES_PER_ANSWER: Final = 200_000
+
+_SIFTED_SERIES_MIN: Final = 64
+_SIFTED_SERIES_MAX: Final = 4096
 
 time_of: Final = itemgetter(0)
 
@@ -50,6 +53,27 @@ class Scanner:
             self._check_time()
             if not evolution.has_lapsed(self._now, self._oldest):
                 yield evolution
+
+    def sifted(
+        self,
+        evolutions: Iterator[Evolution],
+        names: Collection[str],
+        window: TemporalQuery,
+        spared: Container[str],
+    ) -> Iterator[Evolution]:
+        """Without most of those that have no instance of `names` in the window. No names means any.
+
+        The store is asked about many series at once, and about more each time, so a first page pays for few.
+        The ids in `spared` stay, since their instances may all be another broker's.
+        """
+        time_property = window.time_property
+        by_stamp = time_property not in (ANY_TIME, "observedAt")
+        # Only an instance whose shape names one of these has such a time.
+        mark = msgspec.json.encode(time_property) if time_property in ("observedAt", "deletedAt") else b""
+        for block in _blocks(evolutions, names, spared):
+            keys = [key for _, own in block for key in own]
+            within = self._reader.series_within(keys, by_stamp, window.start, window.end, mark)
+            yield from (each for each, own in block if each.id in spared or not within.isdisjoint(own))
 
     def batches(
         self,
@@ -133,6 +157,24 @@ class Scanner:
         if moments is times and any(start <= chunk.time_min and chunk.time_max < end for start, end in spans):
             return points
         return _within(points, spans)
+
+
+def _blocks(
+    evolutions: Iterator[Evolution], names: Collection[str], spared: Container[str]
+) -> Iterator[list[tuple[Evolution, list[int]]]]:
+    """Each evolution with the keys of its series of those names, if it has any or is spared."""
+    block: list[tuple[Evolution, list[int]]] = []
+    count, count_max = 0, _SIFTED_SERIES_MIN
+    for evolution in evolutions:
+        keys = [head.key for head in evolution.series if not names or head.name in names]
+        if keys or evolution.id in spared:
+            block.append((evolution, keys))
+            count += len(keys)
+        if count >= count_max:
+            yield block
+            block, count, count_max = [], 0, min(2 * count_max, _SIFTED_SERIES_MAX)
+    if block:
+        yield block
 
 
 def _within(points: list[Point], spans: list[Span]) -> list[Point]:

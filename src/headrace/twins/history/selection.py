@@ -160,6 +160,7 @@ def find(
         frozenset[str]().union(*type_names) if all(type_names) else (),
         descending,
     )
+    local = scanner.sifted(local, query.attrs, window, spared=remote.entities)
     others = sorted((entity.evolution for entity in remote.entities.values()), key=_id_of, reverse=descending)
     passes_filters = _compile_filters(query)
     for entity_id, parts in groupby(heapq.merge(local, others, key=_id_of, reverse=descending), _id_of):
