@@ -143,3 +143,17 @@ def test_a_batch_that_is_under_way_leaves_nothing_in_a_deleted_snapshot(start_se
     wait_until(lambda: not stored("SELECT 1 FROM twin_documents WHERE kind = 'deleted snapshot'"))
     server.stop()
     assert stored("SELECT id FROM twin_entities") == [(PUMP,)]
+
+
+def test_a_write_whose_snapshot_went_while_its_context_was_fetched_is_refused(ngsi):
+    with ThreadPoolExecutor() as pool, Endpoint((200, {"@context": {}})) as host:
+        ngsi.create()
+        snapshot = take(ngsi, snapshotQueries=[PUMPS])
+        host.open.clear()
+        late = {"id": "urn:x:late", "type": "Pump", "@context": host.url}
+        headers = {"NGSILD-Snapshot": snapshot["id"], "Content-Type": "application/ld+json"}
+        write = pool.submit(ngsi.post, "/entities", json=late, headers=headers)
+        host.next()
+        done(ngsi.delete(f"/snapshots/{snapshot['id']}"))
+        host.open.set()
+        refused(write.result(), 404, "ResourceNotFound", "snapshot")

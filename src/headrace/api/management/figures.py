@@ -48,7 +48,7 @@ METRICS: Final = {
     "route_filtered_total": Metric("Messages that the route's stages dropped on purpose.", ("route",)),
     "route_dead_letters_total": Metric("Messages that the route could not handle.", ("route",)),
     "entities": Metric("Entities, in all tenants."),
-    "twin_changes_total": Metric("Changes to twins: readings and API writes."),
+    "twin_changes_total": Metric("Changes to twins: readings, and each instance of an API write."),
     "subscriptions": Metric("NGSI-LD subscriptions."),
     "subscriptions_failing": Metric("Subscriptions whose last notification failed."),
     "notifications_total": Metric("Notifications that their endpoints accepted."),

@@ -49,11 +49,6 @@ async def delete(x: Exchange) -> Response:
 
 
 async def _batch(x: Exchange, pattern: Write, nulls: int) -> Response:
-    with x.twins.snapshots.holding(x.call):
-        return await _carry_out(x, pattern, nulls)
-
-
-async def _carry_out(x: Exchange, pattern: Write, nulls: int) -> Response:
     if not x.body or None in x.body:
         raise BadRequestData("a batch is an array that is not empty, and holds no null")
     if len(x.body) > x.twins.config.batch_size_max:

@@ -102,7 +102,11 @@ class Api:
             if isinstance(exchange.body, dict):
                 call.context = await exchange.take_context(exchange.body)
         try:
-            response = await route.handler(exchange)
+            if call.namespace == call.tenant:
+                response = await route.handler(exchange)
+            else:
+                with twins.snapshots.holding(call):
+                    response = await route.handler(exchange)
         except NgsiError as error:
             if not call.warnings:
                 raise

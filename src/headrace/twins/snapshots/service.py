@@ -109,10 +109,7 @@ class Snapshots:
 
     @contextmanager
     def holding(self, call: Call) -> Iterator[None]:
-        """If the call is inside a snapshot, that is not erased meanwhile, so all that it writes is erased."""
-        if call.namespace == call.tenant:
-            yield
-            return
+        """The call's snapshot is not erased meanwhile, so all that the call writes is erased with it."""
         entry = next((each for each in self._entries.values() if each.namespace == call.namespace), None)
         if entry is None:
             raise ResourceNotFound("the snapshot has just been deleted")
