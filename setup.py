@@ -46,6 +46,9 @@ def build_compiled() -> None:
         multi_file=True,
         group_name="headrace_hot",
     )
+    if sys.platform == "linux":
+        for extension in extensions:
+            extension.extra_compile_args.append("-fno-plt")  # most of what compiled code does is call Python
     setup(ext_modules=extensions, cmdclass={"build_ext": BuildInParallel})
 
 

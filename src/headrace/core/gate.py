@@ -4,7 +4,7 @@ Everything changed between two `await`s lands in one commit, whichever parts cha
 numbered, one is under way at a time, and whatever changes meanwhile waits for the next, so batches
 grow with load and need no timer.
 
-A loop turn ends in three steps: deferred work (`soon`), the commit, and socket writes (`last`).
+A loop turn ends in four steps: input (`first`), deferred work (`soon`), the commit, and output (`last`).
 """
 
 import heapq
@@ -34,6 +34,7 @@ class Gate:
         self._commit = commit
         self._on_failure = on_failure
         self._turn_scheduled = False
+        self._first: list[Action] = []
         self._deferred: list[Action] = []
         self._unprocessed_bytes = 0  # read since deferred work last ran
         self._writers: dict[Action, None] = {}
@@ -51,6 +52,11 @@ class Gate:
         """Something changed in memory: `write` will run once, inside the next commit, to store it."""
         self._writers[write] = None
         self.changed()
+
+    def first(self, take_input: Action) -> None:
+        """Run `take_input` once this turn's sockets are read."""
+        self._first.append(take_input)
+        self._schedule_turn()
 
     def soon(self, work: Action) -> None:
         """Run `work` after this read, or a later one of this turn, so that it handles them as a batch."""
@@ -103,6 +109,9 @@ class Gate:
         if self.failed:
             return
         try:
+            inputs, self._first = self._first, []
+            for take_input in inputs:
+                take_input()
             self._run_deferred()
             if self.latest > self._started == self.synced:
                 self._start_commit()
@@ -113,7 +122,7 @@ class Gate:
         except Exception as error:  # work that stopped half way must never be committed
             self.fail(error)
         self._turn_scheduled = False
-        if self._deferred or self.latest > self._started == self.synced:
+        if self._first or self._deferred or self.latest > self._started == self.synced:
             self._schedule_turn()
 
     def _run_deferred(self) -> None:

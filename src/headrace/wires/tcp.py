@@ -22,6 +22,7 @@ _CLOSE_GRACE_S: Final = 10  # for a client that no longer reads what it is owed
 _LINGER_S: Final = 2  # for a refused client to stop writing and read why
 _STOP_GRACE_S: Final = 1
 _ACCEPT_BACKLOG: Final = 4096
+_GATHERED_BYTES_MAX: Final = 16 << 10
 _SLICE_BYTES: Final = 32 << 10  # the gate runs deferred work between the slices of a large read
 # Publishers are held between messages, so only this stops many large ones that are half received.
 _UNANSWERED_WHILE_SHORT_BYTES_MAX: Final = 1 << 20
@@ -39,6 +40,9 @@ class Listener:
         self.refused = 0
         self.tls: TlsAcceptor | None = None
         self._servers: list[asyncio.Server] = []
+        self._gathered: list[Connection] = []
+        self._gathered_reads: list[bytes] = []
+        self._gathered_bytes = 0
 
     async def serve(self, sockets: list[socket.socket], tls: ssl.SSLContext | None) -> None:
         """It accepts on copies of `sockets`."""
@@ -67,7 +71,24 @@ class Listener:
             log.warning("closing new connections from %s; see the listener's %s", host, limit)
         return False
 
+    def gather(self, connection: "Connection", data: bytes) -> None:
+        """Small reads are taken in one after another, which is quicker than with the kernel in between."""
+        if not self._gathered:
+            self.gate.first(self.hand_over)
+        self._gathered.append(connection)
+        self._gathered_reads.append(data)
+        self._gathered_bytes += len(data)
+        if self._gathered_bytes >= _GATHERED_BYTES_MAX:
+            self.hand_over()
+
+    def hand_over(self) -> None:
+        connections, reads = self._gathered, self._gathered_reads
+        self._gathered, self._gathered_reads, self._gathered_bytes = [], [], 0
+        for index, connection in enumerate(connections):
+            connection.take_in(reads[index])
+
     def stop_reading(self) -> None:
+        self.hand_over()
         for server in self._servers:
             server.close()
         if self.tls is not None:
@@ -99,6 +120,7 @@ class Connection:
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._is_admitted = False
+        self._reads_once_a_turn = False
         self._grace: asyncio.TimerHandle | None = None
         self._bytes_max: int | None = listener.config.bytes_per_second_max
         self._paid_until_s = 0.0
@@ -113,6 +135,8 @@ class Connection:
         elif not listener.admits(host):
             self._transport.abort()
             return
+        # Any other transport might read on, past the point where the session would have paused it.
+        self._reads_once_a_turn = listener.tls is None and transport.get_extra_info("socket") is not None
         name = _common_name(transport.get_extra_info("peercert"))
         self.link = Link(listener.gate, self, f"{host}:{port}", name)
         self.session = listener.new_session(self.link)
@@ -122,6 +146,12 @@ class Connection:
         self._is_admitted = True
 
     def data_received(self, data: bytes) -> None:
+        if self._reads_once_a_turn:
+            self._listener.gather(self, data)
+        else:
+            self.take_in(data)
+
+    def take_in(self, data: bytes) -> None:
         if not self._is_admitted or self.link.closing:
             return
         self._unanswered_bytes = (
@@ -143,6 +173,7 @@ class Connection:
             self.link.abort()
 
     def eof_received(self) -> bool:
+        self._listener.hand_over()
         if self._grace is not None:  # the end that a lingering close has waited for
             self.close()
         elif self._is_admitted:
@@ -151,6 +182,7 @@ class Connection:
         return self._transport.get_extra_info("sslcontext") is None  # TLS cannot stay half open
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._listener.hand_over()
         if self._grace is not None:
             self._grace.cancel()
         if self._is_admitted:
