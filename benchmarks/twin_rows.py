@@ -12,8 +12,8 @@ from urllib.request import urlopen
 import servers
 from measuring import Lost, Row
 
-# History is folded later, so the first updates are cheaper than those that can be kept up.
-UPDATES_TO_STEADY_STATE = 200_000
+# The first retrieves fill the caches. The first updates are too cheap, since history is folded later.
+REQUESTS_TO_STEADY_STATE = {"retrieve": 300_000, "update": 300_000, "query": 0}
 
 _STACK = contextlib.ExitStack()
 atexit.register(_STACK.close)
@@ -75,6 +75,13 @@ def get(server, path):
     urlopen(f"http://127.0.0.1:{server.ports['http']}/ngsi-ld/v1/{path}").close()
 
 
+def read_into_cache(path):
+    """A host may drop idle pages from the system's cache, and a row would then measure its disk."""
+    with path.open("rb") as file:
+        while file.read(1 << 20):
+            pass
+
+
 def requests_per_second(server, kind, entities, seconds):
     command = ["wrk", "-t1", "-c64", f"-d{seconds}s", "-s", servers.HERE / "twins.lua"]
     command += [f"http://127.0.0.1:{server.ports['http']}", "--", kind, str(entities)]
@@ -95,10 +102,11 @@ class TwinRow(Row):
 
     def run(self, rounds, seconds):
         server = populated(self.entities)
+        read_into_cache(server.folder / "data" / "headrace.db")
         if self.query:
             get(server, f"entities?q={self.query}")
         sent = 0
-        while self.kind == "update" and sent < UPDATES_TO_STEADY_STATE:
+        while sent < REQUESTS_TO_STEADY_STATE[self.kind]:
             sent += requests_per_second(server, self.kind, self.entities, 2) * 2
         super().run(rounds, seconds)
 

@@ -8,7 +8,8 @@ from headrace.wires.amqp.decode_cache import DecodeCache
 from headrace.wires.amqp.fields import long_bytes, short_text, table
 from headrace.wires.amqp.session import AmqpSession
 from headrace.wires.http.config import HttpConfig
-from headrace.wires.http.messages import HttpError, Response, percent_decoded
+from headrace.wires.http.errors import HttpError
+from headrace.wires.http.messages import Response, percent_decoded
 from headrace.wires.http.parser import RequestParser
 from headrace.wires.http.router import Router
 from headrace.wires.http.service import HttpService

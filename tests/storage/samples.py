@@ -71,6 +71,10 @@ def fill(server):
         twins.post(
             "/entities", json={"id": "urn:valve", "type": "Valve", "name": "Écluse"}
         ).raise_for_status()
+        twins.post("/entities/urn:valve/attrs", json={"opening": 10}).raise_for_status()
+        for opening in (20, 30):  # reading folds, so one ends up in a tail, and the last in the journal alone
+            twins.get("/temporal/entities/urn:valve").raise_for_status()
+            twins.patch("/entities/urn:valve/attrs", json={"opening": opening}).raise_for_status()
         subscribe(twins, "http://127.0.0.1:9", id="urn:subscription", isActive=False)
         register(twins, "http://127.0.0.1:9", entity={"id": "urn:far"}, id="urn:source")
 
@@ -78,7 +82,7 @@ def fill(server):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, ServerProcess(scratch, CONFIG) as running:
         fill(running)
-        running.stop()
+        running.kill()
         backup = Path(scratch, "backup")
         run_headrace("backup", backup, "--data", running.data).check_returncode()
         FOLDER.mkdir(exist_ok=True)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from headrace.core.waiting import on_disk
+from headrace.storage import unwritten_rows
 from headrace.storage.sqlite import key_upkeep
 from headrace.twins import edits
 from headrace.twins.entity_query import EntityQuery
@@ -119,6 +120,7 @@ def parameters(chance):
 
 
 async def churn(stored, chance, present, writes):
+    revisions = stored.leave_rows_unwritten()
     for _ in range(writes):
         key = chance.choice(["default", "default", "default", "other"]), f"urn:x:{chance.randrange(400)}"
         document = {
@@ -141,8 +143,8 @@ async def churn(stored, chance, present, writes):
             for _ in range(chance.choice([0, 0, 1, 2])):  # mostly nothing but a value changes
                 values = {"id": key[1], chance.choice(NAMES): {"value": scalar(chance)}}
                 await stored.write("appendAttrs", values, key[0])
-                fragment, at = expand_fragment(values, CORE), stored.changes[-1].at
-                present[key] = edits.appended(present[key], fragment, at)[0]
+                at = max(each.at for each in (*stored.changes[-1:], *revisions[-1:]))
+                present[key] = edits.appended(present[key], expand_fragment(values, CORE), at)[0]
         if chance.random() < 0.3:
             await asyncio.sleep(0)
 
@@ -152,6 +154,7 @@ async def test_indexed_queries_agree_with_the_plain_evaluator(store_place, monke
     monkeypatch.setattr("headrace.storage.postgres.entity_search.RARE_MAX", [1, 60, 5000][seed])
     monkeypatch.setattr(key_upkeep, "STALE_AFTER_CHANGES", [10_000, 20, 3][seed])
     monkeypatch.setattr(key_upkeep, "WANTED_FOR_MS", -1)
+    monkeypatch.setattr(unwritten_rows, "BYTES_MAX", [1 << 30, 1 << 30, 3000][seed])
     chance, present, sizes = random.Random(seed), {}, Counter()
     async with stored_entities(store_place) as stored:
         for _ in range(3):
@@ -272,6 +275,20 @@ async def test_the_index_of_a_busy_attribute_rests_until_a_query_compares_it(tmp
         assert await found(stored, 2007) == ["urn:x:7"]
 
 
+async def test_queries_side_by_side_see_all_of_many_unwritten_rows(store_place):
+    size = 1000
+    async with stored_entities(store_place) as stored:
+        revisions = stored.leave_rows_unwritten()
+        for operation, base in (("createEntity", 0), ("updateEntity", size)):
+            for n in range(size):
+                await stored.write(operation, {"id": f"urn:x:{n}", "type": "Pump", "flow": base + n})
+            await on_disk(stored.backend.gate)
+        assert len(revisions) == size
+        query = read_parameters({"q": f"flow>={size}"}, CORE)
+        answers = await asyncio.gather(*(stored.entities.matching_ids("default", query) for _ in range(3)))
+        assert [len(ids) for ids in answers] == [size] * 3
+
+
 async def test_an_index_of_large_entities_is_mended_a_few_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr(key_upkeep, "STALE_AFTER_CHANGES", 1)
     size = 12
@@ -280,6 +297,7 @@ async def test_an_index_of_large_entities_is_mended_a_few_at_a_time(tmp_path, mo
         for n in range(size):
             document = {"id": f"urn:x:{n}", "type": "Pump", "flow": 0, "manual": "x" * (1 << 20)}
             await stored.write("createEntity", document)
+        await on_disk(gate)
         for n in range(size):
             await stored.write("updateEntity", {"id": f"urn:x:{n}", "flow": 1})
         await on_disk(gate)

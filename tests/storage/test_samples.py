@@ -27,6 +27,9 @@ def test_a_stored_sample_is_read_whole(tmp_path, version):
 
         assert twins.get("/entities/urn:valve").json()["name"]["value"] == "Écluse"
         assert [each["value"] for each in twins.get("/temporal/entities/urn:pump").json()["flow"]] == [1, 2]
+        assert twins.get("/entities?q=opening==30").json()[0]["opening"]["value"] == 30
+        openings = twins.get("/temporal/entities/urn:valve").json()["opening"]
+        assert [each["value"] for each in openings] == [10, 20, 30]
         assert twins.get("/subscriptions/urn:subscription").json()["status"] == "paused"
         assert twins.get("/csourceRegistrations/urn:source").is_success
 

@@ -23,6 +23,12 @@ class StoredEntities:
         self.changes = []
         self.entities.listeners.append(self.changes.append)
 
+    def leave_rows_unwritten(self):
+        """As under a journal. Returns the list that gets each revision."""
+        revisions = []
+        self.entities.record_values = lambda revision, _: revisions.append(revision)
+        return revisions
+
     async def write(self, operation, document, namespace="default"):
         write = Write(operation, document["id"], expand_fragment(document, CORE))
         await self.operations.write(Call(namespace, CORE, Principal("")), write)

@@ -28,8 +28,8 @@ def pump(number, **members):
     return expand_entity({"id": f"urn:x:{number}", "type": "Pump", **members}, CORE)
 
 
-def batch(operation, entities, **how):
-    return [Write(operation, entity["id"], entity, **how) for entity in entities]
+def batch(operation, entities):
+    return [Write(operation, entity["id"], entity) for entity in entities]
 
 
 async def changes_in_each_turn(stored, job):
@@ -59,7 +59,9 @@ async def test_a_batch_and_a_purge_give_way_whenever_a_turn_is_over(tmp_path, mo
 async def test_a_batch_builds_on_what_was_written_while_it_gave_way(tmp_path, monkeypatch):
     async with stored_entities(tmp_path) as stored:
         monkeypatch.setattr(time, "thread_time", lambda: len(stored.changes))
-        writes = batch("upsertBatch", [pump(1), pump(2, a=1)], replace=False)
+        writes = batch("upsertBatch", [pump(1), pump(2, a=1)])
+        for write in writes:
+            write.replace = False
         task = asyncio.create_task(stored.operations.write_batch(CALL, writes))
         await asyncio.sleep(0)
         await stored.write("createEntity", {"id": "urn:x:2", "type": "Pump", "b": 1})

@@ -6,7 +6,7 @@ import pytest
 from headrace.twins import edits
 from headrace.twins.expansion import expand_entity, expand_fragment
 from headrace.twins.jsonld.context import CORE, Context
-from headrace.twins.packing import outline_of, pack, revalued, unpack, unpacked_size
+from headrace.twins.packing import outline_of, pack, property_value, revalued, unpack, unpacked_size
 from headrace.twins.rendering import View, render_entity
 from headrace.twins.stencils import has_stencils, render_packed
 from tests.support.tenant import NULL, point
@@ -92,11 +92,13 @@ def test_new_values_give_the_entity_that_appending_them_gives():
     for _ in range(5000):
         before, new = edits.appended(edits.created(fragment(), 5), fragment(), 7)[0], fragment()
         packed = pack(before)
-        change = revalued(packed, outline_of(packed), "urn:x:1", new["attrs"], 9)
+        change = revalued(packed, outline_of(packed), new["attrs"], 9)
         if change is not None:
             taken += 1
             after = edits.appended(before, new, 9)[0]
             assert encode(unpack(change.packed), order="sorted") == encode(after, order="sorted")
-            for name, [old] in change.before["attrs"].items():
-                assert encode(old["value"]) == encode(before["attrs"][name][0]["value"])
+            values = {name: encode(instance["value"]) for name, [instance] in new["attrs"].items()}
+            differing = {name for name in values if values[name] != encode(before["attrs"][name][0]["value"])}
+            assert set(outline_of(packed).names_in(change.changed)) == differing
+            assert {name: encode(property_value(change.packed, name)) for name in values} == values
     assert 200 < taken < 4000

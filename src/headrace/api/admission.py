@@ -15,7 +15,8 @@ from headrace.access.service import ANONYMOUS, Access, Login, Ticket
 from headrace.broker.flow import Flow
 from headrace.twins.federation.subscriptions import RECEIVING_PATH
 from headrace.twins.jsonld.library import PATH as CONTEXTS_PATH
-from headrace.wires.http.messages import HttpError, Request, Response
+from headrace.wires.http.errors import HttpError
+from headrace.wires.http.messages import Request, Response
 
 _WEBSOCKETS: Final = ("/mqtt", "/stomp", "/ws")  # their clients log in on the inner wire
 _PUBLIC: Final = frozenset({"/", "/console", "/favicon.ico", "/healthz", "/readyz", *_WEBSOCKETS})
@@ -68,7 +69,7 @@ class Admission:
             if self._requests.count(sender, 1) > limit:
                 cause = f"more than {limit} requests came in a second; see access.requestsPerSecondMax"
                 raise HttpError(429, cause, {"Retry-After": "1"})
-        if self._flow.alarms and _adds_data(request):
+        if self._flow.pressed and self._flow.alarms and _adds_data(request):
             raise HttpError(
                 503, f"writes are held back: {', '.join(self._flow.alarms)}", {"Retry-After": "5"}
             )

@@ -14,7 +14,7 @@ from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.properties import Properties
 from headrace.broker.publishing import DUPLICATE, REFUSED, ROUTED
-from headrace.wires.http.messages import HttpError
+from headrace.wires.http.errors import HttpError
 from headrace.wires.rights import Rights
 
 _BROKER_HEADERS: Final = ("producer-id", "producer-seq", "x-delay", "x-deliver-at")

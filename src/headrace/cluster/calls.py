@@ -11,7 +11,7 @@ from headrace.cluster.channel import Channel, Frame
 from headrace.cluster.member import Member
 from headrace.core.gate import Gate
 from headrace.core.waiting import on_disk
-from headrace.wires.http.messages import HttpError
+from headrace.wires.http.errors import HttpError
 
 Handler = Callable[..., Awaitable[Any]]
 

@@ -8,7 +8,8 @@ from typing import Any, Final
 from headrace.access.principal import OnRevoked
 from headrace.cluster.calls import Caller, Handler
 from headrace.cluster.tunnel import Entrance
-from headrace.wires.http.messages import HttpError, Request, Response
+from headrace.wires.http.errors import HttpError
+from headrace.wires.http.messages import Request, Response
 from headrace.wires.http.service import HttpService
 from headrace.wires.http.websocket import Upgrade
 from headrace.wires.link import Link, Session

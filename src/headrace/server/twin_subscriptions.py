@@ -65,7 +65,8 @@ async def running(parts: Parts, twins: Twins, api: Api) -> AsyncIterator[None]:
     )
     twins.subscriptions = Subscriptions(*shared, twins.operations.query)
     twins.registry_subscriptions = RegistrySubscriptions(*shared, twins.registry)
-    twins.readings.is_watched = twins.local.is_watched = twins.subscriptions.could_match
+    entities.is_watched = twins.subscriptions.could_match
+    twins.readings.watchers_changed()
     twins.subscriptions.listeners.append(lambda _before, _after: twins.readings.watchers_changed())
     forwarded = ForwardedSubscriptions(
         twins.subscriptions, forwarder, twins.errands, documents, gate, public_url

@@ -8,25 +8,27 @@ from collections.abc import Callable
 from typing import Final
 
 from headrace.core.gate import Gate
-from headrace.storage.kept_rows import ABSENT, KeptRows, Key, StoredRow
+from headrace.storage.kept_rows import KeptRows, Row, key_of
+from headrace.storage.unwritten_rows import UnwrittenRows
 from headrace.twins import expiry
 from headrace.twins.model import Entity
-from headrace.twins.packing import Revaluation, pack, unpack, unpacked_size
+from headrace.twins.packing import Revaluation, outline_of, pack, unpack, unpacked_size
 
 _RECENT_BYTES_MAX: Final = 256 << 10
 _RECENT_OVERHEAD_BYTES: Final = 256
 
 
 class RowChange:
-    """`before` and `after` may both leave out attributes that stay as they are."""
-
-    def __init__(self, row: int, key: Key, before: Entity | None, after: Entity | None, body: bytes) -> None:
-        self.row = row
-        self.namespace, self.id = key
+    def __init__(self, row: Row, before: Entity | None, after: Entity | None) -> None:
+        self.row = row.number
+        self.namespace = row.namespace
+        self.id = row.id
         self.before = before
         self.after = after
-        self.body = body
+        self.body = b"" if after is None else pack(after)
         self.due: int | None = None  # when the entity, or a part of it, expires
+        if after is not None and outline_of(self.body).expires:
+            self.due = expiry.due(after)
 
 
 class EntityBuffer:
@@ -34,82 +36,101 @@ class EntityBuffer:
         self,
         gate: Gate,
         last_row: int,
-        read: Callable[[str, str], StoredRow],
+        read: Callable[[str, str], Row],
         write: Callable[[list[RowChange]], None],
+        write_values: Callable[[list[Row]], None],
     ) -> None:
         self.last_row = last_row
-        self.kept = KeptRows()
         self._gate = gate
         self._read = read
         self._write = write
+        self._kept = KeptRows()
         # What was just read, with its row. A write needs it to tell which index entries change.
-        self._recent: dict[Key, tuple[int, Entity | None]] = {}
+        self._recent: dict[object, tuple[Row, Entity | None]] = {}
         self._recent_bytes = 0
         # An entity waits in at most one of these.
-        self._pending: dict[Key, tuple[int, Entity | None, Entity | None]] = {}
-        self._revalued: dict[Key, RowChange] = {}
+        self._pending: dict[object, tuple[Row, Entity | None, Entity | None]] = {}
+        self._unwritten = UnwrittenRows(gate, write_values)
+
+    def holds(self, namespace: str, entity_id: str) -> bool:
+        key = key_of(namespace, entity_id)
+        return key in self._pending or (self._kept.get(key) or self._unwritten.get(key)) is not None
+
+    def offer(self, row: Row) -> None:
+        """One that was read ahead of its use."""
+        if not self.holds(row.namespace, row.id):
+            self._kept.keep(key_of(row.namespace, row.id), row)
 
     def get(self, namespace: str, entity_id: str) -> Entity | None:
-        key = namespace, entity_id
-        pending = self._pending.get(key)
-        return self._unpacked(key)[1] if pending is None else pending[2]
+        pending = self._pending.get(key_of(namespace, entity_id))
+        return self._unpacked(namespace, entity_id)[1] if pending is None else pending[2]
 
     def packed(self, namespace: str, entity_id: str) -> bytes | None:
-        return self._row((namespace, entity_id))[1] or None
+        if self.is_being_put(namespace, entity_id):
+            self.flush()
+        return self._row(namespace, entity_id).body or None
+
+    def is_being_put(self, namespace: str, entity_id: str) -> bool:
+        return len(self._pending) > 0 and key_of(namespace, entity_id) in self._pending
 
     def put(self, namespace: str, entity_id: str, entity: Entity | None) -> None:
-        key = namespace, entity_id
-        known = self._pending.get(key) or self._unpacked(key)
-        self._flush_before_commit()
+        key = key_of(namespace, entity_id)
+        known = self._pending.get(key) or self._unpacked(namespace, entity_id)
+        self._unwritten.write_now([key])  # so that the index holds what is about to be replaced
+        if not self._pending:
+            self._gate.before_commit(self.flush)
         self._pending[key] = known[0], known[1], entity
         self._recent.pop(key, None)
 
     def revalue(self, namespace: str, entity_id: str, change: Revaluation) -> None:
-        key = namespace, entity_id
-        row = self._row(key)[0]
-        self._flush_before_commit()
-        self._revalued[key] = RowChange(row, key, change.before, change.after, change.packed)
+        old = self._row(namespace, entity_id)
+        key, row = key_of(old.namespace, old.id), Row(old.namespace, old.id, old.number, change.packed)
+        row.changed = change.changed
+        self._kept.keep(key, row)
+        self._unwritten.add(key, row)
         self._recent.pop(key, None)
 
+    def write_out(self, namespace: str, entity_id: str) -> None:
+        self._unwritten.write_in_commit(key_of(namespace, entity_id))
+
+    async def catch_up(self) -> None:
+        """After this the rows, and their indexes, hold every change that came before it."""
+        await self._unwritten.catch_up()
+        self.flush()
+
     def flush(self) -> None:
-        if not (self._pending or self._revalued):
+        """Write what was `put`."""
+        if not self._pending:
             return
-        changes = list(self._revalued.values())
-        pending, self._pending, self._revalued = self._pending, {}, {}
-        for key, (row, before, after) in pending.items():
-            if after is not None:
-                if before is None:
-                    row = self.last_row = self.last_row + 1
-                changes.append(RowChange(row, key, before, after, pack(after)))
-                changes[-1].due = expiry.due(after)
-            elif before is not None:
-                changes.append(RowChange(row, key, before, None, b""))
-        for change in changes:
-            self.kept.keep(
-                (change.namespace, change.id), (change.row, change.body) if change.body else ABSENT
-            )
+        changes: list[RowChange] = []
+        pending, self._pending = self._pending, {}
+        for row, before, after in pending.values():
+            if before is None and after is None:
+                continue
+            change = RowChange(row, before, after)
+            if before is None:
+                change.row = self.last_row = self.last_row + 1
+            stored = Row(row.namespace, row.id, 0 if after is None else change.row, change.body)
+            self._kept.keep(key_of(row.namespace, row.id), stored)
+            changes.append(change)
         self._write(changes)
 
-    def _flush_before_commit(self) -> None:
-        if not (self._pending or self._revalued):
-            self._gate.before_commit(self.flush)
-
-    def _row(self, key: Key) -> StoredRow:
-        if key in self._revalued or key in self._pending:
-            self.flush()
-        row = self.kept.get(key)
+    def _row(self, namespace: str, entity_id: str) -> Row:
+        key = key_of(namespace, entity_id)
+        row = self._kept.get(key) or self._unwritten.get(key)
         if row is None:
-            row = self._read(key[0], key[1])
-            self.kept.keep(key, row)
+            row = self._read(namespace, entity_id)
+            self._kept.keep(key, row)
         return row
 
-    def _unpacked(self, key: Key) -> tuple[int, Entity | None]:
+    def _unpacked(self, namespace: str, entity_id: str) -> tuple[Row, Entity | None]:
+        key = key_of(namespace, entity_id)
         known = self._recent.get(key)
         if known is None:
             if self._recent_bytes > _RECENT_BYTES_MAX:
                 self._recent.clear()
                 self._recent_bytes = 0
-            row, body = self._row(key)
-            known = self._recent[key] = row, unpack(body) if body else None
-            self._recent_bytes += _RECENT_OVERHEAD_BYTES + (unpacked_size(body) if body else 0)
+            row = self._row(namespace, entity_id)
+            known = self._recent[key] = row, unpack(row.body) if row.body else None
+            self._recent_bytes += _RECENT_OVERHEAD_BYTES + (unpacked_size(row.body) if row.body else 0)
         return known

@@ -7,13 +7,20 @@ from typing import Final, Generic, TypeVar
 import msgspec
 
 from headrace.storage.entity_buffer import RowChange
+from headrace.storage.kept_rows import Row
 from headrace.twins.index_plan import Key, index_keys
 from headrace.twins.model import Entity, Instance
+from headrace.twins.packing import property_value
 
 Name = TypeVar("Name")  # what a store calls a type or an attribute of one namespace
 
 _NOTHING: Final[Entity] = {"type": [], "attrs": {}}
 _NO_INSTANCES: Final[list[Instance]] = []
+
+
+def value_keys(row: Row, iri: str) -> set[Key]:
+    """Of an attribute that was revalued."""
+    return index_keys([{"type": "Property", "value": property_value(row.body, iri)}])
 
 
 class IndexChanges(Generic[Name]):

@@ -1,7 +1,6 @@
 """One request to the broker, what it asks and what came of it, in the stored form."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from headrace.access.principal import Principal, Verb
@@ -55,7 +54,6 @@ class Call:
             raise Forbidden(f"user {self.principal.name!r} may not {verb} entities of this type")
 
 
-@dataclass(slots=True)
 class Write:
     """One change to one entity.
 
@@ -70,19 +68,29 @@ class Write:
     | deleteEntity, deleteBatch        | nothing more                                          |
     """
 
-    operation: str
-    entity_id: str
-    fragment: Entity = field(default_factory=lambda: {"attrs": {}})
-    attribute: str = ""
-    dataset_id: str | None = None
-    delete_all: bool = False
-    overwrite: bool = True
-    replace: bool = True
-    types: "TypeSelection | None" = None
-    simplified: bool = False
-    lang: str | None = None
-    observed_at: str | None = None
-    context: Context | None = None  # each entity of a batch can have its own
+    def __init__(self, operation: str, entity_id: str, fragment: Entity | None = None) -> None:
+        self.operation = operation
+        self.entity_id = entity_id
+        self.fragment: Entity = fragment or {"attrs": {}}
+        self.attribute = ""
+        self.dataset_id: str | None = None
+        self.delete_all = False
+        self.overwrite = True
+        self.replace = True
+        self.types: TypeSelection | None = None
+        self.simplified = False
+        self.lang: str | None = None
+        self.observed_at: str | None = None
+        self.context: Context | None = None  # each entity of a batch can have its own
+
+    def with_(self, operation: str = "", entity_id: str = "", fragment: Entity | None = None) -> "Write":
+        """A copy, but for what is given."""
+        write = Write(operation or self.operation, entity_id or self.entity_id, fragment or self.fragment)
+        write.attribute, write.dataset_id, write.delete_all = self.attribute, self.dataset_id, self.delete_all
+        write.overwrite, write.replace, write.types = self.overwrite, self.replace, self.types
+        write.simplified, write.lang, write.observed_at = self.simplified, self.lang, self.observed_at
+        write.context = self.context
+        return write
 
 
 class UpdateResult:

@@ -23,8 +23,6 @@ class InstanceChange:
 
 
 class Change:
-    """Where no subscription could match, `before` and `after` may have only the Properties that changed."""
-
     def __init__(
         self, namespace: str, operation: str, at: int, before: Entity | None, after: Entity | None
     ) -> None:

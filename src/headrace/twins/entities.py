@@ -8,12 +8,15 @@ from typing import Final, NoReturn, TypeVar
 from headrace.core.gate import Gate
 from headrace.core.waiting import on_disk
 from headrace.twins import expiry
+from headrace.twins.calls import Call, Write
 from headrace.twins.changes import Change, Listener
 from headrace.twins.entity_query import EntityQuery, Page
 from headrace.twins.errors import out_of_time
 from headrace.twins.model import Entity
-from headrace.twins.packing import Revaluation
+from headrace.twins.packing import outline_of, revalued, unpacked_size
 from headrace.twins.pause import Pause
+from headrace.twins.records import Revision
+from headrace.twins.revisions import effect_of
 from headrace.twins.store import EntityStore
 from headrace.twins.tenants import Tenants
 from headrace.twins.turns import Turns
@@ -21,6 +24,7 @@ from headrace.twins.turns import Turns
 T = TypeVar("T")
 IsWatched = Callable[[str, str, list[str]], bool]  # of a namespace, an entity's id and its types
 
+ENTITY_BYTES_MAX: Final = 4 << 20  # as stored
 # Long jobs commit this many entities at a time, and let the wires run in between.
 ENTITIES_PER_COMMIT: Final = 200
 
@@ -32,6 +36,9 @@ class Entities:
     def __init__(self, store: EntityStore, tenants: Tenants, gate: Gate, query_timeout_s: float) -> None:
         self.store = store
         self.listeners: list[Listener] = []
+        self.is_watched: IsWatched = lambda namespace, entity_id, types: False  # by any subscription
+        # Makes new values durable, given the entity's `createdAt`. A journal does that at less cost.
+        self.record_values: Callable[[Revision, int], None] = self.write_out
         # These fold pending readings into one entity, and into all of a namespace.
         self.settle: Callable[[str, str], None] = lambda namespace, entity_id: None
         self.catch_up: Callable[[str], Awaitable[None]] = _nothing_pending
@@ -56,6 +63,10 @@ class Entities:
             for entity_id in entity_ids:
                 self._expire(namespace, entity_id)
 
+    def is_loaded(self, namespace: str, entity_id: str) -> bool:
+        """Whether `load` would have nothing to do."""
+        return self.store.is_loaded(namespace, entity_id) and not self._expiry_is_due()
+
     def get(self, namespace: str, entity_id: str) -> Entity | None:
         self.settle(namespace, entity_id)
         entity = self.store.get(namespace, entity_id)
@@ -70,11 +81,42 @@ class Entities:
         self.settle(namespace, entity_id)
         return self.store.packed(namespace, entity_id)
 
-    def revalue(self, namespace: str, operation: str, change: Revaluation, at: int) -> None:
-        """Listeners are told only of the attributes that were written, so nobody may be watching it."""
-        self.store.revalue(namespace, change.after["id"], change)
+    def revalue(self, call: Call, write: Write) -> bool:
+        """Appends a fragment that only changes values of Properties, to an entity that nobody watches.
+
+        That needs no decoding, and concerns no listener. For any other, it does nothing and returns False.
+        """
+        namespace, entity_id, store = call.namespace, write.entity_id, self.store
+        self.settle(namespace, entity_id)
+        if store.is_being_put(namespace, entity_id):
+            return False
+        packed = store.packed(namespace, entity_id)
+        if packed is None:
+            return False
+        outline = outline_of(packed)
+        types, attributes = outline.types, write.fragment["attrs"]
+        if "type" in write.fragment and write.fragment["type"] != types:
+            return False
+        if not call.may("write", types) or self.is_watched(namespace, entity_id, types):
+            return False
+        at, operation = self.now(), write.operation
+        change = revalued(packed, outline, attributes, at)
+        if change is None or unpacked_size(change.packed) > ENTITY_BYTES_MAX // 2:
+            return False
+        revision = Revision(
+            namespace, at, operation, effect_of(operation), entity_id, types, attributes, None, True
+        )
+        try:
+            store.revalue(namespace, entity_id, change)
+            self.record_values(revision, change.created_at)
+        except Exception as error:
+            self._gate.fail(error)
+            raise
         self.writes += 1
-        self._tell(Change(namespace, operation, at, change.before, change.after))
+        return True
+
+    def write_out(self, revision: Revision, created_at: int) -> None:
+        self.store.write_out(revision.namespace, revision.id)
 
     def write(
         self, namespace: str, operation: str, before: Entity | None, after: Entity | None, at: int
@@ -89,9 +131,6 @@ class Entities:
     def announce(self, change: Change) -> None:
         if change.after is not None:
             self.watch_expiry(change.after)
-        self._tell(change)
-
-    def _tell(self, change: Change) -> None:
         try:
             for listener in self.listeners:
                 listener(change)

@@ -127,10 +127,10 @@ class Journal:
             self.folded_before = before
             self.store.set_folded_before(before)
 
-    def unfolded(self) -> Iterator[tuple[int, Record | Reading]]:
+    def unfolded(self, with_readings: bool = True) -> Iterator[tuple[int, Record | Reading]]:
         offset = self.folded_before
         while (batch := self.store.batch_from(offset)) is not None:
-            yield from entries(batch, offset)
+            yield from entries(batch, offset, with_readings)
             offset = batch.end
 
     def trim(self, age_max_us: int, bytes_max: int) -> bool:

@@ -12,33 +12,32 @@ import msgspec
 from headrace.twins import edits
 from headrace.twins.calls import BatchResult, Call, UpdateResult, Write
 from headrace.twins.census import Census
-from headrace.twins.entities import Entities, IsWatched
+from headrace.twins.entities import ENTITY_BYTES_MAX, Entities
 from headrace.twins.entity_maps import EntityMap
 from headrace.twins.entity_query import EntityQuery, Page
 from headrace.twins.errors import AlreadyExists, BadRequestData, NgsiError, ResourceNotFound, TooComplexQuery
 from headrace.twins.model import Entity
-from headrace.twins.packing import outline_of, revalued, unpacked_size
+from headrace.twins.packing import outline_of
 from headrace.twins.projection import Projection
 from headrace.twins.query.types import TypeSelection
 from headrace.twins.turns import Turns
 
 ATTRIBUTES_MAX: Final = 10_000
-ENTITY_BYTES_MAX: Final = 4 << 20  # as stored
 
 _CREATIONS: Final = ("createEntity", "createBatch")
-_APPENDING: Final = ("updateEntity", "appendAttrs", "updateBatch")
+_OVERWRITING: Final = ("updateEntity", "appendAttrs", "updateBatch")
 
 
 class LocalOperations:
     def __init__(self, entities: Entities) -> None:
         self._entities = entities
-        self.is_watched: IsWatched = lambda namespace, entity_id, types: False  # by any subscription
         # Deletes an attribute of an entity that only history knows, and says whether it did.
         self.end_in_history: Callable[[Call, Write], bool] = lambda call, write: False
 
     async def write(self, call: Call, write: Write) -> UpdateResult | BatchResult | None:
-        await self._entities.load(call.namespace, (write.entity_id,))
-        if self._revalue(call, write):
+        if not self._entities.is_loaded(call.namespace, write.entity_id):
+            await self._entities.load(call.namespace, (write.entity_id,))
+        if _only_overwrites(write) and self._entities.revalue(call, write):
             result = UpdateResult()
             result.updated.extend(write.fragment["attrs"])
             return result
@@ -53,7 +52,7 @@ class LocalOperations:
         for write in writes:  # 5.5.11: in order, as if each had come alone
             await turns.give_way()
             await self._entities.load(call.namespace, (write.entity_id,))
-            if self._revalue(call, write):
+            if _only_overwrites(write) and self._entities.revalue(call, write):
                 batch.success.append(write.entity_id)
                 continue
             before = self._entities.get(call.namespace, write.entity_id)
@@ -80,7 +79,8 @@ class LocalOperations:
         return entity
 
     async def retrieve_packed(self, call: Call, entity_id: str) -> bytes:
-        await self._entities.load(call.namespace, (entity_id,))
+        if not self._entities.is_loaded(call.namespace, entity_id):
+            await self._entities.load(call.namespace, (entity_id,))
         packed = self._entities.packed(call.namespace, entity_id)
         if packed is None:
             raise _absent(entity_id)
@@ -141,28 +141,6 @@ class LocalOperations:
                 census.add_entities(types, count)
         return census
 
-    def _revalue(self, call: Call, write: Write) -> bool:
-        """Most writes only change values of Properties, which needs no decoding. Else `_apply` does it."""
-        fragment, entities = write.fragment, self._entities
-        appends = write.operation in _APPENDING or (write.operation == "upsertBatch" and not write.replace)
-        if not (appends and write.overwrite) or write.types or "scope" in fragment or "expiresAt" in fragment:
-            return False
-        packed = entities.packed(call.namespace, write.entity_id)
-        if packed is None:
-            return False
-        outline = outline_of(packed)
-        types = outline.types
-        if fragment.get("type", types) != types or not call.may("write", types):
-            return False
-        if self.is_watched(call.namespace, write.entity_id, types):
-            return False
-        at = entities.now()
-        change = revalued(packed, outline, write.entity_id, fragment["attrs"], at)
-        if change is None or unpacked_size(change.packed) > ENTITY_BYTES_MAX // 2:
-            return False
-        entities.revalue(call.namespace, write.operation, change, at)
-        return True
-
     def _apply(self, call: Call, write: Write, before: Entity | None) -> UpdateResult | None:
         at = self._entities.now()
         if not call.principal.unrestricted:
@@ -186,6 +164,15 @@ def visible_to(call: Call, query: EntityQuery) -> EntityQuery:
     if call.principal.unrestricted:
         return query
     return replace(query, visible=lambda entity: call.may("read", entity["type"]))
+
+
+def _only_overwrites(write: Write) -> bool:
+    """Whether it puts its attributes in the place of the old ones, and does nothing else."""
+    fragment = write.fragment
+    overwrites = write.operation in _OVERWRITING or (write.operation == "upsertBatch" and not write.replace)
+    return (
+        overwrites and write.overwrite and not (write.types or "scope" in fragment or "expiresAt" in fragment)
+    )
 
 
 def _edited(entity: Entity, write: Write, at: int, call: Call) -> tuple[Entity | None, UpdateResult | None]:

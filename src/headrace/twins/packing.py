@@ -34,15 +34,19 @@ _decode_lines: Final = msgspec.json.Decoder().decode_lines
 class Part:
     """The outline of an entity, or of one instance."""
 
-    def __init__(self, members: dict[str, Any]) -> None:
+    def __init__(self, members: dict[str, Any], place: int = 0) -> None:
+        self.place = place  # that of its attribute, among the entity's
+        self.value_line: int = members.get("value", -1)
         self._members = members
+        self._is_property: bool = members["type"] == "Property"
+        self._modified_at: int = members.get("modifiedAt", -1)
         self._values: list[tuple[str, int]] = [item for item in members.items() if item[0] in _VALUES]
         self._stamps: list[tuple[str, int]] = [item for item in members.items() if item[0] in _STAMPS]
         self.attributes: dict[str, list[Part]] | None = None
         if "attrs" in members:
             self.attributes = {
-                name: [Part(instance) for instance in instances]
-                for name, instances in members["attrs"].items()
+                name: [Part(instance, index) for instance in instances]
+                for index, (name, instances) in enumerate(members["attrs"].items())
             }
             members["attrs"] = None
 
@@ -59,24 +63,23 @@ class Part:
             members["attrs"] = attributes
         return members
 
-    def swap(self, instance: Instance, lines: list[bytes]) -> Instance | None:
-        """If it is a Property of this very outline, puts its values in `lines` and returns the old one."""
+    def swap(self, instance: Instance, lines: list[bytes]) -> bool:
+        """If it is a Property of this very outline, puts its values in `lines`."""
         members = self._members
-        if len(instance) + len(self._stamps) != len(members) or members["type"] != "Property":
-            return None
-        old = instance.copy()
+        if len(instance) + len(self._stamps) != len(members) or not self._is_property:
+            return False
         for member, value in instance.items():
-            if member not in members or value == NULL:
-                return None
+            known = members.get(member)
+            if known is None or (isinstance(value, str) and value == NULL):
+                return False
             if member in _VALUES:
-                index: int = members[member]
-                old[member], lines[index] = _decode(lines[index]), _encode(value)
-            elif value != members[member]:
-                return None
-        return old
+                lines[known] = _encode(value)
+            elif value != known:
+                return False
+        return True
 
     def stamp(self, stamps: list[int], at: int) -> None:
-        stamps[self._members["modifiedAt"]] = at - stamps[0]
+        stamps[self._modified_at] = at - stamps[0]
 
 
 class Outline:
@@ -88,15 +91,26 @@ class Outline:
         self.types: list[str] = members["type"]
         self.stencils: dict[tuple[int, str], Any] = {}
         self.whole = Part(members)
+        self.attributes: dict[str, list[Part]] = self.whole.attributes or {}
+        self._names = list(self.attributes)
+
+    def names_in(self, changed: int) -> list[str]:
+        """See `Revaluation.changed`."""
+        names = []
+        while changed:
+            place = changed.bit_length() - 1
+            names.append(self._names[place])
+            changed ^= 1 << place
+        return names
 
 
 class Revaluation:
-    """An entity with new values. `before` and `after` have only the attributes that were written."""
+    """An entity with new values."""
 
-    def __init__(self, packed: bytes, before: Entity, after: Entity) -> None:
+    def __init__(self, packed: bytes, changed: int, created_at: int) -> None:
         self.packed = packed
-        self.before = before
-        self.after = after
+        self.changed = changed  # a bit at the place of each attribute whose value differs
+        self.created_at = created_at
 
 
 class _Known:
@@ -137,29 +151,34 @@ def unpack(packed: bytes) -> Entity:
     return outline.whole.filled(values, stamps)
 
 
-def revalued(packed: bytes, outline: Outline, entity_id: str, new: Attributes, at: int) -> Revaluation | None:
+def revalued(packed: bytes, outline: Outline, new: Attributes, at: int) -> Revaluation | None:
     """What `edits.appended` makes of an entity, where that changes nothing but values of Properties."""
-    stored = outline.whole.attributes
-    if stored is None or outline.expires:
+    if outline.expires:
         return None
     lines = packed[len(outline.head) :].split(b"\n")
     stamps: list[int] = _decode(lines[-2])
-    old: Attributes = {}
+    changed = 0
     for name, instances in new.items():
-        parts = stored.get(name)
+        parts = outline.attributes.get(name)
         if parts is None or len(parts) != 1 or len(instances) != 1:
             return None
-        replaced = parts[0].swap(instances[0], lines)
-        if replaced is None:
+        part = parts[0]
+        old_value = lines[part.value_line]
+        if not part.swap(instances[0], lines):
             return None
-        parts[0].stamp(stamps, at)
-        old[name] = [replaced]
+        part.stamp(stamps, at)
+        if lines[part.value_line] != old_value:
+            changed |= 1 << part.place
     outline.whole.stamp(stamps, at)
     lines[-2] = _encode(stamps)
-    before = {"id": entity_id, "type": outline.types, "createdAt": stamps[0], "attrs": old}
-    after = before.copy()
-    after["attrs"] = new
-    return Revaluation(outline.head + b"\n".join(lines), before, after)
+    return Revaluation(outline.head + b"\n".join(lines), changed, stamps[0])
+
+
+def property_value(packed: bytes, name: str) -> Any:
+    """Of an attribute that is a single Property."""
+    outline = outline_of(packed)
+    lines = packed[len(outline.head) :].split(b"\n")
+    return _decode(lines[outline.attributes[name][0].value_line])
 
 
 def outline_of(packed: bytes) -> Outline:

@@ -17,7 +17,7 @@ DELETED: Final = "delete"
 HISTORY_ONLY: Final = "history"
 
 
-class Revision(msgspec.Struct, array_like=True, tag=0):
+class Revision(msgspec.Struct, array_like=True, tag=0, omit_defaults=True):
     """The instances that one write gave an entity. A deleted one is null, and has `deletedAt`."""
 
     namespace: str
@@ -28,6 +28,7 @@ class Revision(msgspec.Struct, array_like=True, tag=0):
     types: list[str]
     attrs: Attributes
     expires_at: str | None = None
+    row_lags: bool = False  # the entity's row is sure to have it only once its history is folded
 
 
 class Notice(msgspec.Struct, array_like=True, tag=1):

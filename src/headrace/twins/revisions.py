@@ -7,7 +7,12 @@ from headrace.twins.model import SCOPE, VALUE_MEMBER, Attributes, Instance, null
 from headrace.twins.records import APPENDED, CREATED, DELETED, UPDATED, Revision
 from headrace.twins.times import format_instant
 
-_APPENDING: Final = ("appendAttrs", "updateBatch")
+_APPENDS: Final = ("appendAttrs", "updateBatch")
+
+
+def effect_of(operation: str) -> str:
+    """On an entity that exists before it and after it."""
+    return APPENDED if operation in _APPENDS else UPDATED
 
 
 def revision_of(change: Change) -> Revision:
@@ -22,7 +27,7 @@ def revision_of(change: Change) -> Revision:
     if before is None or after is None:
         effect = CREATED if before is None else DELETED
     else:
-        effect = APPENDED if change.operation in _APPENDING else UPDATED
+        effect = effect_of(change.operation)
     entity = change.entity
     return Revision(change.namespace, at, change.operation, effect, entity["id"], entity["type"], attrs)
 

@@ -12,6 +12,9 @@ class EntityStore(Protocol):
     async def load(self, namespace: str, entity_ids: Iterable[str]) -> None:
         """Make `get` able to answer for these, until the caller next waits."""
 
+    def is_loaded(self, namespace: str, entity_id: str) -> bool:
+        """Whether `load` would have nothing to do."""
+
     def get(self, namespace: str, entity_id: str) -> Entity | None: ...
 
     def packed(self, namespace: str, entity_id: str) -> bytes | None:
@@ -21,7 +24,13 @@ class EntityStore(Protocol):
         """None deletes it. Every later read sees the change."""
 
     def revalue(self, namespace: str, entity_id: str, change: Revaluation) -> None:
-        """As `put`, for what was just made of the entity's `packed` form."""
+        """For what was just made of the entity's `packed` form. A crash may undo it until `write_out`."""
+
+    def is_being_put(self, namespace: str, entity_id: str) -> bool:
+        """Whether it waits for the commit, so that another `put` costs next to nothing."""
+
+    def write_out(self, namespace: str, entity_id: str) -> None:
+        """Have this commit store all that `revalue` did to the entity."""
 
     async def query(self, namespace: str, query: EntityQuery, timeout_s: float) -> Page:
         """Raises `TimeoutError` past its limit, as `matching_ids` does."""

@@ -227,6 +227,20 @@ def test_what_was_answered_survives_a_crash(start_server):
         assert ngsi.find(q="flow==7") == ngsi.find(type="Pump") == ["1"]
 
 
+def test_new_values_survive_crashes_though_their_rows_were_not_yet_written(start_server):
+    server = start_server()
+    with Tenant(server.url) as ngsi:
+        ngsi.create(flow=prop(0), level=prop(0))
+        for value in (1, 2):
+            done(ngsi.patch(f"{PATH}/attrs", json={"flow": prop(-value), "level": prop(value)}))
+            done(ngsi.post(f"{PATH}/attrs", json={"flow": prop(value)}))
+            before = ngsi.read(options="sysAttrs")
+            server.crash_and_restart()
+            assert ngsi.read(options="sysAttrs") == before
+            assert (ngsi.find(q=f"flow=={value};level=={value}"), ngsi.find(q="flow<1")) == (["1"], [])
+        assert [each["value"] for each in ngsi.get(f"/temporal{PATH}").json()["flow"]] == [0, -1, 1, -2, 2]
+
+
 def test_what_older_clients_send(ngsi):
     older = link("https://uri.etsi.org/ngsi-ld/v1/ngsi-ld-core-context-v1.7.jsonld")
     pump = {"id": PUMP, "type": "Pump", "kind": {"type": "VocabularyProperty", "vocab": "Rotary"}}

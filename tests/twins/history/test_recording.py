@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import msgspec
 import pytest
@@ -25,6 +25,7 @@ from headrace.twins.journal import Journal
 from headrace.twins.jsonld.context import CORE
 from headrace.twins.packing import unpack
 from headrace.twins.projection import Projection
+from headrace.twins.query_documents import read_parameters
 from headrace.twins.records import DELETE_TEMPORAL
 from headrace.twins.rendering import View
 from headrace.twins.tenants import Tenants
@@ -165,6 +166,121 @@ async def test_readings_and_updates_of_one_entity_keep_their_order_through_crash
             more, offset = feed.read(twins.journal, "default", "TEMPORALENTITY", offset)
             events += more
         assert [event.data["flow"][0]["value"] for event in events] == list(range(next(seconds)))
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_a_crash_leaves_each_entity_as_it_was_whatever_waited_in_memory(store_place, seed):
+    chance, numbers, lagged = random.Random(seed), iter(range(1, 10**9)), 0
+    expected = {f"urn:x:{n}": {} for n in range(3)}
+
+    async def change(twins, entity_id):
+        roll, number, values = chance.random(), next(numbers), expected[entity_id]
+        names = chance.sample(["flow", "level"], chance.choice([1, 1, 2]))
+        written = {name: prop(number, observedAt=at(number)) for name in names}
+        if not values:
+            await twins.stored.write("createEntity", {"id": entity_id, "type": "Pump"} | written)
+        elif roll < 0.6:
+            await twins.stored.write("appendAttrs", {"id": entity_id} | written)
+        elif roll < 0.85:
+            is_late = names[0] in values and roll < 0.65
+            series = twins.recorder.readings.series("default", entity_id, "Pump", names[0])
+            series.add(
+                number, parse_instant(at(0 if is_late else number)), chance.choice([None, None, "BAD"])
+            )
+            names = [] if is_late else names[:1]
+        elif roll < 0.9:
+            await twins.stored.write("replaceEntity", {"id": entity_id, "type": "Pump"} | written)
+            values.clear()
+        elif roll < 0.93:
+            await twins.stored.write("deleteEntity", {"id": entity_id})
+            values.clear()
+            names = []
+        elif roll < 0.96:
+            twins.recorder.backlog.fold(("default", entity_id))
+            names = []
+        else:
+            with suppress(ResourceNotFound):
+                await twins.history.write(CALL, writes.TemporalWrite(DELETE_TEMPORAL, entity_id))
+            names = []
+        values.update(dict.fromkeys(names, number))
+
+    def values_of(entity):
+        attributes = entity["attrs"] if entity else {}
+        return {CORE.compact(name): instances[0]["value"] for name, instances in attributes.items()}
+
+    seen = {}
+    for _ in range(25):
+        async with recorded(store_place) as twins:
+            entities = twins.stored.entities
+            for entity_id, entity in seen.items():
+                assert entities.get("default", entity_id) == entity
+            if chance.random() < 0.7:
+                assert {each: values_of(entities.get("default", each)) for each in expected} == expected
+                for name in ("flow", "level"):
+                    for entity_id, values in expected.items():
+                        query = read_parameters({"q": f"{name}=={values.get(name, -1)}"}, CORE)
+                        found = await entities.matching_ids("default", query)
+                        assert found == ([entity_id] if name in values else [])
+            await asyncio.sleep(0.01 * chance.randrange(2))
+            for _ in range(chance.choice([2, 10, 40])):
+                await change(twins, entity_id := chance.choice(list(expected)))
+                if chance.random() < 0.25:
+                    assert values_of(entities.get("default", entity_id)) == expected[entity_id]
+                if chance.random() < 0.8:
+                    await on_disk(twins.stored.store.gate)
+            seen = {each: entities.get("default", each) for each in expected if chance.random() < 0.5}
+            await on_disk(twins.stored.store.gate)
+            lagged += sum(getattr(entry, "row_lags", False) for _, entry in twins.journal.unfolded())
+    assert lagged > 10
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_instances_that_are_folded_one_by_one_keep_their_ids_and_take_few_chunks(store_place, seed):
+    chance, known = random.Random(seed), []
+    seconds = chance.sample(range(1000), 300)
+    async with recorded(store_place) as twins:
+        for number, second in enumerate(seconds):
+            unit = {"unitCode": "A"} if chance.random() < 0.02 else {}
+            document = {"id": PUMP, "type": "Pump", "flow": prop(number, observedAt=at(second), **unit)}
+            await twins.stored.write("appendAttrs" if number else "createEntity", document)
+            if chance.random() < 0.7:
+                twins.recorder.backlog.fold(("default", PUMP))
+            if chance.random() < 0.1:
+                instances = await twins.read()
+                assert [each for each in known if each not in instances] == []
+                assert [each["value"] for each in instances] == sorted(
+                    range(number + 1), key=seconds.__getitem__
+                )
+                window = {"timerel": "between", "timeAt": at(second), "endTimeAt": at(second + 1)}
+                query, shape = EntityQuery(), Shape(View(CORE), Projection())
+                [found] = (
+                    await twins.history.query(CALL, query, parse_temporal_query(window), shape)
+                ).documents
+                assert found["flow"][0]["value"] == number
+                known = instances
+        newest = max(await twins.read(), key=lambda instance: instance["value"])
+        deletion = writes.TemporalWrite(
+            writes.DELETE_INSTANCE, PUMP, attribute=FLOW, instance_id=newest["instanceId"]
+        )
+        await twins.history.write(CALL, deletion)
+        assert sorted(await twins.values()) == list(range(299))
+        assert twins.rows("history_chunks") <= 3
+
+
+async def test_retention_reaches_the_last_instances_of_an_idle_series(store_place):
+    async with recorded(store_place, history={"retention": "10d"}) as twins:
+        await twins.stored.write("createEntity", {"id": PUMP, "type": "Pump", "flow": "first"})
+        for days, name, value in ((0, "flow", "secret"), (6, "level", 1), (12, "level", 2)):
+            twins.stored.clock.shift_ms = days * DAY_MS
+            twins.recorder.backlog.fold(("default", PUMP))
+            await twins.stored.write("appendAttrs", {"id": PUMP, name: value})
+            twins.recorder.backlog.fold(("default", PUMP))
+        for _ in range(2):
+            await twins.tidy()
+        read = twins.stored.store.read
+        stored = read("SELECT evolution FROM history_entities") + read("SELECT data FROM history_chunks")
+        assert stored
+        assert not any(b"secret" in data for (data,) in stored)
 
 
 async def test_retention_hides_at_once_and_then_frees_the_rows(store_place):

@@ -11,7 +11,8 @@ from headrace.access.principal import Principal
 from headrace.core.gate import Gate
 from headrace.core.loop_clock import LoopClock
 from headrace.wires.http.config import HttpConfig
-from headrace.wires.http.messages import HttpError, Response
+from headrace.wires.http.errors import HttpError
+from headrace.wires.http.messages import Response
 from headrace.wires.http.router import Router
 from headrace.wires.http.service import HttpService
 from headrace.wires.http.session import HttpSession

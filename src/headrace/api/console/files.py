@@ -6,7 +6,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from headrace.wires.http.messages import HttpError, Request, Response
+from headrace.wires.http.errors import HttpError
+from headrace.wires.http.messages import Request, Response
 from headrace.wires.http.router import Router
 
 _FOLDER = Path(__file__).with_name("static")

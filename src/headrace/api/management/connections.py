@@ -7,7 +7,7 @@ import msgspec
 
 from headrace.api.management.framework import Api, Call, View, shown
 from headrace.api.management.paging import Listing, Page, page
-from headrace.wires.http.messages import HttpError
+from headrace.wires.http.errors import HttpError
 from headrace.wires.mqtt.codes import ADMINISTRATIVE_ACTION
 from headrace.wires.mqtt.service import MqttService
 from headrace.wires.mqtt.session import Session

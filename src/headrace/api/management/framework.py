@@ -20,7 +20,8 @@ from headrace.access.principal import Kind, Verb
 from headrace.broker.errors import BrokerError, LimitReached, NotFound
 from headrace.twins.errors import NgsiError
 from headrace.twins.times import format_instant
-from headrace.wires.http.messages import HttpError, Request, Response
+from headrace.wires.http.errors import HttpError
+from headrace.wires.http.messages import Request, Response
 from headrace.wires.http.router import Router
 
 ROOT: Final = "/api/v1"

@@ -22,7 +22,8 @@ from headrace.twins.history.window import FAR_FUTURE, FAR_PAST, Period, Temporal
 from headrace.twins.jsonld.context import CORE
 from headrace.twins.query.types import parse_type_selection
 from headrace.twins.readings import attribute_name
-from headrace.wires.http.messages import HttpError, Response
+from headrace.wires.http.errors import HttpError
+from headrace.wires.http.messages import Response
 
 _METHODS: Final = {
     "avg": "avg",

@@ -12,7 +12,7 @@ from msgspec import Meta
 
 from headrace.api.management.framework import Call, Input, View, shown
 from headrace.core.clock import Clock, Timer
-from headrace.wires.http.messages import HttpError
+from headrace.wires.http.errors import HttpError
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from headrace.routes.processor import Processor
 from headrace.routes.redaction import redacted
 from headrace.routes.simulation import try_message
 from headrace.routes.stats import route_stats
-from headrace.wires.http.messages import HttpError
+from headrace.wires.http.errors import HttpError
 
 
 class LocalRoutes:

@@ -13,7 +13,7 @@ from headrace.broker.namespace import Namespace
 from headrace.broker.properties import FixedPoint, Properties, Timestamp
 from headrace.routes import payloads
 from headrace.routes.item import PLAIN, PROTOBUF, Unprocessable
-from headrace.wires.http.messages import HttpError
+from headrace.wires.http.errors import HttpError
 from headrace.wires.mqtt.topics import filter_fault, name_fault
 
 SHOWN_BYTES_MAX: Final = 256 << 10

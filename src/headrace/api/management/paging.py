@@ -7,7 +7,7 @@ from typing import Annotated, Any, Generic, TypeVar
 from msgspec import Meta, Struct
 
 from headrace.api.management.framework import Input, View, shown
-from headrace.wires.http.messages import HttpError
+from headrace.wires.http.errors import HttpError
 
 Row = TypeVar("Row", bound=Struct)
 Item = TypeVar("Item")

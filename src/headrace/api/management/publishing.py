@@ -21,7 +21,7 @@ from headrace.broker.keys import swap_separators
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.properties import Properties
-from headrace.wires.http.messages import HttpError
+from headrace.wires.http.errors import HttpError
 
 _TAPS_MAX: Final = 32
 _TAPPED_MAX: Final = 10_000

@@ -15,7 +15,7 @@ from headrace.broker.log import Log, Slice
 from headrace.broker.queue import Queue
 from headrace.broker.stored_stream import StoredStream
 from headrace.broker.stream import Stream
-from headrace.wires.http.messages import HttpError
+from headrace.wires.http.errors import HttpError
 
 _PEEKED_BYTES_MAX: Final = 64 << 10
 _BINDINGS_SHOWN_MAX: Final = 1000

@@ -12,6 +12,7 @@ from headrace.broker.namespace import Namespace
 from headrace.broker.queue import Queue
 from headrace.core.waiting import on_disk
 from headrace.routes import dead_letters
+from headrace.routes.intake import queue_name
 
 _PER_COMMIT: Final = 500
 _PASSED_OVER_MAX: Final = 1000
@@ -73,7 +74,7 @@ def _send_back(call: Call, namespace: Namespace, queue: Queue, letter: Message) 
     home: Source | None
     route = str(headers.get("x-route"))
     if queue.name == dead_letters.queue_name(route):  # elsewhere, the header is only a client's word
-        place, home = f"route {shown(route)}", namespace.sources.get(f"$route/{route}")
+        place, home = f"route {shown(route)}", namespace.sources.get(queue_name(route))
         is_allowed = call.may("write", "topic", letter.topic)
         message.properties = None
     elif (death := _last_death(headers)) is not None:

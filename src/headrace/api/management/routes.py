@@ -7,7 +7,7 @@ from msgspec import field, structs
 from headrace.api.management.framework import Api, Call, View, shown
 from headrace.api.management.messages import GivenPayload, checked_topic
 from headrace.api.management.paging import Listing, Page, page
-from headrace.wires.http.messages import HttpError
+from headrace.wires.http.errors import HttpError
 
 
 class StageRow(View):

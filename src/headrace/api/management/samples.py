@@ -7,6 +7,7 @@ from headrace.api.management.routes import RouteRow
 from headrace.broker.broker import Broker
 from headrace.broker.queue import Queue
 from headrace.broker.stored_stream import StoredStream
+from headrace.routes.intake import queue_name
 from headrace.sinks.service import Sinks
 from headrace.twins.facade import Twins
 from headrace.wires.http.service import HttpService
@@ -19,7 +20,7 @@ def broker_samples(broker: Broker, mqtt: MqttService) -> list[Sample]:
     runtime, namespaces = broker.runtime, broker.namespaces.values()
     sources = [source for namespace in namespaces for source in namespace.sources.values()]
     queues = [source for source in sources if isinstance(source, Queue)]
-    backlog = sum(queue.depth() for queue in queues if not queue.name.startswith("$route/"))
+    backlog = sum(queue.depth() for queue in queues if not queue.name.startswith(queue_name("")))
     return [
         *(("alarm", (reason,), 1) for reason in runtime.flow.alarms),
         *(("received_total", (wire,), each.received) for wire, each in runtime.traffic.items()),

@@ -7,7 +7,7 @@ from headrace.api.management.leases import Leases, Opened, Polled, Polling
 from headrace.api.management.messages import checked_topic
 from headrace.api.management.tracing import Selection, Step, Tracer, Watch
 from headrace.core.clock import Clock
-from headrace.wires.http.messages import HttpError
+from headrace.wires.http.errors import HttpError
 
 _TRACES_MAX: Final = 16
 

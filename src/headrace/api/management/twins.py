@@ -17,7 +17,7 @@ from headrace.twins.query_documents import read_parameters
 from headrace.twins.rendering import View as Rendering
 from headrace.twins.rendering import render_entity
 from headrace.twins.tenants import check_tenant_name
-from headrace.wires.http.messages import HttpError
+from headrace.wires.http.errors import HttpError
 
 Types = Annotated[str, Meta(description="An NGSI-LD type selection.")]
 Condition = Annotated[str, Meta(description="An NGSI-LD query, such as `speed>1400`.")]

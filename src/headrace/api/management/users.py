@@ -10,7 +10,7 @@ from headrace.access.service import Access, Ticket
 from headrace.access.users import UserError
 from headrace.api.management.framework import Api, Call, View, shown
 from headrace.api.management.paging import Listing, Page, page
-from headrace.wires.http.messages import HttpError
+from headrace.wires.http.errors import HttpError
 
 
 class UserRow(View):

@@ -1,6 +1,5 @@
 """The batch operations (6.14-17, 6.31). An invalid item fails alone, and the others are carried out."""
 
-from dataclasses import replace
 from typing import Any
 
 from headrace.api.ngsi_ld.common import Api
@@ -30,14 +29,15 @@ async def upsert(x: Exchange) -> Response:
     options = set(x.options(["replace", "update"]))
     if len(options) > 1:
         raise BadRequestData("options: choose one of replace and update")
-    updates = "update" in options
-    return await _batch(
-        x, Write("upsertBatch", "", replace=not updates), MEMBER_NULLS if updates else NO_NULLS
-    )
+    pattern = Write("upsertBatch", "")
+    pattern.replace = "update" not in options
+    return await _batch(x, pattern, NO_NULLS if pattern.replace else MEMBER_NULLS)
 
 
 async def update(x: Exchange) -> Response:
-    return await _batch(x, Write("updateBatch", "", overwrite=not x.options(["noOverwrite"])), MEMBER_NULLS)
+    pattern = Write("updateBatch", "")
+    pattern.overwrite = not x.options(["noOverwrite"])
+    return await _batch(x, pattern, MEMBER_NULLS)
 
 
 async def merge(x: Exchange) -> Response:
@@ -77,10 +77,12 @@ async def _batch(x: Exchange, pattern: Write, nulls: int) -> Response:
 
 async def _write(x: Exchange, item: Any, pattern: Write, nulls: int) -> Write:
     if pattern.operation == "deleteBatch":
-        return replace(pattern, entity_id=checked_uri(item, "id"))
+        return pattern.with_(entity_id=checked_uri(item, "id"))
     context = await x.take_context(item) if isinstance(item, dict) else x.context
     may_create = pattern.operation in ("createBatch", "upsertBatch")
     fragment = expand_entity(item, context, nulls) if may_create else expand_fragment(item, context, nulls)
     if "id" not in fragment:
         raise BadRequestData("id is missing; each entity of a batch needs one")
-    return replace(pattern, entity_id=fragment["id"], fragment=fragment, context=context)
+    write = pattern.with_(entity_id=fragment["id"], fragment=fragment)
+    write.context = context
+    return write

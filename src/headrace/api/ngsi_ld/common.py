@@ -19,7 +19,8 @@ from headrace.twins.errors import (
 from headrace.twins.facade import Twins
 from headrace.twins.jsonld.context import CORE
 from headrace.twins.tenants import check_tenant_name
-from headrace.wires.http.messages import HttpError, Request, Response
+from headrace.wires.http.errors import HttpError
+from headrace.wires.http.messages import Request, Response
 from headrace.wires.http.router import Router
 
 Handler = Callable[[Exchange], Awaitable[Response]]

@@ -29,7 +29,8 @@ def add_routes(api: Api) -> None:
 
 def write_of(x: Exchange, operation: str, fragment: Entity | None = None) -> Write:
     """A write to the entity that the path names."""
-    write = Write(operation, x.uri(), fragment or {"attrs": {}}, types=types_of(x))
+    write = Write(operation, x.uri(), fragment)
+    write.types = types_of(x)
     if write.fragment.get("id", write.entity_id) != write.entity_id:
         raise BadRequestData(f"id: the body names {write.fragment['id']}, but the path {write.entity_id}")
     return write

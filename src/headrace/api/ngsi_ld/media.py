@@ -1,13 +1,15 @@
 """The headers that say how a body is written: Accept, Content-Type, Link and Prefer (6.3.4-6)."""
 
 import re
+from codecs import BOM_UTF8
 from functools import lru_cache
 from typing import Any, Final
 
 import msgspec
 
 from headrace.twins.errors import BadRequestData, InvalidRequest
-from headrace.wires.http.messages import HttpError, Request
+from headrace.wires.http.errors import HttpError
+from headrace.wires.http.messages import Request
 
 JSON: Final = "application/json"
 JSON_LD: Final = "application/ld+json"
@@ -50,12 +52,12 @@ def body_type(request: Request) -> str:
 
 def decoded(body: bytes) -> Any:
     try:
-        document = _decode(body.removeprefix(b"\xef\xbb\xbf"))
+        document = _decode(body[len(BOM_UTF8) :] if body.startswith(BOM_UTF8) else body)
     except ValueError as error:
         raise InvalidRequest(f"the body is not JSON in UTF-8: {error}") from None
     except RecursionError:
         raise _too_deep() from None
-    if body.count(b"{") + body.count(b"[") > JSON_DEPTH_MAX:
+    if len(body) > 2 * JSON_DEPTH_MAX and body.count(b"{") + body.count(b"[") > JSON_DEPTH_MAX:
         level = [document]
         for _ in range(JSON_DEPTH_MAX + 1):
             level = [

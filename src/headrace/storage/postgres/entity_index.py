@@ -10,17 +10,20 @@ from typing import Final
 import msgspec
 
 from headrace.storage.entity_buffer import RowChange
-from headrace.storage.index_changes import IndexChanges
+from headrace.storage.index_changes import IndexChanges, value_keys
+from headrace.storage.kept_rows import Row
 from headrace.storage.postgres.places import geometries_of, well_known_binary
 from headrace.storage.postgres.store import Store
 from headrace.storage.postgres.values import decoded, digest_of, encoded
 from headrace.twins.index_plan import Key
+from headrace.twins.packing import outline_of
 
 _ADD_COUNT: Final = """
 INSERT INTO twin_census VALUES ($1, $2, $3, $4, $5, $6)
 ON CONFLICT (namespace_key, key) DO UPDATE SET count = twin_census.count + excluded.count
 """
 _DROP_COUNT: Final = "DELETE FROM twin_census WHERE namespace_key = $1 AND key = $2 AND count = 0"
+_ADD_KEY: Final = "INSERT INTO twin_keys VALUES ($1, $2, $3)"
 _SIGN: Final = 1 << 63
 
 
@@ -48,7 +51,7 @@ def update_indexes(store: Store, changes: list[RowChange]) -> None:
         [(name, row, sortable(key)) for name, row, old, new in index.rekeyed for key in old - new],
     )
     store.write_many(
-        "INSERT INTO twin_keys VALUES ($1, $2, $3)",
+        _ADD_KEY,
         [(name, row, sortable(key)) for name, row, old, new in index.rekeyed for key in new - old],
     )
     for change, attribute in index.moved:
@@ -59,6 +62,16 @@ def update_indexes(store: Store, changes: list[RowChange]) -> None:
             store.write(_ADD_COUNT, (*key, types, attribute, kind, count))
         if count < 0:
             store.write(_DROP_COUNT, key)
+
+
+def update_values(store: Store, rows: list[Row]) -> None:
+    changes = [
+        (name_of(row.namespace, iri), row.number, value_keys(row, iri))
+        for row in rows
+        for iri in outline_of(row.body).names_in(row.changed)
+    ]
+    store.write_many("DELETE FROM twin_keys WHERE name = $1 AND entity = $2", [each[:2] for each in changes])
+    store.write_many(_ADD_KEY, [(name, row, sortable(key)) for name, row, keys in changes for key in keys])
 
 
 async def read_census(store: Store, namespace: str) -> list[tuple[list[str], str, str, int]]:

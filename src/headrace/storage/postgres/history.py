@@ -12,10 +12,10 @@ from typing import Any, Final, TypeVar
 import msgspec
 
 from headrace.storage.postgres.history_partitions import Partitions
-from headrace.storage.postgres.history_reader import CHUNK, PostgresHistoryReader, chunk_of, decode_evolution
+from headrace.storage.postgres.history_reader import CHUNK, PostgresHistoryReader, decode_evolution
 from headrace.storage.postgres.store import Store
 from headrace.storage.postgres.values import decoded, digest_of, key_of
-from headrace.twins.history.chunks import Chunk
+from headrace.twins.history.chunks import Chunk, chunk_of
 from headrace.twins.history.evolution import Evolution, HistoryReader, SeriesHead
 from headrace.twins.history.totals import plain_numbers
 
@@ -48,6 +48,10 @@ class PostgresHistory:
         # A fold reads an evolution and then the last chunk of each series, so those are read together.
         self._heads: list[SeriesHead] = []
         self._read_ahead: dict[int, Any] = {}
+
+    def tail_bytes_max(self) -> int:
+        """SQL adds up only what is in chunks."""
+        return 0
 
     def evolution(self, namespace: str, entity_id: str) -> Evolution | None:
         sql = "SELECT evolution FROM history_entities WHERE namespace_key = $1 AND key = $2"

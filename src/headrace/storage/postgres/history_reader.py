@@ -8,7 +8,7 @@ import msgspec
 
 from headrace.storage.postgres.readers import Snapshot
 from headrace.storage.postgres.values import KEY_PREFIX_BYTES, digest_of, key_of
-from headrace.twins.history.chunks import Chunk
+from headrace.twins.history.chunks import Chunk, chunk_of
 from headrace.twins.history.evolution import Evolution
 from headrace.twins.history.totals import Slicing, Totals
 
@@ -73,14 +73,6 @@ class PostgresHistoryReader:
         if self._snapshot.fetch(_NOT_PLAIN, (*in_range, slicing.observed_only)):
             return None
         return map(_totals_of, self._snapshot.stream(_TOTALS, (*in_range, slicing.origin, slicing.width)))
-
-
-def chunk_of(row: Any) -> Chunk:
-    chunk = Chunk()
-    chunk.row, chunk.first_number, chunk.count = row[:3]
-    chunk.time_min, chunk.time_max, chunk.stamp_min, chunk.stamp_max = row[3:7]
-    chunk.load(row[7])
-    return chunk
 
 
 def _totals_of(row: Any) -> Totals:

@@ -1,6 +1,5 @@
 """The embedded store behind each storage protocol."""
 
-from headrace.storage.sqlite import twin_journal
 from headrace.storage.sqlite.entities import SqliteEntities
 from headrace.storage.sqlite.history import SqliteHistory
 from headrace.storage.sqlite.journal import SqliteJournal
@@ -8,6 +7,7 @@ from headrace.storage.sqlite.routes import SqliteRouteStorage
 from headrace.storage.sqlite.sinks import SqliteSinkLedger
 from headrace.storage.sqlite.store import Store
 from headrace.storage.sqlite.twin_documents import SqliteDocuments
+from headrace.storage.sqlite.twin_journal import SqliteTwinJournal
 from headrace.storage.sqlite.twin_notifications import SqliteBacklogs
 
 
@@ -34,8 +34,8 @@ class SqliteBackend:
     def history(self) -> SqliteHistory:
         return SqliteHistory(self.store)
 
-    def twin_journal(self) -> twin_journal.SqliteJournal:
-        return twin_journal.SqliteJournal(self.store)
+    def twin_journal(self) -> SqliteTwinJournal:
+        return SqliteTwinJournal(self.store)
 
     def notification_backlogs(self) -> SqliteBacklogs:
         return SqliteBacklogs(self.store)

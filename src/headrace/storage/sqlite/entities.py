@@ -12,7 +12,7 @@ from typing import Any, Final, TypeVar
 import apsw
 
 from headrace.storage.entity_buffer import EntityBuffer, RowChange
-from headrace.storage.kept_rows import ABSENT, StoredRow
+from headrace.storage.kept_rows import Row
 from headrace.storage.page_reader import PageReader
 from headrace.storage.sqlite.entity_index import EntityIndex
 from headrace.storage.sqlite.entity_search import Search
@@ -44,10 +44,13 @@ class SqliteEntities:
         store.write(_SCHEMA)
         self._index = EntityIndex(store)
         last_row = store.read("SELECT coalesce(max(entity), 0) FROM twin_entities")[0][0]
-        self._buffer = EntityBuffer(store.gate, last_row, self._read, self._write)
+        self._buffer = EntityBuffer(store.gate, last_row, self._read, self._write, self._write_values)
 
     async def load(self, namespace: str, entity_ids: Iterable[str]) -> None:
         """Nothing to wait for: `get` reads the file itself."""
+
+    def is_loaded(self, namespace: str, entity_id: str) -> bool:
+        return True
 
     def get(self, namespace: str, entity_id: str) -> Entity | None:
         return self._buffer.get(namespace, entity_id)
@@ -60,6 +63,12 @@ class SqliteEntities:
 
     def revalue(self, namespace: str, entity_id: str, change: Revaluation) -> None:
         self._buffer.revalue(namespace, entity_id, change)
+
+    def is_being_put(self, namespace: str, entity_id: str) -> bool:
+        return self._buffer.is_being_put(namespace, entity_id)
+
+    def write_out(self, namespace: str, entity_id: str) -> None:
+        self._buffer.write_out(namespace, entity_id)
 
     async def query(self, namespace: str, query: EntityQuery, timeout_s: float) -> Page:
         return await self._run(namespace, query, _Reader.page, timeout_s)
@@ -76,10 +85,11 @@ class SqliteEntities:
         sql = "SELECT due, namespace, id FROM twin_entities WHERE due IS NOT NULL ORDER BY due LIMIT ?"
         return self._store.read(sql, (count,))
 
-    def _read(self, namespace: str, entity_id: str) -> StoredRow:
+    def _read(self, namespace: str, entity_id: str) -> Row:
         self._store.expect_reads()
         rows = self._store.read(_BY_ID, (namespace, entity_id))
-        return rows[0] if rows else ABSENT
+        number, body = rows[0] if rows else (0, b"")
+        return Row(namespace, entity_id, number, body)
 
     def _write(self, changes: list[RowChange]) -> None:
         inserts, updates, deletes = [], [], []
@@ -98,10 +108,15 @@ class SqliteEntities:
             self._store.write_many("INSERT INTO twin_entities VALUES (?, ?, ?, ?, ?)", inserts)
         self._index.update(changes)
 
+    def _write_values(self, rows: list[Row]) -> None:
+        sql = "UPDATE twin_entities SET body = ? WHERE entity = ?"
+        self._store.write_many(sql, [(row.body, row.number) for row in rows])
+        self._index.revalue(rows)
+
     async def _run(
         self, namespace: str, query: EntityQuery, read: Callable[["_Reader"], T], timeout_s: float
     ) -> T:
-        self._buffer.flush()
+        await self._buffer.catch_up()
         self._store.expect_reads()
         size = self._buffer.last_row
         wanted = query.offset + query.limit if query.order is None and not query.count else size

@@ -8,11 +8,13 @@ from typing import Any, Final
 import msgspec
 
 from headrace.storage.entity_buffer import RowChange
-from headrace.storage.index_changes import IndexChanges
-from headrace.storage.sqlite.key_upkeep import KeyUpkeep
+from headrace.storage.index_changes import IndexChanges, value_keys
+from headrace.storage.kept_rows import Row
+from headrace.storage.sqlite.key_upkeep import KeyUpkeep, Rekeying
 from headrace.storage.sqlite.store import Store
 from headrace.twins.index_plan import location_box
 from headrace.twins.model import LOCATION
+from headrace.twins.packing import outline_of
 
 _SCHEMA: Final = """
 CREATE TABLE IF NOT EXISTS twin_names (
@@ -72,6 +74,16 @@ class EntityIndex:
         self._move([change for change, attribute in index.moved if attribute == LOCATION])
         self._write(_ADD_COUNT, [(*key, count) for key, count in index.counts.items() if count])
         self._write(_DROP_COUNT, [key for key, count in index.counts.items() if count < 0])
+
+    def revalue(self, rows: list[Row]) -> None:
+        changes: list[Rekeying] = []
+        for row in rows:
+            for iri in outline_of(row.body).names_in(row.changed):
+                name = self.name(row.namespace, iri)
+                if self.keys.follows(name):
+                    keys = value_keys(row, iri)
+                    changes.append((name, row.number, keys, keys))
+        self.keys.replace(changes)
 
     def census(self, namespace: str) -> list[tuple[list[str], str, str, int]]:
         sql = "SELECT types, attribute, kind, count FROM twin_census WHERE namespace = ?"

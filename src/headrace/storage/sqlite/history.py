@@ -7,7 +7,7 @@ import apsw
 import msgspec
 
 from headrace.storage.sqlite.store import Store
-from headrace.twins.history.chunks import Chunk
+from headrace.twins.history.chunks import Chunk, chunk_of
 from headrace.twins.history.evolution import Evolution, HistoryReader
 from headrace.twins.history.totals import Slicing
 
@@ -50,21 +50,39 @@ class SqliteHistory:
         self._store = store
         store.write(_SCHEMA)
         self._last_row: int = store.read("SELECT coalesce(max(row), 0) FROM history_chunks")[0][0]
+        # A fold stores what it has just read, and need not look for the row again.
+        self._last_read: Evolution | None = None
+        self._last_read_namespace = ""
+        self._last_read_row = 0
+
+    def tail_bytes_max(self) -> int:
+        """So that the row stays within a page."""
+        return 3072
 
     def evolution(self, namespace: str, entity_id: str) -> Evolution | None:
-        rows = self._store.read(
-            "SELECT evolution FROM history_entities WHERE namespace = ? AND id = ?", (namespace, entity_id)
-        )
-        return _decode(rows[0][0]) if rows else None
+        sql = "SELECT rowid, evolution FROM history_entities WHERE namespace = ? AND id = ?"
+        rows = self._store.read(sql, (namespace, entity_id))
+        if not rows:
+            return None
+        self._last_read_row, data = rows[0]
+        evolution = self._last_read = _decode(data)
+        self._last_read_namespace = namespace
+        return evolution
 
     def put_evolution(self, namespace: str, evolution: Evolution) -> None:
+        types, data = " ".join(evolution.types), _encode(evolution)
+        if evolution is self._last_read and namespace == self._last_read_namespace:
+            sql = "UPDATE history_entities SET types = ?, evolution = ? WHERE rowid = ?"
+            self._store.write(sql, (types, data, self._last_read_row))
+            return
         self._store.write(
             "INSERT INTO history_entities VALUES (?, ?, ?, ?)"
             " ON CONFLICT DO UPDATE SET types = excluded.types, evolution = excluded.evolution",
-            (namespace, evolution.id, " ".join(evolution.types), _encode(evolution)),
+            (namespace, evolution.id, types, data),
         )
 
     def delete_evolution(self, namespace: str, entity_id: str) -> None:
+        self._last_read = None
         self._store.write(
             "DELETE FROM history_entities WHERE namespace = ? AND id = ?", (namespace, entity_id)
         )
@@ -82,7 +100,7 @@ class SqliteHistory:
 
     def chunk_at(self, key: int, row: int) -> Chunk | None:
         rows = self._store.read(_CHUNK_AT, (row, key)) if row else []
-        return _chunk(rows[0]) if rows else None
+        return chunk_of(rows[0]) if rows else None
 
     def chunk_holding(self, key: int, number: int) -> Chunk | None:
         [(row, _)] = self._store.read(
@@ -154,7 +172,7 @@ class _Reader:
         # The order is settled within the index, and only then is each chunk fetched.
         sql = f"SELECT row {_OF_SERIES} AND {high} >= ? AND {low} < ? ORDER BY {order}"
         for (row,) in self._db.execute(sql, (key, start, end)):
-            yield _chunk(self._db.execute(_CHUNK_AT, (row, key)).fetchall()[0])
+            yield chunk_of(self._db.execute(_CHUNK_AT, (row, key)).fetchall()[0])
 
     def series_within(self, keys: list[int], by_stamp: bool, start: int, end: int, mark: bytes) -> set[int]:
         low, high = ("stamp_min", "stamp_max") if by_stamp else ("time_min", "time_max")
@@ -166,11 +184,3 @@ class _Reader:
 
     def totals(self, key: int, slicing: Slicing) -> None:
         """SQLite cannot look into a chunk."""
-
-
-def _chunk(row: Any) -> Chunk:
-    chunk = Chunk()
-    chunk.row, chunk.first_number, chunk.count = row[:3]
-    chunk.time_min, chunk.time_max, chunk.stamp_min, chunk.stamp_max = row[3:7]
-    chunk.load(row[7])
-    return chunk

@@ -34,6 +34,8 @@ class KeyUpkeep:
 
     def can_compare(self, name: int) -> bool:
         """A query wants this attribute's values."""
+        if name not in self._compared_ms and len(self._compared_ms) >= _NAMES_COUNTED_MAX:
+            del self._compared_ms[next(iter(self._compared_ms))]
         self._compared_ms[name] = self._store.gate.clock.monotonic_ms()
         if name not in self._stale:
             return True
@@ -44,9 +46,9 @@ class KeyUpkeep:
         return False
 
     def write(self, changes: list[Rekeying]) -> None:
-        self._replace([each for each in changes if not (each[2] and each[3]) or self._follows(each[0])])
+        self.replace([each for each in changes if not (each[2] and each[3]) or self.follows(each[0])])
 
-    def _follows(self, name: int) -> bool:
+    def follows(self, name: int) -> bool:
         """Counts a change of value, and says whether the index is to have it."""
         if name in self._stale:
             return name in self._mended_through
@@ -61,7 +63,7 @@ class KeyUpkeep:
                 self._store.write("UPDATE twin_names SET stale = 1 WHERE name = ?", (name,))
         return True
 
-    def _replace(self, changes: list[Rekeying]) -> None:
+    def replace(self, changes: list[Rekeying]) -> None:
         gone = [(name, row) for name, row, old, _ in changes if old]
         if gone:
             self._store.write_many("DELETE FROM twin_keys WHERE name = ? AND entity = ?", gone)
@@ -79,7 +81,7 @@ class KeyUpkeep:
             return
         name, through = next(iter(self._mended_through.items()))
         changes = self._keys_after(name, through)
-        self._replace(changes)
+        self.replace(changes)
         if changes:
             self._mended_through[name] = changes[-1][1]
         else:

@@ -26,7 +26,7 @@ _BATCHES = "SELECT first, next, at, position, data FROM twin_journal"
 _decode_source = msgspec.msgpack.Decoder(Source).decode
 
 
-class SqliteJournal:
+class SqliteTwinJournal:
     def __init__(self, store: Store) -> None:
         self._store = store
         store.write(_SCHEMA)

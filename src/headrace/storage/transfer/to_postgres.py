@@ -9,10 +9,11 @@ import msgspec
 from headrace.core.loop_clock import LoopClock
 from headrace.storage.errors import StoreError
 from headrace.storage.postgres.backend import PostgresBackend
-from headrace.storage.postgres.history_reader import chunk_of, decode_evolution
+from headrace.storage.postgres.history_reader import decode_evolution
 from headrace.storage.transfer import records
 from headrace.storage.transfer.records import Record, TwinsRecord
 from headrace.storage.transfer.writers import write_broker, write_route, write_sink_part
+from headrace.twins.history.chunks import chunk_of
 from headrace.twins.journal import Batch
 from headrace.twins.packing import unpack
 from headrace.twins.records import Source

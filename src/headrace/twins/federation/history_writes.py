@@ -39,14 +39,9 @@ class HistoryWrites:
     async def write(self, call: Call, write: TemporalWrite) -> BatchResult:
         types = write.fragment.get("type", [])
         demand = Demand([Selector(any_of(types), [write.entity_id])], time_range=TimeRange())
-        whole = Write(
-            write.operation,
-            write.entity_id,
-            write.fragment,
-            write.attribute,
-            write.dataset_id,
-            write.delete_all,
-        )
+        whole = Write(write.operation, write.entity_id, write.fragment)
+        whole.attribute, whole.dataset_id = write.attribute, write.dataset_id
+        whole.delete_all = write.delete_all
         plan = Plan(whole, self._forwarder.writers(call, demand, write.operation))
         if not plan.parts:
             return await self._local.write(call, write)

@@ -1,6 +1,5 @@
 """Which part of a write goes to which source, and what is left for this broker (4.3.6.3)."""
 
-from dataclasses import replace
 from typing import Final
 
 from headrace.twins.calls import Write
@@ -33,6 +32,6 @@ class Plan:
 
 def _with_only(write: Write, names: list[str]) -> Write:
     attributes = write.fragment["attrs"]
-    return replace(
-        write, fragment={**write.fragment, "attrs": {n: attributes[n] for n in names if n in attributes}}
+    return write.with_(
+        fragment={**write.fragment, "attrs": {n: attributes[n] for n in names if n in attributes}}
     )

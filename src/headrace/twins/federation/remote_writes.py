@@ -1,6 +1,5 @@
 """One write, or one batch, as a request to a context source, and what came of it."""
 
-from dataclasses import replace
 from typing import Any, Final
 
 from headrace.twins.calls import Call, Write
@@ -48,7 +47,7 @@ class RemoteWrites:
         outcome = Outcome(source, write, not_offered(source, write.operation))
         for operation in operations:
             if operation in source.operations:
-                outcome = await self._single(call, source, replace(write, operation=operation))
+                outcome = await self._single(call, source, write.with_(operation=operation))
                 if not isinstance(outcome.error, AlreadyExists):
                     break
         return outcome

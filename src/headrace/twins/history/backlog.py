@@ -9,9 +9,9 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Final
 
-from headrace.twins.history.chunks import Chunk
-from headrace.twins.history.evolution import Evolution, HistoryStore, SeriesHead, SeriesName
+from headrace.twins.history.evolution import Evolution, HistoryStore
 from headrace.twins.history.pending import NO_TRACKS, Key, Kinds, Pending, Track
+from headrace.twins.history.placing import Placer
 from headrace.twins.history.shapes import split
 from headrace.twins.journal import Journal
 from headrace.twins.records import DELETED, HISTORY_ONLY, Revision
@@ -22,10 +22,9 @@ _JOURNAL_BYTES_MIN: Final = 16 << 20
 _JOURNAL_BYTES_PER_TRACK: Final = 1024
 _AGE_MAX_US: Final = 60_000_000
 
+_TRACKS_FOLDED_TOGETHER: Final = 256  # so that neighbours go in one commit, and most commits have no fold
 _STEP_CHUNKS: Final = 64
 _JOURNAL_BYTES_PER_STEP_CHUNK: Final = 256
-_OWN_CHUNK_FROM: Final = 16  # fewer instances than this join the series' last chunk
-_CHUNK_AGE_MAX_US: Final = 86_400_000_000  # retention deletes whole chunks
 _CREATED_AT: Final = attrgetter("created_at")
 
 
@@ -33,7 +32,7 @@ class Backlog:
     def __init__(self, store: HistoryStore, journal: Journal) -> None:
         self.before_fold: Callable[[str, str], None] = lambda namespace, entity_id: None
         self.tracks = 0
-        self.instances_folded = 0
+        self.placer = Placer(store, journal.now)
         self._store = store
         self._journal = journal
         self._pending: OrderedDict[Key, Pending] = OrderedDict()  # the oldest first
@@ -41,7 +40,7 @@ class Backlog:
         self._kinds = Kinds()
         self._round: list[Key] = []  # the next to fold is the last
         self._due_before = journal.next_offset  # what is replayed is folded first
-        self._last_key = store.highest_key()
+        self._is_crowded = False
         self._new_tracks = 0
         self._stepped_at = journal.position
 
@@ -128,79 +127,48 @@ class Backlog:
 
     def fold(self, key: Key) -> int:
         """Returns how much work that was, in chunks."""
-        if key not in self._pending:
+        pending = self._pending.get(key)
+        if pending is None:
             return 0
         namespace, entity_id = key
         self.before_fold(namespace, entity_id)
-        pending = self._pending[key]
-        self._sort_loose(pending)
-        self.discard(key)
         evolution = self._store.evolution(namespace, entity_id)
         if evolution is None:
             evolution = Evolution(entity_id, [], pending.first_at, pending.last_at)
         _update(evolution, pending)
-        work = self.place(evolution, {name: track.take() for name, track in pending.tracks.items()})
-        pending.tracks = NO_TRACKS
+        for kind, time, stamp, value in pending.take_loose():
+            name, dataset_id, shape = self._kinds.by_number[kind]
+            series = name, dataset_id
+            if series not in pending.tracks and self.placer.trail(
+                evolution, series, shape, (time, stamp, value)
+            ):
+                continue
+            self.track(pending, name, dataset_id).add(time, stamp, value, shape)
+        self.discard(key)
+        work = 1
+        if pending.tracks:
+            work += self.placer.place(
+                evolution, {name: track.take() for name, track in pending.tracks.items()}
+            )
+            pending.tracks = NO_TRACKS
         evolution.folded_before = self._journal.next_offset
         self._store.put_evolution(namespace, evolution)
         return work
 
-    def place(self, evolution: Evolution, series: dict[SeriesName, list[Chunk]]) -> int:
-        """Store new chunks. The caller then stores `evolution`. Returns the work, as `fold` does."""
-        heads = {(head.name, head.dataset_id): head for head in evolution.series}
-        placed: list[tuple[SeriesHead, Chunk]] = []
-        for name, chunks in series.items():
-            head = heads.get(name)
-            for index, chunk in enumerate(chunks):
-                if not chunk.count:
-                    continue
-                if head is None:
-                    head = SeriesHead(name[0], name[1], self._new_key())
-                    evolution.series.append(head)
-                evolution.modified_at = max(evolution.modified_at, chunk.stamp_max)
-                placed.append((head, self._placed(head, chunk, index == 0)))
-        self._store.put_chunks([(head.key, chunk) for head, chunk in placed])
-        for head, chunk in placed:
-            head.last_row = chunk.row
-        return len(placed) + 1
-
     def _sort_loose(self, pending: Pending) -> None:
-        if pending.loose_count:
-            for kind, time, stamp, value in pending.take_loose():
-                name, dataset_id, shape = self._kinds.by_number[kind]
-                self.track(pending, name, dataset_id).add(time, stamp, value, shape)
-
-    def _new_key(self) -> int:
-        """Keys follow the clock, so that the instanceIds of two brokers differ."""
-        self._last_key = max(self._last_key + 1, self._journal.now())
-        return self._last_key
-
-    def _placed(self, head: SeriesHead, chunk: Chunk, is_first: bool) -> Chunk:
-        """Numbers the chunk's instances, and returns the chunk that holds them."""
-        chunk.first_number = head.next_number
-        head.next_number += chunk.count
-        self.instances_folded += chunk.count
-        is_small = is_first and chunk.count < _OWN_CHUNK_FROM
-        last = self._store.chunk_at(head.key, head.last_row) if is_small else None
-        if (
-            last is None
-            or last.first_number + last.count != chunk.first_number
-            or chunk.stamp_max - last.stamp_min > _CHUNK_AGE_MAX_US
-            or not last.has_room_for(chunk)
-        ):
-            return chunk
-        for time, stamp, value, shape in chunk.rows():
-            last.add(time, stamp, value, shape)
-        return last
+        for kind, time, stamp, value in pending.take_loose():
+            name, dataset_id, shape = self._kinds.by_number[kind]
+            self.track(pending, name, dataset_id).add(time, stamp, value, shape)
 
     def _count_tracks(self, count: int) -> None:
         self.tracks += count
         self._new_tracks += count
 
     def _next_due(self) -> Key | None:
+        self._is_crowded = self.tracks > TRACKS_MAX - (_TRACKS_FOLDED_TOGETHER if self._is_crowded else 0)
         for pending in self._pending.values():
             bytes_max = max(_JOURNAL_BYTES_MIN, _JOURNAL_BYTES_PER_TRACK * self.tracks)
-            if self.tracks > TRACKS_MAX or pending.offset < self._due_before:
+            if self._is_crowded or pending.offset < self._due_before:
                 return self._next_in_round()
             if (
                 self._journal.position - pending.position > bytes_max
@@ -225,7 +193,8 @@ class Backlog:
 
 
 def _update(evolution: Evolution, pending: Pending) -> None:
-    evolution.types = list(dict.fromkeys(evolution.types + pending.types))
+    if evolution.types != pending.types:
+        evolution.types = list(dict.fromkeys(evolution.types + pending.types))
     evolution.modified_at = max(evolution.modified_at, pending.last_at)
     if pending.has_lived:
         evolution.has_lived = True

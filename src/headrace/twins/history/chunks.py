@@ -11,6 +11,7 @@ import msgspec
 
 INSTANCES_MAX: Final = 256
 BYTES_MAX: Final = 32 << 10
+AGE_MAX_US: Final = 86_400_000_000  # from its first stamp to its last, since retention deletes whole chunks
 
 _FAR: Final = 2**62 - 1
 _encoder: Final = msgspec.msgpack.Encoder()
@@ -84,3 +85,12 @@ class Chunk:
             self.shapes.append(shape)
             self._shape_bytes += len(shape)
         self._shape, self._shape_index = shape, self.shapes.index(shape)
+
+
+def chunk_of(row: Any) -> Chunk:
+    """From its stored columns: row, first number, count, the bounds of times and of stamps, and encoding."""
+    chunk = Chunk()
+    chunk.row, chunk.first_number, chunk.count = row[:3]
+    chunk.time_min, chunk.time_max, chunk.stamp_min, chunk.stamp_max = row[3:7]
+    chunk.load(row[7])
+    return chunk

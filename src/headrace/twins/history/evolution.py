@@ -16,6 +16,17 @@ SeriesName = tuple[str, str | None]  # the attribute, and the datasetId
 _INSTANCE_PREFIX: Final = "urn:ngsi-ld:Instance:"
 
 
+class Tail(msgspec.Struct, array_like=True, gc=False):
+    """Instances of one shape. Each is a MessagePack array: its time less its stamp, its stamp less `since`,
+    and its packed value.
+    """
+
+    shape: bytes
+    since: int
+    count: int
+    body: bytes
+
+
 class SeriesHead(msgspec.Struct, array_like=True, gc=False):
     """The instances of one attribute that share a datasetId."""
 
@@ -24,6 +35,7 @@ class SeriesHead(msgspec.Struct, array_like=True, gc=False):
     key: int
     next_number: int = 0
     last_row: int = 0
+    tail: Tail | None = None  # its newest instances, if they are in no chunk yet
 
     def is_among(self, datasets: Collection[str] | None) -> bool:
         """None is all of them."""
@@ -81,6 +93,9 @@ class HistoryReader(Protocol):
 
 class HistoryStore(Protocol):
     """Writes join the current commit."""
+
+    def tail_bytes_max(self) -> int:
+        """For all the series of one evolution."""
 
     def evolution(self, namespace: str, entity_id: str) -> Evolution | None: ...
     def put_evolution(self, namespace: str, evolution: Evolution) -> None: ...

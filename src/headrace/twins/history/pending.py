@@ -98,6 +98,8 @@ class Pending:
         return True
 
     def take_loose(self) -> list[Loose]:
+        if not self.loose_count:
+            return []
         instances: list[Loose] = _decode(b"\xdc" + self.loose_count.to_bytes(2, "big") + self._loose)
         self._loose, self.loose_count = b"", 0
         return instances

@@ -1,4 +1,4 @@
-"""Puts every change into the journal, replays the journal after a crash, and keeps it and history short."""
+"""Puts every change into the journal, has it folded, and keeps the journal and history short."""
 
 import asyncio
 from typing import Final
@@ -10,12 +10,12 @@ from headrace.twins.entities import Entities
 from headrace.twins.history.backlog import Backlog
 from headrace.twins.history.config import FeedConfig
 from headrace.twins.history.evolution import HistoryStore
-from headrace.twins.history.pending import Key
+from headrace.twins.history.replay import replay
 from headrace.twins.history.retention import Retention
-from headrace.twins.journal import Journal, Reading
+from headrace.twins.journal import Journal
 from headrace.twins.readings.live import OPERATION, Live
 from headrace.twins.readings.service import Readings
-from headrace.twins.records import DELETE_TEMPORAL, HISTORY_ONLY, Revision
+from headrace.twins.records import Revision
 from headrace.twins.revisions import revision_of
 from headrace.twins.tenants import Tenants, is_snapshot
 
@@ -37,7 +37,6 @@ class Recorder:
         self.retention = Retention(store, journal, self.backlog, retention)
         self._live = Live(entities, tenants, journal, self.backlog, gate)
         self.readings = Readings(self._live)
-        self._store = store
         self._journal = journal
         self._gate = gate
         self._feed_age_max_us = duration_ms(feed.retention) * 1000
@@ -45,8 +44,9 @@ class Recorder:
         self._working = False
         self._tidying = False
         self._stopped = False
-        self.backlog.before_fold = self._live.release
-        self._replay()
+        self.backlog.before_fold = self._before_fold
+        replay(journal, store, self.backlog, self._live)
+        entities.record_values = self._revalued
         entities.settle = self.readings.settle
         entities.catch_up = self.readings.catch_up
         entities.listeners.append(self._changed)
@@ -68,30 +68,17 @@ class Recorder:
         if not is_snapshot(change.namespace):
             self.backlog.record(revision_of(change)).created_at = float(change.entity["createdAt"])
 
-    def _replay(self) -> None:
-        folded_before: dict[Key, int] = {}
+    def _revalued(self, revision: Revision, created_at: int) -> None:
+        self._live.forget((revision.namespace, revision.id))
+        if is_snapshot(revision.namespace):
+            self._live.entities.write_out(revision, created_at)
+        else:
+            self.backlog.record(revision).created_at = float(created_at)
 
-        def is_folded(key: Key, offset: int) -> bool:
-            if key not in folded_before:
-                evolution = self._store.evolution(*key)
-                folded_before[key] = 0 if evolution is None else evolution.folded_before
-            return offset < folded_before[key]
-
-        for offset, entry in self._journal.unfolded():
-            if isinstance(entry, Reading):
-                source = self._journal.source(entry.source)
-                if not is_folded((source.namespace, source.id), offset):
-                    self._live.replay(offset, source, entry)
-                continue
-            key = entry.namespace, entry.id
-            if isinstance(entry, Revision):
-                if not is_folded(key, offset):
-                    if entry.effect != HISTORY_ONLY:
-                        self._live.forget(key)
-                    self.backlog.apply(entry, offset)
-            elif entry.operation == DELETE_TEMPORAL:  # its mark went with it, so we have just revived it
-                self._live.forget(key)
-                self.backlog.discard(key)
+    def _before_fold(self, namespace: str, entity_id: str) -> None:
+        """Afterwards the journal no longer speaks for the entity, so its row must."""
+        self._live.release(namespace, entity_id)
+        self._live.entities.store.write_out(namespace, entity_id)
 
     def _batch_stored(self) -> None:
         if self.backlog.has_due():

@@ -9,6 +9,7 @@ from headrace.twins.journal import Journal
 from headrace.twins.records import DELETE_TEMPORAL, TEMPORAL_TOPIC
 
 _ENTITIES_PER_STEP: Final = 200
+_SPARED_AT_ONCE: Final = 2000  # then the pass pauses, or a million entities would slow all else down
 _PASS_EVERY_US: Final = 3_600_000_000
 
 
@@ -22,18 +23,21 @@ class Retention:
         self._age_max_us = None if retention is None else duration_ms(retention) * 1000
         self._passed = "", ""  # the namespace and id that this pass over the entities has reached
         self._next_pass_at = 0
+        self._spared = 0
 
     def oldest(self) -> int:
         """Reads hide what was recorded before this, whether or not it is deleted yet."""
         return 0 if self._age_max_us is None else self._journal.now() - self._age_max_us
 
     def find(self, namespace: str, entity_id: str) -> Evolution | None:
-        """With all of its instances folded, for an edit."""
+        """With all of its instances in chunks, for an edit."""
         self._backlog.fold((namespace, entity_id))
         evolution = self._store.evolution(namespace, entity_id)
         if evolution is not None and evolution.has_lapsed(self._journal.now(), self.oldest()):
             self.delete(namespace, evolution)
             return None
+        if evolution is not None:
+            self._empty_tails(namespace, evolution)
         return evolution
 
     def delete(self, namespace: str, evolution: Evolution) -> None:
@@ -44,7 +48,7 @@ class Retention:
         self._journal.announce(namespace, TEMPORAL_TOPIC, DELETE_TEMPORAL, evolution.id, None)
 
     def step(self) -> bool:
-        """True if there is more to do."""
+        """True if there is more to do now."""
         oldest, now = self.oldest(), self._journal.now()
         if self._store.sweep(oldest):
             return True
@@ -55,6 +59,17 @@ class Retention:
             self._passed = namespace, evolution.id
             if evolution.has_lapsed(now, oldest) and self._passed not in self._backlog:
                 self.delete(namespace, evolution)
+                continue
+            self._spared += 1
+            if any(head.tail is not None and head.tail.since < oldest for head in evolution.series):
+                self._empty_tails(namespace, evolution)
         if not found:
             self._passed, self._next_pass_at = ("", ""), now + _PASS_EVERY_US
+        if self._spared >= _SPARED_AT_ONCE:
+            self._spared = 0
+            return False
         return bool(found)
+
+    def _empty_tails(self, namespace: str, evolution: Evolution) -> None:
+        if self._backlog.placer.empty_tails(evolution):
+            self._store.put_evolution(namespace, evolution)

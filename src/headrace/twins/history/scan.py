@@ -4,13 +4,14 @@ import heapq
 import time as system_time
 from bisect import bisect_left
 from collections.abc import Collection, Container, Iterator
-from itertools import repeat
+from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any, Final
 
 import msgspec
 
 from headrace.twins import expiry
+from headrace.twins.history import tails
 from headrace.twins.history.chunks import Chunk
 from headrace.twins.history.evolution import Evolution, HistoryReader, SeriesHead, instance_id
 from headrace.twins.history.shapes import join
@@ -70,10 +71,17 @@ class Scanner:
         by_stamp = time_property not in (ANY_TIME, "observedAt")
         # Only an instance whose shape names one of these has such a time.
         mark = msgspec.json.encode(time_property) if time_property in ("observedAt", "deletedAt") else b""
+
+        def has_in_tail(head: SeriesHead) -> bool:
+            is_marked = head.tail is not None and mark in head.tail.shape
+            return is_marked and bool(_tail_within(head, by_stamp, window.start, window.end))
+
         for block in _blocks(evolutions, names, spared):
-            keys = [key for _, own in block for key in own]
+            keys = [head.key for _, heads in block for head in heads]
             within = self._reader.series_within(keys, by_stamp, window.start, window.end, mark)
-            yield from (each for each, own in block if each.id in spared or not within.isdisjoint(own))
+            for evolution, heads in block:
+                if evolution.id in spared or any(head.key in within or has_in_tail(head) for head in heads):
+                    yield evolution
 
     def batches(
         self,
@@ -101,6 +109,9 @@ class Scanner:
             zip(repeat(head.key), self._reader.chunks(head.key, by_stamp, start, end, backwards))
             for head in heads
         ]
+        of_each += [
+            zip(repeat(head.key), _tail_within(head, by_stamp, start, end)) for head in heads if head.tail
+        ]
         waiting = sorted(_within(others, spans), reverse=backwards)
         for found in heapq.merge(*of_each, key=first_time):
             self._check_time()
@@ -116,7 +127,8 @@ class Scanner:
     def extent(self, head: SeriesHead, start: int, end: int) -> tuple[int, int, int] | None:
         """The first and last time in the span, and the count, with instances that have expired."""
         parts = []
-        for chunk in self._reader.chunks(head.key, False, start, end, False):
+        stored = self._reader.chunks(head.key, False, start, end, False)
+        for chunk in chain(stored, _tail_within(head, False, start, end)):
             self._check_time()
             if start <= chunk.time_min and chunk.time_max < end:
                 parts.append((chunk.time_min, chunk.time_max, chunk.count))
@@ -131,7 +143,7 @@ class Scanner:
         self, head: SeriesHead, time_property: str, span: Span, origin: int | None, width: int
     ) -> Iterator[Totals] | None:
         """None unless the store can add them up itself."""
-        if time_property not in (ANY_TIME, "observedAt"):
+        if time_property not in (ANY_TIME, "observedAt") or head.tail is not None:
             return None
         self._check_time()
         slicing = Slicing(*span, origin, width, self._oldest, observed_only=time_property != ANY_TIME)
@@ -161,20 +173,29 @@ class Scanner:
 
 def _blocks(
     evolutions: Iterator[Evolution], names: Collection[str], spared: Container[str]
-) -> Iterator[list[tuple[Evolution, list[int]]]]:
-    """Each evolution with the keys of its series of those names, if it has any or is spared."""
-    block: list[tuple[Evolution, list[int]]] = []
+) -> Iterator[list[tuple[Evolution, list[SeriesHead]]]]:
+    """Each evolution with its series of those names, if it has any or is spared."""
+    block: list[tuple[Evolution, list[SeriesHead]]] = []
     count, count_max = 0, _SIFTED_SERIES_MIN
     for evolution in evolutions:
-        keys = [head.key for head in evolution.series if not names or head.name in names]
-        if keys or evolution.id in spared:
-            block.append((evolution, keys))
-            count += len(keys)
+        heads = [head for head in evolution.series if not names or head.name in names]
+        if heads or evolution.id in spared:
+            block.append((evolution, heads))
+            count += len(heads)
         if count >= count_max:
             yield block
             block, count, count_max = [], 0, min(2 * count_max, _SIFTED_SERIES_MAX)
     if block:
         yield block
+
+
+def _tail_within(head: SeriesHead, by_stamp: bool, start: int, end: int) -> list[Chunk]:
+    """As `HistoryReader.chunks`."""
+    chunk = tails.as_chunk(head)
+    if chunk is None:
+        return []
+    low, high = (chunk.stamp_min, chunk.stamp_max) if by_stamp else (chunk.time_min, chunk.time_max)
+    return [chunk] if high >= start and low < end else []
 
 
 def _within(points: list[Point], spans: list[Span]) -> list[Point]:

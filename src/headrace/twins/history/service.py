@@ -58,7 +58,7 @@ class History:
             "changes": journal.next_offset,
             "changesNotFolded": journal.next_offset - journal.folded_before,
             "seriesNotFolded": backlog.tracks,
-            "instancesFolded": backlog.instances_folded,
+            "instancesFolded": backlog.placer.instances,
         }
 
     async def write(self, call: Call, write: TemporalWrite) -> BatchResult:
@@ -140,7 +140,7 @@ class History:
             )
             # A series that an earlier query of the snapshot took is not taken again.
             taken = {(head.name, head.dataset_id) for head in evolution.series}
-            written += self._backlog.place(
+            written += 1 + self._backlog.placer.place(
                 evolution, {key: series[key] for key in series if key not in taken}
             )
             self._store.put_evolution(to_namespace, evolution)

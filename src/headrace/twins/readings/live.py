@@ -9,7 +9,7 @@ from typing import Final
 from headrace.core.gate import Gate
 from headrace.twins import edits
 from headrace.twins.changes import Change
-from headrace.twins.entities import Entities, IsWatched
+from headrace.twins.entities import Entities
 from headrace.twins.history.backlog import Backlog
 from headrace.twins.history.evolution import SeriesName
 from headrace.twins.history.pending import Key, Track
@@ -126,7 +126,6 @@ class Live:
     ) -> None:
         self.entities = entities
         self.journal = journal
-        self.is_watched: IsWatched = lambda namespace, entity_id, types: False
         self.generation = 0  # it rises whenever the answers of `is_watched` may have changed
         self.unsettled: dict[Key, Twin] = {}
         self._tenants = tenants
@@ -150,7 +149,7 @@ class Live:
         if twin.generation != self.generation:
             if twin.is_stored:
                 self.settle(twin)  # a new subscriber must not hear of what came before it
-            twin.is_watched = self.is_watched(source.namespace, source.id, twin.types)
+            twin.is_watched = self.entities.is_watched(source.namespace, source.id, twin.types)
             twin.generation = self.generation
         if not series.number or journal.next_offset - series.numbered_at > SOURCE_LIFE_ENTRIES:
             series.numbered_at = journal.next_offset
@@ -205,7 +204,7 @@ class Live:
             self.entities.announce(Change(namespace, OPERATION, at, before, after))
 
     def release(self, namespace: str, entity_id: str) -> None:
-        """The entity's history is about to be folded, after which the journal no longer speaks for it."""
+        """Settle the entity, and keep nothing of it."""
         twin = self._twins.get((namespace, entity_id))
         if twin is not None:
             self.settle(twin)
@@ -213,8 +212,9 @@ class Live:
 
     def forget(self, key: Key) -> None:
         """Something else changed the entity, and had it settled first."""
-        twin = self._twins.pop(key, None)
+        twin = self._twins.get(key)
         if twin is not None:
+            del self._twins[key]
             self.unsettled.pop(key, None)
             twin.unsettled = []
             for slot in twin.slots.values():

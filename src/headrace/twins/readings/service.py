@@ -7,7 +7,7 @@ import msgspec
 
 from headrace.twins import edits
 from headrace.twins.attribute_values import MEMBER_NULLS
-from headrace.twins.entities import ENTITIES_PER_COMMIT, IsWatched
+from headrace.twins.entities import ENTITIES_PER_COMMIT
 from headrace.twins.errors import NgsiError, quoted
 from headrace.twins.expansion import expand_entity
 from headrace.twins.jsonld.context import CORE
@@ -26,17 +26,8 @@ class Readings:
         self._live = live
         self._handles: dict[tuple[str, str, str, str, bytes], Series] = {}
 
-    @property
-    def is_watched(self) -> IsWatched:
-        """Whether anybody may have subscribed to an entity. Only then are its readings announced."""
-        return self._live.is_watched
-
-    @is_watched.setter
-    def is_watched(self, test: IsWatched) -> None:
-        self._live.is_watched = test
-        self.watchers_changed()
-
     def watchers_changed(self) -> None:
+        """Readings are announced only for an entity that `Entities.is_watched`, whose answers are kept."""
         self._live.generation += 1
 
     def series(
@@ -83,7 +74,8 @@ class Readings:
         entities.write(namespace, "createEntity" if before is None else "appendAttrs", before, after, at)
 
     def settle(self, namespace: str, entity_id: str) -> None:
-        twin = self._live.unsettled.get((namespace, entity_id))
+        unsettled = self._live.unsettled
+        twin = unsettled.get((namespace, entity_id)) if unsettled else None
         if twin is not None:
             self._live.settle(twin)
 

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from headrace.access.principal import Principal
 from headrace.core.settings import DEFAULT_NAMESPACE
-from headrace.wires.http.errors import HttpError as HttpError
+from headrace.wires.http.errors import HttpError
 
 ANONYMOUS: Final = Principal("")
 

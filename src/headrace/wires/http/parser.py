@@ -6,7 +6,8 @@ from typing import Final
 import httptools
 
 from headrace.wires.http.config import HttpConfig
-from headrace.wires.http.messages import HttpError, Request
+from headrace.wires.http.errors import HttpError
+from headrace.wires.http.messages import Request
 
 _HEADERS_MAX: Final = 200
 

@@ -7,7 +7,8 @@ from typing import Final
 import msgspec
 
 from headrace.core.errors import Unavailable
-from headrace.wires.http.messages import Handler, HttpError, Request, Response, percent_decoded
+from headrace.wires.http.errors import HttpError
+from headrace.wires.http.messages import Handler, Request, Response, percent_decoded
 
 ErrorRenderer = Callable[[Request, HttpError], Response]
 

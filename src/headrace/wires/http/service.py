@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from headrace.core.gate import Gate
 from headrace.wires.http.config import HttpConfig
 from headrace.wires.http.eager import Answering, EagerRunner
+from headrace.wires.http.errors import HttpError
 from headrace.wires.http.framing import Heads
-from headrace.wires.http.messages import HttpError, Request, Response
+from headrace.wires.http.messages import Request, Response
 from headrace.wires.http.router import Router
 from headrace.wires.http.websocket import Endpoint, SessionFactory
 

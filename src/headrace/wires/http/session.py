@@ -7,8 +7,9 @@ from contextlib import aclosing
 from functools import partial
 from typing import Final
 
+from headrace.wires.http.errors import HttpError
 from headrace.wires.http.framing import CONTINUE, LAST_CHUNK, chunk
-from headrace.wires.http.messages import HttpError, Response
+from headrace.wires.http.messages import Response
 from headrace.wires.http.parser import Parsed, RequestParser
 from headrace.wires.http.service import HttpService
 from headrace.wires.http.websocket import Tunnel, Upgrade

@@ -10,7 +10,8 @@ from websockets.frames import CloseCode, Frame, Opcode
 from websockets.protocol import Protocol, Side, State
 
 from headrace.core.gate import Gate
-from headrace.wires.http.messages import HttpError, Request, Response
+from headrace.wires.http.errors import HttpError
+from headrace.wires.http.messages import Request, Response
 from headrace.wires.link import Link, Session
 
 SessionFactory = Callable[[Link, Request], Session]
