@@ -102,8 +102,11 @@ def growth(rounds):
     print("\n| Of | Size | µs a message | At ten times the size |\n|---|--:|--:|--:|")
     for title, (measure, size) in SIZES.items():
         costs = [(measure(size), measure(10 * size)) for _ in range(rounds)]
-        small, large = map(statistics.median, zip(*costs, strict=True))
-        print(f"| {title} | {size:,} | {small:.1f} | {large:.1f} |", flush=True)
+        small, large = (
+            f"{statistics.median(each):.1f} ({min(each):.1f}–{max(each):.1f})"
+            for each in zip(*costs, strict=True)
+        )
+        print(f"| {title} | {size:,} | {small} | {large} |", flush=True)
 
 
 FIGURES = {"growth": growth}

@@ -92,33 +92,42 @@ def requests_per_second(server, kind, entities, seconds):
 
 
 class TwinRow(Row):
-    def __init__(self, title, kind, entities, target=None, query=None):
-        contenders = {
-            "Headrace": lambda seconds: requests_per_second(populated(entities), kind, entities, seconds),
-            "uvicorn": lambda seconds: requests_per_second(peer(), kind, entities, seconds),
-        }
-        super().__init__(f"{title}, {entities:,} entities", contenders, target)
-        self.kind, self.entities, self.query = kind, entities, query
+    """With two sizes, the first is measured against the second, in place of uvicorn."""
+
+    def __init__(self, title, kind, sizes, target=None, query=None):
+        def of_headrace(size):
+            return lambda seconds: requests_per_second(populated(size), kind, size, seconds)
+
+        contenders = {"Headrace": of_headrace(sizes[0])}
+        if len(sizes) > 1:
+            contenders[f"with {sizes[1]:,}:"] = of_headrace(sizes[1])
+        else:
+            contenders["uvicorn"] = lambda seconds: requests_per_second(peer(), kind, sizes[0], seconds)
+        super().__init__(f"{title}, {sizes[0]:,} entities", contenders, target)
+        self.kind, self.sizes, self.query = kind, sizes, query
 
     def run(self, rounds, seconds):
-        server = populated(self.entities)
-        read_into_cache(server.folder / "data" / "headrace.db")
-        if self.query:
-            get(server, f"entities?q={self.query}")
-        sent = 0
-        while sent < REQUESTS_TO_STEADY_STATE[self.kind]:
-            sent += requests_per_second(server, self.kind, self.entities, 2) * 2
+        running = {size: populated(size) for size in self.sizes}
+        for server in running.values():
+            read_into_cache(server.folder / "data" / "headrace.db")
+            if self.query:
+                get(server, f"entities?q={self.query}")
+        for size, server in running.items():
+            sent = 0
+            while sent < REQUESTS_TO_STEADY_STATE[self.kind]:
+                sent += requests_per_second(server, self.kind, size, 2) * 2
         super().run(rounds, seconds)
 
     def report(self):
-        return f"{super().report()} peak memory {populated(self.entities).memory_mib('VmHWM'):.0f} MiB"
+        return f"{super().report()} peak memory {populated(self.sizes[0]).memory_mib('VmHWM'):.0f} MiB"
 
 
 _KINDS = [
     ("Twin retrieve", "retrieve", 1.3),
-    ("Twin update", "update", 0.5),
     ("Twin `q` query", "query", 0.15),
+    ("Twin update", "update", 0.5),
 ]
-ROWS = {kind: TwinRow(title, kind, 100_000, target) for title, kind, target in _KINDS}
-ROWS["update-compared"] = TwinRow("Twin update of a queried attribute", "update", 100_000, query="flow>0")
-ROWS |= {f"{kind}-10x": TwinRow(title, kind, 1_000_000) for title, kind, _ in _KINDS}
+ROWS = {kind: TwinRow(title, kind, [100_000], target) for title, kind, target in _KINDS}
+ROWS |= {f"{kind}-10x": TwinRow(title, kind, [1_000_000, 100_000], 0.5) for title, kind, _ in _KINDS}
+# Last, since the index is kept from then on.
+ROWS["update-compared"] = TwinRow("Twin update of a queried attribute", "update", [100_000], query="flow>0")
