@@ -228,9 +228,7 @@ async def test_a_sources_number_is_never_given_twice(side):
     numbers = [journal.add_source(source, offset) for offset, source in enumerate(sources)]
     while journal.trim_sources(2):
         pass
-    assert [journal.source(number) for number in numbers[2:]] == sources[2:]
-    with pytest.raises(ValueError):
-        journal.source(numbers[1])
+    assert journal.sources(numbers) == dict(zip(numbers[2:], sources[2:], strict=True))
     while journal.trim_sources(99):
         pass
     assert (await side.reopen()).twin_journal().add_source(sources[0], 99) > max(numbers) >= min(numbers) > 0

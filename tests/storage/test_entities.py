@@ -289,6 +289,26 @@ async def test_queries_side_by_side_see_all_of_many_unwritten_rows(store_place):
         assert [len(ids) for ids in answers] == [size] * 3
 
 
+async def test_a_query_writes_only_its_own_tenants_rows_and_wide_ones_one_to_a_turn(tmp_path):
+    async with stored_entities(tmp_path) as stored:
+        stored.leave_rows_unwritten()
+        for operation, value in (("createEntity", "old"), ("updateEntity", "new")):
+            for n in range(4):
+                attributes = {f"a{each}": value * 12 for each in range(1000)}
+                await stored.write(operation, {"id": f"urn:x:{n}", "type": "Pump"} | attributes, "wide")
+            await on_disk(stored.backend.gate)
+
+        def indexed():
+            return stored.store.read("SELECT count(*) FROM twin_keys WHERE key = ?", ("new" * 12,))[0][0]
+
+        await stored.entities.query("default", EntityQuery())
+        counts, query = {indexed()}, asyncio.create_task(stored.entities.query("wide", EntityQuery()))
+        while not query.done():
+            await asyncio.sleep(0)
+            counts.add(indexed())
+        assert counts == {0, 1000, 2000, 3000, 4000}
+
+
 async def test_an_index_of_large_entities_is_mended_a_few_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr(key_upkeep, "STALE_AFTER_CHANGES", 1)
     size = 12

@@ -6,7 +6,7 @@ import pytest
 from headrace.twins import edits
 from headrace.twins.expansion import expand_entity, expand_fragment
 from headrace.twins.jsonld.context import CORE, Context
-from headrace.twins.packing import outline_of, pack, property_value, revalued, unpack, unpacked_size
+from headrace.twins.packing import outline_of, pack, property_values, revalued, unpack, unpacked_size
 from headrace.twins.rendering import View, render_entity
 from headrace.twins.stencils import has_stencils, render_packed
 from tests.support.tenant import NULL, point
@@ -100,5 +100,5 @@ def test_new_values_give_the_entity_that_appending_them_gives():
             values = {name: encode(instance["value"]) for name, [instance] in new["attrs"].items()}
             differing = {name for name in values if values[name] != encode(before["attrs"][name][0]["value"])}
             assert set(outline_of(packed).names_in(change.changed)) == differing
-            assert {name: encode(property_value(change.packed, name)) for name in values} == values
+            assert list(map(encode, property_values(change.packed, list(values)))) == list(values.values())
     assert 200 < taken < 4000

@@ -20,6 +20,7 @@ async def running(parts: Parts, twins: Twins, api: Api) -> AsyncIterator[None]:
     recorder = Recorder(
         store, journal, twins.entities, twins.tenants, parts.gate, config.history.retention, config.feed
     )
+    await recorder.start()
     twins.readings = recorder.readings
     twins.temporal = twins.history = History(config, store, journal, recorder, parts.gate)
     twins.local.end_in_history = twins.history.writer.end_attribute

@@ -54,7 +54,7 @@ class EntityBuffer:
 
     def holds(self, namespace: str, entity_id: str) -> bool:
         key = key_of(namespace, entity_id)
-        return key in self._pending or (self._kept.get(key) or self._unwritten.get(key)) is not None
+        return key in self._pending or self._in_memory(key, namespace, entity_id) is not None
 
     def offer(self, row: Row) -> None:
         """One that was read ahead of its use."""
@@ -76,7 +76,7 @@ class EntityBuffer:
     def put(self, namespace: str, entity_id: str, entity: Entity | None) -> None:
         key = key_of(namespace, entity_id)
         known = self._pending.get(key) or self._unpacked(namespace, entity_id)
-        self._unwritten.write_now([key])  # so that the index holds what is about to be replaced
+        self._unwritten.write_now([known[0]])  # so that the index holds what is about to be replaced
         if not self._pending:
             self._gate.before_commit(self.flush)
         self._pending[key] = known[0], known[1], entity
@@ -87,15 +87,15 @@ class EntityBuffer:
         key, row = key_of(old.namespace, old.id), Row(old.namespace, old.id, old.number, change.packed)
         row.changed = change.changed
         self._kept.keep(key, row)
-        self._unwritten.add(key, row)
+        self._unwritten.add(row)
         self._recent.pop(key, None)
 
     def write_out(self, namespace: str, entity_id: str) -> None:
-        self._unwritten.write_in_commit(key_of(namespace, entity_id))
+        self._unwritten.write_in_commit(namespace, entity_id)
 
-    async def catch_up(self) -> None:
-        """After this the rows, and their indexes, hold every change that came before it."""
-        await self._unwritten.catch_up()
+    async def catch_up(self, namespace: str) -> None:
+        """After this its rows, and their indexes, hold every change that came before it."""
+        await self._unwritten.catch_up(namespace)
         self.flush()
 
     def flush(self) -> None:
@@ -115,9 +115,12 @@ class EntityBuffer:
             changes.append(change)
         self._write(changes)
 
+    def _in_memory(self, key: object, namespace: str, entity_id: str) -> Row | None:
+        return self._kept.get(key) or self._unwritten.get(namespace, entity_id)
+
     def _row(self, namespace: str, entity_id: str) -> Row:
         key = key_of(namespace, entity_id)
-        row = self._kept.get(key) or self._unwritten.get(key)
+        row = self._in_memory(key, namespace, entity_id)
         if row is None:
             row = self._read(namespace, entity_id)
             self._kept.keep(key, row)

@@ -10,7 +10,7 @@ from headrace.storage.entity_buffer import RowChange
 from headrace.storage.kept_rows import Row
 from headrace.twins.index_plan import Key, index_keys
 from headrace.twins.model import Entity, Instance
-from headrace.twins.packing import property_value
+from headrace.twins.packing import property_values
 
 Name = TypeVar("Name")  # what a store calls a type or an attribute of one namespace
 
@@ -18,9 +18,12 @@ _NOTHING: Final[Entity] = {"type": [], "attrs": {}}
 _NO_INSTANCES: Final[list[Instance]] = []
 
 
-def value_keys(row: Row, iri: str) -> set[Key]:
-    """Of an attribute that was revalued."""
-    return index_keys([{"type": "Property", "value": property_value(row.body, iri)}])
+def value_keys(row: Row, iris: list[str]) -> list[tuple[str, set[Key]]]:
+    """Of attributes that were revalued."""
+    values = property_values(row.body, iris) if iris else []
+    return [
+        (iri, index_keys([{"type": "Property", "value": values[index]}])) for index, iri in enumerate(iris)
+    ]
 
 
 class IndexChanges(Generic[Name]):

@@ -5,7 +5,7 @@ Each entry has an offset, and a revision takes one for each of its instances. A 
 of records paired with their count of offsets where that is not 1, and of runs: readings that share one stamp.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, Final, NamedTuple, Protocol
 
 import msgspec
@@ -22,6 +22,7 @@ SOURCE_LIFE_ENTRIES: Final = 4_000_000
 _BATCH_BYTES_MAX: Final = 256 << 10
 _SOURCE_KEPT_ENTRIES: Final = 4 * SOURCE_LIFE_ENTRIES  # a handle renews its number only between two folds
 _SOURCES_CACHED_MAX: Final = 65_536
+_BATCHES_PER_READ: Final = 32
 
 _encode_record: Final = msgspec.json.Encoder().encode
 _decode_record: Final = msgspec.json.Decoder(Record).decode
@@ -52,6 +53,9 @@ class JournalStore(Protocol):
     def batch_from(self, offset: int) -> Batch | None:
         """The first batch that ends after `offset`."""
 
+    def batches_from(self, offset: int, count_max: int) -> list[Batch]:
+        """That one, and those that follow it."""
+
     def last_batch(self) -> Batch | None: ...
 
     def trim(self, before: int, older_than: int, position_max: int) -> bool:
@@ -60,7 +64,7 @@ class JournalStore(Protocol):
     def folded_before(self) -> int: ...
     def set_folded_before(self, offset: int) -> None: ...
     def add_source(self, source: Source, offset: int) -> int: ...
-    def source(self, number: int) -> Source: ...
+    def sources(self, numbers: list[int]) -> dict[int, Source]: ...
 
     def trim_sources(self, added_before: int) -> bool:
         """Drop a few. True if more may go."""
@@ -115,12 +119,15 @@ class Journal:
         return run
 
     def source(self, number: int) -> Source:
-        source = self._sources.get(number)
-        if source is None:
-            if len(self._sources) >= _SOURCES_CACHED_MAX:
-                self._sources.clear()
-            source = self._sources[number] = self.store.source(number)
-        return source
+        if number not in self._sources:
+            self.load_sources((number,))
+        return self._sources[number]
+
+    def load_sources(self, numbers: Collection[int]) -> None:
+        if len(self._sources) >= _SOURCES_CACHED_MAX:
+            self._sources.clear()
+        if missing := [number for number in numbers if number not in self._sources]:
+            self._sources.update(self.store.sources(missing))
 
     def mark_folded(self, before: int) -> None:
         if before > self.folded_before:
@@ -129,9 +136,10 @@ class Journal:
 
     def unfolded(self, with_readings: bool = True) -> Iterator[tuple[int, Record | Reading]]:
         offset = self.folded_before
-        while (batch := self.store.batch_from(offset)) is not None:
-            yield from entries(batch, offset, with_readings)
-            offset = batch.end
+        while batches := self.store.batches_from(offset, _BATCHES_PER_READ):
+            for batch in batches:
+                yield from entries(batch, offset, with_readings)
+                offset = batch.end
 
     def trim(self, age_max_us: int, bytes_max: int) -> bool:
         """One bounded step of retention. True if there is more to do."""

@@ -174,11 +174,11 @@ def revalued(packed: bytes, outline: Outline, new: Attributes, at: int) -> Reval
     return Revaluation(outline.head + b"\n".join(lines), changed, stamps[0])
 
 
-def property_value(packed: bytes, name: str) -> Any:
-    """Of an attribute that is a single Property."""
+def property_values(packed: bytes, names: list[str]) -> list[Any]:
+    """Of attributes that are each a single Property."""
     outline = outline_of(packed)
     lines = packed[len(outline.head) :].split(b"\n")
-    return _decode(lines[outline.attributes[name][0].value_line])
+    return [_decode(lines[outline.attributes[name][0].value_line]) for name in names]
 
 
 def outline_of(packed: bytes) -> Outline:

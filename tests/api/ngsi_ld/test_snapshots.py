@@ -55,6 +55,16 @@ def test_5_16_2_a_clone_has_the_history_too_and_outlives_its_original(ngsi):
     assert history["flow"]["values"] == [[2, "2021-01-01T00:00:00Z"]]
 
 
+def test_a_clone_is_whole_though_its_original_is_deleted_while_it_fills(ngsi):
+    pumps = [{"id": f"urn:x:{n}", "type": "Pump"} for n in range(1000)]
+    done(ngsi.post("/entityOperations/create", json=pumps), 201)
+    original, clone = take(ngsi, snapshotQueries=[PUMPS]), {"id": "urn:x:clone", "type": "Snapshot"}
+    done(ngsi.post(f"/snapshots/{original['id']}/clone", json=clone), 201)
+    done(ngsi.delete(f"/snapshots/{original['id']}"))
+    wait_until(lambda: ngsi.get("/snapshots/urn:x:clone").json()["snapshotStatus"] == "success")
+    assert inside(ngsi, clone, "/entities?type=Pump&count=true").headers["NGSILD-Results-Count"] == "1000"
+
+
 def test_5_5_15_a_write_to_a_snapshot_stays_there(ngsi):
     ngsi.create(flow=1)
     snapshot = take(ngsi, snapshotQueries=[PUMPS])

@@ -1,4 +1,5 @@
 import statistics
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -32,6 +33,13 @@ def values(ngsi, name="flow", **params):
 
 def found(ngsi, **params):
     return "".join(entity["id"][-1] for entity in done(ngsi.get(ALL, params=ALWAYS | params), 200).json())
+
+
+def test_an_import_that_overlaps_its_repeats_leaves_each_instance_once(ngsi):
+    store(ngsi, flow=samples(1, 2))
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: store(ngsi, status=204, flow=samples(1, 2)), range(40)))
+    assert values(ngsi) == [1, 2]
 
 
 def test_every_kind_of_write_adds_an_instance(ngsi):

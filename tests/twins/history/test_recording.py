@@ -3,6 +3,7 @@
 import asyncio
 import random
 from contextlib import asynccontextmanager, suppress
+from itertools import pairwise
 
 import msgspec
 import pytest
@@ -82,6 +83,7 @@ async def recorded(place, **settings):
     """It ends as a crash does: with all committed, and nothing folded for the occasion."""
     async with stored_entities(place) as stored:
         twins = Recorded(stored, settings)
+        await twins.recorder.start()
         try:
             yield twins
         finally:
@@ -265,6 +267,39 @@ async def test_instances_that_are_folded_one_by_one_keep_their_ids_and_take_few_
         await twins.history.write(CALL, deletion)
         assert sorted(await twins.values()) == list(range(299))
         assert twins.rows("history_chunks") <= 3
+
+
+async def test_a_long_replay_reads_in_blocks_and_lets_the_loop_run_as_does_the_folding_after_it(
+    store_place, monkeypatch
+):
+    ids = [f"urn:x:{n}" for n in range(3000)]
+    async with recorded(store_place) as twins:
+        await twins.stored.entities.load("default", ids)
+        for operation, value in (("createEntity", 0), ("appendAttrs", 1)):
+            for entity_id in ids:
+                await twins.stored.write(operation, {"id": entity_id, "type": "Pump", "flow": value})
+            await on_disk(twins.stored.store.gate)
+        for entity_id in ids[::2]:
+            twins.recorder.readings.series("default", entity_id, "Pump", "level").add(2, None)
+    async with stored_entities(store_place) as stored:
+        twins, waiting, reads = Recorded(stored, {}), [0], []
+        read = stored.store.read
+        monkeypatch.setattr(stored.store, "read", lambda *given: reads.append(given) or read(*given))
+        starting = asyncio.create_task(twins.recorder.start())
+        while not starting.done():
+            waiting.append(twins.recorder.backlog.tracks)
+            await asyncio.sleep(0)
+        assert (
+            len([sql for sql, *_ in reads if "twin_entities" not in sql or isinstance(store_place, str)])
+            < 200
+        )
+        while waiting[-1]:
+            waiting.append(twins.recorder.backlog.tracks)
+            await asyncio.sleep(0)
+        assert max(abs(later - earlier) for earlier, later in pairwise(waiting)) <= 512 < max(waiting) / 5
+        query = read_parameters({"q": "flow==1;level==2"}, CORE)
+        assert await stored.entities.matching_ids("default", query) == ids[::2]
+        await twins.recorder.stop()
 
 
 async def test_retention_reaches_the_last_instances_of_an_idle_series(store_place):

@@ -64,11 +64,11 @@ class PostgresEntities:
         self._buffer.write_out(namespace, entity_id)
 
     async def query(self, namespace: str, query: EntityQuery, timeout_s: float) -> Page:
-        await self._buffer.catch_up()
+        await self._buffer.catch_up(namespace)
         return await self._store.read_in_thread(lambda view: Search(view, namespace, query).page(), timeout_s)
 
     async def matching_ids(self, namespace: str, query: EntityQuery, timeout_s: float) -> list[str]:
-        await self._buffer.catch_up()
+        await self._buffer.catch_up(namespace)
         return await self._store.read_in_thread(lambda view: Search(view, namespace, query).ids(), timeout_s)
 
     async def census(self, namespace: str) -> list[tuple[list[str], str, str, int]]:

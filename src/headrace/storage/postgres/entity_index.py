@@ -66,9 +66,9 @@ def update_indexes(store: Store, changes: list[RowChange]) -> None:
 
 def update_values(store: Store, rows: list[Row]) -> None:
     changes = [
-        (name_of(row.namespace, iri), row.number, value_keys(row, iri))
+        (name_of(row.namespace, iri), row.number, keys)
         for row in rows
-        for iri in outline_of(row.body).names_in(row.changed)
+        for iri, keys in value_keys(row, outline_of(row.body).names_in(row.changed))
     ]
     store.write_many("DELETE FROM twin_keys WHERE name = $1 AND entity = $2", [each[:2] for each in changes])
     store.write_many(_ADD_KEY, [(name, row, sortable(key)) for name, row, keys in changes for key in keys])

@@ -6,7 +6,7 @@ A chunk of plain numbers has them in arrays too, over which SQL aggregates.
 """
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Final, TypeVar
 
 import msgspec
@@ -59,6 +59,13 @@ class PostgresHistory:
         evolution = decode_evolution(rows[0][0]) if rows else None
         self._heads = [] if evolution is None else evolution.series
         return evolution
+
+    def evolutions_of(self, namespace: str, ids: Collection[str]) -> list[Evolution]:
+        sql = """SELECT found.* FROM unnest($2::bytea[]) AS wanted, LATERAL (
+            SELECT evolution FROM history_entities WHERE namespace_key = $1 AND key = wanted LIMIT 1
+        ) AS found"""
+        rows = self._store.read(sql, (key_of(namespace), [key_of(entity_id) for entity_id in ids]))
+        return [decode_evolution(data) for (data,) in rows]
 
     def put_evolution(self, namespace: str, evolution: Evolution) -> None:
         types = [digest_of(name) for name in evolution.types]

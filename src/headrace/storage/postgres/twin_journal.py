@@ -42,6 +42,10 @@ class PostgresTwinJournal:
             return next((batch for batch in self._tail if batch.end > offset), None)
         return self._read_from(offset)
 
+    def batches_from(self, offset: int, count_max: int) -> list[Batch]:
+        sql = "SELECT * FROM twin_journal WHERE next > $1 ORDER BY next LIMIT $2"
+        return [Batch(*row) for row in self._store.read(sql, (clamped(offset), count_max))]
+
     def last_batch(self) -> Batch | None:
         return self._tail[-1] if self._tail else None
 
@@ -78,9 +82,10 @@ class PostgresTwinJournal:
         row = number, offset, msgspec.msgpack.encode(source)
         self._store.write("INSERT INTO twin_journal_sources VALUES ($1, $2, $3)", row)
 
-    def source(self, number: int) -> Source:
-        [(data,)] = self._store.read("SELECT source FROM twin_journal_sources WHERE number = $1", (number,))
-        return _decode_source(data)
+    def sources(self, numbers: list[int]) -> dict[int, Source]:
+        sql = """SELECT found.* FROM unnest($1::bigint[]) AS wanted, LATERAL
+            (SELECT number, source FROM twin_journal_sources WHERE number = wanted LIMIT 1) AS found"""
+        return {number: _decode_source(data) for number, data in self._store.read(sql, (numbers,))}
 
     def trim_sources(self, added_before: int) -> bool:
         if added_before <= self._sources_from:
@@ -96,6 +101,4 @@ class PostgresTwinJournal:
         return bool(old)
 
     def _read_from(self, offset: int) -> Batch | None:
-        sql = "SELECT * FROM twin_journal WHERE next > $1 ORDER BY next LIMIT 1"
-        rows = self._store.read(sql, (clamped(offset),))
-        return Batch(*rows[0]) if rows else None
+        return next(iter(self.batches_from(offset, 1)), None)

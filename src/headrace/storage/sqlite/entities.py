@@ -116,7 +116,7 @@ class SqliteEntities:
     async def _run(
         self, namespace: str, query: EntityQuery, read: Callable[["_Reader"], T], timeout_s: float
     ) -> T:
-        await self._buffer.catch_up()
+        await self._buffer.catch_up(namespace)
         self._store.expect_reads()
         size = self._buffer.last_row
         wanted = query.offset + query.limit if query.order is None and not query.count else size

@@ -78,11 +78,10 @@ class EntityIndex:
     def revalue(self, rows: list[Row]) -> None:
         changes: list[Rekeying] = []
         for row in rows:
-            for iri in outline_of(row.body).names_in(row.changed):
-                name = self.name(row.namespace, iri)
-                if self.keys.follows(name):
-                    keys = value_keys(row, iri)
-                    changes.append((name, row.number, keys, keys))
+            changed = outline_of(row.body).names_in(row.changed)
+            followed = [iri for iri in changed if self.keys.follows(self.name(row.namespace, iri))]
+            for iri, keys in value_keys(row, followed):
+                changes.append((self.name(row.namespace, iri), row.number, keys, keys))
         self.keys.replace(changes)
 
     def census(self, namespace: str) -> list[tuple[list[str], str, str, int]]:

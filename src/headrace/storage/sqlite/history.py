@@ -69,6 +69,9 @@ class SqliteHistory:
         self._last_read_namespace = namespace
         return evolution
 
+    def evolutions_of(self, namespace: str, ids: Collection[str]) -> list[Evolution]:
+        return list(_Reader(self._store.db).evolutions(namespace, ids, (), False))
+
     def put_evolution(self, namespace: str, evolution: Evolution) -> None:
         types, data = " ".join(evolution.types), _encode(evolution)
         if evolution is self._last_read and namespace == self._last_read_namespace:

@@ -37,8 +37,11 @@ class SqliteTwinJournal:
         )
 
     def batch_from(self, offset: int) -> Batch | None:
-        rows = self._store.read(f"{_BATCHES} WHERE next > ? ORDER BY next LIMIT 1", (offset,))
-        return Batch(*rows[0]) if rows else None
+        return next(iter(self.batches_from(offset, 1)), None)
+
+    def batches_from(self, offset: int, count_max: int) -> list[Batch]:
+        rows = self._store.read(f"{_BATCHES} WHERE next > ? ORDER BY next LIMIT ?", (offset, count_max))
+        return [Batch(*row) for row in rows]
 
     def last_batch(self) -> Batch | None:
         rows = self._store.read(f"{_BATCHES} ORDER BY next DESC LIMIT 1")
@@ -72,9 +75,12 @@ class SqliteTwinJournal:
         )
         return self._store.db.last_insert_rowid()
 
-    def source(self, number: int) -> Source:
-        [(data,)] = self._store.read("SELECT source FROM twin_journal_sources WHERE number = ?", (number,))
-        return _decode_source(data)
+    def sources(self, numbers: list[int]) -> dict[int, Source]:
+        sql = (
+            "SELECT number, source FROM twin_journal_sources WHERE number IN (SELECT value FROM json_each(?))"
+        )
+        rows = self._store.read(sql, (msgspec.json.encode(numbers).decode(),))
+        return {number: _decode_source(data) for number, data in rows}
 
     def trim_sources(self, added_before: int) -> bool:
         [(through,)] = self._store.read(

@@ -34,7 +34,7 @@ class Placer:
         return False
 
     def place(self, evolution: Evolution, series: dict[SeriesName, list[Chunk]]) -> int:
-        """Returns how many chunks it stored."""
+        """Returns how much work that was, in chunks."""
         heads = {(head.name, head.dataset_id): head for head in evolution.series}
         room = self._tail_room(evolution.series)
         placed: list[tuple[SeriesHead, Chunk]] = []
@@ -55,7 +55,7 @@ class Placer:
                 evolution.modified_at = max(evolution.modified_at, chunk.stamp_max)
             placed += [(head, chunk) for chunk in self._numbered(head, chunks)]
         self._put(placed)
-        return len(placed)
+        return max(len(placed), len(series))
 
     def empty_tails(self, evolution: Evolution) -> bool:
         """Only instances in chunks can be edited or deleted. Returns whether any moved there."""

@@ -3,6 +3,7 @@
 import asyncio
 from typing import Final
 
+from headrace.core.clock import Timer
 from headrace.core.gate import Gate
 from headrace.core.settings import duration_ms
 from headrace.twins.changes import Change
@@ -10,7 +11,7 @@ from headrace.twins.entities import Entities
 from headrace.twins.history.backlog import Backlog
 from headrace.twins.history.config import FeedConfig
 from headrace.twins.history.evolution import HistoryStore
-from headrace.twins.history.replay import replay
+from headrace.twins.history.replay import Replay
 from headrace.twins.history.retention import Retention
 from headrace.twins.journal import Journal
 from headrace.twins.readings.live import OPERATION, Live
@@ -45,18 +46,25 @@ class Recorder:
         self._tidying = False
         self._stopped = False
         self.backlog.before_fold = self._before_fold
-        replay(journal, store, self.backlog, self._live)
+        self._store = store
+        self._timer: Timer | None = None
+
+    async def start(self) -> None:
+        """Nothing may use the entities before this is done."""
+        entities, journal = self._live.entities, self._journal
+        await Replay(journal, self._store, self.backlog, self._live).run()
         entities.record_values = self._revalued
         entities.settle = self.readings.settle
         entities.catch_up = self.readings.catch_up
         entities.listeners.append(self._changed)
         journal.on_batch.append(self._batch_stored)
-        self._timer = gate.clock.call_later(0, self._tick)
+        self._timer = self._gate.clock.call_later(0, self._tick)
 
     async def stop(self) -> None:
         """Fold all, so that the next start has nothing to replay."""
         self._stopped = True
-        self._timer.cancel()
+        if self._timer is not None:
+            self._timer.cancel()
         self.backlog.make_all_due()
         while not self._gate.failed and self.backlog.step():
             await asyncio.sleep(0)

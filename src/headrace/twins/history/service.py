@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Final, TypeVar
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -51,6 +52,7 @@ class History:
         self._backlog = recorder.backlog
         self._retention = recorder.retention
         self._gate = gate
+        self._writing: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
     def counters(self) -> Mapping[str, int]:
         journal, backlog = self._journal, self._backlog
@@ -63,8 +65,10 @@ class History:
 
     async def write(self, call: Call, write: TemporalWrite) -> BatchResult:
         result = BatchResult()
-        if self.writer.apply(call, write, await self._superseded(call, write)):
-            result.created.append(write.entity_id)
+        # One at a time, or two equal upserts would each miss what the other adds.
+        async with self._writing.setdefault((call.namespace, write.entity_id), asyncio.Lock()):
+            if self.writer.apply(call, write, await self._superseded(call, write)):
+                result.created.append(write.entity_id)
         result.success.append(write.entity_id)
         return result
 

@@ -5,7 +5,7 @@ and a deleted one is remembered until its last entity is gone.
 """
 
 import asyncio
-from collections.abc import Collection, Coroutine, Iterator
+from collections.abc import Callable, Collection, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Final
 from uuid import uuid4
@@ -45,7 +45,17 @@ class _Entry:
         self.owner = owner
         self.snapshot = snapshot
         self.filling: asyncio.Task[None] | None = None
-        self.holds: set[asyncio.Event] = set()  # each is set when its request ends
+        self.holds: set[asyncio.Event] = set()  # each is set when its request or clone ends
+
+    def hold(self) -> Callable[[], None]:
+        """It is not erased until the result is called."""
+        self.holds.add(hold := asyncio.Event())
+
+        def release() -> None:
+            self.holds.remove(hold)
+            hold.set()
+
+        return release
 
 
 class Snapshots:
@@ -96,6 +106,8 @@ class Snapshots:
         entry = self._add(call, document, inherited | settings)
         jobs = self._contents.cloning_jobs(call, original.namespace)
         entry.filling = self._spawn(self._fill_clone(entry, jobs))
+        release = original.hold()
+        entry.filling.add_done_callback(lambda _: release())
         return str(entry.snapshot["id"])
 
     def status(self, call: Call, snapshot_id: str) -> Snapshot:
@@ -113,12 +125,11 @@ class Snapshots:
         entry = next((each for each in self._entries.values() if each.namespace == call.namespace), None)
         if entry is None:
             raise ResourceNotFound("the snapshot has just been deleted")
-        entry.holds.add(hold := asyncio.Event())
+        release = entry.hold()
         try:
             yield
         finally:
-            entry.holds.remove(hold)
-            hold.set()
+            release()
 
     def update(self, call: Call, snapshot_id: str, document: dict[str, Any]) -> Snapshot:
         entry = self._entry(call, snapshot_id)
