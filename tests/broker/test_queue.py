@@ -118,6 +118,15 @@ def test_a_dead_letter_cycle_with_no_rejection_ends(rig):
     assert rig.drops == {"dead_letter_unroutable": 1}
 
 
+def test_a_dead_letter_cycle_through_a_reply_to_a_topic_ends(rig):
+    queue = rig.declare(
+        "a", max_length=0, dead_letter_exchange="", dead_letter_routing_key="amq.topic.reply.x"
+    )
+    rig.ns.bind(rig.ns.topics, queue, "x")
+    rig.publish("a")
+    assert rig.drops == {"dead_letter_unroutable": 1}
+
+
 def test_a_long_chain_of_dead_letters_does_not_recurse(rig):
     for number in range(600):
         rig.declare(

@@ -21,6 +21,10 @@ class Inlet:
         """Whether `put` would take that many messages, with that many bytes together."""
         return True
 
+    def receiver(self) -> "Inlet":
+        """Who ends up with the message: itself, unless it only passes messages on."""
+        return self
+
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Destination(Inlet):

@@ -102,7 +102,7 @@ class Publishing:
                 marks[name] = sequence
             if _due_ms(headers, message.time_ms) > message.time_ms:
                 continue
-            for inlet in self._inlets(exchange, message):
+            for inlet in [each.receiver() for each in self._inlets(exchange, message)]:
                 count, size = claims.get(inlet, (0, 0))
                 claims[inlet] = count + 1, size + len(message.body)
                 if not inlet.has_room_for(count + 1, size + len(message.body)):
@@ -122,7 +122,8 @@ class Publishing:
         routed = False
         if exchange is not None:
             for inlet in self._router.inlets(exchange, message):
-                if not (isinstance(inlet, Source) and inlet.name in avoided):
+                receiver = inlet.receiver()
+                if not (isinstance(receiver, Source) and receiver.name in avoided):
                     routed = True
                     if passes_limits:
                         inlet.put_accepted(message)

@@ -16,25 +16,24 @@ _REMEMBERED_TOPIC_CHARS_MAX: Final = 256
 
 
 class _TopicReply(Destination):
-    """Stands for all who get a topic, and gives them the message under that topic."""
+    """Stands for one who gets a topic, and gives it the message under that topic."""
 
-    def __init__(self, topic: str, inlets: list[Inlet]) -> None:
+    def __init__(self, topic: str, inlet: Inlet) -> None:
         super().__init__(TOPIC_REPLY_PREFIX)
         self._topic = topic
-        self._inlets = inlets
+        self._inlet = inlet
 
     def put(self, message: Message) -> bool:
-        reply = self._readdressed(message)
-        taken = [inlet.put(reply) for inlet in self._inlets]
-        return all(taken)
+        return self._inlet.put(self._readdressed(message))
 
     def put_accepted(self, message: Message) -> bool:
-        reply = self._readdressed(message)
-        taken = [inlet.put_accepted(reply) for inlet in self._inlets]
-        return all(taken)
+        return self._inlet.put_accepted(self._readdressed(message))
 
     def has_room_for(self, count: int, size: int) -> bool:
-        return all(inlet.has_room_for(count, size) for inlet in self._inlets)
+        return self._inlet.has_room_for(count, size)
+
+    def receiver(self) -> Inlet:
+        return self._inlet.receiver()
 
     def _readdressed(self, message: Message) -> Message:
         reply = message.copy()
@@ -133,7 +132,7 @@ class Router:
             reply_topic = topic[len(TOPIC_REPLY_PREFIX) :]
             reached: dict[Destination, list[Binding]] = {}
             by_topic_alone = self._follow(self._exchanges[TOPIC_EXCHANGE], reply_topic, message, reached)
-            inlets = [destination.inlet(matched) for destination, matched in reached.items()]
-            found[_TopicReply(reply_topic, inlets)] = []
+            for destination, matched in reached.items():
+                found[_TopicReply(reply_topic, destination.inlet(matched))] = []
             return by_topic_alone
         return True

@@ -200,6 +200,17 @@ def test_transaction_that_a_queue_refuses_publishes_nothing():
     assert (roomy.depth(), full.depth()) == (0, 0)
 
 
+def test_transaction_whose_replies_to_topics_overfill_a_queue_together_publishes_nothing():
+    rig = Rig()
+    queue = rig.declare(max_length=1, overflow="reject-publish")
+    rig.ns.bind(rig.ns.topics, queue, "#")
+    peer = AmqpPeer(rig)
+    replies = [publish_frames(f"amq.topic.reply.{topic}", b"x") for topic in "ab"]
+    peer.feed(methods(spec.Tx.Select()), *replies, methods(spec.Tx.Commit()))
+    assert "message 2 of 2" in peer.take()[-1].reply_text
+    assert queue.depth() == 0
+
+
 @pytest.mark.parametrize(
     ("limit", "headers", "key"),
     [
