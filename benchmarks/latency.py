@@ -16,6 +16,7 @@ from measuring import wireload
 from route_rows import packet, text
 
 SECONDS = 12
+PROBES_PER_S = 125
 START_S = 2  # in which the load creates its twins and windows, and then catches up
 LOAD = f"{main_job_rows.GATEWAYS} devices=1000 subs=0"
 
@@ -24,8 +25,9 @@ class Subscriber(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
-        self.server.arrivals.put(time.monotonic())
+        body, now = self.rfile.read(int(self.headers["Content-Length"])), time.monotonic()
+        for entity in json.loads(body)["data"]:
+            self.server.arrivals.put((entity["flow"]["value"], now))
         self.wfile.write(b"HTTP/1.1 204 No Content\r\n\r\n")
 
 
@@ -41,19 +43,21 @@ def subscribe(server, port):
 
 
 def delays_ms(server, arrivals):
-    """Each with the second of the run in which its probe was sent."""
+    """Each with the second of the run in which its probe was sent. No probe waits for the one before."""
     with socket.create_connection(("127.0.0.1", server.ports["mqtt"])) as client:
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         client.sendall(packet(0x10, text("MQTT") + b"\x04\x02\x00\x00" + text("probe")))
         client.recv(4)
-        deadline = time.monotonic() + SECONDS
-        while (sent := time.monotonic()) < deadline:
-            body = {"signal": {"id": "flow"}, "samples": [{"value": sent, "quality": "GOOD"}]}
+        start = time.monotonic()
+        for number in range(SECONDS * PROBES_PER_S):
+            time.sleep(max(start + number / PROBES_PER_S - time.monotonic(), 0))
+            body = {"signal": {"id": "flow"}, "samples": [{"value": time.monotonic(), "quality": "GOOD"}]}
             payload = json.dumps({"identity": {"device": "probe"}, "body": body}).encode()
-            client.sendall(packet(0x32, text("ecv1/probe/probe/main/data/flow") + b"\x00\x01" + payload))
-            yield sent - (deadline - SECONDS), (arrivals.get(timeout=30) - sent) * 1000
-            client.recv(4)
-            time.sleep(0.005)
+            packet_id = (number + 1).to_bytes(2, "big")
+            client.sendall(packet(0x32, text("ecv1/probe/probe/main/data/flow") + packet_id + payload))
+        for _ in range(SECONDS * PROBES_PER_S):
+            sent, arrived = arrivals.get(timeout=30)
+            yield sent - start, (arrived - sent) * 1000
 
 
 def notification(rounds):

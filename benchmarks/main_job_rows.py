@@ -11,7 +11,7 @@ import urllib.request
 import pyarrow.parquet
 import servers
 from measuring import Lost, Row, wireload
-from wire_rows import relaying
+from wire_rows import MOSQUITTO, relaying
 
 CONFIG = servers.HERE.parent / "examples" / "headrace.yaml"
 GATEWAYS = "qos=1 pubs=20 window=320"
@@ -61,8 +61,10 @@ def main_job(options, devices):
 
 
 def row(title, options, devices, target):
-    peer = relaying(servers.mosquitto, "mqtt", f"{options} devices={devices}")
-    return Row(title, {"Headrace": main_job(options, devices), "Mosquitto": peer}, target)
+    peers = {
+        name: relaying(start, "mqtt", f"{options} devices={devices}") for name, start in MOSQUITTO.items()
+    }
+    return Row(title, {"Headrace": main_job(options, devices), **peers}, target)
 
 
 ROWS = {

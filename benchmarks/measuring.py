@@ -35,19 +35,26 @@ class Row:
                     print(f"  ({self.title}: a run of {name} does not count: {loss})", flush=True)
                 else:
                     self.rates.setdefault(name, []).append(rate)
-        print(self.report(), flush=True)
+        print(self.report(rounds), flush=True)
 
-    def report(self):
-        ours = self.rates.get("Headrace")
-        others = {name: rates for name, rates in self.rates.items() if name != "Headrace"}
-        if not ours or not others:
-            return f"| {self.title} | no run counted | | | |"
-        ratio = statistics.median(ours) / max(statistics.median(rates) for rates in others.values())
-        peers = "; ".join(f"{name} {spread(rates)}" for name, rates in others.items())
+    def report(self, rounds):
+        counted = {name: self.rates.get(name, []) for name in self.contenders}
+        cells = {
+            name: (spread(rates) if rates else "")
+            + (f" ({len(rates)} of {rounds} runs)" if len(rates) < rounds else "")
+            for name, rates in counted.items()
+        }
+        ours = cells.pop("Headrace")
+        start = f"| {self.title} | {ours} | {'; '.join(f'{name} {cell}' for name, cell in cells.items())} |"
+        if any(2 * len(rates) <= rounds for rates in counted.values()):
+            return f"{start} too few runs counted | |"
+        ratio = statistics.median(counted["Headrace"]) / max(
+            statistics.median(counted[name]) for name in cells
+        )
         verdict = (
             "" if self.target is None else f"{self.target}×, {'met' if ratio >= self.target else 'missed'}"
         )
-        return f"| {self.title} | {spread(ours)} | {peers} | {ratio:.2f}× | {verdict} |"
+        return f"{start} {ratio:.2f}× | {verdict} |"
 
 
 HEADING = (

@@ -84,12 +84,11 @@ def headrace(config=None, folder=None, flags=()):
 
 
 @contextlib.contextmanager
-def mosquitto():
+def mosquitto(nodelay=True):
     """With its window and queue limits lifted, since the defaults stall or drop under load."""
     [port] = free_ports(1)
-    settings = (
-        "max_inflight_messages 0\nmax_queued_messages 0\nset_tcp_nodelay true\nconnection_messages false"
-    )
+    settings = "max_inflight_messages 0\nmax_queued_messages 0\nconnection_messages false"
+    settings += "\nset_tcp_nodelay true" if nodelay else ""
     with peers.mosquitto(port, config=settings) as child:
         yield Running(child, {"mqtt": port})
 
@@ -102,9 +101,10 @@ def nats():
 
 
 @contextlib.contextmanager
-def rabbitmq():
+def rabbitmq(queue_version=1):
     amqp, mqtt, stomp, epmd, distribution = free_ports(5)
-    with peers.rabbitmq(amqp, mqtt, stomp, epmd_port=epmd, dist_port=distribution) as child:
+    config = f"classic_queue.default_version = {queue_version}"
+    with peers.rabbitmq(amqp, mqtt, stomp, config=config, epmd_port=epmd, dist_port=distribution) as child:
         yield Running(child, {"amqp": amqp, "mqtt": mqtt, "stomp": stomp})
 
 

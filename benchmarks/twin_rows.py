@@ -72,7 +72,24 @@ def populated(entities):
 
 
 def get(server, path):
-    urlopen(f"http://127.0.0.1:{server.ports['http']}/ngsi-ld/v1/{path}").close()
+    with urlopen(f"http://127.0.0.1:{server.ports['http']}/ngsi-ld/v1/{path}") as response:
+        return json.load(response)
+
+
+def check_answers(server, kind):
+    """wrk looks only at each status."""
+    pumps = get(server, "entities?type=Pump&q=serial==500..519")
+    if [pump["serial"]["value"] for pump in pumps] != list(range(500, 520)):
+        raise Lost(f"a query found {len(pumps)} entities of 20")
+    if kind == "update":
+        pumps = get(server, "entities?type=Pump&limit=200")
+        changed = [pump for pump in pumps if pump["flow"]["value"] != 1.5]
+        last = [
+            get(server, f"temporal/entities/{pump['id']}?lastN=1&timeproperty=modifiedAt")["flow"][0]["value"]
+            for pump in changed
+        ]
+        if not changed or last != [pump["flow"]["value"] for pump in changed]:
+            raise Lost("the updates are not in the entities and their history")
 
 
 def read_into_cache(path):
@@ -117,9 +134,11 @@ class TwinRow(Row):
             while sent < REQUESTS_TO_STEADY_STATE[self.kind]:
                 sent += requests_per_second(server, self.kind, size, 2) * 2
         super().run(rounds, seconds)
+        for server in running.values():
+            check_answers(server, self.kind)
 
-    def report(self):
-        return f"{super().report()} peak memory {populated(self.sizes[0]).memory_mib('VmHWM'):.0f} MiB"
+    def report(self, rounds):
+        return f"{super().report(rounds)} peak memory {populated(self.sizes[0]).memory_mib('VmHWM'):.0f} MiB"
 
 
 _KINDS = [

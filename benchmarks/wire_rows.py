@@ -1,16 +1,20 @@
 """The broker's wires against Mosquitto, NATS and RabbitMQ."""
 
+from functools import partial
+
 import servers
 from measuring import Row, wireload
 
-MQTT_PEERS = {"Mosquitto": servers.mosquitto, "NATS": servers.nats}
-RABBITMQ = {"RabbitMQ": servers.rabbitmq}
+# Which setting is the faster depends on the work.
+MOSQUITTO = {"Mosquitto": partial(servers.mosquitto, nodelay=False), "with nodelay": servers.mosquitto}
+MQTT_PEERS = MOSQUITTO | {"NATS": servers.nats}
+RABBITMQ = {"RabbitMQ": servers.rabbitmq, "with version 2 queues": partial(servers.rabbitmq, queue_version=2)}
 
 
 def relaying(start, wire, options):
     def measure(seconds):
         with start() as server:
-            if start is servers.rabbitmq:
+            if start in RABBITMQ.values():
                 wireload(server, wire, options, 1)  # its first second is spent loading code
             return wireload(server, wire, options, seconds)["per_second"]
 
