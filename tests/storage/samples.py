@@ -1,4 +1,4 @@
-"""Writes the stored sample of today's format: `python -m tests.storage.samples`.
+"""Writes the stored samples of today's formats: `python -m tests.storage.samples`.
 
 Once a format has been released, its sample never changes, and every later release must read it.
 """
@@ -11,6 +11,7 @@ import httpx
 import pika
 
 from headrace.storage.sqlite.folder import FORMAT_VERSION
+from headrace.storage.transfer.file import FORMAT_VERSION as EXPORT_VERSION
 from headrace.wires.mqtt.codes import NEVER_EXPIRES
 from headrace.wires.mqtt.packets import Filter, Subscribe
 from tests.support.amqp import amqp_channel, new_queue, send
@@ -34,6 +35,10 @@ CONFIG = {
         },
     ],
 }
+
+
+def sample_of(command, version):
+    return FOLDER / f"format-{version}.{command}.gz"
 
 
 def channel_to(server):
@@ -83,7 +88,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, ServerProcess(scratch, CONFIG) as running:
         fill(running)
         running.kill()
-        backup = Path(scratch, "backup")
-        run_headrace("backup", backup, "--data", running.data).check_returncode()
         FOLDER.mkdir(exist_ok=True)
-        (FOLDER / f"format-{FORMAT_VERSION}.db.gz").write_bytes(gzip.compress(backup.read_bytes(), mtime=0))
+        for command, version in (("backup", FORMAT_VERSION), ("export", EXPORT_VERSION)):
+            file = Path(scratch, command)
+            run_headrace(command, file, "--data", running.data).check_returncode()
+            sample_of(command, version).write_bytes(gzip.compress(file.read_bytes(), mtime=0))

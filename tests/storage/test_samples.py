@@ -5,18 +5,31 @@ import gzip
 import pytest
 
 from headrace.storage.sqlite.folder import FORMAT_VERSION
-from tests.storage.samples import CONFIG, FOLDER, LOGIN, channel_to, session_on, twins_of
+from tests.storage.samples import CONFIG, EXPORT_VERSION, LOGIN, channel_to, sample_of, session_on, twins_of
 from tests.support.amqp import drain, receive, send
 from tests.support.plain_mqtt import PlainMqtt
+from tests.support.postgres import new_database
 from tests.support.server import ServerProcess, run_headrace
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_stored_sample_is_read_whole(tmp_path, version):
     backup = tmp_path / "backup"
-    backup.write_bytes(gzip.decompress((FOLDER / f"format-{version}.db.gz").read_bytes()))
+    backup.write_bytes(gzip.decompress(sample_of("backup", version).read_bytes()))
     server = ServerProcess(tmp_path / "server", CONFIG)
     run_headrace("restore", backup, "--data", server.data).check_returncode()
+    check_all_is_there(server)
+
+
+@pytest.mark.parametrize("version", range(1, EXPORT_VERSION + 1))
+def test_an_exported_sample_is_imported_whole(tmp_path, version):
+    export, database = tmp_path / "export", new_database()
+    export.write_bytes(gzip.decompress(sample_of("export", version).read_bytes()))
+    run_headrace("import", export, "--postgres", database, cwd=tmp_path).check_returncode()
+    check_all_is_there(ServerProcess(tmp_path / "server", CONFIG, flags=("--postgres", database)))
+
+
+def check_all_is_there(server):
     with server, channel_to(server) as channel, twins_of(server) as twins, session_on(server) as session:
         assert PlainMqtt(server.mqtt_port, LOGIN[0], "wrong").code != 0
         assert channel.basic_get("jobs", auto_ack=True)[1].headers == {"site": "weir"}

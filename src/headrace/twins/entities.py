@@ -38,7 +38,7 @@ class Entities:
         self.listeners: list[Listener] = []
         self.is_watched: IsWatched = lambda namespace, entity_id, types: False  # by any subscription
         # Makes new values durable, given the entity's `createdAt`. A journal does that at less cost.
-        self.record_values: Callable[[Revision, int], None] = self.write_out
+        self.record_values: Callable[[Revision, int], None] = self._write_out
         # These fold pending readings into one entity, and into all of a namespace.
         self.settle: Callable[[str, str], None] = lambda namespace, entity_id: None
         self.catch_up: Callable[[str], Awaitable[None]] = _nothing_pending
@@ -115,7 +115,7 @@ class Entities:
         self.writes += 1
         return True
 
-    def write_out(self, revision: Revision, created_at: int) -> None:
+    def _write_out(self, revision: Revision, _created_at: int) -> None:
         self.store.write_out(revision.namespace, revision.id)
 
     def write(

@@ -134,11 +134,11 @@ class Journal:
             self.folded_before = before
             self.store.set_folded_before(before)
 
-    def unfolded(self, with_readings: bool = True) -> Iterator[tuple[int, Record | Reading]]:
+    def unfolded(self) -> Iterator[tuple[int, Record | Reading]]:
         offset = self.folded_before
         while batches := self.store.batches_from(offset, _BATCHES_PER_READ):
             for batch in batches:
-                yield from entries(batch, offset, with_readings)
+                yield from entries(batch, offset)
                 offset = batch.end
 
     def trim(self, age_max_us: int, bytes_max: int) -> bool:

@@ -11,8 +11,8 @@ from headrace.broker.namespace import Namespace
 from headrace.core.clock import Timer
 from headrace.wires.client import Client
 from headrace.wires.heartbeat import Heartbeat
-from headrace.wires.intake import Intake
 from headrace.wires.link import Link
+from headrace.wires.unparsed import Unparsed
 
 # How long a peer has to take our last words.
 _FAREWELL_MS: Final = 30_000
@@ -22,7 +22,7 @@ class FramedSession:
     def __init__(self, link: Link, broker: Broker, logins: Logins, connect_timeout_s: int) -> None:
         self.link = link
         self.broker = broker
-        self.intake = Intake()
+        self.unparsed = Unparsed()
         self.client: Client | None = None
         self.ended = False
         self.holds = 0  # while there are any, no frame is read
@@ -33,7 +33,7 @@ class FramedSession:
         self._deadline: Timer = self._clock.call_later(connect_timeout_s * 1000, self._took_too_long)
 
     def read_frames(self) -> None:
-        """Handle all complete frames in `intake`, stopping early if there are `holds`."""
+        """Handle all complete frames in `unparsed`, stopping early if there are `holds`."""
         raise NotImplementedError
 
     def let_go(self) -> None:
@@ -52,7 +52,7 @@ class FramedSession:
     def receive(self, data: bytes) -> None:
         if not self.link.closing:
             self.heartbeat.silent_looks = 0
-            self.intake.feed(data)
+            self.unparsed.feed(data)
             self._read()
 
     def drained(self) -> None:

@@ -1,7 +1,7 @@
 """Input that has not been parsed yet. Frames that arrive whole are read where they lie."""
 
 
-class Intake:
+class Unparsed:
     def __init__(self) -> None:
         self.data = b""
         self.at = 0

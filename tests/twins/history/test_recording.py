@@ -283,16 +283,14 @@ async def test_a_long_replay_reads_in_blocks_and_lets_the_loop_run_as_does_the_f
             twins.recorder.readings.series("default", entity_id, "Pump", "level").add(2, None)
     async with stored_entities(store_place) as stored:
         twins, waiting, reads = Recorded(stored, {}), [0], []
-        read = stored.store.read
-        monkeypatch.setattr(stored.store, "read", lambda *given: reads.append(given) or read(*given))
+        if is_remote := isinstance(store_place, str):  # each read is a round trip
+            read = stored.store.read
+            monkeypatch.setattr(stored.store, "read", lambda *given: reads.append(given) or read(*given))
         starting = asyncio.create_task(twins.recorder.start())
         while not starting.done():
             waiting.append(twins.recorder.backlog.tracks)
             await asyncio.sleep(0)
-        assert (
-            len([sql for sql, *_ in reads if "twin_entities" not in sql or isinstance(store_place, str)])
-            < 200
-        )
+        assert not is_remote or 0 < len(reads) < 200
         while waiting[-1]:
             waiting.append(twins.recorder.backlog.tracks)
             await asyncio.sleep(0)

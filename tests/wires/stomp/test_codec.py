@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace.wires.intake import Intake
 from headrace.wires.stomp.frames import V1_0, V1_1, V1_2, FrameReader, StompError, encode_frame
+from headrace.wires.unparsed import Unparsed
 from tests.support.broker import Rig
 from tests.support.sessions import STOMP_GREETING, StompPeer
 
@@ -33,11 +33,11 @@ CONVERSATION = STOMP_GREETING + (
 
 
 def read(version, *chunks):
-    intake, frames = Intake(), []
-    reader = FrameReader(intake, 1024, 1024)
+    unparsed, frames = Unparsed(), []
+    reader = FrameReader(unparsed, 1024, 1024)
     reader.version = version
     for chunk in chunks:
-        intake.feed(chunk)
+        unparsed.feed(chunk)
         while reader.advance():
             frames.append((reader.command, reader.headers, reader.body))
     return frames

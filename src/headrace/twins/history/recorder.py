@@ -79,7 +79,7 @@ class Recorder:
     def _revalued(self, revision: Revision, created_at: int) -> None:
         self._live.forget((revision.namespace, revision.id))
         if is_snapshot(revision.namespace):
-            self._live.entities.write_out(revision, created_at)
+            self._live.entities.store.write_out(revision.namespace, revision.id)
         else:
             self.backlog.record(revision).created_at = float(created_at)
 

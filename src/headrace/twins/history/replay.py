@@ -39,7 +39,7 @@ class Replay:
             await self._replay_history(block)
         if self._lagging_from:
             # Only now is it known which values were not overtaken by a write of the whole entity.
-            entries = self._journal.unfolded(with_readings=False)
+            entries = self._journal.unfolded()
             while block := list(islice(entries, _BLOCK_ENTRIES)):
                 await self._replay_values(block)
         keys = list(self._lagging_from)
@@ -57,8 +57,7 @@ class Replay:
         await self._load([keys[index] for index, item in enumerate(block) if isinstance(item[1], Reading)])
         for index, (offset, entry) in enumerate(block):
             self._replay_entry(keys[index], offset, entry)
-            if not isinstance(entry, Reading):
-                await self._turns.give_way()
+            await self._turns.give_way()
 
     def _replay_entry(self, key: Key, offset: int, entry: Record | Reading) -> None:
         if isinstance(entry, Notice):

@@ -5,7 +5,7 @@ from typing import Final
 
 from headrace.wires.amqp.codes import FRAME_ERROR, NAMES, Violation
 from headrace.wires.amqp.fields import short_text
-from headrace.wires.intake import Intake
+from headrace.wires.unparsed import Unparsed
 
 PROTOCOL_HEADER: Final = b"AMQP\x00\x00\x09\x01"
 METHOD: Final = 1
@@ -26,20 +26,20 @@ _CONTENT_HEAD: Final = Struct(">BHIHxxQ")
 class FrameReader:
     """After `advance` has returned True, the frame is in `kind`, `channel` and `payload`."""
 
-    def __init__(self, intake: Intake, frame_bytes_max: int) -> None:
+    def __init__(self, unparsed: Unparsed, frame_bytes_max: int) -> None:
         self.frame_bytes_max = frame_bytes_max
         self.kind = 0
         self.channel = 0
         self.payload = b""
-        self._intake = intake
+        self._unparsed = unparsed
 
     def advance(self) -> bool:
-        intake = self._intake
-        data = intake.data
-        at = intake.at
+        unparsed = self._unparsed
+        data = unparsed.data
+        at = unparsed.at
         start = at + 7
         if start > len(data):
-            intake.wait_for(7)
+            unparsed.wait_for(7)
             self.payload = b""
             return False
         size = data[at + 3] << 24 | data[at + 4] << 16 | data[at + 5] << 8 | data[at + 6]
@@ -48,14 +48,14 @@ class FrameReader:
             raise Violation(FRAME_ERROR, cause)
         end = start + size
         if end >= len(data):
-            intake.wait_for(size + _OVERHEAD)
+            unparsed.wait_for(size + _OVERHEAD)
             return False
         if data[end] != 0xCE:
             raise Violation(FRAME_ERROR, f"a frame ends in the byte {data[end]}, not 206")
         self.kind = data[at]
         self.channel = data[at + 1] << 8 | data[at + 2]
         self.payload = data[start:end]
-        intake.at = end + 1
+        unparsed.at = end + 1
         return True
 
 

@@ -42,7 +42,7 @@ class AmqpSession(FramedSession):
         super().__init__(link, broker, logins, config.connect_timeout_seconds)
         self._config = config
         self._cache = cache
-        self._reader = FrameReader(self.intake, config.frame_bytes_max)
+        self._reader = FrameReader(self.unparsed, config.frame_bytes_max)
         self._peer = Peer(config.frame_bytes_max, config.consumers_max)
         self._awaited = _GREETING
         self._method = 0
@@ -101,14 +101,14 @@ class AmqpSession(FramedSession):
         }
 
     def _greet(self) -> bool:
-        greeting = self.intake.data[: len(PROTOCOL_HEADER)]
+        greeting = self.unparsed.data[: len(PROTOCOL_HEADER)]
         if not PROTOCOL_HEADER.startswith(greeting):  # 4.2.2: answer with the version that we speak
             self.link.send(PROTOCOL_HEADER)
             self.stop("")
             return False
         if greeting != PROTOCOL_HEADER:
             return False
-        self.intake.at = len(PROTOCOL_HEADER)
+        self.unparsed.at = len(PROTOCOL_HEADER)
         self._send(methods.CONNECTION_START, start_arguments(bool(self.link.certificate_name)))
         self._awaited = methods.CONNECTION_START_OK
         return True

@@ -3,7 +3,7 @@
 import re
 from typing import Final
 
-from headrace.wires.intake import Intake
+from headrace.wires.unparsed import Unparsed
 
 V1_0: Final = "1.0"
 V1_1: Final = "1.1"
@@ -22,14 +22,14 @@ class StompError(Exception):
 class FrameReader:
     """After `advance` has returned True, the frame is in `command`, `headers` and `body`."""
 
-    def __init__(self, intake: Intake, head_bytes_max: int, body_bytes_max: int) -> None:
+    def __init__(self, unparsed: Unparsed, head_bytes_max: int, body_bytes_max: int) -> None:
         self.version = V1_0  # CONNECT is never escaped, and neither is 1.0
         self.body_bytes_max = body_bytes_max
         self.command = ""
         self.headers: dict[str, str] = {}
         self.head_bytes = 0
         self.body = b""
-        self._intake = intake
+        self._unparsed = unparsed
         self._head_bytes_max = head_bytes_max
         self._in_body = False
         self._length = _UNTIL_NUL
@@ -43,14 +43,14 @@ class FrameReader:
         return True
 
     def _read_head(self) -> bool:
-        intake = self._intake
-        data = intake.data
-        at = intake.at
+        unparsed = self._unparsed
+        data = unparsed.data
+        at = unparsed.at
         while at < len(data) and (data[at] == 10 or data[at] == 13):  # heart-beats
             at += 1
-        intake.at = at
+        unparsed.at = at
         if at == len(data):
-            intake.wait_for(0)
+            unparsed.wait_for(0)
             return False
         self.headers = {}
         limit = at + self._head_bytes_max
@@ -66,10 +66,10 @@ class FrameReader:
                 raise StompError("a frame ends before the empty line that must follow its headers")
             if len(data) >= limit:
                 raise StompError(f"the headers are over {self._head_bytes_max} bytes; see headerBytesMax")
-            intake.wait_for(0)
+            unparsed.wait_for(0)
             return False
         self._parse_head(data[at:end])
-        intake.at = end + (3 if end_with_cr >= 0 else 2)
+        unparsed.at = end + (3 if end_with_cr >= 0 else 2)
         return True
 
     def _parse_head(self, head: bytes) -> None:
@@ -100,9 +100,9 @@ class FrameReader:
         self._length = _UNTIL_NUL if length is None else count_of("content-length", length)
 
     def _read_body(self) -> bool:
-        intake = self._intake
-        data = intake.data
-        at = intake.at
+        unparsed = self._unparsed
+        data = unparsed.data
+        at = unparsed.at
         limit = self.body_bytes_max
         if self._length > limit:
             raise StompError(f"message size {self._length} is larger than the limit of {limit} bytes")
@@ -111,17 +111,17 @@ class FrameReader:
             if end < 0:
                 if len(data) - at > limit:
                     raise StompError(f"a message is larger than the limit of {limit} bytes")
-                intake.wait_for(limit + 1, b"\x00")
+                unparsed.wait_for(limit + 1, b"\x00")
                 return False
         else:
             end = at + self._length
             if end >= len(data):
-                intake.wait_for(self._length + 1)
+                unparsed.wait_for(self._length + 1)
                 return False
             if data[end] != 0:
                 raise StompError(f"no NUL follows the {self._length} bytes that content-length gives")
         self.body = data[at:end]
-        intake.at = end + 1
+        unparsed.at = end + 1
         return True
 
 

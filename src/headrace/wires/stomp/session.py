@@ -21,7 +21,7 @@ class StompSession(FramedSession):
     def __init__(self, link: Link, config: StompConfig, broker: Broker, logins: Logins) -> None:
         super().__init__(link, broker, logins, config.connect_timeout_seconds)
         self._config = config
-        self._reader = FrameReader(self.intake, config.header_bytes_max, config.header_bytes_max)
+        self._reader = FrameReader(self.unparsed, config.header_bytes_max, config.header_bytes_max)
         self._commands: Commands | None = None
         self._name = ""
 
