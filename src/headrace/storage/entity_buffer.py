@@ -1,7 +1,7 @@
 """Entities between the twins and their rows, which are numbered in the order of creation.
 
 A write waits here until the commit or the next query, so that an entity that changes many times is
-stored once.
+stored once. New values alone wait longer, in `unwritten_rows`.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from headrace.storage.kept_rows import KeptRows, Row, key_of
 from headrace.storage.unwritten_rows import UnwrittenRows
 from headrace.twins import expiry
 from headrace.twins.model import Entity
-from headrace.twins.packing import Revaluation, outline_of, pack, unpack, unpacked_size
+from headrace.twins.packing import Revaluation, pack, unpack, unpacked_size
 
 _RECENT_BYTES_MAX: Final = 256 << 10
 _RECENT_OVERHEAD_BYTES: Final = 256
@@ -26,9 +26,7 @@ class RowChange:
         self.before = before
         self.after = after
         self.body = b"" if after is None else pack(after)
-        self.due: int | None = None  # when the entity, or a part of it, expires
-        if after is not None and outline_of(self.body).expires:
-            self.due = expiry.due(after)
+        self.due = None if after is None else expiry.due(after)  # when it, or a part of it, expires
 
 
 class EntityBuffer:

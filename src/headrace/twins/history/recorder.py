@@ -38,6 +38,7 @@ class Recorder:
         self.retention = Retention(store, journal, self.backlog, retention)
         self._live = Live(entities, tenants, journal, self.backlog, gate)
         self.readings = Readings(self._live)
+        self._store = store
         self._journal = journal
         self._gate = gate
         self._feed_age_max_us = duration_ms(feed.retention) * 1000
@@ -45,9 +46,8 @@ class Recorder:
         self._working = False
         self._tidying = False
         self._stopped = False
-        self.backlog.before_fold = self._before_fold
-        self._store = store
         self._timer: Timer | None = None
+        self.backlog.before_fold = self._before_fold
 
     async def start(self) -> None:
         """Nothing may use the entities before this is done."""
