@@ -1,4 +1,5 @@
 import json
+import os
 import queue
 import sqlite3
 import threading
@@ -130,6 +131,7 @@ def test_what_was_subscribed_inside_a_snapshot_ends_with_it(start_server):
             wait_until(lambda kind=kind: ngsi.post(kind, json=subscription(endpoint.url)).is_success)
 
 
+@pytest.mark.skipif("TEST_STORE" in os.environ, reason="it reads the embedded store's file")
 def test_a_batch_that_is_under_way_leaves_nothing_in_a_deleted_snapshot(start_server):
     server = start_server()
 
