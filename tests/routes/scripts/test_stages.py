@@ -106,16 +106,15 @@ def test_the_result_replaces_the_body_and_integers_stay_exact(client, engine, en
 def test_a_runaway_script_is_stopped_while_the_rest_goes_on(client, engine, fault):
     count = 6 if (engine, fault) == ("rhai", "endless") else 40
     others = ["through another route", "through the broker"]
-    for attempt in (1, 2, 3):  # a stalled client or disk can let the scripts finish first
-        client.publish(f"in/{engine}-{fault}", *[update(0)] * count, update(1))
-        client.publish("in/plain", others[0])
-        client.publish("out/direct", others[1])
-        received = [client.receive() for _ in range(3)]
-        assert [each["body"] for each in received if each not in others] == [update(1)["body"]]
-        assert client.stats(f"{engine}-{fault}")["deadLetters"] == count * attempt
-        if received[-1] not in others:
-            break
-    assert sorted(map(str, received[:2])) == others
+    client.publish(f"in/{engine}-{fault}", *[update(0)] * count, update(1))
+    client.publish("in/plain", others[0])
+    client.publish("out/direct", others[1])
+    received = [client.receive() for _ in range(3)]
+    assert sorted(each for each in received if each in others) == others
+    assert [each["body"] for each in received if each not in others] == [update(1)["body"]]
+    if (engine, fault) != ("lua", "greedy"):  # that is stopped so soon that its route may keep up
+        assert received[-1] not in others
+    assert client.stats(f"{engine}-{fault}")["deadLetters"] == count
 
 
 def test_a_script_result_is_a_new_envelope(client):
