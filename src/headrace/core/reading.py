@@ -1,0 +1,85 @@
+"""What a reading is: its quality, its value as a number, and when it becomes the current value.
+
+Routes, twins, history, replay and Sparkplug all take these rules from here. docs/readings.md states them.
+Times are microseconds since the Unix epoch.
+"""
+
+import re
+from typing import Any, Final
+
+GOOD: Final = "GOOD"
+UNCERTAIN: Final = "UNCERTAIN"
+BAD: Final = "BAD"
+STALE: Final = "STALE"
+
+# How far two clocks that both work may differ, with the time that a message spends on its way.
+CLOCK_TOLERANCE_US: Final = 5_000_000
+
+_INTEGER: Final = re.compile(r"[+-]?\d{1,300}", re.ASCII)
+_DECIMAL: Final = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+_GOOD_WORDS: Final = frozenset({"", "OK", "TRUE", "VALID", "NORMAL"})
+_BAD_WORDS: Final = re.compile(r"BAD|FALSE|INVALID|ERR|FAIL|FAULT|TIMEOUT|OFFLINE|NOT.?CONNECTED|DISCONNECT")
+_SPARKPLUG_STALE: Final = 500
+
+
+def quality_of(given: Any) -> str:
+    """GOOD, UNCERTAIN, BAD or STALE, however the source spelt it. A reading with no quality is good."""
+    if given is None or given == GOOD:
+        return GOOD
+    code = parse_number(given)
+    if code is not None:
+        return _quality_of_code(int(code))
+    text = str(given).strip().upper()
+    if text.startswith(GOOD) or text in _GOOD_WORDS:
+        return GOOD
+    if text.startswith(UNCERTAIN):
+        return UNCERTAIN
+    if STALE in text:
+        return STALE
+    return BAD if _BAD_WORDS.search(text) else UNCERTAIN
+
+
+def _quality_of_code(code: int) -> str:
+    """OPC UA keeps the severity in the top two of 32 bits, and OPC DA in the top two of the low byte."""
+    if code == _SPARKPLUG_STALE:
+        return STALE
+    if code < 0 or code > 0xFFFF:
+        return (GOOD, UNCERTAIN, BAD, BAD)[code >> 30 & 3]
+    return (BAD, UNCERTAIN, BAD, GOOD)[code >> 6 & 3]
+
+
+def is_usable(quality: Any) -> bool:
+    """Whether a reading of this quality counts in an aggregate."""
+    kind = quality_of(quality)
+    return kind != BAD and kind != STALE
+
+
+def parse_number(value: Any) -> int | float | None:
+    """A finite number, or text that spells one. Integers stay exact. A boolean is neither."""
+    if isinstance(value, str):
+        if _INTEGER.fullmatch(value):
+            return int(value)
+        value = float(value) if _DECIMAL.fullmatch(value) else None
+    if isinstance(value, float):
+        return value if value - value == 0 else None  # which is so for no infinity, nor NaN
+    return value if isinstance(value, int) and not isinstance(value, bool) else None
+
+
+def numeric_value(value: Any) -> int | float | None:
+    """What a value counts as in an aggregate. A boolean is 0 or 1, so its mean is a share."""
+    return int(value) if isinstance(value, bool) else parse_number(value)
+
+
+def is_ahead(observed_us: int, arrived_us: int) -> bool:
+    """Whether a reading is dated so far after its arrival that its source's clock must be wrong."""
+    return observed_us > arrived_us + CLOCK_TOLERANCE_US
+
+
+def rank(observed_us: int, arrived_us: int) -> int:
+    """A reading replaces the current value unless it was observed before that value's rank.
+
+    The rank is never after the arrival, so a time in the future shields no value from later readings.
+    """
+    if is_ahead(observed_us, arrived_us):
+        return arrived_us - CLOCK_TOLERANCE_US  # so that a reading which was already on its way wins too
+    return min(observed_us, arrived_us)
