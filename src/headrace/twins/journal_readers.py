@@ -1,0 +1,26 @@
+"""What the sinks that read the change streams ask of the journal: entries to keep, and writers to slow."""
+
+from collections.abc import Callable
+from typing import Final
+
+UNLIMITED: Final = 1 << 62
+
+
+class JournalReaders:
+    def __init__(self) -> None:
+        self.floor = UNLIMITED  # the first offset that a sink still needs; retention stops there
+        self.is_full = False  # more waits for a sink than its buffer may hold
+        self._waiting_for_room: list[Callable[[], None]] = []
+
+    def when_room(self, resume: Callable[[], None]) -> None:
+        if self.is_full:
+            self._waiting_for_room.append(resume)
+        else:
+            resume()
+
+    def set_full(self, is_full: bool) -> None:
+        self.is_full = is_full
+        if not is_full:
+            waiting, self._waiting_for_room = self._waiting_for_room, []
+            for resume in waiting:
+                resume()
