@@ -22,6 +22,26 @@ _BAD_WORDS: Final = re.compile(r"BAD|FALSE|INVALID|ERR|FAIL|FAULT|TIMEOUT|OFFLIN
 _SPARKPLUG_STALE: Final = 500
 
 
+class Reading:
+    """One value of one signal, on its way to a twin."""
+
+    def __init__(self, signal: str, value: Any, observed_us: int, quality: str | None) -> None:
+        self.signal = signal
+        self.value = value  # None where only the quality is known
+        self.observed_us = observed_us
+        self.quality = quality  # None where the source gave none
+        self.unit = ""
+        self.dataset_id = ""  # empty for the plain series
+        self.arrived_us = 0  # when the broker took its message; 0 is now
+        self.history_only = False
+        self.current_only = False
+        self.replaces = False  # the series' earlier history at the same time
+
+    def extras(self) -> dict[str, Any]:
+        members = {"unitCode": self.unit, "datasetId": self.dataset_id}
+        return {name: text for name, text in members.items() if text}
+
+
 def quality_of(given: Any) -> str:
     """GOOD, UNCERTAIN, BAD or STALE, however the source spelt it. A reading with no quality is good."""
     if given is None or given == GOOD:

@@ -8,10 +8,11 @@ import msgspec
 from headrace.broker.message import Message
 from headrace.cluster.conveyor import Outbox
 from headrace.cluster.traces import number_of
+from headrace.core.reading import Reading
 from headrace.routes.item import Item
 from headrace.routes.stage import RouteContext
 from headrace.routes.targets.twin import TwinWriter, check_readings
-from headrace.routes.targets.twin_mapping import Reading, Twin
+from headrace.routes.targets.twin_mapping import Twin
 from headrace.twins.readings import ReadingError
 from headrace.twins.readings.checks import check_entity
 

@@ -3,6 +3,7 @@
 from typing import Any, Final
 from urllib.parse import quote
 
+from headrace.core.reading import Reading as Reading
 from headrace.routes.item import Item, Unprocessable
 from headrace.routes.keys import Template
 from headrace.routes.paths import MISSING, Path
@@ -25,20 +26,6 @@ class Twin:
         self.id = entity_id
         self.type = entity_type
         self.series: dict[str, Any] = {}
-
-
-class Reading:
-    def __init__(self, signal: str, value: Any, observed_us: int, quality: str | None) -> None:
-        self.signal = signal
-        self.value = value  # None where only the quality is known
-        self.observed_us = observed_us
-        self.quality = quality
-        self.unit = ""
-        self.dataset_id = ""
-
-    def extras(self) -> dict[str, Any]:
-        members = {"unitCode": self.unit, "datasetId": self.dataset_id}
-        return {name: text for name, text in members.items() if text}
 
 
 class _Property:
