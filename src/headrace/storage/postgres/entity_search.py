@@ -9,6 +9,7 @@ ways: gather a rare condition's entities and test the others on them; walk the n
 full; or, where every match is needed, intersect the sets.
 """
 
+import time
 from dataclasses import replace
 from typing import Final, NamedTuple
 
@@ -35,7 +36,7 @@ class Search:
         self._snapshot = snapshot
         self._namespace = namespace
         self._query = query
-        self._pages = PageReader(query, self._body_of, snapshot.deadline)
+        self._pages = PageReader(query, self._body_of, time.monotonic() + snapshot.turn.limit_s)
         plan = Plan(replace(query, geo=None))
         self._is_exact = plan.exact
         self._conditions = [self._ways(condition) for condition in plan.conditions]

@@ -1,45 +1,48 @@
-"""Heavy reads: each in a thread, on a connection of that thread's, over one snapshot, within a limit."""
+"""Reads that take turns in threads: each on a connection of its own, over one snapshot, within a limit."""
 
-import asyncio
 import itertools
 import logging
 import queue
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Final, TypeVar
 
 from headrace.core.errors import Unavailable
 from headrace.storage.postgres.pipeline import Pipeline, PostgresError, Rows
+from headrace.twins.query.scheduler import Scheduler, Turn
 
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
-_THREADS: Final = 4
+_IDLE_CONNECTIONS_MAX: Final = 4
+_STATEMENT_S_MAX: Final = 3600
+_PAUSE_S_MAX: Final = 30  # between two statements, beyond the read's own limit
+_ROLLBACK_S_MAX: Final = 5
 _FIRST_ROWS: Final = 32
 _ROWS_MAX: Final = 256
 _QUERY_CANCELED: Final = "57014"
 
-# The last keeps a frozen node from holding its tables' locks for longer than its query may run.
+# The last keeps a frozen node from holding its tables' locks for good.
 _LIMITS: Final = """
 SELECT set_config('search_path', $1, true), set_config('jit', 'off', true),
     set_config('enable_seqscan', 'off', true),
-    set_config('statement_timeout', $2, true), set_config('idle_in_transaction_session_timeout', $2, true)
+    set_config('statement_timeout', $2, true), set_config('idle_in_transaction_session_timeout', $3, true)
 """
 
 
 class Snapshot:
-    def __init__(self, pipeline: Pipeline, deadline: float) -> None:
+    def __init__(self, pipeline: Pipeline, turn: Turn) -> None:
         self._pipeline = pipeline
-        self.deadline = deadline
+        self.turn = turn
         self._cursors = itertools.count()
         self._finished: list[str] = []
 
     def fetch(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
         while self._finished:
             self._pipeline.send(f"CLOSE {self._finished.pop()}", prepare=False)
-        return self._pipeline.fetch(sql, parameters, self.deadline, prepare=False)
+        with self.turn.elsewhere():
+            return self._pipeline.fetch(sql, parameters, _deadline(self.turn), prepare=False)
 
     def stream(self, sql: str, parameters: Sequence[Any] = (), count: int = _FIRST_ROWS) -> Iterator[Any]:
         """The rows in batches that grow from `count`, so that a caller who stops early pays for few."""
@@ -60,52 +63,52 @@ class Readers:
     def __init__(self, url: str, search_path: str) -> None:
         self._url = url
         self._search_path = search_path
-        self._threads = ThreadPoolExecutor(_THREADS, "headrace-read")
+        self._scheduler = Scheduler()
         self._idle: queue.SimpleQueue[Pipeline] = queue.SimpleQueue()
         self._is_closed = False
 
     async def run(self, query: Callable[[Snapshot], T], timeout_s: float) -> T:
         """Raises `TimeoutError` or `Unavailable`."""
-        deadline = time.monotonic() + timeout_s
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._threads, self._run, query, deadline)
+            return await self._scheduler.run(lambda turn: self._run(query, turn), timeout_s)
         except PostgresError as error:
             _log.warning("a query failed: %s", error)
             raise Unavailable("the database did not answer the query; the log has the cause") from error
 
     def close(self) -> None:
         self._is_closed = True
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._scheduler.close(wait=False)
         self._close_idle()
 
-    def _run(self, query: Callable[[Snapshot], T], deadline: float) -> T:
-        pipeline = self._begin(deadline)
+    def _run(self, query: Callable[[Snapshot], T], turn: Turn) -> T:
+        pipeline = self._begin(turn)
         is_spoiled = False
         try:
-            return query(Snapshot(pipeline, deadline))
+            return query(Snapshot(pipeline, turn))
         except (PostgresError, TimeoutError) as error:
             is_spoiled = True
             is_canceled = isinstance(error, PostgresError) and error.sqlstate == _QUERY_CANCELED
-            if is_canceled or time.monotonic() > deadline:
+            if is_canceled or turn.used_s > turn.limit_s:
                 raise TimeoutError from None
             raise
         finally:
-            if is_spoiled:
+            if is_spoiled or self._idle.qsize() >= _IDLE_CONNECTIONS_MAX:
                 pipeline.close()
             else:
-                self._end(pipeline, deadline)
+                self._end(pipeline)
 
-    def _begin(self, deadline: float) -> Pipeline:
+    def _begin(self, turn: Turn) -> Pipeline:
         """An idle connection may have been cut meanwhile, and is then replaced."""
+        limit_ms = int(min(turn.limit_s, _STATEMENT_S_MAX) * 1000) + 1
+        settings = self._search_path, str(limit_ms), str(limit_ms + _PAUSE_S_MAX * 1000)
         while True:
             try:
                 pipeline, is_new = self._idle.get_nowait(), False
             except queue.Empty:
                 pipeline, is_new = Pipeline(self._url), True
-            limit_ms = min(max(int((deadline - time.monotonic()) * 1000) + 1, 1), 2**31 - 1)
             try:
                 pipeline.send("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-                pipeline.fetch(_LIMITS, (self._search_path, str(limit_ms)), deadline)
+                pipeline.fetch(_LIMITS, settings, _deadline(turn))
             except (PostgresError, TimeoutError) as error:
                 pipeline.close()
                 if is_new or isinstance(error, TimeoutError):
@@ -113,9 +116,9 @@ class Readers:
             else:
                 return pipeline
 
-    def _end(self, pipeline: Pipeline, deadline: float) -> None:
+    def _end(self, pipeline: Pipeline) -> None:
         try:
-            pipeline.fetch("ROLLBACK", (), deadline)
+            pipeline.fetch("ROLLBACK", (), time.monotonic() + _ROLLBACK_S_MAX)
         except (PostgresError, TimeoutError):
             pipeline.close()
         else:
@@ -129,3 +132,7 @@ class Readers:
                 self._idle.get_nowait().close()
             except queue.Empty:
                 return
+
+
+def _deadline(turn: Turn) -> float:
+    return time.monotonic() + min(turn.limit_s - turn.used_s, _STATEMENT_S_MAX)

@@ -5,9 +5,7 @@ then syncs the write-ahead log, and only after that does the gate open.
 """
 
 import asyncio
-import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,10 +18,25 @@ from headrace.storage.errors import StoreError
 from headrace.storage.sqlite.checkpoints import Checkpoints
 from headrace.storage.sqlite.folder import DataFolder
 from headrace.storage.sqlite.syncer import Syncer, new_syncer
+from headrace.twins.query.scheduler import Scheduler, Turn
 
 T = TypeVar("T")
 
-_READ_THREADS = 2
+_STEPS_PER_CHECK = 20_000
+
+
+class Snapshot(apsw.Connection):
+    """The connection of one read in a thread. Its statements take turns by themselves."""
+
+    def __init__(self, path: Path, turn: Turn) -> None:
+        super().__init__(str(path), flags=apsw.SQLITE_OPEN_READONLY)
+        self.turn = turn
+        self.set_busy_timeout(1000)
+        self.set_progress_handler(self._take_turns, _STEPS_PER_CHECK)
+
+    def _take_turns(self) -> bool:
+        self.turn.check()
+        return False
 
 
 class Store:
@@ -51,7 +64,7 @@ class Store:
         self._syncer = new_syncer(wal_path, fail) if sync is None else Syncer(wal_path, sync, fail)
         self._make_safe = make_safe or self._syncer.sync
         self._checkpoints = Checkpoints(self.db, self.folder.database_path)
-        self._readers = ThreadPoolExecutor(_READ_THREADS, "headrace-read")
+        self._readers = Scheduler()
 
     def write(self, sql: str, parameters: Sequence[Any] = ()) -> None:
         """Change the store, as part of the next commit. Any error is fatal: check constraints first."""
@@ -85,11 +98,10 @@ class Store:
             self._is_reading = True
             self.gate.last(self._end_reads)
 
-    async def read_in_thread(self, query: Callable[[apsw.Connection], T], timeout_s: float) -> T:
-        """Run a heavy read over everything written so far. Raises `TimeoutError` past its limit."""
+    async def read_in_thread(self, query: Callable[[Snapshot], T], timeout_s: float) -> T:
+        """Run a read over everything written so far. Raises `TimeoutError` once it has run for its limit."""
         await on_disk(self.gate)
-        deadline = time.monotonic() + timeout_s
-        return await asyncio.get_running_loop().run_in_executor(self._readers, self._query, query, deadline)
+        return await self._readers.run(lambda turn: self._query(query, turn), timeout_s)
 
     def reusable_bytes(self) -> int:
         return int(self.db.pragma("freelist_count") * self.db.pragma("page_size"))
@@ -99,22 +111,18 @@ class Store:
         while self.gate.latest > self.gate.synced and not self.gate.failed:
             await asyncio.sleep(0.001)
         self._end_reads()
-        self._readers.shutdown(cancel_futures=True)
+        self._readers.close(wait=True)
         self._syncer.close()
         self._checkpoints.close()
         self.folder.release()
 
-    def _query(self, query: Callable[[apsw.Connection], T], deadline: float) -> T:
-        reader = apsw.Connection(str(self.folder.database_path), flags=apsw.SQLITE_OPEN_READONLY)
+    def _query(self, query: Callable[[Snapshot], T], turn: Turn) -> T:
+        reader = Snapshot(self.folder.database_path, turn)
         try:
-            reader.set_busy_timeout(1000)
-            reader.set_progress_handler(lambda: time.monotonic() > deadline, 50_000)
             reader.execute("BEGIN")  # one snapshot for all of its statements
             return query(reader)
-        except apsw.InterruptError:
-            raise TimeoutError from None
         finally:
-            reader.close()
+            reader.close(True)
 
     def _end_reads(self) -> None:
         if self._is_reading:
