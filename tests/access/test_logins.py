@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from headrace.access.hashing import hash_password
 from headrace.access.passwords import Busy, Passwords
-from headrace.wires.mqtt.codes import BAD_LOGIN, NOT_AUTHORIZED
+from headrace.wires.mqtt.codes import BAD_LOGIN, CONNECTION_RATE_EXCEEDED, NOT_AUTHORIZED
 from headrace.wires.mqtt.packets import Publish
 from tests.support.amqp import amqp_connection
 from tests.support.endpoint import Endpoint, subscription
@@ -33,7 +33,7 @@ OWN_TOPICS = {
 
 def by_mqtt(server, user, secret):
     with PlainMqtt(server.mqtt_port, user, secret) as client:
-        return {0: True, BAD_LOGIN: False}[client.code]
+        return {0: True, BAD_LOGIN: False, CONNECTION_RATE_EXCEEDED: False}[client.code]
 
 
 def by_amqp(server, user, secret):
@@ -275,7 +275,9 @@ def test_the_first_user_ends_open_access_and_the_last_cannot_reopen_it(start_ser
 
 def test_a_reload_changes_users_and_anonymous_access(start_server):
     ann = {"name": "ann", "password": "pw", "roles": ["client"]}
-    server = start_server({"access": {"users": [ADMIN, ann], "allowAnonymous": True}})
+    server = start_server(
+        {"access": {"users": [ADMIN, ann], "allowAnonymous": True, "anonymousRoles": ["client"]}}
+    )
     admin, user, nameless = (
         PlainMqtt(server.mqtt_port, *each) for each in (("admin", "pw"), ("ann", "pw"), ())
     )

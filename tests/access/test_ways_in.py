@@ -132,7 +132,7 @@ WAYS = {
     ),
     "AMQP consume": (amqp(lambda c: c.basic_consume("q", print)), [READ_Q]),
     "AMQP get": (amqp(lambda c: c.basic_get("q")), [READ_Q]),
-    "AMQP purge": (amqp(lambda c: c.queue_purge("q")), [READ_Q]),
+    "AMQP purge": (amqp(lambda c: c.queue_purge("q")), [READ_Q, WRITE_Q]),
     "AMQP declare a queue": (amqp(lambda c: c.queue_declare("q2")), [MAKE_Q]),
     "AMQP delete a queue": (amqp(lambda c: c.queue_delete("q2")), [MAKE_Q]),
     "AMQP declare an exchange": (amqp(lambda c: c.exchange_declare("x2")), [MAKE_X]),

@@ -31,13 +31,16 @@ class Permission(Settings, frozen=True):
     exchanges: Annotated[Names, Meta(description="Names of exchanges.")] = ()
     entity_types: Annotated[Names, Meta(description="NGSI-LD types, as the core @context names them.")] = ()
     management: Annotated[Names, Meta(description="Resources under /api/v1, such as `routes`.")] = ()
+    devices: Annotated[
+        Names, Meta(description="With `write`: devices that a gateway may speak for on its own topics.")
+    ] = ()
 
     def __post_init__(self) -> None:
         if bool(self.allow) == bool(self.deny):
             raise ValueError("a permission has either `allow` or `deny`, such as `allow: [read]`")
         names = [name for each in self.by_kind().values() for name in each]
         if not names:
-            raise ValueError("name some topics, queues, exchanges, entityTypes or management")
+            raise ValueError("name some topics, queues, exchanges, entityTypes, devices or management")
         for name in (*names, *self.namespaces):
             for placeholder in set(re.findall(r"\{\w+\}", name)) - {"{user}", "{client}"}:
                 raise ValueError(f"{placeholder} is no placeholder; there are {{user}} and {{client}}")
@@ -54,6 +57,7 @@ class Permission(Settings, frozen=True):
             "queue": self.queues,
             "exchange": self.exchanges,
             "entityType": self.entity_types,
+            "device": self.devices,
             "management": self.management,
         }
 
@@ -136,7 +140,7 @@ class AccessConfig(Settings, frozen=True):
         bool, Meta(description="Serve clients that do not log in, even beyond loopback or beside users.")
     ] = False
     anonymous_roles: Annotated[
-        Names | None, Meta(description="Their roles. Unset: `admin` while there are no users, then `client`.")
+        Names | None, Meta(description="Their roles. Unset: `admin` while there are no users, then none.")
     ] = None
     certificate_roles: Annotated[
         Names, Meta(description="The roles of a valid client certificate whose name is no user's.")

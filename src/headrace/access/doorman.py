@@ -9,9 +9,9 @@ from typing import Final
 
 from headrace.access.config import User
 from headrace.access.hashing import hash_api_key
-from headrace.access.logins import Credentials
+from headrace.access.logins import Credentials, LockedOut, Verdict
 from headrace.access.passwords import Busy, LoginCache, Passwords
-from headrace.access.principal import OPEN, Principal
+from headrace.access.principal import OPEN
 from headrace.access.rates import Tally
 from headrace.access.service import ANONYMOUS, CERTIFICATE, TOKEN, USER, Access, Login, Ticket
 from headrace.access.tokens import Fetch, Tokens, looks_like_token
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 # Every refusal takes this long, so that its timing does not tell which names exist.
 REFUSAL_MS: Final = 250
 
-Done = Callable[[Principal | None], None]
+Done = Callable[[Verdict], None]
 Checked = Callable[[Login | None], None]
 
 
@@ -39,7 +39,12 @@ class Doorman:
     def log_in(self, credentials: Credentials, done: Done) -> None:
         self.check(credentials, done, lambda cause: log.warning("a login got no answer: %s", cause))
 
-    def check(self, credentials: Credentials, done: Checked, busy: Callable[[str], None]) -> None:
+    def check(
+        self,
+        credentials: Credentials,
+        done: Callable[[Login | LockedOut | None], None],
+        busy: Callable[[str], None],
+    ) -> None:
         """Calls one of the two, at once or later."""
         access, clock = self._access, self._access.clock
         if access.is_open:
@@ -47,9 +52,12 @@ class Doorman:
             return
         # An unknown name may be a secret in the wrong field, and a stranger has no end of them to log.
         name = credentials.user if credentials.user in access.users.by_name else ""
-        source = (credentials.peer.rpartition(":")[0], name)
+        address = credentials.peer.rpartition(":")[0]
+        # Unknown names are counted like known ones, or a lock-out would tell which exist.
+        source = (address, hash(credentials.user))
         due_ms = clock.monotonic_ms() + REFUSAL_MS
-        is_barred = self._failures.count(source) >= access.config.login_failures_per_minute_max
+        failures_max = access.config.login_failures_per_minute_max
+        is_barred = self._failures.count(source) >= failures_max
 
         def checked(login: Login | None) -> None:
             if login is not None and access.roles_of(login.origin):
@@ -59,8 +67,9 @@ class Doorman:
             if self._failures.count(source, 1) == 1:
                 cause = "wrong credentials" if login is None else "no roles"
                 who = repr(name) if name else "an unknown user"
-                log.warning("refused the login of %s from %s: %s", who, source[0], cause)
-            clock.call_later(max(due_ms - clock.monotonic_ms(), 0), lambda: done(None))
+                log.warning("refused the login of %s from %s: %s", who, address, cause)
+            locked_out = LockedOut(self._failures.seconds_left()) if is_barred and login is None else None
+            clock.call_later(max(due_ms - clock.monotonic_ms(), 0), lambda: done(locked_out))
 
         try:
             self._identify(credentials, is_barred, checked, busy)

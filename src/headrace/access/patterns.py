@@ -25,6 +25,12 @@ def has_placeholder(pattern: str) -> bool:
     return _PLACEHOLDER.search(pattern) is not None
 
 
+def personal_parts(topic_filter: str) -> list[str]:
+    """Each placeholder of a filter, and each level that holds one."""
+    levels = filter(has_placeholder, topic_filter.split("/"))
+    return [*(found[0] for found in _PLACEHOLDER.finditer(topic_filter)), *levels]
+
+
 def filter_covers(pattern: str, asked: str) -> bool:
     wanted, levels = pattern.split("/"), asked.split("/")
     for index, level in enumerate(wanted):

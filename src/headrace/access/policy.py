@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 from headrace.access import patterns
 from headrace.access.config import ADMIN, Role
 from headrace.access.principal import Kind, Verb
+from headrace.access.sender import Scope
 from headrace.core.settings import DEFAULT_NAMESPACE
 
 _REMEMBERED_SHARED: Final = 16_384
@@ -38,6 +39,8 @@ class Rule(NamedTuple):
     namespaces: tuple[str, ...]
     kind: Kind
     patterns: tuple[str, ...]
+    own_patterns: tuple[str, ...]  # those of them that held a placeholder
+    own_names: tuple[str, ...]  # what was filled in there
 
 
 class Policy:
@@ -51,9 +54,41 @@ class Policy:
         self._answers: dict[tuple[str, str, str, str], bool] = {}
         self._answers_max = _REMEMBERED_PERSONAL if is_personal(roles) else _REMEMBERED_SHARED
 
-    def is_like(self, other: "Policy") -> bool:
-        same_guards = self.unrestricted or self.guards == other.guards
-        return same_guards and (self.rules, self.unrestricted) == (other.rules, other.unrestricted)
+    def includes(self, other: "Policy") -> bool:
+        """Whether it allows all that `other` does. When in doubt, it says no."""
+        if self.unrestricted or other.unrestricted:
+            return self.unrestricted
+        if self.guards != other.guards:
+            return False
+        return self.rules == other.rules or (
+            all(_is_covered(each, self.rules) for each in other.rules if not each.is_denial)
+            and all(_is_covered(each, other.rules) for each in self.rules if each.is_denial)
+        )
+
+    def scope(self, namespace: str) -> Scope | None:
+        if self.unrestricted:
+            return None
+        rules = [
+            rule
+            for rule in self.rules
+            if "write" in rule.verbs
+            and any(patterns.name_covers(each, namespace) for each in rule.namespaces)
+        ]
+
+        def names(kind: Kind, is_denial: bool) -> tuple[str, ...]:
+            chosen = (rule for rule in rules if (rule.kind, rule.is_denial) == (kind, is_denial))
+            return tuple(each for rule in chosen for each in rule.patterns)
+
+        allowing = [rule for rule in rules if rule.kind == "topic" and not rule.is_denial]
+        own = tuple(each for rule in allowing for each in rule.own_patterns)
+        return Scope(
+            own_names=tuple(dict.fromkeys(each for rule in allowing for each in rule.own_names)),
+            own_filters=own,
+            other_filters=tuple(each for each in names("topic", False) if each not in own),
+            denied_filters=names("topic", True),
+            devices=names("device", False),
+            denied_devices=names("device", True),
+        )
 
     def may_enter(self, namespace: str) -> bool:
         allowing = (rule for rule in self.rules if not rule.is_denial)
@@ -63,7 +98,8 @@ class Policy:
         question = (verb, namespace, kind, name)
         answer = self._answers.get(question)
         if answer is None:
-            answer = self._permits(*question) and self._passes_guards(*question)
+            is_permitted = self._permits(*question) or self._may_replay(namespace, kind, name)
+            answer = is_permitted and self._passes_guards(*question)
             if len(self._answers) >= self._answers_max:
                 self._answers.clear()
             if len(name) + len(namespace) <= _REMEMBERED_NAME_CHARS_MAX:
@@ -90,6 +126,12 @@ class Policy:
                 allowed = True
         return allowed
 
+    def _may_replay(self, namespace: str, kind: Kind, name: str) -> bool:
+        """`headrace replay` keeps its record of a device's runs under `$replay/<device>/<instance>/`."""
+        if kind != "topic" or not name.startswith("$replay/") or len(levels := name.split("/", 3)) < 4:
+            return False
+        return self._permits("write", namespace, kind, f"ecv1/{levels[1]}/replay/{levels[2]}/data/#")
+
     def _passes_guards(self, verb: Verb, namespace: str, kind: Kind, name: str) -> bool:
         if kind == "queue" and verb == "read" and name in self.guards.change_streams:
             return self._permits("read", namespace, "entityType", patterns.EVERY)
@@ -104,6 +146,23 @@ class Policy:
             else {_COMMANDS.get(command, _OPERATE)}
         )
         return all(self._permits(need, patterns.EVERY, "management", area) for need, area in needs)
+
+
+def _is_covered(rule: Rule, rules: Sequence[Rule]) -> bool:
+    """Whether `rules` allow all that `rule` allows, or deny all that it denies."""
+    covers = patterns.filter_covers if rule.kind == "topic" else patterns.name_covers
+    alike = [each for each in rules if (each.is_denial, each.kind) == (rule.is_denial, rule.kind)]
+    return rule in alike or all(
+        any(
+            verb in other.verbs
+            and any(patterns.name_covers(each, namespace) for each in other.namespaces)
+            and any(covers(each, pattern) for each in other.patterns)
+            for other in alike
+        )
+        for verb in rule.verbs
+        for namespace in rule.namespaces
+        for pattern in rule.patterns
+    )
 
 
 def is_personal(roles: Iterable[Role]) -> bool:
@@ -134,4 +193,14 @@ def _rules(roles: Iterable[Role], values: dict[str, str]) -> Iterable[Rule]:
             namespaces = fill(permission.namespaces, False, denies)
             for kind, names in permission.by_kind().items():
                 if (fits or denies) and (made := fill(names, kind == "topic", denies)):
-                    yield Rule(denies, permission.deny or permission.allow, namespaces, kind, made)
+                    own = list(filter(patterns.has_placeholder, names)) if kind == "topic" else []
+                    levels = [each for name in own for each in patterns.personal_parts(name)]
+                    yield Rule(
+                        denies,
+                        permission.deny or permission.allow,
+                        namespaces,
+                        kind,
+                        made,
+                        fill(own, True, denies),
+                        fill(levels, False, False),
+                    )

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Final, Literal
 
+from headrace.access.sender import Sender
+
 Verb = Literal["read", "write", "configure"]
-Kind = Literal["topic", "queue", "exchange", "entityType", "management"]
+Kind = Literal["topic", "queue", "exchange", "entityType", "device", "management"]
 
 # Is told why a login no longer holds.
 OnRevoked = Callable[[str], None]
@@ -32,6 +34,10 @@ class Principal:
     def ticket(self) -> list[str]:
         """What `Access.principal` rebuilds it from, later or in another process. It holds no secret."""
         return [OPEN, self.name, "", ""]
+
+    def sender(self, namespace: str, wire: str, peer: str) -> Sender:
+        """What its messages carry."""
+        return Sender("", (), wire, peer)
 
     def watch(self, on_revoked: OnRevoked) -> None:
         """For whatever outlasts a request. By the time of the call, `may` gives the new answers."""

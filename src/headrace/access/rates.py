@@ -15,6 +15,9 @@ class Tally:
         self._ends_ms = 0
         self._counts: dict[Hashable, int] = {}
 
+    def seconds_left(self) -> int:
+        return max(self._ends_ms - self._clock.monotonic_ms(), 0) // 1000 + 1
+
     def count(self, key: Hashable, more: int = 0) -> int:
         """The count in this period, after adding `more`."""
         now_ms = self._clock.monotonic_ms()

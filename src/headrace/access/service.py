@@ -1,6 +1,6 @@
 """The users and rules in force, and the principals that were made from them.
 
-A login holds only while its proof and its permissions stay as they were. After any change, whoever
+A login holds only while its proof is good and it has lost no permission. After any change, whoever
 watches a login that no longer holds is told, and disconnects it.
 """
 
@@ -10,6 +10,7 @@ from headrace.access.config import ADMIN, BUILT_IN_ROLES, AccessConfig, User
 from headrace.access.outbound import OutboundPolicy
 from headrace.access.policy import Guards, Policy, is_personal
 from headrace.access.principal import OPEN, Kind, OnRevoked, Principal, Verb
+from headrace.access.sender import Sender
 from headrace.access.users import UserError, Users, UserStore
 from headrace.core.clock import Clock, Timer
 
@@ -17,6 +18,7 @@ ANONYMOUS: Final = "anonymous"
 USER: Final = "user"
 CERTIFICATE: Final = "certificate"
 TOKEN: Final = "token"
+ANONYMOUS_USER: Final = ":anonymous"  # no user's name has a colon
 
 _POLICIES_KEPT_MAX: Final = 10_000
 _NOTHING: Final = Policy((), Guards())
@@ -38,11 +40,26 @@ class Login(Principal):
         self.expires_ms = expires_ms
         self.revision = access.revision
         self._access = access
+        self._sender: tuple[str, Sender] | None = None  # with its namespace
         self.follow(access.policy(ticket))
 
     def follow(self, policy: Policy) -> None:
         self.policy = policy
         self.unrestricted = policy.unrestricted
+
+    def gain(self, policy: Policy) -> None:
+        """Follow a policy that includes the present one."""
+        self.follow(policy)
+        if self._sender is not None:
+            self._sender[1].limit_to(policy.scope(self._sender[0]))
+
+    def sender(self, namespace: str, wire: str, peer: str) -> Sender:
+        way = self.origin.way
+        user = "" if way == OPEN else ANONYMOUS_USER if way == ANONYMOUS else self.name
+        sender = Sender(user, () if self.unrestricted else self.origin, wire, peer)
+        sender.limit_to(self.policy.scope(namespace))
+        self._sender = (namespace, sender)
+        return sender
 
     def may_enter(self, namespace: str) -> bool:
         return self.unrestricted or self.policy.may_enter(namespace)
@@ -114,8 +131,7 @@ class Access:
         if ticket.way == OPEN:
             return (ADMIN,)
         if ticket.way == ANONYMOUS:
-            roles = ("client",) if config.anonymous_roles is None else config.anonymous_roles
-            return roles if config.allow_anonymous else ()
+            return config.anonymous_roles or ()
         user = self.users.by_name.get(ticket.name)
         if ticket.way == USER:
             return () if user is None else user.roles
@@ -171,9 +187,12 @@ class Access:
         if not self._is_proven(login):
             login.follow(_NOTHING)
             self._revoke(on_revoked, "the login was revoked")
-        elif (policy := self.policy(login.origin)) is not login.policy and not policy.is_like(login.policy):
-            login.follow(policy)
-            self._revoke(on_revoked, "the user's permissions have changed; log in again")
+        elif (policy := self.policy(login.origin)) is not login.policy:
+            if policy.includes(login.policy):
+                login.gain(policy)
+            else:
+                login.follow(policy)
+                self._revoke(on_revoked, "the user's permissions have changed; log in again")
 
     def _is_proven(self, login: Login) -> bool:
         if login.origin.way == USER:

@@ -8,7 +8,7 @@ import socket
 from typing import Final
 
 from headrace.access.doorman import Doorman
-from headrace.access.logins import Credentials
+from headrace.access.logins import Credentials, LockedOut
 from headrace.access.principal import OPEN
 from headrace.access.rates import Tally
 from headrace.access.service import ANONYMOUS, Access, Login, Ticket
@@ -27,7 +27,7 @@ _LOGINS_KEPT_MAX: Final = 10_000
 _TOKEN_RECHECK_MS: Final = 60_000
 _EXPOSED_HEADERS: Final = (
     "Location, Link, Retry-After, Content-Range, NGSILD-Tenant, NGSILD-Results-Count, NGSILD-Warning, "
-    "NGSILD-EntityMap, NGSILD-Snapshot"
+    "NGSILD-EntityMap, NGSILD-Snapshot, Fiware-Service"
 )
 
 
@@ -107,7 +107,7 @@ class Admission:
     async def _log_in(self, request: Request) -> Login:
         access, given = self._access, request.headers.get("authorization", "")
         if not given and not request.certificate_name:
-            if access.config.allow_anonymous:
+            if access.config.anonymous_roles:
                 return Login(access, Ticket(ANONYMOUS, ""))
             raise _unauthorized(
                 request, "log in with a user and password (Basic), or a key or token (Bearer)"
@@ -116,9 +116,9 @@ class Admission:
         known, until_ms = self._logins.get(key, (None, 0))
         if known is not None and (not until_ms or access.clock.now_ms() < until_ms):
             return Login(access, known.origin, known.proof, known.expires_ms)
-        outcome: asyncio.Future[Login | str | None] = asyncio.get_running_loop().create_future()
+        outcome: asyncio.Future[Login | LockedOut | str | None] = asyncio.get_running_loop().create_future()
 
-        def settle(result: Login | str | None) -> None:
+        def settle(result: Login | LockedOut | str | None) -> None:
             if not outcome.done():
                 outcome.set_result(result)
 
@@ -126,6 +126,8 @@ class Admission:
         login = await outcome
         if isinstance(login, str):
             raise HttpError(503, login, {"Retry-After": "5"})
+        if isinstance(login, LockedOut):
+            raise HttpError(429, str(login), {"Retry-After": str(login.seconds_left)})
         if login is None:
             raise _unauthorized(request, "the login was refused")
         if len(self._logins) >= _LOGINS_KEPT_MAX:
@@ -159,7 +161,8 @@ def _credentials(request: Request, authorization: str) -> Credentials:
             raise _unauthorized(request, "a Basic login is user:password in base64") from None
     elif authorization and scheme.lower() != "bearer":
         raise _unauthorized(request, "the Authorization header starts with Basic or Bearer")
-    return Credentials(user.decode(errors="replace"), secret, request.certificate_name, peer=request.peer)
+    name = user.decode(errors="replace")
+    return Credentials(name, secret, request.certificate_name, peer=request.peer, wire="http")
 
 
 def _unauthorized(request: Request, detail: str) -> HttpError:

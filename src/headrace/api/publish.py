@@ -64,6 +64,7 @@ async def publish(call: Call, namespace: Namespace, exchange: Exchange, message:
     if flow.alarms:
         raise HttpError(503, f"publishers are held back: {', '.join(flow.alarms)}", _RETRY_SOON)
     runtime.traffic["http"].received += 1
+    message.sender = call.principal.sender(namespace.name, "http", call.request.peer)
     try:
         if not call.principal.unrestricted:
             Rights(call.principal, namespace).require_publish(exchange.name, message)

@@ -11,6 +11,9 @@ class BrokerConfig(Settings, frozen=True):
     namespaces: Annotated[
         tuple[str, ...], Meta(description="Namespaces (AMQP vhosts) besides the listeners' own.")
     ] = ()
+    namespaces_max: Annotated[
+        int, Meta(gt=0, description="Clients and routes make no namespace or tenant beyond this many.")
+    ] = 1000
     message_bytes_max: Annotated[int, Meta(gt=0, le=512 << 20, description="Largest body.")] = 128 << 20
     queues_max: Annotated[int, Meta(gt=0, description="Queues and streams in a namespace.")] = 1_000_000
     exchanges_max: Annotated[int, Meta(gt=0, description="Exchanges in a namespace.")] = 100_000
@@ -22,6 +25,7 @@ class BrokerConfig(Settings, frozen=True):
         int, Meta(gt=0, description="Bytes of retained messages in a namespace.")
     ] = 1 << 30
     producers_max: Annotated[int, Meta(gt=0, description="Producer ids in a namespace.")] = 1_000_000
+    producers_per_user_max: Annotated[int, Meta(gt=0, description="Of those, for one user.")] = 250_000
     producer_idle_days: Annotated[
         int, Meta(gt=0, description="A producer that is silent for this long is forgotten.")
     ] = 90

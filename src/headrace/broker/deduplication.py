@@ -1,5 +1,10 @@
-"""The idempotent producer: one high-water mark for each producer id, committed with its messages."""
+"""The idempotent producer: a high-water mark for each user and producer id, committed with its messages.
 
+A mark that was made without a login belongs to nobody. A user's first publish under that id starts from
+a copy of it, so resends are still recognised once a server has users, and no user can move it.
+"""
+
+import logging
 from typing import Final
 
 from headrace.broker.errors import LimitReached
@@ -8,18 +13,31 @@ from headrace.broker.ledger import Records
 from headrace.broker.packing import pack, unpack
 from headrace.broker.runtime import Runtime
 
+ProducerKey = tuple[str, str]  # the user, or "" for nobody, and the producer id
+
+_log: Final = logging.getLogger(__name__)
+
 _KIND: Final = "producer"
+_OWNED_KIND: Final = "user-producer"
 _DAY_MS: Final = 86_400_000
 _NONE: Final = -1
+# A resend repeats a run of messages and then passes the mark. These say when it is taken to be stuck.
+_STUCK_AFTER_DUPLICATES: Final = 1000
+_STUCK_AFTER_MS: Final = 60_000
+_STUCK_BEHIND: Final = 1_000_000
+_LOG_GAP_MS: Final = 10_000
 
 
 class Producer:
-    __slots__ = ("mark", "refused", "seen_ms")
+    __slots__ = ("duplicates", "duplicates_since_ms", "is_stuck", "mark", "refused", "seen_ms")
 
     def __init__(self, mark: int, refused: int, seen_ms: int) -> None:
         self.mark = mark
         self.refused = refused  # a sequence that must be sent again before any later one is taken
         self.seen_ms = seen_ms
+        self.duplicates = 0  # since its last new message
+        self.duplicates_since_ms = 0
+        self.is_stuck = False
 
     def is_overtaking(self, sequence: int) -> bool:
         return self.refused != _NONE and sequence > self.refused
@@ -27,55 +45,124 @@ class Producer:
 
 class Producers:
     def __init__(self, runtime: Runtime, records: Records) -> None:
+        self.by_key: dict[ProducerKey, Producer] = {}
+        self.stuck = 0  # how many send nothing but duplicates
         self._runtime = runtime
         self._records = records
-        self._producers: dict[str, Producer] = {}
-        self._changed: dict[str, Producer] = {}
+        self._counts: dict[str, int] = {}  # by user
+        self._changed: dict[ProducerKey, Producer] = {}
+        self._logged_ms = 0
 
     def restore(self) -> None:
         for name, value in self._records.restored(_KIND).items():
             mark, refused, seen_ms = unpack(value)
-            self._producers[name] = Producer(mark, refused, seen_ms)
+            self._remember(("", name), Producer(mark, refused, seen_ms))
+        for text, value in self._records.restored(_OWNED_KIND).items():
+            length, _, both = text.partition(":")
+            mark, refused, seen_ms = unpack(value)
+            self._remember((both[: int(length)], both[int(length) :]), Producer(mark, refused, seen_ms))
 
-    def find(self, name: str) -> Producer:
-        """A new producer is remembered only once it is passed to `accept` or `refuse`."""
-        producer = self._producers.get(name)
+    def find(self, key: ProducerKey) -> Producer:
+        """A new producer is remembered only once it is passed to one of the three methods below."""
+        producer = self.by_key.get(key)
         if producer is not None:
             return producer
-        self.check_room({name})
-        return Producer(_NONE, _NONE, 0)
+        self.check_room({key})
+        unowned = self.by_key.get(("", key[1]))
+        return Producer(_NONE, _NONE, 0) if unowned is None else Producer(unowned.mark, unowned.refused, 0)
 
-    def check_room(self, names: set[str]) -> None:
-        new = len([name for name in names if name not in self._producers])
-        limit = self._runtime.config.producers_max
-        if new and len(self._producers) + new > limit:
-            raise LimitReached(f"there would be more than {limit} producer ids; see broker.producersMax")
-
-    def accept(self, name: str, producer: Producer, sequence: int, now_ms: int) -> None:
+    def accept(self, key: ProducerKey, producer: Producer, sequence: int, now_ms: int) -> None:
         producer.mark = sequence
         if sequence >= producer.refused:
             producer.refused = _NONE
-        self._save(name, producer, now_ms)
+        if producer.duplicates:
+            self._forget_duplicates(producer)
+        self._save(key, producer, now_ms)
 
-    def refuse(self, name: str, producer: Producer, sequence: int, now_ms: int) -> None:
+    def refuse(self, key: ProducerKey, producer: Producer, sequence: int, now_ms: int) -> None:
         if not producer.is_overtaking(sequence):
             producer.refused = sequence
-            self._save(name, producer, now_ms)
+            self._save(key, producer, now_ms)
+
+    def note_duplicate(self, key: ProducerKey, producer: Producer, sequence: int, now_ms: int) -> None:
+        if not producer.duplicates:
+            producer.duplicates_since_ms = now_ms
+            if key not in self.by_key:
+                self._save(key, producer, now_ms)
+        producer.duplicates += 1
+        if not producer.is_stuck and (
+            producer.duplicates >= _STUCK_AFTER_DUPLICATES
+            or now_ms - producer.duplicates_since_ms >= _STUCK_AFTER_MS
+            or producer.mark - sequence >= _STUCK_BEHIND
+        ):
+            producer.is_stuck = True
+            self.stuck += 1
+            self._log_stuck(key, producer, sequence, now_ms)
+
+    def check_room(self, keys: set[ProducerKey]) -> None:
+        """All of `keys` are one user's."""
+        new = [key for key in keys if key not in self.by_key]
+        if not new:
+            return
+        config, user = self._runtime.config, new[0][0]
+        if len(self.by_key) + len(new) > config.producers_max:
+            limit = config.producers_max
+            raise LimitReached(f"there would be more than {limit} producer ids; see broker.producersMax")
+        if user and self._counts.get(user, 0) + len(new) > config.producers_per_user_max:
+            limit = config.producers_per_user_max
+            raise LimitReached(f"a user may have {limit} producer ids; see broker.producersPerUserMax")
+
+    def reset(self, key: ProducerKey) -> None:
+        """The producer's next message is taken, whatever its sequence."""
+        self._forget(key)
+        if ("", key[1]) in self.by_key:  # it would start from that mark again
+            self._save(key, Producer(_NONE, _NONE, 0), self._runtime.clock.now_ms())
 
     def forget_idle(self) -> None:
         oldest_ms = self._runtime.clock.now_ms() - self._runtime.config.producer_idle_days * _DAY_MS
-        for name in [name for name, producer in self._producers.items() if producer.seen_ms < oldest_ms]:
-            del self._producers[name]
-            self._records.delete(_KIND, name)
+        for key in [key for key, producer in self.by_key.items() if producer.seen_ms < oldest_ms]:
+            self._forget(key)
 
-    def _save(self, name: str, producer: Producer, now_ms: int) -> None:
+    def _log_stuck(self, key: ProducerKey, producer: Producer, sequence: int, now_ms: int) -> None:
+        if abs(now_ms - self._logged_ms) >= _LOG_GAP_MS:
+            self._logged_ms = now_ms
+            text = (
+                "producer %r of user %r sends only duplicates, which are dropped: it is at sequence %d, "
+                "and its mark at %d. If it has started again, see `headrace producers reset`"
+            )
+            _log.warning(text, key[1], key[0], sequence, producer.mark)
+
+    def _forget_duplicates(self, producer: Producer) -> None:
+        self.stuck -= int(producer.is_stuck)
+        producer.duplicates, producer.is_stuck = 0, False
+
+    def _remember(self, key: ProducerKey, producer: Producer) -> None:
+        self.by_key[key] = producer
+        self._counts[key[0]] = self._counts.get(key[0], 0) + 1
+
+    def _forget(self, key: ProducerKey) -> None:
+        self._forget_duplicates(self.by_key.pop(key))
+        self._changed.pop(key, None)
+        self._counts[key[0]] -= 1
+        if not self._counts[key[0]]:
+            del self._counts[key[0]]
+        self._records.delete(*_record_key(key))
+
+    def _save(self, key: ProducerKey, producer: Producer, now_ms: int) -> None:
+        if key not in self.by_key:
+            self._remember(key, producer)
         producer.seen_ms = now_ms
-        self._producers[name] = producer
         if not self._changed:
             self._runtime.ledger.before_commit(self._write)
-        self._changed[name] = producer
+        self._changed[key] = producer
 
     def _write(self, _batch: Batch) -> None:
-        for name, producer in self._changed.items():
-            self._records.put(_KIND, name, pack([producer.mark, producer.refused, producer.seen_ms]))
+        for key, producer in self._changed.items():
+            kind, text = _record_key(key)
+            self._records.put(kind, text, pack([producer.mark, producer.refused, producer.seen_ms]))
         self._changed = {}
+
+
+def _record_key(key: ProducerKey) -> tuple[str, str]:
+    user, name = key
+    return (_OWNED_KIND, f"{len(user)}:{user}{name}") if user else (_KIND, name)

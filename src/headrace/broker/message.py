@@ -2,6 +2,7 @@
 
 from typing import Any, Final
 
+from headrace.access.sender import Sender, stored_sender
 from headrace.broker.keys import swap_separators
 from headrace.broker.properties import Properties, properties_from_row
 from headrace.core.trace import Trace
@@ -19,6 +20,7 @@ class Message:
         "properties",
         "qos",
         "retain",
+        "sender",
         "stored",
         "time_ms",
         "topic",
@@ -45,6 +47,7 @@ class Message:
         self.exchange = TOPIC_EXCHANGE
         self.retain = False
         self.via = ""  # the routes and bridges that it came through, for their loop guards
+        self.sender: Sender | None = None  # None for the server's own
         self.trace: Trace | None = None
         # Work that is done once for all receivers, and never stored.
         self.frame: bytes | None = None
@@ -65,31 +68,27 @@ class Message:
         other.exchange = self.exchange
         other.retain = self.retain
         other.via = self.via
+        other.sender = self.sender
         other.trace = self.trace
         return other
 
     def as_row(self) -> list[Any]:
         """The stored form. Members that have their usual value are left off the end."""
         properties = self.properties
-        if properties is None and self.exchange == TOPIC_EXCHANGE and not self.retain and not self.via:
-            return [self.topic, self.body, self.time_ms, self.qos, self.origin]
-        return [
-            self.topic,
-            self.body,
-            self.time_ms,
-            self.qos,
-            self.origin,
-            None if properties is None else properties.as_row(),
-            self.exchange,
-            self.retain,
-            self.via,
-        ]
+        row: list[Any] = [self.topic, self.body, self.time_ms, self.qos, self.origin]
+        if properties is not None or self.exchange != TOPIC_EXCHANGE or self.retain or self.via:
+            row += [None if properties is None else properties.as_row(), self.exchange, self.retain, self.via]
+        if self.sender is not None and self.sender.user:
+            row.append(self.sender.stored())
+        return row
 
 
 def message_from_row(row: list[Any]) -> Message:
     message = Message(row[0], row[1], row[2], row[3], row[4])
     message.stored = True
-    if len(row) > 5:
+    if len(row) in (6, 10):
+        message.sender = stored_sender(row[-1])
+    if len(row) > 6:
         message.properties = None if row[5] is None else properties_from_row(row[5])
         message.exchange = row[6]
         message.retain = row[7]

@@ -5,7 +5,7 @@ from typing import Any, Final
 from headrace.broker.backlog import Backlog
 from headrace.broker.binding import Inlet
 from headrace.broker.consumer import Source
-from headrace.broker.deduplication import Producers
+from headrace.broker.deduplication import ProducerKey, Producers
 from headrace.broker.entry import Entry
 from headrace.broker.errors import LimitReached, PreconditionFailed
 from headrace.broker.exchange import Exchange
@@ -77,20 +77,20 @@ class Publishing:
         copy_topics(headers)
         if _is_retained(message) and exchange.name == TOPIC_EXCHANGE:
             self.retained.check_room(message)
-        stamp = _producer_stamp(headers)
+        stamp = _producer_stamp(message)
         if stamp is not None:
             self.producers.find(stamp[0])
 
     def admit_together(self, publishes: list[tuple[Exchange, Message]]) -> None:
         """Raise unless there is room for all of a transaction's publishes at once."""
         self._check_limits_together(publishes)
-        firsts: dict[str, int] = {}  # each producer's first new sequence
-        marks: dict[str, int] = {}
+        firsts: dict[ProducerKey, int] = {}  # each producer's first new sequence
+        marks: dict[ProducerKey, int] = {}
         claims: dict[Inlet, tuple[int, int]] = {}
         refused = 0
         for number, (exchange, message) in enumerate(publishes, 1):
             headers = _headers(message)
-            stamp = _producer_stamp(headers)
+            stamp = _producer_stamp(message)
             if stamp is not None:
                 name, sequence = stamp
                 producer = self.producers.find(name)
@@ -133,11 +133,11 @@ class Publishing:
 
     def _check_limits_together(self, publishes: list[tuple[Exchange, Message]]) -> None:
         retained: list[Message] = []
-        producers: set[str] = set()
+        producers: set[ProducerKey] = set()
         for exchange, message in publishes:
             if _is_retained(message) and exchange.name == TOPIC_EXCHANGE:
                 retained.append(message)
-            stamp = _producer_stamp(_headers(message))
+            stamp = _producer_stamp(message)
             if stamp is not None:
                 producers.add(stamp[0])
         self.retained.check_room_together(retained)
@@ -166,7 +166,7 @@ class Publishing:
             self.retained.check_room(message)
         inlets = self._inlets(exchange, message)
         is_delayed = due_ms > message.time_ms
-        stamp = _producer_stamp(headers)
+        stamp = _producer_stamp(message)
         if stamp is not None:
             outcome = self._admit(stamp[0], stamp[1], [] if is_delayed else inlets, message)
             if outcome != ROUTED:
@@ -185,12 +185,13 @@ class Publishing:
             message.trace.step("broker", "refused", "a queue is full, or its producer was refused earlier")
         return REFUSED
 
-    def _admit(self, name: str, sequence: int, inlets: list[Inlet], message: Message) -> int:
+    def _admit(self, name: ProducerKey, sequence: int, inlets: list[Inlet], message: Message) -> int:
         producer = self.producers.find(name)
         if sequence <= producer.mark:
             self.duplicates += 1
+            self.producers.note_duplicate(name, producer, sequence, message.time_ms)
             if message.trace is not None:
-                message.trace.step("broker", "dropped", f"producer {name} is past sequence {sequence}")
+                message.trace.step("broker", "dropped", f"producer {name[1]} is past sequence {sequence}")
             return DUPLICATE
         # All or nothing, or else the resend would be a second copy in the queues that had room.
         if producer.is_overtaking(sequence) or not _have_room(inlets, message):
@@ -282,10 +283,13 @@ def _is_retained(message: Message) -> bool:
     return message.retain or _headers(message).get("x-retain") in (True, "true")
 
 
-def _producer_stamp(headers: dict[str, Any]) -> tuple[str, int] | None:
+def _producer_stamp(message: Message) -> tuple[ProducerKey, int] | None:
+    headers = _headers(message)
     name = headers.get("x-producer-id", headers.get("producer-id"))
     number = headers.get("x-producer-seq", headers.get("producer-seq"))
-    return None if name is None and number is None else (_producer_id(name), _sequence(number))
+    if name is None and number is None:
+        return None
+    return ("" if message.sender is None else message.sender.user, _producer_id(name)), _sequence(number)
 
 
 def _producer_id(value: object) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
+from headrace.access.sender import Sender
 from headrace.broker.config import BrokerConfig
 from headrace.broker.flow import Flow
 from headrace.broker.journal import Journal
@@ -37,6 +38,8 @@ class Runtime:
         # Sees each publish that is refused with an error, and the cause. `tracer` may have seen it first.
         self.refusal_tracer: Callable[[str, Message, str], None] | None = None
         self.retracer: Callable[[Message], None] | None = None  # sees each message that is paged back in
+        # Is told who did what, in which namespace and to what.
+        self.audit: Callable[[Sender | None, str, str, str], None] = lambda *_: None
         self.traffic = {wire: Traffic() for wire in ("mqtt", "amqp", "stomp", "http")}
         self._next_log = 0
 

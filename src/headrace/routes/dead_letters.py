@@ -61,7 +61,7 @@ class DeadLetters:
         else:
             return
         self._last = (item.source, item.received_ms)
-        message.trace = item.trace
+        message.trace, message.sender = item.trace, item.sender
         self.keep(message, place, reason)
 
     def keep(self, message: Message, place: str, reason: str) -> None:
@@ -70,6 +70,7 @@ class DeadLetters:
         properties = Properties()
         properties.headers = {"x-route": self._route_id, "x-failed-at": place, "x-reason": reason}
         letter = Message(message.topic, message.body, message.time_ms, 1, message.origin, properties)
+        letter.sender = message.sender  # or sending it back would pass the device check
         if message.trace is not None:
             message.trace.step(f"route {self._route_id}", "dead-lettered", f"{place}: {reason}")
         try:

@@ -29,6 +29,7 @@ class Decoder:
         else:
             item = payloads.undecoded(message.topic, message.time_ms, message.body)
         item.trace = message.trace
+        item.sender = message.sender
         return item
 
     def is_echo(self, item: Item) -> bool:

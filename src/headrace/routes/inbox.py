@@ -17,6 +17,7 @@ from headrace.routes.site import Site
 from headrace.routes.targets.addressing import topic_fault
 from headrace.routes.targets.delivery import marked
 
+_AUDITED = {"pause": "route.pause", "resume": "route.resume", "flush": "route.flush"}
 _CONFIG_PUSH = "set-config"  # of edgecommons' config component, which expects no answer from us
 
 
@@ -59,12 +60,21 @@ class Inbox(Destination):
             return
 
         def reply(answer: dict[str, Any]) -> None:
+            self._audit(message, verb, route, answer)
             try:
                 self._reply(message, request, verb, answer, site)
             except (Unprocessable, BrokerError):
                 self._runtime.count_drop("command_reply_failed")
 
         self._commands.answer(verb, route, _arguments(request), reply)
+
+    def _audit(self, message: Message, verb: str, route: str | None, answer: dict[str, Any]) -> None:
+        if verb == "reload-config":
+            self._runtime.audit(message.sender, "config.reload" if answer["ok"] else "config.refuse", "", "")
+        elif verb in _AUDITED and answer["ok"]:
+            changed = answer["result"].get("paused", answer["result"].get("resumed", [route or "*"]))
+            for each in changed:
+                self._runtime.audit(message.sender, _AUDITED[verb], "", each)
 
     def _reply(self, message: Message, request: Item, verb: str, answer: dict[str, Any], site: Site) -> None:
         """To the envelope's `reply_to`, or else to the response topic of MQTT 5."""

@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from mypy_extensions import mypyc_attr
 
+from headrace.access.sender import Sender
 from headrace.core.trace import Trace
 
 # How an item arrived, and so how it leaves.
@@ -41,6 +42,7 @@ class Item:
         self.payload = payload  # the bytes that it arrived as, for as long as they still say the same
         self.output_topic: str | None = None  # set by a stage that chooses where its result goes
         self.trace: Trace | None = None
+        self.sender: Sender | None = None  # None for the server's own, such as a window
         self.source = payload  # what was published, for its dead letter. A closed window has none
         # What nearly every route asks for is looked up once.
         samples, signal = _member(self.body, "samples"), _member(self.body, "signal")
@@ -59,6 +61,7 @@ class Item:
         item = Item(self.topic, self.received_ms, self.encoding, envelope, self.body_kind)
         item.output_topic = self.output_topic
         item.trace = self.trace
+        item.sender = self.sender
         item.source = self.source
         return item
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Final
 
+from headrace.routes.device_check import DeviceCheck
 from headrace.routes.item import Item, Unprocessable
 from headrace.routes.stage import HoldingStage, Stage, StageContext
 
@@ -14,7 +15,8 @@ _TICK_MAX_MS: Final = 1000
 
 
 class Pipeline:
-    def __init__(self, stages: list[Stage], contexts: list[StageContext]) -> None:
+    def __init__(self, stages: list[Stage], contexts: list[StageContext], device_check: DeviceCheck) -> None:
+        self._device_check = device_check
         self.contexts = contexts
         for index, context in enumerate(contexts):
             context.place = f"pipeline[{index}].{context.kind}"
@@ -69,9 +71,23 @@ class Pipeline:
                     _log.exception("route %s: its %s stage failed", context.route.id, context.kind)
                 context.failed += 1
                 on_failure(item, context.place, reason_of(error))
+        if self._device_check.reads_twin_id:
+            out = self._permitted(out, context, on_failure)
         context.entered += len(items)
         context.left += len(out)
         return out
+
+    def _permitted(self, items: list[Item], context: StageContext, on_failure: OnFailure) -> list[Item]:
+        """A stage such as `split` may bring out a twin's id that was deeper in the payload."""
+        permitted: list[Item] = []
+        for item in items:
+            try:
+                self._device_check.check_twin_id(item)
+                permitted.append(item)
+            except Unprocessable as error:
+                context.failed += 1
+                on_failure(item, context.place, str(error))
+        return permitted
 
 
 def reason_of(error: Exception) -> str:

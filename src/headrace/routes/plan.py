@@ -14,6 +14,7 @@ from headrace.core.settings import ConfigError, duration_ms
 from headrace.routes.commands import inbox_filters
 from headrace.routes.config import ProcessorConfig, RouteConfig
 from headrace.routes.decoding import Decoder
+from headrace.routes.device_check import DeviceCheck
 from headrace.routes.keys import Key
 from headrace.routes.pipeline import Pipeline
 from headrace.routes.stage import RouteContext, StageContext
@@ -62,6 +63,9 @@ class Plan:
             for text in self.context.filters
             if "{" in text
         ]
+        twin_id = None if config.twin is None else config.twin.id
+        with _under("twin"):
+            self.device_check = DeviceCheck(site.with_site, twin_id and site.expand(twin_id))
         self.pipeline = self._pipeline()
         self.output = self._output()
         self.output_context = StageContext(self.context, self.target, "")
@@ -91,7 +95,7 @@ class Plan:
                 if stage.kind == "sparkplugCommand" and index < len(self.config.pipeline) - 1:
                     raise ValueError("must be the last stage, since it encodes the payload")
                 stages.append(stage.build(contexts[-1]))
-        return Pipeline(stages, contexts)
+        return Pipeline(stages, contexts, self.device_check)
 
     def _output(self) -> Addressing | TwinMapping:
         config, context = self.config, self.context

@@ -151,7 +151,7 @@ class Route:
         self._user_code_ms = 0
 
     def _process(self, messages: list[Message]) -> None:
-        decoder, counters = self.plan.decoder, self.counters
+        decoder, device_check, counters = self.plan.decoder, self.plan.device_check, self.counters
         items: list[Item] = []
         for message in messages:
             if message.retain and not message.body:  # it clears a retained message, and is not data
@@ -159,6 +159,7 @@ class Route:
                 continue
             try:
                 item = decoder.item(message)
+                device_check.check_published(item)
             except Exception as error:
                 counters.taken += 1
                 self.dead_letters.keep(message, "decode", reason_of(error))

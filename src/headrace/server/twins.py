@@ -19,6 +19,8 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     documents = store.documents()
     contexts = open_contexts(config.contexts, parts.loaded.folder, documents, http, parts.clock)
     twins = parts.twins = Twins(config, parts.gate, store.entities(), documents, contexts, http)
+    twins.tenants.count_max = parts.config.broker.namespaces_max
+    twins.tenants.is_declared = lambda name: name in parts.broker.namespaces
     api = Api(parts.router, twins)
     for resource in (entities, attributes, batches, consumption, discovery, entity_maps, snapshots):
         resource.add_routes(api)

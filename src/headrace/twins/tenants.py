@@ -1,17 +1,21 @@
 """The tenants that exist (5.5.10). A tenant is a namespace, and creating something in it creates it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Final
 
+from headrace.access.principal import Principal
 from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.twins.documents import Documents
-from headrace.twins.errors import BadRequestData, NonexistentTenant, quoted
+from headrace.twins.errors import BadRequestData, Forbidden, NonexistentTenant, quoted
 
 NAME_LENGTH_MAX: Final = 256
 
 
 class Tenants:
     def __init__(self, documents: Documents) -> None:
+        self.count_max = 1000
+        # Whether the config or the broker has a namespace of that name, which anyone may then fill.
+        self.is_declared: Callable[[str], bool] = lambda _: False
         self._documents = documents
         self._names = {DEFAULT_NAMESPACE, *(namespace for namespace, _, _ in documents.all("tenant"))}
 
@@ -25,6 +29,18 @@ class Tenants:
         if name not in self._names and not is_snapshot(name):
             self._names.add(name)
             self._documents.put("tenant", name, "", {})
+
+    def require_usable(self, name: str, principal: Principal) -> None:
+        """Raises `Forbidden` if it is new, and the principal may not make it or there is no room."""
+        if name in self._names or self.is_declared(name):
+            return
+        if not principal.may("configure", name, "management", "namespaces"):
+            raise Forbidden(
+                f"there is no namespace {quoted(name)}, and making one takes the management permission "
+                "to configure namespaces; see `headrace namespaces add`"
+            )
+        if len(self._names) >= self.count_max:
+            raise Forbidden(f"there are {self.count_max} namespaces already; see broker.namespacesMax")
 
     def require(self, name: str) -> None:
         if name not in self._names:

@@ -34,6 +34,7 @@ class Client:
         self.namespace = namespace
         self.principal = principal
         self.rights = Rights(principal, namespace, self)
+        self.sender = principal.sender(namespace.name, wire, link.peer)
         self.traffic = namespace.runtime.traffic[wire]
         self.body_bytes_max: int = namespace.runtime.config.message_bytes_max
         self.now_ms: int = namespace.runtime.clock.now_ms()  # when the current read began
@@ -54,6 +55,10 @@ class Client:
     def renew(self, principal: Principal) -> None:
         self.principal = principal
         self.rights = Rights(principal, self.namespace, self)
+        self.sender = principal.sender(self.namespace.name, self.sender.wire, self.link.peer)
+
+    def audit(self, action: str, target: str) -> None:
+        self.namespace.runtime.audit(self.sender, action, self.namespace.name, target)
 
     def reply(self, data: bytes) -> None:
         """Answer a request, once all that it did or saw is on disk."""
@@ -70,6 +75,7 @@ class Client:
         self.wake_consumers()
 
     def check_publish(self, exchange: Exchange, message: Message) -> None:
+        message.sender = self.sender
         if self.namespace.runtime.tracer is not None:  # else the name would only lengthen what is stored
             message.origin = self.traced_as
         try:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Final
 
-from headrace.access.logins import Credentials, Logins
+from headrace.access.logins import Credentials, Logins, Verdict
 from headrace.access.principal import Principal
 from headrace.broker.broker import Broker
 from headrace.broker.namespace import Namespace
@@ -66,16 +66,16 @@ class FramedSession:
         self.end()
         self._deadline.cancel()
 
-    def log_in(self, credentials: Credentials, done: Callable[[Principal | None], None]) -> None:
+    def log_in(self, wire: str, credentials: Credentials, done: Callable[[Verdict], None]) -> None:
         """The frames that follow wait for the verdict."""
 
-        def checked(principal: Principal | None) -> None:
+        def checked(verdict: Verdict) -> None:
             if not self.ended:
-                done(principal)
+                done(verdict)
             self._proceed()
 
         self._suspend()
-        self._logins.log_in(replace(credentials, peer=self.link.peer), checked)
+        self._logins.log_in(replace(credentials, peer=self.link.peer, wire=wire), checked)
 
     def enter(
         self,

@@ -36,6 +36,12 @@ class Rights:
         if not (self._may("write", kind, name) or self._may("configure", kind, name)):
             self.require("read", kind, name)
 
+    def require_purge(self, queue: str) -> None:
+        """A consumer alone may not destroy a backlog, nor may a publisher alone."""
+        self.require("read", "queue", queue)
+        if not self._may("configure", "queue", queue):
+            self.require("write", "queue", queue)
+
     def require_publish(self, exchange: str, message: Message) -> None:
         self._require_route(exchange, message.topic)
         properties = message.properties
@@ -44,6 +50,9 @@ class Rights:
             self.require_any("topic", address)
         if properties is None:
             return
+        claimed = (properties.headers or {}).get("user-id")
+        if claimed is not None and claimed != self.principal.name:
+            raise AccessRefused(f"user '{self.principal.name}' may not give another name as its user-id")
         for topic in copy_topics(properties.headers or {}):
             self._require_route(exchange, topic)
         if properties.reply_queue is not None:

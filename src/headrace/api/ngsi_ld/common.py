@@ -25,7 +25,11 @@ from headrace.wires.http.router import Router
 
 Handler = Callable[[Exchange], Awaitable[Response]]
 
-_ECHOED: Final = (("ngsild-tenant", "NGSILD-Tenant"), ("ngsild-snapshot", "NGSILD-Snapshot"))
+_ECHOED: Final = (
+    ("ngsild-tenant", "NGSILD-Tenant"),
+    ("ngsild-snapshot", "NGSILD-Snapshot"),
+    ("fiware-service", "Fiware-Service"),
+)
 _PLAIN_ERRORS: Final = {404: "ResourceNotFound", 500: "InternalError", 503: "InternalError"}
 _WITHOUT_BODY: Final = (411, 415)  # 6.3.4
 
@@ -120,7 +124,7 @@ class Api:
 
     def _call(self, route: _Route, request: Request, params: dict[str, str]) -> Call:
         headers, principal = request.headers, request.principal
-        tenant = headers.get("ngsild-tenant", request.namespace)
+        tenant = tenant_named_by(request)
         if not principal.unrestricted and not principal.may_enter(tenant):
             if route.public and "link" not in headers:
                 return Call("", CORE, principal, params=params)
@@ -129,12 +133,22 @@ class Api:
             check_tenant_name(tenant)
             if not route.any_tenant:
                 self.twins.tenants.require(tenant)
+            elif route.creates:
+                self.twins.tenants.require_usable(tenant, principal)
         call = Call(
             tenant, CORE, principal, "local" in params and read_flag(params, "local"), headers, params
         )
         if "ngsild-snapshot" in headers:  # 6.3.22
             call.namespace, call.local = self.twins.snapshots.use(call, headers["ngsild-snapshot"]), True
         return call
+
+
+def tenant_named_by(request: Request) -> str:
+    """FIWARE's clients name it in `Fiware-Service`, and leave that empty for the default."""
+    headers = request.headers
+    if "ngsild-tenant" in headers:
+        return headers["ngsild-tenant"]
+    return headers.get("fiware-service") or request.namespace
 
 
 def _parameters(request: Request, allowed: frozenset[str]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from headrace.access.logins import Credentials, Logins
+from headrace.access.logins import Credentials, Logins, Verdict
 from headrace.access.principal import Principal
 from headrace.broker.broker import Broker
 from headrace.wires.amqp import codes, methods
@@ -136,20 +136,23 @@ class AmqpSession(FramedSession):
             self.link.send_committed(method_frame(0, methods.CONNECTION_CLOSE_OK))
             self.link.close()
         elif method == methods.CONNECTION_UPDATE_SECRET and self.client is not None:
-            self.log_in(Credentials(self.client.principal.name, fields.long_bytes()), self._renewed)
+            self.log_in("amqp", Credentials(self.client.principal.name, fields.long_bytes()), self._renewed)
         elif method != self._awaited:
             if method not in (methods.CONNECTION_BLOCKED, methods.CONNECTION_UNBLOCKED):
                 raise Violation(codes.COMMAND_INVALID, f"{methods.label(method)} is out of place")
         elif method == methods.CONNECTION_START_OK:
-            self.log_in(read_start_ok(fields, self._peer, self.link.certificate_name), self._logged_in)
+            self.log_in(
+                "amqp", read_start_ok(fields, self._peer, self.link.certificate_name), self._logged_in
+            )
         elif method == methods.CONNECTION_TUNE_OK:
             self._tune(fields)
         else:
             self._open(fields.name())
 
-    def _logged_in(self, principal: Principal | None) -> None:
-        if principal is None:
-            self._refuse(codes.ACCESS_REFUSED, "login was refused: wrong user or password", 0)
+    def _logged_in(self, principal: Verdict) -> None:
+        if not isinstance(principal, Principal):
+            cause = principal or "wrong user or password"
+            self._refuse(codes.ACCESS_REFUSED, f"login was refused: {cause}", 0)
             return
         self._principal = principal
         config = self._config
@@ -157,7 +160,8 @@ class AmqpSession(FramedSession):
         self._send(methods.CONNECTION_TUNE, limits + config.heartbeat_seconds.to_bytes(2))
         self._awaited = methods.CONNECTION_TUNE_OK
 
-    def _renewed(self, principal: Principal | None) -> None:
+    def _renewed(self, verdict: Verdict) -> None:
+        principal = verdict if isinstance(verdict, Principal) else None
         client = self.client
         assert client is not None
         is_same_user = principal is not None and principal.name == client.principal.name

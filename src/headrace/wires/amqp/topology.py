@@ -32,7 +32,9 @@ def _delete_exchange(line: Line, fields: Fields) -> None:
     name = fields.name()
     if_unused, no_wait = _flags(fields.octet(), 2)
     line.client.rights.require("configure", "exchange", name)
-    line.client.namespace.delete_exchange(name, if_unused)
+    if name in line.client.namespace.exchanges:
+        line.client.namespace.delete_exchange(name, if_unused)
+        line.client.audit("exchange.delete", name)
     if not no_wait:
         line.reply(methods.EXCHANGE_DELETE_OK)
 
@@ -111,11 +113,12 @@ def _unbind_queue(line: Line, fields: Fields) -> None:
 def _purge_queue(line: Line, fields: Fields) -> None:
     name, no_wait = line.queue_name(fields.name()), fields.octet() & 1
     client = line.client
-    client.rights.require("read", "queue", name)
+    client.rights.require_purge(name)
     source = client.namespace.source(name, client)
     if not isinstance(source, Queue):
         raise Violation(NOT_IMPLEMENTED, f"queue.purge is not supported by stream '{name}'")
     count = source.purge()
+    client.audit("queue.purge", name)
     if not no_wait:
         line.reply(methods.QUEUE_PURGE_OK, count_field(count))
 
@@ -127,7 +130,10 @@ def _delete_queue(line: Line, fields: Fields) -> None:
     client.rights.require("configure", "queue", name)
     count = 0
     if name in client.namespace.sources:
-        count = client.namespace.delete(client.namespace.source(name, client), if_unused, if_empty)
+        source = client.namespace.source(name, client)
+        count = client.namespace.delete(source, if_unused, if_empty)
+        if source.owner is None:  # an exclusive queue is nobody else's concern
+            client.audit("queue.delete", name)
     if not no_wait:
         line.reply(methods.QUEUE_DELETE_OK, count_field(count))
 

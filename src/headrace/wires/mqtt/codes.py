@@ -53,6 +53,7 @@ BAD_TOPIC_ALIAS: Final = 0x94
 PACKET_TOO_LARGE: Final = 0x95
 QUOTA_EXCEEDED: Final = 0x97
 ADMINISTRATIVE_ACTION: Final = 0x98
+CONNECTION_RATE_EXCEEDED: Final = 0x9F
 
 _REASON_NAMES: Final = {
     0x80: "unspecified error",

@@ -3,6 +3,7 @@
 import logging
 from typing import Final
 
+from headrace.access.logins import LockedOut, Verdict
 from headrace.access.principal import Principal
 from headrace.broker.errors import AccessRefused, BrokerError
 from headrace.core.clock import Timer
@@ -150,12 +151,17 @@ class MqttConnection(FrameReader):
         runtime = service.broker.runtime
         return Writer(self._link, hello, service.config, runtime, service.last_encoded, self.disconnect)
 
-    def _logged_in(self, handshake: Handshake, principal: Principal | None) -> None:
+    def _logged_in(self, handshake: Handshake, principal: Verdict) -> None:
         if self._ended:
             return
         try:
             if principal is None:
                 raise Violation(codes.BAD_LOGIN, "the user name or password is wrong")
+            if isinstance(principal, LockedOut):
+                is_v5 = handshake.hello.version == V5
+                raise Violation(
+                    codes.CONNECTION_RATE_EXCEEDED if is_v5 else codes.SERVER_UNAVAILABLE, str(principal)
+                )
             self._open_session(handshake, principal)
         except Violation as violation:
             self.disconnect(violation.code, violation.cause)
@@ -174,6 +180,9 @@ class MqttConnection(FrameReader):
             raise AccessRefused(f"no access to namespace {handshake.namespace[:100]!r}")
         rights = Rights(principal, sessions.namespace)
         will = handshake.will(sessions.namespace, rights)
+        sender = principal.sender(handshake.namespace, "mqtt", self._link.peer)
+        if will is not None:
+            will.sender = sender
         resumed = sessions.claim(handshake.client_id, principal, hello.clean_start)
         session = resumed or sessions.create(handshake.client_id, handshake.expiry_s > 0)
         session.user = principal.name
@@ -183,7 +192,7 @@ class MqttConnection(FrameReader):
         session.save()
         writer.client_id = session.client_id
         writer.answer(ConnAck(codes.SUCCESS, resumed is not None, handshake.granted))
-        inbox = Inbox(session, writer, None if principal.unrestricted else rights, service.config)
+        inbox = Inbox(session, writer, sender, None if principal.unrestricted else rights, service.config)
         self._client = _Client(session, inbox, rights, hello.bridge)
         self.packet_bytes_max = service.config.packet_bytes_max
         self._stop_timer()
@@ -199,6 +208,10 @@ class MqttConnection(FrameReader):
             will = client.session.will.copy()
             try:
                 client.rights.require_publish(resolve(client.session.namespace, will)[0].name, will)
+                namespace = client.session.namespace.name
+                client.session.will.sender = client.rights.principal.sender(
+                    namespace, "mqtt", self._link.peer
+                )
             except BrokerError:
                 client.session.will = None
                 client.session.save()

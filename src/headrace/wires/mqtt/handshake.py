@@ -50,7 +50,8 @@ class Handshake:
             self.namespace, self.user = prefix, user
 
     def credentials(self, certificate_name: str, peer: str) -> Credentials:
-        return Credentials(self.user, self.hello.password or b"", certificate_name, self.client_id, peer)
+        password = self.hello.password or b""
+        return Credentials(self.user, password, certificate_name, self.client_id, peer, "mqtt")
 
     def will(self, namespace: Namespace, rights: Rights) -> Message | None:
         """Checked now, while there is a client to tell."""

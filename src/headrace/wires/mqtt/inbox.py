@@ -2,6 +2,7 @@
 
 import logging
 
+from headrace.access.sender import Sender
 from headrace.broker.errors import BrokerError
 from headrace.broker.message import Message
 from headrace.broker.publishing import REFUSED
@@ -24,11 +25,14 @@ log = logging.getLogger(__name__)
 
 
 class Inbox:
-    def __init__(self, session: Session, writer: Writer, rights: Rights | None, config: MqttConfig) -> None:
+    def __init__(
+        self, session: Session, writer: Writer, sender: Sender, rights: Rights | None, config: MqttConfig
+    ) -> None:
         """`rights` is None for a user who may do anything."""
         self.published = 0
         self._session = session
         self._writer = writer
+        self._sender = sender
         self._rights = rights
         self._namespace = session.namespace
         self._traffic = session.namespace.runtime.traffic["mqtt"]
@@ -74,6 +78,7 @@ class Inbox:
         if qos == 2 and self._is_resend(packet_id):
             return
         message = Message(topic, data[at:end], now_ms, qos, self._session.client_id)
+        message.sender = self._sender
         message.retain = first & 1 != 0
         if first == codes.PUBLISH and not self._is_v5:
             message.frame = data[start:end]  # as it came is how subscribers get it

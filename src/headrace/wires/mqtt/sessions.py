@@ -31,7 +31,9 @@ class Sessions:
                 raise LimitReached(f"there are {limit} sessions already; see mqtt.sessionsMax")
             return None
         if session.user != principal.name and not principal.unrestricted:
-            raise AccessRefused("the client id belongs to another user's session")
+            if client_id != principal.name:
+                raise AccessRefused("the client id belongs to another user's session")
+            clean_start = True  # or else anyone could keep a device out by taking its name first
         if session.outbox.writer is not None:
             session.outbox.writer.disconnect(SESSION_TAKEN_OVER, "another connection took the client id")
         if clean_start and client_id in self.by_client:

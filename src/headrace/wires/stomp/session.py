@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from headrace.access.logins import Credentials, Logins
+from headrace.access.logins import Credentials, Logins, Verdict
 from headrace.access.principal import Principal
 from headrace.broker.broker import Broker
 from headrace.broker.errors import BrokerError
@@ -74,7 +74,7 @@ class StompSession(FramedSession):
         send_ms, expect_ms = self._interval_ms(wants), self._interval_ms(can_send)
         self._name = headers.get("client-id", "")
 
-        def logged_in(principal: Principal | None) -> None:
+        def logged_in(principal: Verdict) -> None:
             commands = self._enter(principal, headers.get("host", ""), shared[-1])
             if commands is not None:
                 answer = {
@@ -87,7 +87,7 @@ class StompSession(FramedSession):
                 commands.send_receipt(receipt)
                 self.heartbeat.start(b"\n", send_ms, expect_ms)
 
-        self.log_in(self._credentials(headers), logged_in)
+        self.log_in("stomp", self._credentials(headers), logged_in)
 
     def _interval_ms(self, text: str) -> int:
         asked = count_of("heart-beat", text.strip())
@@ -101,12 +101,12 @@ class StompSession(FramedSession):
             headers.get("login", ""), headers.get("passcode", "").encode(), client_id=self._name
         )
 
-    def _enter(self, principal: Principal | None, host: str, version: str) -> Commands | None:
+    def _enter(self, principal: Verdict, host: str, version: str) -> Commands | None:
         config = self._config
         # Many clients send the server's address as the host, so an unknown one is no mistake.
         namespace = self.broker.namespaces.get(host) or self.broker.namespaces[config.namespace]
-        if principal is None:
-            self.stop("login was refused: wrong user or password")
+        if not isinstance(principal, Principal):
+            self.stop(f"login was refused: {principal or 'wrong user or password'}")
         elif not principal.may_enter(namespace.name):
             self.stop(f"user '{principal.name}' may not enter namespace '{namespace.name}'")
         else:
