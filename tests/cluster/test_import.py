@@ -32,7 +32,7 @@ def test_open_windows_a_paused_routes_backlog_a_queue_and_a_user_move(start_serv
     config, file, readings = example_config(), tmp_path / "all.export", tmp_path / "readings.csv"
     config["routes"][1]["pipeline"][0]["aggregate"]["fn"].append("sum")
     config["streams"][0]["sink"]["maxFileBytes"] = 1
-    config |= {"flushOnStop": False, "access": {"allowAnonymous": True}}
+    config |= {"flushOnStop": False, "access": {"allowAnonymous": True, "anonymousRoles": ["admin"]}}
     server = start_server(config, env={"HEADRACE_POSTGRES": ""})
     with amqp_channel(server.amqp_port) as channel:
         queue = new_queue(channel)

@@ -39,8 +39,7 @@ class Rights:
     def require_purge(self, queue: str) -> None:
         """A consumer alone may not destroy a backlog, nor may a publisher alone."""
         self.require("read", "queue", queue)
-        if not self._may("configure", "queue", queue):
-            self.require("write", "queue", queue)
+        self.require("write", "queue", queue)
 
     def require_publish(self, exchange: str, message: Message) -> None:
         self._require_route(exchange, message.topic)
