@@ -142,6 +142,12 @@ class Plan:
         if not is_own_value or term.operator in ("!=", "~=", "!~=") or len(term.values) > _VALUES_MAX:
             self.exact = False
             return HasKey(term.path[0])
+        if any(
+            isinstance(value, str) and (value[:2].isdigit() or term.operator != "==" or term.is_range)
+            for value in term.values
+        ):
+            self.exact = False
+            return HasKey(term.path[0])
         if term.is_range:
             return HasKey(
                 term.path[0], [(self._range(">=", term.values[0])[0], self._range("<=", term.values[1])[1])]

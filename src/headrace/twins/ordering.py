@@ -10,8 +10,9 @@ from headrace.twins.errors import BadRequestData, TooComplexQuery, quoted
 from headrace.twins.jsonld.context import Context
 from headrace.twins.model import Entity, find_instance, value_of
 from headrace.twins.query.geometry import Geometry, distance_m
+from headrace.twins.query.moments import instant_of
 from headrace.twins.query.q import Term, parse_q
-from headrace.twins.times import format_instant, instant_or_none
+from headrace.twins.times import format_instant
 
 _TERMS_MAX: Final = 16
 _DIRECTIONS: Final = ("asc", "desc", "dist-asc", "dist-desc")
@@ -76,9 +77,9 @@ class Ordering:
             return _NUMBER, value
         if not isinstance(value, str):
             return _OBJECT if isinstance(value, dict) else _ARRAY, repr(value)
-        if (instant := instant_or_none(value)) is not None:
+        if (instant := instant_of(value)) is not None:
             return _DATE_TIME, instant
-        if (instant := instant_or_none(f"1970-01-01T{value}")) is not None:
+        if (instant := instant_of(f"1970-01-01T{value}")) is not None:
             return _TIME, instant
         return (_DAY, value) if _DATE.fullmatch(value) else (_STRING, self._collate(value))
 

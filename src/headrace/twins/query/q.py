@@ -7,10 +7,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Final, TypeAlias
 
-from headrace.twins.errors import TooComplexQuery
+from headrace.twins.errors import TooComplexQuery, quoted
 from headrace.twins.jsonld.context import Context
 from headrace.twins.model import VALUE_MEMBER
 from headrace.twins.query.logic import Logic, Scanner, parse_logic, terms_of
+from headrace.twins.query.moments import instant_of, start_of_day
 from headrace.twins.query.patterns import Pattern, compile_pattern
 
 HOPS_MAX: Final = 8
@@ -22,6 +23,7 @@ _INSTANCE_MEMBERS: Final = frozenset(
     {"observedAt", "createdAt", "modifiedAt", "deletedAt", "expiresAt"}
     | {"unitCode", "datasetId", "instanceId", "objectType", "valueType"}
 )
+_TIME_MEMBERS: Final = frozenset({"observedAt", "createdAt", "modifiedAt", "deletedAt", "expiresAt"})
 _OPERATORS: Final = ("==", "!=", ">=", "<=", ">", "<", "~=", "!~=")
 
 _NOT_IN_NAMES: Final = r"""\s;|,()\[\]{}<>=!~"'"""
@@ -32,6 +34,8 @@ _KEY: Final = re.compile(r"[^\[\].]+")
 _STRING: Final = re.compile(r'"(?:[^"\\]|\\.)*"', re.DOTALL)
 _BARE: Final = re.compile(r"""(?:[^\s;|,()<>=!"'.]|\.(?!\.))(?:[^\s;|,()<>".]|\.(?!\.))*""")
 _NUMBER: Final = re.compile(r"-?\d{1,300}(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
+# What other query languages take for a time. As text it would compare, with a result that nobody means.
+_RELATIVE_TIME: Final = re.compile(r"(?:[<>]=?|\.\.) *((?:now|today|yesterday)\b\S*)$", re.IGNORECASE)
 
 Literal: TypeAlias = bool | int | float | str
 
@@ -59,10 +63,17 @@ class Term:
 Query: TypeAlias = Logic[Term]
 
 
-def parse_q(text: object, context: Context, expand_values: Collection[str] = (), member: str = "q") -> Query:
+def parse_q(
+    text: object,
+    context: Context,
+    expand_values: Collection[str] = (),
+    member: str = "q",
+    is_stored: bool = False,
+) -> Query:
     """`expand_values` are attribute names whose values also match as IRIs.
 
-    `jsonKeys` needs no handling, since the keys inside values are never expanded.
+    `jsonKeys` needs no handling, since the keys inside values are never expanded. A query that `is_stored`
+    is not refused for what it compares a time with, since that would keep its store from opening.
     """
     expanded = {context.expand(name) for name in expand_values}
 
@@ -72,7 +83,13 @@ def parse_q(text: object, context: Context, expand_values: Collection[str] = (),
         if negated:
             term.operator = "absent"
             return term
+        start = scanner.position
         _read_comparison(scanner, term)
+        if term.pattern is None:
+            if term.member in _TIME_MEMBERS:
+                term.values = [_with_time_of_day(value) for value in term.values]
+            if not is_stored:
+                _check_times(scanner, term, scanner.text[start : scanner.position])
         names_a_term = term.member in ("type", "objectType", "valueType") or not expanded.isdisjoint(
             term.path
         )
@@ -155,6 +172,22 @@ def _read_comparison(scanner: Scanner, term: Term) -> None:
         term.values = [_read_literal(scanner)]
         if isinstance(term.values[0], bool):
             scanner.fail("true and false have no order")
+
+
+def _with_time_of_day(value: Literal) -> Literal:
+    return value if start_of_day(value) is None else f"{value}T00:00:00Z"
+
+
+def _check_times(scanner: Scanner, term: Term, written: str) -> None:
+    is_time = [instant_of(value) is not None for value in term.values]
+    if term.member in _TIME_MEMBERS:
+        wrong = [value for value in term.values if instant_of(value) is None]
+    elif term.is_range and any(is_time):
+        wrong = [value for value in term.values if instant_of(value) is None and start_of_day(value) is None]
+    else:
+        wrong = [] if written.rstrip().endswith('"') else _RELATIVE_TIME.findall(written.rstrip())
+    if wrong:
+        scanner.fail(f"{quoted(wrong[0])} is not a time; write one as in 2024-05-01T12:00:00Z")
 
 
 def _read_literal(scanner: Scanner) -> Literal:

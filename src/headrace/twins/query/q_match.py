@@ -10,8 +10,9 @@ from typing import Any, Final
 
 from headrace.twins.model import VALUE_MEMBER, Entity, Instance, as_list
 from headrace.twins.query.logic import And, Or
+from headrace.twins.query.moments import instant_of, start_of_day, time_of_day
 from headrace.twins.query.q import Hop, Literal, Query, Term
-from headrace.twins.times import format_instant, instant_or_none
+from headrace.twins.times import format_instant
 
 Predicate = Callable[[Entity], bool]
 Lookup = Callable[[str], Entity | None]
@@ -179,9 +180,9 @@ def _identity(value: Literal) -> object:
     if isinstance(value, bool):
         return "truth", value
     if isinstance(value, str) and ":" in value:
-        if (instant := instant_or_none(value)) is not None:
+        if (instant := instant_of(value)) is not None:
             return "instant", instant
-        if (instant := _time_of_day(value)) is not None:
+        if (instant := time_of_day(value)) is not None:
             return "time of day", instant
     return value
 
@@ -193,11 +194,28 @@ def _comparison(name: str, literal: Literal) -> _Test:
         return lambda value: value is literal
     if not isinstance(literal, str):
         return lambda value: type(value) in (int, float) and compare(value, literal)
-    if instant_or_none(literal) is not None:
-        return _temporal(compare, literal, instant_or_none)
-    if _time_of_day(literal) is not None:
-        return _temporal(compare, literal, _time_of_day)
-    return lambda value: isinstance(value, str) and compare(value, literal)
+    if instant_of(literal) is not None:
+        return _temporal(compare, literal, instant_of)
+    if time_of_day(literal) is not None:
+        return _temporal(compare, literal, time_of_day)
+    if name == "==":
+        return lambda value: isinstance(value, str) and value == literal
+    midnight, may_be_a_date = start_of_day(literal), starts_with_year(literal)
+
+    def test(value: Any) -> bool:
+        if not isinstance(value, str):
+            return False
+        instant = instant_of(value)
+        if instant is not None and midnight is not None:
+            return compare(instant, midnight)
+        return (instant is None or may_be_a_date) and compare(value, literal)
+
+    return test
+
+
+def starts_with_year(literal: str) -> bool:
+    """Such text, as `2024-05`, sorts among DateTimes as a date would. Any other has no order with them."""
+    return len(literal) >= 4 and literal[:4].isdecimal()
 
 
 def _temporal(
@@ -210,7 +228,3 @@ def _temporal(
         return moment is not None and compare(moment, bound)
 
     return test
-
-
-def _time_of_day(text: object) -> int | None:
-    return instant_or_none(f"1970-01-01T{text.removesuffix('Z')}Z") if isinstance(text, str) else None

@@ -4,8 +4,8 @@ import json
 
 from headrace.twins.jsonld.context import Context
 from headrace.twins.query.logic import And
+from headrace.twins.query.moments import instant_of
 from headrace.twins.query.q import Literal, Query, Term
-from headrace.twins.times import instant_or_none
 
 
 def spell_q(query: Query, context: Context) -> str:
@@ -31,5 +31,5 @@ def _term(term: Term, context: Context) -> str:
 
 
 def _literal(value: Literal) -> str:
-    is_date_time = isinstance(value, str) and "," not in value and instant_or_none(value) is not None
+    is_date_time = isinstance(value, str) and "," not in value and instant_of(value) is not None
     return str(value) if is_date_time else json.dumps(value, ensure_ascii=False)

@@ -21,6 +21,7 @@ from headrace.twins.model import NULL
 from headrace.twins.names import checked_uri
 from headrace.twins.outbound import Rejected
 from headrace.twins.pause import Pause
+from headrace.twins.query.q import parse_q
 from headrace.twins.subscriptions import spelling
 from headrace.twins.subscriptions.delivery import Courier, Delivery
 from headrace.twins.subscriptions.notifier import Notifier
@@ -150,6 +151,11 @@ class Catalog(ABC):
 
     def _checked(self, call: Call, record: Record, written: Document) -> Subscription:
         subscription = self._compiled(call.namespace, record)
+        for member in spelling.QUERIES:
+            if member in written and member in record.document:
+                parse_q(
+                    record.document[member], call.context, member=member
+                )  # stricter than for a stored one
         if "expiresAt" in written and subscription.status(self._clock.now_ms()) == "expired":
             raise BadRequestData("expiresAt lies in the past")
         call.require("read", _types(subscription))

@@ -119,7 +119,8 @@ class Subscription:
         if member not in members:
             return None
         expand_values = ",".join(members.texts("expandValues", or_single=True)).split(",")
-        return parse_q(members.document[member], context_of(self.record.terms[member]), expand_values, member)
+        context = context_of(self.record.terms[member])
+        return parse_q(members.document[member], context, expand_values, member, is_stored=True)
 
     def _read_schedule(self, members: Members) -> None:
         triggers = set(members.texts("notificationTrigger") or DEFAULT_TRIGGERS)
