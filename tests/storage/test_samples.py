@@ -1,36 +1,57 @@
 """Stores that earlier code wrote can still be read. `samples.py` says what is in them."""
 
 import gzip
+import json
+import tarfile
 
 import pytest
 
-from headrace.storage.sqlite.folder import FORMAT_VERSION
-from tests.storage.samples import CONFIG, EXPORT_VERSION, LOGIN, channel_to, sample_of, session_on, twins_of
+from tests.storage import sample_site
+from tests.storage.sample_places import PLACES
+from tests.storage.samples import CONFIG, FOLDER, LOGIN, channel_to, session_on, twins_of
 from tests.support.amqp import drain, receive, send
 from tests.support.plain_mqtt import PlainMqtt
 from tests.support.postgres import new_database
 from tests.support.server import ServerProcess, run_headrace
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_stored_sample_is_read_whole(tmp_path, version):
+def samples(ending):
+    found = sorted(path.name for path in FOLDER.glob(f"format-*.{ending}"))
+    assert found
+    return pytest.mark.parametrize("sample", found)
+
+
+@samples("backup.gz")
+def test_a_stored_sample_is_read_whole(tmp_path, sample):
     backup = tmp_path / "backup"
-    backup.write_bytes(gzip.decompress(sample_of("backup", version).read_bytes()))
+    backup.write_bytes(gzip.decompress((FOLDER / sample).read_bytes()))
     server = ServerProcess(tmp_path / "server", CONFIG)
     run_headrace("restore", backup, "--data", server.data).check_returncode()
-    check_all_is_there(server)
+    with server:
+        check_all_is_there(server)
 
 
-@pytest.mark.parametrize("version", range(1, EXPORT_VERSION + 1))
-def test_an_exported_sample_is_imported_whole(tmp_path, version):
+@samples("export.gz")
+def test_an_exported_sample_is_imported_whole(tmp_path, sample):
     export, database = tmp_path / "export", new_database()
-    export.write_bytes(gzip.decompress(sample_of("export", version).read_bytes()))
+    export.write_bytes(gzip.decompress((FOLDER / sample).read_bytes()))
     run_headrace("import", export, "--postgres", database, cwd=tmp_path).check_returncode()
-    check_all_is_there(ServerProcess(tmp_path / "server", CONFIG, flags=("--postgres", database)))
+    with ServerProcess(tmp_path / "server", CONFIG, flags=("--postgres", database)) as server:
+        check_all_is_there(server)
+
+
+@samples("tar.xz")
+def test_a_site_that_was_killed_goes_on_where_it_was(tmp_path, sample):
+    with tarfile.open(FOLDER / sample) as archive:
+        archive.extractall(tmp_path, filter="data")
+    saved, place = tmp_path / "saved", PLACES[sample.split(".")[1]]
+    with place(saved, tmp_path / "server", sample_site.CONFIG) as (server, _), server:
+        sample_site.check(server, json.loads((saved / "answers.json").read_text()))
+        check_all_is_there(server)
 
 
 def check_all_is_there(server):
-    with server, channel_to(server) as channel, twins_of(server) as twins, session_on(server) as session:
+    with channel_to(server) as channel, twins_of(server) as twins, session_on(server) as session:
         assert PlainMqtt(server.mqtt_port, LOGIN[0], "wrong").code != 0
         assert channel.basic_get("jobs", auto_ack=True)[1].headers == {"site": "weir"}
         send(channel, "", b"bound", exchange="orders")

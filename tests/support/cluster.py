@@ -15,7 +15,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from headrace.cli.local_cluster.nats import find_program, three_servers
+from headrace.cli.local_cluster.nats import LocalNats, find_program, three_servers
 from headrace.storage.jetstream.connection import Nats
 from tests.support.ports import reserve_port
 from tests.support.postgres import new_database
@@ -60,6 +60,23 @@ class NatsServers:
     def leader_of(self, stream):
         name = wait_until(lambda: self.stream(stream).cluster.leader, 60, "a leader")
         return next(server for server in self.servers if server.folder.name == name)
+
+
+class OneNats(LocalNats):
+    """A server alone, whose folder can be copied."""
+
+    def __init__(self, folder):
+        if find_program() is None:
+            pytest.skip("nats-server is not installed")
+        super().__init__(folder, reserve_port(self), 0, [])
+        del self._command[self._command.index("--cluster_name") :]
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
 
 
 @functools.cache
