@@ -16,7 +16,7 @@ from pathlib import Path
 import psycopg
 
 from headrace.cli.local_cluster.postgres import find_programs
-from headrace.storage.sqlite.folder import FORMAT_VERSION
+from headrace.storage.sqlite.migrations import FORMAT_VERSION
 from tests.storage import sample_site
 from tests.storage.samples import FOLDER
 from tests.support.cluster import Node, OneNats

@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 import pika
 
-from headrace.storage.sqlite.folder import FORMAT_VERSION
+from headrace.storage.sqlite.migrations import FORMAT_VERSION
 from headrace.storage.transfer.file import FORMAT_VERSION as EXPORT_VERSION
 from headrace.wires.mqtt.codes import NEVER_EXPIRES
 from headrace.wires.mqtt.packets import Filter, Subscribe
@@ -92,4 +92,5 @@ if __name__ == "__main__":
         for command, version in (("backup", FORMAT_VERSION), ("export", EXPORT_VERSION)):
             file = Path(scratch, command)
             run_headrace(command, file, "--data", running.data).check_returncode()
-            sample_of(command, version).write_bytes(gzip.compress(file.read_bytes(), mtime=0))
+            with sample_of(command, version).open("xb") as sample:
+                sample.write(gzip.compress(file.read_bytes(), mtime=0))

@@ -104,6 +104,6 @@ async def test_a_damaged_snapshot_is_refused(nats, tmp_path):
 
 
 async def test_a_cluster_of_a_newer_format_is_refused(nats):
-    await nats.bucket.put("charter", b'{"format": 2}')
-    with pytest.raises(StoreError, match=r"has format 2.*upgrade Headrace"):
+    await nats.bucket.put("charter", b'{"format": 99}')
+    with pytest.raises(StoreError, match=r"has format 99.*upgrade Headrace"):
         await nats.set_up(3, 1)

@@ -8,8 +8,8 @@ import pytest
 from headrace.core.loop_clock import LoopClock
 from headrace.core.waiting import on_disk
 from headrace.storage.errors import StoreError, Superseded
+from headrace.storage.postgres.migrations import FORMAT_VERSION
 from headrace.storage.postgres.routes import PostgresRouteStorage
-from headrace.storage.postgres.schema import FORMAT_VERSION
 from headrace.storage.postgres.store import Store
 from tests.support.postgres import Postgres, new_database, sql
 

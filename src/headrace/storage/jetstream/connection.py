@@ -17,7 +17,7 @@ from headrace.storage.errors import StoreError
 
 T = TypeVar("T")
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
 WRONG_LAST_SEQUENCE: Final = 10071
 
 _log = logging.getLogger(__name__)
@@ -84,6 +84,9 @@ class Nats:
                 f"{FORMAT_VERSION}; upgrade Headrace"
             )
         self.charter = msgspec.json.decode(stored[0], type=Charter)
+        if version < FORMAT_VERSION:  # from here on, no node of an earlier release can join
+            self.charter.format = FORMAT_VERSION
+            await self.replace("charter", msgspec.json.encode(self.charter), stored[1])
         await asyncio.gather(
             self._make_stream(self.journal, f"{self.name}.journal", replicas),
             self._make_stream(self.snapshots, f"{self.name}.snapshot.*", replicas),

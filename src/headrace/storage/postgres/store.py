@@ -12,10 +12,11 @@ from typing import Any, Final, Self, TypeVar
 from headrace.core.clock import Clock
 from headrace.core.gate import Action, Gate
 from headrace.core.waiting import on_disk
+from headrace.storage.postgres.migrations import migrate
 from headrace.storage.postgres.ownership import take_over
 from headrace.storage.postgres.pipeline import Answer, Rows
 from headrace.storage.postgres.readers import Readers, Snapshot
-from headrace.storage.postgres.schema import migrate, use_schema
+from headrace.storage.postgres.schema import use_schema
 from headrace.storage.postgres.session import Session
 
 T = TypeVar("T")

@@ -7,9 +7,9 @@ from pathlib import Path
 import apsw
 
 from headrace.storage.errors import StoreError
+from headrace.storage.sqlite.migrations import FORMAT_VERSION, migrate
 
 DATABASE_NAME = "headrace.db"
-FORMAT_VERSION = 1
 APPLICATION_ID = 0x48524345  # "HRCE"
 
 _CACHE_KIB = 16_384
@@ -71,9 +71,8 @@ class DataFolder:
         db.pragma("temp_store", "MEMORY")
         # What a killed server committed but never synced becomes durable here, before anyone sees it.
         db.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
-        with db:
-            db.pragma("application_id", APPLICATION_ID)
-            db.pragma("user_version", FORMAT_VERSION)
+        db.pragma("application_id", APPLICATION_ID)
+        migrate(db)
         sync_path(self.path)
 
 
