@@ -11,6 +11,7 @@ from typing import Any, Final, NamedTuple, Protocol
 import msgspec
 
 from headrace.core.gate import Gate
+from headrace.twins.journal_readers import JournalReaders
 from headrace.twins.records import Notice, Record, Revision, Source
 
 # A run is flat: source number (negative for a sample older than the current value), time, value, quality.
@@ -74,6 +75,7 @@ class Journal:
     def __init__(self, store: JournalStore, gate: Gate, now: Callable[[], int]) -> None:
         self.store = store
         self.now = now
+        self.readers = JournalReaders()
         self.folded_before = store.folded_before()  # what is earlier is no longer needed after a crash
         last = store.last_batch()
         self.stored_end = self.folded_before if last is None else last.end
@@ -143,7 +145,8 @@ class Journal:
 
     def trim(self, age_max_us: int, bytes_max: int) -> bool:
         """One bounded step of retention. True if there is more to do."""
-        if self.store.trim(self.folded_before, self.now() - age_max_us, self.position - bytes_max):
+        needed_from = min(self.folded_before, self.readers.floor)
+        if self.store.trim(needed_from, self.now() - age_max_us, self.position - bytes_max):
             return True
         return self.store.trim_sources(self.first_offset - _SOURCE_KEPT_ENTRIES)
 
