@@ -9,6 +9,10 @@ from headrace.broker.message import Message
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Inlet:
+    def is_observer(self) -> bool:
+        """An observer sees a message before the others do. It does not make the message count as routed."""
+        return False
+
     def put(self, message: Message) -> bool:
         """Take a message. False refuses it, and the publisher is told so."""
         raise NotImplementedError

@@ -210,11 +210,13 @@ class Namespace:
         identity = _identity(exchange.name, key, arguments, is_filter)
         binding = destination.bindings.get(identity)
         if binding is None:
-            self._require_room(self._binding_count, self.runtime.config.bindings_max, "bindings")
+            is_counted = not destination.is_observer()
+            if is_counted:
+                self._require_room(self._binding_count, self.runtime.config.bindings_max, "bindings")
             binding = Binding(exchange.name, destination, key, arguments or None, is_filter)
             exchange.add(binding)
             destination.bindings[identity] = binding
-            self._binding_count += 1
+            self._binding_count += int(is_counted)
             binding.durable = stored and exchange.durable and _is_durable(destination)
             if binding.durable:
                 self._store(BINDING_KIND, _record_key(binding), _binding_row(binding))
@@ -267,7 +269,7 @@ class Namespace:
             exchange.remove(binding)
             identity = _identity(binding.exchange, binding.key, binding.arguments, binding.is_filter)
             del binding.destination.bindings[identity]
-            self._binding_count -= 1
+            self._binding_count -= int(not binding.destination.is_observer())
             if binding.durable:
                 self.records.delete(BINDING_KIND, _record_key(binding))
             if exchange.auto_delete and not exchange.outgoing and not exchange.deleted:

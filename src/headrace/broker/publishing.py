@@ -14,7 +14,7 @@ from headrace.broker.ledger import Records
 from headrace.broker.message import TOPIC_EXCHANGE, Message
 from headrace.broker.options import whole_number
 from headrace.broker.retained import Retained
-from headrace.broker.router import Router
+from headrace.broker.router import Router, is_routed
 from headrace.broker.runtime import Runtime
 
 ROUTED: Final = 0
@@ -124,7 +124,7 @@ class Publishing:
             for inlet in self._router.inlets(exchange, message):
                 receiver = inlet.receiver()
                 if not (isinstance(receiver, Source) and receiver.name in avoided):
-                    routed = True
+                    routed = routed or not inlet.is_observer()
                     if passes_limits:
                         inlet.put_accepted(message)
                     else:
@@ -144,13 +144,13 @@ class Publishing:
         self.producers.check_room(producers)
 
     def _deliver(self, inlets: list[Inlet], message: Message) -> int:
-        if not inlets:
-            self._note_unrouted(message)
-            return UNROUTED
         outcome = ROUTED
         for inlet in inlets:
             if not inlet.put(message):
                 outcome = REFUSED
+        if not is_routed(inlets):
+            self._note_unrouted(message)
+            return UNROUTED
         return outcome
 
     def _note_unrouted(self, message: Message) -> None:
@@ -173,7 +173,7 @@ class Publishing:
                 return outcome
         if is_delayed:
             self._delay(message, due_ms)
-            return ROUTED if inlets else UNROUTED
+            return ROUTED if is_routed(inlets) else UNROUTED
         if whole and not _have_room(inlets, message):
             return self._refuse(message)
         self._before_routing(message)
@@ -233,7 +233,7 @@ class Publishing:
             self._before_routing(message)
             for inlet in inlets:
                 inlet.put_accepted(message)
-            if not inlets:
+            if not is_routed(inlets):
                 self._note_unrouted(message)
                 self._runtime.count_drop("delayed_unroutable")
 

@@ -32,6 +32,9 @@ class _TopicReply(Destination):
     def has_room_for(self, count: int, size: int) -> bool:
         return self._inlet.has_room_for(count, size)
 
+    def is_observer(self) -> bool:
+        return self._inlet.is_observer()
+
     def receiver(self) -> Inlet:
         return self._inlet.receiver()
 
@@ -56,7 +59,7 @@ class Router:
             return known
         found: dict[Destination, list[Binding]] = {}
         by_topic_alone = self._follow(exchange, message.topic, message, found)
-        inlets = [destination.inlet(matched) for destination, matched in found.items()]
+        inlets = _observers_first([destination.inlet(matched) for destination, matched in found.items()])
         if by_topic_alone and len(message.topic) <= _REMEMBERED_TOPIC_CHARS_MAX:
             self._remember(exchange, message.topic, inlets)
         return inlets
@@ -65,7 +68,7 @@ class Router:
         found: dict[Destination, list[Binding]] = {}
         for topic in dict.fromkeys(topics):
             self._follow(exchange, topic, message, found)
-        return [destination.inlet(list(dict.fromkeys(matched))) for destination, matched in found.items()]
+        return _observers_first([each.inlet(list(dict.fromkeys(matched))) for each, matched in found.items()])
 
     def forget(self) -> None:
         """Call this after any change to what `Destination.inlet` would answer."""
@@ -136,3 +139,13 @@ class Router:
                 found[_TopicReply(reply_topic, destination.inlet(matched))] = []
             return by_topic_alone
         return True
+
+
+def is_routed(inlets: list[Inlet]) -> bool:
+    """Whether an answer of the router names anyone besides observers."""
+    return bool(inlets) and not inlets[-1].is_observer()
+
+
+def _observers_first(inlets: list[Inlet]) -> list[Inlet]:
+    observers = [inlet for inlet in inlets if inlet.is_observer()]
+    return observers + [inlet for inlet in inlets if not inlet.is_observer()] if observers else inlets

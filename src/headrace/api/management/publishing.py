@@ -53,6 +53,9 @@ class _Tap(Destination):
         for message in namespace.retained.matching(topic_filter):
             self.put(message)
 
+    def is_observer(self) -> bool:
+        return True
+
     def put(self, message: Message) -> bool:
         self.feed.add(message, min(len(message.body), _TAPPED_BYTES_MAX))
         return True
