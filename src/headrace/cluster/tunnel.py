@@ -17,7 +17,7 @@ from headrace.wires.link import Link
 
 SERVICE: Final = "tunnel"
 
-_OPEN, _DATA, _CREDIT, _END, _ABORT, _REFUSED = range(6)
+_OPEN, _DATA, _CREDIT, _END, _ABORT = range(5)
 _WINDOW_BYTES: Final = 256 << 10
 _CREDIT_AFTER_BYTES: Final = _WINDOW_BYTES // 4
 _WAIT_FOR_BROKER_MS: Final = 10_000
@@ -132,7 +132,6 @@ class Passage:
         elif kind == _ABORT:
             self._link.abort()
         else:
-            self._link.lingers = kind == _REFUSED
             self._link.close()
 
     def receive(self, data: bytes) -> None:
@@ -223,13 +222,6 @@ class _Transport(asyncio.Transport):
 
     def abort(self) -> None:
         self._end(_ABORT)
-
-    def can_write_eof(self) -> bool:
-        return True
-
-    def write_eof(self) -> None:
-        """A refusal's lingering close. The front has the socket, so it does the lingering."""
-        self._end(_REFUSED)
 
     def is_closing(self) -> bool:
         return self._closing

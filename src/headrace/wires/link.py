@@ -45,9 +45,6 @@ class Link:
         self.certificate_name = certificate_name
         self.congested = False
         self.closing = False
-        # Set before a refusal. Closing on a peer that is still writing resets the connection, and the
-        # peer may then never read why, so its socket waits a moment for the peer to hang up.
-        self.lingers = False
         self.bytes_sent = 0
         self.on_drained: Callable[[], None] | None = None
         self.on_end_of_input: Callable[[], None] | None = None  # without one, the link then closes

@@ -19,7 +19,9 @@ log = logging.getLogger(__name__)
 SessionFactory = Callable[[Link], Session]
 
 _CLOSE_GRACE_S: Final = 10  # for a client that no longer reads what it is owed
-_LINGER_S: Final = 2  # for a refused client to stop writing and read why
+# A connection that we end stays open until the client hangs up, or has sent nothing for this long.
+_LINGER_QUIET_S: Final = 0.25
+_LINGER_S_MAX: Final = 10
 _STOP_GRACE_S: Final = 1
 _ACCEPT_BACKLOG: Final = 4096
 _GATHERED_BYTES_MAX: Final = 16 << 10
@@ -122,6 +124,9 @@ class Connection:
         self._is_admitted = False
         self._reads_once_a_turn = False
         self._grace: asyncio.TimerHandle | None = None
+        self._may_linger = False
+        self._is_lingering = False
+        self._has_heard = False  # since the last look at a lingering connection
         self._bytes_max: int | None = listener.config.bytes_per_second_max
         self._paid_until_s = 0.0
         self._unanswered_bytes = 0
@@ -135,8 +140,10 @@ class Connection:
         elif not listener.admits(host):
             self._transport.abort()
             return
+        has_socket = transport.get_extra_info("socket") is not None  # a tunnel's is on another node
+        self._may_linger = has_socket
         # Any other transport might read on, past the point where the session would have paused it.
-        self._reads_once_a_turn = listener.tls is None and transport.get_extra_info("socket") is not None
+        self._reads_once_a_turn = listener.tls is None and has_socket
         name = _common_name(transport.get_extra_info("peercert"))
         self.link = Link(listener.gate, self, f"{host}:{port}", name)
         self.session = listener.new_session(self.link)
@@ -153,6 +160,7 @@ class Connection:
 
     def take_in(self, data: bytes) -> None:
         if not self._is_admitted or self.link.closing:
+            self._has_heard = True
             return
         self._unanswered_bytes = (
             self._unanswered_bytes + len(data) if self._listener.is_short_of_memory else 0
@@ -174,10 +182,10 @@ class Connection:
 
     def eof_received(self) -> bool:
         self._listener.hand_over()
-        if self._grace is not None:  # the end that a lingering close has waited for
-            self.close()
+        self._may_linger = False
+        if self._is_lingering:
+            self._close_socket()
         elif self._is_admitted:
-            self.link.lingers = False
             (self.link.on_end_of_input or self.link.close)()
         return self._transport.get_extra_info("sslcontext") is None  # TLS cannot stay half open
 
@@ -206,20 +214,17 @@ class Connection:
         self._transport.abort()
 
     def close(self) -> None:
+        """Closing on a client that still writes resets the connection, so it may miss our last output."""
         transport = self._transport
-        if self.link.lingers and not transport.is_closing():
-            self.link.lingers = False
-            self._grace = asyncio.get_running_loop().call_later(_LINGER_S, self.close)
-            transport.resume_reading()  # what comes now is thrown away
-            if transport.can_write_eof():
-                with suppress(OSError):  # the peer may have gone already
-                    transport.write_eof()
+        if not self._may_linger or transport.is_closing():
+            self._close_socket()
             return
-        if self._grace is not None:
-            self._grace.cancel()
-        if not transport.is_closing() and transport.get_write_buffer_size():
-            self._grace = asyncio.get_running_loop().call_later(_CLOSE_GRACE_S, self.abort)
-        transport.close()
+        self._is_lingering = self._has_heard = True
+        transport.resume_reading()  # what comes now is thrown away
+        if transport.can_write_eof():
+            with suppress(OSError):  # the peer may have gone already
+                transport.write_eof()
+        self._linger(int(_LINGER_S_MAX / _LINGER_QUIET_S))
 
     def pause_reading(self) -> None:
         if not self._transport.is_closing():
@@ -228,6 +233,23 @@ class Connection:
     def resume_reading(self) -> None:
         if not self._transport.is_closing():
             self._transport.resume_reading()
+
+    def _linger(self, looks_left: int) -> None:
+        is_active = self._has_heard or self._transport.get_write_buffer_size() > 0
+        self._has_heard = False
+        if is_active and looks_left:
+            loop = asyncio.get_running_loop()
+            self._grace = loop.call_later(_LINGER_QUIET_S, self._linger, looks_left - 1)
+        else:
+            self._close_socket()
+
+    def _close_socket(self) -> None:
+        transport = self._transport
+        if self._grace is not None:
+            self._grace.cancel()
+        if not transport.is_closing() and transport.get_write_buffer_size():
+            self._grace = asyncio.get_running_loop().call_later(_CLOSE_GRACE_S, self.abort)
+        transport.close()
 
     def _receive(self, data: bytes) -> None:
         self.session.receive(data)

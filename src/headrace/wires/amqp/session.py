@@ -218,7 +218,6 @@ class AmqpSession(FramedSession):
                 if method in (methods.CONNECTION_CLOSE, methods.CONNECTION_CLOSE_OK):
                     self.link.close()
         except Violation:  # the frames can no longer be told apart
-            self.link.lingers = True
             self.link.close()
 
     def _send(self, method: int, arguments: bytes) -> None:

@@ -15,8 +15,6 @@ from headrace.wires.http.service import HttpService
 from headrace.wires.http.websocket import Tunnel, Upgrade
 from headrace.wires.link import Link
 
-# Closing on a client that is still sending resets the connection, and it would never read our refusal.
-_LINGER_MS: Final = 2000
 _PIPELINED_PER_TURN: Final = 64
 _BODILESS: Final = frozenset({101, 204, 304})
 
@@ -33,7 +31,6 @@ class HttpSession:
         self._user = ""
         self._busy = False
         self._paused = False
-        self._lingering = False
         self._streaming: asyncio.Task[None] | None = None
         self._has_room = asyncio.Event()
         self._head_timeout_ms = round(service.config.header_timeout_secs * 1000)
@@ -123,7 +120,6 @@ class HttpSession:
         request.peer = self._link.peer
         request.certificate_name = self._link.certificate_name
         if parsed.error is not None:
-            self._lingering = parsed.error.status in (413, 414, 431)
             self._answer(parsed, service.router.refusal(request, parsed.error))
             return
         outcome = service.runner.run(service.respond(request))
@@ -162,10 +158,7 @@ class HttpSession:
             link.send(_end_of_head(parsed))
             if has_body and parsed.request.method != "HEAD":
                 link.send(response.body)
-            if self._lingering:
-                self._timer.cancel()
-                self._timer = self._clock.call_later(_LINGER_MS, link.close)
-            elif not parsed.keep_alive:
+            if not parsed.keep_alive:
                 link.close()
 
     def _upgrade(self, parsed: Parsed, upgrade: Upgrade) -> None:

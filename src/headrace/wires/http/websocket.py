@@ -129,7 +129,6 @@ class Tunnel:
         if self._frames.state is State.OPEN:
             self._frames.send_close(CloseCode.NORMAL_CLOSURE)
             self._send_frames()
-        self._outer.lingers = self._inner.lingers
         self._outer.close()
 
     def abort(self) -> None:

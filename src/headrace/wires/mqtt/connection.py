@@ -66,7 +66,6 @@ class MqttConnection(FrameReader):
         try:
             self.read(data)
         except Violation as violation:
-            self._link.lingers = self._writer is not None and self._writer.version == V5
             self.disconnect(violation.code, violation.cause)
         if self._has_published and self._flow.pressed and self._flow.hold(self._resume_publishing):
             self._link.pause_reading()

@@ -43,7 +43,6 @@ class StompSession(FramedSession):
                 receipt = None
         except (StompError, BrokerError) as error:
             receipt = reader.headers.get("receipt", receipt)
-            self.link.lingers = True
             self._refuse(str(error), {} if receipt is None else {"receipt-id": receipt})
 
     def let_go(self) -> None:
