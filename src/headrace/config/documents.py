@@ -1,14 +1,12 @@
 """Reads YAML, JSON or TOML as editors really save it, into plain data."""
 
-import codecs
 import json
 import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from headrace.config.yaml_documents import line_in_yaml, parse_yaml
 from headrace.core.settings import ConfigError
 
 FILE_BYTES_MAX = 8 << 20
@@ -16,48 +14,11 @@ _DEPTH_MAX = 64
 _VALUES_MAX = 1_000_000  # YAML aliases let a small file stand for a huge document
 
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)')
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _PASTED = (
     ("(?m)^```", "a Markdown fence: remove it"),
     ("[\u00a0\u202f\u200b]", "a no-break or zero-width space: type a plain one"),
     ("[\u201c\u201d\u2018\u2019]", "a curly quote: type a straight one"),
 )
-
-
-class _Yaml12(yaml.SafeLoader):
-    """YAML 1.1 would read `off` and `NO` as false, `12:30` as 750 and `010` as 8."""
-
-    yaml_implicit_resolvers: dict[Any, Any] = {}
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.tag != "tag:yaml.org,2002:merge":
-                if key.value in seen:
-                    problem = f"the key {key.value!r} is given twice"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                seen.add(key.value)
-                key.tag = "tag:yaml.org,2002:str"
-        return super().construct_mapping(node, deep)
-
-
-for _tag, _pattern, _first in (
-    ("null", r"~|null|Null|NULL|", ["~", "n", "N", ""]),
-    ("bool", r"true|True|TRUE|false|False|FALSE", list("tTfF")),
-    ("int", r"[-+]?(0|[1-9][0-9]*(_[0-9]+)*)|0x[0-9a-fA-F]+", list("-+0123456789")),
-    (
-        "float",
-        r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?[0-9]+[eE][-+]?[0-9]+",
-        list("-+.0123456789"),
-    ),
-    ("merge", "<<", ["<"]),
-):
-    _Yaml12.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), _first)
 
 
 def read_text(path: Path) -> str:
@@ -70,7 +31,13 @@ def read_text(path: Path) -> str:
         raise ConfigError("", "cannot be a file's name") from None
     if len(data) > FILE_BYTES_MAX:
         raise ConfigError("", f"is larger than {FILE_BYTES_MAX >> 20} MiB")
-    return re.sub(r"\r+\n?", "\n", _decode(data)).lstrip("\ufeff").rstrip("\x1a\x00")
+    try:
+        text = data.decode(json.detect_encoding(data))  # YAML 1.2 tells its encodings apart as JSON does
+    except UnicodeDecodeError as error:
+        line = len((error.object[: error.start].decode(error.encoding, "replace") + ".").splitlines())
+        fault = f"line {line} has the byte 0x{error.object[error.start]:02X}"
+        raise ConfigError("", f"is not {error.encoding.upper()}: {fault}; save the file as UTF-8") from None
+    return re.sub(r"\r+\n?", "\n", text).lstrip("\ufeff").rstrip("\x1a\x00")
 
 
 def parse_document(text: str, suffix: str = "") -> Any:
@@ -94,20 +61,8 @@ def parse_document(text: str, suffix: str = "") -> Any:
 
 def line_of(text: str, key: str) -> int | None:
     """Where a key such as `routes[2].pipeline` is in YAML or JSON text, or the nearest one around it."""
-    try:
-        node = yaml.compose(_untabbed(text), _Yaml12)
-    except (yaml.YAMLError, RecursionError):
-        return None
-    line = None
-    for name, index in re.findall(r"([^.\[\]]+)|\[(\d+)\]", key):
-        if index and isinstance(node, yaml.SequenceNode) and int(index) < len(node.value):
-            node = marked = node.value[int(index)]
-        elif isinstance(node, yaml.MappingNode) and (pairs := [p for p in node.value if p[0].value == name]):
-            marked, node = pairs[0]
-        else:
-            break
-        line = marked.start_mark.line + 1
-    return line
+    is_json = text.lstrip().startswith(("{", "/"))
+    return line_in_yaml(_without_comments(text).replace("\t", " ") if is_json else text, key)
 
 
 def _pasting_advice(text: str) -> str:
@@ -117,18 +72,6 @@ def _pasting_advice(text: str) -> str:
             line = text.count("\n", 0, found.start()) + 1
             return f"; line {line} has {advice}"
     return ""
-
-
-def _decode(data: bytes) -> str:
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
-    if encoding is None and b"\x00" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    for candidate in [encoding] if encoding else ["utf-8", "cp1252"]:
-        try:
-            return data.decode(candidate)
-        except UnicodeDecodeError:
-            continue
-    raise ConfigError("", "is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
 
 
 def _parse_json(text: str) -> Any:
@@ -159,23 +102,7 @@ def _parse_yaml(text: str) -> Any:
             return _parse_json(text)
         except ValueError:
             pass  # YAML's flow style starts the same way
-    try:
-        return yaml.load(_untabbed(text), _Yaml12)
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        place = "" if mark is None else f"line {mark.line + 1}, column {mark.column + 1}: "
-        advice = "; indent with spaces alone, or with tabs alone" if "'\\t'" in str(error.problem) else ""
-        raise ValueError(f"{place}{error.problem}{advice}") from None
-    except yaml.YAMLError as error:
-        raise ValueError(str(error).splitlines()[0]) from None
-
-
-def _untabbed(text: str) -> str:
-    """YAML forbids tabs in indents, but a file that is indented by tabs alone has only one meaning."""
-    text = re.sub(r"(?m)[ \t]+$", "", text) if "\t" in text else text
-    if re.search(r"(?m)^ +[^ #]", text):
-        return text
-    return re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), text)
+    return parse_yaml(text)
 
 
 def _check_size(document: Any) -> None:

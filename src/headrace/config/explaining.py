@@ -1,6 +1,9 @@
 """Turns a validation error into the key at fault, the cause and, where it can, the remedy."""
 
+import copy
 import difflib
+import functools
+import operator
 import re
 from typing import Any, TypeVar
 
@@ -34,10 +37,13 @@ def under(key: str, error: ConfigError) -> ConfigError:
     return ConfigError(f"{key}.{error.key}".strip("."), error.cause)
 
 
-def explain(error: msgspec.ValidationError, schema: type, document: Any) -> ConfigError:
+def explain(error: msgspec.ValidationError, schema: type, data: Any, written: Any = None) -> ConfigError:
+    """`written` is `data` as its author wrote it, if that differs: no secret that was filled in is shown."""
+    document = data if written is None else written
     cause, _, place = str(error).partition(" - at `")
-    key = place.rstrip("`").rpartition("$")[2].lstrip(".")
-    steps = [int(index) if index else name for name, index in re.findall(r"(\.{3}|[^.\[\]]+)|\[(\d+)\]", key)]
+    path = place.rstrip("`").rpartition("$")[2] + ("[...]" if place.startswith("key`") else "")
+    steps = _steps(path, str(error), schema, data)
+    key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
         known = [
             field.encode_name for kind in _types_at(schema, steps) for field in getattr(kind, "fields", ())
@@ -48,10 +54,55 @@ def explain(error: msgspec.ValidationError, schema: type, document: Any) -> Conf
     if wrong := re.fullmatch(r"Invalid enum value (.*)", cause):
         choices = [str(value) for kind in _types_at(schema, steps) for value in getattr(kind, "values", ())]
         return ConfigError(key, f"{wrong[1]} is not allowed; {_suggest(wrong[1].strip(chr(39)), choices)}")
+    if place.startswith("key`"):
+        return ConfigError(
+            key, f"this name is not allowed; {cause[0].lower()}{cause[1:].replace('`str`', 'text')}"
+        )
     if cause.startswith("Expected `"):
         expected = re.sub(r"`([^`]*)`", _in_words, cause.partition(", got `")[0].removeprefix("Expected "))
         return ConfigError(key, f"expected {expected}, got {_shown(document, steps)}")
     return ConfigError(key, cause)
+
+
+def _steps(path: str, failure: str, schema: type, data: Any) -> list[Any]:
+    """msgspec writes `[...]` for a name of the user's choice. It is the one that fails alike when alone."""
+    steps: list[Any] = []
+    for name, index in re.findall(r"([^.\[\]]+)|\[(\d+|\.{3})\]", path):
+        if index != "...":
+            steps.append(name or int(index))
+            continue
+        for candidate in _at(data, steps) or ():
+            if _failure(narrowed := _with_only(data, steps, candidate), schema) == failure:
+                steps.append(candidate)
+                data = narrowed
+                break
+        else:
+            break
+    return steps
+
+
+def _at(data: Any, steps: list[Any]) -> Any:
+    try:
+        return functools.reduce(operator.getitem, steps, data)
+    except (LookupError, TypeError):
+        return None
+
+
+def _with_only(data: Any, steps: list[Any], name: str) -> Any:
+    """A copy in which the block at `steps` has no other key than `name`."""
+    if not steps:
+        return {name: data[name]}
+    narrowed = copy.copy(data)
+    narrowed[steps[0]] = _with_only(data[steps[0]], steps[1:], name)
+    return narrowed
+
+
+def _failure(data: Any, schema: type) -> str | None:
+    try:
+        msgspec.convert(data, schema)
+    except msgspec.ValidationError as error:
+        return str(error)
+    return None
 
 
 def _in_words(types: re.Match[str]) -> str:
@@ -65,14 +116,14 @@ def _suggest(given: str, known: list[str]) -> str:
 
 def _shown(document: Any, steps: list[Any]) -> str:
     for step in steps:
-        if not isinstance(document, dict | list) or step == "...":
+        if not isinstance(document, dict | list):
             return "something else"
         if isinstance(document, list) and not isinstance(step, int):
             return "something else"
         document = document.get(step) if isinstance(document, dict) else document[step]
     if isinstance(document, dict | list):
         return _TYPE_WORDS["object" if isinstance(document, dict) else "array"]
-    if steps and re.search("password|secret|token", str(steps[-1]), re.IGNORECASE):
+    if steps and re.search("password|secret|token|authorization", str(steps[-1]), re.IGNORECASE):
         return "something else"
     return "nothing" if document is None else repr(document)[:60]
 

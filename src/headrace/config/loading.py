@@ -86,7 +86,7 @@ def to_config(document: Any, folder: Path = Path()) -> Config:
         return msgspec.convert(ours, Config)
     except msgspec.ValidationError as error:
         shown = {key: _as_block(key, value) for key, value in written.items()}  # with no secret in it
-        raise explain(error, Config, shown) from None
+        raise explain(error, Config, ours, shown) from None
 
 
 def _as_block(key: str, value: Any) -> Any:

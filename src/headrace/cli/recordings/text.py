@@ -1,27 +1,25 @@
 """A recording's bytes as text, whichever program saved them."""
 
-import codecs
 import gzip
 import hashlib
 import io
+import re
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
+import chardet
+
 from headrace.cli.recordings.options import RecordingError
 
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 17
 _GZIP_MAGIC = b"\x1f\x8b"
-_WESTERN = "cp1252"
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# What the letters and signs of UTF-8 turn into when they are read as Windows-1252, such as "Ã¼" for "ü".
+_MOJIBAKE = re.compile(rb"[\xc2-\xc5\xce\xd0\xd1][\x80-\xbf]|[\xe2-\xef][\x80-\xbf]{2}")
+_REMEDY = "correct the line, save the file as UTF-8, or name its --encoding"
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or a zip archive",
     b"\xd0\xcf\x11\xe0": "an old Excel workbook",
@@ -42,10 +40,13 @@ class TextFile:
             if kind := _NOT_TEXT.get(head[:4]):
                 raise RecordingError(f"it is {kind}; save the data as CSV")
             stream.seek(0)
-            self.digest, is_utf8 = _scan(stream)
-        known = encoding or _announced_encoding(head) or ("utf-8" if is_utf8 else None)
-        self.encoding = known or _WESTERN
-        self.encoding_is_guess = known is None
+            self.digest, sample = _scan(stream)
+        self.encoding = (
+            encoding or chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+        )
+        self.encoding_is_guess = encoding is None and self.encoding == "Windows-1252"
+        if self.encoding_is_guess and _MOJIBAKE.search(sample):
+            raise self._undecodable("utf-8")
 
     @contextmanager
     def open(self) -> Iterator[TextIO]:
@@ -59,7 +60,14 @@ class TextFile:
                     text.seek(0)
                 yield text
             except UnicodeError:
-                raise RecordingError(f"it is not {self.encoding} text; name the right --encoding") from None
+                raise self._undecodable(self.encoding) from None
+
+    def _undecodable(self, encoding: str) -> RecordingError:
+        with self._open_bytes() as stream, suppress(UnicodeError):
+            lines = enumerate(io.TextIOWrapper(stream, encoding, "replace"), 1)
+            line = next((number for number, text in lines if "\ufffd" in text), 1)
+            return RecordingError(f"line {line}: it is not {encoding.upper()} text; {_REMEDY}")
+        return RecordingError(f"line 1: it is not {encoding.upper()} text; {_REMEDY}")
 
     @contextmanager
     def _open_bytes(self) -> Iterator[io.BufferedReader | gzip.GzipFile]:
@@ -72,29 +80,12 @@ class TextFile:
             raise RecordingError(error.strerror or str(error)) from None
 
 
-def _scan(stream: io.BufferedIOBase) -> tuple[str, bool]:
-    """The digest of the content, and whether all of it is UTF-8."""
+def _scan(stream: io.BufferedIOBase) -> tuple[str, bytes]:
+    """The digest of the content, and the first chunk that is more than ASCII, or else the first."""
     digest = hashlib.sha256()
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    is_utf8 = True
-    while True:
-        chunk = stream.read(_CHUNK_BYTES)
+    sample = b""
+    while chunk := stream.read(_CHUNK_BYTES):
         digest.update(chunk)
-        try:
-            decoder.decode(chunk if is_utf8 else b"", final=not chunk)
-        except UnicodeDecodeError:
-            is_utf8 = False
-        if not chunk:
-            return digest.hexdigest(), is_utf8
-
-
-def _announced_encoding(head: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    # Digits and separators are ASCII, so in UTF-16 without a mark every other byte is mostly zero.
-    if head[1::2].count(0) > len(head) // 4:
-        return "utf-16-le"
-    if head[0::2].count(0) > len(head) // 4:
-        return "utf-16-be"
-    return None
+        if not sample or (sample.isascii() and not chunk.isascii()):
+            sample = chunk
+    return digest.hexdigest(), sample
