@@ -159,8 +159,9 @@ def test_a_window_that_the_stop_closes_has_its_device_bounds_and_reducers(start_
     assert other.keys() == {"max", "p75"} and other["max"] == EXACT
 
 
-def test_an_idle_file_closes_on_time_in_its_partition(start_server):
-    server = start_server(config(FILE | {"rollEverySecs": 1, "partitionBy": "day={yyyy-MM-dd}/{HH}"}))
+def test_an_idle_file_closes_on_time_in_the_partition_of_its_opening(start_server):
+    sink = FILE | {"rollEverySecs": 1, "partitionBy": "day={yyyy-MM-dd}/{HH}", "partitionTime": "opening"}
+    server = start_server(config(sink))
     publish(server, update(1), update(2))
     wait_until(lambda: longs(server.data / "archive") == [1, 2])
     path = files(server.data / "archive")[0]

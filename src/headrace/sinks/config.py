@@ -63,6 +63,10 @@ class FileSink(Settings, frozen=True, tag_field="type", tag="file"):
     partition_by: Annotated[
         str, Meta(description="Subfolder, with `{yyyy}`, `{MM}`, `{dd}`, `{HH}` or `{yyyy-MM-dd}` in UTC.")
     ] = ""
+    partition_time: Annotated[
+        Literal["reading", "opening"],
+        Meta(description="The time in `partitionBy`: each row's own, or that at which its file is opened."),
+    ] = "reading"
     max_file_bytes: Annotated[int, Meta(gt=0, description="Close a file once it is this large.")] = 128 << 20
     roll_every_secs: Annotated[int, Meta(ge=0, description="Close a file at this age; 0 means never.")] = 600
     max_files: Annotated[int, Meta(ge=0, description="How many closed files to keep; 0 means all.")] = 0

@@ -23,7 +23,7 @@ def stream_of(stream: dict[str, Any], site: Site, key: str) -> StreamConfig:
 
     sink, buffer, batch = block("sink"), block("buffer", onFull="dropOldest"), block("batch", maxRecords=500)
     if sink.get("type") == "file":
-        sink = {"rollEverySecs": 0, "extraColumns": False, **sink}
+        sink = {"rollEverySecs": 0, "extraColumns": False, "partitionTime": "opening", **sink}
         if isinstance(sink.get("dir"), str):
             sink["dir"] = str(Path.cwd() / sink["dir"])
     # The original reads these and does nothing with them. Honoured, they would delay or delete records.

@@ -12,7 +12,8 @@ from headrace.routes.item import Item, Unprocessable
 from headrace.routes.paths import MISSING, Path, Step, parse_steps, walk_all
 from headrace.routes.values import as_text
 from headrace.sinks.config import Rows
-from headrace.sinks.files.tables import LONG_MAX, LONG_MIN, Field, Row, Table
+from headrace.sinks.files.partitions import row_time_us
+from headrace.sinks.files.tables import LONG_MAX, LONG_MIN, Field, Row, Shaped, Table
 from headrace.sinks.record import Record, Unwritable
 
 _OTHER_ROOTS = ("content_type", "content_encoding", "schema")
@@ -58,7 +59,8 @@ def _from_root(steps: list[Step]) -> list[Step]:
 
 
 class DeclaredRows:
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, tells_times: bool) -> None:
+        self._tells_times = tells_times
         array = rows.explode and rows.explode.removesuffix("[]")
         self._array = _Finder(array) if array else None
         exploded = [*_from_root(parse_steps(array)), None] if array else None
@@ -66,13 +68,15 @@ class DeclaredRows:
         fields = (Field(each.name, "string" if each.type == "json" else each.type) for each in rows.columns)
         self.tables = [Table("Projection", tuple(fields))]
 
-    def shape(self, record: Record) -> tuple[int, list[Row]]:
+    def shape(self, record: Record) -> Shaped:
         try:
             item = payloads.decode(record.topic, record.received_ms, record.payload)
         except Unprocessable as error:
             raise Unwritable(str(error)) from None
         array = None if self._array is None else self._array.find(item)
-        return 0, [self._row(item, element) for element in (array if isinstance(array, list) else [MISSING])]
+        elements = array if isinstance(array, list) else [MISSING]
+        times = [row_time_us(item, element) for element in elements] if self._tells_times else []
+        return 0, [self._row(item, element) for element in elements], times
 
     def _row(self, item: Item, element: Any) -> Row:
         found = [(finder.find(item, element), cast) for finder, cast in self._columns]

@@ -1,4 +1,4 @@
-"""The files that hold one run of offsets. All of this blocks, and so runs in the sink's thread."""
+"""The files that a run of offsets has in one folder. All of this blocks, and so runs in the sink's thread."""
 
 import contextlib
 import os
@@ -17,6 +17,7 @@ class Part:
         self.paths = paths
         self._config = config
         self._tables = tables
+        self.written: list[Path] = []  # the final paths of the files that are sealed
         self._open: dict[int, tuple[BinaryIO, TableWriter]] = {}
 
     def write(self, rows_by_table: list[list[Row]]) -> int:
@@ -26,17 +27,16 @@ class Part:
                 (self._open.get(index) or self._create(index))[1].write(rows)
         return max((file.tell() for file, _ in self._open.values()), default=0)
 
-    def seal(self) -> list[Path]:
-        """Complete the files and sync them. Returns the final paths of those that exist."""
+    def seal(self) -> None:
+        """Complete the files and sync them."""
         for file, writer in self._open.values():
             writer.finish()
             file.flush()
             os.fsync(file.fileno())
             file.close()
-        written = [self.paths[index] for index in self._open]
+        self.written = [self.paths[index] for index in self._open]
         self._open.clear()
-        _sync_folders(written)
-        return written
+        _sync_folders(self.written)
 
     def abandon(self) -> None:
         for file, writer in self._open.values():

@@ -2,9 +2,12 @@
 
 import contextlib
 
+from headrace.routes import payloads
+from headrace.routes.item import Unprocessable
 from headrace.routes.protobuf import codec
 from headrace.routes.values import as_text
-from headrace.sinks.files.tables import Field, Row, Table
+from headrace.sinks.files.partitions import row_time_us
+from headrace.sinks.files.tables import Field, Row, Shaped, Table
 from headrace.sinks.record import Record
 
 _FIELDS = (
@@ -17,16 +20,24 @@ _FIELDS = (
 
 
 class RawRows:
-    def __init__(self, extra_columns: bool, suffix: str = "") -> None:
+    def __init__(self, extra_columns: bool, tells_times: bool, suffix: str = "") -> None:
+        self._tells_times = tells_times
         self._extra_columns = extra_columns
         extras = (Field("topic", "string", False),) if extra_columns else ()
         self.tables = [Table("RawMessage", _FIELDS + extras, suffix)]
 
-    def shape(self, record: Record) -> tuple[int, list[Row]]:
+    def shape(self, record: Record) -> Shaped:
         row: Row = [record.offset, record.key, record.received_ms, *_text_and_bytes(record.payload)]
         if self._extra_columns:
             row.append(record.topic)
-        return 0, [row]
+        return 0, [row], [_time_us(record)] if self._tells_times else []
+
+
+def _time_us(record: Record) -> int:
+    try:
+        return row_time_us(payloads.decode(record.topic, record.received_ms, record.payload))
+    except Unprocessable:
+        return record.received_ms * 1000
 
 
 def _text_and_bytes(payload: bytes) -> tuple[str, bytes | None]:

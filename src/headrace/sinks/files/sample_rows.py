@@ -2,12 +2,14 @@
 
 from typing import Any, Final
 
+from headrace.core.reading import quality_of
 from headrace.routes import payloads
 from headrace.routes.item import Item, Unprocessable
 from headrace.routes.protobuf.times import rfc3339
 from headrace.routes.values import as_text
+from headrace.sinks.files.partitions import row_time_us
 from headrace.sinks.files.raw_rows import RawRows
-from headrace.sinks.files.tables import LONG_MAX, LONG_MIN, Field, Row, Table
+from headrace.sinks.files.tables import LONG_MAX, LONG_MIN, Field, Row, Shaped, Table
 from headrace.sinks.record import Record
 
 _EXACT_IN_DOUBLE: Final = 1 << 53
@@ -30,7 +32,13 @@ _EXTRAS: Final = (
     *(Field("agg" + name.capitalize(), "double") for name in _REDUCERS),
     Field("aggCount", "long"),
     Field("aggOther", "string"),
+    Field("windowExcluded", "long"),
+    Field("revision", "string"),
+    Field("topic", "string"),
+    Field("partitionKey", "string"),
 )
+# Readers take a folder's columns from its first file, so in Parquet both kinds of file have them all.
+_OF_UNMAPPED: Final = (Field("payload", "string"), Field("payloadBytes", "bytes"))
 
 
 def _fields(is_avro: bool) -> tuple[Field, ...]:
@@ -46,35 +54,55 @@ def _fields(is_avro: bool) -> tuple[Field, ...]:
 
 
 class SampleRows:
-    def __init__(self, is_avro: bool, extra_columns: bool) -> None:
+    def __init__(self, is_avro: bool, extra_columns: bool, tells_times: bool) -> None:
         self._is_avro = is_avro
         self._absent: str | None = "" if is_avro else None
         self._extra_columns = extra_columns
-        self._unmapped = RawRows(extra_columns, "_unmapped")
+        self._tells_times = tells_times
+        self._is_one_table = extra_columns and not is_avro
+        self._raw = RawRows(extra_columns, tells_times, "_unmapped")
         fields = _fields(is_avro) + (_EXTRAS if extra_columns else ())
-        self.tables = [Table("SignalSample", fields), *self._unmapped.tables]
+        samples = Table("SignalSample", fields + (_OF_UNMAPPED if self._is_one_table else ()))
+        unmapped = self._raw.tables[0]
+        self.tables = [
+            samples,
+            Table(samples.record_name, samples.fields, unmapped.suffix) if self._is_one_table else unmapped,
+        ]
 
-    def shape(self, record: Record) -> tuple[int, list[Row]]:
+    def shape(self, record: Record) -> Shaped:
         try:
             item = payloads.decode(record.topic, record.received_ms, record.payload)
         except Unprocessable:
-            return 1, self._unmapped.shape(record)[1]
+            return self._unmapped(record)
         samples = item.samples()
         if samples is None or not all(isinstance(sample, dict) for sample in samples):
-            return 1, self._unmapped.shape(record)[1]
+            return self._unmapped(record)
         signal, source = _object(item.body, "signal"), _object(item.body, "device")
-        tags, signal_id = item.envelope.get("tags"), signal.get("id")
+        tags = item.envelope.get("tags")
         head: Row = [
             as_text(tags) if tags else None,
-            self._absent if signal_id is None else as_text(signal_id),
+            self._as_text(signal.get("id")),
             self._text(signal, "name"),
             self._text(source, "adapter"),
             self._text(source, "instance"),
         ]
         tail: Row = [record.received_ms, record.offset]
         if self._extra_columns:
+            head[-1] = head[-1] or self._text(_object(item.envelope, "identity"), "instance")
             tail += _extras(item)
-        return 0, [head + self._sample(sample) + tail for sample in samples]
+            tail += [record.topic, record.key]
+        if self._is_one_table:
+            tail += [None, None]
+        times = [row_time_us(item, sample) for sample in samples] if self._tells_times else []
+        return 0, [head + self._sample(sample) + tail for sample in samples], times
+
+    def _unmapped(self, record: Record) -> Shaped:
+        _, rows, times = self._raw.shape(record)
+        if not self._is_one_table:
+            return 1, rows, times
+        cells = {field.name: rows[0][index] for index, field in enumerate(self._raw.tables[0].fields)}
+        cells["valueType"] = "unmapped"
+        return 1, [[cells.get(field.name) for field in self.tables[1].fields]], times
 
     def _sample(self, sample: dict[str, Any]) -> Row:
         slot, kind, value = _typed(sample.get("value"))
@@ -82,9 +110,18 @@ class SampleRows:
         if not self._is_avro:
             cells = [None, None, None, None]
             cells[slot] = value
-        cells += [kind, self._text(sample, "quality"), self._text(sample, "qualityRaw")]
+        quality, raw = sample.get("quality"), sample.get("qualityRaw")
+        if self._extra_columns and (named := quality_of(quality)) != quality:
+            cells += [kind, named, self._as_text(quality if raw is None else raw)]
+        elif self._extra_columns:
+            cells += [kind, quality, self._as_text(raw)]
+        else:
+            cells += [kind, self._text(sample, "quality"), self._text(sample, "qualityRaw")]
         cells += [self._time(sample, "sourceTs", "sourceTsMs"), self._time(sample, "serverTs", "serverTsMs")]
         return cells
+
+    def _as_text(self, value: Any) -> str | None:
+        return self._absent if value is None else as_text(value)
 
     def _text(self, members: dict[str, Any], name: str) -> str | None:
         value = members.get(name)
@@ -130,7 +167,9 @@ def _extras(item: Item) -> Row:
                 other[name] = whole
         else:
             other[name] = value
-    return [*cells, *doubles, count, as_text(other) if other else None]
+    revision = item.body.get("revision")
+    cells += [*doubles, count, as_text(other) if other else None]
+    return [*cells, _long(window.get("excluded")), None if revision is None else as_text(revision)]
 
 
 def _device(item: Item) -> str | None:

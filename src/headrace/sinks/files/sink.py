@@ -2,25 +2,29 @@
 
 1. The names of a part are committed, and only then are its files made, as `.inprogress`.
 2. The files are completed and synced.
-3. One commit moves the cursor past their records and marks the part as sealed.
+3. One commit moves the cursor past their records and marks as sealed all the parts that hold them.
 4. The files get their final names.
+
+A run of records has a part for each folder that it reaches. Only so many are open at once: step 2 comes early
+for the one that was written longest ago, and a later row for its folder begins another part.
 
 After a crash, an unsealed part is deleted and its records are read again; a sealed one is renamed.
 """
 
 import asyncio
+import functools
 import math
 import os
 import time
-from datetime import UTC, datetime
 from pathlib import Path
 
 from headrace.core.waiting import on_disk
-from headrace.sinks.config import PARTITION_FIELDS, FileSink, StreamConfig
+from headrace.sinks.config import FileSink, StreamConfig
 from headrace.sinks.files import part
 from headrace.sinks.files.declared_rows import DeclaredRows
 from headrace.sinks.files.ledger import Entry, Ledger
 from headrace.sinks.files.part import Part
+from headrace.sinks.files.partitions import HOUR_US, has_time_field, subfolder
 from headrace.sinks.files.raw_rows import RawRows
 from headrace.sinks.files.sample_rows import SampleRows
 from headrace.sinks.files.tables import Layout, Row
@@ -29,6 +33,20 @@ from headrace.sinks.sink import Sink
 
 # A Parquet writer holds some 30 KiB for each row group until its footer is written.
 _BATCHES_PER_FILE_MAX = 2000
+_OPEN_PARTS_MAX = 16
+_PARTS_PER_RUN_MAX = 256  # checked after each batch
+
+_RowsByFolder = dict[str, list[list[Row]]]  # and then by table
+
+
+class _Run:
+    """The parts that one commit will seal."""
+
+    def __init__(self, first_offset: int, opened_ms: int) -> None:
+        self.first_offset = first_offset
+        self.opened_ms = opened_ms
+        self.parts: dict[int, Part] = {}  # by number
+        self.open: dict[str, Part] = {}  # by subfolder, the least recently written first
 
 
 async def finish_leftovers(ledger: Ledger, sink: str) -> None:
@@ -58,64 +76,90 @@ class FilesSink(Sink):
         await self._delete_oldest()
         while await self.feed.wait():
             await self._require_room()
-            await self._write_part()
+            await self._write_run()
             await finish_leftovers(self._ledger, self.config.name)
             await self._delete_oldest()
             self._succeeded()
 
-    async def _write_part(self) -> None:
-        number = self._ledger.next_number()
-        files = Part(self._files, self._layout.tables, self._paths(number))
-        self._ledger.opened(self.config.name, number, files.paths, self.feed.position)
-        await on_disk(self.feed.gate)
+    async def _write_run(self) -> None:
+        run = _Run(self.feed.position, self.feed.gate.clock.now_ms())
         try:
-            records = await self._fill(files)
-            written = await self._in_thread(files.seal)
+            records = await self._fill(run)
+            for files in run.open.values():
+                await self._in_thread(files.seal)
         except Exception:
-            await self._in_thread(files.abandon)
+            for files in run.parts.values():
+                await self._in_thread(files.abandon)
             raise
-        if written:
-            self._ledger.sealed(number, written, self.feed.position)
+        for number, files in run.parts.items():
+            self._ledger.sealed(number, files.written, self.feed.position)
         self.feed.commit(self.feed.position)
         await on_disk(self.feed.gate)
         self.delivered += records
 
-    async def _fill(self, files: Part) -> int:
-        """Write until the part is due to close. Returns the number of records."""
+    async def _fill(self, run: _Run) -> int:
+        """Write until the run is due to close. Returns the number of records."""
         deadline = time.monotonic() + min(self._files.roll_every_secs or math.inf, self.feed.patience_s)
         records = 0
         for _ in range(_BATCHES_PER_FILE_MAX):
             batch = await self.feed.take(deadline)
-            rows_by_table, count = await self._shape(batch)
-            size = await self._in_thread(files.write, rows_by_table)
+            rows_by_folder, count = await self._shape(batch, run.opened_ms * 1000)
+            size = await self._write(run, rows_by_folder)
             records += count
-            is_due = size >= self._files.max_file_bytes or time.monotonic() >= deadline
-            if is_due or not batch or self.feed.needs_commit:
+            is_full = size >= self._files.max_file_bytes or len(run.parts) >= _PARTS_PER_RUN_MAX
+            if is_full or time.monotonic() >= deadline or not batch or self.feed.needs_commit:
                 break
         return records
 
-    async def _shape(self, batch: list[Record]) -> tuple[list[list[Row]], int]:
-        rows_by_table: list[list[Row]] = [[] for _ in self._layout.tables]
+    async def _shape(self, batch: list[Record], opened_us: int) -> tuple[_RowsByFolder, int]:
+        rows_by_folder: _RowsByFolder = {}
+
+        @functools.cache
+        def tables_of(hour: int) -> list[list[Row]]:
+            folder = subfolder(self._files.partition_by, hour)
+            return rows_by_folder.setdefault(folder, [[] for _ in self._layout.tables])
+
         count = 0
         async for outcomes in self._convert(batch, self._layout.shape):
             for record, shaped in outcomes:
                 if isinstance(shaped, Unwritable):
                     self.feed.set_aside(record, str(shaped))
-                else:
-                    rows_by_table[shaped[0]] += shaped[1]
-                    count += 1
-        return rows_by_table, count
+                    continue
+                table, rows, times = shaped
+                count += 1
+                if times:
+                    for row, time_us in zip(rows, times, strict=True):
+                        tables_of(time_us // HOUR_US)[table].append(row)
+                elif rows:
+                    tables_of(opened_us // HOUR_US)[table] += rows
+        return rows_by_folder, count
 
-    def _paths(self, number: int) -> list[Path]:
-        now_ms = self.feed.gate.clock.now_ms()
-        now = datetime.fromtimestamp(now_ms / 1000, UTC)
-        partition = self._files.partition_by
-        for name, pattern in PARTITION_FIELDS.items():
-            partition = partition.replace(f"{{{name}}}", now.strftime(pattern))
-        names = (
-            f"part-{now_ms}-{number}{table.suffix}.{self._files.format}" for table in self._layout.tables
-        )
-        return [self.folder / partition / name for name in names]
+    async def _write(self, run: _Run, rows_by_folder: _RowsByFolder) -> int:
+        """Returns the size of the largest file that grew."""
+        new = await self._begin_parts(run, [folder for folder in rows_by_folder if folder not in run.open])
+        size = 0
+        # The open ones go first, so that none is closed while rows wait for it.
+        for folder in sorted(rows_by_folder, key=new.__contains__):
+            files = new.get(folder) or run.open.pop(folder)
+            if len(run.open) >= _OPEN_PARTS_MAX:
+                await self._in_thread(run.open.pop(next(iter(run.open))).seal)
+            run.open[folder] = files
+            size = max(size, await self._in_thread(files.write, rows_by_folder[folder]))
+        return size
+
+    async def _begin_parts(self, run: _Run, folders: list[str]) -> dict[str, Part]:
+        new: dict[str, Part] = {}
+        if folders:
+            tables = self._layout.tables
+            for number, folder in enumerate(folders, self._ledger.next_number()):
+                names = (
+                    f"part-{run.opened_ms}-{number}{each.suffix}.{self._files.format}" for each in tables
+                )
+                paths = [self.folder / folder / name for name in names]
+                new[folder] = run.parts[number] = Part(self._files, tables, paths)
+                self._ledger.opened(self.config.name, number, paths, run.first_offset)
+            await on_disk(self.feed.gate)
+        return new
 
     async def _require_room(self) -> None:
         limit = self._files.max_files
@@ -144,11 +188,12 @@ class FilesSink(Sink):
 
 
 def _layout(files: FileSink) -> Layout:
+    tells_times = files.partition_time == "reading" and has_time_field(files.partition_by)
     if files.mode == "raw":
-        return RawRows(files.extra_columns)
+        return RawRows(files.extra_columns, tells_times)
     if files.rows is not None:
-        return DeclaredRows(files.rows)
-    return SampleRows(files.format == "avro", files.extra_columns)
+        return DeclaredRows(files.rows, tells_times)
+    return SampleRows(files.format == "avro", files.extra_columns, tells_times)
 
 
 def _existing(entries: list[Entry]) -> list[Entry]:

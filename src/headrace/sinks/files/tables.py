@@ -10,6 +10,8 @@ LONG_MAX: Final = (1 << 63) - 1
 # Only Avro has "scalar": a union of double, long, bool and string.
 FieldType = Literal["string", "long", "double", "bool", "bytes", "scalar"]
 Row = list[Any]
+# The index of a table, rows that surely fit it, and the time of each if the layout was made to tell it.
+Shaped = tuple[int, list[Row], list[int]]
 
 
 class Field(NamedTuple):
@@ -29,8 +31,8 @@ class Layout(Protocol):
     def tables(self) -> list[Table]:
         """Each gets a file of its own."""
 
-    def shape(self, record: Record) -> tuple[int, list[Row]]:
-        """The index of a table, and rows that surely fit it. Raises `Unwritable`."""
+    def shape(self, record: Record) -> Shaped:
+        """Raises `Unwritable`."""
 
 
 class TableWriter(Protocol):
