@@ -123,7 +123,8 @@ class OidcConfig(Settings, frozen=True):
 
 class OutboundConfig(Settings, frozen=True):
     """A rule is an address, a network such as `10.0.0.0/8`, `loopback`, `private` or `*`, and perhaps
-    `:port`. The narrowest rule that matches decides. Link-local addresses are always refused."""
+    `:port`. The narrowest rule that matches decides. Link-local addresses are always refused,
+    and on a server with users so is loopback, unless a rule allows it by name or address."""
 
     allow: Annotated[Names, Meta(description="If there are any, what matches no rule is refused.")] = ()
     deny: Annotated[Names, Meta(description="What may not be called.")] = ()
@@ -165,6 +166,9 @@ class AccessConfig(Settings, frozen=True):
     login_failures_per_minute_max: Annotated[
         int, Meta(gt=0, description="For one user from one address. Further logins are refused unchecked.")
     ] = 30
+    audit_events_max: Annotated[
+        int, Meta(gt=0, le=1_000_000, description="Events of each category that the audit log keeps.")
+    ] = 10_000
     requests_per_second_max: Annotated[
         Annotated[int, Meta(gt=0)] | None,
         Meta(description="HTTP requests of one user, or one anonymous address. More are answered 429."),

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Callable
 from typing import Final
 
+from headrace.access.audit import AuditLog, Category
 from headrace.access.config import User
 from headrace.access.hashing import hash_api_key
 from headrace.access.logins import Credentials, LockedOut, Verdict
@@ -20,15 +21,17 @@ log = logging.getLogger(__name__)
 
 # Every refusal takes this long, so that its timing does not tell which names exist.
 REFUSAL_MS: Final = 250
+_LOCKED_OUT: Final = "locked out for the rest of the minute; see access.loginFailuresPerMinuteMax"
 
 Done = Callable[[Verdict], None]
 Checked = Callable[[Login | None], None]
 
 
 class Doorman:
-    def __init__(self, access: Access, fetch: Fetch, cache: LoginCache | None) -> None:
+    def __init__(self, access: Access, audit: AuditLog, fetch: Fetch, cache: LoginCache | None) -> None:
         self.refused = 0
         self._access = access
+        self._audit = audit
         self._fetch = fetch
         hashes = [user.password_hash for user in access.users.by_name.values() if user.password_hash]
         self._passwords = Passwords(cache, hashes)
@@ -60,15 +63,20 @@ class Doorman:
         is_barred = self._failures.count(source) >= failures_max
 
         def checked(login: Login | None) -> None:
+            wire, peer = credentials.wire, credentials.peer
             if login is not None and access.roles_of(login.origin):
+                if login.origin.way != ANONYMOUS:
+                    category: Category = "operator-login" if login.policy.manages else "login"
+                    self._audit.record_login(category, login.name, wire, peer)
                 done(login)
                 return
             self.refused += 1
-            if self._failures.count(source, 1) == 1:
-                cause = "wrong credentials" if login is None else "no roles"
-                who = repr(name) if name else "an unknown user"
-                log.warning("refused the login of %s from %s: %s", who, address, cause)
+            self._failures.count(source, 1)
             locked_out = LockedOut(self._failures.seconds_left()) if is_barred and login is None else None
+            cause = _LOCKED_OUT if locked_out else "wrong credentials" if login is None else "no roles"
+            self._audit.record_login(
+                "refused-login", name if login is None else login.name, wire, peer, cause
+            )
             clock.call_later(max(due_ms - clock.monotonic_ms(), 0), lambda: done(locked_out))
 
         try:

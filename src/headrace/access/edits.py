@@ -23,6 +23,16 @@ class UserEdit(Struct, rename="camel", forbid_unknown_fields=True, omit_defaults
     ] = None
     certificate: Annotated[bool | None, Meta(description="Whether a client certificate logs in.")] = None
 
+    def summary(self) -> str:
+        """For the audit log, so without the password."""
+        changes = {
+            "roles": None if self.roles is None else " ".join(self.roles),
+            "password": None if self.password is None else "set" if self.password else "removed",
+            "API key": self.api_key,
+            "certificate": None if self.certificate is None else "on" if self.certificate else "off",
+        }
+        return ", ".join(f"{name}: {change}" for name, change in changes.items() if change is not None)
+
     def password_hash(self) -> str | None:
         """Slow."""
         secret = (self.password or "").encode()

@@ -45,13 +45,23 @@ class OutboundPolicy:
             allowed + denied, key=lambda each: (-each[0].network.prefixlen, each[0].port is None, each[1])
         )
 
-    def refusal(self, host: str, port: int) -> str | None:
-        """Why an IP address may not be called, or None."""
+    def refusal(self, host: str, port: int, guards_loopback: bool = False) -> str | None:
+        """Why an IP address may not be called, or None. A guarded loopback is not covered by `*`."""
         address = _destination(ip_address(host.partition("%")[0]))
         if address.is_link_local or address in _METADATA:
             return f"{address} is a link-local or metadata address, and those are never called"
-        matching = (ok for rule, ok in self._rules if address in rule.network and rule.port in (None, port))
-        return None if next(matching, self._otherwise) else f"access.outbound refuses {address} port {port}"
+        matching = (
+            each for each in self._rules if address in each[0].network and each[0].port in (None, port)
+        )
+        rule, is_allowed = next(matching, (None, self._otherwise))
+        if not is_allowed:
+            return f"access.outbound refuses {address} port {port}"
+        if guards_loopback and address.is_loopback and (rule is None or not rule.network.is_loopback):
+            return (
+                f"access.outbound refuses {address} port {port}: "
+                "on a server with users, loopback must be listed under `allow`"
+            )
+        return None
 
 
 def _destination(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:

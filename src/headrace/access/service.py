@@ -4,6 +4,7 @@ A login holds only while its proof is good and it has lost no permission. After 
 watches a login that no longer holds is told, and disconnects it.
 """
 
+from collections.abc import Callable
 from typing import Final, NamedTuple
 
 from headrace.access.config import ADMIN, BUILT_IN_ROLES, AccessConfig, User
@@ -79,9 +80,16 @@ class Login(Principal):
 
 class Access:
     def __init__(
-        self, config: AccessConfig, guards: Guards, store: UserStore, clock: Clock, is_exposed: bool
+        self,
+        config: AccessConfig,
+        guards: Guards,
+        store: UserStore,
+        clock: Clock,
+        is_exposed: bool,
+        is_own_mqtt: Callable[[str, int], bool],
     ) -> None:
-        """`is_exposed` says that a listener is beyond loopback."""
+        """`is_exposed` says that a listener is beyond loopback. `is_own_mqtt` takes an address and a port."""
+        self._is_own_mqtt = is_own_mqtt
         self.clock = clock
         self.revision = 0
         self._store = store
@@ -120,7 +128,9 @@ class Access:
         self._changed()
 
     def outbound_refusal(self, address: str, port: int) -> str | None:
-        return self._outbound.refusal(address, port)
+        """What listens on loopback often trusts its callers. Our own MQTT listener asks for a login."""
+        guards_loopback = not self.is_open and not self._is_own_mqtt(address, port)
+        return self._outbound.refusal(address, port, guards_loopback)
 
     def principal(self, ticket: list[str]) -> Principal:
         """With the rights that its owner has now, which for a removed user are none."""

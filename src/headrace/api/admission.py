@@ -25,6 +25,7 @@ _PUBLIC_FOLDER: Final = "/console/"
 _PRIVATE_SUFFIXES: Final = (".localhost", ".local", ".internal", ".home.arpa")
 _LOGINS_KEPT_MAX: Final = 10_000
 _TOKEN_RECHECK_MS: Final = 60_000
+_LOGIN_LASTS_MS: Final = 3_600_000  # and the audit log then has another
 _EXPOSED_HEADERS: Final = (
     "Location, Link, Retry-After, Content-Range, NGSILD-Tenant, NGSILD-Results-Count, NGSILD-Warning, "
     "NGSILD-EntityMap, NGSILD-Snapshot, Fiware-Service"
@@ -112,9 +113,10 @@ class Admission:
             raise _unauthorized(
                 request, "log in with a user and password (Basic), or a key or token (Bearer)"
             )
-        key = hashlib.sha256(f"{given}\n{request.certificate_name}".encode()).digest()
+        address = request.peer.rpartition(":")[0]  # so that a login from a new place is audited
+        key = hashlib.sha256(f"{given}\n{request.certificate_name}\n{address}".encode()).digest()
         known, until_ms = self._logins.get(key, (None, 0))
-        if known is not None and (not until_ms or access.clock.now_ms() < until_ms):
+        if known is not None and access.clock.now_ms() < until_ms:
             return Login(access, known.origin, known.proof, known.expires_ms)
         outcome: asyncio.Future[Login | LockedOut | str | None] = asyncio.get_running_loop().create_future()
 
@@ -133,7 +135,9 @@ class Admission:
         if len(self._logins) >= _LOGINS_KEPT_MAX:
             self._logins.clear()
         if login.revision == self._revision:
-            self._logins[key] = (login, min(login.expires_ms, access.clock.now_ms() + _TOKEN_RECHECK_MS))
+            now_ms = access.clock.now_ms()
+            until_ms = min(login.expires_ms, now_ms + _TOKEN_RECHECK_MS) or now_ms + _LOGIN_LASTS_MS
+            self._logins[key] = (login, until_ms)
         return login
 
 

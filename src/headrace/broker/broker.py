@@ -1,15 +1,20 @@
 """The broker: its namespaces, and their start and stop."""
 
-from collections.abc import Callable
+import secrets
+from collections.abc import Callable, Iterator
 from typing import Final
 
 from headrace.broker.config import BrokerConfig
 from headrace.broker.journal import NEVER, Journal
 from headrace.broker.ledger import Records
+from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.packing import pack, unpack
+from headrace.broker.queue import Queue
 from headrace.broker.recovery import LogsBySource, recover
 from headrace.broker.runtime import LOGS_PER_SOURCE, Runtime
+from headrace.broker.stored_stream import StoredStream
+from headrace.broker.stream import CURSORS_KIND
 from headrace.core.clock import Timer
 from headrace.core.gate import Gate
 from headrace.core.settings import DEFAULT_NAMESPACE
@@ -23,6 +28,10 @@ class Broker:
         self.runtime = Runtime(gate, journal, config)
         self.namespaces: dict[str, Namespace] = {}
         self.on_new_namespace: list[Callable[[Namespace], None]] = []
+        # Each removes what its part keeps in a namespace, yielding after each thing.
+        self.on_emptying: list[Callable[[Namespace], Iterator[None]]] = []
+        self.on_deleted_namespace: list[Callable[[str], object]] = []
+        self.namespaces_edition = secrets.token_hex(8)  # changes whenever one is made or deleted
         self._tidying: Timer | None = None
         self._recover(journal)
         for name in (DEFAULT_NAMESPACE, *config.namespaces):
@@ -36,9 +45,52 @@ class Broker:
             delay_log = self.runtime.new_logs()
             records.put(_NAMESPACE_KIND, "", pack(delay_log))
             namespace = self.namespaces[name] = Namespace(self.runtime, name, records, delay_log)
+            self.namespaces_edition = secrets.token_hex(8)
             for listener in self.on_new_namespace:
                 listener(namespace)
         return namespace
+
+    def emptying(self, name: str) -> Iterator[None]:
+        """Removes one thing from a namespace at each step, so that other work can come between."""
+        namespace = self.namespaces.get(name)
+        if namespace is None:
+            return
+        for listener in self.on_emptying:
+            yield from listener(namespace)
+        for source in list(namespace.sources.values()):
+            if isinstance(source, Queue | StoredStream):
+                namespace.delete(source)
+                yield
+        for exchange in list(namespace.exchanges):
+            if exchange and not exchange.startswith("amq."):
+                namespace.delete_exchange(exchange)
+                yield
+        for topic in namespace.retained.topics():
+            namespace.retained.keep(Message(topic, b"", 0))
+            yield
+        for key in list(namespace.publishing.producers.by_key):
+            namespace.publishing.producers.forget(key)
+            yield
+
+    def delete_namespace(self, name: str) -> None:
+        """Close its connections first."""
+        for _ in self.emptying(name):
+            pass
+        namespace = self.namespaces.pop(name, None)
+        if namespace is None:
+            return
+        for exchange in namespace.exchanges.values():
+            namespace.unbind_all(exchange)  # built-in exchanges may be bound to each other
+        for view in namespace.sources.values():
+            view.delete()
+        for view_name in namespace.view_cursors:
+            namespace.records.delete(CURSORS_KIND, view_name)
+        namespace.publishing.delayed.delete()
+        namespace.records.delete(_NAMESPACE_KIND, "")
+        namespace.records.close()
+        self.namespaces_edition = secrets.token_hex(8)
+        for listener in self.on_deleted_namespace:
+            listener(name)
 
     def start(self) -> None:
         """Let delays and expiries fall due. Call it once sessions and routes have their bindings back."""

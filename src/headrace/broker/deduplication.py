@@ -114,14 +114,24 @@ class Producers:
 
     def reset(self, key: ProducerKey) -> None:
         """The producer's next message is taken, whatever its sequence."""
-        self._forget(key)
+        self.forget(key)
         if ("", key[1]) in self.by_key:  # it would start from that mark again
             self._save(key, Producer(_NONE, _NONE, 0), self._runtime.clock.now_ms())
+
+    def forget(self, key: ProducerKey) -> None:
+        if key not in self.by_key:
+            return
+        self._forget_duplicates(self.by_key.pop(key))
+        self._changed.pop(key, None)
+        self._counts[key[0]] -= 1
+        if not self._counts[key[0]]:
+            del self._counts[key[0]]
+        self._records.delete(*_record_key(key))
 
     def forget_idle(self) -> None:
         oldest_ms = self._runtime.clock.now_ms() - self._runtime.config.producer_idle_days * _DAY_MS
         for key in [key for key, producer in self.by_key.items() if producer.seen_ms < oldest_ms]:
-            self._forget(key)
+            self.forget(key)
 
     def _log_stuck(self, key: ProducerKey, producer: Producer, sequence: int, now_ms: int) -> None:
         if abs(now_ms - self._logged_ms) >= _LOG_GAP_MS:
@@ -139,14 +149,6 @@ class Producers:
     def _remember(self, key: ProducerKey, producer: Producer) -> None:
         self.by_key[key] = producer
         self._counts[key[0]] = self._counts.get(key[0], 0) + 1
-
-    def _forget(self, key: ProducerKey) -> None:
-        self._forget_duplicates(self.by_key.pop(key))
-        self._changed.pop(key, None)
-        self._counts[key[0]] -= 1
-        if not self._counts[key[0]]:
-            del self._counts[key[0]]
-        self._records.delete(*_record_key(key))
 
     def _save(self, key: ProducerKey, producer: Producer, now_ms: int) -> None:
         if key not in self.by_key:

@@ -51,12 +51,21 @@ class Records:
         self._ledger = ledger
         self._namespace = namespace
         self._restored: dict[str, dict[str, bytes]] = {}
+        self._is_closed = False
 
     def put(self, kind: str, key: str, value: bytes) -> None:
-        self._ledger.set_record(self._namespace, kind, key, value)
+        if not self._is_closed:
+            self._ledger.set_record(self._namespace, kind, key, value)
 
     def delete(self, kind: str, key: str) -> None:
         self._ledger.set_record(self._namespace, kind, key, None)
+
+    def close(self) -> None:
+        """The namespace is deleted. What nobody took over goes too, and nothing more is stored."""
+        self._is_closed = True
+        for kind in list(self._restored):
+            for key in self.restored(kind):
+                self.delete(kind, key)
 
     def restored(self, kind: str) -> dict[str, bytes]:
         """What the store held at start-up. It is handed over once."""

@@ -77,6 +77,9 @@ class Retained:
             reached = reached + below if level == "#" else below
         return self._unexpired([node.message for node in reached if node.message is not None])
 
+    def topics(self) -> list[str]:
+        return list(self._by_topic)
+
     def forget_expired(self) -> None:
         self._unexpired(list(self._by_topic.values()))
 

@@ -40,6 +40,9 @@ _COMMANDS = {
     },
     "Administer": {
         "user": "headrace.cli.user:app",
+        "audit": "headrace.cli.manage.access:audit",
+        "namespaces": "headrace.cli.manage.access:namespaces",
+        "producers": "headrace.cli.manage.access:producers",
         "backup": "headrace.cli.backup:backup",
         "restore": "headrace.cli.backup:restore",
         "export": "headrace.cli.transfer:export",

@@ -79,7 +79,7 @@ async def _serve(loaded: Loaded, load: Callable[[], Loaded], companion: Companio
         gc.freeze()
         print(banner(parts), flush=True)
         alongside = tasks.create_task(companion(parts)) if companion else None
-        await reload_on_hangup(signals, parts.reload)
+        await reload_on_hangup(signals, lambda: parts.reload("signal"))
         if alongside is not None:
             alongside.cancel()
 

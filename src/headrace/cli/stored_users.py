@@ -2,11 +2,16 @@
 
 import asyncio
 import fcntl
+import getpass
+import os
+import socket
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from headrace.access.audit import AuditLog
 from headrace.access.edits import UserEdit, edited
+from headrace.access.sender import Sender
 from headrace.access.users import UserError, Users
 from headrace.broker.broker import Broker
 from headrace.config.schema import Config
@@ -46,22 +51,29 @@ class StoredUsers:
             users.put(user)
             return users.describe(user) | {"apiKey": key}
 
-        return self._run(apply)
+        return self._run(apply, "user.add" if is_new else "user.change", name, edit.summary())
 
     def remove(self, name: str) -> None:
         def apply(users: Users) -> None:
             _require(users, name, is_new=False)
             users.delete(name)
 
-        self._run(apply)
+        self._run(apply, "user.delete", name)
 
-    def _run(self, work: Callable[[Users], T]) -> T:
+    def _run(self, work: Callable[[Users], T], action: str = "", name: str = "", detail: str = "") -> T:
+        """`action` is for the audit log."""
+
         async def in_store() -> T:
             store = Store(self.place, LoopClock(), failures.append)
             try:
                 broker = Broker(store.gate, SqliteJournal(store), self._config.broker)  # never started
-                stored = RecordedUsers(broker.namespace(DEFAULT_NAMESPACE).records)
-                return work(Users(self._config.access.users, stored))
+                records, access = broker.namespace(DEFAULT_NAMESPACE).records, self._config.access
+                result = work(Users(access.users, RecordedUsers(records)))
+                if action:
+                    audit = AuditLog(records, store.gate.clock, access.audit_events_max)
+                    audit.record(_system_user(), action, "", name, detail)
+                    audit.end_period()
+                return result
             finally:
                 await store.close()
 
@@ -70,6 +82,14 @@ class StoredUsers:
         if failures:
             raise StoreError(f"cannot write to {self.place}: {failures[0]}")
         return result
+
+
+def _system_user() -> Sender:
+    try:
+        name = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        name = str(os.getuid())
+    return Sender(f"system:{name}", wire="command line", peer=socket.gethostname())
 
 
 def _require(users: Users, name: str, is_new: bool) -> None:

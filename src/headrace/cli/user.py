@@ -67,11 +67,13 @@ def add(
     ] = False,
     where: Where = _HERE,
 ) -> None:
-    """Add a user, by default a client. Without --password or --certificate, it prints a new API key."""
+    """Add a user with a --role. Without --password or --certificate, it prints a new API key."""
     from headrace.access.edits import UserEdit
 
+    if not role:
+        fail("name the user's role with --role: admin, reader, client or one of the config's", EXIT_BAD_INPUT)
     edit = UserEdit(
-        roles=role or ["client"],
+        roles=role,
         password=_read_password() if password else None,
         api_key=None if password or certificate else "add",
         certificate=certificate,

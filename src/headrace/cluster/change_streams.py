@@ -32,13 +32,13 @@ def change_handlers(journal: Journal, broker: Broker) -> dict[str, Handler]:
         assert isinstance(view, Stream)
         return view.log
 
-    async def news(end: int, namespace_count: int) -> Any:
-        if end == journal.stored_end and namespace_count == len(broker.namespaces):
+    async def news(end: int, edition: str) -> Any:
+        if end == journal.stored_end and edition == broker.namespaces_edition:
             grew.clear()
             await asyncio.wait([waiting := asyncio.ensure_future(grew.wait())], timeout=_NEWS_WAIT_S)
             waiting.cancel()
-        namespaces = None if namespace_count == len(broker.namespaces) else list(broker.namespaces)
-        return journal.first_offset, journal.stored_end, namespaces
+        namespaces = [] if edition == broker.namespaces_edition else list(broker.namespaces)
+        return journal.first_offset, journal.stored_end, broker.namespaces_edition, namespaces
 
     async def read(namespace: str, name: str, offset: int) -> Any:
         answer: asyncio.Future[tuple[Slice, int]] = asyncio.get_running_loop().create_future()
@@ -73,12 +73,11 @@ class ChangeViews:
         broker.on_new_namespace.append(self._offer)
 
     async def follow(self) -> None:
-        namespace_count, clock = 0, self._broker.runtime.clock
+        edition, clock = "", self._broker.runtime.clock
         while True:
-            self.first, end, namespaces = await self._twins.insist("change news", self.end, namespace_count)
-            for name in namespaces or ():
+            self.first, end, edition, names = await self._twins.insist("change news", self.end, edition)
+            for name in names:
                 self._broker.namespace(name)
-            namespace_count = len(namespaces) if namespaces else namespace_count
             if end != self.end:
                 self.end = end
                 views, self.asked = self.asked, set()

@@ -1,12 +1,17 @@
 """The management API in a cluster. The broker's process answers for the whole, but for /api/v1/twins."""
 
 import contextlib
+from collections.abc import Iterable
 from typing import Any, Final, Literal
 
+import msgspec
+
+from headrace.access.audit import Event
+from headrace.api.management.audit import add_audit
 from headrace.api.management.figures import Sample
 from headrace.api.management.framework import Api
 from headrace.api.management.local_routes import route_row, shown_settings, tried
-from headrace.api.management.nodes import Node, add_namespaces, add_nodes
+from headrace.api.management.nodes import Node, add_nodes
 from headrace.api.management.openapi import add_openapi, document
 from headrace.api.management.routes import RouteRow, Tried
 from headrace.api.management.trace_hooks import aim_of
@@ -17,14 +22,14 @@ from headrace.cluster.member import FRONT, Member
 from headrace.cluster.roster import Presence, Roster
 from headrace.cluster.routes.control import ClusterRoutes
 from headrace.core.clock import Clock
-from headrace.server.management import manage_broker, manage_routes, manage_server
+from headrace.server.management import manage_broker, manage_namespaces, manage_routes, manage_server
 from headrace.server.parts import Parts
 
 _SUMMED: Final = ("memory_bytes", "cpu_seconds_total")
 
 
 def manage_cluster(member: Member, parts: Parts, routes: ClusterRoutes, twins: Caller) -> None:
-    api, started_s = Api(parts.router), parts.clock.now_ms() // 1000
+    api, started_s = Api(parts.router, parts.audit), parts.clock.now_ms() // 1000
 
     def aim(namespace: str, message: Message, wants_entities: bool) -> Aim:
         return aim_of(routes.plans.values(), namespace, message, wants_entities, routes.paused)
@@ -46,12 +51,17 @@ def manage_cluster(member: Member, parts: Parts, routes: ClusterRoutes, twins: C
     async def nodes() -> list[Node]:
         return list_nodes(member.roster)
 
+    async def events() -> Iterable[Event]:
+        """The twins' process keeps those of the requests that it answers."""
+        return [*parts.audit.events(), *msgspec.json.decode(await twins.call("audit"), type=list[Event])]
+
     of_broker, _ = manage_broker(api, parts, aim)
     of_routes = manage_routes(api, _PartitionedRoutes(routes, parts.clock))
     manage_server(api, parts, [of_processes, of_broker, of_routes, of_twins])
     add_openapi(api, describe_twins)
     add_nodes(api, nodes)
-    add_namespaces(api, lambda: parts.broker.namespaces)
+    add_audit(api, events)
+    manage_namespaces(api, parts, _RemoteTenants(twins))
 
 
 def list_nodes(roster: Roster) -> list[Node]:
@@ -77,6 +87,20 @@ def _node(front: Presence, roster: Roster) -> Node:
         runs=sorted(unit for each in processes for unit in each.serving),
         trouble=front.trouble if is_live and front.trouble else None,
     )
+
+
+class _RemoteTenants:
+    def __init__(self, twins: Caller) -> None:
+        self._twins = twins
+
+    def names(self) -> Iterable[str]:
+        return ()  # the change streams bring each tenant to the broker
+
+    async def add(self, name: str) -> None:
+        await self._twins.call("add tenant", name)
+
+    async def delete(self, name: str) -> None:
+        await self._twins.call("delete tenant", name)
 
 
 class _PartitionedRoutes:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from headrace.access.audit import AuditLog
 from headrace.access.boot_secret import boot_secret
 from headrace.access.config import AccessConfig
 from headrace.access.doorman import Doorman
@@ -16,14 +17,13 @@ from headrace.access.users import RECORD_KIND, UserStore
 from headrace.broker.ledger import Records
 from headrace.config.loading import Loaded
 from headrace.config.schema import Config
-from headrace.core.clock import Clock
 from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
 from headrace.routes.commands import inbox_filters
 from headrace.server.listeners import resolved
 from headrace.server.parts import Parts
 from headrace.twins import feed
 from headrace.twins.outbound import Unreachable
-from headrace.wires.addresses import OFF, parse_address
+from headrace.wires.addresses import OFF, is_wildcard, parse_address
 from headrace.wires.http_client import OutboundHttp
 
 _REMEMBERED_FILE = "logins.cache"
@@ -54,26 +54,35 @@ class RecordedUsers:
 async def running(parts: Parts, users: UserStore | None = None) -> AsyncIterator[None]:
     def prepare(loaded: Loaded) -> Callable[[], None]:
         _require_guarded(access, loaded.config, exposed)
-        return lambda: access.configure(loaded.config.access, guards(loaded.config))
+        return lambda: follow(loaded.config)
 
-    users = users or RecordedUsers(parts.broker.namespace(DEFAULT_NAMESPACE).records)
-    exposed = exposed_wire(parts.config)
-    access = parts.access = build_access(parts.config, parts.clock, users)
-    parts.reloaders.append(prepare)
-    async with open_doorman(access, parts.data_folder) as doorman:
-        parts.logins = doorman
-        yield
+    def is_own_mqtt(address: str, port: int) -> bool:
+        host, own_port = parts.listeners.addresses.get("mqtt", ("", 0))
+        return port == own_port and (is_wildcard(host) or address == host)
 
+    def follow(config: Config) -> None:
+        access.configure(config.access, guards(config))
+        audit.events_max = config.access.audit_events_max
 
-def build_access(config: Config, clock: Clock, users: UserStore) -> Access:
-    exposed = exposed_wire(config)
-    access = Access(config.access, guards(config), users, clock, exposed is not None)
+    config, records = parts.config, parts.broker.namespace(DEFAULT_NAMESPACE).records
+    exposed, users = exposed_wire(config), users or RecordedUsers(records)
+    access = parts.access = Access(
+        config.access, guards(config), users, parts.clock, exposed is not None, is_own_mqtt
+    )
     _require_guarded(access, config, exposed)
-    return access
+    audit = parts.audit = AuditLog(records, parts.clock, config.access.audit_events_max)
+    parts.broker.runtime.audit = audit.record
+    parts.reloaders.append(prepare)
+    try:
+        async with open_doorman(access, audit, parts.data_folder) as doorman:
+            parts.logins = doorman
+            yield
+    finally:
+        audit.end_period()
 
 
 @asynccontextmanager
-async def open_doorman(access: Access, folder: Path) -> AsyncIterator[Doorman]:
+async def open_doorman(access: Access, audit: AuditLog, folder: Path) -> AsyncIterator[Doorman]:
     async def fetch(url: str) -> bytes:
         try:
             reply = await http.request("GET", url, {}, None, _KEY_SET_TIMEOUT_MS, _KEY_SET_BYTES_MAX)
@@ -84,7 +93,7 @@ async def open_doorman(access: Access, folder: Path) -> AsyncIterator[Doorman]:
         return reply.body
 
     http = OutboundHttp(OutboundPolicy().refusal)  # the operator chose this address, and no client
-    doorman = Doorman(access, fetch, _login_cache(access.config, folder / _REMEMBERED_FILE))
+    doorman = Doorman(access, audit, fetch, _login_cache(access.config, folder / _REMEMBERED_FILE))
     try:
         yield doorman
     finally:

@@ -12,7 +12,7 @@ from headrace.broker.namespace import Namespace
 from headrace.broker.properties import Properties
 from headrace.twins import feed
 from headrace.twins.journal import Journal
-from headrace.twins.tenants import is_snapshot
+from headrace.twins.tenants import Tenants, is_snapshot
 from headrace.twins.times import format_instant
 
 # AMQP limits a routing key to 255 bytes. The whole id is in the body and in a header.
@@ -21,7 +21,8 @@ _ID_LENGTH_MAX = 170
 
 
 class ChangeStreams:
-    def __init__(self, journal: Journal, broker: Broker) -> None:
+    def __init__(self, journal: Journal, broker: Broker, tenants: Tenants) -> None:
+        self.tenants = tenants
         self.journal = journal
         # Only a stream whose reader has asked for more is told of it, so idle namespaces cost nothing.
         self.asked: set[_View] = set()
@@ -67,6 +68,7 @@ class _View:
 
     def read(self, offset: int, done: Callable[[Slice, int], None]) -> None:
         self._streams.asked.add(self)
+        offset = max(offset, self._streams.tenants.first_offset(self._namespace))
         events, following = feed.read(self._journal, self._namespace, self._name, offset)
         done([(event.offset, self._message(event)) for event in events], following)
 

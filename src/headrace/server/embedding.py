@@ -53,7 +53,7 @@ class Server:
 
     async def reload(self) -> None:
         """Read the config again, as SIGHUP does."""
-        await self._parts.reload()
+        await self._parts.reload("program")
 
     def _fail(self, error: Exception) -> None:
         self._failure = error

@@ -2,21 +2,25 @@
 
 import socket
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 
+from headrace.access.audit import Event
 from headrace.api.console.files import add_console
 from headrace.api.management import samples
+from headrace.api.management.audit import add_audit
 from headrace.api.management.connections import add_connections, add_sessions
 from headrace.api.management.figures import Sample, Source
 from headrace.api.management.framework import Api
 from headrace.api.management.history import add_history
 from headrace.api.management.local_routes import LocalRoutes
 from headrace.api.management.metrics import add_metrics
-from headrace.api.management.nodes import Node, add_config, add_namespaces, add_nodes
+from headrace.api.management.namespaces import TenantControl, add_namespaces
+from headrace.api.management.nodes import Node, add_config, add_nodes
 from headrace.api.management.onlookers import Onlookers
 from headrace.api.management.openapi import add_openapi
 from headrace.api.management.overview import add_overview
+from headrace.api.management.producers import add_producers
 from headrace.api.management.publishing import add_messages
 from headrace.api.management.queues import add_queues
 from headrace.api.management.routes import RouteControl, add_routes
@@ -31,6 +35,7 @@ from headrace.api.management.users import add_users
 from headrace.api.publish import add_publishing
 from headrace.broker.message import Message
 from headrace.config.cluster import ROLES
+from headrace.server.namespaces import LocalTenants, configured_namespaces
 from headrace.server.parts import Parts
 from headrace.server.resources import resident_bytes
 from headrace.twins.facade import Twins
@@ -40,7 +45,7 @@ from headrace.wires.product import product_version
 
 @asynccontextmanager
 async def running(parts: Parts) -> AsyncIterator[None]:
-    api, started_s = Api(parts.router), parts.clock.now_ms() // 1000
+    api, started_s = Api(parts.router, parts.audit), parts.clock.now_ms() // 1000
 
     def aim(namespace: str, message: Message, wants_entities: bool) -> Aim:
         routes = parts.routes.routes
@@ -57,13 +62,17 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     async def process() -> list[Sample]:
         return [("start_time_seconds", (), started_s), *process_samples()]
 
+    async def events() -> Iterable[Event]:
+        return parts.audit.events()
+
     of_broker, tracer = manage_broker(api, parts, aim)
     of_routes = manage_routes(api, LocalRoutes(parts.routes, parts.clock))
     of_twins = manage_twins(api, parts.twins)
     manage_server(api, parts, [process, of_broker, of_routes, of_twins])
     add_openapi(api)
     add_nodes(api, nodes)
-    add_namespaces(api, lambda: [*parts.broker.namespaces, *parts.twins.tenants])
+    add_audit(api, events)
+    manage_namespaces(api, parts, LocalTenants(parts.twins))
     notifications = NotificationTracer(parts.twins, tracer.step)
     tracer.on_switch.append(notifications.switch)
     tracer.on_written = notifications.written
@@ -81,6 +90,7 @@ def manage_broker(api: Api, parts: Parts, aim: AimOf) -> tuple[Source, Tracer]:
     add_publishing(api, broker)
     add_messages(api, broker)
     add_queues(api, broker)
+    add_producers(api, broker)
     add_sinks(api, parts.sinks)
     add_bridges(api, parts.bridges)
     add_traces(api, tracer, parts.clock)
@@ -94,6 +104,11 @@ def manage_broker(api: Api, parts: Parts, aim: AimOf) -> tuple[Source, Tracer]:
         ]
 
     return source, tracer
+
+
+def manage_namespaces(api: Api, parts: Parts, tenants: TenantControl) -> None:
+    listeners = parts.listeners.by_wire
+    add_namespaces(api, parts.broker, tenants, listeners, lambda: configured_namespaces(parts.config))
 
 
 def manage_routes(api: Api, control: RouteControl) -> Source:

@@ -4,7 +4,9 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from headrace.access.audit import AuditLog
 from headrace.access.doorman import Doorman
+from headrace.access.sender import Sender
 from headrace.access.service import Access
 from headrace.broker.broker import Broker
 from headrace.config.loading import Loaded
@@ -30,6 +32,7 @@ Reloader = Callable[[Loaded], Callable[[], Awaitable[None] | None]]
 
 class Parts:
     access: Access
+    audit: AuditLog
     logins: Doorman
     twins: "Twins"
     http: HttpService
@@ -60,8 +63,20 @@ class Parts:
     def config(self) -> Config:
         return self.loaded.config
 
-    async def reload(self) -> None:
-        """Read the config again. Unless every part accepts it, `ConfigError` leaves all as it was."""
+    async def reload(self, asked_by: str = "") -> None:
+        """Read the config again. Unless every part accepts it, `ConfigError` leaves all as it was.
+
+        `asked_by`, such as `signal`, is for the audit log. A command's reload is recorded by its handler.
+        """
+        action = "config.refuse"
+        try:
+            await self._reload()
+            action = "config.reload"
+        finally:
+            if asked_by:
+                self.audit.record(Sender("", wire=asked_by), action)
+
+    async def _reload(self) -> None:
         with preparing_reload():
             loaded = self._load()
             try:

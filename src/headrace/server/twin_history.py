@@ -24,7 +24,7 @@ async def running(parts: Parts, twins: Twins, api: Api) -> AsyncIterator[None]:
     twins.readings = recorder.readings
     twins.temporal = twins.history = History(config, store, journal, recorder, parts.gate)
     twins.local.end_in_history = twins.history.writer.end_attribute
-    ChangeStreams(journal, parts.broker)
+    ChangeStreams(journal, parts.broker, twins.tenants)
     temporal.add_routes(api)
     try:
         yield

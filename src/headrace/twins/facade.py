@@ -48,13 +48,14 @@ class Twins:
         documents: Documents,
         contexts: Contexts,
         http: HttpClient,
+        tenants: Tenants,
     ) -> None:
         self.config = config
         self.gate = gate
         self.documents = documents
         self.contexts = contexts
         self.http = http
-        self.tenants = Tenants(documents)
+        self.tenants = tenants
         self.entities = Entities(store, self.tenants, gate, duration_ms(config.query_timeout) / 1000)
         self.local = LocalOperations(self.entities)
         self.operations: Operations = self.local

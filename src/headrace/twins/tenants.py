@@ -1,23 +1,43 @@
-"""The tenants that exist (5.5.10). A tenant is a namespace, and creating something in it creates it."""
+"""The tenants that exist (5.5.10). A tenant is a namespace, and creating something in it creates it.
 
+On a server with users that takes a right, so only a request that has it, never a route, makes one.
+"""
+
+from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Final
 
 from headrace.access.principal import Principal
 from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.twins.documents import Documents
-from headrace.twins.errors import BadRequestData, Forbidden, NonexistentTenant, quoted
+from headrace.twins.errors import BadRequestData, Conflict, Forbidden, NonexistentTenant, quoted
 
 NAME_LENGTH_MAX: Final = 256
 
+_KIND: Final = "tenant"
+_DELETED_KIND: Final = "deleted-tenant"
+
 
 class Tenants:
-    def __init__(self, documents: Documents) -> None:
-        self.count_max = 1000
-        # Whether the config or the broker has a namespace of that name, which anyone may then fill.
-        self.is_declared: Callable[[str], bool] = lambda _: False
+    def __init__(
+        self,
+        documents: Documents,
+        count_max: int = 1000,
+        is_declared: Callable[[str], bool] = lambda _: False,
+        is_open: Callable[[], bool] = lambda: True,
+    ) -> None:
+        """`is_declared` says that the config names a namespace, and `is_open` that there are no users."""
         self._documents = documents
-        self._names = {DEFAULT_NAMESPACE, *(namespace for namespace, _, _ in documents.all("tenant"))}
+        self._count_max = count_max
+        self._is_declared = is_declared
+        self._is_open = is_open
+        self._names = {DEFAULT_NAMESPACE, *(namespace for namespace, _, _ in documents.all(_KIND))}
+        self._deleted_at: dict[str, int] = {
+            name: at["offset"] for name, _, at in documents.all(_DELETED_KIND)
+        }
+        self._permitted: Counter[str] = Counter()  # the new names of requests that are under way
+        self._closed: set[str] = set()
 
     def __contains__(self, name: str) -> bool:
         return name in self._names
@@ -26,25 +46,66 @@ class Tenants:
         return iter(sorted(self._names))
 
     def ensure(self, name: str) -> None:
+        """Call it before anything is put there. Raises `Forbidden` or `Conflict`."""
+        if name in self._closed:
+            raise Conflict(f"the namespace {quoted(name)} is being deleted")
         if name not in self._names and not is_snapshot(name):
-            self._names.add(name)
-            self._documents.put("tenant", name, "", {})
+            if name not in self._permitted:
+                self._check_new(name, self._is_open())
+            self.add(name)
 
-    def require_usable(self, name: str, principal: Principal) -> None:
-        """Raises `Forbidden` if it is new, and the principal may not make it or there is no room."""
-        if name in self._names or self.is_declared(name):
-            return
-        if not principal.may("configure", name, "management", "namespaces"):
-            raise Forbidden(
-                f"there is no namespace {quoted(name)}, and making one takes the management permission "
-                "to configure namespaces; see `headrace namespaces add`"
-            )
-        if len(self._names) >= self.count_max:
-            raise Forbidden(f"there are {self.count_max} namespaces already; see broker.namespacesMax")
+    def add(self, name: str) -> None:
+        self._names.add(name)
+        self._documents.put(_KIND, name, "", {})
+
+    @contextmanager
+    def making(self, name: str, principal: Principal) -> Iterator[None]:
+        """Around a request that may make the tenant. Raises `Forbidden`."""
+        self._check_new(name, principal.may("configure", name, "management", "namespaces"))
+        self._permitted[name] += 1
+        try:
+            yield
+        finally:
+            self._permitted -= Counter([name])
+
+    @contextmanager
+    def closed(self, name: str) -> Iterator[None]:
+        """Meanwhile, nothing can be made in it."""
+        self._closed.add(name)
+        try:
+            yield
+        finally:
+            self._closed.discard(name)
+
+    def remove(self, name: str, journal_offset: int) -> None:
+        self._names.discard(name)
+        self._documents.delete(_KIND, name, "")
+        self._deleted_at[name] = journal_offset
+        self._documents.put(_DELETED_KIND, name, "", {"offset": journal_offset})
+
+    def first_offset(self, name: str) -> int:
+        """What the journal holds before this offset was an earlier tenant's of the same name."""
+        return self._deleted_at.get(name, 0)
+
+    def forget_deletions_before(self, journal_offset: int) -> None:
+        for name in [name for name, offset in self._deleted_at.items() if offset <= journal_offset]:
+            del self._deleted_at[name]
+            self._documents.delete(_DELETED_KIND, name, "")
 
     def require(self, name: str) -> None:
         if name not in self._names:
             raise NonexistentTenant(f"nothing was ever created in the tenant {quoted(name)}")
+
+    def _check_new(self, name: str, has_right: bool) -> None:
+        if self._is_declared(name):
+            return
+        if not has_right:
+            raise Forbidden(
+                f"there is no namespace {quoted(name)}, and making one takes the management permission "
+                "to configure namespaces; see `headrace namespaces add`"
+            )
+        if len({*self._names, *self._permitted} - {name}) >= self._count_max:
+            raise Forbidden(f"there are {self._count_max} namespaces already; see broker.namespacesMax")
 
 
 def check_tenant_name(name: str) -> None:

@@ -41,6 +41,7 @@ METRICS: Final = {
     "unacked_messages": Metric("Messages that are delivered and not yet acknowledged."),
     "retained_messages": Metric("Retained messages."),
     "sessions": Metric("MQTT sessions."),
+    "producers_stuck": Metric("Producers that send nothing but duplicates."),
     "route_paused": Metric("1 while the route is paused.", ("route",)),
     "route_backlog": Metric("Messages that wait for the route.", ("route",)),
     "route_received_total": Metric("Messages that the route took from its backlog.", ("route",)),

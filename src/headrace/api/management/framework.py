@@ -16,6 +16,7 @@ import msgspec
 import msgspec.inspect
 from msgspec import Meta
 
+from headrace.access.audit import AuditLog
 from headrace.access.principal import Kind, Verb
 from headrace.broker.errors import BrokerError, LimitReached, NotFound
 from headrace.twins.errors import NgsiError
@@ -27,6 +28,8 @@ from headrace.wires.http.router import Router
 ROOT: Final = "/api/v1"
 JSON: Final = "application/json"
 EVERY_NAMESPACE: Final = "*"
+_VERBS: Final = {"POST": "add", "PUT": "change", "PATCH": "change", "DELETE": "delete"}
+_UNAUDITED: Final = ("messages", "try")
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
@@ -47,6 +50,10 @@ class Call:
         self.request = request
         self.principal = request.principal
         self.namespace = namespace
+        # What the audit log is told if the call succeeds. A handler may be more exact than its route.
+        self.audit_action = ""
+        self.audit_target = " ".join(request.params.values())
+        self.audit_detail = ""
 
     def may(self, verb: Verb, kind: Kind, name: str) -> bool:
         return self.principal.unrestricted or self.principal.may(verb, self.namespace, kind, name)
@@ -70,6 +77,15 @@ class Operation:
     def area(self) -> str:
         return self.path.removeprefix(ROOT).split("/")[1]
 
+    @cached_property
+    def audit_action(self) -> str:
+        """Whatever steers or changes the server is audited: `POST /queues/{name}/purge` is `queue.purge`."""
+        last = self.path.rpartition("/")[2]
+        if self.needs not in ("write", "configure") or last in _UNAUDITED:
+            return ""
+        is_verb = last != self.area and not last.startswith("{")
+        return f"{self.area.removesuffix('s')}.{last if is_verb else _VERBS[self.method]}"
+
     @property
     def description(self) -> str:
         return inspect.getdoc(self.handler) or ""
@@ -88,8 +104,9 @@ class Operation:
 
 
 class Api:
-    def __init__(self, router: Router) -> None:
+    def __init__(self, router: Router, audit: AuditLog) -> None:
         self.router = router
+        self._audit = audit
         self.operations: list[Operation] = []
 
     def route(
@@ -113,7 +130,7 @@ class Api:
         def declare(handler: Handler) -> Handler:
             operation = Operation(method, root + path, handler, needs, per_namespace, status, media)
             self.operations.append(operation)
-            self.router.add(method, operation.path, lambda request: _respond(operation, request))
+            self.router.add(method, operation.path, lambda request: _respond(operation, request, self._audit))
             return handler
 
         return declare
@@ -128,7 +145,7 @@ def time_text(time_ms: int) -> str:
     return format_instant(time_ms * 1000)
 
 
-async def _respond(operation: Operation, request: Request) -> Response:
+async def _respond(operation: Operation, request: Request, audit: AuditLog) -> Response:
     namespace = request.query.get("namespace", request.namespace)
     call = Call(request, namespace if operation.per_namespace else EVERY_NAMESPACE)
     _admit(operation, call)
@@ -141,6 +158,11 @@ async def _respond(operation: Operation, request: Request) -> Response:
     except BrokerError as error:
         status = 404 if isinstance(error, NotFound) else 507 if isinstance(error, LimitReached) else 409
         raise HttpError(status, str(error)) from None
+    if action := call.audit_action or operation.audit_action:
+        sender = call.principal.sender(namespace, "http", request.peer)
+        audit.record(
+            sender, action, namespace if operation.per_namespace else "", call.audit_target, call.audit_detail
+        )
     if answer is None:
         return Response(204)
     if not isinstance(answer, Response):

@@ -1,6 +1,6 @@
-"""The server as a whole: its nodes, its namespaces and its config."""
+"""The server as a whole: its nodes and its config."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
 from headrace.api.management.framework import Api, Call, View
@@ -22,24 +22,11 @@ class Node(View):
     trouble: str | None = None
 
 
-class NamespaceRow(View):
-    name: str
-    default: bool
-
-
 def add_nodes(api: Api, nodes: Callable[[], Awaitable[list[Node]]]) -> None:
     @api.route("GET", "/nodes", per_namespace=False)
     async def list_nodes(call: Call, query: Listing) -> Page[Node]:
         """The nodes of the cluster. An embedded server is one node."""
         return page(await nodes(), query, "name")
-
-
-def add_namespaces(api: Api, names: Callable[[], Iterable[str]]) -> None:
-    @api.route("GET", "/namespaces", needs=None, per_namespace=False)
-    async def list_namespaces(call: Call, query: Listing) -> Page[NamespaceRow]:
-        """The namespaces that the user may enter."""
-        allowed = filter(call.principal.may_enter, {*names()})
-        return page((NamespaceRow(name, name == call.request.namespace) for name in allowed), query, "name")
 
 
 def add_config(api: Api, document: Callable[[], Any]) -> None:

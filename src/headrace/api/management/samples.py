@@ -34,6 +34,7 @@ def broker_samples(broker: Broker, mqtt: MqttService) -> list[Sample]:
         ("queued_messages", (), backlog),
         ("unacked_messages", (), sum(queue.unacked for queue in queues)),
         ("retained_messages", (), sum(each.retained.count() for each in namespaces)),
+        ("producers_stuck", (), sum(each.publishing.producers.stuck for each in namespaces)),
         ("sessions", (), sum(len(sessions.by_client) for sessions in mqtt.by_namespace.values())),
     ]
 

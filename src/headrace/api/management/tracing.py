@@ -26,6 +26,8 @@ _FOLLOWED_MAX: Final = 5000
 _SHOWN_BYTES_MAX: Final = 4096
 _DETAIL_CHARS_MAX: Final = 1000
 _OWNED_QUEUES: Final = (("queue $route/", "route "), ("queue $session/", "mqtt client "))
+_MQTT_CLIENT: Final = "mqtt client "
+_FROM_QUEUE: Final = "from queue "
 _HIDDEN: Final = "hidden by your permissions"
 _FEED_STEPS_MAX: Final = 20_000
 _FEED_BYTES_MAX: Final = 4 << 20
@@ -93,7 +95,19 @@ class Watch:
     def told_of(self, place: str, outcome: str, detail: str) -> tuple[str, str]:
         """The place and the detail, less what the user could not learn by asking for it."""
         may = self.call.may
-        if place.startswith("subscription "):
+        kind, _, name = place.partition(" ")
+        if kind in ("queue", "stream"):
+            if not may("read", "queue", name):
+                return kind, _HIDDEN
+        elif outcome == "delivered" and detail.startswith(_FROM_QUEUE):
+            if not may("read", "queue", detail.removeprefix(_FROM_QUEUE)):
+                return kind, _HIDDEN
+            if not may("read", "management", "connections"):
+                return kind, detail
+        elif place.startswith(_MQTT_CLIENT):
+            if not may("read", "management", "sessions"):
+                return _MQTT_CLIENT.strip(), _HIDDEN
+        elif kind == "subscription":
             if not (may("read", "entityType", "*") and may("read", "management", "twins")):
                 return "subscription", _HIDDEN
         elif (outcome == "written" and not may("read", "entityType", "*")) or (

@@ -74,6 +74,7 @@ def add_users(api: Api, access: Access) -> None:
 
     async def apply(call: Call, name: str, edit: UserEdit, is_new: bool) -> EditedUser:
         check(call, name, is_new)
+        call.audit_target, call.audit_detail = name, edit.summary()
         try:
             password_hash = await asyncio.to_thread(edit.password_hash)
             check(call, name, is_new)  # another request may have come between

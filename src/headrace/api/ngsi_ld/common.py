@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Collection
 from http import HTTPStatus
 from typing import Final
 
+from headrace.access.audit import AuditLog
+from headrace.api.ngsi_ld.auditing import audit_deletion, audited_action
 from headrace.api.ngsi_ld.exchange import ROOT, Exchange, plain_json, read_flag
 from headrace.api.ngsi_ld.media import JSON, JSON_LD, body_type, chosen_type, decoded, linked_context
 from headrace.twins.calls import Call
@@ -44,10 +46,12 @@ class _Route:
         self.negotiates = False
         self.any_tenant = False
         self.public = False
+        self.audited_action = ""
 
 
 class Api:
-    def __init__(self, router: Router, twins: Twins) -> None:
+    def __init__(self, router: Router, twins: Twins, audit: AuditLog) -> None:
+        self._audit = audit
         self.router = router
         self.twins = twins
         self.refusals: Counter[str] = Counter()  # by the name of the error
@@ -75,6 +79,7 @@ class Api:
         route.creates, route.any_tenant, route.public = creates, creates or any_tenant, public
         route.negotiates = method == "GET" or path.endswith(("/query", "/entityMaps"))
         route.geojson = geojson
+        route.audited_action = audited_action(method, path)
 
         async def respond(request: Request) -> Response:
             try:
@@ -107,7 +112,9 @@ class Api:
             if isinstance(exchange.body, dict):
                 call.context = await exchange.take_context(exchange.body)
         try:
-            if call.namespace == call.tenant:
+            if route.creates and call.tenant not in twins.tenants:
+                response = await self._serve_in_new_tenant(route, exchange)
+            elif call.namespace == call.tenant:
                 response = await route.handler(exchange)
             else:
                 with twins.snapshots.holding(call):
@@ -116,10 +123,18 @@ class Api:
             if not call.warnings:
                 raise
             response = plain_json(error.status, error.problem())
-        if route.creates and response.status < 300:
-            twins.tenants.ensure(call.tenant)
+        if route.audited_action and response.status < 300:
+            audit_deletion(self._audit, route.audited_action, exchange, response)
         if call.warnings:
             response.headers["NGSILD-Warning"] = ", ".join(dict.fromkeys(call.warnings))
+        return response
+
+    async def _serve_in_new_tenant(self, route: _Route, exchange: Exchange) -> Response:
+        tenants, call = self.twins.tenants, exchange.call
+        with tenants.making(call.tenant, call.principal):
+            response = await route.handler(exchange)
+            if response.status < 300:
+                tenants.ensure(call.tenant)
         return response
 
     def _call(self, route: _Route, request: Request, params: dict[str, str]) -> Call:
@@ -133,8 +148,6 @@ class Api:
             check_tenant_name(tenant)
             if not route.any_tenant:
                 self.twins.tenants.require(tenant)
-            elif route.creates:
-                self.twins.tenants.require_usable(tenant, principal)
         call = Call(
             tenant, CORE, principal, "local" in params and read_flag(params, "local"), headers, params
         )

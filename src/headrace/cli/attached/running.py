@@ -88,7 +88,7 @@ class AttachedProcessor:
         async with self._endpoints.serving(parts.gate):
             while True:
                 await self._files_changed()
-                await reload_and_log(parts.reload)
+                await reload_and_log(partial(parts.reload, "file or signal"))
 
     async def _files_changed(self) -> None:
         """Texts are compared, since a ConfigMap changes by a link. A file must hold still to count."""

@@ -26,6 +26,8 @@ LOOK_EVERY_S: Final = 0.1
 
 
 class Worker:
+    audits_reloads = False  # one kind does, since a signal reaches all
+
     def __init__(
         self, member: Member, load: Callable[[], Loaded], addresses: dict[str, tuple[str, int]]
     ) -> None:
@@ -48,7 +50,7 @@ class Worker:
             with preparing_reload():
                 self.loaded = self._load()
         else:
-            await self._parts.reload()
+            await self._parts.reload("signal" if self.audits_reloads else "")
 
     async def open_database(self, unit: str, epoch: int) -> Backend:
         url, on_failure = self.loaded.config.postgres or "", self.member.on_failure

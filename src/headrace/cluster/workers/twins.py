@@ -6,6 +6,8 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
+import msgspec
+
 from headrace.api.management.framework import Api
 from headrace.api.management.openapi import document
 from headrace.cluster.calls import Caller, Handler, answer_calls
@@ -21,6 +23,7 @@ from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.routes.targets.twin import TwinWriter
 from headrace.server import access, assembly, http, resources, twins
 from headrace.server.management import manage_twins
+from headrace.server.namespaces import LocalTenants
 from headrace.server.parts import Parts
 
 _log = logging.getLogger(__name__)
@@ -66,10 +69,24 @@ class TwinsWorker(Worker):
 
 
 def _handlers(parts: Parts) -> dict[str, Handler]:
-    api = Api(parts.router)
+    api = Api(parts.router, parts.audit)
+    tenants = LocalTenants(parts.twins)
 
     async def describe() -> dict[str, Any]:
         return document(api.operations)
 
-    management: dict[str, Handler] = {"samples": manage_twins(api, parts.twins), "openapi": describe}
+    async def audit() -> bytes:
+        return msgspec.json.encode(list(parts.audit.events()))
+
+    async def delete_tenant(name: str) -> None:
+        await tenants.delete(name)
+        parts.broker.delete_namespace(name)
+
+    management: dict[str, Handler] = {
+        "samples": manage_twins(api, parts.twins),
+        "openapi": describe,
+        "audit": audit,
+        "add tenant": tenants.add,
+        "delete tenant": delete_tenant,
+    }
     return management | Desk(parts.http).handlers | change_handlers(parts.twins.journal, parts.broker)

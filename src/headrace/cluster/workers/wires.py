@@ -32,6 +32,8 @@ _PROOFS_PER_LEASE: Final = 3
 
 
 class WiresWorker(Worker):
+    audits_reloads = True
+
     async def run(self) -> None:
         member = self.member
         snapshot_bytes = round(self.loaded.config.cluster.snapshot_after_mib * _MIB)

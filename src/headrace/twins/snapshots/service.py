@@ -200,6 +200,11 @@ class Snapshots:
         entry.snapshot["expiresAt"] = format_instant(self._twins.entities.now())  # 5.3.4: so it reads as gone
         self._announce(entry)
 
+    def drop_tenant(self, tenant: str) -> None:
+        for entry in list(self._entries.values()):
+            if entry.tenant == tenant:
+                self._remove(entry)
+
     def _remove_expired(self) -> None:
         now = self._twins.entities.now()
         for entry in list(self._entries.values()):

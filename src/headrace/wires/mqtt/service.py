@@ -21,6 +21,8 @@ class MqttService:
         for namespace in broker.namespaces.values():
             self._add(namespace)
         broker.on_new_namespace.append(self._add)
+        broker.on_emptying.append(lambda namespace: self.by_namespace[namespace.name].ending_all())
+        broker.on_deleted_namespace.append(self.by_namespace.pop)
 
     def sessions(self) -> list[Session]:
         return [session for each in self.by_namespace.values() for session in each.by_client.values()]

@@ -1,10 +1,12 @@
 """The sessions of one namespace: who gets which, and their return after a restart."""
 
+from collections.abc import Iterator
+
 from headrace.access.principal import Principal
 from headrace.broker.errors import AccessRefused, LimitReached
 from headrace.broker.namespace import Namespace
 from headrace.wires.mqtt import records
-from headrace.wires.mqtt.codes import SESSION_TAKEN_OVER
+from headrace.wires.mqtt.codes import ADMINISTRATIVE_ACTION, SESSION_TAKEN_OVER
 from headrace.wires.mqtt.config import MqttConfig
 from headrace.wires.mqtt.queue_subscriptions import Groups
 from headrace.wires.mqtt.session import Session
@@ -44,6 +46,16 @@ class Sessions:
         session = Session(self.namespace, client_id, durable, self._config, self._groups, self.by_client.pop)
         self.by_client[client_id] = session
         return session
+
+    def ending_all(self) -> Iterator[None]:
+        """Ends one session at each step, without its will."""
+        for session in list(self.by_client.values()):
+            session.will = None
+            if session.outbox.writer is not None:
+                session.outbox.writer.disconnect(ADMINISTRATIVE_ACTION, "the namespace was deleted")
+            if self.by_client.get(session.client_id) is session:
+                session.end()
+            yield
 
     def _restore(self) -> None:
         stored = self.namespace.records

@@ -1,0 +1,167 @@
+"""The audit log: who did what, from where. Each event is a line of the log, and joins the next commit.
+
+Events fall into categories, each with its own room in the store and its own allowance for a minute. So a
+flood of one kind neither pushes out another nor slows the server: what is beyond the allowance is counted.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Hashable, Iterator
+from typing import Final, Literal, Protocol
+
+import msgspec
+
+from headrace.access.sender import Sender
+from headrace.core.clock import Clock, Timer
+
+Category = Literal["administration", "deletion", "operator-login", "login", "refused-login"]
+
+RECORD_KIND: Final = "audit"
+
+_log: Final = logging.getLogger("headrace.audit")
+
+_PERIOD_MS: Final = 60_000
+_TEXT_CHARS_MAX: Final = 500
+_LOGGED: Final = ("target", "namespace", "user", "wire", "peer", "detail")
+_DATA: Final = (
+    *("queue", "exchange", "entity", "attribute", "history"),
+    *("subscription", "registration", "context", "snapshot"),
+)
+# How many events are kept one by one in a minute: for each user, or of logins for all users together.
+_ALLOWANCES: Final[dict[Category, int]] = {
+    "administration": 1000,
+    "deletion": 300,
+    "operator-login": 100,
+    "login": 100,
+    "refused-login": 30,
+}
+
+
+class Event(msgspec.Struct, array_like=True):
+    time_ms: int
+    category: Category
+    action: str
+    user: str = ""
+    wire: str = ""
+    peer: str = ""
+    namespace: str = ""
+    target: str = ""
+    detail: str = ""
+    count: int = 1
+
+
+class EventStore(Protocol):
+    """A change joins the next commit."""
+
+    def restored(self, kind: str) -> dict[str, bytes]: ...
+    def put(self, kind: str, key: str, value: bytes) -> None: ...
+    def delete(self, kind: str, key: str) -> None: ...
+
+
+class _Kept:
+    def __init__(self, number: int, event: Event) -> None:
+        self.number = number
+        self.event = event
+        self.stored_count = event.count
+        self.is_dropped = False
+
+
+class AuditLog:
+    def __init__(self, store: EventStore, clock: Clock, events_max: int) -> None:
+        """`events_max` is for each category."""
+        self.events_max = events_max
+        self._store = store
+        self._clock = clock
+        self._kept: dict[Category, deque[_Kept]] = {category: deque() for category in _ALLOWANCES}
+        self._next_number = 0
+        self._spent: dict[Hashable, int] = {}  # of each allowance, in this period
+        self._counting: dict[Hashable, _Kept] = {}  # the events that stand for later ones in this period
+        self._timer: Timer | None = None
+        for number, record in sorted((int(key), value) for key, value in store.restored(RECORD_KIND).items()):
+            event = msgspec.json.decode(record, type=Event)
+            self._kept[event.category].append(_Kept(number, event))
+            self._next_number = number + 1
+
+    def events(self) -> Iterator[Event]:
+        """Oldest first."""
+        every = sorted((each for kept in self._kept.values() for each in kept), key=lambda each: each.number)
+        return (each.event for each in every)
+
+    def record(
+        self, sender: Sender | None, action: str, namespace: str = "", target: str = "", detail: str = ""
+    ) -> None:
+        """`action` is a noun and a verb, as in `queue.delete`."""
+        category: Category = "deletion" if action.partition(".")[0] in _DATA else "administration"
+        event = Event(self._clock.now_ms(), category, action)
+        event.namespace, event.target, event.detail = map(_storable, (namespace, target, detail))
+        if sender is not None:
+            event.user, event.wire, event.peer = _storable(sender.user), sender.wire, sender.peer
+        allowance = (category, event.user, action)
+        if self._may_keep(allowance, category):
+            self._keep(event)
+        else:
+            self._count(allowance, msgspec.structs.replace(event, target="", detail="too many to list"))
+
+    def record_login(self, category: Category, user: str, wire: str, peer: str, detail: str = "") -> None:
+        """A user's repeats from one address are counted in the first event of that minute."""
+        same = (category, user, wire, peer.rpartition(":")[0], detail)
+        # Guesses at made-up names must not hide those at real ones, nor wrong passwords a lock-out.
+        allowance = (category, bool(user), detail if category == "refused-login" else "")
+        action = "login.refuse" if category == "refused-login" else "login.accept"
+        event = Event(self._clock.now_ms(), category, action)
+        if same in self._counting or self._may_keep(allowance, category):
+            event.user, event.wire, event.peer, event.detail = _storable(user), wire, peer, detail
+            self._count(same, event)
+        else:
+            event.detail = f"{detail}; too many to list".removeprefix("; ")
+            self._count(allowance, event)
+
+    def end_period(self) -> None:
+        """Store and log what was counted. It runs by itself each minute, and is owed at a stop."""
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+        for kept in self._counting.values():
+            if kept.event.count > kept.stored_count:
+                self._write(kept)
+        self._counting.clear()
+        self._spent.clear()
+
+    def _may_keep(self, allowance: Hashable, category: Category) -> bool:
+        if self._timer is None:
+            self._timer = self._clock.call_later(_PERIOD_MS, self.end_period)
+        spent = self._spent[allowance] = self._spent.get(allowance, 0) + 1
+        return spent <= _ALLOWANCES[category]
+
+    def _count(self, key: Hashable, event: Event) -> None:
+        if key in self._counting:
+            self._counting[key].event.count += 1
+        else:
+            self._counting[key] = self._keep(event)
+
+    def _keep(self, event: Event) -> _Kept:
+        kept, older = _Kept(self._next_number, event), self._kept[event.category]
+        self._next_number += 1
+        older.append(kept)
+        self._write(kept)
+        while len(older) > self.events_max:
+            older[0].is_dropped = True
+            self._store.delete(RECORD_KIND, str(older.popleft().number))
+        return kept
+
+    def _write(self, kept: _Kept) -> None:
+        event = kept.event
+        kept.stored_count = event.count
+        if not kept.is_dropped:
+            self._store.put(RECORD_KIND, str(kept.number), msgspec.json.encode(event))
+        members = {name: value for name in _LOGGED if (value := getattr(event, name))}
+        words = [f"{name}={value!r}" for name, value in members.items()]  # a line break stays escaped
+        if event.count > 1:
+            words.append(f"count={event.count}")
+        level = logging.WARNING if event.category == "refused-login" else logging.INFO
+        _log.log(level, "%s %s", event.action, " ".join(words))
+
+
+def _storable(text: str) -> str:
+    short = text if len(text) <= _TEXT_CHARS_MAX else text[:_TEXT_CHARS_MAX] + "…"
+    return short.encode(errors="replace").decode()

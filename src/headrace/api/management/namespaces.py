@@ -1,0 +1,101 @@
+"""Listing, making and deleting namespaces. Each is a vhost of the broker and a tenant of the twins."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Final, Protocol
+
+from msgspec import Meta
+
+from headrace.api.management.framework import Api, Call, Input, View, shown
+from headrace.api.management.paging import Listing, Page, page
+from headrace.broker.broker import Broker
+from headrace.core.waiting import on_disk
+from headrace.twins.tenants import NAME_LENGTH_MAX
+from headrace.wires.http.errors import HttpError
+from headrace.wires.tcp import Listener
+
+_REMOVALS_PER_COMMIT: Final = 500
+
+
+class TenantControl(Protocol):
+    """The twins' half of a namespace, which in a cluster is in another process."""
+
+    def names(self) -> Iterable[str]:
+        """Those that the broker may not know."""
+
+    async def add(self, name: str) -> None: ...
+    async def delete(self, name: str) -> None: ...
+
+
+class NamespaceRow(View):
+    name: str
+    default: bool
+
+
+class NewNamespace(Input):
+    name: Annotated[str, Meta(min_length=1, max_length=NAME_LENGTH_MAX)]
+
+
+def add_namespaces(
+    api: Api,
+    broker: Broker,
+    tenants: TenantControl,
+    listeners: Mapping[str, Listener],
+    configured: Callable[[], set[str]],
+) -> None:
+    deleting: set[str] = set()
+
+    def names() -> set[str]:
+        return {*broker.namespaces, *tenants.names()}
+
+    def disconnect(name: str) -> None:
+        for connection in [each for listener in listeners.values() for each in listener.connections]:
+            if connection.session.describe()["namespace"] == name:
+                connection.session.stop("the namespace was deleted")
+
+    @api.route("GET", "/namespaces", needs=None, per_namespace=False)
+    async def list_namespaces(call: Call, query: Listing) -> Page[NamespaceRow]:
+        """The namespaces that the user may enter."""
+        allowed = filter(call.principal.may_enter, names())
+        return page((NamespaceRow(name, name == call.request.namespace) for name in allowed), query, "name")
+
+    @api.route("POST", "/namespaces", needs=None, per_namespace=False, status=201)
+    async def add_namespace(call: Call, body: NewNamespace) -> NamespaceRow:
+        """Make a namespace. It takes the management permission to configure `namespaces` under that name."""
+        name, limit = body.name, broker.runtime.config.namespaces_max
+        _require_right(call, name, "namespace.add")
+        if not name.isprintable() or name == "*":
+            raise HttpError(400, "name: a namespace's name is printable text, and not *")
+        if name in names():
+            raise HttpError(409, f"there already is a namespace {shown(name)}")
+        if len(names()) >= limit:
+            raise HttpError(507, f"there are {limit} namespaces already; see broker.namespacesMax")
+        await tenants.add(name)
+        broker.namespace(name)
+        return NamespaceRow(name, False)
+
+    @api.route("DELETE", "/namespaces/{name}", needs=None, per_namespace=False)
+    async def delete_namespace(call: Call, name: str) -> None:
+        """Delete a namespace with its queues, sessions, twins and history. It takes the same permission."""
+        _require_right(call, name, "namespace.delete")
+        if name not in names():
+            raise HttpError(404, f"there is no namespace {shown(name)}")
+        if name in configured():
+            raise HttpError(409, f"the config uses the namespace {shown(name)}; take it out there first")
+        if name in deleting:
+            raise HttpError(409, f"the namespace {shown(name)} is being deleted")
+        deleting.add(name)
+        try:
+            disconnect(name)
+            for count, _ in enumerate(broker.emptying(name), 1):
+                if count % _REMOVALS_PER_COMMIT == 0:
+                    await on_disk(broker.runtime.gate)
+            await tenants.delete(name)
+            disconnect(name)  # those that came meanwhile
+            broker.delete_namespace(name)
+        finally:
+            deleting.discard(name)
+
+
+def _require_right(call: Call, name: str, action: str) -> None:
+    Call(call.request, name).require("configure", "management", "namespaces")
+    call.audit_action, call.audit_target = action, name

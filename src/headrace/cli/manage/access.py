@@ -1,0 +1,101 @@
+"""`headrace audit`, `headrace namespaces` and `headrace producers`."""
+
+import sys
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from headrace.cli.exits import EXIT_BAD_INPUT, fail
+from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
+from headrace.cli.manage.output import note, print_json, print_table, printable
+from headrace.cli.manage.queues import Limit, Yes
+
+namespaces = App(name="namespaces", help="List, add and delete namespaces (vhosts and tenants).")
+producers = App(name="producers", help="List and reset the marks of idempotent producers.")
+
+
+def audit(
+    *,
+    action: str | None = None,
+    by: str | None = None,
+    search: str | None = None,
+    limit: Limit = 100,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """Show who did what, from where. The newest come first.
+
+    Parameters
+    ----------
+    action
+        Such as queue.delete, or queue for all of its kind.
+    by
+        The user who did it.
+    search
+        Text in the target, namespace, address or detail.
+    """
+    events, total = Client(server).items("/audit", limit, action=action, user=by, search=search)
+    if server.json:
+        return print_json(events)
+    columns = ("time", "action", "target", "namespace", "user", "wire", "peer", "count", "detail")
+    return print_table(columns, [[event[each] for each in columns] for event in events], "events", total)
+
+
+@namespaces.default
+@namespaces.command(name="list")
+def list_namespaces(*, server: Server = DEFAULT_SERVER) -> None:
+    """List the namespaces that you may enter."""
+    rows, _ = Client(server).items("/namespaces")
+    if server.json:
+        return print_json(rows)
+    return print_table(("name", "default"), [[row["name"], row["default"]] for row in rows], "namespaces")
+
+
+@namespaces.command
+def add(name: str, /, *, server: Server = DEFAULT_SERVER) -> None:
+    """Make a namespace."""
+    Client(server).post("/namespaces", {"name": name})
+    note(f"Added {printable(name)}.")
+
+
+@namespaces.command
+def delete(name: str, /, *, yes: Yes = False, server: Server = DEFAULT_SERVER) -> None:
+    """Delete a namespace, with its queues, sessions, twins and history."""
+    question = f"Delete {printable(name)}, with all its queues, sessions, twins and history?"
+    if not yes and not sys.stdin.isatty():
+        fail(f"{question} Say so with --yes", EXIT_BAD_INPUT)
+    if not yes and input(f"{question} [y/N] ").strip().lower() not in ("y", "yes"):
+        fail("nothing was changed")
+    Client(server).call("DELETE", f"/namespaces/{part(name)}")
+    note(f"Deleted {printable(name)}.")
+
+
+@producers.default
+@producers.command(name="list")
+def list_producers(
+    *,
+    search: Annotated[str | None, Parameter(help="Text in the id or the user's name.")] = None,
+    stuck: Annotated[
+        bool, Parameter(negative="", help="Only those that send nothing but duplicates.")
+    ] = False,
+    limit: Limit = 100,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """List each user's producer ids, with the highest sequence that was taken."""
+    rows, total = Client(server).items("/producers", limit, search=search, stuck=str(stuck).lower())
+    if server.json:
+        return print_json(rows)
+    columns = ("id", "user", "sequence", "lastAccepted", "duplicates", "stuck")
+    return print_table(columns, [[row[each] for each in columns] for row in rows], "producers", total)
+
+
+@producers.command
+def reset(
+    producer: str,
+    /,
+    *,
+    of: Annotated[str | None, Parameter(help="Only this user's mark. By default all of that id.")] = None,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """Reset a mark, so that the producer's next message is taken whatever its sequence."""
+    Client(server).call("DELETE", f"/producers/{part(producer)}", params={"user": of})
+    note(f"Reset {printable(producer)}.")
