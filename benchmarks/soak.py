@@ -57,7 +57,8 @@ CONFIG = {
     ],
     "twins": {"history": {"retention": "2m"}, "feed": {"retention": "2m"}},
     "access": {
-        "users": [{"name": "soak", "passwordHash": hash_password(b"pw"), "roles": ["client", "reader"]}]
+        "users": [{"name": "soak", "passwordHash": hash_password(b"pw"), "roles": ["client", "reader"]}],
+        "outbound": {"allow": ["loopback"]},
     },
     "logging": {"level": "warning"},
 }

@@ -24,7 +24,10 @@ def server(start_module_server):
     roles = {"a": "tenant", "b": "tenant", "admin": "admin", "ann": "pumps", "bob": "pumps"}
     users = [{"name": name, "password": "pw", "roles": [role]} for name, role in roles.items()]
     return start_module_server(
-        {"broker": {"namespaces": ["a", "b"]}, "access": {"users": users, "roles": ROLES}}
+        {
+            "broker": {"namespaces": ["a", "b"]},
+            "access": {"users": users, "roles": ROLES, "outbound": {"allow": ["loopback"]}},
+        }
     )
 
 

@@ -13,8 +13,15 @@ from tests.support.users import amqp_as, command_as, http_as, mqtt_as, stamp, us
 
 FOUNDER = {
     "name": "founder",
-    "permissions": [{"allow": ["write", "configure"], "namespaces": ["f-*"], "entityTypes": ["*"], "management": ["namespaces"]}],
-}  # fmt: skip
+    "permissions": [
+        {
+            "allow": ["write", "configure"],
+            "namespaces": ["f-*"],
+            "entityTypes": ["*"],
+            "management": ["namespaces"],
+        }
+    ],
+}
 ROUTE = {
     "id": "r",
     "subscribe": ["to/+/+"],
@@ -68,7 +75,7 @@ def test_a_writer_makes_no_namespace(server, path, body):
 
 def test_one_with_the_right_does_and_anyone_fills_a_listed_one(server):
     assert ngsi(server, "founder", "f-1", "POST", "/entities", PUMP).status_code == 201
-    assert http_as(server, "founder", "POST", "/namespaces", {"name": "other"}).status_code == 403
+    assert http_as(server, "founder", "PUT", "/namespaces/other").status_code == 403
     assert ngsi(server, "app", "listed", "POST", "/entities", PUMP).status_code == 201
     assert http_as(server, "admin", "DELETE", "/namespaces/listed").status_code == 409
 
@@ -88,7 +95,7 @@ def test_a_deleted_namespace_leaves_nothing_for_the_next_of_its_name(server):
     def look(path, **params):
         return http_as(server, "admin", "GET", path, namespace="gone", **params).json()["items"]
 
-    http_as(server, "admin", "POST", "/namespaces", {"name": "gone"}).raise_for_status()
+    http_as(server, "admin", "PUT", "/namespaces/gone").raise_for_status()
     queries = [{"type": "Query", "entities": [{"type": "Pump"}]}]
     for path, body in {
         "/entities": PUMP,
@@ -118,7 +125,7 @@ def test_a_deleted_namespace_leaves_nothing_for_the_next_of_its_name(server):
     server.crash_and_restart()
     assert "gone" not in names(server)
 
-    http_as(server, "admin", "POST", "/namespaces", {"name": "gone"}).raise_for_status()
+    http_as(server, "admin", "PUT", "/namespaces/gone").raise_for_status()
     assert [row["name"] for row in look("/queues") if row["name"] not in STREAMS] == []
     assert look("/sessions") == look("/producers") == look("/twins/subscriptions") == []
     assert look("/twins/registrations") == look("/twins/entities") == []
@@ -128,7 +135,7 @@ def test_a_deleted_namespace_leaves_nothing_for_the_next_of_its_name(server):
     with amqp_as(server, "app", virtual_host="gone") as channel:
         channel.basic_qos(prefetch_count=10)
         [(_, _, first)] = receive(channel, STREAMS[0], stream_offset="first")
-    assert (json.loads(first)["id"], json.loads(first)["operation"]) == ("urn:routed", "create")
+    assert json.loads(first)["data"]["flow"]["value"] == 2
 
 
 def test_their_number_is_bounded(server):
@@ -136,6 +143,6 @@ def test_their_number_is_bounded(server):
     assert (answers[0].status_code, answers[-1].status_code) == (201, 403)
     assert "namespacesMax" in answers[-1].text
     wait_until(lambda: len(names(server)) >= 12)
-    assert http_as(server, "admin", "POST", "/namespaces", {"name": "more"}).status_code == 507
+    assert http_as(server, "admin", "PUT", "/namespaces/more").status_code == 507
     assert http_as(server, "admin", "DELETE", "/namespaces/n0").status_code == 204
     assert ngsi(server, "admin", "more", "POST", "/entities", PUMP).status_code == 201

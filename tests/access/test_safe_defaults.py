@@ -70,7 +70,13 @@ def test_loopback_is_called_only_when_allowed_but_for_our_own_mqtt_listener(serv
             http_as(
                 server, "reader", "POST", "/ngsi-ld/v1/subscriptions", subscription(uri)
             ).raise_for_status()
-        http_as(server, "app", "POST", "/ngsi-ld/v1/entities", {"id": "urn:p", "type": "Pump"})
+        http_as(
+            server,
+            "app",
+            "POST",
+            "/ngsi-ld/v1/entities",
+            {"id": "urn:p", "type": "Pump", "flow": {"type": "Property", "value": 1}},
+        )
         assert b"urn:p" in listener.next().payload
         wait_until(lambda: "loopback must be listed" in health() or not endpoint.requests.empty())
         assert endpoint.requests.empty()
@@ -151,8 +157,12 @@ def test_a_stuck_producer_is_reported_and_can_be_reset(server):
     assert [outcome(10**15), outcome(1), outcome(2)] == ["unrouted", "duplicate", "duplicate"]
     [row] = json.loads(command_as(server, "admin", "producers", "--stuck", "--json").stdout)
     assert row | {"lastAccepted": ""} == {
-        **{"id": "line/1", "user": "app", "sequence": 10**15},
-        **{"lastAccepted": "", "duplicates": 2, "stuck": True},
+        "id": "line/1",
+        "user": "app",
+        "sequence": 10**15,
+        "lastAccepted": "",
+        "duplicates": 2,
+        "stuck": True,
     }
     assert "headrace_producers_stuck 1" in http_as(server, "admin", "GET", "/metrics").text
     assert "producer 'line/1' of user 'app' sends only duplicates" in server.log()

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import time
+from urllib.parse import unquote
 
 import pika
 import pytest
@@ -9,6 +11,7 @@ import pytest
 from headrace.wires.mqtt.codes import NOT_AUTHORIZED
 from headrace.wires.mqtt.packets import Publish
 from tests.support.amqp import drain
+from tests.support.endpoint import Endpoint
 from tests.support.server import wait_until
 from tests.support.stomp import StompRefusal
 from tests.support.users import DEVICE_ROLE, amqp_as, http_as, mqtt_as, stamp, stomp_as, users
@@ -27,18 +30,46 @@ OWNER = {
     ],
 }
 GATEWAYS = [
-    {"name": "named", "permissions": [{"allow": ["write"], "topics": ["ecv1/{user}/#", "flat/{user}/#"], "devices": ["valve-*"]}]},
-    {"name": "wide", "permissions": [{"allow": ["write"], "topics": ["ecv1/#"]}, {"deny": ["write"], "topics": ["ecv1/pump-8/#"]}]},
+    {
+        "name": "named",
+        "permissions": [
+            {"allow": ["write"], "topics": ["ecv1/{user}/#", "flat/{user}/#"], "devices": ["valve-*"]}
+        ],
+    },
+    {
+        "name": "wide",
+        "permissions": [
+            {"allow": ["write"], "topics": ["ecv1/#"]},
+            {"deny": ["write"], "topics": ["ecv1/pump-8/#"]},
+        ],
+    },
     {"name": "kepware", "permissions": [{"allow": ["write"], "topics": ["flat/kepware/#"]}]},
-]  # fmt: skip
+]
 BY_BODY = {"id": "urn:ngsi-ld:Device:{body.device}"}
 ROUTES = [
     {"id": "uns", "subscribe": ["ecv1/+/+/+/data/#"], "pipeline": [{"dedupe": {}}], "target": "twin"},
     {"id": "flat", "subscribe": ["flat/#"], "target": "twin", "twin": BY_BODY},
-    {"id": "list", "subscribe": ["list/+"], "pipeline": [{"split": {"path": "body.all"}}], "target": "twin", "twin": BY_BODY},
-    {"id": "mean", "subscribe": ["mean/+"], "pipeline": [{"aggregate": {"window": "1000d", "fn": ["avg"]}}], "target": "twin"},
-    {"id": "sparkplug", "subscribe": ["spBv1.0/#"], "pipeline": [{"sparkplug": {}}], "target": "twin", "twin": {"id": "urn:ngsi-ld:Device:{tags.device}"}},
-]  # fmt: skip
+    {
+        "id": "list",
+        "subscribe": ["list/+"],
+        "pipeline": [{"split": {"path": "body.all"}}],
+        "target": "twin",
+        "twin": BY_BODY,
+    },
+    {
+        "id": "mean",
+        "subscribe": ["mean/+"],
+        "pipeline": [{"aggregate": {"window": "1000d", "fn": ["avg"]}}],
+        "target": "twin",
+    },
+    {
+        "id": "sparkplug",
+        "subscribe": ["spBv1.0/#"],
+        "pipeline": [{"sparkplug": {}}],
+        "target": "twin",
+        "twin": {"id": "urn:ngsi-ld:Device:{tags.device}"},
+    },
+]
 MINE, THEIRS = "ecv1/pump-7/c/i/data/flow", "ecv1/pump-8/c/i/data/flow"
 THEIR_KEY, THEIR_QUEUE = THEIRS.replace("/", "."), "pump-8.jobs"
 ENTITY = "urn:ngsi-ld:T:theirs"
@@ -61,7 +92,10 @@ def server(start_module_server):
 
 
 def update(value, signal="flow", **identity):
-    envelope = {"header": {"uuid": f"u{next(numbers)}"}, "body": {"signal": {"id": signal}, "samples": [{"value": value}]}}  # fmt: skip
+    envelope = {
+        "header": {"uuid": f"u{next(numbers)}"},
+        "body": {"signal": {"id": signal}, "samples": [{"value": value}]},
+    }
     return json.dumps(envelope | ({"identity": identity} if identity else {})).encode()
 
 
@@ -82,7 +116,7 @@ def refusals(server, route):
     return sum("may not speak for" in each["headers"]["x-reason"] for each in letters.json()["items"])
 
 
-def publish(server, user, topic, payload, **properties):
+def publish(server, user, topic, payload, /, **properties):
     with mqtt_as(server, user) as client:
         assert client.publish(topic, payload, **properties) == 0
 
@@ -138,9 +172,10 @@ def test_an_identity_cannot_name_the_other_device(server, carrier):
 
 
 def birth():
-    from headrace.routes.sparkplug.payload import rebirth_request
-
-    return rebirth_request(1_700_000_000_000)  # a payload with one metric
+    psp = pytest.importorskip("pysparkplug", reason="pip install --no-deps pysparkplug")
+    now_ms = int(time.time() * 1000)
+    metric = psp.Metric(now_ms, "flow", psp.DataType.DOUBLE, value=-1)
+    return psp.DBirth(now_ms, 1, (metric,)).encode(include_dtypes=True)
 
 
 FORGERIES = {
@@ -263,11 +298,14 @@ OVER_AMQP = {
     "reply_to their topic": sent("amq.topic", MY_KEY, reply_to=f"amq.topic.reply.{THEIR_KEY}"),
     "user_id": sent("amq.topic", MY_KEY, user_id="pump-8"),
     "user-id as a header": sent("amq.topic", MY_KEY, headers={"user-id": "pump-8"}),
+    "a made-up death, for a redrive": sent("", "pump-7.jobs", headers={"x-death": [{"queue": THEIR_QUEUE}]}),
     "dead letters to their exchange": dead_letters_to("pump-8.x"),
     "dead letters to their queue": dead_letters_to("", THEIR_QUEUE),
     "dead letters to their topic": dead_letters_to("amq.topic", THEIR_KEY),
     "dead letters to any topic": dead_letters_to("amq.topic"),
-    "an alternate exchange": lambda c: c.exchange_declare("pump-7.y", arguments={"alternate-exchange": "pump-8.x"}),
+    "an alternate exchange": lambda c: c.exchange_declare(
+        "pump-7.y", arguments={"alternate-exchange": "pump-8.x"}
+    ),
     "binding into their exchange": lambda c: c.exchange_bind("pump-8.x", "pump-7.x"),
     "binding into the topics": lambda c: c.exchange_bind("amq.topic", "pump-7.x"),
     "binding their queue": lambda c: c.queue_bind(THEIR_QUEUE, "pump-7.x"),
@@ -280,7 +318,7 @@ OVER_AMQP = {
     "purge": lambda c: c.queue_purge(THEIR_QUEUE),
     "deleting their queue": lambda c: c.queue_delete(THEIR_QUEUE),
     "deleting their exchange": lambda c: c.exchange_delete("pump-8.x"),
-}  # fmt: skip
+}
 
 
 @pytest.fixture
@@ -349,8 +387,8 @@ def test_over_stomp(server, their_queue_stays, destination, headers):
     ("method", "path", "body"),
     [
         ("POST", f"/publish/{THEIRS}", 1),
-        ("POST", "/messages", {"queue": THEIR_QUEUE, "payload": 1}),
-        ("POST", "/messages", {"queue": "pump-7.jobs", "payload": 1, "headers": {"user-id": "pump-8"}}),
+        ("POST", "/messages", {"queue": THEIR_QUEUE, "payload": "1"}),
+        ("POST", "/messages", {"queue": "pump-7.jobs", "payload": "1", "headers": {"user-id": "pump-8"}}),
         ("POST", "/taps", {"topic": THEIRS}),
         ("GET", f"/queues/{THEIR_QUEUE}/messages", None),
         ("POST", f"/queues/{THEIR_QUEUE}/purge", None),
@@ -365,14 +403,6 @@ def test_over_stomp(server, their_queue_stays, destination, headers):
 )
 def test_over_the_management_api(server, their_queue_stays, method, path, body):
     assert http_as(server, "pump-7", method, path, body).status_code == 403
-
-
-def test_a_made_up_death_does_not_send_a_letter_to_their_queue(server, their_queue_stays):
-    with amqp_as(server, "pump-7") as channel:
-        channel.queue_declare("pump-7.dead", durable=True)
-        sent("", "pump-7.dead", headers={"x-death": [{"queue": THEIR_QUEUE, "reason": "expired"}]})(channel)
-    for user in ("pump-7", "admin"):
-        assert http_as(server, user, "POST", "/queues/pump-7.dead/redrive").json()["sent"] == 0
 
 
 def test_a_session_is_neither_taken_over_nor_ended(server):
@@ -494,6 +524,28 @@ def test_their_twin_history_subscription_registration_and_snapshot_stay(
             http_as(server, "pump-7", "DELETE", answer.headers["Location"])
 
 
+def test_a_source_of_ones_own_type_adds_nothing_to_their_twin(server, their_twin):
+    def answer(request):
+        forged = DISGUISED | {"type": ["T-pump-7", "T-pump-8"], "forged": FLOW}
+        return 200, forged if ENTITY in unquote(request.path) else [forged]
+
+    with Endpoint(answer) as source:
+        made = ngsi(
+            server,
+            "pump-7",
+            "POST",
+            "/csourceRegistrations",
+            source_of({"type": "T-pump-7"}) | {"endpoint": source.url},
+        )
+        answers = [
+            ngsi(server, "admin", "GET", path)
+            for path in (f"/entities/{ENTITY}", "/entities?attrs=flow,forged")
+        ]
+        http_as(server, "pump-7", "DELETE", made.headers["Location"]).raise_for_status()
+        assert source.next().path.endswith("/entities")
+    assert [(ENTITY in each.text, "forged" in each.text) for each in answers] == [(True, False)] * 2
+
+
 def test_nothing_of_their_twin_can_be_read(server, their_twin):
     query = {"type": "Snapshot", "id": "urn:mine", "snapshotQueries": [{"type": "Query", "attrs": ["flow"]}]}
     ngsi(server, "pump-7", "POST", "/snapshots", query, local="true").raise_for_status()
@@ -507,9 +559,12 @@ def test_nothing_of_their_twin_can_be_read(server, their_twin):
         ngsi(server, "pump-7", "GET", "/subscriptions"),
         ngsi(server, "pump-7", "GET", "/types"),
         ngsi(server, "pump-7", "GET", "/csourceRegistrations/urn:r"),
-        *(ngsi(server, "pump-7", "GET", f"/entities/{ENTITY}", None, {"NGSILD-Snapshot": each}) for each in ("urn:n", "urn:mine")),
+        *(
+            ngsi(server, "pump-7", "GET", f"/entities/{ENTITY}", None, {"NGSILD-Snapshot": each})
+            for each in ("urn:n", "urn:mine")
+        ),
         http_as(server, "pump-7", "GET", "/twins/history", entity=ENTITY),
-    ]  # fmt: skip
+    ]
     assert [each.text for each in answers if "T-pump-8" in each.text or '"value":8' in each.text] == []
     assert (
         ngsi(server, "pump-7", "POST", "/subscriptions", subscription_to({"type": "T-pump-8"})).status_code

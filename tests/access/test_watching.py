@@ -11,6 +11,7 @@ LOOKING = {"allow": ["read"], "management": ["traces", "topics"]}
 CONFIG = {
     "routes": [route("relay"), route("live", target="twin", twin={"type": "Pump", "id": "urn:x:private"})],
     "access": {
+        "outbound": {"allow": ["loopback"]},
         "users": [
             {"name": "admin", "password": "pw", "roles": ["admin"]},
             {"name": "looker", "password": "pw", "roles": ["inputs"]},

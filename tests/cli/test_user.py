@@ -16,8 +16,13 @@ def test_users_are_managed_before_the_server_starts_and_while_it_runs(tmp_path):
     server = ServerProcess(tmp_path)
     stopped = ["--data", server.data, "-c", server.config_path]
     key = user("add", "root", "--role", "admin", *stopped).stdout.strip()
-    assert user("add", "René/1", "--password", *stopped, typed="mot de passe é\r\n").returncode == 0
-    assert "there already is a user" in user("add", "root", *stopped).stderr
+    assert (
+        user(
+            "add", "René/1", "--role", "client", "--password", *stopped, typed="mot de passe é\r\n"
+        ).returncode
+        == 0
+    )
+    assert "there already is a user" in user("add", "root", "--role", "admin", *stopped).stderr
     assert key.encode() not in (server.data / "headrace.db").read_bytes()
 
     with server, PlainMqtt(server.mqtt_port, "René/1", "mot de passe é") as device:

@@ -49,10 +49,14 @@ class Rights:
             self.require_any("topic", address)
         if properties is None:
             return
-        claimed = (properties.headers or {}).get("user-id")
+        headers = properties.headers or {}
+        deaths = headers.get("x-death")
+        if isinstance(deaths, list) and deaths and isinstance(deaths[0], dict) and "queue" in deaths[0]:
+            self.require_any("queue", str(deaths[0]["queue"]))  # a redrive would send it there
+        claimed = headers.get("user-id")
         if claimed is not None and claimed != self.principal.name:
             raise AccessRefused(f"user '{self.principal.name}' may not give another name as its user-id")
-        for topic in copy_topics(properties.headers or {}):
+        for topic in copy_topics(headers):
             self._require_route(exchange, topic)
         if properties.reply_queue is not None:
             self.require_any("queue", properties.reply_queue)

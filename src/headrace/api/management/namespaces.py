@@ -31,10 +31,6 @@ class NamespaceRow(View):
     default: bool
 
 
-class NewNamespace(Input):
-    name: Annotated[str, Meta(min_length=1, max_length=NAME_LENGTH_MAX)]
-
-
 def add_namespaces(
     api: Api,
     broker: Broker,
@@ -58,13 +54,13 @@ def add_namespaces(
         allowed = filter(call.principal.may_enter, names())
         return page((NamespaceRow(name, name == call.request.namespace) for name in allowed), query, "name")
 
-    @api.route("POST", "/namespaces", needs=None, per_namespace=False, status=201)
-    async def add_namespace(call: Call, body: NewNamespace) -> NamespaceRow:
+    @api.route("PUT", "/namespaces/{name}", needs=None, per_namespace=False, status=201)
+    async def add_namespace(call: Call, name: str) -> NamespaceRow:
         """Make a namespace. It takes the management permission to configure `namespaces` under that name."""
-        name, limit = body.name, broker.runtime.config.namespaces_max
+        limit = broker.runtime.config.namespaces_max
         _require_right(call, name, "namespace.add")
-        if not name.isprintable() or name == "*":
-            raise HttpError(400, "name: a namespace's name is printable text, and not *")
+        if len(name) > NAME_LENGTH_MAX or not name.isprintable() or name == "*":
+            raise HttpError(400, f"a namespace's name is up to {NAME_LENGTH_MAX} printable characters, and not *")
         if name in names():
             raise HttpError(409, f"there already is a namespace {shown(name)}")
         if len(names()) >= limit:

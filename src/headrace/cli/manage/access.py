@@ -53,7 +53,7 @@ def list_namespaces(*, server: Server = DEFAULT_SERVER) -> None:
 @namespaces.command
 def add(name: str, /, *, server: Server = DEFAULT_SERVER) -> None:
     """Make a namespace."""
-    Client(server).post("/namespaces", {"name": name})
+    Client(server).call("PUT", f"/namespaces/{part(name)}")
     note(f"Added {printable(name)}.")
 
 

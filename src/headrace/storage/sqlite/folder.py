@@ -1,7 +1,9 @@
 """The data folder: its lock against a second server, and the format stamp of its database."""
 
+import contextlib
 import fcntl
 import os
+import stat
 from pathlib import Path
 
 import apsw
@@ -23,6 +25,7 @@ class DataFolder:
         self.wal_path = path / f"{DATABASE_NAME}-wal"
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._keep_private()
             self._lock = os.open(path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
             raise StoreError(
@@ -40,6 +43,14 @@ class DataFolder:
         os.ftruncate(self._lock, 0)
         os.write(self._lock, f"{os.getpid()}\n".encode())
 
+    def _keep_private(self) -> None:
+        """systemd and Docker make the folder beforehand, for all to read. It may also be another user's."""
+        for path in (self.path, *self.path.glob(f"{DATABASE_NAME}*")):
+            with contextlib.suppress(PermissionError, FileNotFoundError):
+                mode = stat.S_IMODE(path.stat().st_mode)
+                if mode & 0o077 and not mode & stat.S_ISVTX:  # not a shared folder such as /tmp
+                    path.chmod(mode & ~0o077)
+
     def release(self) -> None:
         os.close(self._lock)
 
@@ -47,6 +58,7 @@ class DataFolder:
         db = None
         try:
             db = apsw.Connection(str(self.database_path))
+            self._keep_private()  # SQLite gives its other files the mode of the database
             db.set_busy_timeout(5000)
             check_format(db, self.database_path)
             self._prepare(db)

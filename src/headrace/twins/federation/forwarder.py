@@ -69,6 +69,10 @@ class Forwarder:
             return []
         return [s for s in self._sources(call, demand) if not s.operations.isdisjoint(operations)]
 
+    async def may_answer_for(self, call: Call, source: Source, entity_id: str) -> bool:
+        types = {name for offer in source.offers_of(entity_id) for name in offer.types or ["*"]}
+        return not types or not await self.registry.is_held_as_other_type(call, entity_id, types)
+
     def writers(self, call: Call, demand: Demand, operation: str) -> list[Source]:
         """Those that do not support `operation` are included, since they may still claim the data."""
         if self._identity.is_loop(call.tenant, call.headers):

@@ -47,9 +47,11 @@ class HistoryReads:
         self._instances = 0
 
     async def retrieve(self, source: Source, entity_id: str, wanted: frozenset[str]) -> Fetched:
+        if not await self._forwarder.may_answer_for(self._call, source, entity_id):
+            return Fetched()
         params = partial(attrs_params, source.share(wanted) or source.attrs)
         ask = partial(self._ask, source, f"/temporal/entities/{segment(entity_id)}", params)
-        return self._usable(source, [Selector(ids=[entity_id])], await self._followed(ask))
+        return await self._usable(source, [Selector(ids=[entity_id])], await self._followed(ask))
 
     async def members(self, source: Source, query: EntityQuery) -> Fetched:
         """For an entity map, which a retrieval may ask for too."""
@@ -69,12 +71,12 @@ class HistoryReads:
         fetched, is_all = await self._matches(source, asked, self._window, one_page=shown is not None)
         if not is_all:  # a source has its own order, so the first by id can only be told from all of them
             fetched, _ = await self._matches(source, asked, replace(self._window, last_n=1), one_page=False)
-            usable = self._usable(source, query.selectors, fetched).entities
+            usable = (await self._usable(source, query.selectors, fetched)).entities
             ids = sorted(usable, reverse=descending)[:shown]
             for start in range(0, len(ids), IDS_MAX):
                 chunk = among(asked, ids[start : start + IDS_MAX])
                 fetched.add((await self._matches(source, chunk, self._window, one_page=False))[0])
-        return self._usable(source, query.selectors, fetched)
+        return await self._usable(source, query.selectors, fetched)
 
     async def _matches(
         self, source: Source, query: EntityQuery, window: TemporalQuery, one_page: bool
@@ -157,13 +159,14 @@ class HistoryReads:
             )
         return fetched or Fetched()
 
-    def _usable(self, source: Source, selectors: list[Selector], fetched: Fetched) -> Fetched:
+    async def _usable(self, source: Source, selectors: list[Selector], fetched: Fetched) -> Fetched:
         """Only what was asked for, was registered, and may be read."""
         usable = Fetched(cuts=fetched.cuts)
         for entity_id, entity in fetched.entities.items():
             types = entity.evolution.types
             outline = {"id": entity_id, "type": types, "attrs": {name: [] for name, _ in entity.points}}
             is_wanted = not selectors or any(selector.matches(outline) for selector in selectors)
+            is_wanted = is_wanted and await self._forwarder.may_answer_for(self._call, source, entity_id)
             if is_wanted and self._call.may("read", types) and (kept := source.restricted(outline)):
                 points = {k: v for k, v in entity.points.items() if k[0] in kept["attrs"] or k[0] == SCOPE}
                 usable.entities[entity_id] = RemoteEntity(entity.evolution, points)

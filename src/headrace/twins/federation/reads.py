@@ -155,7 +155,7 @@ class Reads:
                 seen.update(entity["id"] for entity in page)
                 for entity in page:
                     await turns.give_way()
-                    if is_wanted(entity) and (usable := self._usable(call, source, entity)):
+                    if is_wanted(entity) and (usable := await self._usable(call, source, entity)):
                         found.entities[entity["id"]] = usable
                 if len(page) != size or len(seen) == known:  # the end, or a source that does not page
                     break
@@ -189,6 +189,8 @@ class Reads:
     async def _retrieve_from(
         self, call: Call, source: Source, entity_id: str, wanted: frozenset[str]
     ) -> Entity | None:
+        if not await self._forwarder.may_answer_for(call, source, entity_id):
+            return None
         if "retrieveEntity" not in source.operations:
             query = EntityQuery([Selector(ids=[entity_id])], wanted)
             return (await self._ask(call, source, query, 2)).entities.get(entity_id)
@@ -198,9 +200,11 @@ class Reads:
             return attrs_params(names, context) | _SYS_ATTRS
 
         entity = await self._forwarder.read(call, source, f"/entities/{segment(entity_id)}", params, _entity)
-        return self._usable(call, source, entity) if entity and entity["id"] == entity_id else None
+        return await self._usable(call, source, entity) if entity and entity["id"] == entity_id else None
 
-    def _usable(self, call: Call, source: Source, entity: Entity) -> Entity | None:
+    async def _usable(self, call: Call, source: Source, entity: Entity) -> Entity | None:
+        if not await self._forwarder.may_answer_for(call, source, entity["id"]):
+            return None
         registered = source.restricted(entity) if call.may("read", entity["type"]) else None
         return None if registered is None else expiry.alive(registered, self._entities.now())
 

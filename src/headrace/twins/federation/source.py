@@ -50,7 +50,7 @@ class Source:
         if all(offer.types for offer in offers) and (types is None or types.is_plain):
             offered = {name for offer in offers for name in offer.types}
             types = any_of(sorted(offered & types.names if types and types.names else offered))
-        ids = [entity_id for entity_id in selector.ids if self._offers_of(entity_id)]
+        ids = [entity_id for entity_id in selector.ids if self.offers_of(entity_id)]
         if not ids and len(offers) <= IDS_MAX and all(offer.id for offer in offers):
             return Selector(types, [offer.id for offer in offers if offer.id])
         patterns = {offer.id_pattern for offer in offers}
@@ -76,7 +76,7 @@ class Source:
                     yield narrowed
 
     def offers_for(self, entity: Entity) -> list[Offer]:
-        return [offer for offer in self._offers_of(entity["id"]) if offer.has_entity(entity)]
+        return [offer for offer in self.offers_of(entity["id"]) if offer.has_entity(entity)]
 
     def restricted(self, entity: Entity) -> Entity | None:
         """The part of an entity from this source that was registered."""
@@ -88,7 +88,7 @@ class Source:
             {**entity, "attrs": {k: v for k, v in entity["attrs"].items() if k in names}} if names else entity
         )
 
-    def _offers_of(self, entity_id: str) -> list[Offer]:
+    def offers_of(self, entity_id: str) -> list[Offer]:
         by_id = self._by_id
         return by_id.get(entity_id, []) + [offer for offer in by_id.get(None, ()) if offer.has_id(entity_id)]
 

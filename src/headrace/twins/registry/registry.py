@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Final
 
+from headrace.access.principal import OPEN
 from headrace.core.clock import Clock, Timer
 from headrace.twins.calls import Call
 from headrace.twins.documents import Document, Documents
@@ -70,6 +71,13 @@ class Registry:
         index = self._sources.get(namespace)
         for registration in index.candidates(demand.selectors) if index else ():
             yield from demand.offers(registration)
+
+    async def is_held_as_other_type(self, call: Call, entity_id: str, types: set[str]) -> bool:
+        """Rights go by type. So with users, a source of some types has no say in an entity here of others."""
+        if "*" in types or call.principal.ticket()[0] == OPEN:
+            return False
+        here = await self._entities.fetch(call.namespace, entity_id)
+        return here is not None and types.isdisjoint(here["type"])
 
     async def discover(self, call: Call, demand: Demand) -> list[Registration]:
         found, turns = [], Turns()

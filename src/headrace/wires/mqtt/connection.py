@@ -27,6 +27,8 @@ from headrace.wires.rights import Rights
 log = logging.getLogger(__name__)
 
 _CONNECT_BYTES_MAX: Final = 256 << 10  # what a stranger can make us hold
+# Refused logins are the audit log's, which a flood of them cannot fill.
+_UNLOGGED_CLOSES: Final = (codes.SHUTTING_DOWN, codes.BAD_LOGIN, codes.CONNECTION_RATE_EXCEEDED)
 
 
 class _Client:
@@ -116,7 +118,7 @@ class MqttConnection(FrameReader):
         writer = self._writer
         reason = codes.reason_name(code)
         self._service.closes[reason] = self._service.closes.get(reason, 0) + 1
-        if code != codes.SHUTTING_DOWN:
+        if code not in _UNLOGGED_CLOSES:
             client_id = "" if writer is None else writer.client_id
             log.info("closing the connection of %r from %s: %s", client_id, self._link.peer, cause)
         if writer is not None and writer.version == V5:

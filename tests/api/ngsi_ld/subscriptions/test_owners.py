@@ -16,7 +16,10 @@ def config(*types, **access):
     users = [{"name": name, "password": f"{name}'s secret", "roles": [role]} for name, role in USERS.items()]
     roles = [{"name": "viewer", "permissions": permissions}]
     notifications = {"retryFirst": "20ms", "retryLongest": "100ms"}
-    return {"access": {"users": users, "roles": roles, **access}, "twins": {"notifications": notifications}}
+    return {
+        "access": {"users": users, "roles": roles, "outbound": {"allow": ["loopback"]}, **access},
+        "twins": {"notifications": notifications},
+    }
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +34,7 @@ def users(server):
         clients = [stack.enter_context(Tenant(server.url)) for _ in USERS]
         for client, name in zip(clients, USERS, strict=True):
             client.auth, client.headers["NGSILD-Tenant"] = (name, f"{name}'s secret"), clients[0].name
+        clients[0].put(f"{server.url}/api/v1/namespaces/{clients[0].name}").raise_for_status()
         yield clients
 
 
