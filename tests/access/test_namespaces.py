@@ -135,7 +135,7 @@ def test_a_deleted_namespace_leaves_nothing_for_the_next_of_its_name(server):
     with amqp_as(server, "app", virtual_host="gone") as channel:
         channel.basic_qos(prefetch_count=10)
         [(_, _, first)] = receive(channel, STREAMS[0], stream_offset="first")
-    assert json.loads(first)["data"]["flow"]["value"] == 2
+    assert json.loads(first)["id"] == "urn:routed"  # the deleted namespace began with urn:p
 
 
 def test_their_number_is_bounded(server):

@@ -1,11 +1,9 @@
 """Listing, making and deleting namespaces. Each is a vhost of the broker and a tenant of the twins."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Final, Protocol
+from typing import Final, Protocol
 
-from msgspec import Meta
-
-from headrace.api.management.framework import Api, Call, Input, View, shown
+from headrace.api.management.framework import Api, Call, View, shown
 from headrace.api.management.paging import Listing, Page, page
 from headrace.broker.broker import Broker
 from headrace.core.waiting import on_disk
@@ -60,7 +58,9 @@ def add_namespaces(
         limit = broker.runtime.config.namespaces_max
         _require_right(call, name, "namespace.add")
         if len(name) > NAME_LENGTH_MAX or not name.isprintable() or name == "*":
-            raise HttpError(400, f"a namespace's name is up to {NAME_LENGTH_MAX} printable characters, and not *")
+            raise HttpError(
+                400, f"a namespace's name is up to {NAME_LENGTH_MAX} printable characters, and not *"
+            )
         if name in names():
             raise HttpError(409, f"there already is a namespace {shown(name)}")
         if len(names()) >= limit:
