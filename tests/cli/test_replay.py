@@ -46,14 +46,6 @@ def test_it_publishes_signal_updates(server, tmp_path):
     assert body["samples"] == [{"value": 1.5, "quality": "GOOD", "sourceTs": "2024-03-14T08:00:00Z"}]
 
 
-def test_the_same_file_counts_once_but_another_file_or_again_counts_anew(server, tmp_path):
-    first, other = recording(tmp_path / "a.csv", [1, 2]), recording(tmp_path / "b.csv", [3])
-    for arguments in ([first], [first], [other], [other, "--again"]):
-        finish(start_replay(server, arguments[0], "twice", *arguments[1:]))
-    wait_until(lambda: flows(server, "twice").count(3) == 2)
-    assert sorted(flows(server, "twice")) == [1, 2, 3, 3]
-
-
 def test_it_keeps_the_recorded_pace_and_a_rerun_after_a_kill_goes_on(server, tmp_path):
     path = recording(tmp_path / "slow.csv", [1, 2, 3], step_s=3600)
     paced = start_replay(server, path, "paced", "--speed", "2")

@@ -95,14 +95,16 @@ async def _simulate(parts: "Parts") -> None:
     host, port = parts.listeners.addresses["mqtt"]
     run = os.urandom(8).hex()
     instances = {TANK: "tank"} | dict.fromkeys(PUMPS, "pump")
-    updates = {name: SignalUpdates(name, _COMPONENT, kind, run + name) for name, kind in instances.items()}
+    updates = {
+        name: SignalUpdates(name, _COMPONENT, kind, f"demo-{run}-{name}") for name, kind in instances.items()
+    }
     now_s = int(time.time())
-    async with Producer(Remote(host=host, port=port), f"demo-{run}", 60, lambda _: None) as producer:
+    async with Producer(Remote(host=host, port=port), 60, lambda _: None) as producer:
         for time_s in itertools.count(now_s - _PAST_S):
             await asyncio.sleep(min(max(time_s - time.time(), 0), 1))
             moment = timestamp(time_s * 10**6)
             for device, signal, value, quality in plant.step(time_s):
-                await producer.send(*updates[device].next(signal, value, moment, quality))
+                await producer.send(updates[device].next(signal, value, moment, quality))
             if time_s == now_s:
                 await producer.flush()
                 print(_guide(*parts.listeners.addresses["http"], parts.data_folder / _ARCHIVE), flush=True)

@@ -1,4 +1,4 @@
-"""An idempotent MQTT producer: it numbers its messages, and resends those that went unconfirmed."""
+"""An MQTT producer that resends what went unconfirmed. The server drops repeats by their numbers."""
 
 import asyncio
 from collections import deque
@@ -17,10 +17,7 @@ _RETRY_MAX_S = 1.0
 class Producer:
     """Raises `MqttError` if the first connection fails, a message is refused, or patience runs out."""
 
-    def __init__(
-        self, remote: Remote, producer_id: str, patience_s: float, on_outage: Callable[[MqttError], None]
-    ) -> None:
-        self.id = producer_id
+    def __init__(self, remote: Remote, patience_s: float, on_outage: Callable[[MqttError], None]) -> None:
         self.sent = 0
         self.confirmed = 0
         self._remote = remote
@@ -37,13 +34,11 @@ class Producer:
     async def __aexit__(self, *_: object) -> None:
         await self._client.close()
 
-    async def send(self, topic: str, payload: bytes) -> None:
+    async def send(self, message: Publish) -> None:
         """Returns before the confirm, and waits only while too much is unconfirmed."""
         if not self._client.has_room or self._refusal is not None:
             await self._until(lambda: self._client.has_room)
         self.sent += 1
-        numbered = [("producer-id", self.id), ("producer-seq", str(self.sent))]
-        message = Publish(topic, payload, 1, properties={"user": numbered})
         self._unconfirmed.append(message)
         self._client.send(message, self._answered)
 

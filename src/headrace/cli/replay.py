@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
+from headrace.cli.exits import refuse
 from headrace.cli.recordings.options import ReadOptions
 
 
@@ -18,12 +19,14 @@ def replay(
     mqtt: Annotated[str, Parameter(env_var="HEADRACE_MQTT")] = "127.0.0.1:1883",
     patience: Annotated[float, Parameter(validator=validators.Number(gte=0))] = 60,
     again: Annotated[bool, Parameter(negative="")] = False,
+    replace: Annotated[bool, Parameter(negative="")] = False,
+    url: Annotated[str | None, Parameter(env_var="HEADRACE_URL")] = None,
     dry_run: Annotated[bool, Parameter(negative="")] = False,
     reading: Annotated[ReadOptions | None, Parameter(name="*", negative="", group="Reading the file")] = None,
 ) -> None:
     """Publish a CSV or JSON Lines recording as signal updates.
 
-    Each reading counts once, even if the same file is replayed for the same device after a crash.
+    Each reading counts once, even if the file is replayed after a crash or after it has grown.
 
     Parameters
     ----------
@@ -40,14 +43,21 @@ def replay(
     patience
         Seconds to keep trying after the connection is lost.
     again
-        Count the readings anew, although this file was replayed for this device before.
+        Add all the readings, beside any that the server has for the same times.
+    replace
+        Put the readings in the place of those that the twin has for the same times.
+    url
+        The server's HTTP address, where it is not the one that the server names.
     dry_run
         Show how the file is read, and publish nothing.
     """
-    from headrace.cli.playback import Playback
+    from headrace.cli.playback import Destination, Playback
 
+    if again and replace:
+        refuse("--again adds readings and --replace replaces them; pass only one")
     playback = Playback(file, reading or ReadOptions())
     if dry_run:
         playback.preview()
     else:
-        playback.publish(mqtt, device, instance, speed=speed, patience_s=patience, again=again)
+        destination = Destination(mqtt, url, device, instance, patience)
+        playback.publish(destination, "again" if again else "replace" if replace else "add", speed)

@@ -10,7 +10,7 @@ from headrace.wires.mqtt.service import MqttService
 
 @asynccontextmanager
 async def running(parts: Parts) -> AsyncIterator[None]:
-    service = parts.mqtt = MqttService(parts.config.mqtt, parts.broker, parts.logins)
+    service = parts.mqtt = MqttService(parts.config.mqtt, parts.broker, parts.logins, _http_url(parts))
     parts.listeners.add("mqtt", lambda link: MqttConnection(link, service))
     for path in ("/mqtt", "/ws"):
         parts.http.websocket(path, ("mqtt", "mqttv3.1"), lambda link, _: MqttConnection(link, service))
@@ -19,3 +19,8 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         yield
     finally:
         service.stop()
+
+
+def _http_url(parts: Parts) -> str:
+    address = parts.listeners.addresses.get("http")
+    return "" if address is None else f"{'https' if parts.config.http.tls else 'http'}://*:{address[1]}"

@@ -28,7 +28,10 @@ def load(tmp_path: Path):
 
 
 def readings(recording: Recording) -> list[tuple[str, dict]]:
-    return [(timestamp(row.time_us), dict(row.readings)) for row in recording.rows()]
+    return [
+        (timestamp(row.time_us), {signal: value for signal, value, _ in row.samples})
+        for row in recording.rows()
+    ]
 
 
 def table(*rows: str) -> str:
@@ -109,6 +112,17 @@ REFUSED = {
     "half of a surrogate pair": table('{"ts":"T1","x":"\\ud800"}'),
     "nests deeper": '{"a":' * 50_000 + "1" + "}" * 50_000,
     "line 1: it nests deeper than 32": table('{"ts":"T1","x":' + "[" * 32 + "]" * 32 + "}"),
+    "line 3: it is not UTF-8 text.*--encoding": table("time,Débit", "T1,1", "T2,caf").encode() + b"\xe9\n",
+    "line 2: it is not UTF-8 text": table("time,x", "T1,caf").encode("utf-8-sig") + b"\xe9\n",
+    "line 3: it is not UTF-16 text": PLAIN.encode("utf-16")[:-1],
+    "line 2: it is not .* text": table("time,x", "T1,").encode() + b"\x81\n",
+    "line 2: .* in 'Date' and 'Time'": "Date,Time,x\n2024-03-14,1100,1\n2024-03-14,1200,2",
+    "line 2: .* in 'Datum' and 'Klok'": "Datum,Klok,x\n2024-03-14,11:00 n.m.,1\n2024-03-14,11:05 n.m.,2",
+    "line 3: it has no time in 'Time'": "Date,Time,x\n2024-03-14,11:00,1\n2024-03-14,,2\n2024-03-14,12:00,2",
+    "names no zone for certain.*--timezone": table("Time (CST),x", "T1,1"),
+    "'quality' holds no qualities.*--quality-column": table("time,tag,value,quality", "T1,a,1,1", "T2,a,1,0"),
+    "'k' could name each row's signal": "time,k,x\n"
+    + "".join(f"{1710403200 + n},{'ab'[n % 2]},1\n" for n in range(20)),
     "it is empty": "\n",
     "no rows of data": "time,x\n",
     "a workbook": b"PK\x03\x04",
@@ -163,8 +177,91 @@ def test_the_repeated_hour_of_autumn_follows_the_order_of_the_file(load):
 
 def test_a_historian_export_has_one_reading_to_a_row(load):
     recording = load(table("TagName,Timestamp,Value,Quality", "flow,T1,1.5,Good", "state,T1,idle,Bad"))
-    rows = [(row.quality, row.readings) for row in recording.rows()]
-    assert rows == [("GOOD", [("flow", 1.5)]), ("BAD", [("state", "idle")])]
+    assert [row.samples for row in recording.rows()] == [[("flow", 1.5, "GOOD")], [("state", "idle", "BAD")]]
+
+
+def long_file(header, row, pairs):
+    return "\n".join(
+        [header, *(row.format(t=f"2024-03-14T08:{n // 60:02}:{n % 60:02}Z", n=n, k=k) for n, k in pairs)]
+    )
+
+
+BY_TIME = [(n, k) for n in range(6) for k in "ab"]
+BY_NAME = [(n, k) for k in "ab" for n in range(300)]
+ON_CHANGE = [(2 * n + (k == "b"), k) for n, k in BY_TIME]
+INFLUX = (
+    "#group,false,false,true,false,false,true,true\n,result,table,_start,_time,_value,_field,_measurement"
+)
+SHAPES = {
+    "by time": (long_file("wann,was,zahl", "{t},{k},{n}", BY_TIME), "a b"),
+    "by name": (long_file("was,zahl,wann", "{k},{n},{t}", BY_NAME), "a b"),
+    "newest first": (long_file("was,zahl,wann", "{k},{n},{t}", BY_NAME[::-1]), "a b"),
+    "unaligned": (long_file("was,zahl,wann", "{k},{n},{t}", ON_CHANGE[::2] + ON_CHANGE[1::2]), "a b"),
+    "on change": (long_file("entity_id,state,last_changed", "s.{k},{n},{t}", ON_CHANGE), "s.a s.b"),
+    "one entity": (long_file("entity_id,state,last_changed", "s.{k},{n},{t}", [(1, "a")]), "s.a"),
+    "units": (long_file("time,what,x,unit", "{t},{k},{n},V", BY_TIME), "a b"),
+    "numbered": (long_file("time,probe_id,x", "{t},{k},{n}", [(n, ord(k)) for n, k in BY_TIME]), "97 98"),
+    "two values": (long_file("time,room,x,y", "{t},{k},{n},1", BY_TIME), "a.x a.y b.x b.y"),
+    "two names": (long_file("time,site,tag,value", "{t},{k},f,{n}", BY_TIME), "a.f b.f"),
+    "json": (long_file("", '{{"ts":"{t}","what":"{k}","x":{n}}}', BY_TIME), "a b"),
+    "influx": (
+        long_file(INFLUX + ",room", ",,0,2024-01-01T00:00:00Z,{t},{n},{k[0]},air,{k[1]}",
+                  [(n, (field, room)) for field in "th" for n, room in BY_NAME]),
+        "h.a h.b t.a t.b",
+    ),
+    "a state": (long_file("time,x,mode", "{t},{n},{k}", ON_CHANGE), "mode x"),
+    "a state, and a repeated time": (
+        long_file("time,x,mode", "{t},{n},{k}", [(n - (n > 29), "ab"[n // 30]) for n in range(60)]), "mode x"
+    ),
+    "faster than its clock": (
+        long_file("time,x,mode", "{t},{n},{k}", [(n // 10, "ab"[n // 3 % 2]) for n in range(200)]), "mode x"
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_shape_shows_whether_a_column_names_the_series(load, shape):
+    content, signals = SHAPES[shape]
+    assert sorted(load(content).signals) == signals.split()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '"#","Date Time, GMT-04:00",x\n1,03/14/24 04:00:00 AM,1', "Time (UTC+5:30),x\n2024-03-14 13:30,1",
+        "Zeit [MEZ];x\n14.03.2024 09:00;1", "Date,Time (America/New_York),x\n2024-03-14,04:00,1",
+        "time_utc,x\n2024-03-14 08:00,1", "Time zone: UTC+01:00\ntime,x\n2024-03-14 09:00,1",
+        "time,x\nPST,V\n2024-03-14 00:00,1\n2024-03-14 00:01,1", "time (+0200),x\n2024-03-14 10:00,1",
+        "time,tz,x\n2024-03-14 10:00,+02:00,1", "Time (CST),x\n2024-03-14T08:00:00Z,1",
+        "Date,Time,x\n2024-03-14 00:00:00,08:00,1", "Date/Time,x\n2024-03-14 08:00,1",
+    ],
+)  # fmt: skip
+def test_the_header_and_other_columns_complete_a_time(load, content):
+    assert readings(load(content))[0] == (FIRST, {"x": 1})
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (("time,tag,value,quality", "T1,a,1,192", "T2,a,2,0", "T2,a,3,64"), "1 GOOD, 2 BAD, 3 UNCERTAIN"),
+        (("time,tag,value,quality", "T1,a,1,0", "T2,a,2,0x80050000"), "1 GOOD, 2 BAD"),
+        (("time,tag,value,status", "T1,a,1,Good", "T2,a,,Bad_NotConnected"), "1 GOOD, None BAD"),
+        (("time,a,quality", "T1,1,OK", "T2,2,Stale", "T2,3,"), "1 GOOD, 2 STALE, 3 GOOD"),
+        (("time,a,a_quality,b", "T1,1,0,2", "T2,3,192,4"), "1 BAD, 2 GOOD, 3 GOOD, 4 GOOD"),
+        (("time,quality", "T1,87", "T2,0"), "87 GOOD, 0 GOOD"),
+        (("time,a", "T1,1.5", "T2,I/O Timeout", "T2,Bad"), "1.5 GOOD, I/O Timeout BAD, Bad BAD"),
+        (("time,a", "T1,FAULT", "T2,unavailable"), "FAULT GOOD, unavailable BAD"),
+        (('{"ts":"T1","a":1}', '{"ts":"T2","a":"ERR"}'), "1 GOOD, ERR BAD"),
+    ],
+)
+def test_qualities(load, content, expected):
+    samples = [sample for row in load(table(*content)).rows() for sample in row.samples]
+    assert ", ".join(f"{value} {quality}" for _, value, quality in samples) == expected
+
+
+def test_windows_1252_is_read_however_late_it_shows(load):
+    content = "time,x\n" + f"1710403200,{'a' * 1000}\n" * 300 + "1710403260,Störung\n"
+    assert readings(load(content.encode("cp1252")))[-1] == (SECOND, {"x": "Störung"})
 
 
 def test_recorded_signal_updates_are_read_sample_by_sample(load):

@@ -37,6 +37,10 @@ class JsonRecords:
     def __init__(self, file: TextFile) -> None:
         self._file = file
         self.notes: list[str] = []
+        self.titles: list[str] = []
+
+    def headings(self, column: str) -> list[str]:
+        return [column]
 
     def records(self) -> Iterator[Record]:
         with self._file.open() as text:

@@ -13,6 +13,15 @@ _ROW_NUMBERS = frozenset(
     {"", "unnamed", "n", "no", "nr", "row", "row number", "index", "line", "record", "id"}
 )
 _SIGNALS = frozenset({"signal", "signal id", "tag", "tag name", "tagname", "sensor", "metric", "variable"})
+_QUANTITIES = _SIGNALS | {"entity", "field", "channel", "parameter", "point", "topic", "item", "series"}
+_SOURCES = _QUANTITIES | {"device", "station", "host", "node", "meter", "machine", "asset"}
+_VALUES = frozenset({"value", "val", "state", "reading", "wert", "messwert", "valeur", "valor", "waarde"})
+_CLOCKS = frozenset(
+    ["time", "clock", "hour", "hr", "zeit", "uhrzeit", "stunde", "hora", "heure", "tijd", "uur"]
+)
+_ZONES = frozenset({"timezone", "time zone", "tz", "utc offset", "gmt offset"})
+_QUALITY = re.compile(r"((opc|data) )?(quality|qual|qualität|qualité|calidad)( (code|flag))?|status code")
+_QUALITY_SUFFIX = re.compile(r"[ ._:/-]*[(\[]?quality[)\]]?$", re.IGNORECASE)
 
 
 def tidy(name: str) -> str:
@@ -36,12 +45,60 @@ def names_signals(name: str) -> bool:
     return " ".join(_words(name)) in _SIGNALS
 
 
+def names_quantities(name: str) -> bool:
+    return _subject(name) in _QUANTITIES
+
+
+def names_sources(name: str) -> bool:
+    return _subject(name) in _SOURCES
+
+
+def names_numbered_sources(name: str) -> bool:
+    return _words(name)[-1:] in (["id"], ["no"], ["nr"]) or _subject(name) in ("channel", "station", "node")
+
+
+def names_values(name: str) -> bool:
+    return " ".join(_words(name)) in _VALUES and not any(map(str.isdigit, name))
+
+
+def names_clock(name: str) -> bool:
+    """Such as "Time (UTC)" or "Local time", but not "Run time"."""
+    words = [
+        word
+        for word in _words(re.split(r"[(\[,]", name)[0])
+        if word not in ("local", "utc", "gmt", "of", "day")
+    ]
+    return len(words) == 1 and words[0] in _CLOCKS
+
+
+def names_zone(name: str) -> bool:
+    return " ".join(_words(name)) in _ZONES
+
+
+def names_quality(name: str) -> bool:
+    return _QUALITY.fullmatch(" ".join(_words(name))) is not None
+
+
+def names_status(name: str) -> bool:
+    return _words(name)[:1] == ["status"]
+
+
+def without_quality(name: str) -> str:
+    """ "flow" for "flow quality", and nothing for a name that does not end so."""
+    stem, count = _QUALITY_SUFFIX.subn("", name)
+    return stem if count else ""
+
+
 def find(names: list[str], wanted: str) -> str | None:
     """The name that is `wanted`, or else differs from it only in case."""
     wanted = tidy(wanted)
     if wanted in names:
         return wanted
     return next((name for name in names if name.casefold() == wanted.casefold()), None)
+
+
+def _subject(name: str) -> str:
+    return " ".join(word for word in _words(name) if word not in ("id", "name"))
 
 
 def _words(name: str) -> list[str]:

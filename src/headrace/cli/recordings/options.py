@@ -6,6 +6,8 @@ from typing import Literal
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal["point", "comma"]
 
+NO_COLUMN = "none"
+
 
 class RecordingError(Exception):
     """The file cannot be read with certainty. The text says where, why and what to do."""
@@ -22,8 +24,8 @@ class ReadOptions:
     time_format: str | None = None
     """A strptime pattern, for a spelling that is not recognised."""
 
-    timezone: str = "UTC"
-    """The zone of times that name none, such as Europe/Berlin."""
+    timezone: str | None = None
+    """The zone of times that name none, such as Europe/Berlin. By default the header's, or UTC."""
 
     start: str | None = None
     """The moment from which the time column counts seconds, if it holds no dates."""
@@ -32,7 +34,10 @@ class ReadOptions:
     """The decimal mark of a number such as 1,234."""
 
     signal_column: str | None = None
-    """For a file with one reading to a row, the column that names the signal."""
+    """The columns that name each row's signal, with commas between them, or none."""
+
+    quality_column: str | None = None
+    """The column that holds each row's quality, or none."""
 
     header_line: int | None = None
     """The line that names the columns, counted from 1."""

@@ -10,22 +10,36 @@ from typing import NamedTuple
 from headrace.cli.recordings import names
 from headrace.cli.recordings.json_records import JsonRecords, looks_like_json
 from headrace.cli.recordings.options import DecimalMark, ReadOptions, RecordingError
-from headrace.cli.recordings.roles import find_roles
+from headrace.cli.recordings.qualities import (
+    QualityColumn,
+    own_quality_columns,
+    refuse_unknown_codes,
+    row_quality_column,
+)
+from headrace.cli.recordings.roles import Cells, Roles, cells_by_column, time_columns, time_text
+from headrace.cli.recordings.series import find_series
 from headrace.cli.recordings.source import Record, Source
 from headrace.cli.recordings.table import Table
 from headrace.cli.recordings.text import TextFile
 from headrace.cli.recordings.times import TimeReader
 from headrace.cli.recordings.values import Column, read_number
+from headrace.cli.recordings.zones import announced_zone
+from headrace.core.reading import BAD, GOOD, is_usable
 
 _SAMPLE_RECORDS = 200
 _SIGNALS_MAX = 100_000
 _FOOTER_ROWS_MAX = 10
 
 
+class Sample(NamedTuple):
+    signal: str
+    value: object  # None where the file says only that the sensor has failed
+    quality: str
+
+
 class Row(NamedTuple):
     time_us: int
-    quality: str
-    readings: list[tuple[str, object]]  # signal and value
+    samples: list[Sample]
 
 
 class Recording:
@@ -39,8 +53,7 @@ class Recording:
         sample = list(itertools.islice(self._source.records(), _SAMPLE_RECORDS))
         if all(record.fault for record in sample):
             raise RecordingError(f"line {sample[0].line}: {sample[0].fault}" if sample else "it has no data")
-        self._roles = find_roles(sample, options)
-        self._not_readings = {*self._roles.time, self._roles.signal, self._roles.quality}
+        self._assign_columns(cells_by_column(sample))
         self._columns: defaultdict[str, Column] = defaultdict(Column)
         self._left_out: set[int] = set()
         self._record_count = 0
@@ -50,6 +63,7 @@ class Recording:
             self.notes.append("The file is not UTF-8, so it is read as Windows-1252 (see --encoding).")
         self._survey()
         self._times.settle()
+        self._settle_zone()
         self._settle_decimal_marks()
         self._note_findings()
         self.row_count = self._record_count - len(self._left_out)
@@ -67,13 +81,34 @@ class Recording:
         for index, record in enumerate(itertools.islice(self._source.records(), self._record_count)):
             if index in self._left_out:
                 continue
-            readings = []
-            for signal, cell in self._cells(record):
-                value = cell if self._source.is_typed else self._columns[signal].read(str(cell))
-                if value is not None:
-                    readings.append((signal, value))
-            quality = record.cells.get(self._roles.quality) if self._roles.quality else None
-            yield Row(self._times.read(self._time_text(record)), str(quality or "GOOD").upper(), readings)
+            time_us = self._times.read(self._time_text(record))
+            yield Row(
+                time_us, [sample for cell in self._cells(record) if (sample := self._read(record, *cell))]
+            )
+
+    def _read(self, record: Record, name: str, signal: str, cell: object) -> Sample | None:
+        column = self._columns.get(signal) or Column()
+        value = cell if self._source.is_typed or cell is None else column.read(str(cell))
+        source = self._own_qualities.get(name, self._row_quality)
+        quality = GOOD if source is None else source.read(record.cells.get(source.name))
+        if value is None:
+            return None if is_usable(quality) else Sample(signal, None, quality)
+        return Sample(signal, value, BAD if column.is_failure(value) and is_usable(quality) else quality)
+
+    def _assign_columns(self, columns: Cells) -> None:
+        time = time_columns(columns, self._options)
+        columns = {name: cells for name, cells in columns.items() if name not in time}
+        quality = row_quality_column(columns, self._options)
+        columns.pop(quality or "", None)
+        own = own_quality_columns(columns)
+        columns = {name: cells for name, cells in columns.items() if name not in own.values()}
+        self._series = series = find_series(self._source.records(), columns, time, self._options)
+        if series.keys and series.value and quality is None and self._options.quality_column is None:
+            refuse_unknown_codes(columns)
+        self._roles = Roles(time, ",".join(series.keys) or None, quality)
+        self._row_quality = None if quality is None else QualityColumn(quality)
+        self._own_qualities = {name: QualityColumn(column) for name, column in own.items()}
+        self._not_readings = {*time, quality, *own.values(), *series.keys, *series.unused}
 
     def _survey(self) -> None:
         faults: list[str] = []
@@ -86,7 +121,8 @@ class Recording:
             else:
                 self._left_out.add(index)
                 faults = faults or [f"line {record.line}: {fault}"]
-                is_footer = not self._source.is_typed and not any(map(str.isdigit, self._time_text(record)))
+                time = "".join(time_text(record, (name,)) for name in self._roles.time)
+                is_footer = not self._source.is_typed and not any(map(str.isdigit, time))
                 footer_rows += is_footer and footer_rows < _FOOTER_ROWS_MAX
             if len(self._left_out) > footer_rows and not self._options.skip_bad_rows:
                 raise RecordingError(f"{faults[0]}, or pass --skip-bad-rows to leave such rows out")
@@ -101,36 +137,63 @@ class Recording:
         """Learn from a record, or say why it cannot be read."""
         time = self._time_text(record)
         if not time:
-            return f"it has no time in {self._roles.time[0]!r}; fill it in"
+            empty = next(name for name in self._roles.time if not time_text(record, (name,)))
+            return f"it has no time in {empty!r}; fill it in"
         if not self._times.check(time, record.line):
             if read_number(time) is not None:
                 return f"the time {time[:60]!r} is no date; if it counts seconds, pass --start"
-            return f"cannot read the time {time[:60]!r} like the others; pass its --time-format"
-        if self._roles.signal is not None and record.cells.get(self._roles.signal) in (None, ""):
+            where = " and ".join(map(repr, self._roles.time))
+            return f"cannot read the time {time[:60]!r} in {where}; pass its --time-format"
+        if self._series.keys and not self._series_name(record):
             return f"it names no signal in {self._roles.signal!r}; fill it in"
-        for signal, cell in self._cells(record):
-            column = self._columns[signal]
-            if not self._source.is_typed:
-                column.check(str(cell), record.line)
+        for source in (self._row_quality, *self._own_qualities.values()):
+            if source is not None:
+                source.check(record.cells.get(source.name))
+        for _, signal, cell in self._cells(record):
+            if cell is None:
+                continue
+            if self._source.is_typed:
+                self._columns[signal].check_typed(cell, record.line)
+            else:
+                self._columns[signal].check(str(cell), record.line)
         if len(self._columns) > _SIGNALS_MAX:
             raise RecordingError(f"line {record.line}: the file has more than {_SIGNALS_MAX:,} signals")
         return ""
 
     def _time_text(self, record: Record) -> str:
-        cells = (record.cells.get(name) for name in self._roles.time)
-        return " ".join(str(cell) for cell in cells if cell is not None).strip()
+        return time_text(record, self._roles.time)
 
-    def _cells(self, record: Record) -> list[tuple[str, object]]:
-        """The cells that may hold a reading, each with its signal."""
+    def _series_name(self, record: Record) -> str:
+        cells = (record.cells.get(key) for key in self._series.keys)
+        return names.tidy(".".join(str(cell) for cell in cells if cell is not None and cell != ""))
+
+    def _cells(self, record: Record) -> list[tuple[str, str, object]]:
+        """The column, signal and cell of each possible reading. An empty cell counts if it has a quality."""
+        value = self._series.value if self._series.keys else None
         cells = [
-            (name, cell)
+            (name, name, None if cell == "" else cell)
             for name, cell in record.cells.items()
-            if name not in self._not_readings and cell is not None and cell != ""
+            if name not in self._not_readings
+            and ((cell is not None and cell != "") or name == value or name in self._own_qualities)
         ]
-        if self._roles.signal is None:
+        if not self._series.keys:
             return cells
-        signal = names.tidy(str(record.cells[self._roles.signal]))
-        return [(signal if name.lower() == "value" else f"{signal}.{name}", cell) for name, cell in cells]
+        series = self._series_name(record)
+        return [(name, series if name == value else f"{series}.{name}", cell) for name, _, cell in cells]
+
+    def _settle_zone(self) -> None:
+        if self._options.timezone is not None or not (
+            self._times.saw_zoneless or self._times.saw_spreadsheet_days
+        ):
+            return
+        headings = [text for name in self._roles.time for text in self._source.headings(name)]
+        if zone := announced_zone(headings, self._source.titles):
+            self._times.assume_zone(zone)
+            self.notes.append(
+                f"The times are read in the zone that the header names, {zone} (see --timezone)."
+            )
+        else:
+            self.notes.append("The times name no zone, so they are read as UTC (see --timezone).")
 
     def _settle_decimal_marks(self) -> None:
         in_file: set[DecimalMark] = set().union(*(column.marks_seen for column in self._columns.values()))
@@ -152,15 +215,18 @@ class Recording:
     def _note_findings(self) -> None:
         if self._times.saw_spreadsheet_days:
             self.notes.append("The times are read as a spreadsheet's days since 1900 (see --start).")
-        if (self._times.saw_zoneless or self._times.saw_spreadsheet_days) and self._options.timezone == "UTC":
-            self.notes.append("The times name no zone, so they are read as UTC (see --timezone).")
+        if self._series.keys:
+            keys = " and ".join(map(repr, self._series.keys))
+            self.notes.append(f"Each row's signal is named by {keys} (see --signal-column).")
+        if unused := ", ".join(self._series.unused):
+            self.notes.append(f"Columns left out, since they never change within a signal: {unused}.")
         for signal, column in self._columns.items():
             if column.missing and (column.is_numeric or not column.texts):
                 self.notes.append(f"{signal}: cells left out as NaN, n/a or the like: {column.missing:,}.")
             if column.is_numeric and column.first_text is not None:
                 line, text = column.first_text
                 self.notes.append(
-                    f"{signal}: cells that are no number, and go as text: {column.texts:,}. "
+                    f"{signal}: cells that are no number, and go as BAD text: {column.texts:,}. "
                     f"The first is {text[:40]!r}, on line {line}."
                 )
             if column.is_numeric and (units := column.units - {""}):

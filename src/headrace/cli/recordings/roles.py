@@ -1,48 +1,81 @@
-"""Which columns hold the time, the signal's name and the quality. All others hold readings."""
+"""Which columns hold the time."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 
 from headrace.cli.recordings import names
 from headrace.cli.recordings.options import ReadOptions, RecordingError
 from headrace.cli.recordings.source import Record
-from headrace.cli.recordings.times import Shape, is_unix_time, shape_of
+from headrace.cli.recordings.times import Shape, has_zone, is_unix_time, shape_of
 
-QUALITIES = frozenset({"GOOD", "BAD", "UNCERTAIN"})
+Cells = dict[str, list[str]]  # for each column, its cells in a sample of rows, without the empty ones
+
+_MIDNIGHT = re.compile(r"[ T](0?0:00(:00(\.0+)?)?|12:00(:00)? ?AM)$", re.IGNORECASE)
+_LIKE_A_CLOCK = re.compile(r"\D{0,8}\d\d? ?[:h] ?\d\d")
 
 
 @dataclass(frozen=True)
 class Roles:
-    time: tuple[str, ...]  # two columns where the date and the clock stand apart
+    """Its `repr` is part of a recording's fingerprint, which servers remember."""
+
+    time: tuple[str, ...]  # several columns where the date, the clock or the zone stand apart
     signal: str | None
     quality: str | None
 
 
-def find_roles(sample: list[Record], options: ReadOptions) -> Roles:
-    columns: dict[str, list[str]] = {}
+def cells_by_column(sample: list[Record]) -> Cells:
+    columns: Cells = {}
     for record in sample:
         for name, cell in record.cells.items():
             texts = columns.setdefault(name, [])
             if cell is not None and cell != "":
                 texts.append(str(cell))
-    quality = names.find(list(columns), "quality")
-    if quality is not None and not QUALITIES.issuperset(cell.upper() for cell in columns[quality]):
-        quality = None
-    return Roles(_time_columns(columns, options), _signal_column(list(columns), options), quality)
+    return columns
 
 
-def _time_columns(columns: dict[str, list[str]], options: ReadOptions) -> tuple[str, ...]:
+def time_columns(columns: Cells, options: ReadOptions) -> tuple[str, ...]:
     shapes = {name: _usual_shape(cells) for name, cells in columns.items() if cells}
     if options.time_column is not None:
-        chosen = _named(list(columns), options.time_column, "--time-column")
+        chosen = named(list(columns), options.time_column, "--time-column")
     else:
         chosen = _likeliest_time(columns, shapes)
-    clocks = [name for name, shape in shapes.items() if shape == "clock"]
-    if shapes.get(chosen) in ("date", "number") and clocks:
-        clock = max(clocks, key=names.time_rank)
-        if shapes[chosen] == "date" or (names.time_rank(clock) == 2 and len(columns[chosen][0]) <= 8):
-            return chosen, clock
-    return (chosen,)
+    if shapes.get(chosen) == "moment" and all(map(_MIDNIGHT.search, columns[chosen])):
+        shapes[chosen] = "date"  # as a spreadsheet or a database writes one
+    clock = _clock_column(chosen, columns, shapes, options)
+    found = [chosen] if clock is None else [chosen, clock]
+    has_clock = clock is not None or shapes.get(chosen) == "moment"
+    if has_clock and options.timezone is None and not any(map(has_zone, columns[found[-1]])):
+        found += [name for name in shapes if names.names_zone(name)][:1]
+    return tuple(found)
+
+
+def time_text(record: Record, columns: tuple[str, ...]) -> str:
+    """Empty unless each of the columns is filled."""
+    cells = [record.cells.get(name) for name in columns]
+    texts = ["" if cell is None else str(cell).strip() for cell in cells]
+    if len(texts) > 1 and not names.names_zone(columns[1]):
+        texts[0] = _MIDNIGHT.sub("", texts[0])
+    return " ".join(texts) if all(texts) else ""
+
+
+def _clock_column(
+    date: str, columns: Cells, shapes: dict[str, Shape | None], options: ReadOptions
+) -> str | None:
+    clock = max((name for name in shapes if shapes[name] == "clock"), key=names.time_rank, default=None)
+    if shapes.get(date) == "number":
+        return clock if clock and names.time_rank(clock) == 2 and len(columns[date][0]) <= 8 else None
+    if shapes.get(date) != "date":
+        return None
+    if clock is not None and names.time_rank(clock):
+        return clock
+    if options.time_column is not None and options.time_format is None:
+        return clock
+    # One that cannot be read is taken too: that stops the run, where leaving it out would give midnight.
+    others = [name for name in shapes if name != date and shapes[name] not in ("date", "moment")]
+    unreadable = [*filter(names.names_clock, others), clock]
+    unreadable += [name for name in others if _LIKE_A_CLOCK.match(columns[name][0])]
+    return next(filter(None, unreadable), None)
 
 
 def _likeliest_time(columns: dict[str, list[str]], shapes: dict[str, Shape | None]) -> str:
@@ -65,15 +98,7 @@ def _usual_shape(cells: list[str]) -> Shape | None:
     return Counter(map(shape_of, cells)).most_common(1)[0][0]
 
 
-def _signal_column(columns: list[str], options: ReadOptions) -> str | None:
-    if options.signal_column is not None:
-        return _named(columns, options.signal_column, "--signal-column")
-    if names.find(columns, "value") is None:
-        return None
-    return next(filter(names.names_signals, columns), None)
-
-
-def _named(columns: list[str], wanted: str, flag: str) -> str:
+def named(columns: list[str], wanted: str, flag: str) -> str:
     name = names.find(columns, wanted)
     if name is None:
         raise RecordingError(f"{flag} {wanted}: the columns are {_listed(columns)}")

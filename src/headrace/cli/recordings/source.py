@@ -16,5 +16,10 @@ class Source(Protocol):
 
     separator: str
     notes: list[str]
+    titles: list[str]
+    """The lines before the data, other than the names of the columns."""
+
+    def headings(self, column: str) -> list[str]:
+        """A column's name, and what stands above or below that, such as its unit."""
 
     def records(self) -> Iterator[Record]: ...

@@ -40,6 +40,18 @@ class Table:
         self._first_line = data[0].line
         self._header = header
         self._names = self._name_columns(header, data)
+        above = [row for row in rows if row.line < self._first_line]
+        self._header_rows = [row.cells for row in above if len(row.cells) == len(self._names)]
+        header_lines = {row.line for row in above if row.cells == header}
+        self.titles = [
+            text.strip()
+            for line, text in enumerate(lines[: self._first_line - 1], 1)
+            if line not in header_lines
+        ]
+
+    def headings(self, column: str) -> list[str]:
+        cells = (row[self._names.index(column)] for row in self._header_rows)
+        return [column, *(cell for cell in cells if _kind(cell) == "text")]
 
     def records(self) -> Iterator[Record]:
         width = len(self._names)

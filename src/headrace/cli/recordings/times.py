@@ -3,12 +3,12 @@
 import contextlib
 import re
 import unicodedata
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from typing import Literal, get_args
-from zoneinfo import ZoneInfo
 
 from headrace.cli.recordings.options import DateOrder, ReadOptions, RecordingError
+from headrace.cli.recordings.zones import ZONE_HOURS, find_zone
 
 Shape = Literal["moment", "date", "clock", "number"]
 
@@ -24,10 +24,6 @@ _MONTHS = (
     "jul juil lug", "aug aoû ago", "sep set", "oct okt ott out", "nov", "dec dez déc dic",
 )  # fmt: skip
 _MONTH_BY_PREFIX = {name: month for month, names in enumerate(_MONTHS, 1) for name in names.split()}
-_ZONE_HOURS = {
-    "z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9,
-    "est": -5, "edt": -4, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7,
-}  # fmt: skip
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?", re.ASCII)
 _COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:[t_ -]?(\d\d)(\d\d)(\d\d(?:\.\d+)?)?(z|[+-][\d:]+)?)?")
@@ -35,7 +31,7 @@ _NUMBER = re.compile(r"\d{1,20}([.,]\d{1,20})?(e\+?\d\d?)?", re.ASCII)
 _CLOCK = re.compile(
     r"(?<![\d:+])(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,:](?P<fraction>\d+))?)?"
     r"(?: ?(?P<half>[ap])\.? ?m\b\.?)?"
-    rf"(?: ?(?P<zone>{'|'.join(_ZONE_HOURS)})\b)?"
+    rf"(?: ?(?P<zone>{'|'.join(ZONE_HOURS)})\b)?"
     r"(?: ?(?P<sign>[+-])(?P<zone_hours>\d\d?)(?::?(?P<zone_minutes>\d\d))?)?"
 )
 _DOTTED_CLOCK = re.compile(r"(?<=\d[ t])(\d\d?)\.(\d\d)(?:\.(\d\d))?$")
@@ -57,6 +53,11 @@ def shape_of(text: str) -> Shape | None:
     return "number" if _NUMBER.fullmatch(plain) or _NUMBER.fullmatch(text) else None
 
 
+def has_zone(text: str) -> bool:
+    clock = _CLOCK.search(_plain(text))
+    return clock is not None and bool(clock["zone"] or clock["sign"])
+
+
 def is_unix_time(text: str) -> bool:
     """Whether a number is a moment between 2001 and 2096, in seconds or any finer unit."""
     whole = text.partition(".")[0]
@@ -67,7 +68,7 @@ class TimeReader:
     """Shown every time of a file with `check`, it can then `read` each."""
 
     def __init__(self, options: ReadOptions) -> None:
-        self._zone = _find_zone(options.timezone)
+        self._zone = find_zone(options.timezone or "UTC")
         self._format = options.time_format
         self._orders = (options.date_order,) if options.date_order else _ORDERS
         self._disputes: dict[tuple[DateOrder, DateOrder], tuple[int, str]] = {}
@@ -95,6 +96,9 @@ class TimeReader:
                     self._disputes.setdefault((order, other), (line, text))
         self._orders = tuple(readings) or self._orders
         return bool(readings)
+
+    def assume_zone(self, name: str) -> None:
+        self._zone = find_zone(name)
 
     def settle(self) -> None:
         for (order, other), (line, text) in self._disputes.items():
@@ -144,15 +148,6 @@ class TimeReader:
             if 10**8 <= number / per_second < 10**11:
                 return _EPOCH + round(number * 10**6 / per_second) * _MICROSECOND
         return None
-
-
-def _find_zone(name: str) -> tzinfo:
-    if name.upper() == "UTC":
-        return UTC
-    try:
-        return datetime.strptime(name, "%z").tzinfo or UTC if name[:1] in "+-" else ZoneInfo(name)
-    except (ValueError, KeyError, OSError):
-        raise RecordingError(f"--timezone {name} is unknown; write it as Europe/Berlin or +01:00") from None
 
 
 def _in_range(moment: datetime | None) -> datetime | None:
@@ -207,7 +202,7 @@ def _at_clock(midnight: datetime, clock: re.Match[str]) -> datetime:
         offset = timedelta(hours=int(clock["zone_hours"]), minutes=int(clock["zone_minutes"] or 0))
         zone = timezone(-offset if clock["sign"] == "-" else offset)
     elif clock["zone"]:
-        zone = timezone(timedelta(hours=_ZONE_HOURS[clock["zone"]]))
+        zone = timezone(timedelta(hours=ZONE_HOURS[clock["zone"]]))
     if (hour, minute, second) == (24, 0, 0):  # meters end their day so
         return midnight.replace(tzinfo=zone) + timedelta(days=1)
     return midnight.replace(hour=hour, minute=minute, second=second, microsecond=microsecond, tzinfo=zone)

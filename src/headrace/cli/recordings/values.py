@@ -6,12 +6,18 @@ import unicodedata
 from typing import NamedTuple
 
 from headrace.cli.recordings.options import DecimalMark
+from headrace.core.reading import is_usable, parse_number
 
 _MISSING = frozenset(
     {"", "-", "--", "---", "–", "—", "?", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "\\n"}
     | {sign + word for sign in ("", "+", "-") for word in ("inf", "infinity", "∞")}
 )
 _SPREADSHEET_ERROR = re.compile(r"#(n/a|nv|[a-z/0]+[!?])")
+# What historians and home automation write in place of a value. Such words are never a state.
+_NO_VALUE = frozenset(
+    {"i/o timeout", "unavailable", "no data", "bad input", "comm fail", "calc failed", "pt created",
+     "scan off", "intf shut", "not connect", "over range", "under range"}
+)  # fmt: skip
 _BOOLEANS = {"true": True, "false": False, "wahr": True, "falsch": False, "vrai": True, "faux": False}
 
 _SIGNED = re.compile(r"\((?P<bracketed>.+)\)|(?P<trailed>.*\d)-|(?P<sign>[+-]?)(?P<digits>.+)")
@@ -40,6 +46,10 @@ class Number(NamedTuple):
 def is_missing(text: str) -> bool:
     lowered = text.lower()
     return lowered in _MISSING or _SPREADSHEET_ERROR.fullmatch(lowered) is not None
+
+
+def is_label(text: str) -> bool:
+    return not is_missing(text) and text.lower() not in _BOOLEANS and read_number(text) is None
 
 
 def read_number(text: str) -> Number | None:
@@ -84,12 +94,13 @@ class Column:
         self.first_text: tuple[int, str] | None = None
         self.numbers = 0
         self.texts = 0
+        self.failures = 0  # the texts that say that there is no value
         self.missing = 0  # cells that say so, such as NaN; empty ones are not counted
         self.units: set[str] = set()
 
     @property
     def is_numeric(self) -> bool:
-        return self.numbers > 0 and self.numbers >= self.texts and len(self.units - {""}) <= 1
+        return self.numbers > 0 and self.numbers >= self.texts - self.failures and len(self.units - {""}) <= 1
 
     def check(self, text: str, line: int) -> None:
         number = read_number(text)
@@ -104,8 +115,24 @@ class Column:
         elif is_missing(text):
             self.missing += bool(text)
         elif text.lower() not in _BOOLEANS:
-            self.texts += 1
-            self.first_text = self.first_text or (line, text)
+            self._count_text(text, line)
+
+    def check_typed(self, value: object, line: int) -> None:
+        if parse_number(value) is not None:
+            self.numbers += 1
+        elif isinstance(value, str):
+            self._count_text(value, line)
+
+    def is_failure(self, value: object) -> bool:
+        """Whether a value that was read stands where a measurement should, as `I/O Timeout` among numbers."""
+        if not isinstance(value, str):
+            return False
+        return value.lower() in _NO_VALUE or (self.is_numeric and parse_number(value) is None)
+
+    def _count_text(self, text: str, line: int) -> None:
+        self.texts += 1
+        self.failures += text.lower() in _NO_VALUE or not is_usable(text)
+        self.first_text = self.first_text or (line, text)
 
     def read(self, text: str) -> object:
         """None for a cell without a reading."""

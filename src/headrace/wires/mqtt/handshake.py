@@ -10,6 +10,7 @@ from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.addresses import resolve
 from headrace.wires.mqtt.codes import V5, V311, Violation
 from headrace.wires.mqtt.mapping import first_values, message_properties
+from headrace.wires.mqtt.own_tools import CLIENT_ID_PREFIX, HTTP_URL, NAMESPACE
 from headrace.wires.mqtt.packets import Connect
 from headrace.wires.mqtt.properties import Properties
 from headrace.wires.mqtt.service import MqttService
@@ -48,6 +49,8 @@ class Handshake:
         prefix, colon, user = self.user.partition(":")  # RabbitMQ's way to name a vhost
         if colon and prefix in service.by_namespace:
             self.namespace, self.user = prefix, user
+        if self.client_id.startswith(CLIENT_ID_PREFIX):
+            self.granted["user"] = [(NAMESPACE, self.namespace), (HTTP_URL, service.http_url)]
 
     def credentials(self, certificate_name: str, peer: str) -> Credentials:
         password = self.hello.password or b""

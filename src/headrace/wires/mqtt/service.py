@@ -10,11 +10,12 @@ from headrace.wires.mqtt.writer import LastEncoded
 
 
 class MqttService:
-    def __init__(self, config: MqttConfig, broker: Broker, logins: Logins) -> None:
+    def __init__(self, config: MqttConfig, broker: Broker, logins: Logins, http_url: str = "") -> None:
         """Stored sessions have their subscriptions back when this returns."""
         self.config = config
         self.broker = broker
         self.logins = logins
+        self.http_url = http_url
         self.last_encoded = LastEncoded()
         self.by_namespace: dict[str, Sessions] = {}
         self.closes: dict[str, int] = {}  # connections that the server ended, by reason

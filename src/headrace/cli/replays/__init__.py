@@ -1,0 +1,1 @@
+"""What earlier replays sent, and what is left for this one to send."""
