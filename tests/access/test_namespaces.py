@@ -5,7 +5,7 @@ import json
 import pika
 import pytest
 
-from headrace.twins.feed import STREAMS
+from headrace.twins.log.feed import STREAMS
 from tests.support.amqp import new_queue, receive, send
 from tests.support.endpoint import registration, subscription
 from tests.support.server import wait_until

@@ -8,10 +8,10 @@ import pytest
 
 from headrace.broker.journal import NEVER, Batch, Page
 from headrace.sinks.files.ledger import Entry
-from headrace.twins import journal as twin_journal
 from headrace.twins.history.chunks import Chunk
 from headrace.twins.history.evolution import Evolution, SeriesHead
-from headrace.twins.records import Source
+from headrace.twins.log import batches as twin_journal
+from headrace.twins.state.store import Row
 from headrace.twins.subscriptions.outbox import Notification
 from tests.support.backends import BROKER_SIDES
 
@@ -111,7 +111,7 @@ async def test_the_parts_of_one_turn_are_kept_or_lost_together(side):
         journal.append(batch)
         routes.append("r", "t", value.encode())
         documents.put("kind", "n", "d", {"value": value})
-        entities.put("n", "urn:x:1", {"id": "urn:x:1", "type": [value], "createdAt": 1, "attrs": {}})
+        entities.write([1], [Row(1, "n", LONG + "\0", b"", value.encode())], [])
 
     journal, routes, documents, entities = parts(side.backend)
     write("kept")
@@ -122,8 +122,7 @@ async def test_the_parts_of_one_turn_are_kept_or_lost_together(side):
     assert list(journal.records()) == [("n", "kind", "key", b"kept")]
     assert routes.batches("r", "t") == [(1, b"kept")]
     assert list(documents.all("kind")) == [("n", "d", {"value": "kept"})]
-    assert entities.get("n", "urn:x:1")["type"] == ["kept"]
-    assert await entities.census("n") == [(["kept"], "", "", 1)]
+    assert entities.read("n", LONG + "\0").body == b"kept"
 
 
 async def test_route_state_is_kept_by_route_and_table(side):
@@ -202,15 +201,15 @@ async def test_notifications_wait_in_order(side):
 
 async def test_the_twins_journal_is_read_anywhere_and_trimmed_from_its_start(side):
     journal = side.backend.twin_journal()
-    assert (journal.batch_from(0), journal.last_batch(), journal.folded_before()) == (None, None, 0)
+    assert (journal.batch_from(0), journal.last_batch(), journal.flushed_before()) == (None, None, 0)
     batches = [twin_journal.Batch(n * 3, n * 3 + 3, n, n * 10 + 10, b"%d" % n) for n in range(100)]
     for batch in batches:
         journal.append(batch)
-    journal.set_folded_before(30)
+    journal.set_flushed_before(30)
     for _ in range(2):
         assert [journal.batch_from(n) for n in range(301)] == [*(b for b in batches for _ in range(3)), None]
         journal = (await side.reopen()).twin_journal()
-    assert (journal.last_batch(), journal.folded_before()) == (batches[-1], 30)
+    assert (journal.last_batch(), journal.flushed_before()) == (batches[-1], 30)
     for limits, first in [((300, 0, 0), 0), ((31, 99, 0), 10), ((300, 20, 0), 20), ((300, 0, 300), 30)]:
         while journal.trim(*limits):
             pass
@@ -220,33 +219,6 @@ async def test_the_twins_journal_is_read_anywhere_and_trimmed_from_its_start(sid
     assert (journal.batch_from(0), journal.last_batch()) == (None, None)
     journal.append(following := twin_journal.Batch(300, 301, 100, 1010, b""))
     assert journal.batch_from(0) == journal.batch_from(300) == following
-
-
-async def test_a_sources_number_is_never_given_twice(side):
-    journal = side.backend.twin_journal()
-    sources = [Source("n", name, "T", name, b"{}") for name in NAMES]
-    numbers = [journal.add_source(source, offset) for offset, source in enumerate(sources)]
-    while journal.trim_sources(2):
-        pass
-    assert journal.sources(numbers) == dict(zip(numbers[2:], sources[2:], strict=True))
-    while journal.trim_sources(99):
-        pass
-    assert (await side.reopen()).twin_journal().add_source(sources[0], 99) > max(numbers) >= min(numbers) > 0
-
-
-async def test_an_entity_written_during_a_load_is_not_replaced_by_its_old_state(side):
-    def entity(kind):
-        attributes = {LONG: [{"type": "Property", "value": kind + "\0"}]}
-        return {"id": LONG, "type": [kind], "createdAt": 1, "attrs": attributes}
-
-    side.backend.entities().put("n", LONG, entity("old"))
-    entities = (await side.reopen()).entities()
-    loading = asyncio.ensure_future(entities.load("n", [LONG, "urn:x:absent"]))
-    await asyncio.sleep(0)
-    entities.put("n", LONG, entity("new"))
-    await entities.expiring(1)  # which stores it
-    await loading
-    assert (entities.get("n", LONG), entities.get("n", "urn:x:absent")) == (entity("new"), None)
 
 
 async def test_evolutions_come_in_the_order_of_their_ids(side):

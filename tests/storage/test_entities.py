@@ -1,19 +1,16 @@
 import asyncio
 import random
-import threading
 from collections import Counter
 from dataclasses import replace
 
 import pytest
 
 from headrace.core.waiting import on_disk
-from headrace.storage import unwritten_rows
-from headrace.storage.sqlite import key_upkeep
-from headrace.twins import edits
 from headrace.twins.entity_query import EntityQuery
 from headrace.twins.expansion import expand_fragment
 from headrace.twins.jsonld.context import CORE
 from headrace.twins.query_documents import read_parameters
+from headrace.twins.write import edits
 from tests.support.entity_twins import stored_entities
 from tests.support.tenant import NULL, point
 
@@ -120,7 +117,6 @@ def parameters(chance):
 
 
 async def churn(stored, chance, present, writes):
-    revisions = stored.leave_rows_unwritten()
     for _ in range(writes):
         key = chance.choice(["default", "default", "default", "other"]), f"urn:x:{chance.randrange(400)}"
         document = {
@@ -139,22 +135,18 @@ async def churn(stored, chance, present, writes):
         if operation == "deleteEntity":
             del present[key]
         else:
-            present[key] = stored.changes[-1].after
+            present[key] = stored.entities.get(*key)
             for _ in range(chance.choice([0, 0, 1, 2])):  # mostly nothing but a value changes
                 values = {"id": key[1], chance.choice(NAMES): {"value": scalar(chance)}}
                 await stored.write("appendAttrs", values, key[0])
-                at = max(each.at for each in (*stored.changes[-1:], *revisions[-1:]))
+                at = stored.entities.get(*key)["modifiedAt"]
                 present[key] = edits.appended(present[key], expand_fragment(values, CORE), at)[0]
         if chance.random() < 0.3:
             await asyncio.sleep(0)
 
 
 @pytest.mark.parametrize("seed", range(3))
-async def test_indexed_queries_agree_with_the_plain_evaluator(store_place, monkeypatch, seed):
-    monkeypatch.setattr("headrace.storage.postgres.entity_search.RARE_MAX", [1, 60, 5000][seed])
-    monkeypatch.setattr(key_upkeep, "STALE_AFTER_CHANGES", [10_000, 20, 3][seed])
-    monkeypatch.setattr(key_upkeep, "WANTED_FOR_MS", -1)
-    monkeypatch.setattr(unwritten_rows, "BYTES_MAX", [1 << 30, 1 << 30, 3000][seed])
+async def test_indexed_queries_agree_with_the_plain_evaluator(store_place, seed):
     chance, present, sizes = random.Random(seed), {}, Counter()
     async with stored_entities(store_place) as stored:
         for _ in range(3):
@@ -191,139 +183,13 @@ async def test_indexed_queries_agree_with_the_plain_evaluator(store_place, monke
     assert len(sizes) == 3, "the queries must find none, few and many"
 
 
-@pytest.mark.parametrize(
-    "params",
-    [
-        {"type": "Pump"},
-        {"type": "Rare"},
-        {"type": "Pump", "q": "n>=0"},
-        {"type": "Pump", "q": "n==10..30"},
-        {"type": "Pump", "q": 'even==true;name>"a"'},
-        {"type": "Rare", "q": "n>=0"},
-        {"type": "Pump,Rare"},
-        {"q": "n>=0|even==true"},
-        {"attrs": "n,even"},
-        {"type": "Pump", "id": "urn:x:7"},
-    ],
-    ids=str,
-)
-async def test_a_page_takes_about_as_many_steps_in_a_store_ten_times_the_size(stores, params, monkeypatch):
-    monkeypatch.setattr("headrace.storage.sqlite.entities.LOOP_QUERY_S_MAX", 60)
-    steps = []
-    for stored in stores:
-        counted = []
-        stored.store.db.set_progress_handler(lambda counted=counted: bool(counted.append(1)), 10, id="test")
-        assert (await stored.entities.query("default", read_parameters(params, CORE))).entities
-        stored.store.db.set_progress_handler(None, id="test")
-        steps.append(len(counted))
-    assert 0 < steps[1] <= steps[0] * 2 + 100
-
-
-@pytest.fixture
-async def stores(tmp_path):
-    async with stored_entities(tmp_path / "small") as small, stored_entities(tmp_path / "large") as large:
-        for stored, size in ((small, 400), (large, 4000)):
-            for n in range(size):
-                entity = {"id": f"urn:x:{n}", "type": "Pump" if n < size - 5 else "Rare"}
-                await stored.write("createEntity", entity | {"n": n, "even": n % 2 == 0, "name": f"p{n}"})
-        yield small, large
-
-
-async def test_a_heavy_query_leaves_the_loop_and_spoils_no_open_write(stores):
-    stored, threads = stores[1], set()
-
-    def visible(entity):
-        threads.add(threading.current_thread().name)
-        return True
-
-    await stored.write("updateEntity", {"id": "urn:x:3999", "name": "changed"})
-    query = replace(read_parameters({"q": "name~=changed"}, CORE), visible=visible)
-    assert [entity["id"] for entity in (await stored.entities.query("default", query)).entities] == [
-        "urn:x:3999"
-    ]
-    assert any(name.startswith("headrace-read") for name in threads)
-
-
-async def test_the_index_of_a_busy_attribute_rests_until_a_query_compares_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(key_upkeep, "STALE_AFTER_CHANGES", 100)
-    size = 300
-
-    async def set_flows(stored, operation, base):
-        for n in range(size):
-            await stored.write(operation, {"id": f"urn:x:{n}", "type": "Pump", "flow": base + n})
-        await on_disk(stored.backend.gate)
-
-    def indexed_from(stored, base):
-        return stored.store.read("SELECT count(*) FROM twin_keys WHERE key >= ?", (base,))[0][0]
-
-    async def found(stored, flow):
-        return await stored.entities.matching_ids("default", read_parameters({"q": f"flow=={flow}"}, CORE))
-
-    async with stored_entities(tmp_path) as stored:
-        await set_flows(stored, "createEntity", 0)
-        await set_flows(stored, "updateEntity", 1000)
-        assert indexed_from(stored, 1000) == 100
-    async with stored_entities(tmp_path) as stored:
-        assert await found(stored, 1299) == ["urn:x:299"]  # and it stops before the mending is done
-    async with stored_entities(tmp_path) as stored:
-        assert await found(stored, 299) == []
-        while stored.store.read("SELECT 1 FROM twin_names WHERE stale"):
-            await asyncio.sleep(0.001)
-        assert indexed_from(stored, 1000) == indexed_from(stored, 0) == size
-        await set_flows(stored, "updateEntity", 2000)
-        assert indexed_from(stored, 2000) == size
-        assert await found(stored, 2007) == ["urn:x:7"]
-
-
-async def test_queries_side_by_side_see_all_of_many_unwritten_rows(store_place):
+async def test_queries_side_by_side_see_all_of_many_unflushed_rows(store_place):
     size = 1000
     async with stored_entities(store_place) as stored:
-        revisions = stored.leave_rows_unwritten()
         for operation, base in (("createEntity", 0), ("updateEntity", size)):
             for n in range(size):
                 await stored.write(operation, {"id": f"urn:x:{n}", "type": "Pump", "flow": base + n})
             await on_disk(stored.backend.gate)
-        assert len(revisions) == size
         query = read_parameters({"q": f"flow>={size}"}, CORE)
         answers = await asyncio.gather(*(stored.entities.matching_ids("default", query) for _ in range(3)))
         assert [len(ids) for ids in answers] == [size] * 3
-
-
-async def test_a_query_writes_only_its_own_tenants_rows_and_wide_ones_one_to_a_turn(tmp_path):
-    async with stored_entities(tmp_path) as stored:
-        stored.leave_rows_unwritten()
-        for operation, value in (("createEntity", "old"), ("updateEntity", "new")):
-            for n in range(4):
-                attributes = {f"a{each}": value * 12 for each in range(1000)}
-                await stored.write(operation, {"id": f"urn:x:{n}", "type": "Pump"} | attributes, "wide")
-            await on_disk(stored.backend.gate)
-
-        def indexed():
-            return stored.store.read("SELECT count(*) FROM twin_keys WHERE key = ?", ("new" * 12,))[0][0]
-
-        await stored.entities.query("default", EntityQuery())
-        counts, query = {indexed()}, asyncio.create_task(stored.entities.query("wide", EntityQuery()))
-        while not query.done():
-            await asyncio.sleep(0)
-            counts.add(indexed())
-        assert counts == {0, 1000, 2000, 3000, 4000}
-
-
-async def test_an_index_of_large_entities_is_mended_a_few_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(key_upkeep, "STALE_AFTER_CHANGES", 1)
-    size = 12
-    async with stored_entities(tmp_path) as stored:
-        gate = stored.backend.gate
-        for n in range(size):
-            document = {"id": f"urn:x:{n}", "type": "Pump", "flow": 0, "manual": "x" * (1 << 20)}
-            await stored.write("createEntity", document)
-        await on_disk(gate)
-        for n in range(size):
-            await stored.write("updateEntity", {"id": f"urn:x:{n}", "flow": 1})
-        await on_disk(gate)
-        first = gate.latest
-        assert await stored.entities.matching_ids("default", read_parameters({"q": "flow==0"}, CORE)) == []
-        while stored.store.read("SELECT 1 FROM twin_names WHERE stale"):
-            await asyncio.sleep(0.001)
-        assert gate.latest - first >= size
-        assert stored.store.read("SELECT count(*) FROM twin_keys WHERE key = 1") == [(size,)]

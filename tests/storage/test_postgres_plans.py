@@ -18,8 +18,7 @@ QUERIES = [
 ]
 
 
-async def test_no_statement_scans_an_index_for_each_entity(monkeypatch):
-    monkeypatch.setattr("headrace.storage.postgres.entity_search.RARE_MAX", 200)
+async def test_no_statement_scans_an_index_for_each_entity():
     url = new_database()
     async with stored_entities(url) as stored:
 
@@ -34,6 +33,7 @@ async def test_no_statement_scans_an_index_for_each_entity(monkeypatch):
         await write("updateEntity", range(2))
         await write("createEntity", range(2, SIZE))
         await write("updateEntity", range(SIZE))
+        await stored.upkeep.stop()
         for params in QUERIES:
             query = read_parameters(params, CORE)
             query.count = True
@@ -44,5 +44,3 @@ async def test_no_statement_scans_an_index_for_each_entity(monkeypatch):
     await asyncio.to_thread(wait_until, lambda: not sql(url, connected))  # each reports as it ends
     blocks = dict(sql(url, "SELECT indexrelname, idx_blks_hit + idx_blks_read FROM pg_statio_user_indexes"))
     assert SIZE < blocks["twin_entities_pkey"] <= max(blocks.values()) < 20 * SIZE, blocks
-    walks = "SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = 'twin_entities_by_namespace'"
-    assert sql(url, walks)[0][0] <= len(QUERIES)

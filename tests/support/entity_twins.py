@@ -7,27 +7,48 @@ from headrace.access.principal import Principal
 from headrace.twins.calls import Call, Write
 from headrace.twins.entities import Entities
 from headrace.twins.expansion import expand_fragment
+from headrace.twins.history.config import FeedConfig
 from headrace.twins.jsonld.context import CORE
-from headrace.twins.operations import LocalOperations
+from headrace.twins.log.journal import Journal
+from headrace.twins.query.search import Search
+from headrace.twins.state.cache import EntityCache
 from headrace.twins.tenants import Tenants
+from headrace.twins.write.apply import Applier
+from headrace.twins.write.operations import LocalOperations
+from headrace.twins.write.readings import Readings
+from headrace.twins.write.upkeep import Upkeep
 from tests.support.backends import Side
 
 
+class NoHistory:
+    flushed_before = 1 << 62
+
+    def add(self, change):
+        pass
+
+    async def end_attribute(self, call, write):
+        return False
+
+
 class StoredEntities:
-    def __init__(self, backend, timeout_s):
+    def __init__(self, backend, timeout_s, **cache_limits):
         self.backend = backend
         self.store = backend.store
         self.clock = backend.gate.clock
-        self.entities = Entities(backend.entities(), Tenants(backend.documents()), backend.gate, timeout_s)
-        self.operations = LocalOperations(self.entities)
+        self.journal = Journal(backend.twin_journal(), backend.gate)
+        self.documents = backend.documents()
+        self.cache = EntityCache(backend.entities(), backend.gate, **cache_limits)
+        self.applier = Applier(self.cache, self.journal, NoHistory(), Tenants(self.documents), backend.gate)
+        self.entities = Entities(self.applier, Search(self.cache, timeout_s), backend.gate)
+        self.operations = LocalOperations(self.entities, NoHistory().end_attribute)
+        self.readings = Readings(self.entities)
         self.changes = []
         self.entities.listeners.append(self.changes.append)
 
-    def leave_rows_unwritten(self):
-        """As under a journal. Returns the list that gets each revision."""
-        revisions = []
-        self.entities.record_values = lambda revision, _: revisions.append(revision)
-        return revisions
+    async def start(self, feed=None):
+        """Replays the journal."""
+        self.upkeep = Upkeep(self.applier, self.backend.gate, feed or FeedConfig())
+        await self.upkeep.start()
 
     async def write(self, operation, document, namespace="default"):
         write = Write(operation, document["id"], expand_fragment(document, CORE))
@@ -35,8 +56,17 @@ class StoredEntities:
 
 
 @asynccontextmanager
-async def stored_entities(place, timeout_s=60):
-    """`place` is a folder for the embedded store, or the URL of a database."""
+async def stored_entities(place, timeout_s=60, start=True, **cache_limits):
+    """`place` is a folder for the embedded store, or the URL of a database.
+
+    It ends as a crash does: with all committed, and nothing flushed for the occasion.
+    """
     side = Side("postgres", Path(), place) if isinstance(place, str) else Side("sqlite", place)
     async with side:
-        yield StoredEntities(side.backend, timeout_s)
+        stored = StoredEntities(side.backend, timeout_s, **cache_limits)
+        if start:
+            await stored.start()
+        try:
+            yield stored
+        finally:
+            stored.upkeep._is_stopped = True

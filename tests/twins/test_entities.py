@@ -14,7 +14,7 @@ def after_ms(stored, ms):
 
 def summary(change):
     return {
-        item.name.removeprefix(VOCABULARY): (item.before is not None, item.after is not None, item.differs)
+        item.name.removeprefix(VOCABULARY): (item.previous is not None, not item.is_deleted, item.differs())
         for item in change.instances
     }
 
@@ -24,8 +24,10 @@ async def test_a_change_lists_only_the_instances_that_were_written(tmp_path):
         await stored.write(
             "createEntity", {"id": "urn:x:1", "type": "T", "same": 1, "flag": 1, "gone": 1, "left": 1}
         )
+        summaries = []
+        stored.entities.listeners.append(lambda change: summaries.append(summary(change)))
         await stored.write("updateEntity", {"id": "urn:x:1", "same": 1, "flag": True, "gone": NULL, "new": 1})
-    assert summary(stored.changes[1]) == {
+    assert summaries[0] == {
         "same": (True, True, False),
         "flag": (True, True, True),
         "gone": (True, False, True),
@@ -55,7 +57,7 @@ async def test_4_22_expiry_holds_after_a_restart(tmp_path):
 async def test_4_22_listeners_hear_of_an_expiry_that_nobody_reads(tmp_path):
     async with stored_entities(tmp_path) as stored:
         expired = asyncio.Event()
-        stored.entities.listeners.append(lambda change: change.after is None and expired.set())
+        stored.entities.listeners.append(lambda change: change.effect == "delete" and expired.set())
         sweeper = asyncio.create_task(stored.entities.keep_expiring())
         await asyncio.sleep(0)
         await stored.write("createEntity", {"id": "urn:x:1", "type": "T", "expiresAt": after_ms(stored, 30)})

@@ -3,13 +3,13 @@ import random
 import msgspec
 import pytest
 
-from headrace.twins import edits
-from headrace.twins.expansion import expand_entity, expand_fragment
+from headrace.twins.expansion import expand_entity
 from headrace.twins.jsonld.context import CORE, Context
-from headrace.twins.packing import outline_of, pack, property_values, revalued, unpack, unpacked_size
 from headrace.twins.rendering import View, render_entity
-from headrace.twins.stencils import has_stencils, render_packed
-from tests.support.tenant import NULL, point
+from headrace.twins.state.packing import outline_of, pack, unpack, unpacked_size
+from headrace.twins.state.stencils import has_stencils, render_packed
+from headrace.twins.write import edits
+from tests.support.tenant import point
 
 VALUES = [0, 1, 1.0, -0.0, True, 10**40, "", "100%b %d", "a\nb\0c", "é🜁", [], [1], {"id": {"attrs": [1]}}]
 TIMES = ["2024-05-01T12:00:00Z", "2124-05-01T12:00:00.120Z"]
@@ -77,28 +77,3 @@ def test_entities_that_differ_only_in_values_share_an_outline_but_no_instance():
     first, second = unpack(one), unpack(other)
     assert [render_entity(each, View(CORE))["flow"]["value"] for each in (first, second)] == [1, 20]
     assert render_packed(other, View(CORE, "simplified")) == b'{"id":"urn:x:20","type":"Pump","flow":20}'
-
-
-def test_new_values_give_the_entity_that_appending_them_gives():
-    chance, taken = random.Random(0), 0
-    extras = [{}] * 6 + [{"unitCode": "A"}, {"unitCode": "B"}, {"observedAt": TIMES[0]}, {"sub": 1}]
-    extras += [{"observedAt": NULL}, {"value": NULL}, {"datasetId": "urn:x:d"}, {"expiresAt": TIMES[1]}]
-
-    def fragment():
-        names = chance.sample(NAMES[:3], chance.randint(1, 3))
-        written = {name: {"value": chance.choice(VALUES)} | chance.choice(extras) for name in names}
-        return expand_fragment({"id": "urn:x:1", "type": "Pump"} | written, CORE)
-
-    for _ in range(5000):
-        before, new = edits.appended(edits.created(fragment(), 5), fragment(), 7)[0], fragment()
-        packed = pack(before)
-        change = revalued(packed, outline_of(packed), new["attrs"], 9)
-        if change is not None:
-            taken += 1
-            after = edits.appended(before, new, 9)[0]
-            assert encode(unpack(change.packed), order="sorted") == encode(after, order="sorted")
-            values = {name: encode(instance["value"]) for name, [instance] in new["attrs"].items()}
-            differing = {name for name in values if values[name] != encode(before["attrs"][name][0]["value"])}
-            assert set(outline_of(packed).names_in(change.changed)) == differing
-            assert list(map(encode, property_values(change.packed, list(values)))) == list(values.values())
-    assert 200 < taken < 4000

@@ -13,8 +13,8 @@ from headrace.broker.stream import Stream
 from headrace.cluster.calls import Caller, Handler
 from headrace.cluster.member import Member
 from headrace.core.settings import DEFAULT_NAMESPACE
-from headrace.twins import feed
-from headrace.twins.journal import Journal
+from headrace.twins.log import feed
+from headrace.twins.log.journal import Journal
 
 BOUNDS_KIND: Final = "change-bounds"
 _NEWS_WAIT_S: Final = 5

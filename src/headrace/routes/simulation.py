@@ -13,11 +13,11 @@ from headrace.routes.item import Item, Unprocessable
 from headrace.routes.pipeline import OnFailure
 from headrace.routes.plan import Plan, feeding_order
 from headrace.routes.targets.addressing import LOCAL, STREAM, Addressing
-from headrace.routes.targets.twin import check_readings
 from headrace.routes.targets.twin_mapping import TwinMapping
 from headrace.twins.names import is_uri
-from headrace.twins.readings import ReadingError, attribute_name
 from headrace.twins.times import format_instant
+from headrace.twins.write.checks import ReadingError, check_readings
+from headrace.twins.write.names import attribute_name
 
 _TICKS_PER_WAIT_MAX = 1000
 

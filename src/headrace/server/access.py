@@ -21,7 +21,7 @@ from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
 from headrace.routes.commands import inbox_filters
 from headrace.server.listeners import resolved
 from headrace.server.parts import Parts
-from headrace.twins import feed
+from headrace.twins.log import feed
 from headrace.twins.outbound import Unreachable
 from headrace.wires.addresses import OFF, is_wildcard, parse_address
 from headrace.wires.http_client import OutboundHttp

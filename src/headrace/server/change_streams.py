@@ -10,8 +10,8 @@ from headrace.broker.log import Slice
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.properties import Properties
-from headrace.twins import feed
-from headrace.twins.journal import Journal
+from headrace.twins.log import feed
+from headrace.twins.log.journal import Journal
 from headrace.twins.tenants import Tenants, is_snapshot
 from headrace.twins.times import format_instant
 

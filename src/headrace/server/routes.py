@@ -58,7 +58,6 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         return processor.prepare(loaded.config, loaded.folder, destinations(loaded.config, parts.bridges))
 
     twins = TwinWriter(parts.twins.readings)
-    parts.twins.entities.listeners.append(twins.entity_changed)
     async with reloading(parts) as start_reload:
         surroundings = Surroundings(
             broker=parts.broker,

@@ -9,7 +9,6 @@ from headrace.api.ngsi_ld import contexts, registrations, subscriptions
 from headrace.api.ngsi_ld.common import Api
 from headrace.core.settings import DEFAULT_NAMESPACE, duration_ms
 from headrace.server.parts import Parts
-from headrace.twins import feed
 from headrace.twins.documents import Document
 from headrace.twins.facade import Twins
 from headrace.twins.federation.errands import Errands
@@ -20,6 +19,7 @@ from headrace.twins.federation.self_registration import SelfRegistration
 from headrace.twins.federation.source_notifications import SourceNotifications
 from headrace.twins.federation.subscriptions import ForwardedSubscriptions
 from headrace.twins.jsonld.library import StoredContext
+from headrace.twins.log import feed
 from headrace.twins.registry import registry
 from headrace.twins.registry.identity import Identity
 from headrace.twins.registry.registration import Registration
@@ -65,9 +65,6 @@ async def running(parts: Parts, twins: Twins, api: Api) -> AsyncIterator[None]:
     )
     twins.subscriptions = Subscriptions(*shared, twins.operations.query)
     twins.registry_subscriptions = RegistrySubscriptions(*shared, twins.registry)
-    entities.is_watched = twins.subscriptions.could_match
-    twins.readings.watchers_changed()
-    twins.subscriptions.listeners.append(lambda _before, _after: twins.readings.watchers_changed())
     forwarded = ForwardedSubscriptions(
         twins.subscriptions, forwarder, twins.errands, documents, gate, public_url
     )

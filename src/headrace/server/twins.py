@@ -4,15 +4,31 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from headrace.api.ngsi_ld import attributes, batches, consumption, discovery, entities, entity_maps, snapshots
+from headrace.api.ngsi_ld import (
+    attributes,
+    batches,
+    consumption,
+    discovery,
+    entities,
+    entity_maps,
+    snapshots,
+    temporal,
+)
 from headrace.api.ngsi_ld.common import Api
 from headrace.server import twin_history, twin_subscriptions
+from headrace.server.change_streams import ChangeStreams
 from headrace.server.namespaces import configured_namespaces
 from headrace.server.parts import Parts
 from headrace.server.twin_contexts import open_contexts
 from headrace.twins.facade import Twins
+from headrace.twins.log.journal import Journal
+from headrace.twins.state.cache import EntityCache
 from headrace.twins.tenants import Tenants
+from headrace.twins.write.apply import Applier
+from headrace.twins.write.upkeep import Upkeep
 from headrace.wires.http_client import OutboundHttp
+
+_RESOURCES = (entities, attributes, batches, consumption, discovery, entity_maps, snapshots, temporal)
 
 
 @asynccontextmanager
@@ -26,13 +42,19 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         lambda name: name in parts.broker.namespaces or name in configured_namespaces(parts.config),
         lambda: parts.access.is_open,
     )
-    twins = parts.twins = Twins(config, parts.gate, store.entities(), documents, contexts, http, tenants)
-    api = Api(parts.router, twins, parts.audit)
-    for resource in (entities, attributes, batches, consumption, discovery, entity_maps, snapshots):
-        resource.add_routes(api)
+    journal = Journal(store.twin_journal(), parts.gate)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(http.close)
-        await stack.enter_async_context(twin_history.running(parts, twins, api))
+        history, head = await stack.enter_async_context(twin_history.running(parts, journal, documents))
+        applier = Applier(EntityCache(store.entities(), parts.gate), journal, head, tenants, parts.gate)
+        upkeep = Upkeep(applier, parts.gate, config.feed)
+        await upkeep.start()
+        stack.push_async_callback(upkeep.stop)
+        twins = parts.twins = Twins(config, parts.gate, applier, history, documents, contexts, http)
+        ChangeStreams(journal, parts.broker, tenants)
+        api = Api(parts.router, twins, parts.audit)
+        for resource in _RESOURCES:
+            resource.add_routes(api)
         await stack.enter_async_context(twin_subscriptions.running(parts, twins, api))
         stack.callback(asyncio.create_task(twins.entities.keep_expiring()).cancel)
         twins.snapshots.start()

@@ -8,8 +8,8 @@ from headrace.routes.storage import RouteStorage
 from headrace.sinks.files.ledger import Ledger
 from headrace.twins.documents import Documents
 from headrace.twins.history.evolution import HistoryStore
-from headrace.twins.journal import JournalStore
-from headrace.twins.store import EntityStore
+from headrace.twins.log.journal import JournalStore
+from headrace.twins.state.store import EntityStore
 from headrace.twins.subscriptions.outbox import Backlogs
 
 

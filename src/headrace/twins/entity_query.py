@@ -9,7 +9,6 @@ from typing import Final
 from headrace.twins.errors import TooManyResults
 from headrace.twins.model import Entity
 from headrace.twins.ordering import Ordering
-from headrace.twins.packing import unpack
 from headrace.twins.query.budget import Budget
 from headrace.twins.query.geo import GeoQuery
 from headrace.twins.query.patterns import Pattern, compile_pattern
@@ -17,6 +16,7 @@ from headrace.twins.query.q import Query, attributes_of
 from headrace.twins.query.q_match import Lookup, Predicate, compile_q
 from headrace.twins.query.scope import ScopeQuery
 from headrace.twins.query.types import TypeSelection
+from headrace.twins.state.packing import unpack
 
 PAGE_BYTES_MAX: Final = 64 << 20  # as stored
 

@@ -9,20 +9,19 @@ from headrace.twins.config import TwinsConfig
 from headrace.twins.documents import Documents
 from headrace.twins.entities import Entities
 from headrace.twins.entity_maps import EntityMaps
+from headrace.twins.history.operations import TemporalOperations
+from headrace.twins.history.service import History
 from headrace.twins.jsonld.resolver import Contexts
-from headrace.twins.operations import LocalOperations
 from headrace.twins.outbound import HttpClient
+from headrace.twins.query.search import Search
 from headrace.twins.snapshots.service import Snapshots
-from headrace.twins.store import EntityStore
-from headrace.twins.tenants import Tenants
+from headrace.twins.write.apply import Applier
+from headrace.twins.write.operations import LocalOperations
+from headrace.twins.write.readings import Readings
 
 if TYPE_CHECKING:
     from headrace.twins.federation.errands import Errands
     from headrace.twins.federation.forwarder import Forwarder
-    from headrace.twins.history.operations import TemporalOperations
-    from headrace.twins.history.service import History
-    from headrace.twins.journal import Journal
-    from headrace.twins.readings import Readings
     from headrace.twins.registry.registry import Registry
     from headrace.twins.registry.watchers import RegistrySubscriptions
     from headrace.twins.subscriptions.service import Subscriptions
@@ -30,10 +29,6 @@ if TYPE_CHECKING:
 
 class Twins:
     # These are built on the rest, and add themselves as they start.
-    journal: "Journal"
-    history: "History"
-    temporal: "TemporalOperations"  # what the API calls: `history`, or federation around it
-    readings: "Readings"
     subscriptions: "Subscriptions"
     registry: "Registry"
     registry_subscriptions: "RegistrySubscriptions"
@@ -44,20 +39,26 @@ class Twins:
         self,
         config: TwinsConfig,
         gate: Gate,
-        store: EntityStore,
+        applier: Applier,
+        history: History,
         documents: Documents,
         contexts: Contexts,
         http: HttpClient,
-        tenants: Tenants,
     ) -> None:
         self.config = config
         self.gate = gate
         self.documents = documents
         self.contexts = contexts
         self.http = http
-        self.tenants = tenants
-        self.entities = Entities(store, self.tenants, gate, duration_ms(config.query_timeout) / 1000)
-        self.local = LocalOperations(self.entities)
+        self.tenants = applier.tenants
+        self.journal = applier.journal
+        self.history = history
+        self.temporal: TemporalOperations = history  # what the API calls; federation wraps it
+        self.entities = Entities(
+            applier, Search(applier.cache, duration_ms(config.query_timeout) / 1000), gate
+        )
+        self.readings = Readings(self.entities)
+        self.local = LocalOperations(self.entities, history.end_attribute)
         self.operations: Operations = self.local
         self.entity_maps = EntityMaps(gate.clock)
         self.snapshots = Snapshots(self)

@@ -2,15 +2,13 @@
 
 import asyncio
 import random
-from contextlib import asynccontextmanager, suppress
-from itertools import pairwise
+from contextlib import asynccontextmanager
 
 import msgspec
 import pytest
 
 from headrace.access.principal import Principal
 from headrace.core.waiting import on_disk
-from headrace.twins import feed
 from headrace.twins.calls import Call
 from headrace.twins.config import TwinsConfig
 from headrace.twins.entity_query import EntityQuery
@@ -22,15 +20,12 @@ from headrace.twins.history.documents import expand_temporal
 from headrace.twins.history.recorder import Recorder
 from headrace.twins.history.service import History
 from headrace.twins.history.window import parse_temporal_query
-from headrace.twins.journal import Journal
 from headrace.twins.jsonld.context import CORE
-from headrace.twins.packing import unpack
+from headrace.twins.log import feed
+from headrace.twins.log.batches import DELETE_TEMPORAL
 from headrace.twins.projection import Projection
-from headrace.twins.query_documents import read_parameters
-from headrace.twins.records import DELETE_TEMPORAL
 from headrace.twins.rendering import View
-from headrace.twins.tenants import Tenants
-from headrace.twins.times import format_instant, parse_instant
+from headrace.twins.times import format_instant
 from tests.support.entity_twins import stored_entities
 from tests.support.tenant import PUMP, prop
 
@@ -47,11 +42,9 @@ class Recorded:
     def __init__(self, stored, settings):
         config, store, gate = msgspec.convert(settings, TwinsConfig), stored.backend, stored.backend.gate
         self.stored, chunks = stored, store.history()
-        self.journal = Journal(store.twin_journal(), gate, stored.entities.now)
-        tenants = Tenants(store.documents())
-        self.recorder = Recorder(
-            chunks, self.journal, stored.entities, tenants, gate, config.history.retention, config.feed
-        )
+        self.journal, self.config = stored.journal, config
+        self.recorder = Recorder(chunks, self.journal, stored.documents, gate, config.history.retention)
+        stored.applier.history = self.recorder
         self.history = History(config, chunks, self.journal, self.recorder, gate)
 
     async def add(self, samples, entity_id=PUMP):
@@ -71,7 +64,8 @@ class Recorded:
         """What the recorder's timer does, until nothing is left to do."""
         await on_disk(self.stored.store.gate)
         self.recorder._tick()
-        while self.recorder._working:
+        self.stored.upkeep._tick()
+        while self.recorder._working or self.stored.upkeep._is_working:
             await asyncio.sleep(0)
 
     def rows(self, table):
@@ -81,9 +75,10 @@ class Recorded:
 @asynccontextmanager
 async def recorded(place, **settings):
     """It ends as a crash does: with all committed, and nothing folded for the occasion."""
-    async with stored_entities(place) as stored:
+    async with stored_entities(place, start=False) as stored:
         twins = Recorded(stored, settings)
         await twins.recorder.start()
+        await stored.start(twins.config.feed)
         try:
             yield twins
         finally:
@@ -129,114 +124,6 @@ async def test_history_agrees_with_a_list_through_edits_and_crashes(store_place,
 
 
 @pytest.mark.parametrize("seed", range(3))
-async def test_readings_and_updates_of_one_entity_keep_their_order_through_crashes(store_place, seed):
-    chance, seconds = random.Random(seed), iter(range(10**9))
-    expected = {f"urn:x:{n}": [] for n in range(4)}
-
-    async def change(twins, entity_id):
-        second = next(seconds)
-        if chance.random() < 0.25:
-            series = twins.recorder.readings.series("default", entity_id, "Pump", "flow")
-            series.add(second, parse_instant(at(second)))
-        else:
-            document = {"id": entity_id, "type": "Pump", "flow": prop(second, observedAt=at(second))}
-            await twins.stored.write("appendAttrs" if expected[entity_id] else "createEntity", document)
-        expected[entity_id].append(second)
-
-    def current(twins, entity_id):
-        return unpack(twins.stored.entities.packed("default", entity_id))["attrs"][FLOW][0]["value"]
-
-    for _ in range(6):
-        async with recorded(store_place) as twins:
-            for entity_id, values in expected.items():
-                if values and chance.random() < 0.7:  # the others stay as the replay left them
-                    assert current(twins, entity_id) == values[-1]
-                    assert await twins.values(entity_id) == values
-            for _ in range(chance.choice([3, 20, 150])):
-                await change(twins, entity_id := chance.choice(list(expected)))
-                roll = chance.random()
-                if roll < 0.05:
-                    twins.recorder.backlog.fold(("default", entity_id))
-                elif roll < 0.1:
-                    await twins.tidy()
-                elif roll < 0.2:
-                    assert current(twins, entity_id) == expected[entity_id][-1]
-    async with recorded(store_place) as twins:
-        assert {entity_id: await twins.values(entity_id) for entity_id in expected} == expected
-        events, offset = [], 0
-        while offset < twins.journal.stored_end:
-            more, offset = feed.read(twins.journal, "default", "TEMPORALENTITY", offset)
-            events += more
-        assert [event.data["flow"][0]["value"] for event in events] == list(range(next(seconds)))
-
-
-@pytest.mark.parametrize("seed", range(6))
-async def test_a_crash_leaves_each_entity_as_it_was_whatever_waited_in_memory(store_place, seed):
-    chance, numbers, lagged = random.Random(seed), iter(range(1, 10**9)), 0
-    expected = {f"urn:x:{n}": {} for n in range(3)}
-
-    async def change(twins, entity_id):
-        roll, number, values = chance.random(), next(numbers), expected[entity_id]
-        names = chance.sample(["flow", "level"], chance.choice([1, 1, 2]))
-        written = {name: prop(number, observedAt=at(number)) for name in names}
-        if not values:
-            await twins.stored.write("createEntity", {"id": entity_id, "type": "Pump"} | written)
-        elif roll < 0.6:
-            await twins.stored.write("appendAttrs", {"id": entity_id} | written)
-        elif roll < 0.85:
-            is_late = names[0] in values and roll < 0.65
-            series = twins.recorder.readings.series("default", entity_id, "Pump", names[0])
-            series.add(
-                number, parse_instant(at(0 if is_late else number)), chance.choice([None, None, "BAD"])
-            )
-            names = [] if is_late else names[:1]
-        elif roll < 0.9:
-            await twins.stored.write("replaceEntity", {"id": entity_id, "type": "Pump"} | written)
-            values.clear()
-        elif roll < 0.93:
-            await twins.stored.write("deleteEntity", {"id": entity_id})
-            values.clear()
-            names = []
-        elif roll < 0.96:
-            twins.recorder.backlog.fold(("default", entity_id))
-            names = []
-        else:
-            with suppress(ResourceNotFound):
-                await twins.history.write(CALL, writes.TemporalWrite(DELETE_TEMPORAL, entity_id))
-            names = []
-        values.update(dict.fromkeys(names, number))
-
-    def values_of(entity):
-        attributes = entity["attrs"] if entity else {}
-        return {CORE.compact(name): instances[0]["value"] for name, instances in attributes.items()}
-
-    seen = {}
-    for _ in range(25):
-        async with recorded(store_place) as twins:
-            entities = twins.stored.entities
-            for entity_id, entity in seen.items():
-                assert entities.get("default", entity_id) == entity
-            if chance.random() < 0.7:
-                assert {each: values_of(entities.get("default", each)) for each in expected} == expected
-                for name in ("flow", "level"):
-                    for entity_id, values in expected.items():
-                        query = read_parameters({"q": f"{name}=={values.get(name, -1)}"}, CORE)
-                        found = await entities.matching_ids("default", query)
-                        assert found == ([entity_id] if name in values else [])
-            await asyncio.sleep(0.01 * chance.randrange(2))
-            for _ in range(chance.choice([2, 10, 40])):
-                await change(twins, entity_id := chance.choice(list(expected)))
-                if chance.random() < 0.25:
-                    assert values_of(entities.get("default", entity_id)) == expected[entity_id]
-                if chance.random() < 0.8:
-                    await on_disk(twins.stored.store.gate)
-            seen = {each: entities.get("default", each) for each in expected if chance.random() < 0.5}
-            await on_disk(twins.stored.store.gate)
-            lagged += sum(getattr(entry, "row_lags", False) for _, entry in twins.journal.unfolded())
-    assert lagged > 10
-
-
-@pytest.mark.parametrize("seed", range(3))
 async def test_instances_that_are_folded_one_by_one_keep_their_ids_and_take_few_chunks(store_place, seed):
     chance, known = random.Random(seed), []
     seconds = chance.sample(range(1000), 300)
@@ -267,37 +154,6 @@ async def test_instances_that_are_folded_one_by_one_keep_their_ids_and_take_few_
         await twins.history.write(CALL, deletion)
         assert sorted(await twins.values()) == list(range(299))
         assert twins.rows("history_chunks") <= 3
-
-
-async def test_a_long_replay_reads_in_blocks_and_lets_the_loop_run_as_does_the_folding_after_it(
-    store_place, monkeypatch
-):
-    ids = [f"urn:x:{n}" for n in range(3000)]
-    async with recorded(store_place) as twins:
-        await twins.stored.entities.load("default", ids)
-        for operation, value in (("createEntity", 0), ("appendAttrs", 1)):
-            for entity_id in ids:
-                await twins.stored.write(operation, {"id": entity_id, "type": "Pump", "flow": value})
-            await on_disk(twins.stored.store.gate)
-        for entity_id in ids[::2]:
-            twins.recorder.readings.series("default", entity_id, "Pump", "level").add(2, None)
-    async with stored_entities(store_place) as stored:
-        twins, waiting, reads = Recorded(stored, {}), [0], []
-        if is_remote := isinstance(store_place, str):  # each read is a round trip
-            read = stored.store.read
-            monkeypatch.setattr(stored.store, "read", lambda *given: reads.append(given) or read(*given))
-        starting = asyncio.create_task(twins.recorder.start())
-        while not starting.done():
-            waiting.append(twins.recorder.backlog.tracks)
-            await asyncio.sleep(0)
-        assert not is_remote or 0 < len(reads) < 200
-        while waiting[-1]:
-            waiting.append(twins.recorder.backlog.tracks)
-            await asyncio.sleep(0)
-        assert max(abs(later - earlier) for earlier, later in pairwise(waiting)) <= 512 < max(waiting) / 5
-        query = read_parameters({"q": "flow==1;level==2"}, CORE)
-        assert await stored.entities.matching_ids("default", query) == ids[::2]
-        await twins.recorder.stop()
 
 
 async def test_retention_reaches_the_last_instances_of_an_idle_series(store_place):

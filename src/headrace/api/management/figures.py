@@ -49,6 +49,7 @@ METRICS: Final = {
     "route_filtered_total": Metric("Messages that the route's stages dropped on purpose.", ("route",)),
     "route_dead_letters_total": Metric("Messages that the route could not handle.", ("route",)),
     "entities": Metric("Entities, in all tenants."),
+    "readings_in_future_total": Metric("Readings dated over 5 s after their arrival: a clock is wrong."),
     "twin_changes_total": Metric("Changes to twins: readings, and each instance of an API write."),
     "subscriptions": Metric("NGSI-LD subscriptions."),
     "subscriptions_failing": Metric("Subscriptions whose last notification failed."),

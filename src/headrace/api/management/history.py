@@ -21,7 +21,7 @@ from headrace.twins.history.rows import Table
 from headrace.twins.history.window import FAR_FUTURE, FAR_PAST, Period, TemporalQuery
 from headrace.twins.jsonld.context import CORE
 from headrace.twins.query.types import parse_type_selection
-from headrace.twins.readings import attribute_name
+from headrace.twins.write.names import attribute_name
 from headrace.wires.http.errors import HttpError
 from headrace.wires.http.messages import Response
 

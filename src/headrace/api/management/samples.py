@@ -86,11 +86,12 @@ def route_samples(routes: Iterable[RouteRow]) -> list[Sample]:
 async def twin_samples(twins: Twins) -> list[Sample]:
     entities = 0
     for tenant in twins.tenants:
-        entities += sum(count for _, name, _, count in await twins.entities.store.census(tenant) if not name)
+        entities += sum(count for _, name, _, count in await twins.entities.census(tenant) if not name)
     deliveries, totals = list(twins.subscriptions), twins.subscriptions.courier.totals
     return [
         ("entities", (), entities),
-        ("twin_changes_total", (), twins.history.counters()["changes"]),
+        ("twin_changes_total", (), twins.journal.next_offset),
+        ("readings_in_future_total", (), twins.readings.ahead),
         ("subscriptions", (), len(deliveries)),
         ("subscriptions_failing", (), sum(each.tally.failure is not None for each in deliveries)),
         ("notifications_total", (), totals["sent"]),

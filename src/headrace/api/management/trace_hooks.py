@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Final
 
 from headrace.api.management.tracing import Aim
@@ -11,7 +12,6 @@ from headrace.broker.message import Message
 from headrace.routes.payloads import undecoded
 from headrace.routes.plan import Plan
 from headrace.routes.targets.twin_mapping import TwinMapping
-from headrace.twins.changes import Change
 from headrace.twins.facade import Twins
 from headrace.twins.members import without_password
 from headrace.twins.subscriptions.outbox import Notification
@@ -52,7 +52,7 @@ def _entity(plan: Plan, mapping: TwinMapping, message: Message) -> str:
 
 
 class NotificationTracer:
-    """Ties notifications to the messages that were written to an entity since its previous change."""
+    """Ties notifications to the messages that were written to an entity in the same commit."""
 
     def __init__(self, twins: Twins, report: Report) -> None:
         self._twins = twins
@@ -62,24 +62,27 @@ class NotificationTracer:
         self._waiting: OrderedDict[tuple[str, str], list[tuple[int, str]]] = OrderedDict()
 
     def switch(self, is_on: bool) -> None:
-        courier, listeners = self._twins.subscriptions.courier, self._twins.entities.listeners
+        courier = self._twins.subscriptions.courier
         courier.on_queued, courier.on_attempt = (self._queued, self._attempted) if is_on else (None, None)
-        if is_on:
-            listeners.append(self._changed)  # after the subscriptions have matched
-        else:
-            listeners.remove(self._changed)
+        if not is_on:
             self._written.clear()
             self._waiting.clear()
 
     def written(self, namespace: str, entity_id: str, key: str) -> None:
         _remember(self._written, (namespace, entity_id), key)
+        # This runs after the subscriptions have matched the commit's readings.
+        self._twins.gate.before_commit(partial(self._forget, (namespace, entity_id), key))
 
-    def _changed(self, change: Change) -> None:
-        self._written.pop((change.namespace, change.entity["id"]), None)
+    def _forget(self, entity: tuple[str, str], key: str) -> None:
+        if left := [each for each in self._written.pop(entity, ()) if each != key]:
+            self._written[entity] = left
 
     def _queued(self, subscription: Subscription, entity: Any) -> None:
         if subscription.interval_ms is None and "modifiedAt" in entity:
+            queued = {key for _, key in self._waiting.get((subscription.key, entity["id"]), ())}
             for key in self._written.get((subscription.namespace, entity["id"]), ()):
+                if key in queued:
+                    continue
                 self._report(key, f"subscription {subscription.id}", "queued", "a notification")
                 _remember(self._waiting, (subscription.key, entity["id"]), (entity["modifiedAt"], key))
 

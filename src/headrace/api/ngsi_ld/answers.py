@@ -16,7 +16,7 @@ from headrace.twins.names import expand_name
 from headrace.twins.older_versions import conformed, parse_minor_version
 from headrace.twins.projection import EVERYTHING, Projection
 from headrace.twins.rendering import render_entity
-from headrace.twins.stencils import has_stencils, render_packed
+from headrace.twins.state.stencils import has_stencils, render_packed
 
 
 class Answer:

@@ -24,12 +24,12 @@ from headrace.twins.history.answers import AGGREGATED, CONCISE, NORMALIZED, VALU
 from headrace.twins.history.documents import expand_instances, expand_temporal
 from headrace.twins.history.window import PARAMETERS, TemporalQuery, parse_temporal_query
 from headrace.twins.history.writes import TemporalWrite
+from headrace.twins.log.batches import DELETE_TEMPORAL
 from headrace.twins.members import Members
 from headrace.twins.model import DEFAULT_DATASET
 from headrace.twins.names import checked_uri
 from headrace.twins.query.q import link_depth
 from headrace.twins.query_documents import refuse_if_too_wide
-from headrace.twins.records import DELETE_TEMPORAL
 from headrace.twins.rendering import View
 from headrace.twins.times import format_instant
 from headrace.wires.http.messages import Response

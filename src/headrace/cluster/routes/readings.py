@@ -11,10 +11,9 @@ from headrace.cluster.traces import number_of
 from headrace.core.reading import Reading
 from headrace.routes.item import Item
 from headrace.routes.stage import RouteContext
-from headrace.routes.targets.twin import TwinWriter, check_readings
+from headrace.routes.targets.twin import TwinWriter
 from headrace.routes.targets.twin_mapping import Twin
-from headrace.twins.readings import ReadingError
-from headrace.twins.readings.checks import check_entity
+from headrace.twins.write.checks import ReadingError, check_entity, check_readings
 
 SERVICE: Final = "readings from"
 

@@ -61,7 +61,6 @@ class TwinsWorker(Worker):
         stack.callback(refusals.close)
         member.keep_open(BROKER, f"{effects.SERVICE} {TWINS}", refusals.connect)
         writer = TwinWriter(parts.twins.readings)
-        parts.twins.entities.listeners.append(writer.entity_changed)
         steps = NotificationSteps(parts.twins, StepReports(member))
         arriving = readings.ArrivingReadings(writer, effects.OutboxOutlets(refusals).refuse, steps.written)
         for unit in map(partition_unit, range(member.nats.charter.partitions)):

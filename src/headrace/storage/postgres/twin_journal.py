@@ -3,18 +3,13 @@
 from collections import deque
 from typing import Final
 
-import msgspec
-
 from headrace.storage.postgres.store import Store
 from headrace.storage.postgres.values import clamped
-from headrace.twins.journal import Batch
-from headrace.twins.records import Source
+from headrace.twins.log.batches import Batch
 
 _TRIM_ROWS_MAX: Final = 512
 _TAIL_BYTES_MAX: Final = 1 << 20
 _TAIL_BATCHES_MAX: Final = 64
-
-_decode_source: Final = msgspec.msgpack.Decoder(Source).decode
 
 
 class PostgresTwinJournal:
@@ -25,8 +20,6 @@ class PostgresTwinJournal:
             [Batch(*row) for row in store.read("SELECT * FROM twin_journal ORDER BY next DESC LIMIT 1")],
             _TAIL_BATCHES_MAX,
         )
-        self._last_source: int = store.read("SELECT coalesce(max(number), 0) FROM twin_journal_sources")[0][0]
-        self._sources_from = 0  # none that may be trimmed was added before this
 
     def append(self, batch: Batch) -> None:
         self._store.write("INSERT INTO twin_journal VALUES ($1, $2, $3, $4, $5)", batch)
@@ -67,38 +60,11 @@ class PostgresTwinJournal:
         self._head = self._read_from(through)
         return True
 
-    def folded_before(self) -> int:
-        return int(self._store.read("SELECT folded_before FROM twin_journal_mark WHERE id = 0")[0][0])
+    def flushed_before(self) -> int:
+        return int(self._store.read("SELECT flushed_before FROM twin_journal_mark WHERE id = 0")[0][0])
 
-    def set_folded_before(self, offset: int) -> None:
-        self._store.write("UPDATE twin_journal_mark SET folded_before = $1 WHERE id = 0", (offset,))
-
-    def add_source(self, source: Source, offset: int) -> int:
-        self.restore_source(self._last_source + 1, source, offset)
-        return self._last_source
-
-    def restore_source(self, number: int, source: Source, offset: int) -> None:
-        self._last_source = max(self._last_source, number)
-        row = number, offset, msgspec.msgpack.encode(source)
-        self._store.write("INSERT INTO twin_journal_sources VALUES ($1, $2, $3)", row)
-
-    def sources(self, numbers: list[int]) -> dict[int, Source]:
-        sql = """SELECT found.* FROM unnest($1::bigint[]) AS wanted, LATERAL
-            (SELECT number, source FROM twin_journal_sources WHERE number = wanted LIMIT 1) AS found"""
-        return {number: _decode_source(data) for number, data in self._store.read(sql, (numbers,))}
-
-    def trim_sources(self, added_before: int) -> bool:
-        if added_before <= self._sources_from:
-            return False
-        # The last one stays, so that its number is never given again.
-        sql = "SELECT number, added_at FROM twin_journal_sources WHERE number < $1 ORDER BY number LIMIT $2"
-        rows = self._store.read(sql, (self._last_source, _TRIM_ROWS_MAX))
-        old = [number for number, added_at in rows if added_at < added_before]
-        if old:
-            self._store.write("DELETE FROM twin_journal_sources WHERE number <= $1", (old[-1],))
-        elif rows:
-            self._sources_from = rows[0][1]
-        return bool(old)
+    def set_flushed_before(self, offset: int) -> None:
+        self._store.write("UPDATE twin_journal_mark SET flushed_before = $1 WHERE id = 0", (offset,))
 
     def _read_from(self, offset: int) -> Batch | None:
         return next(iter(self.batches_from(offset, 1)), None)

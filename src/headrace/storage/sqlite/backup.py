@@ -10,6 +10,7 @@ from pathlib import Path
 import apsw
 
 from headrace.storage.errors import StoreError
+from headrace.storage.sqlite.entities import damaged_entities
 from headrace.storage.sqlite.folder import DATABASE_NAME, DataFolder, check_format, sync_path
 from headrace.storage.sqlite.journal import damaged_pages
 
@@ -28,6 +29,8 @@ def verify(path: Path) -> None:
         faults = [fault for (fault,) in db.execute("PRAGMA integrity_check(3)") if fault != "ok"]
         if not faults and (count := damaged_pages(db)):
             faults = [f"{count} pages of messages do not match their checksums"]
+        if not faults and (count := damaged_entities(db)):
+            faults = [f"{count} entities do not match their checksums"]
     if faults:
         raise _damaged(path, " ".join("; ".join(faults).split()))
 

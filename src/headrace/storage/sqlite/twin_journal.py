@@ -1,10 +1,7 @@
 """The twins' journal in SQLite."""
 
-import msgspec
-
 from headrace.storage.sqlite.store import Store
-from headrace.twins.journal import Batch
-from headrace.twins.records import Source
+from headrace.twins.log.batches import Batch
 
 _TRIM_ROWS_MAX = 512
 _TRIM_BYTES_MAX = 1 << 20
@@ -15,15 +12,10 @@ CREATE TABLE IF NOT EXISTS twin_journal (
     data BLOB NOT NULL
 );
 CREATE TABLE IF NOT EXISTS twin_journal_mark (
-    only INTEGER PRIMARY KEY CHECK (only = 0), folded_before INTEGER NOT NULL
-);
-CREATE TABLE IF NOT EXISTS twin_journal_sources (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, added_at INTEGER NOT NULL, source BLOB NOT NULL
+    only INTEGER PRIMARY KEY CHECK (only = 0), flushed_before INTEGER NOT NULL
 );
 """
 _BATCHES = "SELECT first, next, at, position, data FROM twin_journal"
-
-_decode_source = msgspec.msgpack.Decoder(Source).decode
 
 
 class SqliteTwinJournal:
@@ -61,33 +53,9 @@ class SqliteTwinJournal:
             self._store.write("DELETE FROM twin_journal WHERE next <= ?", (through,))
         return through > 0
 
-    def folded_before(self) -> int:
-        rows = self._store.read("SELECT folded_before FROM twin_journal_mark")
+    def flushed_before(self) -> int:
+        rows = self._store.read("SELECT flushed_before FROM twin_journal_mark")
         return int(rows[0][0]) if rows else 0
 
-    def set_folded_before(self, offset: int) -> None:
+    def set_flushed_before(self, offset: int) -> None:
         self._store.write("REPLACE INTO twin_journal_mark VALUES (0, ?)", (offset,))
-
-    def add_source(self, source: Source, offset: int) -> int:
-        self._store.write(
-            "INSERT INTO twin_journal_sources (added_at, source) VALUES (?, ?)",
-            (offset, msgspec.msgpack.encode(source)),
-        )
-        return self._store.db.last_insert_rowid()
-
-    def sources(self, numbers: list[int]) -> dict[int, Source]:
-        sql = (
-            "SELECT number, source FROM twin_journal_sources WHERE number IN (SELECT value FROM json_each(?))"
-        )
-        rows = self._store.read(sql, (msgspec.json.encode(numbers).decode(),))
-        return {number: _decode_source(data) for number, data in rows}
-
-    def trim_sources(self, added_before: int) -> bool:
-        [(through,)] = self._store.read(
-            "SELECT max(number) FROM"
-            " (SELECT number, added_at FROM twin_journal_sources ORDER BY number LIMIT ?) WHERE added_at < ?",
-            (_TRIM_ROWS_MAX, added_before),
-        )
-        if through is not None:
-            self._store.write("DELETE FROM twin_journal_sources WHERE number <= ?", (through,))
-        return through is not None

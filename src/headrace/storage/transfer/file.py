@@ -10,10 +10,11 @@ from typing import BinaryIO, Final
 import msgspec
 
 from headrace.storage.errors import StoreError
+from headrace.storage.format_1_journal import with_upgraded_journal
 from headrace.storage.sqlite.backup import new_copy
 from headrace.storage.transfer.records import Record
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
 
 _FIRST_LINE: Final = re.compile(rb"headrace export (\d{1,9})\n")
 _LENGTH_BYTES: Final = 4
@@ -34,15 +35,15 @@ def read_export(path: Path) -> Iterator[Record]:
     """Damage may show only after the last record, so commit nothing before the end."""
     try:
         with path.open("rb") as file:
-            _check_format(path, file.readline(64))
-            yield from _records(file)
+            version = _checked_format(path, file.readline(64))
+            yield from _records(file) if version == FORMAT_VERSION else with_upgraded_journal(_records(file))
     except (gzip.BadGzipFile, zlib.error, EOFError, ValueError, RecursionError) as error:
         raise StoreError(f"{path} is damaged or cut short ({error}); export again") from None
     except OSError as error:
         raise StoreError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _check_format(path: Path, line: bytes) -> None:
+def _checked_format(path: Path, line: bytes) -> int:
     found = _FIRST_LINE.fullmatch(line)
     if found is None:
         raise StoreError(f"{path} is not a file that `headrace export` wrote")
@@ -51,6 +52,7 @@ def _check_format(path: Path, line: bytes) -> None:
             f"{path} has format {int(found[1])}, and this Headrace reads formats up to {FORMAT_VERSION}; "
             "upgrade Headrace"
         )
+    return int(found[1])
 
 
 def _records(file: BinaryIO) -> Iterator[Record]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Final
 
+from headrace.storage.entity_rows import checked_row
 from headrace.storage.errors import StoreError
 from headrace.storage.sqlite.backup import reading
 from headrace.storage.sqlite.folder import DATABASE_NAME
@@ -19,6 +20,11 @@ def _page(*row: Any) -> Record:
     if checksum is None or zlib.crc32(page.messages) != checksum:
         raise StoreError("the store is damaged (a page of messages does not match its checksum)")
     return page
+
+
+def _entity(*members: Any) -> Record:
+    row = checked_row(*members)
+    return records.TwinEntity(row.namespace, row.id, row.body, row.ranks)
 
 
 def _part(number: int, sink: str, paths: bytes, first: int, end: int | None, state: int) -> Record:
@@ -37,15 +43,14 @@ _TABLES: Final[dict[str, tuple[Callable[..., Record], str, str]]] = {
     "route_state": (records.RouteState, "route, name, batch", "ORDER BY position"),
     "sink_parts": (_part, "number, sink, paths, first_offset, end_offset, state", "ORDER BY number"),
     "twin_documents": (records.TwinDocument, "kind, namespace, id, body", "ORDER BY rowid"),
-    "twin_entities": (records.TwinEntity, "namespace, id, body", "ORDER BY entity"),
+    "twin_entities": (_entity, "entity, namespace, id, ranks, body, checksum", "ORDER BY entity"),
     "twin_notifications": (
         records.TwinNotification,
         "subscription, id, at_ms, reason, data",
         "ORDER BY position",
     ),
-    "twin_journal_sources": (records.TwinSource, "number, added_at, source", "ORDER BY number"),
     "twin_journal": (records.TwinBatch, "first, next, at, position, data", "ORDER BY next"),
-    "twin_journal_mark": (records.TwinMark, "folded_before", ""),
+    "twin_journal_mark": (records.TwinMark, "flushed_before", ""),
     "history_entities": (records.HistoryEntity, "namespace, evolution", ""),
     "history_chunks": (
         records.HistoryChunk,

@@ -58,6 +58,7 @@ class TwinEntity(_Record, frozen=True):
     namespace: str
     id: str
     body: bytes
+    ranks: bytes = b""
 
 
 class TwinNotification(_Record, frozen=True):
@@ -69,6 +70,8 @@ class TwinNotification(_Record, frozen=True):
 
 
 class TwinSource(_Record, frozen=True):
+    """Only in format 1."""
+
     number: int
     added_at: int
     source: bytes
@@ -83,7 +86,7 @@ class TwinBatch(_Record, frozen=True):
 
 
 class TwinMark(_Record, frozen=True):
-    folded_before: int
+    flushed_before: int
 
 
 class HistoryEntity(_Record, frozen=True):

@@ -13,10 +13,11 @@ from headrace.storage.postgres.history_reader import decode_evolution
 from headrace.storage.transfer import records
 from headrace.storage.transfer.records import Record, TwinsRecord
 from headrace.storage.transfer.writers import write_broker, write_route, write_sink_part
+from headrace.twins import expiry
 from headrace.twins.history.chunks import chunk_of
-from headrace.twins.journal import Batch
-from headrace.twins.packing import unpack
-from headrace.twins.records import Source
+from headrace.twins.log.batches import Batch
+from headrace.twins.state.packing import unpack
+from headrace.twins.state.store import Row
 from headrace.twins.subscriptions.outbox import Notification
 
 _RECORDS_IN_FLIGHT_MAX: Final = 128
@@ -59,13 +60,13 @@ def _write_all(backend: PostgresBackend, source: Iterable[Record]) -> None:
         else:
             twins.write(record)
         if count % _RECORDS_IN_FLIGHT_MAX == 0:
-            twins.entities.flush()
             backend.store.read("SELECT 1")  # waits for all that is queued
 
 
 class _TwinsWriter:
     def __init__(self, backend: PostgresBackend) -> None:
-        self.entities = backend.entities()
+        self._entities = backend.entities()
+        self._entity_count = 0
         self._documents = backend.documents()
         self._backlogs = backend.notification_backlogs()
         self._journal = backend.twin_journal()
@@ -76,16 +77,17 @@ class _TwinsWriter:
         match record:
             case records.TwinDocument(kind, namespace, document_id, body):
                 self._documents.put(kind, namespace, document_id, msgspec.json.decode(body))
-            case records.TwinEntity(namespace, entity_id, body):
-                self.entities.put(namespace, entity_id, unpack(body))
+            case records.TwinEntity(namespace, entity_id, body, ranks):
+                self._entity_count += 1
+                row = Row(self._entity_count, namespace, entity_id, ranks, body)
+                row.due = expiry.due(unpack(body))
+                self._entities.write([], [row], [])
             case records.TwinNotification(subscription, notification_id, at_ms, reason, data):
                 self._backlogs.add(subscription, Notification(notification_id, at_ms, reason, data))
-            case records.TwinSource(number, added_at, source):
-                self._journal.restore_source(number, msgspec.msgpack.decode(source, type=Source), added_at)
             case records.TwinBatch():
                 self._journal.append(Batch(*msgspec.structs.astuple(record)))
-            case records.TwinMark(folded_before):
-                self._journal.set_folded_before(folded_before)
+            case records.TwinMark(flushed_before):
+                self._journal.set_flushed_before(flushed_before)
             case records.HistoryEntity(namespace, evolution):
                 self._history.put_evolution(namespace, decode_evolution(evolution))
             case records.HistoryChunk():

@@ -16,8 +16,8 @@ from headrace.twins.history import writes
 from headrace.twins.history.service import History
 from headrace.twins.history.writes import TemporalWrite
 from headrace.twins.jsonld.context import Context
+from headrace.twins.log.batches import DELETE_TEMPORAL
 from headrace.twins.query.time_range import TimeRange
-from headrace.twins.records import DELETE_TEMPORAL
 from headrace.twins.registry.demand import Demand, any_of
 from headrace.twins.rendering import View, render_entity, render_instance
 

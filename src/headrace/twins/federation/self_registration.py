@@ -6,14 +6,14 @@ The registration follows the entity's types and location, and goes when the enti
 import uuid
 
 from headrace.core.settings import DEFAULT_NAMESPACE
-from headrace.twins.changes import Change
 from headrace.twins.documents import Document
 from headrace.twins.federation.errands import Errand, Errands
 from headrace.twins.geojson import geometry_of
-from headrace.twins.journal import Journal
 from headrace.twins.jsonld.context import CORE
+from headrace.twins.log.changes import CREATED, DELETED, UPDATED, Change
+from headrace.twins.log.journal import Journal
 from headrace.twins.members import without_password
-from headrace.twins.model import Entity
+from headrace.twins.model import LOCATION, Entity
 from headrace.twins.registry import spelling
 from headrace.twins.registry.config import FederationConfig
 from headrace.twins.registry.registration import Record, Registration, api_url
@@ -37,20 +37,23 @@ class SelfRegistration:
         self._public_url = public_url
 
     def entity_changed(self, change: Change) -> None:
-        before, after = (
-            entity and (entity["type"], geometry_of(entity)) for entity in (change.before, change.after)
-        )
-        if before == after or is_snapshot(change.namespace):
+        if is_snapshot(change.namespace) or not (
+            change.members_changed or any(item.name == LOCATION for item in change.instances)
+        ):
             return
-        name = f"{self._registry.identity.alias(change.namespace)} {change.entity['id']}"
+        old, new = change.before((LOCATION,)), change.after((LOCATION,))
+        before, after = (entity and (entity["type"], geometry_of(entity)) for entity in (old, new))
+        if before == after:
+            return
+        name = f"{self._registry.identity.alias(change.namespace)} {change.id}"
         registration_id = f"urn:ngsi-ld:ContextSourceRegistration:{uuid.uuid5(uuid.NAMESPACE_URL, name)}"
-        document = change.after and self._document(registration_id, change.namespace, change.after)
+        document = new and self._document(registration_id, change.namespace, new)
         if self._config.register_entities == "local":
             self._register_here(change, registration_id, document)
         else:
             lost_location = bool(before and after and after[1] is None)
             self._register_at_parent(change.namespace, registration_id, document, lost_location)
-            self._announce(change, registration_id)
+            self._announce(change, registration_id, new or old or {})
 
     def _register_here(self, change: Change, registration_id: str, document: Document | None) -> None:
         existing = self._registry.find(change.namespace, registration_id)
@@ -70,10 +73,10 @@ class SelfRegistration:
         body = document and spelling.compacted(document, CORE)
         self._errands.add(Errand(url, registration_id, headers, body, replaces))
 
-    def _announce(self, change: Change, registration_id: str) -> None:
+    def _announce(self, change: Change, registration_id: str, entity: Entity) -> None:
         """The parent's registry holds it, so it is on the parent's `CSource`."""
-        operation = "create" if change.before is None else "delete" if change.after is None else "update"
-        document = spelling.compacted(self._document(registration_id, change.namespace, change.entity), CORE)
+        operation = change.effect if change.effect in (CREATED, DELETED) else UPDATED
+        document = spelling.compacted(self._document(registration_id, change.namespace, entity), CORE)
         document["endpoint"] = without_password(self._public_url)
         self._journal.announce(change.namespace, "CR", operation, registration_id, document)
 

@@ -5,16 +5,14 @@ journal after a crash adds each instance exactly once.
 """
 
 from collections import OrderedDict
-from collections.abc import Callable
 from operator import attrgetter
 from typing import Final
 
 from headrace.twins.history.evolution import Evolution, HistoryStore
 from headrace.twins.history.pending import NO_TRACKS, Key, Kinds, Pending, Track
 from headrace.twins.history.placing import Placer
-from headrace.twins.history.shapes import split
-from headrace.twins.journal import Journal
-from headrace.twins.records import DELETED, HISTORY_ONLY, Revision
+from headrace.twins.log.changes import DELETED, HISTORY_ONLY, Change
+from headrace.twins.log.journal import Journal
 
 # A fold costs the same for one instance as for hundreds, so the backlog may grow with the number of series.
 TRACKS_MAX: Final = 65_536
@@ -30,7 +28,7 @@ _CREATED_AT: Final = attrgetter("created_at")
 
 class Backlog:
     def __init__(self, store: HistoryStore, journal: Journal) -> None:
-        self.before_fold: Callable[[str, str], None] = lambda namespace, entity_id: None
+        self.folded_before = journal.flushed_before
         self.tracks = 0
         self.placer = Placer(store, journal.now)
         self._store = store
@@ -67,33 +65,23 @@ class Backlog:
             self._count_tracks(1 if len(pending.tracks) > 1 else 0)
         return track
 
-    def record(self, revision: Revision) -> Pending:
-        offset = self._journal.next_offset
-        self._journal.append(revision)
-        return self.apply(revision, offset)
+    def record(self, change: Change) -> None:
+        self._journal.append(change)
+        self.add(change)
 
-    def apply(self, revision: Revision, offset: int) -> Pending:
-        at = revision.at
-        pending = self.pending((revision.namespace, revision.id), offset, at)
+    def add(self, change: Change) -> None:
+        at = change.at
+        pending = self.pending((change.namespace, change.id), change.offset, at)
         pending.last_at = at
-        pending.add_types(revision.types)
-        if revision.effect == HISTORY_ONLY:
-            pending.expires_at = revision.expires_at or pending.expires_at
+        pending.add_types(change.types)
+        if change.effect == HISTORY_ONLY:
+            pending.expires_at = change.expires_at or pending.expires_at
         else:
             pending.has_lived = True
-            pending.deleted_at = at if revision.effect == DELETED else None
-        if revision.operation == "expire":  # an expired instance vanishes, and leaves no mark (4.22)
-            return pending
-        for name, instances in revision.attrs.items():
-            for instance in instances:
-                time, value, shape = split(instance, at)
-                dataset_id: str | None = instance.get("datasetId")
-                kind = None if pending.tracks else self._kinds.number((name, dataset_id, shape))
-                if kind is None or not pending.add_loose((kind, time, at, value)):
-                    self.track(pending, name, dataset_id).add(time, at, value, shape)
-                else:
-                    self._new_tracks += 1  # it may become one
-        return pending
+            pending.deleted_at = at if change.effect == DELETED else None
+        for item in change.instances:
+            if item.is_recorded and item.value is not None:
+                self.track(pending, item.name, item.dataset_id).add(item.time, at, item.value, item.shape)
 
     def discard(self, key: Key) -> None:
         pending = self._pending.pop(key, None)
@@ -131,7 +119,6 @@ class Backlog:
         if pending is None:
             return 0
         namespace, entity_id = key
-        self.before_fold(namespace, entity_id)
         evolution = self._store.evolution(namespace, entity_id)
         if evolution is None:
             evolution = Evolution(entity_id, [], pending.first_at, pending.last_at)
@@ -189,7 +176,7 @@ class Backlog:
 
     def _mark_journal(self) -> None:
         oldest = next(iter(self._pending.values()), None)
-        self._journal.mark_folded(self._journal.next_offset if oldest is None else oldest.offset)
+        self.folded_before = self._journal.next_offset if oldest is None else oldest.offset
 
 
 def _update(evolution: Evolution, pending: Pending) -> None:

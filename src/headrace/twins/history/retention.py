@@ -5,8 +5,8 @@ from typing import Final
 from headrace.core.settings import duration_ms
 from headrace.twins.history.backlog import Backlog
 from headrace.twins.history.evolution import Evolution, HistoryStore
-from headrace.twins.journal import Journal
-from headrace.twins.records import DELETE_TEMPORAL, TEMPORAL_TOPIC
+from headrace.twins.log.batches import DELETE_TEMPORAL, TEMPORAL_TOPIC
+from headrace.twins.log.journal import Journal
 
 _ENTITIES_PER_STEP: Final = 200
 _SPARED_AT_ONCE: Final = 2000  # then the pass pauses, or a million entities would slow all else down

@@ -12,7 +12,7 @@ import msgspec
 from headrace.core.gate import Gate
 from headrace.core.settings import duration_ms
 from headrace.core.waiting import on_disk
-from headrace.twins.calls import BatchResult, Call
+from headrace.twins.calls import BatchResult, Call, Write
 from headrace.twins.config import TwinsConfig
 from headrace.twins.entity_maps import EntityMap
 from headrace.twins.entity_query import EntityQuery, Selector
@@ -27,9 +27,9 @@ from headrace.twins.history.scan import Scanner
 from headrace.twins.history.selection import Found, find, find_one
 from headrace.twins.history.window import TemporalQuery
 from headrace.twins.history.writes import UPSERT, TemporalWrite, Writer
-from headrace.twins.journal import Journal
-from headrace.twins.operations import visible_to
+from headrace.twins.log.journal import Journal
 from headrace.twins.times import parse_instant
+from headrace.twins.write.operations import visible_to
 
 T = TypeVar("T")
 
@@ -54,11 +54,14 @@ class History:
         self._gate = gate
         self._writing: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
+    async def end_attribute(self, call: Call, write: Write) -> bool:
+        return self.writer.end_attribute(call, write)
+
     def counters(self) -> Mapping[str, int]:
         journal, backlog = self._journal, self._backlog
         return {
             "changes": journal.next_offset,
-            "changesNotFolded": journal.next_offset - journal.folded_before,
+            "changesNotFolded": journal.next_offset - backlog.folded_before,
             "seriesNotFolded": backlog.tracks,
             "instancesFolded": backlog.placer.instances,
         }

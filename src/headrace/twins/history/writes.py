@@ -11,16 +11,11 @@ from headrace.twins.history.backlog import Backlog
 from headrace.twins.history.chunks import Chunk
 from headrace.twins.history.evolution import Evolution, HistoryStore, SeriesHead, parse_instance_id
 from headrace.twins.history.retention import Retention
-from headrace.twins.journal import Journal
 from headrace.twins.jsonld.context import CORE
+from headrace.twins.log.batches import DELETE_TEMPORAL, TEMPORAL_TOPIC
+from headrace.twins.log.changes import deletion_of, history_only, scope_deletion
+from headrace.twins.log.journal import Journal
 from headrace.twins.model import SCOPE, Entity, Instance
-from headrace.twins.records import (
-    DELETE_TEMPORAL,
-    HISTORY_ONLY,
-    TEMPORAL_TOPIC,
-    Revision,
-)
-from headrace.twins.revisions import deletion_of, scope_deletion
 
 UPSERT = "upsertTemporal"
 APPEND = "appendAttrsTemporal"
@@ -93,9 +88,7 @@ class Writer:
         self, namespace: str, operation: str, entity_id: str, types: list[str], fragment: Entity
     ) -> None:
         at, attrs, expires_at = self._journal.now(), fragment["attrs"], fragment.get("expiresAt")
-        self._backlog.record(
-            Revision(namespace, at, operation, HISTORY_ONLY, entity_id, types, attrs, expires_at)
-        )
+        self._backlog.record(history_only(namespace, entity_id, types, operation, at, attrs, expires_at))
 
     def _edit(self, call: Call, write: TemporalWrite, evolution: Evolution) -> None:
         name = call.context.compact(write.attribute)

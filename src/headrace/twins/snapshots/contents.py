@@ -6,15 +6,16 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from headrace.core.waiting import on_disk
-from headrace.twins import edits
 from headrace.twins.calls import Call
 from headrace.twins.entities import ENTITIES_PER_COMMIT
 from headrace.twins.entity_query import EntityQuery
 from headrace.twins.history.window import TemporalQuery, parse_temporal_query
+from headrace.twins.log.changes import COPY
 from headrace.twins.members import Members
 from headrace.twins.model import Entity
-from headrace.twins.operations import visible_to
 from headrace.twins.query_documents import read_query, refuse_if_too_wide
+from headrace.twins.write import edits
+from headrace.twins.write.operations import visible_to
 
 if TYPE_CHECKING:
     from headrace.twins.facade import Twins
@@ -47,18 +48,19 @@ class Contents:
         twins, entities = self._twins, self._twins.entities
         for part in (twins.subscriptions, twins.registry_subscriptions, twins.registry):
             part.drop_namespace(namespace)
-        while page := (await entities.query(namespace, EntityQuery(limit=ENTITIES_PER_COMMIT))).entities:
-            for entity in page:
-                entities.store.put(namespace, entity["id"], None)
-            await on_disk(twins.gate)
+
+        def remove(entity: Entity) -> None:
+            entities.write(entities.for_write(namespace, entity["id"]), COPY, entity, None, entities.now())
+
+        await entities.each(namespace, await entities.matching_ids(namespace, EntityQuery()), remove)
         await twins.history.drop_namespace(namespace)
 
     async def _copy_entities(self, call: Call, query: EntityQuery, namespace: str) -> int:
         twins, entities, found = self._twins, self._twins.entities, 0
 
         def keep(entity: Entity) -> None:
-            entities.store.put(namespace, entity["id"], entity)
-            entities.watch_expiry(entity)
+            cached = entities.for_write(namespace, entity["id"])
+            entities.write(cached, COPY, cached.entity(None), entity, entities.now())
 
         if not twins.operations.asks_sources(call, query):
             entity_ids = await entities.matching_ids(call.namespace, visible_to(call, query))

@@ -24,6 +24,9 @@ class SubscriptionIndex:
         self._filed: dict[_Key, dict[str, Subscription]] = {}
         self._prefix_lengths: Counter[int] = Counter()
         self._types: Counter[str] = Counter()
+        # How many subscriptions watch each attribute, and how many have conditions on it.
+        self._watched: dict[str, int] = {}
+        self._tested: dict[str, int] = {}
 
     def __bool__(self) -> bool:
         return bool(self._filed)
@@ -32,6 +35,7 @@ class SubscriptionIndex:
         for key in _keys(subscription):
             self._filed.setdefault(key, {})[subscription.id] = subscription
             self._count(key, 1)
+        self._count_names(subscription, 1)
 
     def remove(self, subscription: Subscription) -> None:
         for key in _keys(subscription):
@@ -39,6 +43,13 @@ class SubscriptionIndex:
             if not self._filed[key]:
                 del self._filed[key]
             self._count(key, -1)
+        self._count_names(subscription, -1)
+
+    def is_watched(self, attribute: str) -> bool:
+        return _ANY in self._watched or attribute in self._watched
+
+    def is_tested(self, attribute: str) -> bool:
+        return attribute in self._tested
 
     def candidates(
         self, entity_id: str, types: Iterable[str], attributes: Collection[str]
@@ -50,9 +61,12 @@ class SubscriptionIndex:
                     found.update(self._filed.get(("type", name, attribute), ()))
         return list(found.values())
 
-    def could_match(self, entity_id: str, types: Iterable[str]) -> bool:
-        if self._types and any(name in self._types for name in (_ANY, *types)):
+    def could_match(self, entity_id: str, types: list[str]) -> bool:
+        if _ANY in self._types:
             return True
+        for name in types:
+            if name in self._types:
+                return True
         return (
             bool(self._by_id(entity_id)) if self._prefix_lengths else ("id", entity_id, _ANY) in self._filed
         )
@@ -62,6 +76,14 @@ class SubscriptionIndex:
         for length in self._prefix_lengths:
             found.update(self._filed.get(("prefix", entity_id[:length], _ANY), ()))
         return found
+
+    def _count_names(self, subscription: Subscription, step: int) -> None:
+        watched = subscription.watched or frozenset([_ANY])
+        for counts, names in ((self._watched, watched), (self._tested, subscription.tested_names)):
+            for name in names:
+                counts[name] = counts.get(name, 0) + step
+                if not counts[name]:
+                    del counts[name]
 
     def _count(self, key: _Key, step: int) -> None:
         kind, name, _ = key

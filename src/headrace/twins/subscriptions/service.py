@@ -1,13 +1,11 @@
 """Subscriptions to entities: each change is matched as it is written, and joins the same commit."""
 
-import logging
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, Final
 
 from headrace.twins import geojson
 from headrace.twins.calls import Call
-from headrace.twins.changes import Change
 from headrace.twins.documents import Document
 from headrace.twins.entities import Entities
 from headrace.twins.entity_query import EntityQuery, Page
@@ -20,13 +18,10 @@ from headrace.twins.rendering import View, render_entity
 from headrace.twins.subscriptions.catalog import Catalog
 from headrace.twins.subscriptions.delivery import Courier, Delivery
 from headrace.twins.subscriptions.endpoint import GEO_JSON
-from headrace.twins.subscriptions.index import SubscriptionIndex
+from headrace.twins.subscriptions.matching import Matcher, log_left_out
 from headrace.twins.subscriptions.notifier import Notifier
 from headrace.twins.subscriptions.subscription import DEFAULT_TRIGGERS, Subscription
-from headrace.twins.subscriptions.triggers import changed_names, entity_to_notify
 from headrace.twins.tenants import tenant_of
-
-_log = logging.getLogger(__name__)
 
 PERIODIC_ENTITIES_MAX: Final = 100_000
 _PERIODIC_PAGE: Final = 1000
@@ -40,15 +35,11 @@ class Subscriptions(Catalog):
     ) -> None:
         super().__init__("subscription", courier, notifier, contexts, entities)
         self._query = query
-        self._indexes: dict[str, SubscriptionIndex] = {}
+        matcher = Matcher(courier.gate, self._notify_all)
         for delivery in self:
-            self._reindex(None, delivery.subscription)
-        self.listeners.append(self._reindex)
-        entities.listeners.append(self._match)
-
-    def could_match(self, namespace: str, entity_id: str, types: Iterable[str]) -> bool:
-        index = self._indexes.get(namespace)
-        return index is not None and index.could_match(entity_id, types)
+            matcher.subscription_changed(None, delivery.subscription)
+        self.listeners.append(matcher.subscription_changed)
+        entities.listeners.append(matcher.entity_changed)
 
     def describe(self, delivery: Delivery, context: Context, sys_attrs: bool = False) -> Document:
         subscription = delivery.subscription
@@ -73,34 +64,15 @@ class Subscriptions(Catalog):
         try:
             return subscription.filters(entity)
         except TooComplexQuery as error:
-            _log_left_out(subscription, entity, error)
+            log_left_out(subscription, entity["id"], error)
             return False
 
-    def _reindex(self, before: Subscription | None, after: Subscription | None) -> None:
-        if before is not None and _follows_changes(before):
-            self._indexes[before.namespace].remove(before)
-            if not self._indexes[before.namespace]:
-                del self._indexes[before.namespace]
-        if after is not None and _follows_changes(after):
-            self._indexes.setdefault(after.namespace, SubscriptionIndex()).add(after)
-
-    def _match(self, change: Change) -> None:
-        index = self._indexes.get(change.namespace)
-        if index is None or not index.could_match(change.entity["id"], change.entity["type"]):
-            return
-        differing = [instance for instance in change.instances if instance.differs]
-        names, now_ms = changed_names(change, differing), self._clock.now_ms()
-        for subscription in index.candidates(change.entity["id"], change.entity["type"], names):
-            try:
-                entity = entity_to_notify(subscription, change, differing)
-            except TooComplexQuery as error:
-                _log_left_out(subscription, change.entity, error)
-                continue
-            except Exception:  # one subscription's conditions must not fail everybody's writes
-                _log.exception("subscription %s: cannot be tried on %s", subscription.id, change.entity["id"])
-                continue
-            if entity is not None and subscription.is_live(now_ms):
-                self.notify(self._deliveries[change.namespace][subscription.id], entity)
+    def _notify_all(self, subscriptions: list[Subscription], entity: Entity) -> None:
+        now_ms = self._clock.now_ms()
+        for subscription in subscriptions:
+            delivery = self.find(subscription.namespace, subscription.id)
+            if delivery is not None and subscription.is_live(now_ms):
+                self.notify(delivery, entity)
 
     async def _tick(self, delivery: Delivery) -> None:
         subscription = delivery.subscription
@@ -132,11 +104,3 @@ class Subscriptions(Catalog):
                 for whole, document in zip(wholes, rendered, strict=True)
             ]
         )
-
-
-def _log_left_out(subscription: Subscription, entity: Entity, error: TooComplexQuery) -> None:
-    _log.warning("subscription %s: %s is not notified: %s", subscription.id, entity["id"], error.detail)
-
-
-def _follows_changes(subscription: Subscription) -> bool:
-    return subscription.is_active and subscription.interval_ms is None

@@ -17,7 +17,7 @@ from headrace.twins.names import checked_uri
 from headrace.twins.older_versions import LATEST, parse_minor_version
 from headrace.twins.projection import Projection, parse_dataset_ids, parse_members
 from headrace.twins.query.geo import parse_geo_object
-from headrace.twins.query.q import Query, parse_q
+from headrace.twins.query.q import Query, attributes_of, parse_q
 from headrace.twins.query.q_match import Lookup
 from headrace.twins.query.scope import parse_scope_query
 from headrace.twins.query.time_range import parse_time_range
@@ -112,6 +112,9 @@ class Subscription:
             csf=self._query(members, "csf"),
             split_entities=self.split_entities,
         )
+        q, geo = self.conditions.q, self.conditions.geo
+        # The attributes that `filters` reads.
+        self.tested_names = frozenset([*(attributes_of(q) if q else ()), *([geo.attribute] if geo else ())])
         self.filters = self.conditions.brief_predicate(self.linked)
         self.time_range = parse_time_range(members.child("temporalQ")) if "temporalQ" in members else None
 

@@ -1,59 +1,82 @@
-"""Whether a change concerns a subscription, and the entity as its notification will show it (5.8.6)."""
+"""Whether a change triggers a subscription, and what its notification shows of the change (5.8.6)."""
 
-from headrace.twins.changes import Change, InstanceChange
+from headrace.twins.log.changes import CREATED, DELETED, Change, InstanceChange
 from headrace.twins.model import DEFAULT_DATASET, SCOPE, VALUE_MEMBER, Entity, Instance, null_value, value_of
 from headrace.twins.subscriptions.subscription import Subscription
 
 
-def changed_names(change: Change, differing: list[InstanceChange]) -> list[str]:
-    names = [instance.name for instance in differing]
+class Difference:
+    """An instance that was not merely written again, and the one that it replaced."""
+
+    def __init__(self, item: InstanceChange) -> None:
+        self.name = item.name
+        self.before = item.previous
+        self.after = item
+
+
+def changed_names(change: Change, differences: list[Difference]) -> list[str]:
+    names = [difference.name for difference in differences]
     return [*names, SCOPE] if _differs(change, "scope") else names
 
 
-def entity_to_notify(
-    subscription: Subscription, change: Change, differing: list[InstanceChange]
-) -> Entity | None:
-    """`differing` are the change's instances that were not merely written again."""
-    if not subscription.selects(change.entity):
-        return None
-    watched = [instance for instance in differing if _is_watched(subscription, instance)]
-    triggering = [instance for instance in watched if _trigger_of(instance) in subscription.triggers]
+def shown_changes(
+    subscription: Subscription, change: Change, differences: list[Difference]
+) -> list[Difference] | None:
+    """Those that its notification spells out. None if nothing triggers it."""
+    watched = [each for each in differences if _is_watched(subscription, each)]
+    triggering = [each for each in watched if _trigger_of(each) in subscription.triggers]
     if not (triggering or _entity_triggers(subscription, change, bool(watched))):
         return None
-    deleted = [instance for instance in triggering if instance.after is None]
-    # A filter on the very attribute that was deleted can only hold for the entity as it was.
-    if not subscription.filters(change.entity) and not (
-        deleted and change.before is not None and subscription.filters(change.before)
-    ):
-        return None
-    if change.after is None:
-        shown = differing if subscription.show_changes else deleted
-        entity = {**change.entity, "deletedAt": change.at, "attrs": {}}
+    deleted = [each for each in triggering if each.after.is_deleted]
+    if not subscription.show_changes:
+        return deleted
+    if change.effect == DELETED:
+        return differences
+    return [each for each in differences if not each.after.is_deleted] + deleted
+
+
+def with_changes(entity: Entity, change: Change, shown: list[Difference], show_previous: bool) -> Entity:
+    if change.effect == DELETED:
+        entity = {**entity, "deletedAt": change.at, "attrs": {}}
         entity.pop("scope", None)
-    else:
-        shown = [i for i in differing if i.after is not None and subscription.show_changes] + deleted
-        entity = change.after
-    return _with_changes(entity, shown, subscription.show_changes, change.at) if shown else entity
+    attributes = dict(entity["attrs"])
+    for difference in shown:
+        if difference.before is None:
+            continue
+        name, before, after = difference.name, difference.before.instance(), difference.after
+        instance = _deletion(before, change.at) if after.is_deleted else dict(after.instance())
+        if show_previous and VALUE_MEMBER[before["type"]] in instance:
+            instance["previous"] = value_of(before)
+        instances = attributes.get(name, [])
+        if not after.is_deleted:
+            if instances:
+                dataset_id = after.dataset_id
+                attributes[name] = [instance if i.get("datasetId") == dataset_id else i for i in instances]
+        elif instances and name not in entity["attrs"] and not show_previous:
+            instance.pop("datasetId", None)  # several instances went and none is left: one null says it all
+            attributes[name] = [instance]
+        else:
+            attributes[name] = [*instances, instance]
+    return {**entity, "attrs": attributes}
 
 
-def _is_watched(subscription: Subscription, change: InstanceChange) -> bool:
-    if subscription.watched and change.name not in subscription.watched:
+def _is_watched(subscription: Subscription, difference: Difference) -> bool:
+    if subscription.watched and difference.name not in subscription.watched:
         return False
     dataset_ids = subscription.projection.dataset_ids
-    instance = change.after or change.before or {}
-    return dataset_ids is None or instance.get("datasetId", DEFAULT_DATASET) in dataset_ids
+    return dataset_ids is None or (difference.after.dataset_id or DEFAULT_DATASET) in dataset_ids
 
 
-def _trigger_of(change: InstanceChange) -> str:
-    if change.before is None:
+def _trigger_of(difference: Difference) -> str:
+    if difference.before is None:
         return "attributeCreated"
-    return "attributeDeleted" if change.after is None else "attributeUpdated"
+    return "attributeDeleted" if difference.after.is_deleted else "attributeUpdated"
 
 
 def _entity_triggers(subscription: Subscription, change: Change, has_watched: bool) -> bool:
     watches_all = not subscription.watched
-    if change.before is None or change.after is None:
-        trigger = "entityCreated" if change.before is None else "entityDeleted"
+    if change.effect in (CREATED, DELETED):
+        trigger = "entityCreated" if change.effect == CREATED else "entityDeleted"
         return trigger in subscription.triggers and (watches_all or has_watched)
     return "attributeUpdated" in subscription.triggers and (
         (_differs(change, "scope") and (watches_all or SCOPE in subscription.watched))
@@ -62,28 +85,8 @@ def _entity_triggers(subscription: Subscription, change: Change, has_watched: bo
 
 
 def _differs(change: Change, member: str) -> bool:
-    before, after = change.before, change.after
+    before, after = change.members_before, change.members
     return before is not None and after is not None and before.get(member) != after.get(member)
-
-
-def _with_changes(entity: Entity, changes: list[InstanceChange], show_previous: bool, at: int) -> Entity:
-    attributes = dict(entity["attrs"])
-    for change in changes:
-        before, after = change.before, change.after
-        if before is None:
-            continue
-        shown = _deletion(before, at) if after is None else dict(after)
-        if show_previous and VALUE_MEMBER[before["type"]] in shown:
-            shown["previous"] = value_of(before)
-        instances = attributes.get(change.name, [])
-        if after is not None:
-            attributes[change.name] = [shown if instance is after else instance for instance in instances]
-        elif instances and change.name not in entity["attrs"] and not show_previous:
-            shown.pop("datasetId", None)  # several instances went and none is left: one null says it all
-            attributes[change.name] = [shown]
-        else:
-            attributes[change.name] = [*instances, shown]
-    return {**entity, "attrs": attributes}
 
 
 def _deletion(instance: Instance, at: int) -> Instance:

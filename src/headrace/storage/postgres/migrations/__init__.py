@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from typing import Final
 
 from headrace.storage.errors import StoreError
-from headrace.storage.postgres.migrations import format_1
+from headrace.storage.postgres.migrations import format_1, twins
 from headrace.storage.postgres.pipeline import PostgresError
 from headrace.storage.postgres.schema import LOCK_CLASS, send_script, use_schema
 from headrace.storage.postgres.session import Session
@@ -23,7 +23,10 @@ Step = Callable[[Session, Progress], Awaitable[None]]
 
 # By the format that they lead to, and then by name, in the order in which they run.
 _STEPS: Final[dict[int, dict[str, Step]]] = {
-    2: {},
+    2: {
+        "entities": twins.add_checksums,
+        "the journal of the twins": twins.upgrade_journal,
+    },
 }
 
 _LOCK: Final = (LOCK_CLASS, -1)

@@ -12,6 +12,7 @@ from typing import Any, Final
 import apsw
 
 from headrace.storage.progress import Progress
+from headrace.storage.sqlite.migrations import twins
 
 FORMAT_VERSION: Final = 2
 
@@ -19,7 +20,10 @@ Step = Callable[[apsw.Connection, Progress], None]
 
 # By the format that they lead to, and then by name, in the order in which they run.
 _STEPS: Final[dict[int, dict[str, Step]]] = {
-    2: {},
+    2: {
+        "entities": twins.add_checksums,
+        "the journal of the twins": twins.upgrade_journal,
+    },
 }
 
 _log = logging.getLogger(__name__)

@@ -3,61 +3,59 @@
 Each write is worked out in full before anything is stored, so a refused one changes nothing.
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
 from typing import Final
 
-import msgspec
-
-from headrace.twins import edits
 from headrace.twins.calls import BatchResult, Call, UpdateResult, Write
 from headrace.twins.census import Census
-from headrace.twins.entities import ENTITY_BYTES_MAX, Entities
+from headrace.twins.entities import Entities
 from headrace.twins.entity_maps import EntityMap
 from headrace.twins.entity_query import EntityQuery, Page
 from headrace.twins.errors import AlreadyExists, BadRequestData, NgsiError, ResourceNotFound, TooComplexQuery
 from headrace.twins.model import Entity
-from headrace.twins.packing import outline_of
 from headrace.twins.projection import Projection
 from headrace.twins.query.types import TypeSelection
+from headrace.twins.state.entity import CachedEntity
+from headrace.twins.state.packing import outline_of
 from headrace.twins.turns import Turns
-
-ATTRIBUTES_MAX: Final = 10_000
+from headrace.twins.write import edits
+from headrace.twins.write.difference import change_between, skip_annotations
 
 _CREATIONS: Final = ("createEntity", "createBatch")
-_OVERWRITING: Final = ("updateEntity", "appendAttrs", "updateBatch")
+_OF_ALL_ATTRIBUTES: Final = ("replaceEntity", "deleteEntity", "deleteBatch")
+
+# Deletes an attribute of an entity that only history knows, and says whether it did.
+EndInHistory = Callable[[Call, Write], Awaitable[bool]]
 
 
 class LocalOperations:
-    def __init__(self, entities: Entities) -> None:
+    def __init__(self, entities: Entities, end_in_history: EndInHistory) -> None:
         self._entities = entities
-        # Deletes an attribute of an entity that only history knows, and says whether it did.
-        self.end_in_history: Callable[[Call, Write], bool] = lambda call, write: False
+        self._cache = entities.cache
+        self._end_in_history = end_in_history
 
     async def write(self, call: Call, write: Write) -> UpdateResult | BatchResult | None:
-        if not self._entities.is_loaded(call.namespace, write.entity_id):
-            await self._entities.load(call.namespace, (write.entity_id,))
-        if _only_overwrites(write) and self._entities.revalue(call, write):
-            result = UpdateResult()
-            result.updated.extend(write.fragment["attrs"])
-            return result
-        before = self._entities.get(call.namespace, write.entity_id)
-        if before is None and write.operation == "deleteAttrs" and self.end_in_history(call, write):
-            return None
-        return self._apply(call, write, before)
+        if not self._cache.is_loaded(call.namespace, write.entity_id):
+            await self._cache.load(call.namespace, (write.entity_id,))
+        cached = self._entities.for_write(call.namespace, write.entity_id)
+        if not cached.number and write.operation == "deleteAttrs":
+            if await self._end_in_history(call, write):
+                return None
+            raise _absent(write.entity_id)
+        return self._apply(call, write, cached)
 
     async def write_batch(self, call: Call, writes: list[Write]) -> BatchResult:
-        await self._entities.load(call.namespace, [write.entity_id for write in writes])
+        await self._cache.load(call.namespace, [write.entity_id for write in writes])
         batch, turns = BatchResult(), Turns()
         for write in writes:  # 5.5.11: in order, as if each had come alone
             await turns.give_way()
-            await self._entities.load(call.namespace, (write.entity_id,))
-            if _only_overwrites(write) and self._entities.revalue(call, write):
-                batch.success.append(write.entity_id)
-                continue
-            before = self._entities.get(call.namespace, write.entity_id)
+            if not self._cache.is_loaded(call.namespace, write.entity_id):
+                await self._cache.load(call.namespace, (write.entity_id,))
+            cached = self._entities.for_write(call.namespace, write.entity_id)
+            is_new = not cached.number
             try:
-                result = self._apply(call, write, before)
+                result = self._apply(call, write, cached)
             except NgsiError as error:
                 batch.fail(write.entity_id, error)
                 continue
@@ -66,7 +64,7 @@ class LocalOperations:
                 batch.fail(write.entity_id, BadRequestData(f"noOverwrite left these as they were: {kept}"))
                 continue
             batch.success.append(write.entity_id)
-            if before is None:
+            if is_new:
                 batch.created.append(write.entity_id)
         batch.success = list(dict.fromkeys(batch.success))
         return batch
@@ -79,8 +77,8 @@ class LocalOperations:
         return entity
 
     async def retrieve_packed(self, call: Call, entity_id: str) -> bytes:
-        if not self._entities.is_loaded(call.namespace, entity_id):
-            await self._entities.load(call.namespace, (entity_id,))
+        if not self._cache.is_loaded(call.namespace, entity_id):
+            await self._cache.load(call.namespace, (entity_id,))
         packed = self._entities.packed(call.namespace, entity_id)
         if packed is None:
             raise _absent(entity_id)
@@ -124,7 +122,8 @@ class LocalOperations:
                 after = edits.without_attributes(entity, names, at)
                 if len(after["attrs"]) == len(entity["attrs"]) and len(after) == len(entity):
                     return
-            self._entities.write(call.namespace, "purgeEntity", entity, after, at)
+            cached = self._cache.entry(call.namespace, entity["id"])
+            self._entities.write(cached, "purgeEntity", entity, after, at)
 
         entity_ids = await self._entities.matching_ids(call.namespace, query)
         await self._entities.each(call.namespace, entity_ids, purge_one)
@@ -141,8 +140,9 @@ class LocalOperations:
                 census.add_entities(types, count)
         return census
 
-    def _apply(self, call: Call, write: Write, before: Entity | None) -> UpdateResult | None:
-        at = self._entities.now()
+    def _apply(self, call: Call, write: Write, cached: CachedEntity) -> UpdateResult | None:
+        decoded = self._cache.decoded(cached)
+        before, at = cached.entity(_names_in(write)), self._entities.now()
         if not call.principal.unrestricted:
             call.require("write", [*write.fragment.get("type", ()), *(before["type"] if before else ())])
         result = None
@@ -153,10 +153,10 @@ class LocalOperations:
             after = edits.created(write.fragment, at)
         else:
             after, result = _edited(_found(before, write.entity_id, write.types), write, at, call)
-        if after is not None:
-            _check_size(after)
         if after is not before:
-            self._entities.write(call.namespace, write.operation, before, after, at)
+            change = change_between(cached, write.operation, before, after, at)
+            skip_annotations(change, write.fragment, decoded)
+            self._entities.apply(cached, change)
         return result
 
 
@@ -166,13 +166,12 @@ def visible_to(call: Call, query: EntityQuery) -> EntityQuery:
     return replace(query, visible=lambda entity: call.may("read", entity["type"]))
 
 
-def _only_overwrites(write: Write) -> bool:
-    """Whether it puts its attributes in the place of the old ones, and does nothing else."""
-    fragment = write.fragment
-    overwrites = write.operation in _OVERWRITING or (write.operation == "upsertBatch" and not write.replace)
-    return (
-        overwrites and write.overwrite and not (write.types or "scope" in fragment or "expiresAt" in fragment)
-    )
+def _names_in(write: Write) -> Collection[str] | None:
+    """The attributes that it may touch. None is all."""
+    if write.operation in _OF_ALL_ATTRIBUTES or (write.operation == "upsertBatch" and write.replace):
+        return None
+    names: Collection[str] = (write.attribute,) if write.attribute else write.fragment["attrs"]
+    return names
 
 
 def _edited(entity: Entity, write: Write, at: int, call: Call) -> tuple[Entity | None, UpdateResult | None]:
@@ -197,13 +196,6 @@ def _edited(entity: Entity, write: Write, at: int, call: Call) -> tuple[Entity |
         case "deleteEntity" | "deleteBatch":
             return None, None
     raise ValueError(f"{write.operation} is no operation on an entity")
-
-
-def _check_size(entity: Entity) -> None:
-    if len(entity["attrs"]) > ATTRIBUTES_MAX:
-        raise BadRequestData(f"an entity has at most {ATTRIBUTES_MAX} attributes")
-    if len(msgspec.json.encode(entity)) > ENTITY_BYTES_MAX:
-        raise BadRequestData(f"the entity would be larger than {ENTITY_BYTES_MAX >> 20} MiB")
 
 
 def _absent(entity_id: str) -> ResourceNotFound:

@@ -13,7 +13,7 @@ from typing import Any, Final
 
 import msgspec
 
-from headrace.twins.model import NULL, Attributes, Entity, Instance
+from headrace.twins.model import Entity, Instance
 
 # No rendering looks inside these, other than the concise one and the choice of a language.
 _VALUES: Final = frozenset(
@@ -34,28 +34,32 @@ _decode_lines: Final = msgspec.json.Decoder().decode_lines
 class Part:
     """The outline of an entity, or of one instance."""
 
-    def __init__(self, members: dict[str, Any], place: int = 0) -> None:
-        self.place = place  # that of its attribute, among the entity's
+    def __init__(self, members: dict[str, Any]) -> None:
+        self.dataset_id: str | None = members.get("datasetId")
         self.value_line: int = members.get("value", -1)
         self._members = members
-        self._is_property: bool = members["type"] == "Property"
         self._modified_at: int = members.get("modifiedAt", -1)
         self._values: list[tuple[str, int]] = [item for item in members.items() if item[0] in _VALUES]
         self._stamps: list[tuple[str, int]] = [item for item in members.items() if item[0] in _STAMPS]
         self.attributes: dict[str, list[Part]] | None = None
         if "attrs" in members:
             self.attributes = {
-                name: [Part(instance, index) for instance in instances]
-                for index, (name, instances) in enumerate(members["attrs"].items())
+                name: [Part(instance) for instance in instances]
+                for name, instances in members["attrs"].items()
             }
             members["attrs"] = None
 
-    def filled(self, values: list[Any], stamps: list[int]) -> dict[str, Any]:
+    def own_members(self, values: list[Any], stamps: list[int]) -> dict[str, Any]:
+        """Without its attributes."""
         members = self._members.copy()
         for member, index in self._values:
             members[member] = values[index]
         for member, index in self._stamps:
             members[member] = stamps[0] + stamps[index]
+        return members
+
+    def filled(self, values: list[Any], stamps: list[int]) -> dict[str, Any]:
+        members = self.own_members(values, stamps)
         if self.attributes is not None:
             attributes = {}
             for name, parts in self.attributes.items():
@@ -63,20 +67,42 @@ class Part:
             members["attrs"] = attributes
         return members
 
-    def swap(self, instance: Instance, lines: list[bytes]) -> bool:
-        """If it is a Property of this very outline, puts its values in `lines`."""
+    def overwrite(self, instance: Instance, values: list[Any], stamps: list[int]) -> bool:
+        """Puts its values and stamps in their places. False, part of the way, if it has another outline."""
         members = self._members
-        if len(instance) + len(self._stamps) != len(members) or not self._is_property:
+        if len(instance) != len(members):
             return False
         for member, value in instance.items():
             known = members.get(member)
-            if known is None or (isinstance(value, str) and value == NULL):
+            if member == "attrs":
+                if not self._overwrite_attributes(value, values, stamps):
+                    return False
+            elif known is None:
                 return False
-            if member in _VALUES:
-                lines[known] = _encode(value)
+            elif member in _VALUES:
+                values[known] = value
+            elif member in _STAMPS:
+                stamps[known] = value - stamps[0]
             elif value != known:
                 return False
         return True
+
+    def _overwrite_attributes(
+        self, attributes: dict[str, list[Instance]], values: list[Any], stamps: list[int]
+    ) -> bool:
+        if self.attributes is None or len(self.attributes) != len(attributes):
+            return False
+        for name, instances in attributes.items():
+            parts = self.attributes.get(name)
+            if parts is None or len(parts) != len(instances):
+                return False
+            for index, part in enumerate(parts):
+                if not part.overwrite(instances[index], values, stamps):
+                    return False
+        return True
+
+    def modified_at(self, stamps: list[int]) -> int:
+        return stamps[0] + stamps[self._modified_at]
 
     def stamp(self, stamps: list[int], at: int) -> None:
         stamps[self._modified_at] = at - stamps[0]
@@ -92,25 +118,15 @@ class Outline:
         self.stencils: dict[tuple[int, str], Any] = {}
         self.whole = Part(members)
         self.attributes: dict[str, list[Part]] = self.whole.attributes or {}
-        self._names = list(self.attributes)
 
-    def names_in(self, changed: int) -> list[str]:
-        """See `Revaluation.changed`."""
-        names = []
-        while changed:
-            place = changed.bit_length() - 1
-            names.append(self._names[place])
-            changed ^= 1 << place
-        return names
+    def values_of(self, packed: bytes) -> list[Any]:
+        """The last of them is the list of stamps."""
+        values: list[Any] = _decode_lines(packed[len(self.head) :])
+        return values
 
-
-class Revaluation:
-    """An entity with new values."""
-
-    def __init__(self, packed: bytes, changed: int, created_at: int) -> None:
-        self.packed = packed
-        self.changed = changed  # a bit at the place of each attribute whose value differs
-        self.created_at = created_at
+    def packed(self, values: list[Any]) -> bytes:
+        lines: bytes = _encode_lines(values)
+        return self.head + lines
 
 
 class _Known:
@@ -146,39 +162,8 @@ def pack(entity: Entity) -> bytes:
 
 def unpack(packed: bytes) -> Entity:
     outline = outline_of(packed)
-    values: list[Any] = _decode_lines(packed[len(outline.head) :])
-    stamps: list[int] = values.pop()
-    return outline.whole.filled(values, stamps)
-
-
-def revalued(packed: bytes, outline: Outline, new: Attributes, at: int) -> Revaluation | None:
-    """What `edits.appended` makes of an entity, where that changes nothing but values of Properties."""
-    if outline.expires:
-        return None
-    lines = packed[len(outline.head) :].split(b"\n")
-    stamps: list[int] = _decode(lines[-2])
-    changed = 0
-    for name, instances in new.items():
-        parts = outline.attributes.get(name)
-        if parts is None or len(parts) != 1 or len(instances) != 1:
-            return None
-        part = parts[0]
-        old_value = lines[part.value_line]
-        if not part.swap(instances[0], lines):
-            return None
-        part.stamp(stamps, at)
-        if lines[part.value_line] != old_value:
-            changed |= 1 << part.place
-    outline.whole.stamp(stamps, at)
-    lines[-2] = _encode(stamps)
-    return Revaluation(outline.head + b"\n".join(lines), changed, stamps[0])
-
-
-def property_values(packed: bytes, names: list[str]) -> list[Any]:
-    """Of attributes that are each a single Property."""
-    outline = outline_of(packed)
-    lines = packed[len(outline.head) :].split(b"\n")
-    return [_decode(lines[outline.attributes[name][0].value_line]) for name in names]
+    values = outline.values_of(packed)
+    return outline.whole.filled(values, values[-1])
 
 
 def outline_of(packed: bytes) -> Outline:

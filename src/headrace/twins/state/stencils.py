@@ -5,8 +5,8 @@ from typing import Final
 
 import msgspec
 
-from headrace.twins.packing import outline_of
 from headrace.twins.rendering import View, render_entity
+from headrace.twins.state.packing import outline_of
 
 _HOLE: Final = b"\0"  # which JSON never holds
 _PER_OUTLINE_MAX: Final = 8

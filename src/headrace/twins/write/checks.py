@@ -5,12 +5,13 @@ from typing import Any, Final
 
 import msgspec
 
-from headrace.twins.attribute_values import MEMBER_NULLS, NO_NULLS, checked_member
+from headrace.core.reading import Reading
+from headrace.twins.attribute_values import NO_NULLS, checked_member
 from headrace.twins.errors import NgsiError, quoted
 from headrace.twins.expansion import expand_entity
 from headrace.twins.history.shapes import pack, unpack
 from headrace.twins.jsonld.context import CORE
-from headrace.twins.model import NULL
+from headrace.twins.model import NULL, Entity
 
 # The years 1 to 9999, which are all that a DateTime can spell.
 TIME_MIN_US: Final = -62_135_596_800_000_000
@@ -21,16 +22,17 @@ class ReadingError(ValueError):
     """The reading cannot be part of a twin, and nothing was changed. The text says why."""
 
 
-def check_reading(value: object, observed_us: int | None) -> None:
-    packed_value(value)
-    if observed_us is not None:
-        check_time(observed_us)
+def check_readings(readings: list[Reading]) -> None:
+    for reading in readings:
+        check_time(reading.observed_us)
+        if reading.value is not None:
+            packed_value(reading.value)
 
 
-def check_entity(document: dict[str, Any]) -> None:
-    """An NGSI-LD document under the core @context."""
+def check_entity(document: dict[str, Any]) -> Entity:
+    """Expands an NGSI-LD document under the core @context."""
     try:
-        expand_entity(document, CORE, MEMBER_NULLS)
+        return expand_entity(document, CORE, NO_NULLS)
     except NgsiError as error:
         raise ReadingError(error.detail) from None
 

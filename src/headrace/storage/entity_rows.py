@@ -1,0 +1,19 @@
+"""Checks the rows of entities as a store gives them back."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from headrace.storage.errors import StoreError
+from headrace.twins.state.store import Row
+
+
+def checked_row(number: int, namespace: str, entity_id: str, ranks: bytes, body: bytes, checksum: int) -> Row:
+    row = Row(number, namespace, entity_id, ranks, body)
+    if row.checksum() != checksum:
+        raise StoreError(f"the store is damaged (the entity {entity_id!r} does not match its checksum)")
+    return row
+
+
+def count_damaged(rows: Iterable[Any]) -> int:
+    """Each has the arguments of `checked_row`."""
+    return sum(Row(*members).checksum() != checksum for *members, checksum in rows)

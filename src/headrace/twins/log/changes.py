@@ -1,0 +1,210 @@
+"""A change to one entity, attribute by attribute. Names are IRIs, and times microseconds.
+
+The cache, the journal, history, the columns and the subscriptions are all handed the same objects.
+"""
+
+from collections.abc import Collection
+from typing import Any, Final
+
+import msgspec
+
+from headrace.twins.history import shapes
+from headrace.twins.model import SCOPE, VALUE_MEMBER, Attributes, Entity, Instance, null_value, same_content
+
+# Operations other than those of clause 4.20.
+READING: Final = "reading"
+EXPIRE: Final = "expire"
+COPY: Final = "copy"  # fills a snapshot, or empties it
+
+# What a change does to the entity's current state.
+CREATED: Final = "create"
+APPENDED: Final = "append"
+UPDATED: Final = "update"
+DELETED: Final = "delete"
+HISTORY_ONLY: Final = "history"
+
+_APPENDS: Final = ("appendAttrs", "updateBatch")
+_STAMPS_BYTES: Final = 48
+_SHORT_VALUE_BYTES: Final = 8
+_encode: Final = msgspec.json.Encoder().encode
+_decode: Final = msgspec.json.Decoder().decode
+
+
+class InstanceChange:
+    """One attribute instance as a write leaves it.
+
+    `time`, `value` and `shape` are as `shapes.split` gives them.
+    A value of None stands for a reading that has only a quality.
+    """
+
+    def __init__(self, name: str, dataset_id: str | None, time: int, value: object, shape: bytes, at: int):
+        self.name = name
+        self.dataset_id = dataset_id
+        self.time = time
+        self.value = value
+        self.shape = shape
+        self.created_at = at
+        self.modified_at = at
+        self.is_current = True  # it changes the twin
+        self.is_recorded = True  # it joins history
+        self.is_deleted = False
+        self.is_new = False  # only from the journal: its `createdAt` is the change's time
+        self.replaces = False  # the series' earlier history at the same time
+        self.rank: int | None = None  # see `core.reading.rank`; None where its times imply it
+        self.previous: InstanceChange | None = None  # what it replaces, while the change is being applied
+        self.built: Instance | None = None
+
+    def instance(self) -> Instance:
+        """In the stored form."""
+        instance = self.built
+        if instance is None:
+            instance = self.built = shapes.join(_decode(self.shape), self.time, self.modified_at, self.value)
+            instance["createdAt"] = self.created_at
+        return instance
+
+    def split(self) -> "InstanceChange":
+        """One that `stored_instance` made has no time, value or shape before this."""
+        if not self.shape:
+            self.time, self.value, self.shape = shapes.split(self.instance(), self.modified_at)
+        return self
+
+    def size(self) -> int:
+        """About that of the instance as JSON."""
+        if not self.shape:
+            return len(_encode(self.built))
+        value = self.value
+        if isinstance(value, bytes):
+            value_bytes = len(value)
+        else:
+            value_bytes = len(_encode(value)) if isinstance(value, str) else _SHORT_VALUE_BYTES
+        return len(self.shape) + value_bytes + _STAMPS_BYTES
+
+    def differs(self) -> bool:
+        """False where the same content was written again, which notifies nobody (5.8.6)."""
+        previous = self.previous
+        if previous is None or self.is_deleted or self.value != previous.split().value:
+            return True
+        if self.built is None and self.time != previous.time:
+            return True
+        return not same_content(previous.instance(), self.instance())
+
+
+class EntitySource:
+    def entity(self, names: Collection[str] | None) -> Entity | None:
+        """A new dict, with only the attributes in `names`, at a cost that follows those. None is all."""
+        return None
+
+
+_NO_SOURCE: Final = EntitySource()
+_NO_TYPES: Final[list[str]] = []
+
+
+class Change:
+    """No two of its current instances are of the same attribute and dataset."""
+
+    def __init__(
+        self, namespace: str, entity_id: str, types: list[str], operation: str, effect: str, at: int
+    ) -> None:
+        self.namespace = namespace
+        self.id = entity_id
+        self.types = types
+        self.operation = operation
+        self.effect = effect
+        self.at = at
+        self.instances: list[InstanceChange] = []
+        self.expires_at: str | None = None  # of a history that the temporal API writes
+        self.offset = 0  # the first that it takes in the journal
+        # The journal keeps nothing of the rest.
+        self.row = 0  # the entity's place in the order of creation
+        self.source = _NO_SOURCE
+        self.types_before = _NO_TYPES
+        self.modified_before = 0
+        self.members_changed = False
+        # All that the entity has besides its attributes, if `members_changed`. None where there is no entity.
+        self.members: Entity | None = None
+        self.members_before: Entity | None = None
+
+    def after(self, names: Collection[str] | None) -> Entity | None:
+        """The entity with only these attributes, or all. It holds while the listeners are being called."""
+        return self.source.entity(names)
+
+    def before(self, names: Collection[str] | None) -> Entity | None:
+        if self.effect == CREATED:
+            return None
+        entity = self.source.entity(names)
+        attributes: Attributes = {} if entity is None else entity["attrs"]
+        for item in self.instances:
+            if item.is_current and item.name != SCOPE and (names is None or item.name in names):
+                _undo(item, attributes)
+        members = self.members_before or entity
+        assert members is not None
+        return members | {"modifiedAt": self.modified_before, "attrs": attributes}
+
+
+def stored_instance(name: str, instance: Instance) -> InstanceChange:
+    """Of one in the stored form, with its stamps."""
+    item = InstanceChange(name, instance.get("datasetId"), 0, None, b"", instance["modifiedAt"])
+    item.created_at = instance["createdAt"]
+    item.built = instance
+    return item
+
+
+def written_instance(name: str, instance: Instance, at: int) -> InstanceChange:
+    """Of one that has no stamps yet."""
+    time, value, shape = shapes.split(instance, at)
+    item = InstanceChange(name, instance.get("datasetId"), time, value, shape, at)
+    item.is_deleted = "deletedAt" in instance
+    return item
+
+
+def history_only(
+    namespace: str,
+    entity_id: str,
+    types: list[str],
+    operation: str,
+    at: int,
+    attributes: Attributes,
+    expires_at: str | None = None,
+) -> Change:
+    change = Change(namespace, entity_id, types, operation, HISTORY_ONLY, at)
+    change.expires_at = expires_at
+    for name, instances in attributes.items():
+        for instance in instances:
+            item = written_instance(name, instance, at)
+            item.is_current = False
+            change.instances.append(item)
+    return change
+
+
+def effect_of(operation: str) -> str:
+    """On an entity that exists before it and after it."""
+    return APPENDED if operation in _APPENDS else UPDATED
+
+
+def deletion_of(instance: Instance) -> Instance:
+    """Clause 4.5.7."""
+    kind = instance["type"]
+    deletion: dict[str, Any] = {"type": kind, VALUE_MEMBER[kind]: null_value(kind), "deletedAt": True}
+    if "datasetId" in instance:
+        deletion["datasetId"] = instance["datasetId"]
+    return deletion
+
+
+def scope_instance(scopes: list[str], observed_at: str | None) -> Instance:
+    """Clause 4.5.6."""
+    instance = {"type": "Property", "value": scopes[0] if len(scopes) == 1 else scopes}
+    return instance if observed_at is None else instance | {"observedAt": observed_at}
+
+
+def scope_deletion() -> Instance:
+    return {"type": "Property", "value": [], "deletedAt": True}
+
+
+def _undo(item: InstanceChange, attributes: Attributes) -> None:
+    instances = attributes.get(item.name, [])
+    places = [index for index, each in enumerate(instances) if each.get("datasetId") == item.dataset_id]
+    place = places[0] if places else len(instances)
+    restored = [] if item.previous is None else [item.previous.instance()]
+    attributes[item.name] = instances[:place] + restored + instances[place + 1 :]
+    if not attributes[item.name]:
+        del attributes[item.name]

@@ -1,0 +1,133 @@
+"""The change streams: which of them show a journal entry, and as what."""
+
+from collections.abc import Iterator
+from typing import Any, Final, NamedTuple
+
+from headrace.twins.jsonld.context import CORE
+from headrace.twins.log.batches import TEMPORAL_TOPIC, Batch, Notice, entries
+from headrace.twins.log.changes import (
+    APPENDED,
+    CREATED,
+    DELETED,
+    HISTORY_ONLY,
+    READING,
+    UPDATED,
+    Change,
+    InstanceChange,
+)
+from headrace.twins.log.journal import Journal
+from headrace.twins.rendering import View, render_entity, render_instance
+from headrace.twins.times import format_instant
+
+ALL_ENTITIES: Final = "Entities"
+BY_EFFECT: Final = {
+    CREATED: "Entity_Create",
+    UPDATED: "Entity_Update",
+    APPENDED: "Entity_Append",
+    DELETED: "Entity_Delete",
+}
+STREAMS: Final = (
+    ALL_ENTITIES,
+    *BY_EFFECT.values(),
+    TEMPORAL_TOPIC,
+    *("Subscription", "AtContext", "CR", "CSource", "CSourceSub"),
+)
+OWN_REGISTRATION: Final = "CR CSource"  # a notice's topic names each stream that shows it
+EVERY_NAMESPACE: Final = ""  # that of a downloaded @context, which belongs to no tenant
+
+_EVENTS_PER_READ: Final = 256
+_READS_PER_BATCH_MAX: Final = 32  # each read decodes anew, so those of one huge write are made longer
+_BATCHES_PER_READ: Final = 64
+_BYTES_PER_READ: Final = 128 << 10
+_VIEW: Final = View(CORE)
+
+
+class Event(NamedTuple):
+    offset: int
+    at: int
+    operation: str
+    kind: str  # the entity's first type; empty for any other resource
+    id: str
+    data: Any
+
+
+def read(journal: Journal, namespace: str, stream: str, offset: int) -> tuple[list[Event], int]:
+    """A bounded run of events from `offset` on, and the offset to ask for next."""
+    events: list[Event] = []
+    size = 0
+    for _ in range(_BATCHES_PER_READ):
+        batch = journal.store.batch_from(offset)
+        if batch is None:
+            return events, max(offset, journal.stored_end)
+        events_max = max(_EVENTS_PER_READ, (batch.end - batch.first) // _READS_PER_BATCH_MAX)
+        for event in _events(batch, namespace, stream, offset):
+            if len(events) >= events_max:
+                return events, event.offset
+            events.append(event)
+        offset = batch.end
+        size += len(batch.data)
+        if size >= _BYTES_PER_READ:
+            break
+    return events, offset
+
+
+def seek(journal: Journal, time: int) -> int:
+    """The offset of the first entry that was made at `time` or later."""
+    low, high = journal.first_offset, journal.stored_end
+    while low < high:
+        batch = journal.store.batch_from((low + high) // 2)
+        assert batch is not None
+        low, high = (batch.end, high) if batch.at < time else (low, batch.first)
+    batch = journal.store.batch_from(low)
+    if batch is None:
+        return low
+    return next((offset for offset, entry in entries(batch, low) if entry.at >= time), batch.end)
+
+
+def _events(batch: Batch, namespace: str, stream: str, start: int) -> Iterator[Event]:
+    for offset, entry in entries(batch, start):
+        if entry.namespace not in (namespace, EVERY_NAMESPACE):
+            continue
+        if isinstance(entry, Notice):
+            if stream in entry.topic.split():
+                yield Event(offset, entry.at, entry.operation, "", entry.id, entry.document)
+        elif stream == TEMPORAL_TOPIC:
+            yield from _instance_events(entry, start, True)
+        elif entry.effect == HISTORY_ONLY or stream not in (ALL_ENTITIES, BY_EFFECT[entry.effect]):
+            continue
+        elif entry.operation == READING and entry.instances:
+            yield from _instance_events(entry, start, False)
+        elif offset >= start:
+            yield _event(entry, offset, _rendered_change(entry))
+
+
+def _instance_events(change: Change, start: int, is_temporal: bool) -> Iterator[Event]:
+    head = _rendered_head(change)
+    for offset, item in enumerate(change.instances, change.offset):
+        if offset >= start and (item.is_recorded if is_temporal else item.is_current):
+            shown = [_rendered(item)] if is_temporal else _rendered(item)
+            yield _event(change, offset, head | {CORE.compact(item.name): shown})
+
+
+def _event(change: Change, offset: int, data: dict[str, Any]) -> Event:
+    return Event(offset, change.at, change.operation, CORE.compact(change.types[0]), change.id, data)
+
+
+def _rendered_change(change: Change) -> dict[str, Any]:
+    attributes: dict[str, list[dict[str, Any]]] = {}
+    for item in change.instances:
+        attributes.setdefault(CORE.compact(item.name), []).append(_rendered(item))
+    document = _rendered_head(change)
+    document.update({name: each if len(each) > 1 else each[0] for name, each in attributes.items()})
+    if "scope" in document:
+        document["scope"] = document["scope"]["value"]
+    return document
+
+
+def _rendered_head(change: Change) -> dict[str, Any]:
+    return render_entity({"id": change.id, "type": change.types, "attrs": {}}, _VIEW)
+
+
+def _rendered(item: InstanceChange) -> dict[str, Any]:
+    rendered: dict[str, Any] = render_instance(item.instance(), _VIEW)
+    return rendered | {"deletedAt": format_instant(item.modified_at)} if item.is_deleted else rendered

@@ -1,0 +1,135 @@
+"""Every change to the twins, stored once and in order, as one batch per commit.
+
+The entities' rows and history are written from memory later, and the change streams are views of it.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Final, Protocol
+
+from headrace.core.gate import Gate
+from headrace.twins.log.batches import Batch, BatchWriter, Notice, entries
+from headrace.twins.log.changes import CREATED, READING, UPDATED, Change
+from headrace.twins.log.readers import JournalReaders
+
+_BATCH_ENTRIES_MAX: Final = 2048
+_BATCH_BYTES_MAX: Final = 256 << 10
+_BATCHES_PER_READ: Final = 32
+# Stamps go on from the last run's, unless those are so far ahead that its clock must have been wrong.
+_STAMPS_AHEAD_MAX_US: Final = 3_600_000_000
+
+
+class JournalStore(Protocol):
+    def append(self, batch: Batch) -> None: ...
+
+    def batch_from(self, offset: int) -> Batch | None:
+        """The first batch that ends after `offset`."""
+
+    def batches_from(self, offset: int, count_max: int) -> list[Batch]:
+        """That one, and those that follow it."""
+
+    def last_batch(self) -> Batch | None: ...
+
+    def trim(self, before: int, older_than: int, position_max: int) -> bool:
+        """Drop a few batches that end by `before` and are too old or too far back. True if more may go."""
+
+    def flushed_before(self) -> int: ...
+    def set_flushed_before(self, offset: int) -> None: ...
+
+
+class Journal:
+    def __init__(self, store: JournalStore, gate: Gate) -> None:
+        self.store = store
+        self.flushed_before = store.flushed_before()  # the entities' rows hold all that is earlier
+        last = store.last_batch()
+        self.stored_end = self.flushed_before if last is None else last.end
+        self.position = 0 if last is None else last.position
+        self.on_batch: list[Callable[[], None]] = []  # called inside the commit that stores one
+        self.namespaces: set[str] = set()  # of that batch's entries
+        self.readers = JournalReaders()
+        self._gate = gate
+        self._clock = gate.clock
+        self._batch = BatchWriter()
+        self._stamp = self._appended_at = 0
+        if last is not None and last.at < gate.clock.now_ms() * 1000 + _STAMPS_AHEAD_MAX_US:
+            self._stamp = last.at + 1
+
+    @property
+    def next_offset(self) -> int:
+        return self.stored_end + self._batch.width
+
+    @property
+    def first_offset(self) -> int:
+        first = self.store.batch_from(0)
+        return self.stored_end if first is None else first.first
+
+    def now(self) -> int:
+        """Microseconds, and never the same twice."""
+        self._stamp = max(self._stamp + 1, self._clock.now_ms() * 1000)
+        return self._stamp
+
+    def shared_stamp(self) -> int:
+        """For readings, whose history is smaller where they share stamps. No two batches share one."""
+        now = self._clock.now_ms() * 1000
+        if now > self._stamp or self._batch.width == 0 or self._is_full():
+            self._stamp = max(self._stamp + 1, now)
+        return self._stamp
+
+    def append(self, change: Change) -> None:
+        """This gives it its offset."""
+        self._make_room(change.at)
+        change.offset = self.next_offset
+        if change.effect == CREATED and change.operation == READING:
+            # On the change streams a twin is born empty, and each of its readings is an update.
+            self._batch.add_change(
+                Change(change.namespace, change.id, change.types, READING, CREATED, change.at)
+            )
+            instances = change.instances
+            change = Change(change.namespace, change.id, change.types, READING, UPDATED, change.at)
+            change.instances = instances
+        self._batch.add_change(change)
+
+    def announce(self, namespace: str, topic: str, operation: str, resource_id: str, document: Any) -> None:
+        """Put a change on the stream `topic`, as part of the current commit."""
+        at = self.now()
+        self._make_room(at)
+        self._batch.add_notice(Notice(namespace, at, operation, topic, resource_id, document))
+
+    def mark_flushed(self, before: int) -> None:
+        if before > self.flushed_before:
+            self.flushed_before = before
+            self.store.set_flushed_before(before)
+
+    def entries_from(self, offset: int) -> Iterator[tuple[int, Change | Notice]]:
+        while batches := self.store.batches_from(offset, _BATCHES_PER_READ):
+            for batch in batches:
+                yield from entries(batch, offset)
+                offset = batch.end
+
+    def trim(self, needed_from: int, age_max_us: int, bytes_max: int) -> bool:
+        """One bounded step of retention. True if there is more to do."""
+        before = min(needed_from, self.flushed_before, self.readers.floor)
+        return self.store.trim(before, self.now() - age_max_us, self.position - bytes_max)
+
+    def _is_full(self) -> bool:
+        return self._batch.width >= _BATCH_ENTRIES_MAX or self._batch.size >= _BATCH_BYTES_MAX
+
+    def _make_room(self, at: int) -> None:
+        if at != self._appended_at and self._is_full():
+            self._store_batch()
+        self._appended_at = at
+        if self._batch.width == 0:
+            self._gate.before_commit(self._store_batch)
+            self.readers.slow_writer()
+
+    def _store_batch(self) -> None:
+        batch = self._batch
+        if batch.width == 0:
+            return
+        data, first = batch.encode(), self.stored_end
+        self._batch = BatchWriter()
+        self.stored_end += batch.width
+        self.position += len(data)
+        self.store.append(Batch(first, self.stored_end, self._stamp, self.position, data))
+        self.namespaces = batch.namespaces
+        for callback in self.on_batch:
+            callback()

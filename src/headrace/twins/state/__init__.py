@@ -1,0 +1,1 @@
+"""Current values: the stored rows, and one write-back cache before them."""

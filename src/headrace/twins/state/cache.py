@@ -1,0 +1,232 @@
+"""The write-back cache of entities. This process is the only writer of their rows.
+
+A change to attributes is durable in the journal, so its row is written later, with its neighbours (see
+`flusher`). A row that is made, deleted or given other members is written by the change's own commit.
+"""
+
+from collections import OrderedDict, deque
+from collections.abc import AsyncIterator, Awaitable, Collection, Iterable
+from typing import Final
+
+from headrace.core.gate import Gate
+from headrace.core.waiting import on_disk
+from headrace.twins.log.changes import Change
+from headrace.twins.model import Entity
+from headrace.twins.state.entity import CachedEntity, Decoded
+from headrace.twins.state.store import EntityStore, Row
+
+ROWS_BYTES_MAX: Final = 56 << 20
+DECODED_BYTES_MAX: Final = 40 << 20
+
+_ROW_OVERHEAD_BYTES: Final = 280
+_DECODED_OVERHEAD_BYTES: Final = 400
+_DECODED_BYTES_PER_BYTE: Final = 2
+_WRITTEN_ATTRIBUTE_BYTES: Final = 300
+_ROWS_PER_SCAN: Final = 256
+
+
+class EntityCache:
+    def __init__(
+        self,
+        store: EntityStore,
+        gate: Gate,
+        rows_bytes_max: int = ROWS_BYTES_MAX,
+        decoded_bytes_max: int = DECODED_BYTES_MAX,
+    ) -> None:
+        self.store = store
+        self.is_remote = store.is_remote()
+        self.rows_bytes_max = rows_bytes_max
+        self.dirty_bytes = 0  # of those that became dirty since `take_dirty`
+        self._dirty: list[CachedEntity] = []
+        self._gate = gate
+        self._decoded_bytes_max = decoded_bytes_max
+        self._last_number = store.last_number()
+        self._namespaces: dict[str, dict[str, CachedEntity]] = {}
+        self._by_age: deque[CachedEntity] = deque()
+        self._decoded: OrderedDict[CachedEntity, None] = OrderedDict()
+        self._rows_bytes = self._decoded_bytes = 0
+        self._due: list[CachedEntity] = []  # to be written by the next commit
+        # For each read under way, what was evicted since it began, which may be newer than its answer.
+        self._reads: dict[int, dict[tuple[str, str], CachedEntity]] = {}
+
+    def held(self, namespace: str, entity_id: str) -> CachedEntity | None:
+        entities = self._namespaces.get(namespace)
+        return None if entities is None else entities.get(entity_id)
+
+    def is_loaded(self, namespace: str, entity_id: str) -> bool:
+        """Whether `load` would have nothing to do."""
+        return not self.is_remote or self.held(namespace, entity_id) is not None
+
+    async def load(self, namespace: str, entity_ids: Iterable[str]) -> None:
+        """Spares what reads these, before the caller next waits, a round trip that would block the loop."""
+        if not self.is_remote:
+            return
+        found = {entity_id: self.held(namespace, entity_id) for entity_id in entity_ids}
+        missing = [entity_id for entity_id, cached in found.items() if cached is None]
+        if not missing:
+            return
+        evicted: dict[tuple[str, str], CachedEntity] = {}
+        rows = await self._tracking(self.store.read_many(namespace, missing), evicted, True)
+        by_id = {row.id: row for row in rows}
+        for entity_id in found:
+            if self.held(namespace, entity_id) is None:
+                cached = evicted.get((namespace, entity_id))
+                self._admit(cached or CachedEntity(namespace, entity_id, by_id.get(entity_id)))
+
+    def entry(self, namespace: str, entity_id: str) -> CachedEntity:
+        cached = self.held(namespace, entity_id)
+        if cached is None:
+            if not self.is_remote:  # there it would undo what `load` has just done
+                self._evict()
+            cached = CachedEntity(namespace, entity_id, self.store.read(namespace, entity_id))
+            self._admit(cached)
+        return cached
+
+    def get(self, namespace: str, entity_id: str) -> Entity | None:
+        return self.entry(namespace, entity_id).entity(None)
+
+    def packed(self, namespace: str, entity_id: str) -> bytes | None:
+        return self.entry(namespace, entity_id).packed()
+
+    def row(self, namespace: str, entity_id: str) -> int:
+        return self.entry(namespace, entity_id).number
+
+    async def scan(self, namespace: str) -> AsyncIterator[list[tuple[int, str, bytes]]]:
+        """Pages of the number, id and packed form of each entity that existed when it began, by number.
+
+        A page is true at the moment that it is given. It leaves the cache as it is.
+        """
+        if self._due:
+            await on_disk(self._gate)
+        after = 0
+        while True:
+            evicted: dict[tuple[str, str], CachedEntity] = {}
+            reading = self.store.read_after(namespace, after, _ROWS_PER_SCAN)
+            rows = await self._tracking(reading, evicted, False)
+            if not rows:
+                return
+            page: list[tuple[int, str, bytes]] = []
+            for row in rows:
+                cached = self.held(namespace, row.id) or evicted.get((namespace, row.id))
+                if cached is None:
+                    page.append((row.number, row.id, row.body))
+                elif cached.number == row.number:
+                    page.append((row.number, row.id, cached.packed() or b""))
+            after = rows[-1].number
+            yield page
+
+    def decoded(self, cached: CachedEntity) -> Decoded:
+        """For a write. It stays with the entity until others need the room."""
+        decoded = cached.decoded
+        if decoded is None:
+            while self._decoded_bytes > self._decoded_bytes_max:
+                self.compact(next(iter(self._decoded)))
+            decoded = cached.decoded = cached.decode()
+            self._decoded[cached] = None
+            self._count_decoded(cached, _DECODED_OVERHEAD_BYTES + _DECODED_BYTES_PER_BYTE * len(cached.body))
+        return decoded
+
+    def compact(self, cached: CachedEntity) -> None:
+        """Keep only its packed form."""
+        cached.packed()
+        cached.decoded = None
+        self._count_decoded(cached, -cached.decoded_bytes)
+        self._decoded.pop(cached, None)
+        self._count_row(cached)
+
+    def apply(self, cached: CachedEntity, change: Change, growth: int) -> None:
+        decoded = self.decoded(cached)
+        if not cached.number:
+            cached.number = self._last_number = self._last_number + 1
+        change.row, written = cached.number, len(decoded.written)
+        if not cached.apply(change, decoded):
+            return
+        decoded.size += growth
+        added = _WRITTEN_ATTRIBUTE_BYTES * (len(decoded.written) - written) + max(growth, 0)
+        if added:
+            self._count_decoded(cached, added)
+        if change.members_changed:
+            self.write_with_commit(cached)
+        elif not cached.is_dirty:
+            cached.is_dirty = True
+            self._dirty.append(cached)
+            self.dirty_bytes += cached.counted_bytes
+
+    def take_dirty(self) -> list[CachedEntity]:
+        dirty, self._dirty, self.dirty_bytes = self._dirty, [], 0
+        return dirty
+
+    def write_with_commit(self, cached: CachedEntity) -> None:
+        if not self._due:
+            self._gate.before_commit(self._write_due)
+        cached.is_dirty = True
+        self._due.append(cached)
+
+    def write(self, entities: Collection[CachedEntity]) -> None:
+        """The rows of those that are dirty."""
+        deleted: list[int] = []
+        inserted: list[Row] = []
+        updated: list[Row] = []
+        for cached in entities:
+            if not cached.is_dirty:
+                continue
+            if cached.stored_number and cached.stored_number != cached.number:
+                deleted.append(cached.stored_number)
+            if cached.number:
+                (updated if cached.stored_number == cached.number else inserted).append(cached.row())
+            cached.is_dirty, cached.stored_number = False, cached.number
+            self._count_row(cached)
+        self.store.write(deleted, inserted, updated)
+
+    def _write_due(self) -> None:
+        due, self._due = self._due, []
+        self.write(due)
+
+    async def _tracking(
+        self, reading: Awaitable[list[Row]], evicted: dict[tuple[str, str], CachedEntity], makes_room: bool
+    ) -> list[Row]:
+        self._reads[id(evicted)] = evicted
+        try:
+            rows = await reading
+            if makes_room:
+                self._evict()
+            return rows
+        finally:
+            del self._reads[id(evicted)]
+
+    def _admit(self, cached: CachedEntity) -> None:
+        entities = self._namespaces.get(cached.namespace)
+        if entities is None:
+            entities = self._namespaces[cached.namespace] = {}
+        entities[cached.id] = cached
+        self._by_age.append(cached)
+        self._count_row(cached)
+
+    def _evict(self) -> None:
+        """The oldest go. One that is dirty stays for another round, and the flusher bounds those."""
+        spared = 0
+        while self._rows_bytes > self.rows_bytes_max and spared < min(_ROWS_PER_SCAN, len(self._by_age)):
+            cached = self._by_age.popleft()
+            if cached.is_dirty:
+                self._by_age.append(cached)
+                spared += 1
+                continue
+            if cached.decoded_bytes:
+                self.compact(cached)
+            self._rows_bytes -= cached.counted_bytes
+            cached.counted_bytes = 0
+            entities = self._namespaces[cached.namespace]
+            del entities[cached.id]
+            if not entities:
+                del self._namespaces[cached.namespace]
+            for evicted in self._reads.values():
+                evicted[cached.namespace, cached.id] = cached
+
+    def _count_row(self, cached: CachedEntity) -> None:
+        size = _ROW_OVERHEAD_BYTES + len(cached.id) + len(cached.body)
+        self._rows_bytes += size - cached.counted_bytes
+        cached.counted_bytes = size
+
+    def _count_decoded(self, cached: CachedEntity, growth: int) -> None:
+        cached.decoded_bytes += growth
+        self._decoded_bytes += growth

@@ -1,0 +1,201 @@
+"""One entity in the cache: its packed row, and over that the attributes that were written since.
+
+A write costs the same however many attributes the entity has. They are packed in when the whole is wanted.
+"""
+
+from collections.abc import Collection
+from typing import Any, Final
+
+import msgspec
+
+from headrace.twins import expiry
+from headrace.twins.log.changes import Change, EntitySource, InstanceChange, stored_instance
+from headrace.twins.model import SCOPE, Attributes, Entity, Instance
+from headrace.twins.state.packing import Outline, outline_of, pack, unpack, unpacked_size
+from headrace.twins.state.store import Row
+
+_NO_TYPES: Final[list[str]] = []
+_encode_ranks: Final = msgspec.msgpack.Encoder().encode
+_decode_ranks: Final = msgspec.msgpack.Decoder(dict[str, int]).decode
+
+
+class Decoded:
+    """What a write needs of an entity, beyond its row."""
+
+    def __init__(self, body: bytes, ranks: bytes) -> None:
+        self.outline: Outline | None = outline_of(body) if body else None
+        self.values: list[Any] = []
+        self.modified_at = self.size = self.attribute_count = 0
+        if self.outline is not None:
+            self.values = self.outline.values_of(body)
+            self.modified_at = self.outline.whole.modified_at(self.values[-1])
+            self.size = unpacked_size(body)
+            self.attribute_count = len(self.outline.attributes)
+        self.ranks: dict[str, int] | None = _decode_ranks(ranks) if ranks else None
+        self.members: Entity | None = None  # the entity's own, where they are not the row's
+        self.written: dict[str, list[InstanceChange]] = {}  # all instances of each; none if it was deleted
+        self.is_ahead = False  # of the packed body
+
+    def instances(self, name: str) -> list[InstanceChange]:
+        written = self.written.get(name)
+        if written is not None:
+            return written
+        items = [stored_instance(name, instance) for instance in self._packed_instances(name)]
+        if self.ranks is not None:
+            for item in items:
+                item.rank = self.ranks.get(_rank_key(item))
+        return items
+
+    def find(self, name: str, dataset_id: str | None) -> InstanceChange | None:
+        for item in self.instances(name):
+            if item.dataset_id == dataset_id:
+                return item
+        return None
+
+    def instance_count(self, name: str) -> int:
+        written = self.written.get(name)
+        if written is not None:
+            return len(written)
+        return 0 if self.outline is None else len(self.outline.attributes.get(name, ()))
+
+    def put(self, item: InstanceChange) -> None:
+        """`item.previous` is the instance that it replaces, if there is one."""
+        items = self.written.get(item.name)
+        if items is None:
+            is_alone = item.previous is not None and self.instance_count(item.name) == 1
+            items = self.written[item.name] = [item] if is_alone else self.instances(item.name)
+        for index in range(len(items)):
+            if items[index].dataset_id == item.dataset_id:
+                if item.is_deleted:
+                    del items[index]
+                    self.attribute_count -= 0 if items else 1
+                else:
+                    items[index] = item
+                return
+        if not item.is_deleted:
+            self.attribute_count += 0 if items else 1
+            items.append(item)
+
+    def entity(self, names: Collection[str] | None) -> Entity:
+        attributes: Attributes = {}
+        if names is None:
+            names = self.written if self.outline is None else self.outline.attributes | self.written
+        for name in names:
+            written = self.written.get(name)
+            found = self._packed_instances(name) if written is None else [each.instance() for each in written]
+            if found:
+                attributes[name] = found
+        if self.members is not None:
+            entity = self.members.copy()
+        else:
+            assert self.outline is not None
+            entity = self.outline.whole.own_members(self.values, self.values[-1])
+        entity["modifiedAt"] = self.modified_at
+        entity["attrs"] = attributes
+        return entity
+
+    def pack(self) -> bytes:
+        self.is_ahead = False
+        if self.outline is not None and self.members is None and self._overwrite(self.outline):
+            return self.outline.packed(self.values)
+        body = pack(self.entity(None))
+        self.outline, self.members = outline_of(body), None
+        self.values = self.outline.values_of(body)
+        self.written = {name: items for name, items in self.written.items() if items}
+        return body
+
+    def packed_ranks(self) -> bytes:
+        ranks: dict[str, int] = {}
+        if self.ranks is not None and self.outline is not None:
+            for key, rank in self.ranks.items():
+                name = key.partition(" ")[0]
+                if name not in self.written and name in self.outline.attributes:
+                    ranks[key] = rank
+        for items in self.written.values():
+            for item in items:
+                if item.rank is not None:
+                    ranks[_rank_key(item)] = item.rank
+        return _encode_ranks(ranks) if ranks else b""
+
+    def _overwrite(self, outline: Outline) -> bool:
+        """Whether what was written fits the outline, which then need not be made again."""
+        stamps: list[int] = self.values[-1]
+        for name, items in self.written.items():
+            parts = outline.attributes.get(name)
+            if parts is None or len(parts) != len(items):
+                return False
+            for index, part in enumerate(parts):
+                if not part.overwrite(items[index].instance(), self.values, stamps):
+                    return False
+        outline.whole.stamp(stamps, self.modified_at)
+        return True
+
+    def _packed_instances(self, name: str) -> list[Instance]:
+        parts = None if self.outline is None else self.outline.attributes.get(name)
+        return [] if parts is None else [part.filled(self.values, self.values[-1]) for part in parts]
+
+
+class CachedEntity(EntitySource):
+    """Where there is no such entity, it has no types and its number is 0."""
+
+    def __init__(self, namespace: str, entity_id: str, row: Row | None) -> None:
+        self.namespace = namespace
+        self.id = entity_id
+        self.number = 0 if row is None else row.number
+        self.stored_number = self.number  # that of its row in the store, or 0
+        self.types = _NO_TYPES if row is None else outline_of(row.body).types
+        self.body = b"" if row is None else row.body  # `packed` brings it up to date
+        self.decoded: Decoded | None = None
+        self.is_dirty = False
+        self.counted_bytes = 0  # as the cache has it in its sums
+        self.decoded_bytes = 0
+        self._ranks = b"" if row is None else row.ranks
+
+    def decode(self) -> Decoded:
+        """It is kept only where the cache has put it in `decoded`."""
+        return Decoded(self.body, self._ranks) if self.decoded is None else self.decoded
+
+    def entity(self, names: Collection[str] | None) -> Entity | None:
+        if not self.number:
+            return None
+        return unpack(self.body) if names is None and self.decoded is None else self.decode().entity(names)
+
+    def packed(self) -> bytes | None:
+        if not self.number:
+            return None
+        decoded = self.decoded
+        if decoded is not None and decoded.is_ahead:
+            self.body = decoded.pack()
+            self._ranks = decoded.packed_ranks()
+        return self.body
+
+    def apply(self, change: Change, decoded: Decoded) -> bool:
+        """False if it concerns only history."""
+        is_changed = change.members_changed
+        for item in change.instances:
+            if item.is_current and item.name != SCOPE:
+                decoded.put(item)
+                is_changed = True
+        if not is_changed and change.instances:
+            return False
+        decoded.is_ahead = True
+        decoded.modified_at = max(decoded.modified_at, change.at)
+        if change.members is not None:
+            self.types, decoded.members = change.types, change.members
+            decoded.modified_at = change.members["modifiedAt"]
+        elif change.members_changed:
+            self.number, self.types, self.body, self._ranks, self.decoded = 0, _NO_TYPES, b"", b"", None
+        return True
+
+    def row(self) -> Row:
+        body = self.packed()
+        assert body is not None
+        row = Row(self.number, self.namespace, self.id, self._ranks, body)
+        if outline_of(body).expires:
+            row.due = expiry.due(unpack(body))
+        return row
+
+
+def _rank_key(item: InstanceChange) -> str:
+    """No IRI holds a space."""
+    return item.name if item.dataset_id is None else f"{item.name} {item.dataset_id}"

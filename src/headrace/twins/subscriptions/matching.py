@@ -1,0 +1,149 @@
+"""Matches changes against subscriptions: by id, type and attribute, and then by what their conditions name.
+
+The readings that one commit brings a twin are one change to its subscribers, as long as that hides nothing:
+until an attribute changes a second time, or one changes that a condition reads.
+"""
+
+import logging
+from collections.abc import Callable, Collection
+
+from headrace.core.gate import Gate
+from headrace.twins.errors import TooComplexQuery
+from headrace.twins.log.changes import COPY, DELETED, READING, Change, EntitySource
+from headrace.twins.model import LOCATION, SCOPE, Entity
+from headrace.twins.subscriptions.index import SubscriptionIndex
+from headrace.twins.subscriptions.subscription import Subscription
+from headrace.twins.subscriptions.triggers import Difference, changed_names, shown_changes, with_changes
+
+_log = logging.getLogger(__name__)
+
+Notify = Callable[[list[Subscription], Entity], None]
+State = Callable[[Collection[str] | None], Entity | None]  # an entity with only these attributes, or all
+
+
+class _Gathered:
+    def __init__(self, change: Change) -> None:
+        self.change = change  # the first
+        self.differences: list[Difference] = []
+        self.names: set[str] = set()
+
+
+class Matcher:
+    def __init__(self, gate: Gate, notify: Notify) -> None:
+        self._gate = gate
+        self._notify = notify
+        self._indexes: dict[str, SubscriptionIndex] = {}
+        self._gathered: dict[EntitySource, _Gathered] = {}
+
+    def subscription_changed(self, before: Subscription | None, after: Subscription | None) -> None:
+        self._match_gathered()  # a new subscriber must not hear of what came before it
+        if before is not None and _follows_changes(before):
+            self._indexes[before.namespace].remove(before)
+            if not self._indexes[before.namespace]:
+                del self._indexes[before.namespace]
+        if after is not None and _follows_changes(after):
+            self._indexes.setdefault(after.namespace, SubscriptionIndex()).add(after)
+
+    def entity_changed(self, change: Change) -> None:
+        index = self._indexes.get(change.namespace)
+        if index is None or change.operation == COPY or not index.could_match(change.id, change.types):
+            return
+        gathered = self._gathered.get(change.source)
+        if gathered is not None and _would_hide(change, gathered, index):
+            del self._gathered[change.source]
+            self._match(index, gathered.change, gathered.differences, change.before)
+            gathered = None
+        if not change.members_changed and not any(index.is_watched(i.name) for i in change.instances):
+            return
+        differences = [
+            Difference(item) for item in change.instances if item.is_current and item.name != SCOPE
+        ]
+        differences = [difference for difference in differences if difference.after.differs()]
+        if change.operation != READING:
+            self._match(index, change, differences, change.after)
+        elif differences or change.members_changed:
+            if gathered is None:
+                self._gate.before_commit(self._match_gathered)
+                gathered = self._gathered[change.source] = _Gathered(change)
+            gathered.differences.extend(differences)
+            for difference in differences:
+                gathered.names.add(difference.name)
+
+    def _match_gathered(self) -> None:
+        waiting, self._gathered = self._gathered, {}
+        for gathered in waiting.values():
+            change = gathered.change
+            self._match(self._indexes[change.namespace], change, gathered.differences, change.after)
+
+    def _match(
+        self, index: SubscriptionIndex, change: Change, differences: list[Difference], state: State
+    ) -> None:
+        if change.effect == DELETED:
+            state = change.before
+        plain: list[Subscription] = []  # those that are sent the entity as it is
+        tested: dict[frozenset[str], Entity | None] = {}
+        for subscription in index.candidates(change.id, change.types, changed_names(change, differences)):
+            shown = shown_changes(subscription, change, differences)
+            if shown is None or not _passes(subscription, change, shown, state, tested):
+                continue
+            if shown or change.effect == DELETED:
+                entity = state(_names_shown([subscription])) or {}
+                self._notify([subscription], with_changes(entity, change, shown, subscription.show_changes))
+            else:
+                plain.append(subscription)
+        if plain:
+            self._notify(plain, state(_names_shown(plain)) or {})
+
+
+def _would_hide(change: Change, gathered: _Gathered, index: SubscriptionIndex) -> bool:
+    if change.operation != READING or change.members_changed:
+        return True
+    for item in change.instances:
+        if item.is_current and (item.name in gathered.names or index.is_tested(item.name)):
+            return True
+    return False
+
+
+def _passes(
+    subscription: Subscription,
+    change: Change,
+    shown: list[Difference],
+    state: State,
+    tested: dict[frozenset[str], Entity | None],
+) -> bool:
+    names = subscription.tested_names
+    entity = tested.get(names)
+    if entity is None:
+        entity = tested[names] = state(names)
+    try:
+        if entity is None or not subscription.selects(entity):
+            return False
+        if subscription.filters(entity):
+            return True
+        # A filter on the very attribute that was deleted can only hold for the entity as it was.
+        was = change.before(names) if any(each.after.is_deleted for each in shown) else None
+        return was is not None and subscription.filters(was)
+    except TooComplexQuery as error:
+        log_left_out(subscription, change.id, error)
+    except Exception:  # one subscription's conditions must not fail everybody's writes
+        _log.exception("subscription %s: cannot be tried on %s", subscription.id, change.id)
+    return False
+
+
+def _names_shown(subscriptions: list[Subscription]) -> list[str] | None:
+    """None is all. GeoJSON needs the location, whatever is shown."""
+    names = {LOCATION}
+    for subscription in subscriptions:
+        wanted = subscription.projection.attrs or subscription.projection.pick
+        if wanted is None:
+            return None
+        names.update(wanted)
+    return sorted(names)
+
+
+def _follows_changes(subscription: Subscription) -> bool:
+    return subscription.is_active and subscription.interval_ms is None
+
+
+def log_left_out(subscription: Subscription, entity_id: str, error: TooComplexQuery) -> None:
+    _log.warning("subscription %s: %s is not notified: %s", subscription.id, entity_id, error.detail)

@@ -1,0 +1,1 @@
+"""Validate, then apply: the only code that changes a twin."""

@@ -1,0 +1,148 @@
+"""The one way in which a twin changes, for HTTP, for routes and for the replay after a crash."""
+
+from collections.abc import Callable
+from typing import Final, Protocol
+
+from headrace.core.gate import Gate
+from headrace.twins.errors import BadRequestData
+from headrace.twins.log.changes import HISTORY_ONLY, READING, Change
+from headrace.twins.log.journal import Journal
+from headrace.twins.model import INSTANCES_MAX, SCOPE
+from headrace.twins.state.cache import EntityCache
+from headrace.twins.state.entity import CachedEntity, Decoded
+from headrace.twins.tenants import Tenants, is_snapshot
+
+ATTRIBUTES_MAX: Final = 10_000
+ENTITY_BYTES_MAX: Final = 4 << 20  # as JSON, with its names expanded
+
+# Below this size, decoding an entity for each request costs less than keeping it decoded.
+_WORTH_DECODED_BYTES: Final = 4096
+
+# Runs inside the write, so that what it stores lands in the same commit. It must not raise.
+Listener = Callable[[Change], None]
+
+
+class HistoryHead(Protocol):
+    @property
+    def flushed_before(self) -> int:
+        """It has stored the journal's entries before this offset."""
+
+    def add(self, change: Change) -> None: ...
+
+
+class Applier:
+    def __init__(
+        self, cache: EntityCache, journal: Journal, history: HistoryHead, tenants: Tenants, gate: Gate
+    ) -> None:
+        self.cache = cache
+        self.journal = journal
+        self.history = history
+        self.listeners: list[Listener] = []
+        self.tenants = tenants
+        self._gate = gate
+
+    def apply(self, cached: CachedEntity, batch: list[Change]) -> None:
+        """All of these changes to one entity, in the current commit, or else none: it raises `NgsiError`.
+
+        Each current instance has as its `previous` the one that it replaces.
+        """
+        cache, journal = self.cache, self.journal
+        decoded = cache.decoded(cached)
+        growth = _checked_growth(decoded, batch)
+        if not cached.number:
+            self.tenants.ensure(cached.namespace)
+        is_journalled = not is_snapshot(cached.namespace)
+        try:
+            for change in batch:
+                change.source, change.types_before = cached, cached.types
+                change.modified_before = decoded.modified_at
+                if is_journalled:
+                    journal.append(change)
+                    self.history.add(change)
+                cache.apply(cached, change, growth)
+                growth = 0
+                for listener in self.listeners:
+                    listener(change)
+                for item in change.instances:
+                    item.previous = None
+        except Exception as error:  # it is half done, so nothing may commit
+            self._gate.fail(error)
+            raise
+        if not is_journalled:
+            cache.write_with_commit(cached)
+        if batch[0].operation != READING and (decoded.size < _WORTH_DECODED_BYTES or not cached.number):
+            cache.compact(cached)
+
+    def reapply(self, change: Change) -> None:
+        """One from the journal. Its listeners heard of it before the crash.
+
+        The entity's row may be ahead of it. That does no harm, since each change gives whole instances,
+        and all that follow it are replayed too. Whether the entity exists, and its own members, are as its
+        row says.
+        """
+        if change.offset >= self.history.flushed_before:
+            self.history.add(change)
+        if change.offset < self.journal.flushed_before or change.effect == HISTORY_ONLY:
+            return
+        cached = self.cache.entry(change.namespace, change.id)
+        if not cached.number:
+            return
+        decoded = self.cache.decoded(cached)
+        for item in change.instances:
+            if item.is_current and (previous := decoded.find(item.name, item.dataset_id)) is not None:
+                item.previous = previous
+                item.created_at = change.at if item.is_new else previous.created_at
+        self.cache.apply(cached, change, _growth(change))
+        for item in change.instances:
+            item.previous = None
+
+
+def _growth(change: Change) -> int:
+    growth = 0
+    for item in change.instances:
+        if not item.is_current or item.name == SCOPE:
+            continue
+        previous = item.previous
+        if previous is None:
+            growth += len(item.name) + item.size()
+        elif item.is_deleted:
+            growth -= len(item.name) + previous.size()
+        elif item.shape is not previous.shape or not _are_floats(item.value, previous.value):
+            growth += item.size() - previous.size()
+    return growth
+
+
+def _are_floats(one: object, other: object) -> bool:
+    return isinstance(one, float) and isinstance(other, float)
+
+
+def _checked_growth(decoded: Decoded, batch: list[Change]) -> int:
+    """In bytes. An entity that is over a limit can still shrink."""
+    growth, adds_instances = 0, False
+    for change in batch:
+        growth += _growth(change)
+        if change.members is not None:
+            growth += len(str(change.members)) - len(str(change.members_before))
+        for item in change.instances:
+            adds_instances = adds_instances or (item.previous is None and item.is_current)
+    if growth > 0 and decoded.size + growth > ENTITY_BYTES_MAX:
+        raise BadRequestData(f"the entity would be larger than {ENTITY_BYTES_MAX >> 20} MiB")
+    if adds_instances:
+        _check_counts(decoded, batch)
+    return growth
+
+
+def _check_counts(decoded: Decoded, batch: list[Change]) -> None:
+    added: dict[str, int] = {}
+    for change in batch:
+        for item in change.instances:
+            if item.is_current and item.name != SCOPE and (item.is_deleted or item.previous is None):
+                added[item.name] = added.get(item.name, 0) + (-1 if item.is_deleted else 1)
+    attributes = decoded.attribute_count
+    for name, count in added.items():
+        before = decoded.instance_count(name)
+        if count > 0 and before + count > INSTANCES_MAX:
+            raise BadRequestData(f"{name}: an attribute has at most {INSTANCES_MAX} instances")
+        attributes += min(before + count, 1) - min(before, 1)
+    if attributes > max(ATTRIBUTES_MAX, decoded.attribute_count):
+        raise BadRequestData(f"an entity has at most {ATTRIBUTES_MAX} attributes")

@@ -1,0 +1,181 @@
+"""Turns the readings of one message into changes to a twin. `core.reading` has the rules."""
+
+import logging
+from typing import Any, Final
+
+import msgspec
+
+from headrace.core.reading import BAD, GOOD, Reading, is_ahead, rank
+from headrace.twins.entities import Entities
+from headrace.twins.errors import NgsiError, quoted
+from headrace.twins.history.shapes import unpack
+from headrace.twins.jsonld.context import CORE
+from headrace.twins.log.changes import READING, UPDATED, Change, InstanceChange
+from headrace.twins.model import VALUE_MEMBER, Entity, same_json
+from headrace.twins.state.entity import CachedEntity, Decoded
+from headrace.twins.times import format_instant
+from headrace.twins.write import edits
+from headrace.twins.write.checks import ReadingError, check_entity, check_time, packed_value
+from headrace.twins.write.difference import change_between
+from headrace.twins.write.forms import Form, form_of, rank_of, shape_with_quality
+
+_log = logging.getLogger(__name__)
+
+_WARN_EVERY_US: Final = 60_000_000
+_NAMES_KEPT_MAX: Final = 16_384
+
+
+class Readings:
+    def __init__(self, entities: Entities) -> None:
+        self.entities = entities
+        self.ahead = 0  # readings since the start that were dated in the future
+        self._applier = entities.applier
+        self._warned_at = 0
+        self._forms: dict[str, Form] = {}  # of signals with no unit and no dataset
+        self._types: dict[str, str] = {}
+
+    def write(
+        self,
+        namespace: str,
+        entity_id: str,
+        entity_type: str,
+        readings: list[Reading],
+        links: dict[str, Any] | None = None,
+    ) -> None:
+        """As part of the current commit. It raises `ReadingError`, having changed nothing.
+
+        `links` are NGSI-LD attributes under the core @context, each written only if it differs.
+        """
+        applier = self._applier
+        cached = self.entities.for_write(namespace, entity_id)
+        decoded = applier.cache.decoded(cached)
+        batch: list[Change] = []
+        at = applier.journal.shared_stamp()
+        changed_links = _changed_links(decoded, links) if links else None
+        try:
+            if changed_links or self._type_iri(entity_type) not in cached.types:
+                batch.append(_upsert(cached, entity_type, changed_links or {}, at))
+            ahead = self._add_readings(cached, decoded, readings, batch, at) if readings else 0
+            if batch:
+                applier.apply(cached, batch)
+        except NgsiError as error:
+            raise ReadingError(error.detail) from None
+        if ahead:
+            self._report_ahead(entity_id, readings, ahead, at)
+
+    def _add_readings(
+        self, cached: CachedEntity, decoded: Decoded, readings: list[Reading], batch: list[Change], at: int
+    ) -> int:
+        """Returns how many are dated in the future."""
+        types = batch[0].types if batch else cached.types
+        if not batch or batch[0].operation != READING:
+            batch.append(Change(cached.namespace, cached.id, types, READING, UPDATED, at))
+        change, ahead = batch[-1], 0
+        # What this batch makes current, and in which of its changes.
+        latest: dict[tuple[str, str | None], tuple[InstanceChange, Change]] | None = None
+        if len(readings) > 1 or len(batch) > 1:
+            latest = {(item.name, item.dataset_id): (item, batch[0]) for item in batch[0].instances}
+        for reading in readings:
+            form = self._form(reading)
+            earlier = None if latest is None else latest.get((form.name, form.dataset_id))
+            previous = decoded.find(form.name, form.dataset_id) if earlier is None else earlier[0]
+            if earlier is not None and earlier[1] is change:  # a subscriber hears of every sample
+                change = Change(cached.namespace, cached.id, types, READING, UPDATED, at)
+                batch.append(change)
+            arrived = reading.arrived_us or at
+            current = _add_reading(change, form, reading, previous, arrived)
+            if latest is not None and current is not None:
+                latest[form.name, form.dataset_id] = current, change
+            if reading.observed_us > arrived and is_ahead(reading.observed_us, arrived):
+                ahead += 1
+        return ahead
+
+    def _form(self, reading: Reading) -> Form:
+        if reading.unit or reading.dataset_id:
+            return form_of(reading.signal, reading.unit, reading.dataset_id)
+        form = self._forms.get(reading.signal)
+        if form is None:
+            if len(self._forms) >= _NAMES_KEPT_MAX:
+                self._forms.clear()
+            form = self._forms[reading.signal] = form_of(reading.signal, "", "")
+        return form
+
+    def _type_iri(self, entity_type: str) -> str:
+        iri = self._types.get(entity_type)
+        if iri is None:
+            if len(self._types) >= _NAMES_KEPT_MAX:
+                self._types.clear()
+            iri = self._types[entity_type] = CORE.expand(entity_type)
+        return iri
+
+    def _report_ahead(self, entity_id: str, readings: list[Reading], count: int, at: int) -> None:
+        self.ahead += count
+        if at - self._warned_at >= _WARN_EVERY_US:
+            self._warned_at = at
+            _log.warning(
+                "%s has a reading dated in the future (%s): check its source's clock; %d so far",
+                quoted(entity_id),
+                format_instant(max([reading.observed_us for reading in readings])),
+                self.ahead,
+            )
+
+
+def _add_reading(
+    change: Change, form: Form, reading: Reading, previous: InstanceChange | None, arrived: int
+) -> InstanceChange | None:
+    """Returns the instance that it makes current, if it does."""
+    value: object = reading.value
+    observed, quality = reading.observed_us, reading.quality
+    check_time(observed)
+    if value is None:
+        quality = BAD if quality is None or quality == GOOD else quality
+    elif not isinstance(value, float) or value - value != 0:
+        value = packed_value(value)
+    shape = form.shape(b"" if previous is None else previous.split().shape, quality)
+    item = InstanceChange(form.name, form.dataset_id, observed, value, shape, change.at)
+    item.is_recorded, item.replaces = not reading.current_only, reading.replaces
+    item.is_current = False
+    change.instances.append(item)
+    if reading.history_only or (previous is not None and observed < rank_of(previous)):
+        return None
+    if value is None:  # the twin keeps its last value, with that value's time
+        if previous is None or quality is None:
+            return None
+        shape = shape_with_quality(previous.shape, quality)
+        item = InstanceChange(form.name, form.dataset_id, previous.time, previous.value, shape, change.at)
+        item.is_recorded = False
+        change.instances.append(item)
+    if value is None or observed > arrived:
+        item.rank = rank(observed, arrived)
+    if previous is not None:
+        item.previous, item.created_at = previous, previous.created_at
+    item.is_current = True
+    return item
+
+
+def _changed_links(decoded: Decoded, links: dict[str, Any]) -> dict[str, Any]:
+    changed: dict[str, Any] = {}
+    for name, link in links.items():
+        current = decoded.find(CORE.expand(name), None)
+        if current is None or not same_json(unpack(current.split().value), link[VALUE_MEMBER[link["type"]]]):
+            changed[name] = link
+    return changed
+
+
+def _upsert(cached: CachedEntity, entity_type: str, links: dict[str, Any], at: int) -> Change:
+    """The twin's creation, a further type, or its links."""
+    fragment = check_entity(_plain_json({**links, "id": cached.id, "type": entity_type}))
+    before = cached.entity(fragment["attrs"])
+    after: Entity = edits.created(fragment, at) if before is None else edits.appended(before, fragment, at)[0]
+    operation = READING if not links else "createEntity" if before is None else "appendAttrs"
+    return change_between(cached, operation, before, after, at)
+
+
+def _plain_json(document: dict[str, Any]) -> dict[str, Any]:
+    try:
+        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(document))
+        if plain == document:
+            return plain
+    except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
+        pass
+    raise ReadingError(f"the members {quoted(list(document))} hold something that is not plain JSON")
