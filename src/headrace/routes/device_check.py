@@ -51,6 +51,8 @@ class DeviceCheck:
             raise Unprocessable(_refusal(sender.user, ":".join(values)))
 
     def _may_name(self, scope: Scope, device: str, topic: str) -> bool:
+        if device in scope.own_names and not scope.denied_devices:  # nearly every message of a fleet
+            return True
         key = (device, topic)
         if self._allowed.get(key) is scope:
             return True
