@@ -3,6 +3,7 @@
 import gzip
 from datetime import datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -168,11 +169,15 @@ def test_odd_cells_are_left_out_or_kept_as_text_and_noted(load):
     assert any("'I/O Timeout', on line 2" in note for note in recording.notes)
 
 
-def test_the_repeated_hour_of_autumn_follows_the_order_of_the_file(load):
-    clocks = ["01:30", "02:00", "02:30", "02:00", "02:30", "03:00"]
-    recording = load("time,x\n" + "".join(f"2024-10-27 {at},1\n" for at in clocks), timezone="Europe/Berlin")
-    first = datetime.fromisoformat("2024-10-26T23:30Z").timestamp()
-    assert [row.time_us / 1e6 - first for row in recording.rows()] == [1800 * step for step in range(6)]
+@pytest.mark.parametrize("order", [1, -1], ids=["oldest first", "newest first"])
+@pytest.mark.parametrize("step_s", [600, 1800, 3600])
+@pytest.mark.parametrize("tags", ["a", "ab"])
+def test_the_repeated_hour_of_autumn_follows_the_order_of_the_file(load, order, step_s, tags):
+    first = int(datetime.fromisoformat("2024-10-26T22:00Z").timestamp())
+    pairs = [(at, tag) for at in range(first, first + 6 * 3600, step_s)[::order] for tag in tags]
+    lines = (f"{datetime.fromtimestamp(at, ZoneInfo('Europe/Berlin')):%F %T},{tag},1\n" for at, tag in pairs)
+    recording = load("time,tag,value\n" + "".join(lines), timezone="Europe/Berlin")
+    assert [row.time_us / 1e6 for row in recording.rows()] == [at for at, _ in pairs]
 
 
 def test_a_historian_export_has_one_reading_to_a_row(load):
@@ -234,6 +239,7 @@ def test_the_shape_shows_whether_a_column_names_the_series(load, shape):
         "time,x\nPST,V\n2024-03-14 00:00,1\n2024-03-14 00:01,1", "time (+0200),x\n2024-03-14 10:00,1",
         "time,tz,x\n2024-03-14 10:00,+02:00,1", "Time (CST),x\n2024-03-14T08:00:00Z,1",
         "Date,Time,x\n2024-03-14 00:00:00,08:00,1", "Date/Time,x\n2024-03-14 08:00,1",
+        "Date,Time,x\n45365,08:00,1",
     ],
 )  # fmt: skip
 def test_the_header_and_other_columns_complete_a_time(load, content):
@@ -248,6 +254,8 @@ def test_the_header_and_other_columns_complete_a_time(load, content):
         (("time,tag,value,status", "T1,a,1,Good", "T2,a,,Bad_NotConnected"), "1 GOOD, None BAD"),
         (("time,a,quality", "T1,1,OK", "T2,2,Stale", "T2,3,"), "1 GOOD, 2 STALE, 3 GOOD"),
         (("time,a,a_quality,b", "T1,1,0,2", "T2,3,192,4"), "1 BAD, 2 GOOD, 3 GOOD, 4 GOOD"),
+        (("time,a,quality", "T1,1,192", "T2,2,0", "Total,3,192192"), "1 GOOD, 2 BAD"),
+        (("time,a,quality", "T1,1,192", "T2,2,192", "T2,3,25"), "1 GOOD, 2 GOOD, 3 BAD"),
         (("time,quality", "T1,87", "T2,0"), "87 GOOD, 0 GOOD"),
         (("time,a", "T1,1.5", "T2,I/O Timeout", "T2,Bad"), "1.5 GOOD, I/O Timeout BAD, Bad BAD"),
         (("time,a", "T1,FAULT", "T2,unavailable"), "FAULT GOOD, unavailable BAD"),

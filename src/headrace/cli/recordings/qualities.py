@@ -69,9 +69,14 @@ def _is_opc_ua(code: int | float | None) -> bool:
 
 
 def _are_qualities(cells: list[str]) -> bool:
-    codes = {code for code in map(_code, cells) if code is not None}
+    numbers = [code for code in map(_code, cells) if code is not None]
     words = [cell for cell in cells if _code(cell) is None]
-    if not all(code in _OPC_DA_CODES or code == _SPARKPLUG_STALE or _is_opc_ua(code) for code in codes):
+    known = [
+        code for code in numbers if code in _OPC_DA_CODES or code == _SPARKPLUG_STALE or _is_opc_ua(code)
+    ]
+    codes = set(known)
+    # Vendors add codes of their own, but most readings are good.
+    if len(known) < len(numbers) and 2 * numbers.count(_OPC_DA_GOOD) <= len(numbers):
         return False
     if codes and codes.isdisjoint((0, _OPC_DA_GOOD)) and not any(map(_is_opc_ua, codes)):
         return False

@@ -16,7 +16,7 @@ from headrace.cli.recordings.qualities import (
     refuse_unknown_codes,
     row_quality_column,
 )
-from headrace.cli.recordings.roles import Cells, Roles, cells_by_column, time_columns, time_text
+from headrace.cli.recordings.roles import Roles, cells_by_column, time_columns, time_text
 from headrace.cli.recordings.series import find_series
 from headrace.cli.recordings.source import Record, Source
 from headrace.cli.recordings.table import Table
@@ -53,7 +53,7 @@ class Recording:
         sample = list(itertools.islice(self._source.records(), _SAMPLE_RECORDS))
         if all(record.fault for record in sample):
             raise RecordingError(f"line {sample[0].line}: {sample[0].fault}" if sample else "it has no data")
-        self._assign_columns(cells_by_column(sample))
+        self._assign_columns(sample)
         self._columns: defaultdict[str, Column] = defaultdict(Column)
         self._left_out: set[int] = set()
         self._record_count = 0
@@ -81,7 +81,7 @@ class Recording:
         for index, record in enumerate(itertools.islice(self._source.records(), self._record_count)):
             if index in self._left_out:
                 continue
-            time_us = self._times.read(self._time_text(record))
+            time_us = self._times.read(self._time_text(record), self._series_name(record))
             yield Row(
                 time_us, [sample for cell in self._cells(record) if (sample := self._read(record, *cell))]
             )
@@ -95,9 +95,12 @@ class Recording:
             return None if is_usable(quality) else Sample(signal, None, quality)
         return Sample(signal, value, BAD if column.is_failure(value) and is_usable(quality) else quality)
 
-    def _assign_columns(self, columns: Cells) -> None:
-        time = time_columns(columns, self._options)
-        columns = {name: cells for name, cells in columns.items() if name not in time}
+    def _assign_columns(self, sample: list[Record]) -> None:
+        time = time_columns(cells_by_column(sample), self._options)
+        timed = [record for record in sample if any(map(str.isdigit, time_text(record, time)))]  # no totals
+        columns = {
+            name: cells for name, cells in cells_by_column(timed or sample).items() if name not in time
+        }
         quality = row_quality_column(columns, self._options)
         columns.pop(quality or "", None)
         own = own_quality_columns(columns)
@@ -164,6 +167,8 @@ class Recording:
         return time_text(record, self._roles.time)
 
     def _series_name(self, record: Record) -> str:
+        if not self._series.keys:
+            return ""
         cells = (record.cells.get(key) for key in self._series.keys)
         return names.tidy(".".join(str(cell) for cell in cells if cell is not None and cell != ""))
 

@@ -35,6 +35,7 @@ _CLOCK = re.compile(
     r"(?: ?(?P<sign>[+-])(?P<zone_hours>\d\d?)(?::?(?P<zone_minutes>\d\d))?)?"
 )
 _DOTTED_CLOCK = re.compile(r"(?<=\d[ t])(\d\d?)\.(\d\d)(?:\.(\d\d))?$")
+_DAY_AND_CLOCK = re.compile(r"(\d{5})(?:[.,]0+)? (\d\d?:.*)", re.ASCII)
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*")
 _DATE_PART = r"(\d{1,4}|[^\W\d_]{3,10})(?:st|nd|rd|th)?"
 _DATE_GAP = r"(?:[-/.,_ 年月]| de |of)+"
@@ -64,6 +65,29 @@ def is_unix_time(text: str) -> bool:
     return len(whole) in (10, 13, 16, 19) and whole.isdecimal() and whole[0] in "123"
 
 
+class _Course:
+    """Which way a series' times run, and so which of autumn's two equal hours a time is in."""
+
+    def __init__(self, start_us: int) -> None:
+        self._previous_us = start_us
+        self._step_us = 0
+        self._direction = 0
+
+    def choose(self, first_us: int, second_us: int) -> int:
+        time_us = first_us
+        if second_us > first_us:
+            sign, near_us, far_us = (
+                (-1, second_us, first_us) if self._direction < 0 else (1, first_us, second_us)
+            )
+            behind_us = sign * (self._previous_us - near_us)
+            is_hourly_repeat = behind_us == 0 and self._step_us == second_us - first_us
+            has_turned = behind_us > 0 and abs(far_us - self._previous_us) <= behind_us
+            time_us = far_us if is_hourly_repeat or has_turned else near_us
+        self._direction += (time_us > self._previous_us) - (time_us < self._previous_us)
+        self._step_us, self._previous_us = abs(time_us - self._previous_us), time_us
+        return time_us
+
+
 class TimeReader:
     """Shown every time of a file with `check`, it can then `read` each."""
 
@@ -72,7 +96,7 @@ class TimeReader:
         self._format = options.time_format
         self._orders = (options.date_order,) if options.date_order else _ORDERS
         self._disputes: dict[tuple[DateOrder, DateOrder], tuple[int, str]] = {}
-        self._previous_us: int | None = None
+        self._courses: dict[str, _Course] = {}  # by series
         self._start: datetime | None = None
         self.saw_zoneless = False
         self.saw_spreadsheet_days = False
@@ -108,20 +132,18 @@ class TimeReader:
                 raise RecordingError(f"line {line}: day and month are ambiguous in {text!r}; pass {choices}")
 
     def rewind(self) -> None:
-        self._previous_us = None
+        self._courses.clear()
 
-    def read(self, text: str) -> int:
+    def read(self, text: str, series: str = "") -> int:
         """Unix microseconds. Call it in the file's order, which tells apart a repeated autumn hour."""
         moment = self._read_without_order(text) or _read_spelling(_plain(text), self._orders[0])
         if moment is None:
             raise RecordingError("the file changed while it was being read")
         time_us = (moment.replace(tzinfo=moment.tzinfo or self._zone) - _EPOCH) // _MICROSECOND
-        if moment.tzinfo is None and self._previous_us is not None and time_us < self._previous_us:
-            second_us = (moment.replace(tzinfo=self._zone, fold=1) - _EPOCH) // _MICROSECOND
-            if abs(second_us - self._previous_us) <= self._previous_us - time_us:
-                time_us = second_us
-        self._previous_us = time_us
-        return time_us
+        if moment.tzinfo is not None or isinstance(self._zone, timezone):
+            return time_us
+        course = self._courses.get(series) or self._courses.setdefault(series, _Course(time_us))
+        return course.choose(time_us, (moment.replace(tzinfo=self._zone, fold=1) - _EPOCH) // _MICROSECOND)
 
     def _read_without_order(self, text: str) -> datetime | None:
         with contextlib.suppress(ValueError, OverflowError, re.error):
@@ -157,6 +179,10 @@ def _in_range(moment: datetime | None) -> datetime | None:
 def _plain(text: str) -> str:
     """Lower case, ordinary digits and single spaces; a clock with colons."""
     text = " ".join(unicodedata.normalize("NFKC", text[:100]).lower().split())
+    if (match := _DAY_AND_CLOCK.fullmatch(text)) and _SPREADSHEET_DAYS[0] <= int(
+        match[1]
+    ) < _SPREADSHEET_DAYS[1]:
+        return f"{_SPREADSHEET_EPOCH + timedelta(int(match[1])):%Y-%m-%d} {match[2]}"
     if match := _COMPACT.fullmatch(text):
         year, month, day, hour, minute, second, zone = match.groups()
         return f"{year}-{month}-{day}" + (f" {hour}:{minute}:{second or '00'}{zone or ''}" if hour else "")
