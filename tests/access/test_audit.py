@@ -163,6 +163,8 @@ def test_floods_are_counted_and_push_out_nothing_else():
     ]
     for number in range(2000):
         audit.record_login("login", f"pump-{number}", "mqtt", "10.0.0.1:1")
+        audit.record(Sender("app"), "entity.delete", target=f"urn:{number}")
         clock.advance(1000)
     kept = list(AuditLog(store, clock, 500).events())
     assert (kept[0].target, sum(each.category == "login" for each in kept)) == ("root", 500)
+    assert "urn:precious" in [each.target for each in kept]

@@ -5,7 +5,7 @@ flood of one kind neither pushes out another nor slows the server: what is beyon
 """
 
 import logging
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Hashable, Iterator
 from typing import Final, Literal, Protocol
 
@@ -72,20 +72,21 @@ class AuditLog:
         self.events_max = events_max
         self._store = store
         self._clock = clock
-        self._kept: dict[Category, deque[_Kept]] = {category: deque() for category in _ALLOWANCES}
+        # By category and user. All users' logins are under "", since a fleet has too many to compare.
+        self._kept: dict[Category, dict[str, deque[_Kept]]] = {category: {} for category in _ALLOWANCES}
+        self._sizes: Counter[Category] = Counter()
         self._next_number = 0
         self._spent: dict[Hashable, int] = {}  # of each allowance, in this period
         self._counting: dict[Hashable, _Kept] = {}  # the events that stand for later ones in this period
         self._timer: Timer | None = None
         for number, record in sorted((int(key), value) for key, value in store.restored(RECORD_KIND).items()):
-            event = msgspec.json.decode(record, type=Event)
-            self._kept[event.category].append(_Kept(number, event))
-            self._next_number = number + 1
+            self._next_number = number
+            self._remember(msgspec.json.decode(record, type=Event))
 
     def events(self) -> Iterator[Event]:
         """Oldest first."""
-        every = sorted((each for kept in self._kept.values() for each in kept), key=lambda each: each.number)
-        return (each.event for each in every)
+        every = [each for by_user in self._kept.values() for kept in by_user.values() for each in kept]
+        return (each.event for each in sorted(every, key=lambda each: each.number))
 
     def record(
         self, sender: Sender | None, action: str, namespace: str = "", target: str = "", detail: str = ""
@@ -140,13 +141,24 @@ class AuditLog:
             self._counting[key] = self._keep(event)
 
     def _keep(self, event: Event) -> _Kept:
-        kept, older = _Kept(self._next_number, event), self._kept[event.category]
-        self._next_number += 1
-        older.append(kept)
+        """Room is made by the user with the most events, so that a busy one pushes out only its own."""
+        kept, by_user = self._remember(event), self._kept[event.category]
         self._write(kept)
-        while len(older) > self.events_max:
-            older[0].is_dropped = True
-            self._store.delete(RECORD_KIND, str(older.popleft().number))
+        while self._sizes[event.category] > self.events_max:
+            user = max(by_user, key=lambda each: len(by_user[each]))
+            oldest = by_user[user].popleft()
+            oldest.is_dropped = True
+            self._store.delete(RECORD_KIND, str(oldest.number))
+            self._sizes[event.category] -= 1
+            if not by_user[user]:
+                del by_user[user]
+        return kept
+
+    def _remember(self, event: Event) -> _Kept:
+        kept, user = _Kept(self._next_number, event), "" if "login" in event.category else event.user
+        self._next_number += 1
+        self._kept[event.category].setdefault(user, deque()).append(kept)
+        self._sizes[event.category] += 1
         return kept
 
     def _write(self, kept: _Kept) -> None:
