@@ -2,17 +2,19 @@
 
 import ctypes
 import json
+import time
 from pathlib import Path
 
+import pika
 import pytest
 
 from headrace.routes.protobuf import codec
 from tests.support.server import wait_until
-from tests.support.sinks import EXACT, as_bytes, config, dead_letters, publish, update
+from tests.support.sinks import EXACT, amqp, append, as_bytes, config, dead_letters, publish, update
 
 confluent_kafka = pytest.importorskip("confluent_kafka")
 
-PRODUCE_REQUEST, INVALID_RECORD, NOT_AUTHORIZED = 0, 87, 29
+PRODUCE_REQUEST, INVALID_RECORD, NOT_AUTHORIZED, INVALID_TIMESTAMP = 0, 87, 29, 32
 
 
 class MockCluster:
@@ -155,3 +157,28 @@ def test_a_stop_does_not_wait_for_a_cluster_that_is_down(kafka, start_server):
     kafka.set_up(True)
     server.start()
     assert kafka.values(1) == [1]
+
+
+def test_a_records_time_is_never_in_the_future_nor_so_old_that_it_expires(kafka, start_server):
+    server = start_server({"streams": [{"name": "out", "source": "log", "sink": kafka.sink()}]})
+    append(server, "log")
+    now_ms = time.time_ns() // 1_000_000
+    times = [now_ms + 86_400_000, now_ms - 30 * 86_400_000, now_ms - 60_000]
+    with amqp(server) as connection:
+        for time_ms in times:
+            properties = pika.BasicProperties(headers={"x-recv-ms": time_ms})
+            connection.channel().basic_publish("", "log", b"{}", properties)
+    records = kafka.records(3)
+    future, old, recent = (record.timestamp()[1] for record in records)
+    assert now_ms <= future <= old <= time.time() * 1000
+    assert recent == times[2]
+    assert [int(dict(each.headers())["headrace.id"].rpartition(b":")[2]) for each in records] == times
+
+
+def test_a_refused_record_time_is_an_outage_and_raises_the_alarm(kafka, start_server):
+    kafka.answer_produces(*[INVALID_TIMESTAMP] * 30)
+    settings = config(kafka.sink(), delivery={"backoffMaxMs": 100})
+    server = start_server(settings | {"limits": {"linkStallAfter": "500ms"}})
+    publish(server, update(1))
+    assert kafka.values(1) == [1]
+    assert "sink out is stalled" in server.log()

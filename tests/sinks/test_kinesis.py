@@ -40,6 +40,9 @@ class Relay(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if kinesis.is_down:
             return
+        if "Credential=expired/" in self.headers["Authorization"]:
+            self._answer(400, {"__type": "ExpiredTokenException", "message": "The token is expired"})
+            return
         entries = request["Records"]
         passes = [not kinesis.throttles(base64.b64decode(entry["Data"])) for entry in entries]
         request["Records"] = [entry for entry, passed in zip(entries, passes, strict=True) if passed]
@@ -49,8 +52,11 @@ class Relay(BaseHTTPRequestHandler):
             kinesis.answers_to_lose -= 1
             return
         results = iter(answer.json()["Records"])
-        body = as_bytes({"Records": [next(results) if passed else THROTTLED for passed in passes]})
-        self.send_response(200)
+        self._answer(200, {"Records": [next(results) if passed else THROTTLED for passed in passes]})
+
+    def _answer(self, status, document):
+        body = as_bytes(document)
+        self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
@@ -166,3 +172,19 @@ def test_records_that_use_up_their_retries_are_kept(kinesis, start_server):
     kinesis.is_down = False
     publish(server, update(2))
     assert kinesis.values(1) == [2]
+
+
+def test_credentials_are_read_again_after_a_refusal(kinesis, start_server, tmp_path, monkeypatch):
+    def write_key(key):
+        file.write_text(f"[default]\naws_access_key_id = {key}\naws_secret_access_key = secret\n")
+
+    file = tmp_path / "credentials"
+    write_key("expired")
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(file))
+    server = start_server(config(kinesis.sink(), delivery={"backoffMaxMs": 500}))
+    publish(server, update(1))
+    wait_until(lambda: "ExpiredTokenException" in server.log(), 60)
+    write_key("fresh")
+    assert kinesis.values(1) == [1]

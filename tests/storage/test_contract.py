@@ -12,7 +12,7 @@ from headrace.twins.history.chunks import Chunk
 from headrace.twins.history.evolution import Evolution, SeriesHead
 from headrace.twins.log import batches as twin_journal
 from headrace.twins.state.store import Row
-from headrace.twins.subscriptions.outbox import Notification
+from headrace.twins.subscriptions.notification_log import StoredRow
 from tests.support.backends import BROKER_SIDES
 
 # Too long for a PostgreSQL index even when compressed.
@@ -173,30 +173,15 @@ async def test_documents_stay_in_the_order_of_their_creation(side):
     assert found == [("a", "a", {"\0": 10**40}), *((name, name, {"n": 1}) for name in NAMES[2:])]
 
 
-async def test_notifications_wait_in_order(side):
-    backlogs = side.backend.notification_backlogs()
-    for number in range(5):
-        for key in (LONG, "a\0b"):
-            backlogs.add(key, Notification(str(number), number, "why", b"0123456789"))
-    backlogs.clear("a\0b")
-
-    def ids(*limits):
-        return "".join(notification.id for notification in backlogs.oldest(LONG, *limits))
-
-    assert [ids(9, 1), ids(9, 30), ids(2, 99), ids(1 << 62, 1 << 62, 3), ids(1, 1, 5)] == [
-        "0",
-        "012",
-        "01",
-        "34",
-        "",
-    ]
-    first, second = backlogs.oldest(LONG, 2, 99)
-    second.at_ms, second.data = 7, b"x"
-    backlogs.rewrite(second)
-    backlogs.remove([first])
-    backlogs = (await side.reopen()).notification_backlogs()
-    assert backlogs.totals() == {LONG: (4, 31)}
-    assert backlogs.oldest(LONG, 1, 1) == [second]
+async def test_notifications_are_read_and_removed_by_position(side):
+    store = side.backend.notifications()
+    rows = [StoredRow(at, "a b", f"id{at}", at * 10, "why", "no" * (at == 7), b"0123") for at in (2, 3, 7)]
+    for row in rows:
+        store.add(row)
+    assert store.read([7, 2]) == [rows[0], rows[2]]
+    store.remove([3, 4])
+    store = (await side.reopen()).notifications()
+    assert list(store.outline()) == [(2, "a b", 20, "why", False, 4), (7, "a b", 70, "why", True, 4)]
 
 
 async def test_the_twins_journal_is_read_anywhere_and_trimmed_from_its_start(side):

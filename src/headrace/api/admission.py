@@ -33,7 +33,9 @@ _EXPOSED_HEADERS: Final = (
 
 
 class Admission:
-    def __init__(self, access: Access, doorman: Doorman, flow: Flow) -> None:
+    def __init__(self, access: Access, doorman: Doorman, flow: Flow, write_holds: set[str]) -> None:
+        """`write_holds` is a live set of reasons that hold back writes to twins, and no publishers."""
+        self._write_holds = write_holds
         self._access = access
         self._doorman = doorman
         self._flow = flow
@@ -70,10 +72,9 @@ class Admission:
             if self._requests.count(sender, 1) > limit:
                 cause = f"more than {limit} requests came in a second; see access.requestsPerSecondMax"
                 raise HttpError(429, cause, {"Retry-After": "1"})
-        if self._flow.pressed and self._flow.alarms and _adds_data(request):
-            raise HttpError(
-                503, f"writes are held back: {', '.join(self._flow.alarms)}", {"Retry-After": "5"}
-            )
+        if (self._write_holds or (self._flow.pressed and self._flow.alarms)) and _adds_data(request):
+            reasons = ", ".join([*self._flow.alarms, *self._write_holds])
+            raise HttpError(503, f"writes are held back: {reasons}", {"Retry-After": "5"})
         return None
 
     def _check_origin(self, request: Request) -> None:

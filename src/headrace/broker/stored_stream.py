@@ -2,6 +2,7 @@
 
 By default the oldest messages make room. With another `x-overflow`, nothing that a cursor still needs
 is removed for size, and a stream that is full for that reason holds or refuses its publishers.
+Neither size nor age removes what a cursor in `holds` needs.
 """
 
 from typing import Final
@@ -31,13 +32,17 @@ class StoredStream(Stream):
         self._alarm = AlarmClock(runtime, self._trim)
         self._trimming = False
         self._trim_again = False
+        self._held_bytes_max = NEVER  # while a hold keeps the oldest page past the retention: its limit
         self._waiting_for_room: list[Action] = []
 
     def is_full(self) -> bool:
         return self.options.overflow != DROP_HEAD and bool(self.cursors) and self._is_oversize()
 
+    def is_held_too_long(self) -> bool:
+        return self.stored_log.size() > self._held_bytes_max
+
     def when_room(self, resume: Action) -> None:
-        if self.is_full() and not self.deleted:
+        if (self.is_full() or self.is_held_too_long()) and not self.deleted:
             self._waiting_for_room.append(resume)
         else:
             resume()
@@ -54,6 +59,8 @@ class StoredStream(Stream):
                     self.runtime.count_drop("stream_full")
                     return self.options.overflow == DROP_NEW
                 self.runtime.flow.press(self.when_room)
+        if self.is_held_too_long():
+            self.runtime.flow.press(self.when_room)
         self._append(message)
         return True
 
@@ -109,7 +116,18 @@ class StoredStream(Stream):
         needed = min(self.cursors.values(), default=NEVER)
         options = self.options
 
+        held_bytes_max = NEVER
+
         def is_expendable(page: Page) -> bool:
+            nonlocal held_bytes_max
+            if not is_past_retention(page):
+                return False
+            for cursor, bytes_max in self.holds.items():
+                if self.cursors.get(cursor, NEVER) < page.first + page.count:
+                    held_bytes_max = min(held_bytes_max, bytes_max)
+            return held_bytes_max == NEVER
+
+        def is_past_retention(page: Page) -> bool:
             is_consumed = page.first + page.count <= needed
             is_newest = page.first + page.count == self.stored_log.next_offset()
             if options.age_max_ms != UNSET and page.due_ms + options.age_max_ms <= now_ms:
@@ -120,10 +138,11 @@ class StoredStream(Stream):
 
         def done(kept: Page | None) -> None:
             self._trimming = False
+            self._held_bytes_max = held_bytes_max
             self._note_trimmed(first, needed)
             if kept is None and self.depth():
                 self._trim_soon()
-            elif kept is not None and options.age_max_ms != UNSET:
+            elif kept is not None and options.age_max_ms != UNSET and held_bytes_max == NEVER:
                 self._alarm.ring_by(kept.due_ms + options.age_max_ms)
 
         self._trimming = True

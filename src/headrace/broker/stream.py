@@ -35,6 +35,9 @@ class Stream(Source):
         super().__init__(name, options)
         self.log = log
         self.cursors: dict[str, int] = {}
+        # By cursor: the bytes that may wait for it. What such a cursor needs outlasts the retention.
+        self.holds: dict[str, int] = {}
+        self.log_is_full = False  # of a view: whatever writes its log waits for a cursor in `holds`
         self.runtime = runtime
         self._records = records
         self._places: dict[Consumer, _Place] = {}
@@ -53,6 +56,10 @@ class Stream(Source):
 
     def has_room_for(self, count: int, size: int) -> bool:
         return False
+
+    def is_held_too_long(self) -> bool:
+        """Whether writers wait until a cursor in `holds` moves on."""
+        return self.log_is_full
 
     def grew(self) -> None:
         if self._places or self._watchers:
@@ -141,6 +148,9 @@ class Stream(Source):
             return
 
         def done(found: Slice, following: int) -> None:
+            if missed := missed_by(self.log, place.offset, found, following):
+                self.dropped += missed
+                self.runtime.count_drop("stream_reader_behind", missed)
             wanted = consumer.topic_filter
             place.ahead.extend(
                 [pair for pair in found if not wanted or filter_matches(wanted, pair[1].topic)]
@@ -151,3 +161,9 @@ class Stream(Source):
 
         place.reading = True
         self.log.read(place.offset, done)
+
+
+def missed_by(log: Log, offset: int, found: Slice, following: int) -> int:
+    """How many offsets a read from `offset` passed over because retention had dropped them."""
+    reached = found[0][0] if found else following
+    return 0 if reached <= offset else max(min(log.first_offset(), reached) - offset, 0)

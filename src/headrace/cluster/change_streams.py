@@ -44,7 +44,7 @@ def change_handlers(journal: Journal, broker: Broker) -> dict[str, Handler]:
         answer: asyncio.Future[tuple[Slice, int]] = asyncio.get_running_loop().create_future()
         log_of(namespace, name).read(offset, lambda found, following: answer.set_result((found, following)))
         found, following = await answer
-        return [(offset, message.as_row()) for offset, message in found], following
+        return [(offset, message.as_row()) for offset, message in found], following, journal.first_offset
 
     async def seek(namespace: str, name: str, time_ms: int) -> int:
         answer: asyncio.Future[int] = asyncio.get_running_loop().create_future()
@@ -118,6 +118,7 @@ class _View:
 
     def read(self, offset: int, done: Callable[[Slice, int], None]) -> None:
         def decode(answer: Any) -> None:
+            self._views.first = max(self._views.first, answer[2])  # so that the reader sees what it missed
             done([(each, message_from_row(row)) for each, row in answer[0]], answer[1])
 
         self._views.asked.add(self)

@@ -7,7 +7,7 @@ from msgspec import Meta, field
 from headrace.access.config import AccessConfig
 from headrace.broker.config import BrokerConfig
 from headrace.config.cluster import ClusterConfig
-from headrace.core.settings import Settings
+from headrace.core.settings import Settings, duration_ms
 from headrace.routes.config import ProcessorConfig
 from headrace.sinks.config import StreamConfig
 from headrace.twins.config import TwinsConfig
@@ -37,6 +37,14 @@ class LimitsConfig(Settings, frozen=True):
         Annotated[int, Meta(gt=0)] | None,
         Meta(description="Above this, publishers are held back. By default 80% of the machine or container."),
     ] = None
+    link_stall_after: Annotated[
+        str,
+        Meta(description="A bridge, sink or subscription with no progress for so long raises an alarm."),
+    ] = "30s"
+
+    def __post_init__(self) -> None:
+        if duration_ms(self.link_stall_after) == 0:
+            raise ValueError("linkStallAfter must be above 0")
 
 
 class Config(ProcessorConfig, frozen=True):

@@ -29,7 +29,8 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         for bridge in leftovers:
             _retire(parts, name, bridge)
     try:
-        yield
+        with parts.stalls.watching("bridge", lambda: filter(None, map(Bridge.busy, bridges.values()))):
+            yield
     finally:
         await asyncio.gather(*(bridge.stop() for bridge in bridges.values()))
 

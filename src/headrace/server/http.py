@@ -21,7 +21,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         status, text = (200, b"ready\n") if parts.ready else (503, b"not ready\n")
         return Response(status, text, dict(_TEXT))
 
-    admission = Admission(parts.access, parts.logins, parts.broker.runtime.flow)
+    admission = Admission(parts.access, parts.logins, parts.broker.runtime.flow, parts.write_holds)
     config = parts.config.http
     service = parts.http = HttpService(
         config, parts.router, parts.gate, admission.admit, scheme="https" if config.tls else "http"

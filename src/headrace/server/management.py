@@ -38,7 +38,6 @@ from headrace.config.cluster import ROLES
 from headrace.server.namespaces import LocalTenants, configured_namespaces
 from headrace.server.parts import Parts
 from headrace.server.resources import resident_bytes
-from headrace.twins.facade import Twins
 from headrace.wires.addresses import address_text
 from headrace.wires.product import product_version
 
@@ -67,7 +66,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
 
     of_broker, tracer = manage_broker(api, parts, aim)
     of_routes = manage_routes(api, LocalRoutes(parts.routes, parts.clock))
-    of_twins = manage_twins(api, parts.twins)
+    of_twins = manage_twins(api, parts)
     manage_server(api, parts, [process, of_broker, of_routes, of_twins])
     add_openapi(api)
     add_nodes(api, nodes)
@@ -91,15 +90,15 @@ def manage_broker(api: Api, parts: Parts, aim: AimOf) -> tuple[Source, Tracer]:
     add_messages(api, broker)
     add_queues(api, broker)
     add_producers(api, broker)
-    add_sinks(api, parts.sinks)
-    add_bridges(api, parts.bridges)
+    add_sinks(api, parts.sinks, parts.stalls)
+    add_bridges(api, parts.bridges, parts.stalls)
     add_traces(api, tracer, parts.clock)
 
     async def source() -> list[Sample]:
         return [
             *samples.broker_samples(broker, parts.mqtt),
             *samples.listener_samples(listeners, parts.http),
-            *samples.sink_samples(parts.sinks, parts.bridges),
+            *samples.sink_samples(parts.sinks, parts.bridges, parts.stalls),
             ("logins_refused_total", (), parts.logins.refused),
         ]
 
@@ -121,12 +120,13 @@ def manage_routes(api: Api, control: RouteControl) -> Source:
     return source
 
 
-def manage_twins(api: Api, twins: Twins) -> Source:
+def manage_twins(api: Api, parts: Parts) -> Source:
     """Everything under /api/v1/twins."""
+    twins = parts.twins
     add_entities(api, twins)
     add_history(api, twins)
     add_subscriptions(api, twins)
-    return lambda: samples.twin_samples(twins)
+    return lambda: samples.twin_samples(twins, parts.stalls, parts.write_holds)
 
 
 def manage_server(api: Api, parts: Parts, sources: Sequence[Source]) -> None:

@@ -12,7 +12,8 @@ from headrace.broker.broker import Broker
 from headrace.config.loading import Loaded
 from headrace.config.schema import Config
 from headrace.core.gate import Action
-from headrace.core.settings import ConfigError
+from headrace.core.settings import ConfigError, duration_ms
+from headrace.core.stalls import Stalls
 from headrace.server.listeners import Listeners
 from headrace.server.reloading import preparing_reload
 from headrace.storage.backend import Backend
@@ -52,6 +53,8 @@ class Parts:
         self.listeners = listeners
         self.broker = Broker(store.gate, store.broker_journal(), loaded.config.broker)
         self.router = Router()
+        self.stalls = Stalls(self.clock, lambda: duration_ms(self.config.limits.link_stall_after))
+        self.write_holds: set[str] = set()  # why writes to twins are held back, while publishers are not
         self.ready = False
         self.on_ready: list[Action] = []  # run once every part has started
         self.reloaders: list[Reloader] = []

@@ -15,6 +15,7 @@ async def running(parts: Parts, folder: Path | None = None) -> AsyncIterator[Non
     parts.reloaders.append(lambda loaded: sinks.prepare(loaded.config.streams))
     parts.on_ready.append(lambda: parts.reloaders.append(lambda _: sinks.stop_removed))  # after the routes'
     try:
-        yield
+        with parts.stalls.watching("sink", sinks.busy):
+            yield
     finally:
         await sinks.stop()

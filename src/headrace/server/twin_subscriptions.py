@@ -25,7 +25,7 @@ from headrace.twins.registry.identity import Identity
 from headrace.twins.registry.registration import Registration
 from headrace.twins.registry.watchers import RegistrySubscriptions
 from headrace.twins.subscriptions import catalog
-from headrace.twins.subscriptions.delivery import Courier
+from headrace.twins.subscriptions.courier import Courier
 from headrace.twins.subscriptions.notifier import Notifier
 from headrace.twins.subscriptions.service import Subscriptions
 from headrace.twins.subscriptions.subscription import Subscription
@@ -55,7 +55,7 @@ async def running(parts: Parts, twins: Twins, api: Api) -> AsyncIterator[None]:
 
     mqtt = OutboundMqtt(parts.access.outbound_refusal)
     courier = Courier(
-        config.notifications, gate, parts.store.notification_backlogs(), documents, parts.access.principal
+        config.notifications, gate, parts.store.notifications(), documents, parts.access.principal
     )
     shared = (
         courier,
@@ -65,6 +65,7 @@ async def running(parts: Parts, twins: Twins, api: Api) -> AsyncIterator[None]:
     )
     twins.subscriptions = Subscriptions(*shared, twins.operations.query)
     twins.registry_subscriptions = RegistrySubscriptions(*shared, twins.registry)
+    courier.log.release_unclaimed()
     forwarded = ForwardedSubscriptions(
         twins.subscriptions, forwarder, twins.errands, documents, gate, public_url
     )
@@ -80,6 +81,8 @@ async def running(parts: Parts, twins: Twins, api: Api) -> AsyncIterator[None]:
     subscriptions.add_receiving_route(api, from_sources)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(mqtt.close)
+        stack.enter_context(parts.stalls.watching("subscription", courier.busy))
+        stack.enter_context(parts.stalls.watching("federation", twins.errands.busy))
         for part in (
             twins.registry,
             twins.errands,

@@ -1,24 +1,19 @@
-"""The broker's side of a sink: the stream that buffers for it, its cursor and its dead letters."""
+"""The broker's side of a sink: the stream that buffers for it, and its cursor."""
 
 import logging
 from collections.abc import Iterable
 
 from headrace.broker.broker import Broker
-from headrace.broker.errors import BrokerError
-from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.options import DROP_HEAD, HOLD, REJECT, QueueOptions
-from headrace.broker.properties import Properties
 from headrace.broker.stream import Stream
 from headrace.sinks.config import StreamConfig
-from headrace.sinks.record import Record
 
 log = logging.getLogger(__name__)
 
 _CURSOR_PREFIX = "sink:"
 _SET_ASIDE_PREFIX = "sink-set-aside:"
 _OVERFLOWS = {"block": HOLD, "dropOldest": DROP_HEAD, "rejectNew": REJECT}
-_DEAD_LETTER_BYTES_MAX = 256 << 20
 
 
 def cursor_name(sink: str) -> str:
@@ -28,10 +23,6 @@ def cursor_name(sink: str) -> str:
 def set_aside_cursor_name(sink: str) -> str:
     """Runs ahead of the cursor while a file is open, so that a crash does not repeat a dead letter."""
     return _SET_ASIDE_PREFIX + sink
-
-
-def dead_letter_queue(sink: str) -> str:
-    return f"headrace.sink.{sink}.dead-letter"
 
 
 def check(broker: Broker, config: StreamConfig) -> None:
@@ -69,30 +60,10 @@ def release_unused(broker: Broker, configs: Iterable[StreamConfig], delete_empty
                     continue
                 waiting = stream.log.next_offset() - max(offset, stream.log.first_offset())
                 if not (stream.options.system and stream.name == sink):
+                    stream.holds.pop(cursor, None)
                     stream.set_cursor(cursor, None)
                     stream.set_cursor(set_aside_cursor_name(sink), None)
                 elif waiting > 0:
                     log.warning("stream %s has no sink; its %d records wait until it has one", sink, waiting)
                 elif delete_empty and len(stream.cursors) == 1:
                     namespace.delete(stream)
-
-
-def dead_letter(namespace: Namespace, sink: str, record: Record, reason: str) -> None:
-    properties = Properties()
-    properties.headers = {
-        "x-reason": reason,
-        "x-sink": sink,
-        "x-offset": record.offset,
-        "x-partition-key": record.key,
-    }
-    message = Message(record.topic, record.payload, namespace.runtime.clock.now_ms(), 1, "", properties)
-    name = dead_letter_queue(sink)
-    try:
-        queue = namespace.sources.get(name) or namespace.ensure(
-            name, QueueOptions({"x-max-length-bytes": _DEAD_LETTER_BYTES_MAX})
-        )
-    except BrokerError as error:
-        namespace.runtime.count_drop("dead_letter_unroutable")
-        log.error("sink %s lost record %d (%s): %s", sink, record.offset, reason, error)
-    else:
-        queue.put(message)

@@ -173,7 +173,7 @@ class StreamConfig(Settings, frozen=True):
     namespace: Annotated[str, Meta(description="The stream's namespace.")] = DEFAULT_NAMESPACE
     source: Annotated[
         str | None,
-        Meta(description="Read this broker stream, under its own retention, in place of `buffer`."),
+        Meta(description="Read this broker stream. It keeps what the sink needs, within `buffer`."),
     ] = None
     buffer: Annotated[Buffer, Meta(description="Where records wait.")] = field(default_factory=Buffer)
     batch: Annotated[Batch, Meta(description="How much is sent at once.")] = field(default_factory=Batch)
@@ -183,6 +183,11 @@ class StreamConfig(Settings, frozen=True):
     def stream_name(self) -> str:
         """The broker stream that the sink reads, and that routes append to."""
         return self.source or self.name
+
+    @property
+    def holds_source(self) -> bool:
+        """Whether the source keeps, past its own retention, what this sink has not delivered."""
+        return self.source is not None and self.buffer.on_full == "block"
 
     @property
     def batch_latency_ms(self) -> int:

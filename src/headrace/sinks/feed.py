@@ -2,20 +2,23 @@
 
 import asyncio
 import contextlib
+import logging
 import math
 import time
 from collections import deque
 
 from headrace.broker.log import Slice
-from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.options import UNSET
 from headrace.broker.stored_stream import StoredStream
-from headrace.broker.stream import Stream
+from headrace.broker.stream import Stream, missed_by
 from headrace.core.waiting import on_disk
-from headrace.sinks.buffers import cursor_name, dead_letter, set_aside_cursor_name
+from headrace.sinks.buffers import cursor_name, set_aside_cursor_name
 from headrace.sinks.config import StreamConfig
-from headrace.sinks.record import Record
+from headrace.sinks.dead_letters import DeadLetters
+from headrace.sinks.record import Record, SinkError, record_of
+
+log = logging.getLogger(__name__)
 
 _LOOK_FOR_STREAM_S = 0.5
 _SLEEP_MAX_S = 3600
@@ -28,13 +31,16 @@ class Feed:
         self.gate = namespace.runtime.gate
         self.stream: Stream | None = None
         self.position = 0  # everything before it has been handed out
-        self.dead_letters = 0
+        self.furthest = 0  # the highest position so far
+        self.missed = 0  # offsets that the stream dropped before they were delivered, since the start
         self.stopping = asyncio.Event()
         self._namespace = namespace
         self._config = config
         self._cursor = cursor_name(config.name)
         self._set_aside_cursor = set_aside_cursor_name(config.name)
         self._woken = asyncio.Event()
+        self.dead_letters = DeadLetters(namespace, config.name, self._woken.set)
+        self._counted_before: int | None = None  # misses are counted from here; a new sink has missed nothing
         self._ahead: deque[Record] = deque()
         self._read_next = 0
         self._uncommitted_bytes = 0
@@ -54,6 +60,10 @@ class Feed:
         return 0 if self.stream is None else max(self.stream.log.next_offset() - self.committed, 0)
 
     @property
+    def has_unread(self) -> bool:
+        return self._unread() > 0
+
+    @property
     def patience_s(self) -> float:
         """How long a record may stay uncommitted without the stream's retention catching up."""
         age_ms = UNSET if self.stream is None else self.stream.options.age_max_ms
@@ -61,8 +71,13 @@ class Feed:
 
     @property
     def needs_commit(self) -> bool:
-        """Whether what was handed out takes up room that the stream needs."""
-        stream = self.stream
+        """Whether what was handed out takes up room that the stream needs, or ends a redrive."""
+        if self.dead_letters.is_redrive_ending:
+            return True
+        stream, config = self.stream, self._config
+        is_half_full = 2 * self._uncommitted_bytes >= config.buffer.max_disk_bytes
+        if config.holds_source and (is_half_full or self._holds_writers()):
+            return True
         if not isinstance(stream, StoredStream) or stream.options.bytes_max == UNSET:
             return False
         is_slowest = stream.cursors.get(self._cursor) == min(stream.cursors.values(), default=0)
@@ -75,7 +90,9 @@ class Feed:
             if self.stream is not None and self.stream.deleted:
                 self.close()
             self._attach()
-            if self._unread():
+            if self._unread() or self._has_redriven():
+                if (trouble := self.dead_letters.why_full) is not None:
+                    raise SinkError(trouble)
                 return True
             if self.stopping.is_set():
                 return False
@@ -83,8 +100,12 @@ class Feed:
 
     async def take(self, deadline: float = math.inf) -> list[Record]:
         """A batch, once it is full or has waited long enough. Empty if there is none by `deadline`."""
-        while not self._unread() and not self._is_ending() and time.monotonic() < deadline:
+        while not (self._unread() or self._has_redriven() or self._is_ending() or self._holds_writers()):
+            if time.monotonic() >= deadline:
+                break
             await self._sleep(deadline)
+        if self._has_redriven():
+            return await self.dead_letters.take_redriven(self._config.batch)
         deadline = min(
             deadline, time.monotonic() + min(self._config.batch_latency_ms / 1000, self.patience_s)
         )
@@ -99,12 +120,14 @@ class Feed:
             batch.append(self._ahead.popleft())
             size += len(batch[-1].payload)
         self.position = self._ahead[0].offset if self._ahead else self._read_next
+        self.furthest = max(self.furthest, self.position)
         self._uncommitted_bytes += size
         await on_disk(self.gate)
         return batch
 
     def commit(self, offset: int) -> None:
         """Everything before `offset` is delivered. This joins the next commit."""
+        self.dead_letters.commit_redriven()
         self._uncommitted_bytes = 0
         if self.stream is not None:
             self.stream.set_cursor(self._cursor, offset)
@@ -113,16 +136,18 @@ class Feed:
 
     def rewind(self) -> None:
         """Hand out again what is not committed."""
-        self.position = self._read_next = self.committed
+        self.dead_letters.rewind_redriven()
+        self.position = self._read_next = 0 if self.stream is None else self.stream.cursors[self._cursor]
         self._ahead.clear()
         self._uncommitted_bytes = 0
 
     def set_aside(self, record: Record, reason: str) -> None:
         """Keep a record in the dead-letter queue: once, however often it is handed out. Call in order."""
-        if self.stream is not None and record.offset >= self.stream.cursors.get(self._set_aside_cursor, 0):
+        if record.is_redriven:
+            self.dead_letters.set_aside_again(record, reason)
+        elif self.stream is not None and record.offset >= self.stream.cursors.get(self._set_aside_cursor, 0):
+            self.dead_letters.set_aside(record, reason)
             self.stream.set_cursor(self._set_aside_cursor, record.offset + 1)
-            dead_letter(self._namespace, self._config.name, record, reason)
-            self.dead_letters += 1
 
     def stop(self, drain_s: float) -> None:
         """Hand out, without waiting, what the stream holds now, for at most `drain_s`."""
@@ -133,6 +158,7 @@ class Feed:
         self._woken.set()
 
     def close(self) -> None:
+        self.dead_letters.rewind_redriven()
         if self.stream is not None:
             self.stream.unwatch(self._woken.set)
             self.stream = None
@@ -142,15 +168,29 @@ class Feed:
         if self.stream is None and isinstance(found, Stream):
             self.stream = found
             found.watch(self._woken.set)
-            if self._cursor not in found.cursors:
-                found.set_cursor(self._cursor, found.log.first_offset())
+            self._counted_before = found.cursors.get(self._cursor)
+            if self._config.holds_source:
+                found.holds[self._cursor] = self._config.buffer.max_disk_bytes
+            else:
+                found.holds.pop(self._cursor, None)
+            found.set_cursor(self._cursor, found.cursors.get(self._cursor, found.log.first_offset()))
             self.rewind()
 
     def _unread(self) -> int:
         if self.stream is None or self.stream.deleted or time.monotonic() > self._last_moment:
             return 0
-        start = max(self._read_next, self.stream.log.first_offset())
-        return len(self._ahead) + max(int(min(self.stream.log.next_offset(), self._last_offset)) - start, 0)
+        end = int(min(self.stream.log.next_offset(), self._last_offset))
+        return len(self._ahead) + max(end - self._read_next, 0)
+
+    def _has_redriven(self) -> bool:
+        return self.dead_letters.redriven_waiting > 0 and not self._is_ending()
+
+    def _holds_writers(self) -> bool:
+        """The source's writers wait for room, and only a commit can make any."""
+        stream = self.stream
+        if stream is None or not stream.is_held_too_long() or self._unread():
+            return False
+        return self.position > stream.cursors.get(self._cursor, 0)
 
     def _is_ending(self) -> bool:
         return self.stopping.is_set() or self.stream is None or self.stream.deleted
@@ -158,14 +198,30 @@ class Feed:
     def _is_batch_ready(self) -> bool:
         if self.stream is None or self._is_ending() or self._unread() >= self._config.batch.max_records:
             return True
+        if self.stream.is_held_too_long():
+            return True
         waiting_bytes, bytes_max = self.stream.log.size(), self.stream.options.bytes_max
         return bytes_max != UNSET and 2 * waiting_bytes >= bytes_max and self.stream.options.drop_consumed
 
     async def _read_ahead(self) -> bool:
         while self.stream is not None and not self._ahead and self._unread():
-            found, self._read_next = await _read(self.stream, self._read_next)
-            self._ahead.extend([_record(offset, message) for offset, message in found])
+            stream, start = self.stream, self._read_next
+            found, self._read_next = await _read(stream, start)
+            self._count_missed(stream, start, missed_by(stream.log, start, found, self._read_next))
+            self._ahead.extend([record_of(offset, message) for offset, message in found])
         return bool(self._ahead)
+
+    def _count_missed(self, stream: Stream, start: int, count: int) -> None:
+        """Once, however often a failure makes the sink read from `start` again."""
+        end = start + count
+        counted = end if self._counted_before is None else max(self._counted_before, start)
+        self._counted_before = max(counted, end)
+        if end > counted:
+            if not self.missed:
+                log.warning("sink %s misses records, which %s dropped unread", self._config.name, stream.name)
+            self.missed += end - counted
+            if not isinstance(stream, StoredStream):  # which counts what it drops
+                stream.runtime.count_drop("stream_retention", end - counted)
 
     async def _sleep(self, deadline: float) -> None:
         """Until the stream grows or the feed stops. A client's stream comes and goes unannounced."""
@@ -181,13 +237,3 @@ async def _read(stream: Stream, offset: int) -> tuple[Slice, int]:
     stream.log.read(offset, lambda *result: None if answer.done() else answer.set_result(result))
     await asyncio.sleep(0)  # the answer may have come at once; a long backlog must not hog the loop
     return await answer
-
-
-def _record(offset: int, message: Message) -> Record:
-    headers = (message.properties and message.properties.headers) or {}
-    key, received_ms = headers.get("x-partition-key"), headers.get("x-recv-ms")
-    if type(received_ms) is not int or not 0 <= received_ms < 1 << 63:
-        received_ms = message.time_ms
-    return Record(
-        offset, received_ms, key if isinstance(key, str) else message.topic, message.topic, message.body
-    )

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from headrace.broker.message import Message
+
 
 class Record(NamedTuple):
     offset: int
@@ -9,6 +11,7 @@ class Record(NamedTuple):
     key: str
     topic: str
     payload: bytes
+    is_redriven: bool = False  # a dead letter that was sent back, under its old offset
 
 
 class Unwritable(Exception):
@@ -17,3 +20,13 @@ class Unwritable(Exception):
 
 class SinkError(Exception):
     """The destination is failing for now. The text says why."""
+
+
+def record_of(offset: int, message: Message) -> Record:
+    headers = (message.properties and message.properties.headers) or {}
+    key, received_ms = headers.get("x-partition-key"), headers.get("x-recv-ms")
+    if type(received_ms) is not int or not 0 <= received_ms < 1 << 63:
+        received_ms = message.time_ms
+    return Record(
+        offset, received_ms, key if isinstance(key, str) else message.topic, message.topic, message.body
+    )

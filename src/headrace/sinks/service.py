@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from pathlib import Path
 
 from headrace.broker.broker import Broker
+from headrace.broker.stream import Stream
 from headrace.core.settings import ConfigError
+from headrace.core.stalls import BusyLink
 from headrace.sinks import buffers
 from headrace.sinks.config import FileSink, KafkaSink, StreamConfig
 from headrace.sinks.feed import Feed
@@ -62,6 +64,20 @@ class Sinks:
                 await self._apply({name: sink for name, sink in self.running.items() if name in names})
             # Empty ones stay, since a route may still hold one.
             buffers.release_unused(self._broker, self._configs, delete_empty=False)
+
+    def busy(self) -> list[BusyLink]:
+        return [link for sink in self.running.values() if (link := sink.busy()) is not None]
+
+    def holds(self, sources: Collection[str]) -> list[tuple[Stream, int, int]]:
+        """For each sink that holds one of these sources: the stream, the sink's offset, and its bytes."""
+        found = []
+        for config in self._configs:
+            if config.holds_source and config.source in sources:
+                stream = self._broker.namespace(config.namespace).sources.get(config.stream_name)
+                if isinstance(stream, Stream):
+                    offset = stream.cursors.get(buffers.cursor_name(config.name), 0)
+                    found.append((stream, offset, config.buffer.max_disk_bytes))
+        return found
 
     async def stop(self) -> None:
         async with self._changing:

@@ -4,11 +4,12 @@ import abc
 import asyncio
 import contextlib
 import logging
-import random
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from headrace.core.retry import BackOff
+from headrace.core.stalls import BusyLink
 from headrace.sinks.config import StreamConfig
 from headrace.sinks.feed import Feed
 from headrace.sinks.record import Record, SinkError, Unwritable
@@ -19,7 +20,6 @@ T = TypeVar("T")
 
 DRAIN_S = 5.0
 _RECORDS_PER_TURN = 100  # about a millisecond, which each step of every client's request then waits
-_DOUBLINGS_MAX = 32
 
 
 class Sink(abc.ABC):
@@ -32,12 +32,22 @@ class Sink(abc.ABC):
         self.error: str | None = None  # why the latest attempt failed, if it did
         self.feed: Feed
         self._failures_in_a_row = 0
+        self._is_calling = False
         self._thread = ThreadPoolExecutor(1, "headrace-sink")
         self._task: asyncio.Task[None]
 
     def start(self, feed: Feed) -> None:
         self.feed = feed
         self._task = asyncio.create_task(self._run())
+
+    def busy(self) -> BusyLink | None:
+        """For the alarm. Records in an open file wait for nothing but its time to close."""
+        feed = self.feed
+        if self.error is None and not self._is_calling and not feed.has_unread:
+            return None
+        progress = self.delivered, feed.dead_letters.count, feed.furthest
+        grace_ms = self.config.batch_latency_ms if self.error is None else 0
+        return BusyLink(self.config.name, progress, self.error, grace_ms)
 
     async def stop(self) -> None:
         """Deliver what waits, for a few seconds at most. The rest stays in the stream."""
@@ -74,7 +84,11 @@ class Sink(abc.ABC):
                     return None
 
     async def _in_thread(self, call: Callable[..., T], *arguments: object) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, call, *arguments)
+        self._is_calling = True
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, call, *arguments)
+        finally:
+            self._is_calling = False
 
     async def _convert(
         self, batch: list[Record], convert: Callable[[Record], T]
@@ -99,10 +113,12 @@ class Sink(abc.ABC):
         self._failures_in_a_row += 1
         if self.feed.stopping.is_set():
             return False
-        base_ms, max_ms = self.config.delivery.backoff_base_ms, self.config.delivery.backoff_max_ms
-        wait_ms = (base_ms << min(self._failures_in_a_row, _DOUBLINGS_MAX)) + random.randrange(base_ms)
+        delivery = self.config.delivery
+        wait_ms = BackOff(2 * delivery.backoff_base_ms, delivery.backoff_max_ms).wait_ms(
+            self._failures_in_a_row
+        )
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self.feed.stopping.wait(), min(wait_ms, max_ms) / 1000)
+            await asyncio.wait_for(self.feed.stopping.wait(), wait_ms / 1000)
         return True
 
 

@@ -10,7 +10,7 @@ from headrace.twins.documents import Documents
 from headrace.twins.history.evolution import HistoryStore
 from headrace.twins.log.journal import JournalStore
 from headrace.twins.state.store import EntityStore
-from headrace.twins.subscriptions.outbox import Backlogs
+from headrace.twins.subscriptions.notification_log import NotificationStore
 
 
 class Backend(Protocol):
@@ -25,7 +25,7 @@ class Backend(Protocol):
     def documents(self) -> Documents: ...
     def history(self) -> HistoryStore: ...
     def twin_journal(self) -> JournalStore: ...
-    def notification_backlogs(self) -> Backlogs: ...
+    def notifications(self) -> NotificationStore: ...
 
     def reusable_bytes(self) -> int:
         """Space in the data folder that the store has freed, and will use again."""

@@ -22,7 +22,3 @@ class Pause:
 
     def interrupt(self) -> None:
         self._over.set()
-
-
-def back_off_ms(failures: int, first_ms: int, longest_ms: int) -> int:
-    return min(first_ms << min(failures - 1, 20), longest_ms)

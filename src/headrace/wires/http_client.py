@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final, cast
 from urllib.parse import urljoin, urlsplit
 
+from headrace.core.tls import client_context
 from headrace.twins.outbound import Reply, TooLong, Unreachable
 from headrace.wires.host_names import HostNames
 
@@ -87,11 +88,15 @@ class OutboundHttp:
         await asyncio.to_thread(__import__, "aiohttp")  # a fifth of a second that the loop cannot spare
         import aiohttp
 
+        tls = await asyncio.to_thread(client_context)
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 # No shared limit on connections: a slow host would use it up for everyone.
                 connector=aiohttp.TCPConnector(
-                    limit=0, resolver=cast("AbstractResolver", _Resolver()), socket_factory=self._open_socket
+                    limit=0,
+                    resolver=cast("AbstractResolver", _Resolver()),
+                    socket_factory=self._open_socket,
+                    ssl=tls,
                 ),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(total=None),

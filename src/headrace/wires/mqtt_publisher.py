@@ -10,12 +10,13 @@ from headrace.twins.outbound import Rejected, Unreachable
 from headrace.wires.host_names import HostNames
 from headrace.wires.http_client import AddressPolicy
 from headrace.wires.mqtt import codes
-from headrace.wires.mqtt.client import MqttClient, MqttError, Refused, connect
+from headrace.wires.mqtt.client import HungUp, MqttClient, MqttError, Refused, connect
 from headrace.wires.mqtt.packets import Publish
 from headrace.wires.mqtt.remote import Remote
 
 _IDLE_S: Final = 300
-_FINAL_REFUSALS: Final = (codes.PACKET_TOO_LARGE, codes.MALFORMED_PACKET)
+_HANG_UPS_BEFORE_WITNESS: Final = 2
+_HANG_UPS_AFTER_WITNESS: Final = 3
 
 
 class _Connection:
@@ -33,19 +34,25 @@ class OutboundMqtt:
         self._connections: dict[Remote, _Connection] = {}
 
     async def publish(
-        self, uri: str, topic: str, payload: bytes, qos: int, version: str, timeout_ms: int
+        self, uri: str, topic: str, payload: bytes, witness: bytes, qos: int, version: str, timeout_ms: int
     ) -> None:
         remote = replace(Remote.from_url(uri), version=version)
         try:
             async with asyncio.timeout(timeout_ms / 1000):
                 client = await self._client(remote, timeout_ms)
-                await client.room()
-                await client.publish(Publish(topic, payload, qos))
+                message = Publish(topic, payload, qos)
+                try:
+                    await client.room()
+                    await client.publish_checked(message)
+                except HungUp as error:
+                    if error.code in codes.OUTAGES:
+                        raise
+                    await self._publish_alone(remote, message, Publish(topic, witness, qos), timeout_ms)
         except TimeoutError:
             self._drop(remote)
             raise Unreachable(f"no answer from {remote.address} within {timeout_ms} ms", True) from None
         except MqttError as error:
-            is_final = isinstance(error, Refused) and error.code in _FINAL_REFUSALS
+            is_final = isinstance(error, Refused) and error.code in codes.FAULTS_OF_A_MESSAGE
             raise (Rejected if is_final else Unreachable)(str(error)) from None
 
     async def close(self) -> None:
@@ -54,6 +61,25 @@ class OutboundMqtt:
         await asyncio.gather(*(client.close() for client in clients), return_exceptions=True)
         for remote in list(self._connections):
             self._drop(remote)
+
+    async def _publish_alone(
+        self, remote: Remote, message: Publish, witness: Publish, timeout_ms: int
+    ) -> None:
+        """On connections of its own, since the shared one may have ended for another subscription's sake.
+
+        Raises `Rejected` only if the broker takes the witness, and hangs up on the message before and after.
+        """
+        for attempt in range(_HANG_UPS_BEFORE_WITNESS + _HANG_UPS_AFTER_WITNESS):
+            async with (await self._connect(remote, timeout_ms))[0] as client:
+                await client.ping()
+                if attempt == _HANG_UPS_BEFORE_WITNESS:
+                    await client.publish_checked(witness)
+                try:
+                    return await client.publish_checked(message)
+                except HungUp as error:
+                    if error.code in codes.OUTAGES:
+                        raise
+        raise Rejected("the broker hangs up whenever it is sent this notification")
 
     async def _client(self, remote: Remote, timeout_ms: int) -> MqttClient:
         connection = self._connections.setdefault(remote, _Connection())

@@ -83,12 +83,22 @@ class Drop(View):
     rate: float
 
 
+class LinkCount(View):
+    """Only bridges and sinks are named; links of the other kinds are counted together."""
+
+    kind: str
+    name: str | None
+    count: int
+
+
 class Overview(View):
     version: str
     device: str
     uptime_seconds: int
     memory_bytes: int
     alarms: list[str]
+    stalled_links: list[LinkCount]
+    link_dead_letters: list[LinkCount]
     wires: list[WireFlow]
     broker: BrokerFlow
     routes: RoutesFlow
@@ -136,6 +146,11 @@ def add_overview(api: Api, sources: Sequence[Source], clock: Clock, device: Call
         return _overview(await measure(), device(), clock.now_ms())
 
 
+def _links(interval: _Interval, metric: str) -> list[LinkCount]:
+    series = interval.now.by_name[metric].items()
+    return [LinkCount(kind, name or None, round(count)) for (kind, name), count in series if count]
+
+
 def _overview(interval: _Interval, device: str, now_ms: int) -> Overview:
     gauge, count, series = interval.gauge, interval.count, interval.now.by_name
     drops = {labels: count("dropped_total", *labels) for labels in sorted(series["dropped_total"])}
@@ -145,6 +160,8 @@ def _overview(interval: _Interval, device: str, now_ms: int) -> Overview:
         max(now_ms // 1000 - gauge("start_time_seconds"), 0),
         gauge("memory_bytes"),
         [reason for (reason,) in series["alarm"]],
+        _links(interval, "link_stalled"),
+        _links(interval, "link_dead_letters"),
         [
             WireFlow(
                 wire,

@@ -8,7 +8,7 @@ from msgspec import Meta, structs
 from headrace.api.management.framework import Api, Call, Input, View, shown
 from headrace.api.management.messages import ShownMessage, namespace_of, plain, show_message
 from headrace.api.management.paging import Listing, Page, page
-from headrace.api.management.redrive import Redriven, is_dead_letter, is_from_route, redrive
+from headrace.api.management.redrive import Redriven, is_dead_letter, is_from_link, is_from_route, redrive
 from headrace.broker.broker import Broker
 from headrace.broker.consumer import Source
 from headrace.broker.log import Log, Slice
@@ -140,8 +140,8 @@ def add_queues(api: Api, broker: Broker) -> None:
             [
                 show_message(message, _PEEKED_BYTES_MAX, offset)
                 for offset, message in found
-                # The server's own queues and a route's dead letters hold topics that the user did not bind.
-                if not (source.options.system or is_from_route(message))
+                # The server's own queues and dead letters hold topics that the user did not bind.
+                if not (source.options.system or is_from_route(message) or is_from_link(message))
                 or call.may("read", "topic", message.topic)
             ]
         )
@@ -153,7 +153,7 @@ def add_queues(api: Api, broker: Broker) -> None:
 
     @api.route("POST", "/queues/{name}/redrive", needs="write")
     async def redrive_queue(call: Call, name: str, query: Redriving) -> Redriven:
-        """Send dead letters back to the route or queue where they died, and to nobody else."""
+        """Send dead letters back to the route, link or queue where they died, and to nobody else."""
         return await redrive(call, namespace_of(broker, call), queue_named(call, name), query.limit)
 
 

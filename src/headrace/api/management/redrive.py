@@ -7,6 +7,7 @@ from headrace.api.management.framework import Call, View, shown
 from headrace.broker.consumer import Consumer, Source
 from headrace.broker.entry import Entry
 from headrace.broker.keys import swap_separators
+from headrace.broker.link_dead_letters import LinkDeadLetters
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.queue import Queue
@@ -32,11 +33,15 @@ class _Stays(Exception):
 
 
 def is_dead_letter(message: Message) -> bool:
-    return is_from_route(message) or "x-death" in _headers(message)
+    return is_from_route(message) or is_from_link(message) or "x-death" in _headers(message)
 
 
 def is_from_route(message: Message) -> bool:
     return "x-route" in _headers(message)
+
+
+def is_from_link(message: Message) -> bool:
+    return "x-bridge" in _headers(message) or "x-sink" in _headers(message)
 
 
 async def redrive(call: Call, namespace: Namespace, queue: Queue, limit: int | None) -> Redriven:
@@ -73,7 +78,11 @@ def _send_back(call: Call, namespace: Namespace, queue: Queue, letter: Message) 
     headers, message = _headers(letter), letter.copy()
     home: Source | None
     route = str(headers.get("x-route"))
-    if queue.name == dead_letters.queue_name(route):  # elsewhere, the header is only a client's word
+    if (link := LinkDeadLetters.in_queue(namespace, queue.name)) is not None and is_from_link(letter):
+        place, home = shown(link.label), namespace.sources.get(link.way_back_name)
+        is_allowed = call.may("write", "topic", letter.topic)
+        message = link.original(letter)
+    elif queue.name == dead_letters.queue_name(route):  # elsewhere, the header is only a client's word
         place, home = f"route {shown(route)}", namespace.sources.get(queue_name(route))
         is_allowed = call.may("write", "topic", letter.topic)
         message.properties = None

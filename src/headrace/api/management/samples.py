@@ -7,6 +7,7 @@ from headrace.api.management.routes import RouteRow
 from headrace.broker.broker import Broker
 from headrace.broker.queue import Queue
 from headrace.broker.stored_stream import StoredStream
+from headrace.core.stalls import Stalls
 from headrace.routes.intake import queue_name
 from headrace.sinks.service import Sinks
 from headrace.twins.facade import Twins
@@ -47,14 +48,17 @@ def listener_samples(listeners: Mapping[str, Listener], http: HttpService) -> li
     ]
 
 
-def sink_samples(sinks: Sinks, bridges: Mapping[str, Bridge]) -> list[Sample]:
+def sink_samples(sinks: Sinks, bridges: Mapping[str, Bridge], stalls: Stalls) -> list[Sample]:
     samples: list[Sample] = []
     for name, sink in sinks.running.items():
         samples += [
             ("sink_failing", (name,), int(sink.error is not None)),
             ("sink_backlog", (name,), sink.feed.backlog),
             ("sink_delivered_total", (name,), sink.delivered),
-            ("sink_dead_letters_total", (name,), sink.feed.dead_letters),
+            ("sink_dead_letters_total", (name,), sink.feed.dead_letters.count),
+            ("sink_missed_total", (name,), sink.feed.missed),
+            ("link_stalled", ("sink", name), int(name in stalls.stalled("sink"))),
+            ("link_dead_letters", ("sink", name), sink.feed.dead_letters.waiting),
         ]
     for name, bridge in bridges.items():
         samples += [
@@ -62,6 +66,8 @@ def sink_samples(sinks: Sinks, bridges: Mapping[str, Bridge]) -> list[Sample]:
             ("bridge_backlog", (name,), bridge.outbound.backlog),
             ("bridge_messages_total", (name, "in"), bridge.inbound.received),
             ("bridge_messages_total", (name, "out"), bridge.outbound.sent),
+            ("link_stalled", ("bridge", name), int(name in stalls.stalled("bridge"))),
+            ("link_dead_letters", ("bridge", name), bridge.outbound.dead_letters.waiting),
         ]
     return samples
 
@@ -83,12 +89,15 @@ def route_samples(routes: Iterable[RouteRow]) -> list[Sample]:
     return samples
 
 
-async def twin_samples(twins: Twins) -> list[Sample]:
+async def twin_samples(twins: Twins, stalls: Stalls, write_holds: Iterable[str]) -> list[Sample]:
     entities = 0
     for tenant in twins.tenants:
         entities += sum(count for _, name, _, count in await twins.entities.census(tenant) if not name)
-    deliveries, totals = list(twins.subscriptions), twins.subscriptions.courier.totals
+    courier = twins.subscriptions.courier
+    deliveries, totals = list(twins.subscriptions), courier.totals
     return [
+        *(("alarm", (reason,), 1) for reason in write_holds),
+        *(("link_stalled", (kind, ""), len(stalls.stalled(kind))) for kind in ("subscription", "federation")),
         ("entities", (), entities),
         ("twin_changes_total", (), twins.journal.next_offset),
         ("readings_in_future_total", (), twins.readings.ahead),
@@ -99,5 +108,10 @@ async def twin_samples(twins: Twins) -> list[Sample]:
         ("notification_backlog", (), sum(each.outbox.waiting for each in deliveries)),
         ("registrations", (), sum(len(twins.registry.in_namespace(tenant)) for tenant in twins.tenants)),
         ("dropped_total", ("twins", "notification_backlog_full"), totals["backlog_full"]),
-        ("dropped_total", ("twins", "notification_rejected"), totals["rejected"]),
+        ("dropped_total", ("twins", "notification_withheld"), totals["withheld"]),
+        (
+            "link_dead_letters",
+            ("subscription", ""),
+            sum(len(each.outbox.dead_letters) for each in courier.deliveries),
+        ),
     ]

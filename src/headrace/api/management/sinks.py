@@ -7,6 +7,7 @@ import msgspec
 
 from headrace.api.management.framework import Api, Call, View
 from headrace.api.management.paging import Listing, Page, page
+from headrace.core.stalls import Stalls
 from headrace.routes.redaction import redacted
 from headrace.sinks.service import Sinks
 from headrace.sinks.sink import Sink
@@ -22,6 +23,8 @@ class SinkRow(View):
     backlog: int
     delivered: int
     dead_letters: int
+    missed: int
+    stalled: bool
     failures: int
     last_error: str | None
     details: dict[str, Any]
@@ -37,25 +40,29 @@ class BridgeRow(View):
     echoes: int
     sent: int
     queued: int
+    dead_letters: int
+    stalled: bool
 
 
-def add_sinks(api: Api, sinks: Sinks) -> None:
+def add_sinks(api: Api, sinks: Sinks, stalls: Stalls) -> None:
     @api.route("GET", "/sinks")
     async def list_sinks(call: Call, query: Listing) -> Page[SinkRow]:
         """The sinks, with their backlogs and last errors."""
-        rows = (_row(sink) for sink in sinks.running.values() if sink.config.namespace == call.namespace)
+        own = (sink for sink in sinks.running.values() if sink.config.namespace == call.namespace)
+        rows = (_row(sink, sink.config.name in stalls.stalled("sink")) for sink in own)
         return page(rows, query, "name")
 
 
-def add_bridges(api: Api, bridges: Mapping[str, Bridge]) -> None:
+def add_bridges(api: Api, bridges: Mapping[str, Bridge], stalls: Stalls) -> None:
     @api.route("GET", "/bridges")
     async def list_bridges(call: Call, query: Listing) -> Page[BridgeRow]:
         """The bridges to other MQTT brokers."""
         own = (bridge for bridge in bridges.values() if bridge.config.namespace == call.namespace)
-        return page((msgspec.convert(redacted(each.describe()), BridgeRow) for each in own), query, "name")
+        rows = (each.describe() | {"stalled": each.config.name in stalls.stalled("bridge")} for each in own)
+        return page((msgspec.convert(redacted(row), BridgeRow) for row in rows), query, "name")
 
 
-def _row(sink: Sink) -> SinkRow:
+def _row(sink: Sink, is_stalled: bool) -> SinkRow:
     config, feed = sink.config, sink.feed
     details = redacted(msgspec.to_builtins(config.sink))
     return SinkRow(
@@ -64,7 +71,9 @@ def _row(sink: Sink) -> SinkRow:
         config.stream_name,
         feed.backlog,
         sink.delivered,
-        feed.dead_letters,
+        feed.dead_letters.count,
+        feed.missed,
+        is_stalled,
         sink.failures,
         sink.error,
         details,

@@ -1,8 +1,10 @@
 """NGSI-LD subscriptions and registrations, with their health and without their secrets."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from headrace.api.management.framework import Api, Call, Time, View, time_text
+from msgspec import Meta
+
+from headrace.api.management.framework import Api, Call, Input, Time, View, time_text
 from headrace.api.management.paging import Listing, Page, page
 from headrace.api.management.twins import twin_call
 from headrace.twins.facade import Twins
@@ -25,6 +27,7 @@ class SubscriptionRow(View):
     failed: int
     dropped: int
     backlog: int
+    dead_letters: int
     last_success: Time | None
     last_failure: Time | None
     failure: str | None
@@ -40,7 +43,58 @@ class RegistrationRow(View):
     document: dict[str, Any]
 
 
+class Leafing(Input):
+    limit: Annotated[int, Meta(ge=1, le=100)] = 20
+    offset: Annotated[int, Meta(ge=0, le=1 << 40)] = 0
+
+
+class DeadNotification(View):
+    """`at` is when the change was made, and `reason` what the endpoint answered."""
+
+    at: Time
+    reason: str
+    data: Any
+
+
+class DeadNotifications(View):
+    items: list[DeadNotification]
+    total: int
+
+
+class DeadNotificationsTaken(View):
+    count: int
+
+
 def add_subscriptions(api: Api, twins: Twins) -> None:
+    def catalog_of(call: Call, subscription: str) -> catalog.Catalog:
+        is_of_registry = twins.subscriptions.find(twin_call(call).namespace, subscription) is None
+        return twins.registry_subscriptions if is_of_registry else twins.subscriptions
+
+    def delivery_of(call: Call, subscription: str) -> Delivery:
+        return catalog_of(call, subscription).get(twin_call(call), subscription)
+
+    @api.route("GET", "/twins/subscriptions/{subscription}/dead-letters")
+    async def list_dead_letters(call: Call, subscription: str, query: Leafing) -> DeadNotifications:
+        """What the subscription's endpoint refused, oldest first. Only for its owner and administrators."""
+        found = catalog_of(call, subscription)
+        letters = found.dead_letters(twin_call(call), subscription, query.offset, query.limit)
+        total = len(delivery_of(call, subscription).outbox.dead_letters)
+        return DeadNotifications([DeadNotification(**letter) for letter in letters], total)
+
+    @api.route("POST", "/twins/subscriptions/{subscription}/redrive", needs="write")
+    async def redrive_subscription(call: Call, subscription: str) -> DeadNotificationsTaken:
+        """Send the subscription's dead letters again, behind what already waits."""
+        return DeadNotificationsTaken(
+            await delivery_of(call, subscription).take_dead_letters(send_again=True)
+        )
+
+    @api.route("POST", "/twins/subscriptions/{subscription}/purge", needs="write")
+    async def purge_subscription(call: Call, subscription: str) -> DeadNotificationsTaken:
+        """Drop the subscription's dead letters."""
+        return DeadNotificationsTaken(
+            await delivery_of(call, subscription).take_dead_letters(send_again=False)
+        )
+
     @api.route("GET", "/twins/subscriptions")
     async def list_subscriptions(call: Call, query: Listing) -> Page[SubscriptionRow]:
         """The subscriptions, each with its backlog and its last failure."""
@@ -73,6 +127,7 @@ def _subscription(delivery: Delivery, now_ms: int) -> SubscriptionRow:
         tally.failed,
         tally.dropped_backlog_full + tally.dropped_rejected,
         delivery.outbox.waiting,
+        len(delivery.outbox.dead_letters),
         None if tally.last_success_ms is None else time_text(tally.last_success_ms),
         None if tally.last_failure_ms is None else time_text(tally.last_failure_ms),
         tally.failure,

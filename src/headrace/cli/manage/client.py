@@ -36,7 +36,7 @@ _EXIT_BY_STATUS: Final = {
 }
 _TIMEOUT_S: Final = 120
 _PAGE: Final = 1000
-_OF_THE_WHOLE_SERVER: Final = ("overview", "nodes", "config", "users", "whoami")
+_OF_THE_WHOLE_SERVER: Final = ("overview", "nodes", "config", "users", "whoami", "audit", "namespaces")
 
 
 @Parameter(name="*", group="Server")
@@ -140,8 +140,9 @@ class Client:
             connection.close()
 
     def _connection(self) -> "HTTPConnection":
-        import ssl
         from http.client import HTTPConnection, HTTPSConnection, InvalidURL
+
+        from headrace.core.tls import client_context
 
         try:
             url = urlsplit(self.url)
@@ -149,7 +150,7 @@ class Client:
                 raise ValueError
             if url.scheme == "http":
                 return HTTPConnection(url.hostname, url.port, _TIMEOUT_S)
-            context = ssl.create_default_context(cafile=self._server.ca)
+            context = client_context(self._server.ca)
             return HTTPSConnection(url.hostname, url.port, timeout=_TIMEOUT_S, context=context)
         except (ValueError, InvalidURL):
             fail("--url: expected http://HOST:PORT or https://HOST:PORT", EXIT_BAD_INPUT)

@@ -29,7 +29,7 @@ _RATE_SPAN_S = 0.6  # with the server's own wait, a second: many sensors send no
 
 
 def status(*, server: Server = DEFAULT_SERVER) -> None:
-    """Show the flow through a running server. Exits with 1 if it has an alarm or a failing sink."""
+    """Show the flow through a running server. Exits with 1 on an alarm, a stalled link or a failing sink."""
     client = Client(server)
     client.get("/overview")  # rates count from here
     time.sleep(_RATE_SPAN_S)
@@ -38,7 +38,7 @@ def status(*, server: Server = DEFAULT_SERVER) -> None:
         print_json(overview)
     else:
         console().print(_summary(overview))
-    if overview["alarms"] or overview["sinks"]["failing"]:
+    if overview["alarms"] or overview["stalledLinks"] or overview["sinks"]["failing"]:
         sys.exit(EXIT_FAILED)
 
 
@@ -157,6 +157,12 @@ def _summary(overview: dict[str, Any]) -> "RenderableType":
     usage = f", up {duration_text(overview['uptimeSeconds'])}, {overview['memoryBytes'] >> 20:,} MiB"
     parts: list[RenderableType] = [Text.assemble((title, "bold"), usage)]
     parts += [Text(f"Publishers are held back: {alarm}", "bold red") for alarm in overview["alarms"]]
+    for link in overview["stalledLinks"]:
+        which = printable(link["name"]) if link["name"] else f"({link['count']:,})"
+        parts.append(Text(f"Stalled: {link['kind']} {which}", "bold red"))
+    for link in overview["linkDeadLetters"]:
+        which = f"{link['kind']} {printable(link['name'])}" if link["name"] else f"{link['kind']}s"
+        parts.append(Text(f"Dead letters of {which}: {link['count']:,}", "yellow"))
     parts += ["", table(("part", "messages", "rate", "backlog", ""), rows)]
     if drops := [(drop["part"], drop["reason"], *counted(drop)) for drop in overview["drops"]]:
         parts += ["", table(("dropped by", "reason", "messages", "rate"), drops)]

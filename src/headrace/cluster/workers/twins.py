@@ -25,6 +25,7 @@ from headrace.server import access, assembly, http, resources, twins
 from headrace.server.management import manage_twins
 from headrace.server.namespaces import LocalTenants
 from headrace.server.parts import Parts
+from headrace.server.sink_holds import JournalKeeper
 
 _log = logging.getLogger(__name__)
 
@@ -82,10 +83,11 @@ def _handlers(parts: Parts) -> dict[str, Handler]:
         parts.broker.delete_namespace(name)
 
     management: dict[str, Handler] = {
-        "samples": manage_twins(api, parts.twins),
+        "samples": manage_twins(api, parts),
         "openapi": describe,
         "audit": audit,
         "add tenant": tenants.add,
         "delete tenant": delete_tenant,
     }
-    return management | Desk(parts.http).handlers | change_handlers(parts.twins.journal, parts.broker)
+    holds: dict[str, Handler] = {"hold changes": JournalKeeper(parts).hold}
+    return management | Desk(parts.http).handlers | change_handlers(parts.twins.journal, parts.broker) | holds

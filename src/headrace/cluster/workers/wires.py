@@ -22,6 +22,7 @@ from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.core.waiting import on_disk
 from headrace.server import access, amqp, assembly, bridges, http, mqtt, resources, routes, sinks, stomp
 from headrace.server.parts import Parts
+from headrace.server.sink_holds import keep_reporting_holds
 from headrace.storage.jetstream.replica import Replica
 
 _log = logging.getLogger(__name__)
@@ -64,6 +65,9 @@ class WiresWorker(Worker):
         wires = (partial(sinks.running, folder=shared), mqtt.running, amqp.running, stomp.running)
         await assembly.start(parts, (*first, *wires), (bridges.running, partial(self._routes, twins)), stack)
         stack.callback(member.spawn(changes.follow()).cancel)
+        stack.callback(
+            member.spawn(keep_reporting_holds(parts, partial(twins.insist, "hold changes"))).cancel
+        )
         stack.callback(member.spawn(self._keep_proving_ownership(parts)).cancel)
         self.announce_logins(parts)
         desk = Desk(parts.http)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import threading
+import time
 from typing import Any
 
 from headrace.sinks.config import KafkaSink
@@ -12,7 +13,8 @@ from headrace.sinks.remote.transport import Failure, Outgoing, require
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.1
-_FAULTS_OF_A_RECORD = {"MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE", "INVALID_RECORD", "INVALID_TIMESTAMP"}
+_FAULTS_OF_A_RECORD = {"MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE", "INVALID_RECORD"}
+_RECORD_AGE_MS_MAX = 3_600_000
 _UNANSWERED = Failure("Kafka has not answered")
 
 
@@ -85,6 +87,7 @@ class KafkaTransport:
             else:
                 failures[index] = Failure(f"{error.str()} {self._connection_fault}".strip())
 
+        now_ms = time.time_ns() // 1_000_000
         for index, record in enumerate(batch):
             try:
                 self._producer.produce(
@@ -92,7 +95,7 @@ class KafkaTransport:
                     record.value,
                     record.key or None,
                     on_delivery=functools.partial(report, index),
-                    timestamp=record.time_ms,
+                    timestamp=_record_time(record.time_ms, now_ms),
                     headers=list(record.headers.items()),
                 )
             except BufferError:  # the rest waits for the next attempt, in order
@@ -113,3 +116,8 @@ class KafkaTransport:
     def _note_fault(self, error: Any) -> None:
         self._is_broken |= error.fatal()
         self._connection_fault = f"({error.str()})"
+
+
+def _record_time(time_ms: int, now_ms: int) -> int:
+    """Kafka refuses a time in the future, and counts a record's retention from its time."""
+    return time_ms if now_ms - _RECORD_AGE_MS_MAX <= time_ms <= now_ms else now_ms

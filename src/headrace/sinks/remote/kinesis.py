@@ -14,6 +14,7 @@ _REQUEST_BYTES_MAX = 5 << 20
 _RECORD_BYTES_MAX = 1 << 20
 _KEY_CHARS_MAX = 256
 _TIMEOUT_S = 5
+_THROTTLED = "ProvisionedThroughputExceededException"
 _TOO_LARGE = Failure("the record is over the 1 MiB that Kinesis takes", is_final=True)
 
 
@@ -47,8 +48,8 @@ class KinesisTransport:
         self._interrupted.set()
 
     def close(self) -> None:
-        if "_client" in vars(self):
-            self._client.close()
+        if (client := vars(self).pop("_client", None)) is not None:
+            client.close()
 
     def _requests(self, keys: list[str], sizes: list[int]) -> Iterator[list[int]]:
         request: list[int] = []
@@ -69,11 +70,15 @@ class KinesisTransport:
 
     def _put(self, entries: list[dict[str, Any]]) -> list[str]:
         """For each entry, why it failed, or ""."""
-        from botocore.exceptions import BotoCoreError, ClientError
+        from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError
 
         try:
             answer = self._client.put_records(StreamName=self._config.stream_name, Records=entries)
+        except (ConnectionError, HTTPClientError) as error:
+            return [str(error)] * len(entries)
         except (BotoCoreError, ClientError) as error:
+            if _THROTTLED not in str(error):
+                self.close()  # the SDK reads credentials once, so the next attempt makes a new client
             return [str(error)] * len(entries)
         return [
             f"{result['ErrorCode']}: {result.get('ErrorMessage', '')}" if result.get("ErrorCode") else ""

@@ -32,11 +32,15 @@ class RemoteSink(Sink):
                     else:
                         pending.append((record, encoded))
             pending = await self._send(pending, refused)
+            if pending and pending[0][0].is_redriven:  # they all stay, since they have no place in the stream
+                return
             end = pending[0][0].offset if pending else self.feed.position
             for record in sorted(refused):
-                if record.offset < end:
+                if record.offset < end or record.is_redriven:
                     self.feed.set_aside(record, refused[record])
             self.feed.commit(end)
+            if not pending and self.config.delivery.max_retries < 0:
+                self._succeeded()
             await on_disk(self.feed.gate)  # so that a crash repeats one batch at most
             if pending:
                 return

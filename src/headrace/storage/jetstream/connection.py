@@ -3,7 +3,9 @@
 import asyncio
 import logging
 import secrets
+import ssl
 from collections.abc import Awaitable, Callable
+from functools import cached_property
 from typing import Final, TypeVar
 
 import msgspec
@@ -13,6 +15,7 @@ from nats.js import api
 from nats.js import errors as stream_errors
 from nats.js.kv import KeyValue
 
+from headrace.core.tls import client_context
 from headrace.storage.errors import StoreError
 
 T = TypeVar("T")
@@ -40,6 +43,14 @@ class Charter(msgspec.Struct):
     partitions: int
 
 
+class _Client(Client):
+    """Passing a context to `connect` would demand TLS of `nats://` servers too."""
+
+    @cached_property
+    def ssl_context(self) -> ssl.SSLContext:
+        return client_context()
+
+
 class Nats:
     charter: Charter
     bucket: KeyValue
@@ -47,7 +58,7 @@ class Nats:
     def __init__(self, name: str) -> None:
         """`name` is the cluster's. It leads every subject, so that clusters can share servers."""
         self.name = name
-        self.client = Client()
+        self.client = _Client()
         self.streams = self.client.jetstream(timeout=_REQUEST_TIMEOUT_S)
         self.journal = f"{name}_journal"
         self.snapshots = f"{name}_snapshots"
@@ -168,6 +179,8 @@ class Nats:
         await self.persist(f"make the stream {name}", make)
 
     async def _note_error(self, error: Exception) -> None:
+        if isinstance(error, errors.SecureConnWantedError):
+            error = StoreError("the URL says tls://, but the server offers no TLS, so it is not used")
         if (text := str(error) or type(error).__name__) != self._last_error:
             self._last_error = text
             _log.warning("NATS: %s", text)

@@ -13,7 +13,7 @@ from headrace.storage.postgres.sinks import PostgresSinkLedger
 from headrace.storage.postgres.store import Store
 from headrace.storage.postgres.twin_documents import PostgresDocuments
 from headrace.storage.postgres.twin_journal import PostgresTwinJournal
-from headrace.storage.postgres.twin_notifications import PostgresBacklogs
+from headrace.storage.postgres.twin_notifications import PostgresNotifications
 
 
 class PostgresBackend:
@@ -62,8 +62,8 @@ class PostgresBackend:
     def twin_journal(self) -> PostgresTwinJournal:
         return PostgresTwinJournal(self.store)
 
-    def notification_backlogs(self) -> PostgresBacklogs:
-        return PostgresBacklogs(self.store)
+    def notifications(self) -> PostgresNotifications:
+        return PostgresNotifications(self.store)
 
     def reusable_bytes(self) -> int:
         return 0

@@ -1,58 +1,40 @@
-"""Waiting notifications, each with its position in its subscription's order."""
+"""The notification log."""
 
 from collections.abc import Iterable
-from typing import Final
 
 from headrace.storage.postgres.store import Store
-from headrace.storage.postgres.values import clamped, decoded, digest_of
-from headrace.twins.subscriptions.outbox import Notification
+from headrace.storage.postgres.values import decoded
+from headrace.twins.subscriptions.notification_log import StoredRow
 
-_OLDEST: Final = """
-SELECT id, at_ms, reason, data, position FROM (
-    SELECT *, sum(length(data)) OVER so_far AS bytes, row_number() OVER so_far AS nth
-    FROM (SELECT * FROM twin_notifications WHERE key = $1 ORDER BY position LIMIT $2 OFFSET $3) AS first
-    WINDOW so_far AS (ORDER BY position)
-) AS summed WHERE nth = 1 OR bytes <= $4 ORDER BY position
-"""
+_COLUMNS = "position, audience, id, at_ms, reason, refusal, data"
+_OUTLINE_ROWS = 1000
 
 
-class PostgresBacklogs:
+class PostgresNotifications:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def totals(self) -> dict[str, tuple[int, int]]:
-        sql = "SELECT subscription, count(*), sum(length(data)) FROM twin_notifications GROUP BY subscription"
-        return {decoded(key): (count, size) for key, count, size in self._store.read(sql)}
+    def outline(self) -> Iterable[tuple[int, str, int, str, bool, int]]:
+        sql = """SELECT position, audience, at_ms, reason, length(refusal), length(data)
+            FROM twin_notifications WHERE position > $1 ORDER BY position LIMIT $2"""
+        position = 0
+        while rows := self._store.read(sql, (position, _OUTLINE_ROWS)):
+            for position, audience, at_ms, reason, refusal_bytes, size in rows:
+                yield position, decoded(audience), at_ms, decoded(reason), refusal_bytes > 0, size
 
-    def add(self, key: str, notification: Notification) -> None:
+    def add(self, row: StoredRow) -> None:
         self._store.write(
-            "INSERT INTO twin_notifications VALUES (DEFAULT, $1, $2, $3, $4, $5, $6)",
-            (
-                digest_of(key),
-                key,
-                notification.id,
-                notification.at_ms,
-                notification.reason,
-                notification.data,
-            ),
+            f"INSERT INTO twin_notifications ({_COLUMNS}) VALUES ($1, $2, $3, $4, $5, $6, $7)", row
         )
 
-    def oldest(self, key: str, count_max: int, bytes_max: int, skip: int = 0) -> list[Notification]:
-        rows = self._store.read(_OLDEST, (digest_of(key), clamped(count_max), skip, clamped(bytes_max)))
+    def read(self, positions: list[int]) -> list[StoredRow]:
+        sql = f"SELECT {_COLUMNS} FROM twin_notifications WHERE position = ANY ($1) ORDER BY position"
         return [
-            Notification(decoded(notification_id), at_ms, decoded(reason), data, position)
-            for notification_id, at_ms, reason, data, position in rows
+            StoredRow(
+                position, decoded(audience), decoded(name), at_ms, decoded(reason), decoded(refusal), data
+            )
+            for position, audience, name, at_ms, reason, refusal, data in self._store.read(sql, (positions,))
         ]
 
-    def rewrite(self, notification: Notification) -> None:
-        self._store.write(
-            "UPDATE twin_notifications SET at_ms = $1, data = $2 WHERE position = $3",
-            (notification.at_ms, notification.data, notification.position),
-        )
-
-    def remove(self, notifications: Iterable[Notification]) -> None:
-        positions = [notification.position for notification in notifications]
+    def remove(self, positions: list[int]) -> None:
         self._store.write("DELETE FROM twin_notifications WHERE position = ANY ($1)", (positions,))
-
-    def clear(self, key: str) -> None:
-        self._store.write("DELETE FROM twin_notifications WHERE key = $1", (digest_of(key),))

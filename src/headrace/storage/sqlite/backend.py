@@ -8,7 +8,7 @@ from headrace.storage.sqlite.sinks import SqliteSinkLedger
 from headrace.storage.sqlite.store import Store
 from headrace.storage.sqlite.twin_documents import SqliteDocuments
 from headrace.storage.sqlite.twin_journal import SqliteTwinJournal
-from headrace.storage.sqlite.twin_notifications import SqliteBacklogs
+from headrace.storage.sqlite.twin_notifications import SqliteNotifications
 
 
 class SqliteBackend:
@@ -37,8 +37,8 @@ class SqliteBackend:
     def twin_journal(self) -> SqliteTwinJournal:
         return SqliteTwinJournal(self.store)
 
-    def notification_backlogs(self) -> SqliteBacklogs:
-        return SqliteBacklogs(self.store)
+    def notifications(self) -> SqliteNotifications:
+        return SqliteNotifications(self.store)
 
     def reusable_bytes(self) -> int:
         return self.store.reusable_bytes()

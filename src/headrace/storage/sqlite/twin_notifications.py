@@ -1,58 +1,46 @@
-"""Waiting notifications in SQLite. A row's id is its position in its subscription's order."""
+"""The notification log in SQLite."""
 
 from collections.abc import Iterable
 
+import msgspec
+
 from headrace.storage.sqlite.store import Store
-from headrace.twins.subscriptions.outbox import Notification
+from headrace.twins.subscriptions.notification_log import StoredRow
+
+_COLUMNS = "position, audience, id, at_ms, reason, refusal, data"
+_AT_POSITIONS = "FROM twin_notifications WHERE position IN (SELECT value FROM json_each(?))"
 
 
-class SqliteBacklogs:
+class SqliteNotifications:
     def __init__(self, store: Store) -> None:
         self._store = store
         store.write(
             """CREATE TABLE IF NOT EXISTS twin_notifications (
-                position INTEGER PRIMARY KEY, subscription TEXT NOT NULL, id TEXT NOT NULL,
-                at_ms INTEGER NOT NULL, reason TEXT NOT NULL, data BLOB NOT NULL);
-            CREATE INDEX IF NOT EXISTS twin_notifications_order ON twin_notifications (subscription)"""
+                position INTEGER PRIMARY KEY, audience TEXT NOT NULL, id TEXT NOT NULL,
+                at_ms INTEGER NOT NULL, reason TEXT NOT NULL, refusal TEXT NOT NULL, data BLOB NOT NULL)"""
         )
 
-    def totals(self) -> dict[str, tuple[int, int]]:
-        rows = self._store.read(
-            "SELECT subscription, count(*), sum(length(data)) FROM twin_notifications GROUP BY subscription"
-        )
-        return {key: (count, size) for key, count, size in rows}
-
-    def add(self, key: str, notification: Notification) -> None:
-        self._store.write(
-            "INSERT INTO twin_notifications VALUES (NULL, ?, ?, ?, ?, ?)",
-            (key, notification.id, notification.at_ms, notification.reason, notification.data),
-        )
-
-    def oldest(self, key: str, count_max: int, bytes_max: int, skip: int = 0) -> list[Notification]:
+    def outline(self) -> Iterable[tuple[int, str, int, str, bool, int]]:
         rows = self._store.db.execute(
-            """SELECT id, at_ms, reason, data, position FROM twin_notifications
-            WHERE subscription = ? ORDER BY position LIMIT ? OFFSET ?""",
-            (key, count_max, skip),
+            "SELECT position, audience, at_ms, reason, refusal, length(data) FROM twin_notifications"
+            " ORDER BY position"
         )
-        found: list[Notification] = []
-        for notification_id, at_ms, reason, data, position in rows:
-            bytes_max -= len(data)
-            if found and bytes_max < 0:
-                break
-            found.append(Notification(notification_id, at_ms, reason, data, position))
-        rows.close(force=True)
-        return found
-
-    def rewrite(self, notification: Notification) -> None:
-        self._store.write(
-            "UPDATE twin_notifications SET at_ms = ?, data = ? WHERE position = ?",
-            (notification.at_ms, notification.data, notification.position),
+        return (
+            (at, keys, at_ms, reason, bool(refusal), size) for at, keys, at_ms, reason, refusal, size in rows
         )
 
-    def remove(self, notifications: Iterable[Notification]) -> None:
-        self._store.write_many(
-            "DELETE FROM twin_notifications WHERE position = ?", [(n.position,) for n in notifications]
-        )
+    def add(self, row: StoredRow) -> None:
+        self._store.write(f"INSERT INTO twin_notifications ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
-    def clear(self, key: str) -> None:
-        self._store.write("DELETE FROM twin_notifications WHERE subscription = ?", (key,))
+    def read(self, positions: list[int]) -> list[StoredRow]:
+        rows = self._store.read(
+            f"SELECT {_COLUMNS} {_AT_POSITIONS} ORDER BY position", (_as_json(positions),)
+        )
+        return [StoredRow(*row) for row in rows]
+
+    def remove(self, positions: list[int]) -> None:
+        self._store.write(f"DELETE {_AT_POSITIONS}", (_as_json(positions),))
+
+
+def _as_json(positions: list[int]) -> str:
+    return msgspec.json.encode(positions).decode()

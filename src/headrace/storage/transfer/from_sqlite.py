@@ -46,7 +46,7 @@ _TABLES: Final[dict[str, tuple[Callable[..., Record], str, str]]] = {
     "twin_entities": (_entity, "entity, namespace, id, ranks, body, checksum", "ORDER BY entity"),
     "twin_notifications": (
         records.TwinNotification,
-        "subscription, id, at_ms, reason, data",
+        "audience, id, at_ms, reason, data, refusal, position",
         "ORDER BY position",
     ),
     "twin_journal": (records.TwinBatch, "first, next, at, position, data", "ORDER BY next"),

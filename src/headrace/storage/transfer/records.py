@@ -62,11 +62,13 @@ class TwinEntity(_Record, frozen=True):
 
 
 class TwinNotification(_Record, frozen=True):
-    subscription: str
+    audience: str
     id: str
     at_ms: int
     reason: str
     data: bytes
+    refusal: str = ""
+    position: int | None = None  # None is the one after the last record's
 
 
 class TwinSource(_Record, frozen=True):

@@ -18,7 +18,7 @@ from headrace.twins.history.chunks import chunk_of
 from headrace.twins.log.batches import Batch
 from headrace.twins.state.packing import unpack
 from headrace.twins.state.store import Row
-from headrace.twins.subscriptions.outbox import Notification
+from headrace.twins.subscriptions.notification_log import StoredRow
 
 _RECORDS_IN_FLIGHT_MAX: Final = 128
 _TABLES_IN_USE: Final = (
@@ -68,7 +68,8 @@ class _TwinsWriter:
         self._entities = backend.entities()
         self._entity_count = 0
         self._documents = backend.documents()
-        self._backlogs = backend.notification_backlogs()
+        self._notifications = backend.notifications()
+        self._notification_position = 0
         self._journal = backend.twin_journal()
         self._history = backend.history()
         self._history.sweep(0)  # with no retention, years of history take few partitions
@@ -82,8 +83,9 @@ class _TwinsWriter:
                 row = Row(self._entity_count, namespace, entity_id, ranks, body)
                 row.due = expiry.due(unpack(body))
                 self._entities.write([], [row], [])
-            case records.TwinNotification(subscription, notification_id, at_ms, reason, data):
-                self._backlogs.add(subscription, Notification(notification_id, at_ms, reason, data))
+            case records.TwinNotification(audience, row_id, at_ms, reason, data, refusal, position):
+                position = self._notification_position = position or self._notification_position + 1
+                self._notifications.add(StoredRow(position, audience, row_id, at_ms, reason, refusal, data))
             case records.TwinBatch():
                 self._journal.append(Batch(*msgspec.structs.astuple(record)))
             case records.TwinMark(flushed_before):

@@ -6,25 +6,28 @@ same resource replaces it. Each broker has its own task, so a dead one delays no
 
 import asyncio
 import logging
+from collections import Counter
 from dataclasses import dataclass
 from typing import Final
 
 import msgspec
 
 from headrace.core.gate import Gate
+from headrace.core.retry import BackOff
+from headrace.core.stalls import BusyLink
 from headrace.core.waiting import on_disk
 from headrace.twins.documents import Document, Documents
 from headrace.twins.federation.forwarder import segment
 from headrace.twins.members import without_password
 from headrace.twins.outbound import HttpClient, Rejected, Unreachable
-from headrace.twins.pause import Pause, back_off_ms
+from headrace.twins.pause import Pause
 
 _log = logging.getLogger(__name__)
 
 _DOCUMENT_KIND: Final = "errand"
-_RETRY_FIRST_MS: Final = 500
-_RETRY_LONGEST_MS: Final = 60_000
-_PASSING_STATUSES: Final = (401, 403, 408, 429, 500, 502, 503, 504)
+_BACK_OFF: Final = BackOff(500, 60_000)
+# These refuse the resource itself. Any other status, such as a proxy's 404, is an outage.
+_FINAL_STATUSES: Final = (400, 409, 410, 413, 415, 422, 501)
 
 
 @dataclass
@@ -49,6 +52,8 @@ class Errands:
         self._timeout_ms = timeout_ms
         self._waiting: dict[str, dict[str, Errand]] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._finished: Counter[str] = Counter()
+        self._causes: dict[str, str] = {}
         for _, _, fields in documents.all(_DOCUMENT_KIND):
             self._enqueue(Errand(**fields))
 
@@ -66,6 +71,11 @@ class Errands:
         errand = Errand(collection_url, resource_id, {}, None)
         if self._waiting.get(collection_url, {}).pop(errand.key, None):
             self._documents.delete(_DOCUMENT_KIND, "", errand.key)
+
+    def busy(self) -> list[BusyLink]:
+        return [
+            BusyLink(without_password(url), self._finished[url], self._causes.get(url)) for url in self._tasks
+        ]
 
     def close(self) -> None:
         for task in self._tasks.values():
@@ -89,15 +99,18 @@ class Errands:
                     self._documents.delete(_DOCUMENT_KIND, "", errand.key)
                 else:  # to the back, in case it is this one errand that the other side fails on
                     waiting[errand.key] = errand
+            self._finished[url] += is_over
             failures = 0 if is_over else failures + 1
             if failures:
-                await pause.sleep(back_off_ms(failures, _RETRY_FIRST_MS, _RETRY_LONGEST_MS))
-        del self._waiting[url], self._tasks[url]
+                await pause.sleep(_BACK_OFF.wait_ms(failures))
+        del self._waiting[url], self._tasks[url], self._finished[url]
+        self._causes.pop(url, None)
 
     async def _attempt(self, errand: Errand, failures: int) -> bool:
         try:
             await self._perform(errand)
         except (Unreachable, Rejected) as error:
+            self._causes[errand.collection_url] = str(error)
             if errand.attempts_left is not None:
                 errand.attempts_left -= 1
             is_over = isinstance(error, Rejected) or errand.attempts_left == 0
@@ -135,7 +148,5 @@ class Errands:
             payload = msgspec.json.encode(body)
         status = (await self._http.request(method, url, headers, payload, self._timeout_ms, 0)).status
         if not 200 <= status < 300 and status not in expected:
-            raise (Unreachable if status in _PASSING_STATUSES else Rejected)(
-                f"{method} was answered {status}"
-            )
+            raise (Rejected if status in _FINAL_STATUSES else Unreachable)(f"{method} was answered {status}")
         return status

@@ -11,7 +11,8 @@ from headrace.twins.registry.demand import Demand
 from headrace.twins.registry.registration import Offer, Registration
 from headrace.twins.registry.registry import Registry, types_in
 from headrace.twins.subscriptions.catalog import Catalog
-from headrace.twins.subscriptions.delivery import Courier, Delivery
+from headrace.twins.subscriptions.courier import Courier
+from headrace.twins.subscriptions.delivery import Delivery
 from headrace.twins.subscriptions.notifier import Notifier
 from headrace.twins.subscriptions.subscription import Subscription
 

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from headrace.twins.calls import Call
@@ -19,11 +20,11 @@ from headrace.twins.jsonld.resolver import Contexts
 from headrace.twins.members import patched, without_password
 from headrace.twins.model import NULL
 from headrace.twins.names import checked_uri
-from headrace.twins.outbound import Rejected
 from headrace.twins.pause import Pause
 from headrace.twins.query.q import parse_q
 from headrace.twins.subscriptions import spelling
-from headrace.twins.subscriptions.delivery import Courier, Delivery
+from headrace.twins.subscriptions.courier import Courier
+from headrace.twins.subscriptions.delivery import Delivery, Withheld
 from headrace.twins.subscriptions.notifier import Notifier
 from headrace.twins.subscriptions.outbox import Notification
 from headrace.twins.subscriptions.subscription import Record, Subscription
@@ -123,6 +124,17 @@ class Catalog(ABC):
     def delete(self, call: Call, subscription_id: str) -> None:
         self._remove(self.get(call, subscription_id))
 
+    def dead_letters(self, call: Call, subscription_id: str, start: int, count: int) -> list[Document]:
+        """Oldest first, with what the owner may still read of each."""
+        delivery = self.get(call, subscription_id)
+        subscription, outbox = delivery.subscription, delivery.outbox
+        letters, owner = [], subscription.as_owner()
+        for row in self.courier.log.read(islice(outbox.dead_letters, start, start + count)):
+            items = Notification(row.id, row.at_ms, row.reason, row.data).items()
+            data = self._render(subscription, [item for item in items if self._may_see(owner, item)], CORE)
+            letters.append({"at": format_instant(row.at_ms * 1000), "reason": row.refusal, "data": data})
+        return letters
+
     def drop_namespace(self, namespace: str) -> None:
         for delivery in self.in_namespace(namespace):
             self._remove(delivery)
@@ -170,7 +182,7 @@ class Catalog(ABC):
         owner = subscription.as_owner()
         items = [item for item in notification.items() if self._may_see(owner, item)]
         if not items:
-            raise Rejected("the subscription's owner may no longer read this")
+            raise Withheld("the subscription's owner may no longer read this")
         await self._notifier.send(subscription, notification, partial(self._render, subscription, items))
 
     def _store(self, before: Subscription | None, after: Subscription) -> None:

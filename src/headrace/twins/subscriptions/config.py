@@ -21,6 +21,10 @@ class NotificationsConfig(Settings, frozen=True):
     backlog_bytes_max: Annotated[
         int, Meta(gt=0, description="What may wait for one subscription. Past it, the oldest is dropped.")
     ] = 64 << 20
+    total_bytes_max: Annotated[
+        int,
+        Meta(gt=0, description="What may wait for all subscriptions. Past it, the longest backlogs are cut."),
+    ] = 256 << 20
     subscriptions_max: Annotated[int, Meta(gt=0, description="Subscriptions in all tenants.")] = 100_000
 
     def __post_init__(self) -> None:

@@ -5,29 +5,34 @@ Each subscription has its own task, and only while something waits, so no endpoi
 
 import asyncio
 import logging
-from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
-from headrace.core.gate import Gate
-from headrace.core.settings import duration_ms
+from headrace.core.stalls import BusyLink
 from headrace.core.waiting import on_disk
-from headrace.twins.documents import Document, Documents
+from headrace.twins.documents import Document
 from headrace.twins.errors import NgsiError
 from headrace.twins.outbound import Rejected, Unreachable
-from headrace.twins.pause import Pause, back_off_ms
-from headrace.twins.subscriptions.config import NotificationsConfig
-from headrace.twins.subscriptions.outbox import Backlogs, Notification, Outbox
-from headrace.twins.subscriptions.subscription import PrincipalOf, Subscription
+from headrace.twins.pause import Pause
+from headrace.twins.subscriptions.outbox import Notification, Outbox
+from headrace.twins.subscriptions.subscription import Subscription
 from headrace.twins.times import format_instant
+
+if TYPE_CHECKING:
+    from headrace.twins.subscriptions.courier import Courier
 
 _log = logging.getLogger(__name__)
 
-_DOCUMENT_KIND: Final = "delivery"
+DOCUMENT_KIND: Final = "delivery"
 
+_DEAD_LETTERS_PER_COMMIT: Final = 64
 
 Send = Callable[[Subscription, Notification], Awaitable[None]]
+
+
+class Withheld(Exception):
+    """The subscription's owner has lost the right to read what waited, so it is dropped."""
 
 
 @dataclass
@@ -37,7 +42,7 @@ class Tally:
     sent: int = 0
     failed: int = 0
     dropped_backlog_full: int = 0
-    dropped_rejected: int = 0
+    dropped_rejected: int = 0  # its owner had lost the right to read it
     last_attempt_ms: int | None = None
     last_success_ms: int | None = None
     last_failure_ms: int | None = None
@@ -60,42 +65,14 @@ class Tally:
         return members | {name: format_instant(ms * 1000) for name, ms in moments.items() if ms is not None}
 
 
-class Courier:
-    """What all deliveries share."""
-
-    def __init__(
-        self,
-        config: NotificationsConfig,
-        gate: Gate,
-        backlogs: Backlogs,
-        documents: Documents,
-        principal_of: PrincipalOf,
-    ) -> None:
-        self.principal_of = principal_of
-        self.config = config
-        self.gate = gate
-        self.backlogs = backlogs
-        self.documents = documents
-        self.on_queued: Callable[[Subscription, Any], None] | None = None
-        self.on_attempt: Callable[[Subscription, Notification, str | None], None] | None = None
-        # Since the start: sent, failed (attempts), and the two kinds of drop, backlog_full and rejected.
-        self.totals: Counter[str] = Counter()
-        self._stored = backlogs.totals()
-        self._tallies = {key: Tally(**fields) for _, key, fields in documents.all(_DOCUMENT_KIND)}
-
-    def open(self, subscription: Subscription, send: Send) -> "Delivery":
-        key = subscription.key
-        outbox = Outbox(key, self.backlogs, self.gate, self.config, self._stored.pop(key, (0, 0)))
-        return Delivery(self, subscription, send, outbox, self._tallies.pop(key, Tally()))
-
-
 class Delivery:
     def __init__(
-        self, courier: Courier, subscription: Subscription, send: Send, outbox: Outbox, tally: Tally
+        self, courier: "Courier", subscription: Subscription, send: Send, outbox: Outbox, tally: Tally
     ) -> None:
         self.subscription = subscription
         self.outbox = outbox
         self.tally = tally
+        self.is_due = False  # the courier's: it waits for a slice
         self._courier = courier
         self._gate = courier.gate
         self._clock = courier.gate.clock
@@ -103,6 +80,8 @@ class Delivery:
         self._task: asyncio.Task[None] | None = None
         self._pause: Pause | None = None
         self._failures = 0
+        self._retry_ms = 0
+        self._answers = 0  # attempts that the endpoint took, or refused for good
         self._attempted_at: int | None = None
         self._closed = False
         self.follow(subscription)
@@ -114,49 +93,73 @@ class Delivery:
         self._failures = 0
         if self._pause is not None:
             self._pause.interrupt()
-        self._start()
+        if self.outbox.waiting:
+            self._courier.wake(self)
 
     def add(self, item: Any, reason: str = "") -> None:
-        self.outbox.add(item, reason)
-        self._gate.before_commit(self._store_added)
-        if self._courier.on_queued is not None:
-            self._courier.on_queued(self.subscription, item)
+        self._courier.add(item, (self,), reason)
+
+    def attend(self) -> None:
+        """Keep the backlog within its bound, store what that changed, and start sending."""
+        if self._closed:
+            return
+        self.outbox.merge_if_throttled()
+        is_changed = False
+        while self.outbox.bytes > self._courier.config.backlog_bytes_max and self.drop_oldest():
+            is_changed = True
+        if is_changed or self.outbox.is_place_changed:
+            self._store()
+        if self._task is None and self._has_work():
+            self._courier.running.add(self)
+            self._task = asyncio.create_task(self._run())
+
+    def drop_oldest(self) -> bool:
+        if self._closed or not self.outbox.drop_oldest():
+            return False
+        if not self.tally.dropped_backlog_full:
+            _log.warning("subscription %s: its backlog is full; dropping the oldest", self.subscription.id)
+        self.tally.dropped_backlog_full += 1
+        self._courier.totals["backlog_full"] += 1
+        return True
+
+    async def take_dead_letters(self, send_again: bool) -> int:
+        """Those that are there at the start, since one may be refused again at once. Returns how many."""
+        taken, waiting = 0, len(self.outbox.dead_letters)
+        while taken < waiting and self.outbox.dead_letters and not self._closed:
+            self.outbox.take_dead_letter(send_again)
+            self._courier.wake(self)
+            taken += 1
+            if taken % _DEAD_LETTERS_PER_COMMIT == 0:
+                await on_disk(self._gate)
+        return taken
+
+    def busy(self) -> BusyLink:
+        subscription = self.subscription
+        name = f"{subscription.id} in {subscription.namespace}"
+        return BusyLink(name, self._answers, self.tally.failure, subscription.throttling_ms)
 
     def stop(self) -> None:
         """What still waits is sent after the next start."""
         self._closed = True
+        self._courier.running.discard(self)
         if self._task is not None:
             self._task.cancel()
 
     def discard(self) -> None:
         self.stop()
         self.outbox.clear()
-        self._courier.documents.delete(_DOCUMENT_KIND, "", self.subscription.key)
+        self._courier.deliveries.discard(self)
+        self._courier.documents.delete(DOCUMENT_KIND, "", self.subscription.key)
 
-    def _store_added(self) -> None:
-        self.outbox.store()
-        if self.outbox.dropped:
-            if not self.tally.dropped_backlog_full:
-                _log.warning(
-                    "subscription %s: its backlog is full; dropping the oldest", self.subscription.id
-                )
-            self.tally.dropped_backlog_full += self.outbox.dropped
-            self._courier.totals["backlog_full"] += self.outbox.dropped
-            self.outbox.dropped = 0
-            self._store_tally()
-        self._start()
-
-    def _store_tally(self) -> None:
-        self._courier.documents.put(_DOCUMENT_KIND, "", self.subscription.key, vars(self.tally))
+    def _store(self) -> None:
+        self.outbox.is_place_changed = False
+        document = vars(self.tally) | {"place": vars(self.outbox.place)}
+        self._courier.documents.put(DOCUMENT_KIND, "", self.subscription.key, document)
 
     def _has_work(self) -> bool:
         return (
             self.outbox.waiting > 0 and not self._closed and self.subscription.is_live(self._clock.now_ms())
         )
-
-    def _start(self) -> None:
-        if self._task is None and self._has_work():
-            self._task = asyncio.create_task(self._run())
 
     async def _run(self) -> None:
         try:
@@ -164,44 +167,53 @@ class Delivery:
                 if (wait_ms := self._wait_ms()) > 0:
                     self._pause = self._pause or Pause(self._clock)
                     await self._pause.sleep(wait_ms)
-                else:
-                    notification = self.outbox.next()
-                    await on_disk(self._gate)
-                    await self._attempt(notification)
+                    continue
+                size = self.outbox.fix_next()
+                if self.outbox.is_place_changed:
+                    self._store()
+                await on_disk(self._gate)
+                await self._courier.turn_to_send(size)
+                await self._attempt(self.outbox.next())
         except Exception as error:  # only the store can fail here
             self._gate.fail(error)
         finally:
             self._task = None
+            self._courier.running.discard(self)
 
     def _wait_ms(self) -> int:
         if self._attempted_at is None:
             return 0
         gap_ms = self.subscription.throttling_ms
         if self._failures:
-            config = self._courier.config
-            retry_ms = back_off_ms(
-                self._failures, duration_ms(config.retry_first), duration_ms(config.retry_longest)
-            )
-            gap_ms = max(gap_ms, retry_ms, self.subscription.endpoint.cooldown_ms)
+            gap_ms = max(gap_ms, self._retry_ms, self.subscription.endpoint.cooldown_ms)
         return self._attempted_at + gap_ms - self._clock.monotonic_ms()
 
     async def _attempt(self, notification: Notification) -> None:
-        started_ms = self._clock.now_ms()
-        failure, finished = None, True
+        started_ms, outbox = self._clock.now_ms(), self.outbox
+        failure: Exception | None = None
         try:
             await self._send(self.subscription, notification)
-        except (Unreachable, NgsiError) as error:
-            failure, finished = str(error), False
-        except Rejected as error:
-            failure = str(error)
+        except (Unreachable, NgsiError, Rejected, Withheld) as error:
+            failure = error
         except Exception:  # trying again would block all that waits behind it
             _log.exception("subscription %s: cannot build a notification", self.subscription.id)
-            failure = "the notification could not be built"
+            failure = Rejected("the notification could not be built")
+        is_outage = isinstance(failure, Unreachable | NgsiError)
         self._attempted_at = self._clock.monotonic_ms()
-        self._failures = 0 if finished else self._failures + 1
-        self._count(notification, started_ms, failure, finished)
-        if finished:
-            self.outbox.done(notification)
+        self._failures = self._failures + 1 if is_outage else 0
+        self._retry_ms = self._courier.back_off.wait_ms(self._failures)
+        self._answers += not is_outage
+        self._count(notification, started_ms, None if failure is None else str(failure), not is_outage)
+        if isinstance(failure, Rejected):
+            if not outbox.split(notification):
+                outbox.set_aside(notification, str(failure))
+                outbox.done(was_taken=False)
+                self._courier.wake(self)  # dead letters count towards the bounds
+        elif not is_outage:
+            self.tally.dropped_rejected += failure is not None
+            self._courier.totals["withheld"] += failure is not None
+            outbox.done(was_taken=True)
+        self._store()
 
     def _count(
         self, notification: Notification, started_ms: int, failure: str | None, finished: bool
@@ -217,10 +229,7 @@ class Delivery:
             if failure != tally.failure:
                 _log.warning("subscription %s: cannot notify: %s", self.subscription.id, failure)
             tally.last_failure_ms, tally.last_failure = started_ms, failure
-            tally.dropped_rejected += finished
-            totals["rejected"] += finished
         tally.last_attempt_ms, tally.failure = started_ms, failure
         tally.failing_id = None if finished else notification.id
-        self._store_tally()
         if self._courier.on_attempt is not None:
             self._courier.on_attempt(self.subscription, notification, failure)

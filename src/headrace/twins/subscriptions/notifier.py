@@ -1,5 +1,6 @@
 """Puts a notification on the wire: over HTTP (6.3.8) or MQTT (7.2)."""
 
+import uuid
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -13,12 +14,13 @@ from headrace.twins.members import RESERVED_HEADERS
 from headrace.twins.outbound import HttpClient, MqttPublisher, Rejected, Unreachable
 from headrace.twins.subscriptions.config import NotificationsConfig
 from headrace.twins.subscriptions.endpoint import GEO_JSON, JSON, JSON_LD, Endpoint
+from headrace.twins.subscriptions.notification_log import notification_id
 from headrace.twins.subscriptions.outbox import Notification
 from headrace.twins.subscriptions.subscription import Subscription
 from headrace.twins.tenants import tenant_of
 from headrace.twins.times import format_instant
 
-# These refuse the content itself. Any other failure may pass, so the notification is tried again.
+# These refuse the content itself. Any other failure is an outage, so the notification is tried again.
 _FINAL_STATUSES: Final = (400, 410, 413, 415, 422)
 
 
@@ -63,8 +65,16 @@ class Notifier:
         timeout_ms = endpoint.timeout_ms or self._timeout_ms
         if endpoint.is_mqtt:
             payload = msgspec.json.encode({"metadata": headers, "body": body})
+            empty = body | {"id": notification_id(uuid.uuid4()), "data": []}
+            witness = msgspec.json.encode({"metadata": headers, "body": empty})
             await self._mqtt.publish(
-                endpoint.uri, endpoint.topic, payload, endpoint.qos, endpoint.mqtt_version, timeout_ms
+                endpoint.uri,
+                endpoint.topic,
+                payload,
+                witness,
+                endpoint.qos,
+                endpoint.mqtt_version,
+                timeout_ms,
             )
             return
         reply = await self._http.request(

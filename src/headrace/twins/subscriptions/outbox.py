@@ -1,25 +1,26 @@
-"""The notifications that wait for one subscription, in order.
+"""One subscription's rows of the notification log, in order, and its dead letters.
 
-What is added is stored by the commit that holds its cause. Only the oldest notification can ever have
-been sent, and from then on it is left as it is, so that one id always means the same content.
+Only the oldest notification can ever have been sent. From then on its extent is fixed, and its id is derived
+from that extent, so that one id always means the same content.
 """
 
 import uuid
-from collections.abc import Iterable
+from collections import deque
 from dataclasses import dataclass
-from typing import Any, Final, Protocol
+from typing import Any, Final
 
 import msgspec
 
-from headrace.core.gate import Gate
 from headrace.twins.subscriptions.config import NotificationsConfig
+from headrace.twins.subscriptions.notification_log import NotificationLog, Row, StoredRow, notification_id
 
-# A subscriber that keeps up hears of each commit by itself. Once this many wait, they are joined.
+# A subscriber that keeps up hears of each commit by itself. Once this many rows wait, they are joined.
 _JOIN_FROM: Final = 4
 _JOINED_MAX: Final = 1024
-# A throttled subscription sends only the last state of each entity, so what waits is folded as it grows.
-_FOLD_FROM: Final = 64
-_UNLIMITED: Final = 1 << 62
+# A throttled subscription sends only the last state of each entity, so what waits is merged as it grows.
+_MERGE_FROM: Final = 64
+
+_decode_raw: Final = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 @dataclass
@@ -28,109 +29,161 @@ class Notification:
     at_ms: int
     reason: str  # the `triggerReason` of a registration notification
     data: bytes  # JSON objects, in the stored form, with commas between them
-    position: int = 0  # given by the store
 
     def items(self) -> list[Any]:
         items: list[Any] = msgspec.json.decode(b"[%s]" % self.data)
         return items
 
 
-class Backlogs(Protocol):
-    """Waiting notifications, by the key of their subscription. Each change is part of the next commit."""
+@dataclass
+class Place:
+    """What is stored of an outbox. It needs the rows from `first` to `last`, and those after `passed`."""
 
-    def totals(self) -> dict[str, tuple[int, int]]:
-        """How many wait under each key, and their bytes. Read once, at start-up."""
-
-    def add(self, key: str, notification: Notification) -> None: ...
-
-    def oldest(self, key: str, count_max: int, bytes_max: int, skip: int = 0) -> list[Notification]:
-        """At least one, if any waits after the first `skip`."""
-
-    def rewrite(self, notification: Notification) -> None: ...
-
-    def remove(self, notifications: Iterable[Notification]) -> None: ...
-
-    def clear(self, key: str) -> None: ...
+    passed: int = 0
+    first: int = 0  # with `last`, the rows of the notification in flight; 0 if there is none
+    last: int = 0
+    latest_only: bool = False
+    # Once the whole was refused, it is sent in parts: `count` items from `start`, out of `items`.
+    start: int = 0
+    count: int = 0
+    items: int = 0
 
 
 class Outbox:
-    def __init__(
-        self, key: str, backlogs: Backlogs, gate: Gate, config: NotificationsConfig, stored: tuple[int, int]
-    ) -> None:
-        self.waiting, self.waiting_bytes = stored
+    def __init__(self, key: str, log: NotificationLog, config: NotificationsConfig, place: Place) -> None:
+        self.key = key
+        self.place = place
+        self.is_place_changed = False  # the caller stores it, and then sets this to False
         self.latest_only = False
-        self.dropped = 0  # notifications, since the caller last set this to 0
-        self._key = key
-        self._backlogs = backlogs
-        self._gate = gate
+        self.bytes = 0  # of all its rows, dead letters too
+        self.dead_letters: deque[Row] = deque()
+        self._log = log
         self._config = config
-        self._fresh: list[tuple[str, bytes]] = []
-        self._oldest_is_fixed = self.waiting > 0
+        self._in_flight: list[Row] = []
+        self._queued: deque[Row] = deque()
+        for row in log.claim(key):
+            if row.is_dead_letter:
+                self.dead_letters.append(row)
+            elif place.first <= row.position <= place.last:
+                self._in_flight.append(row)
+            elif row.position > place.passed:
+                self._queued.append(row)
+            else:
+                log.release((row,))
+                continue
+            self.bytes += row.size
+        if self._queued and not self._in_flight:  # a single row is sent without storing the place
+            self._start_flight(1, latest_only=False)
 
-    def add(self, item: Any, reason: str = "") -> None:
-        """The caller has `store` run before the next commit."""
-        self._fresh.append((reason, msgspec.json.encode(item)))
+    @property
+    def waiting(self) -> int:
+        return len(self._queued) + bool(self._in_flight)
 
-    def store(self) -> None:
-        fresh, self._fresh = self._fresh, []
-        start = size = 0
-        for end, (reason, item) in enumerate(fresh, 1):
-            size += len(item)
-            if end == len(fresh) or fresh[end][0] != reason or size >= self._config.batch_bytes_max:
-                self._append(reason, b",".join(item for _, item in fresh[start:end]))
-                start, size = end, 0
-        if self.latest_only and self.waiting >= _FOLD_FROM:
-            self._join(self._backlogs.oldest(self._key, _UNLIMITED, _UNLIMITED, int(self._oldest_is_fixed)))
-        while self.waiting_bytes > self._config.backlog_bytes_max and self.waiting > 2:
-            self._remove(self._backlogs.oldest(self._key, 1, 0, skip=1))
-            self.dropped += 1
+    def append(self, row: Row) -> None:
+        self._queued.append(row)
+        self.bytes += row.size
+
+    def fix_next(self) -> int:
+        """Settle the next notification's extent, and return its bytes. It stays the next until `done`."""
+        if not self._in_flight:
+            count = self._count_to_join()
+            self._start_flight(count, self.latest_only)
+            self.is_place_changed |= count > 1 or self.latest_only
+        return sum(row.size for row in self._in_flight)
 
     def next(self) -> Notification:
-        """The one to send, once what this changes is on disk. It stays the next until `done`."""
-        if self._oldest_is_fixed or (self.waiting < _JOIN_FROM and not self.latest_only):
-            count_max, bytes_max = 1, 0
-        elif self.latest_only:
-            count_max = bytes_max = _UNLIMITED
-        else:
-            count_max, bytes_max = _JOINED_MAX, self._config.batch_bytes_max
-        self._oldest_is_fixed, was_fixed = True, self._oldest_is_fixed
-        oldest = self._backlogs.oldest(self._key, count_max, bytes_max)
-        return oldest[0] if was_fixed else self._join(oldest)
+        place, rows = self.place, self._log.read(self._in_flight)
+        data = _joined(rows, place.latest_only)
+        if place.count:
+            data = b",".join(_decode_raw(b"[%s]" % data)[place.start : place.start + place.count])
+        name = rows[0].id
+        if place.count or rows[0].audience != self.key:
+            extent = f"{name} {self.key} {place.start} {place.count}"
+            name = notification_id(uuid.uuid5(uuid.NAMESPACE_URL, extent))
+        return Notification(name, rows[-1].at_ms, rows[0].reason, data)
 
-    def done(self, notification: Notification) -> None:
-        self._remove([notification])
-        self._oldest_is_fixed = False
+    def split(self, refused: Notification) -> bool:
+        """Go on with its first half, so that one change does not take others with it. False if it is one."""
+        place, count = self.place, len(_decode_raw(b"[%s]" % refused.data))
+        if count > 1:
+            place.items, place.count = place.items or count, count // 2
+            self.is_place_changed = True
+        return count > 1
+
+    def done(self, was_taken: bool) -> None:
+        place = self.place
+        self.is_place_changed = True
+        place.start += place.count
+        if place.start < place.items:
+            place.count = min(2 * place.count if was_taken else 1, place.items - place.start)
+        else:
+            self._release(self._in_flight)
+            self._in_flight, self.place = [], Place(place.passed)
+
+    def set_aside(self, notification: Notification, refusal: str) -> None:
+        row = self._log.append(
+            (self.key,), notification.at_ms, notification.reason, notification.data, refusal
+        )
+        self.dead_letters.append(row)
+        self.bytes += row.size
+
+    def take_dead_letter(self, send_again: bool) -> None:
+        """The oldest."""
+        row = self.dead_letters.popleft()
+        if send_again:
+            self.append(self._log.append((self.key,), row.at_ms, row.reason, self._log.read([row])[0].data))
+        self._release([row])
+
+    def merge_if_throttled(self) -> None:
+        """Only if all rows have one reason, since the merged row goes to the end."""
+        if self.latest_only and _MERGE_FROM <= len(self._queued) == self._count_to_join():
+            rows, self._queued = list(self._queued), deque()
+            data = _joined(self._log.read(rows), latest_only=True)
+            self._pass(rows)
+            self.append(self._log.append((self.key,), rows[-1].at_ms, rows[0].reason, data))
+
+    def drop_oldest(self) -> bool:
+        """A dead letter, or else a row that is neither in flight nor the newest. False if there is none."""
+        if self.dead_letters:
+            self.take_dead_letter(send_again=False)
+            return True
+        if self.waiting <= 2:
+            return False
+        self._pass([self._queued.popleft()])
+        return True
 
     def clear(self) -> None:
-        self._fresh.clear()
-        self._backlogs.clear(self._key)
-        self.waiting = self.waiting_bytes = 0
+        self._release([*self._in_flight, *self._queued, *self.dead_letters])
+        self._in_flight, self._queued, self.dead_letters = [], deque(), deque()
 
-    def _append(self, reason: str, data: bytes) -> None:
-        notification_id = f"urn:ngsi-ld:Notification:{uuid.uuid4()}"
-        self._backlogs.add(self._key, Notification(notification_id, self._gate.clock.now_ms(), reason, data))
-        self.waiting += 1
-        self.waiting_bytes += len(data)
+    def _count_to_join(self) -> int:
+        first, count, size = self._queued[0], 0, 0
+        keeps_up = len(self._queued) < _JOIN_FROM
+        for row in self._queued:
+            size += row.size
+            is_full = count == _JOINED_MAX or (count > 0 and size > self._config.batch_bytes_max)
+            is_apart = is_full or (keeps_up and row.at_ms != first.at_ms)
+            if row.reason != first.reason or (is_apart and not self.latest_only):
+                break
+            count += 1
+        return count
 
-    def _join(self, notifications: list[Notification]) -> Notification:
-        first = notifications[0]
-        count = next(
-            (at for at, n in enumerate(notifications) if n.reason != first.reason), len(notifications)
-        )
-        if count == 1 and not self.latest_only:
-            return first
-        parts = notifications[:count]
-        joined = Notification(first.id, parts[-1].at_ms, first.reason, b",".join(n.data for n in parts))
-        if self.latest_only:
-            latest = {item["id"]: item for item in joined.items()}
-            joined.data = msgspec.json.encode(list(latest.values()))[1:-1]
-        joined.position = first.position
-        self._backlogs.rewrite(joined)
-        self.waiting_bytes += len(joined.data) - len(first.data)
-        self._remove(parts[1:])
-        return joined
+    def _start_flight(self, count: int, latest_only: bool) -> None:
+        rows = self._in_flight = [self._queued.popleft() for _ in range(count)]
+        self.place = Place(rows[-1].position, rows[0].position, rows[-1].position, latest_only)
 
-    def _remove(self, notifications: list[Notification]) -> None:
-        self._backlogs.remove(notifications)
-        self.waiting -= len(notifications)
-        self.waiting_bytes -= sum(len(notification.data) for notification in notifications)
+    def _pass(self, rows: list[Row]) -> None:
+        self.place.passed, self.is_place_changed = rows[-1].position, True
+        self._release(rows)
+
+    def _release(self, rows: list[Row]) -> None:
+        self.bytes -= sum(row.size for row in rows)
+        self._log.release(rows)
+
+
+def _joined(rows: list[StoredRow], latest_only: bool) -> bytes:
+    data = b",".join(row.data for row in rows)
+    if not latest_only:
+        return data
+    latest = {item["id"]: item for item in msgspec.json.decode(b"[%s]" % data)}
+    return msgspec.json.encode(list(latest.values()))[1:-1]

@@ -16,7 +16,8 @@ from headrace.twins.model import LOCATION, Entity
 from headrace.twins.older_versions import LATEST, conformed
 from headrace.twins.rendering import View, render_entity
 from headrace.twins.subscriptions.catalog import Catalog
-from headrace.twins.subscriptions.delivery import Courier, Delivery
+from headrace.twins.subscriptions.courier import Courier
+from headrace.twins.subscriptions.delivery import Delivery
 from headrace.twins.subscriptions.endpoint import GEO_JSON
 from headrace.twins.subscriptions.matching import Matcher, log_left_out
 from headrace.twins.subscriptions.notifier import Notifier
@@ -51,14 +52,7 @@ class Subscriptions(Catalog):
         return document
 
     def notify(self, delivery: Delivery, entity: Entity) -> None:
-        """Only what may be shown is stored, and the location, which GeoJSON needs."""
-        if not self._may_see(delivery.subscription.as_owner(), entity):
-            return
-        projection = delivery.subscription.projection
-        if not projection.keeps_all:
-            kept = {k: v for k, v in entity["attrs"].items() if k == LOCATION or projection.keeps(k)}
-            entity = {**entity, "attrs": kept}
-        delivery.add(entity)
+        self._store_for([delivery], entity)
 
     def passes(self, subscription: Subscription, entity: Entity) -> bool:
         try:
@@ -69,10 +63,23 @@ class Subscriptions(Catalog):
 
     def _notify_all(self, subscriptions: list[Subscription], entity: Entity) -> None:
         now_ms = self._clock.now_ms()
-        for subscription in subscriptions:
-            delivery = self.find(subscription.namespace, subscription.id)
-            if delivery is not None and subscription.is_live(now_ms):
-                self.notify(delivery, entity)
+        found = (self.find(each.namespace, each.id) for each in subscriptions if each.is_live(now_ms))
+        self._store_for([delivery for delivery in found if delivery is not None], entity)
+
+    def _store_for(self, deliveries: list[Delivery], entity: Entity) -> None:
+        """Once for all: what any of them shows, and the location, which GeoJSON needs."""
+        allowed = [each for each in deliveries if self._may_see(each.subscription.as_owner(), entity)]
+        if not allowed:
+            return
+        projections = [each.subscription.projection for each in allowed]
+        if not any(each.keeps_all for each in projections):
+            kept = {
+                name: instances
+                for name, instances in entity["attrs"].items()
+                if name == LOCATION or any(each.keeps(name) for each in projections)
+            }
+            entity = {**entity, "attrs": kept}
+        self.courier.add(entity, allowed)
 
     async def _tick(self, delivery: Delivery) -> None:
         subscription = delivery.subscription

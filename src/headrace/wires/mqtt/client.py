@@ -32,14 +32,29 @@ _WINDOW_BEFORE_5 = 20
 _WINDOW_MAX = 4096
 _BATCH_BYTES_MAX = 1 << 16
 _CLOSE_TIMEOUT_S = 5
+_LOOKS_PER_TIME_LIMIT = 4
 
 
 class MqttError(Exception):
     """The connection could not be made, or has ended."""
 
+    code = 0  # the broker's reason code of 5.0, if it gave one
+
+
+class HungUp(MqttError):
+    """The other side, or the network, ended the connection."""
+
+    def __init__(self, cause: str, code: int = 0) -> None:
+        super().__init__(cause)
+        self.code = code
+
+
+class Unanswered(MqttError):
+    """The broker left a publish, a subscription or a ping unanswered for too long."""
+
 
 class Refused(MqttError):
-    """The broker said no to a login, a publish or a subscription. `code` is a reason code of 5.0."""
+    """The broker said no to a login, a publish or a subscription."""
 
     def __init__(self, what: str, code: int, detail: str = "") -> None:
         super().__init__(
@@ -108,6 +123,7 @@ class MqttClient(asyncio.Protocol):
         self._changed = asyncio.Event()
         self._batch = bytearray()
         self._socket_full = False
+        self._is_closing = False
         self._last_packet_id = 0
         self._unconfirmed: dict[int, Confirm | None] = {}
         self._waiting: deque[tuple[Publish, Confirm | None]] = deque()
@@ -117,6 +133,8 @@ class MqttClient(asyncio.Protocol):
         self._pauses = 0
         self._ping_unanswered = False
         self._ping_timer: asyncio.TimerHandle | None = None
+        self._pings = self._pongs = 0
+        self._answer_timer: asyncio.TimerHandle | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -156,6 +174,21 @@ class MqttClient(asyncio.Protocol):
         self.send(message, lambda error: None if outcome.done() else outcome.set_result(error))
         if (error := await outcome) is not None:
             raise error
+
+    async def publish_checked(self, message: Publish) -> None:
+        """As `publish`. Where no confirm will come, an answered ping shows that the broker has read it."""
+        await self.publish(message)
+        if not min(message.qos, self.server.get("maximum_qos", 2)):
+            await self.ping()
+
+    async def ping(self) -> None:
+        self._send_ping()
+        number = self._pings
+        await self.until(lambda: self._pongs >= number)
+
+    def limit_answers(self, limit_s: float) -> None:
+        """End the connection once the oldest request has waited this long for its answer."""
+        self._look_for_answer(limit_s, None, 0)
 
     async def subscribe(self, *filters: Filter) -> list[int]:
         """Returns the QoS granted to each filter."""
@@ -205,6 +238,7 @@ class MqttClient(asyncio.Protocol):
         if self.error is None and self._transport is not None:
             self._write(Signal(codes.DISCONNECT))
             self._write_batch()
+            self._is_closing = True
             self._transport.close()
             giving_up = self._loop.call_later(_CLOSE_TIMEOUT_S, self.abort)
             await self.closed()
@@ -217,8 +251,9 @@ class MqttClient(asyncio.Protocol):
         self.error = error or MqttError("the connection was closed")
         self.connected = False
         self._changed.set()
-        if self._ping_timer is not None:
-            self._ping_timer.cancel()
+        for timer in (self._ping_timer, self._answer_timer):
+            if timer is not None:
+                timer.cancel()
         if self._transport is not None:
             self._transport.abort()
         owed = [*self._unconfirmed.values(), *(done for _, done in self._waiting)]
@@ -232,7 +267,8 @@ class MqttClient(asyncio.Protocol):
         self._write(self._hello)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.abort(None if exc is None else MqttError(f"the connection was lost: {exc}"))
+        cause = "the connection was closed" if exc is None else f"the connection was lost: {exc}"
+        self.abort(None if self._is_closing else HungUp(cause))
 
     def pause_writing(self) -> None:
         self._socket_full = True
@@ -262,7 +298,9 @@ class MqttClient(asyncio.Protocol):
             self._answers[packet.packet_id] = packet
         elif isinstance(packet, Signal) and packet.kind == codes.DISCONNECT:
             cause = packet.properties.get("reason_string") or codes.reason_name(packet.code)
-            self.abort(MqttError(f"the broker closed the connection: {cause}"))
+            self.abort(HungUp(f"the broker closed the connection: {cause}", packet.code))
+        elif isinstance(packet, Signal) and packet.kind == codes.PINGRESP:
+            self._pongs += 1
 
     def _greeted(self, answer: ConnAck) -> None:
         if answer.code:
@@ -283,8 +321,26 @@ class MqttClient(asyncio.Protocol):
             self.abort(MqttError(f"the broker has not answered for {keep_alive_s} s"))
             return
         self._ping_unanswered = self._pauses == 0
-        self._write(Signal(codes.PINGREQ))
+        self._send_ping()
         self._ping_timer = self._loop.call_later(keep_alive_s, self._ping, keep_alive_s)
+
+    def _send_ping(self) -> None:
+        self._pings += 1
+        self._write(Signal(codes.PINGREQ))
+
+    def _look_for_answer(self, limit_s: float, awaited: object, looks: int) -> None:
+        """While we do not read, the answer may be waiting for us, so that time does not count."""
+        oldest = (
+            next(iter(self._answers), None)
+            or next(iter(self._unconfirmed.items()), None)
+            or (("ping", self._pongs) if self._pongs < self._pings else None)
+        )
+        looks = looks + 1 if oldest is not None and oldest == awaited and not self._pauses else 0
+        if looks == _LOOKS_PER_TIME_LIMIT:
+            self.abort(Unanswered(f"the broker has acknowledged nothing for {limit_s:g} s"))
+        elif self.error is None:
+            gap_s = limit_s / _LOOKS_PER_TIME_LIMIT
+            self._answer_timer = self._loop.call_later(gap_s, self._look_for_answer, limit_s, oldest, looks)
 
     def _received(self, message: Publish) -> None:
         if message.qos == 2:

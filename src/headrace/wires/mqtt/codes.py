@@ -53,6 +53,11 @@ BAD_TOPIC_ALIAS: Final = 0x94
 PACKET_TOO_LARGE: Final = 0x95
 QUOTA_EXCEEDED: Final = 0x97
 ADMINISTRATIVE_ACTION: Final = 0x98
+BAD_PAYLOAD_FORMAT: Final = 0x99
+
+# What a broker's refusal or disconnect says of a publish: that it is at fault, or that it is not.
+FAULTS_OF_A_MESSAGE: Final = (MALFORMED_PACKET, BAD_TOPIC_NAME, PACKET_TOO_LARGE, BAD_PAYLOAD_FORMAT)
+OUTAGES: Final = (0x88, 0x89, 0x8A, 0x8B, 0x8D, 0x8E, 0x91, 0x93, 0x96, 0x97, 0x98, 0x9C, 0x9D, 0x9F, 0xA0)
 CONNECTION_RATE_EXCEEDED: Final = 0x9F
 
 _REASON_NAMES: Final = {

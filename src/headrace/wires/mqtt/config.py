@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from headrace.core.settings import DEFAULT_NAMESPACE, Settings
+from headrace.core.settings import DEFAULT_NAMESPACE, Settings, duration_ms
 from headrace.wires.listener import ListenerConfig
 from headrace.wires.mqtt.codes import NEVER_EXPIRES, REMAINING_LENGTH_MAX
 from headrace.wires.mqtt.remote import Remote
@@ -117,7 +117,17 @@ class BridgeConfig(Remote, frozen=True, kw_only=True):
         Literal["block", "dropOldest"], Meta(description="Past that, slow the publishers or drop the oldest.")
     ] = "block"
     retry_seconds_max: Annotated[int, Meta(ge=1, description="The longest pause between attempts.")] = 30
+    ack_timeout: Annotated[
+        str,
+        Meta(description="With no acknowledgement for so long, the bridge reconnects and resends."),
+    ] = "10s"
+    messages_per_second_max: Annotated[
+        Annotated[int, Meta(ge=1)] | None,
+        Meta(description="The most messages to send in a second. Unset: as many as the remote broker takes."),
+    ] = None
 
     def __post_init__(self) -> None:
+        if duration_ms(self.ack_timeout) == 0:
+            raise ValueError("ackTimeout must be above 0")
         if any(rule.group for rule in self.outbound):
             raise ValueError("group belongs to the rules under `in`, not `out`")

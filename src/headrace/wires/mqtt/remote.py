@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 from msgspec import Meta
 
 from headrace.core.settings import Settings
+from headrace.core.tls import client_context
 
 
 class RemoteTls(Settings, frozen=True):
@@ -29,7 +30,7 @@ class RemoteTls(Settings, frozen=True):
 
     def context(self) -> ssl.SSLContext:
         """Raises OSError if a file cannot be used."""
-        context = ssl.create_default_context(cafile=self.ca_file)
+        context = client_context(self.ca_file)
         if self.cert_file:
             context.load_cert_chain(self.cert_file, self.key_file)
         return context

@@ -12,6 +12,7 @@ from typing import Final
 
 from headrace.storage.errors import StoreError
 from headrace.storage.postgres.migrations import format_1, twins
+from headrace.storage.postgres.migrations.notifications import share_notifications
 from headrace.storage.postgres.pipeline import PostgresError
 from headrace.storage.postgres.schema import LOCK_CLASS, send_script, use_schema
 from headrace.storage.postgres.session import Session
@@ -26,6 +27,7 @@ _STEPS: Final[dict[int, dict[str, Step]]] = {
     2: {
         "entities": twins.add_checksums,
         "the journal of the twins": twins.upgrade_journal,
+        "notifications": share_notifications,
     },
 }
 

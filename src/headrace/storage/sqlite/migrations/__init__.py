@@ -13,6 +13,7 @@ import apsw
 
 from headrace.storage.progress import Progress
 from headrace.storage.sqlite.migrations import twins
+from headrace.storage.sqlite.migrations.notifications import share_notifications
 
 FORMAT_VERSION: Final = 2
 
@@ -23,6 +24,7 @@ _STEPS: Final[dict[int, dict[str, Step]]] = {
     2: {
         "entities": twins.add_checksums,
         "the journal of the twins": twins.upgrade_journal,
+        "notifications": share_notifications,
     },
 }
 

@@ -2,21 +2,25 @@
 
 import asyncio
 import logging
-import random
 import secrets
 from contextlib import suppress
 from typing import Any
 
 from msgspec import structs
 
+from headrace.access import sender
 from headrace.broker.namespace import Namespace
 from headrace.broker.packing import pack, unpack
+from headrace.core.retry import BackOff
+from headrace.core.settings import duration_ms
+from headrace.core.stalls import BusyLink
 from headrace.wires.mqtt.bridge.filters import covers, merged_into, overlaps, remote_subscriptions
 from headrace.wires.mqtt.bridge.inbound import Inbound
 from headrace.wires.mqtt.bridge.loops import LoopGuard
-from headrace.wires.mqtt.bridge.outbound import Outbound, Sender
+from headrace.wires.mqtt.bridge.outbound import Outbound
+from headrace.wires.mqtt.bridge.sender import Sender
 from headrace.wires.mqtt.bridge.side_links import SideLinks
-from headrace.wires.mqtt.client import MqttClient, MqttError, Refused, connect
+from headrace.wires.mqtt.client import MqttClient, MqttError, Refused, Unanswered, connect
 from headrace.wires.mqtt.codes import NEVER_EXPIRES
 from headrace.wires.mqtt.config import BridgeConfig, BridgeRule
 from headrace.wires.mqtt.packets import Filter
@@ -26,7 +30,9 @@ log = logging.getLogger(__name__)
 QUEUE_PREFIX = "$bridge/"
 RECORD_KIND = "mqtt-bridge"
 
-_FIRST_PAUSE_S = 0.1
+_FIRST_PAUSE_MS = 100
+_URGENT_PAUSE_MS = 20
+_ACK_TIMEOUT_DOUBLINGS_MAX = 4
 _STEADY_S = 10  # a connection that lasts this long ends the back-off
 _FAREWELL_S = 3  # how long a stop waits for what is queued to go out
 
@@ -39,14 +45,17 @@ class Bridge:
         self._subscribed: dict[str, int] = state[1]  # what our session on the remote broker holds
         self.config = structs.replace(config, client_id=config.client_id or f"{config.name}-{self._token}")
         self.last_error = ""
+        self._last_failure: str | None = None  # unlike `last_error`, a new connection does not clear it
         self.connects = 0
         self._namespace = namespace
         guard = LoopGuard(QUEUE_PREFIX + config.name, self.config.client_id, namespace.runtime.clock)
-        self.inbound = Inbound(namespace, config.inbound, guard)
+        far_side = sender.Sender(f"bridge:{config.name}", wire="bridge", peer=config.address)
+        self.inbound = Inbound(namespace, config.inbound, guard, far_side)
         self.outbound = Outbound(namespace, config, guard)
         self._client: MqttClient | None = None
         self._has_subscribed = False
         self._is_stopping = False
+        self._timeouts_in_a_row = 0
         self._rules_changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._save()
@@ -55,6 +64,16 @@ class Bridge:
     def connected(self) -> bool:
         """The link is up, and its subscriptions have been answered."""
         return self._client is not None and self._client.connected and self._has_subscribed
+
+    def busy(self) -> BusyLink | None:
+        """For the alarm. With nothing to send, a bridge still has to be connected."""
+        outbound = self.outbound
+        if self.connected and not outbound.backlog:
+            return None
+        progress = (
+            outbound.sent + outbound.dead_letters.count + (0 if outbound.backlog else self.inbound.received)
+        )
+        return BusyLink(self.config.name, progress, self._last_failure)
 
     def describe(self) -> dict[str, object]:
         return {
@@ -67,6 +86,7 @@ class Bridge:
             "echoes": self.inbound.echoes,
             "sent": self.outbound.sent,
             "queued": self.outbound.backlog,
+            "deadLetters": self.outbound.dead_letters.count,
         }
 
     def set_inbound(self, rules: list[BridgeRule]) -> None:
@@ -93,22 +113,33 @@ class Bridge:
 
     async def _keep_connected(self) -> None:
         loop = asyncio.get_running_loop()
-        pause_s = _FIRST_PAUSE_S
+        back_off, failures = BackOff(_FIRST_PAUSE_MS, self.config.retry_seconds_max * 1000), 0
+        outbound, suspects = self.outbound, self.outbound.suspects
         while True:
-            started = loop.time()
+            started, settled = loop.time(), outbound.sent + outbound.dead_letters.count
+            was_urgent, suspects.is_urgent = suspects.is_urgent, False
             try:
-                await self._serve()
+                await self._serve(may_call_witness=was_urgent)
+            except* Unanswered as errors:
+                self._timeouts_in_a_row += 1
+                self._report(str(errors.exceptions[0]))
             except* MqttError as errors:
                 self._report(str(errors.exceptions[0]))
             except* Exception:
                 log.exception("bridge %s met an internal error", self.config.name)
             if self._is_stopping:  # a task group that is failing swallows the cancellation
                 return
-            pause_s = _FIRST_PAUSE_S if loop.time() - started > _STEADY_S else pause_s * 2
-            pause_s = min(pause_s, self.config.retry_seconds_max)
-            await asyncio.sleep(pause_s * random.uniform(0.5, 1))
+            if loop.time() - started > _STEADY_S:
+                failures = 0
+                suspects.link_was_steady()
+            if outbound.sent + outbound.dead_letters.count > settled:
+                failures = self._timeouts_in_a_row = 0
+            failures += not suspects.is_urgent
+            await asyncio.sleep(
+                (_URGENT_PAUSE_MS if suspects.is_urgent else back_off.wait_ms(failures)) / 1000
+            )
 
-    async def _serve(self) -> None:
+    async def _serve(self, may_call_witness: bool) -> None:
         config = self.config
         self._has_subscribed = False
         client = self._client = await connect(
@@ -117,6 +148,9 @@ class Bridge:
             session_expiry_s=0 if config.clean_start else NEVER_EXPIRES,
             clean_start=config.clean_start,
         )
+        # The limit grows, since on a slow line one large message may take longer than it.
+        doublings = min(self._timeouts_in_a_row, _ACK_TIMEOUT_DOUBLINGS_MAX)
+        client.limit_answers((duration_ms(config.ack_timeout) << doublings) / 1000)
         if not client.session_present:
             self._subscribed = {}
         sides = SideLinks(config, client, self._subscribed, self.inbound)
@@ -127,9 +161,9 @@ class Bridge:
             await self._subscribe(client, sides)  # first, so that the echoes that we expect do come
             self._has_subscribed = True
             # A lasting session remembers QoS 2 packet ids that we do not, and would swallow their reuse.
-            sender = Sender(self.outbound, client, 2 if config.clean_start else 1, self._will_echo)
+            sending = Sender(self.outbound, client, 2 if config.clean_start else 1, self._will_echo)
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(sender.run())
+                tasks.create_task(sending.run(may_call_witness))
                 tasks.create_task(self._follow_rules(client, sides))
         finally:
             sides.close_all()
@@ -193,7 +227,7 @@ class Bridge:
     def _report(self, cause: str) -> None:
         if cause != self.last_error and self._namespace.runtime.running:
             log.warning("bridge %s: %s", self.config.name, cause)
-        self.last_error = cause
+        self.last_error = self._last_failure = cause
 
     def _save(self) -> None:
         self._namespace.records.put(RECORD_KIND, self.config.name, pack([self._token, self._subscribed]))

@@ -2,6 +2,7 @@
 
 import logging
 
+from headrace.access.sender import Sender
 from headrace.broker.errors import BrokerError
 from headrace.broker.keys import filter_matches
 from headrace.broker.message import Message
@@ -18,7 +19,10 @@ log = logging.getLogger(__name__)
 
 
 class Inbound:
-    def __init__(self, namespace: Namespace, rules: list[BridgeRule], guard: LoopGuard) -> None:
+    def __init__(
+        self, namespace: Namespace, rules: list[BridgeRule], guard: LoopGuard, sender: Sender
+    ) -> None:
+        self._sender = sender
         self.rules = rules
         self.received = 0
         self.echoes = 0
@@ -57,6 +61,7 @@ class Inbound:
     def _publish(self, topic: str, packet: Publish) -> None:
         message = Message(topic, packet.payload, self._runtime.clock.now_ms(), packet.qos, self._guard.origin)
         message.retain = packet.retain
+        message.sender = self._sender
         try:
             message.properties = message_properties(packet.properties)
             self._namespace.publish(self._namespace.topics, message)

@@ -33,8 +33,21 @@ export function OverviewPage() {
     <//>`;
 }
 
-function Warnings({ overview: { alarms, bridges, broker, sinks, twins } }) {
+const LINK_PAGES = {
+  bridge: "routes/bridges",
+  sink: "routes/sinks",
+  subscription: "twins/subscriptions",
+  federation: "twins/registrations",
+};
+
+function Stalled({ kind, name, count }) {
+  const which = name ? `The ${kind} ${name} is` : plural(count, `${kind} link is`, `${kind} links are`);
+  return html`<${Notice} tone="bad">${which} stalled. <a href=${link(LINK_PAGES[kind])}>See why</a><//>`;
+}
+
+function Warnings({ overview: { alarms, bridges, broker, sinks, stalledLinks, twins } }) {
   return html`${alarms.map((alarm) => html`<${Notice} tone="bad">Publishers are held back: ${alarm}.<//>`)}
+    ${stalledLinks.map((each) => html`<${Stalled} ...${each} />`)}
     ${
       sinks.failing > 0 &&
       html`<${Notice} tone="warn">${plural(sinks.failing, "sink is", "sinks are")} failing. <a

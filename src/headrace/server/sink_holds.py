@@ -1,0 +1,71 @@
+"""Keeps the twins' journal for the sinks that read a change stream, and slows its writers for them."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+from headrace.core.waiting import on_disk
+from headrace.server.parts import Parts
+from headrace.twins.log import feed
+from headrace.twins.log.readers import UNLIMITED
+
+# For each sink that holds a change stream: its offset, and the bytes of journal that may wait for it.
+Holds = list[tuple[int, int]]
+
+SINK_IS_BEHIND = "a sink of the change streams is too far behind"
+
+_REPORT_EVERY_S = 0.1
+
+
+@asynccontextmanager
+async def running(parts: Parts) -> AsyncIterator[None]:
+    reporting = asyncio.create_task(keep_reporting_holds(parts, JournalKeeper(parts).hold))
+    try:
+        yield
+    finally:
+        reporting.cancel()
+
+
+async def keep_reporting_holds(parts: Parts, report: Callable[[Holds], Awaitable[bool]]) -> None:
+    """The sinks' side. It tells the journal where they are, and them whether writers wait."""
+    while True:
+        holds = parts.sinks.holds(feed.STREAMS)
+        if holds:
+            await on_disk(parts.gate)  # after a crash, a sink reads from its stored offset
+        is_full = await report([(offset, bytes_max) for _, offset, bytes_max in holds])
+        for stream, _, _ in holds:
+            stream.log_is_full = is_full
+        await asyncio.sleep(_REPORT_EVERY_S)
+
+
+class JournalKeeper:
+    """The twins' side."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._journal = parts.twins.journal
+        self._flow = parts.broker.runtime.flow
+        self._write_holds = parts.write_holds
+        self._holds: Holds = []
+        self._position_max = UNLIMITED
+        self._journal.on_batch.append(self._look_at_room)
+
+    async def hold(self, holds: Holds) -> bool:
+        """Keep what these sinks need. Returns whether writers wait for them."""
+        readers = self._journal.readers
+        readers.floor = min((offset for offset, _ in holds), default=UNLIMITED)
+        if holds != self._holds:
+            self._holds = holds
+            limits = (self._position_at(offset) + bytes_max for offset, bytes_max in holds)
+            self._position_max = min(limits, default=UNLIMITED)
+        self._look_at_room()
+        return readers.is_full
+
+    def _position_at(self, offset: int) -> int:
+        batch = self._journal.store.batch_from(offset)
+        return self._journal.position if batch is None else batch.position - len(batch.data)
+
+    def _look_at_room(self) -> None:
+        is_full = self._journal.position > self._position_max
+        if is_full != self._journal.readers.is_full:
+            (self._write_holds.add if is_full else self._write_holds.discard)(SINK_IS_BEHIND)
+            self._journal.readers.set_full(is_full, self._flow.press)

@@ -1,0 +1,116 @@
+"""What waits to be notified, stored once for all the subscriptions that get it.
+
+A row holds changes in their order, and names its audience. It is never rewritten, and it is removed once
+nobody in its audience needs it. Memory holds a `Row` for each, without the data.
+"""
+
+import uuid
+from collections.abc import Iterable
+from typing import Final, NamedTuple, Protocol
+
+from headrace.core.gate import Gate
+
+_ROW_OVERHEAD_BYTES: Final = 256  # so that the bound on the total also bounds the memory of small rows
+_REMOVALS_PER_COMMIT: Final = 2000
+
+
+class StoredRow(NamedTuple):
+    position: int
+    audience: str  # keys of subscriptions, with spaces between them
+    id: str
+    at_ms: int
+    reason: str  # the `triggerReason` of a registration notification
+    refusal: str  # why the endpoint refused it, if it is a dead letter
+    data: bytes  # JSON objects, in the stored form, with commas between them
+
+
+class NotificationStore(Protocol):
+    """Each change is part of the next commit."""
+
+    def outline(self) -> Iterable[tuple[int, str, int, str, bool, int]]:
+        """Each row's position, audience, time and reason, whether it is a dead letter, and its bytes.
+
+        In order, and read once, at start-up.
+        """
+
+    def add(self, row: StoredRow) -> None: ...
+
+    def read(self, positions: list[int]) -> list[StoredRow]:
+        """In the order of their positions."""
+
+    def remove(self, positions: list[int]) -> None: ...
+
+
+class Row:
+    __slots__ = ("at_ms", "cost", "is_dead_letter", "position", "readers", "reason", "size")
+
+    def __init__(
+        self, position: int, audience: str, at_ms: int, reason: str, is_dead_letter: bool, size: int
+    ) -> None:
+        self.position = position
+        self.at_ms = at_ms
+        self.reason = reason
+        self.is_dead_letter = is_dead_letter
+        self.size = size
+        self.cost = size + len(audience) + _ROW_OVERHEAD_BYTES
+        self.readers = audience.count(" ") + 1  # how many still need it
+
+
+class NotificationLog:
+    def __init__(self, store: NotificationStore, gate: Gate, positions_used: int) -> None:
+        """`positions_used` is the highest position that any subscription remembers."""
+        self.bytes = 0
+        self._store = store
+        self._gate = gate
+        self._last_position = positions_used
+        self._unused: list[int] = []
+        self._unclaimed: dict[str, list[Row]] = {}
+        for position, audience, at_ms, reason, is_dead_letter, size in store.outline():
+            row = Row(position, audience, at_ms, reason, is_dead_letter, size)
+            self.bytes += row.cost
+            self._last_position = max(self._last_position, position)
+            for key in audience.split():
+                self._unclaimed.setdefault(key, []).append(row)
+
+    def claim(self, key: str) -> list[Row]:
+        """The stored rows that name this subscription. It releases those that it is done with."""
+        return self._unclaimed.pop(key, [])
+
+    def release_unclaimed(self) -> None:
+        """Those of subscriptions that were deleted."""
+        while self._unclaimed:
+            self.release(self._unclaimed.popitem()[1])
+
+    def append(self, keys: Iterable[str], at_ms: int, reason: str, data: bytes, refusal: str = "") -> Row:
+        self._last_position += 1
+        audience, row_id = " ".join(keys), notification_id(uuid.uuid4())
+        self._store.add(StoredRow(self._last_position, audience, row_id, at_ms, reason, refusal, data))
+        row = Row(self._last_position, audience, at_ms, reason, bool(refusal), len(data))
+        self.bytes += row.cost
+        return row
+
+    def read(self, rows: Iterable[Row]) -> list[StoredRow]:
+        return self._store.read([row.position for row in rows])
+
+    def release(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            row.readers -= 1
+            if row.readers:
+                continue
+            self.bytes -= row.cost
+            if row.is_dead_letter:  # no subscription's place says that it is done with
+                self._store.remove([row.position])
+            else:
+                self._unused.append(row.position)
+        if self._unused:
+            self._gate.before_commit(self._remove_unused)
+
+    def _remove_unused(self) -> None:
+        self._store.remove(self._unused[-_REMOVALS_PER_COMMIT:])
+        del self._unused[-_REMOVALS_PER_COMMIT:]
+        if self._unused:
+            self._gate.clock.call_soon(lambda: self.release(()))
+
+
+def notification_id(unique: uuid.UUID) -> str:
+    return f"urn:ngsi-ld:Notification:{unique}"

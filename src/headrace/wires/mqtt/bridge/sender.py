@@ -1,0 +1,222 @@
+"""Empties a bridge's queue into one connection: a window at a time, or one by one after a hang-up."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable
+from functools import partial
+from typing import Final
+from urllib.parse import quote
+
+from headrace.broker.consumer import Consumer
+from headrace.broker.entry import Entry
+from headrace.broker.errors import BrokerError
+from headrace.broker.message import Message
+from headrace.core.clock import Timer
+from headrace.core.waiting import on_disk
+from headrace.wires.mqtt.bridge.outbound import Outbound
+from headrace.wires.mqtt.client import HungUp, MqttClient, MqttError, Refused, Unanswered
+from headrace.wires.mqtt.codes import FAULTS_OF_A_MESSAGE, NOT_AUTHORIZED, OUTAGES
+from headrace.wires.mqtt.mapping import legal_topic, packet_properties, seconds_left
+from headrace.wires.mqtt.packets import Publish
+
+# This broker has served these already. Another would serve them again.
+_SPENT_PROPERTIES: Final = ("x-delay", "x-deliver-at")
+_PRODUCER_IDS: Final = ("x-producer-id", "producer-id")
+_PRODUCER_ID_CHARS_MAX: Final = 256
+_WITNESS_SEARCH_MAX: Final = 1000
+_WITNESS_SEARCH_BYTES_MAX: Final = 32 << 20
+_PAGE_WAIT_S: Final = 0.01
+
+
+class Sender(Consumer):
+    def __init__(
+        self, outbound: Outbound, client: MqttClient, qos_max: int, will_echo: Callable[[str], bool]
+    ) -> None:
+        super().__init__(outbound.queue)
+        self.prefetch = client.window
+        self._outbound = outbound
+        self._suspects = outbound.suspects
+        self._pace = outbound.pace
+        self._client = client
+        self._qos_max = qos_max
+        self._will_echo = will_echo
+        self._runtime = outbound.namespace.runtime
+        self._uncommitted: list[Entry] = []
+        self._starved = False
+        self._pace_timer: Timer | None = None
+        self._given_back = 0
+        # The latest run of confirms without a pause, from which a throttling broker's rate is learnt.
+        self._run_length = self._run_started_ms = self._run_ended_ms = 0
+
+    async def run(self, may_call_witness: bool) -> None:
+        """Until the connection ends, which raises `MqttError`."""
+        if self._suspects.one_by_one:
+            await self._send_one_by_one(may_call_witness)
+        self.source.subscribe(self)
+        try:
+            while True:
+                self._starved = False
+                self.source.dispatch()
+                await self._client.until(lambda: self._starved and self._client.has_room)
+        finally:
+            self.source.unsubscribe(self)
+            error = self._client.error
+            if self._given_back and _may_be_poison(error):
+                self._suspects.hung_up(self._given_back)
+            elif isinstance(error, Unanswered) and self._run_length >= min(self.prefetch, 20):
+                self._pace.slow_down(self._run_length, self._run_ended_ms - self._run_started_ms)
+
+    def is_ready(self) -> bool:
+        if not self._client.has_room:
+            self._starved = True
+            return False
+        wait_ms = self._pace.wait_ms()
+        if wait_ms and self._pace_timer is None:
+            self._pace_timer = self._runtime.clock.call_later(wait_ms, self._pause_ended)
+        return not wait_ms
+
+    def deliver(self, entry: Entry) -> None:
+        self._pace.spend()
+        if not self._uncommitted:
+            self._runtime.gate.soon(self._send_after_commit)
+        self._uncommitted.append(entry)
+
+    def _pause_ended(self) -> None:
+        self._pace_timer = None
+        self.source.dispatch()
+
+    def _send_after_commit(self) -> None:
+        batch, self._uncommitted = self._uncommitted, []
+        self._runtime.gate.hold(partial(self._send, batch))
+
+    def _send(self, batch: list[Entry]) -> None:
+        now_ms = self._runtime.clock.monotonic_ms()
+        if now_ms - self._run_ended_ms > 1000:
+            self._run_length, self._run_started_ms, self._run_ended_ms = 0, now_ms, now_ms
+        for entry in batch:
+            self._client.send(self._packet(entry.message), partial(self._answered, entry))
+
+    def _answered(self, entry: Entry, error: MqttError | None) -> None:
+        if error is None:
+            self._run_length += 1
+            self._run_ended_ms = self._runtime.clock.monotonic_ms()
+            self._delivered(entry)
+        elif not (_is_refused_for_good(error) and self._set_aside(entry, str(error))):
+            self._given_back += 1
+            self._client.abort(error)  # what follows must not overtake it
+            self.give_back([entry])
+
+    async def _send_one_by_one(self, may_call_witness: bool) -> None:
+        suspects = self._suspects
+        held: list[Entry] = []
+        try:
+            await self._client.ping()
+            while suspects.one_by_one:
+                if not held and not await self._take(held):
+                    suspects.clear()
+                    return
+                oldest = held[0].message
+                if may_call_witness and suspects.needs_witness(oldest):
+                    await self._call_witness(held)
+                may_call_witness = False
+                if not suspects.was_witness(oldest):
+                    await self._send_alone(held[0], is_oldest=True)
+                if not held[0].settled:
+                    self._delivered(held[0])
+                    suspects.settled(oldest, is_poison=False)
+                del held[0]
+        finally:
+            self.give_back(held)
+
+    async def _take(self, held: list[Entry]) -> bool:
+        """Add the queue's next message, if there is one."""
+        queue = self._outbound.queue
+        while (entry := queue.get(self)) is None:
+            if not queue.depth():
+                return False
+            await asyncio.sleep(_PAGE_WAIT_S)  # its next page is being read
+        held.append(entry)
+        return True
+
+    async def _call_witness(self, held: list[Entry]) -> None:
+        rank, size = self._suspects.rank_as_witness, 0
+        while len(held) < _WITNESS_SEARCH_MAX and size < _WITNESS_SEARCH_BYTES_MAX and await self._take(held):
+            size += len(held[-1].message.body)
+            if rank(held[-1].message) == 0:
+                break
+        if len(held) > 1:
+            await self._send_alone(min(held[1:], key=lambda entry: rank(entry.message)), is_oldest=False)
+            held[1:] = [entry for entry in held[1:] if not entry.settled]
+
+    async def _send_alone(self, entry: Entry, is_oldest: bool) -> None:
+        """Returns once the broker has it, or it is a dead letter. Raises if the connection ends."""
+        message, suspects = entry.message, self._suspects
+        await on_disk(self._runtime.gate)
+        await asyncio.sleep(self._pace.wait_ms() / 1000)
+        self._pace.spend()
+        await self._client.room()
+        try:
+            await self._client.publish_checked(self._packet(message))
+        except MqttError as error:
+            is_poison = _is_refused_for_good(error) or (
+                isinstance(error, HungUp) and error.code in FAULTS_OF_A_MESSAGE
+            )
+            if not is_poison and _may_be_poison(error):
+                is_poison = suspects.failed(message, is_oldest, self._outbound.backlog > 1)
+            cause = str(error) if error.code else "the broker hangs up whenever it is sent this message"
+            if not (is_poison and self._set_aside(entry, cause)):
+                raise
+            suspects.settled(message, is_poison=True)
+            suspects.is_urgent = not self._client.connected
+        else:
+            suspects.confirmed(message, is_oldest)
+
+    def _delivered(self, entry: Entry) -> None:
+        self._outbound.sent += 1
+        self.ack(entry)
+        if entry.message.trace is not None:
+            entry.message.trace.step(self._outbound.name, "delivered", entry.message.topic)
+
+    def _set_aside(self, entry: Entry, cause: str) -> bool:
+        """Without room for a dead letter the message stays, and the connection ends."""
+        trouble = self._outbound.dead_letters.why_full
+        if trouble is None:
+            try:
+                self._outbound.set_aside(entry.message, cause)
+            except BrokerError as error:
+                trouble = str(error)
+            else:
+                self.ack(entry)
+                return True
+        self._client.abort(MqttError(f"cannot keep a dead letter: {trouble}"))
+        return False
+
+    def _packet(self, message: Message) -> Publish:
+        properties = packet_properties(message)
+        kept = [pair for pair in properties.get("user", []) if pair[0] not in _SPENT_PROPERTIES]
+        if message.sender is not None and message.sender.user:
+            kept = [(k, _owned(message.sender.user, v) if k in _PRODUCER_IDS else v) for k, v in kept]
+        properties["user"] = [*kept, self._outbound.guard.stamp(message.via)]
+        life_ms = None if message.properties is None else message.properties.expiration_ms
+        if life_ms is not None:
+            properties["message_expiry_s"] = seconds_left(message, life_ms, self._runtime.clock.now_ms())
+        qos = min(message.qos, self._qos_max)
+        packet = Publish(legal_topic(message.topic), message.body, qos, message.retain, properties)
+        if self._client.connected and self._will_echo(packet.topic):
+            self._outbound.guard.expect_echo(packet)
+        return packet
+
+
+def _owned(user: str, producer_id: str) -> str:
+    """All our users reach the far broker under one login, so there the id itself must keep them apart."""
+    owned = f"{quote(user, safe=':')}/{producer_id}"
+    return owned if len(owned) <= _PRODUCER_ID_CHARS_MAX else hashlib.sha256(owned.encode()).hexdigest()
+
+
+def _is_refused_for_good(error: MqttError) -> bool:
+    """The broker's answer to this very message names a fault of it, or of its topic."""
+    return isinstance(error, Refused) and error.code in (*FAULTS_OF_A_MESSAGE, NOT_AUTHORIZED)
+
+
+def _may_be_poison(error: MqttError | None) -> bool:
+    return isinstance(error, HungUp | Refused) and error.code not in OUTAGES
