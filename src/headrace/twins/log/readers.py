@@ -11,8 +11,7 @@ Press = Callable[[Callable[[Callable[[], None]], None]], None]
 
 class JournalReaders:
     def __init__(self) -> None:
-        # The first offset that a sink still needs; retention stops there. All is kept until they have said.
-        self.floor = 0
+        self.floor = UNLIMITED  # the first offset that a sink still needs; retention stops there
         self.is_full = False  # more waits for a sink than its buffer may hold
         self._press: Press | None = None
         self._waiting_for_room: list[Callable[[], None]] = []
