@@ -1,5 +1,5 @@
-# The main job. Each good reading updates its device's twin and that twin's history, and every
-# reading counts in a one-minute window that is archived as Parquet.
+# The main job. Each reading, with its quality, updates its device's twin and that twin's history.
+# Those that are not BAD or STALE count in a one-minute window that is archived as Parquet.
 #
 #   headrace serve -c examples/headrace.yaml
 #   headrace replay readings.csv --device pump-1
@@ -7,8 +7,6 @@ device: gateway-1
 routes:
   - id: live
     subscribe: ["ecv1/+/+/+/data/#"]
-    pipeline:
-      - filter: {quality: GOOD}
     target: twin
     twin: {type: Pump, id: "urn:ngsi-ld:Pump:{identity.device}"}
   - id: per-minute

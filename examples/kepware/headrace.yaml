@@ -10,12 +10,14 @@ routes:
     subscribe: [iotgateway]
     pipeline:
       - split: {path: body.values}
+      # A system tag, such as _System._Time_Second, has no device between its channel and its name.
       - script: |
           let parts = body.id.split(".", 3);
+          let name = parts.pop();
           #{
-            machine: `${parts[0]}.${parts[1]}`,
-            signal: #{id: parts[2]},
-            samples: [#{value: body.v, quality: if body.q { "GOOD" } else { "BAD" }, sourceTsMs: body.t}],
+            machine: if parts.len() == 2 { `${parts[0]}.${parts[1]}` } else { parts.get(0) ?? "gateway" },
+            signal: #{id: name},
+            samples: [#{value: body.v, quality: body.q, sourceTsMs: body.t}],
           }
     target: twin
     twin: {type: Machine, id: "urn:ngsi-ld:Machine:{body.machine}"}

@@ -7,9 +7,11 @@ tests:
           values:
             - {id: Line1.Mixer.Speed, v: 72.5, q: true, t: 1767225600000}
             - {id: Line1.Oven.Door, v: false, q: false, t: 1767225600000}
+            - {id: _System._Time_Second, v: 7, q: true, t: 1767225600000}
     expect:
       - entity: {id: "urn:ngsi-ld:Machine:Line1.Mixer", Speed: {value: 72.5, quality: GOOD}}
       - entity: {id: "urn:ngsi-ld:Machine:Line1.Oven", Door: {value: false, quality: BAD}}
+      - entity: {id: "urn:ngsi-ld:Machine:_System", Time_Second__7679199d: {value: 7, quality: GOOD}}
 
   - name: a wanted speed becomes a write
     input:

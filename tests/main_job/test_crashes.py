@@ -5,6 +5,7 @@ import random
 import time
 
 import duckdb
+import httpx
 import pytest
 
 from tests.support.main_job import example_config, finish, history, start_replay
@@ -72,6 +73,7 @@ def test_every_reading_is_once_in_history_in_one_window_and_in_one_readable_file
         wait_until(lambda: history(server, device)[SIGNALS[-1]][-1] == expected[-1], 60)  # noqa: B023
         assert history(server, device) == dict.fromkeys(SIGNALS, expected)
 
+    httpx.post(f"{server.url}/api/v1/routes/per-minute/flush").raise_for_status()
     server.stop()
     assert all(file.read_bytes() == content for file, content in seen.items())
     assert {file.suffix for file in archive.iterdir()} == {".parquet"}

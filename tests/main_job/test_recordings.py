@@ -98,6 +98,7 @@ def test_history_windows_and_subscriber_agree_with_the_file(
     for device in DEVICES:
         assert history(server, device) == by_time
 
+    httpx.post(f"{server.url}/api/v1/routes/per-minute/flush").raise_for_status()
     server.stop()
     query = """SELECT signalId, windowStartMs, windowLate, windowEndMs, aggAvg, aggMax, aggCount
                FROM read_parquet(?) WHERE device = ?"""

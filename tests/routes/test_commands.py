@@ -221,5 +221,7 @@ def test_reload_crash_and_stop_lose_nothing(start_server):
     server.crash_and_restart()
     with Client(server.mqtt_port, "out/#") as client:
         client.publish("in/kept", 16)
-        server.stop()
+    server.stop()
+    with Client(server.start().mqtt_port, "out/#") as client:
+        client.command("flush")
         assert client.receive()["agg"] == {"sum": 25}

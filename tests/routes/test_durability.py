@@ -243,21 +243,23 @@ def test_a_burst_that_the_route_keeps_up_with_does_not_overflow_a_small_queue():
     assert rig.results() == list(range(5000))
 
 
-def test_dead_letter_is_the_published_message_once_and_its_queue_is_bounded():
+def test_each_failed_part_is_a_dead_letter_and_their_queue_can_be_bounded():
     topic = {"topic": "out/{body.to}"}
     rig = RouteRig(route("r", {"split": {"path": "body"}}, publish=topic, maxDeadLetters=2))
     rig.ns.delete(rig.ns.sources["headrace.route.r.dead-letter"])
-    rig.send("in/r", b"oldest", b"older", [{}, {"to": "a"}, {}])
+    rig.send("in/r", b"oldest", b"older", [{"n": 1}, {"to": "a"}, {"n": 3}])
     assert rig.results() == [{"to": "a"}]
     assert [letter.body for letter in rig.drain("headrace.route.r.dead-letter")] == [
-        b"older",
-        b'[{}, {"to": "a"}, {}]',
+        b'{"n":1}',
+        b'{"n":3}',
     ]
 
 
 def test_chained_routes_flush_in_order_and_cannot_loop():
     second = route("second", HOURLY, subscribe=["middle"], acceptFrom=["first"])
-    rig = RouteRig(second, route("first", HOURLY, publish={"topic": "middle"}))
+    rig = RouteRig(
+        second, route("first", HOURLY, publish={"topic": "middle"}), settings={"flushOnStop": True}
+    )
     rig.send("in/first", update(1), update(2))
     rig.restart(cleanly=True)
     assert sums(rig) == [3]

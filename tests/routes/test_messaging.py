@@ -164,7 +164,7 @@ def test_filter_on_identity(client):
 @ENCODINGS
 def test_processed_telemetry(client, encode):
     first = update(10, [20])
-    client.publish("in/windows", encode(first), encode(update(30, quality="BAD")))
+    client.publish("in/windows", encode(first), encode(update(30)))
     assert client.command("flush", route="windows") == {"flushed": 1}
     result = client.receive()
     window = result["body"].pop("window")

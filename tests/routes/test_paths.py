@@ -2,11 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from headrace.core.reading import parse_number
 from headrace.routes import payloads, uns
 from headrace.routes.item import Unprocessable
 from headrace.routes.keys import Key
 from headrace.routes.paths import MISSING, Path
-from headrace.routes.values import as_number, as_time_us, same_json
+from headrace.routes.values import as_time_us, same_json
 from tests.support.routes import LARGE_INTEGER, as_bytes, envelope, update
 
 BODY = {"a": {"b": None}, "rows": [{"v": [1, 2]}, {"v": 3}, {}], "x.y": 4, "grid": [[5], [6]], "topic": "t"}
@@ -92,7 +93,7 @@ def test_default_key_keeps_devices_signals_and_topics_apart():
     + [(value, None) for value in (" 1", "1_0", "NaN", "inf", "1e999", "١", True, None, [1])],
 )
 def test_numbers(value, number):
-    assert as_number(value) == number
+    assert parse_number(value) == number
 
 
 @pytest.mark.parametrize(

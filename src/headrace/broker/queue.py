@@ -111,6 +111,19 @@ class Queue(Source):
             self._hand_to(consumer, entry)
         return entry
 
+    def borrow(self) -> Entry | None:
+        """The next entry, for an operator to `remove` or `put_back`. That is no delivery."""
+        return self._next(None, None)
+
+    def remove(self, entry: Entry) -> None:
+        self.backlog.settle(entry)
+
+    def put_back(self, entries: list[Entry]) -> None:
+        if not self.deleted:
+            for entry in entries:
+                self.backlog.give_back(entry)
+            self.dispatch()
+
     def after_read(self, resume: Action) -> None:
         """For a `get` that found nothing because the backlog's next page is still being read."""
         self._waiting_for_read.append(resume)

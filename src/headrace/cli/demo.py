@@ -55,14 +55,13 @@ def demo(
 
 
 def _config() -> dict[str, Any]:
-    good = {"filter": {"quality": "GOOD"}}
     window = {"aggregate": {"window": "10s", "time": "event", "fn": ["avg", "min", "max", "count"]}}
 
     def route(name: str, instance: str, *pipeline: object, **keys: object) -> dict[str, object]:
         return {
             "id": name,
             "subscribe": [f"ecv1/+/+/{instance}/data/#"],
-            "pipeline": [good, *pipeline],
+            "pipeline": list(pipeline),
             **keys,
         }
 

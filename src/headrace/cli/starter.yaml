@@ -8,10 +8,9 @@
 routes:
   # Signal updates, as `headrace replay` and edgecommons adapters send them.
   # Each device gets a twin, with one attribute and its history for each signal.
+  # A sensor that fails shows there with the quality BAD.
   - id: live
     subscribe: ["ecv1/+/+/+/data/#"]
-    pipeline:
-      - filter: {quality: GOOD}
     target: twin
     twin: {type: Device, id: "urn:ngsi-ld:Device:{identity.device}"}
 
@@ -22,10 +21,10 @@ routes:
     twin: {type: Sensor, id: "urn:ngsi-ld:Sensor:{topic[1]}"}
 
   # One row a minute for each device and signal, by the readings' own time.
+  # BAD and STALE samples are left out, and counted.
   - id: per-minute
     subscribe: ["ecv1/+/+/+/data/#"]
     pipeline:
-      - filter: {quality: GOOD}
       - aggregate: {window: 60s, time: event, fn: [avg, min, max, count]}
     target: stream:archive
 

@@ -11,6 +11,7 @@ GOOD: Final = "GOOD"
 UNCERTAIN: Final = "UNCERTAIN"
 BAD: Final = "BAD"
 STALE: Final = "STALE"
+QUALITIES: Final = (GOOD, UNCERTAIN, STALE, BAD)  # from best to worst
 
 # How far two clocks that both work may differ, with the time that a message spends on its way.
 CLOCK_TOLERANCE_US: Final = 5_000_000
@@ -66,6 +67,15 @@ def _quality_of_code(code: int) -> str:
     if code < 0 or code > 0xFFFF:
         return (GOOD, UNCERTAIN, BAD, BAD)[code >> 30 & 3]
     return (BAD, UNCERTAIN, BAD, GOOD)[code >> 6 & 3]
+
+
+def quality_with_value(value: Any, quality: str | None) -> str | None:
+    """A reading whose value is missing is BAD, unless its source already doubts it."""
+    return BAD if value is None and (quality is None or quality == GOOD) else quality
+
+
+def worse(one: str, other: str) -> str:
+    return one if QUALITIES.index(one) >= QUALITIES.index(other) else other
 
 
 def is_usable(quality: Any) -> bool:

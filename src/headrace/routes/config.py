@@ -57,12 +57,25 @@ class RouteConfig(Settings, frozen=True, omit_defaults=True):
         Meta(description="While paused: keep messages for `resume`, or drop them. Default: as `onFull`."),
     ] = None
     max_keys: Annotated[
-        int, Meta(ge=1, description="Keys in each stage. Beyond it, those idle the longest are evicted.")
-    ] = 250_000
-    key_idle: Annotated[str, Meta(description="A key's state is evicted after this silence.")] = "24h"
+        Annotated[int, Meta(ge=1)] | None,
+        Meta(description="Keys in each stage. Default: 250,000, and 2,000,000 in `dedupe`."),
+    ] = None
+    on_max_keys: Annotated[
+        Literal["refuse", "evict"],
+        Meta(description="At `maxKeys`: make a new key's message a dead letter, or evict the longest idle."),
+    ] = "refuse"
+    key_idle: Annotated[
+        str | None,
+        Meta(description="Evict a key's state after this silence. Default: never, if results depend on it."),
+    ] = None
     max_dead_letters: Annotated[
-        int, Meta(ge=1, description="Size of its dead-letter queue. Beyond it, the oldest go.")
-    ] = 100_000
+        Annotated[int, Meta(ge=1)] | None,
+        Meta(description="Size of its dead-letter queue, beyond which the oldest go. Default: all stay."),
+    ] = None
+    dialect: Annotated[
+        Literal["headrace", "edgecommons"],
+        Meta(description="`edgecommons` gives that processor's results: by arrival, and blind to quality."),
+    ] = "headrace"
 
     def __post_init__(self) -> None:
         if self.id != uns.sanitise(self.id) or self.id in uns.CLASSES:
@@ -73,7 +86,7 @@ class RouteConfig(Settings, frozen=True, omit_defaults=True):
         _check_target(self.target)
         Key(self.key)
         Key(self.partition_by)
-        duration_ms(self.key_idle)
+        duration_ms(self.key_idle or "0s")
 
 
 class Defaults(Settings, frozen=True):
@@ -146,7 +159,7 @@ class ProcessorConfig(Settings, frozen=True):
     )
     flush_on_stop: Annotated[
         bool, Meta(description="Close open time windows on a clean stop, instead of keeping them.")
-    ] = True
+    ] = False
     routes: Annotated[list[RouteConfig], Meta(description="The routes.")] = []
 
     def __post_init__(self) -> None:

@@ -7,10 +7,11 @@ from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.options import QueueOptions
 from headrace.broker.properties import Properties
-from headrace.routes import payloads
 from headrace.routes.counters import Counters
-from headrace.routes.item import Item, Unprocessable
+from headrace.routes.item import Item
 from headrace.routes.outlets import Outlets
+from headrace.routes.resumption import FAILED_AT_HEADER, RESUME_HEADER, letter_of
+from headrace.routes.stage import StageContext
 
 _log = logging.getLogger(__name__)
 
@@ -32,11 +33,11 @@ class DeadLetters:
         self._route_id = route_id
         self._counters = counters
         self._options = QueueOptions()
-        self._last: tuple[bytes | None, int] = (None, 0)
         self._logged_ms: int | None = None
 
-    def configure(self, length_max: int) -> None:
-        self._options = QueueOptions({"x-max-length": length_max, "x-max-length-bytes": _BYTES_MAX})
+    def configure(self, length_max: int | None) -> None:
+        limits = {"x-max-length": length_max, "x-max-length-bytes": _BYTES_MAX}
+        self._options = QueueOptions({} if length_max is None else limits)
         self._namespace.ensure(self.queue_name, self._options)
 
     def depth(self) -> int:
@@ -48,27 +49,23 @@ class DeadLetters:
         if queue is not None and not queue.depth() and not queue.consumers:
             self._namespace.delete(queue)
 
-    def keep_item(self, item: Item, place: str, reason: str) -> None:
-        """The letter is the message as it was published: once, however many of its parts fail."""
-        if item.source is None:
-            message = Message(item.topic, _best_encoding(item), item.received_ms)
-        elif (
-            item.source is item.payload
-            or self._last[0] is not item.source
-            or self._last[1] != item.received_ms
-        ):
-            message = Message(item.topic, item.source, item.received_ms)
-        else:
-            return
-        self._last = (item.source, item.received_ms)
+    def keep_item(
+        self, item: Item, place: str, reason: str, stages: list[StageContext], next_index: int
+    ) -> None:
+        body, resumption = letter_of(item, stages, next_index)
+        if resumption.form == "changed":
+            resumption.partition = self._outlets.partition
+        message = Message(item.topic, body, item.received_ms)
         message.trace, message.sender = item.trace, item.sender
-        self.keep(message, place, reason)
+        self.keep(message, place, reason, resumption.header())
 
-    def keep(self, message: Message, place: str, reason: str) -> None:
+    def keep(self, message: Message, place: str, reason: str, resume: str | None = None) -> None:
         self._counters.dead_letters += 1
         reason = reason[:_REASON_CHARS_MAX].replace("\0", " ").encode(errors="replace").decode()
         properties = Properties()
-        properties.headers = {"x-route": self._route_id, "x-failed-at": place, "x-reason": reason}
+        properties.headers = {"x-route": self._route_id, FAILED_AT_HEADER: place, "x-reason": reason}
+        if resume is not None:
+            properties.headers[RESUME_HEADER] = resume
         letter = Message(message.topic, message.body, message.time_ms, 1, message.origin, properties)
         letter.sender = message.sender  # or sending it back would pass the device check
         if message.trace is not None:
@@ -87,10 +84,3 @@ class DeadLetters:
             _log.warning(
                 text, self._route_id, topic, place, reason, self._counters.dead_letters, self.queue_name
             )
-
-
-def _best_encoding(item: Item) -> bytes:
-    try:
-        return payloads.encode(item)
-    except Unprocessable:
-        return ascii(item.envelope).encode()

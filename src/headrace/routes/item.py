@@ -7,8 +7,9 @@ from typing import Any, Final
 
 from mypy_extensions import mypyc_attr
 
-from headrace.access.sender import Sender
+from headrace.access.sender import Sender, stored_sender
 from headrace.core.trace import Trace
+from headrace.routes.provenance import Provenance, provenance_from_row
 
 # How an item arrived, and so how it leaves.
 ENVELOPE: Final = 0  # a JSON object of `header`, `identity`, `tags` and `body`
@@ -43,12 +44,17 @@ class Item:
         self.output_topic: str | None = None  # set by a stage that chooses where its result goes
         self.trace: Trace | None = None
         self.sender: Sender | None = None  # None for the server's own, such as a window
-        self.source = payload  # what was published, for its dead letter. A closed window has none
+        # Set by a stage that can run again with no harm, so that a dead letter may go back to its input.
+        self.made_from: Item | None = None
+        self.made_by = -1
+        self.bindings: dict[str, Any] | None = None  # a script's `inputs` and `trigger`, once observed
+        self.provenance: Provenance | None = None
         # What nearly every route asks for is looked up once.
         samples, signal = _member(self.body, "samples"), _member(self.body, "signal")
         self._samples: list[Any] | None = samples if isinstance(samples, list) else None
         self._signal_id: Any = _member(signal, "id")
         self._device = _device_in(envelope.get("identity"))
+        self.controller: str | None = None  # once it has been worked out
         self.timed_sample: object = None  # the last sample whose time was worked out, and that time
         self.sample_time_us: int | None = None
 
@@ -62,8 +68,26 @@ class Item:
         item.output_topic = self.output_topic
         item.trace = self.trace
         item.sender = self.sender
-        item.source = self.source
+        item.provenance = self.provenance
         return item
+
+    def copy(self) -> "Item":
+        item = self.with_envelope(self.envelope)
+        item.payload = self.payload
+        return item
+
+    def as_row(self) -> list[Any]:
+        """As JSON data, for a stage that holds it back."""
+        provenance = None if self.provenance is None else self.provenance.as_row()
+        sender = None if self.sender is None else self.sender.stored().hex()
+        row = [self.topic, self.received_ms, self.encoding, self.envelope, self.body_kind]
+        return [*row, self.output_topic, provenance, sender]
+
+    def number_as_part(self, index: int) -> None:
+        """Each part of a message has an id of its own, the same after a resend, so `dedupe` still works."""
+        header = self.envelope.get("header")
+        if isinstance(header, dict) and isinstance(header.get("uuid"), str):
+            self.envelope["header"] = {**header, "uuid": f"{header['uuid']}-{index}"}
 
     def device(self) -> str | None:
         """The last value of the publisher's hierarchy."""
@@ -82,6 +106,14 @@ class Item:
 
     def signal_id(self) -> Any:
         return self._signal_id
+
+
+def item_from_row(row: list[Any]) -> Item:
+    item = Item(row[0], row[1], row[2], row[3], row[4])
+    item.output_topic = row[5]
+    item.provenance = None if row[6] is None else provenance_from_row(row[6])
+    item.sender = None if row[7] is None else stored_sender(bytes.fromhex(row[7]))
+    return item
 
 
 def _member(value: Any, name: str) -> Any:

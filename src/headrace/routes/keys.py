@@ -3,6 +3,7 @@
 import re
 from typing import Final
 
+from headrace.routes.controllers import Controllers
 from headrace.routes.item import Item, Unprocessable
 from headrace.routes.paths import Path
 from headrace.routes.values import as_text
@@ -43,13 +44,16 @@ class Template:
 
 
 class Key:
-    """A key path, a template, or by default the device (else the topic) and the signal."""
+    """A key path, a template, or by default the series: the device (else the topic) and the signal."""
 
-    def __init__(self, text: str | None) -> None:
-        """Raises `ValueError`."""
+    def __init__(self, text: str | None, controllers: Controllers | None = None) -> None:
+        """With `controllers`, the default key tells them apart too. Raises `ValueError`."""
+        self._controllers = controllers
         self.text = text
         self._template = Template(text) if text is not None and "{" in text else None
         self._path = Path(text) if text is not None and self._template is None else None
+        paths = [] if self._path is None else [self._path]
+        self.paths: list[Path] = paths if self._template is None else self._template.paths
 
     def of(self, item: Item) -> str:
         if self._path is not None:
@@ -58,6 +62,11 @@ class Key:
             key = self._template.join(self._template.values(item))
         else:
             key = _device_and_signal(item)
+            if item.provenance is not None and item.provenance.element and item.signal_id() is None:
+                key = f"{key}#{item.provenance.element}"
+            controller = "" if self._controllers is None else self._controllers.other(item)
+            if controller:
+                key = f"{key}#{controller}"
         if len(key) > KEY_LENGTH_MAX:
             raise Unprocessable(f"the key is longer than {KEY_LENGTH_MAX} characters")
         return key

@@ -13,6 +13,8 @@ Publish = Callable[[Message], int]  # gives one of the broker's outcomes, or rai
 
 
 class Outlets(Protocol):
+    partition: int | None  # of a cluster, that these routes run in
+
     def publish(self, namespace: Namespace, message: Message) -> int:
         """As `Publish`, like `northbound`."""
 
@@ -30,6 +32,7 @@ class Outlets(Protocol):
 
 class BrokerOutlets:
     def __init__(self, northbound: Publish, now_ms: Callable[[], int]) -> None:
+        self.partition: int | None = None
         self._northbound = northbound
         self._now_ms = now_ms
 

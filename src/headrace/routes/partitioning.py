@@ -8,6 +8,7 @@ from headrace.broker.message import Message
 from headrace.routes.item import Item, Unprocessable
 from headrace.routes.keys import Key
 from headrace.routes.plan import Plan
+from headrace.routes.resumption import REDRIVEN, resumption_of
 from headrace.routes.scripts.config import ScriptConfig
 from headrace.routes.stages.config import StageConfig
 
@@ -28,6 +29,9 @@ class Partitioner:
         if self._key_of is None:
             return self._only
         try:
+            resumption = resumption_of(message) if message.via == REDRIVEN else None
+            if resumption is not None and resumption.partition is not None:
+                return resumption.partition % self._count  # it may have lost what it was dealt by
             key = self._key_of(self._decoder.item(message))
         except Unprocessable:  # any partition can make its dead letter
             key = message.topic
@@ -37,6 +41,8 @@ class Partitioner:
 def _splitting_key(plan: Plan) -> Callable[[Item], str] | None:
     """None for a route that must stay in one partition."""
     config = plan.config
+    if config.pipeline and config.pipeline[-1].sparkplug_command is not None:
+        return None  # a command must meet its node's birth
     if config.partition_by is not None:
         return Key(config.partition_by).of
     keys: set[str | None] = set()

@@ -8,7 +8,7 @@ from headrace.routes.device_check import DeviceCheck
 from headrace.routes.item import Item, Unprocessable
 from headrace.routes.stage import HoldingStage, Stage, StageContext
 
-OnFailure = Callable[[Item, str, str], None]  # the item, where it failed, and why
+OnFailure = Callable[[Item, str, str, int], None]  # the item, where and why it failed, and its next stage
 
 _log: Final = logging.getLogger(__name__)
 _TICK_MAX_MS: Final = 1000
@@ -19,6 +19,7 @@ class Pipeline:
         self._device_check = device_check
         self.contexts = contexts
         for index, context in enumerate(contexts):
+            context.index = index
             context.place = f"pipeline[{index}].{context.kind}"
         self._stages = stages
         self._holding = {index: one for index, one in enumerate(stages) if isinstance(one, HoldingStage)}
@@ -29,6 +30,12 @@ class Pipeline:
         for index in range(len(self._stages)):
             if items:
                 items = self._through(index, items, on_failure)
+        return items
+
+    def resume(self, item: Item, indexes: list[int], on_failure: OnFailure) -> list[Item]:
+        items = [item]
+        for index in indexes:
+            items = self._through(index, items, on_failure)
         return items
 
     def tick(self, now_ms: int, on_failure: OnFailure) -> list[Item]:
@@ -58,6 +65,7 @@ class Pipeline:
                 passed = len(items)
                 release(self._holding[index], context, items)
                 context.left += len(items) - passed
+                _report_refused(context, on_failure)
         return items
 
     def _through(self, index: int, items: list[Item], on_failure: OnFailure) -> list[Item]:
@@ -70,9 +78,10 @@ class Pipeline:
                 if not context.failed and not isinstance(error, Unprocessable):
                     _log.exception("route %s: its %s stage failed", context.route.id, context.kind)
                 context.failed += 1
-                on_failure(item, context.place, reason_of(error))
+                on_failure(item, context.place, reason_of(error), index)
         if self._device_check.reads_twin_id:
             out = self._permitted(out, context, on_failure)
+        _report_refused(context, on_failure)
         context.entered += len(items)
         context.left += len(out)
         return out
@@ -86,8 +95,16 @@ class Pipeline:
                 permitted.append(item)
             except Unprocessable as error:
                 context.failed += 1
-                on_failure(item, context.place, str(error))
+                on_failure(item, context.place, str(error), context.index + 1)
         return permitted
+
+
+def _report_refused(context: StageContext, on_failure: OnFailure) -> None:
+    if context.refused:
+        refused, context.refused = context.refused, []
+        context.failed += len(refused)
+        for item, reason in refused:
+            on_failure(item, context.place, reason, context.index)
 
 
 def reason_of(error: Exception) -> str:

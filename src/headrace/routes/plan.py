@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from headrace.broker.message import Message
 from headrace.core.clock import Clock, ManualClock
 from headrace.core.settings import ConfigError, duration_ms
 from headrace.routes.commands import inbox_filters
@@ -17,7 +18,9 @@ from headrace.routes.decoding import Decoder
 from headrace.routes.device_check import DeviceCheck
 from headrace.routes.keys import Key
 from headrace.routes.pipeline import Pipeline
-from headrace.routes.stage import RouteContext, StageContext
+from headrace.routes.sparkplug.addresses import BIRTH_FILTERS, Addresses
+from headrace.routes.sparkplug.commands import CommandStage
+from headrace.routes.stage import KeyLimits, RouteContext, StageContext
 from headrace.routes.targets.addressing import NORTHBOUND, STREAM, TWIN, Addressing, filter_fault
 from headrace.routes.targets.config import TwinConfig
 from headrace.routes.targets.twin_mapping import TwinMapping
@@ -52,11 +55,15 @@ class Plan:
             clock,
             [_unshared(site.expand(text)) for text in config.subscribe],
             None if config.publish.topic is None else site.expand(config.publish.topic),
-            Key(config.key or defaults.key),
+            config.key or defaults.key,
             config.script_engine or defaults.script_engine,
             folder / site.expand(defaults.scripts_dir),
-            config.max_keys,
-            duration_ms(config.key_idle),
+            KeyLimits(
+                config.max_keys,
+                duration_ms(config.key_idle) if config.key_idle else None,
+                config.on_max_keys == "evict",
+            ),
+            config.dialect == "edgecommons",
         )
         self.context.warnings += [
             f"its filter {text} has a placeholder that is no variable"
@@ -66,13 +73,21 @@ class Plan:
         twin_id = None if config.twin is None else config.twin.id
         with _under("twin"):
             self.device_check = DeviceCheck(site.with_site, twin_id and site.expand(twin_id))
+        self.filters = self.context.filters
+        self._addresses: Addresses | None = None
         self.pipeline = self._pipeline()
+        self.tables = [*self.pipeline.tables, self.context.controllers.table]
         self.output = self._output()
+        self.context.warnings[:] = dict.fromkeys(self.context.warnings)
         self.output_context = StageContext(self.context, self.target, "")
         reads_bytes = bool(config.pipeline) and config.pipeline[0].kind == "sparkplug"
         self.decoder = Decoder(site, "bytes" if reads_bytes else config.decode)
         self.runs_user_code = any(stage.runs_user_code for stage in config.pipeline)
         self.fingerprints = [context.fingerprint for context in self.pipeline.contexts]
+
+    def learns_from(self, message: Message) -> bool:
+        """A route that sends Sparkplug commands hears births for their aliases, and for nothing else."""
+        return self._addresses is not None and self._addresses.learn(message.topic, message.body)
 
     def require_target(self, destinations: Destinations) -> None:
         streams = destinations.streams
@@ -89,12 +104,16 @@ class Plan:
             written.append(msgspec.json.encode([stage, self.context.key.text], order="sorted"))
             fingerprint = f"{hashlib.sha256(written[-1]).hexdigest()[:12]}-{written.count(written[-1])}"
             contexts.append(StageContext(self.context, stage.kind, fingerprint))
+            later_kinds = [later.kind for later in self.config.pipeline[index + 1 :]]
+            contexts[-1].feeds_twin = self.target == TWIN and "aggregate" not in later_kinds
             with _under(f"pipeline[{index}].{stage.kind}"):
                 if index and stage.kind == "sparkplug":
                     raise ValueError("must be the first stage, since it decodes the payload")
                 if stage.kind == "sparkplugCommand" and index < len(self.config.pipeline) - 1:
                     raise ValueError("must be the last stage, since it encodes the payload")
                 stages.append(stage.build(contexts[-1]))
+            if isinstance(stages[-1], CommandStage):
+                self._addresses, self.filters = stages[-1].addresses, self.filters + BIRTH_FILTERS
         return Pipeline(stages, contexts, self.device_check)
 
     def _output(self) -> Addressing | TwinMapping:
@@ -103,12 +122,12 @@ class Plan:
             if context.publish_topic is not None:
                 raise ConfigError("publish.topic", "has no use with `target: twin`")
             with _under("twin"):
-                return TwinMapping(config.twin or TwinConfig(), config.namespace, context.site)
+                return TwinMapping(
+                    config.twin or TwinConfig(), config.namespace, context.site, context.controllers
+                )
         if config.twin is not None:
             raise ConfigError("twin", "needs `target: twin`")
-        partition_key = (
-            context.key if config.publish.partition_key is None else Key(config.publish.partition_key)
-        )
+        partition_key = Key(config.publish.partition_key or context.key.text)
         with _under("publish.topic"):
             return Addressing(context, self.target, partition_key)
 
@@ -141,6 +160,8 @@ def local_filters(config: ProcessorConfig) -> list[str]:
     """All that the processor must hear from a broker that it is attached to."""
     site = config.site()
     filters = [site.expand(text) for route in config.routes for text in route.subscribe]
+    if any(stage.sparkplug_command for route in config.routes for stage in route.pipeline):
+        filters += BIRTH_FILTERS
     return list(dict.fromkeys(filters + (inbox_filters(site) if config.processor.commands else [])))
 
 

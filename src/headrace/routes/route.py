@@ -15,6 +15,7 @@ from headrace.routes.item import Item
 from headrace.routes.outlets import Outlets
 from headrace.routes.pipeline import reason_of
 from headrace.routes.plan import Plan
+from headrace.routes.resumption import REDRIVEN, RESUME_HEADER, header_of, item_of, resumption_of, stages_left
 from headrace.routes.storage import RouteStorage
 from headrace.routes.targets.delivery import Target, Warn, marked
 
@@ -58,7 +59,7 @@ class Route:
 
     def replace(self, plan: Plan, target: Target) -> None:
         """Stages whose settings are unchanged keep their state. The others first release what they hold."""
-        self._deliver(self.plan.pipeline.empty(plan.fingerprints, self.dead_letters.keep_item))
+        self._deliver(self.plan.pipeline.empty(plan.fingerprints, self._keep))
         self._detach()
         self.plan, self._target, self._on_drained = plan, target, None
         self._adopt_plan()
@@ -72,7 +73,7 @@ class Route:
     def flush(self) -> int:
         """Close the time windows now, and return how many messages left the last stage."""
         self.catch_up()
-        return self._deliver(self.plan.pipeline.flush(self.dead_letters.keep_item))
+        return self._deliver(self.plan.pipeline.flush(self._keep))
 
     def retire(self, on_drained: Action) -> None:
         """Take no more messages, and call back once the backlog and all that stages hold has gone out."""
@@ -89,20 +90,18 @@ class Route:
 
     def _adopt_plan(self) -> None:
         plan, config = self.plan, self.plan.config
-        self._storage.keep_tables(plan.name, [table.name for table in plan.pipeline.tables])
-        for table in plan.pipeline.tables:
+        self._storage.keep_tables(plan.name, [table.name for table in plan.tables])
+        for table in plan.tables:
             table.attach(plan.name, self._storage, self._namespace.runtime.gate)
         self.dead_letters.configure(config.max_dead_letters)
-        self.intake.configure(
-            plan.context.filters, config.accept_from, config.max_queue, config.on_full == "drop"
-        )
+        self.intake.configure(plan.filters, config.accept_from, config.max_queue, config.on_full == "drop")
         self._timer = self._clock.call_later(plan.pipeline.tick_ms, self._tick)
         self.set_paused(self.paused)
 
     def _detach(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        for table in self.plan.pipeline.tables:
+        for table in self.plan.tables:
             table.detach()
 
     def _wake(self) -> None:
@@ -132,7 +131,7 @@ class Route:
                 self._clock.call_later(max(overrun_ms, 0), self._rested)
                 return
         if self._on_drained is not None and not intake.depth():
-            self._deliver(self.plan.pipeline.empty([], self.dead_letters.keep_item))
+            self._deliver(self.plan.pipeline.empty([], self._keep))
             self._on_drained()
 
     def _rested(self) -> None:
@@ -157,6 +156,11 @@ class Route:
             if message.retain and not message.body:  # it clears a retained message, and is not data
                 counters.skipped += 1
                 continue
+            if message.via == REDRIVEN:
+                self._resume(message)
+                continue
+            if self.plan.learns_from(message):
+                continue
             try:
                 item = decoder.item(message)
                 device_check.check_published(item)
@@ -172,7 +176,26 @@ class Route:
                 items.append(item)
         counters.taken += len(items)
         self._position_ms = messages[-1].time_ms
-        self._deliver(self.plan.pipeline.run(items, self.dead_letters.keep_item))
+        self._deliver(self.plan.pipeline.run(items, self._keep))
+
+    def _resume(self, letter: Message) -> None:
+        plan = self.plan
+        self.counters.taken += 1
+        try:
+            resumption = resumption_of(letter)
+            item = item_of(letter, resumption, plan.decoder)
+            if resumption is None or resumption.form == "published":
+                plan.device_check.check_published(item)
+            else:
+                plan.device_check.check_twin_id(item)
+        except Exception as error:
+            self.dead_letters.keep(letter, "decode", reason_of(error), header_of(letter, RESUME_HEADER))
+            return
+        indexes = stages_left(letter, resumption, item, plan.pipeline.contexts)
+        self._deliver(plan.pipeline.resume(item, indexes, self._keep))
+
+    def _keep(self, item: Item, place: str, reason: str, next_index: int) -> None:
+        self.dead_letters.keep_item(item, place, reason, self.plan.pipeline.contexts, next_index)
 
     def _deliver(self, items: list[Item]) -> int:
         pressed_by_others = self._flow.pressed
@@ -180,7 +203,7 @@ class Route:
             try:
                 self._target.deliver(item)
             except Exception as error:
-                self.dead_letters.keep_item(item, "target", reason_of(error))
+                self._keep(item, "target", reason_of(error), len(self.plan.fingerprints))
         if self.plan.context.side_messages:
             self._send_side_messages()
         if self._flow.pressed and not pressed_by_others and self._flow.hold(self._target_has_room):
@@ -214,10 +237,10 @@ class Route:
         if self._stopped:
             return
         if self.intake.reading:
-            for table in pipeline.tables:
+            for table in self.plan.tables:
                 table.age(self._ticked_ms - ticked_ms)
         now_ms = self._position_ms if self.intake.depth() else self._outlets.heard_until_ms()
-        self._deliver(pipeline.tick(now_ms, self.dead_letters.keep_item))
+        self._deliver(pipeline.tick(now_ms, self._keep))
 
     def _overflowed(self) -> None:
         self._warn("queue-overflow", None, {"route": self.plan.config.id})

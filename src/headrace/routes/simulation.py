@@ -37,9 +37,7 @@ class Simulation:
     def publish(self, topic: str, payload: bytes, from_route: str | None = None) -> None:
         message = Message(topic, payload, self._clock.now_ms())
         message.trace = Trace(self._record)
-        plans = [
-            plan for plan in self._plans if any(filter_matches(one, topic) for one in plan.context.filters)
-        ]
+        plans = [plan for plan in self._plans if any(filter_matches(one, topic) for one in plan.filters)]
         if not plans and from_route is None:
             self._record("broker", "unrouted", f"no route subscribes to {topic}")
         for plan in plans:
@@ -63,10 +61,12 @@ class Simulation:
             self._deliver(plan, plan.pipeline.flush(self._on_failure(plan)))
 
     def _process(self, plan: Plan, message: Message, from_outside: bool) -> None:
+        if plan.learns_from(message):
+            return
         try:
             item = plan.decoder.item(message)
         except Unprocessable as error:
-            self._on_failure(plan)(payloads.undecoded(message.topic, 0, b""), "decode", str(error))
+            self._on_failure(plan)(payloads.undecoded(message.topic, 0, b""), "decode", str(error), 0)
             return
         if from_outside and plan.decoder.is_echo(item):
             self._record(plan.context.place, "dropped", "it has this processor's identity")
@@ -81,7 +81,7 @@ class Simulation:
                 else:
                     self._write_twin(plan, plan.output, item)
             except (Unprocessable, ReadingError) as error:
-                self._on_failure(plan)(item, "target", str(error))
+                self._on_failure(plan)(item, "target", str(error), 0)
         while plan.context.side_messages:
             topic, payload = plan.context.side_messages.pop(0)
             self._emit(plan, {"target": LOCAL, "topic": topic, "payload": _readable(payload)})
@@ -115,7 +115,7 @@ class Simulation:
         self._emit(plan, {"target": plan.target, "namespace": twin.namespace, "entity": entity})
 
     def _on_failure(self, plan: Plan) -> OnFailure:
-        def keep(item: Item, place: str, reason: str) -> None:
+        def keep(item: Item, place: str, reason: str, next_index: int = 0) -> None:
             self._emit(
                 plan, {"target": "deadLetter", "topic": item.topic, "failedAt": place, "reason": reason}
             )

@@ -1,17 +1,30 @@
 """What a stage is, and what it is given."""
 
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from headrace.core.clock import Clock
+from headrace.routes.controllers import Controllers
 from headrace.routes.item import Item
 from headrace.routes.keys import Key
 from headrace.routes.paths import MISSING
+from headrace.routes.samples import inherit
 from headrace.routes.site import Site
 from headrace.routes.state import KeyedState, Pack, Unpack
 from headrace.routes.values import as_text
 
+KEYS_MAX = 250_000
+
 _SHOWN_CHARS_MAX = 100
+_CACHE_IDLE_MS = 86_400_000
+
+
+class KeyLimits(NamedTuple):
+    """None stands for the default, which depends on the stage."""
+
+    count_max: int | None
+    idle_ms: int | None
+    evicts: bool  # even state that a result depends on
 
 
 class Stage(Protocol):
@@ -42,11 +55,11 @@ class RouteContext:
         clock: Clock,
         filters: list[str],
         publish_topic: str | None,
-        key: Key,
+        key: str | None,
         script_engine: str,
         scripts_dir: Path,
-        keys_max: int,
-        key_idle_ms: int,
+        key_limits: KeyLimits,
+        is_original: bool,
     ) -> None:
         self.id = route_id
         self.place = f"route {route_id}"  # its name in a trace
@@ -55,11 +68,12 @@ class RouteContext:
         self.clock = clock
         self.filters = filters  # like `publish_topic`, with the site's variables filled in
         self.publish_topic = publish_topic
-        self.key = key
+        self.controllers = Controllers()
+        self.key = Key(key, self.controllers)
         self.script_engine = script_engine
         self.scripts_dir = scripts_dir
-        self.keys_max = keys_max
-        self.key_idle_ms = key_idle_ms
+        self.key_limits = key_limits
+        self.is_original = is_original  # it gives the results of edgecommons' processor
         self.side_messages: list[tuple[str, bytes]] = []
         self.warnings: list[str] = []  # settings that are allowed, but are probably mistakes
 
@@ -77,6 +91,9 @@ class StageContext:
         self.place = kind  # its name in traces and dead letters, which a pipeline numbers
         self.fingerprint = fingerprint  # stays the same for as long as the stage's settings do
         self.tables: list[KeyedState[Any]] = []
+        self.index = 0  # in its pipeline
+        self.feeds_twin = False  # what it releases goes to a twin, through no further window
+        self.refused: list[tuple[Item, str]] = []
         self.drops: dict[str, int] = {}
         self.entered = 0
         self.left = 0
@@ -86,19 +103,44 @@ class StageContext:
         return self.route.key if by is None else Key(by)
 
     def state(
-        self,
-        pack: Pack | None = None,
-        unpack: Unpack | None = None,
-        idle_min_ms: int | None = 0,
+        self, pack: Pack | None = None, unpack: Unpack | None = None, idle_min_ms: int | None = 0
     ) -> KeyedState[Any]:
-        """A durable table, which is filled after the stage is built and before its first message.
+        """A durable table that results depend on. It is filled before the stage's first message.
 
-        A key goes once it has been idle for the route's `keyIdle` and for `idle_min_ms` (None: never).
+        A key goes only if the route has a `keyIdle`, once idle for that and `idle_min_ms` (None: never).
         """
-        idle_ms = None if idle_min_ms is None else max(idle_min_ms, self.route.key_idle_ms)
-        name = f"{self.fingerprint}.{len(self.tables)}"
-        self.tables.append(KeyedState(name, self.route.keys_max, idle_ms, pack, unpack))
+        limits = self.route.key_limits
+        idle_ms = None if idle_min_ms is None or limits.idle_ms is None else max(idle_min_ms, limits.idle_ms)
+        table = self._table(limits.count_max or KEYS_MAX, idle_ms, pack, unpack)
+        if not limits.evicts:
+            table.is_spare = lambda _: False
+        return table
+
+    def cache(self, idle_min_ms: int = 0, keys_max: int = KEYS_MAX) -> KeyedState[Any]:
+        """A durable table whose keys may go, since all that follows is that one more message passes."""
+        limits = self.route.key_limits
+        idle_ms = max(idle_min_ms, _CACHE_IDLE_MS if limits.idle_ms is None else limits.idle_ms)
+        return self._table(limits.count_max or keys_max, idle_ms, None, None)
+
+    def _table(
+        self, keys_max: int, idle_ms: int | None, pack: Pack | None, unpack: Unpack | None
+    ) -> KeyedState[Any]:
+        self.tables.append(
+            KeyedState(f"{self.fingerprint}.{len(self.tables)}", keys_max, idle_ms, pack, unpack)
+        )
         return self.tables[-1]
+
+    def reshaped(self, source: Item, result: Item, is_repeatable: bool = True) -> Item:
+        """Give a new item the time and quality of its source. Not repeatable is what changed any state."""
+        if not self.route.is_original:
+            inherit(result, source)
+        if is_repeatable:
+            result.made_from, result.made_by = source, self.index
+        return result
+
+    def refuse(self, item: Item, reason: str) -> None:
+        """Make a dead letter of a part of a message, or of one that was held back, and go on."""
+        self.refused.append((item, reason))
 
     def dropped(self, item: Item, reason: str, found: Any = MISSING) -> None:
         """Count a message that goes no further. `reason` is a label, so only a trace shows `found`."""

@@ -13,6 +13,7 @@ from typing import Any, Final, Generic, TypeVar
 import msgspec
 
 from headrace.core.gate import Gate
+from headrace.routes.item import Unprocessable
 from headrace.routes.storage import RouteStorage
 
 T = TypeVar("T")
@@ -53,7 +54,9 @@ class KeyedState(Generic[T]):
         self.name = name
         self.evicted = 0
         self.on_evict: Callable[[str, T], None] | None = None
+        self.is_spare: Callable[[T], bool] | None = None  # whether a full table may evict it; None is all
         self._keys_max = keys_max
+        self._searched_ms = -1  # when a full table last had nothing to spare
         self._idle_ms = idle_ms
         self._pack = pack
         self._unpack = unpack
@@ -83,17 +86,35 @@ class KeyedState(Generic[T]):
         return value
 
     def put(self, key: str, value: T) -> None:
-        """Call it too after changing a value in place."""
+        """Call it too after changing a value in place. Raises `Unprocessable` for one key too many."""
         entry = self._entries.get(key)
         if entry is None:
             if len(self._entries) >= self._keys_max:
-                by_age = sorted(self._entries.values(), key=_last_use)
-                self._evict(by_age[: len(by_age) - self._keys_max + 1 + self._keys_max // _EVICTED_SHARE])
+                self.make_room([key])
             entry = self._entries[key] = _Entry(key, value, self._now_ms)
         else:
             entry.value = value
             entry.used_ms = self._now_ms
         self._changed(entry)
+
+    def make_room(self, keys: list[str]) -> None:
+        """So that each of `keys` can be put. Raises `Unprocessable`."""
+        entries, is_spare = self._entries, self.is_spare
+        if len(entries) + len(keys) <= self._keys_max:
+            return
+        wanted = set(keys)
+        excess = len(entries) + len([key for key in wanted if key not in entries]) - self._keys_max
+        if excess <= 0:
+            return
+        spare: list[_Entry] = []
+        if self._searched_ms != self._now_ms:
+            spare = [one for one in entries.values() if is_spare is None or is_spare(one.value)]
+            spare = [one for one in spare if one.key not in wanted]
+        if len(spare) < excess:
+            self._searched_ms = -1 if is_spare is None else self._now_ms
+            raise Unprocessable(f"the stage holds state for {self._keys_max} keys; raise `maxKeys`")
+        spare.sort(key=_last_use)
+        self._evict(spare[: excess + self._keys_max // _EVICTED_SHARE])
 
     def remove(self, key: str) -> None:
         entry = self._entries.pop(key, None)

@@ -1,16 +1,14 @@
-"""How stages read users' values: as text, as numbers, as times, and for equality."""
+"""How stages read users' values: as text, as times, and for equality."""
 
-import re
 from datetime import UTC, datetime
 from typing import Any, Final
 
 import msgspec
 
-from headrace.routes.item import Item, Unprocessable
+from headrace.core.reading import parse_number
+from headrace.routes.item import Unprocessable
 from headrace.routes.paths import MISSING
 
-_INTEGER: Final = re.compile(r"[+-]?\d{1,300}", re.ASCII)
-_DECIMAL: Final = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
 _HYPHEN: Final = 45
 _YEAR_10000_US: Final = 253_402_300_800_000_000
@@ -25,17 +23,6 @@ def as_text(value: Any) -> str:
     if value is None or value is MISSING:
         return ""
     return _encode_json(value).decode()
-
-
-def as_number(value: Any) -> int | float | None:
-    """A finite number, or a string that spells one. Integers stay exact. Booleans are not numbers."""
-    if isinstance(value, str):
-        if _INTEGER.fullmatch(value):
-            return int(value)
-        value = float(value) if _DECIMAL.fullmatch(value) else None
-    if isinstance(value, float):
-        return value if value - value == 0 else None  # which is so for no infinity, nor NaN
-    return value if isinstance(value, int) and not isinstance(value, bool) else None
 
 
 def same_json(left: Any, right: Any) -> bool:
@@ -65,45 +52,13 @@ def as_time_us(value: Any) -> int:
             moment = moment.replace(tzinfo=UTC)
         since = moment - _EPOCH  # dividing it by a microsecond would take longer than all the rest
         return (since.days * 86_400 + since.seconds) * 1_000_000 + since.microseconds
-    number: Any = as_number(value)
+    number: Any = parse_number(value)
     if number is None or not 0 <= number < _YEAR_10000_US * 1000:
         raise _not_a_time(value)
     if number >= 10**17:
         return int(number) // 1000
     microseconds: int = round(number * (1 if number >= 10**14 else 1000 if number >= 10**11 else 1_000_000))
     return microseconds
-
-
-def sample_time_us(item: Item, sample: dict[str, Any]) -> int | None:
-    """When a sample of a signal update was taken: by its source's clock, or else by its server's."""
-    if sample is not item.timed_sample:
-        item.sample_time_us = _time_given_us(sample)
-        item.timed_sample = sample
-    return item.sample_time_us
-
-
-def _time_given_us(sample: dict[str, Any]) -> int | None:
-    text = sample.get("sourceTs")
-    if text:
-        return as_time_us(text)
-    milliseconds = sample.get("sourceTsMs")
-    if not isinstance(milliseconds, int):
-        text = sample.get("serverTs")
-        if text:
-            return as_time_us(text)
-        milliseconds = sample.get("serverTsMs")
-    return milliseconds * 1000 if isinstance(milliseconds, int) else None
-
-
-def message_time_us(item: Item, bound: str) -> int:
-    """A bound of the window that a message sums up, or else its header's time, or else when it arrived."""
-    body, header = item.body, item.envelope.get("header")
-    window = body.get("window") if isinstance(body, dict) and "agg" in body else None
-    bound_ms = window.get(bound) if isinstance(window, dict) else None
-    if isinstance(bound_ms, int):
-        return bound_ms * 1000
-    text = header.get("timestamp") if isinstance(header, dict) else None
-    return as_time_us(text) if text else item.received_ms * 1000
 
 
 def _not_a_time(value: Any) -> Unprocessable:

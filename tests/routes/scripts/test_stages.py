@@ -163,7 +163,9 @@ def test_inputs_of_two_devices_never_meet():
 
 def test_an_observation_and_its_selector():
     inputs = {"b": {"topic": "in/#"}, "a": {"signalName": "Level", "component": "plc"}}
-    simulated = Simulated({"script": {"inputs": inputs, "source": "[trigger, inputs.keys()]"}})
+    simulated = Simulated(
+        {"script": {"inputs": inputs, "source": "[trigger, inputs.keys()]"}}, dialect="edgecommons"
+    )
     body = {
         "signal": {"name": "Level"},
         "samples": [{"value": 1, "sourceTs": "2026-01-01T00:00:00Z"}, {"value": 2}],

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+import yaml
 
 from headrace.routes.protobuf.times import parse_rfc3339
 from tests.support.routes import LARGE_INTEGER, START_MS, Client, RouteRig, Simulated, route
@@ -189,7 +190,9 @@ def test_birth_death_and_birth_stay_in_order_whatever_the_nodes_clock(ahead_ms):
     host, at_ms = Host(), START_MS + ahead_ms
     born = birth(metric("m", 1.0, at_ms=at_ms), at_ms=at_ms)
     host.hear("NBIRTH", born).wait(5000)
-    host.hear("NDEATH", death()).hear("NBIRTH", born)
+    unchanged = birth(metric("m", 1.0, at_ms=at_ms), at_ms=at_ms + 6000)
+    host.hear("NDEATH", death()).wait(1000)
+    host.hear("NBIRTH", unchanged)
     times = [parse_rfc3339(body["samples"][0]["sourceTs"]) for body in host.bodies()]
     assert times == [at_ms, at_ms + 5000, at_ms + 5001]
 
@@ -297,3 +300,102 @@ def test_a_command_that_its_type_cannot_hold_is_not_sent(value, datatype):
     assert rig.drain() == []
     (letter,) = rig.drain("headrace.route.r.dead-letter")
     assert "the metric m takes" in letter.properties.headers["x-reason"]
+
+
+@pytest.fixture(scope="module")
+def plant(start_module_server):
+    config = yaml.safe_load(EXAMPLE.read_text())
+    sums = {"aggregate": {"window": "1000d", "fn": ["sum", "count"]}}
+    config["routes"] += [
+        route("sums", {"sparkplug": {}}, sums, subscribe=["spBv1.0/Plant/+/Gaps"]),
+        route("writes", {"sparkplugCommand": {}}, publish={"topic": "spBv1.0/Plant/NCMD/{topic[2]}"}),
+    ]
+    return start_module_server(config)
+
+
+def now_ms():
+    return int(time.time() * 1000)
+
+
+def tell(server, node, kind, *metrics, at_ms=None):
+    """Each metric is given as its fields."""
+    payload = Payload(timestamp=at_ms or now_ms(), metrics=metrics)
+    with Client(server.mqtt_port) as client:
+        client.publish(f"spBv1.0/Plant/{kind}/{node}", payload.SerializeToString())
+
+
+def level(value, **more):
+    return {"name": "level", "datatype": 10, "double_value": value, **more}
+
+
+def recorded(server, node):
+    params = {"entity": f"urn:ngsi-ld:Equipment:Plant:{node}", "attribute": "level"}
+    return [row["value"] for row in httpx.get(f"{server.url}/api/v1/twins/history", params=params).json()]
+
+
+@pytest.mark.parametrize(("before_ms", "after_ms"), [(3_600_000, 0), (0, -3_600_000), (3_600_000, 3_600_000)])
+def test_a_twin_follows_a_node_that_is_reborn_with_another_clock(plant, before_ms, after_ms):
+    node = f"Clock{before_ms}{after_ms}"
+    tell(plant, node, "NBIRTH", level(1), at_ms=now_ms() + before_ms)
+    tell(plant, node, "NDEATH")
+    wait_until(lambda: state(plant, node, "level") == (1, "STALE"))
+    tell(plant, node, "NBIRTH", level(2), at_ms=now_ms() + after_ms)
+    wait_until(lambda: state(plant, node, "level") == (2, "GOOD"))
+    assert parse_rfc3339(twin(plant, node)["level"]["observedAt"]) <= now_ms() + max(after_ms, 0) + 1
+    tell(plant, node, "NDATA", level(3), at_ms=now_ms() + after_ms)
+    wait_until(lambda: state(plant, node, "level") == (3, "GOOD"))
+
+
+def test_historical_metrics_go_to_history_alone_and_transient_ones_never(plant):
+    tell(plant, "Flags", "NBIRTH", level(5), at_ms=START_MS)
+    tell(plant, "Flags", "NDATA", level(99, is_historical=True), at_ms=START_MS + 30_000)
+    wait_until(lambda: recorded(plant, "Flags") == [5, 99])
+    assert state(plant, "Flags", "level") == (5, "GOOD")
+    tell(plant, "Flags", "NDATA", level(7, is_transient=True), at_ms=START_MS + 40_000)
+    wait_until(lambda: state(plant, "Flags", "level") == (7, "GOOD"))
+    assert recorded(plant, "Flags") == [5, 99]
+
+
+def test_a_null_or_nan_invents_no_reading(plant):
+    tell(plant, "Gaps", "NBIRTH", level(21.5), at_ms=START_MS)
+    tell(plant, "Gaps", "NDATA", {"name": "level", "is_null": True}, at_ms=START_MS + 60_000)
+    tell(plant, "Gaps", "NDATA", level(float("nan")), at_ms=START_MS + 61_000)
+    with Client(plant.mqtt_port, "out/sums") as client:
+        client.command("flush", route="sums")
+        assert client.receive()["body"]["agg"] == {"sum": 21.5, "count": 1}
+    wait_until(lambda: state(plant, "Gaps", "level") == (21.5, "BAD"))
+    assert recorded(plant, "Gaps").count(21.5) == 1
+
+
+def test_a_date_before_1970(plant):
+    tell(plant, "Old", "NBIRTH", {"name": "built", "datatype": 13, "long_value": -86_400_000 % 2**64})
+    wait_until(lambda: state(plant, "Old", "built") == ("1969-12-31T00:00:00Z", "GOOD"))
+
+
+def test_aliases_name_template_members_and_address_commands(plant):
+    def motor(member, **label):
+        return {**label, "datatype": 19, "template_value": {"template_ref": "Drive", "metrics": [member]}}
+
+    rpm = {"alias": 3, "datatype": 3}
+    born = motor({**rpm, "name": "rpm", "int_value": 1}, name="Motor", alias=2)
+    tell(
+        plant, "Short", "NBIRTH", level(1, alias=1), born, {"name": "plain", "datatype": 9, "float_value": 0}
+    )
+    tell(plant, "Short", "NDATA", motor({**rpm, "int_value": 900}, alias=2))
+    wait_until(
+        lambda: any(
+            isinstance(each, dict) and each.get("value") == 900 for each in twin(plant, "Short").values()
+        )
+    )
+    with Client(plant.mqtt_port, "spBv1.0/Plant/NCMD/Short") as client:
+        client.publish("in/writes/Short", {"level": 4, "Motor/rpm": 1200, "plain": 1})
+        aliased, template, named = Payload.FromString(client.message().payload).metrics
+    assert (aliased.alias, aliased.HasField("name"), aliased.double_value) == (1, False, 4)
+    [member] = template.template_value.metrics
+    assert (template.alias, template.template_value.template_ref, member.alias, member.int_value) == (
+        2,
+        "Drive",
+        3,
+        1200,
+    )
+    assert (named.name, named.HasField("alias"), named.float_value) == ("plain", False, 1)

@@ -185,7 +185,7 @@ def test_dedupe_forgets_a_key_after_its_window_and_passes_messages_without_one()
         ({"aggregate": {"window": "1s", "slide": "2s", "fn": ["avg"]}}, "as long as `slide`"),
         ({"aggregate": {"window": "1s", "slide": 2, "fn": ["avg"]}}, "both be"),
         ({"aggregate": {"window": "10", "time": "event", "fn": ["avg"]}}, "with a unit"),
-        ({"aggregate": {"window": "1s", "lateness": "1s", "fn": ["avg"]}}, "add `time: event`"),
+        ({"aggregate": {"window": "1s", "time": "arrival", "lateness": "1s", "fn": ["avg"]}}, "event time"),
     ],
 )
 def test_bad_stage_is_refused_with_its_cause(stage, cause):

@@ -40,7 +40,7 @@ def test_reducers_skip_what_is_not_numeric():
     results = reduced(
         [None, "10", [20, [30]], True, "x"], "avg", "sum", "min", "max", "count", "first", "last"
     )
-    assert results == {"avg": 20, "sum": 60, "min": 10, "max": 30, "count": 6, "first": None, "last": "x"}
+    assert results == {"avg": 15.25, "sum": 61, "min": 1, "max": 30, "count": 5, "first": "10", "last": "x"}
     assert [type(results[name]) for name in ("avg", "sum", "min", "count")] == [float, float, float, int]
     assert set(reduced(["x"], "avg", "sum", "min", "max", "stddev", "p50").values()) == {None}
 
@@ -104,14 +104,52 @@ def test_sliding_count_windows_give_a_moving_sum():
 
 
 def test_a_message_with_no_values_still_opens_an_arrival_window():
-    run = aggregate("1s", "count").send(update())
+    run = aggregate("1s", "count", time="arrival").send(update())
     run.wait(1000)
     assert windows(run) == [(0, 0)]
 
 
-def test_evicting_a_key_closes_its_window():
-    run = Simulated({"aggregate": {"window": "1h", "fn": ["count"], "by": "body"}}, maxKeys=2).send(*"abc")
+def test_a_full_stage_refuses_a_new_key_unless_it_may_evict():
+    stage = {"aggregate": {"window": "1h", "fn": ["count"], "by": "body"}}
+    run = Simulated(stage, maxKeys=2, onMaxKeys="evict").send(*"abc")
     assert [body["signal"] for body in run.bodies()] == [{"id": "a"}]
+    run = Simulated(stage, maxKeys=2).send(*"abca")
+    assert ["raise `maxKeys`" in letter["reason"] for letter in run.take()] == [True]
+    run.wait(3_600_000)
+    run.send("c").flush()  # a key whose windows have closed makes room
+    assert [(body["signal"]["id"], body["agg"]["count"]) for body in run.bodies()] == [
+        ("a", 2),
+        ("b", 1),
+        ("c", 1),
+    ]
+
+
+def test_a_device_whose_clock_has_stopped_still_gets_windows():
+    run = aggregate("10s", "count")
+    for _ in range(25):
+        run.send(at(0, 1)).wait(1000)
+    assert [count for _, count, *_ in windows(run)][:1] in ([10], [11])
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 600), st.sampled_from([0, 0, 2000, 30_000])), max_size=80),
+    st.sampled_from([10, 5]),
+)
+def test_a_twin_ends_with_one_whole_instance_for_each_span(samples, slide):
+    stage = {"window": "10s", "slide": f"{slide}s", "fn": ["sum"], "keepClosed": 3}
+    run, expected, shown = Simulated({"aggregate": stage}, target="twin"), Counter(), {}
+    for second, pause_ms in samples:
+        before = len(run.outputs)
+        run.send(update(second + 1, at_ms=1000 * second))
+        if not any(output["target"] == "deadLetter" for output in run.outputs[before:]):
+            expected.update({end: second + 1 for end in range(0, 611, slide) if end - 10 <= second < end})
+        run.wait(pause_ms)
+    run.flush()
+    for output in run.take():
+        if output["target"] == "twin":
+            flow = output["entity"]["flow"]
+            shown[datetime.fromisoformat(flow["observedAt"]).timestamp()] = flow["value"]
+    assert shown == expected
 
 
 def test_each_key_has_its_own_watermark():

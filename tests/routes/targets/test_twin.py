@@ -146,7 +146,7 @@ def test_attribute_value_quality_and_unit_by_path():
     entity = entity_of({"id": "speed", "v": {"a": 1}, "q": True, "u": "RPM"}, **mapping)
     assert (
         entity["speed"].items()
-        >= {"value": {"a": 1}, "quality": "true", "unitCode": "RPM", "datasetId": "urn:x:r"}.items()
+        >= {"value": {"a": 1}, "quality": "GOOD", "unitCode": "RPM", "datasetId": "urn:x:r"}.items()
     )
 
 

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any, Final
 
 from headrace.api.management.framework import Call, View, shown
-from headrace.broker.consumer import Consumer, Source
+from headrace.broker.consumer import Source
 from headrace.broker.entry import Entry
 from headrace.broker.keys import swap_separators
 from headrace.broker.link_dead_letters import LinkDeadLetters
@@ -14,6 +14,7 @@ from headrace.broker.queue import Queue
 from headrace.core.waiting import on_disk
 from headrace.routes import dead_letters
 from headrace.routes.intake import queue_name
+from headrace.routes.resumption import REDRIVEN
 
 _PER_COMMIT: Final = 500
 _PASSED_OVER_MAX: Final = 1000
@@ -47,11 +48,10 @@ def is_from_link(message: Message) -> bool:
 async def redrive(call: Call, namespace: Namespace, queue: Queue, limit: int | None) -> Redriven:
     """Only what is there at the start goes, since a letter may die again at once."""
     waiting, sent, empty_looks, reason = queue.depth(), 0, 0, None
-    taker = Consumer(queue)
     passed_over: list[Entry] = []
     try:
         while sent + len(passed_over) < waiting and sent != limit and len(passed_over) < _PASSED_OVER_MAX:
-            entry = None if queue.deleted else queue.get(taker)
+            entry = None if queue.deleted else queue.borrow()
             if entry is None:
                 empty_looks += 1
                 if not queue.depth() or empty_looks == _LOOKS_FOR_A_PAGE:
@@ -65,12 +65,12 @@ async def redrive(call: Call, namespace: Namespace, queue: Queue, limit: int | N
             except _Stays as stays:
                 reason = reason or str(stays)
                 continue
-            taker.ack(passed_over.pop())
+            queue.remove(passed_over.pop())
             sent += 1
             if sent % _PER_COMMIT == 0:
                 await on_disk(namespace.runtime.gate)
     finally:
-        taker.give_back(passed_over)
+        queue.put_back(passed_over)
     return Redriven(sent, waiting - sent, reason)
 
 
@@ -85,7 +85,7 @@ def _send_back(call: Call, namespace: Namespace, queue: Queue, letter: Message) 
     elif queue.name == dead_letters.queue_name(route):  # elsewhere, the header is only a client's word
         place, home = f"route {shown(route)}", namespace.sources.get(queue_name(route))
         is_allowed = call.may("write", "topic", letter.topic)
-        message.properties = None
+        message.via = REDRIVEN
     elif (death := _last_death(headers)) is not None:
         place, home = f"queue {shown(death['queue'])}", namespace.sources.get(death["queue"])
         is_allowed = call.may("write", "queue", death["queue"]) and not (home and home.options.system)

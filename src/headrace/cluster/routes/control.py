@@ -198,14 +198,16 @@ class ClusterRoutes:
 
         self._parts.gate.hold(tell_all)
 
-    def _keep_refused(self, route_id: str, message: Message, reason: str) -> None:
+    def _keep_refused(
+        self, route_id: str, message: Message, place: str, reason: str, resume: str | None
+    ) -> None:
         if not route_id:  # an announcement
             self._parts.broker.runtime.count_drop("refused")
             return
         if route_id not in self._letters:  # it was removed before this process started
             self._letters[route_id] = DeadLetters(self._home, route_id, Counters(), self._outlets)
         message.time_ms = message.time_ms or self._parts.clock.now_ms()
-        self._letters[route_id].keep(message, "target", reason)
+        self._letters[route_id].keep(message, place, reason, resume)
 
     def _announce(self, destination: Destination, topic: str, payload: bytes) -> None:
         message = marked(topic, payload, self._parts.clock.now_ms(), 1, MARK)

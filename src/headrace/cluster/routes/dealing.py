@@ -96,7 +96,7 @@ class Chute(Destination):
         self._accepted_marks = [MARK + route_id for route_id in plan.config.accept_from]
         self.queue.set_reader(self._drain)
         self._namespace.unbind_all(self)
-        for topic_filter in plan.context.filters:
+        for topic_filter in plan.filters:
             self._namespace.bind(self._namespace.topics, self, topic_filter, None, True)
 
     def close(self) -> None:

@@ -15,17 +15,20 @@ from headrace.cluster.traces import TraceNumbers, number_of
 from headrace.routes.decoding import MARK
 from headrace.routes.item import Unprocessable
 from headrace.routes.outlets import Outlets
+from headrace.routes.resumption import REDRIVEN, RESUME_HEADER, Resumption, header_of
+from headrace.routes.targets.delivery import RECEIVED_HEADER
 
 SERVICE = "effects from"
 
 _PUBLISH, _NORTHBOUND, _APPEND, _LETTER, _REFUSAL = range(5)
 
-# Of a route's id, its output and the reason.
-OnRefused = Callable[[str, Message, str], None]
+# Of a route's id, the message, where and why it failed, and its header `x-resume`.
+OnRefused = Callable[[str, Message, str, str, str | None], None]
 
 
 class OutboxOutlets:
-    def __init__(self, outbox: Outbox) -> None:
+    def __init__(self, outbox: Outbox, partition: int | None = None) -> None:
+        self.partition = partition
         self.until_ms = 0
         self._outbox = outbox
 
@@ -43,11 +46,19 @@ class OutboxOutlets:
     def keep_letter(self, namespace: Namespace, queue: str, options: QueueOptions, letter: Message) -> None:
         self._add(_LETTER, letter, namespace.name, queue, options.arguments)
 
-    def refuse(self, route_id: str, message: Message, reason: str) -> None:
-        """Have the broker make it one of the route's dead letters."""
+    def refuse(self, route_id: str, readings: Message, reason: str) -> None:
+        """Have the broker make a write that the twins refused one of the route's dead letters."""
+        self._refuse(route_id, readings, "target", reason, Resumption(form="readings").header())
+
+    def turn_away(self, route_id: str, message: Message, reason: str) -> None:
+        """Likewise a message that its route has not seen."""
+        resume = header_of(message, RESUME_HEADER) if message.via == REDRIVEN else None
+        self._refuse(route_id, message, "decode", reason, resume)
+
+    def _refuse(self, route_id: str, message: Message, place: str, reason: str, resume: str | None) -> None:
         letter = message.copy()
         letter.via = MARK + route_id
-        self._add(_REFUSAL, letter, reason.encode(errors="replace").decode())
+        self._add(_REFUSAL, letter, reason.encode(errors="replace").decode(), place, resume)
 
     def heard_until_ms(self) -> int:
         return self.until_ms
@@ -73,15 +84,20 @@ class Effects:
             message = message_from_row(stored)
             message.stored = message.qos > 0
             message.trace = self._traces.trace(trace)
+            route_id = message.via.removeprefix(MARK)
+            if kind == _REFUSAL:
+                place, resume = where[1:] or ("target", None)
+                self._on_refused(route_id, message, place, where[0], resume)
+                continue
             try:
                 if self._carry_out(kind, message, where) == REFUSED:
                     raise Unprocessable("a queue that it was sent to is full")
             except (Unprocessable, BrokerError) as error:
-                self._on_refused(message.via.removeprefix(MARK), message, str(error))
+                if kind == _APPEND and message.properties is not None:
+                    message.time_ms = (message.properties.headers or {})[RECEIVED_HEADER]
+                self._on_refused(route_id, message, "target", str(error), Resumption(form="output").header())
 
     def _carry_out(self, kind: int, message: Message, where: list[Any]) -> int:
-        if kind == _REFUSAL:
-            raise Unprocessable(where[0])
         if kind == _NORTHBOUND:
             return self._outlets.northbound(message)
         namespace = self._broker.namespace(where[0])

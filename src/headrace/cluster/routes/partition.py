@@ -43,7 +43,7 @@ class Partition:
         self._records = home.records
         epoch = member.roster.own.leases[unit]
         self._to_broker, self._to_twins = Outbox(home, BROKER, epoch), Outbox(home, TWINS, epoch)
-        self._outlets = effects.OutboxOutlets(self._to_broker)
+        self._outlets = effects.OutboxOutlets(self._to_broker, int(re.sub(r"\D", "", unit)))
         twins = readings.OutboxTwins(self._to_twins)
         self._around = Surroundings(self._broker, store.routes(), twins, self._outlets, dict, lambda _: None)
         self._processor: Processor | None = None
@@ -100,7 +100,7 @@ class Partition:
 
     def _refuse(self, route_id: str, message: Message) -> None:
         node, cause = self._member.roster.own.node, self._unplanned.get(route_id, "it is not defined")
-        self._outlets.refuse(route_id, message, f"the route cannot run on {node}: {cause}")
+        self._outlets.turn_away(route_id, message, f"the route cannot run on {node}: {cause}")
 
     def _configure(self, encoded: bytes, streams: list[list[str]]) -> None:
         """The broker's settings rule. A route whose script this node lacks leaves dead letters instead."""

@@ -1,6 +1,7 @@
 """What routes write to twins: mapped and checked in their partition, and written once by the twins' owner."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, Final
 
 import msgspec
@@ -20,16 +21,32 @@ SERVICE: Final = "readings from"
 _TWINS_REMEMBERED_MAX: Final = 200_000
 
 
+class _Row(msgspec.Struct, array_like=True, omit_defaults=True, rename="camel"):
+    """The members of a `Reading`."""
+
+    signal: str
+    value: Any
+    observed_us: int
+    quality: str | None
+    unit: str
+    dataset_id: str
+    arrived_us: int = 0
+    history_only: bool = False
+    current_only: bool = False
+    replaces: bool = False
+
+
 class _Write(msgspec.Struct, array_like=True):
     route: str
     topic: str
     trace: int
     twin: tuple[str, str, str]  # its namespace, id and type
-    readings: list[tuple[str, Any, int, str | None, str, str]]
+    readings: list[_Row]
     links: dict[str, Any] | None
 
 
 _encode: Final = msgspec.json.Encoder().encode  # MessagePack has no integers beyond 64 bits
+_members: Final = attrgetter(*_Row.__struct_fields__)
 _decode: Final = msgspec.json.Decoder(_Write).decode
 
 
@@ -53,7 +70,7 @@ class OutboxTwins:
             if len(self._checked) >= _TWINS_REMEMBERED_MAX:
                 self._checked.clear()
             self._checked.add((twin.id, twin.type))
-        rows = [(r.signal, r.value, r.observed_us, r.quality, r.unit, r.dataset_id) for r in readings]
+        rows = [_Row(*_members(reading)) for reading in readings]
         write = _Write(
             route.id, item.topic, number_of(item.trace), (twin.namespace, twin.id, twin.type), rows, links
         )
@@ -80,7 +97,7 @@ class ArrivingReadings:
             write = _decode(row)
             twin = self._twins.get(write.twin) or self._new_twin(write.twin)
             try:
-                self._writer.put(twin, [_reading(*each) for each in write.readings], write.links)
+                self._writer.put(twin, [_reading(each) for each in write.readings], write.links)
             except ReadingError as error:
                 self._on_refused(write.route, Message(write.topic, _described(write), 0), str(error))
             else:
@@ -94,13 +111,18 @@ class ArrivingReadings:
         return twin
 
 
-def _reading(signal: str, value: Any, at_us: int, quality: str | None, unit: str, dataset_id: str) -> Reading:
-    reading = Reading(signal, value, at_us, quality)
-    reading.unit, reading.dataset_id = unit, dataset_id
+def _reading(row: _Row) -> Reading:
+    reading = Reading(row.signal, row.value, row.observed_us, row.quality)
+    reading.unit, reading.dataset_id, reading.arrived_us = row.unit, row.dataset_id, row.arrived_us
+    reading.history_only, reading.current_only = row.history_only, row.current_only
+    reading.replaces = row.replaces
     return reading
 
 
 def _described(write: _Write) -> bytes:
-    names = ("signal", "value", "observedUs", "quality", "unit", "datasetId")
-    readings = [dict(zip(names, each, strict=True)) for each in write.readings]
-    return _encode({"id": write.twin[1], "type": write.twin[2], "readings": readings, "links": write.links})
+    """`TwinMapping` reads this again, when the dead letter is sent back."""
+    twin = dict(zip(("namespace", "id", "type"), write.twin, strict=True))
+    readings = [
+        dict(zip(_Row.__struct_encode_fields__, _members(row), strict=True)) for row in write.readings
+    ]
+    return _encode({**twin, "readings": readings, "links": write.links})

@@ -14,6 +14,13 @@ T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
+_ROUTE_DEFAULTS = {
+    "dialect": "edgecommons",
+    "maxQueue": 256,
+    "onFull": "drop",
+    "onMaxKeys": "evict",
+    "maxDeadLetters": 100_000,
+}
 _PATH_KEYS = ("key", "field", "by", "partitionKey")
 # In the original these name members of the body. In our paths they would be roots.
 _NOT_A_ROOT = re.compile(r"topic(?:$|\.|\[\])|(?:tags|header)$")
@@ -31,7 +38,7 @@ def defaults_of(shared: dict[str, Any]) -> Defaults:
 
 
 def route_of(instance: dict[str, Any], defaults: Defaults, key: str) -> RouteConfig:
-    route = {"maxQueue": 256, "onFull": "drop", **copy.deepcopy(instance)}
+    route = {**_ROUTE_DEFAULTS, **copy.deepcopy(instance)}
     if isinstance(route["maxQueue"], int):
         route["maxQueue"] = max(route["maxQueue"], 1)
     _root_paths(route, _PATH_KEYS)

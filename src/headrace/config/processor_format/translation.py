@@ -59,7 +59,7 @@ def _config(original: Original, thing: str, may_skip: MaySkip) -> Config:
     identity = {"hierarchy": original.hierarchy.levels, "identity": original.identity, "tags": original.tags}
     log_settings = {"level": LOG_LEVELS[original.logging.level]}
     ours = {"device": thing, **identity, "processor": _component(original), "logging": log_settings}
-    config, northbound = converted(ours, Config), original.messaging.northbound
+    config, northbound = converted(ours | {"flushOnStop": True}, Config), original.messaging.northbound
     streams = [
         stream_of(stream, config.site(), f"streaming.streams[{index}]")
         for index, stream in enumerate(original.streaming.streams)

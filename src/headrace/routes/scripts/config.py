@@ -5,14 +5,14 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from headrace.broker.keys import filter_matches
-from headrace.core.settings import Settings
+from headrace.core.settings import Settings, duration_ms
 from headrace.routes import uns
 from headrace.routes.keys import Key
 from headrace.routes.scripts.inputs import Inputs, Selector
 from headrace.routes.scripts.python import PythonStage, find_function
 from headrace.routes.scripts.runner import Runner, read_source
 from headrace.routes.scripts.script import Limits
-from headrace.routes.scripts.stages import Derived, ScriptFilter, ScriptStage
+from headrace.routes.scripts.stages import Derived, InputsStage, ScriptFilter, ScriptStage
 from headrace.routes.stage import RouteContext, Stage, StageContext
 from headrace.routes.targets.addressing import filter_fault, topic_fault
 
@@ -99,11 +99,13 @@ class ScriptConfig(ScriptFile, frozen=True, omit_defaults=True):
     by: Annotated[str, Meta(description="Key path or template. Inputs meet only within one key.")] = (
         "identity.device"
     )
+    settle: Annotated[str, Meta(description="How long an input waits for others of its source time.")] = "1s"
     output: Annotated[OutputConfig | None, Meta(description="Send each result as a new signal.")] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         Key(self.by)
+        duration_ms(self.settle)
         selectors = self._selectors()
         for index, one in enumerate(selectors):
             for other in selectors[:index]:
@@ -112,8 +114,11 @@ class ScriptConfig(ScriptFile, frozen=True, omit_defaults=True):
 
     def build(self, context: StageContext) -> Stage:
         derived = None if self.output is None else self.output.derived(context.route)
-        inputs = Inputs(context, self._selectors(), Key(self.by)) if self.inputs else None
-        return ScriptStage(context, self.runner(context.route, inputs is not None), inputs, derived)
+        runner = self.runner(context.route, bool(self.inputs))
+        if not self.inputs:
+            return ScriptStage(context, runner, derived)
+        inputs = Inputs(context, self._selectors(), Key(self.by), duration_ms(self.settle))
+        return InputsStage(context, runner, derived, inputs)
 
     def _selectors(self) -> list[Selector]:
         return [each.selector(name) for name, each in (self.inputs or {}).items()]

@@ -116,7 +116,9 @@ class PythonStage:
             self._states.remove(key)
         if not items:
             self._context.dropped(item, "no result")
-        out.extend(items)
+        is_repeatable = len(items) == 1 and not before and not after
+        for result in items:
+            out.append(self._context.reshaped(item, result, is_repeatable))
 
 
 def _result(item: Item, returned: Any) -> Item:

@@ -1,6 +1,7 @@
 """A route's script: read and compiled once, then run on its messages."""
 
 import codecs
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,8 @@ from headrace.routes.item import Item, Unprocessable
 from headrace.routes.scripts import variables
 from headrace.routes.scripts.script import SOURCE_BYTES_MAX, Limits, Script, ScriptError
 from headrace.routes.stage import RouteContext
+
+_READS_SAMPLES = re.compile(r"""\bsamples\b(?!["']?\s*(?::|=(?!=)))""")  # other than as a key of its result
 
 
 def read_source(path: Path) -> str:
@@ -49,6 +52,8 @@ class Runner:
         except ScriptError as error:
             raise ValueError(f"{name} cannot be loaded as {engine.title()}: {error}") from None
         self._name = name
+        reads_a_sample = not self._script.names.isdisjoint(("value", "quality"))
+        self.sees_one_sample = reads_a_sample and not _READS_SAMPLES.search(source)
         self._readers = [(name, read) for name, read in readers.items() if name in self._script.names]
 
     def evaluate(self, item: Item, inputs: dict[str, Any]) -> Any:

@@ -1,8 +1,12 @@
 """The stages that run a sandboxed script."""
 
+from functools import reduce
 from typing import Any, NamedTuple
 
-from headrace.routes.item import ENVELOPE, PROTOBUF, Item
+from headrace.core.reading import GOOD, quality_of, worse
+from headrace.routes.item import ENVELOPE, PROTOBUF, Item, Unprocessable
+from headrace.routes.provenance import Provenance
+from headrace.routes.samples import one_for_each_sample, source_time_us
 from headrace.routes.scripts.inputs import Inputs
 from headrace.routes.scripts.runner import Runner
 from headrace.routes.site import new_header
@@ -30,33 +34,42 @@ class ScriptFilter:
 
 
 class ScriptStage:
-    def __init__(
-        self, context: StageContext, runner: Runner, inputs: Inputs | None, derived: Derived | None
-    ) -> None:
+    """A script that sees only one sample runs for each, so that none is lost."""
+
+    def __init__(self, context: StageContext, runner: Runner, derived: Derived | None) -> None:
         self._context = context
         self._runner = runner
-        self._inputs = inputs
         self._derived = derived
+        self._runs_for_each = runner.sees_one_sample and not context.route.is_original
 
     def process(self, item: Item, out: list[Item]) -> None:
-        # An observation is kept even if the script then fails, which it may for want of another input.
-        inputs = {} if self._inputs is None else self._inputs.observe(item)
-        if inputs is None:
-            return
-        body = self._runner.evaluate(item, inputs)
-        if body is None:
-            self._context.dropped(item, "no result")
-        elif self._derived is None:
-            out.append(item.with_body(body))
-        else:
-            out.append(self._result(item, body, self._derived))
+        self._run_each(one_for_each_sample(item) if self._runs_for_each else [item], out)
+
+    def _run_each(self, items: list[Item], out: list[Item]) -> None:
+        for item in items:
+            try:
+                body = self._runner.evaluate(item, item.bindings or {})
+            except Unprocessable as error:
+                self._context.refuse(item, str(error))
+                continue
+            if body is None:
+                self._context.dropped(item, "no result")
+                continue
+            result = (
+                item.with_body(body) if self._derived is None else self._result(item, body, self._derived)
+            )
+            out.append(self._context.reshaped(item, result))
+            if item.bindings and not self._context.route.is_original:
+                _take_worst_quality(result, item.bindings["inputs"])
 
     def _result(self, trigger: Item, body: Any, derived: Derived) -> Item:
         route, header = self._context.route, trigger.envelope.get("header")
         cause = header.get("uuid") if isinstance(header, dict) else None
+        time_us = None if route.is_original else source_time_us(trigger)
+        time_ms = route.clock.now_ms() if time_us is None else time_us // 1000
         result = trigger.with_envelope(
             {
-                "header": new_header(derived.name, derived.version, route.clock.now_ms(), cause or None),
+                "header": new_header(derived.name, derived.version, time_ms, cause or None),
                 "identity": route.identity,
                 "body": body,
             }
@@ -65,3 +78,28 @@ class ScriptStage:
         result.body_kind = None
         result.output_topic = derived.topic
         return result
+
+
+class InputsStage(ScriptStage):
+    tick_ms = 100
+
+    def __init__(
+        self, context: StageContext, runner: Runner, derived: Derived | None, inputs: Inputs
+    ) -> None:
+        super().__init__(context, runner, derived)
+        self._inputs = inputs
+
+    def process(self, item: Item, out: list[Item]) -> None:
+        """A dead letter that comes back has been observed, and has the inputs of its own time."""
+        self._run_each(self._inputs.observe(item) if item.bindings is None else [item], out)
+
+    def tick(self, now_ms: int, out: list[Item]) -> None:
+        self._run_each(self._inputs.release(now_ms), out)
+
+    def flush(self, out: list[Item], everything: bool) -> None:
+        self._run_each(self._inputs.release(None), out)
+
+
+def _take_worst_quality(result: Item, inputs: dict[str, Any]) -> None:
+    result.provenance = Provenance() if result.provenance is None else result.provenance.copy()
+    result.provenance.quality = reduce(worse, (quality_of(one["quality"]) for one in inputs.values()), GOOD)

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any, Final
 
+from headrace.core.reading import GOOD
 from headrace.routes.item import Item
+from headrace.routes.samples import first_sample, message_quality, sample_quality
 from headrace.routes.stage import RouteContext
 
 Reader = Callable[[Item], Any]
@@ -11,14 +13,13 @@ Reader = Callable[[Item], Any]
 INPUT_NAMES: Final = ("inputs", "trigger")
 
 
-def first_sample(item: Item) -> dict[str, Any] | None:
-    samples = item.samples()
-    return samples[0] if samples and isinstance(samples[0], dict) else None
-
-
-def quality_of(sample: dict[str, Any] | None) -> str:
-    quality = None if sample is None else sample.get("quality")
-    return quality if isinstance(quality, str) else ""
+def shown_quality(item: Item, is_original: bool) -> str:
+    """The original shows the first sample's quality as it was spelt, and "" for none."""
+    sample = first_sample(item)
+    if is_original:
+        given = None if sample is None else sample.get("quality")
+        return given if isinstance(given, str) else ""
+    return (message_quality(item) if sample is None else sample_quality(item, sample)) or GOOD
 
 
 def readers(route: RouteContext) -> dict[str, Reader]:
@@ -32,7 +33,7 @@ def readers(route: RouteContext) -> dict[str, Reader]:
         "identity": lambda item: item.identity(),
         "samples": lambda item: item.samples() or [],
         "value": lambda item: (first_sample(item) or {}).get("value"),
-        "quality": lambda item: quality_of(first_sample(item)),
+        "quality": lambda item: shown_quality(item, route.is_original),
         "thingName": lambda item: site.thing_name,
         "componentName": lambda item: site.component,
         "componentFullName": lambda item: site.full_name,

@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from typing import Any, Final, Literal, get_args
 
 from headrace.routes.item import RAW, Item, Unprocessable
+from headrace.routes.keys import Key
 from headrace.routes.paths import Path
+from headrace.routes.sparkplug.addresses import Address, Addresses
 from headrace.routes.sparkplug.payload import command
 from headrace.routes.stage import StageContext
+from headrace.routes.targets.addressing import LOCAL, Addressing
 from headrace.routes.values import as_text
 
 # In the order of their numbers, from 1.
@@ -26,13 +29,16 @@ DataType = Literal[
 ]
 
 _NUMBERS: Final = {name: number for number, name in enumerate(get_args(DataType), 1)}
+_NAMES: Final = {number: name for name, number in _NUMBERS.items()}
 _INFERRED: Final = {bool: "Boolean", int: "Int64", float: "Double", str: "String"}
 _FLOAT_MAX: Final = {"Float": 3.4028234e38, "Double": 1.7976931348623157e308}
 
 
 class CommandStage:
     def __init__(self, context: StageContext, metrics: Path, types: Mapping[str, str]) -> None:
-        self._clock = context.route.clock
+        self.addresses = Addresses(context)
+        self._context = context
+        self._addressing = Addressing(context.route, LOCAL, Key(None))
         self._metrics = metrics
         self._types = types
 
@@ -40,18 +46,39 @@ class CommandStage:
         values = self._metrics.first(item)
         if not isinstance(values, dict) or not values:
             raise Unprocessable(f"{self._metrics.text} must be an object of metric names and values")
+        known = self.addresses.of(self._addressing.topic(item))
+        metrics: list[dict[str, Any]] = []
+        for name, value in values.items():
+            address = known.get(name) or [[name, None, 0, ""]]
+            _add(metrics, address, self._value(name, value, address[-1][2]))
         encoded = item.with_envelope(item.envelope)  # which a topic template may still read
         encoded.encoding = RAW
-        encoded.payload = command([self._metric(*each) for each in values.items()], self._clock.now_ms())
-        out.append(encoded)
+        encoded.payload = command(metrics, self._context.route.clock.now_ms())
+        out.append(self._context.reshaped(item, encoded))
 
-    def _metric(self, name: str, value: Any) -> dict[str, Any]:
-        datatype = self._types.get(name) or _INFERRED.get(type(value))
+    def _value(self, name: str, value: Any, born_as: int) -> dict[str, Any]:
+        datatype = self._types.get(name) or _NAMES.get(born_as) or _INFERRED.get(type(value))
         field = None if datatype is None else _field(datatype, value)
         if datatype is None or field is None:
             wanted = datatype or "a number, a boolean or text"
             raise Unprocessable(f"the metric {name} takes {wanted}, not {as_text(value)[:60] or 'null'}")
-        return {"name": name, "datatype": _NUMBERS[datatype], **field}
+        return {"datatype": _NUMBERS[datatype], **field}
+
+
+def _add(metrics: list[dict[str, Any]], address: Address, value: dict[str, Any]) -> None:
+    """A template's member goes inside an instance of it."""
+    for name, alias, datatype, template_ref in address[:-1]:
+        label = _label(name, alias)
+        instance = next((one for one in metrics if label.items() <= one.items()), None)
+        if instance is None:
+            template = {"template_ref": template_ref, "is_definition": False, "metrics": []}
+            metrics.append(instance := {**label, "datatype": datatype, "template_value": template})
+        metrics = instance["template_value"]["metrics"]
+    metrics.append(_label(address[-1][0], address[-1][1]) | value)
+
+
+def _label(name: str, alias: int | None) -> dict[str, Any]:
+    return {"name": name} if alias is None else {"alias": alias}  # tck-id-payloads-alias-data-cmd-requirement
 
 
 def _field(datatype: str, value: Any) -> dict[str, Any] | None:

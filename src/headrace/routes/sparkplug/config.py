@@ -33,7 +33,7 @@ class SparkplugCommandConfig(Settings, frozen=True):
     metrics: Annotated[str, Meta(description="Key path of an object of metric names and values.")] = "body"
     types: Annotated[
         dict[str, DataType],
-        Meta(description="A data type for each metric. Default: Boolean, Int64, Double or String, by value."),
+        Meta(description="A data type for each metric. Default: its birth's, or else by its value."),
     ] = {}
 
     def __post_init__(self) -> None:

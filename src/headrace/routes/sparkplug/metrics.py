@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any, Final, NamedTuple, TypedDict
 
+from headrace.core.reading import BAD, quality_of, quality_with_value
 from headrace.routes.item import Unprocessable
 from headrace.routes.protobuf.descriptors import ONEOF
 from headrace.routes.protobuf.reading import binary_marker
@@ -12,9 +13,9 @@ from headrace.routes.protobuf.schema import EnvelopeError
 from headrace.routes.protobuf.times import rfc3339
 
 # Data types by number. A signed integer travels in an unsigned field, as its two's complement.
-_SIGNED_BITS: Final = {1: 8, 2: 16, 3: 32, 4: 64}
 _FLOAT: Final = 9
 _DATE_TIME: Final = 13
+_SIGNED_BITS: Final = {1: 8, 2: 16, 3: 32, 4: 64, _DATE_TIME: 64}
 _BOOLEAN_ARRAY: Final = 32
 _STRING_ARRAY: Final = 33
 # The other arrays are packed little-endian: the `struct` code and the data type of an element.
@@ -24,7 +25,6 @@ _ARRAYS: Final = {
     31: ("d", 0),
     34: ("q", _DATE_TIME),
 }
-_QUALITIES: Final = {0: "BAD", 192: "GOOD", 500: "STALE"}
 _CONTROLS: Final = ("Node Control/", "Device Control/")
 _SESSION_NUMBER: Final = "bdSeq"
 
@@ -36,7 +36,7 @@ class Birth(TypedDict):
     metrics: dict[str, list[Any]]  # the data type and the unit, by name
 
 
-class Reading(NamedTuple):
+class Metric(NamedTuple):
     name: str
     datatype: int
     unit: str | None
@@ -44,15 +44,24 @@ class Reading(NamedTuple):
     quality: str
     quality_code: Any
     time_ms: int
-    is_historical: bool
+    is_historical: bool = False
+    is_transient: bool = False
 
 
 class UnknownAlias(Unprocessable):
     pass
 
 
-def aliases(payload: Any) -> dict[str, str]:
-    return {str(each.alias): each.name for each in payload.metrics if each.HasField("alias") and each.name}
+def aliases(metrics: Any, prefix: str = "") -> dict[str, str]:
+    """A member's alias is also listed under its template, as instances may repeat their definition's."""
+    names: dict[str, str] = {}
+    for metric in metrics:
+        if metric.HasField("template_value") and not metric.template_value.is_definition:
+            names.update(aliases(metric.template_value.metrics, f"{prefix}{metric.name}/"))
+    for metric in metrics:
+        if metric.HasField("alias") and metric.name:
+            names[str(metric.alias)] = names[f"{prefix}{metric.alias}"] = prefix + metric.name
+    return names
 
 
 def session_number(payload: Any) -> Any:
@@ -60,21 +69,30 @@ def session_number(payload: Any) -> Any:
     return next((_value(each, 0) for each in payload.metrics if each.name == _SESSION_NUMBER), None)
 
 
-def readings(metrics: Any, birth: Birth, time_ms: int, prefix: str = "") -> Iterator[Reading]:
+def readings(metrics: Any, birth: Birth, time_ms: int, prefix: str = "") -> Iterator[Metric]:
     """A template's members come one by one, named `template/member`. Protobuf has bounded their depth."""
     for metric in metrics:
-        name = prefix + metric.name if metric.name else birth["aliases"].get(str(metric.alias))
+        known = birth["aliases"]
+        name = (
+            prefix + metric.name
+            if metric.name
+            else known.get(f"{prefix}{metric.alias}") or known.get(str(metric.alias))
+        )
         if name is None or not (metric.name or metric.HasField("alias")):
             raise UnknownAlias(f"no birth has named the alias {metric.alias}")
         if metric.HasField("template_value"):
             template = metric.template_value
             if not template.is_definition:
-                yield from readings(template.metrics, birth, metric.timestamp or time_ms, f"{name}/")
+                for member in readings(template.metrics, birth, metric.timestamp or time_ms, f"{name}/"):
+                    yield member._replace(
+                        is_historical=member.is_historical or metric.is_historical,
+                        is_transient=member.is_transient or metric.is_transient,
+                    )
         elif name != _SESSION_NUMBER and not name.startswith(_CONTROLS):
             yield _reading(metric, name, birth, time_ms)
 
 
-def _reading(metric: Any, name: str, birth: Birth, time_ms: int) -> Reading:
+def _reading(metric: Any, name: str, birth: Birth, time_ms: int) -> Metric:
     datatype, unit = birth["metrics"].get(name, (0, None))
     datatype = metric.datatype or datatype
     listed = zip(metric.properties.keys, metric.properties.values, strict=False)
@@ -86,10 +104,18 @@ def _reading(metric: Any, name: str, birth: Birth, time_ms: int) -> Reading:
     except (struct.error, UnicodeDecodeError, EnvelopeError) as error:
         raise Unprocessable(f"the metric {name} does not hold data of type {datatype} ({error})") from None
     code = properties.get("Quality")
-    quality = "GOOD" if code is None else _QUALITIES.get(code, "UNCERTAIN")
+    quality = quality_with_value(value, quality_of(code)) or BAD
     unit = str(properties.get("engUnit") or "") or unit
-    return Reading(
-        name, datatype, unit, value, quality, code, metric.timestamp or time_ms, metric.is_historical
+    return Metric(
+        name,
+        datatype,
+        unit,
+        value,
+        quality,
+        code,
+        metric.timestamp or time_ms,
+        metric.is_historical,
+        metric.is_transient,
     )
 
 
@@ -116,8 +142,9 @@ def _scalar(value: Any, datatype: int) -> Any:
         return _shortest_single(value) if datatype == _FLOAT else value
     if type(value) is int and datatype in _SIGNED_BITS:
         half = 1 << _SIGNED_BITS[datatype] - 1
-        return (value + half) % (2 * half) - half
-    return rfc3339(value) if type(value) is int and datatype == _DATE_TIME else value
+        signed = (value + half) % (2 * half) - half
+        return rfc3339(signed) if datatype == _DATE_TIME else signed
+    return value
 
 
 def _shortest_single(value: float) -> float:

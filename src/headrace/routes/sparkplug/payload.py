@@ -36,6 +36,7 @@ _SCHEMA: Final[Schema] = {
         Field(3, "timestamp", "uint64"),
         Field(4, "datatype", "uint32"),
         Field(5, "is_historical", "bool"),
+        Field(6, "is_transient", "bool"),
         Field(7, "is_null", "bool"),
         Field(9, "properties", "PropertySet"),
         *_scalars(10),
@@ -52,7 +53,11 @@ _SCHEMA: Final[Schema] = {
     ),
     "Row": (Field(1, "elements", "Cell", "list"),),
     "Cell": _scalars(1),
-    "Template": (Field(2, "metrics", "Metric", "list"), Field(5, "is_definition", "bool")),
+    "Template": (
+        Field(2, "metrics", "Metric", "list"),
+        Field(4, "template_ref"),
+        Field(5, "is_definition", "bool", "optional"),
+    ),
 }
 
 

@@ -2,12 +2,13 @@
 
 from typing import Any, Final, NamedTuple, TypedDict
 
+from headrace.core.reading import CLOCK_TOLERANCE_US, STALE, rank
 from headrace.routes import uns
 from headrace.routes.item import ENVELOPE, Item, Unprocessable
 from headrace.routes.protobuf.times import rfc3339
 from headrace.routes.site import new_header
 from headrace.routes.sparkplug import metrics
-from headrace.routes.sparkplug.metrics import Birth, Reading
+from headrace.routes.sparkplug.metrics import Birth, Metric
 from headrace.routes.sparkplug.payload import parse, rebirth_request
 from headrace.routes.stage import StageContext
 from headrace.routes.state import KeyedState
@@ -40,6 +41,8 @@ class Session(TypedDict, total=False):
     ahead_ms: int  # of our clock
     newest_ms: int
     died_ms: int
+    rank_ms: int  # a reading dated before this might not become the current value
+    is_set_back: bool  # its clock, since an earlier session
     asked_ms: int
 
 
@@ -76,11 +79,17 @@ class SparkplugStage:
             self._death(item, source, session, payload, out)
             return
         found = (
-            self._birth(item, source, session, payload)
+            self._birth(item, source, payload)
             if event == "BIRTH"
             else self._data(item, source, session, payload)
         )
-        session["newest_ms"] = max([session.get("newest_ms", 0), *(reading.time_ms for reading in found)])
+        if session.get("is_set_back") and payload.timestamp:
+            found = [
+                each._replace(time_ms=each.time_ms + item.received_ms - payload.timestamp) for each in found
+            ]
+        if event == "BIRTH":
+            found = _after_death(found, session, item.received_ms + session.get("ahead_ms", 0))
+        _note_times(session, [each.time_ms for each in found if not each.is_historical], item.received_ms)
         out.extend(_signal_updates(item, source, found))
 
     def _follow(self, item: Item, node: Source, session: Session, payload: Any, is_first: bool) -> None:
@@ -88,25 +97,23 @@ class SparkplugStage:
             session["number"] = metrics.session_number(payload)
             session["newest_ms"] = 0
         if payload.timestamp:
-            session["ahead_ms"] = payload.timestamp - item.received_ms
+            # By a clock that was set back, its readings would stay behind its old ones. Ours dates them.
+            is_behind = payload.timestamp < session.get("rank_ms", 0) - CLOCK_TOLERANCE_US // 1000
+            session["is_set_back"] = is_behind and (is_first or session.get("is_set_back", False))
+            session["ahead_ms"] = 0 if session["is_set_back"] else payload.timestamp - item.received_ms
         if payload.HasField("seq"):
             is_next = is_first or payload.seq == (session.get("seq", -1) + 1) % _SEQUENCE_LENGTH
             if not is_next and self._rebirth == "onGap":
                 self._ask_for_births(item, node, session)
             session["seq"] = payload.seq
 
-    def _birth(self, item: Item, source: Source, session: Session, payload: Any) -> list[Reading]:
-        birth = Birth(aliases=metrics.aliases(payload), metrics={})
+    def _birth(self, item: Item, source: Source, payload: Any) -> list[Metric]:
+        birth = Birth(aliases=metrics.aliases(payload.metrics), metrics={})
         found = list(metrics.readings(payload.metrics, birth, payload.timestamp or item.received_ms))
         self._remember(source, birth, found)
-        # A birth may date a value by its last change. It must still count as newer than the death before it.
-        earliest_ms = session.get("died_ms", -1) + 1
-        return [
-            each if each.is_historical else each._replace(time_ms=max(each.time_ms, earliest_ms))
-            for each in found
-        ]
+        return found
 
-    def _data(self, item: Item, source: Source, session: Session, payload: Any) -> list[Reading]:
+    def _data(self, item: Item, source: Source, session: Session, payload: Any) -> list[Metric]:
         birth = self._births.get(source.key)
         if birth is None:
             self._ask_for_births(item, source, session)
@@ -121,7 +128,7 @@ class SparkplugStage:
             self._remember(source, birth, found)
         return found
 
-    def _remember(self, source: Source, birth: Birth, found: list[Reading]) -> None:
+    def _remember(self, source: Source, birth: Birth, found: list[Metric]) -> None:
         known = birth["metrics"] | {reading.name: [reading.datatype, reading.unit] for reading in found}
         if len(known) > METRICS_MAX:
             raise Unprocessable(f"a node or device can have at most {METRICS_MAX} metrics")
@@ -142,12 +149,13 @@ class SparkplugStage:
             self._devices.remove(source.key)
         died_ms = max(item.received_ms + session.get("ahead_ms", 0), session.get("newest_ms", 0) + 1)
         session["died_ms"] = died_ms
+        _note_times(session, [died_ms], item.received_ms)
         for each in dead:
             birth = self._births.get(each.key)
             if birth is not None:
                 self._births.remove(each.key)  # the next session may give the aliases to other metrics
                 stale = [
-                    Reading(name, datatype, unit, None, "STALE", None, died_ms, False)
+                    Metric(name, datatype, unit, None, STALE, None, died_ms)
                     for name, (datatype, unit) in birth["metrics"].items()
                 ]
                 out.extend(_signal_updates(item, each, stale))
@@ -161,7 +169,22 @@ class SparkplugStage:
             self._context.route.publish(topic, rebirth_request(item.received_ms))
 
 
-def _signal_updates(item: Item, source: Source, found: list[Reading]) -> list[Item]:
+def _note_times(session: Session, times_ms: list[int], received_ms: int) -> None:
+    if times_ms:
+        session["newest_ms"] = max(session.get("newest_ms", 0), *times_ms)
+        rank_ms = rank(max(times_ms) * 1000, received_ms * 1000) // 1000
+        session["rank_ms"] = max(session.get("rank_ms", 0), rank_ms)
+
+
+def _after_death(found: list[Metric], session: Session, born_ms: int) -> list[Metric]:
+    """A birth may date a value by its last change. It must still replace the death before it."""
+    earliest_ms = min(session.get("died_ms", -1) + 1, max(born_ms, session.get("rank_ms", 0) + 1))
+    return [
+        one if one.is_historical else one._replace(time_ms=max(one.time_ms, earliest_ms)) for one in found
+    ]
+
+
+def _signal_updates(item: Item, source: Source, found: list[Metric]) -> list[Item]:
     tags = {part: name for part, name in source._asdict().items() if name}
     device = uns.sanitise(":".join(tags.values()))  # a device's own id is unique only within its node
     identity = {
@@ -178,6 +201,10 @@ def _signal_updates(item: Item, source: Source, found: list[Reading]) -> list[It
             signal["unit"] = reading.unit
         if reading.quality_code is not None:
             sample["qualityRaw"] = reading.quality_code
+        if reading.is_historical:
+            sample["historical"] = True
+        if reading.is_transient:
+            sample["transient"] = True
         update = item.with_envelope(
             {
                 "header": new_header("SouthboundSignalUpdate", "1.0", item.received_ms),

@@ -13,7 +13,8 @@ from headrace.routes.stage import Stage, StageContext
 from headrace.routes.stages import filters, reshape, thinning
 from headrace.routes.stages.count_windows import CountWindows
 from headrace.routes.stages.reducers import Reducers
-from headrace.routes.stages.time_windows import ArrivalWindows, EventWindows
+from headrace.routes.stages.time_windows import ArrivalWindows, EventWindows, Spans
+from headrace.routes.stages.window_input import WindowInput
 
 OVERLAP_MAX = 1000
 _IDLE_MIN_MS = 5000
@@ -21,7 +22,7 @@ _IDLE_MIN_MS = 5000
 By = Annotated[str | None, Meta(description="Key path or template of the key. Default: the route's key.")]
 ValuePath = Annotated[
     str | None,
-    Meta(description="Key path of the values. Default: each sample's value, or else the whole body."),
+    Meta(description="Key path of the values. Default: each sample's, else each member, else the body."),
 ]
 
 
@@ -91,8 +92,9 @@ class AggregateConfig(Settings, frozen=True, omit_defaults=True):
         str | int | None, Meta(description="How far apart windows start. Default: they do not overlap.")
     ] = None
     time: Annotated[
-        Literal["arrival", "event"], Meta(description="Place a sample by when it arrived, or was taken.")
-    ] = "arrival"
+        Literal["arrival", "event"] | None,
+        Meta(description="Place a sample by when it was taken (the default), or by when it arrived."),
+    ] = None
     timestamp: Annotated[
         str | None,
         Meta(
@@ -108,6 +110,12 @@ class AggregateConfig(Settings, frozen=True, omit_defaults=True):
             description="Close a key's windows after this silence. Default: window (5s at least) + lateness."
         ),
     ] = None
+    quality: Annotated[
+        Literal["usable", "all"], Meta(description="Leave out BAD and STALE samples, or count them too.")
+    ] = "usable"
+    keep_closed: Annotated[
+        int, Meta(ge=1, le=10_000, description="For a twin: closed windows that a late sample can correct.")
+    ] = 16
 
     def __post_init__(self) -> None:
         Reducers(self.fn)
@@ -118,20 +126,25 @@ class AggregateConfig(Settings, frozen=True, omit_defaults=True):
             raise ValueError(f"`window` must be above zero, and 1 to {OVERLAP_MAX} times as long as `slide`")
         if self.time == "event" and _is_count(self.window):
             raise ValueError(f"`time: event` needs a window with a unit, such as {self.window}s")
-        if self.time != "event" and (self.timestamp or self.lateness or self.idle):
-            raise ValueError("`timestamp`, `lateness` and `idle` apply to event time; add `time: event`")
+        if (self.time == "arrival" or _is_count(self.window)) and self._has_event_keys():
+            raise ValueError("`timestamp`, `lateness` and `idle` apply only to windows of event time")
         self._patience_ms()
 
     def build(self, context: StageContext) -> Stage:
-        key, reducers = context.key(self.by), Reducers(self.fn)
-        value = Path(self.value) if self.value else None
+        key, is_original = context.key(self.by), context.route.is_original
+        reducers = Reducers(self.fn, self.quality == "all", is_original)
+        value, timestamp = (Path(text) if text else None for text in (self.value, self.timestamp))
+        source = WindowInput(value, timestamp, key.paths, is_original)
         size, slide = self._span()
         if _is_count(self.window):
-            return CountWindows(context, key, value, reducers, size, slide)
-        if self.time == "arrival":
-            return ArrivalWindows(context, key, value, reducers, size, slide)
-        timestamp = Path(self.timestamp) if self.timestamp else None
-        return EventWindows(context, key, value, reducers, size, slide, timestamp, *self._patience_ms())
+            return CountWindows(context, key, source, reducers, size, slide)
+        spans = Spans(size, slide, *self._patience_ms(), self.keep_closed)
+        if self.time == "arrival" or (is_original and self.time is None and not self._has_event_keys()):
+            return ArrivalWindows(context, key, source, reducers, spans)
+        return EventWindows(context, key, source, reducers, spans)
+
+    def _has_event_keys(self) -> bool:
+        return bool(self.timestamp or self.lateness or self.idle)
 
     def _span(self) -> tuple[int, int]:
         slide = self.window if self.slide is None else self.slide
@@ -162,7 +175,9 @@ class ProjectConfig(Settings, frozen=True, omit_defaults=True):
         _check_paths(*self.copy.values())
 
     def build(self, context: StageContext) -> Stage:
-        return reshape.Projection(self.keep, self.set, {name: Path(path) for name, path in self.copy.items()})
+        return reshape.Projection(
+            context, self.keep, self.set, {name: Path(path) for name, path in self.copy.items()}
+        )
 
 
 class SplitConfig(Settings, frozen=True, omit_defaults=True):

@@ -2,30 +2,32 @@
 
 from headrace.routes.item import Item
 from headrace.routes.keys import Key
-from headrace.routes.paths import Path
+from headrace.routes.samples import source_time_us
 from headrace.routes.stage import StageContext
 from headrace.routes.stages.reducers import Reducers
-from headrace.routes.stages.windows import Window, Windows
+from headrace.routes.stages.window_input import Point, WindowInput
+from headrace.routes.stages.windows import Series, Window, Windows
 
 
 class CountWindows(Windows):
     def __init__(
-        self, context: StageContext, key: Key, value: Path | None, reducers: Reducers, size: int, slide: int
+        self, context: StageContext, key: Key, source: WindowInput, reducers: Reducers, size: int, slide: int
     ) -> None:
-        super().__init__(context, key, value, reducers, 0)
+        super().__init__(context, key, source, reducers, 0, False)
         self._size = size
         self._slide = slide
 
-    def process(self, item: Item, out: list[Item]) -> None:
-        key, values = self._key.of(item), self._values(item)
-        series = self._series_with_room(key)
+    def _add(
+        self, key: str, series: Series, member: str, points: list[Point], item: Item, out: list[Item]
+    ) -> None:
         if not series.windows or series.windows[-1].fold.count >= self._slide:
-            self._open(series, 0, False, item)
+            self._open(series, 0, 0, member, item)
         for window in series.windows:
-            for value in values:
-                window.fold.add(value, 0)
+            for point in points:
+                window.fold.add(point.value, point.quality, 0)
         while series.windows and series.windows[0].fold.count >= self._size:
-            out.append(self._output(key, series.windows.pop(0), item.received_ms, item.received_ms))
+            provenance = self._output(key, series.windows.pop(0), item.received_ms, item.received_ms, out)
+            provenance.time_us = None if self._reducers.is_original else source_time_us(item)
         self._store(key, series, item, out)
 
     def tick(self, now_ms: int, out: list[Item]) -> None:
@@ -41,6 +43,6 @@ class CountWindows(Windows):
     def _span(self, window: Window) -> str:
         return f"{window.fold.count} of {self._size} values"
 
-    def _closed(self, key: str, window: Window) -> Item:
+    def _send(self, key: str, window: Window, out: list[Item]) -> None:
         now_ms = self._context.route.clock.now_ms()
-        return self._output(key, window, now_ms, now_ms)
+        self._output(key, window, now_ms, now_ms, out)

@@ -3,10 +3,11 @@
 import sys
 from typing import Any, Final
 
+from headrace.core.reading import parse_number
 from headrace.routes.item import Item
 from headrace.routes.paths import MISSING, Path
 from headrace.routes.stage import StageContext
-from headrace.routes.values import as_number, as_text, same_json
+from headrace.routes.values import as_text, same_json
 
 _NAMES: Final = ("eq", "ne", "gt", "ge", "lt", "le", "contains", "exists")
 _SIGNS: Final = {"==": "eq", "=": "eq", "!=": "ne", ">": "gt", ">=": "ge", "<": "lt", "<=": "le"}
@@ -55,7 +56,7 @@ class FieldFilter:
         self._path = path
         self._operator = operator_named(operator)
         self._value = value
-        self._number: Any = as_number(value)
+        self._number: Any = parse_number(value)
         if _GT <= self._operator < _CONTAINS and self._number is None:
             context.route.warnings.append(f"its filter on {path.text} keeps nothing: `value` is not a number")
         self._absent = f"there is no {path.text}"
@@ -78,7 +79,7 @@ class FieldFilter:
             return True
         if operator == _CONTAINS:
             return isinstance(found, str) and isinstance(self._value, str) and self._value in found
-        number: Any = None if wanted is None else as_number(found)
+        number: Any = None if wanted is None else parse_number(found)
         if operator in (_EQ, _NE):
             equal = same_json(found, self._value) if number is None else _same_number(number, wanted)
             return equal == (operator == _EQ)

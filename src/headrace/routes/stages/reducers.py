@@ -5,7 +5,9 @@ import re
 from fractions import Fraction
 from typing import Any, Final
 
-from headrace.routes.values import as_number
+from headrace.core.reading import GOOD, is_usable, numeric_value, parse_number, worse
+
+KEPT_VALUES_MAX: Final = 1_000_000
 
 _PLAIN: Final = ("avg", "sum", "min", "max", "count", "first", "last", "stddev")
 _PERCENTILE: Final = re.compile(r"p(100|\d{1,2}(?:\.\d{1,6})?)", re.ASCII)
@@ -14,8 +16,10 @@ _EXACT_IN_A_FLOAT: Final = 2**53
 
 
 class Reducers:
-    def __init__(self, names: list[str]) -> None:
-        """Raises `ValueError`."""
+    def __init__(self, names: list[str], takes_all: bool = False, is_original: bool = False) -> None:
+        """The original counts every value, null too, and no boolean as a number. Raises `ValueError`."""
+        self.takes_all = takes_all
+        self.is_original = is_original
         self.names = names
         self.ranks: dict[str, Fraction] = {}
         for name in names:
@@ -28,6 +32,7 @@ class Reducers:
                 )
         self.needs_ends = "first" in names or "last" in names
         self.needs_spread = "stddev" in names
+        self.needs_more = self.needs_ends or self.needs_spread or bool(self.ranks)
 
 
 class Fold:
@@ -36,6 +41,8 @@ class Fold:
     def __init__(self, reducers: Reducers) -> None:
         self._reducers = reducers
         self.count = 0
+        self.excluded = 0  # BAD, STALE or missing
+        self.quality = GOOD  # the worst that was counted
         self._numbers = 0
         self._floats = 0
         self._integer_sum = 0
@@ -48,13 +55,22 @@ class Fold:
         self.kept: list[Any] = []  # every number, for percentiles alone
         self._kept_saved = 0
 
-    def add(self, value: Any, time_us: int) -> None:
+    def add(self, value: Any, quality: str, time_us: int) -> None:
         """`first` and `last` go by `time_us`, and among equals by order of arrival."""
-        self.count += 1
+        if isinstance(value, list):
+            for element in _flattened(value):
+                self.add(element, quality, time_us)
+            return
         reducers = self._reducers
+        if (value is None or quality != GOOD) and not reducers.is_original:
+            if value is None or not (reducers.takes_all or is_usable(quality)):
+                self.excluded += 1
+                return
+            self.quality = worse(self.quality, quality)
+        self.count += 1
         if reducers.needs_ends:
             self._note_ends(value, time_us)
-        number: Any = as_number(value)
+        number: Any = parse_number(value) if reducers.is_original else numeric_value(value)
         if isinstance(number, float):
             self._add_float(number)
         elif number is not None and -_NUMBER_MAX < number < _NUMBER_MAX:
@@ -68,8 +84,11 @@ class Fold:
             self._max = number
         if reducers.needs_spread:
             self._note_spread(number)
-        if reducers.ranks:
+        if reducers.ranks and self._numbers <= KEPT_VALUES_MAX:
             self.kept.append(number)
+
+    def has_numbers(self) -> bool:
+        return self._numbers > 0
 
     def results(self) -> dict[str, Any]:
         ordered = sorted(self.kept) if self.kept else self.kept
@@ -86,17 +105,20 @@ class Fold:
             self._min,
             self._max,
         ]
-        reducers = self._reducers
-        if reducers.needs_ends or reducers.needs_spread or reducers.ranks:
+        if self._reducers.needs_more:
             data += [self._ends, self._spread, self.kept if whole else self.kept[self._kept_saved :]]
             self._kept_saved = len(self.kept)
+        if self.excluded or self.quality != GOOD:
+            data += [self.excluded, self.quality]
         return data
 
     def unpack(self, data: list[Any]) -> None:
         self.count, self._numbers, self._floats, self._integer_sum = data[0], data[1], data[2], data[3]
         self._float_sum, self._float_error = _stored_float(data[4]), _stored_float(data[5])
         self._min, self._max = data[6], data[7]
-        if len(data) > 8:
+        if len(data) > (11 if self._reducers.needs_more else 8):
+            self.excluded, self.quality = data[-2], data[-1]
+        if self._reducers.needs_more:
             self._ends = data[8]
             self._spread = data[9][:1] + [_stored_float(value) for value in data[9][1:]]
             self.kept.extend(data[10])
@@ -143,7 +165,8 @@ class Fold:
         if name == "stddev":
             variance = self._spread[2] / (self._numbers - 1) if self._numbers > 1 else math.nan
             return _reported(math.sqrt(abs(variance)))
-        return _percentile(ordered, self._reducers.ranks[name])
+        has_all = len(ordered) == self._numbers
+        return _percentile(ordered, self._reducers.ranks[name]) if has_all else None
 
     def _total(self) -> Any:
         if not self._floats:
@@ -154,6 +177,18 @@ class Fold:
         if not self._floats and self._integer_sum % self._numbers == 0:
             return _reported(self._integer_sum // self._numbers)
         return _reported(self._total() / self._numbers)
+
+
+def _flattened(values: list[Any]) -> list[Any]:
+    flat: list[Any] = []
+    pending = values[::-1]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, list):
+            pending.extend(value[::-1])
+        else:
+            flat.append(value)
+    return flat
 
 
 def _percentile(ordered: list[Any], rank: Fraction) -> Any:

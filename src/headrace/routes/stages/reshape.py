@@ -1,16 +1,30 @@
 """The stages that change a body's shape: `project` and `split`."""
 
+import re
 from typing import Any, Final
 
 from headrace.routes.item import Item, Unprocessable
 from headrace.routes.paths import MISSING, Path, Step, walk
+from headrace.routes.provenance import Provenance
 from headrace.routes.stage import StageContext
 
 SPLIT_ELEMENTS_MAX: Final = 100_000
 
+_NAMING_WORDS: Final = "id|name|tag|key|sensor|signal|channel|metric|point|device|address|label|topic|path"
+# As a whole name, or as the last word of one: `id`, `TagName`, `sensor_id`. SenML's is `n`.
+_NAMING_MEMBER: Final = re.compile(rf"n$|(?:.*[_-]|.*[a-z](?=[A-Z]))?(?i:{_NAMING_WORDS})$")
+_MEMBER_CHARS_MAX: Final = 64
+
 
 class Projection:
-    def __init__(self, keep: list[str] | None, constants: dict[str, Any], copies: dict[str, Path]) -> None:
+    def __init__(
+        self,
+        context: StageContext,
+        keep: list[str] | None,
+        constants: dict[str, Any],
+        copies: dict[str, Path],
+    ) -> None:
+        self._context = context
         self._keep = None if keep is None else [path.partition(".")[0] for path in keep]
         self._constants = constants
         self._copies = copies
@@ -28,7 +42,7 @@ class Projection:
             if value is not MISSING:
                 shaped[name] = value
         shaped.update(self._constants)
-        out.append(item.with_body(shaped))
+        out.append(self._context.reshaped(item, item.with_body(shaped)))
 
 
 def array_steps(text: str) -> list[Step]:
@@ -53,12 +67,11 @@ class Split:
             raise Unprocessable(f"the array has more than {SPLIT_ELEMENTS_MAX} elements")
         if not elements:
             self._context.dropped(item, "the array is empty")
-        header = item.envelope.get("header")
         for index, element in enumerate(elements):
             part = item.with_body(self._around(item.body, [element]) if self._keep_body else element)
-            if isinstance(header, dict) and isinstance(header.get("uuid"), str):
-                # Each part has an id of its own, the same after a resend, so that `dedupe` still works.
-                part.envelope["header"] = {**header, "uuid": f"{header['uuid']}-{index}"}
+            part.number_as_part(index)
+            if self._steps != ["samples"]:  # which are one signal's
+                _tell_from_siblings(part, element, index)
             out.append(part)
 
     def _around(self, body: Any, array: list[Any]) -> Any:
@@ -69,3 +82,20 @@ class Split:
             parent[self._steps[depth]] = value
             value = parent
         return value
+
+
+def _tell_from_siblings(part: Item, element: Any, index: int) -> None:
+    """By the members that name it, or else by its place."""
+    provenance = Provenance() if part.provenance is None else part.provenance.copy()
+    names = (
+        sorted([name for name in element if _names(name, element[name])]) if isinstance(element, dict) else []
+    )
+    label = ".".join([str(element[name]) for name in names]) if names else str(index)
+    provenance.element = f"{provenance.element}.{label}" if provenance.element else label
+    provenance.naming_members = names
+    part.provenance = provenance
+
+
+def _names(member: str, value: Any) -> bool:
+    is_name = isinstance(value, (str, int)) and not isinstance(value, bool)
+    return is_name and len(member) <= _MEMBER_CHARS_MAX and _NAMING_MEMBER.match(member) is not None

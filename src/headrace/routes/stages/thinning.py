@@ -3,14 +3,17 @@
 from fractions import Fraction
 from typing import Any, Final
 
+from headrace.core.reading import GOOD, parse_number, quality_of
 from headrace.routes.item import Item
 from headrace.routes.keys import Key
 from headrace.routes.paths import Path
+from headrace.routes.samples import MEMBERS_MAX, message_quality, sample_quality, signals_in
 from headrace.routes.stage import StageContext
 from headrace.routes.state import KeyedState
-from headrace.routes.values import as_number, same_json
+from headrace.routes.values import same_json
 
 _EXACT_IN_A_FLOAT: Final = 2**53
+_DEDUPE_KEYS_MAX: Final = 2_000_000
 
 
 class IntervalSampler:
@@ -18,7 +21,7 @@ class IntervalSampler:
         self._context = context
         self._key = key
         self._every_ms = every_ms
-        self._passed_ms: KeyedState[int] = context.state(idle_min_ms=every_ms)
+        self._passed_ms: KeyedState[int] = context.cache(every_ms)
 
     def process(self, item: Item, out: list[Item]) -> None:
         key = self._key.of(item)
@@ -34,7 +37,7 @@ class NthSampler:
         self._context = context
         self._key = key
         self._every_n = every_n
-        self._seen: KeyedState[int] = context.state()
+        self._seen: KeyedState[int] = context.cache()
 
     def process(self, item: Item, out: list[Item]) -> None:
         key = self._key.of(item)
@@ -51,7 +54,7 @@ class Dedupe:
         self._context = context
         self._key = key
         self._window_ms = window_ms
-        self._passed_ms: KeyedState[int] = context.state(idle_min_ms=window_ms)
+        self._passed_ms: KeyedState[int] = context.cache(window_ms, _DEDUPE_KEYS_MAX)
         self._swept_ms = 0
 
     def process(self, item: Item, out: list[Item]) -> None:
@@ -59,6 +62,9 @@ class Dedupe:
         if not _recent(self._swept_ms, now_ms, self._window_ms // 2):
             self._forget_expired(now_ms)
         key = self._key.of(item)
+        sender = item.sender
+        if sender is not None and sender.scope is not None:  # or it could use up another's keys
+            key = f"{item.device() or sender.user}\0{key}"
         if not self._key.is_whole(item):
             out.append(item)
         elif _recent(self._passed_ms.get(key), now_ms, self._window_ms):
@@ -90,7 +96,8 @@ class Deadband:
         self._absolute: Any = absolute
         self._percent: Any = percent
         self._silence_max_ms = silence_max_ms
-        self._passed: KeyedState[list[Any]] = context.state()  # value, quality, when
+        self._passed: KeyedState[list[Any]] = context.cache()  # value, quality, when
+        self._taken = {str(path.steps[0]) for path in key.paths if path.in_body and len(path.steps) == 1}
 
     def process(self, item: Item, out: list[Item]) -> None:
         key = self._key.of(item)
@@ -102,27 +109,40 @@ class Deadband:
         if last is not None and self._holds_back(last, readings, item.received_ms):
             self._context.dropped(item, "within the band")
         else:
-            self._passed.put(key, [*readings[-1], item.received_ms])
+            value, quality = readings[-1]
+            earlier = last[0] if last is not None and quality == last[1] else None
+            if isinstance(value, dict) and isinstance(earlier, dict) and len(earlier) < MEMBERS_MAX:
+                value = {**earlier, **value}  # a message need not have every member
+            self._passed.put(key, [value, quality, item.received_ms])
             out.append(item)
 
     def _readings(self, item: Item) -> list[tuple[Any, Any]]:
+        """The value of a flat object is its signals."""
+        samples = [sample for sample in item.samples() or [] if isinstance(sample, dict)]
         if self._value is not None:
-            return [(value, None) for value in self._value.all(item)]
-        samples = item.samples()
-        if samples is None:
-            return [(item.body, None)]
-        return [
-            (sample.get("value"), sample.get("quality")) for sample in samples if isinstance(sample, dict)
-        ]
+            values = self._value.all(item)
+            if len(values) != len(samples):
+                return [(value, message_quality(item) or GOOD) for value in values]
+        elif item.samples() is None:
+            return [(signals_in(item, self._taken) or item.body, message_quality(item) or GOOD)]
+        else:
+            values = [sample.get("value") for sample in samples]
+        return [(values[index], sample_quality(item, one) or GOOD) for index, one in enumerate(samples)]
 
     def _holds_back(self, last: list[Any], readings: list[tuple[Any, Any]], now_ms: int) -> bool:
         if self._silence_max_ms is not None and not _recent(last[2], now_ms, self._silence_max_ms):
             return False
-        return all(quality == last[1] and self._within_band(value, last[0]) for value, quality in readings)
+        was = quality_of(last[1])
+        return all(quality == was and self._is_unmoved(value, last[0]) for value, quality in readings)
+
+    def _is_unmoved(self, value: Any, last: Any) -> bool:
+        if isinstance(value, dict) and isinstance(last, dict):
+            return all(name in last and self._within_band(value[name], last[name]) for name in value)
+        return self._within_band(value, last)
 
     def _within_band(self, value: Any, last: Any) -> bool:
-        number: Any = as_number(value)
-        reference: Any = as_number(last)
+        number: Any = parse_number(value)
+        reference: Any = parse_number(last)
         if number is None or reference is None:
             return same_json(value, last)
         percent = self._percent

@@ -3,36 +3,55 @@
 Every value goes into exactly one window for each span that covers it, whenever it comes.
 """
 
-from typing import Any, Final
+from typing import Final
 
 from headrace.routes.item import Item, Unprocessable
 from headrace.routes.keys import Key
-from headrace.routes.paths import MISSING, Path
 from headrace.routes.protobuf.times import rfc3339
 from headrace.routes.stage import StageContext
+from headrace.routes.stages.closed_windows import ClosedWindows
 from headrace.routes.stages.reducers import Reducers
-from headrace.routes.stages.windows import Series, Window, Windows, flattened
-from headrace.routes.values import as_time_us, message_time_us, sample_time_us
+from headrace.routes.stages.window_input import Point, WindowInput
+from headrace.routes.stages.windows import BY_ARRIVAL, COMPLETE, LATE, REPLACES, Series, Window, Windows
 
 _AHEAD_MAX_MS: Final = 3_600_000  # a clock further ahead of ours than this does not move the watermark
 _STRAY_WINDOWS_MAX: Final = 16  # late or future windows that a key keeps open, beyond those that overlap
 
 
+class Spans:
+    """Where windows lie in time, and how long they wait."""
+
+    def __init__(self, size_ms: int, slide_ms: int, lateness_ms: int, idle_ms: int, kept: int) -> None:
+        self.size_ms = size_ms
+        self.slide_ms = slide_ms
+        self.lateness_ms = lateness_ms
+        self.idle_ms = idle_ms
+        self.kept = kept  # closed windows that a key keeps for a twin, beyond those that overlap
+
+
 class TimeWindows(Windows):
+    """A twin holds one instance for a span, so there a window that is opened again is sent again whole."""
+
     def __init__(
         self,
         context: StageContext,
         key: Key,
-        value: Path | None,
+        source: WindowInput,
         reducers: Reducers,
-        size_ms: int,
-        slide_ms: int,
-        held_ms: int,
+        spans: Spans,
+        by_event_time: bool,
     ) -> None:
-        super().__init__(context, key, value, reducers, 2 * held_ms)
-        self.tick_ms = min(max(min(slide_ms, held_ms) // 10, 20), 1000)
-        self._size_ms = size_ms
-        self._slide_ms = slide_ms
+        held_ms = spans.idle_ms if by_event_time else spans.size_ms
+        super().__init__(context, key, source, reducers, 2 * held_ms, by_event_time)
+        self.tick_ms = min(max(min(spans.slide_ms, held_ms) // 10, 20), 1000)
+        self._size_ms = spans.size_ms
+        self._slide_ms = spans.slide_ms
+        self._ticked_slide = -1
+        self._sent: ClosedWindows | None = None
+        if context.feeds_twin:
+            table = context.state(idle_min_ms=2 * held_ms)
+            table.is_spare = None  # a key that loses its record refuses late samples
+            self._sent = ClosedWindows(table, spans.kept + spans.size_ms // spans.slide_ms - 1)
 
     def flush(self, out: list[Item], everything: bool) -> None:
         self._release_evicted(out)
@@ -40,26 +59,78 @@ class TimeWindows(Windows):
             if series.windows:
                 self._close_all(key, series, out)
 
-    def _fold(self, series: Series, values: list[Any], time_us: int, item: Item) -> None:
-        time_ms = time_us // 1000
-        start_ms = ((time_ms - self._size_ms) // self._slide_ms + 1) * self._slide_ms
+    def _first_start_ms(self, time_ms: int) -> int:
+        return ((time_ms - self._size_ms) // self._slide_ms + 1) * self._slide_ms
+
+    def _fold(self, key: str, series: Series, member: str, point: Point, item: Item) -> None:
+        time_ms = point.time_us // 1000
+        start_ms = self._first_start_ms(time_ms)
         windows = series.windows
         index = 0
         while start_ms <= time_ms:
             if index >= len(windows) or windows[index].start_ms != start_ms:  # it is mostly the next one
                 index = _index_of(windows, start_ms)
             if index == len(windows):
-                self._open(series, start_ms, start_ms + self._size_ms <= series.watermark_ms, item)
-            for value in values:
-                windows[index].fold.add(value, time_us)
+                self._open_span(key, series, start_ms, member, point, item)
+            windows[index].fold.add(point.value, point.quality, point.time_us)
             start_ms += self._slide_ms
             index += 1
+
+    def _open_span(
+        self, key: str, series: Series, start_ms: int, member: str, point: Point, item: Item
+    ) -> None:
+        flags = BY_ARRIVAL if point.is_timed_by_arrival else 0
+        if start_ms + self._size_ms <= series.watermark_ms:
+            flags |= LATE
+        if self._sent is None:
+            self._open(series, start_ms, flags, member, item)
+            return
+        self._sent.begin(key, series.watermark_ms - self._size_ms)
+        earlier = self._sent.take(key, start_ms)
+        window = self._open(series, start_ms, flags | COMPLETE, member, item)
+        if earlier is not None:
+            window.flags |= REPLACES
+            window.fold.unpack(earlier)
+
+    def _is_too_late(self, key: str, series: Series, point: Point) -> bool:
+        """Whether a window that covers it has been sent to a twin, and is no longer kept."""
+        if self._sent is None:
+            return False
+        self._sent.begin(key, series.watermark_ms - self._size_ms)
+        time_ms = point.time_us // 1000
+        for start_ms in range(self._first_start_ms(time_ms), time_ms + 1, self._slide_ms):
+            is_open = _index_of(series.windows, start_ms) < len(series.windows)
+            if not is_open and self._sent.is_gone(key, start_ms):
+                return True
+        return False
+
+    def _check(self, keys: list[str], groups: list[tuple[str, list[Point]]]) -> None:
+        """A signal update's samples are refused one by one instead."""
+        if self._sent is not None:
+            for index, key in enumerate(keys):
+                series = self._series.get(key) or Series()
+                for point in groups[index][1]:
+                    if point.sample is None and self._is_too_late(key, series, point):
+                        raise Unprocessable(_too_late(point))
+
+    def _fold_or_refuse(self, key: str, series: Series, member: str, point: Point, item: Item) -> None:
+        if not self._is_too_late(key, series, point):
+            self._fold(key, series, member, point, item)
+        elif point.sample is None or item.samples() == [point.sample]:
+            self._context.refuse(item, _too_late(point))
+        else:
+            self._context.refuse(item.with_body({**item.body, "samples": [point.sample]}), _too_late(point))
+
+    def _is_new_slide(self, now_ms: int) -> bool:
+        """Whether a window has ended since this was last asked."""
+        ticked, self._ticked_slide = self._ticked_slide, (now_ms - self._size_ms) // self._slide_ms
+        return ticked != self._ticked_slide
 
     def _close(self, key: str, series: Series, closing: list[Window], out: list[Item]) -> None:
         closing.sort(key=_start)
         for window in closing:
             series.windows.remove(window)
-            out.append(self._closed(key, window))
+            self._send(key, window, out)
 
     def _close_all(self, key: str, series: Series, out: list[Item]) -> None:
         self._close(key, series, series.windows.copy(), out)
@@ -69,38 +140,34 @@ class TimeWindows(Windows):
         bounds = f"{rfc3339(window.start_ms)} to {rfc3339(window.start_ms + self._size_ms)}"
         return f"{bounds}, late" if window.late else bounds
 
-    def _closed(self, key: str, window: Window) -> Item:
-        return self._output(key, window, window.start_ms, window.start_ms + self._size_ms)
+    def _send(self, key: str, window: Window, out: list[Item]) -> None:
+        end_ms = window.start_ms + self._size_ms
+        provenance = self._output(key, window, window.start_ms, end_ms, out)
+        provenance.start_us, provenance.time_us = window.start_ms * 1000, end_ms * 1000
+        if self._sent is not None and window.flags & (COMPLETE | LATE) != LATE:
+            self._sent.keep(key, window.start_ms, window.fold.pack(True))
 
 
 class ArrivalWindows(TimeWindows):
     def __init__(
-        self,
-        context: StageContext,
-        key: Key,
-        value: Path | None,
-        reducers: Reducers,
-        size_ms: int,
-        slide_ms: int,
+        self, context: StageContext, key: Key, source: WindowInput, reducers: Reducers, spans: Spans
     ) -> None:
-        super().__init__(context, key, value, reducers, size_ms, slide_ms, size_ms)
-        self._ticked_slide = -1
+        super().__init__(context, key, source, reducers, spans, False)
 
-    def process(self, item: Item, out: list[Item]) -> None:
-        key, values = self._key.of(item), self._values(item)
-        series = self._series_with_room(key)
+    def _add(
+        self, key: str, series: Series, member: str, points: list[Point], item: Item, out: list[Item]
+    ) -> None:
         self._close_outside(key, series, item.received_ms, out)
-        self._fold(series, values, item.received_ms * 1000, item)
+        for point in points or [_no_values(item)]:
+            self._fold_or_refuse(key, series, member, point, item)
         self._store(key, series, item, out)
         if (item.received_ms - self._size_ms) // self._slide_ms < self._ticked_slide:
             self._ticked_slide = -1  # its window is already due
 
     def tick(self, now_ms: int, out: list[Item]) -> None:
         self._release_evicted(out)
-        slide = (now_ms - self._size_ms) // self._slide_ms  # changes just when a window ends
-        if slide == self._ticked_slide:
+        if not self._is_new_slide(now_ms):
             return
-        self._ticked_slide = slide
         for key, series in self._series.items():
             closing = [window for window in series.windows if window.start_ms + self._size_ms <= now_ms]
             self._close(key, series, closing, out)
@@ -123,41 +190,37 @@ class EventWindows(TimeWindows):
     """
 
     def __init__(
-        self,
-        context: StageContext,
-        key: Key,
-        value: Path | None,
-        reducers: Reducers,
-        size_ms: int,
-        slide_ms: int,
-        timestamp: Path | None,
-        lateness_ms: int,
-        idle_ms: int,
+        self, context: StageContext, key: Key, source: WindowInput, reducers: Reducers, spans: Spans
     ) -> None:
-        super().__init__(context, key, value, reducers, size_ms, slide_ms, idle_ms)
-        self._timestamp = timestamp
-        self._lateness_ms = lateness_ms
-        self._idle_ms = idle_ms
-        self._strays_max = _STRAY_WINDOWS_MAX + size_ms // slide_ms
+        super().__init__(context, key, source, reducers, spans, True)
+        self._lateness_ms = spans.lateness_ms
+        self._idle_ms = spans.idle_ms
+        self._strays_max = _STRAY_WINDOWS_MAX + spans.size_ms // spans.slide_ms
         self._started_ms = context.route.clock.now_ms()
         self._scanned_ms = 0
+        self._corrected: set[str] = set()  # keys whose twin shows a window that has changed since
 
-    def process(self, item: Item, out: list[Item]) -> None:
-        key, timed = self._key.of(item), self._timed_values(item)
-        if not timed:
+    def _add(
+        self, key: str, series: Series, member: str, points: list[Point], item: Item, out: list[Item]
+    ) -> None:
+        if not points:
             self._context.dropped(item, "no values")
             return
-        series = self._series_with_room(key)
-        series.heard_ms = item.received_ms
+        if points[-1].time_us != series.heard_of_us or not series.windows:  # a stopped clock is silence
+            series.heard_ms, series.heard_of_us = item.received_ms, points[-1].time_us
         horizon_ms = max(item.received_ms, self._started_ms) + _AHEAD_MAX_MS
-        for time_us, values in timed:
-            self._fold(series, values, time_us, item)
-            self._advance(key, series, time_us // 1000, horizon_ms, out)
+        for point in points:
+            self._fold_or_refuse(key, series, member, point, item)
+            self._advance(key, series, point.time_us // 1000, horizon_ms, out)
+        if self._sent is not None and any(_is_correction(window) for window in series.windows):
+            self._corrected.add(key)
         self._store(key, series, item, out)
 
     def tick(self, now_ms: int, out: list[Item]) -> None:
         self._release_evicted(out)
-        if abs(now_ms - self._scanned_ms) < self._idle_ms // 16:
+        self._send_corrections(out)
+        has_ended = self._is_new_slide(now_ms - self._lateness_ms)
+        if not has_ended and abs(now_ms - self._scanned_ms) < self._idle_ms // 16:
             return
         self._scanned_ms = now_ms
         clock_ms = self._context.route.clock.now_ms()
@@ -166,41 +229,25 @@ class EventWindows(TimeWindows):
             series.heard_ms = min(series.heard_ms, clock_ms)
             if series.windows and now_ms - max(series.heard_ms, self._started_ms) >= self._idle_ms:
                 self._close_all(key, series, out)
+            elif series.windows:
+                self._close_by_clock(key, series, now_ms - self._lateness_ms, out)
 
-    def _timed_values(self, item: Item) -> list[tuple[int, list[Any]]]:
-        if self._timestamp is not None:
-            return self._timed_by_path(item, self._timestamp)
-        samples = item.samples()
-        if samples is None or self._value is not None:
-            return self._timed_by_message(item, samples)
-        timed: list[tuple[int, list[Any]]] = []
-        for sample in samples:
-            value = sample.get("value", MISSING) if isinstance(sample, dict) else MISSING
-            if value is not MISSING:
-                time_us = sample_time_us(item, sample)
-                values = flattened(value) if isinstance(value, list) else [value]
-                timed.append((message_time_us(item, "startMs") if time_us is None else time_us, values))
-        return timed
+    def _send_corrections(self, out: list[Item]) -> None:
+        corrected, self._corrected = self._corrected, set()
+        for key in sorted(corrected):
+            series = self._series.get(key)
+            if series is not None:
+                self._close(key, series, [one for one in series.windows if _is_correction(one)], out)
+                self._series.put(key, series)
 
-    def _timed_by_message(self, item: Item, samples: list[Any] | None) -> list[tuple[int, list[Any]]]:
-        times = [sample_time_us(item, one) for one in samples or [] if isinstance(one, dict)] or [None]
-        return self._paired(
-            item, [message_time_us(item, "startMs") if time is None else time for time in times], False
-        )
-
-    def _timed_by_path(self, item: Item, timestamp: Path) -> list[tuple[int, list[Any]]]:
-        if timestamp.first(item) is MISSING:
-            raise Unprocessable(f"the message has no {timestamp.text}, its event time")
-        return self._paired(item, [as_time_us(time) for time in timestamp.all(item)], True)
-
-    def _paired(self, item: Item, times_us: list[int], strict: bool) -> list[tuple[int, list[Any]]]:
-        """One time for all the values, or one for each."""
-        matches = self._matches(item)
-        if len(matches) == len(times_us):
-            return [(times_us[index], flattened([match])) for index, match in enumerate(matches)]
-        if strict and len(times_us) > 1:
-            raise Unprocessable(f"the message has {len(matches)} values but {len(times_us)} times")
-        return [(times_us[0], flattened(matches))] if matches else []
+    def _close_by_clock(self, key: str, series: Series, now_ms: int, out: list[Item]) -> None:
+        due = [
+            one for one in series.windows if one.flags & BY_ARRIVAL and one.start_ms + self._size_ms <= now_ms
+        ]
+        if due:
+            self._close(key, series, due, out)
+            series.watermark_ms = max(series.watermark_ms, due[-1].start_ms + self._size_ms)
+            self._series.put(key, series)
 
     def _advance(self, key: str, series: Series, time_ms: int, horizon_ms: int, out: list[Item]) -> None:
         if time_ms <= horizon_ms and time_ms - self._lateness_ms > series.watermark_ms:
@@ -221,6 +268,21 @@ class EventWindows(TimeWindows):
             if window.start_ms <= horizon_ms:
                 series.watermark_ms = max(series.watermark_ms, window.start_ms + self._size_ms)
         super()._close_all(key, series, out)
+
+
+def _is_correction(window: Window) -> bool:
+    return window.late and bool(window.flags & REPLACES)
+
+
+def _no_values(item: Item) -> Point:
+    """It opens a window, and adds nothing."""
+    point = Point([], None, None)
+    point.time_us = item.received_ms * 1000
+    return point
+
+
+def _too_late(point: Point) -> str:
+    return f"the sample of {rfc3339(point.time_us // 1000)} is too late for its window; raise `keepClosed`"
 
 
 def _index_of(windows: list[Window], start_ms: int) -> int:

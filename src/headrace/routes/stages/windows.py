@@ -2,23 +2,35 @@
 
 from typing import Any, Final
 
+from headrace.core.reading import BAD
 from headrace.routes.item import Item
 from headrace.routes.keys import Key
-from headrace.routes.paths import Path
+from headrace.routes.provenance import Provenance
 from headrace.routes.stage import StageContext
 from headrace.routes.stages.reducers import Fold, Reducers
+from headrace.routes.stages.window_input import WHOLE, Point, WindowInput
 from headrace.routes.state import KeyedState
+from headrace.routes.values import as_text
 
-KEPT_VALUES_MAX: Final = 1_000_000
 NO_WATERMARK: Final = -(2**61)
+
+# The bits of `Window.flags`.
+LATE: Final = 1  # it was opened behind the watermark
+COMPLETE: Final = 2  # though late, it has every sample of its span
+REPLACES: Final = 4  # its span has been sent before
+BY_ARRIVAL: Final = 8  # its samples have no time of their own, so the clock closes it
+OF_MEMBER: Final = 16  # of flat JSON, where a member may well be no measurement
+
 _TRACED_WINDOWS_MAX: Final = 3
+_SOURCE_WORDS: Final = ("instance", "component", "topic")
 
 
 class Window:
-    def __init__(self, serial: int, start_ms: int, late: bool, origin: list[Any], fold: Fold) -> None:
+    def __init__(self, serial: int, start_ms: int, flags: int, origin: list[Any], fold: Fold) -> None:
         self.serial = serial  # tells it from the other windows of its key, in the journal
         self.start_ms = start_ms
-        self.late = late
+        self.flags = flags
+        self.late = bool(flags & LATE)
         self.origin = origin  # what the output inherits from the first message
         self.fold = fold
         self.journalled = False
@@ -32,54 +44,107 @@ class Series:
         self.opened = 0
         self.watermark_ms = NO_WATERMARK  # windows that end here or earlier have closed
         self.heard_ms = 0  # when its last message arrived. Not stored: downtime is not silence
+        self.heard_of_us = 0  # the time that it bore
 
 
 class Windows:
     def __init__(
-        self, context: StageContext, key: Key, value: Path | None, reducers: Reducers, idle_min_ms: int
+        self,
+        context: StageContext,
+        key: Key,
+        source: WindowInput,
+        reducers: Reducers,
+        idle_min_ms: int,
+        by_event_time: bool,
     ) -> None:
         self.tick_ms = 1000
         self._context = context
         self._key = key
-        self._value = value
+        self._source = source
         self._reducers = reducers
+        self._by_event_time = by_event_time
+        self._key_is_in_body = any(path.in_body for path in key.paths)
+        self._merges = key.text is not None and not any(word in key.text for word in _SOURCE_WORDS)
         self._series: KeyedState[Series] = context.state(self._pack, self._unpack, idle_min_ms)
         self._series.on_evict = self._close_evicted
+        if self._series.is_spare is not None:
+            self._series.is_spare = _has_no_windows
         self._evicted: list[Item] = []
 
-    def _matches(self, item: Item) -> list[Any]:
-        if self._value is not None:
-            return self._value.all(item)
+    def process(self, item: Item, out: list[Item]) -> None:
+        base, groups = self._key.of(item), self._source.points(item, self._by_event_time)
+        revision = self._revision(item)
+        if revision:
+            base = f"{base}#{revision}"
+        keys = [base if member == WHOLE else f"{base}#{member}" for member, _ in groups]
+        if not keys:
+            self._context.dropped(item, "no values")
+        self._check(keys, groups)
+        self._series.make_room(keys)
+        for index, key in enumerate(keys):
+            series = self._series.get(key) or Series()
+            member, points = groups[index]
+            self._add(key, series, member, points, item, out)
+
+    def _check(self, keys: list[str], groups: list[tuple[str, list[Point]]]) -> None:
+        """Raises `Unprocessable` for a message that must be refused as a whole."""
+
+    def _add(
+        self, key: str, series: Series, member: str, points: list[Point], item: Item, out: list[Item]
+    ) -> None:
+        raise NotImplementedError
+
+    def _revision(self, item: Item) -> str:
+        """Samples that are sent to replace earlier ones have windows of their own."""
         samples = item.samples()
-        if samples is None:
-            return [item.body]
-        return [sample["value"] for sample in samples if isinstance(sample, dict) and "value" in sample]
+        if not samples or "revision" not in item.body or self._reducers.is_original:
+            return ""
+        first = samples[0]
+        is_replacing = isinstance(first, dict) and first.get("replaces") is True
+        return as_text(item.body["revision"])[:200] if is_replacing else ""
 
-    def _values(self, item: Item) -> list[Any]:
-        return flattened(self._matches(item))
-
-    def _series_with_room(self, key: str) -> Series:
-        series = self._series.get(key)
-        if series is None:
-            return Series()
-        if self._reducers.ranks and any(len(one.fold.kept) >= KEPT_VALUES_MAX for one in series.windows):
-            self._make_room(key, series)
-        return series
-
-    def _make_room(self, key: str, series: Series) -> None:
-        """Percentiles need every value, so a window that holds too many is sent in parts."""
-        self._close_evicted(key, series)
-        series.windows = []
-
-    def _open(self, series: Series, start_ms: int, late: bool, item: Item) -> Window:
-        body = item.body
+    def _open(self, series: Series, start_ms: int, flags: int, member: str, item: Item) -> Window:
         envelope = item.envelope.copy()
-        envelope["body"] = body.get("signal") if isinstance(body, dict) else None
+        envelope["body"] = self._signal(item, member)
         origin = [item.topic, item.encoding, item.body_kind, item.output_topic, envelope]
+        members = {} if self._reducers.is_original else self._members_to_keep(item)
+        if members:
+            origin.append(members)
+        if "revision" in members:
+            flags |= REPLACES
+        if member != WHOLE:
+            flags |= OF_MEMBER
         series.opened += 1
-        window = Window(series.opened, start_ms, late, origin, Fold(self._reducers))
+        window = Window(series.opened, start_ms, flags, origin, Fold(self._reducers))
         series.windows.append(window)
         return window
+
+    def _signal(self, item: Item, member: str) -> Any:
+        """Where one topic carries several things, the output's name says which."""
+        element = "" if item.provenance is None or self._key.text is not None else item.provenance.element
+        if member != WHOLE:
+            key = self._key.of(item)
+            owner = key if self._key_is_in_body else element
+            return {"id": f"{owner}.{member}" if owner else member, "name": f"{key}/{member}"}
+        signal = item.body.get("signal") if isinstance(item.body, dict) else None
+        if isinstance(signal, dict) and self._reducers.names[0] == "count" and not self._reducers.is_original:
+            return {name: value for name, value in signal.items() if name != "unit"}
+        return {"id": element} if signal is None and element else signal
+
+    def _members_to_keep(self, item: Item) -> dict[str, Any]:
+        members: dict[str, Any] = {}
+        if item.samples() is not None and not self._merges and isinstance(item.body.get("device"), dict):
+            members["device"] = item.body["device"]
+        elif item.device() is not None and not self._merges:
+            identity = item.envelope["identity"]
+            if identity.get("instance") not in (None, "main") or self._context.route.controllers.other(item):
+                members["device"] = {
+                    "adapter": identity.get("component"),
+                    "instance": identity.get("instance"),
+                }
+        if self._revision(item):
+            members["revision"] = item.body["revision"]
+        return members
 
     def _store(self, key: str, series: Series, item: Item, out: list[Item]) -> None:
         self._series.put(key, series)
@@ -98,30 +163,46 @@ class Windows:
             self._evicted = []
 
     def _close_evicted(self, key: str, series: Series) -> None:
-        self._evicted.extend([self._closed(key, window) for window in series.windows])
+        for window in series.windows:
+            self._send(key, window, self._evicted)
 
-    def _closed(self, key: str, window: Window) -> Item:
+    def _send(self, key: str, window: Window, out: list[Item]) -> None:
         raise NotImplementedError
 
-    def _output(self, key: str, window: Window, start_ms: int, end_ms: int) -> Item:
-        topic, encoding, body_kind, output_topic, inherited = window.origin
-        results = window.fold.results()
-        bounds: dict[str, Any] = {"startMs": start_ms, "endMs": end_ms, "count": window.fold.count}
-        if window.late:
+    def _output(self, key: str, window: Window, start_ms: int, end_ms: int, out: list[Item]) -> Provenance:
+        """Returns the output's provenance, for the caller to date."""
+        origin, fold, provenance = window.origin, window.fold, Provenance()
+        results = fold.results()
+        value = results[self._reducers.names[0]]
+        if value is None and window.flags & OF_MEMBER and fold.count and not fold.has_numbers():
+            return provenance
+        is_void = (value is None or (fold.excluded and not fold.count)) and not self._reducers.is_original
+        sample: dict[str, Any] = {"value": value, "quality": BAD if is_void else fold.quality}
+        bounds: dict[str, Any] = {"startMs": start_ms, "endMs": end_ms, "count": fold.count}
+        if fold.excluded:
+            bounds["excluded"] = fold.excluded
+        if window.late and not window.flags & COMPLETE:
             bounds["late"] = True
-        envelope: dict[str, Any] = inherited.copy()
+        if window.flags & REPLACES:
+            sample["replaces"] = True
+        envelope: dict[str, Any] = origin[4].copy()
         signal, header = envelope["body"], envelope.get("header")
+        body = {"signal": {"id": key} if signal is None else signal, "samples": [sample]}
         envelope["body"] = {
-            "signal": {"id": key} if signal is None else signal,
-            "samples": [{"value": results[self._reducers.names[0]], "quality": "GOOD"}],
+            **body,
             "agg": results,
             "window": bounds,
+            **(origin[5] if len(origin) > 5 else {}),
         }
         if isinstance(header, dict):
             envelope["header"] = {**header, "name": "ProcessedTelemetry"}
-        item = Item(topic, end_ms, encoding, envelope, body_kind)
-        item.output_topic = output_topic
-        return item
+        item = Item(origin[0], end_ms, origin[1], envelope, origin[2])
+        item.output_topic = origin[3]
+        item.provenance = provenance
+        provenance.merged = self._merges
+        provenance.is_partial = "late" in bounds
+        out.append(item)
+        return provenance
 
     def _pack(self, series: Series, whole: bool) -> list[Any]:
         data: list[Any] = [series.opened, series.watermark_ms]
@@ -130,7 +211,7 @@ class Windows:
                 data.append([window.serial, window.fold.pack(False)])
             else:
                 data.append(
-                    [window.serial, window.fold.pack(True), window.start_ms, window.late, window.origin]
+                    [window.serial, window.fold.pack(True), window.start_ms, window.flags, window.origin]
                 )
                 window.journalled = True
         return data
@@ -141,7 +222,7 @@ class Windows:
         series.opened, series.watermark_ms = data[0], data[1]
         for packed in data[2:]:
             if len(packed) > 2:
-                window = Window(packed[0], packed[2], packed[3], packed[4], Fold(self._reducers))
+                window = Window(packed[0], packed[2], int(packed[3]), packed[4], Fold(self._reducers))
             else:
                 window = known[packed[0]]
             window.fold.unpack(packed[1])
@@ -149,16 +230,5 @@ class Windows:
         return series
 
 
-def flattened(values: list[Any]) -> list[Any]:
-    """Arrays fold element by element, however deep."""
-    if len(values) == 1 and not isinstance(values[0], list):
-        return values
-    flat: list[Any] = []
-    pending = values[::-1]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, list):
-            pending.extend(value[::-1])
-        else:
-            flat.append(value)
-    return flat
+def _has_no_windows(series: Series) -> bool:
+    return not series.windows

@@ -6,6 +6,7 @@ from headrace.broker.keys import wildcard_fault
 from headrace.routes import payloads, uns
 from headrace.routes.item import ENVELOPE, PROTOBUF, Item, Unprocessable
 from headrace.routes.keys import Key, Template
+from headrace.routes.samples import with_quality_shown
 from headrace.routes.stage import RouteContext
 
 LOCAL: Final = "local"
@@ -29,7 +30,7 @@ class Addressing:
 
     def topic(self, item: Item) -> str:
         template = self._template
-        if template is None:
+        if template is None or (item.provenance is not None and item.provenance.output):
             return item.topic if item.output_topic is None else item.output_topic
         if not template.paths:
             return template.text
@@ -52,7 +53,7 @@ class Addressing:
             raise Unprocessable(fault)
         if self._kind == LOCAL and item.encoding in (ENVELOPE, PROTOBUF):
             item = item.with_envelope({**item.envelope, "identity": self._identity})
-        return payloads.encode(item)
+        return payloads.encode(with_quality_shown(item))
 
     def _review(self, topic: str, warnings: list[str]) -> None:
         fault = topic_fault(topic)

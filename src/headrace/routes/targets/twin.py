@@ -2,11 +2,12 @@
 
 from typing import Any, Protocol
 
+from headrace.core.reading import Reading
 from headrace.routes.counters import Counters
 from headrace.routes.item import Item, Unprocessable
 from headrace.routes.stage import RouteContext, StageContext
 from headrace.routes.targets.delivery import Target
-from headrace.routes.targets.twin_mapping import Reading, Twin, TwinMapping
+from headrace.routes.targets.twin_mapping import Twin, TwinMapping
 from headrace.twins.write.checks import ReadingError
 from headrace.twins.write.readings import Readings
 

@@ -3,29 +3,38 @@
 from typing import Any, Final
 from urllib.parse import quote
 
-from headrace.core.reading import Reading as Reading
+from headrace.core.reading import Reading, parse_number, quality_of, quality_with_value
+from headrace.routes.controllers import Controllers
 from headrace.routes.item import Item, Unprocessable
 from headrace.routes.keys import Template
 from headrace.routes.paths import MISSING, Path
+from headrace.routes.samples import (
+    MEMBERS_MAX,
+    first_sample,
+    has_quality_member,
+    message_quality,
+    message_time_us,
+    one_for_each_sample,
+    sample_quality,
+    sample_time_us,
+    window_of,
+)
 from headrace.routes.site import Site
 from headrace.routes.targets.config import LocationConfig, PropertyConfig, TwinConfig
-from headrace.routes.values import as_number, as_text, as_time_us, message_time_us, sample_time_us
+from headrace.routes.values import as_text, as_time_us
 from headrace.twins.tenants import NAME_LENGTH_MAX
-
-PROPERTIES_MAX: Final = 10_000
 
 _KEPT_IN_IDS: Final = ":@!$&'()*+=;"
 _TWINS_REMEMBERED_MAX: Final = 200_000
 
 
 class Twin:
-    """An entity that a route writes to. It stays the same object, so that the writer can cache on it."""
+    """An entity that a route writes to."""
 
     def __init__(self, namespace: str, entity_id: str, entity_type: str) -> None:
         self.namespace = namespace
         self.id = entity_id
         self.type = entity_type
-        self.series: dict[str, Any] = {}
 
 
 class _Property:
@@ -37,8 +46,9 @@ class _Property:
 
 
 class TwinMapping:
-    def __init__(self, config: TwinConfig, namespace: str, site: Site) -> None:
+    def __init__(self, config: TwinConfig, namespace: str, site: Site, controllers: Controllers) -> None:
         """Raises `ValueError`."""
+        self._controllers = controllers
         self._with_site = site.with_site
         self._id = _template(config.id, site)
         self._type = Template(site.expand(config.type))
@@ -59,8 +69,19 @@ class TwinMapping:
         self._varies_by_id_alone = not self._type.paths and not self._namespace.paths
         self._twins: dict[str, Twin] = {}
         self._mapped_members = self._members_mapped_elsewhere()
+        paths = [
+            self._value,
+            self._observed_at,
+            self._quality,
+            *[one.value for one in self._properties or []],
+        ]
+        self._reads_each_sample = any(
+            path is not None and path.steps[:2] == ["samples", None] for path in paths
+        )
 
     def twin(self, item: Item) -> Twin:
+        if _is_mapped(item):
+            return Twin(item.body["namespace"], item.body["id"], item.body["type"])
         parts = self._default_id_parts(item) if self._id is None else self._id.required_values(item)
         key = parts[0] if len(parts) == 1 else repr(parts)
         if not self._varies_by_id_alone:
@@ -73,21 +94,30 @@ class TwinMapping:
         return twin
 
     def readings(self, item: Item) -> list[Reading]:
-        if self._properties is not None:
-            readings = self._listed(item, self._properties)
-        elif self._value is None and item.samples() is not None:
-            readings = self._sampled(item)
+        if _is_mapped(item):
+            return [_mapped_reading(each) for each in item.body["readings"]]
+        if _is_late_part(item):
+            raise Unprocessable("a window's late part cannot correct a twin; aggregate in its own route")
+        if self._reads_each_sample:  # as `samples[].value` asks: each with its own time and quality
+            readings = [reading for part in one_for_each_sample(item) for reading in self._read(part)]
         else:
-            readings = self._flat(item, item.body if self._value is None else self._value.first(item))
-        if self._units or self._unit is not None or self._dataset_id is not None:
-            unit, dataset_id = _optional(self._unit, item), _optional_id(self._dataset_id, item)
-            for reading in readings:
-                reading.unit = reading.unit or self._units.get(reading.signal, unit)
-                reading.dataset_id = dataset_id
+            readings = self._read(item)
+        is_the_signal = self._unit is None and self._value is None and self._properties is None
+        unit = _signal_unit(item) if is_the_signal else _optional(self._unit, item)
+        dataset_id = (
+            self._controllers.dataset_id(item)
+            if self._dataset_id is None
+            else _optional_id(self._dataset_id, item)
+        )
+        for reading in readings:
+            reading.unit = reading.unit or (self._units.get(reading.signal, unit) if self._units else unit)
+            reading.dataset_id = dataset_id
         return readings
 
     def links(self, item: Item) -> dict[str, Any]:
         """The location and the Relationships that the message has, as NGSI-LD attributes."""
+        if _is_mapped(item):
+            return item.body["links"] or {}
         links: dict[str, Any] = {}
         for name, template in self._relationships.items():
             target = _optional_id(template, item)
@@ -97,6 +127,13 @@ class TwinMapping:
         if geometry is not None and geometry is not MISSING:
             links["location"] = {"type": "GeoProperty", "value": geometry}
         return links
+
+    def _read(self, item: Item) -> list[Reading]:
+        if self._properties is not None:
+            return self._listed(item, self._properties)
+        if self._value is None and item.samples() is not None:
+            return self._sampled(item)
+        return self._flat(item, item.body if self._value is None else self._value.first(item))
 
     def _default_id_parts(self, item: Item) -> list[str]:
         device = item.device()
@@ -132,39 +169,38 @@ class TwinMapping:
             if not isinstance(sample, dict):
                 raise Unprocessable("a sample must be an object with a value")
             time_us = sample_time_us(item, sample) if self._observed_at is None else None
-            quality = sample.get("quality") if self._quality is None else self._quality.first(item)
+            quality = sample_quality(item, sample) if self._quality is None else self._message_quality(item)
             observed_us = self._time_us(item, self._observed_at) if time_us is None else time_us
-            reading = Reading(signal, sample.get("value"), observed_us, as_text(quality) or None)
-            if reading.value is not None or reading.quality is not None:
-                readings.append(reading)
+            if "value" in sample or quality is not None:
+                readings.append(_reading(item, sample, signal, sample.get("value"), observed_us, quality))
         return readings
 
     def _flat(self, item: Item, value: Any) -> list[Reading]:
-        if value is MISSING or value is None:
+        if value is MISSING:
             return []
         time_us, quality = self._time_us(item, self._observed_at), self._message_quality(item)
+        sample = first_sample(item)
         if self._attribute is not None or not isinstance(value, dict):
-            return [Reading(self._signal(item), value, time_us, quality)]
-        if len(value) > PROPERTIES_MAX:
-            raise Unprocessable(f"the body has more than {PROPERTIES_MAX} members")
+            return [_reading(item, sample, self._signal(item), value, time_us, quality)]
+        if len(value) > MEMBERS_MAX:
+            raise Unprocessable(f"the body has more than {MEMBERS_MAX} members")
+        is_qualified = self._quality is None and has_quality_member(value)
         return [
-            Reading(name, member, time_us, quality)
+            _reading(item, sample, name, member, time_us, value["quality"] if is_qualified else quality)
             for name, member in value.items()
-            if member is not None and name not in self._mapped_members
+            if name not in self._mapped_members and not (is_qualified and name == "quality")
         ]
 
     def _listed(self, item: Item, properties: list[_Property]) -> list[Reading]:
         readings: list[Reading] = []
-        quality = self._message_quality(item)
+        quality, sample = self._message_quality(item), first_sample(item)
         for listed in properties:
             value = listed.value.first(item)
-            if value is not MISSING and value is not None:
+            if value is not MISSING:
                 time_us = self._time_us(item, listed.observed_at or self._observed_at)
-                reading = Reading(
-                    listed.name.join(listed.name.required_values(item)), value, time_us, quality
-                )
-                reading.unit = _optional(listed.unit, item)
-                readings.append(reading)
+                name = listed.name.join(listed.name.required_values(item))
+                readings.append(_reading(item, sample, name, value, time_us, quality))
+                readings[-1].unit = _optional(listed.unit, item)
         return readings
 
     def _signal(self, item: Item) -> str:
@@ -175,14 +211,20 @@ class TwinMapping:
     def _time_us(self, item: Item, path: Path | None) -> int:
         if path is not None:
             time = path.first(item)
-            if time is not MISSING and time is not None:
-                return as_time_us(time)
-        samples = item.samples()
-        time_us = sample_time_us(item, samples[0]) if samples and isinstance(samples[0], dict) else None
-        return message_time_us(item, "endMs") if time_us is None else time_us
+            if time is MISSING or time is None:
+                raise Unprocessable(f"the message has no {path.text}, its time")
+            return as_time_us(time)
+        sample = first_sample(item)
+        time_us = None if sample is None else sample_time_us(item, sample)
+        if time_us is None:
+            time_us = message_time_us(item, "endMs")
+        return item.received_ms * 1000 if time_us is None else time_us
 
     def _message_quality(self, item: Item) -> str | None:
-        return None if self._quality is None else as_text(self._quality.first(item)) or None
+        if self._quality is None:
+            return message_quality(item)
+        given = self._quality.first(item)
+        return message_quality(item) if given is MISSING or given is None else quality_of(given)
 
     def _location(self, item: Item) -> Any:
         if self._geometry is not None:
@@ -191,7 +233,7 @@ class TwinMapping:
         given = [value for value in found if value is not MISSING and value is not None]
         if len(given) < 2 or given[:2] != found[:2]:
             return None
-        coordinates = [as_number(value) for value in given]
+        coordinates = [parse_number(value) for value in given]
         if None in coordinates:
             raise Unprocessable(f"the location {as_text(given)[:100]} is not made of numbers")
         return {"type": "Point", "coordinates": coordinates}
@@ -205,6 +247,50 @@ class TwinMapping:
         parent = [] if self._value is None else self._value.steps
         members = [path.steps for path in paths if path is not None and path.in_body and path.steps]
         return {str(steps[-1]) for steps in members if steps[:-1] == parent}
+
+
+def _reading(
+    item: Item, sample: dict[str, Any] | None, signal: str, value: Any, time_us: int, quality: str | None
+) -> Reading:
+    reading = Reading(signal, value, time_us, quality_with_value(value, quality))
+    reading.arrived_us = item.received_ms * 1000
+    if sample is not None:
+        reading.history_only = sample.get("historical") is True
+        reading.current_only = sample.get("transient") is True
+        reading.replaces = sample.get("replaces") is True
+    provenance = item.provenance
+    if provenance is not None:
+        reading.history_only |= provenance.history_only
+        reading.current_only |= provenance.current_only
+        reading.replaces |= provenance.replaces
+        if provenance.start_us is not None:
+            reading.arrived_us = 0  # a window's `received_ms` is its end, which may be yet to come
+    return reading
+
+
+def _signal_unit(item: Item) -> str:
+    unit = None if item.samples() is None or item.signal_id() is None else item.body["signal"].get("unit")
+    return unit if isinstance(unit, str) else ""
+
+
+def _is_mapped(item: Item) -> bool:
+    """Whether it is the dead letter of a write that the twins' owner in a cluster refused."""
+    return item.provenance is not None and item.provenance.output == "readings"
+
+
+def _mapped_reading(given: dict[str, Any]) -> Reading:
+    reading = Reading(given["signal"], given["value"], given["observedUs"], given["quality"])
+    reading.unit, reading.dataset_id = given["unit"], given["datasetId"]
+    reading.arrived_us, reading.replaces = given["arrivedUs"], given["replaces"]
+    reading.history_only, reading.current_only = given["historyOnly"], given["currentOnly"]
+    return reading
+
+
+def _is_late_part(item: Item) -> bool:
+    if item.provenance is not None and item.provenance.is_partial:
+        return True
+    window = window_of(item)
+    return window is not None and window.get("late") is True
 
 
 def _as_id(template: Template, values: list[str]) -> str:

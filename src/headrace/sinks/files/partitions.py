@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Final
 
 from headrace.routes.item import Item, Unprocessable
-from headrace.routes.values import message_time_us, sample_time_us
+from headrace.routes.samples import message_time_us, sample_time_us
 from headrace.sinks.config import PARTITION_FIELDS
 
 HOUR_US: Final = 3_600_000_000  # no field of `partitionBy` is finer
@@ -40,4 +40,8 @@ def row_time_us(item: Item, sample: Any = None) -> int:
             time_us = message_time_us(item, "startMs")
     except Unprocessable:
         return item.received_ms * 1000
-    return time_us if _YEAR_1000_US <= time_us < _YEAR_10000_US else item.received_ms * 1000
+    return (
+        time_us
+        if time_us is not None and _YEAR_1000_US <= time_us < _YEAR_10000_US
+        else item.received_ms * 1000
+    )

@@ -1,0 +1,45 @@
+"""What a message still knows of the reading that it was made from, once a stage has replaced its body."""
+
+from typing import Any
+
+
+class Provenance:
+    """Items share one, so a stage changes only a copy."""
+
+    def __init__(self) -> None:
+        self.time_us: int | None = None
+        self.start_us: int | None = None  # of a window, whose time is its end
+        self.quality: str | None = None
+        self.history_only = False
+        self.current_only = False
+        self.replaces = False
+        self.is_partial = False  # the late part of a window
+        self.merged = False  # it sums up readings whatever their controller
+        self.output = ""  # "output" or "readings", in a dead letter that holds what the target made of it
+        self.element = ""  # tells an element of a split array from its siblings
+        self.naming_members: list[str] = []  # of that element, which are no signals
+
+    def copy(self) -> "Provenance":
+        return provenance_from_row(self.as_row())
+
+    def as_row(self) -> list[Any]:
+        return [
+            self.time_us,
+            self.start_us,
+            self.quality,
+            self.history_only,
+            self.current_only,
+            self.replaces,
+            self.merged,
+            self.element,
+            self.naming_members,
+            self.is_partial,
+        ]
+
+
+def provenance_from_row(row: list[Any]) -> Provenance:
+    one = Provenance()
+    one.time_us, one.start_us, one.quality = row[0], row[1], row[2]
+    one.history_only, one.current_only, one.replaces, one.merged = row[3], row[4], row[5], row[6]
+    one.element, one.naming_members, one.is_partial = row[7], row[8], row[9]
+    return one

@@ -1,0 +1,108 @@
+"""What `aggregate` takes from a message: values, each with its time and quality, for one or more signals."""
+
+from typing import Any, Final
+
+from headrace.core.reading import GOOD
+from headrace.routes.item import Item, Unprocessable
+from headrace.routes.paths import MISSING, Path, walk_all
+from headrace.routes.samples import (
+    first_sample,
+    has_quality_member,
+    message_quality,
+    message_time_us,
+    sample_quality,
+    sample_time_us,
+    signals_in,
+)
+from headrace.routes.values import as_time_us
+
+WHOLE: Final = ""  # in place of a member's name, for a message that is one signal
+
+
+class Point:
+    def __init__(self, value: Any, quality: str | None, sample: dict[str, Any] | None) -> None:
+        self.value = value  # an array folds element by element
+        self.quality = quality or GOOD
+        self.sample = sample  # of a signal update, if it came from one
+        self.time_us = 0
+        self.is_timed_by_arrival = False
+
+
+class WindowInput:
+    def __init__(
+        self, value: Path | None, timestamp: Path | None, key_paths: list[Path], is_original: bool
+    ) -> None:
+        self._value = value
+        self._timestamp = timestamp
+        self._is_original = is_original
+        named = key_paths if timestamp is None else [*key_paths, timestamp]
+        self._taken = {str(path.steps[0]) for path in named if path.in_body and len(path.steps) == 1}
+        steps = value.steps if value is not None and value.in_body else []
+        self._reads_samples = len(steps) > 2 and steps[0] == "samples"
+        # The objects that hold the values may say how good each is, as in `rows[].quality`.
+        depth = 2 if self._reads_samples else -1
+        self._to_holders, self._from_holder = steps[:depth], steps[depth:]
+
+    def points(self, item: Item, by_event_time: bool) -> list[tuple[str, list[Point]]]:
+        """For each member of a flat object, or else for `WHOLE`. Raises `Unprocessable`."""
+        signals = signals_in(item, self._taken) if self._value is None and not self._is_original else None
+        if signals is None:
+            groups = [(WHOLE, self._points(item))]
+        else:
+            quality = message_quality(item)
+            groups = [(name, [Point(value, quality, None)]) for name, value in signals.items()]
+        for _, points in groups:
+            if by_event_time:
+                self._set_times(item, points)
+            else:
+                for point in points:
+                    point.time_us = item.received_ms * 1000
+        return groups
+
+    def _points(self, item: Item) -> list[Point]:
+        if self._value is not None:
+            return self._by_path(item, self._value)
+        samples = item.samples()
+        if samples is None:
+            return [Point(item.body, message_quality(item), None)]
+        return [
+            Point(sample.get("value"), sample_quality(item, sample), sample)
+            for sample in samples
+            if isinstance(sample, dict) and ("value" in sample or not self._is_original)
+        ]
+
+    def _by_path(self, item: Item, path: Path) -> list[Point]:
+        overall = message_quality(item)
+        if not self._from_holder:
+            return [Point(value, overall, None) for value in path.all(item)]
+        points: list[Point] = []
+        for holder in walk_all(item.body, self._to_holders):
+            sample = holder if self._reads_samples and isinstance(holder, dict) else None
+            if sample is not None:
+                quality = sample_quality(item, sample)
+            else:
+                quality = holder["quality"] if has_quality_member(holder) else overall
+            points.extend([Point(value, quality, sample) for value in walk_all(holder, self._from_holder)])
+        return points
+
+    def _set_times(self, item: Item, points: list[Point]) -> None:
+        if self._timestamp is not None:
+            self._set_times_by_path(item, points, self._timestamp)
+            return
+        for point in points:
+            sample = first_sample(item) if point.sample is None else point.sample
+            time_us = None if sample is None else sample_time_us(item, sample)
+            if time_us is None:
+                time_us = message_time_us(item, "startMs")
+            point.is_timed_by_arrival = time_us is None
+            point.time_us = item.received_ms * 1000 if time_us is None else time_us
+
+    def _set_times_by_path(self, item: Item, points: list[Point], timestamp: Path) -> None:
+        """One time for all the values, or one for each."""
+        if timestamp.first(item) is MISSING:
+            raise Unprocessable(f"the message has no {timestamp.text}, its event time")
+        times_us = [as_time_us(time) for time in timestamp.all(item)]
+        if len(times_us) not in (1, len(points)):
+            raise Unprocessable(f"the message has {len(points)} values but {len(times_us)} times")
+        for index, point in enumerate(points):
+            point.time_us = times_us[index % len(times_us)]
