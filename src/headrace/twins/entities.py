@@ -31,6 +31,7 @@ class Entities:
         self.cache = applier.cache
         self.listeners = applier.listeners
         self.search = search
+        self.listeners.append(search.apply)
         self._gate = gate
         self._next_expiry = 0  # nothing expires before this
         self._next_new_expiry = _NEVER  # the first of those that were written since the store was asked

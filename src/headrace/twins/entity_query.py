@@ -1,6 +1,5 @@
-"""A query for entities (5.7.2), and its plain evaluation, with which every index must agree."""
+"""A query for entities (5.7.2), and its plain evaluation, with which the columns must agree."""
 
-import heapq
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,9 +7,9 @@ from typing import Final
 
 from headrace.twins.errors import TooManyResults
 from headrace.twins.model import Entity
-from headrace.twins.ordering import Ordering
 from headrace.twins.query.budget import Budget
 from headrace.twins.query.geo import GeoQuery
+from headrace.twins.query.ordering import Ordering
 from headrace.twins.query.patterns import Pattern, compile_pattern
 from headrace.twins.query.q import Query, attributes_of
 from headrace.twins.query.q_match import Lookup, Predicate, compile_q
@@ -56,7 +55,7 @@ class EntityQuery:
     texts: dict[str, str] = field(default_factory=dict)
     csf: Query | None = None
     within: frozenset[str] | None = None  # the ids of an entity map
-    visible: Callable[[Entity], bool] | None = None  # what the user may read
+    visible: Callable[[Entity], bool] | None = None  # what the user may read; it looks only at the types
 
     @property
     def is_too_wide(self) -> bool:
@@ -124,35 +123,6 @@ class Page:
         if self.packed and not self._entities:
             self._entities = [unpack(packed) for packed in self.packed]
         return self._entities
-
-
-def page_of(
-    query: EntityQuery,
-    matches: Iterable[Entity],
-    lookup: Lookup,
-    keep: Callable[[Entity], Entity] = lambda entity: entity,
-) -> Page:
-    """Orders, counts and cuts the matches, holding no more than a page of them at a time.
-
-    Each entity of the page passes through `keep` as soon as it was read.
-    """
-    end = query.offset + query.limit
-    total = 0
-    if query.order is None:
-        entities = []
-        for entity in matches:
-            total += 1
-            if query.offset < total <= end:
-                entities.append(keep(entity))
-            elif total > end and not query.count:
-                break
-    else:
-        key = query.order.key
-        first = heapq.nsmallest(end + 1, ((key(item), total := total + 1, item["id"]) for item in matches))
-        entities = [
-            keep(found) for *_, entity_id in first[query.offset : end] if (found := lookup(entity_id))
-        ]
-    return Page(entities, total > end, total if query.count else None)
 
 
 def check_page_size(size: int) -> None:

@@ -10,9 +10,9 @@ from headrace.twins.errors import BadRequestData
 from headrace.twins.jsonld.context import CORE, Context
 from headrace.twins.members import Members
 from headrace.twins.names import checked_uri, expand_name
-from headrace.twins.ordering import Ordering
 from headrace.twins.query.geo import parse_geo_query
 from headrace.twins.query.geometry import check_geometry, decode_json_text
+from headrace.twins.query.ordering import Ordering
 from headrace.twins.query.q import parse_q
 from headrace.twins.query.scope import parse_scope_query
 from headrace.twins.query.types import parse_type_selection

@@ -90,9 +90,7 @@ def route_samples(routes: Iterable[RouteRow]) -> list[Sample]:
 
 
 async def twin_samples(twins: Twins, stalls: Stalls, write_holds: Iterable[str]) -> list[Sample]:
-    entities = 0
-    for tenant in twins.tenants:
-        entities += sum(count for _, name, _, count in await twins.entities.census(tenant) if not name)
+    entities = sum(twins.entities.cache.entity_counts[tenant] for tenant in twins.tenants)
     courier = twins.subscriptions.courier
     deliveries, totals = list(twins.subscriptions), courier.totals
     return [

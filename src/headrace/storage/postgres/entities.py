@@ -31,6 +31,10 @@ class PostgresEntities:
     def last_number(self) -> int:
         return int(self._store.read("SELECT coalesce(max(entity), 0) FROM twin_entities")[0][0])
 
+    def entity_counts(self) -> dict[str, int]:
+        rows = self._store.read("SELECT namespace, count(*) FROM twin_entities GROUP BY namespace")
+        return {decoded(namespace): count for namespace, count in rows}
+
     def read(self, namespace: str, entity_id: str) -> Row | None:
         rows = _rows(namespace, self._store.read(_BY_KEYS, ([digest_of(namespace, entity_id)],)))
         return rows[0] if rows else None

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Final
 
 import apsw
+import msgspec
 
 from headrace.storage.entity_rows import checked_row, count_damaged
 from headrace.storage.sqlite.store import Store
@@ -20,6 +21,7 @@ CREATE INDEX IF NOT EXISTS twin_entities_by_due ON twin_entities (due) WHERE due
 """
 _ROWS: Final = "SELECT entity, namespace, id, ranks, body, checksum FROM twin_entities"
 _BY_ID: Final = f"{_ROWS} WHERE namespace = ? AND id = ?"
+_BY_IDS: Final = f"{_ROWS} WHERE namespace = ? AND id IN (SELECT value FROM json_each(?))"
 _AFTER: Final = f"{_ROWS} WHERE namespace = ? AND entity > ? ORDER BY entity LIMIT ?"
 _INSERT: Final = "INSERT INTO twin_entities VALUES (?, ?, ?, ?, ?, ?, ?)"
 _UPDATE: Final = "UPDATE twin_entities SET due = ?, body = ?, ranks = ?, checksum = ? WHERE entity = ?"
@@ -36,13 +38,17 @@ class SqliteEntities:
     def last_number(self) -> int:
         return int(self._store.read("SELECT coalesce(max(entity), 0) FROM twin_entities")[0][0])
 
+    def entity_counts(self) -> dict[str, int]:
+        return dict(self._store.read("SELECT namespace, count(*) FROM twin_entities GROUP BY namespace"))
+
     def read(self, namespace: str, entity_id: str) -> Row | None:
         self._store.expect_reads()
         rows = self._store.read(_BY_ID, (namespace, entity_id))
         return checked_row(*rows[0]) if rows else None
 
     async def read_many(self, namespace: str, entity_ids: Collection[str]) -> list[Row]:
-        return [row for entity_id in entity_ids if (row := self.read(namespace, entity_id)) is not None]
+        ids = msgspec.json.encode(list(entity_ids)).decode()
+        return [checked_row(*found) for found in self._store.read(_BY_IDS, (namespace, ids))]
 
     async def read_after(self, namespace: str, number: int, count_max: int) -> list[Row]:
         rows: list[Row] = []

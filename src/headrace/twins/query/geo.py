@@ -20,6 +20,7 @@ from headrace.twins.query.geometry import (
     load_libraries,
 )
 from headrace.twins.query.geometry_cost import LastOutline, Outline
+from headrace.twins.query.once import Once
 
 _NEAR: Final = re.compile(r"near;(maxDistance|minDistance)==(\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)", re.ASCII)
 _TOPOLOGICAL: Final = ("within", "contains", "intersects", "equals", "disjoint", "overlaps")
@@ -35,20 +36,20 @@ class GeoQuery:
         self.geometry = geometry
         self.attribute = attribute
         self._outline = Outline(geometry)
-        self._reach = _widened(self._outline.bounds, distance_m)
+        self.reach = _widened(self._outline.bounds, distance_m)  # all that is near or touches it
 
     def bounds(self) -> Bounds | None:
         """A box that every match touches, or None where matches lie anywhere."""
-        return None if self.relation in ("disjoint", "minDistance") else self._reach
+        return None if self.relation in ("disjoint", "minDistance") else self.reach
 
     def matches(self, entity: Entity) -> bool:
-        return any(map(self._matches_target, map(Figure, self._targets(entity))))
+        return any(map(self._matches_target, map(Figure, geometries_of(entity, self.attribute))))
 
     def matches_briefly(self, entity: Entity) -> bool:
         """For the event loop. It raises `TooComplexQuery` for an entity that takes too long."""
         budget = Budget("geoQ")
         has_several = len(entity["attrs"].get(self.attribute, ())) > 1
-        for target in map(_ON_THE_LOOP.of, self._targets(entity)):
+        for target in map(_ON_THE_LOOP.of, geometries_of(entity, self.attribute)):
             if has_several:
                 load_libraries()
                 budget.check()
@@ -85,23 +86,32 @@ class GeoQuery:
             **({} if self.attribute == LOCATION else {"geoproperty": context.compact(self.attribute)}),
         }
 
-    def _targets(self, entity: Entity) -> Iterator[Geometry]:
-        for instance in entity["attrs"].get(self.attribute, ()):
-            if instance["type"] == "GeoProperty" and isinstance(
-                instance["value"], dict
-            ):  # or else a deletion
-                yield instance["value"]
+    @Once
+    def prepared_area(self) -> Any:
+        """For shapely, made ready for many points. None unless the geometry is a valid area."""
+        if not (self.geometry["type"].endswith("Polygon") and self._outline.is_valid):
+            return None
+        import shapely
+
+        shapely.prepare(self._outline.shape)
+        return self._outline.shape
 
     def _matches_target(self, target: Figure) -> bool:
         return self._relates_to(target) if self._is_within_reach(target) else self.bounds() is None
 
     def _is_within_reach(self, target: Figure) -> bool:
-        return _boxes_touch(self._reach, target.bounds)
+        return _boxes_touch(self.reach, target.bounds)
 
     def _relates_to(self, target: Figure) -> bool:
         if self.relation in _TOPOLOGICAL:
             return bool(getattr(target.shape, self.relation)(self._outline.shape))
         return (gap_m(self._outline, target) <= self.distance_m) == (self.relation == "maxDistance")
+
+
+def geometries_of(entity: Entity, attribute: str) -> Iterator[Geometry]:
+    for instance in entity["attrs"].get(attribute, ()):
+        if instance["type"] == "GeoProperty" and isinstance(instance["value"], dict):  # or else a deletion
+            yield instance["value"]
 
 
 def parse_geo_query(

@@ -126,6 +126,14 @@ def distance_m(one: Geometry, other: Geometry) -> float:
     return gap_m(Figure(one), Figure(other))
 
 
+def distances_m(origin: list[float], longitudes: Any, latitudes: Any) -> Any:
+    """As `distance_m` from a point to each of these arrays' points."""
+    import numpy
+
+    starts = numpy.full(len(longitudes), float(origin[0])), numpy.full(len(longitudes), float(origin[1]))
+    return numpy.asarray(_ellipsoid().inv(*starts, longitudes, latitudes)[2])
+
+
 def gap_m(one: Figure, other: Figure) -> float:
     if one.kind == other.kind == "Point":
         return _between(one.geometry["coordinates"], other.geometry["coordinates"])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Final
+from typing import Any, Final
 
 from headrace.twins.errors import BadRequestData, quoted
 
@@ -19,13 +19,19 @@ def compile_pattern(text: object, member: str = "idPattern") -> Pattern:
             f"{member}: expected a regular expression of 1 to {PATTERN_LENGTH_MAX} characters"
         )
     try:
-        return _compile(text)
+        search = _compile(text).search
     except ValueError as error:
         raise BadRequestData(f"{member}: {quoted(text)} is not a regular expression: {error}") from None
+    return lambda subject: search(subject.encode(errors="replace")) is not None
+
+
+def program_size(pattern: str) -> int:
+    """Of a valid pattern. At worst, a search takes this many steps for each byte."""
+    return int(_compile(pattern).programsize)
 
 
 @lru_cache(maxsize=256)
-def _compile(text: str) -> Pattern:
+def _compile(text: str) -> Any:
     import re2
 
     options = re2.Options()
@@ -33,8 +39,7 @@ def _compile(text: str) -> Pattern:
     options.never_capture = True
     options.max_mem = _PROGRAM_BYTES_MAX
     try:
-        search = re2.compile(text.encode(), options).search
+        return re2.compile(text.encode(), options)
     except re2.error as error:
         cause = error.args[0]
         raise ValueError(cause.decode(errors="replace") if isinstance(cause, bytes) else cause) from None
-    return lambda subject: search(subject.encode(errors="replace")) is not None

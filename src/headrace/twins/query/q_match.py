@@ -16,6 +16,7 @@ from headrace.twins.times import format_instant
 
 Predicate = Callable[[Entity], bool]
 Lookup = Callable[[str], Entity | None]
+Found = list[tuple[Any, bool]]  # each instance's value, and whether it is a relationship's target
 _Test = Callable[[Any], bool]
 
 _COMPARE: Final[dict[str, Callable[[Any, Any], bool]]] = {
@@ -85,23 +86,31 @@ def _follow(start: Entity, hops: list[Hop], lookup: Lookup) -> list[Entity]:
 
 
 def _compile_term(term: Term) -> Predicate:
+    holds = compile_found_test(term)
+    return lambda entity: holds(found_values(entity, term))
+
+
+def found_values(entity: Entity, term: Term) -> Found:
+    """What the term's path leads to, whatever its operator and its hops."""
+    found, member = [], term.member
+    for holder in _holders(entity, term.path):
+        value = _target_value(holder, term.keys) if member is None else holder.get(member)
+        if member in _STAMPS and isinstance(value, int):
+            value = format_instant(value)
+        if value is not None:
+            found.append((value, member is None and holder["type"] in _RELATIONSHIPS))
+    return found
+
+
+def compile_found_test(term: Term) -> Callable[[Found], bool]:
     test = _compile_test(term)
     # Relationships can only be equal or unequal.
-    skips_relationships = term.member is None and term.operator not in ("exists", "absent", "==", "!=")
+    skips_targets = term.operator not in ("exists", "absent", "==", "!=")
     wanted = term.operator != "absent"
-    path, member, keys = term.path, term.member, term.keys
 
-    def holds(entity: Entity) -> bool:
-        for holder in _holders(entity, path):
-            if member is not None:
-                value = holder.get(member)
-                if member in _STAMPS and isinstance(value, int):
-                    value = format_instant(value)
-            elif skips_relationships and holder["type"] in _RELATIONSHIPS:
-                continue
-            else:
-                value = _target_value(holder, keys)
-            if value is not None and test(value):
+    def holds(found: Found) -> bool:
+        for value, is_target in found:
+            if not (is_target and skips_targets) and test(value):
                 return wanted
         return not wanted
 
@@ -159,13 +168,13 @@ def _compile_test(term: Term) -> _Test:
 def _any_element(test: _Test) -> _Test:
     def over_elements(value: Any) -> bool:
         if isinstance(value, list):
-            return any(test(_untyped(item)) for item in value)
-        return test(_untyped(value))
+            return any(test(untyped(item)) for item in value)
+        return test(untyped(value))
 
     return over_elements
 
 
-def _untyped(value: Any) -> Any:
+def untyped(value: Any) -> Any:
     """`{"@type": "DateTime", "@value": …}` compares as what it holds."""
     return value.get("@value", value) if isinstance(value, dict) else value
 

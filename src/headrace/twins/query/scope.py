@@ -18,19 +18,19 @@ class ScopeQuery:
         self.logic = logic
 
     def matches(self, scopes: Iterable[str] | None) -> bool:
-        paths = [_levels(scope) for scope in scopes or ()]
+        paths = [levels_of(scope) for scope in scopes or ()]
         return holds(self.logic, lambda wanted: any(_covers(wanted, path) for path in paths))
 
 
 def parse_scope_query(text: object) -> ScopeQuery:
     def read_scope(scanner: Scanner) -> Levels:
-        return _levels(scanner.match(_SCOPE) or scanner.fail("expected a scope, such as /Plant/+/Hall/#"))
+        return levels_of(scanner.match(_SCOPE) or scanner.fail("expected a scope, such as /Plant/+/Hall/#"))
 
     scanner = Scanner("scopeQ", text)
     return ScopeQuery(scanner.text, parse_logic(scanner, read_scope, "|,"))
 
 
-def _levels(scope: str) -> Levels:
+def levels_of(scope: str) -> Levels:
     return tuple(scope.removeprefix("/").split("/"))
 
 

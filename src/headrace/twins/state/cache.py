@@ -4,7 +4,7 @@ A change to attributes is durable in the journal, so its row is written later, w
 `flusher`). A row that is made, deleted or given other members is written by the change's own commit.
 """
 
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import AsyncIterator, Awaitable, Collection, Iterable
 from typing import Final
 
@@ -37,6 +37,7 @@ class EntityCache:
         self.is_remote = store.is_remote()
         self.rows_bytes_max = rows_bytes_max
         self.dirty_bytes = 0  # of those that became dirty since `take_dirty`
+        self.entity_counts = Counter(store.entity_counts())  # by namespace
         self._dirty: list[CachedEntity] = []
         self._gate = gate
         self._decoded_bytes_max = decoded_bytes_max
@@ -91,14 +92,31 @@ class EntityCache:
     def row(self, namespace: str, entity_id: str) -> int:
         return self.entry(namespace, entity_id).number
 
-    async def scan(self, namespace: str) -> AsyncIterator[list[tuple[int, str, bytes]]]:
+    async def read_packed(self, namespace: str, entity_ids: list[str], keeps: bool) -> list[bytes | None]:
+        """Each entity as it is now. Unless it `keeps` them, it leaves the cache as it is."""
+        if keeps:
+            await self.load(namespace, entity_ids)
+            return [self.packed(namespace, entity_id) for entity_id in entity_ids]
+        held = [self.held(namespace, entity_id) for entity_id in entity_ids]
+        missing = [entity_id for entity_id, cached in zip(entity_ids, held, strict=True) if cached is None]
+        evicted: dict[tuple[str, str], CachedEntity] = {}
+        rows = (
+            await self._tracking(self.store.read_many(namespace, missing), evicted, False) if missing else []
+        )
+        bodies = {row.id: row.body for row in rows}
+        found: list[bytes | None] = []
+        for entity_id in entity_ids:
+            cached = self.held(namespace, entity_id) or evicted.get((namespace, entity_id))
+            found.append(bodies.get(entity_id) if cached is None else cached.packed())
+        return found
+
+    async def scan(self, namespace: str, after: int = 0) -> AsyncIterator[list[tuple[int, str, bytes]]]:
         """Pages of the number, id and packed form of each entity that existed when it began, by number.
 
         A page is true at the moment that it is given. It leaves the cache as it is.
         """
         if self._due:
             await on_disk(self._gate)
-        after = 0
         while True:
             evicted: dict[tuple[str, str], CachedEntity] = {}
             reading = self.store.read_after(namespace, after, _ROWS_PER_SCAN)
@@ -138,6 +156,7 @@ class EntityCache:
         decoded = self.decoded(cached)
         if not cached.number:
             cached.number = self._last_number = self._last_number + 1
+            self.entity_counts[cached.namespace] += 1
         change.row, written = cached.number, len(decoded.written)
         if not cached.apply(change, decoded):
             return
@@ -145,6 +164,8 @@ class EntityCache:
         added = _WRITTEN_ATTRIBUTE_BYTES * (len(decoded.written) - written) + max(growth, 0)
         if added:
             self._count_decoded(cached, added)
+        if not cached.number:
+            self.entity_counts[cached.namespace] -= 1
         if change.members_changed:
             self.write_with_commit(cached)
         elif not cached.is_dirty:

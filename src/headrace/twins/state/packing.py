@@ -9,6 +9,7 @@ share it, and an answer can be made from it without decoding any value (see `ste
 
 import struct
 import zlib
+from collections.abc import Collection
 from typing import Any, Final
 
 import msgspec
@@ -164,6 +165,20 @@ def unpack(packed: bytes) -> Entity:
     outline = outline_of(packed)
     values = outline.values_of(packed)
     return outline.whole.filled(values, values[-1])
+
+
+def unpack_only(packed: bytes, names: Collection[str]) -> Entity:
+    """The entity's own members, and those of these attributes that it has."""
+    outline = outline_of(packed)
+    values = outline.values_of(packed)
+    stamps: list[int] = values[-1]
+    entity = outline.whole.own_members(values, stamps)
+    attributes: dict[str, list[dict[str, Any]]] = {}
+    for name in names:
+        if name in outline.attributes:
+            attributes[name] = [part.filled(values, stamps) for part in outline.attributes[name]]
+    entity["attrs"] = attributes
+    return entity
 
 
 def outline_of(packed: bytes) -> Outline:

@@ -29,6 +29,9 @@ class EntityStore(Protocol):
 
     def last_number(self) -> int: ...
 
+    def entity_counts(self) -> dict[str, int]:
+        """By namespace."""
+
     def read(self, namespace: str, entity_id: str) -> Row | None: ...
 
     async def read_many(self, namespace: str, entity_ids: Collection[str]) -> list[Row]: ...

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, Final
 
 from headrace.twins.errors import BadRequestData, TooComplexQuery, quoted
@@ -18,12 +19,23 @@ _TERMS_MAX: Final = 16
 _DIRECTIONS: Final = ("asc", "desc", "dist-asc", "dist-desc")
 _LANGUAGE_TAG: Final = re.compile(r"[A-Za-z]{2,8}(?:-[A-Za-z0-9]{1,8})*")
 _DATE: Final = re.compile(r"\d{4}-\d\d-\d\d")
+_BEFORE_PUNCTUATION: Final = re.compile(r"(?=\W|_)")
 _UMLAUTS: Final = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue"})
 
-# The order between kinds of value (4.23.2).
-_DISTANCE, _NUMBER, _STRING, _OBJECT, _ARRAY, _BOOLEAN, _TIME, _DAY, _DATE_TIME, _ABSENT = range(10)
+Collator = Callable[[str], tuple[str, ...]]
 
-Collation = Callable[[str], Any]
+
+class Rank(IntEnum):
+    """The order between kinds of value (4.23.2)."""
+
+    DISTANCE, NUMBER, STRING, OBJECT, ARRAY, BOOLEAN, TIME, DAY, DATE_TIME, ABSENT = range(10)
+
+
+@dataclass
+class OrderTerm:
+    path: Term
+    is_descending: bool
+    by_distance: bool
 
 
 @dataclass
@@ -44,47 +56,49 @@ class Ordering:
     ) -> None:
         if len(order_by) > _TERMS_MAX:
             raise TooComplexQuery(f"orderBy: more than {_TERMS_MAX} terms")
-        self._terms = [_parse_term(text, context) for text in order_by]
-        self._origin = origin
-        self._collate = _collation(collation)
-        self.by_distance = any(direction.startswith("dist") for _, direction in self._terms)
-        if self.by_distance and origin is None:
+        self.terms = [_parse_term(text, context) for text in order_by]
+        self.origin = origin
+        self.collation = collation
+        self._collate = collator(collation)
+        if origin is None and any(term.by_distance for term in self.terms):
             raise BadRequestData(
                 "orderFrom: missing; an order by distance needs the coordinates to start from"
             )
 
     def key(self, entity: Entity) -> tuple[Any, ...]:
         keys: list[Any] = []
-        for term, direction in self._terms:
-            value, is_geometry = _target(entity, term)
-            if is_geometry and self._origin is not None and direction.startswith("dist"):
-                rank, key = _DISTANCE, distance_m(self._origin, value)
+        for term in self.terms:
+            value, is_geometry = target(entity, term.path)
+            if is_geometry and self.origin is not None and term.by_distance:
+                rank, key = Rank.DISTANCE, distance_m(self.origin, value)
             else:
-                rank, key = self._ranked(value)
+                rank, key = ranked(value, self._collate)
             # In either direction, what cannot be measured or is missing comes last.
-            keys += [rank != _DISTANCE, rank == _ABSENT]
-            keys.append(_Reversed((rank, key)) if direction.endswith("desc") else (rank, key))
+            keys += [rank != Rank.DISTANCE, rank == Rank.ABSENT]
+            keys.append(_Reversed((rank, key)) if term.is_descending else (rank, key))
         return tuple(keys)
 
-    def _ranked(self, value: Any) -> tuple[int, Any]:
-        if isinstance(value, dict) and "@value" in value:
-            value = value["@value"]
-        if value is None:
-            return _ABSENT, 0
-        if isinstance(value, bool):
-            return _BOOLEAN, value
-        if isinstance(value, int | float):
-            return _NUMBER, value
-        if not isinstance(value, str):
-            return _OBJECT if isinstance(value, dict) else _ARRAY, repr(value)
-        if (instant := instant_of(value)) is not None:
-            return _DATE_TIME, instant
-        if (instant := instant_of(f"1970-01-01T{value}")) is not None:
-            return _TIME, instant
-        return (_DAY, value) if _DATE.fullmatch(value) else (_STRING, self._collate(value))
+
+def ranked(value: Any, collate: Collator) -> tuple[Rank, Any]:
+    """Its rank, and a key that sorts it among the values of that rank."""
+    if isinstance(value, dict) and "@value" in value:
+        value = value["@value"]
+    if value is None:
+        return Rank.ABSENT, 0
+    if isinstance(value, bool):
+        return Rank.BOOLEAN, value
+    if isinstance(value, int | float):
+        return Rank.NUMBER, value
+    if not isinstance(value, str):
+        return Rank.OBJECT if isinstance(value, dict) else Rank.ARRAY, repr(value)
+    if (instant := instant_of(value)) is not None:
+        return Rank.DATE_TIME, instant
+    if (instant := instant_of(f"1970-01-01T{value}")) is not None:
+        return Rank.TIME, instant
+    return (Rank.DAY, value) if _DATE.fullmatch(value) else (Rank.STRING, collate(value))
 
 
-def _parse_term(text: str, context: Context) -> tuple[Term, str]:
+def _parse_term(text: str, context: Context) -> OrderTerm:
     path, separator, direction = text.strip().partition(";")
     term = parse_q(path, context, member="orderBy")
     is_direction = not separator or direction in _DIRECTIONS
@@ -92,11 +106,11 @@ def _parse_term(text: str, context: Context) -> tuple[Term, str]:
         raise BadRequestData(
             f"orderBy: {quoted(text)} is not NAME, or NAME; and one of {', '.join(_DIRECTIONS)}"
         )
-    return term, direction
+    return OrderTerm(term, direction.endswith("desc"), direction.startswith("dist"))
 
 
-def _target(entity: Entity, term: Term) -> tuple[Any, bool]:
-    """Of several instances, the default one counts, or else the first."""
+def target(entity: Entity, term: Term) -> tuple[Any, bool]:
+    """The value, and whether it is a geometry. The default instance counts, or else the first."""
     holder = entity
     for name in term.path:
         instances = holder.get("attrs", {}).get(name)
@@ -114,7 +128,7 @@ def _target(entity: Entity, term: Term) -> tuple[Any, bool]:
     return value, holder["type"] == "GeoProperty" and not term.keys
 
 
-def _collation(tag: str | None) -> Collation:
+def collator(tag: str | None) -> Collator:
     """Letters first, then accents, then case, as in Unicode's root collation."""
     if tag is not None and _LANGUAGE_TAG.fullmatch(tag) is None:
         raise BadRequestData(
@@ -123,11 +137,13 @@ def _collation(tag: str | None) -> Collation:
     options = (tag or "").lower()
     levels = 1 if "-ks-level1" in options else 2 if "-ks-level2" in options else 3
 
-    def collate(text: str) -> tuple[Any, ...]:
+    def collate(text: str) -> tuple[str, ...]:
         folded = text.casefold()
         spelled = folded.translate(_UMLAUTS) if "-co-phonebk" in options else folded
-        letters = "".join(c for c in unicodedata.normalize("NFKD", spelled) if not unicodedata.combining(c))
-        primary = re.sub(r"\W|_", lambda match: "\0" + match[0], letters)  # punctuation sorts first
+        letters = unicodedata.normalize("NFKD", spelled)
+        if not letters.isascii():
+            letters = "".join(each for each in letters if not unicodedata.combining(each))
+        primary = "\0".join(_BEFORE_PUNCTUATION.split(letters))  # so that it sorts first
         return (primary, unicodedata.normalize("NFKD", folded), text.swapcase())[:levels]
 
     return collate

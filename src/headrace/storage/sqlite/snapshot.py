@@ -1,0 +1,23 @@
+"""The connection of one read in a thread. mypyc cannot compile a subclass of apsw's, so it stands apart."""
+
+from pathlib import Path
+
+import apsw
+
+from headrace.twins.query.scheduler import Turn
+
+_STEPS_PER_CHECK = 20_000
+
+
+class Snapshot(apsw.Connection):
+    """Its statements take turns by themselves."""
+
+    def __init__(self, path: Path, turn: Turn) -> None:
+        super().__init__(str(path), flags=apsw.SQLITE_OPEN_READONLY)
+        self.turn = turn
+        self.set_busy_timeout(1000)
+        self.set_progress_handler(self._take_turns, _STEPS_PER_CHECK)
+
+    def _take_turns(self) -> bool:
+        self.turn.check()
+        return False

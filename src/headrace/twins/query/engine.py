@@ -1,0 +1,67 @@
+"""Sets a query up on its namespace's table, and holds the table and its columns while the query runs."""
+
+from collections.abc import Awaitable, Callable
+from typing import Final, TypeVar
+
+import numpy as np
+
+from headrace.twins.entity_query import EntityQuery, Page
+from headrace.twins.query.execution import Execution
+from headrace.twins.query.layouts import LayoutColumn, count_layouts
+from headrace.twins.query.loop_turns import QueryTurns
+from headrace.twins.query.plan import Plan
+from headrace.twins.query.row_reader import RowReader
+from headrace.twins.state.arrays import Indexes
+from headrace.twins.state.cache import EntityCache
+from headrace.twins.state.table import Table
+from headrace.twins.state.tables import Tables
+
+T = TypeVar("T")
+
+_LOOKED_UP_IDS_MAX: Final = 256  # beyond these, the table's own ids are compared with them
+
+
+class Engine:
+    def __init__(self, cache: EntityCache, columns_bytes_max: int | None) -> None:
+        self.tables = Tables(cache, columns_bytes_max)
+        self._cache = cache
+
+    async def page(self, namespace: str, query: EntityQuery, turns: QueryTurns) -> Page:
+        return await self._run(namespace, query, turns, Execution.page)
+
+    async def ids(self, namespace: str, query: EntityQuery, turns: QueryTurns) -> list[str]:
+        return await self._run(namespace, query, turns, Execution.ids)
+
+    async def census(self, namespace: str, turns: QueryTurns) -> list[tuple[list[str], str, str, int]]:
+        turns.forgive()
+        table = await turns.wait(self.tables.acquire(namespace))
+        column = self.tables.use(table, LayoutColumn())
+        try:
+            return await count_layouts(table, column, RowReader(self._cache, table, turns), turns)
+        finally:
+            self.tables.release(table, [column])
+
+    async def _run(
+        self, namespace: str, query: EntityQuery, turns: QueryTurns, run: Callable[[Execution], Awaitable[T]]
+    ) -> T:
+        turns.forgive()  # the first query has just imported this module
+        table, plan = await turns.wait(self.tables.acquire(namespace)), None
+        try:
+            if (geo := query.geo) is not None and geo.geometry["type"].endswith("Polygon"):
+                await turns.in_thread(lambda _: geo.prepared_area)
+            plan = Plan(self.tables, table, query, await self._look_up_ids(table, query, turns))
+            return await run(Execution(query, plan, table, RowReader(self._cache, table, turns), turns))
+        finally:
+            self.tables.release(table, [] if plan is None else plan.filter_columns + plan.order_columns)
+
+    async def _look_up_ids(
+        self, table: Table, query: EntityQuery, turns: QueryTurns
+    ) -> dict[frozenset[str], Indexes]:
+        rows_by_ids: dict[frozenset[str], Indexes] = {}
+        for ids in (query.within, *(selector.ids for selector in query.selectors)):
+            if ids and len(ids) <= _LOOKED_UP_IDS_MAX:
+                await turns.give_way()
+                await turns.wait(self._cache.load(table.namespace, ids))
+                rows = [table.row_of(self._cache.row(table.namespace, entity_id)) for entity_id in ids]
+                rows_by_ids[ids] = np.array([row for row in rows if row >= 0], np.intp)
+        return rows_by_ids

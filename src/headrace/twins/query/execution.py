@@ -1,0 +1,161 @@
+"""One run of one plan: it walks the table in spans of rows, and takes turns between them.
+
+Entities may change between two turns. If any did, those of the page are tried and sorted again.
+"""
+
+from typing import Final
+
+import numpy as np
+
+from headrace.twins.entity_query import EntityQuery, Page, check_page_size
+from headrace.twins.query.loop_turns import QueryTurns
+from headrace.twins.query.ordering import Ordering
+from headrace.twins.query.plan import Plan
+from headrace.twins.query.row_reader import Batch, RowReader
+from headrace.twins.query.sorting import Contenders
+from headrace.twins.state.arrays import Indexes, Rows, rows_where
+from headrace.twins.state.table import Table
+
+FIRST_SPAN = 1024
+SORTED_ON_THE_LOOP_MAX = 8192
+
+_SPAN_MAX: Final = 65_536
+_STEP_S: Final = 0.004  # what a span should take
+_DOUBTS_PER_STEP: Final = 512
+_SPARE_ROWS: Final = 32  # they stand in for rows of the page that stop matching before they are read
+_EVERY_ROW: Final = np.ones(_SPAN_MAX, bool)
+_NO_ROWS: Final = np.zeros(0, np.intp)
+
+
+class Execution:
+    def __init__(
+        self, query: EntityQuery, plan: Plan, table: Table, reader: RowReader, turns: QueryTurns
+    ) -> None:
+        self._query = query
+        self._plan = plan
+        self._table = table
+        self._reader = reader
+        self._turns = turns
+        self._changes_before = table.changes
+        self._next_row = 0
+        self._end_row = len(table)
+        self._span = min(FIRST_SPAN, _SPAN_MAX)
+
+    async def page(self) -> Page:
+        query = self._query
+        needed = query.offset + query.limit + (_SPARE_ROWS if query.limit else 1)
+        if query.order is None or not query.limit:
+            rows, total = await self._first_created(needed)
+        else:
+            rows, total = await self._first_in_order(query.order, needed)
+        packed, dropped = await self._read_page(rows[query.offset :].tolist())
+        total -= dropped
+        more = total > query.offset + query.limit or self._next_row < self._end_row
+        return Page([], more, total if query.count else None, packed)
+
+    async def ids(self) -> list[str]:
+        ids: list[str] = []
+        while self._next_row < self._end_row:
+            ids += map(self._table.id_at, (await self._next_matches(None)).tolist())
+        return ids
+
+    async def _first_created(self, needed: int) -> tuple[Indexes, int]:
+        """With the number of matches that it met. Unless the query counts, it stops just past the page."""
+        query, parts, total = self._query, [], 0
+        enough = None if query.count else query.offset + query.limit + 1
+        while self._next_row < self._end_row and (enough is None or total < enough):
+            rows = await self._next_matches(None if enough is None else enough - total)
+            if total < needed:
+                parts.append(rows[: needed - total])
+            total += len(rows)
+        return parts[0] if len(parts) == 1 else np.concatenate([_NO_ROWS, *parts]), total
+
+    async def _first_in_order(self, order: Ordering, needed: int) -> tuple[Indexes, int]:
+        parts: list[Indexes] = [_NO_ROWS]
+        total = 0
+        while self._next_row < self._end_row:
+            rows = await self._next_matches(None)
+            total += len(rows)
+            await self._reader.load_cells(self._plan.order_columns, rows)
+            parts.append(
+                rows if len(rows) <= 2 * needed else np.sort(self._contenders(order, rows).first(needed))
+            )
+        contenders = self._contenders(order, np.concatenate(parts))
+        if len(contenders.rows) <= SORTED_ON_THE_LOOP_MAX:
+            rows = contenders.first(needed)
+        else:
+            contenders.detach()
+            rows = await self._turns.in_thread(lambda _: contenders.first(needed))
+        return rows if contenders.is_exact else await self._reader.sorted(order, rows, needed), total
+
+    def _contenders(self, order: Ordering, rows: Indexes) -> Contenders:
+        if self._has_changed():
+            rows = rows[self._table.type_codes[rows] != 0]
+        return Contenders(order, self._plan.order_columns, rows)
+
+    async def _next_matches(self, enough: int | None) -> Indexes:
+        """Those of the next span. Once it has `enough`, it may leave the others out."""
+        if self._next_row:
+            self._adjust_span(await self._turns.give_way())
+        span = slice(self._next_row, min(self._next_row + self._span, self._end_row))
+        self._next_row = span.stop
+        matches, doubts = self._test(span, span.stop - span.start)
+        if not len(doubts):
+            return matches
+        parts, found = [matches], 0
+        for start in range(0, len(doubts), _DOUBTS_PER_STEP):
+            if enough is not None and found + np.searchsorted(matches, doubts[start]) >= enough:
+                parts[0], self._next_row = matches[matches < doubts[start]], int(doubts[start])
+                break
+            parts.append(await self._resolve(doubts[start : start + _DOUBTS_PER_STEP]))
+            found += len(parts[-1])
+        self._span = max(self._span // 4, 1)  # since the step that is timed next is only the last of these
+        return np.sort(np.concatenate(parts))
+
+    def _adjust_span(self, step_s: float) -> None:
+        fitting = int(self._span * _STEP_S / max(step_s, 1e-6))
+        self._span = max(min(fitting, 8 * self._span, _SPAN_MAX), min(FIRST_SPAN, _SPAN_MAX))
+
+    async def _resolve(self, doubts: Indexes) -> Indexes:
+        await self._turns.give_way()
+        await self._reader.load_cells(self._plan.filter_columns, doubts)
+        matches, doubts = self._test(doubts, len(doubts))
+        if not len(doubts):
+            return matches
+        return np.concatenate([matches, np.array(await self._reader.matching(self._query, doubts), np.intp)])
+
+    def _test(self, rows: Rows, count: int) -> tuple[Indexes, Indexes]:
+        """The rows that match, and those in doubt."""
+        self._plan.allowance.renew()
+        sure, possible = self._plan.filter.test(rows, _EVERY_ROW[:count])
+        return rows_where(rows, sure), _NO_ROWS if sure is possible else rows_where(rows, possible & ~sure)
+
+    async def _read_page(self, rows: list[int]) -> tuple[list[bytes], int]:
+        """With the number of rows that turned out to match no longer."""
+        page: Batch = []
+        query, dropped = self._query, 0
+        while rows and len(page) < query.limit:
+            asked, rows = rows[: query.limit - len(page)], rows[query.limit - len(page) :]
+            batch, left = await self._reader.read(asked, keeps=True)
+            if self._has_changed():
+                batch = await self._still_matching(batch)
+            page, rows, dropped = page + batch, left + rows, dropped + len(asked) - len(left) - len(batch)
+            check_page_size(self._reader.bytes_kept)
+            if left:
+                await self._turns.give_way()
+        if query.order is not None and len(page) > 1 and self._has_changed():
+            page = await self._reader.sorted_batch(query.order, page)
+        return [packed for _, packed in page], dropped
+
+    async def _still_matching(self, batch: Batch) -> Batch:
+        matches, doubts = self._test(np.array([row for row, _ in batch], np.intp), len(batch))
+        kept = set(matches.tolist())
+        if len(doubts):
+            in_doubt = set(doubts.tolist())
+            kept.update(
+                await self._reader.matching_in(self._query, [each for each in batch if each[0] in in_doubt])
+            )
+        return [each for each in batch if each[0] in kept]
+
+    def _has_changed(self) -> bool:
+        return self._table.changes != self._changes_before

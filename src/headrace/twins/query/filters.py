@@ -1,0 +1,102 @@
+"""Conditions that are tried on many rows of a table at once.
+
+A filter never guesses. Where the columns cannot tell, it leaves the row in doubt for the plain evaluator.
+"""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from headrace.twins.state.arrays import Mask, Rows
+from headrace.twins.state.table import Table
+
+# The rows that are sure to match, and those that may. They are one object if no row is in doubt.
+Verdict: TypeAlias = tuple[Mask, Mask]
+
+STEP_S_MAX = 0.02
+
+
+class Allowance:
+    """The processor time that one step on the event loop has for work that is not vectorised."""
+
+    def __init__(self) -> None:
+        self._ends_at: float | None = None
+
+    def renew(self) -> None:
+        self._ends_at = None
+
+    def is_spent(self) -> bool:
+        """It counts from the first call, so that a query of numbers never reads the clock."""
+        if self._ends_at is None:
+            self._ends_at = time.thread_time() + STEP_S_MAX
+        return time.thread_time() > self._ends_at
+
+
+class Filter(ABC):
+    @abstractmethod
+    def test(self, rows: Rows, wanted: Mask) -> Verdict:
+        """The verdict counts only where `wanted` is true. No mask is changed once it is handed over."""
+
+
+class Undecided(Filter):
+    """For what no column holds."""
+
+    def test(self, rows: Rows, wanted: Mask) -> Verdict:
+        return np.zeros_like(wanted), wanted
+
+
+class AllOf(Filter):
+    def __init__(self, parts: list[Filter]) -> None:
+        self._parts = parts
+
+    def test(self, rows: Rows, wanted: Mask) -> Verdict:
+        sure = possible = wanted
+        for part in self._parts:
+            part_sure, part_possible = part.test(rows, possible)
+            is_certain = sure is possible and part_sure is part_possible
+            possible = possible & part_possible
+            sure = possible if is_certain else sure & part_sure & possible
+            if not np.count_nonzero(possible):
+                break
+        return sure, possible
+
+
+class AnyOf(Filter):
+    def __init__(self, parts: list[Filter]) -> None:
+        self._parts = parts
+
+    def test(self, rows: Rows, wanted: Mask) -> Verdict:
+        sure = possible = np.zeros_like(wanted)
+        for part in self._parts:
+            still_open = wanted & ~sure
+            part_sure, part_possible = part.test(rows, still_open)
+            is_certain = sure is possible and part_sure is part_possible
+            sure = sure | (part_sure & still_open)
+            possible = sure if is_certain else possible | (part_possible & still_open)
+        return sure, possible
+
+
+class TypeFilter(Filter):
+    """It is tried once on each combination of types, and never on an entity."""
+
+    def __init__(self, table: Table, accepts: Callable[[list[str]], bool]) -> None:
+        self._table = table
+        self._accepts = accepts
+        self._accepted = [False]  # by code; that of a deleted row is 0
+        self._only_code = 0
+
+    def test(self, rows: Rows, wanted: Mask) -> Verdict:
+        type_sets = self._table.type_sets
+        if len(self._accepted) < len(type_sets):
+            self._accepted += map(self._accepts, type_sets[len(self._accepted) :])
+            self._only_code = self._accepted.index(True) if self._accepted.count(True) == 1 else 0
+        codes = self._table.type_codes[rows]
+        matches = codes == self._only_code if self._only_code else np.array(self._accepted).take(codes)
+        return matches, matches
+
+
+def with_doubts(matches: Mask, doubts: Mask) -> Verdict:
+    return (matches & ~doubts, matches | doubts) if np.count_nonzero(doubts) else (matches, matches)

@@ -1,0 +1,69 @@
+"""Lets the queries that run on the event loop take turns, with the wires and with each other."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from headrace.twins.query.scheduler import Scheduler, Turn
+from headrace.twins.turns import TURN_S
+
+T = TypeVar("T")
+
+
+class QueryTurns:
+    """Of one query. Its limit counts the time in which it ran, here or in a thread, and nothing else."""
+
+    def __init__(self, queue: asyncio.Lock, scheduler: Scheduler, limit_s: float) -> None:
+        """All queries share the `queue`. It lets one through at a time, however many are heavy."""
+        self._queue = queue
+        self._scheduler = scheduler
+        self._left_s = limit_s
+        self._turn_s = 0.0
+        self._counted_to = time.thread_time()
+
+    async def give_way(self) -> float:
+        """If this turn is over. Returns the time of the last step. Raises `TimeoutError` past the limit."""
+        step_s = self._count(True)
+        if self._turn_s > TURN_S:
+            await self.wait(self._next_turn())
+            self._turn_s = 0
+        return step_s
+
+    def forgive(self) -> None:
+        """The step that has just ended is part of this turn, but does not count towards the limit."""
+        self._count(False)
+
+    async def wait(self, awaitable: Awaitable[T]) -> T:
+        """Every wait passes through here, since the loop's processor clock runs on for others meanwhile."""
+        self._count(True)
+        try:
+            return await awaitable
+        finally:
+            self._counted_to = time.thread_time()
+
+    async def in_thread(self, work: Callable[[Turn], T]) -> T:
+        turns: list[Turn] = []
+
+        def run(turn: Turn) -> T:
+            turns.append(turn)
+            return work(turn)
+
+        self._count(True)  # before what is left is read
+        result = await self.wait(self._scheduler.run(run, self._left_s))
+        self._left_s -= turns[0].used_s
+        self._turn_s = 0
+        return result
+
+    def _count(self, is_charged: bool) -> float:
+        now = time.thread_time()
+        step_s, self._counted_to = now - self._counted_to, now
+        self._turn_s += step_s
+        self._left_s -= step_s if is_charged else 0
+        if self._left_s < 0:
+            raise TimeoutError
+        return step_s
+
+    async def _next_turn(self) -> None:
+        async with self._queue:
+            await asyncio.sleep(0)

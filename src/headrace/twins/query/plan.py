@@ -1,0 +1,125 @@
+"""The plan of a query for entities, whatever the store: a filter and sort keys over a table's columns."""
+
+from collections.abc import Callable, Hashable
+from typing import Final, TypeVar
+
+from headrace.twins.entity_query import EntityQuery, Selector
+from headrace.twins.query.filters import AllOf, Allowance, AnyOf, Filter, TypeFilter, Undecided
+from headrace.twins.query.logic import And, Logic, Or
+from headrace.twins.query.member_filters import (
+    IdFilter,
+    PresenceColumn,
+    RowFilter,
+    ScopeColumn,
+    ScopeFilter,
+    scope_pattern,
+)
+from headrace.twins.query.place_filter import PlaceColumn, PlaceFilter
+from headrace.twins.query.q import Term
+from headrace.twins.query.scope import Levels
+from headrace.twins.query.sorting import OrderColumn
+from headrace.twins.query.text_tests import membership_test, pattern_test
+from headrace.twins.query.value_filter import PresenceFilter, ValueColumn, ValueFilter
+from headrace.twins.state.arrays import Indexes
+from headrace.twins.state.columns import Column
+from headrace.twins.state.table import Table
+from headrace.twins.state.tables import Tables
+
+C = TypeVar("C", bound=Column)
+T = TypeVar("T")
+
+# A query keeps its columns in memory while it runs. Conditions beyond these are tried on the entities.
+FILTER_COLUMNS_MAX: Final = 24
+
+
+class Plan:
+    def __init__(
+        self, tables: Tables, table: Table, query: EntityQuery, rows_by_ids: dict[frozenset[str], Indexes]
+    ) -> None:
+        """`rows_by_ids` has the rows of those sets of ids that were looked up."""
+        self.allowance = Allowance()
+        self.filter_columns: list[Column] = []
+        self._tables = tables
+        self._table = table
+        self._rows_by_ids = rows_by_ids
+        self._by_key: dict[Hashable, Column] = {}
+        self.filter = AllOf(self._filters(query))
+        order = query.order
+        self.order_columns = (
+            [] if order is None else [tables.use(table, OrderColumn(order, term)) for term in order.terms]
+        )
+
+    def _filters(self, query: EntityQuery) -> list[Filter]:
+        """The cheap ones come first, and spare the others the rows that they rule out."""
+        visible, selectors = query.visible, query.selectors
+
+        def may_match(types: list[str]) -> bool:
+            is_selected = not selectors or any(s.types is None or s.types.matches(types) for s in selectors)
+            return is_selected and (visible is None or visible({"type": types}))
+
+        filters: list[Filter] = [TypeFilter(self._table, may_match)]
+        if query.within is not None:
+            filters.append(self._by_ids(query.within))
+        if any(selector.ids or selector.pattern for selector in selectors):
+            filters.append(AnyOf([self._by_selector(selector) for selector in selectors]))
+        if query.q is not None:
+            filters.append(_combined(query.q, self._by_term))
+        if query.attrs:
+            filters.append(AnyOf([self._by_attribute(name) for name in sorted(query.attrs)]))
+        if query.scope is not None:
+            filters.append(_combined(query.scope.logic, self._by_scope))
+        if query.geo is not None:
+            column = self._column(PlaceColumn(query.geo.attribute))
+            filters.append(Undecided() if column is None else PlaceFilter(column, query.geo, self.allowance))
+        return filters
+
+    def _by_selector(self, selector: Selector) -> Filter:
+        filters: list[Filter] = []
+        if selector.types is not None:
+            filters.append(TypeFilter(self._table, selector.types.matches))
+        if selector.ids:
+            filters.append(self._by_ids(selector.ids))
+        if selector.id_pattern is not None:
+            filters.append(IdFilter(self._table, pattern_test(self.allowance, selector.id_pattern)))
+        return AllOf(filters)
+
+    def _by_ids(self, ids: frozenset[str]) -> Filter:
+        rows = self._rows_by_ids.get(ids)
+        return (
+            IdFilter(self._table, membership_test(self.allowance, ids)) if rows is None else RowFilter(rows)
+        )
+
+    def _by_attribute(self, name: str) -> Filter:
+        column = self._column(PresenceColumn(name))
+        return Undecided() if column is None else PresenceFilter(column, True)
+
+    def _by_scope(self, wanted: Levels) -> Filter:
+        column, pattern = self._column(ScopeColumn()), scope_pattern(wanted)
+        return (
+            Undecided() if column is None or pattern is None else ScopeFilter(column, pattern, self.allowance)
+        )
+
+    def _by_term(self, term: Term) -> Filter:
+        if term.hops:
+            return AllOf([self._by_attribute(term.hops[0].relationship), Undecided()])
+        column = self._column(ValueColumn(term))
+        if column is None:
+            return Undecided()
+        if term.operator in ("exists", "absent"):
+            return PresenceFilter(column, term.operator == "exists")
+        return ValueFilter(column, term, self.allowance)
+
+    def _column(self, blank: C) -> C | None:
+        column = self._by_key.get(blank.key)
+        if column is None and len(self._by_key) < FILTER_COLUMNS_MAX:
+            column = self._by_key[blank.key] = self._tables.use(self._table, blank)
+            self.filter_columns.append(column)
+        return column if isinstance(column, type(blank)) else None
+
+
+def _combined(logic: Logic[T], leaf: Callable[[T], Filter]) -> Filter:
+    if not isinstance(logic, And | Or):
+        return leaf(logic)
+    terms: list[Logic[T]] = logic.terms
+    parts = [_combined(term, leaf) for term in terms]
+    return AllOf(parts) if isinstance(logic, And) else AnyOf(parts)

@@ -1,0 +1,169 @@
+"""Reads the entities behind the rows of a table: to load cells, and to decide what columns cannot."""
+
+import heapq
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, Final
+
+import numpy as np
+
+from headrace.twins.entity_query import EntityQuery
+from headrace.twins.errors import TooComplexQuery
+from headrace.twins.model import Entity
+from headrace.twins.query.loop_turns import QueryTurns
+from headrace.twins.query.ordering import Ordering
+from headrace.twins.query.scheduler import Turn
+from headrace.twins.state.arrays import Indexes
+from headrace.twins.state.cache import EntityCache
+from headrace.twins.state.columns import LAYOUT, UNLOADED, Column
+from headrace.twins.state.packing import unpack, unpack_only, unpacked_size
+from headrace.twins.state.table import Table
+
+LINKED_BYTES_MAX: Final = 256 << 20  # that one batch of entities may reach through `q`
+
+_FIRST_BATCH: Final = 32
+_BATCH_MAX: Final = 256
+_BATCH_BYTES: Final = 1 << 20
+_LINKED_BYTES_KEPT: Final = 8 << 20
+
+Batch = list[tuple[int, bytes]]  # rows, each with its packed entity
+
+
+class RowReader:
+    def __init__(self, cache: EntityCache, table: Table, turns: QueryTurns) -> None:
+        self.bytes_kept = 0  # of the entities that `read` was told to keep, as JSON
+        self._cache = cache
+        self._table = table
+        self._turns = turns
+        self._batch_size = _FIRST_BATCH
+        self._linked: dict[str, bytes | None] = {}
+        self._linked_bytes = 0
+
+    async def read(self, rows: list[int], keeps: bool = False) -> tuple[Batch, list[int]]:
+        """The first few that still exist, true until the caller next waits, and the rows that are left.
+
+        It `keeps` them in the cache, or else leaves that to the entities that are in use.
+        """
+        table, batch, size = self._table, [], 0
+        taken = rows[: self._batch_size]
+        ids = [table.id_at(row) for row in taken]
+        found = await self._turns.wait(self._cache.read_packed(table.namespace, ids, keeps))
+        count, codes = 0, table.type_codes
+        for row, packed in zip(taken, found, strict=True):
+            count += 1
+            if packed is not None and codes.item(row):
+                batch.append((row, packed))
+                size += unpacked_size(packed)
+                if size > _BATCH_BYTES:
+                    break
+        self._batch_size = count if size > _BATCH_BYTES else min(2 * self._batch_size, _BATCH_MAX)
+        self.bytes_kept += size if keeps else 0
+        return batch, rows[count:]
+
+    async def load_cells(self, columns: Collection[Column], rows: Indexes) -> None:
+        """That serves all later queries, so its time is not held against this one."""
+        is_unloaded = np.zeros(len(rows), bool)
+        for column in columns:
+            is_unloaded |= column.kinds[rows] == UNLOADED
+        unloaded, names = rows[is_unloaded], {column.source for column in columns}
+        for start in range(0, len(unloaded), _BATCH_MAX):
+            left = unloaded[start : start + _BATCH_MAX].tolist()
+            while left:
+                await self._turns.give_way()
+                batch, left = await self.read(left)
+                for row, packed in batch:
+                    entity = unpack(packed) if LAYOUT in names else unpack_only(packed, names)
+                    for column in columns:
+                        column.put(row, entity)
+                self._turns.forgive()
+
+    async def matching(self, query: EntityQuery, rows: Indexes) -> list[int]:
+        matches, left = [], rows.tolist()
+        while left:
+            batch, left = await self.read(left)
+            matches += await self.matching_in(query, batch)
+        return matches
+
+    async def matching_in(self, query: EntityQuery, batch: Batch) -> list[int]:
+        """By the plain evaluator, in a thread. It runs again with the linked entities that it missed."""
+        if self._linked_bytes > _LINKED_BYTES_KEPT:
+            self._linked, self._linked_bytes = {}, 0
+        matches: list[int] = []
+        while batch:
+            trial = _Trial(query, batch, self._linked)
+            await self._turns.in_thread(trial.run)
+            matches += trial.matches
+            batch = trial.undecided
+            await self._read_linked(list(trial.missing))
+        return sorted(matches)
+
+    async def sorted(self, order: Ordering, rows: Indexes, count: int) -> Indexes:
+        """The first `count` by the plain keys."""
+        keyed: list[tuple[Any, int]] = []
+        left = rows.tolist()
+        while left:
+            batch, left = await self.read(left)
+            await self._turns.in_thread(_keeping_first(order, batch, keyed, count))
+        first = await self._turns.in_thread(lambda _: heapq.nsmallest(count, keyed))
+        return np.array([row for _, row in first], np.intp)
+
+    async def sorted_batch(self, order: Ordering, batch: Batch) -> Batch:
+        packed_by_row = dict(batch)
+        keyed = await self._turns.in_thread(lambda turn: sorted(_keys(order, batch, turn)))
+        return [(row, packed_by_row[row]) for _, row in keyed]
+
+    async def _read_linked(self, ids: list[str]) -> None:
+        for start in range(0, len(ids), _FIRST_BATCH):
+            some = ids[start : start + _FIRST_BATCH]
+            found = await self._turns.wait(self._cache.read_packed(self._table.namespace, some, False))
+            self._linked.update(zip(some, found, strict=True))
+            self._linked_bytes += sum(map(len, some)) + sum(len(packed or b"") for packed in found)
+            if self._linked_bytes > LINKED_BYTES_MAX:
+                raise TooComplexQuery(
+                    f"q: its relationships reach over {LINKED_BYTES_MAX >> 20} MiB of entities"
+                )
+            await self._turns.give_way()
+
+
+class _Trial:
+    def __init__(self, query: EntityQuery, batch: Batch, linked: dict[str, bytes | None]) -> None:
+        self.matches: list[int] = []
+        self.undecided: Batch = []
+        self.missing: set[str] = set()
+        self._query = query
+        self._batch = batch
+        self._linked = linked
+        self._misses = 0
+
+    def run(self, turn: Turn) -> None:
+        holds = self._query.predicate(self._lookup, turn.check)
+        for row, packed in self._batch:
+            turn.check()
+            self._misses = 0
+            if holds(unpack(packed)):  # a link can only add matches, so one that is missing cannot undo this
+                self.matches.append(row)
+            elif self._misses:
+                self.undecided.append((row, packed))
+
+    def _lookup(self, entity_id: str) -> Entity | None:
+        if entity_id not in self._linked:
+            self.missing.add(entity_id)
+            self._misses += 1
+        packed = self._linked.get(entity_id)
+        return None if packed is None else unpack(packed)
+
+
+def _keys(order: Ordering, batch: Batch, turn: Turn) -> Iterator[tuple[Any, int]]:
+    for row, packed in batch:
+        turn.check()
+        yield order.key(unpack(packed)), row
+
+
+def _keeping_first(
+    order: Ordering, batch: Batch, keyed: list[tuple[Any, int]], count: int
+) -> Callable[[Turn], None]:
+    def add_keys(turn: Turn) -> None:
+        keyed.extend(_keys(order, batch, turn))
+        if len(keyed) > 2 * count:
+            keyed[:] = heapq.nsmallest(count, keyed)
+
+    return add_keys

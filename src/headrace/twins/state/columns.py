@@ -1,0 +1,77 @@
+"""A column: one thing about each entity of a table, as arrays with a cell for each row.
+
+A cell is a kind and a number, which for some kinds is the code of a text. It is `UNLOADED` until a query
+needs it, and from then on every change keeps it true. A subclass says what is read from an entity.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from typing import ClassVar, Final
+
+import numpy as np
+
+from headrace.twins.log.changes import InstanceChange
+from headrace.twins.model import Entity
+from headrace.twins.state.arrays import grown
+from headrace.twins.state.texts import Texts
+
+UNLOADED: Final = 0
+ABSENT: Final = 1
+
+# In the place of an attribute's name, what a column depends on.
+MEMBERS: Final = "@members"  # the entity's id, types, scope, `createdAt` and `expiresAt`
+ANY_CHANGE: Final = "@any"
+LAYOUT: Final = "@layout"  # its types, and which instances of which attribute types it has
+
+UNUSED_TEXT_BYTES_MAX = 1 << 20
+_NO_KINDS: Final = np.zeros(0, np.uint8)
+_NO_NUMBERS: Final = np.zeros(0, np.float64)
+
+
+class Column(ABC):
+    text_kinds: ClassVar[tuple[int, ...]] = ()  # the kinds of cell whose number is the code of a text
+    shared_texts_max: ClassVar[int] = 4096
+
+    def __init__(self, key: Hashable, source: str) -> None:
+        self.key = key  # equal for columns that hold the same
+        self.source = source  # an attribute, or one of the three above
+        self.kinds, self.numbers = _NO_KINDS, _NO_NUMBERS
+        self.texts = Texts(self.shared_texts_max)
+        self.kinds_seen = 0  # a bit for each kind that any cell has had, so that a query can skip the others
+        self.users = 0  # the queries that are reading it
+        self._text_bytes_max = UNUSED_TEXT_BYTES_MAX
+
+    @abstractmethod
+    def put(self, row: int, entity: Entity) -> None:
+        """The entity has its own members and, if it has it at all, the attribute that is our `source`."""
+
+    def update(self, row: int, change: InstanceChange) -> bool:
+        """Updates the cell from the change alone, or else returns False."""
+        return False
+
+    @property
+    def size_bytes(self) -> int:
+        return self.kinds.nbytes + self.numbers.nbytes + self.texts.size_bytes
+
+    def grow(self, capacity: int) -> None:
+        self.kinds, self.numbers = grown(self.kinds, capacity), grown(self.numbers, capacity)
+
+    def has_seen(self, kind: int) -> bool:
+        return bool(self.kinds_seen >> kind & 1)
+
+    def _store(self, row: int, kind: int, number: int | float = 0) -> None:
+        self.kinds[row], self.numbers[row] = kind, number
+        self.kinds_seen |= 1 << kind
+
+    def _store_text(self, row: int, kind: int, text: bytes) -> None:
+        if self.kinds.item(row) != kind or self.texts[int(self.numbers.item(row))] != text:
+            self._store(row, kind, self.texts.add(text))
+            if self.texts.size_bytes > self._text_bytes_max:
+                self._drop_unused_texts()
+
+    def _drop_unused_texts(self) -> None:
+        rows = np.flatnonzero(np.isin(self.kinds, self.text_kinds))
+        codes = self.numbers[rows].astype(np.intp)
+        if np.count_nonzero(np.bincount(codes)) < 0.75 * len(self.texts):
+            self.texts, self.numbers[rows] = self.texts.subset(codes)
+        self._text_bytes_max = 2 * self.texts.size_bytes + UNUSED_TEXT_BYTES_MAX

@@ -1,0 +1,158 @@
+"""The entities of one namespace as rows, in the order of creation, with the columns that queries use."""
+
+import asyncio
+from array import array
+from bisect import bisect_left
+from collections.abc import Hashable
+from typing import Final
+
+import numpy as np
+
+from headrace.twins.log.changes import Change, InstanceChange
+from headrace.twins.state.arrays import grown
+from headrace.twins.state.columns import ANY_CHANGE, LAYOUT, UNLOADED, Column
+from headrace.twins.state.texts import Texts
+
+_FIRST_CAPACITY: Final = 64
+_DELETED_ROWS_MAX: Final = 4096  # or as many as there are others
+_NO_COLUMNS: Final[list[Column]] = []
+
+
+class Table:
+    """A row keeps its place for as long as the table lives. That of a deleted entity has the type code 0."""
+
+    def __init__(self, namespace: str) -> None:
+        self.namespace = namespace
+        self.ids = Texts()  # a row's id has the row as its code
+        self.type_sets: list[list[str]] = [[]]
+        self.type_codes = np.zeros(_FIRST_CAPACITY, np.uint32)
+        self.columns: dict[Hashable, Column] = {}
+        self.entity_count = 0
+        self.changes = 0  # so that a query can tell whether any came while it waited
+        self.users = 0  # the queries that are reading it
+        self.loading = asyncio.Lock()
+        self._numbers = array("q")  # of each row's entity; they rise
+        self._codes_by_types: dict[tuple[str, ...], int] = {}
+        self._by_source: dict[str, list[Column]] = {}
+        # While it is being loaded: by number, the id and types of entities that changed beyond its last row.
+        self._ahead: dict[int, tuple[str, list[str]]] | None = {}
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._ahead is None
+
+    @property
+    def last_number(self) -> int:
+        return self._numbers[-1] if self._numbers else 0
+
+    @property
+    def is_mostly_deleted(self) -> bool:
+        return len(self) - self.entity_count > max(self.entity_count, _DELETED_ROWS_MAX)
+
+    @property
+    def rows_bytes(self) -> int:
+        return self.ids.size_bytes + self.type_codes.nbytes + 8 * len(self)
+
+    def id_at(self, row: int) -> str:
+        return self.ids[row].decode()
+
+    def row_of(self, number: int) -> int:
+        """-1 if it has none."""
+        numbers = self._numbers
+        if not numbers:
+            return -1
+        row = number - numbers[0]  # right wherever the numbers have no gaps
+        if not (0 <= row < len(numbers) and numbers[row] == number):
+            row = bisect_left(numbers, number)
+        return row if row < len(numbers) and numbers[row] == number else -1
+
+    def append(self, number: int, entity_id: str, types: list[str]) -> None:
+        row = len(self._numbers)
+        if row == len(self.type_codes):
+            capacity = row + row // 2
+            self.type_codes = grown(self.type_codes, capacity)
+            for column in self.columns.values():
+                column.grow(capacity)
+        self._numbers.append(number)
+        self.ids.add(entity_id.encode())
+        self.type_codes[row] = self._code_of(types)
+        self.entity_count += 1
+
+    def finish_loading(self) -> None:
+        ahead, self._ahead = self._ahead or {}, None
+        for number, (entity_id, types) in sorted(ahead.items()):
+            if number > self.last_number and types:
+                self.append(number, entity_id, types)
+
+    def add_column(self, column: Column) -> None:
+        column.grow(len(self.type_codes))
+        self.columns[column.key] = column
+        self._by_source.setdefault(column.source, []).append(column)
+
+    def remove_column(self, column: Column) -> None:
+        del self.columns[column.key]
+        self._by_source[column.source].remove(column)
+        if not self._by_source[column.source]:
+            del self._by_source[column.source]
+
+    def columns_of(self, source: str) -> list[Column]:
+        return self._by_source.get(source, _NO_COLUMNS)
+
+    def apply(self, change: Change) -> None:
+        self.changes += 1
+        if change.members_changed:
+            self._apply_to_whole_row(change)
+            return
+        by_source, row = self._by_source, -1
+        for item in change.instances:
+            columns = by_source.get(item.name)
+            if columns is not None and item.is_current:
+                if row < 0 and (row := self.row_of(change.row)) < 0:
+                    return
+                for column in columns:
+                    if not column.update(row, item) and column.kinds.item(row) != UNLOADED:
+                        column.put(row, change.after((item.name,)) or {})
+        if (ANY_CHANGE in by_source or LAYOUT in by_source) and (row := self.row_of(change.row)) >= 0:
+            for column in self.columns_of(ANY_CHANGE):
+                column.put(row, change.after(()) or {})
+            for column in self.columns_of(LAYOUT):
+                if column.kinds.item(row) != UNLOADED and any(map(_changes_layout, change.instances)):
+                    column.kinds[row] = UNLOADED
+
+    def _apply_to_whole_row(self, change: Change) -> None:
+        entity, row = change.after(self._by_source), self.row_of(change.row)
+        if row < 0 and self._ahead is not None:
+            self._ahead[change.row] = change.id, [] if entity is None else entity["type"]
+        elif entity is None:
+            self.type_codes[row] = 0
+            self.entity_count -= 1
+        else:
+            if row < 0:
+                row = len(self._numbers)
+                self.append(change.row, change.id, entity["type"])
+            else:
+                self.type_codes[row] = self._code_of(entity["type"])
+            for column in self.columns.values():
+                if column.source == LAYOUT:
+                    column.kinds[row] = UNLOADED
+                else:
+                    column.put(row, entity)
+
+    def _code_of(self, types: list[str]) -> int:
+        key = tuple(types)
+        code = self._codes_by_types.get(key)
+        if code is None:
+            code = self._codes_by_types[key] = len(self.type_sets)
+            self.type_sets.append(list(types))
+        return code
+
+
+def _changes_layout(item: InstanceChange) -> bool:
+    previous = item.previous
+    if not item.is_current or previous is None or item.is_deleted:
+        return item.is_current
+    is_same_shape = bool(item.shape) and item.shape == previous.shape
+    return not is_same_shape and item.instance()["type"] != previous.instance()["type"]

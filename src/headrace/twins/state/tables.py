@@ -1,0 +1,132 @@
+"""The tables of one shard: each is loaded when a query first needs it, and they share a bound on memory."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import Final, TypeVar
+
+from headrace.twins.log.changes import Change
+from headrace.twins.state.cache import EntityCache
+from headrace.twins.state.columns import Column
+from headrace.twins.state.packing import outline_of
+from headrace.twins.state.table import Table
+from headrace.twins.turns import Turns
+
+C = TypeVar("C", bound=Column)
+
+# Each write pays for the columns of its attributes, and each creation for all of its table's.
+COLUMNS_PER_ATTRIBUTE_MAX: Final = 8
+COLUMNS_PER_TABLE_MAX: Final = 128
+
+BASE_BYTES = 48 << 20
+BYTES_PER_ROW = 320
+
+_CHANGES_PER_SIZE_CHECK: Final = 10_000
+
+
+class Tables:
+    def __init__(self, cache: EntityCache, bytes_max: int | None) -> None:
+        """Past `bytes_max`, the columns and then the tables that were unused for longest go.
+
+        With None, the bound grows with the largest table.
+        """
+        self._cache = cache
+        self._bytes_max = bytes_max
+        self._tables: OrderedDict[str, Table] = OrderedDict()
+        self._columns: OrderedDict[Column, Table] = OrderedDict()
+        self._counted_bytes: dict[Column, int] = {}  # as of the last `trim`
+
+    @property
+    def size_bytes(self) -> int:
+        rows_bytes = sum(table.rows_bytes for table in self._tables.values())
+        return rows_bytes + sum(column.size_bytes for column in self._columns)
+
+    def apply(self, change: Change) -> None:
+        table = self._tables.get(change.namespace)
+        if table is not None:
+            table.apply(change)
+            if not table.changes % _CHANGES_PER_SIZE_CHECK:
+                self.trim()
+
+    async def acquire(self, namespace: str) -> Table:
+        """It is kept, and kept true, until `release`."""
+        table = self._tables.get(namespace)
+        if table is None:
+            table = self._tables[namespace] = Table(namespace)
+        self._tables.move_to_end(namespace)
+        table.users += 1
+        if not table.is_loaded:
+            try:
+                async with table.loading:
+                    await self._load(table)
+            except BaseException:
+                table.users -= 1
+                raise
+        return table
+
+    def use(self, table: Table, blank: C) -> C:
+        """The table's column that holds the same as `blank`, or else that one. It is kept until `release`."""
+        column = table.columns.get(blank.key)
+        if not isinstance(column, type(blank)):
+            self._make_room(table.columns_of(blank.source), COLUMNS_PER_ATTRIBUTE_MAX)
+            self._make_room(table.columns.values(), COLUMNS_PER_TABLE_MAX)
+            table.add_column(column := blank)
+            self._columns[column] = table
+        self._columns.move_to_end(column)
+        column.users += 1
+        return column
+
+    def release(self, table: Table, columns: Iterable[Column]) -> None:
+        table.users -= 1
+        has_grown = False
+        for column in columns:
+            column.users -= 1
+            has_grown |= column.size_bytes != self._counted_bytes.get(column)
+        if has_grown or table.is_mostly_deleted:
+            self.trim()
+
+    def trim(self) -> None:
+        """The rows of the table that was used last are neither counted nor dropped."""
+        for table in [each for each in self._tables.values() if each.is_mostly_deleted]:
+            if not table.users:
+                self._drop(table)
+        if not self._tables:
+            return
+        *others, _ = self._tables.values()
+        bytes_max = self._bytes_max or BASE_BYTES + BYTES_PER_ROW * max(map(len, self._tables.values()))
+        self._counted_bytes = {column: column.size_bytes for column in self._columns}
+        size = sum(table.rows_bytes for table in others) + sum(self._counted_bytes.values())
+        for column in list(self._columns):
+            if size > bytes_max and not column.users:
+                size -= column.size_bytes
+                self._remove(column)
+        for table in others:
+            if size > bytes_max and not table.users:
+                size -= table.rows_bytes
+                self._drop(table)
+
+    async def _load(self, table: Table) -> None:
+        """It goes on from where a query that was cancelled left off."""
+        if not table.is_loaded:
+            turns = Turns()
+            async for page in self._cache.scan(table.namespace, table.last_number):
+                for number, entity_id, packed in page:
+                    table.append(number, entity_id, outline_of(packed).types)
+                await turns.give_way()
+            table.finish_loading()
+            self.trim()
+
+    def _make_room(self, among: Iterable[Column], count_max: int) -> None:
+        rivals = set(among)
+        if len(rivals) >= count_max:
+            idle = [column for column in self._columns if column in rivals and not column.users]
+            for column in idle[: len(rivals) + 1 - count_max]:
+                self._remove(column)
+
+    def _remove(self, column: Column) -> None:
+        self._columns.pop(column).remove_column(column)
+        self._counted_bytes.pop(column, None)
+
+    def _drop(self, table: Table) -> None:
+        for column in list(table.columns.values()):
+            self._remove(column)
+        del self._tables[table.namespace]
