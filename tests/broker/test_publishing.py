@@ -122,7 +122,7 @@ def test_retained_messages_match_filters_after_a_crash(rig, topic_filter, topics
     rig.publish("a/cleared", b"", "amq.topic", retain=True)
     rig.turn(10)
     rig.crash()
-    assert sorted(message.topic for message in rig.ns.retained.matching(topic_filter)) == topics
+    assert sorted(message.topic for message in rig.retained(topic_filter)) == topics
 
 
 def test_a_transient_message_is_stored_with_its_producers_mark(rig):

@@ -19,7 +19,7 @@ from tests.support.tenant import Tenant, done, point
 START_S = 1_710_403_200
 SAMPLE = [records.BrokerRecord("n", "kind", str(n), random.Random(n).randbytes(9)) for n in range(300)]
 # The import builds these again, or the export reads them along with another table.
-DERIVED = {"broker_messages", "history_dropped_series", "sqlite_sequence"}
+DERIVED = {"broker_messages", "broker_page_parts", "history_dropped_series", "sqlite_sequence"}
 DERIVED |= {"twin_names", "twin_types", "twin_keys", "twin_census"}
 
 

@@ -9,6 +9,7 @@ from headrace.broker.consumer_options import ConsumerOptions
 from headrace.broker.message import Message
 from headrace.broker.options import QueueOptions
 from headrace.broker.properties import Properties
+from headrace.broker.retained import RetainedScan
 from headrace.core.clock import ManualClock
 from headrace.core.gate import Gate
 from headrace.storage.sqlite.journal import SqliteJournal
@@ -121,6 +122,12 @@ class Rig:
         consumer.source.dispatch()
         self.turn()
         return consumer
+
+    def retained(self, topic_filter):
+        scan, found = RetainedScan(self.ns.retained, topic_filter), []
+        while not scan.is_done():
+            found.append(scan.advance())
+        return [message for message in found if message is not None]
 
     def _boot(self, clock, db):
         config, late_reads, commit_ms = self._settings

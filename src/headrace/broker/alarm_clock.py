@@ -42,4 +42,8 @@ class AlarmClock:
             self._wait()
         else:
             self.due_ms = NEVER
-            self._runtime.gate.soon(self._ring)
+            self._runtime.slices.add(self._ring_if_running)  # thousands of queues may be due together
+
+    def _ring_if_running(self) -> None:
+        if self._runtime.running:
+            self._ring()

@@ -8,9 +8,11 @@ from headrace.broker.entry import Entry
 from headrace.broker.journal import NEVER, LogSummary
 from headrace.broker.lane import BUSY_HEAD_BYTES, IDLE_HEAD_BYTES, Lane, Tally
 from headrace.broker.runtime import Runtime
+from headrace.core.gate import Action
 
 # A sweep looks at every entry in memory, so sweeps are this far apart unless more is already due.
 _SWEEP_GAP_MS: Final = 10
+_SWEEP_COST_MAX: Final = 1024
 
 
 class Backlog:
@@ -30,6 +32,14 @@ class Backlog:
         self._lanes = [self._lowest]  # highest priority first
         self._alarm = AlarmClock(runtime, self._sweep)
         self._busy = False
+        self._cost_of: Callable[[Entry], int] | None = None
+        self._must_wait: Callable[[Entry, Action], bool] | None = None
+        self._is_waiting = False
+
+    def pace(self, cost_of: Callable[[Entry], int], must_wait: Callable[[Entry, Action], bool]) -> None:
+        """For entries whose expiry is more work than one put. `must_wait(entry, resume)` can put it off."""
+        self._cost_of = cost_of
+        self._must_wait = must_wait
 
     def restore(self, log: int, summary: LogSummary) -> None:
         self.lane(log - self.first_log).restore(summary)
@@ -106,13 +116,31 @@ class Backlog:
         self._on_loaded()
 
     def _sweep(self) -> None:
+        if self._is_waiting:
+            return
         now_ms = self._runtime.clock.now_ms()
         for lane in self._lanes:
-            lane.expire(now_ms, self._expired)
+            lane.expire(now_ms, self._choose, self._expired)
+
+    def _stop_waiting(self) -> None:
+        self._is_waiting = False
+        self.watch_expiry()
+
+    def _choose(self, due: list[Entry]) -> list[Entry]:
+        """The soonest, up to the work of one sweep."""
+        due.sort(key=lambda entry: (entry.expires_ms, entry.offset))
+        cost = 0
+        for index, entry in enumerate(due):
+            if cost >= _SWEEP_COST_MAX:
+                return due[:index]
+            if self._must_wait is not None and self._must_wait(entry, self._stop_waiting):
+                self._is_waiting = True
+                return due[:index]
+            cost += 1 if self._cost_of is None else self._cost_of(entry)
+        return due
 
     def _expired(self, entries: list[Entry]) -> None:
         now_ms = self._runtime.clock.now_ms()
         due_ms = min([lane.due_ms for lane in self._lanes])
         self._alarm.ring_by(now_ms + 1 if due_ms <= now_ms else max(due_ms, now_ms + _SWEEP_GAP_MS))
-        entries.sort(key=lambda entry: (entry.expires_ms, entry.offset))
         self._on_expired(entries)

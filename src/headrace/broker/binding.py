@@ -7,8 +7,22 @@ from mypy_extensions import mypyc_attr
 from headrace.broker.message import Message
 
 
+class QueueTarget:
+    """The queue behind an inlet, and how a message is changed on its way in."""
+
+    def __init__(self, name: str, qos_max: int, keeps_retain: bool, can_wait: bool) -> None:
+        self.name = name  # there may be no such queue, if the inlet takes nothing but QoS 0
+        self.qos_max = qos_max
+        self.keeps_retain = keeps_retain
+        self.can_wait = can_wait  # it refuses nothing, and these members say all that it would store
+
+
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Inlet:
+    def target(self) -> QueueTarget | None:
+        """None for an inlet that is given each message at once, however many others take it."""
+        return None
+
     def is_observer(self) -> bool:
         """An observer sees a message before the others do. It does not make the message count as routed."""
         return False

@@ -86,6 +86,7 @@ class Broker:
         for view_name in namespace.view_cursors:
             namespace.records.delete(CURSORS_KIND, view_name)
         namespace.publishing.delayed.delete()
+        namespace.fan_outs.clear()
         namespace.records.delete(_NAMESPACE_KIND, "")
         namespace.records.close()
         self.namespaces_edition = secrets.token_hex(8)
@@ -96,6 +97,7 @@ class Broker:
         """Let delays and expiries fall due. Call it once sessions and routes have their bindings back."""
         self.runtime.running = True
         for namespace in self.namespaces.values():
+            namespace.fan_outs.start()
             namespace.publishing.delayed.watch_expiry()
             for source in list(namespace.sources.values()):
                 source.configure(source.options)

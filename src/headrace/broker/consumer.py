@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from mypy_extensions import mypyc_attr
 
-from headrace.broker.binding import Destination
+from headrace.broker.binding import Destination, QueueTarget
 from headrace.broker.consumer_options import ConsumerOptions
 from headrace.broker.entry import Entry
-from headrace.broker.options import UNSET, QueueOptions
+from headrace.broker.options import DROP_HEAD, DROP_NEW, UNSET, QueueOptions
 from headrace.core.clock import Clock, Timer
 
 
@@ -134,6 +134,14 @@ class Source(Destination):
         self.published = 0
         self.delivered = 0
         self.dropped = 0
+
+    def target(self) -> QueueTarget | None:
+        options = self.options
+        if options.is_stream:
+            return None
+        is_unlimited = options.length_max == UNSET and options.bytes_max == UNSET
+        takes_all = is_unlimited or options.overflow in (DROP_HEAD, DROP_NEW)
+        return QueueTarget(self.name, 2, True, takes_all and not options.store_all)
 
     def depth(self) -> int:
         """How many messages wait in a queue, or are kept in a stream."""

@@ -1,14 +1,20 @@
 """Holds publishers back, while consumers go on draining."""
 
 from collections.abc import Callable
+from typing import Final
 
+from headrace.broker.errors import LimitReached
 from headrace.core.gate import Action, Gate
+
+_NO_LIMIT: Final = 1 << 60
 
 
 class Flow:
     def __init__(self, gate: Gate) -> None:
         self.pressed = False  # whether `hold` would hold; cheap to test after each read
+        self.body_bytes_max = _NO_LIMIT  # the largest that the disk has room for; below 0 once it is full
         self._gate = gate
+        self._waiting_for_disk: list[Action] = []
         self._alarms: dict[str, None] = {}
         self._held: list[Action] = []
         self._wait_for_room: Callable[[Action], None] | None = None
@@ -47,6 +53,24 @@ class Flow:
             held, self._held = self._held, []
             for resume in held:
                 self._gate.soon(resume)
+
+    def set_disk_room(self, body_bytes_max: int) -> None:
+        self.body_bytes_max = body_bytes_max
+        if body_bytes_max >= 0:
+            waiting, self._waiting_for_disk = self._waiting_for_disk, []
+            for resume in waiting:
+                self._gate.soon(resume)
+
+    def waits_for_disk(self, resume: Action) -> bool:
+        """For the broker's own work that grows the store. True means: stop until `resume` is called."""
+        if self.body_bytes_max < 0:
+            self._waiting_for_disk.append(resume)
+        return self.body_bytes_max < 0
+
+    def require_disk_room(self, body: bytes) -> None:
+        """A publisher is held only after its publish, so without this new connections could fill the disk."""
+        if len(body) > self.body_bytes_max:
+            raise LimitReached(f"the server's disk has no room for a message of {len(body)} bytes")
 
     def _forget_pressure(self) -> None:
         self._wait_for_room = None

@@ -3,6 +3,9 @@
 Small state (topology, sessions, retained messages, producer marks) is keyed *records*. Messages are
 kept in numbered *logs*, one for each stream and for each priority of a queue. A log is a run of
 *pages*: what it gained in one commit. A page's messages never change; its `states` do.
+
+A page may name *parts*: large bodies, topics or properties that it shares with other pages. The store keeps
+each part once, under its digest, until the last page that names it is removed.
 """
 
 from collections.abc import Callable, Iterable
@@ -22,6 +25,8 @@ class Page:
         self.due_ms = due_ms  # a queue's earliest expiry, or a stream's latest arrival
         self.states = states
         self.messages = messages
+        self.digests: list[bytes] = []  # of the parts that it names, each once; for writing
+        self.parts: dict[bytes, bytes] = {}  # those parts, by digest, once it is read
 
 
 class LogSummary:
@@ -40,6 +45,7 @@ class Batch:
         self.records: dict[tuple[str, str, str], bytes | None] = {}  # (namespace, kind, key); None deletes
         self.removed: list[tuple[int, int, int]] = []  # (log, from, to): pages with from <= first < to
         self.revised: list[Page] = []  # without their messages
+        self.parts: dict[bytes, bytes] = {}  # by digest; the store may have them already
         self.added: list[Page] = []
 
 
@@ -54,7 +60,7 @@ class Journal(Protocol):
     def logs(self) -> dict[int, LogSummary]: ...
 
     def read(self, log: int, offset: int, bytes_max: int, done: Callable[[list[Page]], None]) -> None:
-        """The pages that start at `offset` or later, until `bytes_max` is passed."""
+        """The pages that start at `offset` or later, until they and their parts pass `bytes_max`."""
 
     def read_around(self, log: int, offset: int, bytes_max: int, done: Callable[[list[Page]], None]) -> None:
         """The same, but from the page that holds `offset`."""

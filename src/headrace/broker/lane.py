@@ -19,6 +19,7 @@ BUSY_HEAD_BYTES: Final = 2 << 20
 IDLE_HEAD_BYTES: Final = 8 << 10
 _ENTRY_BYTES: Final = 256
 _READ_BYTES: Final = 256 << 10
+_READ_DUE_BYTES: Final = 32 << 10
 
 
 class Tally:
@@ -80,6 +81,7 @@ class Lane:
         entry.offset = self._next_offset
         entry.priority = self.priority
         self._next_offset += 1
+        entry.message.note_holder()
         self._count(1, len(entry.message.body))
         if entry.expires_ms < self._memory_due_ms:
             self._memory_due_ms = entry.expires_ms
@@ -133,27 +135,32 @@ class Lane:
             self._refill(count)
         return ([entry for _, entry in sorted(self._returned)] + list(self._head))[:count]
 
-    def expire(self, now_ms: int, expired: Callable[[list[Entry]], None]) -> None:
-        """Settle and hand over what is due, wherever it waits. A long run takes several calls."""
+    def expire(
+        self,
+        now_ms: int,
+        choose: Callable[[list[Entry]], list[Entry]],
+        expired: Callable[[list[Entry]], None],
+    ) -> None:
+        """Settle and hand over those that `choose` takes of what is due. The rest stay due."""
         if self._paged_due_ms > now_ms or self._reading:
-            expired(self._expire_in_memory(now_ms))
+            expired(self._expire_chosen(now_ms, [], choose))
             return
         revised = dict(self._revised)
         purges = self._purges
 
         def done(pages: list[Page], next_due_ms: int) -> None:
             self._reading = False
-            # Not before the read: a commit in between would remove them without their dead letters.
-            due = self._expire_in_memory(now_ms)
+            paged: list[list[Entry]] = []
             if purges == self._purges:
                 self._paged_due_ms = min(self._paged_due_ms, next_due_ms)
-                for page in pages:
-                    due.extend(self._expire_in_page(page, revised.get(page.first), now_ms))
-            expired(due)
+                reader = self._runtime.row_reader
+                paged = [read_entries(page, revised.get(page.first), self.priority, reader) for page in pages]
+            # Those in memory not before the read: a commit in between would lose their dead letters.
+            expired(self._expire_chosen(now_ms, paged, choose))
 
         self._reading = True
         self._paged_due_ms = NEVER
-        self._runtime.journal.read_due(self._log, self._paged_from, now_ms, _READ_BYTES, done)
+        self._runtime.journal.read_due(self._log, self._paged_from, now_ms, _READ_DUE_BYTES, done)
 
     def purge(self) -> None:
         """Drop all that waits. Entries that consumers hold stay."""
@@ -246,7 +253,7 @@ class Lane:
         retracer = self._runtime.retracer
         for page in pages:
             self._paged_from = page.first + 1
-            for entry in read_entries(page, revised.get(page.first), self.priority):
+            for entry in read_entries(page, revised.get(page.first), self.priority, self._runtime.row_reader):
                 self._paged_count -= 1
                 self._paged_size -= len(entry.message.body)
                 self._memory_due_ms = min(self._memory_due_ms, entry.expires_ms)
@@ -256,36 +263,42 @@ class Lane:
         if not self._paged_count:
             self._paged_due_ms = NEVER
 
-    def _expire_in_memory(self, now_ms: int) -> list[Entry]:
-        if self._memory_due_ms > now_ms:
-            return []
-        waiting = [*(entry for _, entry in self._returned), *self._head, *self._overflow]
-        due = [entry for entry in waiting if entry.expires_ms <= now_ms]
-        self._memory_due_ms = min([e.expires_ms for e in waiting if e.expires_ms > now_ms], default=NEVER)
-        if due:
-            for entry in due:
-                self._count(-1, -len(entry.message.body))
-                self.settle(entry)
-            self._returned = sorted([pair for pair in self._returned if not pair[1].settled])
-            self._head = deque([entry for entry in self._head if not entry.settled])
-            self._head_bytes = sum([entry.message.weight() + _ENTRY_BYTES for entry in self._head])
-            self._overflow = [entry for entry in self._overflow if not entry.settled]
-        return due
-
-    def _expire_in_page(self, stored: Page, newer: PageState | None, now_ms: int) -> list[Entry]:
-        entries = read_entries(stored, newer, self.priority)
-        due = [entry for entry in entries if entry.expires_ms <= now_ms]
-        for entry in due:
-            self._paged_count -= 1
-            self._paged_size -= len(entry.message.body)
+    def _expire_chosen(
+        self, now_ms: int, paged: list[list[Entry]], choose: Callable[[list[Entry]], list[Entry]]
+    ) -> list[Entry]:
+        """`paged` has the entries of some pages that are not loaded."""
+        in_memory: list[Entry] = []
+        if self._memory_due_ms <= now_ms:
+            in_memory = [*(entry for _, entry in self._returned), *self._head, *self._overflow]
+        chosen = choose(
+            [entry for entries in [in_memory, *paged] for entry in entries if entry.expires_ms <= now_ms]
+        )
+        for entry in chosen:
             self._count(-1, -len(entry.message.body))
             self.settle(entry)
+        if self._memory_due_ms <= now_ms:
+            self._memory_due_ms = _earliest_expiry(in_memory)
+            self._drop_settled()
+        for entries in paged:
+            self._note_expired_in_page(entries)
+        return chosen
+
+    def _drop_settled(self) -> None:
+        self._returned = sorted([pair for pair in self._returned if not pair[1].settled])
+        self._head = deque([entry for entry in self._head if not entry.settled])
+        self._head_bytes = sum([entry.message.weight() + _ENTRY_BYTES for entry in self._head])
+        self._overflow = [entry for entry in self._overflow if not entry.settled]
+
+    def _note_expired_in_page(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            if entry.settled:
+                self._paged_count -= 1
+                self._paged_size -= len(entry.message.body)
         page = entries[0].page if entries else None
         if page is not None:
-            page.due_ms = min([entry.expires_ms for entry in entries if not entry.settled], default=NEVER)
+            page.due_ms = _earliest_expiry(entries)
             self._paged_due_ms = min(self._paged_due_ms, page.due_ms)
             self._revise(page)
-        return due
 
     def _revise(self, page: PageState) -> None:
         self._revised[page.first] = page
@@ -316,3 +329,7 @@ class Lane:
         for entry in overflow:
             self._paged_size += len(entry.message.body)
             self._paged_due_ms = min(self._paged_due_ms, entry.expires_ms)
+
+
+def _earliest_expiry(entries: list[Entry]) -> int:
+    return min([entry.expires_ms for entry in entries if not entry.settled], default=NEVER)

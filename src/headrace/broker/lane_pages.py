@@ -4,7 +4,7 @@ from typing import Any, Final
 
 from headrace.broker.entry import GONE, Entry, PageState
 from headrace.broker.journal import NEVER, Batch, Page
-from headrace.broker.message import message_from_row
+from headrace.broker.message_rows import RowReader, add_page, stored_row
 from headrace.broker.packing import pack, unpack
 
 PAGE_BYTES: Final = 128 << 10
@@ -21,26 +21,29 @@ def write_pages(log: int, entries: list[Entry], batch: Batch) -> None:
         run.append(entry)
         weight += entry.message.weight()
         if weight >= PAGE_BYTES or len(run) == PAGE_MESSAGES:
-            batch.added.append(_page(log, run))
+            _write_page(log, run, batch)
             run = []
             weight = 0
     if run:
-        batch.added.append(_page(log, run))
+        _write_page(log, run, batch)
 
 
-def _page(log: int, entries: list[Entry]) -> Page:
+def _write_page(log: int, entries: list[Entry], batch: Batch) -> None:
     page = PageState(entries[0].offset, [], len(entries), 0, NEVER)
     rows: list[Any] = []
+    parts: dict[bytes, bytes] = {}
     for entry in entries:
         entry.page = page
         entry.slot = len(rows)
         page.states.append(entry.state())
         page.size += len(entry.message.body)
         page.due_ms = min(page.due_ms, entry.expires_ms)
-        rows.append(entry.message.as_row())
+        rows.append(stored_row(entry.message, parts))
     expiries = None if page.due_ms == NEVER else [entry.expires_ms for entry in entries]
     messages = pack([rows, expiries])
-    return Page(log, page.first, page.count, page.size, page.due_ms, pack(page.states), messages)
+    add_page(
+        batch, Page(log, page.first, page.count, page.size, page.due_ms, pack(page.states), messages), parts
+    )
 
 
 def write_states(log: int, pages: dict[int, PageState], batch: Batch) -> None:
@@ -53,14 +56,14 @@ def write_states(log: int, pages: dict[int, PageState], batch: Batch) -> None:
             batch.removed.append((log, page.first, page.first + 1))
 
 
-def read_entries(stored: Page, newer: PageState | None, priority: int) -> list[Entry]:
+def read_entries(stored: Page, newer: PageState | None, priority: int, reader: RowReader) -> list[Entry]:
     """The entries that a page still holds. `newer` is its state, if that changed since it was written."""
     page = newer or PageState(stored.first, unpack(stored.states), stored.count, stored.size, stored.due_ms)
     rows, expiries = unpack(stored.messages)
     entries: list[Entry] = []
     for slot, state in enumerate(page.states):
         if state != GONE:
-            entry = Entry(message_from_row(rows[slot]), page.first + slot)
+            entry = Entry(reader.message(rows[slot], stored.parts), page.first + slot)
             entry.deliveries = state >> 16
             entry.tag = state & 0xFFFF
             entry.stored = True

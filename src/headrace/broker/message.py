@@ -5,6 +5,7 @@ from typing import Any, Final
 from headrace.access.sender import Sender, stored_sender
 from headrace.broker.keys import swap_separators
 from headrace.broker.properties import Properties, properties_from_row
+from headrace.broker.shared_parts import SHARED_BYTES_MIN, SharedParts
 from headrace.core.trace import Trace
 
 TOPIC_EXCHANGE: Final = "amq.topic"
@@ -21,6 +22,7 @@ class Message:
         "qos",
         "retain",
         "sender",
+        "shared",
         "stored",
         "time_ms",
         "topic",
@@ -52,6 +54,7 @@ class Message:
         # Work that is done once for all receivers, and never stored.
         self.frame: bytes | None = None
         self.decoded: object = None
+        self.shared: SharedParts | None = None  # common to a large message and its copies
 
     @property
     def routing_key(self) -> str:
@@ -70,7 +73,28 @@ class Message:
         other.via = self.via
         other.sender = self.sender
         other.trace = self.trace
+        other.shared = self._shared_parts()
         return other
+
+    def delivered_as(self, qos_max: int, retain: bool) -> "Message":
+        """Itself, or a copy if a subscription lowers its QoS or changes its retain flag."""
+        if self.qos <= qos_max and self.retain == retain:
+            return self
+        other = self.copy()
+        other.qos = min(self.qos, qos_max)
+        other.retain = retain
+        return other
+
+    def note_holder(self) -> None:
+        """A queue or stream has taken it."""
+        shared = self._shared_parts()
+        if shared is not None:
+            shared.holders += 1
+
+    def _shared_parts(self) -> SharedParts | None:
+        if self.shared is None and self.weight() >= SHARED_BYTES_MIN:
+            self.shared = SharedParts()
+        return self.shared
 
     def as_row(self) -> list[Any]:
         """The stored form. Members that have their usual value are left off the end."""

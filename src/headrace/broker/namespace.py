@@ -9,6 +9,7 @@ from headrace.broker.consumer import Source
 from headrace.broker.dead_letters import DeadLetters
 from headrace.broker.errors import AccessRefused, LimitReached, Locked, NotFound, PreconditionFailed
 from headrace.broker.exchange import Exchange, new_exchange
+from headrace.broker.fan_outs import FanOuts
 from headrace.broker.ledger import Records
 from headrace.broker.log import Log
 from headrace.broker.message import TOPIC_EXCHANGE, Message
@@ -16,6 +17,7 @@ from headrace.broker.options import QueueOptions
 from headrace.broker.packing import pack
 from headrace.broker.publishing import Publishing
 from headrace.broker.queue import Queue
+from headrace.broker.record_parts import RecordParts
 from headrace.broker.router import Router
 from headrace.broker.runtime import Runtime
 from headrace.broker.stored_log import StoredLog
@@ -47,13 +49,17 @@ class Namespace:
         self.name = name
         self.runtime = runtime
         self.records = records
+        self.record_parts = RecordParts(records, runtime.row_reader)
         self.exchanges = {each: new_exchange(each, kind, {}) for each, kind in _BUILT_IN.items()}
         self.default_exchange = self.exchanges[""]
         self.topics = self.exchanges[TOPIC_EXCHANGE]
         self.sources: dict[str, Source] = {}
         self.view_cursors: dict[str, bytes] = {}
         self.router = Router(self.exchanges, self.sources)
-        self.publishing = Publishing(runtime, name, records, self.exchanges, self.router, delay_log)
+        self.fan_outs = FanOuts(runtime, records, self.sources)
+        self.publishing = Publishing(
+            runtime, name, records, self.exchanges, self.router, self.fan_outs, delay_log
+        )
         self.retained = self.publishing.retained
         self.restoring = False  # what is being read from the store need not be written to it
         self.dead_letters = DeadLetters(runtime, self.publishing.route_dead_letter)
@@ -113,6 +119,7 @@ class Namespace:
             raise Locked(f"queue '{name}' {self._where} belongs to the server")
         if source.owner is not None and source.owner is not client:
             raise Locked(f"cannot obtain exclusive access to locked queue '{name}' {self._where}")
+        self.fan_outs.catch_up(name)
         return source
 
     def declare(

@@ -9,6 +9,7 @@ from headrace.broker.deduplication import ProducerKey, Producers
 from headrace.broker.entry import Entry
 from headrace.broker.errors import LimitReached, PreconditionFailed
 from headrace.broker.exchange import Exchange
+from headrace.broker.fan_outs import FEW_RECEIVERS, FanOuts
 from headrace.broker.keys import swap_separators
 from headrace.broker.ledger import Records
 from headrace.broker.message import TOPIC_EXCHANGE, Message
@@ -16,6 +17,8 @@ from headrace.broker.options import whole_number
 from headrace.broker.retained import Retained
 from headrace.broker.router import Router, is_routed
 from headrace.broker.runtime import Runtime
+from headrace.broker.shared_parts import SAVED_BYTES_MIN
+from headrace.core.gate import Action
 
 ROUTED: Final = 0
 UNROUTED: Final = 1
@@ -35,11 +38,13 @@ class Publishing:
         records: Records,
         exchanges: dict[str, Exchange],
         router: Router,
+        fan_outs: FanOuts,
         delay_log: int,
     ) -> None:
         self.producers = Producers(runtime, records)
         self.retained = Retained(runtime, records)
         self.delayed = Backlog(runtime, delay_log, _nothing, self._release)  # "expiry" is the due time
+        self.delayed.pace(self._receiver_count, self._must_wait)
         self.published = 0
         self.unrouted = 0
         self.duplicates = 0
@@ -47,6 +52,7 @@ class Publishing:
         self._namespace = namespace
         self._exchanges = exchanges
         self._router = router
+        self._fan_outs = fan_outs
 
     def publish(
         self, exchange: Exchange, message: Message, delay_until_ms: int = 0, whole: bool = False
@@ -119,17 +125,10 @@ class Publishing:
     def route_dead_letter(self, message: Message, avoided: set[str], passes_limits: bool) -> bool:
         """Returns whether it had anywhere to go. A queue that refuses it counts that itself."""
         exchange = self._exchanges.get(message.exchange)
-        routed = False
-        if exchange is not None:
-            for inlet in self._router.inlets(exchange, message):
-                receiver = inlet.receiver()
-                if not (isinstance(receiver, Source) and receiver.name in avoided):
-                    routed = routed or not inlet.is_observer()
-                    if passes_limits:
-                        inlet.put_accepted(message)
-                    else:
-                        inlet.put(message)
-        return routed
+        inlets = [] if exchange is None else self._router.inlets(exchange, message)
+        allowed = [inlet for inlet in inlets if not _is_among(inlet.receiver(), avoided)]
+        self._fan_outs.put(inlets if len(allowed) == len(inlets) else allowed, message, passes_limits)
+        return is_routed(allowed)
 
     def _check_limits_together(self, publishes: list[tuple[Exchange, Message]]) -> None:
         retained: list[Message] = []
@@ -144,10 +143,7 @@ class Publishing:
         self.producers.check_room(producers)
 
     def _deliver(self, inlets: list[Inlet], message: Message) -> int:
-        outcome = ROUTED
-        for inlet in inlets:
-            if not inlet.put(message):
-                outcome = REFUSED
+        outcome = ROUTED if self._fan_outs.put(inlets, message, False) else REFUSED
         if not is_routed(inlets):
             self._note_unrouted(message)
             return UNROUTED
@@ -223,16 +219,29 @@ class Publishing:
         if message.trace is not None:
             message.trace.step("broker", "delayed", f"by {due_ms - message.time_ms} ms")
 
+    def _inlets_when_due(self, message: Message) -> list[Inlet]:
+        exchange = self._exchanges.get(message.exchange)
+        return [] if exchange is None else self._inlets(exchange, message)
+
+    def _receiver_count(self, entry: Entry) -> int:
+        return max(len(self._inlets_when_due(entry.message)), 1)
+
+    def _must_wait(self, entry: Entry, resume: Action) -> bool:
+        """One that merely moves, or is shared by its queues, goes even on a full disk, which it may free."""
+        count = self._receiver_count(entry)
+        if count > FEW_RECEIVERS and self._fan_outs.waits_for_end(resume):
+            return True
+        is_multiplied = count > 1 and len(entry.message.body) < SAVED_BYTES_MIN
+        return is_multiplied and self._runtime.flow.waits_for_disk(resume)
+
     def _release(self, entries: list[Entry]) -> None:
         now_ms = self._runtime.clock.now_ms()
         for entry in entries:
             message = entry.message.copy()
             message.time_ms = now_ms
-            exchange = self._exchanges.get(message.exchange)
-            inlets = [] if exchange is None else self._inlets(exchange, message)
+            inlets = self._inlets_when_due(message)
             self._before_routing(message)
-            for inlet in inlets:
-                inlet.put_accepted(message)
+            self._fan_outs.put(inlets, message, True)
             if not is_routed(inlets):
                 self._note_unrouted(message)
                 self._runtime.count_drop("delayed_unroutable")
@@ -252,6 +261,10 @@ def copy_topics(headers: dict[str, Any]) -> list[str]:
 
 def _have_room(inlets: list[Inlet], message: Message) -> bool:
     return all(inlet.has_room_for(1, len(message.body)) for inlet in inlets)
+
+
+def _is_among(receiver: Inlet, queue_names: set[str]) -> bool:
+    return isinstance(receiver, Source) and receiver.name in queue_names
 
 
 def _nothing() -> None:

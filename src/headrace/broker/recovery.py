@@ -29,6 +29,7 @@ def recover(namespace: Namespace, logs: LogsBySource) -> None:
     publishing = namespace.publishing
     publishing.producers.restore()
     publishing.retained.restore()
+    namespace.fan_outs.restore()
     for log, summary in logs.pop(publishing.delayed.first_log, {}).items():
         publishing.delayed.restore(log, summary)
 

@@ -11,6 +11,7 @@ from headrace.broker.message import TOPIC_EXCHANGE, Message
 # An RPC server that answers to this routing key, plus another, reaches that key on `amq.topic`.
 TOPIC_REPLY_PREFIX: Final = "amq.topic.reply."
 
+_WIDE_INLETS_MIN: Final = 256
 _REMEMBERED_MAX: Final = 100_000
 _REMEMBERED_TOPIC_CHARS_MAX: Final = 256
 
@@ -52,14 +53,23 @@ class Router:
         self._reply_addresses: dict[str, Destination] = {}
         self._remembering: list[Exchange] = []
         self._remembered = 0
+        # The last wide answer. Broadcasts on many topics mostly match the same wildcard bindings.
+        self._wide_exchange: Exchange | None = None
+        self._wide_bindings: list[Binding] = []
+        self._wide_inlets: list[Inlet] = []
 
     def inlets(self, exchange: Exchange, message: Message) -> list[Inlet]:
         known = exchange.routes.get(message.topic)
         if known is not None:
             return known
-        found: dict[Destination, list[Binding]] = {}
-        by_topic_alone = self._follow(exchange, message.topic, message, found)
-        inlets = _observers_first([destination.inlet(matched) for destination, matched in found.items()])
+        if exchange is self._wide_exchange and exchange.match(message.topic, message) == self._wide_bindings:
+            inlets, by_topic_alone = self._wide_inlets, True
+        else:
+            found: dict[Destination, list[Binding]] = {}
+            by_topic_alone = self._follow(exchange, message.topic, message, found)
+            inlets = _observers_first([destination.inlet(matched) for destination, matched in found.items()])
+            if by_topic_alone and len(inlets) >= _WIDE_INLETS_MIN:
+                self._remember_wide(exchange, exchange.match(message.topic, message), inlets)
         if by_topic_alone and len(message.topic) <= _REMEMBERED_TOPIC_CHARS_MAX:
             self._remember(exchange, message.topic, inlets)
         return inlets
@@ -72,6 +82,8 @@ class Router:
 
     def forget(self) -> None:
         """Call this after any change to what `Destination.inlet` would answer."""
+        if self._wide_exchange is not None:
+            self._wide_exchange, self._wide_bindings, self._wide_inlets = None, [], []
         if self._remembering:
             for exchange in self._remembering:
                 exchange.routes = {}
@@ -93,6 +105,10 @@ class Router:
             self._remembering.append(exchange)
         exchange.routes[topic] = inlets
         self._remembered += 1 + len(inlets) // 16
+
+    def _remember_wide(self, exchange: Exchange, bindings: list[Binding], inlets: list[Inlet]) -> None:
+        if bindings and not any(isinstance(binding.destination, Exchange) for binding in bindings):
+            self._wide_exchange, self._wide_bindings, self._wide_inlets = exchange, bindings, inlets
 
     def _follow(
         self, start: Exchange, topic: str, message: Message, found: dict[Destination, list[Binding]]

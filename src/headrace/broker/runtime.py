@@ -9,6 +9,8 @@ from headrace.broker.flow import Flow
 from headrace.broker.journal import Journal
 from headrace.broker.ledger import Ledger
 from headrace.broker.message import Message
+from headrace.broker.message_rows import RowReader
+from headrace.broker.slices import Slices
 from headrace.core.gate import Gate
 
 # When the disk is slower than the publishers, this much may wait for the next commit.
@@ -32,6 +34,8 @@ class Runtime:
         self.journal = journal
         self.ledger = Ledger(gate, journal)
         self.flow = Flow(gate)
+        self.slices = Slices(gate)
+        self.row_reader = RowReader(gate.clock)
         self.running = False  # timers wait until sessions and routes are bound again
         self.drops: dict[str, int] = {}
         self.tracer: Callable[[str, Message], None] | None = None  # sees each publish, with its namespace

@@ -6,7 +6,8 @@ from typing import Final
 from headrace.broker.journal import NEVER, Batch, LogSummary, Page
 from headrace.broker.lane_pages import PAGE_BYTES, PAGE_MESSAGES
 from headrace.broker.log import Slice
-from headrace.broker.message import Message, message_from_row
+from headrace.broker.message import Message
+from headrace.broker.message_rows import add_page, stored_row
 from headrace.broker.packing import pack, unpack
 from headrace.broker.runtime import Runtime
 
@@ -42,6 +43,7 @@ class StoredLog:
         if not self._unwritten:
             self._runtime.ledger.before_commit(self._write)
         self._unwritten.append(message)
+        message.note_holder()
         self._size += len(message.body)
         self._runtime.will_write(message.weight())
 
@@ -58,7 +60,9 @@ class StoredLog:
             for page in pages:
                 rows = unpack(page.messages)
                 for index in range(max(start - page.first, 0), len(rows)):
-                    found.append((page.first + index, message_from_row(rows[index])))
+                    found.append(
+                        (page.first + index, self._runtime.row_reader.message(rows[index], page.parts))
+                    )
             done(found, found[-1][0] + 1 if found else max(self._first, start + 1))
 
         self._runtime.journal.read_around(self.number, start, _READ_BYTES, decode)
@@ -97,23 +101,28 @@ class StoredLog:
         self._runtime.ledger.remove_pages(self.number, 0, NEVER)
 
     def _write(self, batch: Batch) -> None:
-        rows: list[object] = []
-        size = weight = 0
+        run: list[Message] = []
+        weight = 0
         for message in self._unwritten:
-            rows.append(message.as_row())
-            size += len(message.body)
+            run.append(message)
             weight += message.weight()
-            self._latest_ms = max(self._latest_ms, message.time_ms)
-            if weight >= PAGE_BYTES or len(rows) == PAGE_MESSAGES:
-                self._add_page(batch, rows, size)
-                rows = []
-                size = weight = 0
-        if rows:
-            self._add_page(batch, rows, size)
+            if weight >= PAGE_BYTES or len(run) == PAGE_MESSAGES:
+                self._add_page(batch, run)
+                run = []
+                weight = 0
+        if run:
+            self._add_page(batch, run)
         self._unwritten = []
 
-    def _add_page(self, batch: Batch, rows: list[object], size: int) -> None:
-        batch.added.append(
-            Page(self.number, self._written, len(rows), size, self._latest_ms, b"", pack(rows))
+    def _add_page(self, batch: Batch, messages: list[Message]) -> None:
+        rows: list[object] = []
+        parts: dict[bytes, bytes] = {}
+        size = 0
+        for message in messages:
+            rows.append(stored_row(message, parts))
+            size += len(message.body)
+            self._latest_ms = max(self._latest_ms, message.time_ms)
+        add_page(
+            batch, Page(self.number, self._written, len(rows), size, self._latest_ms, b"", pack(rows)), parts
         )
         self._written += len(rows)

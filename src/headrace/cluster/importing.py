@@ -79,7 +79,7 @@ class _BrokersShare:
         first_change, changes_end, has_files = None, 0, False
         for record in source:
             match record:
-                case records.BrokerRecord() | records.BrokerPage():
+                case records.BrokerRecord() | records.BrokerPart() | records.BrokerPage():
                     write_broker(self._journal, record)
                     continue
                 case records.SinkPart():

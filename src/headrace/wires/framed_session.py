@@ -74,8 +74,12 @@ class FramedSession:
                 done(verdict)
             self._proceed()
 
+        def check() -> None:
+            if not self.link.closing:
+                self._logins.log_in(replace(credentials, peer=self.link.peer, wire=wire), checked)
+
         self._suspend()
-        self._logins.log_in(replace(credentials, peer=self.link.peer, wire=wire), checked)
+        self.broker.runtime.slices.run(check)  # after an outage, all clients come at once
 
     def enter(
         self,

@@ -228,7 +228,7 @@ def test_a_refused_qos_2_message_goes_nowhere_so_its_resend_is_no_second_copy(re
     reader, sender = rig.connect("reader"), rig.connect("sender")
     reader.subscribe("t", 2)
     assert sender.publish("t", b"once", 2, retain) == codes.QUOTA_EXCEEDED
-    assert not list(rig.ns.retained.matching("t"))
+    assert not rig.retained("t")
     full.purge()
     assert sender.publish("t", b"once", 2, retain) == 0
     assert reader.payloads() == [b"once"]

@@ -21,6 +21,7 @@ from headrace.broker.keys import swap_separators
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.properties import Properties
+from headrace.broker.retained_feed import RetainedFeed
 from headrace.wires.http.errors import HttpError
 
 _TAPS_MAX: Final = 32
@@ -50,17 +51,22 @@ class _Tap(Destination):
         self.topic_filter = topic_filter
         self.feed: Feed[Message] = Feed(_TAPPED_MAX, _TAPPED_BYTES_MAX)
         namespace.bind(namespace.topics, self, topic_filter, None, True)
-        for message in namespace.retained.matching(topic_filter):
-            self.put(message)
+        self._retained = RetainedFeed(namespace, topic_filter, self._keep, lambda: True, lambda: None)
+        self._retained.start()
 
     def is_observer(self) -> bool:
         return True
 
     def put(self, message: Message) -> bool:
-        self.feed.add(message, min(len(message.body), _TAPPED_BYTES_MAX))
+        self._retained.put(message)  # both are observers, and the topic's older message must come first
+        self._keep(message)
         return True
 
+    def _keep(self, message: Message) -> None:
+        self.feed.add(message, min(len(message.body), _TAPPED_BYTES_MAX))
+
     def close(self) -> None:
+        self._retained.end()
         self.namespace.unbind_all(self)
 
 

@@ -1,5 +1,6 @@
 """The live topic tree. It exists only while somebody looks, and holds only what that user may read."""
 
+import asyncio
 from typing import Annotated, Final
 
 from msgspec import Meta
@@ -12,11 +13,14 @@ from headrace.api.management.paging import Listing, page
 from headrace.broker.broker import Broker
 from headrace.broker.message import TOPIC_EXCHANGE, Message
 from headrace.broker.namespace import Namespace
+from headrace.broker.retained import RetainedScan
 
 _TREES_MAX: Final = 8
 _TREE_BYTES_MAX: Final = 48 << 20
 _LEVEL_BYTES: Final = 400  # about what a level costs beside its text
 _LAST_BYTES_MAX: Final = 2048
+_LEVELS_PER_TURN: Final = 256
+_ROWS_PER_TURN: Final = 4096
 
 
 class TopicListing(Listing):
@@ -65,8 +69,15 @@ class _Tree:
         self._root = _Level(None)
         self._by_topic: dict[str, _Level] = {}
         self._bytes = 0
-        for message in namespace.retained.matching("#"):
-            self._keep(message)
+        self._retained = RetainedScan(namespace.retained, "#")
+
+    async def add_retained(self) -> None:
+        while not (self._retained.is_done() or self.full):
+            for _ in range(_LEVELS_PER_TURN):
+                message = self._retained.advance()
+                if message is not None and message.topic not in self._by_topic:
+                    self._keep(message)
+            await asyncio.sleep(0)
 
     def outdate(self, reason: str) -> None:
         """It holds names and counts that its user may no longer read."""
@@ -139,12 +150,17 @@ def add_topics(api: Api, broker: Broker, onlookers: Onlookers) -> None:
             trees.end(call, key)
         tree = trees.renew(call, key if key in trees else trees.open(call, lambda: planted(call), key))
         tree.call = call
+        await tree.add_retained()
         children = tree.children(query.parent[0] if query.parent else None)
         prefix = f"{query.parent[0]}/" if query.parent else ""
-        rows = (
-            TopicRow(name, prefix + name, len(level.children), level.topics, level.messages, None)
-            for name, level in children.items()
-        )
+        rows: list[TopicRow] = []
+        for count, name in enumerate(list(children), 1):
+            level = children[name]
+            rows.append(
+                TopicRow(name, prefix + name, len(level.children), level.topics, level.messages, None)
+            )
+            if count % _ROWS_PER_TURN == 0:
+                await asyncio.sleep(0)
         found = page(rows, query, "name")
         for row in found.items:
             level = children[row.name]

@@ -20,10 +20,14 @@ class RecordingJournal(SqliteJournal):
         self._calls = calls
 
     def append(self, batch: Batch) -> None:
+        parts = self.new_parts(batch)  # every replica has the others
         super().append(batch)
         if batch.records or batch.removed or batch.revised or batch.added:
             records = list(batch.records.items())
-            self._calls.append(["batch", records, batch.removed, _rows(batch.revised), _rows(batch.added)])
+            call: Call = ["batch", records, batch.removed, _rows(batch.revised), _rows(batch.added)]
+            if batch.parts:
+                call += [parts, [page.digests for page in batch.added]]
+            self._calls.append(call)
 
 
 class RecordingLedger(SqliteSinkLedger):
@@ -55,11 +59,15 @@ def encode(calls: list[Call]) -> bytes:
 def repeat(entry: bytes, journal: SqliteJournal, ledger: SqliteSinkLedger) -> None:
     for call in msgspec.msgpack.decode(entry):
         match call:
-            case ["batch", records, removed, revised, added]:
+            case ["batch", records, removed, revised, added, *shared]:
                 batch = Batch()
                 batch.records = {tuple(key): value for key, value in records}
                 batch.removed = removed
                 batch.revised, batch.added = [Page(*row) for row in revised], [Page(*row) for row in added]
+                if shared:
+                    batch.parts = shared[0]
+                    for page, digests in zip(batch.added, shared[1], strict=True):
+                        page.digests = digests
                 journal.append(batch)
             case ["opened", sink, number, paths, first_offset]:
                 ledger.opened(sink, number, _paths(paths), first_offset)

@@ -1,7 +1,7 @@
 """A unit's broker journal. Its paged reads answer in a later turn."""
 
-from collections.abc import Callable, Iterable
-from typing import Final
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Final
 
 from headrace.broker.journal import NEVER, Batch, LogSummary, Page
 from headrace.storage.postgres.pipeline import Rows
@@ -12,16 +12,25 @@ _OF_LOG: Final = "broker_pages WHERE unit = $1 AND log = $2"
 _HEAD: Final = "log, first, count, size, due_ms"
 _DUE: Final = f"{_OF_LOG} AND due_ms < {NEVER}"
 
+_PART: Final = "FROM broker_parts WHERE unit = $1 AND digest"
+_USES: Final = "broker_part_uses WHERE unit = $1 AND log = $2"
+# A page's parts, as pairs of digest and data.
+_PARTS: Final = f"""(
+    SELECT array_agg(ARRAY[digest, (SELECT data {_PART} = broker_part_uses.digest)])
+    FROM {_USES} AND first = walk.first
+)"""
+
 # Both walks go page by page, adding up the bytes before each, and stop once those pass $4.
 _WALK: Final = f"""
 WITH RECURSIVE walk AS (
     (SELECT *, 0::bigint AS before FROM {_OF_LOG} AND first >= {{start}} ORDER BY first LIMIT 1)
     UNION ALL
-    SELECT page.*, before + length(walk.messages) FROM walk,
+    SELECT page.*, before + length(walk.messages) + walk.parts_size FROM walk,
         LATERAL (SELECT * FROM {_OF_LOG} AND first > walk.first ORDER BY first LIMIT 1) AS page
-    WHERE before + length(walk.messages) < $4
+    WHERE before + length(walk.messages) + walk.parts_size < $4
 )
-SELECT {_HEAD}, states, messages FROM walk ORDER BY first
+SELECT {_HEAD}, states, messages, CASE WHEN parts_size > 0 THEN {_PARTS} END
+FROM walk ORDER BY first
 """
 _READ: Final = _WALK.format(start="$3")
 _READ_AROUND: Final = _WALK.format(start=f"(SELECT coalesce(max(first), 0) FROM {_OF_LOG} AND first <= $3)")
@@ -30,14 +39,32 @@ _READ_DUE: Final = f"""
 WITH RECURSIVE walk AS (
     (SELECT *, 0::bigint AS before FROM {_DUE} AND first >= $3 ORDER BY due_ms, first LIMIT 1)
     UNION ALL
-    SELECT page.*, before + length(walk.messages) FROM walk, LATERAL (
+    SELECT page.*, before + length(walk.messages) + walk.parts_size FROM walk, LATERAL (
         SELECT * FROM {_DUE} AND first >= $3 AND (due_ms, first) > (walk.due_ms, walk.first)
         ORDER BY due_ms, first LIMIT 1
     ) AS page
     WHERE before < $4 AND walk.due_ms <= $5
 )
-SELECT {_HEAD}, states, CASE WHEN before < $4 AND due_ms <= $5 THEN messages END
+SELECT {_HEAD}, states, CASE WHEN before < $4 AND due_ms <= $5 THEN messages END,
+    CASE WHEN before < $4 AND due_ms <= $5 AND parts_size > 0 THEN {_PARTS} END
 FROM walk ORDER BY due_ms, first
+"""
+_OUTLINE: Final = f"""
+SELECT {_HEAD}, ''::bytea, ''::bytea, NULL FROM {_OF_LOG} AND first >= $3 ORDER BY first LIMIT $4
+"""
+_ADD_PAGE: Final = "INSERT INTO broker_pages VALUES ($1, $2, $3, $4, $5, $6, $7, $8)"
+_ADD_SHARING_PAGE: Final = f"""
+WITH uses AS (INSERT INTO broker_part_uses SELECT $1::integer, $2::bigint, $3::bigint, unnest($9::bytea[]))
+INSERT INTO broker_pages
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, (SELECT sum(length(data)) {_PART} = ANY($9::bytea[])))
+"""
+# The subquery still sees the uses that this statement deletes, so it leaves their range out.
+_REMOVE_USES: Final = f"""
+WITH freed AS (DELETE FROM {_USES} AND first >= $3 AND first < $4 RETURNING digest)
+DELETE {_PART} = ANY(ARRAY(SELECT digest FROM freed)) AND (
+    SELECT 1 FROM broker_part_uses AS other WHERE other.digest = broker_parts.digest AND other.unit = $1
+    AND NOT (log = $2 AND first >= $3 AND first < $4) LIMIT 1
+) IS NULL
 """
 _PUT_RECORD: Final = """
 INSERT INTO broker_records VALUES ($1, $2, $3, $4, $5, $6)
@@ -49,6 +76,9 @@ class PostgresJournal:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._unit = store.unit
+        self._has_parts = bool(
+            store.read("SELECT 1 FROM broker_parts WHERE unit = $1 LIMIT 1", (self._unit,))
+        )
 
     def append(self, batch: Batch) -> None:
         store, unit = self._store, self._unit
@@ -59,19 +89,24 @@ class PostgresJournal:
                 )
             else:
                 store.write(_PUT_RECORD, (unit, digest_of(*key), *key, value))
-        store.write_many(
-            f"DELETE FROM {_OF_LOG} AND first >= $3 AND first < $4",
-            [(unit, *removed) for removed in batch.removed],
-        )
+        removed = [(unit, *pages) for pages in batch.removed]
+        store.write_many(f"DELETE FROM {_OF_LOG} AND first >= $3 AND first < $4", removed)
+        if self._has_parts:
+            store.write_many(_REMOVE_USES, removed)
         store.write_many(
             "UPDATE broker_pages SET count = $4, size = $5, due_ms = $6, states = $7"
             " WHERE unit = $1 AND log = $2 AND first = $3",
             [(unit, p.log, p.first, p.count, p.size, p.due_ms, p.states) for p in batch.revised],
         )
-        store.write_many(
-            "INSERT INTO broker_pages VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
-            [(unit, p.log, p.first, p.count, p.size, p.due_ms, p.states, p.messages) for p in batch.added],
-        )
+        for part in batch.parts.items():
+            store.write("INSERT INTO broker_parts VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", (unit, *part))
+            self._has_parts = True
+        for p in batch.added:
+            row = unit, p.log, p.first, p.count, p.size, p.due_ms, p.states, p.messages
+            if p.digests:
+                store.write(_ADD_SHARING_PAGE, (*row, p.digests))
+            else:
+                store.write(_ADD_PAGE, row)
 
     def records(self) -> Iterable[tuple[str, str, str, bytes]]:
         rows = self._store.read(
@@ -101,8 +136,8 @@ class PostgresJournal:
         self, log: int, offset: int, now_ms: int, bytes_max: int, done: Callable[[list[Page], int], None]
     ) -> None:
         def answer(rows: Rows) -> None:
-            following = Page(*rows.pop()).due_ms if rows and rows[-1][-1] is None else NEVER
-            done([Page(*row) for row in rows], following)
+            following = _page(rows.pop()).due_ms if rows and rows[-1][-2] is None else NEVER
+            done([_page(row) for row in rows], following)
 
         self._store.read_later(_READ_DUE, (self._unit, log, offset, max(bytes_max, 1), now_ms), answer)
 
@@ -114,9 +149,14 @@ class PostgresJournal:
         )
 
     def outline(self, log: int, offset: int, pages_max: int, done: Callable[[list[Page]], None]) -> None:
-        sql = f"SELECT {_HEAD}, ''::bytea, ''::bytea FROM {_OF_LOG} AND first >= $3 ORDER BY first LIMIT $4"
-        self._pages(sql, log, offset, pages_max, done)
+        self._pages(_OUTLINE, log, offset, pages_max, done)
 
     def _pages(self, sql: str, log: int, offset: int, limit: int, done: Callable[[list[Page]], None]) -> None:
         parameters = self._unit, log, clamped(offset), clamped(limit)
-        self._store.read_later(sql, parameters, lambda rows: done([Page(*row) for row in rows]))
+        self._store.read_later(sql, parameters, lambda rows: done([_page(row) for row in rows]))
+
+
+def _page(row: Sequence[Any]) -> Page:
+    page = Page(*row[:-1])
+    page.parts = dict(row[-1] or ())
+    return page

@@ -1,6 +1,10 @@
-"""The broker's journal in SQLite. A page's messages have a table apart, so that an ack rewrites little."""
+"""The broker's journal in SQLite.
+
+The bytes of a page's messages, and of a shared part, are in a table apart, so that an ack rewrites little.
+"""
 
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import Any
@@ -8,6 +12,7 @@ from typing import Any
 import apsw
 
 from headrace.broker.journal import NEVER, Batch, LogSummary, Page
+from headrace.broker.packing import pack, unpack
 from headrace.storage.sqlite.store import Store
 
 _SCHEMA = f"""
@@ -22,6 +27,12 @@ CREATE INDEX IF NOT EXISTS broker_pages_due ON broker_pages (log, due_ms) WHERE 
 CREATE TABLE IF NOT EXISTS broker_messages (
     id INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, messages BLOB NOT NULL
 );
+CREATE TABLE IF NOT EXISTS broker_parts (
+    digest BLOB PRIMARY KEY, uses INTEGER NOT NULL, messages_id INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS broker_page_parts (
+    log INTEGER, first INTEGER, digests BLOB NOT NULL, PRIMARY KEY (log, first)
+) WITHOUT ROWID;
 """
 
 _RANGE = "log = ? AND first >= ? AND first < ?"
@@ -34,9 +45,11 @@ class SqliteJournal:
         self._store = store
         store.write(_SCHEMA)
         self._last_id: int = store.read("SELECT coalesce(max(id), 0) FROM broker_messages")[0][0]
+        self._has_parts = self._any_part()  # without any, reads and removals skip their tables
 
     def append(self, batch: Batch) -> None:
         self._write_records(batch.records)
+        uses = self._remove_uses(batch.removed) if self._has_parts else Counter()
         if batch.removed:
             self._store.write_many(
                 "DELETE FROM broker_messages "
@@ -50,8 +63,18 @@ class SqliteJournal:
                 "WHERE log = ? AND first = ?",
                 [(p.count, p.size, p.due_ms, p.states, p.log, p.first) for p in batch.revised],
             )
+        if batch.parts:
+            self._add_parts(self.new_parts(batch))
         if batch.added:
             self._add_pages(batch.added)
+        if self._has_parts:
+            self._add_uses(batch.added, uses)
+            self._count_uses(uses)
+
+    def new_parts(self, batch: Batch) -> dict[bytes, bytes]:
+        """Those that the store lacks. A part that the batch both frees and names again is not removed."""
+        sql = "SELECT 1 FROM broker_parts WHERE digest = ?"
+        return {digest: data for digest, data in batch.parts.items() if not self._store.read(sql, (digest,))}
 
     def records(self) -> Iterable[tuple[str, str, str, bytes]]:
         return self._store.read("SELECT namespace, kind, key, value FROM broker_records")
@@ -104,17 +127,57 @@ class SqliteJournal:
                 [(*key, value) for key, value in records.items() if value is not None],
             )
 
-    def _add_pages(self, pages: list[Page]) -> None:
-        numbered = list(enumerate(pages, self._last_id + 1))
-        self._last_id += len(pages)
+    def _add_bytes(self, blobs: list[bytes]) -> range:
+        ids = range(self._last_id + 1, self._last_id + 1 + len(blobs))
+        self._last_id += len(blobs)
         self._store.write_many(
             "INSERT INTO broker_messages VALUES (?, ?, ?)",
-            [(number, zlib.crc32(page.messages), page.messages) for number, page in numbered],
+            zip(ids, map(zlib.crc32, blobs), blobs, strict=True),
         )
+        return ids
+
+    def _add_pages(self, pages: list[Page]) -> None:
+        numbered = zip(self._add_bytes([page.messages for page in pages]), pages, strict=True)
         self._store.write_many(
             "INSERT INTO broker_pages VALUES (?, ?, ?, ?, ?, ?, ?)",
             [(p.log, p.first, p.count, p.size, p.due_ms, number, p.states) for number, p in numbered],
         )
+
+    def _add_parts(self, parts: dict[bytes, bytes]) -> None:
+        ids = self._add_bytes(list(parts.values()))
+        self._store.write_many("INSERT INTO broker_parts VALUES (?, 0, ?)", zip(parts, ids, strict=True))
+        self._has_parts = True
+
+    def _any_part(self) -> bool:
+        return bool(self._store.read("SELECT 1 FROM broker_parts LIMIT 1"))
+
+    def _remove_uses(self, removed: list[tuple[int, int, int]]) -> Counter[bytes]:
+        """Returns by how much the uses of each part change."""
+        uses: Counter[bytes] = Counter()
+        for pages in removed:
+            rows = self._store.read(f"SELECT digests FROM broker_page_parts WHERE {_RANGE}", pages)
+            if rows:
+                self._store.write(f"DELETE FROM broker_page_parts WHERE {_RANGE}", pages)
+                uses.subtract(digest for (digests,) in rows for digest in unpack(digests))
+        return uses
+
+    def _add_uses(self, added: list[Page], uses: Counter[bytes]) -> None:
+        if pages := [page for page in added if page.digests]:
+            self._store.write_many(
+                "INSERT INTO broker_page_parts VALUES (?, ?, ?)",
+                [(p.log, p.first, pack(p.digests)) for p in pages],
+            )
+            uses.update(digest for page in pages for digest in page.digests)
+
+    def _count_uses(self, changes: Counter[bytes]) -> None:
+        write_many = self._store.write_many
+        if changes:
+            write_many("UPDATE broker_parts SET uses = uses + ?2 WHERE digest = ?1", changes.items())
+        if lowered := [(digest,) for digest, change in changes.items() if change < 0]:
+            unused = "FROM broker_parts WHERE digest = ? AND uses = 0"
+            write_many(f"DELETE FROM broker_messages WHERE id IN (SELECT messages_id {unused})", lowered)
+            write_many(f"DELETE {unused}", lowered)
+            self._has_parts = self._any_part()
 
     def _pages(self, sql: str, parameters: tuple[Any, ...], bytes_max: int) -> list[Page]:
         pages: list[Page] = []
@@ -122,13 +185,21 @@ class SqliteJournal:
             with closing(self._store.db.execute(sql, parameters)) as rows:
                 for log, first, count, size, due_ms, states, messages_id in rows:
                     pages.append(Page(log, first, count, size, due_ms, states, self._messages(messages_id)))
-                    bytes_max -= len(pages[-1].messages)
+                    if self._has_parts:
+                        pages[-1].parts = self._parts_of(log, first)
+                    bytes_max -= len(pages[-1].messages) + sum(map(len, pages[-1].parts.values()))
                     if bytes_max <= 0:
                         break
         except apsw.Error as error:
             self._store.gate.fail(error)
             raise
         return pages
+
+    def _parts_of(self, log: int, first: int) -> dict[bytes, bytes]:
+        sql = "SELECT digests FROM broker_page_parts WHERE log = ? AND first = ?"
+        digests = [digest for (row,) in self._store.read(sql, (log, first)) for digest in unpack(row)]
+        sql = "SELECT max(messages_id) FROM broker_parts WHERE digest = ?"
+        return {digest: self._messages(self._store.read(sql, (digest,))[0][0]) for digest in digests}
 
     def _messages(self, messages_id: int) -> bytes:
         rows = self._store.read("SELECT checksum, messages FROM broker_messages WHERE id = ?", (messages_id,))
@@ -138,9 +209,12 @@ class SqliteJournal:
 
 
 def damaged_pages(db: apsw.Connection) -> int:
-    if not db.table_exists(None, "broker_pages"):
-        return 0
-    rows = db.execute(
-        "SELECT checksum, messages FROM broker_pages LEFT JOIN broker_messages ON id = messages_id"
+    """A shared part counts as a page."""
+    return sum(
+        messages is None or checksum != zlib.crc32(messages)
+        for table in ("broker_pages", "broker_parts")
+        if db.table_exists(None, table)
+        for checksum, messages in db.execute(
+            f"SELECT checksum, messages FROM {table} LEFT JOIN broker_messages ON id = messages_id"
+        )
     )
-    return sum(messages is None or checksum != zlib.crc32(messages) for checksum, messages in rows)

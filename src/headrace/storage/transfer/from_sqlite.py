@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Final
 
+from headrace.broker.packing import unpack
 from headrace.storage.entity_rows import checked_row
 from headrace.storage.errors import StoreError
 from headrace.storage.sqlite.backup import reading
@@ -14,12 +15,20 @@ from headrace.storage.transfer import records
 from headrace.storage.transfer.records import Record
 
 
-def _page(*row: Any) -> Record:
-    *members, checksum = row
-    page = records.BrokerPage(*members)
-    if checksum is None or zlib.crc32(page.messages) != checksum:
+def _checked(data: bytes, checksum: int | None) -> bytes:
+    if checksum is None or zlib.crc32(data) != checksum:
         raise StoreError("the store is damaged (a page of messages does not match its checksum)")
-    return page
+    return data
+
+
+def _shared_part(digest: bytes, data: bytes, checksum: int | None) -> Record:
+    return records.BrokerPart(digest, _checked(data, checksum))
+
+
+def _page(*row: Any) -> Record:
+    log, first, count, size, due_ms, states, messages, checksum, digests = row
+    named = [] if digests is None else unpack(digests)
+    return records.BrokerPage(log, first, count, size, due_ms, states, _checked(messages, checksum), named)
 
 
 def _entity(*members: Any) -> Record:
@@ -34,9 +43,15 @@ def _part(number: int, sink: str, paths: bytes, first: int, end: int | None, sta
 # For each table: what makes a record of a row, the columns, and the rest of the query.
 _TABLES: Final[dict[str, tuple[Callable[..., Record], str, str]]] = {
     "broker_records": (records.BrokerRecord, "namespace, kind, key, value", ""),
+    "broker_parts": (
+        _shared_part,
+        "digest, messages, checksum",
+        "LEFT JOIN broker_messages ON id = messages_id",
+    ),
     "broker_pages": (
         _page,
-        "log, first, count, size, due_ms, states, messages, checksum",
+        "log, first, count, size, due_ms, states, messages, checksum, digests",
+        "LEFT JOIN broker_page_parts USING (log, first) "
         "LEFT JOIN broker_messages ON id = messages_id ORDER BY log, first",
     ),
     "route_definitions": (records.RouteDefinition, "route, definition", "ORDER BY rowid"),
@@ -62,6 +77,8 @@ _TABLES: Final[dict[str, tuple[Callable[..., Record], str, str]]] = {
 
 def stored_records(folder: Path) -> Iterator[Record]:
     with reading(folder / DATABASE_NAME) as db:
+        if not db.table_exists(None, "broker_page_parts"):  # any table may be missing, and this one is joined
+            db.execute("CREATE TEMP TABLE broker_page_parts (log, first, digests)")
         db.execute("BEGIN")
         for table, (record, columns, rest) in _TABLES.items():
             if db.table_exists(None, table):

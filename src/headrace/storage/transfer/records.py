@@ -17,6 +17,13 @@ class BrokerRecord(_Record, frozen=True):
     value: bytes
 
 
+class BrokerPart(_Record, frozen=True):
+    """A body, topic or set of properties that several pages share."""
+
+    digest: bytes
+    data: bytes
+
+
 class BrokerPage(_Record, frozen=True):
     log: int
     first: int
@@ -25,6 +32,7 @@ class BrokerPage(_Record, frozen=True):
     due_ms: int
     states: bytes
     messages: bytes
+    digests: list[bytes] = []  # of the parts that it names
 
 
 class RouteDefinition(_Record, frozen=True):
@@ -107,7 +115,8 @@ class HistoryChunk(_Record, frozen=True):
     data: bytes
 
 
-UnitRecord = BrokerRecord | BrokerPage | RouteDefinition | RouteState | SinkPart
+AnyBrokerRecord = BrokerRecord | BrokerPart | BrokerPage
+UnitRecord = AnyBrokerRecord | RouteDefinition | RouteState | SinkPart
 TwinsRecord = (
     TwinDocument
     | TwinEntity

@@ -51,7 +51,7 @@ def _write_all(backend: PostgresBackend, source: Iterable[Record]) -> None:
     journal, routes, ledger = backend.broker_journal(), backend.routes(), backend.sink_ledger()
     twins = _TwinsWriter(backend)
     for count, record in enumerate(source, 1):
-        if isinstance(record, records.BrokerRecord | records.BrokerPage):
+        if isinstance(record, records.AnyBrokerRecord):
             write_broker(journal, record)
         elif isinstance(record, records.RouteDefinition | records.RouteState):
             write_route(routes, record)

@@ -8,15 +8,25 @@ from headrace.broker.journal import Batch, Journal, Page
 from headrace.routes.storage import RouteStorage
 from headrace.sinks.files.ledger import Ledger
 from headrace.storage.sink_paths import unpack_paths
-from headrace.storage.transfer.records import BrokerPage, BrokerRecord, RouteDefinition, RouteState, SinkPart
+from headrace.storage.transfer.records import (
+    AnyBrokerRecord,
+    BrokerPart,
+    BrokerRecord,
+    RouteDefinition,
+    RouteState,
+    SinkPart,
+)
 
 
-def write_broker(journal: Journal, record: BrokerRecord | BrokerPage) -> None:
+def write_broker(journal: Journal, record: AnyBrokerRecord) -> None:
     batch = Batch()
     if isinstance(record, BrokerRecord):
         batch.records[record.namespace, record.kind, record.key] = record.value
+    elif isinstance(record, BrokerPart):
+        batch.parts[record.digest] = record.data
     else:
-        batch.added.append(Page(*msgspec.structs.astuple(record)))
+        batch.added.append(Page(*msgspec.structs.astuple(record)[:-1]))
+        batch.added[0].digests = record.digests
     journal.append(batch)
 
 

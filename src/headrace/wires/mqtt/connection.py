@@ -89,7 +89,7 @@ class MqttConnection(FrameReader):
     def drained(self) -> None:
         if self._client is not None and self._writer is not None:
             self._writer.drained()
-            self._client.session.topics.send_retained_due()
+            self._client.session.topics.resume_retained()
             self._client.session.outbox.dispatch()
 
     def stop(self, reason: str) -> None:
@@ -142,7 +142,12 @@ class MqttConnection(FrameReader):
         handshake = Handshake(hello, self._service)
         self.reading = False
         credentials = handshake.credentials(self._link.certificate_name, self._link.peer)
-        self._service.logins.log_in(credentials, lambda principal: self._logged_in(handshake, principal))
+
+        def log_in() -> None:
+            if not self._ended:
+                self._service.logins.log_in(credentials, lambda verdict: self._logged_in(handshake, verdict))
+
+        self._service.broker.runtime.slices.run(log_in)  # after an outage, all clients come at once
         if not self.reading and not self._ended:
             self._login_pending = True
             self._link.pause_reading()

@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from headrace.broker.consumer import Consumer, Source
 from headrace.broker.entry import Entry
-from headrace.broker.message import Message, message_from_row
+from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.queue import Queue
 from headrace.wires.mqtt import codes
@@ -66,9 +66,9 @@ class _ExactlyOnce:
         self.identifiers: list[int] | None = None
         self.notes: list[tuple[str, str]] | None = None
         self.source = ""
+        self.digests: list[bytes] | None = None  # of the shared parts that its record names
 
-    def as_row(self) -> list[Any]:
-        message = None if self.message is None else self.message.as_row()
+    def as_row(self, message: list[Any] | None) -> list[Any]:
         return [self.serial, self.packet_id, message, self.flags, self.identifiers, self.notes, self.source]
 
 
@@ -90,7 +90,9 @@ class Outbox:
         return len(self._at_least_once) + len(self._exactly_once)
 
     def restore(self, row: list[Any]) -> None:
-        sent = _ExactlyOnce(row[0], row[1], None if row[2] is None else message_from_row(row[2]))
+        sent = _ExactlyOnce(row[0], row[1], None)
+        if row[2] is not None:
+            sent.message, sent.digests = self._namespace.record_parts.restore(row[2])
         sent.flags, sent.identifiers, sent.source = row[3], row[4], row[6]
         sent.notes = None if row[5] is None else [(name, value) for name, value in row[5]]
         self._exactly_once[sent.packet_id] = sent
@@ -232,9 +234,19 @@ class Outbox:
         self._serial += 1
         sent.serial = self._serial
         if self._records.durable:
-            self._records.put(SENT, str(sent.packet_id), sent.as_row())
+            self._release_parts(sent)
+            row: list[Any] | None = None
+            if sent.message is not None:
+                row, sent.digests = self._namespace.record_parts.store(sent.message)
+            self._records.put(SENT, str(sent.packet_id), sent.as_row(row))
+
+    def _release_parts(self, sent: _ExactlyOnce) -> None:
+        if sent.digests:
+            self._namespace.record_parts.release(sent.digests)
+            sent.digests = None
 
     def _forget(self, sent: _ExactlyOnce) -> None:
+        self._release_parts(sent)
         del self._exactly_once[sent.packet_id]
         self._records.delete(SENT, str(sent.packet_id))
 

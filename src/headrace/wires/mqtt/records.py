@@ -7,6 +7,7 @@ from headrace.broker.packing import pack, unpack
 
 SESSION: Final = "mqtt-session"
 SUBSCRIPTION: Final = "mqtt-subscription"
+RETAINED_OWED: Final = "mqtt-retained-owed"  # a subscription that still lacks some of its retained messages
 RECEIVED: Final = "mqtt-received"  # QoS 2 from the client, until its PUBREL
 SENT: Final = "mqtt-sent"  # QoS 2 to the client, until its PUBCOMP
 

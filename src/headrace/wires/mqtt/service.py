@@ -30,8 +30,8 @@ class MqttService:
 
     def start(self) -> None:
         """Let wills and expiries fall due. Call it once everything that subscribes has started."""
-        for session in self.sessions():
-            session.wait_for_client()
+        for sessions in self.by_namespace.values():
+            sessions.start()
 
     def stop(self) -> None:
         for session in self.sessions():

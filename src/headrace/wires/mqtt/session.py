@@ -181,7 +181,17 @@ class Session:
             self.save()
         next_s = self.expiry_s if self.will is None else min(self.will_delay_s, self.expiry_s)
         if next_s != codes.NEVER_EXPIRES:
-            self._timer = clock.call_later(next_s * 1000 - away_ms, self._check_deadlines)
+            self._timer = clock.call_later(next_s * 1000 - away_ms, self._deadline_passed)
+
+    def _deadline_passed(self) -> None:
+        """Sessions that lost their connections together expire together, and their wills fall due."""
+        timer = self._timer
+
+        def check() -> None:
+            if self._timer is timer:  # or else its client has come back since
+                self._check_deadlines()
+
+        self.namespace.runtime.slices.run(check)
 
     def _publish_will(self) -> None:
         will, self.will = self.will, None

@@ -1,6 +1,7 @@
 """The sessions of one namespace: who gets which, and their return after a restart."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from headrace.access.principal import Principal
 from headrace.broker.errors import AccessRefused, LimitReached
@@ -19,6 +20,7 @@ class Sessions:
         self.namespace = namespace
         self.by_client: dict[str, Session] = {}
         self._config = config
+        self._retained_owed: list[tuple[str, list[Any]]] = []
         self._groups = Groups(namespace, config.queued_messages_max)
         namespace.restoring = True  # a limit that was lowered since must not cost anyone a subscription
         self._restore()
@@ -57,6 +59,15 @@ class Sessions:
                 session.end()
             yield
 
+    def start(self) -> None:
+        """Let wills and expiries fall due, and begin again the retained messages that a stop cut short."""
+        owed, self._retained_owed = self._retained_owed, []
+        for client_id, row in owed:
+            session = self.by_client[client_id]
+            session.topics.send_retained(session.subscriptions[row[0]], is_recorded=True)
+        for session in list(self.by_client.values()):
+            session.wait_for_client()
+
     def _restore(self) -> None:
         stored = self.namespace.records
         for client_id, row in records.restored(stored, records.SESSION):
@@ -71,5 +82,6 @@ class Sessions:
             self.by_client[client_id].unreleased[row[0]] = None
         for client_id, row in records.restored(stored, records.SENT):
             self.by_client[client_id].outbox.restore(row)
+        self._retained_owed = records.restored(stored, records.RETAINED_OWED)
         for name in [name for name in self.namespace.sources if name.startswith(SHARE + "/")]:
             self._groups.delete_if_empty(name)

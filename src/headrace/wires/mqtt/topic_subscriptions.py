@@ -2,16 +2,17 @@
 
 from typing import Final, cast
 
-from headrace.broker.binding import Binding, Destination, Inlet
+from headrace.broker.binding import Binding, Destination, Inlet, QueueTarget
 from headrace.broker.entry import Entry
 from headrace.broker.errors import AccessRefused
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.options import QueueOptions
 from headrace.broker.queue import Queue
+from headrace.broker.retained_feed import RetainedFeed
 from headrace.broker.topic_tree import TopicTree
 from headrace.wires.mqtt.outbox import Outbox, Reader
-from headrace.wires.mqtt.records import SessionRecords
+from headrace.wires.mqtt.records import RETAINED_OWED, SessionRecords
 from headrace.wires.mqtt.subscription import Subscription
 from headrace.wires.mqtt.writer import Writer
 from headrace.wires.rights import Rights
@@ -35,6 +36,9 @@ class _Tap(Inlet):
         self._local = _Tap(owner, local) if local else None  # takes the client's own messages
         self._owner = owner
         self._outbox = owner.outbox
+
+    def target(self) -> QueueTarget | None:
+        return QueueTarget(self._owner.queue_name, self.qos, self.retain_as_published, not self.no_local)
 
     def put(self, message: Message) -> bool:
         if self.no_local and message.origin == self._owner.name:  # MQTT-3.8.3-3
@@ -87,12 +91,13 @@ class TopicSubscriptions(Destination):
         super().__init__(records.client_id)
         self.outbox = outbox
         self.runtime = namespace.runtime
+        self.queue_name = QUEUE_PREFIX + records.client_id
         self.queue: Queue | None = None  # made with the first subscription above QoS 0
         self.identified: TopicTree | None = None  # the bindings that have a subscription identifier
         self._namespace = namespace
-        self._durable = records.durable
+        self._records = records
         self._queued_max = queued_max
-        self._retained_due: dict[str, Subscription] = {}  # by topic
+        self._retained_feeds: dict[str, RetainedFeed] = {}  # those under way, by filter
 
     def inlet(self, matched: list[Binding]) -> Inlet:
         return _Tap(self, _subscriptions(matched))
@@ -108,26 +113,30 @@ class TopicSubscriptions(Destination):
             self.identified.add(binding)
 
     def remove(self, subscription: Subscription) -> None:
+        self._end_retained(subscription.filter)
         self._bind(subscription)
         self._namespace.unbind(self._namespace.topics, self, subscription.filter, is_filter=True)
 
     def open_queue(self) -> None:
-        options = QueueOptions({"x-max-length": self._queued_max}, self._durable)
+        options = QueueOptions({"x-max-length": self._queued_max}, self._records.durable)
         options.system = True
-        self.queue = cast(Queue, self._namespace.ensure(QUEUE_PREFIX + self.name, options))
+        self.queue = cast(Queue, self._namespace.ensure(self.queue_name, options))
         self.attach()
 
     def attach(self, rights: Rights | None = None) -> None:
         if self.queue is not None and self.outbox.writer is not None:
+            self._namespace.fan_outs.catch_up(self.queue_name)
             reader = _OwnReader(self.queue, self, self.outbox.writer)
             if rights is not None and self.queue.depth():
                 reader.recheck(rights)
             self.outbox.add(reader)
 
     def detach(self) -> None:
-        self._retained_due = {}
+        self.resume_retained()
 
     def end(self) -> None:
+        for topic_filter in list(self._retained_feeds):
+            self._end_retained(topic_filter)
         if self.bindings:
             self._namespace.unbind_all(self)
         if self.queue is not None and (count := self._namespace.delete(self.queue)):
@@ -135,43 +144,55 @@ class TopicSubscriptions(Destination):
 
     def enqueue(self, message: Message, qos: int, retain: bool) -> None:
         assert self.queue is not None
-        if message.qos > qos or message.retain != retain:
-            message = message.copy()
-            message.qos = min(message.qos, qos)
-            message.retain = retain
-        self.queue.put(message)
+        self.queue.put(message.delivered_as(qos, retain))
 
     def missed(self, message: Message) -> None:
         self._namespace.runtime.count_drop("mqtt_offline")
         if message.trace is not None:
             message.trace.step(f"mqtt client {self.name}", "dropped", "QoS 0, and the client is offline")
 
-    def send_retained(self, subscription: Subscription) -> None:
-        for message in self._namespace.retained.matching(subscription.filter):
-            if subscription.no_local and message.origin == self.name:
-                continue
-            if subscription.qos and message.qos:
-                self.enqueue(message, subscription.qos, True)
-            elif not self._send_retained(message, subscription):
-                self._retained_due[message.topic] = subscription
+    def send_retained(self, subscription: Subscription, is_recorded: bool = False) -> None:
+        """A long run is recorded as owed, since the SUBACK is committed before its end."""
+        topic_filter = subscription.filter
+        self._end_retained(topic_filter)
 
-    def send_retained_due(self) -> None:
-        """More may match than a connection holds. The rest are looked up again, so that none is stale."""
-        sent: list[str] = []
-        for topic, subscription in self._retained_due.items():
-            current = [each for each in self._namespace.retained.matching(topic) if each.topic == topic]
-            if current and not self._send_retained(current[0], subscription):
-                break
-            sent.append(topic)
-        for topic in sent:
-            del self._retained_due[topic]
+        def ended() -> None:
+            del self._retained_feeds[topic_filter]
+            if is_recorded:
+                self._records.delete(RETAINED_OWED, subscription.text)
 
-    def _send_retained(self, message: Message, subscription: Subscription) -> bool:
-        writer = self.outbox.writer
-        if writer is None or writer.link.congested:
-            return False
-        writer.send_transient(message, True, subscription.identifiers)
-        return True
+        feed = RetainedFeed(
+            self._namespace,
+            topic_filter,
+            lambda message: self._send_retained(message, subscription),
+            self._has_room,
+            ended,
+        )
+        self._retained_feeds[topic_filter] = feed
+        feed.start()
+        if subscription.qos and not feed.has_ended:
+            is_recorded = True
+            self._records.put(RETAINED_OWED, subscription.text, [subscription.text])
+
+    def resume_retained(self) -> None:
+        for feed in self._retained_feeds.values():
+            feed.resume()
+
+    def _end_retained(self, topic_filter: str) -> None:
+        if topic_filter in self._retained_feeds:
+            self._retained_feeds[topic_filter].end()
+
+    def _has_room(self) -> bool:
+        return self.outbox.writer is None or not self.outbox.writer.link.congested
+
+    def _send_retained(self, message: Message, subscription: Subscription) -> None:
+        if subscription.no_local and message.origin == self.name:
+            return
+        if subscription.qos and message.qos:
+            self._namespace.fan_outs.catch_up(self.queue_name)
+            self.enqueue(message, subscription.qos, True)
+        elif self.outbox.writer is not None:
+            self.outbox.writer.send_transient(message, True, subscription.identifiers)
 
     def _bind(self, subscription: Subscription) -> Binding:
         """The binding for its filter, new or not, and out of `identified`."""

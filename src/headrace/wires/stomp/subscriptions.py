@@ -9,8 +9,9 @@ from headrace.broker.binding import Binding
 from headrace.broker.consumer import Source
 from headrace.broker.consumer_options import consumer_options_from_text, subscriber_queue_arguments
 from headrace.broker.errors import LimitReached
-from headrace.broker.message import TOPIC_EXCHANGE
+from headrace.broker.message import TOPIC_EXCHANGE, Message
 from headrace.broker.options import QueueOptions, whole_number
+from headrace.broker.retained_feed import RetainedFeed
 from headrace.broker.topic_tree import TopicTree
 from headrace.wires.client import Client
 from headrace.wires.rights import covering_filter
@@ -159,9 +160,15 @@ class Subscriptions:
     def _add_retained(self, source: Source, key: str) -> None:
         exact = TopicTree()
         exact.add(Binding(TOPIC_EXCHANGE, source, key, None, False))
-        for message in self._client.namespace.retained.matching(covering_filter(key)):
-            if exact.match(message.topic):
+
+        def send(message: Message) -> None:
+            if source.deleted:
+                feed.end()
+            elif exact.match(message.topic):
                 source.put(message)
+
+        feed = RetainedFeed(self._client.namespace, covering_filter(key), send, lambda: True, lambda: None)
+        feed.start()
 
 
 def _is_durable(headers: dict[str, str]) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from typing import Final
 
 from headrace.storage.errors import StoreError
-from headrace.storage.postgres.migrations import format_1, twins
+from headrace.storage.postgres.migrations import format_1, shared_parts, twins
 from headrace.storage.postgres.migrations.notifications import share_notifications
 from headrace.storage.postgres.pipeline import PostgresError
 from headrace.storage.postgres.schema import LOCK_CLASS, send_script, use_schema
@@ -28,6 +28,7 @@ _STEPS: Final[dict[int, dict[str, Step]]] = {
         "entities": twins.add_checksums,
         "the journal of the twins": twins.upgrade_journal,
         "notifications": share_notifications,
+        "shared message parts": shared_parts.add_tables,
     },
 }
 
