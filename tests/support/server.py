@@ -65,6 +65,7 @@ class ServerProcess:
         self.config_path = self.folder / "headrace.yaml"
         self.ports = {wire: reserve_port(self) for wire in WIRES}
         self.flags = list(flags)
+        self.launcher = []  # a command that runs the server's, in the same process
         self.env = clean_environment() | (env or {})
         if os.environ.get("TEST_STORE") in ("postgres", "cluster") and "--postgres" not in self.flags:
             from tests.support.postgres import new_database
@@ -111,7 +112,9 @@ class ServerProcess:
                 command += [f"--{wire}", f"127.0.0.1:{port}"]
         with self._log.open("ab") as log:
             earlier = log.tell()
-            self.process = subprocess.Popen(command, cwd=self.folder, env=self.env, stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                [*self.launcher, *command], cwd=self.folder, env=self.env, stdout=log, stderr=log
+            )
         return earlier
 
     def start(self):

@@ -19,6 +19,13 @@ LOW_ON_MEMORY = "low on memory"
 _LOOK_EVERY_S = 0.2
 _SHARE_OF_MEMORY = 0.8
 _MIB = 1 << 20
+# A disk that could fill between two looks is looked at more often.
+_WRITTEN_BYTES_PER_S_MAX = 2048 * _MIB
+_LOOK_GAP_S_MIN = 0.01
+_FREE_BYTES_MIN = 8 * _MIB  # whatever the config says
+# No message may use the last of the disk, which is kept for acknowledgements and deletions.
+_RESERVE_BYTES_MAX = 32 * _MIB
+_COPIES_ON_DISK_MAX = 3  # a message is in the log and in the database, and may be moving to another queue
 
 
 @contextlib.asynccontextmanager
@@ -28,11 +35,6 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         yield
     finally:
         watching.cancel()
-
-
-def free_disk_bytes(parts: Parts) -> int:
-    """What consumers have drained stays in the file, and counts as free: it is used again."""
-    return shutil.disk_usage(parts.data_folder).free + parts.store.reusable_bytes()
 
 
 def resident_bytes() -> int:
@@ -48,16 +50,28 @@ async def _watch(parts: Parts) -> None:
     while True:
         limits = parts.config.limits
         memory_max = default_memory_max if limits.memory_mib_max is None else limits.memory_mib_max * _MIB
+        wait_s = _LOOK_EVERY_S
         with contextlib.suppress(OSError):  # a folder that has gone will fail the next commit
-            short_of_disk = free_disk_bytes(parts) < limits.disk_free_mib_min * _MIB
-            _set_alarm(parts, LOW_ON_DISK, short_of_disk, "free some space, or lower limits.diskFreeMibMin")
+            wait_s = min(max(_look_at_disk(parts) / _WRITTEN_BYTES_PER_S_MAX, _LOOK_GAP_S_MIN), wait_s)
         if resident_bytes() > memory_max:
             _return_freed_memory()
         short_of_memory = resident_bytes() > memory_max
         _set_alarm(parts, LOW_ON_MEMORY, short_of_memory, "see limits.memoryMibMax")
         for listener in parts.listeners.by_wire.values():
             listener.is_short_of_memory = short_of_memory
-        await asyncio.sleep(_LOOK_EVERY_S)
+        await asyncio.sleep(wait_s)
+
+
+def _look_at_disk(parts: Parts) -> int:
+    """Returns the room that is left. Space that is free only inside the store does not count."""
+    flow = parts.broker.runtime.flow
+    free = shutil.disk_usage(parts.data_folder).free
+    room = free - parts.store.tend_disk(free, LOW_ON_DISK in flow.alarms)
+    free_min = max(parts.config.limits.disk_free_mib_min * _MIB, _FREE_BYTES_MIN)
+    _set_alarm(parts, LOW_ON_DISK, room < free_min, "drain or purge queues, or free some space")
+    reserve = min(free_min // 2, _RESERVE_BYTES_MAX)
+    flow.set_disk_room((room - reserve) // _COPIES_ON_DISK_MAX)
+    return room
 
 
 def _set_alarm(parts: Parts, reason: str, raised: bool, remedy: str) -> None:

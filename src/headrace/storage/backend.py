@@ -27,8 +27,11 @@ class Backend(Protocol):
     def twin_journal(self) -> JournalStore: ...
     def notifications(self) -> NotificationStore: ...
 
-    def reusable_bytes(self) -> int:
-        """Space in the data folder that the store has freed, and will use again."""
+    def tend_disk(self, free_bytes: int, is_short: bool) -> int:
+        """Call it several times a second. Returns how much of the data folder's free space the store needs.
+
+        It gives back space that it has freed: at once if the disk `is_short`, and otherwise when long unused.
+        """
 
     async def close(self) -> None:
         """Waits for the last commit."""

@@ -20,6 +20,7 @@ from headrace.storage.jetstream import entries, snapshots
 from headrace.storage.jetstream.connection import Nats
 from headrace.storage.jetstream.log import Purged, Reader, Writer
 from headrace.storage.sqlite.backend import SqliteBackend
+from headrace.storage.sqlite.disk_space import DiskSpace
 from headrace.storage.sqlite.folder import DATABASE_NAME
 from headrace.storage.sqlite.journal import SqliteJournal
 from headrace.storage.sqlite.sinks import SqliteSinkLedger
@@ -49,6 +50,7 @@ class Replica(SqliteBackend):
 
     async def catch_up(self) -> None:
         await self._read_through((await self._nats.state(self._nats.journal)).last_seq)
+        self.tend_disk(shutil.disk_usage(self._folder).free, is_short=False)
 
     async def take_over(self) -> None:
         """Fence the earlier owner, and read all that it wrote. From then on, commits go to the log."""
@@ -87,6 +89,7 @@ class Replica(SqliteBackend):
         sequence = await snapshots.download(self._nats, self._folder / DATABASE_NAME)
         self.store = Store(self._folder, LoopClock(), self._on_failure, make_safe=self._replicate)
         self.gate = self.store.gate
+        self.disk_space = DiskSpace(self.store)
         self._cost_since_snapshot = 0
         journal, ledger = SqliteJournal(self.store), SqliteSinkLedger(self.store)
 

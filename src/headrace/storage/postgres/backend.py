@@ -65,7 +65,7 @@ class PostgresBackend:
     def notifications(self) -> PostgresNotifications:
         return PostgresNotifications(self.store)
 
-    def reusable_bytes(self) -> int:
+    def tend_disk(self, free_bytes: int, is_short: bool) -> int:
         return 0
 
     async def close(self) -> None:

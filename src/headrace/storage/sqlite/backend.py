@@ -1,5 +1,6 @@
 """The embedded store behind each storage protocol."""
 
+from headrace.storage.sqlite.disk_space import DiskSpace
 from headrace.storage.sqlite.entities import SqliteEntities
 from headrace.storage.sqlite.history import SqliteHistory
 from headrace.storage.sqlite.journal import SqliteJournal
@@ -15,6 +16,7 @@ class SqliteBackend:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.gate = store.gate
+        self.disk_space = DiskSpace(store)
 
     def broker_journal(self) -> SqliteJournal:
         return SqliteJournal(self.store)
@@ -40,8 +42,8 @@ class SqliteBackend:
     def notifications(self) -> SqliteNotifications:
         return SqliteNotifications(self.store)
 
-    def reusable_bytes(self) -> int:
-        return self.store.reusable_bytes()
+    def tend_disk(self, free_bytes: int, is_short: bool) -> int:
+        return self.disk_space.tend(free_bytes, is_short)
 
     async def close(self) -> None:
         await self.store.close()

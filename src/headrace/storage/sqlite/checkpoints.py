@@ -2,6 +2,7 @@
 
 A thread copies the log into the database while the loop goes on committing. The log starts over only
 once it is copied to its very end, so the loop copies the last few pages itself, between two commits.
+Checkpoints on two connections need SQLite 3.51.3, which mends its WAL-reset bug.
 """
 
 import os
@@ -10,13 +11,15 @@ from pathlib import Path
 
 import apsw
 
-_START_AT_PAGES = 8192
+START_AT_PAGES_MAX = 8192
 _LOOP_COPIES_PAGES_MAX = 256
 _THREAD_PASSES_MAX = 4
 
 
 class Checkpoints:
     def __init__(self, db: apsw.Connection, path: Path) -> None:
+        self.start_at_pages = START_AT_PAGES_MAX
+        self.log_pages = 0  # 0 once all are copied, since the next commit then starts the log over
         self._db = db
         self._helper = apsw.Connection(str(path))
         self._helper.set_busy_timeout(1000)
@@ -27,21 +30,28 @@ class Checkpoints:
         self._thread = ThreadPoolExecutor(1, "headrace-checkpoint")
         self._pass: Future[int] | None = None
         self._passes = 0
-        self._log_pages = 0
+        self._is_requested = False
+        self._should_truncate = False
         db.set_wal_hook(self._log_grew)
 
-    def after_commit(self) -> None:
+    def request(self, truncate: bool) -> None:
+        """Copy the log however short it is. With `truncate`, its file is then emptied."""
+        self._is_requested = True
+        self._should_truncate = truncate
+
+    def advance(self) -> None:
+        """Call it between two transactions."""
         if self._pass is None:
-            if self._log_pages >= _START_AT_PAGES:
+            if self.log_pages >= self.start_at_pages or self._is_requested:
                 self._passes = 0
                 self._start_pass()
         elif self._pass.done():
-            pages_left = self._log_pages - self._pass.result()
+            pages_left = self.log_pages - self._pass.result()
             self._pass = None
             if pages_left > _LOOP_COPIES_PAGES_MAX and self._passes < _THREAD_PASSES_MAX:
                 self._start_pass()
             else:
-                _copy(self._db)
+                self._finish()
 
     def close(self) -> None:
         """This closes the loop's connection too, since closing our own file would drop its locks."""
@@ -56,18 +66,28 @@ class Checkpoints:
 
     def _copy_and_sync(self) -> int:
         """SQLite syncs only after the pass that reaches the end, which would leave all of it to the loop."""
-        pages = _copy(self._helper)
+        pages = _copy(self._helper, apsw.SQLITE_CHECKPOINT_PASSIVE)
         os.fsync(self._file)
         return pages
 
+    def _finish(self) -> None:
+        if _copy(self._db, apsw.SQLITE_CHECKPOINT_PASSIVE) >= self.log_pages:
+            self.log_pages = 0
+            if self._should_truncate:
+                patience_ms = self._db.pragma("busy_timeout")
+                self._db.set_busy_timeout(0)  # the loop must not wait for a reader
+                _copy(self._db, apsw.SQLITE_CHECKPOINT_TRUNCATE)
+                self._db.set_busy_timeout(patience_ms)
+        self._is_requested = self._should_truncate = False
+
     def _log_grew(self, _db: apsw.Connection, _name: str, pages: int) -> int:
-        self._log_pages = pages
+        self.log_pages = pages
         return apsw.SQLITE_OK
 
 
-def _copy(db: apsw.Connection) -> int:
-    """Returns how many of the log's pages are now in the database."""
+def _copy(db: apsw.Connection, mode: int) -> int:
+    """Returns how many of the log's pages are now in the database. On a full disk they stay in the log."""
     try:
-        return db.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_PASSIVE)[1]
-    except apsw.BusyError:
+        return db.wal_checkpoint(mode=mode)[1]
+    except (apsw.BusyError, apsw.FullError):
         return 0

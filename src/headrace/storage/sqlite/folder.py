@@ -10,9 +10,11 @@ import apsw
 
 from headrace.storage.errors import StoreError
 from headrace.storage.sqlite.migrations import FORMAT_VERSION, migrate
+from headrace.storage.sqlite.migrations.auto_vacuum import shrinkable_copy
 
 DATABASE_NAME = "headrace.db"
 APPLICATION_ID = 0x48524345  # "HRCE"
+INCREMENTAL_VACUUM = 2  # of `PRAGMA auto_vacuum`
 
 _CACHE_KIB = 16_384
 _WAL_KEPT_BYTES = 64 << 20
@@ -57,10 +59,18 @@ class DataFolder:
     def open_database(self) -> apsw.Connection:
         db = None
         try:
-            db = apsw.Connection(str(self.database_path))
-            self._keep_private()  # SQLite gives its other files the mode of the database
-            db.set_busy_timeout(5000)
+            db = self._connect()
             check_format(db, self.database_path)
+            if not db.pragma("page_count"):
+                db.pragma("auto_vacuum", INCREMENTAL_VACUUM)
+            elif db.pragma("auto_vacuum") != INCREMENTAL_VACUUM and (
+                copy := shrinkable_copy(db, self.database_path)
+            ):
+                db.close()
+                sync_path(copy)
+                copy.replace(self.database_path)
+                sync_path(self.path)
+                db = self._connect()
             self._prepare(db)
         except (apsw.Error, StoreError) as error:
             if db is not None:
@@ -73,6 +83,12 @@ class DataFolder:
             raise StoreError(f"cannot open {self.database_path}: {error}; {advice}") from None
         return db
 
+    def _connect(self) -> apsw.Connection:
+        db = apsw.Connection(str(self.database_path))
+        self._keep_private()  # SQLite gives its other files the mode of the database
+        db.set_busy_timeout(5000)
+        return db
+
     def _prepare(self, db: apsw.Connection) -> None:
         db.pragma("journal_mode", "WAL")
         db.pragma("synchronous", "NORMAL")
@@ -82,8 +98,10 @@ class DataFolder:
         db.pragma("cache_size", -_CACHE_KIB)
         db.pragma("temp_store", "MEMORY")
         # What a killed server committed but never synced becomes durable here, before anyone sees it.
-        db.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
-        db.pragma("application_id", APPLICATION_ID)
+        with contextlib.suppress(apsw.FullError):  # the log is synced first, and is copied when there is room
+            db.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+        if db.pragma("application_id") != APPLICATION_ID:
+            db.pragma("application_id", APPLICATION_ID)
         migrate(db)
         sync_path(self.path)
 

@@ -63,7 +63,7 @@ class Store:
         wal_path, fail = self.folder.wal_path, self.gate.fail
         self._syncer = new_syncer(wal_path, fail) if sync is None else Syncer(wal_path, sync, fail)
         self._make_safe = make_safe or self._syncer.sync
-        self._checkpoints = Checkpoints(self.db, self.folder.database_path)
+        self.checkpoints = Checkpoints(self.db, self.folder.database_path)
         self._readers = Scheduler()
 
     def write(self, sql: str, parameters: Sequence[Any] = ()) -> None:
@@ -106,6 +106,23 @@ class Store:
     def reusable_bytes(self) -> int:
         return int(self.db.pragma("freelist_count") * self.db.pragma("page_size"))
 
+    def release_free_pages(self, count: int) -> None:
+        """As part of the next commit. The file shrinks at the checkpoint after that."""
+        try:
+            self._begin()
+            self.db.execute(f"PRAGMA incremental_vacuum({count})").fetchall()  # each row is one page
+        except apsw.Error as error:
+            self.gate.fail(error)
+            raise
+
+    def checkpoint_if_idle(self) -> None:
+        """Otherwise checkpoints advance only after commits."""
+        if not (self._in_transaction or self._is_reading or self.gate.failed):
+            try:
+                self.checkpoints.advance()
+            except (apsw.Error, OSError) as error:
+                self.gate.fail(error)
+
     async def close(self) -> None:
         self.is_closing = True
         while self.gate.latest > self.gate.synced and not self.gate.failed:
@@ -113,7 +130,7 @@ class Store:
         self._end_reads()
         self._readers.close(wait=True)
         self._syncer.close()
-        self._checkpoints.close()
+        self.checkpoints.close()
         self.folder.release()
 
     def _query(self, query: Callable[[Snapshot], T], turn: Turn) -> T:
@@ -143,4 +160,4 @@ class Store:
         self.db.execute("COMMIT")
         self._in_transaction = False
         self._make_safe(done)
-        self._checkpoints.after_commit()
+        self.checkpoints.advance()
