@@ -7,6 +7,7 @@ It measures the Headrace that this Python imports; docs/performance.md says how 
 
 import argparse
 
+import cliff_rows
 import cluster_rows
 import footprint
 import growth
@@ -19,6 +20,7 @@ import twin_rows
 import wire_rows
 
 ROWS = wire_rows.ROWS | main_job_rows.ROWS | route_rows.ROWS | twin_rows.ROWS | cluster_rows.ROWS
+ROWS |= cliff_rows.ROWS
 FIGURES = footprint.FIGURES | latency.FIGURES | growth.FIGURES | cluster_rows.FIGURES
 NAMES = [*ROWS, *FIGURES]
 

@@ -41,7 +41,7 @@ class StoredEntities:
         self.applier = Applier(self.cache, self.journal, NoHistory(), Tenants(self.documents), backend.gate)
         self.entities = Entities(self.applier, Search(self.cache, timeout_s), backend.gate)
         self.operations = LocalOperations(self.entities, NoHistory().end_attribute)
-        self.readings = Readings(self.entities)
+        self.readings = Readings(self.entities, backend.gate)
         self.changes = []
         self.entities.listeners.append(self.changes.append)
 

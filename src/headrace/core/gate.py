@@ -38,6 +38,8 @@ class Gate:
         self._deferred: list[Action] = []
         self._unprocessed_bytes = 0  # read since deferred work last ran
         self._writers: dict[Action, None] = {}
+        self._preparations: list[Callable[[Action], None]] = []
+        self._is_preparing = False
         self._last: list[Action] = []
         self._held: dict[int, list[Action]] = {}
         self._held_commits: list[int] = []
@@ -51,6 +53,14 @@ class Gate:
     def before_commit(self, write: Action) -> None:
         """Something changed in memory: `write` will run once, inside the next commit, to store it."""
         self._writers[write] = None
+        self.changed()
+
+    def prepare_commit(self, prepare: Callable[[Action], None]) -> None:
+        """Call `prepare(done)` when the next commit is about to start, and start that only at `done`.
+
+        Deferred work waits meanwhile, or it could bring more to prepare for ever. Input and output go on.
+        """
+        self._preparations.append(prepare)
         self.changed()
 
     def first(self, take_input: Action) -> None:
@@ -113,7 +123,7 @@ class Gate:
             for take_input in inputs:
                 take_input()
             self._run_deferred()
-            if self.latest > self._started == self.synced:
+            if self.latest > self._started == self.synced and not self._is_preparing:
                 self._start_commit()
             while self._last and not self.failed:
                 sends, self._last = self._last, []
@@ -122,19 +132,29 @@ class Gate:
         except Exception as error:  # work that stopped half way must never be committed
             self.fail(error)
         self._turn_scheduled = False
-        if self._first or self._deferred or self.latest > self._started == self.synced:
+        has_work = bool(self._deferred) or self.latest > self._started == self.synced
+        if self._first or (has_work and not self._is_preparing):
             self._schedule_turn()
 
     def _run_deferred(self) -> None:
         self._unprocessed_bytes = 0
         for _ in range(_ROUNDS_PER_TURN):
-            if not self._deferred:
+            if not self._deferred or self._is_preparing:
                 return
             batch, self._deferred = self._deferred, []
             for work in batch:
                 work()
 
+    def _prepared(self) -> None:
+        self._is_preparing = False
+        self._start_commit()
+        self._schedule_turn()
+
     def _start_commit(self) -> None:
+        if self._preparations:
+            self._is_preparing = True
+            self._preparations.pop()(self._prepared)
+            return
         while self._writers:
             writers, self._writers = self._writers, {}
             for write in writers:

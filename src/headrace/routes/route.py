@@ -199,17 +199,16 @@ class Route:
 
     def _deliver(self, items: list[Item]) -> int:
         pressed_by_others = self._flow.pressed
-        for item in items:
-            try:
-                self._target.deliver(item)
-            except Exception as error:
-                self._keep(item, "target", reason_of(error), len(self.plan.fingerprints))
+        self._target.deliver_all(items, self._refused)
         if self.plan.context.side_messages:
             self._send_side_messages()
         if self._flow.pressed and not pressed_by_others and self._flow.hold(self._target_has_room):
             self.held = True
             self.intake.reading = False
         return len(items)
+
+    def _refused(self, item: Item, error: Exception) -> None:
+        self._keep(item, "target", reason_of(error), len(self.plan.fingerprints))
 
     def _target_has_room(self) -> None:
         self.held = False

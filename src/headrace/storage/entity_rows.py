@@ -4,13 +4,18 @@ from collections.abc import Iterable
 from typing import Any
 
 from headrace.storage.errors import StoreError
+from headrace.twins.errors import DamagedRow
 from headrace.twins.state.store import Row
+
+
+class _Damaged(StoreError, DamagedRow):
+    pass
 
 
 def checked_row(number: int, namespace: str, entity_id: str, ranks: bytes, body: bytes, checksum: int) -> Row:
     row = Row(number, namespace, entity_id, ranks, body)
     if row.checksum() != checksum:
-        raise StoreError(f"the store is damaged (the entity {entity_id!r} does not match its checksum)")
+        raise _Damaged(f"the store is damaged (the entity {entity_id!r} does not match its checksum)")
     return row
 
 

@@ -79,3 +79,7 @@ def quoted(value: object) -> str:
     """A user's value, short enough for a message."""
     text = repr(value)
     return text if len(text) <= _QUOTED_CHARACTERS_MAX else text[:_QUOTED_CHARACTERS_MAX] + "…"
+
+
+class DamagedRow(Exception):
+    """An entity's stored row does not match its checksum."""

@@ -41,6 +41,10 @@ _CORE_MEMBER: Final = {
 _KNOWN: Final = frozenset(_CORE_MEMBER.values())
 
 
+class BareObject(dict[str, Any]):
+    """In a merge, an instance made of an object that was not marked as a value. It may be sub-attributes."""
+
+
 def expand_entity(document: Any, context: Context, nulls: int = NO_NULLS) -> Entity:
     entity = expand_fragment(document, context, nulls)
     for member in ("id", "type"):
@@ -101,6 +105,16 @@ def expand_instance(
     return _members(name, document, context, nulls, 0)
 
 
+def names_sub_attributes(members: dict[str, Any], old: Instance) -> bool:
+    """Whether a `BareObject` that is merged into `old` speaks of its sub-attributes, and not of its value."""
+    parts = [part for member in members.values() for part in as_list(member)]
+    if any(isinstance(part, dict) and str(part.get("type")) in VALUE_MEMBER for part in parts):
+        return True
+    return not isinstance(old.get(VALUE_MEMBER[old["type"]]), dict) and any(
+        part == NULL or (isinstance(part, dict) and not _VALUE_MEMBERS.isdisjoint(part)) for part in parts
+    )
+
+
 def _types(value: Any, context: Context) -> list[str]:
     types = [expand_name(name, context, "type") for name in as_list(value)]
     if not types or any(name.startswith("@") for name in types):
@@ -120,7 +134,11 @@ def _instances(
     for item in written if several else [written]:
         document = item if _is_instance(item) else {"value": item}
         instance = _members(where, document, context, nulls, depth)
-        instances.append(instance if nulls == DEEP_NULLS else completed(instance, name, where))
+        if nulls != DEEP_NULLS:
+            instance = completed(instance, name, where)
+        elif document is not item and isinstance(item, dict):
+            instance = BareObject(instance)
+        instances.append(instance)
     if several and distinct and len({item.get("datasetId") for item in instances}) < len(instances):
         raise BadRequestData(f"{where}: each instance needs its own datasetId; only one may have none")
     return instances

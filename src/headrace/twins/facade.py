@@ -57,7 +57,7 @@ class Twins:
         self.entities = Entities(
             applier, Search(applier.cache, duration_ms(config.query_timeout) / 1000), gate
         )
-        self.readings = Readings(self.entities)
+        self.readings = Readings(self.entities, gate)
         self.local = LocalOperations(self.entities, history.end_attribute)
         self.operations: Operations = self.local
         self.entity_maps = EntityMaps(gate.clock)

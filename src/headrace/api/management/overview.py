@@ -55,6 +55,7 @@ class TwinsFlow(View):
     entities: int
     readings: Count
     changes: Count
+    readings_in_future: int
     subscriptions: int
     failing_subscriptions: int
     registrations: int
@@ -195,6 +196,7 @@ def _overview(interval: _Interval, device: str, now_ms: int) -> Overview:
             gauge("entities"),
             count("route_sent_total", "twin"),
             count("twin_changes_total"),
+            gauge("readings_in_future_total"),
             gauge("subscriptions"),
             gauge("subscriptions_failing"),
             gauge("registrations"),

@@ -134,6 +134,7 @@ def _summary(overview: dict[str, Any]) -> "RenderableType":
         entities=twins["entities"],
         subscriptions=twins["subscriptions"],
         failing=twins["failingSubscriptions"],
+        **({"readings_dated_in_the_future": twins["readingsInFuture"]} if twins["readingsInFuture"] else {}),
     )
     rows = [
         *(

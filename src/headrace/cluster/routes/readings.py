@@ -1,6 +1,7 @@
 """What routes write to twins: mapped and checked in their partition, and written once by the twins' owner."""
 
 from collections.abc import Callable
+from functools import partial
 from operator import attrgetter
 from typing import Any, Final
 
@@ -12,9 +13,10 @@ from headrace.cluster.traces import number_of
 from headrace.core.reading import Reading
 from headrace.routes.item import Item
 from headrace.routes.stage import RouteContext
-from headrace.routes.targets.twin import TwinWriter
 from headrace.routes.targets.twin_mapping import Twin
+from headrace.twins.errors import DamagedRow
 from headrace.twins.write.checks import ReadingError, check_entity, check_readings
+from headrace.twins.write.readings import Readings
 
 SERVICE: Final = "readings from"
 
@@ -51,6 +53,8 @@ _decode: Final = msgspec.json.Decoder(_Write).decode
 
 
 class OutboxTwins:
+    loader = None
+
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self._checked: set[tuple[str, str]] = set()
@@ -83,32 +87,31 @@ class ArrivingReadings:
 
     def __init__(
         self,
-        writer: TwinWriter,
+        readings: Readings,
         on_refused: Callable[[str, Message, str], None],
         on_traced: Callable[[str, str, int], None],
     ) -> None:
-        self._writer = writer
+        self._readings = readings
         self._on_refused = on_refused
         self._on_traced = on_traced
-        self._twins: dict[tuple[str, str, str], Twin] = {}
 
     def write(self, rows: list[bytes]) -> None:
-        for row in rows:
-            write = _decode(row)
-            twin = self._twins.get(write.twin) or self._new_twin(write.twin)
-            try:
-                self._writer.put(twin, [_reading(each) for each in write.readings], write.links)
-            except ReadingError as error:
-                self._on_refused(write.route, Message(write.topic, _described(write), 0), str(error))
+        loader = self._readings.loader
+        for write in map(_decode, rows):
+            namespace, entity_id, _ = write.twin
+            if loader.must_wait(namespace, entity_id):
+                loader.defer(namespace, entity_id, partial(self._write, write))
             else:
-                if write.trace:
-                    self._on_traced(twin.namespace, twin.id, write.trace)
+                self._write(write)
 
-    def _new_twin(self, key: tuple[str, str, str]) -> Twin:
-        if len(self._twins) >= _TWINS_REMEMBERED_MAX:
-            self._twins.clear()
-        twin = self._twins[key] = Twin(*key)
-        return twin
+    def _write(self, write: _Write) -> None:
+        try:
+            self._readings.write(*write.twin, [_reading(sample) for sample in write.readings], write.links)
+        except (ReadingError, DamagedRow) as error:
+            self._on_refused(write.route, Message(write.topic, _described(write), 0), str(error))
+        else:
+            if write.trace:
+                self._on_traced(*write.twin[:2], write.trace)
 
 
 def _reading(row: _Row) -> Reading:

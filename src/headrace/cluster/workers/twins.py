@@ -20,7 +20,6 @@ from headrace.cluster.traces import NotificationSteps, StepReports
 from headrace.cluster.users import CopiedUsers
 from headrace.cluster.workers.base import LOOK_EVERY_S, Worker
 from headrace.core.settings import DEFAULT_NAMESPACE
-from headrace.routes.targets.twin import TwinWriter
 from headrace.server import access, assembly, http, resources, twins
 from headrace.server.management import manage_twins
 from headrace.server.namespaces import LocalTenants
@@ -61,9 +60,10 @@ class TwinsWorker(Worker):
         refusals = Outbox(home, BROKER, epoch)
         stack.callback(refusals.close)
         member.keep_open(BROKER, f"{effects.SERVICE} {TWINS}", refusals.connect)
-        writer = TwinWriter(parts.twins.readings)
         steps = NotificationSteps(parts.twins, StepReports(member))
-        arriving = readings.ArrivingReadings(writer, effects.OutboxOutlets(refusals).refuse, steps.written)
+        arriving = readings.ArrivingReadings(
+            parts.twins.readings, effects.OutboxOutlets(refusals).refuse, steps.written
+        )
         for unit in map(partition_unit, range(member.nats.charter.partitions)):
             member.offer(TWINS, f"{readings.SERVICE} {unit}", Inbox(home, unit, arriving.write).accept)
 

@@ -15,6 +15,7 @@ from headrace.routes.stage import RouteContext
 from headrace.routes.targets.addressing import Addressing
 
 Warn = Callable[[str, str | None, dict[str, str]], None]  # a health event's type, message and context
+Refuse = Callable[[Item, Exception], None]
 
 PARTITION_KEY_HEADER: Final = "x-partition-key"
 RECEIVED_HEADER: Final = "x-recv-ms"
@@ -24,6 +25,14 @@ class Target:
     def deliver(self, item: Item) -> None:
         """Raises `Unprocessable`, having changed nothing."""
         raise NotImplementedError
+
+    def deliver_all(self, items: list[Item], refuse: Refuse) -> None:
+        """Each is delivered, or else handed to `refuse`, before the next commit."""
+        for item in items:
+            try:
+                self.deliver(item)
+            except Exception as error:
+                refuse(item, error)
 
 
 class TopicTarget(Target):

@@ -1,18 +1,24 @@
 """The `twin` target: readings go to an entity and its history, all of a message's or none."""
 
+from functools import partial
 from typing import Any, Protocol
 
 from headrace.core.reading import Reading
 from headrace.routes.counters import Counters
 from headrace.routes.item import Item, Unprocessable
 from headrace.routes.stage import RouteContext, StageContext
-from headrace.routes.targets.delivery import Target
+from headrace.routes.targets.delivery import Refuse, Target
 from headrace.routes.targets.twin_mapping import Twin, TwinMapping
 from headrace.twins.write.checks import ReadingError
+from headrace.twins.write.loader import Loader
 from headrace.twins.write.readings import Readings
 
 
 class TwinWrites(Protocol):
+    @property
+    def loader(self) -> Loader | None:
+        """None if a write never has to wait for its entity."""
+
     def write(
         self,
         route: RouteContext,
@@ -29,6 +35,7 @@ class TwinWriter:
 
     def __init__(self, readings: Readings) -> None:
         self._readings = readings
+        self.loader = readings.loader if readings.loader.is_needed else None
 
     def write(
         self,
@@ -38,9 +45,6 @@ class TwinWriter:
         readings: list[Reading],
         links: dict[str, Any] | None,
     ) -> None:
-        self.put(twin, readings, links)
-
-    def put(self, twin: Twin, readings: list[Reading], links: dict[str, Any] | None) -> None:
         self._readings.write(twin.namespace, twin.id, twin.type, readings, links)
 
 
@@ -51,12 +55,29 @@ class TwinTarget(Target):
         self._context = context
         self._mapping = mapping
         self._writer = writer
+        self._loader = writer.loader
         self._counters = counters
+
+    def deliver_all(self, items: list[Item], refuse: Refuse) -> None:
+        loader = self._loader
+        for item in items:
+            try:
+                if loader is not None:
+                    twin = self._mapping.twin(item)
+                    if loader.must_wait(twin.namespace, twin.id):
+                        loader.defer(twin.namespace, twin.id, partial(self._deliver_loaded, item, refuse))
+                        continue
+                self.deliver(item)
+            except Exception as error:
+                refuse(item, error)
+
+    def _deliver_loaded(self, item: Item, refuse: Refuse) -> None:
+        super().deliver_all([item], refuse)
 
     def deliver(self, item: Item) -> None:
         mapping = self._mapping
         twin, readings = mapping.twin(item), mapping.readings(item)
-        links = mapping.links(item) if mapping.has_links else None
+        links = mapping.links(item) or None
         if not readings and not links:
             self._context.dropped(item, "it has no value to write")
             return

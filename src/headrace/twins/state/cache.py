@@ -5,7 +5,7 @@ A change to attributes is durable in the journal, so its row is written later, w
 """
 
 from collections import Counter, OrderedDict, deque
-from collections.abc import AsyncIterator, Awaitable, Collection, Iterable
+from collections.abc import Awaitable, Collection, Iterable
 from typing import Final
 
 from headrace.core.gate import Gate
@@ -23,6 +23,8 @@ _DECODED_OVERHEAD_BYTES: Final = 400
 _DECODED_BYTES_PER_BYTE: Final = 2
 _WRITTEN_ATTRIBUTE_BYTES: Final = 300
 _ROWS_PER_SCAN: Final = 256
+
+Scanned = tuple[int, str, bytes]
 
 
 class EntityCache:
@@ -110,28 +112,30 @@ class EntityCache:
             found.append(bodies.get(entity_id) if cached is None else cached.packed())
         return found
 
-    async def scan(self, namespace: str, after: int = 0) -> AsyncIterator[list[tuple[int, str, bytes]]]:
+    def scan(self, namespace: str, after: int = 0) -> "Scan":
         """Pages of the number, id and packed form of each entity that existed when it began, by number.
 
         A page is true at the moment that it is given. It leaves the cache as it is.
         """
+        return Scan(self, namespace, after)
+
+    async def rows_are_stored(self) -> None:
+        """Return once each entity that exists by now has its row."""
         if self._due:
             await on_disk(self._gate)
-        while True:
-            evicted: dict[tuple[str, str], CachedEntity] = {}
-            reading = self.store.read_after(namespace, after, _ROWS_PER_SCAN)
-            rows = await self._tracking(reading, evicted, False)
-            if not rows:
-                return
-            page: list[tuple[int, str, bytes]] = []
-            for row in rows:
-                cached = self.held(namespace, row.id) or evicted.get((namespace, row.id))
-                if cached is None:
-                    page.append((row.number, row.id, row.body))
-                elif cached.number == row.number:
-                    page.append((row.number, row.id, cached.packed() or b""))
-            after = rows[-1].number
-            yield page
+
+    async def page_after(self, namespace: str, number: int) -> tuple[list[Scanned], int]:
+        """With the number to go on from, which is 0 at the end."""
+        evicted: dict[tuple[str, str], CachedEntity] = {}
+        rows = await self._tracking(self.store.read_after(namespace, number, _ROWS_PER_SCAN), evicted, False)
+        page: list[Scanned] = []
+        for row in rows:
+            cached = self.held(namespace, row.id) or evicted.get((namespace, row.id))
+            if cached is None:
+                page.append((row.number, row.id, row.body))
+            elif cached.number == row.number:
+                page.append((row.number, row.id, cached.packed() or b""))
+        return page, rows[-1].number if rows else 0
 
     def decoded(self, cached: CachedEntity) -> Decoded:
         """For a write. It stays with the entity until others need the room."""
@@ -251,3 +255,25 @@ class EntityCache:
     def _count_decoded(self, cached: CachedEntity, growth: int) -> None:
         cached.decoded_bytes += growth
         self._decoded_bytes += growth
+
+
+class Scan:
+    """A class, since mypyc has no asynchronous generators."""
+
+    def __init__(self, cache: EntityCache, namespace: str, after: int) -> None:
+        self._cache = cache
+        self._namespace = namespace
+        self._after = after
+        self._has_begun = False
+
+    def __aiter__(self) -> "Scan":
+        return self
+
+    async def __anext__(self) -> list[Scanned]:
+        if not self._has_begun:
+            self._has_begun = True
+            await self._cache.rows_are_stored()
+        page, self._after = await self._cache.page_after(self._namespace, self._after)
+        if not self._after:
+            raise StopAsyncIteration
+        return page

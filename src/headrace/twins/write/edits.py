@@ -6,6 +6,7 @@ from typing import Any
 from headrace.twins.attribute_values import DEEP_NULLS, checked_member, completed
 from headrace.twins.calls import UpdateResult, Write
 from headrace.twins.errors import BadRequestData, ResourceNotFound
+from headrace.twins.expansion import BareObject, expand_instance, names_sub_attributes
 from headrace.twins.jsonld.context import Context
 from headrace.twins.model import (
     INSTANCES_MAX,
@@ -150,6 +151,8 @@ class _Merge:
                 _put(attributes, name, old, None if lost_every_language else new)
 
     def _instance(self, name: str, old: Instance, patch: Instance, where: str) -> Instance:
+        if old and isinstance(patch, BareObject) and names_sub_attributes(patch["value"], old):
+            patch = expand_instance(where, patch["value"], self._context, DEEP_NULLS)
         if old and "type" not in patch and "value" in patch:
             patch = self._typed_like(old["type"], patch, where)
         if old and patch.get("type", old["type"]) != old["type"]:

@@ -5,6 +5,7 @@ from typing import Any, Final
 
 import msgspec
 
+from headrace.core.gate import Gate
 from headrace.core.reading import BAD, GOOD, Reading, is_ahead, rank
 from headrace.twins.entities import Entities
 from headrace.twins.errors import NgsiError, quoted
@@ -18,6 +19,7 @@ from headrace.twins.write import edits
 from headrace.twins.write.checks import ReadingError, check_entity, check_time, packed_value
 from headrace.twins.write.difference import change_between
 from headrace.twins.write.forms import Form, form_of, rank_of, shape_with_quality
+from headrace.twins.write.loader import Loader
 
 _log = logging.getLogger(__name__)
 
@@ -26,8 +28,9 @@ _NAMES_KEPT_MAX: Final = 16_384
 
 
 class Readings:
-    def __init__(self, entities: Entities) -> None:
-        self.entities = entities
+    def __init__(self, entities: Entities, gate: Gate) -> None:
+        self.loader = Loader(entities.cache, entities.applier.journal.readers, gate)
+        self._entities = entities
         self.ahead = 0  # readings since the start that were dated in the future
         self._applier = entities.applier
         self._warned_at = 0
@@ -47,7 +50,7 @@ class Readings:
         `links` are NGSI-LD attributes under the core @context, each written only if it differs.
         """
         applier = self._applier
-        cached = self.entities.for_write(namespace, entity_id)
+        cached = self._entities.for_write(namespace, entity_id)
         decoded = applier.cache.decoded(cached)
         batch: list[Change] = []
         at = applier.journal.shared_stamp()
