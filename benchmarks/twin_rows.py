@@ -128,7 +128,7 @@ class TwinRow(Row):
         for server in running.values():
             read_into_cache(server.folder / "data" / "headrace.db")
             if self.query:
-                get(server, f"entities?q={self.query}")
+                get(server, f"entities?q={self.query}&count=true")
         for size, server in running.items():
             sent = 0
             while sent < REQUESTS_TO_STEADY_STATE[self.kind]:
@@ -148,5 +148,5 @@ _KINDS = [
 ]
 ROWS = {kind: TwinRow(title, kind, [100_000], target) for title, kind, target in _KINDS}
 ROWS |= {f"{kind}-10x": TwinRow(title, kind, [1_000_000, 100_000], 0.5) for title, kind, _ in _KINDS}
-# Last, since the index is kept from then on.
+# Last, since its column is kept from then on.
 ROWS["update-compared"] = TwinRow("Twin update of a queried attribute", "update", [100_000], query="flow>0")

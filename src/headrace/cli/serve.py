@@ -31,7 +31,7 @@ def serve(
     data
         The folder of the store. By default ./headrace-data.
     postgres
-        The URL of a PostgreSQL database with PostGIS, to use instead of the embedded store.
+        The URL of a PostgreSQL database, to use instead of the embedded store.
     nats
         URL[,URL...] of NATS servers with JetStream. It makes this a node of a cluster.
     roles

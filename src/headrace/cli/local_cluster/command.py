@@ -27,7 +27,7 @@ def local_cluster(
 ) -> None:
     """Run a whole cluster on this machine: three NATS servers, PostgreSQL and some nodes.
 
-    It needs the programs nats-server and PostgreSQL with PostGIS. A node that you kill stays down.
+    It needs the programs nats-server and PostgreSQL. A node that you kill stays down.
 
     Parameters
     ----------

@@ -42,9 +42,7 @@ class LocalPostgres:
     def __init__(self, folder: Path, port: int = 0, settings: dict[str, str] | None = None) -> None:
         programs = find_programs()
         if programs is None:
-            raise StoreError(
-                "PostgreSQL is not installed; on Debian: apt install postgresql postgresql-postgis"
-            )
+            raise StoreError("PostgreSQL is not installed; on Debian: apt install postgresql")
         self.folder = folder.absolute()
         self.port = port or free_ports(1)[0]
         self.log_path = self.folder / "postgres.log"

@@ -1,1 +1,1 @@
-"""The storage protocols on PostgreSQL with PostGIS."""
+"""The storage protocols on PostgreSQL."""

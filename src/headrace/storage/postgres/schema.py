@@ -6,10 +6,7 @@ from headrace.storage.postgres.session import Session
 
 LOCK_CLASS: Final = 0x48524345  # "HRCE": the first half of each of our advisory locks
 
-_SEARCH_PATH: Final = """
-SELECT set_config('search_path', 'headrace, ' || extnamespace::regnamespace::text, false)
-FROM pg_extension WHERE extname = 'postgis'
-"""
+_SEARCH_PATH: Final = "SELECT set_config('search_path', 'headrace', false)"
 
 
 async def use_schema(session: Session) -> str:

@@ -1,4 +1,4 @@
-"""The tables as format 1 had them. A new database starts from these too, and takes every later step."""
+"""The tables of format 1 that later ones build on. A new database has these, and takes every step."""
 
 from typing import Final
 
@@ -45,16 +45,6 @@ CREATE UNIQUE INDEX twin_entities_by_id ON twin_entities (key);
 CREATE INDEX twin_entities_by_namespace ON twin_entities (namespace_key, entity)
     WHERE namespace_key IS NOT NULL;
 CREATE INDEX twin_entities_by_due ON twin_entities (due) WHERE due IS NOT NULL;
-CREATE TABLE twin_types (name bytea, entity bigint, PRIMARY KEY (name, entity));
-CREATE TABLE twin_keys (name bytea, entity bigint, key bytea, PRIMARY KEY (name, entity, key));
-CREATE INDEX twin_keys_by_key ON twin_keys (name, key, entity) WHERE key IS NOT NULL;
-CREATE TABLE twin_places (name bytea NOT NULL, entity bigint NOT NULL, shape geometry NOT NULL);
-CREATE INDEX twin_places_by_entity ON twin_places (name, entity);
-CREATE INDEX twin_places_by_shape ON twin_places USING gist (shape);
-CREATE TABLE twin_census (
-    namespace_key bytea, key bytea, types bytea NOT NULL, attribute bytea NOT NULL, kind bytea NOT NULL,
-    count bigint NOT NULL, PRIMARY KEY (namespace_key, key)
-);
 
 CREATE TABLE twin_documents (
     kind text, key bytea, position bigserial, namespace bytea NOT NULL, id bytea NOT NULL,
