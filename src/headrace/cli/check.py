@@ -36,6 +36,7 @@ def checked(file: Path) -> "tuple[Loaded, list[Plan]]":
     from headrace.core.clock import ManualClock
     from headrace.routes.plan import plan_routes
     from headrace.server.routes import destinations
+    from headrace.sources.service import checked_sources
 
     try:
         loaded = load(file)
@@ -43,6 +44,7 @@ def checked(file: Path) -> "tuple[Loaded, list[Plan]]":
         refuse(error)
     declared = destinations(loaded.config, [bridge.name for bridge in loaded.config.bridges])
     try:
+        checked_sources(loaded.config.sources, loaded.folder)
         return loaded, plan_routes(loaded.config, loaded.folder, ManualClock(), declared)
     except ConfigError as error:
         refuse(loaded.locate(error))

@@ -23,6 +23,7 @@ _COMMANDS = {
         "check": "headrace.cli.check:check",
         "test": "headrace.cli.route_tests:test",
         "config": "headrace.cli.config:app",
+        "browse": "headrace.cli.browse:browse",
     },
     "Send and watch": {
         "replay": "headrace.cli.replay:replay",
@@ -36,6 +37,7 @@ _COMMANDS = {
         "nodes": "headrace.cli.manage.status:nodes",
         "queues": "headrace.cli.manage.queues:app",
         "routes": "headrace.cli.manage.routes:app",
+        "sources": "headrace.cli.manage.sources:app",
         "twins": "headrace.cli.manage.twins:app",
     },
     "Administer": {

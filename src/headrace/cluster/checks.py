@@ -10,6 +10,7 @@ from headrace.routes.plan import plan_routes
 from headrace.server.access import exposed_wire
 from headrace.server.routes import destinations
 from headrace.sinks.config import FileSink
+from headrace.sources.service import checked_sources
 
 
 def check_node(loaded: Loaded) -> None:
@@ -21,6 +22,8 @@ def check_node(loaded: Loaded) -> None:
             )
         _check_guarded(config)
         check_files(config)
+        if "wires" in config.cluster.roles:
+            checked_sources(config.sources, loaded.folder)
         bridges = [bridge.name for bridge in config.bridges]
         plan_routes(config, loaded.folder, ManualClock(), destinations(config, bridges))
     except ConfigError as error:

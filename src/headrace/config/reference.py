@@ -74,9 +74,11 @@ class _Page:
     def __init__(self, definitions: dict[str, Schema]) -> None:
         self._definitions = definitions
         self._headings: dict[str, str] = {}
+        self._tag = ""  # of the block whose table is being written
 
     def section(self, name: str, path: str) -> list[str]:
         block = self._definitions[name]
+        self._tag = self._tag_of(name)
         below: list[tuple[str, str]] = []
         lines = [f"{'###' if '.' in path else '##'} {self._headings.get(name, 'Top level')}", ""]
         if path and block.get("description"):
@@ -109,11 +111,16 @@ class _Page:
         kind = schema.get("type", "any")
         return f"{_TYPE_NAMES.get(kind, kind)} {bounds}".strip()
 
-    def _block(self, name: str, path: str, below: list[tuple[str, str]]) -> str:
+    def _tag_of(self, name: str) -> str:
         tags = self._definitions[name]["properties"].get("type", {}).get("enum", [])
-        tag = tags[0] if len(tags) == 1 else ""
+        return str(tags[0]) if len(tags) == 1 else ""
+
+    def _block(self, name: str, path: str, below: list[tuple[str, str]]) -> str:
+        tag = self._tag_of(name)
         if name not in self._headings:
-            self._headings[name] = f"`{path}`" + (f" of type {tag}" if tag else "")
+            heading = f"`{path}`" + (f" of type {tag}" if tag else "")
+            is_taken = heading in self._headings.values()  # by another type's block under the same key
+            self._headings[name] = f"{heading} of type {self._tag}" if is_taken else heading
             below.append((name, path))
         anchor = "".join(each for each in self._headings[name].lower() if each.isalnum() or each in " -")
         return f"[{tag or 'block'}](#{anchor.replace(' ', '-')})"

@@ -1,5 +1,6 @@
 """The whole config file. Each part declares its own block."""
 
+from collections import Counter
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
@@ -10,6 +11,7 @@ from headrace.config.cluster import ClusterConfig
 from headrace.core.settings import Settings, duration_ms
 from headrace.routes.config import ProcessorConfig
 from headrace.sinks.config import StreamConfig
+from headrace.sources.frames import SourceConfig
 from headrace.twins.config import TwinsConfig
 from headrace.wires.amqp.config import AmqpConfig
 from headrace.wires.http.config import HttpConfig
@@ -73,6 +75,9 @@ class Config(ProcessorConfig, frozen=True):
     broker: Annotated[BrokerConfig, Meta(description="Namespaces, and the broker's limits.")] = field(
         default_factory=BrokerConfig
     )
+    sources: Annotated[
+        list[SourceConfig], Meta(max_length=10_000, description="OPC UA servers and Modbus devices to read.")
+    ] = []
     bridges: Annotated[list[BridgeConfig], Meta(description="Links to other MQTT brokers.")] = []
     streams: Annotated[list[StreamConfig], Meta(description="Streams, each with its sink.")] = []
     twins: Annotated[TwinsConfig, Meta(description="The NGSI-LD context broker.")] = field(
@@ -90,10 +95,9 @@ class Config(ProcessorConfig, frozen=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for key, blocks in (("streams", self.streams), ("bridges", self.bridges)):
-            names = [block.name for block in blocks]
-            for name in names:
-                if names.count(name) > 1:
+        for key, blocks in (("streams", self.streams), ("bridges", self.bridges), ("sources", self.sources)):
+            for name, count in Counter(block.name for block in blocks).items():
+                if count > 1:
                     raise ValueError(f"two {key} have the name {name!r}; rename one")
 
     def nats_urls(self) -> list[str]:

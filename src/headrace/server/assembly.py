@@ -19,6 +19,7 @@ from headrace.server import (
     routes,
     sink_holds,
     sinks,
+    sources,
     stomp,
     twins,
 )
@@ -42,7 +43,7 @@ _BEFORE_CONNECTIONS: Sequence[Part] = (
     stomp.running,
 )
 # These stop while clients are still connected, so that subscribers get the last windows.
-_AFTER_CONNECTIONS: Sequence[Part] = (bridges.running, routes.running, management.running)
+_AFTER_CONNECTIONS: Sequence[Part] = (bridges.running, routes.running, sources.running, management.running)
 
 
 @asynccontextmanager

@@ -25,6 +25,7 @@ from headrace.api.management.publishing import add_messages
 from headrace.api.management.queues import add_queues
 from headrace.api.management.routes import RouteControl, add_routes
 from headrace.api.management.sinks import add_bridges, add_sinks
+from headrace.api.management.sources import add_sources, source_samples
 from headrace.api.management.subscriptions import add_subscriptions
 from headrace.api.management.topics import add_topics
 from headrace.api.management.trace_hooks import NotificationTracer, aim_of
@@ -92,12 +93,14 @@ def manage_broker(api: Api, parts: Parts, aim: AimOf) -> tuple[Source, Tracer]:
     add_producers(api, broker)
     add_sinks(api, parts.sinks, parts.stalls)
     add_bridges(api, parts.bridges, parts.stalls)
+    add_sources(api, parts.sources)
     add_traces(api, tracer, parts.clock)
 
     async def source() -> list[Sample]:
         return [
             *samples.broker_samples(broker, parts.mqtt),
             *samples.listener_samples(listeners, parts.http),
+            *source_samples(parts.sources, parts.stalls),
             *samples.sink_samples(parts.sinks, parts.bridges, parts.stalls),
             ("logins_refused_total", (), parts.logins.refused),
         ]

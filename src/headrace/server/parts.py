@@ -16,6 +16,7 @@ from headrace.core.settings import ConfigError, duration_ms
 from headrace.core.stalls import Stalls
 from headrace.server.listeners import Listeners
 from headrace.server.reloading import preparing_reload
+from headrace.sources.service import Sources
 from headrace.storage.backend import Backend
 from headrace.wires.http.router import Router
 from headrace.wires.http.service import HttpService
@@ -52,6 +53,7 @@ class Parts:
         self.clock = store.gate.clock
         self.listeners = listeners
         self.broker = Broker(store.gate, store.broker_journal(), loaded.config.broker)
+        self.sources = Sources(self.broker)
         self.router = Router()
         self.stalls = Stalls(self.clock, lambda: duration_ms(self.config.limits.link_stall_after))
         self.write_holds: set[str] = set()  # why writes to twins are held back, while publishers are not

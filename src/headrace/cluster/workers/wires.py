@@ -20,7 +20,19 @@ from headrace.config.loading import Loaded
 from headrace.core.gate import Action
 from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.core.waiting import on_disk
-from headrace.server import access, amqp, assembly, bridges, http, mqtt, resources, routes, sinks, stomp
+from headrace.server import (
+    access,
+    amqp,
+    assembly,
+    bridges,
+    http,
+    mqtt,
+    resources,
+    routes,
+    sinks,
+    sources,
+    stomp,
+)
 from headrace.server.parts import Parts
 from headrace.server.sink_holds import keep_reporting_holds
 from headrace.storage.jetstream.replica import Replica
@@ -63,7 +75,9 @@ class WiresWorker(Worker):
         shared = parts.loaded.folder / (parts.config.cluster.shared_folder or "")
         first = (partial(access.running, users=users), resources.running, http.running)
         wires = (partial(sinks.running, folder=shared), mqtt.running, amqp.running, stomp.running)
-        await assembly.start(parts, (*first, *wires), (bridges.running, partial(self._routes, twins)), stack)
+        await assembly.start(
+            parts, (*first, *wires), (bridges.running, partial(self._routes, twins), sources.running), stack
+        )
         stack.callback(member.spawn(changes.follow()).cancel)
         stack.callback(
             member.spawn(keep_reporting_holds(parts, partial(twins.insist, "hold changes"))).cancel

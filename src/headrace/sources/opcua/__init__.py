@@ -1,0 +1,1 @@
+"""The OPC UA client. Only `config` may be imported without the `opcua` extra."""
