@@ -15,6 +15,7 @@ import latency
 import main_job_rows
 import measuring
 import route_rows
+import search_rows
 import servers
 import twin_rows
 import wire_rows
@@ -22,6 +23,8 @@ import wire_rows
 ROWS = wire_rows.ROWS | main_job_rows.ROWS | route_rows.ROWS | twin_rows.ROWS | cluster_rows.ROWS
 ROWS |= cliff_rows.ROWS
 FIGURES = footprint.FIGURES | latency.FIGURES | growth.FIGURES | cluster_rows.FIGURES
+ROWS |= search_rows.ROWS
+FIGURES |= search_rows.FIGURES
 NAMES = [*ROWS, *FIGURES]
 
 

@@ -19,7 +19,15 @@ class TwinsConfig(Settings, frozen=True):
     )
     page_size_max: Annotated[int, Meta(gt=0, description="The largest limit that a request may name.")] = 1000
     batch_size_max: Annotated[int, Meta(gt=0, description="The most entities in one batch operation.")] = 1000
-    query_timeout: Annotated[str, Meta(description="How long one query may run.")] = "10s"
+    query_timeout: Annotated[str, Meta(description="How long one query may run, not counting its waits.")] = (
+        "10s"
+    )
+    columns_mib_max: Annotated[
+        Annotated[int, Meta(gt=0)] | None,
+        Meta(
+            description="Memory for the columns that queries read. Unset: 48, and 320 bytes for each entity."
+        ),
+    ] = None
     require_content_length: Annotated[
         bool, Meta(description="Refuse chunked request bodies with 411, as clause 6.3.4 asks.")
     ] = False

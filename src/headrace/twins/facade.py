@@ -54,9 +54,9 @@ class Twins:
         self.journal = applier.journal
         self.history = history
         self.temporal: TemporalOperations = history  # what the API calls; federation wraps it
-        self.entities = Entities(
-            applier, Search(applier.cache, duration_ms(config.query_timeout) / 1000), gate
-        )
+        columns_bytes_max = config.columns_mib_max and config.columns_mib_max << 20
+        search = Search(applier.cache, duration_ms(config.query_timeout) / 1000, columns_bytes_max)
+        self.entities = Entities(applier, search, gate)
         self.readings = Readings(self.entities, gate)
         self.local = LocalOperations(self.entities, history.end_attribute)
         self.operations: Operations = self.local
