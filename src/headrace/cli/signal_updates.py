@@ -49,8 +49,8 @@ class SignalUpdates:
         """The same producer gives its nth message the same uuid on every run."""
         self._count += 1
         sample = {"value": value, "quality": quality, "sourceTs": time}
-        if replaces:
-            sample["replaces"] = True
+        if self._revision:
+            sample["replaces"] = replaces
         uuid = f"{self._uuid_prefix}{self._count:012x}"
         envelope = {
             "header": {"name": "SouthboundSignalUpdate", "version": "1.0", "timestamp": time, "uuid": uuid},

@@ -8,6 +8,7 @@ from typing import Any
 
 from headrace.config.yaml_documents import line_in_yaml, parse_yaml
 from headrace.core.settings import ConfigError
+from headrace.core.text import decode_text
 
 FILE_BYTES_MAX = 8 << 20
 _DEPTH_MAX = 64
@@ -32,11 +33,9 @@ def read_text(path: Path) -> str:
     if len(data) > FILE_BYTES_MAX:
         raise ConfigError("", f"is larger than {FILE_BYTES_MAX >> 20} MiB")
     try:
-        text = data.decode(json.detect_encoding(data))  # YAML 1.2 tells its encodings apart as JSON does
-    except UnicodeDecodeError as error:
-        line = len((error.object[: error.start].decode(error.encoding, "replace") + ".").splitlines())
-        fault = f"line {line} has the byte 0x{error.object[error.start]:02X}"
-        raise ConfigError("", f"is not {error.encoding.upper()}: {fault}; save the file as UTF-8") from None
+        text = decode_text(data)
+    except ValueError as error:
+        raise ConfigError("", str(error)) from None
     return re.sub(r"\r+\n?", "\n", text).lstrip("\ufeff").rstrip("\x1a\x00")
 
 

@@ -1,10 +1,10 @@
 """A route's script: read and compiled once, then run on its messages."""
 
-import codecs
 import re
 from pathlib import Path
 from typing import Any
 
+from headrace.core.text import decode_text
 from headrace.routes.item import Item, Unprocessable
 from headrace.routes.scripts import variables
 from headrace.routes.scripts.script import SOURCE_BYTES_MAX, Limits, Script, ScriptError
@@ -21,11 +21,10 @@ def read_source(path: Path) -> str:
         raise ValueError(f"cannot read the script {path}: {error.strerror}") from None
     if len(data) > SOURCE_BYTES_MAX:
         raise ValueError(f"the script {path} is longer than {SOURCE_BYTES_MAX} bytes")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if is_utf16 else "utf-8-sig").replace("\r\n", "\n")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"the script {path} is not UTF-8 (byte {error.start}); save it as UTF-8") from None
+        return decode_text(data).replace("\r\n", "\n")
+    except ValueError as error:
+        raise ValueError(f"the script {path} {error}") from None
 
 
 def compile_script(engine: str, source: str, offered: list[str], limits: Limits) -> Script:

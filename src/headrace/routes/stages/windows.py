@@ -100,7 +100,7 @@ class Windows:
         if not samples or "revision" not in item.body or self._reducers.is_original:
             return ""
         first = samples[0]
-        is_replacing = isinstance(first, dict) and first.get("replaces") is True
+        is_replacing = isinstance(first, dict) and "replaces" in first  # false for a repeated time
         return as_text(item.body["revision"])[:200] if is_replacing else ""
 
     def _open(self, series: Series, start_ms: int, flags: int, member: str, item: Item) -> Window:
