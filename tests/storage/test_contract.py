@@ -4,12 +4,14 @@ import asyncio
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from headrace.broker.journal import NEVER, Batch, Page
 from headrace.sinks.files.ledger import Entry
-from headrace.twins.history.chunks import Chunk
-from headrace.twins.history.evolution import Evolution, SeriesHead
+from headrace.twins.history.blocks import encode_block
+from headrace.twins.history.columns import columns_of
+from headrace.twins.history.store import Bounds, EntityHistory, ShardState, Update
 from headrace.twins.log import batches as twin_journal
 from headrace.twins.state.store import Row
 from headrace.twins.subscriptions.notification_log import StoredRow
@@ -19,7 +21,6 @@ from tests.support.backends import BROKER_SIDES
 LONG = "".join(random.Random(0).choices("abcdefghijklmnopqrstuvwxyzé🜁", k=9000))
 NAMES = ["", "a", "a\0b", "B", "é'\"\\", *(LONG + last for last in "abcd")]
 SHAPE = b'{"type":"Property"}'
-DAY_US = 86_400_000_000
 
 
 async def answer(read, *arguments):
@@ -206,79 +207,61 @@ async def test_the_twins_journal_is_read_anywhere_and_trimmed_from_its_start(sid
     assert journal.batch_from(0) == journal.batch_from(300) == following
 
 
-async def test_evolutions_come_in_the_order_of_their_ids(side):
+async def test_histories_come_in_the_order_of_their_ids(side):
     history, ids = side.backend.history(), sorted(NAMES[1:])
     for namespace in ("n", "m", "o"):
         for number, entity_id in enumerate(ids):
-            history.put_evolution(
-                namespace, Evolution(entity_id, ["Even" if number % 2 == 0 else LONG], 1, 2)
-            )
-    history.delete_evolution("m", "a")
-    assert history.evolution("m", "a") is None
-    assert history.evolution("n", ids[-1]).id == ids[-1]
+            record = EntityHistory(entity_id, ["Even" if number % 2 == 0 else LONG], 1, 2)
+            history.apply(Update(entities={(namespace, entity_id): record}))
+    history.apply(Update(entities={("m", "a"): None}))
 
     async def listed(*arguments):
-        return await history.read(lambda reader: [e.id for e in reader.evolutions("n", *arguments)], 60)
+        return await history.read(lambda reader: [each.id for each in reader.entities(*arguments)], 60)
 
-    assert await listed(None, (), False) == ids
-    assert await listed(None, ["Even"], True) == ids[::2][::-1]
-    assert await listed([LONG + "b", "absent"], (), False) == [LONG + "b"]
-    passed, place = [], ("n", "")
-    while found := history.evolutions_after(*place, 3):
-        passed += [(namespace, evolution.id) for namespace, evolution in found]
-        place = passed[-1]
-    assert sorted(passed) == [(namespace, entity_id) for namespace in "no" for entity_id in ids]
-
-
-def chunk_of(first_number, times, stamp):
-    chunk = Chunk()
-    chunk.first_number = first_number
-    for time in times:
-        chunk.add(time, stamp, time / 2, SHAPE)
-    return chunk
+    assert await listed("n", None, (), "", False) == ids
+    assert await listed("m", ["a"], (), "", False) == []
+    assert await listed("n", None, ["Even"], "", True) == ids[::2][::-1]
+    assert await listed("n", [LONG + "b", "absent"], (), "", False) == [LONG + "b"]
+    for index, after in enumerate(ids, 1):
+        assert await listed("n", None, (), after, False) == ids[index:]
+    passed = [("n", "")]
+    while found := await history.read(lambda reader: reader.entities_after(*passed[-1], 3), 60):
+        passed += [(namespace, record.id) for namespace, record in found]
+    assert sorted(passed[1:]) == [(namespace, entity_id) for namespace in "no" for entity_id in ids]
 
 
-async def test_chunks_are_found_by_row_number_time_and_stamp(side):
-    history, now = side.backend.history(), side.clock.now_ms() * 1000
+def block_of(number, batch, keys, times, stamp):
+    count = len(times)
+    return encode_block(
+        number, batch, columns_of(np.array(keys), times, [stamp] * count, times, [SHAPE] * count)
+    )
+
+
+async def test_blocks_are_found_by_key_time_and_stamp(side):
     chunks = [
-        chunk_of(0, [50, 60], now),
-        chunk_of(2, [-10, 55], now + 1),
-        chunk_of(4, [70], now + 2 * DAY_US),
+        block_of(n, 0, [7, 7], times, n) for n, times in enumerate([[-10, 5], [5, 5], [5, 9], [20, 30]], 1)
     ]
-    history.put_chunks([(7, chunk) for chunk in chunks] + [(9, other := chunk_of(0, [55], now))])
-    history.put_evolution("n", Evolution("e", [], 0, 0, series=[SeriesHead("a", None, 7, 5, chunks[2].row)]))
+    others = [
+        block_of(5, 0, [9], [6], 5),
+        block_of(6, 1, [3, 8], [6, 7], 6),
+        block_of(7, 2, [1, 2], [0, 1], 7),
+    ]
+    side.backend.history().apply(Update(ShardState(5, 9, 7), added=chunks[::-1] + others))
     history = (await side.reopen()).history()
-    last = history.chunk_at(7, history.evolution("n", "e").series[0].last_row)
-    last.add(80, now + 2 * DAY_US, "text", SHAPE)
-    history.put_chunks([(7, last)])
-    assert history.chunk_at(7, last.row).rows() == last.rows()
-    assert (history.chunk_at(7, other.row), history.chunk_at(7, 0), history.highest_key()) == (None, None, 9)
-    holders = [history.chunk_holding(7, number) for number in (0, 3, 5, 6, 2**62 - 1)]
-    assert [chunk and chunk.first_number for chunk in holders] == [0, 2, 4, None, None]
 
-    async def numbers(*arguments):
-        return await history.read(lambda reader: [c.first_number for c in reader.chunks(7, *arguments)], 60)
+    async def found(method, *arguments):
+        return await history.read(
+            lambda reader: [each.id for each in getattr(reader, method)(*arguments)], 60
+        )
 
-    assert await numbers(False, -(2**60), 2**60, False) == [2, 0, 4]
-    assert await numbers(False, 55, 70, True) == [0, 2]
-    assert await numbers(True, now + 1, 2**60, False) == [2, 4]
-
-    async def within(*arguments):
-        return await history.read(lambda reader: reader.series_within([7, 8, 9], *arguments), 60)
-
-    assert await within(False, 55, 56, b"") == await within(False, 0, 56, b'"Property"') == {7, 9}
-    assert await within(False, 0, 55, b"") == await within(True, now + 1, 2**60, b"") == {7}
-    assert await within(False, 81, 2**60, b"") == await within(False, 0, 99, b'"observedAt"') == set()
-    history.delete_chunk(history.chunk_holding(9, 0))
-    assert (history.has_chunks(7), history.has_chunks(9)) == (True, False)
-
-
-async def test_a_sweep_takes_dropped_series_and_old_chunks(side):
-    history, now = side.backend.history(), side.clock.now_ms() * 1000
-    history.put_chunks([(1, chunk_of(0, [0], now - 9 * DAY_US)), (2, chunk_of(0, [0], now - 4 * DAY_US))])
-    history.put_chunks([(3, chunk_of(number, [0], now)) for number in range(700)])
-    history.drop_series(3)
-    history = (await side.reopen()).history()
-    while history.sweep(now - 4 * DAY_US):
-        await side.committed()
-    assert [history.has_chunks(key) for key in (1, 2, 3)] == [False, True, False]
+    assert await history.read(lambda reader: reader.state(), 60) == ShardState(5, 9, 7)
+    assert await found("chunks", 7, Bounds(5, 20)) == [1, 2, 3]
+    assert await found("chunks", 7, Bounds(12, 21), True) == [4, 3, 2]
+    assert await found("chunks", 7, Bounds(stamped_from=3)) == [3, 4]
+    assert sorted(await found("chunks_of", [7, 8, 9], Bounds(25, 26), 10)) == [4, 5]
+    assert await found("pages", 4, 5, Bounds()) == await found("pages", 0, 9, Bounds(2, 7)) == [6]
+    assert await found("pages_of", [1, 2], 5) == [7, 6]
+    assert sorted(await found("stamped_before", 3, 0, 10)) == [1, 2]
+    history.apply(Update(removed=[1, 7]))
+    assert await history.read(lambda reader: reader.data([1, 2]), 60) == {2: chunks[1].data}
+    assert await history.read(lambda reader: reader.batches(), 60) == [(1, 2, 2)]

@@ -11,7 +11,7 @@ from headrace.core.settings import ConfigError
 from headrace.server.stores import SERVER_UNIT, require_driver
 from headrace.storage.errors import StoreError
 from headrace.storage.transfer import records
-from headrace.storage.transfer.file import read_export, write_export
+from headrace.storage.transfer.file import read_export, upgraded_export, write_export
 from headrace.storage.transfer.from_sqlite import stored_records
 from headrace.storage.transfer.records import Record
 
@@ -19,7 +19,7 @@ _NOUNS = {
     records.BrokerPage: "messages",
     records.RouteDefinition: "routes",
     records.TwinEntity: "entities",
-    records.HistoryChunk: "instances of history",
+    records.HistoryBlock: "instances of history",
 }
 
 
@@ -49,9 +49,12 @@ def import_(
         loaded = load(find_file(config), settings_from_environment() | flags)
         if loaded.config.postgres is None:
             raise ConfigError("--postgres", "missing; name the database to import into")
-        for _ in _counted(read_export(file), counts):  # a damaged file is refused before any of it is used
-            pass
-        notes = asyncio.run(_import(loaded, loaded.config.postgres, read_export(file)))
+        with upgraded_export(file) as path:
+            for _ in _counted(
+                read_export(path), counts
+            ):  # a damaged file is refused before any of it is used
+                pass
+            notes = asyncio.run(_import(loaded, loaded.config.postgres, read_export(path)))
     print(f"Imported {file} ({_summary(counts)}).", *notes, sep="\n")
 
 
@@ -71,8 +74,10 @@ async def _import(loaded: Loaded, database: str, source: Iterable[Record]) -> li
 
 def _counted(source: Iterable[Record], counts: Counter[type]) -> Iterator[Record]:
     for record in source:
-        if isinstance(record, records.BrokerPage | records.HistoryChunk):
+        if isinstance(record, records.BrokerPage):
             counts[type(record)] += record.count
+        elif isinstance(record, records.HistoryBlock):
+            counts[type(record)] += record.info.instances
         else:
             counts[type(record)] += 1
         yield record

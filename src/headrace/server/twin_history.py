@@ -1,24 +1,22 @@
 """Gives the twins their history."""
 
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from headrace.server.parts import Parts
-from headrace.twins.documents import Documents
-from headrace.twins.history.recorder import Recorder
+from headrace.twins.history.maintenance import Maintenance
 from headrace.twins.history.service import History
 from headrace.twins.log.journal import Journal
-from headrace.twins.write.apply import HistoryHead
 
 
 @asynccontextmanager
-async def running(
-    parts: Parts, journal: Journal, documents: Documents
-) -> AsyncIterator[tuple[History, HistoryHead]]:
+async def running(parts: Parts, journal: Journal) -> AsyncIterator[tuple[History, Maintenance]]:
+    """The caller replays the journal, and then starts the maintenance."""
     config, store = parts.config.twins, parts.store.history()
-    recorder = Recorder(store, journal, documents, parts.gate, config.history.retention)
-    await recorder.start()
+    state = await store.read(lambda reader: reader.state(), math.inf)
+    maintenance = Maintenance(store, journal, parts.gate, config.history.retention, state)
     try:
-        yield History(config, store, journal, recorder, parts.gate), recorder
+        yield History(config, store, journal, maintenance), maintenance
     finally:
-        await recorder.stop()
+        await maintenance.stop()

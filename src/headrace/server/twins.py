@@ -45,10 +45,11 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     journal = Journal(store.twin_journal(), parts.gate)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(http.close)
-        history, head = await stack.enter_async_context(twin_history.running(parts, journal, documents))
+        history, head = await stack.enter_async_context(twin_history.running(parts, journal))
         applier = Applier(EntityCache(store.entities(), parts.gate), journal, head, tenants, parts.gate)
         upkeep = Upkeep(applier, parts.gate, config.feed)
         await upkeep.start()
+        head.start()
         stack.push_async_callback(upkeep.stop)
         twins = parts.twins = Twins(config, parts.gate, applier, history, documents, contexts, http)
         ChangeStreams(journal, parts.broker, tenants)

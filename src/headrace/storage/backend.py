@@ -7,7 +7,7 @@ from headrace.core.gate import Gate
 from headrace.routes.storage import RouteStorage
 from headrace.sinks.files.ledger import Ledger
 from headrace.twins.documents import Documents
-from headrace.twins.history.evolution import HistoryStore
+from headrace.twins.history.store import HistoryStore
 from headrace.twins.log.journal import JournalStore
 from headrace.twins.state.store import EntityStore
 from headrace.twins.subscriptions.notification_log import NotificationStore

@@ -4,13 +4,12 @@ A batch was a MessagePack list. Each item was a record as JSON, a pair of that a
 pair of a stamp and readings: flat, in fours of a source's number, a time, a value and a quality.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Final
 
 import msgspec
 
-from headrace.storage.transfer.records import Record, TwinBatch, TwinSource
 from headrace.twins.expansion import expand_fragment
 from headrace.twins.history.shapes import SHORTEST_SPELLING
 from headrace.twins.jsonld.context import CORE
@@ -53,21 +52,6 @@ def upgraded(batch: Batch, position: int | None, source_of: Callable[[int], byte
     data = writer.encode()
     start = batch.position - len(batch.data) if position is None else position
     return Batch(batch.first, batch.end, batch.at, start + len(data), data)
-
-
-def with_upgraded_journal(records: Iterable[Record]) -> Iterator[Record]:
-    """Of an export, whose sources come before its batches."""
-    sources: dict[int, bytes] = {}
-    position = None
-    for record in records:
-        if isinstance(record, TwinSource):
-            sources[record.number] = record.source
-        elif isinstance(record, TwinBatch):
-            batch = upgraded(Batch(*msgspec.structs.astuple(record)), position, sources.__getitem__)
-            position = batch.position
-            yield TwinBatch(*batch)
-        else:
-            yield record
 
 
 def _is_run(part: Any) -> bool:

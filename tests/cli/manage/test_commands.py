@@ -8,7 +8,6 @@ import pandas
 import pyarrow.parquet
 import pytest
 
-from headrace.cli.manage import export
 from headrace.cli.manage.client import Client as ApiClient
 from headrace.cli.manage.client import Server
 from headrace.routes.protobuf import codec
@@ -117,28 +116,16 @@ def test_history_keeps_text_and_long_integers(run, tmp_path):
     assert table["time"][1].timestamp() == (START_MS + 1) / 1000
 
 
-@pytest.mark.parametrize(
-    ("bucket", "functions"), [(None, None), ("7ms", "sum,count"), ("3s", "sum,count"), ("37s", "sum")]
-)
-def test_long_export_is_cut_into_requests_without_loss_or_repeat(
-    server, tmp_path, monkeypatch, bucket, functions
-):
-    def exported():
-        selection = {
-            "entity": [PUMP],
-            "attribute": ["flow"],
-            "from": str(START_MS + 170**2),
-            "to": str(START_MS + 290**2),
-        }
-        export.export(
-            ApiClient(Server(url=server.url)), selection, bucket, functions, "csv", tmp_path / "a.csv"
-        )
-        return pandas.read_csv(tmp_path / "a.csv", parse_dates=["time"])
-
-    at_once = exported()
-    assert at_once["value"].sum() == sum(range(170, 290))
-    monkeypatch.setattr(export, "ROWS_PER_REQUEST", 5)
-    assert exported().equals(at_once)
+@pytest.mark.parametrize("options", [(), ("--bucket", "7ms", "--fn", "sum,count")], ids=str)
+def test_each_format_of_an_export_has_the_same_rows(run, tmp_path, options):
+    selection = PUMP, "-a", "flow", "--from", START_MS + 170**2, "--to", START_MS + 290**2, *options
+    readers = {"csv": pandas.read_csv, "json": pandas.read_json, "parquet": pandas.read_parquet}
+    for suffix, read in readers.items():
+        assert "Wrote 120 rows" in run("twins", "history", *selection, "-o", tmp_path / f"a.{suffix}")
+        frame = read(tmp_path / f"a.{suffix}")
+        assert list(frame["value"]) == list(range(170, 290))
+        assert set(frame["entity"]) == {PUMP}
+        assert pandas.to_datetime(frame["time"]).is_monotonic_increasing
 
 
 def test_history_of_no_twin_fails_and_an_empty_range_does_not(run):

@@ -1,20 +1,19 @@
 """History as flat rows, in the order of time, which Grafana and pandas read as they are."""
 
 import asyncio
-import csv
-import io
 import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from operator import itemgetter
 from typing import Annotated, Any, Final, Literal
 
-import msgspec
 from msgspec import Meta, field
 
 from headrace.api.management.framework import JSON, Api, Call, Input, shown
+from headrace.api.management.history_formats import ArrowFormat, TextFormat, whole_answer
 from headrace.api.management.twins import Types, twin_call
 from headrace.core.settings import duration_ms
-from headrace.core.spreadsheets import csv_cell
 from headrace.twins.entity_query import EntityQuery, Selector
 from headrace.twins.facade import Twins
 from headrace.twins.history.rows import Table
@@ -36,18 +35,26 @@ _METHODS: Final = {
 _UNITS: Final = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1))
 _BUCKET_MS_MAX: Final = 3650 * 86_400_000
 _EPOCH: Final = datetime(1970, 1, 1)
-_EARLIEST_US: Final = (datetime.min - _EPOCH) // timedelta(microseconds=1)  # a bucket may start before it
+_ARROW: Final = "application/vnd.apache.arrow.stream"
+_MEDIA_TYPES: Final = {"json": JSON, "csv": "text/csv; charset=utf-8", "arrow": _ARROW}
 
 Moment = Annotated[str, Meta(description="RFC 3339, Unix milliseconds, `now` or `now-1h`.")]
 
 
-class HistoryQuery(Input):
+class RowsQuery(Input):
     entity: Annotated[list[str], Meta(max_length=1000, description="An id. Repeat it for more.")] = []
     type: Types = ""
     attribute: Annotated[list[str], Meta(description="Repeat it for more. By default all.")] = []
     start: Moment = field(name="from", default="")
     to: Moment = ""
     bucket: Annotated[str, Meta(description="A duration such as `5m`. Without one, a row is a sample.")] = ""
+    fn: Annotated[str, Meta(description="For buckets: of avg, min, max, sum, count, stddev.")] = "avg"
+    quality: Annotated[
+        Literal["usable", "all"], Meta(description="`all` has buckets count BAD and STALE samples too.")
+    ] = "usable"
+
+
+class HistoryQuery(RowsQuery):
     points: Annotated[
         Annotated[int, Meta(ge=1, le=100_000)] | None,
         Meta(description="Instead of `bucket`: choose one if a series would have more rows than this."),
@@ -55,8 +62,11 @@ class HistoryQuery(Input):
     last: Annotated[
         Annotated[int, Meta(ge=1, le=100_000)] | None, Meta(description="Only each series' newest samples.")
     ] = None
-    fn: Annotated[str, Meta(description="For buckets: of avg, min, max, sum, count, stddev.")] = "avg"
     format: Literal["json", "csv"] = "json"
+
+
+class ExportQuery(RowsQuery):
+    format: Literal["json", "csv", "arrow"] = "json"
 
 
 def add_history(api: Api, twins: Twins) -> None:
@@ -67,26 +77,67 @@ def add_history(api: Api, twins: Twins) -> None:
         A sample's row also has `quality`. A bucket's row has each `fn`, and the first of them as `value`.
         The header `Headrace-Bucket` names the bucket.
         """
+        if query.points is not None and (query.bucket or query.last):
+            raise HttpError(400, "give either points, or bucket and last")
+        window = replace(_window(query, twins.gate.clock.now_ms() * 1000), last_n=query.last)
         functions = _functions(query.fn)
-        now_us = twins.gate.clock.now_ms() * 1000
-        start = _instant("from", query.start, now_us) if query.start else FAR_PAST
-        end = _instant("to", query.to, now_us) if query.to else FAR_FUTURE
-        if end < start:
-            raise HttpError(400, "to is earlier than from")
-        methods = tuple(_METHODS[name] for name in functions)
-        window = TemporalQuery(None, start, end, last_n=query.last, methods=methods, period=_period(query))
-        table = await twins.history.rows(twin_call(call), _selection(query), window, query.points)
-        body = await asyncio.to_thread(_encoded, table, functions, query.format)
-        headers = {"Content-Type": JSON if query.format == "json" else "text/csv; charset=utf-8"}
-        if table.period is not None:
-            bucket_ms = table.period.microseconds // 1000
-            headers["Headrace-Bucket"] = next(
-                f"{bucket_ms // ms}{unit}" for unit, ms in _UNITS if not bucket_ms % ms
-            )
-        return Response(200, body, headers)
+
+        def answer(table: Table) -> Response:
+            headers = {"Content-Type": _MEDIA_TYPES[query.format]}
+            if table.period is not None:
+                bucket_ms = table.period.microseconds // 1000
+                headers["Headrace-Bucket"] = next(
+                    f"{bucket_ms // ms}{unit}" for unit, ms in _UNITS if not bucket_ms % ms
+                )
+            return Response(200, whole_answer(table, functions, query.format == "csv"), headers)
+
+        return await twins.history.rows(twin_call(call), _selection(query), window, query.points, answer)
+
+    @api.route(
+        "GET", "/twins/history/export", media={JSON: list[dict[str, Any]], "text/csv": str, _ARROW: bytes}
+    )
+    async def export_history(call: Call, query: ExportQuery) -> Response:
+        """The same rows as a stream, with no limit on their number or on the time that it takes."""
+        window = _window(query, twins.gate.clock.now_ms() * 1000)
+        functions = _functions(query.fn) if query.bucket else None
+        tables = twins.history.export(twin_call(call), _selection(query), window)
+        # Before the answer begins, so that a refusal has its own status.
+        first = await anext(tables, None)
+        if query.format == "arrow":
+            writer: TextFormat | ArrowFormat = await asyncio.to_thread(ArrowFormat, functions)
+        else:
+            writer = TextFormat(functions, query.format == "csv")
+        stream = _streamed(writer, first, tables)
+        return Response(200, headers={"Content-Type": _MEDIA_TYPES[query.format]}, stream=stream)
 
 
-def _selection(query: HistoryQuery) -> EntityQuery:
+async def _streamed(
+    writer: TextFormat | ArrowFormat, table: Table | None, following: AsyncGenerator[Table, None]
+) -> AsyncGenerator[bytes, None]:
+    async with aclosing(following):
+        if start := writer.start():
+            yield start
+        while table is not None:
+            parts = writer.parts(table)
+            while part := await asyncio.to_thread(next, parts, b""):
+                yield part
+            table = await anext(following, None)
+        if end := writer.end():
+            yield end
+
+
+def _window(query: RowsQuery, now_us: int) -> TemporalQuery:
+    methods = tuple(_METHODS[name] for name in _functions(query.fn))
+    start = _instant("from", query.start, now_us) if query.start else FAR_PAST
+    end = _instant("to", query.to, now_us) if query.to else FAR_FUTURE
+    if end < start:
+        raise HttpError(400, "to is earlier than from")
+    return TemporalQuery(
+        None, start, end, methods=methods, period=_period(query), every_quality=query.quality == "all"
+    )
+
+
+def _selection(query: RowsQuery) -> EntityQuery:
     ids = [entity for entity in query.entity if entity]
     if not ids and not query.type:
         raise HttpError(400, "give an entity or a type")
@@ -104,9 +155,7 @@ def _functions(text: str) -> list[str]:
     return names
 
 
-def _period(query: HistoryQuery) -> Period | None:
-    if query.points is not None and (query.bucket or query.last):
-        raise HttpError(400, "give either points, or bucket and last")
+def _period(query: RowsQuery) -> Period | None:
     if not query.bucket:
         return None
     bucket_ms = _duration_ms("bucket", query.bucket)
@@ -137,24 +186,3 @@ def _instant(name: str, text: str, now_us: int) -> int:
         ) from None
     since = moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH.replace(tzinfo=UTC)
     return since // timedelta(microseconds=1)
-
-
-def _encoded(table: Table, functions: list[str], file_format: str) -> bytes:
-    # One spelling throughout, since pandas takes the format of a column from its first row.
-    precision = "microseconds" if any(row[0] % 1000 for row in table.rows) else "milliseconds"
-    cells = ["quality"] if table.period is None else functions
-    columns = ["time", "entity", "attribute", "value", *cells, "datasetId"]
-    first_cell = 1 if table.period is None else 0
-    rows = [
-        (_time_text(time, precision), entity, attribute, values[0], *values[first_cell:], dataset)
-        for time, (entity, attribute, dataset), values in sorted(table.rows, key=itemgetter(0))
-    ]
-    if file_format == "json":
-        return msgspec.json.encode([dict(zip(columns, row, strict=True)) for row in rows])
-    text = io.StringIO()
-    csv.writer(text).writerows([columns, *(map(csv_cell, row) for row in rows)])
-    return text.getvalue().encode()
-
-
-def _time_text(time_us: int, precision: str) -> str:
-    return (_EPOCH + timedelta(microseconds=max(time_us, _EARLIEST_US))).isoformat(timespec=precision) + "Z"

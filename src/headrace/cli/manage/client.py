@@ -6,11 +6,11 @@ import json
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Final
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, Final, NoReturn
 from urllib.parse import quote, urlencode, urlsplit
 
 from cyclopts import Parameter
@@ -26,7 +26,7 @@ from headrace.cli.exits import (
 from headrace.wires.addresses import local_address, parse_address
 
 if TYPE_CHECKING:
-    from http.client import HTTPConnection
+    from http.client import HTTPConnection, HTTPResponse
 
 _EXIT_BY_STATUS: Final = {
     400: EXIT_BAD_INPUT,
@@ -104,8 +104,34 @@ class Client:
         try:
             status, answer = self._exchange(method, self._target(path, params or {}), data)
         except OSError as error:
-            advice = "start `headrace serve`, or name the server with --url"
-            fail(f"cannot reach {self.url}: {error.strerror or error}; {advice}", EXIT_UNREACHABLE)
+            self._fail_to_reach(error)
+        return self._document(status, answer)
+
+    @contextmanager
+    def download(self, path: str, **params: Any) -> Iterator[BinaryIO]:
+        """The body of an answer of any length, to be read as it comes."""
+        from http.client import IncompleteRead
+
+        with closing(self._connection()) as connection:
+            try:
+                response = self._request(connection, "GET", self._target(path, params), None)
+                if response.status != 200:
+                    self._document(response.status, response.read())
+            except OSError as error:
+                self._fail_to_reach(error)
+            try:
+                yield response
+            except (IncompleteRead, ConnectionResetError, TimeoutError):
+                fail(
+                    f"the answer from {self.url} was cut short; the server's log may say why",
+                    EXIT_UNREACHABLE,
+                )
+
+    def _fail_to_reach(self, error: OSError) -> NoReturn:
+        advice = "start `headrace serve`, or name the server with --url"
+        fail(f"cannot reach {self.url}: {error.strerror or error}; {advice}", EXIT_UNREACHABLE)
+
+    def _document(self, status: int, answer: bytes) -> Any:
         try:
             document = json.loads(answer or "null")
             cause = "" if status < 300 else document["detail"]
@@ -124,20 +150,28 @@ class Client:
         return f"/api/v1{path}?{query}" if query else f"/api/v1{path}"
 
     def _exchange(self, method: str, target: str, data: bytes | None) -> tuple[int, bytes]:
+        from http.client import IncompleteRead
+
+        with closing(self._connection()) as connection:
+            response = self._request(connection, method, target, data)
+            try:
+                return response.status, response.read()
+            except IncompleteRead:
+                raise OSError("its answer was cut short") from None
+
+    def _request(
+        self, connection: "HTTPConnection", method: str, target: str, data: bytes | None
+    ) -> "HTTPResponse":
         from http.client import HTTPException
 
         headers = self._login | ({} if data is None else {"Content-Type": "application/json"})
-        connection = self._connection()
         try:
             connection.request(method, urlsplit(self.url).path + target, data, headers)
-            response = connection.getresponse()
-            return response.status, response.read()
+            return connection.getresponse()
         except HTTPException as error:
             raise OSError(f"it does not speak HTTP ({type(error).__name__})") from None
         except ValueError:
             fail("--url or --token holds a character that HTTP cannot carry", EXIT_BAD_INPUT)
-        finally:
-            connection.close()
 
     def _connection(self) -> "HTTPConnection":
         from http.client import HTTPConnection, HTTPSConnection, InvalidURL

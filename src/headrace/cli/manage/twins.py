@@ -76,6 +76,7 @@ def history(
     to: str | None = None,
     bucket: str | None = None,
     fn: str | None = None,
+    quality: Literal["usable", "all"] = "usable",
     output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
     format: Literal["csv", "json", "parquet"] | None = None,
     server: Server = DEFAULT_SERVER,
@@ -98,6 +99,8 @@ def history(
         A duration such as 5m, for a row for each. By default a row is a sample.
     fn
         For buckets: a list out of avg, min, max, sum, count, stddev.
+    quality
+        With all, buckets count BAD and STALE samples too.
     output
         A file. By default standard output.
     format
@@ -112,7 +115,7 @@ def history(
     if fn and not bucket:
         fail("--fn needs --bucket", EXIT_BAD_INPUT)
     selection = {"entity": list(entity), "type": type, "attribute": attribute, "from": start, "to": to}
-    export(Client(server), selection, bucket, fn, chosen, output)
+    export(Client(server), selection | {"bucket": bucket, "fn": fn, "quality": quality}, chosen, output)
 
 
 @app.command

@@ -12,6 +12,7 @@ import apsw
 from headrace.storage.errors import StoreError
 from headrace.storage.sqlite.entities import damaged_entities
 from headrace.storage.sqlite.folder import DATABASE_NAME, DataFolder, check_format, sync_path
+from headrace.storage.sqlite.history_tables import damaged_history
 from headrace.storage.sqlite.journal import damaged_pages
 
 
@@ -31,6 +32,8 @@ def verify(path: Path) -> None:
             faults = [f"{count} pages of messages do not match their checksums"]
         if not faults and (count := damaged_entities(db)):
             faults = [f"{count} entities do not match their checksums"]
+        if not faults and (count := damaged_history(db)):
+            faults = [f"{count} parts of history do not match their checksums"]
     if faults:
         raise _damaged(path, " ".join("; ".join(faults).split()))
 

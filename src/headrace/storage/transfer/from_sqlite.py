@@ -1,18 +1,26 @@
 """Reads an embedded store as of one commit. Its indexes stay behind, to be built again."""
 
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Final
+
+import apsw
 
 from headrace.broker.packing import unpack
 from headrace.storage.entity_rows import checked_row
 from headrace.storage.errors import StoreError
+from headrace.storage.history_sql import INFO
 from headrace.storage.sqlite.backup import reading
-from headrace.storage.sqlite.folder import DATABASE_NAME
+from headrace.storage.sqlite.folder import DATABASE_NAME, DataFolder
+from headrace.storage.sqlite.history_tables import checked_block, checked_entity
+from headrace.storage.sqlite.migrations import is_current
 from headrace.storage.sqlite.sinks import REVEALED
 from headrace.storage.transfer import records
 from headrace.storage.transfer.records import Record
+from headrace.twins.history.checksums import DamagedHistory
 
 
 def _checked(data: bytes, checksum: int | None) -> bytes:
@@ -66,21 +74,45 @@ _TABLES: Final[dict[str, tuple[Callable[..., Record], str, str]]] = {
     ),
     "twin_journal": (records.TwinBatch, "first, next, at, position, data", "ORDER BY next"),
     "twin_journal_mark": (records.TwinMark, "flushed_before", ""),
-    "history_entities": (records.HistoryEntity, "namespace, evolution", ""),
-    "history_chunks": (
-        records.HistoryChunk,
-        "series, first_number, count, time_min, time_max, stamp_min, stamp_max, data",
-        "WHERE series NOT IN (SELECT series FROM history_dropped_series) ORDER BY stamp_max",
+    "history_state": (records.HistoryState, "state", ""),
+    "history_entities": (
+        lambda *row: records.HistoryEntity(*checked_entity(*row)),
+        "namespace, types, record",
+        "",
     ),
+    "history_blocks": (lambda *row: records.HistoryBlock(*checked_block(*row)), f"{INFO}, data", ""),
 }
 
 
 def stored_records(folder: Path) -> Iterator[Record]:
+    """A store of an earlier format stays as it is, and a copy of it is upgraded."""
     with reading(folder / DATABASE_NAME) as db:
-        if not db.table_exists(None, "broker_page_parts"):  # any table may be missing, and this one is joined
-            db.execute("CREATE TEMP TABLE broker_page_parts (log, first, digests)")
-        db.execute("BEGIN")
+        if is_current(db):
+            yield from _records(db)
+        else:
+            yield from upgraded_records(lambda path: db.execute("VACUUM INTO ?", (str(path),)))
+
+
+def upgraded_records(write_store: Callable[[Path], object]) -> Iterator[Record]:
+    """Those of the store that `write_store` makes in a temporary folder, once that has today's format."""
+    with tempfile.TemporaryDirectory(prefix="headrace-upgrade-") as name:
+        folder = DataFolder(Path(name))
+        try:
+            write_store(folder.database_path)
+            with closing(folder.open_database()) as db:
+                yield from _records(db)
+        finally:
+            folder.release()
+
+
+def _records(db: apsw.Connection) -> Iterator[Record]:
+    if not db.table_exists(None, "broker_page_parts"):  # any table may be missing, and this one is joined
+        db.execute("CREATE TEMP TABLE broker_page_parts (log, first, digests)")
+    db.execute("BEGIN")
+    try:
         for table, (record, columns, rest) in _TABLES.items():
             if db.table_exists(None, table):
                 for row in db.execute(f"SELECT {columns} FROM {table} {rest}"):
                     yield record(*row)
+    except DamagedHistory as error:
+        raise StoreError(f"the store is damaged: {error}") from None

@@ -5,6 +5,8 @@ Changing one changes the file's format, so raise `file.FORMAT_VERSION` with it.
 
 import msgspec
 
+from headrace.twins.history.blocks import BlockInfo
+
 
 class _Record(msgspec.Struct, tag=True, array_like=True, frozen=True):
     pass
@@ -66,7 +68,7 @@ class TwinEntity(_Record, frozen=True):
     namespace: str
     id: str
     body: bytes
-    ranks: bytes = b""
+    ranks: bytes
 
 
 class TwinNotification(_Record, frozen=True):
@@ -77,14 +79,6 @@ class TwinNotification(_Record, frozen=True):
     data: bytes
     refusal: str = ""
     position: int | None = None  # None is the one after the last record's
-
-
-class TwinSource(_Record, frozen=True):
-    """Only in format 1."""
-
-    number: int
-    added_at: int
-    source: bytes
 
 
 class TwinBatch(_Record, frozen=True):
@@ -99,19 +93,17 @@ class TwinMark(_Record, frozen=True):
     flushed_before: int
 
 
+class HistoryState(_Record, frozen=True):
+    state: bytes
+
+
 class HistoryEntity(_Record, frozen=True):
     namespace: str
-    evolution: bytes
+    record: bytes
 
 
-class HistoryChunk(_Record, frozen=True):
-    series: int
-    first_number: int
-    count: int
-    time_min: int
-    time_max: int
-    stamp_min: int
-    stamp_max: int
+class HistoryBlock(_Record, frozen=True):
+    info: BlockInfo
     data: bytes
 
 
@@ -121,10 +113,10 @@ TwinsRecord = (
     TwinDocument
     | TwinEntity
     | TwinNotification
-    | TwinSource
     | TwinBatch
     | TwinMark
+    | HistoryState
     | HistoryEntity
-    | HistoryChunk
+    | HistoryBlock
 )
 Record = UnitRecord | TwinsRecord

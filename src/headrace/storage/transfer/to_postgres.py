@@ -9,12 +9,12 @@ import msgspec
 from headrace.core.loop_clock import LoopClock
 from headrace.storage.errors import StoreError
 from headrace.storage.postgres.backend import PostgresBackend
-from headrace.storage.postgres.history_reader import decode_evolution
 from headrace.storage.transfer import records
 from headrace.storage.transfer.records import Record, TwinsRecord
 from headrace.storage.transfer.writers import write_broker, write_route, write_sink_part
 from headrace.twins import expiry
-from headrace.twins.history.chunks import chunk_of
+from headrace.twins.history.blocks import Block
+from headrace.twins.history.store import Update, decode_entity, decode_state
 from headrace.twins.log.batches import Batch
 from headrace.twins.state.packing import unpack
 from headrace.twins.state.store import Row
@@ -27,6 +27,7 @@ _TABLES_IN_USE: Final = (
     "twin_entities",
     "twin_documents",
     "twin_journal",
+    "history_entities",
 )
 
 
@@ -72,7 +73,6 @@ class _TwinsWriter:
         self._notification_position = 0
         self._journal = backend.twin_journal()
         self._history = backend.history()
-        self._history.sweep(0)  # with no retention, years of history take few partitions
 
     def write(self, record: TwinsRecord) -> None:
         match record:
@@ -90,8 +90,10 @@ class _TwinsWriter:
                 self._journal.append(Batch(*msgspec.structs.astuple(record)))
             case records.TwinMark(flushed_before):
                 self._journal.set_flushed_before(flushed_before)
-            case records.HistoryEntity(namespace, evolution):
-                self._history.put_evolution(namespace, decode_evolution(evolution))
-            case records.HistoryChunk():
-                series, *members = msgspec.structs.astuple(record)
-                self._history.put_chunks([(series, chunk_of((0, *members)))])
+            case records.HistoryState(state):
+                self._history.apply(Update(decode_state(state)))
+            case records.HistoryEntity(namespace, data):
+                entity = decode_entity(data)
+                self._history.apply(Update(entities={(namespace, entity.id): entity}))
+            case records.HistoryBlock(info, data):
+                self._history.apply(Update(added=[Block(info, data)]))

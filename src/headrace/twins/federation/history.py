@@ -63,7 +63,7 @@ class FederatedHistory:
         fetched = await asyncio.gather(*(reads.members(source, asked) for source in sources))
         for source, part in zip(sources, fetched, strict=True):
             for entity_id, entity in part.entities.items():
-                for offer in source.offers_for({"id": entity_id, "type": entity.evolution.types}):
+                for offer in source.offers_for({"id": entity_id, "type": entity.record.types}):
                     entity_map.add([entity_id], offer.registration.id)
 
     def _as_asked(self, query: EntityQuery) -> EntityQuery:

@@ -12,8 +12,8 @@ from headrace.twins.errors import BadRequestData, TooManyResults
 from headrace.twins.federation.forwarder import Forwarder, segment
 from headrace.twins.federation.query_text import among, attrs_params, paging_params, query_params
 from headrace.twins.federation.source import IDS_MAX, Source
+from headrace.twins.history.points import INSTANCES_PER_ANSWER
 from headrace.twins.history.remote import RemoteEntity, read_remote
-from headrace.twins.history.scan import INSTANCES_PER_ANSWER
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST, TemporalQuery
 from headrace.twins.jsonld.context import Context
 from headrace.twins.model import SCOPE
@@ -123,7 +123,7 @@ class HistoryReads:
             rest = await ask(window)
             fetched.cuts = rest.cuts
             for entity_id, entity in rest.entities.items():
-                known = fetched.entities.setdefault(entity_id, RemoteEntity(entity.evolution))
+                known = fetched.entities.setdefault(entity_id, RemoteEntity(entity.record))
                 for series, points in entity.points.items():
                     new = [point for point in points if window.start <= point[0] < window.end]
                     known.points.setdefault(series, []).extend(new)
@@ -145,7 +145,7 @@ class HistoryReads:
         def parse(document: Any, context: Context, reply: Reply) -> Fetched:
             items = document if isinstance(document, list) else [document]
             entities = [read_remote(item, context, window.time_property) for item in items]
-            return Fetched({entity.evolution.id: entity for entity in entities}, _cuts(reply, window))
+            return Fetched({entity.record.id: entity for entity in entities}, _cuts(reply, window))
 
         fetched = await self._forwarder.read(
             self._call, source, path, lambda context: params(context) | _window_params(window), parse
@@ -163,13 +163,13 @@ class HistoryReads:
         """Only what was asked for, was registered, and may be read."""
         usable = Fetched(cuts=fetched.cuts)
         for entity_id, entity in fetched.entities.items():
-            types = entity.evolution.types
+            types = entity.record.types
             outline = {"id": entity_id, "type": types, "attrs": {name: [] for name, _ in entity.points}}
             is_wanted = not selectors or any(selector.matches(outline) for selector in selectors)
             is_wanted = is_wanted and await self._forwarder.may_answer_for(self._call, source, entity_id)
             if is_wanted and self._call.may("read", types) and (kept := source.restricted(outline)):
                 points = {k: v for k, v in entity.points.items() if k[0] in kept["attrs"] or k[0] == SCOPE}
-                usable.entities[entity_id] = RemoteEntity(entity.evolution, points)
+                usable.entities[entity_id] = RemoteEntity(entity.record, points)
         return usable
 
 

@@ -1,214 +1,166 @@
-"""The aggregation methods (4.5.19), over any number of instances in bounded memory."""
+"""The aggregation methods (4.5.19), over any number of instances in bounded memory.
 
-import math
-import re
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+A chunk that lies within one period gives its stored summary, and is not decoded.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, Final
 
-from headrace.twins.errors import TooManyResults
-from headrace.twins.history.scan import Point, time_of
-from headrace.twins.history.shapes import unpack
-from headrace.twins.history.totals import Totals
-from headrace.twins.history.window import FAR_FUTURE, FAR_PAST, Period
-from headrace.twins.model import NULL, Instance
-from headrace.twins.times import instant_or_none
+import numpy as np
 
-DISTINCT_VALUES_MAX: Final = 1_000_000
+from headrace.twins.history import traits
+from headrace.twins.history.blocks import BlockInfo
+from headrace.twins.history.columns import EXACT_INTEGER_MAX, Array, Columns, run_starts
+from headrace.twins.history.scan import Series
+from headrace.twins.history.selection import Found
+from headrace.twins.history.summaries import (
+    HAS_FRACTION,
+    HAS_NUMBER,
+    HAS_PROPERTY,
+    SUMMARY,
+    merged,
+    samples_of,
+    summarized,
+)
+from headrace.twins.history.value_summary import ValueSummary
+from headrace.twins.history.window import FAR_FUTURE, FAR_PAST, Period, TemporalQuery
 
-_DAY_US: Final = 86_400_000_000
-_COUNTS: Final = frozenset({"totalCount", "distinctCount"})
-_METHODS_OF: Final = {
-    "number": _COUNTS | {"sum", "avg", "min", "max", "stddev", "sumsq"},
-    "array": _COUNTS | {"sum", "avg", "min", "max"},
-    "time of day": _COUNTS | {"avg", "min", "max"},
-    "text": _COUNTS | {"min", "max"},
-    "other": _COUNTS,
-}
-_PLAIN_NUMBERS: Final = frozenset({int, float})
-_TIME_OF_DAY: Final = re.compile(r"([01]\d|2[0-3]):([0-5]\d):([0-5]\d(?:\.\d{1,6})?)Z", re.ASCII)
-
-
-class Summary:
-    """What the instances of one period add up to."""
-
-    def __init__(self, start: int, end: int, counts_distinct: bool) -> None:
-        self.start = start
-        self.end = end
-        self.count = 0
-        self._kinds: set[str] = set()
-        self._distinct: set[object] | None = set() if counts_distinct else None
-        self._numbers = 0
-        self._sum: float = 0
-        self._squares: float = 0
-        self._deviations = 0.0  # the sum of the squared distances from the mean
-        self._bounds: list[float] = []
-        self._text_bounds: list[tuple[bool, float, str]] = []  # times in their own order, then the rest
-        self._overflowed = False
-        self.is_relationship = True  # so far
-
-    def add(self, points: Sequence[Point]) -> None:
-        values = [point[3] for point in points]
-        self.count += len(values)
-        self.is_relationship &= points[0][4]["type"] in ("Relationship", "ListRelationship")
-        if _PLAIN_NUMBERS.issuperset(map(type, values)):
-            self._kinds.add("number")
-            self._add_numbers(values)
-        else:
-            self._add_mixed(points)
-            values = [(value,) if isinstance(value, bool) else value for value in values]  # true is not 1
-        if self._distinct is not None:
-            self._distinct.update(values)
-            if len(self._distinct) > DISTINCT_VALUES_MAX:
-                raise TooManyResults(
-                    f"distinctCount: a period has over {DISTINCT_VALUES_MAX} distinct values"
-                )
-
-    def add_totals(self, totals: Totals) -> None:
-        self.count += totals.instances
-        self.is_relationship = False
-        self._kinds.add("number")
-        self._widen(totals.low, totals.high)
-        self._merge(totals.instances, totals.total, totals.squares, totals.deviations)
-
-    def result(self, method: str) -> Any:
-        """None if the method does not apply to these values."""
-        if method in _COUNTS:
-            return self.count if method == "totalCount" else len(self._distinct or ())
-        kind = next(iter(self._kinds)) if len(self._kinds) == 1 else "other"
-        if method not in _METHODS_OF[kind]:
-            return None
-        if method in ("min", "max"):
-            index = 0 if method == "min" else 1
-            return self._text_bounds[index][2] if self._text_bounds else self._bounds[index]
-        if self._overflowed:
-            return None
-        if method == "avg":
-            number = self._sum / self._numbers
-        elif method == "stddev":
-            number = math.sqrt(self._deviations / self._numbers)
-        else:
-            number = self._sum if method == "sum" else self._squares
-        if isinstance(number, float) and not math.isfinite(number):  # JSON cannot spell it
-            return None
-        return _time_of_day(number) if kind == "time of day" else number
-
-    def _add_mixed(self, points: Sequence[Point]) -> None:
-        numbers: list[float] = []
-        texts = list(self._text_bounds)
-        for point in points:
-            kind, number, text = _measured(unpack(point[3]), point[4])
-            self._kinds.add(kind)
-            if number is not None:
-                numbers.append(number)
-            if text is not None:
-                moment = instant_or_none(text) if number is None else number
-                texts.append((moment is None, moment or 0, text))
-        if numbers:
-            self._add_numbers(numbers)
-        if texts:
-            self._text_bounds = [min(texts), max(texts)]
-
-    def _add_numbers(self, numbers: list[float]) -> None:
-        self._widen(min(numbers), max(numbers))
-        try:
-            total = sum(numbers)  # exact, while they are all integers
-            if isinstance(total, float):
-                total = math.fsum(numbers)
-            mean = total / len(numbers)
-            deviations = sum([(number - mean) * (number - mean) for number in numbers])
-            self._merge(len(numbers), total, sum([number * number for number in numbers]), deviations)
-        except OverflowError:
-            self._overflowed = True
-
-    def _widen(self, low: float, high: float) -> None:
-        self._bounds = [min([*self._bounds, low]), max([*self._bounds, high])]
-
-    def _merge(self, count: int, total: float, squares: float, deviations: float) -> None:
-        """Each batch is measured from its own mean, which keeps the digits of a small spread."""
-        earlier = self._numbers
-        self._numbers += count
-        shift = total / count - self._sum / earlier if earlier else 0.0
-        self._deviations += deviations + shift * shift * earlier * count / self._numbers
-        self._sum += total
-        self._squares += squares
+_UNMERGED_SUMMARIES_MAX: Final = 100_000
+_FIELD_OF: Final = {"sum": "sum", "min": "min", "max": "max", "sumsq": "squares"}
 
 
-def summaries(
-    batches: Iterable[list[Point]], start: int, end: int, period: Period | None, methods: Sequence[str]
-) -> Iterator[Summary]:
-    """One for each period that holds a value. Periods count from `start`, or else from the first value."""
-    summary: Summary | None = None
-    last_time = 0
-    for batch in batches:
-        points = [point for point in batch if "deletedAt" not in point[4] and point[3] != NULL]
-        position = 0
-        while position < len(points):
-            time = points[position][0]
-            if start == FAR_PAST:
-                start = time
-            if summary is None or time >= summary.end:
-                if summary is not None:
-                    yield summary
-                bounds = (start, end) if period is None else period.around(start, time)
-                summary = Summary(*bounds, "distinctCount" in methods)
-            following = bisect_left(points, summary.end, position, key=time_of)
-            summary.add(points[position:following])
-            position, last_time = following, points[following - 1][0]
-    if summary is not None:
-        if period is None and end == FAR_FUTURE:
-            summary.end = last_time
-        yield summary
+@dataclass
+class Buckets:
+    """The periods that hold a sample, in order."""
+
+    origin: int
+    starts: Array
+    summaries: Array
+    is_numeric: bool
+    results: dict[str, list[Any]] = field(default_factory=dict)  # None where a method gives nothing
+
+    @property
+    def is_relationship(self) -> bool:
+        return not (self.summaries["contents"] & HAS_PROPERTY).any()
+
+    def bounds(self, window: TemporalQuery) -> list[tuple[int, int]]:
+        if window.period is not None:
+            return [window.period.around(self.origin, start) for start in self.starts.tolist()]
+        return [
+            (self.origin, int(self.summaries["last_time"][0]) if window.end == FAR_FUTURE else window.end)
+        ]
 
 
-def slice_width(period: Period | None) -> int:
-    """No slice of this width straddles two periods, if one of each starts at the same time."""
-    if period is None:
-        return FAR_FUTURE
-    return math.gcd(_DAY_US, period.microseconds) if period.months else min(period.microseconds, FAR_FUTURE)
+def aggregate(
+    found: Found, series: Series, window: TemporalQuery, origin: int, count_max: float, only_numbers: bool
+) -> Buckets | None:
+    """Periods count from `origin`, or if that is `FAR_PAST` from the first sample. None if they are too many.
 
-
-def summaries_of_slices(
-    slices: Iterable[Totals], start: int, end: int, period: Period | None
-) -> Iterator[Summary]:
-    """As `summaries`, from what a store has added up."""
-    summary: Summary | None = None
-    for totals in slices:
-        if start == FAR_PAST:
-            start = totals.first_time
-        if summary is None or totals.first_time >= summary.end:
-            if summary is not None:
-                yield summary
-            bounds = (start, end) if period is None else period.around(start, totals.first_time)
-            summary = Summary(*bounds, counts_distinct=False)
-        summary.add_totals(totals)
-    if summary is not None:
-        if period is None and end == FAR_FUTURE:
-            summary.end = totals.last_time
-        yield summary
-
-
-def _measured(value: Any, shape: Instance) -> tuple[str, float | None, str | None]:
-    """The value's kind, the number that it counts as, and the text by which it is ordered."""
-    if shape["type"] not in ("Property", "ListProperty"):
-        return "other", None, None
-    if isinstance(value, dict) and "@value" in value:
-        value = value["@value"]
-    if isinstance(value, bool):
-        return "number", int(value), None
-    if isinstance(value, int | float):
-        return "number", value, None
-    if isinstance(value, list):
-        return "array", len(value), None
-    if not isinstance(value, str):
-        return "other", None, None
-    if (clock := _TIME_OF_DAY.fullmatch(value)) is not None:
-        return "time of day", int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3]), value
-    return "text", None, value
-
-
-def _time_of_day(seconds: float) -> str:
-    whole, fraction = divmod(round(seconds * 1_000_000), 1_000_000)
-    return (
-        f"{whole // 3600:02d}:{whole // 60 % 60:02d}:{whole % 60:02d}" + f".{fraction:06d}".rstrip(".0") + "Z"
+    Unless `only_numbers`, a series with no number in the window has the methods of its own kind of values.
+    """
+    if origin == FAR_PAST:
+        origin = next((int(samples.times[0]) for samples in _samples(found, series, window)), 0)
+    summaries, starts = _summaries(found, series, window, origin, count_max)
+    if len(starts) > count_max:
+        return None
+    buckets = Buckets(
+        origin, starts, summaries, only_numbers or bool((summaries["contents"] & HAS_NUMBER).any())
     )
+    by_value = [method for method in window.methods if _needs_values(method, buckets)]
+    exact = [
+        [summary.result(method) for method in by_value]
+        for summary in (_by_value(found, series, window, buckets, by_value) if by_value else ())
+    ]
+    for method in window.methods:
+        if method in by_value:
+            buckets.results[method] = [row[by_value.index(method)] for row in exact]
+        else:
+            buckets.results[method] = _results(method, summaries)
+    return buckets
+
+
+def _summaries(
+    found: Found, series: Series, window: TemporalQuery, origin: int, count_max: float
+) -> tuple[Array, Array]:
+    """With where each one's period starts. It stops early once they are over `count_max`."""
+    period = window.period
+
+    def is_enough(info: BlockInfo) -> bool:
+        if window.every_quality and info.traits & traits.UNUSABLE:
+            return False
+        return period is None or info.time_max < period.around(origin, info.time_min)[1]
+
+    def joined(parts: list[bytes]) -> tuple[Array, Array]:
+        every = np.frombuffer(b"".join(parts), SUMMARY)
+        every = every[every["first_time"].argsort(kind="stable")]
+        return merged(every, _starts(period, origin, every["first_time"]))
+
+    parts: list[bytes] = []
+    unmerged = 0
+    for part in found.parts(series, is_enough):
+        if isinstance(part, BlockInfo):
+            parts.append(part.summary)
+        elif len(samples := samples_of(part, window.every_quality)):
+            parts.append(summarized(samples, run_starts(_starts(period, origin, samples.times))).tobytes())
+            unmerged += len(parts[-1]) // SUMMARY.itemsize
+            if unmerged > _UNMERGED_SUMMARIES_MAX:
+                so_far, _ = joined(parts)
+                parts, unmerged = [so_far.tobytes()], 0
+                if len(so_far) > count_max:
+                    break
+    return joined(parts)
+
+
+def _starts(period: Period | None, origin: int, times: Array) -> Array:
+    return np.full(len(times), origin) if period is None else period.starts(origin, times)
+
+
+def _samples(found: Found, series: Series, window: TemporalQuery) -> Iterator[Columns]:
+    return filter(len, (samples_of(part, window.every_quality) for part in found.at_moments(series)))
+
+
+@np.errstate(all="ignore")
+def _needs_values(method: str, buckets: Buckets) -> bool:
+    """Integers stay exact, so those that a double would round are added as they are."""
+    summaries = buckets.summaries
+    if method == "totalCount" or not len(summaries):
+        return False
+    if method == "distinctCount" or not buckets.is_numeric:
+        return True
+    sizes = np.fmax(-summaries["min"], summaries["max"])
+    if method in ("sum", "sumsq"):
+        totals = sizes * summaries["numbers"] if method == "sum" else summaries["squares"]
+        sizes = np.where(summaries["contents"] & HAS_FRACTION, sizes, totals)
+    return bool((sizes >= EXACT_INTEGER_MAX).any())
+
+
+@np.errstate(all="ignore")
+def _results(method: str, summaries: Array) -> list[Any]:
+    if method == "totalCount":
+        return list(summaries["count"].tolist())
+    counts = summaries["numbers"]
+    if method in _FIELD_OF:
+        figures, is_whole = summaries[_FIELD_OF[method]], summaries["contents"] & HAS_FRACTION == 0
+    else:
+        figures = summaries["sum"] / counts if method == "avg" else np.sqrt(summaries["deviations"] / counts)
+        is_whole = np.zeros(len(counts), np.bool_)
+    results = figures.astype(object)
+    results[is_whole] = figures[is_whole].astype(np.int64)
+    results[counts == 0] = None
+    return list(results.tolist())
+
+
+def _by_value(
+    found: Found, series: Series, window: TemporalQuery, buckets: Buckets, methods: list[str]
+) -> Iterator[ValueSummary]:
+    summary, start = None, None
+    for samples in _samples(found, series, window):
+        starts = _starts(window.period, buckets.origin, samples.times)
+        for first, end in pairwise([*run_starts(starts).tolist(), len(samples)]):
+            if summary is None or starts[first] != start:
+                yield from filter(None, [summary])
+                summary, start = ValueSummary(buckets.is_numeric, methods), starts[first]
+            summary.add(samples[first:end])
+    yield from filter(None, [summary])

@@ -3,13 +3,16 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import Any, Final
 
 from headrace.twins.documents import Document
 from headrace.twins.errors import InvalidRequest, TooManyResults
+from headrace.twins.history.aggregation import aggregate
 from headrace.twins.history.documents import PAIRS_MEMBER
-from headrace.twins.history.evolution import SeriesHead
-from headrace.twins.history.scan import INSTANCES_PER_ANSWER, Point, instance_of
+from headrace.twins.history.points import INSTANCES_PER_ANSWER, Point, instance_of
+from headrace.twins.history.scan import Series
 from headrace.twins.history.selection import Found
 from headrace.twins.history.shapes import SHORTEST_SPELLING, unpack
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST, TemporalQuery, spellable
@@ -49,18 +52,20 @@ def answer(
     attributes = [
         (index, *chosen) for index, found in enumerate(entities) for chosen in _chosen(found, shape)
     ]
+    for index, alike in groupby(attributes, itemgetter(0)):
+        entities[index].prefetch([each for _, _, series in alike for each in series])
     documents = [_members(found, shape) for found in entities]
     limit = max(min(instances_per_page, INSTANCES_PER_ANSWER // max(len(attributes), 1)), 1)
     compact = shape.view.context.compact
     if shape.format == AGGREGATED:
         left = INSTANCES_PER_ANSWER
-        for index, name, heads in attributes:
-            groups = [_aggregated(entities[index], head, compact(name), window, left) for head in heads]
-            left -= sum(len(group[window.methods[0]]) for group in groups if group)
+        for index, name, series in attributes:
+            groups = [_aggregated(entities[index], each, compact(name), window, left) for each in series]
+            left -= sum(max(len(group[method]) for method in window.methods) for group in groups if group)
             if groups := [group for group in groups if group]:
                 documents[index][compact(name)] = groups[0] if len(groups) == 1 else groups
         return Answer(documents)
-    pages = [_Page(entities[index], name, heads, window, limit) for index, name, heads in attributes]
+    pages = [_Page(entities[index], name, series, window, limit) for index, name, series in attributes]
     covered = _cut(pages, window, cuts)
     for (index, name, _), page in zip(attributes, pages, strict=True):
         if page.first is not None:
@@ -72,7 +77,7 @@ class _Page:
     """The first `limit` instances of one attribute, in the order of paging. Equal times are never parted."""
 
     def __init__(
-        self, found: Found, name: str, heads: list[SeriesHead], window: TemporalQuery, limit: int
+        self, found: Found, name: str, series: list[Series], window: TemporalQuery, limit: int
     ) -> None:
         self.sign = 1 if window.last_n is None else -1
         self.points: list[Point] = []
@@ -81,25 +86,24 @@ class _Page:
         if self.is_scope:
             self.points = (found.scopes or [])[:: self.sign][: window.last_n]
         else:
-            self._read(found.batches(heads, self.sign < 0), window.last_n, limit)
+            self._read(islice(found.points(series, self.sign < 0), window.last_n), limit)
         self.first = self.points[0] if self.points else None
 
     def end_at(self, time: int) -> None:
         del self.points[bisect_right(self.points, self.sign * time, key=lambda point: self.sign * point[0]) :]
 
-    def _read(self, batches: Iterator[list[Point]], last_n: int | None, limit: int) -> None:
-        points = self.points
-        for batch in batches:
-            points += batch
-            if last_n is not None:
-                del points[last_n:]
-            if len(points) > limit and points[-1][0] != points[limit - 1][0]:
-                self.cut_at = points[limit - 1][0]
-                self.end_at(self.cut_at)
-            if len(points) > INSTANCES_PER_ANSWER + limit:
-                raise TooManyResults(f"over {INSTANCES_PER_ANSWER} instances of one attribute share one time")
-            if self.cut_at is not None or len(points) == last_n:
+    def _read(self, points: Iterator[Point], limit: int) -> None:
+        self.points = list(islice(points, limit))
+        if len(self.points) < limit:
+            return
+        last = self.points[-1][0]
+        for point in points:
+            if point[0] != last:
+                self.cut_at = last
                 return
+            self.points.append(point)
+            if len(self.points) > INSTANCES_PER_ANSWER + limit:
+                raise TooManyResults(f"over {INSTANCES_PER_ANSWER} instances of one attribute share one time")
 
 
 def _cut(pages: list[_Page], window: TemporalQuery, cuts: list[int]) -> tuple[int, int] | None:
@@ -117,19 +121,19 @@ def _cut(pages: list[_Page], window: TemporalQuery, cuts: list[int]) -> tuple[in
     return earliest([end, *(page.points[0][0] for page in pages if page.points and not page.is_scope)]), end
 
 
-def _chosen(found: Found, shape: Shape) -> Iterator[tuple[str, list[SeriesHead]]]:
+def _chosen(found: Found, shape: Shape) -> Iterator[tuple[str, list[Series]]]:
     datasets = shape.projection.dataset_ids
-    for name, heads in found.series.items():
+    for name, series in found.series.items():
         if name == SCOPE and shape.format == AGGREGATED:
             continue
         if name != SCOPE:
-            heads = [head for head in heads if head.is_among(datasets)]
-        if heads and shape.projection.keeps(name):
-            yield name, heads
+            series = [each for each in series if each.is_among(datasets)]
+        if series and shape.projection.keeps(name):
+            yield name, series
 
 
 def _members(found: Found, shape: Shape) -> Document:
-    return render_entity(shape.projection.apply(found.members()), shape.view)
+    return render_entity(shape.projection.apply(found.members(shape.view.sys_attrs)), shape.view)
 
 
 def _rendered(page: _Page, window: TemporalQuery, shape: Shape) -> Any:
@@ -139,6 +143,8 @@ def _rendered(page: _Page, window: TemporalQuery, shape: Shape) -> Any:
     assert page.first is not None
     groups: dict[tuple[str, str | None], list[Any]] = {}
     for point in points:
+        if point[3] is None:  # it has only a quality, which this format cannot show
+            continue
         kind = point[4]["type"]
         groups.setdefault((kind, point[4].get("datasetId")), []).append(
             _pair(point, kind, window, shape.view)
@@ -174,22 +180,23 @@ def _labelled(kind: str, dataset_id: str | None) -> Document:
     return {"type": kind} if dataset_id is None else {"type": kind, "datasetId": dataset_id}
 
 
-def _aggregated(
-    found: Found, head: SeriesHead, name: str, window: TemporalQuery, periods_max: int
-) -> Document:
+def _aggregated(found: Found, series: Series, name: str, window: TemporalQuery, periods_max: int) -> Document:
     """Empty if the window holds no value."""
-    kind = "Relationship"
-    results: dict[str, list[Any]] = {method: [] for method in window.methods}
-    count = 0
-    for summary in found.summaries(head, window, window.start):
-        if (count := count + 1) > periods_max:
-            raise TooManyResults(
-                f"an answer holds {INSTANCES_PER_ANSWER} periods; lengthen aggrPeriodDuration"
-            )
-        kind = kind if summary.is_relationship else "Property"
-        bounds = format_instant(summary.start), format_instant(spellable(summary.end))
-        for method, rows in results.items():
-            if (value := summary.result(method)) is None:  # 5.7.4.4
-                raise InvalidRequest(f"aggrMethods: {method} does not apply to {name}; narrow attrs or pick")
-            rows.append([value, *bounds])
-    return _labelled(kind, head.dataset_id) | results if count else {}
+    buckets = aggregate(found, series, window, window.start, periods_max, only_numbers=False)
+    if buckets is None:
+        raise TooManyResults(f"an answer holds {INSTANCES_PER_ANSWER} periods; lengthen aggrPeriodDuration")
+    if not len(buckets.starts):
+        return {}
+    bounds = [
+        (format_instant(start), format_instant(spellable(end))) for start, end in buckets.bounds(window)
+    ]
+    document = _labelled("Relationship" if buckets.is_relationship else "Property", series.dataset_id)
+    # Among numbers, a period that holds only text such as "ERR" has a count and nothing else.
+    is_gap = ((buckets.summaries["numbers"] == 0) & buckets.is_numeric).tolist()
+    for method, values in buckets.results.items():
+        if any(value is None and not gap for value, gap in zip(values, is_gap, strict=True)):  # 5.7.4.4
+            raise InvalidRequest(f"aggrMethods: {method} does not apply to {name}; narrow attrs or pick")
+        document[method] = [
+            [value, *each] for value, each in zip(values, bounds, strict=True) if value is not None
+        ]
+    return document

@@ -7,9 +7,9 @@ from typing import Any, Final
 from headrace.twins.errors import BadRequestData
 from headrace.twins.expansion import expand_entity
 from headrace.twins.history.documents import ENTITY_MEMBERS, expand_instances
-from headrace.twins.history.evolution import Evolution, SeriesName
-from headrace.twins.history.scan import Point, moment_of
+from headrace.twins.history.points import Point, moment_of
 from headrace.twins.history.shapes import split, unpack
+from headrace.twins.history.store import EntityHistory, SeriesName
 from headrace.twins.jsonld.context import Context
 from headrace.twins.model import Instance, as_list
 from headrace.twins.times import instant_or_none
@@ -17,8 +17,8 @@ from headrace.twins.times import instant_or_none
 
 @dataclass
 class RemoteEntity:
-    evolution: Evolution  # with no series
-    # In place of a series' key, a point has its source's number, below zero.
+    record: EntityHistory  # with no series
+    # In place of a series' tag, a point has its source's number, below zero.
     points: dict[SeriesName, list[Point]] = field(default_factory=dict)
 
 
@@ -30,8 +30,8 @@ class Remote:
     is_filtered: bool = True  # whether the sources applied the query's filters
 
     def add(self, source: int, entity: RemoteEntity) -> None:
-        known = self.entities.setdefault(entity.evolution.id, RemoteEntity(entity.evolution))
-        known.evolution.types = list(dict.fromkeys(known.evolution.types + entity.evolution.types))
+        known = self.entities.setdefault(entity.record.id, RemoteEntity(entity.record))
+        known.record.types = list(dict.fromkeys(known.record.types + entity.record.types))
         for series, points in entity.points.items():
             merged = known.points.setdefault(series, [])
             merged += [(point[0], source, len(merged) + point[2], *point[3:]) for point in points]
@@ -56,7 +56,7 @@ def read_remote(document: Any, context: Context, time_property: str) -> RemoteEn
     members = {key: value for key, value in document.items() if context.expand(key) in ENTITY_MEMBERS}
     entity = expand_entity(members, context)
     created, modified, deleted = _stamps(document)
-    remote = RemoteEntity(Evolution(entity["id"], entity["type"], created, modified, deleted))
+    remote = RemoteEntity(EntityHistory(entity["id"], entity["type"], created, modified, deleted))
     for name, written in document.items():
         if name not in members and name != "@context" and written != []:
             for point in _points(name, written, context, time_property):

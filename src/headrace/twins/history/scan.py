@@ -1,217 +1,310 @@
-"""Reads the instances of series in the order of time, a chunk's worth at once. It runs off the loop."""
+"""Reads series from their chunks, the pages and the heads together. It runs in a thread, and never writes."""
 
 import heapq
-import time as system_time
-from bisect import bisect_left
-from collections.abc import Collection, Container, Iterator
-from itertools import chain, repeat
-from operator import itemgetter
-from typing import Any, Final
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from operator import attrgetter
+from typing import Final, NamedTuple
 
 import msgspec
+import numpy as np
 
 from headrace.twins import expiry
-from headrace.twins.history import tails
-from headrace.twins.history.chunks import Chunk
-from headrace.twins.history.evolution import Evolution, HistoryReader, SeriesHead, instance_id
-from headrace.twins.history.shapes import join
-from headrace.twins.history.totals import Slicing, Totals
-from headrace.twins.history.window import ANY_TIME, TemporalQuery
-from headrace.twins.model import Instance
+from headrace.twins.history import traits
+from headrace.twins.history.blocks import BlockInfo, decode_block
+from headrace.twins.history.columns import NO_ROWS, Array, Columns, concatenated
+from headrace.twins.history.head import EntityHead, Head, SeriesHead
+from headrace.twins.history.rewriting import with_data
+from headrace.twins.history.store import MODIFIED_LAG_MAX_US, Bounds, EntityHistory, HistoryReader
+from headrace.twins.history.unflushed import head_columns, last_match, updated
+from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST
+from headrace.twins.model import DEFAULT_DATASET
+from headrace.twins.times import parse_instant
 
-# The time that the query is about, the series' key, the number, the packed value, the shape, and then the
-# stored time and stamp. The first three order it.
-Point = tuple[int, int, int, Any, Instance, int, int]
 Span = tuple[int, int]  # the start is included, and the end is not
 
-INSTANCES_PER_ANSWER: Final = 200_000
+SERIES_PER_PREFETCH: Final = 1024
 
-_SIFTED_SERIES_MIN: Final = 64
-_SIFTED_SERIES_MAX: Final = 4096
+_ENTITIES_PER_READ: Final = 256
+_CHUNKS_PREFETCHED_PER_SERIES: Final = 32
+# For each time property, the traits of which an instance needs one to have such a time (4.11).
+_NEEDED_TRAITS: Final = {"observedAt": traits.OBSERVED, "deletedAt": traits.DELETED}
+_id_of: Final = attrgetter("id")
 
-time_of: Final = itemgetter(0)
+
+class Range(NamedTuple):
+    """The instances whose moment, which is their time of that property, is within a span."""
+
+    time_property: str = ANY_TIME
+    spans: tuple[Span, ...] = ((FAR_PAST, FAR_FUTURE),)  # in order
+
+    @property
+    def is_by_stamp(self) -> bool:
+        return self.time_property not in (ANY_TIME, "observedAt")
+
+    def holds(self, first: int, last: int) -> bool:
+        return any(start <= first and last < end for start, end in self.spans)
+
+    def reach_of(self, info: BlockInfo) -> tuple[int, int]:
+        return (info.stamp_min, info.stamp_max) if self.is_by_stamp else (info.time_min, info.time_max)
+
+    def moments(self, columns: Columns) -> Array:
+        if self.time_property == "modifiedAt" and (columns.traits() & traits.EDITED).any():
+            edits = np.array([msgspec.json.decode(shape).get("modifiedAt", 0) for shape in columns.shapes])
+            return np.asarray(np.maximum(columns.stamps, edits[columns.shape_indexes]))
+        return columns.stamps if self.is_by_stamp else columns.times
 
 
-def instance_of(point: Point) -> Instance:
-    _, key, number, value, shape, time, stamp = point
-    instance = join(shape, time, stamp, value)
-    if key > 0:  # else it is another broker's
-        instance["instanceId"] = instance_id(key, number)
-    return instance
+class Moment(NamedTuple):
+    """When a read began, and what was then in memory."""
+
+    now: int
+    oldest: int  # what was recorded earlier is hidden, whether or not it is deleted yet
+    heads: list[Head]
+    last_stamp: int
+
+
+@dataclass(slots=True, eq=False)
+class Series:
+    """The instances of one attribute that share a datasetId."""
+
+    name: str
+    dataset_id: str | None
+    key: int = 0  # 0 until it is first flushed
+    heads: list[SeriesHead] = field(default_factory=list)
+    # What `Scanner.prefetch` found, and for which range.
+    range: Range | None = None
+    recent: Columns = NO_ROWS  # from pages and heads, in order, under the series' place in that call
+    superseding: Columns = NO_ROWS  # its instances in heads that take the place of stored ones
+    chunks: list[BlockInfo] | None = None
+
+    def is_among(self, datasets: Collection[str] | None) -> bool:
+        """None is all of them."""
+        return datasets is None or (self.dataset_id or DEFAULT_DATASET) in datasets
 
 
 class Scanner:
-    def __init__(self, reader: HistoryReader, now: int, oldest: int, deadline: float) -> None:
+    def __init__(self, reader: HistoryReader, namespace: str, moment: Moment) -> None:
+        self.check = reader.check
         self._reader = reader
-        self._now = now
-        self._oldest = oldest
-        self._deadline = deadline
+        self._namespace = namespace
+        self._moment = moment
+        flushed_before = reader.state().flushed_before  # a head may have been flushed since the read began
+        unflushed = [head for head in moment.heads if head.first_offset >= flushed_before]
+        self._heads = [head.namespaces[namespace] for head in unflushed if namespace in head.namespaces]
 
-    def evolutions(
-        self, namespace: str, ids: Collection[str] | None, types: Collection[str], descending: bool
-    ) -> Iterator[Evolution]:
-        for evolution in self._reader.evolutions(namespace, ids, types, descending):
-            self._check_time()
-            if not evolution.has_lapsed(self._now, self._oldest):
-                yield evolution
-
-    def sifted(
+    def entities(
         self,
-        evolutions: Iterator[Evolution],
-        names: Collection[str],
-        window: TemporalQuery,
-        spared: Container[str],
-    ) -> Iterator[Evolution]:
-        """Without most of those that have no instance of `names` in the window. No names means any.
+        ids: Collection[str] | None,
+        types: Collection[str] = (),
+        after: str = "",
+        descending: bool = False,
+    ) -> Iterator[EntityHistory]:
+        """In the order of their ids, with those that have lapsed. It may skip those of other types."""
+        if ids is not None:
+            yield from self._named(sorted(set(ids), reverse=descending), after, descending)
+            return
+        # A head may give a stored entity one of the types, so those are read whatever their stored types.
+        unflushed = sorted({each for heads in self._heads for each in heads.copy()}, reverse=descending)
+        named = self._named(unflushed, after, descending)
+        stored = self._reader.entities(self._namespace, None, types, after, descending)
+        for _, same in groupby(heapq.merge(named, stored, key=_id_of, reverse=descending), _id_of):
+            self.check()
+            yield next(same)
 
-        The store is asked about many series at once, and about more each time, so a first page pays for few.
-        The ids in `spared` stay, since their instances may all be another broker's.
-        """
-        time_property = window.time_property
-        by_stamp = time_property not in (ANY_TIME, "observedAt")
-        # Only an instance whose shape names one of these has such a time.
-        mark = msgspec.json.encode(time_property) if time_property in ("observedAt", "deletedAt") else b""
+    def _with_heads(self, record: EntityHistory | None, entity_id: str) -> EntityHistory | None:
+        for head in self._heads_of(entity_id):
+            record = updated(record, entity_id, head)
+            record.lags = False
+        return record
 
-        def has_in_tail(head: SeriesHead) -> bool:
-            is_marked = head.tail is not None and mark in head.tail.shape
-            return is_marked and bool(_tail_within(head, by_stamp, window.start, window.end))
+    def has_lapsed(self, record: EntityHistory) -> bool:
+        """Whether it expired (4.22), or holds nothing that was recorded within the retention."""
+        now, oldest = self._moment[:2]
+        if record.expires_at is not None and parse_instant(record.expires_at) <= now:
+            return True
+        if record.modified_at >= oldest:
+            return False
+        return record.modified_at + MODIFIED_LAG_MAX_US < oldest or self.modified_at(record) < oldest
 
-        for block in _blocks(evolutions, names, spared):
-            keys = [head.key for _, heads in block for head in heads]
-            within = self._reader.series_within(keys, by_stamp, window.start, window.end, mark)
-            for evolution, heads in block:
-                if evolution.id in spared or any(head.key in within or has_in_tail(head) for head in heads):
-                    yield evolution
+    def modified_at(self, record: EntityHistory) -> int:
+        since = Range("modifiedAt", ((record.modified_at, FAR_FUTURE),))
+        series = self.series_of(record) if record.lags else []
+        newest = [next(self.in_order(each, since, backwards=True), NO_ROWS) for each in series]
+        return int(concatenated(newest).stamps.max(initial=record.modified_at))
 
-    def batches(
-        self,
-        heads: list[SeriesHead],
-        time_property: str,
-        spans: list[Span],
-        backwards: bool,
-        others: list[Point],
-    ) -> Iterator[list[Point]]:
-        """Each batch is in order and not empty, and no two of them share a time.
+    def series_of(self, record: EntityHistory) -> list[Series]:
+        found = {(name, dataset_id): Series(name, dataset_id, key) for name, dataset_id, key in record.series}
+        for entity in self._heads_of(record.id):
+            for head in entity.series.copy().values():
+                name = head.name, head.dataset_id
+                (found.get(name) or found.setdefault(name, Series(*name))).heads.append(head)
+        return list(found.values())
 
-        `spans` are in order too. `others` are merged in.
-        """
-        by_stamp = time_property not in (ANY_TIME, "observedAt")
-        sign = -1 if backwards else 1
+    def prefetch(self, series: Iterable[Series], wanted: Range) -> None:
+        """Pages and heads are decoded once for many series, and the store is asked about them together."""
+        missing = sorted((each for each in series if each.range != wanted), key=attrgetter("key"))
+        for start in range(0, len(missing), SERIES_PER_PREFETCH):
+            self._prefetch(missing[start : start + SERIES_PER_PREFETCH], wanted)
 
-        def first_time(found: tuple[int, Chunk]) -> int:
-            chunk = found[1]
-            if backwards:
-                return -(chunk.stamp_max if by_stamp else chunk.time_max)
-            return chunk.stamp_min if by_stamp else chunk.time_min
+    def parts(
+        self, series: Series, wanted: Range, is_enough: Callable[[BlockInfo], bool]
+    ) -> Iterator[Columns | BlockInfo]:
+        """All of the range, in no order. A chunk that is wholly in it is not decoded if that `is_enough`."""
+        self.prefetch([series], wanted)
+        if len(series.recent):
+            yield series.recent
+        chunks = self._chunks(series, wanted, backwards=False)
+        for is_described, infos in groupby(
+            chunks, lambda info: self._is_whole(series, info, wanted) and is_enough(info)
+        ):
+            if is_described:
+                yield from infos
+            else:
+                decoded = (self._decoded(series, *each, wanted) for each in with_data(self._reader, infos))
+                yield from filter(len, decoded)
 
-        start, end = spans[0][0], spans[-1][1]
-        of_each = [
-            zip(repeat(head.key), self._reader.chunks(head.key, by_stamp, start, end, backwards))
-            for head in heads
-        ]
-        of_each += [
-            zip(repeat(head.key), _tail_within(head, by_stamp, start, end)) for head in heads if head.tail
-        ]
-        waiting = sorted(_within(others, spans), reverse=backwards)
-        for found in heapq.merge(*of_each, key=first_time):
-            self._check_time()
-            # Chunks overlap where samples came late, so only what precedes this one is final.
-            final = bisect_left(waiting, first_time(found), key=lambda point: sign * point[0])
-            if final:
-                yield waiting[:final]
-            waiting = waiting[final:] + self._points(*found, time_property, spans)
-            waiting.sort(reverse=backwards)
-        if waiting:
+    def in_order(self, series: Series, wanted: Range, backwards: bool = False) -> Iterator[Columns]:
+        """By their moments, which no two parts share. Even backwards, each part is in rising order."""
+        self.prefetch([series], wanted)
+        waiting = _by_moment(series.recent, wanted)
+        for info, data in with_data(self._reader, self._chunks(series, wanted, backwards)):
+            (low, high), moments = wanted.reach_of(info), wanted.moments(waiting)
+            edge = int(moments.searchsorted(high + 1 if backwards else low))
+            earlier, later = waiting[:edge], waiting[edge:]
+            final, waiting = (later, earlier) if backwards else (earlier, later)
+            if len(final):
+                yield final
+            waiting = _by_moment(concatenated([self._decoded(series, info, data, wanted), waiting]), wanted)
+        if len(waiting):
             yield waiting
 
-    def extent(self, head: SeriesHead, start: int, end: int) -> tuple[int, int, int] | None:
-        """The first and last time in the span, and the count, with instances that have expired."""
-        parts = []
-        stored = self._reader.chunks(head.key, False, start, end, False)
-        for chunk in chain(stored, _tail_within(head, False, start, end)):
-            self._check_time()
-            if start <= chunk.time_min and chunk.time_max < end:
-                parts.append((chunk.time_min, chunk.time_max, chunk.count))
-            elif times := [time for time in chunk.columns()[0] if start <= time < end]:
-                parts.append((min(times), max(times), len(times)))
-        if not parts:
+    def _heads_of(self, entity_id: str) -> list[EntityHead]:
+        found = (heads.get(entity_id) for heads in self._heads)
+        return [head for head in found if head is not None and head.first_at <= self._moment.last_stamp]
+
+    def _named(self, ids: list[str], after: str, descending: bool) -> Iterator[EntityHistory]:
+        ids = [each for each in ids if each > after]
+        for start in range(0, len(ids), _ENTITIES_PER_READ):
+            self.check()
+            some = ids[start : start + _ENTITIES_PER_READ]
+            stored = {
+                each.id: each for each in self._reader.entities(self._namespace, some, (), "", descending)
+            }
+            yield from filter(None, (self._with_heads(stored.get(each), each) for each in some))
+
+    def _prefetch(self, series: list[Series], wanted: Range) -> None:
+        """`series` are in the order of their keys."""
+        keys = np.array([each.key for each in series])
+        stored_keys = keys[keys > 0].tolist()
+        parts, superseding = [], NO_ROWS
+        if in_heads := [(place, each.heads) for place, each in enumerate(series) if each.heads]:
+            unflushed, superseding = head_columns(in_heads, self._moment.last_stamp)
+        if stored_keys:
+            pages = self._reader.pages(stored_keys[0], stored_keys[-1], self._bounds(wanted))
+            around = [
+                page
+                for page in pages
+                if keys[keys.searchsorted(page.key_min)] <= page.key_max and self._reaches(page, wanted)
+            ]
+            for info, data in with_data(self._reader, around):
+                page = decode_block(info.id, data)
+                places = keys.searchsorted(page.keys).clip(max=len(keys) - 1)
+                parts.append(replace(page, keys=places).where(keys[places] == page.keys))
+        paged = _without(concatenated(parts), superseding)
+        recent = self._visible(concatenated([paged, unflushed] if in_heads else [paged]), wanted).ordered()
+        superseding = superseding.ordered()
+        places = np.arange(len(series) + 1)
+        edges, superseding_edges = (rows.keys.searchsorted(places).tolist() for rows in (recent, superseding))
+        chunks = self._few_chunks(stored_keys, wanted)
+        for place, each in enumerate(series):
+            each.range = wanted
+            each.recent = _between(recent, *edges[place : place + 2])
+            each.superseding = _between(superseding, *superseding_edges[place : place + 2])
+            each.chunks = None if chunks is None else chunks.get(each.key, [])
+
+    def _few_chunks(self, keys: list[int], wanted: Range) -> dict[int, list[BlockInfo]] | None:
+        """None if they are many, so that each series had better read its own as it needs them."""
+        limit = len(keys) * _CHUNKS_PREFETCHED_PER_SERIES
+        infos = self._reader.chunks_of(keys, self._bounds(wanted), limit + 1) if keys else []
+        if len(infos) > limit:
             return None
-        firsts, lasts, counts = zip(*parts, strict=True)
-        return min(firsts), max(lasts), sum(counts)
+        found: dict[int, list[BlockInfo]] = {}
+        for info in sorted(infos, key=attrgetter("time_min", "time_max")):
+            found.setdefault(info.key_min, []).append(info)
+        return found
 
-    def totals(
-        self, head: SeriesHead, time_property: str, span: Span, origin: int | None, width: int
-    ) -> Iterator[Totals] | None:
-        """None unless the store can add them up itself."""
-        if time_property not in (ANY_TIME, "observedAt") or head.tail is not None:
-            return None
-        self._check_time()
-        slicing = Slicing(*span, origin, width, self._oldest, observed_only=time_property != ANY_TIME)
-        return self._reader.totals(head.key, slicing)
+    def _chunks(self, series: Series, wanted: Range, backwards: bool) -> Iterable[BlockInfo]:
+        """By rising first moment, or by falling last moment."""
+        self.check()
+        if series.chunks is not None:
+            every: Iterable[BlockInfo] = series.chunks[::-1] if backwards else series.chunks
+        else:
+            every = self._reader.chunks(series.key, self._bounds(wanted), backwards)
+        infos = (info for info in every if self._reaches(info, wanted))
+        if wanted.is_by_stamp:
+            return sorted(infos, key=lambda info: -info.stamp_max if backwards else info.stamp_min)
+        return infos
 
-    def _check_time(self) -> None:
-        if system_time.monotonic() > self._deadline:
-            raise TimeoutError
+    def _bounds(self, wanted: Range) -> Bounds:
+        start, end, oldest = wanted.spans[0][0], wanted.spans[-1][1], self._moment.oldest
+        return Bounds(stamped_from=max(start, oldest)) if wanted.is_by_stamp else Bounds(start, end, oldest)
 
-    def _points(self, key: int, chunk: Chunk, time_property: str, spans: list[Span]) -> list[Point]:
-        times, stamps, values, indexes = chunk.columns()
-        shapes = [expiry.alive(msgspec.json.decode(shape), self._now) for shape in chunk.shapes]
-        shape_of = [shapes[index] for index in indexes]
-        moments: list[Any] = times
-        if time_property not in (ANY_TIME, "observedAt") or not all(
-            shape is not None and (time_property == ANY_TIME or "observedAt" in shape) for shape in shapes
+    def _reaches(self, info: BlockInfo, wanted: Range) -> bool:
+        low, high = wanted.reach_of(info)
+        needed = _NEEDED_TRAITS.get(wanted.time_property, -1)
+        return bool(info.traits & needed) and high >= wanted.spans[0][0] and low < wanted.spans[-1][1]
+
+    def _is_whole(self, series: Series, info: BlockInfo, wanted: Range) -> bool:
+        hiding = traits.EXPIRES | (traits.UNOBSERVED if wanted.time_property == "observedAt" else 0)
+        if wanted.is_by_stamp or info.traits & hiding or info.stamp_min < self._moment.oldest:
+            return False
+        if (
+            len(times := series.superseding.times)
+            and ((times >= info.time_min) & (times <= info.time_max)).any()
         ):
-            moments = list(map(moment_of, repeat(time_property), shape_of, times, stamps))
-        numbers = range(chunk.first_number, chunk.first_number + chunk.count)
-        points: list[Any] = list(zip(moments, repeat(key), numbers, values, shape_of, times, stamps))
-        if moments is not times or chunk.stamp_min < self._oldest:
-            points = [point for point in points if point[0] is not None and point[6] >= self._oldest]
-        if moments is times and any(start <= chunk.time_min and chunk.time_max < end for start, end in spans):
-            return points
-        return _within(points, spans)
+            return False
+        return wanted.holds(info.time_min, info.time_max)
+
+    def _decoded(self, series: Series, info: BlockInfo, data: bytes, wanted: Range) -> Columns:
+        columns = decode_block(info.id, data)
+        if len(place := series.recent.keys[:1] if len(series.recent) else series.superseding.keys[:1]):
+            columns = columns.with_key(int(place[0]))
+        if self._is_whole(series, info, wanted):
+            return columns
+        return self._visible(_without(columns, series.superseding), wanted)
+
+    def _visible(self, columns: Columns, wanted: Range) -> Columns:
+        if not len(columns):
+            return columns
+        found, moments = columns.traits(), wanted.moments(columns)
+        shown = np.logical_or.reduce([(moments >= start) & (moments < end) for start, end in wanted.spans])
+        shown &= columns.stamps >= self._moment.oldest
+        if wanted.time_property in _NEEDED_TRAITS:
+            shown &= found & _NEEDED_TRAITS[wanted.time_property] != 0
+        elif wanted.time_property == "createdAt":
+            shown &= found & traits.DELETED == 0
+        if (found & traits.EXPIRES).any():
+            left = [expiry.alive(msgspec.json.decode(shape), self._moment.now) for shape in columns.shapes]
+            shown &= np.array([shape is not None for shape in left])[columns.shape_indexes]
+            shapes = [
+                old if new is None else msgspec.json.encode(new)
+                for old, new in zip(columns.shapes, left, strict=True)
+            ]
+            columns = replace(columns, shapes=shapes)
+        return columns.where(shown)
 
 
-def _blocks(
-    evolutions: Iterator[Evolution], names: Collection[str], spared: Container[str]
-) -> Iterator[list[tuple[Evolution, list[SeriesHead]]]]:
-    """Each evolution with its series of those names, if it has any or is spared."""
-    block: list[tuple[Evolution, list[SeriesHead]]] = []
-    count, count_max = 0, _SIFTED_SERIES_MIN
-    for evolution in evolutions:
-        heads = [head for head in evolution.series if not names or head.name in names]
-        if heads or evolution.id in spared:
-            block.append((evolution, heads))
-            count += len(heads)
-        if count >= count_max:
-            yield block
-            block, count, count_max = [], 0, min(2 * count_max, _SIFTED_SERIES_MAX)
-    if block:
-        yield block
+def _between(columns: Columns, start: int, end: int) -> Columns:
+    return columns[start:end] if start < end else NO_ROWS
 
 
-def _tail_within(head: SeriesHead, by_stamp: bool, start: int, end: int) -> list[Chunk]:
-    """As `HistoryReader.chunks`."""
-    chunk = tails.as_chunk(head)
-    if chunk is None:
-        return []
-    low, high = (chunk.stamp_min, chunk.stamp_max) if by_stamp else (chunk.time_min, chunk.time_max)
-    return [chunk] if high >= start and low < end else []
+def _without(columns: Columns, superseding: Columns) -> Columns:
+    return columns.where(last_match(columns, superseding) < 0) if len(superseding) else columns
 
 
-def _within(points: list[Point], spans: list[Span]) -> list[Point]:
-    return [point for start, end in spans for point in points if start <= point[0] < end]
-
-
-def moment_of(time_property: str, shape: Instance | None, time: int, stamp: int) -> int | None:
-    """None if the instance has expired, or has no such time (4.11)."""
-    if shape is None:
-        return None
-    if time_property == ANY_TIME:
-        return time
-    if time_property == "modifiedAt":
-        return int(shape.get("modifiedAt", stamp))
-    if time_property == "createdAt":
-        return None if "deletedAt" in shape else stamp
-    if time_property not in shape:
-        return None
-    return time if time_property == "observedAt" else stamp
+def _by_moment(columns: Columns, wanted: Range) -> Columns:
+    if wanted.is_by_stamp:
+        return columns[np.lexsort((columns.ordinals, columns.stamps, wanted.moments(columns)))]
+    return columns.ordered()

@@ -2,17 +2,29 @@
 
 import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import groupby
+from dataclasses import replace
+from itertools import chain, groupby, islice
 from operator import attrgetter
+from typing import Final
 
 import msgspec
 
 from headrace.twins.entity_query import EntityQuery
 from headrace.twins.errors import TooManyResults
-from headrace.twins.history.aggregation import Summary, slice_width, summaries, summaries_of_slices
-from headrace.twins.history.evolution import Evolution, SeriesHead
+from headrace.twins.history.blocks import BlockInfo
+from headrace.twins.history.columns import Columns, concatenated
+from headrace.twins.history.points import (
+    INSTANCES_PER_ANSWER,
+    Point,
+    columns_at_moments,
+    instance_of,
+    points_of,
+    tag_of,
+    time_of,
+)
 from headrace.twins.history.remote import NOTHING_REMOTE, Remote
-from headrace.twins.history.scan import INSTANCES_PER_ANSWER, Point, Scanner, Span, instance_of
+from headrace.twins.history.scan import SERIES_PER_PREFETCH, Range, Scanner, Series
+from headrace.twins.history.store import EntityHistory
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST, TemporalQuery
 from headrace.twins.model import SCOPE, Entity, as_list
 from headrace.twins.query.logic import holds, terms_of
@@ -20,159 +32,220 @@ from headrace.twins.query.q import Query, Term
 from headrace.twins.query.q_match import compile_q
 from headrace.twins.query.scope import ScopeQuery
 
-_id_of = attrgetter("id")
+_FIRST_SERIES_PREFETCHED: Final = 64
+_POINTS_AT_ONCE: Final = 256
+_id_of: Final = attrgetter("id")
 
 
 class Found:
     """An entity, with whatever other brokers hold of it, seen through the query's window."""
 
     def __init__(
-        self, scanner: Scanner, parts: list[Evolution], window: TemporalQuery, remote: Remote
+        self, scanner: Scanner, parts: list[EntityHistory], window: TemporalQuery, remote: Remote
     ) -> None:
-        types = list(dict.fromkeys(name for part in parts for name in part.types))
-        self.evolution = msgspec.structs.replace(parts[0], types=types)
-        self.spans: list[Span] = [(window.start, window.end)]
+        self.record = parts[0]
+        if len(parts) > 1:
+            types = list(dict.fromkeys(name for part in parts for name in part.types))
+            self.record = msgspec.structs.replace(parts[0], types=types)
+        self.range = range_of(window)
         self.scopes: list[Point] | None = None  # those that a scope query matched
         self._scanner = scanner
-        self._window = window
+        self._last_n = window.last_n
         self._remote = remote
         elsewhere = remote.entities.get(parts[0].id)
         self._remote_points = {} if elsewhere is None else elsewhere.points
-        heads = {series: SeriesHead(*series, key=0) for series in self._remote_points}
-        heads |= {(head.name, head.dataset_id): head for head in parts[0].series}
-        self.series: dict[str, list[SeriesHead]] = {}
-        for head in heads.values():
-            self.series.setdefault(head.name, []).append(head)
+        every = {name: Series(*name) for name in self._remote_points}
+        every |= {(each.name, each.dataset_id): each for each in scanner.series_of(parts[0])}
+        self.series: dict[str, list[Series]] = {}
+        for each in every.values():
+            self.series.setdefault(each.name, []).append(each)
 
-    def heads(self, names: Collection[str] = (), datasets: Collection[str] | None = None) -> list[SeriesHead]:
+    def series_among(
+        self, names: Collection[str] = (), datasets: Collection[str] | None = None
+    ) -> list[Series]:
         """No names means all attributes."""
-        return [
-            head
-            for name, heads in self.series.items()
-            if not names or name in names
-            for head in heads
-            if head.is_among(datasets)
-        ]
+        chosen = (series for name, series in self.series.items() if not names or name in names)
+        return [each for series in chosen for each in series if each.is_among(datasets)]
 
-    def batches(self, heads: list[SeriesHead], backwards: bool = False) -> Iterator[list[Point]]:
-        return self._batches(heads, self._window.time_property, self.spans, backwards)
+    def prefetch(self, series: list[Series]) -> None:
+        self._scanner.prefetch(series, self.range)
 
-    def newest(self, head: SeriesHead) -> Iterable[list[Point]]:
-        """In the order of time, and only the `lastN`, if that is given."""
-        count = self._window.last_n
-        if count is None:
-            return self.batches([head])
-        points: list[Point] = []
-        for batch in self.batches([head], backwards=True):
-            points += batch[: count - len(points)]
-            if len(points) > INSTANCES_PER_ANSWER:
-                raise TooManyResults(f"lastN can be at most {INSTANCES_PER_ANSWER} here")
-            if len(points) == count:
+    def points(self, series: list[Series], backwards: bool = False) -> Iterator[Point]:
+        return self._points(series, self.range, backwards)
+
+    def newest(self, series: Series) -> Iterator[Columns]:
+        """Our own instances, in order, and only the `lastN` if that is given."""
+        if self._last_n is None:
+            return self._scanner.in_order(series, self.range)
+        parts, count = [], 0
+        for part in self._scanner.in_order(series, self.range, backwards=True):
+            parts.append(part[max(len(part) + count - self._last_n, 0) :])
+            count += len(parts[-1])
+            if count > INSTANCES_PER_ANSWER:
+                raise _last_n_too_high()
+            if count == self._last_n:
                 break
-        return [points[::-1]] if points else []
+        return iter([concatenated(parts[::-1])] if parts else [])
 
-    def summaries(self, head: SeriesHead, window: TemporalQuery, start: int) -> Iterator[Summary]:
-        """By the window's periods, which count from `start`. The store adds them up if it can."""
-        if (
-            window.last_n is None
-            and "distinctCount" not in window.methods
-            and len(self.spans) == 1
-            and (head.name, head.dataset_id) not in self._remote_points
-        ):
-            origin, width = None if start == FAR_PAST else start, slice_width(window.period)
-            slices = self._scanner.totals(head, window.time_property, self.spans[0], origin, width)
-            if slices is not None:
-                return summaries_of_slices(slices, start, window.end, window.period)
-        return summaries(self.newest(head), start, window.end, window.period, window.methods)
+    def at_moments(self, series: Series) -> Iterator[Columns]:
+        """As `newest`, with other brokers' instances too, and with their moments in place of their times."""
+        if (series.name, series.dataset_id) not in self._remote_points:
+            return (replace(part, times=self.range.moments(part)) for part in self.newest(series))
+        if self._last_n is None:
+            return map(columns_at_moments, _in_groups(self.points([series])))
+        last = list(
+            islice(self.points([series], backwards=True), min(self._last_n, INSTANCES_PER_ANSWER + 1))
+        )
+        if len(last) > INSTANCES_PER_ANSWER:
+            raise _last_n_too_high()
+        return map(columns_at_moments, _in_groups(reversed(last)))
 
-    def members(self) -> Entity:
-        """The entity without its attributes."""
-        evolution = self.evolution
-        entity: Entity = {"id": evolution.id, "type": evolution.types, "attrs": {}}
-        entity.update(createdAt=evolution.created_at, modifiedAt=evolution.modified_at)
-        if evolution.deleted_at is not None:
-            entity["deletedAt"] = evolution.deleted_at
-        if evolution.expires_at is not None:
-            entity["expiresAt"] = evolution.expires_at
+    def parts(self, series: Series, is_enough: Callable[[BlockInfo], bool]) -> Iterator[Columns | BlockInfo]:
+        """As `at_moments`, in no order. A chunk need not be decoded if its description `is_enough`."""
+        if self._last_n or self.range.is_by_stamp or (series.name, series.dataset_id) in self._remote_points:
+            return self.at_moments(series)
+        return self._scanner.parts(series, self.range, is_enough)
+
+    def members(self, is_exact: bool = False) -> Entity:
+        """The entity without its attributes. An exact `modifiedAt` may take a look at its instances."""
+        record = self.record
+        entity: Entity = {"id": record.id, "type": record.types, "attrs": {}, "createdAt": record.created_at}
+        entity["modifiedAt"] = self._scanner.modified_at(record) if is_exact else record.modified_at
+        if record.deleted_at is not None:
+            entity["deletedAt"] = record.deleted_at
+        if record.expires_at is not None:
+            entity["expiresAt"] = record.expires_at
         return entity
 
     def has_instances(self, names: Collection[str], datasets: Collection[str] | None = None) -> bool:
-        return any(next(self.batches([head], backwards=True), None) for head in self.heads(names, datasets))
+        return any(
+            self._remote_within(series, self.range)
+            or next(self._scanner.parts(series, self.range, lambda info: True), None) is not None
+            for series in self.series_among(names, datasets)
+        )
 
     def any_instance(self, name: str, test: Callable[[Entity], bool]) -> bool:
         """`test` sees a few instances at a time, as if they were all the entity's current ones."""
-        for batch in self.batches(self.series.get(name, []), backwards=True):
-            instances = [instance_of(point) for point in batch if "deletedAt" not in point[4]]
+        for points in _in_groups(self.points(self.series.get(name, []), backwards=True)):
+            self._scanner.check()
+            instances = [instance_of(point) for point in points if "deletedAt" not in point[4]]
             if test({"attrs": {name: instances}}):
                 return True
         return False
 
     def keep_within(self, query: ScopeQuery) -> None:
         """A scope holds from when it is set until the next one is (4.18), so it may predate the window."""
-        window = self._window
-        time_property = ANY_TIME if window.time_property in (ANY_TIME, "observedAt") else "modifiedAt"
-        batches = self._batches(self.series.get(SCOPE, []), time_property, [(FAR_PAST, FAR_FUTURE)], False)
-        points = [point for batch in batches for point in batch]
-        self.spans, self.scopes = [], []
+        [(first, last)] = self.range.spans
+        always = Range("modifiedAt" if self.range.is_by_stamp else ANY_TIME)
+        points = list(self._points(self.series.get(SCOPE, []), always, False))
+        spans, self.scopes = [], []
         for index, point in enumerate(points):
             instance = instance_of(point)
             # An imported history's first scope may say nothing of its time, and then it always held.
             since = FAR_PAST if index == 0 and "observedAt" not in instance else point[0]
             until = points[index + 1][0] if index + 1 < len(points) else FAR_FUTURE
-            start, end = max(since, window.start), min(until, window.end)
+            start, end = max(since, first), min(until, last)
             if start < end and query.matches(as_list(instance["value"])):
-                self.spans.append((start, end))
+                spans.append((start, end))
                 self.scopes.append(point)
+        self.range = self.range._replace(spans=tuple(spans))
 
-    def _batches(
-        self, heads: list[SeriesHead], time_property: str, spans: list[Span], backwards: bool
-    ) -> Iterator[list[Point]]:
-        others = [
-            point for head in heads for point in self._remote_points.get((head.name, head.dataset_id), ())
-        ]
-        batches = self._scanner.batches(heads, time_property, spans, backwards, others)
-        return map(self._remote.without_conflicts, batches) if others else batches
+    def _points(self, series: list[Series], wanted: Range, backwards: bool) -> Iterator[Point]:
+        sources: list[Iterable[Point]] = [self._own_points(each, wanted, backwards) for each in series]
+        others = [point for each in series for point in self._remote_within(each, wanted)]
+        if not others and len(sources) == 1:
+            return iter(sources[0])
+        sources.append(sorted(others, key=lambda point: point[:3], reverse=backwards))
+        merged = heapq.merge(*sources, key=time_of, reverse=backwards)
+        if not others:
+            return merged
+        return chain.from_iterable(
+            self._remote.without_conflicts(list(same)) for _, same in groupby(merged, time_of)
+        )
+
+    def _own_points(self, series: Series, wanted: Range, backwards: bool) -> Iterator[Point]:
+        tag, parts = tag_of(self.record.id, series), self._scanner.in_order(series, wanted, backwards)
+        return chain.from_iterable(points_of(part, tag, wanted, backwards) for part in parts)
+
+    def _remote_within(self, series: Series, wanted: Range) -> list[Point]:
+        points = self._remote_points.get((series.name, series.dataset_id), ())
+        return [point for point in points if wanted.holds(point[0], point[0])]
 
 
-def find_one(
-    scanner: Scanner, namespace: str, entity_id: str, window: TemporalQuery, remote: Remote
-) -> Found | None:
-    parts = list(scanner.evolutions(namespace, [entity_id], (), False))
+def range_of(window: TemporalQuery) -> Range:
+    return Range(window.time_property, ((window.start, window.end),))
+
+
+def find_one(scanner: Scanner, entity_id: str, window: TemporalQuery, remote: Remote) -> Found | None:
+    parts = [record for record in scanner.entities([entity_id]) if not scanner.has_lapsed(record)]
     if entity_id in remote.entities:
-        parts.append(remote.entities[entity_id].evolution)
+        parts.append(remote.entities[entity_id].record)
     return Found(scanner, parts, window, remote) if parts else None
 
 
 def find(
     scanner: Scanner,
-    namespace: str,
     query: EntityQuery,
     window: TemporalQuery,
     remote: Remote = NOTHING_REMOTE,
     descending: bool = False,
+    after: str = "",
 ) -> Iterator[Found]:
+    """In the order of their ids. It reads ahead for more series each time, so a first page pays for few."""
+    passes_filters = _compile_filters(query)
+    selected, count = _selected(scanner, query, window, remote, descending, after), _FIRST_SERIES_PREFETCHED
+    while group := take_series(selected, query.attrs, count):
+        scanner.prefetch(
+            [each for found in group for each in found.series_among(query.attrs)], range_of(window)
+        )
+        for found in group:
+            is_vouched_for = remote.is_filtered and found.record.id in remote.entities
+            if (is_vouched_for or passes_filters(found)) and found.has_instances(query.attrs):
+                yield found
+        count = min(4 * count, SERIES_PER_PREFETCH)
+
+
+def take_series(entities: Iterator[Found], names: Collection[str], count: int) -> list[Found]:
+    """The next entities, until they have about that many series of those names."""
+    group = []
+    for found in entities:
+        group.append(found)
+        count -= max(len(found.series_among(names)), 1)
+        if count <= 0:
+            break
+    return group
+
+
+def _selected(
+    scanner: Scanner, query: EntityQuery, window: TemporalQuery, remote: Remote, descending: bool, after: str
+) -> Iterator[Found]:
+    """By id, type and the caller's rights."""
     selectors = query.selectors
     ids = {item for selector in selectors for item in selector.ids}
     type_names = [selector.types.names if selector.types else frozenset[str]() for selector in selectors]
-    local = scanner.evolutions(
-        namespace,
+    records = scanner.entities(
         ids if selectors and all(selector.ids for selector in selectors) else None,
         frozenset[str]().union(*type_names) if all(type_names) else (),
+        after,
         descending,
     )
-    local = scanner.sifted(local, query.attrs, window, spared=remote.entities)
-    others = sorted((entity.evolution for entity in remote.entities.values()), key=_id_of, reverse=descending)
-    passes_filters = _compile_filters(query)
-    for entity_id, parts in groupby(heapq.merge(local, others, key=_id_of, reverse=descending), _id_of):
+    local = (record for record in records if not scanner.has_lapsed(record))
+    others = sorted((entity.record for entity in remote.entities.values()), key=_id_of, reverse=descending)
+    for _, parts in groupby(heapq.merge(local, others, key=_id_of, reverse=descending), _id_of):
         found = Found(scanner, list(parts), window, remote)
         entity = found.members()
-        if selectors and not any(selector.matches(entity) for selector in selectors):
-            continue
-        if query.visible is not None and not query.visible(entity):
-            continue
-        is_vouched_for = remote.is_filtered and entity_id in remote.entities
-        if (is_vouched_for or passes_filters(found)) and found.has_instances(query.attrs):
+        if (not selectors or any(selector.matches(entity) for selector in selectors)) and (
+            query.visible is None or query.visible(entity)
+        ):
             yield found
+
+
+def _in_groups(points: Iterator[Point]) -> Iterator[list[Point]]:
+    return iter(lambda: list(islice(points, _POINTS_AT_ONCE)), [])
+
+
+def _last_n_too_high() -> TooManyResults:
+    return TooManyResults(f"lastN can be at most {INSTANCES_PER_ANSWER} here")
 
 
 def _compile_filters(query: EntityQuery) -> Callable[[Found], bool]:
@@ -182,7 +255,7 @@ def _compile_filters(query: EntityQuery) -> Callable[[Found], bool]:
         if query.scope is not None:
             found.keep_within(query.scope)
         return (
-            bool(found.spans)
+            bool(found.range.spans)
             and (passes_q is None or passes_q(found))
             and (query.geo is None or found.any_instance(query.geo.attribute, query.geo.matches))
         )
@@ -197,7 +270,7 @@ def _compile_q(q: Query) -> Callable[[Found], bool]:
     def term_holds(found: Found, term: Term) -> bool:
         test = tests[id(term)]
         if not term.path:
-            return test(found.members())
+            return test(found.members(is_exact=True))
         if term.operator == "absent":
             return not found.any_instance(term.path[0], lambda entity: not test(entity))
         return found.any_instance(term.path[0], test)

@@ -1,79 +1,59 @@
 """The temporal operations on what this broker holds. Reads run off the loop, within a time limit."""
 
-import asyncio
-import time
-from collections.abc import Callable, Iterator, Mapping
-from itertools import islice
+import math
+from collections.abc import AsyncGenerator, Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice, pairwise
 from typing import Final, TypeVar
-from weakref import WeakValueDictionary
 
-import msgspec
-
-from headrace.core.gate import Gate
 from headrace.core.settings import duration_ms
-from headrace.core.waiting import on_disk
 from headrace.twins.calls import BatchResult, Call, Write
 from headrace.twins.config import TwinsConfig
 from headrace.twins.entity_maps import EntityMap
 from headrace.twins.entity_query import EntityQuery, Selector
-from headrace.twins.errors import ResourceNotFound, TooManyResults, out_of_time
+from headrace.twins.errors import ResourceNotFound, TooManyResults
+from headrace.twins.history import edits, rows
 from headrace.twins.history.answers import Answer, Shape, answer
-from headrace.twins.history.chunks import Chunk
-from headrace.twins.history.evolution import Evolution, HistoryReader, HistoryStore, SeriesName
-from headrace.twins.history.recorder import Recorder
+from headrace.twins.history.columns import concatenated
+from headrace.twins.history.maintenance import Maintenance
+from headrace.twins.history.reads import Reads
 from headrace.twins.history.remote import NOTHING_REMOTE, Remote
-from headrace.twins.history.rows import Table, table
-from headrace.twins.history.scan import Scanner
-from headrace.twins.history.selection import Found, find, find_one
+from headrace.twins.history.rows import Table
+from headrace.twins.history.scan import SERIES_PER_PREFETCH, Scanner
+from headrace.twins.history.selection import Found, find, find_one, take_series
+from headrace.twins.history.store import EntityHistory, HistoryReader, HistoryStore
 from headrace.twins.history.window import TemporalQuery
-from headrace.twins.history.writes import UPSERT, TemporalWrite, Writer
+from headrace.twins.history.writes import TemporalWrite, Writer
 from headrace.twins.log.journal import Journal
-from headrace.twins.times import parse_instant
 from headrace.twins.write.operations import visible_to
 
 T = TypeVar("T")
 
 INSTANCES_PER_COPY_MAX: Final = 2_000_000
+EXPORT_ROWS_PER_TABLE: Final = 300_000
 
-_CHUNKS_PER_TURN: Final = 128
-
-_Copy = tuple[Evolution, dict[SeriesName, list[Chunk]]]
+_ENTITIES_PER_STEP: Final = 512
 
 
 class History:
     def __init__(
-        self, config: TwinsConfig, store: HistoryStore, journal: Journal, recorder: Recorder, gate: Gate
+        self, config: TwinsConfig, store: HistoryStore, journal: Journal, maintenance: Maintenance
     ) -> None:
         self._instances_per_page = config.history.instances_per_page
-        self._timeout_s = duration_ms(config.query_timeout) / 1000
-        self.writer = Writer(store, journal, recorder.backlog, recorder.retention)
-        self._store = store
-        self._journal = journal
-        self._backlog = recorder.backlog
-        self._retention = recorder.retention
-        self._gate = gate
-        self._writing: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
-
-    async def end_attribute(self, call: Call, write: Write) -> bool:
-        return self.writer.end_attribute(call, write)
-
-    def counters(self) -> Mapping[str, int]:
-        journal, backlog = self._journal, self._backlog
-        return {
-            "changes": journal.next_offset,
-            "changesNotFolded": journal.next_offset - backlog.folded_before,
-            "seriesNotFolded": backlog.tracks,
-            "instancesFolded": backlog.placer.instances,
-        }
+        self._maintenance = maintenance
+        self._reads = Reads(store, maintenance.moment, duration_ms(config.query_timeout) / 1000)
+        self._writer = Writer(self._reads, maintenance, journal)
 
     async def write(self, call: Call, write: TemporalWrite) -> BatchResult:
         result = BatchResult()
-        # One at a time, or two equal upserts would each miss what the other adds.
-        async with self._writing.setdefault((call.namespace, write.entity_id), asyncio.Lock()):
-            if self.writer.apply(call, write, await self._superseded(call, write)):
-                result.created.append(write.entity_id)
+        if await self._writer.apply(call, write):
+            result.created.append(write.entity_id)
         result.success.append(write.entity_id)
         return result
+
+    async def end_attribute(self, call: Call, write: Write) -> bool:
+        return await self._writer.end_attribute(call, write)
 
     async def retrieve(
         self, call: Call, entity_id: str, window: TemporalQuery, shape: Shape, remote: Remote = NOTHING_REMOTE
@@ -81,10 +61,10 @@ class History:
         """Clause 5.7.3."""
 
         def read(scanner: Scanner) -> Answer:
-            found = find_one(scanner, call.namespace, entity_id, window, remote)
+            found = find_one(scanner, entity_id, window, remote)
             if found is None:
                 raise ResourceNotFound(f"there is no history of {entity_id}")
-            call.require("read", found.evolution.types)
+            call.require("read", found.record.types)
             names = shape.projection.attrs
             if names and not any(name in found.series for name in names):
                 raise ResourceNotFound(f"the history of {entity_id} has none of the attributes in attrs")
@@ -93,7 +73,7 @@ class History:
                 raise ResourceNotFound(f"pick and omit leave nothing of the history of {entity_id}")
             return result
 
-        return await self._read(call, EntityQuery([Selector(ids=[entity_id])]), read)
+        return await self._reads.run(call.namespace, read)
 
     async def query(
         self,
@@ -107,10 +87,10 @@ class History:
         datasets = shape.projection.dataset_ids
 
         def read(scanner: Scanner) -> Answer:
-            matches = find(scanner, call.namespace, visible_to(call, query), window, remote, shape.descending)
+            matches = find(scanner, visible_to(call, query), window, remote, shape.descending)
             if call.entity_map is not None:
                 listed = call.entity_map.sources
-                matches = (found for found in matches if found.evolution.id in listed)
+                matches = (found for found in matches if found.record.id in listed)
             if datasets is not None:
                 matches = (found for found in matches if found.has_instances(query.attrs, datasets))
             skipped = sum(1 for _ in islice(matches, query.offset))
@@ -121,134 +101,89 @@ class History:
             result.more, result.total = rest > 0, skipped + len(page) + rest if query.count else None
             return result
 
-        return await self._read(call, query, read)
+        return await self._reads.run(call.namespace, read)
 
     async def fill_map(
         self, call: Call, query: EntityQuery, window: TemporalQuery, entity_map: EntityMap
     ) -> None:
-        ids = await self._read_matches(
-            call, query, window, lambda _, found: [each.evolution.id for each in found]
-        )
+        ids = await self._read_matches(call, query, window, lambda found: [each.record.id for each in found])
         entity_map.add(ids)
 
-    async def rows(self, call: Call, query: EntityQuery, window: TemporalQuery, points: int | None) -> Table:
-        """For dashboards: a row for each instance or, given a period or `points`, for each bucket."""
-        return await self._read_matches(
-            call, query, window, lambda scanner, found: table(scanner, found, query.attrs, window, points)
-        )
-
-    async def copy(self, call: Call, query: EntityQuery, window: TemporalQuery, to_namespace: str) -> int:
-        """Put what the query finds into a snapshot. Returns the number of entities."""
-        copies = await self._read_matches(call, query, window, lambda _, found: _copies(found, query))
-        written = 0
-        for original, series in copies:
-            evolution = self._store.evolution(to_namespace, original.id) or msgspec.structs.replace(
-                original, series=[], folded_before=0
-            )
-            # A series that an earlier query of the snapshot took is not taken again.
-            taken = {(head.name, head.dataset_id) for head in evolution.series}
-            written += 1 + self._backlog.placer.place(
-                evolution, {key: series[key] for key in series if key not in taken}
-            )
-            self._store.put_evolution(to_namespace, evolution)
-            if written >= _CHUNKS_PER_TURN:
-                written = 0
-                await on_disk(self._gate)
-        return len(copies)
-
-    async def drop_namespace(self, namespace: str) -> None:
-        await self._fold(namespace, EntityQuery())
-        while True:
-            found = self._store.evolutions_after(namespace, "", _CHUNKS_PER_TURN)
-            evolutions = [evolution for found_in, evolution in found if found_in == namespace]
-            if not evolutions:
-                return
-            for evolution in evolutions:
-                self._retention.delete(namespace, evolution)
-            await on_disk(self._gate)
-
-    async def _superseded(self, call: Call, write: TemporalWrite) -> dict[int, set[int]]:
-        """By series, the instances whose dataset and `observedAt` an upsert sends again (4.5.5.3)."""
-        evolution = (
-            self._retention.find(call.namespace, write.entity_id) if write.operation == UPSERT else None
-        )
-        if evolution is None:
-            return {}
-        sent: dict[SeriesName, set[int]] = {}
-        for name, instances in write.fragment["attrs"].items():
-            for instance in instances:
-                if "observedAt" in instance:
-                    times = sent.setdefault((name, instance.get("datasetId")), set())
-                    times.add(parse_instant(instance["observedAt"]))
-
-        def read(scanner: Scanner) -> dict[int, set[int]]:
-            found: dict[int, set[int]] = {}
-            for head in evolution.series:
-                if times := sent.get((head.name, head.dataset_id)):
-                    batches = scanner.batches([head], "observedAt", [(min(times), max(times) + 1)], False, [])
-                    found[head.key] = {point[2] for batch in batches for point in batch if point[0] in times}
-            return found
-
-        return await self._read(call, EntityQuery([Selector(ids=[write.entity_id])]), read) if sent else {}
-
-    async def _read_matches(
+    async def rows(
         self,
         call: Call,
         query: EntityQuery,
         window: TemporalQuery,
-        use: Callable[[Scanner, Iterator[Found]], T],
+        points: int | None,
+        use: Callable[[Table], T],
     ) -> T:
-        visible = visible_to(call, query)
-        return await self._read(
-            call, query, lambda scanner: use(scanner, find(scanner, call.namespace, visible, window))
+        """Of samples or, given a period or `points`, of buckets. `use` runs in the read's thread."""
+        return await self._read_matches(
+            call, query, window, lambda found: use(rows.answer_table(found, query.attrs, window, points))
         )
 
-    async def _read(self, call: Call, query: EntityQuery, read: Callable[[Scanner], T]) -> T:
-        await self._fold(call.namespace, query)
-        limit_s = self._timeout_s
-        now, oldest, deadline = self._journal.now(), self._retention.oldest(), time.monotonic() + limit_s
+    async def export(
+        self, call: Call, query: EntityQuery, window: TemporalQuery
+    ) -> AsyncGenerator[Table, None]:
+        """Any number of rows, for about a thousand series at a time. Each table is one short read."""
+        visible = visible_to(call, query)
 
-        def scan(reader: HistoryReader) -> T:
-            return read(Scanner(reader, now, oldest, deadline))
+        def plan(scanner: Scanner, after: str) -> tuple[list[str], list[int]]:
+            group = take_series(find(scanner, visible, window, after=after), query.attrs, SERIES_PER_PREFETCH)
+            chosen = list(rows.chosen_series(group, query.attrs))
+            return [found.record.id for found in group], rows.export_edges(
+                chosen, window, EXPORT_ROWS_PER_TABLE
+            )
 
-        try:
-            return await self._store.read(scan, limit_s)
-        except TimeoutError:
-            raise out_of_time(limit_s) from None
+        def read(scanner: Scanner, ids: list[str], part: TemporalQuery) -> Table:
+            found = find(scanner, replace(visible, selectors=[Selector(ids=ids)]), part)
+            return rows.table(list(rows.chosen_series(found, query.attrs)), part)
 
-    async def _fold(self, namespace: str, query: EntityQuery) -> None:
-        """So that the read sees all that was added before it."""
-        selectors = query.selectors
-        if selectors and all(selector.ids for selector in selectors):
-            keys = [(namespace, entity_id) for selector in selectors for entity_id in selector.ids]
-        else:
-            keys = self._backlog.keys(namespace)
-        work = 0
-        for key in keys:
-            work += self._backlog.fold(key)
-            if work >= _CHUNKS_PER_TURN:
-                work = 0
-                await asyncio.sleep(0)
+        ids = [""]
+        while ids:
+            ids, edges = await self._reads.run(call.namespace, partial(plan, after=ids[-1]), math.inf)
+            for start, end in pairwise(edges):
+                part = replace(window, start=start, end=end)
+                yield await self._reads.run(call.namespace, partial(read, ids=ids, part=part), math.inf)
+
+    async def copy(self, call: Call, query: EntityQuery, window: TemporalQuery, to_namespace: str) -> int:
+        """Put what the query finds into a snapshot. Returns the number of entities."""
+        copies = await self._read_matches(call, query, window, lambda found: _copies(found, query))
+        for start in range(0, len(copies), _ENTITIES_PER_STEP):
+            some = copies[start : start + _ENTITIES_PER_STEP]
+            await self._maintenance.edit(partial(edits.add_copies, namespace=to_namespace, copies=some))
+        return len(copies)
+
+    async def drop_namespace(self, namespace: str) -> None:
+        def find_some(reader: HistoryReader) -> list[tuple[str, EntityHistory]]:
+            return [
+                each
+                for each in reader.entities_after(namespace, "", _ENTITIES_PER_STEP)
+                if each[0] == namespace
+            ]
+
+        while await self._maintenance.delete(find_some) == _ENTITIES_PER_STEP:
+            pass
+
+    async def _read_matches(
+        self, call: Call, query: EntityQuery, window: TemporalQuery, use: Callable[[Iterator[Found]], T]
+    ) -> T:
+        visible = visible_to(call, query)
+        return await self._reads.run(call.namespace, lambda scanner: use(find(scanner, visible, window)))
 
 
-def _copies(matches: Iterator[Found], query: EntityQuery) -> list[_Copy]:
-    copies: list[_Copy] = []
+def _copies(matches: Iterator[Found], query: EntityQuery) -> list[edits.Copy]:
+    copies: list[edits.Copy] = []
     count = 0
     for found in matches:
-        series = {}
-        for head in found.heads(query.attrs):
-            chunks = [Chunk()]
-            for batch in found.newest(head):
-                count += len(batch)
-                if count > INSTANCES_PER_COPY_MAX:
+        copies.append((found.record, {}))
+        for series in found.series_among(query.attrs):
+            parts = []
+            for part in found.newest(series):
+                parts.append(part)
+                if (count := count + len(part)) > INSTANCES_PER_COPY_MAX:
                     raise TooManyResults(
                         f"a snapshot's query copies at most {INSTANCES_PER_COPY_MAX} instances"
                     )
-                for _, _, _, value, shape, time_us, stamp in batch:
-                    is_full = chunks[-1].add(time_us, stamp, value, msgspec.json.encode(shape))
-                    chunks[-1].stamp_max = max(chunks[-1].stamp_max, shape.get("modifiedAt", stamp))
-                    if is_full:
-                        chunks.append(Chunk())
-            series[head.name, head.dataset_id] = chunks
-        copies.append((found.evolution, series))
+            copies[-1][1][series.name, series.dataset_id] = concatenated(parts)
     return copies

@@ -7,13 +7,25 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Final
 
+import numpy as np
+
 from headrace.twins.errors import BadRequestData, quoted
+from headrace.twins.history.columns import Array
 from headrace.twins.query.time_range import TIME_PROPERTIES
 from headrace.twins.times import parse_duration_us, parse_instant
 
 METHODS: Final = ("totalCount", "distinctCount", "sum", "avg", "min", "max", "stddev", "sumsq")
 PARAMETERS: Final = frozenset(
-    {"timerel", "timeAt", "endTimeAt", "timeproperty", "lastN", "aggrMethods", "aggrPeriodDuration"}
+    {
+        "timerel",
+        "timeAt",
+        "endTimeAt",
+        "timeproperty",
+        "lastN",
+        "aggrMethods",
+        "aggrPeriodDuration",
+        "quality",
+    }
 )
 
 # With no time property named, an instance that was never observed stands at the time of its recording.
@@ -43,6 +55,17 @@ class Period:
             index += 1
         return self._start(origin, index), end
 
+    def starts(self, origin: int, times: Array) -> Array:
+        """For each of `times`, which are in order, where its period starts."""
+        if not self.months:
+            return np.asarray(times - (times - origin) % self.microseconds)
+        found, row = np.empty_like(times), 0
+        while row < len(times):
+            start, end = self.around(origin, int(times[row]))
+            following = int(times.searchsorted(end))
+            found[row:following], row = start, following
+        return found
+
     def _start(self, origin: int, index: int) -> int:
         if self.months:
             moment = _EPOCH + timedelta(microseconds=origin)
@@ -63,6 +86,7 @@ class TemporalQuery:
     last_n: int | None = None
     methods: tuple[str, ...] = ()
     period: Period | None = None  # None is the whole range
+    every_quality: bool = False  # aggregates count BAD and STALE samples too
 
 
 def spellable(instant: int) -> int:
@@ -78,6 +102,8 @@ def parse_temporal_query(members: Mapping[str, Any]) -> TemporalQuery:
     start, end = _bounds(relation, members)
     if time_property is not None and time_property not in TIME_PROPERTIES:
         raise BadRequestData(f"timeproperty: {quoted(time_property)} is none of {', '.join(TIME_PROPERTIES)}")
+    if (quality := members.get("quality", "usable")) not in ("usable", "all"):
+        raise BadRequestData(f"quality: {quoted(quality)} is neither usable nor all")
     return TemporalQuery(
         relation,
         start,
@@ -86,6 +112,7 @@ def parse_temporal_query(members: Mapping[str, Any]) -> TemporalQuery:
         _last_n(members.get("lastN")),
         _methods(members.get("aggrMethods")),
         _period(members.get("aggrPeriodDuration")),
+        quality == "all",
     )
 
 

@@ -1,16 +1,19 @@
 """The temporal API's writes (5.6.11 to 5.6.16). None of them touches an entity's current state."""
 
+import asyncio
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import Any
+from weakref import WeakValueDictionary
 
 from headrace.twins.calls import Call, Write
 from headrace.twins.errors import BadRequestData, ResourceNotFound
-from headrace.twins.history import shapes
-from headrace.twins.history.backlog import Backlog
-from headrace.twins.history.chunks import Chunk
-from headrace.twins.history.evolution import Evolution, HistoryStore, SeriesHead, parse_instance_id
-from headrace.twins.history.retention import Retention
+from headrace.twins.history import edits
+from headrace.twins.history.maintenance import Maintenance
+from headrace.twins.history.points import points_of
+from headrace.twins.history.reads import Reads
+from headrace.twins.history.rewriting import Rewriter
+from headrace.twins.history.scan import Range, Scanner, Series
+from headrace.twins.history.store import EntityHistory
 from headrace.twins.jsonld.context import CORE
 from headrace.twins.log.batches import DELETE_TEMPORAL, TEMPORAL_TOPIC
 from headrace.twins.log.changes import deletion_of, history_only, scope_deletion
@@ -22,8 +25,6 @@ APPEND = "appendAttrsTemporal"
 DELETE_ATTRIBUTE = "deleteAttrsTemporal"
 MODIFY_INSTANCE = "updateAttrInstanceTemporal"
 DELETE_INSTANCE = "deleteAttrInstanceTemporal"
-
-_Row = tuple[int, int, object, bytes]
 
 
 @dataclass(slots=True)
@@ -38,132 +39,139 @@ class TemporalWrite:
 
 
 class Writer:
-    def __init__(self, store: HistoryStore, journal: Journal, backlog: Backlog, retention: Retention) -> None:
-        self._store = store
+    def __init__(self, reads: Reads, maintenance: Maintenance, journal: Journal) -> None:
+        self._reads = reads
+        self._maintenance = maintenance
         self._journal = journal
-        self._backlog = backlog
-        self._retention = retention
+        self._locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
-    def apply(self, call: Call, write: TemporalWrite, superseded: dict[int, set[int]]) -> bool:
-        """Returns whether it created the entity's history. `superseded` are numbers, by series."""
-        namespace, fragment = call.namespace, write.fragment
-        evolution = self._retention.find(namespace, write.entity_id)
-        if evolution is None and write.operation != UPSERT:
-            raise ResourceNotFound(f"there is no history of {write.entity_id}")
-        types = list(dict.fromkeys([*(evolution.types if evolution else ()), *fragment.get("type", ())]))
-        call.require("write", types)
-        if evolution is None or write.operation in (UPSERT, APPEND):
-            for head in evolution.series if evolution else ():
-                self._remove(head.key, superseded.get(head.key, set()))
-            self._add(namespace, write.operation, write.entity_id, types, fragment)
-        elif write.operation == DELETE_TEMPORAL:
-            self._retention.delete(namespace, evolution)
-        else:
-            self._edit(call, write, evolution)
-        return evolution is None
+    async def apply(self, call: Call, write: TemporalWrite) -> bool:
+        """Returns whether it created the entity's history."""
+        namespace, entity_id = call.namespace, write.entity_id
+        # One at a time, so that what a write has checked still holds when it is applied.
+        async with self._locks.setdefault((namespace, entity_id), asyncio.Lock()):
+            record = await self._find(namespace, entity_id)
+            if record is None and write.operation != UPSERT:
+                raise _no_history(entity_id)
+            types = list(dict.fromkeys([*(record.types if record else ()), *write.fragment.get("type", ())]))
+            call.require("write", types)
+            if write.operation in (UPSERT, APPEND):
+                self._add(namespace, write, types, replaces=write.operation == UPSERT and record is not None)
+            elif write.operation == DELETE_TEMPORAL:
+                await self._maintenance.delete(
+                    lambda reader: [
+                        (namespace, each) for each in reader.entities(namespace, [entity_id], (), "", False)
+                    ]
+                )
+            else:
+                details = await self._edit(call, write)
+                self._journal.announce(namespace, TEMPORAL_TOPIC, write.operation, entity_id, details)
+        return record is None
 
-    def end_attribute(self, call: Call, write: Write) -> bool:
+    async def end_attribute(self, call: Call, write: Write) -> bool:
         """Deleting an attribute of an entity that only ever had a history records its end (4.5.7)."""
-        evolution = self._retention.find(call.namespace, write.entity_id)
-        if (
-            evolution is None
-            or evolution.has_lived
-            or (write.types and not write.types.matches(evolution.types))
-        ):
-            return False
-        call.require("write", evolution.types)
-        deletions = []
-        for head in _heads(evolution, write.attribute, write.dataset_id, write.delete_all):
-            chunk = self._store.chunk_holding(head.key, head.next_number - 1)
-            last: Instance = {"type": "Property"} if chunk is None else shapes.unpack(chunk.rows()[-1][3])
-            if "deletedAt" not in last:
-                deletions.append(scope_deletion() if head.name == SCOPE else deletion_of(last))
-        if deletions:
-            self._add(
-                call.namespace, APPEND, evolution.id, evolution.types, {"attrs": {write.attribute: deletions}}
-            )
+
+        def deletions_for(scanner: Scanner, record: EntityHistory) -> list[Instance]:
+            deletions, recorded = [], Range("modifiedAt")
+            for series in _named(scanner, record, write.attribute, write.dataset_id, write.delete_all):
+                newest = next(scanner.in_order(series, recorded, backwards=True), None)
+                shape = (
+                    {"type": "Property"} if newest is None else next(points_of(newest, 0, recorded, True))[4]
+                )
+                if "deletedAt" not in shape:
+                    deletions.append(scope_deletion() if series.name == SCOPE else deletion_of(shape))
+            return deletions
+
+        async with self._locks.setdefault((call.namespace, write.entity_id), asyncio.Lock()):
+            record = await self._find(call.namespace, write.entity_id)
+            if record is None or record.has_lived or (write.types and not write.types.matches(record.types)):
+                return False
+            call.require("write", record.types)
+            deletions = await self._reads.run(call.namespace, lambda scanner: deletions_for(scanner, record))
+            if deletions:
+                ending = TemporalWrite(APPEND, record.id, {"attrs": {write.attribute: deletions}})
+                self._add(call.namespace, ending, record.types, replaces=False)
         return bool(deletions)
 
-    def _add(
-        self, namespace: str, operation: str, entity_id: str, types: list[str], fragment: Entity
-    ) -> None:
-        at, attrs, expires_at = self._journal.now(), fragment["attrs"], fragment.get("expiresAt")
-        self._backlog.record(history_only(namespace, entity_id, types, operation, at, attrs, expires_at))
+    async def _find(self, namespace: str, entity_id: str) -> EntityHistory | None:
+        """A history that has lapsed is deleted first, so that nothing of it comes back with a write."""
+        found = await self._reads.run(
+            namespace,
+            lambda scanner: [(each, scanner.has_lapsed(each)) for each in scanner.entities([entity_id])],
+        )
+        record, has_lapsed = found[0] if found else (None, False)
+        if has_lapsed:
+            await self._maintenance.delete_lapsed(namespace, [entity_id])
+        return None if has_lapsed else record
 
-    def _edit(self, call: Call, write: TemporalWrite, evolution: Evolution) -> None:
-        name = call.context.compact(write.attribute)
-        whole = write.operation != DELETE_ATTRIBUTE or write.delete_all
-        heads = _heads(evolution, write.attribute, write.dataset_id, whole)
-        if not heads:
-            dataset = "" if whole else f" with the datasetId {write.dataset_id or '@none'}"
-            raise ResourceNotFound(f"the history of {evolution.id} has no attribute {name}{dataset}")
-        at = self._journal.now()
-        details: dict[str, Any] = {"attribute": CORE.compact(write.attribute)}
-        if write.operation == DELETE_ATTRIBUTE:
-            details["datasetId"] = [head.dataset_id or "@none" for head in heads]
-            for head in heads:
-                self._store.drop_series(head.key)
-                evolution.series.remove(head)
-        else:
-            details["instanceId"] = write.instance_id
-            head = self._edit_instance(write, heads, name, at)
-            if not self._store.has_chunks(head.key):
-                evolution.series.remove(head)
-        evolution.modified_at = at
-        self._store.put_evolution(call.namespace, evolution)
-        self._journal.announce(call.namespace, TEMPORAL_TOPIC, write.operation, evolution.id, details)
+    def _add(self, namespace: str, write: TemporalWrite, types: list[str], replaces: bool) -> None:
+        fragment, at = write.fragment, self._journal.now()
+        change = history_only(
+            namespace,
+            write.entity_id,
+            types,
+            write.operation,
+            at,
+            fragment["attrs"],
+            fragment.get("expiresAt"),
+        )
+        if replaces:  # 4.5.5.3. Instances of one request that share a time are all kept.
+            sent = (instance for instances in fragment["attrs"].values() for instance in instances)
+            seen = set()
+            for item, instance in zip(change.instances, sent, strict=True):
+                slot = item.name, item.dataset_id, item.time
+                item.replaces = "observedAt" in instance and slot not in seen
+                seen.add(slot)
+        self._journal.append(change)
+        self._maintenance.add(change)
 
-    def _edit_instance(self, write: TemporalWrite, heads: list[SeriesHead], name: str, at: int) -> SeriesHead:
-        key, number = parse_instance_id(write.instance_id) or (0, 0)
-        head = next((head for head in heads if head.key == key), None)
-        chunk = None if head is None else self._store.chunk_holding(key, number)
-        if head is None or chunk is None:
+    async def _edit(self, call: Call, write: TemporalWrite) -> dict[str, Any]:
+        """Returns what the change stream says of it."""
+        name, moment = call.context.compact(write.attribute), self._maintenance.moment()._replace(heads=[])
+
+        def edit(rewriter: Rewriter) -> dict[str, Any]:
+            scanner = Scanner(rewriter.reader, call.namespace, moment)
+            record = next(scanner.entities([write.entity_id]), None)
+            if record is None:
+                raise _no_history(write.entity_id)
+            whole = write.operation != DELETE_ATTRIBUTE or write.delete_all
+            series = _named(scanner, record, write.attribute, write.dataset_id, whole)
+            if not series:
+                dataset = "" if whole else f" with the datasetId {write.dataset_id or '@none'}"
+                raise ResourceNotFound(f"the history of {record.id} has no attribute {name}{dataset}")
+            record.modified_at = max(record.modified_at, moment.now)
+            rewriter.update.entities[call.namespace, record.id] = record
+            if write.operation == DELETE_ATTRIBUTE:
+                edits.delete_series(rewriter, record, [each.key for each in series])
+                return {"datasetId": [each.dataset_id or "@none" for each in series]}
+            for each in series:
+                if found := edits.find_instance(scanner, record.id, each, write.instance_id):
+                    row, has_others = found
+                    if write.operation == MODIFY_INSTANCE:
+                        edits.replace_instance(rewriter, row, _sent_instance(write, name, each), moment.now)
+                    elif has_others:
+                        edits.delete_instance(rewriter, row)
+                    else:
+                        edits.delete_series(rewriter, record, [each.key])
+                    return {"instanceId": write.instance_id}
             raise ResourceNotFound(f"{name} has no instance {write.instance_id}")
-        if write.operation == DELETE_INSTANCE:
-            self._remove(key, {number})
-            return head
-        [instance] = write.fragment["attrs"][write.attribute]
-        if instance.get("datasetId", head.dataset_id) != head.dataset_id:
-            raise BadRequestData(f"{name}.datasetId: an instance cannot move to another dataset")
-        rows, index = chunk.rows(), number - chunk.first_number
-        stamp = rows[index][1]
-        dataset = {} if head.dataset_id is None else {"datasetId": head.dataset_id}
-        time, value, shape = shapes.split(instance | dataset, stamp)
-        rows[index] = time, stamp, value, shapes.modified(shape, at)
-        edited = _rebuilt(chunk, 0, rows)
-        edited.stamp_max = at
-        self._store.delete_chunk(chunk)
-        self._store.put_chunks([(key, edited)])
-        return head
 
-    def _remove(self, key: int, numbers: set[int]) -> None:
-        """The numbers in a chunk have no gaps, so each run that is left becomes a chunk."""
-        done_before = 0
-        for number in sorted(numbers):
-            chunk = self._store.chunk_holding(key, number) if number >= done_before else None
-            if chunk is None:
-                continue
-            done_before = chunk.first_number + chunk.count
-            rows, parts = chunk.rows(), []
-            for is_removed, run in groupby(range(chunk.first_number, done_before), numbers.__contains__):
-                if not is_removed:
-                    indexes = [kept - chunk.first_number for kept in run]
-                    parts.append((key, _rebuilt(chunk, indexes[0], [rows[index] for index in indexes])))
-            self._store.delete_chunk(chunk)
-            self._store.put_chunks(parts)
+        return {"attribute": CORE.compact(write.attribute)} | await self._maintenance.edit(edit)
 
 
-def _heads(evolution: Evolution, name: str, dataset_id: str | None, whole: bool) -> list[SeriesHead]:
-    return [
-        head for head in evolution.series if head.name == name and (whole or head.dataset_id == dataset_id)
-    ]
+def _named(
+    scanner: Scanner, record: EntityHistory, name: str, dataset_id: str | None, whole: bool
+) -> list[Series]:
+    every = scanner.series_of(record)
+    return [each for each in every if each.name == name and (whole or each.dataset_id == dataset_id)]
 
 
-def _rebuilt(original: Chunk, index: int, rows: list[_Row]) -> Chunk:
-    """`rows` began at `index` in the original."""
-    chunk = Chunk()
-    chunk.first_number = original.first_number + index
-    for row in rows:
-        chunk.add(*row)
-    chunk.stamp_max = original.stamp_max
-    return chunk
+def _sent_instance(write: TemporalWrite, name: str, series: Series) -> Instance:
+    instance: Instance = write.fragment["attrs"][write.attribute][0]
+    if instance.get("datasetId", series.dataset_id) != series.dataset_id:
+        raise BadRequestData(f"{name}.datasetId: an instance cannot move to another dataset")
+    return instance if series.dataset_id is None else instance | {"datasetId": series.dataset_id}
+
+
+def _no_history(entity_id: str) -> ResourceNotFound:
+    return ResourceNotFound(f"there is no history of {entity_id}")

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from typing import Final
 
 from headrace.storage.errors import StoreError
-from headrace.storage.postgres.migrations import format_1, shared_parts, twins
+from headrace.storage.postgres.migrations import format_1, history, shared_parts, twins
 from headrace.storage.postgres.migrations.notifications import share_notifications
 from headrace.storage.postgres.pipeline import PostgresError
 from headrace.storage.postgres.schema import LOCK_CLASS, send_script, use_schema
@@ -25,6 +25,7 @@ Step = Callable[[Session, Progress], Awaitable[None]]
 # By the format that they lead to, and then by name, in the order in which they run.
 _STEPS: Final[dict[int, dict[str, Step]]] = {
     2: {
+        "history": history.move_into_blocks,  # it reads the journal as format 1 left it
         "entities": twins.add_checksums,
         "the journal of the twins": twins.upgrade_journal,
         "notifications": share_notifications,

@@ -12,7 +12,7 @@ from typing import Any, Final
 import apsw
 
 from headrace.storage.progress import Progress
-from headrace.storage.sqlite.migrations import twins
+from headrace.storage.sqlite.migrations import history, twins
 from headrace.storage.sqlite.migrations.notifications import share_notifications
 
 FORMAT_VERSION: Final = 2
@@ -22,6 +22,7 @@ Step = Callable[[apsw.Connection, Progress], None]
 # By the format that they lead to, and then by name, in the order in which they run.
 _STEPS: Final[dict[int, dict[str, Step]]] = {
     2: {
+        "history": history.move_into_blocks,  # it reads the journal as format 1 left it
         "entities": twins.add_checksums,
         "the journal of the twins": twins.upgrade_journal,
         "notifications": share_notifications,

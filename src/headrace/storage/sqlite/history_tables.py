@@ -1,0 +1,112 @@
+"""History's tables in SQLite: a row for each entity, a row for each block, and a row of state."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any, Final
+
+import apsw
+import msgspec
+
+from headrace.storage.history_sql import INDEXES, INFO, SqlReader, WriteMany, write_blocks
+from headrace.twins.history.blocks import BlockInfo
+from headrace.twins.history.checksums import DamagedHistory, unsealed
+from headrace.twins.history.store import EntityHistory, Update, decode_entity, decode_state, encode_record
+
+SCHEMA: Final = f"""
+CREATE TABLE IF NOT EXISTS history_entities (
+    namespace TEXT NOT NULL, id TEXT NOT NULL, types TEXT NOT NULL, record BLOB NOT NULL,
+    UNIQUE (namespace, id)
+);
+CREATE TABLE IF NOT EXISTS history_blocks (
+    id INTEGER PRIMARY KEY, batch INTEGER, key_min INTEGER, key_max INTEGER,
+    time_min INTEGER, time_max INTEGER, stamp_min INTEGER, stamp_max INTEGER,
+    instances INTEGER, weight INTEGER, series INTEGER, traits INTEGER, summary BLOB, checksum INTEGER,
+    data BLOB
+);
+CREATE TABLE IF NOT EXISTS history_state (shard INTEGER PRIMARY KEY, state BLOB NOT NULL);
+{INDEXES}"""
+
+_SHARD: Final = 0
+_PUT_ENTITY: Final = """INSERT INTO history_entities VALUES (?, ?, ?, ?)
+    ON CONFLICT DO UPDATE SET types = excluded.types, record = excluded.record"""
+
+
+def write_update(write_many: WriteMany, update: Update) -> None:
+    changed = update.entities.items()
+    write_many(
+        _PUT_ENTITY,
+        [(*key, " ".join(record.types), encode_record(record)) for key, record in changed if record],
+    )
+    sql = "DELETE FROM history_entities WHERE namespace = ? AND id = ?"
+    write_many(sql, [key for key, record in changed if record is None])
+    write_blocks(lambda sql, rows: write_many(sql.replace("$", "?"), rows), _SHARD, update)
+
+
+class SqliteHistoryReader(SqlReader):
+    _FOR_EACH = "json_each($1) AS wanted CROSS JOIN history_blocks WHERE {condition}"
+
+    def __init__(self, db: apsw.Connection, check: Callable[[], None]) -> None:
+        super().__init__(_SHARD, check)
+        self._db = db
+
+    def entities(
+        self,
+        namespace: str,
+        ids: Collection[str] | None,
+        types: Collection[str],
+        after: str,
+        descending: bool,
+    ) -> Iterator[EntityHistory]:
+        chosen = "id > $2" if ids is None else "+id > $2 AND id IN (SELECT value FROM json_each($3))"
+        sql = f"""SELECT record FROM history_entities WHERE namespace = $1 AND {chosen}
+            AND ($4 = '[]' OR EXISTS (SELECT 1 FROM json_each($4) WHERE instr(types, value)))
+            ORDER BY id {"DESC" if descending else "ASC"}"""
+        return (
+            decode_entity(data)
+            for (data,) in self._stream(sql, (namespace, after, list(ids or ()), list(types)))
+        )
+
+    def entities_after(self, namespace: str, entity_id: str, limit: int) -> list[tuple[str, EntityHistory]]:
+        sql = """SELECT namespace, record FROM history_entities WHERE (namespace, id) > ($1, $2)
+            ORDER BY namespace, id LIMIT $3"""
+        return [
+            (name, decode_entity(data)) for name, data in self._stream(sql, (namespace, entity_id, limit))
+        ]
+
+    def _fetch(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
+        return list(self._stream(sql, parameters))
+
+    def _stream(self, sql: str, parameters: Sequence[Any]) -> Iterable[Any]:
+        bound = [
+            msgspec.json.encode(each).decode() if isinstance(each, list) else each for each in parameters
+        ]
+        return self._db.execute(sql.replace("$", "?"), bound)
+
+
+def checked_entity(namespace: str, types: str, data: bytes) -> tuple[str, bytes]:
+    """Of a row's columns. Raises `DamagedHistory`, as does the next."""
+    if " ".join((record := decode_entity(data)).types) != types:
+        raise DamagedHistory(f"the history of {record.id}")
+    return namespace, data
+
+
+def checked_block(*row: Any) -> tuple[BlockInfo, bytes]:
+    info = BlockInfo._make(row[:-1]).checked()
+    unsealed(row[-1], f"block {info.id} of history")
+    return info, row[-1]
+
+
+def damaged_history(db: apsw.Connection) -> int:
+    """How many rows do not match their checksums."""
+    checks: dict[str, Callable[..., object]] = {
+        "SELECT state FROM history_state": decode_state,
+        "SELECT namespace, types, record FROM history_entities": checked_entity,
+        f"SELECT {INFO}, data FROM history_blocks": checked_block,
+    }
+    count = 0
+    for sql, check in checks.items() if db.table_exists(None, "history_blocks") else ():
+        for row in db.execute(sql):
+            try:
+                check(*row)
+            except (DamagedHistory, TypeError):  # damage may change a column's type
+                count += 1
+    return count

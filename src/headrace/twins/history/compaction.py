@@ -1,0 +1,130 @@
+"""The steps that shape stored history: flushing a head, merging batches, and freeing what is deleted.
+
+Each is bounded, runs in a thread, and leaves history whole, so a crash between two of them loses nothing.
+"""
+
+from itertools import islice
+from typing import Final, NamedTuple
+
+import msgspec
+import numpy as np
+
+from headrace.twins.history.blocks import CHUNK_WEIGHT_MIN, PAGE_WEIGHT
+from headrace.twins.history.head import EntityHead, Head, SeriesHead
+from headrace.twins.history.rewriting import Rewriter
+from headrace.twins.history.store import MODIFIED_LAG_MAX_US, BatchInfo, Bounds, EntityHistory
+from headrace.twins.history.unflushed import head_columns, last_match, updated
+
+# While data keeps coming, a series' last chunk is written again only for this many more instances.
+_BUSY_CHUNK_FROM: Final = 1024
+_BATCHES_MERGED: Final = 8
+_PAGES_PER_STEP: Final = 48
+_BLOCKS_PER_SWEEP: Final = 128
+_ENTITIES_PER_READ: Final = 4096
+# A head with more entities than this updates only the records of those with many series.
+_EXACT_ENTITIES_MAX: Final = 1024
+_EXACT_FROM_SERIES: Final = 16
+_DAY_US: Final = 86_400_000_000
+
+
+class Merge(NamedTuple):
+    batches: list[int]
+    into: int
+
+
+def flush(rewriter: Rewriter, head: Head) -> None:
+    """The head becomes one batch."""
+    last_stored_key = rewriter.state.last_key
+    is_small = sum(map(len, head.namespaces.values())) <= _EXACT_ENTITIES_MAX
+    series: list[tuple[int, list[SeriesHead]]] = []
+    for namespace, entities in head.namespaces.items():
+        left = iter(sorted(entities))
+        while ids := list(islice(left, _ENTITIES_PER_READ)):
+            stored = {each.id: each for each in rewriter.reader.entities(namespace, ids, (), "", False)}
+            for entity_id in ids:
+                rewriter.reader.check()
+                entity, before = entities[entity_id], stored.get(entity_id)
+                after = updated(before, entity_id, entity)
+                series += _keyed(rewriter, after, entity)
+                after.lags = not is_small and len(after.series) < _EXACT_FROM_SERIES
+                if before is None or not _may_stay(before, after):
+                    rewriter.update.entities[namespace, entity_id] = after
+    series.sort(key=lambda each: each[0])
+    columns, replacements = head_columns(series)
+    replacements = replacements.where(replacements.keys <= last_stored_key)
+    if len(replacements):
+        rewriter.remove(
+            rewriter.blocks_around(replacements), lambda rows: last_match(rows, replacements) >= 0
+        )
+    rewriter.add_pages(columns.ordered(), rewriter.new_number())
+    rewriter.state.flushed_before = head.end_offset
+
+
+def batches_to_merge(batches: list[BatchInfo], is_quiet: bool) -> list[int]:
+    """All of them, if that would fill chunks. Or else several of a size, so that reads look into few."""
+    weight_per_series = sum(each.weight for each in batches) / max([1, *(each.series for each in batches)])
+    if weight_per_series >= (CHUNK_WEIGHT_MIN if is_quiet else _BUSY_CHUNK_FROM):
+        return [each.batch for each in batches]
+    by_size: dict[int, list[int]] = {}
+    for each in batches:
+        by_size.setdefault((each.weight // PAGE_WEIGHT).bit_length() // 3, []).append(each.batch)
+    return next((alike for _, alike in sorted(by_size.items()) if len(alike) >= _BATCHES_MERGED), [])
+
+
+def merge_step(rewriter: Rewriter, merge: Merge) -> bool:
+    """Merges the series with the lowest keys. True if others are left."""
+    count = _PAGES_PER_STEP + len(merge.batches)
+    pages = rewriter.reader.pages_of(merge.batches, count + 1)
+    if len(pages) <= count:
+        rewriter.add(rewriter.take(pages), merge.into)
+        return False
+    # A series that is in pages beyond these waits for the next step, unless there is no other.
+    end = max(pages[-1].key_min, pages[0].key_min + 1)
+    columns = rewriter.take([page for page in pages if page.key_min < end])
+    rewriter.add(columns.where(columns.keys < end), merge.into)
+    rewriter.add_pages(columns[columns.keys >= end].ordered(), merge.batches[0])
+    return True
+
+
+def sweep_dropped(rewriter: Rewriter) -> None:
+    """Frees some of what deleted series take."""
+    reader, state = rewriter.reader, rewriter.state
+    keys = sorted(state.dropped_keys)
+    if chunks := reader.chunks_of(keys, Bounds(), _BLOCKS_PER_SWEEP):
+        rewriter.discard(chunks)
+        return
+    some = np.array(keys[:_BLOCKS_PER_SWEEP])
+    pages = reader.pages(keys[0], int(some[-1]), Bounds())
+    around = [page for page in pages if ((some >= page.key_min) & (some <= page.key_max)).any()]
+    rewriter.remove(around, lambda rows: np.isin(rows.keys, keys))
+    state.dropped_keys = keys[len(some) :]
+
+
+def sweep_old(rewriter: Rewriter, oldest: int) -> bool:
+    """Frees some of what is past the retention. A block that is so in part waits a day. True if any went."""
+    infos = rewriter.reader.stamped_before(oldest, oldest - _DAY_US, _BLOCKS_PER_SWEEP)
+    rewriter.discard(info for info in infos if info.stamp_max < oldest)
+    rewriter.remove([info for info in infos if info.stamp_max >= oldest], lambda rows: rows.stamps < oldest)
+    return bool(infos)
+
+
+def _keyed(
+    rewriter: Rewriter, record: EntityHistory, entity: EntityHead
+) -> list[tuple[int, list[SeriesHead]]]:
+    """The entity's series with their keys. Those that are new are added to the record."""
+    keys = {(name, dataset_id): key for name, dataset_id, key in record.series}
+    found, new = [], []
+    for head in entity.series.values():
+        key = keys.get((head.name, head.dataset_id))
+        if key is None:
+            key = rewriter.new_key()
+            new.append((head.name, head.dataset_id, key))
+        found.append((key, [head]))
+    record.series = record.series + new
+    return found
+
+
+def _may_stay(before: EntityHistory, after: EntityHistory) -> bool:
+    if not after.lags or after.modified_at - before.modified_at > MODIFIED_LAG_MAX_US:
+        return False
+    return msgspec.structs.replace(after, modified_at=before.modified_at) == before

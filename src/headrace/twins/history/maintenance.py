@@ -1,0 +1,253 @@
+"""Keeps the head, and runs every change of stored history, one step at a time.
+
+A step reads and computes in a thread, and its update then joins the loop's next commit.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import Final, TypeVar
+
+import msgspec
+
+from headrace.core.errors import Unavailable
+from headrace.core.gate import Gate
+from headrace.core.settings import duration_ms
+from headrace.core.waiting import on_disk
+from headrace.twins.history import compaction, edits
+from headrace.twins.history.compaction import Merge
+from headrace.twins.history.head import SIZE_MAX, Heads
+from headrace.twins.history.rewriting import Rewriter
+from headrace.twins.history.scan import Moment, Scanner
+from headrace.twins.history.store import EntityHistory, HistoryReader, HistoryStore, ShardState, Update
+from headrace.twins.log.batches import DELETE_TEMPORAL, TEMPORAL_TOPIC
+from headrace.twins.log.changes import Change
+from headrace.twins.log.journal import Journal
+from headrace.twins.pause import Pause
+
+T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
+
+_TICK_MS: Final = 2000
+_HEAD_AGE_MAX_MS: Final = 60_000
+_QUIET_HEAD_SIZE_MAX: Final = 8192  # a larger one is flushed once writes pause, since reads then cost less
+_BATCHES_MAX: Final = 48  # with more, merging goes before flushing
+_RECORDS_PER_COMMIT: Final = 1024
+_SWEEP_EVERY_MS: Final = 60_000
+_PASS_EVERY_MS: Final = 3_600_000
+_ENTITIES_PER_TICK: Final = 2000
+_RETRY_MS: Final = 60_000
+_STALL_FROM_HEADS: Final = 1.25
+_STALL_S: Final = 0.002
+_STALL_S_MAX: Final = 0.05
+
+
+class Maintenance:
+    def __init__(
+        self, store: HistoryStore, journal: Journal, gate: Gate, retention: str | None, state: ShardState
+    ) -> None:
+        self.flushed_before = state.flushed_before
+        self._store = store
+        self._journal = journal
+        self._gate = gate
+        self._age_max_us = None if retention is None else duration_ms(retention) * 1000
+        self._pause = Pause(gate.clock)
+        self._heads = Heads(state.flushed_before, self._pause.interrupt)
+        self._lock = asyncio.Lock()
+        self._task: asyncio.Task[None] | None = None
+        self._has_dropped_series = bool(state.dropped_keys)
+        self._merge: Merge | None = None
+        self._batches: int | None = None  # how many there are; None once they have changed
+        self._is_quiet = False
+        self._frozen_at = gate.clock.now_ms()
+        self._next_sweep_at = self._next_pass_at = self._retry_at = 0
+        self._passed = "", ""  # the namespace and id that the search for lapsed histories has reached
+
+    def add(self, change: Change) -> None:
+        """In the order of the journal, as each change is appended to it or replayed."""
+        self._heads.add(change)
+
+    def start(self) -> None:
+        """Once the journal is replayed."""
+        self._task = asyncio.create_task(self._run())
+
+    async def stop(self) -> None:
+        """Flushes all, so that the next start has nothing to replay."""
+        if self._task is not None:
+            self._task.cancel()
+            with suppress(Unavailable):
+                await self.edit(lambda rewriter: None)
+
+    def moment(self) -> Moment:
+        heads, now = self._heads, self._journal.now()
+        oldest = 0 if self._age_max_us is None else now - self._age_max_us
+        return Moment(now, oldest, [*heads.frozen, heads.active], heads.last_stamp)
+
+    async def edit(self, work: Callable[[Rewriter], T]) -> T:
+        """`work` sees all that was added before. What the caller writes next joins the same commit."""
+        async with self._lock:
+            self._freeze()
+            for _ in range(len(self._heads.frozen)):
+                await self._flush()
+            self._batches = None
+            return await self._step(work)
+
+    async def delete(self, find: Callable[[HistoryReader], list[tuple[str, EntityHistory]]]) -> int:
+        """Deletes the histories that `find` gives, each with its namespace, and says how many."""
+
+        def work(rewriter: Rewriter) -> list[tuple[str, EntityHistory]]:
+            found = find(rewriter.reader)
+            for namespace, record in found:
+                edits.delete_entity(rewriter, namespace, record)
+            return found
+
+        deleted = await self.edit(work)
+        for namespace, record in deleted:
+            self._journal.announce(namespace, TEMPORAL_TOPIC, DELETE_TEMPORAL, record.id, None)
+        return len(deleted)
+
+    async def delete_lapsed(self, namespace: str, ids: list[str]) -> None:
+        """Those of them that are still so."""
+        moment = self.moment()._replace(heads=[])
+
+        def find(reader: HistoryReader) -> list[tuple[str, EntityHistory]]:
+            scanner = Scanner(reader, namespace, moment)
+            return [(namespace, record) for record in scanner.entities(ids) if scanner.has_lapsed(record)]
+
+        await self.delete(find)
+
+    async def tidy(self, is_quiet: bool) -> None:
+        """Does all that is due. It `is_quiet` if nothing was added for a while."""
+        if is_quiet and not self._is_quiet:
+            self._batches = None
+        self._is_quiet = is_quiet
+        has_more = True
+        while has_more:
+            async with self._lock:
+                has_more = await self._next_step()
+        if self._gate.clock.now_ms() >= self._next_pass_at:
+            await self._look_for_lapsed()
+
+    async def _run(self) -> None:
+        while not self._gate.failed:
+            last_stamp = self._heads.last_stamp
+            if not self._heads.frozen:
+                await self._pause.sleep(_TICK_MS)
+            try:
+                await self.tidy(is_quiet=not self._heads.frozen and last_stamp == self._heads.last_stamp)
+            except Unavailable:  # the store has logged why
+                await asyncio.sleep(1)
+            except Exception:
+                _log.exception("history could not be tidied; the next try is in a minute")
+                self._retry_at = self._next_pass_at = self._gate.clock.now_ms() + _RETRY_MS
+
+    async def _next_step(self) -> bool:
+        now, heads = self._gate.clock.now_ms(), self._heads
+        is_old = abs(now - self._frozen_at) >= _HEAD_AGE_MAX_MS
+        if is_old or heads.active.size >= (_QUIET_HEAD_SIZE_MAX if self._is_quiet else SIZE_MAX):
+            self._freeze()
+        may_compact = now >= self._retry_at
+        if self._batches is None and may_compact:
+            await self._plan_merge()
+        elif heads.frozen and not (may_compact and self._merge and (self._batches or 0) > _BATCHES_MAX):
+            await self._flush()
+        elif not may_compact:
+            return False
+        elif self._merge is not None:
+            if not await self._step(partial(compaction.merge_step, merge=self._merge)):
+                self._merge = self._batches = None
+        elif self._has_dropped_series:
+            await self._step(compaction.sweep_dropped)
+        elif self._age_max_us is not None and now >= self._next_sweep_at:
+            if not await self._step(partial(compaction.sweep_old, oldest=self.moment().oldest)):
+                self._next_sweep_at = now + _SWEEP_EVERY_MS
+        else:
+            return False
+        return True
+
+    def _freeze(self) -> None:
+        self._journal.now()  # so that no later change has the head's last stamp
+        self._heads.freeze(self._journal.next_offset)
+        self._frozen_at = self._gate.clock.now_ms()
+
+    async def _flush(self) -> None:
+        head = self._heads.frozen[0]
+        try:
+            _, update = await self._computed(partial(compaction.flush, head=head))
+        except Unavailable:
+            raise
+        except Exception as error:  # or heads would pile up in memory
+            self._gate.fail(error)
+            raise
+        # Many records take several commits. Readers find each series in the head until the last one.
+        records, update.entities = iter(update.entities.items()), {}
+        assert update.state is not None
+        unflushed = msgspec.structs.replace(update.state, flushed_before=self.flushed_before)
+        while len(some := dict(islice(records, _RECORDS_PER_COMMIT))) == _RECORDS_PER_COMMIT:
+            self._store.apply(Update(unflushed, some))
+            await on_disk(self._gate)
+        update.entities = some
+        self._store.apply(update)
+        self._heads.frozen.pop(0)
+        self.flushed_before, self._batches = head.end_offset, None
+        self._frozen_at = self._gate.clock.now_ms()
+
+    async def _plan_merge(self) -> None:
+        batches = await self._in_thread(lambda reader: reader.batches())
+        self._batches = len(batches)
+        if self._merge is None and (chosen := compaction.batches_to_merge(batches, self._is_quiet)):
+            self._merge = Merge(chosen, await self._step(Rewriter.new_number))
+
+    async def _look_for_lapsed(self) -> None:
+        """A few entities each time, so that a million of them do not slow all else down."""
+        moment, passed = self.moment(), self._passed
+
+        def look(reader: HistoryReader) -> tuple[tuple[str, str] | None, dict[str, list[str]]]:
+            records = reader.entities_after(*passed, _ENTITIES_PER_TICK)
+            scanners = {name: Scanner(reader, name, moment) for name in {name for name, _ in records}}
+            lapsed: dict[str, list[str]] = {}
+            for namespace, record in records:
+                if scanners[namespace].has_lapsed(record):
+                    lapsed.setdefault(namespace, []).append(record.id)
+            return (records[-1][0], records[-1][1].id) if len(records) == _ENTITIES_PER_TICK else None, lapsed
+
+        reached, lapsed = await self._in_thread(look)
+        for namespace, ids in lapsed.items():
+            await self.delete_lapsed(namespace, ids)
+        self._passed = reached or ("", "")
+        if reached is None:
+            self._next_pass_at = self._gate.clock.now_ms() + _PASS_EVERY_MS
+
+    async def _step(self, work: Callable[[Rewriter], T]) -> T:
+        result, update = await self._computed(work)
+        self._store.apply(update)
+        self._has_dropped_series = bool(update.state and update.state.dropped_keys)
+        return result
+
+    async def _computed(self, work: Callable[[Rewriter], T]) -> tuple[T, Update]:
+        def compute(reader: HistoryReader) -> tuple[T, Update]:
+            rewriter = Rewriter(reader)
+            return work(rewriter), rewriter.result()
+
+        return await self._in_thread(compute)
+
+    async def _in_thread(self, read: Callable[[HistoryReader], T]) -> T:
+        """A busy loop leaves a thread little of the GIL. So while heads pile up, the loop stalls for it."""
+        result = asyncio.ensure_future(self._store.read(read, math.inf))
+        try:
+            while not result.done():
+                if self._gate.failed:
+                    raise Unavailable("the store has failed")
+                heads = (self._heads.active.size + sum(head.size for head in self._heads.frozen)) / SIZE_MAX
+                if heads > _STALL_FROM_HEADS:
+                    time.sleep(min(_STALL_S * heads**3, _STALL_S_MAX))
+                await asyncio.wait([result], timeout=0.001 if heads > _STALL_FROM_HEADS else 0.05)
+            return result.result()
+        finally:
+            result.cancel()
