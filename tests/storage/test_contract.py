@@ -225,7 +225,7 @@ async def test_histories_come_in_the_order_of_their_ids(side):
     for index, after in enumerate(ids, 1):
         assert await listed("n", None, (), after, False) == ids[index:]
     passed = [("n", "")]
-    while found := await history.read(lambda reader: reader.entities_after(*passed[-1], 3), 60):
+    while found := await history.read(lambda reader, last=passed[-1]: reader.entities_after(*last, 3), 60):
         passed += [(namespace, record.id) for namespace, record in found]
     assert sorted(passed[1:]) == [(namespace, entity_id) for namespace in "no" for entity_id in ids]
 

@@ -117,11 +117,14 @@ def test_history_keeps_text_and_long_integers(run, tmp_path):
 
 
 @pytest.mark.parametrize("options", [(), ("--bucket", "7ms", "--fn", "sum,count")], ids=str)
-def test_each_format_of_an_export_has_the_same_rows(run, tmp_path, options):
+def test_each_format_of_an_export_has_the_same_rows(server, tmp_path, options):
     selection = PUMP, "-a", "flow", "--from", START_MS + 170**2, "--to", START_MS + 290**2, *options
     readers = {"csv": pandas.read_csv, "json": pandas.read_json, "parquet": pandas.read_parquet}
     for suffix, read in readers.items():
-        assert "Wrote 120 rows" in run("twins", "history", *selection, "-o", tmp_path / f"a.{suffix}")
+        done = run_headrace(
+            "twins", "history", *selection, "-o", tmp_path / f"a.{suffix}", "--url", server.url
+        )
+        assert "Wrote 120 rows" in done.stderr
         frame = read(tmp_path / f"a.{suffix}")
         assert list(frame["value"]) == list(range(170, 290))
         assert set(frame["entity"]) == {PUMP}
