@@ -87,7 +87,7 @@ def test_a_file_that_is_cut_or_changed_anywhere_is_refused(tmp_path):
         path.write_bytes(spoiled)
         with pytest.raises(StoreError, match=r"is damaged|is not a file"):
             list(read_export(path))
-    path.write_bytes(whole.replace(b"export 1", b"export 2", 1))
+    path.write_bytes(whole.replace(b"export 2", b"export 3", 1))
     with pytest.raises(StoreError, match="upgrade Headrace"):
         list(read_export(path))
 

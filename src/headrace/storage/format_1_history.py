@@ -4,10 +4,10 @@ An entity had a record with its series, each with a key and perhaps a tail of it
 held consecutive instances of a series, which were numbered. An instanceId was the key and the number.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import chain
 from typing import Any, Final
 
 import msgspec
@@ -18,7 +18,7 @@ from headrace.storage.history_sql import WriteMany
 from headrace.storage.progress import Progress
 from headrace.twins.history import compaction
 from headrace.twins.history.columns import Columns, columns_of, concatenated
-from headrace.twins.history.head import Heads
+from headrace.twins.history.head import SIZE_MAX, Heads
 from headrace.twins.history.points import ID_PREFIX
 from headrace.twins.history.rewriting import Rewriter
 from headrace.twins.history.store import EntityHistory, HistoryReader, Update
@@ -50,7 +50,7 @@ class Format1History:
         [(entities,)] = self.fetch("SELECT count(*) FROM format_1_entities", ())
         [(chunks,)] = self.fetch("SELECT count(*) FROM history_chunks", ())
         done = 0
-        for count in chain(self._move_entities(), self._move_chunks()):
+        for count in itertools.chain(self._move_entities(), self._move_chunks()):
             progress.report(done := done + count, entities + chunks)
             yield
         self._move_unfolded()
@@ -88,34 +88,57 @@ class Format1History:
             yield len(rows)
 
     def _move_unfolded(self) -> None:
-        """What a killed server had only in its journal. Nobody has seen the ids of these instances."""
-        [(start, end)] = self.fetch(
-            """SELECT coalesce((SELECT folded_before FROM twin_journal_mark), 0),
-            coalesce((SELECT max(next) FROM twin_journal), 0)""",
-            (),
-        )
-        # For each entity, the offset before which its entries are stored already, or are deleted.
-        settled: dict[tuple[str, str], int] = {}
+        """What a killed server had only in its journal. An old series goes on with its old kind of ids."""
+        sql = """SELECT coalesce((SELECT folded_before FROM twin_journal_mark), 0),
+            coalesce((SELECT max(next) FROM twin_journal), 0)"""
+        [(start, end)] = self.fetch(sql, ())
+        settled, numbering = self._progress_of_folds(start)
+        heads, numbered = Heads(-1, lambda: None), []
+        for offset, change in self._entries(start):
+            if not isinstance(change, Change) or offset < settled[change.namespace, change.id]:
+                continue
+            for item in change.instances:
+                series = numbering.get((change.namespace, change.id, item.name, item.dataset_id))
+                if series is not None and item.is_recorded:
+                    item.is_recorded, (key, numbers) = False, series
+                    shape = _with_id_prefix(item.shape, key)
+                    numbered.append((next(numbers), key, item.time, change.at, item.value, shape))
+            change.offset = offset
+            heads.add(change)
+            if heads.frozen or len(numbered) >= SIZE_MAX:
+                self._flush(heads, numbered)
+        heads.freeze(max(start, end))
+        self._flush(heads, numbered)
+
+    def _progress_of_folds(self, start: int) -> tuple[dict[Any, int], dict[Any, tuple[int, Iterator[int]]]]:
+        """For each entity in the journal, the offset before which its entries are stored or deleted.
+
+        And for each of their series, its key and its next numbers.
+        """
+        settled: dict[Any, int] = {}
         for offset, entry in self._entries(start):
-            key = entry.namespace, entry.id
             is_deleted = isinstance(entry, Notice) and entry.operation == DELETE_TEMPORAL
-            settled[key] = offset if is_deleted else settled.get(key, 0)
+            settled[entry.namespace, entry.id] = (
+                offset if is_deleted else settled.get((entry.namespace, entry.id), 0)
+            )
+        numbering: dict[Any, tuple[int, Iterator[int]]] = {}
         passed = "", ""
         while settled and (rows := list(self.records_after(*passed, _ENTITIES_PER_STEP))):
             for namespace, data in rows:
-                entity_id, *_, folded_before, _ = _decode(data)
+                entity_id, *_, folded_before, heads = _decode(data)
                 if (passed := (namespace, entity_id)) in settled:
                     settled[passed] = max(settled[passed], folded_before)
-        heads = Heads(-1, lambda: None)
-        for offset, entry in self._entries(start):
-            if isinstance(entry, Change) and offset >= settled[entry.namespace, entry.id]:
-                entry.offset = offset
-                heads.add(entry)
-                self._flush(heads)
-        heads.freeze(max(start, end))
-        self._flush(heads)
+                    for name, dataset_id, key, next_number, *_ in heads:
+                        numbering[*passed, name, dataset_id] = key, itertools.count(next_number)
+        return settled, numbering
 
-    def _flush(self, heads: Heads) -> None:
+    def _flush(self, heads: Heads, numbered: list[Any]) -> None:
+        if numbered:
+            rewriter = Rewriter(self.reader)
+            numbers, keys, *members = zip(*numbered, strict=True)
+            rewriter.add(replace(columns_of(np.array(keys), *members), ordinals=np.array(numbers)), _BATCH)
+            self.apply(rewriter.result())
+            numbered.clear()
         while heads.frozen:
             rewriter = Rewriter(self.reader)
             compaction.flush(rewriter, heads.frozen.pop(0))
