@@ -19,7 +19,7 @@ from tests.support.tenant import Tenant, done, point
 START_S = 1_710_403_200
 SAMPLE = [records.BrokerRecord("n", "kind", str(n), random.Random(n).randbytes(9)) for n in range(300)]
 # The import builds these again, or the export reads them along with another table.
-DERIVED = {"broker_messages", "broker_page_parts", "history_dropped_series", "sqlite_sequence"}
+DERIVED = {"broker_messages", "broker_page_parts", "sqlite_sequence"}
 DERIVED |= {"twin_names", "twin_types", "twin_keys", "twin_census"}
 
 
@@ -67,7 +67,7 @@ def test_a_killed_servers_work_goes_on_in_postgres(start_server, tmp_path):
     server.stop()
     archive = str(server.data / "archive" / "*.parquet")
     windows = duckdb.execute("SELECT aggSum FROM read_parquet(?) ORDER BY 1", [archive]).fetchall()
-    assert windows == [(sum(range(row, row + 6)),) for row in range(0, 36, 6)]
+    assert windows == [(sum(range(row, row + 6)),) for row in range(0, 30, 6)]  # the last stays open
 
     embedded = apsw.Connection(str(server.data / "headrace.db"))
     tables = {name for (name,) in embedded.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")}
