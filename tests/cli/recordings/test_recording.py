@@ -239,7 +239,7 @@ def test_the_shape_shows_whether_a_column_names_the_series(load, shape):
         "time,x\nPST,V\n2024-03-14 00:00,1\n2024-03-14 00:01,1", "time (+0200),x\n2024-03-14 10:00,1",
         "time,tz,x\n2024-03-14 10:00,+02:00,1", "Time (CST),x\n2024-03-14T08:00:00Z,1",
         "Date,Time,x\n2024-03-14 00:00:00,08:00,1", "Date/Time,x\n2024-03-14 08:00,1",
-        "Date,Time,x\n45365,08:00,1",
+        "Date,Time,x\n45365,08:00,1", "PUMP WEST,\nTEST TIME,x\n2024-03-14 08:00,1",
     ],
 )  # fmt: skip
 def test_the_header_and_other_columns_complete_a_time(load, content):

@@ -41,7 +41,8 @@ class Table:
         self._header = header
         self._names = self._name_columns(header, data)
         above = [row for row in rows if row.line < self._first_line]
-        self._header_rows = [row.cells for row in above if len(row.cells) == len(self._names)]
+        width = len(self._names)  # a spreadsheet pads a title to the full width, with empty cells
+        self._header_rows = [cells for _, cells in above if len(cells) == width and sum(map(bool, cells)) > 1]
         header_lines = {row.line for row in above if row.cells == header}
         self.titles = [
             text.strip()

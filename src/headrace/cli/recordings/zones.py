@@ -16,10 +16,12 @@ _OFFSET = re.compile(
     r"([-+−–]) ?(\d\d?)(?::?(\d\d))?(?!\d|[.,]\d)",
     re.IGNORECASE,
 )
+# In small letters, "west" and "wet" are ordinary words.
+_ABBREVIATION = re.compile(r"(?<![A-Za-z])(?:[A-Z]{3,4}|(?i:utc|gmt|ces?t|[emp][sd]t))(?![A-Za-z])")
 _PLACE = re.compile(r"[A-Z][A-Za-z]+(?:/[A-Z][\w+-]+){1,2}")
 # What may well be a zone, but is not one for certain: CST and IST each stand for several.
 _DOUBTFUL = re.compile(
-    r"\b(?:[A-Z]{1,2}[SD]T|[ECMP]T|[A-Z]KT|SGT|MSK|(?:UTC|GMT) ?[-+]\S+|"
+    r"\b(?!TEST|LAST|POST|HOST)(?:[A-Z]{1,2}[SD]T|[ECMP]T|[A-Z]KT|SGT|MSK|(?:UTC|GMT) ?[-+]\S+|"
     r"(?i:eastern|central|mountain|pacific))\b"
 )
 _ABOUT_THE_ZONE = re.compile(
@@ -44,7 +46,8 @@ def announced_zone(headings: list[str], titles: list[str]) -> str | None:
                 return str(place)
         if (offset := _OFFSET.search(text)) and int(offset[2]) <= 14 and int(offset[3] or 0) < 60:
             return f"{'+' if offset[1] == '+' else '-'}{int(offset[2]):02}:{offset[3] or '00'}"
-        known = {ZONE_HOURS[word] for word in re.findall(r"[a-z]{3,}", text.lower()) if word in ZONE_HOURS}
+        words = map(str.lower, _ABBREVIATION.findall(text))
+        known = {ZONE_HOURS[word] for word in words if word in ZONE_HOURS}
         doubtful = [found for found in _DOUBTFUL.findall(text) if found.lower() not in ZONE_HOURS]
         if doubtful or len(known) > 1:
             raise RecordingError(
