@@ -3,6 +3,7 @@
 import json
 import stat
 from copy import deepcopy
+from functools import partial
 
 import httpx
 import pika
@@ -116,12 +117,20 @@ def test_only_a_loss_of_rights_disconnects(server):
 
     write, read = DEVICE_ROLE["permissions"]
     with mqtt_as(server, "pump-7") as device:
+        assert speak_for_valve() == 0
+        letters = "/queues/headrace.route.live.dead-letter"
+        wait_until(lambda: http_as(server, "admin", "GET", letters).json()["depth"])
         reload_with(write, read, {"allow": ["write"], "topics": ["more"], "devices": ["valve"]})
         wait_until(lambda: device.publish("more") == 0)
-        assert speak_for_valve() == 0
+        assert http_as(server, "admin", "POST", f"{letters}/redrive").json()["sent"] == 1
         wait_until(
             lambda: http_as(server, "app", "GET", "/ngsi-ld/v1/entities/urn:ngsi-ld:Device:valve").is_success
         )
+        assert speak_for_valve() == 0
+        history = partial(
+            http_as, server, "admin", "GET", "/twins/history", entity="urn:ngsi-ld:Device:valve"
+        )
+        wait_until(lambda: len(history().json()) == 2)
         reload_with(read, {"allow": ["write"], "topics": ["ecv1/{user}/#", "more/#"], "devices": ["v*"]})
         wait_until(lambda: device.publish("more/yet") == 0)
         assert server.reload(CONFIG)

@@ -89,7 +89,7 @@ def manage_broker(api: Api, parts: Parts, aim: AimOf) -> tuple[Source, Tracer]:
     add_topics(api, broker, onlookers)
     add_publishing(api, broker)
     add_messages(api, broker)
-    add_queues(api, broker)
+    add_queues(api, broker, parts.access.principal)
     add_producers(api, broker)
     add_sinks(api, parts.sinks, parts.stalls)
     add_bridges(api, parts.bridges, parts.stalls)

@@ -8,7 +8,14 @@ from msgspec import Meta, structs
 from headrace.api.management.framework import Api, Call, Input, View, shown
 from headrace.api.management.messages import ShownMessage, namespace_of, plain, show_message
 from headrace.api.management.paging import Listing, Page, page
-from headrace.api.management.redrive import Redriven, is_dead_letter, is_from_link, is_from_route, redrive
+from headrace.api.management.redrive import (
+    PrincipalOf,
+    Redriven,
+    is_dead_letter,
+    is_from_link,
+    is_from_route,
+    redrive,
+)
 from headrace.broker.broker import Broker
 from headrace.broker.consumer import Source
 from headrace.broker.log import Log, Slice
@@ -77,7 +84,7 @@ class Redriving(Input):
     limit: Annotated[Annotated[int, Meta(ge=1)] | None, Meta(description="By default all.")] = None
 
 
-def add_queues(api: Api, broker: Broker) -> None:
+def add_queues(api: Api, broker: Broker, principal_of: PrincipalOf) -> None:
     def source_named(call: Call, name: str) -> Source:
         call.require("read", "queue", name)
         source = namespace_of(broker, call).sources.get(name)
@@ -154,7 +161,9 @@ def add_queues(api: Api, broker: Broker) -> None:
     @api.route("POST", "/queues/{name}/redrive", needs="write")
     async def redrive_queue(call: Call, name: str, query: Redriving) -> Redriven:
         """Send dead letters back to the route, link or queue where they died, and to nobody else."""
-        return await redrive(call, namespace_of(broker, call), queue_named(call, name), query.limit)
+        return await redrive(
+            call, namespace_of(broker, call), queue_named(call, name), query.limit, principal_of
+        )
 
 
 def _is_system(source: Source) -> bool:

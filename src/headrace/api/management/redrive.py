@@ -1,8 +1,11 @@
 """Sends dead letters back. Each leaves its queue in the commit in which it arrives, so none is lost."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any, Final
 
+from headrace.access.principal import Principal
+from headrace.access.sender import Sender
 from headrace.api.management.framework import Call, View, shown
 from headrace.broker.consumer import Source
 from headrace.broker.entry import Entry
@@ -15,6 +18,8 @@ from headrace.core.waiting import on_disk
 from headrace.routes import dead_letters
 from headrace.routes.intake import queue_name
 from headrace.routes.resumption import REDRIVEN
+
+PrincipalOf = Callable[[list[str]], Principal]  # of a ticket
 
 _PER_COMMIT: Final = 500
 _PASSED_OVER_MAX: Final = 1000
@@ -45,7 +50,9 @@ def is_from_link(message: Message) -> bool:
     return "x-bridge" in _headers(message) or "x-sink" in _headers(message)
 
 
-async def redrive(call: Call, namespace: Namespace, queue: Queue, limit: int | None) -> Redriven:
+async def redrive(
+    call: Call, namespace: Namespace, queue: Queue, limit: int | None, principal_of: PrincipalOf
+) -> Redriven:
     """Only what is there at the start goes, since a letter may die again at once."""
     waiting, sent, empty_looks, reason = queue.depth(), 0, 0, None
     passed_over: list[Entry] = []
@@ -61,7 +68,7 @@ async def redrive(call: Call, namespace: Namespace, queue: Queue, limit: int | N
             empty_looks = 0
             passed_over.append(entry)
             try:
-                _send_back(call, namespace, queue, entry.message)
+                _send_back(call, namespace, queue, entry.message, principal_of)
             except _Stays as stays:
                 reason = reason or str(stays)
                 continue
@@ -74,7 +81,9 @@ async def redrive(call: Call, namespace: Namespace, queue: Queue, limit: int | N
     return Redriven(sent, waiting - sent, reason)
 
 
-def _send_back(call: Call, namespace: Namespace, queue: Queue, letter: Message) -> None:
+def _send_back(
+    call: Call, namespace: Namespace, queue: Queue, letter: Message, principal_of: PrincipalOf
+) -> None:
     headers, message = _headers(letter), letter.copy()
     home: Source | None
     route = str(headers.get("x-route"))
@@ -86,6 +95,7 @@ def _send_back(call: Call, namespace: Namespace, queue: Queue, letter: Message) 
         place, home = f"route {shown(route)}", namespace.sources.get(queue_name(route))
         is_allowed = call.may("write", "topic", letter.topic)
         message.via = REDRIVEN
+        message.sender = _present_sender(letter, namespace.name, principal_of)
     elif (death := _last_death(headers)) is not None:
         place, home = f"queue {shown(death['queue'])}", namespace.sources.get(death["queue"])
         is_allowed = call.may("write", "queue", death["queue"]) and not (home and home.options.system)
@@ -104,6 +114,15 @@ def _send_back(call: Call, namespace: Namespace, queue: Queue, letter: Message) 
     message.stored = True
     if not _has_room(home, message) or not home.put(message):
         raise _Stays(f"{place} is full")
+
+
+def _present_sender(letter: Message, namespace: str, principal_of: PrincipalOf) -> Sender | None:
+    """Its publisher may since have been allowed to speak for the device. A removed one stays as it was."""
+    sender = letter.sender
+    if sender is None or sender.scope is None:
+        return sender
+    principal = principal_of(list(sender.ticket))
+    return principal.sender(namespace, sender.wire, sender.peer) if principal.may_enter(namespace) else sender
 
 
 def _has_room(home: Source, message: Message) -> bool:

@@ -102,6 +102,7 @@ _REASON_NAMES: Final = {
 RETURN_CODES: Final = {
     UNSUPPORTED_VERSION: 1,
     BAD_CLIENT_ID: 2,
+    CONNECTION_RATE_EXCEEDED: 3,  # before the next, which is what a client takes 3 for
     SERVER_UNAVAILABLE: 3,
     BAD_LOGIN: 4,
     NOT_AUTHORIZED: 5,

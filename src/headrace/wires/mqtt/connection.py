@@ -164,10 +164,7 @@ class MqttConnection(FrameReader):
             if principal is None:
                 raise Violation(codes.BAD_LOGIN, "the user name or password is wrong")
             if isinstance(principal, LockedOut):
-                is_v5 = handshake.hello.version == V5
-                raise Violation(
-                    codes.CONNECTION_RATE_EXCEEDED if is_v5 else codes.SERVER_UNAVAILABLE, str(principal)
-                )
+                raise Violation(codes.CONNECTION_RATE_EXCEEDED, str(principal))
             self._open_session(handshake, principal)
         except Violation as violation:
             self.disconnect(violation.code, violation.cause)
