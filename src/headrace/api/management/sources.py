@@ -43,11 +43,11 @@ def add_sources(api: Api, sources: Sources) -> None:
         own = (each for each in sources.running.values() if each.config.namespace == call.namespace)
         return page(map(_row, own), query, "name")
 
-    @api.route("POST", "/sources/{name}/write", needs=None)
+    @api.route("POST", "/sources/{name}/write", needs="write")
     async def write_set_point(call: Call, name: str, body: SetPoint) -> None:
         """Write a value to a writable signal, once. It answers when the device has taken it.
 
-        It needs the right to write the topic `ecv1/<device>/<type>/<name>/cmd/write`.
+        It also needs the right to write the topic `ecv1/<device>/<type>/<name>/cmd/write`.
         """
         source = sources.running.get(name)
         if source is None or source.config.namespace != call.namespace:
@@ -55,7 +55,7 @@ def add_sources(api: Api, sources: Sources) -> None:
         config = source.config
         topic = topic_prefix(config.device or name, config.kind, name).removesuffix("data/") + "cmd/write"
         call.require("write", "topic", topic)
-        call.audit_action, call.audit_detail = "source.write", shown(f"{body.signal} = {body.value}")
+        call.audit_detail = shown(f"{body.signal} = {body.value}")
         if not any(signal.id == body.signal and signal.writable for signal in config.signals):
             raise HttpError(
                 403, f"{shown(body.signal)} is not among the source's signals with `writable: true`"
