@@ -5,12 +5,12 @@ import time
 
 import pytest
 
-from headrace.twins.query.scheduler import SLICE_S, Scheduler
+from headrace.twins.query.scheduler import SLICE_S, Scheduler, Slots
 
 
 @pytest.fixture
 def scheduler():
-    scheduler = Scheduler(slots=1)
+    scheduler = Scheduler(Slots(1))
     yield scheduler
     scheduler.close(wait=True)
 
@@ -70,3 +70,24 @@ async def test_a_wait_for_the_database_counts_and_frees_the_slot(scheduler):
     may_go_on.set()
     with pytest.raises(TimeoutError):
         await waiting
+
+
+async def test_a_heavy_read_pauses_for_small_ones_but_is_not_starved(scheduler, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    await scheduler.run(lambda turn: compute(turn, 3 * SLICE_S), 10, is_heavy=True)
+    assert not pauses
+    scheduler.slots.small_reads.add("one that never ends")
+    await scheduler.run(lambda turn: compute(turn, 3 * SLICE_S), 10, is_heavy=True)
+    assert pauses
+
+
+async def test_a_read_that_is_stuck_in_one_call_stops_no_other(scheduler):
+    is_stuck, may_go_on = threading.Event(), threading.Event()
+    stuck = asyncio.create_task(
+        scheduler.run(lambda _: is_stuck.set() or may_go_on.wait(), 10, is_heavy=True)
+    )
+    await asyncio.to_thread(is_stuck.wait)
+    await scheduler.run(lambda turn: compute(turn, 3 * SLICE_S), 10)
+    may_go_on.set()
+    await stuck

@@ -33,10 +33,10 @@ class Engine:
         return await self._run(namespace, query, turns, Execution.ids)
 
     async def census(self, namespace: str, turns: QueryTurns) -> list[tuple[list[str], str, str, int]]:
-        turns.forgive()
-        table = await turns.wait(self.tables.acquire(namespace))
+        table = self.tables.acquire(namespace)
         column = self.tables.use(table, LayoutColumn())
         try:
+            await self._load(table, turns)
             return await count_layouts(table, column, RowReader(self._cache, table, turns), turns)
         finally:
             self.tables.release(table, [column])
@@ -44,15 +44,21 @@ class Engine:
     async def _run(
         self, namespace: str, query: EntityQuery, turns: QueryTurns, run: Callable[[Execution], Awaitable[T]]
     ) -> T:
-        turns.forgive()  # the first query has just imported this module
-        table, plan = await turns.wait(self.tables.acquire(namespace)), None
+        table, plan = self.tables.acquire(namespace), None
         try:
+            await self._load(table, turns)
             if (geo := query.geo) is not None and geo.geometry["type"].endswith("Polygon"):
                 await turns.in_thread(lambda _: geo.prepared_area)
             plan = Plan(self.tables, table, query, await self._look_up_ids(table, query, turns))
             return await run(Execution(query, plan, table, RowReader(self._cache, table, turns), turns))
         finally:
             self.tables.release(table, [] if plan is None else plan.filter_columns + plan.order_columns)
+
+    async def _load(self, table: Table, turns: QueryTurns) -> None:
+        if not table.is_loaded:
+            turns.forgive()  # the first query has just imported this module
+            turns.count_as_heavy()
+            await turns.wait(self.tables.load(table))
 
     async def _look_up_ids(
         self, table: Table, query: EntityQuery, turns: QueryTurns

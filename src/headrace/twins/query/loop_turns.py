@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from headrace.twins.query.scheduler import Scheduler, Turn
+from headrace.twins.query.scheduler import PAUSE_S, PAUSES_PER_SLICE_MAX, SLICE_S, Scheduler, Turn
 from headrace.twins.turns import TURN_S
 
 T = TypeVar("T")
@@ -19,16 +19,29 @@ class QueryTurns:
         self._queue = queue
         self._scheduler = scheduler
         self._left_s = limit_s
-        self._turn_s = 0.0
+        self._small_reads = scheduler.slots.small_reads
+        self._run_s = 0.0
+        self._turn_ends_at = time.monotonic() + TURN_S
         self._counted_to = time.thread_time()
+
+    def __enter__(self) -> "QueryTurns":
+        self._small_reads.add(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._small_reads.discard(self)
 
     async def give_way(self) -> float:
         """If this turn is over. Returns the time of the last step. Raises `TimeoutError` past the limit."""
         step_s = self._count(True)
-        if self._turn_s > TURN_S:
+        if time.monotonic() > self._turn_ends_at:
             await self.wait(self._next_turn())
-            self._turn_s = 0
+            self._turn_ends_at = time.monotonic() + TURN_S
         return step_s
+
+    def count_as_heavy(self) -> None:
+        """Others do not pause for it from here on."""
+        self._small_reads.discard(self)
 
     def forgive(self) -> None:
         """The step that has just ended is part of this turn, but does not count towards the limit."""
@@ -50,20 +63,27 @@ class QueryTurns:
             return work(turn)
 
         self._count(True)  # before what is left is read
-        result = await self.wait(self._scheduler.run(run, self._left_s))
+        self.count_as_heavy()
+        result = await self.wait(self._scheduler.run(run, self._left_s, self._run_s > SLICE_S))
         self._left_s -= turns[0].used_s
-        self._turn_s = 0
+        self._run_s += turns[0].used_s
+        self._turn_ends_at = time.monotonic() + TURN_S
         return result
 
     def _count(self, is_charged: bool) -> float:
         now = time.thread_time()
         step_s, self._counted_to = now - self._counted_to, now
-        self._turn_s += step_s
+        self._run_s += step_s
         self._left_s -= step_s if is_charged else 0
         if self._left_s < 0:
             raise TimeoutError
         return step_s
 
     async def _next_turn(self) -> None:
+        self.count_as_heavy()
         async with self._queue:
             await asyncio.sleep(0)
+            for _ in range(PAUSES_PER_SLICE_MAX // 2):  # a turn here is half a slice
+                if not self._small_reads:
+                    break
+                await asyncio.sleep(PAUSE_S)

@@ -2,6 +2,9 @@
 
 A read starts at once. After its first slice of time it goes on only while it holds one of a few slots, which
 it passes on after each further slice. Its limit counts only the time for which it ran.
+
+A heavy read also pauses while a small one runs. Otherwise the small one would wait for the GIL after each of
+its calls into SQLite or NumPy, and those waits add up to more than its work.
 """
 
 import asyncio
@@ -18,56 +21,76 @@ T = TypeVar("T")
 
 READS_MAX: Final = 16  # under way at once; each has a thread, and may have a connection
 SLICE_S: Final = 0.01
+PAUSE_S: Final = 0.001
+PAUSES_PER_SLICE_MAX: Final = 20  # so that small reads cannot starve a heavy one
+
+_STUCK_AFTER_S: Final = 0.25
 
 
-class _Slots:
-    """A semaphore that is passed on in the order of asking."""
+class Slots:
+    """A semaphore for heavy reads, which is passed on in the order of asking."""
 
     def __init__(self, count: int) -> None:
+        self.small_reads: set[object] = set()  # those in their first slice, in threads or on the loop
         self._free = count
+        self._passed_at = 0.0
         self._waiting: deque[threading.Event] = deque()
         self._lock = threading.Lock()
 
-    def acquire(self) -> None:
+    def acquire(self) -> bool:
+        """False if those that hold them are stuck in long calls, and the caller is to go on without one."""
         with self._lock:
             if self._free:
-                self._free -= 1
-                return
+                self._free, self._passed_at = self._free - 1, time.monotonic()
+                return True
             granted = threading.Event()
             self._waiting.append(granted)
-        granted.wait()
+        while not granted.wait(self._passed_at + _STUCK_AFTER_S - time.monotonic()):
+            with self._lock:
+                if not granted.is_set() and time.monotonic() >= self._passed_at + _STUCK_AFTER_S:
+                    self._waiting.remove(granted)
+                    return False
+        return True
 
     def release(self) -> None:
         with self._lock:
+            self._passed_at = time.monotonic()
             if self._waiting:
                 self._waiting.popleft().set()
             else:
                 self._free += 1
 
 
+# The GIL is the whole process's, and so are these. More slots would take it from the event loop too often.
+PROCESS_SLOTS: Final = Slots(2 if (os.cpu_count() or 1) >= 4 else 1)
+
+
 class Turn:
     """One read's share of the processor. Only that read's thread calls it."""
 
-    def __init__(self, slots: _Slots, limit_s: float) -> None:
+    def __init__(self, slots: Slots, limit_s: float, is_heavy: bool) -> None:
         self.limit_s = limit_s
         self.used_s = 0.0
         self.is_abandoned = False  # nobody waits for the result any more
         self._slots = slots
+        self._is_heavy = is_heavy
         self._has_slot = False
+        self._pauses_left = 0
         self._counted_to = 0.0  # on the thread's processor clock
         self._slice_ends_at = 0.0
 
     def check(self) -> None:
         """Call it every few milliseconds of work. It may wait, and raises `TimeoutError` past the limit."""
+        while self._pauses_left and self._slots.small_reads:
+            self._pauses_left -= 1
+            self._slice_ends_at += PAUSE_S
+            time.sleep(PAUSE_S)
         if time.monotonic() < self._slice_ends_at:
             return
         self._count()
         if self.used_s > self.limit_s or self.is_abandoned:
             raise TimeoutError
-        if self.used_s > SLICE_S:
-            self._release()
-            self._slots.acquire()
-            self._has_slot = True
+        self._is_heavy |= self.used_s > SLICE_S
         self._start_slice()
 
     @contextmanager
@@ -75,11 +98,13 @@ class Turn:
         """Around a wait for a database that works for this read: the time counts, and the slot is free."""
         self.check()
         self._release()
+        self._slots.small_reads.discard(self)
         started_at = time.monotonic()
         try:
             yield
         finally:
             self.used_s += time.monotonic() - started_at
+            self._slice_ends_at = 0  # so that the next check counts that, and takes a slot again
 
     def run(self, work: Callable[["Turn"], T]) -> T:
         self._counted_to = time.thread_time()
@@ -89,8 +114,15 @@ class Turn:
         finally:
             self._count()
             self._release()
+            self._slots.small_reads.discard(self)
 
     def _start_slice(self) -> None:
+        if self._is_heavy:
+            self._slots.small_reads.discard(self)
+            self._release()
+            self._has_slot, self._pauses_left = self._slots.acquire(), PAUSES_PER_SLICE_MAX
+        else:
+            self._slots.small_reads.add(self)
         self._slice_ends_at = time.monotonic() + min(SLICE_S, self.limit_s - self.used_s)
 
     def _count(self) -> None:
@@ -105,15 +137,17 @@ class Turn:
 
 
 class Scheduler:
-    def __init__(self, slots: int | None = None) -> None:
-        # Threads that run Python compete with the event loop for the GIL, so more slots would slow the wires.
-        self._slots = _Slots(slots or (2 if (os.cpu_count() or 1) >= 4 else 1))
+    def __init__(self, slots: Slots = PROCESS_SLOTS) -> None:
+        self.slots = slots
         self._threads = ThreadPoolExecutor(READS_MAX, "headrace-read")
         self._turns: set[Turn] = set()
 
-    async def run(self, work: Callable[[Turn], T], limit_s: float) -> T:
-        """`limit_s` may be infinite. If the caller is cancelled, the work ends at its next `check`."""
-        turn = Turn(self._slots, limit_s)
+    async def run(self, work: Callable[[Turn], T], limit_s: float, is_heavy: bool = False) -> T:
+        """`limit_s` may be infinite. If the caller is cancelled, the work ends at its next `check`.
+
+        Work that `is_heavy`, as one step of a long job is, has no first slice without a slot.
+        """
+        turn = Turn(self.slots, limit_s, is_heavy)
         self._turns.add(turn)
         try:
             return await asyncio.get_running_loop().run_in_executor(self._threads, turn.run, work)

@@ -70,6 +70,7 @@ class Search:
 
     async def _timed(self, run: Callable[[QueryTurns], Awaitable[T]]) -> T:
         try:
-            return await run(QueryTurns(self._queue, self._scheduler, self._timeout_s))
+            with QueryTurns(self._queue, self._scheduler, self._timeout_s) as turns:
+                return await run(turns)
         except TimeoutError:
             raise out_of_time(self._timeout_s) from None

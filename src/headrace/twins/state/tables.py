@@ -47,21 +47,26 @@ class Tables:
             if not table.changes % _CHANGES_PER_SIZE_CHECK:
                 self.trim()
 
-    async def acquire(self, namespace: str) -> Table:
-        """It is kept, and kept true, until `release`."""
+    def acquire(self, namespace: str) -> Table:
+        """It is kept, and kept true, until `release`. It may still have to be loaded."""
         table = self._tables.get(namespace)
         if table is None:
             table = self._tables[namespace] = Table(namespace)
         self._tables.move_to_end(namespace)
         table.users += 1
-        if not table.is_loaded:
-            try:
-                async with table.loading:
-                    await self._load(table)
-            except BaseException:
-                table.users -= 1
-                raise
         return table
+
+    async def load(self, table: Table) -> None:
+        """It goes on from where a query that was cancelled left off."""
+        async with table.loading:
+            if not table.is_loaded:
+                turns = Turns()
+                async for page in self._cache.scan(table.namespace, table.last_number):
+                    for number, entity_id, packed in page:
+                        table.append(number, entity_id, outline_of(packed).types)
+                    await turns.give_way()
+                table.finish_loading()
+                self.trim()
 
     def use(self, table: Table, blank: C) -> C:
         """The table's column that holds the same as `blank`, or else that one. It is kept until `release`."""
@@ -103,17 +108,6 @@ class Tables:
             if size > bytes_max and not table.users:
                 size -= table.rows_bytes
                 self._drop(table)
-
-    async def _load(self, table: Table) -> None:
-        """It goes on from where a query that was cancelled left off."""
-        if not table.is_loaded:
-            turns = Turns()
-            async for page in self._cache.scan(table.namespace, table.last_number):
-                for number, entity_id, packed in page:
-                    table.append(number, entity_id, outline_of(packed).types)
-                await turns.give_way()
-            table.finish_loading()
-            self.trim()
 
     def _make_room(self, among: Iterable[Column], count_max: int) -> None:
         rivals = set(among)
