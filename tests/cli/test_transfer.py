@@ -20,7 +20,6 @@ START_S = 1_710_403_200
 SAMPLE = [records.BrokerRecord("n", "kind", str(n), random.Random(n).randbytes(9)) for n in range(300)]
 # The import builds these again, or the export reads them along with another table.
 DERIVED = {"broker_messages", "broker_page_parts", "sqlite_sequence"}
-DERIVED |= {"twin_names", "twin_types", "twin_keys", "twin_census"}
 
 
 def replay(server, path, rows):
@@ -71,7 +70,7 @@ def test_a_killed_servers_work_goes_on_in_postgres(start_server, tmp_path):
 
     embedded = apsw.Connection(str(server.data / "headrace.db"))
     tables = {name for (name,) in embedded.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")}
-    assert {name for name in tables if "twin_places" not in name} - DERIVED == set(from_sqlite._TABLES)
+    assert tables - DERIVED == set(from_sqlite._TABLES)
 
 
 def test_a_file_that_is_cut_or_changed_anywhere_is_refused(tmp_path):

@@ -60,14 +60,11 @@ def test_a_second_server_is_refused(start_server, tmp_path):
     assert (second.returncode, "in use by another server" in second.stderr) == (1, True), second.stderr
 
 
-def test_a_role_without_privileges_is_told_about_postgis_and_then_serves(start_server, tmp_path):
+def test_a_role_without_privileges_serves_geoqueries_from_a_plain_database(start_server):
     url = new_database("template0")
     database = url.rpartition("/")[2]
     sql(url, f"CREATE ROLE {database} LOGIN PASSWORD 'plain'; ALTER DATABASE {database} OWNER TO {database}")
     own_url = f"postgresql://{database}:plain@{url.partition('@')[2]}"
-    refusal = run_headrace("serve", "--postgres", own_url, *NO_LISTENERS, cwd=tmp_path)
-    assert (refusal.returncode, "run CREATE EXTENSION postgis" in refusal.stderr) == (1, True), refusal.stderr
-    sql(url, "CREATE SCHEMA gis; GRANT USAGE ON SCHEMA gis TO PUBLIC; CREATE EXTENSION postgis SCHEMA gis")
     with Tenant(start_server({"postgres": own_url}).url) as tenant:
         tenant.create(location={"type": "Point", "coordinates": [8, 47]})
         near = {"georel": "near;maxDistance==10", "geometry": "Point", "coordinates": "[8,47]"}

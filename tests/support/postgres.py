@@ -41,7 +41,7 @@ class Postgres(LocalPostgres):
         shutil.rmtree(self.folder)
 
     def new_database(self, template="template1"):
-        """Returns its URL. From `template0` it lacks PostGIS."""
+        """Returns its URL. It has PostGIS, which format 1 needed, unless it is from `template0`."""
         name = f"test_{next(self._numbers)}"
         sql(self.url(), f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY FILE_COPY")
         return self.url(name)

@@ -53,9 +53,7 @@ class Config(ProcessorConfig, frozen=True):
     data: Annotated[str, Meta(min_length=1, description="The folder of the store.")] = "headrace-data"
     postgres: Annotated[
         Annotated[str, Meta(min_length=1)] | None,
-        Meta(
-            description="The URL of a PostgreSQL database with PostGIS, to use instead of the embedded store."
-        ),
+        Meta(description="The URL of a PostgreSQL database, to use instead of the embedded store."),
     ] = None
     nats: Annotated[
         Annotated[str, Meta(min_length=1)] | None,

@@ -17,26 +17,11 @@ from headrace.core.waiting import on_disk
 from headrace.storage.errors import StoreError
 from headrace.storage.sqlite.checkpoints import Checkpoints
 from headrace.storage.sqlite.folder import DataFolder
+from headrace.storage.sqlite.snapshot import Snapshot
 from headrace.storage.sqlite.syncer import Syncer, new_syncer
 from headrace.twins.query.scheduler import Scheduler, Turn
 
 T = TypeVar("T")
-
-_STEPS_PER_CHECK = 20_000
-
-
-class Snapshot(apsw.Connection):
-    """The connection of one read in a thread. Its statements take turns by themselves."""
-
-    def __init__(self, path: Path, turn: Turn) -> None:
-        super().__init__(str(path), flags=apsw.SQLITE_OPEN_READONLY)
-        self.turn = turn
-        self.set_busy_timeout(1000)
-        self.set_progress_handler(self._take_turns, _STEPS_PER_CHECK)
-
-    def _take_turns(self) -> bool:
-        self.turn.check()
-        return False
 
 
 class Store:

@@ -12,8 +12,8 @@ from typing import Final
 
 from headrace.storage.errors import StoreError
 from headrace.storage.postgres.migrations import format_1, history, shared_parts, twins
+from headrace.storage.postgres.migrations.entity_indexes import drop_entity_indexes
 from headrace.storage.postgres.migrations.notifications import share_notifications
-from headrace.storage.postgres.pipeline import PostgresError
 from headrace.storage.postgres.schema import LOCK_CLASS, send_script, use_schema
 from headrace.storage.postgres.session import Session
 from headrace.storage.progress import Progress
@@ -25,6 +25,7 @@ Step = Callable[[Session, Progress], Awaitable[None]]
 # By the format that they lead to, and then by name, in the order in which they run.
 _STEPS: Final[dict[int, dict[str, Step]]] = {
     2: {
+        "indexes of entities": drop_entity_indexes,
         "history": history.move_into_blocks,  # it reads the journal as format 1 left it
         "entities": twins.add_checksums,
         "the journal of the twins": twins.upgrade_journal,
@@ -105,12 +106,6 @@ async def _format(session: Session) -> int:
 
 
 async def _create(session: Session) -> None:
-    try:
-        await session.ask("CREATE EXTENSION IF NOT EXISTS postgis")
-    except PostgresError as error:
-        raise StoreError(
-            f"{error}; install PostGIS, and as a superuser run CREATE EXTENSION postgis in this database"
-        ) from None
     if not await session.ask("SELECT 1 FROM pg_namespace WHERE nspname = 'headrace'"):
         session.send("CREATE SCHEMA headrace")  # a role that was given the schema may not be allowed this
     session.send("CREATE TABLE headrace.format AS SELECT 0 AS version")

@@ -13,6 +13,7 @@ import apsw
 
 from headrace.storage.progress import Progress
 from headrace.storage.sqlite.migrations import history, twins
+from headrace.storage.sqlite.migrations.entity_indexes import drop_entity_indexes
 from headrace.storage.sqlite.migrations.notifications import share_notifications
 
 FORMAT_VERSION: Final = 2
@@ -22,6 +23,7 @@ Step = Callable[[apsw.Connection, Progress], None]
 # By the format that they lead to, and then by name, in the order in which they run.
 _STEPS: Final[dict[int, dict[str, Step]]] = {
     2: {
+        "indexes of entities": drop_entity_indexes,
         "history": history.move_into_blocks,  # it reads the journal as format 1 left it
         "entities": twins.add_checksums,
         "the journal of the twins": twins.upgrade_journal,
