@@ -263,6 +263,26 @@ def test_elements_share_no_state_whatever_their_order(client, name):
     }
 
 
+def test_a_late_sample_corrects_a_twins_window(server, client):
+    client.publish("in/minutes", samples("late", *[(100, "GOOD", n) for n in range(4)], (1, "GOOD", 60)))
+    wait_until(lambda: values(server, "late") == [100])
+    client.publish("in/minutes", samples("late", (0, "GOOD", 30)))
+    client.command("flush", route="minutes")
+    wait_until(lambda: values(server, "late") == [80, 1])
+
+
+def test_a_revision_replaces_a_twins_window(server, client):
+    client.publish("in/minutes", samples("revised", (10, "GOOD", 0), (20, "GOOD", 30), (1, "GOOD", 60)))
+    wait_until(lambda: values(server, "revised") == [15])
+    corrected = samples("revised", (30, "GOOD", 0), (50, "GOOD", 30))
+    corrected["body"]["revision"] = "second"
+    for sample in corrected["body"]["samples"]:
+        sample["replaces"] = True
+    client.publish("in/minutes", corrected)
+    client.command("flush", route="minutes")
+    wait_until(lambda: values(server, "revised") == [40, 1])
+
+
 def test_a_sample_too_late_to_correct_its_window_is_a_dead_letter_alone(server, client):
     client.publish("in/minutes", samples("later", *[(1, "GOOD", 60 * n) for n in range(40)]))
     client.publish("in/minutes", samples("later", (0, "GOOD", 30), (7, "GOOD", 2400), (9, "GOOD", -600)))

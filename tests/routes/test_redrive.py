@@ -5,6 +5,7 @@ import pytest
 
 from headrace.broker.message import Message
 from headrace.broker.properties import Properties
+from headrace.routes.protobuf.times import rfc3339
 from headrace.routes.resumption import REDRIVEN
 from tests.support.amqp import amqp_channel, drain, new_queue, send
 from tests.support.routes import START_MS, Client, RouteRig, as_bytes, route, update
@@ -28,6 +29,7 @@ def config(mended):
             route("edited", *(edited if mended else [DEDUPE]), {"script": f"{fault}#{{n: body.n * 10}}"}),
             route("swapped", *([{"script": "#{n: body.n, seen: true}"}, DEDUPE] if mended else repeats)),
             route("window", WINDOW, **broken),
+            route("twin", WINDOW, target="twin"),
             route("parts", SPLIT, {"script": last}),
             route(
                 "cause",
@@ -147,3 +149,17 @@ def test_a_letter_that_says_only_where_it_failed_is_neither_a_repeat_nor_folded_
     assert rig.results() == put_back("a", {"n": 1}, "pipeline[1].script") == [{"n": 1}]
     window = {"samples": [{"value": 60}], "agg": {"max": 60, "count": 3}, "window": {"startMs": 0}}
     assert put_back("b", window, "target") == [window]
+
+
+def test_readings_that_a_twin_refused_are_written_once_it_is_mended(server):
+    entity = f"{server.url}/ngsi-ld/v1/entities/urn:ngsi-ld:Device:pump-1"
+    full = {"id": "urn:ngsi-ld:Device:pump-1", "type": "Device"} | {f"a{n}": n for n in range(10_000)}
+    httpx.post(entity.rpartition("/")[0], json=full).raise_for_status()
+    with Client(server.mqtt_port) as client:
+        client.publish("in/twin", update(10, 20, 60, at_ms=START_MS))
+        client.command("flush", route="twin")
+    wait_until(lambda: depth(server, letters("twin")) == 1)
+    httpx.delete(f"{entity}/attrs/a0").raise_for_status()
+    assert redrive(server, letters("twin"))["sent"] == 1
+    flow = wait_until(lambda: httpx.get(entity, params={"pick": "id,flow"}).json().get("flow"))
+    assert (flow["value"], flow["observedAt"]) == (60, rfc3339(START_MS + 60_000))

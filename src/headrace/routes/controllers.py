@@ -12,6 +12,8 @@ from headrace.routes.values import as_text
 
 _SERIES_MAX: Final = 4_000_000
 _CONTROLLERS_MAX: Final = 1000
+_NAME_CHARS_MAX: Final = 400
+_SERIES_CHARS_MAX: Final = 4096
 _MAIN: Final = "main"
 _REPLAY: Final = "replay"
 
@@ -23,13 +25,12 @@ class Controllers:
 
     def other(self, item: Item) -> str:
         """The name of the message's controller, or "" if its readings belong to the plain series."""
-        device, provenance = item.device(), item.provenance
-        if device is None or (provenance is not None and provenance.merged):
+        name = _controller(item) if item.controller is None else item.controller
+        if not name or (item.provenance is not None and item.provenance.merged):
             return ""
-        name = _controller(item)
-        if not name:
+        key = item.series or series_of(item)
+        if len(key) > _SERIES_CHARS_MAX:
             return ""
-        key = f"{device}/{as_text(item.signal_id())}"
         known = self.table.get(key)
         if known is None:
             self.table.put(key, [name])
@@ -45,21 +46,37 @@ class Controllers:
 
     def dataset_id(self, item: Item) -> str:
         name = self.other(item)
-        return f"urn:ngsi-ld:Dataset:{quote(name, safe=':')}" if name else ""
+        return f"urn:ngsi-ld:Dataset:{quote(name.lstrip(':'), safe=':')}" if name else ""
+
+
+def series_of(item: Item) -> str:
+    """The device, or else the topic, and the signal."""
+    device = item.device()
+    signal = as_text(item.signal_id())
+    if signal == (item.topic if device is None else device) and signal and "window" in item.body:
+        item.series = signal  # the window of messages that had no signal is named for their key
+    elif device is not None:
+        item.series = f"{device}/{signal}" if signal else device
+    else:
+        item.series = f"{item.topic}#{signal}" if signal else item.topic  # no topic holds a #
+    return item.series
 
 
 def _controller(item: Item) -> str:
     """It is "" for a message that speaks for no controller in particular."""
-    if item.controller is None:
-        identity = item.envelope["identity"]
-        component, instance = as_text(identity.get("component")), as_text(identity.get("instance"))
-        if not instance:
-            levels = item.topic.split("/", 5)
-            is_named = len(levels) > 4 and levels[0] == "ecv1" and levels[4] == "data"
-            instance = levels[3] if is_named and levels[1] == item.device() else _MAIN
-        if component == _REPLAY:
-            component = ""
-        item.controller = f"{component[:200]}:{instance[:200]}" if component or instance != _MAIN else ""
+    device, item.controller = item.device(), ""
+    if device is None:
+        return ""
+    identity = item.envelope["identity"]
+    component, instance = identity.get("component"), identity.get("instance")
+    if not instance:
+        levels = item.topic.split("/", 5)
+        is_named = len(levels) > 4 and levels[0] == "ecv1" and levels[4] == "data" and levels[1] == device
+        instance = levels[3] if is_named else _MAIN
+    if component and component != _REPLAY:
+        item.controller = f"{component}:{instance}"[:_NAME_CHARS_MAX]
+    elif instance != _MAIN:
+        item.controller = f":{instance}"[:_NAME_CHARS_MAX]
     return item.controller
 
 

@@ -54,7 +54,8 @@ class Item:
         self._samples: list[Any] | None = samples if isinstance(samples, list) else None
         self._signal_id: Any = _member(signal, "id")
         self._device = _device_in(envelope.get("identity"))
-        self.controller: str | None = None  # once it has been worked out
+        self.series: str | None = None  # these two once they have been worked out
+        self.controller: str | None = None
         self.timed_sample: object = None  # the last sample whose time was worked out, and that time
         self.sample_time_us: int | None = None
 

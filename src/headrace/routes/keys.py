@@ -3,7 +3,7 @@
 import re
 from typing import Final
 
-from headrace.routes.controllers import Controllers
+from headrace.routes.controllers import Controllers, series_of
 from headrace.routes.item import Item, Unprocessable
 from headrace.routes.paths import Path
 from headrace.routes.values import as_text
@@ -61,7 +61,7 @@ class Key:
         elif self._template is not None:
             key = self._template.join(self._template.values(item))
         else:
-            key = _device_and_signal(item)
+            key = item.series or series_of(item)
             if item.provenance is not None and item.provenance.element and item.signal_id() is None:
                 key = f"{key}#{item.provenance.element}"
             controller = "" if self._controllers is None else self._controllers.other(item)
@@ -76,13 +76,3 @@ class Key:
         if self._path is not None:
             return as_text(self._path.first(item)) != ""
         return self._template is None or "" not in self._template.values(item)
-
-
-def _device_and_signal(item: Item) -> str:
-    device = item.device()
-    signal = as_text(item.signal_id())
-    if signal == (item.topic if device is None else device) and signal and "window" in item.body:
-        return signal  # the window of messages that had no signal is named for their key
-    if device is not None:
-        return f"{device}/{signal}" if signal else device
-    return f"{item.topic}#{signal}" if signal else item.topic  # no topic holds a #, so no two keys collide

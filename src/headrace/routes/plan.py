@@ -21,6 +21,7 @@ from headrace.routes.pipeline import Pipeline
 from headrace.routes.sparkplug.addresses import BIRTH_FILTERS, Addresses
 from headrace.routes.sparkplug.commands import CommandStage
 from headrace.routes.stage import KeyLimits, RouteContext, StageContext
+from headrace.routes.stages.config import StageConfig
 from headrace.routes.targets.addressing import NORTHBOUND, STREAM, TWIN, Addressing, filter_fault
 from headrace.routes.targets.config import TwinConfig
 from headrace.routes.targets.twin_mapping import TwinMapping
@@ -101,7 +102,9 @@ class Plan:
         stages, contexts = [], []
         written: list[bytes] = []
         for index, stage in enumerate(self.config.pipeline):
-            written.append(msgspec.json.encode([stage, self.context.key.text], order="sorted"))
+            written.append(
+                msgspec.json.encode([_as_fingerprinted(stage), self.context.key.text], order="sorted")
+            )
             fingerprint = f"{hashlib.sha256(written[-1]).hexdigest()[:12]}-{written.count(written[-1])}"
             contexts.append(StageContext(self.context, stage.kind, fingerprint))
             later_kinds = [later.kind for later in self.config.pipeline[index + 1 :]]
@@ -171,6 +174,13 @@ def feeding_order(routes: list[RouteConfig]) -> list[str]:
         return list(graphlib.TopologicalSorter({one.id: one.accept_from for one in routes}).static_order())
     except graphlib.CycleError as error:
         raise ConfigError("routes", f"`acceptFrom` makes a loop: {' -> '.join(error.args[1])}") from None
+
+
+def _as_fingerprinted(stage: StageConfig) -> StageConfig:
+    """Open windows are kept when `time: arrival` is added or removed, since their state is the same."""
+    if stage.aggregate is None or stage.aggregate.time != "arrival":
+        return stage
+    return StageConfig(aggregate=msgspec.structs.replace(stage.aggregate, time=None))
 
 
 def _unshared(text: str) -> str:

@@ -64,7 +64,7 @@ def sample_quality(item: Item, sample: dict[str, Any]) -> str | None:
     """None if neither the sample nor what it was made from has a quality."""
     given = sample.get("quality")
     if given is not None:
-        return quality_of(given)
+        return GOOD if given == GOOD else quality_of(given)
     return None if item.provenance is None else item.provenance.quality
 
 

@@ -104,17 +104,14 @@ class TimeWindows(Windows):
                 return True
         return False
 
-    def _check(self, keys: list[str], groups: list[tuple[str, list[Point]]]) -> None:
+    def _check(self, key: str, points: list[Point]) -> None:
         """A signal update's samples are refused one by one instead."""
-        if self._sent is not None:
-            for index, key in enumerate(keys):
-                series = self._series.get(key) or Series()
-                for point in groups[index][1]:
-                    if point.sample is None and self._is_too_late(key, series, point):
-                        raise Unprocessable(_too_late(point))
+        for point in points:
+            if point.sample is None and self._is_too_late(key, self._series.get(key) or Series(), point):
+                raise Unprocessable(_too_late(point))
 
     def _fold_or_refuse(self, key: str, series: Series, member: str, point: Point, item: Item) -> None:
-        if not self._is_too_late(key, series, point):
+        if self._sent is None or not self._is_too_late(key, series, point):
             self._fold(key, series, member, point, item)
         elif point.sample is None or item.samples() == [point.sample]:
             self._context.refuse(item, _too_late(point))

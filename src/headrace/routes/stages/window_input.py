@@ -1,6 +1,6 @@
 """What `aggregate` takes from a message: values, each with its time and quality, for one or more signals."""
 
-from typing import Any, Final
+from typing import Any
 
 from headrace.core.reading import GOOD
 from headrace.routes.item import Item, Unprocessable
@@ -15,8 +15,6 @@ from headrace.routes.samples import (
     signals_in,
 )
 from headrace.routes.values import as_time_us
-
-WHOLE: Final = ""  # in place of a member's name, for a message that is one signal
 
 
 class Point:
@@ -43,33 +41,33 @@ class WindowInput:
         depth = 2 if self._reads_samples else -1
         self._to_holders, self._from_holder = steps[:depth], steps[depth:]
 
-    def points(self, item: Item, by_event_time: bool) -> list[tuple[str, list[Point]]]:
-        """For each member of a flat object, or else for `WHOLE`. Raises `Unprocessable`."""
-        signals = signals_in(item, self._taken) if self._value is None and not self._is_original else None
+    def members(self, item: Item, by_event_time: bool) -> dict[str, Point] | None:
+        """The signals of a flat object. None for any other message. Raises `Unprocessable`."""
+        if item.samples() is not None or self._value is not None or self._is_original:
+            return None
+        signals = signals_in(item, self._taken)
         if signals is None:
-            groups = [(WHOLE, self._points(item))]
-        else:
-            quality = message_quality(item)
-            groups = [(name, [Point(value, quality, None)]) for name, value in signals.items()]
-        for _, points in groups:
-            if by_event_time:
-                self._set_times(item, points)
-            else:
-                for point in points:
-                    point.time_us = item.received_ms * 1000
-        return groups
+            return None
+        quality = message_quality(item)
+        members = {name: Point(value, quality, None) for name, value in signals.items()}
+        for point in members.values():
+            self._set_times(item, [point], by_event_time)
+        return members
 
-    def _points(self, item: Item) -> list[Point]:
-        if self._value is not None:
-            return self._by_path(item, self._value)
+    def points(self, item: Item, by_event_time: bool) -> list[Point]:
+        """Of a message that is one signal. Raises `Unprocessable`."""
         samples = item.samples()
-        if samples is None:
-            return [Point(item.body, message_quality(item), None)]
-        return [
-            Point(sample.get("value"), sample_quality(item, sample), sample)
-            for sample in samples
-            if isinstance(sample, dict) and ("value" in sample or not self._is_original)
-        ]
+        points: list[Point] = []
+        if self._value is not None:
+            points = self._by_path(item, self._value)
+        elif samples is None:
+            points.append(Point(item.body, message_quality(item), None))
+        else:
+            for sample in samples:
+                if isinstance(sample, dict) and ("value" in sample or not self._is_original):
+                    points.append(Point(sample.get("value"), sample_quality(item, sample), sample))
+        self._set_times(item, points, by_event_time)
+        return points
 
     def _by_path(self, item: Item, path: Path) -> list[Point]:
         overall = message_quality(item)
@@ -85,14 +83,14 @@ class WindowInput:
             points.extend([Point(value, quality, sample) for value in walk_all(holder, self._from_holder)])
         return points
 
-    def _set_times(self, item: Item, points: list[Point]) -> None:
+    def _set_times(self, item: Item, points: list[Point], by_event_time: bool) -> None:
         if self._timestamp is not None:
             self._set_times_by_path(item, points, self._timestamp)
             return
         for point in points:
             sample = first_sample(item) if point.sample is None else point.sample
-            time_us = None if sample is None else sample_time_us(item, sample)
-            if time_us is None:
+            time_us = sample_time_us(item, sample) if by_event_time and sample is not None else None
+            if time_us is None and by_event_time:
                 time_us = message_time_us(item, "startMs")
             point.is_timed_by_arrival = time_us is None
             point.time_us = item.received_ms * 1000 if time_us is None else time_us

@@ -8,10 +8,11 @@ from headrace.routes.keys import Key
 from headrace.routes.provenance import Provenance
 from headrace.routes.stage import StageContext
 from headrace.routes.stages.reducers import Fold, Reducers
-from headrace.routes.stages.window_input import WHOLE, Point, WindowInput
+from headrace.routes.stages.window_input import Point, WindowInput
 from headrace.routes.state import KeyedState
 from headrace.routes.values import as_text
 
+WHOLE: Final = ""  # in place of a member's name, for a message that is one signal
 NO_WATERMARK: Final = -(2**61)
 
 # The bits of `Window.flags`.
@@ -59,6 +60,7 @@ class Windows:
     ) -> None:
         self.tick_ms = 1000
         self._context = context
+        self._feeds_twin = context.feeds_twin
         self._key = key
         self._source = source
         self._reducers = reducers
@@ -72,21 +74,33 @@ class Windows:
         self._evicted: list[Item] = []
 
     def process(self, item: Item, out: list[Item]) -> None:
-        base, groups = self._key.of(item), self._source.points(item, self._by_event_time)
-        revision = self._revision(item)
-        if revision:
-            base = f"{base}#{revision}"
-        keys = [base if member == WHOLE else f"{base}#{member}" for member, _ in groups]
+        key, members = self._key.of(item), self._source.members(item, self._by_event_time)
+        if members is not None:
+            self._add_members(key, members, item, out)
+            return
+        points = self._source.points(item, self._by_event_time)
+        if item.samples() and "revision" in item.body and (revision := self._revision(item)):
+            key = f"{key}#{revision}"
+        if self._feeds_twin:
+            self._check(key, points)
+        self._add(key, self._series.get(key) or self._new_series(key), WHOLE, points, item, out)
+
+    def _add_members(self, base: str, members: dict[str, Point], item: Item, out: list[Item]) -> None:
+        keys = {member: f"{base}#{member}" for member in members}
         if not keys:
             self._context.dropped(item, "no values")
-        self._check(keys, groups)
-        self._series.make_room(keys)
-        for index, key in enumerate(keys):
-            series = self._series.get(key) or Series()
-            member, points = groups[index]
-            self._add(key, series, member, points, item, out)
+        if self._feeds_twin:
+            for member, key in keys.items():
+                self._check(key, [members[member]])
+        self._series.make_room(list(keys.values()))
+        for member, key in keys.items():
+            self._add(key, self._series.get(key) or Series(), member, [members[member]], item, out)
 
-    def _check(self, keys: list[str], groups: list[tuple[str, list[Point]]]) -> None:
+    def _new_series(self, key: str) -> Series:
+        self._series.make_room([key])
+        return Series()
+
+    def _check(self, key: str, points: list[Point]) -> None:
         """Raises `Unprocessable` for a message that must be refused as a whole."""
 
     def _add(

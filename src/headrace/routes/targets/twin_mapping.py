@@ -80,7 +80,7 @@ class TwinMapping:
         )
 
     def twin(self, item: Item) -> Twin:
-        if _is_mapped(item):
+        if item.provenance is not None and _is_mapped(item):
             return Twin(item.body["namespace"], item.body["id"], item.body["type"])
         parts = self._default_id_parts(item) if self._id is None else self._id.required_values(item)
         key = parts[0] if len(parts) == 1 else repr(parts)
@@ -94,7 +94,7 @@ class TwinMapping:
         return twin
 
     def readings(self, item: Item) -> list[Reading]:
-        if _is_mapped(item):
+        if item.provenance is not None and _is_mapped(item):
             return [_mapped_reading(each) for each in item.body["readings"]]
         if _is_late_part(item):
             raise Unprocessable("a window's late part cannot correct a twin; aggregate in its own route")
@@ -269,7 +269,7 @@ def _reading(
 
 
 def _signal_unit(item: Item) -> str:
-    unit = None if item.samples() is None or item.signal_id() is None else item.body["signal"].get("unit")
+    unit = None if item.signal_id() is None or not item.samples() else item.body["signal"].get("unit")
     return unit if isinstance(unit, str) else ""
 
 
