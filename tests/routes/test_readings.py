@@ -288,6 +288,10 @@ def test_a_sample_too_late_to_correct_its_window_is_a_dead_letter_alone(server, 
     client.publish("in/minutes", samples("later", (0, "GOOD", 30), (7, "GOOD", 2400), (9, "GOOD", -600)))
     [letter] = wait_until(lambda: letters(server, "minutes"))
     assert [each["value"] for each in letter["payload"]["value"]["body"]["samples"]] == [0]
+    patient = route("minutes", {"aggregate": {**BY_MINUTE["aggregate"], "keepClosed": 100}}, target="twin")
+    assert server.reload({**STARTER, "routes": [*STARTER["routes"], *ROUTES[:-1], patient]})
+    httpx.post(f"{server.url}/api/v1/queues/headrace.route.minutes.dead-letter/redrive").raise_for_status()
+    wait_until(lambda: letters(server, "minutes"))  # its window has gone for good
     client.command("flush", route="minutes")
     wait_until(lambda: values(server, "later") == [9, *[1] * 40, 7])
 

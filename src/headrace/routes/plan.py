@@ -21,7 +21,7 @@ from headrace.routes.pipeline import Pipeline
 from headrace.routes.sparkplug.addresses import BIRTH_FILTERS, Addresses
 from headrace.routes.sparkplug.commands import CommandStage
 from headrace.routes.stage import KeyLimits, RouteContext, StageContext
-from headrace.routes.stages.config import StageConfig
+from headrace.routes.stages.config import KEPT_CLOSED, StageConfig
 from headrace.routes.targets.addressing import NORTHBOUND, STREAM, TWIN, Addressing, filter_fault
 from headrace.routes.targets.config import TwinConfig
 from headrace.routes.targets.twin_mapping import TwinMapping
@@ -177,10 +177,12 @@ def feeding_order(routes: list[RouteConfig]) -> list[str]:
 
 
 def _as_fingerprinted(stage: StageConfig) -> StageConfig:
-    """Open windows are kept when `time: arrival` is added or removed, since their state is the same."""
-    if stage.aggregate is None or stage.aggregate.time != "arrival":
+    """Open and closed windows outlast a change of `keepClosed`, and `time: arrival` coming or going."""
+    window = stage.aggregate
+    if window is None:
         return stage
-    return StageConfig(aggregate=msgspec.structs.replace(stage.aggregate, time=None))
+    time = None if window.time == "arrival" else window.time
+    return StageConfig(aggregate=msgspec.structs.replace(window, time=time, keep_closed=KEPT_CLOSED))
 
 
 def _unshared(text: str) -> str:

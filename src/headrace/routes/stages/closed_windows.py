@@ -30,7 +30,7 @@ class ClosedWindows:
         if record is None:
             return
         record[0].append([start_ms, fold])
-        if len(record[0]) > self._count_max:
+        while len(record[0]) > self._count_max:
             record[1] = _with_start(record[1], record[0].pop(0)[0])
         self._table.put(key, record)
 

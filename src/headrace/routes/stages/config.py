@@ -17,6 +17,7 @@ from headrace.routes.stages.time_windows import ArrivalWindows, EventWindows, Sp
 from headrace.routes.stages.window_input import WindowInput
 
 OVERLAP_MAX = 1000
+KEPT_CLOSED = 16
 _IDLE_MIN_MS = 5000
 
 By = Annotated[str | None, Meta(description="Key path or template of the key. Default: the route's key.")]
@@ -115,7 +116,7 @@ class AggregateConfig(Settings, frozen=True, omit_defaults=True):
     ] = "usable"
     keep_closed: Annotated[
         int, Meta(ge=1, le=10_000, description="For a twin: closed windows that a late sample can correct.")
-    ] = 16
+    ] = KEPT_CLOSED
 
     def __post_init__(self) -> None:
         Reducers(self.fn)

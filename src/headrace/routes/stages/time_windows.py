@@ -279,7 +279,7 @@ def _no_values(item: Item) -> Point:
 
 
 def _too_late(point: Point) -> str:
-    return f"the sample of {rfc3339(point.time_us // 1000)} is too late for its window; raise `keepClosed`"
+    return f"the sample of {rfc3339(point.time_us // 1000)} is too late: its window is beyond `keepClosed`"
 
 
 def _index_of(windows: list[Window], start_ms: int) -> int:

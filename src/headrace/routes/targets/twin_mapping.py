@@ -116,9 +116,11 @@ class TwinMapping:
 
     def links(self, item: Item) -> dict[str, Any]:
         """The location and the Relationships that the message has, as NGSI-LD attributes."""
-        if _is_mapped(item):
+        if item.provenance is not None and _is_mapped(item):
             return item.body["links"] or {}
         links: dict[str, Any] = {}
+        if not self.has_links:
+            return links
         for name, template in self._relationships.items():
             target = _optional_id(template, item)
             if target:
