@@ -54,15 +54,22 @@ def drops(server):
 def test_a_clients_stream_keeps_what_a_sink_needs_and_then_trims_it(start_server, retention):
     server = start_server(reading("log"))
     archive = break_archive(server)
-    fill(server, [], **retention)
-    fill(server, [0], **retention)
-    wait_until(lambda: sink_row(server)["failures"])
-    fill(server, range(1, 50), **retention)
+    fill(server, range(50), **retention)  # at once, before the sink has found the new stream
     failures = sink_row(server)["failures"]
     wait_until(lambda: sink_row(server)["failures"] > failures + 30)  # which takes over a second
     archive.unlink()
     server.crash_and_restart()
     wait_until(lambda: longs(archive) == list(range(50)))
+    wait_until(lambda: Manager(server).get("/queues/log")["depth"] < 10)
+
+
+def test_a_sink_that_is_removed_holds_its_source_no_longer(start_server):
+    server = start_server(reading("log"))
+    break_archive(server)
+    fill(server, range(50), **{"x-max-length-bytes": 2000})
+    wait_until(lambda: sink_row(server)["failures"])
+    assert Manager(server).get("/queues/log")["depth"] == 50
+    assert server.reload({})
     wait_until(lambda: Manager(server).get("/queues/log")["depth"] < 10)
 
 
@@ -109,11 +116,13 @@ def test_what_a_sink_that_does_not_hold_its_source_misses_is_counted(start_serve
     archive = break_archive(server)
     for number in range(10):
         create(server, number).raise_for_status()
-    server.stop()
-    archive.unlink()
+    server.stop()  # which flushes the twins and their history, so that the journal can be trimmed
     server.start()
-    wait_until(lambda: sink_row(server)["backlog"] == 0)
-    assert len(rows(archive)) + sink_row(server)["missed"] >= 10
+    wait_until(lambda: Manager(server).get("/queues/Entities")["depth"] == 0, 60)
+    archive.unlink()
+    wait_until(lambda: sink_row(server)["missed"])
+    assert (rows(archive), sink_row(server)["missed"]) == ([], drops(server)["stream_retention"])
+    assert sink_row(server)["missed"] >= 10  # a change may take several offsets
 
 
 def test_what_a_slow_consumer_misses_is_counted(start_server):

@@ -55,6 +55,7 @@ class Namespace:
         self.topics = self.exchanges[TOPIC_EXCHANGE]
         self.sources: dict[str, Source] = {}
         self.view_cursors: dict[str, bytes] = {}
+        self.stream_holds: dict[str, dict[str, int]] = {}  # `Stream.holds`, also for one not yet declared
         self.router = Router(self.exchanges, self.sources)
         self.fan_outs = FanOuts(runtime, records, self.sources)
         self.publishing = Publishing(
@@ -170,7 +171,9 @@ class Namespace:
         runtime = self.runtime
         source: Source
         if options.is_stream:
-            source = StoredStream(runtime, name, options, StoredLog(runtime, log, start), self.records)
+            stream = StoredStream(runtime, name, options, StoredLog(runtime, log, start), self.records)
+            stream.holds = self.stream_holds.get(name, {})
+            source = stream
         else:
             source = Queue(runtime, name, options, log, self.dead_letters.send, self.delete)
         self.sources[name] = source

@@ -123,7 +123,7 @@ class StoredStream(Stream):
             if not is_past_retention(page):
                 return False
             for cursor, bytes_max in self.holds.items():
-                if self.cursors.get(cursor, NEVER) < page.first + page.count:
+                if self.cursors.get(cursor, 0) < page.first + page.count:
                     held_bytes_max = min(held_bytes_max, bytes_max)
             return held_bytes_max == NEVER
 

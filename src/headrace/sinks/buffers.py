@@ -53,6 +53,10 @@ def release_unused(broker: Broker, configs: Iterable[StreamConfig], delete_empty
     """Forget the cursors of sinks that are gone. What waits in such a sink's own buffer is kept for it."""
     readers = {(config.namespace, config.stream_name, config.name) for config in configs}
     for namespace in broker.namespaces.values():
+        for name, holds in namespace.stream_holds.items():
+            for cursor in list(holds):
+                if (namespace.name, name, cursor.removeprefix(_CURSOR_PREFIX)) not in readers:
+                    del holds[cursor]
         for stream in [source for source in namespace.sources.values() if isinstance(source, Stream)]:
             for cursor, offset in list(stream.cursors.items()):
                 sink = cursor.removeprefix(_CURSOR_PREFIX)
@@ -60,7 +64,6 @@ def release_unused(broker: Broker, configs: Iterable[StreamConfig], delete_empty
                     continue
                 waiting = stream.log.next_offset() - max(offset, stream.log.first_offset())
                 if not (stream.options.system and stream.name == sink):
-                    stream.holds.pop(cursor, None)
                     stream.set_cursor(cursor, None)
                     stream.set_cursor(set_aside_cursor_name(sink), None)
                 elif waiting > 0:

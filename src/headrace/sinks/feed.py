@@ -46,6 +46,11 @@ class Feed:
         self._uncommitted_bytes = 0
         self._last_offset = math.inf  # once stopping, the end of what is still handed out
         self._last_moment = math.inf
+        self._holds = namespace.stream_holds.setdefault(config.stream_name, {})
+        if config.holds_source:
+            self._holds[self._cursor] = config.buffer.max_disk_bytes
+        else:
+            self._holds.pop(self._cursor, None)
         self._attach()
 
     @property
@@ -169,10 +174,7 @@ class Feed:
             self.stream = found
             found.watch(self._woken.set)
             self._counted_before = found.cursors.get(self._cursor)
-            if self._config.holds_source:
-                found.holds[self._cursor] = self._config.buffer.max_disk_bytes
-            else:
-                found.holds.pop(self._cursor, None)
+            found.holds = self._holds
             found.set_cursor(self._cursor, found.cursors.get(self._cursor, found.log.first_offset()))
             self.rewind()
 
