@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.management import Manager
 from tests.support.server import wait_until
-from tests.support.sinks import amqp, as_bytes, longs, publish, rows, update
+from tests.support.sinks import amqp, as_bytes, files, longs, publish, rows, update
 
 FILE = {"type": "file", "dir": "archive", "maxFileBytes": 1}
 SHORT_FEED = {"feed": {"bytesMax": 0}}
@@ -111,18 +111,20 @@ def test_a_change_stream_keeps_what_a_sink_needs_and_holds_back_writers(start_se
 
 
 def test_what_a_sink_that_does_not_hold_its_source_misses_is_counted(start_server):
-    sink = reading("Entities", FILE | {"mode": "raw"}, buffer={"onFull": "dropOldest"})
-    server = start_server(sink | {"twins": SHORT_FEED})
-    archive = break_archive(server)
-    for number in range(10):
+    one_file = FILE | {"mode": "raw", "maxFiles": 1, "onFull": "stop"}
+    server = start_server(
+        reading("Entities", one_file, buffer={"onFull": "dropOldest"}) | {"twins": SHORT_FEED}
+    )
+    create(server, 0).raise_for_status()
+    [first] = wait_until(lambda: files(server.data / "archive"))
+    for number in range(1, 11):
         create(server, number).raise_for_status()
     server.stop()  # which flushes the twins and their history, so that the journal can be trimmed
     server.start()
     wait_until(lambda: Manager(server).get("/queues/Entities")["depth"] == 0, 60)
-    archive.unlink()
-    wait_until(lambda: sink_row(server)["missed"])
-    assert (rows(archive), sink_row(server)["missed"]) == ([], drops(server)["stream_retention"])
-    assert sink_row(server)["missed"] >= 10  # a change may take several offsets
+    first.unlink()
+    missed = wait_until(lambda: sink_row(server)["missed"])
+    assert missed == drops(server)["stream_retention"] >= 10  # a change may take several offsets
 
 
 def test_what_a_slow_consumer_misses_is_counted(start_server):
