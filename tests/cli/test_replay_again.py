@@ -10,7 +10,7 @@ from paho.mqtt.properties import Properties
 
 from tests.support.main_job import history, start_replay
 from tests.support.server import run_headrace, wait_until
-from tests.support.sinks import amqp
+from tests.support.sinks import amqp, rows
 
 START = 1_710_403_200
 TWIN = {"type": "Pump", "id": "urn:ngsi-ld:Pump:{identity.device}"}
@@ -120,11 +120,13 @@ def test_corrected_values_stop_it_until_the_user_chooses(device):
     assert device.values() == [1, 2, 3]
     device.replay(corrected, "--replace")
     bodies = device.published()
-    assert [body["samples"][0].get("replaces") for body in bodies] == [True, True, None, True]
+    assert [body["samples"][0].get("replaces") for body in bodies] == [True, True, False, True]
     assert len({body["revision"] for body in bodies}) == 1
+    wait_until(lambda: device.flows() == [1, 20, 21, 3])
     device.replay(corrected)
     device.replay(table([(2, 4)]), "--again")
     assert device.values() == [4]
+    wait_until(lambda: device.flows() == [1, 20, 21, 3, 4])
 
 
 def test_a_file_that_left_no_record_is_known_by_its_producer_id(device):
@@ -139,15 +141,39 @@ def test_a_file_that_left_no_record_is_compared_with_the_twin(device):
     device.replay(counting(7))
     assert device.values() == [5, 6]
     device.replay(table([(0, 0), (1, 10)]), "--replace")
+    wait_until(lambda: device.flows() == [0, 10, 2, 3, 4, 5, 6])
+
+
+def test_replacing_makes_windows_anew_for_the_twin_and_the_archive(start_server, tmp_path):
+    windows = {
+        "subscribe": ["ecv1/#"],
+        "pipeline": [{"aggregate": {"window": "60s", "time": "event", "fn": ["avg"]}}],
+    }
+    routes = [
+        {"id": "twin", "target": "twin", "twin": TWIN, **windows},
+        {"id": "archive", "target": "stream:archive", **windows},
+    ]
+    streams = [{"name": "archive", "sink": {"type": "file", "dir": "archive"}}]
+    device = Device(start_server({"routes": routes, "streams": streams}), tmp_path, "pump")
+    device.replay(table([(0, 1), (1, 2), (1, 3), (60, 0)]))
+    wait_until(lambda: device.flows() == [2])
+    device.replay(table([(0, 10), (1, 20), (1, 60), (60, 0)]), "--replace")
+    wait_until(lambda: device.flows() == [30])
+    device.server.stop()
+    first = [row for row in rows(device.server.data / "archive") if row["windowStartMs"] == START * 1000]
+    assert [(row["aggAvg"], row["windowCount"], bool(row["revision"])) for row in first] == [
+        (2, 3, False),
+        (30, 3, True),
+    ]
 
 
 def test_a_historian_export_gives_each_tag_its_series_its_zone_and_its_quality(device):
-    rows = [
+    lines = [
         f"06/21/24 12:0{n}:00 PM,{tag},{value},{quality}"
         for n, (value, quality) in enumerate([(1, 192), (2, 0), ("I/O Timeout", 192)])
         for tag in ("a", "b")
     ]
-    device.replay("\n".join(['"Date Time, GMT-04:00",Messstelle,Zahl,Quality', *rows]))
+    device.replay("\n".join(['"Date Time, GMT-04:00",Messstelle,Zahl,Quality', *lines]))
     found = [(body["signal"]["id"], *body["samples"][0].values()) for body in device.published()]
     assert found[::2] == [
         ("a", 1, "GOOD", "2024-06-21T16:00:00Z"),
@@ -167,7 +193,7 @@ def test_the_right_to_publish_readings_is_enough(start_server, tmp_path):
     user = {"name": "pump", "password": "a long enough secret", "roles": ["logger"]}
     server = start_server({"access": {"roles": [role], "users": [user]}})
     address = f"mqtt://pump:a%20long%20enough%20secret@127.0.0.1:{server.mqtt_port}"
-    for rows, new in ((3, 3), (5, 2)):
-        (tmp_path / "a.csv").write_text(counting(rows))
+    for count, new in ((3, 3), (5, 2)):
+        (tmp_path / "a.csv").write_text(counting(count))
         result = run_headrace("replay", tmp_path / "a.csv", "--device", "pump", "--mqtt", address)
         assert result.stdout.startswith(f"{new} readings confirmed"), result.stderr
