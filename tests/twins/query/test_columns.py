@@ -254,3 +254,15 @@ async def test_texts_that_no_cell_has_any_more_are_dropped(tmp_path):
             stored.readings.write("default", "urn:x:7", "Spare", [reading])
         assert stored.entities.search.size_bytes < 3_000_000
         assert await find(stored, q=f'name=="{19_999:0250}"|name=="Pump 8"') == [7, 8]
+
+
+async def test_a_table_of_mostly_deleted_rows_is_made_anew(tmp_path, monkeypatch):
+    monkeypatch.setattr("headrace.twins.state.table._DELETED_ROWS_MAX", 10)
+    async with stored_entities(tmp_path) as stored:
+        await create_pumps(stored, 300)
+        assert await count(stored, q="flow>=0") == 300
+        full = stored.entities.search.size_bytes
+        for n in range(2, 300):
+            await stored.write("deleteEntity", {"id": f"urn:x:{n}"})
+        assert await find(stored, q="flow>=0") == await find(stored, q="flow>=0") == [0, 1]
+        assert stored.entities.search.size_bytes < full / 3

@@ -24,6 +24,7 @@ class Allowance:
 
     def __init__(self) -> None:
         self._ends_at: float | None = None
+        self._not_before = 0.0  # on the wall clock, which is far cheaper to read
 
     def renew(self) -> None:
         self._ends_at = None
@@ -31,8 +32,8 @@ class Allowance:
     def is_spent(self) -> bool:
         """It counts from the first call, so that a query of numbers never reads the clock."""
         if self._ends_at is None:
-            self._ends_at = time.thread_time() + STEP_S_MAX
-        return time.thread_time() > self._ends_at
+            self._ends_at, self._not_before = time.thread_time() + STEP_S_MAX, time.monotonic() + STEP_S_MAX
+        return time.monotonic() > self._not_before and time.thread_time() > self._ends_at
 
 
 class Filter(ABC):

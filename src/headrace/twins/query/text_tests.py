@@ -66,7 +66,10 @@ class TextTest:
         for start in range(0, len(strings), count):
             if self._allowance.is_spent():
                 break
-            found = kernel(strings.slice(start, count))
+            try:
+                found = kernel(strings.slice(start, count))
+            except pa.ArrowInvalid:  # Arrow has its own copy of RE2, which may lack some newer syntax
+                break
             bits = np.unpackbits(np.frombuffer(found.buffers()[1], np.uint8), bitorder="little")
             answers[start : start + count] = _FAILS + bits[found.offset : found.offset + len(found)]
         return answers.take(places)

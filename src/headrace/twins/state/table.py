@@ -1,6 +1,7 @@
 """The entities of one namespace as rows, in the order of creation, with the columns that queries use."""
 
 import asyncio
+import logging
 from array import array
 from bisect import bisect_left
 from collections.abc import Hashable
@@ -9,12 +10,17 @@ from typing import Final
 import numpy as np
 
 from headrace.twins.log.changes import Change, InstanceChange
+from headrace.twins.model import Entity
 from headrace.twins.state.arrays import grown
 from headrace.twins.state.columns import ANY_CHANGE, LAYOUT, UNLOADED, Column
 from headrace.twins.state.texts import Texts
 
+_log = logging.getLogger(__name__)
+
 _FIRST_CAPACITY: Final = 64
 _DELETED_ROWS_MAX: Final = 4096  # or as many as there are others
+_OVERHEAD_BYTES: Final = 2048
+_TYPE_SET_BYTES: Final = 300
 _NO_COLUMNS: Final[list[Column]] = []
 
 
@@ -50,11 +56,13 @@ class Table:
 
     @property
     def is_mostly_deleted(self) -> bool:
-        return len(self) - self.entity_count > max(self.entity_count, _DELETED_ROWS_MAX)
+        allowed = max(self.entity_count, _DELETED_ROWS_MAX) if self.entity_count else 0
+        return len(self) - self.entity_count > allowed
 
     @property
     def rows_bytes(self) -> int:
-        return self.ids.size_bytes + self.type_codes.nbytes + 8 * len(self)
+        arrays = self.ids.size_bytes + self.type_codes.nbytes + 8 * len(self)
+        return _OVERHEAD_BYTES + arrays + _TYPE_SET_BYTES * len(self.type_sets)
 
     def id_at(self, row: int) -> str:
         return self.ids[row].decode()
@@ -114,10 +122,10 @@ class Table:
                     return
                 for column in columns:
                     if not column.update(row, item) and column.kinds.item(row) != UNLOADED:
-                        column.put(row, change.after((item.name,)) or {})
+                        _put(column, row, change.after((item.name,)))
         if (ANY_CHANGE in by_source or LAYOUT in by_source) and (row := self.row_of(change.row)) >= 0:
             for column in self.columns_of(ANY_CHANGE):
-                column.put(row, change.after(()) or {})
+                _put(column, row, change.after(()))
             for column in self.columns_of(LAYOUT):
                 if column.kinds.item(row) != UNLOADED and any(map(_changes_layout, change.instances)):
                     column.kinds[row] = UNLOADED
@@ -139,7 +147,7 @@ class Table:
                 if column.source == LAYOUT:
                     column.kinds[row] = UNLOADED
                 else:
-                    column.put(row, entity)
+                    _put(column, row, entity)
 
     def _code_of(self, types: list[str]) -> int:
         key = tuple(types)
@@ -148,6 +156,15 @@ class Table:
             code = self._codes_by_types[key] = len(self.type_sets)
             self.type_sets.append(list(types))
         return code
+
+
+def _put(column: Column, row: int, entity: Entity | None) -> None:
+    """A listener that raises ends the process, and no query's column is worth that."""
+    try:
+        column.put(row, entity or {})
+    except Exception:
+        _log.exception("a column of %s could not take a change, and will load it again", column.source)
+        column.kinds[row] = UNLOADED
 
 
 def _changes_layout(item: InstanceChange) -> bool:
