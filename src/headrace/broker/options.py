@@ -69,7 +69,7 @@ class QueueOptions:
         self.single_active = given.get("x-single-active-consumer", False) is True
         age = _text(given, "x-max-age")
         self.age_max_ms = UNSET if age is None else age_ms("x-max-age", age)
-        strategy = _choice(given, "x-dead-letter-strategy", ["at-most-once", "at-least-once"])
+        strategy = _choice(given, "x-dead-letter-strategy", ["at-least-once", "at-most-once"])
         self.dead_letters_pass_limits = strategy == "at-least-once"
         if not isinstance(given.get("x-single-active-consumer", False), bool):
             raise _invalid("x-single-active-consumer", "true or false", given["x-single-active-consumer"])
