@@ -17,12 +17,13 @@ import measuring
 import route_rows
 import search_rows
 import servers
+import stalls
 import twin_rows
 import wire_rows
 
 ROWS = wire_rows.ROWS | main_job_rows.ROWS | route_rows.ROWS | twin_rows.ROWS | cluster_rows.ROWS
 ROWS |= cliff_rows.ROWS
-FIGURES = footprint.FIGURES | latency.FIGURES | growth.FIGURES | cluster_rows.FIGURES
+FIGURES = footprint.FIGURES | latency.FIGURES | stalls.FIGURES | growth.FIGURES | cluster_rows.FIGURES
 ROWS |= search_rows.ROWS
 FIGURES |= search_rows.FIGURES
 NAMES = [*ROWS, *FIGURES]

@@ -4,8 +4,11 @@ import random
 
 import pytest
 
+from headrace.wires.mqtt import codes
+from headrace.wires.mqtt.encoding import encode
+from headrace.wires.mqtt.packets import Connect
 from tests.support.broker import Rig
-from tests.support.mqtt import MqttRig
+from tests.support.mqtt import MqttRig, Peer
 
 QUEUES = 1100
 
@@ -141,3 +144,13 @@ def test_retained_messages_that_a_crash_cut_short_are_still_sent():
     rig.crash()
     assert len({message.topic for message in rig.connect("c", lasting=True).take()}) == 700
     assert not rig.store.read("SELECT 1 FROM broker_records WHERE kind = 'mqtt-retained-owed'")
+
+
+def test_a_crowd_logs_in_over_several_turns():
+    rig = MqttRig()
+    peers = [Peer(rig) for _ in range(300)]
+    for number, peer in enumerate(peers):
+        peer.connection.receive(encode(Connect(codes.V5, f"c{number}"), codes.V5))
+    assert 0 < len(rig.service.sessions()) < 100
+    rig.turn()
+    assert [[packet.code for packet in peer.take()] for peer in peers] == [[codes.SUCCESS]] * 300

@@ -54,6 +54,17 @@ def test_100_kb_to_5000_absent_sessions(start_server):
     assert sum(message.payload == BODY for [message] in collect(server, names)) == 5000
 
 
+@embedded_only
+def test_large_messages_for_absent_sessions_do_not_stay_in_memory(start_server):
+    server = start_server(env=EMBEDDED)
+    names = [leave_sessions(server, 1, f"own/{number}", prefix=number)[0] for number in range(100)]
+    memory = memory_bytes(server)
+    with PlainMqtt(server.mqtt_port) as publisher:
+        assert {publisher.publish(f"own/{number}", BODY * 10) for number in range(100)} == {0}
+    assert memory_bytes(server) - memory < 50 * MIB
+    assert [message.payload for [message] in collect(server, names[:2])] == [BODY * 10] * 2
+
+
 def test_a_kill_in_the_middle_of_broadcasts_loses_and_repeats_nothing(start_server):
     server = start_server()
     names = leave_sessions(server, 1100)

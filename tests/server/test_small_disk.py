@@ -9,12 +9,13 @@ import shutil
 import apsw
 import duckdb
 import httpx
+import pika
 import pytest
 
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.encoding import encode
 from headrace.wires.mqtt.packets import Publish
-from tests.support.amqp import amqp_channel, depth, drain, new_queue, send
+from tests.support.amqp import amqp_channel, amqp_connection, depth, drain, new_queue, send
 from tests.support.crowd import collect, leave_sessions
 from tests.support.main_job import history
 from tests.support.management import Manager
@@ -220,3 +221,14 @@ def test_freed_space_returns_while_the_disk_has_room_even_in_a_store_that_could_
         channel.queue_purge("big")
         wait_until(lambda: path.stat().st_size < 10 * MIB, 60, "the file to shrink")
         assert drain(channel, "small") == [b"kept"]
+
+
+def test_a_transaction_that_would_fill_the_disk_is_rolled_back(site):
+    site.queue()
+    with amqp_connection(site.server.amqp_port) as connection:
+        channel = connection.channel()
+        channel.tx_select()
+        send(channel, "q", *[bytes(MIB // 2)] * 120)
+        with pytest.raises(pika.exceptions.ChannelClosedByBroker, match="disk has no room"):
+            channel.tx_commit()
+        assert depth(connection.channel(), "q") == 0

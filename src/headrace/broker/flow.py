@@ -7,6 +7,7 @@ from headrace.broker.errors import LimitReached
 from headrace.core.gate import Action, Gate
 
 _NO_LIMIT: Final = 1 << 60
+_LARGE_BYTES: Final = 1 << 20
 
 
 class Flow:
@@ -67,10 +68,12 @@ class Flow:
             self._waiting_for_disk.append(resume)
         return self.body_bytes_max < 0
 
-    def require_disk_room(self, body: bytes) -> None:
+    def take_disk_room(self, size: int) -> None:
         """A publisher is held only after its publish, so without this new connections could fill the disk."""
-        if len(body) > self.body_bytes_max:
-            raise LimitReached(f"the server's disk has no room for a message of {len(body)} bytes")
+        if size > self.body_bytes_max:
+            raise LimitReached(f"the server's disk has no room for {size} more bytes")
+        if size >= _LARGE_BYTES:  # many may be complete at once, before the disk is looked at again
+            self.body_bytes_max -= size
 
     def _forget_pressure(self) -> None:
         self._wait_for_room = None

@@ -85,7 +85,7 @@ class Lane:
         self._count(1, len(entry.message.body))
         if entry.expires_ms < self._memory_due_ms:
             self._memory_due_ms = entry.expires_ms
-        if self._paged_count or self._overflow or self._head_bytes > self._tally.head_bytes_max:
+        if self._paged_count or self._overflow or not self._fits_in_head(entry):
             self._join_overflow(entry)
         else:
             self._join_head(entry)
@@ -188,6 +188,12 @@ class Lane:
         self.count += count
         self._tally.count += count
         self._tally.size += size
+
+    def _fits_in_head(self, entry: Entry) -> bool:
+        """A large message does not stay in memory for a queue that nobody consumes."""
+        bytes_max = self._tally.head_bytes_max
+        is_too_large = bytes_max == IDLE_HEAD_BYTES and entry.stored and entry.message.weight() > bytes_max
+        return self._head_bytes <= bytes_max and not is_too_large
 
     def _join_head(self, entry: Entry) -> None:
         self._head.append(entry)

@@ -10,7 +10,6 @@ from headrace.broker.journal import Journal
 from headrace.broker.ledger import Ledger
 from headrace.broker.message import Message
 from headrace.broker.message_rows import RowReader
-from headrace.broker.slices import Slices
 from headrace.core.gate import Gate
 
 # When the disk is slower than the publishers, this much may wait for the next commit.
@@ -34,7 +33,7 @@ class Runtime:
         self.journal = journal
         self.ledger = Ledger(gate, journal)
         self.flow = Flow(gate)
-        self.slices = Slices(gate)
+        self.slices = gate.slices
         self.row_reader = RowReader(gate.clock)
         self.running = False  # timers wait until sessions and routes are bound again
         self.drops: dict[str, int] = {}

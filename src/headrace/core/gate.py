@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Final
 
 from headrace.core.clock import Clock
+from headrace.core.slices import Slices
 
 Action = Callable[[], None]
 
@@ -30,6 +31,7 @@ class Gate:
         self.latest = 0  # the commit that holds, or will hold, the newest change
         self.synced = 0  # the newest commit that is on disk
         self.failed = False
+        self.slices = Slices(self)
         self._started = 0
         self._commit = commit
         self._on_failure = on_failure

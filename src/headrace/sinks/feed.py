@@ -69,6 +69,11 @@ class Feed:
         return self._unread() > 0
 
     @property
+    def is_disk_full(self) -> bool:
+        """That of the data folder, whose last space is kept for the store."""
+        return self._namespace.runtime.flow.body_bytes_max < 0
+
+    @property
     def patience_s(self) -> float:
         """How long a record may stay uncommitted without the stream's retention catching up."""
         age_ms = UNSET if self.stream is None else self.stream.options.age_max_ms
@@ -77,7 +82,7 @@ class Feed:
     @property
     def needs_commit(self) -> bool:
         """Whether what was handed out takes up room that the stream needs, or ends a redrive."""
-        if self.dead_letters.is_redrive_ending:
+        if self.dead_letters.is_redrive_ending or self.is_disk_full:
             return True
         stream, config = self.stream, self._config
         is_half_full = 2 * self._uncommitted_bytes >= config.buffer.max_disk_bytes

@@ -87,7 +87,7 @@ class Client:
     def _require_publish(self, exchange: Exchange, message: Message) -> None:
         if not self.principal.unrestricted:
             self.rights.require_publish(exchange.name, message)
-        self.namespace.runtime.flow.require_disk_room(message.body)
+        self.namespace.runtime.flow.take_disk_room(len(message.body))
         if exchange.internal:
             raise AccessRefused(f"cannot publish to internal exchange '{exchange.name}'")
         properties = message.properties

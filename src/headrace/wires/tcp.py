@@ -37,6 +37,7 @@ class Listener:
         self.config = config
         self.arrivals = Tally(gate.clock, 1000)
         self.connections: dict[Connection, None] = {}
+        self.ended: dict[Connection, None] = {}  # lost, and their sessions are not yet told
         self.is_short_of_memory = False
         self.accepted = 0
         self.refused = 0
@@ -107,6 +108,8 @@ class Listener:
             if self.gate.failed or asyncio.get_running_loop().time() > deadline:
                 self.abort()
             await asyncio.sleep(0.005)
+        for connection in list(self.ended):
+            connection.end_session()
 
     def abort(self) -> None:
         for connection in list(self.connections):
@@ -186,7 +189,7 @@ class Connection:
         if self._is_lingering:
             self._close_socket()
         elif self._is_admitted:
-            (self.link.on_end_of_input or self.link.close)()
+            self._listener.gate.slices.run(self._end_input)
         return self._transport.get_extra_info("sslcontext") is None  # TLS cannot stay half open
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -197,7 +200,16 @@ class Connection:
             self._is_admitted = False
             del self._listener.connections[self]
             self.link.lost()
-            self.session.closed()
+            self._listener.ended[self] = None
+            self._listener.gate.slices.run(self.end_session)  # an outage ends thousands at once
+
+    def end_session(self) -> None:
+        if self in self._listener.ended:
+            del self._listener.ended[self]
+            try:
+                self.session.closed()
+            except Exception:
+                log.exception("an internal error at the end of the connection from %s", self.link.peer)
 
     def pause_writing(self) -> None:
         self.link.set_socket_full(True)
@@ -233,6 +245,10 @@ class Connection:
     def resume_reading(self) -> None:
         if not self._transport.is_closing():
             self._transport.resume_reading()
+
+    def _end_input(self) -> None:
+        if self._is_admitted:
+            (self.link.on_end_of_input or self.link.close)()
 
     def _linger(self, looks_left: int) -> None:
         is_active = self._has_heard or self._transport.get_write_buffer_size() > 0

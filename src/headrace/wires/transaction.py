@@ -37,6 +37,8 @@ class Transaction:
         for _, message, _ in publishes:
             message.time_ms = client.now_ms
             message.stored = True  # the answer to a commit is a confirm
+        if publishes:
+            client.namespace.runtime.flow.take_disk_room(sum([len(each.body) for _, each, _ in publishes]))
         client.namespace.publishing.admit_together([(exchanges[name], each) for name, each, _ in publishes])
         returned: list[Message] = []
         for index, (name, message, mandatory) in enumerate(publishes):

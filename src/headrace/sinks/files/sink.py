@@ -15,6 +15,7 @@ import asyncio
 import functools
 import math
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -31,6 +32,8 @@ from headrace.sinks.files.tables import Layout, Row
 from headrace.sinks.record import Record, SinkError, Unwritable
 from headrace.sinks.sink import Sink
 
+# With less than this, the archive may share the full disk of the store, which must not run out.
+_FREE_BYTES_MIN = 128 << 20
 # A Parquet writer holds some 30 KiB for each row group until its footer is written.
 _BATCHES_PER_FILE_MAX = 2000
 _OPEN_PARTS_MAX = 16
@@ -162,9 +165,14 @@ class FilesSink(Sink):
         return new
 
     async def _require_room(self) -> None:
+        if self.feed.is_disk_full and self._free_bytes() < _FREE_BYTES_MIN:
+            raise SinkError(f"the disk of {self.folder} is nearly full; move some files away")
         limit = self._files.max_files
         if limit and self._files.on_full == "stop" and _file_count(await self._kept()) >= limit:
             raise SinkError(f"{self.folder} holds its maxFiles of {limit}; move some away")
+
+    def _free_bytes(self) -> int:
+        return shutil.disk_usage(next(filter(os.path.exists, (self.folder, *self.folder.parents)))).free
 
     async def _delete_oldest(self) -> None:
         if not self._files.max_files or self._files.on_full != "dropOldest":

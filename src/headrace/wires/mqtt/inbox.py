@@ -114,7 +114,7 @@ class Inbox:
             exchange, due_ms = resolve(namespace, message)
         if self._rights is not None:
             self._rights.require_publish(exchange.name, message)
-        namespace.runtime.flow.require_disk_room(message.body)
+        namespace.runtime.flow.take_disk_room(len(message.body))
         if namespace.publishing.publish(exchange, message, due_ms, message.qos == 2) == REFUSED:
             raise _QueueFull()
 

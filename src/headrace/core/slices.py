@@ -1,9 +1,12 @@
 """Long work, done a few milliseconds at a time, so that other clients are served in between."""
 
 from collections import deque
-from typing import Final
+from collections.abc import Callable
+from typing import Final, Protocol
 
-from headrace.core.gate import Action, Gate
+from headrace.core.clock import Clock
+
+Step = Callable[[], None]
 
 _SLICE_MS: Final = 3
 _STEPS_PER_SLICE_MAX: Final = 64
@@ -11,19 +14,30 @@ _STEPS_PER_SLICE_MAX: Final = 64
 _SLICES_PER_COMMIT_MAX: Final = 4
 
 
+class Commits(Protocol):
+    """The gate, which owns the slices."""
+
+    clock: Clock
+    latest: int
+
+    def soon(self, work: Step) -> None: ...
+
+    def hold_until(self, commit: int, release: Step) -> None: ...
+
+
 class Slices:
     """Runs short steps in turns. A job adds its next step itself, which then waits behind the others."""
 
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, gate: Commits) -> None:
         self._gate = gate
-        self._steps: deque[Action] = deque()
+        self._steps: deque[Step] = deque()
         self._is_open = False  # a slice has begun in this loop turn, or the next one is on its way
         self._deadline_ms = 0
         self._steps_left = 0
         self._commit = 0
         self._slices_in_commit = 0
 
-    def run(self, step: Action) -> None:
+    def run(self, step: Step) -> None:
         """At once, unless this turn's slice is used up."""
         if not self._is_open:
             self._open()
@@ -33,7 +47,7 @@ class Slices:
         else:
             self._steps.append(step)
 
-    def add(self, step: Action) -> None:
+    def add(self, step: Step) -> None:
         """In a later turn."""
         self._steps.append(step)
         if not self._is_open:
