@@ -64,7 +64,7 @@ class Entities:
     def for_write(self, namespace: str, entity_id: str) -> CachedEntity:
         """Rid of what has expired. It holds until the caller next waits."""
         cached = self.cache.entry(namespace, entity_id)
-        if self._expiry_is_due() and (packed := cached.packed()) is not None and outline_of(packed).expires:
+        if cached.may_expire and self._expiry_is_due() and (packed := cached.packed()) is not None:
             before, now = unpack(packed), self.now()
             if (after := expiry.alive(before, now)) is not before:
                 self.write(cached, EXPIRE, before, after, now)
@@ -77,7 +77,7 @@ class Entities:
 
     def apply(self, cached: CachedEntity, change: Change) -> None:
         self.applier.apply(cached, [change])
-        if change.members is not None and (packed := cached.packed()) and outline_of(packed).expires:
+        if change.members is not None and (packed := cached.packed()) and cached.may_expire:
             moment = expiry.due(unpack(packed))
             if moment is not None:
                 self._next_new_expiry = min(self._next_new_expiry, moment)

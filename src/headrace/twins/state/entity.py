@@ -143,7 +143,9 @@ class CachedEntity(EntitySource):
         self.id = entity_id
         self.number = 0 if row is None else row.number
         self.stored_number = self.number  # that of its row in the store, or 0
-        self.types = _NO_TYPES if row is None else outline_of(row.body).types
+        outline = None if row is None else outline_of(row.body)
+        self.types = _NO_TYPES if outline is None else outline.types
+        self.may_expire = outline is not None and outline.expires  # as of `body`
         self.body = b"" if row is None else row.body  # `packed` brings it up to date
         self.decoded: Decoded | None = None
         self.is_dirty = False
@@ -167,6 +169,7 @@ class CachedEntity(EntitySource):
         if decoded is not None and decoded.is_ahead:
             self.body = decoded.pack()
             self._ranks = decoded.packed_ranks()
+            self.may_expire = decoded.outline is not None and decoded.outline.expires
         return self.body
 
     def apply(self, change: Change, decoded: Decoded) -> bool:
@@ -191,7 +194,7 @@ class CachedEntity(EntitySource):
         body = self.packed()
         assert body is not None
         row = Row(self.number, self.namespace, self.id, self._ranks, body)
-        if outline_of(body).expires:
+        if self.may_expire:
             row.due = expiry.due(unpack(body))
         return row
 
