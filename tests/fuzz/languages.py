@@ -12,9 +12,9 @@ from headrace.routes.paths import MISSING, Path
 from headrace.routes.protobuf import codec
 from headrace.routes.scripts.rhai.engine import RhaiScript
 from headrace.routes.scripts.script import Limits, ScriptError
-from headrace.twins.errors import NgsiError
-from headrace.twins.expansion import expand_entity
-from headrace.twins.jsonld.context import CORE
+from headrace.twins.model.errors import NgsiError
+from headrace.twins.model.expansion import expand_entity
+from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.query.q import parse_q
 from headrace.twins.query.q_match import compile_q
 from headrace.twins.query.scope import parse_scope_query

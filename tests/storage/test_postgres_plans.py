@@ -3,8 +3,8 @@
 import asyncio
 
 from headrace.core.waiting import on_disk
-from headrace.twins.jsonld.context import CORE
-from headrace.twins.query_documents import read_parameters
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.query.documents import read_parameters
 from tests.support.entity_twins import stored_entities
 from tests.support.postgres import new_database, sql
 from tests.support.server import wait_until

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from headrace.access.principal import Principal
 from headrace.twins.calls import Call, Write
-from headrace.twins.entities import Entities
-from headrace.twins.expansion import expand_fragment
-from headrace.twins.history.config import FeedConfig
-from headrace.twins.jsonld.context import CORE
+from headrace.twins.log.config import FeedConfig
 from headrace.twins.log.journal import Journal
+from headrace.twins.model.expansion import expand_fragment
+from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.query.search import Search
 from headrace.twins.state.cache import EntityCache
 from headrace.twins.tenants import Tenants
 from headrace.twins.write.apply import Applier
+from headrace.twins.write.entities import Entities
 from headrace.twins.write.operations import LocalOperations
 from headrace.twins.write.readings import Readings
 from headrace.twins.write.upkeep import Upkeep

@@ -17,10 +17,10 @@ from headrace.twins.history.documents import expand_temporal
 from headrace.twins.history.maintenance import Maintenance
 from headrace.twins.history.service import History
 from headrace.twins.history.window import parse_temporal_query
-from headrace.twins.jsonld.context import CORE
-from headrace.twins.projection import Projection
-from headrace.twins.rendering import View
-from headrace.twins.times import format_instant
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.model.projection import Projection
+from headrace.twins.model.rendering import View
+from headrace.twins.model.times import format_instant
 from tests.support.entity_twins import stored_entities
 from tests.support.tenant import PUMP, prop
 
@@ -39,7 +39,7 @@ class Recorded:
             store, self.journal, stored.backend.gate, config.history.retention, state
         )
         stored.applier.history = self.maintenance
-        self.history = History(config, store, self.journal, self.maintenance)
+        self.history = History(config.history, config.query_timeout_s, store, self.journal, self.maintenance)
 
     async def add(self, samples, entity_id=PUMP):
         flow = [prop(value, observedAt=at(second)) for second, value in samples]

@@ -1,7 +1,7 @@
 import asyncio
 
-from headrace.twins.entity_query import EntityQuery
-from headrace.twins.times import format_instant
+from headrace.twins.model.times import format_instant
+from headrace.twins.query.entity_query import EntityQuery
 from tests.support.entity_twins import stored_entities
 from tests.support.tenant import NULL, VOCABULARY
 

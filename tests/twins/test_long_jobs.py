@@ -10,14 +10,14 @@ import pytest
 import shapely
 
 from headrace.access.principal import Principal
+from headrace.core.turns import TURN_S
 from headrace.twins.calls import Call, Write
-from headrace.twins.entity_query import EntityQuery
-from headrace.twins.errors import TooComplexQuery
-from headrace.twins.expansion import expand_entity
-from headrace.twins.jsonld.context import CORE
+from headrace.twins.model.errors import TooComplexQuery
+from headrace.twins.model.expansion import expand_entity
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.query.entity_query import EntityQuery
 from headrace.twins.query.geo import parse_geo_query
 from headrace.twins.query.q import parse_q
-from headrace.twins.turns import TURN_S
 from tests.support.entity_twins import stored_entities
 from tests.support.tenant import VOCABULARY, point, rel
 

@@ -3,9 +3,9 @@ import random
 import msgspec
 import pytest
 
-from headrace.twins.expansion import expand_entity
-from headrace.twins.jsonld.context import CORE, Context
-from headrace.twins.rendering import View, render_entity
+from headrace.twins.model.expansion import expand_entity
+from headrace.twins.model.jsonld.context import CORE, Context
+from headrace.twins.model.rendering import View, render_entity
 from headrace.twins.state.packing import outline_of, pack, unpack, unpacked_size
 from headrace.twins.state.stencils import has_stencils, render_packed
 from headrace.twins.write import edits

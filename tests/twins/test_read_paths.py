@@ -6,7 +6,7 @@ import random
 import httpx
 import pytest
 
-from headrace.twins.times import format_instant
+from headrace.twins.model.times import format_instant
 from tests.support.amqp import amqp_channel
 from tests.support.postgres import new_database
 from tests.support.routes import START_MS, Client, route, update

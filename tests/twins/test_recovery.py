@@ -9,8 +9,8 @@ import pytest
 
 from headrace.core.reading import Reading
 from headrace.core.waiting import on_disk
-from headrace.twins.errors import NgsiError
-from headrace.twins.jsonld.context import CORE
+from headrace.twins.model.errors import NgsiError
+from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.state.packing import unpack
 from headrace.twins.write.forms import rank_of
 from tests.support.entity_twins import stored_entities

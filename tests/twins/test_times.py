@@ -1,8 +1,8 @@
 import pytest
 from hypothesis import given, strategies
 
-from headrace.twins.errors import BadRequestData
-from headrace.twins.times import format_instant, instant_or_none, parse_duration_us, parse_instant
+from headrace.twins.model.errors import BadRequestData
+from headrace.twins.model.times import format_instant, instant_or_none, parse_duration_us, parse_instant
 
 
 @given(

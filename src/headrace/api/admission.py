@@ -14,7 +14,7 @@ from headrace.access.rates import Tally
 from headrace.access.service import ANONYMOUS, Access, Login, Ticket
 from headrace.broker.flow import Flow
 from headrace.twins.federation.subscriptions import RECEIVING_PATH
-from headrace.twins.jsonld.library import PATH as CONTEXTS_PATH
+from headrace.twins.model.jsonld.library import PATH as CONTEXTS_PATH
 from headrace.wires.http.errors import HttpError
 from headrace.wires.http.messages import Request, Response
 

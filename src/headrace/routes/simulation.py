@@ -14,8 +14,8 @@ from headrace.routes.pipeline import OnFailure
 from headrace.routes.plan import Plan, feeding_order
 from headrace.routes.targets.addressing import LOCAL, STREAM, Addressing
 from headrace.routes.targets.twin_mapping import TwinMapping
-from headrace.twins.names import is_uri
-from headrace.twins.times import format_instant
+from headrace.twins.model.names import is_uri
+from headrace.twins.model.times import format_instant
 from headrace.twins.write.checks import ReadingError, check_readings
 from headrace.twins.write.names import attribute_name
 

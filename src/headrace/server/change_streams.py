@@ -12,8 +12,8 @@ from headrace.broker.namespace import Namespace
 from headrace.broker.properties import Properties
 from headrace.twins.log import feed
 from headrace.twins.log.journal import Journal
+from headrace.twins.model.times import format_instant
 from headrace.twins.tenants import Tenants, is_snapshot
-from headrace.twins.times import format_instant
 
 # AMQP limits a routing key to 255 bytes. The whole id is in the body and in a header.
 _KIND_LENGTH_MAX = 60

@@ -6,10 +6,10 @@ from typing import Any
 from headrace.core.clock import Clock
 from headrace.core.settings import ConfigError
 from headrace.twins.documents import Documents
-from headrace.twins.errors import BadRequestData
-from headrace.twins.jsonld.config import ContextsConfig
-from headrace.twins.jsonld.download import context_in
-from headrace.twins.jsonld.resolver import Contexts
+from headrace.twins.model.errors import BadRequestData
+from headrace.twins.model.jsonld.config import ContextsConfig
+from headrace.twins.model.jsonld.download import context_in
+from headrace.twins.model.jsonld.resolver import Contexts
 from headrace.twins.outbound import HttpClient
 
 

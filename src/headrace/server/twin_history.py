@@ -17,6 +17,6 @@ async def running(parts: Parts, journal: Journal) -> AsyncIterator[tuple[History
     state = await store.read(lambda reader: reader.state(), math.inf)
     maintenance = Maintenance(store, journal, parts.gate, config.history.retention, state)
     try:
-        yield History(config, store, journal, maintenance), maintenance
+        yield History(config.history, config.query_timeout_s, store, journal, maintenance), maintenance
     finally:
         await maintenance.stop()

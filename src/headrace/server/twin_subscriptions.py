@@ -18,8 +18,8 @@ from headrace.twins.federation.operations import Federation
 from headrace.twins.federation.self_registration import SelfRegistration
 from headrace.twins.federation.source_notifications import SourceNotifications
 from headrace.twins.federation.subscriptions import ForwardedSubscriptions
-from headrace.twins.jsonld.library import StoredContext
 from headrace.twins.log import feed
+from headrace.twins.model.jsonld.library import StoredContext
 from headrace.twins.registry import registry
 from headrace.twins.registry.identity import Identity
 from headrace.twins.registry.registration import Registration

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from headrace.storage.errors import StoreError
-from headrace.twins.errors import DamagedRow
+from headrace.twins.model.errors import DamagedRow
 from headrace.twins.state.store import Row
 
 

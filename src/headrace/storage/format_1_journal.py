@@ -10,9 +10,6 @@ from typing import Any, Final
 
 import msgspec
 
-from headrace.twins.expansion import expand_fragment
-from headrace.twins.history.shapes import SHORTEST_SPELLING
-from headrace.twins.jsonld.context import CORE
 from headrace.twins.log.batches import Batch, BatchWriter, Notice
 from headrace.twins.log.changes import (
     EXPIRE,
@@ -23,6 +20,9 @@ from headrace.twins.log.changes import (
     InstanceChange,
     written_instance,
 )
+from headrace.twins.model.expansion import expand_fragment
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.model.shapes import SHORTEST_SPELLING
 
 _NOTICE_TAG: Final = 1
 _READING_FIELDS: Final = 4

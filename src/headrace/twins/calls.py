@@ -4,15 +4,15 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from headrace.access.principal import Principal, Verb
-from headrace.twins.errors import Forbidden, NgsiError
-from headrace.twins.jsonld.context import CORE, Context
-from headrace.twins.model import Entity
+from headrace.twins.model.entity import Entity
+from headrace.twins.model.errors import Forbidden, NgsiError
+from headrace.twins.model.jsonld.context import CORE, Context
 
 if TYPE_CHECKING:
-    from headrace.twins.census import Census
     from headrace.twins.entity_maps import EntityMap
-    from headrace.twins.entity_query import EntityQuery, Page
-    from headrace.twins.projection import Projection
+    from headrace.twins.model.census import Census
+    from headrace.twins.model.projection import Projection
+    from headrace.twins.query.entity_query import EntityQuery, Page
     from headrace.twins.query.types import TypeSelection
 
 

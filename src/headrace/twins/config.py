@@ -5,8 +5,9 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from headrace.core.settings import Settings, duration_ms
-from headrace.twins.history.config import FeedConfig, HistoryConfig
-from headrace.twins.jsonld.config import ContextsConfig
+from headrace.twins.history.config import HistoryConfig
+from headrace.twins.log.config import FeedConfig
+from headrace.twins.model.jsonld.config import ContextsConfig
 from headrace.twins.registry.config import FederationConfig
 from headrace.twins.subscriptions.config import NotificationsConfig
 
@@ -54,6 +55,10 @@ class TwinsConfig(Settings, frozen=True):
             description="The scheme and host at which other systems reach this server. Unset: its listener."
         ),
     ] = None
+
+    @property
+    def query_timeout_s(self) -> float:
+        return duration_ms(self.query_timeout) / 1000
 
     def __post_init__(self) -> None:
         duration_ms(self.query_timeout)

@@ -9,9 +9,9 @@ from uuid import uuid4
 
 from headrace.core.clock import Clock
 from headrace.twins.calls import Call
-from headrace.twins.entity_query import EntityQuery
-from headrace.twins.errors import ResourceNotFound, TooManyResults
-from headrace.twins.times import format_instant
+from headrace.twins.model.errors import ResourceNotFound, TooManyResults
+from headrace.twins.model.times import format_instant
+from headrace.twins.query.entity_query import EntityQuery
 
 LOCAL: Final = "@none"
 ENTITIES_MAX: Final = 100_000

@@ -3,19 +3,18 @@
 from typing import TYPE_CHECKING
 
 from headrace.core.gate import Gate
-from headrace.core.settings import duration_ms
 from headrace.twins.calls import Operations
 from headrace.twins.config import TwinsConfig
 from headrace.twins.documents import Documents
-from headrace.twins.entities import Entities
 from headrace.twins.entity_maps import EntityMaps
 from headrace.twins.history.operations import TemporalOperations
 from headrace.twins.history.service import History
-from headrace.twins.jsonld.resolver import Contexts
+from headrace.twins.model.jsonld.resolver import Contexts
 from headrace.twins.outbound import HttpClient
 from headrace.twins.query.search import Search
 from headrace.twins.snapshots.service import Snapshots
 from headrace.twins.write.apply import Applier
+from headrace.twins.write.entities import Entities
 from headrace.twins.write.operations import LocalOperations
 from headrace.twins.write.readings import Readings
 
@@ -55,7 +54,7 @@ class Twins:
         self.history = history
         self.temporal: TemporalOperations = history  # what the API calls; federation wraps it
         columns_bytes_max = config.columns_mib_max and config.columns_mib_max << 20
-        search = Search(applier.cache, duration_ms(config.query_timeout) / 1000, columns_bytes_max)
+        search = Search(applier.cache, config.query_timeout_s, columns_bytes_max)
         self.entities = Entities(applier, search, gate)
         self.readings = Readings(self.entities, gate)
         self.local = LocalOperations(self.entities, history.end_attribute)

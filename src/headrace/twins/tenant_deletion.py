@@ -3,9 +3,9 @@
 from headrace.access.principal import Principal
 from headrace.core.waiting import on_disk
 from headrace.twins.calls import Call
-from headrace.twins.entity_query import EntityQuery
 from headrace.twins.facade import Twins
-from headrace.twins.jsonld.context import CORE
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.query.entity_query import EntityQuery
 from headrace.twins.snapshots.contents import Contents
 
 

@@ -11,7 +11,7 @@ from typing import Final
 from headrace.access.principal import Principal
 from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.twins.documents import Documents
-from headrace.twins.errors import BadRequestData, Conflict, Forbidden, NonexistentTenant, quoted
+from headrace.twins.model.errors import BadRequestData, Conflict, Forbidden, NonexistentTenant, quoted
 
 NAME_LENGTH_MAX: Final = 256
 

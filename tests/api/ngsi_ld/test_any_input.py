@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from headrace.twins.model import VALUE_MEMBER
+from headrace.twins.model.entity import VALUE_MEMBER
 from tests.support.tenant import NULL, PUMP, point
 
 KEYS = [

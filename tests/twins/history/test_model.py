@@ -7,11 +7,11 @@ from itertools import groupby, pairwise
 import pytest
 
 from headrace.core.reading import is_usable, numeric_value
-from headrace.twins.entity_query import EntityQuery, Selector
 from headrace.twins.history import compaction, service, writes
-from headrace.twins.history.shapes import unpack
 from headrace.twins.history.window import Period, TemporalQuery
-from headrace.twins.jsonld.context import CORE
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.model.shapes import unpack
+from headrace.twins.query.entity_query import EntityQuery, Selector
 from tests.support.recorded_history import CALL, START_S, at, recorded
 
 IDS = ["urn:x:0", "urn:x:1", "urn:x:2"]

@@ -2,17 +2,17 @@
 
 import pytest
 
-from headrace.twins.entity_query import EntityQuery, Selector
-from headrace.twins.errors import ResourceNotFound
 from headrace.twins.history import scan, writes
 from headrace.twins.history.answers import Shape
 from headrace.twins.history.blocks import decode_block
 from headrace.twins.history.window import Period, TemporalQuery, parse_temporal_query
-from headrace.twins.jsonld.context import CORE
 from headrace.twins.log import feed
 from headrace.twins.log.batches import DELETE_TEMPORAL
-from headrace.twins.projection import Projection
-from headrace.twins.rendering import View
+from headrace.twins.model.errors import ResourceNotFound
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.model.projection import Projection
+from headrace.twins.model.rendering import View
+from headrace.twins.query.entity_query import EntityQuery, Selector
 from tests.support.recorded_history import CALL, at, recorded
 from tests.support.tenant import PUMP
 

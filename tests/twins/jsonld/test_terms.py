@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyld import jsonld
 
-from headrace.twins.errors import BadRequestData
-from headrace.twins.expansion import expand_entity
-from headrace.twins.jsonld.context import CORE
-from headrace.twins.jsonld.core_terms import CORE_TERMS, CORE_URL, core_document, is_core_url
-from headrace.twins.jsonld.definitions import compile_context
-from headrace.twins.rendering import View, render_entity
+from headrace.twins.model.errors import BadRequestData
+from headrace.twins.model.expansion import expand_entity
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.model.jsonld.core_terms import CORE_TERMS, CORE_URL, core_document, is_core_url
+from headrace.twins.model.jsonld.definitions import compile_context
+from headrace.twins.model.rendering import View, render_entity
 from tests.support.server import shared
 from tests.support.tenant import PUMP, prop, rel
 

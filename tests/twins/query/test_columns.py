@@ -9,11 +9,11 @@ import pytest
 
 from headrace.core.reading import Reading
 from headrace.core.waiting import on_disk
-from headrace.twins.entity_query import EntityQuery
-from headrace.twins.errors import BadRequestData
-from headrace.twins.jsonld.context import CORE
+from headrace.twins.model.errors import BadRequestData
+from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.query import execution, loop_turns, row_reader, text_tests
-from headrace.twins.query_documents import read_parameters
+from headrace.twins.query.documents import read_parameters
+from headrace.twins.query.entity_query import EntityQuery
 from headrace.twins.state import columns, tables, texts
 from tests.support import random_queries
 from tests.support.entity_twins import stored_entities
@@ -219,7 +219,7 @@ async def test_a_page_matches_and_is_in_order_while_its_entities_change(tmp_path
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
 async def test_what_changes_while_a_table_is_being_loaded_is_not_lost(tmp_path, monkeypatch, store):
-    monkeypatch.setattr("headrace.twins.turns.TURN_S", 0)
+    monkeypatch.setattr("headrace.core.turns.TURN_S", 0)
     monkeypatch.setattr(loop_turns, "TURN_S", 0)
     chance = random.Random(6)
     async with stored_entities(tmp_path if store == "sqlite" else new_database()) as stored:

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from headrace.twins.jsonld.context import CORE
-from headrace.twins.query_documents import read_parameters
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.query.documents import read_parameters
 from tests.support.entity_twins import stored_entities
 
 RELATIONS = ["within", "contains", "intersects", "equals", "disjoint", "overlaps"]

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace.twins.errors import BadRequestData, NgsiError, TooComplexQuery
-from headrace.twins.expansion import expand_entity
-from headrace.twins.jsonld.context import CORE
+from headrace.twins.model.errors import BadRequestData, NgsiError, TooComplexQuery
+from headrace.twins.model.expansion import expand_entity
+from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.query.geo import parse_geo_query
 from headrace.twins.query.q import parse_q
 from headrace.twins.query.q_match import compile_q

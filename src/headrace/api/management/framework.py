@@ -19,8 +19,8 @@ from msgspec import Meta
 from headrace.access.audit import AuditLog
 from headrace.access.principal import Kind, Verb
 from headrace.broker.errors import BrokerError, LimitReached, NotFound
-from headrace.twins.errors import NgsiError
-from headrace.twins.times import format_instant
+from headrace.twins.model.errors import NgsiError
+from headrace.twins.model.times import format_instant
 from headrace.wires.http.errors import HttpError
 from headrace.wires.http.messages import Request, Response
 from headrace.wires.http.router import Router

@@ -14,11 +14,11 @@ from headrace.api.management.framework import JSON, Api, Call, Input, shown
 from headrace.api.management.history_formats import ArrowFormat, TextFormat, whole_answer
 from headrace.api.management.twins import Types, twin_call
 from headrace.core.settings import duration_ms
-from headrace.twins.entity_query import EntityQuery, Selector
 from headrace.twins.facade import Twins
 from headrace.twins.history.rows import Table
 from headrace.twins.history.window import FAR_FUTURE, FAR_PAST, Period, TemporalQuery
-from headrace.twins.jsonld.context import CORE
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.query.types import parse_type_selection
 from headrace.twins.write.names import attribute_name
 from headrace.wires.http.errors import HttpError

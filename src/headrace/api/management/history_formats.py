@@ -12,8 +12,8 @@ import numpy as np
 from headrace.core.spreadsheets import csv_cell
 from headrace.twins.history.columns import EXACT_INTEGER_MAX, INTEGER, Array, Columns
 from headrace.twins.history.rows import Table
-from headrace.twins.history.shapes import unpack
 from headrace.twins.history.traits import quality_in
+from headrace.twins.model.shapes import unpack
 
 _EARLIEST_US: Final = int(np.datetime64("0001-01-01", "us").astype(np.int64))  # a bucket may start before it
 _ROWS_PER_PART: Final = 4096

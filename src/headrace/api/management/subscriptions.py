@@ -8,7 +8,7 @@ from headrace.api.management.framework import Api, Call, Input, Time, View, time
 from headrace.api.management.paging import Listing, Page, page
 from headrace.api.management.twins import twin_call
 from headrace.twins.facade import Twins
-from headrace.twins.model import as_list
+from headrace.twins.model.entity import as_list
 from headrace.twins.registry import registry
 from headrace.twins.registry.registration import Registration
 from headrace.twins.subscriptions import catalog

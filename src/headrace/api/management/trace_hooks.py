@@ -13,7 +13,7 @@ from headrace.routes.payloads import undecoded
 from headrace.routes.plan import Plan
 from headrace.routes.targets.twin_mapping import TwinMapping
 from headrace.twins.facade import Twins
-from headrace.twins.members import without_password
+from headrace.twins.model.members import without_password
 from headrace.twins.subscriptions.outbox import Notification
 from headrace.twins.subscriptions.subscription import Subscription
 

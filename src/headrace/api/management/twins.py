@@ -8,14 +8,14 @@ from msgspec import Meta
 from headrace.api.management.framework import Api, Call, Input, View, shown
 from headrace.api.management.paging import Listing, Page, Paging, page
 from headrace.twins import calls
-from headrace.twins.entity_query import EntityQuery
 from headrace.twins.facade import Twins
-from headrace.twins.geojson import geometry_of
-from headrace.twins.jsonld.context import CORE
-from headrace.twins.model import LOCATION
-from headrace.twins.query_documents import read_parameters
-from headrace.twins.rendering import View as Rendering
-from headrace.twins.rendering import render_entity
+from headrace.twins.model.entity import LOCATION
+from headrace.twins.model.geojson import geometry_of
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.model.rendering import View as Rendering
+from headrace.twins.model.rendering import render_entity
+from headrace.twins.query.documents import read_parameters
+from headrace.twins.query.entity_query import EntityQuery
 from headrace.twins.tenants import check_tenant_name
 from headrace.wires.http.errors import HttpError
 

@@ -8,14 +8,14 @@ from msgspec import Raw
 from headrace.api.ngsi_ld.exchange import Exchange
 from headrace.api.ngsi_ld.media import GEO_JSON, preference
 from headrace.api.ngsi_ld.queries import join_of, projection_of, view_of
-from headrace.twins.errors import BadRequestData, Forbidden, ResourceNotFound, TooManyResults
-from headrace.twins.geojson import feature, feature_collection, geometry_of
-from headrace.twins.joins import LINKED_ENTITIES_MAX, links
-from headrace.twins.model import LOCATION, Entity
-from headrace.twins.names import expand_name
-from headrace.twins.older_versions import conformed, parse_minor_version
-from headrace.twins.projection import EVERYTHING, Projection
-from headrace.twins.rendering import render_entity
+from headrace.twins.model.entity import LOCATION, Entity
+from headrace.twins.model.errors import BadRequestData, Forbidden, ResourceNotFound, TooManyResults
+from headrace.twins.model.geojson import feature, feature_collection, geometry_of
+from headrace.twins.model.names import expand_name
+from headrace.twins.model.older_versions import conformed, parse_minor_version
+from headrace.twins.model.projection import EVERYTHING, Projection
+from headrace.twins.model.rendering import render_entity
+from headrace.twins.query.joins import LINKED_ENTITIES_MAX, links
 from headrace.twins.state.stencils import has_stencils, render_packed
 
 

@@ -3,12 +3,12 @@
 from headrace.api.ngsi_ld.common import Api
 from headrace.api.ngsi_ld.entities import carry_out, without_id, write_of
 from headrace.api.ngsi_ld.exchange import Exchange
-from headrace.twins.attribute_values import NO_NULLS, completed
 from headrace.twins.calls import Write
-from headrace.twins.errors import BadRequestData
-from headrace.twins.expansion import attribute_iri, expand_fragment, expand_instance
-from headrace.twins.model import DEFAULT_DATASET, SCOPE, VALUE_MEMBER, Instance
-from headrace.twins.names import checked_uri
+from headrace.twins.model.attribute_values import NO_NULLS, completed
+from headrace.twins.model.entity import DEFAULT_DATASET, SCOPE, VALUE_MEMBER, Instance
+from headrace.twins.model.errors import BadRequestData
+from headrace.twins.model.expansion import attribute_iri, expand_fragment, expand_instance
+from headrace.twins.model.names import checked_uri
 from headrace.wires.http.messages import Response
 
 

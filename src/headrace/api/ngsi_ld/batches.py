@@ -4,12 +4,12 @@ from typing import Any
 
 from headrace.api.ngsi_ld.common import Api
 from headrace.api.ngsi_ld.exchange import Exchange, plain_json
-from headrace.twins.attribute_values import DEEP_NULLS, MEMBER_NULLS, NO_NULLS
+from headrace.core.turns import Turns
 from headrace.twins.calls import BatchResult, Write
-from headrace.twins.errors import BadRequestData, LdContextNotAvailable, NgsiError
-from headrace.twins.expansion import expand_entity, expand_fragment
-from headrace.twins.names import checked_uri
-from headrace.twins.turns import Turns
+from headrace.twins.model.attribute_values import DEEP_NULLS, MEMBER_NULLS, NO_NULLS
+from headrace.twins.model.errors import BadRequestData, LdContextNotAvailable, NgsiError
+from headrace.twins.model.expansion import expand_entity, expand_fragment
+from headrace.twins.model.names import checked_uri
 from headrace.wires.http.messages import Response
 
 

@@ -10,7 +10,8 @@ from headrace.api.ngsi_ld.auditing import audit_deletion, audited_action
 from headrace.api.ngsi_ld.exchange import ROOT, Exchange, plain_json, read_flag
 from headrace.api.ngsi_ld.media import JSON, JSON_LD, body_type, chosen_type, decoded, linked_context
 from headrace.twins.calls import Call
-from headrace.twins.errors import (
+from headrace.twins.facade import Twins
+from headrace.twins.model.errors import (
     ERROR_TYPES,
     BadRequestData,
     Forbidden,
@@ -18,8 +19,7 @@ from headrace.twins.errors import (
     NgsiError,
     quoted,
 )
-from headrace.twins.facade import Twins
-from headrace.twins.jsonld.context import CORE
+from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.tenants import check_tenant_name
 from headrace.wires.http.errors import HttpError
 from headrace.wires.http.messages import Request, Response

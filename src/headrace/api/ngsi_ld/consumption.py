@@ -14,10 +14,10 @@ from headrace.api.ngsi_ld.queries import (
     query_from_params,
     types_of,
 )
-from headrace.twins.entity_query import EntityQuery, Selector
-from headrace.twins.errors import BadRequestData, ResourceNotFound
+from headrace.twins.model.errors import BadRequestData, ResourceNotFound
+from headrace.twins.query.documents import refuse_if_too_wide
+from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.query.q import link_depth
-from headrace.twins.query_documents import refuse_if_too_wide
 from headrace.wires.http.messages import Response
 
 

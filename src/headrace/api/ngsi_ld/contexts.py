@@ -5,16 +5,16 @@ from typing import Final
 from headrace.api.ngsi_ld.common import Api
 from headrace.api.ngsi_ld.exchange import Exchange, plain_json
 from headrace.api.ngsi_ld.media import body_type, decoded
-from headrace.twins.errors import (
+from headrace.twins.model.errors import (
     BadRequestData,
     InvalidRequest,
     OperationNotSupported,
     ResourceNotFound,
     quoted,
 )
-from headrace.twins.jsonld.core_terms import core_document, is_core_url
-from headrace.twins.jsonld.definitions import check_definitions
-from headrace.twins.jsonld.library import CACHED, KINDS
+from headrace.twins.model.jsonld.core_terms import core_document, is_core_url
+from headrace.twins.model.jsonld.definitions import check_definitions
+from headrace.twins.model.jsonld.library import CACHED, KINDS
 from headrace.wires.http.messages import Response
 
 _COLLECTION: Final = "/jsonldContexts"

@@ -4,7 +4,7 @@ from typing import Any
 
 from headrace.api.ngsi_ld.common import Api
 from headrace.api.ngsi_ld.exchange import Exchange
-from headrace.twins.names import expand_name
+from headrace.twins.model.names import expand_name
 from headrace.wires.http.messages import Response
 
 

@@ -4,14 +4,14 @@ from headrace.api.ngsi_ld.common import Api
 from headrace.api.ngsi_ld.entity_maps import named_map
 from headrace.api.ngsi_ld.exchange import Exchange
 from headrace.api.ngsi_ld.queries import FILTER_PARAMS, query_from_params, types_of, view_of
-from headrace.twins.attribute_values import DEEP_NULLS, NO_NULLS
 from headrace.twins.calls import Write
-from headrace.twins.errors import BadRequestData
-from headrace.twins.expansion import attribute_iri, expand_entity, expand_fragment
-from headrace.twins.model import Entity
+from headrace.twins.model.attribute_values import DEEP_NULLS, NO_NULLS
+from headrace.twins.model.entity import Entity
+from headrace.twins.model.errors import BadRequestData
+from headrace.twins.model.expansion import attribute_iri, expand_entity, expand_fragment
+from headrace.twins.model.times import parse_instant
+from headrace.twins.query.documents import refuse_if_too_wide
 from headrace.twins.query.q import link_depth
-from headrace.twins.query_documents import refuse_if_too_wide
-from headrace.twins.times import parse_instant
 from headrace.wires.http.messages import Response
 
 

@@ -15,12 +15,12 @@ from headrace.api.ngsi_ld.queries import (
     text_of,
 )
 from headrace.twins.entity_maps import EntityMap
-from headrace.twins.entity_query import EntityQuery
-from headrace.twins.errors import BadRequestData
 from headrace.twins.history.window import PARAMETERS, parse_temporal_query
-from headrace.twins.members import Members
-from headrace.twins.query_documents import refuse_if_too_wide
-from headrace.twins.times import parse_duration_us, parse_instant
+from headrace.twins.model.errors import BadRequestData
+from headrace.twins.model.members import Members
+from headrace.twins.model.times import parse_duration_us, parse_instant
+from headrace.twins.query.documents import refuse_if_too_wide
+from headrace.twins.query.entity_query import EntityQuery
 from headrace.wires.http.messages import Response
 
 

@@ -9,10 +9,10 @@ import msgspec
 
 from headrace.api.ngsi_ld.media import GEO_JSON, JSON, JSON_LD, context_link, preference
 from headrace.twins.calls import BatchResult, Call, UpdateResult
-from headrace.twins.errors import BadRequestData, InvalidRequest, TooManyResults, quoted
 from headrace.twins.facade import Twins
-from headrace.twins.jsonld.context import Context
-from headrace.twins.names import checked_uri
+from headrace.twins.model.errors import BadRequestData, InvalidRequest, TooManyResults, quoted
+from headrace.twins.model.jsonld.context import Context
+from headrace.twins.model.names import checked_uri
 from headrace.wires.http.messages import Request, Response
 
 ROOT: Final = "/ngsi-ld/v1"

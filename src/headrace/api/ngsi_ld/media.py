@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import msgspec
 
-from headrace.twins.errors import BadRequestData, InvalidRequest
+from headrace.twins.model.errors import BadRequestData, InvalidRequest
 from headrace.wires.http.errors import HttpError
 from headrace.wires.http.messages import Request
 

@@ -3,15 +3,15 @@
 from typing import Final
 
 from headrace.api.ngsi_ld.exchange import PAGING_PARAMS, Exchange
-from headrace.twins.entity_query import EntityQuery
-from headrace.twins.errors import BadRequestData, InvalidRequest, quoted
-from headrace.twins.joins import NO_JOIN, Join
-from headrace.twins.members import Members
-from headrace.twins.names import checked_uri, expand_name
-from headrace.twins.projection import EVERYTHING, Projection, parse_dataset_ids, parse_members
+from headrace.twins.model.errors import BadRequestData, InvalidRequest, quoted
+from headrace.twins.model.members import Members
+from headrace.twins.model.names import checked_uri, expand_name
+from headrace.twins.model.projection import EVERYTHING, Projection, parse_dataset_ids, parse_members
+from headrace.twins.model.rendering import View
+from headrace.twins.query.documents import read_parameters, read_query
+from headrace.twins.query.entity_query import EntityQuery
+from headrace.twins.query.joins import NO_JOIN, Join
 from headrace.twins.query.types import TypeSelection, parse_type_selection
-from headrace.twins.query_documents import read_parameters, read_query
-from headrace.twins.rendering import View
 
 FILTER_PARAMS: Final = frozenset(
     {"id", "idPattern", "type", "attrs", "q", "csf", "scopeQ", "expandValues", "jsonKeys"}

@@ -5,12 +5,12 @@ from typing import Final
 from headrace.api.ngsi_ld.common import Api
 from headrace.api.ngsi_ld.exchange import PAGING_PARAMS, Exchange
 from headrace.api.ngsi_ld.queries import FILTER_PARAMS
-from headrace.twins.errors import BadRequestData
-from headrace.twins.members import Members
-from headrace.twins.projection import parse_dataset_ids
+from headrace.twins.model.errors import BadRequestData
+from headrace.twins.model.members import Members
+from headrace.twins.model.projection import parse_dataset_ids
+from headrace.twins.query.documents import read_parameters
 from headrace.twins.query.q import attributes_of
 from headrace.twins.query.time_range import parse_time_range
-from headrace.twins.query_documents import read_parameters
 from headrace.twins.registry.demand import Demand
 from headrace.twins.registry.registry import describe
 from headrace.wires.http.messages import Response

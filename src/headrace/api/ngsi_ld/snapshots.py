@@ -2,7 +2,7 @@
 
 from headrace.api.ngsi_ld.common import Api
 from headrace.api.ngsi_ld.exchange import Exchange
-from headrace.twins.errors import BadRequestData
+from headrace.twins.model.errors import BadRequestData
 from headrace.wires.http.messages import Response
 
 

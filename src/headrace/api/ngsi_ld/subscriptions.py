@@ -6,11 +6,11 @@ from typing import Final
 from headrace.api.ngsi_ld.common import Api
 from headrace.api.ngsi_ld.exchange import PAGING_PARAMS, Exchange, plain_json
 from headrace.api.ngsi_ld.media import decoded, linked_context, preference
-from headrace.twins.errors import BadRequestData, NgsiError
 from headrace.twins.federation.errors import LoopDetected
 from headrace.twins.federation.source_notifications import SourceNotifications
 from headrace.twins.federation.subscriptions import RECEIVING_PATH
-from headrace.twins.older_versions import parse_minor_version
+from headrace.twins.model.errors import BadRequestData, NgsiError
+from headrace.twins.model.older_versions import parse_minor_version
 from headrace.twins.subscriptions.catalog import Catalog
 from headrace.wires.http.messages import Request, Response
 

@@ -16,22 +16,22 @@ from headrace.api.ngsi_ld.queries import (
     query_from_params,
     text_of,
 )
-from headrace.twins.entity_query import EntityQuery, Selector
-from headrace.twins.errors import BadRequestData, InvalidRequest, quoted
-from headrace.twins.expansion import attribute_iri
 from headrace.twins.history import writes
 from headrace.twins.history.answers import AGGREGATED, CONCISE, NORMALIZED, VALUES, Answer, Shape
 from headrace.twins.history.documents import expand_instances, expand_temporal
 from headrace.twins.history.window import PARAMETERS, TemporalQuery, parse_temporal_query
 from headrace.twins.history.writes import TemporalWrite
 from headrace.twins.log.batches import DELETE_TEMPORAL
-from headrace.twins.members import Members
-from headrace.twins.model import DEFAULT_DATASET
-from headrace.twins.names import checked_uri
+from headrace.twins.model.entity import DEFAULT_DATASET
+from headrace.twins.model.errors import BadRequestData, InvalidRequest, quoted
+from headrace.twins.model.expansion import attribute_iri
+from headrace.twins.model.members import Members
+from headrace.twins.model.names import checked_uri
+from headrace.twins.model.rendering import View
+from headrace.twins.model.times import format_instant
+from headrace.twins.query.documents import refuse_if_too_wide
+from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.query.q import link_depth
-from headrace.twins.query_documents import refuse_if_too_wide
-from headrace.twins.rendering import View
-from headrace.twins.times import format_instant
 from headrace.wires.http.messages import Response
 
 _ENTITIES = "/temporal/entities"

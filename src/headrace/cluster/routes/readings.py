@@ -14,7 +14,7 @@ from headrace.core.reading import Reading
 from headrace.routes.item import Item
 from headrace.routes.stage import RouteContext
 from headrace.routes.targets.twin_mapping import Twin
-from headrace.twins.errors import DamagedRow
+from headrace.twins.model.errors import DamagedRow
 from headrace.twins.write.checks import ReadingError, check_entity, check_readings
 from headrace.twins.write.readings import Readings
 

@@ -65,6 +65,7 @@ class TwinMapping:
         self._geometry = Path(location) if isinstance(location, str) else None
         self._point = _point_paths(location) if isinstance(location, LocationConfig) else []
         self._relationships = {name: Template(site.expand(to)) for name, to in config.relationships.items()}
+        self.has_links = location is not None or bool(self._relationships)
         self._varies_by_id_alone = not self._type.paths and not self._namespace.paths
         self._twins: dict[str, Twin] = {}
         self._mapped_members = self._members_mapped_elsewhere()

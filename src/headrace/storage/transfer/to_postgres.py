@@ -12,10 +12,10 @@ from headrace.storage.postgres.backend import PostgresBackend
 from headrace.storage.transfer import records
 from headrace.storage.transfer.records import Record, TwinsRecord
 from headrace.storage.transfer.writers import write_broker, write_route, write_sink_part
-from headrace.twins import expiry
 from headrace.twins.history.blocks import Block
 from headrace.twins.history.store import Update, decode_entity, decode_state
 from headrace.twins.log.batches import Batch
+from headrace.twins.model import expiry
 from headrace.twins.state.packing import unpack
 from headrace.twins.state.store import Row
 from headrace.twins.subscriptions.notification_log import StoredRow

@@ -5,7 +5,7 @@ from typing import Final
 
 import msgspec
 
-from headrace.twins.model import Entity
+from headrace.twins.model.entity import Entity
 
 REMEMBERED_MAX: Final = 10_000
 

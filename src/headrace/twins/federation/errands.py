@@ -13,14 +13,14 @@ from typing import Final
 import msgspec
 
 from headrace.core.gate import Gate
+from headrace.core.pause import Pause
 from headrace.core.retry import BackOff
 from headrace.core.stalls import BusyLink
 from headrace.core.waiting import on_disk
 from headrace.twins.documents import Document, Documents
 from headrace.twins.federation.forwarder import segment
-from headrace.twins.members import without_password
+from headrace.twins.model.members import without_password
 from headrace.twins.outbound import HttpClient, Rejected, Unreachable
-from headrace.twins.pause import Pause
 
 _log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from headrace.twins import errors
-from headrace.twins.errors import NgsiError
+from headrace.twins.model import errors
+from headrace.twins.model.errors import NgsiError
 from headrace.twins.outbound import Reply
 
 _DETAIL_LENGTH_MAX = 500

@@ -10,14 +10,14 @@ import msgspec
 from headrace.core.clock import Clock
 from headrace.core.settings import duration_ms
 from headrace.twins.calls import Call
-from headrace.twins.errors import BadRequestData, NgsiError, TooManyResults
 from headrace.twins.federation.errors import BadGateway, GatewayTimeout, LoopDetected, json_in
 from headrace.twins.federation.recent_answers import RecentAnswers
 from headrace.twins.federation.source import Source, sources_of
-from headrace.twins.jsonld.context import Context
-from headrace.twins.jsonld.resolver import Contexts, link_header
-from headrace.twins.members import RESERVED_HEADERS
-from headrace.twins.model import as_list
+from headrace.twins.model.entity import as_list
+from headrace.twins.model.errors import BadRequestData, NgsiError, TooManyResults
+from headrace.twins.model.jsonld.context import Context
+from headrace.twins.model.jsonld.resolver import Contexts, link_header
+from headrace.twins.model.members import RESERVED_HEADERS
 from headrace.twins.outbound import HttpClient, Reply, TooLong, Unreachable
 from headrace.twins.registry.config import FederationConfig
 from headrace.twins.registry.demand import Demand

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from headrace.twins.calls import BatchResult, Call
 from headrace.twins.entity_maps import EntityMap
-from headrace.twins.entity_query import EntityQuery, Selector
 from headrace.twins.federation.forwarder import Forwarder
 from headrace.twins.federation.history_reads import Fetched, HistoryReads
 from headrace.twins.federation.history_writes import HistoryWrites
@@ -15,6 +14,7 @@ from headrace.twins.history.remote import Remote
 from headrace.twins.history.service import History
 from headrace.twins.history.window import TemporalQuery
 from headrace.twins.history.writes import TemporalWrite
+from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.query.time_range import TimeRange
 from headrace.twins.registry.demand import Demand
 

@@ -7,18 +7,18 @@ from functools import partial
 from typing import Any, Final
 
 from headrace.twins.calls import Call
-from headrace.twins.entity_query import EntityQuery, Selector
-from headrace.twins.errors import BadRequestData, TooManyResults
 from headrace.twins.federation.forwarder import Forwarder, segment
 from headrace.twins.federation.query_text import among, attrs_params, paging_params, query_params
 from headrace.twins.federation.source import IDS_MAX, Source
 from headrace.twins.history.points import INSTANCES_PER_ANSWER
 from headrace.twins.history.remote import RemoteEntity, read_remote
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST, TemporalQuery
-from headrace.twins.jsonld.context import Context
-from headrace.twins.model import SCOPE
+from headrace.twins.model.entity import SCOPE
+from headrace.twins.model.errors import BadRequestData, TooManyResults
+from headrace.twins.model.jsonld.context import Context
+from headrace.twins.model.times import format_instant, instant_or_none
 from headrace.twins.outbound import Reply
-from headrace.twins.times import format_instant, instant_or_none
+from headrace.twins.query.entity_query import EntityQuery, Selector
 
 _INSTANT: Final = re.compile(r"\d{4}-\d\d-\d\dT[\d:.,]+Z")
 _BEGINNING: Final = "0001-01-01T00:00:00Z"

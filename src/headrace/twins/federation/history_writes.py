@@ -5,8 +5,6 @@ from dataclasses import replace
 from typing import Any, Final
 
 from headrace.twins.calls import BatchResult, Call, Write
-from headrace.twins.entity_query import Selector
-from headrace.twins.errors import NgsiError, ResourceNotFound
 from headrace.twins.federation.forwarder import Forwarder, segment
 from headrace.twins.federation.outcomes import Outcome, batch_result, settled
 from headrace.twins.federation.plan import Plan
@@ -15,11 +13,13 @@ from headrace.twins.federation.source import Source
 from headrace.twins.history import writes
 from headrace.twins.history.service import History
 from headrace.twins.history.writes import TemporalWrite
-from headrace.twins.jsonld.context import Context
 from headrace.twins.log.batches import DELETE_TEMPORAL
+from headrace.twins.model.errors import NgsiError, ResourceNotFound
+from headrace.twins.model.jsonld.context import Context
+from headrace.twins.model.rendering import View, render_entity, render_instance
+from headrace.twins.query.entity_query import Selector
 from headrace.twins.query.time_range import TimeRange
 from headrace.twins.registry.demand import Demand, any_of
-from headrace.twins.rendering import View, render_entity, render_instance
 
 _REQUESTS: Final = {
     writes.UPSERT: ("POST", ""),

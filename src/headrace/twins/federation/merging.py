@@ -2,12 +2,12 @@
 
 from typing import Any, Final
 
-from headrace.twins.attribute_values import MEMBER_NULLS, NO_NULLS
-from headrace.twins.errors import BadRequestData
-from headrace.twins.expansion import expand_entity
-from headrace.twins.jsonld.context import Context
-from headrace.twins.model import VALUE_MEMBER, Entity, Instance, as_list
-from headrace.twins.times import instant_or_none
+from headrace.twins.model.attribute_values import MEMBER_NULLS, NO_NULLS
+from headrace.twins.model.entity import VALUE_MEMBER, Entity, Instance, as_list
+from headrace.twins.model.errors import BadRequestData
+from headrace.twins.model.expansion import expand_entity
+from headrace.twins.model.jsonld.context import Context
+from headrace.twins.model.times import instant_or_none
 
 _STAMPS: Final = ("createdAt", "modifiedAt", "deletedAt")
 _PREVIOUS: Final = {member: f"previous{member[0].upper()}{member[1:]}" for member in VALUE_MEMBER.values()}

@@ -1,17 +1,17 @@
 """The operations on entities, on all that this broker and its context sources hold."""
 
 from headrace.twins.calls import BatchResult, Call, Operations, UpdateResult, Write
-from headrace.twins.census import Census
-from headrace.twins.entities import Entities
 from headrace.twins.entity_maps import EntityMap
-from headrace.twins.entity_query import EntityQuery, Page
 from headrace.twins.federation.forwarder import Forwarder
 from headrace.twins.federation.reads import Reads
 from headrace.twins.federation.writes import Writes
-from headrace.twins.model import Entity
-from headrace.twins.projection import Projection
+from headrace.twins.model.census import Census
+from headrace.twins.model.entity import Entity
+from headrace.twins.model.projection import Projection
+from headrace.twins.query.entity_query import EntityQuery, Page
 from headrace.twins.query.types import TypeSelection
 from headrace.twins.registry.demand import Demand
+from headrace.twins.write.entities import Entities
 
 _KINDS = {
     "propertyNames": "Property",

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from headrace.twins.calls import BatchResult, UpdateResult, Write
-from headrace.twins.errors import NgsiError, ResourceNotFound
 from headrace.twins.federation.errors import LoopDetected
 from headrace.twins.federation.source import Source
+from headrace.twins.model.errors import NgsiError, ResourceNotFound
 
 
 @dataclass

@@ -6,8 +6,8 @@ from dataclasses import replace
 import msgspec
 
 from headrace.twins.documents import Document
-from headrace.twins.entity_query import EntityQuery, Selector
-from headrace.twins.jsonld.context import Context
+from headrace.twins.model.jsonld.context import Context
+from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.query.q_text import spell_q
 
 

@@ -10,23 +10,23 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from headrace.twins import expiry
+from headrace.core.turns import Turns
 from headrace.twins.calls import Call, Operations
-from headrace.twins.entities import Entities
 from headrace.twins.entity_maps import EntityMap
-from headrace.twins.entity_query import EntityQuery, Page, Selector
-from headrace.twins.errors import BadRequestData, ResourceNotFound
 from headrace.twins.federation.forwarder import Forwarder, segment
 from headrace.twins.federation.merging import merged, received
 from headrace.twins.federation.query_text import among, attrs_params, paging_params, query_body, query_params
 from headrace.twins.federation.source import IDS_MAX, Source
-from headrace.twins.jsonld.context import Context
-from headrace.twins.model import Entity
+from headrace.twins.model import expiry
+from headrace.twins.model.entity import Entity
+from headrace.twins.model.errors import BadRequestData, ResourceNotFound
+from headrace.twins.model.jsonld.context import Context
+from headrace.twins.model.projection import Projection
 from headrace.twins.outbound import Reply
-from headrace.twins.projection import Projection
+from headrace.twins.query.entity_query import EntityQuery, Page, Selector
 from headrace.twins.query.types import TypeSelection
 from headrace.twins.registry.demand import Demand, demand_of
-from headrace.twins.turns import Turns
+from headrace.twins.write.entities import Entities
 
 _SYS_ATTRS = {"options": "sysAttrs"}  # their stamps decide between rival instances
 

@@ -2,17 +2,17 @@
 
 from typing import Any, Final
 
+from headrace.core.turns import Turns
 from headrace.twins.calls import Call, Write
-from headrace.twins.errors import AlreadyExists, Conflict, NgsiError
 from headrace.twins.federation.errors import BadGateway, error_from, json_in
 from headrace.twins.federation.forwarder import Forwarder, segment
 from headrace.twins.federation.outcomes import Outcome
 from headrace.twins.federation.source import Source
-from headrace.twins.jsonld.context import Context
-from headrace.twins.older_versions import LATEST, conformed
+from headrace.twins.model.errors import AlreadyExists, Conflict, NgsiError
+from headrace.twins.model.jsonld.context import Context
+from headrace.twins.model.older_versions import LATEST, conformed
+from headrace.twins.model.rendering import View, render_entity
 from headrace.twins.outbound import Reply
-from headrace.twins.rendering import View, render_entity
-from headrace.twins.turns import Turns
 
 _REQUESTS: Final = {
     "createEntity": ("POST", "/entities"),

@@ -8,12 +8,12 @@ import uuid
 from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.twins.documents import Document
 from headrace.twins.federation.errands import Errand, Errands
-from headrace.twins.geojson import geometry_of
-from headrace.twins.jsonld.context import CORE
 from headrace.twins.log.changes import CREATED, DELETED, UPDATED, Change
 from headrace.twins.log.journal import Journal
-from headrace.twins.members import without_password
-from headrace.twins.model import LOCATION, Entity
+from headrace.twins.model.entity import LOCATION, Entity
+from headrace.twins.model.geojson import geometry_of
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.model.members import without_password
 from headrace.twins.registry import spelling
 from headrace.twins.registry.config import FederationConfig
 from headrace.twins.registry.registration import Record, Registration, api_url

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from typing import Final
 
-from headrace.twins.entity_query import Selector
-from headrace.twins.errors import Conflict
-from headrace.twins.model import Entity
+from headrace.twins.model.entity import Entity
+from headrace.twins.model.errors import Conflict
+from headrace.twins.query.entity_query import Selector
 from headrace.twins.registry.demand import any_of, meets
 from headrace.twins.registry.registration import Offer, Registration, Route
 

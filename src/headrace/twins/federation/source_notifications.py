@@ -5,15 +5,15 @@ from typing import Any
 
 from headrace.core.clock import Clock
 from headrace.twins.calls import Operations
-from headrace.twins.errors import BadRequestData, Forbidden, ResourceNotFound
 from headrace.twins.federation.echoes import Echoes
 from headrace.twins.federation.errors import Gone
 from headrace.twins.federation.merging import received
 from headrace.twins.federation.subscriptions import Copy, ForwardedSubscriptions
-from headrace.twins.jsonld.core_terms import CORE_URL
-from headrace.twins.jsonld.resolver import Contexts
-from headrace.twins.model import Entity
-from headrace.twins.projection import EVERYTHING
+from headrace.twins.model.entity import Entity
+from headrace.twins.model.errors import BadRequestData, Forbidden, ResourceNotFound
+from headrace.twins.model.jsonld.core_terms import CORE_URL
+from headrace.twins.model.jsonld.resolver import Contexts
+from headrace.twins.model.projection import EVERYTHING
 from headrace.twins.subscriptions.service import Subscriptions
 from headrace.twins.subscriptions.subscription import Subscription
 

@@ -8,12 +8,12 @@ from typing import Final
 from headrace.core.clock import Timer
 from headrace.core.gate import Gate
 from headrace.twins.documents import Document, Documents
-from headrace.twins.entity_query import EntityQuery, Selector
 from headrace.twins.federation.errands import Errand, Errands
 from headrace.twins.federation.forwarder import Forwarder
 from headrace.twins.federation.query_text import conditions, selector_objects
 from headrace.twins.federation.source import Source
-from headrace.twins.jsonld.core_terms import CORE_URL
+from headrace.twins.model.jsonld.core_terms import CORE_URL
+from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.registry.demand import Demand
 from headrace.twins.registry.registration import API_PATH, Registration, Route
 from headrace.twins.subscriptions.service import Subscriptions

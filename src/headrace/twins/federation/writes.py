@@ -4,10 +4,8 @@ import asyncio
 from dataclasses import replace
 from typing import Final
 
+from headrace.core.turns import Turns
 from headrace.twins.calls import BatchResult, Call, Operations, UpdateResult, Write
-from headrace.twins.entities import Entities
-from headrace.twins.entity_query import EntityQuery, Selector
-from headrace.twins.errors import NgsiError, ResourceNotFound
 from headrace.twins.federation.errors import LoopDetected, error_from, json_in
 from headrace.twins.federation.forwarder import Forwarder
 from headrace.twins.federation.outcomes import Outcome, batch_result, counted, settled, update_result
@@ -15,9 +13,11 @@ from headrace.twins.federation.plan import Plan
 from headrace.twins.federation.query_text import among, names_text, query_params
 from headrace.twins.federation.remote_writes import RemoteWrites, not_offered
 from headrace.twins.federation.source import IDS_MAX, Source
+from headrace.twins.model.errors import NgsiError, ResourceNotFound
+from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.registry.demand import Demand, any_of, demand_of
 from headrace.twins.registry.registration import PROXIED, Route
-from headrace.twins.turns import Turns
+from headrace.twins.write.entities import Entities
 
 _ON_ATTRIBUTES: Final = ("updateEntity", "appendAttrs", "updateAttrs", "replaceAttrs", "deleteAttrs")
 

@@ -8,18 +8,18 @@ from operator import itemgetter
 from typing import Any, Final
 
 from headrace.twins.documents import Document
-from headrace.twins.errors import InvalidRequest, TooManyResults
 from headrace.twins.history.aggregation import aggregate
 from headrace.twins.history.documents import PAIRS_MEMBER
 from headrace.twins.history.points import INSTANCES_PER_ANSWER, Point, instance_of
 from headrace.twins.history.scan import Series
 from headrace.twins.history.selection import Found
-from headrace.twins.history.shapes import SHORTEST_SPELLING, unpack
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST, TemporalQuery, spellable
-from headrace.twins.model import SCOPE, VALUE_MEMBER
-from headrace.twins.projection import Projection
-from headrace.twins.rendering import View, render_entity, render_instance
-from headrace.twins.times import format_instant
+from headrace.twins.model.entity import SCOPE, VALUE_MEMBER
+from headrace.twins.model.errors import InvalidRequest, TooManyResults
+from headrace.twins.model.projection import Projection
+from headrace.twins.model.rendering import View, render_entity, render_instance
+from headrace.twins.model.shapes import SHORTEST_SPELLING, unpack
+from headrace.twins.model.times import format_instant
 
 NORMALIZED: Final = "normalized"
 CONCISE: Final = "concise"

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.reading import numeric_value
-from headrace.twins.history.shapes import unpack
 from headrace.twins.history.traits import traits_of
-from headrace.twins.model import NULL
+from headrace.twins.model.entity import NULL
+from headrace.twins.model.shapes import unpack
 
 Array = NDArray[Any]
 

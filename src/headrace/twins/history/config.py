@@ -1,4 +1,4 @@
-"""The `twins.history` and `twins.feed` blocks of the config file."""
+"""The `twins.history` block of the config file."""
 
 from typing import Annotated, Literal
 
@@ -23,13 +23,3 @@ class HistoryConfig(Settings, frozen=True):
     def __post_init__(self) -> None:
         if self.retention is not None and not duration_ms(self.retention):
             raise ValueError("retention must be above zero; leave it out to keep history for ever")
-
-
-class FeedConfig(Settings, frozen=True):
-    retention: Annotated[str, Meta(description="How long the change streams can be replayed.")] = "24h"
-    bytes_max: Annotated[
-        int, Meta(ge=0, description="The oldest changes are dropped once all of them take more than this.")
-    ] = 128 << 20
-
-    def __post_init__(self) -> None:
-        duration_ms(self.retention)

@@ -2,14 +2,14 @@
 
 from typing import Any, Final
 
-from headrace.twins.attribute_values import MEMBER_NULLS, NO_NULLS
-from headrace.twins.errors import BadRequestData, quoted
-from headrace.twins.expansion import expand_attribute, expand_fragment
-from headrace.twins.jsonld.context import CORE, Context
 from headrace.twins.log.changes import scope_deletion, scope_instance
-from headrace.twins.model import NULL, SCOPE, VALUE_MEMBER, Entity, Instance, as_list, is_null
-from headrace.twins.names import checked_scopes
-from headrace.twins.times import parse_instant
+from headrace.twins.model.attribute_values import MEMBER_NULLS, NO_NULLS
+from headrace.twins.model.entity import NULL, SCOPE, VALUE_MEMBER, Entity, Instance, as_list, is_null
+from headrace.twins.model.errors import BadRequestData, quoted
+from headrace.twins.model.expansion import expand_attribute, expand_fragment
+from headrace.twins.model.jsonld.context import CORE, Context
+from headrace.twins.model.names import checked_scopes
+from headrace.twins.model.times import parse_instant
 
 INSTANCES_PER_WRITE_MAX: Final = 50_000
 

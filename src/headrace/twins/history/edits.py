@@ -5,14 +5,14 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from headrace.twins.history import shapes
 from headrace.twins.history.blocks import BlockInfo
 from headrace.twins.history.columns import Array, Columns, columns_of, concatenated
 from headrace.twins.history.points import ID_PREFIX, instance_id, parse_instance_id, points_of, tag_of
 from headrace.twins.history.rewriting import Rewriter
 from headrace.twins.history.scan import Range, Scanner, Series
 from headrace.twins.history.store import EntityHistory, SeriesName
-from headrace.twins.model import Instance
+from headrace.twins.model import shapes
+from headrace.twins.model.entity import Instance
 
 Copy = tuple[EntityHistory, dict[SeriesName, Columns]]
 

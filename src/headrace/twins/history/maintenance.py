@@ -17,6 +17,7 @@ import msgspec
 
 from headrace.core.errors import Unavailable
 from headrace.core.gate import Gate
+from headrace.core.pause import Pause
 from headrace.core.settings import duration_ms
 from headrace.core.waiting import on_disk
 from headrace.twins.history import compaction, edits
@@ -28,7 +29,6 @@ from headrace.twins.history.store import EntityHistory, HistoryReader, HistorySt
 from headrace.twins.log.batches import DELETE_TEMPORAL, TEMPORAL_TOPIC
 from headrace.twins.log.changes import Change
 from headrace.twins.log.journal import Journal
-from headrace.twins.pause import Pause
 
 T = TypeVar("T")
 

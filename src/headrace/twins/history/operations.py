@@ -4,10 +4,10 @@ from typing import Protocol
 
 from headrace.twins.calls import BatchResult, Call
 from headrace.twins.entity_maps import EntityMap
-from headrace.twins.entity_query import EntityQuery
 from headrace.twins.history.answers import Answer, Shape
 from headrace.twins.history.window import TemporalQuery
 from headrace.twins.history.writes import TemporalWrite
+from headrace.twins.query.entity_query import EntityQuery
 
 
 class TemporalOperations(Protocol):

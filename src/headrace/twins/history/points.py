@@ -11,9 +11,9 @@ import numpy as np
 
 from headrace.twins.history.columns import Columns, columns_of
 from headrace.twins.history.scan import Range, Series
-from headrace.twins.history.shapes import join
 from headrace.twins.history.window import ANY_TIME
-from headrace.twins.model import Instance
+from headrace.twins.model.entity import Instance
+from headrace.twins.model.shapes import join
 
 # The moment that the query is about, the series' tag, the ordinal, the packed value, the shape, and then
 # the stored time and stamp.

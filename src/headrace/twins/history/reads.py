@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from headrace.twins.errors import out_of_time
 from headrace.twins.history.scan import Moment, Scanner
 from headrace.twins.history.store import HistoryStore
+from headrace.twins.model.errors import out_of_time
 
 T = TypeVar("T")
 

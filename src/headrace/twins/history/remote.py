@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from headrace.twins.errors import BadRequestData
-from headrace.twins.expansion import expand_entity
 from headrace.twins.history.documents import ENTITY_MEMBERS, expand_instances
 from headrace.twins.history.points import Point, moment_of
-from headrace.twins.history.shapes import split, unpack
 from headrace.twins.history.store import EntityHistory, SeriesName
-from headrace.twins.jsonld.context import Context
-from headrace.twins.model import Instance, as_list
-from headrace.twins.times import instant_or_none
+from headrace.twins.model.entity import Instance, as_list
+from headrace.twins.model.errors import BadRequestData
+from headrace.twins.model.expansion import expand_entity
+from headrace.twins.model.jsonld.context import Context
+from headrace.twins.model.shapes import split, unpack
+from headrace.twins.model.times import instant_or_none
 
 
 @dataclass

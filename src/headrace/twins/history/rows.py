@@ -8,7 +8,6 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from headrace.twins.errors import TooManyResults
 from headrace.twins.history import traits
 from headrace.twins.history.aggregation import aggregate
 from headrace.twins.history.blocks import BlockInfo
@@ -17,8 +16,9 @@ from headrace.twins.history.points import INSTANCES_PER_ANSWER
 from headrace.twins.history.scan import Series
 from headrace.twins.history.selection import Found
 from headrace.twins.history.window import Period, TemporalQuery
-from headrace.twins.jsonld.context import CORE
-from headrace.twins.model import SCOPE
+from headrace.twins.model.entity import SCOPE
+from headrace.twins.model.errors import TooManyResults
+from headrace.twins.model.jsonld.context import CORE
 
 Labels = tuple[str, str, str | None]  # the entity, the attribute and the datasetId
 Chosen = list[tuple[Found, Series]]

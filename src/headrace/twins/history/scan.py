@@ -10,7 +10,6 @@ from typing import Final, NamedTuple
 import msgspec
 import numpy as np
 
-from headrace.twins import expiry
 from headrace.twins.history import traits
 from headrace.twins.history.blocks import BlockInfo, decode_block
 from headrace.twins.history.columns import NO_ROWS, Array, Columns, concatenated
@@ -19,8 +18,9 @@ from headrace.twins.history.rewriting import with_data
 from headrace.twins.history.store import MODIFIED_LAG_MAX_US, Bounds, EntityHistory, HistoryReader
 from headrace.twins.history.unflushed import head_columns, last_match, updated
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST
-from headrace.twins.model import DEFAULT_DATASET
-from headrace.twins.times import parse_instant
+from headrace.twins.model import expiry
+from headrace.twins.model.entity import DEFAULT_DATASET
+from headrace.twins.model.times import parse_instant
 
 Span = tuple[int, int]  # the start is included, and the end is not
 

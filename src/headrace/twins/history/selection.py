@@ -9,8 +9,6 @@ from typing import Final
 
 import msgspec
 
-from headrace.twins.entity_query import EntityQuery
-from headrace.twins.errors import TooManyResults
 from headrace.twins.history.blocks import BlockInfo
 from headrace.twins.history.columns import Columns, concatenated
 from headrace.twins.history.points import (
@@ -26,7 +24,9 @@ from headrace.twins.history.remote import NOTHING_REMOTE, Remote
 from headrace.twins.history.scan import SERIES_PER_PREFETCH, Range, Scanner, Series
 from headrace.twins.history.store import EntityHistory
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST, TemporalQuery
-from headrace.twins.model import SCOPE, Entity, as_list
+from headrace.twins.model.entity import SCOPE, Entity, as_list
+from headrace.twins.model.errors import TooManyResults
+from headrace.twins.query.entity_query import EntityQuery
 from headrace.twins.query.logic import holds, terms_of
 from headrace.twins.query.q import Query, Term
 from headrace.twins.query.q_match import compile_q

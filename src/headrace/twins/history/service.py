@@ -7,15 +7,12 @@ from functools import partial
 from itertools import islice, pairwise
 from typing import Final, TypeVar
 
-from headrace.core.settings import duration_ms
 from headrace.twins.calls import BatchResult, Call, Write
-from headrace.twins.config import TwinsConfig
 from headrace.twins.entity_maps import EntityMap
-from headrace.twins.entity_query import EntityQuery, Selector
-from headrace.twins.errors import ResourceNotFound, TooManyResults
 from headrace.twins.history import edits, rows
 from headrace.twins.history.answers import Answer, Shape, answer
 from headrace.twins.history.columns import concatenated
+from headrace.twins.history.config import HistoryConfig
 from headrace.twins.history.maintenance import Maintenance
 from headrace.twins.history.reads import Reads
 from headrace.twins.history.remote import NOTHING_REMOTE, Remote
@@ -26,6 +23,8 @@ from headrace.twins.history.store import EntityHistory, HistoryReader, HistorySt
 from headrace.twins.history.window import TemporalQuery
 from headrace.twins.history.writes import TemporalWrite, Writer
 from headrace.twins.log.journal import Journal
+from headrace.twins.model.errors import ResourceNotFound, TooManyResults
+from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.write.operations import visible_to
 
 T = TypeVar("T")
@@ -38,11 +37,16 @@ _ENTITIES_PER_STEP: Final = 512
 
 class History:
     def __init__(
-        self, config: TwinsConfig, store: HistoryStore, journal: Journal, maintenance: Maintenance
+        self,
+        config: HistoryConfig,
+        timeout_s: float,
+        store: HistoryStore,
+        journal: Journal,
+        maintenance: Maintenance,
     ) -> None:
-        self._instances_per_page = config.history.instances_per_page
+        self._instances_per_page = config.instances_per_page
         self._maintenance = maintenance
-        self._reads = Reads(store, maintenance.moment, duration_ms(config.query_timeout) / 1000)
+        self._reads = Reads(store, maintenance.moment, timeout_s)
         self._writer = Writer(self._reads, maintenance, journal)
 
     async def write(self, call: Call, write: TemporalWrite) -> BatchResult:

@@ -6,9 +6,9 @@ from typing import Final
 import msgspec
 
 from headrace.core.reading import is_usable
-from headrace.twins import expiry
-from headrace.twins.jsonld.context import CORE
-from headrace.twins.model import Instance
+from headrace.twins.model import expiry
+from headrace.twins.model.entity import Instance
+from headrace.twins.model.jsonld.context import CORE
 
 OBSERVED: Final = 1
 UNOBSERVED: Final = 2

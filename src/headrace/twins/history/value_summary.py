@@ -5,10 +5,10 @@ import re
 from typing import Any, Final
 
 from headrace.core.reading import numeric_value
-from headrace.twins.errors import TooManyResults
 from headrace.twins.history import traits
 from headrace.twins.history.columns import Columns, unboxed
-from headrace.twins.times import instant_or_none
+from headrace.twins.model.errors import TooManyResults
+from headrace.twins.model.times import instant_or_none
 
 DISTINCT_VALUES_MAX: Final = 1_000_000
 

@@ -9,10 +9,10 @@ from typing import Any, Final
 
 import numpy as np
 
-from headrace.twins.errors import BadRequestData, quoted
 from headrace.twins.history.columns import Array
+from headrace.twins.model.errors import BadRequestData, quoted
+from headrace.twins.model.times import parse_duration_us, parse_instant
 from headrace.twins.query.time_range import TIME_PROPERTIES
-from headrace.twins.times import parse_duration_us, parse_instant
 
 METHODS: Final = ("totalCount", "distinctCount", "sum", "avg", "min", "max", "stddev", "sumsq")
 PARAMETERS: Final = frozenset(

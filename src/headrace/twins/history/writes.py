@@ -6,7 +6,6 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from headrace.twins.calls import Call, Write
-from headrace.twins.errors import BadRequestData, ResourceNotFound
 from headrace.twins.history import edits
 from headrace.twins.history.maintenance import Maintenance
 from headrace.twins.history.points import points_of
@@ -14,11 +13,12 @@ from headrace.twins.history.reads import Reads
 from headrace.twins.history.rewriting import Rewriter
 from headrace.twins.history.scan import Range, Scanner, Series
 from headrace.twins.history.store import EntityHistory
-from headrace.twins.jsonld.context import CORE
 from headrace.twins.log.batches import DELETE_TEMPORAL, TEMPORAL_TOPIC
 from headrace.twins.log.changes import deletion_of, history_only, scope_deletion
 from headrace.twins.log.journal import Journal
-from headrace.twins.model import SCOPE, Entity, Instance
+from headrace.twins.model.entity import SCOPE, Entity, Instance
+from headrace.twins.model.errors import BadRequestData, ResourceNotFound
+from headrace.twins.model.jsonld.context import CORE
 
 UPSERT = "upsertTemporal"
 APPEND = "appendAttrsTemporal"

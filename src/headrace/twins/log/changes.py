@@ -8,8 +8,16 @@ from typing import Any, Final
 
 import msgspec
 
-from headrace.twins.history import shapes
-from headrace.twins.model import SCOPE, VALUE_MEMBER, Attributes, Entity, Instance, null_value, same_content
+from headrace.twins.model import shapes
+from headrace.twins.model.entity import (
+    SCOPE,
+    VALUE_MEMBER,
+    Attributes,
+    Entity,
+    Instance,
+    null_value,
+    same_content,
+)
 
 # Operations other than those of clause 4.20.
 READING: Final = "reading"

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any, Final, NamedTuple
 
-from headrace.twins.jsonld.context import CORE
 from headrace.twins.log.batches import TEMPORAL_TOPIC, Batch, Notice, entries
 from headrace.twins.log.changes import (
     APPENDED,
@@ -16,8 +15,9 @@ from headrace.twins.log.changes import (
     InstanceChange,
 )
 from headrace.twins.log.journal import Journal
-from headrace.twins.rendering import View, render_entity, render_instance
-from headrace.twins.times import format_instant
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.model.rendering import View, render_entity, render_instance
+from headrace.twins.model.times import format_instant
 
 ALL_ENTITIES: Final = "Entities"
 BY_EFFECT: Final = {

@@ -3,7 +3,7 @@
 import time
 from typing import Final
 
-from headrace.twins.errors import TooComplexQuery
+from headrace.twins.model.errors import TooComplexQuery
 
 SECONDS_MAX: Final = 0.5
 

@@ -5,7 +5,7 @@ from typing import Final, TypeVar
 
 import numpy as np
 
-from headrace.twins.entity_query import EntityQuery, Page
+from headrace.twins.query.entity_query import EntityQuery, Page
 from headrace.twins.query.execution import Execution
 from headrace.twins.query.layouts import LayoutColumn, count_layouts
 from headrace.twins.query.loop_turns import QueryTurns

@@ -7,7 +7,7 @@ from typing import Final
 
 import numpy as np
 
-from headrace.twins.entity_query import EntityQuery, Page, check_page_size
+from headrace.twins.query.entity_query import EntityQuery, Page, check_page_size
 from headrace.twins.query.loop_turns import QueryTurns
 from headrace.twins.query.ordering import Ordering
 from headrace.twins.query.plan import Plan

@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, Final
 
-from headrace.twins.errors import BadRequestData, quoted
-from headrace.twins.jsonld.context import Context
-from headrace.twins.model import LOCATION, Entity
-from headrace.twins.query.budget import Budget
-from headrace.twins.query.geometry import (
+from headrace.core.once import Once
+from headrace.twins.model.entity import LOCATION, Entity
+from headrace.twins.model.errors import BadRequestData, quoted
+from headrace.twins.model.geometry import (
     NESTING,
     Bounds,
     Figure,
@@ -19,8 +18,9 @@ from headrace.twins.query.geometry import (
     gap_m,
     load_libraries,
 )
+from headrace.twins.model.jsonld.context import Context
+from headrace.twins.query.budget import Budget
 from headrace.twins.query.geometry_cost import LastOutline, Outline
-from headrace.twins.query.once import Once
 
 _NEAR: Final = re.compile(r"near;(maxDistance|minDistance)==(\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)", re.ASCII)
 _TOPOLOGICAL: Final = ("within", "contains", "intersects", "equals", "disjoint", "overlaps")

@@ -6,9 +6,9 @@ it has to be judged before it starts.
 
 from typing import Any, Final
 
-from headrace.twins.errors import TooComplexQuery
-from headrace.twins.query.geometry import Figure, Geometry, positions
-from headrace.twins.query.once import Once
+from headrace.core.once import Once
+from headrace.twins.model.errors import TooComplexQuery
+from headrace.twins.model.geometry import Figure, Geometry, positions
 
 POSITION_PAIRS_MAX: Final = 10_000_000
 # Pairs of edges whose boxes overlap. They may cross, and a crossing costs far more than a distance.

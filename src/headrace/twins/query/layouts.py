@@ -6,7 +6,7 @@ from typing import Final
 import msgspec
 import numpy as np
 
-from headrace.twins.model import Entity
+from headrace.twins.model.entity import Entity
 from headrace.twins.query.loop_turns import QueryTurns
 from headrace.twins.query.row_reader import RowReader
 from headrace.twins.state.columns import LAYOUT, UNLOADED, Column

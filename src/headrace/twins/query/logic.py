@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Final, Generic, NoReturn, TypeAlias, TypeVar
 
-from headrace.twins.errors import BadRequestData, TooComplexQuery, quoted
+from headrace.twins.model.errors import BadRequestData, TooComplexQuery, quoted
 
 LENGTH_MAX: Final = 16_384
 DEPTH_MAX: Final = 32

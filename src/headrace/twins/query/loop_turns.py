@@ -5,8 +5,8 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from headrace.core.turns import TURN_S
 from headrace.twins.query.scheduler import PAUSE_S, PAUSES_PER_SLICE_MAX, SLICE_S, Scheduler, Turn
-from headrace.twins.turns import TURN_S
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from typing import Final
 import numpy as np
 
 from headrace.twins.log.changes import InstanceChange
-from headrace.twins.model import Entity
+from headrace.twins.model.entity import Entity
 from headrace.twins.query.filters import Allowance, Filter, Verdict, with_doubts
 from headrace.twins.query.patterns import PATTERN_LENGTH_MAX
 from headrace.twins.query.scope import Levels, levels_of

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Final
 
-from headrace.twins.errors import BadRequestData, TooComplexQuery, quoted
-from headrace.twins.jsonld.context import Context
-from headrace.twins.model import Entity, find_instance, value_of
-from headrace.twins.query.geometry import Geometry, distance_m
+from headrace.twins.model.entity import Entity, find_instance, value_of
+from headrace.twins.model.errors import BadRequestData, TooComplexQuery, quoted
+from headrace.twins.model.geometry import Geometry, distance_m
+from headrace.twins.model.jsonld.context import Context
+from headrace.twins.model.times import format_instant
 from headrace.twins.query.moments import instant_of
 from headrace.twins.query.q import Term, parse_q
-from headrace.twins.times import format_instant
 
 _TERMS_MAX: Final = 16
 _DIRECTIONS: Final = ("asc", "desc", "dist-asc", "dist-desc")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Final
 
-from headrace.twins.errors import BadRequestData, quoted
+from headrace.twins.model.errors import BadRequestData, quoted
 
 PATTERN_LENGTH_MAX: Final = 2048
 _PROGRAM_BYTES_MAX: Final = 1 << 20

@@ -7,10 +7,10 @@ from typing import Final
 
 import numpy as np
 
-from headrace.twins.model import Entity
+from headrace.twins.model.entity import Entity
+from headrace.twins.model.geometry import bounds, distances_m, positions
 from headrace.twins.query.filters import Allowance, Filter, Verdict, with_doubts
 from headrace.twins.query.geo import GeoQuery, geometries_of
-from headrace.twins.query.geometry import bounds, distances_m, positions
 from headrace.twins.state.arrays import Mask, Numbers, Rows, grown
 from headrace.twins.state.columns import ABSENT, UNLOADED, Column
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import Final, TypeVar
 
-from headrace.twins.entity_query import EntityQuery, Selector
+from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.query.filters import AllOf, Allowance, AnyOf, Filter, TypeFilter, Undecided
 from headrace.twins.query.logic import And, Logic, Or
 from headrace.twins.query.member_filters import (

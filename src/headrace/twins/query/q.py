@@ -7,9 +7,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Final, TypeAlias
 
-from headrace.twins.errors import TooComplexQuery, quoted
-from headrace.twins.jsonld.context import Context
-from headrace.twins.model import VALUE_MEMBER
+from headrace.twins.model.entity import VALUE_MEMBER
+from headrace.twins.model.errors import TooComplexQuery, quoted
+from headrace.twins.model.jsonld.context import Context
 from headrace.twins.query.logic import Logic, Scanner, parse_logic, terms_of
 from headrace.twins.query.moments import instant_of, start_of_day
 from headrace.twins.query.patterns import Pattern, compile_pattern

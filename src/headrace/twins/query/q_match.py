@@ -8,11 +8,11 @@ import operator
 from collections.abc import Callable
 from typing import Any, Final
 
-from headrace.twins.model import VALUE_MEMBER, Entity, Instance, as_list
+from headrace.twins.model.entity import VALUE_MEMBER, Entity, Instance, as_list
+from headrace.twins.model.times import format_instant
 from headrace.twins.query.logic import And, Or
 from headrace.twins.query.moments import instant_of, start_of_day, time_of_day
 from headrace.twins.query.q import Hop, Literal, Query, Term
-from headrace.twins.times import format_instant
 
 Predicate = Callable[[Entity], bool]
 Lookup = Callable[[str], Entity | None]

@@ -2,7 +2,7 @@
 
 import json
 
-from headrace.twins.jsonld.context import Context
+from headrace.twins.model.jsonld.context import Context
 from headrace.twins.query.logic import And
 from headrace.twins.query.moments import instant_of
 from headrace.twins.query.q import Literal, Query, Term

@@ -6,9 +6,9 @@ from typing import Any, Final
 
 import numpy as np
 
-from headrace.twins.entity_query import EntityQuery
-from headrace.twins.errors import TooComplexQuery
-from headrace.twins.model import Entity
+from headrace.twins.model.entity import Entity
+from headrace.twins.model.errors import TooComplexQuery
+from headrace.twins.query.entity_query import EntityQuery
 from headrace.twins.query.loop_turns import QueryTurns
 from headrace.twins.query.ordering import Ordering
 from headrace.twins.query.scheduler import Turn

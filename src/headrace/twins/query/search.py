@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
-from headrace.twins.entity_query import EntityQuery, Page
-from headrace.twins.errors import out_of_time
 from headrace.twins.log.changes import Change
-from headrace.twins.model import Entity
+from headrace.twins.model.entity import Entity
+from headrace.twins.model.errors import out_of_time
+from headrace.twins.query.entity_query import EntityQuery, Page
 from headrace.twins.query.loop_turns import QueryTurns
 from headrace.twins.query.scheduler import Scheduler
 from headrace.twins.state.cache import EntityCache

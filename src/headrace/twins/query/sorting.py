@@ -5,9 +5,9 @@ from typing import Any, Final
 
 import numpy as np
 
-from headrace.twins.model import Entity
+from headrace.twins.model.entity import Entity
+from headrace.twins.model.geometry import distances_m
 from headrace.twins.query import ordering
-from headrace.twins.query.geometry import distances_m
 from headrace.twins.query.ordering import Ordering, OrderTerm, Rank
 from headrace.twins.query.place_filter import SPHERE_ERROR, SPHERE_ERROR_M, spherical_distances_m
 from headrace.twins.query.value_filter import EXACT_MAX, NUMBER, AttributeColumn, nearest_float

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Final
 
-from headrace.twins.errors import BadRequestData
-from headrace.twins.members import Members
+from headrace.twins.model.errors import BadRequestData
+from headrace.twins.model.members import Members
 
 TIME_PROPERTIES: Final = ("observedAt", "createdAt", "modifiedAt", "deletedAt")
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import Final
 
-from headrace.twins.jsonld.context import Context
+from headrace.twins.model.jsonld.context import Context
 from headrace.twins.query.logic import And, Logic, Or, Scanner, holds, parse_logic, terms_of
 
 _NAME: Final = re.compile(r"""[^\s;|,()<>"'=]+""")

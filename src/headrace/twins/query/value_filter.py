@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from headrace.twins.log.changes import InstanceChange
-from headrace.twins.model import Entity
+from headrace.twins.model.entity import Entity
 from headrace.twins.query import q_match
 from headrace.twins.query.filters import Allowance, Filter, Verdict, with_doubts
 from headrace.twins.query.moments import instant_of, start_of_day, time_of_day

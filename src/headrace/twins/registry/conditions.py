@@ -3,10 +3,10 @@
 import time
 from typing import Final
 
-from headrace.twins.entity_query import EntityQuery
-from headrace.twins.errors import TooComplexQuery
+from headrace.twins.model.errors import TooComplexQuery
+from headrace.twins.model.geometry import load_libraries
 from headrace.twins.query.budget import SECONDS_MAX
-from headrace.twins.query.geometry import load_libraries
+from headrace.twins.query.entity_query import EntityQuery
 from headrace.twins.query.q_match import compile_q
 from headrace.twins.registry.registration import Registration
 

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from headrace.twins.entity_query import EntityQuery, Selector
-from headrace.twins.errors import TooComplexQuery
+from headrace.twins.model.errors import TooComplexQuery
+from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.query.logic import Or
 from headrace.twins.query.time_range import TimeRange
 from headrace.twins.query.types import TypeSelection

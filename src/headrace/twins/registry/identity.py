@@ -8,7 +8,7 @@ from urllib.parse import quote
 from headrace.core.clock import Clock
 from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.twins.documents import Document, Documents
-from headrace.twins.times import format_instant
+from headrace.twins.model.times import format_instant
 
 HOPS_MAX: Final = 16
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Final
 
-from headrace.twins.entity_query import Selector
+from headrace.twins.query.entity_query import Selector
 from headrace.twins.registry.registration import Registration
 
 _Key = tuple[str, str]

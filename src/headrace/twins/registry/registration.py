@@ -3,20 +3,20 @@
 from dataclasses import dataclass
 from typing import Any, Final
 
-from headrace.twins import iot_agents
 from headrace.twins.documents import Document
-from headrace.twins.errors import BadRequestData
-from headrace.twins.jsonld.context import CORE
-from headrace.twins.members import Members, is_url
-from headrace.twins.model import Entity
-from headrace.twins.names import checked_scopes, checked_uri
-from headrace.twins.older_versions import LATEST, parse_minor_version
-from headrace.twins.projection import parse_dataset_ids
-from headrace.twins.query.geometry import check_geometry
+from headrace.twins.model import iot_agents
+from headrace.twins.model.entity import Entity
+from headrace.twins.model.errors import BadRequestData
+from headrace.twins.model.geometry import check_geometry
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.model.members import Members, is_url
+from headrace.twins.model.names import checked_scopes, checked_uri
+from headrace.twins.model.older_versions import LATEST, parse_minor_version
+from headrace.twins.model.projection import parse_dataset_ids
+from headrace.twins.model.times import format_instant, parse_duration_us
 from headrace.twins.query.patterns import compile_pattern
 from headrace.twins.registry.operation_names import AUXILIARY, GROUPS, OPERATIONS
 from headrace.twins.registry.spelling import NAME_LISTS
-from headrace.twins.times import format_instant, parse_duration_us
 
 API_PATH: Final = "/ngsi-ld/v1"
 MODES: Final = ("inclusive", "exclusive", "redirect", "auxiliary")

@@ -8,22 +8,22 @@ from typing import Final
 
 from headrace.access.principal import OPEN
 from headrace.core.clock import Clock, Timer
+from headrace.core.turns import Turns
 from headrace.twins.calls import Call
 from headrace.twins.documents import Document, Documents
-from headrace.twins.entities import Entities
-from headrace.twins.entity_query import EntityQuery, Selector
-from headrace.twins.errors import AlreadyExists, BadRequestData, Conflict, ResourceNotFound
-from headrace.twins.iot_agents import completed_registration
-from headrace.twins.jsonld.context import CORE, Context
-from headrace.twins.members import patched, without_password
-from headrace.twins.model import as_list
+from headrace.twins.model.entity import as_list
+from headrace.twins.model.errors import AlreadyExists, BadRequestData, Conflict, ResourceNotFound
+from headrace.twins.model.iot_agents import completed_registration
+from headrace.twins.model.jsonld.context import CORE, Context
+from headrace.twins.model.members import patched, without_password
+from headrace.twins.model.times import format_instant
+from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.registry import spelling
 from headrace.twins.registry.demand import Demand, any_of
 from headrace.twins.registry.identity import Identity
 from headrace.twins.registry.index import RegistrationIndex
 from headrace.twins.registry.registration import PROXIED, Offer, Record, Registration
-from headrace.twins.times import format_instant
-from headrace.twins.turns import Turns
+from headrace.twins.write.entities import Entities
 
 _DOCUMENT_KIND: Final = "registration"
 _EXPIRY_CHECK_MS_MAX: Final = 10_000  # Unix time can jump, and a timer does not follow it

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Final
 
 from headrace.twins.documents import Document
-from headrace.twins.jsonld.context import Context
-from headrace.twins.jsonld.core_terms import CORE_TERMS
-from headrace.twins.members import Members
-from headrace.twins.names import expand_name
+from headrace.twins.model.jsonld.context import Context
+from headrace.twins.model.jsonld.core_terms import CORE_TERMS
+from headrace.twins.model.members import Members
+from headrace.twins.model.names import expand_name
 
 # The last two are the spellings from before V1.3.1.
 NAME_LISTS: Final = ("propertyNames", "relationshipNames", "properties", "relationships")

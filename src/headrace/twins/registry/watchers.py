@@ -3,9 +3,8 @@
 from typing import Any
 
 from headrace.twins.calls import Call
-from headrace.twins.entities import Entities
-from headrace.twins.jsonld.context import Context
-from headrace.twins.jsonld.resolver import Contexts
+from headrace.twins.model.jsonld.context import Context
+from headrace.twins.model.jsonld.resolver import Contexts
 from headrace.twins.registry import spelling
 from headrace.twins.registry.demand import Demand
 from headrace.twins.registry.registration import Offer, Registration
@@ -15,6 +14,7 @@ from headrace.twins.subscriptions.courier import Courier
 from headrace.twins.subscriptions.delivery import Delivery
 from headrace.twins.subscriptions.notifier import Notifier
 from headrace.twins.subscriptions.subscription import Subscription
+from headrace.twins.write.entities import Entities
 
 
 class RegistrySubscriptions(Catalog):

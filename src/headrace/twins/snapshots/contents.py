@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from headrace.core.waiting import on_disk
 from headrace.twins.calls import Call
-from headrace.twins.entities import ENTITIES_PER_COMMIT
-from headrace.twins.entity_query import EntityQuery
 from headrace.twins.history.window import TemporalQuery, parse_temporal_query
 from headrace.twins.log.changes import COPY
-from headrace.twins.members import Members
-from headrace.twins.model import Entity
-from headrace.twins.query_documents import read_query, refuse_if_too_wide
+from headrace.twins.model.entity import Entity
+from headrace.twins.model.members import Members
+from headrace.twins.query.documents import read_query, refuse_if_too_wide
+from headrace.twins.query.entity_query import EntityQuery
 from headrace.twins.write import edits
+from headrace.twins.write.entities import ENTITIES_PER_COMMIT
 from headrace.twins.write.operations import visible_to
 
 if TYPE_CHECKING:

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, Final
 
-from headrace.twins.errors import BadRequestData
-from headrace.twins.jsonld.context import CORE
-from headrace.twins.members import Members
+from headrace.twins.model.errors import BadRequestData
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.model.members import Members
+from headrace.twins.model.times import parse_duration_us
 from headrace.twins.query.q import attributes_of, parse_q
 from headrace.twins.query.q_match import compile_q
-from headrace.twins.times import parse_duration_us
 
 Snapshot = dict[str, Any]
 

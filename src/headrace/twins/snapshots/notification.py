@@ -7,10 +7,10 @@ from uuid import uuid4
 import msgspec
 
 from headrace.core.settings import DEFAULT_NAMESPACE
-from headrace.twins.members import RESERVED_HEADERS, Members
+from headrace.twins.model.members import RESERVED_HEADERS, Members
+from headrace.twins.model.times import format_instant
 from headrace.twins.outbound import HttpClient, Unreachable
 from headrace.twins.snapshots.documents import QUERY_LISTS, Snapshot
-from headrace.twins.times import format_instant
 
 _log: Final = logging.getLogger(__name__)
 

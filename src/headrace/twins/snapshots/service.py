@@ -10,13 +10,14 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Final
 from uuid import uuid4
 
+from headrace.core.pause import Pause
 from headrace.core.settings import duration_ms
 from headrace.core.waiting import on_disk
 from headrace.twins.calls import Call
-from headrace.twins.errors import AlreadyExists, Conflict, NgsiError, ResourceNotFound
-from headrace.twins.members import Members
-from headrace.twins.names import checked_uri
-from headrace.twins.pause import Pause
+from headrace.twins.model.errors import AlreadyExists, Conflict, NgsiError, ResourceNotFound
+from headrace.twins.model.members import Members
+from headrace.twins.model.names import checked_uri
+from headrace.twins.model.times import format_instant, parse_duration_us, parse_instant
 from headrace.twins.snapshots.contents import Contents, Job
 from headrace.twins.snapshots.documents import (
     QUERY_LISTS,
@@ -27,7 +28,6 @@ from headrace.twins.snapshots.documents import (
 )
 from headrace.twins.snapshots.notification import notify
 from headrace.twins.tenants import snapshot_namespace
-from headrace.twins.times import format_instant, parse_duration_us, parse_instant
 
 if TYPE_CHECKING:
     from headrace.twins.facade import Twins

@@ -11,7 +11,7 @@ from typing import Final
 from headrace.core.gate import Gate
 from headrace.core.waiting import on_disk
 from headrace.twins.log.changes import Change
-from headrace.twins.model import Entity
+from headrace.twins.model.entity import Entity
 from headrace.twins.state.entity import CachedEntity, Decoded
 from headrace.twins.state.store import EntityStore, Row
 

@@ -11,7 +11,7 @@ from typing import ClassVar, Final
 import numpy as np
 
 from headrace.twins.log.changes import InstanceChange
-from headrace.twins.model import Entity
+from headrace.twins.model.entity import Entity
 from headrace.twins.state.arrays import grown
 from headrace.twins.state.texts import Texts
 

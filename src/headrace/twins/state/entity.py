@@ -8,9 +8,9 @@ from typing import Any, Final
 
 import msgspec
 
-from headrace.twins import expiry
 from headrace.twins.log.changes import Change, EntitySource, InstanceChange, stored_instance
-from headrace.twins.model import SCOPE, Attributes, Entity, Instance
+from headrace.twins.model import expiry
+from headrace.twins.model.entity import SCOPE, Attributes, Entity, Instance
 from headrace.twins.state.packing import Outline, outline_of, pack, unpack, unpacked_size
 from headrace.twins.state.store import Row
 

@@ -14,7 +14,7 @@ from typing import Any, Final
 
 import msgspec
 
-from headrace.twins.model import Entity, Instance
+from headrace.twins.model.entity import Entity, Instance
 
 # No rendering looks inside these, other than the concise one and the choice of a language.
 _VALUES: Final = frozenset(

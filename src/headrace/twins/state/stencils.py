@@ -5,7 +5,7 @@ from typing import Final
 
 import msgspec
 
-from headrace.twins.rendering import View, render_entity
+from headrace.twins.model.rendering import View, render_entity
 from headrace.twins.state.packing import outline_of
 
 _HOLE: Final = b"\0"  # which JSON never holds

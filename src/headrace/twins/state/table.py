@@ -10,7 +10,7 @@ from typing import Final
 import numpy as np
 
 from headrace.twins.log.changes import Change, InstanceChange
-from headrace.twins.model import Entity
+from headrace.twins.model.entity import Entity
 from headrace.twins.state.arrays import grown
 from headrace.twins.state.columns import ANY_CHANGE, LAYOUT, UNLOADED, Column
 from headrace.twins.state.texts import Texts

@@ -4,12 +4,12 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Final, TypeVar
 
+from headrace.core.turns import Turns
 from headrace.twins.log.changes import Change
 from headrace.twins.state.cache import EntityCache
 from headrace.twins.state.columns import Column
 from headrace.twins.state.packing import outline_of
 from headrace.twins.state.table import Table
-from headrace.twins.turns import Turns
 
 C = TypeVar("C", bound=Column)
 

@@ -10,17 +10,17 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from headrace.core.pause import Pause
 from headrace.twins.calls import Call
 from headrace.twins.documents import Document
-from headrace.twins.entities import Entities
-from headrace.twins.errors import AlreadyExists, BadRequestData, Forbidden, NgsiError, ResourceNotFound
-from headrace.twins.iot_agents import completed_subscription
-from headrace.twins.jsonld.context import CORE, Context
-from headrace.twins.jsonld.resolver import Contexts
-from headrace.twins.members import patched, without_password
-from headrace.twins.model import NULL
-from headrace.twins.names import checked_uri
-from headrace.twins.pause import Pause
+from headrace.twins.model.entity import NULL
+from headrace.twins.model.errors import AlreadyExists, BadRequestData, Forbidden, NgsiError, ResourceNotFound
+from headrace.twins.model.iot_agents import completed_subscription
+from headrace.twins.model.jsonld.context import CORE, Context
+from headrace.twins.model.jsonld.resolver import Contexts
+from headrace.twins.model.members import patched, without_password
+from headrace.twins.model.names import checked_uri
+from headrace.twins.model.times import format_instant
 from headrace.twins.query.q import parse_q
 from headrace.twins.subscriptions import spelling
 from headrace.twins.subscriptions.courier import Courier
@@ -28,7 +28,7 @@ from headrace.twins.subscriptions.delivery import Delivery, Withheld
 from headrace.twins.subscriptions.notifier import Notifier
 from headrace.twins.subscriptions.outbox import Notification
 from headrace.twins.subscriptions.subscription import Record, Subscription
-from headrace.twins.times import format_instant
+from headrace.twins.write.entities import Entities
 
 _log = logging.getLogger(__name__)
 

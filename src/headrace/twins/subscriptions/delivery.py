@@ -9,15 +9,15 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Final
 
+from headrace.core.pause import Pause
 from headrace.core.stalls import BusyLink
 from headrace.core.waiting import on_disk
 from headrace.twins.documents import Document
-from headrace.twins.errors import NgsiError
+from headrace.twins.model.errors import NgsiError
+from headrace.twins.model.times import format_instant
 from headrace.twins.outbound import Rejected, Unreachable
-from headrace.twins.pause import Pause
 from headrace.twins.subscriptions.outbox import Notification, Outbox
 from headrace.twins.subscriptions.subscription import Subscription
-from headrace.twins.times import format_instant
 
 if TYPE_CHECKING:
     from headrace.twins.subscriptions.courier import Courier

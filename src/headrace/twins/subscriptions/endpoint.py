@@ -3,8 +3,8 @@
 from typing import Final
 from urllib.parse import unquote
 
-from headrace.twins.errors import BadRequestData
-from headrace.twins.members import Members
+from headrace.twins.model.errors import BadRequestData
+from headrace.twins.model.members import Members
 
 JSON: Final = "application/json"
 JSON_LD: Final = "application/ld+json"

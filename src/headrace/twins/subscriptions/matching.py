@@ -8,9 +8,9 @@ import logging
 from collections.abc import Callable, Collection
 
 from headrace.core.gate import Gate
-from headrace.twins.errors import TooComplexQuery
 from headrace.twins.log.changes import COPY, DELETED, READING, Change, EntitySource
-from headrace.twins.model import LOCATION, SCOPE, Entity
+from headrace.twins.model.entity import LOCATION, SCOPE, Entity
+from headrace.twins.model.errors import TooComplexQuery
 from headrace.twins.subscriptions.index import SubscriptionIndex
 from headrace.twins.subscriptions.subscription import Subscription
 from headrace.twins.subscriptions.triggers import Difference, changed_names, shown_changes, with_changes

@@ -8,9 +8,10 @@ import msgspec
 
 from headrace.core.settings import DEFAULT_NAMESPACE, duration_ms
 from headrace.twins.documents import Document
-from headrace.twins.jsonld.context import Context
-from headrace.twins.jsonld.resolver import Contexts, link_header
-from headrace.twins.members import RESERVED_HEADERS
+from headrace.twins.model.jsonld.context import Context
+from headrace.twins.model.jsonld.resolver import Contexts, link_header
+from headrace.twins.model.members import RESERVED_HEADERS
+from headrace.twins.model.times import format_instant
 from headrace.twins.outbound import HttpClient, MqttPublisher, Rejected, Unreachable
 from headrace.twins.subscriptions.config import NotificationsConfig
 from headrace.twins.subscriptions.endpoint import GEO_JSON, JSON, JSON_LD, Endpoint
@@ -18,7 +19,6 @@ from headrace.twins.subscriptions.notification_log import notification_id
 from headrace.twins.subscriptions.outbox import Notification
 from headrace.twins.subscriptions.subscription import Subscription
 from headrace.twins.tenants import tenant_of
-from headrace.twins.times import format_instant
 
 # These refuse the content itself. Any other failure is an outage, so the notification is tried again.
 _FINAL_STATUSES: Final = (400, 410, 413, 415, 422)

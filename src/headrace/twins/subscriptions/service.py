@@ -4,17 +4,16 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, Final
 
-from headrace.twins import geojson
 from headrace.twins.calls import Call
 from headrace.twins.documents import Document
-from headrace.twins.entities import Entities
-from headrace.twins.entity_query import EntityQuery, Page
-from headrace.twins.errors import TooComplexQuery, TooManyResults
-from headrace.twins.jsonld.context import Context
-from headrace.twins.jsonld.resolver import Contexts
-from headrace.twins.model import LOCATION, Entity
-from headrace.twins.older_versions import LATEST, conformed
-from headrace.twins.rendering import View, render_entity
+from headrace.twins.model import geojson
+from headrace.twins.model.entity import LOCATION, Entity
+from headrace.twins.model.errors import TooComplexQuery, TooManyResults
+from headrace.twins.model.jsonld.context import Context
+from headrace.twins.model.jsonld.resolver import Contexts
+from headrace.twins.model.older_versions import LATEST, conformed
+from headrace.twins.model.rendering import View, render_entity
+from headrace.twins.query.entity_query import EntityQuery, Page
 from headrace.twins.subscriptions.catalog import Catalog
 from headrace.twins.subscriptions.courier import Courier
 from headrace.twins.subscriptions.delivery import Delivery
@@ -23,6 +22,7 @@ from headrace.twins.subscriptions.matching import Matcher, log_left_out
 from headrace.twins.subscriptions.notifier import Notifier
 from headrace.twins.subscriptions.subscription import DEFAULT_TRIGGERS, Subscription
 from headrace.twins.tenants import tenant_of
+from headrace.twins.write.entities import Entities
 
 PERIODIC_ENTITIES_MAX: Final = 100_000
 _PERIODIC_PAGE: Final = 1000

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from headrace.twins.documents import Document
-from headrace.twins.jsonld.context import Context
-from headrace.twins.jsonld.core_terms import CORE_PREFIXES, CORE_TERMS
-from headrace.twins.members import Members
-from headrace.twins.model import NULL
-from headrace.twins.names import expand_name
+from headrace.twins.model.entity import NULL
+from headrace.twins.model.jsonld.context import Context
+from headrace.twins.model.jsonld.core_terms import CORE_PREFIXES, CORE_TERMS
+from headrace.twins.model.members import Members
+from headrace.twins.model.names import expand_name
 
 QUERIES: Final = ("q", "csf")
 

@@ -7,16 +7,16 @@ from typing import Any, Final
 from headrace.access.principal import Principal
 from headrace.twins.calls import Call
 from headrace.twins.documents import Document
-from headrace.twins.entity_query import EntityQuery, Selector
-from headrace.twins.errors import BadRequestData
-from headrace.twins.joins import Join
-from headrace.twins.jsonld.context import CORE
-from headrace.twins.members import Members
-from headrace.twins.model import Entity
-from headrace.twins.names import checked_uri
-from headrace.twins.older_versions import LATEST, parse_minor_version
-from headrace.twins.projection import Projection, parse_dataset_ids, parse_members
+from headrace.twins.model.entity import Entity
+from headrace.twins.model.errors import BadRequestData
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.model.members import Members
+from headrace.twins.model.names import checked_uri
+from headrace.twins.model.older_versions import LATEST, parse_minor_version
+from headrace.twins.model.projection import Projection, parse_dataset_ids, parse_members
+from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.query.geo import parse_geo_object
+from headrace.twins.query.joins import Join
 from headrace.twins.query.q import Query, attributes_of, parse_q
 from headrace.twins.query.q_match import Lookup
 from headrace.twins.query.scope import parse_scope_query

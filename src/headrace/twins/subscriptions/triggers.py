@@ -1,7 +1,15 @@
 """Whether a change triggers a subscription, and what its notification shows of the change (5.8.6)."""
 
 from headrace.twins.log.changes import CREATED, DELETED, Change, InstanceChange
-from headrace.twins.model import DEFAULT_DATASET, SCOPE, VALUE_MEMBER, Entity, Instance, null_value, value_of
+from headrace.twins.model.entity import (
+    DEFAULT_DATASET,
+    SCOPE,
+    VALUE_MEMBER,
+    Entity,
+    Instance,
+    null_value,
+    value_of,
+)
 from headrace.twins.subscriptions.subscription import Subscription
 
 

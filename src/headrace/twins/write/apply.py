@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Final, Protocol
 
 from headrace.core.gate import Gate
-from headrace.twins.errors import BadRequestData
 from headrace.twins.log.changes import HISTORY_ONLY, READING, Change
 from headrace.twins.log.journal import Journal
-from headrace.twins.model import INSTANCES_MAX, SCOPE
+from headrace.twins.model.entity import INSTANCES_MAX, SCOPE
+from headrace.twins.model.errors import BadRequestData
 from headrace.twins.state.cache import EntityCache
 from headrace.twins.state.entity import CachedEntity, Decoded
 from headrace.twins.tenants import Tenants, is_snapshot

@@ -6,12 +6,12 @@ from typing import Any, Final
 import msgspec
 
 from headrace.core.reading import Reading
-from headrace.twins.attribute_values import NO_NULLS, checked_member
-from headrace.twins.errors import NgsiError, quoted
-from headrace.twins.expansion import expand_entity
-from headrace.twins.history.shapes import pack, unpack
-from headrace.twins.jsonld.context import CORE
-from headrace.twins.model import NULL, Entity
+from headrace.twins.model.attribute_values import NO_NULLS, checked_member
+from headrace.twins.model.entity import NULL, Entity
+from headrace.twins.model.errors import NgsiError, quoted
+from headrace.twins.model.expansion import expand_entity
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.model.shapes import pack, unpack
 
 # The years 1 to 9999, which are all that a DateTime can spell.
 TIME_MIN_US: Final = -62_135_596_800_000_000

@@ -15,9 +15,17 @@ from headrace.twins.log.changes import (
     stored_instance,
     written_instance,
 )
-from headrace.twins.model import SCOPE, VALUE_MEMBER, Attributes, Entity, Instance, find_instance, same_json
+from headrace.twins.model.entity import (
+    SCOPE,
+    VALUE_MEMBER,
+    Attributes,
+    Entity,
+    Instance,
+    find_instance,
+    same_json,
+)
+from headrace.twins.model.times import format_instant
 from headrace.twins.state.entity import CachedEntity, Decoded
-from headrace.twins.times import format_instant
 from headrace.twins.write.forms import QUALITY, rank_of
 
 _NO_INSTANCES: Final[list[Instance]] = []

@@ -3,12 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from headrace.twins.attribute_values import DEEP_NULLS, checked_member, completed
 from headrace.twins.calls import UpdateResult, Write
-from headrace.twins.errors import BadRequestData, ResourceNotFound
-from headrace.twins.expansion import BareObject, expand_instance, names_sub_attributes
-from headrace.twins.jsonld.context import Context
-from headrace.twins.model import (
+from headrace.twins.model.attribute_values import DEEP_NULLS, checked_member, completed
+from headrace.twins.model.entity import (
     INSTANCES_MAX,
     NULL,
     SCOPE,
@@ -19,6 +16,9 @@ from headrace.twins.model import (
     find_instance,
     is_null,
 )
+from headrace.twins.model.errors import BadRequestData, ResourceNotFound
+from headrace.twins.model.expansion import BareObject, expand_instance, names_sub_attributes
+from headrace.twins.model.jsonld.context import Context
 
 
 def created(fragment: Entity, at: int) -> Entity:

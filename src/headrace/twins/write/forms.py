@@ -6,12 +6,12 @@ from typing import Any, Final
 import msgspec
 
 from headrace.core.reading import rank
-from headrace.twins.errors import NgsiError, quoted
-from headrace.twins.expansion import expand_fragment
-from headrace.twins.history.shapes import SHORTEST_SPELLING
-from headrace.twins.jsonld.context import CORE
 from headrace.twins.log.changes import InstanceChange
-from headrace.twins.model import NULL, Instance
+from headrace.twins.model.entity import NULL, Instance
+from headrace.twins.model.errors import NgsiError, quoted
+from headrace.twins.model.expansion import expand_fragment
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.model.shapes import SHORTEST_SPELLING
 from headrace.twins.write.checks import TIME_MIN_US, ReadingError
 from headrace.twins.write.names import attribute_name
 

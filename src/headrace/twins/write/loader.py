@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from headrace.core.gate import Action, Gate
-from headrace.twins.errors import DamagedRow
 from headrace.twins.log.readers import JournalReaders
+from headrace.twins.model.errors import DamagedRow
 from headrace.twins.state.cache import EntityCache
 
 

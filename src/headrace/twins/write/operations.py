@@ -7,20 +7,26 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
 from typing import Final
 
+from headrace.core.turns import Turns
 from headrace.twins.calls import BatchResult, Call, UpdateResult, Write
-from headrace.twins.census import Census
-from headrace.twins.entities import Entities
 from headrace.twins.entity_maps import EntityMap
-from headrace.twins.entity_query import EntityQuery, Page
-from headrace.twins.errors import AlreadyExists, BadRequestData, NgsiError, ResourceNotFound, TooComplexQuery
-from headrace.twins.model import Entity
-from headrace.twins.projection import Projection
+from headrace.twins.model.census import Census
+from headrace.twins.model.entity import Entity
+from headrace.twins.model.errors import (
+    AlreadyExists,
+    BadRequestData,
+    NgsiError,
+    ResourceNotFound,
+    TooComplexQuery,
+)
+from headrace.twins.model.projection import Projection
+from headrace.twins.query.entity_query import EntityQuery, Page
 from headrace.twins.query.types import TypeSelection
 from headrace.twins.state.entity import CachedEntity
 from headrace.twins.state.packing import outline_of
-from headrace.twins.turns import Turns
 from headrace.twins.write import edits
 from headrace.twins.write.difference import change_between, skip_annotations
+from headrace.twins.write.entities import Entities
 
 _CREATIONS: Final = ("createEntity", "createBatch")
 _OF_ALL_ATTRIBUTES: Final = ("replaceEntity", "deleteEntity", "deleteBatch")

@@ -7,17 +7,17 @@ import msgspec
 
 from headrace.core.gate import Gate
 from headrace.core.reading import BAD, GOOD, Reading, is_ahead, rank
-from headrace.twins.entities import Entities
-from headrace.twins.errors import NgsiError, quoted
-from headrace.twins.history.shapes import unpack
-from headrace.twins.jsonld.context import CORE
 from headrace.twins.log.changes import READING, UPDATED, Change, InstanceChange
-from headrace.twins.model import VALUE_MEMBER, Entity, same_json
+from headrace.twins.model.entity import VALUE_MEMBER, Entity, same_json
+from headrace.twins.model.errors import NgsiError, quoted
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.model.shapes import unpack
+from headrace.twins.model.times import format_instant
 from headrace.twins.state.entity import CachedEntity, Decoded
-from headrace.twins.times import format_instant
 from headrace.twins.write import edits
 from headrace.twins.write.checks import ReadingError, check_entity, check_time, packed_value
 from headrace.twins.write.difference import change_between
+from headrace.twins.write.entities import Entities
 from headrace.twins.write.forms import Form, form_of, rank_of, shape_with_quality
 from headrace.twins.write.loader import Loader
 

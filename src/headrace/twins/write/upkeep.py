@@ -7,10 +7,10 @@ from typing import Final
 from headrace.core.clock import Timer
 from headrace.core.gate import Gate
 from headrace.core.settings import duration_ms
-from headrace.twins.history.config import FeedConfig
+from headrace.core.turns import Turns
 from headrace.twins.log.changes import Change
+from headrace.twins.log.config import FeedConfig
 from headrace.twins.state.flusher import Flusher
-from headrace.twins.turns import Turns
 from headrace.twins.write.apply import Applier
 
 _TICK_MS: Final = 5000

@@ -10,13 +10,13 @@ import msgspec
 from headrace.core.clock import Clock
 from headrace.core.settings import DEFAULT_NAMESPACE, duration_ms
 from headrace.twins.documents import Documents
-from headrace.twins.errors import BadRequestData, LdContextNotAvailable, NgsiError
-from headrace.twins.jsonld.config import ContextsConfig
-from headrace.twins.jsonld.context import CORE, Context, only_url
-from headrace.twins.jsonld.core_terms import CORE_URL
-from headrace.twins.jsonld.definitions import PARTS_MAX, compile_context, referenced_urls
-from headrace.twins.jsonld.download import context_in, download, stated_lifetime_ms
-from headrace.twins.jsonld.library import HOSTED, Library, StoredContext
+from headrace.twins.model.errors import BadRequestData, LdContextNotAvailable, NgsiError
+from headrace.twins.model.jsonld.config import ContextsConfig
+from headrace.twins.model.jsonld.context import CORE, Context, only_url
+from headrace.twins.model.jsonld.core_terms import CORE_URL
+from headrace.twins.model.jsonld.definitions import PARTS_MAX, compile_context, referenced_urls
+from headrace.twins.model.jsonld.download import context_in, download, stated_lifetime_ms
+from headrace.twins.model.jsonld.library import HOSTED, Library, StoredContext
 from headrace.twins.outbound import HttpClient
 
 # Compiled @contexts are kept up to this many terms in all, oldest out first.

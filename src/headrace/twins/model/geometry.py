@@ -7,8 +7,8 @@ from typing import Any, Final
 
 import msgspec
 
-from headrace.twins.errors import BadRequestData, quoted
-from headrace.twins.query.once import Once
+from headrace.core.once import Once
+from headrace.twins.model.errors import BadRequestData, quoted
 
 Geometry = dict[str, Any]
 Bounds = tuple[float, float, float, float]  # west, south, east, north

@@ -7,8 +7,8 @@ from urllib.parse import urljoin
 
 import msgspec
 
-from headrace.twins.errors import BadRequestData, LdContextNotAvailable, quoted
-from headrace.twins.jsonld.definitions import check_definitions
+from headrace.twins.model.errors import BadRequestData, LdContextNotAvailable, quoted
+from headrace.twins.model.jsonld.definitions import check_definitions
 from headrace.twins.outbound import HttpClient, Reply, Unreachable
 
 _ACCEPT: Final = {"Accept": "application/ld+json, application/json;q=0.9, */*;q=0.1"}

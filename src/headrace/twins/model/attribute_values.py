@@ -2,14 +2,14 @@
 
 from typing import Any, Final
 
-from headrace.twins.errors import BadRequestData, quoted
-from headrace.twins.geojson import looks_like_geometry
-from headrace.twins.jsonld.context import CORE as CORE_CONTEXT
-from headrace.twins.jsonld.context import Context
-from headrace.twins.model import GEO_ATTRIBUTES, NULL, VALUE_MEMBER, Instance, as_list, is_null
-from headrace.twins.names import checked_uri, expand_name
-from headrace.twins.query.geometry import check_geometry
-from headrace.twins.times import parse_instant
+from headrace.twins.model.entity import GEO_ATTRIBUTES, NULL, VALUE_MEMBER, Instance, as_list, is_null
+from headrace.twins.model.errors import BadRequestData, quoted
+from headrace.twins.model.geojson import looks_like_geometry
+from headrace.twins.model.geometry import check_geometry
+from headrace.twins.model.jsonld.context import CORE as CORE_CONTEXT
+from headrace.twins.model.jsonld.context import Context
+from headrace.twins.model.names import checked_uri, expand_name
+from headrace.twins.model.times import parse_instant
 
 # Where `urn:ngsi-ld:null` may stand (5.5.4): nowhere, for a whole member, or inside values too.
 NO_NULLS: Final = 0

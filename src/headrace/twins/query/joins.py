@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Final
 
-from headrace.twins.errors import BadRequestData, TooManyResults, quoted
-from headrace.twins.model import Entity, Instance, as_list, value_of
-from headrace.twins.projection import LINK_DEPTH_MAX, Projection
+from headrace.twins.model.entity import Entity, Instance, as_list, value_of
+from headrace.twins.model.errors import BadRequestData, TooManyResults, quoted
+from headrace.twins.model.projection import LINK_DEPTH_MAX, Projection
 from headrace.twins.query.q_match import Lookup
 
 LINKED_ENTITIES_MAX: Final = 10_000

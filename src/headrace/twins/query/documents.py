@@ -5,13 +5,13 @@ from typing import Any, Final
 
 import msgspec
 
-from headrace.twins.entity_query import EntityQuery, Selector
-from headrace.twins.errors import BadRequestData
-from headrace.twins.jsonld.context import CORE, Context
-from headrace.twins.members import Members
-from headrace.twins.names import checked_uri, expand_name
+from headrace.twins.model.errors import BadRequestData
+from headrace.twins.model.geometry import check_geometry, decode_json_text
+from headrace.twins.model.jsonld.context import CORE, Context
+from headrace.twins.model.members import Members
+from headrace.twins.model.names import checked_uri, expand_name
+from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.query.geo import parse_geo_query
-from headrace.twins.query.geometry import check_geometry, decode_json_text
 from headrace.twins.query.ordering import Ordering
 from headrace.twins.query.q import parse_q
 from headrace.twins.query.scope import parse_scope_query

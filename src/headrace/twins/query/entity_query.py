@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Final
 
-from headrace.twins.errors import TooManyResults
-from headrace.twins.model import Entity
+from headrace.twins.model.entity import Entity
+from headrace.twins.model.errors import TooManyResults
 from headrace.twins.query.budget import Budget
 from headrace.twins.query.geo import GeoQuery
 from headrace.twins.query.ordering import Ordering

@@ -9,9 +9,9 @@ import msgspec
 
 from headrace.core.clock import Clock
 from headrace.twins.documents import Document, Documents
-from headrace.twins.errors import BadRequestData
-from headrace.twins.jsonld.config import ContextsConfig
-from headrace.twins.times import format_instant
+from headrace.twins.model.errors import BadRequestData
+from headrace.twins.model.jsonld.config import ContextsConfig
+from headrace.twins.model.times import format_instant
 
 HOSTED: Final = "Hosted"
 CACHED: Final = "Cached"

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Final
 from urllib.parse import urljoin
 
-from headrace.twins.errors import BadRequestData, quoted
-from headrace.twins.jsonld.context import Context
-from headrace.twins.jsonld.core_terms import CORE_PREFIXES, CORE_TERMS, DEFAULT_VOCABULARY, is_core_url
-from headrace.twins.model import as_list
+from headrace.twins.model.entity import as_list
+from headrace.twins.model.errors import BadRequestData, quoted
+from headrace.twins.model.jsonld.context import Context
+from headrace.twins.model.jsonld.core_terms import CORE_PREFIXES, CORE_TERMS, DEFAULT_VOCABULARY, is_core_url
 
 NESTING_MAX: Final = 16
 PARTS_MAX: Final = 256

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 from uuid import uuid4
 
-from headrace.twins.errors import ResourceNotFound
-from headrace.twins.jsonld.context import Context
+from headrace.twins.model.errors import ResourceNotFound
+from headrace.twins.model.jsonld.context import Context
 
 
 class Census:

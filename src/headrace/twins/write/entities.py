@@ -5,16 +5,16 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Final, NoReturn
 
 from headrace.core.gate import Gate
+from headrace.core.pause import Pause
+from headrace.core.turns import Turns
 from headrace.core.waiting import on_disk
-from headrace.twins import expiry
-from headrace.twins.entity_query import EntityQuery, Page
 from headrace.twins.log.changes import EXPIRE, Change
-from headrace.twins.model import Entity
-from headrace.twins.pause import Pause
+from headrace.twins.model import expiry
+from headrace.twins.model.entity import Entity
+from headrace.twins.query.entity_query import EntityQuery, Page
 from headrace.twins.query.search import Search
 from headrace.twins.state.entity import CachedEntity
 from headrace.twins.state.packing import outline_of, pack, unpack
-from headrace.twins.turns import Turns
 from headrace.twins.write.apply import Applier
 from headrace.twins.write.difference import change_between
 

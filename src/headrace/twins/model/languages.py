@@ -3,7 +3,7 @@
 import re
 from typing import Final
 
-from headrace.twins.errors import BadRequestData, quoted
+from headrace.twins.model.errors import BadRequestData, quoted
 
 _RANGE: Final = re.compile(
     r"\s*(\*|@none|[A-Za-z]{1,8}(?:-[A-Za-z0-9]{1,8})*)\s*(?:;\s*q=([01](?:\.\d*)?))?\s*"

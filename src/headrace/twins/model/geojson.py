@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from headrace.twins.model import LOCATION, Entity, find_instance
-from headrace.twins.query.geometry import NESTING
+from headrace.twins.model.entity import LOCATION, Entity, find_instance
+from headrace.twins.model.geometry import NESTING
 
 
 def looks_like_geometry(value: Any) -> bool:

@@ -7,10 +7,10 @@ from typing import Any, Final, NoReturn
 from urllib.parse import urlsplit
 
 from headrace.twins.documents import Document
-from headrace.twins.errors import BadRequestData, quoted
-from headrace.twins.model import NULL
-from headrace.twins.names import checked_uri
-from headrace.twins.times import parse_instant
+from headrace.twins.model.entity import NULL
+from headrace.twins.model.errors import BadRequestData, quoted
+from headrace.twins.model.names import checked_uri
+from headrace.twins.model.times import parse_instant
 
 ITEMS_MAX: Final = 10_000
 _NUMBER_MAX: Final = 1e12

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from headrace.twins.model import Entity
-from headrace.twins.times import instant_or_none
+from headrace.twins.model.entity import Entity
+from headrace.twins.model.times import instant_or_none
 
 
 def due(holder: dict[str, Any]) -> int | None:

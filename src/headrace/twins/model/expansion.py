@@ -2,17 +2,14 @@
 
 from typing import Any, Final
 
-from headrace.twins.attribute_values import (
+from headrace.twins.model.attribute_values import (
     DEEP_NULLS,
     MEMBER_NULLS,
     NO_NULLS,
     checked_member,
     completed,
 )
-from headrace.twins.errors import BadRequestData, quoted
-from headrace.twins.jsonld.context import CORE as CORE_CONTEXT
-from headrace.twins.jsonld.context import Context
-from headrace.twins.model import (
+from headrace.twins.model.entity import (
     DEFAULT_DATASET,
     INSTANCES_MAX,
     NULL,
@@ -23,8 +20,11 @@ from headrace.twins.model import (
     Instance,
     as_list,
 )
-from headrace.twins.names import checked_scopes, checked_uri, expand_name
-from headrace.twins.times import parse_instant
+from headrace.twins.model.errors import BadRequestData, quoted
+from headrace.twins.model.jsonld.context import CORE as CORE_CONTEXT
+from headrace.twins.model.jsonld.context import Context
+from headrace.twins.model.names import checked_scopes, checked_uri, expand_name
+from headrace.twins.model.times import parse_instant
 
 SUB_ATTRIBUTE_DEPTH_MAX: Final = 8
 

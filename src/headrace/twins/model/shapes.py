@@ -7,8 +7,8 @@ from typing import Any, Final
 
 import msgspec
 
-from headrace.twins.model import VALUE_MEMBER, Instance
-from headrace.twins.times import format_instant, parse_instant
+from headrace.twins.model.entity import VALUE_MEMBER, Instance
+from headrace.twins.model.times import format_instant, parse_instant
 
 SHORTEST_SPELLING: Final = -1  # else the number of digits after the point, or the text itself
 

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import Final
 
-from headrace.twins.errors import BadRequestData, quoted
+from headrace.twins.model.errors import BadRequestData, quoted
 
 _DATE_TIME: Final = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:[.,]\d{1,9})?Z", re.ASCII)
 _DURATION: Final = re.compile(

@@ -3,9 +3,9 @@
 import re
 from typing import Any, Final
 
-from headrace.twins.errors import BadRequestData, quoted
-from headrace.twins.jsonld.context import Context
-from headrace.twins.model import VALUE_MEMBER, Entity, Instance, as_list, find_instance
+from headrace.twins.model.entity import VALUE_MEMBER, Entity, Instance, as_list, find_instance
+from headrace.twins.model.errors import BadRequestData, quoted
+from headrace.twins.model.jsonld.context import Context
 
 LATEST: Final = 9
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection
 from typing import Any, Final
 
-from headrace.twins.errors import BadRequestData, quoted
-from headrace.twins.jsonld.context import CORE, Context
-from headrace.twins.model import DEFAULT_DATASET, Entity
-from headrace.twins.names import checked_uri, expand_name
+from headrace.twins.model.entity import DEFAULT_DATASET, Entity
+from headrace.twins.model.errors import BadRequestData, quoted
+from headrace.twins.model.jsonld.context import CORE, Context
+from headrace.twins.model.names import checked_uri, expand_name
 
 # By IRI, the members to take from a linked entity; empty for a plain name.
 Members = dict[str, Any]

@@ -4,9 +4,9 @@ import re
 from functools import lru_cache
 from typing import Final
 
-from headrace.twins.errors import BadRequestData, quoted
-from headrace.twins.jsonld.context import Context
-from headrace.twins.model import NULL, as_list
+from headrace.twins.model.entity import NULL, as_list
+from headrace.twins.model.errors import BadRequestData, quoted
+from headrace.twins.model.jsonld.context import Context
 
 URI_LENGTH_MAX: Final = 2048
 

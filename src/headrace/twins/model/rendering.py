@@ -2,11 +2,19 @@
 
 from typing import Any, Final
 
-from headrace.twins.geojson import looks_like_geometry
-from headrace.twins.jsonld.context import Context
-from headrace.twins.languages import choose_language, parse_languages
-from headrace.twins.model import DEFAULT_DATASET, NULL, VALUE_MEMBER, Attributes, Entity, Instance, is_null
-from headrace.twins.times import format_instant
+from headrace.twins.model.entity import (
+    DEFAULT_DATASET,
+    NULL,
+    VALUE_MEMBER,
+    Attributes,
+    Entity,
+    Instance,
+    is_null,
+)
+from headrace.twins.model.geojson import looks_like_geometry
+from headrace.twins.model.jsonld.context import Context
+from headrace.twins.model.languages import choose_language, parse_languages
+from headrace.twins.model.times import format_instant
 
 _AS_STORED: Final = frozenset(
     {"type", "value", "object", "json", "valueList", "observedAt", "unitCode", "datasetId"}

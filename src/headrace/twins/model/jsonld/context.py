@@ -7,7 +7,7 @@ import itertools
 import sys
 from typing import Any, Final
 
-from headrace.twins.jsonld.core_terms import CORE_PREFIXES, CORE_TERMS, CORE_URL, DEFAULT_VOCABULARY
+from headrace.twins.model.jsonld.core_terms import CORE_PREFIXES, CORE_TERMS, CORE_URL, DEFAULT_VOCABULARY
 
 # Names that no term defines are remembered too, up to this many in each direction.
 _REMEMBERED_MAX: Final = 4096
