@@ -193,3 +193,31 @@ def nats(port, mqtt_port, *, config="", workdir=None):
             [_find("nats-server"), "-c", str(d / "nats.conf")], d, {port: _NATS, mqtt_port: _MQTT}
         ) as proc:
             yield proc
+
+
+@contextlib.contextmanager
+def influxdb(port, *, workdir=None):
+    """InfluxDB 1.x. Its files are in proc.workdir / "data" once it has been idle for a few seconds."""
+    with _folder("influxdb", workdir) as d:
+        (d / "influxdb.conf").write_text(
+            "reporting-disabled = true\nreporting-enabled = false\n"
+            f'bind-address = "{HOST}:{_next_free(port)}"\n'
+            f'[meta]\ndir = "{d}/meta"\n'
+            f'[data]\ndir = "{d}/data"\nwal-dir = "{d}/wal"\nquery-log-enabled = false\n'
+            'cache-snapshot-write-cold-duration = "3s"\ncompact-full-write-cold-duration = "5s"\n'
+            "[monitor]\nstore-enabled = false\n"
+            f'[http]\nbind-address = "{HOST}:{port}"\nlog-enabled = false\n'
+        )
+        command = [_find("influxd"), "run", "-config", str(d / "influxdb.conf")]
+        with _run(command, d, {port: (b"GET /ping HTTP/1.0\r\n\r\n", b" 204 ")}) as proc:
+            yield proc
+
+
+@contextlib.contextmanager
+def victoria_metrics(port, *, workdir=None):
+    """With its cache of answers off. It rounds values to about 12 digits, and keeps milliseconds."""
+    with _folder("victoria-metrics", workdir) as d:
+        command = [_find("victoria-metrics"), f"-httpListenAddr={HOST}:{port}", f"-storageDataPath={d}/data"]
+        command += ["-retentionPeriod=100y", "-search.disableCache"]
+        with _run(command, d, {port: (b"GET /health HTTP/1.0\r\n\r\n", b"OK")}) as proc:
+            yield proc
