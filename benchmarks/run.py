@@ -11,6 +11,7 @@ import cliff_rows
 import cluster_rows
 import footprint
 import growth
+import history_rows
 import latency
 import main_job_rows
 import measuring
@@ -26,6 +27,8 @@ ROWS |= cliff_rows.ROWS
 FIGURES = footprint.FIGURES | latency.FIGURES | stalls.FIGURES | growth.FIGURES | cluster_rows.FIGURES
 ROWS |= search_rows.ROWS
 FIGURES |= search_rows.FIGURES
+ROWS |= history_rows.ROWS
+FIGURES |= history_rows.FIGURES
 NAMES = [*ROWS, *FIGURES]
 
 

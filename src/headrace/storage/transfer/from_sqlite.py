@@ -21,6 +21,7 @@ from headrace.storage.sqlite.sinks import REVEALED
 from headrace.storage.transfer import records
 from headrace.storage.transfer.records import Record
 from headrace.twins.history.checksums import DamagedHistory
+from headrace.twins.history.store import decode_state
 
 
 def _checked(data: bytes, checksum: int | None) -> bytes:
@@ -42,6 +43,11 @@ def _page(*row: Any) -> Record:
 def _entity(*members: Any) -> Record:
     row = checked_row(*members)
     return records.TwinEntity(row.namespace, row.id, row.body, row.ranks)
+
+
+def _history_state(data: bytes) -> Record:
+    decode_state(data)  # which checks it
+    return records.HistoryState(data)
 
 
 def _part(number: int, sink: str, paths: bytes, first: int, end: int | None, state: int) -> Record:
@@ -74,7 +80,7 @@ _TABLES: Final[dict[str, tuple[Callable[..., Record], str, str]]] = {
     ),
     "twin_journal": (records.TwinBatch, "first, next, at, position, data", "ORDER BY next"),
     "twin_journal_mark": (records.TwinMark, "flushed_before", ""),
-    "history_state": (records.HistoryState, "state", ""),
+    "history_state": (_history_state, "state", ""),
     "history_entities": (
         lambda *row: records.HistoryEntity(*checked_entity(*row)),
         "namespace, types, record",

@@ -1,4 +1,4 @@
-"""The encoding of the journal's batches. docs/formats.md describes it.
+"""The encoding of the journal's batches. docs/storage-format.md describes it.
 
 A batch stands alone: ids, names and shapes are in a table of its own, which its entries refer to.
 Each entry has an offset, and a change takes one for each of its instances.
