@@ -74,7 +74,10 @@ async def test_verify_and_export_find_a_change_in_any_column_of_history(tmp_path
             await twins.tidy()
     verify(tmp_path)
     db = apsw.Connection(str(tmp_path / "headrace.db"))
-    columns = [("history_blocks", name) for (name,) in db.execute("SELECT name FROM pragma_table_info('history_blocks')")]
+    columns = [
+        ("history_blocks", name)
+        for (name,) in db.execute("SELECT name FROM pragma_table_info('history_blocks')")
+    ]
     for table, column in [*columns[1:], ("history_entities", "record"), ("history_state", "state")]:
         for row, value in db.execute(f"SELECT rowid, {column} FROM {table}").fetchall():
             changed = value ^ 1 if isinstance(value, int) else bytes([(value or b"\0")[0] ^ 1]) + value[1:]

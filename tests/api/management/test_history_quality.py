@@ -27,7 +27,11 @@ def update(signal, *samples):
 
 
 def sample(value, second, quality=None, **members):
-    return {"value": value, "sourceTsMs": START_MS + 1000 * second} | members | ({"quality": quality} if quality else {})
+    return (
+        {"value": value, "sourceTsMs": START_MS + 1000 * second}
+        | members
+        | ({"quality": quality} if quality else {})
+    )
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +39,9 @@ def server(start_module_server):
     server = start_module_server({"routes": [route("r", target="twin")]})
     with Client(server.mqtt_port) as client:
         for signal, samples in SAMPLES.items():
-            client.publish("in/r", update(signal, *(sample(each[0], n, each[1]) for n, each in enumerate(samples))))
+            client.publish(
+                "in/r", update(signal, *(sample(each[0], n, each[1]) for n, each in enumerate(samples)))
+            )
         client.publish("in/r", update("fixed", sample(100, 0), sample(100, 0), sample(5, 1)))
         client.publish("in/r", update("fixed", sample(80, 0, replaces=True)))
         client.publish("in/r", update("last", sample(1, 0)))
@@ -46,13 +52,19 @@ def server(start_module_server):
 def rows(server, attribute, path="", **params):
     params |= {"entity": METER, "attribute": attribute}
     answer = httpx.get(f"{server.url}/api/v1/twins/history{path}", params=params).raise_for_status()
-    return pyarrow.ipc.open_stream(answer.content).read_all().to_pylist() if "format" in params else answer.json()
+    return (
+        pyarrow.ipc.open_stream(answer.content).read_all().to_pylist()
+        if "format" in params
+        else answer.json()
+    )
 
 
 def aggregated(server, attribute, methods="totalCount,avg,min,max,sum", **params):
     params |= {"attrs": attribute, "format": "aggregatedValues", "aggrMethods": methods}
     answer = httpx.get(f"{server.url}/ngsi-ld/v1/temporal/entities/{METER}", params=params)
-    return [[row[0] for row in answer.raise_for_status().json()[attribute][name]] for name in methods.split(",")]
+    return [
+        [row[0] for row in answer.raise_for_status().json()[attribute][name]] for name in methods.split(",")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -80,7 +92,9 @@ def test_every_aggregate_counts_the_same_samples(server, attribute, options, exp
 
 @pytest.mark.parametrize(("options", "average"), [((), 100), (("--quality", "all"), -10887)], ids=str)
 def test_the_command_line_leaves_out_bad_samples_unless_asked(server, options, average):
-    done = run_headrace("twins", "history", METER, "-a", "failed", "--bucket", "1d", *options, "--url", server.url)
+    done = run_headrace(
+        "twins", "history", METER, "-a", "failed", "--bucket", "1d", *options, "--url", server.url
+    )
     assert [float(row["avg"]) for row in csv.DictReader(io.StringIO(done.stdout))] == [average]
 
 
@@ -90,7 +104,12 @@ def test_a_period_of_nothing_but_text_among_numbers_has_only_a_count(server):
 
 
 def test_history_shows_when_a_sensor_failed_and_invents_no_value(server):
-    assert [(row["value"], row["quality"]) for row in rows(server, "silent")] == [(21.5, "GOOD"), (None, "BAD")]
+    assert [(row["value"], row["quality"]) for row in rows(server, "silent")] == [
+        (21.5, "GOOD"),
+        (None, "BAD"),
+    ]
     url = f"{server.url}/ngsi-ld/v1/temporal/entities/{METER}?attrs=silent"
     assert [each["quality"]["value"] for each in httpx.get(url).json()["silent"]] == ["GOOD", "BAD"]
-    assert [pair[0] for pair in httpx.get(f"{url}&format=temporalValues").json()["silent"]["values"]] == [21.5]
+    assert [pair[0] for pair in httpx.get(f"{url}&format=temporalValues").json()["silent"]["values"]] == [
+        21.5
+    ]
