@@ -85,9 +85,10 @@ def _config() -> dict[str, Any]:
 
 
 async def _simulate(parts: "Parts") -> None:
+    from headrace.cli.numbered_updates import NumberedUpdates
     from headrace.cli.producer import Producer
-    from headrace.cli.signal_updates import SignalUpdates, timestamp
     from headrace.cli.simulated_plant import PUMPS, TANK, SimulatedPlant
+    from headrace.sources.signal_updates import timestamp
     from headrace.wires.mqtt.remote import Remote
 
     plant = SimulatedPlant(random.Random())
@@ -95,7 +96,8 @@ async def _simulate(parts: "Parts") -> None:
     run = os.urandom(8).hex()
     instances = {TANK: "tank"} | dict.fromkeys(PUMPS, "pump")
     updates = {
-        name: SignalUpdates(name, _COMPONENT, kind, f"demo-{run}-{name}") for name, kind in instances.items()
+        name: NumberedUpdates(name, _COMPONENT, kind, f"demo-{run}-{name}")
+        for name, kind in instances.items()
     }
     now_s = int(time.time())
     async with Producer(Remote(host=host, port=port), 60, lambda _: None) as producer:

@@ -13,14 +13,15 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from headrace.cli.exits import EXIT_FAILED, EXIT_INTERRUPTED
+from headrace.cli.numbered_updates import NumberedUpdates
 from headrace.cli.producer import Producer
 from headrace.cli.recordings.options import ReadOptions, RecordingError
 from headrace.cli.recordings.recording import Recording, Sample
 from headrace.cli.replays.plan import Conflict, Plan
 from headrace.cli.replays.runs import Mode, Run, RunLog
 from headrace.cli.replays.twin_history import HistoryUnavailable, TwinHistory
-from headrace.cli.signal_updates import SignalUpdates, timestamp, topic_prefix
 from headrace.core.reading import GOOD
+from headrace.sources.signal_updates import timestamp, topic_prefix
 from headrace.wires.mqtt.client import MqttError, Refused, connect
 from headrace.wires.mqtt.own_tools import CLIENT_ID_PREFIX, HTTP_URL, NAMESPACE
 from headrace.wires.mqtt.remote import Remote
@@ -139,7 +140,7 @@ class Playback:
     async def _play(self, plan: Plan, producer: Producer, to: Destination, speed: float | None) -> None:
         # Readings with no value are numbered apart, so that those with one have the numbers of their cells.
         updates = {
-            (run.id, has_value): SignalUpdates(
+            (run.id, has_value): NumberedUpdates(
                 to.device, _COMPONENT, to.instance, run.id + ("" if has_value else "-quality"), run.revision
             )
             for run in plan.runs

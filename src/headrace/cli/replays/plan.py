@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 from headrace.cli.recordings.recording import Recording, Sample
 from headrace.cli.replays.runs import Mode, Run, Span, Tally, digest_of, value_key
-from headrace.cli.signal_updates import timestamp
+from headrace.sources.signal_updates import timestamp
 
 _RUNS_BEFORE_MERGING = 16
 _BUCKET_BITS = 36  # some 19 hours

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from headrace.cli.replays.plan import Instances
 from headrace.cli.replays.runs import value_key
-from headrace.cli.signal_updates import timestamp
+from headrace.sources.signal_updates import timestamp
 from headrace.wires.mqtt.remote import Remote
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
