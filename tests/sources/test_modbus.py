@@ -10,7 +10,7 @@ from headrace.sources.modbus import registers
 from headrace.sources.modbus.config import STRUCT_CODES
 from tests.support.devices import Meter, SlowLink, serial_cable
 from tests.support.server import run_headrace, wait_until
-from tests.support.sources import statuses, twin, wait_for_error, wait_to_show, with_sources, write
+from tests.support.sources import history, statuses, twin, wait_for_error, wait_to_show, with_sources, write
 
 ONE_AND_A_HALF = [0x3FC0, 0x0000]
 
@@ -39,6 +39,7 @@ def test_all_four_tables_reach_a_twin_and_neighbours_share_a_request(start_serve
         expected |= {"total": 65_538, "pump": True, "door": True}
         wait_to_show(server, "meter-1", **{name: (value, "GOOD") for name, value in expected.items()})
         assert twin(server, "meter-1")["power"]["unitCode"] == "KWT"
+        assert set(history(server, "meter-1", "broken")) == {(None, "BAD")}
         assert set(meter.requests) == {(1, 1, 1), (2, 0, 1), (3, 0, 8), (3, 100, 2), (4, 3, 2)}
 
 

@@ -135,6 +135,7 @@ def test_each_value_counts_once_through_an_outage_of_either_side(plc, start_serv
     assert [value for value, quality in history(server, "counter", "Parts") if quality == "GOOD"] == [
         *range(8)
     ]
+    assert [quality for _, quality in history(server, "counter", "Shift")] == ["GOOD", "STALE", "GOOD"]
 
 
 def children(server):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from headrace.cli.recordings.options import ReadOptions, RecordingError
 from headrace.cli.recordings.recording import Recording
-from headrace.cli.signal_updates import timestamp
+from headrace.sources.signal_updates import timestamp
 
 FIRST, SECOND = "2024-03-14T08:00:00Z", "2024-03-14T08:01:00Z"
 PLAIN = "time,Débit,level\n2024-03-14 08:00:00,1234.5,-3\n2024-03-14 08:01:00,12.25,4\n"
