@@ -7,6 +7,7 @@ from typing import Final
 from headrace.routes.device_check import DeviceCheck
 from headrace.routes.item import Item, Unprocessable
 from headrace.routes.stage import HoldingStage, Stage, StageContext
+from headrace.routes.timers import TICK_MS
 
 OnFailure = Callable[[Item, str, str, int], None]  # the item, where and why it failed, and its next stage
 
@@ -24,6 +25,9 @@ class Pipeline:
         self._stages = stages
         self._holding = {index: one for index, one in enumerate(stages) if isinstance(one, HoldingStage)}
         self.tick_ms = min([_TICK_MAX_MS] + [stage.tick_ms for stage in self._holding.values()])
+        if any(context.timer_sources for context in contexts):
+            self.tick_ms = min(self.tick_ms, TICK_MS)
+        self.has_timers_due = False  # the last `tick` left some for the next
         self.tables = [table for context in contexts for table in context.tables]
 
     def run(self, items: list[Item], on_failure: OnFailure) -> list[Item]:
@@ -39,7 +43,20 @@ class Pipeline:
         return items
 
     def tick(self, now_ms: int, on_failure: OnFailure) -> list[Item]:
-        return self._release(lambda stage, _, out: stage.tick(now_ms, out), on_failure)
+        """Fire a slice of the timers that are due, and release what waited for this time."""
+        self.has_timers_due = False
+        items: list[Item] = []
+        for index, context in enumerate(self.contexts):
+            items = self._through(index, items, on_failure)
+            passed = len(items)
+            for timers in context.timer_sources:
+                if timers.fire_due(now_ms, items):
+                    self.has_timers_due = True
+            if index in self._holding:
+                self._holding[index].tick(now_ms, items)
+            context.left += len(items) - passed
+            _report_refused(context, on_failure)
+        return items
 
     def flush(self, on_failure: OnFailure) -> list[Item]:
         """Close the time windows."""

@@ -22,6 +22,7 @@ from headrace.routes.targets.delivery import Target, Warn, marked
 _BATCH: Final = 64  # decoded, it still fits the cache
 _BACKLOG_PER_TURN: Final = 2048  # on top of what has just arrived, so that a backlog always shrinks
 _USER_CODE_PER_TURN_MS: Final = 20
+_GAP_MIN_MS: Final = 1000
 
 
 class Route:
@@ -54,6 +55,9 @@ class Route:
         self._on_drained: Action | None = None
         self._position_ms = 0  # when the last message that it took was received
         self._ticked_ms = self._clock.monotonic_ms()
+        self._told_ms = 0  # the time that the stages were last told
+        self._lost = 0  # messages that the intake had dropped by then
+        self._is_firing = False  # a further slice of timers waits for a commit
         self._timer: Timer | None = None
         self._adopt_plan()
 
@@ -230,16 +234,39 @@ class Route:
         self._namespace.runtime.gate.soon(self._let_time_pass)  # where a fault cannot be half committed
 
     def _let_time_pass(self) -> None:
-        """Behind a backlog, it is still the time at which the last message taken was received."""
-        pipeline = self.plan.pipeline
         ticked_ms, self._ticked_ms = self._ticked_ms, self._clock.monotonic_ms()
         if self._stopped:
             return
         if self.intake.reading:
             for table in self.plan.tables:
                 table.age(self._ticked_ms - ticked_ms)
+        if not self._is_firing:
+            self._tell_time()
+
+    def _tell_time(self) -> None:
+        """Behind a backlog, it is still the time at which the last message taken was received."""
+        pipeline, gate = self.plan.pipeline, self._namespace.runtime.gate
         now_ms = self._position_ms if self.intake.depth() else self._outlets.heard_until_ms()
+        self._report_gap(now_ms)
         self._deliver(pipeline.tick(now_ms, self._keep))
+        if pipeline.has_timers_due and not self.held:
+            self._is_firing = True
+            gate.hold(lambda: self._clock.call_soon(lambda: gate.soon(self._fire_more)))
+
+    def _fire_more(self) -> None:
+        self._is_firing = False
+        if not self._stopped:
+            self._tell_time()
+
+    def _report_gap(self, now_ms: int) -> None:
+        """Time leaps where the broker was down or frozen, or its clock was set."""
+        since_ms, self._told_ms = self._told_ms, now_ms
+        lost, self._lost = self._lost, self.counters.overflowed
+        if lost != self._lost or self.intake.discarding:
+            since_ms = 0
+        if abs(now_ms - since_ms) >= _GAP_MIN_MS:
+            for listener in self.plan.context.on_gap:
+                listener(since_ms, now_ms)
 
     def _overflowed(self) -> None:
         self._warn("queue-overflow", None, {"route": self.plan.config.id})

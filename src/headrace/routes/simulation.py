@@ -54,7 +54,13 @@ class Simulation:
             for plan in self._plans:
                 for table in plan.pipeline.tables:
                     table.age(step_ms)
-                self._deliver(plan, plan.pipeline.tick(self._clock.now_ms(), self._on_failure(plan)))
+                self._tick(plan)
+
+    def _tick(self, plan: Plan) -> None:
+        while True:
+            self._deliver(plan, plan.pipeline.tick(self._clock.now_ms(), self._on_failure(plan)))
+            if not plan.pipeline.has_timers_due:
+                return
 
     def flush(self) -> None:
         for plan in self._plans:

@@ -1,5 +1,6 @@
 """What a stage is, and what it is given."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -11,6 +12,7 @@ from headrace.routes.paths import MISSING
 from headrace.routes.samples import inherit
 from headrace.routes.site import Site
 from headrace.routes.state import KeyedState, Pack, Unpack
+from headrace.routes.timers import OnTimer, Timers, TimerSource
 from headrace.routes.values import as_text
 
 KEYS_MAX = 250_000
@@ -75,6 +77,8 @@ class RouteContext:
         self.key_limits = key_limits
         self.is_original = is_original  # it gives the results of edgecommons' processor
         self.side_messages: list[tuple[str, bytes]] = []
+        # Told from when to when the route may have missed messages, as it does while the server is down.
+        self.on_gap: list[Callable[[int, int], None]] = []
         self.warnings: list[str] = []  # settings that are allowed, but are probably mistakes
 
     def publish(self, topic: str, payload: bytes) -> None:
@@ -91,6 +95,7 @@ class StageContext:
         self.place = kind  # its name in traces and dead letters, which a pipeline numbers
         self.fingerprint = fingerprint  # stays the same for as long as the stage's settings do
         self.tables: list[KeyedState[Any]] = []
+        self.timer_sources: list[TimerSource] = []
         self.index = 0  # in its pipeline
         self.feeds_twin = False  # what it releases goes to a twin, through no further window
         self.refused: list[tuple[Item, str]] = []
@@ -121,6 +126,11 @@ class StageContext:
         limits = self.route.key_limits
         idle_ms = max(idle_min_ms, _CACHE_IDLE_MS if limits.idle_ms is None else limits.idle_ms)
         return self._table(limits.count_max or keys_max, idle_ms, None, None)
+
+    def timers(self, on_timer: OnTimer) -> Timers:
+        timers = Timers(self.state(idle_min_ms=None), on_timer)
+        self.timer_sources.append(timers)
+        return timers
 
     def _table(
         self, keys_max: int, idle_ms: int | None, pack: Pack | None, unpack: Unpack | None
