@@ -147,7 +147,8 @@ class Simulated(Simulation):
 class RouteRig(Rig):
     """Routes on the real broker and store, with a manual clock. Output on `out/#` is kept in a queue."""
 
-    def __init__(self, *routes, folder=Path(), settings=None, **options):
+    def __init__(self, *routes, folder=Path(), settings=None, twin_reads=None, **options):
+        self.twin_reads = twin_reads
         self.config = {"routes": routes, **(settings or {})}
         self.folder = folder
         super().__init__(**options)
@@ -188,6 +189,7 @@ class RouteRig(Rig):
             outlets=BrokerOutlets(None, clock.now_ms),
             config_document=lambda: self.config,
             reload_config=None,
+            twin_reads=self.twin_reads,
         )
         self.processor = Processor(
             msgspec.convert(self.config, ProcessorConfig), self.folder, DESTINATIONS, around

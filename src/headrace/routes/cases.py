@@ -7,20 +7,25 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import UNSET, Meta
 
-from headrace.core.settings import ConfigError, Settings, duration_ms
+from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError, Settings, duration_ms
 from headrace.routes.config import ProcessorConfig
 from headrace.routes.item import Unprocessable
 from headrace.routes.protobuf import codec
 from headrace.routes.simulation import Simulation
 from headrace.routes.values import as_time_us, same_json
+from headrace.twins.write.checks import check_entity
 
 _RELATIVE_TOLERANCE = 1e-9
 
 
 class Step(Settings, frozen=True):
-    """Time passes, then a message is published, then windows are closed. Each is optional."""
+    """Time passes, twins are set, a message is published, and windows are closed. Each is optional."""
 
     wait: Annotated[str, Meta(description="Simulated time that passes first.")] = "0s"
+    twins: Annotated[
+        list[dict[str, Any]], Meta(description="NGSI-LD entities to create or add to, for lookups to read.")
+    ] = []
+    namespace: Annotated[str, Meta(description="The tenant of `twins`.")] = DEFAULT_NAMESPACE
     topic: Annotated[str | None, Meta(description="Where the message is published.")] = None
     payload: Annotated[Any, Meta(description="The message, sent as JSON.")] = UNSET
     protobuf: Annotated[dict[str, Any] | None, Meta(description="An envelope, sent as protobuf.")] = None
@@ -30,6 +35,8 @@ class Step(Settings, frozen=True):
 
     def __post_init__(self) -> None:
         duration_ms(self.wait)
+        for entity in self.twins:
+            check_entity(entity)
         if len(self.payloads()) != (self.topic is not None):
             raise ValueError("a message has a `topic` and one of `payload`, `protobuf`, `text` and `base64`")
 
@@ -63,6 +70,8 @@ class Case(Settings, frozen=True):
         simulation = Simulation(settings, routes, folder, as_time_us(self.start) // 1000)
         for step in self.input:
             simulation.wait(duration_ms(step.wait))
+            for entity in step.twins:
+                simulation.set_twin(step.namespace, entity)
             for payload in step.payloads():
                 simulation.publish(step.topic or "", payload)
             if step.flush:

@@ -6,6 +6,7 @@ from typing import Final
 
 from headrace.routes.device_check import DeviceCheck
 from headrace.routes.item import Item, Unprocessable
+from headrace.routes.lookup.stage import LookupStage
 from headrace.routes.stage import HoldingStage, Stage, StageContext
 from headrace.routes.timers import TICK_MS
 
@@ -24,6 +25,7 @@ class Pipeline:
             context.place = f"pipeline[{index}].{context.kind}"
         self._stages = stages
         self._holding = {index: one for index, one in enumerate(stages) if isinstance(one, HoldingStage)}
+        self.lookups = {index: one for index, one in enumerate(stages) if isinstance(one, LookupStage)}
         self.tick_ms = min([_TICK_MAX_MS] + [stage.tick_ms for stage in self._holding.values()])
         if any(context.timer_sources for context in contexts):
             self.tick_ms = min(self.tick_ms, TICK_MS)
@@ -40,6 +42,28 @@ class Pipeline:
         items = [item]
         for index in indexes:
             items = self._through(index, items, on_failure)
+        return items
+
+    def waiting(self) -> int:
+        """How many messages wait in lookups for their twins."""
+        return sum([len(stage.waiting) for stage in self.lookups.values()])
+
+    def caught_up_to_ms(self, now_ms: int) -> int:
+        """`now_ms`, or the earlier time at which a message was received that still waits in a lookup."""
+        for stage in self.lookups.values():
+            if stage.waiting:
+                now_ms = min(now_ms, stage.waiting[0][1].received_ms)
+        return now_ms
+
+    def release_lookups(self, on_failure: OnFailure) -> list[Item]:
+        items: list[Item] = []
+        for index, context in enumerate(self.contexts):
+            items = self._through(index, items, on_failure)
+            if index in self.lookups:
+                passed = len(items)
+                self.lookups[index].release(items)
+                context.left += len(items) - passed
+                _report_refused(context, on_failure)
         return items
 
     def tick(self, now_ms: int, on_failure: OnFailure) -> list[Item]:

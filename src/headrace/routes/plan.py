@@ -65,6 +65,8 @@ class Plan:
                 config.on_max_keys == "evict",
             ),
             config.dialect == "edgecommons",
+            config.namespace,
+            config.twin or TwinConfig(),
         )
         self.context.warnings += [
             f"its filter {text} has a placeholder that is no variable"

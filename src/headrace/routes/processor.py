@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from headrace.routes.config import Destination, ProcessorConfig
 from headrace.routes.counters import Counters
 from headrace.routes.decoding import MARK
 from headrace.routes.inbox import Inbox
+from headrace.routes.lookup.reads import NoTwins, TwinReads
 from headrace.routes.outlets import Outlets
 from headrace.routes.plan import Destinations, Plan, feeding_order, plan_routes
 from headrace.routes.redaction import redacted
@@ -39,6 +40,7 @@ class Surroundings:
     outlets: Outlets
     config_document: Callable[[], Any]  # as its author wrote it
     reload_config: Callable[[Reloaded], None]  # reads the file again, for `Processor.prepare`
+    twin_reads: TwinReads = field(default_factory=NoTwins)
 
 
 class Processor:
@@ -122,7 +124,7 @@ class Processor:
     def _flush_if_caught_up(self, route: Route) -> None:
         """Windows that a backlog will add to stay open, or they would be sent in two parts."""
         route.catch_up()
-        if not route.intake.depth():
+        if not route.depth():
             route.flush()
 
     def _restore(self, plans: list[Plan]) -> None:
@@ -149,6 +151,7 @@ class Processor:
         for plan in plans:
             route = leaving.pop(plan.name, None) or self._start(plan)
             if route.plan is not plan:
+                plan.context.twin_reads = self._around.twin_reads
                 route.replace(plan, self._target(plan, route.counters))
             self.routes[plan.config.id] = route
             self._define(route)
@@ -162,6 +165,7 @@ class Processor:
     def _start(self, plan: Plan) -> Route:
         counters, around = Counters(), self._around
         namespace = around.broker.namespace(plan.config.namespace)
+        plan.context.twin_reads = around.twin_reads
         route = Route(
             plan,
             self._target(plan, counters),

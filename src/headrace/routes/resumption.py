@@ -39,6 +39,7 @@ class Resumption(msgspec.Struct, omit_defaults=True, rename="camel"):
     provenance: list[Any] | None = None
     bindings: dict[str, Any] | None = None
     partition: int | None = None
+    tags: dict[str, Any] | None = None  # that a lookup gave to a message with no envelope
 
     def header(self) -> str | None:
         return None if self == Resumption() else msgspec.json.encode(self).decode()
@@ -57,6 +58,8 @@ def letter_of(item: Item, stages: list[StageContext], next_index: int) -> tuple[
         resumption.next = names[next_index]
     if item.provenance is not None and item.provenance.output:
         resumption.form = "output" if item.provenance.output == "output" else "readings"
+    if item.encoding not in (ENVELOPE, PROTOBUF):
+        resumption.tags = item.envelope.get("tags")
     if item.payload is not None:
         return item.payload, resumption
     resumption.form, resumption.encoding, resumption.body_kind = "changed", item.encoding, item.body_kind
@@ -94,6 +97,8 @@ def item_of(letter: Message, resumption: Resumption | None, decoder: Decoder) ->
             item = payloads.undecoded(letter.topic, letter.time_ms, letter.body)
         item.provenance = Provenance()
         item.provenance.output = resumption.form
+    if resumption.tags is not None:
+        item.envelope = {**item.envelope, "tags": resumption.tags}
     item.bindings, item.trace, item.sender = resumption.bindings, letter.trace, letter.sender
     return item
 
@@ -119,6 +124,10 @@ def stages_left(
         return _left_by_place(header_of(letter, FAILED_AT_HEADER) or "", item, stages)
     if resumption.form in ("output", "readings"):
         return []
+    return stages_after(resumption, stages)
+
+
+def stages_after(resumption: Resumption, stages: list[StageContext]) -> list[int]:
     free = dict(enumerate((stage.kind, stage.fingerprint) for stage in stages))
     wanted = resumption.passed if resumption.next is None else [*resumption.passed, resumption.next]
     found: dict[int, int] = {}

@@ -12,10 +12,20 @@ from headrace.routes.dead_letters import DeadLetters
 from headrace.routes.decoding import MARK
 from headrace.routes.intake import Intake
 from headrace.routes.item import Item
+from headrace.routes.lookup.stage import WAITING_MAX
 from headrace.routes.outlets import Outlets
 from headrace.routes.pipeline import reason_of
 from headrace.routes.plan import Plan
-from headrace.routes.resumption import REDRIVEN, RESUME_HEADER, header_of, item_of, resumption_of, stages_left
+from headrace.routes.resumption import (
+    REDRIVEN,
+    RESUME_HEADER,
+    Resumption,
+    header_of,
+    item_of,
+    resumption_of,
+    stages_after,
+    stages_left,
+)
 from headrace.routes.storage import RouteStorage
 from headrace.routes.targets.delivery import Target, Warn, marked
 
@@ -64,9 +74,28 @@ class Route:
     def replace(self, plan: Plan, target: Target) -> None:
         """Stages whose settings are unchanged keep their state. The others first release what they hold."""
         self._deliver(self.plan.pipeline.empty(plan.fingerprints, self._keep))
+        waiting = self._take_waiting(plan.fingerprints)
         self._detach()
         self.plan, self._target, self._on_drained = plan, target, None
         self._adopt_plan()
+        for item, resumption in waiting:
+            indexes = stages_after(resumption, plan.pipeline.contexts)
+            self._deliver(plan.pipeline.resume(item, indexes, self._keep))
+
+    def depth(self) -> int:
+        """The messages that wait for it, or in it for their twins."""
+        return self.intake.depth() + self.plan.pipeline.waiting()
+
+    def _take_waiting(self, kept: list[str]) -> list[tuple[Item, Resumption]]:
+        """Out of the lookups that are being changed or removed, oldest first."""
+        pipeline = self.plan.pipeline
+        names = [(context.kind, context.fingerprint) for context in pipeline.contexts]
+        waiting: list[tuple[Item, Resumption]] = []
+        for index in sorted(pipeline.lookups, reverse=True):
+            if names[index][1] not in kept:
+                resumption = Resumption(names[:index], names[index])
+                waiting += [(item, resumption) for item in pipeline.lookups[index].take_waiting()]
+        return waiting
 
     def set_paused(self, paused: bool) -> None:
         config = self.plan.config
@@ -97,6 +126,9 @@ class Route:
         self._storage.keep_tables(plan.name, [table.name for table in plan.tables])
         for table in plan.tables:
             table.attach(plan.name, self._storage, self._namespace.runtime.gate)
+        plan.context.wake = self._wake
+        for lookup in plan.pipeline.lookups.values():
+            lookup.restore()
         self.dead_letters.configure(config.max_dead_letters)
         self.intake.configure(plan.filters, config.accept_from, config.max_queue, config.on_full == "drop")
         self._timer = self._clock.call_later(plan.pipeline.tick_ms, self._tick)
@@ -119,7 +151,10 @@ class Route:
             return
         by_time = self.plan.runs_user_code
         allowance, intake.arrived = intake.arrived + _BACKLOG_PER_TURN, 0
-        while intake.reading:
+        pipeline = self.plan.pipeline
+        if pipeline.lookups and pipeline.waiting():
+            self._deliver(pipeline.release_lookups(self._keep))
+        while intake.reading and not (pipeline.lookups and pipeline.waiting() >= WAITING_MAX):
             messages = intake.take(1 if by_time else _BATCH)
             if not messages:
                 break
@@ -134,9 +169,10 @@ class Route:
                 self._resting = True
                 self._clock.call_later(max(overrun_ms, 0), self._rested)
                 return
-        if self._on_drained is not None and not intake.depth():
-            self._deliver(self.plan.pipeline.empty([], self._keep))
-            self._on_drained()
+        if self._on_drained is not None and not self.depth():
+            self._deliver(pipeline.empty([], self._keep))
+            if not pipeline.waiting():
+                self._on_drained()
 
     def _rested(self) -> None:
         self._resting = False
@@ -247,6 +283,7 @@ class Route:
         """Behind a backlog, it is still the time at which the last message taken was received."""
         pipeline, gate = self.plan.pipeline, self._namespace.runtime.gate
         now_ms = self._position_ms if self.intake.depth() else self._outlets.heard_until_ms()
+        now_ms = pipeline.caught_up_to_ms(now_ms)
         self._report_gap(now_ms)
         self._deliver(pipeline.tick(now_ms, self._keep))
         if pipeline.has_timers_due and not self.held:

@@ -10,6 +10,7 @@ from headrace.core.trace import Trace
 from headrace.routes import payloads
 from headrace.routes.config import ProcessorConfig, RouteConfig
 from headrace.routes.item import Item, Unprocessable
+from headrace.routes.lookup.simulated import SimulatedTwins
 from headrace.routes.pipeline import OnFailure
 from headrace.routes.plan import Plan, feeding_order
 from headrace.routes.targets.addressing import LOCAL, STREAM, Addressing
@@ -33,6 +34,13 @@ class Simulation:
         order = feeding_order(routes)
         ordered = sorted(routes, key=lambda route: order.index(route.id))
         self._plans = [Plan(settings, route, folder, self._clock) for route in ordered]
+        self.twins = SimulatedTwins()
+        for plan in self._plans:
+            plan.context.twin_reads = self.twins
+
+    def set_twin(self, namespace: str, entity: dict[str, Any]) -> None:
+        """Create an NGSI-LD entity, or add to it. Raises `ReadingError`."""
+        self.twins.upsert(namespace, entity, self._clock.now_ms() * 1000)
 
     def publish(self, topic: str, payload: bytes, from_route: str | None = None) -> None:
         message = Message(topic, payload, self._clock.now_ms())
@@ -111,6 +119,7 @@ class Simulation:
         if not is_uri(twin.id):
             raise Unprocessable(f"the entity id {twin.id!r} is not a URI")
         check_readings(readings)
+        self.twins.write(twin, readings, links, self._clock.now_ms() * 1000)
         attributes: dict[str, list[Any]] = {}
         for reading in readings:
             instance = {"value": reading.value, "observedAt": format_instant(reading.observed_us)}

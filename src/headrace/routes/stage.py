@@ -5,13 +5,16 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from headrace.core.clock import Clock
+from headrace.core.gate import Action
 from headrace.routes.controllers import Controllers
 from headrace.routes.item import Item
 from headrace.routes.keys import Key
+from headrace.routes.lookup.reads import NoTwins, TwinReads
 from headrace.routes.paths import MISSING
 from headrace.routes.samples import inherit
 from headrace.routes.site import Site
 from headrace.routes.state import KeyedState, Pack, Unpack
+from headrace.routes.targets.config import TwinConfig
 from headrace.routes.timers import OnTimer, Timers, TimerSource
 from headrace.routes.values import as_text
 
@@ -62,6 +65,8 @@ class RouteContext:
         scripts_dir: Path,
         key_limits: KeyLimits,
         is_original: bool,
+        namespace: str,
+        twin_config: TwinConfig,
     ) -> None:
         self.id = route_id
         self.place = f"route {route_id}"  # its name in a trace
@@ -76,6 +81,11 @@ class RouteContext:
         self.scripts_dir = scripts_dir
         self.key_limits = key_limits
         self.is_original = is_original  # it gives the results of edgecommons' processor
+        self.namespace = namespace
+        self.twin_config = twin_config
+        # Whoever runs the route sets these two. `wake` has it look again at messages that wait for a twin.
+        self.twin_reads: TwinReads = NoTwins()
+        self.wake: Action = lambda: None
         self.side_messages: list[tuple[str, bytes]] = []
         # Told from when to when the route may have missed messages, as it does while the server is down.
         self.on_gap: list[Callable[[int, int], None]] = []

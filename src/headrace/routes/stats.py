@@ -15,7 +15,7 @@ def route_stats(route: Route) -> dict[str, Any]:
         "dropped": counters.overflowed,
         "streamAppends": counters.stream_appends,
         "publishFailures": counters.publish_failures,
-        "queueDepth": depth,
+        "queueDepth": route.depth(),
         "paused": route.paused,
         "held": route.held,
         "twinWrites": counters.twin_writes,

@@ -10,6 +10,7 @@ from headrace.broker.publishing import REFUSED, ROUTED
 from headrace.config.loading import Loaded
 from headrace.config.schema import Config
 from headrace.routes.commands import Reloaded
+from headrace.routes.lookup.local import LocalTwinReads
 from headrace.routes.outlets import BrokerOutlets
 from headrace.routes.plan import Destinations
 from headrace.routes.processor import Processor, Surroundings
@@ -58,6 +59,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         return processor.prepare(loaded.config, loaded.folder, destinations(loaded.config, parts.bridges))
 
     twins = TwinWriter(parts.twins.readings)
+    twin_reads = LocalTwinReads(parts.twins.entities, parts.gate)
     async with reloading(parts) as start_reload:
         surroundings = Surroundings(
             broker=parts.broker,
@@ -66,6 +68,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
             outlets=outlets(parts),
             config_document=lambda: parts.loaded.document,
             reload_config=start_reload,
+            twin_reads=twin_reads,
         )
         processor = parts.routes = Processor(
             parts.config, parts.loaded.folder, destinations(parts.config, parts.bridges), surroundings
@@ -75,3 +78,4 @@ async def running(parts: Parts) -> AsyncIterator[None]:
             yield
         finally:
             processor.stop()
+            twin_reads.close()

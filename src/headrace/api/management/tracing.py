@@ -110,7 +110,7 @@ class Watch:
         elif kind == "subscription":
             if not (may("read", "entityType", "*") and may("read", "management", "twins")):
                 return "subscription", _HIDDEN
-        elif (outcome == "written" and not may("read", "entityType", "*")) or (
+        elif (outcome in ("written", "looked up") and not may("read", "entityType", "*")) or (
             outcome == "published" and not may("read", "topic", detail)
         ):
             return place, _HIDDEN

@@ -16,7 +16,7 @@ from headrace.cluster.calls import answer_calls
 from headrace.cluster.conveyor import Inbox, Outbox
 from headrace.cluster.leases import BROKER, TWINS
 from headrace.cluster.member import Member
-from headrace.cluster.routes import dealing, effects, readings
+from headrace.cluster.routes import dealing, effects, lookups, readings
 from headrace.cluster.traces import StepReports
 from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
 from headrace.routes.config import Heartbeat, Metrics, ProcessorConfig
@@ -45,7 +45,10 @@ class Partition:
         self._to_broker, self._to_twins = Outbox(home, BROKER, epoch), Outbox(home, TWINS, epoch)
         self._outlets = effects.OutboxOutlets(self._to_broker, int(re.sub(r"\D", "", unit)))
         twins = readings.OutboxTwins(self._to_twins)
-        self._around = Surroundings(self._broker, store.routes(), twins, self._outlets, dict, lambda _: None)
+        twin_reads = lookups.RemoteTwinReads()
+        self._around = Surroundings(
+            self._broker, store.routes(), twins, self._outlets, dict, lambda _: None, twin_reads
+        )
         self._processor: Processor | None = None
         self._unplanned: dict[str, str] = {}  # why a route cannot run here
         stored = home.records.restored(_KIND)
@@ -61,6 +64,7 @@ class Partition:
         self._links = [
             member.keep_open(BROKER, f"{effects.SERVICE} {unit}", self._to_broker.connect),
             member.keep_open(TWINS, f"{readings.SERVICE} {unit}", self._to_twins.connect),
+            member.keep_open(TWINS, lookups.SERVICE, twin_reads.connect),
         ]
 
     def stop(self) -> None:

@@ -15,7 +15,7 @@ from headrace.cluster.change_streams import change_handlers
 from headrace.cluster.conveyor import Inbox, Outbox
 from headrace.cluster.gateway import Desk
 from headrace.cluster.leases import BROKER, TWINS, partition_unit
-from headrace.cluster.routes import effects, readings
+from headrace.cluster.routes import effects, lookups, readings
 from headrace.cluster.traces import NotificationSteps, StepReports
 from headrace.cluster.users import CopiedUsers
 from headrace.cluster.workers.base import LOOK_EVERY_S, Worker
@@ -50,6 +50,9 @@ class TwinsWorker(Worker):
             self.announce_logins(parts)
             stack.callback(member.withdraw, TWINS)
             self._take_readings(parts, epoch, stack)
+            lookup_service = lookups.LookupService(parts.twins.entities, parts.gate)
+            stack.callback(lookup_service.reads.close)
+            member.offer(TWINS, lookups.SERVICE, lookup_service.accept)
             answer_calls(member, TWINS, parts.gate, _handlers(parts))
             member.leases.start_serving(TWINS)
             _log.info("this node now runs the twins")

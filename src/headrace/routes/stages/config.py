@@ -6,6 +6,7 @@ from msgspec import Meta, structs
 
 from headrace.core.settings import Settings, duration_ms
 from headrace.routes.keys import Key
+from headrace.routes.lookup.config import LookupConfig
 from headrace.routes.paths import Path
 from headrace.routes.scripts.config import PythonConfig, ScriptConfig, ScriptFile, build_filter
 from headrace.routes.sparkplug.config import SparkplugCommandConfig, SparkplugConfig
@@ -258,6 +259,7 @@ class StageConfig(Settings, frozen=True, omit_defaults=True):
     split: Annotated[SplitConfig | None, Meta(description="One message for each array element.")] = None
     deadband: Annotated[DeadbandConfig | None, Meta(description="Drop small changes.")] = None
     dedupe: Annotated[DedupeConfig | None, Meta(description="Drop repeats.")] = None
+    lookup: Annotated[LookupConfig | None, Meta(description="Add attributes of a twin.")] = None
     script: Annotated[str | ScriptConfig | None, Meta(description="Run a Rhai or Lua script.")] = None
     python: Annotated[str | PythonConfig | None, Meta(description="Call a trusted module:function.")] = None
     sparkplug: Annotated[SparkplugConfig | None, Meta(description="Decode Sparkplug B.")] = None

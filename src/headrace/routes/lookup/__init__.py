@@ -1,0 +1,1 @@
+"""The `lookup` stage, and how it reads twins."""

@@ -1,0 +1,39 @@
+"""What a lookup asks of the twins."""
+
+from typing import Any, Protocol
+
+from headrace.core.gate import Action
+from headrace.twins.model.entity import VALUE_MEMBER, Instance, find_instance
+from headrace.twins.model.jsonld.context import CORE
+
+# An attribute's IRI, and the name of one of its members or sub-attributes. "" is its value.
+Selector = tuple[str, str]
+Selectors = tuple[Selector, ...]
+
+_PLAIN_MEMBERS = ("unitCode", "observedAt")
+
+
+class TwinReads(Protocol):
+    def read(
+        self, namespace: str, entity_id: str, selectors: Selectors, on_loaded: Action
+    ) -> list[Any] | None:
+        """A value or None for each selector, or an empty list if there is no such twin.
+
+        None says that it is being fetched; ask again at `on_loaded`.
+        """
+
+
+class NoTwins:
+    def read(
+        self, namespace: str, entity_id: str, selectors: Selectors, on_loaded: Action
+    ) -> list[Any] | None:
+        return []
+
+
+def selected(instance: Instance, member: str) -> Any:
+    if member in _PLAIN_MEMBERS:
+        return instance.get(member)
+    found = (
+        find_instance(instance.get("attrs", {}).get(CORE.expand(member), []), None) if member else instance
+    )
+    return None if found is None else found[VALUE_MEMBER[found["type"]]]
