@@ -142,7 +142,7 @@ def test_registrations_are_listed_without_secrets(api, ngsi):
         ("history", {"entity": METER, "from": "now", "to": "0"}, 400, "earlier"),
         ("history", {"entity": METER, "bucket": "0s"}, 400, "bucket"),
         ("history", {"entity": METER, "bucket": "1m", "points": 5}, 400, "either"),
-        ("history", {"entity": METER, "fn": "median"}, 400, "none of avg"),
+        ("history", {"entity": METER, "fn": "mode"}, 400, "is not a function"),
     ],
 )
 def test_bad_request_names_its_cause(api, path, params, status, cause):

@@ -6,16 +6,19 @@ from itertools import groupby, pairwise
 
 import pytest
 
+from headrace.core.calendars import Calendar
+from headrace.core.functions import Functions
 from headrace.core.reading import is_usable, numeric_value
 from headrace.twins.history import compaction, service, writes
-from headrace.twins.history.window import Period, TemporalQuery
+from headrace.twins.history.report import Report
+from headrace.twins.history.window import TemporalQuery
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.model.shapes import unpack
 from headrace.twins.query.entity_query import EntityQuery, Selector
 from tests.support.recorded_history import CALL, START_S, at, recorded
 
 IDS = ["urn:x:0", "urn:x:1", "urn:x:2"]
-METHODS = ("totalCount", "sum", "avg", "min", "max", "stddev")
+FUNCTIONS = ("count", "sum", "avg", "min", "max", "stddev")
 ODD_VALUES = [None, "ERR", "9.5", "7", True, False, -0.0, 21, 21.0, [1, 2], {"a": "ü"}, "x" * 3000]
 SPAN_S = 12_000
 
@@ -98,17 +101,20 @@ class Model:
 
         query = EntityQuery([Selector(ids=[entity_id])], frozenset([CORE.expand(signal)]))
         bounds = None, (START_S + start) * 10**6, (START_S + end) * 10**6
-        table = await twins.history.rows(CALL, query, TemporalQuery(*bounds), None, lambda table: table)
+        table = await twins.history.rows(CALL, query, TemporalQuery(*bounds), Report(), lambda table: table)
         assert repr(list(map(unpack, table.samples.values()))) == repr([each[1] for each in inside])
 
         width, every_quality = chance.choice([7, 600, 3600, 86_400]), chance.random() < 0.3
-        window = TemporalQuery(
-            *bounds, methods=METHODS, period=Period(0, width * 10**6), every_quality=every_quality
-        )
+        window = TemporalQuery(*bounds, every_quality=every_quality)
+        report = Report(Calendar(width * 10**6), Functions(FUNCTIONS))
         rows = [
             row
-            async for table in twins.history.export(CALL, query, window)
-            for row in zip((table.times // 10**6).tolist(), *table.results.values(), strict=True)
+            async for table in twins.history.export(CALL, query, window, report)
+            for row in zip(
+                (table.times // 10**6).tolist(),
+                *(each.values() for each in table.cells.values()),
+                strict=True,
+            )
         ]
         counted = [each for each in inside if each[1] is not None and (every_quality or is_usable(each[2]))]
         buckets = groupby(counted, lambda each: (START_S + each[0]) // width * width)
@@ -116,7 +122,7 @@ class Model:
 
         exported = [
             time
-            async for table in twins.history.export(CALL, EntityQuery(), TemporalQuery())
+            async for table in twins.history.export(CALL, EntityQuery(), TemporalQuery(), Report())
             for time in table.times
         ]
         assert exported == sorted(
@@ -126,8 +132,8 @@ class Model:
 
 def figures(samples):
     numbers = [number for _, value, _ in samples if (number := numeric_value(value)) is not None]
-    functions = sum, statistics.fmean, min, max, statistics.pstdev
-    return len(samples), *(function(numbers) if numbers else None for function in functions)
+    found = [function(numbers) if numbers else None for function in (sum, statistics.fmean, min, max)]
+    return len(samples), *found, statistics.stdev(numbers) if len(numbers) > 1 else None
 
 
 @pytest.mark.parametrize("seed", range(2))

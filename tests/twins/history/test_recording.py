@@ -2,10 +2,13 @@
 
 import pytest
 
+from headrace.core.calendars import Calendar
+from headrace.core.functions import Functions
 from headrace.twins.history import scan, writes
 from headrace.twins.history.answers import Shape
 from headrace.twins.history.blocks import decode_block
-from headrace.twins.history.window import Period, TemporalQuery, parse_temporal_query
+from headrace.twins.history.report import Report
+from headrace.twins.history.window import TemporalQuery, parse_temporal_query
 from headrace.twins.log import feed
 from headrace.twins.log.batches import DELETE_TEMPORAL
 from headrace.twins.model.errors import ResourceNotFound
@@ -52,11 +55,13 @@ async def test_hourly_figures_of_interleaved_back_fill_come_from_summaries(store
                 await twins.take(PUMP, "flow", [(second + 100 * HOUR_S, 1.5, None), (second, 4, None)])
             await twins.flush()
             await twins.tidy()
-        window = TemporalQuery(methods=("totalCount", "sum"), period=Period(0, HOUR_S * 10**6))
+        report = Report(Calendar(HOUR_S * 10**6), Functions(("count", "sum")))
         table = await twins.history.rows(
-            CALL, EntityQuery([Selector(ids=[PUMP])]), window, None, lambda table: table
+            CALL, EntityQuery([Selector(ids=[PUMP])]), TemporalQuery(), report, lambda table: table
         )
-        assert repr(table.results) == repr({"totalCount": [1800] * 4, "sum": [7200, 7200, 2700.0, 2700.0]})
+        assert repr([each.values() for each in table.cells.values()]) == repr(
+            [[1800] * 4, [7200, 7200, 2700.0, 2700.0]]
+        )
         assert (decoded, twins.rows("history_blocks")) == ([], 4)
 
 

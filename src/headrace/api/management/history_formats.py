@@ -3,47 +3,57 @@
 import csv
 import io
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 from typing import Any, Final
+from zoneinfo import ZoneInfo
 
 import msgspec
 import numpy as np
 
+from headrace.core.calendars import utc_offset_us
 from headrace.core.spreadsheets import csv_cell
-from headrace.twins.history.columns import EXACT_INTEGER_MAX, INTEGER, Array, Columns
+from headrace.twins.history.cells import Cells
+from headrace.twins.history.columns import EXACT_INTEGER_MAX, INTEGER, Array, Columns, run_lengths, run_starts
+from headrace.twins.history.report_plan import Plan
 from headrace.twins.history.rows import Table
 from headrace.twins.history.traits import quality_in
 from headrace.twins.model.shapes import unpack
 
 _EARLIEST_US: Final = int(np.datetime64("0001-01-01", "us").astype(np.int64))  # a bucket may start before it
-_ROWS_PER_PART: Final = 4096
+_MINUTE_US: Final = 60_000_000
+_CELLS_PER_PART: Final = 32_768
 _encoder: Final = msgspec.json.Encoder()
 
 
 class TextFormat:
     """An answer is `start`, then the `parts` of each table, and then `end`."""
 
-    def __init__(self, functions: list[str] | None, is_csv: bool, time_unit: Any = "us") -> None:
-        """`functions` name the results of buckets, and are None for samples."""
-        self._names = ("time", "entity", "attribute", "value", *(functions or ["quality"]), "datasetId")
+    def __init__(self, plan: Plan, is_csv: bool, time_unit: Any) -> None:
+        self._report = report = plan.report
+        if report.is_wide:
+            self._names = ("time", *(column.name for column in plan.columns))
+        else:
+            results = ["quality"] if report.calendar is None else report.names
+            self._names = ("time", "entity", "attribute", "value", *results, "datasetId")
         self._is_csv = is_csv
         self._time_unit = time_unit
         self._has_rows = False
 
     def start(self) -> bytes:
-        return ",".join(self._names).encode() + b"\r\n" if self._is_csv else b"["
+        return _csv([map(csv_cell, self._names)]) if self._is_csv else b"["
 
     def parts(self, table: Table) -> Iterator[bytes]:
-        for start in range(0, len(table.times), _ROWS_PER_PART):
-            columns = self._columns(table, slice(start, start + _ROWS_PER_PART))
+        count = max(_CELLS_PER_PART // len(self._names), 1)
+        for start in range(0, len(table.times), count):
+            columns = self._columns(table, slice(start, start + count))
             if self._is_csv:
-                text = io.StringIO()
-                csv.writer(text).writerows(
-                    zip(columns[0], *(map(csv_cell, each) for each in columns[1:]), strict=True)
-                )
-                yield text.getvalue().encode()
+                yield _csv(zip(columns[0], *(map(csv_cell, each) for each in columns[1:]), strict=True))
             else:
-                lines = _encoder.encode_lines(list(map(_row_type(self._names), *columns)))
+                if self._report.is_wide:
+                    rows = [dict(zip(self._names, row, strict=True)) for row in zip(*columns, strict=True)]
+                else:
+                    rows = list(map(_row_type(self._names), *columns))
+                lines = _encoder.encode_lines(rows)
                 yield (b",\n" if self._has_rows else b"\n") + lines[:-1].replace(b"\n", b",\n")
             self._has_rows = True
 
@@ -51,17 +61,18 @@ class TextFormat:
         return b"" if self._is_csv else b"\n]\n"
 
     def _columns(self, table: Table, rows: slice) -> list[Any]:
-        moments = np.maximum(table.times[rows], _EARLIEST_US).view("datetime64[us]")
-        times = np.datetime_as_string(moments, self._time_unit, "UTC").tolist()
+        times = _spelt(np.maximum(table.times[rows], _EARLIEST_US), self._time_unit, self._report.zone)
+        results = [each.at(rows).values() for each in table.cells.values()]
+        if self._report.is_wide:
+            return [times, *results]
         entities, attributes, datasets = zip(
             *map(table.labels.__getitem__, table.series[rows].tolist()), strict=True
         )
-        if table.period is None:
+        if self._report.calendar is None:
             samples = table.samples[rows]
             values = samples.values() if samples.objects is None else list(map(unpack, samples.values()))
             cells = [values, list(map(_qualities(samples).__getitem__, samples.shape_indexes.tolist()))]
         else:
-            results = [each[rows] for each in table.results.values()]
             cells = [results[0], *results]
         return [times, entities, attributes, *cells, datasets]
 
@@ -69,20 +80,27 @@ class TextFormat:
 class ArrowFormat:
     """An IPC stream. A column has one type, so a value that a double does not hold goes into `text`."""
 
-    def __init__(self, functions: list[str] | None) -> None:
+    def __init__(self, plan: Plan) -> None:
         import pyarrow as arrow  # it takes 40 MiB
 
-        label = arrow.dictionary(arrow.int32(), arrow.string())
-        cells = [(name, arrow.int64() if name == "count" else arrow.float64()) for name in functions or ()]
         self._arrow = arrow
-        self._schema = arrow.schema(
-            [
-                *(("time", arrow.timestamp("us", "UTC")), ("entity", label), ("attribute", label)),
-                ("value", arrow.float64()),
-                *(cells or [("quality", label)]),
-                *(("datasetId", label), ("text", arrow.string())),
-            ]
-        )
+        self._report = report = plan.report
+
+        def type_of(function: str, is_text: bool) -> Any:
+            is_count = function == "count" and report.combine != "avg"
+            return arrow.string() if is_text else arrow.int64() if is_count else arrow.float64()
+
+        label = arrow.dictionary(arrow.int32(), arrow.string())
+        fields = [("time", arrow.timestamp("us", report.zone.key if report.zone else "UTC"))]
+        if report.is_wide:
+            fields += [(each.name, type_of(each.function, each.is_text)) for each in plan.columns]
+        else:
+            has_objects = report.functions.state is None
+            cells = [(n, type_of(n, n == "timeInState" and has_objects)) for n in report.names]
+            fields += [("entity", label), ("attribute", label), ("value", arrow.float64())]
+            fields += [("quality", label)] if report.calendar is None else cells
+            fields += [("datasetId", label), ("text", arrow.string())]
+        self._schema = arrow.schema(fields)
         self._written = io.BytesIO()
         self._writer = arrow.ipc.new_stream(self._written, self._schema)
 
@@ -92,32 +110,43 @@ class ArrowFormat:
     def parts(self, table: Table) -> Iterator[bytes]:
         if not len(table.times):
             return
-        series = table.series.astype(np.int32)
-        entities, attributes, datasets = (
-            self._labels(series, each) for each in zip(*table.labels, strict=True)
-        )
-        if table.period is None:
-            samples = table.samples
-            is_number, texts = samples.kinds <= INTEGER, self._arrow.nulls(len(samples), self._arrow.string())
-            values = self._arrow.array(samples.numbers)
-            if not is_number.all():
-                values, texts = _numbers_and_texts(list(map(unpack, samples.values())))
-            qualities = [_as_text(quality) for quality in _qualities(samples)]
-            cells = [self._labels(samples.shape_indexes.astype(np.int32), qualities)]
+        if self._report.is_wide:
+            columns = list(map(self._typed, table.cells.values(), self._schema.types[1:]))
         else:
-            values, texts = _numbers_and_texts(next(iter(table.results.values())))
-            cells = [_numbers_and_texts(results)[0] for results in table.results.values()]
+            columns = self._long_columns(table)
         times = np.maximum(table.times, _EARLIEST_US)
-        self._writer.write_batch(
-            self._arrow.record_batch(
-                [times, entities, attributes, values, *cells, datasets, texts], schema=self._schema
-            )
-        )
+        self._writer.write_batch(self._arrow.record_batch([times, *columns], schema=self._schema))
         yield self._taken()
 
     def end(self) -> bytes:
         self._writer.close()
         return self._taken()
+
+    def _long_columns(self, table: Table) -> list[Any]:
+        series = table.series.astype(np.int32)
+        entities, attributes, datasets = (
+            self._labels(series, each) for each in zip(*table.labels, strict=True)
+        )
+        texts = self._arrow.nulls(len(series), self._arrow.string())
+        if self._report.calendar is None:
+            samples = table.samples
+            values = self._arrow.array(samples.numbers)
+            if not (samples.kinds <= INTEGER).all():
+                values, texts = _numbers_and_texts(list(map(unpack, samples.values())))
+            qualities = [_as_text(quality) for quality in _qualities(samples)]
+            cells = [self._labels(samples.shape_indexes.astype(np.int32), qualities)]
+        else:
+            first = next(iter(table.cells.values()))
+            values = self._typed(first, self._arrow.float64())
+            if first.objects is not None:
+                values, texts = _numbers_and_texts(first.values())
+            cells = list(map(self._typed, table.cells.values(), self._schema.types[4:]))
+        return [entities, attributes, values, *cells, datasets, texts]
+
+    def _typed(self, cells: Cells, kind: Any) -> Any:
+        if kind == self._arrow.string():
+            return self._arrow.array(list(map(_as_text, cells.values())), kind)
+        return self._arrow.array(cells.numbers, mask=~np.isfinite(cells.numbers)).cast(kind)
 
     def _labels(self, indexes: Array, labels: Any) -> Any:
         """A dictionary column, in which each row has the label at its index."""
@@ -130,16 +159,39 @@ class ArrowFormat:
         return data
 
 
-def whole_answer(table: Table, functions: list[str], is_csv: bool) -> bytes:
+def format_for(plan: Plan, name: str, time_unit: str = "us") -> TextFormat | ArrowFormat:
+    return ArrowFormat(plan) if name == "arrow" else TextFormat(plan, name == "csv", time_unit)
+
+
+def whole_answer(table: Table, format_name: str) -> bytes:
     # One spelling throughout, since pandas takes the format of a column from its first row.
-    unit = "us" if (table.times % 1000).any() else "ms"
-    text = TextFormat(None if table.period is None else functions, is_csv, unit)
-    return b"".join([text.start(), *text.parts(table), text.end()])
+    writer = format_for(table.plan, format_name, "us" if (table.times % 1000).any() else "ms")
+    return b"".join([writer.start(), *writer.parts(table), writer.end()])
 
 
-@cache
+def _spelt(times: Array, unit: Any, zone: ZoneInfo | None) -> list[str]:
+    """RFC 3339, with the zone's offset. Clocks change only at whole minutes, and `times` are in order."""
+    if zone is None:
+        return list(np.datetime_as_string(times.view("datetime64[us]"), unit, "UTC").tolist())
+    starts = run_starts(times // _MINUTE_US)
+    minutes = [utc_offset_us(zone, time) // _MINUTE_US for time in times[starts].tolist()]
+    offsets = np.repeat(minutes, run_lengths(starts, len(times)))
+    suffixes = {m: f"{'-' if m < 0 else '+'}{abs(m) // 60:02d}:{abs(m) % 60:02d}" for m in set(minutes)}
+    walls = np.datetime_as_string((times + offsets * _MINUTE_US).view("datetime64[us]"), unit).tolist()
+    return [wall + suffixes[offset] for wall, offset in zip(walls, offsets.tolist(), strict=True)]
+
+
+def _csv(rows: Any) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue().encode()
+
+
+@lru_cache(maxsize=64)
 def _row_type(names: tuple[str, ...]) -> Any:
-    return msgspec.defstruct("Row", names, gc=False)
+    """A name such as `p99.9` is no identifier."""
+    fields = {f"field{index}": name for index, name in enumerate(names)}
+    return msgspec.defstruct("Row", list(fields), rename=fields, gc=False)
 
 
 def _qualities(samples: Columns) -> list[object]:

@@ -182,14 +182,12 @@ def _labelled(kind: str, dataset_id: str | None) -> Document:
 
 def _aggregated(found: Found, series: Series, name: str, window: TemporalQuery, periods_max: int) -> Document:
     """Empty if the window holds no value."""
-    buckets = aggregate(found, series, window, window.start, periods_max, only_numbers=False)
+    buckets = aggregate(found, series, window, periods_max)
     if buckets is None:
         raise TooManyResults(f"an answer holds {INSTANCES_PER_ANSWER} periods; lengthen aggrPeriodDuration")
-    if not len(buckets.starts):
+    if not buckets.bounds:
         return {}
-    bounds = [
-        (format_instant(start), format_instant(spellable(end))) for start, end in buckets.bounds(window)
-    ]
+    bounds = [(format_instant(start), format_instant(spellable(end))) for start, end in buckets.bounds]
     document = _labelled("Relationship" if buckets.is_relationship else "Property", series.dataset_id)
     # Among numbers, a period that holds only text such as "ERR" has a count and nothing else.
     is_gap = ((buckets.summaries["numbers"] == 0) & buckets.is_numeric).tolist()

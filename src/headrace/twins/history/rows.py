@@ -1,153 +1,178 @@
 """History as flat rows in the order of time, which dashboards and data frames read as they are."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from itertools import islice
-from typing import Any, Final, NamedTuple
+from collections import Counter
+from itertools import chain
+from typing import Final, NamedTuple
 
 import numpy as np
 
 from headrace.twins.history import traits
-from headrace.twins.history.aggregation import aggregate
-from headrace.twins.history.blocks import BlockInfo
-from headrace.twins.history.columns import NO_ROWS, Array, Columns, concatenated, run_starts
-from headrace.twins.history.points import INSTANCES_PER_ANSWER
-from headrace.twins.history.scan import Series
-from headrace.twins.history.selection import Found
-from headrace.twins.history.window import Period, TemporalQuery
-from headrace.twins.model.entity import SCOPE
+from headrace.twins.history.buckets import Source, read_buckets
+from headrace.twins.history.cells import Cells, joined_cells, number_cells
+from headrace.twins.history.columns import NO_ROWS, Array, Columns, columns_of, concatenated, run_starts
+from headrace.twins.history.report import Figures, Report, series_figures, spread
+from headrace.twins.history.report_plan import Labels, Plan, WideColumn, labels_of
+from headrace.twins.history.scan import Span
+from headrace.twins.history.summaries import merged
 from headrace.twins.model.errors import TooManyResults
-from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.model.shapes import pack
 
-Labels = tuple[str, str, str | None]  # the entity, the attribute and the datasetId
-Chosen = list[tuple[Found, Series]]
+CELLS_PER_ANSWER: Final = 2_000_000  # buckets of all series, where they are put side by side or combined
 
-SERIES_MAX: Final = 10_000
-
-_TIMES_PER_CHUNK: Final = 16  # by which an export estimates where a chunk's instances lie
-_DAY_MS: Final = 86_400_000
-_ROUND_BUCKETS_MS: Final = (
-    *(1, 2, 5, 10, 20, 50, 100, 200, 500),
-    *(unit * count for unit in (1000, 60_000) for count in (1, 2, 5, 10, 15, 30)),
-    *(3_600_000 * count for count in (1, 2, 3, 6, 12, 24)),
-)
+_ROLLED_UP_SHAPE: Final = b'{"type":"Property"}'
+_COMBINERS: Final = {"sum": np.add, "avg": np.add, "min": np.fmin, "max": np.fmax}
 
 
 class Table(NamedTuple):
-    period: Period | None  # None if the rows are samples
-    labels: list[Labels]
-    series: Array  # for each row, its index in `labels`
+    """Rows of one series each, or if the report is wide, of one time each."""
+
+    plan: Plan
     times: Array
+    resolution_us: int  # the widest bucket of a tier that it read, or 0
+    labels: list[Labels] = []
+    series: Array = NO_ROWS.keys  # for each row, its index in `labels`
     samples: Columns = NO_ROWS
-    results: dict[str, list[Any]] = {}  # of buckets, by method; None where that gives nothing
+    cells: dict[str, Cells] = {}  # by function, or by the name of a wide column
 
 
-def chosen_series(entities: Iterable[Found], names: frozenset[str]) -> Iterator[tuple[Found, Series]]:
-    """`names` are the attributes; empty means all."""
-    return ((found, each) for found in entities for each in found.series_among(names) if each.name != SCOPE)
+def table(plan: Plan, sources: list[Source], span: Span, rows_max: float = math.inf) -> Table:
+    report, labels = plan.report, list(map(labels_of, sources))
+    if report.calendar is None and not report.is_wide:
+        return _samples(plan, sources, span, rows_max)
+    if report.calendar is None:
+        every = _at_each_instant(sources, report, span, rows_max)
+    else:
+        is_long = not (report.is_wide or report.combine) or rows_max == math.inf
+        every = _buckets(sources, report, span, rows_max if is_long else CELLS_PER_ANSWER)
+    if report.combine is not None:
+        labels, every = _combined(plan, labels, every)
+    resolution_us = max((each.resolution_us for each in every), default=0)
+    times = np.concatenate([NO_ROWS.times, *(each.times for each in every)])
+    if report.is_wide:
+        times = _distinct(times)
+        if len(times) * len(plan.columns) > CELLS_PER_ANSWER and rows_max != math.inf:
+            raise _too_many(CELLS_PER_ANSWER, "cells")
+        by_labels = dict(zip(labels, every, strict=True))
+        cells = {each.name: _wide_cells(each, by_labels.get(each.labels), times) for each in plan.columns}
+        found = Table(plan, times, resolution_us, cells=cells)
+    else:
+        order = times.argsort(kind="stable")
+        series = np.repeat(np.arange(len(every)), [len(each.times) for each in every])[order]
+        cells = {name: joined_cells([each.cells[name] for each in every]).at(order) for name in report.names}
+        found = Table(plan, times[order], resolution_us, labels, series, cells=cells)
+    if len(found.times) > rows_max:
+        raise _too_many(rows_max)
+    return found
 
 
-def answer_table(
-    entities: Iterable[Found], names: frozenset[str], window: TemporalQuery, points: int | None
-) -> Table:
-    """Within the limits of one answer. `points` bounds, roughly, the rows of a series."""
-    chosen = list(islice(chosen_series(entities, names), SERIES_MAX + 1))
-    if len(chosen) > SERIES_MAX:
-        raise TooManyResults(f"over {SERIES_MAX} series; name fewer entities or attributes")
-    if points is not None:
-        window = replace(window, period=_fitting_period(chosen, points))
-    return table(chosen, window, INSTANCES_PER_ANSWER)
+def _buckets(sources: list[Source], report: Report, span: Span, rows_max: float) -> list[Figures]:
+    every, left = [], rows_max
+    for source in sources:
+        figures = series_figures(source, report, span, left)
+        if figures is None:
+            raise _too_many(rows_max, "cells" if rows_max == CELLS_PER_ANSWER else "rows")
+        every.append(figures)
+        left -= len(figures.times)
+    return every
 
 
-def table(chosen: Chosen, window: TemporalQuery, rows_max: float = math.inf) -> Table:
-    labels = [(found.record.id, CORE.compact(series.name), series.dataset_id) for found, series in chosen]
-    if window.period is None:
-        samples = _samples(chosen, rows_max)
-        return Table(None, labels, samples.keys, samples.times, samples)
-    starts, left = [NO_ROWS.times], rows_max
-    results: dict[str, list[Any]] = {method: [] for method in window.methods}
-    for found, series in chosen:
-        # Buckets count from the Unix epoch, so that they stay put while a dashboard's range slides.
-        buckets = aggregate(found, series, window, 0, left, only_numbers=True)
+def _at_each_instant(sources: list[Source], report: Report, span: Span, rows_max: float) -> list[Figures]:
+    """Each series at every time at which any of them has an instance."""
+    every, left = [], rows_max
+    for source in sources:
+        buckets = read_buckets(source, report.grid, span, report.needs, left)
         if buckets is None:
-            raise _too_many_rows(rows_max)
-        starts.append(buckets.starts)
+            raise _too_many(rows_max, "samples")
+        every.append(buckets)
         left -= len(buckets.starts)
-        for method, values in buckets.results.items():
-            results[method] += values
-    times, indexes = np.concatenate(starts), np.repeat(np.arange(len(chosen)), list(map(len, starts[1:])))
-    order = times.argsort(kind="stable")
-    ordered = {method: list(map(values.__getitem__, order.tolist())) for method, values in results.items()}
-    return Table(window.period, labels, indexes[order], times[order], results=ordered)
+    times = _distinct(np.concatenate([NO_ROWS.times, *(each.starts for each in every)]))
+    if len(times) * len(every) > CELLS_PER_ANSWER and rows_max != math.inf:
+        raise _too_many(CELLS_PER_ANSWER, "cells")
+    return [spread(each, report, times, times, times + 1, np.ones_like(times))[0] for each in every]
 
 
-def export_edges(chosen: Chosen, window: TemporalQuery, rows_each: int) -> list[int]:
-    """Times that cut the window into tables of about that many rows, and cut no bucket."""
-    width = 1 if window.period is None else window.period.microseconds
-    every_time, every_weight = [], []
-    for found, series in chosen:
-        for part in found.parts(series, lambda info: True):
-            if isinstance(part, BlockInfo):
-                times = part.time_min + (part.time_max - part.time_min) // _TIMES_PER_CHUNK * np.arange(
-                    _TIMES_PER_CHUNK
-                )
-                rows = (part.time_max - part.time_min) // width + 1
-                weight = part.weight if window.period is None else min(part.instances, rows)
+def _wide_cells(column: WideColumn, figures: Figures | None, times: Array) -> Cells:
+    if figures is None:
+        return number_cells(np.full(len(times), np.nan))
+    cells = figures.cells[column.function]
+    is_full = len(figures.times) == len(times)
+    return cells if is_full else cells.placed(times.searchsorted(figures.times), len(times))
+
+
+@np.errstate(all="ignore")
+def _combined(plan: Plan, labels: list[Labels], every: list[Figures]) -> tuple[list[Labels], list[Figures]]:
+    """Across the entities that have a number in each bucket. `coverage` is the mean of all of theirs."""
+    groups: dict[Labels, list[Figures]] = {}
+    for each, figures in zip(labels, every, strict=True):
+        groups.setdefault(each.combined(), []).append(figures)
+    sizes, how, found = Counter(each.combined() for each in plan.labels), plan.report.combine, []
+    for group, members in groups.items():
+        times = np.concatenate([each.times for each in members])
+        order = times.argsort(kind="stable")
+        starts, cells = run_starts(times[order]), {}
+        for name in plan.report.names:
+            numbers, is_whole, _ = joined_cells([each.cells[name] for each in members]).at(order)
+            is_number = ~np.isnan(numbers)
+            counts = np.add.reduceat(is_number, starts, dtype=np.int64)
+            if name == "coverage":
+                cells[name] = number_cells(np.add.reduceat(np.nan_to_num(numbers), starts) / sizes[group])
+            elif how in _COMBINERS:
+                addends = np.where(is_number, numbers, 0) if how in ("sum", "avg") else numbers
+                totals = _COMBINERS[how].reduceat(addends, starts) / (counts if how == "avg" else 1)
+                is_whole = np.logical_and.reduceat(is_whole | ~is_number, starts) & (how != "avg")
+                cells[name] = number_cells(np.where(counts > 0, totals, np.nan), is_whole)
             else:
-                times = part.times[:: max(len(part) // 1024, 1)]
-                weight = (
-                    int(part.weights().sum())
-                    if window.period is None
-                    else len(run_starts(part.times // width))
-                )
-            every_time.append(times)
-            every_weight.append(np.full(len(times), weight / len(times)))
-    if not every_time:
-        return []
-    order = (times := np.concatenate(every_time)).argsort()
-    cuts = times[order][run_starts(np.concatenate(every_weight)[order].cumsum() // rows_each)[1:]]
-    inner = {cut for cut in (cuts - cuts % width).tolist() if cut > window.start}
-    return [window.start, *sorted(inner), window.end]
+                cells[name] = number_cells(counts, True)
+        found.append(Figures(times[order[starts]], cells, max(each.resolution_us for each in members)))
+    return list(groups), found
 
 
-def _samples(chosen: Chosen, rows_max: float) -> Columns:
-    """Under the index of their series as their key."""
-    parts, count = [], 0
-    for index, (found, series) in enumerate(chosen):
-        for part in found.parts(series, lambda info: False):
+def _samples(plan: Plan, sources: list[Source], span: Span, rows_max: float) -> Table:
+    """Under the index of their series as their key. A bucket of a tier stands as one sample."""
+    parts, count, resolution_us = [], 0, 0
+    for index, source in enumerate(sources):
+        rolled_up, width_us = _rolled_up(source, span)
+        resolution_us = max(resolution_us, width_us)
+        for part in filter(len, chain([rolled_up], source.found.parts(source.series, lambda info: False))):
             assert isinstance(part, Columns)
             if any(traits.traits_of(shape) & traits.DELETED for shape in part.shapes):
                 part = part.where(part.traits() & traits.DELETED == 0)
             parts.append(part.with_key(index))
             if (count := count + len(part)) > rows_max:
-                raise _too_many_rows(rows_max)
+                raise _too_many(rows_max)
     samples = concatenated(parts)
     order = samples.times.argsort(kind="stable")
     times, keys = samples.times[order], samples.keys[order]
     if ((times[1:] == times[:-1]) & (keys[1:] == keys[:-1])).any():
         order = np.lexsort((samples.ordinals, samples.stamps, samples.keys, samples.times))
-    return samples[order]
+    samples = samples[order]
+    return Table(plan, samples.times, resolution_us, list(map(labels_of, sources)), samples.keys, samples)
 
 
-def _fitting_period(chosen: Chosen, points: int) -> Period | None:
-    times, count_max = [], 0
-    for found, series in chosen:
-        count = 0
-        for part in found.parts(series, lambda info: True):
-            if isinstance(part, BlockInfo):
-                times += [part.time_min, part.time_max]
-                count += part.instances
-            else:
-                times += [int(part.times[0]), int(part.times[-1])]
-                count += len(part)
-        count_max = max(count_max, count)
-    if count_max <= points:
-        return None
-    least_ms = (max(times) - min(times)) // 1000 // points + 1
-    whole_days_ms = (least_ms // _DAY_MS + 1) * _DAY_MS
-    return Period(0, 1000 * next((each for each in _ROUND_BUCKETS_MS if each >= least_ms), whole_days_ms))
+def _rolled_up(source: Source, span: Span) -> tuple[Columns, int]:
+    """With the width of the widest. Samples that came late are rows of their own, so they are left out."""
+    parts, width_max_us = [], 0
+    for width_us, rollup in source.rollups(span):
+        summaries, starts = rollup.summaries(), rollup.buckets["start"]
+        firsts = run_starts(starts)
+        rows = merged(summaries, firsts).rows
+        is_shown = (rows["count"] > 0) & (starts[firsts] >= span[0])
+        rows, times = rows[is_shown], starts[firsts][is_shown].tolist()
+        values = [
+            pack(total / numbers if numbers else summaries.values.get(last))
+            for total, numbers, last in rows[["sum", "numbers", "last"]].tolist()
+        ]
+        keys = np.zeros(len(times), np.int64)
+        parts.append(columns_of(keys, times, times, values, [_ROLLED_UP_SHAPE] * len(times)))
+        width_max_us = max(width_max_us, width_us)
+    return concatenated(parts), width_max_us
 
 
-def _too_many_rows(rows_max: float) -> TooManyResults:
-    return TooManyResults(f"over {rows_max} rows; shorten the range, use longer buckets, or export them")
+def _distinct(times: Array) -> Array:
+    ordered = np.sort(times, kind="stable")  # it merges the runs that are in order already
+    return np.asarray(ordered[run_starts(ordered)])
+
+
+def _too_many(limit: float, what: str = "rows") -> TooManyResults:
+    return TooManyResults(f"over {limit} {what}; shorten the range, use longer buckets, or export them")

@@ -1,9 +1,10 @@
 """Reads series from their chunks, the pages and the heads together. It runs in a thread, and never writes."""
 
 import heapq
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import groupby, repeat
 from operator import attrgetter
 from typing import Final, NamedTuple
 
@@ -15,6 +16,7 @@ from headrace.twins.history.blocks import BlockInfo, decode_block
 from headrace.twins.history.columns import NO_ROWS, Array, Columns, concatenated
 from headrace.twins.history.head import EntityHead, Head, SeriesHead
 from headrace.twins.history.rewriting import with_data
+from headrace.twins.history.rollups import Rollup
 from headrace.twins.history.store import MODIFIED_LAG_MAX_US, Bounds, EntityHistory, HistoryReader
 from headrace.twins.history.unflushed import head_columns, last_match, updated
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST
@@ -44,7 +46,14 @@ class Range(NamedTuple):
         return self.time_property not in (ANY_TIME, "observedAt")
 
     def holds(self, first: int, last: int) -> bool:
-        return any(start <= first and last < end for start, end in self.spans)
+        for start, end in self.spans:  # noqa: SIM110 (it runs for each chunk, and `any` takes thrice as long)
+            if start <= first and last < end:
+                return True
+        return False
+
+    def within(self, span: Span) -> "Range":
+        cut = ((max(start, span[0]), min(end, span[1])) for start, end in self.spans)
+        return self._replace(spans=tuple((start, end) for start, end in cut if start < end))
 
     def reach_of(self, info: BlockInfo) -> tuple[int, int]:
         return (info.stamp_min, info.stamp_max) if self.is_by_stamp else (info.time_min, info.time_max)
@@ -87,6 +96,7 @@ class Series:
 class Scanner:
     def __init__(self, reader: HistoryReader, namespace: str, moment: Moment) -> None:
         self.check = reader.check
+        self.now = moment.now
         self._reader = reader
         self._namespace = namespace
         self._moment = moment
@@ -164,6 +174,52 @@ class Scanner:
             else:
                 decoded = (self._decoded(series, *each, wanted) for each in with_data(self._reader, infos))
                 yield from filter(len, decoded)
+
+    def by_time(
+        self,
+        series: Series,
+        wanted: Range,
+        span: Span,
+        is_enough: Callable[[BlockInfo], bool],
+        backwards: bool = False,
+    ) -> Iterator[Columns | BlockInfo]:
+        """As `parts`, for a span within a range of times, in parts that do not overlap and come in order."""
+        self.prefetch([series], wanted)
+        wanted = wanted.within(span)
+        if not wanted.spans:
+            return
+        recent = series.recent[slice(*series.recent.times.searchsorted(span))]
+        times = recent.times.tolist()
+        low, high = 0, len(times)  # the recent rows that are yet to come
+
+        def is_described(info: BlockInfo) -> bool:
+            is_alone = not times or bisect_left(times, info.time_min) == bisect_right(times, info.time_max)
+            return is_alone and self._is_whole(series, info, wanted) and is_enough(info)
+
+        for is_kept, infos in groupby(self._chunks(series, wanted, backwards), is_described):
+            for info, data in zip(infos, repeat(b"")) if is_kept else with_data(self._reader, infos):
+                first = end = 0
+                if low < high:
+                    first = bisect_left(times, info.time_min, low, high)
+                    end = bisect_right(times, info.time_max, low, high)
+                    passed = (end, high) if backwards else (low, first)
+                    low, high = (low, first) if backwards else (end, high)
+                    if passed[0] < passed[1]:
+                        yield recent[passed[0] : passed[1]]
+                if is_kept:
+                    yield info
+                    continue
+                columns = self._decoded(series, info, data, wanted)
+                if first < end:
+                    columns = concatenated([columns, recent[first:end]]).ordered()
+                if len(columns):
+                    yield columns
+        if low < high:
+            yield recent[low:high]
+
+    def rollups(self, series: Series, span: Span, backwards: bool = False) -> Iterator[tuple[int, Rollup]]:
+        """What the tiers hold around the span, each with the width of its buckets."""
+        return iter(())
 
     def in_order(self, series: Series, wanted: Range, backwards: bool = False) -> Iterator[Columns]:
         """By their moments, which no two parts share. Even backwards, each part is in rising order."""

@@ -21,7 +21,8 @@ from headrace.twins.history.points import (
     time_of,
 )
 from headrace.twins.history.remote import NOTHING_REMOTE, Remote
-from headrace.twins.history.scan import SERIES_PER_PREFETCH, Range, Scanner, Series
+from headrace.twins.history.rollups import Rollup
+from headrace.twins.history.scan import SERIES_PER_PREFETCH, Range, Scanner, Series, Span
 from headrace.twins.history.store import EntityHistory
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST, TemporalQuery
 from headrace.twins.model.entity import SCOPE, Entity, as_list
@@ -49,6 +50,7 @@ class Found:
             self.record = msgspec.structs.replace(parts[0], types=types)
         self.range = range_of(window)
         self.scopes: list[Point] | None = None  # those that a scope query matched
+        self.now = scanner.now
         self._scanner = scanner
         self._last_n = window.last_n
         self._remote = remote
@@ -102,9 +104,28 @@ class Found:
 
     def parts(self, series: Series, is_enough: Callable[[BlockInfo], bool]) -> Iterator[Columns | BlockInfo]:
         """As `at_moments`, in no order. A chunk need not be decoded if its description `is_enough`."""
-        if self._last_n or self.range.is_by_stamp or (series.name, series.dataset_id) in self._remote_points:
+        if not self._is_plain(series):
             return self.at_moments(series)
         return self._scanner.parts(series, self.range, is_enough)
+
+    def by_time(
+        self, series: Series, span: Span, is_enough: Callable[[BlockInfo], bool], backwards: bool = False
+    ) -> Iterator[Columns | BlockInfo]:
+        """As `parts`, in order, and only those in the span."""
+        if self._is_plain(series):
+            return self._scanner.by_time(series, self.range, span, is_enough, backwards)
+        parts = (part[slice(*part.times.searchsorted(span))] for part in self.at_moments(series))
+        return filter(len, reversed(list(parts)) if backwards else parts)
+
+    def rollups(self, series: Series, span: Span, backwards: bool = False) -> Iterator[tuple[int, Rollup]]:
+        """A tier knows only the times of observation, and has no instances that `lastN` could count."""
+        if self._last_n or self.range.time_property not in (ANY_TIME, "observedAt"):
+            return iter(())
+        return self._scanner.rollups(series, span, backwards)
+
+    def _is_plain(self, series: Series) -> bool:
+        is_shared = (series.name, series.dataset_id) in self._remote_points
+        return not (self._last_n or self.range.is_by_stamp or is_shared)
 
     def members(self, is_exact: bool = False) -> Entity:
         """The entity without its attributes. An exact `modifiedAt` may take a look at its instances."""
@@ -121,7 +142,15 @@ class Found:
         return any(
             self._remote_within(series, self.range)
             or next(self._scanner.parts(series, self.range, lambda info: True), None) is not None
+            or self._has_rollups(series)
             for series in self.series_among(names, datasets)
+        )
+
+    def _has_rollups(self, series: Series) -> bool:
+        return any(
+            ((rollup.buckets["start"] >= start) & (rollup.buckets["start"] < end)).any()
+            for start, end in self.range.spans
+            for _, rollup in self.rollups(series, (start, end))
         )
 
     def any_instance(self, name: str, test: Callable[[Entity], bool]) -> bool:
@@ -193,8 +222,8 @@ def find(
 ) -> Iterator[Found]:
     """In the order of their ids. It reads ahead for more series each time, so a first page pays for few."""
     passes_filters = _compile_filters(query)
-    selected, count = _selected(scanner, query, window, remote, descending, after), _FIRST_SERIES_PREFETCHED
-    while group := take_series(selected, query.attrs, count):
+    matches, count = selected(scanner, query, window, remote, descending, after), _FIRST_SERIES_PREFETCHED
+    while group := take_series(matches, query.attrs, count):
         scanner.prefetch(
             [each for found in group for each in found.series_among(query.attrs)], range_of(window)
         )
@@ -216,8 +245,13 @@ def take_series(entities: Iterator[Found], names: Collection[str], count: int) -
     return group
 
 
-def _selected(
-    scanner: Scanner, query: EntityQuery, window: TemporalQuery, remote: Remote, descending: bool, after: str
+def selected(
+    scanner: Scanner,
+    query: EntityQuery,
+    window: TemporalQuery,
+    remote: Remote = NOTHING_REMOTE,
+    descending: bool = False,
+    after: str = "",
 ) -> Iterator[Found]:
     """By id, type and the caller's rights."""
     selectors = query.selectors

@@ -14,11 +14,22 @@ from headrace.twins.history.answers import Answer, Shape, answer
 from headrace.twins.history.columns import concatenated
 from headrace.twins.history.config import HistoryConfig
 from headrace.twins.history.maintenance import Maintenance
+from headrace.twins.history.points import INSTANCES_PER_ANSWER
 from headrace.twins.history.reads import Reads
 from headrace.twins.history.remote import NOTHING_REMOTE, Remote
+from headrace.twins.history.report import SAMPLES, Report
+from headrace.twins.history.report_plan import (
+    Plan,
+    export_edges,
+    limited,
+    make_plan,
+    read_window,
+    resolution_us,
+    sources_of,
+)
 from headrace.twins.history.rows import Table
-from headrace.twins.history.scan import SERIES_PER_PREFETCH, Scanner
-from headrace.twins.history.selection import Found, find, find_one, take_series
+from headrace.twins.history.scan import SERIES_PER_PREFETCH, Scanner, Span
+from headrace.twins.history.selection import Found, find, find_one, range_of, selected, take_series
 from headrace.twins.history.store import EntityHistory, HistoryReader, HistoryStore
 from headrace.twins.history.window import TemporalQuery
 from headrace.twins.history.writes import TemporalWrite, Writer
@@ -114,41 +125,55 @@ class History:
         entity_map.add(ids)
 
     async def rows(
-        self,
-        call: Call,
-        query: EntityQuery,
-        window: TemporalQuery,
-        points: int | None,
-        use: Callable[[Table], T],
+        self, call: Call, query: EntityQuery, window: TemporalQuery, report: Report, use: Callable[[Table], T]
     ) -> T:
-        """Of samples or, given a period or `points`, of buckets. `use` runs in the read's thread."""
-        return await self._read_matches(
-            call, query, window, lambda found: use(rows.answer_table(found, query.attrs, window, points))
-        )
+        """Within the limits of one answer. `use` runs in the read's thread."""
+
+        def read(matches: Iterator[Found]) -> T:
+            sources = limited(sources_of(matches, query.attrs, window))
+            plan = make_plan(sources, window, report)
+            return use(rows.table(plan, sources, plan.span, INSTANCES_PER_ANSWER))
+
+        return await self._read_matches(call, query, read_window(window, report), read)
 
     async def export(
-        self, call: Call, query: EntityQuery, window: TemporalQuery
+        self, call: Call, query: EntityQuery, window: TemporalQuery, report: Report = SAMPLES
     ) -> AsyncGenerator[Table, None]:
-        """Any number of rows, for about a thousand series at a time. Each table is one short read."""
-        visible = visible_to(call, query)
+        """Any number of rows, after a first table that has only the plan. Each is one short read.
 
-        def plan(scanner: Scanner, after: str) -> tuple[list[str], list[int]]:
-            group = take_series(find(scanner, visible, window, after=after), query.attrs, SERIES_PER_PREFETCH)
-            chosen = list(rows.chosen_series(group, query.attrs))
-            return [found.record.id for found in group], rows.export_edges(
-                chosen, window, EXPORT_ROWS_PER_TABLE
-            )
+        Series that are not put side by side or combined are taken about a thousand at a time.
+        """
+        visible, is_together = visible_to(call, query), report.is_wide or report.combine is not None
 
-        def read(scanner: Scanner, ids: list[str], part: TemporalQuery) -> Table:
-            found = find(scanner, replace(visible, selectors=[Selector(ids=ids)]), part)
-            return rows.table(list(rows.chosen_series(found, query.attrs)), part)
+        def plan(scanner: Scanner, after: str) -> tuple[Plan, list[int], int]:
+            matches = find(scanner, visible, read_window(window, report), after=after)
+            if is_together:
+                sources = limited(sources_of(matches, query.attrs, window))
+            else:
+                group = take_series(matches, query.attrs, SERIES_PER_PREFETCH)
+                sources = list(sources_of(group, query.attrs, window))
+            made = make_plan(sources, window, report)
+            every = () if after else sources_of(selected(scanner, visible, window), query.attrs, window)
+            widest = resolution_us(every, (window.start, window.end))
+            return made, export_edges(sources, made, EXPORT_ROWS_PER_TABLE), widest
 
-        ids = [""]
-        while ids:
-            ids, edges = await self._reads.run(call.namespace, partial(plan, after=ids[-1]), math.inf)
-            for start, end in pairwise(edges):
-                part = replace(window, start=start, end=end)
-                yield await self._reads.run(call.namespace, partial(read, ids=ids, part=part), math.inf)
+        def read(scanner: Scanner, made: Plan, span: Span) -> Table:
+            chosen = replace(visible, selectors=[Selector(ids=[each.entity for each in made.labels])])
+            part = read_window(replace(window, start=span[0], end=span[1]), report)
+            sources = list(sources_of(selected(scanner, chosen, part), query.attrs, window))
+            scanner.prefetch([each.series for each in sources], range_of(part))
+            return rows.table(made, sources, span)
+
+        after = ""
+        while True:
+            made, edges, widest = await self._reads.run(call.namespace, partial(plan, after=after), math.inf)
+            if not after:
+                yield rows.table(made, [], made.span)._replace(resolution_us=widest)
+            for span in pairwise(edges if made.labels else ()):
+                yield await self._reads.run(call.namespace, partial(read, made=made, span=span), math.inf)
+            if is_together or not made.labels:
+                return
+            after = made.labels[-1].entity
 
     async def copy(self, call: Call, query: EntityQuery, window: TemporalQuery, to_namespace: str) -> int:
         """Put what the query finds into a snapshot. Returns the number of entities."""

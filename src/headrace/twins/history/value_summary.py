@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any, Final
 
-from headrace.core.reading import numeric_value
+from headrace.core.reading import numeric_value, parse_number
 from headrace.twins.history import traits
 from headrace.twins.history.columns import Columns, unboxed
 from headrace.twins.model.errors import TooManyResults
@@ -38,9 +38,11 @@ class ValueSummary:
         self._bounds: list[float] = []
         self._text_bounds: list[tuple[bool, float, str]] = []  # times in their own order, then the rest
         self._overflowed = False
+        self._ends: list[Any] = []  # the first value and the last
 
     def add(self, samples: Columns) -> None:
         values = samples.values()
+        self._ends = [*(self._ends or values)[:1], values[-1]]
         if self._distinct is not None:
             self._distinct.update([(value,) if isinstance(value, bool) else value for value in values])
             if len(self._distinct) > DISTINCT_VALUES_MAX:
@@ -62,6 +64,9 @@ class ValueSummary:
         """None if the method does not apply to these values, or overflows."""
         if method == "distinctCount":
             return len(self._distinct or ())
+        if method in ("first", "last"):
+            value = unboxed(self._ends[0 if method == "first" else 1])
+            return value if (number := parse_number(value)) is None else number
         kind = next(iter(self._kinds)) if len(self._kinds) == 1 else "other"
         if method not in _METHODS_OF.get(kind, ()):
             return None

@@ -7,9 +7,6 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Final
 
-import numpy as np
-
-from headrace.twins.history.columns import Array
 from headrace.twins.model.errors import BadRequestData, quoted
 from headrace.twins.model.times import parse_duration_us, parse_instant
 from headrace.twins.query.time_range import TIME_PROPERTIES
@@ -54,17 +51,6 @@ class Period:
         while (end := self._start(origin, index + 1)) <= time:
             index += 1
         return self._start(origin, index), end
-
-    def starts(self, origin: int, times: Array) -> Array:
-        """For each of `times`, which are in order, where its period starts."""
-        if not self.months:
-            return np.asarray(times - (times - origin) % self.microseconds)
-        found, row = np.empty_like(times), 0
-        while row < len(times):
-            start, end = self.around(origin, int(times[row]))
-            following = int(times.searchsorted(end))
-            found[row:following], row = start, following
-        return found
 
     def _start(self, origin: int, index: int) -> int:
         if self.months:

@@ -1,0 +1,238 @@
+"""What is settled before a report's rows are read: its series, range, bucket and columns, and its parts."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Final, NamedTuple
+
+import msgspec
+import numpy as np
+
+from headrace.core.calendars import DAY_US, HOUR_US
+from headrace.twins.history.blocks import BlockInfo
+from headrace.twins.history.buckets import Source
+from headrace.twins.history.columns import OTHER, Array, Columns, run_starts
+from headrace.twins.history.report import VALUE, Report
+from headrace.twins.history.samples import counted
+from headrace.twins.history.scan import Span
+from headrace.twins.history.selection import Found
+from headrace.twins.history.window import FAR_FUTURE, FAR_PAST, TemporalQuery
+from headrace.twins.model.entity import SCOPE
+from headrace.twins.model.errors import TooManyResults
+from headrace.twins.model.jsonld.context import CORE
+
+SERIES_MAX: Final = 10_000
+ALL_ENTITIES: Final = "*"
+
+_SIGNAL_ID: Final = CORE.expand("signalId")
+_TIMES_PER_CHUNK: Final = 16  # by which an export estimates where a chunk's instances lie
+_EXPORT_TABLES_MAX: Final = 100_000
+_ROUND_BUCKETS_US: Final = (
+    *(1000 * count for count in (1, 2, 5, 10, 20, 50, 100, 200, 500)),
+    *(unit * count for unit in (1_000_000, 60_000_000) for count in (1, 2, 5, 10, 15, 30)),
+    *(HOUR_US * count for count in (1, 2, 3, 6, 12, 24)),
+)
+
+
+class Labels(NamedTuple):
+    entity: str
+    attribute: str
+    dataset_id: str | None
+
+    def combined(self) -> "Labels":
+        return self._replace(entity=ALL_ENTITIES)
+
+
+class WideColumn(NamedTuple):
+    name: str
+    labels: Labels
+    function: str
+    is_text: bool
+
+
+class Plan(NamedTuple):
+    report: Report
+    span: Span
+    labels: list[Labels]
+    columns: list[WideColumn]
+
+
+def labels_of(source: Source) -> Labels:
+    return Labels(source.found.record.id, CORE.compact(source.series.name), source.series.dataset_id)
+
+
+def read_window(window: TemporalQuery, report: Report) -> TemporalQuery:
+    """A value may hold from any time before the range, and a series with no sample in it may have rows."""
+    is_open = report.carries or (report.points is not None and report.functions.carries)
+    return replace(window, start=FAR_PAST, end=FAR_FUTURE) if is_open else window
+
+
+def sources_of(entities: Iterable[Found], names: frozenset[str], window: TemporalQuery) -> Iterator[Source]:
+    """`names` are the attributes; empty means all."""
+    for found in entities:
+        for series in found.series_among(names):
+            if series.name != SCOPE:
+                yield Source(found, series, window.every_quality)
+
+
+def limited(sources: Iterator[Source]) -> list[Source]:
+    chosen = list(islice(sources, SERIES_MAX + 1))
+    if len(chosen) > SERIES_MAX:
+        raise TooManyResults(f"over {SERIES_MAX} series; name fewer entities or attributes")
+    return chosen
+
+
+def make_plan(sources: list[Source], window: TemporalQuery, report: Report) -> Plan:
+    span = window.start, window.end
+    if report.points is not None:
+        report = _fitted(sources, span, report, report.points)
+    if report.has_empty_buckets:
+        span = _closed(sources, span, report)
+    columns = _wide_columns(sources, report, span) if report.is_wide else []
+    return Plan(report, span, list(map(labels_of, sources)), columns)
+
+
+def export_edges(sources: list[Source], plan: Plan, rows_each: int) -> list[int]:
+    """Times that cut the plan's span into tables of about that many rows, and cut no bucket."""
+    report, (start, end) = plan.report, plan.span
+    width = 1 if report.calendar is None else report.calendar.length_us
+    if report.has_empty_buckets:
+        step = width * max(rows_each // max(len(sources), 1), 1)
+        if (end - start) // step > _EXPORT_TABLES_MAX:
+            raise TooManyResults("the range has too many buckets; shorten it, or use longer ones")
+        cuts = np.arange(start, end, step)[1:]
+    else:
+        estimates = [each for source in sources for each in _row_estimates(source, plan.span, width)]
+        if not estimates:
+            return []
+        if report.is_wide and report.calendar is None:  # each sample may add a row to every column
+            rows_each = max(rows_each // max(len(sources) // 4, 1), 1)
+        times, weights = map(np.concatenate, zip(*estimates, strict=True))
+        order = times.argsort()
+        cuts = times[order][run_starts(weights[order].cumsum() // rows_each)[1:]]
+    return [start, *sorted({cut for cut in report.grid.starts(cuts).tolist() if start < cut < end}), end]
+
+
+def _row_estimates(source: Source, span: Span, width: int) -> Iterator[tuple[Array, Array]]:
+    """Times, and how many rows lie near each."""
+    chunks = []
+    for part in source.found.by_time(source.series, span, lambda info: True):
+        if isinstance(part, BlockInfo):
+            rows = min(part.instances, (part.time_max - part.time_min) // width + 1)
+            chunks.append((part.time_min, part.time_max, part.weight if width == 1 else rows))
+        else:
+            times = part.times[:: max(len(part) // 1024, 1)]
+            rows = int(part.weights().sum()) if width == 1 else len(run_starts(part.times // width))
+            yield times, np.full(len(times), rows / len(times))
+    if chunks:
+        firsts, lasts, weights = np.array(chunks).T
+        steps = np.outer((lasts - firsts) // _TIMES_PER_CHUNK, np.arange(_TIMES_PER_CHUNK))
+        yield (firsts[:, None] + steps).ravel(), np.repeat(weights / _TIMES_PER_CHUNK, _TIMES_PER_CHUNK)
+    for tier_width, rollup in source.rollups(span):
+        yield rollup.buckets["start"], np.full(len(rollup.buckets), min(tier_width / width, 1))
+
+
+def _extent(sources: list[Source], span: Span) -> Span | None:
+    """The times of the first and the last instance."""
+    times: list[int] = []
+    for source in sources:
+        for backwards in (False, True):
+            part = next(source.found.by_time(source.series, span, lambda info: True, backwards), None)
+            if part is not None:
+                times += (
+                    (part.time_min, part.time_max)
+                    if isinstance(part, BlockInfo)
+                    else part.times[[0, -1]].tolist()
+                )
+        for _, rollup in source.rollups(span):
+            times += (max(rollup.buckets["start"][0], span[0]), max(rollup.buckets["start"][-1], span[0]))
+    return (int(min(times)), int(max(times))) if times else None
+
+
+def _closed(sources: list[Source], span: Span, report: Report) -> Span:
+    """An end that is not given is that of the first or the last bucket with an instance.
+
+    Without a fill, nothing lies before the first instance, or after both the last one and now.
+    """
+    start, end = span
+    is_trimmed = report.fill == "none"
+    if start != FAR_PAST and end != FAR_FUTURE and not is_trimmed:
+        return span
+    extent = _extent(sources, (FAR_PAST, FAR_FUTURE))
+    if extent is None:
+        return 0, 0
+    first, last = report.grid.around(extent[0])[0], report.grid.around(extent[1])[1]
+    if start == FAR_PAST or is_trimmed:
+        start = max(start, first)
+    if end == FAR_FUTURE:  # a range with only a start runs until now, if the newest value is older than it
+        end = last if last > start else report.grid.around(sources[0].found.now)[1]
+    elif is_trimmed:
+        end = min(end, max(last, report.grid.around(sources[0].found.now)[1]))
+    return start, max(start, end)
+
+
+def _fitted(sources: list[Source], span: Span, report: Report, points: int) -> Report:
+    """Samples, if no series has more than `points` and they serve the report. Or else a round bucket."""
+    needs_buckets = report.functions.carries or report.combine is not None or report.fill != "none"
+    if not needs_buckets and not any(_has_more(source, span, points) for source in sources):
+        return replace(report, calendar=None, points=None)
+    first, last = _extent(sources, span) or (0, 0)
+    if needs_buckets and sources:
+        first = first if span[0] == FAR_PAST else span[0]
+        last = (last if last > first else sources[0].found.now) if span[1] == FAR_FUTURE else span[1]
+    least_us = max((last - first) // points + 1, resolution_us(sources, span))
+    length_us = next(
+        (each for each in _ROUND_BUCKETS_US if each >= least_us), -(-least_us // DAY_US) * DAY_US
+    )
+    assert report.calendar is not None
+    return replace(report, calendar=replace(report.calendar, length_us=length_us), points=None)
+
+
+def resolution_us(sources: Iterable[Source], span: Span) -> int:
+    """The widest bucket of a tier within the span, or 0."""
+    return max((width for source in sources for width, _ in source.rollups(span)), default=0)
+
+
+def _has_more(source: Source, span: Span, count: int) -> bool:
+    for part in source.found.by_time(source.series, span, lambda info: True):
+        if (count := count - (part.instances if isinstance(part, BlockInfo) else len(part))) < 0:
+            return True
+    return next(source.rollups(span), None) is not None
+
+
+def _wide_columns(sources: list[Source], report: Report, span: Span) -> list[WideColumn]:
+    """A column has its signal's id, and as much more as tells it from the others."""
+    described: dict[Labels, tuple[str, bool]] = {}
+    for source in sources:
+        labels = labels_of(source).combined() if report.combine else labels_of(source)
+        if labels not in described:
+            signal, is_text = _described(source, span)
+            described[labels] = signal or labels.attribute, is_text and not report.combine
+    owners = Counter(signal for signal, _ in {(each[0], key.entity) for key, each in described.items()})
+    columns, taken = [], {"time"}
+    for labels, (signal, is_text) in described.items():
+        name = signal if owners[signal] == 1 and signal != "time" else f"{labels.entity}/{signal}"
+        name += "" if labels.dataset_id is None else f"@{labels.dataset_id}"
+        for function in report.names:
+            whole = name if len(report.names) == 1 else f"{name}.{function}"
+            while whole in taken:
+                whole += "_"
+            taken.add(whole)
+            is_object = function == "timeInState" and report.functions.state is None
+            is_own_value = function in (VALUE, "first", "last")
+            columns.append(WideColumn(whole, labels, function, is_object or (is_text and is_own_value)))
+    return columns
+
+
+def _described(source: Source, span: Span) -> tuple[str | None, bool]:
+    """By its newest instances: the id of a signal that was renamed, and whether it has no number."""
+    parts = source.found.by_time(source.series, (FAR_PAST, span[1]), lambda info: False, backwards=True)
+    newest = next(parts, None)
+    if not isinstance(newest, Columns):
+        rows = [rollup.buckets for _, rollup in islice(source.rollups(span), 1)]
+        return None, any(each["count"].any() and not each["numbers"].any() for each in rows)
+    shapes = (msgspec.json.decode(shape).get("attrs", {}).get(_SIGNAL_ID) for shape in newest.shapes)
+    signal = next((each[0].get("value") for each in shapes if each), None)
+    kinds = counted(newest, source.every_quality).kinds
+    return signal if isinstance(signal, str) else None, bool(len(kinds) and (kinds == OTHER).all())
