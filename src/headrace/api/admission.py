@@ -20,6 +20,8 @@ from headrace.wires.http.messages import Request, Response
 
 _WEBSOCKETS: Final = ("/mqtt", "/stomp", "/ws")  # their clients log in on the inner wire
 _PUBLIC: Final = frozenset({"/", "/console", "/favicon.ico", "/healthz", "/readyz", *_WEBSOCKETS})
+_INFLUX_PROBES: Final = ("/ping", "/health")
+_INFLUX_1: Final = ("/write", "/query")  # whose clients may give a login in the URL
 _PUBLIC_FOLDER: Final = "/console/"
 # No stranger can point one of these at this machine, as they could a name of their own.
 _PRIVATE_SUFFIXES: Final = (".localhost", ".local", ".internal", ".home.arpa")
@@ -107,7 +109,7 @@ class Admission:
             raise HttpError(403, f"without a login, {name[:200]!r} is not served; add it to access.hosts")
 
     async def _log_in(self, request: Request) -> Login:
-        access, given = self._access, request.headers.get("authorization", "")
+        access, given = self._access, request.headers.get("authorization") or _login_in_url(request)
         if not given and not request.certificate_name:
             if access.config.anonymous_roles:
                 return Login(access, Ticket(ANONYMOUS, ""))
@@ -150,10 +152,16 @@ def _adds_data(request: Request) -> bool:
 def _is_public(request: Request) -> bool:
     """Other brokers come to the last two with no login, knowing an id that cannot be guessed."""
     path = request.raw_path
-    if path in _PUBLIC or path.startswith(_PUBLIC_FOLDER) or path == RECEIVING_PATH:
+    if path in _PUBLIC or path.startswith(_PUBLIC_FOLDER) or path == RECEIVING_PATH or path in _INFLUX_PROBES:
         return True
     is_bare = "authorization" not in request.headers and not request.certificate_name
     return is_bare and request.method == "GET" and path.startswith(CONTEXTS_PATH) and path != CONTEXTS_PATH
+
+
+def _login_in_url(request: Request) -> str:
+    if request.raw_path not in _INFLUX_1 or not request.query.get("p"):
+        return ""
+    return "Basic " + base64.b64encode(f"{request.query.get('u', '')}:{request.query['p']}".encode()).decode()
 
 
 def _credentials(request: Request, authorization: str) -> Credentials:
@@ -164,8 +172,11 @@ def _credentials(request: Request, authorization: str) -> Credentials:
             user, _, secret = base64.b64decode(secret, validate=True).partition(b":")
         except ValueError:
             raise _unauthorized(request, "a Basic login is user:password in base64") from None
+    elif scheme.lower() == "token":  # InfluxDB's: a key, or user:password
+        if b":" in secret:
+            user, _, secret = secret.partition(b":")
     elif authorization and scheme.lower() != "bearer":
-        raise _unauthorized(request, "the Authorization header starts with Basic or Bearer")
+        raise _unauthorized(request, "the Authorization header starts with Basic, Bearer or Token")
     name = user.decode(errors="replace")
     return Credentials(name, secret, request.certificate_name, peer=request.peer, wire="http")
 

@@ -43,7 +43,8 @@ class RouteConfig(Settings, frozen=True, omit_defaults=True):
         list[str], Meta(description="Routes whose `local` output it reads. Other routes' output is ignored.")
     ] = []
     decode: Annotated[
-        Literal["auto", "text"], Meta(description="Read JSON and protobuf envelopes, or read UTF-8 text.")
+        Literal["auto", "readings", "cbor", "influx", "senml", "opcua", "text"],
+        Meta(description="The payloads' format. `auto` reads JSON and protobuf envelopes."),
     ] = "auto"
     max_queue: Annotated[
         Annotated[int, Meta(ge=1)] | None,

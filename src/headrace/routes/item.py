@@ -49,6 +49,8 @@ class Item:
         self.made_by = -1
         self.bindings: dict[str, Any] | None = None  # a script's `inputs` and `trigger`, once observed
         self.provenance: Provenance | None = None
+        self.read_by: object = None  # the decoder, in an item that routes share
+        self.parts: list[Item] | None = None  # the messages that its payload holds, which take its place
         # What nearly every route asks for is looked up once.
         samples, signal = _member(self.body, "samples"), _member(self.body, "signal")
         self._samples: list[Any] | None = samples if isinstance(samples, list) else None
@@ -74,7 +76,7 @@ class Item:
 
     def copy(self) -> "Item":
         item = self.with_envelope(self.envelope)
-        item.payload = self.payload
+        item.payload, item.parts = self.payload, self.parts
         return item
 
     def as_row(self) -> list[Any]:

@@ -60,7 +60,8 @@ def _splitting_key(plan: Plan) -> Callable[[Item], str] | None:
         return _edge_node if by_device else None
     if by_device:
         return _device if _DEVICE in keys else _device_or_topic
-    if len(keys) == 1 and not keyed_on_new_body:
+    if len(keys) == 1 and not keyed_on_new_body and config.decode in ("auto", "cbor", "text"):
+        # In the other formats, one message may hold parts of many keys.
         return Key(keys.pop()).of
     return None
 

@@ -19,21 +19,25 @@ def decode(topic: str, received_ms: int, payload: bytes) -> Item:
     """Read a protobuf envelope, or JSON of any shape. Raises `Unprocessable`."""
     if not payload:
         raise Unprocessable("the payload is empty")
-    envelope_error = ""
-    if payload[0] == _PROTOBUF_HEADER_TAG and codec.looks_like_envelope(payload):
+    envelope_error, first = "", payload[0]
+    if first == _PROTOBUF_HEADER_TAG and codec.looks_like_envelope(payload):
         try:
             envelope, kind = codec.decode(payload)
             return Item(topic, received_ms, PROTOBUF, envelope, kind, payload)
         except codec.EnvelopeError as error:  # JSON may start with the same byte, a line feed
             envelope_error = f" ({error})"
     try:
-        document = _decode_json(payload[3:] if payload.startswith(_BYTE_ORDER_MARK) else payload)
+        document = _decode_json(payload.removeprefix(_BYTE_ORDER_MARK) if first == 0xEF else payload)
     except (ValueError, msgspec.MsgspecError, RecursionError) as error:
         raise Unprocessable(
             f"the payload is neither JSON ({error}) nor an envelope{envelope_error}"
         ) from None
     if len(payload) > 2 * DEPTH_MAX and payload.count(b"[") + payload.count(b"{") > DEPTH_MAX:
         _check_depth(document)
+    return item_of(topic, received_ms, document, payload)
+
+
+def item_of(topic: str, received_ms: int, document: Any, payload: bytes | None) -> Item:
     if (
         isinstance(document, dict)
         and "body" in document

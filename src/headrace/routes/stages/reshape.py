@@ -88,7 +88,9 @@ def _tell_from_siblings(part: Item, element: Any, index: int) -> None:
     """By the members that name it, or else by its place."""
     provenance = Provenance() if part.provenance is None else part.provenance.copy()
     names = (
-        sorted([name for name in element if _names(name, element[name])]) if isinstance(element, dict) else []
+        sorted([name for name in element if is_naming_member(name, element[name])])
+        if isinstance(element, dict)
+        else []
     )
     label = ".".join([str(element[name]) for name in names]) if names else str(index)
     provenance.element = f"{provenance.element}.{label}" if provenance.element else label
@@ -96,6 +98,6 @@ def _tell_from_siblings(part: Item, element: Any, index: int) -> None:
     part.provenance = provenance
 
 
-def _names(member: str, value: Any) -> bool:
+def is_naming_member(member: str, value: Any) -> bool:
     is_name = isinstance(value, (str, int)) and not isinstance(value, bool)
     return is_name and len(member) <= _MEMBER_CHARS_MAX and _NAMING_MEMBER.match(member) is not None

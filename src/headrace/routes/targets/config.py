@@ -1,8 +1,9 @@
 """The `publish` and `twin` blocks of a route."""
 
-from typing import Annotated
+from typing import Annotated, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from headrace.core.settings import Settings
 from headrace.routes.keys import Key
@@ -38,6 +39,9 @@ class PropertyConfig(Settings, frozen=True):
     value: Annotated[str, Meta(description="Key path of its value. A message that lacks it leaves it be.")]
     unit: Annotated[str | None, Meta(description="Its unitCode: a template.")] = None
     observed_at: Annotated[str | None, Meta(description="Key path of its time. Default: the twin's.")] = None
+    as_type: Annotated[
+        Literal["number"] | None, Meta(description="Make it a number, or else a missing value.")
+    ] = field(default=None, name="as")
 
     def __post_init__(self) -> None:
         Path(self.value)
@@ -75,9 +79,22 @@ class TwinConfig(Settings, frozen=True):
     observed_at: Annotated[
         str | None, Meta(description="Key path of the time. Default: the sample's, the header's, or arrival.")
     ] = None
+    timezone: Annotated[
+        str | None, Meta(description="The zone of an `observedAt` that names none, such as Europe/Berlin.")
+    ] = None
+    flatten: Annotated[
+        bool | Literal["arrays"],
+        Meta(description="A Property for each member of a nested object. `arrays` takes those apart too."),
+    ] = False
+    as_type: Annotated[
+        Literal["number"] | dict[str, Literal["number"]] | None,
+        Meta(description="`number` converts each value that spells one. A map names those that must."),
+    ] = field(default=None, name="as")
     quality: Annotated[str | None, Meta(description="Key path of the quality. Default: the sample's.")] = None
     unit: Annotated[str | None, Meta(description="Template of the unitCode of every Property.")] = None
-    units: Annotated[dict[str, str], Meta(description="A unitCode for each signal or key, by name.")] = {}
+    units: Annotated[
+        dict[str, str], Meta(description="A unitCode for each signal or key, by name or by `*ending`.")
+    ] = {}
     dataset_id: Annotated[str | None, Meta(description="Template of the datasetId of every Property.")] = None
     properties: Annotated[
         dict[str, str | PropertyConfig] | None,
@@ -102,3 +119,14 @@ class TwinConfig(Settings, frozen=True):
                 Path(path)
         if self.properties is not None and (self.attribute or self.value):
             raise ValueError("`properties` names every Property and its value; drop `attribute` and `value`")
+        if self.timezone is not None:
+            self._check_timezone(self.timezone)
+
+    def _check_timezone(self, name: str) -> None:
+        listed = [one for one in (self.properties or {}).values() if isinstance(one, PropertyConfig)]
+        if self.observed_at is None and not any(one.observed_at for one in listed):
+            raise ValueError("`timezone` is the zone of `observedAt`, which is missing")
+        try:
+            ZoneInfo(name)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"{name!r} is not a time zone; write one such as Europe/Berlin") from None

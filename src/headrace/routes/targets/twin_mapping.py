@@ -2,9 +2,11 @@
 
 from typing import Any, Final
 from urllib.parse import quote
+from zoneinfo import ZoneInfo
 
 from headrace.core.reading import Reading, parse_number, quality_of, quality_with_value
 from headrace.routes.controllers import Controllers
+from headrace.routes.formats.parts import device_prefix
 from headrace.routes.item import Item, Unprocessable
 from headrace.routes.keys import Template
 from headrace.routes.paths import MISSING, Path
@@ -21,6 +23,8 @@ from headrace.routes.samples import (
 )
 from headrace.routes.site import Site
 from headrace.routes.targets.config import LocationConfig, PropertyConfig, TwinConfig
+from headrace.routes.targets.conversions import local_time_us, make_number
+from headrace.routes.targets.flattening import Flattener
 from headrace.routes.values import as_text, as_time_us
 from headrace.twins.tenants import NAME_LENGTH_MAX
 
@@ -43,6 +47,7 @@ class _Property:
         self.value = Path(config.value)
         self.unit = _template(config.unit, site)
         self.observed_at = _path(config.observed_at)
+        self.is_number = config.as_type is not None
 
 
 class TwinMapping:
@@ -59,6 +64,11 @@ class TwinMapping:
         self._quality = _path(config.quality)
         self._unit = _template(config.unit, site)
         self._units = config.units
+        self._units_by_ending = [(name[1:], unit) for name, unit in config.units.items() if name[:1] == "*"]
+        self._zone = None if config.timezone is None else ZoneInfo(config.timezone)
+        self._makes_numbers = config.as_type == "number"
+        self._numbers = set(config.as_type) if isinstance(config.as_type, dict) else set[str]()
+        self._reshapes = bool(config.flatten or config.as_type)
         self._dataset_id = _template(config.dataset_id, site)
         self._properties = None if config.properties is None else _properties(config.properties, site)
         location = config.location
@@ -69,6 +79,12 @@ class TwinMapping:
         self._varies_by_id_alone = not self._type.paths and not self._namespace.paths
         self._twins: dict[str, Twin] = {}
         self._mapped_members = self._members_mapped_elsewhere()
+        self.reads_body_by_path = bool(
+            self._mapped_members or config.value or config.attribute or config.properties is not None
+        )
+        self._flattener = (
+            Flattener(config.flatten == "arrays", self._mapped_members) if config.flatten else None
+        )
         paths = [
             self._value,
             self._observed_at,
@@ -102,6 +118,8 @@ class TwinMapping:
             readings = [reading for part in one_for_each_sample(item) for reading in self._read(part)]
         else:
             readings = self._read(item)
+        if self._reshapes:
+            readings = self._reshaped(item, readings)
         is_the_signal = self._unit is None and self._value is None and self._properties is None
         unit = _signal_unit(item) if is_the_signal else _optional(self._unit, item)
         dataset_id = (
@@ -110,7 +128,7 @@ class TwinMapping:
             else _optional_id(self._dataset_id, item)
         )
         for reading in readings:
-            reading.unit = reading.unit or (self._units.get(reading.signal, unit) if self._units else unit)
+            reading.unit = reading.unit or (self._unit_of(reading.signal, unit) if self._units else unit)
             reading.dataset_id = dataset_id
         return readings
 
@@ -137,6 +155,25 @@ class TwinMapping:
             return self._sampled(item)
         return self._flat(item, item.body if self._value is None else self._value.first(item))
 
+    def _reshaped(self, item: Item, readings: list[Reading]) -> list[Reading]:
+        if self._flattener is not None:
+            are_members = self._properties is None and self._attribute is None and item.samples() is None
+            readings = self._flattener.flattened(readings, are_members)
+        if self._makes_numbers or self._numbers:
+            for reading in readings:
+                if self._makes_numbers or reading.signal in self._numbers:
+                    make_number(reading, not self._makes_numbers)
+        return readings
+
+    def _unit_of(self, signal: str, default: str) -> str:
+        unit = self._units.get(signal)
+        if unit is not None:
+            return unit
+        for ending, unit in self._units_by_ending:
+            if signal.endswith(ending):
+                return unit
+        return default
+
     def _default_id_parts(self, item: Item) -> list[str]:
         device = item.device()
         if device:
@@ -156,7 +193,9 @@ class TwinMapping:
         entity_type = self._type.join(self._type.values(item))
         if self._id is None:
             short_type = entity_type.rpartition("/")[2].rpartition("#")[2]
-            entity_id = "urn:ngsi-ld:" + ":".join([quote(part, safe="") for part in [short_type, *parts]])
+            kept = _KEPT_IN_IDS if _is_named_by_decoder(item) else ""
+            names = [quote(short_type, safe=""), *[quote(part, safe=kept) for part in parts]]
+            entity_id = "urn:ngsi-ld:" + ":".join(names)
         else:
             entity_id = _as_id(self._id, parts)
         namespace = self._namespace.join(self._namespace.values(item))
@@ -203,6 +242,8 @@ class TwinMapping:
                 name = listed.name.join(listed.name.required_values(item))
                 readings.append(_reading(item, sample, name, value, time_us, quality))
                 readings[-1].unit = _optional(listed.unit, item)
+                if listed.is_number:
+                    make_number(readings[-1], True)
         return readings
 
     def _signal(self, item: Item) -> str:
@@ -215,7 +256,8 @@ class TwinMapping:
             time = path.first(item)
             if time is MISSING or time is None:
                 raise Unprocessable(f"the message has no {path.text}, its time")
-            return as_time_us(time)
+            zone = self._zone
+            return as_time_us(time) if zone is None else local_time_us(time, zone, item.received_ms * 1000)
         sample = first_sample(item)
         time_us = None if sample is None else sample_time_us(item, sample)
         if time_us is None:
@@ -248,7 +290,8 @@ class TwinMapping:
             paths.extend([] if template is None else template.paths)
         parent = [] if self._value is None else self._value.steps
         members = [path.steps for path in paths if path is not None and path.in_body and path.steps]
-        return {str(steps[-1]) for steps in members if steps[:-1] == parent}
+        below = [steps[len(parent) :] for steps in members if steps[: len(parent)] == parent]
+        return {".".join([str(step) for step in steps]) for steps in below if steps}
 
 
 def _reading(
@@ -268,6 +311,11 @@ def _reading(
         if provenance.start_us is not None:
             reading.arrived_us = 0  # a window's `received_ms` is its end, which may be yet to come
     return reading
+
+
+def _is_named_by_decoder(item: Item) -> bool:
+    """Such a device's name is already its topic's levels and more, joined by colons."""
+    return f"{item.device()}:".startswith(f"{device_prefix(item.topic)}:") and ":" in (item.device() or "")
 
 
 def _signal_unit(item: Item) -> str:
