@@ -42,6 +42,7 @@ SAVINGS = {
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-no-bom": lambda text: text.encode("utf-16-le"),
     "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+    "windows-1252": lambda text: text.replace("\n", "\r\n").encode("cp1252"),
     "utf-32": lambda text: text.encode("utf-32"),
 }
 
@@ -94,8 +95,8 @@ def test_yaml_indented_by_tabs_alone_is_read(tmp_path):
         ("device: {{name}}\n", "line 1, column 10: a key must be text"),
         ("tags: {}\ndevice: a\x07\n", "line 2: unacceptable character"),
         ("%YAML 1.3\n---\ndevice: a\n", "version"),
-        (YAML.encode("cp1252"), "is not UTF-8: line 1 has the byte 0xFC; save the file as UTF-8"),
-        (YAML.encode("utf-16")[:-1], "is not UTF-16-LE: line 8 "),
+        (b"# \xb0C\n" + YAML.encode(), "is not UTF-8: line 1 has the byte 0xB0; save the file as UTF-8"),
+        (YAML.encode("utf-16")[:-1], "is not UTF-16: line 8 "),
         ("device: {fromEnv: NOT_SET}", ":1: device: the variable NOT_SET is not set"),
         ("device: {fromFile: absent}", ":1: device: absent cannot be read"),
         ("access: {users: [{name: a, roles: [root]}]}", "there is no role 'root'"),

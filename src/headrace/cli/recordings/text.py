@@ -3,22 +3,17 @@
 import gzip
 import hashlib
 import io
-import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
-import chardet
-
 from headrace.cli.recordings.options import RecordingError
+from headrace.core.text import WINDOWS, encoding_of
 
-_CHUNK_BYTES = 1 << 17
+_EXAMINED_BYTES_MAX = 64 << 20
 _GZIP_MAGIC = b"\x1f\x8b"
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-# What the letters and signs of UTF-8 turn into when they are read as Windows-1252, such as "Ã¼" for "ü".
-_MOJIBAKE = re.compile(rb"[\xc2-\xc5\xce\xd0\xd1][\x80-\xbf]|[\xe2-\xef][\x80-\xbf]{2}")
 _REMEDY = "correct the line, save the file as UTF-8, or name its --encoding"
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or a zip archive",
@@ -29,24 +24,20 @@ _NOT_TEXT = {
 
 
 class TextFile:
-    """Can be opened again and again, and is never held in memory."""
+    """Can be opened again and again, and is read as a stream."""
 
     def __init__(self, path: Path, encoding: str | None) -> None:
         self._path = path
         if path.exists() and not path.is_file():
             raise RecordingError("it is no regular file; a recording is read twice, so save it to one")
         with self._open_bytes() as stream:
-            head = stream.read(4096)
+            head = stream.read(_EXAMINED_BYTES_MAX)
             if kind := _NOT_TEXT.get(head[:4]):
                 raise RecordingError(f"it is {kind}; save the data as CSV")
             stream.seek(0)
-            self.digest, sample = _scan(stream)
-        self.encoding = (
-            encoding or chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
-        )
-        self.encoding_is_guess = encoding is None and self.encoding == "Windows-1252"
-        if self.encoding_is_guess and _MOJIBAKE.search(sample):
-            raise self._undecodable("utf-8")
+            self.digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        self.encoding = encoding or encoding_of(head)
+        self.encoding_is_guess = encoding is None and self.encoding == WINDOWS
 
     @contextmanager
     def open(self) -> Iterator[TextIO]:
@@ -78,14 +69,3 @@ class TextFile:
             raise RecordingError("its gzip compression is damaged or cut short") from None
         except OSError as error:
             raise RecordingError(error.strerror or str(error)) from None
-
-
-def _scan(stream: io.BufferedIOBase) -> tuple[str, bytes]:
-    """The digest of the content, and the first chunk that is more than ASCII, or else the first."""
-    digest = hashlib.sha256()
-    sample = b""
-    while chunk := stream.read(_CHUNK_BYTES):
-        digest.update(chunk)
-        if not sample or (sample.isascii() and not chunk.isascii()):
-            sample = chunk
-    return digest.hexdigest(), sample
