@@ -2,13 +2,15 @@
 
 import hashlib
 import json
+from datetime import datetime
 
+import httpx
 import paho.mqtt.client
 import pytest
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from tests.support.main_job import history, start_replay
+from tests.support.main_job import history, start_replay, whole_windows
 from tests.support.server import run_headrace, wait_until
 from tests.support.sinks import amqp, rows
 
@@ -164,6 +166,29 @@ def test_replacing_makes_windows_anew_for_the_twin_and_the_archive(start_server,
     assert [(row["aggAvg"], row["windowCount"], bool(row["revision"])) for row in first] == [
         (2, 3, False),
         (30, 3, True),
+    ]
+
+
+def test_the_manuals_query_reads_an_archive_as_corrected_and_grown(start_server, tmp_path):
+    stage = {"aggregate": {"window": "60s", "fn": ["avg"]}}
+    archive = {"id": "archive", "subscribe": ["ecv1/#"], "pipeline": [stage], "target": "stream:archive"}
+    streams = [{"name": "archive", "sink": {"type": "file", "dir": "archive"}}]
+    server = start_server({"routes": [*CONFIG["routes"], archive], "streams": streams})
+    device, corrected = Device(server, tmp_path, "pump"), [(0, 10), (1, 20), (60, 30)]
+    device.replay(table([(0, 1), (1, 2), (60, 3)]))
+    device.replay(table([(0, 500)]), "--instance", "plc1")  # heard first, so it is the plain series
+    device.replay(table([(0, 700)]), "--instance", "plc2")
+    device.replay(table(corrected), "--replace")
+    server.kill()
+    server.start()
+    device.replay(table([*corrected, (61, 40), (120, 50)]))
+    httpx.post(f"{server.url}/api/v1/routes/archive/flush").raise_for_status()
+    server.stop()
+    assert whole_windows(server, "datasetId, start, count, sum") == [
+        ("urn:ngsi-ld:Dataset:plc2", datetime(2024, 3, 14, 8, 0), 1, 700),
+        (None, datetime(2024, 3, 14, 8, 0), 2, 30),
+        (None, datetime(2024, 3, 14, 8, 1), 2, 70),
+        (None, datetime(2024, 3, 14, 8, 2), 1, 50),
     ]
 
 

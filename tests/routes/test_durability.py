@@ -178,6 +178,23 @@ class TestChangedConfig:
         rig.send("in/r", 4, 4, 4)
         assert sums(rig) == [12]
 
+    def test_edited_aggregate_goes_on_with_its_open_windows(self, change):
+        rig = RouteRig(route("r", {"aggregate": {"window": "1000d", "fn": ["sum"]}}))
+        rig.send("in/r", 10, 10, 10)
+        rig.turn()
+        names = ["avg", "max", "count", "last", "first", "stddev", "p50"]
+        change(rig, route("r", {"aggregate": {"window": "24000h", "fn": names, "lateness": "1s"}}))
+        rig.send("in/r", 40)
+        assert rig.results() == []
+        rig.restart()
+        rig.processor.flush()
+        rig.send("in/r", 1, 3)
+        rig.processor.flush()
+        assert [list(each["agg"].values()) for each in rig.results()] == [
+            [17.5, 40, 4, 40, None, None, None],
+            [2, 3, 2, 3, 1, pytest.approx(2**0.5), 2],
+        ]
+
     def test_removed_route_finishes_its_backlog_and_leaves_nothing(self, change):
         rig = RouteRig(route("r", BY_THREE))
         rig.processor.pause()

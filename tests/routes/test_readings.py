@@ -33,6 +33,7 @@ ROUTES = [
     route("convert-twin", FAHRENHEIT, target="twin"),
     route("power", {"script": POWER}),
     route("timed", target="twin", twin={"observedAt": "body.tiem"}),
+    route("band-twin", {"deadband": {"absolute": 1}}, target="twin"),
     route("minutes", BY_MINUTE, target="twin"),
 ]
 
@@ -235,6 +236,59 @@ def test_two_controllers_are_two_series_and_a_replay_fills_the_plain_one(server,
     assert sorted(each["value"] for each in attribute(server, "line")) == [20, 200]
 
 
+def test_a_renamed_route_leaves_the_plain_series_with_its_controller(start_server):
+    server = start_server({"routes": [route("old", target="twin", subscribe=["ecv1/#"])]})
+    with Client(server.mqtt_port) as client:
+        send(client, samples("line", (20, None, 0), instance="plc1"))
+        assert server.reload({"routes": [route("new", target="twin", subscribe=["ecv1/#"])]})
+        send(client, samples("line", (200, None, 1), instance="plc2"))
+        send(client, samples("line", (21, None, 2), instance="plc1"))
+    rows = wait_until(lambda: len(found := history(server, "line")) == 3 and found)
+    assert [row["value"] for row in rows if not row["datasetId"]] == [20, 21]
+
+
+def test_an_edited_aggregate_keeps_a_twins_open_and_closed_windows(start_server):
+    server = start_server({"routes": [route("m", BY_MINUTE, target="twin")]})
+    with Client(server.mqtt_port) as client:
+        client.publish("in/m", samples("edited", (10, None, 0), (1, None, 60)))
+        wait_until(lambda: values(server, "edited") == [10])
+        edited = {"aggregate": {**BY_MINUTE["aggregate"], "fn": ["avg", "stddev"]}}
+        assert server.reload({"routes": [route("m", edited, target="twin")]})
+        client.publish("in/m", samples("edited", (20, None, 30), (3, None, 90)))
+        client.command("flush")
+    wait_until(lambda: values(server, "edited") == [15, 2])
+
+
+def test_windows_go_on_closing_after_a_sample_from_the_near_future():
+    run = Simulated(BY_MINUTE).send(samples("d", (99, None, 3000)))
+    for second in range(0, 240, 30):
+        run.send(samples("d", (second // 60, None, second))).wait(30_000)
+    assert [body["agg"] for body in run.bodies()] == [{"avg": minute, "count": 2} for minute in range(3)]
+
+
+def test_an_older_sample_does_not_make_a_deadband_hide_the_current_value(server, client):
+    given = (30, None, 10), (70, None, 5), (70.5, None, 6), (70, None, 20), (70.5, None, 21), (9, None, 22)
+    client.publish("in/band-twin", *(samples("band", each) for each in given))
+    wait_until(lambda: values(server, "band") == [70, 30, 70, 9])
+
+
+def test_a_script_passes_on_that_a_value_is_missing(server, client):
+    client.publish("in/convert-twin", samples("kiln", (100, "GOOD", 0)), samples("kiln", (None, "STALE", 5)))
+    wait_until(lambda: shown(server, "kiln", "f") == (212, "STALE"))
+    run = Simulated({"script": POWER})
+    for second, amps in enumerate((2, None)):
+        run.send(samples("m", (5, None, second), signal="volts"))
+        run.send(samples("m", (amps, "GOOD" if amps else "BAD", second), signal="amps"))
+    assert run.bodies() == [{"watts": 10}, {"watts": None, "quality": "BAD"}]
+
+
+def test_a_denial_is_a_bad_quality_unless_it_denies_a_fault(client):
+    words = ["NOT_OK", "No Data", "unavailable", "OutOfService", "timed out", "NoError", "Default"]
+    client.publish("in/average", samples("words", *((n, word, n) for n, word in enumerate(words))))
+    [window] = windows(client, "average")
+    assert (window["agg"]["avg"], window["window"]["excluded"]) == (5.5, 5)
+
+
 def test_each_member_of_flat_json_is_a_signal(client):
     bodies = [
         {"temperature": t, "humidity": h, "room": "hall", "ts": t}
@@ -281,6 +335,8 @@ def test_a_revision_replaces_a_twins_window(server, client):
     client.publish("in/minutes", corrected)
     client.command("flush", route="minutes")
     wait_until(lambda: values(server, "revised") == [40, 1])
+    client.publish("in/minutes", samples("revised", (100, "GOOD", 45)))
+    wait_until(lambda: values(server, "revised") == [60, 1])
 
 
 def test_a_sample_too_late_to_correct_its_window_is_a_dead_letter_alone(server, client):

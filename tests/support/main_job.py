@@ -1,15 +1,18 @@
 """The example config, and what a server made of the readings that it was sent."""
 
+import re
 import subprocess
 from datetime import datetime
 from pathlib import Path
 
+import duckdb
 import httpx
 import yaml
 
 from tests.support.server import HEADRACE, clean_environment
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "headrace.yaml"
+SINKS_PAGE = EXAMPLE.parents[1] / "docs" / "sinks.md"
 
 
 def example_config():
@@ -44,3 +47,11 @@ def history(server, device):
         for signal, attribute in answer.json().items()
         if isinstance(attribute, dict)
     }
+
+
+def whole_windows(server, columns):
+    """The archive's rows, through the view that the manual gives."""
+    [view] = re.findall(r"```sql\n(CREATE VIEW windows .*?)```", SINKS_PAGE.read_text(), re.DOTALL)
+    with duckdb.connect() as database:
+        database.execute(view.replace("headrace-data", str(server.data)))
+        return database.execute(f"SELECT {columns} FROM windows ORDER BY ALL").fetchall()

@@ -19,7 +19,11 @@ CLOCK_TOLERANCE_US: Final = 5_000_000
 _INTEGER: Final = re.compile(r"[+-]?\d{1,300}", re.ASCII)
 _DECIMAL: Final = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _GOOD_WORDS: Final = frozenset({"", "OK", "TRUE", "VALID", "NORMAL"})
-_BAD_WORDS: Final = re.compile(r"BAD|FALSE|INVALID|ERR|FAIL|FAULT|TIMEOUT|OFFLINE|NOT.?CONNECTED|DISCONNECT")
+_NO_FAULT: Final = re.compile(r"NO.?(?:ERR(?:OR)?|FAULT|FAILURE)S?")
+_BAD_WORDS: Final = re.compile(
+    r"BAD|FALSE|INVALID|ERR|FAIL|(?<!DE)FAULT|TIME.?OUT|TIMED.?OUT|OFFLINE|DISCONNECT|UNAVAILABLE|MISSING"
+    r"|NOT?.?(?:OK|GOOD|VALID|CONNECT|AVAILABLE|DATA|VALUE|SIGNAL|COMM|RESPON)|OUT.?OF.?SERVICE"
+)
 _SPARKPLUG_STALE: Final = 500
 
 
@@ -51,7 +55,7 @@ def quality_of(given: Any) -> str:
     if code is not None:
         return _quality_of_code(int(code))
     text = str(given).strip().upper()
-    if text.startswith(GOOD) or text in _GOOD_WORDS:
+    if text.startswith(GOOD) or text in _GOOD_WORDS or _NO_FAULT.fullmatch(text):
         return GOOD
     if text.startswith(UNCERTAIN):
         return UNCERTAIN

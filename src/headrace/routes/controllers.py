@@ -1,8 +1,11 @@
 """Tells apart the controllers that report the same signal of one device.
 
-The first that a route hears has the plain series, so a site with one controller never sees a dataset.
+Unless the route names a `primary`, the first that is heard has the plain series. So a site with one
+controller never sees a dataset, and no series changes its name when a second controller comes.
 """
 
+import logging
+from collections.abc import Sequence
 from typing import Final
 from urllib.parse import quote
 
@@ -10,16 +13,25 @@ from headrace.routes.item import Item
 from headrace.routes.state import KeyedState
 from headrace.routes.values import as_text
 
+_log: Final = logging.getLogger(__name__)
+
 _SERIES_MAX: Final = 4_000_000
 _CONTROLLERS_MAX: Final = 1000
 _NAME_CHARS_MAX: Final = 400
 _SERIES_CHARS_MAX: Final = 4096
 _MAIN: Final = "main"
 _REPLAY: Final = "replay"
+_TWO_CONTROLLERS: Final = (
+    "%r has two controllers: %r came first and has the plain series, and %r has a dataset; "
+    "`primary` chooses (said once for each route)"
+)
 
 
 class Controllers:
-    def __init__(self) -> None:
+    def __init__(self, primary: Sequence[str] = ()) -> None:
+        """Each of `primary` is an instance, or `component:instance`."""
+        self._primary = [name if ":" in name else f":{name}" for name in primary]
+        self._has_warned = False
         # For each device and signal, its controllers as `component:instance`, in the order first heard.
         self.table: KeyedState[list[str]] = KeyedState("controllers", _SERIES_MAX, None, None, None)
 
@@ -33,16 +45,30 @@ class Controllers:
             return ""
         known = self.table.get(key)
         if known is None:
-            self.table.put(key, [name])
+            known = [name]
+            self.table.put(key, known)
+        plain = self._first_primary(known) if self._primary else known[0]
+        if name == plain:
             return ""
-        if known[0] == name:
-            return ""
-        for index, each in enumerate(known):
+        for each in known:
             if _is_same(each, name):
-                return each if index else ""
-        if len(known) < _CONTROLLERS_MAX:
-            self.table.put(key, [*known, name])
-        return name
+                return "" if each == plain else each
+        if len(known) >= _CONTROLLERS_MAX:
+            return name
+        self.table.put(key, [*known, name])
+        if not self._primary and not self._has_warned:
+            self._has_warned = True
+            _log.warning(_TWO_CONTROLLERS, key, plain, name)
+        return "" if not plain and self._first_primary([name]) else name
+
+    def learn_from(self, other: "Controllers") -> None:
+        """So that a route which is new, or renamed, gives the plain series to whoever has it already."""
+        for key, known in other.table.items():
+            if self.table.get(key) is None:
+                self.table.adopt(key, known)
+
+    def _first_primary(self, known: list[str]) -> str:
+        return next((each for each in known if any(_is_same(each, one) for one in self._primary)), "")
 
     def dataset_id(self, item: Item) -> str:
         name = self.other(item)

@@ -23,7 +23,7 @@ class Pipeline:
         for index, context in enumerate(contexts):
             context.index = index
             context.place = f"pipeline[{index}].{context.kind}"
-        self._stages = stages
+        self.stages = stages
         self._holding = {index: one for index, one in enumerate(stages) if isinstance(one, HoldingStage)}
         self.lookups = {index: one for index, one in enumerate(stages) if isinstance(one, LookupStage)}
         self.tick_ms = min([_TICK_MAX_MS] + [stage.tick_ms for stage in self._holding.values()])
@@ -33,7 +33,7 @@ class Pipeline:
         self.tables = [table for context in contexts for table in context.tables]
 
     def run(self, items: list[Item], on_failure: OnFailure) -> list[Item]:
-        for index in range(len(self._stages)):
+        for index in range(len(self.stages)):
             if items:
                 items = self._through(index, items, on_failure)
         return items
@@ -110,7 +110,7 @@ class Pipeline:
         return items
 
     def _through(self, index: int, items: list[Item], on_failure: OnFailure) -> list[Item]:
-        stage, context = self._stages[index], self.contexts[index]
+        stage, context = self.stages[index], self.contexts[index]
         out: list[Item] = []
         for item in items:
             try:

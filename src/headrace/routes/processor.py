@@ -23,7 +23,7 @@ from headrace.routes.redaction import redacted
 from headrace.routes.route import Route
 from headrace.routes.stats import route_stats
 from headrace.routes.storage import RouteStorage
-from headrace.routes.targets.addressing import LOCAL, STREAM, Addressing
+from headrace.routes.targets.addressing import LOCAL, STREAM, TWIN, Addressing
 from headrace.routes.targets.delivery import StreamTarget, Target, TopicTarget, marked
 from headrace.routes.targets.twin import TwinTarget, TwinWrites
 
@@ -149,7 +149,7 @@ class Processor:
         leaving = dict(self._running)
         self.routes = {}
         for plan in plans:
-            route = leaving.pop(plan.name, None) or self._start(plan)
+            route = leaving.pop(plan.name, None) or self._start_new(plan)
             if route.plan is not plan:
                 plan.context.twin_reads = self._around.twin_reads
                 route.replace(plan, self._target(plan, route.counters))
@@ -161,6 +161,14 @@ class Processor:
             self._retire(route)
         self._inbox.listen(self.site if settings.processor.commands else None)
         self._announcer.start(settings.processor, self.site)
+
+    def _start_new(self, plan: Plan) -> Route:
+        others = [each.plan for each in self._running.values()]
+        route = self._start(plan)
+        for other in sorted(others, key=lambda each: each.target != TWIN):  # a twin's choice counts first
+            if other.config.namespace == plan.config.namespace:
+                plan.context.controllers.learn_from(other.context.controllers)
+        return route
 
     def _start(self, plan: Plan) -> Route:
         counters, around = Counters(), self._around

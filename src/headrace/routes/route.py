@@ -10,6 +10,7 @@ from headrace.core.gate import Action
 from headrace.routes.counters import Counters
 from headrace.routes.dead_letters import DeadLetters
 from headrace.routes.decoding import MARK
+from headrace.routes.handover import handovers
 from headrace.routes.intake import Intake
 from headrace.routes.item import Item
 from headrace.routes.lookup.stage import WAITING_MAX
@@ -72,12 +73,16 @@ class Route:
         self._adopt_plan()
 
     def replace(self, plan: Plan, target: Target) -> None:
-        """Stages whose settings are unchanged keep their state. The others first release what they hold."""
-        self._deliver(self.plan.pipeline.empty(plan.fingerprints, self._keep))
+        """Unchanged stages keep their state, and edited windows go on. The others release what they hold."""
+        edited = handovers(self.plan, plan)
+        kept = plan.fingerprints + [each.fingerprint for each in edited]
+        self._deliver(self.plan.pipeline.empty(kept, self._keep))
         waiting = self._take_waiting(plan.fingerprints)
         self._detach()
         self.plan, self._target, self._on_drained = plan, target, None
         self._adopt_plan()
+        for each in edited:
+            each.heir.take_over(each.earlier)
         for item, resumption in waiting:
             indexes = stages_after(resumption, plan.pipeline.contexts)
             self._deliver(plan.pipeline.resume(item, indexes, self._keep))

@@ -97,6 +97,11 @@ class KeyedState(Generic[T]):
             entry.used_ms = self._now_ms
         self._changed(entry)
 
+    def adopt(self, key: str, value: T) -> None:
+        """Put a key of the table that this one replaces. As in `attach`, no limit refuses it."""
+        entry = self._entries[key] = _Entry(key, value, self._now_ms)
+        self._changed(entry)
+
     def make_room(self, keys: list[str]) -> None:
         """So that each of `keys` can be put. Raises `Unprocessable`."""
         entries, is_spare = self._entries, self.is_spare

@@ -4,13 +4,16 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from headrace.core.reading import GOOD, quality_of, worse
+from headrace.routes.controllers import series_of
 from headrace.routes.item import ENVELOPE, PROTOBUF, Item, Unprocessable
+from headrace.routes.keys import KEY_LENGTH_MAX
 from headrace.routes.provenance import Provenance
-from headrace.routes.samples import one_for_each_sample, source_time_us
+from headrace.routes.samples import first_sample, one_for_each_sample, source_time_us
 from headrace.routes.scripts.inputs import Inputs
 from headrace.routes.scripts.runner import Runner
 from headrace.routes.site import new_header
 from headrace.routes.stage import StageContext
+from headrace.routes.state import KeyedState
 
 
 class Derived(NamedTuple):
@@ -41,6 +44,7 @@ class ScriptStage:
         self._runner = runner
         self._derived = derived
         self._runs_for_each = runner.sees_one_sample and not context.route.is_original
+        self._blanks: KeyedState[list[Any]] = context.cache()  # for each series, its results without values
 
     def process(self, item: Item, out: list[Item]) -> None:
         self._run_each(one_for_each_sample(item) if self._runs_for_each else [item], out)
@@ -50,17 +54,28 @@ class ScriptStage:
             try:
                 body = self._runner.evaluate(item, item.bindings or {})
             except Unprocessable as error:
-                self._context.refuse(item, str(error))
-                continue
-            if body is None:
-                self._context.dropped(item, "no result")
-                continue
+                blank = self._blanks.get(_source(item)) if _lacks_a_value(item) else None
+                if blank is None:
+                    self._context.refuse(item, str(error))
+                    continue
+                body = blank[0]  # the result is missing too, which is how a twin hears of a failed sensor
+            else:
+                if body is None:
+                    self._context.dropped(item, "no result")
+                    continue
+                self._note_blank(item, body)
             result = (
                 item.with_body(body) if self._derived is None else self._result(item, body, self._derived)
             )
             out.append(self._context.reshaped(item, result))
             if item.bindings and not self._context.route.is_original:
                 _take_worst_quality(result, item.bindings["inputs"])
+
+    def _note_blank(self, item: Item, body: Any) -> None:
+        if (self._runs_for_each or item.bindings) and not self._context.route.is_original:
+            source, blank = _source(item), [_without_values(body)]
+            if len(source) <= KEY_LENGTH_MAX and self._blanks.get(source) != blank:
+                self._blanks.put(source, blank)
 
     def _result(self, trigger: Item, body: Any, derived: Derived) -> Item:
         route, header = self._context.route, trigger.envelope.get("header")
@@ -98,6 +113,25 @@ class InputsStage(ScriptStage):
 
     def flush(self, out: list[Item], everything: bool) -> None:
         self._run_each(self._inputs.release(None), out)
+
+
+def _source(item: Item) -> str:
+    return (item.device() or "") if item.bindings else item.series or series_of(item)
+
+
+def _lacks_a_value(item: Item) -> bool:
+    if item.bindings:
+        return any(one["value"] is None for one in item.bindings["inputs"].values())
+    sample = first_sample(item)
+    return sample is not None and sample.get("value") is None
+
+
+def _without_values(body: Any) -> Any:
+    if not isinstance(body, dict):
+        return {"samples": [{"value": None}]}
+    if "samples" in body:
+        return {"samples": [{"value": None}]} | ({"signal": body["signal"]} if "signal" in body else {})
+    return {name: None for name in body if name != "quality"}
 
 
 def _take_worst_quality(result: Item, inputs: dict[str, Any]) -> None:

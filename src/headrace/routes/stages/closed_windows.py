@@ -1,5 +1,6 @@
 """The windows that a key closed last, kept so that a late sample can correct one as a whole."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, Final
 
@@ -44,6 +45,10 @@ class ClosedWindows:
                     fold: list[Any] = kept[1]
                     return fold
         return None
+
+    def take_over(self, earlier: "ClosedWindows", convert: Callable[[list[Any]], list[Any]]) -> None:
+        for key, (kept, gone) in earlier._table.items():
+            self._table.adopt(key, [[[start_ms, convert(fold)] for start_ms, fold in kept], gone])
 
     def is_gone(self, key: str, start_ms: int) -> bool:
         record = self._table.get(key)

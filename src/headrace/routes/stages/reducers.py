@@ -13,6 +13,7 @@ _PLAIN: Final = ("avg", "sum", "min", "max", "count", "first", "last", "stddev")
 _PERCENTILE: Final = re.compile(r"p(100|\d{1,2}(?:\.\d{1,6})?)", re.ASCII)
 _NUMBER_MAX: Final = 10**150  # beyond any measurement, and its square still fits a float
 _EXACT_IN_A_FLOAT: Final = 2**53
+_BEFORE_ALL_US: Final = -(2**61)
 
 
 class Reducers:
@@ -89,6 +90,21 @@ class Fold:
 
     def has_numbers(self) -> bool:
         return self._numbers > 0
+
+    def non_numeric(self) -> int:
+        """The values in `count` that are in no sum or average."""
+        return self.count - self._numbers
+
+    def with_reducers(self, reducers: Reducers) -> "Fold":
+        """For an edited `fn`. A reducer that needs what was not collected gives null, not a part's figure."""
+        earlier, self._reducers = self._reducers, reducers
+        if not reducers.ranks:
+            self.kept = []
+        if self.count and not earlier.needs_ends:
+            self._ends = [None, _BEFORE_ALL_US, None, _BEFORE_ALL_US]
+        if self._numbers and not earlier.needs_spread:
+            self._spread = [0, math.nan, math.nan]
+        return self
 
     def results(self) -> dict[str, Any]:
         ordered = sorted(self.kept) if self.kept else self.kept

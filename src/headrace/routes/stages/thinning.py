@@ -3,11 +3,11 @@
 from fractions import Fraction
 from typing import Any, Final
 
-from headrace.core.reading import GOOD, parse_number, quality_of
+from headrace.core.reading import GOOD, parse_number, quality_of, rank
 from headrace.routes.item import Item
 from headrace.routes.keys import Key
 from headrace.routes.paths import Path
-from headrace.routes.samples import MEMBERS_MAX, message_quality, sample_quality, signals_in
+from headrace.routes.samples import MEMBERS_MAX, message_quality, sample_quality, signals_in, source_time_us
 from headrace.routes.stage import StageContext
 from headrace.routes.state import KeyedState
 from headrace.routes.values import same_json
@@ -96,7 +96,9 @@ class Deadband:
         self._absolute: Any = absolute
         self._percent: Any = percent
         self._silence_max_ms = silence_max_ms
-        self._passed: KeyedState[list[Any]] = context.cache()  # value, quality, when
+        self._passed: KeyedState[list[Any]] = (
+            context.cache()
+        )  # value, quality, when, and its rank if it has a time
         self._taken = {str(path.steps[0]) for path in key.paths if path.in_body and len(path.steps) == 1}
 
     def process(self, item: Item, out: list[Item]) -> None:
@@ -105,7 +107,11 @@ class Deadband:
         if not readings:
             out.append(item)
             return
-        last = self._passed.get(key)
+        last, time_us = self._passed.get(key), source_time_us(item)
+        is_older = last is not None and time_us is not None and len(last) > 3 and time_us < last[3]
+        if is_older or _is_historical(item):
+            key = f"{key}\0older"  # it will not be the current value, so newer ones are not held against it
+            last = self._passed.get(key)
         if last is not None and self._holds_back(last, readings, item.received_ms):
             self._context.dropped(item, "within the band")
         else:
@@ -113,7 +119,8 @@ class Deadband:
             earlier = last[0] if last is not None and quality == last[1] else None
             if isinstance(value, dict) and isinstance(earlier, dict) and len(earlier) < MEMBERS_MAX:
                 value = {**earlier, **value}  # a message need not have every member
-            self._passed.put(key, [value, quality, item.received_ms])
+            ranked = [] if time_us is None else [rank(time_us, item.received_ms * 1000)]
+            self._passed.put(key, [value, quality, item.received_ms, *ranked])
             out.append(item)
 
     def _readings(self, item: Item) -> list[tuple[Any, Any]]:
@@ -149,6 +156,13 @@ class Deadband:
         if max(abs(number), abs(reference)) > _EXACT_IN_A_FLOAT:
             number, reference, percent = Fraction(number), Fraction(reference), Fraction(percent)
         return bool(abs(number - reference) <= max(self._absolute, abs(reference) * percent / 100))
+
+
+def _is_historical(item: Item) -> bool:
+    samples = item.samples()
+    if samples and isinstance(samples[-1], dict) and samples[-1].get("historical") is True:
+        return True
+    return item.provenance is not None and item.provenance.history_only
 
 
 def _recent(then_ms: int | None, now_ms: int, span_ms: int) -> bool:

@@ -3,16 +3,26 @@
 Every value goes into exactly one window for each span that covers it, whenever it comes.
 """
 
-from typing import Final
+from typing import Any, Final
 
+from headrace.core.reading import is_ahead
 from headrace.routes.item import Item, Unprocessable
 from headrace.routes.keys import Key
 from headrace.routes.protobuf.times import rfc3339
 from headrace.routes.stage import StageContext
 from headrace.routes.stages.closed_windows import ClosedWindows
-from headrace.routes.stages.reducers import Reducers
+from headrace.routes.stages.reducers import Fold, Reducers
 from headrace.routes.stages.window_input import Point, WindowInput
-from headrace.routes.stages.windows import BY_ARRIVAL, COMPLETE, LATE, REPLACES, Series, Window, Windows
+from headrace.routes.stages.windows import (
+    BY_ARRIVAL,
+    COMPLETE,
+    LATE,
+    REPLACES,
+    Series,
+    Window,
+    Windows,
+    base_key,
+)
 
 _AHEAD_MAX_MS: Final = 3_600_000  # a clock further ahead of ours than this does not move the watermark
 _STRAY_WINDOWS_MAX: Final = 16  # late or future windows that a key keeps open, beyond those that overlap
@@ -58,6 +68,26 @@ class TimeWindows(Windows):
         for key, series in self._series.items():
             if series.windows:
                 self._close_all(key, series, out)
+
+    def take_over(self, earlier: Windows) -> None:
+        def convert(packed: list[Any]) -> list[Any]:
+            fold = Fold(earlier._reducers)
+            fold.unpack(packed)
+            return fold.with_reducers(self._reducers).pack(True)
+
+        super().take_over(earlier)
+        if self._sent is not None and isinstance(earlier, TimeWindows) and earlier._sent is not None:
+            self._sent.take_over(earlier._sent, convert)
+
+    def _close_covering(self, key: str, series: Series, points: list[Point], out: list[Item]) -> None:
+        covering = [
+            window
+            for window in series.windows
+            if any(0 <= point.time_us // 1000 - window.start_ms < self._size_ms for point in points)
+        ]
+        if covering:
+            self._close(key, series, covering, out)
+            self._series.put(key, series)
 
     def _first_start_ms(self, time_ms: int) -> int:
         return ((time_ms - self._size_ms) // self._slide_ms + 1) * self._slide_ms
@@ -143,6 +173,9 @@ class TimeWindows(Windows):
         provenance.start_us, provenance.time_us = window.start_ms * 1000, end_ms * 1000
         if self._sent is not None and window.flags & (COMPLETE | LATE) != LATE:
             self._sent.keep(key, window.start_ms, window.fold.pack(True))
+            base = base_key(key, window)
+            if base != key and self._sent.take(base, window.start_ms) is not None:
+                self._sent.keep(base, window.start_ms, window.fold.pack(True))  # later samples add to this
 
 
 class ArrivalWindows(TimeWindows):
@@ -209,6 +242,8 @@ class EventWindows(TimeWindows):
         for point in points:
             self._fold_or_refuse(key, series, member, point, item)
             self._advance(key, series, point.time_us // 1000, horizon_ms, out)
+            if series.watermark_ms > item.received_ms:
+                self._close_behind_wrong_clock(key, series, point, item, out)
         if self._sent is not None and any(_is_correction(window) for window in series.windows):
             self._corrected.add(key)
         self._store(key, series, item, out)
@@ -258,6 +293,15 @@ class EventWindows(TimeWindows):
         elif len(series.windows) > self._strays_max:
             strays = [window for window in series.windows if window.late or window.start_ms > horizon_ms]
             self._close(key, series, strays[: -self._strays_max], out)
+
+    def _close_behind_wrong_clock(
+        self, key: str, series: Series, point: Point, item: Item, out: list[Item]
+    ) -> None:
+        """A watermark in the future makes all windows late. They still close as their samples move on."""
+        arrived_us = item.received_ms * 1000
+        if is_ahead(series.watermark_ms * 1000, arrived_us) and not is_ahead(point.time_us, arrived_us):
+            closed_start_ms = point.time_us // 1000 - self._lateness_ms - self._size_ms
+            self._close(key, series, [one for one in series.windows if one.start_ms <= closed_start_ms], out)
 
     def _close_all(self, key: str, series: Series, out: list[Item]) -> None:
         horizon_ms = self._context.route.clock.now_ms() + _AHEAD_MAX_MS

@@ -23,6 +23,7 @@ BY_ARRIVAL: Final = 8  # its samples have no time of their own, so the clock clo
 OF_MEMBER: Final = 16  # of flat JSON, where a member may well be no measurement
 
 _TRACED_WINDOWS_MAX: Final = 3
+_REVISION_CHARS_MAX: Final = 200
 _SOURCE_WORDS: Final = ("instance", "component", "topic")
 
 
@@ -72,6 +73,9 @@ class Windows:
         if self._series.is_spare is not None:
             self._series.is_spare = _has_no_windows
         self._evicted: list[Item] = []
+        self._revised: dict[str, str] | None = (
+            None  # for a key, that of its latest revision with open windows
+        )
 
     def process(self, item: Item, out: list[Item]) -> None:
         key, members = self._key.of(item), self._source.members(item, self._by_event_time)
@@ -79,11 +83,44 @@ class Windows:
             self._add_members(key, members, item, out)
             return
         points = self._source.points(item, self._by_event_time)
+        base = key
         if item.samples() and "revision" in item.body and (revision := self._revision(item)):
             key = f"{key}#{revision}"
         if self._feeds_twin:
             self._check(key, points)
-        self._add(key, self._series.get(key) or self._new_series(key), WHOLE, points, item, out)
+        series = self._series.get(key) or self._new_series(key)
+        if key != base or self._revised is None or self._revised:
+            self._close_other_revisions(base, key, points, out)
+        self._add(key, series, WHOLE, points, item, out)
+
+    def take_over(self, earlier: "Windows") -> None:
+        """Go on with the windows of the stage that this one replaces, which had the same spans and keys."""
+        for key, series in earlier._series.items():
+            for window in series.windows:
+                window.fold = window.fold.with_reducers(self._reducers)
+            self._series.adopt(key, series)
+        self._evicted = earlier._evicted
+
+    def _close_other_revisions(self, base: str, key: str, points: list[Point], out: list[Item]) -> None:
+        """A span's windows go out in the order of their samples, so a reader knows which were replaced."""
+        if self._revised is None:
+            self._revised = {
+                base_key(each, window): each
+                for each, series in self._series.items()
+                for window in series.windows
+                if base_key(each, window) != each
+            }
+        for other in (base, self._revised.get(base, base)):
+            series = None if other == key else self._series.get(other)
+            if series is not None:
+                self._close_covering(other, series, points, out)
+            if other != base and other != key and (series is None or not series.windows):
+                del self._revised[base]
+        if key != base:
+            self._revised[base] = key
+
+    def _close_covering(self, key: str, series: Series, points: list[Point], out: list[Item]) -> None:
+        """Close the windows that any of the points would go into."""
 
     def _add_members(self, base: str, members: dict[str, Point], item: Item, out: list[Item]) -> None:
         keys = {member: f"{base}#{member}" for member in members}
@@ -115,7 +152,7 @@ class Windows:
             return ""
         first = samples[0]
         is_replacing = isinstance(first, dict) and "replaces" in first  # false for a repeated time
-        return as_text(item.body["revision"])[:200] if is_replacing else ""
+        return as_text(item.body["revision"])[:_REVISION_CHARS_MAX] if is_replacing else ""
 
     def _open(self, series: Series, start_ms: int, flags: int, member: str, item: Item) -> Window:
         envelope = item.envelope.copy()
@@ -156,6 +193,8 @@ class Windows:
                     "adapter": identity.get("component"),
                     "instance": identity.get("instance"),
                 }
+        if self._key.text is None and (dataset_id := self._context.route.controllers.dataset_id(item)):
+            members["datasetId"] = dataset_id
         if self._revision(item):
             members["revision"] = item.body["revision"]
         return members
@@ -195,6 +234,8 @@ class Windows:
         bounds: dict[str, Any] = {"startMs": start_ms, "endMs": end_ms, "count": fold.count}
         if fold.excluded:
             bounds["excluded"] = fold.excluded
+        if fold.non_numeric() and not self._reducers.is_original:
+            bounds["nonNumeric"] = fold.non_numeric()
         if window.late and not window.flags & COMPLETE:
             bounds["late"] = True
         if window.flags & REPLACES:
@@ -242,6 +283,13 @@ class Windows:
             window.fold.unpack(packed[1])
             series.windows.append(window)
         return series
+
+
+def base_key(key: str, window: Window) -> str:
+    """The key of the series that a revision's window revises. For any other window, its own."""
+    if len(window.origin) < 6 or "revision" not in window.origin[5]:
+        return key
+    return key.removesuffix(f"#{as_text(window.origin[5]['revision'])[:_REVISION_CHARS_MAX]}")
 
 
 def _has_no_windows(series: Series) -> bool:

@@ -33,6 +33,8 @@ _EXTRAS: Final = (
     Field("aggCount", "long"),
     Field("aggOther", "string"),
     Field("windowExcluded", "long"),
+    Field("windowNonNumeric", "long"),
+    Field("datasetId", "string"),
     Field("revision", "string"),
     Field("topic", "string"),
     Field("partitionKey", "string"),
@@ -167,9 +169,10 @@ def _extras(item: Item) -> Row:
                 other[name] = whole
         else:
             other[name] = value
-    revision = item.body.get("revision")
+    revision, dataset_id = item.body.get("revision"), item.body.get("datasetId")
     cells += [*doubles, count, as_text(other) if other else None]
-    return [*cells, _long(window.get("excluded")), None if revision is None else as_text(revision)]
+    cells += [_long(window.get("excluded")), _long(window.get("nonNumeric"))]
+    return cells + [None if text is None else as_text(text) for text in (dataset_id, revision)]
 
 
 def _device(item: Item) -> str | None:
