@@ -2,13 +2,13 @@
 
 import ipaddress
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Meta, field
 
 from headrace.access.outbound import parse_rule
-from headrace.access.principal import Kind, Verb
+from headrace.access.principal import Kind
 from headrace.core.settings import Settings
 
 ADMIN = "admin"
@@ -17,14 +17,18 @@ _ARGON2 = re.compile(r"\$argon2(id|i|d)\$v=\d+\$m=\d+,t=\d+,p=\d+\$[A-Za-z0-9+/]
 _USER_NAME = re.compile(r"[^\s:\x00-\x1f\x7f]([^:\x00-\x1f\x7f]{0,253}[^\s:\x00-\x1f\x7f])?")
 _ORIGIN = re.compile(r"\*|https?://[^/\s]+")
 
+Grant = Literal["peek", "read", "write", "configure"]
 Names = tuple[Annotated[str, Meta(min_length=1)], ...]
 
 
 class Permission(Settings, frozen=True):
     """Allows or denies verbs on names. `{user}` and `{client}` stand for the user's name and client id."""
 
-    allow: Annotated[tuple[Verb, ...], Meta(description="Some of `read`, `write` and `configure`.")] = ()
-    deny: Annotated[tuple[Verb, ...], Meta(description="The same. A denial beats every `allow`.")] = ()
+    allow: Annotated[
+        tuple[Grant, ...],
+        Meta(description="Some of `read`, `write`, `configure` and `peek`, which reads but takes nothing."),
+    ] = ()
+    deny: Annotated[tuple[Grant, ...], Meta(description="The same. A denial beats every `allow`.")] = ()
     namespaces: Annotated[Names, Meta(description="Where it holds. `*` stands for any text.")] = ("*",)
     topics: Annotated[Names, Meta(description="MQTT topic filters. They hold on every wire.")] = ()
     queues: Annotated[Names, Meta(description="Names of queues and streams.")] = ()
@@ -70,13 +74,13 @@ class Role(Settings, frozen=True):
     ] = ("*",)
 
 
-def _everywhere(verbs: tuple[Verb, ...], management: tuple[str, ...]) -> tuple[Permission, ...]:
+def _everywhere(verbs: tuple[Grant, ...], management: tuple[str, ...]) -> tuple[Permission, ...]:
     return (Permission(verbs, (), ("*",), ("#",), ("*",), ("*",), ("*",), management),)
 
 
 BUILT_IN_ROLES = (
     Role(ADMIN, _everywhere(("read", "write", "configure"), ("*",))),
-    Role("reader", _everywhere(("read",), ("*",))),
+    Role("reader", _everywhere(("peek",), ("*",))),
     Role("client", _everywhere(("read", "write", "configure"), ())),
 )
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 from headrace.access import patterns
-from headrace.access.config import ADMIN, Role
+from headrace.access.config import ADMIN, Permission, Role
 from headrace.access.principal import Kind, Verb
 from headrace.access.sender import Scope
 from headrace.core.settings import DEFAULT_NAMESPACE
@@ -179,6 +179,13 @@ def is_personal(roles: Iterable[Role]) -> bool:
     return False
 
 
+def _verbs(permission: Permission, kind: Kind) -> tuple[Verb, ...]:
+    grants = permission.deny or permission.allow
+    verbs: list[Verb] = ["read" if grant == "peek" else grant for grant in grants]
+    covers_taking = "read" in (verbs if permission.deny else grants)
+    return (*verbs, "consume") if covers_taking and kind in ("queue", "topic") else tuple(verbs)
+
+
 def _rules(roles: Iterable[Role], values: dict[str, str]) -> Iterable[Rule]:
     def fill(names: Iterable[str], is_topic: bool, is_denial: bool) -> tuple[str, ...]:
         made = (patterns.filled(name, values, is_topic, is_denial) for name in names)
@@ -197,7 +204,7 @@ def _rules(roles: Iterable[Role], values: dict[str, str]) -> Iterable[Rule]:
                     levels = [each for name in own for each in patterns.personal_parts(name)]
                     yield Rule(
                         denies,
-                        permission.deny or permission.allow,
+                        _verbs(permission, kind),
                         namespaces,
                         kind,
                         made,

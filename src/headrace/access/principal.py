@@ -5,7 +5,8 @@ from typing import Final, Literal
 
 from headrace.access.sender import Sender
 
-Verb = Literal["read", "write", "configure"]
+# `read` is looking. `consume` is taking messages from a queue or a `$share` group, so that others miss them.
+Verb = Literal["read", "consume", "write", "configure"]
 Kind = Literal["topic", "queue", "exchange", "entityType", "device", "management"]
 
 # Is told why a login no longer holds.

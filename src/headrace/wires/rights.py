@@ -36,10 +36,18 @@ class Rights:
         if not (self._may("write", kind, name) or self._may("configure", kind, name)):
             self.require("read", kind, name)
 
+    def require_consume(self, name: str, as_stream: bool = False) -> None:
+        """Reading a stream takes nothing from it. `as_stream` is for one that is about to be made."""
+        self.require("read", "queue", name)
+        source = self._namespace.sources.get(name)
+        if not (as_stream if source is None else source.options.is_stream):
+            self.require("consume", "queue", name)
+
     def require_purge(self, queue: str) -> None:
         """A consumer alone may not destroy a backlog, nor may a publisher alone."""
         self.require("read", "queue", queue)
         self.require("write", "queue", queue)
+        self.require("consume", "queue", queue)
 
     def require_publish(self, exchange: str, message: Message) -> None:
         self._require_route(exchange, message.topic)

@@ -156,6 +156,7 @@ def add_queues(api: Api, broker: Broker, principal_of: PrincipalOf) -> None:
     @api.route("POST", "/queues/{name}/purge", needs="write")
     async def purge_queue(call: Call, name: str) -> Purged:
         """Drop the messages that wait in a queue."""
+        call.require("consume", "queue", name)
         return Purged(queue_named(call, name).purge())
 
     @api.route("POST", "/queues/{name}/redrive", needs="write")

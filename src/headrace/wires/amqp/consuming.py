@@ -136,7 +136,7 @@ class Consumers:
 
     def _readable(self, given: str) -> Source:
         name = self._line.queue_name(given)
-        self._client.rights.require("read", "queue", name)
+        self._client.rights.require_consume(name)
         return self._client.namespace.source(name, self._client)
 
     def _reply_queue(self, auto_ack: bool) -> Source:

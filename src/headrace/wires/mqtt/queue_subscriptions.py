@@ -180,7 +180,7 @@ class QueueSubscriptions:
             return self._open_group(subscription, arguments, rights)
         namespace, name, topic_filter = self.namespace, subscription.name, subscription.filter
         wants_stream = subscription.kind == STREAM
-        rights.require("read", "queue", name)
+        rights.require_consume(name, wants_stream)
         is_new = name not in namespace.sources and bool(topic_filter)
         # A stream that exists is only read through the filter.
         binds = is_new or (bool(topic_filter) and not wants_stream)
@@ -202,6 +202,7 @@ class QueueSubscriptions:
     def _open_group(self, subscription: Subscription, arguments: dict[str, Any], rights: Rights) -> Source:
         namespace = self.namespace
         rights.require("read", "topic", subscription.filter)
+        rights.require("consume", "topic", subscription.filter)
         options = self._groups.options(arguments)
         _require_kind(subscription, options)
         queue = namespace.sources.get(subscription.text)

@@ -129,7 +129,7 @@ class Subscriptions:
 
     def _queue(self, target: Target, headers: dict[str, str]) -> Source:
         client = self._client
-        client.rights.require("read", "queue", target.key)
+        client.rights.require_consume(target.key)
         if target.kind == QUEUE:
             return declare_queue(client, target.key, headers, subscriber_queue_arguments(headers), True)
         return client.namespace.source(target.key, client)
@@ -144,7 +144,7 @@ class Subscriptions:
             identity = "\x00".join([client.principal.name, headers["destination"], self._name(headers)])
             name = "stomp-subscription-" + hashlib.sha256(identity.encode()).hexdigest()[:32]
         if name:
-            client.rights.require("read", "queue", name)
+            client.rights.require_consume(name)
             client.rights.require("write", "queue", name)
             source = declare_queue(client, name, headers, subscriber_queue_arguments(headers), durable)
         else:
