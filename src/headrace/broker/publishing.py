@@ -240,6 +240,12 @@ class Publishing:
             message = entry.message.copy()
             message.time_ms = now_ms
             inlets = self._inlets_when_due(message)
+            if message.retain and message.exchange == TOPIC_EXCHANGE:
+                try:
+                    self.retained.check_room(message)
+                except LimitReached:  # there was room when it was published, but delayed ones take none
+                    message.retain = False
+                    self._runtime.count_drop("retained_full")
             self._before_routing(message)
             self._fan_outs.put(inlets, message, True)
             if not is_routed(inlets):

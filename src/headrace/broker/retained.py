@@ -8,6 +8,7 @@ from headrace.broker.ledger import Records
 from headrace.broker.message import Message, message_from_row
 from headrace.broker.packing import pack, unpack
 from headrace.broker.runtime import Runtime
+from headrace.broker.shares import SHARE_RULE, Shares
 
 _KIND: Final = "retained"
 _LEVELS_PER_STEP: Final = 512
@@ -33,6 +34,8 @@ class Retained:
         self.root = _Level(0, 0)
         self.by_topic: dict[str, Message] = {}
         self._changed: dict[str, None] = {}
+        self._count_shares = Shares()
+        self._size_shares = Shares()
 
     def count(self) -> int:
         return len(self.by_topic)
@@ -44,6 +47,7 @@ class Retained:
     def check_room(self, message: Message) -> None:
         if message.body:
             self._require_room(int(message.topic not in self.by_topic), self._growth(message))
+            self._require_share([message])
 
     def check_room_together(self, messages: list[Message]) -> None:
         """Room that one of them would free does not count, since that one may be delayed or a duplicate."""
@@ -52,6 +56,9 @@ class Retained:
             if message.body:
                 growths[message.topic] = max(growths.get(message.topic, 0), self._growth(message))
         self._require_room(sum(topic not in self.by_topic for topic in growths), sum(growths.values()))
+        by_weight = sorted([each for each in messages if each.body], key=lambda each: each.weight())
+        if by_weight:
+            self._require_share(list({each.topic: each for each in by_weight}.values()))
 
     def keep(self, message: Message) -> None:
         """An empty body clears the topic (MQTT-3.3.1-6)."""
@@ -95,6 +102,26 @@ class Retained:
         if growth > 0 and self.size + growth > config.retained_bytes_max:
             raise LimitReached(f"{self.size} bytes are retained already; see broker.retainedBytesMax")
 
+    def _require_share(self, messages: list[Message]) -> None:
+        """They are from one user, and each on another topic. Replacing adds nothing to what is retained."""
+        user, config = _owner(messages[0]), self._runtime.config
+        if not user:
+            return
+        new_topics = growth = 0
+        for message in messages:
+            new_topics += int(message.topic not in self.by_topic)
+            growth += max(self._growth(message), 0)
+        if not self._count_shares.has_room(user, new_topics, self.count(), config.retained_max):
+            raise LimitReached(f"user '{user}' has its share of broker.retainedMax: {SHARE_RULE}")
+        if not self._size_shares.has_room(user, growth, self.size, config.retained_bytes_max):
+            raise LimitReached(f"user '{user}' has its share of broker.retainedBytesMax: {SHARE_RULE}")
+
+    def _account(self, message: Message, sign: int) -> None:
+        size, user = sign * message.weight(), _owner(message)
+        self.size += size
+        self._count_shares.add(user, sign)
+        self._size_shares.add(user, size)
+
     def _insert(self, message: Message) -> None:
         self.serial += 1
         node = self.root
@@ -103,12 +130,14 @@ class Retained:
             if child is None:
                 child = node.children[level] = _Level(node.depth + 1, self.serial)
             node = child
-        self.size += message.weight() - (0 if node.message is None else node.message.weight())
+        if node.message is not None:
+            self._account(node.message, -1)
+        self._account(message, 1)
         node.message = self.by_topic[message.topic] = message
         node.kept_serial = self.serial
 
     def _clear(self, topic: str) -> None:
-        self.size -= self.by_topic.pop(topic).weight()
+        self._account(self.by_topic.pop(topic), -1)
         levels = topic.split("/")
         path = [self.root]
         for level in levels:
@@ -132,6 +161,10 @@ class Retained:
             else:
                 self._records.put(_KIND, topic, pack(message.as_row()))
         self._changed = {}
+
+
+def _owner(message: Message) -> str:
+    return "" if message.sender is None else message.sender.user
 
 
 class RetainedScan:

@@ -188,7 +188,7 @@ class MqttConnection(FrameReader):
             will.sender = sender
         resumed = sessions.claim(handshake.client_id, principal, hello.clean_start)
         session = resumed or sessions.create(handshake.client_id, handshake.expiry_s > 0)
-        session.user = principal.name
+        sessions.assign(session, principal.name)
         session.expiry_s = handshake.expiry_s
         session.will, session.will_delay_s = will, handshake.will_delay_s()
         session.left_ms = 0

@@ -6,6 +6,7 @@ from typing import Any
 from headrace.access.principal import Principal
 from headrace.broker.errors import AccessRefused, LimitReached
 from headrace.broker.namespace import Namespace
+from headrace.broker.shares import SHARE_RULE, Shares
 from headrace.wires.mqtt import records
 from headrace.wires.mqtt.codes import ADMINISTRATIVE_ACTION, SESSION_TAKEN_OVER
 from headrace.wires.mqtt.config import MqttConfig
@@ -20,6 +21,7 @@ class Sessions:
         self.namespace = namespace
         self.by_client: dict[str, Session] = {}
         self._config = config
+        self._shares = Shares()
         self._retained_owed: list[tuple[str, list[Any]]] = []
         self._groups = Groups(namespace, config.queued_messages_max)
         namespace.restoring = True  # a limit that was lowered since must not cost anyone a subscription
@@ -33,6 +35,9 @@ class Sessions:
             limit = self._config.sessions_max
             if len(self.by_client) >= limit:
                 raise LimitReached(f"there are {limit} sessions already; see mqtt.sessionsMax")
+            user = "" if principal.unrestricted else principal.name
+            if not self._shares.has_room(user, 1, len(self.by_client), limit):
+                raise LimitReached(f"user '{user}' has its share of mqtt.sessionsMax: {SHARE_RULE}")
             return None
         if session.user != principal.name and not principal.unrestricted:
             if client_id != principal.name:
@@ -45,9 +50,14 @@ class Sessions:
         return self.by_client.get(client_id)
 
     def create(self, client_id: str, durable: bool) -> Session:
-        session = Session(self.namespace, client_id, durable, self._config, self._groups, self.by_client.pop)
+        session = Session(self.namespace, client_id, durable, self._config, self._groups, self._forget)
         self.by_client[client_id] = session
         return session
+
+    def assign(self, session: Session, user: str) -> None:
+        self._shares.add(session.user, -1)
+        self._shares.add(user, 1)
+        session.user = user
 
     def ending_all(self) -> Iterator[None]:
         """Ends one session at each step, without its will."""
@@ -68,11 +78,15 @@ class Sessions:
         for session in list(self.by_client.values()):
             session.wait_for_client()
 
+    def _forget(self, client_id: str) -> None:
+        self._shares.add(self.by_client.pop(client_id).user, -1)
+
     def _restore(self) -> None:
         stored = self.namespace.records
         for client_id, row in records.restored(stored, records.SESSION):
             session = self.create(client_id, row[0])
             session.restore(row)
+            self._shares.add(session.user, 1)
             queue = self.namespace.sources.get(QUEUE_PREFIX + client_id)
             if queue is not None and queue.options.system:
                 session.topics.open_queue()
