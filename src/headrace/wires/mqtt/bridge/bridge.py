@@ -118,8 +118,9 @@ class Bridge:
         while True:
             started, settled = loop.time(), outbound.sent + outbound.dead_letters.count
             was_urgent, suspects.is_urgent = suspects.is_urgent, False
+            lone_failures, suspects.lone_failures = suspects.lone_failures, 0
             try:
-                await self._serve(may_call_witness=was_urgent)
+                await self._serve(was_urgent, back_off.wait_ms(lone_failures) if lone_failures else 0)
             except* Unanswered as errors:
                 self._timeouts_in_a_row += 1
                 self._report(str(errors.exceptions[0]))
@@ -134,12 +135,11 @@ class Bridge:
                 suspects.link_was_steady()
             if outbound.sent + outbound.dead_letters.count > settled:
                 failures = self._timeouts_in_a_row = 0
-            failures += not suspects.is_urgent
-            await asyncio.sleep(
-                (_URGENT_PAUSE_MS if suspects.is_urgent else back_off.wait_ms(failures)) / 1000
-            )
+            is_prompt = suspects.is_urgent or suspects.lone_failures > 0
+            failures += not is_prompt
+            await asyncio.sleep((_URGENT_PAUSE_MS if is_prompt else back_off.wait_ms(failures)) / 1000)
 
-    async def _serve(self, may_call_witness: bool) -> None:
+    async def _serve(self, may_call_witness: bool, suspect_pause_ms: int) -> None:
         config = self.config
         self._has_subscribed = False
         client = self._client = await connect(
@@ -163,7 +163,7 @@ class Bridge:
             # A lasting session remembers QoS 2 packet ids that we do not, and would swallow their reuse.
             sending = Sender(self.outbound, client, 2 if config.clean_start else 1, self._will_echo)
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(sending.run(may_call_witness))
+                tasks.create_task(sending.run(may_call_witness, suspect_pause_ms))
                 tasks.create_task(self._follow_rules(client, sides))
         finally:
             sides.close_all()

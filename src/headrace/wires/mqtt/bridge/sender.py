@@ -26,6 +26,7 @@ _PRODUCER_ID_CHARS_MAX: Final = 256
 _WITNESS_SEARCH_MAX: Final = 1000
 _WITNESS_SEARCH_BYTES_MAX: Final = 32 << 20
 _PAGE_WAIT_S: Final = 0.01
+_BACKLOG_LOOK_S: Final = 0.1
 
 
 class Sender(Consumer):
@@ -48,8 +49,9 @@ class Sender(Consumer):
         # The latest run of confirms without a pause, from which a throttling broker's rate is learnt.
         self._run_length = self._run_started_ms = self._run_ended_ms = 0
 
-    async def run(self, may_call_witness: bool) -> None:
+    async def run(self, may_call_witness: bool, suspect_pause_ms: int) -> None:
         """Until the connection ends, which raises `MqttError`."""
+        await self._hold_back_lone_suspect(suspect_pause_ms)
         if self._suspects.one_by_one:
             await self._send_one_by_one(may_call_witness)
         self.source.subscribe(self)
@@ -105,6 +107,13 @@ class Sender(Consumer):
             self._given_back += 1
             self._client.abort(error)  # what follows must not overtake it
             self.give_back([entry])
+
+    async def _hold_back_lone_suspect(self, pause_ms: int) -> None:
+        """The link stays up meanwhile, for what comes in. Another message, or a purge, ends the pause."""
+        clock = self._runtime.clock
+        end_ms = clock.monotonic_ms() + pause_ms
+        while self._outbound.backlog == 1 and self._client.connected and clock.monotonic_ms() < end_ms:
+            await asyncio.sleep(_BACKLOG_LOOK_S)
 
     async def _send_one_by_one(self, may_call_witness: bool) -> None:
         suspects = self._suspects

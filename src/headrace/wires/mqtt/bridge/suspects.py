@@ -33,6 +33,7 @@ class Suspects:
     def __init__(self) -> None:
         self.one_by_one = 0  # how many more messages go alone
         self.is_urgent = False  # connect again at once, so that an outage cannot end unseen meanwhile
+        self.lone_failures = 0  # of a suspect that has nothing behind it, and so can have no witness
         self._by_id: dict[str, _Suspect] = {}
         self._witnesses: set[str] = set()  # the broker has these, and nothing that is older came after them
         self._hang_ups = 0
@@ -58,6 +59,7 @@ class Suspects:
             suspect.failures >= needed and _CONTROL_CHARACTER.search(message.topic) is not None
         )
         self.is_urgent = is_poison or others_wait or suspect.failures_since_witness is not None
+        self.lone_failures = 0 if self.is_urgent else suspect.failures
         return is_poison
 
     def needs_witness(self, message: Message) -> bool:
