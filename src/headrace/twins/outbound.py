@@ -12,6 +12,10 @@ class Unreachable(Exception):
         self.timed_out = timed_out
 
 
+class ServerError(Unreachable):
+    """The other side answered that it failed. That may be an outage, or a fault of this one message."""
+
+
 @dataclass
 class Reply:
     status: int

@@ -177,15 +177,29 @@ class Courier:
             delivery.attend()
 
     def _drop_from_longest(self) -> Iterator[None]:
-        """So that a dead endpoint costs a subscriber with a short outage nothing. Yields after each slice."""
-        longest = [(-each.outbox.bytes, id(each), each) for each in self.deliveries if each.outbox.bytes]
-        heapq.heapify(longest)
+        """The longest backlog of the user who has the most, so that a dead endpoint costs others nothing.
+
+        Yields after each slice.
+        """
+        by_owner: dict[tuple[str, ...], list[tuple[int, int, Delivery]]] = {}
+        for each in self.deliveries:
+            if each.outbox.bytes:
+                owner = tuple(each.subscription.record.owner[:2])
+                by_owner.setdefault(owner, []).append((-each.outbox.bytes, id(each), each))
+        for longest in by_owner.values():
+            heapq.heapify(longest)
+        owners = sorted((sum(size for size, _, _ in longest), owner) for owner, longest in by_owner.items())
         drops = 0
-        while longest and self.log.bytes > self.config.total_bytes_max * _SHARE_LEFT_AFTER_DROPPING:
-            _, number, delivery = heapq.heappop(longest)
+        while owners and self.log.bytes > self.config.total_bytes_max * _SHARE_LEFT_AFTER_DROPPING:
+            total, owner = heapq.heappop(owners)
+            longest = by_owner[owner]
+            size, number, delivery = heapq.heappop(longest)
             if delivery.drop_oldest():
                 heapq.heappush(longest, (-delivery.outbox.bytes, number, delivery))
+                total -= size + delivery.outbox.bytes
                 self.wake(delivery)  # to store its place
+            if longest:
+                heapq.heappush(owners, (total, owner))
             drops += 1
             if drops % _DROPS_PER_SLICE == 0:
                 self._schedule_slice()

@@ -15,9 +15,10 @@ from headrace.core.waiting import on_disk
 from headrace.twins.documents import Document
 from headrace.twins.model.errors import NgsiError
 from headrace.twins.model.times import format_instant
-from headrace.twins.outbound import Rejected, Unreachable
+from headrace.twins.outbound import Rejected, ServerError, Unreachable
 from headrace.twins.subscriptions.outbox import Notification, Outbox
 from headrace.twins.subscriptions.subscription import Subscription
+from headrace.twins.subscriptions.suspicion import Suspicion
 
 if TYPE_CHECKING:
     from headrace.twins.subscriptions.courier import Courier
@@ -81,6 +82,7 @@ class Delivery:
         self._pause: Pause | None = None
         self._failures = 0
         self._retry_ms = 0
+        self._suspicion = Suspicion()
         self._answers = 0  # attempts that the endpoint took, or refused for good
         self._attempted_at: int | None = None
         self._closed = False
@@ -91,6 +93,7 @@ class Delivery:
         self.subscription = subscription
         self.outbox.latest_only = subscription.throttling_ms > 0
         self._failures = 0
+        self._suspicion = Suspicion()
         if self._pause is not None:
             self._pause.interrupt()
         if self.outbox.waiting:
@@ -173,7 +176,10 @@ class Delivery:
                     self._store()
                 await on_disk(self._gate)
                 await self._courier.turn_to_send(size)
-                await self._attempt(self.outbox.next())
+                if self._suspicion.needs_witness:
+                    await self._call_witness()
+                else:
+                    await self._attempt(self.outbox.next())
         except Exception as error:  # only the store can fail here
             self._gate.fail(error)
         finally:
@@ -185,21 +191,43 @@ class Delivery:
             return 0
         gap_ms = self.subscription.throttling_ms
         if self._failures:
-            gap_ms = max(gap_ms, self._retry_ms, self.subscription.endpoint.cooldown_ms)
+            # A witness follows its suspect at once, so that an outage cannot end unseen between them.
+            retry_ms = 0 if self._suspicion.needs_witness else self._retry_ms
+            gap_ms = max(gap_ms, retry_ms, self.subscription.endpoint.cooldown_ms)
         return self._attempted_at + gap_ms - self._clock.monotonic_ms()
 
-    async def _attempt(self, notification: Notification) -> None:
-        started_ms, outbox = self._clock.now_ms(), self.outbox
-        failure: Exception | None = None
+    async def _failure_of(self, notification: Notification) -> Exception | None:
+        """Sends it."""
         try:
             await self._send(self.subscription, notification)
         except (Unreachable, NgsiError, Rejected, Withheld) as error:
-            failure = error
+            return error
         except Exception:  # trying again would block all that waits behind it
             _log.exception("subscription %s: cannot build a notification", self.subscription.id)
-            failure = Rejected("the notification could not be built")
+            return Rejected("the notification could not be built")
+        finally:
+            self._attempted_at = self._clock.monotonic_ms()
+        return None
+
+    async def _call_witness(self) -> None:
+        suspicion = self._suspicion
+        suspicion.needs_witness = False
+        witness = self.outbox.witness()
+        if witness is None:
+            return
+        await on_disk(self._gate)  # its row may be newer than the last commit
+        if await self._failure_of(witness) is None:
+            suspicion.witness_was_taken()
+            self._failures = 0
+
+    async def _attempt(self, notification: Notification) -> None:
+        started_ms, outbox = self._clock.now_ms(), self.outbox
+        failure = await self._failure_of(notification)
+        if isinstance(failure, ServerError) and (outbox.is_in_parts() or self._suspicion.failed()):
+            failure = Rejected(str(failure))
+        if not isinstance(failure, ServerError):
+            self._suspicion.clear(was_taken=failure is None)
         is_outage = isinstance(failure, Unreachable | NgsiError)
-        self._attempted_at = self._clock.monotonic_ms()
         self._failures = self._failures + 1 if is_outage else 0
         self._retry_ms = self._courier.back_off.wait_ms(self._failures)
         self._answers += not is_outage

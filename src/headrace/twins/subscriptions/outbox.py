@@ -4,6 +4,7 @@ Only the oldest notification can ever have been sent. From then on its extent is
 from that extent, so that one id always means the same content.
 """
 
+import random
 import uuid
 from collections import deque
 from dataclasses import dataclass
@@ -101,6 +102,24 @@ class Outbox:
             extent = f"{name} {self.key} {place.start} {place.count}"
             name = notification_id(uuid.uuid5(uuid.NAMESPACE_URL, extent))
         return Notification(name, rows[-1].at_ms, rows[0].reason, data)
+
+    def witness(self) -> Notification | None:
+        """Another change that waits, and keeps its turn. It is chosen by chance, since any may be poison."""
+        place, rows = self.place, self._log.read(self._in_flight)
+        items = _decode_raw(b"[%s]" % _joined(rows, place.latest_only))[place.start :]
+        if (place.count or len(items)) == 1:
+            del items[0]  # the suspect itself
+        if self._queued and (not items or random.random() < 0.5):
+            rows = self._log.read([random.choice(self._queued)])
+            items = _decode_raw(b"[%s]" % rows[0].data)
+        if not items:
+            return None
+        name = notification_id(uuid.uuid4())
+        return Notification(name, rows[-1].at_ms, rows[0].reason, bytes(random.choice(items)))
+
+    def is_in_parts(self) -> bool:
+        """Whether the next notification is a part, of several changes, of one that was refused."""
+        return self.place.count > 1
 
     def split(self, refused: Notification) -> bool:
         """Go on with its first half, so that one change does not take others with it. False if it is one."""
