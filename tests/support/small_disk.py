@@ -4,9 +4,12 @@ import contextlib
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
+
+from tests.support.server import wait_until
 
 MIB = 1 << 20
 
@@ -32,6 +35,27 @@ class SmallDisk:
     def take_up(self, mib):
         """Another program's file."""
         (self.folder / "other").write_bytes(bytes(int(mib * MIB)))
+
+    @contextlib.contextmanager
+    def kept_full(self):
+        """Another program takes all the space, and whatever comes free."""
+        path, is_over = self.folder / "runaway", threading.Event()
+
+        def write():
+            with path.open("wb", buffering=0) as file:
+                while not is_over.wait(0.002):
+                    with contextlib.suppress(OSError):
+                        file.write(bytes(4 * MIB))
+
+        writer = threading.Thread(target=write)
+        writer.start()
+        try:
+            wait_until(lambda: not self.free_mib())
+            yield
+        finally:
+            is_over.set()
+            writer.join()
+            path.unlink()
 
     def give_back(self):
         (self.folder / "other").unlink()

@@ -11,7 +11,10 @@ from pathlib import Path
 
 import apsw
 
+from headrace.storage.sqlite.preallocation import preallocate
+
 START_AT_PAGES_MAX = 8192
+LOG_AHEAD_BYTES = 8 << 20  # commits go on in this space when another program has filled the disk
 _LOOP_COPIES_PAGES_MAX = 256
 _THREAD_PASSES_MAX = 4
 
@@ -26,7 +29,8 @@ class Checkpoints:
         self._helper.pragma("synchronous", "NORMAL")
         self._helper.pragma("checkpoint_fullfsync", 1)
         self._helper.pragma("journal_mode")  # the first read attaches it to the log
-        self._file = os.open(path, os.O_RDONLY)
+        self.database_file = os.open(path, os.O_RDWR)
+        self.log_file = os.open(f"{path}-wal", os.O_RDWR)
         self._thread = ThreadPoolExecutor(1, "headrace-checkpoint")
         self._pass: Future[int] | None = None
         self._passes = 0
@@ -58,7 +62,8 @@ class Checkpoints:
         self._thread.shutdown()
         self._helper.close()
         self._db.close()
-        os.close(self._file)
+        os.close(self.database_file)
+        os.close(self.log_file)
 
     def _start_pass(self) -> None:
         self._passes += 1
@@ -67,7 +72,7 @@ class Checkpoints:
     def _copy_and_sync(self) -> int:
         """SQLite syncs only after the pass that reaches the end, which would leave all of it to the loop."""
         pages = _copy(self._helper, apsw.SQLITE_CHECKPOINT_PASSIVE)
-        os.fsync(self._file)
+        os.fsync(self.database_file)
         return pages
 
     def _finish(self) -> None:
@@ -77,6 +82,7 @@ class Checkpoints:
                 patience_ms = self._db.pragma("busy_timeout")
                 self._db.set_busy_timeout(0)  # the loop must not wait for a reader
                 _copy(self._db, apsw.SQLITE_CHECKPOINT_TRUNCATE)
+                preallocate(self.log_file, LOG_AHEAD_BYTES)
                 self._db.set_busy_timeout(patience_ms)
         self._is_requested = self._should_truncate = False
 

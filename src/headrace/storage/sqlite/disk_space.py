@@ -7,8 +7,9 @@ may then grow the database. Free pages are moved to the file's end, a few for ea
 import shutil
 from typing import Final
 
-from headrace.storage.sqlite.checkpoints import START_AT_PAGES_MAX
+from headrace.storage.sqlite.checkpoints import LOG_AHEAD_BYTES, START_AT_PAGES_MAX
 from headrace.storage.sqlite.folder import INCREMENTAL_VACUUM
+from headrace.storage.sqlite.preallocation import allocated_bytes, preallocate
 from headrace.storage.sqlite.store import Store
 
 _START_AT_PAGES_MIN: Final = 256
@@ -39,16 +40,20 @@ class DiskSpace:
         pages = (free_bytes + log_bytes) // _FREE_SPACE_PER_LOG // self._page_bytes
         checkpoints.start_at_pages = min(max(pages, _START_AT_PAGES_MIN), START_AT_PAGES_MAX)
         usual_log_bytes = 2 * checkpoints.start_at_pages * self._page_bytes  # it grows while it is copied
-        growth: int = (
-            store.db.pragma("page_count") * self._page_bytes - store.folder.database_path.stat().st_size
-        )
+        database_bytes: int = store.db.pragma("page_count") * self._page_bytes
+        growth = database_bytes - store.folder.database_path.stat().st_size
         is_log_oversized = log_bytes > 2 * usual_log_bytes
         if is_log_oversized or (checkpoints.log_pages and (growth < 0 or (is_short and growth > 0))):
             checkpoints.request(is_log_oversized)
         store.checkpoint_if_idle()
         if self._can_shrink:
             self._plan_return(is_short)
-        return max(growth, 0) + max(usual_log_bytes - log_bytes, 0)
+        lacking = max(database_bytes - allocated_bytes(checkpoints.database_file), 0)
+        needed = lacking + max(usual_log_bytes - allocated_bytes(checkpoints.log_file), 0)
+        if free_bytes > lacking + 2 * LOG_AHEAD_BYTES:  # the last of the disk goes to whichever needs it
+            preallocate(checkpoints.database_file, database_bytes)
+            preallocate(checkpoints.log_file, checkpoints.log_pages * self._page_bytes + LOG_AHEAD_BYTES)
+        return needed
 
     def _plan_return(self, is_short: bool) -> None:
         free_pages: int = self._store.db.pragma("freelist_count")
@@ -73,7 +78,7 @@ class DiskSpace:
     def _log_has_room(self) -> bool:
         """Not while a reader keeps the log from starting over, since each step would then use up space."""
         folder, checkpoints = self._store.folder, self._checkpoints
-        room = shutil.disk_usage(folder.path).free + folder.wal_path.stat().st_size
+        room = shutil.disk_usage(folder.path).free + allocated_bytes(checkpoints.log_file)
         pages_after = checkpoints.log_pages + _PAGES_PER_STEP * _LOG_PAGES_PER_MOVE
         return (
             checkpoints.log_pages < 2 * checkpoints.start_at_pages and pages_after * self._page_bytes < room
