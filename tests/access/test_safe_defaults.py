@@ -61,6 +61,35 @@ def test_a_reader_cannot_purge(server):
         assert depth(channel, queue) == 1
 
 
+def test_a_reader_takes_no_message_from_anyone(server):
+    with amqp_as(server, "app") as channel, mqtt_as(server, "app", "worker") as worker:
+        queue, stream = new_queue(channel), new_queue(channel, queue_type="stream")
+        send(channel, queue, b"kept")
+        send(channel, stream, b"seen")
+        assert worker.subscribe("$share/workers/jobs") == 0
+        for take in (lambda it: it.basic_get(queue), lambda it: it.basic_consume(queue, print)):
+            refused = pytest.raises(pika.exceptions.ChannelClosedByBroker, match="may not consume")
+            with refused, amqp_as(server, "reader") as reader:
+                take(reader)
+        for destination in (f"/queue/{queue}", f"/amq/queue/{queue}"):
+            with pytest.raises(StompRefusal, match="may not consume"), stomp_as(server, "reader") as reader:
+                reader.listen(destination)
+        with mqtt_as(server, "reader") as reader:
+            assert reader.subscribe(f"$queue/{queue}") == NOT_AUTHORIZED
+            assert reader.subscribe("$share/workers/jobs") == NOT_AUTHORIZED
+            assert reader.subscribe("jobs") == 0
+            assert reader.subscribe(f"$stream/{stream}", **{"x-stream-offset": "first"}) == 0
+            assert reader.next().payload == b"seen"
+        with amqp_as(server, "reader") as reader:
+            own = reader.queue_declare("", exclusive=True).method.queue
+            reader.queue_bind(own, "amq.topic", "jobs")
+            assert worker.publish("jobs", b"copy") == 0
+            assert reader.basic_get(own)[2] == b"copy"
+        assert len(http_as(server, "reader", "GET", f"/queues/{queue}/messages").json()["items"]) == 1
+        assert http_as(server, "reader", "POST", "/delayed/purge").status_code == 403
+        assert depth(channel, queue) == 1
+
+
 def test_loopback_is_called_only_when_allowed_but_for_our_own_mqtt_listener(server):
     def health():
         return http_as(server, "admin", "GET", "/twins/subscriptions").text
@@ -205,3 +234,12 @@ def test_a_data_folder_that_was_made_beforehand_becomes_private(tmp_path):
     with server:
         paths = [server.data, *server.data.glob("headrace.db*")]
         assert [path for path in paths if stat.S_IMODE(path.stat().st_mode) & 0o077] == []
+
+
+def test_an_operator_closes_a_connection(server):
+    with mqtt_as(server, "app", "unwanted") as client:
+        [row] = json.loads(
+            command_as(server, "reader", "connections", "--search", "unwanted", "--json").stdout
+        )
+        assert command_as(server, "admin", "connections", "close", row["id"]).returncode == 0
+        assert client.next().code >= 0x80

@@ -20,7 +20,7 @@ from tests.support.crowd import collect, leave_sessions
 from tests.support.main_job import history
 from tests.support.management import Manager
 from tests.support.plain_mqtt import PlainMqtt
-from tests.support.server import ServerProcess, wait_until
+from tests.support.server import ServerProcess, run_headrace, wait_until
 from tests.support.small_disk import MIB, small_disk
 
 pytestmark = pytest.mark.skipif(
@@ -99,6 +99,9 @@ class Site:
         with amqp_channel(self.server.amqp_port) as channel:
             channel.queue_bind(new_queue(channel, "q"), "amq.topic", "queued.#")
 
+    def command(self, *arguments):
+        return run_headrace(*arguments, "--url", self.server.url).stdout
+
     def purge(self):
         return Manager(self.server).post("/queues/q/purge")["purged"]
 
@@ -141,7 +144,9 @@ def test_small_broadcasts_wait_for_room(site):
     site.flood("all/a", lambda number: b"%0240d" % number, burst=250)
     site.stays_up()
     site.disk.give_back()
-    for name in names[2:]:
+    site.command("sessions", "end", names[2], "--yes")
+    assert len(json.loads(site.command("sessions", "--search", "device", "--limit", 500, "--json"))) == 299
+    for name in names[3:]:
         PlainMqtt(site.server.mqtt_port, client_id=name).socket.close()  # a clean start ends the session
     site.goes_on()
     for messages in collect(site.server, names[:2], site.accepted):
@@ -157,11 +162,29 @@ def test_a_large_delayed_broadcast_is_delivered(site):
     assert not site.is_held()
 
 
-def test_delayed_messages_wait_until_space_is_freed(site):
+def test_delayed_messages_are_purged(site):
     site.flood("$delayed/3600/queued/a", site.noise)
     site.stays_up()
     assert site.is_held()
-    site.disk.give_back()
+    assert json.loads(site.command("delayed", "--json"))["depth"] == site.accepted
+    assert site.command("delayed", "purge", "--yes") == f"Purged: {site.accepted}.\n"
+    site.goes_on()
+    site.server.crash_and_restart()
+    assert Manager(site.server).get("/delayed") == {"depth": 0, "bytes": 0}
+
+
+def test_another_program_takes_every_last_byte(site):
+    site.queue()
+    with amqp_channel(site.server.amqp_port) as channel:
+        channel.confirm_delivery()
+        send(channel, "q", *[b"%01000d" % number for number in range(200)])
+    with site.disk.kept_full():
+        wait_until(lambda: "low on disk" in site.server.log())
+        assert site.is_held()
+        with amqp_channel(site.server.amqp_port) as channel:
+            assert [int(body) for body in drain(channel, "q")] == list(range(200))
+            new_queue(channel, "more")
+        assert site.is_held()
     site.goes_on()
 
 
@@ -186,6 +209,7 @@ def test_an_archive_is_moved_away(site, tmp_path):
         return files and duckdb.execute("SELECT count(*) FROM read_parquet(?)", [files]).fetchone()[0]
 
     wait_until(lambda: moved_rows() == site.accepted, 90, "all rows to be archived")
+    assert site.command("sinks").splitlines()[1].split()[:2] == ["archive", "file"]
     site.goes_on()
 
 

@@ -10,6 +10,7 @@ from headrace.api.console.files import add_console
 from headrace.api.management import samples
 from headrace.api.management.audit import add_audit
 from headrace.api.management.connections import add_connections, add_sessions
+from headrace.api.management.delayed import add_delayed
 from headrace.api.management.figures import Sample, Source
 from headrace.api.management.framework import Api
 from headrace.api.management.history import add_history
@@ -91,6 +92,7 @@ def manage_broker(api: Api, parts: Parts, aim: AimOf) -> tuple[Source, Tracer]:
     add_messages(api, broker)
     add_queues(api, broker, parts.access.principal)
     add_producers(api, broker)
+    add_delayed(api, broker)
     add_sinks(api, parts.sinks, parts.stalls)
     add_bridges(api, parts.bridges, parts.stalls)
     add_sources(api, parts.sources)

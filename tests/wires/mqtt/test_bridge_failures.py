@@ -144,3 +144,24 @@ def test_a_bridge_that_cannot_connect_raises_the_alarm_with_nothing_to_send(star
     server = start_server(bridge(reserve_port()) | {"limits": {"linkStallAfter": "500ms"}})
     stalled = wait_until(lambda: Manager(server).get("/overview")["stalledLinks"])
     assert stalled == [{"kind": "bridge", "name": "up", "count": 1}]
+
+
+def test_a_suspect_with_nothing_behind_it_leaves_the_bridge_connected(start_server, tmp_path):
+    with Mosquitto(tmp_path, "allow_anonymous true\nmax_packet_size 2000") as remote:
+        server = start_server(bridge(remote.port, retrySecondsMax=60, **{"in": [{"topic": "down"}]}))
+        with paho_client(server.mqtt_port) as here, paho_client(remote.port) as there:
+            here.listen("down")
+            here.say("t/a", "x" * 5000)
+
+            def stays_connected():
+                before = state(server)
+                time.sleep(0.3)
+                return before["connected"] and before["connects"] > 2 and state(server) == before
+
+            wait_until(stays_connected, 60)
+            there.say("down", "command")
+            assert here.next().payload == b"command"
+            here.say("t/a", "good")
+            wait_until(lambda: state(server)["queued"] == 0)
+        heading, row = map(str.split, run_headrace("bridges", "--url", server.url).stdout.splitlines())
+        assert [row[heading.index(name)] for name in ("SENT", "DEADLETTERS")] == ["1", "1"]

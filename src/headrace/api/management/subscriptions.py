@@ -84,6 +84,7 @@ def add_subscriptions(api: Api, twins: Twins) -> None:
     @api.route("POST", "/twins/subscriptions/{subscription}/redrive", needs="write")
     async def redrive_subscription(call: Call, subscription: str) -> DeadNotificationsTaken:
         """Send the subscription's dead letters again, behind what already waits."""
+        call.audit_action = "subscription.redrive"
         return DeadNotificationsTaken(
             await delivery_of(call, subscription).take_dead_letters(send_again=True)
         )
@@ -91,6 +92,7 @@ def add_subscriptions(api: Api, twins: Twins) -> None:
     @api.route("POST", "/twins/subscriptions/{subscription}/purge", needs="write")
     async def purge_subscription(call: Call, subscription: str) -> DeadNotificationsTaken:
         """Drop the subscription's dead letters."""
+        call.audit_action = "subscription.purge"
         return DeadNotificationsTaken(
             await delivery_of(call, subscription).take_dead_letters(send_again=False)
         )

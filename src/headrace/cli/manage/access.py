@@ -1,12 +1,11 @@
 """`headrace audit`, `headrace namespaces` and `headrace producers`."""
 
-import sys
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from headrace.cli.exits import EXIT_BAD_INPUT, fail
 from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
+from headrace.cli.manage.confirming import confirm
 from headrace.cli.manage.output import note, print_json, print_table, printable
 from headrace.cli.manage.queues import Limit, Yes
 
@@ -60,11 +59,8 @@ def add(name: str, /, *, server: Server = DEFAULT_SERVER) -> None:
 @namespaces.command
 def delete(name: str, /, *, yes: Yes = False, server: Server = DEFAULT_SERVER) -> None:
     """Delete a namespace, with its queues, sessions, twins and history."""
-    question = f"Delete {printable(name)}, with all its queues, sessions, twins and history?"
-    if not yes and not sys.stdin.isatty():
-        fail(f"{question} Say so with --yes", EXIT_BAD_INPUT)
-    if not yes and input(f"{question} [y/N] ").strip().lower() not in ("y", "yes"):
-        fail("nothing was changed")
+    if not yes:
+        confirm(f"Delete {printable(name)}, with all its queues, sessions, twins and history?")
     Client(server).call("DELETE", f"/namespaces/{part(name)}")
     note(f"Deleted {printable(name)}.")
 

@@ -1,12 +1,12 @@
 """`headrace queues`."""
 
-import sys
 from typing import Annotated
 
 from cyclopts import App, Parameter, validators
 
-from headrace.cli.exits import EXIT_BAD_INPUT, EXIT_FAILED, fail
+from headrace.cli.exits import EXIT_FAILED, fail
 from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
+from headrace.cli.manage.confirming import confirm
 from headrace.cli.manage.output import (
     console,
     note,
@@ -126,10 +126,5 @@ def redrive(
 
 
 def _confirm(client: Client, name: str, question: str, yes: bool) -> None:
-    if yes:
-        return
-    text = question.format(name=printable(name), depth=client.get(f"/queues/{part(name)}")["depth"])
-    if not sys.stdin.isatty():
-        fail(f"{text} Say so with --yes", EXIT_BAD_INPUT)
-    if input(f"{text} [y/N] ").strip().lower() not in ("y", "yes"):
-        fail("nothing was changed")
+    if not yes:
+        confirm(question.format(name=printable(name), depth=client.get(f"/queues/{part(name)}")["depth"]))

@@ -7,11 +7,13 @@ from typing import Annotated, Any, Literal
 from cyclopts import App, Parameter
 
 from headrace.cli.exits import EXIT_BAD_INPUT, fail
+from headrace.cli.manage import subscriptions
 from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
 from headrace.cli.manage.output import print_json, print_members, print_table
 from headrace.cli.manage.queues import Limit
 
 app = App(name="twins", help="Search twins, export their history, and check subscriptions.")
+app.command(subscriptions.app)
 
 _VALUE_MEMBERS = ("value", "object", "languageMap", "vocab", "json", "valueList", "objectList")
 _NOT_ATTRIBUTES = ("id", "type", "scope", "createdAt", "modifiedAt", "expiresAt")
@@ -116,16 +118,6 @@ def history(
         fail("--fn needs --bucket", EXIT_BAD_INPUT)
     selection = {"entity": list(entity), "type": type, "attribute": attribute, "from": start, "to": to}
     export(Client(server), selection | {"bucket": bucket, "fn": fn, "quality": quality}, chosen, output)
-
-
-@app.command
-def subscriptions(*, limit: Limit = 100, server: Server = DEFAULT_SERVER) -> None:
-    """List the subscriptions, each with why it is failing, if it is."""
-    found, total = Client(server).items("/twins/subscriptions", limit)
-    if server.json:
-        return print_json(found)
-    columns = ("id", "status", "endpoint", "sent", "failed", "backlog", "failure")
-    return print_table(columns, [[row[each] for each in columns] for row in found], "subscriptions", total)
 
 
 @app.command

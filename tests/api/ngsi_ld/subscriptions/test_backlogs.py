@@ -14,6 +14,7 @@ from tests.support.mosquitto import Mosquitto
 from tests.support.mqtt import paho_client
 from tests.support.server import run_headrace, wait_until
 from tests.support.tenant import PUMP, done, prop
+from tests.support.users import users
 
 QUICK = {"retryFirst": "20ms", "retryLongest": "200ms"}
 
@@ -45,16 +46,17 @@ def managed(path):
 
 
 class Flaky(Endpoint):
-    """Answers 503 until `is_up`, and 422 to any notification with a flow in `refuses`."""
+    """Answers `outage` until `is_up`, and `refusal` to any notification with a flow in `refuses`."""
 
-    def __init__(self, is_up=False, refuses=()):
+    def __init__(self, is_up=False, refuses=(), outage=503, refusal=422):
         super().__init__(self._answer)
+        self.outage, self.refusal = outage, refusal
         self.is_up, self.refuses, self.taken, self.contents = is_up, refuses, {}, {}
 
     def _answer(self, request):
         self.contents.setdefault(request.body["id"], set()).add(json.dumps([request.path, flows(request)]))
         if not self.is_up or any(flow in self.refuses for flow in flows(request)):
-            return 422 if self.is_up else 503
+            return self.refusal if self.is_up else self.outage
         self.taken.setdefault(request.path, {})[request.body["id"]] = flows(request)
         return 200
 
@@ -178,3 +180,64 @@ def test_more_subscribers_than_one_slice_all_hear_of_a_change(start_server):
             subscribe(twins, f"{endpoint.url}/{number}")
         write(twins, 1)
         wait_until(lambda: all(endpoint.flows(f"/{number}") == [1] for number in range(150)), 60)
+
+
+@pytest.mark.parametrize(
+    ("status", "commits"), [(500, [[0, 1, 2, 3], [4], [5]]), (502, [[1], [0], [3], [2]])]
+)
+def test_a_change_that_makes_the_endpoint_fail_is_a_dead_letter(start_server, status, commits):
+    server = start_server(settings())
+    good = [value for commit in commits for value in commit if value not in (1, 3)]
+    with Flaky(is_up=True, refuses=(1, 3), refusal=status) as endpoint, twins_of(server) as twins:
+        path = subscribe(twins, f"{endpoint.url}/a")
+        for commit in commits:
+            write(twins, *commit)
+        wait_until(lambda: [(row["backlog"], row["deadLetters"]) for row in rows(server)] == [(0, 2)], 60)
+        assert list(dict.fromkeys(endpoint.flows("/a")[::-1]))[::-1] == good  # a witness comes early too
+
+        def command(*arguments):
+            name = path.rpartition("/")[2]
+            return run_headrace("twins", "subscriptions", *arguments, name, "--url", server.url)
+
+        letters = json.loads(command("peek", "--json").stdout)
+        assert [each["data"][0]["flow"]["value"] for each in letters] == [1, 3]
+        if status == 500:
+            assert command("purge").returncode == 2
+            assert command("purge", "--yes").stdout == "Purged: 2.\n"
+        else:
+            endpoint.refuses = ()
+            assert command("redrive").stdout == "Sent back: 2.\n"
+            wait_until(lambda: endpoint.flows("/a")[-2:] == [1, 3])
+    assert rows(server)[0]["deadLetters"] == 0
+    assert len(Manager(server).items("/audit", action="subscription")) == 1
+
+
+def test_an_endpoint_that_fails_on_everything_is_an_outage(start_server):
+    server = start_server(settings(retryLongest="20ms"))
+    with Flaky(outage=500) as endpoint, twins_of(server) as twins:
+        subscribe(twins, f"{endpoint.url}/a")
+        for value in range(8):
+            write(twins, value)
+        wait_until(lambda: endpoint.requests.qsize() > 40)
+        endpoint.is_up = True
+        wait_until(lambda: not rows(server)[0]["backlog"])
+    assert (endpoint.flows("/a")[-8:], rows(server)[0]["deadLetters"]) == (list(range(8)), 0)
+
+
+def test_many_short_backlogs_of_one_user_cost_another_user_nothing(start_server):
+    access = {"users": users(many="admin", one="admin"), "outbound": {"allow": ["loopback"]}}
+    server = start_server(settings(totalBytesMax=200_000) | {"access": access})
+    with Flaky() as endpoint, twins_of(server) as twins:
+        twins.auth = ("one", "pw")
+        subscribe(twins, f"{endpoint.url}/one")
+        for number in range(8):
+            write(twins, f"{number}" + "x" * 10_000)
+        twins.auth = ("many", "pw")
+        for kind in range(4):
+            subscribe(twins, f"{endpoint.url}/many", entities=[{"type": f"T{kind}"}])
+            for number in range(6):
+                write(twins, f"{number}" + "x" * 10_000, type=f"T{kind}")
+        endpoint.is_up, api = True, Manager(server, auth=twins.auth)
+        wait_until(lambda: not any(row["backlog"] for row in api.items("/twins/subscriptions")))
+    assert len(endpoint.flows("/many")) < 24
+    assert [int(flow[0]) for flow in endpoint.flows("/one")] == list(range(8))
