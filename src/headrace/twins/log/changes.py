@@ -4,6 +4,7 @@ The cache, the journal, history, the columns and the subscriptions are all hande
 """
 
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Any, Final
 
 import msgspec
@@ -34,8 +35,10 @@ HISTORY_ONLY: Final = "history"
 _APPENDS: Final = ("appendAttrs", "updateBatch")
 _STAMPS_BYTES: Final = 48
 _SHORT_VALUE_BYTES: Final = 8
+_SHARED_SHAPE_BYTES_MAX: Final = 512
 _encode: Final = msgspec.json.Encoder().encode
 _decode: Final = msgspec.json.Decoder().decode
+_decode_shared: Final = lru_cache(maxsize=1024)(_decode)
 
 
 class InstanceChange:
@@ -61,12 +64,13 @@ class InstanceChange:
         self.rank: int | None = None  # see `core.reading.rank`; None where its times imply it
         self.previous: InstanceChange | None = None  # what it replaces, while the change is being applied
         self.built: Instance | None = None
+        self.is_packed = False  # into its entity's row
 
     def instance(self) -> Instance:
         """In the stored form."""
         instance = self.built
         if instance is None:
-            instance = self.built = shapes.join(_decode(self.shape), self.time, self.modified_at, self.value)
+            instance = self.built = shapes.join(_members_of(self.shape), self.time, self.modified_at, self.value)
             instance["createdAt"] = self.created_at
         return instance
 
@@ -206,6 +210,11 @@ def scope_instance(scopes: list[str], observed_at: str | None) -> Instance:
 
 def scope_deletion() -> Instance:
     return {"type": "Property", "value": [], "deletedAt": True}
+
+
+def _members_of(shape: bytes) -> Instance:
+    members: Instance = _decode_shared(shape) if len(shape) <= _SHARED_SHAPE_BYTES_MAX else _decode(shape)
+    return members
 
 
 def _undo(item: InstanceChange, attributes: Attributes) -> None:

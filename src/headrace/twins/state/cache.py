@@ -15,13 +15,14 @@ from headrace.twins.model.entity import Entity
 from headrace.twins.state.entity import CachedEntity, Decoded
 from headrace.twins.state.store import EntityStore, Row
 
-ROWS_BYTES_MAX: Final = 56 << 20
+ROWS_BYTES_MAX: Final = 48 << 20
 DECODED_BYTES_MAX: Final = 40 << 20
 
-_ROW_OVERHEAD_BYTES: Final = 280
-_DECODED_OVERHEAD_BYTES: Final = 400
+_ROW_OVERHEAD_BYTES: Final = 320
+_DECODED_OVERHEAD_BYTES: Final = 640
 _DECODED_BYTES_PER_BYTE: Final = 2
 _WRITTEN_ATTRIBUTE_BYTES: Final = 300
+_WORTH_DECODED_BYTES: Final = 4096
 _ROWS_PER_SCAN: Final = 256
 
 Scanned = tuple[int, str, bytes]
@@ -156,6 +157,11 @@ class EntityCache:
         self._decoded.pop(cached, None)
         self._count_row(cached)
 
+    def compact_if_small(self, cached: CachedEntity) -> None:
+        """For one that may not be written again soon. A small one is decoded again at little cost."""
+        if cached.decoded is None or cached.decoded.size < _WORTH_DECODED_BYTES:
+            self.compact(cached)
+
     def apply(self, cached: CachedEntity, change: Change, growth: int) -> None:
         decoded = self.decoded(cached)
         if not cached.number:
@@ -206,6 +212,8 @@ class EntityCache:
     def _write_due(self) -> None:
         due, self._due = self._due, []
         self.write(due)
+        for cached in due:
+            self.compact_if_small(cached)
 
     async def _tracking(
         self, reading: Awaitable[list[Row]], evicted: dict[tuple[str, str], CachedEntity], makes_room: bool

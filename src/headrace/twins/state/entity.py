@@ -97,11 +97,17 @@ class Decoded:
     def pack(self) -> bytes:
         self.is_ahead = False
         if self.outline is not None and self.members is None and self._overwrite(self.outline):
-            return self.outline.packed(self.values)
-        body = pack(self.entity(None))
-        self.outline, self.members = outline_of(body), None
-        self.values = self.outline.values_of(body)
-        self.written = {name: items for name, items in self.written.items() if items}
+            body = self.outline.packed(self.values)
+        else:
+            body = pack(self.entity(None))
+            self.outline, self.members = outline_of(body), None
+            self.values = self.outline.values_of(body)
+            self.written = {name: items for name, items in self.written.items() if items}
+        for items in self.written.values():
+            for item in items:
+                item.is_packed = True
+                if item.shape:  # from which it can be built again
+                    item.built = None
         return body
 
     def packed_ranks(self) -> bytes:
@@ -125,7 +131,10 @@ class Decoded:
             if parts is None or len(parts) != len(items):
                 return False
             for index, part in enumerate(parts):
-                if not part.overwrite(items[index].instance(), self.values, stamps):
+                item = items[index]
+                if item.is_packed and len(items) == 1 and part.dataset_id == item.dataset_id:
+                    continue
+                if not part.overwrite(item.instance(), self.values, stamps):
                     return False
         outline.whole.stamp(stamps, self.modified_at)
         return True

@@ -15,9 +15,6 @@ from headrace.twins.tenants import Tenants, is_snapshot
 ATTRIBUTES_MAX: Final = 10_000
 ENTITY_BYTES_MAX: Final = 4 << 20  # as JSON, with its names expanded
 
-# Below this size, decoding an entity for each request costs less than keeping it decoded.
-_WORTH_DECODED_BYTES: Final = 4096
-
 # Runs inside the write, so that what it stores lands in the same commit. It must not raise.
 Listener = Callable[[Change], None]
 
@@ -70,8 +67,8 @@ class Applier:
             raise
         if not is_journalled:
             cache.write_with_commit(cached)
-        if batch[0].operation != READING and (decoded.size < _WORTH_DECODED_BYTES or not cached.number):
-            cache.compact(cached)
+        if batch[0].operation != READING:
+            cache.compact_if_small(cached)
 
     def reapply(self, change: Change) -> None:
         """One from the journal. Its listeners heard of it before the crash.
