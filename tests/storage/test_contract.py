@@ -186,25 +186,42 @@ async def test_notifications_are_read_and_removed_by_position(side):
 
 
 async def test_the_twins_journal_is_read_anywhere_and_trimmed_from_its_start(side):
+    async def read(offset, count_max=1):
+        answers = asyncio.Queue()
+        journal.read(offset, count_max, answers.put_nowait)
+        return await answers.get()
+
+    async def trim(*limits):
+        while journal.trim(*limits):
+            pass
+        await side.committed()
+        await read(0)
+
     journal = side.backend.twin_journal()
-    assert (journal.batch_from(0), journal.last_batch(), journal.flushed_before()) == (None, None, 0)
+    assert (journal.first_batch(), journal.last_batch(), journal.flushed_before()) == (None, None, 0)
     batches = [twin_journal.Batch(n * 3, n * 3 + 3, n, n * 10 + 10, b"%d" % n) for n in range(100)]
     for batch in batches:
         journal.append(batch)
     journal.set_flushed_before(30)
     for _ in range(2):
-        assert [journal.batch_from(n) for n in range(301)] == [*(b for b in batches for _ in range(3)), None]
+        assert [await read(n) for n in range(301)] == [*([b] for b in batches for _ in range(3)), []]
+        assert (await read(4, 10), await read(290, 10)) == (batches[1:11], batches[96:])
         journal = (await side.reopen()).twin_journal()
     assert (journal.last_batch(), journal.flushed_before()) == (batches[-1], 30)
     for limits, first in [((300, 0, 0), 0), ((31, 99, 0), 10), ((300, 20, 0), 20), ((300, 0, 300), 30)]:
-        while journal.trim(*limits):
-            pass
-        assert journal.batch_from(0) == batches[first]
-    while journal.trim(300, 100, 0):
-        pass
-    assert (journal.batch_from(0), journal.last_batch()) == (None, None)
-    journal.append(following := twin_journal.Batch(300, 301, 100, 1010, b""))
-    assert journal.batch_from(0) == journal.batch_from(300) == following
+        await trim(*limits)
+        assert [journal.first_batch()] == await read(0) == [batches[first]]
+    await trim(299, 100, 0)
+    journal.trim(300, 100, 0)  # it grows while its last batch goes
+    large = [twin_journal.Batch(300 + n, 301 + n, 100, (n + 1) << 17, bytes(1 << 17)) for n in range(20)]
+    for batch in large:
+        journal.append(batch)
+    await trim(300, 100, 0)
+    await read(0)
+    assert [journal.first_batch()] == await read(0, 10) == large[:1]
+    assert await read(318, 10) == [large[18]]
+    await trim(320, 101, 0)
+    assert (journal.first_batch(), journal.last_batch(), await read(0)) == (None, None, [])
 
 
 async def test_histories_come_in_the_order_of_their_ids(side):

@@ -153,11 +153,11 @@ class Gate:
         self._schedule_turn()
 
     def _start_commit(self) -> None:
-        if self._preparations:
-            self._is_preparing = True
-            self._preparations.pop()(self._prepared)
-            return
-        while self._writers:
+        while self._writers or self._preparations:
+            if self._preparations:  # a writer may have asked for one too
+                self._is_preparing = True
+                self._preparations.pop()(self._prepared)
+                return
             writers, self._writers = self._writers, {}
             for write in writers:
                 write()

@@ -70,11 +70,14 @@ class _View:
     def read(self, offset: int, done: Callable[[Slice, int], None]) -> None:
         self._streams.asked.add(self)
         offset = max(offset, self._streams.tenants.first_offset(self._namespace))
-        events, following = feed.read(self._journal, self._namespace, self._name, offset)
-        done([(event.offset, self._message(event)) for event in events], following)
+
+        def show(events: list[feed.Event], following: int) -> None:
+            done([(event.offset, self._message(event)) for event in events], following)
+
+        feed.read(self._journal, self._namespace, self._name, offset, show)
 
     def seek(self, time_ms: int, done: Callable[[int], None]) -> None:
-        done(feed.seek(self._journal, time_ms * 1000))
+        feed.seek(self._journal, time_ms * 1000, done)
 
     def _message(self, event: feed.Event) -> Message:
         levels = [_level(event.kind)[:_KIND_LENGTH_MAX]] if event.kind else []

@@ -55,14 +55,15 @@ class JournalKeeper:
         readers.floor = min((offset for offset, _ in holds), default=UNLIMITED)
         if holds != self._holds:
             self._holds = holds
-            limits = (self._position_at(offset) + bytes_max for offset, bytes_max in holds)
+            limits = [await self._position_at(offset) + bytes_max for offset, bytes_max in holds]
             self._position_max = min(limits, default=UNLIMITED)
         self._look_at_room()
         return readers.is_full
 
-    def _position_at(self, offset: int) -> int:
-        batch = self._journal.store.batch_from(offset)
-        return self._journal.position if batch is None else batch.position - len(batch.data)
+    async def _position_at(self, offset: int) -> int:
+        position = self._journal.position
+        found = await self._journal.read(offset, 1)
+        return found[0].position - len(found[0].data) if found else position
 
     def _look_at_room(self) -> None:
         is_full = self._journal.position > self._position_max

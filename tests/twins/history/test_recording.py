@@ -1,5 +1,7 @@
 """What history stores, what it frees, and how little it reads."""
 
+import asyncio
+
 import pytest
 
 from headrace.core.calendars import Calendar
@@ -154,7 +156,9 @@ async def test_the_change_streams_are_trimmed_but_history_is_not(store_place, li
         twins.stored.clock.shift_ms = int(days * DAY_MS)
         await twins.add([(40, 40)])
         await twins.tidy()
-        events, _ = feed.read(twins.journal, "default", "TEMPORALENTITY", 0)
+        answers = asyncio.Queue()
+        feed.read(twins.journal, "default", "TEMPORALENTITY", 0, lambda found, _: answers.put_nowait(found))
+        events = await answers.get()
         assert len(events) < 10
         assert [event.offset for event in events] == list(range(41 - len(events), 41))
     async with recorded(store_place, feed=limit) as twins:

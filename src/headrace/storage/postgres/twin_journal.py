@@ -1,21 +1,38 @@
 """The twins' journal. Both of its ends are kept in memory, since nearly every read asks for one of them."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import Final
 
 from headrace.storage.postgres.store import Store
 from headrace.storage.postgres.values import clamped
 from headrace.twins.log.batches import Batch
+from headrace.twins.log.journal import READ_BYTES
 
 _TRIM_ROWS_MAX: Final = 512
 _TAIL_BYTES_MAX: Final = 1 << 20
 _TAIL_BATCHES_MAX: Final = 64
 
+_FROM: Final = f"""SELECT first, next, at, position, data FROM (
+    SELECT *, sum(octet_length(data)) OVER (ORDER BY next) - octet_length(data) AS earlier FROM (
+        SELECT * FROM twin_journal WHERE next > $1 ORDER BY next LIMIT $2
+    ) AS following
+) AS sized WHERE earlier < {READ_BYTES} ORDER BY next"""
+_TRIM: Final = f"""DELETE FROM twin_journal WHERE next BETWEEN $1 AND (
+    SELECT max(next) FROM (
+        SELECT next, bool_and(at < $3 OR position <= $4) OVER (ORDER BY next) AS is_due FROM (
+            SELECT next, at, position FROM twin_journal WHERE next BETWEEN $1 AND $2
+            ORDER BY next LIMIT {_TRIM_ROWS_MAX}
+        ) AS oldest
+    ) AS judged WHERE is_due
+)"""
+
 
 class PostgresTwinJournal:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._head = self._read_from(0)
+        self._head = next((Batch(*row) for row in store.read(_FROM, (0, 1))), None)
+        self._is_trimming = False
         self._tail = deque(
             [Batch(*row) for row in store.read("SELECT * FROM twin_journal ORDER BY next DESC LIMIT 1")],
             _TAIL_BATCHES_MAX,
@@ -28,37 +45,30 @@ class PostgresTwinJournal:
         while batch.position - self._tail[0].position > _TAIL_BYTES_MAX:
             self._tail.popleft()
 
-    def batch_from(self, offset: int) -> Batch | None:
-        if self._head is None or offset < self._head.end:
-            return self._head
-        if offset >= self._tail[0].first:
-            return next((batch for batch in self._tail if batch.end > offset), None)
-        return self._read_from(offset)
+    def read(self, offset: int, count_max: int, done: Callable[[list[Batch]], None]) -> None:
+        if self._tail and offset < self._tail[0].first:
+            self._ask(offset, count_max, done)
+            return
+        found = [batch for batch in self._tail if batch.end > offset][:count_max]
+        start = found[0].position - len(found[0].data) if found else 0
+        done([batch for batch in found if batch.position - len(batch.data) - start < READ_BYTES])
 
-    def batches_from(self, offset: int, count_max: int) -> list[Batch]:
-        sql = "SELECT * FROM twin_journal WHERE next > $1 ORDER BY next LIMIT $2"
-        return [Batch(*row) for row in self._store.read(sql, (clamped(offset), count_max))]
+    def first_batch(self) -> Batch | None:
+        return self._head
 
     def last_batch(self) -> Batch | None:
         return self._tail[-1] if self._tail else None
 
     def trim(self, before: int, older_than: int, position_max: int) -> bool:
+        """It goes on by itself, with each answer."""
         head = self._head
-        if head is None or head.end > before or (head.at >= older_than and head.position > position_max):
+        if self._is_trimming or head is None or head.end > before:
             return False
-        sql = (
-            "SELECT next, at, position FROM twin_journal WHERE next BETWEEN $1 AND $2 ORDER BY next LIMIT $3"
-        )
-        through = head.end
-        for end, at, position in self._store.read(sql, (head.end, before, _TRIM_ROWS_MAX)):
-            if at >= older_than and position > position_max:
-                break
-            through = end
-        self._store.write("DELETE FROM twin_journal WHERE next BETWEEN $1 AND $2", (head.end, through))
-        while self._tail and self._tail[0].end <= through:
-            self._tail.popleft()
-        self._head = self._read_from(through)
-        return True
+        if head.at < older_than or head.position <= position_max:
+            self._is_trimming = True
+            self._store.write(_TRIM, (head.end, before, clamped(older_than), clamped(position_max)))
+            self._find_head(head.end, lambda: self.trim(before, older_than, position_max))
+        return False
 
     def flushed_before(self) -> int:
         return int(self._store.read("SELECT flushed_before FROM twin_journal_mark WHERE id = 0")[0][0])
@@ -66,5 +76,21 @@ class PostgresTwinJournal:
     def set_flushed_before(self, offset: int) -> None:
         self._store.write("UPDATE twin_journal_mark SET flushed_before = $1 WHERE id = 0", (offset,))
 
-    def _read_from(self, offset: int) -> Batch | None:
-        return next(iter(self.batches_from(offset, 1)), None)
+    def _ask(self, offset: int, count_max: int, done: Callable[[list[Batch]], None]) -> None:
+        self._store.read_later(
+            _FROM, (clamped(offset), count_max), lambda rows: done([*map(Batch._make, rows)])
+        )
+
+    def _find_head(self, offset: int, then: Callable[[], object]) -> None:
+        last = self._tail[-1]
+
+        def found(batches: list[Batch]) -> None:
+            if not batches and self._tail[-1] is not last:  # it was emptied, and has grown since
+                self._find_head(offset, then)
+                return
+            self._head, self._is_trimming = batches[0] if batches else None, False
+            while self._tail and (self._head is None or self._tail[0].end < self._head.end):
+                self._tail.popleft()
+            then()
+
+        self._ask(offset, 1, found)

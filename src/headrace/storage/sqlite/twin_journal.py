@@ -1,7 +1,10 @@
 """The twins' journal in SQLite."""
 
+from collections.abc import Callable
+
 from headrace.storage.sqlite.store import Store
 from headrace.twins.log.batches import Batch
+from headrace.twins.log.journal import READ_BYTES
 
 _TRIM_ROWS_MAX = 512
 _TRIM_BYTES_MAX = 1 << 20
@@ -28,12 +31,16 @@ class SqliteTwinJournal:
             "INSERT INTO twin_journal (first, next, at, position, data) VALUES (?,?,?,?,?)", batch
         )
 
-    def batch_from(self, offset: int) -> Batch | None:
-        return next(iter(self.batches_from(offset, 1)), None)
+    def read(self, offset: int, count_max: int, done: Callable[[list[Batch]], None]) -> None:
+        found: list[Batch] = []
+        size = 0
+        while len(found) < count_max and size < READ_BYTES and (batch := self._batch_from(offset)):
+            found.append(batch)
+            offset, size = batch.end, size + len(batch.data)
+        done(found)
 
-    def batches_from(self, offset: int, count_max: int) -> list[Batch]:
-        rows = self._store.read(f"{_BATCHES} WHERE next > ? ORDER BY next LIMIT ?", (offset, count_max))
-        return [Batch(*row) for row in rows]
+    def first_batch(self) -> Batch | None:
+        return self._batch_from(0)
 
     def last_batch(self) -> Batch | None:
         rows = self._store.read(f"{_BATCHES} ORDER BY next DESC LIMIT 1")
@@ -59,3 +66,7 @@ class SqliteTwinJournal:
 
     def set_flushed_before(self, offset: int) -> None:
         self._store.write("REPLACE INTO twin_journal_mark VALUES (0, ?)", (offset,))
+
+    def _batch_from(self, offset: int) -> Batch | None:
+        rows = self._store.read(f"{_BATCHES} WHERE next > ? ORDER BY next LIMIT 1", (offset,))
+        return Batch(*rows[0]) if rows else None

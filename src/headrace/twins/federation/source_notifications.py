@@ -65,7 +65,9 @@ class SourceNotifications:
         wholes = [(part, await self._made_whole(subscription, part)) for part in parts]
         passes = self._subscriptions.passes
         return [
-            (part, whole) for part, whole in wholes if "deletedAt" in whole or passes(subscription, whole)
+            (part, whole)
+            for part, whole in wholes
+            if "deletedAt" in whole or await passes(subscription, whole)
         ]
 
     async def _made_whole(self, subscription: Subscription, part: Entity) -> Entity:

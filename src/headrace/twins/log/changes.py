@@ -70,7 +70,9 @@ class InstanceChange:
         """In the stored form."""
         instance = self.built
         if instance is None:
-            instance = self.built = shapes.join(_members_of(self.shape), self.time, self.modified_at, self.value)
+            instance = self.built = shapes.join(
+                _members_of(self.shape), self.time, self.modified_at, self.value
+            )
             instance["createdAt"] = self.created_at
         return instance
 

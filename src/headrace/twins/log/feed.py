@@ -1,6 +1,6 @@
 """The change streams: which of them show a journal entry, and as what."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Final, NamedTuple
 
 from headrace.twins.log.batches import TEMPORAL_TOPIC, Batch, Notice, entries
@@ -14,7 +14,7 @@ from headrace.twins.log.changes import (
     Change,
     InstanceChange,
 )
-from headrace.twins.log.journal import Journal
+from headrace.twins.log.journal import READ_BATCHES_MAX, Journal
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.model.rendering import View, render_entity, render_instance
 from headrace.twins.model.times import format_instant
@@ -37,8 +37,6 @@ EVERY_NAMESPACE: Final = ""  # that of a downloaded @context, which belongs to n
 
 _EVENTS_PER_READ: Final = 256
 _READS_PER_BATCH_MAX: Final = 32  # each read decodes anew, so those of one huge write are made longer
-_BATCHES_PER_READ: Final = 64
-_BYTES_PER_READ: Final = 128 << 10
 _VIEW: Final = View(CORE)
 
 
@@ -51,37 +49,45 @@ class Event(NamedTuple):
     data: Any
 
 
-def read(journal: Journal, namespace: str, stream: str, offset: int) -> tuple[list[Event], int]:
-    """A bounded run of events from `offset` on, and the offset to ask for next."""
-    events: list[Event] = []
-    size = 0
-    for _ in range(_BATCHES_PER_READ):
-        batch = journal.store.batch_from(offset)
-        if batch is None:
-            return events, max(offset, journal.stored_end)
-        events_max = max(_EVENTS_PER_READ, (batch.end - batch.first) // _READS_PER_BATCH_MAX)
-        for event in _events(batch, namespace, stream, offset):
-            if len(events) >= events_max:
-                return events, event.offset
-            events.append(event)
-        offset = batch.end
-        size += len(batch.data)
-        if size >= _BYTES_PER_READ:
-            break
-    return events, offset
+def read(
+    journal: Journal, namespace: str, stream: str, offset: int, done: Callable[[list[Event], int], None]
+) -> None:
+    """Hands `done` a bounded run of events from `offset` on, and the offset to ask for next."""
+    end = max(offset, journal.stored_end)
+
+    def show(batches: list[Batch]) -> None:
+        events: list[Event] = []
+        for batch in batches:
+            events_max = max(_EVENTS_PER_READ, (batch.end - batch.first) // _READS_PER_BATCH_MAX)
+            for event in _events(batch, namespace, stream, offset):
+                if len(events) >= events_max:
+                    done(events, event.offset)
+                    return
+                events.append(event)
+        done(events, batches[-1].end if batches else end)
+
+    journal.store.read(offset, READ_BATCHES_MAX, show)
 
 
-def seek(journal: Journal, time: int) -> int:
-    """The offset of the first entry that was made at `time` or later."""
-    low, high = journal.first_offset, journal.stored_end
-    while low < high:
-        batch = journal.store.batch_from((low + high) // 2)
-        assert batch is not None
-        low, high = (batch.end, high) if batch.at < time else (low, batch.first)
-    batch = journal.store.batch_from(low)
-    if batch is None:
-        return low
-    return next((offset for offset, entry in entries(batch, low) if entry.at >= time), batch.end)
+def seek(journal: Journal, time: int, done: Callable[[int], None]) -> None:
+    """Hands `done` the offset of the first entry that was made at `time` or later."""
+
+    def bisect(low: int, high: int) -> None:
+        middle = max(low, (low + high) // 2)
+
+        def compare(found: list[Batch]) -> None:
+            if not found:
+                done(high)
+            elif found[0].at < time:
+                bisect(found[0].end, max(high, found[0].end))
+            elif low < high:
+                bisect(low, min(found[0].first, middle))
+            else:
+                done(next((at for at, entry in entries(found[0], low) if entry.at >= time), found[0].end))
+
+        journal.store.read(middle, 1, compare)
+
+    bisect(journal.first_offset, journal.stored_end)
 
 
 def _events(batch: Batch, namespace: str, stream: str, start: int) -> Iterator[Event]:

@@ -3,17 +3,20 @@
 The entities' rows and history are written from memory later, and the change streams are views of it.
 """
 
-from collections.abc import Callable, Iterator
+import asyncio
+from collections.abc import Callable
 from typing import Any, Final, Protocol
 
 from headrace.core.gate import Gate
-from headrace.twins.log.batches import Batch, BatchWriter, Notice, entries
+from headrace.twins.log.batches import Batch, BatchWriter, Notice
 from headrace.twins.log.changes import CREATED, READING, UPDATED, Change
 from headrace.twins.log.readers import JournalReaders
 
+READ_BATCHES_MAX: Final = 64
+READ_BYTES: Final = 128 << 10  # a read stops at the batch that passes this
+
 _BATCH_ENTRIES_MAX: Final = 2048
 _BATCH_BYTES_MAX: Final = 256 << 10
-_BATCHES_PER_READ: Final = 32
 # Stamps go on from the last run's, unless those are so far ahead that its clock must have been wrong.
 _STAMPS_AHEAD_MAX_US: Final = 3_600_000_000
 
@@ -21,16 +24,14 @@ _STAMPS_AHEAD_MAX_US: Final = 3_600_000_000
 class JournalStore(Protocol):
     def append(self, batch: Batch) -> None: ...
 
-    def batch_from(self, offset: int) -> Batch | None:
-        """The first batch that ends after `offset`."""
+    def read(self, offset: int, count_max: int, done: Callable[[list[Batch]], None]) -> None:
+        """Hands `done`, at once or later, the first batch that ends after `offset` and some that follow."""
 
-    def batches_from(self, offset: int, count_max: int) -> list[Batch]:
-        """That one, and those that follow it."""
-
+    def first_batch(self) -> Batch | None: ...
     def last_batch(self) -> Batch | None: ...
 
     def trim(self, before: int, older_than: int, position_max: int) -> bool:
-        """Drop a few batches that end by `before` and are too old or too far back. True if more may go."""
+        """Drop a few batches that end by `before` and are too old or too far back. True to be asked again."""
 
     def flushed_before(self) -> int: ...
     def set_flushed_before(self, offset: int) -> None: ...
@@ -59,7 +60,7 @@ class Journal:
 
     @property
     def first_offset(self) -> int:
-        first = self.store.batch_from(0)
+        first = self.store.first_batch()
         return self.stored_end if first is None else first.first
 
     def now(self) -> int:
@@ -99,11 +100,10 @@ class Journal:
             self.flushed_before = before
             self.store.set_flushed_before(before)
 
-    def entries_from(self, offset: int) -> Iterator[tuple[int, Change | Notice]]:
-        while batches := self.store.batches_from(offset, _BATCHES_PER_READ):
-            for batch in batches:
-                yield from entries(batch, offset)
-                offset = batch.end
+    async def read(self, offset: int, count_max: int = READ_BATCHES_MAX) -> list[Batch]:
+        answer: asyncio.Future[list[Batch]] = asyncio.get_running_loop().create_future()
+        self.store.read(offset, count_max, lambda found: None if answer.done() else answer.set_result(found))
+        return await answer
 
     def trim(self, needed_from: int, age_max_us: int, bytes_max: int) -> bool:
         """One bounded step of retention. True if there is more to do."""

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from headrace.twins.log.changes import Change
@@ -11,6 +12,7 @@ from headrace.twins.query.entity_query import EntityQuery, Page
 from headrace.twins.query.loop_turns import QueryTurns
 from headrace.twins.query.scheduler import Scheduler
 from headrace.twins.state.cache import EntityCache
+from headrace.twins.state.links import Links
 
 if TYPE_CHECKING:
     from headrace.twins.query.engine import Engine
@@ -47,13 +49,15 @@ class Search:
         """Rows of entity types, attribute, attribute type and count. An attribute of "" counts entities."""
         return await self._timed(lambda turns: self._started().census(namespace, turns))
 
-    async def matching_among(self, namespace: str, query: EntityQuery, others: Iterable[Entity]) -> list[str]:
-        matches = query.brief_predicate(lambda entity_id: self._cache.get(namespace, entity_id))
+    async def matching_among(
+        self, namespace: str, query: EntityQuery, others: Iterable[Entity], links: Links
+    ) -> list[str]:
+        matches = query.brief_predicate(partial(links.get, namespace))
 
         async def try_each(turns: QueryTurns) -> list[str]:
             ids = []
             for entity in others:
-                if matches(entity):
+                if await links.complete(partial(matches, entity)):
                     ids.append(entity["id"])
                 await turns.give_way()
             return ids

@@ -64,10 +64,11 @@ class Contents:
 
         if not twins.operations.asks_sources(call, query):
             entity_ids = await entities.matching_ids(call.namespace, visible_to(call, query))
-            await entities.each(call.namespace, entity_ids, keep)
+            await entities.each(call.namespace, entity_ids, keep, copies_in=namespace)
             return len(entity_ids)
         while True:
             page = await twins.operations.query(call, replace(query, limit=ENTITIES_PER_COMMIT, offset=found))
+            await entities.load(namespace, [entity["id"] for entity in page.entities])
             for entity in page.entities:
                 if call.may("read", entity["type"]):
                     keep(edits.adopted(entity, entities.now()))

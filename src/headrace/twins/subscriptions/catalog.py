@@ -174,9 +174,8 @@ class Catalog(ABC):
         return subscription
 
     def _compiled(self, namespace: str, record: Record) -> Subscription:
-        return Subscription(
-            namespace, record, partial(self._entities.get, namespace), self.courier.principal_of
-        )
+        lookup = partial(self._entities.links.get, namespace)
+        return Subscription(namespace, record, lookup, self.courier.principal_of)
 
     async def _send(self, subscription: Subscription, notification: Notification) -> None:
         owner = subscription.as_owner()

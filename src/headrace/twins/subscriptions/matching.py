@@ -4,13 +4,15 @@ The readings that one commit brings a twin are one change to its subscribers, as
 until an attribute changes a second time, or one changes that a condition reads.
 """
 
+import asyncio
 import logging
 from collections.abc import Callable, Collection
 
-from headrace.core.gate import Gate
+from headrace.core.gate import Action, Gate
 from headrace.twins.log.changes import COPY, DELETED, READING, Change, EntitySource
 from headrace.twins.model.entity import LOCATION, SCOPE, Entity
 from headrace.twins.model.errors import TooComplexQuery
+from headrace.twins.state.links import Links
 from headrace.twins.subscriptions.index import SubscriptionIndex
 from headrace.twins.subscriptions.subscription import Subscription
 from headrace.twins.subscriptions.triggers import Difference, changed_names, shown_changes, with_changes
@@ -28,9 +30,33 @@ class _Gathered:
         self.names: set[str] = set()
 
 
+class _Candidate:
+    """An entity that a subscription selects, with the attributes that its conditions read."""
+
+    def __init__(self, subscription: Subscription, states: list[Entity]) -> None:
+        self.subscription = subscription
+        self.states = states
+
+    def passes(self) -> bool:
+        subscription = self.subscription
+        try:
+            for entity in self.states:
+                if subscription.filters(entity):
+                    return True
+        except TooComplexQuery as error:
+            log_left_out(subscription, self.states[0]["id"], error)
+        except Exception:  # one subscription's conditions must not fail everybody's writes
+            _log.exception("subscription %s: cannot be tried on %s", subscription.id, self.states[0]["id"])
+        return False
+
+
 class Matcher:
-    def __init__(self, gate: Gate, notify: Notify) -> None:
+    def __init__(self, gate: Gate, links: Links, notify: Notify) -> None:
         self._gate = gate
+        self._links = links
+        # By subscription: candidates from the first whose `q` missed a linked entity, each with what to send.
+        self._undecided: dict[str, list[tuple[_Candidate, Entity]]] = {}
+        self._deciding: asyncio.Task[None] | None = None
         self._notify = notify
         self._indexes: dict[str, SubscriptionIndex] = {}
         self._gathered: dict[EntitySource, _Gathered] = {}
@@ -84,15 +110,45 @@ class Matcher:
         tested: dict[frozenset[str], Entity | None] = {}
         for subscription in index.candidates(change.id, change.types, changed_names(change, differences)):
             shown = shown_changes(subscription, change, differences)
-            if shown is None or not _passes(subscription, change, shown, state, tested):
+            candidate = None if shown is None else _candidate(subscription, change, shown, state, tested)
+            if shown is None or candidate is None:
                 continue
-            if shown or change.effect == DELETED:
+            passes, missed = self._links.attempt(candidate.passes)
+            is_undecided = len(missed) > 0 or subscription.key in self._undecided
+            if is_undecided or (passes and (shown or change.effect == DELETED)):
                 entity = state(_names_shown([subscription])) or {}
-                self._notify([subscription], with_changes(entity, change, shown, subscription.show_changes))
-            else:
+                if shown or change.effect == DELETED:
+                    entity = with_changes(entity, change, shown, subscription.show_changes)
+                if is_undecided:
+                    self._decide_later(candidate, entity)
+                else:
+                    self._notify([subscription], entity)
+            elif passes:
                 plain.append(subscription)
         if plain:
             self._notify(plain, state(_names_shown(plain)) or {})
+
+    def _decide_later(self, candidate: _Candidate, entity: Entity) -> None:
+        """The commit waits for the linked entities, so the notification is still part of it."""
+        if not self._undecided:
+            self._gate.prepare_commit(self._start_deciding)
+        self._undecided.setdefault(candidate.subscription.key, []).append((candidate, entity))
+
+    def _start_deciding(self, commit: Action) -> None:
+        self._deciding = asyncio.create_task(self._decide(commit))
+
+    async def _decide(self, commit: Action) -> None:
+        try:
+            passed = await self._links.complete(self._passing)
+            self._undecided = {}
+            for candidate, entity in passed:
+                self._notify([candidate.subscription], entity)
+            commit()
+        except Exception as error:
+            self._gate.fail(error)
+
+    def _passing(self) -> list[tuple[_Candidate, Entity]]:
+        return [each for waiting in self._undecided.values() for each in waiting if each[0].passes()]
 
 
 def _would_hide(change: Change, gathered: _Gathered, index: SubscriptionIndex) -> bool:
@@ -104,30 +160,22 @@ def _would_hide(change: Change, gathered: _Gathered, index: SubscriptionIndex) -
     return False
 
 
-def _passes(
+def _candidate(
     subscription: Subscription,
     change: Change,
     shown: list[Difference],
     state: State,
     tested: dict[frozenset[str], Entity | None],
-) -> bool:
+) -> _Candidate | None:
     names = subscription.tested_names
     entity = tested.get(names)
     if entity is None:
         entity = tested[names] = state(names)
-    try:
-        if entity is None or not subscription.selects(entity):
-            return False
-        if subscription.filters(entity):
-            return True
-        # A filter on the very attribute that was deleted can only hold for the entity as it was.
-        was = change.before(names) if any(each.after.is_deleted for each in shown) else None
-        return was is not None and subscription.filters(was)
-    except TooComplexQuery as error:
-        log_left_out(subscription, change.id, error)
-    except Exception:  # one subscription's conditions must not fail everybody's writes
-        _log.exception("subscription %s: cannot be tried on %s", subscription.id, change.id)
-    return False
+    if entity is None or not subscription.selects(entity):
+        return None
+    # A filter on the very attribute that was deleted can only hold for the entity as it was.
+    was = change.before(names) if any(each.after.is_deleted for each in shown) else None
+    return _Candidate(subscription, [entity] if was is None else [entity, was])
 
 
 def _names_shown(subscriptions: list[Subscription]) -> list[str] | None:

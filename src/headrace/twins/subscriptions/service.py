@@ -36,7 +36,7 @@ class Subscriptions(Catalog):
     ) -> None:
         super().__init__("subscription", courier, notifier, contexts, entities)
         self._query = query
-        matcher = Matcher(courier.gate, self._notify_all)
+        matcher = Matcher(courier.gate, entities.links, self._notify_all)
         for delivery in self:
             matcher.subscription_changed(None, delivery.subscription)
         self.listeners.append(matcher.subscription_changed)
@@ -54,9 +54,9 @@ class Subscriptions(Catalog):
     def notify(self, delivery: Delivery, entity: Entity) -> None:
         self._store_for([delivery], entity)
 
-    def passes(self, subscription: Subscription, entity: Entity) -> bool:
+    async def passes(self, subscription: Subscription, entity: Entity) -> bool:
         try:
-            return subscription.filters(entity)
+            return await self._entities.links.complete(lambda: subscription.filters(entity))
         except TooComplexQuery as error:
             log_left_out(subscription, entity["id"], error)
             return False

@@ -14,6 +14,7 @@ from headrace.twins.model.entity import Entity
 from headrace.twins.query.entity_query import EntityQuery, Page
 from headrace.twins.query.search import Search
 from headrace.twins.state.entity import CachedEntity
+from headrace.twins.state.links import Links
 from headrace.twins.state.packing import outline_of, pack, unpack
 from headrace.twins.write.apply import Applier
 from headrace.twins.write.difference import change_between
@@ -31,6 +32,7 @@ class Entities:
         self.cache = applier.cache
         self.listeners = applier.listeners
         self.search = search
+        self.links = Links(self.cache, self.get)
         self.listeners.append(search.apply)
         self._gate = gate
         self._next_expiry = 0  # nothing expires before this
@@ -95,19 +97,25 @@ class Entities:
 
     async def matching_among(self, namespace: str, query: EntityQuery, others: Iterable[Entity]) -> list[str]:
         """The ids of the matches among entities from outside the store."""
-        return await self.search.matching_among(namespace, query, others)
+        return await self.search.matching_among(namespace, query, others, self.links)
 
     async def census(self, namespace: str) -> list[tuple[list[str], str, str, int]]:
         await self._sweep()
         return await self.search.census(namespace)
 
-    async def each(self, namespace: str, entity_ids: list[str], work: Callable[[Entity], None]) -> None:
-        """Do `work` on those that exist, over as many commits as it takes."""
+    async def each(
+        self, namespace: str, entity_ids: list[str], work: Callable[[Entity], None], copies_in: str = ""
+    ) -> None:
+        """Do `work` on those that exist, over as many commits as it takes.
+
+        `copies_in` is another namespace, in which it writes entities of the same ids.
+        """
         for start in range(0, len(entity_ids), ENTITIES_PER_COMMIT):
             chunk = entity_ids[start : start + ENTITIES_PER_COMMIT]
             await asyncio.sleep(0)
             await on_disk(self._gate)
             await self.load(namespace, chunk)
+            await self.load(copies_in or namespace, chunk)
             turns = Turns()
             for entity_id in chunk:
                 await turns.give_way()

@@ -1,20 +1,19 @@
 """Replays the journal after a crash, has the cache flushed, and keeps the journal short."""
 
 import asyncio
-from itertools import islice
 from typing import Final
 
 from headrace.core.clock import Timer
 from headrace.core.gate import Gate
 from headrace.core.settings import duration_ms
 from headrace.core.turns import Turns
+from headrace.twins.log.batches import entries
 from headrace.twins.log.changes import Change
 from headrace.twins.log.config import FeedConfig
 from headrace.twins.state.flusher import Flusher
 from headrace.twins.write.apply import Applier
 
 _TICK_MS: Final = 5000
-_REPLAYED_TOGETHER: Final = 512
 
 
 class Upkeep:
@@ -46,9 +45,10 @@ class Upkeep:
     async def _replay(self) -> None:
         """In blocks, since the store may be a round trip away, and a node must keep its lease meanwhile."""
         applier, journal, cache, turns = self._applier, self._journal, self._applier.cache, Turns()
-        entries = journal.entries_from(min(journal.flushed_before, applier.history.flushed_before))
-        while block := list(islice(entries, _REPLAYED_TOGETHER)):
-            changes = [entry for _, entry in block if isinstance(entry, Change)]
+        offset = min(journal.flushed_before, applier.history.flushed_before)
+        while batches := await journal.read(offset):
+            found = [entry for batch in batches for _, entry in entries(batch, offset)]
+            changes, offset = [entry for entry in found if isinstance(entry, Change)], batches[-1].end
             for namespace in {change.namespace for change in changes}:
                 await cache.load(namespace, [each.id for each in changes if each.namespace == namespace])
             for change in changes:

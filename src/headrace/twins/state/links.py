@@ -1,0 +1,50 @@
+"""Reads the entities that relationships lead to, in batches where the store is a round trip away."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import TypeVar
+
+from headrace.twins.model.entity import Entity
+from headrace.twins.model.errors import DamagedRow
+from headrace.twins.state.cache import EntityCache
+
+T = TypeVar("T")
+
+Missed = dict[str, set[str]]  # ids, by namespace
+
+
+class Links:
+    def __init__(self, cache: EntityCache, get: Callable[[str, str], Entity | None]) -> None:
+        self._cache = cache
+        self._get = get
+        self._missed: Missed | None = None  # while there is an attempt
+        self._loaded: Collection[tuple[str, str]] = ()
+
+    def get(self, namespace: str, entity_id: str) -> Entity | None:
+        """Within an attempt, one that is not in memory is noted, and counts as absent."""
+        is_at_hand = self._cache.is_loaded(namespace, entity_id) or (namespace, entity_id) in self._loaded
+        if is_at_hand or self._missed is None:
+            return self._get(namespace, entity_id)
+        self._missed.setdefault(namespace, set()).add(entity_id)
+        return None
+
+    def attempt(self, work: Callable[[], T], loaded: Collection[tuple[str, str]] = ()) -> tuple[T, Missed]:
+        """Its result holds only if it missed nothing."""
+        missed: Missed = {}
+        self._missed, self._loaded = missed, loaded
+        try:
+            return work(), missed
+        finally:
+            self._missed, self._loaded = None, ()
+
+    async def complete(self, work: Callable[[], T]) -> T:
+        """Repeat `work`, once for each level of relationships that it follows, until it misses nothing."""
+        loaded: set[tuple[str, str]] = set()
+        while True:
+            result, missed = self.attempt(work, loaded)
+            if not missed:
+                return result
+            for namespace, entity_ids in missed.items():
+                loaded.update((namespace, entity_id) for entity_id in entity_ids)
+                with suppress(DamagedRow):  # whoever reads that one is then refused by itself
+                    await self._cache.load(namespace, entity_ids)
