@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from headrace.api.admission import Admission
+from headrace.api.influx import add_influx
 from headrace.server.parts import Parts
 from headrace.wires.http.messages import Request, Response
 from headrace.wires.http.service import HttpService
@@ -28,6 +29,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     )
     parts.router.add("GET", "/healthz", alive)
     parts.router.add("GET", "/readyz", ready)
+    add_influx(parts.router, parts.broker, config.body_bytes_max)
     parts.listeners.add("http", lambda link: HttpSession(link, service))
     try:
         yield
