@@ -13,11 +13,13 @@ import footprint
 import growth
 import history_rows
 import latency
+import line_protocol_rows
 import main_job_rows
 import measuring
 import route_rows
 import search_rows
 import servers
+import source_rows
 import stalls
 import twin_rows
 import wire_rows
@@ -29,6 +31,8 @@ ROWS |= search_rows.ROWS
 FIGURES |= search_rows.FIGURES
 ROWS |= history_rows.ROWS
 FIGURES |= history_rows.FIGURES
+ROWS |= line_protocol_rows.ROWS
+FIGURES |= source_rows.FIGURES
 NAMES = [*ROWS, *FIGURES]
 
 

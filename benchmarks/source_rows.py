@@ -1,6 +1,10 @@
-"""OPC UA signals that change each second and Modbus devices polled each second, all on their way to twins."""
+"""OPC UA signals that change each second and Modbus devices polled each second, all on their way to twins.
+
+SIGNALS and SECONDS_MEASURED in the environment make it smaller, for a quick trial.
+"""
 
 import json
+import os
 import socket
 import statistics
 import subprocess
@@ -13,9 +17,9 @@ from pathlib import Path
 import servers
 from route_rows import packet, text
 
-SIGNALS = 5000
-DEVICES = 100
-SECONDS = 20
+SIGNALS = int(os.environ.get("SIGNALS", 5000))
+DEVICES = SIGNALS // 50
+SECONDS = int(os.environ.get("SECONDS_MEASURED", 20))
 PINGS_PER_S = 100
 
 
