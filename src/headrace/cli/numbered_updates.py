@@ -17,8 +17,8 @@ class NumberedUpdates:
 
     def next(self, signal: str, value: object, time: str, quality: str, replaces: bool = False) -> Publish:
         sample = {"value": value, "quality": quality, "sourceTs": time}
-        if replaces:
-            sample["replaces"] = True
+        if replaces or self._revision:  # false still puts a repeated time into the revision's window
+            sample["replaces"] = replaces
         topic, payload = self._updates.next(signal, sample, None, **self._revision)
         numbered = [("producer-id", self._producer_id), ("producer-seq", str(self._updates.count))]
         return Publish(topic, payload, 1, properties={"user": numbered})
