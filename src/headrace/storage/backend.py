@@ -33,5 +33,8 @@ class Backend(Protocol):
         It gives back space that it has freed: at once if the disk `is_short`, and otherwise when long unused.
         """
 
+    async def purge(self) -> None:
+        """Rids the store's files of the twins' deleted data. Raises `Unavailable`."""
+
     async def close(self) -> None:
         """Waits for the last commit."""

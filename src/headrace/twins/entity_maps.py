@@ -3,7 +3,7 @@
 They are a cache, kept in memory only. A request that names one that is gone gets a new one (5.5.14).
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, Final
 from uuid import uuid4
 
@@ -12,6 +12,7 @@ from headrace.twins.calls import Call
 from headrace.twins.model.errors import ResourceNotFound, TooManyResults
 from headrace.twins.model.times import format_instant
 from headrace.twins.query.entity_query import EntityQuery
+from headrace.twins.tenants import tenant_of
 
 LOCAL: Final = "@none"
 ENTITIES_MAX: Final = 100_000
@@ -94,6 +95,13 @@ class EntityMaps:
 
     def delete(self, call: Call, map_id: str) -> None:
         del self._maps[_key(call, self.get(call, map_id).id)]
+
+    def forget(self, tenant: str, entity_ids: Collection[str] | None) -> None:
+        """None is all of them."""
+        for (namespace, _, _), kept in self._maps.items():
+            if tenant_of(namespace) == tenant:
+                for entity_id in list(kept.sources) if entity_ids is None else entity_ids:
+                    kept.sources.pop(entity_id, None)
 
     def _now(self) -> int:
         return self._clock.now_ms() * 1000

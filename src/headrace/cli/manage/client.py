@@ -66,8 +66,9 @@ def part(name: str) -> str:
 
 
 class Client:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, timeout_s: float | None = _TIMEOUT_S) -> None:
         self._server = server
+        self._timeout_s = timeout_s
         url = server.url or _address_of_local_server()
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
 
@@ -183,9 +184,9 @@ class Client:
             if url.scheme not in ("http", "https") or not url.hostname or url.username:
                 raise ValueError
             if url.scheme == "http":
-                return HTTPConnection(url.hostname, url.port, _TIMEOUT_S)
+                return HTTPConnection(url.hostname, url.port, self._timeout_s)
             context = client_context(self._server.ca)
-            return HTTPSConnection(url.hostname, url.port, timeout=_TIMEOUT_S, context=context)
+            return HTTPSConnection(url.hostname, url.port, timeout=self._timeout_s, context=context)
         except (ValueError, InvalidURL):
             fail("--url: expected http://HOST:PORT or https://HOST:PORT", EXIT_BAD_INPUT)
         except OSError as error:

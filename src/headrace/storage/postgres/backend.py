@@ -68,5 +68,8 @@ class PostgresBackend:
     def tend_disk(self, free_bytes: int, is_short: bool) -> int:
         return 0
 
+    async def purge(self) -> None:
+        await self.store.purge()
+
     async def close(self) -> None:
         await self.store.close()

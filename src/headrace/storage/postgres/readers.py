@@ -61,8 +61,8 @@ class Snapshot:
 
 class Readers:
     def __init__(self, url: str, search_path: str) -> None:
-        self._url = url
-        self._search_path = search_path
+        self.url = url
+        self.search_path = search_path
         self._scheduler = Scheduler()
         self._idle: queue.SimpleQueue[Pipeline] = queue.SimpleQueue()
         self._is_closed = False
@@ -100,12 +100,12 @@ class Readers:
     def _begin(self, turn: Turn) -> Pipeline:
         """An idle connection may have been cut meanwhile, and is then replaced."""
         limit_ms = int(min(turn.limit_s, _STATEMENT_S_MAX) * 1000) + 1
-        settings = self._search_path, str(limit_ms), str(limit_ms + _PAUSE_S_MAX * 1000)
+        settings = self.search_path, str(limit_ms), str(limit_ms + _PAUSE_S_MAX * 1000)
         while True:
             try:
                 pipeline, is_new = self._idle.get_nowait(), False
             except queue.Empty:
-                pipeline, is_new = Pipeline(self._url), True
+                pipeline, is_new = Pipeline(self.url), True
             try:
                 pipeline.send("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
                 pipeline.fetch(_LIMITS, settings, _deadline(turn))

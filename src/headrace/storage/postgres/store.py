@@ -12,6 +12,7 @@ from typing import Any, Final, Self, TypeVar
 from headrace.core.clock import Clock
 from headrace.core.gate import Action, Gate
 from headrace.core.waiting import on_disk
+from headrace.storage.postgres import purging
 from headrace.storage.postgres.migrations import migrate
 from headrace.storage.postgres.ownership import take_over
 from headrace.storage.postgres.pipeline import Answer, Rows
@@ -110,6 +111,9 @@ class Store:
         """Run a heavy read over everything written so far. Raises `TimeoutError` past its limit."""
         await on_disk(self.gate)
         return await self._readers.run(query, timeout_s)
+
+    async def purge(self) -> None:
+        await asyncio.to_thread(purging.purge, self._readers.url, self._readers.search_path)
 
     async def close(self) -> None:
         try:

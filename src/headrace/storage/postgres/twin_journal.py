@@ -45,6 +45,14 @@ class PostgresTwinJournal:
         while batch.position - self._tail[0].position > _TAIL_BYTES_MAX:
             self._tail.popleft()
 
+    def replace(self, batch: Batch) -> None:
+        self._store.write("UPDATE twin_journal SET data = $1 WHERE next = $2", (batch.data, batch.end))
+        if self._head is not None and self._head.end == batch.end:
+            self._head = batch
+        self._tail = deque(
+            (batch if each.end == batch.end else each for each in self._tail), _TAIL_BATCHES_MAX
+        )
+
     def read(self, offset: int, count_max: int, done: Callable[[list[Batch]], None]) -> None:
         if self._tail and offset < self._tail[0].first:
             self._ask(offset, count_max, done)

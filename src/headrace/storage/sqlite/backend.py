@@ -1,5 +1,6 @@
 """The embedded store behind each storage protocol."""
 
+from headrace.storage.sqlite import purging
 from headrace.storage.sqlite.disk_space import DiskSpace
 from headrace.storage.sqlite.entities import SqliteEntities
 from headrace.storage.sqlite.history import SqliteHistory
@@ -44,6 +45,9 @@ class SqliteBackend:
 
     def tend_disk(self, free_bytes: int, is_short: bool) -> int:
         return self.disk_space.tend(free_bytes, is_short)
+
+    async def purge(self) -> None:
+        await purging.purge(self.store)
 
     async def close(self) -> None:
         await self.store.close()

@@ -50,6 +50,7 @@ class Store:
         self._make_safe = make_safe or self._syncer.sync
         self.checkpoints = Checkpoints(self.db, self.folder.database_path)
         self._readers = Scheduler()
+        self._after_commit: list[Action] = []
 
     def write(self, sql: str, parameters: Sequence[Any] = ()) -> None:
         """Change the store, as part of the next commit. Any error is fatal: check constraints first."""
@@ -87,6 +88,21 @@ class Store:
         """Run a read over everything written so far. Raises `TimeoutError` once it has run for its limit."""
         await on_disk(self.gate)
         return await self._readers.run(lambda turn: self._query(query, turn), timeout_s)
+
+    async def between_transactions(self, work: Callable[[], T]) -> T:
+        """Under load one is nearly always open, so `work` runs just after a commit."""
+        result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+
+        def run() -> None:
+            if not result.done():
+                try:
+                    result.set_result(work())
+                except apsw.Error as error:
+                    result.set_exception(error)
+
+        self._begin()
+        self._after_commit.append(run)
+        return await result
 
     def reusable_bytes(self) -> int:
         return int(self.db.pragma("freelist_count") * self.db.pragma("page_size"))
@@ -145,4 +161,6 @@ class Store:
         self.db.execute("COMMIT")
         self._in_transaction = False
         self._make_safe(done)
+        while self._after_commit:
+            self._after_commit.pop(0)()
         self.checkpoints.advance()

@@ -31,6 +31,9 @@ class SqliteTwinJournal:
             "INSERT INTO twin_journal (first, next, at, position, data) VALUES (?,?,?,?,?)", batch
         )
 
+    def replace(self, batch: Batch) -> None:
+        self._store.write("UPDATE twin_journal SET data = ? WHERE next = ?", (batch.data, batch.end))
+
     def read(self, offset: int, count_max: int, done: Callable[[list[Batch]], None]) -> None:
         found: list[Batch] = []
         size = 0

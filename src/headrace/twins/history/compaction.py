@@ -3,17 +3,27 @@
 Each is bounded, runs in a thread, and leaves history whole, so a crash between two of them loses nothing.
 """
 
+import logging
 from itertools import islice
 from typing import Final, NamedTuple
 
 import msgspec
 import numpy as np
 
+from headrace.twins.history import tiers
 from headrace.twins.history.blocks import CHUNK_WEIGHT_MIN, PAGE_WEIGHT
+from headrace.twins.history.columns import Columns
 from headrace.twins.history.head import EntityHead, Head, SeriesHead
 from headrace.twins.history.rewriting import Rewriter
 from headrace.twins.history.store import MODIFIED_LAG_MAX_US, BatchInfo, Bounds, EntityHistory
 from headrace.twins.history.unflushed import head_columns, last_match, updated
+
+_log = logging.getLogger(__name__)
+
+_NOT_REPLACED: Final = (
+    "%s: %d samples were to replace ones that are rolled up, and are left out; "
+    "use `headrace twins replace-range`"
+)
 
 # While data keeps coming, a series' last chunk is written again only for this many more instances.
 _BUSY_CHUNK_FROM: Final = 1024
@@ -37,6 +47,7 @@ def flush(rewriter: Rewriter, head: Head) -> None:
     last_stored_key = rewriter.state.last_key
     is_small = sum(map(len, head.namespaces.values())) <= _EXACT_ENTITIES_MAX
     series: list[tuple[int, list[SeriesHead]]] = []
+    tiered: list[EntityHistory] = []
     for namespace, entities in head.namespaces.items():
         left = iter(sorted(entities))
         while ids := list(islice(left, _ENTITIES_PER_READ)):
@@ -46,12 +57,16 @@ def flush(rewriter: Rewriter, head: Head) -> None:
                 entity, before = entities[entity_id], stored.get(entity_id)
                 after = updated(before, entity_id, entity)
                 series += _keyed(rewriter, after, entity)
+                if after.tiers:
+                    tiered.append(after)
                 after.lags = not is_small and len(after.series) < _EXACT_FROM_SERIES
                 if before is None or not _may_stay(before, after):
                     rewriter.update.entities[namespace, entity_id] = after
     series.sort(key=lambda each: each[0])
     columns, replacements = head_columns(series)
     replacements = replacements.where(replacements.keys <= last_stored_key)
+    if len(replacements) and tiered:
+        columns, replacements = _without_rolled_up(rewriter, tiered, columns, replacements)
     if len(replacements):
         rewriter.remove(
             rewriter.blocks_around(replacements), lambda rows: last_match(rows, replacements) >= 0
@@ -90,13 +105,13 @@ def sweep_dropped(rewriter: Rewriter) -> None:
     """Frees some of what deleted series take."""
     reader, state = rewriter.reader, rewriter.state
     keys = sorted(state.dropped_keys)
+    if not keys:
+        return
     if chunks := reader.chunks_of(keys, Bounds(), _BLOCKS_PER_SWEEP):
         rewriter.discard(chunks)
         return
-    some = np.array(keys[:_BLOCKS_PER_SWEEP])
-    pages = reader.pages(keys[0], int(some[-1]), Bounds())
-    around = [page for page in pages if ((some >= page.key_min) & (some <= page.key_max)).any()]
-    rewriter.remove(around, lambda rows: np.isin(rows.keys, keys))
+    some = keys[:_BLOCKS_PER_SWEEP]
+    rewriter.remove(rewriter.pages_with(some, Bounds()), lambda rows: np.isin(rows.keys, keys))
     state.dropped_keys = keys[len(some) :]
 
 
@@ -106,6 +121,22 @@ def sweep_old(rewriter: Rewriter, oldest: int) -> bool:
     rewriter.discard(info for info in infos if info.stamp_max < oldest)
     rewriter.remove([info for info in infos if info.stamp_max >= oldest], lambda rows: rows.stamps < oldest)
     return bool(infos)
+
+
+def _without_rolled_up(
+    rewriter: Rewriter, records: list[EntityHistory], columns: Columns, replacements: Columns
+) -> tuple[Columns, Columns]:
+    """A sample cannot be taken out of its bucket, so one that is to replace it would count beside it."""
+    is_late = np.zeros(len(replacements), np.bool_)
+    for record in records:
+        for key in {key for key, _, _ in record.tiers}:
+            if (own := replacements.keys == key).any():
+                is_late[own] = spanned = tiers.spanned(rewriter.reader, record, key, replacements.times[own])
+                if spanned.any():
+                    _log.warning(_NOT_REPLACED, record.id, spanned.sum())
+    if not is_late.any():
+        return columns, replacements
+    return columns[last_match(columns, replacements[is_late]) < 0], replacements[~is_late]
 
 
 def _keyed(

@@ -18,13 +18,14 @@ Copy = tuple[EntityHistory, dict[SeriesName, Columns]]
 
 
 def delete_entity(rewriter: Rewriter, namespace: str, record: EntityHistory) -> None:
-    rewriter.state.dropped_keys += [key for _, _, key in record.series]
+    rewriter.state.dropped_keys += [key for _, _, key in (*record.series, *record.tiers)]
     rewriter.update.entities[namespace, record.id] = None
 
 
 def delete_series(rewriter: Rewriter, record: EntityHistory, keys: list[int]) -> None:
     """The caller stores the record."""
-    rewriter.state.dropped_keys += keys
+    rewriter.state.dropped_keys += keys + [own for key, _, own in record.tiers if key in keys]
+    record.tiers = [each for each in record.tiers if each[0] not in keys]
     record.series = [each for each in record.series if each[2] not in keys]
 
 
@@ -78,7 +79,7 @@ def add_copies(rewriter: Rewriter, namespace: str, copies: list[Copy]) -> None:
     stored = {record.id: record for record in rewriter.reader.entities(namespace, ids, (), "", False)}
     parts = []
     for original, series in copies:
-        record = stored.get(original.id) or msgspec.structs.replace(original, series=[])
+        record = stored.get(original.id) or msgspec.structs.replace(original, series=[], tiers=[])
         taken = {(name, dataset_id) for name, dataset_id, _ in record.series}
         for name, columns in series.items():
             if name not in taken and len(columns):

@@ -8,7 +8,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from itertools import islice
 from typing import Final, TypeVar
@@ -98,7 +98,28 @@ class Maintenance:
             self._batches = None
             return await self._step(work)
 
-    async def delete(self, find: Callable[[HistoryReader], list[tuple[str, EntityHistory]]]) -> int:
+    async def step(self, work: Callable[[Rewriter], T]) -> T:
+        """As `edit`, but `work` sees only what is flushed."""
+        async with self._lock:
+            self._batches = None
+            return await self._step(work)
+
+    async def read(self, query: Callable[[HistoryReader], T]) -> T:
+        """Of what is flushed."""
+        return await self._store.read(query, math.inf)
+
+    def paused(self) -> AbstractAsyncContextManager[None]:
+        """Meanwhile stored history does not change."""
+        return self._lock
+
+    async def free_deleted(self) -> None:
+        """Returns once no block holds anything of a deleted series."""
+        while self._has_dropped_series:
+            await self.step(compaction.sweep_dropped)
+
+    async def delete(
+        self, find: Callable[[HistoryReader], list[tuple[str, EntityHistory]]], is_announced: bool = True
+    ) -> int:
         """Deletes the histories that `find` gives, each with its namespace, and says how many."""
 
         def work(rewriter: Rewriter) -> list[tuple[str, EntityHistory]]:
@@ -108,7 +129,7 @@ class Maintenance:
             return found
 
         deleted = await self.edit(work)
-        for namespace, record in deleted:
+        for namespace, record in deleted if is_announced else ():
             self._journal.announce(namespace, TEMPORAL_TOPIC, DELETE_TEMPORAL, record.id, None)
         return len(deleted)
 

@@ -1,5 +1,6 @@
 """Works out new blocks from stored ones, in a thread. The result is one update, for the loop to commit."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice, pairwise
 from typing import Final
@@ -96,6 +97,11 @@ class Rewriter:
                 self.add_pages(columns[~doomed], info.batch)
             elif not doomed.all():
                 self._add_chunk(columns[~doomed])
+
+    def pages_with(self, keys: list[int], bounds: Bounds) -> list[BlockInfo]:
+        """The stored pages that may hold one of these series. `keys` are in order, and there are some."""
+        pages = self.reader.pages(keys[0], keys[-1], bounds)
+        return [page for page in pages if keys[bisect_left(keys, page.key_min)] <= page.key_max]
 
     def blocks_around(self, rows: Columns) -> Iterator[BlockInfo]:
         """The stored blocks that may have an instance with the key and time of one of `rows`."""

@@ -28,6 +28,7 @@ class EntityHistory(msgspec.Struct, array_like=True):
     expires_at: str | None = None
     series: list[tuple[str, str | None, int]] = []  # the attribute, the datasetId, and the key in blocks
     lags: bool = False  # it may have instances that are newer than `modified_at`, by up to the limit above
+    tiers: list[tuple[int, int, int]] = []  # a series' key, a width of buckets, and their key in blocks
 
 
 class ShardState(msgspec.Struct, array_like=True):

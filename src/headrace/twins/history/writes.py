@@ -2,23 +2,27 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from headrace.twins.calls import Call, Write
-from headrace.twins.history import edits
+from headrace.twins.history import edits, tiers
 from headrace.twins.history.maintenance import Maintenance
 from headrace.twins.history.points import points_of
 from headrace.twins.history.reads import Reads
 from headrace.twins.history.rewriting import Rewriter
 from headrace.twins.history.scan import Range, Scanner, Series
-from headrace.twins.history.store import EntityHistory
+from headrace.twins.history.store import EntityHistory, HistoryReader
 from headrace.twins.log.batches import DELETE_TEMPORAL, TEMPORAL_TOPIC
 from headrace.twins.log.changes import deletion_of, history_only, scope_deletion
 from headrace.twins.log.journal import Journal
 from headrace.twins.model.entity import SCOPE, Entity, Instance
-from headrace.twins.model.errors import BadRequestData, ResourceNotFound
+from headrace.twins.model.errors import BadRequestData, Conflict, ResourceNotFound
 from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.model.times import format_instant, parse_instant
 
 UPSERT = "upsertTemporal"
 APPEND = "appendAttrsTemporal"
@@ -55,6 +59,8 @@ class Writer:
                 raise _no_history(entity_id)
             types = list(dict.fromkeys([*(record.types if record else ()), *write.fragment.get("type", ())]))
             call.require("write", types)
+            if write.operation == UPSERT and record is not None and record.tiers:
+                await self._maintenance.read(partial(_refuse_rolled_up, record=record, write=write))
             if write.operation in (UPSERT, APPEND):
                 self._add(namespace, write, types, replaces=write.operation == UPSERT and record is not None)
             elif write.operation == DELETE_TEMPORAL:
@@ -149,7 +155,7 @@ class Writer:
                     row, has_others = found
                     if write.operation == MODIFY_INSTANCE:
                         edits.replace_instance(rewriter, row, _sent_instance(write, name, each), moment.now)
-                    elif has_others:
+                    elif has_others or tiers.of_series(record, each.key):
                         edits.delete_instance(rewriter, row)
                     else:
                         edits.delete_series(rewriter, record, [each.key])
@@ -157,6 +163,18 @@ class Writer:
             raise ResourceNotFound(f"{name} has no instance {write.instance_id}")
 
         return {"attribute": CORE.compact(write.attribute)} | await self._maintenance.edit(edit)
+
+
+def _refuse_rolled_up(reader: HistoryReader, record: EntityHistory, write: TemporalWrite) -> None:
+    """An upsert must replace an instance with the same time, and a bucket cannot tell if it has one."""
+    for name, dataset_id, key in record.series:
+        sent = [each for each in write.fragment["attrs"].get(name, ()) if each.get("datasetId") == dataset_id]
+        times = np.array([parse_instant(each["observedAt"]) for each in sent if "observedAt" in each])
+        if len(times) and (spanned := tiers.spanned(reader, record, key, times)).any():
+            raise Conflict(
+                f"{CORE.compact(name)} is rolled up at {format_instant(int(times[spanned][0]))}, where no "
+                "instance can be replaced; add with a POST to its /attrs, or replace a range of buckets"
+            )
 
 
 def _named(

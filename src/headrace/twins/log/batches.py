@@ -90,6 +90,12 @@ class BatchWriter:
         self.size += len(data)
         self.width += 1
 
+    def add_gap(self, width: int) -> None:
+        """In place of erased entries that took that many offsets."""
+        if width:
+            self._fields.append(-width)
+            self.width += width
+
     def encode(self) -> bytes:
         return _encode((self._start, list(self._table), self._fields))
 
@@ -111,6 +117,9 @@ def entries(batch: Batch, start: int) -> Iterator[tuple[int, Change | Notice]]:
             if offset >= start:
                 yield offset, Notice(*_decode_json(fields[place]))
             offset, place = offset + 1, place + 1
+            continue
+        if fields[place] < 0:
+            offset, place = offset - fields[place], place + 1
             continue
         count: int = fields[place + 3]
         end = place + _CHANGE_FIELDS + count * _INSTANCE_FIELDS

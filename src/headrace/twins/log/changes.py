@@ -24,6 +24,7 @@ from headrace.twins.model.entity import (
 READING: Final = "reading"
 EXPIRE: Final = "expire"
 COPY: Final = "copy"  # fills a snapshot, or empties it
+ERASE: Final = "erase"
 
 # What a change does to the entity's current state.
 CREATED: Final = "create"

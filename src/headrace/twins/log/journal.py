@@ -24,6 +24,9 @@ _STAMPS_AHEAD_MAX_US: Final = 3_600_000_000
 class JournalStore(Protocol):
     def append(self, batch: Batch) -> None: ...
 
+    def replace(self, batch: Batch) -> None:
+        """The data of the stored batch with the same offsets, if that is still there."""
+
     def read(self, offset: int, count_max: int, done: Callable[[list[Batch]], None]) -> None:
         """Hands `done`, at once or later, the first batch that ends after `offset` and some that follow."""
 

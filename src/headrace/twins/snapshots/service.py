@@ -27,7 +27,7 @@ from headrace.twins.snapshots.documents import (
     snapshot_filter,
 )
 from headrace.twins.snapshots.notification import notify
-from headrace.twins.tenants import snapshot_namespace
+from headrace.twins.tenants import snapshot_namespace, tenant_of
 
 if TYPE_CHECKING:
     from headrace.twins.facade import Twins
@@ -199,6 +199,18 @@ class Snapshots:
         self._spawn(self._erase(entry.namespace, list(entry.holds)))
         entry.snapshot["expiresAt"] = format_instant(self._twins.entities.now())  # 5.3.4: so it reads as gone
         self._announce(entry)
+
+    async def filled_namespaces(self, tenant: str) -> list[str]:
+        """Of the tenant's snapshots, those that are being deleted too, once none is still being filled."""
+        while filling := [
+            entry.filling
+            for entry in self._entries.values()
+            if entry.tenant == tenant and entry.filling is not None and not entry.filling.done()
+        ]:
+            await asyncio.wait(filling)
+        deleted = [namespace for namespace, _, _ in self._twins.documents.all(_DELETED)]
+        kept = [entry.namespace for entry in self._entries.values()]
+        return [namespace for namespace in (*kept, *deleted) if tenant_of(namespace) == tenant]
 
     def drop_tenant(self, tenant: str) -> None:
         for entry in list(self._entries.values()):

@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable, Collection
 
 from headrace.core.gate import Action, Gate
-from headrace.twins.log.changes import COPY, DELETED, READING, Change, EntitySource
+from headrace.twins.log.changes import COPY, DELETED, ERASE, READING, Change, EntitySource
 from headrace.twins.model.entity import LOCATION, SCOPE, Entity
 from headrace.twins.model.errors import TooComplexQuery
 from headrace.twins.state.links import Links
@@ -71,6 +71,9 @@ class Matcher:
             self._indexes.setdefault(after.namespace, SubscriptionIndex()).add(after)
 
     def entity_changed(self, change: Change) -> None:
+        if change.operation == ERASE:  # nobody is told any more of it
+            self._gathered.pop(change.source, None)
+            return
         index = self._indexes.get(change.namespace)
         if index is None or change.operation == COPY or not index.could_match(change.id, change.types):
             return
