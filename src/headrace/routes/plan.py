@@ -84,7 +84,9 @@ class Plan:
         self.context.warnings[:] = dict.fromkeys(self.context.warnings)
         self.output_context = StageContext(self.context, self.target, "")
         reads_bytes = bool(config.pipeline) and config.pipeline[0].kind == "sparkplug"
-        self.decoder = Decoder(site, "bytes" if reads_bytes else config.decode)
+        self.decoder = Decoder(
+            site, "bytes" if reads_bytes else config.decode, self._takes_body_as_readings()
+        )
         self.runs_user_code = any(stage.runs_user_code for stage in config.pipeline)
         self.fingerprints = [context.fingerprint for context in self.pipeline.contexts]
 
@@ -99,6 +101,19 @@ class Plan:
             raise ConfigError("target", f"no stream is named {self.stream!r}; there are: {known or 'none'}")
         if self.target == NORTHBOUND and not destinations.has_northbound:
             raise ConfigError("target", _NO_NORTHBOUND)
+
+    def _takes_body_as_readings(self) -> bool:
+        """Whether the body goes to a twin or a window as it is, with no path or code that knows its shape."""
+        if any(path.in_body for path in self.context.key.paths):
+            return False
+        for stage in self.config.pipeline:
+            settings = getattr(stage, stage.kind)
+            has_path = any(getattr(settings, name, None) for name in ("by", "value", "timestamp"))
+            if has_path or stage.kind not in ("aggregate", "deadband", "sample"):
+                return False
+            if stage.kind == "aggregate":
+                return not self.context.is_original
+        return isinstance(self.output, TwinMapping) and not self.output.reads_body_by_path
 
     def _pipeline(self) -> Pipeline:
         stages, contexts = [], []
