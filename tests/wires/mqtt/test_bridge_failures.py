@@ -159,6 +159,7 @@ def test_a_suspect_with_nothing_behind_it_leaves_the_bridge_connected(start_serv
                 return before["connected"] and before["connects"] > 2 and state(server) == before
 
             wait_until(stays_connected, 60)
+            assert state(server)["lastError"]
             there.say("down", "command")
             assert here.next().payload == b"command"
             here.say("t/a", "good")

@@ -81,7 +81,7 @@ class Bridge:
             "remote": self.config.address,
             "connected": self.connected,
             "connects": self.connects,
-            "lastError": self.last_error,
+            "lastError": self._last_failure if self.outbound.suspects.one_by_one else self.last_error,
             "received": self.inbound.received,
             "echoes": self.inbound.echoes,
             "sent": self.outbound.sent,
