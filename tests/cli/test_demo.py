@@ -13,7 +13,7 @@ from tests.support.server import HEADRACE, WIRES, clean_environment, wait_until
 
 
 @pytest.mark.skipif(shutil.which("curl") is None, reason="curl is absent")
-def test_its_three_commands_show_the_simulated_plant_and_it_leaves_nothing_behind(tmp_path):
+def test_its_commands_show_the_simulated_plant_and_it_leaves_nothing_behind(tmp_path):
     listeners = [word for wire in WIRES for word in (f"--{wire}", "127.0.0.1:0")]
     elsewhere = {
         "HEADRACE_POSTGRES": "postgresql://127.0.0.1:1/plant",
@@ -33,10 +33,12 @@ def test_its_three_commands_show_the_simulated_plant_and_it_leaves_nothing_behin
         wait_until(lambda: "Ctrl-C" in output.read_text() or demo.poll() is not None, 60)
         guide = output.read_text()
         assert "SIMULATED" in guide, guide
-        twins, history, archive = re.findall(r"(?m)^  # .*\n  (.*)$", guide)
+        twins, history, archive, alarms = re.findall(r"(?m)^  # .*\n  (.*)$", guide)
         assert [set(pump) >= {"flow", "running"} for pump in json.loads(run(twins))] == [True] * 3
         assert len(json.loads(run(history))["level"]["values"]) == 10
         wait_until(lambda: "pump-1" in run(archive), what="the first file")
+        [alarm] = json.loads(run(f"{alarms} --json"))
+        assert (alarm["name"], alarm["twin"]) == ("too-hot", "urn:ngsi-ld:SimulatedPump:pump-2")
         demo.send_signal(signal.SIGINT)
         assert demo.wait(60) == 0
     finally:

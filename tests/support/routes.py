@@ -180,6 +180,9 @@ class RouteRig(Rig):
         self.config["routes"] = routes or self.config["routes"]
         self.crash(down_ms)
 
+    def follow_alarm(self, transition):
+        raise NotImplementedError
+
     def _boot(self, clock, db):
         super()._boot(clock, db)
         around = Surroundings(
@@ -187,6 +190,7 @@ class RouteRig(Rig):
             storage=SqliteRouteStorage(self.store),
             twins=None,
             outlets=BrokerOutlets(None, clock.now_ms),
+            follow_alarm=self.follow_alarm,
             config_document=lambda: self.config,
             reload_config=None,
             twin_reads=self.twin_reads,

@@ -56,6 +56,9 @@ def demo(
 
 def _config() -> dict[str, Any]:
     window = {"aggregate": {"window": "10s", "time": "event", "fn": ["avg", "min", "max", "count"]}}
+    hot = {"name": "too-hot", "signal": "temperature", "above": 80, "clearBelow": 75, "for": "5s"}
+    hot["severity"] = "major"
+    silent = {"name": "silent", "silentFor": "1m", "by": "identity.device"}
 
     def route(name: str, instance: str, *pipeline: object, **keys: object) -> dict[str, object]:
         return {
@@ -72,7 +75,9 @@ def _config() -> dict[str, Any]:
     return {
         "device": "demo",
         "routes": [
-            route("pumps", "pump", target="twin", twin=twin("SimulatedPump")),
+            route(
+                "pumps", "pump", {"alarm": hot}, {"alarm": silent}, target="twin", twin=twin("SimulatedPump")
+            ),
             route("tanks", "tank", target="twin", twin=twin("SimulatedTank")),
             route("replays", "main", target="twin", twin=twin("Device")),
             route("windows", "+", window, target=f"stream:{_ARCHIVE}"),
@@ -91,7 +96,8 @@ async def _simulate(parts: "Parts") -> None:
     from headrace.sources.signal_updates import timestamp
     from headrace.wires.mqtt.remote import Remote
 
-    plant = SimulatedPlant(random.Random())
+    now_s = int(time.time())
+    plant = SimulatedPlant(random.Random(), now_s)
     host, port = parts.listeners.addresses["mqtt"]
     run = os.urandom(8).hex()
     instances = {TANK: "tank"} | dict.fromkeys(PUMPS, "pump")
@@ -99,7 +105,6 @@ async def _simulate(parts: "Parts") -> None:
         name: NumberedUpdates(name, _COMPONENT, kind, f"demo-{run}-{name}")
         for name, kind in instances.items()
     }
-    now_s = int(time.time())
     async with Producer(Remote(host=host, port=port), 60, lambda _: None) as producer:
         for time_s in itertools.count(now_s - _PAST_S):
             await asyncio.sleep(min(max(time_s - time.time(), 0), 1))
@@ -112,7 +117,8 @@ async def _simulate(parts: "Parts") -> None:
 
 
 def _guide(host: str, port: int, archive: Path) -> str:
-    api = f"http://{local_address(host, port)}/ngsi-ld/v1"
+    url = f"http://{local_address(host, port)}"
+    api = f"{url}/ngsi-ld/v1"
     columns = ["device", "signalId", "windowStartMs", "aggAvg", "aggMax"]
     script = f"import sys, pyarrow.parquet as p; print(p.read_table(sys.argv[1], columns={columns}))"
     read_archive = shlex.join([sys.executable, "-c", script.replace("'", '"'), str(archive)])
@@ -133,5 +139,8 @@ Try these in another terminal.
 
   # The archive
   {read_archive}
+
+  # pump-2 overheats now, and again every six minutes
+  {shlex.join([sys.executable, "-m", "headrace", "alarms", "--url", url])}
 
 Ctrl-C stops the demo and deletes its data."""

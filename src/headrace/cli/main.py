@@ -35,6 +35,7 @@ _COMMANDS = {
         "status": "headrace.cli.manage.status:status",
         "top": "headrace.cli.manage.status:top",
         "nodes": "headrace.cli.manage.status:nodes",
+        "alarms": "headrace.cli.manage.alarms:app",
         "queues": "headrace.cli.manage.queues:app",
         "delayed": "headrace.cli.manage.delayed:app",
         "routes": "headrace.cli.manage.routes:app",

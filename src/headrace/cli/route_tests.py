@@ -34,8 +34,6 @@ def test(
     verbose
         Show the steps and outputs of tests that pass, too.
     """
-    from headrace.routes.cases import difference
-
     cases = _read(file)
     loaded, _ = checked(config or file.parent / cases.config)
     failures = 0
@@ -44,7 +42,7 @@ def test(
             simulation = case.run(loaded.config, loaded.folder)
         except ConfigError as error:
             refuse(ConfigError(f"{file}: tests[{index}].{error.key}", error.cause))
-        fault = difference(case.expect, simulation.outputs)
+        fault = case.fault_in(simulation)
         print(f"ok    {case.name}" if fault is None else f"FAIL  {case.name}\n      {fault}")
         if fault is not None or verbose:
             _show(simulation)
@@ -71,3 +69,6 @@ def _show(simulation: "Simulation") -> None:
         print(f"      {step['place']}: {step['outcome']} ({step['detail']})")
     for index, output in enumerate(simulation.outputs):
         print(f"      output[{index}] = {json.dumps(output, ensure_ascii=False)}")
+    for index, event in enumerate(simulation.alarms):
+        given = {name: value for name, value in event.items() if value is not None}
+        print(f"      alarms[{index}] = {json.dumps(given, ensure_ascii=False)}")

@@ -1,4 +1,4 @@
-"""A made-up pumping station: three pumps take turns at keeping a tank filled."""
+"""A made-up pumping station: three pumps take turns at keeping a tank filled, and one overheats."""
 
 import math
 import random
@@ -13,6 +13,10 @@ _TANK_LITRES_PER_METRE = 4000.0
 _LEVEL_WANTED = 3.0
 _AMBIENT = 18.0
 _BAD_READING_ODDS = 0.005
+_FAULTY_PUMP = "pump-2"
+_FAULT_EVERY_S = 360
+_FAULT_LASTS_S = 180
+_FAULT_TEMPERATURE = 110.0
 
 
 class Reading(NamedTuple):
@@ -23,7 +27,9 @@ class Reading(NamedTuple):
 
 
 class SimulatedPlant:
-    def __init__(self, chance: random.Random) -> None:
+    def __init__(self, chance: random.Random, overheated_s: int) -> None:
+        """By the time `overheated_s`, a pump's cooling has been out for two minutes."""
+        self._fault_s = overheated_s - 120
         self._chance = chance
         self._level = _LEVEL_WANTED
         self._temperatures = dict.fromkeys(PUMPS, _AMBIENT)
@@ -35,9 +41,12 @@ class SimulatedPlant:
         speed = min(max(0.75 + 0.8 * (_LEVEL_WANTED - self._level), 0.3), 1)
         self._level += (2 * speed * _RATED_FLOW - demand) / _TANK_LITRES_PER_METRE
         readings = [self._measure(TANK, "level", self._level), self._measure(TANK, "outflow", demand)]
+        in_cycle_s = (time_s - self._fault_s) % _FAULT_EVERY_S
         for pump in PUMPS:
             load = 0 if pump == resting else speed
-            self._temperatures[pump] += (_AMBIENT + 55 * load - self._temperatures[pump]) / 60
+            is_uncooled = pump == _FAULTY_PUMP and time_s >= self._fault_s and in_cycle_s < _FAULT_LASTS_S
+            settles_at = _FAULT_TEMPERATURE if is_uncooled else _AMBIENT + 55 * load
+            self._temperatures[pump] += (settles_at - self._temperatures[pump]) / 60
             readings += [
                 Reading(pump, "running", load > 0),
                 self._measure(pump, "flow", load * _RATED_FLOW),

@@ -53,11 +53,19 @@ class Step(Settings, frozen=True):
 class Case(Settings, frozen=True):
     name: Annotated[str, Meta(description="What it shows.")]
     input: Annotated[list[Step], Meta(min_length=1, description="What happens, in order.")]
-    expect: Annotated[list[dict[str, Any]], Meta(description="Every output, in order. Omitted keys match.")]
+    expect: Annotated[
+        list[dict[str, Any]] | None, Meta(description="Every output, in order. Omitted keys match.")
+    ] = None
+    alarms: Annotated[
+        list[dict[str, Any]] | None,
+        Meta(description="Every event of an alarm, in order. Omitted keys match."),
+    ] = None
     route: Annotated[str | None, Meta(description="The only route to run. Default: all.")] = None
     start: Annotated[str, Meta(description="The simulated time at first.")] = "2026-01-01T00:00:00Z"
 
     def __post_init__(self) -> None:
+        if self.expect is None and self.alarms is None:
+            raise ValueError("a test needs `expect`, `alarms` or both")
         try:
             as_time_us(self.start)
         except Unprocessable as error:
@@ -77,6 +85,12 @@ class Case(Settings, frozen=True):
             if step.flush:
                 simulation.flush()
         return simulation
+
+    def fault_in(self, simulation: Simulation) -> str | None:
+        fault = None if self.expect is None else difference(self.expect, simulation.outputs)
+        return fault or (
+            None if self.alarms is None else difference(self.alarms, simulation.alarms, "alarms")
+        )
 
 
 class Cases(Settings, frozen=True):

@@ -139,6 +139,9 @@ class Component(Settings, frozen=True):
     include_root: Annotated[bool, Meta(description="Put the first hierarchy level in topics.")] = False
     commands: Annotated[bool, Meta(description="Answer command verbs on the bus.")] = True
     announce_config: Annotated[bool, Meta(description="Send `cfg` messages even with no heartbeat.")] = False
+    alarm_events: Annotated[
+        Literal["json", "protobuf"], Meta(description="How alarms' events are encoded.")
+    ] = "json"
     heartbeat: Annotated[Heartbeat, Meta(description="Announcements.")] = field(default_factory=Heartbeat)
     metrics: Annotated[Metrics, Meta(description="Metrics on the bus.")] = field(default_factory=Metrics)
 

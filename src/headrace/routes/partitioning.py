@@ -13,8 +13,8 @@ from headrace.routes.scripts.config import ScriptConfig
 from headrace.routes.stages.config import StageConfig
 
 _DEVICE: Final = "identity.device"
-_LEAVE_THE_MESSAGE_AS_IT_IS: Final = ("filter", "sample", "deadband", "dedupe")
-_KEYED_BY_THE_ROUTE: Final = ("sample", "aggregate", "deadband", "python")
+_LEAVE_THE_MESSAGE_AS_IT_IS: Final = ("filter", "sample", "deadband", "dedupe", "alarm")
+_KEYED_BY_THE_ROUTE: Final = ("sample", "aggregate", "deadband", "python", "alarm")
 
 
 class Partitioner:

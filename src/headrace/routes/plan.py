@@ -120,7 +120,9 @@ class Plan:
         written: list[bytes] = []
         for index, stage in enumerate(self.config.pipeline):
             written.append(
-                msgspec.json.encode([_as_fingerprinted(stage), self.context.key.text], order="sorted")
+                msgspec.json.encode(
+                    [_as_fingerprinted(stage, self.context), self.context.key.text], order="sorted"
+                )
             )
             fingerprint = f"{hashlib.sha256(written[-1]).hexdigest()[:12]}-{written.count(written[-1])}"
             contexts.append(StageContext(self.context, stage.kind, fingerprint))
@@ -145,8 +147,8 @@ class Plan:
                 return TwinMapping(
                     config.twin or TwinConfig(), config.namespace, context.site, context.controllers
                 )
-        if config.twin is not None:
-            raise ConfigError("twin", "needs `target: twin`")
+        if config.twin is not None and not context.alarm_names:
+            raise ConfigError("twin", "needs `target: twin`, or an `alarm` stage")
         partition_key = Key(config.publish.partition_key or context.key.text)
         with _under("publish.topic"):
             return Addressing(context, self.target, partition_key)
@@ -193,8 +195,11 @@ def feeding_order(routes: list[RouteConfig]) -> list[str]:
         raise ConfigError("routes", f"`acceptFrom` makes a loop: {' -> '.join(error.args[1])}") from None
 
 
-def _as_fingerprinted(stage: StageConfig) -> StageConfig:
+def _as_fingerprinted(stage: StageConfig, route: RouteContext) -> object:
     """Open and closed windows outlast a change of `keepClosed`, and `time: arrival` coming or going."""
+    if stage.alarm is not None:
+        twin = route.twin_config
+        return [stage.alarm.subject, twin.id, twin.type, twin.namespace]
     window = stage.aggregate
     if window is None:
         return stage

@@ -26,6 +26,7 @@ from headrace.routes.storage import RouteStorage
 from headrace.routes.targets.addressing import LOCAL, STREAM, TWIN, Addressing
 from headrace.routes.targets.delivery import StreamTarget, Target, TopicTarget, marked
 from headrace.routes.targets.twin import TwinTarget, TwinWrites
+from headrace.twins.alarms.life_cycle import Transition
 
 _log = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ class Surroundings:
     storage: RouteStorage
     twins: TwinWrites
     outlets: Outlets
+    follow_alarm: Callable[[Transition], None]
     config_document: Callable[[], Any]  # as its author wrote it
     reload_config: Callable[[Reloaded], None]  # reads the file again, for `Processor.prepare`
     twin_reads: TwinReads = field(default_factory=NoTwins)
@@ -182,6 +184,7 @@ class Processor:
             around.storage,
             around.outlets,
             self._announcer.warn,
+            around.follow_alarm,
         )
         self._running[plan.name] = route
         return route

@@ -1,5 +1,6 @@
 """A running route. Its position, its stages' state and its output change together, between commits."""
 
+from collections.abc import Callable
 from typing import Final
 
 from headrace.broker.errors import BrokerError
@@ -29,6 +30,7 @@ from headrace.routes.resumption import (
 )
 from headrace.routes.storage import RouteStorage
 from headrace.routes.targets.delivery import Target, Warn, marked
+from headrace.twins.alarms.life_cycle import Transition
 
 _BATCH: Final = 64  # decoded, it still fits the cache
 _BACKLOG_PER_TURN: Final = 2048  # on top of what has just arrived, so that a backlog always shrinks
@@ -46,6 +48,7 @@ class Route:
         storage: RouteStorage,
         outlets: Outlets,
         warn: Warn,
+        follow_alarm: Callable[[Transition], None],
     ) -> None:
         self.plan = plan
         self.counters = counters
@@ -58,6 +61,7 @@ class Route:
         self._storage = storage
         self._outlets = outlets
         self._warn = warn
+        self._follow_alarm = follow_alarm
         self._clock = namespace.runtime.clock
         self._flow = namespace.runtime.flow
         self._stopped = False
@@ -245,6 +249,8 @@ class Route:
     def _deliver(self, items: list[Item]) -> int:
         pressed_by_others = self._flow.pressed
         self._target.deliver_all(items, self._refused)
+        if self.plan.context.transitions:
+            self._send_transitions()
         if self.plan.context.side_messages:
             self._send_side_messages()
         if self._flow.pressed and not pressed_by_others and self._flow.hold(self._target_has_room):
@@ -258,6 +264,12 @@ class Route:
     def _target_has_room(self) -> None:
         self.held = False
         self._wake()
+
+    def _send_transitions(self) -> None:
+        context = self.plan.context
+        transitions, context.transitions = context.transitions, []
+        for transition in transitions:
+            self._follow_alarm(transition)
 
     def _send_side_messages(self) -> None:
         context = self.plan.context
@@ -304,7 +316,7 @@ class Route:
         """Time leaps where the broker was down or frozen, or its clock was set."""
         since_ms, self._told_ms = self._told_ms, now_ms
         lost, self._lost = self._lost, self.counters.overflowed
-        if lost != self._lost or self.intake.discarding:
+        if lost != self._lost or self.intake.discarding or self._flow.alarms:
             since_ms = 0
         if abs(now_ms - since_ms) >= _GAP_MIN_MS:
             for listener in self.plan.context.on_gap:

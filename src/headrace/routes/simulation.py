@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from headrace.broker.keys import filter_matches
 from headrace.broker.message import Message
 from headrace.core.clock import ManualClock
@@ -15,6 +17,7 @@ from headrace.routes.pipeline import OnFailure
 from headrace.routes.plan import Plan, feeding_order
 from headrace.routes.targets.addressing import LOCAL, STREAM, Addressing
 from headrace.routes.targets.twin_mapping import TwinMapping
+from headrace.twins.alarms import life_cycle
 from headrace.twins.model.names import is_uri
 from headrace.twins.model.times import format_instant
 from headrace.twins.write.checks import ReadingError, check_readings
@@ -30,6 +33,8 @@ class Simulation:
         """Raises `ConfigError`."""
         self.outputs: list[dict[str, Any]] = []
         self.steps: list[dict[str, str]] = []  # what became of each message, as a trace has it
+        self.alarms: list[dict[str, Any]] = []  # each event, with the alarm as it left it
+        self._alarms: dict[str, life_cycle.Alarm] = {}
         self._clock = ManualClock(start_ms)
         order = feeding_order(routes)
         ordered = sorted(routes, key=lambda route: order.index(route.id))
@@ -85,9 +90,19 @@ class Simulation:
         if from_outside and plan.decoder.is_echo(item):
             self._record(plan.context.place, "dropped", "it has this processor's identity")
         else:
-            self._deliver(plan, plan.pipeline.run([item], self._on_failure(plan)))
+            self._deliver(
+                plan, plan.pipeline.run([item] if item.parts is None else item.parts, self._on_failure(plan))
+            )
+
+    def _follow_alarms(self, plan: Plan) -> None:
+        transitions, plan.context.transitions = plan.context.transitions, []
+        for transition in transitions:
+            if (event := life_cycle.follow(self._alarms.get(transition.id), transition)) is not None:
+                self._alarms[transition.id] = event.alarm
+                self.alarms.append({"event": event.kind, **msgspec.to_builtins(event.alarm)})
 
     def _deliver(self, plan: Plan, items: list[Item]) -> None:
+        self._follow_alarms(plan)
         for item in items:
             try:
                 if isinstance(plan.output, Addressing):

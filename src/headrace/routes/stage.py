@@ -17,6 +17,7 @@ from headrace.routes.state import KeyedState, Pack, Unpack
 from headrace.routes.targets.config import TwinConfig
 from headrace.routes.timers import OnTimer, Timers, TimerSource
 from headrace.routes.values import as_text
+from headrace.twins.alarms.life_cycle import Transition
 
 KEYS_MAX = 250_000
 
@@ -87,6 +88,8 @@ class RouteContext:
         self.twin_reads: TwinReads = NoTwins()
         self.wake: Action = lambda: None
         self.side_messages: list[tuple[str, bytes]] = []
+        self.alarm_names: set[str] = set()
+        self.transitions: list[Transition] = []  # of alarms, which go to the twins whatever the target
         # Told from when to when the route may have missed messages, as it does while the server is down.
         self.on_gap: list[Callable[[int, int], None]] = []
         self.warnings: list[str] = []  # settings that are allowed, but are probably mistakes

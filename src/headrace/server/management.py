@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from headrace.access.audit import Event
 from headrace.api.console.files import add_console
 from headrace.api.management import samples
+from headrace.api.management.alarms import add_alarms, alarm_samples
 from headrace.api.management.audit import add_audit
 from headrace.api.management.connections import add_connections, add_sessions
 from headrace.api.management.delayed import add_delayed
@@ -126,12 +127,19 @@ def manage_routes(api: Api, control: RouteControl) -> Source:
 
 
 def manage_twins(api: Api, parts: Parts) -> Source:
-    """Everything under /api/v1/twins."""
+    """Everything under /api/v1/twins and /api/v1/alarms."""
     twins = parts.twins
     add_entities(api, twins)
     add_history(api, twins)
     add_subscriptions(api, twins)
-    return lambda: samples.twin_samples(twins, parts.stalls, parts.write_holds)
+    add_alarms(api, twins, parts.clock)
+
+    async def source() -> list[Sample]:
+        return await samples.twin_samples(twins, parts.stalls, parts.write_holds) + alarm_samples(
+            twins.alarms
+        )
+
+    return source
 
 
 def manage_server(api: Api, parts: Parts, sources: Sequence[Source]) -> None:

@@ -16,6 +16,7 @@ from headrace.routes.plan import Destinations
 from headrace.routes.processor import Processor, Surroundings
 from headrace.routes.targets.addressing import NORTHBOUND
 from headrace.routes.targets.twin import TwinWriter
+from headrace.server.alarms import announcing
 from headrace.server.parts import Parts
 from headrace.server.reloading import reload_and_log
 
@@ -60,12 +61,13 @@ async def running(parts: Parts) -> AsyncIterator[None]:
 
     twins = TwinWriter(parts.twins.readings)
     twin_reads = LocalTwinReads(parts.twins.entities, parts.gate)
-    async with reloading(parts) as start_reload:
+    async with reloading(parts) as start_reload, announcing(parts, outlets(parts)):
         surroundings = Surroundings(
             broker=parts.broker,
             storage=parts.store.routes(),
             twins=twins,
             outlets=outlets(parts),
+            follow_alarm=parts.twins.alarms.follow,
             config_document=lambda: parts.loaded.document,
             reload_config=start_reload,
             twin_reads=twin_reads,

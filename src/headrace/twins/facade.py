@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from headrace.core.gate import Gate
+from headrace.twins.alarms.service import Alarms
 from headrace.twins.calls import Operations
 from headrace.twins.config import TwinsConfig
 from headrace.twins.documents import Documents
@@ -57,6 +58,7 @@ class Twins:
         search = Search(applier.cache, config.query_timeout_s, columns_bytes_max)
         self.entities = Entities(applier, search, gate)
         self.readings = Readings(self.entities, gate)
+        self.alarms = Alarms(self.entities, self.readings.loader, documents, gate)
         self.local = LocalOperations(self.entities, history.end_attribute)
         self.operations: Operations = self.local
         self.entity_maps = EntityMaps(gate.clock)

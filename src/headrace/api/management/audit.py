@@ -68,6 +68,8 @@ def _subject(call: Call, event: Event) -> tuple[str, str]:
         may_see = there.may("read", "queue", event.target)
     elif noun == "exchange":
         may_see = there.may("read", "exchange", event.target)
+    elif noun == "alarm":
+        may_see = there.may("read", "entityType", "Alarm")
     else:
         may_see = event.category != "deletion" or there.may("read", "entityType", "*")
     return (event.target, event.detail) if may_see else (_HIDDEN, "")

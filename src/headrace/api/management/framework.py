@@ -95,6 +95,10 @@ class Operation:
         return get_type_hints(self.handler, include_extras=True)
 
     @cached_property
+    def needs_body(self) -> bool:
+        return inspect.signature(self.handler).parameters["body"].default is inspect.Parameter.empty
+
+    @cached_property
     def parameters(self) -> dict[str, msgspec.inspect.Field]:
         if "query" not in self.hints:
             return {}
@@ -207,7 +211,7 @@ def _query(operation: Operation, request: Request) -> dict[str, Any]:
 
 
 def _body(operation: Operation, request: Request) -> dict[str, Any]:
-    if "body" not in operation.hints:
+    if "body" not in operation.hints or (not request.body and not operation.needs_body):
         return {}
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != JSON:
         raise HttpError(415, f"send the body as Content-Type: {JSON}")

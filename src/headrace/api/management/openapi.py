@@ -89,7 +89,8 @@ def _described(operation: Operation, schema_of: dict[Any, Any], components: dict
         },
     }
     if "body" in hints:
-        described["requestBody"] = {"required": True, "content": {JSON: {"schema": schema_of[hints["body"]]}}}
+        body = {JSON: {"schema": schema_of[hints["body"]]}}
+        described["requestBody"] = {"required": operation.needs_body, "content": body}
     return described
 
 

@@ -219,7 +219,8 @@ class ClusterRoutes:
     async def _keep_telling_time(self) -> None:
         while True:
             await asyncio.sleep(_TELL_TIME_EVERY_S)
-            if self.plans:
+            # While publishers are held back, their silence means nothing.
+            if self.plans and not self._parts.broker.runtime.flow.alarms:
                 self._dealer.tell_time()
 
     async def _keep_counting(self) -> None:

@@ -47,7 +47,14 @@ class Partition:
         twins = readings.OutboxTwins(self._to_twins)
         twin_reads = lookups.RemoteTwinReads()
         self._around = Surroundings(
-            self._broker, store.routes(), twins, self._outlets, dict, lambda _: None, twin_reads
+            self._broker,
+            store.routes(),
+            twins,
+            self._outlets,
+            twins.follow_alarm,
+            dict,
+            lambda _: None,
+            twin_reads,
         )
         self._processor: Processor | None = None
         self._unplanned: dict[str, str] = {}  # why a route cannot run here

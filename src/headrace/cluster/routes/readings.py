@@ -14,6 +14,7 @@ from headrace.core.reading import Reading
 from headrace.routes.item import Item
 from headrace.routes.stage import RouteContext
 from headrace.routes.targets.twin_mapping import Twin
+from headrace.twins.alarms.life_cycle import Transition
 from headrace.twins.model.errors import DamagedRow
 from headrace.twins.write.checks import ReadingError, check_entity, check_readings
 from headrace.twins.write.readings import Readings
@@ -50,6 +51,7 @@ class _Write(msgspec.Struct, array_like=True):
 _encode: Final = msgspec.json.Encoder().encode  # MessagePack has no integers beyond 64 bits
 _members: Final = attrgetter(*_Row.__struct_fields__)
 _decode: Final = msgspec.json.Decoder(_Write).decode
+_decode_transition: Final = msgspec.json.Decoder(Transition).decode
 
 
 class OutboxTwins:
@@ -81,6 +83,11 @@ class OutboxTwins:
         self._outbox.add(_encode(write), (route.id,))
         self._outbox.press_if_full()
 
+    def follow_alarm(self, transition: Transition) -> None:
+        """In order with the readings."""
+        self._outbox.add(_encode(transition), (transition.route,))
+        self._outbox.press_if_full()
+
 
 class ArrivingReadings:
     """The twins' side."""
@@ -88,16 +95,22 @@ class ArrivingReadings:
     def __init__(
         self,
         readings: Readings,
+        follow_alarm: Callable[[Transition], None],
         on_refused: Callable[[str, Message, str], None],
         on_traced: Callable[[str, str, int], None],
     ) -> None:
         self._readings = readings
+        self._follow_alarm = follow_alarm
         self._on_refused = on_refused
         self._on_traced = on_traced
 
     def write(self, rows: list[bytes]) -> None:
         loader = self._readings.loader
-        for write in map(_decode, rows):
+        for row in rows:
+            if row.startswith(b"{"):  # a write is an array
+                self._follow_alarm(_decode_transition(row))
+                continue
+            write = _decode(row)
             namespace, entity_id, _ = write.twin
             if loader.must_wait(namespace, entity_id):
                 loader.defer(namespace, entity_id, partial(self._write, write))

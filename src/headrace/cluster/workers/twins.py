@@ -21,6 +21,7 @@ from headrace.cluster.users import CopiedUsers
 from headrace.cluster.workers.base import LOOK_EVERY_S, Worker
 from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.server import access, assembly, http, resources, twins
+from headrace.server.alarms import announcing
 from headrace.server.management import manage_twins
 from headrace.server.namespaces import LocalTenants
 from headrace.server.parts import Parts
@@ -49,7 +50,7 @@ class TwinsWorker(Worker):
             users.on_change()
             self.announce_logins(parts)
             stack.callback(member.withdraw, TWINS)
-            self._take_readings(parts, epoch, stack)
+            await self._take_readings(parts, epoch, stack)
             lookup_service = lookups.LookupService(parts.twins.entities, parts.gate)
             stack.callback(lookup_service.reads.close)
             member.offer(TWINS, lookups.SERVICE, lookup_service.accept)
@@ -58,14 +59,16 @@ class TwinsWorker(Worker):
             _log.info("this node now runs the twins")
             await asyncio.Event().wait()
 
-    def _take_readings(self, parts: Parts, epoch: int, stack: AsyncExitStack) -> None:
+    async def _take_readings(self, parts: Parts, epoch: int, stack: AsyncExitStack) -> None:
         member, home = self.member, parts.broker.namespace(DEFAULT_NAMESPACE)
         refusals = Outbox(home, BROKER, epoch)
         stack.callback(refusals.close)
         member.keep_open(BROKER, f"{effects.SERVICE} {TWINS}", refusals.connect)
         steps = NotificationSteps(parts.twins, StepReports(member))
+        to_broker = effects.OutboxOutlets(refusals)
+        await stack.enter_async_context(announcing(parts, to_broker))
         arriving = readings.ArrivingReadings(
-            parts.twins.readings, effects.OutboxOutlets(refusals).refuse, steps.written
+            parts.twins.readings, parts.twins.alarms.follow, to_broker.refuse, steps.written
         )
         for unit in map(partition_unit, range(member.nats.charter.partitions)):
             member.offer(TWINS, f"{readings.SERVICE} {unit}", Inbox(home, unit, arriving.write).accept)

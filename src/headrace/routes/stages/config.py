@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, structs
 
 from headrace.core.settings import Settings, duration_ms
+from headrace.routes.alarms.config import AlarmConfig
 from headrace.routes.keys import Key
 from headrace.routes.lookup.config import LookupConfig
 from headrace.routes.paths import Path
@@ -260,6 +261,7 @@ class StageConfig(Settings, frozen=True, omit_defaults=True):
     deadband: Annotated[DeadbandConfig | None, Meta(description="Drop small changes.")] = None
     dedupe: Annotated[DedupeConfig | None, Meta(description="Drop repeats.")] = None
     lookup: Annotated[LookupConfig | None, Meta(description="Add attributes of a twin.")] = None
+    alarm: Annotated[AlarmConfig | None, Meta(description="Raise and clear alarms.")] = None
     script: Annotated[str | ScriptConfig | None, Meta(description="Run a Rhai or Lua script.")] = None
     python: Annotated[str | PythonConfig | None, Meta(description="Call a trusted module:function.")] = None
     sparkplug: Annotated[SparkplugConfig | None, Meta(description="Decode Sparkplug B.")] = None
@@ -282,9 +284,8 @@ class StageConfig(Settings, frozen=True, omit_defaults=True):
 
     @property
     def runs_user_code(self) -> bool:
-        return self.kind in ("script", "python") or (
-            self.filter is not None and self.filter.script is not None
-        )
+        scripted = self.filter or self.alarm
+        return self.kind in ("script", "python") or (scripted is not None and scripted.script is not None)
 
     def build(self, context: StageContext) -> Stage:
         """Raises `ValueError` or `ConfigError`."""

@@ -1,0 +1,211 @@
+"""What all kinds of rule share: the state of a key, and the transitions that go to the twins."""
+
+import hashlib
+import logging
+from typing import Any, Final
+from urllib.parse import quote
+
+from headrace.core.reading import Reading
+from headrace.routes.alarms.rule_input import RuleInput, SlowClocks, is_replay, window_length_us
+from headrace.routes.item import Item, Unprocessable
+from headrace.routes.keys import Key, Template
+from headrace.routes.pipeline import reason_of
+from headrace.routes.stage import StageContext
+from headrace.routes.state import KeyedState
+from headrace.routes.targets.twin_mapping import TwinMapping
+from headrace.routes.timers import TICK_MS
+from headrace.twins.alarms.entity import ID_PREFIX
+from headrace.twins.alarms.life_cycle import Severity, Transition
+from headrace.twins.model.entity import NULL
+from headrace.twins.model.names import is_uri
+
+TEXT_CHARS_MAX: Final = 500
+
+_log: Final = logging.getLogger(__name__)
+_ID_KEY_CHARS_MAX: Final = 400
+_WARN_EVERY_MS: Final = 60_000
+
+
+class Rule:
+    """The settings that every kind has."""
+
+    def __init__(
+        self,
+        name: str,
+        severity: Severity,
+        message: Template | None,
+        key: Key,
+        source: RuleInput,
+        age_max_ms: int,
+        twins: TwinMapping,
+    ) -> None:
+        self.name = name
+        self.severity: Severity = severity
+        self.message = message
+        self.key = key
+        self.source = source
+        self.age_max_us = age_max_ms * 1000
+        self.twins = twins
+
+
+class Watch:
+    """What a rule knows of one key."""
+
+    def __init__(self) -> None:
+        self.is_active = False
+        self.namespace = ""
+        self.twin = ""
+        # Of the reading that began the change which is being delayed. None if there is no such change.
+        self.since_us: int | None = None
+        self.message = ""
+        self.reading: Any = None
+        self.limit: Any = None
+        self.reference: list[Any] | None = None  # the value and the time that a rate is measured from
+        self.heard_ms = 0  # not stored
+
+
+class AlarmStage:
+    """Messages pass unchanged, even those that the rule cannot read."""
+
+    def __init__(self, context: StageContext, rule: Rule) -> None:
+        self.tick_ms = TICK_MS
+        self.context = context
+        self.rule = rule
+        self.watches: KeyedState[Watch] = context.state(_pack, _unpack, None)
+        self.watches.is_spare = _is_spare
+        self._clocks = SlowClocks(context.cache(), rule.age_max_us)
+        self._now_ms = 0
+        self._warn_from_ms = 0
+
+    def process(self, item: Item, out: list[Item]) -> None:
+        out.append(item)
+        try:
+            self._watch(item)
+        except Exception as error:
+            self.context.failed += 1
+            self.trace(item, "ignored", reason_of(error))
+            self._warn(f"cannot judge a message on {item.topic[:200]!r}: {reason_of(error)}")
+
+    def tick(self, now_ms: int, out: list[Item]) -> None:
+        self._now_ms = now_ms
+
+    def flush(self, out: list[Item], everything: bool) -> None:
+        """Once the rule is gone, nothing else would clear its alarms."""
+        if everything:
+            for key, watch in self.watches.items():
+                self.watches.remove(key)
+                if watch.is_active:
+                    watch.reading = None
+                    self.switch(key, watch, self.context.route.clock.now_ms())
+
+    def take(self, item: Item, key: str, reading: Reading, now_ms: int) -> None:
+        """A reading that tells of the present. Its time is corrected for a slow clock."""
+        raise NotImplementedError
+
+    def take_late(self, item: Item, key: str, now_ms: int) -> None:
+        """A message with a reading of the past."""
+
+    def point_at_twin(self, item: Item, watch: Watch) -> None:
+        twin = self.rule.twins.twin(item)
+        if not is_uri(twin.id) or twin.id == NULL:
+            raise Unprocessable(f"the entity id {twin.id[:200]!r} is not a URI")
+        watch.namespace, watch.twin = twin.namespace, twin.id
+
+    def message_for(self, item: Item, usual: str) -> str:
+        template = self.rule.message
+        return storable_text(usual if template is None else template.join(template.values(item)))
+
+    def switch(self, key: str, watch: Watch, at_ms: int) -> None:
+        """Raise the key's alarm, or clear it. The caller stores `watch`."""
+        route, rule = self.context.route, self.rule
+        watch.is_active, watch.since_us = not watch.is_active, None
+        transition = Transition(
+            alarm_id(route.id, rule.name, key),
+            watch.namespace,
+            rule.name,
+            route.id,
+            storable_text(key),
+            watch.twin,
+            rule.severity,
+            watch.is_active,
+            at_ms,
+            watch.message,
+            watch.reading,
+            watch.limit,
+        )
+        route.transitions.append(transition)
+
+    def trace(self, item: Item, outcome: str, detail: str) -> None:
+        if item.trace is not None:
+            item.trace.step(self.context.route.place, outcome, f"alarm {self.rule.name}: {detail}")
+
+    def _watch(self, item: Item) -> None:
+        rule = self.rule
+        if is_replay(item):
+            self.trace(item, "ignored", "the message is a replay")
+            return
+        readings = rule.source.readings(item)
+        if not readings:
+            self.trace(item, "ignored", "the message lacks what the rule watches")
+            return
+        key = rule.key.of(item)
+        if not key:
+            raise Unprocessable(f"it has no {rule.key.text}, the key")
+        now_ms = item.received_ms
+        # A window may close a whole length after its end, and a stage gives that end as its arrival.
+        window_us = window_length_us(item)
+        if window_us and item.provenance is not None:
+            now_ms = self._now_ms or self.context.route.clock.now_ms()
+        oldest_us = now_ms * 1000 - window_us
+        newest = readings[-1]
+        behind_us = 0
+        if not newest.history_only:
+            behind_us = self._clocks.behind_us(key, oldest_us - newest.observed_us, now_ms * 1000)
+        oldest_us -= rule.age_max_us
+        for reading in readings:
+            reading.observed_us += behind_us
+            if reading.history_only or reading.observed_us < oldest_us:
+                self._skip_late(item, reading, now_ms)
+                self.take_late(item, key, now_ms)
+            else:
+                self.take(item, key, reading, now_ms)
+
+    def _skip_late(self, item: Item, reading: Reading, now_ms: int) -> None:
+        if item.trace is not None:
+            age = f"{now_ms // 1000 - reading.observed_us // 1_000_000:,} s old, which is over `ageMax`"
+            self.trace(item, "ignored", f"the reading is {'back-filled' if reading.history_only else age}")
+
+    def _warn(self, text: str) -> None:
+        route = self.context.route
+        if route.clock.monotonic_ms() >= self._warn_from_ms:
+            self._warn_from_ms = route.clock.monotonic_ms() + _WARN_EVERY_MS
+            _log.warning("route %s: the alarm %s %s", route.id, self.rule.name, text)
+
+
+def alarm_id(route: str, name: str, key: str) -> str:
+    spelled = quote(key, safe="/", errors="surrogatepass").replace("/", ":")
+    if len(spelled) > _ID_KEY_CHARS_MAX:
+        spelled = hashlib.sha256(spelled.encode()).hexdigest()
+    return f"{ID_PREFIX}{quote(route, safe='')}:{name}:{spelled}"
+
+
+def storable_text(text: str) -> str:
+    whole = text[:TEXT_CHARS_MAX].encode(errors="replace").decode()
+    return repr(whole) if whole == NULL else whole
+
+
+def _is_spare(watch: Watch) -> bool:
+    return not watch.is_active and watch.since_us is None and watch.reference is not None
+
+
+def _pack(watch: Watch, whole: bool) -> list[Any]:
+    described = [watch.namespace, watch.twin, watch.message, watch.reading, watch.limit]
+    return [watch.is_active, watch.since_us, watch.reference, *described]
+
+
+def _unpack(row: list[Any], earlier: Watch | None) -> Watch:
+    watch = Watch()
+    watch.is_active, watch.since_us, watch.reference = row[0], row[1], row[2]
+    watch.namespace, watch.twin, watch.message = row[3], row[4], row[5]
+    watch.reading, watch.limit = row[6], row[7]
+    return watch
