@@ -126,7 +126,7 @@ class _Writes:
         message = Message(topic, payload, received_ms, 1)
         item = line_protocol.item_of(topic, received_ms, payload, points)
         offer(message, item, line_protocol.decode)
-        namespace.runtime.gate.hold(partial(_forget_decoding, message))
+        namespace.runtime.gate.last(partial(_forget_decoding, message))  # once the routes have run
         published = await publish(call, namespace, namespace.topics, message)
         if published.outcome == "unrouted" and self._clock.monotonic_ms() >= self._warn_after_ms:
             self._warn_after_ms = self._clock.monotonic_ms() + _WARN_EVERY_MS

@@ -13,7 +13,7 @@ from headrace.routes.dead_letters import DeadLetters
 from headrace.routes.decoding import MARK
 from headrace.routes.handover import handovers
 from headrace.routes.intake import Intake
-from headrace.routes.item import Item
+from headrace.routes.item import Item, Unprocessable
 from headrace.routes.lookup.stage import WAITING_MAX
 from headrace.routes.outlets import Outlets
 from headrace.routes.pipeline import reason_of
@@ -34,6 +34,7 @@ from headrace.twins.alarms.life_cycle import Transition
 
 _BATCH: Final = 64  # decoded, it still fits the cache
 _BACKLOG_PER_TURN: Final = 2048  # on top of what has just arrived, so that a backlog always shrinks
+_PART_BYTES: Final = 16  # of a payload, which cost about as much as one small message
 _USER_CODE_PER_TURN_MS: Final = 20
 _GAP_MIN_MS: Final = 1000
 
@@ -158,13 +159,13 @@ class Route:
         intake = self.intake
         if self._stopped or self._resting or not intake.reading:
             return
-        by_time = self.plan.runs_user_code
+        by_time, by_size = self.plan.runs_user_code, self.plan.decoder.has_parts
         allowance, intake.arrived = intake.arrived + _BACKLOG_PER_TURN, 0
         pipeline = self.plan.pipeline
         if pipeline.lookups and pipeline.waiting():
             self._deliver(pipeline.release_lookups(self._keep))
         while intake.reading and not (pipeline.lookups and pipeline.waiting() >= WAITING_MAX):
-            messages = intake.take(1 if by_time else _BATCH)
+            messages = intake.take(1 if by_time or by_size else _BATCH)
             if not messages:
                 break
             if by_time:
@@ -172,6 +173,8 @@ class Route:
             else:
                 self._process(messages)
                 allowance -= len(messages)
+                if by_size and allowance < _BACKLOG_PER_TURN:  # one message may hold thousands of parts
+                    allowance -= len(messages[0].body) // _PART_BYTES
             overrun_ms = self._user_code_ms - _USER_CODE_PER_TURN_MS
             if overrun_ms > 0 or allowance <= 0:
                 # For as long as it overran, so that a slow script leaves time for others.
@@ -221,11 +224,28 @@ class Route:
                 counters.echoes += 1
                 if item.trace is not None:
                     item.trace.step(self.plan.context.place, "dropped", "it has this processor's identity")
-            else:
+            elif item.parts is None:
                 items.append(item)
+            else:
+                items.extend(self._permitted(item.parts))
+                counters.skipped += not item.parts
         counters.taken += len(items)
         self._position_ms = messages[-1].time_ms
         self._deliver(self.plan.pipeline.run(items, self._keep))
+
+    def _permitted(self, parts: list[Item]) -> list[Item]:
+        """A twin's id may be made of what is in a part."""
+        check = self.plan.device_check
+        if not check.reads_twin_id:
+            return parts
+        permitted: list[Item] = []
+        for part in parts:
+            try:
+                check.check_twin_id(part)
+                permitted.append(part)
+            except Unprocessable as error:
+                self._keep(part, "decode", str(error), 0)
+        return permitted
 
     def _resume(self, letter: Message) -> None:
         plan = self.plan
@@ -241,7 +261,8 @@ class Route:
             self.dead_letters.keep(letter, "decode", reason_of(error), header_of(letter, RESUME_HEADER))
             return
         indexes = stages_left(letter, resumption, item, plan.pipeline.contexts)
-        self._deliver(plan.pipeline.resume(item, indexes, self._keep))
+        for part in [item] if item.parts is None else self._permitted(item.parts):
+            self._deliver(plan.pipeline.resume(part, indexes, self._keep))
 
     def _keep(self, item: Item, place: str, reason: str, next_index: int) -> None:
         self.dead_letters.keep_item(item, place, reason, self.plan.pipeline.contexts, next_index)

@@ -34,11 +34,10 @@ _WORDS: Final[dict[str, bool | None]] = {
 _NAME: Final = r"(?:\\[ ,=]|[^ ,=\n])++"
 _KEY: Final = re.compile(r"[ \t]*+((?:\\ |[^ \n])++) *+")
 _MEASUREMENT: Final = re.compile(r"(?:\\,|[^,])++")
-_TAG: Final = re.compile(rf",({_NAME})=({_NAME})")
+_TAG: Final = re.compile(rf",({_NAME})=(=?{_NAME}|=)")  # InfluxDB takes a leading = too
 _FIELD: Final = re.compile(rf'({_NAME})=(?:"((?:[^"\\]++|\\.)*+)"|([^ ,"\r\n]++))(,?)', re.DOTALL)
 _TIME: Final = re.compile(r"(?: ++([^ \r\n]++))?[ \r]*+(?=\n|\Z)")
 _NOT_UTF8: Final = re.compile(r"[\ud800-\udfff]")  # as `surrogateescape` leaves such bytes
-_IN_MEASUREMENT: Final = re.compile(r"\\([ ,])")
 _IN_NAME: Final = re.compile(r"\\([ ,=])")
 _IN_STRING: Final = re.compile(r'\\(["\\])')
 
@@ -228,7 +227,7 @@ def _new_series(key: str) -> Series:
         if name in tags:
             raise ValueError(f"it has the tag {name[:60]!r} twice")
         tags[name], position = _unescaped(_IN_NAME, tag[2]), tag.end()
-    series = Series(_unescaped(_IN_MEASUREMENT, measurement[0]), tags)
+    series = Series(_unescaped(_IN_NAME, measurement[0]), tags)
     if len(_known_series) >= _SERIES_KEPT_MAX:
         _known_series.clear()
     if len(key) <= _SERIES_KEPT_CHARS_MAX:
