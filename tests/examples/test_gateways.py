@@ -11,7 +11,7 @@ from tests.support.server import run_headrace, wait_until
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-@pytest.mark.parametrize("name", ["kepware", "lorawan"])
+@pytest.mark.parametrize("name", ["kepware", "lorawan", "shelly", "tasmota", "things-stack", "zigbee2mqtt"])
 def test_the_examples_own_tests_pass(name):
     result = run_headrace("test", EXAMPLES / name / "tests.yaml")
     assert result.returncode == 0, result.stdout + result.stderr

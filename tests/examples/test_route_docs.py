@@ -17,7 +17,7 @@ def blocks(page, language="yaml"):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (DOCS / page).read_text(encoding="utf-8"))
 
 
-@pytest.mark.parametrize("page", ["routes.md", "scripts.md", "gateways.md", "sinks.md"])
+@pytest.mark.parametrize("page", ["routes.md", "scripts.md", "gateways.md", "payloads.md", "sinks.md"])
 def test_each_config_is_valid(tmp_path, capsys, page):
     (tmp_path / "meters.py").write_text(*blocks("scripts.md", "python"))
     configs = [block for block in blocks(page) if re.match("routes:|streams:|bridges:", block)]

@@ -23,6 +23,11 @@ INSTRUMENTED = {
     "rhai": ["routes.scripts"],
     "recordings": ["cli.recordings"],
     "envelopes": ["routes.protobuf", "routes.payloads"],
+    "line_protocol": ["routes.formats"],
+    "senml": ["routes.formats"],
+    "opcua_json": ["routes.formats"],
+    "cbor": ["routes.formats"],
+    "readings": ["routes.formats", "routes.targets"],
 }
 
 

@@ -15,10 +15,21 @@ routes:
     twin: {type: Device, id: "urn:ngsi-ld:Device:{identity.device}"}
 
   # Plain JSON, such as {"temperature": 21.5} on sensors/boiler: one attribute for each key.
+  # {"ENERGY": {"Power": 12}} gives ENERGY_Power, and [{"ts": 1700000000000, "values": {"t": 1}}]
+  # gives each reading its own time.
   - id: sensors
     subscribe: ["sensors/+"]
+    decode: readings
     target: twin
-    twin: {type: Sensor, id: "urn:ngsi-ld:Sensor:{topic[1]}"}
+    twin: {type: Sensor, id: "urn:ngsi-ld:Sensor:{topic[1]}", flatten: true}
+
+  # Line protocol, as Telegraf and InfluxDB's clients send it to /write or /api/v2/write.
+  # Each measurement and tag set gets a twin, with one attribute for each field.
+  - id: influx
+    subscribe: ["influx/+/+"]
+    decode: influx
+    target: twin
+    twin: {type: Measurement, flatten: true}
 
   # One row a minute for each device and signal, by the readings' own time.
   # BAD and STALE samples are left out, and counted.

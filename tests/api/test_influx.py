@@ -1,0 +1,149 @@
+"""InfluxDB's write endpoints, on the starter's routes."""
+
+import gzip
+import hashlib
+from importlib.resources import files
+
+import httpx
+import pytest
+import yaml
+from influxdb_client import InfluxDBClient, Point, WritePrecision
+from influxdb_client.client.write_api import SYNCHRONOUS
+from influxdb_client.rest import ApiException
+
+from tests.support.routes import Client
+from tests.support.server import wait_until
+from tests.support.users import users
+
+STARTER = yaml.safe_load(files("headrace.cli").joinpath("starter.yaml").read_text())
+T0, T0_S = "2023-11-14T22:13:20.000Z", 1_700_000_000
+KEY = "a-key-of-the-agent"
+ROLES = [
+    {"name": "agent", "permissions": [{"allow": ["write"], "topics": ["influx/plant/cpu"]}]},
+    {"name": "all", "permissions": [{"allow": ["read"], "entityTypes": ["*"], "management": ["*"]}]},
+]
+
+
+@pytest.fixture(scope="module")
+def server(start_module_server):
+    return start_module_server(STARTER | {"http": {"bodyBytesMax": 1 << 20}})
+
+
+def write(server, lines, headers=None, **params):
+    return httpx.post(f"{server.url}/write", content=lines, headers=headers, params={"db": "plant", **params})
+
+
+def history(server, name, attribute, count, kind="Measurement:influx:plant", auth=None):
+    params = {"entity": f"urn:ngsi-ld:{kind}:{name}", "attribute": attribute}
+
+    def rows():
+        answer = httpx.get(f"{server.url}/api/v1/twins/history", params=params, auth=auth)
+        return answer.json() if answer.is_success and len(answer.json()) >= count else None
+
+    return [(row["time"], row["value"]) for row in wait_until(rows)]
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_the_official_client_writes_unchanged(server, zipped):
+    point = Point("tank").tag("site", f"weir{zipped}").tag("bay", "1").time(T0_S, WritePrecision.S)
+    point.field("level", 1.5).field("fills", 2**60).field("is open", True).field("note", 'a "b"\nc\\')
+    with InfluxDBClient(server.url, token="any", org="any", enable_gzip=zipped) as client:
+        assert client.ping() and client.version()
+        client.write_api(SYNCHRONOUS).write("plant", record=point)
+        with pytest.raises(ApiException, match="a string needs quotes"):
+            client.write_api(SYNCHRONOUS).write("plant", record="tank level=high")
+    name = f"tank:bay=1:site=weir{zipped}"
+    assert history(server, name, "level", 1) == [(T0, 1.5)]
+    url = f"{server.url}/ngsi-ld/v1/entities/urn:ngsi-ld:Measurement:influx:plant:{name}"
+    twin = httpx.get(url, params={"format": "simplified"}).json()
+    assert (twin["fills"], twin["is_open"], twin["note"]) == (2**60, True, 'a "b"\nc\\')
+
+
+def test_what_telegraf_sends_as_it_starts_is_answered(server):
+    created = httpx.post(f"{server.url}/query", data={"q": 'CREATE DATABASE "telegraf"'})
+    assert created.json() == {"results": [{"statement_id": 0}]}
+    assert httpx.get(f"{server.url}/health").json()["status"] == "pass"
+    assert httpx.head(f"{server.url}/ping").status_code == 204
+    assert "not served" in httpx.get(f"{server.url}/query?q=SELECT+1").json()["error"]
+
+
+def test_points_are_published_by_measurement_with_times_in_nanoseconds(server):
+    with Client(server.mqtt_port, "influx/#") as client:
+        assert write(server, "a v=1 2\nb/# v=2\na v=3 4\n", precision="m", rp="week").status_code == 204
+        assert [(each.topic, each.payload) for each in client.received()] == [
+            ("influx/plant%2Fweek/a", b"a v=1 120000000000\na v=3 240000000000"),
+            ("influx/plant%2Fweek/b%2F%23", b"b/# v=2"),
+        ]
+
+
+def test_sound_lines_are_taken_beside_those_that_are_refused(server):
+    answer = write(server, b'part v=1 1\npart v= 2\npart s="\xff" 3\npart v=4 4', precision="s")
+    assert answer.status_code == 400
+    assert answer.json()["error"].startswith("partial write of 2 points: unable to parse line 2")
+    assert "line 3" in answer.json()["message"] and answer.json()["error"].endswith("not UTF-8 dropped=2")
+    assert [value for _, value in history(server, "part", "v", 2)] == [1, 4]
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "status", "cause"),
+    [
+        (b"m v=1", {"db": ""}, 400, "db is required"),
+        (b"m v=1", {"precision": "days"}, 400, "precision"),
+        (b"m v=1", {"headers": {"Content-Encoding": "gzip"}}, 400, "not gzip"),
+        (b"m v=1", {"headers": {"Content-Encoding": "br"}}, 415, "not gzip"),
+        (gzip.compress(bytes(2 << 20)), {"headers": {"Content-Encoding": "gzip"}}, 413, "once unzipped"),
+    ],
+    ids=["database", "precision", "damaged", "brotli", "large"],
+)
+def test_a_wrong_request_is_named(server, body, options, status, cause):
+    answer = write(server, body, **options)
+    assert answer.status_code == status and cause in answer.json()["error"]
+
+
+def test_an_acknowledged_body_survives_a_crash_and_its_resend_counts_once(server):
+    lines = "\n".join(f"big,n={n % 2} v={n}i {T0_S + n // 2}" for n in range(6000))
+    assert write(server, lines, precision="s").status_code == 204
+    server.crash_and_restart()
+    assert [value for _, value in history(server, "big:n=1", "v", 3000)] == list(range(1, 6000, 2))
+    assert write(server, f"{lines}\nbig,n=1 v=-1i {T0_S + 3000}", precision="s").status_code == 204
+    assert [value for _, value in history(server, "big:n=1", "v", 3001)] == [*range(1, 6000, 2), -1]
+
+
+def test_points_within_one_microsecond_are_all_kept(server):
+    assert write(server, "\n".join(f"close v={n} {T0_S * 10**9 + n}" for n in range(3))).status_code == 204
+    assert [value for _, value in history(server, "close", "v", 3)] == [0, 1, 2]
+
+
+def test_the_starter_flattens_and_reads_saved_up_readings(server):
+    saved = [{"ts": T0_S * 1000 + 1000 * n, "values": {"ENERGY": {"Power": n}}} for n in range(2)]
+    with Client(server.mqtt_port) as client:
+        client.publish("sensors/plug", saved)
+    assert history(server, "plug", "ENERGY_Power", 2, "Sensor") == [(T0, 0), ("2023-11-14T22:13:21.000Z", 1)]
+    found = httpx.get(f"{server.url}/ngsi-ld/v1/entities", params={"type": "Sensor", "q": "ENERGY_Power>0"})
+    assert [each["id"] for each in found.json()] == ["urn:ngsi-ld:Sensor:plug"]
+
+
+def test_each_way_of_logging_in_works_and_rights_are_those_of_the_topic(start_server):
+    agent, reader = users(agent="agent", reader="all")
+    agent["apiKeyHashes"] = [hashlib.sha256(KEY.encode()).hexdigest()]
+    server = start_server(STARTER | {"access": {"roles": ROLES, "users": [agent, reader]}})
+    logins = [
+        {"headers": {"Authorization": f"Token {KEY}"}},
+        {"headers": {"Authorization": "Token agent:pw"}},
+        {"headers": {"Authorization": "Basic YWdlbnQ6cHc="}},
+        {"u": "agent", "p": "pw"},
+    ]
+    for number, login in enumerate(logins):
+        assert write(server, f"cpu,host=a v={number} {number}000", **login).status_code == 204
+    assert write(server, "cpu v=1").json()["code"] == "unauthorized"
+    assert write(server, "cpu v=1", u="agent", p="wrong").status_code == 401
+    assert httpx.get(f"{server.url}/ping").status_code == 204
+    refused = write(server, "mem v=1\ncpu,host=a v=4 4000", **logins[0])
+    assert refused.status_code == 403 and "influx/plant/mem" in refused.json()["error"]
+    assert [value for _, value in history(server, "cpu:host=a", "v", 5, auth=("reader", "pw"))] == [
+        0,
+        1,
+        2,
+        3,
+        4,
+    ]
