@@ -179,7 +179,7 @@ async def test_notifications_are_read_and_removed_by_position(side):
     rows = [StoredRow(at, "a b", f"id{at}", at * 10, "why", "no" * (at == 7), b"0123") for at in (2, 3, 7)]
     for row in rows:
         store.add(row)
-    assert store.read([7, 2]) == [rows[0], rows[2]]
+    assert await store.read([7, 2]) == [rows[0], rows[2]]
     store.remove([3, 4])
     store = (await side.reopen()).notifications()
     assert list(store.outline()) == [(2, "a b", 20, "why", False, 4), (7, "a b", 70, "why", True, 4)]

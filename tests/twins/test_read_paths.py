@@ -1,9 +1,13 @@
 """A seeded mix of readings, requests and kills, after which every way of reading a twin says the same."""
 
+import csv
+import io
 import json
 import random
+from collections import Counter
 
 import httpx
+import pyarrow.ipc
 import pytest
 
 from headrace.twins.model.times import format_instant
@@ -73,6 +77,12 @@ def check(chance, model, http, server):
         key for key, twin in expected.items() if twin.get("flow", -1) >= least
     }
 
+    leaders = http.get("/entities?type=Pump&q=level&orderBy=level;desc&limit=2&count=true")
+    levels = sorted((twin["level"] for twin in expected.values() if "level" in twin), reverse=True)
+    assert [each["level"]["value"] for each in leaders.json()] == levels[:2]
+    assert leaders.headers["NGSILD-Results-Count"] == str(len(levels))
+    check_rows(model, server)
+
     for device in {sample[0] for sample in model.recorded}:
         history = http.get(f"/temporal/entities/urn:x:{device}").json()
         for signal in SIGNALS:
@@ -95,6 +105,28 @@ def check(chance, model, http, server):
             streamed += [each["value"] for signal in SIGNALS for each in event["data"].get(signal, [])]
     assert followed == expected
     assert [value for value in streamed if isinstance(value, int)] == [sample[3] for sample in model.recorded]
+
+
+def check_rows(model, server):
+    """Those for dashboards, their buckets, and exports."""
+
+    def get(path, **parameters):
+        url = f"{server.url}/api/v1/twins/{path}"
+        return done(httpx.get(url, params={"type": "Pump", "from": 0, **parameters}, timeout=60), 200)
+
+    in_order = sorted(model.recorded, key=lambda sample: sample[2])
+    expected = [(f"urn:x:{device}", signal, value) for device, signal, _, value in in_order]
+    for rows in (
+        get("history").json(),
+        csv.DictReader(io.StringIO(get("history/export", format="csv").text)),
+        pyarrow.ipc.open_stream(get("history/export", format="arrow").content).read_all().to_pylist(),
+    ):
+        assert [(row["entity"], row["attribute"], int(row["value"])) for row in rows] == expected
+    sums = Counter()
+    for device, signal, at_ms, value in in_order:
+        sums[format_instant(at_ms // 600_000 * 600_000_000)[:19], f"urn:x:{device}", signal] += value
+    buckets = get("history", bucket="10m", fn="sum").json()
+    assert {(row["time"][:19], row["entity"], row["attribute"]): row["value"] for row in buckets} == sums
 
 
 def events(channel, stream, end):

@@ -77,7 +77,7 @@ def add_subscriptions(api: Api, twins: Twins) -> None:
     async def list_dead_letters(call: Call, subscription: str, query: Leafing) -> DeadNotifications:
         """What the subscription's endpoint refused, oldest first. Only for its owner and administrators."""
         found = catalog_of(call, subscription)
-        letters = found.dead_letters(twin_call(call), subscription, query.offset, query.limit)
+        letters = await found.dead_letters(twin_call(call), subscription, query.offset, query.limit)
         total = len(delivery_of(call, subscription).outbox.dead_letters)
         return DeadNotifications([DeadNotification(**letter) for letter in letters], total)
 

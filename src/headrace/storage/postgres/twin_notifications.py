@@ -27,13 +27,14 @@ class PostgresNotifications:
             f"INSERT INTO twin_notifications ({_COLUMNS}) VALUES ($1, $2, $3, $4, $5, $6, $7)", row
         )
 
-    def read(self, positions: list[int]) -> list[StoredRow]:
+    async def read(self, positions: list[int]) -> list[StoredRow]:
         sql = f"SELECT {_COLUMNS} FROM twin_notifications WHERE position = ANY ($1) ORDER BY position"
+        rows = await self._store.ask(sql, (positions,))
         return [
             StoredRow(
                 position, decoded(audience), decoded(name), at_ms, decoded(reason), decoded(refusal), data
             )
-            for position, audience, name, at_ms, reason, refusal, data in self._store.read(sql, (positions,))
+            for position, audience, name, at_ms, reason, refusal, data in rows
         ]
 
     def remove(self, positions: list[int]) -> None:

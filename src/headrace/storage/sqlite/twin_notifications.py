@@ -32,7 +32,7 @@ class SqliteNotifications:
     def add(self, row: StoredRow) -> None:
         self._store.write(f"INSERT INTO twin_notifications ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
-    def read(self, positions: list[int]) -> list[StoredRow]:
+    async def read(self, positions: list[int]) -> list[StoredRow]:
         rows = self._store.read(
             f"SELECT {_COLUMNS} {_AT_POSITIONS} ORDER BY position", (_as_json(positions),)
         )

@@ -124,14 +124,16 @@ class Catalog(ABC):
     def delete(self, call: Call, subscription_id: str) -> None:
         self._remove(self.get(call, subscription_id))
 
-    def dead_letters(self, call: Call, subscription_id: str, start: int, count: int) -> list[Document]:
+    async def dead_letters(self, call: Call, subscription_id: str, start: int, count: int) -> list[Document]:
         """Oldest first, with what the owner may still read of each."""
         delivery = self.get(call, subscription_id)
         subscription, outbox = delivery.subscription, delivery.outbox
         letters, owner = [], subscription.as_owner()
-        for row in self.courier.log.read(islice(outbox.dead_letters, start, start + count)):
+        for row in await self.courier.log.read(islice(outbox.dead_letters, start, start + count)):
             items = Notification(row.id, row.at_ms, row.reason, row.data).items()
-            data = self._render(subscription, [item for item in items if self._may_see(owner, item)], CORE)
+            data = await self._rendered(
+                subscription, [item for item in items if self._may_see(owner, item)], CORE
+            )
             letters.append({"at": format_instant(row.at_ms * 1000), "reason": row.refusal, "data": data})
         return letters
 
@@ -182,7 +184,10 @@ class Catalog(ABC):
         items = [item for item in notification.items() if self._may_see(owner, item)]
         if not items:
             raise Withheld("the subscription's owner may no longer read this")
-        await self._notifier.send(subscription, notification, partial(self._render, subscription, items))
+        await self._notifier.send(subscription, notification, partial(self._rendered, subscription, items))
+
+    async def _rendered(self, subscription: Subscription, items: list[Any], context: Context) -> Any:
+        return await self._entities.links.complete(partial(self._render, subscription, items, context))
 
     def _store(self, before: Subscription | None, after: Subscription) -> None:
         self.courier.documents.put(self._kind, after.namespace, after.id, vars(after.record))

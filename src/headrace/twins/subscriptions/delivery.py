@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Final
 
+from headrace.core.gate import Action
 from headrace.core.pause import Pause
 from headrace.core.stalls import BusyLink
 from headrace.core.waiting import on_disk
@@ -79,6 +80,8 @@ class Delivery:
         self._clock = courier.gate.clock
         self._send = send
         self._task: asyncio.Task[None] | None = None
+        self._merging: asyncio.Task[None] | None = None
+        self._is_merge_asked = False
         self._pause: Pause | None = None
         self._failures = 0
         self._retry_ms = 0
@@ -106,9 +109,11 @@ class Delivery:
         """Keep the backlog within its bound, store what that changed, and start sending."""
         if self._closed:
             return
-        self.outbox.merge_if_throttled()
-        is_changed = False
-        while self.outbox.bytes > self._courier.config.backlog_bytes_max and self.drop_oldest():
+        if self.outbox.is_merge_due() and not self._is_merge_asked:
+            self._is_merge_asked = True
+            self._gate.prepare_commit(self._start_merge)  # no rows are added until that commit
+        is_changed, bytes_max = False, self._courier.config.backlog_bytes_max
+        while not self._is_merge_asked and self.outbox.bytes > bytes_max and self.drop_oldest():
             is_changed = True
         if is_changed or self.outbox.is_place_changed:
             self._store()
@@ -129,7 +134,10 @@ class Delivery:
         """Those that are there at the start, since one may be refused again at once. Returns how many."""
         taken, waiting = 0, len(self.outbox.dead_letters)
         while taken < waiting and self.outbox.dead_letters and not self._closed:
-            self.outbox.take_dead_letter(send_again)
+            if not send_again:
+                self.outbox.drop_dead_letter()
+            elif not await self.outbox.redrive_dead_letter():
+                continue
             self._courier.wake(self)
             taken += 1
             if taken % _DEAD_LETTERS_PER_COMMIT == 0:
@@ -153,6 +161,18 @@ class Delivery:
         self.outbox.clear()
         self._courier.deliveries.discard(self)
         self._courier.documents.delete(DOCUMENT_KIND, "", self.subscription.key)
+
+    def _start_merge(self, commit: Action) -> None:
+        self._merging = asyncio.create_task(self._merge(commit))
+
+    async def _merge(self, commit: Action) -> None:
+        try:
+            await self.outbox.merge()
+            self._is_merge_asked = False
+            self.attend()
+            commit()
+        except Exception as error:
+            self._gate.fail(error)
 
     def _store(self) -> None:
         self.outbox.is_place_changed = False
@@ -179,7 +199,7 @@ class Delivery:
                 if self._suspicion.needs_witness:
                     await self._call_witness()
                 else:
-                    await self._attempt(self.outbox.next())
+                    await self._attempt(await self.outbox.next())
         except Exception as error:  # only the store can fail here
             self._gate.fail(error)
         finally:
@@ -212,7 +232,7 @@ class Delivery:
     async def _call_witness(self) -> None:
         suspicion = self._suspicion
         suspicion.needs_witness = False
-        witness = self.outbox.witness()
+        witness = await self.outbox.witness()
         if witness is None:
             return
         await on_disk(self._gate)  # its row may be newer than the last commit

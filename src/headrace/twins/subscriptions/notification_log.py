@@ -35,7 +35,7 @@ class NotificationStore(Protocol):
 
     def add(self, row: StoredRow) -> None: ...
 
-    def read(self, positions: list[int]) -> list[StoredRow]:
+    async def read(self, positions: list[int]) -> list[StoredRow]:
         """In the order of their positions."""
 
     def remove(self, positions: list[int]) -> None: ...
@@ -89,8 +89,8 @@ class NotificationLog:
         self.bytes += row.cost
         return row
 
-    def read(self, rows: Iterable[Row]) -> list[StoredRow]:
-        return self._store.read([row.position for row in rows])
+    async def read(self, rows: Iterable[Row]) -> list[StoredRow]:
+        return await self._store.read([row.position for row in rows])
 
     def release(self, rows: Iterable[Row]) -> None:
         for row in rows:

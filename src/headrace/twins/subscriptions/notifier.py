@@ -1,7 +1,7 @@
 """Puts a notification on the wire: over HTTP (6.3.8) or MQTT (7.2)."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Final
 
 import msgspec
@@ -35,7 +35,10 @@ class Notifier:
         self._mqtt = mqtt
 
     async def send(
-        self, subscription: Subscription, notification: Notification, render: Callable[[Context], Any]
+        self,
+        subscription: Subscription,
+        notification: Notification,
+        render: Callable[[Context], Awaitable[Any]],
     ) -> None:
         tenant, endpoint = tenant_of(subscription.namespace), subscription.endpoint
         context = await self._contexts.resolve(tenant, subscription.context_source)
@@ -45,7 +48,7 @@ class Notifier:
             "subscriptionId": subscription.id,
             "notifiedAt": format_instant(notification.at_ms * 1000),
             **({"triggerReason": notification.reason} if notification.reason else {}),
-            "data": render(context),
+            "data": await render(context),
         }
         headers = {k: v for k, v in endpoint.receiver_info.items() if k.lower() not in RESERVED_HEADERS}
         given = {name.lower(): value for name, value in headers.items()}

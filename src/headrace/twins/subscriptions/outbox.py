@@ -92,8 +92,8 @@ class Outbox:
             self.is_place_changed |= count > 1 or self.latest_only
         return sum(row.size for row in self._in_flight)
 
-    def next(self) -> Notification:
-        place, rows = self.place, self._log.read(self._in_flight)
+    async def next(self) -> Notification:
+        place, rows = self.place, await self._log.read(self._in_flight)
         data = _joined(rows, place.latest_only)
         if place.count:
             data = b",".join(_decode_raw(b"[%s]" % data)[place.start : place.start + place.count])
@@ -103,14 +103,14 @@ class Outbox:
             name = notification_id(uuid.uuid5(uuid.NAMESPACE_URL, extent))
         return Notification(name, rows[-1].at_ms, rows[0].reason, data)
 
-    def witness(self) -> Notification | None:
+    async def witness(self) -> Notification | None:
         """Another change that waits, and keeps its turn. It is chosen by chance, since any may be poison."""
-        place, rows = self.place, self._log.read(self._in_flight)
+        place, rows = self.place, await self._log.read(self._in_flight)
         items = _decode_raw(b"[%s]" % _joined(rows, place.latest_only))[place.start :]
         if (place.count or len(items)) == 1:
             del items[0]  # the suspect itself
         if self._queued and (not items or random.random() < 0.5):
-            rows = self._log.read([random.choice(self._queued)])
+            rows = await self._log.read([random.choice(self._queued)])
             items = _decode_raw(b"[%s]" % rows[0].data)
         if not items:
             return None
@@ -146,25 +146,38 @@ class Outbox:
         self.dead_letters.append(row)
         self.bytes += row.size
 
-    def take_dead_letter(self, send_again: bool) -> None:
+    def drop_dead_letter(self) -> None:
         """The oldest."""
-        row = self.dead_letters.popleft()
-        if send_again:
-            self.append(self._log.append((self.key,), row.at_ms, row.reason, self._log.read([row])[0].data))
-        self._release([row])
+        self._release([self.dead_letters.popleft()])
 
-    def merge_if_throttled(self) -> None:
+    async def redrive_dead_letter(self) -> bool:
+        """The oldest. False if another took it first."""
+        row = self.dead_letters[0]
+        found = await self._log.read([row])
+        if not self.dead_letters or self.dead_letters[0] is not row:
+            return False
+        self.append(self._log.append((self.key,), row.at_ms, row.reason, found[0].data))
+        self.drop_dead_letter()
+        return True
+
+    def is_merge_due(self) -> bool:
         """Only if all rows have one reason, since the merged row goes to the end."""
-        if self.latest_only and _MERGE_FROM <= len(self._queued) == self._count_to_join():
-            rows, self._queued = list(self._queued), deque()
-            data = _joined(self._log.read(rows), latest_only=True)
+        return self.latest_only and _MERGE_FROM <= len(self._queued) == self._count_to_join()
+
+    async def merge(self) -> None:
+        """It does nothing if what waits changes while it is read."""
+        rows = list(self._queued)
+        found = await self._log.read(rows)
+        if self.is_merge_due() and rows == list(self._queued):
+            self._queued = deque()
             self._pass(rows)
+            data = _joined(found, latest_only=True)
             self.append(self._log.append((self.key,), rows[-1].at_ms, rows[0].reason, data))
 
     def drop_oldest(self) -> bool:
         """A dead letter, or else a row that is neither in flight nor the newest. False if there is none."""
         if self.dead_letters:
-            self.take_dead_letter(send_again=False)
+            self.drop_dead_letter()
             return True
         if self.waiting <= 2:
             return False
