@@ -71,6 +71,8 @@ def _state_keys(stage: StageConfig, route_key: str | None) -> list[str | None]:
     settings = getattr(stage, stage.kind)
     if stage.kind in _KEYED_BY_THE_ROUTE:
         return [getattr(settings, "by", None) or route_key]
+    if isinstance(settings, ScriptConfig) and settings.state is not None:
+        return [settings.state.by or route_key]
     if stage.dedupe is not None or (isinstance(settings, ScriptConfig) and settings.inputs):
         return [settings.by]
     return []

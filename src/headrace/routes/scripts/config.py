@@ -13,6 +13,8 @@ from headrace.routes.scripts.python import PythonStage, find_function
 from headrace.routes.scripts.runner import Runner, read_source
 from headrace.routes.scripts.script import Limits
 from headrace.routes.scripts.stages import Derived, InputsStage, ScriptFilter, ScriptStage
+from headrace.routes.scripts.stateful import StatefulScriptStage
+from headrace.routes.scripts.variables import INPUT_NAMES, STATE_NAMES
 from headrace.routes.stage import RouteContext, Stage, StageContext
 from headrace.routes.targets.addressing import filter_fault, topic_fault
 
@@ -36,11 +38,11 @@ class ScriptFile(Settings, frozen=True, omit_defaults=True):
         if (self.file is None) == (self.source is None):
             raise ValueError("a script needs exactly one of `file` and `source`")
 
-    def runner(self, route: RouteContext, has_inputs: bool = False) -> Runner:
+    def runner(self, route: RouteContext, more_names: tuple[str, ...] = ()) -> Runner:
         source = self.source or "" if self.file is None else read_source(route.scripts_dir / self.file)
         limits = Limits(self.max_steps, self.max_memory_bytes)
         engine = self.engine or route.script_engine
-        return Runner(route, engine, self.file or "the script", source, limits, has_inputs)
+        return Runner(route, engine, self.file or "the script", source, limits, more_names)
 
 
 class InputConfig(Settings, frozen=True, omit_defaults=True):
@@ -89,6 +91,17 @@ class OutputConfig(Settings, frozen=True):
         return Derived(topic, self.name, self.version)
 
 
+class ScriptState(Settings, frozen=True, omit_defaults=True):
+    """State and timers for each key. The script gives a map of `body`, `state` and `timers`."""
+
+    by: Annotated[
+        str | None, Meta(description="Key path or template of the key. Default: the route's key.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        Key(self.by)
+
+
 class ScriptConfig(ScriptFile, frozen=True, omit_defaults=True):
     """Replace the body with a script's result, or drop the message if there is none."""
 
@@ -101,11 +114,14 @@ class ScriptConfig(ScriptFile, frozen=True, omit_defaults=True):
     )
     settle: Annotated[str, Meta(description="How long an input waits for others of its source time.")] = "1s"
     output: Annotated[OutputConfig | None, Meta(description="Send each result as a new signal.")] = None
+    state: Annotated[ScriptState | None, Meta(description="Give the script state and timers.")] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         Key(self.by)
         duration_ms(self.settle)
+        if self.inputs and self.state is not None:
+            raise ValueError("a script has `inputs` or `state`; put the one with `state` in a stage after it")
         selectors = self._selectors()
         for index, one in enumerate(selectors):
             for other in selectors[:index]:
@@ -114,7 +130,10 @@ class ScriptConfig(ScriptFile, frozen=True, omit_defaults=True):
 
     def build(self, context: StageContext) -> Stage:
         derived = None if self.output is None else self.output.derived(context.route)
-        runner = self.runner(context.route, bool(self.inputs))
+        if self.state is not None:
+            runner = self.runner(context.route, STATE_NAMES)
+            return StatefulScriptStage(context, runner, derived, context.key(self.state.by))
+        runner = self.runner(context.route, INPUT_NAMES if self.inputs else ())
         if not self.inputs:
             return ScriptStage(context, runner, derived)
         inputs = Inputs(context, self._selectors(), Key(self.by), duration_ms(self.settle))

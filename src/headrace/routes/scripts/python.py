@@ -13,6 +13,7 @@ import msgspec
 
 from headrace.routes.item import Item, Unprocessable
 from headrace.routes.keys import Key
+from headrace.routes.scripts.key_state import KeyState, TimerChanges, delay_ms, timer_of
 from headrace.routes.scripts.script import ScriptError, as_json
 from headrace.routes.stage import StageContext
 
@@ -24,13 +25,24 @@ def _copy(data: Any) -> Any:
 class Message:
     """What a Python stage is given. Its parts are copies, so the stage may change them."""
 
-    def __init__(self, item: Item, key: str, state: dict[str, Any], options: dict[str, Any]) -> None:
+    def __init__(
+        self, item: Item, key: str, state: dict[str, Any], options: dict[str, Any], timers: TimerChanges
+    ) -> None:
         self._item = item
+        self._timers = timers
         self.topic = item.topic
         self.received_ms = item.received_ms
         self.key = key
         self.state = state  # JSON data that is kept for this key, in the same commit as the results
         self.options = options  # from the config, and the same object for every message
+        self.timer = timer_of(item)  # the name of the timer that fired, if this is the message that set it
+
+    def set_timer(self, name: str, after: str) -> None:
+        """Have the function called again after a duration such as `30s`, unless it is set anew by then."""
+        self._timers[name] = delay_ms(name, after)
+
+    def cancel_timer(self, name: str) -> None:
+        self._timers[name] = None
 
     @cached_property
     def body(self) -> Any:
@@ -93,14 +105,16 @@ class PythonStage:
     ) -> None:
         self._context = context
         self._function = function
-        self._key = key
         self._options = _copy(options)
-        self._states = context.state()
+        self._kept = KeyState(context, key, self._run)
 
     def process(self, item: Item, out: list[Item]) -> None:
-        key = self._key.of(item)
-        before = self._states.get(key)
-        message = Message(item, key, _copy(before) if before else {}, self._options)
+        self._kept.process(item, out)
+
+    def _run(self, item: Item, key: str, out: list[Item]) -> None:
+        before = self._kept.states.get(key)
+        timers: TimerChanges = {}
+        message = Message(item, key, _copy(before) if before else {}, self._options, timers)
         try:
             returned = self._function(message)
             results = returned if isinstance(returned, Iterator) else [returned]
@@ -110,15 +124,12 @@ class PythonStage:
             raise Unprocessable(str(error)) from None
         except SystemExit:
             raise Unprocessable("the stage called sys.exit") from None
-        if after:
-            self._states.put(key, after)
-        elif before:
-            self._states.remove(key)
-        if not items:
+        self._kept.commit(item, key, after, timers)
+        if not items and message.timer is None:
             self._context.dropped(item, "no result")
-        is_repeatable = len(items) == 1 and not before and not after
+        is_repeatable = len(items) == 1 and not before and not after and not timers
         for result in items:
-            out.append(self._context.reshaped(item, result, is_repeatable))
+            out.append(self._kept.result(item, result, is_repeatable))
 
 
 def _result(item: Item, returned: Any) -> Item:

@@ -42,10 +42,16 @@ def compile_script(engine: str, source: str, offered: list[str], limits: Limits)
 
 class Runner:
     def __init__(
-        self, route: RouteContext, engine: str, name: str, source: str, limits: Limits, has_inputs: bool
+        self,
+        route: RouteContext,
+        engine: str,
+        name: str,
+        source: str,
+        limits: Limits,
+        more_names: tuple[str, ...],
     ) -> None:
         readers = variables.readers(route)
-        offered = [*readers, *(variables.INPUT_NAMES if has_inputs else ())]
+        offered = [*readers, *more_names]
         try:
             self._script = compile_script(engine, source, offered, limits)
         except ScriptError as error:

@@ -11,6 +11,7 @@ from headrace.routes.stage import RouteContext
 Reader = Callable[[Item], Any]
 
 INPUT_NAMES: Final = ("inputs", "trigger")
+STATE_NAMES: Final = ("state", "timer")
 
 
 def shown_quality(item: Item, is_original: bool) -> str:
