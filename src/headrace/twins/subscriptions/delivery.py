@@ -242,7 +242,16 @@ class Delivery:
 
     async def _attempt(self, notification: Notification) -> None:
         started_ms, outbox = self._clock.now_ms(), self.outbox
+        if notification.is_erased():
+            self._suspicion.clear(was_taken=False)
+            self._failures = 0
+            outbox.done(was_taken=True)
+            self._store()
+            return
+        erasures = self._courier.log.erasures
         failure = await self._failure_of(notification)
+        if failure is not None and erasures != self._courier.log.erasures:
+            return  # or a dead letter would bring back what was erased
         if isinstance(failure, ServerError) and (outbox.is_in_parts() or self._suspicion.failed()):
             failure = Rejected(str(failure))
         if not isinstance(failure, ServerError):

@@ -1,11 +1,12 @@
 """What waits to be notified, stored once for all the subscriptions that get it.
 
-A row holds changes in their order, and names its audience. It is never rewritten, and it is removed once
-nobody in its audience needs it. Memory holds a `Row` for each, without the data.
+A row holds changes in their order, and names its audience. Only an erasure rewrites it, and it is removed
+once nobody in its audience needs it. Memory holds a `Row` for each, without the data.
 """
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Final, NamedTuple, Protocol
 
 from headrace.core.gate import Gate
@@ -60,6 +61,8 @@ class NotificationLog:
     def __init__(self, store: NotificationStore, gate: Gate, positions_used: int) -> None:
         """`positions_used` is the highest position that any subscription remembers."""
         self.bytes = 0
+        self.erasures = 0  # a copy of a row's data must not be stored if this has risen since it was read
+        self._redact: Callable[[StoredRow], StoredRow] | None = None
         self._store = store
         self._gate = gate
         self._last_position = positions_used
@@ -84,13 +87,33 @@ class NotificationLog:
     def append(self, keys: Iterable[str], at_ms: int, reason: str, data: bytes, refusal: str = "") -> Row:
         self._last_position += 1
         audience, row_id = " ".join(keys), notification_id(uuid.uuid4())
-        self._store.add(StoredRow(self._last_position, audience, row_id, at_ms, reason, refusal, data))
+        stored = StoredRow(self._last_position, audience, row_id, at_ms, reason, refusal, data)
+        self._store.add(stored if self._redact is None else self._redact(stored))
         row = Row(self._last_position, audience, at_ms, reason, bool(refusal), len(data))
         self.bytes += row.cost
         return row
 
     async def read(self, rows: Iterable[Row]) -> list[StoredRow]:
         return await self._store.read([row.position for row in rows])
+
+    @contextmanager
+    def redacting(self, redact: Callable[[StoredRow], StoredRow]) -> Iterator[None]:
+        """Meanwhile each new row passes through `redact`, since it may be a copy of an older one."""
+        self._redact = redact
+        try:
+            yield
+        finally:
+            self._redact = None
+            self.erasures += 1
+
+    def rewrite(self, row: StoredRow) -> None:
+        self._store.remove([row.position])
+        self._store.add(row)
+
+    def remove_all_unused(self) -> None:
+        """They otherwise go a few with each commit."""
+        self._store.remove(self._unused)
+        self._unused = []
 
     def release(self, rows: Iterable[Row]) -> None:
         for row in rows:

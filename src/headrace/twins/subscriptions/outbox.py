@@ -33,7 +33,11 @@ class Notification:
 
     def items(self) -> list[Any]:
         items: list[Any] = msgspec.json.decode(b"[%s]" % self.data)
-        return items
+        return [item for item in items if "erased" not in item]
+
+    def is_erased(self) -> bool:
+        """Whether it has only the tombstones that an erasure leaves."""
+        return b'"erased":true' in self.data and not self.items()
 
 
 @dataclass
@@ -184,8 +188,17 @@ class Outbox:
         self._pass([self._queued.popleft()])
         return True
 
+    def rows(self) -> list[Row]:
+        return [*self._in_flight, *self._queued, *self.dead_letters]
+
+    def drop(self, positions: set[int]) -> None:
+        """Rows that nobody needs, unless they are in flight."""
+        self._release([row for row in (*self._queued, *self.dead_letters) if row.position in positions])
+        self._queued = deque(row for row in self._queued if row.position not in positions)
+        self.dead_letters = deque(row for row in self.dead_letters if row.position not in positions)
+
     def clear(self) -> None:
-        self._release([*self._in_flight, *self._queued, *self.dead_letters])
+        self._release(self.rows())
         self._in_flight, self._queued, self.dead_letters = [], deque(), deque()
 
     def _count_to_join(self) -> int:
