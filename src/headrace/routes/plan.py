@@ -107,9 +107,8 @@ class Plan:
         if any(path.in_body for path in self.context.key.paths):
             return False
         for stage in self.config.pipeline:
-            settings = getattr(stage, stage.kind)
-            has_path = any(getattr(settings, name, None) for name in ("by", "value", "timestamp"))
-            if has_path or stage.kind not in ("aggregate", "deadband", "sample"):
+            settings = stage.aggregate or stage.deadband or stage.sample
+            if not settings or any(getattr(settings, name, None) for name in ("by", "value", "timestamp")):
                 return False
             if stage.kind == "aggregate":
                 return not self.context.is_original

@@ -9,6 +9,7 @@ from typing import Any, Final
 from headrace.api.management.tracing import Aim
 from headrace.broker.keys import filter_matches
 from headrace.broker.message import Message
+from headrace.routes.item import Item
 from headrace.routes.payloads import undecoded
 from headrace.routes.plan import Plan
 from headrace.routes.targets.twin_mapping import TwinMapping
@@ -38,14 +39,19 @@ def aim_of(
     mappings = (
         (plan, plan.output) for plan in own if wants_entities and isinstance(plan.output, TwinMapping)
     )
-    return Aim(tuple(steps), frozenset(_entity(plan, mapping, copy) for plan, mapping in mappings))
+    entities = frozenset(each for plan, mapping in mappings for each in _entities(plan, mapping, copy))
+    return Aim(tuple(steps), entities)
 
 
-def _entity(plan: Plan, mapping: TwinMapping, message: Message) -> str:
+def _entities(plan: Plan, mapping: TwinMapping, message: Message) -> list[str]:
     """This runs inside a publish, so it raises nothing. The route itself reports what is wrong."""
     item = undecoded(message.topic, message.time_ms, message.body)  # the topic alone may name the twin
     with suppress(Exception):
         item = plan.decoder.item(message)
+    return [_entity(mapping, part) for part in item.parts or [item]]
+
+
+def _entity(mapping: TwinMapping, item: Item) -> str:
     with suppress(Exception):
         return mapping.twin(item).id
     return ""
