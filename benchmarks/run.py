@@ -7,6 +7,7 @@ It measures the Headrace that this Python imports; docs/performance.md says how 
 
 import argparse
 
+import alarm_rows
 import cliff_rows
 import cluster_rows
 import footprint
@@ -33,6 +34,8 @@ ROWS |= history_rows.ROWS
 FIGURES |= history_rows.FIGURES
 ROWS |= line_protocol_rows.ROWS
 FIGURES |= source_rows.FIGURES
+ROWS |= alarm_rows.ROWS
+FIGURES |= alarm_rows.FIGURES
 NAMES = [*ROWS, *FIGURES]
 
 

@@ -107,6 +107,9 @@ class Watch:
         elif place.startswith(_MQTT_CLIENT):
             if not may("read", "management", "sessions"):
                 return _MQTT_CLIENT.strip(), _HIDDEN
+        elif kind == "route" and detail.startswith("alarm "):
+            if not may("read", "entityType", "Alarm"):
+                return place, _HIDDEN
         elif kind == "subscription":
             if not (may("read", "entityType", "*") and may("read", "management", "twins")):
                 return "subscription", _HIDDEN

@@ -9,8 +9,8 @@ from headrace.cli.manage.messages import Count, Timeout, polls
 from headrace.cli.manage.output import console, note, payload_text, printable
 
 _STYLES = {
-    **dict.fromkeys(("dropped", "unrouted", "refused", "dead-lettered", "failed"), "bold red"),
-    **dict.fromkeys(("skipped", "delayed"), "yellow"),
+    **dict.fromkeys(("dropped", "unrouted", "refused", "dead-lettered", "failed", "raised"), "bold red"),
+    **dict.fromkeys(("skipped", "delayed", "ignored"), "yellow"),
     **dict.fromkeys(("written", "delivered", "notified", "appended", "published"), "green"),
 }
 _PAYLOAD_CHARS_MAX = 300
