@@ -1,33 +1,72 @@
-"""Lookups, roll-ups, notices and scripts' timers through the front door, on each kind of deployment."""
+"""Lookups, roll-ups, receivers and scripts' timers through the front door, on each kind of deployment."""
+
+import json
 
 import httpx
 import pytest
 
 from tests.support.cluster import Cluster
-from tests.support.management import Manager, Tracing
+from tests.support.endpoint import Endpoint
+from tests.support.management import Manager, Tracing, part
 from tests.support.postgres import new_database
 from tests.support.routes import LARGE_INTEGER, Client, route
-from tests.support.server import ServerProcess
-from tests.support.tenant import done
+from tests.support.server import ServerProcess, run_headrace, wait_until
+from tests.support.tenant import done, prop, rel
 
 pytestmark = pytest.mark.timeout(400)
 
-CONFIG = {
-    "routes": [
-        route("lookup", {"lookup": {"id": "urn:x:{topic[2]}", "attributes": ["limit"], "into": "body"}})
-    ],
+LOOKUP = {"lookup": {"id": "urn:x:{topic[2]}", "attributes": ["limit"], "into": "body"}}
+LATER = 'if timer == () { #{timers: #{t: "1s"}} } else { #{body: #{fired: body}} }'
+PUMPS = {"type": "Pump", "id": "urn:x:{topic[2]}", "relationships": {"line": "urn:x:{body.line}"}}
+FLOW = {
+    "id": "flow",
+    "type": "Pump",
+    "attribute": "flow",
+    "groupBy": "line",
+    "staleAfter": "1h",
+    "every": "20ms",
+    "twin": {"type": "Line"},
+    "write": {"total": "sum"},
 }
+SITE = {"id": "site", "type": "Line", "attribute": "total", "groupBy": "site", "twin": {"type": "Site"}}
+BRIEF = FLOW | {"id": "brief", "type": "Valve", "staleAfter": "300ms", "write": {"valves": "count"}}
+
+
+def config(pager):
+    webhook = {
+        "url": f"{pager.url}/s3cret",
+        "headers": {"X-Token": "s3cret", "X-Key": "{key}"},
+        "body": {"what": "{event} {key}", "reading": "{reading}", "alarm": "{id}"},
+    }
+    retries = {"retryFirst": "20ms", "retryLongest": "100ms"}
+    return {
+        "routes": [
+            route("lookup", LOOKUP),
+            route("later", {"script": {"source": LATER, "state": {}}}, target="twin"),
+            route("pumps", target="twin", twin=PUMPS),
+            route("hot", {"alarm": {"name": "hot", "value": "body.t", "above": 80}}, key="body.of"),
+        ],
+        "rollups": [FLOW, FLOW | SITE, BRIEF],
+        "receivers": [{"id": "pager", "webhook": webhook, "flood": {"noticesMax": 100}, **retries}],
+        "limits": {"linkStallAfter": "500ms"},
+    }
+
+
+@pytest.fixture(scope="module")
+def pager():
+    with Endpoint() as endpoint:
+        yield endpoint
 
 
 @pytest.fixture(scope="module", params=["embedded", "postgres", "cluster"])
-def server(request, tmp_path_factory):
+def server(request, tmp_path_factory, pager):
     folder = tmp_path_factory.mktemp("derived")
     if request.param == "cluster":
-        with Cluster(folder, CONFIG, partitions=2, leaseSecs=2) as cluster:
+        with Cluster(folder, config(pager), partitions=2, leaseSecs=2) as cluster:
             yield cluster.start("wires,routes,twins")[0]
     else:
         flags = ["--postgres", new_database()] if request.param == "postgres" else []
-        with ServerProcess(folder, CONFIG, flags=flags) as started:
+        with ServerProcess(folder, config(pager), flags=flags) as started:
             yield started
         assert "Traceback" not in started.log()
 
@@ -41,6 +80,21 @@ def twins(server):
 def upsert(twins, *entities):
     answer = twins.post("/entityOperations/upsert", params={"options": "update"}, json=entities)
     assert answer.status_code in (201, 204), answer.text
+
+
+def settles(twins, name, value, attribute="total", **notes):
+    def is_so():
+        result = twins.get(f"/entities/urn:x:{name}").json().get(attribute, {})
+        return result.get("value") == value and all(result[key]["value"] == notes[key] for key in notes)
+
+    wait_until(is_so, 60, f"{name} = {value}")
+
+
+def paged(pager, what):
+    """Notices come at least once, so there may be repeats before it."""
+    while (request := pager.next()).body["what"] != what:
+        pass
+    return request
 
 
 def test_a_lookup_follows_its_twin_from_creation_to_deletion_and_is_traced(server, twins):
@@ -65,12 +119,75 @@ def test_a_lookup_follows_its_twin_from_creation_to_deletion_and_is_traced(serve
             assert trace.detail("looked up").startswith("pipeline[0].lookup: ")
 
 
-def test_everything_goes_on_after_kill_9(server, twins):
-    upsert(twins, *({"id": f"urn:x:{n}", "type": "Limited", "limit": n} for n in range(200)))
-    server.crash_and_restart()
+def test_a_rollup_follows_readings_moves_faults_deletions_and_silence(server, twins):
+    upsert(twins, *({"id": f"urn:x:{line}", "type": "Line", "site": rel("urn:x:weir")} for line in "ns"))
+    with Client(server.mqtt_port) as client:
+        for pump, flow in (("p1", 1), ("p2", 2), ("p3", 4)):
+            client.publish(f"in/pumps/{pump}", {"line": "n", "flow": flow})
+        settles(twins, "n", 7, counted=3, quality="GOOD")
+        client.publish("in/pumps/p1", {"line": "s", "flow": 8})
+        client.publish("in/pumps/p2", {"flow": None})
+        settles(twins, "n", 4, counted=1, bad=1, quality="UNCERTAIN")
+        settles(twins, "weir", 12, counted=2, quality="UNCERTAIN")
+    done(twins.delete("/entities/urn:x:p1"))
+    settles(twins, "s", 0, counted=0)
+    upsert(twins, {"id": "urn:x:v", "type": "Valve", "line": rel("urn:x:n"), "flow": prop("open")})
+    settles(twins, "n", 0, "valves", stale=1)
+
+
+def test_a_webhook_keeps_a_device_s_text_as_text_and_its_dead_letters_go_again(server, pager):
+    key, api, pager.answer = 'a", "b": "é\r\nX-Evil: 1', Manager(server), 422
+    with Client(server.mqtt_port) as client:
+        client.publish("in/hot", {"of": key, "t": 95})
+    first = paged(pager, f"raised {key}")
+    assert (first.body["reading"], first.headers["X-Token"], first.headers["X-Evil"]) == (95, "s3cret", None)
+    assert first.headers["X-Key"] == 'a", "b": "%C3%A9%0D%0AX-Evil: 1'
+    [letter] = wait_until(lambda: api.items("/twins/receivers/pager/dead-letters"))
+    assert letter["reason"] == "the endpoint answered 422"
+    pager.answer = 200
+    assert run_headrace("receivers", "redrive", "pager", "--url", server.url).stdout == "Sent back: 1\n"
+    assert pager.next().headers["Idempotency-Key"] == first.headers["Idempotency-Key"]
+    shown = [server.log(), api.get("/config"), api.items("/twins/receivers"), letter]
+    assert "s3cret" not in json.dumps(shown)
+
+
+def test_everything_goes_on_after_kill_9(server, twins, pager):
+    api, pager.answer = Manager(server), 503
+    upsert(twins, *({"id": f"urn:x:{n}", "type": "Limited", "limit": n} for n in range(100)))
+    with Client(server.mqtt_port) as client:
+        client.publish("in/hot", {"of": "kept", "t": 90}, {"of": "shelved", "t": 90}, {"of": "last", "t": 90})
+        first = pager.next()
+        wait_until(lambda: api.items("/twins/receivers")[0]["backlog"] == 3, 60)
+        [alarm] = [each for each in api.items("/alarms") if each["key"] == "shelved"]
+        api.post(f"/alarms/{part(alarm['id'])}/shelve", {"reason": "known", "for": "1h"})
+        wait_until(lambda: api.items("/twins/receivers")[0]["stalled"], 60)
+        assert (
+            'headrace_link_stalled{kind="receiver",name="pager"} 1' in httpx.get(f"{server.url}/metrics").text
+        )
+        client.publish("in/pumps/q1", {"line": "old", "flow": 5})
+        settles(twins, "old", 5)
+        client.publish("in/later/x", 7)
+        client.publish("in/pumps/q1", {"line": "new", "flow": 6})
+        server.kill()
+    while not pager.requests.empty():
+        pager.next()
+    pager.answer = 200
+    server.start()
+
+    sent = {
+        request.body["what"]: request.headers["Idempotency-Key"] for request in (pager.next(), pager.next())
+    }
+    assert set(sent) == {"raised kept", "raised last"}
+    assert sent.get(first.body["what"], first.headers["Idempotency-Key"]) == first.headers["Idempotency-Key"]
+    settles(twins, "old", 0, counted=0)
+    settles(twins, "new", 6, counted=1)
+    history = "/temporal/entities/urn:ngsi-ld:Device:in:later:x"
+    fired = wait_until(
+        lambda: twins.get(history, params={"format": "temporalValues"}).json().get("fired"), 60
+    )
+    assert [value for value, _ in fired["values"]] == [7]
     with Client(server.mqtt_port, "out/lookup") as client:
-        for n in range(200):
+        for n in range(100):
             client.publish(f"in/lookup/{n}", {"n": n}, {"n": n, "last": True})
-        found = [client.receive() for _ in range(400)]
-    found.sort(key=lambda each: each["n"])
-    assert found == [{"n": n, "limit": n} | last for n in range(200) for last in ({}, {"last": True})]
+        found = sorted((client.receive() for _ in range(200)), key=lambda each: each["n"])
+    assert found == [{"n": n, "limit": n} | last for n in range(100) for last in ({}, {"last": True})]

@@ -39,6 +39,7 @@ _COMMANDS = {
         "queues": "headrace.cli.manage.queues:app",
         "delayed": "headrace.cli.manage.delayed:app",
         "routes": "headrace.cli.manage.routes:app",
+        "receivers": "headrace.cli.manage.receivers:app",
         "sources": "headrace.cli.manage.sources:app",
         "twins": "headrace.cli.manage.twins:app",
         "connections": "headrace.cli.manage.connections:connections",

@@ -39,7 +39,7 @@ def test(
     failures = 0
     for index, case in enumerate(cases.tests):
         try:
-            simulation = case.run(loaded.config, loaded.folder)
+            simulation = case.run(loaded.config, loaded.folder, loaded.config.rollups)
         except ConfigError as error:
             refuse(ConfigError(f"{file}: tests[{index}].{error.key}", error.cause))
         fault = case.fault_in(simulation)

@@ -13,6 +13,8 @@ from headrace.routes.config import ProcessorConfig
 from headrace.sinks.config import StreamConfig
 from headrace.sources.frames import SourceConfig
 from headrace.twins.config import TwinsConfig
+from headrace.twins.receivers.config import ReceiverConfig
+from headrace.twins.rollups.config import RollupConfig, in_feeding_order
 from headrace.wires.amqp.config import AmqpConfig
 from headrace.wires.http.config import HttpConfig
 from headrace.wires.listener import ListenerConfig
@@ -81,6 +83,12 @@ class Config(ProcessorConfig, frozen=True):
     twins: Annotated[TwinsConfig, Meta(description="The NGSI-LD context broker.")] = field(
         default_factory=TwinsConfig
     )
+    rollups: Annotated[
+        list[RollupConfig], Meta(max_length=256, description="Totals over groups of twins.")
+    ] = []
+    receivers: Annotated[
+        list[ReceiverConfig], Meta(max_length=256, description="Who is told of alarms.")
+    ] = []
     access: Annotated[AccessConfig, Meta(description="Users, permissions and outbound calls.")] = field(
         default_factory=AccessConfig
     )
@@ -97,6 +105,12 @@ class Config(ProcessorConfig, frozen=True):
             for name, count in Counter(block.name for block in blocks).items():
                 if count > 1:
                     raise ValueError(f"two {key} have the name {name!r}; rename one")
+        ids = {"rollups": [one.id for one in self.rollups], "receivers": [one.id for one in self.receivers]}
+        for key, names in ids.items():
+            for name, count in Counter(names).items():
+                if count > 1:
+                    raise ValueError(f"two {key} have the id {name!r}; rename one")
+        in_feeding_order(self.rollups)
 
     def nats_urls(self) -> list[str]:
         return [url.strip() for url in (self.nats or "").split(",") if url.strip()]

@@ -1,6 +1,7 @@
 """Users' tests of their routes: sample messages, and the outputs that they should give."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ from headrace.routes.item import Unprocessable
 from headrace.routes.protobuf import codec
 from headrace.routes.simulation import Simulation
 from headrace.routes.values import as_time_us, same_json
+from headrace.twins.rollups.config import RollupConfig
 from headrace.twins.write.checks import check_entity
 
 _RELATIVE_TOLERANCE = 1e-9
@@ -60,20 +62,27 @@ class Case(Settings, frozen=True):
         list[dict[str, Any]] | None,
         Meta(description="Every event of an alarm, in order. Omitted keys match."),
     ] = None
+    expect_twins: Annotated[
+        list[dict[str, Any]], Meta(description="Twins as they are at the end. Omitted keys match.")
+    ] = []
     route: Annotated[str | None, Meta(description="The only route to run. Default: all.")] = None
     start: Annotated[str, Meta(description="The simulated time at first.")] = "2026-01-01T00:00:00Z"
 
     def __post_init__(self) -> None:
-        if self.expect is None and self.alarms is None:
-            raise ValueError("a test needs `expect`, `alarms` or both")
+        if self.expect is None and self.alarms is None and not self.expect_twins:
+            raise ValueError("a test needs at least one of `expect`, `alarms` and `expectTwins`")
+        if not all(isinstance(twin.get("id"), str) for twin in self.expect_twins):
+            raise ValueError("each of `expectTwins` needs an `id`")
         try:
             as_time_us(self.start)
         except Unprocessable as error:
             raise ValueError(f"`start`: {error}") from None
 
-    def run(self, settings: ProcessorConfig, folder: Path) -> Simulation:
+    def run(
+        self, settings: ProcessorConfig, folder: Path, rollups: Sequence[RollupConfig] = ()
+    ) -> Simulation:
         routes = [route for route in settings.routes if self.route in (None, route.id)]
-        if not routes:
+        if not routes and (self.route is not None or not rollups):
             raise ConfigError("route", f"the config has no route {self.route or 'at all'}")
         simulation = Simulation(settings, routes, folder, as_time_us(self.start) // 1000)
         for step in self.input:
@@ -84,10 +93,15 @@ class Case(Settings, frozen=True):
                 simulation.publish(step.topic or "", payload)
             if step.flush:
                 simulation.flush()
+            simulation.roll_up(list(rollups))
         return simulation
 
     def fault_in(self, simulation: Simulation) -> str | None:
         fault = None if self.expect is None else difference(self.expect, simulation.outputs)
+        for index, twin in enumerate(self.expect_twins):
+            members = {name: value for name, value in twin.items() if name != "namespace"}
+            found = simulation.twins.shown(str(twin.get("namespace", DEFAULT_NAMESPACE)), twin["id"])
+            fault = fault or difference(members, found, f"expectTwins[{index}]")
         return fault or (
             None if self.alarms is None else difference(self.alarms, simulation.alarms, "alarms")
         )

@@ -25,4 +25,4 @@ def redacted(value: Any, hide: bool = False) -> Any:
 
 
 def _is_secret(name: str) -> bool:
-    return name in ("credentials", "postgres") or _SECRET_NAME.search(name) is not None
+    return name in ("credentials", "postgres", "webhook", "apprise") or _SECRET_NAME.search(name) is not None

@@ -12,14 +12,15 @@ from headrace.core.trace import Trace
 from headrace.routes import payloads
 from headrace.routes.config import ProcessorConfig, RouteConfig
 from headrace.routes.item import Item, Unprocessable
-from headrace.routes.lookup.simulated import SimulatedTwins
 from headrace.routes.pipeline import OnFailure
 from headrace.routes.plan import Plan, feeding_order
+from headrace.routes.simulated_twins import SimulatedTwins
 from headrace.routes.targets.addressing import LOCAL, STREAM, Addressing
 from headrace.routes.targets.twin_mapping import TwinMapping
 from headrace.twins.alarms import life_cycle
 from headrace.twins.model.names import is_uri
 from headrace.twins.model.times import format_instant
+from headrace.twins.rollups.config import RollupConfig
 from headrace.twins.write.checks import ReadingError, check_readings
 from headrace.twins.write.names import attribute_name
 
@@ -46,6 +47,9 @@ class Simulation:
     def set_twin(self, namespace: str, entity: dict[str, Any]) -> None:
         """Create an NGSI-LD entity, or add to it. Raises `ReadingError`."""
         self.twins.upsert(namespace, entity, self._clock.now_ms() * 1000)
+
+    def roll_up(self, rollups: list[RollupConfig]) -> None:
+        self.twins.roll_up(rollups, self._clock.now_ms() * 1000)
 
     def publish(self, topic: str, payload: bytes, from_route: str | None = None) -> None:
         message = Message(topic, payload, self._clock.now_ms())

@@ -25,6 +25,7 @@ from headrace.api.management.overview import add_overview
 from headrace.api.management.producers import add_producers
 from headrace.api.management.publishing import add_messages
 from headrace.api.management.queues import add_queues
+from headrace.api.management.receivers import add_receivers, receiver_samples
 from headrace.api.management.routes import RouteControl, add_routes
 from headrace.api.management.sinks import add_bridges, add_sinks
 from headrace.api.management.sources import add_sources, source_samples
@@ -133,11 +134,11 @@ def manage_twins(api: Api, parts: Parts) -> Source:
     add_history(api, twins)
     add_subscriptions(api, twins)
     add_alarms(api, twins, parts.clock)
+    add_receivers(api, parts.receivers, parts.stalls)
 
     async def source() -> list[Sample]:
-        return await samples.twin_samples(twins, parts.stalls, parts.write_holds) + alarm_samples(
-            twins.alarms
-        )
+        of_alarms = alarm_samples(twins.alarms) + receiver_samples(parts.receivers, parts.stalls)
+        return await samples.twin_samples(twins, parts.stalls, parts.write_holds) + of_alarms
 
     return source
 

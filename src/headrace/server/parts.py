@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from headrace.routes.processor import Processor
     from headrace.sinks.service import Sinks
     from headrace.twins.facade import Twins
+    from headrace.twins.receivers.service import Receivers
     from headrace.wires.mqtt.bridge.bridge import Bridge
     from headrace.wires.mqtt.service import MqttService
 
@@ -37,6 +38,7 @@ class Parts:
     audit: AuditLog
     logins: Doorman
     twins: "Twins"
+    receivers: "Receivers"
     http: HttpService
     sinks: "Sinks"
     mqtt: "MqttService"

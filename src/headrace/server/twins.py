@@ -15,7 +15,7 @@ from headrace.api.ngsi_ld import (
     temporal,
 )
 from headrace.api.ngsi_ld.common import Api
-from headrace.server import twin_history, twin_subscriptions
+from headrace.server import receivers, rollups, twin_history, twin_subscriptions
 from headrace.server.change_streams import ChangeStreams
 from headrace.server.namespaces import configured_namespaces
 from headrace.server.parts import Parts
@@ -58,6 +58,8 @@ async def running(parts: Parts) -> AsyncIterator[None]:
             resource.add_routes(api)
         await stack.enter_async_context(twin_subscriptions.running(parts, twins, api))
         stack.callback(asyncio.create_task(twins.entities.keep_expiring()).cancel)
+        stack.enter_context(rollups.running(parts))
+        stack.enter_context(receivers.running(parts))
         twins.snapshots.start()
         stack.push_async_callback(twins.snapshots.stop)
         yield

@@ -1,5 +1,6 @@
-"""The twins of a simulation: what its steps and its routes have written, as far as a lookup can see it."""
+"""The twins of a simulation: what its steps and its routes have written, for lookups and roll-ups to read."""
 
+from contextlib import suppress
 from typing import Any
 
 from headrace.core.gate import Action
@@ -8,7 +9,10 @@ from headrace.routes.lookup.reads import Selectors, selected
 from headrace.routes.targets.twin_mapping import Twin
 from headrace.twins.model.entity import Entity, find_instance
 from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.model.rendering import View, render_entity
 from headrace.twins.model.times import format_instant
+from headrace.twins.rollups.config import RollupConfig, in_feeding_order
+from headrace.twins.rollups.rollup import Rollup
 from headrace.twins.write import edits
 from headrace.twins.write.checks import TIME_MIN_US, check_entity
 from headrace.twins.write.forms import QUALITY
@@ -31,7 +35,27 @@ class SimulatedTwins:
 
     def upsert(self, namespace: str, document: dict[str, Any], now_us: int) -> Entity:
         """An NGSI-LD entity under the core @context. Raises `ReadingError`."""
-        fragment = check_entity(document)
+        return self._add(namespace, check_entity(document), now_us)
+
+    def shown(self, namespace: str, entity_id: str) -> dict[str, Any] | None:
+        entity = self.entities.get((namespace, entity_id))
+        return None if entity is None else render_entity(entity, View(CORE))
+
+    def roll_up(self, configs: list[RollupConfig], now_us: int) -> None:
+        """As a server does when it starts."""
+        for config in in_feeding_order(configs):
+            rollup = Rollup(config)
+            for (namespace, entity_id), entity in self.entities.items():
+                if namespace == config.namespace:
+                    rollup.observe(entity_id, entity, now_us)
+            for group in list(rollup.due):
+                group.is_heard = group.counted > 0  # or a roll-up of its results would find them stale
+                with suppress(ValueError):
+                    twin = self.entities.get((config.namespace, group.twin_id))
+                    if (fragment := rollup.results(group, twin, now_us)) is not None:
+                        self._add(config.namespace, fragment, now_us)
+
+    def _add(self, namespace: str, fragment: Entity, now_us: int) -> Entity:
         before = self.entities.get((namespace, fragment["id"]))
         after = (
             edits.created(fragment, now_us) if before is None else edits.appended(before, fragment, now_us)[0]

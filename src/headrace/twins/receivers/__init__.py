@@ -1,0 +1,1 @@
+"""Tells people about alarms, by webhook or through Apprise."""

@@ -1,0 +1,163 @@
+"""Runs the receivers. Each is a link: its notices leave in order, once committed, and at least once."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from typing import Final, NoReturn
+
+from headrace.core.clock import Timer
+from headrace.core.gate import Gate
+from headrace.core.retry import BackOff
+from headrace.core.settings import DEFAULT_NAMESPACE, duration_ms
+from headrace.core.stalls import BusyLink
+from headrace.core.waiting import on_disk
+from headrace.twins.alarms.life_cycle import AlarmEvent
+from headrace.twins.alarms.service import Alarms
+from headrace.twins.documents import Document, Documents
+from headrace.twins.outbound import Rejected, Unreachable
+from headrace.twins.receivers.config import ReceiverConfig
+from headrace.twins.receivers.notice import Notice
+from headrace.twins.receivers.outbox import DOCUMENT_KIND, Outbox
+from headrace.twins.receivers.sending import NoticeSender
+
+_log = logging.getLogger(__name__)
+
+_TICK_MS: Final = 200
+
+
+class Receiver:
+    def __init__(self, outbox: Outbox, sender: NoticeSender, gate: Gate) -> None:
+        self.outbox = outbox
+        self.sent = self.refused = self.failed = 0  # since the start
+        self.failure: str | None = None  # of the last attempt
+        self.last_success_ms: int | None = None
+        self._sender = sender
+        self._gate = gate
+        self._has_work = asyncio.Event()
+        self._is_stopped = False
+        self._timer: Timer = gate.clock.call_later(0, self._tick)
+        self._task = asyncio.create_task(self._run())
+
+    def wake(self) -> None:
+        if self.outbox.waiting:
+            self._has_work.set()
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        self._timer.cancel()
+        self._task.cancel()
+
+    def _tick(self) -> None:
+        self._gate.soon(self._let_time_pass)
+
+    def _let_time_pass(self) -> None:
+        if not self._is_stopped:
+            has_more = self.outbox.let_time_pass()
+            self._timer = self._gate.clock.call_later(0 if has_more else _TICK_MS, self._tick)
+            self.wake()
+
+    async def _run(self) -> None:
+        try:
+            await self._keep_sending()
+        except Exception as error:
+            self._gate.fail(error)
+
+    async def _keep_sending(self) -> NoReturn:
+        failures = 0
+        while True:
+            notice = self.outbox.next_notice()
+            if notice is None:
+                self._has_work.clear()
+                await self._has_work.wait()
+                continue
+            await on_disk(self._gate)
+            failures = 0 if await self._attempt(notice) else failures + 1
+            if failures:
+                config = self.outbox.config
+                back_off = BackOff(duration_ms(config.retry_first), duration_ms(config.retry_longest))
+                await asyncio.sleep(back_off.wait_ms(failures) / 1000)
+
+    async def _attempt(self, notice: Notice) -> bool:
+        """False in an outage."""
+        config = self.outbox.config
+        try:
+            await self._sender.send(config, notice)
+        except Unreachable as error:
+            if self.failure is None:
+                _log.warning("receiver %s cannot be reached, and will be tried again: %s", config.id, error)
+            self.failed, self.failure = self.failed + 1, str(error)
+            return False
+        except Rejected as error:
+            _log.warning("receiver %s refused a notice, which is now a dead letter: %s", config.id, error)
+            self.refused, self.failure = self.refused + 1, str(error)
+            self.outbox.finish(str(error))
+        else:
+            self.sent, self.failure, self.last_success_ms = self.sent + 1, None, self._gate.clock.now_ms()
+            self.outbox.finish()
+        return True
+
+
+class Receivers:
+    def __init__(
+        self,
+        configs: list[ReceiverConfig],
+        alarms: Alarms,
+        documents: Documents,
+        sender: NoticeSender,
+        gate: Gate,
+    ) -> None:
+        self.running: dict[str, Receiver] = {}
+        self._alarms = alarms
+        self._documents = documents
+        self._sender = sender
+        self._gate = gate
+        self._stored: dict[str, dict[str, Document]] = {}
+        for _, document_id, document in documents.all(DOCUMENT_KIND):
+            receiver_id, _, name = document_id.partition("/")
+            self._stored.setdefault(receiver_id, {})[name] = document
+        self.configure(configs)
+        for receiver_id, names in self._stored.items():
+            _warn_of_removal(receiver_id, len(names) - 1)
+            for name in names:
+                documents.delete(DOCUMENT_KIND, DEFAULT_NAMESPACE, f"{receiver_id}/{name}")
+        self._stored = {}
+        alarms.listeners.append(self._follow)
+
+    def configure(self, configs: list[ReceiverConfig]) -> None:
+        """A receiver that keeps its id keeps what waits for it."""
+        earlier, self.running = self.running, {}
+        for config in configs:
+            receiver = earlier.pop(config.id, None)
+            if receiver is None:
+                stored = self._stored.pop(config.id, {})
+                outbox = Outbox(config, self._alarms.standing, stored, self._documents, self._gate)
+                receiver = Receiver(outbox, self._sender, self._gate)
+            elif receiver.outbox.config != config:
+                receiver.outbox.configure(config)
+            self.running[config.id] = receiver
+        for receiver_id, receiver in earlier.items():
+            _warn_of_removal(receiver_id, len(receiver.outbox.waiting) + len(receiver.outbox.dead_letters))
+            receiver.stop()
+            receiver.outbox.delete()
+
+    def stop(self) -> None:
+        """Their outboxes go on taking events, for the next start."""
+        for receiver in self.running.values():
+            receiver.stop()
+
+    def busy(self) -> Iterator[BusyLink]:
+        for receiver_id, receiver in self.running.items():
+            if receiver.outbox.waiting:
+                yield BusyLink(receiver_id, receiver.sent + receiver.refused, receiver.failure)
+
+    def _follow(self, event: AlarmEvent) -> None:
+        for receiver in self.running.values():
+            receiver.outbox.follow(event)
+            receiver.wake()
+
+
+def _warn_of_removal(receiver_id: str, unsent: int) -> None:
+    if unsent:
+        _log.warning(
+            "receiver %s is no longer in the config, so its %d unsent notices go", receiver_id, unsent
+        )
