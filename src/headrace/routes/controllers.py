@@ -32,6 +32,7 @@ class Controllers:
         """Each of `primary` is an instance, or `component:instance`."""
         self._primary = [name if ":" in name else f":{name}" for name in primary]
         self._has_warned = False
+        self._last_alone: list[str] = []  # series share it, which keeps it in the processor's cache
         # For each device and signal, its controllers as `component:instance`, in the order first heard.
         self.table: KeyedState[list[str]] = KeyedState("controllers", _SERIES_MAX, None, None, None)
 
@@ -45,7 +46,8 @@ class Controllers:
             return ""
         known = self.table.get(key)
         if known is None:
-            known = [name]
+            known = self._last_alone if self._last_alone == [name] else [name]
+            self._last_alone = known
             self.table.put(key, known)
         plain = self._first_primary(known) if self._primary else known[0]
         if name == plain:

@@ -90,6 +90,9 @@ class Plan:
         self.runs_user_code = any(stage.runs_user_code for stage in config.pipeline)
         self.fingerprints = [context.fingerprint for context in self.pipeline.contexts]
 
+    def learns(self) -> bool:
+        return self._addresses is not None
+
     def learns_from(self, message: Message) -> bool:
         """A route that sends Sparkplug commands hears births for their aliases, and for nothing else."""
         return self._addresses is not None and self._addresses.learn(message.topic, message.body)

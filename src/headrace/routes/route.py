@@ -204,6 +204,7 @@ class Route:
     def _process(self, messages: list[Message]) -> None:
         decoder, device_check, counters = self.plan.decoder, self.plan.device_check, self.counters
         items: list[Item] = []
+        learns = self.plan.learns()
         for message in messages:
             if message.retain and not message.body:  # it clears a retained message, and is not data
                 counters.skipped += 1
@@ -211,7 +212,7 @@ class Route:
             if message.via == REDRIVEN:
                 self._resume(message)
                 continue
-            if self.plan.learns_from(message):
+            if learns and self.plan.learns_from(message):
                 continue
             try:
                 item = decoder.item(message)

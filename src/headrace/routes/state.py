@@ -29,6 +29,7 @@ _JOURNAL_SLACK_RECORDS: Final = 20_000
 _JOURNAL_RECORDS_PER_KEY: Final = 16
 _REWRITES_PER_COMMIT: Final = 64  # and one for each key that changed, so that the rewrite keeps pace
 _SLICE_RECORDS: Final = 1024  # the journal is dropped in runs of batches that hold about this many
+_RECORDS_ENCODED_TOGETHER: Final = 16
 _EVICTED_SHARE: Final = 16  # at the limit, one key in this many goes, so that the sort is rare
 
 
@@ -218,17 +219,28 @@ class KeyedState(Generic[T]):
         storage.trim(self._route, self.name, first, starts[0])
 
     def _batch(self, entries: list[_Entry]) -> bytes:
+        """A few at a time, so that each is encoded while it is still in the processor's cache."""
         pack = self._pack
         records: list[Any] = []
+        parts: list[bytes] = []
         for entry in entries:
+            if len(records) == _RECORDS_ENCODED_TOGETHER:
+                parts.append(self._encoded(records))
+                records = []
             whole, value = not entry.journalled, entry.value
             records.append((entry.key, whole, value if pack is None or value is None else pack(value, whole)))
             entry.dirty = False
             entry.journalled = True
+        parts.append(self._encoded(records))
+        return b"[%b]" % b",".join(parts)
+
+    def _encoded(self, records: list[Any]) -> bytes:
+        """Without the brackets."""
         try:
-            return _encode(records)
+            data: bytes = _encode(records)
         except (TypeError, ValueError, RecursionError):  # a stage's fault, which must not stop the server
-            return _encode([self._storable(record) for record in records])
+            data = _encode([self._storable(record) for record in records])
+        return data[1:-1]
 
     def _storable(self, record: Any) -> Any:
         try:

@@ -14,6 +14,7 @@ from headrace.twins.documents import Documents
 from headrace.twins.model.errors import BadRequestData, Conflict, Forbidden, NonexistentTenant, quoted
 
 NAME_LENGTH_MAX: Final = 256
+SNAPSHOT_MARK: Final = "\n"  # no tenant's name holds a line break
 
 _KIND: Final = "tenant"
 _DELETED_KIND: Final = "deleted-tenant"
@@ -114,13 +115,12 @@ def check_tenant_name(name: str) -> None:
 
 
 def snapshot_namespace(tenant: str, key: str) -> str:
-    """No tenant's name holds a line break."""
-    return f"{tenant}\n{key}"
+    return f"{tenant}{SNAPSHOT_MARK}{key}"
 
 
 def is_snapshot(namespace: str) -> bool:
-    return "\n" in namespace
+    return SNAPSHOT_MARK in namespace
 
 
 def tenant_of(namespace: str) -> str:
-    return namespace.partition("\n")[0]
+    return namespace.partition(SNAPSHOT_MARK)[0]

@@ -54,7 +54,7 @@ class Alarms:
         self._warn_from_ms = 0
         for _, _, document in documents.all(_DOCUMENT_KIND):
             self._remember(msgspec.convert(document, Alarm))
-        entities.listeners.append(self._entity_changed)
+        entities.applier.listeners_by_id.append((ID_PREFIX, self._entity_changed))
 
     def start(self) -> None:
         """Once the listeners are in place, since shelving may have run out while the server was down."""
@@ -115,7 +115,7 @@ class Alarms:
 
     def _entity_changed(self, change: Change) -> None:
         """A client may edit or delete an alarm like any other entity."""
-        if change.id.startswith(ID_PREFIX) and not self._is_writing and not is_snapshot(change.namespace):
+        if not self._is_writing and not is_snapshot(change.namespace):
             self._index(change.namespace, change.id, alarm_of(change.namespace, change.after(None)))
 
     def _index(self, namespace: str, alarm_id: str, alarm: Alarm | None) -> None:

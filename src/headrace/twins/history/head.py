@@ -41,11 +41,14 @@ class EntityHead:
 class Head:
     def __init__(self, first_offset: int) -> None:
         self.first_offset = self.end_offset = first_offset  # in the journal; the end is set as it is frozen
-        self.size = 0
+        self.size = self._at = 0
+        self._stamp: object = 0  # `_at` as one object, which its rows share
         self.namespaces: dict[str, dict[str, EntityHead]] = {}
 
     def add(self, change: Change) -> None:
-        entity, at = self._entity(change), change.at
+        entity = self._entity(change)
+        if change.at != self._at:
+            self._at = self._stamp = change.at
         for instance in change.instances:
             if not instance.is_recorded:
                 continue
@@ -69,7 +72,7 @@ class Head:
                     series.replacing = []
                 series.replacing.append(len(rows) // ROW_WIDTH)
             rows.append(instance.time)
-            rows.append(at)
+            rows.append(self._stamp)
             rows.append(value)
             rows.append(series.shape)
             self.size += 1

@@ -27,7 +27,6 @@ from headrace.twins.history.rewriting import Rewriter
 from headrace.twins.history.scan import Moment, Scanner
 from headrace.twins.history.store import EntityHistory, HistoryReader, HistoryStore, ShardState, Update
 from headrace.twins.log.batches import DELETE_TEMPORAL, TEMPORAL_TOPIC
-from headrace.twins.log.changes import Change
 from headrace.twins.log.journal import Journal
 
 T = TypeVar("T")
@@ -59,6 +58,7 @@ class Maintenance:
         self._age_max_us = None if retention is None else duration_ms(retention) * 1000
         self._pause = Pause(gate.clock)
         self._heads = Heads(state.flushed_before, self._pause.interrupt)
+        self.add = self._heads.add  # in the order of the journal, as each change is appended or replayed
         self._lock = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
         self._has_dropped_series = bool(state.dropped_keys)
@@ -68,10 +68,6 @@ class Maintenance:
         self._frozen_at = gate.clock.now_ms()
         self._next_sweep_at = self._next_pass_at = self._retry_at = 0
         self._passed = "", ""  # the namespace and id that the search for lapsed histories has reached
-
-    def add(self, change: Change) -> None:
-        """In the order of the journal, as each change is appended to it or replayed."""
-        self._heads.add(change)
 
     def start(self) -> None:
         """Once the journal is replayed."""

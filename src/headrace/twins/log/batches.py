@@ -55,10 +55,10 @@ class BatchWriter:
         self.size = 0  # about that of its encoding
         self.namespaces: set[str] = set()
         self._start = 0  # times are written as their distance from this
-        self._table: dict[object, int] = {}
+        self._table: dict[object, object] = {}  # indexes stay objects, or mypyc would box each anew
         self._fields: list[object] = []
         self._last: Change | None = None
-        self._last_head = 0
+        self._last_head: object = 0
 
     def add_change(self, change: Change) -> None:
         last, at, fields = self._last, change.at, self._fields
@@ -99,7 +99,7 @@ class BatchWriter:
     def encode(self) -> bytes:
         return _encode((self._start, list(self._table), self._fields))
 
-    def _index(self, key: object) -> int:
+    def _index(self, key: object) -> object:
         index = self._table.get(key)
         if index is None:
             index = self._table[key] = len(self._table)

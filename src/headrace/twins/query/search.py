@@ -28,15 +28,16 @@ class Search:
         self._queue = asyncio.Lock()
         self._scheduler = Scheduler()
         self._engine: Engine | None = None
+        self._listeners: list[Callable[[Change], None]] = []
 
     @property
     def size_bytes(self) -> int:
         """Of the tables and their columns."""
         return 0 if self._engine is None else self._engine.tables.size_bytes
 
-    def apply(self, change: Change) -> None:
-        if self._engine is not None:
-            self._engine.tables.apply(change)
+    def follow(self, listeners: list[Callable[[Change], None]]) -> None:
+        """Its tables join these at the first query, so that until then they cost a write nothing."""
+        self._listeners = listeners
 
     async def query(self, namespace: str, query: EntityQuery) -> Page:
         return await self._timed(lambda turns: self._started().page(namespace, query, turns))
@@ -70,6 +71,7 @@ class Search:
             from headrace.twins.query.engine import Engine
 
             self._engine = Engine(self._cache, self._columns_bytes_max)
+            self._listeners.insert(0, self._engine.tables.apply)
         return self._engine
 
     async def _timed(self, run: Callable[[QueryTurns], Awaitable[T]]) -> T:

@@ -10,7 +10,7 @@ from headrace.twins.model.entity import INSTANCES_MAX, SCOPE
 from headrace.twins.model.errors import BadRequestData
 from headrace.twins.state.cache import EntityCache
 from headrace.twins.state.entity import CachedEntity, Decoded
-from headrace.twins.tenants import Tenants, is_snapshot
+from headrace.twins.tenants import SNAPSHOT_MARK, Tenants
 
 ATTRIBUTES_MAX: Final = 10_000
 ENTITY_BYTES_MAX: Final = 4 << 20  # as JSON, with its names expanded
@@ -35,7 +35,9 @@ class Applier:
         self.journal = journal
         self.history = history
         self.listeners: list[Listener] = []
+        self.listeners_by_id: list[tuple[str, Listener]] = []  # each for the ids that start with its text
         self.tenants = tenants
+        self._add_to_history = history.add
         self._gate = gate
 
     def apply(self, cached: CachedEntity, batch: list[Change]) -> None:
@@ -48,18 +50,21 @@ class Applier:
         growth = _checked_growth(decoded, batch)
         if not cached.number:
             self.tenants.ensure(cached.namespace)
-        is_journalled = not is_snapshot(cached.namespace)
+        is_journalled = SNAPSHOT_MARK not in cached.namespace
         try:
             for change in batch:
                 change.source, change.types_before = cached, cached.types
                 change.modified_before = decoded.modified_at
                 if is_journalled:
                     journal.append(change)
-                    self.history.add(change)
+                    self._add_to_history(change)
                 cache.apply(cached, change, growth)
                 growth = 0
                 for listener in self.listeners:
                     listener(change)
+                for prefix, listener in self.listeners_by_id:
+                    if change.id.startswith(prefix):
+                        listener(change)
                 for item in change.instances:
                     item.previous = None
         except Exception as error:  # it is half done, so nothing may commit

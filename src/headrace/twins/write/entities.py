@@ -33,7 +33,7 @@ class Entities:
         self.listeners = applier.listeners
         self.search = search
         self.links = Links(self.cache, self.get)
-        self.listeners.append(search.apply)
+        search.follow(self.listeners)
         self._gate = gate
         self._next_expiry = 0  # nothing expires before this
         self._next_new_expiry = _NEVER  # the first of those that were written since the store was asked

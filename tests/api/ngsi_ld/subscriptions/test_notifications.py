@@ -193,7 +193,7 @@ def test_throttling_keeps_the_last_state_of_each_entity(ngsi, endpoint):
     path = subscribe(ngsi, endpoint.url, throttling=3600)
     ngsi.create(flow=prop(0))
     endpoint.entity()
-    batch = [{"id": f"urn:p:{n % 2}", "type": "Pump", "flow": prop(n)} for n in range(6)]
+    batch = [{"id": f"urn:p:{n % 2}", "type": "Pump", "flow": prop(n)} for n in range(70)]  # some merge
     for entity in batch:
         assert ngsi.post("/entityOperations/upsert", json=[entity]).is_success
     assert endpoint.requests.empty()
