@@ -14,6 +14,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Without cached bytecode, each server that a test starts compiles every module again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 # A loaded machine can outlast httpx's 5 s. It has no setting for its default, which every call shares.
 vars(httpx.get.__kwdefaults__["timeout"]).update(vars(httpx.Timeout(60)))
 
@@ -54,6 +57,20 @@ def server(start_module_server):
 def store_place(request, tmp_path):
     """A folder for the embedded store, and then the URL of a new database."""
     return new_database() if request.param == "postgres" else tmp_path
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "embedded_store: it looks at the embedded store's files")
+
+
+def pytest_collection_modifyitems(config, items):
+    if os.environ.get("TEST_STORE"):
+        config.hook.pytest_deselected(items=[item for item in items if _is_embedded(item)])
+        items[:] = [item for item in items if not _is_embedded(item)]
+
+
+def _is_embedded(item):
+    return item.get_closest_marker("embedded_store") is not None
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,7 +1,6 @@
 """The audit log says who did what, from where, by every way in."""
 
 import json
-import os
 
 import pytest
 
@@ -114,7 +113,7 @@ def test_logins_are_logged_on_each_wire(server):
     assert "my password" not in server.log()
 
 
-@pytest.mark.skipif("TEST_STORE" in os.environ, reason="only the embedded store is edited while stopped")
+@pytest.mark.embedded_store
 def test_a_change_of_users_while_the_server_is_stopped_is_logged(tmp_path):
     server = ServerProcess(tmp_path, CONFIG)
     assert run_headrace("user", "add", "bob", "--role", "admin", "--data", server.data).returncode == 0

@@ -4,7 +4,6 @@ That release wrote the sample, with `python -m tests.routes.test_upgrade`.
 """
 
 import gzip
-import os
 import tempfile
 from pathlib import Path
 
@@ -51,7 +50,7 @@ def fill(client):
     client.command("flush", route="closed")
 
 
-@pytest.mark.skipif("TEST_STORE" in os.environ, reason="the sample is of the embedded store")
+@pytest.mark.embedded_store
 def test_format_1_state_and_letters_go_on(tmp_path):
     (tmp_path / "backup").write_bytes(gzip.decompress(SAMPLE.read_bytes()))
     server = ServerProcess(tmp_path / "server", config(True))

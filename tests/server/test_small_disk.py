@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import random
 import shutil
 
@@ -23,9 +22,7 @@ from tests.support.plain_mqtt import PlainMqtt
 from tests.support.server import ServerProcess, run_headrace, wait_until
 from tests.support.small_disk import MIB, small_disk
 
-pytestmark = pytest.mark.skipif(
-    bool(os.environ.get("TEST_STORE")), reason="it fills the embedded store's disk"
-)
+pytestmark = pytest.mark.embedded_store
 
 CONFIG = {
     "limits": {"diskFreeMibMin": 24},

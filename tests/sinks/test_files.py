@@ -144,7 +144,8 @@ def test_each_compression_is_used_and_readable(archives, compression):
 
 def test_a_window_that_the_stop_closes_has_its_device_bounds_and_reducers(start_server):
     reducers = ["avg", "max", "count", "first", "p75"]
-    server = start_server(config(FILE, [{"aggregate": {"window": "1h", "time": "event", "fn": reducers}}]))
+    pipeline = [{"aggregate": {"window": "1h", "fn": reducers}}]
+    server = start_server(config(FILE, pipeline) | {"flushOnStop": True})
     publish(server, update(1), update(EXACT))
     server.stop()
     [row] = rows(server.data / "archive")

@@ -14,6 +14,7 @@ from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.state.packing import unpack
 from headrace.twins.write.forms import rank_of
 from tests.support.entity_twins import stored_entities
+from tests.support.postgres import new_database
 from tests.support.tenant import NULL, rel
 
 IDS = [f"urn:x:{number}" for number in range(8)]
@@ -130,9 +131,8 @@ async def test_an_entity_written_and_evicted_during_a_load_is_not_replaced_by_it
         assert stored.entities.get("default", "urn:x:absent") is None
 
 
-async def test_neither_a_replay_nor_a_routes_writes_wait_for_each_entity(store_place, monkeypatch):
-    if not isinstance(store_place, str):
-        pytest.skip("only a database is a round trip away")
+async def test_neither_a_replay_nor_a_routes_writes_wait_for_each_entity(monkeypatch):
+    store_place = new_database()
     ids = [f"urn:x:{number}" for number in range(1200)]
 
     def write_all(stored, value):

@@ -1,5 +1,4 @@
 import json
-import os
 import queue
 import sqlite3
 import threading
@@ -131,7 +130,7 @@ def test_what_was_subscribed_inside_a_snapshot_ends_with_it(start_server):
             wait_until(lambda kind=kind: ngsi.post(kind, json=subscription(endpoint.url)).is_success)
 
 
-@pytest.mark.skipif("TEST_STORE" in os.environ, reason="it reads the embedded store's file")
+@pytest.mark.embedded_store
 def test_a_batch_that_is_under_way_leaves_nothing_in_a_deleted_snapshot(start_server):
     server = start_server()
 

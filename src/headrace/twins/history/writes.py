@@ -1,6 +1,7 @@
 """The temporal API's writes (5.6.11 to 5.6.16). None of them touches an entity's current state."""
 
 import asyncio
+import math
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -93,7 +94,9 @@ class Writer:
             if record is None or record.has_lived or (write.types and not write.types.matches(record.types)):
                 return False
             call.require("write", record.types)
-            deletions = await self._reads.run(call.namespace, lambda scanner: deletions_for(scanner, record))
+            deletions = await self._reads.run(
+                call.namespace, lambda scanner: deletions_for(scanner, record), math.inf
+            )
             if deletions:
                 ending = TemporalWrite(APPEND, record.id, {"attrs": {write.attribute: deletions}})
                 self._add(call.namespace, ending, record.types, replaces=False)
@@ -104,6 +107,7 @@ class Writer:
         found = await self._reads.run(
             namespace,
             lambda scanner: [(each, scanner.has_lapsed(each)) for each in scanner.entities([entity_id])],
+            math.inf,  # a write is no query, and is not refused as one
         )
         record, has_lapsed = found[0] if found else (None, False)
         if has_lapsed:

@@ -1,7 +1,6 @@
 """What waits for endpoints that are dead, and what becomes of notifications that they refuse."""
 
 import json
-import os
 import random
 from urllib.parse import quote
 
@@ -64,7 +63,7 @@ class Flaky(Endpoint):
         return [flow for each in list(self.taken.get(path, {}).values()) for flow in each]
 
 
-@pytest.mark.skipif("TEST_STORE" in os.environ, reason="it measures the embedded store")
+@pytest.mark.embedded_store
 def test_a_change_is_stored_once_however_many_subscriptions_wait(start_server):
     def stored_bytes(subscriptions):
         server = start_server()
