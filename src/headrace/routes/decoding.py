@@ -6,12 +6,13 @@ from typing import Final
 from headrace.broker.message import Message
 from headrace.routes import payloads
 from headrace.routes.formats import cbor, line_protocol, loose_json, opcua_json, senml, timed_arrays
-from headrace.routes.item import Item
+from headrace.routes.item import Item, Unprocessable
 from headrace.routes.site import Site
 
 MARK: Final = "route:"  # with a route's id, the `via` of its output. Alone, that of announcements
 
 Read = Callable[[str, int, bytes], Item]  # of a topic, a time of arrival and a payload
+Repair = Callable[[str, int, bytes], Item | None]  # the same, for one that `Read` has refused
 
 # When an array of timed readings is taken apart.
 _NEVER: Final = 0
@@ -20,16 +21,19 @@ _ALWAYS: Final = 2
 
 
 class Format:
-    def __init__(self, read: Read, timed_arrays: int = _NEVER, has_parts: bool = False) -> None:
+    def __init__(
+        self, read: Read, timed_arrays: int = _NEVER, repair: Repair | None = None, has_parts: bool = False
+    ) -> None:
         self.read = read
+        self.repair = repair
         self.timed_arrays = timed_arrays
         self.has_parts = has_parts  # one payload may be thousands of messages
 
 
 # By a route's `decode`. A first stage that decodes the payload itself gets `bytes`.
 FORMATS: Final = {
-    "auto": Format(loose_json.decode, _IF_UNREAD),
-    "readings": Format(loose_json.decode, _ALWAYS),
+    "auto": Format(payloads.decode, _IF_UNREAD, loose_json.repaired),
+    "readings": Format(payloads.decode, _ALWAYS, loose_json.repaired),
     "cbor": Format(cbor.decode, _IF_UNREAD),
     "influx": Format(line_protocol.decode, has_parts=True),
     "senml": Format(senml.decode, has_parts=True),
@@ -43,26 +47,34 @@ class Decoder:
     def __init__(self, site: Site, name: str, takes_body_as_readings: bool = False) -> None:
         chosen = FORMATS[name]
         self.has_parts = chosen.has_parts
-        self.always_expands = chosen.timed_arrays == _ALWAYS
-        self._expands = self.always_expands or (chosen.timed_arrays == _IF_UNREAD and takes_body_as_readings)
+        self._always_expands = chosen.timed_arrays == _ALWAYS
+        self._expands = chosen.timed_arrays == _IF_UNREAD and takes_body_as_readings
         self._read = chosen.read
+        self._repair = chosen.repair
         self._device = site.device
         self._component = site.component
 
     def item(self, message: Message) -> Item:
         """If it has `parts`, the route takes those in its place. Raises `Unprocessable`."""
-        decoded = message.decoded
-        if isinstance(decoded, Item) and decoded.read_by is self._read and decoded.topic is message.topic:
-            item = decoded
-        else:
-            item = self._read(message.topic, message.time_ms, message.body)
-            offer(message, item, self._read)
-        item.trace, item.sender = message.trace, message.sender
-        if item.parts is not None:
-            for part in item.parts:
+        item = message.decoded
+        if not isinstance(item, Item) or item.read_by is not self._read or item.topic is not message.topic:
+            try:
+                item = self._read(message.topic, message.time_ms, message.body)
+            except Unprocessable as error:
+                item = self._repaired(message, error)
+            message.decoded, item.read_by = item, self._read
+            item.trace, item.sender = message.trace, message.sender
+        if item.parts is not None:  # whoever offered them knew neither yet
+            for part in [item, *item.parts]:
                 part.trace, part.sender = message.trace, message.sender
-        if self._expands and item.samples() is None:
-            return timed_arrays.expanded(item, self.always_expands)
+        elif self._always_expands or (self._expands and type(item.body) is list):
+            return timed_arrays.expanded(item, self._always_expands)
+        return item
+
+    def _repaired(self, message: Message, error: Unprocessable) -> Item:
+        item = None if self._repair is None else self._repair(message.topic, message.time_ms, message.body)
+        if item is None:
+            raise error
         return item
 
     def is_echo(self, item: Item) -> bool:
@@ -74,5 +86,5 @@ class Decoder:
 
 
 def offer(message: Message, item: Item, read_by: Read) -> None:
-    """Keep the decoding for every route that read the same format."""
+    """Hand the routes of a format the parts that a message's publisher has already decoded."""
     message.decoded, item.read_by = item, read_by
