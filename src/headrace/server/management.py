@@ -42,6 +42,7 @@ from headrace.config.cluster import ROLES
 from headrace.server.namespaces import LocalTenants, configured_namespaces
 from headrace.server.parts import Parts
 from headrace.server.resources import resident_bytes
+from headrace.server.twin_corrections import manage_corrections
 from headrace.wires.addresses import address_text
 from headrace.wires.product import product_version
 
@@ -132,6 +133,7 @@ def manage_twins(api: Api, parts: Parts) -> Source:
     twins = parts.twins
     add_entities(api, twins)
     add_history(api, twins)
+    manage_corrections(api, parts)
     add_subscriptions(api, twins)
     add_alarms(api, twins, parts.clock)
     add_receivers(api, parts.receivers, parts.stalls)

@@ -24,6 +24,7 @@ from headrace.wires.http.service import HttpService
 if TYPE_CHECKING:
     from headrace.routes.processor import Processor
     from headrace.sinks.service import Sinks
+    from headrace.twins.erasure import Eraser
     from headrace.twins.facade import Twins
     from headrace.twins.receivers.service import Receivers
     from headrace.wires.mqtt.bridge.bridge import Bridge
@@ -38,6 +39,7 @@ class Parts:
     audit: AuditLog
     logins: Doorman
     twins: "Twins"
+    eraser: "Eraser"
     receivers: "Receivers"
     http: HttpService
     sinks: "Sinks"

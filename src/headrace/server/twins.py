@@ -20,6 +20,7 @@ from headrace.server.change_streams import ChangeStreams
 from headrace.server.namespaces import configured_namespaces
 from headrace.server.parts import Parts
 from headrace.server.twin_contexts import open_contexts
+from headrace.twins.erasure import Eraser
 from headrace.twins.facade import Twins
 from headrace.twins.log.journal import Journal
 from headrace.twins.state.cache import EntityCache
@@ -51,7 +52,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         await upkeep.start()
         head.start()
         stack.push_async_callback(upkeep.stop)
-        twins = parts.twins = Twins(config, parts.gate, applier, history, documents, contexts, http)
+        twins = parts.twins = Twins(config, parts.gate, applier, history, head, documents, contexts, http)
         ChangeStreams(journal, parts.broker, tenants)
         api = Api(parts.router, twins, parts.audit)
         for resource in _RESOURCES:
@@ -62,4 +63,8 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         stack.enter_context(receivers.running(parts))
         twins.snapshots.start()
         stack.push_async_callback(twins.snapshots.stop)
+        stack.callback(asyncio.create_task(twins.retention.keep_applying()).cancel)
+        parts.eraser = Eraser(twins, store.purge)
+        parts.eraser.start()
+        stack.push_async_callback(parts.eraser.stop)
         yield

@@ -8,7 +8,10 @@ from headrace.twins.calls import Operations
 from headrace.twins.config import TwinsConfig
 from headrace.twins.documents import Documents
 from headrace.twins.entity_maps import EntityMaps
+from headrace.twins.history.corrections import Corrections
+from headrace.twins.history.maintenance import Maintenance
 from headrace.twins.history.operations import TemporalOperations
+from headrace.twins.history.retention import Retention
 from headrace.twins.history.service import History
 from headrace.twins.model.jsonld.resolver import Contexts
 from headrace.twins.outbound import HttpClient
@@ -41,6 +44,7 @@ class Twins:
         gate: Gate,
         applier: Applier,
         history: History,
+        maintenance: Maintenance,
         documents: Documents,
         contexts: Contexts,
         http: HttpClient,
@@ -53,12 +57,15 @@ class Twins:
         self.tenants = applier.tenants
         self.journal = applier.journal
         self.history = history
+        self.maintenance = maintenance
+        self.retention = Retention(config.history.rules, maintenance, gate.clock)
         self.temporal: TemporalOperations = history  # what the API calls; federation wraps it
         columns_bytes_max = config.columns_mib_max and config.columns_mib_max << 20
         search = Search(applier.cache, config.query_timeout_s, columns_bytes_max)
         self.entities = Entities(applier, search, gate)
         self.readings = Readings(self.entities, gate)
         self.alarms = Alarms(self.entities, self.readings.loader, documents, gate)
+        self.corrections = Corrections(maintenance, self.journal, self.entities, self.readings)
         self.local = LocalOperations(self.entities, history.end_attribute)
         self.operations: Operations = self.local
         self.entity_maps = EntityMaps(gate.clock)

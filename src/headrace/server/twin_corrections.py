@@ -1,0 +1,36 @@
+"""The management API of corrections, recomputing and erasure."""
+
+from typing import Any
+
+from headrace.api.management.corrections import add_corrections
+from headrace.api.management.erasure import add_erasure
+from headrace.api.management.framework import Api
+from headrace.api.management.recomputing import add_recomputing
+from headrace.core.gate import Action
+from headrace.routes.lookup.local import LocalTwinReads
+from headrace.routes.lookup.reads import Selectors
+from headrace.routes.recomputation import Recomputation
+from headrace.server.parts import Parts
+from headrace.twins.history.corrections import Span
+
+
+class _ReadsAtOnce(LocalTwinReads):
+    """A recomputation cannot be woken, so it reads a twin that is not in memory there and then."""
+
+    def read(self, namespace: str, entity_id: str, selectors: Selectors, on_loaded: Action) -> list[Any]:
+        return self.values(namespace, entity_id, selectors)
+
+
+def manage_corrections(api: Api, parts: Parts) -> None:
+    def new_recomputation(name: str, namespace: str, span: Span) -> Recomputation | None:
+        config = parts.config
+        route = next((each for each in config.routes if (each.id, each.namespace) == (name, namespace)), None)
+        if route is None:
+            return None
+        run = Recomputation(config, route, parts.loaded.folder, span, parts.clock.now_ms() * 1000)
+        run.look_up_in(_ReadsAtOnce(parts.twins.entities, parts.gate))
+        return run
+
+    add_corrections(api, parts.twins)
+    add_recomputing(api, parts.twins, new_recomputation)
+    add_erasure(api, parts.eraser, parts.audit, is_postgres=parts.config.postgres is not None)

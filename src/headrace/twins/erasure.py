@@ -1,0 +1,182 @@
+"""Erases entities from all that the twins store, and then from the store's files.
+
+An erasure is stored before it begins, and each of its steps can be repeated. So the next start finishes one
+that a crash cut short.
+"""
+
+import asyncio
+import json
+import logging
+from collections.abc import Awaitable, Callable, Collection, Coroutine
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Final
+from uuid import uuid4
+
+from headrace.core.errors import Unavailable
+from headrace.core.waiting import on_disk
+from headrace.twins.calls import Call
+from headrace.twins.facade import Twins
+from headrace.twins.history.store import EntityHistory, HistoryReader
+from headrace.twins.log import redaction as journal_redaction
+from headrace.twins.log.changes import ERASE
+from headrace.twins.model.entity import Entity
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.query.documents import read_parameters
+from headrace.twins.query.entity_query import EntityQuery
+from headrace.twins.subscriptions import redaction as notification_redaction
+
+_log = logging.getLogger(__name__)
+
+_HISTORIES_PER_STEP: Final = 1024
+_ERASURE: Final = "erasure"
+_PURGE: Final = "purge"  # it names nothing, so it may outlast the rewriting of the files
+
+
+@dataclass
+class Erased:
+    entities: int = 0
+    histories: int = 0
+    snapshot_copies: int = 0
+    changes: int = 0
+    notifications: int = 0
+
+
+class Eraser:
+    def __init__(self, twins: Twins, purge_files: Callable[[], Awaitable[None]]) -> None:
+        """`purge_files` rids the store's files of all that is deleted, or raises `Unavailable`."""
+        self._twins = twins
+        self._maintenance = twins.maintenance
+        self._purge_files = purge_files
+        self._lock = asyncio.Lock()
+        self._tasks: set[asyncio.Task[Erased]] = set()
+
+    def start(self) -> None:
+        documents = self._twins.documents
+        unfinished = list(documents.all(_ERASURE))
+        for tenant, key, fields in unfinished:
+            self._spawn(self._run(tenant, key, **fields))
+        if not unfinished and list(documents.all(_PURGE)):
+            self._spawn(self._purge(Erased()))
+
+    async def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def check_rights(self, call: Call, ids: list[str] | None) -> None:
+        """Raises `Forbidden`."""
+        if not call.principal.unrestricted:
+            call.require("write", await self._types(call.tenant, ids))
+
+    async def with_alarms(self, tenant: str, ids: list[str]) -> list[str]:
+        """An alarm is an entity of its own, which repeats its twin's id and values."""
+        found = set(ids)
+        for entity_id in ids:
+            query = read_parameters(
+                {"type": "Alarm", "q": f"twin=={json.dumps(entity_id, ensure_ascii=False)}"}, CORE
+            )
+            found.update(await self._twins.entities.matching_ids(tenant, query))
+        return sorted(found)
+
+    async def erase(self, tenant: str, ids: list[str] | None) -> Erased:
+        """None is all of the tenant. It goes on to its end even if the caller leaves."""
+        key = uuid4().hex
+        self._twins.documents.put(_ERASURE, tenant, key, {"ids": ids})
+        return await asyncio.shield(self._spawn(self._run(tenant, key, ids)))
+
+    async def _types(self, tenant: str, ids: list[str] | None) -> set[str]:
+        def read(reader: HistoryReader) -> set[str]:
+            return {name for each in reader.entities(tenant, ids, (), "", False) for name in each.types}
+
+        types = await self._maintenance.edit(lambda rewriter: read(rewriter.reader))
+        entities = self._twins.entities
+        if ids is None:  # an entity may have outlived its history
+            return types.union(*(row[0] for row in await entities.census(tenant)))
+        await entities.load(tenant, ids)
+        return types.union(*(found["type"] for each in ids if (found := entities.get(tenant, each))))
+
+    async def _run(self, tenant: str, key: str, ids: list[str] | None, before: int | None = None) -> Erased:
+        """Once only the journal is left, `before` is the offset up to which it is redacted."""
+        twins, erased, chosen = self._twins, Erased(), None if ids is None else frozenset(ids)
+        async with self._lock:
+            if before is None:
+                erased.entities = len(await self._delete_entities(tenant, ids))
+                erased.histories = len(await self._delete_histories(tenant, ids))
+                before = twins.journal.next_offset
+                erased.snapshot_copies = await self._delete_copies(tenant, ids)
+                erased.notifications = await notification_redaction.redact(
+                    twins.subscriptions.courier, tenant, chosen
+                )
+                twins.entity_maps.forget(tenant, chosen)
+                twins.documents.put(_ERASURE, tenant, key, {"ids": ids, "before": before})
+            await on_disk(twins.gate)
+            erased.changes = await journal_redaction.redact(twins.journal, tenant, chosen, before)
+            await self._maintenance.free_deleted()
+            twins.documents.delete(_ERASURE, tenant, key)
+            twins.documents.put(_PURGE, "", "", {})
+        return await self._purge(erased)
+
+    async def _purge(self, erased: Erased) -> Erased:
+        """Erasures that waited for the lock go first, and one rewriting then serves them all."""
+        documents = self._twins.documents
+        async with self._lock:
+            if list(documents.all(_PURGE)):
+                try:
+                    async with self._maintenance.paused():
+                        await on_disk(self._twins.gate)
+                        await self._purge_files()
+                except Unavailable as error:
+                    raise Unavailable(
+                        f"the data is deleted, but may still be in the store's files: {error}. "
+                        "Erase again, or else the next start does"
+                    ) from None
+                documents.delete(_PURGE, "", "")
+        return erased
+
+    async def _delete_entities(self, namespace: str, ids: list[str] | None) -> set[str]:
+        entities, deleted = self._twins.entities, set()
+
+        def delete(entity: Entity) -> None:
+            entities.write(entities.for_write(namespace, entity["id"]), ERASE, entity, None, entities.now())
+            deleted.add(entity["id"])
+
+        found = await entities.matching_ids(namespace, EntityQuery()) if ids is None else ids
+        await entities.each(namespace, found, delete)
+        return deleted
+
+    async def _delete_histories(self, namespace: str, ids: Collection[str] | None) -> set[str]:
+        deleted: set[str] = set()
+
+        def find_some(reader: HistoryReader) -> list[tuple[str, EntityHistory]]:
+            records = reader.entities(namespace, ids, (), max(deleted, default=""), False)
+            some = list(islice(records, _HISTORIES_PER_STEP))
+            deleted.update(record.id for record in some)
+            return [(namespace, record) for record in some]
+
+        while await self._maintenance.delete(find_some, is_announced=False) == _HISTORIES_PER_STEP:
+            pass
+        return deleted
+
+    async def _delete_copies(self, tenant: str, ids: list[str] | None) -> int:
+        """A snapshot may be cloned meanwhile, so it goes on until it has seen them all."""
+        done: set[str] = set()
+        count = 0
+        while namespaces := set(await self._twins.snapshots.filled_namespaces(tenant)) - done:
+            for namespace in namespaces:
+                entities = await self._delete_entities(namespace, ids)
+                count += len(entities | await self._delete_histories(namespace, ids))
+            done |= namespaces
+        return count
+
+    def _spawn(self, work: Coroutine[Any, Any, Erased]) -> asyncio.Task[Erased]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    def _ended(self, task: asyncio.Task[Erased]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()) is not None:
+            is_expected = isinstance(error, Unavailable)
+            _log.error("an erasure is unfinished: %s", error, exc_info=None if is_expected else error)
