@@ -63,7 +63,7 @@ class Desk:
         found = []
         while (notice := self.outbox.next_notice()) is not None:
             found.append(notice.fields())
-            self.outbox.finish()
+            self.outbox.finish(notice.id)
         return found
 
     def told(self, after_ms=0):
@@ -140,10 +140,23 @@ def test_dead_letters_outlast_a_restart_and_go_again_under_their_id():
     desk = Desk()
     desk.set("a")
     first = desk.outbox.next_notice()
-    desk.outbox.finish("refused")
+    desk.outbox.finish(first.id, "refused")
     desk.restart(1)
     assert desk.told() == [] and desk.outbox.take_dead_letters(send_again=True) == 1
     assert desk.notices() == [first.fields()]
+
+
+def test_an_erased_alarm_leaves_every_notice_even_one_that_is_being_sent():
+    desk = Desk(flood={"noticesMax": 3})
+    for key in ("gone1", "gone2", "kept1", "gone3", "kept2"):
+        desk.set(key)
+    desk.outbox.finish(desk.outbox.next_notice().id, "refused")
+    in_flight = desk.outbox.next_notice()
+    assert desk.outbox.erase("default", frozenset({"gone1", "gone2", "gone3"})) == 3
+    desk.outbox.finish(in_flight.id, "refused")
+    desk.restart()
+    assert "gone" not in json.dumps(desk.stored)
+    assert desk.told(MINUTE) == ["raised kept1", "summary 1"]
 
 
 def test_a_field_stays_text():

@@ -115,11 +115,13 @@ class Outbox:
             unwanted = [each for each in notice.listed if not self._is_wanted(notice.kind, each.alarm)]
             if (wanted := notice.without(unwanted)) is not None:
                 return wanted
-            self.finish()
+            self.finish(notice.id)
         return None
 
-    def finish(self, refusal: str = "") -> None:
-        """With the oldest notice, which is a dead letter if there is a `refusal`."""
+    def finish(self, notice_id: str, refusal: str = "") -> None:
+        """With the oldest notice, unless that has been erased. With a `refusal` it is a dead letter."""
+        if not self.waiting or self.waiting[0][1].id != notice_id:
+            return
         number, notice = self.waiting.popleft()
         self._count_waiting(notice, -1)
         self._forget(number)
@@ -135,6 +137,34 @@ class Outbox:
             if send_again:
                 self._add(msgspec.structs.replace(notice, reason=""))
         return len(letters)
+
+    def erase(self, namespace: str, entity_ids: frozenset[str] | None) -> int:
+        """Take these alarms, or all of the namespace, out of every notice. Returns how many held one."""
+
+        def erased(notice: Notice) -> Notice | None:
+            unwanted = [
+                each
+                for each in notice.listed
+                if each.alarm.namespace == namespace and (entity_ids is None or each.alarm.id in entity_ids)
+            ]
+            return notice.without(unwanted) if unwanted else notice
+
+        count, held = 0, self.waiting + self.dead_letters
+        self.waiting, self.dead_letters, self._waiting_alarms = deque(), deque(), Counter()
+        for number, notice in held:
+            left = erased(notice)
+            count += left is not notice
+            if left is None:
+                self._forget(number)
+                continue
+            if left is not notice:
+                self._store(number, left)
+            self._hold(number, left)
+        summary = self._state.summary
+        if summary is not None and (left := erased(summary)) is not summary:
+            self._state.summary, count = left, count + 1
+            self._changed()
+        return count
 
     def delete(self) -> None:
         self._is_deleted = True

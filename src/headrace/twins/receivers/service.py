@@ -71,6 +71,8 @@ class Receiver:
                 await self._has_work.wait()
                 continue
             await on_disk(self._gate)
+            if self.outbox.next_notice() != notice:  # it was shelved or erased meanwhile
+                continue
             failures = 0 if await self._attempt(notice) else failures + 1
             if failures:
                 config = self.outbox.config
@@ -87,13 +89,16 @@ class Receiver:
                 _log.warning("receiver %s cannot be reached, and will be tried again: %s", config.id, error)
             self.failed, self.failure = self.failed + 1, str(error)
             return False
-        except Rejected as error:
-            _log.warning("receiver %s refused a notice, which is now a dead letter: %s", config.id, error)
-            self.refused, self.failure = self.refused + 1, str(error)
-            self.outbox.finish(str(error))
+        except Exception as error:  # a fault of our own would come again on each attempt, too
+            cause = (
+                str(error) if isinstance(error, Rejected) else f"sending it failed: {type(error).__name__}"
+            )
+            _log.warning("receiver %s has a new dead letter: %s", config.id, cause)
+            self.refused, self.failure = self.refused + 1, cause
+            self.outbox.finish(notice.id, cause)
         else:
             self.sent, self.failure, self.last_success_ms = self.sent + 1, None, self._gate.clock.now_ms()
-            self.outbox.finish()
+            self.outbox.finish(notice.id)
         return True
 
 
@@ -144,6 +149,10 @@ class Receivers:
         """Their outboxes go on taking events, for the next start."""
         for receiver in self.running.values():
             receiver.stop()
+
+    def erase(self, namespace: str, entity_ids: frozenset[str] | None) -> int:
+        """As part of the current commit. Returns how many notices held one of these alarms."""
+        return sum(receiver.outbox.erase(namespace, entity_ids) for receiver in self.running.values())
 
     def busy(self) -> Iterator[BusyLink]:
         for receiver_id, receiver in self.running.items():
