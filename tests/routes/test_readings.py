@@ -33,6 +33,9 @@ ROUTES = [
     route("convert-twin", FAHRENHEIT, target="twin"),
     route("power", {"script": POWER}),
     route("timed", target="twin", twin={"observedAt": "body.tiem"}),
+    route("by-instance", target="twin", primary=["plc1"]),
+    route("by-name", target="twin", primary=["adapter:plc1"]),
+    route("flat-twin", target="twin"),
     route("band-twin", {"deadband": {"absolute": 1}}, target="twin"),
     route("minutes", BY_MINUTE, target="twin"),
 ]
@@ -186,6 +189,31 @@ def test_a_signals_unit_is_its_propertys_but_not_a_counts():
     assert units == ["CEL", "CEL", None]
 
 
+def test_a_sample_without_a_time_does_not_borrow_its_neighbours(server, client):
+    message = samples("undated", (1, None, -3600))
+    message["body"]["samples"].append({"value": 2})
+    send(client, message)
+    wait_until(lambda: shown(server, "undated")[0] == 2)
+    assert attribute(server, "undated")["observedAt"] == message["header"]["timestamp"]
+
+
+def test_flat_json_that_says_its_time_is_placed_by_it(server, client):
+    dated = [{"ts": START_MS}, {"time": "2023-11-14T23:14:30+01:00"}, {"timestamp": START_MS / 1000 + 60}]
+    bodies = [{"t": 2 * n, **time} for n, time in enumerate(dated)]
+    client.publish("in/own-time/flat", *bodies)
+    found = [client.receive(), *windows(client, "own-time")]
+    assert [(each["window"]["startMs"] - START_MS, each["agg"]["avg"]) for each in found] == [
+        (0, 1),
+        (60_000, 4),
+    ]
+    client.publish("in/flat-twin", *reversed(bodies))
+    wait_until(lambda: values(server, "in:flat-twin", "t") == [0, 2, 4])
+    assert shown(server, "in:flat-twin", "t")[0] == 4
+    for n, doubtful in enumerate([86_400, "2023-11-14T23:14:30", "2000-01-01T00:00:05Z", "12:30", None]):
+        client.publish("in/flat-twin", {"t": 10 + n, "time": doubtful})
+        wait_until(lambda n=n: shown(server, "in:flat-twin", "t")[0] == 10 + n)
+
+
 def test_a_missing_time_is_a_dead_letter(server, client):
     client.publish("in/timed", {"time": "2025-01-01T00:00:00Z", "t": 1})
     [letter] = wait_until(lambda: letters(server, "timed"))
@@ -236,6 +264,17 @@ def test_two_controllers_are_two_series_and_a_replay_fills_the_plain_one(server,
     assert sorted(each["value"] for each in attribute(server, "line")) == [20, 200]
 
 
+@pytest.mark.parametrize("order", [("plc1", "plc2"), ("plc2", "plc1")])
+@pytest.mark.parametrize("route_id", ["by-instance", "by-name"])
+def test_the_primary_has_the_plain_series_whoever_is_heard_first(server, client, route_id, order):
+    device = f"{route_id}-{order[0]}"
+    given = [samples(device, (int(name[-1]), None, 0), instance=name) for name in order]
+    client.publish(f"in/{route_id}", *given, samples(device, (10, None, -5), component="replay"))
+    rows = wait_until(lambda: len(found := history(server, device)) == 3 and found)
+    second = "urn:ngsi-ld:Dataset:adapter:plc2"
+    assert {row["value"]: row["datasetId"] for row in rows} == {10: None, 1: None, 2: second}
+
+
 def test_a_renamed_route_leaves_the_plain_series_with_its_controller(start_server):
     server = start_server({"routes": [route("old", target="twin", subscribe=["ecv1/#"])]})
     with Client(server.mqtt_port) as client:
@@ -283,10 +322,10 @@ def test_a_script_passes_on_that_a_value_is_missing(server, client):
 
 
 def test_a_denial_is_a_bad_quality_unless_it_denies_a_fault(client):
-    words = ["NOT_OK", "No Data", "unavailable", "OutOfService", "timed out", "NoError", "Default"]
+    words = ["NOT_OK", "No Data", "unavailable", "OutOfService", "0x18", "0x80050000", "NoError", "Default"]
     client.publish("in/average", samples("words", *((n, word, n) for n, word in enumerate(words))))
     [window] = windows(client, "average")
-    assert (window["agg"]["avg"], window["window"]["excluded"]) == (5.5, 5)
+    assert (window["agg"]["avg"], window["window"]["excluded"]) == (6.5, 6)
 
 
 def test_each_member_of_flat_json_is_a_signal(client):
@@ -303,7 +342,7 @@ def test_each_member_of_flat_json_is_a_signal(client):
     assert [client.receive()["temperature"] for _ in range(2)] == [20, 22.5]
 
 
-@pytest.mark.parametrize("name", ["id", "TagName", "sensor_id"])
+@pytest.mark.parametrize("name", ["id", "TagName", "sensor_id", "serialNumber", "devEUI"])
 def test_elements_share_no_state_whatever_their_order(client, name):
     def batch(**given):
         return [{name: label, "v": value} for label, value in given.items()]

@@ -24,6 +24,8 @@ _BAD_WORDS: Final = re.compile(
     r"BAD|FALSE|INVALID|ERR|FAIL|(?<!DE)FAULT|TIME.?OUT|TIMED.?OUT|OFFLINE|DISCONNECT|UNAVAILABLE|MISSING"
     r"|NOT?.?(?:OK|GOOD|VALID|CONNECT|AVAILABLE|DATA|VALUE|SIGNAL|COMM|RESPON)|OUT.?OF.?SERVICE"
 )
+_HEXADECIMAL: Final = re.compile(r"0X[0-9A-F]{1,8}")
+_OPC_UA_GOOD: Final = "0X00000000"
 _SPARKPLUG_STALE: Final = 500
 
 
@@ -55,6 +57,8 @@ def quality_of(given: Any) -> str:
     if code is not None:
         return _quality_of_code(int(code))
     text = str(given).strip().upper()
+    if _HEXADECIMAL.fullmatch(text):
+        return GOOD if text == _OPC_UA_GOOD else _quality_of_code(int(text, 16))
     if text.startswith(GOOD) or text in _GOOD_WORDS or _NO_FAULT.fullmatch(text):
         return GOOD
     if text.startswith(UNCERTAIN):

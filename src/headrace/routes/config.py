@@ -14,6 +14,13 @@ from headrace.routes.targets.config import PublishConfig, TwinConfig
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+$")]
 Engine = Literal["rhai", "lua"]
 Destination = Literal["local", "northbound"]
+Primary = Annotated[
+    list[Annotated[str, Meta(min_length=1)]],
+    Meta(
+        max_length=1000,
+        description="Who has the plain series: instance or component:instance. Default: the first heard.",
+    ),
+]
 
 
 class RouteConfig(Settings, frozen=True, omit_defaults=True):
@@ -31,6 +38,7 @@ class RouteConfig(Settings, frozen=True, omit_defaults=True):
     )
     twin: Annotated[TwinConfig | None, Meta(description="The mapping of a `twin` target.")] = None
     key: Annotated[str | None, Meta(description="Key path or template that stages keep state by.")] = None
+    primary: Primary = []
     partition_by: Annotated[
         str | None,
         Meta(description="Key path or template that a cluster splits it by. Default: from its stages' keys."),
@@ -97,6 +105,7 @@ class Defaults(Settings, frozen=True):
         str | None, Meta(description="Key path or template. Default: the device (else topic) and signal.")
     ] = None
     target: Annotated[str | None, Meta(description="local, northbound, twin or stream:<name>.")] = None
+    primary: Primary = []
     scripts_dir: Annotated[str, Meta(description="Where script files are, from the config's folder.")] = "."
     script_engine: Annotated[Engine, Meta(description="The language of scripts.")] = "rhai"
 

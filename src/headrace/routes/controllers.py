@@ -5,7 +5,6 @@ controller never sees a dataset, and no series changes its name when a second co
 """
 
 import logging
-from collections.abc import Sequence
 from typing import Final
 from urllib.parse import quote
 
@@ -28,13 +27,16 @@ _TWO_CONTROLLERS: Final = (
 
 
 class Controllers:
-    def __init__(self, primary: Sequence[str] = ()) -> None:
-        """Each of `primary` is an instance, or `component:instance`."""
-        self._primary = [name if ":" in name else f":{name}" for name in primary]
+    def __init__(self) -> None:
+        self._primary: list[str] = []
         self._has_warned = False
         self._last_alone: list[str] = []  # series share it, which keeps it in the processor's cache
         # For each device and signal, its controllers as `component:instance`, in the order first heard.
         self.table: KeyedState[list[str]] = KeyedState("controllers", _SERIES_MAX, None, None, None)
+
+    def set_primary(self, names: list[str]) -> None:
+        """Each is an instance, or `component:instance`."""
+        self._primary = [name if ":" in name else f":{name}" for name in names]
 
     def other(self, item: Item) -> str:
         """The name of the message's controller, or "" if its readings belong to the plain series."""

@@ -68,6 +68,7 @@ class Plan:
             config.namespace,
             config.twin or TwinConfig(),
         )
+        self.context.controllers.set_primary(config.primary or defaults.primary)
         self.context.warnings += [
             f"its filter {text} has a placeholder that is no variable"
             for text in self.context.filters

@@ -1,5 +1,6 @@
 """The readings in a message: their time and quality, and what a reshaped message keeps of them."""
 
+import re
 from typing import Any, Final
 
 from headrace.core.reading import GOOD, QUALITIES, is_usable, quality_of
@@ -9,7 +10,9 @@ from headrace.routes.values import as_time_us
 
 MEMBERS_MAX: Final = 10_000
 
-_TIME_MEMBERS: Final = frozenset({"ts", "time", "timestamp"})
+_TIME_MEMBERS: Final = ("ts", "time", "timestamp")
+_WITH_ZONE: Final = re.compile(r":\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d(?::?\d\d)?)$")
+_DATES_US: Final = (1_262_304_000_000_000, 4_102_444_800_000_000)  # from 2010 to 2100
 
 
 def first_sample(item: Item) -> dict[str, Any] | None:
@@ -39,7 +42,7 @@ def _time_given_us(sample: dict[str, Any]) -> int | None:
 
 
 def message_time_us(item: Item, bound: str) -> int | None:
-    """The time of what a message was made from, a `bound` of the window that it sums up, or its header's."""
+    """The time of what a message was made from, a `bound` of the window that it sums up, or its own."""
     provenance = item.provenance
     if provenance is not None and provenance.time_us is not None:
         is_start = bound == "startMs" and provenance.start_us is not None
@@ -48,9 +51,24 @@ def message_time_us(item: Item, bound: str) -> int | None:
     bound_ms = None if window is None else window.get(bound)
     if isinstance(bound_ms, int):
         return bound_ms * 1000
+    if isinstance(item.body, dict) and item.samples() is None:
+        for name in _TIME_MEMBERS:
+            if name in item.body and (time_us := _certain_time_us(item.body[name])) is not None:
+                return time_us
     header = item.envelope.get("header")
     text = header.get("timestamp") if isinstance(header, dict) else None
     return as_time_us(text) if text else None
+
+
+def _certain_time_us(given: Any) -> int | None:
+    """None for what may be an uptime, a duration, a local time, or the time of a clock that was never set."""
+    if isinstance(given, str) and not given.isdigit() and _WITH_ZONE.search(given[:64]) is None:
+        return None
+    try:
+        time_us = as_time_us(given)
+    except Unprocessable:
+        return None
+    return time_us if _DATES_US[0] <= time_us < _DATES_US[1] else None
 
 
 def window_of(item: Item) -> dict[str, Any] | None:

@@ -10,7 +10,10 @@ from headrace.routes.stage import StageContext
 
 SPLIT_ELEMENTS_MAX: Final = 100_000
 
-_NAMING_WORDS: Final = "id|name|tag|key|sensor|signal|channel|metric|point|device|address|label|topic|path"
+_NAMING_WORDS: Final = (
+    "id|name|tag|key|sensor|signal|channel|metric|point|device|address|label|topic|path"
+    "|serial|serial.?number|sn|mac|eui|imei|variable|parameter"
+)
 # As a whole name, or as the last word of one: `id`, `TagName`, `sensor_id`. SenML's is `n`.
 _NAMING_MEMBER: Final = re.compile(rf"n$|(?:.*[_-]|.*[a-z](?=[A-Z]))?(?i:{_NAMING_WORDS})$")
 _MEMBER_CHARS_MAX: Final = 64

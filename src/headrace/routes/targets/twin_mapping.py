@@ -211,9 +211,11 @@ class TwinMapping:
                 raise Unprocessable("a sample must be an object with a value")
             time_us = sample_time_us(item, sample) if self._observed_at is None else None
             quality = sample_quality(item, sample) if self._quality is None else self._message_quality(item)
-            observed_us = self._time_us(item, self._observed_at) if time_us is None else time_us
+            if time_us is None:  # another sample's time says nothing of this one's
+                is_named = self._observed_at is not None
+                time_us = self._time_us(item, self._observed_at) if is_named else _sent_us(item)
             if "value" in sample or quality is not None:
-                readings.append(_reading(item, sample, signal, sample.get("value"), observed_us, quality))
+                readings.append(_reading(item, sample, signal, sample.get("value"), time_us, quality))
         return readings
 
     def _flat(self, item: Item, value: Any) -> list[Reading]:
@@ -260,9 +262,7 @@ class TwinMapping:
             return as_time_us(time) if zone is None else local_time_us(time, zone, item.received_ms * 1000)
         sample = first_sample(item)
         time_us = None if sample is None else sample_time_us(item, sample)
-        if time_us is None:
-            time_us = message_time_us(item, "endMs")
-        return item.received_ms * 1000 if time_us is None else time_us
+        return _sent_us(item) if time_us is None else time_us
 
     def _message_quality(self, item: Item) -> str | None:
         if self._quality is None:
@@ -316,6 +316,11 @@ def _reading(
 def _is_named_by_decoder(item: Item) -> bool:
     """Such a device's name is already its topic's levels and more, joined by colons."""
     return f"{item.device()}:".startswith(f"{device_prefix(item.topic)}:") and ":" in (item.device() or "")
+
+
+def _sent_us(item: Item) -> int:
+    time_us = message_time_us(item, "endMs")
+    return item.received_ms * 1000 if time_us is None else time_us
 
 
 def _signal_unit(item: Item) -> str:
