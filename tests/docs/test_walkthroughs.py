@@ -5,7 +5,7 @@
 | a block after `<!-- not run -->` | is skipped |
 | an `sh` block | each command must succeed; serve, demo, trace and sub go on in the background |
 | a block after `<!-- file: NAME -->`, or YAML that starts with `# NAME.yaml` | is saved |
-| a `yaml` block | must pass `headrace check` |
+| a `yaml` block | must pass `headrace check`, unless it is named `….test.yaml` |
 | a `text` block | each line must have been printed; `…` stands for anything |
 | a block after `<!-- stop the server -->` | first stops what runs in the background |
 """
@@ -117,7 +117,7 @@ def test_page_works_as_written(page, tmp_path):
             if named or language == "yaml":
                 name = named[1] if named else "../sample.yaml"
                 (terminals.folder / name).write_text(text)
-                if language == "yaml":
+                if language == "yaml" and not name.endswith(".test.yaml"):
                     terminals.run(f"headrace check {name}")
             elif language == "sh":
                 for command in commands(text):

@@ -30,6 +30,7 @@ from headrace.routes.resumption import (
 )
 from headrace.routes.storage import RouteStorage
 from headrace.routes.targets.delivery import Target, Warn, marked
+from headrace.routes.timers import FIRINGS_MAX
 from headrace.twins.alarms.life_cycle import Transition
 
 _BATCH: Final = 64  # decoded, it still fits the cache
@@ -73,6 +74,7 @@ class Route:
         self._ticked_ms = self._clock.monotonic_ms()
         self._told_ms = 0  # the time that the stages were last told
         self._lost = 0  # messages that the intake had dropped by then
+        self._transitions_sent = 0  # since it last waited for their commit
         self._is_firing = False  # a further slice of timers waits for a commit
         self._timer: Timer | None = None
         self._adopt_plan()
@@ -175,6 +177,10 @@ class Route:
                 allowance -= len(messages)
                 if by_size and allowance < _BACKLOG_PER_TURN:  # one message may hold thousands of parts
                     allowance -= len(messages[0].body) // _PART_BYTES
+            if self._transitions_sent >= FIRINGS_MAX:  # each costs many times what a reading does
+                self._transitions_sent, self._resting = 0, True
+                self._namespace.runtime.gate.hold(self._rested)
+                return
             overrun_ms = self._user_code_ms - _USER_CODE_PER_TURN_MS
             if overrun_ms > 0 or allowance <= 0:
                 # For as long as it overran, so that a slow script leaves time for others.
@@ -290,6 +296,7 @@ class Route:
     def _send_transitions(self) -> None:
         context = self.plan.context
         transitions, context.transitions = context.transitions, []
+        self._transitions_sent += len(transitions)
         for transition in transitions:
             self._follow_alarm(transition)
 
@@ -336,6 +343,8 @@ class Route:
 
     def _report_gap(self, now_ms: int) -> None:
         """Time leaps where the broker was down or frozen, or its clock was set."""
+        if now_ms < self._told_ms and self.depth():  # that is only the time of an earlier message
+            return
         since_ms, self._told_ms = self._told_ms, now_ms
         lost, self._lost = self._lost, self.counters.overflowed
         if lost != self._lost or self.intake.discarding or self._flow.alarms:

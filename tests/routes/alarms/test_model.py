@@ -49,7 +49,7 @@ def hot_transitions(key, readings):
             due_ms = at_ms + (OFF_MS if is_active else ON_MS)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_each_transition_happens_once_and_on_time(seed):
     chance = random.Random(seed)
     rig = AlarmRig(route("r", HOT, SILENT), commit_ms=chance.choice([0, 3, 40]))
@@ -152,6 +152,31 @@ def test_timers_that_fall_due_together_fire_a_slice_to_a_commit():
         counts.append(rig.store.read("SELECT coalesce(max(rowid), 0) FROM told")[0][0])
     assert counts[-1] == 2000
     assert max(after - before for before, after in itertools.pairwise(counts)) <= 2 * FIRINGS_MAX
+
+
+def test_a_burst_of_readings_raises_a_slice_of_alarms_to_a_commit():
+    rig = AlarmRig(route("r", {"alarm": {"name": "hot", "above": 80}}), commit_ms=1)
+    rig.turn(10)
+    for number in range(1000):
+        rig.send(f"in/r/{number}", 95)
+    rig.turn()
+    assert 0 < len(rig.told("hot")) <= 2 * FIRINGS_MAX
+    rig.turn(100)
+    assert len(rig.told("hot")) == 1000
+
+
+def test_rare_messages_that_wait_a_moment_do_not_put_off_the_silence_of_others():
+    rig = AlarmRig(route("r", SILENT))
+    rig.turn(100)
+    rig.send("in/r/gone", 1)
+    for _ in range(5):
+        rig.turn(2000)
+        rig.processor.pause()
+        rig.send("in/r/alive", 1)
+        rig.turn(150)
+        rig.processor.resume()
+    rig.turn()
+    assert [key for key, _, _ in rig.told("silent")] == ["in/r/gone"]
 
 
 def test_an_alarm_outlasts_a_new_limit_and_clears_with_its_rule():

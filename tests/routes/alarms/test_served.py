@@ -201,11 +201,15 @@ def test_each_transition_happens_once_through_kills(start_server):
     server.crash_and_restart()
     wait_until(lambda: not api.get(path)["shelved"], 60)
 
-    told = defaultdict(list)
-    with amqp_channel(server.amqp_port) as channel:
+    def all_have_come():
         for body in drain(channel, "events"):
             context = json.loads(body)["body"]["context"]
             told[context["key"]].append(context["event"])
+        return "unshelved" in told[shelved["key"]]
+
+    told = defaultdict(list)
+    with amqp_channel(server.amqp_port) as channel:
+        wait_until(all_have_come, 60)
     assert told == expected
     activations = {each["key"]: each["activations"] for each in api.items("/alarms")}
     assert activations == {key: events.count("raised") for key, events in expected.items()}

@@ -151,7 +151,7 @@ class AlarmStage:
         key = rule.key.of(item)
         if not key:
             raise Unprocessable(f"it has no {rule.key.text}, the key")
-        now_ms = item.received_ms
+        now_ms = max(item.received_ms, self._now_ms)  # a dead letter that is sent back arrived long ago
         # A window may close a whole length after its end, and a stage gives that end as its arrival.
         window_us = window_length_us(item)
         if window_us and item.provenance is not None:

@@ -19,7 +19,7 @@ from headrace.twins.alarms.entity import ID_PREFIX, alarm_of, fragment_of
 from headrace.twins.alarms.life_cycle import Alarm, AlarmEvent, Transition
 from headrace.twins.documents import Documents
 from headrace.twins.log.changes import Change
-from headrace.twins.model.errors import NgsiError, ResourceNotFound, quoted
+from headrace.twins.model.errors import DamagedRow, NgsiError, ResourceNotFound, quoted
 from headrace.twins.model.times import instant_or_none
 from headrace.twins.tenants import is_snapshot
 from headrace.twins.write import edits
@@ -90,7 +90,9 @@ class Alarms:
                 if (event := step(alarm_of(namespace, self._entities.get(namespace, alarm_id)))) is not None:
                     self._write(event)
             except NgsiError as error:
-                self._report_refusal(alarm_id, error)
+                self._report_refusal(alarm_id, error.detail)
+            except DamagedRow as error:
+                self._report_refusal(alarm_id, str(error))
 
         if self._loader.is_needed and self._loader.must_wait(namespace, alarm_id):
             self._loader.defer(namespace, alarm_id, change)
@@ -150,11 +152,11 @@ class Alarms:
         if self._shelved_until_ms:
             self._check_shelf_in(_NEXT_SLICE_MS if due else _SHELF_CHECK_MS)
 
-    def _report_refusal(self, alarm_id: str, error: NgsiError) -> None:
+    def _report_refusal(self, alarm_id: str, cause: str) -> None:
         self.refused += 1
         if (now_ms := self._gate.clock.monotonic_ms()) >= self._warn_from_ms:
             self._warn_from_ms = now_ms + _WARN_EVERY_MS
-            _log.error("the alarm %s cannot change: %s; %d so far", alarm_id, error.detail, self.refused)
+            _log.error("the alarm %s cannot change: %s; %d so far", alarm_id, cause, self.refused)
 
 
 def _shelved_until_ms(alarm: Alarm) -> int:
