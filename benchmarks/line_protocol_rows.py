@@ -82,7 +82,8 @@ def headrace(fields, seconds):
 def influxdb(fields, seconds):
     work, [port] = bodies(fields, seconds), servers.free_ports(1)
     with peers.influxdb(port):
-        urlopen(f"http://127.0.0.1:{port}/query", b"q=CREATE+DATABASE+plant").close()
+        with urlopen(f"http://127.0.0.1:{port}/query", b"q=CREATE+DATABASE+plant") as answer:
+            answer.read()  # it drops a query whose client has left
         took_s = timed(port, work)
         [counts] = get(port, "/query", db="plant", q="SELECT count(*) FROM room")["results"][0]["series"]
         return rate(work, sum(counts["values"][0][1:]), took_s)
