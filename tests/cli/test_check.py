@@ -75,7 +75,7 @@ def test_both_commands_pass_and_start_nothing(folder):
         (
             "avg, count",
             "avg, mode",
-            "headrace.yaml:6: routes[0].pipeline[1].aggregate: 'mode' is not a reducer",
+            "headrace.yaml:6: routes[0].pipeline[1].aggregate: fn: 'mode' is not a function",
         ),
         ("field: body, op: lt, value: 200", "script: 'let = 1'", "routes[0].pipeline[0].filter"),
         (

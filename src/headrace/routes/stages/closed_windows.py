@@ -50,6 +50,10 @@ class ClosedWindows:
         for key, (kept, gone) in earlier._table.items():
             self._table.adopt(key, [[[start_ms, convert(fold)] for start_ms, fold in kept], gone])
 
+    def starts_ms(self, key: str) -> list[int]:
+        record = self._table.get(key)
+        return [] if record is None else [kept[0] for kept in record[0]]
+
     def is_gone(self, key: str, start_ms: int) -> bool:
         record = self._table.get(key)
         if record is None or not any(span[0] <= start_ms <= span[1] for span in record[1]):

@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, structs
 
+from headrace.core import functions
+from headrace.core.calendars import HOUR_US, Calendar, parse_calendar
 from headrace.core.settings import Settings, duration_ms
 from headrace.routes.alarms.config import AlarmConfig
 from headrace.routes.keys import Key
@@ -15,12 +17,14 @@ from headrace.routes.stage import Stage, StageContext
 from headrace.routes.stages import filters, reshape, thinning
 from headrace.routes.stages.count_windows import CountWindows
 from headrace.routes.stages.reducers import Reducers
-from headrace.routes.stages.time_windows import ArrivalWindows, EventWindows, Spans
+from headrace.routes.stages.spans import Spans
+from headrace.routes.stages.time_windows import ArrivalWindows, EventWindows, Patience
 from headrace.routes.stages.window_input import WindowInput
 
 OVERLAP_MAX = 1000
 KEPT_CLOSED = 16
 _IDLE_MIN_MS = 5000
+_HOUR_MS = HOUR_US // 1000
 
 By = Annotated[str | None, Meta(description="Key path or template of the key. Default: the route's key.")]
 ValuePath = Annotated[
@@ -81,13 +85,12 @@ class SampleConfig(Settings, frozen=True, omit_defaults=True):
 class AggregateConfig(Settings, frozen=True, omit_defaults=True):
     """Fold each key's values into windows, and send one message for each window."""
 
-    window: Annotated[str | int, Meta(description="A duration such as 60s, or a count of values.")]
+    window: Annotated[
+        str | int, Meta(description="A length such as 60s, 1d, 1w or 1mo, or a count of values.")
+    ]
     fn: Annotated[
         list[str],
-        Meta(
-            min_length=1,
-            description="avg, sum, min, max, count, first, last, stddev, median, or a percentile like p95.",
-        ),
+        Meta(min_length=1, description=functions.FN_HELP),
     ]
     by: By = None
     value: ValuePath = None
@@ -117,16 +120,32 @@ class AggregateConfig(Settings, frozen=True, omit_defaults=True):
         Literal["usable", "all"], Meta(description="Leave out BAD and STALE samples, or count them too.")
     ] = "usable"
     keep_closed: Annotated[
-        int, Meta(ge=1, le=10_000, description="For a twin: closed windows that a late sample can correct.")
+        int, Meta(ge=1, le=10_000, description="Closed windows that a late sample can correct.")
     ] = KEPT_CLOSED
+    timezone: Annotated[str | None, Meta(description=functions.TIMEZONE_HELP)] = None
+    offset: Annotated[str | None, Meta(description=functions.OFFSET_HELP)] = None
+    max_gap: Annotated[str | None, Meta(description=functions.MAX_GAP_HELP)] = None
+    rollover: Annotated[int | float | None, Meta(description=functions.ROLLOVER_HELP)] = None
+    state: Annotated[str | bool | int | float | None, Meta(description=functions.STATE_HELP)] = None
+    unit: Annotated[str | None, Meta(description=functions.UNIT_HELP)] = None
 
     def __post_init__(self) -> None:
-        Reducers(self.fn)
+        carries = self._functions().carries
+        if _is_count(self.window) and (carries or self.timezone or self.offset):
+            raise ValueError("`timezone`, `offset` and functions such as twavg need a window of time")
+        if self.max_gap and not carries:
+            raise ValueError(f"`maxGap` applies only to {', '.join(functions.CARRYING)}")
         Key(self.by)
         _check_paths(self.value, self.timestamp)
         size, slide = self._span()
         if not 0 < slide <= size <= slide * OVERLAP_MAX:
             raise ValueError(f"`window` must be above zero, and 1 to {OVERLAP_MAX} times as long as `slide`")
+        if not _is_count(self.window):
+            whole, step = self._calendars()
+            if not (whole.is_even and step.is_even) and (
+                size % slide or bool(whole.months) != bool(step.months)
+            ):
+                raise ValueError("with a `timezone` or months, `window` must be a whole number of `slide`")
         if self.time == "event" and _is_count(self.window):
             raise ValueError(f"`time: event` needs a window with a unit, such as {self.window}s")
         if (self.time == "arrival" or _is_count(self.window)) and self._has_event_keys():
@@ -135,16 +154,16 @@ class AggregateConfig(Settings, frozen=True, omit_defaults=True):
 
     def build(self, context: StageContext) -> Stage:
         key, is_original = context.key(self.by), context.route.is_original
-        reducers = Reducers(self.fn, self.quality == "all", is_original)
+        reducers = Reducers(self._functions(), self.quality == "all", is_original)
         value, timestamp = (Path(text) if text else None for text in (self.value, self.timestamp))
         source = WindowInput(value, timestamp, key.paths, is_original)
         size, slide = self._span()
         if _is_count(self.window):
             return CountWindows(context, key, source, reducers, size, slide)
-        spans = Spans(size, slide, *self._patience_ms(), self.keep_closed)
+        spans, patience = Spans(*self._calendars()), Patience(*self._patience_ms(), self.keep_closed)
         if self.time == "arrival" or (is_original and self.time is None and not self._has_event_keys()):
-            return ArrivalWindows(context, key, source, reducers, spans)
-        return EventWindows(context, key, source, reducers, spans)
+            return ArrivalWindows(context, key, source, reducers, spans, patience)
+        return EventWindows(context, key, source, reducers, spans, patience)
 
     def _has_event_keys(self) -> bool:
         return bool(self.timestamp or self.lateness or self.idle)
@@ -155,11 +174,26 @@ class AggregateConfig(Settings, frozen=True, omit_defaults=True):
             raise ValueError("`window` and `slide` must both be durations, or both be counts")
         if _is_count(slide):
             return int(self.window), int(slide)
-        return duration_ms(str(self.window)), duration_ms(str(slide))
+        whole, step = self._calendars()
+        return whole.length_us // 1000, step.length_us // 1000
+
+    def _calendars(self) -> tuple[Calendar, Calendar]:
+        """Of the window and of the slide."""
+        slide = self.window if self.slide is None else self.slide
+        whole, step = (parse_calendar(str(each), self.timezone, self.offset) for each in (self.window, slide))
+        return whole, step
+
+    def _functions(self) -> functions.Functions:
+        return functions.parse_functions(self.fn, self.max_gap, self.rollover, self.state, self.unit)
 
     def _patience_ms(self) -> tuple[int, int]:
         lateness_ms = duration_ms(self.lateness or "0s")
         usual_idle_ms = max(self._span()[0], _IDLE_MIN_MS) + lateness_ms
+        if not _is_count(self.window):  # enough for the longest window of its calendar
+            whole, _ = self._calendars()
+            usual_idle_ms += _HOUR_MS * (
+                48 * bool(whole.months) + (bool(whole.zone) and whole.length_us > HOUR_US)
+            )
         return lateness_ms, duration_ms(self.idle) if self.idle else usual_idle_ms
 
 

@@ -1,39 +1,38 @@
 """What a window remembers of its values, and the reducers that are worked out from that."""
 
 import math
-import re
 from fractions import Fraction
 from typing import Any, Final
 
+from headrace.core.functions import CARRYING, Functions
 from headrace.core.reading import GOOD, is_usable, numeric_value, parse_number, worse
 
 KEPT_VALUES_MAX: Final = 1_000_000
 
-_PLAIN: Final = ("avg", "sum", "min", "max", "count", "first", "last", "stddev")
-_PERCENTILE: Final = re.compile(r"p(100|\d{1,2}(?:\.\d{1,6})?)", re.ASCII)
+_OF_OTHER_UNITS: Final = ("count", "integral", "timeInState", "changes", "coverage")
+_NOTHING_CARRIED: Final[dict[str, Any]] = {}
 _NUMBER_MAX: Final = 10**150  # beyond any measurement, and its square still fits a float
 _EXACT_IN_A_FLOAT: Final = 2**53
 _BEFORE_ALL_US: Final = -(2**61)
 
 
 class Reducers:
-    def __init__(self, names: list[str], takes_all: bool = False, is_original: bool = False) -> None:
-        """The original counts every value, null too, and no boolean as a number. Raises `ValueError`."""
+    def __init__(self, functions: Functions, takes_all: bool = False, is_original: bool = False) -> None:
+        """The original counts every value, null too, and no boolean as a number."""
         self.takes_all = takes_all
         self.is_original = is_original
-        self.names = names
-        self.ranks: dict[str, Fraction] = {}
-        for name in names:
-            match = _PERCENTILE.fullmatch("p50" if name == "median" else name)
-            if match is not None:
-                self.ranks[name] = Fraction(match[1]) / 100
-            elif name not in _PLAIN:
-                raise ValueError(
-                    f"{name!r} is not a reducer; write {', '.join(_PLAIN)}, median or a percentile like p95"
-                )
+        self.functions = functions
+        self.names = names = list(functions.names)
+        self.ranks: dict[str, Fraction] = functions.ranks
+        self.has_other_unit = names[0] in _OF_OTHER_UNITS and not is_original  # than the signal's
         self.needs_ends = "first" in names or "last" in names
         self.needs_spread = "stddev" in names
         self.needs_more = self.needs_ends or self.needs_spread or bool(self.ranks)
+
+    def held_values(self, value: Any, quality: str) -> list[Any]:
+        """What a sample adds to its timeline. None ends a hold."""
+        values = _flattened(value) if isinstance(value, list) else [value]
+        return values if quality == GOOD or self.takes_all or is_usable(quality) else [None]
 
 
 class Fold:
@@ -55,6 +54,7 @@ class Fold:
         self._spread: list[Any] = []  # an origin, then mean and summed squares about it (Welford)
         self.kept: list[Any] = []  # every number, for percentiles alone
         self._kept_saved = 0
+        self.carried: dict[str, Any] = _NOTHING_CARRIED  # from the timeline, as the window is sent
 
     def add(self, value: Any, quality: str, time_us: int) -> None:
         """`first` and `last` go by `time_us`, and among equals by order of arrival."""
@@ -170,6 +170,8 @@ class Fold:
             return self.count
         if name in ("first", "last"):
             return self._ends[0 if name == "first" else 2] if self._ends else None
+        if name in CARRYING:
+            return self.carried.get(name)
         if not self._numbers:
             return None
         if name == "avg":

@@ -1,9 +1,9 @@
-"""Windows of time, aligned to the epoch. A window holds its start and not its end.
+"""Windows of time, aligned to a calendar. A window holds its start and not its end.
 
 Every value goes into exactly one window for each span that covers it, whenever it comes.
 """
 
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from headrace.core.reading import is_ahead
 from headrace.routes.item import Item, Unprocessable
@@ -12,35 +12,45 @@ from headrace.routes.protobuf.times import rfc3339
 from headrace.routes.stage import StageContext
 from headrace.routes.stages.closed_windows import ClosedWindows
 from headrace.routes.stages.reducers import Fold, Reducers
+from headrace.routes.stages.spans import Spans
 from headrace.routes.stages.window_input import Point, WindowInput
 from headrace.routes.stages.windows import (
     BY_ARRIVAL,
     COMPLETE,
     LATE,
+    NO_WATERMARK,
+    OF_MEMBER,
     REPLACES,
+    WHOLE,
     Series,
     Window,
     Windows,
     base_key,
 )
 
+if TYPE_CHECKING:
+    from headrace.routes.stages.timelines import Timelines
+
+_SILENT_WINDOWS_AT_ONCE: Final = 256  # the rest follow at the next ticks
+_END_OF_TIME_MS: Final = 2**61
 _AHEAD_MAX_MS: Final = 3_600_000  # a clock further ahead of ours than this does not move the watermark
 _STRAY_WINDOWS_MAX: Final = 16  # late or future windows that a key keeps open, beyond those that overlap
 
 
-class Spans:
-    """Where windows lie in time, and how long they wait."""
+class Patience:
+    """How long windows wait."""
 
-    def __init__(self, size_ms: int, slide_ms: int, lateness_ms: int, idle_ms: int, kept: int) -> None:
-        self.size_ms = size_ms
-        self.slide_ms = slide_ms
+    def __init__(self, lateness_ms: int, idle_ms: int, kept: int) -> None:
         self.lateness_ms = lateness_ms
         self.idle_ms = idle_ms
-        self.kept = kept  # closed windows that a key keeps for a twin, beyond those that overlap
+        self.kept = kept  # closed windows that a key keeps for corrections, beyond those that overlap
 
 
 class TimeWindows(Windows):
-    """A twin holds one instance for a span, so there a window that is opened again is sent again whole."""
+    """A twin holds one instance for a span, so there a window that is opened again is sent again whole.
+
+    So is one with carried figures, which parts of a window do not add up to.
+    """
 
     def __init__(
         self,
@@ -49,25 +59,32 @@ class TimeWindows(Windows):
         source: WindowInput,
         reducers: Reducers,
         spans: Spans,
+        patience: Patience,
         by_event_time: bool,
     ) -> None:
-        held_ms = spans.idle_ms if by_event_time else spans.size_ms
+        held_ms = patience.idle_ms if by_event_time else spans.size_ms
         super().__init__(context, key, source, reducers, 2 * held_ms, by_event_time)
         self.tick_ms = min(max(min(spans.slide_ms, held_ms) // 10, 20), 1000)
-        self._size_ms = spans.size_ms
-        self._slide_ms = spans.slide_ms
-        self._ticked_slide = -1
+        self._spans = spans
+        self._started_ms = context.route.clock.now_ms()
+        self._ticked_ms = -1  # the first start of the windows that were open at the last tick
+        self._timelines: Timelines | None = None
         self._sent: ClosedWindows | None = None
-        if context.feeds_twin:
+        if self._corrects:
             table = context.state(idle_min_ms=2 * held_ms)
             table.is_spare = None  # a key that loses its record refuses late samples
-            self._sent = ClosedWindows(table, spans.kept + spans.size_ms // spans.slide_ms - 1)
+            self._sent = ClosedWindows(table, patience.kept + spans.overlap - 1)
+        if reducers.functions.carries:
+            from headrace.routes.stages import timelines  # it loads NumPy
+
+            self._timelines = timelines.Timelines(context, spans, reducers.functions, 2 * held_ms)
 
     def flush(self, out: list[Item], everything: bool) -> None:
         self._release_evicted(out)
         for key, series in self._series.items():
             if series.windows:
                 self._close_all(key, series, out)
+        self._send_owed(out, _END_OF_TIME_MS)
 
     def take_over(self, earlier: Windows) -> None:
         def convert(packed: list[Any]) -> list[Any]:
@@ -78,23 +95,35 @@ class TimeWindows(Windows):
         super().take_over(earlier)
         if self._sent is not None and isinstance(earlier, TimeWindows) and earlier._sent is not None:
             self._sent.take_over(earlier._sent, convert)
+        if self._timelines is not None and isinstance(earlier, TimeWindows):
+            last_starts_ms = {
+                key: max([self._closed_start_ms(series), *(window.start_ms for window in series.windows)])
+                for key, series in self._series.items()
+            }
+            self._timelines.take_over(earlier._timelines, last_starts_ms)
 
     def _close_covering(self, key: str, series: Series, points: list[Point], out: list[Item]) -> None:
         covering = [
             window
             for window in series.windows
-            if any(0 <= point.time_us // 1000 - window.start_ms < self._size_ms for point in points)
+            if any(
+                window.start_ms <= point.time_us // 1000 < self._spans.end_ms(window.start_ms)
+                for point in points
+            )
         ]
         if covering:
             self._close(key, series, covering, out)
             self._series.put(key, series)
 
-    def _first_start_ms(self, time_ms: int) -> int:
-        return ((time_ms - self._size_ms) // self._slide_ms + 1) * self._slide_ms
+    def _closed_start_ms(self, series: Series) -> int:
+        """Windows that start by then are behind the watermark."""
+        if series.watermark_ms == NO_WATERMARK:
+            return NO_WATERMARK
+        return self._spans.first_start_ms(series.watermark_ms) - 1
 
     def _fold(self, key: str, series: Series, member: str, point: Point, item: Item) -> None:
         time_ms = point.time_us // 1000
-        start_ms = self._first_start_ms(time_ms)
+        start_ms = self._spans.first_start_ms(time_ms)
         windows = series.windows
         index = 0
         while start_ms <= time_ms:
@@ -103,35 +132,85 @@ class TimeWindows(Windows):
             if index == len(windows):
                 self._open_span(key, series, start_ms, member, point, item)
             windows[index].fold.add(point.value, point.quality, point.time_us)
-            start_ms += self._slide_ms
+            start_ms = self._spans.next_start_ms(start_ms)
             index += 1
+        if self._timelines is not None:
+            self._carry(self._timelines, key, series, member, point, item)
+
+    def _carry(
+        self, timelines: "Timelines", key: str, series: Series, member: str, point: Point, item: Item
+    ) -> None:
+        """Adds the point to its timeline, and opens again the other windows whose figures that changes."""
+        if point.time_us // 1000 > max(item.received_ms, self._started_ms) + _AHEAD_MAX_MS:
+            return  # a wrong clock must not end the holds of the right ones
+        assert self._sent is not None
+        for time_ms in timelines.followers_ms(key, point.time_us) + timelines.take_cut_short_ms(key):
+            for start_ms in self._spans.starts_around(time_ms):
+                is_open = _index_of(series.windows, start_ms) < len(series.windows)
+                if not is_open and not self._sent.is_gone(key, start_ms):
+                    self._open_span(key, series, start_ms, member, point, item)
+        flags = 0 if member == WHOLE else OF_MEMBER
+        for value in self._reducers.held_values(point.value, point.quality):
+            timelines.add(key, point.time_us, value, flags, lambda: self._origin(member, item))
+        if timelines.is_due_for_trim(key):
+            timelines.trim(key, [window.start_ms for window in series.windows] + self._sent.starts_ms(key))
+
+    def _send_silent(self, key: str, due_ms: int, before_ms: int, out: list[Item], count_max: int) -> int:
+        """Sends windows without a sample that a value held into, and returns their number."""
+        timelines, count = self._timelines, 0
+        while timelines is not None and count < count_max:
+            found = timelines.next_silent(key, due_ms, before_ms)
+            if found is None:
+                break
+            start_ms, silence = found
+            flags = silence.flags | (REPLACES if timelines.was_sent(key, start_ms) else 0)
+            self._emit(key, Window(0, start_ms, flags, silence.origin, Fold(self._reducers)), out)
+            count += 1
+        return count
+
+    def _send_owed(self, out: list[Item], count_max: int = _SILENT_WINDOWS_AT_ONCE) -> None:
+        if self._timelines is not None:
+            for key in self._timelines.owing():
+                count_max -= self._send_silent(key, NO_WATERMARK, _END_OF_TIME_MS, out, count_max)
 
     def _open_span(
         self, key: str, series: Series, start_ms: int, member: str, point: Point, item: Item
     ) -> None:
         flags = BY_ARRIVAL if point.is_timed_by_arrival else 0
-        if start_ms + self._size_ms <= series.watermark_ms:
+        if self._spans.end_ms(start_ms) <= series.watermark_ms:
             flags |= LATE
         if self._sent is None:
             self._open(series, start_ms, flags, member, item)
             return
-        self._sent.begin(key, series.watermark_ms - self._size_ms)
+        self._sent.begin(key, self._closed_start_ms(series))
         earlier = self._sent.take(key, start_ms)
         window = self._open(series, start_ms, flags | COMPLETE, member, item)
         if earlier is not None:
             window.flags |= REPLACES
             window.fold.unpack(earlier)
+        elif self._timelines is not None and self._timelines.was_sent(key, start_ms):
+            window.flags |= REPLACES
 
     def _is_too_late(self, key: str, series: Series, point: Point) -> bool:
-        """Whether a window that covers it has been sent to a twin, and is no longer kept."""
+        """Whether a window that it changes has been sent, and is no longer kept for corrections."""
         if self._sent is None:
             return False
-        self._sent.begin(key, series.watermark_ms - self._size_ms)
+        self._sent.begin(key, self._closed_start_ms(series))
         time_ms = point.time_us // 1000
-        for start_ms in range(self._first_start_ms(time_ms), time_ms + 1, self._slide_ms):
-            is_open = _index_of(series.windows, start_ms) < len(series.windows)
-            if not is_open and self._sent.is_gone(key, start_ms):
+        if self._timelines is not None:
+            if self._timelines.is_below_floor(key, point.time_us):
                 return True
+            for later_ms in self._timelines.followers_ms(key, point.time_us):
+                if self._has_gone_window(self._sent, key, series, later_ms):
+                    return True
+        return self._has_gone_window(self._sent, key, series, time_ms)
+
+    def _has_gone_window(self, sent: ClosedWindows, key: str, series: Series, time_ms: int) -> bool:
+        start_ms = self._spans.first_start_ms(time_ms)
+        while start_ms <= time_ms:
+            if _index_of(series.windows, start_ms) == len(series.windows) and sent.is_gone(key, start_ms):
+                return True
+            start_ms = self._spans.next_start_ms(start_ms)
         return False
 
     def _check(self, key: str, points: list[Point]) -> None:
@@ -150,8 +229,8 @@ class TimeWindows(Windows):
 
     def _is_new_slide(self, now_ms: int) -> bool:
         """Whether a window has ended since this was last asked."""
-        ticked, self._ticked_slide = self._ticked_slide, (now_ms - self._size_ms) // self._slide_ms
-        return ticked != self._ticked_slide
+        ticked_ms, self._ticked_ms = self._ticked_ms, self._spans.first_start_ms(now_ms)
+        return ticked_ms != self._ticked_ms
 
     def _close(self, key: str, series: Series, closing: list[Window], out: list[Item]) -> None:
         closing.sort(key=_start)
@@ -164,25 +243,39 @@ class TimeWindows(Windows):
         self._series.put(key, series)
 
     def _span(self, window: Window) -> str:
-        bounds = f"{rfc3339(window.start_ms)} to {rfc3339(window.start_ms + self._size_ms)}"
+        bounds = f"{rfc3339(window.start_ms)} to {rfc3339(self._spans.end_ms(window.start_ms))}"
         return f"{bounds}, late" if window.late else bounds
 
     def _send(self, key: str, window: Window, out: list[Item]) -> None:
-        end_ms = window.start_ms + self._size_ms
-        provenance = self._output(key, window, window.start_ms, end_ms, out)
-        provenance.start_us, provenance.time_us = window.start_ms * 1000, end_ms * 1000
+        if self._timelines is not None:
+            due_ms = NO_WATERMARK if window.late else self._spans.end_ms(window.start_ms)
+            self._send_silent(key, due_ms, window.start_ms, out, _SILENT_WINDOWS_AT_ONCE)
+        self._emit(key, window, out)
         if self._sent is not None and window.flags & (COMPLETE | LATE) != LATE:
             self._sent.keep(key, window.start_ms, window.fold.pack(True))
             base = base_key(key, window)
             if base != key and self._sent.take(base, window.start_ms) is not None:
                 self._sent.keep(base, window.start_ms, window.fold.pack(True))  # later samples add to this
 
+    def _emit(self, key: str, window: Window, out: list[Item]) -> None:
+        start_ms, end_ms, fold = window.start_ms, self._spans.end_ms(window.start_ms), window.fold
+        if self._timelines is not None:
+            fold.carried = self._timelines.figures(key, start_ms, fold.count, fold.count - fold.non_numeric())
+        provenance = self._output(key, window, start_ms, end_ms, out)
+        provenance.start_us, provenance.time_us = start_ms * 1000, end_ms * 1000
+
 
 class ArrivalWindows(TimeWindows):
     def __init__(
-        self, context: StageContext, key: Key, source: WindowInput, reducers: Reducers, spans: Spans
+        self,
+        context: StageContext,
+        key: Key,
+        source: WindowInput,
+        reducers: Reducers,
+        spans: Spans,
+        patience: Patience,
     ) -> None:
-        super().__init__(context, key, source, reducers, spans, False)
+        super().__init__(context, key, source, reducers, spans, patience, False)
 
     def _add(
         self, key: str, series: Series, member: str, points: list[Point], item: Item, out: list[Item]
@@ -190,16 +283,18 @@ class ArrivalWindows(TimeWindows):
         self._close_outside(key, series, item.received_ms, out)
         for point in points or [_no_values(item)]:
             self._fold_or_refuse(key, series, member, point, item)
+        self._send_silent(key, item.received_ms, _END_OF_TIME_MS, out, _SILENT_WINDOWS_AT_ONCE)
         self._store(key, series, item, out)
-        if (item.received_ms - self._size_ms) // self._slide_ms < self._ticked_slide:
-            self._ticked_slide = -1  # its window is already due
+        if self._spans.first_start_ms(item.received_ms) < self._ticked_ms:
+            self._ticked_ms = -1  # its window is already due
 
     def tick(self, now_ms: int, out: list[Item]) -> None:
         self._release_evicted(out)
+        self._send_owed(out)
         if not self._is_new_slide(now_ms):
             return
         for key, series in self._series.items():
-            closing = [window for window in series.windows if window.start_ms + self._size_ms <= now_ms]
+            closing = [window for window in series.windows if self._spans.end_ms(window.start_ms) <= now_ms]
             self._close(key, series, closing, out)
             if not series.windows:
                 self._series.remove(key)
@@ -207,7 +302,9 @@ class ArrivalWindows(TimeWindows):
                 self._series.put(key, series)
 
     def _close_outside(self, key: str, series: Series, now_ms: int, out: list[Item]) -> None:
-        closing = [one for one in series.windows if not one.start_ms <= now_ms < one.start_ms + self._size_ms]
+        closing = [
+            one for one in series.windows if not one.start_ms <= now_ms < self._spans.end_ms(one.start_ms)
+        ]
         if closing:
             self._close(key, series, closing, out)
 
@@ -220,13 +317,18 @@ class EventWindows(TimeWindows):
     """
 
     def __init__(
-        self, context: StageContext, key: Key, source: WindowInput, reducers: Reducers, spans: Spans
+        self,
+        context: StageContext,
+        key: Key,
+        source: WindowInput,
+        reducers: Reducers,
+        spans: Spans,
+        patience: Patience,
     ) -> None:
-        super().__init__(context, key, source, reducers, spans, True)
-        self._lateness_ms = spans.lateness_ms
-        self._idle_ms = spans.idle_ms
-        self._strays_max = _STRAY_WINDOWS_MAX + spans.size_ms // spans.slide_ms
-        self._started_ms = context.route.clock.now_ms()
+        super().__init__(context, key, source, reducers, spans, patience, True)
+        self._lateness_ms = patience.lateness_ms
+        self._idle_ms = patience.idle_ms
+        self._strays_max = _STRAY_WINDOWS_MAX + spans.overlap
         self._scanned_ms = 0
         self._corrected: set[str] = set()  # keys whose twin shows a window that has changed since
 
@@ -244,6 +346,10 @@ class EventWindows(TimeWindows):
             self._advance(key, series, point.time_us // 1000, horizon_ms, out)
             if series.watermark_ms > item.received_ms:
                 self._close_behind_wrong_clock(key, series, point, item, out)
+        if self._timelines is not None:
+            self._timelines.note_watermark(key, series.watermark_ms)
+            if not any(window.late for window in series.windows):
+                self._send_silent(key, NO_WATERMARK, _END_OF_TIME_MS, out, _SILENT_WINDOWS_AT_ONCE)
         if self._sent is not None and any(_is_correction(window) for window in series.windows):
             self._corrected.add(key)
         self._store(key, series, item, out)
@@ -251,6 +357,7 @@ class EventWindows(TimeWindows):
     def tick(self, now_ms: int, out: list[Item]) -> None:
         self._release_evicted(out)
         self._send_corrections(out)
+        self._send_owed(out)
         has_ended = self._is_new_slide(now_ms - self._lateness_ms)
         if not has_ended and abs(now_ms - self._scanned_ms) < self._idle_ms // 16:
             return
@@ -274,17 +381,19 @@ class EventWindows(TimeWindows):
 
     def _close_by_clock(self, key: str, series: Series, now_ms: int, out: list[Item]) -> None:
         due = [
-            one for one in series.windows if one.flags & BY_ARRIVAL and one.start_ms + self._size_ms <= now_ms
+            one
+            for one in series.windows
+            if one.flags & BY_ARRIVAL and self._spans.end_ms(one.start_ms) <= now_ms
         ]
         if due:
             self._close(key, series, due, out)
-            series.watermark_ms = max(series.watermark_ms, due[-1].start_ms + self._size_ms)
+            series.watermark_ms = max(series.watermark_ms, self._spans.end_ms(due[-1].start_ms))
             self._series.put(key, series)
 
     def _advance(self, key: str, series: Series, time_ms: int, horizon_ms: int, out: list[Item]) -> None:
         if time_ms <= horizon_ms and time_ms - self._lateness_ms > series.watermark_ms:
             series.watermark_ms = time_ms - self._lateness_ms
-            closed_start_ms = series.watermark_ms - self._size_ms
+            closed_start_ms = self._spans.first_start_ms(series.watermark_ms) - 1
             for window in series.windows:
                 if window.start_ms <= closed_start_ms and not window.late:
                     due = [one for one in series.windows if not closed_start_ms < one.start_ms <= horizon_ms]
@@ -300,14 +409,14 @@ class EventWindows(TimeWindows):
         """A watermark in the future makes all windows late. They still close as their samples move on."""
         arrived_us = item.received_ms * 1000
         if is_ahead(series.watermark_ms * 1000, arrived_us) and not is_ahead(point.time_us, arrived_us):
-            closed_start_ms = point.time_us // 1000 - self._lateness_ms - self._size_ms
+            closed_start_ms = self._spans.first_start_ms(point.time_us // 1000 - self._lateness_ms) - 1
             self._close(key, series, [one for one in series.windows if one.start_ms <= closed_start_ms], out)
 
     def _close_all(self, key: str, series: Series, out: list[Item]) -> None:
         horizon_ms = self._context.route.clock.now_ms() + _AHEAD_MAX_MS
         for window in series.windows:
             if window.start_ms <= horizon_ms:
-                series.watermark_ms = max(series.watermark_ms, window.start_ms + self._size_ms)
+                series.watermark_ms = max(series.watermark_ms, self._spans.end_ms(window.start_ms))
         super()._close_all(key, series, out)
 
 

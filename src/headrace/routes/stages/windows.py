@@ -61,7 +61,7 @@ class Windows:
     ) -> None:
         self.tick_ms = 1000
         self._context = context
-        self._feeds_twin = context.feeds_twin
+        self._corrects = context.feeds_twin or reducers.functions.carries
         self._key = key
         self._source = source
         self._reducers = reducers
@@ -86,7 +86,7 @@ class Windows:
         base = key
         if item.samples() and "revision" in item.body and (revision := self._revision(item)):
             key = f"{key}#{revision}"
-        if self._feeds_twin:
+        if self._corrects:
             self._check(key, points)
         series = self._series.get(key) or self._new_series(key)
         if key != base or self._revised is None or self._revised:
@@ -126,7 +126,7 @@ class Windows:
         keys = {member: f"{base}#{member}" for member in members}
         if not keys:
             self._context.dropped(item, "no values")
-        if self._feeds_twin:
+        if self._corrects:
             for member, key in keys.items():
                 self._check(key, [members[member]])
         self._series.make_room(list(keys.values()))
@@ -154,14 +154,18 @@ class Windows:
         is_replacing = isinstance(first, dict) and "replaces" in first  # false for a repeated time
         return as_text(item.body["revision"])[:_REVISION_CHARS_MAX] if is_replacing else ""
 
-    def _open(self, series: Series, start_ms: int, flags: int, member: str, item: Item) -> Window:
+    def _origin(self, member: str, item: Item) -> list[Any]:
         envelope = item.envelope.copy()
         envelope["body"] = self._signal(item, member)
         origin = [item.topic, item.encoding, item.body_kind, item.output_topic, envelope]
         members = {} if self._reducers.is_original else self._members_to_keep(item)
         if members:
             origin.append(members)
-        if "revision" in members:
+        return origin
+
+    def _open(self, series: Series, start_ms: int, flags: int, member: str, item: Item) -> Window:
+        origin = self._origin(member, item)
+        if len(origin) > 5 and "revision" in origin[5]:
             flags |= REPLACES
         if member != WHOLE:
             flags |= OF_MEMBER
@@ -178,7 +182,7 @@ class Windows:
             owner = key if self._key_is_in_body else element
             return {"id": f"{owner}.{member}" if owner else member, "name": f"{key}/{member}"}
         signal = item.body.get("signal") if isinstance(item.body, dict) else None
-        if isinstance(signal, dict) and self._reducers.names[0] == "count" and not self._reducers.is_original:
+        if isinstance(signal, dict) and self._reducers.has_other_unit:
             return {name: value for name, value in signal.items() if name != "unit"}
         return {"id": element} if signal is None and element else signal
 
@@ -227,11 +231,22 @@ class Windows:
         origin, fold, provenance = window.origin, window.fold, Provenance()
         results = fold.results()
         value = results[self._reducers.names[0]]
-        if value is None and window.flags & OF_MEMBER and fold.count and not fold.has_numbers():
+        is_silent = (
+            bool(fold.carried) and not fold.count and not fold.excluded and not window.flags & REPLACES
+        )
+        if (
+            value is None
+            and window.flags & OF_MEMBER
+            and (fold.count or is_silent)
+            and not fold.has_numbers()
+        ):
             return provenance
-        is_void = (value is None or (fold.excluded and not fold.count)) and not self._reducers.is_original
+        is_unusable = fold.excluded and not fold.count and self._reducers.names[0] not in fold.carried
+        is_void = (value is None or is_unusable) and not self._reducers.is_original
         sample: dict[str, Any] = {"value": value, "quality": BAD if is_void else fold.quality}
         bounds: dict[str, Any] = {"startMs": start_ms, "endMs": end_ms, "count": fold.count}
+        if fold.carried:
+            bounds["coverage"] = fold.carried["coverage"]
         if fold.excluded:
             bounds["excluded"] = fold.excluded
         if fold.non_numeric() and not self._reducers.is_original:
