@@ -18,6 +18,9 @@ def export(client: Client, parameters: dict[str, Any], file_format: str, output:
     def write(file: BinaryIO) -> int:
         count, sent_format = 0, "arrow" if file_format == "parquet" else file_format
         with client.download("/twins/history/export", **parameters, format=sent_format) as body:
+            resolution = getattr(body, "headers", {}).get("Headrace-Resolution", "raw")
+            if resolution != "raw":
+                note(f"Some of this range is kept only at a resolution of {resolution}.")
             for count in _COPIERS[file_format](body, file):
                 status.update(f"Exporting: {count:,} rows")
         if not count:
@@ -81,12 +84,23 @@ def _copy_to_parquet(body: BinaryIO, file: BinaryIO) -> Iterator[int]:
         batches.schema,
         compression="zstd",
         use_dictionary=_LABELS,
-        write_statistics=["time", "value"],
-        store_schema=False,  # so that labels are read back as plain text
+        write_statistics=[name for name in batches.schema.names if name not in (*_LABELS, "text")],
+        # Without it labels are read back as plain text, and times in UTC.
+        store_schema=batches.schema.field("time").type.tz != "UTC",
     ) as writer:
         for batch in batches:
             writer.write_batch(batch)
             yield (count := count + len(batch))
 
 
-_COPIERS: Final = {"csv": _copy_csv, "json": _copy_json, "parquet": _copy_to_parquet}
+def _copy_arrow(body: BinaryIO, file: BinaryIO) -> Iterator[int]:
+    import pyarrow as arrow
+
+    batches, count = arrow.ipc.open_stream(body), 0
+    with arrow.ipc.new_stream(file, batches.schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+            yield (count := count + len(batch))
+
+
+_COPIERS: Final = {"csv": _copy_csv, "json": _copy_json, "parquet": _copy_to_parquet, "arrow": _copy_arrow}

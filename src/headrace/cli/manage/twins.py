@@ -73,17 +73,27 @@ def show(entity: str, /, *, server: Server = DEFAULT_SERVER) -> None:
 def history(
     *entity: str,
     type: str | None = None,
+    q: Annotated[str | None, Parameter(name=["--query", "-q"])] = None,
     attribute: Annotated[list[str] | None, Parameter(name=["--attribute", "-a"], negative="")] = None,
     start: Annotated[str | None, Parameter(name="--from")] = None,
     to: str | None = None,
     bucket: str | None = None,
+    timezone: str | None = None,
+    offset: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     fn: str | None = None,
+    max_gap: str | None = None,
+    rollover: float | None = None,
+    state: str | None = None,
+    unit: str | None = None,
+    fill: Literal["none", "null", "previous", "linear"] = "none",
+    combine: Literal["sum", "avg", "min", "max", "count"] | None = None,
+    layout: Literal["long", "wide"] = "long",
     quality: Literal["usable", "all"] = "usable",
     output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
-    format: Literal["csv", "json", "parquet"] | None = None,
+    format: Literal["csv", "json", "parquet", "arrow"] | None = None,
     server: Server = DEFAULT_SERVER,
 ) -> None:
-    """Export history, of any length, as CSV, JSON or Parquet.
+    """Export history, of any length, as CSV, JSON, Parquet or Arrow.
 
     Parameters
     ----------
@@ -91,16 +101,37 @@ def history(
         The ids of the twins.
     type
         Instead of ids: every twin of this type.
+    q
+        Only the twins that now match this NGSI-LD query.
     attribute
         An attribute or a signal's id. Repeat it for more. By default all.
     start
-        RFC 3339, Unix milliseconds, or such as now-1h. By default the beginning.
+        RFC 3339, a date, Unix milliseconds, or such as now-1h. By default the beginning.
     to
         The same. It is not included.
     bucket
-        A duration such as 5m, for a row for each. By default a row is a sample.
+        Such as 5m, 1d, 1w or 1mo, for a row for each. By default a row is a sample.
+    timezone
+        An IANA zone, such as Europe/Berlin, for buckets and times. By default UTC.
+    offset
+        Moves each bucket's start, as 6h does for shifts that begin at 06:00.
     fn
-        For buckets: a list out of avg, min, max, sum, count, stddev.
+        For buckets: a list out of avg, sum, min, max, count, first, last, stddev, twavg, integral,
+        timeInState, increase, changes, coverage, median, or a percentile like p95.
+    max_gap
+        The longest that a value holds without another sample.
+    rollover
+        For increase: the count at which the counter returns to 0.
+    state
+        For timeInState: the value whose time is wanted.
+    unit
+        The unit of time of integral and timeInState. By default 1h.
+    fill
+        What a bucket without a sample gets.
+    combine
+        Makes one series of each attribute, across the twins.
+    layout
+        With wide, each signal has a column.
     quality
         With all, buckets count BAD and STALE samples too.
     output
@@ -111,13 +142,18 @@ def history(
     from headrace.cli.manage.export import export
 
     suffix = "" if output is None else output.suffix.lower().removeprefix(".")
-    chosen = format or ("json" if server.json else suffix if suffix in ("json", "parquet") else "csv")
+    chosen = format or (
+        "json" if server.json else suffix if suffix in ("json", "parquet", "arrow") else "csv"
+    )
     if chosen == "parquet" and output is None:
         fail("Parquet needs a file; name one with --output", EXIT_BAD_INPUT)
     if fn and not bucket:
         fail("--fn needs --bucket", EXIT_BAD_INPUT)
     selection = {"entity": list(entity), "type": type, "attribute": attribute, "from": start, "to": to}
-    export(Client(server), selection | {"bucket": bucket, "fn": fn, "quality": quality}, chosen, output)
+    calendar = {"bucket": bucket, "timezone": timezone, "offset": offset}
+    functions = {"fn": fn, "maxGap": max_gap, "rollover": rollover, "state": state, "unit": unit}
+    shape = {"q": q, "quality": quality, "fill": fill, "combine": combine, "layout": layout}
+    export(Client(server), selection | calendar | functions | shape, chosen, output)
 
 
 @app.command

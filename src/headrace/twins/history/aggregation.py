@@ -40,7 +40,7 @@ def aggregate(found: Found, series: Series, window: TemporalQuery, count_max: fl
         origin = source.outermost(span, is_last=False) or 0
     grid = single_bucket(origin)
     if period is not None:
-        grid = Grid(partial(period.around, origin), 0 if period.months else period.microseconds)
+        grid = Grid(partial(period.around, origin), period.microseconds, not period.months)
     needs = Needs(holds=False, steps=False, values=False, states=0)
     buckets = read_buckets(source, grid, span, needs, count_max)
     if buckets is None:

@@ -75,13 +75,18 @@ class Source:
                 if len(rows):
                     times.append(int(part.times[rows[end]]))
                     break
-        answered = set()
-        for width, rollup in self.rollups(span, is_last):
-            starts = rollup.buckets["start"][rollup.buckets[field] > 0]
-            if width not in answered and len(starts := starts[starts >= span[0]]):
-                times.append(int(starts[end]))
-                answered.add(width)
-        return (max if is_last else min)(times, default=None)
+        rolled_up = self.outermost_bucket(span, is_last, field)
+        return (max if is_last else min)(times + ([] if rolled_up is None else [rolled_up]), default=None)
+
+    def outermost_bucket(self, span: Span, is_last: bool, field: str = "count") -> int | None:
+        """The start of the first or last such bucket in the tiers, of which it decodes few blocks."""
+        for _, (rows, _) in self.rollups(span, is_last):
+            if len(starts := rows["start"][(rows[field] > 0) & (rows["start"] >= span[0])]):
+                start = int(starts[-1 if is_last else 0])
+                beyond = (start + 1, span[1]) if is_last else (span[0], start)  # in another tier
+                further = self.outermost_bucket(beyond, is_last, field)
+                return start if further is None else further
+        return None
 
     def counts_as_stored(self, info: BlockInfo) -> bool:
         return not (self.every_quality and info.traits & traits.UNUSABLE)

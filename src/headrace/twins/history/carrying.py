@@ -27,7 +27,7 @@ _UNKNOWN_IF = {
 
 
 class Carried:
-    """For consecutive buckets, each from one of `since` to one of `until`.
+    """For buckets in order, each from one of `since` to one of `until`.
 
     `summaries` are those before the first bucket, and then one for each of the buckets at `places`.
     """

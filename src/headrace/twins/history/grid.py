@@ -13,12 +13,13 @@ from headrace.twins.history.window import FAR_FUTURE
 
 class Grid(NamedTuple):
     around: Callable[[int], tuple[int, int]]  # the start and the end of the bucket that holds a time
-    even_us: int = 0  # the length of every bucket, if they are all alike
+    length_us: int = FAR_FUTURE  # the usual one
+    is_even: bool = False  # whether they are all alike
 
     def starts(self, times: Array) -> Array:
         """For each of `times`, which are in order, where its bucket starts."""
-        if self.even_us:
-            return np.asarray(times - (times - self.around(0)[0]) % self.even_us)
+        if self.is_even:
+            return np.asarray(times - (times - self.around(0)[0]) % self.length_us)
         found, row = np.empty_like(times), 0
         while row < len(times):
             start, end = self.around(int(times[row]))
@@ -29,25 +30,33 @@ class Grid(NamedTuple):
     def cuts(self, times: Array) -> Array:
         """The rows of `times` at which a bucket begins. Some may come twice."""
         first, last = int(times[0]), int(times[-1])
-        if self.even_us and (last - first) // self.even_us < len(times) // 8:
-            return times.searchsorted(np.arange(self.around(first)[0], last + 1, self.even_us))
+        if self.is_even and (last - first) // self.length_us < len(times) // 8:
+            return times.searchsorted(np.arange(self.around(first)[0], last + 1, self.length_us))
         return run_starts(self.starts(times))
 
-    def edges(self, start: int, end: int, count_max: float) -> Array | None:
-        """Of all buckets that overlap the span, with the end of the last. None if they are too many."""
-        found = [self.around(start)[0]]
-        if self.even_us:
-            count = max(-((found[0] - end) // self.even_us), 0) if start < end else 0
-            return None if count > count_max else found[0] + np.arange(count + 1) * self.even_us
-        while start < end and found[-1] < end:
-            found.append(self.around(found[-1])[1])
-            if len(found) > count_max + 1:
-                return None
-        return np.array(found, np.int64)
+    def within(self, lows: Array, highs: Array, count_max: float) -> tuple[Array, Array] | None:
+        """The starts and ends of the buckets that begin in these spans, each of which begins with one.
+
+        None if they are far too many.
+        """
+        counts = np.maximum(-((lows - highs) // self.length_us), 0)
+        if counts.sum(dtype=np.float64) > (count_max if self.is_even else 1.1 * count_max):
+            return None
+        if self.is_even:
+            steps = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+            starts = np.repeat(lows, counts) + steps * self.length_us
+            return starts, starts + self.length_us
+        bounds = []
+        for time, high in zip(lows.tolist(), highs.tolist(), strict=True):
+            while time < high:
+                bounds.append(self.around(time))
+                time = bounds[-1][1]
+        every = np.array(bounds, np.int64).reshape(-1, 2)
+        return every[:, 0], every[:, 1]
 
 
 def grid_of(calendar: Calendar) -> Grid:
-    return Grid(calendar.around, calendar.length_us if calendar.is_even else 0)
+    return Grid(calendar.around, calendar.length_us, calendar.is_even)
 
 
 def single_bucket(start: int) -> Grid:

@@ -8,7 +8,7 @@ import numpy as np
 
 from headrace.core.calendars import Calendar
 from headrace.core.functions import PLAIN, Functions
-from headrace.core.holds import STATES_MAX, state_code
+from headrace.core.holds import NO_VALUE, STATES_MAX, state_code
 from headrace.twins.history.buckets import Buckets, Source, read_buckets
 from headrace.twins.history.carrying import Carried
 from headrace.twins.history.cells import NO_CELL, Cells, joined_cells, number_cells
@@ -27,7 +27,6 @@ VALUE: Final = "value"  # in place of a function, where rows are samples
 _EACH_INSTANT: Final = grid_of(Calendar(1))
 _AVERAGE: Final = Functions(("avg",))
 _AMOUNTS: Final = ("count", "sum")  # filling them in would add to a total
-_EMPTY_BUCKETS_MAX: Final = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -97,30 +96,52 @@ def series_figures(source: Source, report: Report, span: Span, rows_max: float) 
     if not report.has_empty_buckets:
         own = Figures(buckets.starts, _own_cells(buckets, report), buckets.coarse.width_us)
         return own if is_counted.all() else own.at(is_counted)
-    edges = report.grid.edges(*span, max(rows_max, _EMPTY_BUCKETS_MAX) if report.fill == "none" else rows_max)
-    if edges is None:
+    before = earlier_buckets(buckets, report)
+    bounds = report.grid.within(*_shown_spans(buckets, before, report, span), rows_max)
+    if bounds is None:
         return None
-    bent = buckets.coarse.ceiling(edges)
-    since, until = bent[:-1].clip(*buckets.span), bent[1:].clip(*buckets.span)
-    figures, is_held = spread(buckets, report, edges[:-1], since, until, np.diff(bent))
+    starts, (since, until) = bounds[0], map(buckets.coarse.ceiling, bounds)
+    lengths, since, until = until - since, since.clip(*buckets.span), until.clip(*buckets.span)
+    figures, is_held = spread(buckets, before, report, starts, (since, until, lengths))
     is_shown = since < until  # a bucket within one of a tier has no time of its own
     if report.fill == "none":
-        is_held[edges.searchsorted(buckets.starts[is_counted])] = True
+        is_held[starts.searchsorted(buckets.starts[is_counted])] = True
         is_shown &= is_held
     return None if is_shown.sum() > rows_max else figures.at(is_shown)
 
 
+def _shown_spans(buckets: Buckets, before: Buckets | None, report: Report, span: Span) -> tuple[Array, Array]:
+    """With a fill the whole span. Without one, each bucket with an instance and those that it holds into."""
+    first = report.grid.around(span[0])[0]
+    if report.fill != "none":
+        return np.array([first]), np.array([span[1] if span[0] < span[1] else first])
+    lows, rows = buckets.starts, buckets.summaries.rows
+    reaches = np.where(rows["holding"] == NO_VALUE, 0, report.functions.gap_max_us) + rows["last_time"]
+    reaches = np.maximum(np.minimum(reaches, span[1]), lows + 1)
+    if before is not None and len(earlier := before.summaries.rows) and earlier["holding"][-1] != NO_VALUE:
+        reach = min(int(earlier["last_time"][-1]) + report.functions.gap_max_us, span[1])
+        lows, reaches = np.append(first, lows), np.append(reach, reaches)
+    return lows, np.minimum(reaches, np.append(lows[1:], FAR_FUTURE)[: len(lows)])
+
+
 def spread(
-    buckets: Buckets, report: Report, starts: Array, since: Array, until: Array, lengths: Array
+    buckets: Buckets,
+    before: Buckets | None,
+    report: Report,
+    starts: Array,
+    extents: tuple[Array, Array, Array],
 ) -> tuple[Figures, Array]:
-    """Over buckets among which are those with samples. With it comes whether a value holds as each begins."""
+    """Over buckets among which are those with samples. With it comes whether a value holds as each begins.
+
+    `extents` are where the part of each that is in the range begins and ends, and its whole length.
+    """
+    since, until, lengths = extents
     places, own = starts.searchsorted(buckets.starts), _own_cells(buckets, report)
     cells = {name: each.placed(places, len(starts)) for name, each in own.items()}
     if "count" in cells:
         cells["count"] = number_cells(np.nan_to_num(cells["count"].numbers), True)
     is_held = np.zeros(len(starts), np.bool_)
     if report.carries:
-        before = _before(buckets, report)
         summaries = joined([NO_SUMMARIES if before is None else before.summaries, buckets.summaries])
         carried = Carried(summaries, places, since, np.minimum(until, _horizon(buckets)), report.functions)
         is_held = carried.holds_at_start
@@ -146,8 +167,10 @@ def _own_cells(buckets: Buckets, report: Report) -> dict[str, Cells]:
     return cells | percentiles(buckets, report.functions.ranks)
 
 
-def _before(buckets: Buckets, report: Report) -> Buckets | None:
+def earlier_buckets(buckets: Buckets, report: Report) -> Buckets | None:
     """From the last sample that counts before the span. For a fill, from the start of that one's bucket."""
+    if not report.carries:
+        return None
     source, start = buckets.source, buckets.span[0]
     time = source.outermost((FAR_PAST, start), True, "numbers") if report.functions.has("increase") else None
     if time is None and (time := source.outermost((FAR_PAST, start), True)) is None:

@@ -145,8 +145,8 @@ def _extent(sources: list[Source], span: Span) -> Span | None:
                     if isinstance(part, BlockInfo)
                     else part.times[[0, -1]].tolist()
                 )
-        for _, rollup in source.rollups(span):
-            times += (max(rollup.buckets["start"][0], span[0]), max(rollup.buckets["start"][-1], span[0]))
+            if (start := source.outermost_bucket(span, backwards)) is not None:
+                times.append(start)
     return (int(min(times)), int(max(times))) if times else None
 
 
@@ -191,7 +191,7 @@ def _fitted(sources: list[Source], span: Span, report: Report, points: int) -> R
 
 def resolution_us(sources: Iterable[Source], span: Span) -> int:
     """The widest bucket of a tier within the span, or 0."""
-    return max((width for source in sources for width, _ in source.rollups(span)), default=0)
+    return max((width for source in sources for width, _ in islice(source.rollups(span), 1)), default=0)
 
 
 def _has_more(source: Source, span: Span, count: int) -> bool:
@@ -232,7 +232,8 @@ def _described(source: Source, span: Span) -> tuple[str | None, bool]:
     if not isinstance(newest, Columns):
         rows = [rollup.buckets for _, rollup in islice(source.rollups(span), 1)]
         return None, any(each["count"].any() and not each["numbers"].any() for each in rows)
-    shapes = (msgspec.json.decode(shape).get("attrs", {}).get(_SIGNAL_ID) for shape in newest.shapes)
+    used = (newest.shapes[index] for index in np.unique(newest.shape_indexes).tolist())
+    shapes = (msgspec.json.decode(shape).get("attrs", {}).get(_SIGNAL_ID) for shape in used)
     signal = next((each[0].get("value") for each in shapes if each), None)
     kinds = counted(newest, source.every_quality).kinds
     return signal if isinstance(signal, str) else None, bool(len(kinds) and (kinds == OTHER).all())

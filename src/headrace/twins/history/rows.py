@@ -11,7 +11,7 @@ from headrace.twins.history import traits
 from headrace.twins.history.buckets import Source, read_buckets
 from headrace.twins.history.cells import Cells, joined_cells, number_cells
 from headrace.twins.history.columns import NO_ROWS, Array, Columns, columns_of, concatenated, run_starts
-from headrace.twins.history.report import Figures, Report, series_figures, spread
+from headrace.twins.history.report import Figures, Report, earlier_buckets, series_figures, spread
 from headrace.twins.history.report_plan import Labels, Plan, WideColumn, labels_of
 from headrace.twins.history.scan import Span
 from headrace.twins.history.summaries import merged
@@ -89,7 +89,8 @@ def _at_each_instant(sources: list[Source], report: Report, span: Span, rows_max
     times = _distinct(np.concatenate([NO_ROWS.times, *(each.starts for each in every)]))
     if len(times) * len(every) > CELLS_PER_ANSWER and rows_max != math.inf:
         raise _too_many(CELLS_PER_ANSWER, "cells")
-    return [spread(each, report, times, times, times + 1, np.ones_like(times))[0] for each in every]
+    extents = times, times + 1, np.ones_like(times)
+    return [spread(each, earlier_buckets(each, report), report, times, extents)[0] for each in every]
 
 
 def _wide_cells(column: WideColumn, figures: Figures | None, times: Array) -> Cells:

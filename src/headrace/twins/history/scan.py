@@ -11,7 +11,7 @@ from typing import Final, NamedTuple
 import msgspec
 import numpy as np
 
-from headrace.twins.history import traits
+from headrace.twins.history import tiers, traits
 from headrace.twins.history.blocks import BlockInfo, decode_block
 from headrace.twins.history.columns import NO_ROWS, Array, Columns, concatenated
 from headrace.twins.history.head import EntityHead, Head, SeriesHead
@@ -217,9 +217,11 @@ class Scanner:
         if low < high:
             yield recent[low:high]
 
-    def rollups(self, series: Series, span: Span, backwards: bool = False) -> Iterator[tuple[int, Rollup]]:
-        """What the tiers hold around the span, each with the width of its buckets."""
-        return iter(())
+    def rollups(
+        self, record: EntityHistory, series: Series, span: Span, backwards: bool
+    ) -> Iterator[tuple[int, Rollup]]:
+        """What the tiers hold around the span, the widest first, each with the width of its buckets."""
+        return tiers.read(self._reader, record, series.key, *span, backwards)
 
     def in_order(self, series: Series, wanted: Range, backwards: bool = False) -> Iterator[Columns]:
         """By their moments, which no two parts share. Even backwards, each part is in rising order."""

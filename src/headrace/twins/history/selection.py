@@ -119,9 +119,9 @@ class Found:
 
     def rollups(self, series: Series, span: Span, backwards: bool = False) -> Iterator[tuple[int, Rollup]]:
         """A tier knows only the times of observation, and has no instances that `lastN` could count."""
-        if self._last_n or self.range.time_property not in (ANY_TIME, "observedAt"):
+        if not self.record.tiers or self._last_n or self.range.time_property not in (ANY_TIME, "observedAt"):
             return iter(())
-        return self._scanner.rollups(series, span, backwards)
+        return self._scanner.rollups(self.record, series, span, backwards)
 
     def _is_plain(self, series: Series) -> bool:
         is_shared = (series.name, series.dataset_id) in self._remote_points
