@@ -41,7 +41,7 @@ CONFIG = "routes:\n  - {id: twins, subscribe: [readings], target: twin}\n"
 
 _SECONDS_PER_SEND = 10
 _PUBACK_BYTES = 4
-_SETTLE_S = 12  # each store compacts once it is idle
+SETTLE_S = 12  # each store compacts once it is idle
 _STACK = contextlib.ExitStack()
 atexit.register(_STACK.close)
 
@@ -101,7 +101,7 @@ def empty_headrace():
 def headrace():
     server = _STACK.enter_context(empty_headrace())
     publish(server, range(SECONDS))
-    time.sleep(_SETTLE_S)
+    time.sleep(SETTLE_S)
     return server
 
 
@@ -118,7 +118,7 @@ def peer(start):
         time.sleep(2)
         for action in ("flush", "merge"):
             urlopen(f"{url}/internal/force_{action}").close()
-    time.sleep(_SETTLE_S)
+    time.sleep(SETTLE_S)
     return process, url
 
 
@@ -190,7 +190,7 @@ def export_to_parquet(rounds):
     """Of twice as many readings, against DuckDB copying the same rows from a table of its own."""
     with empty_headrace() as server, contextlib.closing(duckdb.connect(server.folder / "duck.db")) as duck:
         publish(server, range(2 * SECONDS))
-        time.sleep(_SETTLE_S)
+        time.sleep(SETTLE_S)
         file, times = server.folder / "all.parquet", {"Headrace": [], "DuckDB": []}
         command = [sys.executable, "-m", "headrace", "twins", "history", "--type", "Device", "-o", file]
         Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # its peak so far is the loading's
@@ -229,7 +229,7 @@ def back_fill(rounds):
         with empty_headrace() as server:
             before = server.cpu_s()
             publish(server, seconds)
-            time.sleep(_SETTLE_S)
+            time.sleep(SETTLE_S)
             costs[name] = server.cpu_s() - before
             measure = ours(hours * SIGNALS, 1, lambda server=server: server, type="Device", bucket="1h")
             rates[name] = measure(rounds)
@@ -240,13 +240,13 @@ def back_fill(rounds):
 
 
 HOURS, MINUTES = -(-SECONDS // 3600), -(-SECONDS // 60)
-_ONE = {"entity": "urn:ngsi-ld:Device:d0", "attribute": "s0", "from": START * 1000}
+ONE_SIGNAL = {"entity": "urn:ngsi-ld:Device:d0", "attribute": "s0", "from": START * 1000}
 
 ROWS = {
     "history-raw": Row(
         "History: one hour of one signal",
         {
-            "Headrace": ours(HOUR, HOUR, **_ONE, to=(START + HOUR) * 1000),
+            "Headrace": ours(HOUR, HOUR, **ONE_SIGNAL, to=(START + HOUR) * 1000),
             "InfluxDB": influx(HOUR, HOUR, "value", START + HOUR),
         },
         1,
@@ -254,7 +254,7 @@ ROWS = {
     "history-minutes": Row(
         "History: one signal by the minute",
         {
-            "Headrace": ours(MINUTES, SECONDS, **_ONE, bucket="1m"),
+            "Headrace": ours(MINUTES, SECONDS, **ONE_SIGNAL, bucket="1m"),
             "InfluxDB": influx(MINUTES, SECONDS, "mean(value)", END, "GROUP BY time(1m)"),
         },
         1,

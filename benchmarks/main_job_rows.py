@@ -5,6 +5,7 @@ the archive's windows add up to the same number. So a rate cannot hide a growing
 """
 
 import json
+import sys
 import time
 import urllib.request
 
@@ -15,7 +16,7 @@ from wire_rows import MOSQUITTO, relaying
 
 CONFIG = servers.HERE.parent / "examples" / "headrace.yaml"
 GATEWAYS = "qos=1 pubs=20 window=320"
-LONGER = 4  # than other rows, so that folding, checkpoints and file writes are all inside the run
+LONGER = 4  # than other rows, so that flushes, checkpoints and file writes are all inside the run
 HISTORY = (
     "/ngsi-ld/v1/temporal/entities?type=Pump&timerel=after&timeAt=2000-01-01T00:00:00Z"
     "&format=aggregatedValues&aggrMethods=totalCount&limit=100&offset={}"
@@ -43,13 +44,16 @@ def readings_in_archive(server):
     return sum(sum(pyarrow.parquet.read_table(file, columns=["aggCount"])[0].to_pylist()) for file in files)
 
 
-def main_job(options, devices):
+def main_job(options, devices, python=sys.executable):
     def measure(seconds):
-        with servers.headrace(CONFIG) as server:
+        with servers.headrace(CONFIG, python=python) as server:
             result = wireload(server, "mqtt", f"{options} devices={devices} subs=0", seconds * LONGER)
             time.sleep(1)
             waiting = sum(route["queueDepth"] for route in get(server, "/api/v1/routes")["items"])
             kept = readings_in_history(server, devices)
+            flush = f"http://127.0.0.1:{server.ports['http']}/api/v1/routes/per-minute/flush"
+            headers = {"Content-Type": "application/json"}
+            urllib.request.urlopen(urllib.request.Request(flush, b"{}", headers)).close()
             server.process.terminate()
             server.process.wait()
             archived = readings_in_archive(server)

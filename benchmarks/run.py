@@ -17,11 +17,13 @@ import latency
 import line_protocol_rows
 import main_job_rows
 import measuring
+import release_rows
 import route_rows
 import search_rows
 import servers
 import source_rows
 import stalls
+import ten_times
 import twin_rows
 import wire_rows
 
@@ -36,6 +38,8 @@ ROWS |= line_protocol_rows.ROWS
 FIGURES |= source_rows.FIGURES
 ROWS |= alarm_rows.ROWS
 FIGURES |= alarm_rows.FIGURES
+ROWS |= release_rows.ROWS
+FIGURES |= ten_times.FIGURES
 NAMES = [*ROWS, *FIGURES]
 
 

@@ -67,11 +67,11 @@ def process(command, **options):
 
 
 @contextlib.contextmanager
-def headrace(config=None, folder=None, flags=()):
+def headrace(config=None, folder=None, flags=(), python=sys.executable):
     """On its shipped defaults, with syncing on."""
     with tempfile.TemporaryDirectory(prefix="headrace-benchmark-") as scratch:
         folder = Path(folder or scratch)
-        command = [sys.executable, "-m", "headrace", "serve", "--data", str(folder / "data"), *flags]
+        command = [python, "-m", "headrace", "serve", "--data", str(folder / "data"), *flags]
         command += ["--config", str(config)] if config else []
         command += [word for wire in WIRES for word in (f"--{wire}", "127.0.0.1:0")]
         began = time.monotonic()

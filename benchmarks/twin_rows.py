@@ -7,12 +7,13 @@ import http.client
 import json
 import re
 import subprocess
+import sys
 from urllib.request import urlopen
 
 import servers
 from measuring import Lost, Row
 
-# The first retrieves fill the caches. The first updates are too cheap, since history is folded later.
+# The first retrieves fill the caches. The first updates are too cheap, since they are flushed later.
 REQUESTS_TO_STEADY_STATE = {"retrieve": 300_000, "update": 300_000, "query": 0}
 
 _STACK = contextlib.ExitStack()
@@ -45,9 +46,9 @@ def peer():
 
 
 @functools.cache
-def populated(entities):
+def populated(entities, python=sys.executable):
     """A server with that many five-attribute entities, and a subscription to one in a hundred."""
-    server = _STACK.enter_context(servers.headrace())
+    server = _STACK.enter_context(servers.headrace(python=python))
     connection = http.client.HTTPConnection("127.0.0.1", server.ports["http"])
 
     def post(path, document):
@@ -63,7 +64,7 @@ def populated(entities):
         post("entityOperations/create", [pump(number) for number in range(first, first + 1000)])
     for number in range(0, entities, 100):
         post("subscriptions", subscription(number, peer().ports["http"]))
-    # This folds the creations' history now, rather than in the middle of some row.
+    # What a first read of history costs is paid now, rather than in the middle of some row.
     get(
         server,
         "temporal/entities?type=Pump&timeproperty=createdAt&timerel=after&timeAt=2000-01-01T00:00:00Z&limit=1",
