@@ -160,7 +160,7 @@ def test_replacing_makes_windows_anew_for_the_twin_and_the_archive(start_server,
     device.replay(table([(0, 1), (1, 2), (1, 3), (60, 0)]))
     wait_until(lambda: device.flows() == [2])
     device.replay(table([(0, 10), (1, 20), (1, 60), (60, 0)]), "--replace")
-    wait_until(lambda: device.flows() == [30])
+    wait_until(lambda: device.flows() == [30, 0])  # the second minute closed when its revision began
     device.server.stop()
     first = [row for row in rows(device.server.data / "archive") if row["windowStartMs"] == START * 1000]
     assert [(row["aggAvg"], row["windowCount"], bool(row["revision"])) for row in first] == [
