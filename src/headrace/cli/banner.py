@@ -18,9 +18,12 @@ def banner(parts: Parts) -> str:
 def opening_lines(loaded: Loaded, addresses: dict[str, tuple[str, int]]) -> list[str]:
     is_compiled = not (queue.__file__ or "").endswith(".py")
     lines = [f"Headrace {version('headrace')} ({'compiled by mypyc' if is_compiled else 'uncompiled'})"]
-    for wire, (host, port) in addresses.items():
-        is_tls = loaded.config.listeners()[wire].tls is not None
-        lines.append(f"  {wire.upper():<7}{address_text(host, port)}{' (TLS)' if is_tls else ''}")
+    for key, (host, port) in addresses.items():
+        is_tls = loaded.config.listeners()[key].tls is not None
+        wire, _, name = key.partition(".listeners.")
+        lines.append(
+            f"  {wire.upper():<7}{name and name + ': '}{address_text(host, port)}{' (TLS)' if is_tls else ''}"
+        )
         if wire == "http":
             reachable = address_text("localhost" if is_wildcard(host) else host, port)
             lines[-1] += f", console at http{'s' if is_tls else ''}://{reachable}/"

@@ -26,6 +26,7 @@ from headrace.wires.http.messages import Request, Response
 from headrace.wires.http.router import Router
 from headrace.wires.http.service import HttpService
 from headrace.wires.http.session import HttpSession
+from headrace.wires.listener import wire_of
 from headrace.wires.product import product_version
 
 
@@ -40,7 +41,9 @@ class Front:
         self._load = load
         self._gate = Gate(LoopClock(), lambda done: done(), on_failure)  # it stores nothing
         has_wires = "wires" in config.cluster.roles
-        wires = {wire: each for wire, each in config.listeners().items() if has_wires or wire == "http"}
+        wires = {
+            wire: each for wire, each in config.listeners().items() if has_wires or wire_of(wire) == "http"
+        }
         self.listeners = Listeners(self._gate, wires, self.loaded.folder)
         self._supervisors: list[Supervisor] = []
 
@@ -104,7 +107,9 @@ class Front:
         refusals = Router()
         refusals.render_errors("/ngsi-ld/", plain_refusal)
         service = HttpService(config, refusals, self._gate, answer, "https" if config.tls else "http")
-        self.listeners.add("http", lambda link: HttpSession(link, service))
-        for wire in ("mqtt", "amqp", "stomp"):
-            self.listeners.add(wire, partial(entrance.session, wire))
+        for key, each in config.by_key("http").items():
+            self.listeners.add(key, partial(HttpSession, service=service.for_listener(each)))
+        for key in self.loaded.config.listeners():
+            if wire_of(key) != "http":
+                self.listeners.add(key, partial(entrance.session, key))
         return service

@@ -109,7 +109,7 @@ def _overridden(config: Config, overrides: Mapping[str, str]) -> Config:
         changes["access"] = msgspec.structs.replace(
             config.access, allow_anonymous=allowed, anonymous_roles=roles
         )
-    for wire, listener in config.listeners().items():
+    for wire, listener in config.wires().items():
         if namespace := overrides.get(f"{wire}_namespace"):
             listener = changes[wire] = msgspec.structs.replace(listener, namespace=namespace)
         if wire in overrides:
@@ -118,7 +118,8 @@ def _overridden(config: Config, overrides: Mapping[str, str]) -> Config:
                     parse_address(overrides[wire])
             except ValueError as error:
                 raise ConfigError(f"--{wire}", str(error)) from None
-            changes[wire] = msgspec.structs.replace(listener, listen=overrides[wire])
+            named = {} if overrides[wire] == OFF else listener.listeners
+            changes[wire] = msgspec.structs.replace(listener, listen=overrides[wire], listeners=named)
     return msgspec.structs.replace(config, **changes)
 
 

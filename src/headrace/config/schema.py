@@ -115,5 +115,8 @@ class Config(ProcessorConfig, frozen=True):
     def nats_urls(self) -> list[str]:
         return [url.strip() for url in (self.nats or "").split(",") if url.strip()]
 
-    def listeners(self) -> dict[str, ListenerConfig]:
+    def wires(self) -> dict[str, ListenerConfig]:
         return {wire: getattr(self, wire) for wire in WIRES}
+
+    def listeners(self) -> dict[str, ListenerConfig]:
+        return {key: each for wire, block in self.wires().items() for key, each in block.by_key(wire).items()}

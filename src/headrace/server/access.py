@@ -25,6 +25,7 @@ from headrace.twins.log import feed
 from headrace.twins.outbound import Unreachable
 from headrace.wires.addresses import OFF, is_wildcard, parse_address
 from headrace.wires.http_client import OutboundHttp
+from headrace.wires.listener import wire_of
 
 _REMEMBERED_FILE = "logins.cache"
 _KEY_SET_TIMEOUT_MS = 5000
@@ -57,8 +58,10 @@ async def running(parts: Parts, users: UserStore | None = None) -> AsyncIterator
         return lambda: follow(loaded.config)
 
     def is_own_mqtt(address: str, port: int) -> bool:
-        host, own_port = parts.listeners.addresses.get("mqtt", ("", 0))
-        return port == own_port and (is_wildcard(host) or address == host)
+        return any(
+            wire_of(key) == "mqtt" and port == own_port and (is_wildcard(host) or address == host)
+            for key, (host, own_port) in parts.listeners.addresses.items()
+        )
 
     def follow(config: Config) -> None:
         access.configure(config.access, guards(config))

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from headrace.api.admission import Admission
 from headrace.api.influx import add_influx
@@ -30,7 +31,8 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     parts.router.add("GET", "/healthz", alive)
     parts.router.add("GET", "/readyz", ready)
     add_influx(parts.router, parts.broker, config.body_bytes_max)
-    parts.listeners.add("http", lambda link: HttpSession(link, service))
+    for key, each in config.by_key("http").items():
+        parts.listeners.add(key, partial(HttpSession, service=service.for_listener(each)))
     try:
         yield
     finally:

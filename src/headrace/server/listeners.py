@@ -12,7 +12,7 @@ from headrace.core.gate import Gate
 from headrace.core.settings import ConfigError
 from headrace.server.tls import fingerprint, tls_context
 from headrace.wires.addresses import OFF, parse_address
-from headrace.wires.listener import ListenerConfig
+from headrace.wires.listener import ListenerConfig, wire_of
 from headrace.wires.tcp import Listener, SessionFactory
 
 log = logging.getLogger(__name__)
@@ -26,9 +26,9 @@ class PortError(Exception):
 
 class Listeners:
     def __init__(self, gate: Gate, configs: dict[str, ListenerConfig], folder: Path) -> None:
-        self.by_wire: dict[str, Listener] = {}
+        self.by_name: dict[str, Listener] = {}
         self._gate = gate
-        self._configs = {wire: config for wire, config in configs.items() if config.listen != OFF}
+        self._configs = {key: config for key, config in configs.items() if config.listen != OFF}
         self._folder = folder
         self._marks = self._fingerprints()
         self._tls = self._contexts(self._configs)
@@ -37,61 +37,62 @@ class Listeners:
         self.addresses: dict[str, tuple[str, int]] = {}
 
     def bind(self) -> None:
-        for wire, config in self._configs.items():
+        for key, config in self._configs.items():
             host, port = parse_address(config.listen)
-            sockets = self._sockets[wire] = []
+            sockets = self._sockets[key] = []
             try:
                 for family, address in resolved(host):
                     sockets.append(socket.create_server((address, port), family=family))
                     port = sockets[-1].getsockname()[1]
             except OSError as error:
                 cause = "the port is in use" if error.errno == errno.EADDRINUSE else error.strerror
+                advice = f"choose another address with --{key} HOST:PORT, or turn it off with --{key} off"
                 raise PortError(
-                    f"cannot listen for {wire.upper()} on {config.listen}: {cause}; "
-                    f"choose another address with --{wire} HOST:PORT, or turn it off with --{wire} off"
+                    f"cannot listen for {wire_of(key).upper()} on {config.listen}: {cause}; "
+                    + (advice if key == wire_of(key) else f"change {key}.listen")
                 ) from None
-            self.addresses[wire] = (host, port)
+            self.addresses[key] = (host, port)
 
-    def add(self, wire: str, new_session: SessionFactory) -> None:
-        """Say how a wire's connections get their sessions. It does nothing for a wire that is off."""
-        if wire in self._configs:
-            self.by_wire[wire] = Listener(self._gate, new_session, self._configs[wire])
+    def add(self, key: str, new_session: SessionFactory) -> None:
+        """Say how a listener's connections get their sessions. It does nothing for one that is off."""
+        if key in self._configs:
+            self.by_name[key] = Listener(self._gate, new_session, self._configs[key])
 
     async def serve(self) -> None:
-        for wire, listener in self.by_wire.items():
-            await listener.serve(self._sockets.get(wire, []), self._tls.get(wire))
+        for key, listener in self.by_name.items():
+            await listener.serve(self._sockets.get(key, []), self._tls.get(key))
         if self._tls:
             self._watching = asyncio.create_task(self._watch_certificates())
 
     def prepare(self, configs: dict[str, ListenerConfig]) -> Callable[[], Awaitable[None]]:
         """A reload changes certificates, connection counts and rates. Addresses need a restart."""
-        configs = {wire: configs[wire] for wire in self._configs}
-        for wire, config in configs.items():
-            if (config.tls is None) != (wire not in self._tls):
-                raise ConfigError(f"{wire}.tls", "turning TLS on or off needs a restart")
+        configs = {key: configs.get(key, old) for key, old in self._configs.items()}
+        for key, config in configs.items():
+            if (config.tls is None) != (key not in self._tls):
+                raise ConfigError(f"{key}.tls", "turning TLS on or off needs a restart")
         contexts = self._contexts(configs)
 
         async def apply() -> None:
             self._configs = configs
             self._marks = self._fingerprints()
-            for wire, listener in self.by_wire.items():
-                listener.config = configs[wire]
-            for wire, context in contexts.items():
-                self._use(wire, context)
+            for key, listener in self.by_name.items():
+                listener.config = configs[key]
+            for key, context in contexts.items():
+                self._use(key, context)
 
         return apply
 
     def stop_reading(self) -> None:
-        for listener in self.by_wire.values():
+        for listener in self.by_name.values():
             listener.stop_reading()
         self.release()
 
     async def close_connections(self) -> None:
-        for listener in self.by_wire.values():
+        for listener in self.by_name.values():
             await listener.close("the server is shutting down")
 
     def abort_connections(self) -> None:
-        for listener in self.by_wire.values():
+        for listener in self.by_name.values():
             listener.abort()
 
     def release(self) -> None:
@@ -102,24 +103,24 @@ class Listeners:
                 each.close()
 
     def _contexts(self, configs: dict[str, ListenerConfig]) -> dict[str, ssl.SSLContext]:
-        return {wire: tls_context(wire, each.tls, self._folder) for wire, each in configs.items() if each.tls}
+        return {key: tls_context(key, each.tls, self._folder) for key, each in configs.items() if each.tls}
 
     def _fingerprints(self) -> dict[str, list[object]]:
-        return {wire: fingerprint(each.tls, self._folder) for wire, each in self._configs.items() if each.tls}
+        return {key: fingerprint(each.tls, self._folder) for key, each in self._configs.items() if each.tls}
 
-    def _use(self, wire: str, context: ssl.SSLContext) -> None:
-        self._tls[wire] = context
-        if wire in self.by_wire and (acceptor := self.by_wire[wire].tls) is not None:
+    def _use(self, key: str, context: ssl.SSLContext) -> None:
+        self._tls[key] = context
+        if key in self.by_name and (acceptor := self.by_name[key].tls) is not None:
             acceptor.context = context
 
     async def _watch_certificates(self) -> None:
         while True:
             await asyncio.sleep(_LOOK_AT_CERTIFICATES_S)
             earlier, self._marks = self._marks, self._fingerprints()
-            for wire in [wire for wire in earlier if earlier[wire] != self._marks[wire]]:
+            for key in [key for key in earlier if earlier[key] != self._marks[key]]:
                 try:
-                    self._use(wire, self._contexts({wire: self._configs[wire]})[wire])
-                    log.info("%s serves its new certificate", wire.upper())
+                    self._use(key, self._contexts({key: self._configs[key]})[key])
+                    log.info("%s serves its new certificate", key.upper() if key == wire_of(key) else key)
                 except ConfigError as error:
                     log.warning("the old certificate stays in use: %s", error)
 

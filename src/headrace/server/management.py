@@ -85,7 +85,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
 
 def manage_broker(api: Api, parts: Parts, aim: AimOf) -> tuple[Source, Tracer]:
     """With its wires, sinks and bridges."""
-    broker, listeners = parts.broker, parts.listeners.by_wire
+    broker, listeners = parts.broker, parts.listeners.by_name
     onlookers = Onlookers(broker.runtime)
     tracer = Tracer(broker.runtime, onlookers, aim)
     add_connections(api, listeners)
@@ -114,7 +114,7 @@ def manage_broker(api: Api, parts: Parts, aim: AimOf) -> tuple[Source, Tracer]:
 
 
 def manage_namespaces(api: Api, parts: Parts, tenants: TenantControl) -> None:
-    listeners = parts.listeners.by_wire
+    listeners = parts.listeners.by_name
     add_namespaces(api, parts.broker, tenants, listeners, lambda: configured_namespaces(parts.config))
 
 

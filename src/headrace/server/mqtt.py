@@ -2,8 +2,11 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from headrace.server.parts import Parts
+from headrace.wires.http.messages import Request
+from headrace.wires.link import Link
 from headrace.wires.mqtt.connection import MqttConnection
 from headrace.wires.mqtt.service import MqttService
 
@@ -11,9 +14,16 @@ from headrace.wires.mqtt.service import MqttService
 @asynccontextmanager
 async def running(parts: Parts) -> AsyncIterator[None]:
     service = parts.mqtt = MqttService(parts.config.mqtt, parts.broker, parts.logins, _http_url(parts))
-    parts.listeners.add("mqtt", lambda link: MqttConnection(link, service))
+    http = parts.config.http
+
+    def over_websocket(link: Link, request: Request) -> MqttConnection:
+        namespace = http.websocket_namespace(request.namespace, service.config.namespace)
+        return MqttConnection(link, service, namespace)
+
+    for key, config in service.config.by_key("mqtt").items():
+        parts.listeners.add(key, partial(MqttConnection, service=service, namespace=config.namespace))
     for path in ("/mqtt", "/ws"):
-        parts.http.websocket(path, ("mqtt", "mqttv3.1"), lambda link, _: MqttConnection(link, service))
+        parts.http.websocket(path, ("mqtt", "mqttv3.1"), over_websocket)
     parts.on_ready.append(service.start)
     try:
         yield

@@ -14,7 +14,7 @@ log = logging.getLogger("headrace")
 
 _FIXED = ("data", "postgres", "nats", "cluster", "broker", "bridges", "twins")
 _FIXED_IN_ACCESS = ("rememberLogins", "rememberLoginsSecret")
-_LIVE_IN_A_LISTENER = ("tls", "connectionsMax", "connectionsPerSecondMax", "bytesPerSecondMax")
+_LIVE_IN_A_LISTENER = ("tls", "connectionsMax", "connectionsPerSecondMax", "bytesPerSecondMax", "listeners")
 
 
 @contextmanager
@@ -49,5 +49,12 @@ def warn_of_fixed_keys(started_with: Config, reloaded: Loaded) -> None:
     for wire in WIRES:
         fixed_members += [(wire, name) for name in before[wire] if name not in _LIVE_IN_A_LISTENER]
     changed += [f"{key}.{name}" for key, name in fixed_members if before[key][name] != after[key][name]]
+    old, new = _named_listeners(started_with), _named_listeners(reloaded.config)
+    changed += [key for key in old | new if old.get(key) != new.get(key)]
     for each in changed:
         log.warning("%s has changed, which takes effect only after a restart", each)
+
+
+def _named_listeners(config: Config) -> dict[str, tuple[str, str]]:
+    listeners = config.listeners().items()
+    return {key: (each.listen, each.namespace) for key, each in listeners if key not in WIRES}

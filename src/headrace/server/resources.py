@@ -57,7 +57,7 @@ async def _watch(parts: Parts) -> None:
             _return_freed_memory()
         short_of_memory = resident_bytes() > memory_max
         _set_alarm(parts, LOW_ON_MEMORY, short_of_memory, "see limits.memoryMibMax")
-        for listener in parts.listeners.by_wire.values():
+        for listener in parts.listeners.by_name.values():
             listener.is_short_of_memory = short_of_memory
         await asyncio.sleep(wait_s)
 

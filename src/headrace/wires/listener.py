@@ -1,8 +1,8 @@
 """The settings that every wire's listener has."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from headrace.core.settings import DEFAULT_NAMESPACE, Settings
 from headrace.wires.addresses import OFF, parse_address
@@ -22,6 +22,25 @@ class ListenerTls(Settings, frozen=True):
             raise ValueError("requireClientCert needs clientCa")
 
 
+class NamedListener(Settings, frozen=True):
+    """A further listener of a wire. It has the wire's other settings, but never its `tls`."""
+
+    listen: Annotated[str, Meta(description="`host:port`, or `off`.")]
+    tls: Annotated[ListenerTls | None, Meta(description="Serve TLS instead of plain TCP.")] = None
+    namespace: Annotated[
+        Annotated[str, Meta(min_length=1)] | None,
+        Meta(description="The namespace of clients that name none. Unset: the wire's."),
+    ] = None
+    connections_max: Annotated[
+        Annotated[int, Meta(gt=0)] | None,
+        Meta(description="Further connections are closed. Unset: the wire's number, counted apart."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.listen != OFF:
+            parse_address(self.listen)
+
+
 class ListenerConfig(Settings, frozen=True):
     listen: Annotated[str, Meta(description="`host:port`, or `off`.")] = OFF
     namespace: Annotated[str, Meta(min_length=1, description="The namespace of clients that name none.")] = (
@@ -36,7 +55,29 @@ class ListenerConfig(Settings, frozen=True):
         Annotated[int, Meta(gt=0)] | None,
         Meta(description="A connection that sends faster is read more slowly. Unset: no limit."),
     ] = None
+    listeners: Annotated[
+        dict[Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}\Z")], NamedListener],
+        Meta(max_length=64, description="Listeners besides `listen`, by name."),
+    ] = {}
 
     def __post_init__(self) -> None:
         if self.listen != OFF:
             parse_address(self.listen)
+
+    def by_key(self, wire: str) -> dict[str, Self]:
+        """Each listener's whole settings, by its key in the config: `mqtt`, `mqtt.listeners.secure`."""
+        return {wire: self} | {
+            f"{wire}.listeners.{name}": structs.replace(
+                self,
+                listen=each.listen,
+                tls=each.tls,
+                namespace=each.namespace or self.namespace,
+                connections_max=each.connections_max or self.connections_max,
+                listeners={},
+            )
+            for name, each in self.listeners.items()
+        }
+
+
+def wire_of(listener_key: str) -> str:
+    return listener_key.partition(".")[0]

@@ -12,6 +12,7 @@ from headrace.routes.intake import queue_name
 from headrace.sinks.service import Sinks
 from headrace.twins.facade import Twins
 from headrace.wires.http.service import HttpService
+from headrace.wires.listener import wire_of
 from headrace.wires.mqtt.bridge.bridge import Bridge
 from headrace.wires.mqtt.service import MqttService
 from headrace.wires.tcp import Listener
@@ -42,8 +43,8 @@ def broker_samples(broker: Broker, mqtt: MqttService) -> list[Sample]:
 
 def listener_samples(listeners: Mapping[str, Listener], http: HttpService) -> list[Sample]:
     return [
-        *(("connections", (wire,), len(listener.connections)) for wire, listener in listeners.items()),
-        *(("connections_refused_total", (wire,), listener.refused) for wire, listener in listeners.items()),
+        *(("connections", (wire_of(key),), len(each.connections)) for key, each in listeners.items()),
+        *(("connections_refused_total", (wire_of(key),), each.refused) for key, each in listeners.items()),
         *(("http_responses_total", (str(status),), count) for status, count in http.responses.items()),
     ]
 

@@ -118,7 +118,10 @@ class WiresWorker(Worker):
 
 
 def _connection(parts: Parts, desk: Desk, wire: str, ticket: int) -> asyncio.Protocol | None:
-    listener = parts.listeners.by_wire[wire]
+    listener = parts.listeners.by_name.get(wire)
+    if listener is None:
+        _log.warning("another node has the listener %s, which this node's config lacks", wire)
+        return None
     if not parts.ready or (wire == "http" and not desk.has(ticket)):
         return None
     if wire == "http":  # requests come as calls, so this is a WebSocket, and it is connected at once

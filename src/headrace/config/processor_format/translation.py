@@ -51,7 +51,7 @@ def attached(original: Original, thing: str, may_skip: MaySkip) -> Config:
     if not config.routes:
         raise ConfigError("component.instances", "there is no route that can run")
     bus = bridge_of(LOCAL, original.messaging.local, local_filters(config))
-    closed: dict[str, Any] = {wire: replace(each, listen=OFF) for wire, each in config.listeners().items()}
+    closed: dict[str, Any] = {wire: replace(each, listen=OFF) for wire, each in config.wires().items()}
     return replace(config, bridges=[*config.bridges, bus], **closed)
 
 

@@ -23,3 +23,7 @@ class HttpConfig(ListenerConfig, frozen=True):
         float,
         Meta(gt=0, description="A connection is closed once the client has been silent for this long."),
     ] = 120
+
+    def websocket_namespace(self, of_listener: str, of_inner_wire: str) -> str:
+        """A named listener with a namespace of its own gives it to MQTT and STOMP over WebSocket too."""
+        return of_inner_wire if of_listener == self.namespace else of_listener

@@ -1,4 +1,4 @@
-"""What the HTTP sessions of one listener share."""
+"""What the HTTP sessions of a listener share."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -34,6 +34,12 @@ class HttpService:
         self.responses: dict[int, int] = {}  # by status
         self._admit = admit
         self._endpoints: dict[str, Endpoint] = {}
+
+    def for_listener(self, config: HttpConfig) -> "HttpService":
+        """The same routes and counts, under one listener's namespace and scheme."""
+        other = HttpService(config, self.router, self.gate, self._admit, "https" if config.tls else "http")
+        other.runner, other.responses = self.runner, self.responses
+        return other
 
     def websocket(
         self, path: str, subprotocols: Sequence[str], factory: SessionFactory, is_default: bool = False

@@ -42,11 +42,13 @@ class _Client:
 
 
 class MqttConnection(FrameReader):
-    def __init__(self, link: Link, service: MqttService) -> None:
+    def __init__(self, link: Link, service: MqttService, namespace: str = "") -> None:
+        """`namespace` is the listener's, if that is not the wire's."""
         super().__init__(min(service.config.packet_bytes_max, _CONNECT_BYTES_MAX))
         runtime = service.broker.runtime
         self._link = link
         self._service = service
+        self._namespace: str = namespace or service.config.namespace
         self._clock = runtime.clock
         self._flow = runtime.flow
         self._writer: Writer | None = None  # set once the client's version is known
@@ -139,7 +141,7 @@ class MqttConnection(FrameReader):
             raise
         assert isinstance(hello, Connect)
         self._writer = self._new_writer(hello)
-        handshake = Handshake(hello, self._service)
+        handshake = Handshake(hello, self._service, self._namespace)
         self.reading = False
         credentials = handshake.credentials(self._link.certificate_name, self._link.peer)
 

@@ -21,7 +21,7 @@ _CLIENT_ID_CHARS_MAX: Final = 1024
 
 
 class Handshake:
-    def __init__(self, hello: Connect, service: MqttService) -> None:
+    def __init__(self, hello: Connect, service: MqttService, namespace: str) -> None:
         config = service.config
         asked = hello.properties
         if "authentication_method" in asked:  # MQTT-4.12.0-1
@@ -45,7 +45,7 @@ class Handshake:
         if self.expiry_s != expiry_s:
             self.granted["session_expiry_s"] = self.expiry_s
         self.user = hello.user or ""
-        self.namespace: str = first_values(asked.get("user", [])).get("namespace", config.namespace)
+        self.namespace: str = first_values(asked.get("user", [])).get("namespace", namespace)
         prefix, colon, user = self.user.partition(":")  # RabbitMQ's way to name a vhost
         if colon and prefix in service.by_namespace:
             self.namespace, self.user = prefix, user
