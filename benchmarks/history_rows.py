@@ -110,14 +110,14 @@ def peer(start):
     [port] = servers.free_ports(1)
     process, url = _STACK.enter_context(start(port)), f"http://127.0.0.1:{port}"
     if start is peers.influxdb:
-        urlopen(f"{url}/query", b"q=CREATE+DATABASE+plant").close()
+        urlopen(f"{url}/query", b"q=CREATE+DATABASE+plant").read()
     for readings in in_turns(range(SECONDS)):
         lines = "\n".join(f"r,device=d{d},signal=s{s} value={value} {t}" for d, s, t, value in readings)
-        urlopen(f"{url}/write?db=plant&precision=s", lines.encode()).close()
+        urlopen(f"{url}/write?db=plant&precision=s", lines.encode()).read()
     if start is peers.victoria_metrics:
         time.sleep(2)
         for action in ("flush", "merge"):
-            urlopen(f"{url}/internal/force_{action}").close()
+            urlopen(f"{url}/internal/force_{action}").read()
     time.sleep(SETTLE_S)
     return process, url
 
