@@ -11,7 +11,7 @@ from influxdb_client import InfluxDBClient, Point, WritePrecision
 from influxdb_client.client.write_api import SYNCHRONOUS
 from influxdb_client.rest import ApiException
 
-from tests.support.routes import Client
+from tests.support.routes import Client, route
 from tests.support.server import wait_until
 from tests.support.users import users
 
@@ -20,8 +20,16 @@ T0, T0_S = "2023-11-14T22:13:20.000Z", 1_700_000_000
 KEY = "a-key-of-the-agent"
 ROLES = [
     {"name": "agent", "permissions": [{"allow": ["write"], "topics": ["influx/plant/cpu"]}]},
+    {"name": "device", "permissions": [{"allow": ["write"], "topics": ["influx/{user}/#"]}]},
     {"name": "all", "permissions": [{"allow": ["read"], "entityTypes": ["*"], "management": ["*"]}]},
 ]
+HOSTS = route(
+    "hosts",
+    subscribe=["influx/+/up"],
+    decode="influx",
+    target="twin",
+    twin={"id": "urn:ngsi-ld:Host:host:{tags.host}"},
+)
 
 
 @pytest.fixture(scope="module")
@@ -124,9 +132,15 @@ def test_the_starter_flattens_and_reads_saved_up_readings(server):
 
 
 def test_each_way_of_logging_in_works_and_rights_are_those_of_the_topic(start_server):
-    agent, reader = users(agent="agent", reader="all")
+    agent, *others = users(agent="agent", reader="all", pump="device")
     agent["apiKeyHashes"] = [hashlib.sha256(KEY.encode()).hexdigest()]
-    server = start_server(STARTER | {"access": {"roles": ROLES, "users": [agent, reader]}})
+    server = start_server(
+        {
+            "routes": [*STARTER["routes"], HOSTS],
+            "streams": STARTER["streams"],
+            "access": {"roles": ROLES, "users": [agent, *others]},
+        }
+    )
     logins = [
         {"headers": {"Authorization": f"Token {KEY}"}},
         {"headers": {"Authorization": "Token agent:pw"}},
@@ -147,3 +161,9 @@ def test_each_way_of_logging_in_works_and_rights_are_those_of_the_topic(start_se
         3,
         4,
     ]
+
+    assert (
+        write(server, "up,host=other v=1\nup,host=pump v=2", db="pump", u="pump", p="pw").status_code == 204
+    )
+    assert history(server, "pump", "v", 1, "Host:host", ("reader", "pw"))[0][1] == 2
+    assert httpx.get(f"{server.url}/api/v1/routes/hosts", auth=("reader", "pw")).json()["deadLetters"] == 1

@@ -117,6 +117,17 @@ def test_routes_of_several_formats_share_a_message_and_a_failed_part_is_a_letter
     assert json.loads(letter.body)["body"] == {"v": 0}
 
 
+def test_a_backlog_of_large_payloads_is_worked_off_whole():
+    rig = RouteRig(route("a", decode="influx", subscribe=["in/a"]))
+    rig.publish("ecv1/headrace/telemetry-processor/a/cmd/pause", b"{}", "amq.topic")
+    rig.turn()
+    rig.send("in/a", *["\n".join(f"m v={1000 * m + n}i {n}" for n in range(1000)).encode() for m in range(8)])
+    assert rig.results() == []
+    rig.publish("ecv1/headrace/telemetry-processor/a/cmd/resume", b"{}", "amq.topic")
+    found = [each["body"]["v"] for _ in range(8) for each in rig.results()]
+    assert found == list(range(8000))
+
+
 def test_senml_resolves_its_bases():
     pack = [
         {"bn": "urn:dev:ow:1:", "bt": T0_S + 0.5, "bu": "A", "bver": 5, "n": "voltage", "u": "V", "v": 120.1},
