@@ -1,6 +1,8 @@
 """Lookups, roll-ups, receivers and scripts' timers through the front door, on each kind of deployment."""
 
 import json
+import os
+import signal
 
 import httpx
 import pytest
@@ -63,10 +65,13 @@ def server(request, tmp_path_factory, pager):
     folder = tmp_path_factory.mktemp("derived")
     if request.param == "cluster":
         with Cluster(folder, config(pager), partitions=2, leaseSecs=2) as cluster:
-            yield cluster.start("wires,routes,twins")[0]
+            [node] = cluster.start("wires,routes,twins")
+            node.config = cluster.config
+            yield node
     else:
         flags = ["--postgres", new_database()] if request.param == "postgres" else []
         with ServerProcess(folder, config(pager), flags=flags) as started:
+            started.config = config(pager)
             yield started
         assert "Traceback" not in started.log()
 
@@ -112,6 +117,9 @@ def test_a_lookup_follows_its_twin_from_creation_to_deletion_and_is_traced(serve
         for limit in (80, LARGE_INTEGER**2):
             upsert(twins, {"id": "urn:x:a", "type": "Limited", "limit": limit})
             becomes({"limit": limit})
+        if "--nats" in server.flags:  # a partition must not go on with what the last owner told it
+            os.kill(server.worker("twins"), signal.SIGKILL)
+            wait_until(lambda: twins.get("/entities/urn:x:a").is_success, 60)
         done(twins.delete("/entities/urn:x:a"))
         with Tracing(Manager(server), topic="in/lookup/a") as trace:
             becomes({})
@@ -149,6 +157,24 @@ def test_a_webhook_keeps_a_device_s_text_as_text_and_its_dead_letters_go_again(s
     assert pager.next().headers["Idempotency-Key"] == first.headers["Idempotency-Key"]
     shown = [server.log(), api.get("/config"), api.items("/twins/receivers"), letter]
     assert "s3cret" not in json.dumps(shown)
+
+
+def test_a_reload_adds_a_chat_receiver_and_changes_a_rollup(server, twins, pager):
+    with Endpoint() as chat, Client(server.mqtt_port) as client:
+        changed = server.config | {"rollups": [FLOW | {"write": {"total": "sum", "most": "max"}}]}
+        room = {"id": "room", "apprise": {"url": f"json://127.0.0.1:{chat.server_port}/s3cret"}}
+        changed["receivers"] = [*changed["receivers"], room | {"match": {"names": ["hot"]}}]
+        client.publish("in/pumps/r1", {"line": "r", "flow": 3})
+        settles(twins, "r", 3)
+        assert server.reload(changed)
+        settles(twins, "r", 3, "most")
+        client.publish("in/hot", {"of": "boiler", "t": 99})
+        assert chat.requests.get(timeout=120).body["title"].endswith("hot raised: boiler")
+        paged(pager, "raised boiler")
+        api = Manager(server)
+        wait_until(lambda: not any(each["backlog"] for each in api.items("/twins/receivers")), 60)
+        assert server.reload(server.config)
+        wait_until(lambda: [each["id"] for each in api.items("/twins/receivers")] == ["pager"])
 
 
 def test_everything_goes_on_after_kill_9(server, twins, pager):
