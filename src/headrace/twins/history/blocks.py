@@ -115,6 +115,17 @@ def decode_block(block_id: int, data: bytes) -> Columns:
     )
 
 
+def decode_numbers(block_id: int, data: bytes) -> tuple[Array, Array, Array | int]:
+    """Only the times, the numbers, and the kinds or the one kind of them all. It takes a third as long."""
+    integers, _, packed_numbers, _ = _decode(unsealed(data, f"block {block_id} of history"))
+    numbers, times, kinds = standalone.simple_decompress(packed_numbers), integers[1], integers[4]
+    return (
+        np.full(len(numbers), times) if isinstance(times, int) else standalone.simple_decompress(times),
+        numbers,
+        kinds if isinstance(kinds, int) else standalone.simple_decompress(kinds),
+    )
+
+
 def cut_into_chunks(columns: Columns) -> Iterator[Columns]:
     """`columns` are of one series, in order."""
     before = np.concatenate(([0], columns.weights().cumsum()))  # the weight that precedes each row

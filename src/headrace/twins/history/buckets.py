@@ -4,6 +4,7 @@ A chunk that lies within one bucket gives its stored summary, and is not decoded
 """
 
 import math
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,11 +15,11 @@ import numpy as np
 from headrace.core.functions import NO_GAP_LIMIT
 from headrace.core.holds import NO_VALUE, numbers_of
 from headrace.twins.history import traits
-from headrace.twins.history.blocks import BlockInfo
+from headrace.twins.history.blocks import BlockInfo, decode_numbers
 from headrace.twins.history.columns import Array, Columns, run_starts
 from headrace.twins.history.grid import CoarseSpans, Grid, coarse_spans
 from headrace.twins.history.rollups import Rollup, cuts_around
-from headrace.twins.history.samples import Samples, counted, joined_samples, samples_of
+from headrace.twins.history.samples import Samples, counted, joined_samples, samples_of, samples_of_numbers
 from headrace.twins.history.scan import Series, Span
 from headrace.twins.history.selection import Found
 from headrace.twins.history.summaries import (
@@ -38,7 +39,9 @@ from headrace.twins.history.value_summary import ValueSummary
 from headrace.twins.history.window import FAR_PAST
 
 _SAMPLES_AT_ONCE: Final = 48_000  # their arrays stay in the processor's cache
+_CHUNKS_AT_ONCE: Final = 128
 _UNMERGED_SUMMARIES_MAX: Final = 100_000
+_NUMBERS: Final = struct.Struct(f"<{8 * (SUMMARY.names or ()).index('numbers')}xq")  # that field of a summary
 
 
 @dataclass(frozen=True)
@@ -142,9 +145,7 @@ def read_buckets(
         span = tuple(coarse.ceiling(np.array(span)).tolist())
     reader = _Reader(source, grid, needs, coarse, [rollup for _, rollup in rollups])
     for part in source.found.by_time(source.series, span, reader.is_enough):
-        if isinstance(part, BlockInfo):
-            reader.stored.append(part.summary)
-        elif not reader.add(part, count_max):
+        if not reader.add(part, count_max):
             return None
     reader.add_rollups(span)
     starts, summaries = reader.result()
@@ -155,7 +156,7 @@ class _Reader:
     def __init__(
         self, source: Source, grid: Grid, needs: Needs, coarse: CoarseSpans, rollups: list[Rollup]
     ) -> None:
-        self.stored: list[bytes] = []  # the summaries of chunks
+        self._stored: list[bytes] = []  # the summaries of chunks
         self._source = source
         self._grid = grid
         self._needs = needs
@@ -165,34 +166,46 @@ class _Reader:
         self._tiers_end = int(coarse.ends[-1]) if rollups else FAR_PAST
         self._lacking = LACKS_STATES * bool(needs.states) | LACKS_VALUES * needs.values
         self._has_options = needs.gap_max_us != NO_GAP_LIMIT or needs.rollover is not None
+        self._only_numbers: set[int] = set()  # chunks of which `is_enough` has said so
+        self._chunks: list[BlockInfo] = []  # such ones, which follow the samples that wait
         self._waiting: list[Samples] = []
+        self._gaps: list[int] = []  # where chunks that gave their summary lie among those
         self._waiting_count = 0
         self._parts: list[Summaries] = []
         self._unmerged = 0
 
     def is_enough(self, info: BlockInfo) -> bool:
-        if not self._bucket[0] <= info.time_min < self._bucket[1]:
-            self._bucket = self._grid.around(info.time_min)
-        if info.time_max >= self._bucket[1] or info.time_min < self._tiers_end:
+        """Whether its summary will do, or else its times and numbers."""
+        if self._takes_summary(info):
+            return True
+        if info.traits & traits.RELATIONSHIP or _NUMBERS.unpack_from(info.summary)[0] != info.instances:
             return False
-        if self._lacking or self._has_options:
-            record = _record(info)
-            if (record["contents"] & self._lacking) | self._lacks(record):
-                return False
-        return self._source.counts_as_stored(info)
+        self._only_numbers.add(info.id)
+        return True
 
-    def add(self, columns: Columns, count_max: float) -> bool:
+    def add(self, part: Columns | BlockInfo, count_max: float) -> bool:
         """False once the buckets are known to be over `count_max`."""
-        self._waiting.append(samples_of(columns, self._source.every_quality))
-        self._waiting_count += len(columns)
+        if isinstance(part, Columns):
+            self._decode_chunks()
+            self._waiting.append(samples_of(part, self._source.every_quality))
+            self._waiting_count += len(part)
+        elif part.id in self._only_numbers:
+            self._only_numbers.remove(part.id)
+            self._chunks.append(part)
+            self._waiting_count += max(part.instances, _SAMPLES_AT_ONCE // _CHUNKS_AT_ONCE)
+        else:
+            self._stored.append(part.summary)
+            if self._waiting_count:  # a run must not reach across it
+                self._gaps.append(part.time_min)
+            return True
         if self._waiting_count >= _SAMPLES_AT_ONCE:
             self._summarize_waiting()
-        if self._unmerged <= _UNMERGED_SUMMARIES_MAX or int(columns.times[-1]) < self._tiers_end:
+        if self._unmerged <= _UNMERGED_SUMMARIES_MAX:
             return True
         if self._rollups:  # runs around a tier's summaries must stay apart until those are among them
             return self._unmerged - len(self._coarse.starts) <= 2 * count_max + _UNMERGED_SUMMARIES_MAX
         starts, so_far = self.result()
-        self.stored, self._parts, self._unmerged = [], [so_far], 0
+        self._stored, self._parts, self._unmerged = [], [so_far], 0
         return len(starts) <= count_max
 
     def add_rollups(self, span: Span) -> None:
@@ -203,10 +216,27 @@ class _Reader:
 
     def result(self) -> tuple[Array, Summaries]:
         self._summarize_waiting()
-        every = joined([chunk_summaries(self.stored, bool(self._lacking)), *self._parts])
+        every = joined([chunk_summaries(self._stored, bool(self._lacking)), *self._parts])
         starts = self._grid.starts(self._coarse.floor(every.rows["first_time"]))
         firsts = run_starts(starts)
         return starts[firsts], merged(every, firsts, self._needs)
+
+    def _takes_summary(self, info: BlockInfo) -> bool:
+        if not self._bucket[0] <= info.time_min < self._bucket[1]:
+            self._bucket = self._grid.around(info.time_min)
+        if not info.time_min < info.time_max < self._bucket[1] or info.time_min < self._tiers_end:
+            return False
+        if self._lacking or self._has_options:
+            record = _record(info)
+            if (record["contents"] & self._lacking) | self._lacks(record):
+                return False
+        return self._source.counts_as_stored(info)
+
+    def _decode_chunks(self) -> None:
+        if self._chunks:
+            stored = self._source.found.data_of(self._chunks)
+            self._waiting.append(samples_of_numbers([decode_numbers(info.id, data) for info, data in stored]))
+            self._chunks = []
 
     def _lacks(self, records: Any) -> Any:
         """What stored summaries cannot tell under this read's options."""
@@ -214,19 +244,19 @@ class _Reader:
         return (records["gap_max"] > self._needs.gap_max_us) * LACKS_HOLDS | lacks_rise * LACKS_RISE
 
     def _summarize_waiting(self) -> None:
+        self._decode_chunks()
         if not self._waiting:
             return
         samples = joined_samples(self._waiting)
         is_start = np.zeros(len(samples.times) + 1, np.bool_)
         is_start[self._grid.cuts(samples.times)] = True
-        if self.stored:  # one of them may lie between two parts
-            is_start[np.cumsum([len(part.times) for part in self._waiting])] = True
+        is_start[samples.times.searchsorted(self._gaps, "right")] = True
         if self._rollups:
             is_start[cuts_around(samples.times, self._rollups)] = True
             is_start[samples.times.searchsorted(self._coarse.ends)] = True
         self._parts.append(summarized(samples, is_start[:-1].nonzero()[0], self._needs))
         self._unmerged += len(self._parts[-1].rows)
-        self._waiting, self._waiting_count = [], 0
+        self._waiting, self._waiting_count, self._gaps = [], 0, []
 
 
 def _record(info: BlockInfo) -> Any:

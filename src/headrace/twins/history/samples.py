@@ -54,7 +54,20 @@ def samples_of(columns: Columns, every_quality: bool = False) -> Samples:
     return Samples(columns.times, codes, contents, values)
 
 
+def samples_of_numbers(parts: Sequence[tuple[Array, Array, Array | int]]) -> Samples:
+    """From the times, numbers and kinds of chunks in which every instance counts and is a number."""
+    times, numbers = np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+    every, end = np.empty(len(times), np.uint8), 0
+    for own_times, _, own_kinds in parts:
+        every[end : end + len(own_times)] = own_kinds
+        end += len(own_times)
+    values = dict(_BOOLEANS) if (every == kinds.BOOLEAN).any() else {}
+    return Samples(times, (numbers + 0.0).view(np.int64), _CONTENTS_OF_KIND.take(every), values)
+
+
 def joined_samples(parts: Sequence[Samples]) -> Samples:
+    if len(parts) == 1:
+        return parts[0]
     times, codes, contents = (np.concatenate([part[index] for part in parts]) for index in range(3))
     return Samples(times, codes, contents, {code: each for p in parts for code, each in p.values.items()})
 

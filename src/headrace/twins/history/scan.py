@@ -217,6 +217,12 @@ class Scanner:
         if low < high:
             yield recent[low:high]
 
+    def data_of(self, infos: list[BlockInfo]) -> Iterator[tuple[BlockInfo, bytes]]:
+        """Of a few chunks that `by_time` gave."""
+        self.check()
+        data = self._reader.data([info.id for info in infos])
+        return ((info, data[info.id]) for info in infos)
+
     def rollups(
         self, record: EntityHistory, series: Series, span: Span, backwards: bool
     ) -> Iterator[tuple[int, Rollup]]:

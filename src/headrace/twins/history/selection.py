@@ -51,6 +51,7 @@ class Found:
         self.range = range_of(window)
         self.scopes: list[Point] | None = None  # those that a scope query matched
         self.now = scanner.now
+        self.data_of = scanner.data_of
         self._scanner = scanner
         self._last_n = window.last_n
         self._remote = remote
