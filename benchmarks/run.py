@@ -18,6 +18,7 @@ import line_protocol_rows
 import main_job_rows
 import measuring
 import release_rows
+import report_rows
 import route_rows
 import search_rows
 import servers
@@ -34,6 +35,8 @@ ROWS |= search_rows.ROWS
 FIGURES |= search_rows.FIGURES
 ROWS |= history_rows.ROWS
 FIGURES |= history_rows.FIGURES
+ROWS |= report_rows.ROWS
+FIGURES |= report_rows.FIGURES
 ROWS |= line_protocol_rows.ROWS
 FIGURES |= source_rows.FIGURES
 ROWS |= alarm_rows.ROWS

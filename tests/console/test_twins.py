@@ -136,3 +136,14 @@ def test_a_formula_stays_text_in_an_export_and_a_number_stays_a_number(console, 
     ]
     console.open("twins", id="urn:ngsi-ld:Cell:0").card("History").wait_for()
     assert {row["value"] for row in console.export()} == {"'=1+1", "-3"}
+
+
+def test_history_is_reported_by_the_days_of_the_browser(open_console, server):
+    console = open_console(server, timezone_id="Asia/Kathmandu")
+    console.open("twins", id=TANK)
+    console.page.get_by_label("Function").select_option("count")
+    with console.page.expect_response(re.compile("api/v1/twins/history.*bucket=1d")):
+        console.page.get_by_label("Bucket").select_option("1d")
+    rows = console.export()
+    assert sum(int(row["count"]) for row in rows if row["attribute"] == "level") == 2000
+    assert all(row["time"].endswith("T00:00:00.000+05:45") for row in rows)

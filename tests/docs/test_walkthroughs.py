@@ -54,7 +54,7 @@ class Terminals:
         if banner and words[1] in ("serve", "demo"):
             self.stop()
         with self._log.open("a") as log:
-            arguments = ["bash", "-o", "pipefail", "-c", ("exec " if banner else "") + self._moved(command)]
+            arguments = ["bash", "-o", "pipefail", "-c", ("exec " if banner else "") + self.moved(command)]
             process = subprocess.Popen(
                 arguments, cwd=self.folder, env=self._env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
@@ -69,7 +69,7 @@ class Terminals:
         pieces = (
             r"\s+".join(map(re.escape, piece.split(" "))) for piece in " ".join(line.split()).split("…")
         )
-        pattern = re.compile(self._moved(".*".join(pieces)))
+        pattern = re.compile(self.moved(".*".join(pieces)))
         try:
             wait_until(lambda: pattern.search(self.output()))
         except AssertionError:
@@ -81,7 +81,7 @@ class Terminals:
             process.send_signal(signal.SIGTERM)
             process.wait(60)
 
-    def _moved(self, text):
+    def moved(self, text):
         return re.sub(r"(?<=[: ])\d{4,5}\b", lambda port: self._ports.get(port[0], port[0]), text)
 
 
@@ -99,7 +99,7 @@ def commands(script):
         pending = pending if line.endswith("\\") else ""
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/alarms.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/recipes.md", "docs/alarms.md"])
 def test_page_works_as_written(page, tmp_path):
     for name in ("curl", "mosquitto_pub"):
         if name in (ROOT / page).read_text():
@@ -116,7 +116,7 @@ def test_page_works_as_written(page, tmp_path):
             )
             if named or language == "yaml":
                 name = named[1] if named else "../sample.yaml"
-                (terminals.folder / name).write_text(text)
+                (terminals.folder / name).write_text(terminals.moved(text) if language == "python" else text)
                 if language == "yaml" and not name.endswith(".test.yaml"):
                     terminals.run(f"headrace check {name}")
             elif language == "sh":

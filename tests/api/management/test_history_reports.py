@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow
 import pytest
 
+from tests.support.pandas_figures import CLOCK_CHANGES, ZONE, edges, expected, recordings
 from tests.support.routes import Client, envelope, route
 from tests.support.server import run_headrace, wait_until
 
@@ -205,3 +206,32 @@ def test_the_command_has_the_same_names(server, tmp_path):
     run_headrace("twins", "history", twin("meter"), *options, "-o", str(tmp_path / "days.parquet"))
     table = pd.read_parquet(tmp_path / "days.parquet")
     assert (table.time.dt.day.tolist(), table.power.tolist()) == ([24, 25, 26], [24, 25, 24])
+
+
+def test_a_route_and_history_agree_with_pandas_through_a_kill(start_server, store_place):
+    days = {"window": "1d", "timezone": ZONE, "fn": ["integral"], "maxGap": "1h"}
+    routes = [
+        route("r", target="twin"),
+        route("days", {"aggregate": days}, target="twin", twin={"type": "Daily"}),
+    ]
+    routes[1]["subscribe"] = routes[0]["subscribe"]
+    server = start_server(
+        {"routes": routes}, flags=["--postgres", store_place] if isinstance(store_place, str) else []
+    )
+    frames = {change: recordings(change)["CO2"] for change in CLOCK_CHANGES}
+    for part in (slice(2000), slice(2000, None)):
+        with Client(server.mqtt_port) as client:
+            for change, samples in frames.items():
+                seconds = [int(time.timestamp()) for time in samples.time[part]]
+                values = samples.value.astype(object).where(samples.good, None)[part]
+                client.publish("in/r", update(change, "CO2", zip(seconds, values, strict=True), 0))
+        if part.stop:
+            server.kill()
+            server.start()
+    for change, samples in frames.items():
+        wanted = pytest.approx(expected(samples, edges(samples.time, "D"), "1h").integral.tolist()[:-1])
+        daily = {"entity": f"urn:ngsi-ld:Daily:{change}"}
+        wait_until(
+            lambda daily=daily, wanted=wanted: [row["value"] for row in get(server, **daily).json()] == wanted
+        )
+        assert column(server, change, "CO2", fn="integral", maxGap="1h", **BERLIN)[:-1] == wanted

@@ -21,11 +21,41 @@ const RANGES = [
   ["now-1h", "1 h"],
   ["now-1d", "24 h"],
   ["now-7d", "7 d"],
+  ["now-30d", "30 d"],
   ["", "All"],
 ];
+const FUNCTIONS = [
+  ["", "avg, min, max"],
+  ...["twavg", "integral", "increase", "timeInState", "changes", "coverage"].map((name) => [name, name]),
+  ...["sum", "count", "first", "last", "stddev", "median", "p95"].map((name) => [name, name]),
+];
+const BUCKETS = [
+  ["", "Automatic"],
+  ["15m", "15 minutes"],
+  ["1h", "Hour"],
+  ["1d", "Day"],
+  ["1w", "Week"],
+  ["1mo", "Month"],
+];
+// The address may give these as well, under the API's names.
+const OPTIONS = ["timezone", "offset", "maxGap", "rollover", "state", "unit"];
+
+/** What the charts ask for besides their range. Days are those of the browser's zone. */
+function figures(asked) {
+  const { fn, bucket } = asked;
+  if (!fn && !bucket) return { points: CHART_POINTS, fn: "avg,min,max" };
+  return {
+    ...(bucket ? { bucket } : { points: CHART_POINTS }),
+    fn: fn || "avg,min,max",
+    timezone: Intl.DateTimeFormat().resolvedOptions().timeZone,
+    ...(fn === "timeInState" && { state: "true" }),
+    ...Object.fromEntries(OPTIONS.filter((name) => asked[name]).map((name) => [name, asked[name]])),
+  };
+}
 
 export function History({ id, properties }) {
-  const { attribute = "", from = "", to = "" } = place.use().query;
+  const asked = place.use().query;
+  const { attribute = "", from = "", to = "", fn = "", bucket = "" } = asked;
   const names = (list) => [...new Set(list.map(({ name }) => name))];
   const [numbers, switches] = ["number", "boolean"].map((kind) =>
     names(properties.filter(({ value }) => typeof value === kind)),
@@ -52,7 +82,7 @@ export function History({ id, properties }) {
   }
 
   async function save() {
-    const rows = await get("twins/history", query(attribute));
+    const rows = await get("twins/history", { ...query(attribute), ...(fn || bucket ? figures(asked) : {}) });
     saveCsv(`${id}-history`, rows);
     return `Exported ${plural(rows.length, "row")}.`;
   }
@@ -64,6 +94,10 @@ export function History({ id, properties }) {
     <div class="toolbar row">
       <${Choices} label="Range" options=${RANGES} value=${from}
         onValue=${(start) => adjust({ from: start, to: null })} />
+      <${Select} label="Function" inline options=${FUNCTIONS} value=${fn}
+        onValue=${(name) => adjust({ fn: name })} />
+      <${Select} label="Bucket" inline options=${BUCKETS} value=${bucket}
+        onValue=${(length) => adjust({ bucket: length })} />
       <div class="row last joined">
         <${Button} kind="quiet" icon="left" label="Earlier" onClick=${() => move(-0.5, -0.5)} />
         <${Button} kind="quiet" icon="minus" label="Zoom out" onClick=${() => move(-0.5, 0.5)} />
@@ -78,8 +112,9 @@ export function History({ id, properties }) {
           (
             name,
             at,
-          ) => html`<${Series} key=${name} name=${labelOf(name)} query=${query(name)} colour=${at}
-          stepped=${switches.includes(name)} height=${charted.length === 1 ? 300 : 130}
+          ) => html`<${Series} key=${name} name=${labelOf(name)} colour=${at}
+          query=${{ ...query(name), ...figures(asked) }}
+          stepped=${!fn && switches.includes(name)} height=${charted.length === 1 ? 300 : 130}
           onZoom=${zoom} drawn=${at ? {} : drawn} />`,
         )}
       ${
@@ -95,7 +130,7 @@ function useHistory(query) {
 }
 
 function Series({ name, query, drawn, ...chart }) {
-  const history = useHistory({ ...query, points: CHART_POINTS, fn: "avg,min,max" });
+  const history = useHistory(query);
   function content(rows) {
     if (!rows.length)
       return html`<p class="padded muted"><strong>${name}</strong> has no history in this range.</p>`;
