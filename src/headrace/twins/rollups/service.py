@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from typing import Final, NoReturn
 
@@ -24,6 +25,7 @@ _log = logging.getLogger(__name__)
 
 _LOOK_EVERY_MS: Final = 1000  # Unix time can jump, and a timer does not follow it
 _WARN_EVERY_MS: Final = 60_000
+_REST_PER_WORK: Final = 4  # so that writing thousands of groups takes at most a fifth of the loop
 
 
 class Rollups:
@@ -99,8 +101,8 @@ class _RunningRollup:
             while rollup.expire_one(self._entities.now()):
                 await turns.give_way()
             if rollup.due:
-                await self._write_all(list(rollup.due))
-                await Pause(clock).sleep(duration_ms(self.config.every))
+                work_ms = round(1000 * await self._write_all(list(rollup.due)))
+                await Pause(clock).sleep(max(duration_ms(self.config.every), _REST_PER_WORK * work_ms))
                 continue
             expiry_us = rollup.next_expiry_us()
             wait_ms = _LOOK_EVERY_MS if expiry_us is None else expiry_us // 1000 + 1 - clock.now_ms()
@@ -108,8 +110,9 @@ class _RunningRollup:
             await self._idle.sleep(min(max(wait_ms, duration_ms(self.config.every)), _LOOK_EVERY_MS))
             self._is_idle = False
 
-    async def _write_all(self, groups: list[Group]) -> None:
-        namespace = self.config.namespace
+    async def _write_all(self, groups: list[Group]) -> float:
+        """Returns the seconds of processor time that the writes took."""
+        namespace, work_s = self.config.namespace, 0.0
         for start in range(0, len(groups), ENTITIES_PER_COMMIT):
             chunk = groups[start : start + ENTITIES_PER_COMMIT]
             try:
@@ -121,11 +124,14 @@ class _RunningRollup:
                 await turns.give_way()
                 try:
                     await self._entities.load(namespace, (group.twin_id,))
+                    began_s = time.thread_time()
                     self._write(group)
+                    work_s += time.thread_time() - began_s
                 except (NgsiError, DamagedRow, ValueError) as error:
                     self._rollup.due.pop(group, None)
                     self._warn(quoted(group.twin_id), error)
             await on_disk(self._gate)
+        return work_s
 
     def _write(self, group: Group) -> None:
         entities = self._entities
