@@ -39,6 +39,7 @@ class Recorded:
             store, self.journal, stored.backend.gate, config.history.retention, state
         )
         stored.applier.history = self.maintenance
+        stored.applier._add_to_history = self.maintenance.add
         self.history = History(config.history, config.query_timeout_s, store, self.journal, self.maintenance)
 
     async def add(self, samples, entity_id=PUMP):

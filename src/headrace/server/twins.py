@@ -64,7 +64,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         twins.snapshots.start()
         stack.push_async_callback(twins.snapshots.stop)
         stack.callback(asyncio.create_task(twins.retention.keep_applying()).cancel)
-        parts.eraser = Eraser(twins, store.purge)
+        parts.eraser = Eraser(twins, parts.receivers, store.purge)
         parts.eraser.start()
         stack.push_async_callback(parts.eraser.stop)
         yield

@@ -24,6 +24,7 @@ from headrace.twins.model.entity import Entity
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.query.documents import read_parameters
 from headrace.twins.query.entity_query import EntityQuery
+from headrace.twins.receivers.service import Receivers
 from headrace.twins.subscriptions import redaction as notification_redaction
 
 _log = logging.getLogger(__name__)
@@ -43,9 +44,12 @@ class Erased:
 
 
 class Eraser:
-    def __init__(self, twins: Twins, purge_files: Callable[[], Awaitable[None]]) -> None:
+    def __init__(
+        self, twins: Twins, receivers: Receivers, purge_files: Callable[[], Awaitable[None]]
+    ) -> None:
         """`purge_files` rids the store's files of all that is deleted, or raises `Unavailable`."""
         self._twins = twins
+        self._receivers = receivers
         self._maintenance = twins.maintenance
         self._purge_files = purge_files
         self._lock = asyncio.Lock()
@@ -108,6 +112,7 @@ class Eraser:
                 erased.notifications = await notification_redaction.redact(
                     twins.subscriptions.courier, tenant, chosen
                 )
+                erased.notifications += self._receivers.erase(tenant, chosen)
                 twins.entity_maps.forget(tenant, chosen)
                 twins.documents.put(_ERASURE, tenant, key, {"ids": ids, "before": before})
             await on_disk(twins.gate)

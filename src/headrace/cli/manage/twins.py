@@ -7,13 +7,19 @@ from typing import Annotated, Any, Literal
 from cyclopts import App, Parameter
 
 from headrace.cli.exits import EXIT_BAD_INPUT, fail
-from headrace.cli.manage import subscriptions
+from headrace.cli.manage import corrections, subscriptions
 from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
+from headrace.cli.manage.erase import erase
 from headrace.cli.manage.output import print_json, print_members, print_table
 from headrace.cli.manage.queues import Limit
 
 app = App(name="twins", help="Search twins, export their history, and check subscriptions.")
 app.command(subscriptions.app)
+app.command(corrections.delete_range)
+app.command(corrections.replace_range)
+app.command(corrections.recompute)
+app.command(corrections.apply_retention)
+app.command(erase)
 
 _VALUE_MEMBERS = ("value", "object", "languageMap", "vocab", "json", "valueList", "objectList")
 _NOT_ATTRIBUTES = ("id", "type", "scope", "createdAt", "modifiedAt", "expiresAt")
