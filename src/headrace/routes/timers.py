@@ -15,7 +15,7 @@ OnTimer = Callable[[str, int, list[Item]], None]  # its key, when it was due, an
 
 TICK_MS: Final = 100
 # One slice. The next follows when this one is committed.
-FIRINGS_MAX: Final = 64
+FIRINGS_MAX: Final = 16
 LOOKS_MAX: Final = 2048  # at timers that turn out to be put off or cancelled
 
 _CANCELLED_SLACK: Final = 4096

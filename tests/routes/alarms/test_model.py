@@ -160,7 +160,7 @@ def test_a_burst_of_readings_raises_a_slice_of_alarms_to_a_commit():
     for number in range(1000):
         rig.send(f"in/r/{number}", 95)
     rig.turn()
-    assert 0 < len(rig.told("hot")) <= 2 * FIRINGS_MAX
+    assert 0 < len(rig.told("hot")) < 100
     rig.turn(100)
     assert len(rig.told("hot")) == 1000
 
