@@ -10,6 +10,7 @@ import argparse
 import alarm_rows
 import cliff_rows
 import cluster_rows
+import derived_rows
 import footprint
 import growth
 import history_rows
@@ -39,7 +40,7 @@ ROWS |= report_rows.ROWS
 FIGURES |= report_rows.FIGURES
 ROWS |= line_protocol_rows.ROWS
 FIGURES |= source_rows.FIGURES
-ROWS |= alarm_rows.ROWS
+ROWS |= alarm_rows.ROWS | derived_rows.ROWS
 FIGURES |= alarm_rows.FIGURES
 ROWS |= release_rows.ROWS
 FIGURES |= ten_times.FIGURES
