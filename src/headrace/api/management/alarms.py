@@ -47,6 +47,9 @@ class Acknowledging(Input):
     comment: Annotated[str, Meta(max_length=_NOTE_CHARS_MAX, description="What was found or done.")] = ""
 
 
+_NO_COMMENT: Final = Acknowledging()
+
+
 class Shelving(Input):
     reason: Annotated[str, Meta(min_length=1, max_length=_NOTE_CHARS_MAX, description="Why.")]
     until: Annotated[Time | None, Meta(description="When the shelving ends.")] = None
@@ -77,9 +80,9 @@ def add_alarms(api: Api, twins: Twins, clock: Clock) -> None:
         return await twins.alarms.get(call.namespace, alarm)
 
     @api.route("POST", "/alarms/{alarm}/acknowledge", needs="write")
-    async def acknowledge_alarm(call: Call, alarm: str, body: Acknowledging | None = None) -> Alarm:
+    async def acknowledge_alarm(call: Call, alarm: str, body: Acknowledging = _NO_COMMENT) -> Alarm:
         """Acknowledge an alarm in the user's name. One that is already acknowledged stays as it is."""
-        comment = call.audit_detail = "" if body is None else _note("comment", body.comment)
+        comment = call.audit_detail = _note("comment", body.comment)
         return await operate(call, alarm, partial(life_cycle.acknowledge, user=_user(call), comment=comment))
 
     @api.route("POST", "/alarms/{alarm}/shelve", needs="write")
