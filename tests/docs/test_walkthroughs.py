@@ -99,7 +99,9 @@ def commands(script):
         pending = pending if line.endswith("\\") else ""
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/recipes.md", "docs/alarms.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/tutorial.md", "docs/recipes.md", "docs/alarms.md", "docs/retention.md"]
+)
 def test_page_works_as_written(page, tmp_path):
     for name in ("curl", "mosquitto_pub"):
         if name in (ROOT / page).read_text():

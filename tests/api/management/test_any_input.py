@@ -108,9 +108,8 @@ def test_any_request_is_answered(server, api):
             names = [each["name"] for each in operation["parameters"] if each["in"] == "query"]
             names = [name for name in names if name != "wait"]
             reference = operation.get("requestBody", {}).get("content", {}).get("application/json")
-            members = (
-                list(schemas[reference["schema"]["$ref"].split("/")[-1]]["properties"]) if reference else []
-            )
+            schema = reference and reference["schema"].get("anyOf", [reference["schema"]])[0]
+            members = list(schemas[schema["$ref"].split("/")[-1]]["properties"]) if schema else []
             for _ in range(3 + 12 * len(names + members)):
                 target = re.sub(
                     r"\{\w+\}", lambda _: quote(chance.choice(["r", "q", chance.choice(TEXTS)]), ""), path

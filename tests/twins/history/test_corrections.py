@@ -124,3 +124,37 @@ def test_recomputing_replaces_whole_windows(server, api):
     assert values(api, "urn:flat:e") == []
     api.post("/twins/history/recompute", flat)
     assert values(api, "urn:flat:e") == expected
+
+
+def test_any_member_of_a_correction_is_answered(api):
+    odd = ["", "\0", "é𝄞", "a/+#", 'urn:x:"\\', "id", "@context", "x" * 3000, "9" * 15, "-" + "9" * 15]
+    odd += ["0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z", None, 2**70, {"@value": None}]
+    entity = send(api, "f", range(3))
+    sample, named = (
+        {"time": at(1), "value": 1, "quality": "GOOD"},
+        {"attribute": SIGNAL, "datasetId": "", "unitCode": ""},
+    )
+    again = {"route": "hourly", "entity": [entity], "attribute": [SIGNAL], "topic": "", "type": ""} | span(
+        0, 5
+    )
+
+    def replacing(series, **members):
+        return "PUT", "/twins/history", {"entity": entity, "series": [series]} | span(0, 5) | members
+
+    for value in odd:
+        requests = [replacing(named | {"samples": [sample | {name: value}]}) for name in sample]
+        requests += [replacing(named | {"samples": [sample], name: value}) for name in named]
+        requests += [
+            replacing(named | {"samples": [sample]}, **{name: value}) for name in ("entity", "from", "to")
+        ]
+        requests += [
+            (
+                "POST",
+                "/twins/history/recompute",
+                again | {name: [value] if isinstance(usual, list) else value},
+            )
+            for name, usual in again.items()
+        ]
+        requests.append(("POST", "/twins/erase", {"entities": [value]}))
+        for method, path, body in requests:
+            assert api.http.request(method, path, json=body).status_code < 500, body
