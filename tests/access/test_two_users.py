@@ -358,7 +358,13 @@ def test_over_mqtt(server, their_queue_stays):
             "a command's reply_to": client.publish("ecv1/pump-7/c/cmd/ping", command),
             "user-id": client.publish("ecv1/pump-7/x", user=[("user-id", "pump-8")]),
         }
-        for text in ("#", THEIRS, f"$share/g/{THEIRS}", f"$queue/{THEIR_QUEUE}", "$queue/$session/pump-8"):
+        for text in (
+            "+/pump-8/#",
+            THEIRS,
+            f"$share/g/{THEIRS}",
+            f"$queue/{THEIR_QUEUE}",
+            "$queue/$session/pump-8",
+        ):
             answers[f"subscribing to {text}"] = client.subscribe(text)
     for topic in (THEIRS, f"$delayed/1/{THEIRS}", f"$reply/{THEIR_QUEUE}"):
         with mqtt_as(server, "pump-7", will=Publish(topic, b"forged")) as client:

@@ -38,6 +38,9 @@ class Permission(Settings, frozen=True):
     devices: Annotated[
         Names, Meta(description="With `write`: devices that a gateway may speak for on its own topics.")
     ] = ()
+    dollar_topics: Annotated[
+        bool, Meta(description="With `false`, a filter that starts with a wildcard leaves out `$` topics.")
+    ] = True
 
     def __post_init__(self) -> None:
         if bool(self.allow) == bool(self.deny):

@@ -69,3 +69,16 @@ def name_covers(pattern: str, asked: str) -> bool:
 
 def name_touches(pattern: str, asked: str) -> bool:
     return asked == EVERY or name_covers(pattern, asked)
+
+
+def shared_filter(pattern: str, asked: str) -> str | None:
+    """The filter for the topics that match both, if there are any."""
+    if not filter_touches(pattern, asked) or (pattern.startswith("$") and asked[0] in "+#"):  # MQTT-4.7.2-1
+        return None
+    ours, theirs = pattern.split("/"), asked.split("/")
+    levels: list[str] = []
+    for index, (one, other) in enumerate(zip(ours, theirs, strict=False)):
+        if "#" in (one, other):
+            return "/".join(levels + (theirs if one == "#" else ours)[index:])
+        levels.append(other if one == "+" else one)
+    return "/".join(levels) or None

@@ -6,7 +6,8 @@ from typing import Final, NamedTuple
 
 from headrace.access import patterns
 from headrace.access.config import ADMIN, Permission, Role
-from headrace.access.principal import Kind, Verb
+from headrace.access.principal import DEFAULT_EXCHANGE, SERVER_NAMED, Kind, Verb
+from headrace.access.readable import Readable
 from headrace.access.sender import Scope
 from headrace.core.settings import DEFAULT_NAMESPACE
 
@@ -41,6 +42,12 @@ class Rule(NamedTuple):
     patterns: tuple[str, ...]
     own_patterns: tuple[str, ...]  # those of them that held a placeholder
     own_names: tuple[str, ...]  # what was filled in there
+    dollar_topics: bool = True
+
+    def patterns_for(self, name: str) -> tuple[str, ...]:
+        if self.dollar_topics or self.kind != "topic" or not name.startswith("$"):
+            return self.patterns
+        return tuple(each for each in self.patterns if each.startswith("$"))
 
 
 class Policy:
@@ -106,6 +113,29 @@ class Policy:
                 self._answers[question] = answer
         return answer
 
+    def readable(self, verb: Verb, namespace: str, topic_filter: str) -> Readable:
+        allowed: set[str] = set()
+        denied: set[str] = set()
+        for rule in self._rules_for(verb, namespace, "topic"):
+            parts = (patterns.shared_filter(each, topic_filter) for each in rule.patterns_for(topic_filter))
+            (denied if rule.is_denial else allowed).update(filter(None, parts))
+        left = [each for each in allowed if not any(patterns.filter_covers(other, each) for other in denied)]
+        return Readable(tuple(sorted(left)), tuple(sorted(denied)))
+
+    def may_have_private_queues(self, namespace: str) -> bool:
+        """They need no permission, so only a denial that names them takes them away."""
+        rules = self._rules_for("configure", namespace, "queue")
+        return not any(rule.is_denial and SERVER_NAMED + patterns.EVERY in rule.patterns for rule in rules)
+
+    def _rules_for(self, verb: Verb, namespace: str, kind: Kind) -> list[Rule]:
+        return [
+            rule
+            for rule in self.rules
+            if rule.kind == kind
+            and verb in rule.verbs
+            and any(patterns.name_covers(each, namespace) for each in rule.namespaces)
+        ]
+
     def _permits(self, verb: Verb, namespace: str, kind: Kind, name: str) -> bool:
         is_topic = kind == "topic"
         allowed = False
@@ -119,7 +149,7 @@ class Policy:
                 here = patterns.name_covers
                 matches = patterns.filter_covers if is_topic else here
             if any(here(each, namespace) for each in rule.namespaces) and any(
-                matches(each, name) for each in rule.patterns
+                matches(each, name) for each in rule.patterns_for(name)
             ):
                 if rule.is_denial:
                     return False
@@ -135,6 +165,8 @@ class Policy:
     def _passes_guards(self, verb: Verb, namespace: str, kind: Kind, name: str) -> bool:
         if kind == "queue" and verb == "read" and name in self.guards.change_streams:
             return self._permits("read", namespace, "entityType", patterns.EVERY)
+        if (verb, kind) == ("write", "topic") and name.startswith("$SYS/broker/"):  # the server's own figures
+            return name.startswith("$SYS/broker/connection/")
         if (verb, namespace, kind) != ("write", DEFAULT_NAMESPACE, "topic") or not any(
             patterns.filter_touches(each, name) for each in self.guards.command_filters
         ):
@@ -156,7 +188,8 @@ def _is_covered(rule: Rule, rules: Sequence[Rule]) -> bool:
         any(
             verb in other.verbs
             and any(patterns.name_covers(each, namespace) for each in other.namespaces)
-            and any(covers(each, pattern) for each in other.patterns)
+            and any(covers(each, pattern) for each in other.patterns_for(pattern))
+            and (other.dollar_topics or not rule.dollar_topics or pattern[0] not in "+#")
             for other in alike
         )
         for verb in rule.verbs
@@ -182,6 +215,8 @@ def is_personal(roles: Iterable[Role]) -> bool:
 def _verbs(permission: Permission, kind: Kind) -> tuple[Verb, ...]:
     grants = permission.deny or permission.allow
     verbs: list[Verb] = ["read" if grant == "peek" else grant for grant in grants]
+    if kind == "queue" and "write" in verbs:
+        verbs.append("send")
     covers_taking = "read" in (verbs if permission.deny else grants)
     return (*verbs, "consume") if covers_taking and kind in ("queue", "topic") else tuple(verbs)
 
@@ -198,6 +233,10 @@ def _rules(roles: Iterable[Role], values: dict[str, str]) -> Iterable[Rule]:
         for permission in role.permissions:
             denies = bool(permission.deny)
             namespaces = fill(permission.namespaces, False, denies)
+            # Only by its name, since `exchanges: ["*"]` is not meant to open every queue.
+            is_on_default = DEFAULT_EXCHANGE in permission.exchanges
+            if (fits or denies) and is_on_default and "write" in (permission.deny or permission.allow):
+                yield Rule(denies, ("send",), namespaces, "queue", (patterns.EVERY,), (), ())
             for kind, names in permission.by_kind().items():
                 if (fits or denies) and (made := fill(names, kind == "topic", denies)):
                     own = list(filter(patterns.has_placeholder, names)) if kind == "topic" else []
@@ -210,4 +249,5 @@ def _rules(roles: Iterable[Role], values: dict[str, str]) -> Iterable[Rule]:
                         made,
                         fill(own, True, denies),
                         fill(levels, False, False),
+                        permission.dollar_topics,
                     )

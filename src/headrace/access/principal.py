@@ -3,16 +3,20 @@
 from collections.abc import Callable
 from typing import Final, Literal
 
+from headrace.access.readable import Readable
 from headrace.access.sender import Sender
 
 # `read` is looking. `consume` is taking messages from a queue or a `$share` group, so that others miss them.
-Verb = Literal["read", "consume", "write", "configure"]
+# `send` is the part of writing to a queue that goes through the default exchange.
+Verb = Literal["read", "consume", "write", "send", "configure"]
 Kind = Literal["topic", "queue", "exchange", "entityType", "device", "management"]
 
 # Is told why a login no longer holds.
 OnRevoked = Callable[[str], None]
 
 OPEN: Final = "open"
+DEFAULT_EXCHANGE: Final = "amq.default"
+SERVER_NAMED: Final = "amq.gen-"
 
 
 class Principal:
@@ -30,6 +34,13 @@ class Principal:
 
         Likewise `*`, as the namespace or as any other name, asks about all of them.
         """
+        return True
+
+    def readable(self, verb: Verb, namespace: str, topic_filter: str) -> Readable:
+        """What is left of a filter that `may` refuses as a whole."""
+        return Readable()
+
+    def may_have_private_queues(self, namespace: str) -> bool:
         return True
 
     def ticket(self) -> list[str]:

@@ -11,6 +11,7 @@ from headrace.access.config import ADMIN, BUILT_IN_ROLES, AccessConfig, User
 from headrace.access.outbound import OutboundPolicy
 from headrace.access.policy import Guards, Policy, is_personal
 from headrace.access.principal import OPEN, Kind, OnRevoked, Principal, Verb
+from headrace.access.readable import Readable
 from headrace.access.sender import Sender
 from headrace.access.users import UserError, Users, UserStore
 from headrace.core.clock import Clock, Timer
@@ -67,6 +68,12 @@ class Login(Principal):
 
     def may(self, verb: Verb, namespace: str, kind: Kind, name: str) -> bool:
         return self.unrestricted or self.policy.may(verb, namespace, kind, name)
+
+    def readable(self, verb: Verb, namespace: str, topic_filter: str) -> Readable:
+        return self.policy.readable(verb, namespace, topic_filter)
+
+    def may_have_private_queues(self, namespace: str) -> bool:
+        return self.policy.may_have_private_queues(namespace)
 
     def ticket(self) -> list[str]:
         return list(self.origin)

@@ -26,6 +26,9 @@ class BrokerConfig(Settings, frozen=True):
     ] = 1 << 30
     producers_max: Annotated[int, Meta(gt=0, description="Producer ids in a namespace.")] = 1_000_000
     producers_per_user_max: Annotated[int, Meta(gt=0, description="Of those, for one user.")] = 250_000
+    queue_series_max: Annotated[
+        int, Meta(ge=0, le=100_000, description="Queues with series of their own in /metrics: the deepest.")
+    ] = 500
     producer_idle_days: Annotated[
         int, Meta(gt=0, description="A producer that is silent for this long is forgotten.")
     ] = 90

@@ -4,11 +4,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
+from headrace.core.clock import Timer
 from headrace.server.parts import Parts
 from headrace.wires.http.messages import Request
 from headrace.wires.link import Link
 from headrace.wires.mqtt.connection import MqttConnection
 from headrace.wires.mqtt.service import MqttService
+from headrace.wires.mqtt.sys_topics import INTERVAL_MS
 
 
 @asynccontextmanager
@@ -25,9 +27,19 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     for path in ("/mqtt", "/ws"):
         parts.http.websocket(path, ("mqtt", "mqttv3.1"), over_websocket)
     parts.on_ready.append(service.start)
+
+    timer: Timer
+
+    def send_figures() -> None:
+        nonlocal timer
+        timer = parts.clock.call_later(INTERVAL_MS, send_figures)
+        service.sys_topics.send_changes()
+
+    timer = parts.clock.call_later(INTERVAL_MS, send_figures)
     try:
         yield
     finally:
+        timer.cancel()
         service.stop()
 
 

@@ -7,6 +7,7 @@ PRODUCT: Final = "Headrace"
 
 
 @cache
+@cache
 def product_version() -> str:
     from importlib.metadata import version  # slow to import, and not needed to start
 

@@ -2,7 +2,8 @@
 
 from typing import Final
 
-from headrace.access.principal import Kind, Principal, Verb
+from headrace.access.principal import DEFAULT_EXCHANGE, SERVER_NAMED, Kind, Principal, Verb
+from headrace.access.readable import Readable
 from headrace.broker.binding import Destination
 from headrace.broker.errors import AccessRefused
 from headrace.broker.exchange import Exchange
@@ -15,8 +16,6 @@ from headrace.broker.router import TOPIC_REPLY_PREFIX
 from headrace.routes.inbox import reply_address
 
 DIRECT_REPLY: Final = "amq.rabbitmq.reply-to"
-_SERVER_NAMED: Final = "amq.gen-"
-_DEFAULT_EXCHANGE: Final = "amq.default"
 
 
 class Rights:
@@ -30,6 +29,15 @@ class Rights:
     def require(self, verb: Verb, kind: Kind, name: str) -> None:
         if not self._may(verb, kind, name):
             raise AccessRefused(f"user '{self.principal.name}' may not {verb} {kind} '{name}'")
+
+    def require_some(self, verb: Verb, topic_filter: str) -> Readable | None:
+        """The part of a filter that is allowed, or None for all of it."""
+        if self._may(verb, "topic", topic_filter):
+            return None
+        part = self.principal.readable(verb, self._namespace.name, topic_filter)
+        if not part.allowed:
+            self.require(verb, "topic", topic_filter)
+        return part
 
     def require_any(self, kind: Kind, name: str) -> None:
         """For learning that something exists."""
@@ -73,9 +81,11 @@ class Rights:
 
     def require_declare_queue(self, name: str, options: QueueOptions, exclusive: bool = False) -> None:
         if name or not exclusive:
-            self.require("configure", "queue", name or _SERVER_NAMED)
+            self.require("configure", "queue", name or SERVER_NAMED)
             if options.dead_letter_exchange is not None:
-                self.require("read", "queue", name or _SERVER_NAMED)
+                self.require("read", "queue", name or SERVER_NAMED)
+        elif not self.principal.may_have_private_queues(self._namespace.name):
+            raise AccessRefused(f"user '{self.principal.name}' may not configure queue '{SERVER_NAMED}*'")
         self.require_queue_options(options)
 
     def require_queue_options(self, options: QueueOptions) -> None:
@@ -103,7 +113,7 @@ class Rights:
         if exchange == TOPIC_EXCHANGE:
             self.require("read", "topic", covering_filter(key))
         else:
-            self.require("read", "exchange", exchange or _DEFAULT_EXCHANGE)
+            self.require("read", "exchange", exchange or DEFAULT_EXCHANGE)
 
     def _require_route(self, exchange: str, topic: str) -> None:
         if exchange == TOPIC_EXCHANGE:
@@ -112,13 +122,14 @@ class Rights:
             self.require("write", "exchange", exchange)
         elif swap_separators(topic).startswith(TOPIC_REPLY_PREFIX):
             self.require("write", "topic", topic[len(TOPIC_REPLY_PREFIX) :])
-        else:
-            self.require("write", "queue", swap_separators(topic))
+        elif not self._may("send", "queue", queue := swap_separators(topic)):
+            self.require("write", "queue", queue)
+            raise AccessRefused(f"user '{self.principal.name}' may not write exchange '{DEFAULT_EXCHANGE}'")
 
     def _require_every_route(self, exchange: str) -> None:
         """For messages that will arrive there with keys that nobody knows yet."""
         if exchange != TOPIC_EXCHANGE:
-            self.require("write", "exchange", exchange or _DEFAULT_EXCHANGE)
+            self.require("write", "exchange", exchange or DEFAULT_EXCHANGE)
         if exchange in (TOPIC_EXCHANGE, ""):
             self.require("write", "topic", "#")
 
@@ -130,7 +141,7 @@ class Rights:
 
     def _is_own(self, queue: str) -> bool:
         name = queue.removeprefix(DIRECT_REPLY + ".")
-        source = self._namespace.sources.get(name) if name.startswith(_SERVER_NAMED) else None
+        source = self._namespace.sources.get(name) if name.startswith(SERVER_NAMED) else None
         return source is not None and source.owner is not None and source.owner is self._client
 
 

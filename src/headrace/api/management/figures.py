@@ -1,6 +1,7 @@
 """What each part counts, as plain data. The overview and /metrics both add these up.
 
 A label's values come from the config or from a fixed list, never from clients, so they stay few.
+The exception is a queue's name, and `broker.queueSeriesMax` bounds those.
 """
 
 import asyncio
@@ -12,6 +13,7 @@ Sample = tuple[str, Labels, float]  # a name in `METRICS`, the values of its lab
 Source = Callable[[], Awaitable[list[Sample]]]
 
 PREFIX: Final = "headrace_"
+QUEUE_LABELS: Final = ("namespace", "queue")
 
 
 class Metric(NamedTuple):
@@ -41,6 +43,12 @@ METRICS: Final = {
     "streams": Metric("Streams."),
     "queued_messages": Metric("Messages that wait in queues and sessions, without the routes' backlogs."),
     "unacked_messages": Metric("Messages that are delivered and not yet acknowledged."),
+    "queue_depth": Metric("Messages that wait in the queue, or that the stream holds.", QUEUE_LABELS),
+    "queue_consumers": Metric("The queue's consumers.", QUEUE_LABELS),
+    "queue_unacked": Metric("The queue's deliveries that are not yet acknowledged.", QUEUE_LABELS),
+    "queue_published_total": Metric("Messages that the queue took.", QUEUE_LABELS),
+    "queue_delivered_total": Metric("Messages that the queue delivered.", QUEUE_LABELS),
+    "queues_without_series": Metric("Queues and streams beyond `broker.queueSeriesMax`."),
     "retained_messages": Metric("Retained messages."),
     "sessions": Metric("MQTT sessions."),
     "producers_stuck": Metric("Producers that send nothing but duplicates."),

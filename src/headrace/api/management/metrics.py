@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Final
 
-from headrace.api.management.figures import METRICS, PREFIX, Figures, Source, gather
+from headrace.access.principal import Principal
+from headrace.api.management.figures import METRICS, PREFIX, QUEUE_LABELS, Figures, Source, gather
 from headrace.api.management.framework import Api, Call
 from headrace.wires.http.messages import Response
 
@@ -14,7 +15,8 @@ _TEXT_FORMAT: Final = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class _Collector:
-    def __init__(self, figures: Figures) -> None:
+    def __init__(self, figures: Figures, principal: Principal) -> None:
+        self._principal = principal
         self._figures = figures
 
     def collect(self) -> "Iterator[Metric]":
@@ -24,7 +26,10 @@ class _Collector:
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
             family = kind(PREFIX + name, metric.help, labels=metric.labels)
             for labels, value in self._figures.by_name[name].items():
-                family.add_metric(labels, value)
+                if metric.labels != QUEUE_LABELS or self._principal.may(
+                    "read", labels[0], "queue", labels[1]
+                ):
+                    family.add_metric(labels, value)
             yield family
 
 
@@ -35,5 +40,7 @@ def add_metrics(api: Api, sources: Sequence[Source]) -> None:
         from prometheus_client import generate_latest  # a server that nobody scrapes never loads it
 
         return Response(
-            200, generate_latest(_Collector(await gather(sources))), {"Content-Type": _TEXT_FORMAT}
+            200,
+            generate_latest(_Collector(await gather(sources), call.principal)),
+            {"Content-Type": _TEXT_FORMAT},
         )

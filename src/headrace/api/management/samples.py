@@ -1,5 +1,6 @@
 """Reads each part's counters. Nothing is counted for this alone, so it costs only when asked."""
 
+import heapq
 from collections.abc import Iterable, Mapping
 
 from headrace.api.management.figures import Sample
@@ -38,7 +39,30 @@ def broker_samples(broker: Broker, mqtt: MqttService) -> list[Sample]:
         ("retained_messages", (), sum(each.retained.count() for each in namespaces)),
         ("producers_stuck", (), sum(each.publishing.producers.stuck for each in namespaces)),
         ("sessions", (), sum(len(sessions.by_client) for sessions in mqtt.by_namespace.values())),
+        *_queue_samples(broker),
     ]
+
+
+def _queue_samples(broker: Broker) -> list[Sample]:
+    """Exclusive queues are left out, since each connection's has a new name."""
+    shared = [
+        (namespace.name, source)
+        for namespace in broker.namespaces.values()
+        for source in namespace.sources.values()
+        if not source.options.system and source.owner is None and isinstance(source, Queue | StoredStream)
+    ]
+    deepest = heapq.nlargest(broker.runtime.config.queue_series_max, shared, lambda each: each[1].depth())
+    samples: list[Sample] = [("queues_without_series", (), len(shared) - len(deepest))]
+    for namespace_name, source in deepest:
+        labels = (namespace_name, source.name)
+        samples += [
+            ("queue_depth", labels, source.depth()),
+            ("queue_consumers", labels, len(source.consumers)),
+            ("queue_unacked", labels, source.unacked if isinstance(source, Queue) else 0),
+            ("queue_published_total", labels, source.published),
+            ("queue_delivered_total", labels, source.delivered),
+        ]
+    return samples
 
 
 def listener_samples(listeners: Mapping[str, Listener], http: HttpService) -> list[Sample]:

@@ -3,7 +3,7 @@
 from typing import Final
 
 from headrace.broker.exchange import Exchange
-from headrace.broker.keys import swap_separators
+from headrace.broker.keys import filter_matches, swap_separators
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.options import whole_number
@@ -37,3 +37,8 @@ def resolve(namespace: Namespace, message: Message) -> tuple[Exchange, int]:
         raise Refusal(BAD_TOPIC_NAME, f"{prefix}/ is reserved; to reach a queue, publish to $reply/<queue>")
     message.topic = topic
     return namespace.topics, due_ms
+
+
+def is_bridge_state(topic: str) -> bool:
+    """Where a Mosquitto bridge says whether it is up. It would never get past a refusal of that."""
+    return filter_matches("$SYS/broker/connection/+/state", topic)

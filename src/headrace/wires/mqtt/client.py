@@ -86,6 +86,8 @@ async def connect(
     )
     if session_expiry_s:
         hello.properties["session_expiry_s"] = session_expiry_s
+    # The standard's default. Unless told so, Mosquitto sends 20, queues 1,000 and drops the rest.
+    hello.properties["receive_maximum"] = 65_535
     client = MqttClient(hello, on_message)
     try:
         async with asyncio.timeout(timeout_s):

@@ -199,6 +199,7 @@ class MqttConnection(FrameReader):
         writer.answer(ConnAck(codes.SUCCESS, resumed is not None, handshake.granted))
         inbox = Inbox(session, writer, sender, None if principal.unrestricted else rights, service.config)
         self._client = _Client(session, inbox, rights, hello.bridge)
+        service.sys_topics.connected += 1
         self.packet_bytes_max = service.config.packet_bytes_max
         self._stop_timer()
         self._silence_ms_max = handshake.keep_alive_s * 1500  # MQTT-3.1.2-22
@@ -238,7 +239,7 @@ class MqttConnection(FrameReader):
                 for asked in packet.filters:
                     asked.no_local = not asked.text.startswith("$share/")
                     asked.retain_as_published = True
-            subscribe(packet, session, writer, client.rights, self._service.config)
+            subscribe(packet, session, writer, client.rights, self._service)
         elif isinstance(packet, Unsubscribe):
             unsubscribe(packet, session, writer)
         elif isinstance(packet, Signal) and packet.kind == codes.PINGREQ:
@@ -291,5 +292,6 @@ class MqttConnection(FrameReader):
         self._link.close()
         client, self._client, self._writer = self._client, None, None
         if client is not None:
+            self._service.sys_topics.connected -= 1
             client.rights.principal.unwatch(self._revoked)
             client.session.detach()

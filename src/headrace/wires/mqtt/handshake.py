@@ -4,10 +4,11 @@ import secrets
 from typing import Final
 
 from headrace.access.logins import Credentials
+from headrace.broker.errors import AccessRefused
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.wires.mqtt import codes
-from headrace.wires.mqtt.addresses import resolve
+from headrace.wires.mqtt.addresses import is_bridge_state, resolve
 from headrace.wires.mqtt.codes import V5, V311, Violation
 from headrace.wires.mqtt.mapping import first_values, message_properties
 from headrace.wires.mqtt.own_tools import CLIENT_ID_PREFIX, HTTP_URL, NAMESPACE
@@ -67,7 +68,13 @@ class Handshake:
         will.retain = given.retain
         will.properties = message_properties(given.properties)
         resolved = will.copy()
-        rights.require_publish(resolve(namespace, resolved)[0].name, resolved)
+        try:
+            rights.require_publish(resolve(namespace, resolved)[0].name, resolved)
+        except AccessRefused:
+            if not is_bridge_state(will.topic):
+                raise
+            namespace.runtime.count_drop("mqtt_will_refused")
+            return None
         return will
 
     def will_delay_s(self) -> int:

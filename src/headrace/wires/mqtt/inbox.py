@@ -7,7 +7,7 @@ from headrace.broker.errors import BrokerError
 from headrace.broker.message import Message
 from headrace.broker.publishing import REFUSED
 from headrace.wires.mqtt import codes
-from headrace.wires.mqtt.addresses import resolve
+from headrace.wires.mqtt.addresses import is_bridge_state, resolve
 from headrace.wires.mqtt.codes import Violation
 from headrace.wires.mqtt.config import MqttConfig
 from headrace.wires.mqtt.decoding import publish_qos
@@ -164,6 +164,8 @@ class Inbox:
         elif self._is_v5:
             kind = codes.PUBACK if message.qos == 1 else codes.PUBREC
             self._writer.answer(Ack(kind, packet_id, code), str(error))
+        elif code == codes.NOT_AUTHORIZED and message.qos == 1 and is_bridge_state(message.topic):
+            self._writer.acknowledge(codes.PUBACK, packet_id)
         else:  # before 5.0 an acknowledgement can only say yes
             raise Violation(code, str(error))
 

@@ -3,6 +3,7 @@
 from collections import deque
 from typing import Any
 
+from headrace.access.readable import Readable
 from headrace.broker.consumer import Source
 from headrace.broker.consumer_options import (
     ConsumerOptions,
@@ -13,6 +14,7 @@ from headrace.broker.entry import Entry
 from headrace.broker.errors import PreconditionFailed
 from headrace.broker.namespace import Namespace
 from headrace.broker.options import QueueOptions, whole_number
+from headrace.broker.queue import Queue
 from headrace.broker.stream import Stream
 from headrace.broker.stream_start import find_start
 from headrace.wires.mqtt.codes import ADMINISTRATIVE_ACTION
@@ -83,6 +85,17 @@ class _SharedReader(Reader):
         self.owner.namespace.runtime.gate.soon(lambda: self.writer.disconnect(ADMINISTRATIVE_ACTION, cause))
 
 
+class _FilteredReader(_SharedReader):
+    """The group's queue is bound to what its members may read. What is denied within that ends here."""
+
+    def deliver(self, entry: Entry) -> None:
+        part = self.subscription.readable
+        if part is None or part.admits(entry.message.topic):
+            self.outbox.send(self, entry)
+        else:
+            self.ack(entry)
+
+
 class _StreamReader(_SharedReader):
     """Keeps the session's place: the first message that it has not acknowledged."""
 
@@ -118,10 +131,15 @@ class QueueSubscriptions:
         self._groups = groups
         self._subscriptions: dict[str, Subscription] = {}
         self._readers: dict[str, _SharedReader] = {}
+        self._joined: dict[str, str] = {}  # the queue of each group, by the subscription's text
 
     def restore(self, subscription: Subscription) -> None:
-        if subscription.kind == SHARE and subscription.text not in self._subscriptions:
-            self._groups.join(subscription.text)
+        if subscription.kind == SHARE:
+            earlier = self._joined.get(subscription.text)
+            self._joined[subscription.text] = subscription.group_queue()
+            self._groups.join(subscription.group_queue())
+            if earlier is not None:
+                self._groups.leave(earlier)
         self._subscriptions[subscription.text] = subscription
 
     def add(self, subscription: Subscription, writer: Writer, rights: Rights) -> None:
@@ -129,8 +147,13 @@ class QueueSubscriptions:
         text = subscription.text
         old = self._subscriptions.get(text)
         options = _consumer_options(subscription.arguments or {})
+        if subscription.kind == SHARE:
+            subscription.readable = self._readable_in_group(subscription, old, rights)
         # A client that subscribes again after each connect, as most do, keeps its place in a stream.
-        if old is not None and old.arguments == subscription.arguments:
+        if old is not None and (old.arguments, old.readable) == (
+            subscription.arguments,
+            subscription.readable,
+        ):
             subscription.offset = old.offset
             if text in self._readers:  # a new reader would repeat what this one has under way
                 self._open(subscription, rights)
@@ -139,17 +162,22 @@ class QueueSubscriptions:
                 return
         try:
             source = self._open(subscription, rights)
-            is_stream = isinstance(source, Stream)
-            reader = (_StreamReader if is_stream else _SharedReader)(source, self, writer, subscription)
+            reader: _SharedReader
+            if isinstance(source, Stream):
+                reader = _StreamReader(source, self, writer, subscription)
+            elif subscription.readable is not None:
+                reader = _FilteredReader(source, self, writer, subscription)
+            else:
+                reader = _SharedReader(source, self, writer, subscription)
             reader.configure(options)
             if subscription.offset != NO_OFFSET:
                 reader.start = subscription.offset
             self.outbox.add(reader)
+            self._stop_reading(text)  # before the queue that it read may go
             self.restore(subscription)
         finally:
             if subscription.kind == SHARE:
-                self._groups.delete_if_empty(text)
-        self._stop_reading(text)
+                self._groups.delete_if_empty(subscription.group_queue())
         self._readers[text] = reader
         if isinstance(source, Stream) and subscription.offset == NO_OFFSET:
             now_ms = self.namespace.runtime.clock.now_ms()
@@ -159,7 +187,7 @@ class QueueSubscriptions:
         self._stop_reading(subscription.text)
         del self._subscriptions[subscription.text]
         if subscription.kind == SHARE:
-            self._groups.leave(subscription.text)
+            self._groups.leave(self._joined.pop(subscription.text))
 
     def detach(self) -> None:
         self._readers = {}
@@ -201,18 +229,31 @@ class QueueSubscriptions:
 
     def _open_group(self, subscription: Subscription, arguments: dict[str, Any], rights: Rights) -> Source:
         namespace = self.namespace
-        rights.require("read", "topic", subscription.filter)
-        rights.require("consume", "topic", subscription.filter)
+        name, part = subscription.group_queue(), subscription.readable
         options = self._groups.options(arguments)
         _require_kind(subscription, options)
-        queue = namespace.sources.get(subscription.text)
+        queue = namespace.sources.get(name)
         if queue is None:
             rights.require_queue_options(options)
-            queue = namespace.ensure(subscription.text, options)
+            queue = namespace.ensure(name, options)
         elif not queue.options.system:
             raise PreconditionFailed(f"a client has declared a queue with the name '{subscription.text}'")
-        namespace.bind(namespace.topics, queue, subscription.filter, is_filter=True)
+        for topic_filter in [subscription.filter] if part is None else list(part.allowed):
+            namespace.bind(namespace.topics, queue, topic_filter, is_filter=True)
         return queue
+
+    def _readable_in_group(
+        self, subscription: Subscription, old: Subscription | None, rights: Rights
+    ) -> Readable | None:
+        """A member that has gained a permission stays with its queue until that is empty."""
+        rights.require_some("read", subscription.filter)
+        part = rights.require_some("consume", subscription.filter)
+        earlier = None if old is None else old.readable
+        if old is None or earlier is None or not (part is None or part.includes(earlier)):
+            return part
+        self.namespace.fan_outs.catch_up(old.group_queue())
+        queue = self.namespace.sources.get(old.group_queue())
+        return earlier if isinstance(queue, Queue) and (queue.depth() or queue.unacked) else part
 
 
 def _require_kind(subscription: Subscription, options: QueueOptions) -> None:

@@ -6,6 +6,7 @@ from headrace.broker.namespace import Namespace
 from headrace.wires.mqtt.config import MqttConfig
 from headrace.wires.mqtt.session import Session
 from headrace.wires.mqtt.sessions import Sessions
+from headrace.wires.mqtt.sys_topics import SysTopics
 from headrace.wires.mqtt.writer import LastEncoded
 
 
@@ -18,6 +19,7 @@ class MqttService:
         self.http_url = http_url
         self.last_encoded = LastEncoded()
         self.by_namespace: dict[str, Sessions] = {}
+        self.sys_topics = SysTopics(broker, self.by_namespace, config.namespace)
         self.closes: dict[str, int] = {}  # connections that the server ended, by reason
         for namespace in broker.namespaces.values():
             self._add(namespace)

@@ -69,11 +69,15 @@ class Session:
         self.outbox.attach(writer)
         self.topics.attach(rights)
         for subscription in list(self.subscriptions.values()):
+            earlier = subscription.readable
             try:
                 if subscription.kind == TOPICS:
-                    rights.require("read", "topic", subscription.filter)
+                    subscription.readable = rights.require_some("read", subscription.filter)
                 else:
                     self.queues.add(subscription, writer, rights)
+                if subscription.readable != earlier:
+                    self.namespace.router.forget()
+                    self.records.put(SUBSCRIPTION, subscription.text, subscription.as_row())
             except BrokerError as error:
                 log.warning(
                     "client %r loses its subscription %r: %s", self.client_id, subscription.text, error
@@ -122,7 +126,7 @@ class Session:
             limit = self._subscriptions_max
             raise LimitReached(f"the session has {limit} subscriptions already; see mqtt.subscriptionsMax")
         if subscription.kind == TOPICS:
-            rights.require("read", "topic", subscription.filter)
+            subscription.readable = rights.require_some("read", subscription.filter)
             self.topics.add(subscription)
         else:
             self.queues.add(subscription, writer, rights)

@@ -10,6 +10,7 @@ from headrace.wires.mqtt.mapping import first_values
 from headrace.wires.mqtt.packets import Filter, FilterAck, Subscribe, Unsubscribe
 from headrace.wires.mqtt.properties import Properties
 from headrace.wires.mqtt.refusals import Refusal, reason_code
+from headrace.wires.mqtt.service import MqttService
 from headrace.wires.mqtt.session import Session
 from headrace.wires.mqtt.subscription import SHARE, TOPICS, Subscription
 from headrace.wires.mqtt.writer import Writer
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def subscribe(
-    request: Subscribe, session: Session, writer: Writer, rights: Rights, config: MqttConfig
+    request: Subscribe, session: Session, writer: Writer, rights: Rights, service: MqttService
 ) -> None:
     outcomes: list[int] = []
     first_cause = ""
@@ -27,7 +28,7 @@ def subscribe(
     for asked in request.filters:
         is_new = asked.text not in session.subscriptions
         try:
-            subscription = _subscription(asked, request.properties, config)
+            subscription = _subscription(asked, request.properties, service.config)
             session.subscribe(subscription, writer, rights)
         except BrokerError as error:
             outcomes.append(reason_code(error) if writer.version == codes.V5 else codes.FAILURE)
@@ -43,6 +44,7 @@ def subscribe(
         log.info("refused a subscription of client %r: %s", session.client_id, first_cause)
     writer.answer(FilterAck(codes.SUBACK, request.packet_id, outcomes), first_cause)
     for subscription in {each.text: each for each in owed_retained}.values():
+        service.sys_topics.send_current(session, subscription)
         session.topics.send_retained(subscription)
     session.outbox.dispatch()
 

@@ -1,7 +1,9 @@
 """One subscription: to topics, as a member of a group, or to a named queue or stream."""
 
+import hashlib
 from typing import Any, Final
 
+from headrace.access.readable import Readable
 from headrace.wires.mqtt.addresses import PUBLISH_PREFIXES
 from headrace.wires.mqtt.codes import BAD_TOPIC_FILTER
 from headrace.wires.mqtt.refusals import Refusal
@@ -24,6 +26,7 @@ class Subscription:
         self.identifiers: list[int] | None = None  # at most one
         self.arguments: dict[str, str] | None = None  # user properties, for a queue or stream
         self.offset = NO_OFFSET  # in a stream, the first message that is not yet acknowledged
+        self.readable: Readable | None = None  # if its user may read only a part of the filter
         self.kind = TOPICS
         self.name = ""  # of the group, queue or stream
         self.filter = text
@@ -36,7 +39,16 @@ class Subscription:
 
     def as_row(self) -> list[Any]:
         options = [self.no_local, self.retain_as_published, self.identifiers]
-        return [self.text, self.qos, *options, self.arguments, self.offset]
+        row: list[Any] = [self.text, self.qos, *options, self.arguments, self.offset]
+        part = self.readable
+        return row if part is None else [*row, list(part.allowed), list(part.denied)]
+
+    def group_queue(self) -> str:
+        """Members share a queue only with those who may read the same, so that none takes another's."""
+        if self.readable is None:
+            return self.text
+        digest = hashlib.sha256(repr(tuple(self.readable)).encode()).hexdigest()[:24]
+        return f"{SHARE}/{self.name}+{digest}/{self.filter}"  # no group's own name holds a +
 
     def _fault(self) -> str:
         if self.kind != TOPICS and (not self.name or "+" in self.name or "#" in self.name):  # MQTT-4.8.2-2
@@ -57,4 +69,6 @@ def subscription_from_row(row: list[Any]) -> Subscription:
     subscription.identifiers = row[4]
     subscription.arguments = row[5]
     subscription.offset = row[6]
+    if len(row) > 7:
+        subscription.readable = Readable(tuple(row[7]), tuple(row[8]))
     return subscription

@@ -2,6 +2,8 @@
 
 from typing import Final, cast
 
+from headrace.access.principal import Principal
+from headrace.access.readable import Readable
 from headrace.broker.binding import Binding, Destination, Inlet, QueueTarget
 from headrace.broker.entry import Entry
 from headrace.broker.errors import AccessRefused
@@ -54,6 +56,21 @@ class _Tap(Inlet):
         return True
 
 
+class _FilteredTap(Inlet):
+    """For subscriptions whose user may read only a part of what they match."""
+
+    def __init__(self, owner: "TopicSubscriptions", matched: list[Subscription], part: Readable) -> None:
+        self._owner = owner
+        self._tap = _Tap(owner, matched)
+        self._part = part
+
+    def target(self) -> QueueTarget | None:
+        return QueueTarget(self._owner.queue_name, self._tap.qos, self._tap.retain_as_published, False)
+
+    def put(self, message: Message) -> bool:
+        return not self._owner.may_read(message.topic, self._part) or self._tap.put(message)
+
+
 class _OwnReader(Reader):
     def __init__(self, queue: Queue, owner: "TopicSubscriptions", writer: Writer) -> None:
         super().__init__(queue, owner.outbox, writer, 2)
@@ -95,12 +112,25 @@ class TopicSubscriptions(Destination):
         self.queue: Queue | None = None  # made with the first subscription above QoS 0
         self.identified: TopicTree | None = None  # the bindings that have a subscription identifier
         self._namespace = namespace
+        self._principal: Principal | None = None  # while it is connected
         self._records = records
         self._queued_max = queued_max
         self._retained_feeds: dict[str, RetainedFeed] = {}  # those under way, by filter
 
     def inlet(self, matched: list[Binding]) -> Inlet:
-        return _Tap(self, _subscriptions(matched))
+        subscriptions = _subscriptions(matched)
+        part: Readable | None = None
+        for each in subscriptions:  # each of them matches the topic, so any one can judge it
+            part = each.readable
+            if part is None:
+                break
+        return _Tap(self, subscriptions) if part is None else _FilteredTap(self, subscriptions, part)
+
+    def may_read(self, topic: str, part: Readable) -> bool:
+        """A connected user's permissions may have grown since the subscription."""
+        if self._principal is None:
+            return part.admits(topic)
+        return self._principal.may("read", self._namespace.name, "topic", topic)
 
     def add(self, subscription: Subscription) -> None:
         """It replaces any with the same filter (MQTT-3.8.4-3)."""
@@ -124,6 +154,8 @@ class TopicSubscriptions(Destination):
         self.attach()
 
     def attach(self, rights: Rights | None = None) -> None:
+        if rights is not None:
+            self._principal = rights.principal
         if self.queue is not None and self.outbox.writer is not None:
             self._namespace.fan_outs.catch_up(self.queue_name)
             reader = _OwnReader(self.queue, self, self.outbox.writer)
@@ -132,6 +164,7 @@ class TopicSubscriptions(Destination):
             self.outbox.add(reader)
 
     def detach(self) -> None:
+        self._principal = None
         self.resume_retained()
 
     def end(self) -> None:
@@ -164,7 +197,7 @@ class TopicSubscriptions(Destination):
         feed = RetainedFeed(
             self._namespace,
             topic_filter,
-            lambda message: self._send_retained(message, subscription),
+            lambda message: self.deliver_retained(message, subscription),
             self._has_room,
             ended,
         )
@@ -185,7 +218,9 @@ class TopicSubscriptions(Destination):
     def _has_room(self) -> bool:
         return self.outbox.writer is None or not self.outbox.writer.link.congested
 
-    def _send_retained(self, message: Message, subscription: Subscription) -> None:
+    def deliver_retained(self, message: Message, subscription: Subscription) -> None:
+        if subscription.readable is not None and not self.may_read(message.topic, subscription.readable):
+            return
         if subscription.no_local and message.origin == self.name:
             return
         if subscription.qos and message.qos:

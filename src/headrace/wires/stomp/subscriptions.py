@@ -154,7 +154,7 @@ class Subscriptions:
 
     def _private_queue(self, arguments: dict[str, Any]) -> Source:
         options = QueueOptions({"x-max-length": self._config.queued_messages_max, **arguments}, False, True)
-        self._client.rights.require_queue_options(options)
+        self._client.rights.require_declare_queue("", options, True)
         return self._client.namespace.declare("", options, self._client, True)
 
     def _add_retained(self, source: Source, key: str) -> None:
