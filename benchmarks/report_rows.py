@@ -5,6 +5,8 @@ which compaction cuts and encodes them. DAYS in the environment shortens both ra
 STEP_S sets the seconds between the samples of the month.
 """
 
+import atexit
+import contextlib
 import functools
 import io
 import json
@@ -22,7 +24,7 @@ import pandas as pd
 import peers
 import pyarrow as arrow
 import servers
-from history_rows import _SETTLE_S, _STACK, CONFIG, recorded_columns
+from history_rows import CONFIG, SETTLE_S, recorded_columns
 from measuring import Lost, Row
 
 from headrace.storage.sqlite.history_tables import write_update
@@ -39,6 +41,9 @@ SIGNALS = 20
 DAY_S = 86_400
 START = 1_672_531_200  # 2023 begins
 PLANT, METER = "urn:ngsi-ld:Device:plant", "urn:ngsi-ld:Device:meter"
+
+_STACK = contextlib.ExitStack()
+atexit.register(_STACK.close)
 
 
 @functools.cache
@@ -94,15 +99,15 @@ def influx_url():
     [port] = servers.free_ports(1)
     _STACK.enter_context(peers.influxdb(port))
     url = f"http://127.0.0.1:{port}"
-    urlopen(f"{url}/query", b"q=CREATE+DATABASE+plant").close()
+    urlopen(f"{url}/query", b"q=CREATE+DATABASE+plant").read()
     line = "r " + ",".join(f"s{signal}=%r" for signal in range(SIGNALS)) + " %d"
     for day in range(MONTH_DAYS):
         columns = [day_of(signal, day, STEP_S) for signal in range(SIGNALS)]
         rows = list(zip(*(values.tolist() for _, values in columns), columns[0][0].tolist(), strict=True))
         for first in range(0, len(rows), 5000):
             lines = "\n".join(line % row for row in rows[first : first + 5000])
-            urlopen(f"{url}/write?db=plant&precision=s", lines.encode()).close()
-    time.sleep(_SETTLE_S)
+            urlopen(f"{url}/write?db=plant&precision=s", lines.encode()).read()
+    time.sleep(SETTLE_S)
     return url
 
 
@@ -123,9 +128,9 @@ def influx_frame():
     return frame.rename(columns=lambda name: name.removeprefix("mean_"))
 
 
-def into_pandas(start, read):
+def into_pandas(read):
     def measure(seconds):
-        start()
+        read()  # which loads the store, and then warms it
         durations, ends_at = [], time.monotonic() + seconds
         while not durations or time.monotonic() < ends_at:
             began = time.perf_counter()
@@ -169,7 +174,7 @@ def year(rounds):
 ROWS = {
     "history-month": Row(
         f"History: a month of 20 signals, each every {STEP_S} s, by the minute into pandas",
-        {"Headrace": into_pandas(history_url, our_frame), "InfluxDB": into_pandas(influx_url, influx_frame)},
+        {"Headrace": into_pandas(our_frame), "InfluxDB": into_pandas(influx_frame)},
         1,
     )
 }
