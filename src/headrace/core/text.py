@@ -1,8 +1,8 @@
 """The text of a file that a user has saved: a config, a script or a recording."""
 
+import codecs
 import re
-
-import chardet
+from contextlib import suppress
 
 WINDOWS = "Windows-1252"
 
@@ -13,6 +13,11 @@ _UTF_8_LETTER = re.compile(rb"[\xc2-\xc5\xce\xd0\xd1][\x80-\xbf]|[\xe2-\xef][\x8
 
 def encoding_of(data: bytes) -> str:
     """A UTF-8 file with a stray byte is still UTF-8, so decoding it fails at that byte."""
+    with suppress(UnicodeDecodeError):
+        if "\0" not in data.decode():  # with those it may be UTF-16
+            return "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
+    import chardet  # its models take 30 MiB, which a server would hold for good
+
     found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=(*_UNICODE, "ascii", WINDOWS))
     encoding = found["encoding"]
     if encoding is None or encoding == "ascii" or (encoding == WINDOWS and _UTF_8_LETTER.search(data)):
