@@ -14,7 +14,7 @@ from headrace.wires.http.service import HttpService
 from headrace.wires.http.websocket import Upgrade
 from headrace.wires.link import Link, Session
 
-_TWINS_PATHS: Final = ("/ngsi-ld/", "/api/v1/twins/", "/api/v1/alarms/")
+_TWINS_PATHS: Final = ("/ngsi-ld/", "/version/", "/api/v1/twins/", "/api/v1/alarms/")
 _TICKET_LIFE_S: Final = 300
 
 

@@ -14,14 +14,14 @@ from headrace.twins.outbound import HttpClient
 
 
 def open_contexts(
-    config: ContextsConfig, folder: Path, documents: Documents, http: HttpClient, clock: Clock
+    config: ContextsConfig, folder: Path, documents: Documents, http: HttpClient, clock: Clock, strict: bool
 ) -> Contexts:
-    preloaded = {url: _read(url, folder / path) for url, path in config.preload.items()}
-    return Contexts(config, documents, http, clock, preloaded)
+    preloaded = {url: _read(url, folder / path, strict) for url, path in config.preload.items()}
+    return Contexts(config, documents, http, clock, preloaded, strict)
 
 
-def _read(url: str, path: Path) -> Any:
+def _read(url: str, path: Path, strict: bool) -> Any:
     try:
-        return context_in(path.read_bytes(), url)
+        return context_in(path.read_bytes(), url, strict)
     except (OSError, BadRequestData) as error:
         raise ConfigError("twins.contexts.preload", f"cannot use {path}: {error}") from None

@@ -13,6 +13,7 @@ from headrace.api.ngsi_ld import (
     entity_maps,
     snapshots,
     temporal,
+    version,
 )
 from headrace.api.ngsi_ld.common import Api
 from headrace.server import receivers, rollups, twin_history, twin_subscriptions
@@ -29,14 +30,26 @@ from headrace.twins.write.apply import Applier
 from headrace.twins.write.upkeep import Upkeep
 from headrace.wires.http_client import OutboundHttp
 
-_RESOURCES = (entities, attributes, batches, consumption, discovery, entity_maps, snapshots, temporal)
+_RESOURCES = (
+    entities,
+    attributes,
+    batches,
+    consumption,
+    discovery,
+    entity_maps,
+    snapshots,
+    temporal,
+    version,
+)
 
 
 @asynccontextmanager
 async def running(parts: Parts) -> AsyncIterator[None]:
     config, store, http = parts.config.twins, parts.store, OutboundHttp(parts.access.outbound_refusal)
     documents = store.documents()
-    contexts = open_contexts(config.contexts, parts.loaded.folder, documents, http, parts.clock)
+    contexts = open_contexts(
+        config.contexts, parts.loaded.folder, documents, http, parts.clock, config.strict
+    )
     tenants = Tenants(
         documents,
         parts.config.broker.namespaces_max,

@@ -15,6 +15,10 @@ from headrace.twins.subscriptions.config import NotificationsConfig
 class TwinsConfig(Settings, frozen=True):
     """The NGSI-LD context broker."""
 
+    strict: Annotated[
+        bool,
+        Meta(description="Refuse what the specification forbids, even where it has one plain meaning."),
+    ] = False
     page_size: Annotated[int, Meta(gt=0, description="Results on a page, if the request names no limit.")] = (
         20
     )

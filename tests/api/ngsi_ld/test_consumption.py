@@ -72,7 +72,7 @@ def test_5_7_2_selection_and_order(plant, params, found):
 @pytest.mark.parametrize(
     ("params", "named"),
     [
-        ({"id": "urn:x:a"}, "too wide"),
+        ({"scopeQ": "/a"}, "too wide"),
         ({"attrs": "createdAt"}, "too wide"),
         ({"type": "Pump", "id": "no uri"}, "id"),
         ({"q": "flow>"}, "q"),  # trap 14

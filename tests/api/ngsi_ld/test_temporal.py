@@ -257,7 +257,7 @@ def test_4_5_19_1_methods_by_the_kind_of_value(ngsi, sent, method, expected):
         ({"type": "Pump", "timerel": "after"}, "timeAt"),
         ({"type": "Pump", "timerel": "between", "timeAt": at(1)}, "endTimeAt"),
         ({"type": "Pump", "timerel": "between", "timeAt": at(1), "endTimeAt": at(0)}, "endTimeAt"),
-        ({"type": "Pump", "timerel": "after", "timeAt": "2024-01-01T00:00:00+01:00"}, "timeAt"),
+        ({"type": "Pump", "timerel": "after", "timeAt": "2024-01-01T00:00:00"}, "timeAt"),
         ({"type": "Pump", "timeproperty": "seenAt", **ALWAYS}, "timeproperty"),
         ({"type": "Pump", "lastN": 0, **ALWAYS}, "lastN"),
         ({"type": "Pump", "format": "aggregatedValues", **ALWAYS}, "aggrMethods"),

@@ -27,7 +27,7 @@ def add_routes(api: Api) -> None:
             params | {"type"},
             body=None if method == "DELETE" else dict,
         )
-        api.route(method, "/entities//" + path, without_id)
+        api.route(method, "/entities//" + path, without_id, only_refuses=True)
 
 
 async def append(x: Exchange) -> Response:

@@ -35,8 +35,13 @@ async def upsert(x: Exchange) -> Response:
 
 
 async def update(x: Exchange) -> Response:
+    options = set(x.options(["noOverwrite"] if x.context.strict else ["noOverwrite", "update", "replace"]))
+    if "replace" in options:
+        if len(options) > 1:
+            raise BadRequestData("options: replace cannot be used together with another")
+        return await _batch(x, Write("replaceEntity", ""), NO_NULLS)
     pattern = Write("updateBatch", "")
-    pattern.overwrite = not x.options(["noOverwrite"])
+    pattern.overwrite = "noOverwrite" not in options
     return await _batch(x, pattern, MEMBER_NULLS)
 
 
@@ -70,17 +75,40 @@ async def _batch(x: Exchange, pattern: Write, nulls: int) -> Response:
                 unavailable = source, error
             named = item.get("id", item.get("@id")) if isinstance(item, dict) else item
             invalid.fail(named if isinstance(named, str) else "", error)
-    result = await x.twins.operations.write_batch(x.call, writes) if writes else BatchResult()
+    if pattern.operation == "replaceEntity":
+        result = await _replace_each(x, writes)
+    else:
+        result = await x.twins.operations.write_batch(x.call, writes) if writes else BatchResult()
     result.errors[:0] = invalid.errors
     return plain_json(201, result.created) if result.created and not result.partial else x.outcome(result)
+
+
+async def _replace_each(x: Exchange, writes: list[Write]) -> BatchResult:
+    """The specification has no such batch, so a context source has to be asked for each entity alone."""
+    result, turns = BatchResult(), Turns()
+    for write in writes:
+        await turns.give_way()
+        call = x.call.copy()
+        call.context = write.context or call.context
+        try:
+            outcome = await x.twins.operations.write(call, write)
+        except NgsiError as error:
+            result.fail(write.entity_id, error)
+            continue
+        if isinstance(outcome, BatchResult) and outcome.partial:
+            result.errors += outcome.errors
+        else:
+            result.success.append(write.entity_id)
+    result.success = list(dict.fromkeys(result.success))
+    return result
 
 
 async def _write(x: Exchange, item: Any, pattern: Write, nulls: int) -> Write:
     if pattern.operation == "deleteBatch":
         return pattern.with_(entity_id=checked_uri(item, "id"))
     context = await x.take_context(item) if isinstance(item, dict) else x.context
-    may_create = pattern.operation in ("createBatch", "upsertBatch")
-    fragment = expand_entity(item, context, nulls) if may_create else expand_fragment(item, context, nulls)
+    is_whole = pattern.operation in ("createBatch", "upsertBatch", "replaceEntity")
+    fragment = expand_entity(item, context, nulls) if is_whole else expand_fragment(item, context, nulls)
     if "id" not in fragment:
         raise BadRequestData("id is missing; each entity of a batch needs one")
     write = pattern.with_(entity_id=fragment["id"], fragment=fragment)

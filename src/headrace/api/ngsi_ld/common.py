@@ -8,6 +8,7 @@ from typing import Final
 from headrace.access.audit import AuditLog
 from headrace.api.ngsi_ld.auditing import audit_deletion, audited_action
 from headrace.api.ngsi_ld.exchange import ROOT, Exchange, plain_json, read_flag
+from headrace.api.ngsi_ld.leniency import respell_document, respell_parameters
 from headrace.api.ngsi_ld.media import JSON, JSON_LD, body_type, chosen_type, decoded, linked_context
 from headrace.twins.calls import Call
 from headrace.twins.facade import Twins
@@ -19,7 +20,6 @@ from headrace.twins.model.errors import (
     NgsiError,
     quoted,
 )
-from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.tenants import check_tenant_name
 from headrace.wires.http.errors import HttpError
 from headrace.wires.http.messages import Request, Response
@@ -34,6 +34,7 @@ _ECHOED: Final = (
 )
 _PLAIN_ERRORS: Final = {404: "ResourceNotFound", 500: "InternalError", 503: "InternalError"}
 _WITHOUT_BODY: Final = (411, 415)  # 6.3.4
+_PATCH_TYPES: Final = f"{JSON}, {JSON_LD}, application/merge-patch+json"
 
 
 class _Route:
@@ -47,6 +48,7 @@ class _Route:
         self.any_tenant = False
         self.public = False
         self.audited_action = ""
+        self.respells_body = False
 
 
 class Api:
@@ -54,6 +56,8 @@ class Api:
         self._audit = audit
         self.router = router
         self.twins = twins
+        self._strict = twins.config.strict
+        self._methods: dict[str, list[str]] = {}  # by path
         self.refusals: Counter[str] = Counter()  # by the name of the error
         router.render_errors("/ngsi-ld/", plain_refusal)
 
@@ -68,18 +72,21 @@ class Api:
         geojson: bool = False,
         any_tenant: bool = False,
         public: bool = False,
+        only_refuses: bool = False,
     ) -> None:
         """`params` are the URL parameters that it takes, besides `local`.
 
         Its tenant need not exist yet if it `creates`, or has an answer for `any_tenant`. A `body` is a
         `dict`, whose @context is taken from it, or a `list`, whose items the handler passes to
         `Exchange.take_context`. A `public` route also serves outsiders, as if they were in no tenant.
+        `Allow` leaves out a route that `only_refuses`.
         """
         route = _Route(handler, params, body)
         route.creates, route.any_tenant, route.public = creates, creates or any_tenant, public
         route.negotiates = method == "GET" or path.endswith(("/query", "/entityMaps"))
         route.geojson = geojson
         route.audited_action = audited_action(method, path)
+        route.respells_body = not self._strict and not path.startswith(("/entities", "/temporal/entities"))
 
         async def respond(request: Request) -> Response:
             try:
@@ -90,6 +97,20 @@ class Api:
             return _echo(request, response)
 
         self.router.add(method, ROOT + path, respond)
+        if not (self._strict or only_refuses):
+            self._allow(method, path)
+
+    def _allow(self, method: str, path: str) -> None:
+        async def options(request: Request) -> Response:
+            headers = {"Allow": ", ".join(sorted(self._methods[path]))}
+            if "PATCH" in self._methods[path]:
+                headers["Accept-Patch"] = _PATCH_TYPES
+            return _echo(request, Response(200, headers=headers))
+
+        if path not in self._methods:
+            self._methods[path] = ["OPTIONS"]
+            self.router.add("OPTIONS", ROOT + path, options)
+        self._methods[path] += ["GET", "HEAD"] if method == "GET" else [method]
 
     async def _serve(self, route: _Route, request: Request) -> Response:
         twins, headers = self.twins, request.headers
@@ -97,7 +118,7 @@ class Api:
             raise HttpError(411, "Content-Length is missing")
         written_as = JSON if route.body is None else body_type(request)
         accept = chosen_type(headers.get("accept", ""), route.geojson) if route.negotiates else JSON
-        params = _parameters(request, route.params) if request.raw_query else {}
+        params = _parameters(request, route.params, self._strict) if request.raw_query else {}
         call = self._call(route, request, params)
         link = linked_context(headers["link"]) if "link" in headers else None
         if link is not None:
@@ -111,6 +132,8 @@ class Api:
                 raise InvalidRequest(f"the body must be a JSON {'object' if route.body is dict else 'array'}")
             if isinstance(exchange.body, dict):
                 call.context = await exchange.take_context(exchange.body)
+                if route.respells_body:
+                    respell_document(exchange.body)
         try:
             if route.creates and call.tenant not in twins.tenants:
                 response = await self._serve_in_new_tenant(route, exchange)
@@ -142,14 +165,19 @@ class Api:
         tenant = tenant_named_by(request)
         if not principal.unrestricted and not principal.may_enter(tenant):
             if route.public and "link" not in headers:
-                return Call("", CORE, principal, params=params)
+                return Call("", self.twins.contexts.core, principal, params=params)
             raise Forbidden(f"user {principal.name!r} may not use the tenant {quoted(tenant)}")
         if tenant != request.namespace:
             check_tenant_name(tenant)
             if not route.any_tenant:
                 self.twins.tenants.require(tenant)
         call = Call(
-            tenant, CORE, principal, "local" in params and read_flag(params, "local"), headers, params
+            tenant,
+            self.twins.contexts.core,
+            principal,
+            "local" in params and read_flag(params, "local"),
+            headers,
+            params,
         )
         if "ngsild-snapshot" in headers:  # 6.3.22
             call.namespace, call.local = self.twins.snapshots.use(call, headers["ngsild-snapshot"]), True
@@ -164,21 +192,29 @@ def tenant_named_by(request: Request) -> str:
     return headers.get("fiware-service") or request.namespace
 
 
-def _parameters(request: Request, allowed: frozenset[str]) -> dict[str, str]:
+def _parameters(request: Request, allowed: frozenset[str], strict: bool) -> dict[str, str]:
     pairs = request.query_pairs()
     params = dict(pairs)
-    if not allowed.issuperset(params):  # 6.3.20
-        unknown = min(params.keys() - allowed)
-        raise InvalidRequest(
-            f"{quoted(unknown)} is no parameter here; these are: {', '.join(sorted(allowed))}"
-        )
+    if strict:
+        _refuse_unknown(params, allowed)
     if len(params) < len(pairs):
         for name, value in pairs:
             if name == "options":
                 params[name] += "," + value
             elif params[name] != value:
                 raise InvalidRequest(f"{name} is given twice; write a list as one value, with commas")
+    if not strict:
+        respell_parameters(params, allowed)
+        _refuse_unknown(params, allowed)
     return params
+
+
+def _refuse_unknown(params: dict[str, str], allowed: frozenset[str]) -> None:
+    if not allowed.issuperset(params):  # 6.3.20
+        unknown = min(params.keys() - allowed)
+        raise InvalidRequest(
+            f"{quoted(unknown)} is no parameter here; these are: {', '.join(sorted(allowed))}"
+        )
 
 
 def _echo(request: Request, response: Response) -> Response:

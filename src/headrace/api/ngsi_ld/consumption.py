@@ -10,12 +10,12 @@ from headrace.api.ngsi_ld.queries import (
     PROJECTION_PARAMS,
     QUERY_PARAMS,
     VIEW_PARAMS,
+    check_width,
     query_from_body,
     query_from_params,
     types_of,
 )
 from headrace.twins.model.errors import BadRequestData, ResourceNotFound
-from headrace.twins.query.documents import refuse_if_too_wide
 from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.query.q import link_depth
 from headrace.wires.http.messages import Response
@@ -56,7 +56,7 @@ async def query_by_body(x: Exchange) -> Response:
 
 
 async def _query(x: Exchange, query: EntityQuery) -> Response:
-    refuse_if_too_wide(query, x.call.local)
+    check_width(x, query)
     answer = Answer(x)
     if query.q is not None:
         answer.join.check_depth(link_depth(query.q), "q")

@@ -33,7 +33,7 @@ async def add(x: Exchange) -> Response:
     if not isinstance(document, dict) or "@context" not in document:
         raise InvalidRequest("the body must be a JSON object with an @context member")
     x.call.require("configure", ["*"])
-    check_definitions(document["@context"])
+    check_definitions(document["@context"], x.twins.config.strict)
     return x.created(_COLLECTION, x.twins.contexts.library.host(x.call.tenant, document["@context"]).local_id)
 
 

@@ -24,7 +24,7 @@ def add_routes(api: Api) -> None:
     api.route("PUT", "/entities/{id}", replace, {"type"}, body=dict)
     api.route("DELETE", "/entities/{id}", delete, {"type"})
     for method in ("PATCH", "PUT"):
-        api.route(method, "/entities", without_id)
+        api.route(method, "/entities", without_id, only_refuses=True)
 
 
 def write_of(x: Exchange, operation: str, fragment: Entity | None = None) -> Write:

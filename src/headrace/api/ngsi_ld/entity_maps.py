@@ -10,6 +10,7 @@ from headrace.api.ngsi_ld.queries import (
     PROJECTION_PARAMS,
     QUERY_PARAMS,
     VIEW_PARAMS,
+    check_width,
     query_from_body,
     query_from_params,
     text_of,
@@ -19,7 +20,6 @@ from headrace.twins.history.window import PARAMETERS, parse_temporal_query
 from headrace.twins.model.errors import BadRequestData
 from headrace.twins.model.members import Members
 from headrace.twins.model.times import parse_duration_us, parse_instant
-from headrace.twins.query.documents import refuse_if_too_wide
 from headrace.twins.query.entity_query import EntityQuery
 from headrace.wires.http.messages import Response
 
@@ -98,7 +98,7 @@ async def delete(x: Exchange) -> Response:
 
 def _query(x: Exchange) -> EntityQuery:
     query = query_from_params(x) if x.body is None else query_from_body(x)
-    refuse_if_too_wide(query, x.call.local)
+    check_width(x, query)
     return query
 
 

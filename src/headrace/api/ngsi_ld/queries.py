@@ -8,7 +8,7 @@ from headrace.twins.model.members import Members
 from headrace.twins.model.names import checked_uri, expand_name
 from headrace.twins.model.projection import EVERYTHING, Projection, parse_dataset_ids, parse_members
 from headrace.twins.model.rendering import View
-from headrace.twins.query.documents import read_parameters, read_query
+from headrace.twins.query.documents import read_parameters, read_query, refuse_if_too_wide
 from headrace.twins.query.entity_query import EntityQuery
 from headrace.twins.query.joins import NO_JOIN, Join
 from headrace.twins.query.types import TypeSelection, parse_type_selection
@@ -34,6 +34,13 @@ def query_from_params(x: Exchange) -> EntityQuery:
 
 def query_from_body(x: Exchange) -> EntityQuery:
     return _paged(x, read_query(Members(x.body), x.context))
+
+
+def check_width(x: Exchange, query: EntityQuery) -> None:
+    """For a read. 5.7.2.4 refuses ids alone, though what they select is plain."""
+    by_id = query.selectors and all(each.types or each.ids or each.id_pattern for each in query.selectors)
+    if x.context.strict or not by_id:
+        refuse_if_too_wide(query, x.call.local)
 
 
 def types_of(x: Exchange) -> TypeSelection | None:

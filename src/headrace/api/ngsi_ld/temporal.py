@@ -1,16 +1,20 @@
 """The temporal API over HTTP (6.18 to 6.22, 6.24)."""
 
+import string
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 from headrace.api.ngsi_ld.common import Api
 from headrace.api.ngsi_ld.entity_maps import keep_map, map_headers, named_map, new_map, wants_map
 from headrace.api.ngsi_ld.exchange import PAGING_PARAMS, Exchange
+from headrace.api.ngsi_ld.leniency import MINTAKA_PARAMS
 from headrace.api.ngsi_ld.queries import (
     MAP_PARAMS,
     PROJECTION_PARAMS,
     QUERY_PARAMS,
     VIEW_PARAMS,
+    check_width,
     projection_of,
     query_from_body,
     query_from_params,
@@ -29,7 +33,6 @@ from headrace.twins.model.members import Members
 from headrace.twins.model.names import checked_uri
 from headrace.twins.model.rendering import View
 from headrace.twins.model.times import format_instant
-from headrace.twins.query.documents import refuse_if_too_wide
 from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.query.q import link_depth
 from headrace.wires.http.messages import Response
@@ -40,10 +43,11 @@ _FORMATS = (NORMALIZED, CONCISE, VALUES, AGGREGATED)
 
 def add_routes(api: Api) -> None:
     shape = VIEW_PARAMS | PROJECTION_PARAMS | MAP_PARAMS | PARAMETERS
+    paging = PAGING_PARAMS if api.twins.config.strict else PAGING_PARAMS | MINTAKA_PARAMS
     attribute = _ENTITIES + "/{id}/attrs/{attr}"
     api.route("POST", _ENTITIES, upsert, creates=True, body=dict)
-    api.route("GET", _ENTITIES, query_by_url, shape | QUERY_PARAMS)
-    api.route("POST", "/temporal/entityOperations/query", query_by_body, shape | PAGING_PARAMS, body=dict)
+    api.route("GET", _ENTITIES, query_by_url, shape | QUERY_PARAMS | paging)
+    api.route("POST", "/temporal/entityOperations/query", query_by_body, shape | paging, body=dict)
     api.route("GET", _ENTITIES + "/{id}", retrieve, shape)
     api.route("DELETE", _ENTITIES + "/{id}", delete)
     api.route("POST", _ENTITIES + "/{id}/attrs", append, body=dict)
@@ -129,12 +133,17 @@ async def _query(
     shape = _shape(x, window, _is_descending(order_by))
     if window.relation is None:  # 5.7.4.4, as are the next two
         raise BadRequestData("timerel is missing; a temporal query needs timerel and timeAt")
-    refuse_if_too_wide(query, x.call.local)
+    check_width(x, query)
     if query.q is not None and link_depth(query.q):
         raise BadRequestData("q: a temporal query cannot follow relationships")
     status = 201 if await _use_map(x, query, window) else 200
     answer = await x.twins.temporal.query(x.call, query, window, shape)
     headers = _headers(x, answer, window)
+    if not MINTAKA_PARAMS.isdisjoint(x.params):
+        headers["Page-Size"] = str(len(answer.documents))
+        for name, entity_id in (("Next-Page", answer.next_id), ("Previous-Page", answer.previous_id)):
+            if entity_id is not None:
+                headers[name] = quote(entity_id, string.punctuation)  # a header holds only ASCII
     return x.reply_page(
         answer.documents, answer.more, answer.total, 206 if answer.covered else status, headers
     )
@@ -182,7 +191,8 @@ def _shape(x: Exchange, window: TemporalQuery, descending: bool = False) -> Shap
     view = View(
         x.context, CONCISE if chosen == CONCISE else NORMALIZED, "sysAttrs" in options, text_of(x, "lang")
     )
-    return Shape(view, projection, chosen, descending)
+    anchor = x.params.get("pageAnchor")
+    return Shape(view, projection, chosen, descending, anchor and checked_uri(anchor, "pageAnchor"))
 
 
 def _is_descending(order_by: list[str]) -> bool:

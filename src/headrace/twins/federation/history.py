@@ -47,7 +47,7 @@ class FederatedHistory:
         uncut = shape.format == AGGREGATED or asked is not query
         reads = HistoryReads(self._forwarder, call, seen_through, uncut)
         drops_some = asked is not query or call.entity_map or shape.projection.dataset_ids is not None
-        shown = None if drops_some else query.offset + query.limit
+        shown = None if drops_some or shape.anchor else query.offset + query.limit
         fetched = await asyncio.gather(*(reads.query(s, asked, shown, shape.descending) for s in sources))
         remote = _merged(sources, fetched)
         remote.is_filtered = asked is query

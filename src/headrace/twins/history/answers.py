@@ -35,6 +35,7 @@ class Shape:
     projection: Projection
     format: str = NORMALIZED
     descending: bool = False  # the order of the entities, by id
+    anchor: str | None = None  # the id at which the entities start, before any offset
 
 
 @dataclass
@@ -42,6 +43,8 @@ class Answer:
     documents: list[Document] = field(default_factory=list)
     more: bool = False  # entities, that is
     total: int | None = None
+    next_id: str | None = None  # the first entities of the neighbouring pages
+    previous_id: str | None = None
     covered: tuple[int, int] | None = None  # the range of a cut answer, in the order of paging
 
 

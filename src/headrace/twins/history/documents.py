@@ -9,7 +9,7 @@ from headrace.twins.model.errors import BadRequestData, quoted
 from headrace.twins.model.expansion import expand_attribute, expand_fragment
 from headrace.twins.model.jsonld.context import CORE, Context
 from headrace.twins.model.names import checked_scopes
-from headrace.twins.model.times import parse_instant
+from headrace.twins.model.times import checked_time
 
 INSTANCES_PER_WRITE_MAX: Final = 50_000
 
@@ -37,7 +37,7 @@ def expand_temporal(document: dict[str, Any], context: Context) -> Entity:
 
 def expand_instances(name: str, written: Any, context: Context) -> list[Instance]:
     if context.expand(name) == SCOPE:
-        return _scope_instances(written)
+        return _scope_instances(written, context.strict)
     if not expand_fragment({name: NULL}, context)["attrs"]:  # this refuses a reserved name too
         raise BadRequestData(f"{name} is a member of the entity, not an attribute")
     instances = expand_attribute(name, written, context, MEMBER_NULLS, distinct=False)
@@ -50,7 +50,7 @@ def expand_instances(name: str, written: Any, context: Context) -> list[Instance
     return instances
 
 
-def _scope_instances(written: Any) -> list[Instance]:
+def _scope_instances(written: Any, strict: bool) -> list[Instance]:
     """Clause 4.5.6. A plain scope is one instance, of no particular time."""
     if not all(isinstance(item, dict) for item in as_list(written)):
         return [scope_instance(checked_scopes(written), None)]
@@ -58,7 +58,7 @@ def _scope_instances(written: Any) -> list[Instance]:
     for item in as_list(written):
         observed = item.get("observedAt")
         if observed is not None:
-            parse_instant(observed, "scope.observedAt")
+            observed = checked_time(observed, "scope.observedAt", strict)
         if item.get("value") in ([], NULL):
             instances.append(scope_deletion() | ({} if observed is None else {"observedAt": observed}))
         else:

@@ -1,10 +1,11 @@
 """The temporal operations on what this broker holds. Reads run off the loop, within a time limit."""
 
 import math
+from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from typing import Final, TypeVar
 
 from headrace.twins.calls import BatchResult, Call, Write
@@ -108,12 +109,14 @@ class History:
                 matches = (found for found in matches if found.record.id in listed)
             if datasets is not None:
                 matches = (found for found in matches if found.has_instances(query.attrs, datasets))
-            skipped = sum(1 for _ in islice(matches, query.offset))
+            skipped, before, matches = _skip(matches, query, shape)
             page = list(islice(matches, query.limit))
-            rest = sum(1 for _ in islice(matches, None if query.count else 1))
+            following = next(matches, None)
+            rest = 0 if following is None else 1 + (sum(1 for _ in matches) if query.count else 0)
             result = answer(page, window, shape, self._instances_per_page, remote.cuts)
             result.documents = [document for document in result.documents if document]
             result.more, result.total = rest > 0, skipped + len(page) + rest if query.count else None
+            result.previous_id, result.next_id = before, None if following is None else following.record.id
             return result
 
         return await self._reads.run(call.namespace, read)
@@ -199,6 +202,23 @@ class History:
     ) -> T:
         visible = visible_to(call, query)
         return await self._reads.run(call.namespace, lambda scanner: use(find(scanner, visible, window)))
+
+
+def _skip(
+    matches: Iterator[Found], query: EntityQuery, shape: Shape
+) -> tuple[int, str | None, Iterator[Found]]:
+    """How many come before the page, the id at which the page before starts, and the others."""
+    skipped, offset, anchor = 0, query.offset, shape.anchor
+    last_ids: deque[str] = deque(maxlen=query.limit)
+    for found in matches:
+        entity_id = found.record.id
+        if not anchor or (entity_id <= anchor if shape.descending else entity_id >= anchor):
+            if not offset:
+                return skipped, next(iter(last_ids), None), chain([found], matches)
+            offset -= 1
+        skipped += 1
+        last_ids.append(entity_id)
+    return skipped, next(iter(last_ids), None), matches
 
 
 def _copies(matches: Iterator[Found], query: EntityQuery) -> list[edits.Copy]:

@@ -9,7 +9,7 @@ from headrace.twins.model.geometry import check_geometry
 from headrace.twins.model.jsonld.context import CORE as CORE_CONTEXT
 from headrace.twins.model.jsonld.context import Context
 from headrace.twins.model.names import checked_uri, expand_name
-from headrace.twins.model.times import parse_instant
+from headrace.twins.model.times import checked_time
 
 # Where `urn:ngsi-ld:null` may stand (5.5.4): nowhere, for a whole member, or inside values too.
 NO_NULLS: Final = 0
@@ -50,8 +50,7 @@ def checked_member(member: str, value: Any, context: Context, nulls: int, attrib
     if member in ("value", "valueList", "json"):
         return _checked_json(member, value, nulls, where)
     if member in ("observedAt", "expiresAt"):
-        parse_instant(value, where)
-        return value
+        return checked_time(value, where, context.strict)
     if member == "object" and isinstance(value, list):
         return [checked_uri(item, where) for item in _not_empty(value, where)]
     if member in ("object", "datasetId", "entityIdSealed"):

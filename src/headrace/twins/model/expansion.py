@@ -24,7 +24,7 @@ from headrace.twins.model.errors import BadRequestData, quoted
 from headrace.twins.model.jsonld.context import CORE as CORE_CONTEXT
 from headrace.twins.model.jsonld.context import Context
 from headrace.twins.model.names import checked_scopes, checked_uri, expand_name
-from headrace.twins.model.times import parse_instant
+from headrace.twins.model.times import checked_time
 
 SUB_ATTRIBUTE_DEPTH_MAX: Final = 8
 
@@ -71,9 +71,8 @@ def expand_fragment(
         elif name == SCOPE:
             fragment["scope"] = NULL if nulls and value in (NULL, [NULL]) else checked_scopes(value)
         elif member == "expiresAt":
-            if not (nulls and value == NULL):
-                parse_instant(value, "expiresAt")
-            fragment["expiresAt"] = value
+            is_deletion = nulls and value == NULL
+            fragment["expiresAt"] = NULL if is_deletion else checked_time(value, "expiresAt", context.strict)
         elif member in _EXTRAS or name.startswith("@"):  # 4.5.1
             raise BadRequestData(f"{key} is reserved by the core @context, and cannot name an attribute")
         elif member not in _SET_BY_THE_BROKER:

@@ -114,7 +114,7 @@ def _normalized(instance: Instance, view: View) -> dict[str, Any]:
         tag = choose_language(list(texts), view.languages)
         document.pop("valueType", None)
         document.update(type="Property", value=texts[tag])
-        if tag != DEFAULT_DATASET:
+        if tag != DEFAULT_DATASET or not view.context.strict:
             document["lang"] = tag
     return document
 

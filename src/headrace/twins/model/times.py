@@ -7,6 +7,9 @@ from typing import Final
 from headrace.twins.model.errors import BadRequestData, quoted
 
 _DATE_TIME: Final = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:[.,]\d{1,9})?Z", re.ASCII)
+_WITH_OFFSET: Final = re.compile(
+    r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)([.,]\d{1,9})?([+-]\d\d(?::?[0-5]\d)?)", re.ASCII
+)
 _DURATION: Final = re.compile(
     r"P(?=.)(?:(\d{1,4})Y)?(?:(\d{1,5})M)?(?:(\d{1,5})W)?(?:(\d{1,6})D)?"
     r"(?:T(?=.)(?:(\d{1,7})H)?(?:(\d{1,9})M)?(?:(\d{1,10}(?:\.\d{1,9})?)S)?)?",
@@ -34,6 +37,26 @@ def parse_instant(text: object, member: str = "time") -> int:
             f"{member}: {quoted(text)} is not a DateTime; write it in UTC, as in 2024-05-01T12:00:00Z"
         )
     return instant
+
+
+def in_utc(text: str) -> str:
+    """A time with an offset as a DateTime, with the same fraction. Any other text is left as it is."""
+    match = _WITH_OFFSET.fullmatch(text)
+    if match is None:
+        return text
+    try:
+        moment = datetime.fromisoformat(match[1] + match[3]).astimezone(UTC)
+    except (ValueError, OverflowError):
+        return text
+    return f"{moment.replace(tzinfo=None).isoformat()}{match[2] or ''}Z"
+
+
+def checked_time(text: object, member: str, strict: bool) -> str:
+    """The DateTime as it is stored."""
+    if isinstance(text, str) and not strict and not text.endswith("Z"):
+        text = in_utc(text)
+    parse_instant(text, member)
+    return str(text)
 
 
 def format_instant(instant: int) -> str:

@@ -84,8 +84,10 @@ def _filters(texts: dict[str, str], context: Context) -> EntityQuery:
 
 
 def _selector(selector: Members, context: Context) -> Selector:
-    selector.require("type")
-    types = parse_type_selection(selector.text("type"), context, selector.path("type"))
+    types = None
+    if context.strict or "type" in selector or not ("id" in selector or "idPattern" in selector):
+        selector.require("type")
+        types = parse_type_selection(selector.text("type"), context, selector.path("type"))
     ids = [checked_uri(item, selector.path("id")) for item in selector.texts("id", or_single=True)]
     return Selector(types, ids, None if ids else selector.text("idPattern"))  # 5.2.33: an id beats a pattern
 

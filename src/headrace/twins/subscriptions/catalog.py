@@ -18,7 +18,7 @@ from headrace.twins.model.errors import AlreadyExists, BadRequestData, Forbidden
 from headrace.twins.model.iot_agents import completed_subscription
 from headrace.twins.model.jsonld.context import CORE, Context
 from headrace.twins.model.jsonld.resolver import Contexts
-from headrace.twins.model.members import patched, without_password
+from headrace.twins.model.members import Members, patched, without_password
 from headrace.twins.model.names import checked_uri
 from headrace.twins.model.times import format_instant
 from headrace.twins.query.q import parse_q
@@ -27,7 +27,7 @@ from headrace.twins.subscriptions.courier import Courier
 from headrace.twins.subscriptions.delivery import Delivery, Withheld
 from headrace.twins.subscriptions.notifier import Notifier
 from headrace.twins.subscriptions.outbox import Notification
-from headrace.twins.subscriptions.subscription import Record, Subscription
+from headrace.twins.subscriptions.subscription import FORMATS, Record, Subscription
 from headrace.twins.write.entities import Entities
 
 _log = logging.getLogger(__name__)
@@ -37,6 +37,8 @@ Listener = Callable[[Subscription | None, Subscription | None], None]
 
 
 class Catalog(ABC):
+    has_v2_formats = False
+
     def __init__(
         self, kind: str, courier: Courier, notifier: Notifier, contexts: Contexts, entities: Entities
     ) -> None:
@@ -164,6 +166,9 @@ class Catalog(ABC):
             await self._contexts.resolve(call.tenant, checked_uri(url, "jsonldContext"))
 
     def _checked(self, call: Call, record: Record, written: Document) -> Subscription:
+        notification = written.get("notification")
+        if isinstance(notification, dict) and (call.context.strict or not self.has_v2_formats):
+            Members(notification, "notification").choice("format", FORMATS)
         subscription = self._compiled(call.namespace, record)
         for member in spelling.QUERIES:
             if member in written and member in record.document:

@@ -52,6 +52,13 @@ class Notifier:
         }
         headers = {k: v for k, v in endpoint.receiver_info.items() if k.lower() not in RESERVED_HEADERS}
         given = {name.lower(): value for name, value in headers.items()}
+        if subscription.v2 is not None:
+            own = {"Ngsiv2-AttrsFormat": subscription.v2.attrs_format, "Fiware-Correlator": notification.id}
+            if tenant != DEFAULT_NAMESPACE:
+                own |= {"Fiware-Service": tenant, "Fiware-ServicePath": "/"}
+            headers |= {k: v for k, v in own.items() if k.lower() not in given} | {"Content-Type": JSON}
+            await self._transmit(endpoint, headers, {"subscriptionId": subscription.id, "data": body["data"]})
+            return
         headers["Content-Type"] = endpoint.accept
         if endpoint.accept != JSON and not (
             endpoint.accept == GEO_JSON and given.get("prefer") == "body=json"

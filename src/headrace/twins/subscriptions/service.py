@@ -11,6 +11,7 @@ from headrace.twins.model.entity import LOCATION, Entity
 from headrace.twins.model.errors import TooComplexQuery, TooManyResults
 from headrace.twins.model.jsonld.context import Context
 from headrace.twins.model.jsonld.resolver import Contexts
+from headrace.twins.model.ngsi_v2 import render_v2
 from headrace.twins.model.older_versions import LATEST, conformed
 from headrace.twins.model.rendering import View, render_entity
 from headrace.twins.query.entity_query import EntityQuery, Page
@@ -31,6 +32,8 @@ RunQuery = Callable[[Call, EntityQuery], Awaitable[Page]]
 
 
 class Subscriptions(Catalog):
+    has_v2_formats = True
+
     def __init__(
         self, courier: Courier, notifier: Notifier, contexts: Contexts, entities: Entities, query: RunQuery
     ) -> None:
@@ -97,10 +100,17 @@ class Subscriptions(Catalog):
         return owner.may("read", item["type"])
 
     def _render(self, subscription: Subscription, items: list[Any], context: Context) -> Any:
-        view = View(context, subscription.format, subscription.sys_attrs, subscription.lang)
+        view = View(
+            context,
+            "normalized" if subscription.v2 else subscription.format,
+            subscription.sys_attrs,
+            subscription.lang,
+        )
         shown = subscription.join.apply(items, subscription.projection, subscription.linked)
         if subscription.minor_version < LATEST:
             shown = [conformed(entity, subscription.minor_version, context) for entity in shown]
+        if subscription.v2 is not None:
+            return [render_v2(entity, view, subscription.v2) for entity in shown]
         rendered = [render_entity(entity, view) for entity in shown]
         if subscription.endpoint.accept != GEO_JSON:
             return rendered

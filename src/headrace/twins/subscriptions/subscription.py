@@ -12,6 +12,7 @@ from headrace.twins.model.errors import BadRequestData
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.model.members import Members
 from headrace.twins.model.names import checked_uri
+from headrace.twins.model.ngsi_v2 import V2_FORMATS
 from headrace.twins.model.older_versions import LATEST, parse_minor_version
 from headrace.twins.model.projection import Projection, parse_dataset_ids, parse_members
 from headrace.twins.query.entity_query import EntityQuery, Selector
@@ -22,10 +23,11 @@ from headrace.twins.query.q_match import Lookup
 from headrace.twins.query.scope import parse_scope_query
 from headrace.twins.query.time_range import parse_time_range
 from headrace.twins.query.types import parse_type_selection
-from headrace.twins.subscriptions.endpoint import Endpoint
+from headrace.twins.subscriptions.endpoint import GEO_JSON, Endpoint
 from headrace.twins.subscriptions.spelling import context_of
 from headrace.twins.tenants import is_snapshot, tenant_of
 
+FORMATS: Final = ("normalized", "concise", "simplified", "keyValues")
 DEFAULT_TRIGGERS: Final = ("attributeCreated", "attributeUpdated")
 _ATTRIBUTE_TRIGGERS: Final = (*DEFAULT_TRIGGERS, "attributeDeleted")
 _TRIGGERS: Final = ("entityCreated", "entityUpdated", "entityDeleted", *_ATTRIBUTE_TRIGGERS)
@@ -142,10 +144,13 @@ class Subscription:
         notification = members.child("notification")
         notification.require("endpoint")
         self.endpoint = Endpoint(notification.child("endpoint"))
-        self.format = notification.choice("format", ("normalized", "concise", "simplified", "keyValues"))
+        self.format = notification.choice("format", (*FORMATS, *V2_FORMATS))
+        self.v2 = V2_FORMATS.get(self.format)
+        if self.v2 is not None and self.endpoint.accept == GEO_JSON:
+            raise BadRequestData(f"notification.format {self.format} cannot be sent as {GEO_JSON}")
         self.sys_attrs = notification.flag("sysAttrs")
         self.show_changes = notification.flag("showChanges")
-        if self.show_changes and self.format in ("simplified", "keyValues"):
+        if self.show_changes and self.format not in ("normalized", "concise"):
             raise BadRequestData(f"notification.showChanges cannot be true in the format {self.format}")
         self.lang = members.text("lang")
         version = members.document.get("ngsildConformance")

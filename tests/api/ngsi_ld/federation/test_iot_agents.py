@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.endpoint import created, pairs, registration, subscription
-from tests.support.tenant import PUMP, Tenant, done, prop, refused
+from tests.support.tenant import PUMP, Tenant, done, prop
 
 CORE = "https://uri.etsi.org/ngsi-ld/v1/ngsi-ld-core-context-v1.3.jsonld"
 SERVICE = {"fiware-service": "farm", "fiware-servicepath": "/north"}
@@ -62,7 +62,6 @@ def test_lazy_attributes_are_read_one_device_at_a_time_and_filtered_here(ngsi, e
 
 def test_an_agents_subscription_may_list_no_attributes(ngsi, endpoint):
     written = subscription(endpoint.url, {"attributes": []})
-    refused(ngsi.post("/subscriptions/", json=written), naming="notification.attributes")
     created(as_agent(ngsi, "/subscriptions/", written))
     measure(ngsi, PUMP, flow=prop(3))
     request = endpoint.next()

@@ -7,6 +7,7 @@ import itertools
 import sys
 from typing import Any, Final
 
+from headrace.twins.model.errors import BadRequestData, quoted
 from headrace.twins.model.jsonld.core_terms import CORE_PREFIXES, CORE_TERMS, CORE_URL, DEFAULT_VOCABULARY
 
 # Names that no term defines are remembered too, up to this many in each direction.
@@ -17,8 +18,20 @@ _serials: Final = itertools.count()
 
 
 class Context:
-    def __init__(self, source: Any, terms: dict[str, str], prefixes: dict[str, str]) -> None:
-        """`terms` and `prefixes` map to IRIs, and include those of the core @context."""
+    def __init__(
+        self,
+        source: Any,
+        terms: dict[str, str],
+        prefixes: dict[str, str],
+        strict: bool = True,
+        scoped: frozenset[str] = frozenset(),
+    ) -> None:
+        """`terms` and `prefixes` map to IRIs, and include those of the core @context.
+
+        The `scoped` terms have an @context of their own, so they cannot be used (5.5.7).
+        """
+        self.strict = strict  # whether what is read with it must keep to the letter; see `twins.strict`
+        self._scoped = scoped
         self.source = source  # as the client wrote it: a URL, an object, or a list of those
         self.url = only_url(source)  # None if no single URL names it
         self.serial: int = next(_serials)  # stands for it in a cache, without keeping it alive
@@ -35,6 +48,8 @@ class Context:
         """The IRI of a type or attribute name. `id` and `type` give the keywords `@id` and `@type`."""
         iri = self._expanded.get(name)
         if iri is None:
+            if name in self._scoped:
+                raise scoped_term_error(name)
             iri = self._expand_undefined(name)
             if len(self._expanded) < self._size_max and len(name) <= _REMEMBERED_LENGTH_MAX:
                 iri = self._expanded[name] = sys.intern(iri)
@@ -58,16 +73,22 @@ class Context:
     def _compact_undefined(self, iri: str) -> str:
         if iri.startswith(DEFAULT_VOCABULARY):
             name = iri[len(DEFAULT_VOCABULARY) :]
-            if name and name not in self.terms and self._expand_undefined(name) == iri:
+            if name and self._stands_for(name, iri):
                 return name
         best = iri
         for prefix, base in self.prefixes.items():
             if iri.startswith(base) and iri != base:
                 name = f"{prefix}:{iri[len(base) :]}"
-                usable = name not in self.terms and self._expand_undefined(name) == iri
-                if usable and (best == iri or (len(name), name) < (len(best), best)):
+                if self._stands_for(name, iri) and (best == iri or (len(name), name) < (len(best), best)):
                     best = name
         return best
+
+    def _stands_for(self, name: str, iri: str) -> bool:
+        return name not in self.terms and name not in self._scoped and self._expand_undefined(name) == iri
+
+
+def scoped_term_error(term: str) -> BadRequestData:
+    return BadRequestData(f"@context: the term {quoted(term)} has a scoped @context")
 
 
 def only_url(source: Any) -> str | None:
@@ -77,3 +98,4 @@ def only_url(source: Any) -> str | None:
 
 
 CORE: Final = Context(CORE_URL, CORE_TERMS, CORE_PREFIXES)
+LENIENT_CORE: Final = Context(CORE_URL, CORE_TERMS, CORE_PREFIXES, strict=False)

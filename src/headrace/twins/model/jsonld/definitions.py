@@ -12,7 +12,7 @@ from urllib.parse import urljoin
 
 from headrace.twins.model.entity import as_list
 from headrace.twins.model.errors import BadRequestData, quoted
-from headrace.twins.model.jsonld.context import Context
+from headrace.twins.model.jsonld.context import Context, scoped_term_error
 from headrace.twins.model.jsonld.core_terms import CORE_PREFIXES, CORE_TERMS, DEFAULT_VOCABULARY, is_core_url
 
 NESTING_MAX: Final = 16
@@ -22,19 +22,20 @@ _ABSOLUTE_IRI: Final = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*|_):\S*")
 _PREFIX_ENDINGS: Final = tuple(":/?#[]@")
 
 
-def compile_context(source: Any, remote: Mapping[str, Any]) -> Context:
+def compile_context(source: Any, remote: Mapping[str, Any], strict: bool = True) -> Context:
     """`remote` holds the @context behind each URL that `source` reaches."""
-    table = _Table(remote)
+    table = _Table(remote, strict)
     table.add(source, "", 0)
-    return Context(source, table.terms, table.prefixes)
+    terms = {term: iri for term, iri in table.terms.items() if term not in table.scoped}
+    return Context(source, terms, table.prefixes, strict, frozenset(table.scoped))
 
 
-def check_definitions(source: Any, base_url: str = "") -> None:
+def check_definitions(source: Any, strict: bool, base_url: str = "") -> None:
     """Raises for what is wrong with an @context itself, without loading those that it names."""
     urls = list(referenced_urls(source, base_url))
     if base_url in urls:
         raise BadRequestData(f"@context: {quoted(base_url)} includes itself")
-    _Table({url: {} for url in urls}).add(source, base_url, 0)
+    _Table({url: {} for url in urls}, strict).add(source, base_url, 0)
 
 
 def referenced_urls(source: Any, base_url: str) -> Iterator[str]:
@@ -59,7 +60,8 @@ def _absolute(reference: str, base_url: str) -> str:
 
 
 class _Table:
-    def __init__(self, remote: Mapping[str, Any]) -> None:
+    def __init__(self, remote: Mapping[str, Any], strict: bool) -> None:
+        self._strict = strict
         self._remote = remote
         self._parts = 0
         self._pending: dict[str, Any] = {}
@@ -68,6 +70,7 @@ class _Table:
     def _reset(self) -> None:
         self.terms = dict(CORE_TERMS)
         self.prefixes = dict(CORE_PREFIXES)
+        self.scoped: set[str] = set()
         self._vocabulary = DEFAULT_VOCABULARY
 
     def add(self, source: Any, base_url: str, depth: int) -> None:
@@ -115,6 +118,11 @@ class _Table:
         definition = self._pending[term]
         self.terms.pop(term, None)
         self.prefixes.pop(term, None)
+        self.scoped.discard(term)
+        if isinstance(definition, dict) and "@context" in definition:  # 5.5.7
+            if self._strict:
+                raise scoped_term_error(term)
+            self.scoped.add(term)
         target = _target_of(term, definition)
         if target is not None:
             iri = self._expand_compact(term, depth + 1) if target == term else self._expand(target, depth + 1)
@@ -148,8 +156,6 @@ class _Table:
 def _target_of(term: str, definition: Any) -> str | None:
     target = definition
     if isinstance(definition, dict):
-        if "@context" in definition:  # 5.5.7
-            raise BadRequestData(f"@context: the term {quoted(term)} has a scoped @context")
         target = definition.get("@id", definition.get("@reverse", term))
     if not term or not isinstance(target, str | None):
         raise BadRequestData(f"@context: the term {quoted(term)} must map to an IRI, not {quoted(target)}")

@@ -37,7 +37,7 @@ async def download(http: HttpClient, url: str, timeout_ms: int, bytes_max: int) 
     return reply
 
 
-def context_in(body: bytes, url: str) -> Any:
+def context_in(body: bytes, url: str, strict: bool) -> Any:
     """The `@context` member of a JSON-LD document."""
     try:
         document = msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"))
@@ -45,7 +45,7 @@ def context_in(body: bytes, url: str) -> Any:
         raise BadRequestData(f"@context: {quoted(url)} does not hold JSON") from None
     if not isinstance(document, dict) or "@context" not in document:
         raise BadRequestData(f"@context: {quoted(url)} has no @context member")
-    check_definitions(document["@context"], url)
+    check_definitions(document["@context"], strict, url)
     return document["@context"]
 
 

@@ -12,7 +12,7 @@ from headrace.core.settings import DEFAULT_NAMESPACE, duration_ms
 from headrace.twins.documents import Documents
 from headrace.twins.model.errors import BadRequestData, LdContextNotAvailable, NgsiError
 from headrace.twins.model.jsonld.config import ContextsConfig
-from headrace.twins.model.jsonld.context import CORE, Context, only_url
+from headrace.twins.model.jsonld.context import CORE, LENIENT_CORE, Context, only_url
 from headrace.twins.model.jsonld.core_terms import CORE_URL
 from headrace.twins.model.jsonld.definitions import PARTS_MAX, compile_context, referenced_urls
 from headrace.twins.model.jsonld.download import context_in, download, stated_lifetime_ms
@@ -42,8 +42,10 @@ class Contexts:
         http: HttpClient,
         clock: Clock,
         preloaded: Mapping[str, Any],
+        strict: bool = True,
     ) -> None:
         """`preloaded` holds the @context for each URL that is never downloaded."""
+        self.core = CORE if strict else LENIENT_CORE  # for a request that names no @context
         self.library = Library(config, documents, clock)
         self.library.listeners.append(self._forget)
         self._config = config
@@ -57,7 +59,7 @@ class Contexts:
     def cached(self, namespace: str, source: Any) -> Context | None:
         """`source` is the URL in a `Link` header, or the value of an `@context` member."""
         if source == CORE_URL:
-            return CORE
+            return self.core
         found = self._compiled.get(_key(namespace, source))
         if found is None or (found.expires_ms is not None and found.expires_ms <= self._clock.now_ms()):
             return None
@@ -80,7 +82,7 @@ class Contexts:
                 entries.append(await self._entry(namespace, url))
                 remote[url] = entries[-1].value
             wanted.extend(referenced_urls(remote[url], url))
-        context = compile_context(source, remote)
+        context = compile_context(source, remote, self.core.strict)
         self._remember(_key(namespace, source), _Compiled(context, entries))
         return context
 
@@ -131,7 +133,7 @@ class Contexts:
             del self._downloads[url]
         stated = stated_lifetime_ms(reply, self._clock.now_ms())
         lifetime_ms = duration_ms(config.cache_for) if stated is None else max(stated, _LIFETIME_MIN_MS)
-        return self.library.cache(url, context_in(reply.body, url), lifetime_ms)
+        return self.library.cache(url, context_in(reply.body, url, self.core.strict), lifetime_ms)
 
     def _remember(self, key: _Key, compiled: _Compiled) -> None:
         self._drop(key)
