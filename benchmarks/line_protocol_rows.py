@@ -76,7 +76,7 @@ def headrace(fields, seconds):
 
         took_s = timed(port, work, wait_for_backlog)
         counts = get(port, "/api/v1/twins/history", type="Measurement", bucket="3650d", fn="count")
-        return rate(work, sum(row["value"] for row in counts), took_s)
+        return rate(work, sum(row["value"] for row in counts if row["attribute"] != "tags"), took_s)
 
 
 def influxdb(fields, seconds):

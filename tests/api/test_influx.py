@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import json
 from importlib.resources import files
 
 import httpx
@@ -120,6 +121,57 @@ def test_an_acknowledged_body_survives_a_crash_and_its_resend_counts_once(server
 def test_points_within_one_microsecond_are_all_kept(server):
     assert write(server, "\n".join(f"close v={n} {T0_S * 10**9 + n}" for n in range(3))).status_code == 204
     assert [value for _, value in history(server, "close", "v", 3)] == [0, 1, 2]
+
+
+def test_a_resend_counts_once_with_times_in_nanoseconds(server):
+    lines = [f"fine v={n} {(T0_S + n) * 10**9 + 123_456_789}" for n in range(4)]
+    for body in (lines[:3], lines[:3], lines[2:], [f"fine v=4 {(T0_S + 9) * 10**9}"]):
+        assert write(server, "\n".join(body)).status_code == 204
+    assert [value for _, value in history(server, "fine", "v", 5)] == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("name", "bodies"), [("split", [[1], [2], [3]]), ("falling", [[1], [0]]), ("mixed", [[2, 5000, 1]])]
+)
+def test_neighbours_within_a_microsecond_are_kept_however_they_come(server, name, bodies):
+    for body in bodies:
+        assert write(server, "\n".join(f"{name} v={n} {T0_S * 10**9 + n}" for n in body)).status_code == 204
+    sent = sorted(n for body in bodies for n in body)
+    assert sorted(value for _, value in history(server, name, "v", len(sent))) == sent
+
+
+def test_a_field_does_not_date_its_point(server):
+    assert write(server, f"job ts={T0_S}i,took=2").status_code == 204
+    assert history(server, "job", "took", 1)[0][0] > "2024"
+
+
+def test_q_selects_by_tags_whatever_they_and_the_fields_are_named(server):
+    for n in range(2):
+        lines = f"fan,location=hall,type=a v={n},location=1,tags=7\nfan,location=roof,type=a v={n}"
+        assert write(server, lines).status_code == 204
+    history(server, "fan:location=roof:type=a", "v", 2)
+    params = {"type": "Measurement", "q": 'tags[location]=="hall";v==1', "format": "simplified"}
+    [found] = httpx.get(f"{server.url}/ngsi-ld/v1/entities", params=params).json()
+    assert (found["tags"], found["body_tags"]) == ({"location": "hall", "type": "a"}, 7)
+    assert len(history(server, "fan:location=hall:type=a", "tags", 1)) == 1
+
+
+def test_points_that_nothing_takes_are_refused_and_dedupe_keeps_a_resend_from_a_sum(start_server):
+    stages = [
+        {"dedupe": {"by": "{identity.device} {header.timestamp}"}},
+        {"aggregate": {"window": "3", "fn": ["sum"]}},
+    ]
+    server = start_server(
+        {"routes": [route("sums", *stages, subscribe=["influx/plant/up"], decode="influx")]}
+    )
+    with Client(server.mqtt_port, "out/#") as client:
+        nothing, some = write(server, "down v=1\ndown v=2"), write(server, "up v=1 1000\ndown v=2")
+        assert nothing.status_code == 404 and "'influx/plant/down'" in nothing.json()["error"]
+        assert nothing.json()["error"].endswith("dropped=2")
+        assert some.status_code == 400 and some.json()["error"].startswith("partial write of 1 points")
+        assert write(server, "up v=1 1000\nup v=10 2000\nup v=100 3000").status_code == 204
+        [window] = wait_until(client.received)
+    assert json.loads(window.payload)["body"]["agg"]["sum"] == 111
 
 
 def test_the_starter_flattens_and_reads_saved_up_readings(server):

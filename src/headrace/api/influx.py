@@ -7,7 +7,6 @@ carries its decoding, so no route parses it again. Like any answer, the 204 wait
 import asyncio
 import gzip
 import io
-import logging
 import re
 import zlib
 from functools import partial
@@ -30,9 +29,7 @@ from headrace.wires.product import PRODUCT
 
 DATABASE_CHARS_MAX: Final = 256
 
-_log: Final = logging.getLogger(__name__)
 _SLICE_CHARS: Final = 24 << 10  # a few milliseconds, from its lines to their twins
-_WARN_EVERY_MS: Final = 60_000
 _UNITS_NS: Final = {
     **dict.fromkeys(["", "n", "ns"], 1),
     **dict.fromkeys(["u", "us", "µ"], 1000),
@@ -75,7 +72,6 @@ class _Writes:
         self._clock = broker.runtime.clock
         self._body_bytes_max = body_bytes_max
         self._turn = asyncio.Lock()  # one slice in a turn of the loop, however many clients write
-        self._warn_after_ms = 0
 
     async def to_database(self, request: Request) -> Response:
         return await self._write(request, f"{_name(request, 'db')}/{request.query.get('rp', '')}")
@@ -93,13 +89,17 @@ class _Writes:
         reader = LineReader(await self._text(request), _UNITS_NS[precision])
         received_ms, taken = self._clock.now_ms(), 0
         forbidden: HttpError | None = None
+        unrouted_topic, unrouted = "", 0
         while not reader.is_done():
             async with self._turn:
                 await asyncio.sleep(0)
             for measurement, points in _by_measurement(reader.read(_SLICE_CHARS)).items():
+                topic = f"{root}/{_level(measurement)}"
                 try:
-                    await self._publish(call, f"{root}/{_level(measurement)}", points, received_ms)
-                    taken += len(points)
+                    if await self._publish(call, topic, points, received_ms):
+                        taken += len(points)
+                    else:
+                        unrouted_topic, unrouted = unrouted_topic or topic, unrouted + len(points)
                 except HttpError as error:
                     if error.status != 403:
                         raise
@@ -107,8 +107,15 @@ class _Writes:
         partly = f"partial write of {taken} points: " if taken else ""
         if forbidden is not None:
             raise HttpError(403, partly + forbidden.detail)
-        if reader.faults:
-            raise HttpError(400, f"{partly}{'; '.join(reader.faults)} dropped={reader.fault_count}")
+        faults = reader.faults
+        if unrouted:  # to these clients a 204 means that the points are stored
+            faults = [
+                *faults,
+                f"nothing takes the points on {unrouted_topic!r}: add a route with `decode: influx`",
+            ]
+        if faults:
+            status = 400 if taken or reader.faults else 404
+            raise HttpError(status, f"{partly}{'; '.join(faults)} dropped={reader.fault_count + unrouted}")
         return Response(204, headers={"X-Influxdb-Version": _VERSION})
 
     async def _text(self, request: Request) -> str:
@@ -120,7 +127,8 @@ class _Writes:
         # Each byte that is not UTF-8 is kept apart, so that only its line is refused.
         return body.decode("utf-8-sig", errors="surrogateescape")
 
-    async def _publish(self, call: Call, topic: str, points: list[Point], received_ms: int) -> None:
+    async def _publish(self, call: Call, topic: str, points: list[Point], received_ms: int) -> bool:
+        """Whether a route, a queue or a subscriber took them."""
         namespace = namespace_of(self._broker, call)
         payload = "\n".join([point.line for point in points]).encode()
         message = Message(topic, payload, received_ms, 1)
@@ -128,9 +136,7 @@ class _Writes:
         offer(message, item, line_protocol.decode)
         namespace.runtime.gate.last(partial(_forget_decoding, message))  # once the routes have run
         published = await publish(call, namespace, namespace.topics, message)
-        if published.outcome == "unrouted" and self._clock.monotonic_ms() >= self._warn_after_ms:
-            self._warn_after_ms = self._clock.monotonic_ms() + _WARN_EVERY_MS
-            _log.warning("nothing keeps the points on %r: add a route with `decode: influx`", topic)
+        return published.outcome != "unrouted"
 
 
 def _forget_decoding(message: Message) -> None:

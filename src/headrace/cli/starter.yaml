@@ -25,11 +25,12 @@ routes:
 
   # Line protocol, as Telegraf and InfluxDB's clients send it to /write or /api/v2/write.
   # Each measurement and tag set gets a twin, with one attribute for each field.
+  # q=tags[host]=="a" selects by a tag.
   - id: influx
     subscribe: ["influx/+/+"]
     decode: influx
     target: twin
-    twin: {type: Measurement, flatten: true}
+    twin: {type: Measurement, flatten: true, tags: true}
 
   # One row a minute for each device and signal, by the readings' own time.
   # BAD and STALE samples are left out, and counted.

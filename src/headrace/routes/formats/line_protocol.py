@@ -16,7 +16,6 @@ from headrace.routes.formats.parts import (
     with_parts,
 )
 from headrace.routes.item import ENVELOPE, Item, Unprocessable
-from headrace.routes.provenance import Provenance
 from headrace.routes.samples import MEMBERS_MAX
 
 LINE_CHARS_MAX: Final = 1 << 20
@@ -50,6 +49,20 @@ class Series:
         self.tags = tags
         self._topic = ""
         self._identity: dict[str, Any] = {}
+        self.is_crowded = False  # it has had two times within one microsecond
+        self._last_ns = _INT64_END
+
+    def admit(self, time_ns: int) -> bool:
+        """Notes a point's time, and returns whether the point replaces what history has at that time.
+
+        Clients resend freely, since InfluxDB keeps one point for each time. But history has microseconds,
+        and some clients keep points apart by adding a nanosecond. Those must not displace each other.
+        """
+        last_ns, self._last_ns = self._last_ns, time_ns
+        if time_ns != last_ns and time_ns // 1000 == last_ns // 1000:
+            self.is_crowded = True
+            return False
+        return not self.is_crowded or time_ns % 1000 == 0
 
     def identity(self, topic: str) -> dict[str, Any]:
         if topic != self._topic or not self._identity:
@@ -187,21 +200,23 @@ def item_of(topic: str, received_ms: int, payload: bytes, points: list[Point]) -
     parts: list[Item] = []
     previous: Point | None = None
     header: dict[str, Any] = {}
-    provenance: Provenance | None = None
+    provenance = taken_at(received_ms * 1000)
+    _find_crowded(points)
     for point in points:
         series, time_ns = point.series, point.time_ns
+        replaces = time_ns is not None and series.admit(time_ns)
         if (
             previous is None
             or time_ns != previous.time_ns
+            or replaces != provenance.replaces
             or series.measurement != previous.series.measurement
         ):
-            header, provenance = {"name": series.measurement}, None
+            header = {"name": series.measurement}
+            # Without a time it has that of its arrival, whatever a field named `ts` or `time` says.
+            provenance = taken_at(received_ms * 1000 if time_ns is None else time_ns // 1000)
+            provenance.replaces = replaces
             if time_ns is not None:
                 header["timestamp"] = time_text(time_ns // 1000)
-                provenance = taken_at(time_ns // 1000)
-                # Clients resend freely, since InfluxDB keeps one point for each time. History has
-                # microseconds, so a finer time must not displace its neighbour.
-                provenance.replaces = time_ns % 1000 == 0
         identity = series.identity(topic)
         envelope = {"header": header, "identity": identity, "tags": series.tags, "body": point.fields}
         part = Item(topic, received_ms, ENVELOPE, envelope)
@@ -209,6 +224,21 @@ def item_of(topic: str, received_ms: int, payload: bytes, points: list[Point]) -
         parts.append(part)
         previous = point
     return with_parts(topic, received_ms, payload, parts)
+
+
+def _find_crowded(points: list[Point]) -> None:
+    """Marks each series that has two times within one microsecond here, in whatever order."""
+    finer: dict[tuple[Series, int], int] = {}
+    for point in points:
+        time_ns = point.time_ns
+        if time_ns is not None and time_ns % 1000:
+            if finer.setdefault((point.series, time_ns // 1000), time_ns) != time_ns:
+                point.series.is_crowded = True
+    if finer:
+        for point in points:
+            time_ns = point.time_ns
+            if time_ns is not None and not time_ns % 1000 and (point.series, time_ns // 1000) in finer:
+                point.series.is_crowded = True
 
 
 def _new_series(key: str) -> Series:
@@ -232,6 +262,8 @@ def _new_series(key: str) -> Series:
         _known_series.clear()
     if len(key) <= _SERIES_KEPT_CHARS_MAX:
         _known_series[key] = series
+    else:
+        series.is_crowded = True  # nothing is remembered of its other points
     return series
 
 

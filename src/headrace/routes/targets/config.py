@@ -90,6 +90,9 @@ class TwinConfig(Settings, frozen=True):
         Literal["number"] | dict[str, Literal["number"]] | None,
         Meta(description="`number` converts each value that spells one. A map names those that must."),
     ] = field(default=None, name="as")
+    tags: Annotated[
+        bool, Meta(description="Write the message's tags as the Property `tags`, whenever they change.")
+    ] = False
     quality: Annotated[str | None, Meta(description="Key path of the quality. Default: the sample's.")] = None
     unit: Annotated[str | None, Meta(description="Template of the unitCode of every Property.")] = None
     units: Annotated[

@@ -75,7 +75,8 @@ class TwinMapping:
         self._geometry = Path(location) if isinstance(location, str) else None
         self._point = _point_paths(location) if isinstance(location, LocationConfig) else []
         self._relationships = {name: Template(site.expand(to)) for name, to in config.relationships.items()}
-        self.has_links = location is not None or bool(self._relationships)
+        self._writes_tags = config.tags
+        self.has_links = location is not None or bool(self._relationships) or config.tags
         self._varies_by_id_alone = not self._type.paths and not self._namespace.paths
         self._twins: dict[str, Twin] = {}
         self._mapped_members = self._members_mapped_elsewhere()
@@ -130,20 +131,24 @@ class TwinMapping:
         for reading in readings:
             reading.unit = reading.unit or (self._unit_of(reading.signal, unit) if self._units else unit)
             reading.dataset_id = dataset_id
+            if self._writes_tags and reading.signal == "tags":
+                reading.signal = "body_tags"
         return readings
 
     def links(self, item: Item) -> dict[str, Any]:
-        """The location and the Relationships that the message has, as NGSI-LD attributes."""
+        """The tags, the location and the Relationships that the message has, as NGSI-LD attributes."""
         if item.provenance is not None and _is_mapped(item):
             return item.body["links"] or {}
         links: dict[str, Any] = {}
         if not self.has_links:
             return links
+        if self._writes_tags and (tags := item.envelope.get("tags")):
+            links["tags"] = {"type": "Property", "value": tags}
         for name, template in self._relationships.items():
             target = _optional_id(template, item)
             if target:
                 links[name] = {"type": "Relationship", "object": target}
-        geometry = self._location(item)
+        geometry = self._location(item) if self._point or self._geometry is not None else None
         if geometry is not None and geometry is not MISSING:
             links["location"] = {"type": "GeoProperty", "value": geometry}
         return links
