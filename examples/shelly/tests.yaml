@@ -29,3 +29,17 @@ tests:
     expect:
       - entity: {id: "urn:ngsi-ld:Device:shelly1pm-B929CC", relay_0: {value: 1}}
       - entity: {relay_0_power: {value: 18.25, unitCode: WTT}}
+
+  - name: a device that has lost its clock still updates its twin
+    input:
+      - {topic: plug/events/rpc, payload: {method: NotifyStatus, params: {ts: 1735689600, "switch:0": {output: true}}}}
+      - {topic: plug/events/rpc, payload: {method: NotifyFullStatus, params: {ts: 0.82, "switch:0": {output: false}}}}
+    expect:
+      - entity: {switch_0_output: {value: true}}
+      - entity: {switch_0_output: {value: false}}
+
+  - name: a relay that trips is off
+    input:
+      - {topic: shellies/shelly1pm-B929CC/relay/0, text: overpower}
+    expect:
+      - entity: {relay_0: {value: 0}}

@@ -28,3 +28,18 @@ tests:
       - entity: {id: "urn:ngsi-ld:Device:washer", POWER: {value: 1}}
       - entity: {POWER: {value: 0}, Wifi_RSSI: {value: 76}}
       - entity: {LWT: {value: 0}}
+
+  - name: Fahrenheit becomes Celsius
+    input:
+      - topic: tele/attic/SENSOR
+        text: '{"Time":"2025-01-01T14:00:00","AM2301":{"Temperature":70.7,"Humidity":40},"DS18B20":{"Temperature":nan},"TempUnit":"F"}'
+    expect:
+      - entity: {AM2301_Temperature: {value: 21.5, unitCode: CEL}, AM2301_Humidity: {value: 40}}
+
+  - name: a device that has lost its clock still updates its twin, and so does a second relay
+    input:
+      - {topic: stat/strip/POWER2, text: "ON"}
+      - {topic: tele/strip/STATE, payload: {Time: "1970-01-01T00:00:12", POWER2: "OFF"}}
+    expect:
+      - entity: {POWER2: {value: 1}}
+      - entity: {POWER2: {value: 0}}
