@@ -231,9 +231,10 @@ def _find_crowded(points: list[Point]) -> None:
     finer: dict[tuple[Series, int], int] = {}
     for point in points:
         time_ns = point.time_ns
-        if time_ns is not None and time_ns % 1000:
-            if finer.setdefault((point.series, time_ns // 1000), time_ns) != time_ns:
-                point.series.is_crowded = True
+        if time_ns is None or not time_ns % 1000:
+            continue
+        if finer.setdefault((point.series, time_ns // 1000), time_ns) != time_ns:
+            point.series.is_crowded = True
     if finer:
         for point in points:
             time_ns = point.time_ns
