@@ -29,21 +29,12 @@ import ten_times
 import twin_rows
 import wire_rows
 
-ROWS = wire_rows.ROWS | main_job_rows.ROWS | route_rows.ROWS | twin_rows.ROWS | cluster_rows.ROWS
-ROWS |= cliff_rows.ROWS
-FIGURES = footprint.FIGURES | latency.FIGURES | stalls.FIGURES | growth.FIGURES | cluster_rows.FIGURES
-ROWS |= search_rows.ROWS
-FIGURES |= search_rows.FIGURES
-ROWS |= history_rows.ROWS
-FIGURES |= history_rows.FIGURES
-ROWS |= report_rows.ROWS
-FIGURES |= report_rows.FIGURES
-ROWS |= line_protocol_rows.ROWS
-FIGURES |= source_rows.FIGURES
-ROWS |= alarm_rows.ROWS | derived_rows.ROWS
-FIGURES |= alarm_rows.FIGURES
-ROWS |= release_rows.ROWS
-FIGURES |= ten_times.FIGURES
+RATES = [wire_rows, main_job_rows, route_rows, twin_rows, cluster_rows, cliff_rows, search_rows, history_rows]
+RATES += [report_rows, line_protocol_rows, alarm_rows, derived_rows, release_rows]
+OTHERS = [footprint, latency, stalls, growth, cluster_rows, search_rows, history_rows, report_rows]
+OTHERS += [source_rows, alarm_rows, ten_times]
+ROWS = {name: row for module in RATES for name, row in module.ROWS.items()}
+FIGURES = {name: figure for module in OTHERS for name, figure in module.FIGURES.items()}
 NAMES = [*ROWS, *FIGURES]
 
 
