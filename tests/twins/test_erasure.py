@@ -14,7 +14,7 @@ from tests.support.cluster import Cluster
 from tests.support.endpoint import Endpoint, created, subscribe
 from tests.support.management import Manager
 from tests.support.ports import reserve_port
-from tests.support.postgres import new_database
+from tests.support.postgres import new_database, sql
 from tests.support.routes import route
 from tests.support.server import run_headrace, wait_until
 from tests.support.stomp import stomp_client
@@ -192,6 +192,43 @@ def test_alarms_and_their_notices_go_too_while_others_write(start_server):
     assert (holds(alarms(), GONE), holds(alarms(), KEPT)) == (False, True)
     server.crash_and_restart()
     wait_until(lambda: len(api.get("/twins/history", entity="urn:x:busy")) == len(written))
+
+
+def test_postgres_tables_keep_their_rows_and_their_form_while_others_write(start_server):
+    url = new_database()
+    server, is_done, written = start_server(CONFIG, flags=["--postgres", url]), threading.Event(), []
+    client, api = ngsi(server), Manager(server)
+    fill(client, GONE)
+    many = [{"id": f"urn:x:{n}", "type": "Busy", "n": prop(0)} for n in range(500)]
+    assert client.post("/entityOperations/create", json=many).status_code == 201
+    sql(url, "GRANT SELECT ON headrace.twin_entities TO PUBLIC")
+    form = """SELECT relname, relkind, reloptions, relacl::text, pg_get_indexdef(oid) FROM pg_class
+        WHERE relnamespace = 'headrace'::regnamespace ORDER BY relname"""
+    before = sql(url, form)
+    sql(url, "CREATE TABLE headrace.twin_journal_copy AS TABLE headrace.twin_journal")  # as after a crash
+
+    def write():
+        while not is_done.is_set():
+            path = f"/entities/urn:x:{len(written) * 7 % 500}/attrs"
+            assert client.patch(path, json={"n": prop(len(written) + 1)}).status_code == 204
+            written.append(path)
+
+    def values():
+        found = client.get("/entities", params={"type": "Busy", "limit": 1000, "format": "keyValues"})
+        return sorted((each["id"], each["n"]) for each in found.json())
+
+    with ThreadPoolExecutor() as pool:
+        writer = pool.submit(write)
+        try:
+            api.post("/twins/erase", {"entities": [GONE]})
+        finally:
+            is_done.set()
+    writer.result()
+    server.crash_and_restart()
+    expected = {f"urn:x:{n}": 0 for n in range(500)} | {p.split("/")[2]: n for n, p in enumerate(written, 1)}
+    assert values() == sorted(expected.items())
+    assert len(api.get("/twins/history", type="Busy")) == 500 + len(written)
+    assert (sql(url, form), holds(stored_bytes(server, url), GONE)) == (before, False)
 
 
 def test_erasing_and_correcting_take_rights(start_server):

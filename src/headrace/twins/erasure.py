@@ -128,9 +128,8 @@ class Eraser:
         async with self._lock:
             if list(documents.all(_PURGE)):
                 try:
-                    async with self._maintenance.paused():
-                        await on_disk(self._twins.gate)
-                        await self._purge_files()
+                    await on_disk(self._twins.gate)
+                    await self._purge_files()
                 except Unavailable as error:
                     raise Unavailable(
                         f"the data is deleted, but may still be in the store's files: {error}. "

@@ -6,6 +6,7 @@ Writes are queued without waiting for their answers. The gate opens once COMMIT 
 import asyncio
 import functools
 import logging
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final, Self, TypeVar
 
@@ -113,7 +114,11 @@ class Store:
         return await self._readers.run(query, timeout_s)
 
     async def purge(self) -> None:
-        await asyncio.to_thread(purging.purge, self._readers.url, self._readers.search_path)
+        is_stopped = threading.Event()
+        try:
+            await asyncio.to_thread(purging.purge, self._readers.url, self._readers.search_path, is_stopped)
+        finally:
+            is_stopped.set()
 
     async def close(self) -> None:
         try:

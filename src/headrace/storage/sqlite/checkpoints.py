@@ -6,6 +6,7 @@ Checkpoints on two connections need SQLite 3.51.3, which mends its WAL-reset bug
 """
 
 import os
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -23,6 +24,7 @@ class Checkpoints:
     def __init__(self, db: apsw.Connection, path: Path) -> None:
         self.start_at_pages = START_AT_PAGES_MAX
         self.log_pages = 0  # 0 once all are copied, since the next commit then starts the log over
+        self.on_commit: Callable[[int], None] | None = None  # it is given the log's length in pages
         self._db = db
         self._helper = apsw.Connection(str(path))
         self._helper.set_busy_timeout(1000)
@@ -88,6 +90,8 @@ class Checkpoints:
 
     def _log_grew(self, _db: apsw.Connection, _name: str, pages: int) -> int:
         self.log_pages = pages
+        if self.on_commit is not None:
+            self.on_commit(pages)
         return apsw.SQLITE_OK
 
 

@@ -97,7 +97,7 @@ class Store:
             if not result.done():
                 try:
                     result.set_result(work())
-                except apsw.Error as error:
+                except (apsw.Error, OSError) as error:
                     result.set_exception(error)
 
         self._begin()
