@@ -1,4 +1,4 @@
-"""One shard's history in PostgreSQL. Writes are queued and reads run in threads, so the loop never waits."""
+"""One shard's history in PostgreSQL. Writes are queued, and all but quick reads run in threads."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -18,6 +18,9 @@ class PostgresHistory:
 
     def apply(self, update: Update) -> None:
         write_update(self._store.write_many, self._shard, update)
+
+    def quick_reader(self) -> HistoryReader:
+        return PostgresHistoryReader(self._store.read, self._store.read, self._shard, lambda: None)
 
     async def read(self, query: Callable[[HistoryReader], T], limit_s: float) -> T:
         def read(view: Snapshot) -> T:

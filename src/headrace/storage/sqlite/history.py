@@ -18,6 +18,9 @@ class SqliteHistory:
     def apply(self, update: Update) -> None:
         write_update(self._store.write_many, update)
 
+    def quick_reader(self) -> HistoryReader:
+        return SqliteHistoryReader(self._store.db, lambda: None)
+
     async def read(self, query: Callable[[HistoryReader], T], limit_s: float) -> T:
         return await self._store.read_in_thread(
             lambda db: query(SqliteHistoryReader(db, db.turn.check)), limit_s

@@ -4,6 +4,7 @@ Each is bounded, runs in a thread, and leaves history whole, so a crash between 
 """
 
 import logging
+from collections import Counter
 from itertools import islice
 from typing import Final, NamedTuple
 
@@ -12,7 +13,6 @@ import numpy as np
 
 from headrace.twins.history import tiers
 from headrace.twins.history.blocks import CHUNK_WEIGHT_MIN, PAGE_WEIGHT
-from headrace.twins.history.columns import Columns
 from headrace.twins.history.head import EntityHead, Head, SeriesHead
 from headrace.twins.history.rewriting import Rewriter
 from headrace.twins.history.store import MODIFIED_LAG_MAX_US, BatchInfo, Bounds, EntityHistory
@@ -66,7 +66,10 @@ def flush(rewriter: Rewriter, head: Head) -> None:
     columns, replacements = head_columns(series)
     replacements = replacements.where(replacements.keys <= last_stored_key)
     if len(replacements) and tiered:
-        columns, replacements = _without_rolled_up(rewriter, tiered, columns, replacements)
+        places = {key: (record, key) for record in tiered for key, _, _ in record.tiers}
+        columns, replacements, refused = tiers.without_refused(rewriter.reader, places, columns, replacements)
+        for entity_id, count in Counter(places[key][0].id for key in refused.keys.tolist()).items():
+            _log.warning(_NOT_REPLACED, entity_id, count)
     if len(replacements):
         rewriter.remove(
             rewriter.blocks_around(replacements), lambda rows: last_match(rows, replacements) >= 0
@@ -121,22 +124,6 @@ def sweep_old(rewriter: Rewriter, oldest: int) -> bool:
     rewriter.discard(info for info in infos if info.stamp_max < oldest)
     rewriter.remove([info for info in infos if info.stamp_max >= oldest], lambda rows: rows.stamps < oldest)
     return bool(infos)
-
-
-def _without_rolled_up(
-    rewriter: Rewriter, records: list[EntityHistory], columns: Columns, replacements: Columns
-) -> tuple[Columns, Columns]:
-    """A sample cannot be taken out of its bucket, so one that is to replace it would count beside it."""
-    is_late = np.zeros(len(replacements), np.bool_)
-    for record in records:
-        for key in {key for key, _, _ in record.tiers}:
-            if (own := replacements.keys == key).any():
-                is_late[own] = spanned = tiers.spanned(rewriter.reader, record, key, replacements.times[own])
-                if spanned.any():
-                    _log.warning(_NOT_REPLACED, record.id, spanned.sum())
-    if not is_late.any():
-        return columns, replacements
-    return columns[last_match(columns, replacements[is_late]) < 0], replacements[~is_late]
 
 
 def _keyed(

@@ -8,7 +8,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Final, TypeVar
@@ -52,6 +52,8 @@ class Maintenance:
         self, store: HistoryStore, journal: Journal, gate: Gate, retention: str | None, state: ShardState
     ) -> None:
         self.flushed_before = state.flushed_before
+        self.steps = 0  # so far; tiers change only in those
+        self.quick_reader = store.quick_reader
         self._store = store
         self._journal = journal
         self._gate = gate
@@ -103,10 +105,6 @@ class Maintenance:
     async def read(self, query: Callable[[HistoryReader], T]) -> T:
         """Of what is flushed."""
         return await self._store.read(query, math.inf)
-
-    def paused(self) -> AbstractAsyncContextManager[None]:
-        """Meanwhile stored history does not change."""
-        return self._lock
 
     async def free_deleted(self) -> None:
         """Returns once no block holds anything of a deleted series."""
@@ -244,6 +242,7 @@ class Maintenance:
     async def _step(self, work: Callable[[Rewriter], T]) -> T:
         result, update = await self._computed(work)
         self._store.apply(update)
+        self.steps += 1
         self._has_dropped_series = bool(update.state and update.state.dropped_keys)
         return result
 

@@ -82,6 +82,7 @@ class Series:
     dataset_id: str | None
     key: int = 0  # 0 until it is first flushed
     heads: list[SeriesHead] = field(default_factory=list)
+    tiered: EntityHistory | None = None  # its entity's record, if that has tiers
     # What `Scanner.prefetch` found, and for which range.
     range: Range | None = None
     recent: Columns = NO_ROWS  # from pages and heads, in order, under the series' place in that call
@@ -145,7 +146,10 @@ class Scanner:
         return int(concatenated(newest).stamps.max(initial=record.modified_at))
 
     def series_of(self, record: EntityHistory) -> list[Series]:
-        found = {(name, dataset_id): Series(name, dataset_id, key) for name, dataset_id, key in record.series}
+        tiered = record if record.tiers else None
+        found = {
+            (name, dataset): Series(name, dataset, key, [], tiered) for name, dataset, key in record.series
+        }
         for entity in self._heads_of(record.id):
             for head in entity.series.copy().values():
                 name = head.name, head.dataset_id
@@ -265,6 +269,11 @@ class Scanner:
         parts, superseding = [], NO_ROWS
         if in_heads := [(place, each.heads) for place, each in enumerate(series) if each.heads]:
             unflushed, superseding = head_columns(in_heads, self._moment.last_stamp)
+            if len(superseding):
+                tiered = {place: (each.tiered, each.key) for place, each in enumerate(series) if each.tiered}
+                unflushed, superseding, _ = tiers.without_refused(
+                    self._reader, tiered, unflushed, superseding
+                )
         if stored_keys:
             pages = self._reader.pages(stored_keys[0], stored_keys[-1], self._bounds(wanted))
             around = [

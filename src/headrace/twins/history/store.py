@@ -108,6 +108,9 @@ class HistoryStore(Protocol):
     def apply(self, update: Update) -> None:
         """As part of the current commit."""
 
+    def quick_reader(self) -> HistoryReader:
+        """For a few rows, since it blocks the loop. It sees what is not yet committed."""
+
     async def read(self, query: Callable[[HistoryReader], T], limit_s: float) -> T:
         """In a thread, over all that was applied before. Raises `TimeoutError` once it has run that long."""
 

@@ -4,7 +4,7 @@ Its blocks are like chunks: they do not overlap, and their times are the starts 
 """
 
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from itertools import pairwise
 from typing import Any, Final
 
@@ -14,10 +14,11 @@ from pcodec import ChunkConfig, standalone
 
 from headrace.twins.history.blocks import NO_BATCH, Block, BlockInfo
 from headrace.twins.history.checksums import sealed, unsealed
-from headrace.twins.history.columns import Array, run_starts
+from headrace.twins.history.columns import Array, Columns, run_starts
 from headrace.twins.history.rewriting import Rewriter, with_data
 from headrace.twins.history.rollups import ROLLUP, Rollup, combined
 from headrace.twins.history.store import Bounds, EntityHistory, HistoryReader
+from headrace.twins.history.unflushed import last_match
 from headrace.twins.history.window import FAR_PAST
 from headrace.twins.model.errors import Conflict
 from headrace.twins.model.jsonld.context import CORE
@@ -56,6 +57,23 @@ def spanned(reader: HistoryReader, record: EntityHistory, key: int, times: Array
         places = rows["first_time"].searchsorted(times, "right") - 1
         found |= (places >= 0) & (times <= np.maximum.accumulate(rows["last_time"])[places])
     return found
+
+
+def without_refused(
+    reader: HistoryReader, tiered: Mapping[int, tuple[EntityHistory, int]], rows: Columns, replacing: Columns
+) -> tuple[Columns, Columns, Columns]:
+    """A sample cannot be taken out of its bucket, so one that is to replace it would count beside it.
+
+    `tiered` has the record and the stored key for the rows' keys. Returns both without those, and those.
+    """
+    is_refused = np.zeros(len(replacing), np.bool_)
+    for key in tiered.keys() & set(replacing.keys.tolist()):
+        own = replacing.keys == key
+        is_refused[own] = spanned(reader, *tiered[key], replacing.times[own])
+    refused = replacing[is_refused]
+    if not len(refused):
+        return rows, replacing, refused
+    return rows[last_match(rows, refused) < 0], replacing[~is_refused], refused
 
 
 def add(
