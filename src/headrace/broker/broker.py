@@ -34,7 +34,7 @@ class Broker:
         self.namespaces_edition = secrets.token_hex(8)  # changes whenever one is made or deleted
         self._tidying: Timer | None = None
         self._recover(journal)
-        for name in (DEFAULT_NAMESPACE, *config.namespaces):
+        for name in (DEFAULT_NAMESPACE, *config.named_namespaces()):
             self.namespace(name)
 
     def namespace(self, name: str) -> Namespace:

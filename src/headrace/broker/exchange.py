@@ -5,10 +5,18 @@ from typing import Any, Final
 from headrace.broker.binding import Binding, Destination, Inlet
 from headrace.broker.errors import PreconditionFailed
 from headrace.broker.keys import swap_separators
-from headrace.broker.message import Message
+from headrace.broker.message import TOPIC_EXCHANGE, Message
 from headrace.broker.topic_tree import TopicTree
 
 DELAYED_KIND: Final = "x-delayed-message"
+BUILT_IN_EXCHANGES: Final = {
+    "": "direct",
+    "amq.direct": "direct",
+    TOPIC_EXCHANGE: "topic",
+    "amq.fanout": "fanout",
+    "amq.headers": "headers",
+    "amq.match": "headers",
+}
 
 
 class Exchange(Destination):

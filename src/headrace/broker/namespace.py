@@ -1,6 +1,5 @@
 """One namespace: its exchanges, queues, streams and bindings. Nothing crosses to another."""
 
-import re
 import secrets
 from typing import Any, Final
 
@@ -8,12 +7,12 @@ from headrace.broker.binding import Binding, Destination
 from headrace.broker.consumer import Source
 from headrace.broker.dead_letters import DeadLetters
 from headrace.broker.errors import AccessRefused, LimitReached, Locked, NotFound, PreconditionFailed
-from headrace.broker.exchange import Exchange, new_exchange
+from headrace.broker.exchange import BUILT_IN_EXCHANGES, Exchange, new_exchange
 from headrace.broker.fan_outs import FanOuts
 from headrace.broker.ledger import Records
 from headrace.broker.log import Log
 from headrace.broker.message import TOPIC_EXCHANGE, Message
-from headrace.broker.options import QueueOptions
+from headrace.broker.options import RESERVED_PREFIX, QueueOptions
 from headrace.broker.packing import pack
 from headrace.broker.publishing import Publishing
 from headrace.broker.queue import Queue
@@ -29,18 +28,6 @@ EXCHANGE_KIND: Final = "exchange"
 SOURCE_KIND: Final = "source"
 BINDING_KIND: Final = "binding"
 
-# The server's own queues are named like `$session/<client id>`, and it would adopt one that existed.
-_RESERVED_PREFIX: Final = re.compile(r"amq\.|\$[a-z]+/")
-
-_BUILT_IN: Final = {
-    "": "direct",
-    "amq.direct": "direct",
-    TOPIC_EXCHANGE: "topic",
-    "amq.fanout": "fanout",
-    "amq.headers": "headers",
-    "amq.match": "headers",
-}
-
 
 class Namespace:
     """A method that raises a `BrokerError` has changed nothing. `client` is any token for a connection."""
@@ -50,7 +37,7 @@ class Namespace:
         self.runtime = runtime
         self.records = records
         self.record_parts = RecordParts(records, runtime.row_reader)
-        self.exchanges = {each: new_exchange(each, kind, {}) for each, kind in _BUILT_IN.items()}
+        self.exchanges = {each: new_exchange(each, kind, {}) for each, kind in BUILT_IN_EXCHANGES.items()}
         self.default_exchange = self.exchanges[""]
         self.topics = self.exchanges[TOPIC_EXCHANGE]
         self.sources: dict[str, Source] = {}
@@ -67,6 +54,18 @@ class Namespace:
         self._owned: dict[object, dict[Source, None]] = {}
         self._binding_count = 0
         self._where = f"in vhost '{'/' if name == DEFAULT_NAMESPACE else name}'"
+        self.apply_policies()
+
+    def apply_policies(self) -> None:
+        policies = self.runtime.policies
+        for exchange in self.exchanges.values():
+            policies.apply_to_exchange(self.name, exchange)
+        for source in list(self.sources.values()):
+            options = policies.queue_options(self.name, source.name, source.options)
+            if options is not source.options and isinstance(source, Queue | StoredStream):
+                self.fan_outs.catch_up(source.name)
+                source.configure(options)
+        self.router.forget()
 
     def publish(self, exchange: Exchange, message: Message, delay_until_ms: int = 0) -> int:
         return self.publishing.publish(exchange, message, delay_until_ms)
@@ -92,9 +91,10 @@ class Namespace:
         if not name or (current is None and name.startswith("amq.")):
             raise AccessRefused(f"exchange name '{name}' is reserved: it is empty or starts with 'amq.'")
         if current is not None:
-            self._require_alike(exchange, current)
+            self.require_alike(exchange, current)
             return current
         self._require_room(len(self.exchanges), self.runtime.config.exchanges_max, "exchanges")
+        self.runtime.policies.apply_to_exchange(self.name, exchange)
         self.exchanges[name] = exchange
         self.router.forget()
         if durable:
@@ -102,7 +102,7 @@ class Namespace:
         return exchange
 
     def delete_exchange(self, name: str, if_unused: bool = False) -> None:
-        if name in _BUILT_IN:
+        if name in BUILT_IN_EXCHANGES:
             raise AccessRefused(f"exchange '{name}' {self._where} is built in, and cannot be deleted")
         exchange = self.exchanges.get(name)
         if exchange is None:
@@ -137,7 +137,7 @@ class Namespace:
             if isinstance(source, Queue):
                 source.note_use()
             return source
-        reserved = _RESERVED_PREFIX.match(name)
+        reserved = RESERVED_PREFIX.match(name)
         if reserved is not None:
             raise AccessRefused(f"queue name '{name}' contains reserved prefix '{reserved[0]}'")
         if exclusive and options.is_stream:
@@ -169,6 +169,7 @@ class Namespace:
 
     def add_source(self, name: str, options: QueueOptions, log: int, start: int = 0) -> Source:
         runtime = self.runtime
+        options = runtime.policies.queue_options(self.name, name, options)
         source: Source
         if options.is_stream:
             stream = StoredStream(runtime, name, options, StoredLog(runtime, log, start), self.records)
@@ -258,7 +259,7 @@ class Namespace:
             source.owner = owner
             self._owned.setdefault(owner, {})[source] = None
         self._store_source(source)
-        source.configure(options)
+        source.configure(source.options)
         return source
 
     def _remove_bindings(self, bindings: list[Binding], exchanges: list[Exchange]) -> None:
@@ -299,13 +300,13 @@ class Namespace:
         if count >= limit and not self.restoring:
             raise LimitReached(f"there are {limit} {what} {self._where} already; see broker.{what}Max")
 
-    def _require_alike(self, received: Exchange, current: Exchange) -> None:
+    def require_alike(self, received: Exchange, current: Exchange) -> None:
         pairs: list[tuple[str, object, object]] = [
             ("type", received.kind, current.kind),
             ("durable", received.durable, current.durable),
             ("auto_delete", received.auto_delete, current.auto_delete),
             ("internal", received.internal, current.internal),
-            ("alternate-exchange", received.alternate, current.alternate),
+            ("alternate-exchange", received.alternate, current.arguments.get("alternate-exchange")),
         ]
         for setting, new, old in pairs:
             if new != old:

@@ -12,6 +12,9 @@ DROP_NEW: Final = "drop-new"  # the arriving message is dropped, and its publish
 HOLD: Final = "hold-publishers"  # it is taken, and its publisher is slowed
 REJECTING: Final = (REJECT, REJECT_AND_DEAD_LETTER)
 
+# The server's own queues are named like `$session/<client id>`, and it would adopt one that existed.
+RESERVED_PREFIX: Final = re.compile(r"amq\.|\$[a-z]+/")
+
 UNSET: Final = -1
 _NUMBER_MAX: Final = 1 << 53
 _AGE: Final = re.compile(r"([0-9]{1,12})([YMDhms])")
@@ -46,7 +49,8 @@ class QueueOptions:
     ) -> None:
         """Raises `PreconditionFailed` for a bad argument. Unknown ones are kept, and mean nothing."""
         given = arguments or {}
-        self.arguments = given
+        self.arguments = given  # as declared, even where a policy decides the members below
+        self.policy = ""
         self.durable = durable
         self.auto_delete = auto_delete
         # These three are for the server's own queues, and are not arguments.

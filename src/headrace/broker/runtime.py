@@ -10,6 +10,7 @@ from headrace.broker.journal import Journal
 from headrace.broker.ledger import Ledger
 from headrace.broker.message import Message
 from headrace.broker.message_rows import RowReader
+from headrace.broker.policies import Policies
 from headrace.core.gate import Gate
 
 # When the disk is slower than the publishers, this much may wait for the next commit.
@@ -30,6 +31,7 @@ class Runtime:
         self.gate = gate
         self.clock = gate.clock
         self.config = config
+        self.policies = Policies(config.policies)
         self.journal = journal
         self.ledger = Ledger(gate, journal)
         self.flow = Flow(gate)

@@ -21,6 +21,7 @@ from headrace.server import (
     sinks,
     sources,
     stomp,
+    topology,
     twins,
 )
 from headrace.server.listeners import Listeners
@@ -38,6 +39,7 @@ _BEFORE_CONNECTIONS: Sequence[Part] = (
     twins.running,
     sinks.running,
     sink_holds.running,
+    topology.running,
     mqtt.running,
     amqp.running,
     stomp.running,

@@ -31,6 +31,7 @@ from headrace.api.management.sinks import add_bridges, add_sinks
 from headrace.api.management.sources import add_sources, source_samples
 from headrace.api.management.subscriptions import add_subscriptions
 from headrace.api.management.topics import add_topics
+from headrace.api.management.topology import add_topology
 from headrace.api.management.trace_hooks import NotificationTracer, aim_of
 from headrace.api.management.traces import add_traces
 from headrace.api.management.tracing import Aim, AimOf, Tracer
@@ -94,6 +95,7 @@ def manage_broker(api: Api, parts: Parts, aim: AimOf) -> tuple[Source, Tracer]:
     add_publishing(api, broker)
     add_messages(api, broker)
     add_queues(api, broker, parts.access.principal)
+    add_topology(api, broker)
     add_producers(api, broker)
     add_delayed(api, broker)
     add_sinks(api, parts.sinks, parts.stalls)

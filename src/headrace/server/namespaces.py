@@ -15,7 +15,7 @@ def configured_namespaces(config: Config) -> set[str]:
     ]
     return {
         DEFAULT_NAMESPACE,
-        *config.broker.namespaces,
+        *config.broker.named_namespaces(),
         *(each.namespace for each in config.listeners().values()),
         *(each.namespace for each in config.routes),
         *(each.namespace for each in config.streams),

@@ -12,7 +12,8 @@ from headrace.core.settings import ConfigError
 
 log = logging.getLogger("headrace")
 
-_FIXED = ("data", "postgres", "nats", "cluster", "broker", "bridges", "twins")
+_FIXED = ("data", "postgres", "nats", "cluster", "twins")
+_LIVE_IN_BROKER = ("namespaces", "queues", "exchanges", "bindings", "policies")
 _FIXED_IN_ACCESS = ("rememberLogins", "rememberLoginsSecret")
 _LIVE_IN_A_LISTENER = ("tls", "connectionsMax", "connectionsPerSecondMax", "bytesPerSecondMax", "listeners")
 
@@ -46,6 +47,7 @@ def warn_of_fixed_keys(started_with: Config, reloaded: Loaded) -> None:
     before, after = msgspec.to_builtins(started_with), msgspec.to_builtins(reloaded.config)
     changed = [key for key in _FIXED if before[key] != after[key]]
     fixed_members = [("access", name) for name in _FIXED_IN_ACCESS]
+    fixed_members += [("broker", name) for name in before["broker"] if name not in _LIVE_IN_BROKER]
     for wire in WIRES:
         fixed_members += [(wire, name) for name in before[wire] if name not in _LIVE_IN_A_LISTENER]
     changed += [f"{key}.{name}" for key, name in fixed_members if before[key][name] != after[key][name]]

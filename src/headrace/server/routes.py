@@ -16,14 +16,15 @@ from headrace.routes.plan import Destinations
 from headrace.routes.processor import Processor, Surroundings
 from headrace.routes.targets.addressing import NORTHBOUND
 from headrace.routes.targets.twin import TwinWriter
+from headrace.server import bridges
 from headrace.server.alarms import announcing
 from headrace.server.parts import Parts
 from headrace.server.reloading import reload_and_log
 
 
-def destinations(config: Config, bridges: Iterable[str]) -> Destinations:
+def destinations(config: Config, bridge_names: Iterable[str]) -> Destinations:
     streams = {(stream.namespace, stream.name): stream.stream_name for stream in config.streams}
-    return Destinations(streams, NORTHBOUND in bridges)
+    return Destinations(streams, NORTHBOUND in bridge_names)
 
 
 def outlets(parts: Parts) -> BrokerOutlets:
@@ -57,7 +58,9 @@ async def reloading(parts: Parts) -> AsyncIterator[Callable[[Reloaded], None]]:
 @asynccontextmanager
 async def running(parts: Parts) -> AsyncIterator[None]:
     def prepare(loaded: Loaded) -> Callable[[], None]:
-        return processor.prepare(loaded.config, loaded.folder, destinations(loaded.config, parts.bridges))
+        return processor.prepare(
+            loaded.config, loaded.folder, destinations(loaded.config, bridges.names_after(parts, loaded))
+        )
 
     twins = TwinWriter(parts.twins.readings)
     twin_reads = LocalTwinReads(parts.twins.entities, parts.gate)

@@ -58,6 +58,7 @@ class BindingRow(View):
 
 class QueueDetail(QueueRow):
     arguments: dict[str, Any]
+    policy: str | None
     bindings: list[BindingRow]
     cursors: dict[str, int]
     first_offset: int | None
@@ -119,6 +120,7 @@ def add_queues(api: Api, broker: Broker, principal_of: PrincipalOf) -> None:
         return QueueDetail(
             **structs.asdict(row),
             arguments=plain(source.options.arguments),
+            policy=source.options.policy or None,
             bindings=bindings[:_BINDINGS_SHOWN_MAX],
             cursors={} if stream is None else stream.cursors,
             first_offset=None if stream is None else stream.log.first_offset(),

@@ -26,7 +26,7 @@ def list_connections(
 ) -> None:
     """List the open connections."""
     columns = ("id", "protocol", "user", "client", "bytesSent", "congested")
-    _list(server, "connections", columns, limit, search, sort)
+    print_list(server, "connections", columns, limit, search, sort)
 
 
 @connections.command
@@ -43,7 +43,7 @@ def list_sessions(
 ) -> None:
     """List the MQTT sessions, with or without a connection."""
     columns = ("client", "user", "connected", "expirySeconds", "queued", "inFlight")
-    _list(server, "sessions", columns, limit, search, sort)
+    print_list(server, "sessions", columns, limit, search, sort)
 
 
 @sessions.command
@@ -58,16 +58,16 @@ def end(client: str, /, *, yes: Yes = False, server: Server = DEFAULT_SERVER) ->
 def bridges(*, server: Server = DEFAULT_SERVER) -> None:
     """List the bridges, each with its backlog and its last error."""
     columns = ("name", "remote", "connected", "stalled", "received", "sent", "queued", "deadLetters")
-    _list(server, "bridges", (*columns, "lastError"))
+    print_list(server, "bridges", (*columns, "lastError"))
 
 
 def sinks(*, server: Server = DEFAULT_SERVER) -> None:
     """List the sinks, each with its backlog and its last error."""
     columns = ("name", "type", "stalled", "delivered", "backlog", "missed", "deadLetters", "lastError")
-    _list(server, "sinks", columns)
+    print_list(server, "sinks", columns)
 
 
-def _list(
+def print_list(
     server: Server,
     noun: str,
     columns: tuple[str, ...],

@@ -1,10 +1,11 @@
 """`headrace queues`."""
 
+import json
 from typing import Annotated
 
 from cyclopts import App, Parameter, validators
 
-from headrace.cli.exits import EXIT_FAILED, fail
+from headrace.cli.exits import EXIT_FAILED, fail, refuse
 from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
 from headrace.cli.manage.confirming import confirm
 from headrace.cli.manage.output import (
@@ -21,6 +22,10 @@ from headrace.cli.manage.output import (
 app = App(name="queues", help="List queues and streams; peek, purge, and send dead letters back.")
 
 Limit = Annotated[int, Parameter(validator=validators.Number(gte=1), help="The most to show.")]
+Arguments = Annotated[
+    list[str] | None,
+    Parameter(negative="", help="NAME=VALUE, where the value is JSON or else text. Repeatable."),
+]
 Yes = Annotated[bool, Parameter(name=["--yes", "-y"], negative="", help="Do not ask first.")]
 
 
@@ -128,3 +133,31 @@ def redrive(
 def _confirm(client: Client, name: str, question: str, yes: bool) -> None:
     if not yes:
         confirm(question.format(name=printable(name), depth=client.get(f"/queues/{part(name)}")["depth"]))
+
+
+@app.command
+def add(
+    name: str,
+    /,
+    *,
+    argument: Arguments = None,
+    auto_delete: Annotated[bool, Parameter(negative="")] = False,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """Declare a durable queue, or with --argument x-queue-type=stream a stream."""
+    body = {"arguments": parsed_arguments(argument), "autoDelete": auto_delete}
+    Client(server).call("PUT", f"/queues/{part(name)}", body)
+    note(f"Declared {printable(name)}.")
+
+
+def parsed_arguments(pairs: list[str] | None) -> dict[str, object]:
+    arguments: dict[str, object] = {}
+    for pair in pairs or ():
+        name, equals, text = pair.partition("=")
+        if not equals:
+            refuse(f"--argument: write NAME=VALUE, not {pair!r}")
+        try:
+            arguments[name] = json.loads(text)
+        except ValueError:
+            arguments[name] = text
+    return arguments

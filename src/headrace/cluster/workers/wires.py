@@ -32,6 +32,7 @@ from headrace.server import (
     sinks,
     sources,
     stomp,
+    topology,
 )
 from headrace.server.parts import Parts
 from headrace.server.sink_holds import keep_reporting_holds
@@ -74,7 +75,13 @@ class WiresWorker(Worker):
         changes = ChangeViews(member, parts.broker, twins)
         shared = parts.loaded.folder / (parts.config.cluster.shared_folder or "")
         first = (partial(access.running, users=users), resources.running, http.running)
-        wires = (partial(sinks.running, folder=shared), mqtt.running, amqp.running, stomp.running)
+        wires = (
+            partial(sinks.running, folder=shared),
+            topology.running,
+            mqtt.running,
+            amqp.running,
+            stomp.running,
+        )
         await assembly.start(
             parts, (*first, *wires), (bridges.running, partial(self._routes, twins), sources.running), stack
         )
@@ -103,7 +110,9 @@ class WiresWorker(Worker):
         def prepare(loaded: Loaded) -> Action:
             check_files(loaded.config)
             return control.prepare(
-                loaded.config, loaded.folder, routes.destinations(loaded.config, parts.bridges)
+                loaded.config,
+                loaded.folder,
+                routes.destinations(loaded.config, bridges.names_after(parts, loaded)),
             )
 
         async with routes.reloading(parts) as start_reload:

@@ -111,6 +111,16 @@ class Bridge:
             await asyncio.wait([self._task])
         self._namespace.unbind_all(self.outbound)
 
+    def hand_over(self) -> bytes:
+        """Stop at once, and return the record for a successor, which resends what was unconfirmed."""
+        self._is_stopping = True
+        if self._task is not None:
+            self._task.cancel()
+        if self._client is not None:
+            self._client.abort()
+        self._namespace.unbind_all(self.outbound)
+        return pack([self._token, self._subscribed])
+
     async def _keep_connected(self) -> None:
         loop = asyncio.get_running_loop()
         back_off, failures = BackOff(_FIRST_PAUSE_MS, self.config.retry_seconds_max * 1000), 0
