@@ -7,13 +7,13 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, field
 
+from headrace.access.hashing import is_password_hash
 from headrace.access.outbound import parse_rule
 from headrace.access.principal import Kind
 from headrace.core.settings import Settings
 
 ADMIN = "admin"
 
-_ARGON2 = re.compile(r"\$argon2(id|i|d)\$v=\d+\$m=\d+,t=\d+,p=\d+\$[A-Za-z0-9+/]+\$[A-Za-z0-9+/]+")
 _USER_NAME = re.compile(r"[^\s:\x00-\x1f\x7f]([^:\x00-\x1f\x7f]{0,253}[^\s:\x00-\x1f\x7f])?")
 _ORIGIN = re.compile(r"\*|https?://[^/\s]+")
 
@@ -95,7 +95,9 @@ class User(Settings, frozen=True, omit_defaults=True):
         Annotated[str, Meta(min_length=1)] | None,
         Meta(description="Best given as `{fromEnv: NAME}` or `{fromFile: PATH}`."),
     ] = None
-    password_hash: Annotated[str | None, Meta(description="Argon2, from `headrace user hash`.")] = None
+    password_hash: Annotated[
+        str | None, Meta(description="From `headrace user hash` or `headrace convert`.")
+    ] = None
     api_key_hashes: Annotated[
         tuple[Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")], ...],
         Meta(description="The SHA-256 of each API key, in hex."),
@@ -109,8 +111,10 @@ class User(Settings, frozen=True, omit_defaults=True):
             raise ValueError("a user's name has 1 to 255 characters, no colon, and no space at either end")
         if self.password is not None and self.password_hash is not None:
             raise ValueError("give `password` or `passwordHash`, not both")
-        if self.password_hash is not None and not _ARGON2.fullmatch(self.password_hash):
-            raise ValueError("passwordHash is no Argon2 hash; make one with `headrace user hash`")
+        if self.password_hash is not None and not is_password_hash(self.password_hash):
+            raise ValueError(
+                "passwordHash is no Argon2 hash, nor an imported one; make one with `headrace user hash`"
+            )
 
 
 class OidcConfig(Settings, frozen=True):

@@ -5,11 +5,12 @@ import hashlib
 import hmac
 import logging
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 from headrace.access.audit import AuditLog, Category
 from headrace.access.config import User
-from headrace.access.hashing import hash_api_key
+from headrace.access.hashing import hash_api_key, is_imported
 from headrace.access.logins import Credentials, LockedOut, Verdict
 from headrace.access.passwords import Busy, LoginCache, Passwords
 from headrace.access.principal import OPEN
@@ -122,9 +123,11 @@ class Doorman:
         access, ticket = self._access, Ticket(USER, user.name, shown.client_id)
 
         def verdict(is_right: bool) -> None:
-            now = access.users.by_name.get(user.name)  # it may have changed during the check
-            holds = is_right and now is not None and now.password_hash == user.password_hash
-            done(Login(access, ticket, user.password_hash or user.password or "") if holds else None)
+            proof = user.password_hash or user.password or ""
+            holds = is_right and access.is_proof_of(user.name, proof)  # it may have changed during the check
+            if holds and user.name not in access.users.configured and is_imported(proof):
+                self._passwords.rehash(proof, shown.password, partial(access.upgrade_hash, user))
+            done(Login(access, ticket, proof) if holds else None)
 
         if user.password_hash is not None:
             is_device = not access.policy(ticket).manages

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from headrace.access.config import AccessConfig, User
-from headrace.access.hashing import hash_api_key, hash_password, new_api_key
+from headrace.access.hashing import hash_api_key, hash_password, is_password_hash, new_api_key
 from headrace.access.passwords import PASSWORD_BYTES_MAX
 from headrace.access.users import UserError
 
@@ -17,6 +17,9 @@ class UserEdit(Struct, rename="camel", forbid_unknown_fields=True, omit_defaults
 
     roles: Annotated[list[str] | None, Meta(description="These replace the user's roles.")] = None
     password: Annotated[str | None, Meta(description="A new password. An empty one removes it.")] = None
+    imported_hash: Annotated[
+        str | None, Meta(description="In place of `password`: a `passwordHash`, as in the config file.")
+    ] = None
     api_key: Annotated[
         Literal["add", "replace", "remove"] | None,
         Meta(description="`add` and `replace` make a key, which the answer shows once."),
@@ -28,6 +31,7 @@ class UserEdit(Struct, rename="camel", forbid_unknown_fields=True, omit_defaults
         changes = {
             "roles": None if self.roles is None else " ".join(self.roles),
             "password": None if self.password is None else "set" if self.password else "removed",
+            "password hash": None if self.imported_hash is None else "set",
             "API key": self.api_key,
             "certificate": None if self.certificate is None else "on" if self.certificate else "off",
         }
@@ -35,6 +39,10 @@ class UserEdit(Struct, rename="camel", forbid_unknown_fields=True, omit_defaults
 
     def password_hash(self) -> str | None:
         """Slow."""
+        if self.imported_hash is not None:
+            if self.password is not None or not is_password_hash(self.imported_hash):
+                raise UserError("give a password, or else a hash of Argon2, Mosquitto or RabbitMQ")
+            return self.imported_hash
         secret = (self.password or "").encode()
         if len(secret) > PASSWORD_BYTES_MAX:
             raise UserError(f"a password has at most {PASSWORD_BYTES_MAX} bytes")
@@ -57,7 +65,9 @@ def edited(
     user = User(
         name,
         before.roles if edit.roles is None else tuple(dict.fromkeys(edit.roles)),
-        password_hash=before.password_hash if edit.password is None else password_hash,
+        password_hash=before.password_hash
+        if edit.password is None and password_hash is None
+        else password_hash,
         api_key_hashes=keys if key is None else (*keys, hash_api_key(key.encode())),
         certificate=before.certificate if edit.certificate is None else edit.certificate,
     )

@@ -19,7 +19,7 @@ from functools import partial
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from headrace.access.hashing import password_matches
+from headrace.access.hashing import hash_password, password_matches
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +47,9 @@ class Passwords:
         self._waiting: dict[tuple[str, str], list[Verdict]] = {}
         self._waiting_by_name: Counter[str] = Counter()
         self._threads = ThreadPoolExecutor(min(max((os.cpu_count() or 1) - 1, 1), 8), "headrace-passwords")
+        self._rehasher = ThreadPoolExecutor(1, "headrace-rehash")  # apart, so that no login waits for it
+        self._rehashed: set[str] = set()
+        self._is_closed = False
         if file is not None and file.exists():
             self._load(file, {self._name(each) for each in hashes_in_use})
 
@@ -70,7 +73,21 @@ class Passwords:
             job = asyncio.wrap_future(self._threads.submit(self._verify, password_hash, password, line))
             job.add_done_callback(partial(self._finish, name, fast))
 
+    def rehash(self, imported_hash: str, password: bytes, done: Callable[[str], None]) -> None:
+        """Make an Argon2 hash of a password that was found right, unless that is under way."""
+
+        def finish(job: asyncio.Future[str]) -> None:
+            self._rehashed.discard(imported_hash)
+            if not job.cancelled() and not self._is_closed:
+                done(job.result())
+
+        if imported_hash not in self._rehashed and not self._is_closed:
+            self._rehashed.add(imported_hash)
+            asyncio.wrap_future(self._rehasher.submit(hash_password, password)).add_done_callback(finish)
+
     def close(self) -> None:
+        self._is_closed = True
+        self._rehasher.shutdown(wait=False, cancel_futures=True)
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     def _name(self, password_hash: str) -> str:

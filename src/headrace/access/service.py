@@ -5,6 +5,7 @@ watches a login that no longer holds is told, and disconnects it.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Final, NamedTuple
 
 from headrace.access.config import ADMIN, BUILT_IN_ROLES, AccessConfig, User
@@ -102,6 +103,7 @@ class Access:
         self._store = store
         self._is_exposed = is_exposed
         self._watched: dict[OnRevoked, Login] = {}
+        self._successors: dict[tuple[str, str], str] = {}  # Argon2 hashes, by user and imported hash
         self._expiries: dict[OnRevoked, Timer] = {}
         self.configure(config, guards)
 
@@ -127,6 +129,20 @@ class Access:
     def put_user(self, user: User) -> None:
         self.users.put(user)
         self._changed()
+
+    def upgrade_hash(self, before: User, password_hash: str) -> None:
+        """The password is the same, so whoever has logged in with it stays."""
+        user = self.users.by_name.get(before.name)
+        if user is None or user.name in self.users.configured or user.password_hash != before.password_hash:
+            return
+        with suppress(UserError):
+            self.users.replace_hash(user, password_hash)
+            self._successors[user.name, before.password_hash or ""] = password_hash
+
+    def is_proof_of(self, name: str, proof: str) -> bool:
+        user = self.users.by_name.get(name)
+        proofs = () if user is None else proofs_of(user)
+        return proof in proofs or self._successors.get((name, proof), proof) in proofs
 
     def delete_user(self, name: str) -> None:
         if list(self.users.by_name) == [name] and not (self.config.oidc or self.config.certificate_roles):
@@ -213,8 +229,7 @@ class Access:
 
     def _is_proven(self, login: Login) -> bool:
         if login.origin.way == USER:
-            user = self.users.by_name.get(login.name)
-            return user is not None and login.proof in proofs_of(user)
+            return self.is_proof_of(login.name, login.proof)
         if login.origin.way == TOKEN:
             return login.proof == repr(self.config.oidc)
         return self.is_open or login.origin.way != OPEN

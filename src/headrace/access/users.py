@@ -38,6 +38,12 @@ class Users:
         self.by_name[user.name] = user
         self.by_key |= dict.fromkeys(user.api_key_hashes, user)
 
+    def replace_hash(self, user: User, password_hash: str) -> None:
+        user = msgspec.structs.replace(user, password_hash=password_hash)
+        self._store.put(user.name, msgspec.json.encode(user))  # first, since a worker's copy refuses it
+        self.by_name[user.name] = user
+        self.by_key |= dict.fromkeys(user.api_key_hashes, user)
+
     def delete(self, name: str) -> None:
         self._forget(name)
         self._store.delete(name)

@@ -23,6 +23,7 @@ _COMMANDS = {
         "check": "headrace.cli.check:check",
         "test": "headrace.cli.route_tests:test",
         "config": "headrace.cli.config:app",
+        "convert": "headrace.cli.convert:app",
         "browse": "headrace.cli.browse:browse",
     },
     "Send and watch": {

@@ -62,12 +62,13 @@ def add(
     *,
     role: Roles = None,
     password: AsksPassword = False,
+    password_hash: Annotated[str | None, Parameter(help="A hash, as `headrace convert` prints it.")] = None,
     certificate: Annotated[
         bool, Parameter(negative="", help="Log in by a certificate of this name.")
     ] = False,
     where: Where = _HERE,
 ) -> None:
-    """Add a user with a --role. Without --password or --certificate, it prints a new API key."""
+    """Add a user with a --role. With no other way to log in, it prints a new API key."""
     from headrace.access.edits import UserEdit
 
     if not role:
@@ -75,7 +76,8 @@ def add(
     edit = UserEdit(
         roles=role,
         password=_read_password() if password else None,
-        api_key=None if password or certificate else "add",
+        imported_hash=password_hash,
+        api_key=None if password or password_hash is not None or certificate else "add",
         certificate=certificate,
     )
     _apply(where, name, edit, is_new=True)
