@@ -4,6 +4,7 @@ import heapq
 import uuid
 from collections import Counter, deque
 from collections.abc import Mapping
+from itertools import islice
 from typing import Final
 
 import msgspec
@@ -93,30 +94,46 @@ class Outbox:
 
     def let_time_pass(self) -> bool:
         """Make the repeats and the summary that are due. True if there are more."""
-        now_ms, state = self._gate.clock.now_ms(), self._state
+        now_ms = self._gate.clock.now_ms()
         for _ in range(_REPEATS_PER_STEP):
             if not self._repeats or self._repeats[0][0] > now_ms:
                 break
             self._repeat(heapq.heappop(self._repeats), now_ms)
         else:
             return True
-        summary = state.summary
-        is_over = summary is not None and not 0 <= now_ms - summary.at_ms < self._within_ms
-        if summary is not None and is_over and len(self.waiting) < self.config.flood.notices_max:
-            state.summary = None
-            self._add(summary)
-            self._changed()
+        if len(self.waiting) < self.config.flood.notices_max:
+            self._add_summary_if_due()
         return False
 
     def next_notice(self) -> Notice | None:
         """The oldest, without what has been shelved since, and no repeat of what has been acknowledged."""
         while self.waiting:
             notice = self.waiting[0][1]
-            unwanted = [each for each in notice.listed if not self._is_wanted(notice.kind, each.alarm)]
-            if (wanted := notice.without(unwanted)) is not None:
+            if (wanted := self._wanted_part(notice)) is not None:
                 return wanted
             self.finish(notice.id)
         return None
+
+    def witness(self, turn: int) -> Notice | None:
+        """A later notice, to show whether the receiver fails only on the oldest. They take turns."""
+        if len(self.waiting) == 1:
+            self._add_summary_if_due()
+        later = [self._wanted_part(notice) for _, notice in islice(self.waiting, 1, None)]
+        wanted = [notice for notice in later if notice is not None]
+        return wanted[turn % len(wanted)] if wanted else None
+
+    def finish_witness(self, notice_id: str) -> bool:
+        """Unless it overtook a notice of the same alarm: then it is sent again in its turn."""
+        overtaken: set[AlarmKey] = set()
+        for index, (number, notice) in enumerate(self.waiting):
+            keys = {(each.alarm.namespace, each.alarm.id) for each in notice.listed}
+            if notice.id == notice_id and not keys & overtaken:
+                del self.waiting[index]
+                self._count_waiting(notice, -1)
+                self._forget(number)
+                return True
+            overtaken |= keys
+        return False
 
     def finish(self, notice_id: str, refusal: str = "") -> None:
         """With the oldest notice, unless that has been erased. With a `refusal` it is a dead letter."""
@@ -171,6 +188,17 @@ class Outbox:
         self._forget(_STATE)
         for number, _ in self.waiting + self.dead_letters:
             self._forget(number)
+
+    def _add_summary_if_due(self) -> None:
+        summary = self._state.summary
+        if summary is not None and not 0 <= self._gate.clock.now_ms() - summary.at_ms < self._within_ms:
+            self._state.summary = None
+            self._add(summary)
+            self._changed()
+
+    def _wanted_part(self, notice: Notice) -> Notice | None:
+        unwanted = [each for each in notice.listed if not self._is_wanted(notice.kind, each.alarm)]
+        return notice.without(unwanted)
 
     def _is_wanted(self, kind: NoticeKind, alarm: Alarm) -> bool:
         now = self._standing.get((alarm.namespace, alarm.id))

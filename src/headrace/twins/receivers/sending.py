@@ -5,12 +5,12 @@ from typing import Final, Protocol
 import msgspec
 
 from headrace.core.settings import duration_ms
-from headrace.twins.outbound import HttpClient, Rejected, Unreachable
+from headrace.twins.outbound import HttpClient, Rejected, ServerError, Unreachable
 from headrace.twins.receivers.config import AppriseConfig, ReceiverConfig, WebhookConfig
 from headrace.twins.receivers.notice import FIELDS, Notice
 from headrace.twins.receivers.templates import Fields, TextTemplate, compiled, filled
 
-# These refuse the content itself. Any other failure is an outage.
+# These refuse the content itself. A server error may be for the content too.
 _FINAL_STATUSES: Final = (400, 410, 413, 415, 422)
 _APPRISE_TYPES: Final = {"critical": "failure", "major": "failure", "minor": "warning", "warning": "warning"}
 
@@ -40,6 +40,8 @@ class NoticeSender:
         is_default = webhook.body is None
         body = msgspec.json.encode(fields) if is_default else filled(compiled(webhook.body, FIELDS), fields)
         reply = await self._http.request(webhook.method, webhook.url, own | given, body, timeout_ms, 0)
+        if reply.status >= 500 and reply.status != 503:
+            raise ServerError(f"the endpoint answered {reply.status}")
         if not 200 <= reply.status < 300:
             failure = Rejected if reply.status in _FINAL_STATUSES else Unreachable
             raise failure(f"the endpoint answered {reply.status}")
@@ -49,4 +51,7 @@ class NoticeSender:
         text = TextTemplate(apprise.text, FIELDS).text(fields).strip() or fields["text"]
         is_good_news = fields["event"] in ("cleared", "acknowledged")
         kind = "success" if is_good_news else _APPRISE_TYPES.get(fields["severity"], "info")
-        await self._apprise.notify(apprise.url, title, text, kind, timeout_ms)
+        try:
+            await self._apprise.notify(apprise.url, title, text, kind, timeout_ms)
+        except Unreachable as error:  # Apprise does not say whether the service refused this one message
+            raise ServerError(str(error), error.timed_out) from None

@@ -14,11 +14,12 @@ from headrace.core.waiting import on_disk
 from headrace.twins.alarms.life_cycle import AlarmEvent
 from headrace.twins.alarms.service import Alarms
 from headrace.twins.documents import Document, Documents
-from headrace.twins.outbound import Rejected, Unreachable
+from headrace.twins.outbound import Rejected, ServerError, Unreachable
 from headrace.twins.receivers.config import ReceiverConfig
 from headrace.twins.receivers.notice import Notice
 from headrace.twins.receivers.outbox import DOCUMENT_KIND, Outbox
 from headrace.twins.receivers.sending import NoticeSender
+from headrace.twins.subscriptions.suspicion import Suspicion
 
 _log = logging.getLogger(__name__)
 
@@ -34,6 +35,9 @@ class Receiver:
         self._sender = sender
         self._gate = gate
         self._has_work = asyncio.Event()
+        self._suspicion = Suspicion()
+        self._suspect_id = ""
+        self._witnesses = 0
         self._is_stopped = False
         self._timer: Timer = gate.clock.call_later(0, self._tick)
         self._task = asyncio.create_task(self._run())
@@ -74,16 +78,53 @@ class Receiver:
             if self.outbox.next_notice() != notice:  # it was shelved or erased meanwhile
                 continue
             failures = 0 if await self._attempt(notice) else failures + 1
+            # A witness follows its suspect at once, so that an outage cannot end unseen between them.
+            if self._suspicion.needs_witness and await self._call_witness():
+                failures = 1
             if failures:
                 config = self.outbox.config
                 back_off = BackOff(duration_ms(config.retry_first), duration_ms(config.retry_longest))
                 await asyncio.sleep(back_off.wait_ms(failures) / 1000)
 
+    async def _call_witness(self) -> bool:
+        """Returns whether the receiver took it."""
+        self._suspicion.needs_witness = False
+        witness = self.outbox.witness(self._witnesses)
+        await on_disk(self._gate)
+        if witness is None or witness != self.outbox.witness(self._witnesses):
+            return False
+        try:
+            await self._sender.send(self.outbox.config, witness)
+        except Exception:  # it is judged in its own turn
+            self._witnesses += 1
+            return False
+        self._suspicion.witness_was_taken()
+        self.sent += self.outbox.finish_witness(witness.id)
+        return True
+
+    async def _send(self, notice: Notice) -> None:
+        """Raises `Unreachable`, or `Rejected` if it fails on this notice while it takes others."""
+        suspicion = self._suspicion
+        if notice.id != self._suspect_id:
+            suspicion.clear(was_taken=False)
+            self._suspect_id, self._witnesses = notice.id, 0
+        try:
+            await self._sender.send(self.outbox.config, notice)
+        except ServerError as error:
+            if not suspicion.failed():
+                raise
+            suspicion.clear(was_taken=False)
+            raise Rejected(str(error)) from None
+        except Exception:
+            suspicion.clear(was_taken=False)
+            raise
+        suspicion.clear(was_taken=True)
+
     async def _attempt(self, notice: Notice) -> bool:
         """False in an outage."""
         config = self.outbox.config
         try:
-            await self._sender.send(config, notice)
+            await self._send(notice)
         except Unreachable as error:
             if self.failure is None:
                 _log.warning("receiver %s cannot be reached, and will be tried again: %s", config.id, error)
