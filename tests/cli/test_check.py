@@ -1,5 +1,6 @@
 """`headrace check` and `headrace test`."""
 
+import asyncio
 import json
 
 import pytest
@@ -150,7 +151,8 @@ def test_failure_says_what_differs(folder, capsys, old, new, code, message):
 def test_trying_a_message_leaves_the_running_route_alone():
     rig = RouteRig(route("r", {"aggregate": {"window": "1h", "fn": ["sum"]}}))
     rig.send("in/r", update(1))
-    tried = try_message(rig.processor.routes["r"].plan, "in/r", json.dumps(update(5)).encode(), START_MS)
+    plan, payload = rig.processor.routes["r"].plan, json.dumps(update(5)).encode()
+    tried = asyncio.run(try_message(plan, "in/r", payload, START_MS, None))
     assert [step["outcome"] for step in tried["steps"]] == ["folded"]
     assert tried["outputs"][0]["payload"]["body"]["agg"] == {"sum": 5}
     rig.processor.flush()

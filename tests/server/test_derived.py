@@ -127,6 +127,13 @@ def test_a_lookup_follows_its_twin_from_creation_to_deletion_and_is_traced(serve
             assert trace.detail("looked up").startswith("pipeline[0].lookup: ")
 
 
+def test_a_message_that_is_tried_looks_up_the_real_twin(server, twins):
+    upsert(twins, {"id": "urn:x:tried", "type": "Limited", "limit": LARGE_INTEGER**2})
+    for twin, added in (("tried", {"limit": LARGE_INTEGER**2}), ("unknown", {})):
+        tried = Manager(server).post("/routes/lookup/try", {"topic": f"in/lookup/{twin}", "payload": "{}"})
+        assert [output["payload"] for output in tried["outputs"]] == [added]
+
+
 def test_a_rollup_follows_readings_moves_faults_deletions_and_silence(server, twins):
     upsert(twins, *({"id": f"urn:x:{line}", "type": "Line", "site": rel("urn:x:weir")} for line in "ns"))
     with Client(server.mqtt_port) as client:
@@ -157,6 +164,24 @@ def test_a_webhook_keeps_a_device_s_text_as_text_and_its_dead_letters_go_again(s
     assert pager.next().headers["Idempotency-Key"] == first.headers["Idempotency-Key"]
     shown = [server.log(), api.get("/config"), api.items("/twins/receivers"), letter]
     assert "s3cret" not in json.dumps(shown)
+
+
+def test_a_notice_that_always_gets_a_server_error_is_set_aside_but_none_is_in_an_outage(server, pager):
+    api, pager.answer = Manager(server), 500
+    with Client(server.mqtt_port) as client:
+        client.publish("in/hot", {"of": "poison", "t": 95})
+        paged(pager, "raised poison")
+        client.publish("in/hot", {"of": "sound", "t": 95})
+    for _ in range(6):
+        paged(pager, "raised sound")
+    assert api.items("/twins/receivers/pager/dead-letters") == []
+    taken = []
+    pager.answer = lambda request: 500 if "poison" in request.body["what"] else taken.append(request) or 200
+    [letter] = wait_until(lambda: api.items("/twins/receivers/pager/dead-letters"), 60)
+    assert letter["reason"] == "the endpoint answered 500"
+    assert [request.body["what"] for request in taken] == ["raised sound"]
+    assert api.items("/twins/receivers")[0]["backlog"] == 0
+    pager.answer = 200
 
 
 def test_a_reload_adds_a_chat_receiver_and_changes_a_rollup(server, twins, pager):

@@ -7,6 +7,7 @@ from typing import Any, Final, Literal
 import msgspec
 
 from headrace.access.audit import Event
+from headrace.access.principal import Principal
 from headrace.api.management.audit import add_audit
 from headrace.api.management.figures import Sample
 from headrace.api.management.framework import Api
@@ -22,6 +23,7 @@ from headrace.cluster.member import FRONT, Member
 from headrace.cluster.roster import Presence, Roster
 from headrace.cluster.routes.control import ClusterRoutes
 from headrace.core.clock import Clock
+from headrace.routes.lookup.reads import Selectors
 from headrace.server.management import manage_broker, manage_namespaces, manage_routes, manage_server
 from headrace.server.parts import Parts
 
@@ -56,7 +58,7 @@ def manage_cluster(member: Member, parts: Parts, routes: ClusterRoutes, twins: C
         return [*parts.audit.events(), *msgspec.json.decode(await twins.call("audit"), type=list[Event])]
 
     of_broker, _ = manage_broker(api, parts, aim)
-    of_routes = manage_routes(api, _PartitionedRoutes(routes, parts.clock))
+    of_routes = manage_routes(api, _PartitionedRoutes(routes, twins, parts.clock))
     manage_server(api, parts, [of_processes, of_broker, of_routes, of_twins])
     add_openapi(api, describe_twins)
     add_nodes(api, nodes)
@@ -104,7 +106,8 @@ class _RemoteTenants:
 
 
 class _PartitionedRoutes:
-    def __init__(self, routes: ClusterRoutes, clock: Clock) -> None:
+    def __init__(self, routes: ClusterRoutes, twins: Caller, clock: Clock) -> None:
+        self._twins = twins
         self._routes = routes
         self._clock = clock
 
@@ -118,8 +121,12 @@ class _PartitionedRoutes:
     async def flush(self, route: str) -> int:
         return await self._routes.flush(route)
 
-    async def attempt(self, route: str, topic: str, payload: bytes) -> Tried:
-        return tried(self._routes.plans[route], topic, payload, self._clock.now_ms())
+    async def attempt(self, route: str, topic: str, payload: bytes, user: Principal) -> Tried:
+        plan = self._routes.plans[route]
+        return await tried(plan, topic, payload, self._clock.now_ms(), self._fetch_twin, user)
+
+    async def _fetch_twin(self, namespace: str, entity_id: str, selectors: Selectors) -> list[Any]:
+        return list(msgspec.json.decode(await self._twins.call("look up", namespace, entity_id, selectors)))
 
     async def config(self, route: str) -> dict[str, Any]:
         return shown_settings(self._routes.plans[route])

@@ -31,6 +31,15 @@ ROUTES = [
         "pipeline": [{"alarm": {"name": "silent", "silentFor": "500ms"}}],
         "target": "twin",
     },
+    {
+        "id": "pumps",
+        "subscribe": ["pumps/+"],
+        "pipeline": [
+            {"lookup": {"attributes": {"limit": "maxFlow"}}},
+            {"alarm": {"name": "too-much", "value": "body.flow", "above": "tags.limit"}},
+        ],
+        "target": "twin",
+    },
 ]
 ACCESS = {
     "allowAnonymous": True,
@@ -40,7 +49,10 @@ ACCESS = {
             "name": "operator",
             "permissions": [{"allow": ["read", "write"], "management": ["alarms"], "entityTypes": ["Alarm"]}],
         },
-        {"name": "typeless", "permissions": [{"allow": ["read", "write"], "management": ["alarms"]}]},
+        {
+            "name": "typeless",
+            "permissions": [{"allow": ["read", "write"], "management": ["alarms", "routes"]}],
+        },
     ],
     "users": users(ann="operator", bob="reader", cy="typeless"),
 }
@@ -123,6 +135,26 @@ def test_silence_is_raised_and_cleared_and_traced(api):
         tracing.journeys("cleared")
         assert tracing.detail("cleared") == "alarm silent: beats/a is heard again"
     wait_until(lambda: api.items("/alarms", name="silent")[0]["activations"] == 2, 60)
+
+
+def test_each_twin_has_its_own_limit_which_only_those_who_may_read_it_can_try(server, api):
+    def set_limit(pump, limit):
+        entity = {"id": f"urn:ngsi-ld:Device:pumps:{pump}", "type": "Device", "maxFlow": limit}
+        upsert = f"{server.url}/ngsi-ld/v1/entityOperations/upsert?options=update"
+        httpx.post(upsert, json=[entity]).raise_for_status()
+
+    def alarms_after_readings():
+        for pump in ("large", "unknown", "small"):
+            api.publish(f"pumps/{pump}", '{"flow": 60}')
+        return [(each["key"], each["state"], each["limit"]) for each in api.items("/alarms", route="pumps")]
+
+    set_limit("small", "50")
+    set_limit("large", 100)
+    wait_until(lambda: alarms_after_readings() == [("pumps/small", "active", 50)], 60)
+    set_limit("small", 70)
+    wait_until(lambda: alarms_after_readings() == [("pumps/small", "cleared", 50)], 60)
+    refusal = http_as(server, "cy", "POST", "/routes/pumps/try", {"topic": "pumps/small", "payload": "{}"})
+    assert (refusal.status_code, "every entity type" in refusal.text) == (403, True)
 
 
 def test_the_permissions_of_management_and_of_the_type_both_apply(server, api):

@@ -1,13 +1,17 @@
 """`RouteControl` for routes that run in this process."""
 
+from functools import partial
 from typing import Any
 
 import msgspec
 
+from headrace.access.principal import Principal
 from headrace.api.management.routes import RouteRow, Tried
 from headrace.core.clock import Clock
 from headrace.core.settings import ConfigError
 from headrace.routes.dead_letters import queue_name
+from headrace.routes.lookup.local import fetch
+from headrace.routes.lookup.reads import FetchTwin, Selectors
 from headrace.routes.plan import Plan
 from headrace.routes.processor import Processor
 from headrace.routes.redaction import redacted
@@ -30,16 +34,26 @@ class LocalRoutes:
     async def flush(self, route: str) -> int:
         return self._processor.flush(route)
 
-    async def attempt(self, route: str, topic: str, payload: bytes) -> Tried:
-        return tried(self._processor.routes[route].plan, topic, payload, self._clock.now_ms())
+    async def attempt(self, route: str, topic: str, payload: bytes, user: Principal) -> Tried:
+        plan = self._processor.routes[route].plan
+        fetch_twin = partial(fetch, plan.context.twin_reads)
+        return await tried(plan, topic, payload, self._clock.now_ms(), fetch_twin, user)
 
     async def config(self, route: str) -> dict[str, Any]:
         return shown_settings(self._processor.routes[route].plan)
 
 
-def tried(plan: Plan, topic: str, payload: bytes, now_ms: int) -> Tried:
+async def tried(
+    plan: Plan, topic: str, payload: bytes, now_ms: int, fetch_twin: FetchTwin, user: Principal
+) -> Tried:
+    async def fetch_if_allowed(namespace: str, entity_id: str, selectors: Selectors) -> list[Any]:
+        """The message chooses the twin, which may be of any type."""
+        if not user.may("read", namespace, "entityType", "*"):
+            raise HttpError(403, f"user {user.name!r} may not read every entity type, as a lookup could")
+        return await fetch_twin(namespace, entity_id, selectors)
+
     try:
-        return msgspec.convert(try_message(plan, topic, payload, now_ms), Tried)
+        return msgspec.convert(await try_message(plan, topic, payload, now_ms, fetch_if_allowed), Tried)
     except ConfigError as error:  # a script's file has changed since the route started
         raise HttpError(409, f"the route cannot be built again: {error}") from None
 

@@ -4,6 +4,7 @@ from typing import Any, Protocol
 
 from msgspec import field, structs
 
+from headrace.access.principal import Principal
 from headrace.api.management.framework import Api, Call, View, shown
 from headrace.api.management.messages import GivenPayload, checked_topic
 from headrace.api.management.paging import Listing, Page, page
@@ -74,7 +75,7 @@ class RouteControl(Protocol):
     async def stats(self) -> list[RouteRow]: ...
     async def set_paused(self, route: str, paused: bool) -> None: ...
     async def flush(self, route: str) -> int: ...
-    async def attempt(self, route: str, topic: str, payload: bytes) -> Tried: ...
+    async def attempt(self, route: str, topic: str, payload: bytes, user: Principal) -> Tried: ...
 
     async def config(self, route: str) -> dict[str, Any]:
         """Without its secrets."""
@@ -126,4 +127,4 @@ def add_routes(api: Api, control: RouteControl) -> None:
     async def try_route(call: Call, route: str, body: Trial) -> Tried:
         """Run one message through a fresh copy of a route. Nothing is sent or written."""
         await named(call, route)
-        return await control.attempt(route, checked_topic(body.topic), body.data())
+        return await control.attempt(route, checked_topic(body.topic), body.data(), call.principal)

@@ -14,7 +14,7 @@ import msgspec
 from headrace.cluster.channel import Channel, Frame
 from headrace.core.gate import Action, Gate
 from headrace.routes.item import Unprocessable
-from headrace.routes.lookup.local import LocalTwinReads
+from headrace.routes.lookup.local import LocalTwinReads, fetch
 from headrace.routes.lookup.reads import Selectors
 from headrace.twins.log.changes import Change
 from headrace.twins.model.errors import DamagedRow
@@ -141,6 +141,11 @@ class LookupService:
 
         channel.on_frames = take
         channel.on_closed.append(forget_some)
+
+    async def look_up(self, namespace: str, entity_id: str, wanted: Any) -> bytes:
+        """Once, with no watch for changes."""
+        selectors = tuple((name, member) for name, member in wanted)
+        return _encode(await fetch(self.reads, namespace, entity_id, selectors))
 
     def _watch(self, channel: Channel, number: int, namespace: str, entity_id: str, wanted: Any) -> _Watch:
         selectors = tuple((name, member) for name, member in wanted)

@@ -54,7 +54,7 @@ class TwinsWorker(Worker):
             lookup_service = lookups.LookupService(parts.twins.entities, parts.gate)
             stack.callback(lookup_service.reads.close)
             member.offer(TWINS, lookups.SERVICE, lookup_service.accept)
-            answer_calls(member, TWINS, parts.gate, _handlers(parts))
+            answer_calls(member, TWINS, parts.gate, _handlers(parts) | {"look up": lookup_service.look_up})
             member.leases.start_serving(TWINS)
             _log.info("this node now runs the twins")
             await asyncio.Event().wait()

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from headrace.core.gate import Action, Gate
-from headrace.routes.lookup.reads import Selectors, selected
+from headrace.routes.lookup.reads import Selectors, TwinReads, selected
 from headrace.twins.model.errors import DamagedRow
 from headrace.twins.write.entities import Entities
 
@@ -67,3 +67,11 @@ class LocalTwinReads:
                 self._damaged.add((namespace, entity_ids.pop()))
             for entity_id in entity_ids:
                 await self._load_all(namespace, {entity_id})
+
+
+async def fetch(reads: TwinReads, namespace: str, entity_id: str, selectors: Selectors) -> list[Any]:
+    loaded = asyncio.Event()
+    while (values := reads.read(namespace, entity_id, selectors, loaded.set)) is None:
+        await loaded.wait()
+        loaded.clear()
+    return values

@@ -1,5 +1,6 @@
 """What a lookup asks of the twins."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
 from headrace.core.gate import Action
@@ -9,6 +10,7 @@ from headrace.twins.model.jsonld.context import CORE
 # An attribute's IRI, and the name of one of its members or sub-attributes. "" is its value.
 Selector = tuple[str, str]
 Selectors = tuple[Selector, ...]
+FetchTwin = Callable[[str, str, Selectors], Awaitable[list[Any]]]  # as `TwinReads.read`, but it waits
 
 _PLAIN_MEMBERS = ("unitCode", "observedAt")
 
@@ -28,6 +30,23 @@ class NoTwins:
         self, namespace: str, entity_id: str, selectors: Selectors, on_loaded: Action
     ) -> list[Any] | None:
         return []
+
+
+class FetchedTwins:
+    """For a route that is only being tried. What it asks for is there after `fetch_wanted`."""
+
+    def __init__(self, fetch_twin: FetchTwin) -> None:
+        self._fetch_twin = fetch_twin
+        self._values: dict[tuple[str, str, Selectors], list[Any] | None] = {}
+
+    def read(
+        self, namespace: str, entity_id: str, selectors: Selectors, on_loaded: Action
+    ) -> list[Any] | None:
+        return self._values.setdefault((namespace, entity_id, selectors), None)
+
+    async def fetch_wanted(self) -> None:
+        for question in [question for question, values in self._values.items() if values is None]:
+            self._values[question] = await self._fetch_twin(*question)
 
 
 def selected(instance: Instance, member: str) -> Any:
