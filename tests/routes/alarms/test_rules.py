@@ -42,6 +42,12 @@ def each_second(simulation, *payloads):
         ({"above": 80, "clearFor": "2s"}, [90, 70, 90, 70, 70], 0, 5),
         ({"above": 100, "ratePer": "1m"}, [500, 501, 503, 506, 506], 2, 4),
         ({"below": -1, "ratePer": "1s"}, [9, 8, 6, 7], 2, 3),
+        (
+            {"above": 80, "value": "body.flow"},
+            [update(1), update(90), update(1, signal="x"), update(1)],
+            1,
+            3,
+        ),
         ({"equal": "FAULT"}, ["RUN", "FAULT", "FAULT", 3], 1, 3),
         ({"equal": True}, [0, 1, "1", True, False], 1, 4),
         ({"equal": False}, [True, False, 1], 1, 2),

@@ -44,6 +44,10 @@ class RuleInput:
         self._zone = None if twin.timezone is None else ZoneInfo(twin.timezone)
         self._quality = None if twin.quality is None else Path(twin.quality)
         paths = [path for path in (value, self._observed_at, self._quality) if path is not None]
+        # `body.flow` of flat JSON and the signal `flow` are the same attribute of a twin.
+        self._of_samples: RuleInput | None = None
+        if value is not None and value.in_body and len(value.steps) == 1 and signal is None:
+            self._of_samples = RuleInput(str(value.steps[0]), None, script, needs_one_value, twin)
         self._reads_samples_as_they_are = not paths and script is None
         self._reads_each_sample = (
             (value is None and script is None)
@@ -58,6 +62,8 @@ class RuleInput:
             return self._read(item)
         if self._signal is not None and self._signal != self.signal_of(item):
             return []
+        if self._of_samples is not None and self._value is not None and self._value.first(item) is MISSING:
+            return self._of_samples.readings(item)
         if self._reads_samples_as_they_are:
             readings: list[Reading] = []
             for sample in samples:
