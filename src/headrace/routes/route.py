@@ -8,6 +8,7 @@ from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.core.clock import Timer
 from headrace.core.gate import Action
+from headrace.routes.alarms.clearings import Clearings
 from headrace.routes.counters import Counters
 from headrace.routes.dead_letters import DeadLetters
 from headrace.routes.decoding import MARK
@@ -77,6 +78,8 @@ class Route:
         self._transitions_sent = 0  # since it last waited for their commit
         self._is_firing = False  # a further slice of timers waits for a commit
         self._timer: Timer | None = None
+        self._clearings = Clearings()
+        self._clearings.table.attach(plan.name, storage, namespace.runtime.gate)
         self._adopt_plan()
 
     def replace(self, plan: Plan, target: Target) -> None:
@@ -130,12 +133,13 @@ class Route:
         self._stopped = True
         self.intake.close(delete)
         self._detach()
+        self._clearings.table.detach()
         if delete:
             self.dead_letters.delete_if_empty()
 
     def _adopt_plan(self) -> None:
         plan, config = self.plan, self.plan.config
-        self._storage.keep_tables(plan.name, [table.name for table in plan.tables])
+        self._storage.keep_tables(plan.name, [table.name for table in [*plan.tables, self._clearings.table]])
         for table in plan.tables:
             table.attach(plan.name, self._storage, self._namespace.runtime.gate)
         plan.context.wake = self._wake
@@ -189,7 +193,7 @@ class Route:
                 return
         if self._on_drained is not None and not self.depth():
             self._deliver(pipeline.empty([], self._keep))
-            if not pipeline.waiting():
+            if not pipeline.waiting() and not self._clearings:
                 self._on_drained()
 
     def _rested(self) -> None:
@@ -279,6 +283,8 @@ class Route:
         self._target.deliver_all(items, self._refused)
         if self.plan.context.transitions:
             self._send_transitions()
+        if self.plan.context.clearings:
+            self._begin_clearing()
         if self.plan.context.side_messages:
             self._send_side_messages()
         if self._flow.pressed and not pressed_by_others and self._flow.hold(self._target_has_room):
@@ -298,7 +304,22 @@ class Route:
         transitions, context.transitions = context.transitions, []
         self._transitions_sent += len(transitions)
         for transition in transitions:
+            if self._clearings and (clearing := self._clearings.take_before(transition)) is not None:
+                self._follow_alarm(clearing)
             self._follow_alarm(transition)
+
+    def _begin_clearing(self) -> None:
+        context = self.plan.context
+        clearings, context.clearings = context.clearings, []
+        for transition in clearings:
+            self._clearings.add(transition)
+        self._clear_some()
+
+    def _clear_some(self) -> None:
+        for transition in self._clearings.take(FIRINGS_MAX):
+            self._follow_alarm(transition)
+        if not self._clearings and self._on_drained is not None:
+            self._wake()
 
     def _send_side_messages(self) -> None:
         context = self.plan.context
@@ -332,7 +353,9 @@ class Route:
         now_ms = pipeline.caught_up_to_ms(now_ms)
         self._report_gap(now_ms)
         self._deliver(pipeline.tick(now_ms, self._keep))
-        if pipeline.has_timers_due and not self.held:
+        if self._clearings:
+            self._clear_some()
+        if (pipeline.has_timers_due or self._clearings) and not self.held:
             self._is_firing = True
             gate.hold(lambda: self._clock.call_soon(lambda: gate.soon(self._fire_more)))
 
@@ -345,11 +368,14 @@ class Route:
         """Time leaps where the broker was down or frozen, or its clock was set."""
         if now_ms < self._told_ms and self.depth():  # that is only the time of an earlier message
             return
-        since_ms, self._told_ms = self._told_ms, now_ms
+        since_ms: int | None = self._told_ms or None
+        self._told_ms = now_ms
         lost, self._lost = self._lost, self.counters.overflowed
-        if lost != self._lost or self.intake.discarding or self._flow.alarms:
+        if lost != self._lost:  # nothing says when those came
             since_ms = 0
-        if abs(now_ms - since_ms) >= _GAP_MIN_MS:
+        elif (self.intake.discarding or self._flow.alarms) and now_ms >= (since_ms or 0):
+            since_ms = None
+        if since_ms is None or abs(now_ms - since_ms) >= _GAP_MIN_MS:
             for listener in self.plan.context.on_gap:
                 listener(since_ms, now_ms)
 

@@ -90,8 +90,10 @@ class RouteContext:
         self.side_messages: list[tuple[str, bytes]] = []
         self.alarm_names: set[str] = set()
         self.transitions: list[Transition] = []  # of alarms, which go to the twins whatever the target
+        self.clearings: list[Transition] = []  # of the alarms of rules that are being removed
         # Told from when to when the route may have missed messages, as it does while the server is down.
-        self.on_gap: list[Callable[[int, int], None]] = []
+        # None is from the last tick, which may have been before a restart.
+        self.on_gap: list[Callable[[int | None, int], None]] = []
         self.warnings: list[str] = []  # settings that are allowed, but are probably mistakes
 
     def publish(self, topic: str, payload: bytes) -> None:

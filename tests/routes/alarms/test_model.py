@@ -84,9 +84,9 @@ def test_each_transition_happens_once_and_on_time(seed):
         for active, at_ms in silences:
             if active:
                 assert not any(at_ms - SILENT_MS < each < at_ms for each in heard)
-                assert not any(
-                    at_ms - SILENT_MS < end_ms and began_ms < at_ms for began_ms, end_ms in outages
-                )
+                last_ms = max(each for each in heard if each < at_ms)
+                down_ms = sum(max(min(end, at_ms) - max(began, last_ms), 0) for began, end in outages)
+                assert at_ms - last_ms - down_ms >= SILENT_MS
             else:
                 assert at_ms in heard
 
@@ -101,6 +101,41 @@ def test_a_delay_that_ran_out_during_an_outage_fires_after_it_and_silence_waits_
     assert (rig.told("hot"), rig.told("silent")) == ([("in/r", True, began_ms + ON_MS)], [])
     rig.turn(300)
     assert len(rig.told("silent")) == 1
+
+
+@pytest.mark.parametrize(("down_ms", "earliest", "latest"), [(None, 600, 660), (10_000, 690, 660 + 11 * 15)])
+def test_frequent_reloads_and_crashes_put_off_a_silence_only_by_the_downtime(down_ms, earliest, latest):
+    rule = route("r", {"alarm": {"name": "silent", "silentFor": "10m"}})
+    rig = AlarmRig(rule)
+    began_ms = rig.clock.now_ms()
+    rig.send("in/r/gone", 1)
+    for _ in range(12):
+        rig.send("in/r/alive", 1)
+        for _ in range(60):
+            rig.turn(1000)
+        rig.reload(rule) if down_ms is None else rig.restart(down_ms=down_ms)
+    [(key, _, at_ms)] = rig.told("silent")
+    assert key == "in/r/gone"
+    assert earliest <= (at_ms - began_ms) / 1000 <= latest
+
+
+@pytest.mark.parametrize("successor", [route("r", {"alarm": {"name": "hot", "equal": 95}}), route("other")])
+def test_the_alarms_of_a_removed_rule_clear_a_slice_at_a_time_and_once_through_a_crash(successor):
+    rig = AlarmRig(route("r", {"alarm": {"name": "hot", "above": 80}}), commit_ms=1)
+    keys = sorted(f"in/r/{number}" for number in range(300))
+    for key in keys:
+        rig.send(key, 95)
+    rig.turn(200)
+    rig.reload(successor)
+    rig.send("in/r/0", 95)
+    rig.turn(5)
+    assert 300 < len(rig.told("hot")) < 400
+    rig.restart(successor)
+    rig.turn(2000)
+    again = [("in/r/0", True)] * (successor["id"] == "r")
+    expected = [(key, active) for key in keys for active in (True, False)]
+    assert [row[:2] for row in rig.told("hot")] == expected[:2] + again + expected[2:]
+    assert len(rig.store.read("SELECT DISTINCT route FROM route_state")) == len(again)
 
 
 @pytest.mark.parametrize("jump_ms", [3_600_000, -3_600_000])
@@ -129,7 +164,7 @@ def test_sources_that_the_broker_holds_back_are_not_silent():
 
 
 def test_a_reading_that_changes_nothing_stores_nothing():
-    rig = AlarmRig(route("r", HOT, SILENT))
+    rig = AlarmRig(route("r", HOT))
     rig.send("in/r/cool", 20)
     rig.send("in/r/hot", 95)
     rig.turn(5000)
@@ -139,6 +174,14 @@ def test_a_reading_that_changes_nothing_stores_nothing():
         rig.send("in/r/hot", 90 + value)
         rig.turn(1000)
     assert rig.stored_batches() == batches
+
+
+def test_a_rule_for_silence_stores_few_of_a_keys_readings():
+    rig = AlarmRig(route("r", {"alarm": {"name": "silent", "silentFor": "5m"}}))
+    for value in range(300):
+        rig.send("in/r", value)
+        rig.turn(200)
+    assert rig.stored_batches() <= 16
 
 
 def test_timers_that_fall_due_together_fire_a_slice_to_a_commit():

@@ -62,6 +62,7 @@ class Watch:
         self.limit: Any = None
         self.reference: list[Any] | None = None  # the value and the time that a rate is measured from
         self.heard_ms = 0  # not stored
+        self.heard_by_ms = 0  # no reading came later than this
 
 
 class AlarmStage:
@@ -92,11 +93,12 @@ class AlarmStage:
     def flush(self, out: list[Item], everything: bool) -> None:
         """Once the rule is gone, nothing else would clear its alarms."""
         if everything:
+            route = self.context.route
             for key, watch in self.watches.items():
                 self.watches.remove(key)
                 if watch.is_active:
-                    watch.reading = None
-                    self.switch(key, watch, self.context.route.clock.now_ms())
+                    watch.is_active, watch.reading = False, None
+                    route.clearings.append(self._transition(key, watch, route.clock.now_ms()))
 
     def take(self, item: Item, key: str, reading: Reading, now_ms: int) -> None:
         """A reading that tells of the present. Its time is corrected for a slow clock."""
@@ -117,9 +119,12 @@ class AlarmStage:
 
     def switch(self, key: str, watch: Watch, at_ms: int) -> None:
         """Raise the key's alarm, or clear it. The caller stores `watch`."""
-        route, rule = self.context.route, self.rule
         watch.is_active, watch.since_us = not watch.is_active, None
-        transition = Transition(
+        self.context.route.transitions.append(self._transition(key, watch, at_ms))
+
+    def _transition(self, key: str, watch: Watch, at_ms: int) -> Transition:
+        route, rule = self.context.route, self.rule
+        return Transition(
             alarm_id(route.id, rule.name, key),
             watch.namespace,
             rule.name,
@@ -133,7 +138,6 @@ class AlarmStage:
             watch.reading,
             watch.limit,
         )
-        route.transitions.append(transition)
 
     def trace(self, item: Item, outcome: str, detail: str) -> None:
         if item.trace is not None:
@@ -199,13 +203,18 @@ def _is_spare(watch: Watch) -> bool:
 
 
 def _pack(watch: Watch, whole: bool) -> list[Any]:
+    if watch.heard_by_ms and not whole:  # all that changes in a watch for silence
+        return [watch.is_active, watch.heard_by_ms]
     described = [watch.namespace, watch.twin, watch.message, watch.reading, watch.limit]
-    return [watch.is_active, watch.since_us, watch.reference, *described]
+    return [watch.is_active, watch.since_us, watch.reference, *described, watch.heard_by_ms]
 
 
 def _unpack(row: list[Any], earlier: Watch | None) -> Watch:
+    if earlier is not None and len(row) == 2:
+        earlier.is_active, earlier.heard_by_ms = row[0], row[1]
+        return earlier
     watch = Watch()
     watch.is_active, watch.since_us, watch.reference = row[0], row[1], row[2]
     watch.namespace, watch.twin, watch.message = row[3], row[4], row[5]
-    watch.reading, watch.limit = row[6], row[7]
+    watch.reading, watch.limit, watch.heard_by_ms = row[6], row[7], row[8]
     return watch

@@ -1,20 +1,23 @@
 """A rule on the absence of readings.
 
-Only the keys are stored, and not when each was last heard. After a restart the wait begins again for all,
-as it must: a source may have tried to send while the server was down.
+Storing the time of every reading would cost too much, so a key's stored time runs a little ahead, and is
+renewed when a reading passes it. After a restart an alarm may be that much late, but is never early.
 """
 
 import heapq
 from typing import Final
 
 from headrace.core.reading import Reading
+from headrace.routes.alarms.outages import Outages
 from headrace.routes.alarms.rule import AlarmStage, Rule, Watch
 from headrace.routes.item import Item
 from headrace.routes.stage import StageContext
 from headrace.routes.timers import FIRINGS_MAX, LOOKS_MAX
 from headrace.twins.model.times import format_instant
 
-_GAP_SHARE: Final = 10  # a gap of less than this part of the wait does not begin it again
+_SLACK_SHARE: Final = 10  # stored times are out by at most this part of the wait
+_AHEAD_MAX_MS: Final = 60_000
+_HEARTBEAT_MAX_MS: Final = 5000
 
 
 class SilenceAlarm(AlarmStage):
@@ -23,7 +26,9 @@ class SilenceAlarm(AlarmStage):
         self._silent_ms = silent_ms
         self._silent_for = silent_for
         self._looks: list[tuple[int, str]] = []  # a heap of when to look at each key that is not silent
-        self._listening_ms = 0  # since when the route has missed nothing
+        self._ahead_ms = min(silent_ms // _SLACK_SHARE, _AHEAD_MAX_MS)
+        heartbeat_ms = min(self._ahead_ms, _HEARTBEAT_MAX_MS)
+        self._outages = Outages(context.state(idle_min_ms=None), silent_ms, heartbeat_ms)
         self._is_loaded = False
         context.timer_sources.append(self)
         context.route.on_gap.append(self._missed)
@@ -50,12 +55,13 @@ class SilenceAlarm(AlarmStage):
         looks, firings = self._looks, 0
         for _ in range(LOOKS_MAX):
             if not looks or looks[0][0] > now_ms:
+                self._outages.pass_time(now_ms, bool(looks))
                 return False
             key = heapq.heappop(looks)[1]
             watch = self.watches.get(key)
             if watch is None or watch.is_active:
                 continue
-            due_ms = max(watch.heard_ms, self._listening_ms) + self._silent_ms
+            due_ms = self._outages.due_ms(watch.heard_ms)
             if due_ms > now_ms:
                 heapq.heappush(looks, (due_ms, key))
                 continue
@@ -68,6 +74,9 @@ class SilenceAlarm(AlarmStage):
 
     def _heard(self, item: Item, key: str, watch: Watch, now_ms: int) -> None:
         watch.heard_ms = now_ms
+        if now_ms > watch.heard_by_ms:
+            watch.heard_by_ms = now_ms + self._ahead_ms
+            self.watches.put(key, watch)
         if watch.is_active:
             self.switch(key, watch, now_ms)
             self.watches.put(key, watch)
@@ -77,17 +86,27 @@ class SilenceAlarm(AlarmStage):
             due = format_instant((now_ms + self._silent_ms) * 1000)
             self.trace(item, "normal", f"it is raised at {due}, unless {key} is heard before")
 
-    def _missed(self, since_ms: int, until_ms: int) -> None:
-        if until_ms < since_ms:  # the clock was set back
-            self._listening_ms, self._is_loaded = until_ms, False
-        elif until_ms - since_ms >= self._silent_ms // _GAP_SHARE:
-            self._listening_ms = until_ms
+    def _missed(self, since_ms: int | None, until_ms: int) -> None:
+        if not self._is_loaded:
+            self._load(until_ms)
+        if since_ms is not None and until_ms < since_ms:  # the clock was set back
+            self._plan_looks(until_ms)
+        else:
+            self._outages.add(since_ms, until_ms)
 
     def _load(self, now_ms: int) -> None:
-        self._is_loaded, self._looks = True, []
+        self._is_loaded = True
+        self._outages.load()
+        self._plan_looks(max(now_ms, self.context.route.clock.now_ms()))  # behind a backlog, it is later
+
+    def _plan_looks(self, now_ms: int) -> None:
+        self._outages.forget_after(now_ms)
+        self._looks = []
         for key, watch in self.watches.items():
-            if not 0 < watch.heard_ms <= now_ms:
-                watch.heard_ms = now_ms
+            if watch.heard_by_ms > now_ms + self._ahead_ms:
+                watch.heard_by_ms = now_ms
+                self.watches.put(key, watch)
+            watch.heard_ms = min(watch.heard_ms or watch.heard_by_ms, now_ms)
             if not watch.is_active:
                 self._looks.append((watch.heard_ms + self._silent_ms, key))
         heapq.heapify(self._looks)
