@@ -183,8 +183,13 @@ class Outbox:
 
 
 class Inbox:
-    def __init__(self, namespace: Namespace, sender: str, apply: Callable[[list[bytes]], None]) -> None:
-        """`apply` makes its changes within the current commit, and never raises for a bad row."""
+    def __init__(
+        self, namespace: Namespace, sender: str, apply: Callable[[list[bytes]], bool | None]
+    ) -> None:
+        """`apply` makes its changes within the current commit, and never raises for a bad row.
+
+        It returns True if it has done enough for one commit.
+        """
         self._sender = sender
         self._apply = apply
         self._records = namespace.records
@@ -221,19 +226,24 @@ class Inbox:
                 self._apply(frame[1:])
             else:
                 applied_bytes += len(frame[2])
-                self._take(channel, *frame[1:])
+                is_enough = self._take(channel, *frame[1:])
                 if flow.pressed and flow.hold(self._work):
+                    return
+                if is_enough:
+                    self._runtime.gate.hold(lambda: self._runtime.clock.call_soon(self._work_soon))
                     return
         if self._arrived:
             self._runtime.clock.call_soon(self._work_soon)
         else:
             self._busy = False
 
-    def _take(self, channel: Channel, offset: int, batch: bytes) -> None:
+    def _take(self, channel: Channel, offset: int, batch: bytes) -> bool:
+        is_enough = False
         if offset >= self._next_offset:
-            self._apply(unpack(batch))
+            is_enough = bool(self._apply(unpack(batch)))
             self._move_to(offset + 1)
         self._runtime.gate.hold(partial(channel.send, [offset + 1]))
+        return is_enough
 
     def _start(self, channel: Channel, epoch: int, first: int, end: int) -> None:
         if epoch < self._sender_epoch:

@@ -14,6 +14,7 @@ from headrace.core.reading import Reading
 from headrace.routes.item import Item
 from headrace.routes.stage import RouteContext
 from headrace.routes.targets.twin_mapping import Twin
+from headrace.routes.timers import FIRINGS_MAX
 from headrace.twins.alarms.life_cycle import Transition
 from headrace.twins.model.errors import DamagedRow
 from headrace.twins.write.checks import ReadingError, check_entity, check_readings
@@ -103,12 +104,15 @@ class ArrivingReadings:
         self._follow_alarm = follow_alarm
         self._on_refused = on_refused
         self._on_traced = on_traced
+        self._transitions = 0  # since it last asked for a commit
 
-    def write(self, rows: list[bytes]) -> None:
+    def write(self, rows: list[bytes]) -> bool:
+        """Returns whether that is enough for one commit. A transition costs many times what a write does."""
         loader = self._readings.loader
         for row in rows:
             if row.startswith(b"{"):  # a write is an array
                 self._follow_alarm(_decode_transition(row))
+                self._transitions += 1
                 continue
             write = _decode(row)
             namespace, entity_id, _ = write.twin
@@ -116,6 +120,10 @@ class ArrivingReadings:
                 loader.defer(namespace, entity_id, partial(self._write, write))
             else:
                 self._write(write)
+        if self._transitions < FIRINGS_MAX:
+            return False
+        self._transitions = 0
+        return True
 
     def _write(self, write: _Write) -> None:
         try:
