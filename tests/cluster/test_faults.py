@@ -1,6 +1,7 @@
 """The main job and a confirmed work queue on three nodes, while one thing after another fails."""
 
 import itertools
+import json
 import os
 import signal
 import socket
@@ -13,9 +14,10 @@ import httpx
 import pika
 import pytest
 
-from tests.support.amqp import amqp_channel, amqp_connection, depth, new_queue
+from tests.support.amqp import amqp_channel, amqp_connection, depth, drain, new_queue
 from tests.support.cluster import Cluster, NatsServers
 from tests.support.main_job import example_config, history
+from tests.support.management import Manager
 from tests.support.mqtt import mqtt_properties, paho_client
 from tests.support.postgres import Postgres
 from tests.support.routes import as_bytes, update
@@ -28,6 +30,10 @@ BACK_WITHIN_S = os.environ.get("BACK_WITHIN_S")
 START_S = 1_710_403_200
 PER_WINDOW = 6
 DEVICES = [f"pump-{number}" for number in range(8)]
+# The first row of each window clears this alarm, and the second raises it.
+SWINGS = {"name": "swings", "signal": "flow", "script": f"value % {10**PER_WINDOW} > 1", "ageMax": "36500d"}
+DELAYED = {"name": "delayed", "signal": "heat", "above": 0, "for": "2s"}  # its timer runs through a fault
+RULES = [SWINGS, DELAYED, {"name": "silent", "silentFor": "20m", "ageMax": "36500d"}]
 
 
 def value_of(row):
@@ -145,6 +151,10 @@ def take_all(node, queue):
 def test_nothing_acknowledged_is_lost_or_counted_twice_and_service_returns(tmp_path, record_property):
     config = example_config() | {"twins": {"history": {"instancesPerPage": 100_000}}}
     config["routes"][1]["pipeline"][0]["aggregate"] |= {"fn": ["count", "sum"], "idle": "1h"}
+    watching = {"id": "watch", "subscribe": ["ecv1/+/adapter/main/data/flow", "once/+"], "target": "local"}
+    config["routes"].append(
+        watching | {"pipeline": [{"alarm": rule} for rule in RULES], "publish": {"topic": "watched"}}
+    )
     config["streams"][0]["sink"]["rollEverySecs"] = 2
     with NatsServers() as nats, Postgres() as postgres:  # noqa: SIM117
         with Cluster(
@@ -157,6 +167,7 @@ def test_nothing_acknowledged_is_lost_or_counted_twice_and_service_returns(tmp_p
                 for queue in ("work", "audit"):
                     channel.queue_bind(new_queue(channel, queue), "jobs")
                 new_queue(channel, "backlog")
+                channel.queue_bind(new_queue(channel, "alarms"), "amq.topic", "ecv1.*.*.evt.#")
             fill_backlog(nodes[1])
             plant = Plant()
             loads = [
@@ -174,6 +185,7 @@ def test_nothing_acknowledged_is_lost_or_counted_twice_and_service_returns(tmp_p
             seconds_until_service(nodes[0])
             outages = {}
             for fault in (kill_the_brokers_node, freeze_the_twins_node, kill_the_leader, restart_postgres):
+                Manager(nodes[0]).publish(f"once/{fault.__name__}", '{"heat": 1}')
                 with fault(cluster, postgres) as survivor:
                     outages[fault.__name__] = round(seconds_until_service(survivor), 1)
                 for node in nodes:
@@ -190,6 +202,7 @@ def test_nothing_acknowledged_is_lost_or_counted_twice_and_service_returns(tmp_p
             assert take_all(nodes[0], "audit") == list(range(plant.jobs))
             assert take_all(nodes[2], "backlog") == list(range(BACKLOG))
             check_history_and_archive(cluster, plant)
+            check_alarms(nodes[1], plant, outages)
             assert nats.stream(f"{cluster.name}_snapshots").state.messages, "no snapshot was made"
     if BACK_WITHIN_S is not None:
         assert max(outages.values()) < float(BACK_WITHIN_S), outages
@@ -213,6 +226,28 @@ def check_history_and_archive(cluster, plant):
 
     wait_until(lambda: len(archived()) >= len(expected), 60, "the last windows")
     assert archived() == expected
+
+
+def check_alarms(node, plant, faults):
+    """Each transition made one event, in order, and no outage passed for silence."""
+    windows, told = plant.rows // PER_WINDOW, {}
+    expected = {("swings", f"{device}/flow"): (["raised", "cleared"] * windows)[:-1] for device in DEVICES}
+    expected |= {("delayed", f"once/{fault}"): ["raised"] for fault in faults}
+
+    def all_have_come():
+        for body in drain(channel, "alarms"):
+            context = json.loads(body)["body"].get("context", {})
+            if context.get("route") == "watch" and "event" in context:
+                told.setdefault((context["name"], context["key"]), []).append(context["event"])
+        return sum(map(len, told.values())) >= sum(map(len, expected.values()))
+
+    with amqp_channel(node.amqp_port) as channel:
+        wait_until(all_have_come, 60, "the last events")
+    assert told == expected
+    activations = {
+        (each["name"], each["key"]): each["activations"] for each in Manager(node).items("/alarms")
+    }
+    assert activations == {alarm: its.count("raised") for alarm, its in expected.items()}
 
 
 def other_than(node, cluster):
