@@ -156,6 +156,15 @@ def test_q_selects_by_tags_whatever_they_and_the_fields_are_named(server):
     assert len(history(server, "fan:location=hall:type=a", "tags", 1)) == 1
 
 
+def test_tags_that_were_deleted_or_overwritten_come_back_with_the_next_point(server):
+    url = f"{server.url}/ngsi-ld/v1/entities/urn:ngsi-ld:Measurement:influx:plant:kiln:bay=2"
+    for method, body in (("DELETE", None), ("PATCH", {"type": "Property", "value": "other"})):
+        assert write(server, "kiln,bay=2 v=1\n" * 3).status_code == 204
+        assert httpx.request(method, f"{url}/attrs/tags", json=body).status_code == 204
+        assert write(server, "kiln,bay=2 v=2").status_code == 204
+        assert httpx.get(url).json()["tags"]["value"] == {"bay": "2"}
+
+
 def test_points_that_nothing_takes_are_refused_and_dedupe_keeps_a_resend_from_a_sum(start_server):
     stages = [
         {"dedupe": {"by": "{identity.device} {header.timestamp}"}},

@@ -52,9 +52,12 @@ class Item:
         self.read_by: object = None  # the decoder, in an item that routes share
         self.parts: list[Item] | None = None  # the messages that its payload holds, which take its place
         # What nearly every route asks for is looked up once.
-        samples, signal = _member(self.body, "samples"), _member(self.body, "signal")
+        body = self.body
+        samples, signal = (
+            (body.get("samples"), body.get("signal")) if isinstance(body, dict) else (None, None)
+        )
         self._samples: list[Any] | None = samples if isinstance(samples, list) else None
-        self._signal_id: Any = _member(signal, "id")
+        self._signal_id: Any = signal.get("id") if isinstance(signal, dict) else None
         self._device = _device_in(envelope.get("identity"))
         self.series: str | None = None  # these two once they have been worked out
         self.controller: str | None = None
@@ -119,12 +122,10 @@ def item_from_row(row: list[Any]) -> Item:
     return item
 
 
-def _member(value: Any, name: str) -> Any:
-    return value.get(name) if isinstance(value, dict) else None
-
-
 def _device_in(identity: Any) -> str | None:
-    hier = _member(identity, "hier")
+    if not isinstance(identity, dict):
+        return None
+    hier = identity.get("hier")
     last = hier[-1] if isinstance(hier, list) and hier else None
-    device = last.get("value") if isinstance(last, dict) else _member(identity, "device")
+    device = last.get("value") if isinstance(last, dict) else identity.get("device")
     return device if isinstance(device, str) else None

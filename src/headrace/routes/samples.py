@@ -88,8 +88,8 @@ def sample_quality(item: Item, sample: dict[str, Any]) -> str | None:
 
 def message_quality(item: Item) -> str | None:
     """The quality of a message as a whole. Of several samples, it is the best."""
-    qualities = [sample_quality(item, one) for one in item.samples() or [] if isinstance(one, dict)]
-    if qualities:
+    samples = item.samples()
+    if samples and (qualities := [sample_quality(item, one) for one in samples if isinstance(one, dict)]):
         return qualities[0] if len(qualities) == 1 else min(qualities, key=_badness)
     if has_quality_member(item.body):
         return quality_of(item.body["quality"])

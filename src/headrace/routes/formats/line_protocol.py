@@ -220,7 +220,7 @@ def item_of(topic: str, received_ms: int, payload: bytes, points: list[Point]) -
         identity = series.identity(topic)
         envelope = {"header": header, "identity": identity, "tags": series.tags, "body": point.fields}
         part = Item(topic, received_ms, ENVELOPE, envelope)
-        part.provenance = provenance
+        part.provenance, part.controller = provenance, ""  # a point names no controller
         parts.append(part)
         previous = point
     return with_parts(topic, received_ms, payload, parts)

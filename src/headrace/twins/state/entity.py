@@ -35,6 +35,9 @@ class Decoded:
         self.members: Entity | None = None  # the entity's own, where they are not the row's
         self.written: dict[str, list[InstanceChange]] = {}  # all instances of each; none if it was deleted
         self.is_ahead = False  # of the packed body
+        # A route's links, packed, that it was found to have. They hold until one of these names is written.
+        self.links: object = None
+        self.link_names: tuple[str, ...] = ()
 
     def instances(self, name: str) -> list[InstanceChange]:
         written = self.written.get(name)
@@ -60,6 +63,8 @@ class Decoded:
 
     def put(self, item: InstanceChange) -> None:
         """`item.previous` is the instance that it replaces, if there is one."""
+        if item.name in self.link_names:
+            self.links = None
         items = self.written.get(item.name)
         if items is None:
             is_alone = item.previous is not None and self.instance_count(item.name) == 1

@@ -11,7 +11,7 @@ from headrace.twins.log.changes import READING, UPDATED, Change, InstanceChange
 from headrace.twins.model.entity import VALUE_MEMBER, Entity, same_json
 from headrace.twins.model.errors import NgsiError, quoted
 from headrace.twins.model.jsonld.context import CORE
-from headrace.twins.model.shapes import unpack
+from headrace.twins.model.shapes import pack, unpack
 from headrace.twins.model.times import format_instant
 from headrace.twins.state.entity import CachedEntity, Decoded
 from headrace.twins.write import edits
@@ -157,11 +157,20 @@ def _add_reading(
 
 
 def _changed_links(decoded: Decoded, links: dict[str, Any]) -> dict[str, Any]:
+    """Links mostly come again just as they were, so the twin remembers the last that changed nothing."""
     changed: dict[str, Any] = {}
+    try:
+        packed = pack(links)
+    except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
+        return links  # and writing them names the fault
+    if packed == decoded.links:
+        return changed
     for name, link in links.items():
         current = decoded.find(CORE.expand(name), None)
         if current is None or not same_json(unpack(current.split().value), link[VALUE_MEMBER[link["type"]]]):
             changed[name] = link
+    if not changed:
+        decoded.links, decoded.link_names = packed, tuple([CORE.expand(name) for name in links])
     return changed
 
 
