@@ -15,7 +15,7 @@ from headrace.twins.model.entity import Entity
 from headrace.twins.state.entity import CachedEntity, Decoded
 from headrace.twins.state.store import EntityStore, Row
 
-ROWS_BYTES_MAX: Final = 48 << 20
+ROWS_BYTES_MAX: Final = 64 << 20
 DECODED_BYTES_MAX: Final = 40 << 20
 
 _ROW_OVERHEAD_BYTES: Final = 320
