@@ -26,6 +26,9 @@ class NoHistory:
     def add(self, change):
         pass
 
+    async def has_record(self, call, entity_id):
+        return False
+
     async def end_attribute(self, call, write):
         return False
 
@@ -40,7 +43,7 @@ class StoredEntities:
         self.cache = EntityCache(backend.entities(), backend.gate, **cache_limits)
         self.applier = Applier(self.cache, self.journal, NoHistory(), Tenants(self.documents), backend.gate)
         self.entities = Entities(self.applier, Search(self.cache, timeout_s), backend.gate)
-        self.operations = LocalOperations(self.entities, NoHistory().end_attribute)
+        self.operations = LocalOperations(self.entities, NoHistory().end_attribute, NoHistory().has_record)
         self.readings = Readings(self.entities, backend.gate)
         self.changes = []
         self.entities.listeners.append(self.changes.append)

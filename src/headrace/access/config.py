@@ -15,6 +15,8 @@ from headrace.core.settings import Settings
 ADMIN = "admin"
 
 _USER_NAME = re.compile(r"[^\s:\x00-\x1f\x7f]([^:\x00-\x1f\x7f]{0,253}[^\s:\x00-\x1f\x7f])?")
+_SCOPE = re.compile(r"(/(\+|(\w|\{user\}|\{client\})+))*(/#)?")
+_ENTITY_PATTERN_CHARS_MAX = 256
 _ORIGIN = re.compile(r"\*|https?://[^/\s]+")
 
 Grant = Literal["peek", "read", "write", "configure"]
@@ -38,6 +40,12 @@ class Permission(Settings, frozen=True):
     devices: Annotated[
         Names, Meta(description="With `write`: devices that a gateway may speak for on its own topics.")
     ] = ()
+    entity_ids: Annotated[
+        Names, Meta(description="With `allow`: only the entities with such an id. `*` stands for any text.")
+    ] = ()
+    scopes: Annotated[
+        Names, Meta(description="With `allow`: only the entities in such a scope, as in `/City/North/#`.")
+    ] = ()
     dollar_topics: Annotated[
         bool, Meta(description="With `false`, a filter that starts with a wildcard leaves out `$` topics.")
     ] = True
@@ -46,6 +54,16 @@ class Permission(Settings, frozen=True):
         if bool(self.allow) == bool(self.deny):
             raise ValueError("a permission has either `allow` or `deny`, such as `allow: [read]`")
         names = [name for each in self.by_kind().values() for name in each]
+        names += (*self.entity_types, *self.entity_ids, *self.scopes)
+        if self.deny and self.is_for_some_entities:
+            raise ValueError("entityIds and scopes go with `allow`; a denial holds for whole entityTypes")
+        if any(len(name) > _ENTITY_PATTERN_CHARS_MAX for name in (*self.entity_ids, *self.scopes)):
+            raise ValueError(
+                f"a pattern of entityIds or scopes has at most {_ENTITY_PATTERN_CHARS_MAX} characters"
+            )
+        for scope in self.scopes:
+            if not _SCOPE.fullmatch(scope):
+                raise ValueError(f"{scope!r} is no scope such as /City/North, /City/+/Park or /City/#")
         if not names:
             raise ValueError("name some topics, queues, exchanges, entityTypes, devices or management")
         for name in (*names, *self.namespaces):
@@ -58,12 +76,16 @@ class Permission(Settings, frozen=True):
             if "*" in levels:
                 raise ValueError(f"{topic!r}: in topics write + for one level and # for the rest, not *")
 
+    @property
+    def is_for_some_entities(self) -> bool:
+        return bool(self.entity_ids or self.scopes)
+
     def by_kind(self) -> dict[Kind, tuple[str, ...]]:
         return {
             "topic": self.topics,
             "queue": self.queues,
             "exchange": self.exchanges,
-            "entityType": self.entity_types,
+            "entityType": () if self.is_for_some_entities else self.entity_types,
             "device": self.devices,
             "management": self.management,
         }

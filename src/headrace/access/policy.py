@@ -1,11 +1,13 @@
 """What a set of roles comes to for one user. Nothing is allowed that no permission allows."""
 
+import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final, NamedTuple
 
 from headrace.access import patterns
 from headrace.access.config import ADMIN, Permission, Role
+from headrace.access.entity_grants import EntityGrant
 from headrace.access.principal import DEFAULT_EXCHANGE, SERVER_NAMED, Kind, Verb
 from headrace.access.readable import Readable
 from headrace.access.sender import Scope
@@ -14,6 +16,8 @@ from headrace.core.settings import DEFAULT_NAMESPACE
 _REMEMBERED_SHARED: Final = 16_384
 _REMEMBERED_PERSONAL: Final = 64
 _REMEMBERED_NAME_CHARS_MAX: Final = 256
+
+_SCOPE_CHARACTERS: Final = re.compile(r"[\w/+#]+")
 
 _OPERATE: Final[tuple[Verb, str]] = ("write", "routes")
 _COMMANDS: Final[dict[str, tuple[Verb, str]]] = {
@@ -53,6 +57,9 @@ class Rule(NamedTuple):
 class Policy:
     def __init__(self, roles: Sequence[Role], guards: Guards, user: str = "", client: str = "") -> None:
         self.rules = tuple(_rules(roles, {"user": user, "client": client}))
+        # Each with the rule that would allow its types whole.
+        self._narrowed = tuple(_narrowed_rules(roles, {"user": user, "client": client}))
+        self._grants: dict[tuple[Verb, str], tuple[EntityGrant, ...]] = {}
         self.guards = guards
         self.unrestricted = any(role.name == ADMIN for role in roles) and not any(
             rule.is_denial for rule in self.rules
@@ -66,6 +73,8 @@ class Policy:
         if self.unrestricted or other.unrestricted:
             return self.unrestricted
         if self.guards != other.guards:
+            return False
+        if not all(each in self._narrowed or _is_covered(each[0], self.rules) for each in other._narrowed):
             return False
         return self.rules == other.rules or (
             all(_is_covered(each, self.rules) for each in other.rules if not each.is_denial)
@@ -98,7 +107,9 @@ class Policy:
         )
 
     def may_enter(self, namespace: str) -> bool:
-        allowing = (rule for rule in self.rules if not rule.is_denial)
+        allowing = (
+            rule for rule in (*self.rules, *(each[0] for each in self._narrowed)) if not rule.is_denial
+        )
         return any(patterns.name_covers(each, namespace) for rule in allowing for each in rule.namespaces)
 
     def may(self, verb: Verb, namespace: str, kind: Kind, name: str) -> bool:
@@ -135,6 +146,27 @@ class Policy:
             and verb in rule.verbs
             and any(patterns.name_covers(each, namespace) for each in rule.namespaces)
         ]
+
+    def entity_grants(self, verb: Verb, namespace: str) -> tuple[EntityGrant, ...]:
+        if not self._narrowed:
+            return ()
+        grants = self._grants.get((verb, namespace))
+        if grants is None:
+
+            def applies(rule: Rule) -> bool:
+                is_here = any(patterns.name_covers(each, namespace) for each in rule.namespaces)
+                return is_here and rule.kind == "entityType" and verb in rule.verbs
+
+            denied = tuple(
+                each for rule in self.rules if rule.is_denial and applies(rule) for each in rule.patterns
+            )
+            grants = tuple(
+                replace(grant, denied_types=denied) for rule, grant in self._narrowed if applies(rule)
+            )
+            if len(self._grants) >= _REMEMBERED_PERSONAL:
+                self._grants.clear()
+            self._grants[verb, namespace] = grants
+        return grants
 
     def _permits(self, verb: Verb, namespace: str, kind: Kind, name: str) -> bool:
         is_topic = kind == "topic"
@@ -204,7 +236,13 @@ def is_personal(roles: Iterable[Role]) -> bool:
         names = [
             n
             for each in role.permissions
-            for group in (each.namespaces, *each.by_kind().values())
+            for group in (
+                each.namespaces,
+                each.entity_types,
+                each.entity_ids,
+                each.scopes,
+                *each.by_kind().values(),
+            )
             for n in group
         ]
         if role.client_ids != (patterns.EVERY,) or any(map(patterns.has_placeholder, names)):
@@ -219,6 +257,23 @@ def _verbs(permission: Permission, kind: Kind) -> tuple[Verb, ...]:
         verbs.append("send")
     covers_taking = "read" in (verbs if permission.deny else grants)
     return (*verbs, "consume") if covers_taking and kind in ("queue", "topic") else tuple(verbs)
+
+
+def _narrowed_rules(roles: Iterable[Role], values: dict[str, str]) -> Iterable[tuple[Rule, EntityGrant]]:
+    def fill(names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(filter(None, (patterns.filled(name, values, False, False) for name in names)))
+
+    for role in roles:
+        if not any(patterns.name_covers(each, values["client"]) for each in fill(role.client_ids)):
+            continue
+        for permission in (each for each in role.permissions if each.is_for_some_entities):
+            types, ids = fill(permission.entity_types or (patterns.EVERY,)), fill(permission.entity_ids)
+            scopes = tuple(filter(_SCOPE_CHARACTERS.fullmatch, fill(permission.scopes)))
+            # A name that voids all the patterns of a list must not turn that list into "any".
+            if types and bool(ids) == bool(permission.entity_ids) and bool(scopes) == bool(permission.scopes):
+                verbs = _verbs(permission, "entityType")
+                rule = Rule(False, verbs, fill(permission.namespaces), "entityType", types, (), ())
+                yield rule, EntityGrant(types, ids, scopes)
 
 
 def _rules(roles: Iterable[Role], values: dict[str, str]) -> Iterable[Rule]:

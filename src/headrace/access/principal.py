@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Final, Literal
 
+from headrace.access.entity_grants import EntityGrant
 from headrace.access.readable import Readable
 from headrace.access.sender import Sender
 
@@ -42,6 +43,10 @@ class Principal:
 
     def may_have_private_queues(self, namespace: str) -> bool:
         return True
+
+    def entity_grants(self, verb: Verb, namespace: str) -> tuple[EntityGrant, ...]:
+        """What it may do to some entities, beyond the whole types that `may` allows."""
+        return ()
 
     def ticket(self) -> list[str]:
         """What `Access.principal` rebuilds it from, later or in another process. It holds no secret."""

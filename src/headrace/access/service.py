@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Final, NamedTuple
 
 from headrace.access.config import ADMIN, BUILT_IN_ROLES, AccessConfig, User
+from headrace.access.entity_grants import EntityGrant
 from headrace.access.outbound import OutboundPolicy
 from headrace.access.policy import Guards, Policy, is_personal
 from headrace.access.principal import OPEN, Kind, OnRevoked, Principal, Verb
@@ -75,6 +76,9 @@ class Login(Principal):
 
     def may_have_private_queues(self, namespace: str) -> bool:
         return self.policy.may_have_private_queues(namespace)
+
+    def entity_grants(self, verb: Verb, namespace: str) -> tuple[EntityGrant, ...]:
+        return self.policy.entity_grants(verb, namespace)
 
     def ticket(self) -> list[str]:
         return list(self.origin)

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
+from headrace.access.entity_grants import EntityGrant
 from headrace.access.principal import Principal, Verb
 from headrace.twins.model.entity import Entity
 from headrace.twins.model.errors import Forbidden, NgsiError
+from headrace.twins.model.grants import covers
 from headrace.twins.model.jsonld.context import CORE, Context
 
 if TYPE_CHECKING:
@@ -52,6 +54,25 @@ class Call:
     def require(self, verb: Verb, types: Iterable[str]) -> None:
         if not self.may(verb, types):
             raise Forbidden(f"user {self.principal.name!r} may not {verb} entities of this type")
+
+    def grants(self, verb: Verb) -> tuple[EntityGrant, ...]:
+        return () if self.principal.unrestricted else self.principal.entity_grants(verb, self.tenant)
+
+    def may_use(self, verb: Verb, entity: Entity) -> bool:
+        """By its types, or else by its id and scopes."""
+        return (
+            self.principal.unrestricted
+            or self.may(verb, entity["type"])
+            or any(covers(grant, entity) for grant in self.grants(verb))
+        )
+
+    def require_use(self, verb: Verb, entity: Entity) -> None:
+        if not self.may_use(verb, entity):
+            raise self.refusal(verb)
+
+    def refusal(self, verb: Verb) -> Forbidden:
+        what = "this entity, by its type, id and scope" if self.grants(verb) else "entities of this type"
+        return Forbidden(f"user {self.principal.name!r} may not {verb} {what}")
 
 
 class Write:

@@ -63,10 +63,11 @@ class Twins:
         columns_bytes_max = config.columns_mib_max and config.columns_mib_max << 20
         search = Search(applier.cache, config.query_timeout_s, columns_bytes_max)
         self.entities = Entities(applier, search, gate)
+        history.entities = self.entities
         self.readings = Readings(self.entities, gate)
         self.alarms = Alarms(self.entities, self.readings.loader, documents, gate)
         self.corrections = Corrections(maintenance, self.journal, self.entities, self.readings)
-        self.local = LocalOperations(self.entities, history.end_attribute)
+        self.local = LocalOperations(self.entities, history.end_attribute, history.has_record)
         self.operations: Operations = self.local
         self.entity_maps = EntityMaps(gate.clock)
         self.snapshots = Snapshots(self)

@@ -88,7 +88,7 @@ def add_entities(api: Api, twins: Twins) -> None:
         found = await twins.entities.fetch(asking.namespace, entity)
         if found is None:
             raise HttpError(404, f"there is no entity {shown(entity)}")
-        asking.require("read", found["type"])
+        asking.require_use("read", found)
         return render_entity(found, whole)
 
     @api.route("GET", "/twins/locations")

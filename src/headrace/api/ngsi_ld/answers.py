@@ -102,7 +102,7 @@ class Answer:
             for target in targets:
                 with suppress(ResourceNotFound, Forbidden):
                     entity = await operations.retrieve(call, target, None, EVERYTHING)
-                    if call.may("read", entity["type"]):
+                    if call.may_use("read", entity):
                         found[target] = entity
                         level.append(entity)
         return found

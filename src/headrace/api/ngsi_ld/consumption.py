@@ -38,7 +38,7 @@ async def retrieve(x: Exchange) -> Response:
     elif types is None and answer.takes_packed and x.twins.forwarder.is_local(x.call):
         return x.reply(answer.encoded(await x.twins.local.retrieve_packed(x.call, entity_id)))
     entity = await x.twins.operations.retrieve(x.call, entity_id, types, answer.projection)
-    x.call.require("read", entity["type"])
+    x.call.require_use("read", entity)
     projection = answer.projection
     if projection.attrs and not any(name in entity["attrs"] for name in projection.attrs):  # 5.7.1.4
         raise ResourceNotFound(f"{entity_id} has none of the attributes in attrs")
@@ -68,7 +68,7 @@ async def _query(x: Exchange, query: EntityQuery) -> Response:
     if page.packed is not None and answer.takes_packed and x.call.principal.unrestricted:
         document = [answer.encoded(packed) for packed in page.packed]
     else:  # what a source answered has not been checked yet
-        entities = [entity for entity in page.entities if x.call.may("read", entity["type"])]
+        entities = [entity for entity in page.entities if x.call.may_use("read", entity)]
         document = await answer.document(entities, as_list=True)
     return x.reply_page(document, page.more, page.total, answer.status, answer.headers)
 

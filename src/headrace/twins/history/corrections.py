@@ -16,6 +16,7 @@ from headrace.twins.history import tiers
 from headrace.twins.history.columns import Array, Columns
 from headrace.twins.history.maintenance import Maintenance
 from headrace.twins.history.rewriting import Rewriter
+from headrace.twins.history.rights import history_test
 from headrace.twins.history.store import Bounds, EntityHistory, HistoryReader, SeriesName
 from headrace.twins.log.batches import TEMPORAL_TOPIC
 from headrace.twins.log.changes import HISTORY_ONLY, Change, InstanceChange
@@ -77,6 +78,8 @@ class Corrections:
         Each entity changes in one commit, and none does unless all may.
         """
 
+        may_write = await history_test(self._entities, call, "write", [selector])
+
         def keys_of(record: EntityHistory) -> list[int]:
             return [
                 key
@@ -90,7 +93,8 @@ class Corrections:
             for record in reader.entities(call.namespace, selector.ids or None, (), "", False):
                 reader.check()
                 if selector.matches({"id": record.id, "type": record.types}) and (keys := keys_of(record)):
-                    call.require("write", record.types)
+                    if not may_write(record.id, record.types):
+                        raise call.refusal("write")
                     tiers.check_edges(reader, record, keys, *span)
                     found.append(record.id)
             return found
@@ -119,12 +123,15 @@ class Corrections:
             instances.append(_instance(reading, span))
             await turns.give_way()
 
+        may_write = await history_test(self._entities, call, "write", [Selector(ids=[entity_id])])
+
         def delete(rewriter: Rewriter) -> tuple[list[str], int, bool]:
             record = next(rewriter.reader.entities(namespace, [entity_id], (), "", False), None)
             if record is None and not replacement.entity_type:
                 raise ResourceNotFound(f"there is no history of {entity_id}")
             types = [CORE.expand(replacement.entity_type)] if record is None else record.types
-            call.require("write", types)
+            if not may_write(entity_id, types):
+                raise call.refusal("write")
             if record is None:
                 return types, 0, True
             keys = [

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain, islice, pairwise
 from typing import Final, TypeVar
 
+from headrace.access.principal import Verb
 from headrace.twins.calls import BatchResult, Call, Write
 from headrace.twins.entity_maps import EntityMap
 from headrace.twins.history import edits, rows
@@ -28,6 +29,7 @@ from headrace.twins.history.report_plan import (
     resolution_us,
     sources_of,
 )
+from headrace.twins.history.rights import HistoryTest, history_test
 from headrace.twins.history.rows import Table
 from headrace.twins.history.scan import SERIES_PER_PREFETCH, Scanner, Span
 from headrace.twins.history.selection import Found, find, find_one, range_of, selected, take_series
@@ -37,7 +39,7 @@ from headrace.twins.history.writes import TemporalWrite, Writer
 from headrace.twins.log.journal import Journal
 from headrace.twins.model.errors import ResourceNotFound, TooManyResults
 from headrace.twins.query.entity_query import EntityQuery, Selector
-from headrace.twins.write.operations import visible_to
+from headrace.twins.write.entities import Entities
 
 T = TypeVar("T")
 
@@ -59,7 +61,8 @@ class History:
         self._instances_per_page = config.instances_per_page
         self._maintenance = maintenance
         self._reads = Reads(store, maintenance.moment, timeout_s)
-        self._writer = Writer(self._reads, maintenance, journal)
+        self._writer = Writer(self._reads, maintenance, journal, self._test)
+        self.entities: Entities | None = None  # they start after history, which asks them for their scopes
 
     async def write(self, call: Call, write: TemporalWrite) -> BatchResult:
         result = BatchResult()
@@ -71,16 +74,21 @@ class History:
     async def end_attribute(self, call: Call, write: Write) -> bool:
         return await self._writer.end_attribute(call, write)
 
+    async def has_record(self, call: Call, entity_id: str) -> bool:
+        return await self._writer.find(call.namespace, entity_id) is not None
+
     async def retrieve(
         self, call: Call, entity_id: str, window: TemporalQuery, shape: Shape, remote: Remote = NOTHING_REMOTE
     ) -> Answer:
         """Clause 5.7.3."""
+        may_read = await self._test(call, "read", [Selector(ids=[entity_id])])
 
         def read(scanner: Scanner) -> Answer:
             found = find_one(scanner, entity_id, window, remote)
             if found is None:
                 raise ResourceNotFound(f"there is no history of {entity_id}")
-            call.require("read", found.record.types)
+            if not may_read(entity_id, found.record.types):
+                raise call.refusal("read")
             names = shape.projection.attrs
             if names and not any(name in found.series for name in names):
                 raise ResourceNotFound(f"the history of {entity_id} has none of the attributes in attrs")
@@ -100,10 +108,10 @@ class History:
         remote: Remote = NOTHING_REMOTE,
     ) -> Answer:
         """Clause 5.7.4. Entities come in the order of their ids."""
-        datasets = shape.projection.dataset_ids
+        datasets, visible = shape.projection.dataset_ids, await self._visible(call, query)
 
         def read(scanner: Scanner) -> Answer:
-            matches = find(scanner, visible_to(call, query), window, remote, shape.descending)
+            matches = find(scanner, visible, window, remote, shape.descending)
             if call.entity_map is not None:
                 listed = call.entity_map.sources
                 matches = (found for found in matches if found.record.id in listed)
@@ -146,7 +154,7 @@ class History:
 
         Series that are not put side by side or combined are taken about a thousand at a time.
         """
-        visible, is_together = visible_to(call, query), report.is_wide or report.combine is not None
+        visible, is_together = await self._visible(call, query), report.is_wide or report.combine is not None
 
         def plan(scanner: Scanner, after: str) -> tuple[Plan, list[int], int]:
             matches = find(scanner, visible, read_window(window, report), after=after)
@@ -197,10 +205,19 @@ class History:
         while await self._maintenance.delete(find_some) == _ENTITIES_PER_STEP:
             pass
 
+    async def _test(self, call: Call, verb: Verb, selectors: list[Selector]) -> HistoryTest:
+        return await history_test(self.entities, call, verb, selectors)
+
+    async def _visible(self, call: Call, query: EntityQuery) -> EntityQuery:
+        if call.principal.unrestricted:
+            return query
+        may_read = await self._test(call, "read", query.selectors)
+        return replace(query, visible=lambda entity: may_read(entity["id"], entity["type"]))
+
     async def _read_matches(
         self, call: Call, query: EntityQuery, window: TemporalQuery, use: Callable[[Iterator[Found]], T]
     ) -> T:
-        visible = visible_to(call, query)
+        visible = await self._visible(call, query)
         return await self._reads.run(call.namespace, lambda scanner: use(find(scanner, visible, window)))
 
 

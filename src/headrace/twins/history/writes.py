@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -9,12 +10,14 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from headrace.access.principal import Verb
 from headrace.twins.calls import Call, Write
 from headrace.twins.history import edits, tiers
 from headrace.twins.history.maintenance import Maintenance
 from headrace.twins.history.points import points_of
 from headrace.twins.history.reads import Reads
 from headrace.twins.history.rewriting import Rewriter
+from headrace.twins.history.rights import HistoryTest
 from headrace.twins.history.scan import Range, Scanner, Series
 from headrace.twins.history.store import EntityHistory, HistoryReader
 from headrace.twins.log.batches import DELETE_TEMPORAL, TEMPORAL_TOPIC
@@ -24,6 +27,7 @@ from headrace.twins.model.entity import SCOPE, Entity, Instance
 from headrace.twins.model.errors import BadRequestData, Conflict, ResourceNotFound
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.model.times import format_instant, parse_instant
+from headrace.twins.query.entity_query import Selector
 
 UPSERT = "upsertTemporal"
 APPEND = "appendAttrsTemporal"
@@ -44,7 +48,14 @@ class TemporalWrite:
 
 
 class Writer:
-    def __init__(self, reads: Reads, maintenance: Maintenance, journal: Journal) -> None:
+    def __init__(
+        self,
+        reads: Reads,
+        maintenance: Maintenance,
+        journal: Journal,
+        test: Callable[[Call, Verb, list[Selector]], Awaitable[HistoryTest]],
+    ) -> None:
+        self._test = test
         self._reads = reads
         self._maintenance = maintenance
         self._journal = journal
@@ -55,11 +66,11 @@ class Writer:
         namespace, entity_id = call.namespace, write.entity_id
         # One at a time, so that what a write has checked still holds when it is applied.
         async with self._locks.setdefault((namespace, entity_id), asyncio.Lock()):
-            record = await self._find(namespace, entity_id)
+            record = await self.find(namespace, entity_id)
             if record is None and write.operation != UPSERT:
                 raise _no_history(entity_id)
             types = list(dict.fromkeys([*(record.types if record else ()), *write.fragment.get("type", ())]))
-            call.require("write", types)
+            await self._require(call, entity_id, types)
             if write.operation == UPSERT and record is not None and record.tiers:
                 await self._maintenance.read(partial(_refuse_rolled_up, record=record, write=write))
             if write.operation in (UPSERT, APPEND):
@@ -90,10 +101,10 @@ class Writer:
             return deletions
 
         async with self._locks.setdefault((call.namespace, write.entity_id), asyncio.Lock()):
-            record = await self._find(call.namespace, write.entity_id)
+            record = await self.find(call.namespace, write.entity_id)
             if record is None or record.has_lived or (write.types and not write.types.matches(record.types)):
                 return False
-            call.require("write", record.types)
+            await self._require(call, record.id, record.types)
             deletions = await self._reads.run(
                 call.namespace, lambda scanner: deletions_for(scanner, record), math.inf
             )
@@ -102,7 +113,13 @@ class Writer:
                 self._add(call.namespace, ending, record.types, replaces=False)
         return bool(deletions)
 
-    async def _find(self, namespace: str, entity_id: str) -> EntityHistory | None:
+    async def _require(self, call: Call, entity_id: str, types: list[str]) -> None:
+        if not call.may("write", types):
+            may_write = await self._test(call, "write", [Selector(ids=[entity_id])])
+            if not may_write(entity_id, types):
+                raise call.refusal("write")
+
+    async def find(self, namespace: str, entity_id: str) -> EntityHistory | None:
         """A history that has lapsed is deleted first, so that nothing of it comes back with a write."""
         found = await self._reads.run(
             namespace,

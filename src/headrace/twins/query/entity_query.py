@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Final
 
+from headrace.access.entity_grants import EntityGrant
 from headrace.twins.model.entity import Entity
 from headrace.twins.model.errors import TooManyResults
 from headrace.twins.query.budget import Budget
@@ -55,7 +56,8 @@ class EntityQuery:
     texts: dict[str, str] = field(default_factory=dict)
     csf: Query | None = None
     within: frozenset[str] | None = None  # the ids of an entity map
-    visible: Callable[[Entity], bool] | None = None  # what the user may read; it looks only at the types
+    visible: Callable[[Entity], bool] | None = None  # what the user may read
+    grants: tuple[EntityGrant, ...] = ()  # what `visible` allows beyond whole types
 
     @property
     def is_too_wide(self) -> bool:

@@ -1,8 +1,12 @@
 """The plan of a query for entities, whatever the store: a filter and sort keys over a table's columns."""
 
+import re
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Final, TypeVar
 
+from headrace.access.entity_grants import EntityGrant
+from headrace.twins.model.grants import covers_types
 from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.query.filters import AllOf, Allowance, AnyOf, Filter, TypeFilter, Undecided
 from headrace.twins.query.logic import And, Logic, Or
@@ -16,7 +20,7 @@ from headrace.twins.query.member_filters import (
 )
 from headrace.twins.query.place_filter import PlaceColumn, PlaceFilter
 from headrace.twins.query.q import Term
-from headrace.twins.query.scope import Levels
+from headrace.twins.query.scope import Levels, levels_of
 from headrace.twins.query.sorting import OrderColumn
 from headrace.twins.query.text_tests import membership_test, pattern_test
 from headrace.twins.query.value_filter import PresenceFilter, ValueColumn, ValueFilter
@@ -53,11 +57,16 @@ class Plan:
         """The cheap ones come first, and spare the others the rows that they rule out."""
         visible, selectors = query.visible, query.selectors
 
+        def is_readable(types: list[str]) -> bool:
+            return visible is None or visible({"type": types})
+
         def may_match(types: list[str]) -> bool:
             is_selected = not selectors or any(s.types is None or s.types.matches(types) for s in selectors)
-            return is_selected and (visible is None or visible({"type": types}))
+            return is_selected and (bool(query.grants) or is_readable(types))
 
         filters: list[Filter] = [TypeFilter(self._table, may_match)]
+        if query.grants:
+            filters.append(AnyOf([TypeFilter(self._table, is_readable), *map(self._by_grant, query.grants)]))
         if query.within is not None:
             filters.append(self._by_ids(query.within))
         if any(selector.ids or selector.pattern for selector in selectors):
@@ -72,6 +81,15 @@ class Plan:
             column = self._column(PlaceColumn(query.geo.attribute))
             filters.append(Undecided() if column is None else PlaceFilter(column, query.geo, self.allowance))
         return filters
+
+    def _by_grant(self, grant: EntityGrant) -> Filter:
+        filters: list[Filter] = [TypeFilter(self._table, partial(covers_types, grant))]
+        if grant.ids:
+            tests = [pattern_test(self.allowance, _id_pattern(each)) for each in grant.ids]
+            filters.append(AnyOf([IdFilter(self._table, test) for test in tests]))
+        if grant.scopes:
+            filters.append(AnyOf([self._by_scope(levels_of(each)) for each in grant.scopes]))
+        return AllOf(filters)
 
     def _by_selector(self, selector: Selector) -> Filter:
         filters: list[Filter] = []
@@ -115,6 +133,11 @@ class Plan:
             column = self._by_key[blank.key] = self._tables.use(self._table, blank)
             self.filter_columns.append(column)
         return column if isinstance(column, type(blank)) else None
+
+
+def _id_pattern(wildcards: str) -> str:
+    """A permission's pattern in RE2, where only punctuation may be escaped."""
+    return "^" + re.sub(r"[!-/:-@\[-`{-~]", lambda m: ".*" if m[0] == "*" else "\\" + m[0], wildcards) + "$"
 
 
 def _combined(logic: Logic[T], leaf: Callable[[T], Filter]) -> Filter:

@@ -59,8 +59,9 @@ class Contents:
         twins, entities, found = self._twins, self._twins.entities, 0
 
         def keep(entity: Entity) -> None:
-            cached = entities.for_write(namespace, entity["id"])
-            entities.write(cached, COPY, cached.entity(None), entity, entities.now())
+            if call.may_use("read", entity):  # it may have left the user's scope since it was found
+                cached = entities.for_write(namespace, entity["id"])
+                entities.write(cached, COPY, cached.entity(None), entity, entities.now())
 
         if not twins.operations.asks_sources(call, query):
             entity_ids = await entities.matching_ids(call.namespace, visible_to(call, query))
@@ -70,8 +71,7 @@ class Contents:
             page = await twins.operations.query(call, replace(query, limit=ENTITIES_PER_COMMIT, offset=found))
             await entities.load(namespace, [entity["id"] for entity in page.entities])
             for entity in page.entities:
-                if call.may("read", entity["type"]):
-                    keep(edits.adopted(entity, entities.now()))
+                keep(edits.adopted(entity, entities.now()))
             found += len(page.entities)
             if not (page.more and page.entities):
                 return found

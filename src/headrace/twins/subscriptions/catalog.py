@@ -15,6 +15,7 @@ from headrace.twins.calls import Call
 from headrace.twins.documents import Document
 from headrace.twins.model.entity import NULL
 from headrace.twins.model.errors import AlreadyExists, BadRequestData, Forbidden, NgsiError, ResourceNotFound
+from headrace.twins.model.grants import covers_types
 from headrace.twins.model.iot_agents import completed_subscription
 from headrace.twins.model.jsonld.context import CORE, Context
 from headrace.twins.model.jsonld.resolver import Contexts
@@ -177,7 +178,9 @@ class Catalog(ABC):
                 )  # stricter than for a stored one
         if "expiresAt" in written and subscription.status(self._clock.now_ms()) == "expired":
             raise BadRequestData("expiresAt lies in the past")
-        call.require("read", _types(subscription))
+        for name in _types(subscription):  # it is then told only of the entities that its owner may read
+            if not any(covers_types(grant, [name]) for grant in call.grants("read")):
+                call.require("read", [name])
         return subscription
 
     def _compiled(self, namespace: str, record: Record) -> Subscription:

@@ -22,6 +22,7 @@ from headrace.twins.subscriptions.endpoint import GEO_JSON
 from headrace.twins.subscriptions.matching import Matcher, log_left_out
 from headrace.twins.subscriptions.notifier import Notifier
 from headrace.twins.subscriptions.subscription import DEFAULT_TRIGGERS, Subscription
+from headrace.twins.subscriptions.triggers import LAST_SCOPE
 from headrace.twins.tenants import tenant_of
 from headrace.twins.write.entities import Entities
 
@@ -97,7 +98,7 @@ class Subscriptions(Catalog):
         raise TooManyResults(f"only the first {PERIODIC_ENTITIES_MAX} entities were sent")
 
     def _may_see(self, owner: Call, item: Any) -> bool:
-        return owner.may("read", item["type"])
+        return owner.may_use("read", item | {"scope": item[LAST_SCOPE]} if LAST_SCOPE in item else item)
 
     def _render(self, subscription: Subscription, items: list[Any], context: Context) -> Any:
         view = View(

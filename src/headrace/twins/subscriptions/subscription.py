@@ -91,7 +91,7 @@ class Subscription:
 
     def linked(self, entity_id: str) -> Entity | None:
         entity = self._lookup(entity_id)
-        return entity if entity is not None and self.as_owner().may("read", entity["type"]) else None
+        return entity if entity is not None and self.as_owner().may_use("read", entity) else None
 
     def selects(self, entity: Entity) -> bool:
         return not self.selectors or any(selector.matches(entity) for selector in self.selectors)

@@ -1,5 +1,7 @@
 """Whether a change triggers a subscription, and what its notification shows of the change (5.8.6)."""
 
+from typing import Final
+
 from headrace.twins.log.changes import CREATED, DELETED, Change, InstanceChange
 from headrace.twins.model.entity import (
     DEFAULT_DATASET,
@@ -11,6 +13,9 @@ from headrace.twins.model.entity import (
     value_of,
 )
 from headrace.twins.subscriptions.subscription import Subscription
+
+# Of a deleted entity. It decides who is told, and is not sent.
+LAST_SCOPE: Final = "lastScope"
 
 
 class Difference:
@@ -46,7 +51,8 @@ def shown_changes(
 def with_changes(entity: Entity, change: Change, shown: list[Difference], show_previous: bool) -> Entity:
     if change.effect == DELETED:
         entity = {**entity, "deletedAt": change.at, "attrs": {}}
-        entity.pop("scope", None)
+        if "scope" in entity:
+            entity[LAST_SCOPE] = entity.pop("scope")
     attributes = dict(entity["attrs"])
     for difference in shown:
         if difference.before is None:

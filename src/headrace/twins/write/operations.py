@@ -5,6 +5,7 @@ Each write is worked out in full before anything is stored, so a refused one cha
 
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
+from functools import partial
 from typing import Final
 
 from headrace.core.turns import Turns
@@ -15,15 +16,17 @@ from headrace.twins.model.entity import Entity
 from headrace.twins.model.errors import (
     AlreadyExists,
     BadRequestData,
+    Forbidden,
     NgsiError,
     ResourceNotFound,
     TooComplexQuery,
 )
+from headrace.twins.model.grants import covers
 from headrace.twins.model.projection import Projection
 from headrace.twins.query.entity_query import EntityQuery, Page
 from headrace.twins.query.types import TypeSelection
 from headrace.twins.state.entity import CachedEntity
-from headrace.twins.state.packing import outline_of
+from headrace.twins.state.packing import outline_of, unpack
 from headrace.twins.write import edits
 from headrace.twins.write.difference import change_between, skip_annotations
 from headrace.twins.write.entities import Entities
@@ -33,15 +36,18 @@ _OF_ALL_ATTRIBUTES: Final = ("replaceEntity", "deleteEntity", "deleteBatch")
 
 # Deletes an attribute of an entity that only history knows, and says whether it did.
 EndInHistory = Callable[[Call, Write], Awaitable[bool]]
+HasHistory = Callable[[Call, str], Awaitable[bool]]
 
 
 class LocalOperations:
-    def __init__(self, entities: Entities, end_in_history: EndInHistory) -> None:
+    def __init__(self, entities: Entities, end_in_history: EndInHistory, has_history: HasHistory) -> None:
+        self._has_history = has_history
         self._entities = entities
         self._cache = entities.cache
         self._end_in_history = end_in_history
 
     async def write(self, call: Call, write: Write) -> UpdateResult | BatchResult | None:
+        is_taken = not call.principal.unrestricted and await self._is_taken(call, write)
         if not self._cache.is_loaded(call.namespace, write.entity_id):
             await self._cache.load(call.namespace, (write.entity_id,))
         cached = self._entities.for_write(call.namespace, write.entity_id)
@@ -49,19 +55,20 @@ class LocalOperations:
             if await self._end_in_history(call, write):
                 return None
             raise _absent(write.entity_id)
-        return self._apply(call, write, cached)
+        return self._apply(call, write, cached, is_taken)
 
     async def write_batch(self, call: Call, writes: list[Write]) -> BatchResult:
         await self._cache.load(call.namespace, [write.entity_id for write in writes])
         batch, turns = BatchResult(), Turns()
         for write in writes:  # 5.5.11: in order, as if each had come alone
             await turns.give_way()
+            is_taken = not call.principal.unrestricted and await self._is_taken(call, write)
             if not self._cache.is_loaded(call.namespace, write.entity_id):
                 await self._cache.load(call.namespace, (write.entity_id,))
             cached = self._entities.for_write(call.namespace, write.entity_id)
             is_new = not cached.number
             try:
-                result = self._apply(call, write, cached)
+                result = self._apply(call, write, cached, is_taken)
             except NgsiError as error:
                 batch.fail(write.entity_id, error)
                 continue
@@ -79,7 +86,7 @@ class LocalOperations:
         self, call: Call, entity_id: str, types: TypeSelection | None, projection: Projection
     ) -> Entity:
         entity = _found(await self._entities.fetch(call.namespace, entity_id), entity_id, types)
-        call.require("read", entity["type"])
+        call.require_use("read", entity)
         return entity
 
     async def retrieve_packed(self, call: Call, entity_id: str) -> bytes:
@@ -88,8 +95,8 @@ class LocalOperations:
         packed = self._entities.packed(call.namespace, entity_id)
         if packed is None:
             raise _absent(entity_id)
-        if not call.principal.unrestricted:
-            call.require("read", outline_of(packed).types)
+        if not call.principal.unrestricted and not call.may("read", outline_of(packed).types):
+            call.require_use("read", unpack(packed))
         return packed
 
     async def query(self, call: Call, query: EntityQuery) -> Page:
@@ -117,7 +124,7 @@ class LocalOperations:
 
         def purge_one(entity: Entity) -> None:
             try:
-                if not call.may("write", entity["type"]) or not still_matches(entity):
+                if not call.may_use("write", entity) or not still_matches(entity):
                     return
             except TooComplexQuery as error:
                 result.fail(entity["id"], error)
@@ -127,6 +134,8 @@ class LocalOperations:
                 names = entity["attrs"].keys() - keep if keep is not None else drop or ()
                 after = edits.without_attributes(entity, names, at)
                 if len(after["attrs"]) == len(entity["attrs"]) and len(after) == len(entity):
+                    return
+                if not _may_change(call, entity, after):
                     return
             cached = self._cache.entry(call.namespace, entity["id"])
             self._entities.write(cached, "purgeEntity", entity, after, at)
@@ -144,13 +153,51 @@ class LocalOperations:
                 census.add_attribute(types, attribute, [kind], count)
             else:
                 census.add_entities(types, count)
+        if call.grants("read"):
+            await self._count_granted(call, census)
         return census
 
-    def _apply(self, call: Call, write: Write, cached: CachedEntity) -> UpdateResult | None:
+    async def _count_granted(self, call: Call, census: Census) -> None:
+        """The columns count whole types, so these are counted one by one."""
+
+        def count(entity: Entity) -> None:
+            if not call.may("read", entity["type"]) and call.may_use("read", entity):
+                census.add_entities(entity["type"], 1)
+                for name, instances in entity["attrs"].items():
+                    census.add_attribute(
+                        entity["type"], name, [each["type"] for each in instances], len(instances)
+                    )
+
+        query = visible_to(call, EntityQuery())
+        await self._entities.each(
+            call.namespace, await self._entities.matching_ids(call.namespace, query), count
+        )
+
+    async def _is_taken(self, call: Call, write: Write) -> bool:
+        """Whether a creation that only its scope allows would take over the history of an id."""
+        if write.operation not in (*_CREATIONS, "upsertBatch") or not call.grants("write"):
+            return False
+        unscoped = {"id": write.entity_id, "type": write.fragment.get("type", ())}
+        if call.may_use("write", unscoped) and (call.may_use("read", unscoped) or not call.grants("read")):
+            return False
+        found = await self._entities.fetch(call.namespace, write.entity_id)
+        return found is not None or await self._has_history(call, write.entity_id)
+
+    def _apply(self, call: Call, write: Write, cached: CachedEntity, is_taken: bool) -> UpdateResult | None:
         decoded = self._cache.decoded(cached)
         before, at = cached.entity(_names_in(write)), self._entities.now()
+        is_by_grant = False
         if not call.principal.unrestricted:
-            call.require("write", [*write.fragment.get("type", ()), *(before["type"] if before else ())])
+            types = [*write.fragment.get("type", ()), *(before["type"] if before else ())]
+            is_by_grant = not call.may("write", types)
+            if is_by_grant:
+                call.require_use(
+                    "write", {**(before or write.fragment), "id": write.entity_id, "type": types}
+                )
+            if is_taken and before is None:
+                raise Forbidden(
+                    f"{write.entity_id} has a history, which a permission by scope cannot take over"
+                )
         result = None
         after: Entity | None
         if write.operation in _CREATIONS and before is not None:
@@ -159,6 +206,8 @@ class LocalOperations:
             after = edits.created(write.fragment, at)
         else:
             after, result = _edited(_found(before, write.entity_id, write.types), write, at, call)
+        if is_by_grant and after is not None and not _may_change(call, before, after):
+            raise Forbidden(f"user {call.principal.name!r} may not move an entity into or out of this scope")
         if after is not before:
             change = change_between(cached, write.operation, before, after, at)
             skip_annotations(change, write.fragment, decoded)
@@ -169,7 +218,17 @@ class LocalOperations:
 def visible_to(call: Call, query: EntityQuery) -> EntityQuery:
     if call.principal.unrestricted:
         return query
-    return replace(query, visible=lambda entity: call.may("read", entity["type"]))
+    return replace(query, visible=partial(call.may_use, "read"), grants=call.grants("read"))
+
+
+def _may_change(call: Call, before: Entity | None, after: Entity) -> bool:
+    """It stays the user's, and each scope that it gains or loses is one of the user's."""
+    if call.may("write", after["type"]):
+        return True
+    grants = [grant for grant in call.grants("write") if covers(grant, after)]
+    moved = set(after.get("scope", ())).symmetric_difference(before.get("scope", ()) if before else ())
+    grants += [grant for grant in call.grants("write") if grants and before and covers(grant, before)]
+    return bool(grants) and all(any(grant.covers_scope(scope) for grant in grants) for scope in moved)
 
 
 def _names_in(write: Write) -> Collection[str] | None:

@@ -1,0 +1,28 @@
+"""A permission on only some entities of its types: those with certain ids, or in certain scopes.
+
+It never counts where a whole type is asked about, so whatever does not look at the entity refuses.
+"""
+
+from dataclasses import dataclass
+
+from headrace.access import patterns
+
+
+@dataclass(frozen=True)
+class EntityGrant:
+    types: tuple[str, ...]
+    ids: tuple[str, ...]  # none is any
+    scopes: tuple[str, ...]  # none is any. Each starts with a slash.
+    denied_types: tuple[str, ...] = ()
+
+    def covers_type(self, name: str) -> bool:
+        return any(patterns.name_covers(each, name) for each in self.types) and not any(
+            patterns.name_touches(each, name) for each in self.denied_types
+        )
+
+    def covers_id(self, entity_id: str) -> bool:
+        return not self.ids or any(patterns.name_covers(each, entity_id) for each in self.ids)
+
+    def covers_scope(self, scope: str) -> bool:
+        path = "/" + scope.removeprefix("/")
+        return not self.scopes or any(patterns.filter_covers(each, path) for each in self.scopes)
