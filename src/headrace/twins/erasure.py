@@ -17,13 +17,14 @@ from headrace.core.errors import Unavailable
 from headrace.core.waiting import on_disk
 from headrace.twins.calls import Call
 from headrace.twins.facade import Twins
+from headrace.twins.history.rights import history_test
 from headrace.twins.history.store import EntityHistory, HistoryReader
 from headrace.twins.log import redaction as journal_redaction
 from headrace.twins.log.changes import ERASE
 from headrace.twins.model.entity import Entity
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.query.documents import read_parameters
-from headrace.twins.query.entity_query import EntityQuery
+from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.receivers.service import Receivers
 from headrace.twins.subscriptions import redaction as notification_redaction
 
@@ -70,7 +71,13 @@ class Eraser:
 
     async def check_rights(self, call: Call, ids: list[str] | None) -> None:
         """Raises `Forbidden`."""
-        if not call.principal.unrestricted:
+        if ids is not None and call.grants("write"):
+            may_write = await history_test(self._twins.entities, call, "write", [Selector(ids=ids)])
+            for entity_id in ids:
+                # What is left of a twin without a state or a history could be of any type.
+                if not may_write(entity_id, list(await self._types(call.tenant, [entity_id])) or ["*"]):
+                    raise call.refusal("write")
+        elif not call.principal.unrestricted:
             call.require("write", await self._types(call.tenant, ids))
 
     async def with_alarms(self, tenant: str, ids: list[str]) -> list[str]:

@@ -108,7 +108,7 @@ def test_writes_reach_only_ones_own(city, north):
     assert city.read(OTHER) == light(OTHER, "/City/South", secret=prop(1))
 
 
-def test_history_is_read_and_changed_only_by_its_owner(city, north, manage):
+def test_history_is_read_changed_and_erased_only_by_its_owner(city, north, manage):
     done(north.get(f"/temporal/entities/{OWN}"), 200)
     done(north.get(f"/temporal/entities/{OTHER}"), 403)
     page = north.get("/temporal/entities", params={"type": "Light,Meter", "count": "true", **EVER})
@@ -125,7 +125,7 @@ def test_history_is_read_and_changed_only_by_its_owner(city, north, manage):
             manage("DELETE", "/twins/history", entity=entity_id, **span),
         ]
         assert [each.status_code for each in answers] == ([204, 200] if is_own else [403, 403])
-        done(manage("POST", "/twins/erase", {"entities": [entity_id]}), 403)  # that needs the whole type
+        done(manage("POST", "/twins/erase", {"entities": [entity_id]}), 200 if is_own else 403)
     assert done(city.get(f"/temporal/entities/{OTHER}"), 200).json()["power"]
 
 
