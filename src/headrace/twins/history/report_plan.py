@@ -28,6 +28,8 @@ ALL_ENTITIES: Final = "*"
 _SIGNAL_ID: Final = CORE.expand("signalId")
 _TIMES_PER_CHUNK: Final = 16  # by which an export estimates where a chunk's instances lie
 _FEW_TABLES: Final = 16  # so few that it costs more to look where the samples lie than to read empty ones
+_BUCKETS_PER_SERIES: Final = 7500  # in one table, so that a series' summaries stay in the processor's cache
+_FEW_SERIES: Final = 16  # with fewer, a table that small would cost more than it saves
 _EXPORT_TABLES_MAX: Final = 100_000
 _ROUND_BUCKETS_US: Final = (
     *(1000 * count for count in (1, 2, 5, 10, 20, 50, 100, 200, 500)),
@@ -98,6 +100,8 @@ def export_edges(sources: list[Source], plan: Plan, rows_each: int) -> list[int]
     """Times that cut the plan's span into tables of about that many rows, and cut no bucket."""
     report, (start, end) = plan.report, plan.span
     width = 1 if report.calendar is None else report.calendar.length_us
+    if report.calendar is not None:
+        rows_each = min(rows_each, max(len(sources), _FEW_SERIES) * _BUCKETS_PER_SERIES)
     step = width * max(rows_each // max(len(sources), 1), 1)
     if report.has_empty_buckets or (report.calendar is not None and (end - start) // step < _FEW_TABLES):
         if (end - start) // step > _EXPORT_TABLES_MAX:

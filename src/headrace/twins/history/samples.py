@@ -18,6 +18,7 @@ HAS_PROPERTY: Final = 4  # as opposed to a relationship
 _CONTENTS_OF_KIND: Final = np.full(kinds.NO_VALUE + 1, HAS_PROPERTY, np.uint8)
 _CONTENTS_OF_KIND[[kinds.FLOAT, kinds.BOXED_FLOAT, kinds.FLOAT_TEXT]] |= HAS_FRACTION
 _CONTENTS_OF_KIND[: kinds.FLOAT_TEXT] |= HAS_NUMBER
+_CONTENTS_OF_BYTE: Final = _CONTENTS_OF_KIND.tobytes().ljust(256, b"\0")
 _BOOLEANS: Final = {state_code(value): value for value in (False, True)}
 
 
@@ -57,12 +58,14 @@ def samples_of(columns: Columns, every_quality: bool = False) -> Samples:
 def samples_of_numbers(parts: Sequence[tuple[Array, Array, Array | int]]) -> Samples:
     """From the times, numbers and kinds of chunks in which every instance counts and is a number."""
     times, numbers = np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
-    every, end = np.empty(len(times), np.uint8), 0
-    for own_times, _, own_kinds in parts:
-        every[end : end + len(own_times)] = own_kinds
-        end += len(own_times)
-    values = dict(_BOOLEANS) if (every == kinds.BOOLEAN).any() else {}
-    return Samples(times, (numbers + 0.0).view(np.int64), _CONTENTS_OF_KIND.take(every), values)
+    numbers += 0.0
+    # As bytes, since NumPy would first widen each kind to an index.
+    every = bytearray().join(
+        bytes([own]) * len(own_times) if isinstance(own, int) else own.astype(np.uint8).tobytes()
+        for own_times, _, own in parts
+    )
+    contents = np.frombuffer(every.translate(_CONTENTS_OF_BYTE), np.uint8)
+    return Samples(times, numbers.view(np.int64), contents, dict(_BOOLEANS) if kinds.BOOLEAN in every else {})
 
 
 def joined_samples(parts: Sequence[Samples]) -> Samples:
