@@ -23,6 +23,7 @@ from headrace.server.parts import Parts
 from headrace.server.twin_contexts import open_contexts
 from headrace.twins.erasure import Eraser
 from headrace.twins.facade import Twins
+from headrace.twins.history.rolled_up import RolledUp
 from headrace.twins.log.journal import Journal
 from headrace.twins.state.cache import EntityCache
 from headrace.twins.tenants import Tenants
@@ -64,6 +65,8 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         upkeep = Upkeep(applier, parts.gate, config.feed)
         await upkeep.start()
         head.start()
+        if any(rule.tiers for rule in config.history.rules):
+            applier.check = RolledUp(config.history.rules, head).check
         stack.push_async_callback(upkeep.stop)
         twins = parts.twins = Twins(config, parts.gate, applier, history, head, documents, contexts, http)
         ChangeStreams(journal, parts.broker, tenants)

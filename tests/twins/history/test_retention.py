@@ -19,8 +19,8 @@ from headrace.twins.model.times import format_instant, parse_instant
 from tests.support.management import Manager
 from tests.support.postgres import new_database
 from tests.support.recorded_history import START_S, recorded
-from tests.support.routes import route
-from tests.support.server import run_headrace
+from tests.support.routes import envelope, route
+from tests.support.server import run_headrace, wait_until
 from tests.support.stored_bytes import stored_bytes
 from tests.support.tenant import prop
 
@@ -149,6 +149,18 @@ async def test_each_sample_is_in_one_place_after_every_step(store_place, monkeyp
     assert (steps > 5, widths) == (True, {3_600_000_000})
 
 
+async def test_replacement_that_a_pass_overtakes_never_counts_twice(store_place):
+    rules = [msgspec.convert({"raw": "1d", "tiers": [{"bucket": "1h"}]}, RetentionRule)]
+    async with recorded(store_place) as twins:
+        await twins.take("urn:x:p", "flow", [(second, 1, "GOOD") for second in range(10)])
+        await twins.flush()
+        await twins.take("urn:x:p", "flow", [(5, 100, "GOOD")], replaces=True)
+        policy = retention.Retention(rules, twins.maintenance, twins.stored.clock)
+        now = twins.journal.now() + 10**15
+        await twins.maintenance.step(partial(policy._step, after=("", ""), now=now, moved=retention.Moved()))
+        assert await twins.values("urn:x:p") == []
+
+
 def test_rules_choose_series_and_corrections_respect_buckets(server, database):
     api, old = Manager(server), [(ago(100, second), 1) for second in range(0, 7200, 60)]
     add(server, "urn:x:p", "Pump", flow=[(ago(500), 9), *old], alarm=old, state=[(ago(45), "secret")])
@@ -168,7 +180,10 @@ def test_rules_choose_series_and_corrections_respect_buckets(server, database):
 
     assert add(server, "urn:x:p", "Pump", flow=old).status_code == 409  # an import that is repeated
     again = {"signal": {"id": "flow"}, "samples": [{"value": 1, "sourceTs": old[5][0], "replaces": True}]}
-    api.publish("in/r/p", json.dumps({"body": again}))
+    api.publish("in/r/p", json.dumps(envelope("SouthboundSignalUpdate", again)))
+    letters = f"/queues/{api.get('/routes/r')['deadLetterQueue']}/messages"
+    [letter] = wait_until(lambda: api.items(letters))
+    assert ("is rolled up at" in json.dumps(letter), counts()) == (True, [60, 60])
     api.post("/twins/history/retention")
     assert counts() == [60, 60]
 
@@ -177,6 +192,8 @@ def test_rules_choose_series_and_corrections_respect_buckets(server, database):
     assert (status, ago(100, 3600) in detail) == (409, True)
     assert api.http.delete("/twins/history", params=series | {"to": ago(100, 3600)}).json()["deleted"] == 60
     assert counts() == [60]
+    api.publish("in/r/p", json.dumps(envelope("SouthboundSignalUpdate", again)))  # now nothing is in its way
+    wait_until(lambda: counts() == [1, 60])
     body = {"route": "r", "entity": ["urn:x:p"], "attribute": ["flow"], "from": ago(100), "to": "now"}
     assert "retention rules" in api.refusal("POST", "/twins/history/recompute", body)[1]
 

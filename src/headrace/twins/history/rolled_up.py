@@ -12,7 +12,7 @@ from headrace.twins.history.columns import Array
 from headrace.twins.history.config import RetentionRule
 from headrace.twins.history.maintenance import Maintenance
 from headrace.twins.history.store import EntityHistory
-from headrace.twins.log.changes import Change
+from headrace.twins.log.changes import READING, Change
 from headrace.twins.model.errors import Conflict, quoted
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.model.times import format_instant
@@ -31,8 +31,13 @@ class RolledUp:
         self._record = lru_cache(_REMEMBERED_MAX)(self._read_record)
         self._spans = lru_cache(_REMEMBERED_MAX)(self._read_spans)
 
-    def check(self, change: Change) -> None:
+    def check(self, batch: list[Change]) -> None:
         """Raises `Conflict`."""
+        for change in batch:
+            if change.operation == READING:
+                self._check(change)
+
+    def _check(self, change: Change) -> None:
         for item in change.instances:
             if not (item.replaces and item.is_recorded and item.time < change.at - self._age_min_us):
                 continue

@@ -36,6 +36,7 @@ class Applier:
         self.history = history
         self.listeners: list[Listener] = []
         self.listeners_by_id: list[tuple[str, Listener]] = []  # each for the ids that start with its text
+        self.check: Callable[[list[Change]], None] | None = None  # it may refuse with an `NgsiError`
         self.tenants = tenants
         self._add_to_history = history.add
         self._gate = gate
@@ -48,6 +49,8 @@ class Applier:
         cache, journal = self.cache, self.journal
         decoded = cache.decoded(cached)
         growth = _checked_growth(decoded, batch)
+        if self.check is not None:
+            self.check(batch)
         if not cached.number:
             self.tenants.ensure(cached.namespace)
         is_journalled = SNAPSHOT_MARK not in cached.namespace
