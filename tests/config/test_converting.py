@@ -120,6 +120,7 @@ def test_a_listener_with_other_users_is_left_out_and_no_users_is_not_open(tmp_pa
     ("conf", "file", "fault"),
     [
         ("# a\nacl_flie file", "", "mosquitto.conf:2: 'acl_flie' is no option"),
+        ("", "", "mosquitto.conf:1: the file sets no option"),
         ("allow_anonymous yes", "", "mosquitto.conf:1: allow_anonymous is true or false"),
         ("plugin dynsec.so", "", "mosquitto.conf:1: a plugin"),
         ("\nacl_file absent", "", "mosquitto.conf:2: .*absent"),

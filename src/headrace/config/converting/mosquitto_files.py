@@ -78,7 +78,10 @@ class Conf:
         # Options before the first `listener` are those of the one that `port` and `bind_address` describe.
         self.default = Section(self.general.start)
         folder = path.absolute().parent
-        for line in lines_of(path, folder):
+        lines = list(lines_of(path, folder))
+        if not lines:  # Mosquitto would let anyone on loopback in, but this is more likely a failed copy
+            raise ConfigError(f"{path}:1", "the file sets no option, so there is nothing to convert")
+        for line in lines:
             if line.key != "include_dir":
                 self._take(line)
             elif not line.path().is_dir():
