@@ -142,6 +142,11 @@ def test_a_damaged_mosquitto_file_is_refused_with_its_line(tmp_path, conf, file,
         ('{"users": [\n{"name": "a",\n "password_hash": "cut"}]}', r"d.json:3: users\[0\].password_hash"),
         ('{"users": [],\n"queues": [\n{"name": 1}]}', r"d.json:3: queues\[0\].name"),
         ('{"users": [],\n"topic_permisions": []}', "d.json:2: topic_permisions"),
+        (
+            '{"users": [], "topic_permissions": [\n'
+            '{"user": "Ann", "vhost": "/", "exchange": "amq.topic", "write": "", "read": ""}]}',
+            "d.json:2: .*no user 'Ann'",
+        ),
         ('{"routes": []}', "d.json:1: these are not definitions"),
     ],
 )
@@ -166,6 +171,12 @@ def test_what_rabbitmq_has_and_we_lack_is_listed(tmp_path):
     assert [each.allow for each in config.access.roles[0].permissions] == [("read",), ()]
     for said in ("'guest'", "'^(?!a)' is narrowed", "exchange 'h'", "queue 'q'", "'ha-mode'", "shovel 's'"):
         assert said in notes
+
+
+def test_names_survive_any_terminal(tmp_path):
+    names = ["Gâsä", "1e3", "off", "a\nb"]
+    config, _ = from_rabbitmq(tmp_path, {"vhosts": [{"name": name} for name in names]})
+    assert list(config.broker.namespaces) == names and (tmp_path / "headrace.yaml").read_bytes().isascii()
 
 
 @pytest.mark.parametrize("algorithm", ["md5", "sha256", "sha512"])

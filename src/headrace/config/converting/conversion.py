@@ -61,6 +61,7 @@ class Conversion:
         comments = "".join(f"# {_printable(line)}\n" for line in heading) if self.notes else ""
         yaml, output = YAML(typ="safe", pure=True), io.StringIO()
         yaml.width = 4096
+        yaml.allow_unicode = False  # escapes keep a name whole, whatever the terminal's encoding
         yaml.representer.sort_base_mapping_type_on_output = False
         yaml.dump(json.loads(json.dumps(document)), output)  # a list that is used twice would become an alias
         return comments + output.getvalue()

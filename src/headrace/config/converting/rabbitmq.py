@@ -64,8 +64,18 @@ class _Converter:
     def _add_users(self) -> None:
         given, conversion = self._given, self.conversion
         on_topics: dict[tuple[str, str], list[TopicPermission]] = {}
-        for limit in given.topic_permissions:
-            on_topics.setdefault((limit.user, limit.vhost), []).append(limit)
+        users, vhosts = {each.name for each in given.users}, {"/", *(each.name for each in given.vhosts)}
+        for index, limit in enumerate(given.topic_permissions):
+            # These only restrict, so one that misses its user would leave that user with more.
+            place, earlier = (
+                f"topic_permissions[{index}]",
+                on_topics.setdefault((limit.user, limit.vhost), []),
+            )
+            if limit.user not in users or limit.vhost not in vhosts:
+                raise self._file.fault(place, f"no user {limit.user!r} or no vhost {limit.vhost!r} is listed")
+            if any(other.exchange == limit.exchange for other in earlier):
+                raise self._file.fault(place, "an earlier one has the same user, vhost and exchange")
+            earlier.append(limit)
         by_user: dict[str, dict[str, list[Block]]] = {}
         for index, each in enumerate(given.permissions):
             if each.vhost in self._namespaces:
