@@ -96,6 +96,8 @@ class Route:
         for item, resumption in waiting:
             indexes = stages_after(resumption, plan.pipeline.contexts)
             self._deliver(plan.pipeline.resume(item, indexes, self._keep))
+        if self._clock.monotonic_ms() - self._ticked_ms > plan.pipeline.tick_ms:  # a reload puts off the tick
+            self._namespace.runtime.gate.soon(self._let_time_pass)
 
     def depth(self) -> int:
         """The messages that wait for it, or in it for their twins."""

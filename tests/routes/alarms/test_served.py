@@ -137,6 +137,19 @@ def test_silence_is_raised_and_cleared_and_traced(api):
     wait_until(lambda: api.items("/alarms", name="silent")[0]["activations"] == 2, 60)
 
 
+@pytest.mark.parametrize("server", ["server"], indirect=True)
+def test_reloads_do_not_put_off_a_silence(server, api):
+    def is_raised_after_a_reload():
+        assert server.reload({"routes": [*ROUTES, slow], "access": ACCESS})
+        return api.items("/alarms", route="slow")
+
+    slow = {"id": "slow", "subscribe": ["slow/+"], "target": "twin"}
+    slow["pipeline"] = [{"alarm": {"name": "gone", "silentFor": "2s"}}]
+    assert not is_raised_after_a_reload()
+    api.publish("slow/a", "{}")
+    wait_until(is_raised_after_a_reload, 60)
+
+
 def test_each_twin_has_its_own_limit_which_only_those_who_may_read_it_can_try(server, api):
     def set_limit(pump, limit):
         entity = {"id": f"urn:ngsi-ld:Device:pumps:{pump}", "type": "Device", "maxFlow": limit}
