@@ -175,7 +175,8 @@ class LocalOperations:
 
     async def _is_taken(self, call: Call, write: Write) -> bool:
         """Whether a creation that only its scope allows would take over the history of an id."""
-        if write.operation not in (*_CREATIONS, "upsertBatch") or not call.grants("write"):
+        may_create = write.operation in _CREATIONS or write.operation == "upsertBatch"
+        if not may_create or not call.grants("write"):
             return False
         unscoped = {"id": write.entity_id, "type": write.fragment.get("type", ())}
         if call.may_use("write", unscoped) and (call.may_use("read", unscoped) or not call.grants("read")):
