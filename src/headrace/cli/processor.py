@@ -1,7 +1,6 @@
 """`headrace processor`."""
 
 import os
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -21,17 +20,18 @@ def processor(
     data: str | None = None,
     bind: str = "0.0.0.0",
 ) -> None:
-    """Stand in for the edgecommons telemetry processor: run its config against the site's MQTT broker.
+    """Stand in for the edgecommons telemetry processor: run its config against the site's local bus.
 
     Parameters
     ----------
     platform
-        HOST, KUBERNETES or auto.
+        HOST, KUBERNETES, GREENGRASS or auto.
     transport
-        MQTT, and then a file with the messaging block, if the config does not hold it.
+        MQTT, and then a file with the messaging block, if the config does not hold it. Or IPC, which is
+        the default on Greengrass.
     config
-        FILE and a path, ENV and a variable, or CONFIGMAP, a folder and a key. By default config.json,
-        here or in /etc/edgecommons on Kubernetes.
+        FILE and a path; ENV and a variable; CONFIGMAP, a folder and a key; or GG_CONFIG, a component and
+        a key. By default config.json, here or in /etc/edgecommons on Kubernetes, and GG_CONFIG on Greengrass.
     thing
         This device's name.
     data
@@ -43,14 +43,12 @@ def processor(
     from headrace.cli.attached.running import AttachedProcessor
 
     try:
-        kubernetes = launch.is_kubernetes(platform)
-        source, messaging = (
-            launch.config_source(config or [], kubernetes),
-            launch.messaging_file(transport or []),
-        )
+        platform = launch.platform_name(platform)
+        bus = launch.transport_of(transport or [], platform)
+        source = launch.config_source(config or [], platform)
     except ConfigError as error:
         refuse(error)
+    kubernetes = platform == "KUBERNETES"
     folder = data or os.environ.get("HEADRACE_DATA")
-    loader = launch.Loader(source, messaging, launch.thing_name(thing, kubernetes), folder)
-    files = [each for each in (source, messaging) if isinstance(each, Path)]
-    AttachedProcessor(loader, files, kubernetes, bind).run()
+    loader = launch.Loader(source, bus, launch.thing_name(thing, kubernetes), folder)
+    AttachedProcessor(loader, kubernetes, bind).run()

@@ -324,7 +324,7 @@ def test_a_login_is_used_and_a_refused_one_is_logged(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "blocks", "cause"),
     [
-        (["--platform", "GREENGRASS"], {}, "--platform: GREENGRASS needs AWS Greengrass"),
+        (["--platform", "GREENGRASS"], {}, "--transport: IPC needs AWS Greengrass"),
         (
             [],
             {"component": {"instances": [route("r"), route("two", DERIVED)]}},

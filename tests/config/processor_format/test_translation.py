@@ -128,11 +128,11 @@ def test_refused_by_name(blocks, cause):
 def test_two_topics_stop_the_start_though_another_bad_route_is_only_skipped():
     derived = route("two", {"script": {"source": "1", "output": {"topic": "x"}}})
     write(Path("config.json"), original(1, route("r"), route("bad", target="nowhere")))
-    loader = launch.Loader(Path("config.json"), None, "gw", None)
+    loader = launch.Loader(Path("config.json"), launch.Transport(), "gw", None)
     assert [[each.id for each in loader.load().config.routes] for _ in range(2)] == [["r"], ["r"]]
     write(Path("config.json"), original(1, route("r"), derived))
     with pytest.raises(ConfigError, match=r"publish\.topic would override"):
-        launch.Loader(Path("config.json"), None, "gw", None).load()
+        launch.Loader(Path("config.json"), launch.Transport(), "gw", None).load()
 
 
 def _places(value):
@@ -161,28 +161,30 @@ def test_a_damaged_config_is_read_or_refused(data):
 
 
 def test_platform_and_name(monkeypatch):
-    assert (launch.is_kubernetes("auto"), launch.thing_name(None, False)) == (False, "NOT_GREENGRASS")
+    assert (launch.platform_name("auto"), launch.thing_name(None, False)) == ("HOST", "NOT_GREENGRASS")
     for name in ("AWS_IOT_THING_NAME", "POD_NAME", "EDGECOMMONS_THING_NAME"):
         monkeypatch.setenv(name, name)
         assert (launch.thing_name(None, True), launch.thing_name(None, False)) == (name, "AWS_IOT_THING_NAME")
     assert launch.thing_name("given", True) == "given"
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
-    assert (launch.is_kubernetes("auto"), launch.is_kubernetes("HOST")) == (True, False)
+    assert (launch.platform_name("auto"), launch.platform_name("host")) == ("KUBERNETES", "HOST")
     monkeypatch.setenv("SVCUID", "x")
-    with pytest.raises(ConfigError, match="needs AWS Greengrass"):
-        launch.is_kubernetes("auto")
+    assert launch.platform_name("auto") == "GREENGRASS"
 
 
 def test_config_sources_and_transports():
-    assert launch.config_source([], False) == Path("config.json")
-    assert launch.config_source([], True) == Path("/etc/edgecommons/config.json")
-    assert launch.config_source(["CONFIGMAP", "/m"], True) == Path("/m/config.json")
-    assert launch.config_source(["ENV"], True) == "CONFIG"
-    for source in ("GG_CONFIG", "SHADOW", "CONFIG_COMPONENT"):
-        with pytest.raises(ConfigError, match=f"{source} needs AWS Greengrass"):
-            launch.config_source([source], False)
+    assert launch.config_source([], "HOST") == Path("config.json")
+    assert launch.config_source([], "KUBERNETES") == Path("/etc/edgecommons/config.json")
+    assert launch.config_source(["CONFIGMAP", "/m"], "KUBERNETES") == Path("/m/config.json")
+    assert launch.config_source(["ENV"], "KUBERNETES") == "CONFIG"
+    for source in ("SHADOW", "CONFIG_COMPONENT"):
+        with pytest.raises(ConfigError, match=f"{source} is not supported"):
+            launch.config_source([source], "HOST")
+    with pytest.raises(ConfigError, match="GG_CONFIG needs AWS Greengrass"):
+        launch.config_source([], "GREENGRASS")
     with pytest.raises(ConfigError, match="IPC needs AWS Greengrass"):
-        launch.messaging_file(["IPC"])
+        launch.transport_of(["IPC"], "HOST")
+    assert launch.transport_of(["MQTT", "m.json"], "GREENGRASS") == launch.Transport(False, Path("m.json"))
 
 
 def test_serve_runs_the_same_file_as_the_local_broker_itself(start_server):

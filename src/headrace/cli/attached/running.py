@@ -10,7 +10,7 @@ from pathlib import Path
 from headrace.cli.attached.endpoints import Endpoints
 from headrace.cli.attached.launch import LoadedOriginal, Loader
 from headrace.cli.attached.logs import Logs
-from headrace.cli.process import first_config, run_server
+from headrace.cli.process import first_config, run_process, run_server
 from headrace.config.documents import read_text
 from headrace.config.loading import Loaded
 from headrace.config.processor_format.bridges import LOCAL
@@ -35,9 +35,11 @@ def _fixed_settings(original: Original) -> dict[str, object]:
 
 
 class AttachedProcessor:
-    def __init__(self, loader: Loader, files: list[Path], kubernetes: bool, host: str) -> None:
+    def __init__(self, loader: Loader, kubernetes: bool, host: str) -> None:
         self._loader = loader
-        self._files = files
+        self._files = [
+            each for each in (loader.source, loader.transport.messaging_file) if isinstance(each, Path)
+        ]
         self._kubernetes = kubernetes
         self._logs = Logs(kubernetes)
         self._endpoints = Endpoints(host)
@@ -47,7 +49,13 @@ class AttachedProcessor:
         self._texts = self._read_files()
 
     def run(self) -> None:
-        run_server(first_config(self._load), self._load, self._accompany)
+        loaded = first_config(self._load)
+        if self._loader.transport.is_ipc:
+            from headrace.cli.attached.greengrass.server import serve_over_ipc
+
+            run_process(serve_over_ipc(loaded, self._load, self._accompany))
+        else:
+            run_server(loaded, self._load, self._accompany)
 
     def _load(self) -> Loaded:
         loaded = self._loader.load()
@@ -85,7 +93,9 @@ class AttachedProcessor:
     async def _accompany(self, parts: Parts) -> None:
         self._parts = parts
         parts.reloaders += [self._prepare_logs, partial(self._prepare_subscriptions, parts)]
-        async with self._endpoints.serving(parts.gate):
+        async with self._endpoints.serving(parts.gate), asyncio.TaskGroup() as tasks:
+            if not isinstance(source := self._loader.source, Path | str):
+                tasks.create_task(source.follow(partial(reload_and_log, partial(parts.reload, "deployment"))))
             while True:
                 await self._files_changed()
                 await reload_and_log(partial(parts.reload, "file or signal"))
