@@ -173,6 +173,27 @@ def test_what_rabbitmq_has_and_we_lack_is_listed(tmp_path):
         assert said in notes
 
 
+@pytest.mark.parametrize(
+    ("more", "is_listed"),
+    [
+        ({"default_queue_type": "quorum"}, True),
+        ({"metadata": {"default_queue_type": "quorum", "tags": []}}, True),
+        ({"default_queue_type": "undefined", "metadata": []}, False),
+    ],
+)
+def test_a_vhosts_default_queue_type_is_listed(tmp_path, more, is_listed):
+    _, notes = from_rabbitmq(tmp_path, {"vhosts": [{"name": "/", **more}]})
+    assert ("default_queue_type has no equal" in notes) == is_listed
+
+
+def test_a_bridge_keeps_a_single_renamed_topic_and_persistence_is_not_called_absent(tmp_path):
+    conf = 'persistence true\nconnection c\naddress a\ntopic "" out 0 state site/1/state\ntopic "" in 0 a b'
+    config, notes = from_mosquitto(tmp_path, conf)
+    [rule] = config.bridges[0].outbound
+    assert (rule.local_prefix, rule.remote_prefix, rule.topic) == ("", "site/1/", "state")
+    assert "conf:5: this topic is left out" in notes and "persistence" not in notes
+
+
 def test_names_survive_any_terminal(tmp_path):
     names = ["Gâsä", "1e3", "off", "a\nb"]
     config, _ = from_rabbitmq(tmp_path, {"vhosts": [{"name": name} for name in names]})

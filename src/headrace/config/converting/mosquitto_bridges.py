@@ -66,6 +66,9 @@ def _rule(line: Line) -> tuple[list[str], Block]:
     topic, direction, qos, local, remote = (words + ["", "out", "0", "", ""][len(words) :])[:5]
     if len(words) > 5 or direction not in ("in", "out", "both") or qos not in ("0", "1", "2"):
         raise line.fault("expected `topic PATTERN [in|out|both [QOS [LOCAL-PREFIX REMOTE-PREFIX]]]`")
+    if not topic and local.rpartition("/")[2] == remote.rpartition("/")[2]:  # the prefixes are whole topics
+        topic = local.rpartition("/")[2]
+        local, remote = local.removesuffix(topic), remote.removesuffix(topic)
     prefixes = {key: text for key, text in (("localPrefix", local), ("remotePrefix", remote)) if text}
     return ["in", "out"] if direction == "both" else [direction], {
         "topic": topic,

@@ -53,6 +53,9 @@ class _Converter:
             elif vhost.name != "/":
                 self._namespaces[vhost.name] = vhost.name
                 self._broker.setdefault("namespaces", []).append(vhost.name)
+            if (kind := vhost.queue_type()) in ("quorum", "stream"):
+                text = f"a new queue with no x-queue-type is classic, not {kind}, also to a policy's applyTo"
+                conversion.note(f"vhosts[{index}]", f"default_queue_type has no equal: {text}")
         self._add_users()
         self._add_declarations()
         self._add_bindings()

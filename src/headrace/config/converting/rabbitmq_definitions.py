@@ -19,8 +19,19 @@ class RabbitUser(Struct):
     limits: dict[str, Any] | list[Any] = {}
 
 
+class VhostMetadata(Struct):
+    default_queue_type: str | None = None
+
+
 class Vhost(Struct):
     name: str
+    default_queue_type: str | None = None
+    metadata: VhostMetadata | list[object] | None = None  # an empty one may be written as a list
+
+    def queue_type(self) -> str | None:
+        """Of a queue that is declared without one."""
+        stated = self.metadata.default_queue_type if isinstance(self.metadata, VhostMetadata) else None
+        return stated or self.default_queue_type
 
 
 class VhostPermission(Struct):
