@@ -1,6 +1,7 @@
 """One cluster of unlike nodes, used as a single server would be."""
 
 import json
+import re
 import signal
 import socket
 
@@ -194,6 +195,18 @@ def test_a_reload_reaches_every_partition(cluster):
         wait_until(lambda: client.command("get-stats", route=None)["routes"][-1]["id"] == "added")
         client.publish("in/added", *(update(1, device=f"d{n}") for n in range(12)))
         assert all(client.receive()["body"]["new"] for _ in range(12))
+
+
+def test_a_reload_whose_topology_conflicts_is_refused_by_the_brokers_node(cluster):
+    owner = cluster.owner_of("broker", cluster.nodes[2])
+    with amqp_channel(owner.amqp_port) as channel:
+        channel.queue_declare("taken", durable=True)
+    queues = [{"name": "taken", "arguments": {"x-max-length": 1}}]
+    before, earlier = owner.config_path.read_text(), len(owner.log())
+    assert not owner.reload(cluster.config | {"broker": {"queues": queues}})
+    wait_until(lambda: re.search("stays in force: .*'taken' exists, and differs", owner.log()[earlier:]))
+    assert "was reloaded" not in owner.log()[earlier:]
+    assert owner.reload(before)
 
 
 def test_a_paused_broker_that_wakes_up_acknowledges_nothing_and_queues_keep_their_ways(cluster):

@@ -151,6 +151,18 @@ def test_a_node_with_users_passes_no_client_to_one_that_was_started_without_them
         assert (status(), status(auth=("root", "secret"))) == (401, 200)
 
 
+def test_a_topology_that_conflicts_does_not_keep_a_node_from_taking_the_broker_over(tmp_path):
+    with Cluster(tmp_path, {"broker": {"queues": [{"name": "taken"}]}}) as cluster:
+        [node] = cluster.start("wires")
+        node.stop()
+        queues = [{"name": "taken", "arguments": {"x-max-length": 1}}, {"name": "further"}]
+        node.write_config(cluster.config | {"broker": {"queues": queues}})
+        with amqp_channel(node.start().amqp_port) as channel:
+            channel.queue_declare("taken", durable=True)
+            channel.queue_declare("further", passive=True)
+        assert "the config's topology is not all declared" in node.log()
+
+
 def test_a_node_that_is_stopped_while_routes_work_leaves_each_output_once(tmp_path):
     with Cluster(tmp_path, {"routes": [route("copy")]}) as cluster:
         [node] = cluster.start("wires,routes")

@@ -19,6 +19,7 @@ from headrace.cli.process import EXIT_STORE_FAILED, exit_at_once, reload_on_hang
 from headrace.cluster.forker import fork_on_request
 from headrace.cluster.front import Front
 from headrace.cluster.member import Member
+from headrace.cluster.supervisor import reload_answer
 from headrace.config.loading import load
 from headrace.core.settings import ConfigError
 from headrace.storage.errors import StoreError
@@ -109,11 +110,15 @@ async def _be_a_worker(kinds: "dict[str, type[Worker]]") -> None:
 
     working = member.spawn(work())
     while await from_front.readline():
+        refusal = ""
         try:
             await worker.reload()
             logs.configure(worker.loaded.config.logging)
         except ConfigError as error:
             _log.error("the old config stays in force for %s: %s", role, error)
+            refusal = str(error)
+        with contextlib.suppress(OSError, ValueError):  # the front may have gone
+            os.write(sys.stdin.fileno(), reload_answer(refusal))
     working.cancel()
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(asyncio.wait([working]), member.config.cluster.lease_secs)

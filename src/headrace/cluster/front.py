@@ -1,5 +1,6 @@
 """A node's own process: it takes the clients, passes them on, and keeps the node's workers running."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
@@ -18,6 +19,7 @@ from headrace.cluster.tunnel import Entrance
 from headrace.config.loading import Loaded
 from headrace.core.gate import Gate
 from headrace.core.loop_clock import LoopClock
+from headrace.core.settings import ConfigError
 from headrace.server.listeners import Listeners
 from headrace.server.reloading import preparing_reload, warn_of_fixed_keys
 from headrace.storage.sqlite.folder import DataFolder
@@ -80,12 +82,19 @@ class Front:
             loaded = self._load()
             check_node(loaded)
             apply = self.listeners.prepare(loaded.config.listeners())
+        # Only the broker knows whether the topology fits, so nothing else changes before it has agreed.
+        for supervisor in self._supervisors:
+            if supervisor.role == "wires" and (cause := await supervisor.reload()):
+                raise ConfigError("", cause)
         await apply()
         warn_of_fixed_keys(self._started_with, loaded)
         self.loaded = loaded
         self.member.roster.need_logins(has_logins(loaded.config))
-        for supervisor in self._supervisors:
-            supervisor.reload()
+        others = [each for each in self._supervisors if each.role != "wires"]
+        causes = await asyncio.gather(*(each.reload() for each in others))
+        for supervisor, cause in zip(others, causes, strict=True):
+            if cause:
+                raise ConfigError("", f"the {supervisor.role} worker keeps it, though others do not: {cause}")
 
     async def _join(self) -> None:
         await self.member.join()

@@ -1,8 +1,8 @@
 """Declares the config's namespaces, queues, exchanges and bindings, and puts its policies in force."""
 
 import logging
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 
 from headrace.broker.binding import Destination
@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
-async def running(parts: Parts) -> AsyncIterator[None]:
+async def running(parts: Parts, takes_over: bool = False) -> AsyncIterator[None]:
+    """A node that `takes_over` serves despite a conflict, or its cluster would be left with no broker."""
     in_force = parts.config.broker.policies
 
     def prepare(loaded: Loaded) -> Callable[[], None]:
@@ -35,7 +36,9 @@ async def running(parts: Parts) -> AsyncIterator[None]:
                 namespace.apply_policies()
         _declare(parts.broker, config)
 
-    prepare(parts.loaded)()
+    if not takes_over:
+        _check(parts.broker, parts.config.broker)
+    follow(parts.config.broker)
     parts.reloaders.append(prepare)
     yield
 
@@ -66,14 +69,16 @@ def _check(broker: Broker, config: BrokerConfig) -> None:
 def _declare(broker: Broker, config: BrokerConfig) -> None:
     for name in config.named_namespaces():
         broker.namespace(name)
-    try:
-        for each in config.exchanges:
+    for each in config.exchanges:
+        with _logging_refusal():
             broker.namespaces[each.namespace].declare_exchange(
                 each.name, each.type, True, each.auto_delete, each.internal, each.arguments
             )
-        for queue in config.queues:
+    for queue in config.queues:
+        with _logging_refusal():
             broker.namespaces[queue.namespace].declare(queue.name, queue.options())
-        for binding in config.bindings:
+    for binding in config.bindings:
+        with _logging_refusal():
             namespace = broker.namespaces[binding.namespace]
             destination: Destination = (
                 namespace.source(binding.queue)
@@ -81,5 +86,11 @@ def _declare(broker: Broker, config: BrokerConfig) -> None:
                 else namespace.exchange(binding.to_exchange or "")
             )
             namespace.bind(namespace.exchange(binding.exchange), destination, binding.key, binding.arguments)
-    except BrokerError as error:  # a limit, which `_check` leaves to the namespace
+
+
+@contextmanager
+def _logging_refusal() -> Iterator[None]:
+    try:
+        yield
+    except BrokerError as error:  # a limit, which `_check` leaves to the namespace, or a conflict
         log.error("the config's topology is not all declared: %s", error)

@@ -77,7 +77,7 @@ class WiresWorker(Worker):
         first = (partial(access.running, users=users), resources.running, http.running)
         wires = (
             partial(sinks.running, folder=shared),
-            topology.running,
+            partial(topology.running, takes_over=True),
             mqtt.running,
             amqp.running,
             stomp.running,
