@@ -1,7 +1,7 @@
 """How a wire logs a client in."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from headrace.access.principal import Principal
@@ -15,6 +15,10 @@ class Credentials:
     client_id: str = ""
     peer: str = ""  # `host:port`
     wire: str = ""
+
+    def of_certificate(self, name: str) -> "Credentials":
+        """In place of whatever user and password the client sent."""
+        return replace(self, user="", password=b"", certificate_name=name)
 
 
 @dataclass(frozen=True)

@@ -110,6 +110,8 @@ class Admission:
 
     async def _log_in(self, request: Request) -> Login:
         access, given = self._access, request.headers.get("authorization") or _login_in_url(request)
+        if request.certificate_only:
+            given = ""
         if not given and not request.certificate_name:
             if access.config.anonymous_roles:
                 return Login(access, Ticket(ANONYMOUS, ""))

@@ -29,7 +29,8 @@ class Gateway:
     async def forward(self, request: Request) -> Response:
         unit = self._twins if (request.raw_path + "/").startswith(_TWINS_PATHS) else self._broker
         target = f"{request.raw_path}?{request.raw_query}"
-        sender = (request.namespace, request.scheme, request.peer, request.certificate_name)
+        certificate = (request.certificate_name, request.certificate_only)
+        sender = (request.namespace, request.scheme, request.peer, *certificate)
         status, headers, body, ticket = await unit.call(
             "http", request.method, target, request.headers, request.body, *sender
         )
@@ -60,10 +61,11 @@ class Desk:
         return ticket in self._left
 
     async def _respond(
-        self, method: str, target: str, headers: dict[str, str], body: bytes, *sender: str
+        self, method: str, target: str, headers: dict[str, str], body: bytes, *sender: Any
     ) -> Any:
         request = Request(method, target, headers, body)
-        request.namespace, request.scheme, request.peer, request.certificate_name = sender
+        request.namespace, request.scheme, request.peer = sender[:3]
+        request.certificate_name, request.certificate_only = sender[3:]
         response = await self._service.respond(request)
         self._service.count(response)
         ticket = 0

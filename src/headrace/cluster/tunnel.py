@@ -100,7 +100,8 @@ class Passage:
         self._link = link
         self._wire = wire
         self._channel: Channel | None = None
-        self._early: list[Frame] = [[_OPEN, number, [wire, ticket, link.peer, link.certificate_name]]]
+        client = [link.peer, link.certificate_name, link.certificate_only]
+        self._early: list[Frame] = [[_OPEN, number, [wire, ticket, *client]]]
         self._window = _Window(self._send, link.pause_reading, link.resume_reading)
         self._patience: Timer | None = None
         link.on_end_of_input = lambda: self._send(_END)
@@ -177,13 +178,19 @@ class Exit:
             elif (transport := self.transports.get(number)) is not None:
                 transport.from_client(kind, value)
 
-    def _open(self, number: int, wire: str, ticket: int, peer: str, certificate_name: str) -> None:
+    def _open(
+        self, number: int, wire: str, ticket: int, peer: str, certificate_name: str, certificate_only: bool
+    ) -> None:
         protocol = self._new_protocol(wire, ticket)
         if protocol is None:
             self.channel.send([_ABORT, number, None])
             return
         host, _, port = peer.rpartition(":")
-        known = {"peername": (host, port), "peercert": {"subject": [[("commonName", certificate_name)]]}}
+        known = {
+            "peername": (host, port),
+            "peercert": {"subject": [[("commonName", certificate_name)]]},
+            "login": "certificate" if certificate_only else "any",
+        }
         transport = self.transports[number] = _Transport(self, number, protocol, known)
         protocol.connection_made(transport)
 

@@ -68,6 +68,8 @@ class FramedSession:
 
     def log_in(self, wire: str, credentials: Credentials, done: Callable[[Verdict], None]) -> None:
         """The frames that follow wait for the verdict."""
+        if self.link.certificate_only:
+            credentials = credentials.of_certificate(self.link.certificate_name)
 
         def checked(verdict: Verdict) -> None:
             if not self.ended:

@@ -43,6 +43,7 @@ class Link:
     def __init__(self, gate: Gate, socket: Socket, peer: str = "", certificate_name: str = "") -> None:
         self.peer = peer
         self.certificate_name = certificate_name
+        self.certificate_only = False  # then a user and password are ignored
         self.congested = False
         self.closing = False
         self.bytes_sent = 0

@@ -1,6 +1,6 @@
 """The settings that every wire's listener has."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from msgspec import Meta, structs
 
@@ -16,10 +16,19 @@ class ListenerTls(Settings, frozen=True):
         str | None, Meta(description="PEM file of the authorities that sign clients' certificates.")
     ] = None
     require_client_cert: Annotated[bool, Meta(description="Refuse clients with no certificate.")] = False
+    login: Annotated[
+        Literal["any", "certificate", "password"],
+        Meta(
+            description="`certificate`: a client is whom its certificate names, and a user and password that "
+            "it sends are ignored. `password`: a certificate logs nobody in."
+        ),
+    ] = "any"
 
     def __post_init__(self) -> None:
         if self.require_client_cert and self.client_ca is None:
             raise ValueError("requireClientCert needs clientCa")
+        if self.login == "certificate" and not self.require_client_cert:
+            raise ValueError("login: certificate needs requireClientCert")
 
 
 class NamedListener(Settings, frozen=True):

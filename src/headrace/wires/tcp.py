@@ -147,8 +147,14 @@ class Connection:
         self._may_linger = has_socket
         # Any other transport might read on, past the point where the session would have paused it.
         self._reads_once_a_turn = listener.tls is None and has_socket
-        name = _common_name(transport.get_extra_info("peercert"))
+        tls = listener.config.tls
+        login: str = transport.get_extra_info("login", "any") if tls is None else tls.login  # or a front's
+        name = "" if login == "password" else _common_name(transport.get_extra_info("peercert"))
+        if login == "certificate" and not name:
+            self._transport.abort()
+            return
         self.link = Link(listener.gate, self, f"{host}:{port}", name)
+        self.link.certificate_only = login == "certificate"
         self.session = listener.new_session(self.link)
         self.link.on_drained = self.session.drained
         listener.connections[self] = None

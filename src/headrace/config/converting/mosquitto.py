@@ -25,6 +25,8 @@ _LIMITS: Final = {
     "max_packet_size": "packetBytesMax",
     "max_keepalive": "keepAliveSecondsMax",
 }
+# Every acknowledged message is on disk.
+_NEEDLESS: Final = ("persistence", "persistence_file", "persistence_location", "autosave_interval")
 _UNIT_S: Final = {"h": 3600, "d": 86_400, "w": 7 * 86_400, "m": 30 * 86_400, "y": 365 * 86_400}
 
 
@@ -37,9 +39,8 @@ def convert_mosquitto(path: Path) -> Conversion:
         not conf.listeners or "port" in conf.default.options or "bind_address" in conf.default.options
     )
     served: list[Section] = []
-    listeners = [conf.default] * has_default + conf.listeners
-    for section in listeners:
-        if cause := _obstacle(section, served, listeners):
+    for section in [conf.default] * has_default + conf.listeners:
+        if cause := _obstacle(section, served):
             conversion.note(section.start.place, f"the listener is left out, since {cause}")
         elif _add_listener(section, is_local_only, conversion):
             served.append(section)
@@ -53,7 +54,7 @@ def convert_mosquitto(path: Path) -> Conversion:
     return conversion
 
 
-def _obstacle(section: Section, served: list[Section], listeners: list[Section]) -> str:
+def _obstacle(section: Section, served: list[Section]) -> str:
     if guard := next((key for key in _GUARDS if key in section.options), None):
         return f"{guard} has no equal"
     if section.is_on("use_subject_as_username"):
@@ -64,10 +65,6 @@ def _obstacle(section: Section, served: list[Section], listeners: list[Section])
         return "it asks for certificates and has no cafile or no certfile"
     if served and any(section.value(key) != served[0].value(key) for key in SECURITY):
         return "its users or ACL differ from the first listener's, and here all listeners share them"
-    if section.is_on("require_certificate") and not _names_by_certificate(section):
-        authorities = {each.value("cafile") for each in listeners if _names_by_certificate(each)}
-        if authorities - {section.value("cafile")}:
-            return "its authority's certificates would log in without a password, as another listener's do"
     return ""
 
 
@@ -89,6 +86,7 @@ def _add_listener(section: Section, is_local_only: bool, conversion: Conversion)
         block["tls"] = {"cert": str(options["certfile"].path()), "key": str(options["keyfile"].path())}
         if section.is_on("require_certificate"):
             block["tls"] |= {"clientCa": str(options["cafile"].path()), "requireClientCert": True}
+            block["tls"]["login"] = "certificate" if _names_by_certificate(section) else "password"
     if "max_connections" in options and options["max_connections"].number() > 0:
         block["connectionsMax"] = options["max_connections"].number()
     if section.value("protocol") not in ("", "mqtt", "websockets"):
@@ -122,7 +120,7 @@ def _add_limits(general: Section, conversion: Conversion) -> None:
             limit = {"sessionExpirySecondsMax": int(found[1]) * _UNIT_S[found[2]]}
         elif key == "message_size_limit" and line.number() > 0:
             conversion.document["broker"] = {"messageBytesMax": min(line.number(), 512 << 20)}
-        elif key not in _CONVERTED:
+        elif key not in _CONVERTED and key not in _NEEDLESS:
             conversion.note(line.place, f"{key} has no equal")
         if limit and conversion.fits(line.place, key, limit, MqttConfig):
             conversion.document["mqtt"] |= limit
@@ -155,8 +153,6 @@ def _add_access(
     if any(by_certificate) and for_all:
         conversion.access["certificateRoles"] = for_all
     allows_anonymous = security.is_on("allow_anonymous") if "allow_anonymous" in options else is_local_only
-    if takes_passwords and any(by_certificate):
-        conversion.note("access", "a client with a valid certificate may now also log in by a password")
     if allows_anonymous and any(each.is_on("use_username_as_clientid") for each in served):
         conversion.note("access", "anonymous clients are left out, since one listener refused them")
     elif allows_anonymous and takes_passwords:

@@ -26,6 +26,7 @@ class Request:
         self.scheme = "http"
         self.peer = ""
         self.certificate_name = ""
+        self.certificate_only = False
         self.answer_headers: dict[str, str] | None = None  # for the response, whoever makes it
         self._query: dict[str, str] | None = None
 

@@ -119,6 +119,7 @@ class HttpSession:
         request.scheme = service.scheme
         request.peer = self._link.peer
         request.certificate_name = self._link.certificate_name
+        request.certificate_only = self._link.certificate_only
         if parsed.error is not None:
             self._answer(parsed, service.router.refusal(request, parsed.error))
             return

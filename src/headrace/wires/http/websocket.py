@@ -80,6 +80,7 @@ class Tunnel:
         self._peer_sends_text = False
         self._unread_pongs = 0
         self._inner = Link(gate, self, outer.peer, outer.certificate_name)
+        self._inner.certificate_only = outer.certificate_only
         self._session = factory(self._inner, request)
         self._inner.on_drained = self._session.drained
 

@@ -144,6 +144,8 @@ class MqttConnection(FrameReader):
         handshake = Handshake(hello, self._service, self._namespace)
         self.reading = False
         credentials = handshake.credentials(self._link.certificate_name, self._link.peer)
+        if self._link.certificate_only:
+            credentials = credentials.of_certificate(self._link.certificate_name)
 
         def log_in() -> None:
             if not self._ended:
