@@ -27,6 +27,7 @@ ACCESS = {
     "allowAnonymous": True,
     "anonymousRoles": ["admin"],
     "users": [{"name": "guest", "password": "guest", "roles": ["client"]}],
+    "outbound": {"allow": ["loopback"]},
 }
 
 pytestmark = pytest.mark.timeout(400)
