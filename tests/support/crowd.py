@@ -31,8 +31,9 @@ def collect(server, names, count=1):
         for client in [lasting(server, name, wait=False) for name in names[start : start + 100]]:
             with client:
                 assert client.next().session_present
-                messages = [client.next() for _ in range(count)]
-                for message in messages:
+                messages = []
+                for _ in range(count):
+                    messages.append(message := client.next())
                     if message.qos == 1:
                         client.send(Ack(codes.PUBACK, message.packet_id))
                 assert client.publish("nobody") == 0  # so the acknowledgements are committed

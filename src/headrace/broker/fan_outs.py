@@ -108,7 +108,8 @@ class FanOuts:
                 self._runtime.gate.last(self._end_turn)
             self._stored_puts += count
         return (
-            count > _RECEIVERS_AT_ONCE_MAX
+            bool(self._pending)  # or each of its queues would first be given all that it is owed
+            or count > _RECEIVERS_AT_ONCE_MAX
             or count * message.weight() > _BYTES_AT_ONCE_MAX
             or (message.stored and self._stored_puts > _STORED_PUTS_PER_TURN_MAX)
         )
