@@ -142,7 +142,8 @@ class Retained:
         path = [self.root]
         for level in levels:
             path.append(path[-1].children[level])
-        path[-1].message = None
+        leaf = path[-1]
+        leaf.message = None  # through `path[-1]`, mypyc would take it to stay None as the path shrinks
         while levels and path[-1].message is None and not path[-1].children:
             path.pop()
             del path[-1].children[levels.pop()]
