@@ -138,8 +138,8 @@ def test_history_of_no_twin_fails_and_an_empty_range_does_not(run):
 
 def test_failed_export_leaves_the_old_file(run, tmp_path):
     (tmp_path / "kept.csv").write_text("old")
-    assert "median" in run(
-        "twins", "history", PUMP, "--bucket", "1m", "--fn", "median", "-o", tmp_path / "kept.csv", code=2
+    assert "mode" in run(
+        "twins", "history", PUMP, "--bucket", "1m", "--fn", "mode", "-o", tmp_path / "kept.csv", code=2
     )
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("kept.csv", "old")]
 
