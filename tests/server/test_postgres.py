@@ -42,14 +42,18 @@ def test_a_query_that_postgres_refuses_is_answered_503_and_the_next_one_works(st
     with Tenant(server.url) as tenant:
         tenant.create(level=1)
         sql(shared_postgres().url(), admission + "false")
-        for path in (
-            "/entities?q=level>0",
-            "/temporal/entities?attrs=level&timerel=after&timeAt=2020-01-01T00:00:00Z",
-        ):
-            answer = tenant.get(path)
-            assert (answer.status_code, answer.headers["retry-after"]) == (503, "2"), answer.text
+        sql(  # the connections that wait for the next read
+            shared_postgres().url(),
+            "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity"
+            f" WHERE datname = '{url.rpartition('/')[2]}'"
+            " AND pid NOT IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory')",
+        )
+        history = "/temporal/entities?attrs=level&timerel=after&timeAt=2020-01-01T00:00:00Z"
+        answer = tenant.get(history)
+        assert (answer.status_code, answer.headers["retry-after"]) == (503, "2"), answer.text
+        assert len(tenant.get("/entities?q=level>0").json()) == 1  # it needs no connection of its own
         sql(shared_postgres().url(), admission + "true")
-        assert len(tenant.get("/entities?q=level>0").json()) == 1
+        assert tenant.get(history).status_code == 200
     assert "not currently accepting connections" in server.log()
 
 

@@ -181,7 +181,7 @@ def test_dedupe_forgets_a_key_after_its_window_and_passes_messages_without_one()
         ({"aggregate": {"window": "0s", "fn": ["avg"]}}, "above zero"),
         ({"aggregate": {"window": "soon", "fn": ["avg"]}}, "not a duration"),
         ({"aggregate": {"window": "9" * 400 + "d", "fn": ["avg"]}}, "at most 365000d"),
-        ({"aggregate": {"window": "1s", "fn": ["mean"]}}, "not a reducer"),
+        ({"aggregate": {"window": "1s", "fn": ["mean"]}}, "not a function"),
         ({"aggregate": {"window": "1s", "slide": "2s", "fn": ["avg"]}}, "as long as `slide`"),
         ({"aggregate": {"window": "1s", "slide": 2, "fn": ["avg"]}}, "both be"),
         ({"aggregate": {"window": "10", "time": "event", "fn": ["avg"]}}, "with a unit"),

@@ -157,8 +157,13 @@ async def test_the_change_streams_are_trimmed_but_history_is_not(store_place, li
         await twins.add([(40, 40)])
         await twins.tidy()
         answers = asyncio.Queue()
-        feed.read(twins.journal, "default", "TEMPORALENTITY", 0, lambda found, _: answers.put_nowait(found))
-        events = await answers.get()
+        for _ in range(600):  # on PostgreSQL, trimming goes on in the background
+            feed.read(
+                twins.journal, "default", "TEMPORALENTITY", 0, lambda found, _: answers.put_nowait(found)
+            )
+            if len(events := await answers.get()) < 10:
+                break
+            await asyncio.sleep(0.05)
         assert len(events) < 10
         assert [event.offset for event in events] == list(range(41 - len(events), 41))
     async with recorded(store_place, feed=limit) as twins:
