@@ -1,7 +1,7 @@
 """Runs Headrace from this checkout, with nothing set up but Python 3.11 or later.
 
     python3 run.py demo     any headrace command, uncompiled
-    python3 run.py test     the tests; further arguments go to pytest
+    python3 run.py test     the tests; further arguments go to pytest, and `-m long` runs the long ones
 
 It keeps a virtual environment in .venv, and installs again when pyproject.toml changes.
 """
@@ -37,7 +37,8 @@ def main(arguments):
     if arguments[:1] == ["test"]:
         install("[test]")
         os.chdir(ROOT)
-        os.execv(PYTHON, [PYTHON, "-m", "pytest", "-n", "auto", "--dist", "loadfile", *arguments[1:]])
+        defaults = ["-n", "auto", "--dist", "loadfile", "-m", "not long"]
+        os.execv(PYTHON, [PYTHON, "-m", "pytest", *defaults, *arguments[1:]])
     install("")
     os.execv(PYTHON, [PYTHON, "-m", "headrace", *arguments])
 

@@ -21,6 +21,16 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 vars(httpx.get.__kwdefaults__["timeout"]).update(vars(httpx.Timeout(60)))
 
 
+# These run a cluster, a browser or another broker, or crash a server again and again.
+LONG = (
+    "tests/cluster/",
+    "tests/console/",
+    "tests/config/test_moving_",
+    "tests/main_job/test_crashes.py",
+    "tests/server/test_small_disk.py",
+)
+
+
 def _starter(folder):
     """Yields a function that starts servers. Afterwards, none may have logged a fault of its own."""
     numbers = itertools.count()
@@ -61,6 +71,12 @@ def store_place(request, tmp_path):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "embedded_store: it looks at the embedded store's files")
+    config.addinivalue_line("markers", "long: `run.py test` leaves it out, unless given `-m long`")
+
+
+def pytest_itemcollected(item):
+    if item.nodeid.startswith(LONG):
+        item.add_marker("long")
 
 
 def pytest_collection_modifyitems(config, items):
