@@ -26,6 +26,7 @@ from headrace.api.management.producers import add_producers
 from headrace.api.management.publishing import add_messages
 from headrace.api.management.queues import add_queues
 from headrace.api.management.receivers import add_receivers, receiver_samples
+from headrace.api.management.rights import add_rights
 from headrace.api.management.routes import RouteControl, add_routes
 from headrace.api.management.sinks import add_bridges, add_sinks
 from headrace.api.management.sources import add_sources, source_samples
@@ -152,6 +153,7 @@ def manage_server(api: Api, parts: Parts, sources: Sequence[Source]) -> None:
     add_metrics(api, sources)
     add_config(api, lambda: parts.loaded.document)
     add_users(api, parts.access)
+    add_rights(api)
     add_console(parts.router)
 
 

@@ -59,7 +59,7 @@ def test_every_resource_needs_a_login_and_a_permission(server, admin):
     assert set(statuses(server, admin, None).values()) == {401}
     allowed = {path for (_, path), status in statuses(server, admin, "client").items() if status != 403}
     assert allowed == {
-        f"/api/v1/{name}" for name in ("openapi.json", "namespaces", "whoami", "publish/{path}")
+        f"/api/v1/{name}" for name in ("openapi.json", "namespaces", "whoami", "rights", "publish/{path}")
     }
 
 

@@ -58,6 +58,10 @@ class Call:
     def may(self, verb: Verb, kind: Kind, name: str) -> bool:
         return self.principal.unrestricted or self.principal.may(verb, self.namespace, kind, name)
 
+    def may_manage(self, verb: Verb, area: str) -> bool:
+        may_enter = self.namespace == EVERY_NAMESPACE or self.principal.may_enter(self.namespace)
+        return may_enter and self.may(verb, "management", area)
+
     def require(self, verb: Verb, kind: Kind, name: str) -> None:
         if not self.may(verb, kind, name):
             raise HttpError(403, f"user {self.principal.name!r} may not {verb} the {kind} {shown(name)}")
@@ -179,8 +183,7 @@ def _admit(operation: Operation, call: Call) -> None:
     principal = call.principal
     if operation.needs is None or principal.unrestricted:
         return
-    may_enter = not operation.per_namespace or principal.may_enter(call.namespace)
-    if not (may_enter and call.may(operation.needs, "management", operation.area)):
+    if not call.may_manage(operation.needs, operation.area):
         where = f"the namespace {shown(call.namespace)}" if operation.per_namespace else "every namespace"
         raise HttpError(
             403,

@@ -1,6 +1,7 @@
 // Things that the user does: asked about if they destroy, and then reported on.
 import { refresh } from "../lib/polling.js";
 import { html, useEffect, useLayoutEffect, useRef, useState } from "../lib/preact.js";
+import { may, rights } from "../lib/rights.js";
 import { store } from "../lib/store.js";
 import { Button } from "./controls.js";
 import { Icon } from "./icon.js";
@@ -8,6 +9,9 @@ import { Failure } from "./states.js";
 
 const TOAST_MS = 6000;
 const toast = store(null);
+
+/** Tells the user what was done. */
+export const announce = (text) => toast.set({ text });
 
 export function Toast() {
   const shown = toast.use();
@@ -47,17 +51,22 @@ export function Dialog({ title, onClose, children }) {
   </dialog>`;
 }
 
-/** A button. `run` resolves to a sentence on what was done. `confirm` is `{title, text, verb}`. */
-export function Action({ run, confirm, children, ...button }) {
+/**
+ * A button. `run` resolves to a sentence on what was done. `confirm` is `{title, text, verb}`.
+ * With `needs`, which is `[verb, area]`, it is offered only to a user who has that right.
+ */
+export function Action({ run, confirm, needs, children, ...button }) {
+  rights.use();
   const [asking, setAsking] = useState(false);
   const [start, { busy, error }, reset] = useTask(async () => {
-    toast.set({ text: await run().finally(refresh) });
+    announce(await run().finally(refresh));
     setAsking(false);
   });
   function close() {
     setAsking(false);
     reset();
   }
+  if (needs && !may(...needs)) return null;
   return html`<${Button} ...${button} disabled=${busy || button.disabled}
       onClick=${confirm ? () => setAsking(true) : start}>${children}<//>
     ${

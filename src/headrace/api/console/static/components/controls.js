@@ -4,12 +4,16 @@ import { Icon } from "./icon.js";
 
 const TYPING_PAUSE_MS = 250;
 
-/** With `href` it is a link. With `label` it shows only its icon. Disabled, it keeps the focus. */
-export function Button({ icon, label, kind = "", href, disabled, onClick, children, type = "button" }) {
+/**
+ * With `href` it is a link. With `label` it shows only its icon. Disabled, it keeps the focus.
+ * A double click acts once, unless the button `repeats`, as one that pages or zooms does.
+ */
+export function Button({ icon, label, kind = "", href, disabled, repeats, onClick, children, type = "button" }) {
   const shared = { class: `button ${kind} ${label ? "square" : ""}`, "aria-label": label, title: label };
   const content = [icon && html`<${Icon} name=${icon} />`, children];
   if (href) return html`<a ...${shared} href=${href}>${content}</a>`;
-  const click = disabled ? (event) => event.preventDefault() : onClick;
+  // The second click of a double click would repeat the first, or undo it: Pause has become Resume by then.
+  const click = (event) => (disabled || (event.detail > 1 && !repeats) ? event.preventDefault() : onClick?.(event));
   return html`<button ...${shared} type=${type} aria-disabled=${disabled} onClick=${click}>${content}</button>`;
 }
 

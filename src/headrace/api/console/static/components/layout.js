@@ -1,14 +1,14 @@
 // The parts that pages are laid out with.
-import { link } from "../lib/place.js";
+import { asLeft, link } from "../lib/place.js";
 import { html, useEffect, useState } from "../lib/preact.js";
 import { Icon } from "./icon.js";
 
-/** `back` is `[href, label]`. */
+/** `back` is `[href, label]`, and leads to that list as the user left it. */
 export function PageHead({ title, about, back, children }) {
   useEffect(() => void (document.title = `${title} · Headrace`), [title]);
   return html`<header class="page-head">
     <div>
-      ${back && html`<a class="back" href=${back[0]}><${Icon} name="left" />${back[1]}</a>`}
+      ${back && html`<a class="back" href=${asLeft(back[0])}><${Icon} name="left" />${back[1]}</a>`}
       <h1>${title}</h1>
       ${about && html`<p>${about}</p>`}
     </div>
@@ -21,8 +21,9 @@ export function Tabs({ page, tabs, current }) {
   const shown = Object.hasOwn(tabs, current) ? current : Object.keys(tabs)[0];
   return html`<nav class="tabs" aria-label="Sections">
       ${Object.entries(tabs).map(
-        ([name, { label }]) =>
-          html`<a href=${link(`${page}/${name}`)} aria-current=${name === shown ? "page" : null}>${label}</a>`,
+        ([name, { label }], at) =>
+          html`<a href=${asLeft(link(at ? `${page}/${name}` : page))}
+            aria-current=${name === shown ? "page" : null}>${label}</a>`,
       )}
     </nav>
     <${tabs[shown].View} key=${shown} />`;

@@ -70,9 +70,9 @@ function Pager({ offset, total }) {
     <span>${count(offset + 1)}–${count(end)} of ${count(total)}</span>
     ${
       total > PAGE_ROWS &&
-      html`<${Button} kind="quiet" icon="left" label="Previous page" disabled=${offset === 0}
+      html`<${Button} kind="quiet" icon="left" label="Previous page" repeats disabled=${offset === 0}
         onClick=${() => adjust({ offset: Math.max(offset - PAGE_ROWS, 0) || null })} />
-      <${Button} kind="quiet" icon="right" label="Next page" disabled=${end === total}
+      <${Button} kind="quiet" icon="right" label="Next page" repeats disabled=${end === total}
         onClick=${() => adjust({ offset: end })} />`
     }
   </div>`;

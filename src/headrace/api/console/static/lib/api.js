@@ -1,10 +1,11 @@
 // Calls to the management API, with the login and the namespace that the user chose.
 import { parse } from "./json.js";
+import { forgetKept } from "./kept.js";
 import { place, queryString } from "./place.js";
 import { store } from "./store.js";
 
 const LOGIN_KEY = "headrace-login";
-const SERVER_WIDE = new Set(["overview", "nodes", "namespaces", "whoami"]);
+const SERVER_WIDE = new Set(["overview", "nodes", "namespaces", "whoami", "users", "audit", "config"]);
 
 /** Whether the server has asked for a login that it has not been given. */
 export const loginNeeded = store(false);
@@ -22,7 +23,7 @@ export function path(parts, ...names) {
 }
 
 export async function call(method, route, { query, body, signal, keepalive, authorization } = {}) {
-  const namespace = SERVER_WIDE.has(route) ? undefined : place.get().query.namespace;
+  const namespace = SERVER_WIDE.has(route.split("/")[0]) ? undefined : place.get().query.namespace;
   const headers = { "X-Requested-With": "console" }; // or a 401 would open the browser's own prompt
   authorization ??= sessionStorage.getItem(LOGIN_KEY);
   if (authorization) headers.Authorization = authorization;
@@ -46,6 +47,8 @@ export async function call(method, route, { query, body, signal, keepalive, auth
 
 export const get = (route, query) => call("GET", route, { query });
 export const post = (route, body) => call("POST", route, { body });
+export const put = (route, body) => call("PUT", route, { body });
+export const patch = (route, body) => call("PATCH", route, { body });
 export const remove = (route) => call("DELETE", route);
 
 /** With no user, the secret is a token. The login lasts until the tab is closed. */
@@ -59,5 +62,6 @@ export async function logIn(user, secret) {
 
 export function logOut() {
   sessionStorage.removeItem(LOGIN_KEY);
+  forgetKept();
   loginNeeded.set(true);
 }

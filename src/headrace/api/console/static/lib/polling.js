@@ -14,13 +14,14 @@ export const refresh = () => changes.set(changes.get() + 1);
 
 /**
  * `{data, error, stale}` for a GET that is repeated while the tab is visible. `stale` data answers an
- * earlier query of the same route; it stays up so that the page does not jump.
+ * earlier query of the same route; it stays up so that the page does not jump. Without a route, nothing is asked.
  */
 export function usePolled(route, query = {}, everyMs = 2000) {
   const [last, setLast] = useState({});
   const asked = JSON.stringify([route, query]);
 
   useEffect(() => {
+    if (!route) return;
     const stop = new AbortController();
     let timer;
     let polls = 0;
