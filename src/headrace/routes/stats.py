@@ -33,6 +33,6 @@ def _stage_stats(context: StageContext) -> dict[str, Any]:
         "out": context.left,
         "failed": context.failed,
         "dropped": dict(context.drops),
-        "keys": sum(len(table) for table in context.tables),
+        "keys": max((len(table) for table in context.tables), default=0),  # a key may be in several
         "evicted": sum(table.evicted for table in context.tables),
     }
