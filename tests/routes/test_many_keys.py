@@ -1,5 +1,11 @@
 """Keyed stages at the size of a fleet."""
 
+import os
+
+import pytest
+
+from headrace.core.memory import machine_memory_bytes
+from headrace.routes import state
 from headrace.routes.stats import _stage_stats
 from tests.support.routes import START_MS, Simulated, update
 
@@ -15,3 +21,13 @@ def test_stage_counts_each_key_once_and_not_its_own_records():
     ).send(*fleet(3))
     run.wait(10_000)
     assert [_stage_stats(context)["keys"] for context in run._plans[0].pipeline.contexts] == [3, 3]
+
+
+@pytest.mark.parametrize(("memory_gib", "keys"), [(0.5, 250_000), (4, 1_398_101)])
+def test_default_number_of_keys_follows_the_memory(monkeypatch, memory_gib, keys):
+    monkeypatch.setattr(os, "sysconf", lambda name: int(memory_gib * 2**30) if name == "SC_PHYS_PAGES" else 1)
+    machine_memory_bytes.cache_clear()
+    try:
+        assert state.default_keys_max() == keys
+    finally:
+        machine_memory_bytes.cache_clear()

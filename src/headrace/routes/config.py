@@ -67,7 +67,7 @@ class RouteConfig(Settings, frozen=True, omit_defaults=True):
     ] = None
     max_keys: Annotated[
         Annotated[int, Meta(ge=1)] | None,
-        Meta(description="Keys in each stage. Default: 250,000, and 2,000,000 in `dedupe`."),
+        Meta(description="Keys in each stage. Default: one for each 3 KiB of memory, and 250,000 at least."),
     ] = None
     on_max_keys: Annotated[
         Literal["refuse", "evict"],

@@ -9,12 +9,12 @@ from typing import Final
 from urllib.parse import quote
 
 from headrace.routes.item import Item
-from headrace.routes.state import KeyedState
+from headrace.routes.state import KeyedState, default_keys_max
 from headrace.routes.values import as_text
 
 _log: Final = logging.getLogger(__name__)
 
-_SERIES_MAX: Final = 4_000_000
+_SERIES_AT_LEAST: Final = 4_000_000
 _CONTROLLERS_MAX: Final = 1000
 _NAME_CHARS_MAX: Final = 400
 _SERIES_CHARS_MAX: Final = 4096
@@ -32,7 +32,9 @@ class Controllers:
         self._has_warned = False
         self._last_alone: list[str] = []  # series share it, which keeps it in the processor's cache
         # For each device and signal, its controllers as `component:instance`, in the order first heard.
-        self.table: KeyedState[list[str]] = KeyedState("controllers", _SERIES_MAX, None, None, None)
+        self.table: KeyedState[list[str]] = KeyedState(
+            "controllers", default_keys_max(_SERIES_AT_LEAST), None, None, None
+        )
 
     def set_primary(self, names: list[str]) -> None:
         """Each is an instance, or `component:instance`."""

@@ -13,13 +13,11 @@ from headrace.routes.lookup.reads import NoTwins, TwinReads
 from headrace.routes.paths import MISSING
 from headrace.routes.samples import inherit
 from headrace.routes.site import Site
-from headrace.routes.state import KeyedState, Pack, Unpack
+from headrace.routes.state import KeyedState, Pack, Unpack, default_keys_max
 from headrace.routes.targets.config import TwinConfig
 from headrace.routes.timers import OnTimer, Timers, TimerSource
 from headrace.routes.values import as_text
 from headrace.twins.alarms.life_cycle import Transition
-
-KEYS_MAX = 250_000
 
 _SHOWN_CHARS_MAX = 100
 _CACHE_IDLE_MS = 86_400_000
@@ -131,16 +129,16 @@ class StageContext:
         """
         limits = self.route.key_limits
         idle_ms = None if idle_min_ms is None or limits.idle_ms is None else max(idle_min_ms, limits.idle_ms)
-        table = self._table(limits.count_max or KEYS_MAX, idle_ms, pack, unpack)
+        table = self._table(limits.count_max or default_keys_max(), idle_ms, pack, unpack)
         if not limits.evicts:
             table.is_spare = lambda _: False
         return table
 
-    def cache(self, idle_min_ms: int = 0, keys_max: int = KEYS_MAX) -> KeyedState[Any]:
+    def cache(self, idle_min_ms: int = 0, keys_max: int = 0) -> KeyedState[Any]:
         """A durable table whose keys may go, since all that follows is that one more message passes."""
         limits = self.route.key_limits
         idle_ms = max(idle_min_ms, _CACHE_IDLE_MS if limits.idle_ms is None else limits.idle_ms)
-        return self._table(limits.count_max or keys_max, idle_ms, None, None)
+        return self._table(limits.count_max or keys_max or default_keys_max(), idle_ms, None, None)
 
     def timers(self, on_timer: OnTimer) -> Timers:
         timers = Timers(self.state(idle_min_ms=None), on_timer)

@@ -13,6 +13,7 @@ from typing import Any, Final, Generic, TypeVar
 import msgspec
 
 from headrace.core.gate import Gate
+from headrace.core.memory import machine_memory_bytes
 from headrace.routes.item import Unprocessable
 from headrace.routes.storage import RouteStorage
 
@@ -25,12 +26,20 @@ _log: Final = logging.getLogger(__name__)
 _encode: Final = msgspec.json.Encoder().encode
 _decode: Final = msgspec.json.Decoder().decode
 
+_KEYS_MAX_AT_LEAST: Final = 250_000
+_MEMORY_BYTES_PER_KEY: Final = 3072  # a key with an open window takes about a third of this
+_KEYS_SEARCHED_PER_MS: Final = 200  # so that a full table spends little of its time looking for room
 _JOURNAL_SLACK_RECORDS: Final = 20_000
 _JOURNAL_RECORDS_PER_KEY: Final = 16
 _REWRITES_PER_COMMIT: Final = 64  # and one for each key that changed, so that the rewrite keeps pace
 _SLICE_RECORDS: Final = 1024  # the journal is dropped in runs of batches that hold about this many
 _RECORDS_ENCODED_TOGETHER: Final = 16
 _EVICTED_SHARE: Final = 16  # at the limit, one key in this many goes, so that the sort is rare
+
+
+def default_keys_max(at_least: int = _KEYS_MAX_AT_LEAST) -> int:
+    """As many as the machine can hold, so that a fleet fits and keys that never repeat are still stopped."""
+    return max(at_least, machine_memory_bytes() // _MEMORY_BYTES_PER_KEY)
 
 
 class _Entry:
@@ -57,7 +66,7 @@ class KeyedState(Generic[T]):
         self.on_evict: Callable[[str, T], None] | None = None
         self.is_spare: Callable[[T], bool] | None = None  # whether a full table may evict it; None is all
         self._keys_max = keys_max
-        self._searched_ms = -1  # when a full table last had nothing to spare
+        self._search_from_ms = 0  # a full table that had nothing to spare does not look again before then
         self._idle_ms = idle_ms
         self._pack = pack
         self._unpack = unpack
@@ -113,11 +122,13 @@ class KeyedState(Generic[T]):
         if excess <= 0:
             return
         spare: list[_Entry] = []
-        if self._searched_ms != self._now_ms:
+        is_searching = self._now_ms >= self._search_from_ms
+        if is_searching:
             spare = [one for one in entries.values() if is_spare is None or is_spare(one.value)]
             spare = [one for one in spare if one.key not in wanted]
         if len(spare) < excess:
-            self._searched_ms = -1 if is_spare is None else self._now_ms
+            if is_searching and is_spare is not None:
+                self._search_from_ms = self._now_ms + 1 + len(entries) // _KEYS_SEARCHED_PER_MS
             raise Unprocessable(f"the stage holds state for {self._keys_max} keys; raise `maxKeys`")
         spare.sort(key=_last_use)
         self._evict(spare[: excess + self._keys_max // _EVICTED_SHARE])

@@ -9,6 +9,7 @@ import shutil
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
+from headrace.core.memory import machine_memory_bytes
 from headrace.server.parts import Parts
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ def resident_bytes() -> int:
 
 
 async def _watch(parts: Parts) -> None:
-    default_memory_max = int(_machine_memory_bytes() * _SHARE_OF_MEMORY)
+    default_memory_max = int(machine_memory_bytes() * _SHARE_OF_MEMORY)
     while True:
         limits = parts.config.limits
         memory_max = default_memory_max if limits.memory_mib_max is None else limits.memory_mib_max * _MIB
@@ -83,14 +84,6 @@ def _set_alarm(parts: Parts, reason: str, raised: bool, remedy: str) -> None:
     else:
         return
     flow.set_alarm(reason, raised)
-
-
-def _machine_memory_bytes() -> int:
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for container_limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(container_limit).read_text()))
-    return min(limits)
 
 
 def _return_freed_memory() -> None:

@@ -7,9 +7,10 @@ from headrace.routes.alarms.conditions import Condition, Undecided, number_in
 from headrace.routes.alarms.rule import AlarmStage, Rule, Watch, storable_text
 from headrace.routes.item import Item
 from headrace.routes.stage import StageContext
+from headrace.routes.state import default_keys_max
 from headrace.twins.model.times import format_instant
 
-_RANKS_MAX: Final = 1_000_000
+_RANKS_AT_LEAST: Final = 1_000_000
 _RATE_SPAN_MIN_US: Final = 500_000  # over less, the jitter of times would pass for a steep change
 _INTEGER_MAX: Final = 2**63 - 1
 
@@ -31,6 +32,7 @@ class ConditionAlarm(AlarmStage):
         self._rate_per_us = rate_per_ms * 1000
         self._timers = context.timers(self._delay_ended)
         self._ranks: dict[str, int] = {}  # of each key's latest reading; see `core.reading.rank`
+        self._ranks_max = max(context.route.key_limits.count_max or 0, default_keys_max(_RANKS_AT_LEAST))
 
     def take(self, item: Item, key: str, reading: Reading, now_ms: int) -> None:
         if not self._is_latest(key, reading, now_ms):
@@ -65,7 +67,7 @@ class ConditionAlarm(AlarmStage):
     def _is_latest(self, key: str, reading: Reading, now_ms: int) -> bool:
         latest_us, now_us = self._ranks.get(key), now_ms * 1000
         if latest_us is None:
-            if len(self._ranks) >= _RANKS_MAX:
+            if len(self._ranks) >= self._ranks_max:
                 self._ranks.clear()
         elif reading.observed_us < latest_us <= now_us:
             return False

@@ -9,11 +9,11 @@ from headrace.routes.keys import Key
 from headrace.routes.paths import Path
 from headrace.routes.samples import MEMBERS_MAX, message_quality, sample_quality, signals_in, source_time_us
 from headrace.routes.stage import StageContext
-from headrace.routes.state import KeyedState
+from headrace.routes.state import KeyedState, default_keys_max
 from headrace.routes.values import same_json
 
 _EXACT_IN_A_FLOAT: Final = 2**53
-_DEDUPE_KEYS_MAX: Final = 2_000_000
+_DEDUPE_KEYS_AT_LEAST: Final = 2_000_000
 
 
 class IntervalSampler:
@@ -54,7 +54,7 @@ class Dedupe:
         self._context = context
         self._key = key
         self._window_ms = window_ms
-        self._passed_ms: KeyedState[int] = context.cache(window_ms, _DEDUPE_KEYS_MAX)
+        self._passed_ms: KeyedState[int] = context.cache(window_ms, default_keys_max(_DEDUPE_KEYS_AT_LEAST))
         self._swept_ms = 0
 
     def process(self, item: Item, out: list[Item]) -> None:
