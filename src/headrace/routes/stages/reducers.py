@@ -11,6 +11,7 @@ KEPT_VALUES_MAX: Final = 1_000_000
 
 _OF_OTHER_UNITS: Final = ("count", "integral", "timeInState", "changes", "coverage")
 _NOTHING_CARRIED: Final[dict[str, Any]] = {}
+_UNUSED: Final[list[Any]] = []  # shared by the folds that need no list of their own, and never changed
 _NUMBER_MAX: Final = 10**150  # beyond any measurement, and its square still fits a float
 _EXACT_IN_A_FLOAT: Final = 2**53
 _BEFORE_ALL_US: Final = -(2**61)
@@ -50,9 +51,9 @@ class Fold:
         self._float_error = 0.0  # what rounding has taken from `_float_sum` (Neumaier)
         self._min: Any = None
         self._max: Any = None
-        self._ends: list[Any] = []  # first value, its time, last value, its time
-        self._spread: list[Any] = []  # an origin, then mean and summed squares about it (Welford)
-        self.kept: list[Any] = []  # every number, for percentiles alone
+        self._ends: list[Any] = _UNUSED  # first value, its time, last value, its time
+        self._spread: list[Any] = _UNUSED  # an origin, then mean and summed squares about it (Welford)
+        self.kept: list[Any] = [] if reducers.ranks else _UNUSED  # every number, for percentiles alone
         self._kept_saved = 0
         self.carried: dict[str, Any] = _NOTHING_CARRIED  # from the timeline, as the window is sent
 
@@ -98,7 +99,7 @@ class Fold:
     def with_reducers(self, reducers: Reducers) -> "Fold":
         """For an edited `fn`. A reducer that needs what was not collected gives null, not a part's figure."""
         earlier, self._reducers = self._reducers, reducers
-        if not reducers.ranks:
+        if not reducers.ranks or not earlier.ranks:
             self.kept = []
         if self.count and not earlier.needs_ends:
             self._ends = [None, _BEFORE_ALL_US, None, _BEFORE_ALL_US]
@@ -137,7 +138,8 @@ class Fold:
         if self._reducers.needs_more:
             self._ends = data[8]
             self._spread = data[9][:1] + [_stored_float(value) for value in data[9][1:]]
-            self.kept.extend(data[10])
+            if self._reducers.ranks:
+                self.kept.extend(data[10])
 
     def _add_float(self, number: float) -> None:
         self._floats += 1

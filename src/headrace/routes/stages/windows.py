@@ -2,6 +2,8 @@
 
 from typing import Any, Final
 
+import msgspec
+
 from headrace.core.reading import BAD
 from headrace.routes.item import Item
 from headrace.routes.keys import Key
@@ -25,6 +27,8 @@ OF_MEMBER: Final = 16  # of flat JSON, where a member may well be no measurement
 _TRACED_WINDOWS_MAX: Final = 3
 _REVISION_CHARS_MAX: Final = 200
 _SOURCE_WORDS: Final = ("instance", "component", "topic")
+_encode_into: Final = msgspec.json.Encoder().encode_into
+_decode: Final = msgspec.json.Decoder().decode
 
 
 class Window:
@@ -33,9 +37,17 @@ class Window:
         self.start_ms = start_ms
         self.flags = flags
         self.late = bool(flags & LATE)
-        self.origin = origin  # what the output inherits from the first message
         self.fold = fold
         self.journalled = False
+        self._origin: Any = _compacted(origin)
+
+    def origin(self) -> list[Any]:
+        """What the output inherits from the first message."""
+        origin: list[Any] = _decode(self._origin) if isinstance(self._origin, bytes) else self._origin
+        return origin
+
+    def storable_origin(self) -> object:
+        return msgspec.Raw(self._origin) if isinstance(self._origin, bytes) else self._origin
 
 
 class Series:
@@ -228,7 +240,7 @@ class Windows:
 
     def _output(self, key: str, window: Window, start_ms: int, end_ms: int, out: list[Item]) -> Provenance:
         """Returns the output's provenance, for the caller to date."""
-        origin, fold, provenance = window.origin, window.fold, Provenance()
+        origin, fold, provenance = window.origin(), window.fold, Provenance()
         results = fold.results()
         value = results[self._reducers.names[0]]
         is_silent = (
@@ -281,7 +293,13 @@ class Windows:
                 data.append([window.serial, window.fold.pack(False)])
             else:
                 data.append(
-                    [window.serial, window.fold.pack(True), window.start_ms, window.flags, window.origin]
+                    [
+                        window.serial,
+                        window.fold.pack(True),
+                        window.start_ms,
+                        window.flags,
+                        window.storable_origin(),
+                    ]
                 )
                 window.journalled = True
         return data
@@ -302,9 +320,22 @@ class Windows:
 
 def base_key(key: str, window: Window) -> str:
     """The key of the series that a revision's window revises. For any other window, its own."""
-    if len(window.origin) < 6 or "revision" not in window.origin[5]:
+    if not window.flags & REPLACES:
         return key
-    return key.removesuffix(f"#{as_text(window.origin[5]['revision'])[:_REVISION_CHARS_MAX]}")
+    origin = window.origin()
+    if len(origin) < 6 or "revision" not in origin[5]:
+        return key
+    return key.removesuffix(f"#{as_text(origin[5]['revision'])[:_REVISION_CHARS_MAX]}")
+
+
+def _compacted(origin: list[Any]) -> object:
+    """As JSON it takes a sixth of the memory. What JSON would change, such as bytes, stays as it is."""
+    buffer = bytearray()  # `encode` would keep the room that it did not use
+    try:
+        _encode_into(origin, buffer)
+        return bytes(buffer) if _decode(buffer) == origin else origin
+    except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
+        return origin
 
 
 def _has_no_windows(series: Series) -> bool:
