@@ -31,3 +31,19 @@ def test_default_number_of_keys_follows_the_memory(monkeypatch, memory_gib, keys
         assert state.default_keys_max() == keys
     finally:
         machine_memory_bytes.cache_clear()
+
+
+@pytest.mark.parametrize("time", ["event", "arrival"])
+def test_windows_of_a_fleet_close_in_slices_and_the_next_stage_waits_for_all(time):
+    run = Simulated(
+        {"aggregate": {"window": "10s", "time": time, "fn": ["count"]}},
+        {"aggregate": {"window": "10s", "time": time, "by": "tags.site", "fn": ["sum"]}},
+    ).send(*fleet(2500, at_ms=START_MS))
+    pipeline, slices = run._plans[0].pipeline, []
+    run._clock.advance(60_000)
+    out = pipeline.tick(START_MS + 60_000, None)
+    while pipeline.has_timers_due:
+        slices.append(pipeline.contexts[0].left)
+        out += pipeline.tick(START_MS + 60_000, None)
+    assert slices == [1024, 2048]
+    assert [item.body["agg"] for item in out] == [{"sum": 2500}]

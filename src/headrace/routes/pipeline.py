@@ -68,7 +68,7 @@ class Pipeline:
 
     def tick(self, now_ms: int, on_failure: OnFailure) -> list[Item]:
         """Fire a slice of the timers that are due, and release what waited for this time."""
-        self.has_timers_due = False
+        self.has_timers_due = is_behind = False
         items: list[Item] = []
         for index, context in enumerate(self.contexts):
             items = self._through(index, items, on_failure)
@@ -76,8 +76,10 @@ class Pipeline:
             for timers in context.timer_sources:
                 if timers.fire_due(now_ms, items):
                     self.has_timers_due = True
-            if index in self._holding:
+            if index in self._holding and not is_behind:  # or it would close a window before its input came
                 self._holding[index].tick(now_ms, items)
+                if context.has_more_due:
+                    self.has_timers_due = is_behind = True
             context.left += len(items) - passed
             _report_refused(context, on_failure)
         return items

@@ -109,6 +109,7 @@ class StageContext:
         self.fingerprint = fingerprint  # stays the same for as long as the stage's settings do
         self.tables: list[KeyedState[Any]] = []
         self.timer_sources: list[TimerSource] = []
+        self.has_more_due = False  # its last `tick` released only a slice of what is due
         self.index = 0  # in its pipeline
         self.feeds_twin = False  # what it releases goes to a twin, through no further window
         self.refused: list[tuple[Item, str]] = []

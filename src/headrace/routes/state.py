@@ -51,6 +51,25 @@ class _Entry:
         self.journalled = False  # whether the part of the journal that will be kept has all of it
 
 
+class KeyScan(Generic[T]):
+    """The keys of a table as it began, less those removed since. It does not count as a use of any."""
+
+    def __init__(self, entries: list[_Entry]) -> None:
+        entries.reverse()
+        self._entries = entries
+        self.key = ""  # of the value last given
+
+    def next(self) -> T | None:
+        """None at the end."""
+        while self._entries:
+            entry = self._entries.pop()
+            if entry.value is not None:
+                self.key = entry.key
+                value: T = entry.value
+                return value
+        return None
+
+
 class KeyedState(Generic[T]):
     """Values are JSON data other than null, unless `pack` and `unpack` turn them into that and back.
 
@@ -142,6 +161,9 @@ class KeyedState(Generic[T]):
     def items(self) -> list[tuple[str, T]]:
         """A copy, which does not count as a use of any key."""
         return [(key, entry.value) for key, entry in self._entries.items()]
+
+    def scan(self) -> "KeyScan[T]":
+        return KeyScan(list(self._entries.values()))
 
     def age(self, elapsed_ms: int) -> None:
         """Let time pass, and evict the keys that have been idle too long."""

@@ -27,11 +27,15 @@ from headrace.routes.stages.windows import (
     Windows,
     base_key,
 )
+from headrace.routes.state import KeyScan
 
 if TYPE_CHECKING:
     from headrace.routes.stages.timelines import Timelines
 
 _SILENT_WINDOWS_AT_ONCE: Final = 256  # the rest follow at the next ticks
+# One slice of the search for windows that are due. The next follows when this one is committed.
+_KEYS_LOOKED_AT_ONCE: Final = 16_384
+_WINDOWS_CLOSED_AT_ONCE: Final = 1024
 _END_OF_TIME_MS: Final = 2**61
 _AHEAD_MAX_MS: Final = 3_600_000  # a clock further ahead of ours than this does not move the watermark
 _STRAY_WINDOWS_MAX: Final = 16  # late or future windows that a key keeps open, beyond those that overlap
@@ -68,6 +72,7 @@ class TimeWindows(Windows):
         self._spans = spans
         self._started_ms = context.route.clock.now_ms()
         self._ticked_ms = -1  # the first start of the windows that were open at the last tick
+        self._scan: KeyScan[Series] | None = None
         self._timelines: Timelines | None = None
         self._sent: ClosedWindows | None = None
         if self._corrects:
@@ -227,6 +232,24 @@ class TimeWindows(Windows):
         else:
             self._context.refuse(item.with_body({**item.body, "samples": [point.sample]}), _too_late(point))
 
+    def _close_slice(self, now_ms: int, out: list[Item]) -> None:
+        scan, clock_ms = self._scan, self._context.route.clock.now_ms()
+        if scan is None:
+            return
+        count_max = len(out) + _WINDOWS_CLOSED_AT_ONCE
+        for _ in range(_KEYS_LOOKED_AT_ONCE):
+            series = scan.next()
+            if series is None:
+                self._scan = None
+                break
+            self._close_due(scan.key, series, now_ms, clock_ms, out)
+            if len(out) >= count_max:
+                break
+        self._context.has_more_due = self._scan is not None
+
+    def _close_due(self, key: str, series: Series, now_ms: int, clock_ms: int, out: list[Item]) -> None:
+        raise NotImplementedError
+
     def _is_new_slide(self, now_ms: int) -> bool:
         """Whether a window has ended since this was last asked."""
         ticked_ms, self._ticked_ms = self._ticked_ms, self._spans.first_start_ms(now_ms)
@@ -291,15 +314,17 @@ class ArrivalWindows(TimeWindows):
     def tick(self, now_ms: int, out: list[Item]) -> None:
         self._release_evicted(out)
         self._send_owed(out)
-        if not self._is_new_slide(now_ms):
-            return
-        for key, series in self._series.items():
-            closing = [window for window in series.windows if self._spans.end_ms(window.start_ms) <= now_ms]
-            self._close(key, series, closing, out)
-            if not series.windows:
-                self._series.remove(key)
-            elif closing:
-                self._series.put(key, series)
+        if self._scan is None and self._is_new_slide(now_ms):
+            self._scan = self._series.scan()
+        self._close_slice(now_ms, out)
+
+    def _close_due(self, key: str, series: Series, now_ms: int, clock_ms: int, out: list[Item]) -> None:
+        closing = [window for window in series.windows if self._spans.end_ms(window.start_ms) <= now_ms]
+        self._close(key, series, closing, out)
+        if not series.windows:
+            self._series.remove(key)
+        elif closing:
+            self._series.put(key, series)
 
     def _close_outside(self, key: str, series: Series, now_ms: int, out: list[Item]) -> None:
         closing = [
@@ -358,18 +383,20 @@ class EventWindows(TimeWindows):
         self._release_evicted(out)
         self._send_corrections(out)
         self._send_owed(out)
-        has_ended = self._is_new_slide(now_ms - self._lateness_ms)
-        if not has_ended and abs(now_ms - self._scanned_ms) < self._idle_ms // 16:
-            return
-        self._scanned_ms = now_ms
-        clock_ms = self._context.route.clock.now_ms()
-        self._started_ms = min(self._started_ms, clock_ms)  # the clock may have been set back
-        for key, series in self._series.items():
-            series.heard_ms = min(series.heard_ms, clock_ms)
-            if series.windows and now_ms - max(series.heard_ms, self._started_ms) >= self._idle_ms:
-                self._close_all(key, series, out)
-            elif series.windows:
-                self._close_by_clock(key, series, now_ms - self._lateness_ms, out)
+        if self._scan is None and (
+            self._is_new_slide(now_ms - self._lateness_ms)
+            or abs(now_ms - self._scanned_ms) >= self._idle_ms // 16
+        ):
+            self._scan, self._scanned_ms = self._series.scan(), now_ms
+            self._started_ms = min(self._started_ms, self._context.route.clock.now_ms())  # it may be set back
+        self._close_slice(now_ms, out)
+
+    def _close_due(self, key: str, series: Series, now_ms: int, clock_ms: int, out: list[Item]) -> None:
+        series.heard_ms = min(series.heard_ms, clock_ms)
+        if series.windows and now_ms - max(series.heard_ms, self._started_ms) >= self._idle_ms:
+            self._close_all(key, series, out)
+        elif series.has_had_arrival_times:
+            self._close_by_clock(key, series, now_ms - self._lateness_ms, out)
 
     def _send_corrections(self, out: list[Item]) -> None:
         corrected, self._corrected = self._corrected, set()

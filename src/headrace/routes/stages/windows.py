@@ -59,6 +59,12 @@ class Series:
         self.watermark_ms = NO_WATERMARK  # windows that end here or earlier have closed
         self.heard_ms = 0  # when its last message arrived. Not stored: downtime is not silence
         self.heard_of_us = 0  # the time that it bore
+        self.has_had_arrival_times = False  # if not, none of its windows is `BY_ARRIVAL`
+
+    def add(self, window: Window) -> None:
+        self.windows.append(window)
+        if window.flags & BY_ARRIVAL:
+            self.has_had_arrival_times = True
 
 
 class Windows:
@@ -183,7 +189,7 @@ class Windows:
             flags |= OF_MEMBER
         series.opened += 1
         window = Window(series.opened, start_ms, flags, origin, Fold(self._reducers))
-        series.windows.append(window)
+        series.add(window)
         return window
 
     def _signal(self, item: Item, member: str) -> Any:
@@ -314,7 +320,7 @@ class Windows:
             else:
                 window = known[packed[0]]
             window.fold.unpack(packed[1])
-            series.windows.append(window)
+            series.add(window)
         return series
 
 
