@@ -31,6 +31,9 @@ _MEMORY_BYTES_PER_KEY: Final = 3072  # a key with an open window takes about a t
 _KEYS_SEARCHED_PER_MS: Final = 200  # so that a full table spends little of its time looking for room
 _JOURNAL_SLACK_RECORDS: Final = 20_000
 _JOURNAL_RECORDS_PER_KEY: Final = 16
+# A start reads the whole journal, so a large table has fewer records for each key.
+_LARGE_JOURNAL_RECORDS: Final = 1_500_000
+_LARGE_JOURNAL_RECORDS_PER_KEY: Final = 2
 _REWRITES_PER_COMMIT: Final = 64  # and one for each key that changed, so that the rewrite keeps pace
 _SLICE_RECORDS: Final = 1024  # the journal is dropped in runs of batches that hold about this many
 _RECORDS_ENCODED_TOGETHER: Final = 16
@@ -216,7 +219,10 @@ class KeyedState(Generic[T]):
         if storage is None or not self._dirty:
             return
         entries, self._dirty = self._dirty, []
-        limit = _JOURNAL_SLACK_RECORDS + _JOURNAL_RECORDS_PER_KEY * len(self._entries)
+        limit = min(
+            _JOURNAL_SLACK_RECORDS + _JOURNAL_RECORDS_PER_KEY * len(self._entries),
+            _LARGE_JOURNAL_RECORDS + _LARGE_JOURNAL_RECORDS_PER_KEY * len(self._entries),
+        )
         begins_rewrite = not self._rewrite_began and self._journal_records > limit
         if begins_rewrite:
             self._journal_records = self._slice_room = 0
