@@ -4,7 +4,7 @@ A rate is readings for each second of the server's processor time. The same 5,00
 of 5 signals, or a few devices of 2,000. Each series is a recorded column, from a place of its own. A run
 counts only if the twins end with the last readings, and no route has refused a message or evicted a key.
 
-`million-devices` is a fleet that reports once a minute. DEVICES in the environment sets its size, for a trial.
+`million-devices` is a fleet that reports once a minute. DEVICES in the environment sets its size.
 """
 
 import contextlib
