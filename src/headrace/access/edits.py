@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from headrace.access.config import AccessConfig, User
 from headrace.access.hashing import hash_api_key, hash_password, is_password_hash, new_api_key
 from headrace.access.passwords import PASSWORD_BYTES_MAX
-from headrace.access.users import UserError
+from headrace.access.users import UserError, key_id
 
 _API_KEYS_MAX = 16
 
@@ -24,6 +24,7 @@ class UserEdit(Struct, rename="camel", forbid_unknown_fields=True, omit_defaults
         Literal["add", "replace", "remove"] | None,
         Meta(description="`add` and `replace` make a key, which the answer shows once."),
     ] = None
+    revoke_key: Annotated[str | None, Meta(description="One of `keyIds`. That key is removed.")] = None
     certificate: Annotated[bool | None, Meta(description="Whether a client certificate logs in.")] = None
 
     def summary(self) -> str:
@@ -33,6 +34,7 @@ class UserEdit(Struct, rename="camel", forbid_unknown_fields=True, omit_defaults
             "password": None if self.password is None else "set" if self.password else "removed",
             "password hash": None if self.imported_hash is None else "set",
             "API key": self.api_key,
+            "revoked key": self.revoke_key,
             "certificate": None if self.certificate is None else "on" if self.certificate else "off",
         }
         return ", ".join(f"{name}: {change}" for name, change in changes.items() if change is not None)
@@ -60,6 +62,10 @@ def edited(
         raise UserError(str(error)) from None
     key = new_api_key() if edit.api_key in ("add", "replace") else None
     keys = before.api_key_hashes if edit.api_key in (None, "add") else ()
+    if edit.revoke_key is not None:
+        if edit.revoke_key not in map(key_id, before.api_key_hashes):
+            raise UserError(f"{name!r} has no API key with the id {edit.revoke_key[:40]!r}")
+        keys = tuple(each for each in keys if key_id(each) != edit.revoke_key)
     if key is not None and len(keys) >= _API_KEYS_MAX:
         raise UserError(f"a user has at most {_API_KEYS_MAX} API keys; replace them")
     user = User(

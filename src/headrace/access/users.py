@@ -10,6 +10,11 @@ from headrace.access.config import User
 RECORD_KIND = "user"
 
 
+def key_id(key_hash: str) -> str:
+    """What an API key is called by, since the key itself is shown only once."""
+    return key_hash[:8]
+
+
 class UserStore(Protocol):
     """A change joins the next commit."""
 
@@ -54,6 +59,7 @@ class Users:
             "roles": list(user.roles),
             "password": user.password is not None or user.password_hash is not None,
             "apiKeys": len(user.api_key_hashes),
+            "keyIds": [key_id(each) for each in user.api_key_hashes],
             "certificate": user.certificate,
             "source": "config" if user.name in self.configured else "store",
         }

@@ -58,6 +58,12 @@ def client_topic(call: Call, topic: str) -> str:
 
 
 async def publish(call: Call, namespace: Namespace, exchange: Exchange, message: Message) -> Published:
+    published = hand_over(call, namespace, exchange, message)
+    await wait_for_room(namespace)
+    return published
+
+
+def hand_over(call: Call, namespace: Namespace, exchange: Exchange, message: Message) -> Published:
     runtime, flow = namespace.runtime, namespace.runtime.flow
     if len(message.body) > runtime.config.message_bytes_max:
         raise HttpError(413, f"a message may have {runtime.config.message_bytes_max} bytes")
@@ -75,7 +81,11 @@ async def publish(call: Call, namespace: Namespace, exchange: Exchange, message:
         raise HttpError(status, str(error)) from None
     if outcome == REFUSED:
         raise HttpError(429, "a queue that it was sent to is full", _RETRY_SOON)
-    room = asyncio.Event()
-    if flow.pressed and flow.hold(room.set):  # taken, but its answer waits, to slow the publisher
-        await room.wait()
     return Published("routed" if outcome == ROUTED else "duplicate" if outcome == DUPLICATE else "unrouted")
+
+
+async def wait_for_room(namespace: Namespace) -> None:
+    """A message is taken, but its answer waits, to slow the publisher."""
+    flow, room = namespace.runtime.flow, asyncio.Event()
+    if flow.pressed and flow.hold(room.set):
+        await room.wait()

@@ -85,6 +85,8 @@ class Broker:
             view.delete()
         for view_name in namespace.view_cursors:
             namespace.records.delete(CURSORS_KIND, view_name)
+        for policy in self.runtime.policies.stored(name):
+            self.runtime.policies.delete(name, policy, namespace.records)
         namespace.publishing.delayed.delete()
         namespace.fan_outs.clear()
         namespace.records.delete(_NAMESPACE_KIND, "")
@@ -122,6 +124,7 @@ class Broker:
         for name, records in stored.items():
             delay_log = unpack(records.restored(_NAMESPACE_KIND)[""])
             runtime.reserve_logs(delay_log)
+            runtime.policies.restore(name, records)
             self.namespaces[name] = Namespace(runtime, name, records, delay_log)
             recover(self.namespaces[name], logs)
         for leftovers in logs.values():  # what transient queues had paged out

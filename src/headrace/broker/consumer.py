@@ -134,6 +134,7 @@ class Source(Destination):
         self.published = 0
         self.delivered = 0
         self.dropped = 0
+        self.dead_lettered = 0
 
     def target(self) -> QueueTarget | None:
         options = self.options

@@ -16,7 +16,7 @@ class DeadLetters:
         """`route` is `Publishing.route_dead_letter`."""
         self._runtime = runtime
         self._route = route
-        self._pending: deque[tuple[Message, bool]] = deque()
+        self._pending: deque[tuple[Message, Source]] = deque()
         self._sending = False
 
     def send(self, source: Source, message: Message, reason: str) -> None:
@@ -26,6 +26,7 @@ class DeadLetters:
                 f"queue {source.name}", "dropped" if exchange is None else "dead-lettered", reason
             )
         if exchange is None:
+            source.dropped += 1
             self._runtime.count_drop(reason)
             return
         dead = with_death(message, source.name, reason, self._runtime.clock.now_ms())
@@ -33,7 +34,7 @@ class DeadLetters:
         if source.options.dead_letter_key is not None:
             dead.topic = swap_separators(source.options.dead_letter_key)
             _headers(dead).pop("CC", None)
-        self._pending.append((dead, source.options.dead_letters_pass_limits))
+        self._pending.append((dead, source))
         if not self._sending:  # one dead letter can cause the next; a loop keeps the stack flat
             self._send_pending()
 
@@ -41,8 +42,11 @@ class DeadLetters:
         self._sending = True
         try:
             while self._pending:
-                dead, passes_limits = self._pending.popleft()
-                if not self._route(dead, _cycle(dead), passes_limits):
+                dead, source = self._pending.popleft()
+                if self._route(dead, _cycle(dead), source.options.dead_letters_pass_limits):
+                    source.dead_lettered += 1
+                else:
+                    source.dropped += 1
                     self._runtime.count_drop("dead_letter_unroutable")
         finally:
             self._sending = False

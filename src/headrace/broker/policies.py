@@ -1,22 +1,81 @@
 """Policies change how a queue or exchange behaves. What was declared is what is stored and compared."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Final
 
+import msgspec
+
 from headrace.broker.exchange import Exchange
+from headrace.broker.ledger import Records
 from headrace.broker.options import NUMBER_ARGUMENTS, UNSET, QueueOptions, age_ms
 from headrace.broker.topology_config import ALTERNATE, PolicyConfig
 
+_KIND: Final = "policy"
+_PROGRAM_BYTES_MAX: Final = 256 << 10
 # A policy for `.*` must not cut the dead letters of a route or a link short.
 _SERVERS_OWN: Final = re.compile(r"headrace\..*\.dead-letter\Z|\$[a-z]+/")
 
 
+class Policy:
+    def __init__(self, config: PolicyConfig, is_stored: bool) -> None:
+        """Raises `ValueError` for a pattern that cannot be stored."""
+        self.config = config
+        self.is_stored = is_stored
+        self._search = _linear_search(config.pattern) if is_stored else re.compile(config.pattern).search
+
+    def matches(self, name: str, kind: str) -> bool:
+        return (not self.config.apply_to or kind in self.config.apply_to) and bool(self._search(name))
+
+
 class Policies:
+    """Those of the config file and those of the store. Where both have a name, the file wins."""
+
     def __init__(self, configs: Iterable[PolicyConfig]) -> None:
-        self._by_namespace: dict[str, list[tuple[re.Pattern[str], PolicyConfig]]] = {}
-        for each in sorted(configs, key=lambda each: -each.priority):
-            self._by_namespace.setdefault(each.namespace, []).append((re.compile(each.pattern), each))
+        self._stored: dict[str, dict[str, Policy]] = {}
+        self.configure(configs)
+
+    def configure(self, configs: Iterable[PolicyConfig]) -> None:
+        self._configured: dict[str, list[Policy]] = {}
+        self._in_force: dict[str, list[Policy]] = {}
+        for each in configs:
+            self._configured.setdefault(each.namespace, []).append(Policy(each, False))
+
+    def restore(self, namespace: str, records: Records) -> None:
+        configs = (msgspec.json.decode(each, type=PolicyConfig) for each in records.restored(_KIND).values())
+        self._stored[namespace] = {each.name: Policy(each, True) for each in configs}
+        self._in_force.pop(namespace, None)
+
+    def stored(self, namespace: str) -> list[str]:
+        return list(self._stored.get(namespace, ()))
+
+    def put(self, policy: Policy, records: Records) -> None:
+        config = policy.config
+        records.put(_KIND, config.name, msgspec.json.encode(config))
+        self._stored.setdefault(config.namespace, {})[config.name] = policy
+        self._in_force.pop(config.namespace, None)
+
+    def delete(self, namespace: str, name: str, records: Records) -> None:
+        records.delete(_KIND, name)
+        del self._stored[namespace][name]
+        self._in_force.pop(namespace, None)
+
+    def with_one_more(self, policy: Policy) -> "Policies":
+        """What would hold in its namespace if it were stored."""
+        other, namespace = Policies(()), policy.config.namespace
+        other._configured = self._configured
+        other._stored[namespace] = self._stored.get(namespace, {}) | {policy.config.name: policy}
+        return other
+
+    def in_force(self, namespace: str) -> list[Policy]:
+        """In the order in which they are tried."""
+        if namespace not in self._in_force:
+            configured = self._configured.get(namespace, [])
+            taken = {each.config.name for each in configured}
+            stored = self._stored.get(namespace, {})
+            both = [*configured, *(stored[name] for name in sorted(stored.keys() - taken))]
+            self._in_force[namespace] = sorted(both, key=lambda each: -each.config.priority)
+        return self._in_force[namespace]
 
     def queue_options(self, namespace: str, name: str, options: QueueOptions) -> QueueOptions:
         """Of two limits the lower holds. Otherwise the queue's own argument does."""
@@ -38,12 +97,26 @@ class Policies:
         return applied
 
     def apply_to_exchange(self, namespace: str, exchange: Exchange) -> None:
-        policy = self._find(namespace, exchange.name, "exchange") if exchange.name else None
+        policy = self.of_exchange(namespace, exchange)
         given = {} if policy is None else policy.arguments
         exchange.alternate = (given | exchange.arguments).get(ALTERNATE)
 
+    def of_exchange(self, namespace: str, exchange: Exchange) -> PolicyConfig | None:
+        return self._find(namespace, exchange.name, "exchange") if exchange.name else None
+
     def _find(self, namespace: str, name: str, kind: str) -> PolicyConfig | None:
-        for pattern, policy in self._by_namespace.get(namespace, ()):
-            if (not policy.apply_to or kind in policy.apply_to) and pattern.search(name):
-                return policy
-        return None
+        return next((each.config for each in self.in_force(namespace) if each.matches(name, kind)), None)
+
+
+def _linear_search(pattern: str) -> Callable[[str], object]:
+    """RE2, so that no pattern that came through the API can hold the loop."""
+    import re2
+
+    options = re2.Options()
+    options.log_errors, options.never_capture, options.max_mem = False, True, _PROGRAM_BYTES_MAX
+    try:
+        search = re2.compile(pattern.encode(), options).search
+    except re2.error as error:
+        cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error.args[0]
+        raise ValueError(f"pattern: {cause}; it is read by RE2, which has no look-around") from None
+    return lambda name: search(name.encode(errors="replace"))

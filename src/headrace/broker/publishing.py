@@ -79,7 +79,7 @@ class Publishing:
     def check(self, exchange: Exchange, message: Message) -> None:
         """Raise what `publish` would raise now, and change nothing. For transactions."""
         headers = _headers(message)
-        _due_ms(headers, message.time_ms)
+        delivery_time_ms(headers, message.time_ms)
         copy_topics(headers)
         if _is_retained(message) and exchange.name == TOPIC_EXCHANGE:
             self.retained.check_room(message)
@@ -106,7 +106,7 @@ class Publishing:
                     refused = refused or number
                 firsts.setdefault(name, sequence)
                 marks[name] = sequence
-            if _due_ms(headers, message.time_ms) > message.time_ms:
+            if delivery_time_ms(headers, message.time_ms) > message.time_ms:
                 continue
             for inlet in [each.receiver() for each in self._inlets(exchange, message)]:
                 count, size = claims.get(inlet, (0, 0))
@@ -156,7 +156,7 @@ class Publishing:
 
     def _publish_with_care(self, exchange: Exchange, message: Message, due_ms: int, whole: bool) -> int:
         headers = _headers(message)
-        due_ms = max(due_ms, _due_ms(headers, message.time_ms))
+        due_ms = max(due_ms, delivery_time_ms(headers, message.time_ms))
         message.retain = _is_retained(message)
         if message.retain and exchange.name == TOPIC_EXCHANGE:
             self.retained.check_room(message)
@@ -282,7 +282,7 @@ def _headers(message: Message) -> dict[str, Any]:
     return {} if properties is None or properties.headers is None else properties.headers
 
 
-def _due_ms(headers: dict[str, Any], now_ms: int) -> int:
+def delivery_time_ms(headers: dict[str, Any], now_ms: int) -> int:
     due_ms = 0
     if "x-delay" in headers:
         due_ms = now_ms + _milliseconds("x-delay", headers["x-delay"])

@@ -299,10 +299,10 @@ class Queue(Source):
         )
 
     def _turn_away(self, message: Message) -> bool:
-        self.dropped += 1
         if self.options.overflow == REJECT_AND_DEAD_LETTER:
             self._dead_letter(self, message, "maxlen")
             return False
+        self.dropped += 1
         is_silent = self.options.overflow == DROP_NEW
         self._runtime.count_drop("maxlen" if is_silent else "refused")
         if message.trace is not None:
@@ -319,11 +319,9 @@ class Queue(Source):
     def _discard(self, entry: Entry, reason: str) -> None:
         self.backlog.settle(entry)
         if not self.deleted:
-            self.dropped += 1
             self._dead_letter(self, entry.message, reason)
 
     def _expired(self, entries: list[Entry]) -> None:
-        self.dropped += len(entries)
         for entry in entries:
             self._dead_letter(self, entry.message, "expired")
         self._backlog_changed()

@@ -40,6 +40,8 @@ _COMMANDS = {
         "queues": "headrace.cli.manage.queues:app",
         "exchanges": "headrace.cli.manage.topology:exchanges",
         "bindings": "headrace.cli.manage.topology:bindings",
+        "policies": "headrace.cli.manage.policies:app",
+        "retained": "headrace.cli.manage.retained:app",
         "consumers": "headrace.cli.manage.topology:consumers",
         "delayed": "headrace.cli.manage.delayed:app",
         "routes": "headrace.cli.manage.routes:app",
@@ -53,6 +55,7 @@ _COMMANDS = {
     },
     "Administer": {
         "user": "headrace.cli.user:app",
+        "roles": "headrace.cli.manage.access:roles",
         "audit": "headrace.cli.manage.access:audit",
         "namespaces": "headrace.cli.manage.access:namespaces",
         "producers": "headrace.cli.manage.access:producers",

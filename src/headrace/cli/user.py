@@ -50,9 +50,9 @@ def list_users(*, where: Where = _HERE) -> None:
     if where.json:
         print_json(rows)
         return
-    columns = ("name", "roles", "password", "apiKeys", "certificate", "source")
-    cells = [[", ".join(row[c]) if c == "roles" else row[c] for c in columns] for row in rows]
-    print_table(("name", "roles", "password", "API keys", "certificate", "source"), cells, "users")
+    columns = ("name", "roles", "password", "apiKeys", "certificate", "source", "keyIds")
+    cells = [[", ".join(row[c]) if c in ("roles", "keyIds") else row[c] for c in columns] for row in rows]
+    print_table(("name", "roles", "password", "API keys", "certificate", "source", "key ids"), cells, "users")
 
 
 @app.command
@@ -93,6 +93,7 @@ def change(
     api_key: Annotated[
         Literal["add", "replace", "remove"] | None, Parameter(help="A new key is printed once.")
     ] = None,
+    revoke_key: Annotated[str | None, Parameter(help="Remove the one key with this id.")] = None,
     certificate: Annotated[bool | None, Parameter(help="Log in by a certificate of this name.")] = None,
     where: Where = _HERE,
 ) -> None:
@@ -100,9 +101,13 @@ def change(
     from headrace.access.edits import UserEdit
 
     secret = None if password is None else _read_password() if password else ""
-    edit = UserEdit(roles=role, password=secret, api_key=api_key, certificate=certificate)
+    edit = UserEdit(
+        roles=role, password=secret, api_key=api_key, revoke_key=revoke_key, certificate=certificate
+    )
     if edit == UserEdit():
-        fail("say what to change: --role, --password, --api-key or --certificate", EXIT_BAD_INPUT)
+        fail(
+            "say what to change: --role, --password, --api-key, --revoke-key or --certificate", EXIT_BAD_INPUT
+        )
     _apply(where, name, edit, is_new=False)
 
 

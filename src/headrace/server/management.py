@@ -22,10 +22,12 @@ from headrace.api.management.nodes import Node, add_config, add_nodes
 from headrace.api.management.onlookers import Onlookers
 from headrace.api.management.openapi import add_openapi
 from headrace.api.management.overview import add_overview
+from headrace.api.management.policies import add_policies
 from headrace.api.management.producers import add_producers
 from headrace.api.management.publishing import add_messages
 from headrace.api.management.queues import add_queues
 from headrace.api.management.receivers import add_receivers, receiver_samples
+from headrace.api.management.retained import add_retained
 from headrace.api.management.rights import add_rights
 from headrace.api.management.routes import RouteControl, add_routes
 from headrace.api.management.sinks import add_bridges, add_sinks
@@ -96,7 +98,9 @@ def manage_broker(api: Api, parts: Parts, aim: AimOf) -> tuple[Source, Tracer]:
     add_publishing(api, broker)
     add_messages(api, broker)
     add_queues(api, broker, parts.access.principal)
-    add_topology(api, broker)
+    add_topology(api, broker, listeners)
+    add_policies(api, broker)
+    add_retained(api, broker)
     add_producers(api, broker)
     add_delayed(api, broker)
     add_sinks(api, parts.sinks, parts.stalls)

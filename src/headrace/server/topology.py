@@ -10,7 +10,6 @@ from headrace.broker.broker import Broker
 from headrace.broker.config import BrokerConfig
 from headrace.broker.errors import BrokerError
 from headrace.broker.exchange import new_exchange
-from headrace.broker.policies import Policies
 from headrace.config.loading import Loaded
 from headrace.core.settings import ConfigError
 from headrace.server.parts import Parts
@@ -31,7 +30,7 @@ async def running(parts: Parts, takes_over: bool = False) -> AsyncIterator[None]
         nonlocal in_force
         if config.policies != in_force:
             in_force = config.policies
-            parts.broker.runtime.policies = Policies(in_force)
+            parts.broker.runtime.policies.configure(in_force)
             for namespace in parts.broker.namespaces.values():
                 namespace.apply_policies()
         _declare(parts.broker, config)

@@ -1,17 +1,23 @@
 """Connections of every wire, and MQTT's sessions."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+from msgspec import Meta
 
 from headrace.api.management.framework import Api, Call, View, shown
 from headrace.api.management.paging import Listing, Page, page
 from headrace.wires.http.errors import HttpError
+from headrace.wires.http.session import CONSOLE_CLIENT
 from headrace.wires.mqtt.codes import ADMINISTRATIVE_ACTION
 from headrace.wires.mqtt.service import MqttService
 from headrace.wires.mqtt.session import Session
 from headrace.wires.tcp import Connection, Listener
+
+
+class ConnectionListing(Listing):
+    console: Annotated[bool, Meta(description="Also the sockets of browsers that show the console.")] = True
 
 
 class ConnectionRow(View):
@@ -49,9 +55,13 @@ def add_connections(api: Api, listeners: Mapping[str, Listener]) -> None:
                     yield connection, row
 
     @api.route("GET", "/connections")
-    async def list_connections(call: Call, query: Listing) -> Page[ConnectionRow]:
+    async def list_connections(call: Call, query: ConnectionListing) -> Page[ConnectionRow]:
         """The open connections. Unless they are sorted, those of plain HTTP come last."""
-        rows = (row for _, row in connections(call))
+        rows = (
+            row
+            for _, row in connections(call)
+            if query.console or (row.protocol, row.client) != ("http", CONSOLE_CLIENT)
+        )
         return page(rows, query, "id", "client", "user", order=lambda row: (row.protocol == "http", row.id))
 
     @api.route("DELETE", "/connections/{key}", needs="write")

@@ -155,6 +155,8 @@ def time_text(time_ms: int) -> str:
 
 async def _respond(operation: Operation, request: Request, audit: AuditLog) -> Response:
     namespace = request.query.get("namespace", request.namespace)
+    if "/=." in request.raw_path:
+        _restore_dot_names(operation, request)
     call = Call(request, namespace if operation.per_namespace else EVERY_NAMESPACE)
     _admit(operation, call)
     arguments: dict[str, Any] = request.params | _query(operation, request) | _body(operation, request)
@@ -177,6 +179,13 @@ async def _respond(operation: Operation, request: Request, audit: AuditLog) -> R
         answer = Response(operation.status, msgspec.json.encode(answer), {"Content-Type": JSON})
     answer.headers |= {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
     return answer
+
+
+def _restore_dot_names(operation: Operation, request: Request) -> None:
+    """Browsers take `.` and `..` out of a path, even when encoded. They are written `=.` and `=..`."""
+    for pattern, segment in zip(operation.path.split("/"), request.raw_path.split("/"), strict=False):
+        if segment in ("=.", "=..") and pattern[1:-1] in request.params:
+            request.params[pattern[1:-1]] = segment[1:]
 
 
 def _admit(operation: Operation, call: Call) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Final, Literal
 
 from msgspec import Meta
 
+from headrace.access.principal import DEFAULT_EXCHANGE
 from headrace.api.management.framework import Call, Input, Time, View, shown, time_text
 from headrace.broker.broker import Broker
 from headrace.broker.message import Message
@@ -22,12 +23,16 @@ _HEADER_DEPTH_MAX: Final = 16
 
 
 class Payload(View):
-    """`value` is the decoded document for `json` and `protobuf`, and else a string."""
+    """`value` is the decoded document for `json` and `protobuf`, and else a string.
+
+    Beside a decoded document, `raw` has the bytes that were sent, in base64.
+    """
 
     encoding: Literal["json", "protobuf", "text", "base64"]
     value: Any
     bytes: int
     truncated: bool = False
+    raw: str | None = None
 
 
 class ShownMessage(View):
@@ -38,7 +43,9 @@ class ShownMessage(View):
     client: str
     headers: dict[str, Any]
     payload: Payload
-    offset: int | None = None
+    offset: int | None
+    exchange: str
+    routing_key: str
 
 
 class GivenPayload(Input, kw_only=True):
@@ -49,7 +56,7 @@ class GivenPayload(Input, kw_only=True):
         if self.encoding == "text":
             return self.payload.encode()
         try:
-            return base64.b64decode(self.payload, validate=True)
+            return base64.b64decode("".join(self.payload.split()), validate=True)
         except (binascii.Error, ValueError) as error:
             raise HttpError(400, f"payload: it is not base64 ({error})") from None
 
@@ -76,8 +83,9 @@ def show_message(
     payload = _payload(message.body[:bytes_max], len(message.body) if size is None else size)
     headers = {} if message.properties is None else _headers(message.properties)
     time = time_text(message.time_ms)
+    address = (message.exchange or DEFAULT_EXCHANGE, message.routing_key)
     return ShownMessage(
-        message.topic, time, message.qos, message.retain, message.origin, headers, payload, offset
+        message.topic, time, message.qos, message.retain, message.origin, headers, payload, offset, *address
     )
 
 
@@ -90,7 +98,8 @@ def _payload(body: bytes, size: int) -> Payload:
             pass
         else:
             value = item.body if item.encoding == PLAIN else item.envelope
-            return Payload("protobuf" if item.encoding == PROTOBUF else "json", value, size)
+            raw = base64.b64encode(body).decode()
+            return Payload("protobuf" if item.encoding == PROTOBUF else "json", value, size, raw=raw)
     try:
         return Payload("text", body.decode(), size, truncated)
     except UnicodeDecodeError as error:
@@ -108,6 +117,10 @@ def _headers(properties: Properties) -> dict[str, Any]:
         "message-id": properties.message_id,
         "priority": properties.priority,
         "expiration": properties.expiration_ms,
+        "timestamp": properties.timestamp,
+        "type": properties.type,
+        "user-id": properties.user_id,
+        "app-id": properties.app_id,
     }
     headers = {name: value for name, value in named.items() if value is not None}
     return {name: plain(value) for name, value in (headers | (properties.headers or {})).items()}

@@ -4,7 +4,7 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta
 
-from headrace.api.management.framework import Api, Call, Input
+from headrace.api.management.framework import Api, Call, Input, shown
 from headrace.api.management.leases import Feed, Leases, Opened, Polled, Polling
 from headrace.api.management.messages import (
     SHOWN_BYTES_MAX,
@@ -14,14 +14,18 @@ from headrace.api.management.messages import (
     namespace_of,
     show_message,
 )
-from headrace.api.publish import Published, client_topic, publish
+from headrace.api.management.outcomes import Effects, Sent
+from headrace.api.publish import client_topic, hand_over, wait_for_room
 from headrace.broker.binding import Destination
 from headrace.broker.broker import Broker
+from headrace.broker.errors import PreconditionFailed
 from headrace.broker.keys import swap_separators
-from headrace.broker.message import Message
+from headrace.broker.message import TOPIC_EXCHANGE, Message
 from headrace.broker.namespace import Namespace
+from headrace.broker.options import whole_number
 from headrace.broker.properties import Properties
 from headrace.broker.retained_feed import RetainedFeed
+from headrace.wires.header_text import expiration_ms, fits_short_text
 from headrace.wires.http.errors import HttpError
 
 _TAPS_MAX: Final = 32
@@ -35,6 +39,8 @@ HeaderValue = Annotated[str, Meta(max_length=16_000, pattern=r"^[^\x00]*$")]
 class NewMessage(GivenPayload):
     topic: str = ""
     queue: Annotated[str, Meta(description="Instead of a topic: the queue or stream to put it in.")] = ""
+    exchange: Annotated[str, Meta(description="Instead of a topic: the exchange to send it to.")] = ""
+    key: Annotated[str, Meta(description="With `exchange`: the routing key.")] = ""
     qos: Literal[0, 1, 2] = 1
     retain: bool = False
     headers: Annotated[dict[HeaderName, HeaderValue], Meta(max_length=100)] = {}
@@ -75,23 +81,33 @@ def add_messages(api: Api, broker: Broker) -> None:
     taps: Leases[_Tap] = Leases(clock, "tap", _TAPS_MAX, _Tap.close)
 
     @api.route("POST", "/messages", needs="write")
-    async def publish_message(call: Call, body: NewMessage) -> Published:
-        """Publish to a topic, or into one queue. The answer waits for the commit."""
-        if bool(body.topic) == bool(body.queue):
-            raise HttpError(400, "give either a topic or a queue")
+    async def publish_message(call: Call, body: NewMessage) -> Sent:
+        """Publish to a topic or an exchange, or into one queue. The answer waits for the commit.
+
+        The headers `content-type`, `priority` and `expiration` become those properties.
+        """
+        if sum(map(bool, (body.topic, body.queue, body.exchange))) != 1 or (body.key and not body.exchange):
+            raise HttpError(400, "give either a topic or a queue, or else an exchange and its key")
         namespace = namespace_of(broker, call)
         if body.queue:
             call.require("write", "queue", body.queue)
             namespace.source(body.queue)
             exchange, topic = namespace.default_exchange, swap_separators(body.queue)
+        elif body.exchange and body.exchange != TOPIC_EXCHANGE:
+            call.require("write", "exchange", body.exchange)
+            exchange, topic = namespace.exchange(body.exchange), swap_separators(body.key)
+            if exchange.internal:
+                raise HttpError(409, f"{shown(exchange.name)} is internal: only other exchanges send to it")
+            if not fits_short_text(body.key):
+                raise HttpError(400, "key: a routing key has at most 255 bytes")
         else:
-            exchange, topic = namespace.topics, client_topic(call, body.topic)
-        properties = Properties()
-        properties.headers = dict(body.headers)
-        properties.content_type = properties.headers.pop("content-type", None)
-        message = Message(topic, body.data(), clock.now_ms(), body.qos, "", properties)
+            exchange, topic = namespace.topics, client_topic(call, body.topic or swap_separators(body.key))
+        message = Message(topic, body.data(), clock.now_ms(), body.qos, "", _properties(body.headers))
         message.stored, message.retain = True, body.retain
-        return await publish(call, namespace, exchange, message)
+        effects = Effects(call, namespace, exchange, message)
+        sent = effects.after(hand_over(call, namespace, exchange, message))
+        await wait_for_room(namespace)
+        return sent
 
     @api.route("POST", "/taps", status=201)
     async def open_tap(call: Call, body: NewTap) -> Opened:
@@ -112,3 +128,19 @@ def add_messages(api: Api, broker: Broker) -> None:
     async def close_tap(call: Call, key: str) -> None:
         """End a tap."""
         taps.end(call, key)
+
+
+def _properties(headers: dict[str, str]) -> Properties:
+    properties, rest = Properties(), dict(headers)
+    properties.content_type = rest.pop("content-type", None)
+    if "priority" in rest:
+        properties.priority = whole_number(text := rest.pop("priority"))
+        if properties.priority is None or not 0 <= properties.priority <= 255:
+            raise HttpError(400, f"invalid priority {shown(text)}: expected a whole number from 0 to 255")
+    if "expiration" in rest:
+        try:
+            properties.expiration_ms = expiration_ms(rest.pop("expiration"))
+        except PreconditionFailed as error:
+            raise HttpError(400, str(error)) from None
+    properties.headers = rest
+    return properties

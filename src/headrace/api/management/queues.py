@@ -9,6 +9,7 @@ from headrace.api.management.framework import Api, Call, Input, View, shown
 from headrace.api.management.messages import ShownMessage, namespace_of, plain, show_message
 from headrace.api.management.paging import Listing, Page, page
 from headrace.api.management.redrive import (
+    PASSED_OVER_MAX,
     PrincipalOf,
     Redriven,
     is_dead_letter,
@@ -19,6 +20,7 @@ from headrace.api.management.redrive import (
 from headrace.broker.broker import Broker
 from headrace.broker.consumer import Source
 from headrace.broker.log import Log, Slice
+from headrace.broker.namespace import Namespace
 from headrace.broker.queue import Queue
 from headrace.broker.stored_stream import StoredStream
 from headrace.broker.stream import Stream
@@ -27,6 +29,7 @@ from headrace.wires.http.errors import HttpError
 _PEEKED_BYTES_MAX: Final = 64 << 10
 _BINDINGS_SHOWN_MAX: Final = 1000
 _LOOKS_FOR_A_PAGE: Final = 50
+_SEARCHED_IN_A_LIST: Final = 20
 
 
 class QueueListing(Listing):
@@ -35,7 +38,10 @@ class QueueListing(Listing):
 
 
 class QueueRow(View):
-    """`deadLetters` says whether its first message is a dead letter."""
+    """`deadLetters` says whether a dead letter is among its first 1,000 messages, or in a list its first 20.
+
+    `deadLettered` counts what it passed to its dead-letter exchange, and `dropped` what it lost.
+    """
 
     name: str
     kind: Literal["queue", "stream"]
@@ -48,6 +54,7 @@ class QueueRow(View):
     published: int
     delivered: int
     dropped: int
+    dead_lettered: int
     dead_letters: bool
 
 
@@ -57,6 +64,9 @@ class BindingRow(View):
 
 
 class QueueDetail(QueueRow):
+    """`revision` changes whenever its messages do."""
+
+    revision: int
     arguments: dict[str, Any]
     policy: str | None
     bindings: list[BindingRow]
@@ -74,7 +84,10 @@ class Peeking(Input):
 
 
 class Peeked(View):
+    """`revision` is the queue's, at the time of the peek."""
+
     items: list[ShownMessage]
+    revision: int
 
 
 class Purged(View):
@@ -102,23 +115,26 @@ def add_queues(api: Api, broker: Broker, principal_of: PrincipalOf) -> None:
     @api.route("GET", "/queues")
     async def list_queues(call: Call, query: QueueListing) -> Page[QueueRow]:
         """The queues and streams."""
-        sources = namespace_of(broker, call).sources
+        namespace = namespace_of(broker, call)
+        sources = namespace.sources
         rows = (_row(source) for name, source in sources.items() if call.may("read", "queue", name))
         wanted = (row for row in rows if query.kind in (None, row.kind) and (query.system or not row.system))
         found = page(wanted, query, "name")
         for row in found.items:
-            row.dead_letters = _starts_with_dead_letter(sources[row.name])
+            row.dead_letters = _holds_dead_letter(namespace, sources[row.name], _SEARCHED_IN_A_LIST)
         return found
 
     @api.route("GET", "/queues/{name}")
     async def get_queue(call: Call, name: str) -> QueueDetail:
         """One queue or stream, with its arguments and bindings."""
         source = source_named(call, name)
-        row = structs.replace(_row(source), dead_letters=_starts_with_dead_letter(source))
+        row = _row(source)
+        row.dead_letters = _holds_dead_letter(namespace_of(broker, call), source, PASSED_OVER_MAX)
         bindings = [BindingRow(each.exchange, each.key) for each in source.bindings.values()]
         stream = source if isinstance(source, Stream) else None
         return QueueDetail(
             **structs.asdict(row),
+            revision=_revision(source),
             arguments=plain(source.options.arguments),
             policy=source.options.policy or None,
             bindings=bindings[:_BINDINGS_SHOWN_MAX],
@@ -152,7 +168,8 @@ def add_queues(api: Api, broker: Broker, principal_of: PrincipalOf) -> None:
                 # The server's own queues and dead letters hold topics that the user did not bind.
                 if not (source.options.system or is_from_route(message) or is_from_link(message))
                 or call.may("read", "topic", message.topic)
-            ]
+            ],
+            _revision(source),
         )
 
     @api.route("POST", "/queues/{name}/purge", needs="write")
@@ -187,14 +204,23 @@ def _row(source: Source) -> QueueRow:
         source.published,
         source.delivered,
         source.dropped,
+        source.dead_lettered,
         False,
     )
 
 
-def _starts_with_dead_letter(source: Source) -> bool:
+def _revision(source: Source) -> int:
+    """It rises with each message that comes, is handed out, is given back or goes."""
+    if isinstance(source, Stream):
+        return source.log.first_offset() + source.log.next_offset()
+    unacked = source.unacked if isinstance(source, Queue) else 0
+    return 2 * (source.published + source.delivered - unacked) - source.depth()
+
+
+def _holds_dead_letter(namespace: Namespace, source: Source, among: int) -> bool:
     if not isinstance(source, Queue) or not source.depth():
         return False
-    return any(is_dead_letter(entry.message) for entry in source.backlog.peek(1))
+    return any(is_dead_letter(namespace, source, entry.message) for entry in source.backlog.peek(among))
 
 
 async def _front(queue: Queue, count: int) -> Slice:

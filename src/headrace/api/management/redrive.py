@@ -22,24 +22,35 @@ from headrace.routes.resumption import REDRIVEN
 PrincipalOf = Callable[[list[str]], Principal]  # of a ticket
 
 _PER_COMMIT: Final = 500
-_PASSED_OVER_MAX: Final = 1000
+PASSED_OVER_MAX: Final = 1000
 _LOOKS_FOR_A_PAGE: Final = 50
 
 
 class Redriven(View):
-    """`left` counts those that could not go or were beyond the limit, and `reason` tells of the first."""
+    """`left` counts those that could not go or were beyond the limit, and `reason` tells of the first.
+
+    `ordinary` counts those of them that are no dead letters.
+    """
 
     sent: int
     left: int
     reason: str | None
+    ordinary: int
 
 
 class _Stays(Exception):
     """Why a message cannot go back."""
 
 
-def is_dead_letter(message: Message) -> bool:
-    return is_from_route(message) or is_from_link(message) or "x-death" in _headers(message)
+def is_dead_letter(namespace: Namespace, queue: Queue, message: Message) -> bool:
+    """One that was sent back keeps its history, but is no dead letter in the place where it died."""
+    headers = _headers(message)
+    if is_from_link(message) and LinkDeadLetters.in_queue(namespace, queue.name) is not None:
+        return True
+    if queue.name == dead_letters.queue_name(str(headers.get("x-route"))):
+        return True
+    death = _last_death(headers)
+    return death is not None and death["queue"] != queue.name
 
 
 def is_from_route(message: Message) -> bool:
@@ -56,8 +67,9 @@ async def redrive(
     """Only what is there at the start goes, since a letter may die again at once."""
     waiting, sent, empty_looks, reason = queue.depth(), 0, 0, None
     passed_over: list[Entry] = []
+    ordinary = 0
     try:
-        while sent + len(passed_over) < waiting and sent != limit and len(passed_over) < _PASSED_OVER_MAX:
+        while sent + len(passed_over) < waiting and sent != limit and len(passed_over) < PASSED_OVER_MAX:
             entry = None if queue.deleted else queue.borrow()
             if entry is None:
                 empty_looks += 1
@@ -67,6 +79,9 @@ async def redrive(
                 continue
             empty_looks = 0
             passed_over.append(entry)
+            if not is_dead_letter(namespace, queue, entry.message):
+                ordinary += 1
+                continue
             try:
                 _send_back(call, namespace, queue, entry.message, principal_of)
             except _Stays as stays:
@@ -78,7 +93,8 @@ async def redrive(
                 await on_disk(namespace.runtime.gate)
     finally:
         queue.put_back(passed_over)
-    return Redriven(sent, waiting - sent, reason)
+    reason = reason or ("a message is not a dead letter" if ordinary else None)
+    return Redriven(sent, waiting - sent, reason, ordinary)
 
 
 def _send_back(
@@ -96,7 +112,9 @@ def _send_back(
         is_allowed = call.may("write", "topic", letter.topic)
         message.via = REDRIVEN
         message.sender = _present_sender(letter, namespace.name, principal_of)
-    elif (death := _last_death(headers)) is not None:
+    else:
+        death = _last_death(headers)
+        assert death is not None
         place, home = f"queue {shown(death['queue'])}", namespace.sources.get(death["queue"])
         is_allowed = call.may("write", "queue", death["queue"]) and not (home and home.options.system)
         message.time_ms = namespace.runtime.clock.now_ms()  # a TTL starts afresh
@@ -105,12 +123,10 @@ def _send_back(
             message.topic = swap_separators(keys[0])
         if isinstance(death.get("exchange"), str):
             message.exchange = death["exchange"]
-    else:
-        raise _Stays("a message is not a dead letter")
     if not is_allowed:
         raise _Stays(f"you may not write a message to {place}")
-    if home is None or home is queue:
-        raise _Stays(f"{place} is gone" if home is None else f"{place} is where it already is")
+    if home is None:
+        raise _Stays(f"{place} is gone")
     message.stored = True
     if not _has_room(home, message) or not home.put(message):
         raise _Stays(f"{place} is full")

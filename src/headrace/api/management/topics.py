@@ -1,4 +1,4 @@
-"""The live topic tree. It exists only while somebody looks, and holds only what that user may read."""
+"""The live topic tree. It exists only once somebody has looked, and holds only what that user may read."""
 
 import asyncio
 from typing import Annotated, Final
@@ -6,16 +6,18 @@ from typing import Annotated, Final
 from msgspec import Meta
 
 from headrace.api.management.framework import Api, Call, Time, View, time_text
-from headrace.api.management.leases import Leases
 from headrace.api.management.messages import ShownMessage, namespace_of, show_message
 from headrace.api.management.onlookers import Onlookers
 from headrace.api.management.paging import Listing, page
+from headrace.api.management.retained import retained_at
 from headrace.broker.broker import Broker
 from headrace.broker.message import TOPIC_EXCHANGE, Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.retained import RetainedScan
+from headrace.core.clock import Timer
 
 _TREES_MAX: Final = 8
+_KEPT_MS: Final = 30 * 60_000
 _TREE_BYTES_MAX: Final = 48 << 20
 _LEVEL_BYTES: Final = 400  # about what a level costs beside its text
 _LAST_BYTES_MAX: Final = 2048
@@ -25,17 +27,22 @@ _ROWS_PER_TURN: Final = 4096
 
 class TopicListing(Listing):
     parent: Annotated[list[str], Meta(max_length=1, description="The topic whose children are listed.")] = []
+    name: Annotated[list[str], Meta(max_length=1, description="Only the child of exactly this name.")] = []
 
 
 class TopicRow(View):
-    """`topics` and `messages` count those at or below it, since watching began."""
+    """`topics` and `messages` count those at or below it, since watching began.
+
+    `retained` says whether the broker now retains a message for it, which need not be `last`.
+    """
 
     name: str
     topic: str
     children: int
     topics: int
     messages: int
-    last: ShownMessage | None
+    last: ShownMessage | None = None
+    retained: bool = False
 
 
 class TopicPage(View):
@@ -66,6 +73,8 @@ class _Tree:
         self.full = False
         self.is_outdated = False
         self.planter = call.principal
+        self.namespace = namespace
+        self.lapse: Timer | None = None
         self._root = _Level(None)
         self._by_topic: dict[str, _Level] = {}
         self._bytes = 0
@@ -126,39 +135,47 @@ class _Tree:
 
 
 def add_topics(api: Api, broker: Broker, onlookers: Onlookers) -> None:
-    def felled(tree: _Tree) -> None:
+    trees: dict[str, _Tree] = {}  # the one that was read longest ago comes first
+
+    def forget(key: str) -> None:
+        tree = trees.pop(key)
+        if tree.lapse is not None:
+            tree.lapse.cancel()
         onlookers.remove(tree.see)
         tree.planter.unwatch(tree.outdate)
 
-    trees: Leases[_Tree] = Leases(broker.runtime.clock, "topic tree", _TREES_MAX, felled)
-
-    def planted(call: Call) -> _Tree:
-        tree = _Tree(call, namespace_of(broker, call))
-        onlookers.add(tree.see)
-        tree.planter.watch(tree.outdate)
+    def tree_of(call: Call) -> _Tree:
+        namespace, key = namespace_of(broker, call), repr((call.namespace, call.principal.ticket()))
+        if key in trees and (trees[key].is_outdated or trees[key].namespace is not namespace):
+            forget(key)
+        tree = trees.pop(key, None)
+        if tree is None:
+            if len(trees) == _TREES_MAX:
+                forget(next(iter(trees)))
+            tree = _Tree(call, namespace)
+            onlookers.add(tree.see)
+            tree.planter.watch(tree.outdate)
+        elif tree.lapse is not None:
+            tree.lapse.cancel()
+        tree.call, tree.lapse = call, broker.runtime.clock.call_later(_KEPT_MS, lambda: forget(key))
+        trees[key] = tree
         return tree
 
     @api.route("GET", "/topics")
     async def list_topics(call: Call, query: TopicListing) -> TopicPage:
         """One level of the topic tree, with last values.
 
-        The first request starts the watching, which ends 30 seconds after the last. Retained messages are
+        The first request starts the watching, which ends 30 minutes after the last. Retained messages are
         there at once.
         """
-        key = repr((call.namespace, call.principal.ticket()))
-        if key in trees and trees.renew(call, key).is_outdated:
-            trees.end(call, key)
-        tree = trees.renew(call, key if key in trees else trees.open(call, lambda: planted(call), key))
-        tree.call = call
+        tree = tree_of(call)
         await tree.add_retained()
         children = tree.children(query.parent[0] if query.parent else None)
         prefix = f"{query.parent[0]}/" if query.parent else ""
         rows: list[TopicRow] = []
-        for count, name in enumerate(list(children), 1):
+        for count, name in enumerate(list(children.keys() & query.name if query.name else children), 1):
             level = children[name]
-            rows.append(
-                TopicRow(name, prefix + name, len(level.children), level.topics, level.messages, None)
-            )
+            rows.append(TopicRow(name, prefix + name, len(level.children), level.topics, level.messages))
             if count % _ROWS_PER_TURN == 0:
                 await asyncio.sleep(0)
         found = page(rows, query, "name")
@@ -166,4 +183,5 @@ def add_topics(api: Api, broker: Broker, onlookers: Onlookers) -> None:
             level = children[row.name]
             if level.last is not None and call.may("read", "topic", row.topic):
                 row.last = show_message(level.last, size=level.size)
+                row.retained = retained_at(tree.namespace, row.topic) is not None
         return TopicPage(found.items, found.total, time_text(tree.since_ms), tree.full)

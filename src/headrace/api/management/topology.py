@@ -1,6 +1,6 @@
 """Exchanges, bindings and consumers. A change needs the same permissions as it does over AMQP."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -17,10 +17,13 @@ from headrace.broker.consumer import Consumer, Source
 from headrace.broker.errors import AccessRefused
 from headrace.broker.exchange import Exchange
 from headrace.broker.topology_config import BindingConfig, ExchangeConfig, QueueConfig
+from headrace.wires.amqp.consumer import AmqpConsumer
 from headrace.wires.deliveries import ClientConsumer
 from headrace.wires.http.errors import HttpError
 from headrace.wires.mqtt.outbox import Reader
 from headrace.wires.rights import Rights
+from headrace.wires.stomp.subscription import Subscription
+from headrace.wires.tcp import Listener
 
 Declared = TypeVar("Declared")
 
@@ -32,6 +35,7 @@ class ExchangeRow(View):
     auto_delete: bool
     internal: bool
     alternate: str | None
+    bindings: int
     arguments: dict[str, Any]
 
 
@@ -47,8 +51,20 @@ class ConsumerRow(View):
     queue: str
     wire: str
     peer: str
+    client: str
+    user: str
+    tag: str
     prefetch: int
     unacked: int
+
+
+class BindingListing(Listing):
+    exchange: Annotated[str, Meta(description="Only those from this exchange.")] = ""
+    queue: Annotated[str, Meta(description="Only those to this queue or stream.")] = ""
+
+
+class ConsumerListing(Listing):
+    queue: Annotated[str, Meta(description="Only those of this queue or stream.")] = ""
 
 
 class NewQueue(Input):
@@ -69,7 +85,7 @@ class NamedBinding(Input):
     arguments: dict[str, Any] = {}
 
 
-def add_topology(api: Api, broker: Broker) -> None:
+def add_topology(api: Api, broker: Broker, listeners: Mapping[str, Listener]) -> None:
     @contextmanager
     def rights(call: Call) -> Iterator[Rights]:
         try:
@@ -123,16 +139,22 @@ def add_topology(api: Api, broker: Broker) -> None:
         namespace.delete_exchange(namespace.exchange(name).name)
 
     @api.route("GET", "/bindings")
-    async def list_bindings(call: Call, query: Listing) -> Page[ExchangeBinding]:
+    async def list_bindings(call: Call, query: BindingListing) -> Page[ExchangeBinding]:
         """The bindings to queues, streams and exchanges. MQTT's subscriptions are under `/sessions`."""
         namespace = namespace_of(broker, call)
         sources = (each for each in namespace.sources.values() if not each.options.system)
         destinations: list[Destination] = [*sources, *namespace.exchanges.values()]
+        if query.queue:
+            destinations = [
+                each for each in destinations if isinstance(each, Source) and each.name == query.queue
+            ]
         rows = (_binding_row(binding) for each in destinations for binding in each.bindings.values())
         readable = (
             row
             for row in rows
-            if call.may("read", "exchange", row.exchange) and call.may("read", row.kind, row.destination)
+            if query.exchange in ("", row.exchange)
+            and call.may("read", "exchange", row.exchange)
+            and call.may("read", row.kind, row.destination)
         )
         return page(readable, query, "exchange", "destination", "key")
 
@@ -152,12 +174,17 @@ def add_topology(api: Api, broker: Broker) -> None:
             raise HttpError(404, "there is no such binding")
 
     @api.route("GET", "/consumers")
-    async def list_consumers(call: Call, query: Listing) -> Page[ConsumerRow]:
+    async def list_consumers(call: Call, query: ConsumerListing) -> Page[ConsumerRow]:
         """The clients that read queues, streams and `$share` groups."""
-        sources = namespace_of(broker, call).sources.values()
+        sources = (
+            each for each in namespace_of(broker, call).sources.values() if query.queue in ("", each.name)
+        )
         readable = (each for each in sources if each.consumers and call.may("read", "queue", each.name))
-        rows = (_consumer_row(source, each) for source in readable for each in source.consumers)
-        return page(filter(None, rows), query, "queue", "peer")
+        rows = [
+            row for source in readable for each in source.consumers if (row := _consumer_row(source, each))
+        ]
+        _name_clients(rows, listeners)
+        return page(rows, query, "queue", "peer", "client", "user")
 
 
 def _checked(body: Input, kind: type[Declared], **more: str) -> Declared:
@@ -170,9 +197,13 @@ def _checked(body: Input, kind: type[Declared], **more: str) -> Declared:
 
 def _exchange_row(each: Exchange) -> ExchangeRow:
     flags = (each.durable, each.auto_delete, each.internal)
-    return ExchangeRow(
-        each.name or DEFAULT_EXCHANGE, each.kind, *flags, each.alternate, plain(each.arguments)
-    )
+    name = each.name or DEFAULT_EXCHANGE
+    return ExchangeRow(name, each.kind, *flags, each.alternate, _listed_bindings(each), plain(each.arguments))
+
+
+def _listed_bindings(exchange: Exchange) -> int:
+    ends = (binding.destination for binding in exchange.outgoing)
+    return sum(isinstance(to, Exchange) or (isinstance(to, Source) and not to.options.system) for to in ends)
 
 
 def _binding_row(binding: Binding) -> ExchangeBinding:
@@ -181,11 +212,25 @@ def _binding_row(binding: Binding) -> ExchangeBinding:
     return ExchangeBinding(binding.exchange, to.name, kind, binding.key, plain(binding.arguments or {}))
 
 
+def _name_clients(rows: list[ConsumerRow], listeners: Mapping[str, Listener]) -> None:
+    by_peer: dict[str, list[ConsumerRow]] = {}
+    for row in rows:
+        by_peer.setdefault(row.peer, []).append(row)
+    for connection in (each for listener in listeners.values() for each in listener.connections):
+        for row in by_peer.get(connection.link.peer, ()):
+            described = connection.session.describe()
+            if str(described["protocol"]).lower().startswith(row.wire):
+                row.client, row.user = str(described["client"]), str(described["user"])
+
+
 def _consumer_row(source: Source, consumer: Consumer) -> ConsumerRow | None:
     if isinstance(consumer, ClientConsumer):
         wire, peer = consumer.client.sender.wire, consumer.client.link.peer
+        tag = consumer.tag if isinstance(consumer, AmqpConsumer) else ""
+        tag = consumer.name if isinstance(consumer, Subscription) else tag
     elif isinstance(consumer, Reader) and consumer.own_queue is None:
         wire, peer = "mqtt", consumer.writer.link.peer
+        tag = ""
     else:
         return None
-    return ConsumerRow(source.name, wire, peer, consumer.prefetch, consumer.unsettled)
+    return ConsumerRow(source.name, wire, peer, "", "", tag, consumer.prefetch, consumer.unsettled)

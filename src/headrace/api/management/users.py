@@ -1,10 +1,12 @@
 """The users. Only an admin changes them, since whoever can could make themselves one."""
 
 import asyncio
-from typing import Literal
+from collections import Counter
+from typing import Any, Literal
 
 import msgspec
 
+from headrace.access.config import BUILT_IN_ROLES, Role
 from headrace.access.edits import UserEdit, edited
 from headrace.access.service import Access, Ticket
 from headrace.access.users import UserError
@@ -18,6 +20,7 @@ class UserRow(View):
     roles: list[str]
     password: bool
     api_keys: int
+    key_ids: list[str]
     certificate: bool
     source: Literal["config", "store"]
 
@@ -28,6 +31,16 @@ class EditedUser(UserRow):
 
 class NewUser(UserEdit, kw_only=True):
     name: str
+
+
+class RoleRow(View):
+    """`permissions` are as in the config file, without what is empty. `users` counts those who have it."""
+
+    name: str
+    built_in: bool
+    users: int
+    client_ids: list[str]
+    permissions: list[dict[str, Any]]
 
 
 class Identity(View):
@@ -52,6 +65,13 @@ def add_users(api: Api, access: Access) -> None:
         return page(
             (msgspec.convert(users.describe(each), UserRow) for each in users.by_name.values()), query, "name"
         )
+
+    @api.route("GET", "/roles", per_namespace=False)
+    async def list_roles(call: Call, query: Listing) -> Page[RoleRow]:
+        """The built-in roles, and those of the config file."""
+        holders = Counter(role for user in access.users.by_name.values() for role in user.roles)
+        roles = (*BUILT_IN_ROLES, *access.config.roles)
+        return page((_role_row(each, holders[each.name]) for each in roles), query, "name")
 
     @api.route("POST", "/users", needs="configure", per_namespace=False, status=201)
     async def add_user(call: Call, body: NewUser) -> EditedUser:
@@ -91,3 +111,11 @@ def add_users(api: Api, access: Access) -> None:
             raise HttpError(409, f"there already is a user {shown(name)}")
         if not is_new and name not in access.users.by_name:
             raise HttpError(404, f"there is no user {shown(name)}")
+
+
+def _role_row(role: Role, users: int) -> RoleRow:
+    permissions = [
+        {key: value for key, value in each.items() if value not in ((), [], True)}
+        for each in msgspec.to_builtins(role.permissions)
+    ]
+    return RoleRow(role.name, role in BUILT_IN_ROLES, users, list(role.client_ids), permissions)

@@ -1,4 +1,4 @@
-"""`headrace audit`, `headrace namespaces` and `headrace producers`."""
+"""`headrace audit`, `headrace roles`, `headrace namespaces` and `headrace producers`."""
 
 from typing import Annotated
 
@@ -37,6 +37,23 @@ def audit(
         return print_json(events)
     columns = ("time", "action", "target", "namespace", "user", "wire", "peer", "count", "detail")
     return print_table(columns, [[event[each] for each in columns] for event in events], "events", total)
+
+
+def roles(*, server: Server = DEFAULT_SERVER) -> None:
+    """List the roles, with what each allows and denies."""
+    rows, _ = Client(server).items("/roles")
+    if server.json:
+        return print_json(rows)
+    cells = [
+        [role["name"], role["users"], "; ".join(_clause(*pair) for pair in permission.items())]
+        for role in rows
+        for permission in role["permissions"] or [{}]
+    ]
+    return print_table(("role", "users", "permission"), cells, "roles")
+
+
+def _clause(key: str, value: list[str] | bool) -> str:
+    return f"{key}: {', '.join(value) if isinstance(value, list) else str(value).lower()}"
 
 
 @namespaces.default

@@ -62,7 +62,7 @@ DEFAULT_SERVER: Final = Server()
 
 def part(name: str) -> str:
     """A name, as one segment of a path."""
-    return quote(name, safe="", errors="replace")
+    return f"={name}" if name in (".", "..") else quote(name, safe="", errors="replace")
 
 
 class Client:

@@ -38,6 +38,7 @@ def pub(
     *,
     file: PayloadFile = None,
     queue: Flag = False,
+    exchange: str | None = None,
     retain: Flag = False,
     qos: Literal[0, 1, 2] = 1,
     header: Annotated[list[str] | None, Parameter(negative="")] = None,
@@ -51,6 +52,8 @@ def pub(
         In MQTT's spelling.
     queue
         TOPIC is the name of a queue or stream, to put it in directly.
+    exchange
+        Send it to this exchange. TOPIC is then the routing key.
     retain
         Keep it for later subscribers.
     qos
@@ -59,7 +62,8 @@ def pub(
         NAME=VALUE. Repeat it for more.
     """
     headers = dict(_header(each) for each in header or ())
-    body = {"queue" if queue else "topic": topic, "retain": retain, "qos": qos, "headers": headers}
+    address = "queue" if queue else "key" if exchange else "topic"
+    body = {address: topic, "exchange": exchange or "", "retain": retain, "qos": qos, "headers": headers}
     answer = Client(server).post("/messages", body | given_payload(payload, file))
     if server.json:
         print_json(answer)
@@ -67,6 +71,10 @@ def pub(
         note("The server already had this producer's sequence number, and dropped the message.")
     elif answer["outcome"] == "unrouted" and not retain:
         note(f"Published, but nothing subscribes to {topic}.")
+    for sentence in answer.get("notes", ()):
+        note(printable(sentence))
+    if answer["outcome"] == "dropped":
+        fail("no queue took the message")
 
 
 def sub(

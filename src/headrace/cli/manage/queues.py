@@ -1,7 +1,8 @@
 """`headrace queues`."""
 
+import base64
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter, validators
 
@@ -55,7 +56,18 @@ def list_queues(
     )
     if server.json:
         return print_json(queues)
-    columns = ("name", "kind", "depth", "unacked", "bytes", "consumers", "published", "delivered", "dropped")
+    columns: tuple[str, ...] = (
+        "name",
+        "kind",
+        "depth",
+        "unacked",
+        "bytes",
+        "consumers",
+        "published",
+        "delivered",
+        "dropped",
+    )
+    columns += ("deadLettered",)
     return print_table(columns, [[queue[each] for each in columns] for queue in queues], "queues", total)
 
 
@@ -76,6 +88,7 @@ def peek(
     *,
     limit: Limit = 10,
     offset: Annotated[int | None, Parameter(help="Where to start in a stream.")] = None,
+    as_hex: Annotated[bool, Parameter(name="--hex", negative="", help="Print payloads in hex.")] = False,
     server: Server = DEFAULT_SERVER,
 ) -> None:
     """Print the first messages of a queue, or the last of a stream. Nothing is taken."""
@@ -85,10 +98,20 @@ def peek(
     for message in messages:
         place = "" if message["offset"] is None else f" at offset {message['offset']}"
         print(f"{message['time']} {printable(message['topic'])}{place}")
+        print(f"  exchange: {printable(message['exchange'])}")
         for header, value in message["headers"].items():
             print(f"  {printable(header)}: {text_of(value)}")
-        print(f"  {payload_text(message['payload'])}")
+        print(f"  {_as_sent(message['payload'], as_hex)}")
     return None if messages else note("There are no messages.")
+
+
+def _as_sent(payload: dict[str, Any], as_hex: bool) -> str:
+    if not as_hex and payload["encoding"] != "json":
+        return payload_text(payload)
+    is_text = payload["encoding"] == "text"
+    data = payload["value"].encode() if is_text else base64.b64decode(payload["raw"] or payload["value"])
+    cut = f"… ({payload['bytes']:,} bytes)" if payload["truncated"] else ""
+    return (data.hex(" ") if as_hex else printable(data.decode(errors="replace"))) + cut
 
 
 @app.command

@@ -93,7 +93,13 @@ def delete_binding(
 
 def consumers(*, search: Search = None, limit: Limit = 100, server: Server = DEFAULT_SERVER) -> None:
     """List the clients that read queues, streams and groups."""
-    print_list(server, "consumers", ("queue", "wire", "peer", "prefetch", "unacked"), limit, search)
+    print_list(
+        server,
+        "consumers",
+        ("queue", "wire", "peer", "prefetch", "unacked", "client", "user", "tag"),
+        limit,
+        search,
+    )
 
 
 def _binding(

@@ -9,12 +9,13 @@ from typing import Final
 
 from headrace.wires.http.errors import HttpError
 from headrace.wires.http.framing import CONTINUE, LAST_CHUNK, chunk
-from headrace.wires.http.messages import Response
+from headrace.wires.http.messages import Request, Response
 from headrace.wires.http.parser import Parsed, RequestParser
 from headrace.wires.http.service import HttpService
 from headrace.wires.http.websocket import Tunnel, Upgrade
 from headrace.wires.link import Link
 
+CONSOLE_CLIENT: Final = "console"
 _PIPELINED_PER_TURN: Final = 64
 _BODILESS: Final = frozenset({101, 204, 304})
 
@@ -29,6 +30,8 @@ class HttpSession:
         self._parser = RequestParser(service.config)
         self._tunnel: Tunnel | None = None
         self._user = ""
+        self._answered = False
+        self._serves_console = False
         self._busy = False
         self._paused = False
         self._streaming: asyncio.Task[None] | None = None
@@ -81,7 +84,8 @@ class HttpSession:
         if self._tunnel is not None:
             return self._tunnel.describe()
         namespace = self._service.config.namespace
-        return {"protocol": "http", "namespace": namespace, "user": self._user, "client": ""}
+        client = CONSOLE_CLIENT if self._serves_console else ""
+        return {"protocol": "http", "namespace": namespace, "user": self._user, "client": client}
 
     def _serve(self) -> None:
         link, parser = self._link, self._parser
@@ -146,6 +150,8 @@ class HttpSession:
         service, link = self._service, self._link
         service.count(response)
         self._user = parsed.request.principal.name
+        if not self._answered:  # a browser uses a socket for one site, so its first request tells
+            self._answered, self._serves_console = True, _is_from_console(parsed.request)
         if isinstance(response, Upgrade):
             self._upgrade(parsed, response)
         elif response.stream is not None:
@@ -234,3 +240,8 @@ def _end_of_head(parsed: Parsed) -> bytes:
     if not parsed.keep_alive:
         return b"Connection: close\r\n\r\n"
     return b"\r\n" if parsed.version == "1.1" else b"Connection: keep-alive\r\n\r\n"
+
+
+def _is_from_console(request: Request) -> bool:
+    is_for_file = request.raw_path == "/" or request.raw_path.startswith("/console/")
+    return is_for_file or request.headers.get("x-requested-with") == CONSOLE_CLIENT

@@ -5,7 +5,7 @@ import { place, queryString } from "./place.js";
 import { store } from "./store.js";
 
 const LOGIN_KEY = "headrace-login";
-const SERVER_WIDE = new Set(["overview", "nodes", "namespaces", "whoami", "users", "audit", "config"]);
+const SERVER_WIDE = new Set(["overview", "nodes", "namespaces", "whoami", "users", "roles", "audit", "config"]);
 
 /** Whether the server has asked for a login that it has not been given. */
 export const loginNeeded = store(false);
@@ -19,8 +19,11 @@ class ApiError extends Error {
 
 /** Use as a tag: path`queues/${name}` encodes each name. */
 export function path(parts, ...names) {
-  return String.raw(parts, ...names.map(encodeURIComponent));
+  return String.raw(parts, ...names.map(segment));
 }
+
+// A browser takes `.` and `..` out of a path, however they are encoded.
+const segment = (name) => (name === "." || name === ".." ? `=${name}` : encodeURIComponent(name));
 
 export async function call(method, route, { query, body, signal, keepalive, authorization } = {}) {
   const namespace = SERVER_WIDE.has(route.split("/")[0]) ? undefined : place.get().query.namespace;
