@@ -85,12 +85,14 @@ def test_dead_letters_go_back_to_their_queue_alone(api, channel):
     wait_until(lambda: api.get("/queues/grave")["depth"] == 4)
 
     assert api.post("/queues/grave/redrive", limit=1)["sent"] == 1
-    assert api.get("/queues/grave")["deadLetters"] is False
+    assert api.get("/queues/grave")["deadLetters"] is True
     assert api.post("/queues/grave/redrive") == {
         "sent": 2,
         "left": 1,
         "reason": "a message is not a dead letter",
+        "ordinary": 1,
     }
+    assert [api.get(f"/queues/{name}")["deadLetters"] for name in ("grave", "worker")] == [False, False]
     taken = [channel.basic_get("worker", auto_ack=True) for _ in range(3)]
     assert [(method.routing_key, body) for method, _, body in taken] == [
         ("orders.new", str(number).encode()) for number in range(3)
@@ -142,6 +144,7 @@ def test_topic_tree_starts_with_retained_messages_and_then_counts(api):
         "value": "é" * 1024,
         "bytes": 4000,
         "truncated": True,
+        "raw": None,
     }
     assert state["last"]["payload"]["value"] == "on"
     assert [each["topic"] for each in api.items("/topics", parent="")] == ["/rooted"]

@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 import headrace
-from headrace.api.management import leases
+from headrace.api.management import leases, topics
 from tests.support.amqp import amqp_channel
 from tests.support.endpoint import Endpoint
 from tests.support.management import Tracing
@@ -140,6 +140,7 @@ def test_trace_needs_a_selection(api):
 
 async def test_nothing_stays_hooked_once_nobody_looks(tmp_path, monkeypatch):
     monkeypatch.setattr(leases, "LEASE_MS", 1000)
+    monkeypatch.setattr(topics, "_KEPT_MS", 1000)
     off = dict.fromkeys(("mqtt", "amqp", "stomp"), "off")
     async with headrace.Server({}, data=tmp_path, http="127.0.0.1:0", **off) as server:
         parts = server._parts

@@ -26,7 +26,7 @@ PASSED_OVER_MAX: Final = 1000
 _LOOKS_FOR_A_PAGE: Final = 50
 
 
-class Redriven(View):
+class Redriven(View, omit_defaults=True):
     """`left` counts those that could not go or were beyond the limit, and `reason` tells of the first.
 
     `ordinary` counts those of them that are no dead letters.
@@ -35,7 +35,7 @@ class Redriven(View):
     sent: int
     left: int
     reason: str | None
-    ordinary: int
+    ordinary: int = 0
 
 
 class _Stays(Exception):

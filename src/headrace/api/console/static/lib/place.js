@@ -29,11 +29,11 @@ export function asLeft(href) {
 export const place = store(read());
 addEventListener("hashchange", () => place.set(read()));
 
-/** `?a=1&b=2`, without the values that are empty. An array repeats its parameter. */
+/** `?a=1&b=2`, without the values that are empty. An array repeats its parameter for each member. */
 export function queryString(values) {
   const given = Object.entries(values)
-    .flatMap(([name, value]) => [value].flat().map((each) => [name, each]))
-    .filter(([, value]) => value != null && value !== "");
+    .filter(([, value]) => value != null && value !== "")
+    .flatMap(([name, value]) => [value].flat().map((each) => [name, each]));
   return given.length ? `?${new URLSearchParams(given)}` : "";
 }
 
