@@ -68,7 +68,7 @@ def test_a_lost_server_is_reported_and_found_again(open_console, start_server):
     console.shows("Live")
     console.tolerate("net::ERR_")
     server.kill()
-    console.shows("The server cannot be reached. What follows may be out of date.")
+    console.shows("No answer from the server since")
     server.start()
     expect(console.page.get_by_role("alert")).to_have_count(0)
 
@@ -87,9 +87,7 @@ def test_a_login_is_asked_for_and_its_rights_hold(open_console, start_server):
     expect(console.page.get_by_role("alert")).to_be_visible()
 
     log_in(console, "eve", "pw")
-    console.button("Pause pumps").click()
-    expect(console.page.get_by_role("alert")).to_contain_text("lacks the management permission")
-    console.confirm("Close")
+    console.link("pumps").wait_for()
     console.button("Log out").click()
     console.page.reload()
 

@@ -1,6 +1,9 @@
 // What stands in for data: a wait, a failure, or an explanation of why there is none.
+import { silentSince } from "../lib/liveness.js";
 import { html } from "../lib/preact.js";
 import { Icon } from "./icon.js";
+
+const OUT_OF_DATE = "What follows may be out of date.";
 
 export function Notice({ tone = "", children }) {
   return html`<div class="notice ${tone}" role=${tone === "bad" ? "alert" : "status"}>
@@ -23,7 +26,9 @@ export function Empty({ icon, title, sample, action, children }) {
 }
 
 /** Draws `children(data)` for what `usePolled` returned. */
-export function Loaded({ from: { data, error }, children }) {
-  return html`<${Failure} error=${error}>${data && "What follows may be out of date."}<//>
+export function Loaded({ from: { data, error, overdue }, children }) {
+  const isTold = silentSince.use() !== null && data; // by the frame
+  return html`${!isTold && html`<${Failure} error=${error}>${data && OUT_OF_DATE}<//>`}
+    ${!isTold && overdue && data && !error && html`<${Notice} tone="warn">The server is slow to answer. ${OUT_OF_DATE}<//>`}
     ${data ? children(data) : !error && html`<div class="loading" aria-busy="true">Loading…</div>`}`;
 }

@@ -1,11 +1,12 @@
 // Keeps a component's data fresh.
-import { call } from "./api.js";
+import { ANSWER_MS_MAX, getWithin, server } from "./liveness.js";
 import { useEffect, useState } from "./preact.js";
 import { store } from "./store.js";
 
 // A slow answer is asked for less often, so that an open console takes a tenth of a server at most.
 const REST_PER_WAIT = 10;
 const REST_MS_MAX = 25_000; // the topic tree lapses if it is not read for 30 s
+const WAIT_MS_MAX = 60_000;
 
 const changes = store(0);
 
@@ -13,8 +14,9 @@ const changes = store(0);
 export const refresh = () => changes.set(changes.get() + 1);
 
 /**
- * `{data, error, stale}` for a GET that is repeated while the tab is visible. `stale` data answers an
- * earlier query of the same route; it stays up so that the page does not jump. Without a route, nothing is asked.
+ * `{data, error, stale, overdue}` for a GET that is repeated while the tab is visible. `stale` data answers
+ * an earlier query of the same route; it stays up so that the page does not jump. `overdue` data has waited
+ * some seconds for its next answer. Without a route, nothing is asked.
  */
 export function usePolled(route, query = {}, everyMs = 2000) {
   const [last, setLast] = useState({});
@@ -27,8 +29,11 @@ export function usePolled(route, query = {}, everyMs = 2000) {
     let polls = 0;
     async function poll() {
       const started = performance.now();
+      let mayRest = false;
+      const late = setTimeout(() => setLast((old) => ({ ...old, overdue: true })), Math.max(everyMs, ANSWER_MS_MAX));
       try {
-        setLast({ route, asked, data: await call("GET", route, { query, signal: stop.signal }) });
+        setLast({ route, asked, data: await getWithin(WAIT_MS_MAX, route, query, stop.signal) });
+        mayRest = polls++ > 0; // the first answer is slow because the page loads, or a rate is measured
       } catch (error) {
         if (stop.signal.aborted) return;
         const refused = error.status >= 400 && error.status < 500 && error.status !== 429;
@@ -39,15 +44,24 @@ export function usePolled(route, query = {}, everyMs = 2000) {
           data: !refused && old.asked === asked ? old.data : undefined,
         }));
         if (refused && error.status !== 404) return;
+      } finally {
+        clearTimeout(late);
       }
-      // The first answer is slow for other reasons: the page is loading, or a rate is being measured.
-      const rest = polls++ ? Math.min((performance.now() - started) * REST_PER_WAIT, REST_MS_MAX) : 0;
+      const rest = mayRest ? Math.min((performance.now() - started) * REST_PER_WAIT, REST_MS_MAX) : 0;
       if (!stop.signal.aborted) timer = setTimeout(pollWhenVisible, Math.max(everyMs, rest));
     }
     function pollWhenVisible() {
+      timer = null;
       if (!document.hidden) return poll();
       document.addEventListener("visibilitychange", poll, { once: true, signal: stop.signal });
     }
+    // An answer that a hung server held up is no reason to rest.
+    function wake() {
+      if (!timer) return void (polls = 0);
+      clearTimeout(timer);
+      pollWhenVisible();
+    }
+    server.addEventListener("back", wake, { signal: stop.signal });
     poll();
     return () => {
       stop.abort();

@@ -3,10 +3,12 @@ import { Toast } from "../components/actions.js";
 import { Button } from "../components/controls.js";
 import { Empty, Notice } from "../components/states.js";
 import { loginNeeded } from "../lib/api.js";
-import { link, place } from "../lib/place.js";
+import { dateTime } from "../lib/format.js";
+import { silentSince, useHeartbeat } from "../lib/liveness.js";
+import { adjust, link, place } from "../lib/place.js";
 import { usePolled } from "../lib/polling.js";
-import { html, useEffect, useErrorBoundary, useMemo, useRef } from "../lib/preact.js";
-import { rights } from "../lib/rights.js";
+import { html, useEffect, useErrorBoundary, useLayoutEffect, useMemo, useRef } from "../lib/preact.js";
+import { may, rights } from "../lib/rights.js";
 import { AccessPage } from "../pages/access/page.js";
 import { AlarmsPage } from "../pages/alarms/page.js";
 import { BrokerPage } from "../pages/broker/page.js";
@@ -18,32 +20,56 @@ import { TwinsPage } from "../pages/twins/page.js";
 import { Login } from "./login.js";
 import { Sidebar } from "./sidebar.js";
 
+// A page is offered to a user who may read one of its `areas` of the API.
 const PAGES = {
-  overview: { label: "Overview", icon: "overview", View: OverviewPage },
-  alarms: { label: "Alarms", icon: "bell", View: AlarmsPage },
-  broker: { label: "Broker", icon: "broker", View: BrokerPage },
-  routes: { label: "Routes", icon: "route", View: RoutesPage },
-  twins: { label: "Twins", icon: "twin", View: TwinsPage },
-  trends: { label: "Trends", icon: "trend", View: TrendsPage },
-  trace: { label: "Trace", icon: "trace", View: TracePage },
-  access: { label: "Access", icon: "key", View: AccessPage },
+  overview: { label: "Overview", icon: "overview", View: OverviewPage, areas: ["overview"] },
+  alarms: { label: "Alarms", icon: "bell", View: AlarmsPage, areas: ["alarms"] },
+  broker: {
+    label: "Broker",
+    icon: "broker",
+    View: BrokerPage,
+    areas: ["topics", "queues", "exchanges", "connections", "sessions"],
+  },
+  routes: { label: "Routes", icon: "route", View: RoutesPage, areas: ["routes", "sources", "sinks", "bridges"] },
+  twins: { label: "Twins", icon: "twin", View: TwinsPage, areas: ["twins"] },
+  trends: { label: "Trends", icon: "trend", View: TrendsPage, areas: ["twins"] },
+  trace: { label: "Trace", icon: "trace", View: TracePage, areas: ["traces"] },
+  access: { label: "Access", icon: "key", View: AccessPage, areas: ["users", "audit", "namespaces"] },
 };
 
 export function Shell() {
   return loginNeeded.use() ? html`<${Login} />` : html`<${Frame} />`;
 }
 
+/** The user's namespaces. One who may not enter the default lands in the first of their own. */
+function useNamespaces(chosen) {
+  const { data, error } = usePolled("namespaces", { limit: 1000 }, 10_000);
+  const items = data?.items ?? [];
+  const landing = !chosen && !items.some((each) => each.default) && items[0]?.name;
+  useLayoutEffect(() => void (landing && adjust({ namespace: landing })), [landing]);
+  return { items, hasLanded: Boolean(data || error) && !landing };
+}
+
+/** Whether the server has said what the user may do in this namespace. */
+function useRights(namespace) {
+  const { data, error, stale } = usePolled("rights", { namespace }, 10_000);
+  useMemo(() => rights.set(stale ? null : data), [JSON.stringify(data), stale]);
+  return !stale && Boolean(data || error);
+}
+
 function Frame() {
   const { page: named, path, query } = place.use();
-  const page = named || "overview";
   const user = usePolled("whoami", {}, 30_000);
-  const allowed = usePolled("rights", { namespace: query.namespace }, 10_000);
+  const namespaces = useNamespaces(query.namespace);
+  const isReady = useRights(query.namespace) && namespaces.hasLanded;
   const main = useRef();
-  useMemo(() => rights.set(allowed.stale ? null : allowed.data), [JSON.stringify(allowed.data), allowed.stale]);
-  const knowsRights = !allowed.stale && (allowed.data || allowed.error);
+  useHeartbeat();
+
+  const offered = Object.entries(PAGES).filter(([, { areas }]) => areas.some((area) => may("read", area)));
+  const page = named || (offered[0]?.[0] ?? "overview");
 
   // A link that was followed may be gone with its view; then the keyboard goes on from the new one.
-  const view = JSON.stringify([query.namespace, page, query.id]);
+  const view = JSON.stringify([query.namespace, named, query.id]);
   const isFirstView = useRef(true);
   useEffect(() => {
     if (!isFirstView.current && document.activeElement === document.body) main.current?.focus();
@@ -51,14 +77,24 @@ function Frame() {
     scrollTo(0, 0);
   }, [view, path]);
 
-  if (!user.data && !user.error) return null;
+  if (!user.data && !user.error) return html`<${Silence} />`;
+  const View = Object.hasOwn(PAGES, page) ? PAGES[page].View : NoSuchPage;
   return html`<div class="shell">
     <${Button} kind="skip primary" onClick=${() => main.current.focus()}>Skip to the content<//>
-    <${Sidebar} pages=${PAGES} current=${page} user=${user.data} />
+    <${Sidebar} pages=${offered} current=${page} user=${user.data} namespaces=${namespaces.items} />
     <main ref=${main} class="stack" tabindex="-1">
-      ${knowsRights && html`<${Guarded} key=${view} View=${Object.hasOwn(PAGES, page) ? PAGES[page].View : NoSuchPage} />`}
+      <${Silence} />
+      ${isReady && html`<${Guarded} key=${view} View=${View} />`}
     </main>
     <${Toast} />
+  </div>`;
+}
+
+function Silence() {
+  const since = silentSince.use();
+  if (since === null) return null;
+  return html`<div class="silence">
+    <${Notice} tone="bad">No answer from the server since ${dateTime(since)}. What follows may be out of date.<//>
   </div>`;
 }
 
@@ -70,6 +106,6 @@ function Guarded({ View }) {
 }
 
 function NoSuchPage() {
-  const action = html`<${Button} href=${link("overview")}>Go to the overview<//>`;
+  const action = html`<${Button} href=${link("")}>Go to the first page<//>`;
   return html`<${Empty} icon="search" title="There is no such page" action=${action}>Check the address.<//>`;
 }

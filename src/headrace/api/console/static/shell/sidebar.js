@@ -2,23 +2,22 @@ import { Button, Select } from "../components/controls.js";
 import { Icon } from "../components/icon.js";
 import { logOut } from "../lib/api.js";
 import { go, link, place } from "../lib/place.js";
-import { usePolled } from "../lib/polling.js";
 import { html } from "../lib/preact.js";
 import { theme, toggleTheme } from "../lib/theme.js";
 
 export function Brand() {
-  return html`<a class="brand" href=${link("overview")}>
+  return html`<a class="brand" href=${link("")}>
     <img src="console/icon.svg" alt="" width="26" height="26" />Headrace
   </a>`;
 }
 
-export function Sidebar({ pages, current, user }) {
+export function Sidebar({ pages, current, user, namespaces }) {
   const dark = theme.use() === "dark";
   return html`<header class="sidebar">
     <${Brand} />
-    <${NamespaceChooser} />
+    <${NamespaceChooser} items=${namespaces} />
     <nav class="pages" aria-label="Pages">
-      ${Object.entries(pages).map(
+      ${pages.map(
         ([name, { label, icon }]) =>
           html`<a href=${link(name)} aria-current=${name === current ? "page" : null}>
             <${Icon} name=${icon} />${label}</a>`,
@@ -33,9 +32,8 @@ export function Sidebar({ pages, current, user }) {
   </header>`;
 }
 
-function NamespaceChooser() {
+function NamespaceChooser({ items }) {
   const { path, query } = place.use();
-  const { items = [] } = usePolled("namespaces", { limit: 1000 }, 10_000).data ?? {};
   const current = query.namespace ?? items.find((each) => each.default)?.name ?? "default";
   return html`<${Select} label="Namespace" value=${current} options=${items.map(({ name }) => [name, name])}
     onValue=${(namespace) => go(path, { namespace })} />`;
