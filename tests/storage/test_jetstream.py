@@ -2,17 +2,20 @@
 
 import asyncio
 import random
+import signal
 
 import pytest
 from nats import errors
+from nats.js.errors import APIError
 
 from headrace.broker.journal import Batch
 from headrace.core.waiting import on_disk
 from headrace.storage.errors import StoreError, Superseded
 from headrace.storage.jetstream import snapshots
+from headrace.storage.jetstream.connection import Nats
 from headrace.storage.jetstream.log import Reader, Writer
 from headrace.storage.jetstream.replica import Replica
-from tests.support.cluster import connected
+from tests.support.cluster import NatsServers, connected, new_name
 
 
 @pytest.fixture
@@ -63,6 +66,63 @@ async def test_an_append_whose_answer_is_lost_is_there_once(nats, monkeypatch):
     await writer.append(b"one")
     await writer.append(b"two")
     assert await entries(nats) == [b"one", b"two"]
+
+
+async def test_an_append_outlasts_a_stall_of_the_followers():
+    with NatsServers() as own:
+        nats = Nats(new_name())
+        await nats.connect(own.urls, "test")
+        await nats.set_up(3, 1)
+        name = (await nats.streams.stream_info(nats.journal)).cluster.leader
+        [leader] = [server for server in own.servers if server.folder.name == name]
+        await nats.close()
+        nats = Nats(nats.name)
+        await nats.connect([leader.url], "test")
+        writer = await new_writer(nats)
+        followers = [server.process for server in own.servers if server is not leader]
+        for process in followers:
+            process.send_signal(signal.SIGSTOP)
+        appending = asyncio.create_task(writer.append(b"one"))
+        await asyncio.wait([appending], timeout=3)  # its first attempt has timed out by then
+        for process in followers:
+            process.send_signal(signal.SIGCONT)
+        await appending
+        await writer.append(b"two")
+        assert await entries(nats) == [b"one", b"two"]
+        await nats.close()
+
+
+@pytest.fixture
+def refusing_early(nats, monkeypatch):
+    """As from NATS 2.12: the next write times out, and retries are refused before it can be read."""
+    publish, calls = nats.streams.publish, []
+
+    async def stalled(*arguments, **options):
+        calls.append(arguments)
+        if len(calls) == 1:
+            raise errors.TimeoutError
+        if len(calls) == 4:
+            await publish(*arguments, **options)
+        if len(calls) <= 4:
+            raise APIError(code=400, err_code=10071)
+        return await publish(*arguments, **options)
+
+    return lambda: monkeypatch.setattr(nats.streams, "publish", stalled)
+
+
+async def test_a_retry_that_is_refused_early_is_no_takeover(nats, refusing_early):
+    writer = await new_writer(nats)
+    refusing_early()
+    await writer.append(b"one")
+    await writer.append(b"two")
+    assert await entries(nats) == [b"one", b"two"]
+
+
+async def test_a_retry_that_is_refused_early_loses_no_lease(nats, refusing_early):
+    refusing_early()
+    revision = await nats.replace("unit", b"ours", 0)
+    assert await nats.value("unit") == (b"ours", revision)
+    assert await nats.replace("unit", b"theirs", 0) is None
 
 
 async def test_snapshots_bound_the_journal_and_a_replica_that_fell_behind_starts_from_one(nats, tmp_path):

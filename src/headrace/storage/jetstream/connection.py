@@ -21,17 +21,18 @@ from headrace.storage.errors import StoreError
 T = TypeVar("T")
 
 FORMAT_VERSION: Final = 2
-WRONG_LAST_SEQUENCE: Final = 10071
+WRONG_LAST_SEQUENCE: Final = (10071, 10164)
+RETRY_GAP_S: Final = 0.1
 
 _log = logging.getLogger(__name__)
 
 _REQUEST_TIMEOUT_S: Final = 2
-_RETRY_GAP_S: Final = 0.1
 _COMPLAIN_AFTER_S: Final = 10
 _HEADER_ROOM_BYTES: Final = 4096
 _CHUNK_BYTES_MAX: Final = 512 << 10
 _PENDING_BYTES_MAX: Final = 64 << 20
 _NO_SUITABLE_PEERS: Final = 10005
+_STREAM_OFFLINE: Final = 10118
 _PROMPT_ELECTIONS_FROM: Final = (2, 9, 15)
 
 
@@ -44,11 +45,14 @@ class Charter(msgspec.Struct):
 
 
 class _Client(Client):
-    """Passing a context to `connect` would demand TLS of `nats://` servers too."""
-
     @cached_property
     def ssl_context(self) -> ssl.SSLContext:
+        """Passing a context to `connect` would demand TLS of `nats://` servers too."""
         return client_context()
+
+    @property
+    def server_id(self) -> str:
+        return str(self._server_info["server_id"]) if self.is_connected else ""
 
 
 class Nats:
@@ -88,7 +92,7 @@ class Nats:
         self.bucket = await self.persist("make the lease bucket", lambda: self._bucket(bucket))
         proposed = msgspec.json.encode(Charter(FORMAT_VERSION, secrets.token_hex(8), partitions))
         while (stored := await self.value("charter"))[0] is None:
-            await self.replace("charter", proposed, 0)
+            await self.replace("charter", proposed, stored[1])
         if (version := msgspec.json.decode(stored[0])["format"]) > FORMAT_VERSION:
             raise StoreError(
                 f"the cluster {self.name} has format {version}, and this Headrace reads formats up to "
@@ -130,23 +134,26 @@ class Nats:
                 if loop.time() > complain_at:
                     complain_at = loop.time() + _COMPLAIN_AFTER_S
                     _log.warning("cannot %s yet (%s); %s", what, error, _advice(error))
-            await asyncio.sleep(_RETRY_GAP_S)
+            await asyncio.sleep(RETRY_GAP_S)
 
     async def value(self, key: str) -> tuple[bytes | None, int]:
         """A key's value and revision, as the bucket's leader has them."""
         try:
             entry = await self.persist(f"read {key}", lambda: self.bucket.get(key))
-        except stream_errors.KeyNotFoundError:
-            return None, 0
+        except stream_errors.KeyNotFoundError as missing:
+            return None, missing.entry.revision if missing.entry else 0  # a deletion has a revision too
         return entry.value or b"", entry.revision or 0
 
     async def replace(self, key: str, value: bytes, revision: int) -> int | None:
         """Returns the new revision, or None if another writer came first. `value` must be unique."""
-        try:
-            return await self.persist(f"write {key}", lambda: self.bucket.update(key, value, revision))
-        except stream_errors.KeyWrongLastSequenceError:
-            stored, newer = await self.value(key)  # it may be our own attempt, whose answer was lost
-            return newer if stored == value else None
+        while True:
+            try:
+                return await self.persist(f"write {key}", lambda: self.bucket.update(key, value, revision))
+            except stream_errors.KeyWrongLastSequenceError:
+                stored, newer = await self.value(key)  # it may be our own attempt, whose answer was lost
+            if newer != revision:
+                return newer if stored == value else None
+            await asyncio.sleep(RETRY_GAP_S)  # the write that came first cannot be read until it commits
 
     async def message(self, stream: str, sequence: int, from_leader: bool = False) -> bytes | None:
         """None if it is purged, or not written yet, or has not reached the replica that was asked."""
@@ -199,7 +206,7 @@ def _is_passing(error: errors.Error) -> bool:
     if isinstance(error, stream_errors.KeyValueError):  # an answer, and with none of an API error's members
         return False
     if isinstance(error, stream_errors.APIError):
-        return error.code in (408, 503) or error.err_code == _NO_SUITABLE_PEERS
+        return error.code in (408, 429, 503) or error.err_code in (_NO_SUITABLE_PEERS, _STREAM_OFFLINE)
     passing = (
         errors.TimeoutError,
         errors.NoRespondersError,

@@ -10,7 +10,7 @@ from nats.js import api
 from nats.js.errors import APIError
 
 from headrace.storage.errors import Superseded
-from headrace.storage.jetstream.connection import WRONG_LAST_SEQUENCE, Nats
+from headrace.storage.jetstream.connection import RETRY_GAP_S, WRONG_LAST_SEQUENCE, Nats
 
 # A message is its kind, its writer, and a chunk of an entry.
 _HEAD: Final = struct.Struct("!c8s")
@@ -49,16 +49,22 @@ class Writer:
     async def _publish(self, message: bytes) -> None:
         nats, subject = self._nats, f"{self._nats.name}.journal"
         after = {api.Header.EXPECTED_LAST_SEQUENCE.value: str(self.sequence)}
-        try:
-            await nats.persist(
-                "write the journal", lambda: nats.streams.publish(subject, message, headers=after)
-            )
-        except APIError as error:
-            if error.err_code != WRONG_LAST_SEQUENCE:
-                raise
-            # It may be our own earlier attempt, whose answer was lost.
-            if await nats.message(nats.journal, self.sequence + 1, from_leader=True) != message:
-                raise Superseded("another node has taken over the broker") from None
+        while True:
+            try:
+                await nats.persist(
+                    "write the journal", lambda: nats.streams.publish(subject, message, headers=after)
+                )
+                break
+            except APIError as error:
+                if error.err_code not in WRONG_LAST_SEQUENCE:
+                    raise
+            # From NATS 2.12, a message that waits for its quorum has its sequence but cannot be read yet.
+            if (await nats.state(nats.journal)).last_seq == self.sequence:
+                await asyncio.sleep(RETRY_GAP_S)
+            elif await nats.message(nats.journal, self.sequence + 1, from_leader=True) == message:
+                break  # our own earlier attempt, whose answer was lost
+            else:
+                raise Superseded("another node has taken over the broker")
         self.sequence += 1
 
 
