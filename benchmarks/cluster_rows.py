@@ -39,10 +39,15 @@ def jetstream(ports=None):
         yield started
 
 
+def nats_flags(nats):
+    urls, monitors = (",".join(getattr(each, name) for each in nats) for name in ("url", "monitor_url"))
+    return ["--nats", urls, "--nats-monitor", monitors]
+
+
 def confirmed_through_a_node(seconds):
     """Persistent AMQP publishes, through the node that does not run the broker."""
     with jetstream() as nats:
-        flags = ["--nats", ",".join(server.url for server in nats), "--roles", "wires"]
+        flags = [*nats_flags(nats), "--roles", "wires"]
         with servers.headrace(flags=flags), servers.headrace(flags=flags) as node:
             return wireload(node, "amqp", f"qos=1 subs=0 window={WINDOW}", seconds)["per_second"]
 
@@ -78,7 +83,7 @@ def cluster(count):
         postgres.start()
         config = Path(folder, "headrace.yaml")
         config.write_text(main_job_rows.CONFIG.read_text() + "cluster: {sharedFolder: files}\n")
-        flags = ["--nats", ",".join(server.url for server in nats), "--postgres", postgres.url()]
+        flags = [*nats_flags(nats), "--postgres", postgres.url()]
         nodes = [
             stack.enter_context(servers.headrace(config, flags=[*flags, "--node", str(number)]))
             for number in range(count)
@@ -162,7 +167,7 @@ async def seconds_without_a_leader(started):
 
 
 def cluster_elections(rounds):
-    ports = free_ports(6 * rounds)  # none twice, or survivors would dial another round's server
+    ports = free_ports(9 * rounds)  # none twice, or survivors would dial another round's server
 
     def once(number):
         with jetstream(ports[number::rounds]) as started:

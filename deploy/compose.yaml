@@ -18,6 +18,7 @@ x-node: &node
   environment:
     HEADRACE_CONFIG: /etc/headrace.yaml
     HEADRACE_NATS: nats://nats-1:4222,nats://nats-2:4222,nats://nats-3:4222
+    HEADRACE_NATS_MONITOR: http://nats-1:8222,http://nats-2:8222,http://nats-3:8222
     HEADRACE_POSTGRES: postgresql://headrace@postgres/headrace
     PGPASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD}
     HEADRACE_SHARED_FOLDER: /files
@@ -49,7 +50,7 @@ services:
     environment: {SERVER_NAME: nats-3}
     volumes: ["nats-3:/data", "./nats.conf:/etc/nats/cluster.conf:ro"]
   postgres:
-    image: postgis/postgis:15-3.4
+    image: postgis/postgis:15-3.4 # a volume from Headrace 0.1.0 needs PostGIS until it has been upgraded
     restart: unless-stopped
     environment:
       POSTGRES_USER: headrace

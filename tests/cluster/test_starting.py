@@ -59,6 +59,8 @@ def silent_port():
         ([], "add --postgres URL"),
         (["--roles", "wires,sinks"], "'sinks' is no role; choose among wires, routes, twins"),
         (["--roles", "wires", "-c", EXAMPLE], "streams[0].sink.dir: whichever node"),
+        (["--roles", "wires"], "--nats-monitor: a node checks that NATS syncs"),
+        (["--roles", "wires", "--nats-monitor", "127.0.0.1:8222"], "expected URLs such as http://"),
         (["--roles", "wires", "--mqtt", "0.0.0.0:0"], "Put an admin in `access.users`"),
     ],
 )
@@ -89,6 +91,7 @@ def test_without_nats_a_node_is_alive_says_why_it_is_not_ready_and_stops_cleanly
         f"nats://127.0.0.1:{silent_port}",
         "--roles",
         "wires",
+        f"--nats-monitor=http://127.0.0.1:{silent_port}",
         *FREE_PORTS,
     ]
     with subprocess.Popen(

@@ -8,7 +8,7 @@ import pytest
 import trustme
 
 from tests.support.amqp import amqp_channel
-from tests.support.cluster import new_name, shared_nats
+from tests.support.cluster import nats_flags, new_name, shared_nats
 from tests.support.mqtt import paho_client
 from tests.support.ports import reserve_port
 from tests.support.postgres import new_database
@@ -26,7 +26,7 @@ def test_each_listener_has_its_own_tls_and_namespace(start_server, tmp_path, is_
     flags = []
     if is_cluster:
         config["cluster"] = {"name": new_name(), "partitions": 1}
-        flags = ["--nats", ",".join(shared_nats().urls), "--postgres", new_database()]
+        flags = [*nats_flags(shared_nats().servers), "--postgres", new_database()]
     server = start_server(config, flags=flags)
     assert f"MQTT   north: 127.0.0.1:{ports['mqtt']} (TLS)" in server.log()
 

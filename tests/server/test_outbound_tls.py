@@ -92,6 +92,7 @@ def test_a_node_logs_in_to_nats_only_over_tls(tmp_path, files, env, offers_tls):
         url = f"tls://node:secret@127.0.0.1:{listener.getsockname()[1]}"
         wires = [part for wire in ("mqtt", "amqp", "stomp", "http") for part in (f"--{wire}", "127.0.0.1:0")]
         command = [*HEADRACE, "serve", "--nats", url, "--postgres", "postgresql://127.0.0.1:1/none", *wires]
+        command += ["--allow-unsynced"]
         with subprocess.Popen(command, cwd=tmp_path, env=clean_environment() | env, stderr=log) as node:
             try:
                 connection, _ = listener.accept()

@@ -19,7 +19,7 @@ from headrace.cli.local_cluster.postgres import find_programs
 from headrace.storage.sqlite.migrations import FORMAT_VERSION
 from tests.storage import sample_site
 from tests.storage.samples import FOLDER
-from tests.support.cluster import Node, OneNats
+from tests.support.cluster import Node, OneNats, nats_flags
 from tests.support.postgres import new_database
 from tests.support.server import ServerProcess
 
@@ -54,7 +54,7 @@ def jetstream(saved, scratch, config):
             shutil.copytree(scratch / "nats" / "jetstream", saved / "jetstream")
             nats.start()
 
-        flags = ("--nats", nats.url, "--postgres", database, "--node", "sample")
+        flags = (*nats_flags([nats]), "--postgres", database, "--node", "sample")
         yield Node(scratch, config | {"cluster": _CLUSTER}, flags=flags), save
 
 

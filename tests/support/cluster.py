@@ -15,7 +15,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from headrace.cli.local_cluster.nats import LocalNats, find_program, three_servers
+from headrace.cli.local_cluster.nats import LocalNats, can_sync, find_program, three_servers
 from headrace.storage.jetstream.connection import Nats
 from tests.support.ports import reserve_port
 from tests.support.postgres import new_database
@@ -26,14 +26,23 @@ def new_name():
     return f"test-{secrets.token_hex(4)}"
 
 
+def require_nats():
+    if (program := find_program()) is None or not can_sync(program):
+        pytest.skip("nats-server 2.10 or later is not installed")
+
+
+def nats_flags(servers):
+    urls, monitors = (",".join(getattr(each, name) for each in servers) for name in ("url", "monitor_url"))
+    return ["--nats", urls, "--nats-monitor", monitors]
+
+
 class NatsServers:
     """A test that kills one takes three of its own: `with NatsServers() as nats`."""
 
     def __init__(self):
-        if find_program() is None:
-            pytest.skip("nats-server is not installed")
+        require_nats()
         self._folder = Path(tempfile.mkdtemp(prefix="headrace-nats-"))
-        self.servers = three_servers(self._folder, [reserve_port(self) for _ in range(6)])
+        self.servers = three_servers(self._folder, [reserve_port(self) for _ in range(9)])
         self.urls = [server.url for server in self.servers]
 
     def __enter__(self):
@@ -65,11 +74,9 @@ class NatsServers:
 class OneNats(LocalNats):
     """A server alone, whose folder can be copied."""
 
-    def __init__(self, folder):
-        if find_program() is None:
-            pytest.skip("nats-server is not installed")
-        super().__init__(folder, reserve_port(self), 0, [])
-        del self._command[self._command.index("--cluster_name") :]
+    def __init__(self, folder, **options):
+        require_nats()
+        super().__init__(folder, reserve_port(self), reserve_port(self), **options)
 
     def __enter__(self):
         self.start()
@@ -150,7 +157,7 @@ class Cluster:
                 assert "Traceback" not in node.log(), node.log()[-6000:]
 
     def flags(self):
-        return ["--nats", ",".join(self.nats.urls), "--postgres", self.database]
+        return [*nats_flags(self.nats.servers), "--postgres", self.database]
 
     def new_node(self, roles="wires,routes,twins"):
         name = f"node-{len(self.nodes) + 1}"

@@ -76,6 +76,7 @@ class ServerProcess:
             from tests.support.cluster import new_name, shared_nats
 
             self.env["HEADRACE_NATS"] = ",".join(shared_nats().urls)
+            self.env["HEADRACE_NATS_MONITOR"] = ",".join(each.monitor_url for each in shared_nats().servers)
             settings = {"name": new_name(), "partitions": 2, "leaseSecs": 2, "sharedFolder": str(self.data)}
             self._more_config = {"cluster": settings}
         self.process = None

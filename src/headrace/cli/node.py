@@ -105,6 +105,7 @@ async def _be_a_worker(kinds: "dict[str, type[Worker]]") -> None:
     gc.freeze()
 
     async def work() -> None:
+        await member.connect()
         await member.join()
         await worker.run()
 

@@ -15,6 +15,9 @@ def serve(
     data: Path | None = None,
     postgres: str | None = None,
     nats: str | None = None,
+    nats_monitor: str | None = None,
+    nats_system: str | None = None,
+    allow_unsynced: Annotated[bool, Parameter(negative="")] = False,
     roles: str | None = None,
     node: str | None = None,
     mqtt: str | None = None,
@@ -34,6 +37,12 @@ def serve(
         The URL of a PostgreSQL database, to use instead of the embedded store.
     nats
         URL[,URL...] of NATS servers with JetStream. It makes this a node of a cluster.
+    nats_monitor
+        URL[,URL...] of every NATS server's monitoring port, where a node checks that it syncs.
+    nats_system
+        In place of --nats-monitor, URL[,URL...] of NATS with a user of its system account.
+    allow_unsynced
+        Start on a NATS that may not sync. A power cut can then lose acknowledged messages.
     roles
         In a cluster, some of wires,routes,twins. By default all.
     node
@@ -51,6 +60,8 @@ def serve(
     from headrace.config.loading import find_file, load, settings_from_environment
 
     flags = {"data": data, "postgres": postgres, "nats": nats, "roles": roles, "node": node}
+    flags |= {"nats_monitor": nats_monitor, "nats_system": nats_system}
+    flags |= {"allow_unsynced": "true" if allow_unsynced else None}
     flags |= {"mqtt": mqtt, "amqp": amqp, "stomp": stomp, "http": http}
     overrides = settings_from_environment() | {key: str(value) for key, value in flags.items() if value}
     path = find_file(config)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from headrace.config.cluster import ClusterConfig, url_list
 from headrace.config.loading import Loaded
 from headrace.config.schema import Config
 from headrace.core.clock import ManualClock
@@ -26,6 +27,7 @@ def check_node(loaded: Loaded) -> None:
             checked_sources(config.sources, loaded.folder)
         bridges = [bridge.name for bridge in config.bridges]
         plan_routes(config, loaded.folder, ManualClock(), destinations(config, bridges))
+        _check_sync_can_be_seen(config.cluster)
     except ConfigError as error:
         raise loaded.locate(error) from None
 
@@ -54,3 +56,16 @@ def _check_guarded(config: Config) -> None:
             "it is reachable from other machines, and the config has no users. Put an admin in "
             "`access.users` on every node, or set `access.allowAnonymous` to let anyone do anything",
         )
+
+
+def _check_sync_can_be_seen(cluster: ClusterConfig) -> None:
+    monitors = url_list(cluster.nats_monitor)
+    if not (monitors or url_list(cluster.nats_system) or cluster.allow_unsynced):
+        raise ConfigError(
+            "--nats-monitor",
+            "a node checks that NATS syncs before it answers. Name each server's monitoring port, as in "
+            "http://n1:8222,http://n2:8222, or give --nats-system; if replication alone is enough, "
+            "say --allow-unsynced",
+        )
+    if not all(url.startswith(("http://", "https://")) for url in monitors):
+        raise ConfigError("--nats-monitor", "expected URLs such as http://n1:8222, between commas")

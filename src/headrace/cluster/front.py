@@ -15,6 +15,7 @@ from headrace.cluster.health import Health
 from headrace.cluster.leases import BROKER, TWINS
 from headrace.cluster.member import FRONT, Member
 from headrace.cluster.supervisor import Supervisor
+from headrace.cluster.sync_guard import SyncGuard
 from headrace.cluster.tunnel import Entrance
 from headrace.config.loading import Loaded
 from headrace.core.gate import Gate
@@ -39,7 +40,8 @@ class Front:
         config = self._started_with = self.loaded.config
         self.member = Member(config, FRONT, on_failure)
         self.member.roster.need_logins(has_logins(config))
-        self.health = Health(self.member)
+        self._sync_guard = SyncGuard(self.member.nats, config.cluster)
+        self.health = Health(self.member, self._sync_guard)
         self._load = load
         self._gate = Gate(LoopClock(), lambda done: done(), on_failure)  # it stores nothing
         has_wires = "wires" in config.cluster.roles
@@ -63,13 +65,14 @@ class Front:
             about = {"version": product_version(), "roles": config.cluster.roles, "addresses": addresses}
             self.member.roster.own.about |= about
             stack.push_async_callback(self.member.leave)
-            self.member.spawn(self._join())
+            is_safe = asyncio.Event()
+            self.member.spawn(self._join(is_safe))
             forker = Forker(forker_command)
             stack.push_async_callback(forker.close)
             for role in config.cluster.roles:
                 supervisor = Supervisor(role, forker, orders_for(role), self.member.roster.worker_ended)
                 self._supervisors.append(supervisor)
-                stack.callback(self.member.spawn(supervisor.keep_running()).cancel)
+                stack.callback(self.member.spawn(supervisor.keep_running(is_safe)).cancel)
             stack.push_async_callback(self._add_sessions().close)
             stack.push_async_callback(self.listeners.close_connections)
             stack.callback(self.listeners.stop_reading)
@@ -96,10 +99,13 @@ class Front:
             if cause:
                 raise ConfigError("", f"the {supervisor.role} worker keeps it, though others do not: {cause}")
 
-    async def _join(self) -> None:
+    async def _join(self, is_safe: asyncio.Event) -> None:
+        await self.member.connect()
+        await self._sync_guard.confirm()  # before anything is stored, so that a refusal changes nothing
+        is_safe.set()
         await self.member.join()
         self.member.nats.warn_of_slow_elections()
-        await self.health.watch()
+        await asyncio.gather(self.health.watch(), self._sync_guard.keep_checking())
 
     def _add_sessions(self) -> HttpService:
         member, config = self.member, self.loaded.config.http

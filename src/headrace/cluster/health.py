@@ -7,14 +7,16 @@ from nats import errors
 
 from headrace.cluster.leases import BROKER, TWINS, partition_unit
 from headrace.cluster.member import Member
+from headrace.cluster.sync_guard import SyncGuard
 
 _LOOK_EVERY_S: Final = 0.1
 _PROBE_EVERY_S: Final = 1
 
 
 class Health:
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: Member, sync_guard: SyncGuard) -> None:
         self._member = member
+        self._sync_guard = sync_guard
         self._jetstream_trouble = "waiting for JetStream to make or open the streams; see the log"
 
     def trouble(self) -> str:
@@ -22,8 +24,8 @@ class Health:
         member, roster = self._member, self._member.roster
         if not member.nats.client.is_connected:
             return "cannot reach NATS"
-        if self._jetstream_trouble:
-            return self._jetstream_trouble
+        if trouble := self._sync_guard.trouble or self._jetstream_trouble:
+            return trouble
         roles = member.config.cluster.roles
         workers = roster.own_workers()
         for role in roles:

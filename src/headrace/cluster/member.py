@@ -32,10 +32,13 @@ class Member:
         self.leases = Leases(self.nats, self.roster, on_failure)
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def join(self) -> None:
-        """Waits for as long as NATS takes."""
-        own, cluster = self.roster.own, self.config.cluster
+    async def connect(self) -> None:
+        """Waits for as long as NATS takes, as does `join`."""
+        own = self.roster.own
         await self.nats.connect(self.config.nats_urls(), f"headrace {own.node} {own.job}")
+
+    async def join(self) -> None:
+        cluster = self.config.cluster
         await self.nats.set_up(cluster.replicas, cluster.partitions)
         for work in (self.endpoint.run(), self.roster.run(), self._keep_measuring()):
             self.spawn(work)

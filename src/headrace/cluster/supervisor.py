@@ -47,8 +47,9 @@ class Supervisor:
         _log.warning("the %s worker has not answered the reload yet, and may still refuse it", self.role)
         return ""
 
-    async def keep_running(self) -> None:
+    async def keep_running(self, may_start: asyncio.Event) -> None:
         """Cancelling this tells the worker to stop."""
+        await may_start.wait()
         loop, pause_s = asyncio.get_running_loop(), _PAUSE_S_MIN
         while True:
             started_s = loop.time()

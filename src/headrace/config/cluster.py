@@ -11,6 +11,10 @@ Role = Literal["wires", "routes", "twins"]
 ROLES: tuple[Role, ...] = ("wires", "routes", "twins")
 
 
+def url_list(urls: str | None) -> list[str]:
+    return [url.strip() for url in (urls or "").split(",") if url.strip()]
+
+
 class ClusterConfig(Settings, frozen=True):
     name: Annotated[
         str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$", description="Leads its subjects and streams in NATS.")
@@ -37,6 +41,17 @@ class ClusterConfig(Settings, frozen=True):
     snapshot_after_mib: Annotated[
         float, Meta(gt=0, description="The least that the journal grows between two snapshots.")
     ] = 64
+    nats_monitor: Annotated[
+        str | None,
+        Meta(description="The monitoring URL of each NATS server, between commas, to check that it syncs."),
+    ] = None
+    nats_system: Annotated[
+        str | None,
+        Meta(description="In place of `natsMonitor`: NATS URLs with a user of its system account."),
+    ] = None
+    allow_unsynced: Annotated[
+        bool, Meta(description="Start on a NATS that may not sync. A power cut can then lose messages.")
+    ] = False
 
     def node_name(self) -> str:
         return self.node or socket.gethostname()

@@ -46,6 +46,9 @@ def settings_from_environment() -> dict[str, str]:
         "roles",
         "node",
         "shared_folder",
+        "nats_monitor",
+        "nats_system",
+        "allow_unsynced",
         "allow_anonymous",
         *WIRES,
         *(f"{wire}_namespace" for wire in WIRES),
@@ -101,10 +104,8 @@ def _overridden(config: Config, overrides: Mapping[str, str]) -> Config:
         key: overrides[key] for key in ("data", "postgres", "nats") if key in overrides
     }
     changes["cluster"] = _with_node_flags(config.cluster, overrides)
-    if (flag := overrides.get("allow_anonymous")) is not None:
-        if flag.lower() not in ("true", "false"):
-            raise ConfigError("HEADRACE_ALLOW_ANONYMOUS", f"expected true or false, got {flag!r}")
-        allowed = flag.lower() == "true"
+    if "allow_anonymous" in overrides:
+        allowed = _truth(overrides, "allow_anonymous")
         roles = config.access.anonymous_roles if allowed else None
         changes["access"] = msgspec.structs.replace(
             config.access, allow_anonymous=allowed, anonymous_roles=roles
@@ -123,6 +124,12 @@ def _overridden(config: Config, overrides: Mapping[str, str]) -> Config:
     return msgspec.structs.replace(config, **changes)
 
 
+def _truth(overrides: Mapping[str, str], key: str) -> bool:
+    if (flag := overrides[key].lower()) not in ("true", "false"):
+        raise ConfigError(f"HEADRACE_{key.upper()}", f"expected true or false, got {overrides[key]!r}")
+    return flag == "true"
+
+
 def _with_node_flags(cluster: ClusterConfig, overrides: Mapping[str, str]) -> ClusterConfig:
     named = (
         [role.strip() for role in overrides["roles"].split(",")] if "roles" in overrides else cluster.roles
@@ -130,7 +137,10 @@ def _with_node_flags(cluster: ClusterConfig, overrides: Mapping[str, str]) -> Cl
     for role in set(named) - set(ROLES):
         raise ConfigError("--roles", f"{role!r} is no role; choose among {', '.join(ROLES)}")
     roles = tuple(role for role in ROLES if role in named)
-    given = {key: overrides[key] for key in ("node", "shared_folder") if key in overrides}
+    texts = ("node", "shared_folder", "nats_monitor", "nats_system")
+    given: dict[str, Any] = {key: overrides[key] for key in texts if key in overrides}
+    if "allow_unsynced" in overrides:
+        given["allow_unsynced"] = _truth(overrides, "allow_unsynced")
     return msgspec.structs.replace(cluster, roles=roles, **given)
 
 

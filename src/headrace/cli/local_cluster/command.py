@@ -24,10 +24,11 @@ def local_cluster(
     data: Path = Path("headrace-cluster"),
     nodes: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=9))] = 3,
     free_ports: bool = False,
+    allow_unsynced: Annotated[bool, Parameter(negative="")] = False,
 ) -> None:
     """Run a whole cluster on this machine: three NATS servers, PostgreSQL and some nodes.
 
-    It needs the programs nats-server and PostgreSQL. A node that you kill stays down.
+    It needs the programs nats-server (2.10 or later) and PostgreSQL. A node that you kill stays down.
 
     Parameters
     ----------
@@ -39,11 +40,13 @@ def local_cluster(
         How many. The first has the usual ports, and each further one the next.
     free_ports
         Use any free ports instead.
+    allow_unsynced
+        Let NATS answer before it syncs, as 2.9 does. A power cut can then lose acknowledged messages.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with ExitStack() as stack:
-            environment = _start_servers(data.resolve(), stack)
+            environment = _start_servers(data.resolve(), not allow_unsynced, stack)
             started = []
             for number in range(nodes):
                 flags = [
@@ -65,19 +68,21 @@ def local_cluster(
         sys.exit(f"headrace: {error}")
 
 
-def _start_servers(folder: Path, stack: ExitStack) -> dict[str, str]:
+def _start_servers(folder: Path, syncs: bool, stack: ExitStack) -> dict[str, str]:
     """Returns the nodes' environment, where other users cannot read the database's password."""
     folder.mkdir(parents=True, exist_ok=True)
+    servers = three_servers(folder, syncs=syncs)
     postgres = LocalPostgres(folder / "postgres")
     stack.callback(postgres.stop)
     postgres.start()
-    servers = three_servers(folder)
     for server in servers:
         stack.callback(server.stop)
         server.start()
     return os.environ | {
         "HEADRACE_POSTGRES": postgres.url(),
         "HEADRACE_NATS": ",".join(server.url for server in servers),
+        "HEADRACE_NATS_MONITOR": ",".join(server.monitor_url for server in servers),
+        "HEADRACE_ALLOW_UNSYNCED": str(not syncs),
         "HEADRACE_SHARED_FOLDER": str(folder / "files"),
     }
 
