@@ -30,6 +30,7 @@ from headrace.api.management.receivers import add_receivers, receiver_samples
 from headrace.api.management.retained import add_retained
 from headrace.api.management.rights import add_rights
 from headrace.api.management.routes import RouteControl, add_routes
+from headrace.api.management.search_advice import add_search_advice
 from headrace.api.management.sinks import add_bridges, add_sinks
 from headrace.api.management.sources import add_sources, source_samples
 from headrace.api.management.subscriptions import add_subscriptions
@@ -38,6 +39,9 @@ from headrace.api.management.topology import add_topology
 from headrace.api.management.trace_hooks import NotificationTracer, aim_of
 from headrace.api.management.traces import add_traces
 from headrace.api.management.tracing import Aim, AimOf, Tracer
+from headrace.api.management.trends import add_trends
+from headrace.api.management.twin_edits import add_twin_edits
+from headrace.api.management.twin_map import add_twin_map
 from headrace.api.management.twins import add_entities
 from headrace.api.management.users import add_users
 from headrace.api.publish import add_publishing
@@ -139,7 +143,11 @@ def manage_twins(api: Api, parts: Parts) -> Source:
     """Everything under /api/v1/twins and /api/v1/alarms."""
     twins = parts.twins
     add_entities(api, twins)
+    add_twin_edits(api, twins)
+    add_search_advice(api, twins)
+    add_twin_map(api, twins)
     add_history(api, twins)
+    add_trends(api, twins)
     manage_corrections(api, parts)
     add_subscriptions(api, twins)
     add_alarms(api, twins, parts.clock)

@@ -16,7 +16,7 @@ from headrace.wires.http.errors import HttpError
 
 
 class SourceRow(View):
-    """`faults` has the cause for the first hundred of the `failingSignals`."""
+    """`faults` has the cause for the first hundred of the `failingSignals`. `writable` are the set-points."""
 
     name: str
     type: str
@@ -29,6 +29,7 @@ class SourceRow(View):
     faults: dict[str, str]
     readings: int
     missed: int
+    writable: list[str]
 
 
 class SetPoint(Input):
@@ -91,4 +92,5 @@ def _row(source: Source) -> SourceRow:
         status.faults,
         source.published,
         status.missed,
+        [signal.id for signal in config.signals if signal.writable],
     )

@@ -1,26 +1,36 @@
 """NGSI-LD subscriptions and registrations, with their health and without their secrets."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Final, Literal
 
 from msgspec import Meta
 
-from headrace.api.management.framework import Api, Call, Input, Time, View, time_text
+from headrace.api.management.framework import Api, Call, Input, Time, View, shown, time_text
 from headrace.api.management.paging import Listing, Page, page
+from headrace.api.management.twin_edits import Created, creating_tenant
 from headrace.api.management.twins import twin_call
 from headrace.twins.facade import Twins
+from headrace.twins.federation.probes import TIMEOUT_MS, Contact, Probes
 from headrace.twins.model.entity import as_list
 from headrace.twins.registry import registry
 from headrace.twins.registry.registration import Registration
 from headrace.twins.subscriptions import catalog
 from headrace.twins.subscriptions.delivery import Delivery
+from headrace.wires.http.errors import HttpError
+
+_WAIT_S_MAX: Final = TIMEOUT_MS / 1000 + 1
+
+Label = Annotated[str, Meta(description="Its name, or else its id.")]
 
 
 class SubscriptionRow(View):
-    """`failure` says why the last attempt failed, if it did."""
+    """`failure` says why the last attempt failed, if it did. `state` is `status`, or else `failing`."""
 
     id: str
     name: str | None
+    label: Label
     status: str
+    state: str
+    may_manage: bool
     types: list[str]
     endpoint: str
     sent: int
@@ -35,11 +45,26 @@ class SubscriptionRow(View):
     document: dict[str, Any]
 
 
+class RegistrationListing(Listing):
+    probe: Annotated[
+        Annotated[float, Meta(ge=0, le=_WAIT_S_MAX)] | None,
+        Meta(description="Ask the page's sources whether they are there, and wait up to so many seconds."),
+    ] = None
+
+
 class RegistrationRow(View):
+    """`state` and `failure` tell of the last request or probe, which was at `lastContact`."""
+
     id: str
+    label: Label
     endpoint: str
     mode: str
     types: list[str]
+    state: Literal["answering", "failing", "untried"]
+    failure: str | None
+    last_contact: Time | None
+    sent: int
+    failed: int
     document: dict[str, Any]
 
 
@@ -66,12 +91,53 @@ class DeadNotificationsTaken(View):
 
 
 def add_subscriptions(api: Api, twins: Twins) -> None:
+    probes = Probes(twins.forwarder, twins.http, twins.gate.clock)
+
     def catalog_of(call: Call, subscription: str) -> catalog.Catalog:
         is_of_registry = twins.subscriptions.find(twin_call(call).namespace, subscription) is None
         return twins.registry_subscriptions if is_of_registry else twins.subscriptions
 
     def delivery_of(call: Call, subscription: str) -> Delivery:
         return catalog_of(call, subscription).get(twin_call(call), subscription)
+
+    async def set_active(call: Call, subscription: str, is_active: bool) -> None:
+        call.audit_action = "subscription.resume" if is_active else "subscription.pause"
+        await catalog_of(call, subscription).update(twin_call(call), subscription, {"isActive": is_active})
+
+    @api.route("POST", "/twins/subscriptions", needs="write", status=201)
+    async def create_subscription(call: Call, body: dict[str, Any]) -> Created:
+        """Create a subscription from its NGSI-LD document, in the core @context."""
+        asking = twin_call(call)
+        asking.local = False
+        with creating_tenant(twins, call):
+            created = await twins.subscriptions.create(asking, {"type": "Subscription"} | body)
+        call.audit_action, call.audit_target = "subscription.create", created
+        return Created(created)
+
+    @api.route("DELETE", "/twins/subscriptions/{subscription}", needs="write")
+    async def delete_subscription(call: Call, subscription: str) -> None:
+        """Delete a subscription, with what waits for it."""
+        call.audit_action = "subscription.delete"
+        catalog_of(call, subscription).delete(twin_call(call), subscription)
+
+    @api.route("POST", "/twins/subscriptions/{subscription}/pause", needs="write")
+    async def pause_subscription(call: Call, subscription: str) -> None:
+        """Stop notifying. What already waits is kept, and changes made during the pause are never sent."""
+        await set_active(call, subscription, False)
+
+    @api.route("POST", "/twins/subscriptions/{subscription}/resume", needs="write")
+    async def resume_subscription(call: Call, subscription: str) -> None:
+        """Notify again."""
+        await set_active(call, subscription, True)
+
+    @api.route("POST", "/twins/subscriptions/{subscription}/retry", needs="write")
+    async def retry_subscription(call: Call, subscription: str) -> None:
+        """Try a failing endpoint now, in place of waiting out the back-off."""
+        call.audit_action = "subscription.retry"
+        delivery = delivery_of(call, subscription)
+        if (status := delivery.subscription.status(twins.gate.clock.now_ms())) != "active":
+            raise HttpError(409, f"the subscription {shown(subscription)} is {status}, so it sends nothing")
+        delivery.follow(delivery.subscription)
 
     @api.route("GET", "/twins/subscriptions/{subscription}/dead-letters")
     async def list_dead_letters(call: Call, subscription: str, query: Leafing) -> DeadNotifications:
@@ -100,29 +166,47 @@ def add_subscriptions(api: Api, twins: Twins) -> None:
     @api.route("GET", "/twins/subscriptions")
     async def list_subscriptions(call: Call, query: Listing) -> Page[SubscriptionRow]:
         """The subscriptions, each with its backlog and its last failure."""
-        now_ms = twins.gate.clock.now_ms()
-        rows = (_subscription(delivery, now_ms) for delivery in twins.subscriptions.visible(twin_call(call)))
-        return page(rows, query, "id", "endpoint")
+        asking, now_ms = twin_call(call), twins.gate.clock.now_ms()
+        owned = set(twins.subscriptions.owned(asking))
+        rows = [_subscription(each, now_ms, each in owned) for each in twins.subscriptions.visible(asking)]
+        return page(
+            rows, query, "id", "label", "endpoint", order=lambda row: (row.state != "failing", row.id)
+        )
 
     @api.route("GET", "/twins/registrations")
-    async def list_registrations(call: Call, query: Listing) -> Page[RegistrationRow]:
-        """The context source registrations."""
+    async def list_registrations(call: Call, query: RegistrationListing) -> Page[RegistrationRow]:
+        """The context source registrations, each with why its source is failing, if it is."""
         asking = twin_call(call)
-        rows = (
-            _registration(registration)
+        readable = {
+            registration.id: registration
             for registration in twins.registry.in_namespace(asking.namespace)
             if asking.may("read", [name for offer in registration.offers for name in offer.types or ["*"]])
-        )
-        return page(rows, query, "id", "endpoint")
+        }
+
+        def listed() -> Page[RegistrationRow]:
+            rows = (_registration(each, probes.last_contact(each)) for each in readable.values())
+            return page(rows, query, "id", "label", "endpoint")
+
+        if query.probe is not None:
+            await probes.refresh([readable[row.id] for row in listed().items], query.probe)
+        return listed()
 
 
-def _subscription(delivery: Delivery, now_ms: int) -> SubscriptionRow:
+def _state(delivery: Delivery, now_ms: int) -> str:
+    status = delivery.subscription.status(now_ms)
+    return "failing" if status == "active" and delivery.tally.failure is not None else status
+
+
+def _subscription(delivery: Delivery, now_ms: int, may_manage: bool) -> SubscriptionRow:
     subscription, tally = delivery.subscription, delivery.tally
     document = catalog.without_secrets(subscription)
     return SubscriptionRow(
         subscription.id,
         document.get("subscriptionName"),
+        document.get("subscriptionName") or subscription.id,
         subscription.status(now_ms),
+        _state(delivery, now_ms),
+        may_manage,
         _types(document.get("entities", ())),
         document["notification"]["endpoint"]["uri"],
         tally.sent,
@@ -138,11 +222,22 @@ def _subscription(delivery: Delivery, now_ms: int) -> SubscriptionRow:
     )
 
 
-def _registration(registration: Registration) -> RegistrationRow:
+def _registration(registration: Registration, contact: Contact | None) -> RegistrationRow:
     document = registry.without_secrets(registration) | registration.health.members()
     selectors = [each for part in document.get("information", ()) for each in part.get("entities", ())]
-    mode = document.get("mode", "inclusive")
-    return RegistrationRow(registration.id, document["endpoint"], mode, _types(selectors), document)
+    return RegistrationRow(
+        registration.id,
+        document.get("registrationName") or registration.id,
+        document["endpoint"],
+        document.get("mode", "inclusive"),
+        _types(selectors),
+        "untried" if contact is None else "answering" if contact.failure is None else "failing",
+        None if contact is None else contact.failure,
+        None if contact is None else time_text(contact.at_ms),
+        registration.health.sent,
+        registration.health.failed,
+        document,
+    )
 
 
 def _types(selectors: list[dict[str, Any]]) -> list[str]:

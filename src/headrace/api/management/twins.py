@@ -22,19 +22,23 @@ from headrace.wires.http.errors import HttpError
 Types = Annotated[str, Meta(description="An NGSI-LD type selection.")]
 Condition = Annotated[str, Meta(description="An NGSI-LD query, such as `speed>1400`.")]
 IdText = Annotated[str, Meta(max_length=200, description="Text that the id must hold, in any case.")]
+Bbox = Annotated[str, Meta(description="west,south,east,north, in degrees.")]
 
 
 class EntitySearch(Paging):
     type: Types = ""
     q: Condition = ""
     search: IdText = ""
+    sort: Annotated[
+        str, Meta(description="An attribute, `id`, `type` or `modifiedAt`. `-` before it reverses the order.")
+    ] = ""
 
 
 class LocationSearch(Input):
     type: Types = ""
     q: Condition = ""
     search: IdText = ""
-    bbox: Annotated[str, Meta(description="west,south,east,north, in degrees.")] = ""
+    bbox: Bbox = ""
     limit: Annotated[int, Meta(ge=1, le=10_000)] = 2000
 
 
@@ -75,9 +79,10 @@ def add_entities(api: Api, twins: Twins) -> None:
 
     @api.route("GET", "/twins/entities")
     async def list_entities(call: Call, query: EntitySearch) -> Page[dict[str, Any]]:
-        """Search the entities. They come in the order of their creation, in NGSI-LD's normalized form."""
-        wanted = _entity_query(query, {})
-        wanted.offset, wanted.count = query.offset, True
+        """Search the entities. They come in NGSI-LD's normalized form, by default the oldest first."""
+        order = f"{query.sort[1:]};desc" if query.sort.startswith("-") else query.sort
+        wanted = entity_query(query.type, query.q, query.search, orderBy=order)
+        wanted.limit, wanted.offset, wanted.count = query.limit, query.offset, True
         found = await twins.local.query(twin_call(call), wanted)
         return Page([render_entity(entity, whole) for entity in found.entities], found.total or 0)
 
@@ -93,9 +98,9 @@ def add_entities(api: Api, twins: Twins) -> None:
 
     @api.route("GET", "/twins/locations")
     async def list_locations(call: Call, query: LocationSearch) -> Locations:
-        """Where the entities are, for a map."""
-        wanted = _entity_query(query, _within(query.bbox) if query.bbox else {})
-        wanted.attrs = frozenset({LOCATION})
+        """Where each entity is."""
+        wanted = entity_query(query.type, query.q, query.search, **_within(query.bbox))
+        wanted.limit, wanted.attrs = query.limit, frozenset({LOCATION})
         found = await twins.local.query(twin_call(call), wanted)
         located = [
             Located(entity["id"], CORE.compact(entity["type"][0]), geometry)
@@ -105,15 +110,13 @@ def add_entities(api: Api, twins: Twins) -> None:
         return Locations(located, found.more)
 
 
-def _entity_query(search: EntitySearch | LocationSearch, more: dict[str, str]) -> EntityQuery:
-    pattern = "(?i)" + re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", search.search) if search.search else ""
-    given = {"type": search.type, "q": search.q, "idPattern": pattern}
-    query = read_parameters({name: text for name, text in given.items() if text} | more, CORE)
-    query.limit = search.limit
-    return query
+def entity_query(types: str, q: str, search: str, **more: str) -> EntityQuery:
+    pattern = "(?i)" + re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", search) if search else ""
+    given = {"type": types, "q": q, "idPattern": pattern} | more
+    return read_parameters({name: text for name, text in given.items() if text}, CORE)
 
 
-def _within(bbox: str) -> dict[str, str]:
+def box_of(bbox: str) -> tuple[float, float, float, float]:
     try:
         west, south, east, north = map(float, bbox.split(","))
     except ValueError:
@@ -121,5 +124,12 @@ def _within(bbox: str) -> dict[str, str]:
     west, south, east, north = max(west, -180), max(south, -90), min(east, 180), min(north, 90)
     if not (west < east and south < north):
         raise HttpError(400, "bbox: it is empty; west must be below east, and south below north")
+    return west, south, east, north
+
+
+def _within(bbox: str) -> dict[str, str]:
+    if not bbox:
+        return {}
+    west, south, east, north = box_of(bbox)
     ring = [[west, south], [east, south], [east, north], [west, north], [west, south]]
     return {"georel": "intersects", "geometry": "Polygon", "coordinates": str([ring])}

@@ -1,13 +1,20 @@
 """`headrace twins subscriptions`."""
 
-from cyclopts import App
+from pathlib import Path
+from typing import Annotated
 
+from cyclopts import App, Parameter
+
+from headrace.cli.exits import EXIT_BAD_INPUT, fail
 from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
 from headrace.cli.manage.confirming import confirm
 from headrace.cli.manage.output import note, print_json, print_table, printable, text_of
 from headrace.cli.manage.queues import Limit, Yes
+from headrace.cli.manage.twin_edits import document_in
 
-app = App(name="subscriptions", help="List the subscriptions; peek at, send again or purge dead letters.")
+app = App(
+    name="subscriptions", help="List, create, pause and delete subscriptions, and handle their dead letters."
+)
 
 _COLUMNS = ("id", "status", "endpoint", "sent", "failed", "backlog", "deadLetters", "dropped", "failure")
 _LETTERS_IN_A_PAGE = 100
@@ -21,6 +28,84 @@ def list_subscriptions(*, limit: Limit = 100, server: Server = DEFAULT_SERVER) -
     if server.json:
         return print_json(found)
     return print_table(_COLUMNS, [[row[each] for each in _COLUMNS] for row in found], "subscriptions", total)
+
+
+@app.command
+def create(
+    endpoint: str | None = None,
+    /,
+    *,
+    type: str | None = None,
+    watch: Annotated[list[str] | None, Parameter(negative="")] = None,
+    q: Annotated[str | None, Parameter(name=["--query", "-q"])] = None,
+    name: str | None = None,
+    file: Path | None = None,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """Create a subscription, and print its id.
+
+    Parameters
+    ----------
+    endpoint
+        Where notifications go: an http, https, mqtt or mqtts URL.
+    type
+        The type of the twins.
+    watch
+        An attribute whose changes are sent. Repeat it for more. By default all.
+    q
+        An NGSI-LD query that a twin must match.
+    name
+        A name for people.
+    file
+        A whole NGSI-LD subscription as JSON, to which the other options add.
+    """
+    document = {} if file is None else document_in(file)
+    if endpoint is None and file is None:
+        fail("give an endpoint, or --file", EXIT_BAD_INPUT)
+    given = {
+        "entities": type and [{"type": type}],
+        "watchedAttributes": watch,
+        "q": q,
+        "subscriptionName": name,
+    }
+    document |= {member: value for member, value in given.items() if value}
+    if endpoint is not None:
+        others = document.get("notification")
+        document["notification"] = (others if isinstance(others, dict) else {}) | {
+            "endpoint": {"uri": endpoint}
+        }
+    created = Client(server).post("/twins/subscriptions", document)
+    return print_json(created) if server.json else print(printable(created["id"]))
+
+
+@app.command
+def pause(subscription: str, /, *, server: Server = DEFAULT_SERVER) -> None:
+    """Stop notifying. What already waits is kept, and changes made during the pause are never sent."""
+    Client(server).post(f"{_path(subscription)}/pause")
+    note("Paused.")
+
+
+@app.command
+def resume(subscription: str, /, *, server: Server = DEFAULT_SERVER) -> None:
+    """Notify again."""
+    Client(server).post(f"{_path(subscription)}/resume")
+    note("Resumed.")
+
+
+@app.command
+def retry(subscription: str, /, *, server: Server = DEFAULT_SERVER) -> None:
+    """Try a failing endpoint now, in place of waiting out the back-off."""
+    Client(server).post(f"{_path(subscription)}/retry")
+    note("It is being tried again.")
+
+
+@app.command
+def delete(subscription: str, /, *, yes: Yes = False, server: Server = DEFAULT_SERVER) -> None:
+    """Delete a subscription, with what waits for it."""
+    if not yes:
+        confirm(f"Delete {printable(subscription)}, with what waits for it?")
+    Client(server).call("DELETE", _path(subscription))
+    note("Deleted.")
 
 
 @app.command

@@ -7,14 +7,18 @@ from typing import Annotated, Any, Literal
 from cyclopts import App, Parameter
 
 from headrace.cli.exits import EXIT_BAD_INPUT, fail
-from headrace.cli.manage import corrections, subscriptions
+from headrace.cli.manage import corrections, subscriptions, trends, twin_edits
 from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
 from headrace.cli.manage.erase import erase
-from headrace.cli.manage.output import print_json, print_members, print_table
+from headrace.cli.manage.output import note, print_json, print_members, print_table, printable
 from headrace.cli.manage.queues import Limit
 
-app = App(name="twins", help="Search twins, export their history, and check subscriptions.")
+app = App(name="twins", help="Search and edit twins, export their history, and manage subscriptions.")
 app.command(subscriptions.app)
+app.command(twin_edits.create)
+app.command(twin_edits.set_attribute, name="set")
+app.command(twin_edits.delete)
+app.command(trends.trend)
 app.command(corrections.delete_range)
 app.command(corrections.replace_range)
 app.command(corrections.recompute)
@@ -23,6 +27,8 @@ app.command(erase)
 
 _VALUE_MEMBERS = ("value", "object", "languageMap", "vocab", "json", "valueList", "objectList")
 _NOT_ATTRIBUTES = ("id", "type", "scope", "createdAt", "modifiedAt", "expiresAt")
+_NO_ADVICE: dict[str, Any] = {"attributes": [], "mistakes": [], "suggestion": None}
+_PROBE_WAIT_S = 6
 
 
 @app.default
@@ -32,6 +38,7 @@ def list_twins(
     type: str | None = None,
     q: Annotated[str | None, Parameter(name=["--query", "-q"])] = None,
     search: str | None = None,
+    sort: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     limit: Limit = 100,
     server: Server = DEFAULT_SERVER,
 ) -> None:
@@ -45,12 +52,63 @@ def list_twins(
         An NGSI-LD query, such as 'speed>1400'.
     search
         Text that the id must hold.
+    sort
+        An attribute, id, type or modifiedAt. A - before it reverses the order.
     """
-    entities, total = Client(server).items("/twins/entities", limit, type=type, q=q, search=search)
+    client = Client(server)
+    advice = client.get("/twins/advice", type=type, q=q) if type or q else _NO_ADVICE
+    for mistake in advice["mistakes"]:
+        note(printable(mistake))
+    if advice["suggestion"]:
+        note(f"Did you mean {printable(advice['suggestion'])} ?")
+    entities, total = client.items("/twins/entities", limit, type=type, q=q, search=search, sort=sort)
     if server.json:
         return print_json(entities)
-    rows = [(each["id"], each["type"], each["modifiedAt"], ", ".join(_attributes(each))) for each in entities]
-    return print_table(("id", "type", "modified", "attributes"), rows, "twins", total)
+    sorted_by = (sort or "id").removeprefix("-")
+    shown = [
+        name for name in dict.fromkeys([*advice["attributes"], sorted_by]) if name not in _NOT_ATTRIBUTES
+    ]
+    rows = [
+        (
+            each["id"],
+            each["type"],
+            *(", ".join(map(_value, _attributes(each).get(name, ()))) for name in shown),
+            each["modifiedAt"],
+            ", ".join(_attributes(each)),
+        )
+        for each in entities
+    ]
+    return print_table(("id", "type", *shown, "modified", "attributes"), rows, "twins", total)
+
+
+@app.command(name="map")
+def map_twins(
+    *,
+    type: str | None = None,
+    q: Annotated[str | None, Parameter(name=["--query", "-q"])] = None,
+    bbox: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """Show where the twins are, in clusters.
+
+    Parameters
+    ----------
+    type
+        An entity type.
+    q
+        An NGSI-LD query.
+    bbox
+        Only those within west,south,east,north, in degrees.
+    """
+    found = Client(server).get("/twins/map", type=type, q=q, bbox=bbox)
+    if server.json:
+        return print_json(found)
+    marks = sorted(found["marks"], key=lambda mark: -mark["count"])
+    rows = [
+        (mark["count"], *(f"{each:.5f}" for each in mark["centre"]), mark["type"], mark["id"])
+        for mark in marks
+    ]
+    return print_table(("twins", "longitude", "latitude", "type", "id"), rows, "located twins")
 
 
 @app.command
@@ -64,7 +122,7 @@ def show(entity: str, /, *, server: Server = DEFAULT_SERVER) -> None:
     rows = [
         (
             name,
-            next((json.dumps(each[key], ensure_ascii=False) for key in _VALUE_MEMBERS if key in each), None),
+            _value(each),
             each.get("unitCode"),
             each["quality"].get("value") if isinstance(each.get("quality"), dict) else None,
             each.get("observedAt"),
@@ -164,12 +222,21 @@ def history(
 
 @app.command
 def registrations(*, limit: Limit = 100, server: Server = DEFAULT_SERVER) -> None:
-    """List the context source registrations."""
-    found, total = Client(server).items("/twins/registrations", limit)
+    """List the context source registrations, each with why its source is failing, if it is."""
+    found, total = Client(server).items("/twins/registrations", limit, probe=_PROBE_WAIT_S)
     if server.json:
         return print_json(found)
-    rows = [(row["id"], row["mode"], row["endpoint"], ", ".join(row["types"])) for row in found]
-    return print_table(("id", "mode", "endpoint", "types"), rows, "registrations", total)
+    rows = [
+        (row["id"], row["mode"], row["endpoint"], ", ".join(row["types"]), row["state"], row["failure"])
+        for row in found
+    ]
+    return print_table(("id", "mode", "endpoint", "types", "state", "failure"), rows, "registrations", total)
+
+
+def _value(instance: dict[str, Any]) -> str:
+    return next(
+        (json.dumps(instance[key], ensure_ascii=False) for key in _VALUE_MEMBERS if key in instance), ""
+    )
 
 
 def _attributes(entity: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:

@@ -138,7 +138,7 @@ def _row_estimates(source: Source, span: Span, width: int) -> Iterator[tuple[Arr
         yield rollup.buckets["start"], np.full(len(rollup.buckets), min(tier_width / width, 1))
 
 
-def _extent(sources: list[Source], span: Span) -> Span | None:
+def extent(sources: list[Source], span: Span) -> Span | None:
     """The times of the first and the last instance."""
     times: list[int] = []
     for source in sources:
@@ -164,10 +164,10 @@ def _closed(sources: list[Source], span: Span, report: Report) -> Span:
     is_trimmed = report.fill == "none"
     if start != FAR_PAST and end != FAR_FUTURE and not is_trimmed:
         return span
-    extent = _extent(sources, (FAR_PAST, FAR_FUTURE))
-    if extent is None:
+    whole = extent(sources, (FAR_PAST, FAR_FUTURE))
+    if whole is None:
         return 0, 0
-    first, last = report.grid.around(extent[0])[0], report.grid.around(extent[1])[1]
+    first, last = report.grid.around(whole[0])[0], report.grid.around(whole[1])[1]
     if start == FAR_PAST or is_trimmed:
         start = max(start, first)
     if end == FAR_FUTURE:  # a range with only a start runs until now, if the newest value is older than it
@@ -180,18 +180,19 @@ def _closed(sources: list[Source], span: Span, report: Report) -> Span:
 def _fitted(sources: list[Source], span: Span, report: Report, points: int) -> Report:
     """Samples, if no series has more than `points` and they serve the report. Or else a round bucket."""
     needs_buckets = report.functions.carries or report.combine is not None or report.fill != "none"
-    if not needs_buckets and not any(_has_more(source, span, points) for source in sources):
+    if not needs_buckets and not any(has_more(source, span, points) for source in sources):
         return replace(report, calendar=None, points=None)
-    first, last = _extent(sources, span) or (0, 0)
+    first, last = extent(sources, span) or (0, 0)
     if needs_buckets and sources:
         first = first if span[0] == FAR_PAST else span[0]
         last = (last if last > first else sources[0].found.now) if span[1] == FAR_FUTURE else span[1]
-    least_us = max((last - first) // points + 1, resolution_us(sources, span))
-    length_us = next(
-        (each for each in _ROUND_BUCKETS_US if each >= least_us), -(-least_us // DAY_US) * DAY_US
-    )
+    length_us = round_bucket_us(max((last - first) // points + 1, resolution_us(sources, span)))
     assert report.calendar is not None
     return replace(report, calendar=replace(report.calendar, length_us=length_us), points=None)
+
+
+def round_bucket_us(least_us: int) -> int:
+    return next((each for each in _ROUND_BUCKETS_US if each >= least_us), -(-least_us // DAY_US) * DAY_US)
 
 
 def resolution_us(sources: Iterable[Source], span: Span) -> int:
@@ -199,7 +200,7 @@ def resolution_us(sources: Iterable[Source], span: Span) -> int:
     return max((width for source in sources for width, _ in islice(source.rollups(span), 1)), default=0)
 
 
-def _has_more(source: Source, span: Span, count: int) -> bool:
+def has_more(source: Source, span: Span, count: int) -> bool:
     for part in source.found.by_time(source.series, span, lambda info: True):
         if (count := count - (part.instances if isinstance(part, BlockInfo) else len(part))) < 0:
             return True

@@ -132,7 +132,7 @@ class History:
     async def fill_map(
         self, call: Call, query: EntityQuery, window: TemporalQuery, entity_map: EntityMap
     ) -> None:
-        ids = await self._read_matches(call, query, window, lambda found: [each.record.id for each in found])
+        ids = await self.read_matches(call, query, window, lambda found: [each.record.id for each in found])
         entity_map.add(ids)
 
     async def rows(
@@ -145,7 +145,7 @@ class History:
             plan = make_plan(sources, window, report)
             return use(rows.table(plan, sources, plan.span, INSTANCES_PER_ANSWER))
 
-        return await self._read_matches(call, query, read_window(window, report), read)
+        return await self.read_matches(call, query, read_window(window, report), read)
 
     async def export(
         self, call: Call, query: EntityQuery, window: TemporalQuery, report: Report = SAMPLES
@@ -188,7 +188,7 @@ class History:
 
     async def copy(self, call: Call, query: EntityQuery, window: TemporalQuery, to_namespace: str) -> int:
         """Put what the query finds into a snapshot. Returns the number of entities."""
-        copies = await self._read_matches(call, query, window, lambda found: _copies(found, query))
+        copies = await self.read_matches(call, query, window, lambda found: _copies(found, query))
         for start in range(0, len(copies), _ENTITIES_PER_STEP):
             some = copies[start : start + _ENTITIES_PER_STEP]
             await self._maintenance.edit(partial(edits.add_copies, namespace=to_namespace, copies=some))
@@ -214,9 +214,10 @@ class History:
         may_read = await self._test(call, "read", query.selectors)
         return replace(query, visible=lambda entity: may_read(entity["id"], entity["type"]))
 
-    async def _read_matches(
+    async def read_matches(
         self, call: Call, query: EntityQuery, window: TemporalQuery, use: Callable[[Iterator[Found]], T]
     ) -> T:
+        """`use` runs in the read's thread, on the matches that the caller may read."""
         visible = await self._visible(call, query)
         return await self._reads.run(call.namespace, lambda scanner: use(find(scanner, visible, window)))
 

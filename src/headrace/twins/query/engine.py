@@ -5,10 +5,13 @@ from typing import Final, TypeVar
 
 import numpy as np
 
+from headrace.twins.model.entity import LOCATION
+from headrace.twins.query.clusters import Box, Clusters, clustered
 from headrace.twins.query.entity_query import EntityQuery, Page
 from headrace.twins.query.execution import Execution
 from headrace.twins.query.layouts import LayoutColumn, count_layouts
 from headrace.twins.query.loop_turns import QueryTurns
+from headrace.twins.query.place_filter import PlaceColumn
 from headrace.twins.query.plan import Plan
 from headrace.twins.query.row_reader import RowReader
 from headrace.twins.state.arrays import Indexes
@@ -31,6 +34,18 @@ class Engine:
 
     async def ids(self, namespace: str, query: EntityQuery, turns: QueryTurns) -> list[str]:
         return await self._run(namespace, query, turns, Execution.ids)
+
+    async def clusters(
+        self, namespace: str, query: EntityQuery, view: Box | None, across: int, turns: QueryTurns
+    ) -> Clusters:
+        table = self.tables.acquire(namespace)
+        column = self.tables.use(table, PlaceColumn(LOCATION))
+        try:
+            rows = await self._run(namespace, query, turns, Execution.rows)
+            await RowReader(self._cache, table, turns).load_cells([column], rows)
+            return clustered(table, *column.boxes(rows[table.type_codes[rows] != 0]), view, across)
+        finally:
+            self.tables.release(table, [column])
 
     async def census(self, namespace: str, turns: QueryTurns) -> list[tuple[list[str], str, str, int]]:
         table = self.tables.acquire(namespace)

@@ -59,6 +59,12 @@ class Execution:
             ids += map(self._table.id_at, (await self._next_matches(None)).tolist())
         return ids
 
+    async def rows(self) -> Indexes:
+        parts: list[Indexes] = [_NO_ROWS]
+        while self._next_row < self._end_row:
+            parts.append(await self._next_matches(None))
+        return np.concatenate(parts)
+
     async def _first_created(self, needed: int) -> tuple[Indexes, int]:
         """With the number of matches that it met. Unless the query counts, it stops just past the page."""
         query, parts, total = self._query, [], 0

@@ -11,7 +11,7 @@ from headrace.twins.model.entity import Entity
 from headrace.twins.model.geometry import bounds, distances_m, positions
 from headrace.twins.query.filters import Allowance, Filter, Verdict, with_doubts
 from headrace.twins.query.geo import GeoQuery, geometries_of
-from headrace.twins.state.arrays import Mask, Numbers, Rows, grown
+from headrace.twins.state.arrays import Indexes, Mask, Numbers, Rows, grown
 from headrace.twins.state.columns import ABSENT, UNLOADED, Column
 
 _POINT: Final = 2
@@ -51,6 +51,14 @@ class PlaceColumn(Column):
         self.south = grown(self.south, capacity)
         if self.has_seen(_SHAPES):
             self.east, self.north = grown(self.east, capacity), grown(self.north, capacity)
+
+    def boxes(self, rows: Indexes) -> tuple[Indexes, Numbers]:
+        """Those of the rows that have a place, and their western, southern, eastern and northern edges."""
+        rows = rows[self.kinds[rows] >= _POINT]
+        boxes = np.stack([self.numbers[rows], self.south[rows]] * 2)
+        shapes = np.flatnonzero(self.kinds[rows] == _SHAPES)
+        boxes[2, shapes], boxes[3, shapes] = self.east[rows[shapes]], self.north[rows[shapes]]
+        return rows, boxes
 
     def put(self, row: int, entity: Entity) -> None:
         geometries = list(geometries_of(entity, self.source))

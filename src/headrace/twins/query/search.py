@@ -15,6 +15,7 @@ from headrace.twins.state.cache import EntityCache
 from headrace.twins.state.links import Links
 
 if TYPE_CHECKING:
+    from headrace.twins.query.clusters import Box, Clusters
     from headrace.twins.query.engine import Engine
 
 T = TypeVar("T")
@@ -45,6 +46,13 @@ class Search:
     async def matching_ids(self, namespace: str, query: EntityQuery) -> list[str]:
         """Of all matches, in the order of creation, whatever the query's page."""
         return await self._timed(lambda turns: self._started().ids(namespace, query, turns))
+
+    async def clusters(
+        self, namespace: str, query: EntityQuery, view: "Box | None", across: int
+    ) -> "Clusters":
+        return await self._timed(
+            lambda turns: self._started().clusters(namespace, query, view, across, turns)
+        )
 
     async def census(self, namespace: str) -> list[tuple[list[str], str, str, int]]:
         """Rows of entity types, attribute, attribute type and count. An attribute of "" counts entities."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Iterable
-from typing import Final, NoReturn
+from typing import TYPE_CHECKING, Final, NoReturn
 
 from headrace.core.gate import Gate
 from headrace.core.pause import Pause
@@ -18,6 +18,9 @@ from headrace.twins.state.links import Links
 from headrace.twins.state.packing import outline_of, pack, unpack
 from headrace.twins.write.apply import Applier
 from headrace.twins.write.difference import change_between
+
+if TYPE_CHECKING:
+    from headrace.twins.query.clusters import Box, Clusters
 
 # Long jobs commit this many entities at a time, and let the wires run in between.
 ENTITIES_PER_COMMIT: Final = 200
@@ -98,6 +101,13 @@ class Entities:
     async def matching_among(self, namespace: str, query: EntityQuery, others: Iterable[Entity]) -> list[str]:
         """The ids of the matches among entities from outside the store."""
         return await self.search.matching_among(namespace, query, others, self.links)
+
+    async def clusters(
+        self, namespace: str, query: EntityQuery, view: "Box | None", across: int
+    ) -> "Clusters":
+        """The matches that have a location, grouped for a map."""
+        await self._sweep()
+        return await self.search.clusters(namespace, query, view, across)
 
     async def census(self, namespace: str) -> list[tuple[list[str], str, str, int]]:
         await self._sweep()
