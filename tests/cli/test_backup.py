@@ -43,8 +43,9 @@ def test_a_damaged_backup_is_not_restored_and_none_is_overwritten(server, tmp_pa
 def test_a_store_that_was_left_for_postgresql_does_not_pass_for_a_backup(server, tmp_path):
     environment = {"HEADRACE_DATA": str(server.data), "HEADRACE_POSTGRES": "postgresql://127.0.0.1:1/plant"}
     result = run_headrace("backup", "copy.db", cwd=tmp_path, env=environment)
-    assert (result.returncode, list(tmp_path.iterdir())) == (2, [])
-    assert "the data is in PostgreSQL" in result.stderr
+    assert (result.returncode, list(tmp_path.iterdir())) == (1, [])
+    assert "PostgreSQL: connection failed" in result.stderr
+    assert "the data is in PostgreSQL" in run_headrace("verify", cwd=tmp_path, env=environment).stderr
 
 
 @pytest.mark.parametrize("command", ["backup", "export"])

@@ -1,6 +1,5 @@
 """`headrace import --nats`: a single server's work goes on in a cluster."""
 
-import json
 import shutil
 
 import duckdb
@@ -46,8 +45,7 @@ def test_open_windows_a_paused_routes_backlog_a_queue_and_a_user_move(start_serv
     assert run_headrace("export", file, "--data", server.data).returncode == 0
 
     with Cluster(tmp_path, config) as cluster:
-        (tmp_path / "cluster.json").write_text(json.dumps(cluster.config))
-        command = ["import", file, "-c", tmp_path / "cluster.json", *cluster.flags()]
+        command = ["import", file, *cluster.store_flags()]
         imported = run_headrace(*command)
         assert "Route per-minute brings state" in imported.stdout, imported.stderr
         assert f"folders into {cluster.files}" in imported.stdout

@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import contextlib
 import functools
+import json
 import os
 import secrets
 import shutil
@@ -138,6 +139,7 @@ class Node(ServerProcess):
 class Cluster:
     def __init__(self, folder, config=None, *, nats=None, database=None, **settings):
         """`settings` are keys of the `cluster` block."""
+        folder.mkdir(exist_ok=True)
         self.folder = folder
         self.name = new_name()
         self.nats = nats or shared_nats()
@@ -158,6 +160,11 @@ class Cluster:
 
     def flags(self):
         return [*nats_flags(self.nats.servers), "--postgres", self.database]
+
+    def store_flags(self):
+        """For the commands that work on its stores."""
+        (config := self.folder / "cluster.json").write_text(json.dumps(self.config))
+        return ["-c", config, "--nats", ",".join(self.nats.urls), "--postgres", self.database]
 
     def new_node(self, roles="wires,routes,twins"):
         name = f"node-{len(self.nodes) + 1}"

@@ -1,8 +1,10 @@
 """`headrace backup`, `restore` and `verify`."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -10,19 +12,36 @@ from rich.console import Console
 
 from headrace.cli.exits import fail, refuse
 from headrace.config.loading import find_file, load, settings_from_environment
+from headrace.config.schema import Config
 from headrace.core.settings import ConfigError
 from headrace.storage.errors import StoreError
 from headrace.storage.sqlite import backup as copies
+from headrace.storage.transfer import archive
 
 ConfigFlag = Annotated[Path | None, Parameter(name=["--config", "-c"], help="The server's config file.")]
 DataFlag = Annotated[Path | None, Parameter(help="The server's data folder.")]
+PostgresFlag = Annotated[str | None, Parameter(help="The database's URL, as for `headrace serve`.")]
+NatsFlag = Annotated[str | None, Parameter(help="A cluster's NATS servers, as for `headrace serve`.")]
 
 
-def backup(file: Path, /, *, config: ConfigFlag = None, data: DataFlag = None) -> None:
-    """Write a consistent copy of the store to FILE. The server may be running."""
+def backup(
+    file: Path,
+    /,
+    *,
+    config: ConfigFlag = None,
+    data: DataFlag = None,
+    postgres: PostgresFlag = None,
+    nats: NatsFlag = None,
+) -> None:
+    """Write a consistent copy of the store to FILE. The server or the cluster may be running."""
     with working("Backing up"):
-        copies.back_up(data_folder(config, data), file)
-        copies.verify(file)
+        settings = _settings(config, data, postgres, nats)
+        if settings.postgres is None:
+            copies.back_up(Path(settings.data), file)
+            copies.verify(file)
+        else:
+            asyncio.run(_backups().back_up(settings, settings.postgres, file))
+            archive.verify(file)
     print(f"Wrote and verified {file} ({file.stat().st_size / 2**20:,.1f} MiB).")
 
 
@@ -32,31 +51,70 @@ def restore(
     *,
     config: ConfigFlag = None,
     data: DataFlag = None,
-    replace: Annotated[bool, Parameter(negative="", help="Set aside the store that is there.")] = False,
+    postgres: PostgresFlag = None,
+    nats: NatsFlag = None,
+    replace: Annotated[
+        bool, Parameter(negative="", help="Set aside the embedded store that is there.")
+    ] = False,
 ) -> None:
-    """Make the backup in FILE the store. The server must be stopped."""
+    """Make the backup in FILE the store. The server must be stopped; a database or a cluster must be new."""
     with working("Restoring"):
-        folder = data_folder(config, data)
-        aside = copies.restore(file, folder, replace)
-    print(f"Restored {file} into {folder}." + (f" The earlier store is in {aside}." if aside else ""))
+        settings = _settings(config, data, postgres, nats)
+        if settings.postgres is None:
+            if archive.is_archive(file):
+                raise ConfigError("--postgres", f"{file} is a backup of PostgreSQL; name a new database")
+            aside = copies.restore(file, Path(settings.data), replace)
+            place = f"{settings.data}." + (f" The earlier store is in {aside}." if aside else "")
+        elif archive.is_archive(file):
+            asyncio.run(_backups().restore(settings, settings.postgres, file))
+            place = "the database." if settings.nats is None else f"the cluster {settings.cluster.name}."
+        else:
+            copies.verify(file)
+            raise ConfigError(
+                "postgres",
+                f"{file} is of the embedded store; restore it with --data, then export and import it",
+            )
+    print(f"Restored {file} into {place}")
 
 
 def verify(file: Path | None = None, /, *, config: ConfigFlag = None, data: DataFlag = None) -> None:
-    """Check a backup, or else the store, for damage. The server may be running."""
+    """Check a backup, or else the embedded store, for damage. The server may be running."""
     with working("Verifying"):
-        path = file or data_folder(config, data)
-        copies.verify(path)
+        if (path := file) is None:
+            settings = _settings(config, data)
+            if settings.postgres is not None:  # a store that is left in the folder is out of date
+                raise ConfigError(
+                    "postgres", "the data is in PostgreSQL; name a backup, or a store with --data"
+                )
+            path = Path(settings.data)
+        (archive if archive.is_archive(path) else copies).verify(path)
     print(f"{path} is sound.")
 
 
-def data_folder(config: Path | None, data: Path | None, even_unused: bool = False) -> Path:
+def data_folder(config: Path | None, data: Path | None) -> Path:
     """The folder that `headrace serve` would use with the same flags."""
-    if data is not None:
-        return data
-    settings = load(find_file(config), settings_from_environment()).config
-    if settings.postgres is not None and not even_unused:  # a store that is left there is out of date
-        raise ConfigError("postgres", "the data is in PostgreSQL; use its tools, or name a store with --data")
-    return Path(settings.data)
+    return Path(_settings(config, data).data)
+
+
+def _settings(
+    config: Path | None, data: Path | None, postgres: str | None = None, nats: str | None = None
+) -> Config:
+    """--data alone names an embedded store, whatever the config says."""
+    flags = {key: value for key, value in {"postgres": postgres, "nats": nats}.items() if value}
+    if data is not None and not flags:
+        return Config(data=str(data))
+    settings = load(find_file(config), settings_from_environment() | flags).config
+    if settings.nats is not None and settings.postgres is None:
+        raise ConfigError("--postgres", "missing; a cluster keeps its routes and twins there")
+    return settings
+
+
+def _backups() -> ModuleType:
+    try:
+        from headrace.cluster import backups
+    except ModuleNotFoundError as error:
+        raise StoreError(f"this needs {error.name}: pip install 'headrace[cluster]'") from None
+    return backups
 
 
 @contextmanager

@@ -27,7 +27,7 @@ def export(file: Path, /, *, config: ConfigFlag = None, data: DataFlag = None) -
     """Write everything in the embedded store to FILE, for `headrace import`. Stop the server first."""
     counts: Counter[type] = Counter()
     with working("Exporting"):
-        write_export(file, _counted(stored_records(data_folder(config, data, even_unused=True)), counts))
+        write_export(file, _counted(stored_records(data_folder(config, data)), counts))
     print(f"Wrote {file} ({_summary(counts)}).")
 
 

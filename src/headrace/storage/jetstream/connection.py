@@ -5,7 +5,7 @@ import logging
 import secrets
 import ssl
 from collections.abc import Awaitable, Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Final, TypeVar
 
 import msgspec
@@ -66,6 +66,7 @@ class Nats:
         self.streams = self.client.jetstream(timeout=_REQUEST_TIMEOUT_S)
         self.journal = f"{name}_journal"
         self.snapshots = f"{name}_snapshots"
+        self._leases = f"{name}_leases"
         self._last_error = ""
 
     @property
@@ -88,7 +89,7 @@ class Nats:
 
     async def set_up(self, replicas: int, partitions: int) -> None:
         """Make what is missing. Any number of nodes may do so at once."""
-        bucket = api.KeyValueConfig(f"{self.name}_leases", replicas=replicas, direct=False)
+        bucket = api.KeyValueConfig(self._leases, replicas=replicas, direct=False)
         self.bucket = await self.persist("make the lease bucket", lambda: self._bucket(bucket))
         proposed = msgspec.json.encode(Charter(FORMAT_VERSION, secrets.token_hex(8), partitions))
         while (stored := await self.value("charter"))[0] is None:
@@ -106,6 +107,18 @@ class Nats:
             self._make_stream(self.journal, f"{self.name}.journal", replicas),
             self._make_stream(self.snapshots, f"{self.name}.snapshot.*", replicas),
         )
+
+    async def open(self) -> bool:
+        """Returns whether the cluster is there. Unlike `set_up`, it changes nothing."""
+        try:
+            self.bucket = await self.persist(
+                "open the lease bucket", partial(self.streams.key_value, self._leases)
+            )
+        except stream_errors.BucketNotFoundError:
+            return False
+        if (stored := (await self.value("charter"))[0]) is not None:
+            self.charter = msgspec.json.decode(stored, type=Charter)
+        return stored is not None
 
     def warn_of_slow_elections(self) -> None:
         """In these versions a server that refuses its vote to one that lags puts off its own candidacy."""

@@ -59,6 +59,14 @@ class Replica(SqliteBackend):
         await self._read_through(writer.sequence)
         self._writer = writer
 
+    async def copy_as_of(self, sequence: int, path: Path) -> bool:
+        """Returns False if snapshots have since taken the place of the journal up to there."""
+        await self._read_through(sequence)
+        if self._reader is None or self._reader.sequence != sequence:
+            return False
+        await asyncio.to_thread(_copy, self._frozen_view(), path)
+        return True
+
     def broker_journal(self) -> SqliteJournal:
         return entries.RecordingJournal(self.store, self._calls)
 

@@ -40,20 +40,24 @@ class PostgresError(StoreError):
         self.sqlstate = sqlstate
 
 
+def connect(url: str) -> psycopg.Connection[Any]:
+    login = url.partition("://")[2].rpartition("@")[0]
+    if "@" in login or "/" in login:  # libpq would take part of the password for a host, and show it
+        raise StoreError("postgres: in the URL's user and password, write @ as %40 and / as %2F")
+    try:
+        options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
+    except psycopg.Error:  # its text may quote the password
+        raise StoreError("postgres: expected a URL such as postgresql://user@host/database") from None
+    try:
+        return psycopg.connect(autocommit=True, **options)
+    except psycopg.Error as error:
+        raise PostgresError(str(error)) from None
+
+
 class Pipeline:
     def __init__(self, url: str) -> None:
         """Connects, and so blocks."""
-        login = url.partition("://")[2].rpartition("@")[0]
-        if "@" in login or "/" in login:  # libpq would take part of the password for a host, and show it
-            raise StoreError("postgres: in the URL's user and password, write @ as %40 and / as %2F")
-        try:
-            options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
-        except psycopg.Error:  # its text may quote the password
-            raise StoreError("postgres: expected a URL such as postgresql://user@host/database") from None
-        try:
-            self._connection = psycopg.connect(autocommit=True, **options)
-        except psycopg.Error as error:
-            raise PostgresError(str(error)) from None
+        self._connection = connect(url)
         self._pq = self._connection.pgconn
         self._pq.nonblocking = 1
         self._pq.enter_pipeline_mode()

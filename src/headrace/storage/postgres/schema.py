@@ -5,6 +5,7 @@ from typing import Final
 from headrace.storage.postgres.session import Session
 
 LOCK_CLASS: Final = 0x48524345  # "HRCE": the first half of each of our advisory locks
+COMMIT_LOCK: Final = (LOCK_CLASS, -2)  # each commit shares it, so that a backup can pause them all
 
 _SEARCH_PATH: Final = "SELECT set_config('search_path', 'headrace', false)"
 

@@ -18,7 +18,7 @@ from headrace.storage.postgres.migrations import migrate
 from headrace.storage.postgres.ownership import take_over
 from headrace.storage.postgres.pipeline import Answer, Rows
 from headrace.storage.postgres.readers import Readers, Snapshot
-from headrace.storage.postgres.schema import use_schema
+from headrace.storage.postgres.schema import COMMIT_LOCK, use_schema
 from headrace.storage.postgres.session import Session
 
 T = TypeVar("T")
@@ -135,6 +135,7 @@ class Store:
             done()
             return
         self._in_transaction = False
+        self._session.send("SELECT pg_advisory_xact_lock_shared($1, $2)", COMMIT_LOCK)
         self._session.send("COMMIT")
         self._session.expect(lambda _: done())
 

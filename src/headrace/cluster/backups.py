@@ -1,0 +1,158 @@
+"""Backs up a running cluster, or a server on PostgreSQL, and restores it into new stores.
+
+Units hand each other rows through outboxes, so the two stores agree only if both are read as of one moment.
+PostgreSQL's commits are paused while its snapshot is taken and the journal's last sequence is read.
+"""
+
+import asyncio
+import tempfile
+import zipfile
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Final
+
+import msgspec
+
+from headrace.config.schema import Config
+from headrace.storage.errors import StoreError
+from headrace.storage.jetstream import snapshots
+from headrace.storage.jetstream.connection import Nats
+from headrace.storage.jetstream.log import Writer
+from headrace.storage.jetstream.replica import Replica
+from headrace.storage.postgres import dump
+from headrace.storage.postgres.migrations import FORMAT_VERSION, migrate
+from headrace.storage.postgres.session import Session
+from headrace.storage.sqlite import backup as sqlite_backup
+from headrace.storage.transfer import archive
+
+_REACH_S_MAX: Final = 60
+_PAUSE_S_MAX: Final = 2
+_ATTEMPTS_MAX: Final = 5
+
+
+class Manifest(msgspec.Struct):
+    format: int
+    database: dump.Layout
+    partitions: int | None = None  # of a cluster
+
+
+async def back_up(config: Config, url: str, target: Path) -> None:
+    async with AsyncExitStack() as stack:
+        partial = stack.enter_context(sqlite_backup.new_copy(target, "backup"))
+        database = stack.enter_context(dump.connected(url))
+        manifest = Manifest(FORMAT_VERSION, dump.layout_of(database))
+        file = stack.enter_context(zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1))
+        if manifest.database.cluster is None:
+            dump.begin_reading(database, manifest.database)
+            dump.take_snapshot(database, manifest.database)
+        else:
+            nats = await stack.enter_async_context(_reached(config))
+            if not await nats.open() or nats.charter.id != manifest.database.cluster:
+                raise StoreError("the database belongs to another cluster; correct --nats or cluster.name")
+            manifest.partitions = nats.charter.partitions
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=".headrace-", dir=target.parent))
+            broker = await _read_both_at_once(nats, url, database, manifest.database, Path(folder))
+            sqlite_backup.verify(broker)
+            file.write(broker, archive.BROKER)
+        dump.copy_out(
+            database,
+            manifest.database,
+            lambda name: file.open(archive.table_entry(name), "w", force_zip64=True),
+        )
+        file.writestr(archive.MANIFEST, msgspec.json.encode(manifest))
+
+
+async def restore(config: Config, url: str, source: Path) -> None:
+    archive.verify(source)
+    async with AsyncExitStack() as stack:
+        file = stack.enter_context(archive.reading(source))
+        manifest = _manifest_of(file, source)
+        if manifest.partitions is None and config.nats is not None:
+            raise StoreError(f"{source} is of a single server, and cannot be restored into a cluster")
+        database = stack.enter_context(dump.connected(url))
+        dump.check_unused(database)
+        nats = None
+        if manifest.partitions is not None:
+            nats = await stack.enter_async_context(_reached(config))
+            await _set_up_unused(nats, config, manifest.partitions)
+        await _make_tables(url)
+        await asyncio.to_thread(
+            dump.copy_in, database, manifest.database, lambda name: file.open(archive.table_entry(name))
+        )
+        if nats is not None:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="headrace-restore-"))
+            broker = await asyncio.to_thread(file.extract, archive.BROKER, folder)
+            writer = Writer(nats)
+            await writer.take_over()
+            await snapshots.upload(nats, Path(broker), writer.sequence)
+            dump.hand_to(database, nats.charter.id)
+
+
+async def _read_both_at_once(
+    nats: Nats, url: str, database: dump.Connection, layout: dump.Layout, folder: Path
+) -> Path:
+    """Returns the broker's store as of the snapshot that `database` then has."""
+    failures: list[Exception] = []
+    replica, copy = Replica(nats, folder / "replica", 0, failures.append), folder / archive.BROKER
+    await replica.catch_up()
+    try:
+        for _ in range(_ATTEMPTS_MAX):
+            dump.begin_reading(database, layout)
+            sequence = None
+            with dump.commits_paused(url):
+                dump.take_snapshot(database, layout)
+                asking = asyncio.ensure_future(nats.state(nats.journal))
+                if (await asyncio.wait([asking], timeout=_PAUSE_S_MAX))[0]:
+                    sequence = asking.result().last_seq
+            await asking  # through an election, with the commits going on
+            if sequence is not None and await replica.copy_as_of(sequence, copy):
+                if failures:
+                    raise StoreError(f"cannot write to {folder}: {failures[0]}")
+                return copy
+            database.execute("ROLLBACK")
+    finally:
+        await replica.close()
+    raise StoreError("JetStream was too slow for a consistent backup; try again")
+
+
+@asynccontextmanager
+async def _reached(config: Config) -> AsyncIterator[Nats]:
+    if config.nats is None:
+        raise StoreError("this is a cluster's data, and its queues are in NATS; add --nats")
+    nats = Nats(config.cluster.name)
+    try:
+        try:
+            async with asyncio.timeout(_REACH_S_MAX):
+                await nats.connect(config.nats_urls(), "headrace backup")
+                await nats.persist("reach JetStream", nats.streams.account_info)
+        except TimeoutError:
+            raise StoreError(f"JetStream did not answer within {_REACH_S_MAX} s") from None
+        yield nats
+    finally:
+        await nats.close()
+
+
+async def _set_up_unused(nats: Nats, config: Config, partitions: int) -> None:
+    is_there = await nats.open()
+    if is_there and (nats.charter.partitions != partitions or (await nats.state(nats.journal)).last_seq):
+        raise StoreError(f"the cluster {nats.name} has been used; restore under another cluster.name")
+    await nats.set_up(config.cluster.replicas, partitions)
+
+
+async def _make_tables(url: str) -> None:
+    session = await Session.connect(url)
+    try:
+        await migrate(session)
+    finally:
+        session.close()
+
+
+def _manifest_of(file: zipfile.ZipFile, source: Path) -> Manifest:
+    text = file.read(archive.MANIFEST)
+    if (version := msgspec.json.decode(text)["format"]) > FORMAT_VERSION:
+        raise StoreError(
+            f"{source} has format {version}, and this Headrace reads formats up to {FORMAT_VERSION}; "
+            "upgrade Headrace"
+        )
+    return msgspec.json.decode(text, type=Manifest)
