@@ -32,7 +32,7 @@ from headrace.storage.errors import StoreError
 
 Part = Callable[[Parts], AbstractAsyncContextManager[None]]
 
-_BEFORE_CONNECTIONS: Sequence[Part] = (
+BEFORE_CONNECTIONS: Sequence[Part] = (
     access.running,
     resources.running,
     http.running,
@@ -45,7 +45,7 @@ _BEFORE_CONNECTIONS: Sequence[Part] = (
     stomp.running,
 )
 # These stop while clients are still connected, so that subscribers get the last windows.
-_AFTER_CONNECTIONS: Sequence[Part] = (bridges.running, routes.running, sources.running, management.running)
+AFTER_CONNECTIONS: Sequence[Part] = (bridges.running, routes.running, sources.running, management.running)
 
 
 @asynccontextmanager
@@ -63,7 +63,7 @@ async def assembled(
             parts = Parts(loaded, load, store, listeners)
             parts.reloaders.append(lambda new: listeners.prepare(new.config.listeners()))
             parts.reloaders.append(lambda new: partial(warn_of_fixed_keys, loaded.config, new))
-            await start(parts, _BEFORE_CONNECTIONS, _AFTER_CONNECTIONS, stack)
+            await start(parts, BEFORE_CONNECTIONS, AFTER_CONNECTIONS, stack)
         yield parts
 
 

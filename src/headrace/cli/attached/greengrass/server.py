@@ -10,7 +10,7 @@ from headrace.cli.banner import banner
 from headrace.cli.process import Companion, exit_at_once, reload_on_hangup, watch_signals
 from headrace.config.loading import Loaded
 from headrace.server import bridges
-from headrace.server.assembly import _AFTER_CONNECTIONS, _BEFORE_CONNECTIONS, explained, start
+from headrace.server.assembly import AFTER_CONNECTIONS, BEFORE_CONNECTIONS, explained, start
 from headrace.server.listeners import Listeners
 from headrace.server.parts import Parts
 from headrace.server.stores import open_store
@@ -19,13 +19,13 @@ from headrace.wires.mqtt.bridge.bridge import RECORD_KIND, Bridge
 
 async def serve_over_ipc(loaded: Loaded, load: Callable[[], Loaded], companion: Companion) -> None:
     signals = watch_signals()
-    after = [_ipc_bridges if part is bridges.running else part for part in _AFTER_CONNECTIONS]
+    after = [_ipc_bridges if part is bridges.running else part for part in AFTER_CONNECTIONS]
     async with AsyncExitStack() as stack:
         with explained(loaded):
             store = await open_store(loaded.config, exit_at_once)
             stack.push_async_callback(store.close)
             parts = Parts(loaded, load, store, Listeners(store.gate, {}, loaded.folder))
-            await start(parts, _BEFORE_CONNECTIONS, after, stack)
+            await start(parts, BEFORE_CONNECTIONS, after, stack)
         gc.freeze()
         print(banner(parts), flush=True)
         async with asyncio.TaskGroup() as tasks:
