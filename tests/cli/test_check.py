@@ -7,7 +7,7 @@ import pytest
 
 from headrace.cli import route_tests
 from headrace.cli.check import check
-from headrace.routes.simulation import try_message
+from headrace.routes.trial import TrialMessage, try_messages
 from tests.support.routes import START_MS, RouteRig, route, update
 from tests.support.server import run_headrace
 
@@ -152,7 +152,7 @@ def test_trying_a_message_leaves_the_running_route_alone():
     rig = RouteRig(route("r", {"aggregate": {"window": "1h", "fn": ["sum"]}}))
     rig.send("in/r", update(1))
     plan, payload = rig.processor.routes["r"].plan, json.dumps(update(5)).encode()
-    tried = asyncio.run(try_message(plan, "in/r", payload, START_MS, None))
+    tried = asyncio.run(try_messages(plan, [TrialMessage("in/r", payload, START_MS)], None))
     assert [step["outcome"] for step in tried["steps"]] == ["folded"]
     assert tried["outputs"][0]["payload"]["body"]["agg"] == {"sum": 5}
     rig.processor.flush()

@@ -1,6 +1,7 @@
 """A node's own process: it takes the clients, passes them on, and keeps the node's workers running."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
@@ -24,6 +25,7 @@ from headrace.core.settings import ConfigError
 from headrace.server.listeners import Listeners
 from headrace.server.reloading import preparing_reload, warn_of_fixed_keys
 from headrace.storage.sqlite.folder import DataFolder
+from headrace.twins.model.times import format_instant
 from headrace.wires.addresses import address_text
 from headrace.wires.http.messages import Request, Response
 from headrace.wires.http.router import Router
@@ -80,7 +82,18 @@ class Front:
             yield
 
     async def reload(self) -> None:
-        """Raises `ConfigError`."""
+        """Raises `ConfigError`, which the list of nodes then shows."""
+        about = self.member.roster.own.about
+        try:
+            await self._reload()
+            about.pop("refused_reload", None)
+        except ConfigError as error:
+            about["refused_reload"] = [format_instant(time.time_ns() // 1_000_000 * 1000), str(error)[:2000]]
+            raise
+        finally:
+            self.member.roster.announce()
+
+    async def _reload(self) -> None:
         with preparing_reload():
             loaded = self._load()
             check_node(loaded)

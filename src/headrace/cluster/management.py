@@ -11,8 +11,8 @@ from headrace.access.principal import Principal
 from headrace.api.management.audit import add_audit
 from headrace.api.management.figures import Sample
 from headrace.api.management.framework import Api
-from headrace.api.management.local_routes import route_row, shown_settings, tried
-from headrace.api.management.nodes import Node, add_nodes
+from headrace.api.management.local_routes import route_row, tried
+from headrace.api.management.nodes import Node, RefusedReload, add_nodes
 from headrace.api.management.openapi import add_openapi, document
 from headrace.api.management.routes import RouteRow, Tried
 from headrace.api.management.trace_hooks import aim_of
@@ -22,8 +22,9 @@ from headrace.cluster.calls import Caller, Unreachable
 from headrace.cluster.member import FRONT, Member
 from headrace.cluster.roster import Presence, Roster
 from headrace.cluster.routes.control import ClusterRoutes
-from headrace.core.clock import Clock
 from headrace.routes.lookup.reads import Selectors
+from headrace.routes.plan import Plan
+from headrace.routes.trial import TrialMessage
 from headrace.server.management import manage_broker, manage_namespaces, manage_routes, manage_server
 from headrace.server.parts import Parts
 
@@ -58,7 +59,7 @@ def manage_cluster(member: Member, parts: Parts, routes: ClusterRoutes, twins: C
         return [*parts.audit.events(), *msgspec.json.decode(await twins.call("audit"), type=list[Event])]
 
     of_broker, _ = manage_broker(api, parts, aim)
-    of_routes = manage_routes(api, _PartitionedRoutes(routes, twins, parts.clock))
+    of_routes = manage_routes(api, parts, _PartitionedRoutes(routes, twins))
     manage_server(api, parts, [of_processes, of_broker, of_routes, of_twins])
     add_openapi(api, describe_twins)
     add_nodes(api, nodes)
@@ -88,6 +89,7 @@ def _node(front: Presence, roster: Roster) -> Node:
         addresses=front.about["addresses"],
         runs=sorted(unit for each in processes for unit in each.serving),
         trouble=front.trouble if is_live and front.trouble else None,
+        refused_reload=RefusedReload(*refused) if (refused := front.about.get("refused_reload")) else None,
     )
 
 
@@ -106,10 +108,13 @@ class _RemoteTenants:
 
 
 class _PartitionedRoutes:
-    def __init__(self, routes: ClusterRoutes, twins: Caller, clock: Clock) -> None:
+    def __init__(self, routes: ClusterRoutes, twins: Caller) -> None:
         self._twins = twins
         self._routes = routes
-        self._clock = clock
+
+    @property
+    def plans(self) -> dict[str, Plan]:
+        return self._routes.plans
 
     async def stats(self) -> list[RouteRow]:
         await self._routes.count()
@@ -121,12 +126,8 @@ class _PartitionedRoutes:
     async def flush(self, route: str) -> int:
         return await self._routes.flush(route)
 
-    async def attempt(self, route: str, topic: str, payload: bytes, user: Principal) -> Tried:
-        plan = self._routes.plans[route]
-        return await tried(plan, topic, payload, self._clock.now_ms(), self._fetch_twin, user)
+    async def attempt(self, plan: Plan, messages: list[TrialMessage], user: Principal) -> Tried:
+        return await tried(plan, messages, self._fetch_twin, user)
 
     async def _fetch_twin(self, namespace: str, entity_id: str, selectors: Selectors) -> list[Any]:
         return list(msgspec.json.decode(await self._twins.call("look up", namespace, entity_id, selectors)))
-
-    async def config(self, route: str) -> dict[str, Any]:
-        return shown_settings(self._routes.plans[route])

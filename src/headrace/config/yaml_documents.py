@@ -1,11 +1,13 @@
 """YAML 1.2, in which `off` and `NO` are text, and where in such a document a key is."""
 
+import io
 import re
 from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.representer import SafeRepresenter
 
 _TAG = "tag:yaml.org,2002:"
 
@@ -34,6 +36,19 @@ for _name in ("timestamp", "value"):
     _JsonConstructor.add_constructor(_TAG + _name, SafeConstructor.construct_yaml_str)
 
 
+class _Representer(SafeRepresenter):
+    def represent_text(self, text: str) -> Any:
+        return self.represent_scalar(_TAG + "str", text, style="|" if "\n" in text else None)
+
+    def represent_items(self, items: list[Any]) -> Any:
+        is_flat = not any(isinstance(each, dict | list) for each in items)
+        return self.represent_sequence(_TAG + "seq", items, flow_style=is_flat)
+
+
+_Representer.add_representer(str, _Representer.represent_text)
+_Representer.add_representer(list, _Representer.represent_items)
+
+
 def parse_yaml(text: str) -> Any:
     """Raises `ValueError`."""
     yaml = YAML(typ="safe", pure=True)
@@ -49,6 +64,16 @@ def parse_yaml(text: str) -> Any:
         position = getattr(error, "position", None)
         place = "" if position is None else f"line {len(_untabbed(text)[: position + 1].splitlines())}: "
         raise ValueError(place + str(error).splitlines()[0]) from None
+
+
+def render_yaml(document: Any) -> str:
+    """In the order of its keys, with short lists on one line and scripts as blocks."""
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer = _Representer
+    yaml.default_flow_style, yaml.sort_base_mapping_type_on_output, yaml.width = False, False, 4096  # type: ignore[assignment]
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump(document, text)
+    return text.getvalue()
 
 
 def line_in_yaml(text: str, key: str) -> int | None:

@@ -2,7 +2,7 @@
 
 import graphlib
 import hashlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,7 @@ from headrace.routes.decoding import Decoder
 from headrace.routes.device_check import DeviceCheck
 from headrace.routes.keys import Key
 from headrace.routes.pipeline import Pipeline
+from headrace.routes.server_files import checksums
 from headrace.routes.sparkplug.addresses import BIRTH_FILTERS, Addresses
 from headrace.routes.sparkplug.commands import CommandStage
 from headrace.routes.stage import KeyLimits, RouteContext, StageContext
@@ -79,6 +80,7 @@ class Plan:
             self.device_check = DeviceCheck(site.with_site, twin_id and site.expand(twin_id))
         self.filters = self.context.filters
         self._addresses: Addresses | None = None
+        self.file_checksums = checksums(config, self.context.scripts_dir)
         self.pipeline = self._pipeline()
         self.tables = [*self.pipeline.tables, self.context.controllers.table]
         self.output = self._output()
@@ -158,16 +160,23 @@ class Plan:
 
 
 def plan_routes(
-    settings: ProcessorConfig, folder: Path, clock: Clock, destinations: Destinations
+    settings: ProcessorConfig,
+    folder: Path,
+    clock: Clock,
+    destinations: Destinations,
+    kept: Mapping[str, Plan] | None = None,
 ) -> list[Plan]:
-    """Raises `ConfigError`."""
+    """A route that is as in its `kept` plan keeps that, and reads no file again. Raises `ConfigError`."""
     own = settings.processor
     if NORTHBOUND in (own.heartbeat.destination, own.metrics.destination) and not destinations.has_northbound:
         raise ConfigError("processor", _NO_NORTHBOUND)
     plans = []
     for index, route in enumerate(settings.routes):
         with _under(f"routes[{index}]"):
-            plans.append(Plan(settings, route, folder, clock))
+            plan = (kept or {}).get(route.id)
+            if plan is None or msgspec.json.encode(plan.config) != msgspec.json.encode(route):  # 1 == True
+                plan = Plan(settings, route, folder, clock)
+            plans.append(plan)
             plans[-1].require_target(destinations)
             for source in set(route.accept_from) - {other.id for other in settings.routes}:
                 raise ConfigError("acceptFrom", f"no route has the id {source!r}")

@@ -21,7 +21,7 @@ from headrace.routes.outlets import Outlets
 from headrace.routes.plan import Destinations, Plan, feeding_order, plan_routes
 from headrace.routes.redaction import redacted
 from headrace.routes.route import Route
-from headrace.routes.stats import route_stats
+from headrace.routes.stats import carry_counts, route_stats
 from headrace.routes.storage import RouteStorage
 from headrace.routes.targets.addressing import LOCAL, STREAM, TWIN, Addressing
 from headrace.routes.targets.delivery import StreamTarget, Target, TopicTarget, marked
@@ -52,6 +52,7 @@ class Processor:
         """Starts the routes, from where they last stopped. Raises `ConfigError`."""
         self.routes: dict[str, Route] = {}  # by id, in the order of the config
         self.site = settings.site()
+        self.twin_reads = surroundings.twin_reads
         self._settings = settings
         self._destinations = destinations
         self._around = surroundings
@@ -67,11 +68,18 @@ class Processor:
         self._restore(plans)
         self._adopt(settings, destinations, plans)
 
+    @property
+    def plans(self) -> dict[str, Plan]:
+        return {route_id: route.plan for route_id, route in self.routes.items()}
+
     def prepare(
-        self, settings: ProcessorConfig, folder: Path, destinations: Destinations
+        self, settings: ProcessorConfig, folder: Path, destinations: Destinations, keeps: bool = False
     ) -> Callable[[], None]:
-        """Check a new config, and return the step that adds, changes and removes routes to match it."""
-        plans = plan_routes(settings, folder, self._clock, destinations)
+        """Check a new config, and return the step that adds, changes and removes routes to match it.
+
+        With `keeps`, only `routes` differs from the last config, and those that are the same are not touched.
+        """
+        plans = plan_routes(settings, folder, self._clock, destinations, self.plans if keeps else None)
         return lambda: self._adopt(settings, destinations, plans)
 
     def stop(self) -> None:
@@ -148,17 +156,20 @@ class Processor:
 
     def _adopt(self, settings: ProcessorConfig, destinations: Destinations, plans: list[Plan]) -> None:
         self._settings, self._destinations, self.site = settings, destinations, settings.site()
-        leaving = dict(self._running)
+        leaving, kept = dict(self._running), self.plans
         self.routes = {}
         for plan in plans:
             route = leaving.pop(plan.name, None) or self._start_new(plan)
             if route.plan is not plan:
                 plan.context.twin_reads = self._around.twin_reads
+                earlier = route.plan
                 route.replace(plan, self._target(plan, route.counters))
+                carry_counts(earlier, plan)
             self.routes[plan.config.id] = route
-            self._define(route)
-            for warning in plan.context.warnings:
-                _log.warning("route %s: %s", plan.config.id, warning)
+            if kept.get(plan.config.id) is not plan:
+                self._define(route)
+                for warning in plan.context.warnings:
+                    _log.warning("route %s: %s", plan.config.id, warning)
         for route in leaving.values():
             self._retire(route)
         self._inbox.listen(self.site if settings.processor.commands else None)

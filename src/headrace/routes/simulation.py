@@ -12,7 +12,6 @@ from headrace.core.trace import Trace
 from headrace.routes import payloads
 from headrace.routes.config import ProcessorConfig, RouteConfig
 from headrace.routes.item import Item, Unprocessable
-from headrace.routes.lookup.reads import FetchedTwins, FetchTwin
 from headrace.routes.pipeline import OnFailure
 from headrace.routes.plan import Plan, feeding_order
 from headrace.routes.simulated_twins import SimulatedTwins
@@ -83,21 +82,6 @@ class Simulation:
     def flush(self) -> None:
         for plan in self._plans:
             self._deliver(plan, plan.pipeline.flush(self._on_failure(plan)))
-
-    async def try_message(self, topic: str, payload: bytes, fetch_twin: FetchTwin) -> None:
-        """Publish it and close the windows, with lookups reading a server's twins."""
-        twins = FetchedTwins(fetch_twin)
-        for plan in self._plans:
-            plan.context.twin_reads = twins
-        self.publish(topic, payload)
-        while True:
-            while waiting := [plan for plan in self._plans if plan.pipeline.waiting()]:
-                await twins.fetch_wanted()
-                for plan in waiting:
-                    self._deliver(plan, plan.pipeline.release_lookups(self._on_failure(plan)))
-            self.flush()
-            if not any(plan.pipeline.waiting() for plan in self._plans):
-                return
 
     def _process(self, plan: Plan, message: Message, from_outside: bool) -> None:
         if plan.learns_from(message):
@@ -177,15 +161,6 @@ class Simulation:
 
     def _record(self, place: str, outcome: str, detail: str) -> None:
         self.steps.append({"place": place, "outcome": outcome, "detail": detail})
-
-
-async def try_message(
-    plan: Plan, topic: str, payload: bytes, now_ms: int, fetch_twin: FetchTwin
-) -> dict[str, Any]:
-    """Run one message through a fresh copy of a route, and close its windows. The route is untouched."""
-    simulation = Simulation(plan.settings, [plan.config], plan.folder, now_ms)
-    await simulation.try_message(topic, payload, fetch_twin)
-    return {"steps": simulation.steps, "outputs": simulation.outputs}
 
 
 def _readable(payload: bytes) -> Any:

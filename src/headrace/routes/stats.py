@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from headrace.routes.plan import Plan
 from headrace.routes.route import Route
 from headrace.routes.stage import StageContext
 
@@ -36,3 +37,19 @@ def _stage_stats(context: StageContext) -> dict[str, Any]:
         "keys": max((len(table) for table in context.tables), default=0),  # a key may be in several
         "evicted": sum(table.evicted for table in context.tables),
     }
+
+
+def carry_counts(earlier: Plan, plan: Plan) -> None:
+    """A stage that a reload leaves as it was goes on counting, as the route does."""
+    before = {context.fingerprint: context for context in earlier.pipeline.contexts}
+    pairs = [
+        (before[each.fingerprint], each) for each in plan.pipeline.contexts if each.fingerprint in before
+    ]
+    for old, new in [*pairs, (earlier.output_context, plan.output_context)]:
+        new.entered += old.entered
+        new.left += old.left
+        new.failed += old.failed
+        for reason, count in old.drops.items():
+            new.drops[reason] = new.drops.get(reason, 0) + count
+        for old_table, table in zip(old.tables, new.tables, strict=False):
+            table.evicted += old_table.evicted

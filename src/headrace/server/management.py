@@ -27,12 +27,13 @@ from headrace.api.management.producers import add_producers
 from headrace.api.management.publishing import add_messages
 from headrace.api.management.queues import add_queues
 from headrace.api.management.receivers import add_receivers, receiver_samples
+from headrace.api.management.recent_messages import add_recent_messages
 from headrace.api.management.retained import add_retained
 from headrace.api.management.rights import add_rights
-from headrace.api.management.routes import RouteControl, add_routes
+from headrace.api.management.routes import RouteControl
 from headrace.api.management.search_advice import add_search_advice
 from headrace.api.management.sinks import add_bridges, add_sinks
-from headrace.api.management.sources import add_sources, source_samples
+from headrace.api.management.sources import source_samples
 from headrace.api.management.subscriptions import add_subscriptions
 from headrace.api.management.topics import add_topics
 from headrace.api.management.topology import add_topology
@@ -47,9 +48,11 @@ from headrace.api.management.users import add_users
 from headrace.api.publish import add_publishing
 from headrace.broker.message import Message
 from headrace.config.cluster import ROLES
+from headrace.server.definitions import manage_definitions
 from headrace.server.namespaces import LocalTenants, configured_namespaces
 from headrace.server.parts import Parts
 from headrace.server.resources import resident_bytes
+from headrace.server.stored_routes import ListStoredRoutes
 from headrace.server.twin_corrections import manage_corrections
 from headrace.wires.addresses import address_text
 from headrace.wires.product import product_version
@@ -67,9 +70,11 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     async def nodes() -> list[Node]:
         addresses = {wire: address_text(*address) for wire, address in parts.listeners.addresses.items()}
         roles, uptime_s = [str(role) for role in ROLES], parts.clock.now_ms() // 1000 - started_s
-        return [
-            Node(socket.gethostname(), product_version(), "up", roles, uptime_s, resident_bytes(), addresses)
-        ]
+        node = Node(
+            socket.gethostname(), product_version(), "up", roles, uptime_s, resident_bytes(), addresses
+        )
+        node.refused_reload = parts.refused_reload
+        return [node]
 
     async def process() -> list[Sample]:
         return [("start_time_seconds", (), started_s), *process_samples()]
@@ -78,8 +83,8 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         return parts.audit.events()
 
     of_broker, tracer = manage_broker(api, parts, aim)
-    of_routes = manage_routes(api, LocalRoutes(parts.routes, parts.clock))
-    of_twins = manage_twins(api, parts)
+    of_routes = manage_routes(api, parts, LocalRoutes(parts.routes))
+    of_twins = manage_twins(api, parts, parts.stored_routes.listed)
     manage_server(api, parts, [process, of_broker, of_routes, of_twins])
     add_openapi(api)
     add_nodes(api, nodes)
@@ -99,6 +104,7 @@ def manage_broker(api: Api, parts: Parts, aim: AimOf) -> tuple[Source, Tracer]:
     add_connections(api, listeners)
     add_sessions(api, parts.mqtt)
     add_topics(api, broker, onlookers)
+    add_recent_messages(api, broker, onlookers)
     add_publishing(api, broker)
     add_messages(api, broker)
     add_queues(api, broker, parts.access.principal)
@@ -109,7 +115,6 @@ def manage_broker(api: Api, parts: Parts, aim: AimOf) -> tuple[Source, Tracer]:
     add_delayed(api, broker)
     add_sinks(api, parts.sinks, parts.stalls)
     add_bridges(api, parts.bridges, parts.stalls)
-    add_sources(api, parts.sources)
     add_traces(api, tracer, parts.clock)
 
     async def source() -> list[Sample]:
@@ -126,12 +131,13 @@ def manage_broker(api: Api, parts: Parts, aim: AimOf) -> tuple[Source, Tracer]:
 
 def manage_namespaces(api: Api, parts: Parts, tenants: TenantControl) -> None:
     listeners = parts.listeners.by_name
-    add_namespaces(api, parts.broker, tenants, listeners, lambda: configured_namespaces(parts.config))
+    stored = (parts.stored_routes.stored, parts.stored_sources.stored)
+    add_namespaces(api, parts.broker, tenants, listeners, lambda: configured_namespaces(parts.config), stored)
 
 
-def manage_routes(api: Api, control: RouteControl) -> Source:
-    """Everything under /api/v1/routes."""
-    add_routes(api, control)
+def manage_routes(api: Api, parts: Parts, control: RouteControl) -> Source:
+    """Everything under /api/v1/routes and /api/v1/sources."""
+    manage_definitions(api, parts, control)
 
     async def source() -> list[Sample]:
         return samples.route_samples(await control.stats())
@@ -139,7 +145,7 @@ def manage_routes(api: Api, control: RouteControl) -> Source:
     return source
 
 
-def manage_twins(api: Api, parts: Parts) -> Source:
+def manage_twins(api: Api, parts: Parts, stored_routes: ListStoredRoutes) -> Source:
     """Everything under /api/v1/twins and /api/v1/alarms."""
     twins = parts.twins
     add_entities(api, twins)
@@ -148,7 +154,7 @@ def manage_twins(api: Api, parts: Parts) -> Source:
     add_twin_map(api, twins)
     add_history(api, twins)
     add_trends(api, twins)
-    manage_corrections(api, parts)
+    manage_corrections(api, parts, stored_routes)
     add_subscriptions(api, twins)
     add_alarms(api, twins, parts.clock)
     add_receivers(api, parts.receivers, parts.stalls)

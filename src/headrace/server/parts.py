@@ -8,6 +8,8 @@ from headrace.access.audit import AuditLog
 from headrace.access.doorman import Doorman
 from headrace.access.sender import Sender
 from headrace.access.service import Access
+from headrace.api.management.framework import time_text
+from headrace.api.management.nodes import RefusedReload
 from headrace.broker.broker import Broker
 from headrace.config.loading import Loaded
 from headrace.config.schema import Config
@@ -23,6 +25,8 @@ from headrace.wires.http.service import HttpService
 
 if TYPE_CHECKING:
     from headrace.routes.processor import Processor
+    from headrace.server.stored_routes import StoredRoutes
+    from headrace.server.stored_sources import StoredSources
     from headrace.sinks.service import Sinks
     from headrace.twins.erasure import Eraser
     from headrace.twins.facade import Twins
@@ -46,6 +50,8 @@ class Parts:
     mqtt: "MqttService"
     bridges: "dict[str, Bridge]"
     routes: "Processor"
+    stored_routes: "StoredRoutes"
+    stored_sources: "StoredSources"
 
     def __init__(
         self, loaded: Loaded, load: Callable[[], Loaded], store: Backend, listeners: Listeners
@@ -64,6 +70,7 @@ class Parts:
         self.ready = False
         self.on_ready: list[Action] = []  # run once every part has started
         self.reloaders: list[Reloader] = []
+        self.refused_reload: RefusedReload | None = None  # if the latest was refused
         self._load = load
         for listener in loaded.config.listeners().values():
             self.broker.namespace(listener.namespace)
@@ -80,7 +87,10 @@ class Parts:
         action = "config.refuse"
         try:
             await self._reload()
-            action = "config.reload"
+            action, self.refused_reload = "config.reload", None
+        except ConfigError as error:
+            self.refused_reload = RefusedReload(time_text(self.clock.now_ms()), str(error))
+            raise
         finally:
             if asked_by:
                 self.audit.record(Sender("", wire=asked_by), action)

@@ -20,6 +20,7 @@ from headrace.server import bridges
 from headrace.server.alarms import announcing
 from headrace.server.parts import Parts
 from headrace.server.reloading import reload_and_log
+from headrace.server.stored_routes import StoredRoutes
 
 
 def destinations(config: Config, bridge_names: Iterable[str]) -> Destinations:
@@ -58,10 +59,9 @@ async def reloading(parts: Parts) -> AsyncIterator[Callable[[Reloaded], None]]:
 @asynccontextmanager
 async def running(parts: Parts) -> AsyncIterator[None]:
     def prepare(loaded: Loaded) -> Callable[[], None]:
-        return processor.prepare(
-            loaded.config, loaded.folder, destinations(loaded.config, bridges.names_after(parts, loaded))
-        )
+        return stored.prepare_reload(loaded, destinations(loaded.config, bridges.names_after(parts, loaded)))
 
+    stored = parts.stored_routes = StoredRoutes(parts, destinations(parts.config, parts.bridges))
     twins = TwinWriter(parts.twins.readings)
     twin_reads = LocalTwinReads(parts.twins.entities, parts.gate)
     async with reloading(parts) as start_reload, announcing(parts, outlets(parts)):
@@ -75,8 +75,8 @@ async def running(parts: Parts) -> AsyncIterator[None]:
             reload_config=start_reload,
             twin_reads=twin_reads,
         )
-        processor = parts.routes = Processor(
-            parts.config, parts.loaded.folder, destinations(parts.config, parts.bridges), surroundings
+        processor = parts.routes = stored.runner = Processor(
+            stored.settings(), parts.loaded.folder, stored.destinations, surroundings
         )
         parts.reloaders.append(prepare)
         try:

@@ -1,24 +1,22 @@
 """Runs the sources. They start after the routes, so that their last readings are still routed at a stop."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
 
-from headrace.config.loading import Loaded
-from headrace.core.gate import Action
 from headrace.server.parts import Parts
-from headrace.sources.service import checked_sources
+from headrace.server.stored_sources import StoredSources
 
 
 @asynccontextmanager
 async def running(parts: Parts) -> AsyncIterator[None]:
-    def prepare(loaded: Loaded) -> Action:
-        return partial(parts.sources.configure, checked_sources(loaded.config.sources, loaded.folder))
-
-    parts.on_ready.append(prepare(parts.loaded))
-    parts.reloaders.append(prepare)
+    stored = parts.stored_sources = StoredSources(parts)
+    parts.on_ready.append(stored.configure)
+    parts.reloaders.append(stored.prepare_reload)
+    reviewing = asyncio.create_task(stored.keep_reviewing())
     try:
         with parts.stalls.watching("source", parts.sources.down):
             yield
     finally:
+        reviewing.cancel()
         await parts.sources.stop()

@@ -11,6 +11,7 @@ from headrace.routes.lookup.local import LocalTwinReads
 from headrace.routes.lookup.reads import Selectors
 from headrace.routes.recomputation import Recomputation
 from headrace.server.parts import Parts
+from headrace.server.stored_routes import ListStoredRoutes, joined
 from headrace.twins.history.corrections import Span
 
 
@@ -21,9 +22,9 @@ class _ReadsAtOnce(LocalTwinReads):
         return self.values(namespace, entity_id, selectors)
 
 
-def manage_corrections(api: Api, parts: Parts) -> None:
-    def new_recomputation(name: str, namespace: str, span: Span) -> Recomputation | None:
-        config = parts.config
+def manage_corrections(api: Api, parts: Parts, stored_routes: ListStoredRoutes) -> None:
+    async def new_recomputation(name: str, namespace: str, span: Span) -> Recomputation | None:
+        config = joined(parts.config, await stored_routes())
         route = next((each for each in config.routes if (each.id, each.namespace) == (name, namespace)), None)
         if route is None:
             return None

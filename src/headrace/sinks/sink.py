@@ -30,6 +30,8 @@ class Sink(abc.ABC):
         self.delivered = 0  # records, since the start
         self.failures = 0  # attempts, since the start
         self.error: str | None = None  # why the latest attempt failed, if it did
+        self.open_files: list[str] = []  # their records count as delivered once they close
+        self.closes_ms: int | None = None  # when they do, unless they fill up first
         self.feed: Feed
         self._failures_in_a_row = 0
         self._is_calling = False

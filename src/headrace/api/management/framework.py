@@ -29,7 +29,7 @@ ROOT: Final = "/api/v1"
 JSON: Final = "application/json"
 EVERY_NAMESPACE: Final = "*"
 _VERBS: Final = {"POST": "add", "PUT": "change", "PATCH": "change", "DELETE": "delete"}
-_UNAUDITED: Final = ("messages", "try")
+_UNAUDITED: Final = ("messages", "try", "suggest")
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]

@@ -7,23 +7,24 @@ import msgspec
 
 from headrace.access.principal import Principal
 from headrace.api.management.routes import RouteRow, Tried
-from headrace.core.clock import Clock
 from headrace.core.settings import ConfigError
 from headrace.routes.dead_letters import queue_name
 from headrace.routes.lookup.local import fetch
 from headrace.routes.lookup.reads import FetchTwin, Selectors
 from headrace.routes.plan import Plan
 from headrace.routes.processor import Processor
-from headrace.routes.redaction import redacted
-from headrace.routes.simulation import try_message
 from headrace.routes.stats import route_stats
+from headrace.routes.trial import TrialMessage, try_messages
 from headrace.wires.http.errors import HttpError
 
 
 class LocalRoutes:
-    def __init__(self, processor: Processor, clock: Clock) -> None:
+    def __init__(self, processor: Processor) -> None:
         self._processor = processor
-        self._clock = clock
+
+    @property
+    def plans(self) -> dict[str, Plan]:
+        return self._processor.plans
 
     async def stats(self) -> list[RouteRow]:
         return [route_row(route.plan, route_stats(route)) for route in self._processor.routes.values()]
@@ -34,18 +35,11 @@ class LocalRoutes:
     async def flush(self, route: str) -> int:
         return self._processor.flush(route)
 
-    async def attempt(self, route: str, topic: str, payload: bytes, user: Principal) -> Tried:
-        plan = self._processor.routes[route].plan
-        fetch_twin = partial(fetch, plan.context.twin_reads)
-        return await tried(plan, topic, payload, self._clock.now_ms(), fetch_twin, user)
-
-    async def config(self, route: str) -> dict[str, Any]:
-        return shown_settings(self._processor.routes[route].plan)
+    async def attempt(self, plan: Plan, messages: list[TrialMessage], user: Principal) -> Tried:
+        return await tried(plan, messages, partial(fetch, self._processor.twin_reads), user)
 
 
-async def tried(
-    plan: Plan, topic: str, payload: bytes, now_ms: int, fetch_twin: FetchTwin, user: Principal
-) -> Tried:
+async def tried(plan: Plan, messages: list[TrialMessage], fetch_twin: FetchTwin, user: Principal) -> Tried:
     async def fetch_if_allowed(namespace: str, entity_id: str, selectors: Selectors) -> list[Any]:
         """The message chooses the twin, which may be of any type."""
         if not user.may("read", namespace, "entityType", "*"):
@@ -53,14 +47,9 @@ async def tried(
         return await fetch_twin(namespace, entity_id, selectors)
 
     try:
-        return msgspec.convert(await try_message(plan, topic, payload, now_ms, fetch_if_allowed), Tried)
+        return msgspec.convert(await try_messages(plan, messages, fetch_if_allowed), Tried)
     except ConfigError as error:  # a script's file has changed since the route started
         raise HttpError(409, f"the route cannot be built again: {error}") from None
-
-
-def shown_settings(plan: Plan) -> dict[str, Any]:
-    shown: dict[str, Any] = redacted(_without_blanks(msgspec.to_builtins(plan.config)))
-    return shown
 
 
 def route_row(plan: Plan, stats: dict[str, Any]) -> RouteRow:
@@ -69,11 +58,6 @@ def route_row(plan: Plan, stats: dict[str, Any]) -> RouteRow:
         "subscribe": plan.context.filters,
         "target": f"{plan.target}:{plan.stream}" if plan.stream else plan.target,
         "deadLetterQueue": queue_name(plan.config.id),
+        "dropsWhilePaused": (plan.config.on_pause or plan.config.on_full) == "drop",
     }
     return msgspec.convert(stats | described, RouteRow)
-
-
-def _without_blanks(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _without_blanks(member) for name, member in value.items() if member is not None}
-    return [_without_blanks(member) for member in value] if isinstance(value, list | tuple) else value

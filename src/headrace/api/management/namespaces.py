@@ -1,11 +1,12 @@
 """Listing, making and deleting namespaces. Each is a vhost of the broker and a tenant of the twins."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Final, Protocol
 
 from headrace.api.management.framework import Api, Call, View, shown
 from headrace.api.management.paging import Listing, Page, page
 from headrace.broker.broker import Broker
+from headrace.broker.versioned_records import VersionedRecords
 from headrace.core.waiting import on_disk
 from headrace.twins.tenants import NAME_LENGTH_MAX
 from headrace.wires.http.errors import HttpError
@@ -35,6 +36,7 @@ def add_namespaces(
     tenants: TenantControl,
     listeners: Mapping[str, Listener],
     configured: Callable[[], set[str]],
+    stored: Sequence[VersionedRecords],
 ) -> None:
     deleting: set[str] = set()
 
@@ -77,6 +79,8 @@ def add_namespaces(
             raise HttpError(404, f"there is no namespace {shown(name)}")
         if name in configured():
             raise HttpError(409, f"the config uses the namespace {shown(name)}; take it out there first")
+        if users := [each.name for kind in stored for each in kind.all_current() if each.namespace == name]:
+            raise HttpError(409, f"the stored route or source {shown(users[0])} is in it; delete that first")
         if name in deleting:
             raise HttpError(409, f"the namespace {shown(name)} is being deleted")
         deleting.add(name)
@@ -88,6 +92,8 @@ def add_namespaces(
             await tenants.delete(name)
             disconnect(name)  # those that came meanwhile
             broker.delete_namespace(name)
+            for kind in stored:
+                kind.forget_namespace(name)
         finally:
             deleting.discard(name)
 

@@ -3,9 +3,16 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
-from headrace.api.management.framework import Api, Call, View
+from headrace.api.management.framework import Api, Call, Time, View
 from headrace.api.management.paging import Listing, Page, page
 from headrace.routes.redaction import redacted
+
+
+class RefusedReload(View):
+    """The latest reload was refused, so the config in force is not the file's."""
+
+    time: Time
+    cause: str
 
 
 class Node(View):
@@ -20,6 +27,7 @@ class Node(View):
     addresses: dict[str, str]
     runs: list[str] = []
     trouble: str | None = None
+    refused_reload: RefusedReload | None = None
 
 
 def add_nodes(api: Api, nodes: Callable[[], Awaitable[list[Node]]]) -> None:

@@ -1,6 +1,6 @@
 """Running a range of history through a route again."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import aclosing
 from itertools import groupby
 from typing import Annotated, Any, Final, Literal, NamedTuple
@@ -35,7 +35,7 @@ _READINGS_PER_COMMIT: Final = 10_000
 _SIGNAL_ID: Final = CORE.expand("signalId")
 
 # Of a route's id, its namespace and a span. None if there is no such route.
-NewRecomputation = Callable[[str, str, Span], Recomputation | None]
+NewRecomputation = Callable[[str, str, Span], Awaitable[Recomputation | None]]
 
 
 class Recomputing(Input, kw_only=True):
@@ -90,7 +90,7 @@ def add_recomputing(api: Api, twins: Twins, new_recomputation: NewRecomputation)
         if not body.entity and not body.type:
             raise HttpError(400, "give an entity or a type")
         try:
-            run = new_recomputation(body.route, call.namespace, span)
+            run = await new_recomputation(body.route, call.namespace, span)
             if run is None:
                 raise HttpError(404, f"there is no route {shown(body.route)}")
             read, inputs = await _feed(twins, twin_call(call), body, run)

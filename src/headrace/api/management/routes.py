@@ -1,13 +1,22 @@
 """The routes' resources. They reach the routes only through `RouteControl`."""
 
+from collections.abc import Mapping
 from typing import Any, Protocol
 
+import msgspec
 from msgspec import field, structs
 
 from headrace.access.principal import Principal
+from headrace.api.management.definitions import Definitions, Owner, without_blanks
 from headrace.api.management.framework import Api, Call, View, shown
 from headrace.api.management.messages import GivenPayload, checked_topic
 from headrace.api.management.paging import Listing, Page, page
+from headrace.broker.broker import Broker
+from headrace.broker.versioned_records import Version
+from headrace.routes.dead_letters import queue_name
+from headrace.routes.plan import Plan
+from headrace.routes.redaction import redacted
+from headrace.routes.trial import TrialMessage
 from headrace.wires.http.errors import HttpError
 
 
@@ -24,7 +33,10 @@ class StageRow(View):
 
 
 class RouteRow(View):
-    """Counts are since the server started. `dropped` is at a full queue."""
+    """Counts are since the server started. `dropped` is at a full queue.
+
+    `deadLettersWaiting` are in its dead-letter queue now. `fault` is why a stored route does not run.
+    """
 
     id: str
     namespace: str
@@ -44,9 +56,14 @@ class RouteRow(View):
     dead_letters: int
     dead_letter_queue: str
     stages: list[StageRow]
+    drops_while_paused: bool = False
+    dead_letters_waiting: int = 0
+    owner: Owner = "file"
+    version: int | None = None
+    fault: str | None = None
 
 
-class RouteDetail(RouteRow):
+class RouteDetail(RouteRow, kw_only=True):
     config: dict[str, Any]
 
 
@@ -64,36 +81,68 @@ class TrialStep(View):
     detail: str
 
 
-class Tried(View):
-    steps: list[TrialStep]
+class TriedStage(View):
+    """`outputs` are the first of the messages that left it, each with its `topic` and `payload`."""
+
+    stage: str
+    received: int = field(name="in")
+    out: int
+    failed: int
+    dropped: dict[str, int]
     outputs: list[dict[str, Any]]
+
+
+class Tried(View):
+    """`outputs` are the first of `outputCount`. `notes` say how the trial differs from the running route."""
+
+    steps: list[TrialStep]
+    stages: list[TriedStage]
+    outputs: list[dict[str, Any]]
+    output_count: int
+    alarms: list[dict[str, Any]]
+    notes: list[str]
 
 
 class RouteControl(Protocol):
     """Ids are those of `stats`."""
 
+    @property
+    def plans(self) -> Mapping[str, Plan]: ...
+
     async def stats(self) -> list[RouteRow]: ...
     async def set_paused(self, route: str, paused: bool) -> None: ...
     async def flush(self, route: str) -> int: ...
-    async def attempt(self, route: str, topic: str, payload: bytes, user: Principal) -> Tried: ...
-
-    async def config(self, route: str) -> dict[str, Any]:
-        """Without its secrets."""
+    async def attempt(self, plan: Plan, messages: list[TrialMessage], user: Principal) -> Tried: ...
 
 
-def add_routes(api: Api, control: RouteControl) -> None:
+def add_routes(api: Api, control: RouteControl, definitions: Definitions, broker: Broker) -> None:
     async def rows(call: Call) -> list[RouteRow]:
-        return [row for row in await control.stats() if row.namespace == call.namespace]
+        found = [row for row in await control.stats() if row.namespace == call.namespace]
+        for row in found:
+            row.version = definitions.running_version(row.namespace, row.id)
+            row.owner = "file" if row.version is None else "store"
+        found += [_stopped_row(*each) for each in definitions.faulty(call.namespace)]
+        queues = broker.namespaces[call.namespace].sources if call.namespace in broker.namespaces else {}
+        for row in found:
+            if (queue := queues.get(row.dead_letter_queue)) is not None:
+                row.dead_letters_waiting = queue.depth()
+        return found
 
     async def named(call: Call, route: str) -> RouteRow:
-        found = {row.id: row for row in await rows(call)}
+        found = {row.id: row for row in reversed(await rows(call))}  # the file's wins a clash
         if route not in found:
-            known = ", ".join(list(found)[:20]) or "none"
+            known = ", ".join(list(reversed(found))[:20]) or "none"
             raise HttpError(404, f"there is no route {shown(route)}; there are: {known}")
         return found[route]
 
+    async def running(call: Call, route: str) -> Plan:
+        fault = (await named(call, route)).fault
+        if fault is not None or route not in control.plans:
+            raise HttpError(409, f"the route {shown(route)} does not run: {fault or 'it was just deleted'}")
+        return control.plans[route]
+
     async def set_paused(call: Call, route: str, paused: bool) -> RouteRow:
-        await named(call, route)
+        await running(call, route)
         await control.set_paused(route, paused)
         return await named(call, route)
 
@@ -105,7 +154,12 @@ def add_routes(api: Api, control: RouteControl) -> None:
     @api.route("GET", "/routes/{route}")
     async def get_route(call: Call, route: str) -> RouteDetail:
         """One route, with its settings."""
-        return RouteDetail(**structs.asdict(await named(call, route)), config=await control.config(route))
+        row, plan = await named(call, route), control.plans.get(route)
+        if row.fault is None and plan is not None:
+            config = redacted(without_blanks(msgspec.to_builtins(plan.config)))
+        else:
+            config = (await definitions.definition(call, route)).config
+        return RouteDetail(**structs.asdict(row), config=config)
 
     @api.route("POST", "/routes/{route}/pause", needs="write")
     async def pause_route(call: Call, route: str) -> RouteRow:
@@ -120,11 +174,28 @@ def add_routes(api: Api, control: RouteControl) -> None:
     @api.route("POST", "/routes/{route}/flush", needs="write")
     async def flush_route(call: Call, route: str) -> Flushed:
         """Close a route's time windows now."""
-        await named(call, route)
+        await running(call, route)
         return Flushed(await control.flush(route))
 
     @api.route("POST", "/routes/{route}/try", needs="write")
     async def try_route(call: Call, route: str, body: Trial) -> Tried:
         """Run one message through a fresh copy of a route. Nothing is sent or written."""
-        await named(call, route)
-        return await control.attempt(route, checked_topic(body.topic), body.data(), call.principal)
+        message = TrialMessage(checked_topic(body.topic), body.data(), broker.runtime.clock.now_ms())
+        return await control.attempt(await running(call, route), [message], call.principal)
+
+
+def _stopped_row(version: Version, fault: str) -> RouteRow:
+    document = version.document()
+    counts = {each.name: each.type() for each in structs.fields(RouteRow) if each.type in (int, bool)}
+    return RouteRow(
+        id=version.name,
+        namespace=version.namespace,
+        subscribe=document["subscribe"],
+        target=document.get("target") or "",
+        dead_letter_queue=queue_name(version.name),
+        stages=[],
+        owner="store",
+        version=version.number,
+        fault=fault,
+        **counts,
+    )

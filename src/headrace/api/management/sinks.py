@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from headrace.api.management.framework import Api, Call, View
+from headrace.api.management.framework import Api, Call, Time, View, time_text
 from headrace.api.management.paging import Listing, Page, page
 from headrace.core.stalls import Stalls
 from headrace.routes.redaction import redacted
@@ -15,7 +15,10 @@ from headrace.wires.mqtt.bridge.bridge import Bridge
 
 
 class SinkRow(View):
-    """`backlog` includes the records in a file that is still open."""
+    """`backlog` includes the records in a file that is still open.
+
+    `openFiles` are named as they will be in the sink's folder. They close at `closesAt`, or when one is full.
+    """
 
     name: str
     type: str
@@ -28,6 +31,8 @@ class SinkRow(View):
     failures: int
     last_error: str | None
     details: dict[str, Any]
+    open_files: list[str]
+    closes_at: Time | None
 
 
 class BridgeRow(View):
@@ -77,4 +82,6 @@ def _row(sink: Sink, is_stalled: bool) -> SinkRow:
         sink.failures,
         sink.error,
         details,
+        sink.open_files,
+        time_text(sink.closes_ms) if sink.open_files and sink.closes_ms is not None else None,
     )

@@ -5,9 +5,11 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from headrace.api.management.definitions import Definitions, Owner
 from headrace.api.management.figures import Sample
 from headrace.api.management.framework import Api, Call, Input, View, shown
 from headrace.api.management.paging import Listing, Page, page
+from headrace.broker.versioned_records import Version
 from headrace.core.stalls import Stalls
 from headrace.sources.driver import WriteFailed
 from headrace.sources.service import Source, Sources
@@ -30,6 +32,9 @@ class SourceRow(View):
     readings: int
     missed: int
     writable: list[str]
+    owner: Owner = "file"
+    version: int | None = None
+    fault: str | None = None  # why a stored source does not run
 
 
 class SetPoint(Input):
@@ -37,12 +42,25 @@ class SetPoint(Input):
     value: Annotated[Any, Meta(description="In the signal's own units, as it is read.")]
 
 
-def add_sources(api: Api, sources: Sources) -> None:
+def add_sources(api: Api, sources: Sources, definitions: Definitions) -> None:
+    def rows(call: Call) -> list[SourceRow]:
+        found = [_row(each) for each in sources.running.values() if each.config.namespace == call.namespace]
+        for row in found:
+            row.version = definitions.running_version(call.namespace, row.name)
+            row.owner = "file" if row.version is None else "store"
+        return found + [_stopped_row(*each) for each in definitions.faulty(call.namespace)]
+
     @api.route("GET", "/sources")
     async def list_sources(call: Call, query: Listing) -> Page[SourceRow]:
         """The OPC UA and Modbus sources, and why any of them cannot be read."""
-        own = (each for each in sources.running.values() if each.config.namespace == call.namespace)
-        return page(map(_row, own), query, "name")
+        return page(rows(call), query, "name")
+
+    @api.route("GET", "/sources/{name}")
+    async def get_source(call: Call, name: str) -> SourceRow:
+        """One source."""
+        if (found := next((row for row in rows(call) if row.name == name), None)) is None:
+            raise HttpError(404, f"there is no source {shown(name)}")
+        return found
 
     @api.route("POST", "/sources/{name}/write", needs="write")
     async def write_set_point(call: Call, name: str, body: SetPoint) -> None:
@@ -76,6 +94,14 @@ def source_samples(sources: Sources, stalls: Stalls) -> Iterator[Sample]:
         yield "source_failing_signals", (name,), source.status.fault_count
         yield "source_readings_total", (name,), source.published
         yield "source_missed_total", (name,), source.status.missed
+
+
+def _stopped_row(version: Version, fault: str) -> SourceRow:
+    document, name = version.document(), version.name
+    remote, device = document.get("url") or document["host"], document.get("device") or name
+    row = SourceRow(name, document["type"], device, remote, False, fault, 0, 0, {}, 0, 0, [])
+    row.owner, row.version, row.fault = "store", version.number, fault
+    return row
 
 
 def _row(source: Source) -> SourceRow:

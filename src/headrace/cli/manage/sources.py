@@ -7,9 +7,11 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
+from headrace.cli.manage.definitions import DraftFile, add_commands, draft_text, require_no_fault
 from headrace.cli.manage.output import print_json, print_table
 
-app = App(name="sources", help="List the OPC UA and Modbus sources, or write a set-point.")
+app = App(name="sources", help="List, add and change OPC UA and Modbus sources, or write a set-point.")
+add_commands(app, "source")
 
 
 @app.default
@@ -26,6 +28,13 @@ def list_sources(*, server: Server = DEFAULT_SERVER) -> None:
             ("source", "signal", "cause"), faults, "signals", sum(s["failingSignals"] for s in sources)
         )
     return None
+
+
+@app.command
+def check(file: DraftFile, /, *, server: Server = DEFAULT_SERVER) -> None:
+    """Check a source's settings before saving it. No connection is made."""
+    require_no_fault(file, Client(server).post("/sources/-/draft/try", {"text": draft_text(file)}))
+    print("It is valid.")
 
 
 @app.command

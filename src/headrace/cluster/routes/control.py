@@ -78,11 +78,11 @@ class ClusterRoutes:
         self._timers = [member.spawn(self._keep_telling_time()), member.spawn(self._keep_counting())]
 
     def prepare(
-        self, settings: ProcessorConfig, folder: Path, destinations: Destinations
+        self, settings: ProcessorConfig, folder: Path, destinations: Destinations, keeps: bool = False
     ) -> Callable[[], None]:
         """Raises `ConfigError`, or returns the step that puts the settings in force in every partition."""
-        plans = plan_routes(settings, folder, self._parts.clock, destinations)
-        return lambda: self._adopt(settings, destinations, plans)
+        plans = plan_routes(settings, folder, self._parts.clock, destinations, self.plans if keeps else None)
+        return lambda: self._adopt(settings, destinations, plans, keeps)
 
     def stop(self) -> None:
         # The sinks, bridges and sessions that get the routes' output stop next.
@@ -151,10 +151,12 @@ class ClusterRoutes:
             member.keep_open(unit, partition.SERVICE, outbox.connect)
         return dealing.Dealer(self._parts.gate, outboxes, traces)
 
-    def _adopt(self, settings: ProcessorConfig, destinations: Destinations, plans: list[Plan]) -> None:
+    def _adopt(
+        self, settings: ProcessorConfig, destinations: Destinations, plans: list[Plan], keeps: bool
+    ) -> None:
         own = ProcessorConfig(**{name: getattr(settings, name) for name in ProcessorConfig.__struct_fields__})
         streams = [[*key, stream] for key, stream in destinations.streams.items()]
-        self._dealer.tell_all(dealing.SETTINGS, msgspec.json.encode(own), streams)
+        self._dealer.tell_all(dealing.SETTINGS, msgspec.json.encode(own), streams, keeps)
         self.site, self.plans = settings.site(), {plan.config.id: plan for plan in plans}
         leaving, self._chutes = self._chutes, {}
         for plan in plans:

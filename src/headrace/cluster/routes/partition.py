@@ -113,14 +113,14 @@ class Partition:
         node, cause = self._member.roster.own.node, self._unplanned.get(route_id, "it is not defined")
         self._outlets.turn_away(route_id, message, f"the route cannot run on {node}: {cause}")
 
-    def _configure(self, encoded: bytes, streams: list[list[str]]) -> None:
+    def _configure(self, encoded: bytes, streams: list[list[str]], keeps: bool = False) -> None:
         """The broker's settings rule. A route whose script this node lacks leaves dead letters instead."""
         settings = _without_announcements(msgspec.json.decode(encoded, type=ProcessorConfig))
         destinations = Destinations({(space, name): stream for space, name, stream in streams}, True)
         self._unplanned = {}
         while True:
             try:
-                self._adopt(settings, destinations)
+                self._adopt(settings, destinations, keeps)
             except ConfigError as error:
                 if (place := re.match(r"routes\[(\d+)]", error.key)) is None:
                     raise
@@ -133,12 +133,12 @@ class Partition:
             else:
                 return self._follow_pauses()
 
-    def _adopt(self, settings: ProcessorConfig, destinations: Destinations) -> None:
-        plan_routes(settings, self._folder, self._broker.runtime.clock, destinations)
+    def _adopt(self, settings: ProcessorConfig, destinations: Destinations, keeps: bool) -> None:
         if self._processor is None:
+            plan_routes(settings, self._folder, self._broker.runtime.clock, destinations)
             self._processor = Processor(settings, self._folder, destinations, self._around)
         else:
-            self._processor.prepare(settings, self._folder, destinations)()
+            self._processor.prepare(settings, self._folder, destinations, keeps)()
 
     def _set_pauses(self, version: int, paused: list[str]) -> None:
         if version > self._pauses_version:

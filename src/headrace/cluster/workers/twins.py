@@ -20,6 +20,7 @@ from headrace.cluster.traces import NotificationSteps, StepReports
 from headrace.cluster.users import CopiedUsers
 from headrace.cluster.workers.base import LOOK_EVERY_S, Worker
 from headrace.core.settings import DEFAULT_NAMESPACE
+from headrace.routes.config import RouteConfig
 from headrace.server import access, assembly, http, resources, twins
 from headrace.server.alarms import announcing
 from headrace.server.management import manage_twins
@@ -34,7 +35,8 @@ class TwinsWorker(Worker):
     async def run(self) -> None:
         member = self.member
         self.watch_database()
-        users = CopiedUsers(Caller(member, BROKER))
+        broker = Caller(member, BROKER)
+        users = CopiedUsers(broker)
         await users.renew()  # until they are known, nobody can be told that they may enter
         member.spawn(users.follow())
         while member.roster.own.trouble or (epoch := await member.leases.take(TWINS)) is None:
@@ -54,7 +56,8 @@ class TwinsWorker(Worker):
             lookup_service = lookups.LookupService(parts.twins.entities, parts.gate)
             stack.callback(lookup_service.reads.close)
             member.offer(TWINS, lookups.SERVICE, lookup_service.accept)
-            answer_calls(member, TWINS, parts.gate, _handlers(parts) | {"look up": lookup_service.look_up})
+            handlers = _handlers(parts, broker) | {"look up": lookup_service.look_up}
+            answer_calls(member, TWINS, parts.gate, handlers)
             member.leases.start_serving(TWINS)
             _log.info("this node now runs the twins")
             await asyncio.Event().wait()
@@ -74,7 +77,7 @@ class TwinsWorker(Worker):
             member.offer(TWINS, f"{readings.SERVICE} {unit}", Inbox(home, unit, arriving.write).accept)
 
 
-def _handlers(parts: Parts) -> dict[str, Handler]:
+def _handlers(parts: Parts, broker: Caller) -> dict[str, Handler]:
     api = Api(parts.router, parts.audit)
     tenants = LocalTenants(parts.twins)
 
@@ -84,12 +87,15 @@ def _handlers(parts: Parts) -> dict[str, Handler]:
     async def audit() -> bytes:
         return msgspec.json.encode(list(parts.audit.events()))
 
+    async def stored_routes() -> list[RouteConfig]:
+        return msgspec.json.decode(await broker.call("stored routes"), type=list[RouteConfig])
+
     async def delete_tenant(name: str) -> None:
         await tenants.delete(name)
         parts.broker.delete_namespace(name)
 
     management: dict[str, Handler] = {
-        "samples": manage_twins(api, parts),
+        "samples": manage_twins(api, parts, stored_routes),
         "openapi": describe,
         "audit": audit,
         "add tenant": tenants.add,

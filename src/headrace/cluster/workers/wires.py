@@ -7,6 +7,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Final
 
+import msgspec
+
 from headrace.cluster import management, tunnel
 from headrace.cluster.calls import Caller, answer_calls
 from headrace.cluster.change_streams import ChangeViews
@@ -36,6 +38,7 @@ from headrace.server import (
 )
 from headrace.server.parts import Parts
 from headrace.server.sink_holds import keep_reporting_holds
+from headrace.server.stored_routes import StoredRoutes
 from headrace.storage.jetstream.replica import Replica
 
 _log = logging.getLogger(__name__)
@@ -83,7 +86,7 @@ class WiresWorker(Worker):
             stomp.running,
         )
         await assembly.start(
-            parts, (*first, *wires), (bridges.running, partial(self._routes, twins), sources.running), stack
+            parts, (*first, *wires), (bridges.running, partial(self._routes_and_sources, twins)), stack
         )
         stack.callback(member.spawn(changes.follow()).cancel)
         stack.callback(
@@ -91,8 +94,14 @@ class WiresWorker(Worker):
         )
         stack.callback(member.spawn(self._keep_proving_ownership(parts)).cancel)
         self.announce_logins(parts)
+
+        async def stored_routes() -> bytes:
+            return msgspec.json.encode(await parts.stored_routes.listed())
+
         desk = Desk(parts.http)
-        answer_calls(member, BROKER, parts.gate, desk.handlers | users.handlers)
+        answer_calls(
+            member, BROKER, parts.gate, desk.handlers | users.handlers | {"stored routes": stored_routes}
+        )
         member.offer(
             BROKER, tunnel.SERVICE, lambda channel: tunnel.Exit(channel, partial(_connection, parts, desk))
         )
@@ -106,22 +115,22 @@ class WiresWorker(Worker):
             records.put(_OWNER_KIND, "", self.member.roster.own.address.encode())
 
     @asynccontextmanager
-    async def _routes(self, twins: Caller, parts: Parts) -> AsyncIterator[None]:
+    async def _routes_and_sources(self, twins: Caller, parts: Parts) -> AsyncIterator[None]:
         def prepare(loaded: Loaded) -> Action:
             check_files(loaded.config)
-            return control.prepare(
-                loaded.config,
-                loaded.folder,
-                routes.destinations(loaded.config, bridges.names_after(parts, loaded)),
+            return stored.prepare_reload(
+                loaded, routes.destinations(loaded.config, bridges.names_after(parts, loaded))
             )
 
+        stored = parts.stored_routes = StoredRoutes(parts, routes.destinations(parts.config, parts.bridges))
         async with routes.reloading(parts) as start_reload:
-            control = ClusterRoutes(self.member, parts, start_reload)
+            control = stored.runner = ClusterRoutes(self.member, parts, start_reload)
             prepare(parts.loaded)()
             parts.reloaders.append(prepare)
-            management.manage_cluster(self.member, parts, control, twins)
             try:
-                yield
+                async with sources.running(parts):
+                    management.manage_cluster(self.member, parts, control, twins)
+                    yield
             finally:
                 control.stop()
 

@@ -110,6 +110,10 @@ class TwinMapping:
             twin = self._twins[key] = self._new_twin(item, parts)
         return twin
 
+    def remembers(self, entity_id: str) -> bool:
+        """Whether a message has lately led to this twin."""
+        return any(twin.id == entity_id for twin in self._twins.values())
+
     def readings(self, item: Item) -> list[Reading]:
         if item.provenance is not None and _is_mapped(item):
             return [_mapped_reading(each) for each in item.body["readings"]]

@@ -94,6 +94,8 @@ class FilesSink(Sink):
             for files in run.parts.values():
                 await self._in_thread(files.abandon)
             raise
+        finally:
+            self.open_files, self.closes_ms = [], None
         for number, files in run.parts.items():
             self._ledger.sealed(number, files.written, self.feed.position)
         self.feed.commit(self.feed.position)
@@ -102,7 +104,9 @@ class FilesSink(Sink):
 
     async def _fill(self, run: _Run) -> int:
         """Write until the run is due to close. Returns the number of records."""
-        deadline = time.monotonic() + min(self._files.roll_every_secs or math.inf, self.feed.patience_s)
+        open_s = min(self._files.roll_every_secs or math.inf, self.feed.patience_s)
+        deadline = time.monotonic() + open_s
+        self.closes_ms = None if open_s == math.inf else run.opened_ms + round(open_s * 1000)
         records = 0
         for _ in range(_BATCHES_PER_FILE_MAX):
             batch = await self.feed.take(deadline)
@@ -161,6 +165,7 @@ class FilesSink(Sink):
                 paths = [self.folder / folder / name for name in names]
                 new[folder] = run.parts[number] = Part(self._files, tables, paths)
                 self._ledger.opened(self.config.name, number, paths, run.first_offset)
+                self.open_files.append(str(paths[0].relative_to(self.folder)))
             await on_disk(self.feed.gate)
         return new
 

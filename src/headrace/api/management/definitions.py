@@ -1,0 +1,376 @@
+"""Routes and sources as documents: saved, deleted, and taken back to an earlier version.
+
+Each has one owner, the config file or the store. A change names the version that it started from, so that
+nobody overwrites what they have not seen.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any, Final, Literal, NamedTuple, Protocol
+
+import msgspec
+from msgspec import Meta
+
+from headrace.access.principal import Principal
+from headrace.api.management.framework import Api, Call, Handler, Input, Time, View, shown, time_text
+from headrace.api.management.messages import namespace_of
+from headrace.api.management.paging import Page
+from headrace.broker.broker import Broker
+from headrace.broker.versioned_records import Version, VersionedRecords
+from headrace.core.gate import Action
+from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
+from headrace.routes.redaction import HIDDEN, redacted
+from headrace.routes.rights import NotPermitted
+from headrace.wires.http.errors import HttpError
+
+Document = dict[str, Any]
+Owner = Literal["file", "store"]
+Note = Annotated[str, Meta(max_length=500, description="Why, for the list of versions.")]
+BaseVersion = Annotated[
+    int | None, Meta(description="The current version, as the caller last saw it. None if there is none.")
+]
+
+_DEPTH_MAX: Final = 32
+
+
+class Clash(ConfigError):
+    """A change that something else stands in the way of."""
+
+
+class Editor(Protocol):
+    """The routes' or the sources' side of a change. A refusal is a `ConfigError`, and changes nothing."""
+
+    noun: str
+    name_key: str
+    bytes_max: int
+    stored: VersionedRecords
+
+    def in_file(self, name: str) -> tuple[str, Document] | None:
+        """Its namespace and settings, if the config file has it."""
+
+    def fault(self, name: str) -> str | None:
+        """Why a stored one does not run."""
+
+    def check(self, document: Document, user: Principal) -> list[str]:
+        """Returns its warnings."""
+
+    async def resolve(self, document: Document) -> str:
+        """The address that it may connect to, if it connects anywhere."""
+
+    def prepare(self, version: Version) -> Action:
+        """The step that puts it in force, once it is stored."""
+
+
+class Yaml(NamedTuple):
+    parse: Callable[[str], Any]
+    render: Callable[[Any], str]
+    line_of: Callable[[str, str], int | None]
+
+
+class Draft(Input):
+    config: Annotated[Document | None, Meta(description="Its settings, as in the config file.")] = None
+    text: Annotated[str | None, Meta(description="The same as YAML or JSON, in place of `config`.")] = None
+
+
+class Saving(Draft):
+    version: BaseVersion = None
+    note: Note = ""
+
+
+class Restoring(Input):
+    to: Annotated[int, Meta(description="The version to go back to. It is saved again, as a new one.")]
+    version: BaseVersion = None
+    note: Note = ""
+
+
+class Deleting(Input):
+    version: Annotated[int | None, Meta(description="Refuse unless this is the current version.")] = None
+
+
+class VersionRow(View):
+    version: int
+    time: Time
+    user: str
+    note: str
+    deleted: bool
+
+
+class Definition(View):
+    """`fault` is why a stored one does not run. Secrets read `***`, which in a change keeps them."""
+
+    owner: Owner
+    version: int | None
+    config: Document
+    text: str
+    fault: str | None = None
+    warnings: list[str] = []
+
+
+class Fault(View):
+    key: str
+    cause: str
+    line: int | None
+
+
+class Checked(View):
+    """`config` and `text` are the draft in both spellings, if it could be read."""
+
+    config: Document | None
+    text: str | None
+    fault: Fault | None = None
+    warnings: list[str] = []
+
+
+class Definitions:
+    def __init__(self, editor: Editor, yaml: Yaml, broker: Broker) -> None:
+        self.editor = editor
+        self.area = f"{editor.noun}s"
+        self._yaml = yaml
+        self._broker = broker
+
+    def running_version(self, namespace: str, name: str) -> int | None:
+        """None for one of the file's."""
+        version = self.editor.stored.current(namespace, name)
+        return None if version is None or self.editor.fault(name) else version.number
+
+    def faulty(self, namespace: str) -> list[tuple[Version, str]]:
+        own = (each for each in self.editor.stored.all_current() if each.namespace == namespace)
+        return [(version, fault) for version in own if (fault := self.editor.fault(version.name))]
+
+    async def definition(self, call: Call, name: str) -> Definition:
+        if (version := self.editor.stored.current(call.namespace, name)) is not None:
+            return await self.shown(call, version)
+        namespace, document = self.editor.in_file(name) or (None, {})
+        if namespace != call.namespace:
+            raise HttpError(404, f"there is no {self.editor.noun} {shown(name)}")
+        config = redacted(without_blanks(document))
+        return Definition("file", None, config, await asyncio.to_thread(self._yaml.render, config))
+
+    async def shown(self, call: Call, version: Version) -> Definition:
+        """A route holds no secret of the server's, so whoever may change it sees all of it."""
+        is_current = version is self.editor.stored.current(version.namespace, version.name)
+        fault, config = self.editor.fault(version.name) if is_current else None, version.document()
+        if self.editor.noun == "source" or not call.may("configure", "management", self.area):
+            config = redacted(config)
+        text = await asyncio.to_thread(self._yaml.render, config)
+        return Definition("store", version.number, config, text, fault)
+
+    def version(self, call: Call, name: str, number: str) -> Version:
+        history = self.editor.stored.history(call.namespace, name)
+        found = next((each for each in history if str(each.number) == number), None)
+        if found is None or found.is_deletion:
+            kept = ", ".join(str(each.number) for each in history if not each.is_deletion) or "none"
+            raise HttpError(404, f"{shown(name)} has no version {shown(number)}; it has: {kept}")
+        return found
+
+    async def checked(self, call: Call, draft: Draft) -> Checked:
+        checked = Checked(None, draft.text)
+        try:
+            checked.config = await self.read(draft)
+            if draft.text is None:
+                checked.text = await asyncio.to_thread(self._yaml.render, checked.config)
+            checked.warnings = self.editor.check(self.completed(call, checked.config), call.principal)
+        except ConfigError as error:
+            text = checked.text
+            line = (
+                await asyncio.to_thread(self._yaml.line_of, text, error.key) if text and error.key else None
+            )
+            checked.fault = Fault(error.key, error.cause, line)
+        return checked
+
+    async def read(self, draft: Draft) -> Document:
+        if (draft.config is None) == (draft.text is None):
+            raise HttpError(400, "give either `config` or `text`")
+        too_large = ConfigError("", f"a {self.editor.noun} may take {self.editor.bytes_max >> 10} KiB")
+        document: Any = draft.config
+        if draft.text is not None:
+            if len(draft.text) > self.editor.bytes_max:
+                raise too_large
+            document = await asyncio.to_thread(self._yaml.parse, draft.text)
+        if not isinstance(document, dict):
+            raise ConfigError(
+                "", f"expected the keys of one {self.editor.noun}, such as `{self.editor.name_key}:`"
+            )
+        if _size(document, "", 0, self.editor.bytes_max) > self.editor.bytes_max:
+            raise too_large
+        try:
+            return msgspec.json.decode(msgspec.json.encode(document), type=Document)
+        except (TypeError, ValueError) as error:
+            raise ConfigError("", f"it holds what JSON cannot: {error}") from None
+
+    def completed(self, call: Call, document: Document) -> Document:
+        """In the caller's namespace, and with the password that `***` stands for."""
+        if document.get("namespace", call.namespace) != call.namespace:
+            raise ConfigError("namespace", f"it differs from the request's, which is {shown(call.namespace)}")
+        if call.namespace != DEFAULT_NAMESPACE:
+            document = document | {"namespace": call.namespace}
+        if self.editor.noun == "source" and document.get("password") == HIDDEN:
+            current = self.editor.stored.current(call.namespace, str(document.get("name")))
+            earlier = {} if current is None else current.document()
+            # Or whoever may edit the source could have its password sent to a server of their own.
+            if "password" not in earlier or earlier.get("url") != document.get("url"):
+                raise ConfigError("password", "type it again; a stored one is kept only while `url` stays")
+            document = document | {"password": earlier["password"]}
+        return document
+
+    async def save(
+        self, call: Call, name: str, document: Document, base: int | None, note: str
+    ) -> Definition:
+        editor, key = self.editor, self.editor.name_key
+        self._require_free(call, name, base)
+        if document.get(key, name) != name or name == ".":
+            cause = "`.` cannot be in a URL" if name == "." else f"it differs from the URL's {shown(name)}"
+            raise ConfigError(key, cause)
+        document = self.completed(call, {key: name} | document)
+        warnings = editor.check(document, call.principal)
+        address = await editor.resolve(document)
+        self._require_free(call, name, base)  # another may have saved meanwhile
+        version = self._next(call, name, note, msgspec.json.encode(document), address)
+        editor.stored.require_room(version)
+        self._commit(call, version)
+        return msgspec.structs.replace(await self.shown(call, version), warnings=warnings)
+
+    def delete(self, call: Call, name: str, base: int | None) -> None:
+        current = self.editor.stored.current(call.namespace, name)
+        if current is None:
+            if (self.editor.in_file(name) or ("",))[0] == call.namespace:
+                raise self._owned_by_file(name)
+            raise HttpError(404, f"there is no {self.editor.noun} {shown(name)}")
+        self._require_base(call, name, current.number if base is None else base)
+        self._commit(call, self._next(call, name, "", b"", ""))
+
+    def _require_free(self, call: Call, name: str, base: int | None) -> None:
+        namespace_of(self._broker, call)
+        if self.editor.in_file(name) is not None:
+            raise self._owned_by_file(name)
+        for each in self.editor.stored.all_current():
+            if each.name == name and each.namespace != call.namespace:
+                raise HttpError(409, f"another namespace has a {self.editor.noun} {shown(name)}; rename this")
+        self._require_base(call, name, base)
+
+    def _owned_by_file(self, name: str) -> HttpError:
+        what = f"the {self.editor.noun} {shown(name)}"
+        return HttpError(409, f"{what} belongs to the config file; change it there, or choose another name")
+
+    def _require_base(self, call: Call, name: str, base: int | None) -> None:
+        history, what = self.editor.stored.history(call.namespace, name), f"{self.editor.noun} {shown(name)}"
+        current = self.editor.stored.current(call.namespace, name)
+        if current is not None and base is None:
+            raise HttpError(409, f"there already is a {what}; to change it, give `version` {current.number}")
+        if base != (None if current is None else current.number):
+            if not history:
+                raise HttpError(412, f"there is no stored {what}; leave out `version` to add it")
+            last = history[-1]
+            change = "deleted" if last.is_deletion else f"saved version {last.number} of"
+            when = time_text(last.time_ms)
+            raise HttpError(
+                412, f"{last.user} {change} the {what} at {when}; you started from version {base}"
+            )
+        if current is not None and not self.editor.fault(name):
+            # Its successor inherits the messages that wait for it, and what its stages hold.
+            self.editor.check(current.document(), call.principal)
+
+    def _next(self, call: Call, name: str, note: str, encoded: bytes, address: str) -> Version:
+        history = self.editor.stored.history(call.namespace, name)
+        number, now_ms = history[-1].number + 1 if history else 1, self._broker.runtime.clock.now_ms()
+        user = call.principal.name or "anonymous"
+        return Version(call.namespace, name, number, now_ms, user, note, encoded, address)
+
+    def _commit(self, call: Call, version: Version) -> None:
+        apply = self.editor.prepare(version)
+        self.editor.stored.add(version)
+        apply()
+        call.audit_detail = f"version {version.number}"
+
+
+def add_definitions(api: Api, definitions: Definitions) -> None:
+    noun, stored = definitions.editor.noun, definitions.editor.stored
+
+    def route(method: str, path: str, needs: Literal["read", "configure"]) -> Callable[[Handler], Handler]:
+        """Each handler serves both routes and sources, and is described for the one at hand."""
+
+        def declare(handler: Handler) -> Handler:
+            handler.__name__ = handler.__name__.replace("item", noun)
+            handler.__doc__ = (handler.__doc__ or "").replace("item", noun)
+            return api.route(method, f"/{definitions.area}/{{name}}{path}", needs=needs)(handler)
+
+        return declare
+
+    @route("GET", "/definition", "read")
+    async def get_item_definition(call: Call, name: str) -> Definition:
+        """The settings of a item, with its owner and version."""
+        return await definitions.definition(call, name)
+
+    @route("PUT", "/definition", "configure")
+    async def save_item(call: Call, name: str, body: Saving) -> Definition:
+        """Add a item to the store, or change it.
+
+        It answers 409 if the name is taken, and 412 if `version` is not the current one.
+        """
+        call.audit_action = f"{noun}.{'add' if body.version is None else 'change'}"
+        with _refusals():
+            return await definitions.save(call, name, await definitions.read(body), body.version, body.note)
+
+    @route("DELETE", "/definition", "configure")
+    async def delete_item(call: Call, name: str, query: Deleting) -> None:
+        """Delete a stored item. Its versions stay, so it can be restored."""
+        call.audit_action = f"{noun}.delete"
+        with _refusals():
+            definitions.delete(call, name, query.version)
+
+    @route("GET", "/versions", "read")
+    async def list_item_versions(call: Call, name: str) -> Page[VersionRow]:
+        """The versions of a stored or deleted item, newest first."""
+        rows = [
+            VersionRow(each.number, time_text(each.time_ms), each.user, each.note, each.is_deletion)
+            for each in reversed(stored.history(call.namespace, name))
+        ]
+        return Page(rows, len(rows))
+
+    @route("GET", "/versions/{number}", "read")
+    async def get_item_version(call: Call, name: str, number: str) -> Definition:
+        """The settings of one version of a item."""
+        return await definitions.shown(call, definitions.version(call, name, number))
+
+    @route("POST", "/restore", "configure")
+    async def restore_item(call: Call, name: str, body: Restoring) -> Definition:
+        """Go back to an earlier version of a item, even of one that was deleted."""
+        document = definitions.version(call, name, str(body.to)).document()
+        with _refusals():
+            note = body.note or f"Back to version {body.to}"
+            return await definitions.save(call, name, document, body.version, note)
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        status = 403 if isinstance(error, NotPermitted) else 409 if isinstance(error, Clash) else 400
+        raise HttpError(status, str(error)) from None
+
+
+def _size(value: Any, key: str, depth: int, room: int) -> int:
+    """About its length as JSON. It stops beyond `room`, since YAML's aliases can make that huge."""
+    if depth > _DEPTH_MAX:
+        raise ConfigError("", f"it is nested more than {_DEPTH_MAX} deep")
+    if isinstance(value, dict):
+        if list(value) in (["fromEnv"], ["fromFile"]):
+            raise ConfigError(key, "only the config file may read the server's environment or files")
+        members = [(f"{key}.{name}".lstrip("."), len(name) + 4, each) for name, each in value.items()]
+    elif isinstance(value, list):
+        members = [(f"{key}[{index}]", 1, each) for index, each in enumerate(value)]
+    else:
+        return len(str(value))
+    size = 2
+    for member_key, label_size, member in members:
+        if size <= room:
+            size += label_size + _size(member, member_key, depth + 1, room - size)
+    return size
+
+
+def without_blanks(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: without_blanks(member) for name, member in value.items() if member is not None}
+    return [without_blanks(member) for member in value] if isinstance(value, list | tuple) else value

@@ -1,0 +1,38 @@
+"""Routes that are kept in the store belong to the whole cluster."""
+
+import httpx
+
+from tests.support import plant
+from tests.support.cluster import Cluster
+from tests.support.server import wait_until
+from tests.support.stored_routes import Stored, stamped, twin_value
+
+EVERY_ROLE = "wires,routes,twins"
+
+
+def pumps(mark):
+    twin = {"type": "Pump", "id": "urn:ngsi-ld:Pump:{topic[1]}"}
+    return {
+        "id": "pumps",
+        "subscribe": ["plant/+"],
+        "pipeline": [stamped(mark)],
+        "target": "twin",
+        "twin": twin,
+    }
+
+
+def test_a_stored_route_and_its_versions_outlast_the_node_that_took_them(tmp_path):
+    with Cluster(tmp_path, leaseSecs=2) as cluster:
+        nodes = cluster.start(EVERY_ROLE, EVERY_ROLE)
+        owner = cluster.owner_of("broker", nodes[0])
+        [other] = [node for node in nodes if node is not owner]
+        Stored(owner).save(pumps(1))
+        Stored(other).save(pumps(2), 1)
+        assert Stored(owner).refusal(pumps(3), 1)[0] == 412
+        plant.publish(other, "plant/a", {"flow": 1})
+        assert twin_value(other, "urn:ngsi-ld:Pump:a", "mark") == 2
+        owner.kill()
+        wait_until(lambda: httpx.get(f"{other.url}/api/v1/routes/pumps").is_success, 90)
+        Stored(other).http.post("/pumps/restore", json={"to": 1, "version": 2}).raise_for_status()
+        plant.publish(other, "plant/b", {"flow": 1})
+        assert twin_value(other, "urn:ngsi-ld:Pump:b", "mark") == 1
