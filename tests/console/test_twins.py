@@ -56,16 +56,16 @@ def test_a_bad_query_and_a_missing_twin_show_their_cause(console):
 
 def test_a_long_history_is_charted_in_buckets_and_zooms_to_its_samples(open_console, server):
     console = open_console(server, timezone_id="UTC")
-    with console.page.expect_response(re.compile("api/v1/twins/history.*points=")) as answer:
+    with console.page.expect_response(re.compile("api/v1/twins/trend")) as answer:
         console.open("twins", id=TANK)
-    assert 100 < len(answer.value.json()) <= 600
+    assert 100 < len(answer.value.json()["series"][0]["points"]) <= 600
     chart = console.field("History of level")
     expect(chart).to_contain_text("mean")
 
-    plot = chart.locator(".u-over")
-    plot.hover(position={"x": 100, "y": 50})
+    plot = chart.locator(".plot")
+    plot.hover(position={"x": 150, "y": 50})
     console.page.mouse.down()
-    plot.hover(position={"x": 200, "y": 50})
+    plot.hover(position={"x": 250, "y": 50})
     console.page.mouse.up()
     expect(chart).not_to_contain_text("mean")
     rows = console.export()
@@ -73,16 +73,18 @@ def test_a_long_history_is_charted_in_buckets_and_zooms_to_its_samples(open_cons
     assert 100 < len(values) < 600 and values == list(range(values[0], values[-1] + 1))
     assert f"{values[0] // 60:02}:{values[0] % 60:02}" in rows[0]["time"]
 
-    console.button("Zoom in").press("Enter")
+    with console.page.expect_response(re.compile("api/v1/twins/trend")):
+        console.button("Zoom in").press("Enter")
     assert len(console.export()) == pytest.approx(len(values) / 2, abs=2)
     console.button("15 min").click()
-    console.shows("level has no history in this range.")
+    console.shows("level has no samples in this range.")
 
 
 def test_a_signal_goes_by_its_id_where_that_is_no_legal_name(console, server):
     plant.publish(server, "plant/boiler", {"flow": 1, "Temp. <b>°C": 60.5})
     console.open("twins", type="Pump")
     expect(console.page.get_by_role("columnheader", name="Temp. <b>°C")).to_be_visible()
+    assert console.export()[0]["Temp. <b>°C"] == "60.5"
     console.link("urn:ngsi-ld:Pump:boiler").click()
     expect(console.card("Attributes")).to_contain_text("Temp. <b>°C")
     console.field("Attribute").select_option(label="Temp. <b>°C")
@@ -135,15 +137,19 @@ def test_a_formula_stays_text_in_an_export_and_a_number_stays_a_number(console, 
         (f"'{text}", "-3") for text in FORMULAS
     ]
     console.open("twins", id="urn:ngsi-ld:Cell:0").card("History").wait_for()
-    assert {row["value"] for row in console.export()} == {"'=1+1", "-3"}
+    assert [row["value"] for row in console.export()] == ["-3"]
+    console.field("Attribute").select_option("note")
+    console.field("History of note").wait_for()
+    assert [row["value"] for row in console.export()] == ["'=1+1"]
 
 
 def test_history_is_reported_by_the_days_of_the_browser(open_console, server):
     console = open_console(server, timezone_id="Asia/Kathmandu")
     console.open("twins", id=TANK)
-    console.page.get_by_label("Function").select_option("count")
-    with console.page.expect_response(re.compile("api/v1/twins/history.*bucket=1d")):
-        console.page.get_by_label("Bucket").select_option("1d")
+    console.button("Functions and options").click()
+    console.field("Function").select_option("count")
+    console.field("Bucket").select_option("1d")
+    console.shows("count of 1d")
     rows = console.export()
-    assert sum(int(row["count"]) for row in rows if row["attribute"] == "level") == 2000
+    assert sum(int(row["value"]) for row in rows if row["signal"] == "level") == 2000
     assert all(row["time"].endswith("T00:00:00.000+05:45") for row in rows)

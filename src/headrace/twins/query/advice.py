@@ -17,14 +17,14 @@ _TERM: Final = re.compile(
 )
 # What other query languages write, with the spelling of `q`.
 _HABITS: Final = (
-    (r"\s+and\s+|\s*&&?\s*", ";", "Conditions that must all hold are joined with ;"),
-    (r"\s+or\s+|\s*\|\|\s*", "|", "Alternatives are joined with |"),
-    (r"<>|!==", "!=", "Inequality is written !="),
-    (r"=>", ">=", "At least is written >="),
-    (r"=<", "<=", "At most is written <="),
-    (r"===|(?<![=!<>~])=(?!=)", "==", "Equality is written =="),
-    (r"['“”]([^'\"“”\\]*)['“”]", r'"\1"', "Text goes in plain double quotes"),
-    (r"([<>]=? *-?\d+),(\d+)", r"\1.\2", "A number has a decimal point"),
+    (r"\s+and\s+|\s*&&?\s*", ";", "Conditions that must all hold are joined with “;”."),
+    (r"\s+or\s+|\s*\|\|\s*", "|", "Alternatives are joined with “|”."),
+    (r"<>|!==", "!=", "Inequality is written “!=”."),
+    (r"=>", ">=", "At least is written “>=”."),
+    (r"=<", "<=", "At most is written “<=”."),
+    (r"===|(?<![=!<>~])=(?!=)", "==", "Equality is written “==”."),
+    (r"['“”]([^'\"“”\\]*)['“”]", r'"\1"', "Text goes in plain double quotes."),
+    (r"([<>]=? *-?\d+),(\d+)", r"\1.\2", "A number has a decimal point."),
 )
 _NUMBER: Final = re.compile(r"[+-]?(\d{1,15}\.?\d{0,15}|\.\d{1,15})")
 _DIGEST: Final = re.compile(r"__[0-9a-f]{8,}$")

@@ -1,5 +1,5 @@
 // Reads an NGSI-LD entity in its normalized form.
-import { measure, text } from "../../lib/format.js";
+import { text } from "../../lib/format.js";
 
 const NOT_ATTRIBUTES = new Set([
   "id",
@@ -12,6 +12,11 @@ const NOT_ATTRIBUTES = new Set([
   "@context",
 ]);
 const VALUE_MEMBERS = ["value", "object", "languageMap", "vocab", "json", "valueList", "objectList"];
+const exact = new Intl.NumberFormat("en", {
+  maximumSignificantDigits: 7,
+  maximumFractionDigits: 2,
+  roundingPriority: "morePrecision",
+});
 
 /** The part of an IRI that people use. */
 export const localName = (name) => (name.includes("://") ? name.split(/[/#]/).at(-1) || name : name);
@@ -39,13 +44,14 @@ function attribute(name, instance) {
     unit: instance.unitCode,
     datasetId: instance.datasetId,
     quality: instance.quality?.value,
+    isReading: "observedAt" in instance,
     time: instance.observedAt ?? instance.modifiedAt,
   };
 }
 
 /** A value on one line. */
 export function shown(value) {
-  if (typeof value === "number") return Number.isInteger(value) ? String(value) : measure(value);
+  if (typeof value === "number") return Number.isInteger(value) ? String(value) : exact.format(value);
   if (value?.type === "Point" && Array.isArray(value.coordinates))
     return position(value.coordinates[1], value.coordinates[0]);
   return text(value?.["@value"] ?? value);

@@ -1,4 +1,4 @@
-// A map with no tiles: a labelled grid and a scale give the bearings, and twins that crowd are counted.
+// A map with no tiles: a labelled grid and a scale give the bearings, and twins that crowd share a mark.
 import { Button } from "../../components/controls.js";
 import { short } from "../../lib/format.js";
 import { useLibrary } from "../../lib/libraries.js";
@@ -9,7 +9,8 @@ import { position } from "./entity.js";
 import { graticule, textElement } from "./graticule.js";
 
 const COLOURS = 6;
-const CELL_PX = 56;
+const CELL_PX = 44; // the least; the server rounds it up
+const CELLS_ACROSS_MAX = 64;
 const LABELLED_MAX = 16;
 const ZOOM_MAX = 22;
 const FITTED = { padding: [56, 56], maxZoom: 17, animate: false };
@@ -22,18 +23,33 @@ export function typeColour(type) {
   return `series-${(typesSeen.indexOf(type) % COLOURS) + 1}`;
 }
 
-/** `places` is `[{id, type, geometry}]`. The view fits them at first, and when `subject` changes. */
-export function TwinMap({ places, subject, compact, onView }) {
+/** One twin's own places. */
+export function PlacesMap({ id, type, geometries }) {
+  const L = useLibrary("L");
+  const subject = JSON.stringify(geometries);
+  const drawn = useMemo(() => {
+    const all = L?.geoJSON(geometries).getBounds();
+    const markOf = (geometry) =>
+      geometry.type === "Point" ? { id, type, centre: geometry.coordinates } : { id, type, geometry };
+    return {
+      marks: geometries.map(markOf),
+      bounds: all?.isValid() && all.toBBoxString().split(",").map(Number),
+    };
+  }, [L, subject]);
+  return html`<${TwinMap} ...${drawn} subject=${subject} compact />`;
+}
+
+/**
+ * `marks` and `bounds` are as the map API gives them. The view begins at `start`, or fits the bounds, as it
+ * does again when `subject` changes. `onView({bbox, across}, at)` gets what to ask for, and a later `start`.
+ */
+export function TwinMap({ marks, bounds, start, subject, compact, onView }) {
   const L = useLibrary("L");
   const frame = useRef();
   const [map, setMap] = useState();
   const [moves, setMoves] = useState(0);
   const [pointer, setPointer] = useState();
-  const located = useMemo(
-    () => (L ? places.map((each) => withBounds(L, each)).filter(({ bounds }) => bounds.isValid()) : []),
-    [L, places],
-  );
-  const fit = () => (located.length ? map.fitBounds(boundsOf(L, located), FITTED) : map.fitWorld());
+  const fit = () => (bounds ? map.fitBounds(corners(bounds), FITTED) : map.fitWorld());
 
   useLayoutEffect(() => {
     if (!L) return;
@@ -43,7 +59,8 @@ export function TwinMap({ places, subject, compact, onView }) {
       zoomAnimation: false,
       fadeAnimation: false,
       zoomSnap: 0.25,
-      minZoom: 1,
+      minZoom: 0,
+      maxBounds: corners([-200, -89, 200, 89]),
       maxZoom: ZOOM_MAX,
       scrollWheelZoom: !compact,
     });
@@ -55,16 +72,28 @@ export function TwinMap({ places, subject, compact, onView }) {
     return () => created.remove();
   }, [L]);
 
-  useLayoutEffect(() => void (map && fit()), [map, subject]);
+  useLayoutEffect(() => {
+    const [north, east, zoom] = (start ?? "").split(",").map(Number);
+    if (map && [north, east, zoom].every(Number.isFinite))
+      map.setView([north, east], zoom, { animate: false });
+    else if (map) fit();
+  }, [map, subject]);
 
   useLayoutEffect(() => {
     if (!map) return;
-    const view = map.getBounds();
-    const inView = located.filter(({ bounds }) => view.intersects(bounds));
-    const layers = L.layerGroup([...graticule(L, map), ...marks(L, map, inView)]).addTo(map);
-    onView?.(inView, bbox(view));
+    const [{ lat, lng }, view] = [map.getCenter(), map.getBounds()];
+    const share = Math.min(360 / (view.getEast() - view.getWest()), 1); // of the map's width that is the world
+    const across = Math.min(Math.ceil((share * map.getSize().x) / CELL_PX) || 1, CELLS_ACROSS_MAX);
+    onView?.({ bbox: bbox(view), across }, [lat.toFixed(7), lng.toFixed(7), map.getZoom()].join());
+  }, [map, moves]);
+
+  useLayoutEffect(() => {
+    if (!map) return;
+    const labelled = marks.length <= LABELLED_MAX;
+    const drawn = marks.map((mark) => (mark.id ? single(L, mark, labelled) : crowd(L, map, mark)));
+    const layers = L.layerGroup([...graticule(L, map), ...drawn]).addTo(map);
     return () => layers.remove();
-  }, [map, located, moves, theme.use()]);
+  }, [map, JSON.stringify(marks), moves, theme.use()]);
 
   return html`<div class="map ${compact ? "compact" : ""}">
     <div ref=${frame} role="application" aria-label="Map. The arrow keys move it; plus and minus zoom."></div>
@@ -77,74 +106,55 @@ export function TwinMap({ places, subject, compact, onView }) {
   </div>`;
 }
 
-function withBounds(L, place) {
-  const { type, coordinates } = place.geometry;
-  const point = type === "Point" && L.latLng(coordinates[1], coordinates[0]);
-  return { ...place, bounds: point ? L.latLngBounds(point, point) : L.geoJSON(place.geometry).getBounds() };
-}
+const corners = ([west, south, east, north]) => [
+  [south, west],
+  [north, east],
+];
 
-function boundsOf(L, places) {
-  return places.reduce((all, { bounds }) => all.extend(bounds), L.latLngBounds([]));
-}
-
+/** Within the world, and never empty, even when the map is dragged beyond it. */
 function bbox(view) {
-  const within = (degrees, limit) => Math.max(-limit, Math.min(limit, degrees)).toFixed(7);
-  return [
-    within(view.getWest(), 180),
-    within(view.getSouth(), 90),
-    within(view.getEast(), 180),
-    within(view.getNorth(), 90),
-  ].join();
+  const edges = (low, high, limit) => {
+    const least = Math.min(Math.max(low, -limit), limit - 1e-6);
+    return [least, Math.max(Math.min(high, limit), least + 1e-6)];
+  };
+  const [west, east] = edges(view.getWest(), view.getEast(), 180);
+  // The projection ends short of the poles, and draws what lies beyond on its edge.
+  const [south, north] = edges(
+    view.getSouth() < -85 ? -90 : view.getSouth(),
+    view.getNorth() > 85 ? 90 : view.getNorth(),
+    90,
+  );
+  return [west, south, east, north].map((degrees) => degrees.toFixed(7)).join();
 }
 
-/** Shapes that are large enough to see are drawn as they are. All else shares a mark with its neighbours. */
-function marks(L, map, places) {
-  const [shapes, cells] = [[], new Map()];
-  for (const place of places) {
-    const [corner, opposite] = [place.bounds.getSouthWest(), place.bounds.getNorthEast()].map((each) =>
-      map.project(each),
-    );
-    if (corner.distanceTo(opposite) > CELL_PX / 2) {
-      shapes.push(place);
-    } else {
-      const cell = corner.divideBy(CELL_PX).floor().toString();
-      cells
-        .set(cell, cells.get(cell) ?? [])
-        .get(cell)
-        .push(place);
-    }
-  }
-  const labelled = cells.size <= LABELLED_MAX;
-  return [
-    ...shapes.map((place) => single(L, place, true, false)),
-    ...[...cells.values()].map((group) =>
-      group.length === 1 ? single(L, group[0], false, labelled) : crowd(L, map, group),
-    ),
-  ];
-}
-
-function single(L, place, asShape, labelled) {
-  const fillColor = colour(typeColour(place.type));
+function single(L, { id, type, centre, geometry }, labelled) {
+  const fillColor = colour(typeColour(type));
   const dot = (at) =>
     L.circleMarker(at, { radius: 7, weight: 2, color: colour("surface"), fillColor, fillOpacity: 1 });
   const style = { color: fillColor, weight: 2, fillOpacity: 0.12 };
-  const layer = asShape
-    ? L.geoJSON(place.geometry, { style, pointToLayer: (_, at) => dot(at) })
-    : dot(place.bounds.getCenter());
+  const layer = geometry
+    ? L.geoJSON(geometry, { style, pointToLayer: (_, at) => dot(at) })
+    : dot([centre[1], centre[0]]);
+  const permanent = labelled && !geometry;
   // Leaflet reads a string as markup, so it is only ever given elements.
-  const label = textElement(labelled ? place.id.split(/[:/]/).at(-1) : place.id);
-  layer.bindTooltip(label, { permanent: labelled, sticky: asShape, direction: "right", offset: [6, 0] });
-  return layer.on("click", () => go("twins", { id: place.id }));
+  const label = textElement(permanent ? id.split(/[:/]/).at(-1) : id);
+  // A label that is not interactive lets a click through to whatever lies beneath it.
+  const options = {
+    permanent,
+    interactive: permanent,
+    sticky: Boolean(geometry),
+    direction: "right",
+    offset: [6, 0],
+  };
+  return layer.bindTooltip(label, options).on("click", () => go("twins", { id }));
 }
 
-function crowd(L, map, group) {
-  const bounds = boundsOf(L, group);
-  const size = Math.min(26 + 6 * Math.log10(group.length), 44);
-  const [type, ...otherTypes] = new Set(group.map((place) => place.type));
-  const label = textElement(short(group.length));
-  label.style.setProperty("--ring", `var(--${otherTypes.length ? "muted" : typeColour(type)})`);
+function crowd(L, map, { count, type, centre, bounds }) {
+  const size = Math.min(26 + 6 * Math.log10(count), 44);
+  const label = textElement(short(count));
+  label.style.setProperty("--ring", `var(--${type ? typeColour(type) : "muted"})`);
   const icon = L.divIcon({ className: "map-crowd", html: label, iconSize: [size, size] });
-  return L.marker(bounds.getCenter(), { icon, keyboard: false }).on("click", () =>
-    map.fitBounds(bounds, { ...FITTED, maxZoom: ZOOM_MAX }),
+  return L.marker([centre[1], centre[0]], { icon, keyboard: false }).on("click", () =>
+    map.fitBounds(corners(bounds), { ...FITTED, maxZoom: ZOOM_MAX }),
   );
 }

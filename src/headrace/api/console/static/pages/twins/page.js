@@ -1,8 +1,10 @@
 import { PageHead, Tabs } from "../../components/layout.js";
 import { place } from "../../lib/place.js";
 import { html } from "../../lib/preact.js";
+import { NewTwin } from "./editing.js";
 import { Entities } from "./entities.js";
 import { Locations } from "./locations.js";
+import { NewSubscription } from "./subscription-form.js";
 import { Registrations, Subscriptions } from "./subscriptions.js";
 import { Twin } from "./twin.js";
 
@@ -17,6 +19,8 @@ export function TwinsPage() {
   const { tab, query } = place.use();
   if (query.id) return html`<${Twin} id=${query.id} />`;
   return html`<${PageHead} title="Twins"
-    about="The present state of each thing, its history, and who is told of changes." />
+    about="The present state of each thing, its history, and who is told of changes.">
+      <${tab === "subscriptions" ? NewSubscription : NewTwin} />
+    <//>
     <${Tabs} page="twins" tabs=${TABS} current=${tab} />`;
 }

@@ -1,13 +1,17 @@
 // Who is told of changes, and which other servers hold twins.
-import { Dialog } from "../../components/actions.js";
+import { Action, Dialog } from "../../components/actions.js";
 import { Button } from "../../components/controls.js";
 import { Badge } from "../../components/layout.js";
 import { Listing } from "../../components/listing.js";
 import { Empty } from "../../components/states.js";
 import { countColumn } from "../../components/table.js";
 import { Ago, Json } from "../../components/values.js";
+import { path, post, remove } from "../../lib/api.js";
+import { plural } from "../../lib/format.js";
 import { html, useState } from "../../lib/preact.js";
 import { localName } from "./entity.js";
+
+const PROBE_WAIT_S = 0.3; // a slower source shows at the next poll
 
 function Definition({ row: { id, document } }) {
   const [open, setOpen] = useState(false);
@@ -24,43 +28,83 @@ function Definition({ row: { id, document } }) {
 const named = (label) => ({
   label,
   kind: "name",
-  sort: "id",
-  cell: (row) =>
-    html`<strong>${row.name ?? row.id}</strong><div><code class="muted">${row.endpoint}</code></div>`,
+  sort: "label",
+  cell: (row) => html`<strong>${row.label}</strong><div><code class="muted">${row.endpoint}</code></div>`,
 });
 const TYPES = {
   label: "Types",
   kind: "name wide-only",
+  sort: "types",
   cell: (row) => row.types.map(localName).join(", ") || "any",
 };
-const DEFINITION = { label: "Actions", kind: "actions", cell: (row) => html`<${Definition} row=${row} />` };
 
-function State({ subscription: { status, failure, lastFailure, lastFailureCause } }) {
-  const failing = status === "active" && Boolean(failure);
-  return html`<${Badge}
-    tone=${failing ? "bad" : status === "active" ? "good" : ""}>${failing ? "failing" : status}<//>
+const TONES = { failing: "bad", active: "good", answering: "good" };
+
+function State({ state, time, verb, cause }) {
+  return html`<${Badge} tone=${TONES[state]}>${state}<//>
     ${
-      lastFailure &&
-      html`<p class="small ${failing ? "bad" : "muted"}">Failed <${Ago}
-        time=${lastFailure} />${lastFailureCause && `: ${lastFailureCause}`}</p>`
+      time &&
+      html`<p class="small wraps ${state === "failing" ? "bad" : "muted"}">${verb} <${Ago}
+        time=${time} />${cause && `: ${cause}`}</p>`
     }`;
+}
+
+function Controls({ row }) {
+  const { id, label, state, backlog, deadLetters, mayManage } = row;
+  const route = path`twins/subscriptions/${id}`;
+  const control = (icon, name, run, confirm) =>
+    mayManage &&
+    html`<${Action} key=${icon} kind="quiet" icon=${icon} label="${name} ${label}" needs=${["write", "twins"]}
+      run=${run} confirm=${confirm} />`;
+  const posting = (action, done) => () => post(`${route}/${action}`).then(() => done);
+  const pausing = {
+    title: `Pause ${label}?`,
+    text: "What already waits is kept. Changes made during the pause are never sent.",
+    verb: "Pause",
+  };
+  const lost = backlog + deadLetters;
+  const deleting = {
+    title: `Delete ${label}?`,
+    text: lost ? `${plural(lost, "notification")} will be dropped with it.` : "Nothing waits for it.",
+    verb: "Delete",
+  };
+  return html`<div class="row joined wrapping">
+    ${state === "failing" && backlog > 0 && control("send", "Retry", posting("retry", "It is being tried again."))}
+    ${deadLetters > 0 && control("undo", "Send back the dead letters of", posting("redrive", "They are sent back."))}
+    ${state === "paused" && control("play", "Resume", posting("resume", "Resumed."))}
+    ${["active", "failing"].includes(state) && control("pause", "Pause", posting("pause", "Paused."), pausing)}
+    <${Definition} row=${row} />
+    ${control("trash", "Delete", () => remove(route).then(() => "Deleted."), deleting)}
+  </div>`;
 }
 
 const SUBSCRIPTION_COLUMNS = [
   named("Subscription"),
   TYPES,
-  { label: "State", kind: "name", cell: (row) => html`<${State} subscription=${row} />` },
-  { label: "Last sent", kind: "wide-only", cell: (row) => html`<${Ago} time=${row.lastSuccess} />` },
+  {
+    label: "State",
+    kind: "name",
+    sort: "state",
+    cell: (row) =>
+      html`<${State} state=${row.state} verb="Failed" time=${row.lastFailure} cause=${row.lastFailureCause} />`,
+  },
+  {
+    label: "Last sent",
+    kind: "wide-only",
+    sort: "lastSuccess",
+    cell: (row) => html`<${Ago} time=${row.lastSuccess} />`,
+  },
   countColumn("Waiting", "backlog", { kind: "wide-only" }),
   countColumn("Tried", "sent", { kind: "wide-only" }),
   countColumn("Failed", "failed", { kind: "wide-only", tone: "bad" }),
-  DEFINITION,
+  countColumn("Dead letters", "deadLetters", { kind: "wide-only", tone: "bad" }),
+  { label: "Actions", kind: "actions", cell: (row) => html`<${Controls} row=${row} />` },
 ];
 
 export function Subscriptions() {
   const empty = html`<${Empty} icon="bell" title="No subscriptions">
-    A subscription sends the changes of twins to a webhook or an MQTT topic. POST one
-    to <code>/ngsi-ld/v1/subscriptions</code>, and its deliveries and last failure appear here.
+    A subscription sends the changes of twins to a webhook or an MQTT topic. Its deliveries and its
+    last failure appear here.
   <//>`;
   return html`<${Listing} route="twins/subscriptions" noun="subscriptions" columns=${SUBSCRIPTION_COLUMNS}
     rowKey=${(row) => row.id} empty=${empty} />`;
@@ -69,8 +113,17 @@ export function Subscriptions() {
 const REGISTRATION_COLUMNS = [
   named("Registration"),
   TYPES,
-  { label: "Mode", cell: (row) => html`<${Badge}>${row.mode}<//>` },
-  DEFINITION,
+  { label: "Mode", kind: "wide-only", sort: "mode", cell: (row) => html`<${Badge}>${row.mode}<//>` },
+  {
+    label: "Source",
+    kind: "name",
+    sort: "state",
+    cell: (row) =>
+      html`<${State} state=${row.state} verb="Asked" time=${row.lastContact} cause=${row.failure} />`,
+  },
+  countColumn("Requests", "sent", { kind: "wide-only" }),
+  countColumn("Failed", "failed", { kind: "wide-only", tone: "bad" }),
+  { label: "Actions", kind: "actions", cell: (row) => html`<${Definition} row=${row} />` },
 ];
 
 export function Registrations() {
@@ -78,6 +131,7 @@ export function Registrations() {
     A registration names another NGSI-LD server that holds some twins, so that queries reach it too. POST one
     to <code>/ngsi-ld/v1/csourceRegistrations</code>.
   <//>`;
-  return html`<${Listing} route="twins/registrations" noun="registrations" columns=${REGISTRATION_COLUMNS}
+  return html`<${Listing} route="twins/registrations" query=${{ probe: PROBE_WAIT_S }} noun="registrations"
+    columns=${REGISTRATION_COLUMNS}
     rowKey=${(row) => row.id} empty=${empty} />`;
 }
