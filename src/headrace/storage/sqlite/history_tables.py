@@ -1,6 +1,8 @@
 """History's tables in SQLite: a row for each entity, a row for each block, and a row of state."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import accumulate, islice, pairwise
+from operator import attrgetter
 from typing import Any, Final
 
 import apsw
@@ -28,6 +30,13 @@ CREATE TABLE IF NOT EXISTS history_state (shard INTEGER PRIMARY KEY, state BLOB 
 _SHARD: Final = 0
 _PUT_ENTITY: Final = """INSERT INTO history_entities VALUES (?, ?, ?, ?)
     ON CONFLICT DO UPDATE SET types = excluded.types, record = excluded.record"""
+_OF_TYPES: Final = "($3 = '[]' OR EXISTS (SELECT 1 FROM json_each($3) WHERE instr(types, value)))"
+_JOINED_RECORDS: Final = f"""SELECT json_group_array(length(record)), CAST(group_concat(record, '') AS BLOB)
+    FROM history_entities WHERE namespace = $1 AND +id > $2 AND {_OF_TYPES}
+    AND id IN (SELECT value FROM json_each($4))"""
+_RECORDS_PER_ROW_MIN: Final = 16
+_RECORDS_PER_ROW_MAX: Final = 512
+_JOINED_BYTES: Final = 1 << 20
 
 
 def write_update(write_many: WriteMany, update: Update) -> None:
@@ -56,14 +65,27 @@ class SqliteHistoryReader(SqlReader):
         after: str,
         descending: bool,
     ) -> Iterator[EntityHistory]:
-        chosen = "id > $2" if ids is None else "+id > $2 AND id IN (SELECT value FROM json_each($3))"
-        sql = f"""SELECT record FROM history_entities WHERE namespace = $1 AND {chosen}
-            AND ($4 = '[]' OR EXISTS (SELECT 1 FROM json_each($4) WHERE instr(types, value)))
+        if ids is not None:
+            return self._named(
+                namespace, sorted(set(ids), reverse=descending), list(types), after, descending
+            )
+        sql = f"""SELECT record FROM history_entities WHERE namespace = $1 AND id > $2 AND {_OF_TYPES}
             ORDER BY id {"DESC" if descending else "ASC"}"""
-        return (
-            decode_entity(data)
-            for (data,) in self._stream(sql, (namespace, after, list(ids or ()), list(types)))
-        )
+        return (decode_entity(data) for (data,) in self._stream(sql, (namespace, after, list(types))))
+
+    def _named(
+        self, namespace: str, ids: list[str], types: list[str], after: str, descending: bool
+    ) -> Iterator[EntityHistory]:
+        """Many records come as one row, since after each row a thread waits for the GIL again."""
+        left, count = iter(ids), _RECORDS_PER_ROW_MIN
+        while some := list(islice(left, count)):
+            [(sizes, joined)] = self._fetch(_JOINED_RECORDS, (namespace, after, types, some))
+            if joined is not None:
+                edges = accumulate(msgspec.json.decode(sizes), initial=0)
+                records = [decode_entity(joined[start:end]) for start, end in pairwise(edges)]
+                yield from sorted(records, key=attrgetter("id"), reverse=descending)
+            fitting = count * _JOINED_BYTES // (len(joined or b"") + 1)
+            count = max(min(4 * count, fitting, _RECORDS_PER_ROW_MAX), _RECORDS_PER_ROW_MIN)
 
     def entities_after(self, namespace: str, entity_id: str, limit: int) -> list[tuple[str, EntityHistory]]:
         sql = """SELECT namespace, record FROM history_entities WHERE (namespace, id) > ($1, $2)
