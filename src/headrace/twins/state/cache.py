@@ -24,6 +24,8 @@ _DECODED_BYTES_PER_BYTE: Final = 2
 _WRITTEN_ATTRIBUTE_BYTES: Final = 300
 _WORTH_DECODED_BYTES: Final = 4096
 _ROWS_PER_SCAN: Final = 256
+_NEWLY_READ_MAX: Final = 256
+_NEARLY_FULL_BYTES: Final = 1 << 20
 
 Scanned = tuple[int, str, bytes]
 
@@ -48,6 +50,7 @@ class EntityCache:
         self._namespaces: dict[str, dict[str, CachedEntity]] = {}
         self._by_age: deque[CachedEntity] = deque()
         self._decoded: OrderedDict[CachedEntity, None] = OrderedDict()
+        self._newly_read: deque[CachedEntity] = deque()  # the last that a full cache has read
         self._rows_bytes = self._decoded_bytes = 0
         self._due: list[CachedEntity] = []  # to be written by the next commit
         # For each read under way, what was evicted since it began, which may be newer than its answer.
@@ -234,6 +237,19 @@ class EntityCache:
         entities[cached.id] = cached
         self._by_age.append(cached)
         self._count_row(cached)
+        if cached.number and self._rows_bytes > self.rows_bytes_max - _NEARLY_FULL_BYTES:
+            self._note_newly_read(cached)
+
+    def _note_newly_read(self, cached: CachedEntity) -> None:
+        """Most of what a full cache has to read is written once and evicted, as a large fleet's twins are.
+
+        So it is packed while the processor's cache has it, and leaves room for those often written.
+        """
+        self._newly_read.append(cached)
+        if len(self._newly_read) > _NEWLY_READ_MAX:
+            earlier = self._newly_read.popleft()
+            if earlier.decoded_bytes:
+                self.compact_if_small(earlier)
 
     def _evict(self) -> None:
         """The oldest go. One that is dirty stays for another round, and the flusher bounds those."""
