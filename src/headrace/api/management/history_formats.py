@@ -81,9 +81,11 @@ class ArrowFormat:
     """An IPC stream. A column has one type, so a value that a double does not hold goes into `text`."""
 
     def __init__(self, plan: Plan) -> None:
-        import pyarrow as arrow  # it takes 40 MiB
+        import pyarrow as arrow  # it takes 25 MiB
 
-        self._arrow = arrow
+        from headrace.api.management import arrow_arrays
+
+        self._arrow, self._arrays = arrow, arrow_arrays
         self._report = report = plan.report
 
         def type_of(function: str, is_text: bool) -> Any:
@@ -114,7 +116,7 @@ class ArrowFormat:
             columns = list(map(self._typed, table.cells.values(), self._schema.types[1:]))
         else:
             columns = self._long_columns(table)
-        times = np.maximum(table.times, _EARLIEST_US)
+        times = self._arrays.fixed_width(self._schema.types[0], np.maximum(table.times, _EARLIEST_US))
         self._writer.write_batch(self._arrow.record_batch([times, *columns], schema=self._schema))
         yield self._taken()
 
@@ -123,34 +125,45 @@ class ArrowFormat:
         return self._taken()
 
     def _long_columns(self, table: Table) -> list[Any]:
-        series = table.series.astype(np.int32)
+        series = table.series
         entities, attributes, datasets = (
-            self._labels(series, each) for each in zip(*table.labels, strict=True)
+            self._arrays.labelled(series, each) for each in zip(*table.labels, strict=True)
         )
         texts = self._arrow.nulls(len(series), self._arrow.string())
         if self._report.calendar is None:
             samples = table.samples
-            values = self._arrow.array(samples.numbers)
+            values = self._arrays.fixed_width(self._arrow.float64(), samples.numbers)
             if not (samples.kinds <= INTEGER).all():
-                values, texts = _numbers_and_texts(list(map(unpack, samples.values())))
+                values, texts = self._numbers_and_texts(list(map(unpack, samples.values())))
             qualities = [_as_text(quality) for quality in _qualities(samples)]
-            cells = [self._labels(samples.shape_indexes.astype(np.int32), qualities)]
+            cells = [self._arrays.labelled(samples.shape_indexes, qualities)]
         else:
             first = next(iter(table.cells.values()))
             values = self._typed(first, self._arrow.float64())
             if first.objects is not None:
-                values, texts = _numbers_and_texts(first.values())
+                values, texts = self._numbers_and_texts(first.values())
             cells = list(map(self._typed, table.cells.values(), self._schema.types[4:]))
         return [entities, attributes, values, *cells, datasets, texts]
 
     def _typed(self, cells: Cells, kind: Any) -> Any:
         if kind == self._arrow.string():
-            return self._arrow.array(list(map(_as_text, cells.values())), kind)
-        return self._arrow.array(cells.numbers, mask=~np.isfinite(cells.numbers)).cast(kind)
+            return self._arrays.strings(list(map(_as_text, cells.values())))
+        is_valid = np.isfinite(cells.numbers)
+        numbers = np.where(is_valid, cells.numbers, 0).astype(
+            np.int64 if kind == self._arrow.int64() else np.float64
+        )
+        return self._arrays.fixed_width(kind, numbers, is_valid)
 
-    def _labels(self, indexes: Array, labels: Any) -> Any:
-        """A dictionary column, in which each row has the label at its index."""
-        return self._arrow.array(labels, self._arrow.string()).dictionary_encode().take(indexes)
+    def _numbers_and_texts(self, values: list[Any]) -> tuple[Any, Any]:
+        fits = [
+            type(each) is float or (type(each) is int and abs(each) <= EXACT_INTEGER_MAX) for each in values
+        ]
+        pairs = list(zip(values, fits, strict=True))
+        numbers = np.array([value if is_number else 0 for value, is_number in pairs], np.float64)
+        texts = [None if is_number else _as_text(value) for value, is_number in pairs]
+        return self._arrays.fixed_width(self._arrow.float64(), numbers, np.array(fits)), self._arrays.strings(
+            texts
+        )
 
     def _taken(self) -> bytes:
         data = self._written.getvalue()
@@ -196,14 +209,6 @@ def _row_type(names: tuple[str, ...]) -> Any:
 
 def _qualities(samples: Columns) -> list[object]:
     return [quality_in(msgspec.json.decode(shape)) for shape in samples.shapes]
-
-
-def _numbers_and_texts(values: list[Any]) -> tuple[list[Any], list[str | None]]:
-    fits = [type(each) is float or (type(each) is int and abs(each) <= EXACT_INTEGER_MAX) for each in values]
-    numbers = [value if is_number else None for value, is_number in zip(values, fits, strict=True)]
-    return numbers, [
-        None if is_number else _as_text(value) for value, is_number in zip(values, fits, strict=True)
-    ]
 
 
 def _as_text(value: Any) -> str | None:
