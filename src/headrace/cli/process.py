@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import ctypes
 import gc
 import logging
 import os
+import platform
 import resource
 import signal
 import sys
@@ -29,6 +31,8 @@ from headrace.storage.errors import StoreError
 log = logging.getLogger("headrace")
 
 EXIT_STORE_FAILED = 3
+
+_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 Companion = Callable[[Parts], Coroutine[Any, Any, None]]
 
@@ -89,9 +93,17 @@ def _tune_process() -> None:
     sys.setswitchinterval(0.0005)
     # Messages form no cycles, and a batch of them would set off a collection every 700 objects.
     gc.set_threshold(50_000, 10, 50)
+    _share_one_heap()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def _share_one_heap() -> None:
+    """What one thread or library has freed then serves the others, rather than adding to the peak."""
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def exit_at_once(error: Exception) -> NoReturn:
