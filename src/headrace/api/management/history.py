@@ -71,6 +71,7 @@ async def _streamed(
             parts = writer.parts(table)
             while part := await asyncio.to_thread(next, parts, b""):
                 yield part
+            table = None  # or two would be in memory
             table = await anext(following, None)
         if end := writer.end():
             yield end

@@ -143,10 +143,12 @@ def _samples(plan: Plan, sources: list[Source], span: Span, rows_max: float) -> 
             if (count := count + len(part)) > rows_max:
                 raise _too_many(rows_max)
     samples = concatenated(parts)
+    del parts  # before sorting makes a further copy
     order = samples.times.argsort(kind="stable")
     times, keys = samples.times[order], samples.keys[order]
     if ((times[1:] == times[:-1]) & (keys[1:] == keys[:-1])).any():
         order = np.lexsort((samples.ordinals, samples.stamps, samples.keys, samples.times))
+    del times, keys
     samples = samples[order]
     return Table(plan, samples.times, resolution_us, list(map(labels_of, sources)), samples.keys, samples)
 
