@@ -149,12 +149,15 @@ class EntityCache:
                 self.compact(next(iter(self._decoded)))
             decoded = cached.decoded = cached.decode()
             self._decoded[cached] = None
-            self._count_decoded(cached, _DECODED_OVERHEAD_BYTES + _DECODED_BYTES_PER_BYTE * len(cached.body))
+            self._count_decoded(
+                cached, _DECODED_OVERHEAD_BYTES + _DECODED_BYTES_PER_BYTE * cached.body_bytes()
+            )
         return decoded
 
     def compact(self, cached: CachedEntity) -> None:
         """Keep only its packed form."""
-        cached.packed()
+        if cached.decoded is not None and cached.decoded.is_ahead:
+            cached.packed()
         cached.decoded = None
         self._count_decoded(cached, -cached.decoded_bytes)
         self._decoded.pop(cached, None)
@@ -272,7 +275,7 @@ class EntityCache:
                 evicted[cached.namespace, cached.id] = cached
 
     def _count_row(self, cached: CachedEntity) -> None:
-        size = _ROW_OVERHEAD_BYTES + len(cached.id) + len(cached.body)
+        size = _ROW_OVERHEAD_BYTES + len(cached.id) + cached.body_bytes()
         self._rows_bytes += size - cached.counted_bytes
         cached.counted_bytes = size
 

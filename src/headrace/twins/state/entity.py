@@ -159,32 +159,41 @@ class CachedEntity(EntitySource):
         self.stored_number = self.number  # that of its row in the store, or 0
         outline = None if row is None else outline_of(row.body)
         self.types = _NO_TYPES if outline is None else outline.types
-        self.may_expire = outline is not None and outline.expires  # as of `body`
-        self.body = b"" if row is None else row.body  # `packed` brings it up to date
+        self.may_expire = outline is not None and outline.expires  # as of its body
+        # Its body, which `packed` brings up to date. The head is its outline's, so most entities share it.
+        self._head = b"" if outline is None else outline.head
+        self._lines = b"" if row is None else row.body[len(self._head) :]
         self.decoded: Decoded | None = None
         self.is_dirty = False
         self.counted_bytes = 0  # as the cache has it in its sums
         self.decoded_bytes = 0
         self._ranks = b"" if row is None else row.ranks
 
+    def body_bytes(self) -> int:
+        return len(self._head) + len(self._lines)
+
     def decode(self) -> Decoded:
         """It is kept only where the cache has put it in `decoded`."""
-        return Decoded(self.body, self._ranks) if self.decoded is None else self.decoded
+        return Decoded(self._head + self._lines, self._ranks) if self.decoded is None else self.decoded
 
     def entity(self, names: Collection[str] | None) -> Entity | None:
         if not self.number:
             return None
-        return unpack(self.body) if names is None and self.decoded is None else self.decode().entity(names)
+        if names is None and self.decoded is None:
+            return unpack(self._head + self._lines)
+        return self.decode().entity(names)
 
     def packed(self) -> bytes | None:
         if not self.number:
             return None
         decoded = self.decoded
-        if decoded is not None and decoded.is_ahead:
-            self.body = decoded.pack()
-            self._ranks = decoded.packed_ranks()
-            self.may_expire = decoded.outline is not None and decoded.outline.expires
-        return self.body
+        if decoded is None or not decoded.is_ahead:
+            return self._head + self._lines
+        body, outline = decoded.pack(), decoded.outline
+        assert outline is not None
+        self._head, self._lines = outline.head, body[len(outline.head) :]
+        self._ranks, self.may_expire = decoded.packed_ranks(), outline.expires
+        return body
 
     def apply(self, change: Change, decoded: Decoded) -> bool:
         """False if it concerns only history."""
@@ -201,7 +210,8 @@ class CachedEntity(EntitySource):
             self.types, decoded.members = change.types, change.members
             decoded.modified_at = change.members["modifiedAt"]
         elif change.members_changed:
-            self.number, self.types, self.body, self._ranks, self.decoded = 0, _NO_TYPES, b"", b"", None
+            self.number, self.types, self.decoded = 0, _NO_TYPES, None
+            self._head = self._lines = self._ranks = b""
         return True
 
     def row(self) -> Row:
