@@ -117,6 +117,9 @@ class AlarmStage:
         template = self.rule.message
         return storable_text(usual if template is None else template.join(template.values(item)))
 
+    def message_of(self, key: str, watch: Watch) -> str:
+        return watch.message
+
     def switch(self, key: str, watch: Watch, at_ms: int) -> None:
         """Raise the key's alarm, or clear it. The caller stores `watch`."""
         watch.is_active, watch.since_us = not watch.is_active, None
@@ -134,7 +137,7 @@ class AlarmStage:
             rule.severity,
             watch.is_active,
             at_ms,
-            watch.message,
+            self.message_of(key, watch),
             watch.reading,
             watch.limit,
         )

@@ -9,7 +9,7 @@ from typing import Final
 
 from headrace.core.reading import Reading
 from headrace.routes.alarms.outages import Outages
-from headrace.routes.alarms.rule import AlarmStage, Rule, Watch
+from headrace.routes.alarms.rule import AlarmStage, Rule, Watch, storable_text
 from headrace.routes.item import Item
 from headrace.routes.stage import StageContext
 from headrace.routes.timers import FIRINGS_MAX, LOOKS_MAX
@@ -38,7 +38,8 @@ class SilenceAlarm(AlarmStage):
         if watch is None:
             watch = Watch()
             self.point_at_twin(item, watch)
-            watch.message = self.message_for(item, f"nothing has come from {key} for {self._silent_for}")
+            if self.rule.message is not None:
+                watch.message = self.message_for(item, "")
             self.watches.put(key, watch)
             heapq.heappush(self._looks, (now_ms + self._silent_ms, key))
         self._heard(item, key, watch, now_ms)
@@ -48,6 +49,12 @@ class SilenceAlarm(AlarmStage):
         watch = self.watches.get(key)
         if watch is not None:
             self._heard(item, key, watch, now_ms)
+
+    def message_of(self, key: str, watch: Watch) -> str:
+        """The usual one is not stored, since nearly all keys never need it."""
+        if self.rule.message is not None:
+            return watch.message
+        return storable_text(f"nothing has come from {key} for {self._silent_for}")
 
     def fire_due(self, now_ms: int, out: list[Item]) -> bool:
         if not self._is_loaded:
