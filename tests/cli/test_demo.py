@@ -5,6 +5,8 @@ import re
 import shutil
 import signal
 import subprocess
+from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -34,8 +36,15 @@ def test_its_commands_show_the_simulated_plant_and_it_leaves_nothing_behind(tmp_
         guide = output.read_text()
         assert "SIMULATED" in guide, guide
         twins, history, archive, alarms = re.findall(r"(?m)^  # .*\n  (.*)$", guide)
-        assert [set(pump) >= {"flow", "running"} for pump in json.loads(run(twins))] == [True] * 3
+        assert [set(pump) >= {"flow", "running", "location"} for pump in json.loads(run(twins))] == [True] * 3
         assert len(json.loads(run(history))["level"]["values"]) == 10
+        set_points = json.loads(run(history.replace("attrs=level&lastN=10", "attrs=setPoint")))["setPoint"][
+            "values"
+        ]
+        times = [datetime.fromisoformat(time).timestamp() for _, time in set_points]
+        assert {later - earlier for earlier, later in pairwise(times)} == {1, 121}  # an outage
+        assert {value for value, _ in set_points} <= {3.0, 3.2, 2.9}
+        assert len({value for value, _ in set_points}) > 1
         wait_until(lambda: "pump-1" in run(archive), what="the first file")
         [alarm] = json.loads(run(f"{alarms} --json"))
         assert (alarm["name"], alarm["twin"]) == ("too-hot", "urn:ngsi-ld:SimulatedPump:pump-2")

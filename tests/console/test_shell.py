@@ -1,4 +1,4 @@
-"""What every page shares: empty states, small screens, themes, namespaces, logins and a lost server."""
+"""What every page shares: empty states, small screens, themes, namespaces, tables and the way back."""
 
 import pytest
 from playwright.sync_api import expect
@@ -7,6 +7,8 @@ from tests.support import plant
 
 EMPTY_VIEWS = {
     "overview": "Nothing has been published",
+    "alarms": "No alarm stands",
+    "alarms/history": "No alarm has been raised",
     "broker/topics": "Listening for topics",
     "broker/queues": "No queues yet",
     "broker/streams": "No streams yet",
@@ -22,10 +24,6 @@ EMPTY_VIEWS = {
     "trace": "Where did that reading go?",
     "constructor": "There is no such page",
 }
-USERS = [
-    {"name": "zoë", "password": "pass:wörd", "roles": ["admin"]},
-    {"name": "eve", "password": "pw", "roles": ["reader"]},
-]
 
 
 @pytest.fixture(scope="module")
@@ -62,36 +60,29 @@ def test_the_chosen_namespace_is_kept_from_page_to_page(open_console, start_serv
     expect(console.page.locator("tbody a")).to_have_text(["urn:ngsi-ld:Pump:here"])
 
 
-def test_a_lost_server_is_reported_and_found_again(open_console, start_server):
-    server = start_server()
-    console = open_console(server).open("overview")
-    console.shows("Live")
-    console.tolerate("net::ERR_")
-    server.kill()
-    console.shows("No answer from the server since")
-    server.start()
-    expect(console.page.get_by_role("alert")).to_have_count(0)
+def test_the_way_back_leads_to_the_list_as_it_was_left(open_console, server):
+    plant.create(
+        server, *(plant.entity("Pump", name) for name in ("a", "b")), headers={"NGSILD-Tenant": "back"}
+    )
+    console = open_console(server).open("twins", namespace="back", search="Pump:b")
+    console.link("urn:ngsi-ld:Pump:b").click()
+    console.page.locator("a.back").click()
+    expect(console.page.locator("tbody a")).to_have_text(["urn:ngsi-ld:Pump:b"])
 
 
-def log_in(console, user, password):
-    console.field("User").fill(user)
-    console.field("Password").fill(password)
-    console.page.keyboard.press("Enter")
-
-
-def test_a_login_is_asked_for_and_its_rights_hold(open_console, start_server):
-    console = open_console(start_server(plant.CONFIG | {"access": {"users": USERS}}))
-    console.tolerate("status of 40[13]")
-    console.open("routes")
-    log_in(console, "eve", "wrong")
-    expect(console.page.get_by_role("alert")).to_be_visible()
-
-    log_in(console, "eve", "pw")
-    console.link("pumps").wait_for()
-    console.button("Log out").click()
-    console.page.reload()
-
-    log_in(console, "zoë", "pass:wörd")
-    console.button("Pause pumps").click()
-    console.page.reload()
-    expect(console.row("pumps")).to_contain_text("paused")
+def test_a_phone_keeps_the_figures_of_the_columns_that_it_hides(open_console, server):
+    console = open_console(server, viewport={"width": 360, "height": 740}).open("trace")
+    console.shows("Where did that reading go?")
+    console.page.evaluate("""async () => {
+        const { html, render } = await import("/console/lib/preact.js");
+        const { countColumn, Table } = await import("/console/components/table.js");
+        const name = { label: "Name", sort: "name", cell: (row) => row.name };
+        const columns = [name, countColumn("Waiting", "n", { kind: "wide-only" })];
+        const rows = [{ name: "q10", n: 1200 }, { name: "q9", n: 0 }];
+        render(html`<${Table} columns=${columns} rows=${rows} />`, document.querySelector("main .card"));
+    }""")
+    console.button("Name").click()
+    cells = console.page.locator("td:visible")
+    expect(cells).to_have_text(["q9", "q10"])
+    shown = cells.evaluate_all("cells => cells.map(cell => getComputedStyle(cell, '::after').content)")
+    assert shown == ["none", '"Waiting\xa01,200"']

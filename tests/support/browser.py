@@ -30,6 +30,11 @@ class Console:
         """Chromium logs each failed request as an error, even one that the page handles."""
         self._tolerated.append(f"Failed to load resource.*{pattern}")
 
+    def log_in(self, user, password):
+        self.field("User").fill(user)
+        self.field("Password").fill(password)
+        self.page.keyboard.press("Enter")
+
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
 

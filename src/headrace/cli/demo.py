@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import os
 import random
 import shlex
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _PAST_S = 600  # simulated at the start, so that there is a history to look at
 _COMPONENT = "simulated"
 _ARCHIVE = "archive"
+_WEATHER_TOPIC = "yard/weather-1"  # no route takes it, so that the user can make one
 
 
 def demo(
@@ -94,6 +96,7 @@ async def _simulate(parts: "Parts") -> None:
     from headrace.cli.producer import Producer
     from headrace.cli.simulated_plant import PUMPS, TANK, SimulatedPlant
     from headrace.sources.signal_updates import timestamp
+    from headrace.wires.mqtt.packets import Publish
     from headrace.wires.mqtt.remote import Remote
 
     now_s = int(time.time())
@@ -105,15 +108,35 @@ async def _simulate(parts: "Parts") -> None:
         name: NumberedUpdates(name, _COMPONENT, kind, f"demo-{run}-{name}")
         for name, kind in instances.items()
     }
+    await _locate(parts)
     async with Producer(Remote(host=host, port=port), 60, lambda _: None) as producer:
         for time_s in itertools.count(now_s - _PAST_S):
             await asyncio.sleep(min(max(time_s - time.time(), 0), 1))
             moment = timestamp(time_s * 10**6)
             for device, signal, value, quality in plant.step(time_s):
                 await producer.send(updates[device].next(signal, value, moment, quality))
+            if time_s >= now_s:
+                await producer.send(Publish(_WEATHER_TOPIC, json.dumps(plant.weather(time_s)).encode(), 1))
             if time_s == now_s:
                 await producer.flush()
                 print(_guide(*parts.listeners.addresses["http"], parts.data_folder / _ARCHIVE), flush=True)
+
+
+async def _locate(parts: "Parts") -> None:
+    from headrace.access.principal import Principal
+    from headrace.cli.simulated_plant import LOCATIONS, TANK
+    from headrace.twins.calls import Call, Write
+    from headrace.twins.model.expansion import expand_entity
+    from headrace.twins.model.jsonld.context import CORE
+
+    for device, coordinates in LOCATIONS.items():
+        kind = "SimulatedTank" if device == TANK else "SimulatedPump"
+        location = {"type": "GeoProperty", "value": {"type": "Point", "coordinates": list(coordinates)}}
+        entity = expand_entity(
+            {"id": f"urn:ngsi-ld:{kind}:{device}", "type": kind, "location": location}, CORE
+        )
+        call = Call("default", CORE, Principal("demo"), local=True)
+        await parts.twins.local.write(call, Write("createEntity", entity["id"], entity))
 
 
 def _guide(host: str, port: int, archive: Path) -> str:
@@ -128,6 +151,7 @@ A SIMULATED pumping station is running: three pumps and a tank. None of its read
   Readings  MQTT topics ecv1/+/{_COMPONENT}/#
   Twins     {api}/entities?type=SimulatedPump,SimulatedTank
   Archive   {archive} (ten-second windows, as Parquet)
+  Console   {url}/ (no route takes {_WEATHER_TOPIC}: start one from it, under Broker)
 
 Try these in another terminal.
 

@@ -69,5 +69,6 @@ class Twins:
         self.corrections = Corrections(maintenance, self.journal, self.entities, self.readings)
         self.local = LocalOperations(self.entities, history.end_attribute, history.has_record)
         self.operations: Operations = self.local
+        self.write_requests = 0  # that the NGSI-LD API has carried out since the start
         self.entity_maps = EntityMaps(gate.clock)
         self.snapshots = Snapshots(self)

@@ -1,5 +1,6 @@
 """Alarms: listed, acknowledged and shelved. They are entities, so the permissions on their type apply too."""
 
+from collections import Counter
 from functools import partial
 from typing import Annotated, Final
 
@@ -7,40 +8,35 @@ import msgspec
 from msgspec import Meta
 
 from headrace.access.principal import Verb
+from headrace.api.management.alarm_events import PastEvent, past_events
+from headrace.api.management.alarm_search import AlarmSearch, find_alarms
 from headrace.api.management.figures import Sample
-from headrace.api.management.framework import Api, Call, Input, Time
+from headrace.api.management.framework import Api, Call, Input, Time, View
 from headrace.api.management.paging import Page, Paging
 from headrace.api.management.twins import twin_call
 from headrace.core.clock import Clock
 from headrace.core.settings import duration_ms
 from headrace.twins.alarms import life_cycle
-from headrace.twins.alarms.entity import TYPE, alarm_of
-from headrace.twins.alarms.life_cycle import SEVERITIES, Alarm, Severity, State
+from headrace.twins.alarms.entity import TYPE
+from headrace.twins.alarms.life_cycle import SEVERITIES, Alarm, Severity
 from headrace.twins.alarms.service import Alarms, Step
 from headrace.twins.facade import Twins
 from headrace.twins.model.entity import NULL
-from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.model.times import format_instant, parse_instant
-from headrace.twins.query.documents import read_parameters
 from headrace.wires.http.errors import HttpError
 
 SHELVED_DAYS_MAX: Final = 90
 
-_NO_QUOTES: Final = r'^[^"\\]*$'
 _NOTE_CHARS_MAX: Final = 500
 
 
-class AlarmSearch(Paging):
-    name: Annotated[str, Meta(pattern=_NO_QUOTES, max_length=200, description="The rule's name.")] = ""
-    route: Annotated[str, Meta(pattern=_NO_QUOTES, max_length=200, description="The rule's route.")] = ""
-    twin: Annotated[str, Meta(pattern=_NO_QUOTES, max_length=2048, description="The twin's id.")] = ""
-    severity: Severity | None = None
-    state: State | None = None
-    acknowledged: bool | None = None
-    shelved: bool | None = None
-    standing: Annotated[bool, Meta(description="Only those that are active, unacknowledged or shelved.")] = (
-        False
-    )
+class AlarmCounts(View):
+    """`unacknowledged` leaves out those that are shelved. `worst` is the severity of the worst of them."""
+
+    active: int
+    unacknowledged: int
+    shelved: int
+    worst: Severity | None
 
 
 class Acknowledging(Input):
@@ -65,13 +61,28 @@ def add_alarms(api: Api, twins: Twins, clock: Clock) -> None:
 
     @api.route("GET", "/alarms")
     async def list_alarms(call: Call, query: AlarmSearch) -> Page[Alarm]:
-        """The alarms that have ever been raised. The last to be raised comes first."""
+        """The alarms that have ever been raised. By default, the last to be raised comes first."""
         _require(call, "read")
-        wanted = read_parameters({"type": TYPE, "q": _condition(query), "orderBy": "raisedAt;desc"}, CORE)
-        wanted.limit, wanted.offset, wanted.count = query.limit, query.offset, True
-        found = await twins.local.query(twin_call(call), wanted)
-        alarms = (alarm_of(call.namespace, entity) for entity in found.entities)
-        return Page([alarm for alarm in alarms if alarm is not None], found.total or 0)
+        return await find_alarms(twins, call, query)
+
+    @api.route("GET", "/alarms/counts")
+    async def count_alarms(call: Call) -> AlarmCounts:
+        """How many alarms are active, unacknowledged and shelved."""
+        _require(call, "read")
+        own = [alarm for alarm in twins.alarms.standing.values() if alarm.namespace == call.namespace]
+        waiting = [alarm.severity for alarm in own if alarm.needs_attention]
+        active, shelved = sum(alarm.state == "active" for alarm in own), sum(alarm.shelved for alarm in own)
+        return AlarmCounts(
+            active, len(waiting), shelved, min(set(waiting), key=SEVERITIES.index, default=None)
+        )
+
+    @api.route("GET", "/alarms/{alarm}/events")
+    async def list_alarm_events(call: Call, alarm: str, query: Paging) -> Page[PastEvent]:
+        """What has happened to an alarm: its latest 500 events, newest first."""
+        _require(call, "read")
+        await twins.alarms.get(call.namespace, alarm)
+        events = await past_events(twins.history, twin_call(call), alarm)
+        return Page(events[query.offset : query.offset + query.limit], len(events))
 
     @api.route("GET", "/alarms/{alarm}")
     async def get_alarm(call: Call, alarm: str) -> Alarm:
@@ -105,6 +116,7 @@ def alarm_samples(alarms: Alarms) -> list[Sample]:
         active[alarm.severity] += alarm.state == "active"
         unacknowledged[alarm.severity] += alarm.needs_attention
         shelved[alarm.severity] += alarm.shelved
+    waiting = Counter(alarm.namespace for alarm in alarms.standing.values() if alarm.needs_attention)
     gauges = {"alarms_active": active, "alarms_unacknowledged": unacknowledged, "alarms_shelved": shelved}
     return [
         *(
@@ -112,6 +124,7 @@ def alarm_samples(alarms: Alarms) -> list[Sample]:
             for name, counts in gauges.items()
             for severity in SEVERITIES
         ),
+        *(("needs_attention", ("alarm", namespace), count) for namespace, count in waiting.items()),
         *(("alarm_events_total", (kind,), count) for kind, count in alarms.events.items()),
         ("dropped_total", ("twins", "alarm_refused"), alarms.refused),
     ]
@@ -131,17 +144,6 @@ def _note(member: str, text: str) -> str:
     if text == NULL:
         raise HttpError(400, f"{member}: NGSI-LD keeps this text for deletions")
     return text
-
-
-def _condition(query: AlarmSearch) -> str:
-    members = ("name", "route", "twin", "severity", "state", "acknowledged", "shelved")
-    given = ((name, getattr(query, name)) for name in members)
-    terms = [
-        f"{name}=={msgspec.json.encode(value).decode()}" for name, value in given if value not in (None, "")
-    ]
-    if query.standing:
-        terms.append('(state=="active"|acknowledged==false|shelved==true)')
-    return ";".join(["activations", *terms])
 
 
 def _until_ms(body: Shelving, now_ms: int) -> int:

@@ -1,7 +1,7 @@
 """What each part counts, as plain data. The overview and /metrics both add these up.
 
 A label's values come from the config or from a fixed list, never from clients, so they stay few.
-The exception is a queue's name, and `broker.queueSeriesMax` bounds those.
+The exceptions are the names of queues and namespaces, which `queueSeriesMax` and `namespacesMax` bound.
 """
 
 import asyncio
@@ -61,12 +61,17 @@ METRICS: Final = {
     "entities": Metric("Entities, in all tenants."),
     "readings_in_future_total": Metric("Readings dated over 5 s after their arrival: a clock is wrong."),
     "twin_changes_total": Metric("Changes to twins: readings, and each instance of an API write."),
+    "entity_writes_total": Metric("Writes to an entity through an API."),
+    "ngsi_ld_writes_total": Metric("NGSI-LD requests that wrote something. A batch is one."),
     "alarms_active": Metric("Alarms whose condition holds.", ("severity",)),
     "alarms_unacknowledged": Metric("Alarms that are neither acknowledged nor shelved.", ("severity",)),
     "alarms_shelved": Metric("Alarms that are shelved.", ("severity",)),
     "alarm_events_total": Metric("Steps in the life cycle of alarms.", ("event",)),
+    "needs_attention": Metric(
+        "Unacknowledged alarms, and failing subscriptions and registrations.", ("kind", "namespace")
+    ),
     "subscriptions": Metric("NGSI-LD subscriptions."),
-    "subscriptions_failing": Metric("Subscriptions whose last notification failed."),
+    "subscriptions_failing": Metric("Active subscriptions whose last notification failed."),
     "notifications_total": Metric("Notifications that their endpoints accepted."),
     "notification_failures_total": Metric("Attempts to notify that failed."),
     "notification_backlog": Metric("Notifications that wait."),

@@ -23,6 +23,8 @@ class Count(View):
 
 
 class WireFlow(View):
+    """`received` counts publishes, and for HTTP the NGSI-LD requests that write as well."""
+
     name: str
     connections: int
     received: Count
@@ -52,8 +54,12 @@ class RoutesFlow(View):
 
 
 class TwinsFlow(View):
+    """`writes` are the routes' `readings`, and the writes to an entity through an API."""
+
     entities: int
+    writes: Count
     readings: Count
+    write_requests: Count
     changes: Count
     readings_in_future: int
     subscriptions: int
@@ -92,6 +98,14 @@ class LinkCount(View):
     count: int
 
 
+class Attention(View):
+    """Unacknowledged alarms, or failing subscriptions or registrations, in one namespace."""
+
+    kind: str
+    namespace: str
+    count: int
+
+
 class Overview(View):
     version: str
     device: str
@@ -100,6 +114,7 @@ class Overview(View):
     alarms: list[str]
     stalled_links: list[LinkCount]
     link_dead_letters: list[LinkCount]
+    needs_attention: list[Attention]
     wires: list[WireFlow]
     broker: BrokerFlow
     routes: RoutesFlow
@@ -147,6 +162,10 @@ def add_overview(api: Api, sources: Sequence[Source], clock: Clock, device: Call
         return _overview(await measure(), device(), clock.now_ms())
 
 
+def _added(first: Count, second: Count) -> Count:
+    return Count(first.total + second.total, round(first.rate + second.rate, 1))
+
+
 def _links(interval: _Interval, metric: str) -> list[LinkCount]:
     series = interval.now.by_name[metric].items()
     return [LinkCount(kind, name or None, round(count)) for (kind, name), count in series if count]
@@ -155,6 +174,7 @@ def _links(interval: _Interval, metric: str) -> list[LinkCount]:
 def _overview(interval: _Interval, device: str, now_ms: int) -> Overview:
     gauge, count, series = interval.gauge, interval.count, interval.now.by_name
     drops = {labels: count("dropped_total", *labels) for labels in sorted(series["dropped_total"])}
+    readings, requests = count("route_sent_total", "twin"), count("ngsi_ld_writes_total")
     return Overview(
         product_version(),
         device,
@@ -164,10 +184,14 @@ def _overview(interval: _Interval, device: str, now_ms: int) -> Overview:
         _links(interval, "link_stalled"),
         _links(interval, "link_dead_letters"),
         [
+            Attention(kind, namespace, round(number))
+            for (kind, namespace), number in sorted(series["needs_attention"].items())
+        ],
+        [
             WireFlow(
                 wire,
                 gauge("connections", wire),
-                count("received_total", wire),
+                _added(count("received_total", wire), requests if wire == "http" else Count(0, 0)),
                 count("delivered_total", wire),
             )
             for (wire,) in series["connections"]
@@ -194,7 +218,9 @@ def _overview(interval: _Interval, device: str, now_ms: int) -> Overview:
         ),
         TwinsFlow(
             gauge("entities"),
-            count("route_sent_total", "twin"),
+            _added(readings, count("entity_writes_total")),
+            readings,
+            requests,
             count("twin_changes_total"),
             gauge("readings_in_future_total"),
             gauge("subscriptions"),

@@ -31,7 +31,7 @@ def add_rights(api: Api) -> None:
     def may_manage(call: Call, verb: Verb, area: str) -> bool:
         of_area = [each for each in api.operations if each.area == area]
         of_verb = [each for each in of_area if each.needs == verb] or of_area
-        per_namespace = all(each.per_namespace for each in of_verb)
+        per_namespace = not of_verb or any(each.per_namespace for each in of_verb)
         return (call if per_namespace else Call(call.request, EVERY_NAMESPACE)).may_manage(verb, area)
 
     @api.route("GET", "/rights", needs=None)

@@ -118,18 +118,35 @@ async def twin_samples(twins: Twins, stalls: Stalls, write_holds: Iterable[str])
     entities = sum(twins.entities.cache.entity_counts[tenant] for tenant in twins.tenants)
     courier = twins.subscriptions.courier
     deliveries, totals = list(twins.subscriptions), courier.totals
+    now_ms = twins.gate.clock.now_ms()
+    failing = [
+        each.subscription
+        for each in deliveries
+        if each.tally.failure is not None and each.subscription.is_live(now_ms)
+    ]
+    registrations = [
+        (tenant, each) for tenant in twins.tenants for each in twins.registry.in_namespace(tenant)
+    ]
     return [
         *(("alarm", (reason,), 1) for reason in write_holds),
         *(("link_stalled", (kind, ""), len(stalls.stalled(kind))) for kind in ("subscription", "federation")),
         ("entities", (), entities),
         ("twin_changes_total", (), twins.journal.next_offset),
+        ("entity_writes_total", (), twins.local.writes),
+        ("ngsi_ld_writes_total", (), twins.write_requests),
         ("readings_in_future_total", (), twins.readings.ahead),
         ("subscriptions", (), len(deliveries)),
-        ("subscriptions_failing", (), sum(each.tally.failure is not None for each in deliveries)),
+        ("subscriptions_failing", (), len(failing)),
+        *(("needs_attention", ("subscription", each.namespace), 1) for each in failing),
+        *(
+            ("needs_attention", ("registration", tenant), 1)
+            for tenant, each in registrations
+            if each.health.failure is not None
+        ),
         ("notifications_total", (), totals["sent"]),
         ("notification_failures_total", (), totals["failed"]),
         ("notification_backlog", (), sum(each.outbox.waiting for each in deliveries)),
-        ("registrations", (), sum(len(twins.registry.in_namespace(tenant)) for tenant in twins.tenants)),
+        ("registrations", (), len(registrations)),
         ("dropped_total", ("twins", "notification_backlog_full"), totals["backlog_full"]),
         ("dropped_total", ("twins", "notification_withheld"), totals["withheld"]),
         (

@@ -19,7 +19,7 @@ def add_traces(api: Api, tracer: Tracer, clock: Clock) -> None:
     async def open_trace(call: Call, body: Selection) -> Opened:
         """Follow messages, for as long as the trace is read at least every 30 seconds.
 
-        It follows up to 50 messages a second, of those that the user may read.
+        It shows up to 50 messages a second, of those that it selects and the user may read.
         """
         if not (body.topic or body.client or body.entity):
             raise HttpError(400, "give a topic, a client or an entity; the topic # is everything")

@@ -6,7 +6,7 @@ by a message's key or an entity's id, in plain data, so they may be in other pro
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Final, NamedTuple
 
 from msgspec import Meta
@@ -29,6 +29,7 @@ _OWNED_QUEUES: Final = (("queue $route/", "route "), ("queue $session/", "mqtt c
 _MQTT_CLIENT: Final = "mqtt client "
 _FROM_QUEUE: Final = "from queue "
 _HIDDEN: Final = "hidden by your permissions"
+_LOSSES: Final = frozenset({"dropped", "unrouted", "refused", "dead-lettered", "failed"})
 _FEED_STEPS_MAX: Final = 20_000
 _FEED_BYTES_MAX: Final = 4 << 20
 
@@ -39,6 +40,9 @@ class Selection(Input):
     topic: Annotated[str, Meta(description="An MQTT filter.")] = ""
     client: Annotated[str, Meta(description="The publisher's client id, or its connection's name.")] = ""
     entity: Annotated[str, Meta(description="The twin that it is written to, or is meant for.")] = ""
+    losses: Annotated[bool, Meta(description="Only those that are dropped, refused or fail somewhere.")] = (
+        False
+    )
 
 
 class Step(View):
@@ -85,6 +89,10 @@ class Watch:
             return False
         return (not topic or filter_matches(topic, message.topic)) and self._may_read(message)
 
+    def is_loss(self, outcome: str) -> bool:
+        """A message that no route takes is lost only to a twin, since clients may be all that it is for."""
+        return outcome in _LOSSES or (outcome == "skipped" and bool(self.selection.entity))
+
     def takes_another(self, now_ms: int) -> bool:
         if now_ms // 1000 != self._second:
             self._second, self._taken = now_ms // 1000, 0
@@ -128,18 +136,31 @@ class Watch:
 
 
 class Journey:
-    """One message's steps. A trace by entity may take it up late, once it is written to that entity."""
+    """One message's steps. A trace may take it up late: once it is written to its entity, or is lost."""
 
     def __init__(self, tracer: "Tracer", namespace: str, message: Message, undecided: list[Watch]) -> None:
         self.key = ""
         self.undecided = undecided
+        self._entities: set[str] = set()  # that it is meant for, or was written to
         self._tracer = tracer
         self._namespace = namespace
         self._message: Message | None = message.copy()  # the original will refer to this journey
         self._watches: list[Watch] = []
         self._steps: list[tuple[int, str, str, str]] = []
 
-    def show_to(self, watch: Watch) -> None:
+    def consider(self, entities: Iterable[str] = ()) -> None:
+        """Show it to the traces that now want it. Only those count towards a trace's rate."""
+        self._entities.update(entities)
+        for watch in list(self.undecided):
+            entity, losses = watch.selection.entity, watch.selection.losses
+            if entity and entity not in self._entities:
+                continue
+            if not losses or any(watch.is_loss(outcome) for _, _, outcome, _ in self._steps):
+                self._show_to(watch)
+            elif not self.key and self._message is not None:  # a loss may be reported by its key
+                self.key = self._tracer.follow(self, self._message)
+
+    def _show_to(self, watch: Watch) -> None:
         self.undecided.remove(watch)
         if self._message is None or not watch.takes_another(self._tracer.now_ms()):
             return
@@ -160,17 +181,18 @@ class Journey:
     def step(self, place: str, outcome: str, detail: str) -> None:
         for queue, owner in _OWNED_QUEUES:
             place = owner + place.removeprefix(queue) if place.startswith(queue) else place
-        if outcome == "written":
-            entity = detail.partition(": ")[0]
-            for watch in [watch for watch in self.undecided if watch.selection.entity == entity]:
-                self.show_to(watch)
-            if self._watches:
-                self._tracer.written(self._namespace, entity, self)
         if len(self._steps) < _STEPS_PER_MESSAGE_MAX:
             step = (self._tracer.now_ms(), place, outcome, detail[:_DETAIL_CHARS_MAX])
             self._steps.append(step)
             for watch in self._watches:
                 self._send(watch, *step)
+        if outcome == "written":
+            entity = detail.partition(": ")[0]
+            self.consider([entity])
+            if self.key:
+                self._tracer.written(self._namespace, entity, self)
+        elif self.undecided and (outcome in _LOSSES or outcome == "skipped"):
+            self.consider()
 
     def _send(self, watch: Watch, time_ms: int, place: str, outcome: str, detail: str) -> None:
         place, detail = watch.told_of(place, outcome, detail)
@@ -248,9 +270,7 @@ class Tracer:
         if message.exchange == TOPIC_EXCHANGE and not message.via:
             aim = self._aim_of(namespace, message, any(watch.selection.entity for watch in watches))
         journey = Journey(self, namespace, message, list(watches))
-        for watch in watches:
-            if not watch.selection.entity or watch.selection.entity in aim.entities:
-                journey.show_to(watch)
+        journey.consider(aim.entities)
         if journey.settle():
             message.trace = Trace(journey.step)
             for step in aim.steps:

@@ -146,6 +146,8 @@ class Api:
             if not call.warnings:
                 raise
             response = plain_json(error.status, error.problem())
+        if not route.negotiates and response.status < 300:  # only reads negotiate
+            twins.write_requests += 1
         if route.audited_action and response.status < 300:
             audit_deletion(self._audit, route.audited_action, exchange, response)
         if call.warnings:

@@ -37,11 +37,17 @@ def list_alarms(
         bool, Parameter(negative="", help="Also those that are cleared and acknowledged.")
     ] = False,
     limit: Annotated[int, Parameter(help="The most to list.")] = 100,
+    search: Annotated[str | None, Parameter(help="Text that the id must hold.")] = None,
+    sort: Annotated[
+        str | None, Parameter(help="A member, such as severity; --sort=-activations reverses.")
+    ] = None,
     selection: Selection = _ANY,
     server: Server = DEFAULT_SERVER,
 ) -> None:
     """List the alarms that are active, unacknowledged or shelved. The last to be raised comes first."""
-    alarms, total = Client(server).items("/alarms", limit, standing=not all, **asdict(selection))
+    alarms, total = Client(server).items(
+        "/alarms", limit, standing=not all, search=search, sort=sort, **asdict(selection)
+    )
     if server.json:
         return print_json(alarms)
     headings = ("alarm", "severity", "state", "acknowledged", "shelved until", "raised", "message")
@@ -58,6 +64,22 @@ def show(alarm: str, /, *, server: Server = DEFAULT_SERVER) -> None:
         print_json(found)
     else:
         print_members((name, value) for name, value in found.items() if value is not None)
+
+
+@app.command
+def events(
+    alarm: str,
+    /,
+    *,
+    limit: Annotated[int, Parameter(help="The most to list.")] = 100,
+    server: Server = DEFAULT_SERVER,
+) -> None:
+    """List when an alarm was raised, cleared, acknowledged and shelved, newest first."""
+    found, total = Client(server).items(f"{_path(alarm)}/events", limit)
+    if server.json:
+        return print_json(found)
+    members = ("time", "event", "reading", "user", "until", "note")
+    return print_table(members, [[event[member] for member in members] for event in found], "events", total)
 
 
 @app.command(name="acknowledge", alias="ack")

@@ -143,7 +143,7 @@ def _summary(overview: dict[str, Any]) -> "RenderableType":
         ),
         ("broker", *counted(broker["published"]), broker["backlog"], of_broker),
         ("routes", *counted(routes["received"]), routes["backlog"], of_routes),
-        ("twins", *counted(twins["readings"]), twins["backlog"], of_twins),
+        ("twins", *counted(twins["writes"]), twins["backlog"], of_twins),
         (
             "sinks",
             *counted(sinks["delivered"]),

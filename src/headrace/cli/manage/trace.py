@@ -1,7 +1,9 @@
 """`headrace trace`."""
 
 import json
-from typing import Any
+from typing import Annotated, Any
+
+from cyclopts import Parameter
 
 from headrace.cli.exits import EXIT_BAD_INPUT, fail
 from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server
@@ -22,6 +24,7 @@ def trace(
     topic: str | None = None,
     client: str | None = None,
     entity: str | None = None,
+    losses: Annotated[bool, Parameter(negative="")] = False,
     count: Count = None,
     timeout: Timeout = None,
     server: Server = DEFAULT_SERVER,
@@ -36,6 +39,8 @@ def trace(
         The publisher's client id, or its AMQP connection's name.
     entity
         The id of the twin that a message is written to, or is meant for.
+    losses
+        Show only the messages that are dropped, refused or fail somewhere.
     """
     selection = {
         name: text for name, text in (("topic", topic), ("client", client), ("entity", entity)) if text
@@ -43,7 +48,7 @@ def trace(
     if not selection:
         fail("give --topic, --client or --entity; --topic '#' is everything", EXIT_BAD_INPUT)
     api, journeys = Client(server), _Journeys(count, server.json)
-    with api.lease("/traces", selection) as path:
+    with api.lease("/traces", selection | {"losses": losses}) as path:
         note(f"Tracing {' and '.join(f'{name} {text}' for name, text in selection.items())}. Ctrl-C stops.")
         for steps in polls(api, path, timeout, _QUIET_S):
             if not journeys.show(steps) and len(journeys.numbers) == count:  # the last one has come to rest

@@ -41,6 +41,7 @@ HasHistory = Callable[[Call, str], Awaitable[bool]]
 
 class LocalOperations:
     def __init__(self, entities: Entities, end_in_history: EndInHistory, has_history: HasHistory) -> None:
+        self.writes = 0  # of one entity each, since the start
         self._has_history = has_history
         self._entities = entities
         self._cache = entities.cache
@@ -213,6 +214,7 @@ class LocalOperations:
             change = change_between(cached, write.operation, before, after, at)
             skip_annotations(change, write.fragment, decoded)
             self._entities.apply(cached, change)
+            self.writes += 1
         return result
 
 

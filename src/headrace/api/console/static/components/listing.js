@@ -14,7 +14,11 @@ const PAGE_ROWS = 50;
 const EXPORT_PAGE_ROWS = 1000;
 const EXPORT_ROWS_MAX = 100_000;
 
-/** `noun` names the rows, in the plural. `filters` replaces the search box; `tools` goes beside it. */
+/**
+ * `noun` names the rows, in the plural. `filters` replaces the search box; `tools` goes beside it.
+ * With `filters`, `empty` must cover them too, but for a search where there is `unmatched`.
+ * `query.sort` is the order at first.
+ */
 export function Listing({
   route,
   query = {},
@@ -22,12 +26,13 @@ export function Listing({
   columns,
   rowKey,
   empty,
+  unmatched,
   filters,
   tools,
   exported,
   everyMs,
 }) {
-  const { search, sort, offset: start } = place.use().query;
+  const { search, sort = query.sort, offset: start } = place.use().query;
   const offset = Math.max(parseInt(start) || 0, 0);
   const asked = { ...query, search, sort };
   const page = usePolled(route, { ...asked, offset, limit: PAGE_ROWS }, everyMs);
@@ -38,7 +43,8 @@ export function Listing({
 
   function content() {
     if (total === 0) {
-      return search
+      if (search && unmatched) return unmatched;
+      return search && !filters
         ? html`<${Empty} icon="search" title="No ${noun} match">Nothing has “${search}” in its name.<//>`
         : empty;
     }

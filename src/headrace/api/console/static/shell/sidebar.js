@@ -1,9 +1,13 @@
 import { Button, Select } from "../components/controls.js";
 import { Icon } from "../components/icon.js";
+import { Badge } from "../components/layout.js";
 import { logOut } from "../lib/api.js";
+import { short } from "../lib/format.js";
 import { go, link, place } from "../lib/place.js";
+import { usePolled } from "../lib/polling.js";
 import { html } from "../lib/preact.js";
 import { theme, toggleTheme } from "../lib/theme.js";
+import { toneOf } from "../pages/alarms/columns.js";
 
 export function Brand() {
   return html`<a class="brand" href=${link("")}>
@@ -20,7 +24,7 @@ export function Sidebar({ pages, current, user, namespaces }) {
       ${pages.map(
         ([name, { label, icon }]) =>
           html`<a href=${link(name)} aria-current=${name === current ? "page" : null}>
-            <${Icon} name=${icon} />${label}</a>`,
+            <${Icon} name=${icon} />${label}${name === "alarms" && html`<${Unacknowledged} />`}</a>`,
       )}
     </nav>
     <div class="account">
@@ -30,6 +34,14 @@ export function Sidebar({ pages, current, user, namespaces }) {
       ${user && !user.open && html`<${Button} kind="quiet" icon="leave" label="Log out" onClick=${logOut} />`}
     </div>
   </header>`;
+}
+
+function Unacknowledged() {
+  const { data, stale } = usePolled("alarms/counts", { namespace: place.use().query.namespace }, 3000);
+  if (stale || !data?.unacknowledged) return null;
+  return html`<${Badge} tone=${toneOf(data.worst)}>
+    ${short(data.unacknowledged)}<span class="unseen"> unacknowledged</span>
+  <//>`;
 }
 
 function NamespaceChooser({ items }) {

@@ -1,6 +1,60 @@
-import { PageHead } from "../../components/layout.js";
+import { Button, Search, Select } from "../../components/controls.js";
+import { PageHead, Tabs } from "../../components/layout.js";
+import { Listing } from "../../components/listing.js";
+import { Empty } from "../../components/states.js";
+import { adjust, link, place } from "../../lib/place.js";
+import { usePolled } from "../../lib/polling.js";
 import { html } from "../../lib/preact.js";
+import { Alarm } from "./alarm.js";
+import { HISTORY_COLUMNS, SEVERITIES, STANDING_COLUMNS, tally } from "./columns.js";
+
+const TABS = {
+  active: { label: "Active", View: Standing },
+  history: { label: "History", View: History },
+};
+
+const VIEWS = {
+  "": ["All", {}],
+  unacknowledged: ["Unacknowledged", { acknowledged: false, shelved: false }],
+  active: ["Still active", { state: "active" }],
+  shelved: ["Shelved", { shelved: true }],
+};
 
 export function AlarmsPage() {
-  return html`<${PageHead} title="Alarms" />`;
+  const { tab, query } = place.use();
+  const counts = usePolled(query.id ? null : "alarms/counts").data;
+  if (query.id) return html`<${Alarm} id=${query.id} />`;
+  return html`<${PageHead} title="Alarms" about=${counts ? tally(counts) : "\u00a0"} />
+    <${Tabs} page="alarms" tabs=${TABS} current=${tab} />`;
+}
+
+function Standing() {
+  const action = html`<${Button} href=${link("twins")}>Choose a twin to watch<//>`;
+  const empty = html`<${Empty} icon="check" title="No alarm stands" action=${action}>
+    An alarm is listed here until it has cleared and been acknowledged. An <code>alarm</code> stage in a route
+    raises it.
+  <//>`;
+  return html`<${Alarms} query=${{ standing: true, sort: "severity" }} columns=${STANDING_COLUMNS} empty=${empty} />`;
+}
+
+function History() {
+  const empty = html`<${Empty} icon="clock" title="No alarm has been raised">
+    Every alarm that was ever raised is listed here, and opens to its events.
+  <//>`;
+  return html`<${Alarms} query=${{ sort: "-raisedAt" }} columns=${HISTORY_COLUMNS} empty=${empty} everyMs=${5000} />`;
+}
+
+function Alarms({ query, empty, ...listing }) {
+  const { search, severity = "", show = "", twin } = place.use().query;
+  const narrow = (name) => (value) => adjust({ [name]: value, offset: null });
+  const filters = html`<${Search} label="Search alarms" value=${search} onValue=${narrow("search")} />
+    <${Select} label="Show" inline value=${show} onValue=${narrow("show")}
+      options=${Object.entries(VIEWS).map(([name, [label]]) => [name, label])} />
+    <${Select} label="Severity" inline value=${severity} onValue=${narrow("severity")}
+      options=${[["", "Any"], ...SEVERITIES.map((each) => [each, each])]} />
+    ${twin && html`<${Button} icon="close" onClick=${() => narrow("twin")(null)}>Only one twin<//>`}`;
+  const unmatched = html`<${Empty} icon="search" title="No alarms match">Widen the search or the choices above.<//>`;
+  return html`<${Listing} ...${listing} route="alarms" noun="alarms" rowKey=${(alarm) => alarm.id}
+    query=${{ ...query, severity, twin, ...VIEWS[show]?.[1] }} filters=${filters} unmatched=${unmatched}
+    empty=${severity || show || twin ? unmatched : empty} />`;
 }

@@ -43,7 +43,8 @@ export function flowGraph(overview, unordered, sinks, rates) {
     const key = JSON.stringify([from, to]);
     lines.set(key, { from, to, rate: sum([lines.get(key)?.rate, rate]) });
   }
-  for (const wire of wires) join(wire.id, "broker", wire.rate);
+  const direct = (wire) => (wire.id === "wire:http" ? overview.twins.writeRequests.rate : 0); // past the broker
+  for (const wire of wires) join(wire.id, "broker", Math.round((wire.rate - direct(wire)) * 10) / 10);
   for (const { id, target } of routes) {
     join("broker", middle.shownAs(`route:${id}`), rates[`in:${id}`]);
     join(middle.shownAs(`route:${id}`), ends.shownAs(target), rates[`out:${id}`]);
@@ -90,7 +91,7 @@ function capped(all, noun, href) {
 }
 
 function wireBox({ name, connections, received }) {
-  const notes = [plural(connections, "connection")];
+  const notes = [name === "http" ? `${short(connections)} open, with consoles` : plural(connections, "connection")];
   return {
     id: `wire:${name}`,
     icon: "wire",
@@ -115,7 +116,7 @@ function routeBox(route, rates) {
   const note = line(
     route.paused ? "paused" : route.held && "held back",
     waiting(route.queueDepth),
-    route.deadLetters > 0 && plural(route.deadLetters, "dead letter"),
+    route.deadLettersWaiting > 0 && plural(route.deadLettersWaiting, "dead letter"),
     dropped > 0 && `${short(dropped)} dropped`,
   );
   return {
@@ -135,7 +136,7 @@ function targetBox(id, { twins }, sinks, rate) {
       line(plural(twins.entities, "twin"), plural(twins.subscriptions, "subscription")),
       twins.notified.total > 0 && line(`${short(twins.notified.total)} notified`, waiting(twins.backlog)),
     ];
-    return { id, icon: "twin", name: "Twins", href: link("twins"), rate, notes };
+    return { id, icon: "twin", name: "Twins", href: link("twins"), rate: twins.writes.rate, notes };
   }
   if (id === "local")
     return {

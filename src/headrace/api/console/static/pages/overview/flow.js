@@ -6,8 +6,7 @@ import { html, useLayoutEffect, useRef, useState } from "../../lib/preact.js";
 import { useRates } from "../../lib/series.js";
 import { flowGraph, routeTotals } from "./flow-graph.js";
 
-export function Flow({ overview }) {
-  const routes = usePolled("routes", { limit: 1000 }).data;
+export function Flow({ overview, routes }) {
   const sinks = usePolled("sinks", { limit: 1000 }).data;
   const rates = useRates(routes, routeTotals);
   const { columns, lines } = flowGraph(overview, routes?.items ?? [], sinks?.items ?? [], rates);

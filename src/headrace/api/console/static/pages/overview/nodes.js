@@ -15,10 +15,11 @@ function State({ state, trouble }) {
 const NODE_COLUMNS = [
   {
     label: "Node",
+    sort: "name",
     kind: "name",
     cell: (node) => html`<strong>${node.name}</strong><p class="muted small">${node.version}</p>`,
   },
-  { label: "State", kind: "name", cell: State },
+  { label: "State", kind: "name", sort: "state", cell: State },
   {
     label: "Runs",
     kind: "name",
@@ -26,10 +27,11 @@ const NODE_COLUMNS = [
   },
   {
     label: "Up for",
+    sort: "uptimeSeconds",
     kind: "number wide-only",
     cell: (node) => (node.state === "down" ? NOTHING : duration(node.uptimeSeconds)),
   },
-  { label: "Memory", kind: "number wide-only", cell: (node) => bytes(node.memoryBytes) },
+  { label: "Memory", sort: "memoryBytes", kind: "number wide-only", cell: (node) => bytes(node.memoryBytes) },
 ];
 
 const LISTENER_COLUMNS = [

@@ -1,23 +1,28 @@
 import { Button } from "../../components/controls.js";
 import { Figure, Figures } from "../../components/figures.js";
 import { Badge, Card, PageHead } from "../../components/layout.js";
-import { Loaded, Notice } from "../../components/states.js";
+import { Loaded } from "../../components/states.js";
 import { countColumn, Table } from "../../components/table.js";
 import { bytes, count, duration, plural, rate, short, sum, words } from "../../lib/format.js";
+import { silentSince } from "../../lib/liveness.js";
 import { link } from "../../lib/place.js";
 import { usePolled } from "../../lib/polling.js";
 import { html } from "../../lib/preact.js";
 import { useRecent } from "../../lib/series.js";
+import { WorstAlarms } from "./alarms.js";
 import { Flow } from "./flow.js";
 import { Nodes } from "./nodes.js";
+import { Warnings } from "./warnings.js";
 
 export function OverviewPage() {
   const overview = usePolled("overview", {}, 1000);
-  const { data, error } = overview;
+  const routes = usePolled("routes", { limit: 1000 }).data;
+  const { data, error, overdue } = overview;
+  const isSilent = silentSince.use() !== null;
   const about = data
     ? [data.device, `version ${data.version}`, `up ${duration(data.uptimeSeconds)}`, bytes(data.memoryBytes)]
     : [];
-  const [tone, status] = error
+  const [tone, status] = error || overdue || isSilent
     ? ["bad", "No answer"]
     : data?.alarms.length
       ? ["bad", "Holding publishers back"]
@@ -25,66 +30,24 @@ export function OverviewPage() {
   return html`<${PageHead} title="Overview" about=${about.filter(Boolean).join(" · ")}>
       ${data && html`<${Badge} tone=${tone}>${status}<//>`}
     <//>
+    <${WorstAlarms} />
     <${Loaded} from=${overview}>
-      ${() => html`<${Warnings} overview=${data} />
+      ${() => html`<${Warnings} overview=${data} routes=${routes?.items ?? []} />
         <${Headlines} overview=${data} />
-        <${Card} title="Flow"><${Flow} overview=${data} /><//>
+        <${Card} title="Flow"><${Flow} overview=${data} routes=${routes} /><//>
         <div class="columns"><${Drops} rows=${allDrops(data)} /><${Nodes} /></div>`}
     <//>`;
-}
-
-const LINK_PAGES = {
-  bridge: "routes/bridges",
-  sink: "routes/sinks",
-  subscription: "twins/subscriptions",
-  federation: "twins/registrations",
-};
-
-function Stalled({ kind, name, count }) {
-  const which = name ? `The ${kind} ${name} is` : plural(count, `${kind} link is`, `${kind} links are`);
-  return html`<${Notice} tone="bad">${which} stalled. <a href=${link(LINK_PAGES[kind])}>See why</a><//>`;
-}
-
-function Warnings({ overview: { alarms, bridges, broker, sinks, stalledLinks, twins } }) {
-  return html`${alarms.map((alarm) => html`<${Notice} tone="bad">Publishers are held back: ${alarm}.<//>`)}
-    ${stalledLinks.map((each) => html`<${Stalled} ...${each} />`)}
-    ${
-      sinks.failing > 0 &&
-      html`<${Notice} tone="warn">${plural(sinks.failing, "sink is", "sinks are")} failing. <a
-        href=${link("routes/sinks")}>See why</a><//>`
-    }
-    ${
-      bridges.disconnected > 0 &&
-      html`<${Notice} tone="warn">${plural(bridges.disconnected, "bridge is", "bridges are")} disconnected. <a
-        href=${link("routes/bridges")}>See why</a><//>`
-    }
-    ${
-      twins.failingSubscriptions > 0 &&
-      html`<${Notice} tone="warn">
-      ${plural(twins.failingSubscriptions, "subscription is", "subscriptions are")} failing.${" "}
-      <a href=${link("twins/subscriptions")}>See why</a>
-    <//>`
-    }
-    ${
-      broker.published.total === 0 &&
-      html`<${Notice}>
-      Nothing has been published since the server started. Connect a device, <a
-        href=${link("broker/topics")}>publish a
-      message</a>, or run <code>headrace demo</code> for a simulated plant.
-    <//>`
-    }`;
 }
 
 const backlog = ({ broker, routes, twins, sinks }) =>
   broker.backlog + routes.backlog + twins.backlog + sinks.backlog;
 const dropRate = (overview) => sum(allDrops(overview).map((drop) => drop.rate));
 
-/** Every way in which a message went no further, including those that are by design. */
+/** Every way in which a message went no further, including those by design. A dead letter is kept, so is none. */
 function allDrops({ broker, routes, drops }) {
   const all = [
     { part: "broker", reason: "no subscriber, queue or route", ...broker.unrouted },
     { part: "routes", reason: "filtered out by a stage", ...routes.filtered },
-    { part: "routes", reason: "kept as a dead letter", ...routes.deadLetters },
     ...drops,
   ];
   return all.filter((drop) => drop.total > 0).sort((a, b) => b.total - a.total);
@@ -99,8 +62,8 @@ function Headlines({ overview }) {
     <${Figure} label="Published" value=${rate(broker.published.rate)}
       note="${short(broker.published.total)} since the start"
       recent=${recent.map((each) => each.broker.published.rate)} />
-    <${Figure} label="Twin writes" value=${rate(twins.readings.rate)} note=${plural(twins.entities, "twin")}
-      recent=${recent.map((each) => each.twins.readings.rate)} />
+    <${Figure} label="Twin writes" value=${rate(twins.writes.rate)} note=${plural(twins.entities, "twin")}
+      recent=${recent.map((each) => each.twins.writes.rate)} />
     <${Figure} label="Clients" value=${short(clients(overview))} note=${plural(broker.sessions, "MQTT session")}
       recent=${recent.map(clients)} />
     <${Figure} label="Backlog" value=${short(backlog(overview))} note="${count(broker.unacked)} awaiting an ack"
@@ -112,10 +75,11 @@ function Headlines({ overview }) {
 }
 
 const DROP_COLUMNS = [
-  { label: "Reason", kind: "name", cell: (drop) => words(drop.reason) },
-  { label: "Where", cell: (drop) => html`<${Badge}>${drop.part}<//>` },
+  { label: "Reason", kind: "name", sort: "reason", cell: (drop) => words(drop.reason) },
+  { label: "Where", sort: "part", cell: (drop) => html`<${Badge}>${drop.part}<//>` },
   {
     label: "Now",
+    sort: "rate",
     kind: "number",
     cell: (drop) => html`<span class=${drop.rate ? "warn" : "muted"}>${rate(drop.rate)}</span>`,
   },

@@ -7,9 +7,10 @@ import { PublishButton } from "../broker/publish.js";
 import { Journeys } from "./journeys.js";
 
 export function TracePage() {
-  const { topic = "", client = "", entity = "" } = place.use().query;
-  const subject = Object.fromEntries(Object.entries({ topic, client, entity }).filter(([, value]) => value));
-  const chosen = Object.keys(subject).length > 0;
+  const { topic = "", client = "", entity = "", losses } = place.use().query;
+  const named = Object.fromEntries(Object.entries({ topic, client, entity }).filter(([, value]) => value));
+  const chosen = Object.keys(named).length > 0;
+  const subject = losses ? { ...named, losses: true } : named;
   const [runs, setRuns] = useState(0);
   const [topicDraft, setTopic] = useDraft(topic);
   const [clientDraft, setClient] = useDraft(client);
@@ -22,7 +23,7 @@ export function TracePage() {
       entity: entityDraft,
     };
     if (draft.topic === topic && draft.client === client && draft.entity === entity) setRuns(runs + 1);
-    go("trace", draft);
+    go("trace", { ...draft, losses });
   }
 
   return html`<${PageHead} title="Trace"
@@ -35,7 +36,7 @@ export function TracePage() {
       <${Field} label="Twin" grows mono placeholder="any" value=${entityDraft} onValue=${setEntity} />
       <${Button} type="submit" kind="primary" icon="trace">Start tracing<//>
     <//>
-    <${chosen ? Journeys : Introduction} key=${JSON.stringify([subject, runs])} subject=${subject} />`;
+    <${chosen ? Journeys : Introduction} key=${JSON.stringify([named, runs])} subject=${subject} />`;
 }
 
 function Introduction() {

@@ -1,0 +1,57 @@
+// One alarm, and what has happened to it.
+import { Badge, Card, Facts, PageHead } from "../../components/layout.js";
+import { Listing } from "../../components/listing.js";
+import { Empty, Loaded } from "../../components/states.js";
+import { path } from "../../lib/api.js";
+import { count, dateTime, text } from "../../lib/format.js";
+import { link, place } from "../../lib/place.js";
+import { usePolled } from "../../lib/polling.js";
+import { html } from "../../lib/preact.js";
+import { handling, Severity } from "./columns.js";
+import { Steering } from "./steering.js";
+
+const TONES = { raised: "bad", cleared: "good", acknowledged: "accent" };
+
+function details({ event, reading, user, note, until }) {
+  const read = event === "cleared" && reading != null && `at ${text(reading)}`;
+  const who = [user && `by ${text(user)}`, until && `until ${dateTime(until)}`].filter(Boolean).join(" ");
+  return [read, who, note && text(note)].filter(Boolean).join(": ");
+}
+
+const EVENT_COLUMNS = [
+  { label: "Time", cell: ({ time }) => html`<time datetime=${time}>${dateTime(time)}</time>` },
+  { label: "Event", cell: ({ event }) => html`<${Badge} tone=${TONES[event]}>${event}<//>` },
+  { label: "Details", kind: "name", cell: details },
+];
+
+export function Alarm({ id }) {
+  const found = usePolled(path`alarms/${id}`);
+  const alarm = found.data;
+  const empty = html`<${Empty} icon="clock" title="No events">History no longer holds any.<//>`;
+  return html`<${PageHead} title=${alarm?.name ?? id} about=${alarm?.message}
+      back=${[link(place.get().path), "Alarms"]}>${alarm && html`<${Steering} alarm=${alarm} />`}<//>
+    <${Loaded} from=${found}>
+      ${() => html`<div class="with-aside">
+        <${Listing} route=${path`alarms/${id}/events`} noun="events" columns=${EVENT_COLUMNS} empty=${empty}
+          filters=${html`<h2>Events</h2>`} />
+        <${Card} title="Now" padded><${Facts} facts=${factsOf(alarm)} /><//>
+      </div>`}
+    <//>`;
+}
+
+function factsOf(alarm) {
+  return [
+    ["Severity", html`<${Severity} alarm=${alarm} />`],
+    ["State", `${alarm.state}, ${handling(alarm)}`],
+    ["Comment", alarm.comment],
+    ["Shelved because", alarm.shelvedReason],
+    ["Twin", html`<a href=${link("twins", { id: alarm.twin })}>${alarm.twin}</a>`],
+    ["Route", html`<a href=${link("routes", { id: alarm.route })}>${alarm.route}</a>`],
+    ["Key", alarm.key],
+    ["Reading", alarm.reading == null ? null : text(alarm.reading)],
+    ["Limit", alarm.limit == null ? null : text(alarm.limit)],
+    ["Last raised", dateTime(alarm.raisedAt)],
+    ["Last cleared", alarm.clearedAt && dateTime(alarm.clearedAt)],
+    ["Times raised", count(alarm.activations)],
+  ];
+}

@@ -1,0 +1,94 @@
+// What an operator does with an alarm: look at its trend, acknowledge it, shelve it.
+import { Action, announce, Dialog, useTask } from "../../components/actions.js";
+import { Button, Field, Form, Select } from "../../components/controls.js";
+import { Failure } from "../../components/states.js";
+import { path, post } from "../../lib/api.js";
+import { refresh } from "../../lib/polling.js";
+import { html, useEffect, useState } from "../../lib/preact.js";
+import { useMay } from "../../lib/rights.js";
+import { store } from "../../lib/store.js";
+import { trendLink } from "../trends/link.js";
+
+const LEAD_MS = 30 * 60_000;
+const SPANS = [
+  ["15m", "15 minutes"],
+  ["1h", "1 hour"],
+  ["8h", "8 hours"],
+  ["1d", "1 day"],
+  ["7d", "7 days"],
+  ["30d", "30 days"],
+];
+
+const asked = store(null);
+
+/** The twin's signals, from half an hour before the last raising until half an hour after it cleared. */
+function trendOf({ twin, raisedAt, clearedAt }) {
+  const to = Math.min(clearedAt ? Date.parse(clearedAt) + LEAD_MS : Infinity, Date.now());
+  const iso = (time) => new Date(time).toISOString();
+  return trendLink([{ entity: twin }], { from: iso(Date.parse(raisedAt) - LEAD_MS), to: iso(to) });
+}
+
+/** `brief` shows icons alone. */
+export function Steering({ alarm, brief }) {
+  const maySeeTrend = useMay("read", "twins");
+  const maySteer = useMay("write", "alarms");
+  const named = (verb) => (brief ? { kind: "quiet", label: `${verb} ${alarm.name}` } : { children: verb });
+  const unshelve = () => post(path`alarms/${alarm.id}/unshelve`).then(() => `Unshelved ${alarm.name}.`);
+  return html`${maySeeTrend && html`<${Button} icon="trend" href=${trendOf(alarm)} ...${named(brief ? "Trend of" : "Trend")} />`}
+    ${
+      maySteer &&
+      (alarm.shelved
+        ? html`<${Action} icon="undo" run=${unshelve} ...${named("Unshelve")} />`
+        : html`<${Button} icon="clock" onClick=${() => asked.set({ alarm, View: Shelving })} ...${named("Shelve")} />`)
+    }
+    ${
+      maySteer &&
+      html`<${Button} icon="check" kind="primary" disabled=${alarm.acknowledged}
+        onClick=${() => asked.set({ alarm, View: Acknowledging })} ...${named("Acknowledge")} />`
+    }`;
+}
+
+/** The frame draws it, since in a flood its alarm's row may leave the page while the operator types. */
+export function SteeringDialog() {
+  const { alarm, View } = asked.use() ?? {};
+  const close = () => asked.set(null);
+  useEffect(() => close, []);
+  return View && html`<${View} alarm=${alarm} onClose=${close} />`;
+}
+
+function Acknowledging({ alarm, onClose }) {
+  const [comment, setComment] = useState("");
+  return html`<${Step} alarm=${alarm} verb="Acknowledge" body=${{ comment }} onClose=${onClose}>
+    <${Field} label="Comment" placeholder="What was found or done" maxlength="500" autofocus
+      value=${comment} onValue=${setComment} />
+  <//>`;
+}
+
+function Shelving({ alarm, onClose }) {
+  const [reason, setReason] = useState("");
+  const [span, setSpan] = useState("1h");
+  return html`<${Step} alarm=${alarm} verb="Shelve" body=${{ reason, for: span }} onClose=${onClose}>
+    <${Field} label="Reason" maxlength="500" required autofocus value=${reason} onValue=${setReason} />
+    <${Select} label="For" options=${SPANS} value=${span} onValue=${setSpan} />
+    <p class="muted">The alarm goes on changing, but nobody is told until the time is up.</p>
+  <//>`;
+}
+
+function Step({ alarm, verb, body, onClose, children }) {
+  const [start, { busy, error }] = useTask(async () => {
+    await post(path`alarms/${alarm.id}/${verb.toLowerCase()}`, body).finally(refresh);
+    announce(`${verb}d ${alarm.name}.`);
+    onClose();
+  });
+  return html`<${Dialog} title="${verb} ${alarm.name}" onClose=${onClose}>
+    <${Form} class="stack" onSubmit=${start}>
+      <p class="muted wraps">${alarm.twin}: ${alarm.message}</p>
+      ${children}
+      <${Failure} error=${error} />
+      <footer class="row">
+        <${Button} onClick=${onClose}>Cancel<//>
+        <${Button} type="submit" kind="primary" disabled=${busy}>${verb}<//>
+      </footer>
+    <//>
+  <//>`;
+}

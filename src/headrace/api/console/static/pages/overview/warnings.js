@@ -1,0 +1,73 @@
+// What is wrong, each with a link to its cause, in whichever namespace that is.
+import { Notice } from "../../components/states.js";
+import { plural } from "../../lib/format.js";
+import { link, place } from "../../lib/place.js";
+import { html } from "../../lib/preact.js";
+
+const NAMED_MAX = 5;
+const LINK_PAGES = {
+  bridge: "routes/bridges",
+  sink: "routes/sinks",
+  source: "routes/sources",
+  subscription: "twins/subscriptions",
+  federation: "twins/registrations",
+  registration: "twins/registrations",
+};
+
+const are = (count, noun) => plural(count, `${noun} is`, `${noun}s are`);
+
+function stalled({ kind, name, count }, attention) {
+  const { namespace } = attention.find((each) => LINK_PAGES[each.kind] === LINK_PAGES[kind]) ?? {};
+  const text = `${name ? `The ${kind} ${name} is` : are(count, `${kind} link`)} stalled.`;
+  return { tone: "bad", text, href: LINK_PAGES[kind] && link(LINK_PAGES[kind], namespace && { namespace }) };
+}
+
+function attended({ kind, namespace, count }) {
+  if (kind === "alarm") {
+    const href = link("alarms", { namespace, show: "unacknowledged" });
+    return { text: `${are(count, "alarm")} unacknowledged in ${namespace}.`, href, label: "See them" };
+  }
+  const href = link(LINK_PAGES[kind], { namespace, sort: "-failure" });
+  return { text: `${are(count, kind)} failing in ${namespace}.`, href };
+}
+
+function deadLetters({ id, deadLettersWaiting: count }) {
+  const text = `The route ${id} has ${plural(count, "dead letter")} waiting.`;
+  return { text, href: link("routes", { id }), label: "See them" };
+}
+
+function firstFew(warnings, noun) {
+  const rest = warnings.length - NAMED_MAX;
+  return rest > 1 ? [...warnings.slice(0, NAMED_MAX), { text: `So it is with ${rest} more ${noun}.` }] : warnings;
+}
+
+export function Warnings({ overview, routes }) {
+  const { alarms, bridges, broker, needsAttention, sinks, stalledLinks } = overview;
+  const here = place.use().query.namespace ?? "default";
+  const ofKind = (kind) => needsAttention.filter((each) => each.kind === kind);
+  const elsewhere = ofKind("alarm").filter(({ namespace }) => namespace !== here);
+  const warnings = [
+    ...alarms.map((alarm) => ({ tone: "bad", text: `Publishers are held back: ${alarm}.` })),
+    ...stalledLinks.map((each) => stalled(each, needsAttention)),
+    ...[elsewhere, ofKind("subscription"), ofKind("registration")].flatMap((found) =>
+      firstFew(found.map(attended), "namespaces"),
+    ),
+    sinks.failing > 0 && { text: `${are(sinks.failing, "sink")} failing.`, href: link("routes/sinks") },
+    bridges.disconnected > 0 && {
+      text: `${are(bridges.disconnected, "bridge")} disconnected.`,
+      href: link("routes/bridges"),
+    },
+    ...firstFew(routes.filter((route) => route.deadLettersWaiting > 0).map(deadLetters), "routes"),
+  ];
+  const notice = ({ tone = "warn", text, href, label = "See why" }) =>
+    html`<${Notice} tone=${tone}>${text} ${href && html`<a href=${href}>${label}</a>`}<//>`;
+  return html`${warnings.filter(Boolean).map(notice)}
+    ${
+      broker.published.total + overview.twins.writes.total === 0 &&
+      html`<${Notice}>
+      Nothing has been published since the server started. Connect a device, <a
+        href=${link("broker/topics")}>publish a
+      message</a>, or run <code>headrace demo</code> for a simulated plant.
+    <//>`
+    }`;
+}

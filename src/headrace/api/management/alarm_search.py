@@ -1,0 +1,92 @@
+"""Finds, sorts and pages alarms: the standing ones in memory, and all that were ever raised in the store."""
+
+import string
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Annotated, Any, Final
+
+import msgspec
+from msgspec import Meta
+
+from headrace.api.management.framework import Call, shown
+from headrace.api.management.paging import Page, Paging
+from headrace.api.management.twins import twin_call
+from headrace.twins.alarms.entity import TYPE, alarm_of
+from headrace.twins.alarms.life_cycle import SEVERITIES, Alarm, Severity, State
+from headrace.twins.facade import Twins
+from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.query.documents import read_parameters
+from headrace.wires.http.errors import HttpError
+
+_NO_QUOTES: Final = r'^[^"\\]*$'
+_FILTERS: Final = ("name", "route", "twin", "severity", "state", "acknowledged", "shelved")
+_ORDERS: Final[dict[str, Callable[[Alarm], Any]]] = {
+    **{name: attrgetter(name) for name in (*_FILTERS, "message", "activations")},
+    "severity": lambda alarm: SEVERITIES.index(alarm.severity),
+    # Without the Z, a whole second comes before its fractions.
+    "raisedAt": lambda alarm: alarm.raised_at.removesuffix("Z"),
+    "clearedAt": lambda alarm: (alarm.cleared_at or "").removesuffix("Z"),
+}
+
+
+class AlarmSearch(Paging):
+    name: Annotated[str, Meta(pattern=_NO_QUOTES, max_length=200, description="The rule's name.")] = ""
+    route: Annotated[str, Meta(pattern=_NO_QUOTES, max_length=200, description="The rule's route.")] = ""
+    twin: Annotated[str, Meta(pattern=_NO_QUOTES, max_length=2048, description="The twin's id.")] = ""
+    severity: Severity | None = None
+    state: State | None = None
+    acknowledged: bool | None = None
+    shelved: bool | None = None
+    standing: Annotated[bool, Meta(description="Only those that are active, unacknowledged or shelved.")] = (
+        False
+    )
+    search: Annotated[str, Meta(max_length=200, description="Text that the id must hold, in any case.")] = ""
+    sort: Annotated[
+        str, Meta(description="A member, or `-` and a member. `severity` has the worst first.")
+    ] = "-raisedAt"
+
+
+async def find_alarms(twins: Twins, call: Call, query: AlarmSearch) -> Page[Alarm]:
+    """Among equals, the last to be raised comes first."""
+    member, is_reversed = query.sort.removeprefix("-"), query.sort.startswith("-")
+    if member not in _ORDERS:
+        raise HttpError(400, f"sort: {shown(member)} is none of {', '.join(_ORDERS)}")
+    filters = {name: value for name in _FILTERS if (value := getattr(query, name)) not in (None, "")}
+    if query.standing:
+        text = query.search.casefold()
+        found = [
+            alarm
+            for alarm in twins.alarms.standing.values()
+            if alarm.namespace == call.namespace and text in alarm.id.casefold()
+        ]
+        for name, value in filters.items():
+            found = [alarm for alarm in found if getattr(alarm, name) == value]
+        found.sort(key=_ORDERS["raisedAt"], reverse=True)
+        found.sort(key=_ORDERS[member], reverse=is_reversed)
+        return Page(found[query.offset : query.offset + query.limit], len(found))
+
+    order = {member: "desc" if is_reversed else "asc"}
+    order.setdefault("raisedAt", "desc")
+    groups = [filters]
+    if member == "severity" and query.severity is None:  # the store would order their names by the alphabet
+        groups = [filters | {"severity": each} for each in SEVERITIES[:: -1 if is_reversed else 1]]
+    page: Page[Alarm] = Page([], 0)
+    for group in groups:
+        terms = [f"{name}=={msgspec.json.encode(value).decode()}" for name, value in group.items()]
+        parameters = {
+            "type": TYPE,
+            "q": ";".join(["activations", *terms]),
+            "orderBy": ",".join(map(";".join, order.items())),
+        }
+        wanted = read_parameters(parameters | _holding(query.search), CORE)
+        wanted.limit, wanted.count = query.limit - len(page.items), True
+        wanted.offset = max(query.offset - page.total, 0)
+        stored = await twins.local.query(twin_call(call), wanted)
+        page.items += filter(None, (alarm_of(call.namespace, entity) for entity in stored.entities))
+        page.total += stored.total or 0
+    return page
+
+
+def _holding(text: str) -> dict[str, str]:
+    escaped = "".join(f"\\{each}" if each in string.punctuation else each for each in text)
+    return {"idPattern": f"(?i){escaped}"} if text else {}
