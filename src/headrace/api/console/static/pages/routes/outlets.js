@@ -3,6 +3,7 @@ import { Badge } from "../../components/layout.js";
 import { Listing } from "../../components/listing.js";
 import { Empty } from "../../components/states.js";
 import { countColumn } from "../../components/table.js";
+import { dateTime } from "../../lib/format.js";
 import { link } from "../../lib/place.js";
 import { html } from "../../lib/preact.js";
 
@@ -21,6 +22,14 @@ function State({ working, label, cause }) {
   }`;
 }
 
+function OpenFiles({ openFiles: [first, ...others], closesAt }) {
+  if (!first) return null;
+  const when = closesAt ? `at ${dateTime(closesAt)}, or when full` : "when full";
+  return html`<p class="muted small wraps">
+    Writing <code>${first}</code>${others.length > 0 && ` and ${others.length} more`}. What waits counts as
+    delivered when the file closes: ${when}.</p>`;
+}
+
 const SINK_COLUMNS = [
   {
     label: "Sink",
@@ -32,8 +41,8 @@ const SINK_COLUMNS = [
   {
     label: "State",
     kind: "name",
-    cell: ({ lastError }) =>
-      html`<${State} working=${!lastError} label=${lastError ? "failing" : "working"} cause=${lastError} />`,
+    cell: (sink) => html`<${State} working=${!sink.lastError && !sink.stalled} cause=${sink.lastError}
+        label=${sink.lastError ? "failing" : sink.stalled ? "stalled" : "working"} /><${OpenFiles} ...${sink} />`,
   },
   countColumn("Waiting", "backlog"),
   countColumn("Delivered", "delivered", { kind: "wide-only" }),

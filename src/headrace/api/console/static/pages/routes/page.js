@@ -1,3 +1,4 @@
+import { Button } from "../../components/controls.js";
 import { PageHead, Tabs } from "../../components/layout.js";
 import { Listing } from "../../components/listing.js";
 import { Empty } from "../../components/states.js";
@@ -5,15 +6,15 @@ import { countColumn } from "../../components/table.js";
 import { count } from "../../lib/format.js";
 import { link, place } from "../../lib/place.js";
 import { html } from "../../lib/preact.js";
-import { drops, outputs } from "./counts.js";
+import { useMay } from "../../lib/rights.js";
+import { drops, exportedRoute, outputs } from "./counts.js";
+import { EditRoute, EditSource, NewRoute, NewSource } from "./editing.js";
+import { NewAlarm } from "./new-alarm.js";
 import { Bridges, Sinks } from "./outlets.js";
+import { RefusedReload } from "./refused-reload.js";
 import { PauseOrResume, Route, State } from "./route.js";
-
-const SAMPLE = `routes:
-  - id: live
-    subscribe: ["plant/+"]
-    target: twin
-    twin: {type: Pump, id: "urn:ngsi-ld:Pump:{topic[1]}"}`;
+import { Source, Sources } from "./sources.js";
+import { Owner } from "./stored.js";
 
 const COLUMNS = [
   {
@@ -23,7 +24,11 @@ const COLUMNS = [
     cell: (route) => html`<a href=${link("routes", { id: route.id })}>${route.id}</a>
       <code class="clipped muted">${route.subscribe.join(", ")}</code>`,
   },
-  { label: "State", cell: (route) => html`<${State} route=${route} />` },
+  {
+    label: "State",
+    cell: (route) => html`<${State} route=${route} />${route.fault && html`<p class="bad small wraps">${route.fault}</p>`}`,
+  },
+  { label: "Owner", kind: "wide-only", sort: "owner", cell: (route) => html`<${Owner} row=${route} />` },
   {
     label: "Pipeline",
     kind: "wide-only",
@@ -33,30 +38,44 @@ const COLUMNS = [
   countColumn("Waiting", "queueDepth", { kind: "wide-only" }),
   countColumn("In", "in"),
   { label: "Out", kind: "number wide-only", cell: (route) => count(outputs(route)) },
-  { label: "Dropped", kind: "number wide-only", cell: (route) => count(drops(route)) },
-  countColumn("Dead letters", "deadLetters", { kind: "wide-only", tone: "bad" }),
+  { label: "Dropped", kind: "number wide-only", cell: (route) => count(drops(route)), figure: drops },
+  countColumn("Dead letters", "deadLettersWaiting", { kind: "wide-only", tone: "bad" }),
   { label: "Actions", kind: "actions", cell: (route) => html`<${PauseOrResume} route=${route} compact />` },
 ];
 
 function Routes() {
-  const empty = html`<${Empty} icon="route" title="No routes yet" sample=${SAMPLE}>
+  const mayAdd = useMay("configure", "routes");
+  const add = mayAdd && html`<${Button} kind="primary" icon="plus" href=${link("routes/new")}>New route<//>`;
+  const start = mayAdd && html`<${Button} icon="topic" href=${link("broker/topics")}>Start from a message<//>`;
+  const empty = html`<${Empty} icon="route" title="No routes yet" action=${start}>
     A route takes messages from topics, filters or aggregates them, and writes them to twins, sinks or other
-      topics.
-    Add one to the config file:
+    topics.
   <//>`;
-  return html`<${Listing} route="routes" noun="routes" columns=${COLUMNS} rowKey=${(route) => route.id}
-    empty=${empty} />`;
+  return html`<${Listing} route="routes" noun="routes" columns=${COLUMNS} rowKey=${(row) => row.owner + row.id}
+    tools=${add} exported=${exportedRoute} empty=${empty} />`;
 }
 
 const TABS = {
   list: { label: "Routes", View: Routes },
+  sources: { label: "Sources", View: Sources },
   sinks: { label: "Sinks", View: Sinks },
   bridges: { label: "Bridges", View: Bridges },
 };
 
+const EDITORS = {
+  new: NewRoute,
+  edit: EditRoute,
+  alarm: NewAlarm,
+  "new-source": NewSource,
+  "edit-source": EditSource,
+};
+
 export function RoutesPage() {
   const { tab, query } = place.use();
-  if (query.id) return html`<${Route} id=${query.id} />`;
+  if (Object.hasOwn(EDITORS, tab)) return html`<${EDITORS[tab]} />`;
+  if (query.id && tab === "sources") return html`<${Source} key=${query.id} name=${query.id} />`;
+  if (query.id) return html`<${Route} key=${query.id} id=${query.id} />`;
   return html`<${PageHead} title="Routes" about="How messages are filtered and aggregated, and where they go." />
+    <${RefusedReload} />
     <${Tabs} page="routes" tabs=${TABS} current=${tab} />`;
 }
