@@ -121,6 +121,12 @@ def add_topology(api: Api, broker: Broker, listeners: Mapping[str, Listener]) ->
         rows = map(_exchange_row, namespace_of(broker, call).exchanges.values())
         return page((row for row in rows if call.may("read", "exchange", row.name)), query, "name")
 
+    @api.route("GET", "/exchanges/{name}")
+    async def get_exchange(call: Call, name: str) -> ExchangeRow:
+        """One exchange."""
+        call.require("read", "exchange", name)
+        return _exchange_row(namespace_of(broker, call).exchange("" if name == DEFAULT_EXCHANGE else name))
+
     @api.route("PUT", "/exchanges/{name}", needs="configure")
     async def declare_exchange(call: Call, name: str, body: NewExchange) -> None:
         """Declare a durable exchange. One that exists must be alike."""

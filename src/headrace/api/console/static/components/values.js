@@ -1,11 +1,13 @@
 // Times, JSON and messages.
 import { ago, bytes, clock, dateTime, NOTHING, text } from "../lib/format.js";
 import { pretty } from "../lib/json.js";
-import { html } from "../lib/preact.js";
+import { bytesOf, hexDump, laidOut, textOf } from "../lib/payloads.js";
+import { html, useMemo, useState } from "../lib/preact.js";
+import { Choices } from "./controls.js";
 import { Badge, Facts, Fold } from "./layout.js";
 
 const COLOURED_CHARACTERS_MAX = 20_000;
-const JSON_TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.e+-]*|true|false|null)/;
+const JSON_TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.eE+-]*|true|false|null)/;
 
 export function Ago({ time }) {
   if (!time) return html`<span class="muted">${NOTHING}</span>`;
@@ -16,8 +18,8 @@ export function Clock({ time }) {
   return html`<time class="mono muted" datetime=${time} title=${dateTime(time)}>${clock(time)}</time>`;
 }
 
-export function Json({ value }) {
-  const source = pretty(value);
+/** `source` is JSON text, to be shown in place of a `value`. */
+export function Json({ value, source = pretty(value) }) {
   if (source.length > COLOURED_CHARACTERS_MAX) return html`<pre class="code" tabindex="0">${source}</pre>`;
   const kind = (token) => (token.endsWith(":") ? "key" : token.startsWith('"') ? "string" : "literal");
   const pieces = source.split(JSON_TOKEN);
@@ -27,30 +29,54 @@ export function Json({ value }) {
 }
 
 /** A payload in a few words. Of a signal update, that is its last value. */
-export function preview({ encoding, value, bytes: size }) {
+export function preview({ encoding, value, raw, bytes: size }) {
   if (encoding === "base64") return `${bytes(size)} of binary`;
   const samples = value?.body?.samples;
   const sample = Array.isArray(samples) ? samples.at(-1) : undefined;
-  return text(sample?.value ?? value?.body ?? value).slice(0, 200);
+  const inner = sample?.value ?? value?.body;
+  const isAsSent = inner == null && encoding === "json" && raw;
+  return (isAsSent ? textOf({ raw: raw.slice(0, 800) }) : text(inner ?? value)).slice(0, 200);
 }
 
-export function Payload({ payload: { encoding, value, bytes: size, truncated } }) {
-  const decoded = encoding === "json" || encoding === "protobuf";
+const code = (source, kind = "") => html`<pre class="code ${kind}" tabindex="0">${source}</pre>`;
+const asText = (payload) => code(textOf(payload));
+const asHex = (payload) => code(hexDump(bytesOf(payload)), "hex");
+const VIEWS = {
+  json: { JSON: (payload) => html`<${Json} source=${laidOut(textOf(payload))} />`, Raw: asText, Hex: asHex },
+  protobuf: { Decoded: ({ value }) => html`<${Json} value=${value} />`, Hex: asHex, Base64: ({ raw }) => code(raw) },
+  text: { Raw: asText, Hex: asHex },
+  base64: { Hex: asHex, Raw: asText, Base64: ({ value }) => code(value) },
+};
+
+export function Payload({ payload }) {
+  const { encoding, bytes: size, truncated } = payload;
+  const [chosen, setChosen] = useState();
+  const names = Object.keys(VIEWS[encoding]);
+  const view = names.includes(chosen) ? chosen : names[0];
+  const content = useMemo(() => size > 0 && VIEWS[encoding][view](payload), [payload, view]);
   return html`<div class="stack tight">
     <div class="row">
-      <${Badge}>${encoding}<//><${Badge}>${bytes(size)}<//>
+      <${Badge}>${encoding === "base64" ? "binary" : encoding}<//><${Badge}>${bytes(size)}<//>
       ${truncated && html`<${Badge} tone="warn">only the start is shown<//>`}
+      ${
+        size > 0 &&
+        html`<span class="last"><${Choices} label="View of the payload" options=${names.map((name) => [name, name])}
+          value=${view} onValue=${setChosen} /></span>`
+      }
     </div>
-    ${decoded ? html`<${Json} value=${value} />` : size > 0 && html`<pre class="code" tabindex="0">${value}</pre>`}
+    ${content}
   </div>`;
 }
 
 export function Message({ message }) {
+  const isOnTopic = message.exchange === "amq.topic";
   const facts = [
-    ["Topic", message.topic],
+    ["Topic", isOnTopic ? message.topic : null],
+    ["Exchange", message.exchange],
+    ["Routing key", isOnTopic ? null : message.routingKey],
     ["Time", message.time && dateTime(message.time)],
     ["Client", message.client],
-    ["Delivery", `QoS ${message.qos}${message.retain ? ", retained" : ""}`],
+    ["Delivery", `QoS ${message.qos}${message.retain ? ", sent to be retained" : ""}`],
     ["Offset", message.offset],
     ...Object.entries(message.headers).map(([name, value]) => [html`<code>${name}</code>`, text(value)]),
   ];
@@ -58,11 +84,13 @@ export function Message({ message }) {
 }
 
 /** A message as a row that opens. */
-export function MessageRow({ message, startsOpen }) {
+export function MessageRow({ message, startsOpen, children }) {
   const reason = message.headers["x-reason"] ?? message.headers["x-death"]?.[0]?.reason;
   const summary = html`<${Clock} time=${message.time} />
-    <span class="clipped">${message.topic}</span>
+    <span class="clipped">${message.exchange === "amq.topic" ? message.topic : message.routingKey}</span>
     ${reason && html`<${Badge} tone="bad">${text(reason)}<//>`}
     <code class="grows clipped muted">${preview(message.payload)}</code>`;
-  return html`<${Fold} summary=${summary} startsOpen=${startsOpen}><${Message} message=${message} /><//>`;
+  return html`<${Fold} summary=${summary} startsOpen=${startsOpen}>
+    <div class="stack"><${Message} message=${message} />${children}</div>
+  <//>`;
 }

@@ -1,21 +1,24 @@
 // Connections, and MQTT's sessions.
 import { Action } from "../../components/actions.js";
-import { Button } from "../../components/controls.js";
+import { Button, Check } from "../../components/controls.js";
 import { Badge } from "../../components/layout.js";
 import { Listing } from "../../components/listing.js";
 import { Empty } from "../../components/states.js";
 import { countColumn } from "../../components/table.js";
 import { path, remove } from "../../lib/api.js";
-import { bytes, duration, NOTHING } from "../../lib/format.js";
-import { link } from "../../lib/place.js";
-import { html } from "../../lib/preact.js";
+import { bytes, count, duration, NOTHING } from "../../lib/format.js";
+import { adjust, link, place } from "../../lib/place.js";
+import { html, useState } from "../../lib/preact.js";
+import { may } from "../../lib/rights.js";
 
 const NEVER_EXPIRES = 0xffffffff;
+const FILTERS_AT_FIRST = 5;
 
 function RowActions({ client, children }) {
   return html`<div class="row">
     ${
       client &&
+      may("read", "traces") &&
       html`<${Button} kind="quiet" icon="trace" label="Trace ${client}"
       href=${link("trace", { client })} />`
     }
@@ -31,7 +34,8 @@ function Disconnect({ connection: { id, client, peer } }) {
     verb: "Disconnect",
   };
   const run = () => remove(path`connections/${id}`).then(() => `Disconnected ${name}.`);
-  return html`<${Action} kind="quiet" icon="close" label="Disconnect ${name}" confirm=${confirm} run=${run} />`;
+  return html`<${Action} kind="quiet" icon="close" label="Disconnect ${name}" needs=${["write", "connections"]}
+    confirm=${confirm} run=${run} />`;
 }
 
 const CONNECTION_COLUMNS = [
@@ -51,7 +55,7 @@ const CONNECTION_COLUMNS = [
   {
     label: "Actions",
     kind: "actions",
-    cell: (row) => html`<${RowActions} client=${row.client}><${Disconnect} connection=${row} /><//>`,
+    cell: (row) => html`<${RowActions} client=${row.protocol !== "http" && row.client}><${Disconnect} connection=${row} /><//>`,
   },
 ];
 
@@ -60,8 +64,11 @@ export function Connections() {
     Clients appear here as they connect over MQTT, AMQP or STOMP. The <a
       href=${link("overview")}>overview</a> lists the addresses.
   <//>`;
-  return html`<${Listing} route="connections" noun="connections" columns=${CONNECTION_COLUMNS}
-    rowKey=${(row) => row.id} empty=${empty} />`;
+  const includesOwn = Boolean(place.use().query.console);
+  const tools = html`<${Check} label="Include the console's own" checked=${includesOwn}
+    onValue=${(on) => adjust({ console: on || null, offset: null })} />`;
+  return html`<${Listing} route="connections" query=${{ console: includesOwn }} noun="connections"
+    columns=${CONNECTION_COLUMNS} rowKey=${(row) => row.id} tools=${tools} empty=${empty} />`;
 }
 
 function EndSession({ client }) {
@@ -72,7 +79,7 @@ function EndSession({ client }) {
   };
   const run = () => remove(path`sessions/${client}`).then(() => `Ended the session of ${client}.`);
   return html`<${Action} kind="quiet" icon="trash" label="End the session of ${client}" confirm=${confirm}
-    run=${run} />`;
+    needs=${["write", "sessions"]} run=${run} />`;
 }
 
 function kept({ expirySeconds }) {
@@ -83,22 +90,34 @@ function kept({ expirySeconds }) {
       : duration(expirySeconds);
 }
 
-function filters({ subscriptions }) {
-  const list = Object.keys(subscriptions).join(", ");
-  return html`<code title=${list}>${list || NOTHING}</code>`;
+function Filters({ subscriptions }) {
+  const [showsAll, setShowsAll] = useState(false);
+  const all = Object.entries(subscriptions);
+  const shown = showsAll ? all : all.slice(0, FILTERS_AT_FIRST);
+  return html`<ul class="lines">
+    ${shown.map(([filter, qos]) => html`<li><code>${filter}</code> <${Badge}>QoS ${qos}<//></li>`)}
+    ${!all.length && html`<li class="muted">${NOTHING}</li>`}
+    ${
+      shown.length < all.length &&
+      html`<li><${Button} kind="quiet" onClick=${() => setShowsAll(true)}>Show all ${count(all.length)}<//></li>`
+    }
+  </ul>`;
 }
 
+const state = ({ connected }) =>
+  html`<${Badge} tone=${connected ? "good" : ""}>${connected ? "online" : "offline"}<//>`;
+
 const SESSION_COLUMNS = [
-  { label: "Client", kind: "name", sort: "client", cell: (row) => row.client },
   {
-    label: "State",
-    sort: "connected",
-    cell: (row) =>
-      html`<${Badge} tone=${row.connected ? "good" : ""}>${row.connected ? "online" : "offline"}<//>`,
+    label: "Client",
+    kind: "name",
+    sort: "client",
+    cell: (row) => html`${row.client} <span class="narrow-only">${state(row)}</span>`,
   },
-  { label: "Subscriptions", kind: "fills wide-only", cell: filters },
+  { label: "State", kind: "wide-only", sort: "connected", cell: state },
+  { label: "Subscriptions", kind: "breaks", cell: (row) => html`<${Filters} subscriptions=${row.subscriptions} />` },
   { label: "Kept", kind: "wide-only", cell: kept },
-  countColumn("Waiting", "queued"),
+  countColumn("Waiting", "queued", { kind: "wide-only" }),
   countColumn("In flight", "inFlight", { kind: "wide-only" }),
   {
     label: "Actions",

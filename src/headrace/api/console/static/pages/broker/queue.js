@@ -1,20 +1,23 @@
-// One queue or stream: its counts, a look at its messages, and what can be done to it.
+// One queue or stream: its counts, who feeds and reads it, and what can be done to it.
 import { Action } from "../../components/actions.js";
-import { Button, Field, Form, useDraft } from "../../components/controls.js";
 import { Figure, Figures } from "../../components/figures.js";
 import { Card, Facts, PageHead } from "../../components/layout.js";
-import { Empty, Loaded } from "../../components/states.js";
-import { MessageRow } from "../../components/values.js";
+import { Loaded } from "../../components/states.js";
+import { Table } from "../../components/table.js";
 import { path, post, remove } from "../../lib/api.js";
 import { bytes, count, plural, rate, text } from "../../lib/format.js";
-import { adjust, go, link, place } from "../../lib/place.js";
-import { refresh, usePolled } from "../../lib/polling.js";
+import { go, link, place } from "../../lib/place.js";
+import { usePolled } from "../../lib/polling.js";
 import { html } from "../../lib/preact.js";
+import { may, useMayOn } from "../../lib/rights.js";
 import { useRates, useRecent } from "../../lib/series.js";
+import { BINDING_COLUMNS, BindButton, bindingKey } from "./bindings.js";
+import { CONSUMER_COLUMNS } from "./consumers.js";
+import { Peek } from "./peek.js";
 import { PublishButton } from "./publish.js";
 import { Traits } from "./queues.js";
 
-const PEEK_EVERY_MS = 3_600_000; // messages that are being read must hold still
+const ROWS_MAX = 20;
 
 export function Queue({ name }) {
   const polled = usePolled(path`queues/${name}`);
@@ -28,21 +31,32 @@ export function Queue({ name }) {
     <//>
     <${Loaded} from=${polled}>
       ${() => html`<${Counts} queue=${queue} />
-        <div class="with-aside"><${Peek} queue=${queue} /><${Settings} queue=${queue} /></div>`}
+        <div class="with-aside">
+          <${Peek} queue=${queue} />
+          <div class="stack">
+            <${Settings} queue=${queue} />
+            ${may("read", "consumers") && html`<${Readers} queue=${queue} />`}
+            ${may("read", "bindings") && !queue.system && html`<${Feeders} name=${name} />`}
+          </div>
+        </div>`}
     <//>`;
 }
 
 function SendBack({ name }) {
   async function run() {
-    const { sent, left, reason } = await post(path`queues/${name}/redrive`);
-    const done = `Sent ${plural(sent, "dead letter")} back${left ? `; ${count(left)} left` : ""}`;
-    if (reason) throw new Error(`${done}: ${reason}`);
-    return `${done}.`;
+    const { sent, left, reason, ordinary = 0 } = await post(path`queues/${name}/redrive`);
+    const done = `Sent ${plural(sent, "dead letter")} back`;
+    if (reason && left > ordinary) throw new Error(`${done}; ${count(left)} left: ${reason}`);
+    if (ordinary) return `${done}. ${plural(ordinary, "ordinary message stays", "ordinary messages stay")}.`;
+    return `${done}${left ? `; ${count(left)} left` : ""}.`;
   }
-  return html`<${Action} kind="primary" icon="undo" run=${run}>Send back<//>`;
+  return html`<${Action} kind="primary" icon="undo" needs=${["write", "queues"]} run=${run}>Send back<//>`;
 }
 
 function Actions({ queue: { name, kind, depth, deadLetters, system }, list }) {
+  const mayTake = useMayOn("consume", "queue", name) && kind === "queue";
+  const mayPublish = useMayOn("write", "queue", name) && !system;
+  const mayDelete = useMayOn("configure", "queue", name) && !system;
   const purge = async () => `Purged ${plural((await post(path`queues/${name}/purge`)).purged, "message")}.`;
   async function drop() {
     await remove(path`queues/${name}`);
@@ -51,16 +65,16 @@ function Actions({ queue: { name, kind, depth, deadLetters, system }, list }) {
   }
   const loss = `${plural(depth, "message")} will be deleted for good.`;
   return html`${deadLetters && html`<${SendBack} name=${name} />`}
-    ${!system && html`<${PublishButton} queue=${name} />`}
+    ${mayPublish && html`<${PublishButton} queue=${name} />`}
     ${
-      kind === "queue" &&
-      html`<${Action} kind="danger" run=${purge}
+      mayTake &&
+      html`<${Action} kind="danger" needs=${["write", "queues"]} run=${purge}
         confirm=${{ title: `Purge ${name}?`, text: loss, verb: "Purge" }}>Purge<//>`
     }
     ${
-      !system &&
-      html`<${Action} kind="danger" icon="trash" label="Delete the ${kind}" run=${drop}
-      confirm=${{ title: `Delete ${name}?`, text: `The ${kind} and its ${loss}`, verb: "Delete" }} />`
+      mayDelete &&
+      html`<${Action} kind="danger" icon="trash" label="Delete the ${kind}" needs=${["configure", "queues"]}
+        run=${drop} confirm=${{ title: `Delete ${name}?`, text: `The ${kind} and its ${loss}`, verb: "Delete" }} />`
     }`;
 }
 
@@ -73,47 +87,22 @@ function Counts({ queue }) {
     <${Figure} label="Published" value=${count(queue.published)} note=${rate(rates.published)} />
     <${Figure} label="Delivered" value=${count(queue.delivered)} note=${rate(rates.delivered)} />
     <${Figure} label="Consumers" value=${count(queue.consumers)} note="${count(queue.unacked)} awaiting an ack" />
+    ${queue.deadLettered > 0 && html`<${Figure} label="Dead-lettered" value=${count(queue.deadLettered)} />`}
     <${Figure} label="Dropped" value=${count(queue.dropped)} tone=${queue.dropped ? "warn" : ""} />
-  <//>`;
-}
-
-function Peek({ queue: { name, kind } }) {
-  const { from = "" } = place.use().query;
-  const [draft, setDraft] = useDraft(from);
-  const peeked = usePolled(path`queues/${name}/messages`, { limit: 20, offset: from }, PEEK_EVERY_MS);
-  function peek() {
-    adjust({ from: draft });
-    refresh();
-  }
-  const tools = html`<${Form} class="row" onSubmit=${peek}>
-    ${
-      kind === "stream" &&
-      html`<${Field} label="From offset" inline type="number" min="0" placeholder="newest" value=${draft}
-        onValue=${setDraft} />`
-    }
-    <${Button} type="submit">Peek again<//>
-  <//>`;
-  return html`<${Card} title=${kind === "stream" ? "Messages" : "Next messages"} tools=${tools}>
-    <${Loaded} from=${peeked}>
-      ${({ items }) =>
-        items.length
-          ? html`<div class="divided">${items.map(
-              (message, at) => html`<${MessageRow} message=${message} startsOpen=${at === 0} />`,
-            )}</div>`
-          : html`<${Empty} icon="queue" title="No messages">A peek shows up to 20 messages and leaves them
-            where they are.<//>`}
-    <//>
   <//>`;
 }
 
 function Settings({ queue }) {
   const code = (value) => html`<code>${value}</code>`;
+  const { policy } = queue;
+  const listsBindings = may("read", "bindings") && !queue.system;
   const facts = [
     ["Kind", queue.kind],
+    ["Policy", policy && html`<a href=${link("broker/policies", { search: policy })}>${policy}</a>`],
     ["First offset", queue.firstOffset],
     ["Next offset", queue.nextOffset],
-    ...Object.entries(queue.arguments).map(([name, value]) => [code(name), text(value)]),
-    ...queue.bindings.map(({ exchange, key }) => [
+    ...Object.entries(queue.arguments).map(([name, value]) => [code(name), text(value) || '""']),
+    ...(listsBindings ? [] : queue.bindings).map(({ exchange, key }) => [
       "Bound to",
       html`${exchange || "the default exchange"} by ${code(key || '""')}`,
     ]),
@@ -123,4 +112,33 @@ function Settings({ queue }) {
     ]),
   ];
   return html`<${Card} title="Settings" padded><${Facts} facts=${facts} /><//>`;
+}
+
+/** The first rows of a list that belong to this queue. */
+function Excerpt({ route, name, columns, rowKey, none }) {
+  const rows = ({ items, total }) => html`<${Table} label=${route} columns=${columns} rows=${items} rowKey=${rowKey} />
+    ${
+      total > items.length &&
+      html`<p class="padded small"><a href=${link(`broker/${route}`, { search: name })}>See all ${count(total)}</a></p>`
+    }`;
+  return html`<${Loaded} from=${usePolled(route, { queue: name, limit: ROWS_MAX })}>
+    ${(page) => (page.total ? rows(page) : html`<p class="padded muted small">${none}</p>`)}
+  <//>`;
+}
+
+function Readers({ queue: { name, consumers } }) {
+  const { client, prefetch, unacked } = CONSUMER_COLUMNS;
+  return html`<${Card} title="Consumers">
+    <${Excerpt} route="consumers" name=${name} columns=${[client, prefetch, unacked]}
+      none=${consumers ? "The server reads it, for a session, a sink or a bridge." : "No client is reading it."} />
+  <//>`;
+}
+
+function Feeders({ name }) {
+  const { from, key, actions } = BINDING_COLUMNS;
+  const tools = useMayOn("write", "queue", name) && html`<${BindButton} queue=${name} />`;
+  return html`<${Card} title="Bindings" tools=${tools}>
+    <${Excerpt} route="bindings" name=${name} columns=${[from, key, actions]} rowKey=${bindingKey}
+      none="It gets only what is sent to it by name." />
+  <//>`;
 }

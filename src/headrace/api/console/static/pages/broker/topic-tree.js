@@ -79,7 +79,7 @@ function Node({ node, depth, alone, first, chosen, onChoose }) {
       onClick=${activate} onKeyDown=${onKeyDown}>
       <${Icon} name="right" />
       <span class="level clipped">${node.name || html`<i class="muted">empty</i>`}</span>
-      ${node.last?.retain && html`<${Badge}>retained<//>`}
+      ${node.retained && html`<${Badge}>retained<//>`}
       <code class="last-value clipped">${node.last && preview(node.last.payload)}</code>
       <span class="tally">
         ${node.children > 0 && `${plural(node.topics, "topic")} · `}${short(node.messages)} msg</span>
