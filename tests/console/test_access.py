@@ -81,7 +81,9 @@ def test_a_user_is_added_given_keys_and_roles_and_removed(console, server):
     expect(console.row("sensor")).to_contain_text("allow write topics plant/{user}/#")
     console.link("Audit log").click()
     console.field("An action, such as queue").fill("user")
-    expect(console.page.locator("tbody .badge")).to_have_text(["user.delete", *["user.change"] * 3, "user.add"])
+    expect(console.page.locator("tbody .badge")).to_have_text(
+        ["user.delete", *["user.change"] * 3, "user.add"]
+    )
     expect(console.row("user.add")).to_contain_text(f"rootuser.add {MARKUP}")
     expect(console.page.locator("main img, main b")).to_have_count(0)
     assert len(console.export()) == 5
@@ -92,7 +94,9 @@ def test_a_user_is_added_given_keys_and_roles_and_removed(console, server):
 def test_a_namespace_is_added_and_deleted(console, server):
     def connect():
         login = pika.PlainCredentials(*ROOT)
-        pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", server.amqp_port, "north", login)).close()
+        pika.BlockingConnection(
+            pika.ConnectionParameters("127.0.0.1", server.amqp_port, "north", login)
+        ).close()
 
     log_in(console, "access/namespaces")
     console.button("New namespace").click()
@@ -130,11 +134,13 @@ def test_a_reader_is_offered_nothing_that_changes(console, server):
     console.shows("Topic tree")
     for view, text in views.items():
         console.open(view).shows(text)
-        offered = console.page.locator("main .button").evaluate_all("all => all.map((e) => e.ariaLabel ?? e.innerText)")
+        offered = console.page.locator("main .button").evaluate_all(
+            "all => all.map((e) => e.ariaLabel ?? e.innerText)"
+        )
         assert set(offered) <= {"Export as CSV", "Peek again", "Pause", "Trace"}, view
 
 
-def test_the_first_user_ends_open_access_and_is_logged_in(open_console, start_server):
+def test_the_first_user_ends_open_access_and_is_logged_in(start_server, open_console):
     server = start_server()
     console = open_console(server).open("access")
     console.tolerate("status of 401")  # a poll may come between

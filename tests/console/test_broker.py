@@ -50,7 +50,7 @@ def test_the_topic_tree_is_walked_by_keyboard_and_shows_live_values(console, ser
     expect(latest).to_contain_text("Live")
     plant.publish(server, "/site/yard", {"level": 2**53 + 1})
     expect(latest.locator("pre")).to_have_text('{"level": 9007199254740993}')
-    expect(rows.filter(has_text="yard")).to_contain_text('{"level":9007199254740993}')
+    expect(rows.filter(has_text="yard")).to_contain_text('{"level": 9007199254740993}')
 
 
 def test_a_queue_is_peeked_at_purged_and_deleted(console, server):

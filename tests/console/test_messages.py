@@ -24,7 +24,7 @@ def figure(console, label):
     return console.page.locator(".figure", has=console.page.get_by_text(label, exact=True)).locator(".value")
 
 
-def test_the_tree_shows_what_is_retained_and_what_came_last(open_console, start_server):
+def test_the_tree_shows_what_is_retained_and_what_came_last(start_server, open_console):
     server = start_server({"broker": {"retainedMax": 2}})
     for topic in ("valve", "wiped"):
         plant.publish(server, topic, "OPEN", retain=True)
@@ -92,7 +92,9 @@ def test_a_peek_shows_what_was_sent_and_says_when_it_is_old(console, channel):
 
 def test_dead_letters_are_no_drops_and_go_back_from_behind_an_ordinary_message(console, channel):
     channel.queue_declare("grave")
-    channel.queue_declare("toil", arguments={"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "grave"})
+    channel.queue_declare(
+        "toil", arguments={"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "grave"}
+    )
     channel.basic_publish("", "grave", b"ordinary")
     for number in range(5):
         channel.basic_publish("", "toil", str(number))
