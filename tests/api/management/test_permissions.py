@@ -70,7 +70,9 @@ def test_reader_changes_nothing(server, admin):
 
 
 def test_other_namespaces_and_the_whole_server_are_closed(north):
-    assert north.items("/namespaces") == [{"name": "default", "default": True}]
+    assert north.items("/namespaces") == [
+        {"name": "default", "default": True, "configured": True, "deletable": False}
+    ]
     assert north.refusal("GET", "/queues", namespace="elsewhere")[0] == 403
     assert [north.refusal("GET", path)[0] for path in ("/overview", "/config")] == [403, 403]
 

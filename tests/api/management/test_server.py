@@ -71,4 +71,6 @@ def test_token_in_a_nats_url_is_hidden():
 def test_embedded_server_is_one_node(server, api):
     [node] = api.items("/nodes")
     assert (node["state"], node["addresses"]["mqtt"]) == ("up", f"127.0.0.1:{server.mqtt_port}")
-    assert api.items("/namespaces") == [{"name": "default", "default": True}]
+    assert api.items("/namespaces") == [
+        {"name": "default", "default": True, "configured": True, "deletable": False}
+    ]

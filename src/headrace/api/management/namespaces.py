@@ -30,6 +30,13 @@ class NamespaceRow(View):
     default: bool
 
 
+class ListedNamespace(NamespaceRow):
+    """One that is `configured` is used by the config. `deletable` says whether the caller can delete it."""
+
+    configured: bool
+    deletable: bool
+
+
 def add_namespaces(
     api: Api,
     broker: Broker,
@@ -49,10 +56,16 @@ def add_namespaces(
                 connection.session.stop("the namespace was deleted")
 
     @api.route("GET", "/namespaces", needs=None, per_namespace=False)
-    async def list_namespaces(call: Call, query: Listing) -> Page[NamespaceRow]:
+    async def list_namespaces(call: Call, query: Listing) -> Page[ListedNamespace]:
         """The namespaces that the user may enter."""
-        allowed = filter(call.principal.may_enter, names())
-        return page((NamespaceRow(name, name == call.request.namespace) for name in allowed), query, "name")
+        in_config = configured()
+
+        def row(name: str) -> ListedNamespace:
+            may_delete = Call(call.request, name).may("configure", "management", "namespaces")
+            is_default, is_configured = name == call.request.namespace, name in in_config
+            return ListedNamespace(name, is_default, is_configured, may_delete and not is_configured)
+
+        return page(map(row, filter(call.principal.may_enter, names())), query, "name")
 
     @api.route("PUT", "/namespaces/{name}", needs=None, per_namespace=False, status=201)
     async def add_namespace(call: Call, name: str) -> NamespaceRow:
