@@ -24,7 +24,7 @@ _PERIOD_MS: Final = 60_000
 _TEXT_CHARS_MAX: Final = 500
 _LOGGED: Final = ("target", "namespace", "user", "wire", "peer", "detail")
 _DATA: Final = (
-    *("queue", "delayed", "exchange", "entity", "attribute", "history"),
+    *("queue", "delayed", "retained", "exchange", "entity", "attribute", "history"),
     *("subscription", "registration", "context", "snapshot"),
 )
 # How many events are kept one by one in a minute: for each user, or of logins for all users together.

@@ -62,12 +62,14 @@ def _row(call: Call, event: Event) -> AuditRow:
 
 
 def _subject(call: Call, event: Event) -> tuple[str, str]:
-    """The target and the detail, unless they name a queue, an exchange or a twin that is denied."""
+    """The target and the detail, unless they name a queue, an exchange, a topic or a twin that is denied."""
     there, noun = Call(call.request, event.namespace), event.action.partition(".")[0]
     if noun == "queue":
         may_see = there.may("read", "queue", event.target)
     elif noun == "exchange":
         may_see = there.may("read", "exchange", event.target)
+    elif noun == "retained":
+        may_see = there.may("read", "topic", event.target)
     elif noun == "alarm":
         may_see = there.may("read", "entityType", "Alarm")
     else:
