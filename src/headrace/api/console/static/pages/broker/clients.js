@@ -61,7 +61,7 @@ const CONNECTION_COLUMNS = [
 
 export function Connections() {
   const empty = html`<${Empty} icon="wire" title="No client is connected">
-    Clients appear here as they connect over MQTT, AMQP or STOMP. The <a
+    Clients appear here as they connect over MQTT, AMQP, STOMP or HTTP. The <a
       href=${link("overview")}>overview</a> lists the addresses.
   <//>`;
   const includesOwn = Boolean(place.use().query.console);
