@@ -109,17 +109,22 @@ def test_any_request_is_answered(server, api):
             names = [name for name in names if name != "wait"]
             reference = operation.get("requestBody", {}).get("content", {}).get("application/json")
             schema = reference and reference["schema"].get("anyOf", [reference["schema"]])[0]
-            members = list(schemas[schema["$ref"].split("/")[-1]]["properties"]) if schema else []
+            members = (
+                list(schemas[schema["$ref"].split("/")[-1]]["properties"]) if "$ref" in (schema or {}) else []
+            )
+            if schema and "$ref" not in schema:  # an NGSI-LD document
+                members = ["id", "type", "entities", "notification", "q"]
             for _ in range(3 + 12 * len(names + members)):
                 target = re.sub(
                     r"\{\w+\}", lambda _: quote(chance.choice(["r", "q", chance.choice(TEXTS)]), ""), path
                 )
                 params = {"type": "Thing"} if "history" in path else {}
+                params |= {"signal": chance.choice(["urn:x:a|v", "urn:x:a|w"])} if "trend" in path else {}
                 params |= {
                     name: chance.choice(TEXTS)
                     for name in chance.sample(names, min(len(names), chance.randrange(3)))
                 }
-                body = {"topic": "in/r"} | {
+                body = ({"value": 1} if "attributes" in path else {"topic": "in/r"}) | {
                     name: chance.choice(VALUES) for name in members if chance.random() < 0.3
                 }
                 answer = http.request(

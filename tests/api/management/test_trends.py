@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.support import plant
+from tests.support.management import Manager
 
 START_MS = 1_709_251_200_000  # 2024-03-01T00:00:00Z
 MINUTE_MS = 60_000
@@ -113,6 +114,19 @@ def test_all_signals_share_a_range_and_each_dataset_is_a_series(api):
 def test_a_bad_request_names_its_cause(api, asked, cause):
     status, detail = api.refusal("GET", "/twins/trend", **{"signal": "urn:t|flow"} | asked)
     assert status == 400 and cause in detail
+
+
+def test_samples_that_are_rolled_up_keep_their_values_and_their_gap(start_server):
+    rule = {"type": "Tank", "raw": "1d", "tiers": [{"bucket": "1m", "keep": "36500d"}]}
+    server = start_server({"twins": {"history": {"rules": [rule]}}})
+    times = (*range(0, 600, 10), *range(1800, 2400, 10))
+    history = {"flow": [sample(at // 1800, at) for at in times], "mode": [sample("RUN", at) for at in times]}
+    plant.post(server, "/ngsi-ld/v1/temporal/entities", {"id": "urn:t", "type": "Tank", **history})
+    plant.post(server, "/api/v1/twins/history/retention", {})
+    flow, mode = (series(Manager(server), name) for name in history)
+    assert (flow["bucket"], [each["value"] for each in flow["points"]]) == ("1m", [0] * 10 + [1] * 10)
+    assert seconds(flow["gaps"])[0] == (590, 1800)
+    assert (mode["kind"], {each["value"] for each in mode["points"]}) == ("text", {"RUN"})
 
 
 def test_a_deleted_twin_keeps_its_signals_and_its_value_ends(api):

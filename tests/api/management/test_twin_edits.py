@@ -1,3 +1,5 @@
+import json
+
 import httpx
 import pytest
 
@@ -59,6 +61,28 @@ def test_a_refusal_names_its_cause(api):
     assert put(api, "urn:none", "flow", value=1).status_code == 404
     for name, value in (("flow", None), ("id", "urn:x"), ("location", 5), ("createdAt", 1), ("scope", "/a")):
         assert put(api, "urn:r", name, value=value).status_code == 400, name
+
+
+def test_a_value_that_is_too_deep_is_refused(api):
+    api.post("/twins/entities", {"id": "urn:deep", "type": "Pump"})
+    deep = json.loads("[" * 300 + "]" * 300)
+    assert put(api, "urn:deep", "plan", value=deep).status_code == 400
+    assert api.refusal("POST", "/twins/entities", {"id": "urn:d", "type": "Pump", "plan": deep})[0] == 400
+
+
+def test_a_retry_does_not_wait_for_the_cooldown(api):
+    with Endpoint(503) as hook:
+        slow = subscription(
+            hook.url, endpoint={"cooldown": 3_600_000}, id="urn:slow", entities=[{"type": "Fan"}]
+        )
+        api.post("/twins/subscriptions", slow)
+        api.post("/twins/entities", {"id": "urn:fan", "type": "Fan", "speed": 1})
+        wait_until(lambda: api.items("/twins/subscriptions")[0]["state"] == "failing")
+        hook.answer = 200
+        assert api.http.post("/twins/subscriptions/urn:slow/retry").status_code == 204
+        wait_until(lambda: api.items("/twins/subscriptions")[0]["state"] == "active")
+        assert [each["id"] for each in hook.entities(2)] == ["urn:fan"] * 2
+    api.delete("/twins/subscriptions/urn:slow")
 
 
 def test_the_first_twin_of_a_namespace_is_seen_by_ngsi_ld(api, server):

@@ -64,7 +64,7 @@ def test_every_located_twin_is_under_a_mark(api):
         ("Tank", 1, False),
         ("Site", 1, True),
     }
-    close = api.get("/twins/map", bbox="13.39,52.4,13.410005,52.6", q="flow>=1")
+    close = api.get("/twins/map", bbox="13.39,52.49,13.410005,52.51", q="flow>=1")
     assert sum(mark["count"] for mark in close["marks"]) == close["inView"] == 1000
     assert len(close["marks"]) > 1 and close["total"] == 2099
     assert (

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from headrace.api.management.framework import Api, Call, Input, Time, View, shown, time_text
 from headrace.api.management.paging import Listing, Page, page
-from headrace.api.management.twin_edits import Created, creating_tenant
+from headrace.api.management.twin_edits import Created, check_document, creating_tenant
 from headrace.api.management.twins import twin_call
 from headrace.twins.facade import Twins
 from headrace.twins.federation.probes import TIMEOUT_MS, Contact, Probes
@@ -107,6 +107,7 @@ def add_subscriptions(api: Api, twins: Twins) -> None:
     @api.route("POST", "/twins/subscriptions", needs="write", status=201)
     async def create_subscription(call: Call, body: dict[str, Any]) -> Created:
         """Create a subscription from its NGSI-LD document, in the core @context."""
+        check_document(call)
         asking = twin_call(call)
         asking.local = False
         with creating_tenant(twins, call):

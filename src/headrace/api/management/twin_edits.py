@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import Meta
 
-from headrace.api.management.framework import Api, Call, Input, View, shown, time_text
+from headrace.api.management.framework import Api, Call, Input, View, time_text
 from headrace.api.management.twins import twin_call
+from headrace.api.ngsi_ld.media import decoded
 from headrace.twins.calls import BatchResult, UpdateResult, Write
 from headrace.twins.facade import Twins
 from headrace.twins.model.attribute_values import NO_NULLS
@@ -40,6 +40,12 @@ class Setting(Input):
 
 class OneInstance(Input):
     dataset_id: Dataset = None
+
+
+def check_document(call: Call) -> None:
+    """The body is held to the limits of NGSI-LD's own resources, such as its depth."""
+    if "@context" in decoded(call.request.body):
+        raise HttpError(400, "@context: names here follow the core @context; use /ngsi-ld/v1 for another")
 
 
 @contextmanager
@@ -75,6 +81,7 @@ def add_twin_edits(api: Api, twins: Twins) -> None:
     @api.route("POST", "/twins/entities", needs="write", status=201)
     async def create_entity(call: Call, body: dict[str, Any]) -> Created:
         """Create a twin from an NGSI-LD entity, normalized or concise, in the core @context."""
+        check_document(call)
         entity = expand_entity(body, CORE)
         call.audit_action, call.audit_target = "entity.create", entity["id"]
         with creating_tenant(twins, call):
@@ -92,10 +99,10 @@ def add_twin_edits(api: Api, twins: Twins) -> None:
         """Give an attribute a value, or add it. A reading gets the present time and a good quality."""
         if body.value is None:
             raise HttpError(400, "value: it cannot be null; delete the attribute instead")
-        call.audit_action, call.audit_detail = (
-            "attribute.set",
-            shown(msgspec.json.encode(body.value).decode()),
-        )
+        check_document(call)
+        call.audit_action = "attribute.set"
+        if isinstance(body.value, int | float):  # text may be personal, and erasure does not reach the log
+            call.audit_detail = str(body.value)[:40]
         name, old = await find(call, entity, attribute, body.dataset_id)
         kind = old["type"] if old else body.type or ("GeoProperty" if name == "location" else "Property")
         given = {"unitCode": body.unit_code, "datasetId": body.dataset_id}

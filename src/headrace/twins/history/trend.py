@@ -5,7 +5,7 @@ Times are Unix microseconds.
 
 import math
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, Final, Literal, NamedTuple
 
 import msgspec
@@ -96,6 +96,9 @@ def described(source: Source) -> Trend:
     label = next((each for each in ids if isinstance(each, str) and each), CORE.compact(source.series.name))
     values = [each.value for each in newest if each.fault is None]
     kind: Kind = "number"
+    if not newest:
+        tiers = [rollup.buckets for _, rollup in islice(source.rollups((FAR_PAST, FAR_FUTURE), True), 1)]
+        kind = "text" if any(each["count"].any() and not each["numbers"].any() for each in tiers) else kind
     if values and all(_number(each) is None for each in values):
         kind = "boolean" if any(isinstance(each, bool) for each in values) else "text"
     return Trend(label, next((each["unitCode"] for each in shapes if "unitCode" in each), None), kind)
@@ -229,10 +232,7 @@ def _add_buckets(trend: Trend, source: Source, span: Span, calendar: Calendar) -
 def _repeats(source: Source, span: Span) -> bool:
     """A state that is sent only when it changes never comes twice in a row."""
     samples = nearest_samples(source, (FAR_PAST, span[1]), True, NEIGHBOURS)
-    return any(
-        each.value == following.value
-        for each, following in zip(samples, islice(samples, 1, None), strict=False)
-    )
+    return any(each.value == following.value for each, following in pairwise(samples))
 
 
 def _add_stretches(trend: Trend, runs: list[_Run], span: Span, now: int, gap_us: int | None) -> None:

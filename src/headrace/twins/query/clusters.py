@@ -15,6 +15,7 @@ LISTED_MAX: Final = 50
 
 _LATITUDE_MAX: Final = 85.0511  # where the square of the Web Mercator projection ends
 _CELL_MIN: Final = 2.0**-24
+_MERGED_WITHIN: Final = 0.7  # of a cell
 
 
 class Cluster(NamedTuple):
@@ -35,14 +36,19 @@ class Clusters(NamedTuple):
     listed: list[tuple[str, str]]  # the id and the type of the first in view
 
 
-def clustered(table: Table, rows: Indexes, boxes: Numbers, view: Box | None, across: int) -> Clusters:
-    """`boxes` has a column for each of `rows`. About `across` cells span the width of the view."""
+def clustered(
+    table: Table, rows: Indexes, codes: Indexes, boxes: Numbers, view: Box | None, across: int
+) -> Clusters:
+    """`codes` has the type code of each of `rows`, and `boxes` a column. Up to `across` cells span the view.
+
+    It runs in a thread, so it reads of the table only what never changes.
+    """
     if not len(rows):
         return Clusters(0, None, 0, [], {}, [])
     total, bounds = len(rows), _around(boxes)
     west, south, east, north = view or bounds
     is_seen = (boxes[2] >= west) & (boxes[0] <= east) & (boxes[3] >= south) & (boxes[1] <= north)
-    rows, boxes = rows[is_seen], boxes[:, is_seen]
+    rows, codes, boxes = rows[is_seen], codes[is_seen], boxes[:, is_seen]
     # A power of two, so that the cells stay where they are while the map is moved.
     wanted = max(
         (east - west) / across, float(np.ptp(_mercator(np.array([south, north])))) / CELLS_ACROSS_MAX
@@ -52,7 +58,6 @@ def clustered(table: Table, rows: Indexes, boxes: Numbers, view: Box | None, acr
     def type_of(code: int) -> str:
         return table.type_sets[code][0]
 
-    codes = table.type_codes[rows]
     sizes = np.maximum(boxes[2] - boxes[0], _mercator(boxes[3]) - _mercator(boxes[1]))
     large = np.flatnonzero(sizes > cell / 2)
     large = large[np.argsort(-sizes[large], kind="stable")][:SHAPES_MAX]
@@ -71,12 +76,27 @@ def clustered(table: Table, rows: Indexes, boxes: Numbers, view: Box | None, acr
     cells = (x[small] // cell).astype(np.int64) * 2**33 + (_mercator(y[small]) // cell).astype(np.int64)
     order = cells.argsort()
     groups = np.split(small[order], np.flatnonzero(np.diff(cells[order])) + 1) if len(small) else []
+    groups = _merged(groups, x / cell, _mercator(y) / cell)
     clusters = [cluster(np.array([each]), True) for each in large.tolist()] + list(map(cluster, groups))
     types: dict[str, int] = {}
     for code, count in zip(*(each.tolist() for each in np.unique(codes, return_counts=True)), strict=True):
         types[type_of(code)] = types.get(type_of(code), 0) + count
-    listed = [(table.id_at(row), type_of(table.type_codes.item(row))) for row in rows[:LISTED_MAX].tolist()]
+    listed = [
+        (table.id_at(row), type_of(codes.item(at))) for at, row in enumerate(rows[:LISTED_MAX].tolist())
+    ]
     return Clusters(total, bounds, len(rows), clusters, types, listed)
+
+
+def _merged(groups: list[Indexes], x: Numbers, y: Numbers) -> list[Indexes]:
+    """A town on the edge of a cell would get marks that overlap, so a group joins a larger one beside it."""
+    leaders: dict[tuple[int, int], tuple[complex, list[Indexes]]] = {}
+    for group in sorted(groups, key=len, reverse=True):
+        centre = complex(x[group].mean(), y[group].mean())
+        column, row = int(x[group[0]] // 1), int(y[group[0]] // 1)
+        beside = (leaders.get((column + across, row + up)) for across in (-1, 0, 1) for up in (-1, 0, 1))
+        near = (each for each in beside if each is not None and abs(each[0] - centre) < _MERGED_WITHIN)
+        (next(near, None) or leaders.setdefault((column, row), (centre, [])))[1].append(group)
+    return [np.concatenate(parts) for _, parts in leaders.values()]
 
 
 def _around(boxes: Numbers) -> Box:

@@ -43,7 +43,9 @@ class Engine:
         try:
             rows = await self._run(namespace, query, turns, Execution.rows)
             await RowReader(self._cache, table, turns).load_cells([column], rows)
-            return clustered(table, *column.boxes(rows[table.type_codes[rows] != 0]), view, across)
+            rows, boxes = column.boxes(rows[table.type_codes[rows] != 0])
+            codes = table.type_codes[rows]
+            return await turns.in_thread(lambda _: clustered(table, rows, codes, boxes, view, across))
         finally:
             self.tables.release(table, [column])
 

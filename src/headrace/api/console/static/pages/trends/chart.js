@@ -81,8 +81,12 @@ function Reading({ series, scale, time, now, isEnd }) {
     series.bucket && `${series.figure || (series.kind === "text" ? "last" : "mean")} of ${series.bucket}`;
   return html`${note && html`<span class="muted small">${note}</span>`}
     ${max > min && series.kind === "number" && html`<span class="muted small">${scale.text(min)} to ${scale.text(max)}</span>`}
-    ${quality && quality !== "GOOD" && html`<${Badge}
-      tone=${quality === "no data" ? "" : "warn"}>${quality}<//>`}
+    ${
+      quality &&
+      quality !== "GOOD" &&
+      html`<${Badge}
+      tone=${quality === "no data" ? "" : "warn"}>${quality}<//>`
+    }
     ${value != null && html`<strong class="clipped">${scale.text(value)}</strong>`}
     ${value != null && series.unit && html`<span class="muted">${series.unit}</span>`}`;
 }
@@ -131,8 +135,10 @@ function Plot({ pane: { series, alarms, scale, height }, axis: { ticks, width, n
       </pattern>
     </defs>
     <g class="values">
-      ${scale.ticks.map(({ at, label }) => html`<path d="M0 ${level(at)}H${width}" /><text x="-8"
-        y=${level(at) + 4}>${label}</text>`)}
+      ${scale.ticks.map(
+        ({ at, label }) => html`<path d="M0 ${level(at)}H${width}" /><text x="-8"
+        y=${level(at) + 4}>${label}</text>`,
+      )}
     </g>
     <g class="times">
       <path d="M0 ${height}H${width}" />

@@ -9,7 +9,7 @@ const COLOURS = 6;
 const RIGHT_PX = 16;
 const CHARACTER_PX = 6.5;
 const TIME_TICK_PX = 80;
-const VALUE_TICK_PX = 34;
+const VALUE_TICK_PX = 26;
 const STATE_PX = 22;
 const FRACTIONS_BELOW_MS = 120_000;
 // These have another unit than their signal.

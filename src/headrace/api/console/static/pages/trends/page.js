@@ -43,8 +43,14 @@ export function TrendsPage() {
     onValue=${(layout) => adjust({ layout })} />`;
 
   return html`<${PageHead} title="Trends" about="Signals of any twins, side by side in time.">
-      ${signals.length > 0 && html`${navigator.clipboard && html`<${Action}
-        run=${copyLink}>Copy link<//>`}${add}`}
+      ${
+        signals.length > 0 &&
+        html`${
+          navigator.clipboard &&
+          html`<${Action}
+        run=${copyLink}>Copy link<//>`
+        }${add}`
+      }
     <//>
     <${Failure} error=${error} />
     ${
@@ -55,8 +61,11 @@ export function TrendsPage() {
             Choose attributes of any twins to compare them, with their gaps, bad readings and alarms.
           <//><//>`
     }
-    ${isPicking && html`<${Picker} signals=${signals} onSignals=${setSignals}
-      onClose=${() => setPicking(false)} />`}`;
+    ${
+      isPicking &&
+      html`<${Picker} signals=${signals} onSignals=${setSignals}
+      onClose=${() => setPicking(false)} />`
+    }`;
 }
 
 /** Puts a twin's first signals in the place of a signal that names only the twin. */

@@ -40,7 +40,8 @@ export function shapesOf(series, { x, y, now, height, sloped }) {
     const until = heldUntil(series, at, now);
     const joinsNext = next?.value != null && until >= next.time;
     line.push(`${isJoined ? "L" : "M"}${left} ${level}H${right}`);
-    if (x(until) - right >= HOLD_PX_MIN && !(sloped && joinsNext)) line.push(`V${y(point.held)}H${x(until)}`);
+    if (x(until) - right >= HOLD_PX_MIN && !(sloped && joinsNext && series.kind === "number"))
+      line.push(`V${y(point.held)}H${x(until)}`);
     if (point.max > point.min) {
       const spare = Math.max(RANGE_PX_MIN - (right - left), 0) / 2;
       ranges.push(`M${left - spare} ${y(point.max)}H${right + spare}V${y(point.min)}H${left - spare}Z`);

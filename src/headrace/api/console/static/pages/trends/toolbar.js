@@ -130,7 +130,11 @@ function Dates({ range, zone }) {
   return html`<${Form} class="row bottom" onSubmit=${() => end > start && zoom(start, end)}>
     ${field("From", 0)} ${field("To", 1)}
     ${isEdited && html`<${Button} type="submit" kind="primary" disabled=${!(end > start)}>Show<//>`}
-    ${isEdited && end <= start && html`<span class="bad small"
-      role="alert">“To” must be later than “From”.</span>`}
+    ${
+      isEdited &&
+      end <= start &&
+      html`<span class="bad small"
+      role="alert">“To” must be later than “From”.</span>`
+    }
   <//>`;
 }

@@ -57,8 +57,10 @@ function TwinForm({ onClose }) {
     <${Field} label="Location (optional)" placeholder="latitude, longitude" value=${position}
       onValue=${setPosition} />
     <h3>Attributes</h3>
-    ${drafts.map((draft, at) => html`<${ValueFields} draft=${draft}
-      onDraft=${(next) => setDrafts(drafts.with(at, next))} />`)}
+    ${drafts.map(
+      (draft, at) => html`<${ValueFields} draft=${draft}
+      onDraft=${(next) => setDrafts(drafts.with(at, next))} />`,
+    )}
     <div><${Button} icon="plus" onClick=${() => setDrafts([...drafts, BLANK])}>Another attribute<//></div>
   <//>`;
 }

@@ -20,7 +20,7 @@ export function TwinsPage() {
   if (query.id) return html`<${Twin} id=${query.id} />`;
   return html`<${PageHead} title="Twins"
     about="The present state of each thing, its history, and who is told of changes.">
-      <${tab === "subscriptions" ? NewSubscription : NewTwin} />
+      ${tab !== "registrations" && html`<${tab === "subscriptions" ? NewSubscription : NewTwin} />`}
     <//>
     <${Tabs} page="twins" tabs=${TABS} current=${tab} />`;
 }

@@ -69,7 +69,7 @@ function SubscriptionForm({ onClose }) {
     </div>
     <div class="value-fields">
       <${Select} label="Format" options=${FORMATS} ...${bound("format")} />
-      <${Field} label="Least seconds between two" type="number" min="0" step="any" placeholder="0"
+      <${Field} label="Throttling, in seconds" type="number" min="0" step="any" placeholder="0"
         ...${bound("throttling")} />
     </div>
     <${Field} label="Authorization header (optional)" type="password" autocomplete="new-password"
