@@ -24,7 +24,8 @@ def server(start_module_server):
 
 
 @pytest.fixture
-def open_console(browser):
+def open_console(browser, start_server):
+    """It names `start_server` so that its pages close before those servers stop."""
     opened = []
 
     def start(server, **options):

@@ -51,6 +51,19 @@ def test_a_trace_misses_nothing_in_a_short_network_cut(console, server):
     expect(console.page.get_by_text("interrupted")).to_have_count(0)
 
 
+def test_live_topics_go_on_after_a_network_cut(console, server):
+    plant.publish(server, "tapped", "before", retain=True)
+    console.open("broker/topics").page.get_by_role("treeitem").filter(has_text="tapped").click()
+    latest = console.card("Latest message")
+    expect(latest).to_contain_text("Live")
+    console.context.set_offline(True)
+    expect(latest).not_to_contain_text("Live")
+    console.context.set_offline(False)
+    expect(latest).to_contain_text("Live")
+    plant.publish(server, "tapped", "afterwards")
+    expect(latest).to_contain_text("afterwards")
+
+
 def test_a_trace_goes_on_after_a_restart_and_owns_up_to_the_gap(console, server):
     console.open("trace", topic="restart/#").shows("Live")
     console.tolerate("status of (404|503)")

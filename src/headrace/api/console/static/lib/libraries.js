@@ -1,7 +1,7 @@
-// uPlot and Leaflet are fetched only by the pages that draw with them.
+// Leaflet is fetched only by the pages that draw with it.
 import { useEffect, useState } from "./preact.js";
 
-const FILES = { uPlot: "uplot/uPlot.iife.min.js", L: "leaflet/leaflet.js" };
+const FILES = { L: "leaflet/leaflet.js" };
 const loading = new Map();
 
 function load(name) {

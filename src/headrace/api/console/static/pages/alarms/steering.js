@@ -22,10 +22,12 @@ const SPANS = [
 const asked = store(null);
 
 /** The twin's signals, from half an hour before the last raising until half an hour after it cleared. */
-function trendOf({ twin, raisedAt, clearedAt }) {
+function trendOf({ twin, message, raisedAt, clearedAt }) {
+  const attribute = /^(\w+) is [^,]+, (?:above|below) /.exec(message)?.[1]; // a rule's own wording names it
+  const signals = [...(attribute ? [{ entity: twin, attribute }] : []), { entity: twin }];
   const to = Math.min(clearedAt ? Date.parse(clearedAt) + LEAD_MS : Infinity, Date.now());
   const iso = (time) => new Date(time).toISOString();
-  return trendLink([{ entity: twin }], { from: iso(Date.parse(raisedAt) - LEAD_MS), to: iso(to) });
+  return trendLink(signals, { from: iso(Date.parse(raisedAt) - LEAD_MS), to: iso(to) });
 }
 
 /** `brief` shows icons alone. */

@@ -3,6 +3,7 @@ import { Notice } from "../../components/states.js";
 import { plural } from "../../lib/format.js";
 import { link, place } from "../../lib/place.js";
 import { html } from "../../lib/preact.js";
+import { RefusedReload } from "../routes/refused-reload.js";
 
 const NAMED_MAX = 5;
 const LINK_PAGES = {
@@ -36,6 +37,8 @@ function deadLetters({ id, deadLettersWaiting: count }) {
   return { text, href: link("routes", { id }), label: "See them" };
 }
 
+const faulty = ({ id }) => ({ tone: "bad", text: `The route ${id} does not run.`, href: link("routes", { id }) });
+
 function firstFew(warnings, noun) {
   const rest = warnings.length - NAMED_MAX;
   return rest > 1 ? [...warnings.slice(0, NAMED_MAX), { text: `So it is with ${rest} more ${noun}.` }] : warnings;
@@ -57,11 +60,12 @@ export function Warnings({ overview, routes }) {
       text: `${are(bridges.disconnected, "bridge")} disconnected.`,
       href: link("routes/bridges"),
     },
+    ...firstFew(routes.filter((route) => route.fault).map(faulty), "routes"),
     ...firstFew(routes.filter((route) => route.deadLettersWaiting > 0).map(deadLetters), "routes"),
   ];
   const notice = ({ tone = "warn", text, href, label = "See why" }) =>
     html`<${Notice} tone=${tone}>${text} ${href && html`<a href=${href}>${label}</a>`}<//>`;
-  return html`${warnings.filter(Boolean).map(notice)}
+  return html`<${RefusedReload} />${warnings.filter(Boolean).map(notice)}
     ${
       broker.published.total + overview.twins.writes.total === 0 &&
       html`<${Notice}>
