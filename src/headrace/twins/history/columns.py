@@ -114,11 +114,10 @@ def columns_of(
     """The rows of a series are together, in the order in which they were recorded. Values are packed."""
     count = len(times)
     stamp_column = np.array(stamps, np.int64)
-    starts = run_starts(keys, stamp_column)
-    ordinals = np.arange(count) - np.repeat(starts, run_lengths(starts, count))
+    ordinals = places_in_runs(keys, stamp_column)
     table = {shape: index for index, shape in enumerate(dict.fromkeys(shapes))}
     indexes = np.fromiter(map(table.__getitem__, shapes), np.intp, count)
-    numbers, kinds, objects = _value_columns(values)
+    numbers, kinds, objects = value_columns(values)
     return Columns(
         keys, np.array(times, np.int64), stamp_column, ordinals, numbers, kinds, indexes, list(table), objects
     )
@@ -165,6 +164,12 @@ def run_lengths(starts: Array, count: int) -> Array:
     return np.concatenate((starts[1:], [count])) - starts if len(starts) else starts
 
 
+def places_in_runs(first: Array, *others: Array) -> Array:
+    """For each row, how many equal ones come just before it."""
+    starts = run_starts(first, *others)
+    return np.asarray(np.arange(len(first)) - np.repeat(starts, run_lengths(starts, len(first))))
+
+
 def unboxed(packed: Any) -> Any:
     """The value itself, without the type that JSON-LD may wrap it in."""
     value = unpack(packed)
@@ -180,7 +185,8 @@ def _is_sorted(order: list[Array]) -> bool:
     return True
 
 
-def _value_columns(values: Sequence[Any]) -> tuple[Array, Array, Array | None]:
+def value_columns(values: Sequence[Any]) -> tuple[Array, Array, Array | None]:
+    """The numbers, the kinds and the objects of packed values."""
     count = len(values)
     if {float}.issuperset(map(type, values)):
         return np.array(values, np.float64), np.zeros(count, np.uint8), None

@@ -8,15 +8,14 @@ from collections import Counter
 from itertools import islice
 from typing import Final, NamedTuple
 
-import msgspec
 import numpy as np
 
 from headrace.twins.history import tiers
 from headrace.twins.history.blocks import CHUNK_WEIGHT_MIN, PAGE_WEIGHT
-from headrace.twins.history.head import EntityHead, Head, SeriesHead
+from headrace.twins.history.head import EntityHead, Head
 from headrace.twins.history.rewriting import Rewriter
 from headrace.twins.history.store import MODIFIED_LAG_MAX_US, BatchInfo, Bounds, EntityHistory
-from headrace.twins.history.unflushed import head_columns, last_match, updated
+from headrace.twins.history.unflushed import head_columns, is_among, new_record, series_name, update_record
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +29,7 @@ _BUSY_CHUNK_FROM: Final = 1024
 _BATCHES_MERGED: Final = 8
 _PAGES_PER_STEP: Final = 48
 _BLOCKS_PER_SWEEP: Final = 128
-_ENTITIES_PER_READ: Final = 4096
+_ENTITIES_PER_READ: Final = 512
 # A head with more entities than this updates only the records of those with many series.
 _EXACT_ENTITIES_MAX: Final = 1024
 _EXACT_FROM_SERIES: Final = 16
@@ -46,24 +45,21 @@ def flush(rewriter: Rewriter, head: Head) -> None:
     """The head becomes one batch."""
     last_stored_key = rewriter.state.last_key
     is_small = sum(map(len, head.namespaces.values())) <= _EXACT_ENTITIES_MAX
-    series: list[tuple[int, list[SeriesHead]]] = []
+    keys: dict[int, int] = {}  # by the series' numbers in the head
     tiered: list[EntityHistory] = []
     for namespace, entities in head.namespaces.items():
         left = iter(sorted(entities))
         while ids := list(islice(left, _ENTITIES_PER_READ)):
+            rewriter.reader.check()
             stored = {each.id: each for each in rewriter.reader.entities(namespace, ids, (), "", False)}
             for entity_id in ids:
-                rewriter.reader.check()
-                entity, before = entities[entity_id], stored.get(entity_id)
-                after = updated(before, entity_id, entity)
-                series += _keyed(rewriter, after, entity)
-                if after.tiers:
-                    tiered.append(after)
-                after.lags = not is_small and len(after.series) < _EXACT_FROM_SERIES
-                if before is None or not _may_stay(before, after):
-                    rewriter.update.entities[namespace, entity_id] = after
-    series.sort(key=lambda each: each[0])
-    columns, replacements = head_columns(series)
+                entity = entities[entity_id]
+                record = stored.get(entity_id) or new_record(entity_id, entity)
+                if _update(rewriter, record, entity, keys, is_small) or entity_id not in stored:
+                    rewriter.update.entities[namespace, entity_id] = record
+                if record.tiers:
+                    tiered.append(record)
+    columns, replacements = head_columns({head: keys})
     replacements = replacements.where(replacements.keys <= last_stored_key)
     if len(replacements) and tiered:
         places = {key: (record, key) for record in tiered for key, _, _ in record.tiers}
@@ -71,9 +67,7 @@ def flush(rewriter: Rewriter, head: Head) -> None:
         for entity_id, count in Counter(places[key][0].id for key in refused.keys.tolist()).items():
             _log.warning(_NOT_REPLACED, entity_id, count)
     if len(replacements):
-        rewriter.remove(
-            rewriter.blocks_around(replacements), lambda rows: last_match(rows, replacements) >= 0
-        )
+        rewriter.remove(rewriter.blocks_around(replacements), lambda rows: is_among(rows, replacements))
     rewriter.add_pages(columns.ordered(), rewriter.new_number())
     rewriter.state.flushed_before = head.end_offset
 
@@ -126,23 +120,18 @@ def sweep_old(rewriter: Rewriter, oldest: int) -> bool:
     return bool(infos)
 
 
-def _keyed(
-    rewriter: Rewriter, record: EntityHistory, entity: EntityHead
-) -> list[tuple[int, list[SeriesHead]]]:
-    """The entity's series with their keys. Those that are new are added to the record."""
-    keys = {(name, dataset_id): key for name, dataset_id, key in record.series}
-    found, new = [], []
-    for head in entity.series.values():
-        key = keys.get((head.name, head.dataset_id))
+def _update(
+    rewriter: Rewriter, record: EntityHistory, entity: EntityHead, keys: dict[int, int], is_exact: bool
+) -> bool:
+    """Brings the record up to date, and adds the entity's series to `keys`. True if it must be stored."""
+    is_recent = entity.last_at - record.modified_at <= MODIFIED_LAG_MAX_US
+    is_changed = update_record(record, entity)
+    known = {name if dataset is None else (name, dataset): key for name, dataset, key in record.series}
+    for label, number in entity.series.items():
+        key = known.get(label)
         if key is None:
-            key = rewriter.new_key()
-            new.append((head.name, head.dataset_id, key))
-        found.append((key, [head]))
-    record.series = record.series + new
-    return found
-
-
-def _may_stay(before: EntityHistory, after: EntityHistory) -> bool:
-    if not after.lags or after.modified_at - before.modified_at > MODIFIED_LAG_MAX_US:
-        return False
-    return msgspec.structs.replace(after, modified_at=before.modified_at) == before
+            key, is_changed = rewriter.new_key(), True
+            record.series.append((*series_name(label), key))
+        keys[number] = key
+    lagged, record.lags = record.lags, not is_exact and len(record.series) < _EXACT_FROM_SERIES
+    return is_changed or not (lagged and record.lags and is_recent)

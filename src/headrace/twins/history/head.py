@@ -5,12 +5,13 @@ stamps, and then flushed whole. So the instances of a series that share a stamp 
 and an instanceId is the same before a flush, after it, and after a crash.
 """
 
+import struct
 from collections.abc import Callable
 from typing import Any, Final
 
-from headrace.twins.log.changes import DELETED, HISTORY_ONLY, Change
 
-ROW_WIDTH: Final = 4  # the time, the stamp, the packed value and the shape
+from headrace.twins.history.columns import BOOLEAN, EXACT_INTEGER_MAX, FLOAT, INTEGER, OTHER
+from headrace.twins.log.changes import DELETED, HISTORY_ONLY, Change, InstanceChange
 
 # A head's size is in instances, of about 90 bytes each. Whatever else it holds is counted in that unit.
 SIZE_MAX: Final = 160_000
@@ -18,14 +19,11 @@ _BYTES_PER_INSTANCE: Final = 90
 _SERIES_SIZE: Final = 2
 _ENTITY_SIZE: Final = 3
 
-
-class SeriesHead:
-    def __init__(self, name: str, dataset_id: str | None) -> None:
-        self.name = name
-        self.dataset_id = dataset_id
-        self.rows: list[Any] = []
-        self.shape = b""
-        self.replacing: list[int] | None = None  # the rows that supersede earlier ones of their time
+# A row's members and their `struct` codes. The `number` of the kind OTHER is an index into `Head.objects`.
+ROW_NAMES: Final = ("time", "stamp", "number", "series", "shape", "kind", "replaces")
+ROW_CODES: Final = "qqdiiB?"
+ROW_BYTES: Final = 40
+_pack_row: Final = struct.Struct(ROW_CODES).pack_into
 
 
 class EntityHead:
@@ -35,49 +33,59 @@ class EntityHead:
         self.has_lived = False
         self.deleted_at: int | None = None
         self.expires_at: str | None = None
-        self.series: dict[object, SeriesHead] = {}
+        # Each series' number in the head, by the attribute's name, or by that and a datasetId.
+        self.series: dict[Any, int] = {}
 
 
 class Head:
+    """Its instances are rows of one buffer, as they came, so a write touches little memory."""
+
     def __init__(self, first_offset: int) -> None:
         self.first_offset = self.end_offset = first_offset  # in the journal; the end is set as it is frozen
-        self.size = self._at = 0
-        self._stamp: object = 0  # `_at` as one object, which its rows share
+        self.size = self.series_count = 0
         self.namespaces: dict[str, dict[str, EntityHead]] = {}
+        self.shapes: list[bytes] = []
+        self.objects: list[object] = []  # the packed values that a double cannot hold
+        self._shape_indexes: dict[bytes, int] = {}
+        self._buffer = bytearray()
+        self._count = 0
+
+    def rows(self) -> memoryview:
+        """So far. What they refer to was added before them."""
+        end = self._count * ROW_BYTES
+        return memoryview(self._buffer)[:end]
 
     def add(self, change: Change) -> None:
-        entity = self._entity(change)
-        if change.at != self._at:
-            self._at = self._stamp = change.at
+        series = self._entity(change).series
         for instance in change.instances:
             if not instance.is_recorded:
                 continue
-            name, dataset_id, value, shape = (
-                instance.name,
-                instance.dataset_id,
-                instance.value,
-                instance.shape,
-            )
-            label: object = name if dataset_id is None else (name, dataset_id)
-            series = entity.series.get(label)
-            if series is None:
-                series = entity.series[label] = SeriesHead(name, dataset_id)
+            label = instance.name if instance.dataset_id is None else (instance.name, instance.dataset_id)
+            number = series.get(label)
+            if number is None:
+                self.series_count += 1
+                number = series[label] = self.series_count - 1
                 self.size += _SERIES_SIZE
-            if shape is not series.shape and shape != series.shape:
-                series.shape = shape
-                self.size += len(shape) // _BYTES_PER_INSTANCE
-            rows = series.rows
-            if instance.replaces:
-                if series.replacing is None:
-                    series.replacing = []
-                series.replacing.append(len(rows) // ROW_WIDTH)
-            rows.append(instance.time)
-            rows.append(self._stamp)
-            rows.append(value)
-            rows.append(series.shape)
-            self.size += 1
-            if isinstance(value, (str, bytes)):
-                self.size += len(value) // _BYTES_PER_INSTANCE
+            self._add_row(number, instance, change.at)
+
+    def _add_row(self, series: int, instance: InstanceChange, stamp: int) -> None:
+        shape = self._shape_indexes.get(instance.shape)
+        if shape is None:
+            shape = self._shape_indexes[instance.shape] = len(self.shapes)
+            self.shapes.append(instance.shape)
+            self.size += 1 + len(instance.shape) // _BYTES_PER_INSTANCE
+        value: object = instance.value
+        kind = _kind_of(value)
+        if kind == OTHER:
+            self.size += len(value) // _BYTES_PER_INSTANCE if isinstance(value, (str, bytes)) else 0
+            self.objects.append(value)
+            value = len(self.objects) - 1
+        start = self._count * ROW_BYTES
+        if start == len(self._buffer):  # a new one, since threads may be reading this one
+            self._buffer = self._buffer + bytes((self._count + 256) * ROW_BYTES)
+        _pack_row(self._buffer, start, instance.time, stamp, value, series, shape, kind, instance.replaces)
+        self._count += 1
+        self.size += 1
 
     def _entity(self, change: Change) -> EntityHead:
         entities = self.namespaces.get(change.namespace)
@@ -121,3 +129,11 @@ class Heads:
             self.frozen.append(self.active)
             self.active = Head(next_offset)
             self._on_frozen()
+
+
+def _kind_of(value: object) -> int:
+    if isinstance(value, float):
+        return FLOAT
+    if isinstance(value, bool):
+        return BOOLEAN
+    return INTEGER if isinstance(value, int) and abs(value) < EXACT_INTEGER_MAX else OTHER

@@ -14,11 +14,11 @@ import numpy as np
 from headrace.twins.history import tiers, traits
 from headrace.twins.history.blocks import BlockInfo, decode_block
 from headrace.twins.history.columns import NO_ROWS, Array, Columns, concatenated
-from headrace.twins.history.head import EntityHead, Head, SeriesHead
+from headrace.twins.history.head import EntityHead, Head
 from headrace.twins.history.rewriting import with_data
 from headrace.twins.history.rollups import Rollup
 from headrace.twins.history.store import MODIFIED_LAG_MAX_US, Bounds, EntityHistory, HistoryReader
-from headrace.twins.history.unflushed import head_columns, last_match, updated
+from headrace.twins.history.unflushed import head_columns, is_among, new_record, series_name, update_record
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST
 from headrace.twins.model import expiry
 from headrace.twins.model.entity import DEFAULT_DATASET
@@ -81,7 +81,7 @@ class Series:
     name: str
     dataset_id: str | None
     key: int = 0  # 0 until it is first flushed
-    heads: list[SeriesHead] = field(default_factory=list)
+    heads: list[tuple[Head, int]] = field(default_factory=list)  # each with its number there
     tiered: EntityHistory | None = None  # its entity's record, if that has tiers
     # What `Scanner.prefetch` found, and for which range.
     range: Range | None = None
@@ -103,7 +103,7 @@ class Scanner:
         self._moment = moment
         flushed_before = reader.state().flushed_before  # a head may have been flushed since the read began
         unflushed = [head for head in moment.heads if head.first_offset >= flushed_before]
-        self._heads = [head.namespaces[namespace] for head in unflushed if namespace in head.namespaces]
+        self._heads = {head: head.namespaces[namespace] for head in unflushed if namespace in head.namespaces}
 
     def entities(
         self,
@@ -117,7 +117,9 @@ class Scanner:
             yield from self._named(sorted(set(ids), reverse=descending), after, descending)
             return
         # A head may give a stored entity one of the types, so those are read whatever their stored types.
-        unflushed = sorted({each for heads in self._heads for each in heads.copy()}, reverse=descending)
+        unflushed = sorted(
+            {each for held in self._heads.values() for each in held.copy()}, reverse=descending
+        )
         named = self._named(unflushed, after, descending)
         stored = self._reader.entities(self._namespace, None, types, after, descending)
         for _, same in groupby(heapq.merge(named, stored, key=_id_of, reverse=descending), _id_of):
@@ -125,8 +127,9 @@ class Scanner:
             yield next(same)
 
     def _with_heads(self, record: EntityHistory | None, entity_id: str) -> EntityHistory | None:
-        for head in self._heads_of(entity_id):
-            record = updated(record, entity_id, head)
+        for _, entity in self._heads_of(entity_id):
+            record = record or new_record(entity_id, entity)
+            update_record(record, entity)
             record.lags = False
         return record
 
@@ -150,10 +153,10 @@ class Scanner:
         found = {
             (name, dataset): Series(name, dataset, key, [], tiered) for name, dataset, key in record.series
         }
-        for entity in self._heads_of(record.id):
-            for head in entity.series.copy().values():
-                name = head.name, head.dataset_id
-                (found.get(name) or found.setdefault(name, Series(*name))).heads.append(head)
+        for head, entity in self._heads_of(record.id):
+            for label, number in entity.series.copy().items():
+                name = series_name(label)
+                (found.get(name) or found.setdefault(name, Series(*name))).heads.append((head, number))
         return list(found.values())
 
     def prefetch(self, series: Iterable[Series], wanted: Range) -> None:
@@ -248,9 +251,9 @@ class Scanner:
         if len(waiting):
             yield waiting
 
-    def _heads_of(self, entity_id: str) -> list[EntityHead]:
-        found = (heads.get(entity_id) for heads in self._heads)
-        return [head for head in found if head is not None and head.first_at <= self._moment.last_stamp]
+    def _heads_of(self, entity_id: str) -> list[tuple[Head, EntityHead]]:
+        found = ((head, held.get(entity_id)) for head, held in self._heads.items())
+        return [(head, each) for head, each in found if each and each.first_at <= self._moment.last_stamp]
 
     def _named(self, ids: list[str], after: str, descending: bool) -> Iterator[EntityHistory]:
         ids = [each for each in ids if each > after]
@@ -266,14 +269,15 @@ class Scanner:
         """`series` are in the order of their keys."""
         keys = np.array([each.key for each in series])
         stored_keys = keys[keys > 0].tolist()
-        parts, superseding = [], NO_ROWS
-        if in_heads := [(place, each.heads) for place, each in enumerate(series) if each.heads]:
-            unflushed, superseding = head_columns(in_heads, self._moment.last_stamp)
-            if len(superseding):
-                tiered = {place: (each.tiered, each.key) for place, each in enumerate(series) if each.tiered}
-                unflushed, superseding, _ = tiers.without_refused(
-                    self._reader, tiered, unflushed, superseding
-                )
+        in_heads: dict[Head, dict[int, int]] = {head: {} for head in self._heads}
+        for place, each in enumerate(series):
+            for head, number in each.heads:
+                in_heads[head][number] = place
+        unflushed, superseding = head_columns(in_heads, self._moment.last_stamp)
+        if len(superseding):
+            tiered = {place: (each.tiered, each.key) for place, each in enumerate(series) if each.tiered}
+            unflushed, superseding, _ = tiers.without_refused(self._reader, tiered, unflushed, superseding)
+        parts = []
         if stored_keys:
             pages = self._reader.pages(stored_keys[0], stored_keys[-1], self._bounds(wanted))
             around = [
@@ -286,7 +290,7 @@ class Scanner:
                 places = keys.searchsorted(page.keys).clip(max=len(keys) - 1)
                 parts.append(replace(page, keys=places).where(keys[places] == page.keys))
         paged = _without(concatenated(parts), superseding)
-        recent = self._visible(concatenated([paged, unflushed] if in_heads else [paged]), wanted).ordered()
+        recent = self._visible(concatenated([paged, unflushed]), wanted).ordered()
         superseding = superseding.ordered()
         places = np.arange(len(series) + 1)
         edges, superseding_edges = (rows.keys.searchsorted(places).tolist() for rows in (recent, superseding))
@@ -374,7 +378,7 @@ def _between(columns: Columns, start: int, end: int) -> Columns:
 
 
 def _without(columns: Columns, superseding: Columns) -> Columns:
-    return columns.where(last_match(columns, superseding) < 0) if len(superseding) else columns
+    return columns.where(~is_among(columns, superseding)) if len(superseding) else columns
 
 
 def _by_moment(columns: Columns, wanted: Range) -> Columns:

@@ -18,7 +18,7 @@ NUMBERS_PER_SHARD: Final = 1 << 52
 MODIFIED_LAG_MAX_US: Final = 6 * 3_600_000_000
 
 
-class EntityHistory(msgspec.Struct, array_like=True):
+class EntityHistory(msgspec.Struct, array_like=True, gc=False):
     id: str
     types: list[str]
     created_at: int

@@ -18,7 +18,7 @@ from headrace.twins.history.columns import Array, Columns, run_starts
 from headrace.twins.history.rewriting import Rewriter, with_data
 from headrace.twins.history.rollups import ROLLUP, Rollup, combined
 from headrace.twins.history.store import Bounds, EntityHistory, HistoryReader
-from headrace.twins.history.unflushed import last_match
+from headrace.twins.history.unflushed import is_among
 from headrace.twins.history.window import FAR_PAST
 from headrace.twins.model.errors import Conflict
 from headrace.twins.model.jsonld.context import CORE
@@ -73,7 +73,7 @@ def without_refused(
     refused = replacing[is_refused]
     if not len(refused):
         return rows, replacing, refused
-    return rows[last_match(rows, refused) < 0], replacing[~is_refused], refused
+    return rows[~is_among(rows, refused)], replacing[~is_refused], refused
 
 
 def add(

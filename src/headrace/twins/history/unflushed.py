@@ -1,74 +1,118 @@
 """What heads hold, in the forms in which history is stored. A flush and a read both start from these."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Final
 
-import msgspec
 import numpy as np
 
-from headrace.twins.history.columns import Array, Columns, columns_of
-from headrace.twins.history.head import ROW_WIDTH, EntityHead, SeriesHead
-from headrace.twins.history.store import EntityHistory
+from headrace.twins.history.columns import (
+    NO_ROWS,
+    OTHER,
+    Array,
+    Columns,
+    concatenated,
+    places_in_runs,
+    run_lengths,
+    run_starts,
+    value_columns,
+)
+from headrace.twins.history.head import ROW_BYTES, ROW_CODES, ROW_NAMES, EntityHead, Head
+from headrace.twins.history.store import EntityHistory, SeriesName
 from headrace.twins.history.window import FAR_FUTURE
 
-
-def updated(record: EntityHistory | None, entity_id: str, head: EntityHead) -> EntityHistory:
-    """A copy of the record, with what the head knows besides its series."""
-    if record is None:
-        record = EntityHistory(entity_id, head.types, head.first_at, head.last_at)
-    has_lived = record.has_lived or head.has_lived
-    return msgspec.structs.replace(
-        record,
-        types=record.types if record.types == head.types else list(dict.fromkeys(record.types + head.types)),
-        modified_at=max(record.modified_at, head.last_at),
-        deleted_at=head.deleted_at if head.has_lived else record.deleted_at,
-        has_lived=has_lived,
-        # History outlives an entity. Only one that has nothing but history can expire here.
-        expires_at=None if has_lived else head.expires_at or record.expires_at,
-    )
+_ROW: Final = np.dtype({"names": ROW_NAMES, "formats": list(ROW_CODES), "itemsize": ROW_BYTES}, align=True)
 
 
-def head_columns(
-    series: Iterable[tuple[int, list[SeriesHead]]], until: int = FAR_FUTURE
-) -> tuple[Columns, Columns]:
+def new_record(entity_id: str, head: EntityHead) -> EntityHistory:
+    return EntityHistory(entity_id, head.types, head.first_at, head.last_at)
+
+
+def update_record(record: EntityHistory, head: EntityHead) -> bool:
+    """With what the head knows besides its series. Returns whether more than `modified_at` changed."""
+    before = record.types, record.deleted_at, record.has_lived, record.expires_at
+    if record.types != head.types:
+        record.types = list(dict.fromkeys(record.types + head.types))
+    if record.modified_at < head.last_at:
+        record.modified_at = head.last_at
+    if head.has_lived:
+        record.has_lived, record.deleted_at = True, head.deleted_at
+    # History outlives an entity. Only one that has nothing but history can expire here.
+    record.expires_at = None if record.has_lived else head.expires_at or record.expires_at
+    return before != (record.types, record.deleted_at, record.has_lived, record.expires_at)
+
+
+def series_name(label: Any) -> SeriesName:
+    """Of a key of `EntityHead.series`."""
+    return (label, None) if isinstance(label, str) else label
+
+
+def head_columns(keys: Mapping[Head, Mapping[int, int]], until: int = FAR_FUTURE) -> tuple[Columns, Columns]:
     """The instances stamped by `until`, and those of them that supersede stored ones of their times.
 
-    Each series comes with its key, and with its heads, the oldest first.
+    For each head, the oldest first, `keys` gives the numbers of the wanted series their keys. Both results
+    are in order.
     """
-    rows: list[Any] = []
-    keys, counts, replacing = [], [], []
-    for key, heads in series:
-        before = len(rows)
-        for head in heads:
-            first = len(rows)
-            rows += head.rows
-            # The loop may be in the middle of a row, or of a write.
-            end = len(rows) - len(rows) % ROW_WIDTH
-            while end > first and rows[end - ROW_WIDTH + 1] > until:
-                end -= ROW_WIDTH
-            del rows[end:]
-            if head.replacing:
-                low, high = first // ROW_WIDTH, end // ROW_WIDTH
-                replacing += [low + row for row in head.replacing.copy() if low + row < high]
-        keys.append(key)
-        counts.append((len(rows) - before) // ROW_WIDTH)
-    columns = columns_of(
-        np.repeat(np.array(keys, np.int64), counts), *(rows[n::ROW_WIDTH] for n in range(ROW_WIDTH))
+    parts = [_rows_of(head, wanted, until) for head, wanted in keys.items() if wanted]
+    columns = concatenated([part for part, _ in parts])
+    if not len(columns):
+        return NO_ROWS, NO_ROWS
+    order = columns.keys.argsort(kind="stable")
+    columns, replaces = columns[order], np.concatenate([each for _, each in parts])[order]
+    columns = replace(columns, ordinals=places_in_runs(columns.keys, columns.stamps))
+    if ((np.diff(columns.times) < 0) & (np.diff(columns.keys) == 0)).any():
+        order = np.lexsort((columns.times, columns.keys))  # it keeps the order in which a time's rows came
+        columns, replaces = columns[order], replaces[order]
+    if not replaces.any():
+        return columns, NO_ROWS
+    starts, places = run_starts(columns.keys, columns.times), np.arange(len(columns))
+    last_replacing = np.maximum.reduceat(np.where(replaces, places, 0), starts)
+    is_kept = places >= np.repeat(last_replacing, run_lengths(starts, len(columns)))
+    return columns.where(is_kept), columns.where(replaces)
+
+
+def _rows_of(head: Head, keys: Mapping[int, int], until: int) -> tuple[Columns, Array]:
+    """As they came, with no ordinals yet. Beside them, whether each replaces the earlier ones of its time."""
+    rows = np.frombuffer(head.rows(), _ROW)
+    by_number = np.full(head.series_count, -1, np.int64)
+    by_number[list(keys)] = list(keys.values())
+    if len(keys) < len(by_number):
+        rows = rows[(by_number >= 0).take(rows["series"])]
+    if until != FAR_FUTURE:
+        rows = rows[rows["stamp"] <= until]
+    numbers, kinds, objects = rows["number"].copy(), rows["kind"].copy(), None
+    if len(others := (kinds == OTHER).nonzero()[0]):
+        values = [head.objects[index] for index in numbers[others].astype(np.intp).tolist()]
+        objects = np.empty(len(rows), object)
+        numbers[others], kinds[others], objects[others] = value_columns(values)
+    times, shapes = rows["time"], rows["shape"].astype(np.intp)
+    columns = Columns(
+        by_number.take(rows["series"]),
+        times,
+        rows["stamp"],
+        times,
+        numbers,
+        kinds,
+        shapes,
+        head.shapes.copy(),
+        objects,
     )
-    replacements = columns[np.array(replacing, np.intp)]
-    if replacing:
-        latest = last_match(columns, replacements)
-        columns = columns.where((latest < 0) | (np.take(replacing, latest) <= np.arange(len(columns))))
-    return columns, replacements
+    return columns, rows["replaces"]
 
 
-def last_match(columns: Columns, others: Columns) -> Array:
-    """For each row, the index of the last of `others` with the same key and time, or -1. There are others."""
-    keys, times = np.unique(others.keys), np.unique(others.times)
+def is_among(columns: Columns, others: Columns) -> Array:
+    """For each row, whether one of `others` has the same key and time."""
+    is_near = np.ones(len(others), np.bool_)
+    for own, theirs in ((columns.keys, others.keys), (columns.times, others.times)):
+        is_near &= (theirs >= own.min()) & (theirs <= own.max()) if len(own) else False
+    keys, times = others.keys[is_near], others.times[is_near]
+    if not len(keys):
+        return np.zeros(len(columns), np.bool_)
+    known_keys, known_times = np.unique(keys), np.unique(times)
 
-    def paired(rows: Columns) -> Array:
-        return keys.searchsorted(rows.keys) * (len(times) + 1) + times.searchsorted(rows.times)
+    def paired(keys: Array, times: Array) -> Array:
+        return known_keys.searchsorted(keys) * (len(known_times) + 1) + known_times.searchsorted(times)
 
-    order = (pairs := paired(others)).argsort(kind="stable")
-    found = order[pairs[order].searchsorted(paired(columns), "right") - 1]
-    return np.where((others.keys[found] == columns.keys) & (others.times[found] == columns.times), found, -1)
+    order = (pairs := paired(keys, times)).argsort()
+    found = order[pairs[order].searchsorted(paired(columns.keys, columns.times), "right") - 1]
+    return np.asarray((keys[found] == columns.keys) & (times[found] == columns.times))
