@@ -31,3 +31,17 @@ def test_durations():
     for text in ("P", "PT", "1h", "P1S", None):
         with pytest.raises(BadRequestData, match="lifetime"):
             parse_duration_us(text, "lifetime")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0001-01-01T00:00:00Z",
+        "1969-12-31T23:59:59.999999Z",
+        "2024-02-29T09:05:07.010Z",
+        "2024-02-29T09:05:07.000010Z",
+        "9999-12-31T23:59:59.900Z",
+    ],
+)
+def test_an_instant_is_spelled_with_no_fraction_or_three_digits_or_six(text):
+    assert format_instant(parse_instant(text)) == text

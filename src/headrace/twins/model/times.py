@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Final
 
 from headrace.twins.model.errors import BadRequestData, quoted
@@ -19,6 +20,7 @@ _DURATION_UNITS_S: Final = (365 * 86_400, 30 * 86_400, 7 * 86_400, 86_400, 3600,
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH: Final = datetime(1970, 1, 1)
 _MICROSECOND: Final = timedelta(microseconds=1)
+_TWO_DIGITS: Final = [f"{number:02d}" for number in range(60)]
 
 
 def instant_or_none(text: object) -> int | None:
@@ -61,10 +63,16 @@ def checked_time(text: object, member: str, strict: bool) -> str:
 
 def format_instant(instant: int) -> str:
     """With no fraction, three digits or six: the fewest that lose nothing."""
-    moment = _NAIVE_EPOCH + timedelta(microseconds=instant)
-    if instant % 1000 == 0 and instant % 1_000_000:
-        return moment.isoformat(timespec="milliseconds") + "Z"
-    return moment.isoformat() + "Z"
+    seconds, micros = instant // 1_000_000, instant % 1_000_000
+    fraction = "." + str(1_000_000 + micros)[1 : 7 if micros % 1000 else 4] if micros else ""
+    return f"{_hour(seconds // 3600)}{_TWO_DIGITS[seconds // 60 % 60]}:{_TWO_DIGITS[seconds % 60]}{fraction}Z"
+
+
+def _spell_hour(hours: int) -> str:
+    return (_NAIVE_EPOCH + timedelta(hours=hours)).isoformat(timespec="hours") + ":"
+
+
+_hour: Final = lru_cache(maxsize=256)(_spell_hour)
 
 
 def parse_duration_us(text: object, member: str) -> int:
