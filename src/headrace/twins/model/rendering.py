@@ -19,7 +19,6 @@ from headrace.twins.model.times import format_instant
 _AS_STORED: Final = frozenset(
     {"type", "value", "object", "json", "valueList", "observedAt", "unitCode", "datasetId"}
 )
-_AS_STORED_OR_STAMP: Final = _AS_STORED | {"createdAt", "modifiedAt"}
 _STAMPS: Final = ("createdAt", "modifiedAt", "deletedAt")
 _HOLD_NAMES: Final = ("vocab", "objectType", "valueType", "entityTypeSealed")
 _KEEP_THEIR_KEY: Final = ("languageMap", "json", "vocab")  # when simplified
@@ -61,11 +60,6 @@ def render_entity(entity: Entity, view: View) -> dict[str, Any]:
 
 
 def render_instance(instance: Instance, view: View) -> Any:
-    if view.plain and _AS_STORED_OR_STAMP.issuperset(instance):
-        document = instance.copy()
-        document.pop("createdAt", None)
-        document.pop("modifiedAt", None)
-        return document
     if view.format == "simplified":
         return _simplified(instance, view)
     document = _normalized(instance, view)
@@ -92,23 +86,15 @@ def _add_attributes(document: dict[str, Any], attributes: Attributes, view: View
 
 
 def _normalized(instance: Instance, view: View) -> dict[str, Any]:
-    document: dict[str, Any] = {}
-    for member, value in instance.items():
-        if member in _AS_STORED:
-            document[member] = value
-        elif member in _STAMPS:
-            if view.sys_attrs:
-                document[member] = format_instant(value)
-        elif member == "expiresAt":
-            if view.sys_attrs:  # 6.3.11
-                document[member] = value
-        elif member == "attrs":
-            _add_attributes(document, value, view)
-        elif member == "previous":
-            current = VALUE_MEMBER[instance["type"]]
-            document[f"previous{current[0].upper()}{current[1:]}"] = _member(current, value, view)
-        else:
-            document[member] = _member(member, value, view)
+    document = instance.copy()
+    attributes: Attributes | None = document.pop("attrs", None)
+    if not view.sys_attrs:
+        document.pop("createdAt", None)
+        document.pop("modifiedAt", None)
+    if not _AS_STORED.issuperset(document):
+        document = _spelled(document, view)
+    if attributes is not None:
+        _add_attributes(document, attributes, view)
     if view.languages is not None and "languageMap" in document and not is_null(instance):  # 4.15
         texts = document.pop("languageMap")
         tag = choose_language(list(texts), view.languages)
@@ -116,6 +102,20 @@ def _normalized(instance: Instance, view: View) -> dict[str, Any]:
         document.update(type="Property", value=texts[tag])
         if tag != DEFAULT_DATASET or not view.context.strict:
             document["lang"] = tag
+    return document
+
+
+def _spelled(members: Instance, view: View) -> dict[str, Any]:
+    document: dict[str, Any] = {}
+    for member, value in members.items():
+        if member in _STAMPS or member == "expiresAt":
+            if view.sys_attrs:  # 6.3.11
+                document[member] = value if member == "expiresAt" else format_instant(value)
+        elif member == "previous":
+            current = VALUE_MEMBER[members["type"]]
+            document[f"previous{current[0].upper()}{current[1:]}"] = _member(current, value, view)
+        else:
+            document[member] = value if member in _AS_STORED else _member(member, value, view)
     return document
 
 
