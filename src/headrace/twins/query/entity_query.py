@@ -88,7 +88,7 @@ class EntityQuery:
             )
         if self.geo is not None:
             tests.append(self.geo.matches)
-        return lambda entity: all(test(entity) for test in tests)
+        return tests[0] if len(tests) == 1 else lambda entity: all(test(entity) for test in tests)
 
     def brief_predicate(self, lookup: Lookup | None = None) -> Predicate:
         """For the event loop. It raises `TooComplexQuery` for an entity that takes too long."""

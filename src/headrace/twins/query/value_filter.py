@@ -236,8 +236,8 @@ class ValueFilter(Filter):
             matches[places] = ~holds if is_negated else holds
 
     def _listed_test(self) -> TextTest:
-        holds = q_match.compile_found_test(self._term)
-        return TextTest(self._allowance, lambda text: holds(msgspec.json.decode(text)))
+        holds, decode = q_match.compile_found_test(self._term), msgspec.json.Decoder(q_match.Found).decode
+        return TextTest(self._allowance, lambda text: holds(decode(text)))
 
     def _text_test(self) -> TextTest | None:
         """For texts that are no times. None if it holds for none of them."""

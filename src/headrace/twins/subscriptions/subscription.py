@@ -94,7 +94,10 @@ class Subscription:
         return entity if entity is not None and self.as_owner().may_use("read", entity) else None
 
     def selects(self, entity: Entity) -> bool:
-        return not self.selectors or any(selector.matches(entity) for selector in self.selectors)
+        for selector in self.selectors:
+            if selector.matches(entity):
+                return True
+        return not self.selectors
 
     def _read_conditions(self, members: Members) -> None:
         document = members.document
