@@ -4,9 +4,7 @@ A look-up may give too many, never too few, and its cost does not grow with thos
 """
 
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable
-from typing import Final
+from typing import Any, Final
 
 from headrace.twins.subscriptions.subscription import Subscription
 
@@ -22,8 +20,8 @@ _Key = tuple[str, str, str]  # the kind of key, an id, a prefix of one or a type
 class SubscriptionIndex:
     def __init__(self) -> None:
         self._filed: dict[_Key, dict[str, Subscription]] = {}
-        self._prefix_lengths: Counter[int] = Counter()
-        self._types: Counter[str] = Counter()
+        self._prefix_lengths: dict[int, int] = {}
+        self._types: dict[str, int] = {}
         # How many subscriptions watch each attribute, and how many have conditions on it.
         self._watched: dict[str, int] = {}
         self._tested: dict[str, int] = {}
@@ -51,14 +49,13 @@ class SubscriptionIndex:
     def is_tested(self, attribute: str) -> bool:
         return attribute in self._tested
 
-    def candidates(
-        self, entity_id: str, types: Iterable[str], attributes: Collection[str]
-    ) -> list[Subscription]:
+    def candidates(self, entity_id: str, types: list[str], attributes: list[str]) -> list[Subscription]:
         found = self._by_id(entity_id)
-        for name in (_ANY, *types):
+        for name in [_ANY, *types]:
             if name in self._types:
-                for attribute in (_ANY, *attributes):
-                    found.update(self._filed.get(("type", name, attribute), ()))
+                for attribute in [_ANY, *attributes]:
+                    if attribute == _ANY or attribute in self._watched:
+                        self._add_filed(found, "type", name, attribute)
         return list(found.values())
 
     def could_match(self, entity_id: str, types: list[str]) -> bool:
@@ -72,29 +69,35 @@ class SubscriptionIndex:
         )
 
     def _by_id(self, entity_id: str) -> dict[str, Subscription]:
-        found = dict(self._filed.get(("id", entity_id, _ANY), ()))
+        found: dict[str, Subscription] = {}
+        self._add_filed(found, "id", entity_id, _ANY)
         for length in self._prefix_lengths:
-            found.update(self._filed.get(("prefix", entity_id[:length], _ANY), ()))
+            self._add_filed(found, "prefix", entity_id[:length], _ANY)
         return found
 
+    def _add_filed(self, found: dict[str, Subscription], kind: str, name: str, attribute: str) -> None:
+        filed = self._filed.get((kind, name, attribute))
+        if filed is not None:
+            found.update(filed)
+
     def _count_names(self, subscription: Subscription, step: int) -> None:
-        watched = subscription.watched or frozenset([_ANY])
-        for counts, names in ((self._watched, watched), (self._tested, subscription.tested_names)):
-            for name in names:
-                counts[name] = counts.get(name, 0) + step
-                if not counts[name]:
-                    del counts[name]
+        for name in subscription.watched or frozenset([_ANY]):
+            _tally(self._watched, name, step)
+        for name in subscription.tested_names:
+            _tally(self._tested, name, step)
 
     def _count(self, key: _Key, step: int) -> None:
         kind, name, _ = key
         if kind == "type":
-            self._types[name] += step
-            if not self._types[name]:
-                del self._types[name]
+            _tally(self._types, name, step)
         elif kind == "prefix":
-            self._prefix_lengths[len(name)] += step
-            if not self._prefix_lengths[len(name)]:
-                del self._prefix_lengths[len(name)]
+            _tally(self._prefix_lengths, len(name), step)
+
+
+def _tally(counts: dict[Any, int], key: object, step: int) -> None:
+    counts[key] = counts.get(key, 0) + step
+    if not counts[key]:
+        del counts[key]
 
 
 def _keys(subscription: Subscription) -> set[_Key]:

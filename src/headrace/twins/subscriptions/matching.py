@@ -7,6 +7,7 @@ until an attribute changes a second time, or one changes that a condition reads.
 import asyncio
 import logging
 from collections.abc import Callable, Collection
+from typing import Final
 
 from headrace.core.gate import Action, Gate
 from headrace.twins.log.changes import COPY, DELETED, ERASE, READING, Change, EntitySource
@@ -19,7 +20,9 @@ from headrace.twins.subscriptions.triggers import Difference, changed_names, sho
 
 _log = logging.getLogger(__name__)
 
-Notify = Callable[[list[Subscription], Entity], None]
+_ALIKE_MAX: Final = 32  # few enough to be encoded while they are in the processor's cache
+
+Notify = Callable[[list[Subscription], list[Entity]], None]
 State = Callable[[Collection[str] | None], Entity | None]  # an entity with only these attributes, or all
 
 
@@ -60,6 +63,9 @@ class Matcher:
         self._notify = notify
         self._indexes: dict[str, SubscriptionIndex] = {}
         self._gathered: dict[EntitySource, _Gathered] = {}
+        # Entities that matched the same subscriptions one after another, and are handed over together.
+        self._audience: list[Subscription] = []
+        self._alike: list[Entity] = []
 
     def subscription_changed(self, before: Subscription | None, after: Subscription | None) -> None:
         self._match_gathered()  # a new subscriber must not hear of what came before it
@@ -81,21 +87,25 @@ class Matcher:
         if gathered is not None and _would_hide(change, gathered, index):
             del self._gathered[change.source]
             self._match(index, gathered.change, gathered.differences, change.before)
+            self._notify_alike()
             gathered = None
         if not change.members_changed and not any(index.is_watched(i.name) for i in change.instances):
             return
         differences = [
-            Difference(item) for item in change.instances if item.is_current and item.name != SCOPE
+            Difference(item)
+            for item in change.instances
+            if item.is_current and item.name != SCOPE and item.differs()
         ]
-        differences = [difference for difference in differences if difference.after.differs()]
         if change.operation != READING:
             self._match(index, change, differences, change.after)
+            self._notify_alike()
         elif differences or change.members_changed:
             if gathered is None:
-                self._gate.before_commit(self._match_gathered)
+                if not self._gathered:
+                    self._gate.before_commit(self._match_gathered)
                 gathered = self._gathered[change.source] = _Gathered(change)
-            gathered.differences.extend(differences)
             for difference in differences:
+                gathered.differences.append(difference)
                 gathered.names.add(difference.name)
 
     def _match_gathered(self) -> None:
@@ -103,6 +113,7 @@ class Matcher:
         for gathered in waiting.values():
             change = gathered.change
             self._match(self._indexes[change.namespace], change, gathered.differences, change.after)
+        self._notify_alike()
 
     def _match(
         self, index: SubscriptionIndex, change: Change, differences: list[Difference], state: State
@@ -125,11 +136,24 @@ class Matcher:
                 if is_undecided:
                     self._decide_later(candidate, entity)
                 else:
-                    self._notify([subscription], entity)
+                    self._send([subscription], entity)
             elif passes:
                 plain.append(subscription)
         if plain:
-            self._notify(plain, state(_names_shown(plain)) or {})
+            self._send(plain, state(_names_shown(plain)) or {})
+
+    def _send(self, audience: list[Subscription], entity: Entity) -> None:
+        """At the next `_notify_alike`."""
+        if audience != self._audience or len(self._alike) == _ALIKE_MAX:
+            self._notify_alike()
+        self._audience = audience
+        self._alike.append(entity)
+
+    def _notify_alike(self) -> None:
+        if self._alike:
+            audience, entities = self._audience, self._alike
+            self._audience, self._alike = [], []
+            self._notify(audience, entities)
 
     def _decide_later(self, candidate: _Candidate, entity: Entity) -> None:
         """The commit waits for the linked entities, so the notification is still part of it."""
@@ -145,7 +169,7 @@ class Matcher:
             passed = await self._links.complete(self._passing)
             self._undecided = {}
             for candidate, entity in passed:
-                self._notify([candidate.subscription], entity)
+                self._notify([candidate.subscription], [entity])
             commit()
         except Exception as error:
             self._gate.fail(error)

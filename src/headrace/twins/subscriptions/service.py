@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from itertools import groupby
 from typing import Any, Final
 
 from headrace.twins.calls import Call
@@ -13,6 +14,7 @@ from headrace.twins.model.jsonld.context import Context
 from headrace.twins.model.jsonld.resolver import Contexts
 from headrace.twins.model.ngsi_v2 import render_v2
 from headrace.twins.model.older_versions import LATEST, conformed
+from headrace.twins.model.projection import Projection
 from headrace.twins.model.rendering import View, render_entity
 from headrace.twins.query.entity_query import EntityQuery, Page
 from headrace.twins.subscriptions.catalog import Catalog
@@ -56,7 +58,7 @@ class Subscriptions(Catalog):
         return document
 
     def notify(self, delivery: Delivery, entity: Entity) -> None:
-        self._store_for([delivery], entity)
+        self._store_for([delivery], [entity])
 
     async def passes(self, subscription: Subscription, entity: Entity) -> bool:
         try:
@@ -65,25 +67,26 @@ class Subscriptions(Catalog):
             log_left_out(subscription, entity["id"], error)
             return False
 
-    def _notify_all(self, subscriptions: list[Subscription], entity: Entity) -> None:
+    def _notify_all(self, subscriptions: list[Subscription], entities: list[Entity]) -> None:
         now_ms = self._clock.now_ms()
         found = (self.find(each.namespace, each.id) for each in subscriptions if each.is_live(now_ms))
-        self._store_for([delivery for delivery in found if delivery is not None], entity)
+        self._store_for([delivery for delivery in found if delivery is not None], entities)
 
-    def _store_for(self, deliveries: list[Delivery], entity: Entity) -> None:
-        """Once for all: what any of them shows, and the location, which GeoJSON needs."""
-        allowed = [each for each in deliveries if self._may_see(each.subscription.as_owner(), entity)]
-        if not allowed:
-            return
-        projections = [each.subscription.projection for each in allowed]
-        if not any(each.keeps_all for each in projections):
-            kept = {
-                name: instances
-                for name, instances in entity["attrs"].items()
-                if name == LOCATION or any(each.keeps(name) for each in projections)
-            }
-            entity = {**entity, "attrs": kept}
-        self.courier.add(entity, allowed)
+    def _store_for(self, deliveries: list[Delivery], entities: list[Entity]) -> None:
+        """Each once for all: what any of them shows, and the location, which GeoJSON needs."""
+        owners = [(each, each.subscription.as_owner()) for each in deliveries]
+
+        def audience_of(entity: Entity) -> list[Delivery]:
+            return [each for each, owner in owners if self._may_see(owner, entity)]
+
+        for allowed, group in groupby(entities, audience_of):
+            alike = list(group) if allowed else []
+            hidden = _hidden([each.subscription.projection for each in allowed], alike)
+            for entity in alike:
+                if hidden:
+                    kept = {name: each for name, each in entity["attrs"].items() if name not in hidden}
+                    entity = entity | {"attrs": kept}
+                self.courier.add(entity, allowed)
 
     async def _tick(self, delivery: Delivery) -> None:
         subscription = delivery.subscription
@@ -122,3 +125,11 @@ class Subscriptions(Catalog):
                 for whole, document in zip(wholes, rendered, strict=True)
             ]
         )
+
+
+def _hidden(projections: list[Projection], entities: list[Entity]) -> set[str]:
+    """The attributes of these entities that none of the projections needs."""
+    if any(each.keeps_all for each in projections):
+        return set()
+    names = {name for entity in entities for name in entity["attrs"]} - {LOCATION}
+    return {name for name in names if not any(each.keeps(name) for each in projections)}

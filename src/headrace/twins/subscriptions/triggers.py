@@ -36,11 +36,21 @@ def shown_changes(
     subscription: Subscription, change: Change, differences: list[Difference]
 ) -> list[Difference] | None:
     """Those that its notification spells out. None if nothing triggers it."""
-    watched = [each for each in differences if _is_watched(subscription, each)]
-    triggering = [each for each in watched if _trigger_of(each) in subscription.triggers]
-    if not (triggering or _entity_triggers(subscription, change, bool(watched))):
+    watched, triggers = subscription.watched, subscription.triggers
+    dataset_ids = subscription.projection.dataset_ids
+    has_watched = is_triggered = False
+    deleted: list[Difference] = []
+    for each in differences:
+        if watched and each.name not in watched:
+            continue
+        if dataset_ids is None or (each.after.dataset_id or DEFAULT_DATASET) in dataset_ids:
+            has_watched = True
+            if _trigger_of(each) in triggers:
+                is_triggered = True
+                if each.after.is_deleted:
+                    deleted.append(each)
+    if not (is_triggered or _entity_triggers(subscription, change, has_watched)):
         return None
-    deleted = [each for each in triggering if each.after.is_deleted]
     if not subscription.show_changes:
         return deleted
     if change.effect == DELETED:
@@ -72,13 +82,6 @@ def with_changes(entity: Entity, change: Change, shown: list[Difference], show_p
         else:
             attributes[name] = [*instances, instance]
     return {**entity, "attrs": attributes}
-
-
-def _is_watched(subscription: Subscription, difference: Difference) -> bool:
-    if subscription.watched and difference.name not in subscription.watched:
-        return False
-    dataset_ids = subscription.projection.dataset_ids
-    return dataset_ids is None or (difference.after.dataset_id or DEFAULT_DATASET) in dataset_ids
 
 
 def _trigger_of(difference: Difference) -> str:
