@@ -7,6 +7,8 @@ Times are microseconds since the Unix epoch.
 import re
 from typing import Any, Final
 
+from mypy_extensions import mypyc_attr
+
 GOOD: Final = "GOOD"
 UNCERTAIN: Final = "UNCERTAIN"
 BAD: Final = "BAD"
@@ -29,6 +31,7 @@ _OPC_UA_GOOD: Final = "0X00000000"
 _SPARKPLUG_STALE: Final = 500
 
 
+@mypyc_attr(acyclic=True)
 class Reading:
     """One value of one signal, on its way to a twin."""
 

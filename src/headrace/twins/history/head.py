@@ -9,6 +9,7 @@ import struct
 from collections.abc import Callable
 from typing import Any, Final
 
+from mypy_extensions import mypyc_attr
 
 from headrace.twins.history.columns import BOOLEAN, EXACT_INTEGER_MAX, FLOAT, INTEGER, OTHER
 from headrace.twins.log.changes import DELETED, HISTORY_ONLY, Change, InstanceChange
@@ -26,6 +27,7 @@ ROW_BYTES: Final = 40
 _pack_row: Final = struct.Struct(ROW_CODES).pack_into
 
 
+@mypyc_attr(acyclic=True)
 class EntityHead:
     def __init__(self, types: list[str], at: int) -> None:
         self.types = types

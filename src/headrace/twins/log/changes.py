@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any, Final
 
 import msgspec
+from mypy_extensions import mypyc_attr
 
 from headrace.twins.model import shapes
 from headrace.twins.model.entity import (
@@ -42,6 +43,7 @@ _decode: Final = msgspec.json.Decoder().decode
 _decode_shared: Final = lru_cache(maxsize=1024)(_decode)
 
 
+@mypyc_attr(acyclic=True)
 class InstanceChange:
     """One attribute instance as a write leaves it.
 
@@ -114,6 +116,7 @@ _NO_SOURCE: Final = EntitySource()
 _NO_TYPES: Final[list[str]] = []
 
 
+@mypyc_attr(acyclic=True)
 class Change:
     """No two of its current instances are of the same attribute and dataset."""
 

@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from headrace.twins.log.changes import CREATED, DELETED, Change, InstanceChange
 from headrace.twins.model.entity import (
     DEFAULT_DATASET,
@@ -18,6 +20,7 @@ from headrace.twins.subscriptions.subscription import Subscription
 LAST_SCOPE: Final = "lastScope"
 
 
+@mypyc_attr(acyclic=True)
 class Difference:
     """An instance that was not merely written again, and the one that it replaced."""
 
