@@ -32,7 +32,7 @@ class RouteConfig(Settings, frozen=True, omit_defaults=True):
         Meta(min_length=1, description="MQTT topic filters. A message that matches two comes once."),
     ]
     pipeline: Annotated[list[StageConfig], Meta(max_length=64, description="Its stages, in order.")] = []
-    target: Annotated[str | None, Meta(description="local, northbound, twin or stream:<name>.")] = None
+    target: Annotated[str | None, Meta(description="local, northbound, twin, stream:<name> or none.")] = None
     publish: Annotated[PublishConfig, Meta(description="How the output is addressed.")] = field(
         default_factory=PublishConfig
     )
@@ -104,7 +104,7 @@ class Defaults(Settings, frozen=True):
     key: Annotated[
         str | None, Meta(description="Key path or template. Default: the device (else topic) and signal.")
     ] = None
-    target: Annotated[str | None, Meta(description="local, northbound, twin or stream:<name>.")] = None
+    target: Annotated[str | None, Meta(description="local, northbound, twin, stream:<name> or none.")] = None
     primary: Primary = []
     scripts_dir: Annotated[str, Meta(description="Where script files are, from the config's folder.")] = "."
     script_engine: Annotated[Engine, Meta(description="The language of scripts.")] = "rhai"
@@ -194,7 +194,7 @@ class ProcessorConfig(Settings, frozen=True):
 
 
 def _check_target(target: str | None) -> None:
-    if target is None or target.lower() in ("local", "northbound", "twin"):
+    if target is None or target.lower() in ("local", "northbound", "twin", "none"):
         return
     if not target.startswith("stream:") or target == "stream:":
-        raise ValueError(f"{target!r} is not a target; write local, northbound, twin or stream:<name>")
+        raise ValueError(f"{target!r} is not a target; write local, northbound, twin, stream:<name> or none")

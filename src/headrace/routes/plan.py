@@ -48,7 +48,7 @@ class Plan:
         site, defaults = settings.site(), settings.defaults
         target = config.target or defaults.target
         if target is None:
-            raise ConfigError("target", "is missing; write local, northbound, twin or stream:<name>")
+            raise ConfigError("target", "is missing; write local, northbound, twin, stream:<name> or none")
         self.target, _, self.stream = target.partition(":")
         self.target = self.target.lower()
         self.context = RouteContext(
@@ -88,7 +88,7 @@ class Plan:
         self.output_context = StageContext(self.context, self.target, "")
         reads_bytes = bool(config.pipeline) and config.pipeline[0].kind == "sparkplug"
         self.decoder = Decoder(
-            site, "bytes" if reads_bytes else config.decode, self._takes_body_as_readings()
+            site, "bytes" if reads_bytes else config.decode, self.takes_body_as_readings()
         )
         self.runs_user_code = any(stage.runs_user_code for stage in config.pipeline)
         self.fingerprints = [context.fingerprint for context in self.pipeline.contexts]
@@ -108,7 +108,7 @@ class Plan:
         if self.target == NORTHBOUND and not destinations.has_northbound:
             raise ConfigError("target", _NO_NORTHBOUND)
 
-    def _takes_body_as_readings(self) -> bool:
+    def takes_body_as_readings(self) -> bool:
         """Whether the body goes to a twin or a window as it is, with no path or code that knows its shape."""
         if any(path.in_body for path in self.context.key.paths):
             return False

@@ -23,8 +23,8 @@ from headrace.routes.redaction import redacted
 from headrace.routes.route import Route
 from headrace.routes.stats import carry_counts, route_stats
 from headrace.routes.storage import RouteStorage
-from headrace.routes.targets.addressing import LOCAL, STREAM, TWIN, Addressing
-from headrace.routes.targets.delivery import StreamTarget, Target, TopicTarget, marked
+from headrace.routes.targets.addressing import LOCAL, NONE, STREAM, TWIN, Addressing
+from headrace.routes.targets.delivery import NoTarget, StreamTarget, Target, TopicTarget, marked
 from headrace.routes.targets.twin import TwinTarget, TwinWrites
 from headrace.twins.alarms.life_cycle import Transition
 
@@ -217,6 +217,8 @@ class Processor:
         namespace = self._around.broker.namespace(plan.config.namespace)
         if not isinstance(output, Addressing):
             return TwinTarget(plan.output_context, output, self._around.twins, counters)
+        if plan.target == NONE:
+            return NoTarget()
         if plan.target == STREAM:
             source = self._destinations.streams.get((namespace.name, plan.stream), plan.stream)
             append = partial(outlets.append, namespace, source)

@@ -15,7 +15,7 @@ from headrace.routes.item import Item, Unprocessable
 from headrace.routes.pipeline import OnFailure
 from headrace.routes.plan import Plan, feeding_order
 from headrace.routes.simulated_twins import SimulatedTwins
-from headrace.routes.targets.addressing import LOCAL, STREAM, Addressing
+from headrace.routes.targets.addressing import LOCAL, NONE, STREAM, Addressing
 from headrace.routes.targets.twin_mapping import TwinMapping
 from headrace.twins.alarms import life_cycle
 from headrace.twins.model.names import is_uri
@@ -107,7 +107,7 @@ class Simulation:
 
     def _deliver(self, plan: Plan, items: list[Item]) -> None:
         self._follow_alarms(plan)
-        for item in items:
+        for item in [] if plan.target == NONE else items:
             try:
                 if isinstance(plan.output, Addressing):
                     self._send(plan, plan.output, item)

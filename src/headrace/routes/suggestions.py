@@ -12,7 +12,7 @@ from headrace.routes import payloads, uns
 from headrace.routes.item import PLAIN, Unprocessable
 from headrace.routes.keys import Template
 from headrace.routes.plan import Plan
-from headrace.routes.targets.addressing import TWIN
+from headrace.routes.targets.addressing import NONE, TWIN
 from headrace.routes.targets.config import PropertyConfig
 from headrace.routes.targets.twin_mapping import TwinMapping
 from headrace.routes.values import as_time_us
@@ -21,7 +21,6 @@ Document = dict[str, Any]
 
 _SIGNALS_MAX: Final = 200
 _DEPTH_MAX: Final = 6
-_KEEPS_NOTHING: Final = "false"
 _DATES_US: Final = range(1_262_304_000_000_000, 4_102_444_800_000_000)  # from 2010 to 2100
 _ID_MEMBER: Final = re.compile(r"(device|sensor|asset|machine|dev)[_-]?(id|name|eui)?|serial|mac|id", re.I)
 _TIME_MEMBER: Final = re.compile(r"ts|time|timestamp|date_?time|(observed|measured|received)_?at", re.I)
@@ -153,7 +152,7 @@ def _properties(paths: list[tuple[str, ...]]) -> dict[str, str]:
 
 def writers_of(entity_id: str, signal: str, plans: Iterable[Plan]) -> list[Plan]:
     """The routes whose mapping can give this id, the likeliest first."""
-    writers = (plan for plan in plans if plan.target == TWIN and not _only_watches(plan))
+    writers = (plan for plan in plans if plan.target == TWIN)
     found = [plan for plan in writers if _id_values(plan, entity_id) is not None]
 
     def unlikeliness(plan: Plan) -> tuple[bool, bool, bool, int]:
@@ -169,11 +168,6 @@ def writers_of(entity_id: str, signal: str, plans: Iterable[Plan]) -> list[Plan]
     return sorted(found, key=unlikeliness)
 
 
-def _only_watches(plan: Plan) -> bool:
-    last = plan.config.pipeline[-1].filter if plan.config.pipeline else None
-    return last is not None and last.script == _KEEPS_NOTHING
-
-
 def alarm_route(
     plan: Plan, entity_id: str | None, signal: str, taken_ids: Collection[str], example: Any
 ) -> Document:
@@ -184,6 +178,8 @@ def alarm_route(
     original: Document = msgspec.json.decode(msgspec.json.encode(plan.config))
     shared = ("subscribe", "acceptFrom", "decode", "dialect", "key", "primary", "scriptEngine")
     route = {key: original[key] for key in shared if key in original}
+    if plan.config.decode == "auto" and plan.takes_body_as_readings():
+        route["decode"] = "readings"  # which `auto` does not choose before an alarm
     stages = [stage for stage in original.get("pipeline", []) if "alarm" not in stage]
     if stages and "sparkplug" in stages[0]:
         stages[0] = {"sparkplug": {}}  # the original asks for the births
@@ -201,8 +197,8 @@ def alarm_route(
     return {
         "id": free_id(f"{device}{signal}-alarm", taken_ids),
         **route,
-        "pipeline": [*stages, {"alarm": alarm}, {"filter": {"script": _KEEPS_NOTHING}}],
-        "target": TWIN,
+        "pipeline": [*stages, {"alarm": alarm}],
+        "target": NONE,
         "twin": {key: value for key, value in kept.items() if value},
     }
 

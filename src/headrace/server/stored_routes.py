@@ -15,7 +15,7 @@ from headrace.config.explaining import converted
 from headrace.config.loading import Loaded
 from headrace.config.schema import Config
 from headrace.core.gate import Action
-from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
+from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError, Settings
 from headrace.routes.config import RouteConfig
 from headrace.routes.plan import Destinations, Plan
 from headrace.routes.rights import refuse_server_files, require_rights
@@ -70,9 +70,9 @@ class StoredRoutes:
         return self._prepared(loaded, destinations, running, faults, keeps=False)
 
     def in_file(self, name: str) -> tuple[str, dict[str, Any]] | None:
-        for route in self._parts.config.routes:
+        for index, route in enumerate(self._parts.config.routes):
             if route.id == name:
-                return route.namespace, msgspec.json.decode(msgspec.json.encode(route))
+                return route.namespace, as_written(self._parts.loaded, "routes", index, route)
         return None
 
     def fault(self, name: str) -> str | None:
@@ -167,6 +167,15 @@ class StoredRoutes:
         plan = self._plan(version.document(), loaded)
         plan.require_target(destinations)
         return plan.config
+
+
+def as_written(loaded: Loaded, key: str, index: int, settings: Settings) -> dict[str, Any]:
+    """With `fromEnv` and `fromFile` in place of what they stand for. The original processor's format has
+    neither, and other keys."""
+    is_ours = "component" not in loaded.document and key in loaded.document
+    return dict(
+        msgspec.json.decode(msgspec.json.encode(loaded.document[key][index] if is_ours else settings))
+    )
 
 
 def joined(config: Config, stored: Collection[RouteConfig]) -> Config:

@@ -11,7 +11,6 @@ import socket
 from typing import Any, Final
 from urllib.parse import urlsplit
 
-import msgspec
 from msgspec import structs
 
 from headrace.access.principal import Principal
@@ -22,6 +21,7 @@ from headrace.core.gate import Action
 from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
 from headrace.routes.rights import NotPermitted, require
 from headrace.server.parts import Parts
+from headrace.server.stored_routes import as_written
 from headrace.sources.frames import SourceConfig
 from headrace.sources.modbus.config import ModbusSource
 from headrace.sources.opcua.config import OpcUaSource
@@ -95,9 +95,9 @@ class StoredSources:
                 self.configure()
 
     def in_file(self, name: str) -> tuple[str, dict[str, Any]] | None:
-        for config in self._parts.config.sources:
+        for index, config in enumerate(self._parts.config.sources):
             if config.name == name:
-                return config.namespace, msgspec.json.decode(msgspec.json.encode(config))
+                return config.namespace, as_written(self._parts.loaded, "sources", index, config)
         return None
 
     def fault(self, name: str) -> str | None:

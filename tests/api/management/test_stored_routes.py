@@ -187,14 +187,15 @@ def test_a_message_suggests_a_route_and_its_signal_an_alarm(
     plant.publish(server, topic, payload)
     assert twin_value(server, entity, signal) == 91
     draft = routes.suggest(alarm={"entity": entity, "signal": signal})
-    draft["pipeline"][-2]["alarm"]["above"] = 90
+    draft["pipeline"][-1]["alarm"]["above"] = 90
     routes.save(draft)
     if sibling:
         plant.publish(server, sibling, payload)
     plant.publish(server, topic, payload)
     raised = wait_until(lambda: [each for each in api.items("/alarms") if each["route"] == draft["id"]])
     assert [each["twin"] for each in raised] == [entity]
-    assert routes.rows()[draft["id"]]["twinWrites"] == 0
+    row = routes.rows()[draft["id"]]
+    assert (row["twinWrites"], row["out"], row["skipped"], row["stages"][-1]["dropped"]) == (0, 0, 0, {})
 
 
 def test_a_reload_keeps_counts_and_stored_routes_and_a_refusal_is_shown(start_server, tmp_path):

@@ -10,6 +10,7 @@ from headrace.routes.samples import with_quality_shown
 from headrace.routes.stage import RouteContext
 
 LOCAL: Final = "local"
+NONE: Final = "none"
 NORTHBOUND: Final = "northbound"
 STREAM: Final = "stream"
 TWIN: Final = "twin"

@@ -35,6 +35,13 @@ class Target:
                 refuse(item, error)
 
 
+class NoTarget(Target):
+    """`none`: the route is there for its alarms, so a message that ends here is no loss."""
+
+    def deliver(self, item: Item) -> None:
+        pass
+
+
 class TopicTarget(Target):
     """`local` and `northbound`."""
 

@@ -9,7 +9,7 @@ import { useMay } from "../../lib/rights.js";
 import { Editor } from "./editor.js";
 import { ROUTES, SOURCES } from "./stored.js";
 
-const NEW_SOURCES = { modbus: { signals: [{ id: "" }] }, opcua: { browse: "Objects" } };
+const NEW_SOURCES = { modbus: { signals: [{}] }, opcua: { browse: "Objects" } };
 
 /** The frame of an editor. `load` gives what it starts from, once for each address. */
 export function EditorPage({ kind, title, about, back, load, children }) {

@@ -73,7 +73,7 @@ export function Editor({ kind, name, version = null, config, keptAs, message, qu
   });
 
   const modes = [...(quick ? [["quick", quick.label]] : []), ["form", "Form"], ["text", "YAML"]];
-  const fault = checked?.fault;
+  const fault = (isChanged || name) && checked?.fault; // an empty form is no mistake yet
   const fields = { value: draft.config, onValue: setConfig };
   return html`<div class="columns editor">
     <${Card} title="Settings" padded tools=${html`<${Choices} label="Edit as" options=${modes} value=${mode} onValue=${switchTo} />`}>
@@ -92,7 +92,6 @@ export function Editor({ kind, name, version = null, config, keptAs, message, qu
       <div class="saving stack tight">
         ${
           fault &&
-          (isChanged || name) &&
           html`<${Notice} tone="warn">${mode === "text" && fault.line && `Line ${fault.line}: `}${
             fault.key && mode !== "quick" && html`<code>${fault.key}</code>: `
           }${fault.cause}<//>`

@@ -30,7 +30,7 @@ export function Pipeline({ route }) {
       ) => html`<${Part} name=${stage.stage} about=${settings(route.config.pipeline?.[at]?.[stage.stage])}
         perSecond=${rates[at]} counts=${stageCounts(stage)} />`,
     )}
-    <${Part} name="Target" about=${route.target} perSecond=${rates.out} counts=${target} />
+    ${route.target !== "none" && html`<${Part} name="Target" about=${route.target} perSecond=${rates.out} counts=${target} />`}
   </ol>`;
 }
 

@@ -4,19 +4,20 @@ import { text } from "../../lib/format.js";
 import { html, useState } from "../../lib/preact.js";
 import { asTyped, emptyOf, fromTyped, isScalar, shapeFor, shapesOf, withMember } from "./schema.js";
 
-// Offered from the start, by the title of their block, since most users need them.
+// Offered from the start and first, by the title of their block, since most users need them.
 const USUAL = {
-  RouteConfig: ["pipeline", "target"],
+  RouteConfig: ["id", "subscribe", "pipeline", "target"],
   TwinConfig: ["type", "id"],
   PublishConfig: ["topic"],
   FilterConfig: ["field", "op", "value"],
   SampleConfig: ["everyMs"],
   DeadbandConfig: ["absolute"],
   ProjectConfig: ["keep"],
-  AlarmConfig: ["signal", "above"],
-  ModbusSource: ["host", "port"],
-  ModbusSignal: ["holding"],
-  OpcUaSource: ["browse"],
+  AlarmConfig: ["name", "signal", "above"],
+  ModbusSource: ["name", "host", "port"],
+  ModbusSignal: ["id", "holding"],
+  OpcUaSignal: ["id"],
+  OpcUaSource: ["name", "url", "browse"],
 };
 const BY_TARGET = { twin: "twin", local: "publish", northbound: "publish" };
 const SCRIPT_KEYS = ["script", "source"];
@@ -102,7 +103,8 @@ function Block({ form, shape, at, value, onValue }) {
   const [opened, setOpened] = useState([]); // shown though they are empty
   const { properties, required = [], title } = shape;
   const usual = [...required, ...(USUAL[title] ?? []), title === "RouteConfig" && BY_TARGET[value.target]];
-  const known = Object.keys(properties).filter((name) => at || !["type", "namespace"].includes(name));
+  const ordered = new Set([...(USUAL[title] ?? []), ...Object.keys(properties)]);
+  const known = [...ordered].filter((name) => at || !["type", "namespace"].includes(name));
   const isShown = (name) => Object.hasOwn(value, name) || usual.includes(name) || opened.includes(name);
   const unknown = Object.keys(value).filter((name) => !Object.hasOwn(properties, name));
   const others = known.filter((name) => !isShown(name));
