@@ -56,7 +56,8 @@ def mark_of(server, name):
 
 def test_from_an_unknown_message_to_a_twin_and_an_alarm_that_fires(console, server):
     topic, entity = "site/boilers/b7/telemetry", "urn:ngsi-ld:Boiler:b7"
-    console.open("routes/new", topic=topic, payload=json.dumps({"env": {"temp": 71.5}, "label": HOSTILE}))
+    plant.publish(server, topic, {"env": {"temp": 71.5}, "label": HOSTILE}, retain=True)
+    console.open("broker/topics", topic=topic).link("Start a route").click()
     expect(console.field("subscribe 1")).to_have_value("site/boilers/+/telemetry")
     expect(group(console, "Target result")).to_contain_text(entity)
     console.field("Add a stage").select_option("filter")
@@ -67,20 +68,26 @@ def test_from_an_unknown_message_to_a_twin_and_an_alarm_that_fires(console, serv
         client.say("site/boilers/b8/telemetry", '{"env": {"temp": 900}}')
         expect(group(console, "filter result")).to_contain_text("2 in, 1 out")
         console.page.go_back()
-        console.page.go_forward()
+        console.link("Start a route").click()
         expect(group(console, "filter").get_by_label("value", exact=True)).to_have_value("500")
         console.button("Save").click()
         expect(console.page.get_by_role("heading", level=1)).to_have_text("boilers")
         client.say(topic, '{"env": {"temp": 72}}')
         assert twin_value(server, entity, "temp") == 72
 
-        console.open("routes/alarm", entity=entity, attribute="temp").field("Limit").fill("80")
+        console.link("See twins").click()
+        console.row("b7").get_by_role("link").first.click()
+        console.field("History of temp").wait_for()
+        console.link("Add an alarm on temp").click()
+        console.field("Limit").fill("80")
         console.field("Severity").select_option("major")
         console.button("Save").click()
         expect(console.page.get_by_role("heading", level=1)).to_have_text("b7-temp-alarm")
         client.listen("ecv1/+/+/evt/#")
         client.say(topic, '{"env": {"temp": 95}}')
         assert client.next().topic.endswith("/evt/major/temp")
+    console.link("Alarms").click()
+    console.shows("temp is 95, above 80")
 
 
 def test_a_refused_change_says_why_and_an_earlier_version_comes_back(console, server, routes):

@@ -87,9 +87,7 @@ class Plan:
         self.context.warnings[:] = dict.fromkeys(self.context.warnings)
         self.output_context = StageContext(self.context, self.target, "")
         reads_bytes = bool(config.pipeline) and config.pipeline[0].kind == "sparkplug"
-        self.decoder = Decoder(
-            site, "bytes" if reads_bytes else config.decode, self.takes_body_as_readings()
-        )
+        self.decoder = Decoder(site, "bytes" if reads_bytes else config.decode, self.takes_body_as_readings())
         self.runs_user_code = any(stage.runs_user_code for stage in config.pipeline)
         self.fingerprints = [context.fingerprint for context in self.pipeline.contexts]
 

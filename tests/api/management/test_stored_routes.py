@@ -198,6 +198,16 @@ def test_a_message_suggests_a_route_and_its_signal_an_alarm(
     assert (row["twinWrites"], row["out"], row["skipped"], row["stages"][-1]["dropped"]) == (0, 0, 0, {})
 
 
+def test_a_stored_route_recomputes_history(server, routes):
+    routes.save({"id": "raw", "subscribe": ["raw/+"], "target": "twin", "twin": {"id": "urn:x:raw"}})
+    routes.save({"id": "copied", "subscribe": ["copied/#"], "target": "twin", "twin": {"id": "urn:x:copy"}})
+    plant.publish(server, "raw/a", {"v": 4})
+    assert twin_value(server, "urn:x:raw", "v") == 4
+    asked = {"route": "copied", "entity": ["urn:x:raw"], "attribute": ["v"], "topic": "copied/{signal}"}
+    asked |= {"from": "2020-01-01T00:00:00Z", "to": "2100-01-01T00:00:00Z", "dryRun": True}
+    assert Manager(server).post("/twins/history/recompute", asked)["written"] == 1
+
+
 def test_a_reload_keeps_counts_and_stored_routes_and_a_refusal_is_shown(start_server, tmp_path):
     (script := tmp_path / "mark.rhai").write_text("#{mark: 1}")
     config = plant.CONFIG | {

@@ -25,10 +25,14 @@ def meter_source(name, port, holding=0):
 
 def test_a_source_is_added_changed_and_outlasts_a_crash_until_the_policy_refuses_it(start_server):
     with Meter({0: [10, 11]}) as meter:
-        config = {"routes": [LIVE], "sources": [meter_source("filed", meter.port)]}
-        server = start_server(config)
+        config = {
+            "routes": [LIVE],
+            "sources": [meter_source("filed", meter.port) | {"device": {"fromEnv": "DEVICE"}}],
+        }
+        server = start_server(config, env={"DEVICE": "hidden"})
         sources = Stored(server, "sources")
         assert "belongs to the config file" in sources.refusal(meter_source("filed", meter.port))[1]
+        assert sources.get("/filed/definition")["config"]["device"] == {"fromEnv": "DEVICE"}
         sources.save(meter_source("meter", meter.port))
         wait_to_show(server, "meter", power=(10, "GOOD"))
         sources.save(meter_source("meter", meter.port, 1), 1)
