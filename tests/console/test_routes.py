@@ -48,7 +48,7 @@ def test_a_bridge_that_cannot_connect_says_why(open_console, start_server, dead_
 def test_the_playground_shows_the_outcome_and_writes_nothing(console, server):
     console.open("routes", id="pumps").field("Topic").fill("plant/tried")
     console.button("Run").click()
-    expect(console.card("Playground").locator("pre")).to_contain_text("urn:ngsi-ld:Pump:tried")
+    expect(console.field("Target result")).to_contain_text("urn:ngsi-ld:Pump:tried")
     console.field("Payload").fill('{"flow": 500}')
     console.button("Run").click()
     expect(console.field("Steps")).to_contain_text(re.compile("dropped.*filter"))

@@ -101,7 +101,7 @@ def nodes(*, server: Server = DEFAULT_SERVER) -> None:
                 duration_text(node["uptimeSeconds"]),
                 node["memoryBytes"] >> 20,
                 node["addresses"].get("http"),
-                node["trouble"],
+                node["trouble"] or _refusal(node),
             )
             for node in found
         ]
@@ -168,3 +168,8 @@ def _summary(overview: dict[str, Any]) -> "RenderableType":
     if drops := [(drop["part"], drop["reason"], *counted(drop)) for drop in overview["drops"]]:
         parts += ["", table(("dropped by", "reason", "messages", "rate"), drops)]
     return Group(*parts)
+
+
+def _refusal(node: dict[str, Any]) -> str | None:
+    refused = node["refusedReload"]
+    return refused and f"it refused a reload at {refused['time']}: {refused['cause']}"
