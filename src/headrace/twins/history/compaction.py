@@ -27,7 +27,7 @@ _NOT_REPLACED: Final = (
 # While data keeps coming, a series' last chunk is written again only for this many more instances.
 _BUSY_CHUNK_FROM: Final = 1024
 _BATCHES_MERGED: Final = 8
-_PAGES_PER_STEP: Final = 48
+_PAGES_PER_STEP: Final = 24  # a step holds its rows several times over, at about 0.8 MiB for each page
 _BLOCKS_PER_SWEEP: Final = 128
 _ENTITIES_PER_READ: Final = 512
 # A head with more entities than this updates only the records of those with many series.
