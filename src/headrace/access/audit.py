@@ -27,6 +27,7 @@ _DATA: Final = (
     *("queue", "delayed", "retained", "exchange", "entity", "attribute", "history"),
     *("subscription", "registration", "context", "snapshot"),
 )
+_KEEPING_VERBS: Final = ("create", "set", "pause", "resume", "retry")  # these delete no data
 # How many events are kept one by one in a minute: for each user, or of logins for all users together.
 _ALLOWANCES: Final[dict[Category, int]] = {
     "administration": 1000,
@@ -92,7 +93,8 @@ class AuditLog:
         self, sender: Sender | None, action: str, namespace: str = "", target: str = "", detail: str = ""
     ) -> None:
         """`action` is a noun and a verb, as in `queue.delete`."""
-        category: Category = "deletion" if action.partition(".")[0] in _DATA else "administration"
+        noun, _, verb = action.partition(".")
+        category: Category = "deletion" if noun in _DATA and verb not in _KEEPING_VERBS else "administration"
         event = Event(self._clock.now_ms(), category, action)
         event.namespace, event.target, event.detail = map(_storable, (namespace, target, detail))
         if sender is not None:

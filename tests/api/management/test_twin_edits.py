@@ -42,7 +42,9 @@ def test_a_reading_that_is_set_is_fresh_and_good_and_keeps_its_unit_and_signal(a
     [found] = [each for name, each in api.get(path).items() if name.startswith("Temp")]
     assert (found["value"], found["unitCode"], found["quality"]["value"]) == (7, "CEL", "GOOD")
     assert found["signalId"]["value"] == "Temp. °C" and not found["observedAt"].startswith("2024")
-    assert "attribute.set" in [each["action"] for each in api.items("/audit")]
+    assert ("administration", "attribute.set") in [
+        (each["category"], each["action"]) for each in api.items("/audit")
+    ]
 
 
 def test_an_object_is_replaced_and_a_dataset_is_set_alone(api):
