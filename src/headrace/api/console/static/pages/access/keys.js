@@ -3,7 +3,7 @@ import { Action, announce, Dialog } from "../../components/actions.js";
 import { Button, Field } from "../../components/controls.js";
 import { Notice } from "../../components/states.js";
 import { patch, path } from "../../lib/api.js";
-import { html } from "../../lib/preact.js";
+import { html, useEffect } from "../../lib/preact.js";
 import { store } from "../../lib/store.js";
 
 /** The API's answer about a user who has just been given a key. */
@@ -11,6 +11,7 @@ export const newKey = store(null);
 
 export function NewKey() {
   const user = newKey.use();
+  useEffect(() => () => newKey.set(null), []); // or whoever logs in next would see it
   if (!user) return null;
   const close = () => newKey.set(null);
   const copy = () => navigator.clipboard.writeText(user.apiKey).then(() => announce("Copied the key."));
