@@ -1,3 +1,4 @@
+import csv
 import re
 import time
 from datetime import UTC, datetime
@@ -218,6 +219,16 @@ def test_signals_are_picked_and_show_their_alarm(console, server):
         ("Temp °C", "70"),
         ("Temp °C", "95"),
     ]
+
+
+def test_signals_of_one_unit_share_a_chart_and_every_sample_can_be_exported(console):
+    show(console, "dense", f"{PUMP}|setPoint", layout="overlaid", **RANGE)
+    expect(chart(console, "dense, setPoint").locator(".line")).to_have_count(2)
+    with console.page.expect_download() as download:
+        console.button("Export samples").click()
+    with open(download.value.path(), encoding="utf-8-sig", newline="") as file:
+        signals = [row["signal"] for row in csv.DictReader(file)]
+    assert (signals.count("dense"), signals.count("setPoint")) == (2400, 2)
 
 
 def test_a_link_to_a_whole_twin_charts_its_signals(console):
