@@ -6,6 +6,7 @@ import ctypes
 import logging
 import os
 import shutil
+import time
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
@@ -20,6 +21,8 @@ LOW_ON_MEMORY = "low on memory"
 _LOOK_EVERY_S = 0.2
 _SHARE_OF_MEMORY = 0.8
 _MIB = 1 << 20
+_TRIM_AFTER_GROWTH_BYTES = 24 * _MIB
+_TRIM_GAP_S_MIN = 1  # pages that are returned and then used again cost a fault each
 # A disk that could fill between two looks is looked at more often.
 _WRITTEN_BYTES_PER_S_MAX = 2048 * _MIB
 _LOOK_GAP_S_MIN = 0.01
@@ -48,14 +51,19 @@ def resident_bytes() -> int:
 
 async def _watch(parts: Parts) -> None:
     default_memory_max = int(machine_memory_bytes() * _SHARE_OF_MEMORY)
+    trimmed_to, trimmed_at = resident_bytes(), 0.0
     while True:
         limits = parts.config.limits
         memory_max = default_memory_max if limits.memory_mib_max is None else limits.memory_mib_max * _MIB
         wait_s = _LOOK_EVERY_S
         with contextlib.suppress(OSError):  # a folder that has gone will fail the next commit
             wait_s = min(max(_look_at_disk(parts) / _WRITTEN_BYTES_PER_S_MAX, _LOOK_GAP_S_MIN), wait_s)
-        if resident_bytes() > memory_max:
+        resident = resident_bytes()
+        trimmed_to = min(trimmed_to, resident)
+        has_grown = resident - trimmed_to > _TRIM_AFTER_GROWTH_BYTES
+        if resident > memory_max or (has_grown and time.monotonic() - trimmed_at > _TRIM_GAP_S_MIN):
             _return_freed_memory()
+            trimmed_to, trimmed_at = resident_bytes(), time.monotonic()
         short_of_memory = resident_bytes() > memory_max
         _set_alarm(parts, LOW_ON_MEMORY, short_of_memory, "see limits.memoryMibMax")
         for listener in parts.listeners.by_name.values():
@@ -87,7 +95,7 @@ def _set_alarm(parts: Parts, reason: str, raised: bool, remedy: str) -> None:
 
 
 def _return_freed_memory() -> None:
-    """glibc keeps what Python has freed, so without this the alarm would outlast its cause."""
+    """glibc keeps what is freed, and seldom reuses Arrow's aligned buffers."""
     trim: Callable[[int], int] | None = getattr(ctypes.CDLL(None), "malloc_trim", None)
     if trim is not None:
         trim(0)
