@@ -24,7 +24,7 @@ import pandas as pd
 import peers
 import pyarrow as arrow
 import servers
-from history_rows import CONFIG, SETTLE_S, recorded_columns
+from history_rows import SETTLE_S, recorded_columns
 from measuring import Lost, Row
 
 from headrace.storage.sqlite.history_tables import write_update
@@ -80,17 +80,23 @@ def write_history(db):
             write_update(db.executemany, update)
 
 
+@contextlib.contextmanager
+def serving_history(settings):
+    with tempfile.TemporaryDirectory(prefix="headrace-benchmark-") as folder:
+        (config := Path(folder, "headrace.yaml")).write_text(json.dumps(settings))
+        with servers.headrace(config, folder):  # it makes the store
+            pass
+        db = apsw.Connection(str(Path(folder, "data", "headrace.db")))
+        with db:
+            write_history(db)
+        db.close()
+        with servers.headrace(config, folder) as server:
+            yield server
+
+
 @functools.cache
 def history_url():
-    folder = _STACK.enter_context(tempfile.TemporaryDirectory(prefix="headrace-benchmark-"))
-    (config := Path(folder, "headrace.yaml")).write_text(CONFIG)
-    with servers.headrace(config, folder):  # it makes the store
-        pass
-    db = apsw.Connection(str(Path(folder, "data", "headrace.db")))
-    with db:
-        write_history(db)
-    db.close()
-    server = _STACK.enter_context(servers.headrace(config, folder))
+    server = _STACK.enter_context(serving_history({}))
     return f"http://127.0.0.1:{server.ports['http']}/api/v1/twins/history"
 
 
