@@ -55,7 +55,7 @@ class Plan:
             config.id,
             site,
             clock,
-            [_unshared(site.expand(text)) for text in config.subscribe],
+            [unshared(site.expand(text)) for text in config.subscribe],
             None if config.publish.topic is None else site.expand(config.publish.topic),
             config.key or defaults.key,
             config.script_engine or defaults.script_engine,
@@ -217,7 +217,7 @@ def _as_fingerprinted(stage: StageConfig, route: RouteContext) -> object:
     return StageConfig(aggregate=msgspec.structs.replace(window, time=time, keep_closed=KEPT_CLOSED))
 
 
-def _unshared(text: str) -> str:
+def unshared(text: str) -> str:
     """Within one broker a route is the only member of its group, so `$share/group/` means nothing."""
     topic_filter = text.split("/", 2)[-1] if text.startswith("$share/") else text
     fault = filter_fault(topic_filter)

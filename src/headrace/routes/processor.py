@@ -43,6 +43,7 @@ class Surroundings:
     config_document: Callable[[], Any]  # as its author wrote it
     reload_config: Callable[[Reloaded], None]  # reads the file again, for `Processor.prepare`
     twin_reads: TwinReads = field(default_factory=NoTwins)
+    is_waiting: Callable[[str], bool] = lambda name: False  # it cannot run now, but was not removed
 
 
 class Processor:
@@ -65,7 +66,7 @@ class Processor:
         )
         self._inbox = Inbox(self._bus, Commands(self), self._announcer, lambda route: route in self.routes)
         plans = plan_routes(settings, folder, self._clock, destinations)
-        self._restore(plans)
+        self._unrestored = dict(surroundings.storage.definitions())
         self._adopt(settings, destinations, plans)
 
     @property
@@ -140,7 +141,8 @@ class Processor:
     def _restore(self, plans: list[Plan]) -> None:
         """Bring back each stored route as it was, so that the new config is applied as on a reload."""
         planned = {plan.name: plan for plan in plans}
-        for name, definition in self._around.storage.definitions().items():
+        for name in [each for each in self._unrestored if not self._around.is_waiting(each)]:
+            definition = self._unrestored.pop(name)
             plan = planned.get(name)
             if plan is None or not definitions.is_unchanged(definition, plan):
                 try:
@@ -155,6 +157,7 @@ class Processor:
                     _log.warning("route %s is paused, until it is sent `resume`", plan.config.id)
 
     def _adopt(self, settings: ProcessorConfig, destinations: Destinations, plans: list[Plan]) -> None:
+        self._restore(plans)
         self._settings, self._destinations, self.site = settings, destinations, settings.site()
         leaving, kept = dict(self._running), self.plans
         self.routes = {}

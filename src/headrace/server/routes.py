@@ -74,6 +74,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
             config_document=lambda: parts.loaded.document,
             reload_config=start_reload,
             twin_reads=twin_reads,
+            is_waiting=stored.waiting.has,
         )
         processor = parts.routes = stored.runner = Processor(
             stored.settings(), parts.loaded.folder, stored.destinations, surroundings

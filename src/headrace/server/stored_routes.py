@@ -1,5 +1,6 @@
 """The routes that are kept in the store, and how they join those of the config file."""
 
+import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from pathlib import Path
@@ -19,6 +20,7 @@ from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError, Settings
 from headrace.routes.config import RouteConfig
 from headrace.routes.plan import Destinations, Plan
 from headrace.routes.rights import refuse_server_files, require_rights
+from headrace.routes.waiting import WaitingRoutes
 from headrace.server.parts import Parts
 
 _log = logging.getLogger(__name__)
@@ -38,8 +40,8 @@ class RouteRunner(Protocol):
 
 
 class StoredRoutes:
-    """A stored route that cannot run has a fault, and is left out. Whatever would give it one is refused,
-    so that happens only if the file has changed while the server was down."""
+    """A stored route that cannot run has a fault, and its messages wait. Whatever would give it one is
+    refused, so that happens only if the file has changed while the server was down."""
 
     noun = "route"
     name_key = "id"
@@ -53,6 +55,8 @@ class StoredRoutes:
         self.running, self._faults = self._sort_out(parts.loaded, destinations, self._versions(), {})
         for name, fault in self._faults.items():
             _log.error("the stored route %s does not run: %s", name, fault)
+        self.waiting = WaitingRoutes(parts.broker)
+        self._keep_input(parts.loaded)
 
     def settings(self) -> Config:
         """The config file's, with the stored routes after its own."""
@@ -120,9 +124,20 @@ class StoredRoutes:
 
         def apply() -> None:
             self.running, self._faults, self.destinations = running, faults, destinations
+            self._keep_input(loaded)
             adopt()
 
         return apply
+
+    def _keep_input(self, loaded: Loaded) -> None:
+        """A route of the file that took a stored one's name has taken its queue too."""
+        stopped = self._faults.keys() - {route.id for route in loaded.config.routes}
+        routes = []
+        for version in self.stored.all_current():
+            if version.name in stopped:
+                with contextlib.suppress(ConfigError):
+                    routes.append(converted(version.document(), RouteConfig))
+        self.waiting.replace(routes, loaded.config.site())
 
     def _versions(self) -> dict[str, Version]:
         return {version.name: version for version in self.stored.all_current()}

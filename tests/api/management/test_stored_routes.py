@@ -263,8 +263,36 @@ def test_stored_routes_outlast_a_crash_and_one_that_has_become_invalid_stops_not
     }
     assert routes.http.post("/archived/pause").status_code == 409
     assert routes.http.delete("/taken/definition").status_code == 204
-    routes.save(archived | {"target": "twin"}, 1)
+    plant.publish(server, "a/first", {"n": 1})
+    server.crash_and_restart()
+    routes = Stored(server)
+    plant.publish(server, "a/second", {"n": 2})
+    assert routes.rows()["archived"]["queueDepth"] == 2
+    routes.save(archived | {"target": "twin", "twin": {"id": "urn:a:{topic[1]}"}}, 1)
+    assert [twin_value(server, f"urn:a:{name}", "n") for name in ("first", "second")] == [1, 2]
     assert [row["fault"] for row in routes.get()["items"]] == [None] * 4
+
+
+def test_a_stopped_route_goes_on_with_its_window_when_the_file_is_mended(start_server):
+    config = {"routes": [relay("feeder")]}
+    server = start_server(config)
+    summed = {"aggregate": {"window": 3, "fn": ["sum"], "value": "n"}}
+    for name in ("summed", "deleted"):
+        Stored(server).save(relay(name, summed, acceptFrom=["feeder"]))
+    plant.publish(server, "summed/in", {"n": 10})
+    server.kill()
+    server.write_config({})
+    server.start()
+    plant.publish(server, "summed/in", {"n": 100})
+    plant.publish(server, "deleted/in", {"n": 7})
+    routes = Stored(server)
+    with paho_client(server.mqtt_port) as client:
+        client.listen("deleted/out")
+        routes.http.delete("/deleted/definition").raise_for_status()
+        assert json.loads(client.next().payload)["agg"] == {"sum": 7}
+    assert server.reload(config)
+    wait_until(lambda: routes.rows()["summed"]["fault"] is None)
+    assert relayed(server, "summed")["agg"] == {"sum": 111}
 
 
 @pytest.mark.embedded_store

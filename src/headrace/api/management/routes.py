@@ -13,6 +13,7 @@ from headrace.api.management.messages import GivenPayload, checked_topic
 from headrace.api.management.paging import Listing, Page, page
 from headrace.broker.broker import Broker
 from headrace.broker.versioned_records import Version
+from headrace.routes import intake
 from headrace.routes.dead_letters import queue_name
 from headrace.routes.plan import Plan
 from headrace.routes.redaction import redacted
@@ -126,6 +127,9 @@ def add_routes(api: Api, control: RouteControl, definitions: Definitions, broker
         for row in found:
             if (queue := queues.get(row.dead_letter_queue)) is not None:
                 row.dead_letters_waiting = queue.depth()
+            is_waiting = row.fault and row.id not in control.plans
+            if is_waiting and (backlog := queues.get(intake.queue_name(row.id))) is not None:
+                row.queue_depth = backlog.depth()
         return found
 
     async def named(call: Call, route: str) -> RouteRow:

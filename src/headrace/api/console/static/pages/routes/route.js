@@ -53,6 +53,12 @@ function Controls({ route }) {
     <${PauseOrResume} route=${route} />`;
 }
 
+/** A stopped route shows no pipeline, which otherwise has this figure. */
+function Backlog({ route: { fault, queueDepth } }) {
+  if (!fault || !queueDepth) return null;
+  return html`<${Notice} tone="warn">${plural(queueDepth, "message waits", "messages wait")} until it runs again.<//>`;
+}
+
 function DeadLetters({ route: { deadLettersWaiting, deadLetterQueue } }) {
   if (!deadLettersWaiting) return null;
   return html`<${Notice} tone="warn">
@@ -68,7 +74,7 @@ export function Route({ id }) {
   const route = polled.data;
   const shared = { kind: ROUTES, name: id, row: route, versions };
   const about = route && html`<${State} route=${route} /> <${Owner} row=${route} />`;
-  const content = () => html`<${Stopped} row=${route} /><${DeadLetters} route=${route} />
+  const content = () => html`<${Stopped} row=${route} /><${Backlog} route=${route} /><${DeadLetters} route=${route} />
     ${!route.fault && html`<${Card} title="Pipeline"><${Pipeline} key=${route.version} route=${route} /><//>`}
     ${!route.fault && mayTry && html`<${Playground} key=${id} route=${route} />`}
     <div class="columns"><${Settings} key=${route.version} ...${shared} /><${Versions} ...${shared} /></div>`;

@@ -1,0 +1,46 @@
+"""The input of routes that cannot run. It waits in their queues, as that of a paused route does."""
+
+import contextlib
+from collections.abc import Iterable
+
+from headrace.broker.broker import Broker
+from headrace.core.settings import ConfigError
+from headrace.routes.config import RouteConfig
+from headrace.routes.counters import Counters
+from headrace.routes.intake import Intake
+from headrace.routes.plan import unshared
+from headrace.routes.site import Site
+
+
+class WaitingRoutes:
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._intakes: dict[str, Intake] = {}  # by namespace and id, as a plan is named
+
+    def has(self, name: str) -> bool:
+        return name in self._intakes
+
+    def replace(self, routes: Iterable[RouteConfig], site: Site) -> None:
+        """Those that are left out keep their backlog, for whoever runs or removes them next."""
+        for intake in self._intakes.values():
+            intake.close(delete=not intake.depth())
+        self._intakes = {}
+        for route in routes:
+            namespace = self._broker.namespace(route.namespace)
+            intake = Intake(namespace, route.id, Counters(), _ignore, _ignore)
+            intake.configure(
+                _filters(route, site), route.accept_from, route.max_queue, route.on_full == "drop"
+            )
+            self._intakes[f"{route.namespace}/{route.id}"] = intake
+
+
+def _filters(route: RouteConfig, site: Site) -> list[str]:
+    filters = []
+    for text in route.subscribe:
+        with contextlib.suppress(ConfigError):  # this filter is the route's fault; the others still count
+            filters.append(unshared(site.expand(text)))
+    return filters
+
+
+def _ignore() -> None:
+    pass
