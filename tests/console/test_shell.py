@@ -42,6 +42,8 @@ def test_each_view_of_an_empty_server_explains_itself_and_fits_a_phone(open_cons
     for view, text in EMPTY_VIEWS.items():
         console.open(view).shows(text)
         assert console.page.evaluate("document.documentElement.scrollWidth") == 360, view
+        for tabs in console.page.get_by_role("navigation", name="Sections").all():
+            assert tabs.evaluate("tabs => tabs.scrollWidth <= tabs.clientWidth"), view
 
 
 def test_the_theme_follows_the_system_until_it_is_chosen(open_console, server):
