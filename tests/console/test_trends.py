@@ -212,7 +212,7 @@ def test_signals_are_picked_and_show_their_alarm(console, server):
     oven = chart(console, "Temp °C")
     expect(oven.locator(".alarm")).to_have_count(1)
     expect(oven.locator(".limit")).to_have_text("too-hot 80")
-    expect(chart(console, "fan").locator(".limit")).to_have_count(0)
+    expect(chart(console, "fan").locator(".limit, .alarm")).to_have_count(0)
     console.button("Remove fan").click()
     expect(chart(console, "fan")).to_have_count(0)
     assert [(row["signal"], row["value"]) for row in console.export()] == [

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import plant
 from tests.support.management import Manager
+from tests.support.server import wait_until
 
 START_MS = 1_709_251_200_000  # 2024-03-01T00:00:00Z
 MINUTE_MS = 60_000
@@ -60,6 +61,21 @@ def test_a_gap_is_known_from_within_it_and_by_a_given_length(api):
 def test_set_points_states_and_a_slower_rate_have_no_gaps(api):
     assert [series(api, name, 0, 1700)["gaps"] for name in ("limit", "mode", "speed")] == [[], [], []]
     assert [each["value"] for each in series(api, "limit", 500, 600)["points"]] == [60]
+
+
+def test_a_set_point_that_was_turned_steadily_holds_and_a_measurement_does_not(api, server):
+    api.post("/twins/entities", {"id": "urn:turned", "type": "Tank", "wanted": 20, "measured": 20})
+    for step in range(1, 20):
+        values = {"wanted": 50 + step / 10, "measured": 50 + step**2 / 10}
+        written = {name: {"type": "Property", "value": value} for name, value in values.items()}
+        plant.post(server, "/ngsi-ld/v1/entities/urn:turned/attrs", written)
+
+    def gaps():
+        asked = {"signal": ["urn:turned|wanted", "urn:turned|measured"], "from": "now-1h"}
+        return [each["gaps"] for each in api.get("/twins/trend", **asked)["series"]]
+
+    wait_until(lambda: gaps()[1], 120)
+    assert gaps()[0] == []
 
 
 def test_bad_quality_and_text_interrupt_a_number(api):

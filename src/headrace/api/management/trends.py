@@ -104,10 +104,11 @@ class TrendSeries(View):
 
 
 class TrendAlarm(View):
-    """`message` and `limit` are those of its last activation."""
+    """`message` and `limit` are those of its last activation. With no `attribute`, it is the twin's."""
 
     id: str
     twin: str
+    attribute: str | None
     name: str
     severity: str
     message: str
@@ -162,7 +163,7 @@ def add_trends(api: Api, twins: Twins) -> None:
                 raise HttpError(400, f"signal: with their datasets, these are over {SERIES_MAX} series")
             span = _closed([source for _, source in chosen], window, query, now_us)
             series = [_series(signal, source, span, report, query) for signal, source in chosen]
-            active = (_alarm(each, found[each.id], span, now_us) for each in alarms if each.id in found)
+            active = (_alarm(each, found, span, now_us) for each in alarms if each.id in found)
             return Trends(span[0] / 1000, span[1] / 1000, now_us / 1000, series, list(active))
 
         wanted = EntityQuery([Selector(ids=[*entities, *(each.id for each in alarms)])])
@@ -176,8 +177,12 @@ def _signals(query: TrendQuery) -> dict[str, tuple[str, frozenset[str]]]:
         entity, _, name = signal.partition("|")
         if not entity or not name:
             raise HttpError(400, f"signal: {shown(signal)} is not ENTITY|ATTRIBUTE")
-        signals[signal] = entity, frozenset(map(CORE.expand, (name, attribute_name(name))))
+        signals[signal] = entity, _spellings(name)
     return signals
+
+
+def _spellings(name: str) -> frozenset[str]:
+    return frozenset(map(CORE.expand, (name, attribute_name(name))))
 
 
 def _interpreted(query: TrendQuery, now_us: int) -> tuple[TemporalQuery, Report]:
@@ -242,9 +247,18 @@ async def _alarms_of(twins: Twins, call: Call, entities: list[str]) -> list[Alar
     return [alarm for each in found.entities if (alarm := alarm_of(call.namespace, each)) is not None]
 
 
-def _alarm(alarm: Alarm, found: Found, span: Span, now_us: int) -> TrendAlarm:
+def _attribute_of(alarm: Alarm, twin: Found | None) -> str | None:
+    """A route names a nested value by its whole path, or by its last step."""
+    if alarm.signal and twin is not None:
+        for name in filter(None, (alarm.signal, alarm.signal.rpartition(".")[2])):
+            for source in sources_of([twin], _spellings(name), _ALL_TIME):
+                return CORE.compact(source.series.name)
+    return None
+
+
+def _alarm(alarm: Alarm, found: dict[str, Found], span: Span, now_us: int) -> TrendAlarm:
     active: list[Period] = []
-    for source in sources_of([found], frozenset({_STATE}), _ALL_TIME):
+    for source in sources_of([found[alarm.id]], frozenset({_STATE}), _ALL_TIME):
         changes = nearest_samples(source, span, True, ALARM_CHANGES_MAX)
         if len(changes) < ALARM_CHANGES_MAX:
             changes = nearest_samples(source, (FAR_PAST, span[0]), True, 1) + changes
@@ -255,4 +269,7 @@ def _alarm(alarm: Alarm, found: Found, span: Span, now_us: int) -> TrendAlarm:
             for change, end in zip(changes, ends, strict=False)
             if change.value == "active"
         ]
-    return TrendAlarm(alarm.id, alarm.twin, alarm.name, alarm.severity, alarm.message, alarm.limit, active)
+    attribute = _attribute_of(alarm, found.get(alarm.twin))
+    return TrendAlarm(
+        alarm.id, alarm.twin, attribute, alarm.name, alarm.severity, alarm.message, alarm.limit, active
+    )

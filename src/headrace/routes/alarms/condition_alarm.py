@@ -96,6 +96,7 @@ class ConditionAlarm(AlarmStage):
             reason, limit = condition.describe(item, reading, False)
             watch.message = self.message_for(item, f"{self._subject(item)} {reason}")
             watch.limit = _storable(limit)
+            watch.signal = _storable(self.rule.source.watched_signal(item))
         watch.reading = _storable(reading.value) if condition.shows_value else None
         self.watches.put(key, watch)
         delay_ms = self._delay_ms(watch)

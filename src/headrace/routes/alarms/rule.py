@@ -60,6 +60,7 @@ class Watch:
         self.message = ""
         self.reading: Any = None
         self.limit: Any = None
+        self.signal: str | None = None
         self.reference: list[Any] | None = None  # the value and the time that a rate is measured from
         self.heard_ms = 0  # not stored
         self.heard_by_ms = 0  # no reading came later than this
@@ -140,6 +141,7 @@ class AlarmStage:
             self.message_of(key, watch),
             watch.reading,
             watch.limit,
+            watch.signal or rule.source.named_signal(),
         )
 
     def trace(self, item: Item, outcome: str, detail: str) -> None:
@@ -209,7 +211,7 @@ def _pack(watch: Watch, whole: bool) -> list[Any]:
     if watch.heard_by_ms and not whole:  # all that changes in a watch for silence
         return [watch.is_active, watch.heard_by_ms]
     described = [watch.namespace, watch.twin, watch.message, watch.reading, watch.limit]
-    return [watch.is_active, watch.since_us, watch.reference, *described, watch.heard_by_ms]
+    return [watch.is_active, watch.since_us, watch.reference, *described, watch.heard_by_ms, watch.signal]
 
 
 def _unpack(row: list[Any], earlier: Watch | None) -> Watch:
@@ -220,4 +222,5 @@ def _unpack(row: list[Any], earlier: Watch | None) -> Watch:
     watch.is_active, watch.since_us, watch.reference = row[0], row[1], row[2]
     watch.namespace, watch.twin, watch.message = row[3], row[4], row[5]
     watch.reading, watch.limit, watch.heard_by_ms = row[6], row[7], row[8]
+    watch.signal = row[9]
     return watch

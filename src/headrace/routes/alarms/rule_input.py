@@ -80,6 +80,22 @@ class RuleInput:
     def signal_of(self, item: Item) -> str:
         return as_text(item.signal_id()) or item.topic.rpartition("/")[2]
 
+    def named_signal(self) -> str | None:
+        """The signal that the rule's settings name, if they do."""
+        value = self._value
+        if self._signal is None and value is not None and value.steps and value.steps[0] != "samples":
+            return value.text.removeprefix("body.")
+        return self._signal
+
+    def watched_signal(self, item: Item) -> str | None:
+        """None if the rule judges several values at once."""
+        if (named := self.named_signal()) is not None:
+            return named
+        if item.samples() is None and isinstance(item.body, dict):
+            signals = signals_in(item, set()) or {}
+            return next(iter(signals)) if len(signals) == 1 else None
+        return self.signal_of(item)
+
     def subject(self, item: Item) -> str:
         """What to call the value in an alarm's message."""
         value = self._value

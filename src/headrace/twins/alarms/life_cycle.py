@@ -29,6 +29,7 @@ class Transition(Struct, frozen=True, rename="camel"):
     message: str
     reading: Any = None
     limit: Any = None
+    signal: str | None = None
 
 
 class Alarm(Struct, frozen=True, rename="camel"):
@@ -54,6 +55,7 @@ class Alarm(Struct, frozen=True, rename="camel"):
     shelved_until: str | None = None
     shelved_by: str | None = None
     shelved_reason: str | None = None
+    signal: str | None = None
 
     @property
     def needs_attention(self) -> bool:
@@ -94,6 +96,7 @@ def follow(alarm: Alarm | None, transition: Transition) -> AlarmEvent | None:
         raised_at=_time(at_ms),
         reading=transition.reading,
         limit=transition.limit,
+        signal=transition.signal,
     )
     if alarm is not None and alarm.shelved:
         raised = _on_shelf(raised, alarm.shelved_until, alarm.shelved_by, alarm.shelved_reason)

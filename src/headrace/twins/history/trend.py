@@ -122,7 +122,7 @@ def trend_of(source: Source, span: Span, points: int, calendar: Calendar, gap_us
         trend.points += [_point(each, trend.kind) for each in samples]
         runs += [_run(each, trend.kind) for each in samples]
     runs += [_run(each, trend.kind) for each in later]
-    if gap_us is None and trend.kind != "number" and not _repeats(source, span):
+    if gap_us is None and _is_sent_on_change(source, span, trend.kind):
         gap_us = FAR_FUTURE
     if runs:
         _add_stretches(trend, runs, span, source.found.now, gap_us)
@@ -229,10 +229,20 @@ def _add_buckets(trend: Trend, source: Source, span: Span, calendar: Calendar) -
     return runs
 
 
-def _repeats(source: Source, span: Span) -> bool:
-    """A state that is sent only when it changes never comes twice in a row."""
+def _is_sent_on_change(source: Source, span: Span, kind: Kind) -> bool:
+    """Such a state never comes twice in a row. Nor does a noisy measurement, so a number must also look
+    like a set-point: written, not observed, and moved in equal steps."""
     samples = nearest_samples(source, (FAR_PAST, span[1]), True, NEIGHBOURS)
-    return any(each.value == following.value for each, following in pairwise(samples))
+    if any(each.value == following.value for each, following in pairwise(samples)):
+        return False
+    if kind != "number":
+        return True
+    numbers = [number for each in samples if (number := _number(each.value)) is not None]
+    if len(numbers) < max(len(samples), 3) or any("observedAt" in each.shape for each in samples):
+        return False
+    # The first may be where it stood before somebody began to turn it.
+    steps = [abs(following - each) for each, following in pairwise(numbers[1:])]
+    return all(math.isclose(step, steps[0], rel_tol=1e-6) for step in steps)
 
 
 def _add_stretches(trend: Trend, runs: list[_Run], span: Span, now: int, gap_us: int | None) -> None:

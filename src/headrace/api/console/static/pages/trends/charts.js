@@ -2,7 +2,7 @@
 import { html, useLayoutEffect, useMemo, useRef, useState } from "../../lib/preact.js";
 import { Chart } from "./chart.js";
 import { booleanScale, numberScale, stateScale } from "./scale.js";
-import { limitOn, pointsInView } from "./series.js";
+import { concerns, limitOn, pointsInView } from "./series.js";
 import { offsetText, timeText, timeTicks } from "./time.js";
 
 const COLOURS = 6;
@@ -68,7 +68,7 @@ function panesOf({ series: all, alarms, from, now }, fn, overlaid) {
   });
   const height = [280, 180][groups.size - 1] ?? 120;
   return [...groups].map(([key, series]) => {
-    const own = alarms.filter(({ twin }) => series.some(({ entity }) => entity === twin));
+    const own = alarms.filter((alarm) => series.some((each) => concerns(alarm, each)));
     const title = [...new Set(series.map(({ label }) => label))].join(", ");
     return { key, title, series, alarms: own, ...scaled(series, own, height) };
   });

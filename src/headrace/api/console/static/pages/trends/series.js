@@ -73,7 +73,11 @@ function spikesOf(points, x, y, height) {
   return spikes.length > SPIKES_MAX ? [] : spikes;
 }
 
-/** `{value, isUpper}` if the alarm last reported this signal beyond a limit. A rule has no other tie to it. */
+/** An alarm that watches no one attribute concerns all of its twin's. */
+export const concerns = ({ twin, attribute }, series) =>
+  twin === series.entity && (attribute == null || attribute === series.attribute);
+
+/** `{value, isUpper}` if the alarm last reported this signal beyond a limit. Only its message tells that from a rate. */
 export function limitOn(series, { twin, message, limit }) {
   const side = message.startsWith(`${series.label} is `) && message.match(/, (above|below) [^ ]+$/);
   const applies = side && twin === series.entity && typeof limit === "number" && series.kind === "number";
