@@ -5,7 +5,7 @@ import httpx
 from tests.support import plant
 from tests.support.cluster import Cluster
 from tests.support.server import wait_until
-from tests.support.stored_routes import Stored, stamped, twin_value
+from tests.support.stored_routes import Stored, relay, stamped, twin_value
 
 EVERY_ROLE = "wires,routes,twins"
 
@@ -36,3 +36,17 @@ def test_a_stored_route_and_its_versions_outlast_the_node_that_took_them(tmp_pat
         Stored(other).http.post("/pumps/restore", json={"to": 1, "version": 2}).raise_for_status()
         plant.publish(other, "plant/b", {"flow": 1})
         assert twin_value(other, "urn:ngsi-ld:Pump:b", "mark") == 1
+
+
+def test_the_messages_of_a_stopped_route_wait_until_it_is_mended(tmp_path):
+    with Cluster(tmp_path, {"routes": [relay("feeder")]}, leaseSecs=2) as cluster:
+        [node] = cluster.start(EVERY_ROLE)
+        Stored(node).save(pumps(1) | {"acceptFrom": ["feeder"]})
+        node.stop()
+        node.write_config(cluster.config | {"routes": []})
+        node.start()
+        wait_until(lambda: httpx.get(f"{node.url}/api/v1/routes/pumps").is_success, 90)
+        plant.publish(node, "plant/a", {"flow": 1})
+        assert Stored(node).rows()["pumps"]["queueDepth"] == 1
+        Stored(node).save(pumps(2), 1)
+        assert twin_value(node, "urn:ngsi-ld:Pump:a", "mark") == 2

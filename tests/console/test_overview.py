@@ -1,6 +1,7 @@
 """The overview's figures and warnings, and the answers of a trace."""
 
 import re
+import socket
 
 import httpx
 import pytest
@@ -11,6 +12,7 @@ from tests.support.endpoint import dead_url, registration, subscription  # noqa:
 from tests.support.management import Manager, Tracing
 from tests.support.mqtt import paho_client
 from tests.support.server import wait_until
+from tests.support.stored_routes import Stored, relay
 
 SURGES = {
     "id": "surges",
@@ -120,3 +122,22 @@ def test_the_badge_answers_the_question_that_was_asked(console, server, subject,
         for topic in ("plant/both", "plnat/both"):
             client.say(topic, '{"flow": 1}')
         expect(verdicts(console)).to_have_text(["also delivered no route", of_both])
+
+
+def test_a_dead_source_and_a_stopped_route_are_warned_of_on_a_phone(open_console, start_server):
+    server = start_server({"routes": [relay("feeder")]})
+    Stored(server).save(relay("fed", acceptFrom=["feeder"]))
+    server.stop()
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        meter = {"name": "meter", "type": "modbus", "host": "127.0.0.1", "port": deaf.getsockname()[1]}
+        server.write_config({"sources": [meter | {"signals": [{"id": "power", "holding": 0}]}]})
+        server.start()
+        plant.publish(server, "fed/in", {"n": 1})
+        console = open_console(server, viewport={"width": 390, "height": 750}).open("overview")
+        console.shows("The route fed does not run")
+        console.page.get_by_text("The source meter is disconnected").get_by_role("link").click()
+        console.shows("Connection refused")
+    console.open("routes", id="fed").shows("1 message waits until it runs again")
+    box = console.open("routes").row("fed").get_by_text("no route of its namespace").bounding_box()
+    assert box["x"] + box["width"] <= 390

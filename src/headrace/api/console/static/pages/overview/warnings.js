@@ -2,7 +2,9 @@
 import { Notice } from "../../components/states.js";
 import { plural } from "../../lib/format.js";
 import { link, place } from "../../lib/place.js";
+import { usePolled } from "../../lib/polling.js";
 import { html } from "../../lib/preact.js";
+import { useMay } from "../../lib/rights.js";
 import { RefusedReload } from "../routes/refused-reload.js";
 
 const NAMED_MAX = 5;
@@ -39,6 +41,14 @@ function deadLetters({ id, deadLettersWaiting: count }) {
 
 const faulty = ({ id }) => ({ tone: "bad", text: `The route ${id} does not run.`, href: link("routes", { id }) });
 
+/** Nothing for a source that is well, or has not yet failed to connect. */
+function troubled({ name, fault, connected, lastError, failingSignals }) {
+  const href = link("routes/sources", { id: name });
+  if (fault) return { tone: "bad", text: `The source ${name} does not run.`, href };
+  if (!connected) return lastError && { tone: "bad", text: `The source ${name} is disconnected.`, href };
+  return failingSignals > 0 && { text: `The source ${name} cannot read ${plural(failingSignals, "signal")}.`, href };
+}
+
 function firstFew(warnings, noun) {
   const rest = warnings.length - NAMED_MAX;
   return rest > 1 ? [...warnings.slice(0, NAMED_MAX), { text: `So it is with ${rest} more ${noun}.` }] : warnings;
@@ -47,6 +57,7 @@ function firstFew(warnings, noun) {
 export function Warnings({ overview, routes }) {
   const { alarms, bridges, broker, needsAttention, sinks, stalledLinks } = overview;
   const here = place.use().query.namespace ?? "default";
+  const sources = usePolled(useMay("read", "sources") ? "sources" : null, { limit: 1000 }, 5000).data?.items ?? [];
   const ofKind = (kind) => needsAttention.filter((each) => each.kind === kind);
   const elsewhere = ofKind("alarm").filter(({ namespace }) => namespace !== here);
   const warnings = [
@@ -60,6 +71,7 @@ export function Warnings({ overview, routes }) {
       text: `${are(bridges.disconnected, "bridge")} disconnected.`,
       href: link("routes/bridges"),
     },
+    ...firstFew(sources.map(troubled).filter(Boolean), "sources"),
     ...firstFew(routes.filter((route) => route.fault).map(faulty), "routes"),
     ...firstFew(routes.filter((route) => route.deadLettersWaiting > 0).map(deadLetters), "routes"),
   ];

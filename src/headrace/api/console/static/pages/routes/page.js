@@ -26,6 +26,7 @@ const COLUMNS = [
   },
   {
     label: "State",
+    kind: "name",
     cell: (route) => html`<${State} route=${route} />${route.fault && html`<p class="bad small wraps">${route.fault}</p>`}`,
   },
   { label: "Owner", kind: "wide-only", sort: "owner", cell: (route) => html`<${Owner} row=${route} />` },
