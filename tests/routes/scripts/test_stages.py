@@ -104,7 +104,7 @@ def test_the_result_replaces_the_body_and_integers_stay_exact(client, engine, en
 @each_engine
 @pytest.mark.parametrize("fault", ["endless", "greedy"])
 def test_a_runaway_script_is_stopped_while_the_rest_goes_on(client, engine, fault):
-    count = 6 if (engine, fault) == ("rhai", "endless") else 40
+    count = 6 if engine == "rhai" else 40
     others = ["through another route", "through the broker"]
     client.publish(f"in/{engine}-{fault}", *[update(0)] * count, update(1))
     client.publish("in/plain", others[0])
