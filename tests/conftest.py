@@ -21,13 +21,24 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 vars(httpx.get.__kwdefaults__["timeout"]).update(vars(httpx.Timeout(60)))
 
 
-# These run a cluster, a browser or another broker, or crash a server again and again.
+# These run a cluster, a browser or another broker, crash a server again and again, or need much data.
 LONG = (
+    "tests/access/test_two_users.py",
+    "tests/api/management/test_stored_routes.py",
+    "tests/api/ngsi_ld/subscriptions/test_backlogs.py",
+    "tests/api/ngsi_ld/test_heavy_queries.py",
+    "tests/cli/attached/",
     "tests/cluster/",
     "tests/console/",
     "tests/config/test_moving_",
     "tests/main_job/test_crashes.py",
+    "tests/server/test_broadcasts.py",
+    "tests/server/test_derived.py",
+    "tests/server/test_faults.py",
     "tests/server/test_small_disk.py",
+    "tests/sinks/test_file_folders.py",
+    "tests/twins/history/test_retention.py",
+    "tests/twins/query/test_columns.py",
 )
 
 
