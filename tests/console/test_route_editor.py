@@ -191,7 +191,7 @@ def test_a_sink_shows_its_open_file_and_why_it_fails(console, server, routes):
     plant.post(server, "/api/v1/routes/hourly/flush", None)
     plant.publish(server, "fill/a", {"n": 1})
     console.open("routes/sinks")
-    expect(console.row("archive")).to_contain_text(re.compile(r"Writing .*\.parquet.* closes: at \d{4}-"))
+    expect(console.row("archive")).to_contain_text(re.compile(r"Writing .*\.parquet[^:]* closes: at \d{4}-"))
     [folder] = wait_until(lambda: {each.parent for each in (server.data / "tiny").rglob("*.parquet")})
     plant.publish(server, "fill/a", {"n": 2})
     expect(console.row("tiny")).to_contain_text(re.compile("failing.*holds its maxFiles"))
