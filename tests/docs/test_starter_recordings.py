@@ -50,4 +50,4 @@ def test_twin_history_and_archive_agree_with_the_files(start_server, tmp_path):
     )
     for device, (_, signal) in RECORDINGS.items():
         files = str(server.data / "archive" / "*.parquet")
-        assert duckdb.execute(query, [files, device, signal]).fetchone() == expected[device]
+        assert duckdb.execute(query, [files, device, signal]).fetchall() == [expected[device]]

@@ -203,7 +203,7 @@ def test_an_archive_is_moved_away(site, tmp_path):
         for path in (site.disk.folder / "archive").glob("[!.]*.parquet"):
             shutil.move(path, moved / path.name)
         files = [str(path) for path in moved.iterdir()]
-        return files and duckdb.execute("SELECT count(*) FROM read_parquet(?)", [files]).fetchone()[0]
+        return files and duckdb.execute("SELECT count(*) FROM read_parquet(?)", [files]).fetchall()[0][0]
 
     wait_until(lambda: moved_rows() == site.accepted, 90, "all rows to be archived")
     assert site.command("sinks").splitlines()[1].split()[:2] == ["archive", "file"]
