@@ -11,7 +11,7 @@ from cyclopts import Parameter
 from rich.console import Console
 
 from headrace.cli.exits import fail, refuse
-from headrace.config.loading import find_file, load, settings_from_environment
+from headrace.config.loading import Loaded, find_file, load, settings_from_environment
 from headrace.config.schema import Config
 from headrace.core.settings import ConfigError
 from headrace.storage.errors import StoreError
@@ -96,14 +96,19 @@ def data_folder(config: Path | None, data: Path | None) -> Path:
     return Path(_settings(config, data).data)
 
 
+def load_with_stores(config: Path | None, postgres: str | None, nats: str | None) -> Loaded:
+    """The config that `headrace serve` would have with the same flags."""
+    flags = {key: value for key, value in {"postgres": postgres, "nats": nats}.items() if value}
+    return load(find_file(config), settings_from_environment() | flags)
+
+
 def _settings(
     config: Path | None, data: Path | None, postgres: str | None = None, nats: str | None = None
 ) -> Config:
     """--data alone names an embedded store, whatever the config says."""
-    flags = {key: value for key, value in {"postgres": postgres, "nats": nats}.items() if value}
-    if data is not None and not flags:
+    if data is not None and not (postgres or nats):
         return Config(data=str(data))
-    settings = load(find_file(config), settings_from_environment() | flags).config
+    settings = load_with_stores(config, postgres, nats).config
     if settings.nats is not None and settings.postgres is None:
         raise ConfigError("--postgres", "missing; a cluster keeps its routes and twins there")
     return settings

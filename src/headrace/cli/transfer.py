@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from headrace.cli.backup import ConfigFlag, DataFlag, data_folder, working
-from headrace.config.loading import Loaded, find_file, load, settings_from_environment
+from headrace.cli.backup import ConfigFlag, DataFlag, data_folder, load_with_stores, working
+from headrace.config.loading import Loaded
 from headrace.core.settings import ConfigError
 from headrace.server.stores import SERVER_UNIT, require_driver
 from headrace.storage.errors import StoreError
@@ -44,9 +44,8 @@ def import_(
         The cluster's NATS servers, as for `headrace serve`. No node may have started yet.
     """
     counts: Counter[type] = Counter()
-    flags = {key: value for key, value in {"postgres": postgres, "nats": nats}.items() if value}
     with working("Importing"):
-        loaded = load(find_file(config), settings_from_environment() | flags)
+        loaded = load_with_stores(config, postgres, nats)
         if loaded.config.postgres is None:
             raise ConfigError("--postgres", "missing; name the database to import into")
         with upgraded_export(file) as path:

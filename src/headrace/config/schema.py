@@ -7,7 +7,7 @@ from msgspec import Meta, field
 
 from headrace.access.config import AccessConfig
 from headrace.broker.config import BrokerConfig
-from headrace.config.cluster import ClusterConfig
+from headrace.config.cluster import ClusterConfig, url_list
 from headrace.core.settings import Settings, duration_ms
 from headrace.routes.config import ProcessorConfig
 from headrace.sinks.config import StreamConfig
@@ -113,7 +113,7 @@ class Config(ProcessorConfig, frozen=True):
         in_feeding_order(self.rollups)
 
     def nats_urls(self) -> list[str]:
-        return [url.strip() for url in (self.nats or "").split(",") if url.strip()]
+        return url_list(self.nats)
 
     def wires(self) -> dict[str, ListenerConfig]:
         return {wire: getattr(self, wire) for wire in WIRES}
