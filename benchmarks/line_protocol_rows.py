@@ -90,8 +90,8 @@ def influxdb(fields, seconds):
 
 
 def row(title, fields):
-    contenders = {"Headrace": headrace, "InfluxDB": influxdb}
-    return Row(title, {name: functools.partial(each, fields) for name, each in contenders.items()}, 0.5)
+    candidates = {"Headrace": headrace, "InfluxDB": influxdb}
+    return Row(title, {name: functools.partial(each, fields) for name, each in candidates.items()}, 0.5)
 
 
 ROWS = {

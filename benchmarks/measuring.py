@@ -1,4 +1,4 @@
-"""Runs a row's contenders in turn, round after round, and prints medians with their ranges."""
+"""Runs a row's candidates in turn, round after round, and prints medians with their ranges."""
 
 import functools
 import json
@@ -22,13 +22,13 @@ class Row:
     """Each contender takes the seconds to run for, and returns its rate. Ours is named Headrace."""
 
     title: str
-    contenders: dict[str, Callable[[int], float]]
+    candidates: dict[str, Callable[[int], float]]
     target: float | None = None
     rates: dict[str, list[float]] = field(default_factory=dict)
 
     def run(self, rounds, seconds):
         for _ in range(rounds):
-            for name, measure in self.contenders.items():
+            for name, measure in self.candidates.items():
                 try:
                     rate = measure(seconds)
                 except Lost as loss:
@@ -38,7 +38,7 @@ class Row:
         print(self.report(rounds), flush=True)
 
     def report(self, rounds):
-        counted = {name: self.rates.get(name, []) for name in self.contenders}
+        counted = {name: self.rates.get(name, []) for name in self.candidates}
         cells = {
             name: (spread(rates) if rates else "")
             + (f" ({len(rates)} of {rounds} runs)" if len(rates) < rounds else "")

@@ -27,9 +27,9 @@ import servers
 
 from headrace.access.hashing import hash_password
 from headrace.wires.mqtt.codes import V5
-from headrace.wires.mqtt.decoding import Decoder
+from headrace.wires.mqtt.decoding import PacketDecoder
 from headrace.wires.mqtt.encoding import encode
-from headrace.wires.mqtt.packets import Connect, Filter, Publish, Signal, Subscribe
+from headrace.wires.mqtt.packets import Connect, Publish, SimplePacket, Subscribe, TopicFilter
 
 DEVICES = 200
 GROWTH_MAX = 0.05
@@ -78,7 +78,7 @@ def paced(per_second):
 class Mqtt:
     def __init__(self, port, client_id, will=None, **properties):
         self.socket = socket.create_connection(("127.0.0.1", port), 120)
-        self._decoder = Decoder(V5)
+        self._decoder = PacketDecoder(V5)
         self.ask(Connect(V5, client_id, True, 0, "soak", b"pw", will=will, properties=properties))
 
     def ask(self, *packets):
@@ -140,12 +140,12 @@ def churn(ports):
     for number in paced(5):
         name = f"visitor-{number}"
         visitor = Mqtt(ports["mqtt"], name, Publish(f"gone/{name}", b"", 1), session_expiry_s=5)
-        visitor.ask(Subscribe(1, [Filter(f"inbox/{name}", 1), Filter("plant/7", 1)]))
+        visitor.ask(Subscribe(1, [TopicFilter(f"inbox/{name}", 1), TopicFilter("plant/7", 1)]))
         visitor.ask(Publish(f"inbox/{name}", b"hello", 1, packet_id=1))
         if number % 2:
             visitor.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         else:
-            visitor.socket.sendall(encode(Signal(0xE0), V5))
+            visitor.socket.sendall(encode(SimplePacket(0xE0), V5))
         visitor.socket.close()
         with socket.create_connection(("127.0.0.1", ports["stomp"]), 120) as stomp:
             stomp.sendall(

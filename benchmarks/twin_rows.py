@@ -116,12 +116,12 @@ class TwinRow(Row):
         def of_headrace(size):
             return lambda seconds: requests_per_second(populated(size), kind, size, seconds)
 
-        contenders = {"Headrace": of_headrace(sizes[0])}
+        candidates = {"Headrace": of_headrace(sizes[0])}
         if len(sizes) > 1:
-            contenders[f"with {sizes[1]:,}:"] = of_headrace(sizes[1])
+            candidates[f"with {sizes[1]:,}:"] = of_headrace(sizes[1])
         else:
-            contenders["uvicorn"] = lambda seconds: requests_per_second(peer(), kind, sizes[0], seconds)
-        super().__init__(f"{title}, {sizes[0]:,} entities", contenders, target)
+            candidates["uvicorn"] = lambda seconds: requests_per_second(peer(), kind, sizes[0], seconds)
+        super().__init__(f"{title}, {sizes[0]:,} entities", candidates, target)
         self.kind, self.sizes, self.query = kind, sizes, query
 
     def run(self, rounds, seconds):

@@ -27,7 +27,7 @@ LONG = (
     "tests/api/management/test_stored_routes.py",
     "tests/api/ngsi_ld/subscriptions/test_backlogs.py",
     "tests/api/ngsi_ld/test_heavy_queries.py",
-    "tests/cli/attached/",
+    "tests/cli/edgecommons/",
     "tests/cluster/",
     "tests/console/",
     "tests/config/test_moving_",

@@ -6,7 +6,7 @@ import pika
 import pytest
 
 from headrace.access.patterns import shared_filter
-from headrace.broker.keys import filter_matches
+from headrace.broker.routing.keys import filter_matches
 from tests.support.mosquitto import Mosquitto
 from tests.support.mqtt import paho_client
 from tests.support.server import wait_until

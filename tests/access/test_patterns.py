@@ -7,8 +7,8 @@ import pytest
 
 from headrace.access import patterns
 from headrace.access.config import Permission, Role
-from headrace.access.policy import Guards, Policy
-from headrace.broker.keys import filter_matches
+from headrace.access.policy import AccessPolicy, ProtectedNames
+from headrace.broker.routing.keys import filter_matches
 
 
 def spelled(levels, longest):
@@ -40,9 +40,13 @@ def test_names_match_as_shell_patterns_do():
 @pytest.mark.parametrize("client", ["+", "#", "*", "a/b", "a+", ""])
 def test_a_client_id_cannot_widen_an_allow_or_slip_past_a_deny(client):
     names = {"topics": ("own/{client}/#",), "queues": ("own-{client}",)}
-    allowing = Policy([Role("r", (Permission(allow=("read",), **names),))], Guards(), "u", client)
+    allowing = AccessPolicy(
+        [Role("r", (Permission(allow=("read",), **names),))], ProtectedNames(), "u", client
+    )
     everything = Permission(allow=("read",), topics=("#",), queues=("*",))
-    denying = Policy([Role("r", (everything, Permission(deny=("read",), **names)))], Guards(), "u", client)
+    denying = AccessPolicy(
+        [Role("r", (everything, Permission(deny=("read",), **names)))], ProtectedNames(), "u", client
+    )
     for policy in (allowing, denying):
         for other in ("x", client):
             assert not policy.may("read", "default", "topic", f"own/{other}/t")
@@ -52,7 +56,7 @@ def test_a_client_id_cannot_widen_an_allow_or_slip_past_a_deny(client):
 
 def test_a_value_that_looks_like_a_placeholder_stays_text():
     role = Role("r", (Permission(allow=("read",), topics=("{client}/{user}",)),))
-    policy = Policy([role], Guards(), "ann", "{user}")
+    policy = AccessPolicy([role], ProtectedNames(), "ann", "{user}")
     assert policy.may("read", "default", "topic", "{user}/ann")
     assert not policy.may("read", "default", "topic", "ann/ann")
 
@@ -60,6 +64,6 @@ def test_a_value_that_looks_like_a_placeholder_stays_text():
 def test_asking_for_every_name_fails_on_any_denial():
     allow = Permission(allow=("read",), entity_types=("*",))
     deny = Permission(deny=("read",), entity_types=("Secret",), namespaces=("b",))
-    policy = Policy([Role("r", (allow, deny))], Guards())
+    policy = AccessPolicy([Role("r", (allow, deny))], ProtectedNames())
     answers = [policy.may("read", namespace, "entityType", "*") for namespace in ("a", "b", "*")]
     assert answers == [True, False, False]

@@ -5,8 +5,8 @@ import tracemalloc
 import pytest
 
 from headrace.broker.errors import AccessRefused, Locked, PreconditionFailed
-from headrace.broker.options import QueueOptions
 from headrace.broker.publishing import REFUSED, ROUTED
+from headrace.broker.queues.options import QueueOptions
 from tests.support.broker import Collector, Rig
 
 

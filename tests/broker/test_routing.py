@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace.broker.binding import Binding, Destination
-from headrace.broker.keys import filter_matches, swap_separators
-from headrace.broker.topic_tree import TopicTree
+from headrace.broker.routing.binding import Binding, Destination
+from headrace.broker.routing.keys import filter_matches, swap_separators
+from headrace.broker.routing.topic_tree import TopicTree
 from tests.support.broker import Rig
 
 LEVELS = st.sampled_from(["a", "b", "", "*", "$s", "x.y"])

@@ -7,7 +7,7 @@ import pytest
 
 from headrace.cli import route_tests
 from headrace.cli.check import check
-from headrace.routes.trial import TrialMessage, try_messages
+from headrace.routes.dry_runs.trial import TrialMessage, try_messages
 from tests.support.routes import START_MS, RouteRig, route, update
 from tests.support.server import run_headrace
 

@@ -6,10 +6,10 @@ from pathlib import Path as File
 
 from headrace.cli.recordings.options import ReadOptions, RecordingError
 from headrace.cli.recordings.recording import Recording
-from headrace.routes import payloads
-from headrace.routes.item import Unprocessable
-from headrace.routes.paths import MISSING, Path
-from headrace.routes.protobuf import codec
+from headrace.routes.edgecommons.protobuf import codec
+from headrace.routes.formats import payloads
+from headrace.routes.items.item import Unprocessable
+from headrace.routes.items.paths import MISSING, Path
 from headrace.routes.scripts.rhai.engine import RhaiScript
 from headrace.routes.scripts.script import Limits, ScriptError
 from headrace.twins.model.errors import NgsiError

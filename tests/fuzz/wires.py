@@ -11,7 +11,7 @@ from headrace.wires.http.config import HttpConfig
 from headrace.wires.http.errors import HttpError
 from headrace.wires.http.messages import Response, percent_decoded
 from headrace.wires.http.parser import RequestParser
-from headrace.wires.http.router import Router
+from headrace.wires.http.router import HttpRouter
 from headrace.wires.http.service import HttpService
 from headrace.wires.http.session import HttpSession
 from headrace.wires.link import Link
@@ -19,7 +19,15 @@ from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.config import MqttConfig
 from headrace.wires.mqtt.connection import MqttConnection
 from headrace.wires.mqtt.encoding import encode
-from headrace.wires.mqtt.packets import Ack, Connect, Filter, Publish, Signal, Subscribe, Unsubscribe
+from headrace.wires.mqtt.packets import (
+    Ack,
+    Connect,
+    Publish,
+    SimplePacket,
+    Subscribe,
+    TopicFilter,
+    Unsubscribe,
+)
 from headrace.wires.mqtt.service import MqttService
 from headrace.wires.stomp.config import StompConfig
 from headrace.wires.stomp.session import StompSession
@@ -97,7 +105,7 @@ def http_session(data):
         return Response(200, request.body + repr(request.query_pairs()).encode())
 
     def new_session(link, broker):
-        router, inner = Router(), MqttService(MqttConfig(), broker, OpenLogins())
+        router, inner = HttpRouter(), MqttService(MqttConfig(), broker, OpenLogins())
         for method in ("GET", "POST", "PUT"):
             router.add(method, "/p", echo)
         service = HttpService(HttpConfig(body_bytes_max=2000), router, broker.runtime.gate)
@@ -124,15 +132,15 @@ def _mqtt_talk(version, *filters, **properties):
     hello.properties = {"session_expiry_s": 60} if version == codes.V5 else {}
     packets = [
         hello,
-        Subscribe(1, [Filter(text, 2) for text in filters], {"user": [("x-max-length", "2")]}),
+        Subscribe(1, [TopicFilter(text, 2) for text in filters], {"user": [("x-max-length", "2")]}),
         Publish("a/b", b"one", 1, True, properties, 1),
         Publish("$delayed/1/a/c", b"two", 2, False, {}, 2),
         Publish("$reply/q", b"three"),
         Ack(codes.PUBREL, 2),
         Ack(codes.PUBACK, 1),
         Unsubscribe(3, list(filters[:1])),
-        Signal(codes.PINGREQ),
-        Signal(codes.DISCONNECT),
+        SimplePacket(codes.PINGREQ),
+        SimplePacket(codes.DISCONNECT),
     ]
     return b"\x00" + b"".join(encode(packet, version) for packet in packets)
 

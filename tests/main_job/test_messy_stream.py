@@ -16,7 +16,7 @@ import httpx
 import pytest
 import yaml
 
-from headrace.routes.protobuf.times import rfc3339
+from headrace.routes.edgecommons.protobuf.times import rfc3339
 from tests.support.main_job import whole_windows
 from tests.support.routes import START_MS, Client, envelope
 from tests.support.server import wait_until

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from headrace.broker.options import HOLD, QueueOptions
+from headrace.broker.queues.options import HOLD, QueueOptions
 from headrace.core.settings import ConfigError
 from headrace.core.trace import Trace
 from tests.support.routes import LARGE_INTEGER, RouteRig, route, update

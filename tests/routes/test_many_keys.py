@@ -5,8 +5,8 @@ import os
 import pytest
 
 from headrace.core.memory import machine_memory_bytes
-from headrace.routes import state
-from headrace.routes.stats import _stage_stats
+from headrace.routes.edgecommons.stats import _stage_stats
+from headrace.routes.persistence import state
 from tests.support.routes import START_MS, Simulated, update
 
 

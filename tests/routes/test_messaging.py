@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from headrace.routes.protobuf import codec
+from headrace.routes.edgecommons.protobuf import codec
 from tests.support.routes import LARGE_INTEGER, Client, decoded, envelope, route, update
 
 FLEET = "ecv1/+/+/+/data/#"

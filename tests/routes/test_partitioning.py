@@ -11,7 +11,7 @@ from headrace.broker.message import Message
 from headrace.core.clock import ManualClock
 from headrace.routes.config import ProcessorConfig
 from headrace.routes.partitioning import Partitioner
-from headrace.routes.plan import Plan
+from headrace.routes.plan import RoutePlan
 from tests.support.routes import Simulated, as_bytes, route, update
 
 COUNT = {"aggregate": {"window": 3, "fn": ["sum"]}}
@@ -21,7 +21,7 @@ INPUTS = {"source": "inputs.a.value", "inputs": {"a": {"signalId": "s0", "requir
 
 def partitioner(*pipeline, **settings):
     config = msgspec.convert({"routes": [route("r", *pipeline, publish={}, **settings)]}, ProcessorConfig)
-    return Partitioner(Plan(config, config.routes[0], Path(), ManualClock()), 4)
+    return Partitioner(RoutePlan(config, config.routes[0], Path(), ManualClock()), 4)
 
 
 @pytest.mark.parametrize(

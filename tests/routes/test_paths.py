@@ -3,11 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headrace.core.reading import parse_number
-from headrace.routes import payloads, uns
-from headrace.routes.item import Unprocessable
-from headrace.routes.keys import Key
-from headrace.routes.paths import MISSING, Path
-from headrace.routes.values import as_time_us, same_json
+from headrace.routes.edgecommons import uns
+from headrace.routes.formats import payloads
+from headrace.routes.items.item import Unprocessable
+from headrace.routes.items.keys import Key
+from headrace.routes.items.paths import MISSING, Path
+from headrace.routes.items.values import as_time_us, same_json
 from tests.support.routes import LARGE_INTEGER, as_bytes, envelope, update
 
 BODY = {"a": {"b": None}, "rows": [{"v": [1, 2]}, {"v": 3}, {}], "x.y": 4, "grid": [[5], [6]], "topic": "t"}

@@ -9,7 +9,7 @@ import pyarrow.parquet
 import pytest
 import yaml
 
-from headrace.routes.protobuf.times import rfc3339
+from headrace.routes.edgecommons.protobuf.times import rfc3339
 from tests.support.routes import START_MS, Client, Simulated, envelope, route, update
 from tests.support.server import run_headrace, wait_until
 

@@ -5,7 +5,7 @@ import pytest
 
 from headrace.broker.message import Message
 from headrace.broker.properties import Properties
-from headrace.routes.protobuf.times import rfc3339
+from headrace.routes.edgecommons.protobuf.times import rfc3339
 from headrace.routes.resumption import REDRIVEN
 from tests.support.amqp import amqp_channel, drain, new_queue, send
 from tests.support.routes import START_MS, Client, RouteRig, as_bytes, route, update

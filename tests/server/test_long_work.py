@@ -9,7 +9,7 @@ import pytest
 
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.encoding import encode
-from headrace.wires.mqtt.packets import Filter, Publish, Signal, Subscribe
+from headrace.wires.mqtt.packets import Publish, SimplePacket, Subscribe, TopicFilter
 from tests.support.crowd import publish_all
 from tests.support.management import Manager
 from tests.support.plain_mqtt import PlainMqtt
@@ -27,11 +27,11 @@ def _retained(server):
 
 def test_a_ping_is_answered_before_the_last_retained_message(server):
     with PlainMqtt(server.mqtt_port) as client:
-        requests = [Subscribe(1, [Filter("site/#", 0)], {}), Signal(codes.PINGREQ)]
+        requests = [Subscribe(1, [TopicFilter("site/#", 0)], {}), SimplePacket(codes.PINGREQ)]
         client.socket.sendall(b"".join(encode(request, codes.V5) for request in requests))
         packets = [client.next() for _ in range(len(TOPICS) + 2)]
     assert [packet.topic for packet in packets if isinstance(packet, Publish)] == TOPICS
-    assert packets.index(Signal(codes.PINGRESP)) < 1000
+    assert packets.index(SimplePacket(codes.PINGRESP)) < 1000
 
 
 def test_a_stomp_receipt_comes_before_the_last_retained_message(server):

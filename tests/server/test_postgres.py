@@ -3,7 +3,7 @@
 import pytest
 from pika.exceptions import AMQPError
 
-from headrace.routes.redaction import redacted
+from headrace.routes.edgecommons.redaction import redacted
 from tests.support.amqp import amqp_channel, drain, new_queue, send
 from tests.support.postgres import Postgres, new_database, shared_postgres, sql
 from tests.support.server import WIRES, run_headrace

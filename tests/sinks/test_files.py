@@ -8,7 +8,7 @@ import duckdb
 import fastavro
 import pytest
 
-from headrace.routes.protobuf import codec
+from headrace.routes.edgecommons.protobuf import codec
 from tests.support.server import run_headrace, wait_until
 from tests.support.sinks import (
     EXACT,

@@ -8,7 +8,7 @@ from pathlib import Path
 import pika
 import pytest
 
-from headrace.routes.protobuf import codec
+from headrace.routes.edgecommons.protobuf import codec
 from tests.support.server import wait_until
 from tests.support.sinks import EXACT, amqp, append, as_bytes, config, dead_letters, publish, update
 

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import pytest
 
-from headrace.routes.protobuf import codec
+from headrace.routes.edgecommons.protobuf import codec
 from tests.support.ports import reserve_port
 from tests.support.server import wait_until
 from tests.support.sinks import EXACT, as_bytes, config, dead_letters, publish, update

@@ -13,7 +13,7 @@ import pika
 from headrace.storage.sqlite.migrations import FORMAT_VERSION
 from headrace.storage.transfer.file import FORMAT_VERSION as EXPORT_VERSION
 from headrace.wires.mqtt.codes import NEVER_EXPIRES
-from headrace.wires.mqtt.packets import Filter, Subscribe
+from headrace.wires.mqtt.packets import Subscribe, TopicFilter
 from tests.support.amqp import amqp_channel, new_queue, send
 from tests.support.endpoint import register, subscribe
 from tests.support.plain_mqtt import PlainMqtt
@@ -63,7 +63,7 @@ def fill(server):
         send(channel, "jobs", b"urgent", priority=4, headers={"site": "weir"})
         send(channel, new_queue(channel, "log", queue_type="stream"), b"one", b"two")
     with session_on(server) as session:
-        session.send(Subscribe(1, [Filter("inbox", 1)], {}))
+        session.send(Subscribe(1, [TopicFilter("inbox", 1)], {}))
         session.next()
     with PlainMqtt(server.mqtt_port, *LOGIN) as device, twins_of(server) as twins:
         device.publish("inbox", b"while you were out")

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from headrace.broker.journal import NEVER, Batch, Page
-from headrace.sinks.files.ledger import Entry
+from headrace.broker.persistence.journal import NEVER, JournalBatch, MessagePage
+from headrace.sinks.files.manifest import ManifestEntry
 from headrace.twins.history.blocks import encode_block
 from headrace.twins.history.columns import columns_of
 from headrace.twins.history.store import Bounds, EntityHistory, ShardState, Update
 from headrace.twins.log import batches as twin_journal
-from headrace.twins.state.store import Row
+from headrace.twins.state.store import EntityRow
 from headrace.twins.subscriptions.notification_log import StoredRow
 from tests.support.backends import BROKER_SIDES
 
@@ -39,7 +39,7 @@ def until_passed(pages, bytes_max):
 
 def random_batch(chance, records, pages, ends):
     """Also applies it to the model."""
-    batch = Batch()
+    batch = JournalBatch()
     for _ in range(3):
         key = chance.choice(NAMES[:3]), chance.choice(NAMES[:2]), chance.choice(NAMES)
         records[key] = batch.records[key] = chance.choice([None, b"", chance.randbytes(9)])
@@ -49,14 +49,14 @@ def random_batch(chance, records, pages, ends):
         del pages[key]
     for key in chance.sample(sorted(pages), min(len(pages), 2)):
         revised = *key, 1, 2**40, chance.choice([NEVER, chance.randrange(20)]), chance.randbytes(3)
-        batch.revised.append(Page(*revised, b""))
-        pages[key] = Page(*revised, pages[key].messages)
+        batch.revised.append(MessagePage(*revised, b""))
+        pages[key] = MessagePage(*revised, pages[key].messages)
     for log in chance.choices(range(3), k=3):
         due_ms, messages = (
             chance.choice([NEVER, chance.randrange(20)]),
             chance.randbytes(chance.randrange(1, 99)),
         )
-        pages[log, ends[log]] = page = Page(log, ends[log], 5, len(messages), due_ms, b"", messages)
+        pages[log, ends[log]] = page = MessagePage(log, ends[log], 5, len(messages), due_ms, b"", messages)
         batch.added.append(page)
         ends[log] += 5
     return batch
@@ -88,7 +88,7 @@ async def test_the_brokers_journal_agrees_with_a_model(side):
         assert following == next((page.due_ms for page in upcoming[len(due) :]), NEVER)
         [first] = await answer(journal.first_due_from, log, now_ms)
         assert first == next((page.first for page in by_due if page.due_ms >= now_ms), None)
-        [found] = await answer(journal.outline, log, offset, 3)
+        [found] = await answer(journal.page_headers, log, offset, 3)
         assert members(found) == [(*page[:5], b"", b"") for page in members(later[:3])]
 
     assert sorted(journal.records()) == sorted((*key, v) for key, v in records.items() if v is not None)
@@ -107,12 +107,12 @@ async def test_the_parts_of_one_turn_are_kept_or_lost_together(side):
         return backend.broker_journal(), backend.routes(), backend.documents(), backend.entities()
 
     def write(value):
-        batch = Batch()
+        batch = JournalBatch()
         batch.records["n", "kind", "key"] = value.encode()
         journal.append(batch)
         routes.append("r", "t", value.encode())
         documents.put("kind", "n", "d", {"value": value})
-        entities.write([1], [Row(1, "n", LONG + "\0", b"", value.encode())], [])
+        entities.write([1], [EntityRow(1, "n", LONG + "\0", b"", value.encode())], [])
 
     journal, routes, documents, entities = parts(side.backend)
     write("kept")
@@ -146,21 +146,21 @@ async def test_route_state_is_kept_by_route_and_table(side):
 
 
 @pytest.mark.parametrize("side", BROKER_SIDES, indirect=True)
-async def test_the_ledger_follows_each_file(side):
-    ledger = side.backend.sink_ledger()
+async def test_the_manifest_follows_each_file(side):
+    manifest = side.backend.sink_manifest()
     paths = [side.folder / "archive" / "é.parquet", Path("/elsewhere/\udcff")]
     for number, sink in enumerate(["a", "a", "a", "a", LONG, "done"]):
-        assert ledger.next_number() == number
-        ledger.opened(sink, number, paths[:1], number * 10)
+        assert manifest.next_number() == number
+        manifest.opened(sink, number, paths[:1], number * 10)
     for number in (0, 1, 5):
-        ledger.sealed(number, paths, 2**62)
-    ledger.revealed(0)
-    ledger.revealed(5)
-    ledger.forget(3)
-    ledger = (await side.reopen()).sink_ledger()
-    assert ledger.finished("a") == [Entry(0, paths, True)]
-    assert ledger.unfinished("a") == [Entry(2, paths[:1], False), Entry(1, paths, True)]
-    assert sorted(ledger.sinks_with_unfinished()) == sorted(["a", LONG])
+        manifest.sealed(number, paths, 2**62)
+    manifest.revealed(0)
+    manifest.revealed(5)
+    manifest.forget(3)
+    manifest = (await side.reopen()).sink_manifest()
+    assert manifest.finished("a") == [ManifestEntry(0, paths, True)]
+    assert manifest.unfinished("a") == [ManifestEntry(2, paths[:1], False), ManifestEntry(1, paths, True)]
+    assert sorted(manifest.sinks_with_unfinished()) == sorted(["a", LONG])
 
 
 async def test_documents_stay_in_the_order_of_their_creation(side):
@@ -182,7 +182,7 @@ async def test_notifications_are_read_and_removed_by_position(side):
     assert await store.read([7, 2]) == [rows[0], rows[2]]
     store.remove([3, 4])
     store = (await side.reopen()).notifications()
-    assert list(store.outline()) == [(2, "a b", 20, "why", False, 4), (7, "a b", 70, "why", True, 4)]
+    assert list(store.row_headers()) == [(2, "a b", 20, "why", False, 4), (7, "a b", 70, "why", True, 4)]
 
 
 async def test_the_twins_journal_is_read_anywhere_and_trimmed_from_its_start(side):
@@ -199,7 +199,7 @@ async def test_the_twins_journal_is_read_anywhere_and_trimmed_from_its_start(sid
 
     journal = side.backend.twin_journal()
     assert (journal.first_batch(), journal.last_batch(), journal.flushed_before()) == (None, None, 0)
-    batches = [twin_journal.Batch(n * 3, n * 3 + 3, n, n * 10 + 10, b"%d" % n) for n in range(100)]
+    batches = [twin_journal.ChangeBatch(n * 3, n * 3 + 3, n, n * 10 + 10, b"%d" % n) for n in range(100)]
     for batch in batches:
         journal.append(batch)
     journal.set_flushed_before(30)
@@ -213,7 +213,9 @@ async def test_the_twins_journal_is_read_anywhere_and_trimmed_from_its_start(sid
         assert [journal.first_batch()] == await read(0) == [batches[first]]
     await trim(299, 100, 0)
     journal.trim(300, 100, 0)  # it grows while its last batch goes
-    large = [twin_journal.Batch(300 + n, 301 + n, 100, (n + 1) << 17, bytes(1 << 17)) for n in range(20)]
+    large = [
+        twin_journal.ChangeBatch(300 + n, 301 + n, 100, (n + 1) << 17, bytes(1 << 17)) for n in range(20)
+    ]
     for batch in large:
         journal.append(batch)
     await trim(300, 100, 0)

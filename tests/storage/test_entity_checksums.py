@@ -24,7 +24,7 @@ async def test_a_changed_row_is_found_by_verify_and_is_neither_served_nor_export
     async with stored_entities(tmp_path) as stored:
         for number in (1, 2):
             await stored.write("createEntity", {"id": f"urn:x:{number}", "type": "Pump", "flow": 1})
-        await stored.upkeep.stop()
+        await stored.journal_maintenance.stop()
         path = stored.store.folder.database_path
     verify(path)
     with closing(sqlite3.connect(path)) as db, db:

@@ -10,7 +10,7 @@ import pytest
 from headrace.storage import format_1_history
 from headrace.storage.errors import StoreError
 from headrace.storage.postgres.migrations import migrate
-from headrace.storage.postgres.session import Session
+from headrace.storage.postgres.session import PostgresSession
 from headrace.storage.progress import Progress
 from headrace.storage.sqlite import migrations
 from headrace.storage.sqlite.backup import verify
@@ -42,7 +42,7 @@ async def test_an_upgrade_that_is_killed_at_every_step_keeps_every_instance(tmp_
                 return migrations.migrate(db)
             finally:
                 db.close()
-        session = await Session.connect(server.flags[1])
+        session = await PostgresSession.connect(server.flags[1])
         try:
             await migrate(session)
         except Killed:

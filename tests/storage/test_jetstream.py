@@ -8,7 +8,7 @@ import pytest
 from nats import errors
 from nats.js.errors import APIError
 
-from headrace.broker.journal import Batch
+from headrace.broker.persistence.journal import JournalBatch
 from headrace.core.waiting import on_disk
 from headrace.storage.errors import StoreError, Superseded
 from headrace.storage.jetstream import snapshots
@@ -132,7 +132,7 @@ async def test_snapshots_bound_the_journal_and_a_replica_that_fell_behind_starts
     await laggard.catch_up()
     journal, expected = owner.broker_journal(), {}
     for number in range(300):
-        batch = Batch()
+        batch = JournalBatch()
         batch.records["n", "kind", f"key {number % 7}"] = value = b"%d" % number * 300
         expected["n", "kind", f"key {number % 7}"] = value
         journal.append(batch)

@@ -33,7 +33,7 @@ async def test_no_statement_scans_an_index_for_each_entity():
         await write("updateEntity", range(2))
         await write("createEntity", range(2, SIZE))
         await write("updateEntity", range(SIZE))
-        await stored.upkeep.stop()
+        await stored.journal_maintenance.stop()
         for params in QUERIES:
             query = read_parameters(params, CORE)
             query.count = True

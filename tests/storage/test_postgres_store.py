@@ -10,7 +10,7 @@ from headrace.core.waiting import on_disk
 from headrace.storage.errors import StoreError, Superseded
 from headrace.storage.postgres.migrations import FORMAT_VERSION
 from headrace.storage.postgres.routes import PostgresRouteStorage
-from headrace.storage.postgres.store import Store
+from headrace.storage.postgres.store import PostgresStore
 from tests.support.postgres import Postgres, new_database, sql
 
 
@@ -25,7 +25,7 @@ async def open_store():
 
         async def opened(url, unit="server", epoch=None):
             failure = asyncio.get_running_loop().create_future()
-            store = await Store.open(url, unit, LoopClock(), failure.set_result, epoch)
+            store = await PostgresStore.open(url, unit, LoopClock(), failure.set_result, epoch)
             stack.push_async_callback(store.close)
             store.failure, store.routes = failure, PostgresRouteStorage(store)
             return store

@@ -8,7 +8,7 @@ import pytest
 from headrace.core.loop_clock import LoopClock
 from headrace.core.waiting import on_disk
 from headrace.storage.sqlite import purging
-from headrace.storage.sqlite.store import Store
+from headrace.storage.sqlite.store import SqliteStore
 
 _TABLES = """CREATE TABLE plain (id INTEGER PRIMARY KEY, body BLOB); CREATE INDEX bodies ON plain (body);
     CREATE TABLE keyed (id INTEGER PRIMARY KEY, body BLOB) WITHOUT ROWID"""
@@ -31,7 +31,7 @@ def test_deleted_bytes_go_and_all_others_stay(tmp_path, monkeypatch, seed):
         return b"".join(path.read_bytes() for path in tmp_path.glob("headrace.db*"))
 
     async def run():
-        store = Store(tmp_path, LoopClock(), failures.append)
+        store = SqliteStore(tmp_path, LoopClock(), failures.append)
         store.write(_TABLES)
         for _ in range(1500):
             put(store, chance.choice([b"<secret>", b"<public>"]))

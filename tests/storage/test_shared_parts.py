@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from headrace.broker.journal import NEVER, Batch, Page
+from headrace.broker.persistence.journal import NEVER, JournalBatch, MessagePage
 from tests.storage.test_contract import BROKER_SIDES, answer
 
 PARTS = {bytes([number]) * 20: bytes([number]) * 500 for number in range(4)}
@@ -19,11 +19,11 @@ async def test_parts_agree_with_a_model(side):
     chance, pages = random.Random(2), {}
     journal = side.backend.broker_journal()
     for step in range(60):
-        batch, log, start = Batch(), chance.randrange(2), chance.choice([0, max(step - 2, 0)])
+        batch, log, start = JournalBatch(), chance.randrange(2), chance.choice([0, max(step - 2, 0)])
         batch.removed.append((log, start, step))
         pages = {key: named for key, named in pages.items() if key[0] != log or key[1] < start}
         for log in chance.sample(range(2), chance.randrange(3)):
-            page = Page(log, step, 1, 1, chance.choice([NEVER, 5]), b"", b"rows")
+            page = MessagePage(log, step, 1, 1, chance.choice([NEVER, 5]), b"", b"rows")
             page.digests = chance.sample(sorted(PARTS), chance.randrange(3))
             pages[log, step] = {digest: PARTS[digest] for digest in page.digests}
             batch.parts |= pages[log, step]

@@ -7,7 +7,7 @@ import pytest
 
 from headrace.core.loop_clock import LoopClock
 from headrace.core.waiting import on_disk
-from headrace.storage.sqlite.store import Store
+from headrace.storage.sqlite.store import SqliteStore
 from headrace.storage.sqlite.syncer import new_syncer
 
 
@@ -22,7 +22,7 @@ async def test_the_gate_waits_for_the_sync_and_stays_shut_when_it_fails(tmp_path
         if error := outcomes.pop(0):
             raise error
 
-    store = Store(tmp_path, LoopClock(), lambda _: failed.set(), sync)
+    store = SqliteStore(tmp_path, LoopClock(), lambda _: failed.set(), sync)
     store.write("CREATE TABLE t (x)")
     store.gate.hold(lambda: released.append(1))
     await asyncio.sleep(0.05)
@@ -38,7 +38,7 @@ async def test_the_gate_waits_for_the_sync_and_stays_shut_when_it_fails(tmp_path
 
 
 async def test_the_log_starts_over_under_steady_writes(tmp_path):
-    store = Store(tmp_path, LoopClock(), pytest.fail, lambda _: None)
+    store = SqliteStore(tmp_path, LoopClock(), pytest.fail, lambda _: None)
     store.write("CREATE TABLE t (id INTEGER PRIMARY KEY, x)")
 
     def restarts():
@@ -58,7 +58,7 @@ async def test_the_log_starts_over_under_steady_writes(tmp_path):
 
 
 async def test_a_heavy_read_sees_earlier_writes_and_has_a_time_limit(tmp_path):
-    store = Store(tmp_path, LoopClock(), pytest.fail)
+    store = SqliteStore(tmp_path, LoopClock(), pytest.fail)
     store.write("CREATE TABLE t AS SELECT 7 AS x")
     assert await store.read_in_thread(lambda db: db.execute("SELECT x FROM t").get, 10) == 7
     endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"

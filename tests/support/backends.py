@@ -9,13 +9,13 @@ from headrace.core.waiting import on_disk
 from headrace.storage.jetstream.replica import Replica
 from headrace.storage.postgres.backend import PostgresBackend
 from headrace.storage.sqlite.backend import SqliteBackend
-from headrace.storage.sqlite.store import Store
+from headrace.storage.sqlite.store import SqliteStore
 from tests.support.cluster import connected
 from tests.support.postgres import new_database
 
 # With "slow sqlite" each commit completes late. PostgreSQL answers its commits and its paged reads late.
 SIDES = ("sqlite", "slow sqlite", "postgres")
-BROKER_SIDES = (*SIDES, "jetstream")  # it keeps only the broker's journal and the sinks' ledger
+BROKER_SIDES = (*SIDES, "jetstream")  # it keeps only the broker's journal and the sinks' manifest
 
 
 class ShiftedClock(LoopClock):
@@ -44,7 +44,7 @@ class Side:
             )
         else:
             delay_s = 0.005 if self.kind == "slow sqlite" else 0
-            store = Store(self.folder, self.clock, self._failures.append, lambda _: time.sleep(delay_s))
+            store = SqliteStore(self.folder, self.clock, self._failures.append, lambda _: time.sleep(delay_s))
             self.backend = SqliteBackend(store)
         self.gate = self.backend.gate
         return self

@@ -4,12 +4,12 @@ import apsw
 
 from headrace.broker.broker import Broker
 from headrace.broker.config import BrokerConfig
-from headrace.broker.consumer import Consumer
-from headrace.broker.consumer_options import ConsumerOptions
 from headrace.broker.message import Message
-from headrace.broker.options import QueueOptions
 from headrace.broker.properties import Properties
-from headrace.broker.retained import RetainedScan
+from headrace.broker.queues.consumer import Consumer
+from headrace.broker.queues.consumer_options import ConsumerOptions
+from headrace.broker.queues.options import QueueOptions
+from headrace.broker.retained.store import RetainedScan
 from headrace.core.clock import ManualClock
 from headrace.core.gate import Gate
 from headrace.storage.sqlite.journal import SqliteJournal

@@ -2,7 +2,7 @@
 
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.encoding import encode
-from headrace.wires.mqtt.packets import Ack, Filter, Publish, Subscribe
+from headrace.wires.mqtt.packets import Ack, Publish, Subscribe, TopicFilter
 from tests.support.plain_mqtt import PlainMqtt
 
 
@@ -18,7 +18,7 @@ def leave_sessions(server, count, topic_filter="all/#", qos=1, prefix="device"):
     for start in range(0, count, 200):
         clients = [lasting(server, name, wait=False) for name in names[start : start + 200]]
         for client in clients:
-            client.send(Subscribe(1, [Filter(topic_filter, qos)], {}))
+            client.send(Subscribe(1, [TopicFilter(topic_filter, qos)], {}))
         for client in clients:
             with client:
                 assert (client.next().code, client.next().codes) == (0, [qos])

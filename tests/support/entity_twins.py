@@ -6,17 +6,17 @@ from pathlib import Path
 from headrace.access.principal import Principal
 from headrace.twins.calls import Call, Write
 from headrace.twins.log.config import FeedConfig
-from headrace.twins.log.journal import Journal
+from headrace.twins.log.journal import TwinJournal
 from headrace.twins.model.expansion import expand_fragment
 from headrace.twins.model.jsonld.context import CORE
-from headrace.twins.query.search import Search
+from headrace.twins.query.search import ShardSearch
 from headrace.twins.state.cache import EntityCache
 from headrace.twins.tenants import Tenants
 from headrace.twins.write.apply import Applier
 from headrace.twins.write.entities import Entities
+from headrace.twins.write.journal_maintenance import JournalMaintenance
 from headrace.twins.write.operations import LocalOperations
 from headrace.twins.write.readings import Readings
-from headrace.twins.write.upkeep import Upkeep
 from tests.support.backends import Side
 
 
@@ -38,11 +38,11 @@ class StoredEntities:
         self.backend = backend
         self.store = backend.store
         self.clock = backend.gate.clock
-        self.journal = Journal(backend.twin_journal(), backend.gate)
+        self.journal = TwinJournal(backend.twin_journal(), backend.gate)
         self.documents = backend.documents()
         self.cache = EntityCache(backend.entities(), backend.gate, **cache_limits)
         self.applier = Applier(self.cache, self.journal, NoHistory(), Tenants(self.documents), backend.gate)
-        self.entities = Entities(self.applier, Search(self.cache, timeout_s), backend.gate)
+        self.entities = Entities(self.applier, ShardSearch(self.cache, timeout_s), backend.gate)
         self.operations = LocalOperations(self.entities, NoHistory().end_attribute, NoHistory().has_record)
         self.readings = Readings(self.entities, backend.gate)
         self.changes = []
@@ -50,8 +50,8 @@ class StoredEntities:
 
     async def start(self, feed=None):
         """Replays the journal."""
-        self.upkeep = Upkeep(self.applier, self.backend.gate, feed or FeedConfig())
-        await self.upkeep.start()
+        self.journal_maintenance = JournalMaintenance(self.applier, self.backend.gate, feed or FeedConfig())
+        await self.journal_maintenance.start()
 
     async def write(self, operation, document, namespace="default"):
         write = Write(operation, document["id"], expand_fragment(document, CORE))
@@ -72,4 +72,4 @@ async def stored_entities(place, timeout_s=60, start=True, **cache_limits):
         try:
             yield stored
         finally:
-            stored.upkeep._is_stopped = True
+            stored.journal_maintenance._is_stopped = True

@@ -11,9 +11,9 @@ from headrace.wires.link import Link
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.config import MqttConfig
 from headrace.wires.mqtt.connection import MqttConnection
-from headrace.wires.mqtt.decoding import Decoder
+from headrace.wires.mqtt.decoding import PacketDecoder
 from headrace.wires.mqtt.encoding import encode
-from headrace.wires.mqtt.packets import Ack, Connect, Filter, Publish, Subscribe
+from headrace.wires.mqtt.packets import Ack, Connect, Publish, Subscribe, TopicFilter
 from headrace.wires.mqtt.service import MqttService
 from tests.support.broker import Rig
 from tests.support.logins import OpenLogins
@@ -57,7 +57,7 @@ class Peer:
         self.link = Link(rig.gate, self)
         self.connection = MqttConnection(self.link, rig.service)
         self.link.on_drained = self.connection.drained
-        self._decoder = Decoder(version)
+        self._decoder = PacketDecoder(version)
         self._packet_id = 0
 
     def send(self, *packets):
@@ -77,7 +77,7 @@ class Peer:
         properties = {"subscription_ids": [identifier]} if identifier else {}
         properties |= {"user": list(user.items())} if user else {}
         earlier = len(self.inbox)
-        self.send(Subscribe(1, [Filter(text, qos, **options)], properties))
+        self.send(Subscribe(1, [TopicFilter(text, qos, **options)], properties))
         answer = self.inbox.pop(earlier)
         self.reason = answer.properties.get("reason_string", "")
         return answer.codes[0]

@@ -4,9 +4,9 @@ import socket
 from contextlib import suppress
 
 from headrace.wires.mqtt import codes
-from headrace.wires.mqtt.decoding import Decoder
+from headrace.wires.mqtt.decoding import PacketDecoder
 from headrace.wires.mqtt.encoding import encode
-from headrace.wires.mqtt.packets import Connect, Filter, Publish, Subscribe
+from headrace.wires.mqtt.packets import Connect, Publish, Subscribe, TopicFilter
 
 
 class PlainMqtt:
@@ -15,7 +15,7 @@ class PlainMqtt:
         self.socket = socket.create_connection(("127.0.0.1", port), 60)
         if tls is not None:
             self.socket = tls.wrap_socket(self.socket, server_hostname="127.0.0.1")
-        self._decoder = Decoder(codes.V5)
+        self._decoder = PacketDecoder(codes.V5)
         self._packets = []
         secret = None if password is None else password.encode()
         hello = Connect(codes.V5, client_id, options.pop("clean_start", True), 0, user, secret)
@@ -49,7 +49,7 @@ class PlainMqtt:
 
     def subscribe(self, text, **user_properties):
         properties = {"user": list(user_properties.items())} if user_properties else {}
-        self.send(Subscribe(1, [Filter(text, 0)], properties))
+        self.send(Subscribe(1, [TopicFilter(text, 0)], properties))
         return self._answer().codes[0]
 
     def _answer(self):

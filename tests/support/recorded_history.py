@@ -19,7 +19,7 @@ from headrace.twins.history.service import History
 from headrace.twins.history.window import parse_temporal_query
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.model.projection import Projection
-from headrace.twins.model.rendering import View
+from headrace.twins.model.rendering import Rendering
 from headrace.twins.model.times import format_instant
 from tests.support.entity_twins import stored_entities
 from tests.support.tenant import PUMP, prop
@@ -56,7 +56,7 @@ class Recorded:
             self.stored.readings.write("default", entity_id, "Pump", [reading])
 
     async def document(self, entity_id=PUMP, **params):
-        shape = Shape(View(CORE, sys_attrs=True), Projection())
+        shape = Shape(Rendering(CORE, sys_attrs=True), Projection())
         return (await self.history.retrieve(CALL, entity_id, parse_temporal_query(params), shape)).documents[
             0
         ]
@@ -72,8 +72,8 @@ class Recorded:
         await on_disk(self.stored.store.gate)
         await self.maintenance.tidy(is_quiet)
         await self.maintenance.tidy(is_quiet)
-        self.stored.upkeep._tick()
-        while self.stored.upkeep._is_working:
+        self.stored.journal_maintenance._tick()
+        while self.stored.journal_maintenance._is_working:
             await asyncio.sleep(0)
 
     def select(self, sql):

@@ -9,12 +9,12 @@ import msgspec
 from paho.mqtt import client as paho
 
 from headrace.routes.config import ProcessorConfig
+from headrace.routes.dry_runs.simulation import Simulation
+from headrace.routes.edgecommons.protobuf import codec
+from headrace.routes.edgecommons.protobuf.times import rfc3339
 from headrace.routes.outlets import BrokerOutlets
 from headrace.routes.plan import Destinations
-from headrace.routes.processor import Processor, Surroundings
-from headrace.routes.protobuf import codec
-from headrace.routes.protobuf.times import rfc3339
-from headrace.routes.simulation import Simulation
+from headrace.routes.processor import Processor, RouteDependencies
 from headrace.storage.sqlite.routes import SqliteRouteStorage
 from tests.support.broker import Rig
 
@@ -185,7 +185,7 @@ class RouteRig(Rig):
 
     def _boot(self, clock, db):
         super()._boot(clock, db)
-        around = Surroundings(
+        around = RouteDependencies(
             broker=self.broker,
             storage=SqliteRouteStorage(self.store),
             twins=None,

@@ -5,9 +5,9 @@ import pytest
 
 from headrace.twins.model.expansion import expand_entity
 from headrace.twins.model.jsonld.context import CORE, Context
-from headrace.twins.model.rendering import View, render_entity
-from headrace.twins.state.packing import outline_of, pack, unpack, unpacked_size
-from headrace.twins.state.stencils import has_stencils, render_packed
+from headrace.twins.model.rendering import Rendering, render_entity
+from headrace.twins.state.packing import layout_of, pack, unpack, unpacked_size
+from headrace.twins.state.templates import has_templates, render_packed
 from headrace.twins.write import edits
 from tests.support.tenant import point
 
@@ -55,10 +55,10 @@ def entity(chance):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_an_entity_is_unpacked_as_it_was_and_its_stencil_answers_as_the_plain_rendering(seed):
+def test_an_entity_is_unpacked_as_it_was_and_its_template_answers_as_the_plain_rendering(seed):
     chance = random.Random(seed)
-    views = [View(context, form) for context in (CORE, RENAMING) for form in ("normalized", "keyValues")]
-    assert all(map(has_stencils, views))
+    views = [Rendering(context, form) for context in (CORE, RENAMING) for form in ("normalized", "keyValues")]
+    assert all(map(has_templates, views))
     for _ in range(1000):
         stored = entity(chance)
         packed = pack(stored)
@@ -68,12 +68,12 @@ def test_an_entity_is_unpacked_as_it_was_and_its_stencil_answers_as_the_plain_re
             assert render_packed(packed, view) == encode(render_entity(stored, view))
 
 
-def test_entities_that_differ_only_in_values_share_an_outline_but_no_instance():
+def test_entities_that_differ_only_in_values_share_an_layout_but_no_instance():
     one, other = (
         pack(edits.created(expand_entity({"id": f"urn:x:{n}", "type": "Pump", "flow": n}, CORE), n))
         for n in (1, 20)
     )
-    assert outline_of(one).head == outline_of(other).head
+    assert layout_of(one).head == layout_of(other).head
     first, second = unpack(one), unpack(other)
-    assert [render_entity(each, View(CORE))["flow"]["value"] for each in (first, second)] == [1, 20]
-    assert render_packed(other, View(CORE, "simplified")) == b'{"id":"urn:x:20","type":"Pump","flow":20}'
+    assert [render_entity(each, Rendering(CORE))["flow"]["value"] for each in (first, second)] == [1, 20]
+    assert render_packed(other, Rendering(CORE, "simplified")) == b'{"id":"urn:x:20","type":"Pump","flow":20}'

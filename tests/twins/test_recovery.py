@@ -85,7 +85,7 @@ async def test_every_entity_is_as_its_last_change_left_it_through_evictions_and_
                     readings = [random_reading(chance, now_us) for _ in range(chance.choice([1, 1, 4]))]
                     stored.readings.write("default", entity_id, "Pump", readings)
                 elif roll < 0.92:
-                    stored.upkeep.flusher.step()
+                    stored.journal_maintenance.flusher.step()
                 else:
                     await on_disk(stored.backend.gate)
     assert replayed > 50
@@ -120,12 +120,12 @@ async def test_a_change_shows_the_entity_as_it_was_and_as_it_is(tmp_path):
 async def test_an_entity_written_and_evicted_during_a_load_is_not_replaced_by_its_old_row(store_place):
     async with stored_entities(store_place) as stored:
         await stored.write("createEntity", {"id": "urn:x:1", "type": "Pump", "flow": "old"})
-        await stored.upkeep.stop()
+        await stored.journal_maintenance.stop()
     async with stored_entities(store_place, rows_bytes_max=0) as stored:
         loading = asyncio.create_task(stored.cache.load("default", ["urn:x:1", "urn:x:absent"]))
         await asyncio.sleep(0)
         stored.readings.write("default", "urn:x:1", "Pump", [Reading("flow", "new", 1, None)])
-        stored.upkeep.flusher.step()
+        stored.journal_maintenance.flusher.step()
         await loading
         assert stored.entities.get("default", "urn:x:1")["attrs"][CORE.expand("flow")][0]["value"] == "new"
         assert stored.entities.get("default", "urn:x:absent") is None

@@ -6,7 +6,7 @@ import traceback
 import httpx
 
 import headrace
-from headrace.storage.postgres.session import Session
+from headrace.storage.postgres.session import PostgresSession
 from tests.support.amqp import amqp_channel
 from tests.support.endpoint import Endpoint, subscribe
 from tests.support.postgres import new_database
@@ -54,7 +54,7 @@ def use(http, ports, endpoint):
 
 
 async def test_links_notifications_snapshots_and_change_streams_never_block(tmp_path, monkeypatch):
-    url, blocked, fetch = new_database(), [], Session.fetch
+    url, blocked, fetch = new_database(), [], PostgresSession.fetch
 
     def noted_fetch(session, *arguments):
         blocked.append("".join(traceback.format_stack(limit=8)))
@@ -67,6 +67,6 @@ async def test_links_notifications_snapshots_and_change_streams_never_block(tmp_
                 ports = {wire: port for wire, (_, port) in server.addresses.items()}
                 base_url = f"http://127.0.0.1:{ports['http']}/ngsi-ld/v1"
                 with monkeypatch.context() as patch, httpx.Client(base_url=base_url, timeout=60) as http:
-                    patch.setattr(Session, "fetch", noted_fetch)
+                    patch.setattr(PostgresSession, "fetch", noted_fetch)
                     await asyncio.to_thread(work, http, ports, endpoint)
     assert not blocked, blocked[0]

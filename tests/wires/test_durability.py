@@ -9,9 +9,9 @@ import pika
 import pytest
 
 from headrace.wires.mqtt import codes
-from headrace.wires.mqtt.decoding import Decoder
+from headrace.wires.mqtt.decoding import PacketDecoder
 from headrace.wires.mqtt.encoding import encode
-from headrace.wires.mqtt.packets import Ack, Connect, Filter, Publish, Subscribe
+from headrace.wires.mqtt.packets import Ack, Connect, Publish, Subscribe, TopicFilter
 from tests.support.amqp import amqp_channel, depth, drain, new_queue, receive, send
 from tests.support.mqtt import paho_client
 from tests.support.server import wait_until
@@ -30,7 +30,7 @@ def stepwise(server, client_id):
             found.extend(decoder.feed(data))
         return [found.pop(0) for _ in range(answers)]
 
-    decoder, found = Decoder(codes.V311), []
+    decoder, found = PacketDecoder(codes.V311), []
     with socket.create_connection(("127.0.0.1", server.mqtt_port), timeout=20) as link:
         exchange(Connect(codes.V311, client_id, clean_start=False))
         yield exchange
@@ -108,7 +108,7 @@ def test_delays_expiries_retained_messages_and_subscriptions(start_server):
 def test_qos_2_goes_on_from_where_it_was_in_both_directions(start_server):
     server = start_server()
     with stepwise(server, "reader") as reader, stepwise(server, "writer") as writer:
-        reader(Subscribe(1, [Filter("t", 2)]))
+        reader(Subscribe(1, [TopicFilter("t", 2)]))
         writer(Publish("t", b"received", 2, packet_id=1), Publish("t", b"lost", 2, packet_id=2), answers=2)
         received, lost = reader(answers=2)
         reader(Ack(codes.PUBREC, received.packet_id))

@@ -10,12 +10,15 @@ from pika import spec
 
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.encoding import encode
-from headrace.wires.mqtt.packets import Connect, Signal
+from headrace.wires.mqtt.packets import Connect, SimplePacket
 from tests.support.sessions import STOMP_GREETING, amqp_greeting, methods
 
 AMQP_CLOSE = methods(spec.Connection.Close(200, "", 0, 0), channel=0)
 FAREWELLS = {
-    "mqtt": (encode(Connect(codes.V5, "c"), codes.V5) + encode(Signal(codes.DISCONNECT), codes.V5), b"\x20"),
+    "mqtt": (
+        encode(Connect(codes.V5, "c"), codes.V5) + encode(SimplePacket(codes.DISCONNECT), codes.V5),
+        b"\x20",
+    ),
     "amqp": (amqp_greeting() + AMQP_CLOSE, methods(spec.Connection.CloseOk(), channel=0)),
     "stomp": (STOMP_GREETING + b"DISCONNECT\nreceipt:bye\n\n\0", b"receipt-id:bye"),
     "http": (b"GET /api/v1/overview HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\n\r\n", b"200 OK"),

@@ -10,7 +10,7 @@ from pika import spec
 
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.encoding import encode
-from headrace.wires.mqtt.packets import Connect, Filter, Subscribe
+from headrace.wires.mqtt.packets import Connect, Subscribe, TopicFilter
 from tests.support.amqp import amqp_channel, depth, new_queue, receive, send
 from tests.support.sessions import STOMP_GREETING, amqp_greeting, methods
 
@@ -35,7 +35,7 @@ def stall(port, request, last_answer):
 
 
 def mqtt_request(qos):
-    packets = Connect(codes.V311, f"stalled-{qos}"), Subscribe(1, [Filter("t", qos)])
+    packets = Connect(codes.V311, f"stalled-{qos}"), Subscribe(1, [TopicFilter("t", qos)])
     return b"".join(encode(each, codes.V311) for each in packets)
 
 

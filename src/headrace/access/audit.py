@@ -38,7 +38,7 @@ _ALLOWANCES: Final[dict[Category, int]] = {
 }
 
 
-class Event(msgspec.Struct, array_like=True):
+class AuditEvent(msgspec.Struct, array_like=True):
     time_ms: int
     category: Category
     action: str
@@ -60,7 +60,7 @@ class EventStore(Protocol):
 
 
 class _Kept:
-    def __init__(self, number: int, event: Event) -> None:
+    def __init__(self, number: int, event: AuditEvent) -> None:
         self.number = number
         self.event = event
         self.stored_count = event.count
@@ -82,9 +82,9 @@ class AuditLog:
         self._timer: Timer | None = None
         for number, record in sorted((int(key), value) for key, value in store.restored(RECORD_KIND).items()):
             self._next_number = number
-            self._remember(msgspec.json.decode(record, type=Event))
+            self._remember(msgspec.json.decode(record, type=AuditEvent))
 
-    def events(self) -> Iterator[Event]:
+    def events(self) -> Iterator[AuditEvent]:
         """Oldest first."""
         every = [each for by_user in self._kept.values() for kept in by_user.values() for each in kept]
         return (each.event for each in sorted(every, key=lambda each: each.number))
@@ -95,7 +95,7 @@ class AuditLog:
         """`action` is a noun and a verb, as in `queue.delete`."""
         noun, _, verb = action.partition(".")
         category: Category = "deletion" if noun in _DATA and verb not in _KEEPING_VERBS else "administration"
-        event = Event(self._clock.now_ms(), category, action)
+        event = AuditEvent(self._clock.now_ms(), category, action)
         event.namespace, event.target, event.detail = map(_storable, (namespace, target, detail))
         if sender is not None:
             event.user, event.wire, event.peer = _storable(sender.user), sender.wire, sender.peer
@@ -111,7 +111,7 @@ class AuditLog:
         # Guesses at made-up names must not hide those at real ones, nor wrong passwords a lock-out.
         allowance = (category, bool(user), detail if category == "refused-login" else "")
         action = "login.refuse" if category == "refused-login" else "login.accept"
-        event = Event(self._clock.now_ms(), category, action)
+        event = AuditEvent(self._clock.now_ms(), category, action)
         if same in self._counting or self._may_keep(allowance, category):
             event.user, event.wire, event.peer, event.detail = _storable(user), wire, peer, detail
             self._count(same, event)
@@ -136,13 +136,13 @@ class AuditLog:
         spent = self._spent[allowance] = self._spent.get(allowance, 0) + 1
         return spent <= _ALLOWANCES[category]
 
-    def _count(self, key: Hashable, event: Event) -> None:
+    def _count(self, key: Hashable, event: AuditEvent) -> None:
         if key in self._counting:
             self._counting[key].event.count += 1
         else:
             self._counting[key] = self._keep(event)
 
-    def _keep(self, event: Event) -> _Kept:
+    def _keep(self, event: AuditEvent) -> _Kept:
         """Room is made by the user with the most events, so that a busy one pushes out only its own."""
         kept, by_user = self._remember(event), self._kept[event.category]
         self._write(kept)
@@ -156,7 +156,7 @@ class AuditLog:
                 del by_user[user]
         return kept
 
-    def _remember(self, event: Event) -> _Kept:
+    def _remember(self, event: AuditEvent) -> _Kept:
         kept, user = _Kept(self._next_number, event), "" if "login" in event.category else event.user
         self._next_number += 1
         self._kept[event.category].setdefault(user, deque()).append(kept)

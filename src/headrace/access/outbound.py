@@ -18,16 +18,16 @@ _NAT64 = IPv6Network("64:ff9b::/96")
 _WITH_PORT = re.compile(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})")
 
 
-class Rule(NamedTuple):
+class AddressRule(NamedTuple):
     network: Network
     port: int | None
 
 
-def parse_rule(text: str) -> list[Rule]:
+def parse_rule(text: str) -> list[AddressRule]:
     found = _WITH_PORT.fullmatch(text)
     where, port = (found[1] or found[2], int(found[3])) if found else (text, None)
     try:
-        return [Rule(ip_network(each, strict=False), port) for each in _NAMED.get(where, (where,))]
+        return [AddressRule(ip_network(each, strict=False), port) for each in _NAMED.get(where, (where,))]
     except ValueError:
         raise ValueError(
             f"{text!r} is no outbound rule; write an address, a network such as 10.0.0.0/8, "

@@ -9,8 +9,8 @@ from headrace.access import patterns
 from headrace.access.config import ADMIN, Permission, Role
 from headrace.access.entity_grants import EntityGrant
 from headrace.access.principal import DEFAULT_EXCHANGE, SERVER_NAMED, Kind, Verb
-from headrace.access.readable import Readable
-from headrace.access.sender import Scope
+from headrace.access.readable import ReadableFilter
+from headrace.access.sender import WriteScope
 from headrace.core.settings import DEFAULT_NAMESPACE
 
 _REMEMBERED_SHARED: Final = 16_384
@@ -31,14 +31,14 @@ _COMMANDS: Final[dict[str, tuple[Verb, str]]] = {
 
 
 @dataclass(frozen=True)
-class Guards:
+class ProtectedNames:
     """Names on the broker that are doors to something else, and so need its permission too."""
 
     command_filters: tuple[str, ...] = ()
     change_streams: tuple[str, ...] = ()
 
 
-class Rule(NamedTuple):
+class PermissionRule(NamedTuple):
     is_denial: bool
     verbs: tuple[Verb, ...]
     namespaces: tuple[str, ...]
@@ -54,8 +54,10 @@ class Rule(NamedTuple):
         return tuple(each for each in self.patterns if each.startswith("$"))
 
 
-class Policy:
-    def __init__(self, roles: Sequence[Role], guards: Guards, user: str = "", client: str = "") -> None:
+class AccessPolicy:
+    def __init__(
+        self, roles: Sequence[Role], guards: ProtectedNames, user: str = "", client: str = ""
+    ) -> None:
         self.rules = tuple(_rules(roles, {"user": user, "client": client}))
         # Each with the rule that would allow its types whole.
         self._narrowed = tuple(_narrowed_rules(roles, {"user": user, "client": client}))
@@ -68,7 +70,7 @@ class Policy:
         self._answers: dict[tuple[str, str, str, str], bool] = {}
         self._answers_max = _REMEMBERED_PERSONAL if is_personal(roles) else _REMEMBERED_SHARED
 
-    def includes(self, other: "Policy") -> bool:
+    def includes(self, other: "AccessPolicy") -> bool:
         """Whether it allows all that `other` does. When in doubt, it says no."""
         if self.unrestricted or other.unrestricted:
             return self.unrestricted
@@ -81,7 +83,7 @@ class Policy:
             and all(_is_covered(each, other.rules) for each in self.rules if each.is_denial)
         )
 
-    def scope(self, namespace: str) -> Scope | None:
+    def scope(self, namespace: str) -> WriteScope | None:
         if self.unrestricted:
             return None
         rules = [
@@ -97,7 +99,7 @@ class Policy:
 
         allowing = [rule for rule in rules if rule.kind == "topic" and not rule.is_denial]
         own = tuple(each for rule in allowing for each in rule.own_patterns)
-        return Scope(
+        return WriteScope(
             own_names=tuple(dict.fromkeys(each for rule in allowing for each in rule.own_names)),
             own_filters=own,
             other_filters=tuple(each for each in names("topic", False) if each not in own),
@@ -124,21 +126,21 @@ class Policy:
                 self._answers[question] = answer
         return answer
 
-    def readable(self, verb: Verb, namespace: str, topic_filter: str) -> Readable:
+    def readable(self, verb: Verb, namespace: str, topic_filter: str) -> ReadableFilter:
         allowed: set[str] = set()
         denied: set[str] = set()
         for rule in self._rules_for(verb, namespace, "topic"):
             parts = (patterns.shared_filter(each, topic_filter) for each in rule.patterns_for(topic_filter))
             (denied if rule.is_denial else allowed).update(filter(None, parts))
         left = [each for each in allowed if not any(patterns.filter_covers(other, each) for other in denied)]
-        return Readable(tuple(sorted(left)), tuple(sorted(denied)))
+        return ReadableFilter(tuple(sorted(left)), tuple(sorted(denied)))
 
     def may_have_private_queues(self, namespace: str) -> bool:
         """They need no permission, so only a denial that names them takes them away."""
         rules = self._rules_for("configure", namespace, "queue")
         return not any(rule.is_denial and SERVER_NAMED + patterns.EVERY in rule.patterns for rule in rules)
 
-    def _rules_for(self, verb: Verb, namespace: str, kind: Kind) -> list[Rule]:
+    def _rules_for(self, verb: Verb, namespace: str, kind: Kind) -> list[PermissionRule]:
         return [
             rule
             for rule in self.rules
@@ -153,7 +155,7 @@ class Policy:
         grants = self._grants.get((verb, namespace))
         if grants is None:
 
-            def applies(rule: Rule) -> bool:
+            def applies(rule: PermissionRule) -> bool:
                 is_here = any(patterns.name_covers(each, namespace) for each in rule.namespaces)
                 return is_here and rule.kind == "entityType" and verb in rule.verbs
 
@@ -212,7 +214,7 @@ class Policy:
         return all(self._permits(need, patterns.EVERY, "management", area) for need, area in needs)
 
 
-def _is_covered(rule: Rule, rules: Sequence[Rule]) -> bool:
+def _is_covered(rule: PermissionRule, rules: Sequence[PermissionRule]) -> bool:
     """Whether `rules` allow all that `rule` allows, or deny all that it denies."""
     covers = patterns.filter_covers if rule.kind == "topic" else patterns.name_covers
     alike = [each for each in rules if (each.is_denial, each.kind) == (rule.is_denial, rule.kind)]
@@ -259,7 +261,9 @@ def _verbs(permission: Permission, kind: Kind) -> tuple[Verb, ...]:
     return (*verbs, "consume") if covers_taking and kind in ("queue", "topic") else tuple(verbs)
 
 
-def _narrowed_rules(roles: Iterable[Role], values: dict[str, str]) -> Iterable[tuple[Rule, EntityGrant]]:
+def _narrowed_rules(
+    roles: Iterable[Role], values: dict[str, str]
+) -> Iterable[tuple[PermissionRule, EntityGrant]]:
     def fill(names: Iterable[str]) -> tuple[str, ...]:
         return tuple(filter(None, (patterns.filled(name, values, False, False) for name in names)))
 
@@ -272,11 +276,11 @@ def _narrowed_rules(roles: Iterable[Role], values: dict[str, str]) -> Iterable[t
             # A name that voids all the patterns of a list must not turn that list into "any".
             if types and bool(ids) == bool(permission.entity_ids) and bool(scopes) == bool(permission.scopes):
                 verbs = _verbs(permission, "entityType")
-                rule = Rule(False, verbs, fill(permission.namespaces), "entityType", types, (), ())
+                rule = PermissionRule(False, verbs, fill(permission.namespaces), "entityType", types, (), ())
                 yield rule, EntityGrant(types, ids, scopes)
 
 
-def _rules(roles: Iterable[Role], values: dict[str, str]) -> Iterable[Rule]:
+def _rules(roles: Iterable[Role], values: dict[str, str]) -> Iterable[PermissionRule]:
     def fill(names: Iterable[str], is_topic: bool, is_denial: bool) -> tuple[str, ...]:
         made = (patterns.filled(name, values, is_topic, is_denial) for name in names)
         return tuple(name for name in made if name is not None)
@@ -291,12 +295,12 @@ def _rules(roles: Iterable[Role], values: dict[str, str]) -> Iterable[Rule]:
             # Only by its name, since `exchanges: ["*"]` is not meant to open every queue.
             is_on_default = DEFAULT_EXCHANGE in permission.exchanges
             if (fits or denies) and is_on_default and "write" in (permission.deny or permission.allow):
-                yield Rule(denies, ("send",), namespaces, "queue", (patterns.EVERY,), (), ())
+                yield PermissionRule(denies, ("send",), namespaces, "queue", (patterns.EVERY,), (), ())
             for kind, names in permission.by_kind().items():
                 if (fits or denies) and (made := fill(names, kind == "topic", denies)):
                     own = list(filter(patterns.has_placeholder, names)) if kind == "topic" else []
                     levels = [each for name in own for each in patterns.personal_parts(name)]
-                    yield Rule(
+                    yield PermissionRule(
                         denies,
                         _verbs(permission, kind),
                         namespaces,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Final, Literal
 
 from headrace.access.entity_grants import EntityGrant
-from headrace.access.readable import Readable
+from headrace.access.readable import ReadableFilter
 from headrace.access.sender import Sender
 
 # `read` is looking. `consume` is taking messages from a queue or a `$share` group, so that others miss them.
@@ -37,9 +37,9 @@ class Principal:
         """
         return True
 
-    def readable(self, verb: Verb, namespace: str, topic_filter: str) -> Readable:
+    def readable(self, verb: Verb, namespace: str, topic_filter: str) -> ReadableFilter:
         """What is left of a filter that `may` refuses as a whole."""
-        return Readable()
+        return ReadableFilter()
 
     def may_have_private_queues(self, namespace: str) -> bool:
         return True

@@ -8,7 +8,7 @@ from headrace.core.clock import Clock
 _KEYS_MAX: Final = 200_000
 
 
-class Tally:
+class RateCounter:
     def __init__(self, clock: Clock, period_ms: int) -> None:
         self._clock = clock
         self._period_ms = period_ms

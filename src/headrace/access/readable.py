@@ -5,7 +5,7 @@ from typing import NamedTuple
 from headrace.access.patterns import filter_covers
 
 
-class Readable(NamedTuple):
+class ReadableFilter(NamedTuple):
     """It is stored with a subscription, so that it holds while the user is offline and after a restart."""
 
     allowed: tuple[str, ...] = ()
@@ -14,7 +14,7 @@ class Readable(NamedTuple):
     def admits(self, topic: str) -> bool:
         return _covered(topic, self.allowed) and not _covered(topic, self.denied)
 
-    def includes(self, other: "Readable") -> bool:
+    def includes(self, other: "ReadableFilter") -> bool:
         """When in doubt, it says no."""
         return all(_covered(each, self.allowed) for each in other.allowed) and all(
             _covered(each, other.denied) for each in self.denied

@@ -14,7 +14,7 @@ from headrace.access.patterns import EVERY, filter_covers, filter_touches, name_
 _UNS_ROOT: Final = "ecv1"
 
 
-class Scope(NamedTuple):
+class WriteScope(NamedTuple):
     """What a user may write in one namespace. Filters that hold `{user}` or `{client}` are `own`."""
 
     own_names: tuple[str, ...] = ()
@@ -64,10 +64,10 @@ class Sender:
         self.ticket = ticket  # for `Access.principal`
         self.wire = wire
         self.peer = peer
-        self.scope: Scope | None = None  # None may speak for any device
+        self.scope: WriteScope | None = None  # None may speak for any device
         self._stored: bytes | None = None
 
-    def limit_to(self, scope: Scope | None) -> None:
+    def limit_to(self, scope: WriteScope | None) -> None:
         is_unlimited = scope is None or (
             ("#" in scope.other_filters and not scope.denied_filters) or EVERY in scope.devices
         )
@@ -80,7 +80,7 @@ class Sender:
         return self._stored
 
 
-_decode: Final = msgspec.msgpack.Decoder(tuple[str, tuple[str, ...], Scope | None]).decode
+_decode: Final = msgspec.msgpack.Decoder(tuple[str, tuple[str, ...], WriteScope | None]).decode
 
 
 @lru_cache(maxsize=16_384)

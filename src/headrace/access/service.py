@@ -11,9 +11,9 @@ from typing import Final, NamedTuple
 from headrace.access.config import ADMIN, BUILT_IN_ROLES, AccessConfig, User
 from headrace.access.entity_grants import EntityGrant
 from headrace.access.outbound import OutboundPolicy
-from headrace.access.policy import Guards, Policy, is_personal
+from headrace.access.policy import AccessPolicy, ProtectedNames, is_personal
 from headrace.access.principal import OPEN, Kind, OnRevoked, Principal, Verb
-from headrace.access.readable import Readable
+from headrace.access.readable import ReadableFilter
 from headrace.access.sender import Sender
 from headrace.access.users import UserError, Users, UserStore
 from headrace.core.clock import Clock, Timer
@@ -25,7 +25,7 @@ TOKEN: Final = "token"
 ANONYMOUS_USER: Final = ":anonymous"  # no user's name has a colon
 
 _POLICIES_KEPT_MAX: Final = 10_000
-_NOTHING: Final = Policy((), Guards())
+_NOTHING: Final = AccessPolicy((), ProtectedNames())
 
 
 class Ticket(NamedTuple):
@@ -47,11 +47,11 @@ class Login(Principal):
         self._sender: tuple[str, Sender] | None = None  # with its namespace
         self.follow(access.policy(ticket))
 
-    def follow(self, policy: Policy) -> None:
+    def follow(self, policy: AccessPolicy) -> None:
         self.policy = policy
         self.unrestricted = policy.unrestricted
 
-    def gain(self, policy: Policy) -> None:
+    def gain(self, policy: AccessPolicy) -> None:
         """Follow a policy that includes the present one."""
         self.follow(policy)
         if self._sender is not None:
@@ -71,7 +71,7 @@ class Login(Principal):
     def may(self, verb: Verb, namespace: str, kind: Kind, name: str) -> bool:
         return self.unrestricted or self.policy.may(verb, namespace, kind, name)
 
-    def readable(self, verb: Verb, namespace: str, topic_filter: str) -> Readable:
+    def readable(self, verb: Verb, namespace: str, topic_filter: str) -> ReadableFilter:
         return self.policy.readable(verb, namespace, topic_filter)
 
     def may_have_private_queues(self, namespace: str) -> bool:
@@ -94,7 +94,7 @@ class Access:
     def __init__(
         self,
         config: AccessConfig,
-        guards: Guards,
+        guards: ProtectedNames,
         store: UserStore,
         clock: Clock,
         is_exposed: bool,
@@ -111,13 +111,13 @@ class Access:
         self._expiries: dict[OnRevoked, Timer] = {}
         self.configure(config, guards)
 
-    def configure(self, config: AccessConfig, guards: Guards) -> None:
+    def configure(self, config: AccessConfig, guards: ProtectedNames) -> None:
         self.config = config
         self._guards = guards
         self._roles = {role.name: role for role in (*BUILT_IN_ROLES, *config.roles)}
         self._personal_roles = {name for name, role in self._roles.items() if is_personal([role])}
         self._outbound = OutboundPolicy(config.outbound.allow, config.outbound.deny)
-        self._policies: dict[tuple[tuple[str, ...], str, str], Policy] = {}
+        self._policies: dict[tuple[tuple[str, ...], str, str], AccessPolicy] = {}
         self.users_changed()
 
     def users_changed(self) -> None:
@@ -181,7 +181,7 @@ class Access:
     def known_roles(self, names: list[str] | tuple[str, ...]) -> list[str]:
         return [name for name in names if name in self._roles]
 
-    def policy(self, ticket: Ticket) -> Policy:
+    def policy(self, ticket: Ticket) -> AccessPolicy:
         names = self.roles_of(ticket)
         is_shared = self._personal_roles.isdisjoint(names)
         key = (names, "", "") if is_shared else (names, ticket.name, ticket.client)
@@ -190,7 +190,7 @@ class Access:
             if len(self._policies) >= _POLICIES_KEPT_MAX:
                 self._policies.clear()
             roles = [self._roles[name] for name in self.known_roles(names)]
-            policy = self._policies[key] = Policy(roles, self._guards, key[1], key[2])
+            policy = self._policies[key] = AccessPolicy(roles, self._guards, key[1], key[2])
         return policy
 
     def watch(self, login: Login, on_revoked: OnRevoked) -> None:

@@ -7,12 +7,12 @@ import ipaddress
 import socket
 from typing import Final
 
-from headrace.access.doorman import Doorman
+from headrace.access.authenticator import Authenticator
 from headrace.access.logins import Credentials, LockedOut
 from headrace.access.principal import OPEN
-from headrace.access.rates import Tally
+from headrace.access.rates import RateCounter
 from headrace.access.service import ANONYMOUS, Access, Login, Ticket
-from headrace.broker.flow import Flow
+from headrace.broker.flow_control import FlowControl
 from headrace.twins.federation.subscriptions import RECEIVING_PATH
 from headrace.twins.model.jsonld.library import PATH as CONTEXTS_PATH
 from headrace.wires.http.errors import HttpError
@@ -35,14 +35,16 @@ _EXPOSED_HEADERS: Final = (
 
 
 class Admission:
-    def __init__(self, access: Access, doorman: Doorman, flow: Flow, write_holds: set[str]) -> None:
+    def __init__(
+        self, access: Access, authenticator: Authenticator, flow: FlowControl, write_holds: set[str]
+    ) -> None:
         """`write_holds` is a live set of reasons that hold back writes to twins, and no publishers."""
         self._write_holds = write_holds
         self._access = access
-        self._doorman = doorman
+        self._authenticator = authenticator
         self._flow = flow
         self._open = Login(access, Ticket(OPEN, ""))
-        self._requests = Tally(access.clock, 1000)
+        self._requests = RateCounter(access.clock, 1000)
         self._logins: dict[bytes, tuple[Login, int]] = {}  # with the time until which each is good
         self._revision = access.revision
         self._own_names = {"localhost", socket.gethostname().lower()}
@@ -129,7 +131,7 @@ class Admission:
             if not outcome.done():
                 outcome.set_result(result)
 
-        self._doorman.check(_credentials(request, given), settle, settle)
+        self._authenticator.check(_credentials(request, given), settle, settle)
         login = await outcome
         if isinstance(login, str):
             raise HttpError(503, login, {"Retry-After": "5"})

@@ -14,17 +14,17 @@ from typing import Final
 
 import msgspec
 
-from headrace.api.management.framework import Call
+from headrace.api.management.framework import ManagementCall
 from headrace.api.management.messages import namespace_of
 from headrace.api.publish import client_topic, publish
 from headrace.broker.broker import Broker
 from headrace.broker.message import Message
-from headrace.routes.decoding import offer
 from headrace.routes.formats import line_protocol
-from headrace.routes.formats.line_protocol import LineReader, Point
+from headrace.routes.formats.decoding import offer
+from headrace.routes.formats.line_protocol import LinePoint, LineReader
 from headrace.wires.http.errors import HttpError
 from headrace.wires.http.messages import Request, Response
-from headrace.wires.http.router import Router
+from headrace.wires.http.router import HttpRouter
 from headrace.wires.product import PRODUCT
 
 DATABASE_CHARS_MAX: Final = 256
@@ -54,7 +54,7 @@ _ERROR_CODES: Final = {
 _VERSION: Final = "1.8.10"  # the release whose endpoints these are; clients choose their API by it
 
 
-def add_influx(router: Router, broker: Broker, body_bytes_max: int) -> None:
+def add_influx(router: HttpRouter, broker: Broker, body_bytes_max: int) -> None:
     writes = _Writes(broker, body_bytes_max)
     router.add("POST", "/write", writes.to_database)
     router.add("POST", "/api/v2/write", writes.to_bucket)
@@ -81,7 +81,7 @@ class _Writes:
 
     async def _write(self, request: Request, bucket: str) -> Response:
         """As in InfluxDB 1, the sound lines are taken even if others are refused."""
-        call = Call(request, request.query.get("namespace", request.namespace))
+        call = ManagementCall(request, request.query.get("namespace", request.namespace))
         root = client_topic(call, f"influx/{_level(bucket.removesuffix('/autogen').removesuffix('/'))}")
         precision = request.query.get("precision", "")
         if precision not in _UNITS_NS:
@@ -127,7 +127,9 @@ class _Writes:
         # Each byte that is not UTF-8 is kept apart, so that only its line is refused.
         return body.decode("utf-8-sig", errors="surrogateescape")
 
-    async def _publish(self, call: Call, topic: str, points: list[Point], received_ms: int) -> bool:
+    async def _publish(
+        self, call: ManagementCall, topic: str, points: list[LinePoint], received_ms: int
+    ) -> bool:
         """Whether a route, a queue or a subscriber took them."""
         namespace = namespace_of(self._broker, call)
         payload = "\n".join([point.line for point in points]).encode()
@@ -157,8 +159,8 @@ def _level(name: str) -> str:
     return _NOT_IN_LEVELS.sub(lambda found: f"%{ord(found[0]):02X}", name)
 
 
-def _by_measurement(points: list[Point]) -> dict[str, list[Point]]:
-    groups: dict[str, list[Point]] = {}
+def _by_measurement(points: list[LinePoint]) -> dict[str, list[LinePoint]]:
+    groups: dict[str, list[LinePoint]] = {}
     for point in points:
         groups.setdefault(point.series.measurement, []).append(point)
     return groups

@@ -5,17 +5,17 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta
 
-from headrace.api.management.framework import Api, Call, Input, View
+from headrace.api.management.framework import Input, ManagementApi, ManagementCall, View
 from headrace.api.management.messages import checked_topic, namespace_of
 from headrace.broker.broker import Broker
 from headrace.broker.errors import AccessRefused, BrokerError, LimitReached
-from headrace.broker.exchange import Exchange
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.properties import Properties
 from headrace.broker.publishing import DUPLICATE, REFUSED, ROUTED
+from headrace.broker.routing.exchange import Exchange
 from headrace.wires.http.errors import HttpError
-from headrace.wires.rights import Rights
+from headrace.wires.rights import BrokerRights
 
 _BROKER_HEADERS: Final = ("producer-id", "producer-seq", "x-delay", "x-deliver-at")
 _RETRY_SOON: Final = {"Retry-After": "1"}
@@ -30,9 +30,9 @@ class Published(View):
     outcome: Literal["routed", "unrouted", "duplicate"]
 
 
-def add_publishing(api: Api, broker: Broker) -> None:
+def add_publishing(api: ManagementApi, broker: Broker) -> None:
     @api.route("POST", "/publish/{path...}", needs=None)
-    async def publish_body(call: Call, path: str, query: Addressing) -> Published:
+    async def publish_body(call: ManagementCall, path: str, query: Addressing) -> Published:
         """Publish the request's body, whatever its type, to the topic in the path.
 
         It needs no management permission. The headers Producer-Id and Producer-Seq make a resend count once.
@@ -49,7 +49,7 @@ def add_publishing(api: Api, broker: Broker) -> None:
         return await publish(call, namespace, namespace.topics, message)
 
 
-def client_topic(call: Call, topic: str) -> str:
+def client_topic(call: ManagementCall, topic: str) -> str:
     if checked_topic(topic).startswith("$"):
         raise HttpError(400, "topic: a leading $ is for the server's own topics")
     if not call.principal.may_enter(call.namespace):
@@ -57,13 +57,15 @@ def client_topic(call: Call, topic: str) -> str:
     return topic
 
 
-async def publish(call: Call, namespace: Namespace, exchange: Exchange, message: Message) -> Published:
+async def publish(
+    call: ManagementCall, namespace: Namespace, exchange: Exchange, message: Message
+) -> Published:
     published = hand_over(call, namespace, exchange, message)
     await wait_for_room(namespace)
     return published
 
 
-def hand_over(call: Call, namespace: Namespace, exchange: Exchange, message: Message) -> Published:
+def hand_over(call: ManagementCall, namespace: Namespace, exchange: Exchange, message: Message) -> Published:
     runtime, flow = namespace.runtime, namespace.runtime.flow
     if len(message.body) > runtime.config.message_bytes_max:
         raise HttpError(413, f"a message may have {runtime.config.message_bytes_max} bytes")
@@ -73,7 +75,7 @@ def hand_over(call: Call, namespace: Namespace, exchange: Exchange, message: Mes
     message.sender = call.principal.sender(namespace.name, "http", call.request.peer)
     try:
         if not call.principal.unrestricted:
-            Rights(call.principal, namespace).require_publish(exchange.name, message)
+            BrokerRights(call.principal, namespace).require_publish(exchange.name, message)
         outcome = namespace.publish(exchange, message)
     except BrokerError as error:
         runtime.trace_refusal(namespace.name, message, str(error))

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 from typing import Final
 
 from headrace.broker.config import BrokerConfig
-from headrace.broker.journal import NEVER, Journal
-from headrace.broker.ledger import Records
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
-from headrace.broker.packing import pack, unpack
-from headrace.broker.queue import Queue
-from headrace.broker.recovery import LogsBySource, recover
+from headrace.broker.persistence.journal import NEVER, BrokerJournal
+from headrace.broker.persistence.journal_writer import Records
+from headrace.broker.persistence.packing import pack, unpack
+from headrace.broker.persistence.recovery import LogsBySource, recover
+from headrace.broker.queues.queue import Queue
 from headrace.broker.runtime import LOGS_PER_SOURCE, Runtime
-from headrace.broker.stored_stream import StoredStream
-from headrace.broker.stream import CURSORS_KIND
+from headrace.broker.streams.stored_stream import StoredStream
+from headrace.broker.streams.stream import CURSORS_KIND
 from headrace.core.clock import Timer
 from headrace.core.gate import Gate
 from headrace.core.settings import DEFAULT_NAMESPACE
@@ -24,7 +24,7 @@ _TIDY_EVERY_MS: Final = 3_600_000
 
 
 class Broker:
-    def __init__(self, gate: Gate, journal: Journal, config: BrokerConfig) -> None:
+    def __init__(self, gate: Gate, journal: BrokerJournal, config: BrokerConfig) -> None:
         self.runtime = Runtime(gate, journal, config)
         self.namespaces: dict[str, Namespace] = {}
         self.on_new_namespace: list[Callable[[Namespace], None]] = []
@@ -41,7 +41,7 @@ class Broker:
         """The namespace of that name, made if it is new. For clients, look in `namespaces` instead."""
         namespace = self.namespaces.get(name)
         if namespace is None:
-            records = Records(self.runtime.ledger, name)
+            records = Records(self.runtime.journal_writer, name)
             delay_log = self.runtime.new_logs()
             records.put(_NAMESPACE_KIND, "", pack(delay_log))
             namespace = self.namespaces[name] = Namespace(self.runtime, name, records, delay_log)
@@ -110,12 +110,12 @@ class Broker:
         if self._tidying is not None:
             self._tidying.cancel()
 
-    def _recover(self, journal: Journal) -> None:
+    def _recover(self, journal: BrokerJournal) -> None:
         runtime = self.runtime
         stored: dict[str, Records] = {}
         for name, kind, key, value in journal.records():
             if name not in stored:
-                stored[name] = Records(runtime.ledger, name)
+                stored[name] = Records(runtime.journal_writer, name)
             stored[name].restore(kind, key, value)
         logs: LogsBySource = {}
         for log, summary in journal.logs().items():
@@ -129,7 +129,7 @@ class Broker:
             recover(self.namespaces[name], logs)
         for leftovers in logs.values():  # what transient queues had paged out
             for log in leftovers:
-                runtime.ledger.remove_pages(log, 0, NEVER)
+                runtime.journal_writer.remove_pages(log, 0, NEVER)
 
     def _tidy(self) -> None:
         for namespace in self.namespaces.values():

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from headrace.broker.exchange import BUILT_IN_EXCHANGES
+from headrace.broker.routing.exchange import BUILT_IN_EXCHANGES
 from headrace.broker.topology_config import BindingConfig, ExchangeConfig, PolicyConfig, QueueConfig
 from headrace.core.settings import Settings
 

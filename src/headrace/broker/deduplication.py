@@ -8,9 +8,9 @@ import logging
 from typing import Final
 
 from headrace.broker.errors import LimitReached
-from headrace.broker.journal import Batch
-from headrace.broker.ledger import Records
-from headrace.broker.packing import pack, unpack
+from headrace.broker.persistence.journal import JournalBatch
+from headrace.broker.persistence.journal_writer import Records
+from headrace.broker.persistence.packing import pack, unpack
 from headrace.broker.runtime import Runtime
 
 ProducerKey = tuple[str, str]  # the user, or "" for nobody, and the producer id
@@ -28,7 +28,7 @@ _STUCK_BEHIND: Final = 1_000_000
 _LOG_GAP_MS: Final = 10_000
 
 
-class Producer:
+class ProducerState:
     __slots__ = ("duplicates", "duplicates_since_ms", "is_stuck", "mark", "refused", "seen_ms")
 
     def __init__(self, mark: int, refused: int, seen_ms: int) -> None:
@@ -45,33 +45,37 @@ class Producer:
 
 class Producers:
     def __init__(self, runtime: Runtime, records: Records) -> None:
-        self.by_key: dict[ProducerKey, Producer] = {}
+        self.by_key: dict[ProducerKey, ProducerState] = {}
         self.stuck = 0  # how many send nothing but duplicates
         self._runtime = runtime
         self._records = records
         self._counts: dict[str, int] = {}  # by user
-        self._changed: dict[ProducerKey, Producer] = {}
+        self._changed: dict[ProducerKey, ProducerState] = {}
         self._logged_ms = 0
 
     def restore(self) -> None:
         for name, value in self._records.restored(_KIND).items():
             mark, refused, seen_ms = unpack(value)
-            self._remember(("", name), Producer(mark, refused, seen_ms))
+            self._remember(("", name), ProducerState(mark, refused, seen_ms))
         for text, value in self._records.restored(_OWNED_KIND).items():
             length, _, both = text.partition(":")
             mark, refused, seen_ms = unpack(value)
-            self._remember((both[: int(length)], both[int(length) :]), Producer(mark, refused, seen_ms))
+            self._remember((both[: int(length)], both[int(length) :]), ProducerState(mark, refused, seen_ms))
 
-    def find(self, key: ProducerKey) -> Producer:
+    def find(self, key: ProducerKey) -> ProducerState:
         """A new producer is remembered only once it is passed to one of the three methods below."""
         producer = self.by_key.get(key)
         if producer is not None:
             return producer
         self.check_room({key})
         unowned = self.by_key.get(("", key[1]))
-        return Producer(_NONE, _NONE, 0) if unowned is None else Producer(unowned.mark, unowned.refused, 0)
+        return (
+            ProducerState(_NONE, _NONE, 0)
+            if unowned is None
+            else ProducerState(unowned.mark, unowned.refused, 0)
+        )
 
-    def accept(self, key: ProducerKey, producer: Producer, sequence: int, now_ms: int) -> None:
+    def accept(self, key: ProducerKey, producer: ProducerState, sequence: int, now_ms: int) -> None:
         producer.mark = sequence
         if sequence >= producer.refused:
             producer.refused = _NONE
@@ -79,12 +83,12 @@ class Producers:
             self._forget_duplicates(producer)
         self._save(key, producer, now_ms)
 
-    def refuse(self, key: ProducerKey, producer: Producer, sequence: int, now_ms: int) -> None:
+    def refuse(self, key: ProducerKey, producer: ProducerState, sequence: int, now_ms: int) -> None:
         if not producer.is_overtaking(sequence):
             producer.refused = sequence
             self._save(key, producer, now_ms)
 
-    def note_duplicate(self, key: ProducerKey, producer: Producer, sequence: int, now_ms: int) -> None:
+    def note_duplicate(self, key: ProducerKey, producer: ProducerState, sequence: int, now_ms: int) -> None:
         if not producer.duplicates:
             producer.duplicates_since_ms = now_ms
             if key not in self.by_key:
@@ -116,7 +120,7 @@ class Producers:
         """The producer's next message is taken, whatever its sequence."""
         self.forget(key)
         if ("", key[1]) in self.by_key:  # it would start from that mark again
-            self._save(key, Producer(_NONE, _NONE, 0), self._runtime.clock.now_ms())
+            self._save(key, ProducerState(_NONE, _NONE, 0), self._runtime.clock.now_ms())
 
     def forget(self, key: ProducerKey) -> None:
         if key not in self.by_key:
@@ -133,7 +137,7 @@ class Producers:
         for key in [key for key, producer in self.by_key.items() if producer.seen_ms < oldest_ms]:
             self.forget(key)
 
-    def _log_stuck(self, key: ProducerKey, producer: Producer, sequence: int, now_ms: int) -> None:
+    def _log_stuck(self, key: ProducerKey, producer: ProducerState, sequence: int, now_ms: int) -> None:
         if abs(now_ms - self._logged_ms) >= _LOG_GAP_MS:
             self._logged_ms = now_ms
             text = (
@@ -142,23 +146,23 @@ class Producers:
             )
             _log.warning(text, key[1], key[0], sequence, producer.mark)
 
-    def _forget_duplicates(self, producer: Producer) -> None:
+    def _forget_duplicates(self, producer: ProducerState) -> None:
         self.stuck -= int(producer.is_stuck)
         producer.duplicates, producer.is_stuck = 0, False
 
-    def _remember(self, key: ProducerKey, producer: Producer) -> None:
+    def _remember(self, key: ProducerKey, producer: ProducerState) -> None:
         self.by_key[key] = producer
         self._counts[key[0]] = self._counts.get(key[0], 0) + 1
 
-    def _save(self, key: ProducerKey, producer: Producer, now_ms: int) -> None:
+    def _save(self, key: ProducerKey, producer: ProducerState, now_ms: int) -> None:
         if key not in self.by_key:
             self._remember(key, producer)
         producer.seen_ms = now_ms
         if not self._changed:
-            self._runtime.ledger.before_commit(self._write)
+            self._runtime.journal_writer.before_commit(self._write)
         self._changed[key] = producer
 
-    def _write(self, _batch: Batch) -> None:
+    def _write(self, _batch: JournalBatch) -> None:
         for key, producer in self._changed.items():
             kind, text = _record_key(key)
             self._records.put(kind, text, pack([producer.mark, producer.refused, producer.seen_ms]))

@@ -3,9 +3,9 @@
 from typing import Any, Final
 
 from headrace.access.sender import Sender, stored_sender
-from headrace.broker.keys import swap_separators
+from headrace.broker.persistence.shared_parts import SHARED_BYTES_MIN, SharedParts
 from headrace.broker.properties import Properties, properties_from_row
-from headrace.broker.shared_parts import SHARED_BYTES_MIN, SharedParts
+from headrace.broker.routing.keys import swap_separators
 from headrace.core.trace import Trace
 
 TOPIC_EXCHANGE: Final = "amq.topic"

@@ -3,25 +3,25 @@
 import secrets
 from typing import Any, Final
 
-from headrace.broker.binding import Binding, Destination
-from headrace.broker.consumer import Source
-from headrace.broker.dead_letters import DeadLetters
 from headrace.broker.errors import AccessRefused, LimitReached, Locked, NotFound, PreconditionFailed
-from headrace.broker.exchange import BUILT_IN_EXCHANGES, Exchange, new_exchange
-from headrace.broker.fan_outs import FanOuts
-from headrace.broker.ledger import Records
-from headrace.broker.log import Log
 from headrace.broker.message import TOPIC_EXCHANGE, Message
-from headrace.broker.options import RESERVED_PREFIX, QueueOptions
-from headrace.broker.packing import pack
+from headrace.broker.persistence.journal_writer import Records
+from headrace.broker.persistence.packing import pack
+from headrace.broker.persistence.record_parts import RecordParts
 from headrace.broker.publishing import Publishing
-from headrace.broker.queue import Queue
-from headrace.broker.record_parts import RecordParts
-from headrace.broker.router import Router
+from headrace.broker.queues.consumer import MessageSource
+from headrace.broker.queues.dead_letters import DeadLetters
+from headrace.broker.queues.options import RESERVED_PREFIX, QueueOptions
+from headrace.broker.queues.queue import Queue
+from headrace.broker.routing.binding import Binding, Destination
+from headrace.broker.routing.exchange import BUILT_IN_EXCHANGES, Exchange, new_exchange
+from headrace.broker.routing.fan_outs import FanOuts
+from headrace.broker.routing.router import Router
 from headrace.broker.runtime import Runtime
-from headrace.broker.stored_log import StoredLog
-from headrace.broker.stored_stream import StoredStream
-from headrace.broker.stream import Stream
+from headrace.broker.streams.log import Log
+from headrace.broker.streams.stored_log import StoredLog
+from headrace.broker.streams.stored_stream import StoredStream
+from headrace.broker.streams.stream import Stream
 from headrace.core.settings import DEFAULT_NAMESPACE
 
 EXCHANGE_KIND: Final = "exchange"
@@ -40,7 +40,7 @@ class Namespace:
         self.exchanges = {each: new_exchange(each, kind, {}) for each, kind in BUILT_IN_EXCHANGES.items()}
         self.default_exchange = self.exchanges[""]
         self.topics = self.exchanges[TOPIC_EXCHANGE]
-        self.sources: dict[str, Source] = {}
+        self.sources: dict[str, MessageSource] = {}
         self.view_cursors: dict[str, bytes] = {}
         self.stream_holds: dict[str, dict[str, int]] = {}  # `Stream.holds`, also for one not yet declared
         self.router = Router(self.exchanges, self.sources)
@@ -51,7 +51,7 @@ class Namespace:
         self.retained = self.publishing.retained
         self.restoring = False  # what is being read from the store need not be written to it
         self.dead_letters = DeadLetters(runtime, self.publishing.route_dead_letter)
-        self._owned: dict[object, dict[Source, None]] = {}
+        self._owned: dict[object, dict[MessageSource, None]] = {}
         self._binding_count = 0
         self._where = f"in vhost '{'/' if name == DEFAULT_NAMESPACE else name}'"
         self.apply_policies()
@@ -111,7 +111,7 @@ class Namespace:
             raise PreconditionFailed(f"exchange '{name}' {self._where} in use")
         self._remove_bindings([], [exchange])
 
-    def source(self, name: str, client: object = None) -> Source:
+    def source(self, name: str, client: object = None) -> MessageSource:
         """A queue or stream that a client may use."""
         source = self.sources.get(name)
         if source is None:
@@ -125,7 +125,7 @@ class Namespace:
 
     def declare(
         self, name: str, options: QueueOptions, client: object = None, exclusive: bool = False
-    ) -> Source:
+    ) -> MessageSource:
         """Declare for a client. An empty name makes one up."""
         if name in self.sources:
             source = self.source(name, client)
@@ -145,7 +145,7 @@ class Namespace:
         name = name or f"amq.gen-{secrets.token_urlsafe(16)}"
         return self._create(name, options, client if exclusive else None)
 
-    def ensure(self, name: str, options: QueueOptions) -> Source:
+    def ensure(self, name: str, options: QueueOptions) -> MessageSource:
         """Declare for the server: any name will do, and an existing one takes up the new options."""
         source = self.sources.get(name)
         if source is None:
@@ -167,10 +167,10 @@ class Namespace:
         self.router.forget()
         return view
 
-    def add_source(self, name: str, options: QueueOptions, log: int, start: int = 0) -> Source:
+    def add_source(self, name: str, options: QueueOptions, log: int, start: int = 0) -> MessageSource:
         runtime = self.runtime
         options = runtime.policies.queue_options(self.name, name, options)
-        source: Source
+        source: MessageSource
         if options.is_stream:
             stream = StoredStream(runtime, name, options, StoredLog(runtime, log, start), self.records)
             stream.holds = self.stream_holds.get(name, {})
@@ -181,7 +181,7 @@ class Namespace:
         self.router.forget()
         return source
 
-    def delete(self, source: Source, if_unused: bool = False, if_empty: bool = False) -> int:
+    def delete(self, source: MessageSource, if_unused: bool = False, if_empty: bool = False) -> int:
         """Returns how many messages went with it."""
         depth = source.depth()
         if if_unused and source.consumers:
@@ -252,7 +252,7 @@ class Namespace:
     def unbind_all(self, destination: Destination) -> None:
         self._remove_bindings(list(destination.bindings.values()), [])
 
-    def _create(self, name: str, options: QueueOptions, owner: object) -> Source:
+    def _create(self, name: str, options: QueueOptions, owner: object) -> MessageSource:
         self._require_room(len(self.sources), self.runtime.config.queues_max, "queues")
         source = self.add_source(name, options, self.runtime.new_logs())
         if owner is not None:
@@ -286,7 +286,7 @@ class Namespace:
             if exchange.auto_delete and not exchange.outgoing and not exchange.deleted:
                 exchanges.append(exchange)
 
-    def _store_source(self, source: Source) -> None:
+    def _store_source(self, source: MessageSource) -> None:
         if isinstance(source, Queue) and _is_durable(source):
             self._store(SOURCE_KIND, source.name, [source.backlog.first_log, source.options.as_row()])
         elif isinstance(source, StoredStream):

@@ -6,9 +6,9 @@ from typing import Final
 
 import msgspec
 
-from headrace.broker.exchange import Exchange
-from headrace.broker.ledger import Records
-from headrace.broker.options import NUMBER_ARGUMENTS, UNSET, QueueOptions, age_ms
+from headrace.broker.persistence.journal_writer import Records
+from headrace.broker.queues.options import NUMBER_ARGUMENTS, UNSET, QueueOptions, age_ms
+from headrace.broker.routing.exchange import Exchange
 from headrace.broker.topology_config import ALTERNATE, PolicyConfig
 
 _KIND: Final = "policy"

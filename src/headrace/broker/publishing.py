@@ -2,22 +2,22 @@
 
 from typing import Any, Final
 
-from headrace.broker.backlog import Backlog
-from headrace.broker.binding import Inlet
-from headrace.broker.consumer import Source
 from headrace.broker.deduplication import ProducerKey, Producers
-from headrace.broker.entry import Entry
 from headrace.broker.errors import LimitReached, PreconditionFailed
-from headrace.broker.exchange import Exchange
-from headrace.broker.fan_outs import FEW_RECEIVERS, FanOuts
-from headrace.broker.keys import swap_separators
-from headrace.broker.ledger import Records
 from headrace.broker.message import TOPIC_EXCHANGE, Message
-from headrace.broker.options import whole_number
-from headrace.broker.retained import Retained
-from headrace.broker.router import Router, is_routed
+from headrace.broker.persistence.journal_writer import Records
+from headrace.broker.persistence.shared_parts import SAVED_BYTES_MIN
+from headrace.broker.queues.backlog import Backlog
+from headrace.broker.queues.consumer import MessageSource
+from headrace.broker.queues.entry import Entry
+from headrace.broker.queues.options import whole_number
+from headrace.broker.retained.store import Retained
+from headrace.broker.routing.binding import Inlet
+from headrace.broker.routing.exchange import Exchange
+from headrace.broker.routing.fan_outs import FEW_RECEIVERS, FanOuts
+from headrace.broker.routing.keys import swap_separators
+from headrace.broker.routing.router import Router, is_routed
 from headrace.broker.runtime import Runtime
-from headrace.broker.shared_parts import SAVED_BYTES_MIN
 from headrace.core.gate import Action
 
 ROUTED: Final = 0
@@ -270,7 +270,7 @@ def _have_room(inlets: list[Inlet], message: Message) -> bool:
 
 
 def _is_among(receiver: Inlet, queue_names: set[str]) -> bool:
-    return isinstance(receiver, Source) and receiver.name in queue_names
+    return isinstance(receiver, MessageSource) and receiver.name in queue_names
 
 
 def _nothing() -> None:

@@ -5,11 +5,11 @@ from typing import Final
 
 from headrace.access.sender import Sender
 from headrace.broker.config import BrokerConfig
-from headrace.broker.flow import Flow
-from headrace.broker.journal import Journal
-from headrace.broker.ledger import Ledger
+from headrace.broker.flow_control import FlowControl
 from headrace.broker.message import Message
-from headrace.broker.message_rows import RowReader
+from headrace.broker.persistence.journal import BrokerJournal
+from headrace.broker.persistence.journal_writer import JournalWriter
+from headrace.broker.persistence.message_rows import MessageRowReader
 from headrace.broker.policies import Policies
 from headrace.core.gate import Gate
 
@@ -27,16 +27,16 @@ class Traffic:
 
 
 class Runtime:
-    def __init__(self, gate: Gate, journal: Journal, config: BrokerConfig) -> None:
+    def __init__(self, gate: Gate, journal: BrokerJournal, config: BrokerConfig) -> None:
         self.gate = gate
         self.clock = gate.clock
         self.config = config
         self.policies = Policies(config.policies)
         self.journal = journal
-        self.ledger = Ledger(gate, journal)
-        self.flow = Flow(gate)
+        self.journal_writer = JournalWriter(gate, journal)
+        self.flow = FlowControl(gate)
         self.slices = gate.slices
-        self.row_reader = RowReader(gate.clock)
+        self.row_reader = MessageRowReader(gate.clock)
         self.running = False  # timers wait until sessions and routes are bound again
         self.drops: dict[str, int] = {}
         self.tracer: Callable[[str, Message], None] | None = None  # sees each publish, with its namespace
@@ -56,8 +56,8 @@ class Runtime:
             self.refusal_tracer(namespace, message, cause)
 
     def will_write(self, size: int) -> None:
-        self.ledger.pending_bytes += size
-        if self.ledger.pending_bytes > _PENDING_BYTES_MAX:
+        self.journal_writer.pending_bytes += size
+        if self.journal_writer.pending_bytes > _PENDING_BYTES_MAX:
             self.flow.press(self.gate.hold)
 
     def new_logs(self) -> int:

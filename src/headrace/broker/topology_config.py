@@ -6,9 +6,9 @@ from typing import Annotated, Any, Final, Literal
 from msgspec import Meta
 
 from headrace.broker.errors import BrokerError
-from headrace.broker.exchange import new_exchange
-from headrace.broker.options import QUEUE_ARGUMENTS, RESERVED_PREFIX, QueueOptions
-from headrace.broker.packing import pack
+from headrace.broker.persistence.packing import pack
+from headrace.broker.queues.options import QUEUE_ARGUMENTS, RESERVED_PREFIX, QueueOptions
+from headrace.broker.routing.exchange import new_exchange
 from headrace.core.settings import DEFAULT_NAMESPACE, Settings
 
 ALTERNATE: Final = "alternate-exchange"

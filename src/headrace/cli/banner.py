@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from headrace.broker import queue
+from headrace.broker.queues import queue
 from headrace.config.loading import Loaded
 from headrace.server.parts import Parts
 from headrace.wires.addresses import address_text, is_wildcard

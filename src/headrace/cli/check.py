@@ -9,7 +9,7 @@ from headrace.core.settings import ConfigError
 
 if TYPE_CHECKING:
     from headrace.config.loading import Loaded
-    from headrace.routes.plan import Plan
+    from headrace.routes.plan import RoutePlan
 
 
 def check(file: Path, /) -> None:
@@ -30,7 +30,7 @@ def check(file: Path, /) -> None:
     print(f"{file} is valid. Routes: {len(plans)}. Streams: {len(loaded.config.streams)}.")
 
 
-def checked(file: Path) -> "tuple[Loaded, list[Plan]]":
+def checked(file: Path) -> "tuple[Loaded, list[RoutePlan]]":
     """Exits, as the server would, if the config cannot be used."""
     from headrace.config.loading import load
     from headrace.core.clock import ManualClock

@@ -2,7 +2,7 @@
 
 from cyclopts import App
 
-from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server
+from headrace.cli.manage.client import DEFAULT_SERVER, ApiClient, ServerOptions
 from headrace.cli.manage.output import print_json
 
 app = App(name="config", help="Print the config's schema or reference, or a running server's config.")
@@ -25,6 +25,6 @@ def reference() -> None:
 
 
 @app.command
-def show(*, server: Server = DEFAULT_SERVER) -> None:
+def show(*, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Print the config that a running server has in force, without its secrets."""
-    print_json(Client(server).get("/config"))
+    print_json(ApiClient(server).get("/config"))

@@ -16,9 +16,9 @@ from headrace.cli.exits import EXIT_FAILED, EXIT_INTERRUPTED
 from headrace.cli.numbered_updates import NumberedUpdates
 from headrace.cli.producer import Producer
 from headrace.cli.recordings.options import ReadOptions, RecordingError
-from headrace.cli.recordings.recording import Recording, Sample
-from headrace.cli.replays.plan import Conflict, Plan
-from headrace.cli.replays.runs import Mode, Run, RunLog
+from headrace.cli.recordings.recording import RecordedSample, Recording
+from headrace.cli.replays.plan import ReplayConflict, ReplayPlan
+from headrace.cli.replays.runs import Mode, ReplayRun, RunLog
 from headrace.cli.replays.twin_history import HistoryUnavailable, TwinHistory
 from headrace.core.reading import GOOD
 from headrace.sources.signal_updates import timestamp, topic_prefix
@@ -33,7 +33,7 @@ _COMPONENT = "replay"
 _PLAIN_INSTANCE = "main"  # routes give any other a dataset of its own
 
 
-class Destination(NamedTuple):
+class PlaybackTarget(NamedTuple):
     mqtt: str
     url: str | None
     device: str
@@ -63,7 +63,7 @@ class Playback:
         for row in itertools.islice(self._recording.rows(), _PREVIEW_ROWS):
             print(timestamp(row.time_us), *map(_shown, row.samples))
 
-    def publish(self, to: Destination, mode: Mode, speed: float | None) -> None:
+    def publish(self, to: PlaybackTarget, mode: Mode, speed: float | None) -> None:
         try:
             remote = Remote.from_url(to.mqtt)
             topics = topic_prefix(to.device, _COMPONENT, to.instance) + "#"
@@ -74,7 +74,7 @@ class Playback:
             total = asyncio.run(self._replay(remote, producer, to, mode, speed))
         except RecordingError as error:
             self._fail(f"{self._path}: {error}")
-        except Conflict as error:
+        except ReplayConflict as error:
             self._fail(
                 f"{self._path}: {error}. Nothing was sent. Pass --replace to put the file's readings in the "
                 "place of those with the same times, or --again to add them beside those."
@@ -91,13 +91,13 @@ class Playback:
             self._console.print(f"The server had the other {total - self._sent:,} already (see --again).")
 
     async def _replay(
-        self, remote: Remote, producer: Producer, to: Destination, mode: Mode, speed: float | None
+        self, remote: Remote, producer: Producer, to: PlaybackTarget, mode: Mode, speed: float | None
     ) -> int:
         """Returns the number of readings in the file."""
         plan, log = await self._plan(remote, to, mode)
         async with producer:
 
-            async def record(stored: list[Run], forgotten: list[Run]) -> None:
+            async def record(stored: list[ReplayRun], forgotten: list[ReplayRun]) -> None:
                 if log is not None:
                     for message in (*map(log.storing, stored), *map(log.forgetting, forgotten)):
                         await producer.send(message)
@@ -112,7 +112,7 @@ class Playback:
             )
         return plan.reading_count
 
-    async def _plan(self, remote: Remote, to: Destination, mode: Mode) -> tuple[Plan, RunLog | None]:
+    async def _plan(self, remote: Remote, to: PlaybackTarget, mode: Mode) -> tuple[ReplayPlan, RunLog | None]:
         identity = ascii((self._recording.fingerprint, to.device, to.instance, None))
         content_id = "replay-" + hashlib.sha256(identity.encode()).hexdigest()[:32]
         # With no keep-alive, since comparing a long file blocks the loop.
@@ -122,7 +122,7 @@ class Playback:
             told = dict(client.server.get("user", ()))
             if NAMESPACE not in told:
                 self._warn("The broker keeps no record of replays, so all of the file is sent.")
-                return Plan(self._recording, [], mode, content_id, None), None
+                return ReplayPlan(self._recording, [], mode, content_id, None), None
             log = RunLog(to.device, to.instance)
             earlier = await log.read(remote)
             url = to.url or told.get(HTTP_URL, "").replace("*", remote.address.rpartition(":")[0])
@@ -130,14 +130,16 @@ class Playback:
                 try:
                     if mode == "add" and to.instance == _PLAIN_INSTANCE:
                         history = TwinHistory(url, login, told[NAMESPACE], to.device)
-                        return Plan(self._recording, earlier, mode, content_id, history), log
+                        return ReplayPlan(self._recording, earlier, mode, content_id, history), log
                 except HistoryUnavailable as error:
                     self._warn(
                         f"Only earlier replays are compared, not the twin's history: {error} (see --url)."
                     )
-                return Plan(self._recording, earlier, mode, content_id, None), log
+                return ReplayPlan(self._recording, earlier, mode, content_id, None), log
 
-    async def _play(self, plan: Plan, producer: Producer, to: Destination, speed: float | None) -> None:
+    async def _play(
+        self, plan: ReplayPlan, producer: Producer, to: PlaybackTarget, speed: float | None
+    ) -> None:
         # Readings with no value are numbered apart, so that those with one have the numbers of their cells.
         updates = {
             (run.id, has_value): NumberedUpdates(
@@ -180,5 +182,5 @@ class Playback:
         sys.exit(EXIT_FAILED)
 
 
-def _shown(sample: Sample) -> str:
+def _shown(sample: RecordedSample) -> str:
     return f"{sample.signal}={sample.value!r}" + ("" if sample.quality == GOOD else f"({sample.quality})")

@@ -39,8 +39,8 @@ def processor(
     bind
         The address of the health and Prometheus ports, where those are on.
     """
-    from headrace.cli.attached import launch
-    from headrace.cli.attached.running import AttachedProcessor
+    from headrace.cli.edgecommons import launch
+    from headrace.cli.edgecommons.running import AttachedProcessor
 
     try:
         platform = launch.platform_name(platform)
@@ -50,5 +50,5 @@ def processor(
         refuse(error)
     kubernetes = platform == "KUBERNETES"
     folder = data or os.environ.get("HEADRACE_DATA")
-    loader = launch.Loader(source, bus, launch.thing_name(thing, kubernetes), folder)
+    loader = launch.ConfigLoader(source, bus, launch.thing_name(thing, kubernetes), folder)
     AttachedProcessor(loader, kubernetes, bind).run()

@@ -51,7 +51,7 @@ def replay(
     dry_run
         Show how the file is read, and publish nothing.
     """
-    from headrace.cli.playback import Destination, Playback
+    from headrace.cli.playback import Playback, PlaybackTarget
 
     if again and replace:
         refuse("--again adds readings and --replace replaces them; pass only one")
@@ -59,5 +59,5 @@ def replay(
     if dry_run:
         playback.preview()
     else:
-        destination = Destination(mqtt, url, device, instance, patience)
+        destination = PlaybackTarget(mqtt, url, device, instance, patience)
         playback.publish(destination, "again" if again else "replace" if replace else "add", speed)

@@ -12,8 +12,8 @@ from headrace.cli.exits import EXIT_FAILED, refuse
 from headrace.core.settings import ConfigError
 
 if TYPE_CHECKING:
-    from headrace.routes.cases import Cases
-    from headrace.routes.simulation import Simulation
+    from headrace.routes.dry_runs.cases import Cases
+    from headrace.routes.dry_runs.simulation import Simulation
 
 
 def test(
@@ -56,7 +56,7 @@ def _read(file: Path) -> "Cases":
 
     from headrace.config.documents import parse_document, read_text
     from headrace.config.explaining import converted
-    from headrace.routes.cases import Cases
+    from headrace.routes.dry_runs.cases import Cases
 
     try:
         return converted(parse_document(read_text(file), file.suffix), Cases)

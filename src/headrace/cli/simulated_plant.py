@@ -32,7 +32,7 @@ _FAULT_LASTS_S = 180
 _FAULT_TEMPERATURE = 110.0
 
 
-class Reading(NamedTuple):
+class PlantReading(NamedTuple):
     device: str
     signal: str
     value: float | bool
@@ -51,7 +51,7 @@ class SimulatedPlant:
         self._level = _SET_POINTS[0]
         self._temperatures = dict.fromkeys(PUMPS, _AMBIENT)
 
-    def step(self, time_s: int) -> list[Reading]:
+    def step(self, time_s: int) -> list[PlantReading]:
         """Let a second pass."""
         resting = PUMPS[time_s // _TURN_S % len(PUMPS)]
         demand = 60 + 15 * math.sin(time_s / 45)
@@ -63,7 +63,7 @@ class SimulatedPlant:
             readings += [
                 self._measure(TANK, "level", self._level),
                 self._measure(TANK, "outflow", demand),
-                Reading(TANK, "setPoint", set_point),
+                PlantReading(TANK, "setPoint", set_point),
             ]
         in_cycle_s = (time_s - self._fault_s) % _FAULT_EVERY_S
         for pump in PUMPS:
@@ -72,7 +72,7 @@ class SimulatedPlant:
             settles_at = _FAULT_TEMPERATURE if is_uncooled else _AMBIENT + 55 * load
             self._temperatures[pump] += (settles_at - self._temperatures[pump]) / 60
             readings += [
-                Reading(pump, "running", load > 0),
+                PlantReading(pump, "running", load > 0),
                 self._measure(pump, "flow", load * _RATED_FLOW),
                 self._measure(pump, "pressure", 0.4 + 5 * load**2),
                 self._measure(pump, "temperature", self._temperatures[pump]),
@@ -84,7 +84,7 @@ class SimulatedPlant:
         wind = 6 + 3 * math.sin(time_s / 70) + self._chance.gauss(0, 0.4)
         return {"temperature": round(_AMBIENT + math.sin(time_s / 300), 1), "windSpeed": round(wind, 1)}
 
-    def _measure(self, device: str, signal: str, value: float) -> Reading:
+    def _measure(self, device: str, signal: str, value: float) -> PlantReading:
         if self._chance.random() < _BAD_READING_ODDS:
-            return Reading(device, signal, 0.0, "BAD")
-        return Reading(device, signal, round(value * self._chance.gauss(1, 0.004), 2))
+            return PlantReading(device, signal, 0.0, "BAD")
+        return PlantReading(device, signal, round(value * self._chance.gauss(1, 0.004), 2))

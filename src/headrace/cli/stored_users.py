@@ -20,7 +20,7 @@ from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.server.access import RecordedUsers
 from headrace.storage.errors import StoreError
 from headrace.storage.sqlite.journal import SqliteJournal
-from headrace.storage.sqlite.store import Store
+from headrace.storage.sqlite.store import SqliteStore
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ class StoredUsers:
         """`action` is for the audit log."""
 
         async def in_store() -> T:
-            store = Store(self.place, LoopClock(), failures.append)
+            store = SqliteStore(self.place, LoopClock(), failures.append)
             try:
                 broker = Broker(store.gate, SqliteJournal(store), self._config.broker)  # never started
                 records, access = broker.namespace(DEFAULT_NAMESPACE).records, self._config.access

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Final, Literal
 from cyclopts import App, Parameter
 
 from headrace.cli.exits import EXIT_BAD_INPUT, fail
-from headrace.cli.manage.client import Client, Server, part
+from headrace.cli.manage.client import ApiClient, ServerOptions, part
 from headrace.cli.manage.output import note, print_json, print_table
 from headrace.wires.addresses import OFF, local_address, parse_address
 
@@ -24,7 +24,7 @@ app = App(name="user", help="Add, change, list and remove users. The server may 
 
 @Parameter(name="*", group="Server")
 @dataclass(frozen=True, kw_only=True)
-class Where(Server):
+class Where(ServerOptions):
     config: Annotated[Path | None, Parameter(name=["--config", "-c"], help="The server's config file.")] = (
         None
     )
@@ -130,8 +130,8 @@ def print_hash() -> None:
 
 
 class _ServedUsers:
-    def __init__(self, server: Server) -> None:
-        self._client = Client(server)
+    def __init__(self, server: ServerOptions) -> None:
+        self._client = ApiClient(server)
         self.place = self._client.url
 
     def all(self) -> list[dict[str, Any]]:

@@ -22,7 +22,7 @@ from headrace.storage.jetstream.log import Writer
 from headrace.storage.jetstream.replica import Replica
 from headrace.storage.postgres import dump
 from headrace.storage.postgres.migrations import FORMAT_VERSION, migrate
-from headrace.storage.postgres.session import Session
+from headrace.storage.postgres.session import PostgresSession
 from headrace.storage.sqlite import backup as sqlite_backup
 from headrace.storage.transfer import archive
 
@@ -33,7 +33,7 @@ _ATTEMPTS_MAX: Final = 5
 
 class Manifest(msgspec.Struct):
     format: int
-    database: dump.Layout
+    database: dump.DumpLayout
     partitions: int | None = None  # of a cluster
 
 
@@ -90,7 +90,7 @@ async def restore(config: Config, url: str, source: Path) -> None:
 
 
 async def _read_both_at_once(
-    nats: Nats, url: str, database: dump.Connection, layout: dump.Layout, folder: Path
+    nats: Nats, url: str, database: dump.Connection, layout: dump.DumpLayout, folder: Path
 ) -> Path:
     """Returns the broker's store as of the snapshot that `database` then has."""
     failures: list[Exception] = []
@@ -141,7 +141,7 @@ async def _set_up_unused(nats: Nats, config: Config, partitions: int) -> None:
 
 
 async def _make_tables(url: str) -> None:
-    session = await Session.connect(url)
+    session = await PostgresSession.connect(url)
     try:
         await migrate(session)
     finally:

@@ -5,16 +5,16 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Final
 
 from headrace.broker.broker import Broker
-from headrace.broker.log import Log, Slice
 from headrace.broker.message import message_from_row
 from headrace.broker.namespace import Namespace
-from headrace.broker.packing import pack, unpack
-from headrace.broker.stream import Stream
+from headrace.broker.persistence.packing import pack, unpack
+from headrace.broker.streams.log import Log, Slice
+from headrace.broker.streams.stream import Stream
 from headrace.cluster.calls import Caller, Handler
 from headrace.cluster.member import Member
 from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.twins.log import feed
-from headrace.twins.log.journal import Journal
+from headrace.twins.log.journal import TwinJournal
 
 BOUNDS_KIND: Final = "change-bounds"
 _NEWS_WAIT_S: Final = 5
@@ -22,7 +22,7 @@ _NEWS_GAP_S: Final = 0.02
 _STORE_GAP_MS: Final = 1000
 
 
-def change_handlers(journal: Journal, broker: Broker) -> dict[str, Handler]:
+def change_handlers(journal: TwinJournal, broker: Broker) -> dict[str, Handler]:
     """The twins' side. Their own broker has the same views as a single server's."""
     grew = asyncio.Event()
     journal.on_batch.append(grew.set)

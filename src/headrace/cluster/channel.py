@@ -16,7 +16,7 @@ from typing import Any, Final
 from nats import errors
 from nats.aio.msg import Msg
 
-from headrace.broker.packing import pack, unpack
+from headrace.broker.persistence.packing import pack, unpack
 from headrace.storage.jetstream.connection import Nats
 
 Frame = list[Any]

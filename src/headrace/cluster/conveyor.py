@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Final
 
-from headrace.broker.log import Slice
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
-from headrace.broker.options import HOLD, QueueOptions
-from headrace.broker.packing import pack, unpack
+from headrace.broker.persistence.packing import pack, unpack
 from headrace.broker.properties import Properties
-from headrace.broker.stored_stream import StoredStream
+from headrace.broker.queues.options import HOLD, QueueOptions
+from headrace.broker.streams.log import Slice
+from headrace.broker.streams.stored_stream import StoredStream
 from headrace.cluster.channel import Channel, Frame
 from headrace.core.gate import Action
 

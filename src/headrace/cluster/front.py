@@ -28,7 +28,7 @@ from headrace.storage.sqlite.folder import DataFolder
 from headrace.twins.model.times import format_instant
 from headrace.wires.addresses import address_text
 from headrace.wires.http.messages import Request, Response
-from headrace.wires.http.router import Router
+from headrace.wires.http.router import HttpRouter
 from headrace.wires.http.service import HttpService
 from headrace.wires.http.session import HttpSession
 from headrace.wires.listener import wire_of
@@ -132,7 +132,7 @@ class Front:
             text = f"not ready: {trouble}" if trouble else "ready" if request.raw_path == "/readyz" else "ok"
             return Response(503 if trouble else 200, f"{text}\n".encode(), {"Content-Type": "text/plain"})
 
-        refusals = Router()
+        refusals = HttpRouter()
         refusals.render_errors("/ngsi-ld/", plain_refusal)
         service = HttpService(config, refusals, self._gate, answer, "https" if config.tls else "http")
         for key, each in config.by_key("http").items():

@@ -12,7 +12,7 @@ from headrace.wires.http.errors import HttpError
 from headrace.wires.http.messages import Request, Response
 from headrace.wires.http.service import HttpService
 from headrace.wires.http.websocket import Upgrade
-from headrace.wires.link import Link, Session
+from headrace.wires.link import Link, WireSession
 
 _TWINS_PATHS: Final = ("/ngsi-ld/", "/version/", "/api/v1/twins/", "/api/v1/alarms/")
 _TICKET_LIFE_S: Final = 300
@@ -52,7 +52,7 @@ class Desk:
         self._service = service
         self._left: dict[int, tuple[Request, Response, asyncio.TimerHandle, OnRevoked]] = {}
 
-    def websocket_session(self, ticket: int, link: Link) -> Session:
+    def websocket_session(self, ticket: int, link: Link) -> WireSession:
         request, upgrade = self._collect(ticket)
         assert isinstance(upgrade, Upgrade)
         return upgrade.factory(link, request)

@@ -6,21 +6,21 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Final
 
-from headrace.broker.packing import pack
+from headrace.broker.persistence.packing import pack
 from headrace.cluster.change_streams import BOUNDS_KIND
 from headrace.cluster.leases import partition_unit
 from headrace.cluster.routes.control import PAUSES_KIND, PINS_KIND, pin_of
 from headrace.config.loading import Loaded
 from headrace.core.loop_clock import LoopClock
 from headrace.core.settings import DEFAULT_NAMESPACE
-from headrace.routes.definitions import stored_route, was_paused
+from headrace.routes.persistence.definitions import stored_route, was_paused
 from headrace.storage.errors import StoreError
 from headrace.storage.jetstream import snapshots
 from headrace.storage.jetstream.connection import Nats
 from headrace.storage.jetstream.log import Writer
 from headrace.storage.sqlite.backend import SqliteBackend
 from headrace.storage.sqlite.folder import DATABASE_NAME
-from headrace.storage.sqlite.store import Store
+from headrace.storage.sqlite.store import SqliteStore
 from headrace.storage.transfer import records
 from headrace.storage.transfer.records import BrokerRecord, Record
 from headrace.storage.transfer.to_postgres import import_records
@@ -67,9 +67,9 @@ class _BrokersShare:
     def __init__(self, folder: Path, shared_folder: Path) -> None:
         self.notes: list[str] = []
         self._failures: list[Exception] = []
-        self._store = SqliteBackend(Store(folder, LoopClock(), self._failures.append))
+        self._store = SqliteBackend(SqliteStore(folder, LoopClock(), self._failures.append))
         self._journal = self._store.broker_journal()
-        self._ledger = self._store.sink_ledger()
+        self._manifest = self._store.sink_manifest()
         self._shared_folder = shared_folder
 
     def others(self, source: Iterable[Record]) -> Iterator[Record]:
@@ -83,7 +83,7 @@ class _BrokersShare:
                     write_broker(self._journal, record)
                     continue
                 case records.SinkPart():
-                    write_sink_part(self._ledger, record, self._shared_folder)
+                    write_sink_part(self._manifest, record, self._shared_folder)
                     has_files = True
                     continue
                 case records.RouteDefinition(route, definition):

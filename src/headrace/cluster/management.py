@@ -6,25 +6,25 @@ from typing import Any, Final, Literal
 
 import msgspec
 
-from headrace.access.audit import Event
+from headrace.access.audit import AuditEvent
 from headrace.access.principal import Principal
 from headrace.api.management.audit import add_audit
 from headrace.api.management.figures import Sample
-from headrace.api.management.framework import Api
+from headrace.api.management.framework import ManagementApi
 from headrace.api.management.local_routes import route_row, tried
 from headrace.api.management.nodes import Node, RefusedReload, add_nodes
 from headrace.api.management.openapi import add_openapi, document
 from headrace.api.management.routes import RouteRow, Tried
 from headrace.api.management.trace_hooks import aim_of
-from headrace.api.management.tracing import Aim
+from headrace.api.management.tracing import RoutePrediction
 from headrace.broker.message import Message
 from headrace.cluster.calls import Caller, Unreachable
 from headrace.cluster.member import FRONT, Member
 from headrace.cluster.roster import Presence, Roster
 from headrace.cluster.routes.control import ClusterRoutes
+from headrace.routes.dry_runs.trial import TrialMessage
 from headrace.routes.lookup.reads import Selectors
-from headrace.routes.plan import Plan
-from headrace.routes.trial import TrialMessage
+from headrace.routes.plan import RoutePlan
 from headrace.server.management import manage_broker, manage_namespaces, manage_routes, manage_server
 from headrace.server.parts import Parts
 
@@ -32,9 +32,9 @@ _SUMMED: Final = ("memory_bytes", "cpu_seconds_total")
 
 
 def manage_cluster(member: Member, parts: Parts, routes: ClusterRoutes, twins: Caller) -> None:
-    api, started_s = Api(parts.router, parts.audit), parts.clock.now_ms() // 1000
+    api, started_s = ManagementApi(parts.router, parts.audit), parts.clock.now_ms() // 1000
 
-    def aim(namespace: str, message: Message, wants_entities: bool) -> Aim:
+    def aim(namespace: str, message: Message, wants_entities: bool) -> RoutePrediction:
         return aim_of(routes.plans.values(), namespace, message, wants_entities, routes.paused)
 
     async def of_processes() -> list[Sample]:
@@ -54,9 +54,9 @@ def manage_cluster(member: Member, parts: Parts, routes: ClusterRoutes, twins: C
     async def nodes() -> list[Node]:
         return list_nodes(member.roster)
 
-    async def events() -> Iterable[Event]:
+    async def events() -> Iterable[AuditEvent]:
         """The twins' process keeps those of the requests that it answers."""
-        return [*parts.audit.events(), *msgspec.json.decode(await twins.call("audit"), type=list[Event])]
+        return [*parts.audit.events(), *msgspec.json.decode(await twins.call("audit"), type=list[AuditEvent])]
 
     of_broker, _ = manage_broker(api, parts, aim)
     of_routes = manage_routes(api, parts, _PartitionedRoutes(routes, twins))
@@ -113,7 +113,7 @@ class _PartitionedRoutes:
         self._routes = routes
 
     @property
-    def plans(self) -> dict[str, Plan]:
+    def plans(self) -> dict[str, RoutePlan]:
         return self._routes.plans
 
     async def stats(self) -> list[RouteRow]:
@@ -126,7 +126,7 @@ class _PartitionedRoutes:
     async def flush(self, route: str) -> int:
         return await self._routes.flush(route)
 
-    async def attempt(self, plan: Plan, messages: list[TrialMessage], user: Principal) -> Tried:
+    async def attempt(self, plan: RoutePlan, messages: list[TrialMessage], user: Principal) -> Tried:
         return await tried(plan, messages, self._fetch_twin, user)
 
     async def _fetch_twin(self, namespace: str, entity_id: str, selectors: Selectors) -> list[Any]:

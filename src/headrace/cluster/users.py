@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from headrace.access.users import UserError
-from headrace.broker.ledger import Records
+from headrace.broker.persistence.journal_writer import Records
 from headrace.cluster.calls import Caller, Handler
 from headrace.server.access import RecordedUsers
 

@@ -80,7 +80,7 @@ def to_config(document: Any, folder: Path = Path()) -> Config:
     if not isinstance(document, dict):
         raise ConfigError("", "expected a block of keys, such as `routes:`")
     if "component" in document:
-        from headrace.config.processor_format import translate
+        from headrace.config.edgecommons import translate
 
         document = translate(document)
     written = {key: value for key, value in document.items() if value is not None}

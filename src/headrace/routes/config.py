@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from headrace.core.settings import DEFAULT_NAMESPACE, Settings, duration_ms
-from headrace.routes import uns
-from headrace.routes.keys import Key
-from headrace.routes.site import Site
+from headrace.routes.edgecommons import uns
+from headrace.routes.edgecommons.site import Site
+from headrace.routes.items.keys import Key
 from headrace.routes.stages.config import StageConfig
 from headrace.routes.targets.config import PublishConfig, TwinConfig
 

@@ -5,10 +5,10 @@ import logging
 from headrace.broker.errors import BrokerError
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
-from headrace.broker.options import QueueOptions
 from headrace.broker.properties import Properties
+from headrace.broker.queues.options import QueueOptions
 from headrace.routes.counters import Counters
-from headrace.routes.item import Item
+from headrace.routes.items.item import Item
 from headrace.routes.outlets import Outlets
 from headrace.routes.resumption import FAILED_AT_HEADER, RESUME_HEADER, letter_of
 from headrace.routes.stage import StageContext
@@ -24,7 +24,7 @@ def queue_name(route_id: str) -> str:
     return f"headrace.route.{route_id}.dead-letter"
 
 
-class DeadLetters:
+class RouteDeadLetters:
     def __init__(self, namespace: Namespace, route_id: str, counters: Counters, outlets: Outlets) -> None:
         self.queue_name = queue_name(route_id)
         self._namespace = namespace

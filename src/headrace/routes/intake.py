@@ -7,14 +7,14 @@ acknowledges it, so it is never stored. Whatever is left over at a commit goes i
 from collections.abc import Callable
 from typing import Final
 
-from headrace.broker.binding import Destination
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
-from headrace.broker.options import DROP_NEW, HOLD, QueueOptions
-from headrace.broker.queue import Queue
+from headrace.broker.queues.options import DROP_NEW, HOLD, QueueOptions
+from headrace.broker.queues.queue import Queue
+from headrace.broker.routing.binding import Destination
 from headrace.core.gate import Action
 from headrace.routes.counters import Counters
-from headrace.routes.decoding import MARK
+from headrace.routes.formats.decoding import MARK
 
 BACKLOG_BYTES_MAX: Final = 1 << 30
 

@@ -5,9 +5,9 @@ from typing import Protocol
 
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
-from headrace.broker.options import QueueOptions
-from headrace.broker.stored_stream import StoredStream
-from headrace.routes.item import Unprocessable
+from headrace.broker.queues.options import QueueOptions
+from headrace.broker.streams.stored_stream import StoredStream
+from headrace.routes.items.item import Unprocessable
 
 Publish = Callable[[Message], int]  # gives one of the broker's outcomes, or raises `BrokerError`
 

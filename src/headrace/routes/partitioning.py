@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Final
 
 from headrace.broker.message import Message
-from headrace.routes.item import Item, Unprocessable
-from headrace.routes.keys import Key
-from headrace.routes.plan import Plan
+from headrace.routes.items.item import Item, Unprocessable
+from headrace.routes.items.keys import Key
+from headrace.routes.plan import RoutePlan
 from headrace.routes.resumption import REDRIVEN, resumption_of
 from headrace.routes.scripts.config import ScriptConfig
 from headrace.routes.stages.config import StageConfig
@@ -18,7 +18,7 @@ _KEYED_BY_THE_ROUTE: Final = ("sample", "aggregate", "deadband", "python", "alar
 
 
 class Partitioner:
-    def __init__(self, plan: Plan, count: int, pinned: bool = False) -> None:
+    def __init__(self, plan: RoutePlan, count: int, pinned: bool = False) -> None:
         """A route that is `pinned` came from one server with its state, all of which is in partition 0."""
         self._decoder = plan.decoder
         self._count = count
@@ -38,7 +38,7 @@ class Partitioner:
         return zlib.crc32(key.encode(errors="replace")) % self._count
 
 
-def _splitting_key(plan: Plan) -> Callable[[Item], str] | None:
+def _splitting_key(plan: RoutePlan) -> Callable[[Item], str] | None:
     """None for a route that must stay in one partition."""
     config = plan.config
     if config.pipeline and config.pipeline[-1].sparkplug_command is not None:

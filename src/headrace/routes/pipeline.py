@@ -4,11 +4,11 @@ import logging
 from collections.abc import Callable
 from typing import Final
 
-from headrace.routes.device_check import DeviceCheck
-from headrace.routes.item import Item, Unprocessable
+from headrace.routes.items.item import Item, Unprocessable
 from headrace.routes.lookup.stage import LookupStage
+from headrace.routes.permissions.device_check import DeviceCheck
+from headrace.routes.persistence.timers import TICK_MS
 from headrace.routes.stage import HoldingStage, Stage, StageContext
-from headrace.routes.timers import TICK_MS
 
 OnFailure = Callable[[Item, str, str, int], None]  # the item, where and why it failed, and its next stage
 

@@ -12,18 +12,18 @@ import msgspec
 from headrace.broker.message import Message
 from headrace.core.clock import Clock, ManualClock
 from headrace.core.settings import ConfigError, duration_ms
-from headrace.routes.commands import inbox_filters
 from headrace.routes.config import ProcessorConfig, RouteConfig
-from headrace.routes.decoding import Decoder
-from headrace.routes.device_check import DeviceCheck
-from headrace.routes.keys import Key
+from headrace.routes.edgecommons.commands import inbox_filters
+from headrace.routes.formats.decoding import PayloadDecoder
+from headrace.routes.items.keys import Key
+from headrace.routes.permissions.device_check import DeviceCheck
+from headrace.routes.permissions.server_files import checksums
 from headrace.routes.pipeline import Pipeline
-from headrace.routes.server_files import checksums
 from headrace.routes.sparkplug.addresses import BIRTH_FILTERS, Addresses
 from headrace.routes.sparkplug.commands import CommandStage
 from headrace.routes.stage import KeyLimits, RouteContext, StageContext
 from headrace.routes.stages.config import KEPT_CLOSED, StageConfig
-from headrace.routes.targets.addressing import NORTHBOUND, STREAM, TWIN, Addressing, filter_fault
+from headrace.routes.targets.addressing import NORTHBOUND, STREAM, TWIN, TargetAddressing, filter_fault
 from headrace.routes.targets.config import TwinConfig
 from headrace.routes.targets.twin_mapping import TwinMapping
 
@@ -38,7 +38,7 @@ class Destinations:
     has_northbound: bool
 
 
-class Plan:
+class RoutePlan:
     def __init__(self, settings: ProcessorConfig, config: RouteConfig, folder: Path, clock: Clock) -> None:
         """`folder` is the config file's. Raises `ConfigError`, with a key inside the route."""
         self.settings = settings
@@ -87,7 +87,9 @@ class Plan:
         self.context.warnings[:] = dict.fromkeys(self.context.warnings)
         self.output_context = StageContext(self.context, self.target, "")
         reads_bytes = bool(config.pipeline) and config.pipeline[0].kind == "sparkplug"
-        self.decoder = Decoder(site, "bytes" if reads_bytes else config.decode, self.takes_body_as_readings())
+        self.decoder = PayloadDecoder(
+            site, "bytes" if reads_bytes else config.decode, self.takes_body_as_readings()
+        )
         self.runs_user_code = any(stage.runs_user_code for stage in config.pipeline)
         self.fingerprints = [context.fingerprint for context in self.pipeline.contexts]
 
@@ -141,7 +143,7 @@ class Plan:
                 self._addresses, self.filters = stages[-1].addresses, self.filters + BIRTH_FILTERS
         return Pipeline(stages, contexts, self.device_check)
 
-    def _output(self) -> Addressing | TwinMapping:
+    def _output(self) -> TargetAddressing | TwinMapping:
         config, context = self.config, self.context
         if self.target == TWIN:
             if context.publish_topic is not None:
@@ -154,7 +156,7 @@ class Plan:
             raise ConfigError("twin", "needs `target: twin`, or an `alarm` stage")
         partition_key = Key(config.publish.partition_key or context.key.text)
         with _under("publish.topic"):
-            return Addressing(context, self.target, partition_key)
+            return TargetAddressing(context, self.target, partition_key)
 
 
 def plan_routes(
@@ -162,8 +164,8 @@ def plan_routes(
     folder: Path,
     clock: Clock,
     destinations: Destinations,
-    kept: Mapping[str, Plan] | None = None,
-) -> list[Plan]:
+    kept: Mapping[str, RoutePlan] | None = None,
+) -> list[RoutePlan]:
     """A route that is as in its `kept` plan keeps that, and reads no file again. Raises `ConfigError`."""
     own = settings.processor
     if NORTHBOUND in (own.heartbeat.destination, own.metrics.destination) and not destinations.has_northbound:
@@ -173,7 +175,7 @@ def plan_routes(
         with _under(f"routes[{index}]"):
             plan = (kept or {}).get(route.id)
             if plan is None or msgspec.json.encode(plan.config) != msgspec.json.encode(route):  # 1 == True
-                plan = Plan(settings, route, folder, clock)
+                plan = RoutePlan(settings, route, folder, clock)
             plans.append(plan)
             plans[-1].require_target(destinations)
             for source in set(route.accept_from) - {other.id for other in settings.routes}:
@@ -184,7 +186,7 @@ def plan_routes(
 
 def check_route(config: ProcessorConfig, route: RouteConfig, folder: Path, streams: Collection[str]) -> None:
     """Raises `ConfigError` for a route that could not run, given the names of the streams."""
-    plan = Plan(config, route, folder, ManualClock())
+    plan = RoutePlan(config, route, folder, ManualClock())
     plan.require_target(Destinations({(route.namespace, name): name for name in streams}, True))
 
 

@@ -9,22 +9,22 @@ from typing import Any
 
 from headrace.broker.broker import Broker
 from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
-from headrace.routes import definitions
-from headrace.routes.announcements import Announcer
-from headrace.routes.commands import Commands, Reloaded
 from headrace.routes.config import Destination, ProcessorConfig
 from headrace.routes.counters import Counters
-from headrace.routes.decoding import MARK
-from headrace.routes.inbox import Inbox
+from headrace.routes.edgecommons.announcements import Announcer
+from headrace.routes.edgecommons.command_inbox import CommandInbox
+from headrace.routes.edgecommons.commands import CommandVerbs, Reloaded
+from headrace.routes.edgecommons.redaction import redacted
+from headrace.routes.edgecommons.stats import carry_counts, route_stats
+from headrace.routes.formats.decoding import MARK
 from headrace.routes.lookup.reads import NoTwins, TwinReads
 from headrace.routes.outlets import Outlets
-from headrace.routes.plan import Destinations, Plan, feeding_order, plan_routes
-from headrace.routes.redaction import redacted
+from headrace.routes.persistence import definitions
+from headrace.routes.persistence.storage import RouteStorage
+from headrace.routes.plan import Destinations, RoutePlan, feeding_order, plan_routes
 from headrace.routes.route import Route
-from headrace.routes.stats import carry_counts, route_stats
-from headrace.routes.storage import RouteStorage
-from headrace.routes.targets.addressing import LOCAL, NONE, STREAM, TWIN, Addressing
-from headrace.routes.targets.delivery import NoTarget, StreamTarget, Target, TopicTarget, marked
+from headrace.routes.targets.addressing import LOCAL, NONE, STREAM, TWIN, TargetAddressing
+from headrace.routes.targets.delivery import NoTarget, RouteTarget, StreamTarget, TopicTarget, marked
 from headrace.routes.targets.twin import TwinTarget, TwinWrites
 from headrace.twins.alarms.life_cycle import Transition
 
@@ -32,7 +32,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class RouteDependencies:
     """What the routes use of the rest of the server."""
 
     broker: Broker
@@ -48,29 +48,35 @@ class Surroundings:
 
 class Processor:
     def __init__(
-        self, settings: ProcessorConfig, folder: Path, destinations: Destinations, surroundings: Surroundings
+        self,
+        settings: ProcessorConfig,
+        folder: Path,
+        destinations: Destinations,
+        dependencies: RouteDependencies,
     ) -> None:
         """Starts the routes, from where they last stopped. Raises `ConfigError`."""
         self.routes: dict[str, Route] = {}  # by id, in the order of the config
         self.site = settings.site()
-        self.twin_reads = surroundings.twin_reads
+        self.twin_reads = dependencies.twin_reads
         self._settings = settings
         self._destinations = destinations
-        self._around = surroundings
-        self._clock = surroundings.broker.runtime.clock
+        self._around = dependencies
+        self._clock = dependencies.broker.runtime.clock
         self._running: dict[str, Route] = {}  # by stored name, with those that are being retired
         self._of_removed_routes = Counters()
-        self._bus = surroundings.broker.namespace(DEFAULT_NAMESPACE)
+        self._bus = dependencies.broker.namespace(DEFAULT_NAMESPACE)
         self._announcer = Announcer(
             settings.processor, self.site, self._clock, self._announce, self.totals, self.shown_config
         )
-        self._inbox = Inbox(self._bus, Commands(self), self._announcer, lambda route: route in self.routes)
+        self._inbox = CommandInbox(
+            self._bus, CommandVerbs(self), self._announcer, lambda route: route in self.routes
+        )
         plans = plan_routes(settings, folder, self._clock, destinations)
-        self._unrestored = dict(surroundings.storage.definitions())
+        self._unrestored = dict(dependencies.storage.definitions())
         self._adopt(settings, destinations, plans)
 
     @property
-    def plans(self) -> dict[str, Plan]:
+    def plans(self) -> dict[str, RoutePlan]:
         return {route_id: route.plan for route_id, route in self.routes.items()}
 
     def prepare(
@@ -138,7 +144,7 @@ class Processor:
         if not route.depth():
             route.flush()
 
-    def _restore(self, plans: list[Plan]) -> None:
+    def _restore(self, plans: list[RoutePlan]) -> None:
         """Bring back each stored route as it was, so that the new config is applied as on a reload."""
         planned = {plan.name: plan for plan in plans}
         for name in [each for each in self._unrestored if not self._around.is_waiting(each)]:
@@ -156,7 +162,7 @@ class Processor:
                 if route.paused and name in planned:
                     _log.warning("route %s is paused, until it is sent `resume`", plan.config.id)
 
-    def _adopt(self, settings: ProcessorConfig, destinations: Destinations, plans: list[Plan]) -> None:
+    def _adopt(self, settings: ProcessorConfig, destinations: Destinations, plans: list[RoutePlan]) -> None:
         self._restore(plans)
         self._settings, self._destinations, self.site = settings, destinations, settings.site()
         leaving, kept = dict(self._running), self.plans
@@ -178,7 +184,7 @@ class Processor:
         self._inbox.listen(self.site if settings.processor.commands else None)
         self._announcer.start(settings.processor, self.site)
 
-    def _start_new(self, plan: Plan) -> Route:
+    def _start_new(self, plan: RoutePlan) -> Route:
         others = [each.plan for each in self._running.values()]
         route = self._start(plan)
         for other in sorted(others, key=lambda each: each.target != TWIN):  # a twin's choice counts first
@@ -186,7 +192,7 @@ class Processor:
                 plan.context.controllers.learn_from(other.context.controllers)
         return route
 
-    def _start(self, plan: Plan) -> Route:
+    def _start(self, plan: RoutePlan) -> Route:
         counters, around = Counters(), self._around
         namespace = around.broker.namespace(plan.config.namespace)
         plan.context.twin_reads = around.twin_reads
@@ -215,10 +221,10 @@ class Processor:
     def _define(self, route: Route) -> None:
         self._around.storage.define(route.plan.name, definitions.definition_of(route.plan, route.paused))
 
-    def _target(self, plan: Plan, counters: Counters) -> Target:
+    def _target(self, plan: RoutePlan, counters: Counters) -> RouteTarget:
         output, warn, outlets = plan.output, self._announcer.warn, self._around.outlets
         namespace = self._around.broker.namespace(plan.config.namespace)
-        if not isinstance(output, Addressing):
+        if not isinstance(output, TargetAddressing):
             return TwinTarget(plan.output_context, output, self._around.twins, counters)
         if plan.target == NONE:
             return NoTarget()

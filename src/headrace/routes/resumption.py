@@ -10,11 +10,11 @@ from typing import Any, Final, Literal
 import msgspec
 
 from headrace.broker.message import Message
-from headrace.routes import payloads
-from headrace.routes.decoding import Decoder
-from headrace.routes.item import ENVELOPE, PLAIN, PROTOBUF, Item, Unprocessable
-from headrace.routes.provenance import Provenance, provenance_from_row
-from headrace.routes.samples import window_of
+from headrace.routes.formats import payloads
+from headrace.routes.formats.decoding import PayloadDecoder
+from headrace.routes.items.item import ENVELOPE, PLAIN, PROTOBUF, Item, Unprocessable
+from headrace.routes.items.provenance import Provenance, provenance_from_row
+from headrace.routes.items.samples import window_of
 from headrace.routes.stage import StageContext
 
 RESUME_HEADER: Final = "x-resume"
@@ -82,7 +82,7 @@ def resumption_of(letter: Message) -> Resumption | None:
         raise Unprocessable(f"its header {RESUME_HEADER} is damaged: {error}") from None
 
 
-def item_of(letter: Message, resumption: Resumption | None, decoder: Decoder) -> Item:
+def item_of(letter: Message, resumption: Resumption | None, decoder: PayloadDecoder) -> Item:
     """Raises `Unprocessable`."""
     if resumption is None:
         return decoder.item(letter)

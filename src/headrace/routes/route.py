@@ -8,17 +8,19 @@ from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.core.clock import Timer
 from headrace.core.gate import Action
-from headrace.routes.alarms.clearings import Clearings
+from headrace.routes.alarms.pending_clears import PendingClears
 from headrace.routes.counters import Counters
-from headrace.routes.dead_letters import DeadLetters
-from headrace.routes.decoding import MARK
-from headrace.routes.handover import handovers
+from headrace.routes.dead_letters import RouteDeadLetters
+from headrace.routes.formats.decoding import MARK
 from headrace.routes.intake import Intake
-from headrace.routes.item import Item, Unprocessable
+from headrace.routes.items.item import Item, Unprocessable
 from headrace.routes.lookup.stage import WAITING_MAX
 from headrace.routes.outlets import Outlets
+from headrace.routes.persistence.handover import handovers
+from headrace.routes.persistence.storage import RouteStorage
+from headrace.routes.persistence.timers import FIRINGS_MAX
 from headrace.routes.pipeline import reason_of
-from headrace.routes.plan import Plan
+from headrace.routes.plan import RoutePlan
 from headrace.routes.resumption import (
     REDRIVEN,
     RESUME_HEADER,
@@ -29,9 +31,7 @@ from headrace.routes.resumption import (
     stages_after,
     stages_left,
 )
-from headrace.routes.storage import RouteStorage
-from headrace.routes.targets.delivery import Target, Warn, marked
-from headrace.routes.timers import FIRINGS_MAX
+from headrace.routes.targets.delivery import RouteTarget, Warn, marked
 from headrace.twins.alarms.life_cycle import Transition
 
 _BATCH: Final = 64  # decoded, it still fits the cache
@@ -44,8 +44,8 @@ _GAP_MIN_MS: Final = 1000
 class Route:
     def __init__(
         self,
-        plan: Plan,
-        target: Target,
+        plan: RoutePlan,
+        target: RouteTarget,
         counters: Counters,
         namespace: Namespace,
         storage: RouteStorage,
@@ -57,7 +57,7 @@ class Route:
         self.counters = counters
         self.paused = False
         self.held = False  # by a target that has no room
-        self.dead_letters = DeadLetters(namespace, plan.config.id, counters, outlets)
+        self.dead_letters = RouteDeadLetters(namespace, plan.config.id, counters, outlets)
         self.intake = Intake(namespace, plan.config.id, counters, self.catch_up, self._overflowed)
         self._target = target
         self._namespace = namespace
@@ -78,11 +78,11 @@ class Route:
         self._transitions_sent = 0  # since it last waited for their commit
         self._is_firing = False  # a further slice of timers waits for a commit
         self._timer: Timer | None = None
-        self._clearings = Clearings()
-        self._clearings.table.attach(plan.name, storage, namespace.runtime.gate)
+        self._pending_clears = PendingClears()
+        self._pending_clears.table.attach(plan.name, storage, namespace.runtime.gate)
         self._adopt_plan()
 
-    def replace(self, plan: Plan, target: Target) -> None:
+    def replace(self, plan: RoutePlan, target: RouteTarget) -> None:
         """Unchanged stages keep their state, and edited windows go on. The others release what they hold."""
         edited = handovers(self.plan, plan)
         kept = plan.fingerprints + [each.fingerprint for each in edited]
@@ -135,13 +135,15 @@ class Route:
         self._stopped = True
         self.intake.close(delete)
         self._detach()
-        self._clearings.table.detach()
+        self._pending_clears.table.detach()
         if delete:
             self.dead_letters.delete_if_empty()
 
     def _adopt_plan(self) -> None:
         plan, config = self.plan, self.plan.config
-        self._storage.keep_tables(plan.name, [table.name for table in [*plan.tables, self._clearings.table]])
+        self._storage.keep_tables(
+            plan.name, [table.name for table in [*plan.tables, self._pending_clears.table]]
+        )
         for table in plan.tables:
             table.attach(plan.name, self._storage, self._namespace.runtime.gate)
         plan.context.wake = self._wake
@@ -195,7 +197,7 @@ class Route:
                 return
         if self._on_drained is not None and not self.depth():
             self._deliver(pipeline.empty([], self._keep))
-            if not pipeline.waiting() and not self._clearings:
+            if not pipeline.waiting() and not self._pending_clears:
                 self._on_drained()
 
     def _rested(self) -> None:
@@ -285,7 +287,7 @@ class Route:
         self._target.deliver_all(items, self._refused)
         if self.plan.context.transitions:
             self._send_transitions()
-        if self.plan.context.clearings:
+        if self.plan.context.pending_clears:
             self._begin_clearing()
         if self.plan.context.side_messages:
             self._send_side_messages()
@@ -306,21 +308,24 @@ class Route:
         transitions, context.transitions = context.transitions, []
         self._transitions_sent += len(transitions)
         for transition in transitions:
-            if self._clearings and (clearing := self._clearings.take_before(transition)) is not None:
+            if (
+                self._pending_clears
+                and (clearing := self._pending_clears.take_before(transition)) is not None
+            ):
                 self._follow_alarm(clearing)
             self._follow_alarm(transition)
 
     def _begin_clearing(self) -> None:
         context = self.plan.context
-        clearings, context.clearings = context.clearings, []
-        for transition in clearings:
-            self._clearings.add(transition)
+        pending_clears, context.pending_clears = context.pending_clears, []
+        for transition in pending_clears:
+            self._pending_clears.add(transition)
         self._clear_some()
 
     def _clear_some(self) -> None:
-        for transition in self._clearings.take(FIRINGS_MAX):
+        for transition in self._pending_clears.take(FIRINGS_MAX):
             self._follow_alarm(transition)
-        if not self._clearings and self._on_drained is not None:
+        if not self._pending_clears and self._on_drained is not None:
             self._wake()
 
     def _send_side_messages(self) -> None:
@@ -355,9 +360,9 @@ class Route:
         now_ms = pipeline.caught_up_to_ms(now_ms)
         self._report_gap(now_ms)
         self._deliver(pipeline.tick(now_ms, self._keep))
-        if self._clearings:
+        if self._pending_clears:
             self._clear_some()
-        if (pipeline.has_timers_due or self._clearings) and not self.held:
+        if (pipeline.has_timers_due or self._pending_clears) and not self.held:
             self._is_firing = True
             gate.hold(lambda: self._clock.call_soon(lambda: gate.soon(self._fire_more)))
 

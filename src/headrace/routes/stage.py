@@ -6,17 +6,17 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from headrace.core.clock import Clock
 from headrace.core.gate import Action
-from headrace.routes.controllers import Controllers
-from headrace.routes.item import Item
-from headrace.routes.keys import Key
+from headrace.routes.edgecommons.site import Site
+from headrace.routes.items.controllers import Controllers
+from headrace.routes.items.item import Item
+from headrace.routes.items.keys import Key
+from headrace.routes.items.paths import MISSING
+from headrace.routes.items.samples import inherit
+from headrace.routes.items.values import as_text
 from headrace.routes.lookup.reads import NoTwins, TwinReads
-from headrace.routes.paths import MISSING
-from headrace.routes.samples import inherit
-from headrace.routes.site import Site
-from headrace.routes.state import KeyedState, Pack, Unpack, default_keys_max
+from headrace.routes.persistence.state import KeyedState, Pack, Unpack, default_keys_max
+from headrace.routes.persistence.timers import OnTimer, Timers, TimerSource
 from headrace.routes.targets.config import TwinConfig
-from headrace.routes.timers import OnTimer, Timers, TimerSource
-from headrace.routes.values import as_text
 from headrace.twins.alarms.life_cycle import Transition
 
 _SHOWN_CHARS_MAX = 100
@@ -88,7 +88,7 @@ class RouteContext:
         self.side_messages: list[tuple[str, bytes]] = []
         self.alarm_names: set[str] = set()
         self.transitions: list[Transition] = []  # of alarms, which go to the twins whatever the target
-        self.clearings: list[Transition] = []  # of the alarms of rules that are being removed
+        self.pending_clears: list[Transition] = []  # of the alarms of rules that are being removed
         # Told from when to when the route may have missed messages, as it does while the server is down.
         # None is from the last tick, which may have been before a restart.
         self.on_gap: list[Callable[[int | None, int], None]] = []

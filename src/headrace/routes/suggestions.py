@@ -7,15 +7,16 @@ from urllib.parse import unquote
 
 import msgspec
 
-from headrace.broker.keys import filter_matches
-from headrace.routes import payloads, uns
-from headrace.routes.item import PLAIN, Unprocessable
-from headrace.routes.keys import Template
-from headrace.routes.plan import Plan
+from headrace.broker.routing.keys import filter_matches
+from headrace.routes.edgecommons import uns
+from headrace.routes.formats import payloads
+from headrace.routes.items.item import PLAIN, Unprocessable
+from headrace.routes.items.keys import KeyTemplate
+from headrace.routes.items.values import as_time_us
+from headrace.routes.plan import RoutePlan
 from headrace.routes.targets.addressing import NONE, TWIN
 from headrace.routes.targets.config import PropertyConfig
 from headrace.routes.targets.twin_mapping import TwinMapping
-from headrace.routes.values import as_time_us
 
 Document = dict[str, Any]
 
@@ -150,12 +151,12 @@ def _properties(paths: list[tuple[str, ...]]) -> dict[str, str]:
     return {steps[-1] if ends.count(steps[-1]) == 1 else "_".join(steps): _path(steps) for steps in paths}
 
 
-def writers_of(entity_id: str, signal: str, plans: Iterable[Plan]) -> list[Plan]:
+def writers_of(entity_id: str, signal: str, plans: Iterable[RoutePlan]) -> list[RoutePlan]:
     """The routes whose mapping can give this id, the likeliest first."""
     writers = (plan for plan in plans if plan.target == TWIN)
     found = [plan for plan in writers if _id_values(plan, entity_id) is not None]
 
-    def unlikeliness(plan: Plan) -> tuple[bool, bool, bool, int]:
+    def unlikeliness(plan: RoutePlan) -> tuple[bool, bool, bool, int]:
         listed = plan.context.twin_config.properties
         name = (_id_values(plan, entity_id) or [""])[-1]
         return (
@@ -169,7 +170,7 @@ def writers_of(entity_id: str, signal: str, plans: Iterable[Plan]) -> list[Plan]
 
 
 def alarm_route(
-    plan: Plan, entity_id: str | None, signal: str, taken_ids: Collection[str], example: Any
+    plan: RoutePlan, entity_id: str | None, signal: str, taken_ids: Collection[str], example: Any
 ) -> Document:
     """A route that reads what `plan` reads and writes no twin. With no `entity_id` it watches them all.
 
@@ -203,7 +204,7 @@ def alarm_route(
     }
 
 
-def _watched(plan: Plan, signal: str, example: Any) -> Document:
+def _watched(plan: RoutePlan, signal: str, example: Any) -> Document:
     twin = plan.context.twin_config
     if (listed := (twin.properties or {}).get(signal)) is not None:
         return {"value": listed.value if isinstance(listed, PropertyConfig) else listed}
@@ -218,13 +219,13 @@ def _watched(plan: Plan, signal: str, example: Any) -> Document:
     return {"signal": signal}
 
 
-def _id_template(plan: Plan) -> Template:
+def _id_template(plan: RoutePlan) -> KeyTemplate:
     twin, site = plan.context.twin_config, plan.context.site
     short_type = re.split("[/#]", twin.type)[-1]
-    return Template(site.expand(twin.id or f"urn:ngsi-ld:{short_type}:{{identity.device}}"))
+    return KeyTemplate(site.expand(twin.id or f"urn:ngsi-ld:{short_type}:{{identity.device}}"))
 
 
-def _id_values(plan: Plan, entity_id: str) -> list[str] | None:
+def _id_values(plan: RoutePlan, entity_id: str) -> list[str] | None:
     """What each placeholder of the id's template stands for, each as short as it can be."""
     first, *others = _id_template(plan).literals
     if not entity_id.startswith(first):
@@ -239,7 +240,7 @@ def _id_values(plan: Plan, entity_id: str) -> list[str] | None:
     return None if rest else values
 
 
-def _narrow(route: Document, plan: Plan, entity_id: str) -> list[Document]:
+def _narrow(route: Document, plan: RoutePlan, entity_id: str) -> list[Document]:
     """Makes its filters match one twin's topics, and returns the stages that keep out other twins."""
     values, stages = _id_values(plan, entity_id) or [], []
     filters = [each.split("/") for each in plan.context.filters]
@@ -259,7 +260,7 @@ def _narrow(route: Document, plan: Plan, entity_id: str) -> list[Document]:
     return stages
 
 
-def _topics_of_default_id(plan: Plan, name: str) -> list[str]:
+def _topics_of_default_id(plan: RoutePlan, name: str) -> list[str]:
     """The name is the topic's levels, perhaps without the last, unless messages name their device."""
     topic = name.replace(":", "/")
     if re.search("[+#]", topic) or any(each.startswith(("ecv1/", "spBv1.0/")) for each in plan.filters):

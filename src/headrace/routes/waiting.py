@@ -7,9 +7,9 @@ from headrace.broker.broker import Broker
 from headrace.core.settings import ConfigError
 from headrace.routes.config import RouteConfig
 from headrace.routes.counters import Counters
+from headrace.routes.edgecommons.site import Site
 from headrace.routes.intake import Intake
 from headrace.routes.plan import unshared
-from headrace.routes.site import Site
 
 
 class WaitingRoutes:

@@ -6,19 +6,19 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from headrace.access.audit import AuditLog
+from headrace.access.authenticator import Authenticator
 from headrace.access.boot_secret import boot_secret
 from headrace.access.config import AccessConfig
-from headrace.access.doorman import Doorman
 from headrace.access.outbound import OutboundPolicy
 from headrace.access.passwords import LoginCache
-from headrace.access.policy import Guards
+from headrace.access.policy import ProtectedNames
 from headrace.access.service import Access
 from headrace.access.users import RECORD_KIND, UserStore
-from headrace.broker.ledger import Records
+from headrace.broker.persistence.journal_writer import Records
 from headrace.config.loading import Loaded
 from headrace.config.schema import Config
 from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
-from headrace.routes.commands import inbox_filters
+from headrace.routes.edgecommons.commands import inbox_filters
 from headrace.server.listeners import resolved
 from headrace.server.parts import Parts
 from headrace.twins.log import feed
@@ -77,15 +77,15 @@ async def running(parts: Parts, users: UserStore | None = None) -> AsyncIterator
     parts.broker.runtime.audit = audit.record
     parts.reloaders.append(prepare)
     try:
-        async with open_doorman(access, audit, parts.data_folder) as doorman:
-            parts.logins = doorman
+        async with open_authenticator(access, audit, parts.data_folder) as authenticator:
+            parts.logins = authenticator
             yield
     finally:
         audit.end_period()
 
 
 @asynccontextmanager
-async def open_doorman(access: Access, audit: AuditLog, folder: Path) -> AsyncIterator[Doorman]:
+async def open_authenticator(access: Access, audit: AuditLog, folder: Path) -> AsyncIterator[Authenticator]:
     async def fetch(url: str) -> bytes:
         try:
             reply = await http.request("GET", url, {}, None, _KEY_SET_TIMEOUT_MS, _KEY_SET_BYTES_MAX)
@@ -96,11 +96,13 @@ async def open_doorman(access: Access, audit: AuditLog, folder: Path) -> AsyncIt
         return reply.body
 
     http = OutboundHttp(OutboundPolicy().refusal)  # the operator chose this address, and no client
-    doorman = Doorman(access, audit, fetch, _login_cache(access.config, folder / _REMEMBERED_FILE))
+    authenticator = Authenticator(
+        access, audit, fetch, _login_cache(access.config, folder / _REMEMBERED_FILE)
+    )
     try:
-        yield doorman
+        yield authenticator
     finally:
-        doorman.close()
+        authenticator.close()
         await http.close()
 
 
@@ -112,10 +114,10 @@ def _login_cache(config: AccessConfig, file: Path) -> LoginCache | None:
     return None
 
 
-def guards(config: Config) -> Guards:
+def guards(config: Config) -> ProtectedNames:
     site = config.site()
     own = [each for each in inbox_filters(site) if each.startswith(site.base_topic + "/")]
-    return Guards(tuple(own), feed.STREAMS)
+    return ProtectedNames(tuple(own), feed.STREAMS)
 
 
 def exposed_wire(config: Config) -> str | None:

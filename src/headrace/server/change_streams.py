@@ -6,12 +6,12 @@ from urllib.parse import quote
 import msgspec
 
 from headrace.broker.broker import Broker
-from headrace.broker.log import Slice
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.properties import Properties
+from headrace.broker.streams.log import Slice
 from headrace.twins.log import feed
-from headrace.twins.log.journal import Journal
+from headrace.twins.log.journal import TwinJournal
 from headrace.twins.model.times import format_instant
 from headrace.twins.tenants import Tenants, is_snapshot
 
@@ -21,7 +21,7 @@ _ID_LENGTH_MAX = 170
 
 
 class ChangeStreams:
-    def __init__(self, journal: Journal, broker: Broker, tenants: Tenants) -> None:
+    def __init__(self, journal: TwinJournal, broker: Broker, tenants: Tenants) -> None:
         self.tenants = tenants
         self.journal = journal
         journal.readers.floor = 0  # until the sinks have said what they need
@@ -71,7 +71,7 @@ class _View:
         self._streams.asked.add(self)
         offset = max(offset, self._streams.tenants.first_offset(self._namespace))
 
-        def show(events: list[feed.Event], following: int) -> None:
+        def show(events: list[feed.ChangeEvent], following: int) -> None:
             done([(event.offset, self._message(event)) for event in events], following)
 
         feed.read(self._journal, self._namespace, self._name, offset, show)
@@ -79,7 +79,7 @@ class _View:
     def seek(self, time_ms: int, done: Callable[[int], None]) -> None:
         feed.seek(self._journal, time_ms * 1000, done)
 
-    def _message(self, event: feed.Event) -> Message:
+    def _message(self, event: feed.ChangeEvent) -> Message:
         levels = [_level(event.kind)[:_KIND_LENGTH_MAX]] if event.kind else []
         topic = "/".join([self._name, *levels, _level(event.id)[:_ID_LENGTH_MAX]])
         body = {

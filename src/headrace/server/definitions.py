@@ -2,7 +2,7 @@
 
 from headrace.api.management.definitions import Definitions, Yaml
 from headrace.api.management.drafts import add_route_drafts, add_source_drafts
-from headrace.api.management.framework import Api
+from headrace.api.management.framework import ManagementApi
 from headrace.api.management.routes import RouteControl, add_routes
 from headrace.api.management.sources import add_sources
 from headrace.api.management.versions import add_versions
@@ -13,7 +13,7 @@ from headrace.server.parts import Parts
 _YAML = Yaml(parse_document, render_yaml, line_of)
 
 
-def manage_definitions(api: Api, parts: Parts, control: RouteControl) -> None:
+def manage_definitions(api: ManagementApi, parts: Parts, control: RouteControl) -> None:
     routes = Definitions(parts.stored_routes, _YAML, parts.broker)
     add_routes(api, control, routes, parts.broker)
     add_versions(api, routes)

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 
-from headrace.access.audit import Event
+from headrace.access.audit import AuditEvent
 from headrace.api.console.files import add_console
 from headrace.api.management import samples
 from headrace.api.management.alarms import add_alarms, alarm_samples
@@ -13,17 +13,17 @@ from headrace.api.management.audit import add_audit
 from headrace.api.management.connections import add_connections, add_sessions
 from headrace.api.management.delayed import add_delayed
 from headrace.api.management.figures import Sample, Source
-from headrace.api.management.framework import Api
+from headrace.api.management.framework import ManagementApi
 from headrace.api.management.history import add_history
 from headrace.api.management.local_routes import LocalRoutes
 from headrace.api.management.metrics import add_metrics
 from headrace.api.management.namespaces import TenantControl, add_namespaces
 from headrace.api.management.nodes import Node, add_config, add_nodes
-from headrace.api.management.onlookers import Onlookers
 from headrace.api.management.openapi import add_openapi
 from headrace.api.management.overview import add_overview
 from headrace.api.management.policies import add_policies
 from headrace.api.management.producers import add_producers
+from headrace.api.management.publish_taps import PublishTaps
 from headrace.api.management.publishing import add_messages
 from headrace.api.management.queues import add_queues
 from headrace.api.management.receivers import add_receivers, receiver_samples
@@ -39,7 +39,7 @@ from headrace.api.management.topics import add_topics
 from headrace.api.management.topology import add_topology
 from headrace.api.management.trace_hooks import NotificationTracer, aim_of
 from headrace.api.management.traces import add_traces
-from headrace.api.management.tracing import Aim, AimOf, Tracer
+from headrace.api.management.tracing import AimOf, RoutePrediction, Tracer
 from headrace.api.management.trends import add_trends
 from headrace.api.management.twin_edits import add_twin_edits
 from headrace.api.management.twin_map import add_twin_map
@@ -60,9 +60,9 @@ from headrace.wires.product import product_version
 
 @asynccontextmanager
 async def running(parts: Parts) -> AsyncIterator[None]:
-    api, started_s = Api(parts.router, parts.audit), parts.clock.now_ms() // 1000
+    api, started_s = ManagementApi(parts.router, parts.audit), parts.clock.now_ms() // 1000
 
-    def aim(namespace: str, message: Message, wants_entities: bool) -> Aim:
+    def aim(namespace: str, message: Message, wants_entities: bool) -> RoutePrediction:
         routes = parts.routes.routes
         paused = [name for name, route in routes.items() if route.paused]
         return aim_of((route.plan for route in routes.values()), namespace, message, wants_entities, paused)
@@ -79,7 +79,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     async def process() -> list[Sample]:
         return [("start_time_seconds", (), started_s), *process_samples()]
 
-    async def events() -> Iterable[Event]:
+    async def events() -> Iterable[AuditEvent]:
         return parts.audit.events()
 
     of_broker, tracer = manage_broker(api, parts, aim)
@@ -96,15 +96,15 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     yield
 
 
-def manage_broker(api: Api, parts: Parts, aim: AimOf) -> tuple[Source, Tracer]:
+def manage_broker(api: ManagementApi, parts: Parts, aim: AimOf) -> tuple[Source, Tracer]:
     """With its wires, sinks and bridges."""
     broker, listeners = parts.broker, parts.listeners.by_name
-    onlookers = Onlookers(broker.runtime)
-    tracer = Tracer(broker.runtime, onlookers, aim)
+    publish_taps = PublishTaps(broker.runtime)
+    tracer = Tracer(broker.runtime, publish_taps, aim)
     add_connections(api, listeners)
     add_sessions(api, parts.mqtt)
-    add_topics(api, broker, onlookers)
-    add_recent_messages(api, broker, onlookers)
+    add_topics(api, broker, publish_taps)
+    add_recent_messages(api, broker, publish_taps)
     add_publishing(api, broker)
     add_messages(api, broker)
     add_queues(api, broker, parts.access.principal)
@@ -129,13 +129,13 @@ def manage_broker(api: Api, parts: Parts, aim: AimOf) -> tuple[Source, Tracer]:
     return source, tracer
 
 
-def manage_namespaces(api: Api, parts: Parts, tenants: TenantControl) -> None:
+def manage_namespaces(api: ManagementApi, parts: Parts, tenants: TenantControl) -> None:
     listeners = parts.listeners.by_name
     stored = (parts.stored_routes.stored, parts.stored_sources.stored)
     add_namespaces(api, parts.broker, tenants, listeners, lambda: configured_namespaces(parts.config), stored)
 
 
-def manage_routes(api: Api, parts: Parts, control: RouteControl) -> Source:
+def manage_routes(api: ManagementApi, parts: Parts, control: RouteControl) -> Source:
     """Everything under /api/v1/routes and /api/v1/sources."""
     manage_definitions(api, parts, control)
 
@@ -145,7 +145,7 @@ def manage_routes(api: Api, parts: Parts, control: RouteControl) -> Source:
     return source
 
 
-def manage_twins(api: Api, parts: Parts, stored_routes: ListStoredRoutes) -> Source:
+def manage_twins(api: ManagementApi, parts: Parts, stored_routes: ListStoredRoutes) -> Source:
     """Everything under /api/v1/twins and /api/v1/alarms."""
     twins = parts.twins
     add_entities(api, twins)
@@ -166,7 +166,7 @@ def manage_twins(api: Api, parts: Parts, stored_routes: ListStoredRoutes) -> Sou
     return source
 
 
-def manage_server(api: Api, parts: Parts, sources: Sequence[Source]) -> None:
+def manage_server(api: ManagementApi, parts: Parts, sources: Sequence[Source]) -> None:
     add_overview(api, sources, parts.clock, lambda: parts.config.site().device)
     add_metrics(api, sources)
     add_config(api, lambda: parts.loaded.document)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from headrace.access.audit import AuditLog
-from headrace.access.doorman import Doorman
+from headrace.access.authenticator import Authenticator
 from headrace.access.sender import Sender
 from headrace.access.service import Access
 from headrace.api.management.framework import time_text
@@ -20,7 +20,7 @@ from headrace.server.listeners import Listeners
 from headrace.server.reloading import preparing_reload
 from headrace.sources.service import Sources
 from headrace.storage.backend import Backend
-from headrace.wires.http.router import Router
+from headrace.wires.http.router import HttpRouter
 from headrace.wires.http.service import HttpService
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ Reloader = Callable[[Loaded], Callable[[], Awaitable[None] | None]]
 class Parts:
     access: Access
     audit: AuditLog
-    logins: Doorman
+    logins: Authenticator
     twins: "Twins"
     eraser: "Eraser"
     receivers: "Receivers"
@@ -64,7 +64,7 @@ class Parts:
         self.listeners = listeners
         self.broker = Broker(store.gate, store.broker_journal(), loaded.config.broker)
         self.sources = Sources(self.broker)
-        self.router = Router()
+        self.router = HttpRouter()
         self.stalls = Stalls(self.clock, lambda: duration_ms(self.config.limits.link_stall_after))
         self.write_holds: set[str] = set()  # why writes to twins are held back, while publishers are not
         self.ready = False

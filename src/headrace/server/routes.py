@@ -9,11 +9,11 @@ from headrace.broker.message import Message
 from headrace.broker.publishing import REFUSED, ROUTED
 from headrace.config.loading import Loaded
 from headrace.config.schema import Config
-from headrace.routes.commands import Reloaded
+from headrace.routes.edgecommons.commands import Reloaded
 from headrace.routes.lookup.local import LocalTwinReads
 from headrace.routes.outlets import BrokerOutlets
 from headrace.routes.plan import Destinations
-from headrace.routes.processor import Processor, Surroundings
+from headrace.routes.processor import Processor, RouteDependencies
 from headrace.routes.targets.addressing import NORTHBOUND
 from headrace.routes.targets.twin import TwinWriter
 from headrace.server import bridges
@@ -65,7 +65,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     twins = TwinWriter(parts.twins.readings)
     twin_reads = LocalTwinReads(parts.twins.entities, parts.gate)
     async with reloading(parts) as start_reload, announcing(parts, outlets(parts)):
-        surroundings = Surroundings(
+        dependencies = RouteDependencies(
             broker=parts.broker,
             storage=parts.store.routes(),
             twins=twins,
@@ -77,7 +77,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
             is_waiting=stored.waiting.has,
         )
         processor = parts.routes = stored.runner = Processor(
-            stored.settings(), parts.loaded.folder, stored.destinations, surroundings
+            stored.settings(), parts.loaded.folder, stored.destinations, dependencies
         )
         parts.reloaders.append(prepare)
         try:

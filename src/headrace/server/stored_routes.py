@@ -10,16 +10,16 @@ import msgspec
 from msgspec import structs
 
 from headrace.access.principal import Principal
-from headrace.api.management.definitions import Clash
-from headrace.broker.versioned_records import Version, VersionedRecords
+from headrace.api.management.definitions import DefinitionConflict
+from headrace.broker.persistence.versioned_records import Version, VersionedRecords
 from headrace.config.explaining import converted
 from headrace.config.loading import Loaded
 from headrace.config.schema import Config
 from headrace.core.gate import Action
 from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError, Settings
 from headrace.routes.config import RouteConfig
-from headrace.routes.plan import Destinations, Plan
-from headrace.routes.rights import refuse_server_files, require_rights
+from headrace.routes.permissions.rights import refuse_server_files, require_rights
+from headrace.routes.plan import Destinations, RoutePlan
 from headrace.routes.waiting import WaitingRoutes
 from headrace.server.parts import Parts
 
@@ -34,7 +34,7 @@ class RouteRunner(Protocol):
     """The routes of this process, or those of a cluster's partitions."""
 
     @property
-    def plans(self) -> Mapping[str, Plan]: ...
+    def plans(self) -> Mapping[str, RoutePlan]: ...
 
     def prepare(self, settings: Config, folder: Path, destinations: Destinations, keeps: bool) -> Action: ...
 
@@ -85,7 +85,7 @@ class StoredRoutes:
     def check(self, document: dict[str, Any], user: Principal) -> list[str]:
         return self.plan(document, user).context.warnings
 
-    def plan(self, document: dict[str, Any], user: Principal) -> Plan:
+    def plan(self, document: dict[str, Any], user: Principal) -> RoutePlan:
         """Raises `ConfigError`."""
         plan = self._plan(document, self._parts.loaded)
         require_rights(user, plan, self.destinations)
@@ -104,7 +104,7 @@ class StoredRoutes:
         loaded = self._parts.loaded
         running, faults = self._sort_out(loaded, self.destinations, versions, unchanged)
         for name in unchanged.keys() & faults.keys():
-            raise Clash("", f"the route {name} has it in `acceptFrom`; change that route first")
+            raise DefinitionConflict("", f"the route {name} has it in `acceptFrom`; change that route first")
         if version.name in faults:
             raise ConfigError("", faults[version.name])
         return self._prepared(loaded, self.destinations, running, faults, keeps=True)
@@ -142,10 +142,10 @@ class StoredRoutes:
     def _versions(self) -> dict[str, Version]:
         return {version.name: version for version in self.stored.all_current()}
 
-    def _plan(self, document: dict[str, Any], loaded: Loaded) -> Plan:
+    def _plan(self, document: dict[str, Any], loaded: Loaded) -> RoutePlan:
         route = converted(document, RouteConfig)
         refuse_server_files(route)
-        return Plan(loaded.config, route, loaded.folder, self._parts.clock)
+        return RoutePlan(loaded.config, route, loaded.folder, self._parts.clock)
 
     def _sort_out(
         self,

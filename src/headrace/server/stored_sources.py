@@ -14,12 +14,12 @@ from urllib.parse import urlsplit
 from msgspec import structs
 
 from headrace.access.principal import Principal
-from headrace.broker.versioned_records import Version, VersionedRecords
+from headrace.broker.persistence.versioned_records import Version, VersionedRecords
 from headrace.config.explaining import converted
 from headrace.config.loading import Loaded
 from headrace.core.gate import Action
 from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
-from headrace.routes.rights import NotPermitted, require
+from headrace.routes.permissions.rights import NotPermitted, require
 from headrace.server.parts import Parts
 from headrace.server.stored_routes import as_written
 from headrace.sources.frames import SourceConfig

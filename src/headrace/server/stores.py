@@ -11,7 +11,7 @@ from headrace.storage.backend import Backend
 from headrace.storage.errors import StoreError
 from headrace.storage.sqlite.backend import SqliteBackend
 from headrace.storage.sqlite.folder import DATABASE_NAME
-from headrace.storage.sqlite.store import Store
+from headrace.storage.sqlite.store import SqliteStore
 
 SERVER_UNIT = "server"
 
@@ -23,7 +23,7 @@ async def open_store(config: Config, on_failure: Callable[[Exception], None]) ->
         raise ConfigError("nats", "only `headrace serve` can be a node of a cluster")
     folder = Path(config.data).resolve()
     if config.postgres is None:
-        return SqliteBackend(Store(folder, LoopClock(), on_failure))
+        return SqliteBackend(SqliteStore(folder, LoopClock(), on_failure))
     require_driver()
     from headrace.storage.postgres.backend import PostgresBackend
 

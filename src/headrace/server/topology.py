@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 
-from headrace.broker.binding import Destination
 from headrace.broker.broker import Broker
 from headrace.broker.config import BrokerConfig
 from headrace.broker.errors import BrokerError
-from headrace.broker.exchange import new_exchange
+from headrace.broker.routing.binding import Destination
+from headrace.broker.routing.exchange import new_exchange
 from headrace.config.loading import Loaded
 from headrace.core.settings import ConfigError
 from headrace.server.parts import Parts

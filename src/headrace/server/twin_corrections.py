@@ -4,15 +4,15 @@ from typing import Any
 
 from headrace.api.management.corrections import add_corrections
 from headrace.api.management.erasure import add_erasure
-from headrace.api.management.framework import Api
+from headrace.api.management.framework import ManagementApi
 from headrace.api.management.recomputing import add_recomputing
 from headrace.core.gate import Action
+from headrace.routes.dry_runs.recomputation import Recomputation
 from headrace.routes.lookup.local import LocalTwinReads
 from headrace.routes.lookup.reads import Selectors
-from headrace.routes.recomputation import Recomputation
 from headrace.server.parts import Parts
 from headrace.server.stored_routes import ListStoredRoutes, joined
-from headrace.twins.history.corrections import Span
+from headrace.twins.history.corrections import TimeSpan
 
 
 class _ReadsAtOnce(LocalTwinReads):
@@ -22,8 +22,8 @@ class _ReadsAtOnce(LocalTwinReads):
         return self.values(namespace, entity_id, selectors)
 
 
-def manage_corrections(api: Api, parts: Parts, stored_routes: ListStoredRoutes) -> None:
-    async def new_recomputation(name: str, namespace: str, span: Span) -> Recomputation | None:
+def manage_corrections(api: ManagementApi, parts: Parts, stored_routes: ListStoredRoutes) -> None:
+    async def new_recomputation(name: str, namespace: str, span: TimeSpan) -> Recomputation | None:
         config = joined(parts.config, await stored_routes())
         route = next((each for each in config.routes if (each.id, each.namespace) == (name, namespace)), None)
         if route is None:

@@ -6,26 +6,26 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TypeVar
 
 from headrace.api.ngsi_ld import contexts, registrations, subscriptions
-from headrace.api.ngsi_ld.common import Api
+from headrace.api.ngsi_ld.common import NgsiApi
 from headrace.core.settings import DEFAULT_NAMESPACE, duration_ms
 from headrace.server.parts import Parts
 from headrace.twins.documents import Document
 from headrace.twins.facade import Twins
-from headrace.twins.federation.errands import Errands
 from headrace.twins.federation.forwarder import Forwarder
 from headrace.twins.federation.history import FederatedHistory
 from headrace.twins.federation.operations import Federation
 from headrace.twins.federation.self_registration import SelfRegistration
 from headrace.twins.federation.source_notifications import SourceNotifications
 from headrace.twins.federation.subscriptions import ForwardedSubscriptions
+from headrace.twins.federation.sync_jobs import RemoteSyncJobs
 from headrace.twins.log import feed
 from headrace.twins.model.jsonld.library import StoredContext
 from headrace.twins.registry import registry
-from headrace.twins.registry.identity import Identity
+from headrace.twins.registry.identity import BrokerIdentity
 from headrace.twins.registry.registration import Registration
 from headrace.twins.registry.watchers import RegistrySubscriptions
 from headrace.twins.subscriptions import catalog
-from headrace.twins.subscriptions.courier import Courier
+from headrace.twins.subscriptions.delivery_context import DeliveryContext
 from headrace.twins.subscriptions.notifier import Notifier
 from headrace.twins.subscriptions.service import Subscriptions
 from headrace.twins.subscriptions.subscription import Subscription
@@ -36,38 +36,38 @@ Resource = TypeVar("Resource", Subscription, Registration)
 
 
 @asynccontextmanager
-async def running(parts: Parts, twins: Twins, api: Api) -> AsyncIterator[None]:
+async def running(parts: Parts, twins: Twins, api: NgsiApi) -> AsyncIterator[None]:
     config, documents, entities, gate = twins.config, twins.documents, twins.entities, parts.gate
     public_url = twins.contexts.library.public_url = _public_url(parts)
-    identity = Identity(config.federation.alias, documents, parts.clock)
+    identity = BrokerIdentity(config.federation.alias, documents, parts.clock)
     twins.registry = registry.Registry(documents, entities, identity, parts.clock)
     forwarder = twins.forwarder = Forwarder(
         config.federation, twins.registry, twins.contexts, twins.http, parts.clock
     )
     twins.operations = Federation(twins.local, entities, forwarder)
     twins.temporal = FederatedHistory(twins.history, forwarder)
-    twins.errands = Errands(documents, twins.http, gate, duration_ms(config.federation.timeout))
+    twins.sync_jobs = RemoteSyncJobs(documents, twins.http, gate, duration_ms(config.federation.timeout))
     if config.federation.register_entities != "off":
         registrar = SelfRegistration(
-            config.federation, twins.registry, twins.errands, twins.journal, public_url
+            config.federation, twins.registry, twins.sync_jobs, twins.journal, public_url
         )
         entities.listeners.append(registrar.entity_changed)
 
     mqtt = OutboundMqtt(parts.access.outbound_refusal)
-    courier = Courier(
+    delivery_context = DeliveryContext(
         config.notifications, gate, parts.store.notifications(), documents, parts.access.principal
     )
     shared = (
-        courier,
+        delivery_context,
         Notifier(config.notifications, twins.contexts, twins.http, mqtt),
         twins.contexts,
         entities,
     )
     twins.subscriptions = Subscriptions(*shared, twins.operations.query)
     twins.registry_subscriptions = RegistrySubscriptions(*shared, twins.registry)
-    courier.log.release_unclaimed()
+    delivery_context.log.release_unclaimed()
     forwarded = ForwardedSubscriptions(
-        twins.subscriptions, forwarder, twins.errands, documents, gate, public_url
+        twins.subscriptions, forwarder, twins.sync_jobs, documents, gate, public_url
     )
     from_sources = SourceNotifications(
         twins.subscriptions, forwarded, twins.operations, twins.contexts, parts.clock
@@ -81,11 +81,11 @@ async def running(parts: Parts, twins: Twins, api: Api) -> AsyncIterator[None]:
     subscriptions.add_receiving_route(api, from_sources)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(mqtt.close)
-        stack.enter_context(parts.stalls.watching("subscription", courier.busy))
-        stack.enter_context(parts.stalls.watching("federation", twins.errands.busy))
+        stack.enter_context(parts.stalls.watching("subscription", delivery_context.busy))
+        stack.enter_context(parts.stalls.watching("federation", twins.sync_jobs.busy))
         for part in (
             twins.registry,
-            twins.errands,
+            twins.sync_jobs,
             twins.subscriptions,
             twins.registry_subscriptions,
             forwarded,

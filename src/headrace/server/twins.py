@@ -15,7 +15,7 @@ from headrace.api.ngsi_ld import (
     temporal,
     version,
 )
-from headrace.api.ngsi_ld.common import Api
+from headrace.api.ngsi_ld.common import NgsiApi
 from headrace.server import receivers, rollups, twin_history, twin_subscriptions
 from headrace.server.change_streams import ChangeStreams
 from headrace.server.namespaces import configured_namespaces
@@ -24,11 +24,11 @@ from headrace.server.twin_contexts import open_contexts
 from headrace.twins.erasure import Eraser
 from headrace.twins.facade import Twins
 from headrace.twins.history.rolled_up import RolledUp
-from headrace.twins.log.journal import Journal
+from headrace.twins.log.journal import TwinJournal
 from headrace.twins.state.cache import EntityCache
 from headrace.twins.tenants import Tenants
 from headrace.twins.write.apply import Applier
-from headrace.twins.write.upkeep import Upkeep
+from headrace.twins.write.journal_maintenance import JournalMaintenance
 from headrace.wires.http_client import OutboundHttp
 
 _RESOURCES = (
@@ -57,20 +57,20 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         lambda name: name in parts.broker.namespaces or name in configured_namespaces(parts.config),
         lambda: parts.access.is_open,
     )
-    journal = Journal(store.twin_journal(), parts.gate)
+    journal = TwinJournal(store.twin_journal(), parts.gate)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(http.close)
         history, head = await stack.enter_async_context(twin_history.running(parts, journal))
         applier = Applier(EntityCache(store.entities(), parts.gate), journal, head, tenants, parts.gate)
-        upkeep = Upkeep(applier, parts.gate, config.feed)
-        await upkeep.start()
+        journal_maintenance = JournalMaintenance(applier, parts.gate, config.feed)
+        await journal_maintenance.start()
         head.start()
         if any(rule.tiers for rule in config.history.rules):
             applier.check = RolledUp(config.history.rules, head).check
-        stack.push_async_callback(upkeep.stop)
+        stack.push_async_callback(journal_maintenance.stop)
         twins = parts.twins = Twins(config, parts.gate, applier, history, head, documents, contexts, http)
         ChangeStreams(journal, parts.broker, tenants)
-        api = Api(parts.router, twins, parts.audit)
+        api = NgsiApi(parts.router, twins, parts.audit)
         for resource in _RESOURCES:
             resource.add_routes(api)
         await stack.enter_async_context(twin_subscriptions.running(parts, twins, api))

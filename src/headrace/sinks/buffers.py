@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from headrace.broker.broker import Broker
 from headrace.broker.namespace import Namespace
-from headrace.broker.options import DROP_HEAD, HOLD, REJECT, QueueOptions
-from headrace.broker.stream import Stream
+from headrace.broker.queues.options import DROP_HEAD, HOLD, REJECT, QueueOptions
+from headrace.broker.streams.stream import Stream
 from headrace.sinks.config import StreamConfig
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from headrace.core.settings import DEFAULT_NAMESPACE, Settings
-from headrace.routes.paths import parse_steps
+from headrace.routes.items.paths import parse_steps
 
 PARTITION_FIELDS = {"yyyy": "%Y", "MM": "%m", "dd": "%d", "HH": "%H", "yyyy-MM-dd": "%Y-%m-%d"}
 

@@ -8,32 +8,32 @@ import asyncio
 import logging
 from typing import cast
 
-from headrace.broker.consumer import Consumer
-from headrace.broker.entry import Entry
 from headrace.broker.errors import BrokerError
-from headrace.broker.link_dead_letters import LinkDeadLetters
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
-from headrace.broker.options import QueueOptions
 from headrace.broker.properties import Properties
-from headrace.broker.queue import Queue
+from headrace.broker.queues.consumer import Consumer
+from headrace.broker.queues.entry import Entry
+from headrace.broker.queues.link_dead_letters import LinkDeadLetters
+from headrace.broker.queues.options import QueueOptions
+from headrace.broker.queues.queue import Queue
 from headrace.core.gate import Action
 from headrace.core.waiting import on_disk
 from headrace.sinks.config import Batch
-from headrace.sinks.record import Record, SinkError, record_of
+from headrace.sinks.record import SinkError, SinkRecord, record_of
 
 log = logging.getLogger(__name__)
 
 _PAGE_WAIT_S = 0.01
 
 
-class DeadLetters(LinkDeadLetters):
+class SinkDeadLetters(LinkDeadLetters):
     def __init__(self, namespace: Namespace, sink: str, on_redriven: Action) -> None:
         super().__init__(namespace, "sink", sink)
         self._on_redriven = on_redriven
         self._taker: Consumer | None = None
         self._taken: list[Entry] = []
-        self._failed_again: list[tuple[Record, str]] = []
+        self._failed_again: list[tuple[SinkRecord, str]] = []
         if self.queue is not None or self.way_back_name in namespace.sources:
             self._open_way_back()
 
@@ -45,7 +45,7 @@ class DeadLetters(LinkDeadLetters):
     def is_redrive_ending(self) -> bool:
         return bool(self._taken) and not self.redriven_waiting
 
-    def set_aside(self, record: Record, reason: str) -> None:
+    def set_aside(self, record: SinkRecord, reason: str) -> None:
         properties = Properties()
         properties.headers = {
             "x-offset": record.offset,
@@ -61,11 +61,11 @@ class DeadLetters(LinkDeadLetters):
         if self.count == 1:
             log.warning("%s: record %d went to %s: %s", self.label, record.offset, self.queue_name, reason)
 
-    def set_aside_again(self, record: Record, reason: str) -> None:
+    def set_aside_again(self, record: SinkRecord, reason: str) -> None:
         self._failed_again.append((record, reason))
 
-    async def take_redriven(self, limits: Batch) -> list[Record]:
-        records: list[Record] = []
+    async def take_redriven(self, limits: Batch) -> list[SinkRecord]:
+        records: list[SinkRecord] = []
         size = 0
         while self._taker is not None and self.redriven_waiting:
             entry = cast(Queue, self._taker.source).get(self._taker)
@@ -102,7 +102,7 @@ class DeadLetters(LinkDeadLetters):
             self._taker = Consumer(queue)
 
 
-def _redriven(message: Message) -> Record:
+def _redriven(message: Message) -> SinkRecord:
     offset = ((message.properties and message.properties.headers) or {}).get("x-offset")
     is_valid = type(offset) is int and 0 <= offset < 1 << 63
     return record_of(cast(int, offset) if is_valid else 0, message)._replace(is_redriven=True)

@@ -7,16 +7,16 @@ import math
 import time
 from collections import deque
 
-from headrace.broker.log import Slice
 from headrace.broker.namespace import Namespace
-from headrace.broker.options import UNSET
-from headrace.broker.stored_stream import StoredStream
-from headrace.broker.stream import Stream, missed_by
+from headrace.broker.queues.options import UNSET
+from headrace.broker.streams.log import Slice
+from headrace.broker.streams.stored_stream import StoredStream
+from headrace.broker.streams.stream import Stream, missed_by
 from headrace.core.waiting import on_disk
 from headrace.sinks.buffers import cursor_name, set_aside_cursor_name
 from headrace.sinks.config import StreamConfig
-from headrace.sinks.dead_letters import DeadLetters
-from headrace.sinks.record import Record, SinkError, record_of
+from headrace.sinks.dead_letters import SinkDeadLetters
+from headrace.sinks.record import SinkError, SinkRecord, record_of
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _LOOK_FOR_STREAM_S = 0.5
 _SLEEP_MAX_S = 3600
 
 
-class Feed:
+class SinkFeed:
     """Deadlines are in `time.monotonic` seconds."""
 
     def __init__(self, namespace: Namespace, config: StreamConfig) -> None:
@@ -39,9 +39,9 @@ class Feed:
         self._cursor = cursor_name(config.name)
         self._set_aside_cursor = set_aside_cursor_name(config.name)
         self._woken = asyncio.Event()
-        self.dead_letters = DeadLetters(namespace, config.name, self._woken.set)
+        self.dead_letters = SinkDeadLetters(namespace, config.name, self._woken.set)
         self._counted_before: int | None = None  # misses are counted from here; a new sink has missed nothing
-        self._ahead: deque[Record] = deque()
+        self._ahead: deque[SinkRecord] = deque()
         self._read_next = 0
         self._uncommitted_bytes = 0
         self._last_offset = math.inf  # once stopping, the end of what is still handed out
@@ -108,7 +108,7 @@ class Feed:
                 return False
             await self._sleep(math.inf)
 
-    async def take(self, deadline: float = math.inf) -> list[Record]:
+    async def take(self, deadline: float = math.inf) -> list[SinkRecord]:
         """A batch, once it is full or has waited long enough. Empty if there is none by `deadline`."""
         while not (self._unread() or self._has_redriven() or self._is_ending() or self._holds_writers()):
             if time.monotonic() >= deadline:
@@ -121,7 +121,7 @@ class Feed:
         )
         while not self._is_batch_ready() and time.monotonic() < deadline:
             await self._sleep(deadline)
-        batch: list[Record] = []
+        batch: list[SinkRecord] = []
         size = 0
         limits = self._config.batch
         while len(batch) < limits.max_records and (self._ahead or await self._read_ahead()):
@@ -151,7 +151,7 @@ class Feed:
         self._ahead.clear()
         self._uncommitted_bytes = 0
 
-    def set_aside(self, record: Record, reason: str) -> None:
+    def set_aside(self, record: SinkRecord, reason: str) -> None:
         """Keep a record in the dead-letter queue: once, however often it is handed out. Call in order."""
         if record.is_redriven:
             self.dead_letters.set_aside_again(record, reason)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from headrace.broker.message import Message
 
 
-class Record(NamedTuple):
+class SinkRecord(NamedTuple):
     offset: int
     received_ms: int
     key: str
@@ -22,11 +22,11 @@ class SinkError(Exception):
     """The destination is failing for now. The text says why."""
 
 
-def record_of(offset: int, message: Message) -> Record:
+def record_of(offset: int, message: Message) -> SinkRecord:
     headers = (message.properties and message.properties.headers) or {}
     key, received_ms = headers.get("x-partition-key"), headers.get("x-recv-ms")
     if type(received_ms) is not int or not 0 <= received_ms < 1 << 63:
         received_ms = message.time_ms
-    return Record(
+    return SinkRecord(
         offset, received_ms, key if isinstance(key, str) else message.topic, message.topic, message.body
     )

@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from pathlib import Path
 
 from headrace.broker.broker import Broker
-from headrace.broker.stream import Stream
+from headrace.broker.streams.stream import Stream
 from headrace.core.settings import ConfigError
 from headrace.core.stalls import BusyLink
 from headrace.sinks import buffers
 from headrace.sinks.config import FileSink, KafkaSink, StreamConfig
-from headrace.sinks.feed import Feed
-from headrace.sinks.files.ledger import Ledger
+from headrace.sinks.feed import SinkFeed
+from headrace.sinks.files.manifest import SinkManifest
 from headrace.sinks.files.sink import FilesSink, finish_leftovers
 from headrace.sinks.remote.kafka import KafkaTransport
 from headrace.sinks.remote.kinesis import KinesisTransport
@@ -23,19 +23,19 @@ log = logging.getLogger(__name__)
 
 
 class Sinks:
-    def __init__(self, broker: Broker, ledger: Ledger, data_folder: Path) -> None:
+    def __init__(self, broker: Broker, manifest: SinkManifest, data_folder: Path) -> None:
         self.running: dict[str, Sink] = {}
         self._broker = broker
-        self._ledger = ledger
+        self._manifest = manifest
         self._data_folder = data_folder
         self._configs: Sequence[StreamConfig] = ()
         self._changing = asyncio.Lock()
 
     async def start(self, configs: Sequence[StreamConfig]) -> None:
         """Raises `ConfigError`."""
-        for sink in self._ledger.sinks_with_unfinished():  # also those that the config no longer has
+        for sink in self._manifest.sinks_with_unfinished():  # also those that the config no longer has
             try:
-                await finish_leftovers(self._ledger, sink)
+                await finish_leftovers(self._manifest, sink)
             except OSError as error:
                 log.warning("cannot finish the last files of sink %s: %s", sink, error)
         self._configs = configs
@@ -93,7 +93,7 @@ class Sinks:
         await asyncio.gather(*(self.running.pop(name).stop() for name in outdated))
         for name, sink in wanted.items():
             if name not in self.running:
-                sink.start(Feed(self._broker.namespace(sink.config.namespace), sink.config))
+                sink.start(SinkFeed(self._broker.namespace(sink.config.namespace), sink.config))
                 self.running[name] = sink
                 if sink.feed.stream is None:
                     log.warning("sink %s waits for the stream %s to be declared", name, sink.config.source)
@@ -111,7 +111,7 @@ class Sinks:
     def _build(self, config: StreamConfig) -> Sink:
         sink = config.sink
         if isinstance(sink, FileSink):
-            return FilesSink(config, sink, self._data_folder, self._ledger)
+            return FilesSink(config, sink, self._data_folder, self._manifest)
         if isinstance(sink, KafkaSink):
             return RemoteSink(config, sink.payload_format, KafkaTransport(sink, config.batch.compression))
         return RemoteSink(config, sink.payload_format, KinesisTransport(sink))

@@ -11,8 +11,8 @@ from typing import TypeVar
 from headrace.core.retry import BackOff
 from headrace.core.stalls import BusyLink
 from headrace.sinks.config import StreamConfig
-from headrace.sinks.feed import Feed
-from headrace.sinks.record import Record, SinkError, Unwritable
+from headrace.sinks.feed import SinkFeed
+from headrace.sinks.record import SinkError, SinkRecord, Unwritable
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +32,13 @@ class Sink(abc.ABC):
         self.error: str | None = None  # why the latest attempt failed, if it did
         self.open_files: list[str] = []  # their records count as delivered once they close
         self.closes_ms: int | None = None  # when they do, unless they fill up first
-        self.feed: Feed
+        self.feed: SinkFeed
         self._failures_in_a_row = 0
         self._is_calling = False
         self._thread = ThreadPoolExecutor(1, "headrace-sink")
         self._task: asyncio.Task[None]
 
-    def start(self, feed: Feed) -> None:
+    def start(self, feed: SinkFeed) -> None:
         self.feed = feed
         self._task = asyncio.create_task(self._run())
 
@@ -93,8 +93,8 @@ class Sink(abc.ABC):
             self._is_calling = False
 
     async def _convert(
-        self, batch: list[Record], convert: Callable[[Record], T]
-    ) -> AsyncIterator[list[tuple[Record, T | Unwritable]]]:
+        self, batch: list[SinkRecord], convert: Callable[[SinkRecord], T]
+    ) -> AsyncIterator[list[tuple[SinkRecord, T | Unwritable]]]:
         """In slices on the loop: in a thread, this much Python would make the loop wait for the GIL."""
         for start in range(0, len(batch), _RECORDS_PER_TURN):
             yield [(record, _attempt(convert, record)) for record in batch[start : start + _RECORDS_PER_TURN]]
@@ -124,7 +124,7 @@ class Sink(abc.ABC):
         return True
 
 
-def _attempt(convert: Callable[[Record], T], record: Record) -> T | Unwritable:
+def _attempt(convert: Callable[[SinkRecord], T], record: SinkRecord) -> T | Unwritable:
     try:
         return convert(record)
     except Unwritable as error:

@@ -37,7 +37,7 @@ class Driver(Protocol):
     def close(self) -> None: ...
 
 
-class Output:
+class DriverOutput:
     """One source's readings and status, on their way to the server."""
 
     def __init__(self, config: SourceSettings, state: dict[str, bytes], writer: asyncio.StreamWriter) -> None:
@@ -114,6 +114,7 @@ class Output:
         if self._messages or changes:
             self.state.update(changes)
             frames.send(
-                self._writer, frames.Batch(self._config.name, self._config.namespace, self._messages, changes)
+                self._writer,
+                frames.ReadingBatch(self._config.name, self._config.namespace, self._messages, changes),
             )
             self._messages = []

@@ -15,19 +15,21 @@ import msgspec
 
 from headrace.core.retry import BackOff
 from headrace.sources import frames
-from headrace.sources.driver import Driver, LinkDown, Output, WriteFailed
+from headrace.sources.driver import Driver, DriverOutput, LinkDown, WriteFailed
 
 _RECONNECT: Final = BackOff(500, 30_000)
+_DRIVERS: Final = {  # by name, so that a process imports only its own protocol's library
+    "modbus": "headrace.sources.modbus.driver:ModbusDriver",
+    "opcua": "headrace.sources.opcua.driver:OpcUaDriver",
+}
 
 
 class _Source:
     def __init__(
         self, config: frames.SourceConfig, state: dict[str, bytes], writer: asyncio.StreamWriter
     ) -> None:
-        self.output = Output(config, state, writer)
-        self.driver: Driver = resolve_name(f"headrace.sources.{config.kind}.driver:Driver")(
-            config, self.output
-        )
+        self.output = DriverOutput(config, state, writer)
+        self.driver: Driver = resolve_name(_DRIVERS[config.kind])(config, self.output)
         self._task = asyncio.create_task(self._keep_reading())
 
     async def stop(self, stale_because: str | None = None) -> None:
@@ -53,16 +55,16 @@ class _Source:
             await asyncio.sleep(_RECONNECT.wait_ms(self.output.failures_in_a_row) / 1000)
 
 
-async def _write(source: _Source, command: frames.Write, writer: asyncio.StreamWriter) -> None:
-    answer = frames.Written(command.number, None)
+async def _write(source: _Source, command: frames.WriteRequest, writer: asyncio.StreamWriter) -> None:
+    answer = frames.WriteResult(command.number, None)
     try:
         await source.driver.write(command.signal, msgspec.json.decode(command.value))
     except ValueError as error:
-        answer = frames.Written(command.number, str(error), is_users_fault=True)
+        answer = frames.WriteResult(command.number, str(error), is_users_fault=True)
     except WriteFailed as error:
-        answer = frames.Written(command.number, str(error))
+        answer = frames.WriteResult(command.number, str(error))
     except LinkDown as error:
-        answer = frames.Written(command.number, f"{error}; it may or may not have been written")
+        answer = frames.WriteResult(command.number, f"{error}; it may or may not have been written")
     frames.send(writer, answer)
 
 

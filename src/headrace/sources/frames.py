@@ -26,14 +26,14 @@ class Remove(msgspec.Struct, tag=True):
     source: str
 
 
-class Write(msgspec.Struct, tag=True):
+class WriteRequest(msgspec.Struct, tag=True):
     number: int
     source: str
     signal: str
     value: bytes  # JSON
 
 
-class Batch(msgspec.Struct, tag=True):
+class ReadingBatch(msgspec.Struct, tag=True):
     """The server commits the messages and the changes to the source's state together."""
 
     source: str
@@ -52,17 +52,17 @@ class Status(msgspec.Struct, tag=True):
     faults: dict[str, str] = {}  # the cause, for the first few signals that cannot be read
 
 
-class Written(msgspec.Struct, tag=True):
+class WriteResult(msgspec.Struct, tag=True):
     number: int
     error: str | None
     is_users_fault: bool = False
 
 
-COMMANDS: Final[msgspec.msgpack.Decoder[Start | Remove | Write]] = msgspec.msgpack.Decoder(
-    Start | Remove | Write
+COMMANDS: Final[msgspec.msgpack.Decoder[Start | Remove | WriteRequest]] = msgspec.msgpack.Decoder(
+    Start | Remove | WriteRequest
 )
-REPORTS: Final[msgspec.msgpack.Decoder[Batch | Status | Written]] = msgspec.msgpack.Decoder(
-    Batch | Status | Written
+REPORTS: Final[msgspec.msgpack.Decoder[ReadingBatch | Status | WriteResult]] = msgspec.msgpack.Decoder(
+    ReadingBatch | Status | WriteResult
 )
 
 

@@ -34,7 +34,7 @@ _FAULTS_LOGGED_MAX: Final = 10
 _WRITE_TIMEOUTS_MAX: Final = 4  # it may wait behind a poll, and then for a connection
 
 
-class Source:
+class RunningSource:
     def __init__(self, config: SourceConfig) -> None:
         self.config = config
         self.status = frames.Status(config.name)
@@ -70,7 +70,7 @@ def require_library(kind: str) -> None:
 
 class Sources:
     def __init__(self, broker: Broker) -> None:
-        self.running: dict[str, Source] = {}
+        self.running: dict[str, RunningSource] = {}
         self._broker = broker
         self._records = broker.namespace(DEFAULT_NAMESPACE).records
         self._states: dict[str, dict[str, bytes]] = {}
@@ -80,7 +80,7 @@ class Sources:
         self._supervisors: dict[str, asyncio.Task[None]] = {}  # by the type of source, as `_writers` is
         self._writers: dict[str, asyncio.StreamWriter] = {}
         self._write_numbers = itertools.count()
-        self._writes: dict[int, asyncio.Future[frames.Written]] = {}
+        self._writes: dict[int, asyncio.Future[frames.WriteResult]] = {}
         self._is_stopping = False
 
     def configure(self, configs: Sequence[SourceConfig]) -> None:
@@ -95,18 +95,20 @@ class Sources:
                 self._records.delete(_RECORD_KIND, f"{name}/{part}")
         for config in configs:
             if config.name not in self.running or self.running[config.name].config != config:
-                self.running[config.name] = Source(config)
+                self.running[config.name] = RunningSource(config)
                 self._start(config)
             if config.kind not in self._supervisors:
                 self._supervisors[config.kind] = asyncio.create_task(self._supervise(config.kind))
 
-    async def write(self, source: Source, signal_id: str, value: object) -> None:
+    async def write(self, source: RunningSource, signal_id: str, value: object) -> None:
         """It is tried once. Raises `ValueError` for a value that does not fit, and else `WriteFailed`."""
         if not source.status.connected:
             raise WriteFailed(f"the source is down ({source.status.error or 'not yet connected'})")
         number, config = next(self._write_numbers), source.config
         answer = self._writes[number] = asyncio.get_running_loop().create_future()
-        self._send(config.kind, frames.Write(number, config.name, signal_id, msgspec.json.encode(value)))
+        self._send(
+            config.kind, frames.WriteRequest(number, config.name, signal_id, msgspec.json.encode(value))
+        )
         try:
             written = await asyncio.wait_for(answer, _WRITE_TIMEOUTS_MAX * config.timeout_s)
         except TimeoutError:
@@ -182,8 +184,8 @@ class Sources:
                 with suppress(ProcessLookupError):
                     process.kill()
 
-    async def _take(self, report: frames.Batch | frames.Status | frames.Written) -> None:
-        if isinstance(report, frames.Written):
+    async def _take(self, report: frames.ReadingBatch | frames.Status | frames.WriteResult) -> None:
+        if isinstance(report, frames.WriteResult):
             if report.number in self._writes and not self._writes[report.number].done():
                 self._writes[report.number].set_result(report)
         elif isinstance(report, frames.Status):
@@ -194,7 +196,7 @@ class Sources:
             room, flow = asyncio.Event(), self._broker.runtime.flow
             await (room.wait() if flow.pressed and flow.hold(room.set) else asyncio.sleep(0))
 
-    def _publish(self, batch: frames.Batch) -> None:
+    def _publish(self, batch: frames.ReadingBatch) -> None:
         runtime, namespace = self._broker.runtime, self._broker.namespace(batch.namespace)
         now_ms, origin = runtime.clock.now_ms(), f"source:{batch.source}"
         for topic, payload in batch.messages:

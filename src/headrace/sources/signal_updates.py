@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from headrace.routes import uns
+from headrace.routes.edgecommons import uns
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TOPIC_LEVEL_CHARS_MAX = 100

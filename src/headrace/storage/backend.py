@@ -2,10 +2,10 @@
 
 from typing import Protocol
 
-from headrace.broker.journal import Journal
+from headrace.broker.persistence.journal import BrokerJournal
 from headrace.core.gate import Gate
-from headrace.routes.storage import RouteStorage
-from headrace.sinks.files.ledger import Ledger
+from headrace.routes.persistence.storage import RouteStorage
+from headrace.sinks.files.manifest import SinkManifest
 from headrace.twins.documents import Documents
 from headrace.twins.history.store import HistoryStore
 from headrace.twins.log.journal import JournalStore
@@ -18,8 +18,8 @@ class Backend(Protocol):
 
     gate: Gate
 
-    def broker_journal(self) -> Journal: ...
-    def sink_ledger(self) -> Ledger: ...
+    def broker_journal(self) -> BrokerJournal: ...
+    def sink_manifest(self) -> SinkManifest: ...
     def routes(self) -> RouteStorage: ...
     def entities(self) -> EntityStore: ...
     def documents(self) -> Documents: ...

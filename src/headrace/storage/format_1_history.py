@@ -22,7 +22,7 @@ from headrace.twins.history.head import SIZE_MAX, Heads
 from headrace.twins.history.points import ID_PREFIX
 from headrace.twins.history.rewriting import Rewriter
 from headrace.twins.history.store import EntityHistory, HistoryReader, Update
-from headrace.twins.log.batches import DELETE_TEMPORAL, Batch, Notice, entries
+from headrace.twins.log.batches import DELETE_TEMPORAL, ChangeBatch, JournalNotice, entries
 from headrace.twins.log.changes import Change
 
 _CHUNKS_PER_STEP: Final = 1024
@@ -117,7 +117,7 @@ class Format1History:
         """
         settled: dict[Any, int] = {}
         for offset, entry in self._entries(start):
-            is_deleted = isinstance(entry, Notice) and entry.operation == DELETE_TEMPORAL
+            is_deleted = isinstance(entry, JournalNotice) and entry.operation == DELETE_TEMPORAL
             settled[entry.namespace, entry.id] = (
                 offset if is_deleted else settled.get((entry.namespace, entry.id), 0)
             )
@@ -144,7 +144,7 @@ class Format1History:
             compaction.flush(rewriter, heads.frozen.pop(0))
             self.apply(rewriter.result())
 
-    def _entries(self, offset: int) -> Iterator[tuple[int, Change | Notice]]:
+    def _entries(self, offset: int) -> Iterator[tuple[int, Change | JournalNotice]]:
         @cache
         def source_of(number: int) -> bytes:
             return bytes(
@@ -155,7 +155,7 @@ class Format1History:
             "SELECT first, next, at, position, data FROM twin_journal WHERE next > $1 ORDER BY next LIMIT 32"
         )
         while rows := self.fetch(sql, (offset,)):
-            for batch in map(Batch._make, rows):
+            for batch in map(ChangeBatch._make, rows):
                 yield from entries(upgraded(batch, None, source_of), offset)
                 offset = batch.end
 

@@ -10,7 +10,7 @@ from typing import Any, Final
 
 import msgspec
 
-from headrace.twins.log.batches import Batch, BatchWriter, Notice
+from headrace.twins.log.batches import BatchWriter, ChangeBatch, JournalNotice
 from headrace.twins.log.changes import (
     EXPIRE,
     HISTORY_ONLY,
@@ -34,7 +34,7 @@ def source_numbers(data: bytes) -> list[int]:
     return list({abs(number) for run in runs for number in run[::_READING_FIELDS]})
 
 
-def upgraded(batch: Batch, position: int | None, source_of: Callable[[int], bytes]) -> Batch:
+def upgraded(batch: ChangeBatch, position: int | None, source_of: Callable[[int], bytes]) -> ChangeBatch:
     """`position` is that of the upgraded batch before it, if there is one."""
     writer = BatchWriter()
     for part in msgspec.msgpack.decode(batch.data):
@@ -46,12 +46,12 @@ def upgraded(batch: Batch, position: int | None, source_of: Callable[[int], byte
             continue
         tag, *members = msgspec.json.decode(part if isinstance(part, bytes) else part[0])
         if tag == _NOTICE_TAG:
-            writer.add_notice(Notice(*members))
+            writer.add_notice(JournalNotice(*members))
         else:
             writer.add_change(_revision(*members[:8]))
     data = writer.encode()
     start = batch.position - len(batch.data) if position is None else position
-    return Batch(batch.first, batch.end, batch.at, start + len(data), data)
+    return ChangeBatch(batch.first, batch.end, batch.at, start + len(data), data)
 
 
 def _is_run(part: Any) -> bool:

@@ -1,4 +1,4 @@
-"""A ledger's paths as bytes. Those inside the data folder are relative to it, so that it can be moved."""
+"""A manifest's paths as bytes. Those inside the data folder are relative to it, so that it can be moved."""
 
 import os
 from pathlib import Path

@@ -12,9 +12,9 @@ from headrace.twins.model.jsonld.context import CORE, Context
 
 if TYPE_CHECKING:
     from headrace.twins.entity_maps import EntityMap
-    from headrace.twins.model.census import Census
     from headrace.twins.model.projection import Projection
-    from headrace.twins.query.entity_query import EntityQuery, Page
+    from headrace.twins.model.type_catalog import TypeCatalog
+    from headrace.twins.query.entity_query import EntityPage, EntityQuery
     from headrace.twins.query.types import TypeSelection
 
 
@@ -165,7 +165,7 @@ class Operations(Protocol):
     ) -> Entity:
         """The caller applies `projection`. It is passed so that sources can be asked for less."""
 
-    async def query(self, call: Call, query: "EntityQuery") -> "Page": ...
+    async def query(self, call: Call, query: "EntityQuery") -> "EntityPage": ...
 
     def asks_sources(self, call: Call, query: "EntityQuery") -> bool:
         """Whether `query` would go to any registered source."""
@@ -177,4 +177,4 @@ class Operations(Protocol):
         self, call: Call, query: "EntityQuery", keep: frozenset[str] | None, drop: frozenset[str] | None
     ) -> BatchResult | None: ...
 
-    async def census(self, call: Call) -> "Census": ...
+    async def type_catalog(self, call: Call) -> "TypeCatalog": ...

@@ -103,7 +103,7 @@ class Eraser:
         types = await self._maintenance.edit(lambda rewriter: read(rewriter.reader))
         entities = self._twins.entities
         if ids is None:  # an entity may have outlived its history
-            return types.union(*(row[0] for row in await entities.census(tenant)))
+            return types.union(*(row[0] for row in await entities.type_catalog(tenant)))
         await entities.load(tenant, ids)
         return types.union(*(found["type"] for each in ids if (found := entities.get(tenant, each))))
 
@@ -117,7 +117,7 @@ class Eraser:
                 before = twins.journal.next_offset
                 erased.snapshot_copies = await self._delete_copies(tenant, ids)
                 erased.notifications = await notification_redaction.redact(
-                    twins.subscriptions.courier, tenant, chosen
+                    twins.subscriptions.delivery_context, tenant, chosen
                 )
                 erased.notifications += self._receivers.erase(tenant, chosen)
                 twins.entity_maps.forget(tenant, chosen)

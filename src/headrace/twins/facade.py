@@ -15,7 +15,7 @@ from headrace.twins.history.retention import Retention
 from headrace.twins.history.service import History
 from headrace.twins.model.jsonld.resolver import Contexts
 from headrace.twins.outbound import HttpClient
-from headrace.twins.query.search import Search
+from headrace.twins.query.search import ShardSearch
 from headrace.twins.snapshots.service import Snapshots
 from headrace.twins.write.apply import Applier
 from headrace.twins.write.entities import Entities
@@ -23,8 +23,8 @@ from headrace.twins.write.operations import LocalOperations
 from headrace.twins.write.readings import Readings
 
 if TYPE_CHECKING:
-    from headrace.twins.federation.errands import Errands
     from headrace.twins.federation.forwarder import Forwarder
+    from headrace.twins.federation.sync_jobs import RemoteSyncJobs
     from headrace.twins.registry.registry import Registry
     from headrace.twins.registry.watchers import RegistrySubscriptions
     from headrace.twins.subscriptions.service import Subscriptions
@@ -35,7 +35,7 @@ class Twins:
     subscriptions: "Subscriptions"
     registry: "Registry"
     registry_subscriptions: "RegistrySubscriptions"
-    errands: "Errands"
+    sync_jobs: "RemoteSyncJobs"
     forwarder: "Forwarder"
 
     def __init__(
@@ -61,7 +61,7 @@ class Twins:
         self.retention = Retention(config.history.rules, maintenance, gate.clock)
         self.temporal: TemporalOperations = history  # what the API calls; federation wraps it
         columns_bytes_max = config.columns_mib_max and config.columns_mib_max << 20
-        search = Search(applier.cache, config.query_timeout_s, columns_bytes_max)
+        search = ShardSearch(applier.cache, config.query_timeout_s, columns_bytes_max)
         self.entities = Entities(applier, search, gate)
         history.entities = self.entities
         self.readings = Readings(self.entities, gate)

@@ -4,19 +4,19 @@ from collections.abc import Callable
 from typing import Final
 
 from headrace.access.principal import Principal
-from headrace.broker.consumer import Consumer
 from headrace.broker.errors import AccessRefused, BrokerError, PreconditionFailed
-from headrace.broker.exchange import Exchange
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
+from headrace.broker.queues.consumer import Consumer
+from headrace.broker.routing.exchange import Exchange
 from headrace.wires.link import Link
-from headrace.wires.rights import Rights
+from headrace.wires.rights import BrokerRights
 
 # A client that goes on asking while it reads none of the answers is no longer listened to.
 _UNREAD_REPLY_BYTES_MAX: Final = 8 << 20
 
 
-class Client:
+class BrokerClient:
     """It is also the token that owns the connection's exclusive queues."""
 
     def __init__(
@@ -33,7 +33,7 @@ class Client:
         self.link = link
         self.namespace = namespace
         self.principal = principal
-        self.rights = Rights(principal, namespace, self)
+        self.rights = BrokerRights(principal, namespace, self)
         self.sender = principal.sender(namespace.name, wire, link.peer)
         self.traffic = namespace.runtime.traffic[wire]
         self.body_bytes_max: int = namespace.runtime.config.message_bytes_max
@@ -54,7 +54,7 @@ class Client:
 
     def renew(self, principal: Principal) -> None:
         self.principal = principal
-        self.rights = Rights(principal, self.namespace, self)
+        self.rights = BrokerRights(principal, self.namespace, self)
         self.sender = principal.sender(self.namespace.name, self.sender.wire, self.link.peer)
 
     def audit(self, action: str, target: str) -> None:

@@ -2,10 +2,10 @@
 
 from typing import Any, Final
 
-from headrace.broker.consumer import Consumer, Source
-from headrace.broker.entry import Entry
-from headrace.broker.options import UNSET
-from headrace.wires.client import Client
+from headrace.broker.queues.consumer import Consumer, MessageSource
+from headrace.broker.queues.entry import Entry
+from headrace.broker.queues.options import UNSET
+from headrace.wires.client import BrokerClient
 
 ACK: Final = 0
 REQUEUE: Final = 1
@@ -15,7 +15,7 @@ REJECT: Final = 2
 class Unacked:
     """The deliveries of one channel or subscription that await an answer, oldest first."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: BrokerClient) -> None:
         self.last_tag = 0
         self.limit = 0  # for all its consumers together; 0 is any number
         self._client = client
@@ -93,7 +93,7 @@ class Unacked:
 class ClientConsumer(Consumer):
     """A consumer that is fed only while its connection keeps up."""
 
-    def __init__(self, source: Source, client: Client, unacked: Unacked, wire: str) -> None:
+    def __init__(self, source: MessageSource, client: BrokerClient, unacked: Unacked, wire: str) -> None:
         super().__init__(source)
         self.client = client
         self.unacked = unacked

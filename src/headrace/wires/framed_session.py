@@ -9,10 +9,10 @@ from headrace.access.principal import Principal
 from headrace.broker.broker import Broker
 from headrace.broker.namespace import Namespace
 from headrace.core.clock import Timer
-from headrace.wires.client import Client
-from headrace.wires.heartbeat import Heartbeat
+from headrace.wires.client import BrokerClient
+from headrace.wires.heartbeat import HeartbeatMonitor
 from headrace.wires.link import Link
-from headrace.wires.unparsed import Unparsed
+from headrace.wires.receive_buffer import ReceiveBuffer
 
 # How long a peer has to take our last words.
 _FAREWELL_MS: Final = 30_000
@@ -22,14 +22,14 @@ class FramedSession:
     def __init__(self, link: Link, broker: Broker, logins: Logins, connect_timeout_s: int) -> None:
         self.link = link
         self.broker = broker
-        self.unparsed = Unparsed()
-        self.client: Client | None = None
+        self.buffer = ReceiveBuffer()
+        self.client: BrokerClient | None = None
         self.ended = False
         self.holds = 0  # while there are any, no frame is read
         self._logins = logins
         self._clock = broker.runtime.clock
         self._flow = broker.runtime.flow
-        self.heartbeat = Heartbeat(self._clock, link, self._fell_silent)
+        self.heartbeat = HeartbeatMonitor(self._clock, link, self._fell_silent)
         self._deadline: Timer = self._clock.call_later(connect_timeout_s * 1000, self._took_too_long)
 
     def read_frames(self) -> None:
@@ -52,7 +52,7 @@ class FramedSession:
     def receive(self, data: bytes) -> None:
         if not self.link.closing:
             self.heartbeat.silent_looks = 0
-            self.unparsed.feed(data)
+            self.buffer.feed(data)
             self._read()
 
     def drained(self) -> None:
@@ -90,9 +90,9 @@ class FramedSession:
         wire: str,
         unacked_max: int,
         transaction_bytes_max: int,
-    ) -> Client:
+    ) -> BrokerClient:
         self._deadline.cancel()
-        client = Client(
+        client = BrokerClient(
             self.link,
             namespace,
             principal,
@@ -107,7 +107,7 @@ class FramedSession:
         principal.watch(self.stop)
         return client
 
-    def renew(self, client: Client, principal: Principal) -> None:
+    def renew(self, client: BrokerClient, principal: Principal) -> None:
         client.principal.unwatch(self.stop)
         client.renew(principal)
         principal.watch(self.stop)

@@ -7,10 +7,10 @@ from typing import Final
 from msgspec import json
 
 from headrace.broker.errors import PreconditionFailed
-from headrace.broker.keys import swap_separators
-from headrace.broker.options import whole_number
 from headrace.broker.properties import FixedPoint, Properties, Timestamp
-from headrace.broker.router import TOPIC_REPLY_PREFIX
+from headrace.broker.queues.options import whole_number
+from headrace.broker.routing.keys import swap_separators
+from headrace.broker.routing.router import TOPIC_REPLY_PREFIX
 
 REPLY_TOPIC_HEADER: Final = "x-reply-to-topic"
 

@@ -10,7 +10,7 @@ from headrace.wires.link import Link
 _SILENT_LOOKS_MAX: Final = 4
 
 
-class Heartbeat:
+class HeartbeatMonitor:
     def __init__(self, clock: Clock, link: Link, on_silence: Callable[[], None]) -> None:
         self.silent_looks = 0  # the session clears this at each read
         self._clock = clock

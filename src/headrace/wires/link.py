@@ -21,7 +21,7 @@ class Socket(Protocol):
     def resume_reading(self) -> None: ...
 
 
-class Session(Protocol):
+class WireSession(Protocol):
     """One connection's protocol state. It raises only for our own bugs."""
 
     def receive(self, data: bytes) -> None: ...

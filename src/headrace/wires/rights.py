@@ -3,22 +3,22 @@
 from typing import Final
 
 from headrace.access.principal import DEFAULT_EXCHANGE, SERVER_NAMED, Kind, Principal, Verb
-from headrace.access.readable import Readable
-from headrace.broker.binding import Destination
+from headrace.access.readable import ReadableFilter
 from headrace.broker.errors import AccessRefused
-from headrace.broker.exchange import Exchange
-from headrace.broker.keys import swap_separators
 from headrace.broker.message import TOPIC_EXCHANGE, Message
 from headrace.broker.namespace import Namespace
-from headrace.broker.options import QueueOptions
 from headrace.broker.publishing import copy_topics
-from headrace.broker.router import TOPIC_REPLY_PREFIX
-from headrace.routes.inbox import reply_address
+from headrace.broker.queues.options import QueueOptions
+from headrace.broker.routing.binding import Destination
+from headrace.broker.routing.exchange import Exchange
+from headrace.broker.routing.keys import swap_separators
+from headrace.broker.routing.router import TOPIC_REPLY_PREFIX
+from headrace.routes.edgecommons.command_inbox import reply_address
 
 DIRECT_REPLY: Final = "amq.rabbitmq.reply-to"
 
 
-class Rights:
+class BrokerRights:
     """Each method raises `AccessRefused`. A connection's own server-named queues need no right."""
 
     def __init__(self, principal: Principal, namespace: Namespace, client: object = None) -> None:
@@ -30,7 +30,7 @@ class Rights:
         if not self._may(verb, kind, name):
             raise AccessRefused(f"user '{self.principal.name}' may not {verb} {kind} '{name}'")
 
-    def require_some(self, verb: Verb, topic_filter: str) -> Readable | None:
+    def require_some(self, verb: Verb, topic_filter: str) -> ReadableFilter | None:
         """The part of a filter that is allowed, or None for all of it."""
         if self._may(verb, "topic", topic_filter):
             return None

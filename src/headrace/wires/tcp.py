@@ -8,15 +8,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Final, cast
 
-from headrace.access.rates import Tally
+from headrace.access.rates import RateCounter
 from headrace.core.gate import Gate
-from headrace.wires.link import Link, Session
+from headrace.wires.link import Link, WireSession
 from headrace.wires.listener import ListenerConfig
 from headrace.wires.tls_acceptor import TlsAcceptor
 
 log = logging.getLogger(__name__)
 
-SessionFactory = Callable[[Link], Session]
+SessionFactory = Callable[[Link], WireSession]
 
 _CLOSE_GRACE_S: Final = 10  # for a client that no longer reads what it is owed
 # A connection that we end stays open until the client hangs up, or has sent nothing for this long.
@@ -35,15 +35,15 @@ class Listener:
         self.gate = gate
         self.new_session = new_session
         self.config = config
-        self.arrivals = Tally(gate.clock, 1000)
-        self.connections: dict[Connection, None] = {}
-        self.ended: dict[Connection, None] = {}  # lost, and their sessions are not yet told
+        self.arrivals = RateCounter(gate.clock, 1000)
+        self.connections: dict[TcpConnection, None] = {}
+        self.ended: dict[TcpConnection, None] = {}  # lost, and their sessions are not yet told
         self.is_short_of_memory = False
         self.accepted = 0
         self.refused = 0
         self.tls: TlsAcceptor | None = None
         self._servers: list[asyncio.Server] = []
-        self._gathered: list[Connection] = []
+        self._gathered: list[TcpConnection] = []
         self._gathered_reads: list[bytes] = []
         self._gathered_bytes = 0
 
@@ -61,7 +61,7 @@ class Listener:
             self.tls = TlsAcceptor(copies, tls, self.admits, self.new_connection)
 
     def new_connection(self) -> asyncio.Protocol:
-        return cast(asyncio.Protocol, Connection(self))
+        return cast(asyncio.Protocol, TcpConnection(self))
 
     def admits(self, host: str) -> bool:
         """Whether the limits leave room for a new connection. A refusal is counted."""
@@ -74,7 +74,7 @@ class Listener:
             log.warning("closing new connections from %s; see the listener's %s", host, limit)
         return False
 
-    def gather(self, connection: "Connection", data: bytes) -> None:
+    def gather(self, connection: "TcpConnection", data: bytes) -> None:
         """Small reads are taken in one after another, which is quicker than with the kernel in between."""
         if not self._gathered:
             self.gate.first(self.hand_over)
@@ -119,7 +119,7 @@ class Listener:
         return len(self.connections) + (0 if self.tls is None else len(self.tls.unfinished))
 
 
-class Connection:
+class TcpConnection:
     """An `asyncio.Protocol` in all but descent, since a compiled class cannot have that base."""
 
     def __init__(self, listener: Listener) -> None:

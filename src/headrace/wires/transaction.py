@@ -3,17 +3,17 @@
 from typing import Final
 
 from headrace.broker.errors import LimitReached, PreconditionFailed
-from headrace.broker.exchange import Exchange
 from headrace.broker.message import Message
 from headrace.broker.publishing import REFUSED, UNROUTED
-from headrace.wires.client import Client
+from headrace.broker.routing.exchange import Exchange
+from headrace.wires.client import BrokerClient
 from headrace.wires.deliveries import Unacked
 
 _STEP_BYTES: Final = 256  # about what each step costs beside its data
 
 
 class Transaction:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: BrokerClient) -> None:
         self._client = client
         self._publishes: list[tuple[str, Message, bool]] = []
         self._answers: list[tuple[Unacked, int, bool, int]] = []

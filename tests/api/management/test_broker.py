@@ -3,7 +3,7 @@ import base64
 import pika
 import pytest
 
-from headrace.routes.protobuf import codec
+from headrace.routes.edgecommons.protobuf import codec
 from tests.support.amqp import amqp_channel
 from tests.support.management import part
 from tests.support.routes import Client, update

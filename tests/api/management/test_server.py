@@ -6,7 +6,7 @@ import pytest
 from openapi_spec_validator import validate
 from prometheus_client.parser import text_string_to_metric_families
 
-from headrace.routes.redaction import redacted
+from headrace.routes.edgecommons.redaction import redacted
 from tests.support.routes import Client, route, update
 
 

@@ -146,11 +146,11 @@ async def test_nothing_stays_hooked_once_nobody_looks(tmp_path, monkeypatch):
         parts = server._parts
 
         def hooks():
-            courier = parts.twins.subscriptions.courier
+            delivery_context = parts.twins.subscriptions.delivery_context
             bindings = len(parts.broker.namespace("default").topics.outgoing)
             return (
                 parts.broker.runtime.tracer,
-                courier.on_attempt,
+                delivery_context.on_attempt,
                 len(parts.twins.entities.listeners),
                 bindings,
             )

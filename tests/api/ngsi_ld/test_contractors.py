@@ -5,7 +5,7 @@ import msgspec
 import pytest
 
 from headrace.access.config import Permission, Role
-from headrace.access.policy import Guards, Policy
+from headrace.access.policy import AccessPolicy, ProtectedNames
 from tests.support.endpoint import endpoint  # noqa: F401
 from tests.support.server import wait_until
 from tests.support.tenant import Tenant, done, prop, rel
@@ -171,7 +171,9 @@ def test_a_scope_is_not_left_or_entered_and_follows_a_handover(city):
 
 
 def policy(*permissions, user="north"):
-    return Policy([msgspec.convert({"name": "r", "permissions": permissions}, Role)], Guards(), user)
+    return AccessPolicy(
+        [msgspec.convert({"name": "r", "permissions": permissions}, Role)], ProtectedNames(), user
+    )
 
 
 def test_a_narrowed_permission_never_stands_for_a_whole_type():

@@ -8,9 +8,8 @@ import pandas
 import pyarrow.parquet
 import pytest
 
-from headrace.cli.manage.client import Client as ApiClient
-from headrace.cli.manage.client import Server
-from headrace.routes.protobuf import codec
+from headrace.cli.manage.client import ApiClient, ServerOptions
+from headrace.routes.edgecommons.protobuf import codec
 from tests.support.routes import START_MS, Client, route, update
 from tests.support.server import HEADRACE, clean_environment, run_headrace
 
@@ -176,4 +175,4 @@ def test_bash_completes_commands(run, tmp_path):
 )
 def test_the_default_url_reaches_the_listener_of_the_same_environment(monkeypatch, listen, url):
     monkeypatch.setenv("HEADRACE_HTTP", listen)
-    assert ApiClient(Server()).url == url
+    assert ApiClient(ServerOptions()).url == url

@@ -7,7 +7,7 @@ import pytest
 
 from headrace.cli.recordings.options import ReadOptions
 from headrace.cli.recordings.recording import Recording
-from headrace.cli.replays.plan import Conflict, Plan
+from headrace.cli.replays.plan import ReplayConflict, ReplayPlan
 
 START = 1_710_403_200
 
@@ -27,7 +27,7 @@ def test_a_growing_file_counts_once_however_its_replays_are_interrupted(tmp_path
         path = tmp_path / "readings.csv"
         path.write_text("time,tag,value\n" + "".join("{},{},{}\n".format(*row) for row in arrange(rows)))
         recording = Recording(path, ReadOptions())
-        plan = Plan(recording, list(records.values()), "add", recording.fingerprint, None)
+        plan = ReplayPlan(recording, list(records.values()), "add", recording.fingerprint, None)
         records |= {run.id: run for run in plan.runs}
         sendings = [sending for row in plan.sendings() for sending in row]
         is_interrupted = attempt < 39 and chance.random() < 0.3
@@ -46,5 +46,5 @@ def test_a_growing_file_counts_once_however_its_replays_are_interrupted(tmp_path
                 records.pop(run.id, None)
     assert sorted(received) == list(range(len(rows))) and len(records) < 20
     path.write_text(path.read_text().replace(",7\n", ",7.5\n"))
-    with pytest.raises(Conflict):
-        Plan(Recording(path, ReadOptions()), list(records.values()), "add", "other", None)
+    with pytest.raises(ReplayConflict):
+        ReplayPlan(Recording(path, ReadOptions()), list(records.values()), "add", "other", None)

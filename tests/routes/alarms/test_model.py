@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from headrace.routes.timers import FIRINGS_MAX
+from headrace.routes.persistence.timers import FIRINGS_MAX
 from headrace.twins.alarms import life_cycle
 from tests.support.routes import RouteRig, route
 

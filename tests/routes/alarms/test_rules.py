@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from headrace.core.settings import ConfigError
-from headrace.routes.protobuf.times import rfc3339
-from headrace.routes.values import as_time_us
+from headrace.routes.edgecommons.protobuf.times import rfc3339
+from headrace.routes.items.values import as_time_us
 from tests.support.routes import START_MS, Simulated, update
 from tests.support.server import run_headrace
 

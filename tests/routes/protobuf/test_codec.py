@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headrace.routes.protobuf.codec import EnvelopeError, decode, encode, looks_like_envelope
-from headrace.routes.protobuf.schema import SIGNAL, TYPED_BODIES
-from headrace.routes.protobuf.sink import sink_record
-from headrace.routes.protobuf.writing import DEPTH_MAX
+from headrace.routes.edgecommons.protobuf.codec import EnvelopeError, decode, encode, looks_like_envelope
+from headrace.routes.edgecommons.protobuf.schema import SIGNAL, TYPED_BODIES
+from headrace.routes.edgecommons.protobuf.sink import sink_record
+from headrace.routes.edgecommons.protobuf.writing import DEPTH_MAX
 
 VECTORS_FILE = Path(__file__).parents[4] / "shared/data/envelopes/vectors.json"
 VECTORS = (
@@ -192,5 +192,7 @@ def test_sinks_get_commands_whole():
 
 
 def test_protobuf_is_not_imported_until_used():
-    code = "import sys, headrace.routes.protobuf.codec; sys.exit('google.protobuf' in sys.modules)"
+    code = (
+        "import sys, headrace.routes.edgecommons.protobuf.codec; sys.exit('google.protobuf' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -35,7 +35,7 @@ def written(tree, least=0):
 def shape(node):
     return (
         node.name
-        if isinstance(node, syntax.Variable)
+        if isinstance(node, syntax.VariableRef)
         else (node.operator, shape(node.left), shape(node.right))
     )
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from headrace.core.settings import ConfigError
-from headrace.routes.protobuf import codec
+from headrace.routes.edgecommons.protobuf import codec
 from tests.support.routes import LARGE_INTEGER, START_MS, Client, RouteRig, Simulated, envelope, route, update
 
 POWER = {

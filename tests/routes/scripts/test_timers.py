@@ -5,7 +5,7 @@ import random
 import msgspec
 import pytest
 
-from headrace.routes.protobuf.times import rfc3339
+from headrace.routes.edgecommons.protobuf.times import rfc3339
 from tests.support.routes import START_MS, RouteRig, Simulated, route, update
 
 # Each counts a key's messages, and reports the count once the key has been quiet for 10 s.

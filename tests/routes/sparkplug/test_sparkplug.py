@@ -11,7 +11,7 @@ import httpx
 import pytest
 import yaml
 
-from headrace.routes.protobuf.times import parse_rfc3339
+from headrace.routes.edgecommons.protobuf.times import parse_rfc3339
 from tests.support.routes import LARGE_INTEGER, START_MS, Client, RouteRig, Simulated, route
 from tests.support.server import wait_until
 

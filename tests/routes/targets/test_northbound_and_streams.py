@@ -3,7 +3,7 @@
 import duckdb
 import pytest
 
-from headrace.routes.protobuf import codec
+from headrace.routes.edgecommons.protobuf import codec
 from tests.support.routes import LARGE_INTEGER, Client, RouteRig, decoded, route, update
 from tests.support.server import wait_until
 

@@ -17,7 +17,7 @@ from headrace.twins.history.retention import Retention
 from headrace.twins.history.window import parse_temporal_query
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.model.projection import Projection
-from headrace.twins.model.rendering import View
+from headrace.twins.model.rendering import Rendering
 from headrace.twins.query.entity_query import EntityQuery, Selector
 from tests.support import pandas_figures as reference
 from tests.support.pandas_figures import NUMERIC, ZONE, assert_agrees, edges, expected
@@ -166,7 +166,7 @@ async def test_figures_stay_the_same_as_samples_move_through_tiers(store_place):
             samples = await report(twins, PUMP, "CO2", True, layout=layout)
             assert next(iter(samples.values()))[name] == pytest.approx(first.value.mean())
         aggregated = {"aggrMethods": "totalCount,max", "timerel": "after", "timeAt": "2023-01-01T00:00:00Z"}
-        shape = Shape(View(CORE), Projection(), "aggregatedValues")
+        shape = Shape(Rendering(CORE), Projection(), "aggregatedValues")
         [document] = (
             await twins.history.retrieve(CALL, PUMP, parse_temporal_query(aggregated), shape)
         ).documents

@@ -16,7 +16,7 @@ from headrace.twins.log.batches import DELETE_TEMPORAL
 from headrace.twins.model.errors import ResourceNotFound
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.model.projection import Projection
-from headrace.twins.model.rendering import View
+from headrace.twins.model.rendering import Rendering
 from headrace.twins.query.entity_query import EntityQuery, Selector
 from tests.support.recorded_history import CALL, at, recorded
 from tests.support.tenant import PUMP
@@ -180,7 +180,7 @@ async def test_a_query_decodes_nothing_that_misses_its_window(store_place, decod
         await twins.add([(5, "observed")], "urn:x:99")
 
         async def found(**params):
-            window, shape = parse_temporal_query(params), Shape(View(CORE), Projection())
+            window, shape = parse_temporal_query(params), Shape(Rendering(CORE), Projection())
             answer = await twins.history.query(CALL, EntityQuery(limit=200), window, shape)
             return [document["id"] for document in answer.documents]
 

@@ -14,7 +14,7 @@ import pytest
 
 from headrace.twins.history import retention, tiers
 from headrace.twins.history.config import HistoryConfig, RetentionRule
-from headrace.twins.history.scan import Moment, Range, Scanner
+from headrace.twins.history.scan import Range, ReadSnapshot, SeriesScanner
 from headrace.twins.model.times import format_instant, parse_instant
 from tests.support.management import Manager
 from tests.support.postgres import new_database
@@ -120,7 +120,7 @@ async def test_each_sample_is_in_one_place_after_every_step(store_place, monkeyp
         await twins.flush()
 
     def stored_sums(reader):
-        sums, scanner = Counter(), Scanner(reader, "default", Moment(0, 0, [], 0))
+        sums, scanner = Counter(), SeriesScanner(reader, "default", ReadSnapshot(0, 0, [], 0))
         widths.clear()
         for record in scanner.entities(None):
             [series] = scanner.series_of(record)

@@ -12,7 +12,7 @@ from headrace.twins.model.expansion import expand_entity
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.model.jsonld.core_terms import CORE_TERMS, CORE_URL, core_document, is_core_url
 from headrace.twins.model.jsonld.definitions import compile_context
-from headrace.twins.model.rendering import View, render_entity
+from headrace.twins.model.rendering import Rendering, render_entity
 from tests.support.server import shared
 from tests.support.tenant import PUMP, prop, rel
 
@@ -106,7 +106,7 @@ def test_expansion_agrees_with_pyld(source, type_name, attribute, sub_attribute)
     assert ours["type"] == theirs["@type"]
     assert theirs.keys() == {"@id", "@type", name}
     assert theirs[name][0].keys() == {"@type", CORE_TERMS["value"], *instance["attrs"]}
-    assert expand_entity(render_entity(ours, View(context)), context) == ours
+    assert expand_entity(render_entity(ours, Rendering(context)), context) == ours
 
 
 def test_the_smart_data_models_contexts_agree_with_pyld():

@@ -70,14 +70,14 @@ async def all_entities(stored):
     return {entity_id: await stored.entities.fetch("default", entity_id) for entity_id in ids}
 
 
-async def check_census(stored, entities):
+async def check_type_catalog(stored, entities):
     counted = Counter()
     for entity in entities.values():
         counted[tuple(entity["type"]), "", ""] += 1
         for name, instances in entity["attrs"].items():
             counted.update((tuple(entity["type"]), name, item["type"]) for item in instances)
-    census = await stored.entities.census("default")
-    assert {(tuple(types), name, kind): number for types, name, kind, number in census} == counted
+    type_catalog = await stored.entities.type_catalog("default")
+    assert {(tuple(types), name, kind): number for types, name, kind, number in type_catalog} == counted
 
 
 def bound_columns(monkeypatch, size):
@@ -91,7 +91,7 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(execution, "SORTED_ON_THE_LOOP_MAX", 30)
     monkeypatch.setattr(texts, "FEW_TEXTS", 3)
     monkeypatch.setattr(text_tests, "FEW_TEXTS", 3)
-    monkeypatch.setattr(columns.Column, "shared_texts_max", 5)
+    monkeypatch.setattr(columns.TableColumn, "shared_texts_max", 5)
     monkeypatch.setattr(columns, "UNUSED_TEXT_BYTES_MAX", 0)
 
 
@@ -112,7 +112,7 @@ async def test_queries_agree_with_the_plain_evaluator(tmp_path, monkeypatch, see
             if turn % 25 == 0:
                 await churn(stored, chance, 100)
                 entities = await all_entities(stored)
-                await check_census(stored, entities)
+                await check_type_catalog(stored, entities)
             params = random_queries.parameters(chance)
             try:
                 query = read_parameters(params, CORE)
@@ -233,7 +233,7 @@ async def test_what_changes_while_a_table_is_being_loaded_is_not_lost(tmp_path, 
         entities, query = await all_entities(stored), query_of(q="a>1", type="A,B")
         expected = [entity_id for entity_id, entity in entities.items() if query.matches(entity)]
         assert await stored.entities.matching_ids("default", query) == expected
-        await check_census(stored, entities)
+        await check_type_catalog(stored, entities)
 
 
 async def test_columns_stay_within_their_memory(tmp_path, monkeypatch):

@@ -10,11 +10,11 @@ from headrace.config.loading import to_config
 from headrace.core.clock import ManualClock
 from headrace.core.gate import Gate
 from headrace.core.settings import ConfigError
-from headrace.routes.redaction import redacted
+from headrace.routes.edgecommons.redaction import redacted
 from headrace.twins.alarms import life_cycle
 from headrace.twins.receivers.config import ReceiverConfig
 from headrace.twins.receivers.notice import FIELDS
-from headrace.twins.receivers.outbox import Outbox
+from headrace.twins.receivers.outbox import ReceiverOutbox
 from headrace.twins.receivers.templates import TextTemplate, compiled, filled
 
 MINUTE = 60_000
@@ -38,7 +38,7 @@ class Desk:
 
     def restart(self, down_ms=0):
         self.clock.advance(down_ms)
-        self.outbox = Outbox(self.config, self.standing, copy.deepcopy(self.stored), self, self.gate)
+        self.outbox = ReceiverOutbox(self.config, self.standing, copy.deepcopy(self.stored), self, self.gate)
 
     def step(self, key, step, *arguments):
         self._follow(step(self.standing["default", key], self.clock.now_ms(), *arguments))

@@ -9,7 +9,7 @@ import pytest
 
 from headrace.config.loading import to_config
 from headrace.core.settings import ConfigError
-from headrace.routes.simulated_twins import SimulatedTwins
+from headrace.routes.dry_runs.simulated_twins import SimulatedTwins
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.model.times import format_instant
 from headrace.twins.rollups.config import RollupConfig

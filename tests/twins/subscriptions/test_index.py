@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from headrace.access.principal import Principal
 from headrace.twins.subscriptions.index import SubscriptionIndex
-from headrace.twins.subscriptions.subscription import Record, Subscription
+from headrace.twins.subscriptions.subscription import StoredSubscription, Subscription
 
 IDS = st.sampled_from(["urn:a", "urn:ab", "urn:abb", "urn:b:1", "urn:b:12"])
 PATTERNS = [
@@ -29,7 +29,7 @@ CONDITIONS = st.fixed_dictionaries(
 def compiled(number, conditions):
     document = {"id": f"urn:s:{number}", "type": "Subscription", "localOnly": True, **conditions}
     document["notification"] = {"endpoint": {"uri": "http://127.0.0.1/never-called"}}
-    record = Record(str(number), document, {}, None, "", [], 0, 0)
+    record = StoredSubscription(str(number), document, {}, None, "", [], 0, 0)
     return Subscription("default", record, lambda _: None, lambda _: Principal("anyone"))
 
 

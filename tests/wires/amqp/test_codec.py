@@ -8,9 +8,9 @@ from pika import spec
 
 from headrace.broker.message import Message
 from headrace.broker.properties import FixedPoint, Timestamp
-from headrace.wires.amqp.codes import Violation
+from headrace.wires.amqp.codes import AmqpViolation
 from headrace.wires.amqp.content import decode_content, encode_content
-from headrace.wires.amqp.fields import Fields, long_bytes, table
+from headrace.wires.amqp.fields import AmqpFields, long_bytes, table
 from tests.support.broker import Rig
 from tests.support.sessions import AmqpPeer, amqp_greeting, methods, publish_frames
 
@@ -52,7 +52,7 @@ def answers_to(*chunks):
 
 @given(tables(PLAIN | TYPED))
 def test_table_survives_a_round_trip(values):
-    assert Fields(table(values)).table() == values
+    assert AmqpFields(table(values)).table() == values
 
 
 @given(tables(PLAIN))
@@ -60,7 +60,7 @@ def test_pika_reads_our_tables_and_we_read_its(values):
     assert pika.data.decode_table(table(values), 0)[0] == values
     pieces = []
     pika.data.encode_table(pieces, values)
-    assert Fields(b"".join(pieces)).table() == values
+    assert AmqpFields(b"".join(pieces)).table() == values
 
 
 @pytest.mark.parametrize(
@@ -76,15 +76,15 @@ def test_pika_reads_our_tables_and_we_read_its(values):
     ],
 )
 def test_each_width_is_read(field, value):
-    assert Fields(long_bytes(b"\1k" + field)).table() == {"k": value}
+    assert AmqpFields(long_bytes(b"\1k" + field)).table() == {"k": value}
 
 
 def test_nesting_is_limited():
     value = {}
     for _ in range(40):
         value = {"k": value}
-    with pytest.raises(Violation, match="nested more than 32 deep"):
-        Fields(table(value)).table()
+    with pytest.raises(AmqpViolation, match="nested more than 32 deep"):
+        AmqpFields(table(value)).table()
 
 
 @given(

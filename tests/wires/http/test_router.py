@@ -1,12 +1,12 @@
 import pytest
 
 from headrace.wires.http.messages import Request, Response
-from headrace.wires.http.router import Router
+from headrace.wires.http.router import HttpRouter
 
 
 @pytest.fixture
 def router():
-    router = Router()
+    router = HttpRouter()
     for method, pattern in [
         ("GET", "/"),
         ("GET", "/api/things/{id}"),

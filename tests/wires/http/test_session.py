@@ -13,7 +13,7 @@ from headrace.core.loop_clock import LoopClock
 from headrace.wires.http.config import HttpConfig
 from headrace.wires.http.errors import HttpError
 from headrace.wires.http.messages import Response
-from headrace.wires.http.router import Router
+from headrace.wires.http.router import HttpRouter
 from headrace.wires.http.service import HttpService
 from headrace.wires.http.session import HttpSession
 from headrace.wires.tcp import Listener
@@ -53,7 +53,7 @@ class Site:
         self.commits = []
         self.events = []
         self.gate = Gate(LoopClock(), self.commits.append, self.events.append)
-        router = Router()
+        router = HttpRouter()
         for name in ("slow", "timed", "write", "fail", "stream", "endless", "broken"):
             router.add("GET", f"/{name}", getattr(self, name))
         router.add("POST", "/echo/{text}", self.echo)

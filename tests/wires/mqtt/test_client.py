@@ -6,7 +6,7 @@ import pytest
 
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.client import MqttError, Refused, connect
-from headrace.wires.mqtt.packets import Filter, Publish
+from headrace.wires.mqtt.packets import Publish, TopicFilter
 from headrace.wires.mqtt.remote import Remote
 from tests.support.mosquitto import Mosquitto, program
 
@@ -28,7 +28,7 @@ async def test_pipelined_publishes_arrive_in_order(mosquitto, version, qos):
 
     remote = Remote(host="127.0.0.1", port=mosquitto.port, version=version)
     async with await connect(remote, on_message=take) as client:
-        assert await client.subscribe(Filter("a/#", 2)) == [2]
+        assert await client.subscribe(TopicFilter("a/#", 2)) == [2]
         for number in range(100):
             client.send(Publish("a/b", b"%d" % number, qos))
         await client.flush()
@@ -41,7 +41,7 @@ async def test_unacknowledged_message_comes_again_with_its_properties(mosquitto)
     remote = Remote(host="127.0.0.1", port=mosquitto.port, client_id="c")
     options = {"on_message": lambda _, message: got.append(message), "session_expiry_s": 60}
     async with await connect(remote, **options) as client:
-        await client.subscribe(Filter("a", 1))
+        await client.subscribe(TopicFilter("a", 1))
         await client.publish(Publish("a", b"x", 1, properties={"user": [("k", "v")]}))
         await client.until(lambda: len(got) == 1)
     async with await connect(remote, clean_start=False, **options) as client:

@@ -6,18 +6,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace.wires.mqtt import codes
-from headrace.wires.mqtt.codes import V5, V31, V311, Violation
-from headrace.wires.mqtt.decoding import Decoder
+from headrace.wires.mqtt.codes import V5, V31, V311, MqttViolation
+from headrace.wires.mqtt.decoding import PacketDecoder
 from headrace.wires.mqtt.encoding import encode
 from headrace.wires.mqtt.packets import (
     Ack,
     ConnAck,
     Connect,
-    Filter,
     FilterAck,
     Publish,
-    Signal,
+    SimplePacket,
     Subscribe,
+    TopicFilter,
     Unsubscribe,
 )
 from headrace.wires.mqtt.topics import filter_fault, name_fault
@@ -55,16 +55,16 @@ CASES = [
     (V5, "50 03 0001 97", Ack(codes.PUBREC, 1, 0x97)),
     (V311, "62 02 ffff", Ack(codes.PUBREL, 65535)),
     (V5, "70 08 0001 92 04 1f000178", Ack(codes.PUBCOMP, 1, 0x92, {"reason_string": "x"})),
-    (V311, "82 0a 0001 0001 23 01 0001 2b 02", Subscribe(1, [Filter("#", 1), Filter("+", 2)])),
-    (V5, "82 07 0001 00 0001 61 2d", Subscribe(1, [Filter("a", 1, True, True, 2)])),
+    (V311, "82 0a 0001 0001 23 01 0001 2b 02", Subscribe(1, [TopicFilter("#", 1), TopicFilter("+", 2)])),
+    (V5, "82 07 0001 00 0001 61 2d", Subscribe(1, [TopicFilter("a", 1, True, True, 2)])),
     (V311, "90 04 0001 01 80", FilterAck(codes.SUBACK, 1, [1, 0x80])),
     (V311, "a2 05 0002 0001 61", Unsubscribe(2, ["a"])),
     (V311, "b0 02 0002", FilterAck(codes.UNSUBACK, 2, [])),
     (V5, "b0 04 0002 00 11", FilterAck(codes.UNSUBACK, 2, [0x11])),
-    (V311, "c0 00", Signal(codes.PINGREQ)),
-    (V5, "d0 00", Signal(codes.PINGRESP)),
-    (V311, "e0 00", Signal(codes.DISCONNECT)),
-    (V5, "e0 01 04", Signal(codes.DISCONNECT, 4)),
+    (V311, "c0 00", SimplePacket(codes.PINGREQ)),
+    (V5, "d0 00", SimplePacket(codes.PINGRESP)),
+    (V311, "e0 00", SimplePacket(codes.DISCONNECT)),
+    (V5, "e0 01 04", SimplePacket(codes.DISCONNECT, 4)),
 ]
 
 FAULTS = [
@@ -99,21 +99,21 @@ def test_packet_encodes_and_decodes_wherever_the_read_splits(version, wire, pack
     data = bytes.fromhex(wire)
     assert encode(packet, version) == data
     for cut in range(2 * len(data) + 1):
-        decoder = Decoder(version)
+        decoder = PacketDecoder(version)
         assert decoder.feed((data * 2)[:cut]) + decoder.feed((data * 2)[cut:]) == [packet, packet]
 
 
 @pytest.mark.parametrize(("version", "wire", "code", "cause"), FAULTS, ids=[fault[3] for fault in FAULTS])
 def test_fault_is_named_with_its_code(version, wire, code, cause):
-    with pytest.raises(Violation, match=cause) as caught:
-        Decoder(version).feed(bytes.fromhex(wire))
+    with pytest.raises(MqttViolation, match=cause) as caught:
+        PacketDecoder(version).feed(bytes.fromhex(wire))
     assert caught.value.code == code
 
 
 def test_oversized_packet_is_refused_from_its_header_alone():
-    assert Decoder(V311, 131).feed(bytes.fromhex("30 8001")) == []
-    with pytest.raises(Violation, match="132 bytes is over the limit of 131"):
-        Decoder(V311, 131).feed(bytes.fromhex("30 8101"))
+    assert PacketDecoder(V311, 131).feed(bytes.fromhex("30 8001")) == []
+    with pytest.raises(MqttViolation, match="132 bytes is over the limit of 131"):
+        PacketDecoder(V311, 131).feed(bytes.fromhex("30 8101"))
 
 
 def test_damaged_packets_raise_nothing_but_violations():
@@ -124,8 +124,8 @@ def test_damaged_packets_raise_nothing_but_violations():
         data = bytearray.fromhex(wire)
         for _ in range(rng.randint(1, 3)):
             data[rng.randrange(len(data))] = rng.choice([0, 1, 0x7F, 0x80, 0xFF, rng.randrange(256)])
-        with suppress(Violation):
-            for packet in Decoder(version).feed(bytes(data)):
+        with suppress(MqttViolation):
+            for packet in PacketDecoder(version).feed(bytes(data)):
                 decoded += 1
                 encode(packet, version)
     assert decoded > 1000
@@ -152,7 +152,7 @@ publishes = st.builds(
 @given(st.lists(publishes, max_size=4), st.integers(1, 300))
 def test_publishes_survive_reads_of_any_size(packets, read_size):
     data = b"".join(encode(packet, V5) for packet in packets)
-    decoder = Decoder(V5)
+    decoder = PacketDecoder(V5)
     reads = [data[start : start + read_size] for start in range(0, len(data), read_size)]
     assert [packet for read in reads for packet in decoder.feed(read)] == packets
 

@@ -8,7 +8,16 @@ from headrace.access.principal import Principal
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.codes import V5, V31, V311
 from headrace.wires.mqtt.encoding import encode
-from headrace.wires.mqtt.packets import Ack, ConnAck, Connect, Filter, Publish, Signal, Subscribe, Unsubscribe
+from headrace.wires.mqtt.packets import (
+    Ack,
+    ConnAck,
+    Connect,
+    Publish,
+    SimplePacket,
+    Subscribe,
+    TopicFilter,
+    Unsubscribe,
+)
 from tests.support.mqtt import MqttRig, Peer
 
 MISTAKES = [
@@ -25,9 +34,9 @@ MISTAKES = [
     (bytes.fromhex("30 03 0001 61"), 0x81, "property length"),
     (bytes.fromhex("30 04 0001 ff 00"), 0x81, "not UTF-8"),
     (Connect(V5, "again"), 0x82, "may not send"),
-    (Signal(codes.AUTH), 0x82, "may not send"),
-    (Signal(codes.DISCONNECT, 0, {"session_expiry_s": 5}), 0x82, "no expiry interval"),
-    (Subscribe(1, [Filter("$share/g/a", no_local=True)]), 0x82, "No Local"),
+    (SimplePacket(codes.AUTH), 0x82, "may not send"),
+    (SimplePacket(codes.DISCONNECT, 0, {"session_expiry_s": 5}), 0x82, "no expiry interval"),
+    (Subscribe(1, [TopicFilter("$share/g/a", no_local=True)]), 0x82, "No Local"),
 ]
 
 
@@ -50,7 +59,7 @@ def test_mistake_closes_only_its_own_connection_and_is_explained(packet, code, c
         (V311, bytes.fromhex("10 0c 0004 4d515454 06 02 0000 0000"), [1]),
         (V311, Connect(V311, "", clean_start=False), [2]),
         (V31, Connect(V31, ""), [2]),
-        (V311, Signal(codes.PINGREQ), []),
+        (V311, SimplePacket(codes.PINGREQ), []),
         (V311, b"GET / HTTP/1.1\r\n" * 9, []),
         (V5, bytes.fromhex("10 0d 0004 4d515454 05 03 0000 00 0000"), [0x81]),
         (V5, Connect(V5, "c" * 1025), [0x85]),
@@ -78,10 +87,10 @@ def test_silence_ends_a_connection_at_one_and_a_half_keep_alives():
     rig = MqttRig()
     peer = rig.connect(keep_alive_s=10)
     rig.turn(14_000)
-    peer.send(Signal(codes.PINGREQ))
+    peer.send(SimplePacket(codes.PINGREQ))
     rig.clock.jump(10**9)
     rig.turn(14_999)
-    assert peer.take() == [Signal(codes.PINGRESP)]
+    assert peer.take() == [SimplePacket(codes.PINGRESP)]
     rig.turn(1)
     assert peer.take()[0].code == codes.KEEP_ALIVE_TIMEOUT
 
@@ -103,7 +112,7 @@ def test_packets_sent_during_a_slow_login_wait_for_it():
 
     rig = MqttRig(SlowLogins())
     ann, eve = Peer(rig), Peer(rig)
-    ann.send(Connect(V5, "a", user="ann"), Subscribe(1, [Filter("t")]), Publish("t", b"ann"))
+    ann.send(Connect(V5, "a", user="ann"), Subscribe(1, [TopicFilter("t")]), Publish("t", b"ann"))
     eve.send(Connect(V5, "e", user="eve"), Publish("t", b"eve"))
     assert ann.is_paused and ann.take() == []
     rig.turn(100)
@@ -169,7 +178,7 @@ def test_publishers_are_held_during_an_alarm_and_not_timed_out():
 def test_damaged_conversations_raise_nothing(seed):
     rng = random.Random(seed)
     user = {"user": [("x-delay", "5"), ("x-max-length", "2"), ("x-stream-offset", "first")]}
-    filters = [Filter(text, 2) for text in ("#", "$share/g/+", "$queue/q/t", "$stream/s/t")]
+    filters = [TopicFilter(text, 2) for text in ("#", "$share/g/+", "$queue/q/t", "$stream/s/t")]
     conversation = [
         Connect(V5, "c", False, 1, will=Publish("t", b"w", 1), properties={"session_expiry_s": 1}),
         Subscribe(1, filters, user),

@@ -7,7 +7,7 @@ import pytest
 
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.codes import V311
-from headrace.wires.mqtt.packets import Ack, Publish, Signal
+from headrace.wires.mqtt.packets import Ack, Publish, SimplePacket
 from tests.support.mqtt import MqttRig
 
 
@@ -75,7 +75,7 @@ def test_resends_fit_a_smaller_window(rig, interrupt):
 def test_session_expires_on_time_even_while_the_server_is_down(rig, away_ms, present):
     peer = rig.connect("c", lasting=True)
     peer.subscribe("t")
-    peer.send(Signal(codes.DISCONNECT, 0, {"session_expiry_s": 10}))
+    peer.send(SimplePacket(codes.DISCONNECT, 0, {"session_expiry_s": 10}))
     rig.turn(1000)
     rig.crash(down_ms=away_ms - 1000)
     assert rig.connect("c", lasting=True).connack.session_present == present
@@ -109,7 +109,7 @@ def test_takeover(rig):
 @pytest.mark.parametrize("lasting", [False, True])
 def test_goodbye_settles_the_will_for_good(rig, code, published, lasting):
     rig.connect("watcher", lasting=True).subscribe("will")
-    rig.connect("c", lasting=lasting, will=will()).send(Signal(codes.DISCONNECT, code))
+    rig.connect("c", lasting=lasting, will=will()).send(SimplePacket(codes.DISCONNECT, code))
     rig.crash()
     assert rig.connect("watcher", lasting=True).payloads() == published
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace.wires.stomp.frames import V1_0, V1_1, V1_2, FrameReader, StompError, encode_frame
-from headrace.wires.unparsed import Unparsed
+from headrace.wires.receive_buffer import ReceiveBuffer
+from headrace.wires.stomp.frames import V1_0, V1_1, V1_2, StompError, StompFrameReader, encode_frame
 from tests.support.broker import Rig
 from tests.support.sessions import STOMP_GREETING, StompPeer
 
@@ -33,8 +33,8 @@ CONVERSATION = STOMP_GREETING + (
 
 
 def read(version, *chunks):
-    unparsed, frames = Unparsed(), []
-    reader = FrameReader(unparsed, 1024, 1024)
+    unparsed, frames = ReceiveBuffer(), []
+    reader = StompFrameReader(unparsed, 1024, 1024)
     reader.version = version
     for chunk in chunks:
         unparsed.feed(chunk)

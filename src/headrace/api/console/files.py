@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from headrace.wires.http.errors import HttpError
 from headrace.wires.http.messages import Request, Response
-from headrace.wires.http.router import Router
+from headrace.wires.http.router import HttpRouter
 
 _FOLDER = Path(__file__).with_name("static")
 _TYPES = {
@@ -36,7 +36,7 @@ class _File(NamedTuple):
     tag: str
 
 
-def add_console(router: Router) -> None:
+def add_console(router: HttpRouter) -> None:
     async def page(request: Request) -> Response:
         return _answer(request, "index.html")
 

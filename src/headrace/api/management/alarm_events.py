@@ -17,7 +17,7 @@ from headrace.twins.model.entity import NULL, as_list
 from headrace.twins.model.errors import ResourceNotFound
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.model.projection import Projection
-from headrace.twins.model.rendering import View
+from headrace.twins.model.rendering import Rendering
 from headrace.twins.model.times import parse_instant
 
 EVENTS_MAX: Final = 500
@@ -41,7 +41,7 @@ async def past_events(history: History, call: Call, alarm_id: str) -> list[PastE
     window = TemporalQuery(time_property="modifiedAt", last_n=2 * EVENTS_MAX)
     try:
         answer = await history.retrieve(
-            call, alarm_id, window, Shape(View(CORE, sys_attrs=True), Projection())
+            call, alarm_id, window, Shape(Rendering(CORE, sys_attrs=True), Projection())
         )
     except ResourceNotFound:  # retention has removed it
         return []

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Final
 import msgspec
 from msgspec import Meta
 
-from headrace.api.management.framework import Call, shown
+from headrace.api.management.framework import ManagementCall, shown
 from headrace.api.management.paging import Page, Paging
 from headrace.api.management.twins import twin_call
 from headrace.twins.alarms.entity import TYPE, alarm_of
@@ -46,7 +46,7 @@ class AlarmSearch(Paging):
     ] = "-raisedAt"
 
 
-async def find_alarms(twins: Twins, call: Call, query: AlarmSearch) -> Page[Alarm]:
+async def find_alarms(twins: Twins, call: ManagementCall, query: AlarmSearch) -> Page[Alarm]:
     """Among equals, the last to be raised comes first."""
     member, is_reversed = query.sort.removeprefix("-"), query.sort.startswith("-")
     if member not in _ORDERS:

@@ -11,7 +11,7 @@ from headrace.access.principal import Verb
 from headrace.api.management.alarm_events import PastEvent, past_events
 from headrace.api.management.alarm_search import AlarmSearch, find_alarms
 from headrace.api.management.figures import Sample
-from headrace.api.management.framework import Api, Call, Input, Time, View
+from headrace.api.management.framework import Input, ManagementApi, ManagementCall, Time, View
 from headrace.api.management.paging import Page, Paging
 from headrace.api.management.twins import twin_call
 from headrace.core.clock import Clock
@@ -54,19 +54,19 @@ class Shelving(Input):
     )
 
 
-def add_alarms(api: Api, twins: Twins, clock: Clock) -> None:
-    async def operate(call: Call, alarm_id: str, step: Step) -> Alarm:
+def add_alarms(api: ManagementApi, twins: Twins, clock: Clock) -> None:
+    async def operate(call: ManagementCall, alarm_id: str, step: Step) -> Alarm:
         _require(call, "write")
         return await twins.alarms.operate(call.namespace, alarm_id, step)
 
     @api.route("GET", "/alarms")
-    async def list_alarms(call: Call, query: AlarmSearch) -> Page[Alarm]:
+    async def list_alarms(call: ManagementCall, query: AlarmSearch) -> Page[Alarm]:
         """The alarms that have ever been raised. By default, the last to be raised comes first."""
         _require(call, "read")
         return await find_alarms(twins, call, query)
 
     @api.route("GET", "/alarms/counts")
-    async def count_alarms(call: Call) -> AlarmCounts:
+    async def count_alarms(call: ManagementCall) -> AlarmCounts:
         """How many alarms are active, unacknowledged and shelved."""
         _require(call, "read")
         own = [alarm for alarm in twins.alarms.standing.values() if alarm.namespace == call.namespace]
@@ -77,7 +77,7 @@ def add_alarms(api: Api, twins: Twins, clock: Clock) -> None:
         )
 
     @api.route("GET", "/alarms/{alarm}/events")
-    async def list_alarm_events(call: Call, alarm: str, query: Paging) -> Page[PastEvent]:
+    async def list_alarm_events(call: ManagementCall, alarm: str, query: Paging) -> Page[PastEvent]:
         """What has happened to an alarm: its latest 500 events, newest first."""
         _require(call, "read")
         await twins.alarms.get(call.namespace, alarm)
@@ -85,19 +85,19 @@ def add_alarms(api: Api, twins: Twins, clock: Clock) -> None:
         return Page(events[query.offset : query.offset + query.limit], len(events))
 
     @api.route("GET", "/alarms/{alarm}")
-    async def get_alarm(call: Call, alarm: str) -> Alarm:
+    async def get_alarm(call: ManagementCall, alarm: str) -> Alarm:
         """One alarm."""
         _require(call, "read")
         return await twins.alarms.get(call.namespace, alarm)
 
     @api.route("POST", "/alarms/{alarm}/acknowledge", needs="write")
-    async def acknowledge_alarm(call: Call, alarm: str, body: Acknowledging = _NO_COMMENT) -> Alarm:
+    async def acknowledge_alarm(call: ManagementCall, alarm: str, body: Acknowledging = _NO_COMMENT) -> Alarm:
         """Acknowledge an alarm in the user's name. One that is already acknowledged stays as it is."""
         comment = call.audit_detail = _note("comment", body.comment)
         return await operate(call, alarm, partial(life_cycle.acknowledge, user=_user(call), comment=comment))
 
     @api.route("POST", "/alarms/{alarm}/shelve", needs="write")
-    async def shelve_alarm(call: Call, alarm: str, body: Shelving) -> Alarm:
+    async def shelve_alarm(call: ManagementCall, alarm: str, body: Shelving) -> Alarm:
         """Shelve an alarm: it goes on changing, but nobody is told until the time is up."""
         until_ms, reason = _until_ms(body, clock.now_ms()), _note("reason", body.reason)
         call.audit_detail = f"until {format_instant(until_ms * 1000)}: {reason}"
@@ -105,7 +105,7 @@ def add_alarms(api: Api, twins: Twins, clock: Clock) -> None:
         return await operate(call, alarm, step)
 
     @api.route("POST", "/alarms/{alarm}/unshelve", needs="write")
-    async def unshelve_alarm(call: Call, alarm: str) -> Alarm:
+    async def unshelve_alarm(call: ManagementCall, alarm: str) -> Alarm:
         """End an alarm's shelving now. If it is active, it must be acknowledged again."""
         return await operate(call, alarm, life_cycle.unshelve)
 
@@ -130,13 +130,13 @@ def alarm_samples(alarms: Alarms) -> list[Sample]:
     ]
 
 
-def _require(call: Call, verb: Verb) -> None:
+def _require(call: ManagementCall, verb: Verb) -> None:
     twin_call(call)  # which checks the namespace's name
     call.require("read", "entityType", TYPE)
     call.require(verb, "entityType", TYPE)
 
 
-def _user(call: Call) -> str:
+def _user(call: ManagementCall) -> str:
     return call.principal.name or "anonymous"
 
 

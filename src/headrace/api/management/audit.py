@@ -5,8 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from headrace.access.audit import Category, Event
-from headrace.api.management.framework import Api, Call, Time, View, time_text
+from headrace.access.audit import AuditEvent, Category
+from headrace.api.management.framework import ManagementApi, ManagementCall, Time, View, time_text
 from headrace.api.management.paging import Page, Paging
 
 _HIDDEN = "hidden by your permissions"
@@ -34,9 +34,9 @@ class AuditRow(View):
     count: int
 
 
-def add_audit(api: Api, events: Callable[[], Awaitable[Iterable[Event]]]) -> None:
+def add_audit(api: ManagementApi, events: Callable[[], Awaitable[Iterable[AuditEvent]]]) -> None:
     @api.route("GET", "/audit", per_namespace=False)
-    async def list_events(call: Call, query: Auditing) -> Page[AuditRow]:
+    async def list_events(call: ManagementCall, query: Auditing) -> Page[AuditRow]:
         """Who did what, from where. The newest come first."""
         found = [event for event in await events() if _matches(call, event, query)]
         found.sort(key=lambda event: event.time_ms)
@@ -44,7 +44,7 @@ def add_audit(api: Api, events: Callable[[], Awaitable[Iterable[Event]]]) -> Non
         return Page([_row(call, event) for event in chosen], len(found))
 
 
-def _matches(call: Call, event: Event, query: Auditing) -> bool:
+def _matches(call: ManagementCall, event: AuditEvent, query: Auditing) -> bool:
     if query.user not in ("", event.user) or query.category not in (None, event.category):
         return False
     if query.action not in ("", event.action, event.action.partition(".")[0]):
@@ -55,15 +55,15 @@ def _matches(call: Call, event: Event, query: Auditing) -> bool:
     return any(query.search.casefold() in text.casefold() for text in texts)
 
 
-def _row(call: Call, event: Event) -> AuditRow:
+def _row(call: ManagementCall, event: AuditEvent) -> AuditRow:
     who = (event.user, event.wire, event.peer)
     what = (event.namespace, *_subject(call, event))
     return AuditRow(time_text(event.time_ms), event.category, event.action, *who, *what, event.count)
 
 
-def _subject(call: Call, event: Event) -> tuple[str, str]:
+def _subject(call: ManagementCall, event: AuditEvent) -> tuple[str, str]:
     """The target and the detail, unless they name a queue, an exchange, a topic or a twin that is denied."""
-    there, noun = Call(call.request, event.namespace), event.action.partition(".")[0]
+    there, noun = ManagementCall(call.request, event.namespace), event.action.partition(".")[0]
     if noun == "queue":
         may_see = there.may("read", "queue", event.target)
     elif noun == "exchange":

@@ -6,14 +6,14 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from headrace.api.management.framework import Api, Call, View, shown
+from headrace.api.management.framework import ManagementApi, ManagementCall, View, shown
 from headrace.api.management.paging import Listing, Page, page
 from headrace.wires.http.errors import HttpError
 from headrace.wires.http.session import CONSOLE_CLIENT
 from headrace.wires.mqtt.codes import ADMINISTRATIVE_ACTION
 from headrace.wires.mqtt.service import MqttService
-from headrace.wires.mqtt.session import Session
-from headrace.wires.tcp import Connection, Listener
+from headrace.wires.mqtt.session import MqttSession
+from headrace.wires.tcp import Listener, TcpConnection
 
 
 class ConnectionListing(Listing):
@@ -41,8 +41,8 @@ class SessionRow(View):
     in_flight: int
 
 
-def add_connections(api: Api, listeners: Mapping[str, Listener]) -> None:
-    def connections(call: Call) -> Iterator[tuple[Connection, ConnectionRow]]:
+def add_connections(api: ManagementApi, listeners: Mapping[str, Listener]) -> None:
+    def connections(call: ManagementCall) -> Iterator[tuple[TcpConnection, ConnectionRow]]:
         for wire, listener in listeners.items():
             for connection in listener.connections:
                 details, link = connection.session.describe(), connection.link
@@ -55,7 +55,7 @@ def add_connections(api: Api, listeners: Mapping[str, Listener]) -> None:
                     yield connection, row
 
     @api.route("GET", "/connections")
-    async def list_connections(call: Call, query: ConnectionListing) -> Page[ConnectionRow]:
+    async def list_connections(call: ManagementCall, query: ConnectionListing) -> Page[ConnectionRow]:
         """The open connections. Unless they are sorted, those of plain HTTP come last."""
         rows = (
             row
@@ -65,7 +65,7 @@ def add_connections(api: Api, listeners: Mapping[str, Listener]) -> None:
         return page(rows, query, "id", "client", "user", order=lambda row: (row.protocol == "http", row.id))
 
     @api.route("DELETE", "/connections/{key}", needs="write")
-    async def close_connection(call: Call, key: str) -> None:
+    async def close_connection(call: ManagementCall, key: str) -> None:
         """Close a connection."""
         connection = next((each for each, row in connections(call) if row.id == key), None)
         if connection is None:
@@ -73,18 +73,18 @@ def add_connections(api: Api, listeners: Mapping[str, Listener]) -> None:
         connection.session.stop("an operator closed the connection")
 
 
-def add_sessions(api: Api, mqtt: MqttService) -> None:
-    def sessions(call: Call) -> dict[str, Session]:
+def add_sessions(api: ManagementApi, mqtt: MqttService) -> None:
+    def sessions(call: ManagementCall) -> dict[str, MqttSession]:
         return mqtt.by_namespace[call.namespace].by_client if call.namespace in mqtt.by_namespace else {}
 
     @api.route("GET", "/sessions")
-    async def list_sessions(call: Call, query: Listing) -> Page[SessionRow]:
+    async def list_sessions(call: ManagementCall, query: Listing) -> Page[SessionRow]:
         """The MQTT sessions, with or without a connection."""
         rows = (msgspec.convert(session.describe(), SessionRow) for session in sessions(call).values())
         return page(rows, query, "client", "user")
 
     @api.route("DELETE", "/sessions/{client}", needs="write")
-    async def end_session(call: Call, client: str) -> None:
+    async def end_session(call: ManagementCall, client: str) -> None:
         """End a session, with its connection, its subscriptions and what waits for it."""
         session = sessions(call).get(client)
         if session is None:

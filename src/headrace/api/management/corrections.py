@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from msgspec import Meta, field
 
-from headrace.api.management.framework import Api, Call, Input, View
+from headrace.api.management.framework import Input, ManagementApi, ManagementCall, View
 from headrace.api.management.history_query import Moment, instant
 from headrace.api.management.twins import Types, twin_call
 from headrace.core.reading import Reading, quality_of
 from headrace.twins.facade import Twins
-from headrace.twins.history.corrections import READINGS_MAX, Replacement, Span, series_of
+from headrace.twins.history.corrections import READINGS_MAX, Replacement, TimeSpan, series_of
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.query.entity_query import Selector
 from headrace.twins.query.types import parse_type_selection
@@ -65,12 +65,12 @@ class RetentionApplied(View):
     dropped: int
 
 
-def add_corrections(api: Api, twins: Twins) -> None:
+def add_corrections(api: ManagementApi, twins: Twins) -> None:
     def now_us() -> int:
         return twins.gate.clock.now_ms() * 1000
 
     @api.route("DELETE", "/twins/history", needs="write")
-    async def delete_history(call: Call, query: RangeDeletion) -> Corrected:
+    async def delete_history(call: ManagementCall, query: RangeDeletion) -> Corrected:
         """Delete a time range of history. The twins keep their current values."""
         if not query.entity and not query.type:
             raise HttpError(400, "give an entity or a type")
@@ -86,7 +86,7 @@ def add_corrections(api: Api, twins: Twins) -> None:
         return Corrected(deleted, 0)
 
     @api.route("PUT", "/twins/history", needs="write")
-    async def replace_history(call: Call, body: RangeReplacement) -> Corrected:
+    async def replace_history(call: ManagementCall, body: RangeReplacement) -> Corrected:
         """Put samples in the place of what some series of one twin hold in a time range, in one commit."""
         if sum(len(each.samples) for each in body.series) > READINGS_MAX:
             raise HttpError(400, f"one request has at most {READINGS_MAX} samples")
@@ -104,14 +104,14 @@ def add_corrections(api: Api, twins: Twins) -> None:
         return Corrected(deleted, len(replacement.readings))
 
     @api.route("POST", "/twins/history/retention", needs="configure", per_namespace=False)
-    async def apply_retention(call: Call) -> RetentionApplied:
+    async def apply_retention(call: ManagementCall) -> RetentionApplied:
         """Apply the retention rules now, in every namespace."""
         moved = await twins.retention.apply()
         return RetentionApplied(moved.rolled_up, moved.dropped)
 
 
-def span_of(start: str, end: str, now_us: int) -> Span:
-    span = Span(instant("from", start, now_us), instant("to", end, now_us))
+def span_of(start: str, end: str, now_us: int) -> TimeSpan:
+    span = TimeSpan(instant("from", start, now_us), instant("to", end, now_us))
     if span.end <= span.start:
         raise HttpError(400, "to must be later than from")
     if span.start < TIME_MIN_US or span.end > TIME_MAX_US:

@@ -12,13 +12,13 @@ import msgspec
 from msgspec import Meta
 
 from headrace.access.principal import Principal
-from headrace.api.management.framework import Call, Input, View, shown, time_text
+from headrace.api.management.framework import Input, ManagementCall, View, shown, time_text
 from headrace.api.management.messages import namespace_of
 from headrace.broker.broker import Broker
-from headrace.broker.versioned_records import Version, VersionedRecords
+from headrace.broker.persistence.versioned_records import Version, VersionedRecords
 from headrace.core.gate import Action
 from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
-from headrace.routes.redaction import HIDDEN, redacted
+from headrace.routes.edgecommons.redaction import HIDDEN, redacted
 from headrace.wires.http.errors import HttpError
 
 Document = dict[str, Any]
@@ -26,7 +26,7 @@ Owner = Literal["file", "store"]
 _DEPTH_MAX: Final = 32
 
 
-class Clash(ConfigError):
+class DefinitionConflict(ConfigError):
     """A change that something else stands in the way of."""
 
 
@@ -107,7 +107,7 @@ class Definitions:
         own = (each for each in self.editor.stored.all_current() if each.namespace == namespace)
         return [(version, fault) for version in own if (fault := self.editor.fault(version.name))]
 
-    async def definition(self, call: Call, name: str) -> Definition:
+    async def definition(self, call: ManagementCall, name: str) -> Definition:
         if (version := self.editor.stored.current(call.namespace, name)) is not None:
             return await self.shown(call, version)
         namespace, document = self.editor.in_file(name) or (None, {})
@@ -116,7 +116,7 @@ class Definitions:
         config = redacted(without_blanks(document))
         return Definition("file", None, config, await asyncio.to_thread(self._yaml.render, config))
 
-    async def shown(self, call: Call, version: Version) -> Definition:
+    async def shown(self, call: ManagementCall, version: Version) -> Definition:
         """A route holds no secret of the server's, so whoever may change it sees all of it."""
         is_current = version is self.editor.stored.current(version.namespace, version.name)
         fault, config = self.editor.fault(version.name) if is_current else None, version.document()
@@ -125,7 +125,7 @@ class Definitions:
         text = await asyncio.to_thread(self._yaml.render, config)
         return Definition("store", version.number, config, text, fault)
 
-    def version(self, call: Call, name: str, number: str) -> Version:
+    def version(self, call: ManagementCall, name: str, number: str) -> Version:
         history = self.editor.stored.history(call.namespace, name)
         found = next((each for each in history if str(each.number) == number), None)
         if found is None or found.is_deletion:
@@ -133,7 +133,7 @@ class Definitions:
             raise HttpError(404, f"{shown(name)} has no version {shown(number)}; it has: {kept}")
         return found
 
-    async def checked(self, call: Call, draft: Draft) -> Checked:
+    async def checked(self, call: ManagementCall, draft: Draft) -> Checked:
         checked = Checked(None, draft.text)
         try:
             checked.config = await self.read(draft)
@@ -168,7 +168,7 @@ class Definitions:
         except (TypeError, ValueError) as error:
             raise ConfigError("", f"it holds what JSON cannot: {error}") from None
 
-    def completed(self, call: Call, document: Document) -> Document:
+    def completed(self, call: ManagementCall, document: Document) -> Document:
         """In the caller's namespace, and with the password that `***` stands for."""
         if document.get("namespace", call.namespace) != call.namespace:
             raise ConfigError("namespace", f"it differs from the request's, which is {shown(call.namespace)}")
@@ -184,7 +184,7 @@ class Definitions:
         return document
 
     async def save(
-        self, call: Call, name: str, document: Document, base: int | None, note: str
+        self, call: ManagementCall, name: str, document: Document, base: int | None, note: str
     ) -> Definition:
         editor, key = self.editor, self.editor.name_key
         self._require_free(call, name, base)
@@ -200,7 +200,7 @@ class Definitions:
         self._commit(call, version)
         return msgspec.structs.replace(await self.shown(call, version), warnings=warnings)
 
-    def delete(self, call: Call, name: str, base: int | None) -> None:
+    def delete(self, call: ManagementCall, name: str, base: int | None) -> None:
         current = self.editor.stored.current(call.namespace, name)
         if current is None:
             if (self.editor.in_file(name) or ("",))[0] == call.namespace:
@@ -209,7 +209,7 @@ class Definitions:
         self._require_base(call, name, current.number if base is None else base)
         self._commit(call, self._next(call, name, "", b"", ""))
 
-    def _require_free(self, call: Call, name: str, base: int | None) -> None:
+    def _require_free(self, call: ManagementCall, name: str, base: int | None) -> None:
         namespace_of(self._broker, call)
         if self.editor.in_file(name) is not None:
             raise self._owned_by_file(name)
@@ -222,7 +222,7 @@ class Definitions:
         what = f"the {self.editor.noun} {shown(name)}"
         return HttpError(409, f"{what} belongs to the config file; change it there, or choose another name")
 
-    def _require_base(self, call: Call, name: str, base: int | None) -> None:
+    def _require_base(self, call: ManagementCall, name: str, base: int | None) -> None:
         history, what = self.editor.stored.history(call.namespace, name), f"{self.editor.noun} {shown(name)}"
         current = self.editor.stored.current(call.namespace, name)
         if current is not None and base is None:
@@ -240,13 +240,13 @@ class Definitions:
             # Its successor inherits the messages that wait for it, and what its stages hold.
             self.editor.check(current.document(), call.principal)
 
-    def _next(self, call: Call, name: str, note: str, encoded: bytes, address: str) -> Version:
+    def _next(self, call: ManagementCall, name: str, note: str, encoded: bytes, address: str) -> Version:
         history = self.editor.stored.history(call.namespace, name)
         number, now_ms = history[-1].number + 1 if history else 1, self._broker.runtime.clock.now_ms()
         user = call.principal.name or "anonymous"
         return Version(call.namespace, name, number, now_ms, user, note, encoded, address)
 
-    def _commit(self, call: Call, version: Version) -> None:
+    def _commit(self, call: ManagementCall, version: Version) -> None:
         apply = self.editor.prepare(version)
         self.editor.stored.add(version)
         apply()

@@ -10,16 +10,17 @@ from msgspec import Meta
 
 from headrace.access.principal import Principal
 from headrace.api.management.definitions import Checked, Definitions, Document, Draft, without_blanks
-from headrace.api.management.framework import Api, Call, Input, View, shown
+from headrace.api.management.framework import Input, ManagementApi, ManagementCall, View, shown
 from headrace.api.management.messages import checked_topic
 from headrace.api.management.routes import RouteControl, Trial, Tried
 from headrace.core.clock import Clock
-from headrace.routes import payloads, suggestions
+from headrace.routes import suggestions
 from headrace.routes.config import RouteConfig
-from headrace.routes.item import Unprocessable
-from headrace.routes.plan import Plan
-from headrace.routes.redaction import redacted
-from headrace.routes.trial import TrialMessage
+from headrace.routes.dry_runs.trial import TrialMessage
+from headrace.routes.edgecommons.redaction import redacted
+from headrace.routes.formats import payloads
+from headrace.routes.items.item import Unprocessable
+from headrace.routes.plan import RoutePlan
 from headrace.sources.frames import SourceConfig
 from headrace.wires.http.errors import HttpError
 
@@ -74,19 +75,19 @@ class Suggested(View):
 
 
 def add_route_drafts(
-    api: Api,
+    api: ManagementApi,
     definitions: Definitions,
     control: RouteControl,
-    plan_of: Callable[[Document, Principal], Plan],
+    plan_of: Callable[[Document, Principal], RoutePlan],
     clock: Clock,
 ) -> None:
     @api.route("GET", "/routes/-/schema")
-    async def get_route_schema(call: Call) -> dict[str, Any]:
+    async def get_route_schema(call: ManagementCall) -> dict[str, Any]:
         """The JSON Schema of a stored route."""
         return _schema(RouteConfig)
 
     @api.route("POST", "/routes/-/draft/try", needs="configure")
-    async def try_route_draft(call: Call, body: RouteDraft) -> TriedDraft:
+    async def try_route_draft(call: ManagementCall, body: RouteDraft) -> TriedDraft:
         """Check a route, and run messages through it. Nothing is saved, sent or written."""
         answer = TriedDraft(**msgspec.structs.asdict(await definitions.checked(call, body)))
         if answer.config is not None and answer.fault is None:
@@ -97,7 +98,7 @@ def add_route_drafts(
         return answer
 
     @api.route("POST", "/routes/-/suggest", needs="configure")
-    async def suggest_route(call: Call, body: Suggesting) -> Suggested:
+    async def suggest_route(call: ManagementCall, body: Suggesting) -> Suggested:
         """A first draft of a route, for a message or for an alarm on a signal. Nothing is saved."""
         taken = {*control.plans, *(each.name for each in definitions.editor.stored.all_current())}
         if body.message is not None and body.alarm is None:
@@ -122,14 +123,14 @@ def add_route_drafts(
         return suggested
 
 
-def add_source_drafts(api: Api, definitions: Definitions) -> None:
+def add_source_drafts(api: ManagementApi, definitions: Definitions) -> None:
     @api.route("GET", "/sources/-/schema")
-    async def get_source_schema(call: Call) -> dict[str, Any]:
+    async def get_source_schema(call: ManagementCall) -> dict[str, Any]:
         """The JSON Schema of a stored source."""
         return _schema(SourceConfig)
 
     @api.route("POST", "/sources/-/draft/try", needs="configure")
-    async def try_source_draft(call: Call, body: Draft) -> Checked:
+    async def try_source_draft(call: ManagementCall, body: Draft) -> Checked:
         """Check the settings of a source. Nothing is saved, and no connection is made."""
         return await definitions.checked(call, body)
 
@@ -139,7 +140,7 @@ def _message(given: TimedTrial, now_ms: int) -> TrialMessage:
     return TrialMessage(checked_topic(given.topic), given.data(), time_ms)
 
 
-def _writers(call: Call, signal: Signal, plans: Mapping[str, Plan]) -> list[Plan]:
+def _writers(call: ManagementCall, signal: Signal, plans: Mapping[str, RoutePlan]) -> list[RoutePlan]:
     own = (plan for plan in plans.values() if plan.config.namespace == call.namespace)
     writers = suggestions.writers_of(signal.entity, signal.signal, own)
     writers.sort(key=lambda plan: plan.config.id != signal.route)

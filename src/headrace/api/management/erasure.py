@@ -6,7 +6,7 @@ from typing import Annotated, Final
 from msgspec import Meta
 
 from headrace.access.audit import AuditLog
-from headrace.api.management.framework import Api, Call, Input, View, shown
+from headrace.api.management.framework import Input, ManagementApi, ManagementCall, View, shown
 from headrace.api.management.twins import twin_call
 from headrace.twins.erasure import Eraser
 from headrace.twins.model.names import is_uri
@@ -41,9 +41,9 @@ class ErasureReport(View):
     not_reached: list[str]
 
 
-def add_erasure(api: Api, eraser: Eraser, audit: AuditLog, is_postgres: bool) -> None:
+def add_erasure(api: ManagementApi, eraser: Eraser, audit: AuditLog, is_postgres: bool) -> None:
     @api.route("POST", "/twins/erase", needs="configure")
-    async def erase_twins(call: Call, body: Erasure) -> ErasureReport:
+    async def erase_twins(call: ManagementCall, body: Erasure) -> ErasureReport:
         """Erase twins, with their history, changes, notifications and copies, from the store's files."""
         if bool(body.entities) == body.all:
             raise HttpError(400, "give either entities, or all")

@@ -23,7 +23,7 @@ from headrace.twins.model.errors import NgsiError
 from headrace.twins.model.times import format_instant
 from headrace.wires.http.errors import HttpError
 from headrace.wires.http.messages import Request, Response
-from headrace.wires.http.router import Router
+from headrace.wires.http.router import HttpRouter
 
 ROOT: Final = "/api/v1"
 JSON: Final = "application/json"
@@ -43,7 +43,7 @@ class Input(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     """The base of a handler's `query` or `body`."""
 
 
-class Call:
+class ManagementCall:
     """Who asks, and in which namespace."""
 
     def __init__(self, request: Request, namespace: str) -> None:
@@ -111,8 +111,8 @@ class Operation:
         return {field.encode_name: field for field in query.fields}
 
 
-class Api:
-    def __init__(self, router: Router, audit: AuditLog) -> None:
+class ManagementApi:
+    def __init__(self, router: HttpRouter, audit: AuditLog) -> None:
         self.router = router
         self._audit = audit
         self.operations: list[Operation] = []
@@ -157,7 +157,7 @@ async def _respond(operation: Operation, request: Request, audit: AuditLog) -> R
     namespace = request.query.get("namespace", request.namespace)
     if "/=." in request.raw_path:
         _restore_dot_names(operation, request)
-    call = Call(request, namespace if operation.per_namespace else EVERY_NAMESPACE)
+    call = ManagementCall(request, namespace if operation.per_namespace else EVERY_NAMESPACE)
     _admit(operation, call)
     arguments: dict[str, Any] = request.params | _query(operation, request) | _body(operation, request)
     try:
@@ -188,7 +188,7 @@ def _restore_dot_names(operation: Operation, request: Request) -> None:
             request.params[pattern[1:-1]] = segment[1:]
 
 
-def _admit(operation: Operation, call: Call) -> None:
+def _admit(operation: Operation, call: ManagementCall) -> None:
     principal = call.principal
     if operation.needs is None or principal.unrestricted:
         return

@@ -5,14 +5,14 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any, Final
 
-from headrace.api.management.framework import JSON, Api, Call
+from headrace.api.management.framework import JSON, ManagementApi, ManagementCall
 from headrace.api.management.history_formats import format_for, whole_answer
 from headrace.api.management.history_query import ExportQuery, HistoryQuery, interpreted
 from headrace.api.management.twins import twin_call
 from headrace.core.calendars import spelt_length
 from headrace.twins.facade import Twins
 from headrace.twins.history.report_plan import SERIES_MAX
-from headrace.twins.history.rows import Table
+from headrace.twins.history.rows import ReportTable
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.query.documents import read_parameters
 from headrace.twins.query.entity_query import EntityQuery, Selector
@@ -28,9 +28,9 @@ _MEDIA: Final[dict[str, Any]] = {JSON: list[dict[str, Any]], "text/csv": str, _A
 _NO_ENTITY: Final = " "  # no id has a space
 
 
-def add_history(api: Api, twins: Twins) -> None:
+def add_history(api: ManagementApi, twins: Twins) -> None:
     @api.route("GET", "/twins/history", media=_MEDIA)
-    async def get_history(call: Call, query: HistoryQuery) -> Response:
+    async def get_history(call: ManagementCall, query: HistoryQuery) -> Response:
         """History as rows of `time`, `entity`, `attribute` and `value`, or with a column for each signal.
 
         A sample's row also has `quality`. A bucket's row has each `fn`, and the first of them as `value`.
@@ -40,18 +40,18 @@ def add_history(api: Api, twins: Twins) -> None:
             return await stream(call, query)
         window, report = interpreted(query, twins.gate.clock.now_ms() * 1000, query.points, query.last)
 
-        def answer(table: Table) -> Response:
+        def answer(table: ReportTable) -> Response:
             return Response(200, whole_answer(table, query.format), _headers(table, query))
 
         selection = await _selection(twins, call, query)
         return await twins.history.rows(twin_call(call), selection, window, report, answer)
 
     @api.route("GET", "/twins/history/export", media=_MEDIA)
-    async def export_history(call: Call, query: ExportQuery) -> Response:
+    async def export_history(call: ManagementCall, query: ExportQuery) -> Response:
         """The same rows as a stream, with no limit on their number or on the time that it takes."""
         return await stream(call, query)
 
-    async def stream(call: Call, query: ExportQuery) -> Response:
+    async def stream(call: ManagementCall, query: ExportQuery) -> Response:
         window, report = interpreted(query, twins.gate.clock.now_ms() * 1000)
         tables = twins.history.export(twin_call(call), await _selection(twins, call, query), window, report)
         # Before the answer begins, so that a refusal has its own status.
@@ -61,7 +61,10 @@ def add_history(api: Api, twins: Twins) -> None:
 
 
 async def _streamed(
-    heading: Table, format_name: str, table: Table | None, following: AsyncGenerator[Table, None]
+    heading: ReportTable,
+    format_name: str,
+    table: ReportTable | None,
+    following: AsyncGenerator[ReportTable, None],
 ) -> AsyncGenerator[bytes, None]:
     async with aclosing(following):
         writer = await asyncio.to_thread(format_for, heading.plan, format_name)
@@ -77,7 +80,7 @@ async def _streamed(
             yield end
 
 
-def _headers(table: Table, query: ExportQuery) -> dict[str, str]:
+def _headers(table: ReportTable, query: ExportQuery) -> dict[str, str]:
     headers = {
         "Content-Type": _MEDIA_TYPES[query.format],
         "Headrace-Resolution": spelt_length(table.resolution_us) if table.resolution_us else "raw",
@@ -88,7 +91,7 @@ def _headers(table: Table, query: ExportQuery) -> dict[str, str]:
     return headers
 
 
-async def _selection(twins: Twins, call: Call, query: ExportQuery) -> EntityQuery:
+async def _selection(twins: Twins, call: ManagementCall, query: ExportQuery) -> EntityQuery:
     ids = [entity for entity in query.entity if entity]
     if not ids and not query.type and not query.q:
         raise HttpError(400, "give an entity or a type, or else q")

@@ -14,8 +14,8 @@ from headrace.core.calendars import utc_offset_us
 from headrace.core.spreadsheets import csv_cell
 from headrace.twins.history.cells import Cells
 from headrace.twins.history.columns import EXACT_INTEGER_MAX, INTEGER, Array, Columns, run_lengths, run_starts
-from headrace.twins.history.report_plan import Plan
-from headrace.twins.history.rows import Table
+from headrace.twins.history.report_plan import ReportPlan
+from headrace.twins.history.rows import ReportTable
 from headrace.twins.history.traits import quality_in
 from headrace.twins.model.shapes import unpack
 
@@ -28,7 +28,7 @@ _encoder: Final = msgspec.json.Encoder()
 class TextFormat:
     """An answer is `start`, then the `parts` of each table, and then `end`."""
 
-    def __init__(self, plan: Plan, is_csv: bool, time_unit: Any) -> None:
+    def __init__(self, plan: ReportPlan, is_csv: bool, time_unit: Any) -> None:
         self._report = report = plan.report
         if report.is_wide:
             self._names = ("time", *(column.name for column in plan.columns))
@@ -42,7 +42,7 @@ class TextFormat:
     def start(self) -> bytes:
         return _csv([map(csv_cell, self._names)]) if self._is_csv else b"["
 
-    def parts(self, table: Table) -> Iterator[bytes]:
+    def parts(self, table: ReportTable) -> Iterator[bytes]:
         count = max(_CELLS_PER_PART // len(self._names), 1)
         for start in range(0, len(table.times), count):
             columns = self._columns(table, slice(start, start + count))
@@ -60,7 +60,7 @@ class TextFormat:
     def end(self) -> bytes:
         return b"" if self._is_csv else b"\n]\n"
 
-    def _columns(self, table: Table, rows: slice) -> list[Any]:
+    def _columns(self, table: ReportTable, rows: slice) -> list[Any]:
         times = _spelt(np.maximum(table.times[rows], _EARLIEST_US), self._time_unit, self._report.zone)
         results = [each.at(rows).values() for each in table.cells.values()]
         if self._report.is_wide:
@@ -80,7 +80,7 @@ class TextFormat:
 class ArrowFormat:
     """An IPC stream. A column has one type, so a value that a double does not hold goes into `text`."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: ReportPlan) -> None:
         import pyarrow as arrow  # it takes 25 MiB
 
         from headrace.api.management import arrow_arrays
@@ -109,7 +109,7 @@ class ArrowFormat:
     def start(self) -> bytes:
         return b""
 
-    def parts(self, table: Table) -> Iterator[bytes]:
+    def parts(self, table: ReportTable) -> Iterator[bytes]:
         if not len(table.times):
             return
         if self._report.is_wide:
@@ -124,7 +124,7 @@ class ArrowFormat:
         self._writer.close()
         return self._taken()
 
-    def _long_columns(self, table: Table) -> list[Any]:
+    def _long_columns(self, table: ReportTable) -> list[Any]:
         series = table.series
         entities, attributes, datasets = (
             self._arrays.labelled(series, each) for each in zip(*table.labels, strict=True)
@@ -172,11 +172,11 @@ class ArrowFormat:
         return data
 
 
-def format_for(plan: Plan, name: str, time_unit: str = "us") -> TextFormat | ArrowFormat:
+def format_for(plan: ReportPlan, name: str, time_unit: str = "us") -> TextFormat | ArrowFormat:
     return ArrowFormat(plan) if name == "arrow" else TextFormat(plan, name == "csv", time_unit)
 
 
-def whole_answer(table: Table, format_name: str) -> bytes:
+def whole_answer(table: ReportTable, format_name: str) -> bytes:
     # One spelling throughout, since pandas takes the format of a column from its first row.
     writer = format_for(table.plan, format_name, "us" if (table.times % 1000).any() else "ms")
     return b"".join([writer.start(), *writer.parts(table), writer.end()])

@@ -10,7 +10,7 @@ from typing import Annotated, Final, Generic, TypeVar
 
 from msgspec import Meta
 
-from headrace.api.management.framework import Call, Input, View, shown
+from headrace.api.management.framework import Input, ManagementCall, View, shown
 from headrace.core.clock import Clock, Timer
 from headrace.wires.http.errors import HttpError
 
@@ -37,7 +37,7 @@ class Polled(View, Generic[T]):
     missed: int
 
 
-class Leases(Generic[T]):
+class WatchLeases(Generic[T]):
     def __init__(self, clock: Clock, noun: str, count_max: int, close: Callable[[T], None]) -> None:
         self._clock = clock
         self._noun = noun
@@ -48,14 +48,14 @@ class Leases(Generic[T]):
     def __contains__(self, key: str) -> bool:
         return key in self._held
 
-    def open(self, call: Call, make: Callable[[], T], key: str = "") -> str:
+    def open(self, call: ManagementCall, make: Callable[[], T], key: str = "") -> str:
         if len(self._held) >= self._count_max:
             raise HttpError(429, f"{self._count_max} {self._noun}s are open, which is the limit; end one")
         key = key or secrets.token_hex(8)
         self._hold(key, make(), call.principal.name)
         return key
 
-    def renew(self, call: Call, key: str) -> T:
+    def renew(self, call: ManagementCall, key: str) -> T:
         if key not in self._held or self._held[key][1] != call.principal.name:
             lapse = f"one ends {LEASE_MS // 1000} s after it was last read"
             raise HttpError(404, f"there is no {self._noun} {shown(key)}; {lapse}")
@@ -64,7 +64,7 @@ class Leases(Generic[T]):
         self._hold(key, value, user)
         return value
 
-    def end(self, call: Call, key: str) -> None:
+    def end(self, call: ManagementCall, key: str) -> None:
         self.renew(call, key)
         self._lapse(key)
 
@@ -77,7 +77,7 @@ class Leases(Generic[T]):
         self._close(value)
 
 
-class Feed(Generic[T]):
+class PollBuffer(Generic[T]):
     """Items wait until a poll has gone past them. When there are too many, the oldest go."""
 
     def __init__(self, count_max: int, bytes_max: int) -> None:

@@ -9,12 +9,12 @@ from headrace.access.principal import Principal
 from headrace.api.management.routes import RouteRow, Tried
 from headrace.core.settings import ConfigError
 from headrace.routes.dead_letters import queue_name
+from headrace.routes.dry_runs.trial import TrialMessage, try_messages
+from headrace.routes.edgecommons.stats import route_stats
 from headrace.routes.lookup.local import fetch
 from headrace.routes.lookup.reads import FetchTwin, Selectors
-from headrace.routes.plan import Plan
+from headrace.routes.plan import RoutePlan
 from headrace.routes.processor import Processor
-from headrace.routes.stats import route_stats
-from headrace.routes.trial import TrialMessage, try_messages
 from headrace.wires.http.errors import HttpError
 
 
@@ -23,7 +23,7 @@ class LocalRoutes:
         self._processor = processor
 
     @property
-    def plans(self) -> dict[str, Plan]:
+    def plans(self) -> dict[str, RoutePlan]:
         return self._processor.plans
 
     async def stats(self) -> list[RouteRow]:
@@ -35,11 +35,13 @@ class LocalRoutes:
     async def flush(self, route: str) -> int:
         return self._processor.flush(route)
 
-    async def attempt(self, plan: Plan, messages: list[TrialMessage], user: Principal) -> Tried:
+    async def attempt(self, plan: RoutePlan, messages: list[TrialMessage], user: Principal) -> Tried:
         return await tried(plan, messages, partial(fetch, self._processor.twin_reads), user)
 
 
-async def tried(plan: Plan, messages: list[TrialMessage], fetch_twin: FetchTwin, user: Principal) -> Tried:
+async def tried(
+    plan: RoutePlan, messages: list[TrialMessage], fetch_twin: FetchTwin, user: Principal
+) -> Tried:
     async def fetch_if_allowed(namespace: str, entity_id: str, selectors: Selectors) -> list[Any]:
         """The message chooses the twin, which may be of any type."""
         if not user.may("read", namespace, "entityType", "*"):
@@ -52,7 +54,7 @@ async def tried(plan: Plan, messages: list[TrialMessage], fetch_twin: FetchTwin,
         raise HttpError(409, f"the route cannot be built again: {error}") from None
 
 
-def route_row(plan: Plan, stats: dict[str, Any]) -> RouteRow:
+def route_row(plan: RoutePlan, stats: dict[str, Any]) -> RouteRow:
     described = {
         "namespace": plan.config.namespace,
         "subscribe": plan.context.filters,

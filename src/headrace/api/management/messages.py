@@ -7,13 +7,13 @@ from typing import Annotated, Any, Final, Literal
 from msgspec import Meta
 
 from headrace.access.principal import DEFAULT_EXCHANGE
-from headrace.api.management.framework import Call, Input, Time, View, shown, time_text
+from headrace.api.management.framework import Input, ManagementCall, Time, View, shown, time_text
 from headrace.broker.broker import Broker
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.properties import FixedPoint, Properties, Timestamp
-from headrace.routes import payloads
-from headrace.routes.item import PLAIN, PROTOBUF, Unprocessable
+from headrace.routes.formats import payloads
+from headrace.routes.items.item import PLAIN, PROTOBUF, Unprocessable
 from headrace.wires.http.errors import HttpError
 from headrace.wires.mqtt.topics import filter_fault, name_fault
 
@@ -61,7 +61,7 @@ class GivenPayload(Input, kw_only=True):
             raise HttpError(400, f"payload: it is not base64 ({error})") from None
 
 
-def namespace_of(broker: Broker, call: Call) -> Namespace:
+def namespace_of(broker: Broker, call: ManagementCall) -> Namespace:
     if call.namespace not in broker.namespaces:
         raise HttpError(404, f"the broker has no namespace {shown(call.namespace)}")
     return broker.namespaces[call.namespace]

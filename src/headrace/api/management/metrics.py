@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Final
 
 from headrace.access.principal import Principal
 from headrace.api.management.figures import METRICS, PREFIX, QUEUE_LABELS, Figures, Source, gather
-from headrace.api.management.framework import Api, Call
+from headrace.api.management.framework import ManagementApi, ManagementCall
 from headrace.wires.http.messages import Response
 
 if TYPE_CHECKING:
@@ -33,9 +33,9 @@ class _Collector:
             yield family
 
 
-def add_metrics(api: Api, sources: Sequence[Source]) -> None:
+def add_metrics(api: ManagementApi, sources: Sequence[Source]) -> None:
     @api.route("GET", "/metrics", per_namespace=False, media={"text/plain": str}, root="")
-    async def get_metrics(call: Call) -> Response:
+    async def get_metrics(call: ManagementCall) -> Response:
         """Every metric, in Prometheus's text format."""
         from prometheus_client import generate_latest  # a server that nobody scrapes never loads it
 

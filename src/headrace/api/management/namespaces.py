@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Final, Protocol
 
-from headrace.api.management.framework import Api, Call, View, shown
+from headrace.api.management.framework import ManagementApi, ManagementCall, View, shown
 from headrace.api.management.paging import Listing, Page, page
 from headrace.broker.broker import Broker
-from headrace.broker.versioned_records import VersionedRecords
+from headrace.broker.persistence.versioned_records import VersionedRecords
 from headrace.core.waiting import on_disk
 from headrace.twins.tenants import NAME_LENGTH_MAX
 from headrace.wires.http.errors import HttpError
@@ -38,7 +38,7 @@ class ListedNamespace(NamespaceRow):
 
 
 def add_namespaces(
-    api: Api,
+    api: ManagementApi,
     broker: Broker,
     tenants: TenantControl,
     listeners: Mapping[str, Listener],
@@ -56,19 +56,19 @@ def add_namespaces(
                 connection.session.stop("the namespace was deleted")
 
     @api.route("GET", "/namespaces", needs=None, per_namespace=False)
-    async def list_namespaces(call: Call, query: Listing) -> Page[ListedNamespace]:
+    async def list_namespaces(call: ManagementCall, query: Listing) -> Page[ListedNamespace]:
         """The namespaces that the user may enter."""
         in_config = configured()
 
         def row(name: str) -> ListedNamespace:
-            may_delete = Call(call.request, name).may("configure", "management", "namespaces")
+            may_delete = ManagementCall(call.request, name).may("configure", "management", "namespaces")
             is_default, is_configured = name == call.request.namespace, name in in_config
             return ListedNamespace(name, is_default, is_configured, may_delete and not is_configured)
 
         return page(map(row, filter(call.principal.may_enter, names())), query, "name")
 
     @api.route("PUT", "/namespaces/{name}", needs=None, per_namespace=False, status=201)
-    async def add_namespace(call: Call, name: str) -> NamespaceRow:
+    async def add_namespace(call: ManagementCall, name: str) -> NamespaceRow:
         """Make a namespace. It takes the management permission to configure `namespaces` under that name."""
         limit = broker.runtime.config.namespaces_max
         _require_right(call, name, "namespace.add")
@@ -85,7 +85,7 @@ def add_namespaces(
         return NamespaceRow(name, False)
 
     @api.route("DELETE", "/namespaces/{name}", needs=None, per_namespace=False)
-    async def delete_namespace(call: Call, name: str) -> None:
+    async def delete_namespace(call: ManagementCall, name: str) -> None:
         """Delete a namespace with its queues, sessions, twins and history. It takes the same permission."""
         _require_right(call, name, "namespace.delete")
         if name not in names():
@@ -111,6 +111,6 @@ def add_namespaces(
             deleting.discard(name)
 
 
-def _require_right(call: Call, name: str, action: str) -> None:
-    Call(call.request, name).require("configure", "management", "namespaces")
+def _require_right(call: ManagementCall, name: str, action: str) -> None:
+    ManagementCall(call.request, name).require("configure", "management", "namespaces")
     call.audit_action, call.audit_target = action, name

@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
-from headrace.api.management.framework import Api, Call, Time, View
+from headrace.api.management.framework import ManagementApi, ManagementCall, Time, View
 from headrace.api.management.paging import Listing, Page, page
-from headrace.routes.redaction import redacted
+from headrace.routes.edgecommons.redaction import redacted
 
 
 class RefusedReload(View):
@@ -30,15 +30,15 @@ class Node(View):
     refused_reload: RefusedReload | None = None
 
 
-def add_nodes(api: Api, nodes: Callable[[], Awaitable[list[Node]]]) -> None:
+def add_nodes(api: ManagementApi, nodes: Callable[[], Awaitable[list[Node]]]) -> None:
     @api.route("GET", "/nodes", per_namespace=False)
-    async def list_nodes(call: Call, query: Listing) -> Page[Node]:
+    async def list_nodes(call: ManagementCall, query: Listing) -> Page[Node]:
         """The nodes of the cluster. An embedded server is one node."""
         return page(await nodes(), query, "name")
 
 
-def add_config(api: Api, document: Callable[[], Any]) -> None:
+def add_config(api: ManagementApi, document: Callable[[], Any]) -> None:
     @api.route("GET", "/config", per_namespace=False)
-    async def get_config(call: Call) -> dict[str, Any]:
+    async def get_config(call: ManagementCall) -> dict[str, Any]:
         """The config in force, as it was written, without its secrets."""
         return dict(redacted(document()) or {})

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from headrace.api.management.framework import JSON, Api, Call, Operation, View
+from headrace.api.management.framework import JSON, ManagementApi, ManagementCall, Operation, View
 from headrace.wires.product import PRODUCT, product_version
 
 _REFERENCE = "#/components/schemas/{name}"
@@ -23,11 +23,11 @@ class Problem(View):
     detail: str
 
 
-def add_openapi(api: Api, elsewhere: Callable[[], Awaitable[dict[str, Any]]] | None = None) -> None:
+def add_openapi(api: ManagementApi, elsewhere: Callable[[], Awaitable[dict[str, Any]]] | None = None) -> None:
     """`elsewhere` gives the document of the resources that another process serves."""
 
     @api.route("GET", "/openapi.json", needs=None, per_namespace=False)
-    async def describe_api(call: Call) -> dict[str, Any]:
+    async def describe_api(call: ManagementCall) -> dict[str, Any]:
         """This description of the API."""
         whole = document(api.operations)
         if elsewhere is not None:

@@ -2,14 +2,14 @@
 
 from typing import Final, Literal
 
-from headrace.api.management.framework import Call, View, shown, time_text
+from headrace.api.management.framework import ManagementCall, View, shown, time_text
 from headrace.api.publish import Published
-from headrace.broker.exchange import Exchange
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
-from headrace.broker.options import DROP_NEW
 from headrace.broker.publishing import delivery_time_ms
-from headrace.broker.queue import Queue
+from headrace.broker.queues.options import DROP_NEW
+from headrace.broker.queues.queue import Queue
+from headrace.broker.routing.exchange import Exchange
 
 _NOTES_MAX: Final = 10
 
@@ -21,10 +21,12 @@ class Sent(View, omit_defaults=True):
     notes: list[str] = []
 
 
-class Effects:
+class PublishEffects:
     """Make it just before the publish, and ask it just after: it compares the queues' counts."""
 
-    def __init__(self, call: Call, namespace: Namespace, exchange: Exchange, message: Message) -> None:
+    def __init__(
+        self, call: ManagementCall, namespace: Namespace, exchange: Exchange, message: Message
+    ) -> None:
         self._call = call
         self._message = message
         inlets = namespace.router.inlets(exchange, message)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Final
 
 from headrace.api.management.figures import Figures, Source, gather
-from headrace.api.management.framework import Api, Call, View
+from headrace.api.management.framework import ManagementApi, ManagementCall, View
 from headrace.core.clock import Clock
 from headrace.wires.product import product_version
 
@@ -138,7 +138,9 @@ class _Interval:
         return Count(total, round(max(total - self._before.total(name, *labels), 0) / self._span_s, 1))
 
 
-def add_overview(api: Api, sources: Sequence[Source], clock: Clock, device: Callable[[], str]) -> None:
+def add_overview(
+    api: ManagementApi, sources: Sequence[Source], clock: Clock, device: Callable[[], str]
+) -> None:
     earlier: deque[tuple[int, Figures]] = deque()
 
     async def measure() -> _Interval:
@@ -157,7 +159,7 @@ def add_overview(api: Api, sources: Sequence[Source], clock: Clock, device: Call
         return _Interval(before, now, now_ms - before_ms)
 
     @api.route("GET", "/overview", per_namespace=False)
-    async def get_overview(call: Call) -> Overview:
+    async def get_overview(call: ManagementCall) -> Overview:
         """Rates, backlogs and drops, from the wires to the twins and sinks."""
         return _overview(await measure(), device(), clock.now_ms())
 

@@ -7,14 +7,14 @@ from typing import Annotated, Any, Final, Literal
 import msgspec
 from msgspec import Meta
 
-from headrace.api.management.framework import Api, Call, Input, View, shown
+from headrace.api.management.framework import Input, ManagementApi, ManagementCall, View, shown
 from headrace.api.management.messages import namespace_of, plain
 from headrace.api.management.paging import Listing, Page, page
 from headrace.broker.broker import Broker
-from headrace.broker.options import DROP_HEAD, UNSET, QueueOptions
 from headrace.broker.policies import Policy
-from headrace.broker.queue import Queue
-from headrace.broker.stored_stream import StoredStream
+from headrace.broker.queues.options import DROP_HEAD, UNSET, QueueOptions
+from headrace.broker.queues.queue import Queue
+from headrace.broker.streams.stored_stream import StoredStream
 from headrace.broker.topology_config import ALTERNATE, PolicyConfig, Target
 from headrace.wires.http.errors import HttpError
 
@@ -51,16 +51,16 @@ class Reach(View):
     over_limit: int
 
 
-def add_policies(api: Api, broker: Broker) -> None:
+def add_policies(api: ManagementApi, broker: Broker) -> None:
     policies = broker.runtime.policies
 
-    def require_changeable(call: Call, name: str) -> None:
+    def require_changeable(call: ManagementCall, name: str) -> None:
         if not call.principal.unrestricted:
             raise HttpError(403, "changing policies needs the role admin, with no denials")
         if any(each.config.name == name and not each.is_stored for each in policies.in_force(call.namespace)):
             raise HttpError(409, f"{shown(name)} is defined in the config file; change it there, and reload")
 
-    def checked(call: Call, name: str, body: NewPolicy) -> Policy:
+    def checked(call: ManagementCall, name: str, body: NewPolicy) -> Policy:
         given = msgspec.to_builtins(body) | {"name": name, "namespace": namespace_of(broker, call).name}
         require_changeable(call, name)
         try:
@@ -69,7 +69,7 @@ def add_policies(api: Api, broker: Broker) -> None:
             raise HttpError(400, str(error)[:500]) from None
 
     @api.route("GET", "/policies")
-    async def list_policies(call: Call, query: Listing) -> Page[PolicyRow]:
+    async def list_policies(call: ManagementCall, query: Listing) -> Page[PolicyRow]:
         """The policies of the config file and of the store. Unless they are sorted, in the order tried."""
         sources = namespace_of(broker, call).sources.values()
         followers = Counter(
@@ -81,7 +81,7 @@ def add_policies(api: Api, broker: Broker) -> None:
         return page(rows, query, "name", "pattern", order=lambda row: -row.priority)
 
     @api.route("PUT", "/policies/{name}", needs="configure")
-    async def put_policy(call: Call, name: str, body: NewPolicy) -> None:
+    async def put_policy(call: ManagementCall, name: str, body: NewPolicy) -> None:
         """Store a policy, or replace it. It applies at once, also to what exists."""
         policy, stored = checked(call, name, body), policies.stored(call.namespace)
         if name not in stored and len(stored) >= _STORED_MAX:
@@ -93,7 +93,7 @@ def add_policies(api: Api, broker: Broker) -> None:
         namespace.apply_policies()
 
     @api.route("POST", "/policies/{name}/try", needs="configure")
-    async def try_policy(call: Call, name: str, body: NewPolicy) -> Reach:
+    async def try_policy(call: ManagementCall, name: str, body: NewPolicy) -> Reach:
         """What a policy would apply to. Nothing is changed."""
         tried, namespace = policies.with_one_more(checked(call, name, body)), namespace_of(broker, call)
         names, over_limit = [], 0
@@ -112,7 +112,7 @@ def add_policies(api: Api, broker: Broker) -> None:
         return Reach(len(names), len(exchanges), sorted(names + exchanges)[:_NAMES_SHOWN_MAX], over_limit)
 
     @api.route("DELETE", "/policies/{name}", needs="configure")
-    async def delete_policy(call: Call, name: str) -> None:
+    async def delete_policy(call: ManagementCall, name: str) -> None:
         """Delete a stored policy."""
         namespace = namespace_of(broker, call)
         require_changeable(call, name)

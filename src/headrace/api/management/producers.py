@@ -4,7 +4,15 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from headrace.api.management.framework import Api, Call, Input, Time, View, shown, time_text
+from headrace.api.management.framework import (
+    Input,
+    ManagementApi,
+    ManagementCall,
+    Time,
+    View,
+    shown,
+    time_text,
+)
 from headrace.api.management.messages import namespace_of
 from headrace.api.management.paging import Listing, Page, page
 from headrace.broker.broker import Broker
@@ -30,9 +38,9 @@ class ProducerRow(View):
     stuck: bool
 
 
-def add_producers(api: Api, broker: Broker) -> None:
+def add_producers(api: ManagementApi, broker: Broker) -> None:
     @api.route("GET", "/producers")
-    async def list_producers(call: Call, query: ProducerListing) -> Page[ProducerRow]:
+    async def list_producers(call: ManagementCall, query: ProducerListing) -> Page[ProducerRow]:
         """Each user's producer ids, with the highest sequence that was taken."""
         producers = namespace_of(broker, call).publishing.producers.by_key
         # The time is formatted for one page only, since there may be a million rows.
@@ -48,7 +56,7 @@ def add_producers(api: Api, broker: Broker) -> None:
         return found
 
     @api.route("DELETE", "/producers/{producer}", needs="configure")
-    async def reset_producer(call: Call, producer: str, query: Owner) -> None:
+    async def reset_producer(call: ManagementCall, producer: str, query: Owner) -> None:
         """Reset a mark. The producer's next message is taken, whatever its sequence."""
         call.audit_action, call.audit_detail = "producer.reset", query.user and f"of {query.user}"
         producers = namespace_of(broker, call).publishing.producers

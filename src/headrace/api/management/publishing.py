@@ -4,8 +4,8 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta
 
-from headrace.api.management.framework import Api, Call, Input, shown
-from headrace.api.management.leases import Feed, Leases, Opened, Polled, Polling
+from headrace.api.management.framework import Input, ManagementApi, ManagementCall, shown
+from headrace.api.management.leases import Opened, PollBuffer, Polled, Polling, WatchLeases
 from headrace.api.management.messages import (
     SHOWN_BYTES_MAX,
     GivenPayload,
@@ -14,17 +14,17 @@ from headrace.api.management.messages import (
     namespace_of,
     show_message,
 )
-from headrace.api.management.outcomes import Effects, Sent
+from headrace.api.management.outcomes import PublishEffects, Sent
 from headrace.api.publish import client_topic, hand_over, wait_for_room
-from headrace.broker.binding import Destination
 from headrace.broker.broker import Broker
 from headrace.broker.errors import PreconditionFailed
-from headrace.broker.keys import swap_separators
 from headrace.broker.message import TOPIC_EXCHANGE, Message
 from headrace.broker.namespace import Namespace
-from headrace.broker.options import whole_number
 from headrace.broker.properties import Properties
-from headrace.broker.retained_feed import RetainedFeed
+from headrace.broker.queues.options import whole_number
+from headrace.broker.retained.feed import RetainedFeed
+from headrace.broker.routing.binding import Destination
+from headrace.broker.routing.keys import swap_separators
 from headrace.wires.header_text import expiration_ms, fits_short_text
 from headrace.wires.http.errors import HttpError
 
@@ -55,7 +55,7 @@ class _Tap(Destination):
         super().__init__("tap")
         self.namespace = namespace
         self.topic_filter = topic_filter
-        self.feed: Feed[Message] = Feed(_TAPPED_MAX, _TAPPED_BYTES_MAX)
+        self.feed: PollBuffer[Message] = PollBuffer(_TAPPED_MAX, _TAPPED_BYTES_MAX)
         namespace.bind(namespace.topics, self, topic_filter, None, True)
         self._retained = RetainedFeed(namespace, topic_filter, self._keep, lambda: True, lambda: None)
         self._retained.start()
@@ -76,12 +76,12 @@ class _Tap(Destination):
         self.namespace.unbind_all(self)
 
 
-def add_messages(api: Api, broker: Broker) -> None:
+def add_messages(api: ManagementApi, broker: Broker) -> None:
     clock = broker.runtime.clock
-    taps: Leases[_Tap] = Leases(clock, "tap", _TAPS_MAX, _Tap.close)
+    taps: WatchLeases[_Tap] = WatchLeases(clock, "tap", _TAPS_MAX, _Tap.close)
 
     @api.route("POST", "/messages", needs="write")
-    async def publish_message(call: Call, body: NewMessage) -> Sent:
+    async def publish_message(call: ManagementCall, body: NewMessage) -> Sent:
         """Publish to a topic or an exchange, or into one queue. The answer waits for the commit.
 
         The headers `content-type`, `priority` and `expiration` become those properties.
@@ -104,28 +104,28 @@ def add_messages(api: Api, broker: Broker) -> None:
             exchange, topic = namespace.topics, client_topic(call, body.topic or swap_separators(body.key))
         message = Message(topic, body.data(), clock.now_ms(), body.qos, "", _properties(body.headers))
         message.stored, message.retain = True, body.retain
-        effects = Effects(call, namespace, exchange, message)
+        effects = PublishEffects(call, namespace, exchange, message)
         sent = effects.after(hand_over(call, namespace, exchange, message))
         await wait_for_room(namespace)
         return sent
 
     @api.route("POST", "/taps", status=201)
-    async def open_tap(call: Call, body: NewTap) -> Opened:
+    async def open_tap(call: ManagementCall, body: NewTap) -> Opened:
         """Subscribe to a topic filter, for as long as the tap is read at least every 30 seconds."""
         call.require("read", "topic", checked_topic(body.topic, is_filter=True))
         return Opened(taps.open(call, lambda: _Tap(namespace_of(broker, call), body.topic)))
 
     @api.route("GET", "/taps/{key}")
-    async def read_tap(call: Call, key: str, query: Polling) -> Polled[ShownMessage]:
+    async def read_tap(call: ManagementCall, key: str, query: Polling) -> Polled[ShownMessage]:
         """The retained messages that match, and then each new one."""
         tap = taps.renew(call, key)
-        Call(call.request, tap.namespace.name).require("read", "topic", tap.topic_filter)
+        ManagementCall(call.request, tap.namespace.name).require("read", "topic", tap.topic_filter)
         polled = await tap.feed.poll(query)
         messages = [show_message(message, SHOWN_BYTES_MAX) for message in polled.items]
         return Polled(messages, polled.next, polled.missed)
 
     @api.route("DELETE", "/taps/{key}")
-    async def close_tap(call: Call, key: str) -> None:
+    async def close_tap(call: ManagementCall, key: str) -> None:
         """End a tap."""
         taps.end(call, key)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Final, Literal
 
 from msgspec import Meta, structs
 
-from headrace.api.management.framework import Api, Call, Input, View, shown
+from headrace.api.management.framework import Input, ManagementApi, ManagementCall, View, shown
 from headrace.api.management.messages import ShownMessage, namespace_of, plain, show_message
 from headrace.api.management.paging import Listing, Page, page
 from headrace.api.management.redrive import (
@@ -18,12 +18,12 @@ from headrace.api.management.redrive import (
     redrive,
 )
 from headrace.broker.broker import Broker
-from headrace.broker.consumer import Source
-from headrace.broker.log import Log, Slice
 from headrace.broker.namespace import Namespace
-from headrace.broker.queue import Queue
-from headrace.broker.stored_stream import StoredStream
-from headrace.broker.stream import Stream
+from headrace.broker.queues.consumer import MessageSource
+from headrace.broker.queues.queue import Queue
+from headrace.broker.streams.log import Log, Slice
+from headrace.broker.streams.stored_stream import StoredStream
+from headrace.broker.streams.stream import Stream
 from headrace.wires.http.errors import HttpError
 
 _PEEKED_BYTES_MAX: Final = 64 << 10
@@ -98,22 +98,22 @@ class Redriving(Input):
     limit: Annotated[Annotated[int, Meta(ge=1)] | None, Meta(description="By default all.")] = None
 
 
-def add_queues(api: Api, broker: Broker, principal_of: PrincipalOf) -> None:
-    def source_named(call: Call, name: str) -> Source:
+def add_queues(api: ManagementApi, broker: Broker, principal_of: PrincipalOf) -> None:
+    def source_named(call: ManagementCall, name: str) -> MessageSource:
         call.require("read", "queue", name)
         source = namespace_of(broker, call).sources.get(name)
         if source is None:
             raise HttpError(404, f"there is no queue or stream {shown(name)}")
         return source
 
-    def queue_named(call: Call, name: str) -> Queue:
+    def queue_named(call: ManagementCall, name: str) -> Queue:
         source = source_named(call, name)
         if not isinstance(source, Queue):
             raise HttpError(409, f"{shown(name)} is a stream, which loses messages only to its retention")
         return source
 
     @api.route("GET", "/queues")
-    async def list_queues(call: Call, query: QueueListing) -> Page[QueueRow]:
+    async def list_queues(call: ManagementCall, query: QueueListing) -> Page[QueueRow]:
         """The queues and streams."""
         namespace = namespace_of(broker, call)
         sources = namespace.sources
@@ -125,7 +125,7 @@ def add_queues(api: Api, broker: Broker, principal_of: PrincipalOf) -> None:
         return found
 
     @api.route("GET", "/queues/{name}")
-    async def get_queue(call: Call, name: str) -> QueueDetail:
+    async def get_queue(call: ManagementCall, name: str) -> QueueDetail:
         """One queue or stream, with its arguments and bindings."""
         source = source_named(call, name)
         row = _row(source)
@@ -144,14 +144,14 @@ def add_queues(api: Api, broker: Broker, principal_of: PrincipalOf) -> None:
         )
 
     @api.route("DELETE", "/queues/{name}", needs="configure")
-    async def delete_queue(call: Call, name: str) -> None:
+    async def delete_queue(call: ManagementCall, name: str) -> None:
         """Delete a queue or stream, with its messages."""
         call.require("configure", "queue", name)
         namespace = namespace_of(broker, call)
         namespace.delete(namespace.source(name))
 
     @api.route("GET", "/queues/{name}/messages")
-    async def peek_queue(call: Call, name: str, query: Peeking) -> Peeked:
+    async def peek_queue(call: ManagementCall, name: str, query: Peeking) -> Peeked:
         """Look at the front of a queue, or into a stream. Nothing is taken."""
         source = source_named(call, name)
         found: list[tuple[Any, Any]]
@@ -173,25 +173,25 @@ def add_queues(api: Api, broker: Broker, principal_of: PrincipalOf) -> None:
         )
 
     @api.route("POST", "/queues/{name}/purge", needs="write")
-    async def purge_queue(call: Call, name: str) -> Purged:
+    async def purge_queue(call: ManagementCall, name: str) -> Purged:
         """Drop the messages that wait in a queue."""
         call.require("consume", "queue", name)
         return Purged(queue_named(call, name).purge())
 
     @api.route("POST", "/queues/{name}/redrive", needs="write")
-    async def redrive_queue(call: Call, name: str, query: Redriving) -> Redriven:
+    async def redrive_queue(call: ManagementCall, name: str, query: Redriving) -> Redriven:
         """Send dead letters back to the route, link or queue where they died, and to nobody else."""
         return await redrive(
             call, namespace_of(broker, call), queue_named(call, name), query.limit, principal_of
         )
 
 
-def _is_system(source: Source) -> bool:
+def _is_system(source: MessageSource) -> bool:
     """A sink's stream is the config's, so it is listed. The twins' change streams are in every namespace."""
     return source.options.system if isinstance(source, Queue) else not isinstance(source, StoredStream)
 
 
-def _row(source: Source) -> QueueRow:
+def _row(source: MessageSource) -> QueueRow:
     return QueueRow(
         source.name,
         "queue" if isinstance(source, Queue) else "stream",
@@ -209,7 +209,7 @@ def _row(source: Source) -> QueueRow:
     )
 
 
-def _revision(source: Source) -> int:
+def _revision(source: MessageSource) -> int:
     """It rises with each message that comes, is handed out, is given back or goes."""
     if isinstance(source, Stream):
         return source.log.first_offset() + source.log.next_offset()
@@ -217,7 +217,7 @@ def _revision(source: Source) -> int:
     return 2 * (source.published + source.delivered - unacked) - source.depth()
 
 
-def _holds_dead_letter(namespace: Namespace, source: Source, among: int) -> bool:
+def _holds_dead_letter(namespace: Namespace, source: MessageSource, among: int) -> bool:
     if not isinstance(source, Queue) or not source.depth():
         return False
     return any(is_dead_letter(namespace, source, entry.message) for entry in source.backlog.peek(among))

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from headrace.api.management.figures import Sample
-from headrace.api.management.framework import Api, Call, Time, View, shown, time_text
+from headrace.api.management.framework import ManagementApi, ManagementCall, Time, View, shown, time_text
 from headrace.api.management.paging import Listing, Page, Paging, page
 from headrace.core.stalls import Stalls
 from headrace.twins.alarms.entity import TYPE
@@ -35,20 +35,20 @@ class DeadNoticesTaken(View):
     count: int
 
 
-def add_receivers(api: Api, receivers: Receivers, stalls: Stalls) -> None:
+def add_receivers(api: ManagementApi, receivers: Receivers, stalls: Stalls) -> None:
     def found(receiver_id: str) -> Receiver:
         if receiver_id not in receivers.running:
             raise HttpError(404, f"there is no receiver {shown(receiver_id)}")
         return receivers.running[receiver_id]
 
     @api.route("GET", "/twins/receivers", per_namespace=False)
-    async def list_receivers(call: Call, query: Listing) -> Page[ReceiverRow]:
+    async def list_receivers(call: ManagementCall, query: Listing) -> Page[ReceiverRow]:
         """The receivers of alarms, each with its backlog and its last failure."""
         stalled = stalls.stalled("receiver")
         return page((_row(each, name in stalled) for name, each in receivers.running.items()), query, "id")
 
     @api.route("GET", "/twins/receivers/{receiver}/dead-letters", per_namespace=False)
-    async def list_dead_notices(call: Call, receiver: str, query: Paging) -> Page[DeadNotice]:
+    async def list_dead_notices(call: ManagementCall, receiver: str, query: Paging) -> Page[DeadNotice]:
         """What the receiver refused, oldest first, as far as the caller may read its alarms."""
         letters = [
             notice
@@ -61,12 +61,12 @@ def add_receivers(api: Api, receivers: Receivers, stalls: Stalls) -> None:
         return Page([DeadNotice(notice.reason, notice.fields()) for notice in wanted], len(letters))
 
     @api.route("POST", "/twins/receivers/{receiver}/redrive", needs="write", per_namespace=False)
-    async def redrive_receiver(call: Call, receiver: str) -> DeadNoticesTaken:
+    async def redrive_receiver(call: ManagementCall, receiver: str) -> DeadNoticesTaken:
         """Send the receiver's dead letters again, behind what already waits."""
         return DeadNoticesTaken(found(receiver).outbox.take_dead_letters(send_again=True))
 
     @api.route("POST", "/twins/receivers/{receiver}/purge", needs="write", per_namespace=False)
-    async def purge_receiver(call: Call, receiver: str) -> DeadNoticesTaken:
+    async def purge_receiver(call: ManagementCall, receiver: str) -> DeadNoticesTaken:
         """Drop the receiver's dead letters."""
         return DeadNoticesTaken(found(receiver).outbox.take_dead_letters(send_again=False))
 

@@ -8,14 +8,14 @@ from typing import Annotated, Final, Literal
 from msgspec import Meta
 
 from headrace.api.management.drafts import TRIAL_MESSAGES_MAX
-from headrace.api.management.framework import Api, Call, Input, Time, View, time_text
-from headrace.api.management.leases import Leases
+from headrace.api.management.framework import Input, ManagementApi, ManagementCall, Time, View, time_text
+from headrace.api.management.leases import WatchLeases
 from headrace.api.management.messages import checked_topic, namespace_of
-from headrace.api.management.onlookers import Onlookers
+from headrace.api.management.publish_taps import PublishTaps
 from headrace.broker.broker import Broker
-from headrace.broker.keys import filter_matches
 from headrace.broker.message import TOPIC_EXCHANGE, Message
-from headrace.broker.retained import Retained, RetainedScan
+from headrace.broker.retained.store import Retained, RetainedScan
+from headrace.broker.routing.keys import filter_matches
 
 _WATCHES_MAX: Final = 64
 _PAYLOAD_BYTES_MAX: Final = 32 << 10
@@ -42,7 +42,7 @@ class RecentMessages(View):
 
 
 class _Watch:
-    def __init__(self, call: Call, filters: list[str]) -> None:
+    def __init__(self, call: ManagementCall, filters: list[str]) -> None:
         self.call = call
         self.messages: deque[Message] = deque(maxlen=TRIAL_MESSAGES_MAX)
         self.too_large = 0
@@ -74,13 +74,16 @@ class _Watch:
         return len(message.body) <= _PAYLOAD_BYTES_MAX
 
 
-def add_recent_messages(api: Api, broker: Broker, onlookers: Onlookers) -> None:
-    watches: Leases[_Watch] = Leases(
-        broker.runtime.clock, "watch of recent message", _WATCHES_MAX, lambda old: onlookers.remove(old.see)
+def add_recent_messages(api: ManagementApi, broker: Broker, publish_taps: PublishTaps) -> None:
+    watches: WatchLeases[_Watch] = WatchLeases(
+        broker.runtime.clock,
+        "watch of recent message",
+        _WATCHES_MAX,
+        lambda old: publish_taps.remove(old.see),
     )
 
     @api.route("GET", "/topics/recent")
-    async def list_recent_messages(call: Call, query: Watched) -> RecentMessages:
+    async def list_recent_messages(call: ManagementCall, query: Watched) -> RecentMessages:
         """The latest messages that match, starting with retained ones.
 
         The first request starts the watching, which ends 30 seconds after the last.
@@ -90,7 +93,7 @@ def add_recent_messages(api: Api, broker: Broker, onlookers: Onlookers) -> None:
         if key not in watches:
             new = _Watch(call, filters)
             watches.open(call, lambda: new, key)
-            onlookers.add(new.see)
+            publish_taps.add(new.see)
             await new.add_retained(namespace.retained)
         watch = watches.renew(call, key)
         watch.call = call

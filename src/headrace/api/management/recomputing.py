@@ -10,20 +10,20 @@ import msgspec
 from msgspec import Meta, field
 
 from headrace.api.management.corrections import attribute_names, span_of
-from headrace.api.management.framework import Api, Call, Input, View, shown
+from headrace.api.management.framework import Input, ManagementApi, ManagementCall, View, shown
 from headrace.api.management.history_query import Moment
 from headrace.api.management.twins import Types, twin_call
 from headrace.core.reading import is_usable
 from headrace.core.settings import ConfigError
 from headrace.core.turns import Turns
-from headrace.routes import uns
-from headrace.routes.recomputation import Recomputation, RecomputationError
+from headrace.routes.dry_runs.recomputation import Recomputation, RecomputationError
+from headrace.routes.edgecommons import uns
 from headrace.sources.signal_updates import SignalUpdates, timestamp
 from headrace.twins import calls
 from headrace.twins.facade import Twins
 from headrace.twins.history import traits
-from headrace.twins.history.corrections import Replacement, Span, in_parts
-from headrace.twins.history.rows import Table
+from headrace.twins.history.corrections import Replacement, TimeSpan, in_parts
+from headrace.twins.history.rows import ReportTable
 from headrace.twins.history.window import FAR_FUTURE, TemporalQuery
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.model.shapes import unpack
@@ -35,7 +35,7 @@ _READINGS_PER_COMMIT: Final = 10_000
 _SIGNAL_ID: Final = CORE.expand("signalId")
 
 # Of a route's id, its namespace and a span. None if there is no such route.
-NewRecomputation = Callable[[str, str, Span], Awaitable[Recomputation | None]]
+NewRecomputation = Callable[[str, str, TimeSpan], Awaitable[Recomputation | None]]
 
 
 class Recomputing(Input, kw_only=True):
@@ -81,9 +81,9 @@ class _Sample(NamedTuple):
     unit: str | None
 
 
-def add_recomputing(api: Api, twins: Twins, new_recomputation: NewRecomputation) -> None:
+def add_recomputing(api: ManagementApi, twins: Twins, new_recomputation: NewRecomputation) -> None:
     @api.route("POST", "/twins/history/recompute", needs="write")
-    async def recompute_history(call: Call, body: Recomputing) -> Recomputed:
+    async def recompute_history(call: ManagementCall, body: Recomputing) -> Recomputed:
         """Run a range of history through a copy of a route, and replace what the route wrote for it."""
         call.require("write", "management", "routes")
         span = span_of(body.start, body.to, twins.gate.clock.now_ms() * 1000)
@@ -147,7 +147,9 @@ async def _feed(
     return count, inputs
 
 
-def _check_output(call: Call, namespace: str, output: Replacement, inputs: set[tuple[str, str]]) -> None:
+def _check_output(
+    call: ManagementCall, namespace: str, output: Replacement, inputs: set[tuple[str, str]]
+) -> None:
     calls.Call(namespace, CORE, call.principal).require("write", [CORE.expand(output.entity_type)])
     for name, _ in output.series if namespace == call.namespace else ():
         if (output.entity_id, CORE.compact(name)) in inputs:
@@ -156,7 +158,7 @@ def _check_output(call: Call, namespace: str, output: Replacement, inputs: set[t
             )
 
 
-def _samples(table: Table) -> Iterator[_Sample]:
+def _samples(table: ReportTable) -> Iterator[_Sample]:
     for start in range(0, len(table.times), 1024):
         columns = table.samples[start : start + 1024]
         shapes = [msgspec.json.decode(shape) for shape in columns.shapes]

@@ -6,14 +6,14 @@ from typing import Any, Final
 
 from headrace.access.principal import Principal
 from headrace.access.sender import Sender
-from headrace.api.management.framework import Call, View, shown
-from headrace.broker.consumer import Source
-from headrace.broker.entry import Entry
-from headrace.broker.keys import swap_separators
-from headrace.broker.link_dead_letters import LinkDeadLetters
+from headrace.api.management.framework import ManagementCall, View, shown
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
-from headrace.broker.queue import Queue
+from headrace.broker.queues.consumer import MessageSource
+from headrace.broker.queues.entry import Entry
+from headrace.broker.queues.link_dead_letters import LinkDeadLetters
+from headrace.broker.queues.queue import Queue
+from headrace.broker.routing.keys import swap_separators
 from headrace.core.waiting import on_disk
 from headrace.routes import dead_letters
 from headrace.routes.intake import queue_name
@@ -62,7 +62,7 @@ def is_from_link(message: Message) -> bool:
 
 
 async def redrive(
-    call: Call, namespace: Namespace, queue: Queue, limit: int | None, principal_of: PrincipalOf
+    call: ManagementCall, namespace: Namespace, queue: Queue, limit: int | None, principal_of: PrincipalOf
 ) -> Redriven:
     """Only what is there at the start goes, since a letter may die again at once."""
     waiting, sent, empty_looks, reason = queue.depth(), 0, 0, None
@@ -98,10 +98,10 @@ async def redrive(
 
 
 def _send_back(
-    call: Call, namespace: Namespace, queue: Queue, letter: Message, principal_of: PrincipalOf
+    call: ManagementCall, namespace: Namespace, queue: Queue, letter: Message, principal_of: PrincipalOf
 ) -> None:
     headers, message = _headers(letter), letter.copy()
-    home: Source | None
+    home: MessageSource | None
     route = str(headers.get("x-route"))
     if (link := LinkDeadLetters.in_queue(namespace, queue.name)) is not None and is_from_link(letter):
         place, home = shown(link.label), namespace.sources.get(link.way_back_name)
@@ -141,7 +141,7 @@ def _present_sender(letter: Message, namespace: str, principal_of: PrincipalOf) 
     return principal.sender(namespace, sender.wire, sender.peer) if principal.may_enter(namespace) else sender
 
 
-def _has_room(home: Source, message: Message) -> bool:
+def _has_room(home: MessageSource, message: Message) -> bool:
     """Stricter than the queue, which might make room by dropping this message or another."""
     length_max, bytes_max = home.options.length_max, home.options.bytes_max
     return not (0 <= length_max <= home.depth() or 0 <= bytes_max < home.size() + len(message.body))

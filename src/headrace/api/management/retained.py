@@ -5,14 +5,14 @@ from typing import Annotated, Final
 
 from msgspec import Meta
 
-from headrace.api.management.framework import Api, Call, Input, shown
+from headrace.api.management.framework import Input, ManagementApi, ManagementCall, shown
 from headrace.api.management.messages import ShownMessage, checked_topic, namespace_of, show_message
 from headrace.api.management.paging import Page
 from headrace.api.publish import client_topic
 from headrace.broker.broker import Broker
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
-from headrace.broker.retained import RetainedScan
+from headrace.broker.retained.store import RetainedScan
 from headrace.wires.http.errors import HttpError
 
 _SHOWN_BYTES_MAX: Final = 64 << 10
@@ -34,9 +34,9 @@ def retained_at(namespace: Namespace, topic: str) -> Message | None:
     return None if message is None else namespace.retained.unexpired(message)
 
 
-def add_retained(api: Api, broker: Broker) -> None:
+def add_retained(api: ManagementApi, broker: Broker) -> None:
     @api.route("GET", "/retained")
-    async def list_retained(call: Call, query: RetainedListing) -> Page[ShownMessage]:
+    async def list_retained(call: ManagementCall, query: RetainedListing) -> Page[ShownMessage]:
         """The retained messages that match a filter."""
         scan = RetainedScan(namespace_of(broker, call).retained, checked_topic(query.topic, is_filter=True))
         found: Page[ShownMessage] = Page([], 0)
@@ -51,7 +51,7 @@ def add_retained(api: Api, broker: Broker) -> None:
         return found
 
     @api.route("DELETE", "/retained", needs="write")
-    async def clear_retained(call: Call, query: Clearing) -> None:
+    async def clear_retained(call: ManagementCall, query: Clearing) -> None:
         """Clear a topic's retained message. Nothing is sent to its subscribers or routes."""
         call.require("write", "topic", client_topic(call, query.topic))
         namespace = namespace_of(broker, call)

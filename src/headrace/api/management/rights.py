@@ -5,7 +5,14 @@ from typing import Annotated, Final, cast, get_args
 from msgspec import Meta
 
 from headrace.access.principal import Kind, Verb
-from headrace.api.management.framework import EVERY_NAMESPACE, Api, Call, Input, View, shown
+from headrace.api.management.framework import (
+    EVERY_NAMESPACE,
+    Input,
+    ManagementApi,
+    ManagementCall,
+    View,
+    shown,
+)
 from headrace.wires.http.errors import HttpError
 
 _VERBS: Final[tuple[Verb, ...]] = ("read", "write", "configure")
@@ -27,15 +34,17 @@ class Rights(View):
     checks: dict[str, bool]
 
 
-def add_rights(api: Api) -> None:
-    def may_manage(call: Call, verb: Verb, area: str) -> bool:
+def add_rights(api: ManagementApi) -> None:
+    def may_manage(call: ManagementCall, verb: Verb, area: str) -> bool:
         of_area = [each for each in api.operations if each.area == area]
         of_verb = [each for each in of_area if each.needs == verb] or of_area
         per_namespace = not of_verb or any(each.per_namespace for each in of_verb)
-        return (call if per_namespace else Call(call.request, EVERY_NAMESPACE)).may_manage(verb, area)
+        return (call if per_namespace else ManagementCall(call.request, EVERY_NAMESPACE)).may_manage(
+            verb, area
+        )
 
     @api.route("GET", "/rights", needs=None)
-    async def get_rights(call: Call, query: Checks) -> Rights:
+    async def get_rights(call: ManagementCall, query: Checks) -> Rights:
         """What the caller may do in a namespace."""
         areas = sorted({*_AREAS_OF_TWINS, *(each.area for each in api.operations if each.needs)})
         management: dict[str, list[str]] = {
@@ -45,7 +54,7 @@ def add_rights(api: Api) -> None:
         return Rights(call.principal.unrestricted, management, checks)
 
 
-def _passes(call: Call, check: str) -> bool:
+def _passes(call: ManagementCall, check: str) -> bool:
     parts = check.split(":", 2)
     if len(parts) != 3 or parts[0] not in get_args(Verb) or parts[1] not in get_args(Kind):
         raise HttpError(

@@ -8,16 +8,16 @@ from msgspec import field, structs
 
 from headrace.access.principal import Principal
 from headrace.api.management.definitions import Definitions, Owner, without_blanks
-from headrace.api.management.framework import Api, Call, View, shown
+from headrace.api.management.framework import ManagementApi, ManagementCall, View, shown
 from headrace.api.management.messages import GivenPayload, checked_topic
 from headrace.api.management.paging import Listing, Page, page
 from headrace.broker.broker import Broker
-from headrace.broker.versioned_records import Version
+from headrace.broker.persistence.versioned_records import Version
 from headrace.routes import intake
 from headrace.routes.dead_letters import queue_name
-from headrace.routes.plan import Plan
-from headrace.routes.redaction import redacted
-from headrace.routes.trial import TrialMessage
+from headrace.routes.dry_runs.trial import TrialMessage
+from headrace.routes.edgecommons.redaction import redacted
+from headrace.routes.plan import RoutePlan
 from headrace.wires.http.errors import HttpError
 
 
@@ -108,16 +108,16 @@ class RouteControl(Protocol):
     """Ids are those of `stats`."""
 
     @property
-    def plans(self) -> Mapping[str, Plan]: ...
+    def plans(self) -> Mapping[str, RoutePlan]: ...
 
     async def stats(self) -> list[RouteRow]: ...
     async def set_paused(self, route: str, paused: bool) -> None: ...
     async def flush(self, route: str) -> int: ...
-    async def attempt(self, plan: Plan, messages: list[TrialMessage], user: Principal) -> Tried: ...
+    async def attempt(self, plan: RoutePlan, messages: list[TrialMessage], user: Principal) -> Tried: ...
 
 
-def add_routes(api: Api, control: RouteControl, definitions: Definitions, broker: Broker) -> None:
-    async def rows(call: Call) -> list[RouteRow]:
+def add_routes(api: ManagementApi, control: RouteControl, definitions: Definitions, broker: Broker) -> None:
+    async def rows(call: ManagementCall) -> list[RouteRow]:
         found = [row for row in await control.stats() if row.namespace == call.namespace]
         for row in found:
             row.version = definitions.running_version(row.namespace, row.id)
@@ -132,31 +132,31 @@ def add_routes(api: Api, control: RouteControl, definitions: Definitions, broker
                 row.queue_depth = backlog.depth()
         return found
 
-    async def named(call: Call, route: str) -> RouteRow:
+    async def named(call: ManagementCall, route: str) -> RouteRow:
         found = {row.id: row for row in reversed(await rows(call))}  # the file's wins a clash
         if route not in found:
             known = ", ".join(list(reversed(found))[:20]) or "none"
             raise HttpError(404, f"there is no route {shown(route)}; there are: {known}")
         return found[route]
 
-    async def running(call: Call, route: str) -> Plan:
+    async def running(call: ManagementCall, route: str) -> RoutePlan:
         fault = (await named(call, route)).fault
         if fault is not None or route not in control.plans:
             raise HttpError(409, f"the route {shown(route)} does not run: {fault or 'it was just deleted'}")
         return control.plans[route]
 
-    async def set_paused(call: Call, route: str, paused: bool) -> RouteRow:
+    async def set_paused(call: ManagementCall, route: str, paused: bool) -> RouteRow:
         await running(call, route)
         await control.set_paused(route, paused)
         return await named(call, route)
 
     @api.route("GET", "/routes")
-    async def list_routes(call: Call, query: Listing) -> Page[RouteRow]:
+    async def list_routes(call: ManagementCall, query: Listing) -> Page[RouteRow]:
         """The routes, with the counts of each stage."""
         return page(await rows(call), query, "id")
 
     @api.route("GET", "/routes/{route}")
-    async def get_route(call: Call, route: str) -> RouteDetail:
+    async def get_route(call: ManagementCall, route: str) -> RouteDetail:
         """One route, with its settings."""
         row, plan = await named(call, route), control.plans.get(route)
         if row.fault is None and plan is not None:
@@ -166,23 +166,23 @@ def add_routes(api: Api, control: RouteControl, definitions: Definitions, broker
         return RouteDetail(**structs.asdict(row), config=config)
 
     @api.route("POST", "/routes/{route}/pause", needs="write")
-    async def pause_route(call: Call, route: str) -> RouteRow:
+    async def pause_route(call: ManagementCall, route: str) -> RouteRow:
         """Pause a route. It stays paused through a restart."""
         return await set_paused(call, route, True)
 
     @api.route("POST", "/routes/{route}/resume", needs="write")
-    async def resume_route(call: Call, route: str) -> RouteRow:
+    async def resume_route(call: ManagementCall, route: str) -> RouteRow:
         """Resume a route."""
         return await set_paused(call, route, False)
 
     @api.route("POST", "/routes/{route}/flush", needs="write")
-    async def flush_route(call: Call, route: str) -> Flushed:
+    async def flush_route(call: ManagementCall, route: str) -> Flushed:
         """Close a route's time windows now."""
         await running(call, route)
         return Flushed(await control.flush(route))
 
     @api.route("POST", "/routes/{route}/try", needs="write")
-    async def try_route(call: Call, route: str, body: Trial) -> Tried:
+    async def try_route(call: ManagementCall, route: str, body: Trial) -> Tried:
         """Run one message through a fresh copy of a route. Nothing is sent or written."""
         message = TrialMessage(checked_topic(body.topic), body.data(), broker.runtime.clock.now_ms())
         return await control.attempt(await running(call, route), [message], call.principal)

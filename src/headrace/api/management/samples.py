@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from headrace.api.management.figures import Sample
 from headrace.api.management.routes import RouteRow
 from headrace.broker.broker import Broker
-from headrace.broker.queue import Queue
-from headrace.broker.stored_stream import StoredStream
+from headrace.broker.queues.queue import Queue
+from headrace.broker.streams.stored_stream import StoredStream
 from headrace.core.stalls import Stalls
 from headrace.routes.intake import queue_name
 from headrace.sinks.service import Sinks
@@ -116,13 +116,13 @@ def route_samples(routes: Iterable[RouteRow]) -> list[Sample]:
 
 async def twin_samples(twins: Twins, stalls: Stalls, write_holds: Iterable[str]) -> list[Sample]:
     entities = sum(twins.entities.cache.entity_counts[tenant] for tenant in twins.tenants)
-    courier = twins.subscriptions.courier
-    deliveries, totals = list(twins.subscriptions), courier.totals
+    delivery_context = twins.subscriptions.delivery_context
+    deliveries, totals = list(twins.subscriptions), delivery_context.totals
     now_ms = twins.gate.clock.now_ms()
     failing = [
         each.subscription
         for each in deliveries
-        if each.tally.failure is not None and each.subscription.is_live(now_ms)
+        if each.stats.failure is not None and each.subscription.is_live(now_ms)
     ]
     registrations = [
         (tenant, each) for tenant in twins.tenants for each in twins.registry.in_namespace(tenant)
@@ -152,6 +152,6 @@ async def twin_samples(twins: Twins, stalls: Stalls, write_holds: Iterable[str])
         (
             "link_dead_letters",
             ("subscription", ""),
-            sum(len(each.outbox.dead_letters) for each in courier.deliveries),
+            sum(len(each.outbox.dead_letters) for each in delivery_context.deliveries),
         ),
     ]

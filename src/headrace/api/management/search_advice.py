@@ -6,14 +6,14 @@ from typing import Annotated, Final
 
 from msgspec import Meta
 
-from headrace.api.management.framework import Api, Call, Input, View
+from headrace.api.management.framework import Input, ManagementApi, ManagementCall, View
 from headrace.api.management.twins import Types, twin_call
 from headrace.twins import calls
 from headrace.twins.facade import Twins
 from headrace.twins.model.entity import value_of
 from headrace.twins.model.errors import BadRequestData, NgsiError
 from headrace.twins.model.jsonld.context import CORE
-from headrace.twins.query.advice import Written, nearest, respelt, value_mistake, written_terms
+from headrace.twins.query.advice import TypedTerm, nearest, respelt, value_mistake, written_terms
 from headrace.twins.query.documents import read_parameters
 from headrace.twins.query.q import parse_q
 from headrace.twins.query.types import parse_type_selection
@@ -35,9 +35,9 @@ class Advice(View):
     suggestion: str | None
 
 
-def add_search_advice(api: Api, twins: Twins) -> None:
+def add_search_advice(api: ManagementApi, twins: Twins) -> None:
     async def check_value(
-        asking: calls.Call, of_type: dict[str, str], term: Written
+        asking: calls.Call, of_type: dict[str, str], term: TypedTerm
     ) -> tuple[str, str | None] | None:
         if term.operator is None:
             return None
@@ -52,13 +52,13 @@ def add_search_advice(api: Api, twins: Twins) -> None:
         )
 
     @api.route("GET", "/twins/advice")
-    async def advise(call: Call, query: Search) -> Advice:
+    async def advise(call: ManagementCall, query: Search) -> Advice:
         """The mistakes of a search, such as an attribute that no twin has, and a query without them."""
         asking, q, mistakes = twin_call(call), query.q, []
-        census = await twins.local.census(asking)
+        type_catalog = await twins.local.type_catalog(asking)
         types = parse_type_selection(query.type, CORE) if query.type else None
-        for name in sorted(set(types.names if types else ()) - set(census.types)):
-            close = nearest(CORE.compact(name), list(map(CORE.compact, census.types)))
+        for name in sorted(set(types.names if types else ()) - set(type_catalog.types)):
+            close = nearest(CORE.compact(name), list(map(CORE.compact, type_catalog.types)))
             mistakes.append(
                 f"No twin has the type {CORE.compact(name)}{f'; there is {close}' if close else ''}."
             )
@@ -71,7 +71,7 @@ def add_search_advice(api: Api, twins: Twins) -> None:
                 return Advice([], [*mistakes, error.detail], None)
             q, mistakes = mended[0], mistakes + mended[1]
 
-        chosen = [each for name, each in census.types.items() if types is None or name in types.names]
+        chosen = [each for name, each in type_catalog.types.items() if types is None or name in types.names]
         known = {CORE.compact(name) for attributes in chosen for name in attributes}
         of_type, names, edits = {"type": query.type} if query.type else {}, [], []
         for term in islice(written_terms(q), _TERMS_MAX):

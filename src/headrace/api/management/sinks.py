@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from headrace.api.management.framework import Api, Call, Time, View, time_text
+from headrace.api.management.framework import ManagementApi, ManagementCall, Time, View, time_text
 from headrace.api.management.paging import Listing, Page, page
 from headrace.core.stalls import Stalls
-from headrace.routes.redaction import redacted
+from headrace.routes.edgecommons.redaction import redacted
 from headrace.sinks.service import Sinks
 from headrace.sinks.sink import Sink
 from headrace.wires.mqtt.bridge.bridge import Bridge
@@ -49,18 +49,18 @@ class BridgeRow(View):
     stalled: bool
 
 
-def add_sinks(api: Api, sinks: Sinks, stalls: Stalls) -> None:
+def add_sinks(api: ManagementApi, sinks: Sinks, stalls: Stalls) -> None:
     @api.route("GET", "/sinks")
-    async def list_sinks(call: Call, query: Listing) -> Page[SinkRow]:
+    async def list_sinks(call: ManagementCall, query: Listing) -> Page[SinkRow]:
         """The sinks, with their backlogs and last errors."""
         own = (sink for sink in sinks.running.values() if sink.config.namespace == call.namespace)
         rows = (_row(sink, sink.config.name in stalls.stalled("sink")) for sink in own)
         return page(rows, query, "name")
 
 
-def add_bridges(api: Api, bridges: Mapping[str, Bridge], stalls: Stalls) -> None:
+def add_bridges(api: ManagementApi, bridges: Mapping[str, Bridge], stalls: Stalls) -> None:
     @api.route("GET", "/bridges")
-    async def list_bridges(call: Call, query: Listing) -> Page[BridgeRow]:
+    async def list_bridges(call: ManagementCall, query: Listing) -> Page[BridgeRow]:
         """The bridges to other MQTT brokers."""
         own = (bridge for bridge in bridges.values() if bridge.config.namespace == call.namespace)
         rows = (each.describe() | {"stalled": each.config.name in stalls.stalled("bridge")} for each in own)

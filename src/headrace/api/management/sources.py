@@ -7,12 +7,12 @@ from msgspec import Meta
 
 from headrace.api.management.definitions import Definitions, Owner
 from headrace.api.management.figures import Sample
-from headrace.api.management.framework import Api, Call, Input, View, shown
+from headrace.api.management.framework import Input, ManagementApi, ManagementCall, View, shown
 from headrace.api.management.paging import Listing, Page, page
-from headrace.broker.versioned_records import Version
+from headrace.broker.persistence.versioned_records import Version
 from headrace.core.stalls import Stalls
 from headrace.sources.driver import WriteFailed
-from headrace.sources.service import Source, Sources
+from headrace.sources.service import RunningSource, Sources
 from headrace.sources.signal_updates import topic_prefix
 from headrace.wires.http.errors import HttpError
 
@@ -42,8 +42,8 @@ class SetPoint(Input):
     value: Annotated[Any, Meta(description="In the signal's own units, as it is read.")]
 
 
-def add_sources(api: Api, sources: Sources, definitions: Definitions) -> None:
-    def rows(call: Call) -> list[SourceRow]:
+def add_sources(api: ManagementApi, sources: Sources, definitions: Definitions) -> None:
+    def rows(call: ManagementCall) -> list[SourceRow]:
         found = [_row(each) for each in sources.running.values() if each.config.namespace == call.namespace]
         for row in found:
             row.version = definitions.running_version(call.namespace, row.name)
@@ -51,19 +51,19 @@ def add_sources(api: Api, sources: Sources, definitions: Definitions) -> None:
         return found + [_stopped_row(*each) for each in definitions.faulty(call.namespace)]
 
     @api.route("GET", "/sources")
-    async def list_sources(call: Call, query: Listing) -> Page[SourceRow]:
+    async def list_sources(call: ManagementCall, query: Listing) -> Page[SourceRow]:
         """The OPC UA and Modbus sources, and why any of them cannot be read."""
         return page(rows(call), query, "name")
 
     @api.route("GET", "/sources/{name}")
-    async def get_source(call: Call, name: str) -> SourceRow:
+    async def get_source(call: ManagementCall, name: str) -> SourceRow:
         """One source."""
         if (found := next((row for row in rows(call) if row.name == name), None)) is None:
             raise HttpError(404, f"there is no source {shown(name)}")
         return found
 
     @api.route("POST", "/sources/{name}/write", needs="write")
-    async def write_set_point(call: Call, name: str, body: SetPoint) -> None:
+    async def write_set_point(call: ManagementCall, name: str, body: SetPoint) -> None:
         """Write a value to a writable signal, once. It answers when the device has taken it.
 
         It also needs the right to write the topic `ecv1/<device>/<type>/<name>/cmd/write`.
@@ -104,7 +104,7 @@ def _stopped_row(version: Version, fault: str) -> SourceRow:
     return row
 
 
-def _row(source: Source) -> SourceRow:
+def _row(source: RunningSource) -> SourceRow:
     config, status = source.config, source.status
     return SourceRow(
         config.name,

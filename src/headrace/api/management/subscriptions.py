@@ -4,7 +4,15 @@ from typing import Annotated, Any, Final, Literal
 
 from msgspec import Meta
 
-from headrace.api.management.framework import Api, Call, Input, Time, View, shown, time_text
+from headrace.api.management.framework import (
+    Input,
+    ManagementApi,
+    ManagementCall,
+    Time,
+    View,
+    shown,
+    time_text,
+)
 from headrace.api.management.paging import Listing, Page, page
 from headrace.api.management.twin_edits import Created, check_document, creating_tenant
 from headrace.api.management.twins import twin_call
@@ -14,7 +22,7 @@ from headrace.twins.model.entity import as_list
 from headrace.twins.registry import registry
 from headrace.twins.registry.registration import Registration
 from headrace.twins.subscriptions import catalog
-from headrace.twins.subscriptions.delivery import Delivery
+from headrace.twins.subscriptions.delivery import SubscriptionDelivery
 from headrace.wires.http.errors import HttpError
 
 _WAIT_S_MAX: Final = TIMEOUT_MS / 1000 + 1
@@ -90,22 +98,22 @@ class DeadNotificationsTaken(View):
     count: int
 
 
-def add_subscriptions(api: Api, twins: Twins) -> None:
+def add_subscriptions(api: ManagementApi, twins: Twins) -> None:
     probes = Probes(twins.forwarder, twins.http, twins.gate.clock)
 
-    def catalog_of(call: Call, subscription: str) -> catalog.Catalog:
+    def catalog_of(call: ManagementCall, subscription: str) -> catalog.Catalog:
         is_of_registry = twins.subscriptions.find(twin_call(call).namespace, subscription) is None
         return twins.registry_subscriptions if is_of_registry else twins.subscriptions
 
-    def delivery_of(call: Call, subscription: str) -> Delivery:
+    def delivery_of(call: ManagementCall, subscription: str) -> SubscriptionDelivery:
         return catalog_of(call, subscription).get(twin_call(call), subscription)
 
-    async def set_active(call: Call, subscription: str, is_active: bool) -> None:
+    async def set_active(call: ManagementCall, subscription: str, is_active: bool) -> None:
         call.audit_action = "subscription.resume" if is_active else "subscription.pause"
         await catalog_of(call, subscription).update(twin_call(call), subscription, {"isActive": is_active})
 
     @api.route("POST", "/twins/subscriptions", needs="write", status=201)
-    async def create_subscription(call: Call, body: dict[str, Any]) -> Created:
+    async def create_subscription(call: ManagementCall, body: dict[str, Any]) -> Created:
         """Create a subscription from its NGSI-LD document, in the core @context."""
         check_document(call)
         asking = twin_call(call)
@@ -116,23 +124,23 @@ def add_subscriptions(api: Api, twins: Twins) -> None:
         return Created(created)
 
     @api.route("DELETE", "/twins/subscriptions/{subscription}", needs="write")
-    async def delete_subscription(call: Call, subscription: str) -> None:
+    async def delete_subscription(call: ManagementCall, subscription: str) -> None:
         """Delete a subscription, with what waits for it."""
         call.audit_action = "subscription.delete"
         catalog_of(call, subscription).delete(twin_call(call), subscription)
 
     @api.route("POST", "/twins/subscriptions/{subscription}/pause", needs="write")
-    async def pause_subscription(call: Call, subscription: str) -> None:
+    async def pause_subscription(call: ManagementCall, subscription: str) -> None:
         """Stop notifying. What already waits is kept, and changes made during the pause are never sent."""
         await set_active(call, subscription, False)
 
     @api.route("POST", "/twins/subscriptions/{subscription}/resume", needs="write")
-    async def resume_subscription(call: Call, subscription: str) -> None:
+    async def resume_subscription(call: ManagementCall, subscription: str) -> None:
         """Notify again."""
         await set_active(call, subscription, True)
 
     @api.route("POST", "/twins/subscriptions/{subscription}/retry", needs="write")
-    async def retry_subscription(call: Call, subscription: str) -> None:
+    async def retry_subscription(call: ManagementCall, subscription: str) -> None:
         """Try a failing endpoint now, in place of waiting out the back-off."""
         call.audit_action = "subscription.retry"
         delivery = delivery_of(call, subscription)
@@ -141,7 +149,7 @@ def add_subscriptions(api: Api, twins: Twins) -> None:
         delivery.follow(delivery.subscription)
 
     @api.route("GET", "/twins/subscriptions/{subscription}/dead-letters")
-    async def list_dead_letters(call: Call, subscription: str, query: Leafing) -> DeadNotifications:
+    async def list_dead_letters(call: ManagementCall, subscription: str, query: Leafing) -> DeadNotifications:
         """What the subscription's endpoint refused, oldest first. Only for its owner and administrators."""
         found = catalog_of(call, subscription)
         letters = await found.dead_letters(twin_call(call), subscription, query.offset, query.limit)
@@ -149,7 +157,7 @@ def add_subscriptions(api: Api, twins: Twins) -> None:
         return DeadNotifications([DeadNotification(**letter) for letter in letters], total)
 
     @api.route("POST", "/twins/subscriptions/{subscription}/redrive", needs="write")
-    async def redrive_subscription(call: Call, subscription: str) -> DeadNotificationsTaken:
+    async def redrive_subscription(call: ManagementCall, subscription: str) -> DeadNotificationsTaken:
         """Send the subscription's dead letters again, behind what already waits."""
         call.audit_action = "subscription.redrive"
         return DeadNotificationsTaken(
@@ -157,7 +165,7 @@ def add_subscriptions(api: Api, twins: Twins) -> None:
         )
 
     @api.route("POST", "/twins/subscriptions/{subscription}/purge", needs="write")
-    async def purge_subscription(call: Call, subscription: str) -> DeadNotificationsTaken:
+    async def purge_subscription(call: ManagementCall, subscription: str) -> DeadNotificationsTaken:
         """Drop the subscription's dead letters."""
         call.audit_action = "subscription.purge"
         return DeadNotificationsTaken(
@@ -165,7 +173,7 @@ def add_subscriptions(api: Api, twins: Twins) -> None:
         )
 
     @api.route("GET", "/twins/subscriptions")
-    async def list_subscriptions(call: Call, query: Listing) -> Page[SubscriptionRow]:
+    async def list_subscriptions(call: ManagementCall, query: Listing) -> Page[SubscriptionRow]:
         """The subscriptions, each with its backlog and its last failure."""
         asking, now_ms = twin_call(call), twins.gate.clock.now_ms()
         owned = set(twins.subscriptions.owned(asking))
@@ -175,7 +183,7 @@ def add_subscriptions(api: Api, twins: Twins) -> None:
         )
 
     @api.route("GET", "/twins/registrations")
-    async def list_registrations(call: Call, query: RegistrationListing) -> Page[RegistrationRow]:
+    async def list_registrations(call: ManagementCall, query: RegistrationListing) -> Page[RegistrationRow]:
         """The context source registrations, each with why its source is failing, if it is."""
         asking = twin_call(call)
         readable = {
@@ -193,13 +201,13 @@ def add_subscriptions(api: Api, twins: Twins) -> None:
         return listed()
 
 
-def _state(delivery: Delivery, now_ms: int) -> str:
+def _state(delivery: SubscriptionDelivery, now_ms: int) -> str:
     status = delivery.subscription.status(now_ms)
-    return "failing" if status == "active" and delivery.tally.failure is not None else status
+    return "failing" if status == "active" and delivery.stats.failure is not None else status
 
 
-def _subscription(delivery: Delivery, now_ms: int, may_manage: bool) -> SubscriptionRow:
-    subscription, tally = delivery.subscription, delivery.tally
+def _subscription(delivery: SubscriptionDelivery, now_ms: int, may_manage: bool) -> SubscriptionRow:
+    subscription, stats = delivery.subscription, delivery.stats
     document = catalog.without_secrets(subscription)
     return SubscriptionRow(
         subscription.id,
@@ -210,15 +218,15 @@ def _subscription(delivery: Delivery, now_ms: int, may_manage: bool) -> Subscrip
         may_manage,
         _types(document.get("entities", ())),
         document["notification"]["endpoint"]["uri"],
-        tally.sent,
-        tally.failed,
-        tally.dropped_backlog_full + tally.dropped_rejected,
+        stats.sent,
+        stats.failed,
+        stats.dropped_backlog_full + stats.dropped_rejected,
         delivery.outbox.waiting,
         len(delivery.outbox.dead_letters),
-        None if tally.last_success_ms is None else time_text(tally.last_success_ms),
-        None if tally.last_failure_ms is None else time_text(tally.last_failure_ms),
-        tally.failure,
-        tally.last_failure,
+        None if stats.last_success_ms is None else time_text(stats.last_success_ms),
+        None if stats.last_failure_ms is None else time_text(stats.last_failure_ms),
+        stats.failure,
+        stats.last_failure,
         document,
     )
 

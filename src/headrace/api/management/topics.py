@@ -5,15 +5,15 @@ from typing import Annotated, Final
 
 from msgspec import Meta
 
-from headrace.api.management.framework import Api, Call, Time, View, time_text
+from headrace.api.management.framework import ManagementApi, ManagementCall, Time, View, time_text
 from headrace.api.management.messages import ShownMessage, namespace_of, show_message
-from headrace.api.management.onlookers import Onlookers
 from headrace.api.management.paging import Listing, page
+from headrace.api.management.publish_taps import PublishTaps
 from headrace.api.management.retained import retained_at
 from headrace.broker.broker import Broker
 from headrace.broker.message import TOPIC_EXCHANGE, Message
 from headrace.broker.namespace import Namespace
-from headrace.broker.retained import RetainedScan
+from headrace.broker.retained.store import RetainedScan
 from headrace.core.clock import Timer
 
 _TREES_MAX: Final = 8
@@ -67,7 +67,7 @@ class _Level:
 
 
 class _Tree:
-    def __init__(self, call: Call, namespace: Namespace) -> None:
+    def __init__(self, call: ManagementCall, namespace: Namespace) -> None:
         self.call = call
         self.since_ms = namespace.runtime.clock.now_ms()
         self.full = False
@@ -134,17 +134,17 @@ class _Tree:
         return level
 
 
-def add_topics(api: Api, broker: Broker, onlookers: Onlookers) -> None:
+def add_topics(api: ManagementApi, broker: Broker, publish_taps: PublishTaps) -> None:
     trees: dict[str, _Tree] = {}  # the one that was read longest ago comes first
 
     def forget(key: str) -> None:
         tree = trees.pop(key)
         if tree.lapse is not None:
             tree.lapse.cancel()
-        onlookers.remove(tree.see)
+        publish_taps.remove(tree.see)
         tree.planter.unwatch(tree.outdate)
 
-    def tree_of(call: Call) -> _Tree:
+    def tree_of(call: ManagementCall) -> _Tree:
         namespace, key = namespace_of(broker, call), repr((call.namespace, call.principal.ticket()))
         if key in trees and (trees[key].is_outdated or trees[key].namespace is not namespace):
             forget(key)
@@ -153,7 +153,7 @@ def add_topics(api: Api, broker: Broker, onlookers: Onlookers) -> None:
             if len(trees) == _TREES_MAX:
                 forget(next(iter(trees)))
             tree = _Tree(call, namespace)
-            onlookers.add(tree.see)
+            publish_taps.add(tree.see)
             tree.planter.watch(tree.outdate)
         elif tree.lapse is not None:
             tree.lapse.cancel()
@@ -162,7 +162,7 @@ def add_topics(api: Api, broker: Broker, onlookers: Onlookers) -> None:
         return tree
 
     @api.route("GET", "/topics")
-    async def list_topics(call: Call, query: TopicListing) -> TopicPage:
+    async def list_topics(call: ManagementCall, query: TopicListing) -> TopicPage:
         """One level of the topic tree, with last values.
 
         The first request starts the watching, which ends 30 minutes after the last. Retained messages are

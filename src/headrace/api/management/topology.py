@@ -8,21 +8,21 @@ import msgspec
 from msgspec import Meta
 
 from headrace.access.principal import DEFAULT_EXCHANGE
-from headrace.api.management.framework import Api, Call, Input, View
+from headrace.api.management.framework import Input, ManagementApi, ManagementCall, View
 from headrace.api.management.messages import namespace_of, plain
 from headrace.api.management.paging import Listing, Page, page
-from headrace.broker.binding import Binding, Destination
 from headrace.broker.broker import Broker
-from headrace.broker.consumer import Consumer, Source
 from headrace.broker.errors import AccessRefused
-from headrace.broker.exchange import Exchange
+from headrace.broker.queues.consumer import Consumer, MessageSource
+from headrace.broker.routing.binding import Binding, Destination
+from headrace.broker.routing.exchange import Exchange
 from headrace.broker.topology_config import BindingConfig, ExchangeConfig, QueueConfig
 from headrace.wires.amqp.consumer import AmqpConsumer
 from headrace.wires.deliveries import ClientConsumer
 from headrace.wires.http.errors import HttpError
-from headrace.wires.mqtt.outbox import Reader
-from headrace.wires.rights import Rights
-from headrace.wires.stomp.subscription import Subscription
+from headrace.wires.mqtt.outbox import QueueReader
+from headrace.wires.rights import BrokerRights
+from headrace.wires.stomp.subscription import StompSubscription
 from headrace.wires.tcp import Listener
 
 Declared = TypeVar("Declared")
@@ -85,15 +85,15 @@ class NamedBinding(Input):
     arguments: dict[str, Any] = {}
 
 
-def add_topology(api: Api, broker: Broker, listeners: Mapping[str, Listener]) -> None:
+def add_topology(api: ManagementApi, broker: Broker, listeners: Mapping[str, Listener]) -> None:
     @contextmanager
-    def rights(call: Call) -> Iterator[Rights]:
+    def rights(call: ManagementCall) -> Iterator[BrokerRights]:
         try:
-            yield Rights(call.principal, namespace_of(broker, call))
+            yield BrokerRights(call.principal, namespace_of(broker, call))
         except AccessRefused as error:
             raise HttpError(403, str(error)) from None
 
-    def ends(call: Call, body: NamedBinding) -> tuple[Exchange, Destination]:
+    def ends(call: ManagementCall, body: NamedBinding) -> tuple[Exchange, Destination]:
         namespace = namespace_of(broker, call)
         _checked(body, BindingConfig)
         call.audit_target = f"{body.exchange} {body.queue or body.to_exchange}"
@@ -107,7 +107,7 @@ def add_topology(api: Api, broker: Broker, listeners: Mapping[str, Listener]) ->
             return namespace.exchange(body.exchange), destination
 
     @api.route("PUT", "/queues/{name}", needs="configure")
-    async def declare_queue(call: Call, name: str, body: NewQueue) -> None:
+    async def declare_queue(call: ManagementCall, name: str, body: NewQueue) -> None:
         """Declare a durable queue or stream. One that exists must be alike."""
         options = _checked(body, QueueConfig, name=name).options()
         call.audit_action = "queue.add"
@@ -116,19 +116,19 @@ def add_topology(api: Api, broker: Broker, listeners: Mapping[str, Listener]) ->
         namespace_of(broker, call).declare(name, options)
 
     @api.route("GET", "/exchanges")
-    async def list_exchanges(call: Call, query: Listing) -> Page[ExchangeRow]:
+    async def list_exchanges(call: ManagementCall, query: Listing) -> Page[ExchangeRow]:
         """The exchanges. The default one is shown as `amq.default`."""
         rows = map(_exchange_row, namespace_of(broker, call).exchanges.values())
         return page((row for row in rows if call.may("read", "exchange", row.name)), query, "name")
 
     @api.route("GET", "/exchanges/{name}")
-    async def get_exchange(call: Call, name: str) -> ExchangeRow:
+    async def get_exchange(call: ManagementCall, name: str) -> ExchangeRow:
         """One exchange."""
         call.require("read", "exchange", name)
         return _exchange_row(namespace_of(broker, call).exchange("" if name == DEFAULT_EXCHANGE else name))
 
     @api.route("PUT", "/exchanges/{name}", needs="configure")
-    async def declare_exchange(call: Call, name: str, body: NewExchange) -> None:
+    async def declare_exchange(call: ManagementCall, name: str, body: NewExchange) -> None:
         """Declare a durable exchange. One that exists must be alike."""
         _checked(body, ExchangeConfig, name=name)
         call.audit_action = "exchange.add"
@@ -138,21 +138,21 @@ def add_topology(api: Api, broker: Broker, listeners: Mapping[str, Listener]) ->
         namespace.declare_exchange(name, body.type, True, body.auto_delete, body.internal, body.arguments)
 
     @api.route("DELETE", "/exchanges/{name}", needs="configure")
-    async def delete_exchange(call: Call, name: str) -> None:
+    async def delete_exchange(call: ManagementCall, name: str) -> None:
         """Delete an exchange, with its bindings."""
         call.require("configure", "exchange", name)
         namespace = namespace_of(broker, call)
         namespace.delete_exchange(namespace.exchange(name).name)
 
     @api.route("GET", "/bindings")
-    async def list_bindings(call: Call, query: BindingListing) -> Page[ExchangeBinding]:
+    async def list_bindings(call: ManagementCall, query: BindingListing) -> Page[ExchangeBinding]:
         """The bindings to queues, streams and exchanges. MQTT's subscriptions are under `/sessions`."""
         namespace = namespace_of(broker, call)
         sources = (each for each in namespace.sources.values() if not each.options.system)
         destinations: list[Destination] = [*sources, *namespace.exchanges.values()]
         if query.queue:
             destinations = [
-                each for each in destinations if isinstance(each, Source) and each.name == query.queue
+                each for each in destinations if isinstance(each, MessageSource) and each.name == query.queue
             ]
         rows = (_binding_row(binding) for each in destinations for binding in each.bindings.values())
         readable = (
@@ -165,12 +165,12 @@ def add_topology(api: Api, broker: Broker, listeners: Mapping[str, Listener]) ->
         return page(readable, query, "exchange", "destination", "key")
 
     @api.route("POST", "/bindings", needs="configure")
-    async def add_binding(call: Call, body: NamedBinding) -> None:
+    async def add_binding(call: ManagementCall, body: NamedBinding) -> None:
         """Bind a queue, a stream or an exchange to an exchange."""
         namespace_of(broker, call).bind(*ends(call, body), body.key, body.arguments)
 
     @api.route("POST", "/bindings/delete", needs="configure")
-    async def delete_binding(call: Call, body: NamedBinding) -> None:
+    async def delete_binding(call: ManagementCall, body: NamedBinding) -> None:
         """Remove a binding. Its key may be an MQTT filter that a `$queue/` subscription bound."""
         namespace, (exchange, destination) = namespace_of(broker, call), ends(call, body)
         if not any(
@@ -180,7 +180,7 @@ def add_topology(api: Api, broker: Broker, listeners: Mapping[str, Listener]) ->
             raise HttpError(404, "there is no such binding")
 
     @api.route("GET", "/consumers")
-    async def list_consumers(call: Call, query: ConsumerListing) -> Page[ConsumerRow]:
+    async def list_consumers(call: ManagementCall, query: ConsumerListing) -> Page[ConsumerRow]:
         """The clients that read queues, streams and `$share` groups."""
         sources = (
             each for each in namespace_of(broker, call).sources.values() if query.queue in ("", each.name)
@@ -209,7 +209,9 @@ def _exchange_row(each: Exchange) -> ExchangeRow:
 
 def _listed_bindings(exchange: Exchange) -> int:
     ends = (binding.destination for binding in exchange.outgoing)
-    return sum(isinstance(to, Exchange) or (isinstance(to, Source) and not to.options.system) for to in ends)
+    return sum(
+        isinstance(to, Exchange) or (isinstance(to, MessageSource) and not to.options.system) for to in ends
+    )
 
 
 def _binding_row(binding: Binding) -> ExchangeBinding:
@@ -229,12 +231,12 @@ def _name_clients(rows: list[ConsumerRow], listeners: Mapping[str, Listener]) ->
                 row.client, row.user = str(described["client"]), str(described["user"])
 
 
-def _consumer_row(source: Source, consumer: Consumer) -> ConsumerRow | None:
+def _consumer_row(source: MessageSource, consumer: Consumer) -> ConsumerRow | None:
     if isinstance(consumer, ClientConsumer):
         wire, peer = consumer.client.sender.wire, consumer.client.link.peer
         tag = consumer.tag if isinstance(consumer, AmqpConsumer) else ""
-        tag = consumer.name if isinstance(consumer, Subscription) else tag
-    elif isinstance(consumer, Reader) and consumer.own_queue is None:
+        tag = consumer.name if isinstance(consumer, StompSubscription) else tag
+    elif isinstance(consumer, QueueReader) and consumer.own_queue is None:
         wire, peer = "mqtt", consumer.writer.link.peer
         tag = ""
     else:

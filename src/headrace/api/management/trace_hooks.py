@@ -6,12 +6,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Final
 
-from headrace.api.management.tracing import Aim
-from headrace.broker.keys import filter_matches
+from headrace.api.management.tracing import RoutePrediction
 from headrace.broker.message import Message
-from headrace.routes.item import Item
-from headrace.routes.payloads import undecoded
-from headrace.routes.plan import Plan
+from headrace.broker.routing.keys import filter_matches
+from headrace.routes.formats.payloads import undecoded
+from headrace.routes.items.item import Item
+from headrace.routes.plan import RoutePlan
 from headrace.routes.targets.twin_mapping import TwinMapping
 from headrace.twins.facade import Twins
 from headrace.twins.model.members import without_password
@@ -25,8 +25,12 @@ Report = Callable[[str, str, str, str], None]  # a message's key, a place, an ou
 
 
 def aim_of(
-    plans: Iterable[Plan], namespace: str, message: Message, wants_entities: bool, paused: Container[str] = ()
-) -> Aim:
+    plans: Iterable[RoutePlan],
+    namespace: str,
+    message: Message,
+    wants_entities: bool,
+    paused: Container[str] = (),
+) -> RoutePrediction:
     """Every twin mapping is tried, since a wrong topic is one reason why a reading goes missing."""
     own = [plan for plan in plans if plan.config.namespace == namespace]
     takers = [
@@ -40,10 +44,10 @@ def aim_of(
         (plan, plan.output) for plan in own if wants_entities and isinstance(plan.output, TwinMapping)
     )
     entities = frozenset(each for plan, mapping in mappings for each in _entities(plan, mapping, copy))
-    return Aim(tuple(steps), entities)
+    return RoutePrediction(tuple(steps), entities)
 
 
-def _entities(plan: Plan, mapping: TwinMapping, message: Message) -> list[str]:
+def _entities(plan: RoutePlan, mapping: TwinMapping, message: Message) -> list[str]:
     """This runs inside a publish, so it raises nothing. The route itself reports what is wrong."""
     item = undecoded(message.topic, message.time_ms, message.body)  # the topic alone may name the twin
     with suppress(Exception):
@@ -68,8 +72,10 @@ class NotificationTracer:
         self._waiting: OrderedDict[tuple[str, str], list[tuple[int, str]]] = OrderedDict()
 
     def switch(self, is_on: bool) -> None:
-        courier = self._twins.subscriptions.courier
-        courier.on_queued, courier.on_attempt = (self._queued, self._attempted) if is_on else (None, None)
+        delivery_context = self._twins.subscriptions.delivery_context
+        delivery_context.on_queued, delivery_context.on_attempt = (
+            (self._queued, self._attempted) if is_on else (None, None)
+        )
         if not is_on:
             self._written.clear()
             self._waiting.clear()

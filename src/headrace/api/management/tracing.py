@@ -11,12 +11,12 @@ from typing import Annotated, Final, NamedTuple
 
 from msgspec import Meta
 
-from headrace.api.management.framework import Call, Input, Time, View, time_text
-from headrace.api.management.leases import Feed
+from headrace.api.management.framework import Input, ManagementCall, Time, View, time_text
+from headrace.api.management.leases import PollBuffer
 from headrace.api.management.messages import ShownMessage, show_message
-from headrace.api.management.onlookers import Onlookers
-from headrace.broker.keys import filter_matches
+from headrace.api.management.publish_taps import PublishTaps
 from headrace.broker.message import TOPIC_EXCHANGE, Message
+from headrace.broker.routing.keys import filter_matches
 from headrace.broker.runtime import Runtime
 from headrace.core.trace import Trace
 
@@ -56,14 +56,16 @@ class Step(View):
     content: ShownMessage | None = None
 
 
-class Aim(NamedTuple):
+class RoutePrediction(NamedTuple):
     """What the routes would make of a message."""
 
     steps: tuple[tuple[str, str, str], ...] = ()  # what no route will report, since none will run
     entities: frozenset[str] = frozenset()  # the twins that their mappings name for it
 
 
-AimOf = Callable[[str, Message, bool], Aim]  # of a namespace, a message, and whether `entities` are wanted
+AimOf = Callable[
+    [str, Message, bool], RoutePrediction
+]  # of a namespace, a message, and whether `entities` are wanted
 
 
 def message_key(message: Message) -> str:
@@ -72,13 +74,13 @@ def message_key(message: Message) -> str:
     return hashlib.blake2b(head + message.body, digest_size=6).hexdigest()
 
 
-class Watch:
+class OpenTrace:
     """One open trace."""
 
-    def __init__(self, call: Call, selection: Selection) -> None:
+    def __init__(self, call: ManagementCall, selection: Selection) -> None:
         self.call = call
         self.selection = selection
-        self.feed: Feed[Step] = Feed(_FEED_STEPS_MAX, _FEED_BYTES_MAX)
+        self.feed: PollBuffer[Step] = PollBuffer(_FEED_STEPS_MAX, _FEED_BYTES_MAX)
         self._second = 0
         self._taken = 0
 
@@ -138,14 +140,16 @@ class Watch:
 class Journey:
     """One message's steps. A trace may take it up late: once it is written to its entity, or is lost."""
 
-    def __init__(self, tracer: "Tracer", namespace: str, message: Message, undecided: list[Watch]) -> None:
+    def __init__(
+        self, tracer: "Tracer", namespace: str, message: Message, undecided: list[OpenTrace]
+    ) -> None:
         self.key = ""
         self.undecided = undecided
         self._entities: set[str] = set()  # that it is meant for, or was written to
         self._tracer = tracer
         self._namespace = namespace
         self._message: Message | None = message.copy()  # the original will refer to this journey
-        self._watches: list[Watch] = []
+        self._watches: list[OpenTrace] = []
         self._steps: list[tuple[int, str, str, str]] = []
 
     def consider(self, entities: Iterable[str] = ()) -> None:
@@ -160,7 +164,7 @@ class Journey:
             elif not self.key and self._message is not None:  # a loss may be reported by its key
                 self.key = self._tracer.follow(self, self._message)
 
-    def _show_to(self, watch: Watch) -> None:
+    def _show_to(self, watch: OpenTrace) -> None:
         self.undecided.remove(watch)
         if self._message is None or not watch.takes_another(self._tracer.now_ms()):
             return
@@ -194,35 +198,35 @@ class Journey:
         elif self.undecided and (outcome in _LOSSES or outcome == "skipped"):
             self.consider()
 
-    def _send(self, watch: Watch, time_ms: int, place: str, outcome: str, detail: str) -> None:
+    def _send(self, watch: OpenTrace, time_ms: int, place: str, outcome: str, detail: str) -> None:
         place, detail = watch.told_of(place, outcome, detail)
         watch.feed.add(Step(self.key, time_text(time_ms), place, outcome, detail), len(place) + len(detail))
 
 
 class Tracer:
-    def __init__(self, runtime: Runtime, onlookers: Onlookers, aim_of: AimOf) -> None:
+    def __init__(self, runtime: Runtime, publish_taps: PublishTaps, aim_of: AimOf) -> None:
         self.on_switch: list[Callable[[bool], None]] = []  # the first trace opens, or the last one ends
         self.on_written: Callable[[str, str, str], None] | None = None  # a namespace, an entity, a key
         self.now_ms = runtime.clock.now_ms
         self._runtime = runtime
-        self._onlookers = onlookers
+        self._publish_taps = publish_taps
         self._aim_of = aim_of
-        self._watches: list[Watch] = []
+        self._watches: list[OpenTrace] = []
         self._followed: OrderedDict[str, Journey] = OrderedDict()
         self._repeats = 0
 
-    def open(self, call: Call, selection: Selection) -> Watch:
-        self._watches.append(Watch(call, selection))
+    def open(self, call: ManagementCall, selection: Selection) -> OpenTrace:
+        self._watches.append(OpenTrace(call, selection))
         if len(self._watches) == 1:
-            self._onlookers.add(self._see)
+            self._publish_taps.add(self._see)
             self._switch(True)
         return self._watches[-1]
 
-    def close(self, watch: Watch) -> None:
+    def close(self, watch: OpenTrace) -> None:
         self._watches.remove(watch)
-        watch.feed = Feed(0, 0)  # a followed message may outlive it, in a queue
+        watch.feed = PollBuffer(0, 0)  # a followed message may outlive it, in a queue
         if not self._watches:
-            self._onlookers.remove(self._see)
+            self._publish_taps.remove(self._see)
             self._followed.clear()
             self._switch(False)
 
@@ -266,7 +270,7 @@ class Tracer:
         watches = [watch for watch in self._watches if watch.could_want(namespace, message)]
         if not watches:
             return
-        aim = Aim()
+        aim = RoutePrediction()
         if message.exchange == TOPIC_EXCHANGE and not message.via:
             aim = self._aim_of(namespace, message, any(watch.selection.entity for watch in watches))
         journey = Journey(self, namespace, message, list(watches))

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Final
 
 from msgspec import Meta, field
 
-from headrace.api.management.framework import Api, Call, Input, View, shown
+from headrace.api.management.framework import Input, ManagementApi, ManagementCall, View, shown
 from headrace.api.management.history_query import ExportQuery, Moment, interpreted
 from headrace.api.management.paging import Listing, Page, page
 from headrace.api.management.twins import twin_call
@@ -14,7 +14,7 @@ from headrace.core.calendars import HOUR_US, spelt_length
 from headrace.twins.alarms.entity import TYPE, alarm_of
 from headrace.twins.alarms.life_cycle import Alarm
 from headrace.twins.facade import Twins
-from headrace.twins.history.buckets import Source
+from headrace.twins.history.buckets import SeriesSource
 from headrace.twins.history.report import Report
 from headrace.twins.history.report_plan import extent, limited, sources_of
 from headrace.twins.history.scan import Span
@@ -124,9 +124,9 @@ class Trends(View):
     alarms: list[TrendAlarm]
 
 
-def add_trends(api: Api, twins: Twins) -> None:
+def add_trends(api: ManagementApi, twins: Twins) -> None:
     @api.route("GET", "/twins/signals")
-    async def list_signals(call: Call, query: SignalSearch) -> Page[SignalRow]:
+    async def list_signals(call: ManagementCall, query: SignalSearch) -> Page[SignalRow]:
         """The attributes of which a twin has history."""
         if not query.entity:
             raise HttpError(400, "entity: give a twin's id")
@@ -144,7 +144,7 @@ def add_trends(api: Api, twins: Twins) -> None:
         return page(rows, query, "label", "attribute")
 
     @api.route("GET", "/twins/trend")
-    async def get_trend(call: Call, query: TrendQuery) -> Trends:
+    async def get_trend(call: ManagementCall, query: TrendQuery) -> Trends:
         """Signals on one range, each with its gaps and bad stretches, and the alarms of their twins."""
         signals, now_us = _signals(query), twins.gate.clock.now_ms() * 1000
         window, report = _interpreted(query, now_us)
@@ -205,7 +205,7 @@ def _interpreted(query: TrendQuery, now_us: int) -> tuple[TemporalQuery, Report]
     return interpreted(asked, now_us, None if query.bucket else query.points)
 
 
-def _closed(sources: list[Source], window: TemporalQuery, query: TrendQuery, now_us: int) -> Span:
+def _closed(sources: list[SeriesSource], window: TemporalQuery, query: TrendQuery, now_us: int) -> Span:
     """Without `from` the range is that of the samples. With only `from`, it runs until now."""
     start, end = window.start, window.end
     if query.start and query.to:
@@ -217,7 +217,7 @@ def _closed(sources: list[Source], window: TemporalQuery, query: TrendQuery, now
     return min(first, end - 60_000_000), end
 
 
-def _series(signal: str, source: Source, span: Span, report: Report, query: TrendQuery) -> TrendSeries:
+def _series(signal: str, source: SeriesSource, span: Span, report: Report, query: TrendQuery) -> TrendSeries:
     assert report.calendar is not None
     gap_us = report.functions.gap_max_us if query.max_gap else None
     trend = trend_of(source, span, query.points, report.calendar, gap_us)
@@ -238,7 +238,7 @@ def _series(signal: str, source: Source, span: Span, report: Report, query: Tren
     )
 
 
-async def _alarms_of(twins: Twins, call: Call, entities: list[str]) -> list[Alarm]:
+async def _alarms_of(twins: Twins, call: ManagementCall, entities: list[str]) -> list[Alarm]:
     if not call.may_manage("read", "alarms"):
         return []
     wanted = read_parameters({"type": TYPE, "orderBy": "raisedAt;desc"}, CORE)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from headrace.api.management.framework import Api, Call, Input, View, time_text
+from headrace.api.management.framework import Input, ManagementApi, ManagementCall, View, time_text
 from headrace.api.management.twins import twin_call
 from headrace.api.ngsi_ld.media import decoded
 from headrace.twins.calls import BatchResult, UpdateResult, Write
@@ -42,14 +42,14 @@ class OneInstance(Input):
     dataset_id: Dataset = None
 
 
-def check_document(call: Call) -> None:
+def check_document(call: ManagementCall) -> None:
     """The body is held to the limits of NGSI-LD's own resources, such as its depth."""
     if "@context" in decoded(call.request.body):
         raise HttpError(400, "@context: names here follow the core @context; use /ngsi-ld/v1 for another")
 
 
 @contextmanager
-def creating_tenant(twins: Twins, call: Call) -> Iterator[None]:
+def creating_tenant(twins: Twins, call: ManagementCall) -> Iterator[None]:
     """A namespace becomes a tenant with the first thing that is created in it."""
     tenant = twin_call(call).tenant
     if tenant in twins.tenants:
@@ -60,8 +60,8 @@ def creating_tenant(twins: Twins, call: Call) -> Iterator[None]:
         twins.tenants.ensure(tenant)
 
 
-def add_twin_edits(api: Api, twins: Twins) -> None:
-    async def carry_out(call: Call, write: Write) -> None:
+def add_twin_edits(api: ManagementApi, twins: Twins) -> None:
+    async def carry_out(call: ManagementCall, write: Write) -> None:
         asking = twin_call(call)
         asking.local = False
         result = await twins.operations.write(asking, write)
@@ -70,7 +70,9 @@ def add_twin_edits(api: Api, twins: Twins) -> None:
         if isinstance(result, BatchResult) and result.partial:
             raise HttpError(502, f"not all was written: {result.errors[0]['error'].get('detail')}")
 
-    async def find(call: Call, entity: str, name: str, dataset_id: str | None) -> tuple[str, Instance | None]:
+    async def find(
+        call: ManagementCall, entity: str, name: str, dataset_id: str | None
+    ) -> tuple[str, Instance | None]:
         """The attribute's name, for which a signal's id does as well, and its present instance."""
         found = await twins.entities.fetch(twin_call(call).namespace, checked_uri(entity, "id"))
         attributes = {} if found is None else found["attrs"]
@@ -79,7 +81,7 @@ def add_twin_edits(api: Api, twins: Twins) -> None:
         return name, find_instance(attributes.get(attribute_iri(name, CORE), []), dataset_id)
 
     @api.route("POST", "/twins/entities", needs="write", status=201)
-    async def create_entity(call: Call, body: dict[str, Any]) -> Created:
+    async def create_entity(call: ManagementCall, body: dict[str, Any]) -> Created:
         """Create a twin from an NGSI-LD entity, normalized or concise, in the core @context."""
         check_document(call)
         entity = expand_entity(body, CORE)
@@ -89,13 +91,13 @@ def add_twin_edits(api: Api, twins: Twins) -> None:
         return Created(entity["id"])
 
     @api.route("DELETE", "/twins/entities/{entity}", needs="write")
-    async def delete_entity(call: Call, entity: str) -> None:
+    async def delete_entity(call: ManagementCall, entity: str) -> None:
         """Delete a twin. Its history stays."""
         call.audit_action = "entity.delete"
         await carry_out(call, Write("deleteEntity", checked_uri(entity, "id")))
 
     @api.route("PUT", "/twins/entities/{entity}/attributes/{attribute}", needs="write")
-    async def set_attribute(call: Call, entity: str, attribute: str, body: Setting) -> None:
+    async def set_attribute(call: ManagementCall, entity: str, attribute: str, body: Setting) -> None:
         """Give an attribute a value, or add it. A reading gets the present time and a good quality."""
         if body.value is None:
             raise HttpError(400, "value: it cannot be null; delete the attribute instead")
@@ -125,7 +127,7 @@ def add_twin_edits(api: Api, twins: Twins) -> None:
         await carry_out(call, write)
 
     @api.route("DELETE", "/twins/entities/{entity}/attributes/{attribute}", needs="write")
-    async def delete_attribute(call: Call, entity: str, attribute: str, query: OneInstance) -> None:
+    async def delete_attribute(call: ManagementCall, entity: str, attribute: str, query: OneInstance) -> None:
         """Delete an attribute. Its history stays."""
         call.audit_action = "attribute.delete"
         name, _ = await find(call, entity, attribute, query.dataset_id)

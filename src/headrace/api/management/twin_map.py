@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from headrace.api.management.framework import Api, Call, Input, View
+from headrace.api.management.framework import Input, ManagementApi, ManagementCall, View
 from headrace.api.management.twins import Bbox, Condition, IdText, Types, box_of, entity_query, twin_call
 from headrace.twins.facade import Twins
 from headrace.twins.model.geojson import geometry_of
@@ -49,9 +49,9 @@ class Map(View):
     marks: list[Mark]
 
 
-def add_twin_map(api: Api, twins: Twins) -> None:
+def add_twin_map(api: ManagementApi, twins: Twins) -> None:
     @api.route("GET", "/twins/map")
-    async def get_map(call: Call, query: MapSearch) -> Map:
+    async def get_map(call: ManagementCall, query: MapSearch) -> Map:
         """The located twins, in clusters that suit the view."""
         asking, view = twin_call(call), box_of(query.bbox) if query.bbox else None
         wanted = visible_to(asking, entity_query(query.type, query.q, query.search))

@@ -5,15 +5,14 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from headrace.api.management.framework import Api, Call, Input, View, shown
+from headrace.api.management.framework import Input, ManagementApi, ManagementCall, View, shown
 from headrace.api.management.paging import Listing, Page, Paging, page
 from headrace.twins import calls
 from headrace.twins.facade import Twins
 from headrace.twins.model.entity import LOCATION
 from headrace.twins.model.geojson import geometry_of
 from headrace.twins.model.jsonld.context import CORE
-from headrace.twins.model.rendering import View as Rendering
-from headrace.twins.model.rendering import render_entity
+from headrace.twins.model.rendering import Rendering, render_entity
 from headrace.twins.query.documents import read_parameters
 from headrace.twins.query.entity_query import EntityQuery
 from headrace.twins.tenants import check_tenant_name
@@ -59,26 +58,28 @@ class Locations(View):
     more: bool
 
 
-def twin_call(call: Call) -> calls.Call:
+def twin_call(call: ManagementCall) -> calls.Call:
     check_tenant_name(call.namespace)
     return calls.Call(call.namespace, CORE, call.principal, local=True)
 
 
-def add_entities(api: Api, twins: Twins) -> None:
+def add_entities(api: ManagementApi, twins: Twins) -> None:
     whole = Rendering(CORE, sys_attrs=True)
 
     @api.route("GET", "/twins/types")
-    async def list_types(call: Call, query: Listing) -> Page[TypeRow]:
+    async def list_types(call: ManagementCall, query: Listing) -> Page[TypeRow]:
         """The entity types, each with its count and its attributes."""
-        census = await twins.local.census(twin_call(call))
+        type_catalog = await twins.local.type_catalog(twin_call(call))
         rows = (
-            TypeRow(CORE.compact(name), census.entity_counts[name], sorted(map(CORE.compact, attributes)))
-            for name, attributes in census.types.items()
+            TypeRow(
+                CORE.compact(name), type_catalog.entity_counts[name], sorted(map(CORE.compact, attributes))
+            )
+            for name, attributes in type_catalog.types.items()
         )
         return page(rows, query, "type")
 
     @api.route("GET", "/twins/entities")
-    async def list_entities(call: Call, query: EntitySearch) -> Page[dict[str, Any]]:
+    async def list_entities(call: ManagementCall, query: EntitySearch) -> Page[dict[str, Any]]:
         """Search the entities. They come in NGSI-LD's normalized form, by default the oldest first."""
         order = f"{query.sort[1:]};desc" if query.sort.startswith("-") else query.sort
         wanted = entity_query(query.type, query.q, query.search, orderBy=order)
@@ -87,7 +88,7 @@ def add_entities(api: Api, twins: Twins) -> None:
         return Page([render_entity(entity, whole) for entity in found.entities], found.total or 0)
 
     @api.route("GET", "/twins/entities/{entity}")
-    async def get_entity(call: Call, entity: str) -> dict[str, Any]:
+    async def get_entity(call: ManagementCall, entity: str) -> dict[str, Any]:
         """One entity."""
         asking = twin_call(call)
         found = await twins.entities.fetch(asking.namespace, entity)
@@ -97,7 +98,7 @@ def add_entities(api: Api, twins: Twins) -> None:
         return render_entity(found, whole)
 
     @api.route("GET", "/twins/locations")
-    async def list_locations(call: Call, query: LocationSearch) -> Locations:
+    async def list_locations(call: ManagementCall, query: LocationSearch) -> Locations:
         """Where each entity is."""
         wanted = entity_query(query.type, query.q, query.search, **_within(query.bbox))
         wanted.limit, wanted.attrs = query.limit, frozenset({LOCATION})

@@ -10,7 +10,7 @@ from headrace.access.config import BUILT_IN_ROLES, Role
 from headrace.access.edits import UserEdit, edited
 from headrace.access.service import Access, Ticket
 from headrace.access.users import UserError
-from headrace.api.management.framework import Api, Call, View, shown
+from headrace.api.management.framework import ManagementApi, ManagementCall, View, shown
 from headrace.api.management.paging import Listing, Page, page
 from headrace.wires.http.errors import HttpError
 
@@ -51,15 +51,15 @@ class Identity(View):
     open: bool
 
 
-def add_users(api: Api, access: Access) -> None:
+def add_users(api: ManagementApi, access: Access) -> None:
     @api.route("GET", "/whoami", needs=None, per_namespace=False)
-    async def who_am_i(call: Call) -> Identity:
+    async def who_am_i(call: ManagementCall) -> Identity:
         """Who the caller is."""
         roles = access.roles_of(Ticket(*call.principal.ticket()))
         return Identity(call.principal.name, list(roles), access.is_open)
 
     @api.route("GET", "/users", per_namespace=False)
-    async def list_users(call: Call, query: Listing) -> Page[UserRow]:
+    async def list_users(call: ManagementCall, query: Listing) -> Page[UserRow]:
         """The users of the config file and of the store, without their secrets."""
         users = access.users
         return page(
@@ -67,24 +67,24 @@ def add_users(api: Api, access: Access) -> None:
         )
 
     @api.route("GET", "/roles", per_namespace=False)
-    async def list_roles(call: Call, query: Listing) -> Page[RoleRow]:
+    async def list_roles(call: ManagementCall, query: Listing) -> Page[RoleRow]:
         """The built-in roles, and those of the config file."""
         holders = Counter(role for user in access.users.by_name.values() for role in user.roles)
         roles = (*BUILT_IN_ROLES, *access.config.roles)
         return page((_role_row(each, holders[each.name]) for each in roles), query, "name")
 
     @api.route("POST", "/users", needs="configure", per_namespace=False, status=201)
-    async def add_user(call: Call, body: NewUser) -> EditedUser:
+    async def add_user(call: ManagementCall, body: NewUser) -> EditedUser:
         """Add a user. The first one ends open access at once."""
         return await apply(call, body.name, body, is_new=True)
 
     @api.route("PATCH", "/users/{name}", needs="configure", per_namespace=False)
-    async def change_user(call: Call, name: str, body: UserEdit) -> EditedUser:
+    async def change_user(call: ManagementCall, name: str, body: UserEdit) -> EditedUser:
         """Change a user. Connections whose secret or permissions are gone are closed."""
         return await apply(call, name, body, is_new=False)
 
     @api.route("DELETE", "/users/{name}", needs="configure", per_namespace=False)
-    async def remove_user(call: Call, name: str) -> None:
+    async def remove_user(call: ManagementCall, name: str) -> None:
         """Remove a user, and close their connections."""
         check(call, name, is_new=False)
         try:
@@ -92,7 +92,7 @@ def add_users(api: Api, access: Access) -> None:
         except UserError as error:
             raise HttpError(409, str(error)) from None
 
-    async def apply(call: Call, name: str, edit: UserEdit, is_new: bool) -> EditedUser:
+    async def apply(call: ManagementCall, name: str, edit: UserEdit, is_new: bool) -> EditedUser:
         check(call, name, is_new)
         call.audit_target, call.audit_detail = name, edit.summary()
         try:
@@ -104,7 +104,7 @@ def add_users(api: Api, access: Access) -> None:
             raise HttpError(409 if name in access.users.configured else 400, str(error)) from None
         return msgspec.convert(access.users.describe(user) | {"apiKey": key}, EditedUser)
 
-    def check(call: Call, name: str, is_new: bool) -> None:
+    def check(call: ManagementCall, name: str, is_new: bool) -> None:
         if not call.principal.unrestricted:
             raise HttpError(403, "changing users needs the role admin, with no denials")
         if is_new and name in access.users.by_name:

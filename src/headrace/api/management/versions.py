@@ -6,11 +6,19 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from headrace.api.management.definitions import Clash, Definition, Definitions, Draft
-from headrace.api.management.framework import Api, Call, Handler, Input, Time, View, time_text
+from headrace.api.management.definitions import Definition, DefinitionConflict, Definitions, Draft
+from headrace.api.management.framework import (
+    Handler,
+    Input,
+    ManagementApi,
+    ManagementCall,
+    Time,
+    View,
+    time_text,
+)
 from headrace.api.management.paging import Page
 from headrace.core.settings import ConfigError
-from headrace.routes.rights import NotPermitted
+from headrace.routes.permissions.rights import NotPermitted
 from headrace.wires.http.errors import HttpError
 
 Note = Annotated[str, Meta(max_length=500, description="Why, for the list of versions.")]
@@ -42,7 +50,7 @@ class VersionRow(View):
     deleted: bool
 
 
-def add_versions(api: Api, definitions: Definitions) -> None:
+def add_versions(api: ManagementApi, definitions: Definitions) -> None:
     noun, stored = definitions.editor.noun, definitions.editor.stored
 
     def route(method: str, path: str, needs: Literal["read", "configure"]) -> Callable[[Handler], Handler]:
@@ -56,12 +64,12 @@ def add_versions(api: Api, definitions: Definitions) -> None:
         return declare
 
     @route("GET", "/definition", "read")
-    async def get_item_definition(call: Call, name: str) -> Definition:
+    async def get_item_definition(call: ManagementCall, name: str) -> Definition:
         """The settings of one item, with its owner and version."""
         return await definitions.definition(call, name)
 
     @route("PUT", "/definition", "configure")
-    async def save_item(call: Call, name: str, body: Saving) -> Definition:
+    async def save_item(call: ManagementCall, name: str, body: Saving) -> Definition:
         """Add one item to the store, or change it.
 
         It answers 409 if the name is taken, and 412 if `version` is not the current one.
@@ -71,14 +79,14 @@ def add_versions(api: Api, definitions: Definitions) -> None:
             return await definitions.save(call, name, await definitions.read(body), body.version, body.note)
 
     @route("DELETE", "/definition", "configure")
-    async def delete_item(call: Call, name: str, query: Deleting) -> None:
+    async def delete_item(call: ManagementCall, name: str, query: Deleting) -> None:
         """Delete a stored item. Its versions stay, so it can be restored."""
         call.audit_action = f"{noun}.delete"
         with _refusals():
             definitions.delete(call, name, query.version)
 
     @route("GET", "/versions", "read")
-    async def list_item_versions(call: Call, name: str) -> Page[VersionRow]:
+    async def list_item_versions(call: ManagementCall, name: str) -> Page[VersionRow]:
         """The versions of a stored or deleted item, newest first."""
         rows = [
             VersionRow(each.number, time_text(each.time_ms), each.user, each.note, each.is_deletion)
@@ -87,12 +95,12 @@ def add_versions(api: Api, definitions: Definitions) -> None:
         return Page(rows, len(rows))
 
     @route("GET", "/versions/{number}", "read")
-    async def get_item_version(call: Call, name: str, number: str) -> Definition:
+    async def get_item_version(call: ManagementCall, name: str, number: str) -> Definition:
         """The settings of one version of one item."""
         return await definitions.shown(call, definitions.version(call, name, number))
 
     @route("POST", "/restore", "configure")
-    async def restore_item(call: Call, name: str, body: Restoring) -> Definition:
+    async def restore_item(call: ManagementCall, name: str, body: Restoring) -> Definition:
         """Go back to an earlier version of one item, even of one that was deleted."""
         document = definitions.version(call, name, str(body.to)).document()
         with _refusals():
@@ -105,5 +113,7 @@ def _refusals() -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
-        status = 403 if isinstance(error, NotPermitted) else 409 if isinstance(error, Clash) else 400
+        status = (
+            403 if isinstance(error, NotPermitted) else 409 if isinstance(error, DefinitionConflict) else 400
+        )
         raise HttpError(status, str(error)) from None

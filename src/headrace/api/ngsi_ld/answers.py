@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from headrace.api.ngsi_ld.exchange import Exchange
+from headrace.api.ngsi_ld.exchange import HttpExchange
 from headrace.api.ngsi_ld.media import GEO_JSON, preference
 from headrace.api.ngsi_ld.queries import join_of, projection_of, view_of
 from headrace.twins.model.entity import LOCATION, Entity
@@ -16,13 +16,13 @@ from headrace.twins.model.older_versions import conformed, parse_minor_version
 from headrace.twins.model.projection import EVERYTHING, Projection
 from headrace.twins.model.rendering import render_entity
 from headrace.twins.query.joins import LINKED_ENTITIES_MAX, links
-from headrace.twins.state.stencils import has_stencils, render_packed
+from headrace.twins.state.templates import has_templates, render_packed
 
 
-class Answer:
+class EntityAnswer:
     """Made before the read, so that a bad parameter is refused before any work is done."""
 
-    def __init__(self, x: Exchange) -> None:
+    def __init__(self, x: HttpExchange) -> None:
         self._x = x
         self.view = view_of(x)
         self.projection = projection_of(x)
@@ -46,7 +46,7 @@ class Answer:
     def takes_packed(self) -> bool:
         """Whether entities are answered as they are stored, so that they need not be decoded."""
         is_reshaped = self.join.depth or self._minor_version is not None or self._x.accept == GEO_JSON
-        return self.projection.keeps_all and not is_reshaped and has_stencils(self.view)
+        return self.projection.keeps_all and not is_reshaped and has_templates(self.view)
 
     def encoded(self, packed: bytes) -> Raw:
         return Raw(render_packed(packed, self.view))

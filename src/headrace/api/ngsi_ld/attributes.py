@@ -1,8 +1,8 @@
 """Writing the attributes of one entity (6.6, 6.7)."""
 
-from headrace.api.ngsi_ld.common import Api
+from headrace.api.ngsi_ld.common import NgsiApi
 from headrace.api.ngsi_ld.entities import carry_out, without_id, write_of
-from headrace.api.ngsi_ld.exchange import Exchange
+from headrace.api.ngsi_ld.exchange import HttpExchange
 from headrace.twins.calls import Write
 from headrace.twins.model.attribute_values import NO_NULLS, completed
 from headrace.twins.model.entity import DEFAULT_DATASET, SCOPE, VALUE_MEMBER, Instance
@@ -12,7 +12,7 @@ from headrace.twins.model.names import checked_uri
 from headrace.wires.http.messages import Response
 
 
-def add_routes(api: Api) -> None:
+def add_routes(api: NgsiApi) -> None:
     for method, path, handler, params in (
         ("POST", "attrs", append, {"options"}),
         ("PATCH", "attrs", update, set()),
@@ -30,23 +30,23 @@ def add_routes(api: Api) -> None:
         api.route(method, "/entities//" + path, without_id, only_refuses=True)
 
 
-async def append(x: Exchange) -> Response:
+async def append(x: HttpExchange) -> Response:
     write = write_of(x, "appendAttrs", expand_fragment(x.body, x.context, NO_NULLS))
     write.overwrite = not x.options(["noOverwrite"])
     return await carry_out(x, write)
 
 
-async def update(x: Exchange) -> Response:
+async def update(x: HttpExchange) -> Response:
     return await carry_out(x, write_of(x, "updateEntity", expand_fragment(x.body, x.context)))
 
 
-async def patch(x: Exchange) -> Response:
+async def patch(x: HttpExchange) -> Response:
     return await carry_out(
         x, _to_one_instance(x, "updateAttrs", expand_instance(x.path["attr"], x.body, x.context))
     )
 
 
-async def replace(x: Exchange) -> Response:
+async def replace(x: HttpExchange) -> Response:
     """The body is the instance (5.6.19.3). Some clients put it under the attribute's name."""
     name = x.path["attr"]
     is_fragment = list(x.body) == [name] and name not in VALUE_MEMBER.values()
@@ -57,7 +57,7 @@ async def replace(x: Exchange) -> Response:
     return await carry_out(x, _to_one_instance(x, "replaceAttrs", instance))
 
 
-async def delete(x: Exchange) -> Response:
+async def delete(x: HttpExchange) -> Response:
     write = write_of(x, "deleteAttrs")
     write.attribute = attribute_iri(x.path["attr"], x.context)
     write.delete_all = x.flag("deleteAll")
@@ -66,7 +66,7 @@ async def delete(x: Exchange) -> Response:
     return await carry_out(x, write)
 
 
-def _to_one_instance(x: Exchange, operation: str, instance: Instance) -> Write:
+def _to_one_instance(x: HttpExchange, operation: str, instance: Instance) -> Write:
     name = attribute_iri(x.path["attr"], x.context)
     if name == SCOPE:
         raise BadRequestData("scope is no attribute; change it by updating or merging the entity")

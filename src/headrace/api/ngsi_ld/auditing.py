@@ -5,7 +5,7 @@ from typing import Final
 import msgspec
 
 from headrace.access.audit import AuditLog
-from headrace.api.ngsi_ld.exchange import Exchange
+from headrace.api.ngsi_ld.exchange import HttpExchange
 from headrace.wires.http.messages import Response
 
 _BATCH_DELETE: Final = "/entityOperations/delete"
@@ -32,7 +32,7 @@ def audited_action(method: str, path: str) -> str:
     return f"{noun}.delete" if "{" in path else f"{noun}.purge"
 
 
-def audit_deletion(audit: AuditLog, action: str, x: Exchange, response: Response) -> None:
+def audit_deletion(audit: AuditLog, action: str, x: HttpExchange, response: Response) -> None:
     request, tenant = x.request, x.call.tenant
     sender = request.principal.sender(tenant, "http", request.peer)
     targets = [" ".join(request.params.values())]

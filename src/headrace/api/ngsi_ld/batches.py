@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from headrace.api.ngsi_ld.common import Api
-from headrace.api.ngsi_ld.exchange import Exchange, plain_json
+from headrace.api.ngsi_ld.common import NgsiApi
+from headrace.api.ngsi_ld.exchange import HttpExchange, plain_json
 from headrace.core.turns import Turns
 from headrace.twins.calls import BatchResult, Write
 from headrace.twins.model.attribute_values import DEEP_NULLS, MEMBER_NULLS, NO_NULLS
@@ -13,7 +13,7 @@ from headrace.twins.model.names import checked_uri
 from headrace.wires.http.messages import Response
 
 
-def add_routes(api: Api) -> None:
+def add_routes(api: NgsiApi) -> None:
     api.route("POST", "/entityOperations/create", create, creates=True, body=list)
     api.route("POST", "/entityOperations/upsert", upsert, {"options"}, creates=True, body=list)
     api.route("POST", "/entityOperations/update", update, {"options"}, body=list)
@@ -21,11 +21,11 @@ def add_routes(api: Api) -> None:
     api.route("POST", "/entityOperations/delete", delete, body=list)
 
 
-async def create(x: Exchange) -> Response:
+async def create(x: HttpExchange) -> Response:
     return await _batch(x, Write("createBatch", ""), NO_NULLS)
 
 
-async def upsert(x: Exchange) -> Response:
+async def upsert(x: HttpExchange) -> Response:
     options = set(x.options(["replace", "update"]))
     if len(options) > 1:
         raise BadRequestData("options: choose one of replace and update")
@@ -34,7 +34,7 @@ async def upsert(x: Exchange) -> Response:
     return await _batch(x, pattern, NO_NULLS if pattern.replace else MEMBER_NULLS)
 
 
-async def update(x: Exchange) -> Response:
+async def update(x: HttpExchange) -> Response:
     options = set(x.options(["noOverwrite"] if x.context.strict else ["noOverwrite", "update", "replace"]))
     if "replace" in options:
         if len(options) > 1:
@@ -45,15 +45,15 @@ async def update(x: Exchange) -> Response:
     return await _batch(x, pattern, MEMBER_NULLS)
 
 
-async def merge(x: Exchange) -> Response:
+async def merge(x: HttpExchange) -> Response:
     return await _batch(x, Write("mergeBatch", ""), DEEP_NULLS)
 
 
-async def delete(x: Exchange) -> Response:
+async def delete(x: HttpExchange) -> Response:
     return await _batch(x, Write("deleteBatch", ""), NO_NULLS)
 
 
-async def _batch(x: Exchange, pattern: Write, nulls: int) -> Response:
+async def _batch(x: HttpExchange, pattern: Write, nulls: int) -> Response:
     if not x.body or None in x.body:
         raise BadRequestData("a batch is an array that is not empty, and holds no null")
     if len(x.body) > x.twins.config.batch_size_max:
@@ -83,7 +83,7 @@ async def _batch(x: Exchange, pattern: Write, nulls: int) -> Response:
     return plain_json(201, result.created) if result.created and not result.partial else x.outcome(result)
 
 
-async def _replace_each(x: Exchange, writes: list[Write]) -> BatchResult:
+async def _replace_each(x: HttpExchange, writes: list[Write]) -> BatchResult:
     """The specification has no such batch, so a context source has to be asked for each entity alone."""
     result, turns = BatchResult(), Turns()
     for write in writes:
@@ -103,7 +103,7 @@ async def _replace_each(x: Exchange, writes: list[Write]) -> BatchResult:
     return result
 
 
-async def _write(x: Exchange, item: Any, pattern: Write, nulls: int) -> Write:
+async def _write(x: HttpExchange, item: Any, pattern: Write, nulls: int) -> Write:
     if pattern.operation == "deleteBatch":
         return pattern.with_(entity_id=checked_uri(item, "id"))
     context = await x.take_context(item) if isinstance(item, dict) else x.context

@@ -7,7 +7,7 @@ from typing import Final
 
 from headrace.access.audit import AuditLog
 from headrace.api.ngsi_ld.auditing import audit_deletion, audited_action
-from headrace.api.ngsi_ld.exchange import ROOT, Exchange, plain_json, read_flag
+from headrace.api.ngsi_ld.exchange import ROOT, HttpExchange, plain_json, read_flag
 from headrace.api.ngsi_ld.leniency import respell_document, respell_parameters
 from headrace.api.ngsi_ld.media import JSON, JSON_LD, body_type, chosen_type, decoded, linked_context
 from headrace.twins.calls import Call
@@ -23,9 +23,9 @@ from headrace.twins.model.errors import (
 from headrace.twins.tenants import check_tenant_name
 from headrace.wires.http.errors import HttpError
 from headrace.wires.http.messages import Request, Response
-from headrace.wires.http.router import Router
+from headrace.wires.http.router import HttpRouter
 
-Handler = Callable[[Exchange], Awaitable[Response]]
+Handler = Callable[[HttpExchange], Awaitable[Response]]
 
 _ECHOED: Final = (
     ("ngsild-tenant", "NGSILD-Tenant"),
@@ -51,8 +51,8 @@ class _Route:
         self.respells_body = False
 
 
-class Api:
-    def __init__(self, router: Router, twins: Twins, audit: AuditLog) -> None:
+class NgsiApi:
+    def __init__(self, router: HttpRouter, twins: Twins, audit: AuditLog) -> None:
         self._audit = audit
         self.router = router
         self.twins = twins
@@ -78,7 +78,7 @@ class Api:
 
         Its tenant need not exist yet if it `creates`, or has an answer for `any_tenant`. A `body` is a
         `dict`, whose @context is taken from it, or a `list`, whose items the handler passes to
-        `Exchange.take_context`. A `public` route also serves outsiders, as if they were in no tenant.
+        `HttpExchange.take_context`. A `public` route also serves outsiders, as if they were in no tenant.
         `Allow` leaves out a route that `only_refuses`.
         """
         route = _Route(handler, params, body)
@@ -125,7 +125,7 @@ class Api:
             if written_as == JSON_LD:
                 raise BadRequestData(f"Link: a body of type {JSON_LD} carries its @context itself")
             call.context = await twins.contexts.resolve(call.tenant, link)
-        exchange = Exchange(twins, request, params, call, accept)
+        exchange = HttpExchange(twins, request, params, call, accept)
         if route.body is not None:
             exchange.body, exchange.body_type = decoded(request.body), written_as
             if not isinstance(exchange.body, route.body):
@@ -154,7 +154,7 @@ class Api:
             response.headers["NGSILD-Warning"] = ", ".join(dict.fromkeys(call.warnings))
         return response
 
-    async def _serve_in_new_tenant(self, route: _Route, exchange: Exchange) -> Response:
+    async def _serve_in_new_tenant(self, route: _Route, exchange: HttpExchange) -> Response:
         tenants, call = self.twins.tenants, exchange.call
         with tenants.making(call.tenant, call.principal):
             response = await route.handler(exchange)

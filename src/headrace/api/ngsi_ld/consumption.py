@@ -1,9 +1,9 @@
 """Reading entities: by id (6.5.3.1), and by query in the URL (6.4.3.2) or in the body (6.23)."""
 
-from headrace.api.ngsi_ld.answers import Answer
-from headrace.api.ngsi_ld.common import Api
+from headrace.api.ngsi_ld.answers import EntityAnswer
+from headrace.api.ngsi_ld.common import NgsiApi
 from headrace.api.ngsi_ld.entity_maps import keep_map, map_headers, named_map, new_map, wants_map
-from headrace.api.ngsi_ld.exchange import PAGING_PARAMS, Exchange
+from headrace.api.ngsi_ld.exchange import PAGING_PARAMS, HttpExchange
 from headrace.api.ngsi_ld.queries import (
     JOIN_PARAMS,
     MAP_PARAMS,
@@ -21,7 +21,7 @@ from headrace.twins.query.q import link_depth
 from headrace.wires.http.messages import Response
 
 
-def add_routes(api: Api) -> None:
+def add_routes(api: NgsiApi) -> None:
     shape = VIEW_PARAMS | PROJECTION_PARAMS | JOIN_PARAMS | MAP_PARAMS | {"geometryProperty"}
     api.route("GET", "/entities/{id}", retrieve, shape | {"type"}, geojson=True)
     api.route("GET", "/entities", query_by_url, shape | QUERY_PARAMS, geojson=True)
@@ -30,8 +30,8 @@ def add_routes(api: Api) -> None:
     )
 
 
-async def retrieve(x: Exchange) -> Response:
-    entity_id, types, answer = x.uri(), types_of(x), Answer(x)
+async def retrieve(x: HttpExchange) -> Response:
+    entity_id, types, answer = x.uri(), types_of(x), EntityAnswer(x)
     if wants_map(x):
         await _use_map(x, EntityQuery([Selector(types, [entity_id])]))
         answer.headers |= map_headers(x)
@@ -45,19 +45,19 @@ async def retrieve(x: Exchange) -> Response:
     return x.reply(await answer.document([entity], as_list=False), answer.status, answer.headers)
 
 
-async def query_by_url(x: Exchange) -> Response:
+async def query_by_url(x: HttpExchange) -> Response:
     return await _query(x, query_from_params(x))
 
 
-async def query_by_body(x: Exchange) -> Response:
+async def query_by_body(x: HttpExchange) -> Response:
     if "temporalQ" in x.body:
         raise BadRequestData("temporalQ belongs in a query to /temporal/entityOperations/query")
     return await _query(x, query_from_body(x))
 
 
-async def _query(x: Exchange, query: EntityQuery) -> Response:
+async def _query(x: HttpExchange, query: EntityQuery) -> Response:
     check_width(x, query)
-    answer = Answer(x)
+    answer = EntityAnswer(x)
     if query.q is not None:
         answer.join.check_depth(link_depth(query.q), "q")
     if wants_map(x):
@@ -73,7 +73,7 @@ async def _query(x: Exchange, query: EntityQuery) -> Response:
     return x.reply_page(document, page.more, page.total, answer.status, answer.headers)
 
 
-async def _use_map(x: Exchange, query: EntityQuery) -> bool:
+async def _use_map(x: HttpExchange, query: EntityQuery) -> bool:
     """Says whether the map is a new one."""
     x.call.entity_map = named_map(x)
     if x.call.entity_map is not None:

@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from headrace.api.ngsi_ld.common import Api
-from headrace.api.ngsi_ld.exchange import Exchange, plain_json
+from headrace.api.ngsi_ld.common import NgsiApi
+from headrace.api.ngsi_ld.exchange import HttpExchange, plain_json
 from headrace.api.ngsi_ld.media import body_type, decoded
 from headrace.twins.model.errors import (
     BadRequestData,
@@ -20,14 +20,14 @@ from headrace.wires.http.messages import Response
 _COLLECTION: Final = "/jsonldContexts"
 
 
-def add_routes(api: Api) -> None:
+def add_routes(api: NgsiApi) -> None:
     api.route("POST", _COLLECTION, add, creates=True)
     api.route("GET", _COLLECTION, list_all, {"details", "kind"}, any_tenant=True)  # downloads are shared
     api.route("GET", _COLLECTION + "/{id}", serve, {"details"}, public=True)
     api.route("DELETE", _COLLECTION + "/{id}", delete, {"reload"})
 
 
-async def add(x: Exchange) -> Response:
+async def add(x: HttpExchange) -> Response:
     body_type(x.request)
     document = decoded(x.request.body)
     if not isinstance(document, dict) or "@context" not in document:
@@ -37,7 +37,7 @@ async def add(x: Exchange) -> Response:
     return x.created(_COLLECTION, x.twins.contexts.library.host(x.call.tenant, document["@context"]).local_id)
 
 
-async def list_all(x: Exchange) -> Response:
+async def list_all(x: HttpExchange) -> Response:
     library, kind = x.twins.contexts.library, x.params.get("kind")
     if kind not in (None, *KINDS):
         raise BadRequestData(f"kind: {quoted(kind)} is none of {', '.join(KINDS)}")
@@ -47,7 +47,7 @@ async def list_all(x: Exchange) -> Response:
     )
 
 
-async def serve(x: Exchange) -> Response:
+async def serve(x: HttpExchange) -> Response:
     library, reference, details = x.twins.contexts.library, x.path["id"], x.flag("details")
     if is_core_url(reference):
         return plain_json(
@@ -61,7 +61,7 @@ async def serve(x: Exchange) -> Response:
     return plain_json(200, library.describe(entry) if details else {"@context": entry.value})
 
 
-async def delete(x: Exchange) -> Response:
+async def delete(x: HttpExchange) -> Response:
     contexts, reference, reload = x.twins.contexts, x.path["id"], x.flag("reload")
     x.call.require("configure", ["*"])
     if is_core_url(reference):

@@ -1,8 +1,8 @@
 """Writing whole entities (6.4, 6.5)."""
 
-from headrace.api.ngsi_ld.common import Api
+from headrace.api.ngsi_ld.common import NgsiApi
 from headrace.api.ngsi_ld.entity_maps import named_map
-from headrace.api.ngsi_ld.exchange import Exchange
+from headrace.api.ngsi_ld.exchange import HttpExchange
 from headrace.api.ngsi_ld.queries import FILTER_PARAMS, query_from_params, types_of, view_of
 from headrace.twins.calls import Write
 from headrace.twins.model.attribute_values import DEEP_NULLS, NO_NULLS
@@ -15,7 +15,7 @@ from headrace.twins.query.q import link_depth
 from headrace.wires.http.messages import Response
 
 
-def add_routes(api: Api) -> None:
+def add_routes(api: NgsiApi) -> None:
     api.route("POST", "/entities", create, creates=True, body=dict)
     api.route("DELETE", "/entities", purge, FILTER_PARAMS | {"keep", "drop", "geometryProperty"})
     api.route(
@@ -27,7 +27,7 @@ def add_routes(api: Api) -> None:
         api.route(method, "/entities", without_id, only_refuses=True)
 
 
-def write_of(x: Exchange, operation: str, fragment: Entity | None = None) -> Write:
+def write_of(x: HttpExchange, operation: str, fragment: Entity | None = None) -> Write:
     """A write to the entity that the path names."""
     write = Write(operation, x.uri(), fragment)
     write.types = types_of(x)
@@ -36,15 +36,15 @@ def write_of(x: Exchange, operation: str, fragment: Entity | None = None) -> Wri
     return write
 
 
-async def carry_out(x: Exchange, write: Write) -> Response:
+async def carry_out(x: HttpExchange, write: Write) -> Response:
     return x.outcome(await x.twins.operations.write(x.call, write))
 
 
-async def without_id(x: Exchange) -> Response:
+async def without_id(x: HttpExchange) -> Response:
     raise BadRequestData("the path lacks the entity's id")
 
 
-async def create(x: Exchange) -> Response:
+async def create(x: HttpExchange) -> Response:
     entity = expand_entity(x.body, x.context)
     result = await x.twins.operations.write(x.call, Write("createEntity", entity["id"], entity))
     created = x.created("/entities", entity["id"])
@@ -55,7 +55,7 @@ async def create(x: Exchange) -> Response:
     return response
 
 
-async def merge(x: Exchange) -> Response:
+async def merge(x: HttpExchange) -> Response:
     simplified = view_of(x).format == "simplified"
     write = write_of(x, "mergeEntity", expand_fragment(x.body, x.context, DEEP_NULLS, simplified))
     write.simplified, write.lang, write.observed_at = (
@@ -68,7 +68,7 @@ async def merge(x: Exchange) -> Response:
     return await carry_out(x, write)
 
 
-async def replace(x: Exchange) -> Response:
+async def replace(x: HttpExchange) -> Response:
     write = write_of(x, "replaceEntity", expand_fragment(x.body, x.context, NO_NULLS))
     if "type" not in write.fragment:
         raise BadRequestData("type is missing; an entity needs one")
@@ -76,11 +76,11 @@ async def replace(x: Exchange) -> Response:
     return await carry_out(x, write)
 
 
-async def delete(x: Exchange) -> Response:
+async def delete(x: HttpExchange) -> Response:
     return await carry_out(x, write_of(x, "deleteEntity"))
 
 
-async def purge(x: Exchange) -> Response:
+async def purge(x: HttpExchange) -> Response:
     query = query_from_params(x)
     refuse_if_too_wide(query, x.call.local)
     if query.q is not None and link_depth(query.q):

@@ -24,7 +24,7 @@ _URL_CHARACTERS: Final = "/:?#[]@!$&'()*+,;=%~"
 encode: Final = msgspec.json.Encoder().encode
 
 
-class Exchange:
+class HttpExchange:
     def __init__(
         self, twins: Twins, request: Request, params: dict[str, str], call: Call, accept: str
     ) -> None:

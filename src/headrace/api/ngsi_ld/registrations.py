@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from headrace.api.ngsi_ld.common import Api
-from headrace.api.ngsi_ld.exchange import PAGING_PARAMS, Exchange
+from headrace.api.ngsi_ld.common import NgsiApi
+from headrace.api.ngsi_ld.exchange import PAGING_PARAMS, HttpExchange
 from headrace.api.ngsi_ld.queries import FILTER_PARAMS
 from headrace.twins.model.errors import BadRequestData
 from headrace.twins.model.members import Members
@@ -20,7 +20,7 @@ _OPTIONS: Final = ("sysAttrs",)
 _TIME_PARAMS: Final = frozenset({"timerel", "timeAt", "endTimeAt", "timeproperty"})
 
 
-def add_routes(api: Api) -> None:
+def add_routes(api: NgsiApi) -> None:
     params = (
         FILTER_PARAMS | _TIME_PARAMS | PAGING_PARAMS | {"datasetId", "options", "lang", "geometryProperty"}
     )
@@ -32,36 +32,36 @@ def add_routes(api: Api) -> None:
     api.route("GET", "/info/sourceIdentity", identify, any_tenant=True)  # asked before any data exists
 
 
-async def create(x: Exchange) -> Response:
+async def create(x: HttpExchange) -> Response:
     return x.created(_COLLECTION, await x.twins.registry.create(x.call, x.body))
 
 
-async def discover(x: Exchange) -> Response:
+async def discover(x: HttpExchange) -> Response:
     (limit, offset, _), sys_attrs = x.paging(), bool(x.options(_OPTIONS))
     found = await x.twins.registry.discover(x.call, _demand(x))
     page = [describe(registration, x.context, sys_attrs) for registration in found[offset : offset + limit]]
     return x.reply_page(page, len(found) > offset + limit, len(found))
 
 
-async def retrieve(x: Exchange) -> Response:
+async def retrieve(x: HttpExchange) -> Response:
     return x.reply(describe(x.twins.registry.get(x.call, x.uri()), x.context, bool(x.options(_OPTIONS))))
 
 
-async def update(x: Exchange) -> Response:
+async def update(x: HttpExchange) -> Response:
     await x.twins.registry.update(x.call, x.uri(), x.body)
     return x.no_content()
 
 
-async def delete(x: Exchange) -> Response:
+async def delete(x: HttpExchange) -> Response:
     x.twins.registry.delete(x.call, x.uri())
     return x.no_content()
 
 
-async def identify(x: Exchange) -> Response:
+async def identify(x: HttpExchange) -> Response:
     return x.reply(x.twins.registry.identity.describe(x.call.tenant))
 
 
-def _demand(x: Exchange) -> Demand:
+def _demand(x: HttpExchange) -> Demand:
     """5.10.2.4"""
     query = read_parameters(x.params, x.context)
     if query.is_too_wide and not x.call.local:

@@ -3,8 +3,8 @@
 from contextlib import suppress
 from typing import Final
 
-from headrace.api.ngsi_ld.common import Api
-from headrace.api.ngsi_ld.exchange import PAGING_PARAMS, Exchange, plain_json
+from headrace.api.ngsi_ld.common import NgsiApi
+from headrace.api.ngsi_ld.exchange import PAGING_PARAMS, HttpExchange, plain_json
 from headrace.api.ngsi_ld.media import decoded, linked_context, preference
 from headrace.twins.federation.errors import LoopDetected
 from headrace.twins.federation.source_notifications import SourceNotifications
@@ -17,13 +17,13 @@ from headrace.wires.http.messages import Request, Response
 _OPTIONS: Final = ("sysAttrs",)
 
 
-def add_routes(api: Api, collection: str, catalog: Catalog) -> None:
-    async def create(x: Exchange) -> Response:
+def add_routes(api: NgsiApi, collection: str, catalog: Catalog) -> None:
+    async def create(x: HttpExchange) -> Response:
         if x.twins.registry.identity.is_loop(x.call.tenant, x.call.headers):  # it would notify twice
             raise LoopDetected("this subscription was forwarded by this very broker")
         return x.created(collection, await catalog.create(x.call, x.body))
 
-    async def query(x: Exchange) -> Response:
+    async def query(x: HttpExchange) -> Response:
         (limit, offset, _), found = x.paging(), catalog.owned(x.call)
         sys_attrs = bool(x.options(_OPTIONS))
         page = [
@@ -31,15 +31,15 @@ def add_routes(api: Api, collection: str, catalog: Catalog) -> None:
         ]
         return x.reply_page(page, len(found) > offset + limit, len(found), headers=_applied(x))
 
-    async def retrieve(x: Exchange) -> Response:
+    async def retrieve(x: HttpExchange) -> Response:
         document = catalog.describe(catalog.get(x.call, x.uri()), x.context, bool(x.options(_OPTIONS)))
         return x.reply(document, headers=_applied(x))
 
-    async def update(x: Exchange) -> Response:
+    async def update(x: HttpExchange) -> Response:
         await catalog.update(x.call, x.uri(), x.body)
         return x.no_content()
 
-    async def delete(x: Exchange) -> Response:
+    async def delete(x: HttpExchange) -> Response:
         catalog.delete(x.call, x.uri())
         return x.no_content()
 
@@ -50,7 +50,7 @@ def add_routes(api: Api, collection: str, catalog: Catalog) -> None:
     api.route("DELETE", collection + "/{id}", delete)
 
 
-def add_receiving_route(api: Api, notifications: SourceNotifications) -> None:
+def add_receiving_route(api: NgsiApi, notifications: SourceNotifications) -> None:
     """Sources notify here. Their `NGSILD-Tenant` names their own tenant, so the usual checks do not apply."""
 
     async def receive(request: Request) -> Response:
@@ -65,7 +65,7 @@ def add_receiving_route(api: Api, notifications: SourceNotifications) -> None:
     api.router.add("POST", RECEIVING_PATH, receive)
 
 
-def _applied(x: Exchange) -> dict[str, str]:
+def _applied(x: HttpExchange) -> dict[str, str]:
     """A subscription has the same shape in every version (4.3.6.8), so any version can be granted."""
     if (version := preference(x.request, "ngsi-ld")) is not None:
         with suppress(BadRequestData):  # RFC 7240: a preference that is not understood is ignored

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
-from headrace.api.ngsi_ld.common import Api
+from headrace.api.ngsi_ld.common import NgsiApi
 from headrace.api.ngsi_ld.entity_maps import keep_map, map_headers, named_map, new_map, wants_map
-from headrace.api.ngsi_ld.exchange import PAGING_PARAMS, Exchange
+from headrace.api.ngsi_ld.exchange import PAGING_PARAMS, HttpExchange
 from headrace.api.ngsi_ld.leniency import MINTAKA_PARAMS
 from headrace.api.ngsi_ld.queries import (
     MAP_PARAMS,
@@ -21,7 +21,7 @@ from headrace.api.ngsi_ld.queries import (
     text_of,
 )
 from headrace.twins.history import writes
-from headrace.twins.history.answers import AGGREGATED, CONCISE, NORMALIZED, VALUES, Answer, Shape
+from headrace.twins.history.answers import AGGREGATED, CONCISE, NORMALIZED, VALUES, Shape, TemporalAnswer
 from headrace.twins.history.documents import expand_instances, expand_temporal
 from headrace.twins.history.window import PARAMETERS, TemporalQuery, parse_temporal_query
 from headrace.twins.history.writes import TemporalWrite
@@ -31,7 +31,7 @@ from headrace.twins.model.errors import BadRequestData, InvalidRequest, quoted
 from headrace.twins.model.expansion import attribute_iri
 from headrace.twins.model.members import Members
 from headrace.twins.model.names import checked_uri
-from headrace.twins.model.rendering import View
+from headrace.twins.model.rendering import Rendering
 from headrace.twins.model.times import format_instant
 from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.query.q import link_depth
@@ -41,7 +41,7 @@ _ENTITIES = "/temporal/entities"
 _FORMATS = (NORMALIZED, CONCISE, VALUES, AGGREGATED)
 
 
-def add_routes(api: Api) -> None:
+def add_routes(api: NgsiApi) -> None:
     shape = VIEW_PARAMS | PROJECTION_PARAMS | MAP_PARAMS | PARAMETERS
     paging = PAGING_PARAMS if api.twins.config.strict else PAGING_PARAMS | MINTAKA_PARAMS
     attribute = _ENTITIES + "/{id}/attrs/{attr}"
@@ -56,7 +56,7 @@ def add_routes(api: Api) -> None:
     api.route("DELETE", attribute + "/{instanceId}", delete_instance)
 
 
-async def upsert(x: Exchange) -> Response:
+async def upsert(x: HttpExchange) -> Response:
     fragment = expand_temporal(x.body, x.context)
     for name in ("id", "type"):
         if name not in fragment:
@@ -67,18 +67,18 @@ async def upsert(x: Exchange) -> Response:
     )
 
 
-async def append(x: Exchange) -> Response:
+async def append(x: HttpExchange) -> Response:
     entity_id, fragment = x.uri(), expand_temporal(x.body, x.context)
     if fragment.get("id", entity_id) != entity_id:
         raise BadRequestData(f"id: the body is about {fragment['id']}, and the URL about {entity_id}")
     return await _write(x, TemporalWrite(writes.APPEND, entity_id, fragment))
 
 
-async def delete(x: Exchange) -> Response:
+async def delete(x: HttpExchange) -> Response:
     return await _write(x, TemporalWrite(DELETE_TEMPORAL, x.uri()))
 
 
-async def delete_attribute(x: Exchange) -> Response:
+async def delete_attribute(x: HttpExchange) -> Response:
     write = _on_attribute(x, writes.DELETE_ATTRIBUTE)
     if x.params.get("datasetId", DEFAULT_DATASET) != DEFAULT_DATASET:
         write.dataset_id = checked_uri(x.params["datasetId"], "datasetId")
@@ -86,7 +86,7 @@ async def delete_attribute(x: Exchange) -> Response:
     return await _write(x, write)
 
 
-async def modify_instance(x: Exchange) -> Response:
+async def modify_instance(x: HttpExchange) -> Response:
     """The body is the instance: alone, in an array of one, or under the attribute's name."""
     name = x.path["attr"]
     document = x.body[0] if isinstance(x.body, list) and len(x.body) == 1 else x.body
@@ -103,11 +103,11 @@ async def modify_instance(x: Exchange) -> Response:
     return await _write(x, write)
 
 
-async def delete_instance(x: Exchange) -> Response:
+async def delete_instance(x: HttpExchange) -> Response:
     return await _write(x, _on_attribute(x, writes.DELETE_INSTANCE))
 
 
-async def retrieve(x: Exchange) -> Response:
+async def retrieve(x: HttpExchange) -> Response:
     entity_id, window = x.uri(), parse_temporal_query(x.params)
     shape = _shape(x, window)
     await _use_map(x, EntityQuery([Selector(ids=[entity_id])]), window)
@@ -115,11 +115,11 @@ async def retrieve(x: Exchange) -> Response:
     return x.reply(answer.documents[0], 206 if answer.covered else 200, _headers(x, answer, window))
 
 
-async def query_by_url(x: Exchange) -> Response:
+async def query_by_url(x: HttpExchange) -> Response:
     return await _query(x, query_from_params(x), x.params, x.names("orderBy"))
 
 
-async def query_by_body(x: Exchange) -> Response:
+async def query_by_body(x: HttpExchange) -> Response:
     body = Members(x.body)
     # 5.2.44 puts an aggregation's parameters beside `temporalQ`, and 5.2.21 puts them inside it.
     members = x.params | body.child("temporalQ").document | body.child("aggrParams").document
@@ -127,7 +127,7 @@ async def query_by_body(x: Exchange) -> Response:
 
 
 async def _query(
-    x: Exchange, query: EntityQuery, members: Mapping[str, Any], order_by: list[str]
+    x: HttpExchange, query: EntityQuery, members: Mapping[str, Any], order_by: list[str]
 ) -> Response:
     window = parse_temporal_query(members)
     shape = _shape(x, window, _is_descending(order_by))
@@ -149,11 +149,11 @@ async def _query(
     )
 
 
-async def _write(x: Exchange, write: TemporalWrite) -> Response:
+async def _write(x: HttpExchange, write: TemporalWrite) -> Response:
     return x.outcome(await x.twins.temporal.write(x.call, write))
 
 
-async def _use_map(x: Exchange, query: EntityQuery, window: TemporalQuery) -> bool:
+async def _use_map(x: HttpExchange, query: EntityQuery, window: TemporalQuery) -> bool:
     """Says whether it made a new one."""
     if not wants_map(x):
         return False
@@ -166,13 +166,13 @@ async def _use_map(x: Exchange, query: EntityQuery, window: TemporalQuery) -> bo
     return True
 
 
-def _on_attribute(x: Exchange, operation: str) -> TemporalWrite:
+def _on_attribute(x: HttpExchange, operation: str) -> TemporalWrite:
     instance_id = x.uri("instanceId") if "instanceId" in x.path else ""
     attribute = attribute_iri(x.path["attr"], x.context)
     return TemporalWrite(operation, x.uri(), attribute=attribute, instance_id=instance_id)
 
 
-def _shape(x: Exchange, window: TemporalQuery, descending: bool = False) -> Shape:
+def _shape(x: HttpExchange, window: TemporalQuery, descending: bool = False) -> Shape:
     """`format` beats `options` (6.3.12)."""
     options = x.names("options")
     formats = [option for option in options if option != "sysAttrs"]
@@ -188,7 +188,7 @@ def _shape(x: Exchange, window: TemporalQuery, descending: bool = False) -> Shap
     projection = projection_of(x)
     if projection.link_depth:  # 5.7.3.4
         raise BadRequestData("pick, omit: a temporal query cannot follow relationships")
-    view = View(
+    view = Rendering(
         x.context, CONCISE if chosen == CONCISE else NORMALIZED, "sysAttrs" in options, text_of(x, "lang")
     )
     anchor = x.params.get("pageAnchor")
@@ -202,7 +202,7 @@ def _is_descending(order_by: list[str]) -> bool:
     return terms[:1] == ["id;desc"]
 
 
-def _headers(x: Exchange, answer: Answer, window: TemporalQuery) -> dict[str, str]:
+def _headers(x: HttpExchange, answer: TemporalAnswer, window: TemporalQuery) -> dict[str, str]:
     headers = map_headers(x)
     if answer.covered is not None:  # 6.3.10
         start, end = map(format_instant, answer.covered)

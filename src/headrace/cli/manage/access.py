@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
+from headrace.cli.manage.client import DEFAULT_SERVER, ApiClient, ServerOptions, part
 from headrace.cli.manage.confirming import confirm
 from headrace.cli.manage.output import note, print_json, print_table, printable
 from headrace.cli.manage.queues import Limit, Yes
@@ -19,7 +19,7 @@ def audit(
     by: str | None = None,
     search: str | None = None,
     limit: Limit = 100,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Show who did what, from where. The newest come first.
 
@@ -32,16 +32,16 @@ def audit(
     search
         Text in the target, namespace, address or detail.
     """
-    events, total = Client(server).items("/audit", limit, action=action, user=by, search=search)
+    events, total = ApiClient(server).items("/audit", limit, action=action, user=by, search=search)
     if server.json:
         return print_json(events)
     columns = ("time", "action", "target", "namespace", "user", "wire", "peer", "count", "detail")
     return print_table(columns, [[event[each] for each in columns] for event in events], "events", total)
 
 
-def roles(*, server: Server = DEFAULT_SERVER) -> None:
+def roles(*, server: ServerOptions = DEFAULT_SERVER) -> None:
     """List the roles, with what each allows and denies."""
-    rows, _ = Client(server).items("/roles")
+    rows, _ = ApiClient(server).items("/roles")
     if server.json:
         return print_json(rows)
     cells = [
@@ -58,27 +58,27 @@ def _clause(key: str, value: list[str] | bool) -> str:
 
 @namespaces.default
 @namespaces.command(name="list")
-def list_namespaces(*, server: Server = DEFAULT_SERVER) -> None:
+def list_namespaces(*, server: ServerOptions = DEFAULT_SERVER) -> None:
     """List the namespaces that you may enter."""
-    rows, _ = Client(server).items("/namespaces")
+    rows, _ = ApiClient(server).items("/namespaces")
     if server.json:
         return print_json(rows)
     return print_table(("name", "default"), [[row["name"], row["default"]] for row in rows], "namespaces")
 
 
 @namespaces.command
-def add(name: str, /, *, server: Server = DEFAULT_SERVER) -> None:
+def add(name: str, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Make a namespace."""
-    Client(server).call("PUT", f"/namespaces/{part(name)}")
+    ApiClient(server).call("PUT", f"/namespaces/{part(name)}")
     note(f"Added {printable(name)}.")
 
 
 @namespaces.command
-def delete(name: str, /, *, yes: Yes = False, server: Server = DEFAULT_SERVER) -> None:
+def delete(name: str, /, *, yes: Yes = False, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Delete a namespace, with its queues, sessions, twins and history."""
     if not yes:
         confirm(f"Delete {printable(name)}, with all its queues, sessions, twins and history?")
-    Client(server).call("DELETE", f"/namespaces/{part(name)}")
+    ApiClient(server).call("DELETE", f"/namespaces/{part(name)}")
     note(f"Deleted {printable(name)}.")
 
 
@@ -91,10 +91,10 @@ def list_producers(
         bool, Parameter(negative="", help="Only those that send nothing but duplicates.")
     ] = False,
     limit: Limit = 100,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """List each user's producer ids, with the highest sequence that was taken."""
-    rows, total = Client(server).items("/producers", limit, search=search, stuck=str(stuck).lower())
+    rows, total = ApiClient(server).items("/producers", limit, search=search, stuck=str(stuck).lower())
     if server.json:
         return print_json(rows)
     columns = ("id", "user", "sequence", "lastAccepted", "duplicates", "stuck")
@@ -107,8 +107,8 @@ def reset(
     /,
     *,
     of: Annotated[str | None, Parameter(help="Only this user's mark. By default all of that id.")] = None,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Reset a mark, so that the producer's next message is taken whatever its sequence."""
-    Client(server).call("DELETE", f"/producers/{part(producer)}", params={"user": of})
+    ApiClient(server).call("DELETE", f"/producers/{part(producer)}", params={"user": of})
     note(f"Reset {printable(producer)}.")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Final, Literal
 from cyclopts import App, Parameter
 
 from headrace.cli.exits import EXIT_BAD_INPUT, EXIT_NOT_FOUND, fail
-from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
+from headrace.cli.manage.client import DEFAULT_SERVER, ApiClient, ServerOptions, part
 from headrace.cli.manage.output import print_json, print_members, print_table, printable
 
 app = App(name="alarms", help="List alarms; acknowledge, shelve and unshelve them.")
@@ -18,7 +18,7 @@ Ids = Annotated[str, Parameter(help="Alarms' ids, whole or as the list shows the
 
 @Parameter(name="*", group="Selection")
 @dataclass(frozen=True, kw_only=True)
-class Selection:
+class AlarmSelection:
     name: Annotated[str | None, Parameter(help="Those of this rule.")] = None
     route: Annotated[str | None, Parameter(help="Those of this route.")] = None
     twin: Annotated[str | None, Parameter(help="Those of the twin with this id.")] = None
@@ -26,7 +26,7 @@ class Selection:
     state: Literal["active", "cleared"] | None = None
 
 
-_ANY: Final = Selection()
+_ANY: Final = AlarmSelection()
 
 
 @app.default
@@ -41,11 +41,11 @@ def list_alarms(
     sort: Annotated[
         str | None, Parameter(help="A member, such as severity; --sort=-activations reverses.")
     ] = None,
-    selection: Selection = _ANY,
-    server: Server = DEFAULT_SERVER,
+    selection: AlarmSelection = _ANY,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """List the alarms that are active, unacknowledged or shelved. The last to be raised comes first."""
-    alarms, total = Client(server).items(
+    alarms, total = ApiClient(server).items(
         "/alarms", limit, standing=not all, search=search, sort=sort, **asdict(selection)
     )
     if server.json:
@@ -57,9 +57,9 @@ def list_alarms(
 
 
 @app.command
-def show(alarm: str, /, *, server: Server = DEFAULT_SERVER) -> None:
+def show(alarm: str, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Show one alarm."""
-    found = Client(server).get(_path(alarm))
+    found = ApiClient(server).get(_path(alarm))
     if server.json:
         print_json(found)
     else:
@@ -72,10 +72,10 @@ def events(
     /,
     *,
     limit: Annotated[int, Parameter(help="The most to list.")] = 100,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """List when an alarm was raised, cleared, acknowledged and shelved, newest first."""
-    found, total = Client(server).items(f"{_path(alarm)}/events", limit)
+    found, total = ApiClient(server).items(f"{_path(alarm)}/events", limit)
     if server.json:
         return print_json(found)
     members = ("time", "event", "reading", "user", "until", "note")
@@ -86,8 +86,8 @@ def events(
 def acknowledge(
     *alarms: Ids,
     comment: Annotated[str, Parameter(help="What was found or done.")] = "",
-    selection: Selection = _ANY,
-    server: Server = DEFAULT_SERVER,
+    selection: AlarmSelection = _ANY,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Acknowledge these alarms, or all that match a selection."""
     chosen = _chosen(server, alarms, selection, acknowledged=False)
@@ -100,8 +100,8 @@ def shelve(
     reason: Annotated[str, Parameter(help="Why.")],
     duration: Annotated[str | None, Parameter(name="--for", help="How long, such as 8h.")] = None,
     until: Annotated[str | None, Parameter(help="In place of --for, such as 2026-05-01T06:00:00Z.")] = None,
-    selection: Selection = _ANY,
-    server: Server = DEFAULT_SERVER,
+    selection: AlarmSelection = _ANY,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Shelve these alarms, or all that match a selection, so that nobody is told of them for a time."""
     if (duration is None) == (until is None):
@@ -111,24 +111,26 @@ def shelve(
 
 
 @app.command
-def unshelve(*alarms: Ids, selection: Selection = _ANY, server: Server = DEFAULT_SERVER) -> None:
+def unshelve(*alarms: Ids, selection: AlarmSelection = _ANY, server: ServerOptions = DEFAULT_SERVER) -> None:
     """End the shelving of these alarms, or of all that match a selection."""
     _steer(server, _chosen(server, alarms, selection, shelved=True), "unshelve", None, "not shelved")
 
 
-def _chosen(server: Server, alarms: tuple[str, ...], selection: Selection, **more: bool) -> list[str]:
+def _chosen(
+    server: ServerOptions, alarms: tuple[str, ...], selection: AlarmSelection, **more: bool
+) -> list[str]:
     if bool(alarms) == (selection != _ANY):
         fail("name some alarms, or else select them, as with --name or --state", EXIT_BAD_INPUT)
     if alarms:
         return list(alarms)
-    found, _ = Client(server).items("/alarms", None, **asdict(selection), **more)
+    found, _ = ApiClient(server).items("/alarms", None, **asdict(selection), **more)
     if not found:
         fail("no alarm that this applies to matches the selection", EXIT_NOT_FOUND)
     return list(dict.fromkeys(alarm["id"] for alarm in found))
 
 
-def _steer(server: Server, alarms: list[str], action: str, body: Any, report: str) -> None:
-    client, answers = Client(server), []
+def _steer(server: ServerOptions, alarms: list[str], action: str, body: Any, report: str) -> None:
+    client, answers = ApiClient(server), []
     for alarm in alarms:
         answers.append(client.post(f"{_path(alarm)}/{action}", body))
         if not server.json:

@@ -41,7 +41,7 @@ _OF_THE_WHOLE_SERVER: Final = ("overview", "nodes", "config", "users", "whoami",
 
 @Parameter(name="*", group="Server")
 @dataclass(frozen=True, kw_only=True)
-class Server:
+class ServerOptions:
     url: Annotated[
         str | None, Parameter(env_var="HEADRACE_URL", help="By default http://127.0.0.1:9090.")
     ] = None
@@ -57,7 +57,7 @@ class Server:
     json: Annotated[bool, Parameter(negative="", help="Print JSON instead of tables.")] = False
 
 
-DEFAULT_SERVER: Final = Server()
+DEFAULT_SERVER: Final = ServerOptions()
 
 
 def part(name: str) -> str:
@@ -65,8 +65,8 @@ def part(name: str) -> str:
     return f"={name}" if name in (".", "..") else quote(name, safe="", errors="replace")
 
 
-class Client:
-    def __init__(self, server: Server, timeout_s: float | None = _TIMEOUT_S) -> None:
+class ApiClient:
+    def __init__(self, server: ServerOptions, timeout_s: float | None = _TIMEOUT_S) -> None:
         self._server = server
         self._timeout_s = timeout_s
         url = server.url or _address_of_local_server()

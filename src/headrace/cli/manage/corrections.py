@@ -8,7 +8,7 @@ from typing import Annotated, Any, Final, Literal
 from cyclopts import Parameter
 
 from headrace.cli.exits import EXIT_BAD_INPUT, fail
-from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server
+from headrace.cli.manage.client import DEFAULT_SERVER, ApiClient, ServerOptions
 from headrace.cli.manage.confirming import confirm
 from headrace.cli.manage.output import note, print_json, printable
 from headrace.cli.manage.queues import Yes
@@ -30,7 +30,7 @@ def delete_range(
     attribute: Attributes = None,
     dataset: str | None = None,
     yes: Yes = False,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Delete a time range of history.
 
@@ -52,7 +52,7 @@ def delete_range(
         confirm(printable(f"Delete the history of {what}, from {start} to {to}?"))
     selection = {"entity": list(entity), "type": type, "attribute": attribute, "datasetId": dataset}
     params = selection | {"from": start, "to": to}
-    answer = Client(server, timeout_s=None).call("DELETE", "/twins/history", params=params)
+    answer = ApiClient(server, timeout_s=None).call("DELETE", "/twins/history", params=params)
     return print_json(answer) if server.json else print(f"Samples deleted: {answer['deleted']:,}.")
 
 
@@ -66,7 +66,7 @@ def replace_range(
     dataset: str = "",
     yes: Yes = False,
     reading: Annotated[ReadOptions | None, Parameter(name="*", negative="", group="Reading the file")] = None,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Put a recording in the place of all that its signals' history holds in a time range.
 
@@ -105,7 +105,7 @@ def replace_range(
     edges.append(to or timestamp(samples[-1][0] + 1))
     if not yes:
         confirm(printable(f"Replace {', '.join(signals)} of {entity}, from {edges[0]} to {edges[-1]}?"))
-    client, total = Client(server), {"deleted": 0, "written": 0}
+    client, total = ApiClient(server), {"deleted": 0, "written": 0}
 
     def body(index: int) -> dict[str, Any]:
         by_signal: dict[str, list[dict[str, Any]]] = {signal: [] for signal in signals}
@@ -138,7 +138,7 @@ def recompute(
     payload: Literal["signalUpdate", "flat"] = "signalUpdate",
     time_member: str = "",
     dry_run: Annotated[bool, Parameter(negative="")] = False,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Run a range of history through a route again, and replace what the route derived from it.
 
@@ -163,7 +163,7 @@ def recompute(
     """
     body = {"route": route, "entity": entity, "type": type, "attribute": attribute, "from": start, "to": to}
     options = {"topic": topic, "payload": payload, "timeMember": time_member, "dryRun": dry_run}
-    answer = Client(server, timeout_s=None).post("/twins/history/recompute", body | options)
+    answer = ApiClient(server, timeout_s=None).post("/twins/history/recompute", body | options)
     if server.json:
         return print_json(answer)
     for each in answer["series"]:
@@ -174,9 +174,9 @@ def recompute(
     return print(f"Samples read: {answer['read']:,}.", outcome.format(**answer))
 
 
-def apply_retention(*, server: Server = DEFAULT_SERVER) -> None:
+def apply_retention(*, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Apply the retention rules now, in every namespace."""
-    answer = Client(replace(server, namespace=None), timeout_s=None).post("/twins/history/retention")
+    answer = ApiClient(replace(server, namespace=None), timeout_s=None).post("/twins/history/retention")
     if server.json:
         return print_json(answer)
     return print(f"Samples rolled up: {answer['rolledUp']:,}. Dropped: {answer['dropped']:,}.")

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 from headrace.cli.exits import EXIT_BAD_INPUT, fail
-from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
+from headrace.cli.manage.client import DEFAULT_SERVER, ApiClient, ServerOptions, part
 from headrace.cli.manage.output import note, print_json, print_table, printable
 
 DraftFile = Annotated[Path, Parameter(allow_leading_hyphen=True, help="YAML or JSON; - is standard input.")]
@@ -37,7 +37,7 @@ def add_commands(app: App, noun: str) -> None:
     def path(name: str, rest: str) -> str:
         return f"/{noun}s/{part(name)}/{rest}"
 
-    def report(server: Server, saved: dict[str, Any]) -> None:
+    def report(server: ServerOptions, saved: dict[str, Any]) -> None:
         for warning in saved["warnings"]:
             note(f"warning: {warning}")
         if server.json:
@@ -51,9 +51,9 @@ def add_commands(app: App, noun: str) -> None:
         /,
         *,
         at: Annotated[int | None, Parameter(help="An earlier version.")] = None,
-        server: Server = DEFAULT_SERVER,
+        server: ServerOptions = DEFAULT_SERVER,
     ) -> None:
-        found = Client(server).get(path(name, "definition" if at is None else f"versions/{at}"))
+        found = ApiClient(server).get(path(name, "definition" if at is None else f"versions/{at}"))
         if server.json:
             return print_json(found)
         print("# From the config file" if found["owner"] == "file" else f"# Version {found['version']}")
@@ -68,19 +68,19 @@ def add_commands(app: App, noun: str) -> None:
         *,
         replaces: Replaces = None,
         why: Note = "",
-        server: Server = DEFAULT_SERVER,
+        server: ServerOptions = DEFAULT_SERVER,
     ) -> None:
         body = {"text": draft_text(file), "version": replaces, "note": why}
-        report(server, Client(server).call("PUT", path(name, "definition"), body))
+        report(server, ApiClient(server).call("PUT", path(name, "definition"), body))
 
     @app.command(help=f"Delete a stored {noun}. `restore` brings it back.")
-    def delete(name: str, /, *, replaces: Replaces = None, server: Server = DEFAULT_SERVER) -> None:
-        Client(server).call("DELETE", path(name, "definition"), params={"version": replaces})
+    def delete(name: str, /, *, replaces: Replaces = None, server: ServerOptions = DEFAULT_SERVER) -> None:
+        ApiClient(server).call("DELETE", path(name, "definition"), params={"version": replaces})
         print("Deleted.")
 
     @app.command(help=f"List the versions of a stored or deleted {noun}.")
-    def versions(name: str, /, *, server: Server = DEFAULT_SERVER) -> None:
-        found = Client(server).get(path(name, "versions"))["items"]
+    def versions(name: str, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
+        found = ApiClient(server).get(path(name, "versions"))["items"]
         if server.json:
             return print_json(found)
         rows = [
@@ -91,9 +91,15 @@ def add_commands(app: App, noun: str) -> None:
 
     @app.command(help=f"Go back to an earlier version of a {noun}.")
     def restore(
-        name: str, to: int, /, *, replaces: Replaces = None, why: Note = "", server: Server = DEFAULT_SERVER
+        name: str,
+        to: int,
+        /,
+        *,
+        replaces: Replaces = None,
+        why: Note = "",
+        server: ServerOptions = DEFAULT_SERVER,
     ) -> None:
-        client = Client(server)
+        client = ApiClient(server)
         if replaces is None:
             latest = client.get(path(name, "versions"))["items"][:1]
             replaces = next((each["version"] for each in latest if not each["deleted"]), None)

@@ -2,7 +2,7 @@
 
 from cyclopts import App
 
-from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server
+from headrace.cli.manage.client import DEFAULT_SERVER, ApiClient, ServerOptions
 from headrace.cli.manage.confirming import confirm
 from headrace.cli.manage.output import print_json, print_members
 from headrace.cli.manage.queues import Yes
@@ -11,9 +11,9 @@ app = App(name="delayed", help="Count or purge the messages that wait for their 
 
 
 @app.default
-def show(*, server: Server = DEFAULT_SERVER) -> None:
+def show(*, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Show how many messages are delayed."""
-    delayed = Client(server).get("/delayed")
+    delayed = ApiClient(server).get("/delayed")
     if server.json:
         print_json(delayed)
     else:
@@ -21,9 +21,9 @@ def show(*, server: Server = DEFAULT_SERVER) -> None:
 
 
 @app.command
-def purge(*, yes: Yes = False, server: Server = DEFAULT_SERVER) -> None:
+def purge(*, yes: Yes = False, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Drop all delayed messages of the namespace, whoever sent them."""
-    client = Client(server)
+    client = ApiClient(server)
     if not yes:
         confirm(f"Drop all {client.get('/delayed')['depth']:,} delayed messages?")
     answer = client.post("/delayed/purge")

@@ -5,7 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from headrace.cli.exits import EXIT_BAD_INPUT, fail
-from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server
+from headrace.cli.manage.client import DEFAULT_SERVER, ApiClient, ServerOptions
 from headrace.cli.manage.confirming import confirm
 from headrace.cli.manage.output import print_json, printable
 from headrace.cli.manage.queues import Yes
@@ -23,7 +23,7 @@ def erase(
     *entity: str,
     all: Annotated[bool, Parameter(negative="")] = False,
     yes: Yes = False,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Erase twins for good, with their history, changes, notifications and copies in snapshots.
 
@@ -43,7 +43,7 @@ def erase(
     what = f"every twin in {server.namespace}" if all else ", ".join(entity)
     if not yes:
         confirm(f"Erase {printable(what)} for good, with all history?")
-    report = Client(server, timeout_s=None).post("/twins/erase", {"entities": entity, "all": all})
+    report = ApiClient(server, timeout_s=None).post("/twins/erase", {"entities": entity, "all": all})
     if server.json:
         return print_json(report)
     found = [f"  {label}: {report[name]:,}" for name, label in _COUNTS.items() if report[name]]

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any, BinaryIO, Final
 
 from headrace.cli.exits import EXIT_FAILED, fail
-from headrace.cli.manage.client import Client, part
+from headrace.cli.manage.client import ApiClient, part
 from headrace.cli.manage.output import console, note
 
 _READ_BYTES: Final = 1 << 18
 _LABELS: Final = ["entity", "attribute", "quality", "datasetId"]
 
 
-def export(client: Client, parameters: dict[str, Any], file_format: str, output: Path | None) -> None:
+def export(client: ApiClient, parameters: dict[str, Any], file_format: str, output: Path | None) -> None:
     def write(file: BinaryIO) -> int:
         count, sent_format = 0, "arrow" if file_format == "parquet" else file_format
         with client.download("/twins/history/export", **parameters, format=sent_format) as body:

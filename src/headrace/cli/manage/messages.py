@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter, validators
 
 from headrace.cli.exits import EXIT_BAD_INPUT, fail
-from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server
+from headrace.cli.manage.client import DEFAULT_SERVER, ApiClient, ServerOptions
 from headrace.cli.manage.output import note, payload_text, print_json, printable
 
 Flag = Annotated[bool, Parameter(negative="")]
@@ -42,7 +42,7 @@ def pub(
     retain: Flag = False,
     qos: Literal[0, 1, 2] = 1,
     header: Annotated[list[str] | None, Parameter(negative="")] = None,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Publish one message, and wait until it is stored.
 
@@ -64,7 +64,7 @@ def pub(
     headers = dict(_header(each) for each in header or ())
     address = "queue" if queue else "key" if exchange else "topic"
     body = {address: topic, "exchange": exchange or "", "retain": retain, "qos": qos, "headers": headers}
-    answer = Client(server).post("/messages", body | given_payload(payload, file))
+    answer = ApiClient(server).post("/messages", body | given_payload(payload, file))
     if server.json:
         print_json(answer)
     elif answer["outcome"] == "duplicate":
@@ -83,10 +83,10 @@ def sub(
     *,
     count: Count = None,
     timeout: Timeout = None,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Print messages as they come, with protobuf envelopes decoded."""
-    client, printed = Client(server), 0
+    client, printed = ApiClient(server), 0
     with client.lease("/taps", {"topic": topic}) as tap:
         note(f"Listening to {topic}. Ctrl-C stops.")
         for messages in polls(client, tap, timeout):
@@ -100,7 +100,9 @@ def sub(
             fail(f"{printed} of {count} messages came in {timeout:g} s")
 
 
-def polls(client: Client, path: str, timeout_s: float | None, wait_s: float = _WAIT_S) -> Iterator[list[Any]]:
+def polls(
+    client: ApiClient, path: str, timeout_s: float | None, wait_s: float = _WAIT_S
+) -> Iterator[list[Any]]:
     """What each poll of a tap or trace brings, until the time is over."""
     deadline, after, missed = time.monotonic() + (timeout_s or float("inf")), 0, 0
     while (left_s := deadline - time.monotonic()) > 0:

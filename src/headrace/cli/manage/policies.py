@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
-from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
+from headrace.cli.manage.client import DEFAULT_SERVER, ApiClient, ServerOptions, part
 from headrace.cli.manage.confirming import confirm
 from headrace.cli.manage.connections import print_list
 from headrace.cli.manage.output import note, print_json, print_members, printable
@@ -15,7 +15,7 @@ app = App(name="policies", help="List, set and delete policies.")
 
 @app.default
 @app.command(name="list")
-def list_policies(*, limit: Limit = 100, server: Server = DEFAULT_SERVER) -> None:
+def list_policies(*, limit: Limit = 100, server: ServerOptions = DEFAULT_SERVER) -> None:
     """List the policies, in the order in which they are tried."""
     print_list(server, "policies", ("name", "pattern", "priority", "source", "queues", "arguments"), limit)
 
@@ -33,7 +33,7 @@ def set_policy(
     priority: int = 0,
     dry_run: Annotated[bool, Parameter(negative="")] = False,
     yes: Yes = False,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Store a policy, or replace it. It asks first if a queue is over the new limit.
 
@@ -48,7 +48,7 @@ def set_policy(
     dry_run
         Only show what it would apply to.
     """
-    client, path = Client(server), f"/policies/{part(name)}"
+    client, path = ApiClient(server), f"/policies/{part(name)}"
     body = {"pattern": pattern, "applyTo": apply_to or [], "priority": priority}
     body["arguments"] = parsed_arguments(argument)
     reach = client.post(f"{path}/try", body)
@@ -61,7 +61,7 @@ def set_policy(
 
 
 @app.command
-def delete(name: str, /, *, server: Server = DEFAULT_SERVER) -> None:
+def delete(name: str, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Delete a stored policy."""
-    Client(server).call("DELETE", f"/policies/{part(name)}")
+    ApiClient(server).call("DELETE", f"/policies/{part(name)}")
     note(f"Deleted {printable(name)}.")

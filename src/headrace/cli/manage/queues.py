@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter, validators
 
 from headrace.cli.exits import EXIT_FAILED, fail, refuse
-from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
+from headrace.cli.manage.client import DEFAULT_SERVER, ApiClient, ServerOptions, part
 from headrace.cli.manage.confirming import confirm
 from headrace.cli.manage.output import (
     console,
@@ -38,7 +38,7 @@ def list_queues(
     sort: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     system: Annotated[bool, Parameter(negative="")] = False,
     limit: Limit = 100,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """List the queues and streams.
 
@@ -51,7 +51,7 @@ def list_queues(
     system
         Also the server's own: of routes, sessions and twins.
     """
-    queues, total = Client(server).items(
+    queues, total = ApiClient(server).items(
         "/queues", limit, search=search, sort=sort, system=str(system).lower()
     )
     if server.json:
@@ -72,9 +72,9 @@ def list_queues(
 
 
 @app.command
-def show(name: str, /, *, server: Server = DEFAULT_SERVER) -> None:
+def show(name: str, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Show one queue or stream, with its arguments and bindings."""
-    queue = Client(server).get(f"/queues/{part(name)}")
+    queue = ApiClient(server).get(f"/queues/{part(name)}")
     if server.json:
         print_json(queue)
     else:
@@ -89,10 +89,10 @@ def peek(
     limit: Limit = 10,
     offset: Annotated[int | None, Parameter(help="Where to start in a stream.")] = None,
     as_hex: Annotated[bool, Parameter(name="--hex", negative="", help="Print payloads in hex.")] = False,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Print the first messages of a queue, or the last of a stream. Nothing is taken."""
-    messages = Client(server).get(f"/queues/{part(name)}/messages", limit=limit, offset=offset)["items"]
+    messages = ApiClient(server).get(f"/queues/{part(name)}/messages", limit=limit, offset=offset)["items"]
     if server.json:
         return print_json(messages)
     for message in messages:
@@ -115,9 +115,9 @@ def _as_sent(payload: dict[str, Any], as_hex: bool) -> str:
 
 
 @app.command
-def purge(name: str, /, *, yes: Yes = False, server: Server = DEFAULT_SERVER) -> None:
+def purge(name: str, /, *, yes: Yes = False, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Drop the messages that wait in a queue."""
-    client = Client(server)
+    client = ApiClient(server)
     _confirm(client, name, "Drop the {depth:,} messages in {name}?", yes)
     answer = client.post(f"/queues/{part(name)}/purge")
     if server.json:
@@ -127,9 +127,9 @@ def purge(name: str, /, *, yes: Yes = False, server: Server = DEFAULT_SERVER) ->
 
 
 @app.command
-def delete(name: str, /, *, yes: Yes = False, server: Server = DEFAULT_SERVER) -> None:
+def delete(name: str, /, *, yes: Yes = False, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Delete a queue or stream, with its messages."""
-    client = Client(server)
+    client = ApiClient(server)
     _confirm(client, name, "Delete {name}, with its {depth:,} messages?", yes)
     client.call("DELETE", f"/queues/{part(name)}")
 
@@ -140,11 +140,11 @@ def redrive(
     /,
     *,
     limit: Annotated[int | None, Parameter(help="The most to send. By default all.")] = None,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Send dead letters back to the route or queue where they died. Exits with 1 if one cannot go."""
     with console(stderr=True).status("Sending back"):
-        answer = Client(server).post(f"/queues/{part(name)}/redrive", limit=limit)
+        answer = ApiClient(server).post(f"/queues/{part(name)}/redrive", limit=limit)
     if server.json:
         print_json(answer)
     else:
@@ -153,7 +153,7 @@ def redrive(
         fail(answer["reason"], EXIT_FAILED)
 
 
-def _confirm(client: Client, name: str, question: str, yes: bool) -> None:
+def _confirm(client: ApiClient, name: str, question: str, yes: bool) -> None:
     if not yes:
         confirm(question.format(name=printable(name), depth=client.get(f"/queues/{part(name)}")["depth"]))
 
@@ -165,11 +165,11 @@ def add(
     *,
     argument: Arguments = None,
     auto_delete: Annotated[bool, Parameter(negative="")] = False,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Declare a durable queue, or with --argument x-queue-type=stream a stream."""
     body = {"arguments": parsed_arguments(argument), "autoDelete": auto_delete}
-    Client(server).call("PUT", f"/queues/{part(name)}", body)
+    ApiClient(server).call("PUT", f"/queues/{part(name)}", body)
     note(f"Declared {printable(name)}.")
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
+from headrace.cli.manage.client import DEFAULT_SERVER, ApiClient, ServerOptions, part
 from headrace.cli.manage.definitions import DraftFile, add_commands, draft_text, require_no_fault
 from headrace.cli.manage.messages import Payload, PayloadFile, given_payload
 from headrace.cli.manage.output import note, print_json, print_members, print_table, printable, text_of
@@ -19,9 +19,9 @@ _LOOK_EVERY_S = 0.25
 
 @app.default
 @app.command(name="list")
-def list_routes(*, server: Server = DEFAULT_SERVER) -> None:
+def list_routes(*, server: ServerOptions = DEFAULT_SERVER) -> None:
     """List the routes, with their counts since the server started."""
-    routes, _ = Client(server).items("/routes")
+    routes, _ = ApiClient(server).items("/routes")
     if server.json:
         print_json(routes)
     else:
@@ -29,9 +29,9 @@ def list_routes(*, server: Server = DEFAULT_SERVER) -> None:
 
 
 @app.command
-def show(route: str, /, *, server: Server = DEFAULT_SERVER) -> None:
+def show(route: str, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Show one route, with the counts of each stage."""
-    found = Client(server).get(f"/routes/{part(route)}")
+    found = ApiClient(server).get(f"/routes/{part(route)}")
     if server.json:
         return print_json(found)
     headings, [row] = routes_table([found])
@@ -59,20 +59,20 @@ def show(route: str, /, *, server: Server = DEFAULT_SERVER) -> None:
 
 
 @app.command
-def pause(route: str, /, *, server: Server = DEFAULT_SERVER) -> None:
+def pause(route: str, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Pause a route. It stays paused through a restart."""
     if _steer(server, route, "pause", "Paused. Waiting: {queueDepth:,}.")["dropsWhilePaused"]:
         note("This route drops the messages that arrive while it is paused.")
 
 
 @app.command
-def resume(route: str, /, *, server: Server = DEFAULT_SERVER) -> None:
+def resume(route: str, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Resume a route."""
     _steer(server, route, "resume", "Resumed. Waiting: {queueDepth:,}.")
 
 
 @app.command
-def flush(route: str, /, *, server: Server = DEFAULT_SERVER) -> None:
+def flush(route: str, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Close a route's time windows now."""
     _steer(server, route, "flush", "Flushed: {flushed:,}.")
 
@@ -85,10 +85,12 @@ def try_message(
     /,
     *,
     file: PayloadFile = None,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Run one message through a copy of a route, and print what would come of it."""
-    tried = Client(server).post(f"/routes/{part(route)}/try", {"topic": topic} | given_payload(payload, file))
+    tried = ApiClient(server).post(
+        f"/routes/{part(route)}/try", {"topic": topic} | given_payload(payload, file)
+    )
     if server.json:
         return print_json(tried)
     return _print_trial(tried)
@@ -100,10 +102,10 @@ def check(
     /,
     *,
     listen: Annotated[float, Parameter(help="Seconds to gather real messages, to run through it.")] = 0,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Check a route before saving it, and show what each stage makes of recent messages."""
-    client, draft = Client(server), {"text": draft_text(file)}
+    client, draft = ApiClient(server), {"text": draft_text(file)}
     checked = client.post("/routes/-/draft/try", draft)
     require_no_fault(file, checked)
     deadline, messages = time.monotonic() + listen, []
@@ -124,22 +126,29 @@ def check(
 
 @app.command
 def suggest(
-    topic: str, payload: Payload = None, /, *, file: PayloadFile = None, server: Server = DEFAULT_SERVER
+    topic: str,
+    payload: Payload = None,
+    /,
+    *,
+    file: PayloadFile = None,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Print a first draft of a route that makes twins of messages like this one."""
     _print_suggestion(server, {"message": {"topic": topic} | given_payload(payload, file)})
 
 
 @app.command
-def suggest_alarm(entity: str, signal: str, /, *, above: float, server: Server = DEFAULT_SERVER) -> None:
+def suggest_alarm(
+    entity: str, signal: str, /, *, above: float, server: ServerOptions = DEFAULT_SERVER
+) -> None:
     """Print a first draft of a route with an alarm on one signal of a twin."""
     _print_suggestion(server, {"alarm": {"entity": entity, "signal": signal}}, above=above)
 
 
-def _print_suggestion(server: Server, body: dict[str, Any], **condition: float) -> None:
+def _print_suggestion(server: ServerOptions, body: dict[str, Any], **condition: float) -> None:
     from headrace.config.yaml_documents import render_yaml
 
-    config = Client(server).post("/routes/-/suggest", body)["config"]
+    config = ApiClient(server).post("/routes/-/suggest", body)["config"]
     for stage in config.get("pipeline", []):
         stage.get("alarm", {}).update(condition)
     if server.json:
@@ -188,8 +197,8 @@ def routes_table(routes: list[dict[str, Any]]) -> tuple[Sequence[str], list[Sequ
     ]
 
 
-def _steer(server: Server, route: str, action: str, report: str) -> Any:
-    answer = Client(server).post(f"/routes/{part(route)}/{action}")
+def _steer(server: ServerOptions, route: str, action: str, report: str) -> Any:
+    answer = ApiClient(server).post(f"/routes/{part(route)}/{action}")
     if server.json:
         print_json(answer)
     else:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
+from headrace.cli.manage.client import DEFAULT_SERVER, ApiClient, ServerOptions, part
 from headrace.cli.manage.definitions import DraftFile, add_commands, draft_text, require_no_fault
 from headrace.cli.manage.output import print_json, print_table
 
@@ -16,9 +16,9 @@ add_commands(app, "source")
 
 @app.default
 @app.command(name="list")
-def list_sources(*, server: Server = DEFAULT_SERVER) -> None:
+def list_sources(*, server: ServerOptions = DEFAULT_SERVER) -> None:
     """List the sources, and the signals that cannot be read."""
-    sources, _ = Client(server).items("/sources")
+    sources, _ = ApiClient(server).items("/sources")
     if server.json:
         return print_json(sources)
     print_table(*sources_table(sources), "sources")
@@ -31,9 +31,9 @@ def list_sources(*, server: Server = DEFAULT_SERVER) -> None:
 
 
 @app.command
-def check(file: DraftFile, /, *, server: Server = DEFAULT_SERVER) -> None:
+def check(file: DraftFile, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Check a source's settings before saving it. No connection is made."""
-    require_no_fault(file, Client(server).post("/sources/-/draft/try", {"text": draft_text(file)}))
+    require_no_fault(file, ApiClient(server).post("/sources/-/draft/try", {"text": draft_text(file)}))
     print("It is valid.")
 
 
@@ -44,7 +44,7 @@ def write(
     value: Annotated[str, Parameter(allow_leading_hyphen=True)],
     /,
     *,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Write a set-point to a signal that is marked writable.
 
@@ -57,7 +57,7 @@ def write(
         parsed = json.loads(value)
     except ValueError:
         parsed = value
-    Client(server).post(f"/sources/{part(source)}/write", {"signal": signal, "value": parsed})
+    ApiClient(server).post(f"/sources/{part(source)}/write", {"signal": signal, "value": parsed})
     print("Written.")
 
 

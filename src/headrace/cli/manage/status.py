@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter, validators
 
 from headrace.cli.exits import EXIT_FAILED
-from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server
+from headrace.cli.manage.client import DEFAULT_SERVER, ApiClient, ServerOptions
 from headrace.cli.manage.output import (
     Rate,
     console,
@@ -28,9 +28,9 @@ _BUSIEST = 10
 _RATE_SPAN_S = 0.6  # with the server's own wait, a second: many sensors send no more often
 
 
-def status(*, server: Server = DEFAULT_SERVER) -> None:
+def status(*, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Show the flow through a running server. Exits with 1 on an alarm, a stalled link or a failing sink."""
-    client = Client(server)
+    client = ApiClient(server)
     client.get("/overview")  # rates count from here
     time.sleep(_RATE_SPAN_S)
     overview = client.get("/overview")
@@ -46,7 +46,7 @@ def top(
     *,
     every: Annotated[float, Parameter(validator=validators.Number(gte=0.2, lte=3600))] = 1,
     count: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Keep showing the flow, and the routes and queues with the longest backlogs.
 
@@ -60,7 +60,7 @@ def top(
     from rich.console import Group
     from rich.live import Live
 
-    client, screen, shown = Client(server), console(), 0
+    client, screen, shown = ApiClient(server), console(), 0
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         is_live = screen.is_terminal and not server.json
         live = stack.enter_context(Live(console=screen, auto_refresh=False)) if is_live else None
@@ -87,9 +87,9 @@ def top(
                 live.update(Group(*parts), refresh=True)
 
 
-def nodes(*, server: Server = DEFAULT_SERVER) -> None:
+def nodes(*, server: ServerOptions = DEFAULT_SERVER) -> None:
     """List the nodes of the cluster. Exits with 1 unless all are up."""
-    found, _ = Client(server).items("/nodes")
+    found, _ = ApiClient(server).items("/nodes")
     if server.json:
         print_json(found)
     else:

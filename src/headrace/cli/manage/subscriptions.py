@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from headrace.cli.exits import EXIT_BAD_INPUT, fail
-from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
+from headrace.cli.manage.client import DEFAULT_SERVER, ApiClient, ServerOptions, part
 from headrace.cli.manage.confirming import confirm
 from headrace.cli.manage.output import note, print_json, print_table, printable, text_of
 from headrace.cli.manage.queues import Limit, Yes
@@ -22,9 +22,9 @@ _LETTERS_IN_A_PAGE = 100
 
 @app.default
 @app.command(name="list")
-def list_subscriptions(*, limit: Limit = 100, server: Server = DEFAULT_SERVER) -> None:
+def list_subscriptions(*, limit: Limit = 100, server: ServerOptions = DEFAULT_SERVER) -> None:
     """List the subscriptions, each with why it is failing, if it is."""
-    found, total = Client(server).items("/twins/subscriptions", limit)
+    found, total = ApiClient(server).items("/twins/subscriptions", limit)
     if server.json:
         return print_json(found)
     return print_table(_COLUMNS, [[row[each] for each in _COLUMNS] for row in found], "subscriptions", total)
@@ -40,7 +40,7 @@ def create(
     q: Annotated[str | None, Parameter(name=["--query", "-q"])] = None,
     name: str | None = None,
     file: Path | None = None,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Create a subscription, and print its id.
 
@@ -74,44 +74,44 @@ def create(
         document["notification"] = (others if isinstance(others, dict) else {}) | {
             "endpoint": {"uri": endpoint}
         }
-    created = Client(server).post("/twins/subscriptions", document)
+    created = ApiClient(server).post("/twins/subscriptions", document)
     return print_json(created) if server.json else print(printable(created["id"]))
 
 
 @app.command
-def pause(subscription: str, /, *, server: Server = DEFAULT_SERVER) -> None:
+def pause(subscription: str, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Stop notifying. What already waits is kept, and changes made during the pause are never sent."""
-    Client(server).post(f"{_path(subscription)}/pause")
+    ApiClient(server).post(f"{_path(subscription)}/pause")
     note("Paused.")
 
 
 @app.command
-def resume(subscription: str, /, *, server: Server = DEFAULT_SERVER) -> None:
+def resume(subscription: str, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Notify again."""
-    Client(server).post(f"{_path(subscription)}/resume")
+    ApiClient(server).post(f"{_path(subscription)}/resume")
     note("Resumed.")
 
 
 @app.command
-def retry(subscription: str, /, *, server: Server = DEFAULT_SERVER) -> None:
+def retry(subscription: str, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Try a failing endpoint now, in place of waiting out the back-off."""
-    Client(server).post(f"{_path(subscription)}/retry")
+    ApiClient(server).post(f"{_path(subscription)}/retry")
     note("It is being tried again.")
 
 
 @app.command
-def delete(subscription: str, /, *, yes: Yes = False, server: Server = DEFAULT_SERVER) -> None:
+def delete(subscription: str, /, *, yes: Yes = False, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Delete a subscription, with what waits for it."""
     if not yes:
         confirm(f"Delete {printable(subscription)}, with what waits for it?")
-    Client(server).call("DELETE", _path(subscription))
+    ApiClient(server).call("DELETE", _path(subscription))
     note("Deleted.")
 
 
 @app.command
-def peek(subscription: str, /, *, limit: Limit = 10, server: Server = DEFAULT_SERVER) -> None:
+def peek(subscription: str, /, *, limit: Limit = 10, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Print the oldest changes that the endpoint refused. Nothing is taken."""
-    client, path, letters = Client(server), f"{_path(subscription)}/dead-letters", []
+    client, path, letters = ApiClient(server), f"{_path(subscription)}/dead-letters", []
     for offset in range(0, limit, _LETTERS_IN_A_PAGE):
         page = client.get(path, offset=offset, limit=min(limit - offset, _LETTERS_IN_A_PAGE))
         letters += page["items"]
@@ -125,22 +125,22 @@ def peek(subscription: str, /, *, limit: Limit = 10, server: Server = DEFAULT_SE
 
 
 @app.command
-def redrive(subscription: str, /, *, server: Server = DEFAULT_SERVER) -> None:
+def redrive(subscription: str, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Send the dead letters again, behind what already waits."""
     _take(subscription, "redrive", "Sent back", server)
 
 
 @app.command
-def purge(subscription: str, /, *, yes: Yes = False, server: Server = DEFAULT_SERVER) -> None:
+def purge(subscription: str, /, *, yes: Yes = False, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Drop the dead letters."""
     if not yes:
-        total = Client(server).get(f"{_path(subscription)}/dead-letters", limit=1)["total"]
+        total = ApiClient(server).get(f"{_path(subscription)}/dead-letters", limit=1)["total"]
         confirm(f"Drop the {total:,} dead letters of {printable(subscription)}?")
     _take(subscription, "purge", "Purged", server)
 
 
-def _take(subscription: str, verb: str, done: str, server: Server) -> None:
-    answer = Client(server).post(f"{_path(subscription)}/{verb}")
+def _take(subscription: str, verb: str, done: str, server: ServerOptions) -> None:
+    answer = ApiClient(server).post(f"{_path(subscription)}/{verb}")
     if server.json:
         print_json(answer)
     else:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
+from headrace.cli.manage.client import DEFAULT_SERVER, ApiClient, ServerOptions, part
 from headrace.cli.manage.confirming import confirm
 from headrace.cli.manage.connections import print_list
 from headrace.cli.manage.output import note, printable
@@ -20,7 +20,9 @@ ToExchange = Annotated[bool, Parameter(negative="", help="The destination is an 
 
 @exchanges.default
 @exchanges.command(name="list")
-def list_exchanges(*, search: Search = None, limit: Limit = 100, server: Server = DEFAULT_SERVER) -> None:
+def list_exchanges(
+    *, search: Search = None, limit: Limit = 100, server: ServerOptions = DEFAULT_SERVER
+) -> None:
     """List the exchanges."""
     print_list(server, "exchanges", ("name", "type", "durable", "internal", "alternate"), limit, search)
 
@@ -34,26 +36,30 @@ def add_exchange(
     internal: Flag = False,
     auto_delete: Flag = False,
     argument: Arguments = None,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Declare a durable exchange."""
     body = {"type": kind, "internal": internal, "autoDelete": auto_delete}
-    Client(server).call("PUT", f"/exchanges/{part(name)}", body | {"arguments": parsed_arguments(argument)})
+    ApiClient(server).call(
+        "PUT", f"/exchanges/{part(name)}", body | {"arguments": parsed_arguments(argument)}
+    )
     note(f"Declared {printable(name)}.")
 
 
 @exchanges.command(name="delete")
-def delete_exchange(name: str, /, *, yes: Yes = False, server: Server = DEFAULT_SERVER) -> None:
+def delete_exchange(name: str, /, *, yes: Yes = False, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Delete an exchange, with its bindings."""
     if not yes:
         confirm(f"Delete the exchange {printable(name)}, with its bindings?")
-    Client(server).call("DELETE", f"/exchanges/{part(name)}")
+    ApiClient(server).call("DELETE", f"/exchanges/{part(name)}")
     note(f"Deleted {printable(name)}.")
 
 
 @bindings.default
 @bindings.command(name="list")
-def list_bindings(*, search: Search = None, limit: Limit = 100, server: Server = DEFAULT_SERVER) -> None:
+def list_bindings(
+    *, search: Search = None, limit: Limit = 100, server: ServerOptions = DEFAULT_SERVER
+) -> None:
     """List the bindings."""
     print_list(server, "bindings", ("exchange", "destination", "kind", "key"), limit, search)
 
@@ -67,10 +73,10 @@ def add_binding(
     *,
     to_exchange: ToExchange = False,
     argument: Arguments = None,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Bind a queue to an exchange."""
-    Client(server).call("POST", "/bindings", _binding(exchange, destination, key, to_exchange, argument))
+    ApiClient(server).call("POST", "/bindings", _binding(exchange, destination, key, to_exchange, argument))
     note(f"Bound {printable(destination)}.")
 
 
@@ -83,15 +89,15 @@ def delete_binding(
     *,
     to_exchange: ToExchange = False,
     argument: Arguments = None,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Remove a binding."""
     body = _binding(exchange, destination, key, to_exchange, argument)
-    Client(server).call("POST", "/bindings/delete", body)
+    ApiClient(server).call("POST", "/bindings/delete", body)
     note(f"Unbound {printable(destination)}.")
 
 
-def consumers(*, search: Search = None, limit: Limit = 100, server: Server = DEFAULT_SERVER) -> None:
+def consumers(*, search: Search = None, limit: Limit = 100, server: ServerOptions = DEFAULT_SERVER) -> None:
     """List the clients that read queues, streams and groups."""
     print_list(
         server,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from headrace.cli.exits import EXIT_BAD_INPUT, fail
-from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server
+from headrace.cli.manage.client import DEFAULT_SERVER, ApiClient, ServerOptions
 from headrace.cli.manage.messages import Count, Timeout, polls
 from headrace.cli.manage.output import console, note, payload_text, printable
 
@@ -27,7 +27,7 @@ def trace(
     losses: Annotated[bool, Parameter(negative="")] = False,
     count: Count = None,
     timeout: Timeout = None,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Follow messages step by step: where each was queued, dropped, folded, written and notified.
 
@@ -47,7 +47,7 @@ def trace(
     }
     if not selection:
         fail("give --topic, --client or --entity; --topic '#' is everything", EXIT_BAD_INPUT)
-    api, journeys = Client(server), _Journeys(count, server.json)
+    api, journeys = ApiClient(server), _Journeys(count, server.json)
     with api.lease("/traces", selection | {"losses": losses}) as path:
         note(f"Tracing {' and '.join(f'{name} {text}' for name, text in selection.items())}. Ctrl-C stops.")
         for steps in polls(api, path, timeout, _QUIET_S):

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server
+from headrace.cli.manage.client import DEFAULT_SERVER, ApiClient, ServerOptions
 from headrace.cli.manage.output import note, print_json, print_table, printable
 from headrace.twins.model.times import format_instant
 
@@ -15,7 +15,7 @@ def trend(
     to: str | None = None,
     timezone: str | None = None,
     max_gap: str | None = None,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """List the gaps, bad stretches and alarms of some signals. With --json, their charts' points too.
 
@@ -33,7 +33,7 @@ def trend(
         A longer silence is a gap. By default the signal's own rate decides.
     """
     asked = {"signal": list(signal), "from": start, "to": to, "timezone": timezone, "maxGap": max_gap}
-    found = Client(server).get("/twins/trend", **asked)
+    found = ApiClient(server).get("/twins/trend", **asked)
     if server.json:
         return print_json(found)
     for missing in sorted(set(signal) - {series["signal"] for series in found["series"]}):

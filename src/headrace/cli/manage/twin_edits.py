@@ -7,7 +7,7 @@ import msgspec
 from cyclopts import Parameter
 
 from headrace.cli.exits import EXIT_BAD_INPUT, fail
-from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
+from headrace.cli.manage.client import DEFAULT_SERVER, ApiClient, ServerOptions, part
 from headrace.cli.manage.confirming import confirm
 from headrace.cli.manage.output import note, print_json, printable
 from headrace.cli.manage.queues import Yes
@@ -19,7 +19,7 @@ def create(
     *values: str,
     type: str | None = None,
     file: Path | None = None,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Create a twin, and print its id.
 
@@ -41,7 +41,7 @@ def create(
         if not name or not equals:
             fail(f"{printable(pair)} is not NAME=VALUE", EXIT_BAD_INPUT)
         document[name] = {"type": "GeoProperty" if name == "location" else "Property", "value": _parsed(text)}
-    created = Client(server).post("/twins/entities", document)
+    created = ApiClient(server).post("/twins/entities", document)
     return print_json(created) if server.json else print(printable(created["id"]))
 
 
@@ -54,7 +54,7 @@ def set_attribute(
     unit: str | None = None,
     dataset: str | None = None,
     relationship: Annotated[bool, Parameter(negative="")] = False,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Give a twin's attribute a value, or add the attribute.
 
@@ -75,7 +75,7 @@ def set_attribute(
     """
     kind = "Relationship" if relationship else None
     body = {"value": _parsed(value), "unitCode": unit, "datasetId": dataset, "type": kind}
-    Client(server).call("PUT", f"/twins/entities/{part(entity)}/attributes/{part(attribute)}", body)
+    ApiClient(server).call("PUT", f"/twins/entities/{part(entity)}/attributes/{part(attribute)}", body)
     note("Set.")
 
 
@@ -86,7 +86,7 @@ def delete(
     *,
     dataset: str | None = None,
     yes: Yes = False,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Delete a twin, or one of its attributes. The history stays.
 
@@ -104,7 +104,7 @@ def delete(
     if not yes:
         confirm(printable(f"Delete {attribute} of {entity}?" if attribute else f"Delete {entity}?"))
     path = f"/twins/entities/{part(entity)}" + (f"/attributes/{part(attribute)}" if attribute else "")
-    Client(server).call("DELETE", path, params={"datasetId": dataset})
+    ApiClient(server).call("DELETE", path, params={"datasetId": dataset})
     note("Deleted.")
 
 

@@ -8,7 +8,7 @@ from cyclopts import App, Parameter
 
 from headrace.cli.exits import EXIT_BAD_INPUT, fail
 from headrace.cli.manage import corrections, subscriptions, trends, twin_edits
-from headrace.cli.manage.client import DEFAULT_SERVER, Client, Server, part
+from headrace.cli.manage.client import DEFAULT_SERVER, ApiClient, ServerOptions, part
 from headrace.cli.manage.erase import erase
 from headrace.cli.manage.output import note, print_json, print_members, print_table, printable
 from headrace.cli.manage.queues import Limit
@@ -40,7 +40,7 @@ def list_twins(
     search: str | None = None,
     sort: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     limit: Limit = 100,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Search the twins.
 
@@ -55,7 +55,7 @@ def list_twins(
     sort
         An attribute, id, type or modifiedAt. A - before it reverses the order.
     """
-    client = Client(server)
+    client = ApiClient(server)
     advice = client.get("/twins/advice", type=type, q=q) if type or q else _NO_ADVICE
     for mistake in advice["mistakes"]:
         note(printable(mistake))
@@ -87,7 +87,7 @@ def map_twins(
     type: str | None = None,
     q: Annotated[str | None, Parameter(name=["--query", "-q"])] = None,
     bbox: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Show where the twins are, in clusters.
 
@@ -100,7 +100,7 @@ def map_twins(
     bbox
         Only those within west,south,east,north, in degrees.
     """
-    found = Client(server).get("/twins/map", type=type, q=q, bbox=bbox)
+    found = ApiClient(server).get("/twins/map", type=type, q=q, bbox=bbox)
     if server.json:
         return print_json(found)
     marks = sorted(found["marks"], key=lambda mark: -mark["count"])
@@ -112,9 +112,9 @@ def map_twins(
 
 
 @app.command
-def show(entity: str, /, *, server: Server = DEFAULT_SERVER) -> None:
+def show(entity: str, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Show one twin's attributes."""
-    found = Client(server).get(f"/twins/entities/{part(entity)}")
+    found = ApiClient(server).get(f"/twins/entities/{part(entity)}")
     if server.json:
         return print_json(found)
     print_members((member, found[member]) for member in _NOT_ATTRIBUTES if member in found)
@@ -155,7 +155,7 @@ def history(
     quality: Literal["usable", "all"] = "usable",
     output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
     format: Literal["csv", "json", "parquet", "arrow"] | None = None,
-    server: Server = DEFAULT_SERVER,
+    server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
     """Export history, of any length, as CSV, JSON, Parquet or Arrow.
 
@@ -217,13 +217,13 @@ def history(
     calendar = {"bucket": bucket, "timezone": timezone, "offset": offset}
     functions = {"fn": fn, "maxGap": max_gap, "rollover": rollover, "state": state, "unit": unit}
     shape = {"q": q, "quality": quality, "fill": fill, "combine": combine, "layout": layout}
-    export(Client(server), selection | calendar | functions | shape, chosen, output)
+    export(ApiClient(server), selection | calendar | functions | shape, chosen, output)
 
 
 @app.command
-def registrations(*, limit: Limit = 100, server: Server = DEFAULT_SERVER) -> None:
+def registrations(*, limit: Limit = 100, server: ServerOptions = DEFAULT_SERVER) -> None:
     """List the context source registrations, each with why its source is failing, if it is."""
-    found, total = Client(server).items("/twins/registrations", limit, probe=_PROBE_WAIT_S)
+    found, total = ApiClient(server).items("/twins/registrations", limit, probe=_PROBE_WAIT_S)
     if server.json:
         return print_json(found)
     rows = [

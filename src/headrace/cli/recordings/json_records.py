@@ -8,7 +8,7 @@ from typing import Any
 
 from headrace.cli.recordings import names
 from headrace.cli.recordings.options import RecordingError
-from headrace.cli.recordings.source import Record
+from headrace.cli.recordings.source import RawRecord
 from headrace.cli.recordings.text import TextFile
 
 _RECORD_CHARS_MAX = 1 << 20
@@ -42,7 +42,7 @@ class JsonRecords:
     def headings(self, column: str) -> list[str]:
         return [column]
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[RawRecord]:
         with self._file.open() as text:
             buffer, at, line, has_more = "", 0, 1, True
             while True:
@@ -65,7 +65,7 @@ def _skip_gap(buffer: str, at: int) -> int:
     return gap.end() if gap else at
 
 
-def _decode(buffer: str, start: int, line: int) -> tuple[list[Record], int]:
+def _decode(buffer: str, start: int, line: int) -> tuple[list[RawRecord], int]:
     try:
         value, end = _DECODER.raw_decode(buffer, start)
         if buffer.count("{", start, end) + buffer.count("[", start, end) > _DEPTH_MAX:
@@ -73,7 +73,7 @@ def _decode(buffer: str, start: int, line: int) -> tuple[list[Record], int]:
         if "\\ud" in buffer[start:end].lower():
             json.dumps(value, ensure_ascii=False).encode()
         if isinstance(value, dict):
-            return [Record(line, cells) for cells in _samples(value) or [_flatten(value, "")]], end
+            return [RawRecord(line, cells) for cells in _samples(value) or [_flatten(value, "")]], end
         fault = "expected a JSON object"
     except json.JSONDecodeError as error:
         fault = f"it is not JSON, or longer than 1 MiB ({error.msg.removesuffix(' at').lower()})"
@@ -84,7 +84,7 @@ def _decode(buffer: str, start: int, line: int) -> tuple[list[Record], int]:
     except ValueError:
         fault = "it holds a number that is too long"
     end = buffer.find("\n", start)
-    return [Record(line, {}, f"{fault}; correct it")], len(buffer) if end < 0 else end
+    return [RawRecord(line, {}, f"{fault}; correct it")], len(buffer) if end < 0 else end
 
 
 def _check_depth(value: object, depth: int = 1) -> None:

@@ -18,11 +18,11 @@ from headrace.cli.recordings.qualities import (
 )
 from headrace.cli.recordings.roles import Roles, cells_by_column, time_columns, time_text
 from headrace.cli.recordings.series import find_series
-from headrace.cli.recordings.source import Record, Source
-from headrace.cli.recordings.table import Table
+from headrace.cli.recordings.source import RawRecord, RecordSource
+from headrace.cli.recordings.table import CsvTable
 from headrace.cli.recordings.text import TextFile
 from headrace.cli.recordings.times import TimeReader
-from headrace.cli.recordings.values import Column, read_number
+from headrace.cli.recordings.values import RecordingColumn, read_number
 from headrace.cli.recordings.zones import announced_zone
 from headrace.core.reading import BAD, GOOD, is_usable
 
@@ -31,15 +31,15 @@ _SIGNALS_MAX = 100_000
 _FOOTER_ROWS_MAX = 10
 
 
-class Sample(NamedTuple):
+class RecordedSample(NamedTuple):
     signal: str
     value: object  # None where the file says only that the sensor has failed
     quality: str
 
 
-class Row(NamedTuple):
+class RecordingRow(NamedTuple):
     time_us: int
-    samples: list[Sample]
+    samples: list[RecordedSample]
 
 
 class Recording:
@@ -49,12 +49,12 @@ class Recording:
         self._options = options
         self._times = TimeReader(options)
         file = TextFile(path, options.encoding)
-        self._source: Source = JsonRecords(file) if looks_like_json(file) else Table(file, options)
+        self._source: RecordSource = JsonRecords(file) if looks_like_json(file) else CsvTable(file, options)
         sample = list(itertools.islice(self._source.records(), _SAMPLE_RECORDS))
         if all(record.fault for record in sample):
             raise RecordingError(f"line {sample[0].line}: {sample[0].fault}" if sample else "it has no data")
         self._assign_columns(sample)
-        self._columns: defaultdict[str, Column] = defaultdict(Column)
+        self._columns: defaultdict[str, RecordingColumn] = defaultdict(RecordingColumn)
         self._left_out: set[int] = set()
         self._record_count = 0
         self.notes = self._source.notes
@@ -75,27 +75,29 @@ class Recording:
         self.fingerprint = hashlib.sha256(ascii(reading).encode()).hexdigest()
         """The same for the same content read in the same way, wherever the file lies."""
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[RecordingRow]:
         self._times.rewind()
         # A logger may still be appending. Rows that the survey did not see are not read.
         for index, record in enumerate(itertools.islice(self._source.records(), self._record_count)):
             if index in self._left_out:
                 continue
             time_us = self._times.read(self._time_text(record), self._series_name(record))
-            yield Row(
+            yield RecordingRow(
                 time_us, [sample for cell in self._cells(record) if (sample := self._read(record, *cell))]
             )
 
-    def _read(self, record: Record, name: str, signal: str, cell: object) -> Sample | None:
-        column = self._columns.get(signal) or Column()
+    def _read(self, record: RawRecord, name: str, signal: str, cell: object) -> RecordedSample | None:
+        column = self._columns.get(signal) or RecordingColumn()
         value = cell if self._source.is_typed or cell is None else column.read(str(cell))
         source = self._own_qualities.get(name, self._row_quality)
         quality = GOOD if source is None else source.read(record.cells.get(source.name))
         if value is None:
-            return None if is_usable(quality) else Sample(signal, None, quality)
-        return Sample(signal, value, BAD if column.is_failure(value) and is_usable(quality) else quality)
+            return None if is_usable(quality) else RecordedSample(signal, None, quality)
+        return RecordedSample(
+            signal, value, BAD if column.is_failure(value) and is_usable(quality) else quality
+        )
 
-    def _assign_columns(self, sample: list[Record]) -> None:
+    def _assign_columns(self, sample: list[RawRecord]) -> None:
         time = time_columns(cells_by_column(sample), self._options)
         timed = [record for record in sample if any(map(str.isdigit, time_text(record, time)))]  # no totals
         columns = {
@@ -136,7 +138,7 @@ class Recording:
         if faults:
             self.notes.append(f"Rows left out: {len(self._left_out):,}. The first is {faults[0]}.")
 
-    def _check(self, record: Record) -> str:
+    def _check(self, record: RawRecord) -> str:
         """Learn from a record, or say why it cannot be read."""
         time = self._time_text(record)
         if not time:
@@ -163,16 +165,16 @@ class Recording:
             raise RecordingError(f"line {record.line}: the file has more than {_SIGNALS_MAX:,} signals")
         return ""
 
-    def _time_text(self, record: Record) -> str:
+    def _time_text(self, record: RawRecord) -> str:
         return time_text(record, self._roles.time)
 
-    def _series_name(self, record: Record) -> str:
+    def _series_name(self, record: RawRecord) -> str:
         if not self._series.keys:
             return ""
         cells = (record.cells.get(key) for key in self._series.keys)
         return names.tidy(".".join(str(cell) for cell in cells if cell is not None and cell != ""))
 
-    def _cells(self, record: Record) -> list[tuple[str, str, object]]:
+    def _cells(self, record: RawRecord) -> list[tuple[str, str, object]]:
         """The column, signal and cell of each possible reading. An empty cell counts if it has a quality."""
         value = self._series.value if self._series.keys else None
         cells = [

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from headrace.cli.recordings import names
 from headrace.cli.recordings.options import ReadOptions, RecordingError
-from headrace.cli.recordings.source import Record
+from headrace.cli.recordings.source import RawRecord
 from headrace.cli.recordings.times import Shape, has_zone, is_unix_time, shape_of
 
 Cells = dict[str, list[str]]  # for each column, its cells in a sample of rows, without the empty ones
@@ -24,7 +24,7 @@ class Roles:
     quality: str | None
 
 
-def cells_by_column(sample: list[Record]) -> Cells:
+def cells_by_column(sample: list[RawRecord]) -> Cells:
     columns: Cells = {}
     for record in sample:
         for name, cell in record.cells.items():
@@ -50,7 +50,7 @@ def time_columns(columns: Cells, options: ReadOptions) -> tuple[str, ...]:
     return tuple(found)
 
 
-def time_text(record: Record, columns: tuple[str, ...]) -> str:
+def time_text(record: RawRecord, columns: tuple[str, ...]) -> str:
     """Empty unless each of the columns is filled."""
     cells = [record.cells.get(name) for name in columns]
     texts = ["" if cell is None else str(cell).strip() for cell in cells]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from headrace.cli.recordings import names
 from headrace.cli.recordings.options import NO_COLUMN, ReadOptions, RecordingError
 from headrace.cli.recordings.roles import Cells, named, time_text
-from headrace.cli.recordings.source import Record
+from headrace.cli.recordings.source import RawRecord
 from headrace.cli.recordings.times import TimeReader, shape_of
 from headrace.cli.recordings.values import is_label
 
@@ -42,7 +42,7 @@ class _Disorder(NamedTuple):
 
 
 def find_series(
-    records: Iterable[Record], columns: Cells, time: tuple[str, ...], options: ReadOptions
+    records: Iterable[RawRecord], columns: Cells, time: tuple[str, ...], options: ReadOptions
 ) -> SeriesColumns:
     """`columns` are sampled, and are those that hold neither the time nor a quality."""
     value = next(filter(names.names_values, sorted(columns, key=lambda name: name.lower() != "value")), None)
@@ -85,7 +85,7 @@ def _could_name(name: str, cells: list[str]) -> bool:
 
 
 def _sample(
-    records: Iterable[Record],
+    records: Iterable[RawRecord],
     time: tuple[str, ...],
     watched: list[str],
     kept: list[str],

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 
-class Record(NamedTuple):
+class RawRecord(NamedTuple):
     line: int
     cells: Mapping[str, object]
     fault: str = ""  # why the record cannot be used
 
 
-class Source(Protocol):
+class RecordSource(Protocol):
     is_typed: bool
     """Whether cells come as numbers and booleans already, or all as text."""
 
@@ -22,4 +22,4 @@ class Source(Protocol):
     def headings(self, column: str) -> list[str]:
         """A column's name, and what stands above or below that, such as its unit."""
 
-    def records(self) -> Iterator[Record]: ...
+    def records(self) -> Iterator[RawRecord]: ...

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from headrace.cli.recordings import names
 from headrace.cli.recordings.options import ReadOptions, RecordingError
-from headrace.cli.recordings.source import Record
+from headrace.cli.recordings.source import RawRecord
 from headrace.cli.recordings.text import TextFile
 from headrace.cli.recordings.times import shape_of
 from headrace.cli.recordings.values import is_missing, read_number
@@ -27,7 +27,7 @@ class _Row(NamedTuple):
     cells: list[str]
 
 
-class Table:
+class CsvTable:
     is_typed = False
 
     def __init__(self, file: TextFile, options: ReadOptions) -> None:
@@ -54,7 +54,7 @@ class Table:
         cells = (row[self._names.index(column)] for row in self._header_rows)
         return [column, *(cell for cell in cells if _kind(cell) == "text")]
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[RawRecord]:
         width = len(self._names)
         with self._file.open() as text:
             for line, cells in _split(text, self.separator):
@@ -62,9 +62,9 @@ class Table:
                     continue
                 named = {name: cell for name, cell in zip(self._names, cells, strict=False) if name}
                 if any(cells[width:]):
-                    yield Record(line, named, f"it has more cells than the {width} columns; correct it")
+                    yield RawRecord(line, named, f"it has more cells than the {width} columns; correct it")
                 else:
-                    yield Record(line, named)
+                    yield RawRecord(line, named)
 
     def _name_columns(self, header: list[str], data: list[_Row]) -> list[str]:
         """A name for each column; an empty one for the column that only numbers the rows."""

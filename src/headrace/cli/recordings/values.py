@@ -84,7 +84,7 @@ def _read_digits(digits: str, sign: int, mark: DecimalMark) -> int | float | Non
     return sign * number if math.isfinite(number) else None
 
 
-class Column:
+class RecordingColumn:
     """Shown every cell with `check`, and given its `mark` if it has doubts, it can then `read` each."""
 
     def __init__(self) -> None:

@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
-from headrace.cli.recordings.recording import Recording, Sample
-from headrace.cli.replays.runs import Mode, Run, Span, Tally, digest_of, value_key
+from headrace.cli.recordings.recording import RecordedSample, Recording
+from headrace.cli.replays.runs import Mode, ReadingDigest, ReadingSpan, ReplayRun, digest_of, value_key
 from headrace.sources.signal_updates import timestamp
 
 _RUNS_BEFORE_MERGING = 16
@@ -19,18 +19,18 @@ _BUCKET_BITS = 36  # some 19 hours
 Instances = dict[int, list[bytes]]  # the `value_key`s that a series has at each time
 
 
-class Conflict(Exception):
+class ReplayConflict(Exception):
     """The server has other readings for the same times. Only the user knows which should count."""
 
 
-class History(Protocol):
+class ReplayHistory(Protocol):
     def instances(self, signal: str, first_us: int, last_us: int) -> Instances: ...
 
 
 class Sending(NamedTuple):
     time_us: int
-    sample: Sample
-    run: Run
+    sample: RecordedSample
+    run: ReplayRun
     is_needed: bool  # if not, it still takes its number, so that a rerun numbers the others alike
     replaces: bool
 
@@ -38,12 +38,12 @@ class Sending(NamedTuple):
 class _Claims:
     """Hands readings, in the order of the file, to the earlier runs."""
 
-    def __init__(self, runs: list[Run]) -> None:
+    def __init__(self, runs: list[ReplayRun]) -> None:
         self._runs = sorted(runs, key=lambda run: (0, -run.number) if run.is_whole else (1, run.number))
-        self._nearby: dict[tuple[str, int], list[tuple[Run, Span]]] = {}
+        self._nearby: dict[tuple[str, int], list[tuple[ReplayRun, ReadingSpan]]] = {}
         self._taken: Counter[tuple[str, str]] = Counter()
 
-    def run_of(self, signal: str, time_us: int) -> Run | None:
+    def run_of(self, signal: str, time_us: int) -> ReplayRun | None:
         if not self._runs:
             return None
         bucket = time_us >> _BUCKET_BITS
@@ -62,17 +62,22 @@ class _Claims:
         return None
 
 
-class Plan:
-    """Raises `Conflict`."""
+class ReplayPlan:
+    """Raises `ReplayConflict`."""
 
     def __init__(
-        self, recording: Recording, earlier: list[Run], mode: Mode, content_id: str, history: History | None
+        self,
+        recording: Recording,
+        earlier: list[ReplayRun],
+        mode: Mode,
+        content_id: str,
+        history: ReplayHistory | None,
     ) -> None:
         """`content_id` is the same for the same file, so the server can drop a repeat by its number."""
         self._recording = recording
         self._earlier = earlier if mode == "add" else []
-        self._whole, new = Tally(), Tally()
-        self._claimed: defaultdict[str, Tally] = defaultdict(Tally)  # by run
+        self._whole, new = ReadingDigest(), ReadingDigest()
+        self._claimed: defaultdict[str, ReadingDigest] = defaultdict(ReadingDigest)  # by run
         self._rising: set[str] = set()
         self._falling: set[str] = set()
         self._survey(new)
@@ -89,11 +94,11 @@ class Plan:
         if mode == "add":
             is_unused = all(run.id != content_id for run in earlier)
             run_id = content_id if is_unused and new == self._whole else f"{content_id}-{self._number}"
-            self._run = Run(run_id, self._number, mode, new, is_whole=False)
+            self._run = ReplayRun(run_id, self._number, mode, new, is_whole=False)
             self._consult(history)
         else:
             interrupted = (run for run in earlier if not run.is_done and run.mode == mode)
-            self._run = next((run for run in interrupted if run.readings == self._whole), None) or Run(
+            self._run = next((run for run in interrupted if run.readings == self._whole), None) or ReplayRun(
                 _random_id(), self._number, mode, self._whole, is_whole=True
             )
         self.runs = [run for run in self._earlier if not run.is_done and self._is_matched(run)]
@@ -127,7 +132,7 @@ class Plan:
                     row.append(Sending(time_us, sample, run, is_needed or run.mode != "add", replaces))
             yield row
 
-    def tidying(self) -> tuple[list[Run], list[Run]]:
+    def tidying(self) -> tuple[list[ReplayRun], list[ReplayRun]]:
         """Once all is sent, the records to store, and then those to forget, so that they do not pile up."""
         if self._run.is_whole:
             others = (run for run in self._all_earlier if run.id != self._run.id)
@@ -135,15 +140,15 @@ class Plan:
         matched = [run for run in self._earlier if self._is_matched(run)]
         if len(matched) < _RUNS_BEFORE_MERGING:
             return [], []
-        merged = Run(_random_id(), self._number + 1, "add", self._whole, is_whole=True, is_done=True)
+        merged = ReplayRun(_random_id(), self._number + 1, "add", self._whole, is_whole=True, is_done=True)
         return [merged], [*matched, self._run]
 
-    def _rows(self) -> Iterator[tuple[int, list[tuple[Sample, Run | None]]]]:
+    def _rows(self) -> Iterator[tuple[int, list[tuple[RecordedSample, ReplayRun | None]]]]:
         claims = _Claims(self._earlier)
         for time_us, samples in self._recording.rows():
             yield time_us, [(sample, claims.run_of(sample.signal, time_us)) for sample in samples]
 
-    def _survey(self, new: Tally) -> None:
+    def _survey(self, new: ReadingDigest) -> None:
         latest: dict[str, int] = {}
         for time_us, pairs in self._rows():
             for sample, run in pairs:
@@ -154,12 +159,12 @@ class Plan:
                     (self._rising if time_us > before else self._falling).add(signal)
                 latest[signal] = time_us
 
-    def _is_matched(self, run: Run) -> bool:
+    def _is_matched(self, run: ReplayRun) -> bool:
         """An interrupted run goes on by its numbers, so its readings must come in the same order."""
         claimed = self._claimed[run.id]
         return claimed.spans == run.readings.spans if run.is_done else claimed == run.readings
 
-    def _consult(self, history: History | None) -> None:
+    def _consult(self, history: ReplayHistory | None) -> None:
         """History is asked about the signals that no finished run accounts for."""
         finished = {signal for run in self._earlier if run.is_done for signal in self._claimed[run.id].spans}
         asked = (self._whole.spans.keys() - finished) | {signal for _, signal in self._doubted}
@@ -184,13 +189,15 @@ class Plan:
                     key for key in set(others) if found[signal, time_us, key] < others.count(key)
                 ]:
                     was, now = min(unmatched).decode()[:40], value_key(sample.value).decode()[:40]
-                    raise Conflict(f"{signal!r} has {was} at {timestamp(time_us)}, where the file has {now}")
+                    raise ReplayConflict(
+                        f"{signal!r} has {was} at {timestamp(time_us)}, where the file has {now}"
+                    )
                 if run is not None and is_doubted:
                     span = run.readings.spans[signal]
                     times = f"from {timestamp(span.first_us)} to {timestamp(span.last_us)}"
-                    raise Conflict(f"an earlier replay sent other readings of {signal!r} {times}")
+                    raise ReplayConflict(f"an earlier replay sent other readings of {signal!r} {times}")
 
-    def _is_known(self, time_us: int, sample: Sample, found: Counter[tuple[str, int, bytes]]) -> bool:
+    def _is_known(self, time_us: int, sample: RecordedSample, found: Counter[tuple[str, int, bytes]]) -> bool:
         """Each instance in history answers for one reading. `found` counts those that have."""
         instances = self._known.get(sample.signal)
         if instances is None or time_us not in instances:
@@ -202,7 +209,7 @@ class Plan:
         return True
 
 
-def _lies_within(inner: Tally, outer: Tally) -> bool:
+def _lies_within(inner: ReadingDigest, outer: ReadingDigest) -> bool:
     return all(
         (around := outer.spans.get(signal))
         and around.first_us <= span.first_us <= span.last_us <= around.last_us

@@ -8,9 +8,9 @@ from typing import Literal
 
 import msgspec
 
-from headrace.cli.recordings.recording import Sample
+from headrace.cli.recordings.recording import RecordedSample
 from headrace.wires.mqtt.client import MqttClient, MqttError, connect
-from headrace.wires.mqtt.packets import Filter, Publish
+from headrace.wires.mqtt.packets import Publish, TopicFilter
 from headrace.wires.mqtt.remote import Remote
 
 Mode = Literal["add", "again", "replace"]
@@ -26,12 +26,12 @@ def value_key(value: object) -> bytes:
     return msgspec.json.encode(whole, order="sorted")
 
 
-def digest_of(time_us: int, sample: Sample) -> int:
+def digest_of(time_us: int, sample: RecordedSample) -> int:
     text = f"{time_us} {sample.quality} {sample.signal} ".encode() + value_key(sample.value)
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest())
 
 
-class Span(msgspec.Struct, array_like=True):
+class ReadingSpan(msgspec.Struct, array_like=True):
     """Some readings of one signal. The digest is a sum, so it does not depend on their order."""
 
     first_us: int
@@ -40,16 +40,16 @@ class Span(msgspec.Struct, array_like=True):
     digest: int = 0
 
 
-class Tally(msgspec.Struct):
+class ReadingDigest(msgspec.Struct):
     """Sums up readings, so that they can be known again without being kept."""
 
-    spans: dict[str, Span] = {}  # by signal
+    spans: dict[str, ReadingSpan] = {}  # by signal
     order: int = 0  # a digest that does depend on their order
 
     def add(self, signal: str, time_us: int, digest: int) -> None:
         span = self.spans.get(signal)
         if span is None:
-            span = self.spans[signal] = Span(time_us, time_us)
+            span = self.spans[signal] = ReadingSpan(time_us, time_us)
         elif time_us > span.last_us:
             span.last_us = time_us
         elif time_us < span.first_us:
@@ -59,13 +59,13 @@ class Tally(msgspec.Struct):
         self.order = (self.order * 1_000_003 + digest) & _DIGEST_MASK
 
 
-class Run(msgspec.Struct):
+class ReplayRun(msgspec.Struct):
     """It is stored before its first reading is sent, and again once the last is confirmed."""
 
     id: str  # the producer id of its readings
     number: int  # a later run has a higher one
     mode: Mode
-    readings: Tally
+    readings: ReadingDigest
     is_whole: bool  # it stands for a whole file, and so for whatever earlier runs sent at those times
     is_done: bool = False
 
@@ -81,13 +81,13 @@ class RunLog:
     def __init__(self, device: str, instance: str) -> None:
         self._prefix = f"$replay/{device}/{instance}/"
 
-    def storing(self, run: Run) -> Publish:
+    def storing(self, run: ReplayRun) -> Publish:
         return Publish(self._prefix + run.id, zlib.compress(msgspec.msgpack.encode(run)), 1, True)
 
-    def forgetting(self, run: Run) -> Publish:
+    def forgetting(self, run: ReplayRun) -> Publish:
         return Publish(self._prefix + run.id, b"", 1, True)
 
-    async def read(self, remote: Remote) -> list[Run]:
+    async def read(self, remote: Remote) -> list[ReplayRun]:
         """Raises `MqttError`."""
         heard: dict[str, Publish] = {}
 
@@ -99,7 +99,7 @@ class RunLog:
         end = f"{self._prefix}end-{os.urandom(8).hex()}"
         try:
             async with asyncio.timeout(_TIMEOUT_S), await connect(remote, on_message=take) as client:
-                await client.subscribe(Filter(self._prefix + "+", 1))
+                await client.subscribe(TopicFilter(self._prefix + "+", 1))
                 await client.publish(Publish(end, b"", 1))
                 await client.until(lambda: end in heard)
         except TimeoutError:
@@ -107,10 +107,10 @@ class RunLog:
         return [_decoded(message) for message in heard.values() if message.payload]
 
 
-def _decoded(message: Publish) -> Run:
+def _decoded(message: Publish) -> ReplayRun:
     try:
         return msgspec.msgpack.decode(
-            zlib.decompressobj().decompress(message.payload, _RECORD_BYTES_MAX), type=Run
+            zlib.decompressobj().decompress(message.payload, _RECORD_BYTES_MAX), type=ReplayRun
         )
     except (zlib.error, msgspec.DecodeError):
         raise MqttError(

@@ -9,7 +9,7 @@ from typing import Any, Final
 import msgspec
 
 from headrace.broker.message import Message
-from headrace.broker.packing import pack, unpack
+from headrace.broker.persistence.packing import pack, unpack
 from headrace.cluster.calls import RETRY_GAP_S, Caller, Unreachable
 from headrace.cluster.conveyor import Inbox, Outbox
 from headrace.cluster.leases import BROKER, TWINS, partition_unit
@@ -17,16 +17,16 @@ from headrace.cluster.member import Member
 from headrace.cluster.routes import dealing, effects, partition, totals
 from headrace.cluster.traces import TraceNumbers
 from headrace.core.settings import DEFAULT_NAMESPACE
-from headrace.routes import inbox
-from headrace.routes.announcements import Announcer
-from headrace.routes.commands import Commands, Reloaded
 from headrace.routes.config import Destination, ProcessorConfig, RouteConfig
 from headrace.routes.counters import Counters
-from headrace.routes.dead_letters import DeadLetters
-from headrace.routes.decoding import MARK
+from headrace.routes.dead_letters import RouteDeadLetters
+from headrace.routes.edgecommons import command_inbox
+from headrace.routes.edgecommons.announcements import Announcer
+from headrace.routes.edgecommons.commands import CommandVerbs, Reloaded
+from headrace.routes.edgecommons.redaction import redacted
+from headrace.routes.formats.decoding import MARK
 from headrace.routes.partitioning import Partitioner
-from headrace.routes.plan import Destinations, Plan, plan_routes
-from headrace.routes.redaction import redacted
+from headrace.routes.plan import Destinations, RoutePlan, plan_routes
 from headrace.routes.targets.addressing import LOCAL
 from headrace.routes.targets.delivery import marked
 from headrace.server.parts import Parts
@@ -48,14 +48,16 @@ def pin_of(route: RouteConfig) -> bytes:
 class ClusterRoutes:
     def __init__(self, member: Member, parts: Parts, reload_config: Callable[[Reloaded], None]) -> None:
         self.site = parts.config.site()
-        self.plans: dict[str, Plan] = {}
+        self.plans: dict[str, RoutePlan] = {}
         self._member = member
         self._parts = parts
         self._reload_config = reload_config
         self._outlets = outlets(parts)
         self._home = parts.broker.namespace(DEFAULT_NAMESPACE)
         self._chutes: dict[str, dealing.Chute] = {}  # by namespace and id
-        self._letters: dict[str, DeadLetters] = {}  # by id; a removed route's output may still be refused
+        self._letters: dict[
+            str, RouteDeadLetters
+        ] = {}  # by id; a removed route's output may still be refused
         self._pins = self._home.records.restored(PINS_KIND)
         stored = self._home.records.restored(PAUSES_KIND)
         pauses: tuple[int, list[str]] = unpack(stored[""]) if stored else (0, [])
@@ -72,8 +74,8 @@ class ClusterRoutes:
             self._totals.counters,
             self.shown_config,
         )
-        self._commands = inbox.Inbox(
-            self._home, Commands(self), self._announcer, lambda route: route in self.plans
+        self._commands = command_inbox.CommandInbox(
+            self._home, CommandVerbs(self), self._announcer, lambda route: route in self.plans
         )
         self._timers = [member.spawn(self._keep_telling_time()), member.spawn(self._keep_counting())]
 
@@ -152,7 +154,7 @@ class ClusterRoutes:
         return dealing.Dealer(self._parts.gate, outboxes, traces)
 
     def _adopt(
-        self, settings: ProcessorConfig, destinations: Destinations, plans: list[Plan], keeps: bool
+        self, settings: ProcessorConfig, destinations: Destinations, plans: list[RoutePlan], keeps: bool
     ) -> None:
         own = ProcessorConfig(**{name: getattr(settings, name) for name in ProcessorConfig.__struct_fields__})
         streams = [[*key, stream] for key, stream in destinations.streams.items()]
@@ -164,7 +166,7 @@ class ClusterRoutes:
             chute = leaving.pop(plan.name, None) or dealing.Chute(namespace, route_id, self._dealer)
             chute.configure(plan, Partitioner(plan, len(self._partitions), self._is_pinned(plan)))
             self._chutes[plan.name] = chute
-            self._letters[route_id] = DeadLetters(namespace, route_id, chute.counters, self._outlets)
+            self._letters[route_id] = RouteDeadLetters(namespace, route_id, chute.counters, self._outlets)
             self._letters[route_id].configure(plan.config.max_dead_letters)
         for chute in leaving.values():
             chute.close()
@@ -172,7 +174,7 @@ class ClusterRoutes:
         self._commands.listen(self.site if settings.processor.commands else None)
         self._announcer.start(settings.processor, self.site)
 
-    def _is_pinned(self, plan: Plan) -> bool:
+    def _is_pinned(self, plan: RoutePlan) -> bool:
         if plan.name in self._pins and self._pins[plan.name] != pin_of(plan.config):
             del self._pins[plan.name]
             self._home.records.delete(PINS_KIND, plan.name)
@@ -207,7 +209,7 @@ class ClusterRoutes:
             self._parts.broker.runtime.count_drop("refused")
             return
         if route_id not in self._letters:  # it was removed before this process started
-            self._letters[route_id] = DeadLetters(self._home, route_id, Counters(), self._outlets)
+            self._letters[route_id] = RouteDeadLetters(self._home, route_id, Counters(), self._outlets)
         message.time_ms = message.time_ms or self._parts.clock.now_ms()
         self._letters[route_id].keep(message, place, reason, resume)
 

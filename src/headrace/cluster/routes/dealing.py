@@ -4,20 +4,20 @@ import asyncio
 from functools import partial
 from typing import Final
 
-from headrace.broker.binding import Destination
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
-from headrace.broker.options import HOLD, QueueOptions
-from headrace.broker.packing import pack
-from headrace.broker.queue import Queue
+from headrace.broker.persistence.packing import pack
+from headrace.broker.queues.options import HOLD, QueueOptions
+from headrace.broker.queues.queue import Queue
+from headrace.broker.routing.binding import Destination
 from headrace.cluster.conveyor import Outbox
 from headrace.cluster.traces import TraceNumbers
 from headrace.core.gate import Gate
 from headrace.routes.counters import Counters
-from headrace.routes.decoding import MARK
+from headrace.routes.formats.decoding import MARK
 from headrace.routes.intake import BACKLOG_BYTES_MAX, queue_name
 from headrace.routes.partitioning import Partitioner
-from headrace.routes.plan import Plan
+from headrace.routes.plan import RoutePlan
 
 # The kinds of row that a partition gets.
 MESSAGE, SETTINGS, PAUSES, TIME = range(4)
@@ -91,7 +91,7 @@ class Chute(Destination):
         assert isinstance(queue, Queue)
         self.queue = queue
 
-    def configure(self, plan: Plan, partitioner: Partitioner) -> None:
+    def configure(self, plan: RoutePlan, partitioner: Partitioner) -> None:
         self.partitioner = partitioner
         self._accepted_marks = [MARK + route_id for route_id in plan.config.accept_from]
         self.queue.set_reader(self._drain)

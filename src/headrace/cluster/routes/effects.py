@@ -7,13 +7,13 @@ from headrace.broker.broker import Broker
 from headrace.broker.errors import BrokerError
 from headrace.broker.message import Message, message_from_row
 from headrace.broker.namespace import Namespace
-from headrace.broker.options import QueueOptions
-from headrace.broker.packing import pack, unpack
+from headrace.broker.persistence.packing import pack, unpack
 from headrace.broker.publishing import REFUSED, ROUTED
+from headrace.broker.queues.options import QueueOptions
 from headrace.cluster.conveyor import Outbox
 from headrace.cluster.traces import TraceNumbers, number_of
-from headrace.routes.decoding import MARK
-from headrace.routes.item import Unprocessable
+from headrace.routes.formats.decoding import MARK
+from headrace.routes.items.item import Unprocessable
 from headrace.routes.outlets import Outlets
 from headrace.routes.resumption import REDRIVEN, RESUME_HEADER, Resumption, header_of
 from headrace.routes.targets.delivery import RECEIVED_HEADER

@@ -13,7 +13,7 @@ import msgspec
 
 from headrace.cluster.channel import Channel, Frame
 from headrace.core.gate import Action, Gate
-from headrace.routes.item import Unprocessable
+from headrace.routes.items.item import Unprocessable
 from headrace.routes.lookup.local import LocalTwinReads, fetch
 from headrace.routes.lookup.reads import Selectors
 from headrace.twins.log.changes import Change

@@ -11,7 +11,7 @@ from msgspec import structs
 from headrace.broker.broker import Broker
 from headrace.broker.config import BrokerConfig
 from headrace.broker.message import Message, message_from_row
-from headrace.broker.packing import pack, unpack
+from headrace.broker.persistence.packing import pack, unpack
 from headrace.cluster.calls import answer_calls
 from headrace.cluster.conveyor import Inbox, Outbox
 from headrace.cluster.leases import BROKER, TWINS
@@ -21,7 +21,7 @@ from headrace.cluster.traces import StepReports
 from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
 from headrace.routes.config import Heartbeat, Metrics, ProcessorConfig
 from headrace.routes.plan import Destinations, plan_routes
-from headrace.routes.processor import Processor, Surroundings
+from headrace.routes.processor import Processor, RouteDependencies
 from headrace.storage.backend import Backend
 
 SERVICE: Final = "input"
@@ -46,7 +46,7 @@ class Partition:
         self._outlets = effects.OutboxOutlets(self._to_broker, int(re.sub(r"\D", "", unit)))
         twins = readings.OutboxTwins(self._to_twins)
         twin_reads = lookups.RemoteTwinReads()
-        self._around = Surroundings(
+        self._around = RouteDependencies(
             self._broker,
             store.routes(),
             twins,

@@ -11,10 +11,10 @@ from headrace.broker.message import Message
 from headrace.cluster.conveyor import Outbox
 from headrace.cluster.traces import number_of
 from headrace.core.reading import Reading
-from headrace.routes.item import Item
+from headrace.routes.items.item import Item
+from headrace.routes.persistence.timers import FIRINGS_MAX
 from headrace.routes.stage import RouteContext
 from headrace.routes.targets.twin_mapping import Twin
-from headrace.routes.timers import FIRINGS_MAX
 from headrace.twins.alarms.life_cycle import Transition
 from headrace.twins.model.errors import DamagedRow
 from headrace.twins.write.checks import ReadingError, check_entity, check_readings

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any, Final
 
 from headrace.routes.counters import Counters
-from headrace.routes.plan import Plan
+from headrace.routes.plan import RoutePlan
 
 Row = dict[str, Any]
 
@@ -39,7 +39,7 @@ class Totals:
         """Over all routes. These never fall, though a partition's counts start again when it moves."""
         return self._ever
 
-    def of_route(self, plan: Plan, in_broker: Counters, waiting: int, paused: bool) -> Row:
+    def of_route(self, plan: RoutePlan, in_broker: Counters, waiting: int, paused: bool) -> Row:
         rows = [report[plan.config.id] for report in self._reports if plan.config.id in report]
         total: Row = {
             member: getattr(in_broker, counter) + sum(row[member] for row in rows)

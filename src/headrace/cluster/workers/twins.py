@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from headrace.api.management.framework import Api
+from headrace.api.management.framework import ManagementApi
 from headrace.api.management.openapi import document
 from headrace.cluster.calls import Caller, Handler, answer_calls
 from headrace.cluster.change_streams import change_handlers
@@ -78,7 +78,7 @@ class TwinsWorker(Worker):
 
 
 def _handlers(parts: Parts, broker: Caller) -> dict[str, Handler]:
-    api = Api(parts.router, parts.audit)
+    api = ManagementApi(parts.router, parts.audit)
     tenants = LocalTenants(parts.twins)
 
     async def describe() -> dict[str, Any]:

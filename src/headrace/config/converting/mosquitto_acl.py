@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 from headrace.access.patterns import filter_touches, shared_filter
 from headrace.config.converting.conversion import Block, Conversion
-from headrace.config.converting.mosquitto_files import Line, lines_of
+from headrace.config.converting.mosquitto_files import ConfLine, lines_of
 from headrace.wires.mqtt.topics import filter_fault
 
 _BRIDGE_STATE: Final = "$SYS/broker/connection/+/state"  # all that Mosquitto lets a client write in $SYS
@@ -14,19 +14,19 @@ _ACCESS: Final = ("read", "write", "readwrite", "deny")
 _NOT_LITERAL: Final = re.compile(r"^\*$|\{\w+\}")
 
 
-class Entry(NamedTuple):
+class AclEntry(NamedTuple):
     access: str
     topic: str
     place: str = ""
 
 
-EVERYTHING: Final = [Entry("readwrite", "#"), Entry("readwrite", "$SYS/#")]
+EVERYTHING: Final = [AclEntry("readwrite", "#"), AclEntry("readwrite", "$SYS/#")]
 
 
 class Acl:
-    def __init__(self, named_by: Line | None, client_is_user: bool, conversion: Conversion) -> None:
-        self.anonymous: list[Entry] = []
-        self.by_user: dict[str, list[Entry]] = {}
+    def __init__(self, named_by: ConfLine | None, client_is_user: bool, conversion: Conversion) -> None:
+        self.anonymous: list[AclEntry] = []
+        self.by_user: dict[str, list[AclEntry]] = {}
         self.patterns = list(EVERYTHING) if named_by is None else []
         self._conversion = conversion
         self._client = "{user}" if client_is_user else "{client}"
@@ -44,7 +44,7 @@ class Acl:
             if any(each.access != "deny" and filter_touches(wide, each.topic) for each in own):
                 conversion.note(denial.place, "this denial now also beats `topic` lines that allow the same")
 
-    def _entry(self, line: Line) -> list[Entry]:
+    def _entry(self, line: ConfLine) -> list[AclEntry]:
         words = line.value.split(None, 1)
         access, topic = words if len(words) == 2 else ("readwrite", line.value)
         if access not in _ACCESS:
@@ -60,10 +60,10 @@ class Acl:
             topic = "/".join("+" if _NOT_LITERAL.search(each) else each for each in levels)
         if line.key == "pattern":
             topic = topic.replace("%u", "{user}").replace("%c", self._client)
-        return [Entry(access, topic, line.place)]
+        return [AclEntry(access, topic, line.place)]
 
 
-def permissions(entries: list[Entry]) -> list[Block]:
+def permissions(entries: list[AclEntry]) -> list[Block]:
     topics: dict[str, list[str]] = {access: [] for access in _ACCESS}
     for access, topic, _ in entries:
         if topic.split("/")[0] != "$SYS" or access in ("read", "deny"):

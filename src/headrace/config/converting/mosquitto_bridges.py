@@ -4,7 +4,7 @@ import re
 from typing import Final
 
 from headrace.config.converting.conversion import Block, Conversion
-from headrace.config.converting.mosquitto_files import Line, Section
+from headrace.config.converting.mosquitto_files import ConfLine, Section
 from headrace.wires.mqtt.config import BridgeConfig, BridgeRule
 
 _TEXTS: Final = {
@@ -61,7 +61,7 @@ def add_bridge(section: Section, conversion: Conversion) -> None:
         bridges.append(bridge)
 
 
-def _rule(line: Line) -> tuple[list[str], Block]:
+def _rule(line: ConfLine) -> tuple[list[str], Block]:
     words = ["" if each == '""' else each for each in line.value.split()]
     topic, direction, qos, local, remote = (words + ["", "out", "0", "", ""][len(words) :])[:5]
     if len(words) > 5 or direction not in ("in", "out", "both") or qos not in ("0", "1", "2"):

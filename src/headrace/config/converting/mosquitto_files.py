@@ -30,7 +30,7 @@ _GENERAL: Final = """allow_duplicate_messages allow_zero_length_clientid auth_pl
     sys_interval upgrade_outgoing_qos user websockets_headers_size websockets_log_level"""
 
 
-class Line(NamedTuple):
+class ConfLine(NamedTuple):
     place: str  # `file:line`
     key: str
     value: str
@@ -59,9 +59,9 @@ class Line(NamedTuple):
 class Section:
     """The general options, a listener's or a bridge's."""
 
-    start: Line
-    options: dict[str, Line] = field(default_factory=dict)
-    topics: list[Line] = field(default_factory=list)
+    start: ConfLine
+    options: dict[str, ConfLine] = field(default_factory=dict)
+    topics: list[ConfLine] = field(default_factory=list)
 
     def is_on(self, key: str) -> bool:
         return key in self.options and self.options[key].flag()
@@ -72,7 +72,7 @@ class Section:
 
 class Conf:
     def __init__(self, path: Path) -> None:
-        self.general = Section(Line(str(path), "", "", path.parent))
+        self.general = Section(ConfLine(str(path), "", "", path.parent))
         self.listeners: list[Section] = []
         self.bridges: list[Section] = []
         # Options before the first `listener` are those of the one that `port` and `bind_address` describe.
@@ -91,7 +91,7 @@ class Conf:
                     for included in lines_of(file, folder, line):
                         self._take(included)
 
-    def _take(self, line: Line) -> None:
+    def _take(self, line: ConfLine) -> None:
         key, listener = line.key, (self.listeners or [self.default])[-1]
         if key in ("plugin", "auth_plugin", "global_plugin"):
             raise line.fault("a plugin decides who may do what, and its rules cannot be read")
@@ -117,13 +117,13 @@ class Conf:
             raise line.fault(f"{key} needs a value")
 
 
-def lines_of(path: Path, folder: Path, named_by: Line | None = None) -> Iterator[Line]:
+def lines_of(path: Path, folder: Path, named_by: ConfLine | None = None) -> Iterator[ConfLine]:
     for place, text in _numbered(path, named_by):
         key, *rest = text.split(None, 1)
-        yield Line(place, key, "".join(rest), folder)
+        yield ConfLine(place, key, "".join(rest), folder)
 
 
-def read_passwords(named_by: Line) -> dict[str, tuple[str, str]]:
+def read_passwords(named_by: ConfLine) -> dict[str, tuple[str, str]]:
     """Each user's place and hash."""
     users: dict[str, tuple[str, str]] = {}
     for place, text in _numbered(named_by.path(), named_by):
@@ -136,7 +136,7 @@ def read_passwords(named_by: Line) -> dict[str, tuple[str, str]]:
     return users
 
 
-def _numbered(path: Path, named_by: Line | None) -> Iterator[tuple[str, str]]:
+def _numbered(path: Path, named_by: ConfLine | None) -> Iterator[tuple[str, str]]:
     try:
         whole = read_text(path)
     except ConfigError as error:

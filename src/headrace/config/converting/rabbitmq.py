@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Final
 
 from headrace.access.hashing import RABBITMQ_PREFIX, is_password_hash
-from headrace.broker.exchange import BUILT_IN_EXCHANGES
+from headrace.broker.routing.exchange import BUILT_IN_EXCHANGES
 from headrace.broker.topology_config import (
     ALTERNATE,
     POLICY_ARGUMENTS,

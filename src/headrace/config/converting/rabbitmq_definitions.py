@@ -85,7 +85,7 @@ class RuntimeParameter(Struct):
     component: str = "global parameter"
 
 
-class Definitions(Struct, forbid_unknown_fields=True):
+class RabbitDefinitions(Struct, forbid_unknown_fields=True):
     """An unknown list may hold restrictions, as a misspelt `topic_permissions` would, so it is refused."""
 
     users: list[RabbitUser] = []
@@ -114,10 +114,10 @@ class DefinitionsFile:
         lists = {
             key: value
             for key, value in document.items()
-            if key in Definitions.__struct_fields__ or isinstance(value, list)
+            if key in RabbitDefinitions.__struct_fields__ or isinstance(value, list)
         }
         try:
-            self.definitions = msgspec.convert(lists, Definitions)
+            self.definitions = msgspec.convert(lists, RabbitDefinitions)
         except msgspec.ValidationError as error:
             cause, _, where = str(error).partition(" - at `$.")
             unknown = re.search(r"unknown field `(.*)`", cause)

@@ -2,8 +2,8 @@
 
 from headrace.access.patterns import name_covers
 from headrace.access.principal import DEFAULT_EXCHANGE, SERVER_NAMED
-from headrace.broker.keys import swap_separators
 from headrace.broker.message import TOPIC_EXCHANGE
+from headrace.broker.routing.keys import swap_separators
 from headrace.config.converting.conversion import Block, Conversion
 from headrace.config.converting.name_patterns import NamePatterns
 from headrace.config.converting.rabbitmq_definitions import TopicPermission, VhostPermission

@@ -4,10 +4,10 @@ from typing import Any, Final
 
 from headrace.core.reading import GOOD, Reading, is_usable, rank
 from headrace.routes.alarms.conditions import Condition, Undecided, number_in
-from headrace.routes.alarms.rule import AlarmStage, Rule, Watch, storable_text
-from headrace.routes.item import Item
+from headrace.routes.alarms.rule import AlarmRule, AlarmStage, KeyAlarmState, storable_text
+from headrace.routes.items.item import Item
+from headrace.routes.persistence.state import default_keys_max
 from headrace.routes.stage import StageContext
-from headrace.routes.state import default_keys_max
 from headrace.twins.model.times import format_instant
 
 _RANKS_AT_LEAST: Final = 1_000_000
@@ -19,7 +19,7 @@ class ConditionAlarm(AlarmStage):
     def __init__(
         self,
         context: StageContext,
-        rule: Rule,
+        rule: AlarmRule,
         condition: Condition,
         on_delay_ms: int,
         off_delay_ms: int,
@@ -60,7 +60,7 @@ class ConditionAlarm(AlarmStage):
                 self._timers.cancel(key)
                 self._store(key, watch)
         elif watch is None or watch.since_us is None:
-            self._begin_change(item, key, watch or Watch(), reading, now_ms)
+            self._begin_change(item, key, watch or KeyAlarmState(), reading, now_ms)
         if item.trace is not None:
             self._explain(item, key, reading, is_active, holds)
 
@@ -75,10 +75,10 @@ class ConditionAlarm(AlarmStage):
         self._ranks[key] = observed_us if observed_us <= now_us else rank(observed_us, now_us)
         return True
 
-    def _turn_into_rate(self, key: str, watch: Watch | None, reading: Reading) -> Watch:
+    def _turn_into_rate(self, key: str, watch: KeyAlarmState | None, reading: Reading) -> KeyAlarmState:
         number, time_us = number_in(reading), reading.observed_us
         if watch is None:
-            watch = Watch()
+            watch = KeyAlarmState()
         reference = watch.reference
         if reference is not None and 0 <= time_us - reference[1] < min(_RATE_SPAN_MIN_US, self._rate_per_us):
             raise Undecided("it is too soon after the last to give a rate")
@@ -89,7 +89,9 @@ class ConditionAlarm(AlarmStage):
         reading.value = (number - reference[0]) * self._rate_per_us / (time_us - reference[1])
         return watch
 
-    def _begin_change(self, item: Item, key: str, watch: Watch, reading: Reading, now_ms: int) -> None:
+    def _begin_change(
+        self, item: Item, key: str, watch: KeyAlarmState, reading: Reading, now_ms: int
+    ) -> None:
         condition = self._condition
         if not watch.is_active:
             self.point_at_twin(item, watch)
@@ -107,7 +109,7 @@ class ConditionAlarm(AlarmStage):
             self.switch(key, watch, now_ms)
             self._store(key, watch)
 
-    def _end_delay_if_over(self, key: str, watch: Watch, reading: Reading, now_ms: int) -> None:
+    def _end_delay_if_over(self, key: str, watch: KeyAlarmState, reading: Reading, now_ms: int) -> None:
         """By the timer, or by the readings' own times, as when one message holds a minute of them."""
         self._timers.fire_if_due(key, now_ms, [])
         taken_us = min(reading.observed_us, now_ms * 1000)
@@ -121,10 +123,10 @@ class ConditionAlarm(AlarmStage):
             self.switch(key, watch, due_ms)
             self._store(key, watch)
 
-    def _delay_ms(self, watch: Watch) -> int:
+    def _delay_ms(self, watch: KeyAlarmState) -> int:
         return self._off_delay_ms if watch.is_active else self._on_delay_ms
 
-    def _store(self, key: str, watch: Watch) -> None:
+    def _store(self, key: str, watch: KeyAlarmState) -> None:
         if watch.is_active or watch.reference is not None:
             self.watches.put(key, watch)
         else:

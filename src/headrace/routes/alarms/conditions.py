@@ -3,9 +3,9 @@
 from typing import Any, Final
 
 from headrace.core.reading import GOOD, Reading, is_usable, numeric_value, parse_number
-from headrace.routes.item import Item
-from headrace.routes.paths import Path
-from headrace.routes.values import as_text, same_json
+from headrace.routes.items.item import Item
+from headrace.routes.items.paths import Path
+from headrace.routes.items.values import as_text, same_json
 
 _SHOWN_CHARS_MAX: Final = 100
 

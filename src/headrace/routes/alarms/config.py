@@ -11,11 +11,11 @@ from headrace.core.settings import Settings, duration_ms
 from headrace.routes.alarms import conditions
 from headrace.routes.alarms.condition_alarm import ConditionAlarm
 from headrace.routes.alarms.conditions import Bound, Condition, Limit
-from headrace.routes.alarms.rule import TEXT_CHARS_MAX, Rule
+from headrace.routes.alarms.rule import TEXT_CHARS_MAX, AlarmRule
 from headrace.routes.alarms.rule_input import RuleInput
 from headrace.routes.alarms.silence_alarm import SilenceAlarm
-from headrace.routes.keys import Key, Template
-from headrace.routes.paths import Path
+from headrace.routes.items.keys import Key, KeyTemplate
+from headrace.routes.items.paths import Path
 from headrace.routes.scripts.config import ScriptFile
 from headrace.routes.stage import Stage, StageContext
 from headrace.routes.targets.twin_mapping import TwinMapping
@@ -76,7 +76,7 @@ class AlarmConfig(Settings, frozen=True, omit_defaults=True):
         if len(self._kinds()) != 1:
             raise ValueError(f"an alarm has exactly one condition, of {_CONDITIONS}")
         Key(self.by)
-        Template(self.message or "", lenient=True)
+        KeyTemplate(self.message or "", lenient=True)
         if self.value is not None:
             Path(self.value)
         self._check_times()
@@ -100,10 +100,10 @@ class AlarmConfig(Settings, frozen=True, omit_defaults=True):
             self._kinds()[0] in ("range", "equal", "notEqual"),
             route.twin_config,
         )
-        rule = Rule(
+        rule = AlarmRule(
             self.name,
             self.severity,
-            None if self.message is None else Template(route.site.expand(self.message), lenient=True),
+            None if self.message is None else KeyTemplate(route.site.expand(self.message), lenient=True),
             context.key(self.by),
             source,
             duration_ms(self.age_max),

@@ -3,10 +3,10 @@
 import msgspec
 
 from headrace.broker.message import Message
-from headrace.routes.decoding import MARK
-from headrace.routes.protobuf import codec
-from headrace.routes.protobuf.times import rfc3339
-from headrace.routes.site import Site, new_header
+from headrace.routes.edgecommons.protobuf import codec
+from headrace.routes.edgecommons.protobuf.times import rfc3339
+from headrace.routes.edgecommons.site import Site, new_header
+from headrace.routes.formats.decoding import MARK
 from headrace.routes.targets.delivery import marked
 from headrace.twins.alarms.life_cycle import AlarmEvent
 

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from headrace.routes.state import KeyedState
+from headrace.routes.persistence.state import KeyedState
 
 _KEY: Final = ""
 _OUTAGES_MAX: Final = 64

@@ -7,13 +7,13 @@ from urllib.parse import quote
 
 from headrace.core.reading import Reading
 from headrace.routes.alarms.rule_input import RuleInput, SlowClocks, is_replay, window_length_us
-from headrace.routes.item import Item, Unprocessable
-from headrace.routes.keys import Key, Template
+from headrace.routes.items.item import Item, Unprocessable
+from headrace.routes.items.keys import Key, KeyTemplate
+from headrace.routes.persistence.state import KeyedState
+from headrace.routes.persistence.timers import TICK_MS
 from headrace.routes.pipeline import reason_of
 from headrace.routes.stage import StageContext
-from headrace.routes.state import KeyedState
 from headrace.routes.targets.twin_mapping import TwinMapping
-from headrace.routes.timers import TICK_MS
 from headrace.twins.alarms.entity import ID_PREFIX
 from headrace.twins.alarms.life_cycle import Severity, Transition
 from headrace.twins.model.entity import NULL
@@ -26,14 +26,14 @@ _ID_KEY_CHARS_MAX: Final = 400
 _WARN_EVERY_MS: Final = 60_000
 
 
-class Rule:
+class AlarmRule:
     """The settings that every kind has."""
 
     def __init__(
         self,
         name: str,
         severity: Severity,
-        message: Template | None,
+        message: KeyTemplate | None,
         key: Key,
         source: RuleInput,
         age_max_ms: int,
@@ -48,7 +48,7 @@ class Rule:
         self.twins = twins
 
 
-class Watch:
+class KeyAlarmState:
     """What a rule knows of one key."""
 
     def __init__(self) -> None:
@@ -69,11 +69,11 @@ class Watch:
 class AlarmStage:
     """Messages pass unchanged, even those that the rule cannot read."""
 
-    def __init__(self, context: StageContext, rule: Rule) -> None:
+    def __init__(self, context: StageContext, rule: AlarmRule) -> None:
         self.tick_ms = TICK_MS
         self.context = context
         self.rule = rule
-        self.watches: KeyedState[Watch] = context.state(_pack, _unpack, None)
+        self.watches: KeyedState[KeyAlarmState] = context.state(_pack, _unpack, None)
         self.watches.is_spare = _is_spare
         self._clocks = SlowClocks(context.cache(), rule.age_max_us)
         self._now_ms = 0
@@ -99,7 +99,7 @@ class AlarmStage:
                 self.watches.remove(key)
                 if watch.is_active:
                     watch.is_active, watch.reading = False, None
-                    route.clearings.append(self._transition(key, watch, route.clock.now_ms()))
+                    route.pending_clears.append(self._transition(key, watch, route.clock.now_ms()))
 
     def take(self, item: Item, key: str, reading: Reading, now_ms: int) -> None:
         """A reading that tells of the present. Its time is corrected for a slow clock."""
@@ -108,7 +108,7 @@ class AlarmStage:
     def take_late(self, item: Item, key: str, now_ms: int) -> None:
         """A message with a reading of the past."""
 
-    def point_at_twin(self, item: Item, watch: Watch) -> None:
+    def point_at_twin(self, item: Item, watch: KeyAlarmState) -> None:
         twin = self.rule.twins.twin(item)
         if not is_uri(twin.id) or twin.id == NULL:
             raise Unprocessable(f"the entity id {twin.id[:200]!r} is not a URI")
@@ -118,15 +118,15 @@ class AlarmStage:
         template = self.rule.message
         return storable_text(usual if template is None else template.join(template.values(item)))
 
-    def message_of(self, key: str, watch: Watch) -> str:
+    def message_of(self, key: str, watch: KeyAlarmState) -> str:
         return watch.message
 
-    def switch(self, key: str, watch: Watch, at_ms: int) -> None:
+    def switch(self, key: str, watch: KeyAlarmState, at_ms: int) -> None:
         """Raise the key's alarm, or clear it. The caller stores `watch`."""
         watch.is_active, watch.since_us = not watch.is_active, None
         self.context.route.transitions.append(self._transition(key, watch, at_ms))
 
-    def _transition(self, key: str, watch: Watch, at_ms: int) -> Transition:
+    def _transition(self, key: str, watch: KeyAlarmState, at_ms: int) -> Transition:
         route, rule = self.context.route, self.rule
         return Transition(
             alarm_id(route.id, rule.name, key),
@@ -203,22 +203,22 @@ def storable_text(text: str) -> str:
     return repr(whole) if whole == NULL else whole
 
 
-def _is_spare(watch: Watch) -> bool:
+def _is_spare(watch: KeyAlarmState) -> bool:
     return not watch.is_active and watch.since_us is None and watch.reference is not None
 
 
-def _pack(watch: Watch, whole: bool) -> list[Any]:
+def _pack(watch: KeyAlarmState, whole: bool) -> list[Any]:
     if watch.heard_by_ms and not whole:  # all that changes in a watch for silence
         return [watch.is_active, watch.heard_by_ms]
     described = [watch.namespace, watch.twin, watch.message, watch.reading, watch.limit]
     return [watch.is_active, watch.since_us, watch.reference, *described, watch.heard_by_ms, watch.signal]
 
 
-def _unpack(row: list[Any], earlier: Watch | None) -> Watch:
+def _unpack(row: list[Any], earlier: KeyAlarmState | None) -> KeyAlarmState:
     if earlier is not None and len(row) == 2:
         earlier.is_active, earlier.heard_by_ms = row[0], row[1]
         return earlier
-    watch = Watch()
+    watch = KeyAlarmState()
     watch.is_active, watch.since_us, watch.reference = row[0], row[1], row[2]
     watch.namespace, watch.twin, watch.message = row[3], row[4], row[5]
     watch.reading, watch.limit, watch.heard_by_ms = row[6], row[7], row[8]

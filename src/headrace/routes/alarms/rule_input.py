@@ -4,9 +4,9 @@ from typing import Any, Final
 from zoneinfo import ZoneInfo
 
 from headrace.core.reading import CLOCK_TOLERANCE_US, Reading, quality_of, quality_with_value
-from headrace.routes.item import Item, Unprocessable
-from headrace.routes.paths import MISSING, Path
-from headrace.routes.samples import (
+from headrace.routes.items.item import Item, Unprocessable
+from headrace.routes.items.paths import MISSING, Path
+from headrace.routes.items.samples import (
     first_sample,
     message_quality,
     message_time_us,
@@ -16,11 +16,11 @@ from headrace.routes.samples import (
     signals_in,
     window_of,
 )
+from headrace.routes.items.values import as_text, as_time_us
+from headrace.routes.persistence.state import KeyedState
 from headrace.routes.scripts.runner import Runner
-from headrace.routes.state import KeyedState
 from headrace.routes.targets.config import TwinConfig
 from headrace.routes.targets.conversions import local_time_us
-from headrace.routes.values import as_text, as_time_us
 
 _REPLAY: Final = "replay"
 _STEADY_FOR_US: Final = 30_000_000

@@ -9,10 +9,10 @@ from typing import Final
 
 from headrace.core.reading import Reading
 from headrace.routes.alarms.outages import Outages
-from headrace.routes.alarms.rule import AlarmStage, Rule, Watch, storable_text
-from headrace.routes.item import Item
+from headrace.routes.alarms.rule import AlarmRule, AlarmStage, KeyAlarmState, storable_text
+from headrace.routes.items.item import Item
+from headrace.routes.persistence.timers import FIRINGS_MAX, LOOKS_MAX
 from headrace.routes.stage import StageContext
-from headrace.routes.timers import FIRINGS_MAX, LOOKS_MAX
 from headrace.twins.model.times import format_instant
 
 _SLACK_SHARE: Final = 10  # stored times are out by at most this part of the wait
@@ -21,7 +21,7 @@ _HEARTBEAT_MAX_MS: Final = 5000
 
 
 class SilenceAlarm(AlarmStage):
-    def __init__(self, context: StageContext, rule: Rule, silent_ms: int, silent_for: str) -> None:
+    def __init__(self, context: StageContext, rule: AlarmRule, silent_ms: int, silent_for: str) -> None:
         super().__init__(context, rule)
         self._silent_ms = silent_ms
         self._silent_for = silent_for
@@ -36,7 +36,7 @@ class SilenceAlarm(AlarmStage):
     def take(self, item: Item, key: str, reading: Reading, now_ms: int) -> None:
         watch = self.watches.get(key)
         if watch is None:
-            watch = Watch()
+            watch = KeyAlarmState()
             self.point_at_twin(item, watch)
             if self.rule.message is not None:
                 watch.message = self.message_for(item, "")
@@ -50,7 +50,7 @@ class SilenceAlarm(AlarmStage):
         if watch is not None:
             self._heard(item, key, watch, now_ms)
 
-    def message_of(self, key: str, watch: Watch) -> str:
+    def message_of(self, key: str, watch: KeyAlarmState) -> str:
         """The usual one is not stored, since nearly all keys never need it."""
         if self.rule.message is not None:
             return watch.message
@@ -79,7 +79,7 @@ class SilenceAlarm(AlarmStage):
                 break
         return True
 
-    def _heard(self, item: Item, key: str, watch: Watch, now_ms: int) -> None:
+    def _heard(self, item: Item, key: str, watch: KeyAlarmState, now_ms: int) -> None:
         watch.heard_ms = now_ms
         if now_ms > watch.heard_by_ms:
             watch.heard_by_ms = now_ms + self._ahead_ms

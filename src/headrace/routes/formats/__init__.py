@@ -1,1 +1,1 @@
-"""The payload formats that a route can read. `routes/decoding.py` has their table."""
+"""The payload formats that a route can read. `routes/formats/decoding.py` has their table."""

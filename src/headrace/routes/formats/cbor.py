@@ -9,8 +9,8 @@ from typing import Any, Final
 
 import cbor2
 
-from headrace.routes import payloads
-from headrace.routes.item import Item, Unprocessable
+from headrace.routes.formats import payloads
+from headrace.routes.items.item import Item, Unprocessable
 
 BYTES_MAX: Final = 256 << 10
 DEPTH_MAX: Final = 64

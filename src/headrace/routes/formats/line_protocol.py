@@ -15,8 +15,8 @@ from headrace.routes.formats.parts import (
     time_text,
     with_parts,
 )
-from headrace.routes.item import ENVELOPE, Item, Unprocessable
-from headrace.routes.samples import MEMBERS_MAX
+from headrace.routes.items.item import ENVELOPE, Item, Unprocessable
+from headrace.routes.items.samples import MEMBERS_MAX
 
 LINE_CHARS_MAX: Final = 1 << 20
 FAULTS_SHOWN_MAX: Final = 5
@@ -41,7 +41,7 @@ _IN_NAME: Final = re.compile(r"\\([ ,=])")
 _IN_STRING: Final = re.compile(r'\\(["\\])')
 
 
-class Series:
+class LineSeries:
     """A measurement and a tag set."""
 
     def __init__(self, measurement: str, tags: dict[str, str]) -> None:
@@ -72,15 +72,15 @@ class Series:
         return self._identity
 
 
-class Point:
-    def __init__(self, series: Series, fields: dict[str, Any], time_ns: int | None, line: str) -> None:
+class LinePoint:
+    def __init__(self, series: LineSeries, fields: dict[str, Any], time_ns: int | None, line: str) -> None:
         self.series = series
         self.fields = fields
         self.time_ns = time_ns
         self.line = line  # with its time in nanoseconds
 
 
-_known_series: Final[dict[str, Series]] = {}
+_known_series: Final[dict[str, LineSeries]] = {}
 
 
 class LineReader:
@@ -100,7 +100,7 @@ class LineReader:
     def is_done(self) -> bool:
         return self._position >= len(self._text)
 
-    def read(self, chars: int) -> list[Point]:
+    def read(self, chars: int) -> list[LinePoint]:
         """The points of the lines that start within the next `chars` characters."""
         text, points = self._text, []
         stop = min(self._position + chars, len(text))
@@ -122,7 +122,7 @@ class LineReader:
                     points.append(point)
         return points
 
-    def _point(self, line: str, start: int) -> Point | None:
+    def _point(self, line: str, start: int) -> LinePoint | None:
         if len(line) > LINE_CHARS_MAX:
             raise ValueError(f"it has more than {LINE_CHARS_MAX} characters")
         words = line.split(" ", 3)
@@ -138,7 +138,7 @@ class LineReader:
             fields[name] = _value(value)
         return self._timed(series, fields, line, words[2])
 
-    def _scanned_point(self, line: str, start: int) -> Point | None:
+    def _scanned_point(self, line: str, start: int) -> LinePoint | None:
         """Any line: one with escapes, spare spaces, or strings, which may hold line feeds."""
         if not line.strip() or line.lstrip().startswith("#"):
             return None
@@ -167,11 +167,11 @@ class LineReader:
         series, given = _known_series.get(key[1]) or _new_series(key[1]), time[1] or ""
         return self._timed(series, fields, text[key.start(1) : time.end(1) if given else position], given)
 
-    def _timed(self, series: Series, fields: dict[str, Any], line: str, given: str) -> Point:
+    def _timed(self, series: LineSeries, fields: dict[str, Any], line: str, given: str) -> LinePoint:
         if len(fields) > MEMBERS_MAX:
             raise ValueError(f"it has more than {MEMBERS_MAX} fields")
         if not given:
-            return Point(series, fields, None, line)
+            return LinePoint(series, fields, None, line)
         if given != self._time_given:
             time_ns = _integer(given) * self._unit_ns
             if not -_INT64_END < time_ns < _INT64_END:
@@ -179,7 +179,7 @@ class LineReader:
             self._time_given, self._time_ns, self._time_in_ns = given, time_ns, str(time_ns)
         if self._unit_ns != 1:
             line = line[: len(line) - len(given)] + self._time_in_ns
-        return Point(series, fields, self._time_ns, line)
+        return LinePoint(series, fields, self._time_ns, line)
 
 
 def decode(topic: str, received_ms: int, payload: bytes) -> Item:
@@ -195,10 +195,10 @@ def decode(topic: str, received_ms: int, payload: bytes) -> Item:
     return item_of(topic, received_ms, payload, points)
 
 
-def item_of(topic: str, received_ms: int, payload: bytes, points: list[Point]) -> Item:
+def item_of(topic: str, received_ms: int, payload: bytes, points: list[LinePoint]) -> Item:
     """Each point is a part, with its fields as a flat body."""
     parts: list[Item] = []
-    previous: Point | None = None
+    previous: LinePoint | None = None
     header: dict[str, Any] = {}
     provenance = taken_at(received_ms * 1000)
     _find_crowded(points)
@@ -226,9 +226,9 @@ def item_of(topic: str, received_ms: int, payload: bytes, points: list[Point]) -
     return with_parts(topic, received_ms, payload, parts)
 
 
-def _find_crowded(points: list[Point]) -> None:
+def _find_crowded(points: list[LinePoint]) -> None:
     """Marks each series that has two times within one microsecond here, in whatever order."""
-    finer: dict[tuple[Series, int], int] = {}
+    finer: dict[tuple[LineSeries, int], int] = {}
     for point in points:
         time_ns = point.time_ns
         if time_ns is None or not time_ns % 1000:
@@ -242,7 +242,7 @@ def _find_crowded(points: list[Point]) -> None:
                 point.series.is_crowded = True
 
 
-def _new_series(key: str) -> Series:
+def _new_series(key: str) -> LineSeries:
     if len(key) > NAME_CHARS_MAX:
         raise ValueError(f"its measurement and tags have more than {NAME_CHARS_MAX} characters")
     measurement = _MEASUREMENT.match(key)
@@ -258,7 +258,7 @@ def _new_series(key: str) -> Series:
         if name in tags:
             raise ValueError(f"it has the tag {name[:60]!r} twice")
         tags[name], position = _unescaped(_IN_NAME, tag[2]), tag.end()
-    series = Series(_unescaped(_IN_NAME, measurement[0]), tags)
+    series = LineSeries(_unescaped(_IN_NAME, measurement[0]), tags)
     if len(_known_series) >= _SERIES_KEPT_MAX:
         _known_series.clear()
     if len(key) <= _SERIES_KEPT_CHARS_MAX:

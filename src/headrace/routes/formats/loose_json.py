@@ -3,8 +3,8 @@
 import re
 from typing import Final
 
-from headrace.routes import payloads
-from headrace.routes.item import TEXT, Item, Unprocessable
+from headrace.routes.formats import payloads
+from headrace.routes.items.item import TEXT, Item, Unprocessable
 
 REPAIRED_BYTES_MAX: Final = 256 << 10
 

@@ -16,8 +16,8 @@ from headrace.routes.formats.parts import (
     time_text,
     with_parts,
 )
-from headrace.routes.item import Item, Unprocessable
-from headrace.routes.values import as_text, as_time_us
+from headrace.routes.items.item import Item, Unprocessable
+from headrace.routes.items.values import as_text, as_time_us
 
 _DATA_SET_HEADER: Final = frozenset(
     {"DataSetWriterId", "DataSetWriterName", "PublisherId", "WriterGroupName", "SequenceNumber"}

@@ -3,8 +3,8 @@
 from functools import lru_cache
 from typing import Any, Final
 
-from headrace.routes.item import ENVELOPE, RAW, Item, Unprocessable
-from headrace.routes.provenance import Provenance
+from headrace.routes.items.item import ENVELOPE, RAW, Item, Unprocessable
+from headrace.routes.items.provenance import Provenance
 from headrace.twins.model.times import format_instant
 from headrace.twins.write.checks import TIME_MAX_US, TIME_MIN_US
 

@@ -13,7 +13,7 @@ from headrace.routes.formats.parts import (
     time_text,
     with_parts,
 )
-from headrace.routes.item import Item, Unprocessable
+from headrace.routes.items.item import Item, Unprocessable
 
 _CBOR_ARRAYS: Final = range(0x80, 0xA0)
 _CBOR_LABELS: Final = {

@@ -3,10 +3,10 @@
 from typing import Any, Final
 
 from headrace.routes.formats.parts import check_count, taken_at, time_text
-from headrace.routes.item import ENVELOPE, Item
-from headrace.routes.samples import has_quality_member
+from headrace.routes.items.item import ENVELOPE, Item
+from headrace.routes.items.samples import has_quality_member
+from headrace.routes.items.values import as_time_us
 from headrace.routes.stages.reshape import is_naming_member
-from headrace.routes.values import as_time_us
 
 _TIME_MEMBERS: Final = ("ts", "time", "timestamp")
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, structs
 
 from headrace.core.settings import Settings
-from headrace.routes.lookup.stage import Field, LookupStage
+from headrace.routes.lookup.stage import CompiledField, LookupStage
 from headrace.routes.stage import Stage, StageContext
 from headrace.routes.targets.twin_mapping import TwinMapping
 
@@ -57,11 +57,11 @@ class LookupConfig(Settings, frozen=True, omit_defaults=True):
         mapping = TwinMapping(twin, route.namespace, route.site, route.controllers)
         return LookupStage(context, mapping, self._fields(), self.into == "body", self.on_missing)
 
-    def _fields(self) -> list[Field]:
+    def _fields(self) -> list[CompiledField]:
         listed = self.attributes
         named = listed if isinstance(listed, dict) else dict(zip(listed, listed, strict=True))
         fields = []
         for name, given in named.items():
             one = LookupField(given) if isinstance(given, str) else given
-            fields.append(Field(name, one.attribute, one.member or "", one.default))
+            fields.append(CompiledField(name, one.attribute, one.member or "", one.default))
         return fields

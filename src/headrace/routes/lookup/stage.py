@@ -8,14 +8,14 @@ import sys
 from collections import deque
 from typing import Any, Final
 
-from headrace.routes.item import ENVELOPE, PROTOBUF, Item, Unprocessable, item_from_row
-from headrace.routes.keys import Template
+from headrace.routes.items.item import ENVELOPE, PROTOBUF, Item, Unprocessable, item_from_row
+from headrace.routes.items.keys import KeyTemplate
+from headrace.routes.items.provenance import Provenance
+from headrace.routes.items.values import as_text
 from headrace.routes.lookup.reads import Selector, Selectors
-from headrace.routes.provenance import Provenance
+from headrace.routes.persistence.state import KeyedState
 from headrace.routes.stage import StageContext
-from headrace.routes.state import KeyedState
 from headrace.routes.targets.twin_mapping import Twin, TwinMapping
-from headrace.routes.values import as_text
 from headrace.twins.model.errors import DamagedRow, NgsiError
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.model.names import expand_name, is_uri
@@ -26,13 +26,13 @@ WAITING_MAX: Final = 1024  # with this many, the route takes no more from its qu
 _SHOWN_CHARS_MAX: Final = 300
 
 
-class Field:
+class CompiledField:
     def __init__(self, name: str, attribute: str, member: str, default: Any) -> None:
         """Raises `ValueError`."""
         self.name = name
         self.default = default
         self._member = member
-        self._template = Template(attribute)
+        self._template = KeyTemplate(attribute)
         self.is_fixed = not self._template.paths
         try:
             self.fixed: Selector = (expand_name(attribute, CORE, name) if self.is_fixed else "", member)
@@ -55,7 +55,7 @@ class LookupStage:
         self,
         context: StageContext,
         mapping: TwinMapping,
-        fields: list[Field],
+        fields: list[CompiledField],
         into_body: bool,
         on_missing: str,
     ) -> None:

@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from headrace.broker.keys import filter_matches
+from headrace.broker.routing.keys import filter_matches
 from headrace.core.settings import Settings, duration_ms
-from headrace.routes import uns
-from headrace.routes.keys import Key
-from headrace.routes.scripts.inputs import Inputs, Selector
+from headrace.routes.edgecommons import uns
+from headrace.routes.items.keys import Key
+from headrace.routes.scripts.inputs import Inputs, InputSelector
 from headrace.routes.scripts.python import PythonStage, find_function
 from headrace.routes.scripts.runner import Runner, read_source
 from headrace.routes.scripts.script import Limits
@@ -62,10 +62,10 @@ class InputConfig(Settings, frozen=True, omit_defaults=True):
         if self.topic is not None and (fault := filter_fault(self.topic)):
             raise ValueError(f"{self.topic!r} is not a topic filter: {fault}")
 
-    def selector(self, name: str) -> Selector:
+    def selector(self, name: str) -> InputSelector:
         signal = _given(id=self.signal_id, name=self.signal_name)
         identity = _given(device=self.device, component=self.component, instance=self.instance)
-        return Selector(name, signal, identity, self.topic, self.required)
+        return InputSelector(name, signal, identity, self.topic, self.required)
 
 
 class OutputConfig(Settings, frozen=True):
@@ -139,7 +139,7 @@ class ScriptConfig(ScriptFile, frozen=True, omit_defaults=True):
         inputs = Inputs(context, self._selectors(), Key(self.by), duration_ms(self.settle))
         return InputsStage(context, runner, derived, inputs)
 
-    def _selectors(self) -> list[Selector]:
+    def _selectors(self) -> list[InputSelector]:
         return [each.selector(name) for name, each in (self.inputs or {}).items()]
 
 

@@ -9,18 +9,18 @@ from typing import Any, Final, NamedTuple
 
 import msgspec
 
-from headrace.broker.keys import filter_matches
+from headrace.broker.routing.keys import filter_matches
 from headrace.core.reading import quality_with_value
-from headrace.routes.item import Item, item_from_row
-from headrace.routes.keys import Key
-from headrace.routes.samples import first_sample, one_for_each_sample, source_time_us
+from headrace.routes.items.item import Item, item_from_row
+from headrace.routes.items.keys import Key
+from headrace.routes.items.samples import first_sample, one_for_each_sample, source_time_us
 from headrace.routes.scripts.variables import shown_quality
 from headrace.routes.stage import StageContext
 
 _WAITING_MAX: Final = 10_000  # of one input
 
 
-class Selector(NamedTuple):
+class InputSelector(NamedTuple):
     """Which messages feed one input."""
 
     name: str
@@ -48,7 +48,9 @@ class _Waiting(NamedTuple):
 class Inputs:
     """Its methods return the messages that give the script a reason to run, each with its `bindings`."""
 
-    def __init__(self, context: StageContext, selectors: list[Selector], by: Key, settle_ms: int) -> None:
+    def __init__(
+        self, context: StageContext, selectors: list[InputSelector], by: Key, settle_ms: int
+    ) -> None:
         self._context = context
         self._selectors = sorted(selectors, key=lambda selector: selector.name)
         self._required = {selector.name for selector in selectors if selector.required}

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from headrace.core.settings import duration_ms
-from headrace.routes.item import Item, Unprocessable, item_from_row
-from headrace.routes.keys import Key
-from headrace.routes.provenance import Provenance
-from headrace.routes.site import new_header
+from headrace.routes.edgecommons.site import new_header
+from headrace.routes.items.item import Item, Unprocessable, item_from_row
+from headrace.routes.items.keys import Key
+from headrace.routes.items.provenance import Provenance
+from headrace.routes.persistence.timers import Timers
 from headrace.routes.stage import StageContext
-from headrace.routes.timers import Timers
 
 TIMERS_PER_KEY_MAX: Final = 16
 NAME_LENGTH_MAX: Final = 128

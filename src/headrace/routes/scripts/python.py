@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from headrace.routes.item import Item, Unprocessable
-from headrace.routes.keys import Key
+from headrace.routes.items.item import Item, Unprocessable
+from headrace.routes.items.keys import Key
 from headrace.routes.scripts.key_state import KeyState, TimerChanges, delay_ms, timer_of
 from headrace.routes.scripts.script import ScriptError, as_json
 from headrace.routes.stage import StageContext

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace.core.text import decode_text
-from headrace.routes.item import Item, Unprocessable
+from headrace.routes.items.item import Item, Unprocessable
 from headrace.routes.scripts import variables
 from headrace.routes.scripts.script import SOURCE_BYTES_MAX, Limits, Script, ScriptError
 from headrace.routes.stage import RouteContext

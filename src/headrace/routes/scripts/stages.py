@@ -4,16 +4,16 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from headrace.core.reading import GOOD, quality_of, worse
-from headrace.routes.controllers import series_of
-from headrace.routes.item import ENVELOPE, PROTOBUF, Item, Unprocessable
-from headrace.routes.keys import KEY_LENGTH_MAX
-from headrace.routes.provenance import Provenance
-from headrace.routes.samples import first_sample, one_for_each_sample, source_time_us
+from headrace.routes.edgecommons.site import new_header
+from headrace.routes.items.controllers import series_of
+from headrace.routes.items.item import ENVELOPE, PROTOBUF, Item, Unprocessable
+from headrace.routes.items.keys import KEY_LENGTH_MAX
+from headrace.routes.items.provenance import Provenance
+from headrace.routes.items.samples import first_sample, one_for_each_sample, source_time_us
+from headrace.routes.persistence.state import KeyedState
 from headrace.routes.scripts.inputs import Inputs
 from headrace.routes.scripts.runner import Runner
-from headrace.routes.site import new_header
 from headrace.routes.stage import StageContext
-from headrace.routes.state import KeyedState
 
 
 class Derived(NamedTuple):

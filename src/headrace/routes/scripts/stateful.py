@@ -2,8 +2,8 @@
 
 from typing import Any, Final
 
-from headrace.routes.item import Item, Unprocessable
-from headrace.routes.keys import Key
+from headrace.routes.items.item import Item, Unprocessable
+from headrace.routes.items.keys import Key
 from headrace.routes.scripts.key_state import KeyState, TimerChanges, delay_ms, timer_of
 from headrace.routes.scripts.runner import Runner
 from headrace.routes.scripts.stages import Derived, ScriptStage

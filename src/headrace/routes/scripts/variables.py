@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from headrace.core.reading import GOOD
-from headrace.routes.item import Item
-from headrace.routes.samples import first_sample, message_quality, sample_quality
+from headrace.routes.items.item import Item
+from headrace.routes.items.samples import first_sample, message_quality, sample_quality
 from headrace.routes.stage import RouteContext
 
 Reader = Callable[[Item], Any]

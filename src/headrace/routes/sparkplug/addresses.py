@@ -2,10 +2,10 @@
 
 from typing import Any, Final
 
-from headrace.routes.item import Unprocessable
+from headrace.routes.items.item import Unprocessable
+from headrace.routes.persistence.state import KeyedState
 from headrace.routes.sparkplug.payload import parse
 from headrace.routes.stage import StageContext
-from headrace.routes.state import KeyedState
 
 BIRTH_FILTERS: Final = ["spBv1.0/+/NBIRTH/+", "spBv1.0/+/DBIRTH/+/+"]
 

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, Final, Literal, get_args
 
-from headrace.routes.item import RAW, Item, Unprocessable
-from headrace.routes.keys import Key
-from headrace.routes.paths import Path
+from headrace.routes.items.item import RAW, Item, Unprocessable
+from headrace.routes.items.keys import Key
+from headrace.routes.items.paths import Path
+from headrace.routes.items.values import as_text
 from headrace.routes.sparkplug.addresses import Address, Addresses
 from headrace.routes.sparkplug.payload import command
 from headrace.routes.stage import StageContext
-from headrace.routes.targets.addressing import LOCAL, Addressing
-from headrace.routes.values import as_text
+from headrace.routes.targets.addressing import LOCAL, TargetAddressing
 
 # In the order of their numbers, from 1.
 DataType = Literal[
@@ -38,7 +38,7 @@ class CommandStage:
     def __init__(self, context: StageContext, metrics: Path, types: Mapping[str, str]) -> None:
         self.addresses = Addresses(context)
         self._context = context
-        self._addressing = Addressing(context.route, LOCAL, Key(None))
+        self._addressing = TargetAddressing(context.route, LOCAL, Key(None))
         self._metrics = metrics
         self._types = types
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from headrace.core.settings import Settings, duration_ms
-from headrace.routes.paths import Path
+from headrace.routes.items.paths import Path
 from headrace.routes.sparkplug.commands import CommandStage, DataType
 from headrace.routes.sparkplug.stage import SparkplugStage
 from headrace.routes.stage import Stage, StageContext

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any, Final, NamedTuple, TypedDict
 
 from headrace.core.reading import BAD, quality_of, quality_with_value
-from headrace.routes.item import Unprocessable
-from headrace.routes.protobuf.descriptors import ONEOF
-from headrace.routes.protobuf.reading import binary_marker
-from headrace.routes.protobuf.schema import EnvelopeError
-from headrace.routes.protobuf.times import rfc3339
+from headrace.routes.edgecommons.protobuf.reading import binary_marker
+from headrace.routes.edgecommons.protobuf.schema import EnvelopeError
+from headrace.routes.edgecommons.protobuf.times import rfc3339
+from headrace.routes.formats.protobuf_descriptors import ONEOF
+from headrace.routes.items.item import Unprocessable
 
 # Data types by number. A signed integer travels in an unsigned field, as its two's complement.
 _FLOAT: Final = 9
@@ -36,7 +36,7 @@ class Birth(TypedDict):
     metrics: dict[str, list[Any]]  # the data type and the unit, by name
 
 
-class Metric(NamedTuple):
+class SparkplugMetric(NamedTuple):
     name: str
     datatype: int
     unit: str | None
@@ -69,7 +69,7 @@ def session_number(payload: Any) -> Any:
     return next((_value(each, 0) for each in payload.metrics if each.name == _SESSION_NUMBER), None)
 
 
-def readings(metrics: Any, birth: Birth, time_ms: int, prefix: str = "") -> Iterator[Metric]:
+def readings(metrics: Any, birth: Birth, time_ms: int, prefix: str = "") -> Iterator[SparkplugMetric]:
     """A template's members come one by one, named `template/member`. Protobuf has bounded their depth."""
     for metric in metrics:
         known = birth["aliases"]
@@ -92,7 +92,7 @@ def readings(metrics: Any, birth: Birth, time_ms: int, prefix: str = "") -> Iter
             yield _reading(metric, name, birth, time_ms)
 
 
-def _reading(metric: Any, name: str, birth: Birth, time_ms: int) -> Metric:
+def _reading(metric: Any, name: str, birth: Birth, time_ms: int) -> SparkplugMetric:
     datatype, unit = birth["metrics"].get(name, (0, None))
     datatype = metric.datatype or datatype
     listed = zip(metric.properties.keys, metric.properties.values, strict=False)
@@ -106,7 +106,7 @@ def _reading(metric: Any, name: str, birth: Birth, time_ms: int) -> Metric:
     code = properties.get("Quality")
     quality = quality_with_value(value, quality_of(code)) or BAD
     unit = str(properties.get("engUnit") or "") or unit
-    return Metric(
+    return SparkplugMetric(
         name,
         datatype,
         unit,

@@ -4,8 +4,8 @@ import zlib
 from functools import cache
 from typing import Any, Final
 
-from headrace.routes.item import Unprocessable
-from headrace.routes.protobuf.descriptors import Field, Schema, message_classes
+from headrace.routes.formats.protobuf_descriptors import ProtobufField, Schema, message_classes
+from headrace.routes.items.item import Unprocessable
 
 INFLATED_BYTES_MAX: Final = 16 * 1024 * 1024
 
@@ -14,49 +14,52 @@ _COMPRESSED: Final = "SPBV1.0_COMPRESSED"  # the `uuid` by which Eclipse Tahu ma
 _ZLIB_OR_GZIP: Final = 32 + zlib.MAX_WBITS
 
 
-def _scalars(first_number: int) -> list[Field]:
+def _scalars(first_number: int) -> list[ProtobufField]:
     types = {"int": "uint32", "long": "uint64", "float": "float", "double": "double", "boolean": "bool"}
     return [
-        Field(number, f"{name}_value", type_name, "oneof")
+        ProtobufField(number, f"{name}_value", type_name, "oneof")
         for number, (name, type_name) in enumerate({**types, "string": "string"}.items(), first_number)
     ]
 
 
 _SCHEMA: Final[Schema] = {
     "Payload": (
-        Field(1, "timestamp", "uint64"),
-        Field(2, "metrics", "Metric", "list"),
-        Field(3, "seq", "uint64", "optional"),
-        Field(4, "uuid"),
-        Field(5, "body", "bytes"),
+        ProtobufField(1, "timestamp", "uint64"),
+        ProtobufField(2, "metrics", "Metric", "list"),
+        ProtobufField(3, "seq", "uint64", "optional"),
+        ProtobufField(4, "uuid"),
+        ProtobufField(5, "body", "bytes"),
     ),
     "Metric": (
-        Field(1, "name"),
-        Field(2, "alias", "uint64", "optional"),
-        Field(3, "timestamp", "uint64"),
-        Field(4, "datatype", "uint32"),
-        Field(5, "is_historical", "bool"),
-        Field(6, "is_transient", "bool"),
-        Field(7, "is_null", "bool"),
-        Field(9, "properties", "PropertySet"),
+        ProtobufField(1, "name"),
+        ProtobufField(2, "alias", "uint64", "optional"),
+        ProtobufField(3, "timestamp", "uint64"),
+        ProtobufField(4, "datatype", "uint32"),
+        ProtobufField(5, "is_historical", "bool"),
+        ProtobufField(6, "is_transient", "bool"),
+        ProtobufField(7, "is_null", "bool"),
+        ProtobufField(9, "properties", "PropertySet"),
         *_scalars(10),
-        Field(16, "bytes_value", "bytes", "oneof"),
-        Field(17, "dataset_value", "DataSet", "oneof"),
-        Field(18, "template_value", "Template", "oneof"),
+        ProtobufField(16, "bytes_value", "bytes", "oneof"),
+        ProtobufField(17, "dataset_value", "DataSet", "oneof"),
+        ProtobufField(18, "template_value", "Template", "oneof"),
     ),
-    "PropertySet": (Field(1, "keys", "string", "list"), Field(2, "values", "Property", "list")),
-    "Property": (Field(1, "type", "uint32"), *_scalars(3)),
+    "PropertySet": (
+        ProtobufField(1, "keys", "string", "list"),
+        ProtobufField(2, "values", "Property", "list"),
+    ),
+    "Property": (ProtobufField(1, "type", "uint32"), *_scalars(3)),
     "DataSet": (
-        Field(2, "columns", "string", "list"),
-        Field(3, "types", "uint32", "list"),
-        Field(4, "rows", "Row", "list"),
+        ProtobufField(2, "columns", "string", "list"),
+        ProtobufField(3, "types", "uint32", "list"),
+        ProtobufField(4, "rows", "Row", "list"),
     ),
-    "Row": (Field(1, "elements", "Cell", "list"),),
+    "Row": (ProtobufField(1, "elements", "Cell", "list"),),
     "Cell": _scalars(1),
     "Template": (
-        Field(2, "metrics", "Metric", "list"),
-        Field(4, "template_ref"),
-        Field(5, "is_definition", "bool", "optional"),
+        ProtobufField(2, "metrics", "Metric", "list"),
+        ProtobufField(4, "template_ref"),
+        ProtobufField(5, "is_definition", "bool", "optional"),
     ),
 }
 

@@ -3,15 +3,15 @@
 from typing import Any, Final, NamedTuple, TypedDict
 
 from headrace.core.reading import CLOCK_TOLERANCE_US, STALE, rank
-from headrace.routes import uns
-from headrace.routes.item import ENVELOPE, Item, Unprocessable
-from headrace.routes.protobuf.times import rfc3339
-from headrace.routes.site import new_header
+from headrace.routes.edgecommons import uns
+from headrace.routes.edgecommons.protobuf.times import rfc3339
+from headrace.routes.edgecommons.site import new_header
+from headrace.routes.items.item import ENVELOPE, Item, Unprocessable
+from headrace.routes.persistence.state import KeyedState
 from headrace.routes.sparkplug import metrics
-from headrace.routes.sparkplug.metrics import Birth, Metric
+from headrace.routes.sparkplug.metrics import Birth, SparkplugMetric
 from headrace.routes.sparkplug.payload import parse, rebirth_request
 from headrace.routes.stage import StageContext
-from headrace.routes.state import KeyedState
 
 METRICS_MAX: Final = 100_000  # of one node or device
 
@@ -21,7 +21,7 @@ _LEVELS: Final = {"NBIRTH": 4, "NDATA": 4, "NDEATH": 4, "DBIRTH": 5, "DDATA": 5,
 _SEQUENCE_LENGTH: Final = 256
 
 
-class Source(NamedTuple):
+class SparkplugSource(NamedTuple):
     """An edge node, or one of its devices."""
 
     group: str
@@ -33,7 +33,7 @@ class Source(NamedTuple):
         return "/".join(self)
 
 
-class Session(TypedDict, total=False):
+class NodeSession(TypedDict, total=False):
     """What changes with every message of a node. Times are by the node's clock, except `asked_ms`."""
 
     number: Any
@@ -52,7 +52,7 @@ class SparkplugStage:
         self._rebirth = rebirth
         self._rebirth_interval_ms = rebirth_interval_ms
         # A node reports by exception, so silence is no reason to forget it.
-        self._sessions: KeyedState[Session] = context.state(idle_min_ms=None)
+        self._sessions: KeyedState[NodeSession] = context.state(idle_min_ms=None)
         self._births: KeyedState[Birth] = context.state(idle_min_ms=None)
         self._devices: KeyedState[list[str]] = context.state(idle_min_ms=None)
 
@@ -68,8 +68,8 @@ class SparkplugStage:
             or "" in levels
         ):
             raise Unprocessable("the topic is not spBv1.0/group/type/node[/device], with a type that fits")
-        source, event = Source(levels[1], *levels[3:]), levels[2][1:]
-        node = Source(source.group, source.node)
+        source, event = SparkplugSource(levels[1], *levels[3:]), levels[2][1:]
+        node = SparkplugSource(source.group, source.node)
         payload = parse(item.payload or b"")
         session = self._sessions.get(node.key) or {}
         self._sessions.put(node.key, session)
@@ -92,7 +92,9 @@ class SparkplugStage:
         _note_times(session, [each.time_ms for each in found if not each.is_historical], item.received_ms)
         out.extend(_signal_updates(item, source, found))
 
-    def _follow(self, item: Item, node: Source, session: Session, payload: Any, is_first: bool) -> None:
+    def _follow(
+        self, item: Item, node: SparkplugSource, session: NodeSession, payload: Any, is_first: bool
+    ) -> None:
         if is_first:
             session["number"] = metrics.session_number(payload)
             session["newest_ms"] = 0
@@ -107,13 +109,15 @@ class SparkplugStage:
                 self._ask_for_births(item, node, session)
             session["seq"] = payload.seq
 
-    def _birth(self, item: Item, source: Source, payload: Any) -> list[Metric]:
+    def _birth(self, item: Item, source: SparkplugSource, payload: Any) -> list[SparkplugMetric]:
         birth = Birth(aliases=metrics.aliases(payload.metrics), metrics={})
         found = list(metrics.readings(payload.metrics, birth, payload.timestamp or item.received_ms))
         self._remember(source, birth, found)
         return found
 
-    def _data(self, item: Item, source: Source, session: Session, payload: Any) -> list[Metric]:
+    def _data(
+        self, item: Item, source: SparkplugSource, session: NodeSession, payload: Any
+    ) -> list[SparkplugMetric]:
         birth = self._births.get(source.key)
         if birth is None:
             self._ask_for_births(item, source, session)
@@ -128,17 +132,19 @@ class SparkplugStage:
             self._remember(source, birth, found)
         return found
 
-    def _remember(self, source: Source, birth: Birth, found: list[Metric]) -> None:
+    def _remember(self, source: SparkplugSource, birth: Birth, found: list[SparkplugMetric]) -> None:
         known = birth["metrics"] | {reading.name: [reading.datatype, reading.unit] for reading in found}
         if len(known) > METRICS_MAX:
             raise Unprocessable(f"a node or device can have at most {METRICS_MAX} metrics")
         self._births.put(source.key, Birth(aliases=birth["aliases"], metrics=known))
-        node_key = Source(source.group, source.node).key
+        node_key = SparkplugSource(source.group, source.node).key
         devices = self._devices.get(node_key) or []
         if source.device and source.device not in devices:
             self._devices.put(node_key, [*devices, source.device])
 
-    def _death(self, item: Item, source: Source, session: Session, payload: Any, out: list[Item]) -> None:
+    def _death(
+        self, item: Item, source: SparkplugSource, session: NodeSession, payload: Any, out: list[Item]
+    ) -> None:
         dead = [source]
         if not source.device:
             number, expected = metrics.session_number(payload), session.get("number")
@@ -155,12 +161,12 @@ class SparkplugStage:
             if birth is not None:
                 self._births.remove(each.key)  # the next session may give the aliases to other metrics
                 stale = [
-                    Metric(name, datatype, unit, None, STALE, None, died_ms)
+                    SparkplugMetric(name, datatype, unit, None, STALE, None, died_ms)
                     for name, (datatype, unit) in birth["metrics"].items()
                 ]
                 out.extend(_signal_updates(item, each, stale))
 
-    def _ask_for_births(self, item: Item, source: Source, session: Session) -> None:
+    def _ask_for_births(self, item: Item, source: SparkplugSource, session: NodeSession) -> None:
         asked_ms = session.get("asked_ms")
         is_due = asked_ms is None or abs(item.received_ms - asked_ms) >= self._rebirth_interval_ms
         if is_due and self._rebirth != "never":
@@ -169,14 +175,14 @@ class SparkplugStage:
             self._context.route.publish(topic, rebirth_request(item.received_ms))
 
 
-def _note_times(session: Session, times_ms: list[int], received_ms: int) -> None:
+def _note_times(session: NodeSession, times_ms: list[int], received_ms: int) -> None:
     if times_ms:
         session["newest_ms"] = max(session.get("newest_ms", 0), *times_ms)
         rank_ms = rank(max(times_ms) * 1000, received_ms * 1000) // 1000
         session["rank_ms"] = max(session.get("rank_ms", 0), rank_ms)
 
 
-def _after_death(found: list[Metric], session: Session, born_ms: int) -> list[Metric]:
+def _after_death(found: list[SparkplugMetric], session: NodeSession, born_ms: int) -> list[SparkplugMetric]:
     """A birth may date a value by its last change. It must still replace the death before it."""
     earliest_ms = min(session.get("died_ms", -1) + 1, max(born_ms, session.get("rank_ms", 0) + 1))
     return [
@@ -184,7 +190,7 @@ def _after_death(found: list[Metric], session: Session, born_ms: int) -> list[Me
     ]
 
 
-def _signal_updates(item: Item, source: Source, found: list[Metric]) -> list[Item]:
+def _signal_updates(item: Item, source: SparkplugSource, found: list[SparkplugMetric]) -> list[Item]:
     tags = {part: name for part, name in source._asdict().items() if name}
     device = uns.sanitise(":".join(tags.values()))  # a device's own id is unique only within its node
     identity = {

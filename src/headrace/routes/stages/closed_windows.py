@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, Final
 
-from headrace.routes.state import KeyedState
+from headrace.routes.persistence.state import KeyedState
 
 _SPANS_MAX: Final = 16
 _BEFORE_ALL_MS: Final = -(2**61)
@@ -26,11 +26,11 @@ class ClosedWindows:
             gone = [[_BEFORE_ALL_MS, closed_start_ms]] if closed_start_ms > _BEFORE_ALL_MS else []
             self._table.put(key, [[], gone])
 
-    def keep(self, key: str, start_ms: int, fold: list[Any]) -> None:
+    def keep(self, key: str, start_ms: int, accumulator: list[Any]) -> None:
         record = self._table.get(key)
         if record is None:
             return
-        record[0].append([start_ms, fold])
+        record[0].append([start_ms, accumulator])
         while len(record[0]) > self._count_max:
             record[1] = _with_start(record[1], record[0].pop(0)[0])
         self._table.put(key, record)
@@ -42,13 +42,15 @@ class ClosedWindows:
                 if kept[0] == start_ms:
                     del record[0][index]
                     self._table.put(key, record)
-                    fold: list[Any] = kept[1]
-                    return fold
+                    accumulator: list[Any] = kept[1]
+                    return accumulator
         return None
 
     def take_over(self, earlier: "ClosedWindows", convert: Callable[[list[Any]], list[Any]]) -> None:
         for key, (kept, gone) in earlier._table.items():
-            self._table.adopt(key, [[[start_ms, convert(fold)] for start_ms, fold in kept], gone])
+            self._table.adopt(
+                key, [[[start_ms, convert(accumulator)] for start_ms, accumulator in kept], gone]
+            )
 
     def starts_ms(self, key: str) -> list[int]:
         record = self._table.get(key)

@@ -8,9 +8,9 @@ from headrace.core import functions
 from headrace.core.calendars import HOUR_US, Calendar, parse_calendar
 from headrace.core.settings import Settings, duration_ms
 from headrace.routes.alarms.config import AlarmConfig
-from headrace.routes.keys import Key
+from headrace.routes.items.keys import Key
+from headrace.routes.items.paths import Path
 from headrace.routes.lookup.config import LookupConfig
-from headrace.routes.paths import Path
 from headrace.routes.scripts.config import PythonConfig, ScriptConfig, ScriptFile, build_filter
 from headrace.routes.sparkplug.config import SparkplugCommandConfig, SparkplugConfig
 from headrace.routes.stage import Stage, StageContext
@@ -18,7 +18,7 @@ from headrace.routes.stages import filters, reshape, thinning
 from headrace.routes.stages.count_windows import CountWindows
 from headrace.routes.stages.reducers import Reducers
 from headrace.routes.stages.spans import Spans
-from headrace.routes.stages.time_windows import ArrivalWindows, EventWindows, Patience
+from headrace.routes.stages.time_windows import ArrivalWindows, EventWindows, WindowTimeouts
 from headrace.routes.stages.window_input import WindowInput
 
 OVERLAP_MAX = 1000
@@ -150,7 +150,7 @@ class AggregateConfig(Settings, frozen=True, omit_defaults=True):
             raise ValueError(f"`time: event` needs a window with a unit, such as {self.window}s")
         if (self.time == "arrival" or _is_count(self.window)) and self._has_event_keys():
             raise ValueError("`timestamp`, `lateness` and `idle` apply only to windows of event time")
-        self._patience_ms()
+        self._timeouts_ms()
 
     def build(self, context: StageContext) -> Stage:
         key, is_original = context.key(self.by), context.route.is_original
@@ -160,10 +160,10 @@ class AggregateConfig(Settings, frozen=True, omit_defaults=True):
         size, slide = self._span()
         if _is_count(self.window):
             return CountWindows(context, key, source, reducers, size, slide)
-        spans, patience = Spans(*self._calendars()), Patience(*self._patience_ms(), self.keep_closed)
+        spans, timeouts = Spans(*self._calendars()), WindowTimeouts(*self._timeouts_ms(), self.keep_closed)
         if self.time == "arrival" or (is_original and self.time is None and not self._has_event_keys()):
-            return ArrivalWindows(context, key, source, reducers, spans, patience)
-        return EventWindows(context, key, source, reducers, spans, patience)
+            return ArrivalWindows(context, key, source, reducers, spans, timeouts)
+        return EventWindows(context, key, source, reducers, spans, timeouts)
 
     def _has_event_keys(self) -> bool:
         return bool(self.timestamp or self.lateness or self.idle)
@@ -186,7 +186,7 @@ class AggregateConfig(Settings, frozen=True, omit_defaults=True):
     def _functions(self) -> functions.Functions:
         return functions.parse_functions(self.fn, self.max_gap, self.rollover, self.state, self.unit)
 
-    def _patience_ms(self) -> tuple[int, int]:
+    def _timeouts_ms(self) -> tuple[int, int]:
         lateness_ms = duration_ms(self.lateness or "0s")
         usual_idle_ms = max(self._span()[0], _IDLE_MIN_MS) + lateness_ms
         if not _is_count(self.window):  # enough for the longest window of its calendar
@@ -212,7 +212,7 @@ class ProjectConfig(Settings, frozen=True, omit_defaults=True):
         _check_paths(*self.copy.values())
 
     def build(self, context: StageContext) -> Stage:
-        return reshape.Projection(
+        return reshape.ProjectStage(
             context, self.keep, self.set, {name: Path(path) for name, path in self.copy.items()}
         )
 
@@ -234,7 +234,7 @@ class SplitConfig(Settings, frozen=True, omit_defaults=True):
 
     def build(self, context: StageContext) -> Stage:
         steps = reshape.array_steps(self.path)
-        return reshape.Split(
+        return reshape.SplitStage(
             context, steps, steps == ["samples"] if self.keep_body is None else self.keep_body
         )
 

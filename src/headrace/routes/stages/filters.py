@@ -4,10 +4,10 @@ import sys
 from typing import Any, Final
 
 from headrace.core.reading import parse_number
-from headrace.routes.item import Item
-from headrace.routes.paths import MISSING, Path
+from headrace.routes.items.item import Item
+from headrace.routes.items.paths import MISSING, Path
+from headrace.routes.items.values import as_text, same_json
 from headrace.routes.stage import StageContext
-from headrace.routes.values import as_text, same_json
 
 _NAMES: Final = ("eq", "ne", "gt", "ge", "lt", "le", "contains", "exists")
 _SIGNS: Final = {"==": "eq", "=": "eq", "!=": "ne", ">": "gt", ">=": "ge", "<": "lt", "<=": "le"}

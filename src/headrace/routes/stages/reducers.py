@@ -36,7 +36,7 @@ class Reducers:
         return values if quality == GOOD or self.takes_all or is_usable(quality) else [None]
 
 
-class Fold:
+class Accumulator:
     """Integers are kept apart from floats, so that they stay exact however large they are."""
 
     def __init__(self, reducers: Reducers) -> None:
@@ -96,7 +96,7 @@ class Fold:
         """The values in `count` that are in no sum or average."""
         return self.count - self._numbers
 
-    def with_reducers(self, reducers: Reducers) -> "Fold":
+    def with_reducers(self, reducers: Reducers) -> "Accumulator":
         """For an edited `fn`. A reducer that needs what was not collected gives null, not a part's figure."""
         earlier, self._reducers = self._reducers, reducers
         if not reducers.ranks or not earlier.ranks:

@@ -3,9 +3,9 @@
 import re
 from typing import Any, Final
 
-from headrace.routes.item import Item, Unprocessable
-from headrace.routes.paths import MISSING, Path, Step, walk
-from headrace.routes.provenance import Provenance
+from headrace.routes.items.item import Item, Unprocessable
+from headrace.routes.items.paths import MISSING, Path, Step, walk
+from headrace.routes.items.provenance import Provenance
 from headrace.routes.stage import StageContext
 
 SPLIT_ELEMENTS_MAX: Final = 100_000
@@ -19,7 +19,7 @@ _NAMING_MEMBER: Final = re.compile(rf"n$|(?:.*[_-]|.*[a-z](?=[A-Z]))?(?i:{_NAMIN
 _MEMBER_CHARS_MAX: Final = 64
 
 
-class Projection:
+class ProjectStage:
     def __init__(
         self,
         context: StageContext,
@@ -55,7 +55,7 @@ def array_steps(text: str) -> list[Step]:
     return path.steps
 
 
-class Split:
+class SplitStage:
     def __init__(self, context: StageContext, steps: list[Step], keep_body: bool) -> None:
         self._context = context
         self._steps = steps

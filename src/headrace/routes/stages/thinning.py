@@ -4,13 +4,19 @@ from fractions import Fraction
 from typing import Any, Final
 
 from headrace.core.reading import GOOD, parse_number, quality_of, rank
-from headrace.routes.item import Item
-from headrace.routes.keys import Key
-from headrace.routes.paths import Path
-from headrace.routes.samples import MEMBERS_MAX, message_quality, sample_quality, signals_in, source_time_us
+from headrace.routes.items.item import Item
+from headrace.routes.items.keys import Key
+from headrace.routes.items.paths import Path
+from headrace.routes.items.samples import (
+    MEMBERS_MAX,
+    message_quality,
+    sample_quality,
+    signals_in,
+    source_time_us,
+)
+from headrace.routes.items.values import same_json
+from headrace.routes.persistence.state import KeyedState, default_keys_max
 from headrace.routes.stage import StageContext
-from headrace.routes.state import KeyedState, default_keys_max
-from headrace.routes.values import same_json
 
 _EXACT_IN_A_FLOAT: Final = 2**53
 _DEDUPE_KEYS_AT_LEAST: Final = 2_000_000

@@ -6,14 +6,15 @@ Every value goes into exactly one window for each span that covers it, whenever 
 from typing import TYPE_CHECKING, Any, Final
 
 from headrace.core.reading import is_ahead
-from headrace.routes.item import Item, Unprocessable
-from headrace.routes.keys import Key
-from headrace.routes.protobuf.times import rfc3339
+from headrace.routes.edgecommons.protobuf.times import rfc3339
+from headrace.routes.items.item import Item, Unprocessable
+from headrace.routes.items.keys import Key
+from headrace.routes.persistence.state import KeyScan
 from headrace.routes.stage import StageContext
 from headrace.routes.stages.closed_windows import ClosedWindows
-from headrace.routes.stages.reducers import Fold, Reducers
+from headrace.routes.stages.reducers import Accumulator, Reducers
 from headrace.routes.stages.spans import Spans
-from headrace.routes.stages.window_input import Point, WindowInput
+from headrace.routes.stages.window_input import WindowInput, WindowSample
 from headrace.routes.stages.windows import (
     BY_ARRIVAL,
     COMPLETE,
@@ -22,12 +23,11 @@ from headrace.routes.stages.windows import (
     OF_MEMBER,
     REPLACES,
     WHOLE,
-    Series,
+    KeyWindows,
     Window,
     Windows,
     base_key,
 )
-from headrace.routes.state import KeyScan
 
 if TYPE_CHECKING:
     from headrace.routes.stages.timelines import Timelines
@@ -41,7 +41,7 @@ _AHEAD_MAX_MS: Final = 3_600_000  # a clock further ahead of ours than this does
 _STRAY_WINDOWS_MAX: Final = 16  # late or future windows that a key keeps open, beyond those that overlap
 
 
-class Patience:
+class WindowTimeouts:
     """How long windows wait."""
 
     def __init__(self, lateness_ms: int, idle_ms: int, kept: int) -> None:
@@ -63,22 +63,22 @@ class TimeWindows(Windows):
         source: WindowInput,
         reducers: Reducers,
         spans: Spans,
-        patience: Patience,
+        timeouts: WindowTimeouts,
         by_event_time: bool,
     ) -> None:
-        held_ms = patience.idle_ms if by_event_time else spans.size_ms
+        held_ms = timeouts.idle_ms if by_event_time else spans.size_ms
         super().__init__(context, key, source, reducers, 2 * held_ms, by_event_time)
         self.tick_ms = min(max(min(spans.slide_ms, held_ms) // 10, 20), 1000)
         self._spans = spans
         self._started_ms = context.route.clock.now_ms()
         self._ticked_ms = -1  # the first start of the windows that were open at the last tick
-        self._scan: KeyScan[Series] | None = None
+        self._scan: KeyScan[KeyWindows] | None = None
         self._timelines: Timelines | None = None
         self._sent: ClosedWindows | None = None
         if self._corrects:
             table = context.state(idle_min_ms=2 * held_ms)
             table.is_spare = None  # a key that loses its record refuses late samples
-            self._sent = ClosedWindows(table, patience.kept + spans.overlap - 1)
+            self._sent = ClosedWindows(table, timeouts.kept + spans.overlap - 1)
         if reducers.functions.carries:
             from headrace.routes.stages import timelines  # it loads NumPy
 
@@ -93,9 +93,9 @@ class TimeWindows(Windows):
 
     def take_over(self, earlier: Windows) -> None:
         def convert(packed: list[Any]) -> list[Any]:
-            fold = Fold(earlier._reducers)
-            fold.unpack(packed)
-            return fold.with_reducers(self._reducers).pack(True)
+            accumulator = Accumulator(earlier._reducers)
+            accumulator.unpack(packed)
+            return accumulator.with_reducers(self._reducers).pack(True)
 
         super().take_over(earlier)
         if self._sent is not None and isinstance(earlier, TimeWindows) and earlier._sent is not None:
@@ -107,7 +107,9 @@ class TimeWindows(Windows):
             }
             self._timelines.take_over(earlier._timelines, last_starts_ms)
 
-    def _close_covering(self, key: str, series: Series, points: list[Point], out: list[Item]) -> None:
+    def _close_covering(
+        self, key: str, series: KeyWindows, points: list[WindowSample], out: list[Item]
+    ) -> None:
         covering = [
             window
             for window in series.windows
@@ -120,13 +122,13 @@ class TimeWindows(Windows):
             self._close(key, series, covering, out)
             self._series.put(key, series)
 
-    def _closed_start_ms(self, series: Series) -> int:
+    def _closed_start_ms(self, series: KeyWindows) -> int:
         """Windows that start by then are behind the watermark."""
         if series.watermark_ms == NO_WATERMARK:
             return NO_WATERMARK
         return self._spans.first_start_ms(series.watermark_ms) - 1
 
-    def _fold(self, key: str, series: Series, member: str, point: Point, item: Item) -> None:
+    def _accumulate(self, key: str, series: KeyWindows, member: str, point: WindowSample, item: Item) -> None:
         time_ms = point.time_us // 1000
         start_ms = self._spans.first_start_ms(time_ms)
         windows = series.windows
@@ -136,14 +138,20 @@ class TimeWindows(Windows):
                 index = _index_of(windows, start_ms)
             if index == len(windows):
                 self._open_span(key, series, start_ms, member, point, item)
-            windows[index].fold.add(point.value, point.quality, point.time_us)
+            windows[index].accumulator.add(point.value, point.quality, point.time_us)
             start_ms = self._spans.next_start_ms(start_ms)
             index += 1
         if self._timelines is not None:
             self._carry(self._timelines, key, series, member, point, item)
 
     def _carry(
-        self, timelines: "Timelines", key: str, series: Series, member: str, point: Point, item: Item
+        self,
+        timelines: "Timelines",
+        key: str,
+        series: KeyWindows,
+        member: str,
+        point: WindowSample,
+        item: Item,
     ) -> None:
         """Adds the point to its timeline, and opens again the other windows whose figures that changes."""
         if point.time_us // 1000 > max(item.received_ms, self._started_ms) + _AHEAD_MAX_MS:
@@ -169,7 +177,7 @@ class TimeWindows(Windows):
                 break
             start_ms, silence = found
             flags = silence.flags | (REPLACES if timelines.was_sent(key, start_ms) else 0)
-            self._emit(key, Window(0, start_ms, flags, silence.origin, Fold(self._reducers)), out)
+            self._emit(key, Window(0, start_ms, flags, silence.origin, Accumulator(self._reducers)), out)
             count += 1
         return count
 
@@ -179,7 +187,7 @@ class TimeWindows(Windows):
                 count_max -= self._send_silent(key, NO_WATERMARK, _END_OF_TIME_MS, out, count_max)
 
     def _open_span(
-        self, key: str, series: Series, start_ms: int, member: str, point: Point, item: Item
+        self, key: str, series: KeyWindows, start_ms: int, member: str, point: WindowSample, item: Item
     ) -> None:
         flags = BY_ARRIVAL if point.is_timed_by_arrival else 0
         if self._spans.end_ms(start_ms) <= series.watermark_ms:
@@ -192,11 +200,11 @@ class TimeWindows(Windows):
         window = self._open(series, start_ms, flags | COMPLETE, member, item)
         if earlier is not None:
             window.flags |= REPLACES
-            window.fold.unpack(earlier)
+            window.accumulator.unpack(earlier)
         elif self._timelines is not None and self._timelines.was_sent(key, start_ms):
             window.flags |= REPLACES
 
-    def _is_too_late(self, key: str, series: Series, point: Point) -> bool:
+    def _is_too_late(self, key: str, series: KeyWindows, point: WindowSample) -> bool:
         """Whether a window that it changes has been sent, and is no longer kept for corrections."""
         if self._sent is None:
             return False
@@ -210,7 +218,7 @@ class TimeWindows(Windows):
                     return True
         return self._has_gone_window(self._sent, key, series, time_ms)
 
-    def _has_gone_window(self, sent: ClosedWindows, key: str, series: Series, time_ms: int) -> bool:
+    def _has_gone_window(self, sent: ClosedWindows, key: str, series: KeyWindows, time_ms: int) -> bool:
         start_ms = self._spans.first_start_ms(time_ms)
         while start_ms <= time_ms:
             if _index_of(series.windows, start_ms) == len(series.windows) and sent.is_gone(key, start_ms):
@@ -218,15 +226,17 @@ class TimeWindows(Windows):
             start_ms = self._spans.next_start_ms(start_ms)
         return False
 
-    def _check(self, key: str, points: list[Point]) -> None:
+    def _check(self, key: str, points: list[WindowSample]) -> None:
         """A signal update's samples are refused one by one instead."""
         for point in points:
-            if point.sample is None and self._is_too_late(key, self._series.get(key) or Series(), point):
+            if point.sample is None and self._is_too_late(key, self._series.get(key) or KeyWindows(), point):
                 raise Unprocessable(_too_late(point))
 
-    def _fold_or_refuse(self, key: str, series: Series, member: str, point: Point, item: Item) -> None:
+    def _accumulate_or_refuse(
+        self, key: str, series: KeyWindows, member: str, point: WindowSample, item: Item
+    ) -> None:
         if self._sent is None or not self._is_too_late(key, series, point):
-            self._fold(key, series, member, point, item)
+            self._accumulate(key, series, member, point, item)
         elif point.sample is None or item.samples() == [point.sample]:
             self._context.refuse(item, _too_late(point))
         else:
@@ -247,7 +257,7 @@ class TimeWindows(Windows):
                 break
         self._context.has_more_due = self._scan is not None
 
-    def _close_due(self, key: str, series: Series, now_ms: int, clock_ms: int, out: list[Item]) -> None:
+    def _close_due(self, key: str, series: KeyWindows, now_ms: int, clock_ms: int, out: list[Item]) -> None:
         raise NotImplementedError
 
     def _is_new_slide(self, now_ms: int) -> bool:
@@ -255,13 +265,13 @@ class TimeWindows(Windows):
         ticked_ms, self._ticked_ms = self._ticked_ms, self._spans.first_start_ms(now_ms)
         return ticked_ms != self._ticked_ms
 
-    def _close(self, key: str, series: Series, closing: list[Window], out: list[Item]) -> None:
+    def _close(self, key: str, series: KeyWindows, closing: list[Window], out: list[Item]) -> None:
         closing.sort(key=_start)
         for window in closing:
             series.windows.remove(window)
             self._send(key, window, out)
 
-    def _close_all(self, key: str, series: Series, out: list[Item]) -> None:
+    def _close_all(self, key: str, series: KeyWindows, out: list[Item]) -> None:
         self._close(key, series, series.windows.copy(), out)
         self._series.put(key, series)
 
@@ -275,15 +285,23 @@ class TimeWindows(Windows):
             self._send_silent(key, due_ms, window.start_ms, out, _SILENT_WINDOWS_AT_ONCE)
         self._emit(key, window, out)
         if self._sent is not None and window.flags & (COMPLETE | LATE) != LATE:
-            self._sent.keep(key, window.start_ms, window.fold.pack(True))
+            self._sent.keep(key, window.start_ms, window.accumulator.pack(True))
             base = base_key(key, window)
             if base != key and self._sent.take(base, window.start_ms) is not None:
-                self._sent.keep(base, window.start_ms, window.fold.pack(True))  # later samples add to this
+                self._sent.keep(
+                    base, window.start_ms, window.accumulator.pack(True)
+                )  # later samples add to this
 
     def _emit(self, key: str, window: Window, out: list[Item]) -> None:
-        start_ms, end_ms, fold = window.start_ms, self._spans.end_ms(window.start_ms), window.fold
+        start_ms, end_ms, accumulator = (
+            window.start_ms,
+            self._spans.end_ms(window.start_ms),
+            window.accumulator,
+        )
         if self._timelines is not None:
-            fold.carried = self._timelines.figures(key, start_ms, fold.count, fold.count - fold.non_numeric())
+            accumulator.carried = self._timelines.figures(
+                key, start_ms, accumulator.count, accumulator.count - accumulator.non_numeric()
+            )
         provenance = self._output(key, window, start_ms, end_ms, out)
         provenance.start_us, provenance.time_us = start_ms * 1000, end_ms * 1000
 
@@ -296,16 +314,22 @@ class ArrivalWindows(TimeWindows):
         source: WindowInput,
         reducers: Reducers,
         spans: Spans,
-        patience: Patience,
+        timeouts: WindowTimeouts,
     ) -> None:
-        super().__init__(context, key, source, reducers, spans, patience, False)
+        super().__init__(context, key, source, reducers, spans, timeouts, False)
 
     def _add(
-        self, key: str, series: Series, member: str, points: list[Point], item: Item, out: list[Item]
+        self,
+        key: str,
+        series: KeyWindows,
+        member: str,
+        points: list[WindowSample],
+        item: Item,
+        out: list[Item],
     ) -> None:
         self._close_outside(key, series, item.received_ms, out)
         for point in points or [_no_values(item)]:
-            self._fold_or_refuse(key, series, member, point, item)
+            self._accumulate_or_refuse(key, series, member, point, item)
         self._send_silent(key, item.received_ms, _END_OF_TIME_MS, out, _SILENT_WINDOWS_AT_ONCE)
         self._store(key, series, item, out)
         if self._spans.first_start_ms(item.received_ms) < self._ticked_ms:
@@ -318,7 +342,7 @@ class ArrivalWindows(TimeWindows):
             self._scan = self._series.scan()
         self._close_slice(now_ms, out)
 
-    def _close_due(self, key: str, series: Series, now_ms: int, clock_ms: int, out: list[Item]) -> None:
+    def _close_due(self, key: str, series: KeyWindows, now_ms: int, clock_ms: int, out: list[Item]) -> None:
         closing = [window for window in series.windows if self._spans.end_ms(window.start_ms) <= now_ms]
         self._close(key, series, closing, out)
         if not series.windows:
@@ -326,7 +350,7 @@ class ArrivalWindows(TimeWindows):
         elif closing:
             self._series.put(key, series)
 
-    def _close_outside(self, key: str, series: Series, now_ms: int, out: list[Item]) -> None:
+    def _close_outside(self, key: str, series: KeyWindows, now_ms: int, out: list[Item]) -> None:
         closing = [
             one for one in series.windows if not one.start_ms <= now_ms < self._spans.end_ms(one.start_ms)
         ]
@@ -348,17 +372,23 @@ class EventWindows(TimeWindows):
         source: WindowInput,
         reducers: Reducers,
         spans: Spans,
-        patience: Patience,
+        timeouts: WindowTimeouts,
     ) -> None:
-        super().__init__(context, key, source, reducers, spans, patience, True)
-        self._lateness_ms = patience.lateness_ms
-        self._idle_ms = patience.idle_ms
+        super().__init__(context, key, source, reducers, spans, timeouts, True)
+        self._lateness_ms = timeouts.lateness_ms
+        self._idle_ms = timeouts.idle_ms
         self._strays_max = _STRAY_WINDOWS_MAX + spans.overlap
         self._scanned_ms = 0
         self._corrected: set[str] = set()  # keys whose twin shows a window that has changed since
 
     def _add(
-        self, key: str, series: Series, member: str, points: list[Point], item: Item, out: list[Item]
+        self,
+        key: str,
+        series: KeyWindows,
+        member: str,
+        points: list[WindowSample],
+        item: Item,
+        out: list[Item],
     ) -> None:
         if not points:
             self._context.dropped(item, "no values")
@@ -367,7 +397,7 @@ class EventWindows(TimeWindows):
             series.heard_ms, series.heard_of_us = item.received_ms, points[-1].time_us
         horizon_ms = max(item.received_ms, self._started_ms) + _AHEAD_MAX_MS
         for point in points:
-            self._fold_or_refuse(key, series, member, point, item)
+            self._accumulate_or_refuse(key, series, member, point, item)
             self._advance(key, series, point.time_us // 1000, horizon_ms, out)
             if series.watermark_ms > item.received_ms:
                 self._close_behind_wrong_clock(key, series, point, item, out)
@@ -391,7 +421,7 @@ class EventWindows(TimeWindows):
             self._started_ms = min(self._started_ms, self._context.route.clock.now_ms())  # it may be set back
         self._close_slice(now_ms, out)
 
-    def _close_due(self, key: str, series: Series, now_ms: int, clock_ms: int, out: list[Item]) -> None:
+    def _close_due(self, key: str, series: KeyWindows, now_ms: int, clock_ms: int, out: list[Item]) -> None:
         series.heard_ms = min(series.heard_ms, clock_ms)
         if series.windows and now_ms - max(series.heard_ms, self._started_ms) >= self._idle_ms:
             self._close_all(key, series, out)
@@ -406,7 +436,7 @@ class EventWindows(TimeWindows):
                 self._close(key, series, [one for one in series.windows if _is_correction(one)], out)
                 self._series.put(key, series)
 
-    def _close_by_clock(self, key: str, series: Series, now_ms: int, out: list[Item]) -> None:
+    def _close_by_clock(self, key: str, series: KeyWindows, now_ms: int, out: list[Item]) -> None:
         due = [
             one
             for one in series.windows
@@ -417,7 +447,7 @@ class EventWindows(TimeWindows):
             series.watermark_ms = max(series.watermark_ms, self._spans.end_ms(due[-1].start_ms))
             self._series.put(key, series)
 
-    def _advance(self, key: str, series: Series, time_ms: int, horizon_ms: int, out: list[Item]) -> None:
+    def _advance(self, key: str, series: KeyWindows, time_ms: int, horizon_ms: int, out: list[Item]) -> None:
         if time_ms <= horizon_ms and time_ms - self._lateness_ms > series.watermark_ms:
             series.watermark_ms = time_ms - self._lateness_ms
             closed_start_ms = self._spans.first_start_ms(series.watermark_ms) - 1
@@ -431,7 +461,7 @@ class EventWindows(TimeWindows):
             self._close(key, series, strays[: -self._strays_max], out)
 
     def _close_behind_wrong_clock(
-        self, key: str, series: Series, point: Point, item: Item, out: list[Item]
+        self, key: str, series: KeyWindows, point: WindowSample, item: Item, out: list[Item]
     ) -> None:
         """A watermark in the future makes all windows late. They still close as their samples move on."""
         arrived_us = item.received_ms * 1000
@@ -439,7 +469,7 @@ class EventWindows(TimeWindows):
             closed_start_ms = self._spans.first_start_ms(point.time_us // 1000 - self._lateness_ms) - 1
             self._close(key, series, [one for one in series.windows if one.start_ms <= closed_start_ms], out)
 
-    def _close_all(self, key: str, series: Series, out: list[Item]) -> None:
+    def _close_all(self, key: str, series: KeyWindows, out: list[Item]) -> None:
         horizon_ms = self._context.route.clock.now_ms() + _AHEAD_MAX_MS
         for window in series.windows:
             if window.start_ms <= horizon_ms:
@@ -451,14 +481,14 @@ def _is_correction(window: Window) -> bool:
     return window.late and bool(window.flags & REPLACES)
 
 
-def _no_values(item: Item) -> Point:
+def _no_values(item: Item) -> WindowSample:
     """It opens a window, and adds nothing."""
-    point = Point([], None, None)
+    point = WindowSample([], None, None)
     point.time_us = item.received_ms * 1000
     return point
 
 
-def _too_late(point: Point) -> str:
+def _too_late(point: WindowSample) -> str:
     return f"the sample of {rfc3339(point.time_us // 1000)} is too late: its window is beyond `keepClosed`"
 
 

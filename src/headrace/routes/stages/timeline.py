@@ -21,7 +21,7 @@ BEFORE_ALL: Final = -(2**61)
 _NO_NUMBERS: Final = range(NO_VALUE, 2**63)
 
 
-class Totals(msgspec.Struct, array_like=True):
+class SpanTotals(msgspec.Struct, array_like=True):
     """Of a span of time. `core.holds.carried_figure` describes them."""
 
     area: float | None = 0  # None after an overflow, as JSON spells that
@@ -42,11 +42,11 @@ class Silence(msgspec.Struct, array_like=True):
     origin: list[Any]
 
 
-class Marks(msgspec.Struct, array_like=True):
+class TimelineState(msgspec.Struct, array_like=True):
     """All of a timeline but its samples."""
 
     floor: int = BEFORE_ALL  # it takes no earlier sample, and keeps only those that later ones depend on
-    settled: dict[int, Totals] = {}  # by their start in ms, what windows had before the floor
+    settled: dict[int, SpanTotals] = {}  # by their start in ms, what windows had before the floor
     silences: list[Silence] = []
     due_ms: int = BEFORE_ALL  # windows without a sample that end by then can be sent
     sent_ms: int = BEFORE_ALL  # the latest start of a window that was sent
@@ -59,7 +59,7 @@ class Timeline:
         self.times = array("q")
         self.codes = array("q")
         self.values: dict[int, Any] = {}  # what the codes of text and booleans stand for
-        self.marks = Marks()
+        self.marks = TimelineState()
         self.trimmed_count = 0  # of the samples that it was left with
         self._unsaved: list[tuple[int, int, Any]] | None = None  # None if it is to be stored whole
 
@@ -87,9 +87,9 @@ class Timeline:
         return found
 
     @np.errstate(all="ignore")
-    def totals(self, start: int, end: int, functions: Functions, is_whole: bool = False) -> Totals:
+    def totals(self, start: int, end: int, functions: Functions, is_whole: bool = False) -> SpanTotals:
         """Of the window that begins at `start`, until `end`. Unless `is_whole`, only what is needed."""
-        before = self.marks.settled.get(start // 1000, Totals())
+        before = self.marks.settled.get(start // 1000, SpanTotals())
         start = max(start, self.marks.floor)
         end = max(end, start)
         first, stop = bisect_left(self.times, start), bisect_left(self.times, end)
@@ -99,7 +99,7 @@ class Timeline:
         following = np.append(times[1:], end)[: len(times)]
         lengths = hold_lengths(times, codes, start, following, functions.gap_max_us)
         areas, covered = weighted(codes, lengths)
-        found = Totals(
+        found = SpanTotals(
             _plus(before.area, areas.sum()),
             before.covered + int(covered.sum()),
             before.held + int(lengths.sum()),
@@ -126,7 +126,7 @@ class Timeline:
             found.states = None if before.states is None or len(states) > STATES_MAX else list(states.items())
         return found
 
-    def trim(self, floor: int, settled: dict[int, Totals]) -> None:
+    def trim(self, floor: int, settled: dict[int, SpanTotals]) -> None:
         first = bisect_left(self.times, floor)
         needed = self._needed(first)
         self.times = array("q", [self.times[index] for index in needed]) + self.times[first:]
@@ -168,7 +168,7 @@ class Timeline:
 
 def unpack_timeline(data: list[Any], earlier: Timeline | None) -> Timeline:
     timeline = earlier or Timeline()
-    timeline.marks = msgspec.convert(data[0], Marks, str_keys=True)
+    timeline.marks = msgspec.convert(data[0], TimelineState, str_keys=True)
     if len(data) == 2:
         for time, code, value in data[1]:
             timeline._insert(time, code, value)

@@ -9,10 +9,10 @@ import msgspec
 
 from headrace.core.functions import CARRYING, Functions
 from headrace.core.holds import NO_VALUE, carried_figure, times_by_state
+from headrace.routes.persistence.state import KeyedState
 from headrace.routes.stage import StageContext
 from headrace.routes.stages.spans import Spans
 from headrace.routes.stages.timeline import Silence, Timeline, unpack_timeline
-from headrace.routes.state import KeyedState
 
 SAMPLES_MAX: Final = 16_384  # at this many, a key keeps the newer half
 SILENT_WINDOWS_MAX: Final = 10_000  # a longer silence is a wrong clock or a device out of use, and sends none

@@ -3,9 +3,9 @@
 from typing import Any
 
 from headrace.core.reading import GOOD
-from headrace.routes.item import Item, Unprocessable
-from headrace.routes.paths import MISSING, Path, walk_all
-from headrace.routes.samples import (
+from headrace.routes.items.item import Item, Unprocessable
+from headrace.routes.items.paths import MISSING, Path, walk_all
+from headrace.routes.items.samples import (
     first_sample,
     has_quality_member,
     message_quality,
@@ -14,10 +14,10 @@ from headrace.routes.samples import (
     sample_time_us,
     signals_in,
 )
-from headrace.routes.values import as_time_us
+from headrace.routes.items.values import as_time_us
 
 
-class Point:
+class WindowSample:
     def __init__(self, value: Any, quality: str | None, sample: dict[str, Any] | None) -> None:
         self.value = value  # an array folds element by element
         self.quality = quality or GOOD
@@ -41,7 +41,7 @@ class WindowInput:
         depth = 2 if self._reads_samples else -1
         self._to_holders, self._from_holder = steps[:depth], steps[depth:]
 
-    def members(self, item: Item, by_event_time: bool) -> dict[str, Point] | None:
+    def members(self, item: Item, by_event_time: bool) -> dict[str, WindowSample] | None:
         """The signals of a flat object. None for any other message. Raises `Unprocessable`."""
         if item.samples() is not None or self._value is not None or self._is_original:
             return None
@@ -49,41 +49,43 @@ class WindowInput:
         if signals is None:
             return None
         quality = message_quality(item)
-        members = {name: Point(value, quality, None) for name, value in signals.items()}
+        members = {name: WindowSample(value, quality, None) for name, value in signals.items()}
         for point in members.values():
             self._set_times(item, [point], by_event_time)
         return members
 
-    def points(self, item: Item, by_event_time: bool) -> list[Point]:
+    def points(self, item: Item, by_event_time: bool) -> list[WindowSample]:
         """Of a message that is one signal. Raises `Unprocessable`."""
         samples = item.samples()
-        points: list[Point] = []
+        points: list[WindowSample] = []
         if self._value is not None:
             points = self._by_path(item, self._value)
         elif samples is None:
-            points.append(Point(item.body, message_quality(item), None))
+            points.append(WindowSample(item.body, message_quality(item), None))
         else:
             for sample in samples:
                 if isinstance(sample, dict) and ("value" in sample or not self._is_original):
-                    points.append(Point(sample.get("value"), sample_quality(item, sample), sample))
+                    points.append(WindowSample(sample.get("value"), sample_quality(item, sample), sample))
         self._set_times(item, points, by_event_time)
         return points
 
-    def _by_path(self, item: Item, path: Path) -> list[Point]:
+    def _by_path(self, item: Item, path: Path) -> list[WindowSample]:
         overall = message_quality(item)
         if not self._from_holder:
-            return [Point(value, overall, None) for value in path.all(item)]
-        points: list[Point] = []
+            return [WindowSample(value, overall, None) for value in path.all(item)]
+        points: list[WindowSample] = []
         for holder in walk_all(item.body, self._to_holders):
             sample = holder if self._reads_samples and isinstance(holder, dict) else None
             if sample is not None:
                 quality = sample_quality(item, sample)
             else:
                 quality = holder["quality"] if has_quality_member(holder) else overall
-            points.extend([Point(value, quality, sample) for value in walk_all(holder, self._from_holder)])
+            points.extend(
+                [WindowSample(value, quality, sample) for value in walk_all(holder, self._from_holder)]
+            )
         return points
 
-    def _set_times(self, item: Item, points: list[Point], by_event_time: bool) -> None:
+    def _set_times(self, item: Item, points: list[WindowSample], by_event_time: bool) -> None:
         if self._timestamp is not None:
             self._set_times_by_path(item, points, self._timestamp)
             return
@@ -95,7 +97,7 @@ class WindowInput:
             point.is_timed_by_arrival = time_us is None
             point.time_us = item.received_ms * 1000 if time_us is None else time_us
 
-    def _set_times_by_path(self, item: Item, points: list[Point], timestamp: Path) -> None:
+    def _set_times_by_path(self, item: Item, points: list[WindowSample], timestamp: Path) -> None:
         """One time for all the values, or one for each."""
         if timestamp.first(item) is MISSING:
             raise Unprocessable(f"the message has no {timestamp.text}, its event time")

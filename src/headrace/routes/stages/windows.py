@@ -5,14 +5,14 @@ from typing import Any, Final
 import msgspec
 
 from headrace.core.reading import BAD
-from headrace.routes.item import Item
-from headrace.routes.keys import Key
-from headrace.routes.provenance import Provenance
+from headrace.routes.items.item import Item
+from headrace.routes.items.keys import Key
+from headrace.routes.items.provenance import Provenance
+from headrace.routes.items.values import as_text
+from headrace.routes.persistence.state import KeyedState
 from headrace.routes.stage import StageContext
-from headrace.routes.stages.reducers import Fold, Reducers
-from headrace.routes.stages.window_input import Point, WindowInput
-from headrace.routes.state import KeyedState
-from headrace.routes.values import as_text
+from headrace.routes.stages.reducers import Accumulator, Reducers
+from headrace.routes.stages.window_input import WindowInput, WindowSample
 
 WHOLE: Final = ""  # in place of a member's name, for a message that is one signal
 NO_WATERMARK: Final = -(2**61)
@@ -32,12 +32,14 @@ _decode: Final = msgspec.json.Decoder().decode
 
 
 class Window:
-    def __init__(self, serial: int, start_ms: int, flags: int, origin: list[Any], fold: Fold) -> None:
+    def __init__(
+        self, serial: int, start_ms: int, flags: int, origin: list[Any], accumulator: Accumulator
+    ) -> None:
         self.serial = serial  # tells it from the other windows of its key, in the journal
         self.start_ms = start_ms
         self.flags = flags
         self.late = bool(flags & LATE)
-        self.fold = fold
+        self.accumulator = accumulator
         self.journalled = False
         self._origin: Any = _compacted(origin)
 
@@ -50,7 +52,7 @@ class Window:
         return msgspec.Raw(self._origin) if isinstance(self._origin, bytes) else self._origin
 
 
-class Series:
+class KeyWindows:
     """One key's open windows, in the order that they were opened."""
 
     def __init__(self) -> None:
@@ -86,7 +88,7 @@ class Windows:
         self._by_event_time = by_event_time
         self._key_is_in_body = any(path.in_body for path in key.paths)
         self._merges = key.text is not None and not any(word in key.text for word in _SOURCE_WORDS)
-        self._series: KeyedState[Series] = context.state(self._pack, self._unpack, idle_min_ms)
+        self._series: KeyedState[KeyWindows] = context.state(self._pack, self._unpack, idle_min_ms)
         self._series.on_evict = self._close_evicted
         if self._series.is_spare is not None:
             self._series.is_spare = _has_no_windows
@@ -115,11 +117,13 @@ class Windows:
         """Go on with the windows of the stage that this one replaces, which had the same spans and keys."""
         for key, series in earlier._series.items():
             for window in series.windows:
-                window.fold = window.fold.with_reducers(self._reducers)
+                window.accumulator = window.accumulator.with_reducers(self._reducers)
             self._series.adopt(key, series)
         self._evicted = earlier._evicted
 
-    def _close_other_revisions(self, base: str, key: str, points: list[Point], out: list[Item]) -> None:
+    def _close_other_revisions(
+        self, base: str, key: str, points: list[WindowSample], out: list[Item]
+    ) -> None:
         """A span's windows go out in the order of their samples, so a reader knows which were replaced."""
         if self._revised is None:
             self._revised = {
@@ -137,10 +141,12 @@ class Windows:
         if key != base:
             self._revised[base] = key
 
-    def _close_covering(self, key: str, series: Series, points: list[Point], out: list[Item]) -> None:
+    def _close_covering(
+        self, key: str, series: KeyWindows, points: list[WindowSample], out: list[Item]
+    ) -> None:
         """Close the windows that any of the points would go into."""
 
-    def _add_members(self, base: str, members: dict[str, Point], item: Item, out: list[Item]) -> None:
+    def _add_members(self, base: str, members: dict[str, WindowSample], item: Item, out: list[Item]) -> None:
         keys = {member: f"{base}#{member}" for member in members}
         if not keys:
             self._context.dropped(item, "no values")
@@ -149,17 +155,23 @@ class Windows:
                 self._check(key, [members[member]])
         self._series.make_room(list(keys.values()))
         for member, key in keys.items():
-            self._add(key, self._series.get(key) or Series(), member, [members[member]], item, out)
+            self._add(key, self._series.get(key) or KeyWindows(), member, [members[member]], item, out)
 
-    def _new_series(self, key: str) -> Series:
+    def _new_series(self, key: str) -> KeyWindows:
         self._series.make_room([key])
-        return Series()
+        return KeyWindows()
 
-    def _check(self, key: str, points: list[Point]) -> None:
+    def _check(self, key: str, points: list[WindowSample]) -> None:
         """Raises `Unprocessable` for a message that must be refused as a whole."""
 
     def _add(
-        self, key: str, series: Series, member: str, points: list[Point], item: Item, out: list[Item]
+        self,
+        key: str,
+        series: KeyWindows,
+        member: str,
+        points: list[WindowSample],
+        item: Item,
+        out: list[Item],
     ) -> None:
         raise NotImplementedError
 
@@ -181,14 +193,14 @@ class Windows:
             origin.append(members)
         return origin
 
-    def _open(self, series: Series, start_ms: int, flags: int, member: str, item: Item) -> Window:
+    def _open(self, series: KeyWindows, start_ms: int, flags: int, member: str, item: Item) -> Window:
         origin = self._origin(member, item)
         if len(origin) > 5 and "revision" in origin[5]:
             flags |= REPLACES
         if member != WHOLE:
             flags |= OF_MEMBER
         series.opened += 1
-        window = Window(series.opened, start_ms, flags, origin, Fold(self._reducers))
+        window = Window(series.opened, start_ms, flags, origin, Accumulator(self._reducers))
         series.add(window)
         return window
 
@@ -221,7 +233,7 @@ class Windows:
             members["revision"] = item.body["revision"]
         return members
 
-    def _store(self, key: str, series: Series, item: Item, out: list[Item]) -> None:
+    def _store(self, key: str, series: KeyWindows, item: Item, out: list[Item]) -> None:
         self._series.put(key, series)
         self._release_evicted(out)
         if item.trace is not None:
@@ -237,7 +249,7 @@ class Windows:
             out.extend(self._evicted)
             self._evicted = []
 
-    def _close_evicted(self, key: str, series: Series) -> None:
+    def _close_evicted(self, key: str, series: KeyWindows) -> None:
         for window in series.windows:
             self._send(key, window, self._evicted)
 
@@ -246,29 +258,36 @@ class Windows:
 
     def _output(self, key: str, window: Window, start_ms: int, end_ms: int, out: list[Item]) -> Provenance:
         """Returns the output's provenance, for the caller to date."""
-        origin, fold, provenance = window.origin(), window.fold, Provenance()
-        results = fold.results()
+        origin, accumulator, provenance = window.origin(), window.accumulator, Provenance()
+        results = accumulator.results()
         value = results[self._reducers.names[0]]
         is_silent = (
-            bool(fold.carried) and not fold.count and not fold.excluded and not window.flags & REPLACES
+            bool(accumulator.carried)
+            and not accumulator.count
+            and not accumulator.excluded
+            and not window.flags & REPLACES
         )
         if (
             value is None
             and window.flags & OF_MEMBER
-            and (fold.count or is_silent)
-            and not fold.has_numbers()
+            and (accumulator.count or is_silent)
+            and not accumulator.has_numbers()
         ):
             return provenance
-        is_unusable = fold.excluded and not fold.count and self._reducers.names[0] not in fold.carried
+        is_unusable = (
+            accumulator.excluded
+            and not accumulator.count
+            and self._reducers.names[0] not in accumulator.carried
+        )
         is_void = (value is None or is_unusable) and not self._reducers.is_original
-        sample: dict[str, Any] = {"value": value, "quality": BAD if is_void else fold.quality}
-        bounds: dict[str, Any] = {"startMs": start_ms, "endMs": end_ms, "count": fold.count}
-        if fold.carried:
-            bounds["coverage"] = fold.carried["coverage"]
-        if fold.excluded:
-            bounds["excluded"] = fold.excluded
-        if fold.non_numeric() and not self._reducers.is_original:
-            bounds["nonNumeric"] = fold.non_numeric()
+        sample: dict[str, Any] = {"value": value, "quality": BAD if is_void else accumulator.quality}
+        bounds: dict[str, Any] = {"startMs": start_ms, "endMs": end_ms, "count": accumulator.count}
+        if accumulator.carried:
+            bounds["coverage"] = accumulator.carried["coverage"]
+        if accumulator.excluded:
+            bounds["excluded"] = accumulator.excluded
+        if accumulator.non_numeric() and not self._reducers.is_original:
+            bounds["nonNumeric"] = accumulator.non_numeric()
         if window.late and not window.flags & COMPLETE:
             bounds["late"] = True
         if window.flags & REPLACES:
@@ -292,16 +311,16 @@ class Windows:
         out.append(item)
         return provenance
 
-    def _pack(self, series: Series, whole: bool) -> list[Any]:
+    def _pack(self, series: KeyWindows, whole: bool) -> list[Any]:
         data: list[Any] = [series.opened, series.watermark_ms]
         for window in series.windows:
             if window.journalled and not whole:
-                data.append([window.serial, window.fold.pack(False)])
+                data.append([window.serial, window.accumulator.pack(False)])
             else:
                 data.append(
                     [
                         window.serial,
-                        window.fold.pack(True),
+                        window.accumulator.pack(True),
                         window.start_ms,
                         window.flags,
                         window.storable_origin(),
@@ -310,16 +329,16 @@ class Windows:
                 window.journalled = True
         return data
 
-    def _unpack(self, data: list[Any], earlier: Series | None) -> Series:
+    def _unpack(self, data: list[Any], earlier: KeyWindows | None) -> KeyWindows:
         known = {} if earlier is None else {window.serial: window for window in earlier.windows}
-        series = Series()
+        series = KeyWindows()
         series.opened, series.watermark_ms = data[0], data[1]
         for packed in data[2:]:
             if len(packed) > 2:
-                window = Window(packed[0], packed[2], int(packed[3]), packed[4], Fold(self._reducers))
+                window = Window(packed[0], packed[2], int(packed[3]), packed[4], Accumulator(self._reducers))
             else:
                 window = known[packed[0]]
-            window.fold.unpack(packed[1])
+            window.accumulator.unpack(packed[1])
             series.add(window)
         return series
 
@@ -344,5 +363,5 @@ def _compacted(origin: list[Any]) -> object:
         return origin
 
 
-def _has_no_windows(series: Series) -> bool:
+def _has_no_windows(series: KeyWindows) -> bool:
     return not series.windows

@@ -2,11 +2,12 @@
 
 from typing import Any, Final
 
-from headrace.broker.keys import wildcard_fault
-from headrace.routes import payloads, uns
-from headrace.routes.item import ENVELOPE, PROTOBUF, Item, Unprocessable
-from headrace.routes.keys import Key, Template
-from headrace.routes.samples import with_quality_shown
+from headrace.broker.routing.keys import wildcard_fault
+from headrace.routes.edgecommons import uns
+from headrace.routes.formats import payloads
+from headrace.routes.items.item import ENVELOPE, PROTOBUF, Item, Unprocessable
+from headrace.routes.items.keys import Key, KeyTemplate
+from headrace.routes.items.samples import with_quality_shown
 from headrace.routes.stage import RouteContext
 
 LOCAL: Final = "local"
@@ -18,14 +19,14 @@ TWIN: Final = "twin"
 _TOPIC_BYTES_MAX: Final = 65_535
 
 
-class Addressing:
+class TargetAddressing:
     def __init__(self, context: RouteContext, kind: str, partition_key: Key) -> None:
         """Raises `ValueError` for a topic that could never be used."""
         self.partition_key = partition_key
         self._kind = kind
         self._with_site = context.site.with_site
         self._identity: dict[str, Any] = context.identity
-        self._template = None if context.publish_topic is None else Template(context.publish_topic, True)
+        self._template = None if context.publish_topic is None else KeyTemplate(context.publish_topic, True)
         if self._template is not None:
             self._review(self._template.join(["x"] * len(self._template.paths)), context.warnings)
 

@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from msgspec import Meta, field
 
 from headrace.core.settings import Settings
-from headrace.routes.keys import Key
-from headrace.routes.paths import Path
+from headrace.routes.items.keys import Key
+from headrace.routes.items.paths import Path
 
 
 class PublishConfig(Settings, frozen=True):

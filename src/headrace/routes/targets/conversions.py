@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, Final
 
 from headrace.core.reading import Reading, numeric_value, quality_with_value
-from headrace.routes.values import as_time_us
+from headrace.routes.items.values import as_time_us
 
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND: Final = timedelta(microseconds=1)

@@ -8,11 +8,11 @@ from headrace.broker.message import Message
 from headrace.broker.properties import Properties
 from headrace.broker.publishing import REFUSED
 from headrace.routes.counters import Counters
-from headrace.routes.decoding import MARK
-from headrace.routes.item import Item, Unprocessable
+from headrace.routes.formats.decoding import MARK
+from headrace.routes.items.item import Item, Unprocessable
 from headrace.routes.outlets import Publish
 from headrace.routes.stage import RouteContext
-from headrace.routes.targets.addressing import Addressing
+from headrace.routes.targets.addressing import TargetAddressing
 
 Warn = Callable[[str, str | None, dict[str, str]], None]  # a health event's type, message and context
 Refuse = Callable[[Item, Exception], None]
@@ -21,7 +21,7 @@ PARTITION_KEY_HEADER: Final = "x-partition-key"
 RECEIVED_HEADER: Final = "x-recv-ms"
 
 
-class Target:
+class RouteTarget:
     def deliver(self, item: Item) -> None:
         """Raises `Unprocessable`, having changed nothing."""
         raise NotImplementedError
@@ -35,20 +35,20 @@ class Target:
                 refuse(item, error)
 
 
-class NoTarget(Target):
+class NoTarget(RouteTarget):
     """`none`: the route is there for its alarms, so a message that ends here is no loss."""
 
     def deliver(self, item: Item) -> None:
         pass
 
 
-class TopicTarget(Target):
+class TopicTarget(RouteTarget):
     """`local` and `northbound`."""
 
     def __init__(
         self,
         context: RouteContext,
-        addressing: Addressing,
+        addressing: TargetAddressing,
         qos: int,
         retain: bool,
         publish: Publish,
@@ -83,11 +83,11 @@ class TopicTarget(Target):
         self._counters.published += 1
 
 
-class StreamTarget(Target):
+class StreamTarget(RouteTarget):
     def __init__(
         self,
         context: RouteContext,
-        addressing: Addressing,
+        addressing: TargetAddressing,
         name: str,
         append: Callable[[Message], None],
         counters: Counters,

@@ -4,8 +4,8 @@ import re
 from typing import Any, Final
 
 from headrace.core.reading import Reading, quality_with_value, worse
-from headrace.routes.item import Unprocessable
-from headrace.routes.samples import MEMBERS_MAX, has_quality_member
+from headrace.routes.items.item import Unprocessable
+from headrace.routes.items.samples import MEMBERS_MAX, has_quality_member
 
 DEPTH_MAX: Final = 16  # what is deeper stays one value
 NAME_CHARS_MAX: Final = 1024

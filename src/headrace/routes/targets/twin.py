@@ -5,18 +5,18 @@ from typing import Any, Protocol
 
 from headrace.core.reading import Reading
 from headrace.routes.counters import Counters
-from headrace.routes.item import Item, Unprocessable
+from headrace.routes.items.item import Item, Unprocessable
 from headrace.routes.stage import RouteContext, StageContext
-from headrace.routes.targets.delivery import Refuse, Target
+from headrace.routes.targets.delivery import Refuse, RouteTarget
 from headrace.routes.targets.twin_mapping import Twin, TwinMapping
 from headrace.twins.write.checks import ReadingError
-from headrace.twins.write.loader import Loader
+from headrace.twins.write.loader import EntityLoader
 from headrace.twins.write.readings import Readings
 
 
 class TwinWrites(Protocol):
     @property
-    def loader(self) -> Loader | None:
+    def loader(self) -> EntityLoader | None:
         """None if a write never has to wait for its entity."""
 
     def write(
@@ -48,7 +48,7 @@ class TwinWriter:
         self._readings.write(twin.namespace, twin.id, twin.type, readings, links)
 
 
-class TwinTarget(Target):
+class TwinTarget(RouteTarget):
     def __init__(
         self, context: StageContext, mapping: TwinMapping, writer: TwinWrites, counters: Counters
     ) -> None:

@@ -5,12 +5,13 @@ from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 from headrace.core.reading import Reading, parse_number, quality_of, quality_with_value
-from headrace.routes.controllers import Controllers
+from headrace.routes.edgecommons.site import Site
 from headrace.routes.formats.parts import device_prefix
-from headrace.routes.item import Item, Unprocessable
-from headrace.routes.keys import Template
-from headrace.routes.paths import MISSING, Path
-from headrace.routes.samples import (
+from headrace.routes.items.controllers import Controllers
+from headrace.routes.items.item import Item, Unprocessable
+from headrace.routes.items.keys import KeyTemplate
+from headrace.routes.items.paths import MISSING, Path
+from headrace.routes.items.samples import (
     MEMBERS_MAX,
     first_sample,
     has_quality_member,
@@ -21,11 +22,10 @@ from headrace.routes.samples import (
     sample_time_us,
     window_of,
 )
-from headrace.routes.site import Site
+from headrace.routes.items.values import as_text, as_time_us
 from headrace.routes.targets.config import LocationConfig, PropertyConfig, TwinConfig
 from headrace.routes.targets.conversions import local_time_us, make_number
 from headrace.routes.targets.flattening import Flattener
-from headrace.routes.values import as_text, as_time_us
 from headrace.twins.tenants import NAME_LENGTH_MAX
 
 _KEPT_IN_IDS: Final = ":@!$&'()*+=;"
@@ -43,7 +43,7 @@ class Twin:
 
 class _Property:
     def __init__(self, name: str, config: PropertyConfig, site: Site) -> None:
-        self.name = Template(site.expand(name))
+        self.name = KeyTemplate(site.expand(name))
         self.value = Path(config.value)
         self.unit = _template(config.unit, site)
         self.observed_at = _path(config.observed_at)
@@ -56,8 +56,8 @@ class TwinMapping:
         self._controllers = controllers
         self._with_site = site.with_site
         self._id = _template(config.id, site)
-        self._type = Template(site.expand(config.type))
-        self._namespace = Template(site.expand(config.namespace or namespace))
+        self._type = KeyTemplate(site.expand(config.type))
+        self._namespace = KeyTemplate(site.expand(config.namespace or namespace))
         self._attribute = _template(config.attribute, site)
         self._value = _path(config.value)
         self._observed_at = _path(config.observed_at)
@@ -74,7 +74,9 @@ class TwinMapping:
         location = config.location
         self._geometry = Path(location) if isinstance(location, str) else None
         self._point = _point_paths(location) if isinstance(location, LocationConfig) else []
-        self._relationships = {name: Template(site.expand(to)) for name, to in config.relationships.items()}
+        self._relationships = {
+            name: KeyTemplate(site.expand(to)) for name, to in config.relationships.items()
+        }
         self._writes_tags = config.tags
         self.has_links = location is not None or bool(self._relationships) or config.tags
         self._varies_by_id_alone = not self._type.paths and not self._namespace.paths
@@ -357,21 +359,21 @@ def _is_late_part(item: Item) -> bool:
     return window is not None and window.get("late") is True
 
 
-def _as_id(template: Template, values: list[str]) -> str:
+def _as_id(template: KeyTemplate, values: list[str]) -> str:
     """A value is escaped for its place in a URI, unless it is the whole of it."""
     if template.literals == ["", ""]:
         return values[0]
     return template.join([quote(value, safe=_KEPT_IN_IDS) for value in values])
 
 
-def _optional(template: Template | None, item: Item) -> str:
+def _optional(template: KeyTemplate | None, item: Item) -> str:
     if template is None:
         return ""
     values = template.values(item)
     return "" if "" in values else template.join(values)
 
 
-def _optional_id(template: Template | None, item: Item) -> str:
+def _optional_id(template: KeyTemplate | None, item: Item) -> str:
     if template is None:
         return ""
     values = template.values(item)
@@ -389,8 +391,8 @@ def _point_paths(location: LocationConfig) -> list[Path]:
     return [Path(path) for path in (location.longitude, location.latitude, location.altitude) if path]
 
 
-def _template(text: str | None, site: Site) -> Template | None:
-    return None if text is None else Template(site.expand(text))
+def _template(text: str | None, site: Site) -> KeyTemplate | None:
+    return None if text is None else KeyTemplate(site.expand(text))
 
 
 def _path(text: str | None) -> Path | None:

@@ -4,7 +4,7 @@ from typing import Any, BinaryIO
 
 from fastavro.write import Writer
 
-from headrace.sinks.files.tables import Field, Row, Table
+from headrace.sinks.files.tables import Row, TableField, TableSchema
 
 _NAMESPACE = "edgestreamlog"  # the one that readers of an edgecommons archive know
 _CODECS = {"none": "null", "snappy": "snappy", "zstd": "zstandard", "gzip": "deflate"}
@@ -13,7 +13,7 @@ _BLOCK_BYTES_MAX = 4 << 20
 
 
 class AvroWriter:
-    def __init__(self, file: BinaryIO, table: Table, compression: str) -> None:
+    def __init__(self, file: BinaryIO, table: TableSchema, compression: str) -> None:
         fields = [{"name": field.name, "type": _type(field)} for field in table.fields]
         schema = {"type": "record", "name": table.record_name, "namespace": _NAMESPACE, "fields": fields}
         self._names = [field.name for field in table.fields]
@@ -34,7 +34,7 @@ class AvroWriter:
         self._writer.flush()
 
 
-def _type(field: Field) -> Any:
+def _type(field: TableField) -> Any:
     if field.type == "scalar":
         return ["null", *_BRANCHES.values()]
     name = "boolean" if field.type == "bool" else field.type

@@ -7,14 +7,14 @@ from typing import Any
 
 import msgspec
 
-from headrace.routes import payloads
-from headrace.routes.item import Item, Unprocessable
-from headrace.routes.paths import MISSING, Path, Step, parse_steps, walk_all
-from headrace.routes.values import as_text
+from headrace.routes.formats import payloads
+from headrace.routes.items.item import Item, Unprocessable
+from headrace.routes.items.paths import MISSING, Path, Step, parse_steps, walk_all
+from headrace.routes.items.values import as_text
 from headrace.sinks.config import Rows
 from headrace.sinks.files.partitions import row_time_us
-from headrace.sinks.files.tables import LONG_MAX, LONG_MIN, Field, Row, Shaped, Table
-from headrace.sinks.record import Record, Unwritable
+from headrace.sinks.files.tables import LONG_MAX, LONG_MIN, Row, Shaped, TableField, TableSchema
+from headrace.sinks.record import SinkRecord, Unwritable
 
 _OTHER_ROOTS = ("content_type", "content_encoding", "schema")
 
@@ -65,10 +65,12 @@ class DeclaredRows:
         self._array = _Finder(array) if array else None
         exploded = [*_from_root(parse_steps(array)), None] if array else None
         self._columns = [(_Finder(column.path, exploded), _CASTS[column.type]) for column in rows.columns]
-        fields = (Field(each.name, "string" if each.type == "json" else each.type) for each in rows.columns)
-        self.tables = [Table("Projection", tuple(fields))]
+        fields = (
+            TableField(each.name, "string" if each.type == "json" else each.type) for each in rows.columns
+        )
+        self.tables = [TableSchema("Projection", tuple(fields))]
 
-    def shape(self, record: Record) -> Shaped:
+    def shape(self, record: SinkRecord) -> Shaped:
         try:
             item = payloads.decode(record.topic, record.received_ms, record.payload)
         except Unprocessable as error:

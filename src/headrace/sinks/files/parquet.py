@@ -5,7 +5,7 @@ from typing import BinaryIO
 import pyarrow
 import pyarrow.parquet
 
-from headrace.sinks.files.tables import Row, Table
+from headrace.sinks.files.tables import Row, TableSchema
 
 _TYPES = {
     "string": pyarrow.string(),
@@ -17,7 +17,7 @@ _TYPES = {
 
 
 class ParquetWriter:
-    def __init__(self, file: BinaryIO, table: Table, compression: str) -> None:
+    def __init__(self, file: BinaryIO, table: TableSchema, compression: str) -> None:
         self._file = file
         self._schema = pyarrow.schema(
             pyarrow.field(field.name, _TYPES[field.type], field.nullable) for field in table.fields

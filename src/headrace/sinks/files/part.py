@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from headrace.sinks.config import FileSink
-from headrace.sinks.files.tables import Row, Table, TableWriter
+from headrace.sinks.files.tables import Row, TableSchema, TableWriter
 
 
-class Part:
+class PartFiles:
     """A file for each table that gets rows, under a name that readers pass over."""
 
-    def __init__(self, config: FileSink, tables: list[Table], paths: list[Path]) -> None:
+    def __init__(self, config: FileSink, tables: list[TableSchema], paths: list[Path]) -> None:
         self.paths = paths
         self._config = config
         self._tables = tables
@@ -53,7 +53,7 @@ class Part:
             on_failure.pop_all()
         return self._open[index]
 
-    def _writer(self, file: BinaryIO, table: Table) -> TableWriter:
+    def _writer(self, file: BinaryIO, table: TableSchema) -> TableWriter:
         if self._config.format == "avro":
             from headrace.sinks.files.avro import AvroWriter
 

@@ -3,8 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any, Final
 
-from headrace.routes.item import Item, Unprocessable
-from headrace.routes.samples import message_time_us, sample_time_us
+from headrace.routes.items.item import Item, Unprocessable
+from headrace.routes.items.samples import message_time_us, sample_time_us
 from headrace.sinks.config import PARTITION_FIELDS
 
 HOUR_US: Final = 3_600_000_000  # no field of `partitionBy` is finer

@@ -2,20 +2,20 @@
 
 import contextlib
 
-from headrace.routes import payloads
-from headrace.routes.item import Unprocessable
-from headrace.routes.protobuf import codec
-from headrace.routes.values import as_text
+from headrace.routes.edgecommons.protobuf import codec
+from headrace.routes.formats import payloads
+from headrace.routes.items.item import Unprocessable
+from headrace.routes.items.values import as_text
 from headrace.sinks.files.partitions import row_time_us
-from headrace.sinks.files.tables import Field, Row, Shaped, Table
-from headrace.sinks.record import Record
+from headrace.sinks.files.tables import Row, Shaped, TableField, TableSchema
+from headrace.sinks.record import SinkRecord
 
 _FIELDS = (
-    Field("offset", "long", False),
-    Field("partitionKey", "string", False),
-    Field("tsMs", "long", False),
-    Field("payload", "string", False),
-    Field("payloadBytes", "bytes"),
+    TableField("offset", "long", False),
+    TableField("partitionKey", "string", False),
+    TableField("tsMs", "long", False),
+    TableField("payload", "string", False),
+    TableField("payloadBytes", "bytes"),
 )
 
 
@@ -23,17 +23,17 @@ class RawRows:
     def __init__(self, extra_columns: bool, tells_times: bool, suffix: str = "") -> None:
         self._tells_times = tells_times
         self._extra_columns = extra_columns
-        extras = (Field("topic", "string", False),) if extra_columns else ()
-        self.tables = [Table("RawMessage", _FIELDS + extras, suffix)]
+        extras = (TableField("topic", "string", False),) if extra_columns else ()
+        self.tables = [TableSchema("RawMessage", _FIELDS + extras, suffix)]
 
-    def shape(self, record: Record) -> Shaped:
+    def shape(self, record: SinkRecord) -> Shaped:
         row: Row = [record.offset, record.key, record.received_ms, *_text_and_bytes(record.payload)]
         if self._extra_columns:
             row.append(record.topic)
         return 0, [row], [_time_us(record)] if self._tells_times else []
 
 
-def _time_us(record: Record) -> int:
+def _time_us(record: SinkRecord) -> int:
     try:
         return row_time_us(payloads.decode(record.topic, record.received_ms, record.payload))
     except Unprocessable:

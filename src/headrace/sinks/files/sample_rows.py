@@ -3,14 +3,14 @@
 from typing import Any, Final
 
 from headrace.core.reading import quality_of
-from headrace.routes import payloads
-from headrace.routes.item import Item, Unprocessable
-from headrace.routes.protobuf.times import rfc3339
-from headrace.routes.values import as_text
+from headrace.routes.edgecommons.protobuf.times import rfc3339
+from headrace.routes.formats import payloads
+from headrace.routes.items.item import Item, Unprocessable
+from headrace.routes.items.values import as_text
 from headrace.sinks.files.partitions import row_time_us
 from headrace.sinks.files.raw_rows import RawRows
-from headrace.sinks.files.tables import LONG_MAX, LONG_MIN, Field, Row, Shaped, Table
-from headrace.sinks.record import Record
+from headrace.sinks.files.tables import LONG_MAX, LONG_MIN, Row, Shaped, TableField, TableSchema
+from headrace.sinks.record import SinkRecord
 
 _EXACT_IN_DOUBLE: Final = 1 << 53
 _NOTHING: Final[dict[str, Any]] = {}
@@ -18,40 +18,46 @@ _REDUCERS: Final = ["avg", "sum", "min", "max", "first", "last", "stddev", "p50"
 _REDUCER_INDEX: Final = {name: index for index, name in enumerate(_REDUCERS)}
 
 _PARQUET_VALUE: Final = (
-    Field("valueDouble", "double"),
-    Field("valueLong", "long"),
-    Field("valueBool", "bool"),
-    Field("valueString", "string"),
+    TableField("valueDouble", "double"),
+    TableField("valueLong", "long"),
+    TableField("valueBool", "bool"),
+    TableField("valueString", "string"),
 )
 _EXTRAS: Final = (
-    Field("device", "string"),
-    Field("windowStartMs", "long"),
-    Field("windowEndMs", "long"),
-    Field("windowCount", "long"),
-    Field("windowLate", "bool"),
-    *(Field("agg" + name.capitalize(), "double") for name in _REDUCERS),
-    Field("aggCount", "long"),
-    Field("aggOther", "string"),
-    Field("windowExcluded", "long"),
-    Field("windowNonNumeric", "long"),
-    Field("datasetId", "string"),
-    Field("revision", "string"),
-    Field("topic", "string"),
-    Field("partitionKey", "string"),
+    TableField("device", "string"),
+    TableField("windowStartMs", "long"),
+    TableField("windowEndMs", "long"),
+    TableField("windowCount", "long"),
+    TableField("windowLate", "bool"),
+    *(TableField("agg" + name.capitalize(), "double") for name in _REDUCERS),
+    TableField("aggCount", "long"),
+    TableField("aggOther", "string"),
+    TableField("windowExcluded", "long"),
+    TableField("windowNonNumeric", "long"),
+    TableField("datasetId", "string"),
+    TableField("revision", "string"),
+    TableField("topic", "string"),
+    TableField("partitionKey", "string"),
 )
 # Readers take a folder's columns from its first file, so in Parquet both kinds of file have them all.
-_OF_UNMAPPED: Final = (Field("payload", "string"), Field("payloadBytes", "bytes"))
+_OF_UNMAPPED: Final = (TableField("payload", "string"), TableField("payloadBytes", "bytes"))
 
 
-def _fields(is_avro: bool) -> tuple[Field, ...]:
+def _fields(is_avro: bool) -> tuple[TableField, ...]:
     return (
-        Field("tags", "string"),
-        *(Field(name, "string", not is_avro) for name in ("signalId", "signalName", "adapter", "instance")),
-        *((Field("value", "scalar"),) if is_avro else _PARQUET_VALUE),
-        Field("valueType", "string", False),
-        *(Field(name, "string", not is_avro) for name in ("quality", "qualityRaw", "sourceTs", "serverTs")),
-        Field("tsMs", "long", False),
-        Field("offset", "long", False),
+        TableField("tags", "string"),
+        *(
+            TableField(name, "string", not is_avro)
+            for name in ("signalId", "signalName", "adapter", "instance")
+        ),
+        *((TableField("value", "scalar"),) if is_avro else _PARQUET_VALUE),
+        TableField("valueType", "string", False),
+        *(
+            TableField(name, "string", not is_avro)
+            for name in ("quality", "qualityRaw", "sourceTs", "serverTs")
+        ),
+        TableField("tsMs", "long", False),
+        TableField("offset", "long", False),
     )
 
 
@@ -64,14 +70,16 @@ class SampleRows:
         self._is_one_table = extra_columns and not is_avro
         self._raw = RawRows(extra_columns, tells_times, "_unmapped")
         fields = _fields(is_avro) + (_EXTRAS if extra_columns else ())
-        samples = Table("SignalSample", fields + (_OF_UNMAPPED if self._is_one_table else ()))
+        samples = TableSchema("SignalSample", fields + (_OF_UNMAPPED if self._is_one_table else ()))
         unmapped = self._raw.tables[0]
         self.tables = [
             samples,
-            Table(samples.record_name, samples.fields, unmapped.suffix) if self._is_one_table else unmapped,
+            TableSchema(samples.record_name, samples.fields, unmapped.suffix)
+            if self._is_one_table
+            else unmapped,
         ]
 
-    def shape(self, record: Record) -> Shaped:
+    def shape(self, record: SinkRecord) -> Shaped:
         try:
             item = payloads.decode(record.topic, record.received_ms, record.payload)
         except Unprocessable:
@@ -98,7 +106,7 @@ class SampleRows:
         times = [row_time_us(item, sample) for sample in samples] if self._tells_times else []
         return 0, [head + self._sample(sample) + tail for sample in samples], times
 
-    def _unmapped(self, record: Record) -> Shaped:
+    def _unmapped(self, record: SinkRecord) -> Shaped:
         _, rows, times = self._raw.shape(record)
         if not self._is_one_table:
             return 1, rows, times

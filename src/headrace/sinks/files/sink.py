@@ -23,13 +23,13 @@ from headrace.core.waiting import on_disk
 from headrace.sinks.config import FileSink, StreamConfig
 from headrace.sinks.files import part
 from headrace.sinks.files.declared_rows import DeclaredRows
-from headrace.sinks.files.ledger import Entry, Ledger
-from headrace.sinks.files.part import Part
+from headrace.sinks.files.manifest import ManifestEntry, SinkManifest
+from headrace.sinks.files.part import PartFiles
 from headrace.sinks.files.partitions import HOUR_US, has_time_field, subfolder
 from headrace.sinks.files.raw_rows import RawRows
 from headrace.sinks.files.sample_rows import SampleRows
-from headrace.sinks.files.tables import Layout, Row
-from headrace.sinks.record import Record, SinkError, Unwritable
+from headrace.sinks.files.tables import Row, RowLayout
+from headrace.sinks.record import SinkError, SinkRecord, Unwritable
 from headrace.sinks.sink import Sink
 
 # With less than this, the archive may share the full disk of the store, which must not run out.
@@ -48,39 +48,41 @@ class _Run:
     def __init__(self, first_offset: int, opened_ms: int) -> None:
         self.first_offset = first_offset
         self.opened_ms = opened_ms
-        self.parts: dict[int, Part] = {}  # by number
-        self.open: dict[str, Part] = {}  # by subfolder, the least recently written first
+        self.parts: dict[int, PartFiles] = {}  # by number
+        self.open: dict[str, PartFiles] = {}  # by subfolder, the least recently written first
 
 
-async def finish_leftovers(ledger: Ledger, sink: str) -> None:
+async def finish_leftovers(manifest: SinkManifest, sink: str) -> None:
     """Complete or undo what a crash or a failure interrupted. Raises `OSError`."""
-    for entry in ledger.unfinished(sink):
+    for entry in manifest.unfinished(sink):
         if entry.is_sealed:
             await asyncio.to_thread(part.reveal, entry.paths)
-            ledger.revealed(entry.number)
+            manifest.revealed(entry.number)
         else:
             await asyncio.to_thread(part.discard, entry.paths)
-            ledger.forget(entry.number)
+            manifest.forget(entry.number)
 
 
 class FilesSink(Sink):
-    def __init__(self, config: StreamConfig, files: FileSink, data_folder: Path, ledger: Ledger) -> None:
+    def __init__(
+        self, config: StreamConfig, files: FileSink, data_folder: Path, manifest: SinkManifest
+    ) -> None:
         super().__init__(config)
         self.folder = (data_folder / files.dir).absolute()
         self._files = files
-        self._ledger = ledger
+        self._manifest = manifest
         self._layout = _layout(files)
         nearest = next(each for each in (self.folder, *self.folder.parents) if os.path.exists(each))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise ValueError(f"{nearest} is no folder that the server may write to; change sink.dir")
 
     async def _deliver(self) -> None:
-        await finish_leftovers(self._ledger, self.config.name)
+        await finish_leftovers(self._manifest, self.config.name)
         await self._delete_oldest()
         while await self.feed.wait():
             await self._require_room()
             await self._write_run()
-            await finish_leftovers(self._ledger, self.config.name)
+            await finish_leftovers(self._manifest, self.config.name)
             await self._delete_oldest()
             self._succeeded()
 
@@ -97,7 +99,7 @@ class FilesSink(Sink):
         finally:
             self.open_files, self.closes_ms = [], None
         for number, files in run.parts.items():
-            self._ledger.sealed(number, files.written, self.feed.position)
+            self._manifest.sealed(number, files.written, self.feed.position)
         self.feed.commit(self.feed.position)
         await on_disk(self.feed.gate)
         self.delivered += records
@@ -118,7 +120,7 @@ class FilesSink(Sink):
                 break
         return records
 
-    async def _shape(self, batch: list[Record], opened_us: int) -> tuple[_RowsByFolder, int]:
+    async def _shape(self, batch: list[SinkRecord], opened_us: int) -> tuple[_RowsByFolder, int]:
         rows_by_folder: _RowsByFolder = {}
 
         @functools.cache
@@ -154,17 +156,17 @@ class FilesSink(Sink):
             size = max(size, await self._in_thread(files.write, rows_by_folder[folder]))
         return size
 
-    async def _begin_parts(self, run: _Run, folders: list[str]) -> dict[str, Part]:
-        new: dict[str, Part] = {}
+    async def _begin_parts(self, run: _Run, folders: list[str]) -> dict[str, PartFiles]:
+        new: dict[str, PartFiles] = {}
         if folders:
             tables = self._layout.tables
-            for number, folder in enumerate(folders, self._ledger.next_number()):
+            for number, folder in enumerate(folders, self._manifest.next_number()):
                 names = (
                     f"part-{run.opened_ms}-{number}{each.suffix}.{self._files.format}" for each in tables
                 )
                 paths = [self.folder / folder / name for name in names]
-                new[folder] = run.parts[number] = Part(self._files, tables, paths)
-                self._ledger.opened(self.config.name, number, paths, run.first_offset)
+                new[folder] = run.parts[number] = PartFiles(self._files, tables, paths)
+                self._manifest.opened(self.config.name, number, paths, run.first_offset)
                 self.open_files.append(str(paths[0].relative_to(self.folder)))
             await on_disk(self.feed.gate)
         return new
@@ -188,19 +190,19 @@ class FilesSink(Sink):
             if excess <= 0:
                 break
             await self._in_thread(part.delete, entry.paths)
-            self._ledger.forget(entry.number)
+            self._manifest.forget(entry.number)
             excess -= len(entry.paths)
 
-    async def _kept(self) -> list[Entry]:
+    async def _kept(self) -> list[ManifestEntry]:
         """The files that this sink has ever written to its folder, and that are still there."""
-        entries = await self._in_thread(_existing, self._ledger.finished(self.config.name))
+        entries = await self._in_thread(_existing, self._manifest.finished(self.config.name))
         for entry in entries:
             if not entry.paths:
-                self._ledger.forget(entry.number)
+                self._manifest.forget(entry.number)
         return [entry for entry in entries if entry.paths and entry.paths[0].is_relative_to(self.folder)]
 
 
-def _layout(files: FileSink) -> Layout:
+def _layout(files: FileSink) -> RowLayout:
     tells_times = files.partition_time == "reading" and has_time_field(files.partition_by)
     if files.mode == "raw":
         return RawRows(files.extra_columns, tells_times)
@@ -209,9 +211,9 @@ def _layout(files: FileSink) -> Layout:
     return SampleRows(files.format == "avro", files.extra_columns, tells_times)
 
 
-def _existing(entries: list[Entry]) -> list[Entry]:
+def _existing(entries: list[ManifestEntry]) -> list[ManifestEntry]:
     return [entry._replace(paths=[path for path in entry.paths if path.exists()]) for entry in entries]
 
 
-def _file_count(entries: list[Entry]) -> int:
+def _file_count(entries: list[ManifestEntry]) -> int:
     return sum(len(entry.paths) for entry in entries)

@@ -2,7 +2,7 @@
 
 from typing import Any, Final, Literal, NamedTuple, Protocol
 
-from headrace.sinks.record import Record
+from headrace.sinks.record import SinkRecord
 
 LONG_MIN: Final = -(1 << 63)
 LONG_MAX: Final = (1 << 63) - 1
@@ -14,24 +14,24 @@ Row = list[Any]
 Shaped = tuple[int, list[Row], list[int]]
 
 
-class Field(NamedTuple):
+class TableField(NamedTuple):
     name: str
     type: FieldType
     nullable: bool = True
 
 
-class Table(NamedTuple):
+class TableSchema(NamedTuple):
     record_name: str  # in Avro
-    fields: tuple[Field, ...]
+    fields: tuple[TableField, ...]
     suffix: str = ""  # of the file's name
 
 
-class Layout(Protocol):
+class RowLayout(Protocol):
     @property
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TableSchema]:
         """Each gets a file of its own."""
 
-    def shape(self, record: Record) -> Shaped:
+    def shape(self, record: SinkRecord) -> Shaped:
         """Raises `Unwritable`."""
 
 

@@ -5,18 +5,18 @@ from typing import Any
 
 import msgspec
 
-from headrace.routes import payloads
-from headrace.routes.item import ENVELOPE, PROTOBUF, Item, Unprocessable
-from headrace.routes.protobuf import codec
-from headrace.routes.protobuf.sink import sink_record
+from headrace.routes.edgecommons.protobuf import codec
+from headrace.routes.edgecommons.protobuf.sink import sink_record
+from headrace.routes.formats import payloads
+from headrace.routes.items.item import ENVELOPE, PROTOBUF, Item, Unprocessable
 from headrace.sinks.config import PayloadFormat
-from headrace.sinks.record import Record, Unwritable
+from headrace.sinks.record import SinkRecord, Unwritable
 from headrace.sinks.remote.transport import Outgoing
 
 ID = "headrace.id"
 
 
-def outgoing(record: Record, stream: str, payload_format: PayloadFormat, has_headers: bool) -> Outgoing:
+def outgoing(record: SinkRecord, stream: str, payload_format: PayloadFormat, has_headers: bool) -> Outgoing:
     """Raises `Unwritable`."""
     # Offsets start again when a stream is made anew, so the id also holds the time.
     value, headers = record.payload, {ID: f"{stream}:{record.offset}:{record.received_ms}"}

@@ -2,14 +2,14 @@
 
 from headrace.core.waiting import on_disk
 from headrace.sinks.config import PayloadFormat, StreamConfig
-from headrace.sinks.record import Record, Unwritable
+from headrace.sinks.record import SinkRecord, Unwritable
 from headrace.sinks.remote.encoding import outgoing
-from headrace.sinks.remote.transport import Outgoing, Transport
+from headrace.sinks.remote.transport import Outgoing, SinkTransport
 from headrace.sinks.sink import Sink
 
 
 class RemoteSink(Sink):
-    def __init__(self, config: StreamConfig, payload_format: PayloadFormat, transport: Transport) -> None:
+    def __init__(self, config: StreamConfig, payload_format: PayloadFormat, transport: SinkTransport) -> None:
         super().__init__(config)
         self._payload_format = payload_format
         self._transport = transport
@@ -23,8 +23,8 @@ class RemoteSink(Sink):
     async def _deliver(self) -> None:
         while await self.feed.wait():
             batch = await self.feed.take()
-            pending: list[tuple[Record, Outgoing]] = []
-            refused: dict[Record, str] = {}
+            pending: list[tuple[SinkRecord, Outgoing]] = []
+            refused: dict[SinkRecord, str] = {}
             async for outcomes in self._convert(batch, self._encode):
                 for record, encoded in outcomes:
                     if isinstance(encoded, Unwritable):
@@ -46,8 +46,8 @@ class RemoteSink(Sink):
                 return
 
     async def _send(
-        self, pending: list[tuple[Record, Outgoing]], refused: dict[Record, str]
-    ) -> list[tuple[Record, Outgoing]]:
+        self, pending: list[tuple[SinkRecord, Outgoing]], refused: dict[SinkRecord, str]
+    ) -> list[tuple[SinkRecord, Outgoing]]:
         """Adds to `refused`. Returns what is left over, which happens only when the sink stops."""
         retries = 0
         while pending:
@@ -72,5 +72,5 @@ class RemoteSink(Sink):
                 break
         return pending
 
-    def _encode(self, record: Record) -> Outgoing:
+    def _encode(self, record: SinkRecord) -> Outgoing:
         return outgoing(record, self.config.name, self._payload_format, self._transport.has_headers)

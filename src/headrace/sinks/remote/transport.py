@@ -16,7 +16,7 @@ class Failure(NamedTuple):
     is_final: bool = False  # the fault is in the record, so no retry can help
 
 
-class Transport(Protocol):
+class SinkTransport(Protocol):
     has_headers: bool
 
     def send(self, batch: list[Outgoing]) -> dict[int, Failure]:

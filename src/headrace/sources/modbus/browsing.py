@@ -3,20 +3,20 @@
 import msgspec
 
 from headrace.sources.modbus.config import BIT_TABLES, TABLES, ModbusSignal, ModbusSource
-from headrace.sources.modbus.line import Line, Refused
+from headrace.sources.modbus.line import ModbusLine, ModbusRefusal
 
 _ILLEGAL_FUNCTION = 1
 
 
 async def offered(config: ModbusSource, addresses: range) -> list[tuple[ModbusSignal, object]]:
     """Raises `LinkDown`."""
-    line = Line(config)
+    line = ModbusLine(config)
     found: list[tuple[ModbusSignal, object]] = []
 
     async def probe(table: str, part: range) -> None:
         try:
             words = await line.read(config, table, part.start, len(part))
-        except Refused as refusal:
+        except ModbusRefusal as refusal:
             if len(part) > 1 and refusal.code != _ILLEGAL_FUNCTION:
                 await probe(table, part[: len(part) // 2])
                 await probe(table, part[len(part) // 2 :])

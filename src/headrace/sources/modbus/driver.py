@@ -6,21 +6,23 @@ from typing import NoReturn
 from weakref import WeakValueDictionary
 
 from headrace.core.reading import STALE
-from headrace.sources.driver import Output, WriteFailed
+from headrace.sources.driver import DriverOutput, WriteFailed
 from headrace.sources.modbus import registers
 from headrace.sources.modbus.config import ModbusSource
-from headrace.sources.modbus.line import Line, Refused
-from headrace.sources.modbus.registers import Request
+from headrace.sources.modbus.line import ModbusLine, ModbusRefusal
+from headrace.sources.modbus.registers import ReadRequest
 
-_lines: WeakValueDictionary[object, Line] = WeakValueDictionary()
+_lines: WeakValueDictionary[object, ModbusLine] = WeakValueDictionary()
 
 
-class Driver:
-    def __init__(self, config: ModbusSource, output: Output) -> None:
+class ModbusDriver:
+    def __init__(self, config: ModbusSource, output: DriverOutput) -> None:
         self._config = config
         self._output = output
         self._requests = registers.plan_requests(config, config.signals)
-        self._line = _lines.setdefault((config.remote, config.serial, config.rtu_over_tcp), Line(config))
+        self._line = _lines.setdefault(
+            (config.remote, config.serial, config.rtu_over_tcp), ModbusLine(config)
+        )
         self._line.users += 1
         self._is_stale = False
         output.signals = len(config.signals)
@@ -69,7 +71,7 @@ class Driver:
                     config,
                     lambda to: to.mask_write_register(**masks, device_id=unit, no_response_expected=False),
                 )
-        except Refused as refusal:
+        except ModbusRefusal as refusal:
             raise WriteFailed(f"the device refused it: {refusal}") from None
 
     def close(self) -> None:
@@ -77,12 +79,12 @@ class Driver:
         if not self._line.users:
             self._line.close()
 
-    async def _poll(self, request: Request) -> None:
+    async def _poll(self, request: ReadRequest) -> None:
         try:
             words = await self._line.read(
                 self._config, request.table, request.start, request.end - request.start
             )
-        except Refused as refusal:
+        except ModbusRefusal as refusal:
             if refusal.is_lasting and len(request.signals) > 1:
                 await self._poll_in_halves(request)
             else:
@@ -96,7 +98,7 @@ class Driver:
                 self._output.add(signal.id, value, now_us, unit=signal.unit)
         self._is_stale = False
 
-    async def _poll_in_halves(self, request: Request) -> None:
+    async def _poll_in_halves(self, request: ReadRequest) -> None:
         """From now on too, so that one wrong address does not fail its neighbours."""
         middle = len(request.signals) // 2
         halves = [

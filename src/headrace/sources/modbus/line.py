@@ -27,7 +27,7 @@ _REFUSALS: Final = {
 _GATEWAY_FAULTS: Final = {10: "the gateway has no path to it", 11: "it does not answer the gateway"}
 
 
-class Refused(Exception):
+class ModbusRefusal(Exception):
     """The device answered, with an exception code."""
 
     def __init__(self, code: int) -> None:
@@ -36,7 +36,7 @@ class Refused(Exception):
         self.is_lasting = code in (1, 2, 3)
 
 
-class Line:
+class ModbusLine:
     def __init__(self, config: ModbusSource) -> None:
         self.users = 0
         self._config = config
@@ -60,7 +60,7 @@ class Line:
         return list(words)
 
     async def ask(self, source: ModbusSource, request: Callable[[Client], Awaitable[ModbusPDU]]) -> ModbusPDU:
-        """Raises `LinkDown` or `Refused`."""
+        """Raises `LinkDown` or `ModbusRefusal`."""
         async with self._turn:
             client = await self._connected(source.timeout_s)
             try:
@@ -75,7 +75,7 @@ class Line:
         if answer.exception_code in _GATEWAY_FAULTS:
             raise LinkDown(f"unit {source.unit_id}: {_GATEWAY_FAULTS[answer.exception_code]}")
         if answer.isError():
-            raise Refused(answer.exception_code)
+            raise ModbusRefusal(answer.exception_code)
         return answer
 
     def close(self) -> None:

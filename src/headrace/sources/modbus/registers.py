@@ -14,7 +14,7 @@ Value = bool | int | float | str
 _BITS_PER_READ_MAX: Final = 2000  # Modbus Application Protocol 6.1
 
 
-class Request:
+class ReadRequest:
     """Signals of one table whose addresses touch or overlap."""
 
     def __init__(self, first: ModbusSignal) -> None:
@@ -24,9 +24,9 @@ class Request:
         self.signals = [first]
 
 
-def plan_requests(source: ModbusSource, signals: Sequence[ModbusSignal]) -> list[Request]:
+def plan_requests(source: ModbusSource, signals: Sequence[ModbusSignal]) -> list[ReadRequest]:
     """No request spans a gap, since a device may refuse the addresses in it. None parts a value."""
-    requests: list[Request] = []
+    requests: list[ReadRequest] = []
     for signal in sorted(signals, key=lambda each: (each.table, each.address)):
         last = requests[-1] if requests else None
         length_max = _BITS_PER_READ_MAX if signal.table in BIT_TABLES else source.registers_max
@@ -36,7 +36,7 @@ def plan_requests(source: ModbusSource, signals: Sequence[ModbusSignal]) -> list
             last.end = max(last.end, end)
             last.signals.append(signal)
         else:
-            requests.append(Request(signal))
+            requests.append(ReadRequest(signal))
     return requests
 
 

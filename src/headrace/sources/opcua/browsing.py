@@ -20,7 +20,7 @@ from headrace.sources.opcua.connection import (
     server_certificate,
     session,
 )
-from headrace.sources.opcua.nodes import AddressSpace, NotFound
+from headrace.sources.opcua.nodes import AddressSpace, NodeNotFound
 from headrace.sources.opcua.values import as_json
 
 _CERTIFICATE_DAYS: Final = 3650
@@ -32,7 +32,7 @@ async def offered(config: OpcUaSource) -> list[tuple[OpcUaSignal, object]]:
         space = AddressSpace(client, await client.get_namespace_array())
         try:
             variables = await space.variables_under(await space.find(config.browse or ""))
-        except NotFound as error:
+        except NodeNotFound as error:
             raise LinkDown(str(error)) from None
         await space.describe(variables)
         values = await space.read_variants([variable.node for variable in variables], ua.AttributeIds.Value)

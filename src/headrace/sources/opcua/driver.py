@@ -7,13 +7,13 @@ from typing import Final, NoReturn
 from asyncua import Client, ua
 
 from headrace.core.settings import duration_ms
-from headrace.sources.driver import LinkDown, Output, WriteFailed
+from headrace.sources.driver import DriverOutput, LinkDown, WriteFailed
 from headrace.sources.opcua.config import OpcUaSource
 from headrace.sources.opcua.connection import cause_of, session
-from headrace.sources.opcua.nodes import AddressSpace, NotFound, Variable
+from headrace.sources.opcua.nodes import AddressSpace, NodeNotFound, Variable
 from headrace.sources.opcua.positions import Positions
-from headrace.sources.opcua.signals import Signal, mark_stale
-from headrace.sources.opcua.subscription import Subscription
+from headrace.sources.opcua.signals import MonitoredSignal, mark_stale
+from headrace.sources.opcua.subscription import OpcUaSubscription
 from headrace.sources.opcua.values import as_variant, microseconds, moment_of
 
 _CURRENT_TIME: Final = ua.NodeId(ua.ObjectIds.Server_ServerStatus_CurrentTime)
@@ -22,14 +22,14 @@ _RETRY_NODES_EVERY_S: Final = 30
 _CLOCK_ROOM_US: Final = 3_600_000_000  # a server's clock node may lag the times of its values
 
 
-class Driver:
-    def __init__(self, config: OpcUaSource, output: Output) -> None:
+class OpcUaDriver:
+    def __init__(self, config: OpcUaSource, output: DriverOutput) -> None:
         self._config = config
         self._output = output
         self._positions = Positions(output.state)
         output.changed_state = self._positions.take_changes
         self._client: Client | None = None
-        self._signals: dict[str, Signal] = {}  # those of this session that the server has accepted
+        self._signals: dict[str, MonitoredSignal] = {}  # those of this session that the server has accepted
         self._faults: set[str] = set()
 
     async def run(self) -> NoReturn:
@@ -59,7 +59,7 @@ class Driver:
         """The session has ended with `run`."""
 
     async def _read(self, client: Client) -> NoReturn:
-        subscription = Subscription(client, self._config, self._output)
+        subscription = OpcUaSubscription(client, self._config, self._output)
         await subscription.create()
         await self._add_signals(client, subscription)
         gone = self._positions.by_signal.keys() - self._signals.keys() - self._faults
@@ -79,14 +79,14 @@ class Driver:
         [answer] = await client.uaclient.read_attributes([_CURRENT_TIME], ua.AttributeIds.Value)
         self._positions.heard_at = microseconds(answer.Value and answer.Value.Value) or time.time_ns() // 1000
 
-    async def _add_signals(self, client: Client, subscription: Subscription) -> None:
+    async def _add_signals(self, client: Client, subscription: OpcUaSubscription) -> None:
         """Those that the server has not yet accepted."""
         await self._hear(client)
         space = AddressSpace(client, await client.get_namespace_array())
         self._faults = set()
         variables = [each for each in await self._wanted(space) if each.id not in self._signals]
         await space.describe(variables)
-        signals = [Signal(variable, self._positions, self._output) for variable in variables]
+        signals = [MonitoredSignal(variable, self._positions, self._output) for variable in variables]
         refusals = await subscription.add(signals)
         await self._hear(client)
         for signal, refusal in zip(signals, refusals, strict=True):
@@ -104,13 +104,13 @@ class Driver:
         for signal in self._config.signals:
             try:
                 listed.append(Variable(signal.id, await space.find(signal.node), signal.unit))
-            except NotFound as error:
+            except NodeNotFound as error:
                 self._fault(signal.id, str(error))
         if self._config.browse is None:
             return listed
         try:
             browsed = await space.variables_under(await space.find(self._config.browse))
-        except NotFound as error:
+        except NodeNotFound as error:
             raise LinkDown(f"browse: {error}") from None
         if not browsed:
             raise LinkDown(f"browse: there is no variable beneath {self._config.browse}")
@@ -123,7 +123,7 @@ class Driver:
         position.checksum = 0  # its next value is news, even if it is the one from before
         self._output.fault(signal_id, max(self._positions.heard_at, position.stale_at + 1), cause)
 
-    async def _read_gap(self, client: Client, signal: Signal) -> None:
+    async def _read_gap(self, client: Client, signal: MonitoredSignal) -> None:
         """A server that refuses costs only the gap."""
         gap_us_max, now = duration_ms(self._config.gap_max) * 1000, self._positions.heard_at
         start, end = max(signal.position.time + 1, now - gap_us_max), now + _CLOCK_ROOM_US

@@ -25,7 +25,7 @@ _ROOT: Final = ua.NodeId(ua.ObjectIds.RootFolder)
 _UNECE: Final = "http://www.opcfoundation.org/UA/units/un/cefact"
 
 
-class NotFound(Exception):
+class NodeNotFound(Exception):
     """The text says what is missing."""
 
 
@@ -44,7 +44,7 @@ class AddressSpace:
         self._children_by_path: dict[ua.NodeId, list[ua.ReferenceDescription]] = {}
 
     async def find(self, text: str) -> ua.NodeId:
-        """By its node id, or by the names on its path from the root. Raises `NotFound`."""
+        """By its node id, or by the names on its path from the root. Raises `NodeNotFound`."""
         if NODE_ID.fullmatch(text):
             return self._parsed(text)
         node, names = _ROOT, text.strip("/").split("/")
@@ -54,7 +54,9 @@ class AddressSpace:
             children = {child.BrowseName.Name: child for child in self._children_by_path[node]}
             if name not in children:
                 others = ", ".join(str(each) for each in list(children)[:_NAMES_SHOWN_MAX]) or "nothing"
-                raise NotFound(f"{'/'.join(names[:depth]) or 'the root'} has no {name!r}; it has {others}")
+                raise NodeNotFound(
+                    f"{'/'.join(names[:depth]) or 'the root'} has no {name!r}; it has {others}"
+                )
             node = _plain(children[name].NodeId)
         return node
 
@@ -130,13 +132,13 @@ class AddressSpace:
         if text.startswith("nsu="):
             uri, _, identifier = text.removeprefix("nsu=").partition(";")
             if unquote(uri) not in self._namespaces:
-                raise NotFound(f"the server has no namespace {uri}")
+                raise NodeNotFound(f"the server has no namespace {uri}")
             text = f"ns={self._namespaces.index(unquote(uri))};{identifier}"
         prefix, is_text, name = text.partition(";s=")
         try:  # asyncua would cut a name at its first semicolon
             return ua.NodeId(name, int(prefix[3:])) if is_text else ua.NodeId.from_string(text)
         except (ua.UaError, ValueError):
-            raise NotFound(f"{text} is no node id") from None
+            raise NodeNotFound(f"{text} is no node id") from None
 
     async def _children(self, nodes: Sequence[ua.NodeId]) -> list[list[ua.ReferenceDescription]]:
         children = []

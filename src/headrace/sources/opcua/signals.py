@@ -5,7 +5,7 @@ import zlib
 from asyncua import ua
 
 from headrace.core.reading import BAD, GOOD, STALE, quality_of
-from headrace.sources.driver import Output
+from headrace.sources.driver import DriverOutput
 from headrace.sources.opcua.nodes import Variable
 from headrace.sources.opcua.positions import Positions
 from headrace.sources.opcua.values import as_json, microseconds
@@ -14,8 +14,8 @@ _SEVERITY = 0xC000_0000
 _OVERFLOW = 0x480  # Part 4, 7.39: the server dropped values from this item's queue
 
 
-class Signal:
-    def __init__(self, variable: Variable, positions: Positions, output: Output) -> None:
+class MonitoredSignal:
+    def __init__(self, variable: Variable, positions: Positions, output: DriverOutput) -> None:
         self.variable = variable
         self.position = positions.of(variable.id)
         self.waiting: list[ua.DataValue] | None = []  # live values, until the gap before them is read
@@ -78,7 +78,9 @@ class Signal:
         )
 
 
-def mark_stale(positions: Positions, output: Output, cause: str, signals: set[str] | None = None) -> None:
+def mark_stale(
+    positions: Positions, output: DriverOutput, cause: str, signals: set[str] | None = None
+) -> None:
     """By the server's clock, so that its next values are newer even if that clock is slow."""
     for position in positions.by_signal.values():
         if position.time and not position.stale_at and (signals is None or position.signal in signals):

@@ -6,10 +6,10 @@ from typing import Final
 
 from asyncua import Client, ua
 
-from headrace.sources.driver import LinkDown, Output
+from headrace.sources.driver import DriverOutput, LinkDown
 from headrace.sources.opcua.config import OpcUaSource
 from headrace.sources.opcua.nodes import NODES_PER_REQUEST
-from headrace.sources.opcua.signals import Signal
+from headrace.sources.opcua.signals import MonitoredSignal
 
 _QUEUE_SIZE: Final = 100  # of each signal's values on the server, for when we are slow to fetch them
 _CHANGES_PER_ANSWER_MAX: Final = 10_000
@@ -17,12 +17,12 @@ _KEEP_ALIVE_S: Final = 2
 _LIFETIME_S: Final = 60
 
 
-class Subscription:
-    def __init__(self, client: Client, config: OpcUaSource, output: Output) -> None:
+class OpcUaSubscription:
+    def __init__(self, client: Client, config: OpcUaSource, output: DriverOutput) -> None:
         self._session = client.uaclient
         self._config = config
         self._output = output
-        self._signals: list[Signal] = []  # by the handle that the server sends back
+        self._signals: list[MonitoredSignal] = []  # by the handle that the server sends back
         self._id = 0
         self._silence_s_max = 0.0
         self._heard_at: float | None = None  # None while we are the ones who keep it waiting
@@ -45,7 +45,7 @@ class Subscription:
         self._silence_s_max = 2 * keep_alive_s + self._config.timeout_s
         self._heard_at = time.monotonic()
 
-    async def add(self, signals: Sequence[Signal]) -> list[str | None]:
+    async def add(self, signals: Sequence[MonitoredSignal]) -> list[str | None]:
         """Returns, for each, why the server refused it."""
         refusals: list[str | None] = []
         for start in range(0, len(signals), NODES_PER_REQUEST):
@@ -62,7 +62,7 @@ class Subscription:
         if self._heard_at is not None and time.monotonic() - self._heard_at > self._silence_s_max:
             raise LinkDown("the server has stopped reporting changes")
 
-    def _item(self, signal: Signal) -> ua.MonitoredItemCreateRequest:
+    def _item(self, signal: MonitoredSignal) -> ua.MonitoredItemCreateRequest:
         self._signals.append(signal)
         return ua.MonitoredItemCreateRequest(
             ua.ReadValueId(signal.variable.node, ua.AttributeIds.Value),

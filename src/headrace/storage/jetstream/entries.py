@@ -6,20 +6,20 @@ from typing import Any
 
 import msgspec
 
-from headrace.broker.journal import Batch, Page
+from headrace.broker.persistence.journal import JournalBatch, MessagePage
 from headrace.storage.sqlite.journal import SqliteJournal
-from headrace.storage.sqlite.sinks import SqliteSinkLedger
-from headrace.storage.sqlite.store import Store
+from headrace.storage.sqlite.sinks import SqliteSinkManifest
+from headrace.storage.sqlite.store import SqliteStore
 
 Call = list[Any]
 
 
 class RecordingJournal(SqliteJournal):
-    def __init__(self, store: Store, calls: list[Call]) -> None:
+    def __init__(self, store: SqliteStore, calls: list[Call]) -> None:
         super().__init__(store)
         self._calls = calls
 
-    def append(self, batch: Batch) -> None:
+    def append(self, batch: JournalBatch) -> None:
         parts = self.new_parts(batch)  # every replica has the others
         super().append(batch)
         if batch.records or batch.removed or batch.revised or batch.added:
@@ -30,8 +30,8 @@ class RecordingJournal(SqliteJournal):
             self._calls.append(call)
 
 
-class RecordingLedger(SqliteSinkLedger):
-    def __init__(self, store: Store, calls: list[Call]) -> None:
+class RecordingManifest(SqliteSinkManifest):
+    def __init__(self, store: SqliteStore, calls: list[Call]) -> None:
         super().__init__(store)
         self._calls = calls
 
@@ -56,32 +56,35 @@ def encode(calls: list[Call]) -> bytes:
     return msgspec.msgpack.encode(calls)
 
 
-def repeat(entry: bytes, journal: SqliteJournal, ledger: SqliteSinkLedger) -> None:
+def repeat(entry: bytes, journal: SqliteJournal, manifest: SqliteSinkManifest) -> None:
     for call in msgspec.msgpack.decode(entry):
         match call:
             case ["batch", records, removed, revised, added, *shared]:
-                batch = Batch()
+                batch = JournalBatch()
                 batch.records = {tuple(key): value for key, value in records}
                 batch.removed = removed
-                batch.revised, batch.added = [Page(*row) for row in revised], [Page(*row) for row in added]
+                batch.revised, batch.added = (
+                    [MessagePage(*row) for row in revised],
+                    [MessagePage(*row) for row in added],
+                )
                 if shared:
                     batch.parts = shared[0]
                     for page, digests in zip(batch.added, shared[1], strict=True):
                         page.digests = digests
                 journal.append(batch)
             case ["opened", sink, number, paths, first_offset]:
-                ledger.opened(sink, number, _paths(paths), first_offset)
+                manifest.opened(sink, number, _paths(paths), first_offset)
             case ["sealed", number, paths, end_offset]:
-                ledger.sealed(number, _paths(paths), end_offset)
+                manifest.sealed(number, _paths(paths), end_offset)
             case ["revealed", number]:
-                ledger.revealed(number)
+                manifest.revealed(number)
             case ["forget", number]:
-                ledger.forget(number)
+                manifest.forget(number)
             case _:
                 raise ValueError(f"the journal has an entry of the unknown kind {call[0]!r}")
 
 
-def _rows(pages: list[Page]) -> list[tuple[object, ...]]:
+def _rows(pages: list[MessagePage]) -> list[tuple[object, ...]]:
     return [(p.log, p.first, p.count, p.size, p.due_ms, p.states, p.messages) for p in pages]
 
 

@@ -23,8 +23,8 @@ from headrace.storage.sqlite.backend import SqliteBackend
 from headrace.storage.sqlite.disk_space import DiskSpace
 from headrace.storage.sqlite.folder import DATABASE_NAME
 from headrace.storage.sqlite.journal import SqliteJournal
-from headrace.storage.sqlite.sinks import SqliteSinkLedger
-from headrace.storage.sqlite.store import Store
+from headrace.storage.sqlite.sinks import SqliteSinkManifest
+from headrace.storage.sqlite.store import SqliteStore
 
 _log = logging.getLogger(__name__)
 
@@ -70,8 +70,8 @@ class Replica(SqliteBackend):
     def broker_journal(self) -> SqliteJournal:
         return entries.RecordingJournal(self.store, self._calls)
 
-    def sink_ledger(self) -> SqliteSinkLedger:
-        return entries.RecordingLedger(self.store, self._calls)
+    def sink_manifest(self) -> SqliteSinkManifest:
+        return entries.RecordingManifest(self.store, self._calls)
 
     async def close(self) -> None:
         await super().close()
@@ -95,15 +95,15 @@ class Replica(SqliteBackend):
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir(mode=0o700, parents=True)
         sequence = await snapshots.download(self._nats, self._folder / DATABASE_NAME)
-        self.store = Store(self._folder, LoopClock(), self._on_failure, make_safe=self._replicate)
+        self.store = SqliteStore(self._folder, LoopClock(), self._on_failure, make_safe=self._replicate)
         self.gate = self.store.gate
         self.disk_space = DiskSpace(self.store)
         self._cost_since_snapshot = 0
-        journal, ledger = SqliteJournal(self.store), SqliteSinkLedger(self.store)
+        journal, manifest = SqliteJournal(self.store), SqliteSinkManifest(self.store)
 
         def apply(entry: bytes) -> None:
             self._cost_since_snapshot += len(entry) + _ENTRY_COST_BYTES
-            entries.repeat(entry, journal, ledger)
+            entries.repeat(entry, journal, manifest)
 
         self._reader = Reader(self._nats, sequence, apply)
         return self._reader

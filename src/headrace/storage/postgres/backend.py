@@ -9,15 +9,15 @@ from headrace.storage.postgres.entities import PostgresEntities
 from headrace.storage.postgres.history import PostgresHistory
 from headrace.storage.postgres.journal import PostgresJournal
 from headrace.storage.postgres.routes import PostgresRouteStorage
-from headrace.storage.postgres.sinks import PostgresSinkLedger
-from headrace.storage.postgres.store import Store
+from headrace.storage.postgres.sinks import PostgresSinkManifest
+from headrace.storage.postgres.store import PostgresStore
 from headrace.storage.postgres.twin_documents import PostgresDocuments
 from headrace.storage.postgres.twin_journal import PostgresTwinJournal
 from headrace.storage.postgres.twin_notifications import PostgresNotifications
 
 
 class PostgresBackend:
-    def __init__(self, store: Store, folder: Path) -> None:
+    def __init__(self, store: PostgresStore, folder: Path) -> None:
         self.store = store
         self.gate = store.gate
         self._folder = folder
@@ -34,18 +34,18 @@ class PostgresBackend:
         cluster: str | None = None,
         folder: Path = Path(),
     ) -> Self:
-        """Take over `unit`, which scopes the broker's journal, the routes' state and the sinks' ledger.
+        """Take over `unit`, which scopes the broker's journal, the routes' state and the sinks' manifest.
 
         Without an `epoch` this is a server alone, and the database must be otherwise unused.
-        The ledger keeps paths inside `folder` relative to it. Raises `StoreError`.
+        The manifest keeps paths inside `folder` relative to it. Raises `StoreError`.
         """
-        return cls(await Store.open(url, unit, clock, on_failure, epoch, cluster), folder)
+        return cls(await PostgresStore.open(url, unit, clock, on_failure, epoch, cluster), folder)
 
     def broker_journal(self) -> PostgresJournal:
         return PostgresJournal(self.store)
 
-    def sink_ledger(self) -> PostgresSinkLedger:
-        return PostgresSinkLedger(self.store, self._folder)
+    def sink_manifest(self) -> PostgresSinkManifest:
+        return PostgresSinkManifest(self.store, self._folder)
 
     def routes(self) -> PostgresRouteStorage:
         return PostgresRouteStorage(self.store)

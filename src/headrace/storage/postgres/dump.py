@@ -30,7 +30,7 @@ SELECT sequencename, last_value FROM pg_sequences WHERE schemaname = 'headrace' 
 _PAUSE_LIMITS: Final = "SET LOCAL lock_timeout = '3s'; SET LOCAL idle_in_transaction_session_timeout = '3s'"
 
 
-class Layout(msgspec.Struct):
+class DumpLayout(msgspec.Struct):
     tables: dict[str, list[str]]  # with their columns
     sequences: dict[str, int] = {}
     cluster: str | None = None
@@ -49,7 +49,7 @@ def connected(url: str) -> Iterator[Connection]:
         raise PostgresError(str(error)) from None
 
 
-def layout_of(connection: Connection) -> Layout:
+def layout_of(connection: Connection) -> DumpLayout:
     """Refuses a database that a backup could not be made of."""
     if _value(connection, "SELECT to_regclass('headrace.format')") is None:
         raise StoreError("no server has used this database, so there is nothing to back up")
@@ -59,7 +59,7 @@ def layout_of(connection: Connection) -> Layout:
         raise StoreError(
             f"the database does not have this release's format {FORMAT_VERSION}; back it up with pg_dump"
         )
-    return Layout(tables, cluster=_value(connection, "SELECT max(cluster) FROM units"))
+    return DumpLayout(tables, cluster=_value(connection, "SELECT max(cluster) FROM units"))
 
 
 @contextmanager
@@ -71,17 +71,17 @@ def commits_paused(url: str) -> Iterator[None]:
         yield
 
 
-def begin_reading(connection: Connection, layout: Layout) -> None:
+def begin_reading(connection: Connection, layout: DumpLayout) -> None:
     """The tables stay as they are, though an erasure would swap them. The snapshot is not taken yet."""
     connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
     connection.execute(sql.SQL("LOCK {} IN ACCESS SHARE MODE").format(_names(list(layout.tables))))
 
 
-def take_snapshot(connection: Connection, layout: Layout) -> None:
+def take_snapshot(connection: Connection, layout: DumpLayout) -> None:
     layout.sequences = dict(connection.execute(_SEQUENCES).fetchall())
 
 
-def copy_out(connection: Connection, layout: Layout, open_table: Callable[[str], IO[bytes]]) -> None:
+def copy_out(connection: Connection, layout: DumpLayout, open_table: Callable[[str], IO[bytes]]) -> None:
     for table, columns in layout.tables.items():
         with open_table(table) as file, connection.cursor().copy(_copy(table, columns, "TO STDOUT")) as copy:
             for data in copy:
@@ -95,7 +95,7 @@ def check_unused(connection: Connection) -> None:
         raise StoreError("the database has been used; restore into a new one")
 
 
-def copy_in(connection: Connection, layout: Layout, open_table: Callable[[str], IO[bytes]]) -> None:
+def copy_in(connection: Connection, layout: DumpLayout, open_table: Callable[[str], IO[bytes]]) -> None:
     """All or nothing. A cluster's nodes refuse the database until `hand_to`."""
     with connection.transaction():
         connection.execute("LOCK units")

@@ -4,9 +4,9 @@ from collections.abc import Collection
 from typing import Any, Final
 
 from headrace.storage.entity_rows import checked_row
-from headrace.storage.postgres.store import Store
+from headrace.storage.postgres.store import PostgresStore
 from headrace.storage.postgres.values import decoded, digest_of, encoded
-from headrace.twins.state.store import PAGE_BYTES, Row
+from headrace.twins.state.store import PAGE_BYTES, EntityRow
 
 _COLUMNS: Final = "entity, id, ranks, body, checksum"
 # The joins here are spelt so that the plan uses the index, however small the table was when it was made.
@@ -22,7 +22,7 @@ _UPDATE: Final = "UPDATE twin_entities SET due = $2, body = $3, ranks = $4, chec
 
 
 class PostgresEntities:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: PostgresStore) -> None:
         self._store = store
 
     def is_remote(self) -> bool:
@@ -35,15 +35,15 @@ class PostgresEntities:
         rows = self._store.read("SELECT namespace, count(*) FROM twin_entities GROUP BY namespace")
         return {decoded(namespace): count for namespace, count in rows}
 
-    def read(self, namespace: str, entity_id: str) -> Row | None:
+    def read(self, namespace: str, entity_id: str) -> EntityRow | None:
         rows = _rows(namespace, self._store.read(_BY_KEYS, ([digest_of(namespace, entity_id)],)))
         return rows[0] if rows else None
 
-    async def read_many(self, namespace: str, entity_ids: Collection[str]) -> list[Row]:
+    async def read_many(self, namespace: str, entity_ids: Collection[str]) -> list[EntityRow]:
         keys = [digest_of(namespace, entity_id) for entity_id in entity_ids]
         return _rows(namespace, await self._store.ask(_BY_KEYS, (keys,)))
 
-    async def read_after(self, namespace: str, number: int, count_max: int) -> list[Row]:
+    async def read_after(self, namespace: str, number: int, count_max: int) -> list[EntityRow]:
         return _rows(namespace, await self._store.ask(_AFTER, (digest_of(namespace), number, count_max)))
 
     async def expiring(self, count: int) -> list[tuple[int, str, str]]:
@@ -51,7 +51,7 @@ class PostgresEntities:
         rows = await self._store.ask(sql, (count,))
         return [(due, decoded(namespace), decoded(entity_id)) for due, namespace, entity_id in rows]
 
-    def write(self, deleted: list[int], inserted: list[Row], updated: list[Row]) -> None:
+    def write(self, deleted: list[int], inserted: list[EntityRow], updated: list[EntityRow]) -> None:
         write = self._store.write
         for number in deleted:
             write("DELETE FROM twin_entities WHERE entity = $1", (number,))
@@ -63,5 +63,5 @@ class PostgresEntities:
             write(_INSERT, (row.number, *keys, *names, row.due, row.body, row.ranks, row.checksum()))
 
 
-def _rows(namespace: str, found: list[Any]) -> list[Row]:
+def _rows(namespace: str, found: list[Any]) -> list[EntityRow]:
     return [checked_row(number, namespace, decoded(entity_id), *rest) for number, entity_id, *rest in found]

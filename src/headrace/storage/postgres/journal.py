@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final
 
-from headrace.broker.journal import NEVER, Batch, LogSummary, Page
+from headrace.broker.persistence.journal import NEVER, JournalBatch, LogSummary, MessagePage
 from headrace.storage.postgres.pipeline import Rows
-from headrace.storage.postgres.store import Store
+from headrace.storage.postgres.store import PostgresStore
 from headrace.storage.postgres.values import clamped, decoded, digest_of
 
 _OF_LOG: Final = "broker_pages WHERE unit = $1 AND log = $2"
@@ -49,7 +49,7 @@ SELECT {_HEAD}, states, CASE WHEN before < $4 AND due_ms <= $5 THEN messages END
     CASE WHEN before < $4 AND due_ms <= $5 AND parts_size > 0 THEN {_PARTS} END
 FROM walk ORDER BY due_ms, first
 """
-_OUTLINE: Final = f"""
+_PAGE_HEADERS: Final = f"""
 SELECT {_HEAD}, ''::bytea, ''::bytea, NULL FROM {_OF_LOG} AND first >= $3 ORDER BY first LIMIT $4
 """
 _ADD_PAGE: Final = "INSERT INTO broker_pages VALUES ($1, $2, $3, $4, $5, $6, $7, $8)"
@@ -73,14 +73,14 @@ ON CONFLICT (unit, key) DO UPDATE SET value = excluded.value
 
 
 class PostgresJournal:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: PostgresStore) -> None:
         self._store = store
         self._unit = store.unit
         self._has_parts = bool(
             store.read("SELECT 1 FROM broker_parts WHERE unit = $1 LIMIT 1", (self._unit,))
         )
 
-    def append(self, batch: Batch) -> None:
+    def append(self, batch: JournalBatch) -> None:
         store, unit = self._store, self._unit
         for key, value in batch.records.items():
             if value is None:
@@ -126,14 +126,21 @@ class PostgresJournal:
         )
         return {log: LogSummary(*summary) for log, *summary in rows}
 
-    def read(self, log: int, offset: int, bytes_max: int, done: Callable[[list[Page]], None]) -> None:
+    def read(self, log: int, offset: int, bytes_max: int, done: Callable[[list[MessagePage]], None]) -> None:
         self._pages(_READ, log, offset, bytes_max, done)
 
-    def read_around(self, log: int, offset: int, bytes_max: int, done: Callable[[list[Page]], None]) -> None:
+    def read_around(
+        self, log: int, offset: int, bytes_max: int, done: Callable[[list[MessagePage]], None]
+    ) -> None:
         self._pages(_READ_AROUND, log, offset, bytes_max, done)
 
     def read_due(
-        self, log: int, offset: int, now_ms: int, bytes_max: int, done: Callable[[list[Page], int], None]
+        self,
+        log: int,
+        offset: int,
+        now_ms: int,
+        bytes_max: int,
+        done: Callable[[list[MessagePage], int], None],
     ) -> None:
         def answer(rows: Rows) -> None:
             following = _page(rows.pop()).due_ms if rows and rows[-1][-2] is None else NEVER
@@ -148,15 +155,19 @@ class PostgresJournal:
             lambda rows: done(rows[0][0] if rows else None),
         )
 
-    def outline(self, log: int, offset: int, pages_max: int, done: Callable[[list[Page]], None]) -> None:
-        self._pages(_OUTLINE, log, offset, pages_max, done)
+    def page_headers(
+        self, log: int, offset: int, pages_max: int, done: Callable[[list[MessagePage]], None]
+    ) -> None:
+        self._pages(_PAGE_HEADERS, log, offset, pages_max, done)
 
-    def _pages(self, sql: str, log: int, offset: int, limit: int, done: Callable[[list[Page]], None]) -> None:
+    def _pages(
+        self, sql: str, log: int, offset: int, limit: int, done: Callable[[list[MessagePage]], None]
+    ) -> None:
         parameters = self._unit, log, clamped(offset), clamped(limit)
         self._store.read_later(sql, parameters, lambda rows: done([_page(row) for row in rows]))
 
 
-def _page(row: Sequence[Any]) -> Page:
-    page = Page(*row[:-1])
+def _page(row: Sequence[Any]) -> MessagePage:
+    page = MessagePage(*row[:-1])
     page.parts = dict(row[-1] or ())
     return page

@@ -9,7 +9,7 @@ from typing import Final
 from headrace.storage.errors import StoreError, Superseded
 from headrace.storage.postgres.pipeline import PostgresError
 from headrace.storage.postgres.schema import LOCK_CLASS
-from headrace.storage.postgres.session import Session
+from headrace.storage.postgres.session import PostgresSession
 
 _DATABASE_LOCK: Final = 0  # a server alone holds it by itself, and a cluster's units share it
 _LOCK_NOT_AVAILABLE: Final = "55P03"
@@ -21,7 +21,7 @@ WHERE locktype = 'advisory' AND classid = $1 AND objid = $2 AND objsubid = 2 AND
 """
 
 
-async def take_over(session: Session, name: str, epoch: int | None, cluster: str | None) -> int:
+async def take_over(session: PostgresSession, name: str, epoch: int | None, cluster: str | None) -> int:
     """Returns the unit's number. Without an epoch, it takes the whole database, and only if that is idle."""
     session.send("BEGIN")
     await _lock_database(session, alone=epoch is None)
@@ -49,7 +49,7 @@ async def take_over(session: Session, name: str, epoch: int | None, cluster: str
     return int(unit)
 
 
-async def _lock_database(session: Session, alone: bool) -> None:
+async def _lock_database(session: PostgresSession, alone: bool) -> None:
     session.send("SET LOCAL lock_timeout = '2s'")  # a server that was just killed takes a moment to go
     try:
         function = "pg_advisory_lock" if alone else "pg_advisory_lock_shared"

@@ -54,7 +54,7 @@ def connect(url: str) -> psycopg.Connection[Any]:
         raise PostgresError(str(error)) from None
 
 
-class Pipeline:
+class PostgresPipeline:
     def __init__(self, url: str) -> None:
         """Connects, and so blocks."""
         self._connection = connect(url)

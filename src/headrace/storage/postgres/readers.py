@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Final, TypeVar
 
 from headrace.core.errors import Unavailable
-from headrace.storage.postgres.pipeline import Pipeline, PostgresError, Rows
+from headrace.storage.postgres.pipeline import PostgresError, PostgresPipeline, Rows
 from headrace.twins.query.scheduler import Scheduler, Turn
 
 T = TypeVar("T")
@@ -31,8 +31,8 @@ SELECT set_config('search_path', $1, true), set_config('jit', 'off', true),
 """
 
 
-class Snapshot:
-    def __init__(self, pipeline: Pipeline, turn: Turn) -> None:
+class PostgresSnapshot:
+    def __init__(self, pipeline: PostgresPipeline, turn: Turn) -> None:
         self._pipeline = pipeline
         self.turn = turn
         self._cursors = itertools.count()
@@ -64,10 +64,10 @@ class Readers:
         self.url = url
         self.search_path = search_path
         self._scheduler = Scheduler()
-        self._idle: queue.SimpleQueue[Pipeline] = queue.SimpleQueue()
+        self._idle: queue.SimpleQueue[PostgresPipeline] = queue.SimpleQueue()
         self._is_closed = False
 
-    async def run(self, query: Callable[[Snapshot], T], timeout_s: float) -> T:
+    async def run(self, query: Callable[[PostgresSnapshot], T], timeout_s: float) -> T:
         """Raises `TimeoutError` or `Unavailable`."""
         try:
             return await self._scheduler.run(lambda turn: self._run(query, turn), timeout_s)
@@ -80,11 +80,11 @@ class Readers:
         self._scheduler.close(wait=False)
         self._close_idle()
 
-    def _run(self, query: Callable[[Snapshot], T], turn: Turn) -> T:
+    def _run(self, query: Callable[[PostgresSnapshot], T], turn: Turn) -> T:
         pipeline = self._begin(turn)
         is_spoiled = False
         try:
-            return query(Snapshot(pipeline, turn))
+            return query(PostgresSnapshot(pipeline, turn))
         except (PostgresError, TimeoutError) as error:
             is_spoiled = True
             is_canceled = isinstance(error, PostgresError) and error.sqlstate == _QUERY_CANCELED
@@ -97,7 +97,7 @@ class Readers:
             else:
                 self._end(pipeline)
 
-    def _begin(self, turn: Turn) -> Pipeline:
+    def _begin(self, turn: Turn) -> PostgresPipeline:
         """An idle connection may have been cut meanwhile, and is then replaced."""
         limit_ms = int(min(turn.limit_s, _STATEMENT_S_MAX) * 1000) + 1
         settings = self.search_path, str(limit_ms), str(limit_ms + _PAUSE_S_MAX * 1000)
@@ -105,7 +105,7 @@ class Readers:
             try:
                 pipeline, is_new = self._idle.get_nowait(), False
             except queue.Empty:
-                pipeline, is_new = Pipeline(self.url), True
+                pipeline, is_new = PostgresPipeline(self.url), True
             try:
                 pipeline.send("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
                 pipeline.fetch(_LIMITS, settings, _deadline(turn))
@@ -116,7 +116,7 @@ class Readers:
             else:
                 return pipeline
 
-    def _end(self, pipeline: Pipeline) -> None:
+    def _end(self, pipeline: PostgresPipeline) -> None:
         try:
             pipeline.fetch("ROLLBACK", (), time.monotonic() + _ROLLBACK_S_MAX)
         except (PostgresError, TimeoutError):

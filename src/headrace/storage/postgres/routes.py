@@ -2,14 +2,14 @@
 
 from typing import Final
 
-from headrace.storage.postgres.store import Store
+from headrace.storage.postgres.store import PostgresStore
 from headrace.storage.postgres.values import decoded, key_of
 
 _OF_ROUTE: Final = "route_state WHERE unit = $1 AND route = $2"
 
 
 class PostgresRouteStorage:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: PostgresStore) -> None:
         self._store = store
         self._unit = store.unit
         sql = "SELECT coalesce(max(position), 0) FROM route_state WHERE unit = $1"

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from headrace.storage.postgres.session import Session
+from headrace.storage.postgres.session import PostgresSession
 
 LOCK_CLASS: Final = 0x48524345  # "HRCE": the first half of each of our advisory locks
 COMMIT_LOCK: Final = (LOCK_CLASS, -2)  # each commit shares it, so that a backup can pause them all
@@ -10,11 +10,11 @@ COMMIT_LOCK: Final = (LOCK_CLASS, -2)  # each commit shares it, so that a backup
 _SEARCH_PATH: Final = "SELECT set_config('search_path', 'headrace', false)"
 
 
-async def use_schema(session: Session) -> str:
+async def use_schema(session: PostgresSession) -> str:
     """Returns the search path that it set."""
     return str((await session.ask(_SEARCH_PATH))[0][0])
 
 
-def send_script(session: Session, script: str) -> None:
+def send_script(session: PostgresSession, script: str) -> None:
     """Queue several statements that take no parameters."""
     session.send(f"DO $script$ BEGIN {script} END $script$", prepare=False)

@@ -6,15 +6,15 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Final, Self
 
-from headrace.storage.postgres.pipeline import Answer, Pipeline, PostgresError, Rows
+from headrace.storage.postgres.pipeline import Answer, PostgresError, PostgresPipeline, Rows
 
 SILENCE_S_MAX: Final = 30.0
 
 _WATCH_EVERY_S: Final = 1.0
 
 
-class Session:
-    def __init__(self, pipeline: Pipeline) -> None:
+class PostgresSession:
+    def __init__(self, pipeline: PostgresPipeline) -> None:
         self.on_failure: Callable[[Exception], None] = lambda error: None
         self.error: PostgresError | None = None
         self._pipeline = pipeline
@@ -29,7 +29,7 @@ class Session:
 
     @classmethod
     async def connect(cls, url: str) -> Self:
-        return cls(await asyncio.to_thread(Pipeline, url))
+        return cls(await asyncio.to_thread(PostgresPipeline, url))
 
     def send(self, sql: str, parameters: Sequence[Any] = (), prepare: bool = True) -> None:
         """Queue a statement. After a failure it is dropped, as is all that came since the last commit."""

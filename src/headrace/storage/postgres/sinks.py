@@ -1,9 +1,9 @@
-"""A unit's ledger of archive files."""
+"""A unit's manifest of archive files."""
 
 from pathlib import Path
 
-from headrace.sinks.files.ledger import Entry
-from headrace.storage.postgres.store import Store
+from headrace.sinks.files.manifest import ManifestEntry
+from headrace.storage.postgres.store import PostgresStore
 from headrace.storage.postgres.values import decoded
 from headrace.storage.sink_paths import pack_paths, unpack_paths
 
@@ -11,8 +11,8 @@ _OPEN, _SEALED, _REVEALED = range(3)
 _ONE = "WHERE unit = $1 AND number = $2"
 
 
-class PostgresSinkLedger:
-    def __init__(self, store: Store, folder: Path) -> None:
+class PostgresSinkManifest:
+    def __init__(self, store: PostgresStore, folder: Path) -> None:
         self._store = store
         self._unit = store.unit
         self._folder = folder.absolute()
@@ -35,17 +35,19 @@ class PostgresSinkLedger:
     def forget(self, number: int) -> None:
         self._store.write(f"DELETE FROM sink_parts {_ONE}", (self._unit, number))
 
-    def unfinished(self, sink: str) -> list[Entry]:
+    def unfinished(self, sink: str) -> list[ManifestEntry]:
         return self._entries(sink, _OPEN) + self._entries(sink, _SEALED)
 
     def sinks_with_unfinished(self) -> list[str]:
         sql = "SELECT DISTINCT sink FROM sink_parts WHERE unit = $1 AND state < $2"
         return [decoded(sink) for (sink,) in self._store.read(sql, (self._unit, _REVEALED))]
 
-    def finished(self, sink: str) -> list[Entry]:
+    def finished(self, sink: str) -> list[ManifestEntry]:
         return self._entries(sink, _REVEALED)
 
-    def _entries(self, sink: str, state: int) -> list[Entry]:
+    def _entries(self, sink: str, state: int) -> list[ManifestEntry]:
         sql = "SELECT number, paths FROM sink_parts WHERE (unit, state, sink) = ($1, $2, $3) ORDER BY number"
         rows = self._store.read(sql, (self._unit, state, sink))
-        return [Entry(number, unpack_paths(paths, self._folder), state != _OPEN) for number, paths in rows]
+        return [
+            ManifestEntry(number, unpack_paths(paths, self._folder), state != _OPEN) for number, paths in rows
+        ]

@@ -17,9 +17,9 @@ from headrace.storage.postgres import purging
 from headrace.storage.postgres.migrations import migrate
 from headrace.storage.postgres.ownership import take_over
 from headrace.storage.postgres.pipeline import Answer, Rows
-from headrace.storage.postgres.readers import Readers, Snapshot
+from headrace.storage.postgres.readers import PostgresSnapshot, Readers
 from headrace.storage.postgres.schema import COMMIT_LOCK, use_schema
-from headrace.storage.postgres.session import Session
+from headrace.storage.postgres.session import PostgresSession
 
 T = TypeVar("T")
 
@@ -46,10 +46,10 @@ _SET: Final = "SELECT set_config($1, $2, false)"
 _IDLE_LIMIT: Final = "idle_in_transaction_session_timeout"
 
 
-class Store:
+class PostgresStore:
     def __init__(
         self,
-        session: Session,
+        session: PostgresSession,
         readers: Readers,
         unit: int,
         clock: Clock,
@@ -72,7 +72,7 @@ class Store:
         epoch: int | None = None,
         cluster: str | None = None,
     ) -> Self:
-        session = await Session.connect(url)
+        session = await PostgresSession.connect(url)
         try:
             await _configure(session)
             session.send(_SET, (_IDLE_LIMIT, "5s"))  # or, frozen while it opens, it would hold up all others
@@ -108,7 +108,7 @@ class Store:
     async def ask(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
         return await self._session.ask(sql, parameters)
 
-    async def read_in_thread(self, query: Callable[[Snapshot], T], timeout_s: float) -> T:
+    async def read_in_thread(self, query: Callable[[PostgresSnapshot], T], timeout_s: float) -> T:
         """Run a heavy read over everything written so far. Raises `TimeoutError` past its limit."""
         await on_disk(self.gate)
         return await self._readers.run(query, timeout_s)
@@ -140,7 +140,7 @@ class Store:
         self._session.expect(lambda _: done())
 
 
-async def _configure(session: Session) -> None:
+async def _configure(session: PostgresSession) -> None:
     for setting in _SETTINGS.items():
         session.send(_SET, setting)
     [(synchronous, fsync)] = await session.ask(

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 import msgspec
 
-from headrace.storage.postgres.store import Store
+from headrace.storage.postgres.store import PostgresStore
 from headrace.storage.postgres.values import decoded, digest_of
 from headrace.twins.documents import Document
 
 
 class PostgresDocuments:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: PostgresStore) -> None:
         self._store = store
 
     def all(self, kind: str) -> Iterable[tuple[str, str, Document]]:

@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Final
 
-from headrace.storage.postgres.store import Store
+from headrace.storage.postgres.store import PostgresStore
 from headrace.storage.postgres.values import clamped
-from headrace.twins.log.batches import Batch
+from headrace.twins.log.batches import ChangeBatch
 from headrace.twins.log.journal import READ_BYTES
 
 _TRIM_ROWS_MAX: Final = 512
@@ -29,23 +29,26 @@ _TRIM: Final = f"""DELETE FROM twin_journal WHERE next BETWEEN $1 AND (
 
 
 class PostgresTwinJournal:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: PostgresStore) -> None:
         self._store = store
-        self._head = next((Batch(*row) for row in store.read(_FROM, (0, 1))), None)
+        self._head = next((ChangeBatch(*row) for row in store.read(_FROM, (0, 1))), None)
         self._is_trimming = False
         self._tail = deque(
-            [Batch(*row) for row in store.read("SELECT * FROM twin_journal ORDER BY next DESC LIMIT 1")],
+            [
+                ChangeBatch(*row)
+                for row in store.read("SELECT * FROM twin_journal ORDER BY next DESC LIMIT 1")
+            ],
             _TAIL_BATCHES_MAX,
         )
 
-    def append(self, batch: Batch) -> None:
+    def append(self, batch: ChangeBatch) -> None:
         self._store.write("INSERT INTO twin_journal VALUES ($1, $2, $3, $4, $5)", batch)
         self._head = self._head or batch
         self._tail.append(batch)
         while batch.position - self._tail[0].position > _TAIL_BYTES_MAX:
             self._tail.popleft()
 
-    def replace(self, batch: Batch) -> None:
+    def replace(self, batch: ChangeBatch) -> None:
         self._store.write("UPDATE twin_journal SET data = $1 WHERE next = $2", (batch.data, batch.end))
         if self._head is not None and self._head.end == batch.end:
             self._head = batch
@@ -53,7 +56,7 @@ class PostgresTwinJournal:
             (batch if each.end == batch.end else each for each in self._tail), _TAIL_BATCHES_MAX
         )
 
-    def read(self, offset: int, count_max: int, done: Callable[[list[Batch]], None]) -> None:
+    def read(self, offset: int, count_max: int, done: Callable[[list[ChangeBatch]], None]) -> None:
         if self._tail and offset < self._tail[0].first:
             self._ask(offset, count_max, done)
             return
@@ -61,10 +64,10 @@ class PostgresTwinJournal:
         start = found[0].position - len(found[0].data) if found else 0
         done([batch for batch in found if batch.position - len(batch.data) - start < READ_BYTES])
 
-    def first_batch(self) -> Batch | None:
+    def first_batch(self) -> ChangeBatch | None:
         return self._head
 
-    def last_batch(self) -> Batch | None:
+    def last_batch(self) -> ChangeBatch | None:
         return self._tail[-1] if self._tail else None
 
     def trim(self, before: int, older_than: int, position_max: int) -> bool:
@@ -84,15 +87,15 @@ class PostgresTwinJournal:
     def set_flushed_before(self, offset: int) -> None:
         self._store.write("UPDATE twin_journal_mark SET flushed_before = $1 WHERE id = 0", (offset,))
 
-    def _ask(self, offset: int, count_max: int, done: Callable[[list[Batch]], None]) -> None:
+    def _ask(self, offset: int, count_max: int, done: Callable[[list[ChangeBatch]], None]) -> None:
         self._store.read_later(
-            _FROM, (clamped(offset), count_max), lambda rows: done([*map(Batch._make, rows)])
+            _FROM, (clamped(offset), count_max), lambda rows: done([*map(ChangeBatch._make, rows)])
         )
 
     def _find_head(self, offset: int, then: Callable[[], object]) -> None:
         last = self._tail[-1]
 
-        def found(batches: list[Batch]) -> None:
+        def found(batches: list[ChangeBatch]) -> None:
             if not batches and self._tail[-1] is not last:  # it was emptied, and has grown since
                 self._find_head(offset, then)
                 return

@@ -2,23 +2,23 @@
 
 from collections.abc import Iterable
 
-from headrace.storage.postgres.store import Store
+from headrace.storage.postgres.store import PostgresStore
 from headrace.storage.postgres.values import decoded
 from headrace.twins.subscriptions.notification_log import StoredRow
 
 _COLUMNS = "position, audience, id, at_ms, reason, refusal, data"
-_OUTLINE_ROWS = 1000
+_ROW_HEADERS_ROWS = 1000
 
 
 class PostgresNotifications:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: PostgresStore) -> None:
         self._store = store
 
-    def outline(self) -> Iterable[tuple[int, str, int, str, bool, int]]:
+    def row_headers(self) -> Iterable[tuple[int, str, int, str, bool, int]]:
         sql = """SELECT position, audience, at_ms, reason, length(refusal), length(data)
             FROM twin_notifications WHERE position > $1 ORDER BY position LIMIT $2"""
         position = 0
-        while rows := self._store.read(sql, (position, _OUTLINE_ROWS)):
+        while rows := self._store.read(sql, (position, _ROW_HEADERS_ROWS)):
             for position, audience, at_ms, reason, refusal_bytes, size in rows:
                 yield position, decoded(audience), at_ms, decoded(reason), refusal_bytes > 0, size
 

@@ -6,15 +6,15 @@ from headrace.storage.sqlite.entities import SqliteEntities
 from headrace.storage.sqlite.history import SqliteHistory
 from headrace.storage.sqlite.journal import SqliteJournal
 from headrace.storage.sqlite.routes import SqliteRouteStorage
-from headrace.storage.sqlite.sinks import SqliteSinkLedger
-from headrace.storage.sqlite.store import Store
+from headrace.storage.sqlite.sinks import SqliteSinkManifest
+from headrace.storage.sqlite.store import SqliteStore
 from headrace.storage.sqlite.twin_documents import SqliteDocuments
 from headrace.storage.sqlite.twin_journal import SqliteTwinJournal
 from headrace.storage.sqlite.twin_notifications import SqliteNotifications
 
 
 class SqliteBackend:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: SqliteStore) -> None:
         self.store = store
         self.gate = store.gate
         self.disk_space = DiskSpace(store)
@@ -22,8 +22,8 @@ class SqliteBackend:
     def broker_journal(self) -> SqliteJournal:
         return SqliteJournal(self.store)
 
-    def sink_ledger(self) -> SqliteSinkLedger:
-        return SqliteSinkLedger(self.store)
+    def sink_manifest(self) -> SqliteSinkManifest:
+        return SqliteSinkManifest(self.store)
 
     def routes(self) -> SqliteRouteStorage:
         return SqliteRouteStorage(self.store)

@@ -10,7 +10,7 @@ from typing import Final
 from headrace.storage.sqlite.checkpoints import LOG_AHEAD_BYTES, START_AT_PAGES_MAX
 from headrace.storage.sqlite.folder import INCREMENTAL_VACUUM
 from headrace.storage.sqlite.preallocation import allocated_bytes, preallocate
-from headrace.storage.sqlite.store import Store
+from headrace.storage.sqlite.store import SqliteStore
 
 _START_AT_PAGES_MIN: Final = 256
 _FREE_SPACE_PER_LOG: Final = 16  # on a small disk the log is copied sooner
@@ -22,7 +22,7 @@ _LOG_PAGES_PER_MOVE: Final = 3  # the page, its parent and its entry in the poin
 
 
 class DiskSpace:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: SqliteStore) -> None:
         self._store = store
         self._checkpoints = store.checkpoints
         self._clock = store.gate.clock

@@ -7,8 +7,8 @@ import apsw
 import msgspec
 
 from headrace.storage.entity_rows import checked_row, count_damaged
-from headrace.storage.sqlite.store import Store
-from headrace.twins.state.store import PAGE_BYTES, Row
+from headrace.storage.sqlite.store import SqliteStore
+from headrace.twins.state.store import PAGE_BYTES, EntityRow
 
 _SCHEMA: Final = """
 CREATE TABLE IF NOT EXISTS twin_entities (
@@ -28,7 +28,7 @@ _UPDATE: Final = "UPDATE twin_entities SET due = ?, body = ?, ranks = ?, checksu
 
 
 class SqliteEntities:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: SqliteStore) -> None:
         self._store = store
         store.write(_SCHEMA)
 
@@ -41,17 +41,17 @@ class SqliteEntities:
     def entity_counts(self) -> dict[str, int]:
         return dict(self._store.read("SELECT namespace, count(*) FROM twin_entities GROUP BY namespace"))
 
-    def read(self, namespace: str, entity_id: str) -> Row | None:
+    def read(self, namespace: str, entity_id: str) -> EntityRow | None:
         self._store.expect_reads()
         rows = self._store.read(_BY_ID, (namespace, entity_id))
         return checked_row(*rows[0]) if rows else None
 
-    async def read_many(self, namespace: str, entity_ids: Collection[str]) -> list[Row]:
+    async def read_many(self, namespace: str, entity_ids: Collection[str]) -> list[EntityRow]:
         ids = msgspec.json.encode(list(entity_ids)).decode()
         return [checked_row(*found) for found in self._store.read(_BY_IDS, (namespace, ids))]
 
-    async def read_after(self, namespace: str, number: int, count_max: int) -> list[Row]:
-        rows: list[Row] = []
+    async def read_after(self, namespace: str, number: int, count_max: int) -> list[EntityRow]:
+        rows: list[EntityRow] = []
         size, cursor = 0, self._store.db.cursor()
         try:
             for found in cursor.execute(_AFTER, (namespace, number, count_max)):
@@ -67,7 +67,7 @@ class SqliteEntities:
         sql = "SELECT due, namespace, id FROM twin_entities WHERE due IS NOT NULL ORDER BY due LIMIT ?"
         return self._store.read(sql, (count,))
 
-    def write(self, deleted: list[int], inserted: list[Row], updated: list[Row]) -> None:
+    def write(self, deleted: list[int], inserted: list[EntityRow], updated: list[EntityRow]) -> None:
         store = self._store
         if deleted:
             store.write_many("DELETE FROM twin_entities WHERE entity = ?", [(number,) for number in deleted])

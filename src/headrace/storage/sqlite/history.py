@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from headrace.storage.sqlite.history_tables import SCHEMA, SqliteHistoryReader, write_update
-from headrace.storage.sqlite.store import Store
+from headrace.storage.sqlite.store import SqliteStore
 from headrace.twins.history.store import HistoryReader, Update
 
 T = TypeVar("T")
 
 
 class SqliteHistory:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: SqliteStore) -> None:
         self._store = store
         store.write(SCHEMA)
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import apsw
 
-from headrace.broker.journal import NEVER, Batch, LogSummary, Page
-from headrace.broker.packing import pack, unpack
-from headrace.storage.sqlite.store import Store
+from headrace.broker.persistence.journal import NEVER, JournalBatch, LogSummary, MessagePage
+from headrace.broker.persistence.packing import pack, unpack
+from headrace.storage.sqlite.store import SqliteStore
 
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS broker_records (
@@ -41,13 +41,13 @@ _BY_DUE = f"broker_pages INDEXED BY broker_pages_due WHERE due_ms < {NEVER} AND 
 
 
 class SqliteJournal:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: SqliteStore) -> None:
         self._store = store
         store.write(_SCHEMA)
         self._last_id: int = store.read("SELECT coalesce(max(id), 0) FROM broker_messages")[0][0]
         self._has_parts = self._any_part()  # without any, reads and removals skip their tables
 
-    def append(self, batch: Batch) -> None:
+    def append(self, batch: JournalBatch) -> None:
         self._write_records(batch.records)
         uses = self._remove_uses(batch.removed) if self._has_parts else Counter()
         if batch.removed:
@@ -71,7 +71,7 @@ class SqliteJournal:
             self._add_uses(batch.added, uses)
             self._count_uses(uses)
 
-    def new_parts(self, batch: Batch) -> dict[bytes, bytes]:
+    def new_parts(self, batch: JournalBatch) -> dict[bytes, bytes]:
         """Those that the store lacks. A part that the batch both frees and names again is not removed."""
         sql = "SELECT 1 FROM broker_parts WHERE digest = ?"
         return {digest: data for digest, data in batch.parts.items() if not self._store.read(sql, (digest,))}
@@ -86,16 +86,23 @@ class SqliteJournal:
         )
         return {log: LogSummary(*summary) for log, *summary in rows}
 
-    def read(self, log: int, offset: int, bytes_max: int, done: Callable[[list[Page]], None]) -> None:
+    def read(self, log: int, offset: int, bytes_max: int, done: Callable[[list[MessagePage]], None]) -> None:
         sql = f"SELECT {_PAGE} FROM broker_pages WHERE log = ? AND first >= ? ORDER BY first"
         done(self._pages(sql, (log, offset), bytes_max))
 
-    def read_around(self, log: int, offset: int, bytes_max: int, done: Callable[[list[Page]], None]) -> None:
+    def read_around(
+        self, log: int, offset: int, bytes_max: int, done: Callable[[list[MessagePage]], None]
+    ) -> None:
         sql = "SELECT max(first) FROM broker_pages WHERE log = ? AND first <= ?"
         self.read(log, self._store.read(sql, (log, offset))[0][0] or 0, bytes_max, done)
 
     def read_due(
-        self, log: int, offset: int, now_ms: int, bytes_max: int, done: Callable[[list[Page], int], None]
+        self,
+        log: int,
+        offset: int,
+        now_ms: int,
+        bytes_max: int,
+        done: Callable[[list[MessagePage], int], None],
     ) -> None:
         sql = f"SELECT {_PAGE} FROM {_BY_DUE} AND first >= ? AND due_ms <= ? ORDER BY due_ms, first"
         pages = self._pages(sql, (log, offset, now_ms), bytes_max)
@@ -108,13 +115,15 @@ class SqliteJournal:
         rows = self._store.read(sql, (log, time_ms))
         done(rows[0][0] if rows else None)
 
-    def outline(self, log: int, offset: int, pages_max: int, done: Callable[[list[Page]], None]) -> None:
+    def page_headers(
+        self, log: int, offset: int, pages_max: int, done: Callable[[list[MessagePage]], None]
+    ) -> None:
         rows = self._store.read(
             "SELECT log, first, count, size, due_ms, x'', x'' FROM broker_pages "
             "WHERE log = ? AND first >= ? ORDER BY first LIMIT ?",
             (log, offset, pages_max),
         )
-        done([Page(*row) for row in rows])
+        done([MessagePage(*row) for row in rows])
 
     def _write_records(self, records: dict[tuple[str, str, str], bytes | None]) -> None:
         deleted = [key for key, value in records.items() if value is None]
@@ -136,7 +145,7 @@ class SqliteJournal:
         )
         return ids
 
-    def _add_pages(self, pages: list[Page]) -> None:
+    def _add_pages(self, pages: list[MessagePage]) -> None:
         numbered = zip(self._add_bytes([page.messages for page in pages]), pages, strict=True)
         self._store.write_many(
             "INSERT INTO broker_pages VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -161,7 +170,7 @@ class SqliteJournal:
                 uses.subtract(digest for (digests,) in rows for digest in unpack(digests))
         return uses
 
-    def _add_uses(self, added: list[Page], uses: Counter[bytes]) -> None:
+    def _add_uses(self, added: list[MessagePage], uses: Counter[bytes]) -> None:
         if pages := [page for page in added if page.digests]:
             self._store.write_many(
                 "INSERT INTO broker_page_parts VALUES (?, ?, ?)",
@@ -179,12 +188,14 @@ class SqliteJournal:
             write_many(f"DELETE {unused}", lowered)
             self._has_parts = self._any_part()
 
-    def _pages(self, sql: str, parameters: tuple[Any, ...], bytes_max: int) -> list[Page]:
-        pages: list[Page] = []
+    def _pages(self, sql: str, parameters: tuple[Any, ...], bytes_max: int) -> list[MessagePage]:
+        pages: list[MessagePage] = []
         try:
             with closing(self._store.db.execute(sql, parameters)) as rows:
                 for log, first, count, size, due_ms, states, messages_id in rows:
-                    pages.append(Page(log, first, count, size, due_ms, states, self._messages(messages_id)))
+                    pages.append(
+                        MessagePage(log, first, count, size, due_ms, states, self._messages(messages_id))
+                    )
                     if self._has_parts:
                         pages[-1].parts = self._parts_of(log, first)
                     bytes_max -= len(pages[-1].messages) + sum(map(len, pages[-1].parts.values()))

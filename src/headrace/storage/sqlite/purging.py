@@ -20,7 +20,7 @@ import apsw
 
 from headrace.core.errors import Unavailable
 from headrace.storage.sqlite.folder import INCREMENTAL_VACUUM
-from headrace.storage.sqlite.store import Store
+from headrace.storage.sqlite.store import SqliteStore
 from headrace.storage.sqlite.unused_bytes import DatabaseFile
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ _LOG_HEADER_BYTES: Final = 32
 _FRAME_HEADER_BYTES: Final = 24
 
 
-async def purge(store: Store) -> None:
+async def purge(store: SqliteStore) -> None:
     """Raises `Unavailable`."""
     if store.db.pragma("auto_vacuum") != INCREMENTAL_VACUUM:
         raise Unavailable("the store's upgrade is unfinished; start with as much free disk as it holds data")
@@ -54,7 +54,7 @@ async def purge(store: Store) -> None:
 
 
 class _Purge:
-    def __init__(self, store: Store, reader: apsw.Connection, thread: ThreadPoolExecutor) -> None:
+    def __init__(self, store: SqliteStore, reader: apsw.Connection, thread: ThreadPoolExecutor) -> None:
         self._store = store
         self._checkpoints = store.checkpoints
         self._reader = reader

@@ -2,7 +2,7 @@
 
 import json
 
-from headrace.storage.sqlite.store import Store
+from headrace.storage.sqlite.store import SqliteStore
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS route_definitions (route TEXT PRIMARY KEY, definition BLOB NOT NULL);
@@ -15,7 +15,7 @@ CREATE TABLE IF NOT EXISTS route_state (
 class SqliteRouteStorage:
     """Compaction keeps the journal short, so it has no index, which would dirty a page in every commit."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: SqliteStore) -> None:
         self._store = store
         store.write(_SCHEMA)
         self._position: int = store.read("SELECT coalesce(max(position), 0) FROM route_state")[0][0]

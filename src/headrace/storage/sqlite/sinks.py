@@ -1,10 +1,10 @@
-"""The file sinks' ledger."""
+"""The file sinks' manifest."""
 
 from pathlib import Path
 
-from headrace.sinks.files.ledger import Entry
+from headrace.sinks.files.manifest import ManifestEntry
 from headrace.storage.sink_paths import pack_paths, unpack_paths
-from headrace.storage.sqlite.store import Store
+from headrace.storage.sqlite.store import SqliteStore
 
 _OPEN, _SEALED, REVEALED = range(3)
 
@@ -21,8 +21,8 @@ CREATE INDEX IF NOT EXISTS sink_parts_by_state ON sink_parts (state, sink)
 """
 
 
-class SqliteSinkLedger:
-    def __init__(self, store: Store) -> None:
+class SqliteSinkManifest:
+    def __init__(self, store: SqliteStore) -> None:
         self._store = store
         self._folder = store.folder.path.absolute()
         store.write(_SCHEMA)
@@ -44,17 +44,19 @@ class SqliteSinkLedger:
     def forget(self, number: int) -> None:
         self._store.write("DELETE FROM sink_parts WHERE number = ?", (number,))
 
-    def unfinished(self, sink: str) -> list[Entry]:
+    def unfinished(self, sink: str) -> list[ManifestEntry]:
         return self._entries(sink, _OPEN) + self._entries(sink, _SEALED)
 
     def sinks_with_unfinished(self) -> list[str]:
         rows = self._store.read("SELECT DISTINCT sink FROM sink_parts WHERE state < ?", (REVEALED,))
         return [sink for (sink,) in rows]
 
-    def finished(self, sink: str) -> list[Entry]:
+    def finished(self, sink: str) -> list[ManifestEntry]:
         return self._entries(sink, REVEALED)
 
-    def _entries(self, sink: str, state: int) -> list[Entry]:
+    def _entries(self, sink: str, state: int) -> list[ManifestEntry]:
         query = "SELECT number, paths FROM sink_parts WHERE state = ? AND sink = ? ORDER BY number"
         rows = self._store.read(query, (state, sink))
-        return [Entry(number, unpack_paths(paths, self._folder), state != _OPEN) for number, paths in rows]
+        return [
+            ManifestEntry(number, unpack_paths(paths, self._folder), state != _OPEN) for number, paths in rows
+        ]

@@ -9,7 +9,7 @@ from headrace.twins.query.scheduler import Turn
 _STEPS_PER_CHECK = 20_000
 
 
-class Snapshot(apsw.Connection):
+class SqliteSnapshot(apsw.Connection):
     """Its statements take turns by themselves."""
 
     def __init__(self, path: Path, turn: Turn) -> None:

@@ -17,14 +17,14 @@ from headrace.core.waiting import on_disk
 from headrace.storage.errors import StoreError
 from headrace.storage.sqlite.checkpoints import Checkpoints
 from headrace.storage.sqlite.folder import DataFolder
-from headrace.storage.sqlite.snapshot import Snapshot
+from headrace.storage.sqlite.snapshot import SqliteSnapshot
 from headrace.storage.sqlite.syncer import Syncer, new_syncer
 from headrace.twins.query.scheduler import Scheduler, Turn
 
 T = TypeVar("T")
 
 
-class Store:
+class SqliteStore:
     def __init__(
         self,
         folder: Path,
@@ -84,7 +84,7 @@ class Store:
             self._is_reading = True
             self.gate.last(self._end_reads)
 
-    async def read_in_thread(self, query: Callable[[Snapshot], T], timeout_s: float) -> T:
+    async def read_in_thread(self, query: Callable[[SqliteSnapshot], T], timeout_s: float) -> T:
         """Run a read over everything written so far. Raises `TimeoutError` once it has run for its limit."""
         await on_disk(self.gate)
         return await self._readers.run(lambda turn: self._query(query, turn), timeout_s)
@@ -134,8 +134,8 @@ class Store:
         self.checkpoints.close()
         self.folder.release()
 
-    def _query(self, query: Callable[[Snapshot], T], turn: Turn) -> T:
-        reader = Snapshot(self.folder.database_path, turn)
+    def _query(self, query: Callable[[SqliteSnapshot], T], turn: Turn) -> T:
+        reader = SqliteSnapshot(self.folder.database_path, turn)
         try:
             reader.execute("BEGIN")  # one snapshot for all of its statements
             return query(reader)

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 import msgspec
 
-from headrace.storage.sqlite.store import Store
+from headrace.storage.sqlite.store import SqliteStore
 from headrace.twins.documents import Document
 
 
 class SqliteDocuments:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: SqliteStore) -> None:
         self._store = store
         store.write(
             """CREATE TABLE IF NOT EXISTS twin_documents (

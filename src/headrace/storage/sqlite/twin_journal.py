@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from headrace.storage.sqlite.store import Store
-from headrace.twins.log.batches import Batch
+from headrace.storage.sqlite.store import SqliteStore
+from headrace.twins.log.batches import ChangeBatch
 from headrace.twins.log.journal import READ_BYTES
 
 _TRIM_ROWS_MAX = 512
@@ -22,32 +22,32 @@ _BATCHES = "SELECT first, next, at, position, data FROM twin_journal"
 
 
 class SqliteTwinJournal:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: SqliteStore) -> None:
         self._store = store
         store.write(_SCHEMA)
 
-    def append(self, batch: Batch) -> None:
+    def append(self, batch: ChangeBatch) -> None:
         self._store.write(
             "INSERT INTO twin_journal (first, next, at, position, data) VALUES (?,?,?,?,?)", batch
         )
 
-    def replace(self, batch: Batch) -> None:
+    def replace(self, batch: ChangeBatch) -> None:
         self._store.write("UPDATE twin_journal SET data = ? WHERE next = ?", (batch.data, batch.end))
 
-    def read(self, offset: int, count_max: int, done: Callable[[list[Batch]], None]) -> None:
-        found: list[Batch] = []
+    def read(self, offset: int, count_max: int, done: Callable[[list[ChangeBatch]], None]) -> None:
+        found: list[ChangeBatch] = []
         size = 0
         while len(found) < count_max and size < READ_BYTES and (batch := self._batch_from(offset)):
             found.append(batch)
             offset, size = batch.end, size + len(batch.data)
         done(found)
 
-    def first_batch(self) -> Batch | None:
+    def first_batch(self) -> ChangeBatch | None:
         return self._batch_from(0)
 
-    def last_batch(self) -> Batch | None:
+    def last_batch(self) -> ChangeBatch | None:
         rows = self._store.read(f"{_BATCHES} ORDER BY next DESC LIMIT 1")
-        return Batch(*rows[0]) if rows else None
+        return ChangeBatch(*rows[0]) if rows else None
 
     def trim(self, before: int, older_than: int, position_max: int) -> bool:
         oldest = "SELECT next, at, position FROM twin_journal WHERE next <= ? ORDER BY next LIMIT ?"
@@ -70,6 +70,6 @@ class SqliteTwinJournal:
     def set_flushed_before(self, offset: int) -> None:
         self._store.write("REPLACE INTO twin_journal_mark VALUES (0, ?)", (offset,))
 
-    def _batch_from(self, offset: int) -> Batch | None:
+    def _batch_from(self, offset: int) -> ChangeBatch | None:
         rows = self._store.read(f"{_BATCHES} WHERE next > ? ORDER BY next LIMIT 1", (offset,))
-        return Batch(*rows[0]) if rows else None
+        return ChangeBatch(*rows[0]) if rows else None

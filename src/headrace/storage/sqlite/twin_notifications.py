@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from headrace.storage.sqlite.store import Store
+from headrace.storage.sqlite.store import SqliteStore
 from headrace.twins.subscriptions.notification_log import StoredRow
 
 _COLUMNS = "position, audience, id, at_ms, reason, refusal, data"
@@ -12,7 +12,7 @@ _AT_POSITIONS = "FROM twin_notifications WHERE position IN (SELECT value FROM js
 
 
 class SqliteNotifications:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: SqliteStore) -> None:
         self._store = store
         store.write(
             """CREATE TABLE IF NOT EXISTS twin_notifications (
@@ -20,7 +20,7 @@ class SqliteNotifications:
                 at_ms INTEGER NOT NULL, reason TEXT NOT NULL, refusal TEXT NOT NULL, data BLOB NOT NULL)"""
         )
 
-    def outline(self) -> Iterable[tuple[int, str, int, str, bool, int]]:
+    def row_headers(self) -> Iterable[tuple[int, str, int, str, bool, int]]:
         rows = self._store.db.execute(
             "SELECT position, audience, at_ms, reason, refusal, length(data) FROM twin_notifications"
             " ORDER BY position"

@@ -9,7 +9,7 @@ from typing import Any, Final
 
 import apsw
 
-from headrace.broker.packing import unpack
+from headrace.broker.persistence.packing import unpack
 from headrace.storage.entity_rows import checked_row
 from headrace.storage.errors import StoreError
 from headrace.storage.history_sql import INFO

@@ -14,10 +14,10 @@ from headrace.storage.transfer.records import Record, TwinsRecord
 from headrace.storage.transfer.writers import write_broker, write_route, write_sink_part
 from headrace.twins.history.blocks import Block
 from headrace.twins.history.store import Update, decode_entity, decode_state
-from headrace.twins.log.batches import Batch
+from headrace.twins.log.batches import ChangeBatch
 from headrace.twins.model import expiry
 from headrace.twins.state.packing import unpack
-from headrace.twins.state.store import Row
+from headrace.twins.state.store import EntityRow
 from headrace.twins.subscriptions.notification_log import StoredRow
 
 _RECORDS_IN_FLIGHT_MAX: Final = 128
@@ -49,7 +49,7 @@ async def import_records(url: str, unit: str, source: Iterable[Record]) -> None:
 def _write_all(backend: PostgresBackend, source: Iterable[Record]) -> None:
     if any(backend.store.read(f"SELECT 1 FROM {table} LIMIT 1") for table in _TABLES_IN_USE):
         raise StoreError("the database has been used by a server or an import; import into a new one")
-    journal, routes, ledger = backend.broker_journal(), backend.routes(), backend.sink_ledger()
+    journal, routes, manifest = backend.broker_journal(), backend.routes(), backend.sink_manifest()
     twins = _TwinsWriter(backend)
     for count, record in enumerate(source, 1):
         if isinstance(record, records.AnyBrokerRecord):
@@ -57,7 +57,7 @@ def _write_all(backend: PostgresBackend, source: Iterable[Record]) -> None:
         elif isinstance(record, records.RouteDefinition | records.RouteState):
             write_route(routes, record)
         elif isinstance(record, records.SinkPart):
-            write_sink_part(ledger, record, Path())
+            write_sink_part(manifest, record, Path())
         else:
             twins.write(record)
         if count % _RECORDS_IN_FLIGHT_MAX == 0:
@@ -80,14 +80,14 @@ class _TwinsWriter:
                 self._documents.put(kind, namespace, document_id, msgspec.json.decode(body))
             case records.TwinEntity(namespace, entity_id, body, ranks):
                 self._entity_count += 1
-                row = Row(self._entity_count, namespace, entity_id, ranks, body)
+                row = EntityRow(self._entity_count, namespace, entity_id, ranks, body)
                 row.due = expiry.due(unpack(body))
                 self._entities.write([], [row], [])
             case records.TwinNotification(audience, row_id, at_ms, reason, data, refusal, position):
                 position = self._notification_position = position or self._notification_position + 1
                 self._notifications.add(StoredRow(position, audience, row_id, at_ms, reason, refusal, data))
             case records.TwinBatch():
-                self._journal.append(Batch(*msgspec.structs.astuple(record)))
+                self._journal.append(ChangeBatch(*msgspec.structs.astuple(record)))
             case records.TwinMark(flushed_before):
                 self._journal.set_flushed_before(flushed_before)
             case records.HistoryState(state):

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import msgspec
 
-from headrace.broker.journal import Batch, Journal, Page
-from headrace.routes.storage import RouteStorage
-from headrace.sinks.files.ledger import Ledger
+from headrace.broker.persistence.journal import BrokerJournal, JournalBatch, MessagePage
+from headrace.routes.persistence.storage import RouteStorage
+from headrace.sinks.files.manifest import SinkManifest
 from headrace.storage.sink_paths import unpack_paths
 from headrace.storage.transfer.records import (
     AnyBrokerRecord,
@@ -18,14 +18,14 @@ from headrace.storage.transfer.records import (
 )
 
 
-def write_broker(journal: Journal, record: AnyBrokerRecord) -> None:
-    batch = Batch()
+def write_broker(journal: BrokerJournal, record: AnyBrokerRecord) -> None:
+    batch = JournalBatch()
     if isinstance(record, BrokerRecord):
         batch.records[record.namespace, record.kind, record.key] = record.value
     elif isinstance(record, BrokerPart):
         batch.parts[record.digest] = record.data
     else:
-        batch.added.append(Page(*msgspec.structs.astuple(record)[:-1]))
+        batch.added.append(MessagePage(*msgspec.structs.astuple(record)[:-1]))
         batch.added[0].digests = record.digests
     journal.append(batch)
 
@@ -37,11 +37,11 @@ def write_route(routes: RouteStorage, record: RouteDefinition | RouteState) -> N
         routes.append(record.route, record.table, record.batch)
 
 
-def write_sink_part(ledger: Ledger, part: SinkPart, folder: Path) -> None:
-    """`folder` is the one that the ledger takes for the data folder."""
+def write_sink_part(manifest: SinkManifest, part: SinkPart, folder: Path) -> None:
+    """`folder` is the one that the manifest takes for the data folder."""
     paths = unpack_paths(part.paths, folder.absolute())
-    ledger.opened(part.sink, part.number, paths, part.first_offset)
+    manifest.opened(part.sink, part.number, paths, part.first_offset)
     if part.end_offset is not None:
-        ledger.sealed(part.number, paths, part.end_offset)
+        manifest.sealed(part.number, paths, part.end_offset)
     if part.is_revealed:
-        ledger.revealed(part.number)
+        manifest.revealed(part.number)

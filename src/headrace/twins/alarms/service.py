@@ -24,7 +24,7 @@ from headrace.twins.model.times import instant_or_none
 from headrace.twins.tenants import is_snapshot
 from headrace.twins.write import edits
 from headrace.twins.write.entities import Entities
-from headrace.twins.write.loader import Loader
+from headrace.twins.write.loader import EntityLoader
 
 Step = Callable[[Alarm, int], AlarmEvent | None]  # of `life_cycle`, given the alarm and the time
 
@@ -38,7 +38,7 @@ _WARN_EVERY_MS: Final = 60_000
 
 
 class Alarms:
-    def __init__(self, entities: Entities, loader: Loader, documents: Documents, gate: Gate) -> None:
+    def __init__(self, entities: Entities, loader: EntityLoader, documents: Documents, gate: Gate) -> None:
         self.listeners: list[Callable[[AlarmEvent], None]] = []  # called within the commit; must not raise
         self.standing: dict[tuple[str, str], Alarm] = {}  # by namespace and id
         self.events: Counter[str] = Counter()  # since the start, by kind

@@ -12,7 +12,7 @@ from headrace.core.settings import duration_ms
 from headrace.twins.calls import Call
 from headrace.twins.federation.errors import BadGateway, GatewayTimeout, LoopDetected, json_in
 from headrace.twins.federation.recent_answers import RecentAnswers
-from headrace.twins.federation.source import Source, sources_of
+from headrace.twins.federation.source import ContextSource, sources_of
 from headrace.twins.model.entity import as_list
 from headrace.twins.model.errors import BadRequestData, NgsiError, TooManyResults
 from headrace.twins.model.jsonld.context import Context
@@ -23,7 +23,7 @@ from headrace.twins.registry.config import FederationConfig
 from headrace.twins.registry.demand import Demand
 from headrace.twins.registry.identity import aliases_in
 from headrace.twins.registry.operation_names import LEGACY_WRITES
-from headrace.twins.registry.registration import Route
+from headrace.twins.registry.registration import SourceRoute
 from headrace.twins.registry.registry import Registry
 
 T = TypeVar("T")
@@ -62,18 +62,18 @@ class Forwarder:
             "entities from each; narrow the query, or raise twins.federation.entitiesMax"
         )
 
-    def readers(self, call: Call, demand: Demand, *operations: str) -> list[Source]:
+    def readers(self, call: Call, demand: Demand, *operations: str) -> list[ContextSource]:
         """The sources that support one of `operations`. A read that came round in a loop has none."""
         if self._identity.is_loop(call.tenant, call.headers):
             self.warn(call, 199, "a registration loop was detected")
             return []
         return [s for s in self._sources(call, demand) if not s.operations.isdisjoint(operations)]
 
-    async def may_answer_for(self, call: Call, source: Source, entity_id: str) -> bool:
+    async def may_answer_for(self, call: Call, source: ContextSource, entity_id: str) -> bool:
         types = {name for offer in source.offers_of(entity_id) for name in offer.types or ["*"]}
         return not types or not await self.registry.is_held_as_other_type(call, entity_id, types)
 
-    def writers(self, call: Call, demand: Demand, operation: str) -> list[Source]:
+    def writers(self, call: Call, demand: Demand, operation: str) -> list[ContextSource]:
         """Those that do not support `operation` are included, since they may still claim the data."""
         if self._identity.is_loop(call.tenant, call.headers):
             raise LoopDetected("this request has already passed through this broker")
@@ -84,7 +84,9 @@ class Forwarder:
                     source.mode, source.operations = "redirect", LEGACY_WRITES
         return sources
 
-    async def context_for(self, call: Call, source: Source, written_in: Context | None = None) -> Context:
+    async def context_for(
+        self, call: Call, source: ContextSource, written_in: Context | None = None
+    ) -> Context:
         """The @context in which to speak to the source."""
         url = source.route.context_url
         return (written_in or call.context) if url is None else await self._contexts.resolve(call.tenant, url)
@@ -92,7 +94,7 @@ class Forwarder:
     async def send(
         self,
         call: Call,
-        source: Source,
+        source: ContextSource,
         context: Context,
         method: str,
         path: str,
@@ -109,7 +111,7 @@ class Forwarder:
     async def read(
         self,
         call: Call,
-        source: Source,
+        source: ContextSource,
         path: str,
         params: Callable[[Context], Mapping[str, str]],
         parse: Callable[[Any, Context, Reply], T],
@@ -142,7 +144,7 @@ class Forwarder:
             )
         return None
 
-    def headers_for(self, tenant: str, route: Route, request: Mapping[str, str]) -> dict[str, str]:
+    def headers_for(self, tenant: str, route: SourceRoute, request: Mapping[str, str]) -> dict[str, str]:
         headers = {}
         for name, value in route.headers:
             given = request.get(name.lower()) if value == _FROM_THE_REQUEST else value
@@ -159,7 +161,7 @@ class Forwarder:
     def _request(
         self,
         call: Call,
-        route: Route,
+        route: SourceRoute,
         context: Context,
         method: str,
         path: str,
@@ -180,7 +182,7 @@ class Forwarder:
         url = route.url + path + (f"?{query}" if query else "")
         return method, url, headers, None if body is None else msgspec.json.encode(body)
 
-    async def _exchange(self, source: Source, request: _Request) -> Reply:
+    async def _exchange(self, source: ContextSource, request: _Request) -> Reply:
         self._check_cooldown(source)
         method, url, headers, payload = request
         timeout_ms = source.route.timeout_ms or self._timeout_ms
@@ -197,19 +199,19 @@ class Forwarder:
         )
         return reply
 
-    def _sources(self, call: Call, demand: Demand) -> list[Source]:
+    def _sources(self, call: Call, demand: Demand) -> list[ContextSource]:
         if call.local:
             return []
         passed = aliases_in(call.headers)  # 5.12
         offers = self.registry.offers(call.namespace, demand)
         return sources_of(offer for offer in offers if offer.registration.alias not in passed)
 
-    def _check_cooldown(self, source: Source) -> None:
+    def _check_cooldown(self, source: ContextSource) -> None:
         health, cooldown_ms = source.registrations[0].health, source.route.cooldown_ms or 0
         if health.failure and 0 <= self._clock.now_ms() - (health.last_failure_ms or 0) < cooldown_ms:
             raise GatewayTimeout(f"the source of {source.registration_id} is cooling down after a failure")
 
-    def _count(self, source: Source, failure: str | None) -> None:
+    def _count(self, source: ContextSource, failure: str | None) -> None:
         now_ms = self._clock.now_ms()
         for registration in source.registrations:
             health = registration.health

@@ -8,9 +8,9 @@ from headrace.twins.entity_maps import EntityMap
 from headrace.twins.federation.forwarder import Forwarder
 from headrace.twins.federation.history_reads import Fetched, HistoryReads
 from headrace.twins.federation.history_writes import HistoryWrites
-from headrace.twins.federation.source import Source
-from headrace.twins.history.answers import AGGREGATED, Answer, Shape
-from headrace.twins.history.remote import Remote
+from headrace.twins.federation.source import ContextSource
+from headrace.twins.history.answers import AGGREGATED, Shape, TemporalAnswer
+from headrace.twins.history.remote import RemoteHistory
 from headrace.twins.history.service import History
 from headrace.twins.history.window import TemporalQuery
 from headrace.twins.history.writes import TemporalWrite
@@ -30,7 +30,9 @@ class FederatedHistory:
     async def write(self, call: Call, write: TemporalWrite) -> BatchResult:
         return await (self._local if self._forwarder.is_local(call) else self._writes).write(call, write)
 
-    async def retrieve(self, call: Call, entity_id: str, window: TemporalQuery, shape: Shape) -> Answer:
+    async def retrieve(
+        self, call: Call, entity_id: str, window: TemporalQuery, shape: Shape
+    ) -> TemporalAnswer:
         """5.7.3.4"""
         query = EntityQuery([Selector(ids=[entity_id])], frozenset(shape.projection.attrs or ()))
         sources = self._sources(call, query, window, shape, "retrieveTemporal")
@@ -38,7 +40,9 @@ class FederatedHistory:
         fetched = await asyncio.gather(*(reads.retrieve(s, entity_id, query.attrs) for s in sources))
         return await self._local.retrieve(call, entity_id, window, shape, _merged(sources, fetched))
 
-    async def query(self, call: Call, query: EntityQuery, window: TemporalQuery, shape: Shape) -> Answer:
+    async def query(
+        self, call: Call, query: EntityQuery, window: TemporalQuery, shape: Shape
+    ) -> TemporalAnswer:
         """5.7.4.4"""
         asked = self._as_asked(query)
         sources = self._sources(call, asked, window, shape, "queryTemporal")
@@ -75,7 +79,7 @@ class FederatedHistory:
 
     def _sources(
         self, call: Call, query: EntityQuery, window: TemporalQuery, shape: Shape | None, *operations: str
-    ) -> list[Source]:
+    ) -> list[ContextSource]:
         if self._forwarder.is_local(call):
             return []
         time_range = TimeRange(window.time_property or "observedAt", window.start, window.end)
@@ -84,8 +88,8 @@ class FederatedHistory:
         return self._forwarder.readers(call, demand, *operations)
 
 
-def _merged(sources: list[Source], fetched: list[Fetched]) -> Remote:
-    remote = Remote()
+def _merged(sources: list[ContextSource], fetched: list[Fetched]) -> RemoteHistory:
+    remote = RemoteHistory()
     for place, (source, part) in enumerate(zip(sources, fetched, strict=True), 1):
         remote.cuts += part.cuts
         if source.mode == "auxiliary":

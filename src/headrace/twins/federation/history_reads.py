@@ -9,7 +9,7 @@ from typing import Any, Final
 from headrace.twins.calls import Call
 from headrace.twins.federation.forwarder import Forwarder, segment
 from headrace.twins.federation.query_text import among, attrs_params, paging_params, query_params
-from headrace.twins.federation.source import IDS_MAX, Source
+from headrace.twins.federation.source import IDS_MAX, ContextSource
 from headrace.twins.history.points import INSTANCES_PER_ANSWER
 from headrace.twins.history.remote import RemoteEntity, read_remote
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST, TemporalQuery
@@ -46,14 +46,14 @@ class HistoryReads:
         self._uncut = uncut
         self._instances = 0
 
-    async def retrieve(self, source: Source, entity_id: str, wanted: frozenset[str]) -> Fetched:
+    async def retrieve(self, source: ContextSource, entity_id: str, wanted: frozenset[str]) -> Fetched:
         if not await self._forwarder.may_answer_for(self._call, source, entity_id):
             return Fetched()
         params = partial(attrs_params, source.share(wanted) or source.attrs)
         ask = partial(self._ask, source, f"/temporal/entities/{segment(entity_id)}", params)
         return await self._usable(source, [Selector(ids=[entity_id])], await self._followed(ask))
 
-    async def members(self, source: Source, query: EntityQuery) -> Fetched:
+    async def members(self, source: ContextSource, query: EntityQuery) -> Fetched:
         """For an entity map, which a retrieval may ask for too."""
         if "queryTemporal" in source.operations:
             return await self.query(source, query, None, False)
@@ -62,7 +62,9 @@ class HistoryReads:
             fetched.add(await self.retrieve(source, min(ids), query.attrs))
         return fetched
 
-    async def query(self, source: Source, query: EntityQuery, shown: int | None, descending: bool) -> Fetched:
+    async def query(
+        self, source: ContextSource, query: EntityQuery, shown: int | None, descending: bool
+    ) -> Fetched:
         """All the source's matches. Past the first `shown` by id, they may lack most of their instances."""
         selectors = source.to_ask(query.selectors)
         asked = replace(
@@ -79,7 +81,7 @@ class HistoryReads:
         return await self._usable(source, query.selectors, fetched)
 
     async def _matches(
-        self, source: Source, query: EntityQuery, window: TemporalQuery, one_page: bool
+        self, source: ContextSource, query: EntityQuery, window: TemporalQuery, one_page: bool
     ) -> tuple[Fetched, bool]:
         """And whether they are all."""
         fetched, size = Fetched(), self._config.page_size
@@ -102,7 +104,7 @@ class HistoryReads:
                     break
         return fetched, True
 
-    async def _uncut_entities(self, source: Source, query: EntityQuery, ids: list[str]) -> Fetched:
+    async def _uncut_entities(self, source: ContextSource, query: EntityQuery, ids: list[str]) -> Fetched:
         """They are known to match, which they might not within a part of the window."""
         fetched = Fetched()
         for start in range(0, len(ids), IDS_MAX):
@@ -129,7 +131,7 @@ class HistoryReads:
                     known.points.setdefault(series, []).extend(new)
         return fetched
 
-    async def _ask_page(self, source: Source, query: EntityQuery, window: TemporalQuery) -> Fetched:
+    async def _ask_page(self, source: ContextSource, query: EntityQuery, window: TemporalQuery) -> Fetched:
         # A query has to name a time, even one that is made for the entity map of a retrieval.
         always = {"timerel": "after", "timeAt": _BEGINNING} if window.relation is None else {}
         return await self._ask(
@@ -140,7 +142,11 @@ class HistoryReads:
         )
 
     async def _ask(
-        self, source: Source, path: str, params: Callable[[Context], dict[str, str]], window: TemporalQuery
+        self,
+        source: ContextSource,
+        path: str,
+        params: Callable[[Context], dict[str, str]],
+        window: TemporalQuery,
     ) -> Fetched:
         def parse(document: Any, context: Context, reply: Reply) -> Fetched:
             items = document if isinstance(document, list) else [document]
@@ -159,7 +165,7 @@ class HistoryReads:
             )
         return fetched or Fetched()
 
-    async def _usable(self, source: Source, selectors: list[Selector], fetched: Fetched) -> Fetched:
+    async def _usable(self, source: ContextSource, selectors: list[Selector], fetched: Fetched) -> Fetched:
         """Only what was asked for, was registered, and may be read."""
         usable = Fetched(cuts=fetched.cuts)
         for entity_id, entity in fetched.entities.items():

@@ -7,16 +7,16 @@ from typing import Any, Final
 from headrace.twins.calls import BatchResult, Call, Write
 from headrace.twins.federation.forwarder import Forwarder, segment
 from headrace.twins.federation.outcomes import Outcome, batch_result, settled
-from headrace.twins.federation.plan import Plan
+from headrace.twins.federation.plan import WritePlan
 from headrace.twins.federation.remote_writes import not_offered, outcome_of, write_params
-from headrace.twins.federation.source import Source
+from headrace.twins.federation.source import ContextSource
 from headrace.twins.history import writes
 from headrace.twins.history.service import History
 from headrace.twins.history.writes import TemporalWrite
 from headrace.twins.log.batches import DELETE_TEMPORAL
 from headrace.twins.model.errors import NgsiError, ResourceNotFound
 from headrace.twins.model.jsonld.context import Context
-from headrace.twins.model.rendering import View, render_entity, render_instance
+from headrace.twins.model.rendering import Rendering, render_entity, render_instance
 from headrace.twins.query.entity_query import Selector
 from headrace.twins.query.time_range import TimeRange
 from headrace.twins.registry.demand import Demand, any_of
@@ -42,7 +42,7 @@ class HistoryWrites:
         whole = Write(write.operation, write.entity_id, write.fragment)
         whole.attribute, whole.dataset_id = write.attribute, write.dataset_id
         whole.delete_all = write.delete_all
-        plan = Plan(whole, self._forwarder.writers(call, demand, write.operation))
+        plan = WritePlan(whole, self._forwarder.writers(call, demand, write.operation))
         if not plan.parts:
             return await self._local.write(call, write)
         for source, _ in plan.parts:
@@ -62,7 +62,7 @@ class HistoryWrites:
             return Outcome(None, part, error)
         return Outcome(None, part, created=bool(result.created))
 
-    async def _write_there(self, call: Call, source: Source, part: Write, instance_id: str) -> Outcome:
+    async def _write_there(self, call: Call, source: ContextSource, part: Write, instance_id: str) -> Outcome:
         if part.operation not in source.operations:
             return Outcome(source, part, not_offered(source, part.operation))
         method, template = _REQUESTS[part.operation]
@@ -82,7 +82,7 @@ class HistoryWrites:
 
 
 def _document(write: Write, context: Context) -> Any:
-    view = View(context, sys_attrs=True)
+    view = Rendering(context, sys_attrs=True)
     attributes = {
         context.compact(name): [
             render_instance({k: v for k, v in instance.items() if k != "deletedAt"}, view)

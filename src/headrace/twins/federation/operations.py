@@ -3,12 +3,12 @@
 from headrace.twins.calls import BatchResult, Call, Operations, UpdateResult, Write
 from headrace.twins.entity_maps import EntityMap
 from headrace.twins.federation.forwarder import Forwarder
-from headrace.twins.federation.reads import Reads
-from headrace.twins.federation.writes import Writes
-from headrace.twins.model.census import Census
+from headrace.twins.federation.reads import FederatedReads
+from headrace.twins.federation.writes import FederatedWrites
 from headrace.twins.model.entity import Entity
 from headrace.twins.model.projection import Projection
-from headrace.twins.query.entity_query import EntityQuery, Page
+from headrace.twins.model.type_catalog import TypeCatalog
+from headrace.twins.query.entity_query import EntityPage, EntityQuery
 from headrace.twins.query.types import TypeSelection
 from headrace.twins.registry.demand import Demand
 from headrace.twins.write.entities import Entities
@@ -26,8 +26,8 @@ class Federation:
         self._local = local
         self._forwarder = forwarder
         self._is_local = forwarder.is_local
-        self._reads = Reads(local, entities, forwarder)
-        self._writes = Writes(local, entities, forwarder)
+        self._reads = FederatedReads(local, entities, forwarder)
+        self._writes = FederatedWrites(local, entities, forwarder)
 
     async def write(self, call: Call, write: Write) -> UpdateResult | BatchResult | None:
         return await (self._local if self._is_local(call) else self._writes).write(call, write)
@@ -46,7 +46,7 @@ class Federation:
         side = self._local if self._is_local(call) else self._reads
         return await side.retrieve(call, entity_id, types, projection)
 
-    async def query(self, call: Call, query: EntityQuery) -> Page:
+    async def query(self, call: Call, query: EntityQuery) -> EntityPage:
         return await (self._local if self._is_local(call) else self._reads).query(call, query)
 
     def asks_sources(self, call: Call, query: EntityQuery) -> bool:
@@ -55,14 +55,14 @@ class Federation:
     async def fill_map(self, call: Call, query: EntityQuery, entity_map: EntityMap) -> None:
         await (self._local if self._is_local(call) else self._reads).fill_map(call, query, entity_map)
 
-    async def census(self, call: Call) -> Census:
+    async def type_catalog(self, call: Call) -> TypeCatalog:
         """The registry says what is possibly available, so no source is called (5.7.11)."""
-        census = await self._local.census(call)
+        type_catalog = await self._local.type_catalog(call)
         for offer in () if call.local else self._forwarder.registry.offers(call.namespace, Demand()):
             if call.may("read", offer.types or ["*"]):
-                census.add_entities(offer.types, 0)
+                type_catalog.add_entities(offer.types, 0)
                 part = offer.registration.record.document["information"][offer.part]
                 for member, kind in _KINDS.items():
                     for name in part.get(member, ()):
-                        census.add_attribute(offer.types, name, [kind], 0)
-        return census
+                        type_catalog.add_attribute(offer.types, name, [kind], 0)
+        return type_catalog

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from headrace.twins.calls import BatchResult, UpdateResult, Write
 from headrace.twins.federation.errors import LoopDetected
-from headrace.twins.federation.source import Source
+from headrace.twins.federation.source import ContextSource
 from headrace.twins.model.errors import NgsiError, ResourceNotFound
 
 
@@ -12,7 +12,7 @@ from headrace.twins.model.errors import NgsiError, ResourceNotFound
 class Outcome:
     """What became of one write at one source, or here (None)."""
 
-    source: Source | None
+    source: ContextSource | None
     write: Write
     error: NgsiError | None = None  # nothing was written
     refused: dict[str, str] = field(default_factory=dict)  # attributes that were not, and why

@@ -4,15 +4,15 @@ from typing import Final
 
 from headrace.twins.calls import Write
 from headrace.twins.federation.remote_writes import supports
-from headrace.twins.federation.source import Source
+from headrace.twins.federation.source import ContextSource
 from headrace.twins.registry.registration import PROXIED
 
 _DELETIONS: Final = ("deleteEntity", "deleteBatch", "deleteTemporal")
 
 
-class Plan:
-    def __init__(self, write: Write, sources: list[Source]) -> None:
-        self.parts: list[tuple[Source, Write]] = []
+class WritePlan:
+    def __init__(self, write: Write, sources: list[ContextSource]) -> None:
+        self.parts: list[tuple[ContextSource, Write]] = []
         names = [write.attribute] if write.attribute else list(write.fragment["attrs"])
         is_deletion, remaining = write.operation in _DELETIONS, names
         for mode in ("exclusive", "redirect", "inclusive"):

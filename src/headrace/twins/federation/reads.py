@@ -16,14 +16,14 @@ from headrace.twins.entity_maps import EntityMap
 from headrace.twins.federation.forwarder import Forwarder, segment
 from headrace.twins.federation.merging import merged, received
 from headrace.twins.federation.query_text import among, attrs_params, paging_params, query_body, query_params
-from headrace.twins.federation.source import IDS_MAX, Source
+from headrace.twins.federation.source import IDS_MAX, ContextSource
 from headrace.twins.model import expiry
 from headrace.twins.model.entity import Entity
 from headrace.twins.model.errors import BadRequestData, ResourceNotFound
 from headrace.twins.model.jsonld.context import Context
 from headrace.twins.model.projection import Projection
 from headrace.twins.outbound import Reply
-from headrace.twins.query.entity_query import EntityQuery, Page, Selector
+from headrace.twins.query.entity_query import EntityPage, EntityQuery, Selector
 from headrace.twins.query.types import TypeSelection
 from headrace.twins.registry.demand import Demand, demand_of
 from headrace.twins.write.entities import Entities
@@ -34,13 +34,15 @@ _SYS_ATTRS = {"options": "sysAttrs"}  # their stamps decide between rival instan
 class _Found:
     """What one source, or this broker (None), gave for a query."""
 
-    def __init__(self, source: Source | None, entities: Iterable[Entity] = (), more: bool = False) -> None:
+    def __init__(
+        self, source: ContextSource | None, entities: Iterable[Entity] = (), more: bool = False
+    ) -> None:
         self.source = source
         self.entities = {entity["id"]: entity for entity in entities}
         self.more = more
 
 
-class Reads:
+class FederatedReads:
     def __init__(self, local: Operations, entities: Entities, forwarder: Forwarder) -> None:
         self._local = local
         self._entities = entities
@@ -65,14 +67,14 @@ class Reads:
             raise ResourceNotFound(f"the entity {entity_id} is not of the type that was named")
         return entity
 
-    def sources_for(self, call: Call, query: EntityQuery) -> list[Source]:
+    def sources_for(self, call: Call, query: EntityQuery) -> list[ContextSource]:
         demand = demand_of(query)
         if self._forwarder.is_split(query.split_entities):
             demand = Demand(query.selectors, conditions=EntityQuery(csf=query.csf))
         demand.dataset_ids = call.params["datasetId"].split(",") if "datasetId" in call.params else None
         return self._forwarder.readers(call, demand, "queryEntity", "queryBatch")
 
-    async def query(self, call: Call, query: EntityQuery) -> Page:
+    async def query(self, call: Call, query: EntityQuery) -> EntityPage:
         sources = self.sources_for(call, query)
         if not sources:
             return await self._local.query(call, query)
@@ -95,7 +97,7 @@ class Reads:
                 for offer in source.offers_for(entity):
                     entity_map.add([entity_id], offer.registration.id)
 
-    async def _whole_query(self, call: Call, query: EntityQuery, sources: list[Source]) -> Page:
+    async def _whole_query(self, call: Call, query: EntityQuery, sources: list[ContextSource]) -> EntityPage:
         end = query.offset + query.limit
         here = await self._local.query(call, replace(query, count=True))
         local_total = here.total or 0
@@ -116,7 +118,7 @@ class Reads:
         total = local_total + len(new_ids)
         return _page(ids, [local, *found], total > end, total if query.count else None)
 
-    async def _split_query(self, call: Call, query: EntityQuery, sources: list[Source]) -> Page:
+    async def _split_query(self, call: Call, query: EntityQuery, sources: list[ContextSource]) -> EntityPage:
         """The conditions can only be tried once each entity is whole."""
         wide = EntityQuery(query.selectors, within=query.within, limit=self._config.entities_max)
         here = await self._local.query(call, wide)
@@ -129,14 +131,16 @@ class Reads:
         end = query.offset + query.limit
         return _page(ids[query.offset : end], found, len(ids) > end, len(ids) if query.count else None)
 
-    async def _ask_for_all(self, call: Call, query: EntityQuery, sources: list[Source]) -> list[_Found]:
+    async def _ask_for_all(
+        self, call: Call, query: EntityQuery, sources: list[ContextSource]
+    ) -> list[_Found]:
         most = self._config.entities_max
         found = await asyncio.gather(*(self._ask(call, source, query, most + 1) for source in sources))
         if any(part.more for part in found):
             raise self._forwarder.too_many()
         return found
 
-    async def _ask(self, call: Call, source: Source, query: EntityQuery, enough: int) -> _Found:
+    async def _ask(self, call: Call, source: ContextSource, query: EntityQuery, enough: int) -> _Found:
         """At least `enough` of the source's matches, if it has so many."""
         enough = min(enough, self._config.entities_max + 1)
         found, size = _Found(source), min(self._config.page_size, enough)
@@ -161,7 +165,7 @@ class Reads:
                     break
         return found
 
-    async def _ask_page(self, call: Call, source: Source, query: EntityQuery) -> list[Entity]:
+    async def _ask_page(self, call: Call, source: ContextSource, query: EntityQuery) -> list[Entity]:
         query = replace(query, attrs=frozenset(source.share(query.attrs)) or source.attrs)
         paging = paging_params(query) | _SYS_ATTRS
         read = partial(self._forwarder.read, call, source, parse=_entity_list)
@@ -187,7 +191,7 @@ class Reads:
             found.entities |= (await self._ask(call, source, among(query, chunk), len(chunk) + 1)).entities
 
     async def _retrieve_from(
-        self, call: Call, source: Source, entity_id: str, wanted: frozenset[str]
+        self, call: Call, source: ContextSource, entity_id: str, wanted: frozenset[str]
     ) -> Entity | None:
         if not await self._forwarder.may_answer_for(call, source, entity_id):
             return None
@@ -202,7 +206,7 @@ class Reads:
         entity = await self._forwarder.read(call, source, f"/entities/{segment(entity_id)}", params, _entity)
         return await self._usable(call, source, entity) if entity and entity["id"] == entity_id else None
 
-    async def _usable(self, call: Call, source: Source, entity: Entity) -> Entity | None:
+    async def _usable(self, call: Call, source: ContextSource, entity: Entity) -> Entity | None:
         if not await self._forwarder.may_answer_for(call, source, entity["id"]):
             return None
         registered = source.restricted(entity) if call.may("read", entity["type"]) else None
@@ -229,5 +233,5 @@ def _whole(entity_id: str, found: list[_Found]) -> Entity:
     return merged(parts, auxiliary)
 
 
-def _page(ids: list[str], found: list[_Found], more: bool, total: int | None) -> Page:
-    return Page([_whole(entity_id, found) for entity_id in ids], more, total)
+def _page(ids: list[str], found: list[_Found], more: bool, total: int | None) -> EntityPage:
+    return EntityPage([_whole(entity_id, found) for entity_id in ids], more, total)

@@ -7,7 +7,7 @@ from typing import Final
 
 from headrace.core.clock import Clock
 from headrace.twins.outbound import Reply
-from headrace.twins.registry.registration import Route
+from headrace.twins.registry.registration import SourceRoute
 
 BYTES_MAX: Final = 16 << 20
 _ENTRY_BYTES: Final = 1024  # about what one takes beside its answer
@@ -30,7 +30,7 @@ class RecentAnswers:
         self._keys: dict[_Place, set[bytes]] = {}
         self._size = 0
 
-    async def get(self, route: Route, request: object, ask: Callable[[], Awaitable[Reply]]) -> Reply:
+    async def get(self, route: SourceRoute, request: object, ask: Callable[[], Awaitable[Reply]]) -> Reply:
         """`request` is all that is sent, since a header may decide what the source shows."""
         if not route.cache_ms:
             return await ask()
@@ -51,7 +51,7 @@ class RecentAnswers:
                 self._add(key, _Entry(entry.place, now_ms, size, reply))
         return reply
 
-    def forget(self, route: Route) -> None:
+    def forget(self, route: SourceRoute) -> None:
         for key in list(self._keys.get((route.url, route.tenant), ())):
             self._remove(key)
 

@@ -7,11 +7,11 @@ from headrace.twins.calls import Call, Write
 from headrace.twins.federation.errors import BadGateway, error_from, json_in
 from headrace.twins.federation.forwarder import Forwarder, segment
 from headrace.twins.federation.outcomes import Outcome
-from headrace.twins.federation.source import Source
+from headrace.twins.federation.source import ContextSource
 from headrace.twins.model.errors import AlreadyExists, Conflict, NgsiError
 from headrace.twins.model.jsonld.context import Context
 from headrace.twins.model.older_versions import LATEST, conformed
-from headrace.twins.model.rendering import View, render_entity
+from headrace.twins.model.rendering import Rendering, render_entity
 from headrace.twins.outbound import Reply
 
 _REQUESTS: Final = {
@@ -34,7 +34,7 @@ _ONE_BY_ONE: Final = {
 }
 
 
-def supports(source: Source, write: Write) -> bool:
+def supports(source: ContextSource, write: Write) -> bool:
     return write.operation in source.operations or bool(_stand_ins(source, write))
 
 
@@ -42,7 +42,7 @@ class RemoteWrites:
     def __init__(self, forwarder: Forwarder) -> None:
         self._forwarder = forwarder
 
-    async def write(self, call: Call, source: Source, write: Write) -> Outcome:
+    async def write(self, call: Call, source: ContextSource, write: Write) -> Outcome:
         operations = [write.operation] if write.operation in _REQUESTS else _stand_ins(source, write)
         outcome = Outcome(source, write, not_offered(source, write.operation))
         for operation in operations:
@@ -52,7 +52,7 @@ class RemoteWrites:
                     break
         return outcome
 
-    async def write_batch(self, call: Call, source: Source, writes: list[Write]) -> list[Outcome]:
+    async def write_batch(self, call: Call, source: ContextSource, writes: list[Write]) -> list[Outcome]:
         first = writes[0]
         if first.operation not in source.operations:
             return [await self.write(call, source, write) for write in writes]
@@ -84,7 +84,7 @@ class RemoteWrites:
             for write in writes
         ]
 
-    async def _single(self, call: Call, source: Source, write: Write) -> Outcome:
+    async def _single(self, call: Call, source: ContextSource, write: Write) -> Outcome:
         method, template = _REQUESTS[write.operation]
         try:
             context = await self._forwarder.context_for(call, source, write.context)
@@ -102,11 +102,11 @@ class RemoteWrites:
             return Outcome(source, write, error)
 
 
-def not_offered(source: Source, operation: str) -> Conflict:
+def not_offered(source: ContextSource, operation: str) -> Conflict:
     return Conflict(f"the source of {source.registration_id} does not offer {operation}")
 
 
-def outcome_of(source: Source, write: Write, reply: Reply, context: Context) -> Outcome:
+def outcome_of(source: ContextSource, write: Write, reply: Reply, context: Context) -> Outcome:
     """Raises where the source refused it all."""
     answer = _answer(reply)
     outcome = Outcome(source, write, created=reply.status == 201)
@@ -119,7 +119,7 @@ def outcome_of(source: Source, write: Write, reply: Reply, context: Context) -> 
     return outcome
 
 
-def _stand_ins(source: Source, write: Write) -> list[str]:
+def _stand_ins(source: ContextSource, write: Write) -> list[str]:
     names = _ONE_BY_ONE.get(write.operation, ())
     if write.operation == "upsertBatch":
         names = ("createEntity", *(("replaceEntity",) if write.replace else ("updateEntity", "appendAttrs")))
@@ -128,7 +128,7 @@ def _stand_ins(source: Source, write: Write) -> list[str]:
     ]
 
 
-def _document(write: Write, source: Source, context: Context, with_id: bool) -> dict[str, Any]:
+def _document(write: Write, source: ContextSource, context: Context, with_id: bool) -> dict[str, Any]:
     fragment = {member: value for member, value in write.fragment.items() if member != "id"}
     if (
         source.route.minor_version < LATEST
@@ -137,7 +137,7 @@ def _document(write: Write, source: Source, context: Context, with_id: bool) -> 
     ):
         fragment = conformed(fragment, source.route.minor_version, context)
     scope = fragment.pop("scope") if isinstance(fragment.get("scope"), str) else None  # a deletion
-    document = render_entity(fragment, View(context, sys_attrs=True))
+    document = render_entity(fragment, Rendering(context, sys_attrs=True))
     if write.simplified:  # only the source knows which type of attribute each value is for
         for name, rendered in document.items():
             if isinstance(rendered, dict) and list(rendered) == ["value"]:

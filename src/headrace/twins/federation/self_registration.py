@@ -7,16 +7,16 @@ import uuid
 
 from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.twins.documents import Document
-from headrace.twins.federation.errands import Errand, Errands
+from headrace.twins.federation.sync_jobs import RemoteSyncJob, RemoteSyncJobs
 from headrace.twins.log.changes import CREATED, DELETED, UPDATED, Change
-from headrace.twins.log.journal import Journal
+from headrace.twins.log.journal import TwinJournal
 from headrace.twins.model.entity import LOCATION, Entity
 from headrace.twins.model.geojson import geometry_of
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.model.members import without_password
 from headrace.twins.registry import spelling
 from headrace.twins.registry.config import FederationConfig
-from headrace.twins.registry.registration import Record, Registration, api_url
+from headrace.twins.registry.registration import Registration, StoredRegistration, api_url
 from headrace.twins.registry.registry import Registry
 from headrace.twins.tenants import is_snapshot
 
@@ -26,13 +26,13 @@ class SelfRegistration:
         self,
         config: FederationConfig,
         registry: Registry,
-        errands: Errands,
-        journal: Journal,
+        sync_jobs: RemoteSyncJobs,
+        journal: TwinJournal,
         public_url: str,
     ) -> None:
         self._config = config
         self._registry = registry
-        self._errands = errands
+        self._sync_jobs = sync_jobs
         self._journal = journal
         self._public_url = public_url
 
@@ -59,7 +59,9 @@ class SelfRegistration:
         existing = self._registry.find(change.namespace, registration_id)
         if document is not None:
             created_at = change.at if existing is None else existing.record.created_at
-            self._registry.put(Registration(change.namespace, Record(document, created_at, change.at)))
+            self._registry.put(
+                Registration(change.namespace, StoredRegistration(document, created_at, change.at))
+            )
         elif existing is not None:
             self._registry.remove(existing)
 
@@ -71,7 +73,7 @@ class SelfRegistration:
             {} if tenant == DEFAULT_NAMESPACE else {"NGSILD-Tenant": tenant}
         ) | self._config.parent_headers
         body = document and spelling.compacted(document, CORE)
-        self._errands.add(Errand(url, registration_id, headers, body, replaces))
+        self._sync_jobs.add(RemoteSyncJob(url, registration_id, headers, body, replaces))
 
     def _announce(self, change: Change, registration_id: str, entity: Entity) -> None:
         """The parent's registry holds it, so it is on the parent's `CSource`."""

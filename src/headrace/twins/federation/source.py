@@ -11,14 +11,14 @@ from headrace.twins.model.entity import Entity
 from headrace.twins.model.errors import Conflict
 from headrace.twins.query.entity_query import Selector
 from headrace.twins.registry.demand import any_of, meets
-from headrace.twins.registry.registration import Offer, Registration, Route
+from headrace.twins.registry.registration import Offer, Registration, SourceRoute
 
 # Past this many, a source is asked for the whole type, and the answer is cut down here.
 IDS_MAX: Final = 50
 
 
-class Source:
-    def __init__(self, route: Route, offers: list[Offer]) -> None:
+class ContextSource:
+    def __init__(self, route: SourceRoute, offers: list[Offer]) -> None:
         self.route = route
         self.mode = route.mode
         self.operations = route.operations
@@ -59,7 +59,9 @@ class Source:
 
     def to_ask(self, selectors: list[Selector]) -> list[Selector]:
         """One for each request that a query takes."""
-        sources = [Source(self.route, [offer]) for offer in self.offers] if self.route.is_agent else [self]
+        sources = (
+            [ContextSource(self.route, [offer]) for offer in self.offers] if self.route.is_agent else [self]
+        )
         asked = (source.narrowed(selector) for source in sources for selector in selectors or [Selector()])
         return list(filter(None, asked))
 
@@ -67,7 +69,7 @@ class Source:
         """For a deletion, which cannot be cut down afterwards: no selector reaches outside the offers."""
         for selector in selectors:
             for offer in self.offers:
-                narrowed = Source(self.route, [offer]).narrowed(selector)
+                narrowed = ContextSource(self.route, [offer]).narrowed(selector)
                 if narrowed and not narrowed.ids and offer.id_pattern not in (None, narrowed.id_pattern):
                     raise Conflict(
                         f"idPattern cannot be combined with that of {offer.registration.id}; name the ids"
@@ -100,11 +102,11 @@ class Source:
         return by_id
 
 
-def sources_of(offers: Iterable[Offer]) -> list[Source]:
-    by_route: dict[Route, list[Offer]] = {}
+def sources_of(offers: Iterable[Offer]) -> list[ContextSource]:
+    by_route: dict[SourceRoute, list[Offer]] = {}
     for offer in offers:
         by_route.setdefault(offer.registration.route, []).append(offer)
-    return [Source(route, found) for route, found in by_route.items()]
+    return [ContextSource(route, found) for route, found in by_route.items()]
 
 
 def _attributes(offers: list[Offer]) -> frozenset[str]:

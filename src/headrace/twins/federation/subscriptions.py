@@ -8,14 +8,14 @@ from typing import Final
 from headrace.core.clock import Timer
 from headrace.core.gate import Gate
 from headrace.twins.documents import Document, Documents
-from headrace.twins.federation.errands import Errand, Errands
 from headrace.twins.federation.forwarder import Forwarder
 from headrace.twins.federation.query_text import conditions, selector_objects
-from headrace.twins.federation.source import Source
+from headrace.twins.federation.source import ContextSource
+from headrace.twins.federation.sync_jobs import RemoteSyncJob, RemoteSyncJobs
 from headrace.twins.model.jsonld.core_terms import CORE_URL
 from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.registry.demand import Demand
-from headrace.twins.registry.registration import API_PATH, Registration, Route
+from headrace.twins.registry.registration import API_PATH, Registration, SourceRoute
 from headrace.twins.subscriptions.service import Subscriptions
 from headrace.twins.subscriptions.spelling import context_of
 from headrace.twins.subscriptions.subscription import Subscription
@@ -48,14 +48,14 @@ class ForwardedSubscriptions:
         self,
         subscriptions: Subscriptions,
         forwarder: Forwarder,
-        errands: Errands,
+        sync_jobs: RemoteSyncJobs,
         documents: Documents,
         gate: Gate,
         public_url: str,
     ) -> None:
         self._subscriptions = subscriptions
         self._forwarder = forwarder
-        self._errands = errands
+        self._sync_jobs = sync_jobs
         self._documents = documents
         self._gate = gate
         self._receiving_url = public_url + RECEIVING_PATH
@@ -82,7 +82,7 @@ class ForwardedSubscriptions:
         self._documents.put(_DOCUMENT_KIND, copy.namespace, copy.id, vars(copy))
         return True
 
-    def sources(self, subscription: Subscription, ids: list[str] | None = None) -> dict[str, Source]:
+    def sources(self, subscription: Subscription, ids: list[str] | None = None) -> dict[str, ContextSource]:
         """A periodic subscription needs no copies, since its query reaches the sources."""
         if subscription.interval_ms is not None:
             return {}
@@ -143,7 +143,7 @@ class ForwardedSubscriptions:
             subscription_id=subscription.id,
         )
 
-    def _place(self, subscription: Subscription, route: str, source: Source) -> None:
+    def _place(self, subscription: Subscription, route: str, source: ContextSource) -> None:
         copy = self._by_subscription.get((subscription.namespace, subscription.id), {}).get(route)
         if copy is None:
             call = subscription.as_owner()
@@ -164,7 +164,7 @@ class ForwardedSubscriptions:
             replaces = bool(copy.body) and not can_patch and copy.is_deletable
             copy.body = body
             self._documents.put(_DOCUMENT_KIND, copy.namespace, copy.id, vars(copy))
-            self._errands.add(Errand(copy.collection_url, copy.id, copy.headers, body, replaces))
+            self._sync_jobs.add(RemoteSyncJob(copy.collection_url, copy.id, copy.headers, body, replaces))
 
     def _withdraw(self, copy: Copy) -> None:
         key = copy.namespace, copy.subscription_id
@@ -173,17 +173,17 @@ class ForwardedSubscriptions:
             del self._by_subscription[key]
         self._documents.delete(_DOCUMENT_KIND, copy.namespace, copy.id)
         if copy.is_deletable:
-            self._errands.add(
-                Errand(copy.collection_url, copy.id, copy.headers, None, False, _DELETE_ATTEMPTS)
+            self._sync_jobs.add(
+                RemoteSyncJob(copy.collection_url, copy.id, copy.headers, None, False, _DELETE_ATTEMPTS)
             )
         else:
-            self._errands.cancel(copy.collection_url, copy.id)
+            self._sync_jobs.cancel(copy.collection_url, copy.id)
 
     def _remember(self, copy: Copy) -> None:
         self._by_id[copy.id] = copy
         self._by_subscription.setdefault((copy.namespace, copy.subscription_id), {})[copy.route] = copy
 
-    def _reduced(self, subscription: Subscription, source: Source) -> Document:
+    def _reduced(self, subscription: Subscription, source: ContextSource) -> Document:
         """Written in the terms that `q` uses. Formats, projections and throttling are applied here."""
         document, used = subscription.record.document, subscription.record.terms.get("q", {})
         context = context_of(used)
@@ -215,7 +215,7 @@ class ForwardedSubscriptions:
         }
 
 
-def _digest(route: Route) -> str:
+def _digest(route: SourceRoute) -> str:
     """The same for as long as the source is reached in the same way, across restarts too."""
     identity = route.url, route.tenant, route.mode, route.headers, route.local_only, sorted(route.operations)
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:32]

@@ -9,20 +9,20 @@ from headrace.twins.calls import BatchResult, Call, Operations, UpdateResult, Wr
 from headrace.twins.federation.errors import LoopDetected, error_from, json_in
 from headrace.twins.federation.forwarder import Forwarder
 from headrace.twins.federation.outcomes import Outcome, batch_result, counted, settled, update_result
-from headrace.twins.federation.plan import Plan
+from headrace.twins.federation.plan import WritePlan
 from headrace.twins.federation.query_text import among, names_text, query_params
 from headrace.twins.federation.remote_writes import RemoteWrites, not_offered
-from headrace.twins.federation.source import IDS_MAX, Source
+from headrace.twins.federation.source import IDS_MAX, ContextSource
 from headrace.twins.model.errors import NgsiError, ResourceNotFound
 from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.registry.demand import Demand, any_of, demand_of
-from headrace.twins.registry.registration import PROXIED, Route
+from headrace.twins.registry.registration import PROXIED, SourceRoute
 from headrace.twins.write.entities import Entities
 
 _ON_ATTRIBUTES: Final = ("updateEntity", "appendAttrs", "updateAttrs", "replaceAttrs", "deleteAttrs")
 
 
-class Writes:
+class FederatedWrites:
     def __init__(self, local: Operations, entities: Entities, forwarder: Forwarder) -> None:
         self._local = local
         self._entities = entities
@@ -42,7 +42,7 @@ class Writes:
     async def write_batch(self, call: Call, writes: list[Write]) -> BatchResult:
         await self._entities.load(call.namespace, [write.entity_id for write in writes])
         plans, turns = [], Turns()
-        by_source: dict[Route, list[tuple[Source, Write]]] = {}
+        by_source: dict[SourceRoute, list[tuple[ContextSource, Write]]] = {}
         for write in writes:
             await turns.give_way()
             plans.append(self._plan(call, write))
@@ -78,7 +78,7 @@ class Writes:
     async def _purge_at(
         self,
         call: Call,
-        source: Source,
+        source: ContextSource,
         query: EntityQuery,
         keep: frozenset[str] | None,
         drop: frozenset[str] | None,
@@ -106,17 +106,17 @@ class Writes:
             return error
         return None
 
-    def _plan(self, call: Call, write: Write) -> Plan:
+    def _plan(self, call: Call, write: Write) -> WritePlan:
         """Where the request names no type, that of the entity here keeps other types' sources out."""
         here = self._entities.get(call.namespace, write.entity_id)
         known = [*write.fragment.get("type", ()), *(here["type"] if here else ())]
         demand = Demand([Selector(write.types or any_of(known), [write.entity_id])])
-        plan = Plan(write, self._forwarder.writers(call, demand, write.operation))
+        plan = WritePlan(write, self._forwarder.writers(call, demand, write.operation))
         for source, _ in plan.parts:
             call.require("write", known or source.types)
         return plan
 
-    async def _write_here(self, call: Call, plan: Plan, in_batch: bool = False) -> list[Outcome]:
+    async def _write_here(self, call: Call, plan: WritePlan, in_batch: bool = False) -> list[Outcome]:
         if plan.local is None:
             return []
         is_new = in_batch and await self._entities.fetch(call.namespace, plan.local.entity_id) is None
@@ -131,7 +131,7 @@ class Writes:
         return [outcome]
 
 
-def _to_purge(call: Call, source: Source, query: EntityQuery) -> list[Selector]:
+def _to_purge(call: Call, source: ContextSource, query: EntityQuery) -> list[Selector]:
     """A source knows nothing of our entity map, so it is sent the ids that the map lists for it."""
     if call.entity_map is None:
         return query.selectors or [Selector()]

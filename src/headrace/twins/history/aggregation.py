@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from headrace.twins.history.buckets import Source, read_buckets
+from headrace.twins.history.buckets import SeriesSource, read_buckets
 from headrace.twins.history.columns import Array
 from headrace.twins.history.figures import own_figures
 from headrace.twins.history.grid import Grid, single_bucket
 from headrace.twins.history.samples import HAS_NUMBER, HAS_PROPERTY
 from headrace.twins.history.scan import Series
 from headrace.twins.history.selection import Found
-from headrace.twins.history.summaries import Needs
+from headrace.twins.history.summaries import SummaryOptions
 from headrace.twins.history.window import FAR_FUTURE, FAR_PAST, TemporalQuery
 
 
@@ -34,14 +34,14 @@ def aggregate(found: Found, series: Series, window: TemporalQuery, count_max: fl
 
     A series with no number in the window has the methods of its own kind of values.
     """
-    source, span = Source(found, series, window.every_quality), (window.start, window.end)
+    source, span = SeriesSource(found, series, window.every_quality), (window.start, window.end)
     origin, period = window.start, window.period
     if origin == FAR_PAST:
         origin = source.outermost(span, is_last=False) or 0
     grid = single_bucket(origin)
     if period is not None:
         grid = Grid(partial(period.around, origin), period.microseconds, not period.months)
-    needs = Needs(holds=False, steps=False, values=False, states=0)
+    needs = SummaryOptions(holds=False, steps=False, values=False, states=0)
     buckets = read_buckets(source, grid, span, needs, count_max)
     if buckets is None:
         return None

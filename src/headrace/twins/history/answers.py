@@ -17,7 +17,7 @@ from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST, Tempor
 from headrace.twins.model.entity import SCOPE, VALUE_MEMBER
 from headrace.twins.model.errors import InvalidRequest, TooManyResults
 from headrace.twins.model.projection import Projection
-from headrace.twins.model.rendering import View, render_entity, render_instance
+from headrace.twins.model.rendering import Rendering, render_entity, render_instance
 from headrace.twins.model.shapes import SHORTEST_SPELLING, unpack
 from headrace.twins.model.times import format_instant
 
@@ -31,7 +31,7 @@ AGGREGATED: Final = "aggregatedValues"
 class Shape:
     """How the client wants its answer."""
 
-    view: View
+    view: Rendering
     projection: Projection
     format: str = NORMALIZED
     descending: bool = False  # the order of the entities, by id
@@ -39,7 +39,7 @@ class Shape:
 
 
 @dataclass
-class Answer:
+class TemporalAnswer:
     documents: list[Document] = field(default_factory=list)
     more: bool = False  # entities, that is
     total: int | None = None
@@ -50,7 +50,7 @@ class Answer:
 
 def answer(
     entities: list[Found], window: TemporalQuery, shape: Shape, instances_per_page: int, cuts: list[int]
-) -> Answer:
+) -> TemporalAnswer:
     """`cuts` are where other brokers' answers ended early."""
     attributes = [
         (index, *chosen) for index, found in enumerate(entities) for chosen in _chosen(found, shape)
@@ -67,13 +67,13 @@ def answer(
             left -= sum(max(len(group[method]) for method in window.methods) for group in groups if group)
             if groups := [group for group in groups if group]:
                 documents[index][compact(name)] = groups[0] if len(groups) == 1 else groups
-        return Answer(documents)
+        return TemporalAnswer(documents)
     pages = [_Page(entities[index], name, series, window, limit) for index, name, series in attributes]
     covered = _cut(pages, window, cuts)
     for (index, name, _), page in zip(attributes, pages, strict=True):
         if page.first is not None:
             documents[index][compact(name)] = _rendered(page, window, shape)
-    return Answer(documents, covered=covered)
+    return TemporalAnswer(documents, covered=covered)
 
 
 class _Page:
@@ -160,7 +160,7 @@ def _rendered(page: _Page, window: TemporalQuery, shape: Shape) -> Any:
     return rendered[0] if len(rendered) == 1 else rendered
 
 
-def _instance(point: Point, view: View) -> Document:
+def _instance(point: Point, view: Rendering) -> Document:
     instance = instance_of(point)
     document: Document = render_instance(instance, view)
     if "deletedAt" in instance:  # 4.5.7
@@ -168,7 +168,7 @@ def _instance(point: Point, view: View) -> Document:
     return document
 
 
-def _pair(point: Point, kind: str, window: TemporalQuery, view: View) -> list[Any]:
+def _pair(point: Point, kind: str, window: TemporalQuery, view: Rendering) -> list[Any]:
     spelling = point[4].get("observedAt", SHORTEST_SPELLING)
     is_as_written = window.time_property in (ANY_TIME, "observedAt") and spelling != SHORTEST_SPELLING
     time = instance_of(point)["observedAt"] if is_as_written else format_instant(point[0])

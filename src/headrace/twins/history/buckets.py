@@ -18,7 +18,7 @@ from headrace.twins.history import traits
 from headrace.twins.history.blocks import BlockInfo, decode_numbers
 from headrace.twins.history.columns import Array, Columns, run_starts
 from headrace.twins.history.grid import CoarseSpans, Grid, coarse_spans
-from headrace.twins.history.rollups import Rollup, cuts_around
+from headrace.twins.history.rollups import TierBuckets, cuts_around
 from headrace.twins.history.samples import Samples, counted, joined_samples, samples_of, samples_of_numbers
 from headrace.twins.history.scan import Series, Span
 from headrace.twins.history.selection import Found
@@ -28,8 +28,8 @@ from headrace.twins.history.summaries import (
     LACKS_STATES,
     LACKS_VALUES,
     SUMMARY,
-    Needs,
     Summaries,
+    SummaryOptions,
     chunk_summaries,
     joined,
     merged,
@@ -45,7 +45,7 @@ _NUMBERS: Final = struct.Struct(f"<{8 * (SUMMARY.names or ()).index('numbers')}x
 
 
 @dataclass(frozen=True)
-class Source:
+class SeriesSource:
     """A series, and which of its samples count."""
 
     found: Found
@@ -57,12 +57,12 @@ class Source:
             assert isinstance(part, Columns)
             yield part
 
-    def rollups(self, span: Span, backwards: bool = False) -> Iterator[tuple[int, Rollup]]:
+    def rollups(self, span: Span, backwards: bool = False) -> Iterator[tuple[int, TierBuckets]]:
         """Only the buckets that overlap the span."""
         for width, rollup in self.found.rollups(self.series, span, backwards):
             first, end = rollup.buckets["start"].searchsorted([span[0] - width + 1, span[1]]).tolist()
             if first < end:
-                yield width, Rollup(rollup.buckets[first:end], rollup.extras[first:end])
+                yield width, TierBuckets(rollup.buckets[first:end], rollup.extras[first:end])
 
     def outermost(self, span: Span, is_last: bool, field: str = "count") -> int | None:
         """The time of the span's first or last sample that adds to that field, or of its bucket in a tier."""
@@ -99,7 +99,7 @@ class Source:
 class Buckets:
     """The buckets of a span that hold an instance, in order."""
 
-    source: Source
+    source: SeriesSource
     grid: Grid
     span: Span
     coarse: CoarseSpans
@@ -136,7 +136,7 @@ class Buckets:
 
 
 def read_buckets(
-    source: Source, grid: Grid, span: Span, needs: Needs, count_max: float = math.inf
+    source: SeriesSource, grid: Grid, span: Span, needs: SummaryOptions, count_max: float = math.inf
 ) -> Buckets | None:
     """None if they are over `count_max`."""
     rollups = list(source.rollups(span))
@@ -154,7 +154,12 @@ def read_buckets(
 
 class _Reader:
     def __init__(
-        self, source: Source, grid: Grid, needs: Needs, coarse: CoarseSpans, rollups: list[Rollup]
+        self,
+        source: SeriesSource,
+        grid: Grid,
+        needs: SummaryOptions,
+        coarse: CoarseSpans,
+        rollups: list[TierBuckets],
     ) -> None:
         self._stored: list[bytes] = []  # the summaries of chunks
         self._source = source

@@ -20,7 +20,7 @@ from headrace.twins.history.rights import history_test
 from headrace.twins.history.store import Bounds, EntityHistory, HistoryReader, SeriesName
 from headrace.twins.log.batches import TEMPORAL_TOPIC
 from headrace.twins.log.changes import HISTORY_ONLY, Change, InstanceChange
-from headrace.twins.log.journal import Journal
+from headrace.twins.log.journal import TwinJournal
 from headrace.twins.model.entity import DEFAULT_DATASET, SCOPE, Instance
 from headrace.twins.model.errors import BadRequestData, ResourceNotFound
 from headrace.twins.model.jsonld.context import CORE
@@ -39,7 +39,7 @@ _ENTITIES_PER_STEP: Final = 32
 _NO_LIMIT: Final = 2**62
 
 
-class Span(NamedTuple):
+class TimeSpan(NamedTuple):
     start: int  # included
     end: int  # not included
 
@@ -49,7 +49,7 @@ class Replacement:
     """All that the series hold in the span gives way to the readings. A series may have none."""
 
     entity_id: str
-    span: Span
+    span: TimeSpan
     series: set[SeriesName]
     readings: list[Reading]
     entity_type: str = ""  # for an entity that has no history yet
@@ -63,7 +63,7 @@ def series_of(reading: Reading) -> SeriesName:
 
 class Corrections:
     def __init__(
-        self, maintenance: Maintenance, journal: Journal, entities: Entities, readings: Readings
+        self, maintenance: Maintenance, journal: TwinJournal, entities: Entities, readings: Readings
     ) -> None:
         self._maintenance = maintenance
         self._journal = journal
@@ -71,7 +71,7 @@ class Corrections:
         self._readings = readings
 
     async def delete(
-        self, call: Call, selector: Selector, names: frozenset[str], dataset: str | None, span: Span
+        self, call: Call, selector: Selector, names: frozenset[str], dataset: str | None, span: TimeSpan
     ) -> int:
         """No names is all attributes, and no dataset is all of them. Returns the number of samples.
 
@@ -170,7 +170,7 @@ class Corrections:
             with suppress(ReadingError):  # the twin is at a limit; its history is corrected all the same
                 self._readings.write(call.namespace, replacement.entity_id, entity_type, current)
 
-    def _announce(self, call: Call, operation: str, entity_id: str, span: Span, names: list[str]) -> None:
+    def _announce(self, call: Call, operation: str, entity_id: str, span: TimeSpan, names: list[str]) -> None:
         details: dict[str, Any] = {"from": format_instant(span.start), "to": format_instant(span.end)}
         details |= {"attributes": [CORE.compact(name) for name in names]} if names else {}
         self._journal.announce(call.namespace, TEMPORAL_TOPIC, operation, entity_id, details)
@@ -188,7 +188,7 @@ def in_parts(whole: Replacement, count: int) -> Iterator[Replacement]:
             following += 1
         edge = readings[following].observed_us if following < len(readings) else end
         some = readings[first:following]
-        yield Replacement(whole.entity_id, Span(start, edge), whole.series, some, whole.entity_type)
+        yield Replacement(whole.entity_id, TimeSpan(start, edge), whole.series, some, whole.entity_type)
         first, start = following, edge
 
 
@@ -196,7 +196,7 @@ def _time_of(instance: Instance) -> int:
     return parse_instant(instance["observedAt"]) if "observedAt" in instance else int(instance["modifiedAt"])
 
 
-def _instance(reading: Reading, span: Span) -> InstanceChange:
+def _instance(reading: Reading, span: TimeSpan) -> InstanceChange:
     try:
         check_time(reading.observed_us)
         if not span.start <= reading.observed_us < span.end:
@@ -211,7 +211,7 @@ def _instance(reading: Reading, span: Span) -> InstanceChange:
     return item
 
 
-def _delete(rewriter: Rewriter, chosen: list[tuple[EntityHistory, list[int]]], span: Span) -> int:
+def _delete(rewriter: Rewriter, chosen: list[tuple[EntityHistory, list[int]]], span: TimeSpan) -> int:
     """A chunk that lies within the span is not decoded."""
     reader, bounds = rewriter.reader, Bounds(*span)
     keys = sorted(key for _, some in chosen for key in some)

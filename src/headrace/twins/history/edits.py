@@ -9,7 +9,7 @@ from headrace.twins.history.blocks import BlockInfo
 from headrace.twins.history.columns import Array, Columns, columns_of, concatenated
 from headrace.twins.history.points import ID_PREFIX, instance_id, parse_instance_id, points_of, tag_of
 from headrace.twins.history.rewriting import Rewriter
-from headrace.twins.history.scan import Range, Scanner, Series
+from headrace.twins.history.scan import Range, Series, SeriesScanner
 from headrace.twins.history.store import EntityHistory, SeriesName
 from headrace.twins.model import shapes
 from headrace.twins.model.entity import Instance
@@ -30,7 +30,7 @@ def delete_series(rewriter: Rewriter, record: EntityHistory, keys: list[int]) ->
 
 
 def find_instance(
-    scanner: Scanner, entity_id: str, series: Series, wanted: str
+    scanner: SeriesScanner, entity_id: str, series: Series, wanted: str
 ) -> tuple[Columns, bool] | None:
     """The instance with that id, and whether the series has others."""
     parsed = parse_instance_id(wanted)

@@ -7,7 +7,7 @@ import numpy as np
 
 from headrace.core.calendars import Calendar
 from headrace.twins.history.columns import Array, run_starts
-from headrace.twins.history.rollups import Rollup
+from headrace.twins.history.rollups import TierBuckets
 from headrace.twins.history.window import FAR_FUTURE
 
 
@@ -83,7 +83,7 @@ class CoarseSpans(NamedTuple):
         return np.where((index >= 0) & (times < self.ends[index]), self.ends[index], times)
 
 
-def coarse_spans(rollups: Sequence[tuple[int, Rollup]]) -> CoarseSpans:
+def coarse_spans(rollups: Sequence[tuple[int, TierBuckets]]) -> CoarseSpans:
     """Where tiers overlap, as they do while late samples wait to move on, the wider bucket counts."""
     if not rollups:
         return _NO_SPANS

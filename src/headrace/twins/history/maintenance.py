@@ -24,10 +24,10 @@ from headrace.twins.history import compaction, edits
 from headrace.twins.history.compaction import Merge
 from headrace.twins.history.head import SIZE_MAX, Heads
 from headrace.twins.history.rewriting import Rewriter
-from headrace.twins.history.scan import Moment, Scanner
+from headrace.twins.history.scan import ReadSnapshot, SeriesScanner
 from headrace.twins.history.store import EntityHistory, HistoryReader, HistoryStore, ShardState, Update
 from headrace.twins.log.batches import DELETE_TEMPORAL, TEMPORAL_TOPIC
-from headrace.twins.log.journal import Journal
+from headrace.twins.log.journal import TwinJournal
 
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ _STALL_S_MAX: Final = 0.05
 
 class Maintenance:
     def __init__(
-        self, store: HistoryStore, journal: Journal, gate: Gate, retention: str | None, state: ShardState
+        self, store: HistoryStore, journal: TwinJournal, gate: Gate, retention: str | None, state: ShardState
     ) -> None:
         self.flushed_before = state.flushed_before
         self.steps = 0  # so far; tiers change only in those
@@ -82,10 +82,10 @@ class Maintenance:
             with suppress(Unavailable):
                 await self.edit(lambda rewriter: None)
 
-    def moment(self) -> Moment:
+    def moment(self) -> ReadSnapshot:
         heads, now = self._heads, self._journal.now()
         oldest = 0 if self._age_max_us is None else now - self._age_max_us
-        return Moment(now, oldest, [*heads.frozen, heads.active], heads.last_stamp)
+        return ReadSnapshot(now, oldest, [*heads.frozen, heads.active], heads.last_stamp)
 
     async def edit(self, work: Callable[[Rewriter], T]) -> T:
         """`work` sees all that was added before. What the caller writes next joins the same commit."""
@@ -132,7 +132,7 @@ class Maintenance:
         moment = self.moment()._replace(heads=[])
 
         def find(reader: HistoryReader) -> list[tuple[str, EntityHistory]]:
-            scanner = Scanner(reader, namespace, moment)
+            scanner = SeriesScanner(reader, namespace, moment)
             return [(namespace, record) for record in scanner.entities(ids) if scanner.has_lapsed(record)]
 
         await self.delete(find)
@@ -225,7 +225,7 @@ class Maintenance:
 
         def look(reader: HistoryReader) -> tuple[tuple[str, str] | None, dict[str, list[str]]]:
             records = reader.entities_after(*passed, _ENTITIES_PER_TICK)
-            scanners = {name: Scanner(reader, name, moment) for name in {name for name, _ in records}}
+            scanners = {name: SeriesScanner(reader, name, moment) for name in {name for name, _ in records}}
             lapsed: dict[str, list[str]] = {}
             for namespace, record in records:
                 if scanners[namespace].has_lapsed(record):

@@ -3,23 +3,27 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from headrace.twins.history.scan import Moment, Scanner
+from headrace.twins.history.scan import ReadSnapshot, SeriesScanner
 from headrace.twins.history.store import HistoryStore
 from headrace.twins.model.errors import out_of_time
 
 T = TypeVar("T")
 
 
-class Reads:
-    def __init__(self, store: HistoryStore, moment: Callable[[], Moment], limit_s: float) -> None:
+class ThreadedReads:
+    def __init__(self, store: HistoryStore, moment: Callable[[], ReadSnapshot], limit_s: float) -> None:
         self._store = store
         self._moment = moment
         self._limit_s = limit_s
 
-    async def run(self, namespace: str, read: Callable[[Scanner], T], limit_s: float | None = None) -> T:
+    async def run(
+        self, namespace: str, read: Callable[[SeriesScanner], T], limit_s: float | None = None
+    ) -> T:
         """The limit is by default that of a query. It counts the time for which the read ran."""
         moment, limit_s = self._moment(), limit_s or self._limit_s
         try:
-            return await self._store.read(lambda reader: read(Scanner(reader, namespace, moment)), limit_s)
+            return await self._store.read(
+                lambda reader: read(SeriesScanner(reader, namespace, moment)), limit_s
+            )
         except TimeoutError:
             raise out_of_time(limit_s) from None

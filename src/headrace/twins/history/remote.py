@@ -23,7 +23,7 @@ class RemoteEntity:
 
 
 @dataclass
-class Remote:
+class RemoteHistory:
     entities: dict[str, RemoteEntity] = field(default_factory=dict)
     cuts: list[int] = field(default_factory=list)  # where the answers that came in part end
     auxiliary: set[int] = field(default_factory=set)  # the sources that only fill gaps
@@ -46,7 +46,7 @@ class Remote:
         return [point for point in batch if winners[point[0], point[4].get("datasetId")][2] == point[1]]
 
 
-NOTHING_REMOTE: Final = Remote()
+NOTHING_REMOTE: Final = RemoteHistory()
 
 
 def read_remote(document: Any, context: Context, time_property: str) -> RemoteEntity:

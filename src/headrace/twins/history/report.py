@@ -9,14 +9,14 @@ import numpy as np
 from headrace.core.calendars import Calendar
 from headrace.core.functions import PLAIN, Functions
 from headrace.core.holds import NO_VALUE, STATES_MAX, state_code
-from headrace.twins.history.buckets import Buckets, Source, read_buckets
+from headrace.twins.history.buckets import Buckets, SeriesSource, read_buckets
 from headrace.twins.history.carrying import Carried
 from headrace.twins.history.cells import NO_CELL, Cells, joined_cells, number_cells
 from headrace.twins.history.columns import Array
 from headrace.twins.history.figures import own_figures, percentiles
 from headrace.twins.history.grid import Grid, grid_of, single_bucket
 from headrace.twins.history.scan import Span
-from headrace.twins.history.summaries import NO_SUMMARIES, Needs, joined
+from headrace.twins.history.summaries import NO_SUMMARIES, SummaryOptions, joined
 from headrace.twins.history.window import FAR_FUTURE, FAR_PAST
 
 Fill = Literal["none", "null", "previous", "linear"]
@@ -57,10 +57,10 @@ class Report:
         return _EACH_INSTANT if self.calendar is None else grid_of(self.calendar)
 
     @property
-    def needs(self) -> Needs:
+    def needs(self) -> SummaryOptions:
         functions = self.functions
         has_ends = self.calendar is None or functions.has("first", "last")
-        return Needs(
+        return SummaryOptions(
             spread=functions.has("stddev"),
             holds=self.carries,
             steps=has_ends or functions.has("increase", "changes"),
@@ -75,26 +75,26 @@ class Report:
 SAMPLES: Final = Report()
 
 
-class Figures(NamedTuple):
+class SeriesFigures(NamedTuple):
     """Of one series."""
 
     times: Array
     cells: dict[str, Cells]
     resolution_us: int  # the widest bucket of a tier that it read, or 0
 
-    def at(self, rows: Array) -> "Figures":
+    def at(self, rows: Array) -> "SeriesFigures":
         cells = {name: each.at(rows) for name, each in self.cells.items()}
-        return Figures(self.times[rows], cells, self.resolution_us)
+        return SeriesFigures(self.times[rows], cells, self.resolution_us)
 
 
-def series_figures(source: Source, report: Report, span: Span, rows_max: float) -> Figures | None:
+def series_figures(source: SeriesSource, report: Report, span: Span, rows_max: float) -> SeriesFigures | None:
     """None if they are over `rows_max`. With empty buckets, the span must have both its ends."""
     buckets = read_buckets(source, report.grid, span, report.needs, rows_max)
     if buckets is None:
         return None
     is_counted = buckets.summaries.rows["count"] > 0
     if not report.has_empty_buckets:
-        own = Figures(buckets.starts, _own_cells(buckets, report), buckets.coarse.width_us)
+        own = SeriesFigures(buckets.starts, _own_cells(buckets, report), buckets.coarse.width_us)
         return own if is_counted.all() else own.at(is_counted)
     before = earlier_buckets(buckets, report)
     bounds = report.grid.within(*_shown_spans(buckets, before, report, span), rows_max)
@@ -130,7 +130,7 @@ def spread(
     report: Report,
     starts: Array,
     extents: tuple[Array, Array, Array],
-) -> tuple[Figures, Array]:
+) -> tuple[SeriesFigures, Array]:
     """Over buckets among which are those with samples. With it comes whether a value holds as each begins.
 
     `extents` are where the part of each that is in the range begins and ends, and its whole length.
@@ -149,7 +149,9 @@ def spread(
             cells |= _filled(buckets, before, report, starts, own, is_held)
         if report.calendar is not None:
             cells |= carried.figures(lengths)
-    return Figures(starts, {name: cells[name] for name in report.names}, buckets.coarse.width_us), is_held
+    return SeriesFigures(
+        starts, {name: cells[name] for name in report.names}, buckets.coarse.width_us
+    ), is_held
 
 
 @np.errstate(all="ignore")

@@ -11,7 +11,7 @@ import numpy as np
 
 from headrace.core.calendars import DAY_US, HOUR_US
 from headrace.twins.history.blocks import BlockInfo
-from headrace.twins.history.buckets import Source
+from headrace.twins.history.buckets import SeriesSource
 from headrace.twins.history.columns import OTHER, Array, Columns, run_starts
 from headrace.twins.history.report import VALUE, Report
 from headrace.twins.history.samples import counted
@@ -54,14 +54,14 @@ class WideColumn(NamedTuple):
     is_text: bool
 
 
-class Plan(NamedTuple):
+class ReportPlan(NamedTuple):
     report: Report
     span: Span
     labels: list[Labels]
     columns: list[WideColumn]
 
 
-def labels_of(source: Source) -> Labels:
+def labels_of(source: SeriesSource) -> Labels:
     return Labels(source.found.record.id, CORE.compact(source.series.name), source.series.dataset_id)
 
 
@@ -71,32 +71,34 @@ def read_window(window: TemporalQuery, report: Report) -> TemporalQuery:
     return replace(window, start=FAR_PAST, end=FAR_FUTURE) if is_open else window
 
 
-def sources_of(entities: Iterable[Found], names: frozenset[str], window: TemporalQuery) -> Iterator[Source]:
+def sources_of(
+    entities: Iterable[Found], names: frozenset[str], window: TemporalQuery
+) -> Iterator[SeriesSource]:
     """`names` are the attributes; empty means all."""
     for found in entities:
         for series in found.series_among(names):
             if series.name != SCOPE:
-                yield Source(found, series, window.every_quality)
+                yield SeriesSource(found, series, window.every_quality)
 
 
-def limited(sources: Iterator[Source]) -> list[Source]:
+def limited(sources: Iterator[SeriesSource]) -> list[SeriesSource]:
     chosen = list(islice(sources, SERIES_MAX + 1))
     if len(chosen) > SERIES_MAX:
         raise TooManyResults(f"over {SERIES_MAX} series; name fewer entities or attributes")
     return chosen
 
 
-def make_plan(sources: list[Source], window: TemporalQuery, report: Report) -> Plan:
+def make_plan(sources: list[SeriesSource], window: TemporalQuery, report: Report) -> ReportPlan:
     span = window.start, window.end
     if report.points is not None:
         report = _fitted(sources, span, report, report.points)
     if report.has_empty_buckets:
         span = _closed(sources, span, report)
     columns = _wide_columns(sources, report, span) if report.is_wide else []
-    return Plan(report, span, list(map(labels_of, sources)), columns)
+    return ReportPlan(report, span, list(map(labels_of, sources)), columns)
 
 
-def export_edges(sources: list[Source], plan: Plan, rows_each: int) -> list[int]:
+def export_edges(sources: list[SeriesSource], plan: ReportPlan, rows_each: int) -> list[int]:
     """Times that cut the plan's span into tables of about that many rows, and cut no bucket."""
     report, (start, end) = plan.report, plan.span
     width = 1 if report.calendar is None else report.calendar.length_us
@@ -119,7 +121,7 @@ def export_edges(sources: list[Source], plan: Plan, rows_each: int) -> list[int]
     return [start, *sorted({cut for cut in report.grid.starts(cuts).tolist() if start < cut < end}), end]
 
 
-def _row_estimates(source: Source, span: Span, width: int) -> Iterator[tuple[Array, Array]]:
+def _row_estimates(source: SeriesSource, span: Span, width: int) -> Iterator[tuple[Array, Array]]:
     """Times, and how many rows lie near each."""
     chunks = []
     for part in source.found.by_time(source.series, span, lambda info: True):
@@ -138,7 +140,7 @@ def _row_estimates(source: Source, span: Span, width: int) -> Iterator[tuple[Arr
         yield rollup.buckets["start"], np.full(len(rollup.buckets), min(tier_width / width, 1))
 
 
-def extent(sources: list[Source], span: Span) -> Span | None:
+def extent(sources: list[SeriesSource], span: Span) -> Span | None:
     """The times of the first and the last instance."""
     times: list[int] = []
     for source in sources:
@@ -155,7 +157,7 @@ def extent(sources: list[Source], span: Span) -> Span | None:
     return (int(min(times)), int(max(times))) if times else None
 
 
-def _closed(sources: list[Source], span: Span, report: Report) -> Span:
+def _closed(sources: list[SeriesSource], span: Span, report: Report) -> Span:
     """An end that is not given is that of the first or the last bucket with an instance.
 
     Without a fill, nothing lies before the first instance, or after both the last one and now.
@@ -177,7 +179,7 @@ def _closed(sources: list[Source], span: Span, report: Report) -> Span:
     return start, max(start, end)
 
 
-def _fitted(sources: list[Source], span: Span, report: Report, points: int) -> Report:
+def _fitted(sources: list[SeriesSource], span: Span, report: Report, points: int) -> Report:
     """Samples, if no series has more than `points` and they serve the report. Or else a round bucket."""
     needs_buckets = report.functions.carries or report.combine is not None or report.fill != "none"
     if not needs_buckets and not any(has_more(source, span, points) for source in sources):
@@ -195,19 +197,19 @@ def round_bucket_us(least_us: int) -> int:
     return next((each for each in _ROUND_BUCKETS_US if each >= least_us), -(-least_us // DAY_US) * DAY_US)
 
 
-def resolution_us(sources: Iterable[Source], span: Span) -> int:
+def resolution_us(sources: Iterable[SeriesSource], span: Span) -> int:
     """The widest bucket of a tier within the span, or 0."""
     return max((width for source in sources for width, _ in islice(source.rollups(span), 1)), default=0)
 
 
-def has_more(source: Source, span: Span, count: int) -> bool:
+def has_more(source: SeriesSource, span: Span, count: int) -> bool:
     for part in source.found.by_time(source.series, span, lambda info: True):
         if (count := count - (part.instances if isinstance(part, BlockInfo) else len(part))) < 0:
             return True
     return next(source.rollups(span), None) is not None
 
 
-def _wide_columns(sources: list[Source], report: Report, span: Span) -> list[WideColumn]:
+def _wide_columns(sources: list[SeriesSource], report: Report, span: Span) -> list[WideColumn]:
     """A column has its signal's id, and as much more as tells it from the others."""
     described: dict[Labels, tuple[str, bool]] = {}
     for source in sources:
@@ -231,7 +233,7 @@ def _wide_columns(sources: list[Source], report: Report, span: Span) -> list[Wid
     return columns
 
 
-def _described(source: Source, span: Span) -> tuple[str | None, bool]:
+def _described(source: SeriesSource, span: Span) -> tuple[str | None, bool]:
     """By its newest instances: the id of a signal that was renamed, and whether it has no number."""
     parts = source.found.by_time(source.series, (FAR_PAST, span[1]), lambda info: False, backwards=True)
     newest = next(parts, None)

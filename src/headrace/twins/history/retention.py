@@ -45,7 +45,7 @@ _CHUNKS_PER_STEP: Final = 48
 Place = tuple[str, str]  # a namespace and an id
 
 
-class Stage(NamedTuple):
+class RetentionStage(NamedTuple):
     """Where a series' samples are at some age: as they came, or in buckets."""
 
     width_us: int  # 0 for raw samples
@@ -60,7 +60,7 @@ class Stage(NamedTuple):
         return max((now - self.keep_us) // step * step, FAR_PAST)
 
 
-class Policy:
+class RetentionPolicy:
     def __init__(self, rule: RetentionRule) -> None:
         self._namespace = rule.namespace
         self._type = rule.type and CORE.expand(rule.type)
@@ -69,7 +69,7 @@ class Policy:
         widths = [0, *(duration_ms(tier.bucket) * 1000 for tier in rule.tiers), 0]
         keeps = [rule.raw, *(tier.keep for tier in rule.tiers)]
         self.stages = [
-            Stage(width, None if keep is None else duration_ms(keep) * 1000, following)
+            RetentionStage(width, None if keep is None else duration_ms(keep) * 1000, following)
             for (width, following), keep in zip(pairwise(widths), keeps, strict=True)
         ]
 
@@ -80,10 +80,10 @@ class Policy:
             and (not self._names or name in self._names)
         )
 
-    def stage_of(self, width_us: int) -> Stage:
+    def stage_of(self, width_us: int) -> RetentionStage:
         """Buckets that an earlier rule made stay as they are, for as long as this one keeps anything."""
         found = (stage for stage in self.stages if stage.width_us == width_us)
-        return next(found, Stage(width_us, self.stages[-1].keep_us, 0))
+        return next(found, RetentionStage(width_us, self.stages[-1].keep_us, 0))
 
 
 @dataclass
@@ -98,12 +98,12 @@ class _Series(NamedTuple):
     namespace: str
     record: EntityHistory
     key: int
-    policy: Policy
+    policy: RetentionPolicy
 
 
 class Retention:
     def __init__(self, rules: list[RetentionRule], maintenance: Maintenance, clock: Clock) -> None:
-        self._policies = [Policy(rule) for rule in rules]
+        self._policies = [RetentionPolicy(rule) for rule in rules]
         self._maintenance = maintenance
         self._clock = clock
 
@@ -146,7 +146,7 @@ class Retention:
             place = await self._maintenance.step(partial(self._step, after=place, now=now, moved=moved))
         return moved
 
-    def _policy(self, namespace: str, types: list[str], name: str) -> Policy | None:
+    def _policy(self, namespace: str, types: list[str], name: str) -> RetentionPolicy | None:
         if name == SCOPE or is_snapshot(namespace):
             return None
         return next((each for each in self._policies if each.covers(namespace, types, name)), None)
@@ -225,7 +225,7 @@ def _oldest_chunks(
 
 def _age_buckets(rewriter: Rewriter, series: list[_Series], now: int, moved: Moved) -> bool:
     """A step reads only what is stored, so it moves at most one tier of each series."""
-    by_cutoff: dict[int, dict[int, tuple[_Series, Stage]]] = defaultdict(dict)
+    by_cutoff: dict[int, dict[int, tuple[_Series, RetentionStage]]] = defaultdict(dict)
     for each in series:
         for width, tier_key in tiers.of_series(each.record, each.key):
             stage = each.policy.stage_of(width)

@@ -28,7 +28,7 @@ _CUTS_MAX: Final = 8  # in a bucket, of each kind
 _SILENCE_FROM_USUAL_GAPS: Final = 1.5
 
 
-class Rollup(NamedTuple):
+class TierBuckets(NamedTuple):
     """Of one series, in the order of time. Rows that share a `start` belong together."""
 
     buckets: Array
@@ -39,17 +39,17 @@ class Rollup(NamedTuple):
         return from_extras(cells[:, 1:].copy().reshape(-1).view(SUMMARY), self.extras)
 
 
-def rolled_up(columns: Columns, width_us: int, among: Sequence[Rollup] = ()) -> Rollup:
+def rolled_up(columns: Columns, width_us: int, among: Sequence[TierBuckets] = ()) -> TierBuckets:
     """`columns` are all kinds of instance of one series, in order. `among` is what is stored around them."""
     if not len(columns):
-        return Rollup(np.zeros(0, ROLLUP), [])
+        return TierBuckets(np.zeros(0, ROLLUP), [])
     samples = samples_of(columns)
     times, numbers = samples.times, numbers_of(samples.codes)
     starts = _run_starts(times, times, numbers, numbers, np.zeros(len(times), np.int64), width_us)
     return _rollup(summarized(samples, np.union1d(starts, cuts_around(times, among))), width_us)
 
 
-def combined(parts: Sequence[Rollup], width_us: int) -> Rollup:
+def combined(parts: Sequence[TierBuckets], width_us: int) -> TierBuckets:
     """In buckets of that width, which is a multiple of theirs. The parts may overlap in time."""
     every = joined([part.summaries() for part in parts])
     rows = every.rows
@@ -59,7 +59,7 @@ def combined(parts: Sequence[Rollup], width_us: int) -> Rollup:
     return _rollup(every, width_us)
 
 
-def cuts_around(times: Array, rollups: Sequence[Rollup]) -> Array:
+def cuts_around(times: Array, rollups: Sequence[TierBuckets]) -> Array:
     """Where runs of samples must begin, so that each lies wholly within a stored summary or between two."""
     cuts = [np.zeros(1, np.intp)]
     for rollup in rollups:
@@ -95,10 +95,10 @@ def _run_starts(
     return np.union1d(starts, cuts[gaps[cuts] >= 0])
 
 
-def _rollup(summaries: Summaries, width_us: int) -> Rollup:
+def _rollup(summaries: Summaries, width_us: int) -> TierBuckets:
     rows, extras = with_extras(summaries)
     buckets = np.empty(len(rows), ROLLUP)
     for name in SUMMARY.names or ():
         buckets[name] = rows[name]
     buckets["start"] = rows["first_time"] - rows["first_time"] % width_us
-    return Rollup(buckets, extras)
+    return TierBuckets(buckets, extras)

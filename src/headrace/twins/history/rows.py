@@ -8,11 +8,11 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from headrace.twins.history import traits
-from headrace.twins.history.buckets import Source, read_buckets
+from headrace.twins.history.buckets import SeriesSource, read_buckets
 from headrace.twins.history.cells import Cells, joined_cells, number_cells
 from headrace.twins.history.columns import NO_ROWS, Array, Columns, columns_of, concatenated, run_starts
-from headrace.twins.history.report import Figures, Report, earlier_buckets, series_figures, spread
-from headrace.twins.history.report_plan import Labels, Plan, WideColumn, labels_of
+from headrace.twins.history.report import Report, SeriesFigures, earlier_buckets, series_figures, spread
+from headrace.twins.history.report_plan import Labels, ReportPlan, WideColumn, labels_of
 from headrace.twins.history.scan import Span
 from headrace.twins.history.summaries import merged
 from headrace.twins.model.errors import TooManyResults
@@ -24,10 +24,10 @@ _ROLLED_UP_SHAPE: Final = b'{"type":"Property"}'
 _COMBINERS: Final = {"sum": np.add, "avg": np.add, "min": np.fmin, "max": np.fmax}
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
     """Rows of one series each, or if the report is wide, of one time each."""
 
-    plan: Plan
+    plan: ReportPlan
     times: Array
     resolution_us: int  # the widest bucket of a tier that it read, or 0
     labels: list[Labels] = []
@@ -36,7 +36,9 @@ class Table(NamedTuple):
     cells: dict[str, Cells] = {}  # by function, or by the name of a wide column
 
 
-def table(plan: Plan, sources: list[Source], span: Span, rows_max: float = math.inf) -> Table:
+def table(
+    plan: ReportPlan, sources: list[SeriesSource], span: Span, rows_max: float = math.inf
+) -> ReportTable:
     report, labels = plan.report, list(map(labels_of, sources))
     if report.calendar is None and not report.is_wide:
         return _samples(plan, sources, span, rows_max)
@@ -55,18 +57,18 @@ def table(plan: Plan, sources: list[Source], span: Span, rows_max: float = math.
             raise _too_many(CELLS_PER_ANSWER, "cells")
         by_labels = dict(zip(labels, every, strict=True))
         cells = {each.name: _wide_cells(each, by_labels.get(each.labels), times) for each in plan.columns}
-        found = Table(plan, times, resolution_us, cells=cells)
+        found = ReportTable(plan, times, resolution_us, cells=cells)
     else:
         order = times.argsort(kind="stable")
         series = np.repeat(np.arange(len(every)), [len(each.times) for each in every])[order]
         cells = {name: joined_cells([each.cells[name] for each in every]).at(order) for name in report.names}
-        found = Table(plan, times[order], resolution_us, labels, series, cells=cells)
+        found = ReportTable(plan, times[order], resolution_us, labels, series, cells=cells)
     if len(found.times) > rows_max:
         raise _too_many(rows_max)
     return found
 
 
-def _buckets(sources: list[Source], report: Report, span: Span, rows_max: float) -> list[Figures]:
+def _buckets(sources: list[SeriesSource], report: Report, span: Span, rows_max: float) -> list[SeriesFigures]:
     every, left = [], rows_max
     for source in sources:
         figures = series_figures(source, report, span, left)
@@ -77,7 +79,9 @@ def _buckets(sources: list[Source], report: Report, span: Span, rows_max: float)
     return every
 
 
-def _at_each_instant(sources: list[Source], report: Report, span: Span, rows_max: float) -> list[Figures]:
+def _at_each_instant(
+    sources: list[SeriesSource], report: Report, span: Span, rows_max: float
+) -> list[SeriesFigures]:
     """Each series at every time at which any of them has an instance."""
     every, left = [], rows_max
     for source in sources:
@@ -93,7 +97,7 @@ def _at_each_instant(sources: list[Source], report: Report, span: Span, rows_max
     return [spread(each, earlier_buckets(each, report), report, times, extents)[0] for each in every]
 
 
-def _wide_cells(column: WideColumn, figures: Figures | None, times: Array) -> Cells:
+def _wide_cells(column: WideColumn, figures: SeriesFigures | None, times: Array) -> Cells:
     if figures is None:
         return number_cells(np.full(len(times), np.nan))
     cells = figures.cells[column.function]
@@ -102,9 +106,11 @@ def _wide_cells(column: WideColumn, figures: Figures | None, times: Array) -> Ce
 
 
 @np.errstate(all="ignore")
-def _combined(plan: Plan, labels: list[Labels], every: list[Figures]) -> tuple[list[Labels], list[Figures]]:
+def _combined(
+    plan: ReportPlan, labels: list[Labels], every: list[SeriesFigures]
+) -> tuple[list[Labels], list[SeriesFigures]]:
     """Across the entities that have a number in each bucket. `coverage` is the mean of all of theirs."""
-    groups: dict[Labels, list[Figures]] = {}
+    groups: dict[Labels, list[SeriesFigures]] = {}
     for each, figures in zip(labels, every, strict=True):
         groups.setdefault(each.combined(), []).append(figures)
     sizes, how, found = Counter(each.combined() for each in plan.labels), plan.report.combine, []
@@ -125,11 +131,11 @@ def _combined(plan: Plan, labels: list[Labels], every: list[Figures]) -> tuple[l
                 cells[name] = number_cells(np.where(counts > 0, totals, np.nan), is_whole)
             else:
                 cells[name] = number_cells(counts, True)
-        found.append(Figures(times[order[starts]], cells, max(each.resolution_us for each in members)))
+        found.append(SeriesFigures(times[order[starts]], cells, max(each.resolution_us for each in members)))
     return list(groups), found
 
 
-def _samples(plan: Plan, sources: list[Source], span: Span, rows_max: float) -> Table:
+def _samples(plan: ReportPlan, sources: list[SeriesSource], span: Span, rows_max: float) -> ReportTable:
     """Under the index of their series as their key. A bucket of a tier stands as one sample."""
     parts, count, resolution_us = [], 0, 0
     for index, source in enumerate(sources):
@@ -150,10 +156,12 @@ def _samples(plan: Plan, sources: list[Source], span: Span, rows_max: float) -> 
         order = np.lexsort((samples.ordinals, samples.stamps, samples.keys, samples.times))
     del times, keys
     samples = samples[order]
-    return Table(plan, samples.times, resolution_us, list(map(labels_of, sources)), samples.keys, samples)
+    return ReportTable(
+        plan, samples.times, resolution_us, list(map(labels_of, sources)), samples.keys, samples
+    )
 
 
-def _rolled_up(source: Source, span: Span) -> tuple[Columns, int]:
+def _rolled_up(source: SeriesSource, span: Span) -> tuple[Columns, int]:
     """With the width of the widest. Samples that came late are rows of their own, so they are left out."""
     parts, width_max_us = [], 0
     for width_us, rollup in source.rollups(span):

@@ -16,7 +16,7 @@ from headrace.twins.history.blocks import BlockInfo, decode_block
 from headrace.twins.history.columns import NO_ROWS, Array, Columns, concatenated
 from headrace.twins.history.head import EntityHead, Head
 from headrace.twins.history.rewriting import with_data
-from headrace.twins.history.rollups import Rollup
+from headrace.twins.history.rollups import TierBuckets
 from headrace.twins.history.store import MODIFIED_LAG_MAX_US, Bounds, EntityHistory, HistoryReader
 from headrace.twins.history.unflushed import head_columns, is_among, new_record, series_name, update_record
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST
@@ -65,7 +65,7 @@ class Range(NamedTuple):
         return columns.stamps if self.is_by_stamp else columns.times
 
 
-class Moment(NamedTuple):
+class ReadSnapshot(NamedTuple):
     """When a read began, and what was then in memory."""
 
     now: int
@@ -83,7 +83,7 @@ class Series:
     key: int = 0  # 0 until it is first flushed
     heads: list[tuple[Head, int]] = field(default_factory=list)  # each with its number there
     tiered: EntityHistory | None = None  # its entity's record, if that has tiers
-    # What `Scanner.prefetch` found, and for which range.
+    # What `SeriesScanner.prefetch` found, and for which range.
     range: Range | None = None
     recent: Columns = NO_ROWS  # from pages and heads, in order, under the series' place in that call
     superseding: Columns = NO_ROWS  # its instances in heads that take the place of stored ones
@@ -94,8 +94,8 @@ class Series:
         return datasets is None or (self.dataset_id or DEFAULT_DATASET) in datasets
 
 
-class Scanner:
-    def __init__(self, reader: HistoryReader, namespace: str, moment: Moment) -> None:
+class SeriesScanner:
+    def __init__(self, reader: HistoryReader, namespace: str, moment: ReadSnapshot) -> None:
         self.check = reader.check
         self.now = moment.now
         self._reader = reader
@@ -232,7 +232,7 @@ class Scanner:
 
     def rollups(
         self, record: EntityHistory, series: Series, span: Span, backwards: bool
-    ) -> Iterator[tuple[int, Rollup]]:
+    ) -> Iterator[tuple[int, TierBuckets]]:
         """What the tiers hold around the span, the widest first, each with the width of its buckets."""
         return tiers.read(self._reader, record, series.key, *span, backwards)
 

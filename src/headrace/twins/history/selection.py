@@ -20,9 +20,9 @@ from headrace.twins.history.points import (
     tag_of,
     time_of,
 )
-from headrace.twins.history.remote import NOTHING_REMOTE, Remote
-from headrace.twins.history.rollups import Rollup
-from headrace.twins.history.scan import SERIES_PER_PREFETCH, Range, Scanner, Series, Span
+from headrace.twins.history.remote import NOTHING_REMOTE, RemoteHistory
+from headrace.twins.history.rollups import TierBuckets
+from headrace.twins.history.scan import SERIES_PER_PREFETCH, Range, Series, SeriesScanner, Span
 from headrace.twins.history.store import EntityHistory
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST, TemporalQuery
 from headrace.twins.model.entity import SCOPE, Entity, as_list
@@ -42,7 +42,7 @@ class Found:
     """An entity, with whatever other brokers hold of it, seen through the query's window."""
 
     def __init__(
-        self, scanner: Scanner, parts: list[EntityHistory], window: TemporalQuery, remote: Remote
+        self, scanner: SeriesScanner, parts: list[EntityHistory], window: TemporalQuery, remote: RemoteHistory
     ) -> None:
         self.record = parts[0]
         if len(parts) > 1:
@@ -118,7 +118,9 @@ class Found:
         parts = (part[slice(*part.times.searchsorted(span))] for part in self.at_moments(series))
         return filter(len, reversed(list(parts)) if backwards else parts)
 
-    def rollups(self, series: Series, span: Span, backwards: bool = False) -> Iterator[tuple[int, Rollup]]:
+    def rollups(
+        self, series: Series, span: Span, backwards: bool = False
+    ) -> Iterator[tuple[int, TierBuckets]]:
         """A tier knows only the times of observation, and has no instances that `lastN` could count."""
         if not self.record.tiers or self._last_n or self.range.time_property not in (ANY_TIME, "observedAt"):
             return iter(())
@@ -206,7 +208,9 @@ def range_of(window: TemporalQuery) -> Range:
     return Range(window.time_property, ((window.start, window.end),))
 
 
-def find_one(scanner: Scanner, entity_id: str, window: TemporalQuery, remote: Remote) -> Found | None:
+def find_one(
+    scanner: SeriesScanner, entity_id: str, window: TemporalQuery, remote: RemoteHistory
+) -> Found | None:
     parts = [record for record in scanner.entities([entity_id]) if not scanner.has_lapsed(record)]
     if entity_id in remote.entities:
         parts.append(remote.entities[entity_id].record)
@@ -214,10 +218,10 @@ def find_one(scanner: Scanner, entity_id: str, window: TemporalQuery, remote: Re
 
 
 def find(
-    scanner: Scanner,
+    scanner: SeriesScanner,
     query: EntityQuery,
     window: TemporalQuery,
-    remote: Remote = NOTHING_REMOTE,
+    remote: RemoteHistory = NOTHING_REMOTE,
     descending: bool = False,
     after: str = "",
 ) -> Iterator[Found]:
@@ -247,10 +251,10 @@ def take_series(entities: Iterator[Found], names: Collection[str], count: int) -
 
 
 def selected(
-    scanner: Scanner,
+    scanner: SeriesScanner,
     query: EntityQuery,
     window: TemporalQuery,
-    remote: Remote = NOTHING_REMOTE,
+    remote: RemoteHistory = NOTHING_REMOTE,
     descending: bool = False,
     after: str = "",
 ) -> Iterator[Found]:

@@ -12,16 +12,16 @@ from headrace.access.principal import Verb
 from headrace.twins.calls import BatchResult, Call, Write
 from headrace.twins.entity_maps import EntityMap
 from headrace.twins.history import edits, rows
-from headrace.twins.history.answers import Answer, Shape, answer
+from headrace.twins.history.answers import Shape, TemporalAnswer, answer
 from headrace.twins.history.columns import concatenated
 from headrace.twins.history.config import HistoryConfig
 from headrace.twins.history.maintenance import Maintenance
 from headrace.twins.history.points import INSTANCES_PER_ANSWER
-from headrace.twins.history.reads import Reads
-from headrace.twins.history.remote import NOTHING_REMOTE, Remote
+from headrace.twins.history.reads import ThreadedReads
+from headrace.twins.history.remote import NOTHING_REMOTE, RemoteHistory
 from headrace.twins.history.report import SAMPLES, Report
 from headrace.twins.history.report_plan import (
-    Plan,
+    ReportPlan,
     export_edges,
     limited,
     make_plan,
@@ -30,13 +30,13 @@ from headrace.twins.history.report_plan import (
     sources_of,
 )
 from headrace.twins.history.rights import HistoryTest, history_test
-from headrace.twins.history.rows import Table
-from headrace.twins.history.scan import SERIES_PER_PREFETCH, Scanner, Span
+from headrace.twins.history.rows import ReportTable
+from headrace.twins.history.scan import SERIES_PER_PREFETCH, SeriesScanner, Span
 from headrace.twins.history.selection import Found, find, find_one, range_of, selected, take_series
 from headrace.twins.history.store import EntityHistory, HistoryReader, HistoryStore
 from headrace.twins.history.window import TemporalQuery
-from headrace.twins.history.writes import TemporalWrite, Writer
-from headrace.twins.log.journal import Journal
+from headrace.twins.history.writes import TemporalWrite, TemporalWriter
+from headrace.twins.log.journal import TwinJournal
 from headrace.twins.model.errors import ResourceNotFound, TooManyResults
 from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.write.entities import Entities
@@ -55,13 +55,13 @@ class History:
         config: HistoryConfig,
         timeout_s: float,
         store: HistoryStore,
-        journal: Journal,
+        journal: TwinJournal,
         maintenance: Maintenance,
     ) -> None:
         self._instances_per_page = config.instances_per_page
         self._maintenance = maintenance
-        self._reads = Reads(store, maintenance.moment, timeout_s)
-        self._writer = Writer(self._reads, maintenance, journal, self._test)
+        self._reads = ThreadedReads(store, maintenance.moment, timeout_s)
+        self._writer = TemporalWriter(self._reads, maintenance, journal, self._test)
         self.entities: Entities | None = None  # they start after history, which asks them for their scopes
 
     async def write(self, call: Call, write: TemporalWrite) -> BatchResult:
@@ -78,12 +78,17 @@ class History:
         return await self._writer.find(call.namespace, entity_id) is not None
 
     async def retrieve(
-        self, call: Call, entity_id: str, window: TemporalQuery, shape: Shape, remote: Remote = NOTHING_REMOTE
-    ) -> Answer:
+        self,
+        call: Call,
+        entity_id: str,
+        window: TemporalQuery,
+        shape: Shape,
+        remote: RemoteHistory = NOTHING_REMOTE,
+    ) -> TemporalAnswer:
         """Clause 5.7.3."""
         may_read = await self._test(call, "read", [Selector(ids=[entity_id])])
 
-        def read(scanner: Scanner) -> Answer:
+        def read(scanner: SeriesScanner) -> TemporalAnswer:
             found = find_one(scanner, entity_id, window, remote)
             if found is None:
                 raise ResourceNotFound(f"there is no history of {entity_id}")
@@ -105,12 +110,12 @@ class History:
         query: EntityQuery,
         window: TemporalQuery,
         shape: Shape,
-        remote: Remote = NOTHING_REMOTE,
-    ) -> Answer:
+        remote: RemoteHistory = NOTHING_REMOTE,
+    ) -> TemporalAnswer:
         """Clause 5.7.4. Entities come in the order of their ids."""
         datasets, visible = shape.projection.dataset_ids, await self._visible(call, query)
 
-        def read(scanner: Scanner) -> Answer:
+        def read(scanner: SeriesScanner) -> TemporalAnswer:
             matches = find(scanner, visible, window, remote, shape.descending)
             if call.entity_map is not None:
                 listed = call.entity_map.sources
@@ -136,7 +141,12 @@ class History:
         entity_map.add(ids)
 
     async def rows(
-        self, call: Call, query: EntityQuery, window: TemporalQuery, report: Report, use: Callable[[Table], T]
+        self,
+        call: Call,
+        query: EntityQuery,
+        window: TemporalQuery,
+        report: Report,
+        use: Callable[[ReportTable], T],
     ) -> T:
         """Within the limits of one answer. `use` runs in the read's thread."""
 
@@ -149,14 +159,14 @@ class History:
 
     async def export(
         self, call: Call, query: EntityQuery, window: TemporalQuery, report: Report = SAMPLES
-    ) -> AsyncGenerator[Table, None]:
+    ) -> AsyncGenerator[ReportTable, None]:
         """Any number of rows, after a first table that has only the plan. Each is one short read.
 
         Series that are not put side by side or combined are taken about a thousand at a time.
         """
         visible, is_together = await self._visible(call, query), report.is_wide or report.combine is not None
 
-        def plan(scanner: Scanner, after: str) -> tuple[Plan, list[int], int]:
+        def plan(scanner: SeriesScanner, after: str) -> tuple[ReportPlan, list[int], int]:
             matches = find(scanner, visible, read_window(window, report), after=after)
             if is_together:
                 sources = limited(sources_of(matches, query.attrs, window))
@@ -168,7 +178,7 @@ class History:
             widest = resolution_us(every, (window.start, window.end))
             return made, export_edges(sources, made, EXPORT_ROWS_PER_TABLE), widest
 
-        def read(scanner: Scanner, made: Plan, span: Span) -> Table:
+        def read(scanner: SeriesScanner, made: ReportPlan, span: Span) -> ReportTable:
             chosen = replace(visible, selectors=[Selector(ids=[each.entity for each in made.labels])])
             part = read_window(replace(window, start=span[0], end=span[1]), report)
             sources = list(sources_of(selected(scanner, chosen, part), query.attrs, window))

@@ -57,7 +57,7 @@ _STEP_TOTALS: Final = ("changes", "rise", "falls")
 _BEFORE_ALL: Final = -(2**61)
 
 
-class Needs(NamedTuple):
+class SummaryOptions(NamedTuple):
     """Which fields to work out, besides counts, sums and bounds, and by which options."""
 
     spread: bool = True  # `squares` and `deviations`
@@ -87,11 +87,11 @@ class Summaries(NamedTuple):
 
 
 NO_SUMMARIES: Final = Summaries(np.zeros(0, SUMMARY))
-_STORED: Final = Needs(states=_STORED_STATES_MAX)
+_STORED: Final = SummaryOptions(states=_STORED_STATES_MAX)
 
 
 @np.errstate(all="ignore")  # what overflows is infinite, and is reported as having no result
-def summarized(samples: Samples, starts: Array, needs: Needs = _STORED) -> Summaries:
+def summarized(samples: Samples, starts: Array, needs: SummaryOptions = _STORED) -> Summaries:
     """One summary for each run that begins at one of `starts`."""
     times, codes = samples.times, samples.codes
     found = np.zeros(len(starts), SUMMARY)
@@ -139,7 +139,7 @@ def joined(parts: Sequence[Summaries]) -> Summaries:
 
 
 @np.errstate(all="ignore")
-def merged(parts: Summaries, starts: Array, needs: Needs = _STORED) -> Summaries:
+def merged(parts: Summaries, starts: Array, needs: SummaryOptions = _STORED) -> Summaries:
     """One summary for each run of `parts`, which are in order, that begins at one of `starts`."""
     if len(starts) == len(parts.rows):
         return parts
@@ -214,7 +214,9 @@ def from_extras(rows: Array, extras: Sequence[bytes]) -> Summaries:
     return Summaries(rows, np.array(states, STATE_TIME), values)
 
 
-def _add_holds(found: Array, starts: Array, firsts: Array, lasts: Array, codes: Array, needs: Needs) -> Array:
+def _add_holds(
+    found: Array, starts: Array, firsts: Array, lasts: Array, codes: Array, needs: SummaryOptions
+) -> Array:
     """Adds what holds from each part of a run until its next, and gives the lengths of those holds."""
     following = np.append(firsts[1:], _BEFORE_ALL)
     following[starts[1:] - 1] = _BEFORE_ALL
@@ -226,7 +228,7 @@ def _add_holds(found: Array, starts: Array, firsts: Array, lasts: Array, codes: 
     return lengths
 
 
-def _state_times(found: Array, runs: Array, codes: Array, lengths: Array, needs: Needs) -> Array:
+def _state_times(found: Array, runs: Array, codes: Array, lengths: Array, needs: SummaryOptions) -> Array:
     """Marks the runs that have too many states, and leaves theirs out."""
     wanted = lengths > 0 if needs.only_state is None else (lengths > 0) & (codes == needs.only_state)
     runs, codes, lengths = runs[wanted], codes[wanted], lengths[wanted]
@@ -245,7 +247,11 @@ def _state_times(found: Array, runs: Array, codes: Array, lengths: Array, needs:
 
 
 def _add_steps(
-    found: Array, starts: Array, codes: tuple[Array, Array], numbers: tuple[Array, Array], needs: Needs
+    found: Array,
+    starts: Array,
+    codes: tuple[Array, Array],
+    numbers: tuple[Array, Array],
+    needs: SummaryOptions,
 ) -> None:
     """Adds the step from each part of a run to its next. A pair has the parts' first and last."""
     runs, own_starts, before, after = _steps(found, starts, *codes, codes[0] != NO_VALUE, "", NO_VALUE)

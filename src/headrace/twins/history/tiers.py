@@ -16,7 +16,7 @@ from headrace.twins.history.blocks import NO_BATCH, Block, BlockInfo
 from headrace.twins.history.checksums import sealed, unsealed
 from headrace.twins.history.columns import Array, Columns, run_starts
 from headrace.twins.history.rewriting import Rewriter, with_data
-from headrace.twins.history.rollups import ROLLUP, Rollup, combined
+from headrace.twins.history.rollups import ROLLUP, TierBuckets, combined
 from headrace.twins.history.store import Bounds, EntityHistory, HistoryReader
 from headrace.twins.history.unflushed import is_among
 from headrace.twins.history.window import FAR_PAST
@@ -37,7 +37,7 @@ def of_series(record: EntityHistory, key: int) -> list[tuple[int, int]]:
 
 def read(
     reader: HistoryReader, record: EntityHistory, key: int, start: int, end: int, backwards: bool = False
-) -> Iterator[tuple[int, Rollup]]:
+) -> Iterator[tuple[int, TierBuckets]]:
     """Each with its width. Each tier comes in the order of time, and its rows may overshoot the range."""
     for width, tier_key in of_series(record, key)[:: -1 if backwards else 1]:
         for info, data in with_data(reader, _blocks(reader, tier_key, width, start, end, backwards)):
@@ -77,7 +77,13 @@ def without_refused(
 
 
 def add(
-    rewriter: Rewriter, namespace: str, record: EntityHistory, key: int, width: int, new: Rollup, now: int
+    rewriter: Rewriter,
+    namespace: str,
+    record: EntityHistory,
+    key: int,
+    width: int,
+    new: TierBuckets,
+    now: int,
 ) -> None:
     """At most once for a tier in each step. `new` may have narrower buckets."""
     if not len(new.buckets):
@@ -101,13 +107,13 @@ def add(
     parts = [_rows(each, ~mask) for each, mask in zip(stored, is_touched, strict=True)]
     met = [_rows(each, mask) for each, mask in zip(stored, is_touched, strict=True) if mask.any()]
     parts.append(combined([*met, new], width))
-    every = Rollup(
+    every = TierBuckets(
         np.concatenate([each.buckets for each in parts]), [x for each in parts for x in each.extras]
     )
     _store(rewriter, tier_key, _rows(every, every.buckets["start"].argsort(kind="stable")), now)
 
 
-def take_before(rewriter: Rewriter, info: BlockInfo, cutoff: int) -> Rollup:
+def take_before(rewriter: Rewriter, info: BlockInfo, cutoff: int) -> TierBuckets:
     """Takes the block's buckets that start before then."""
     rollup = _decoded(*next(with_data(rewriter.reader, [info])))
     is_old = rollup.buckets["start"] < cutoff
@@ -153,12 +159,12 @@ def _blocks(
     return (info for info in reader.chunks(tier_key, Bounds(first, end), backwards) if info.time_max >= first)
 
 
-def _rows(rollup: Rollup, chosen: Array) -> Rollup:
+def _rows(rollup: TierBuckets, chosen: Array) -> TierBuckets:
     indexes = np.arange(len(rollup.buckets))[chosen]
-    return Rollup(rollup.buckets[indexes], [rollup.extras[index] for index in indexes.tolist()])
+    return TierBuckets(rollup.buckets[indexes], [rollup.extras[index] for index in indexes.tolist()])
 
 
-def _store(rewriter: Rewriter, tier_key: int, rollup: Rollup, stamp: int) -> None:
+def _store(rewriter: Rewriter, tier_key: int, rollup: TierBuckets, stamp: int) -> None:
     """The rows of one bucket stay in one block."""
     firsts = run_starts(rollup.buckets["start"])
     cuts = firsts[run_starts(firsts // _ROWS_PER_BLOCK)].tolist()
@@ -184,7 +190,7 @@ def _compressed(column: Array) -> int | bytes:
     )
 
 
-def _decoded(info: BlockInfo, data: bytes) -> Rollup:
+def _decoded(info: BlockInfo, data: bytes) -> TierBuckets:
     count, columns, extras = _decode(unsealed(data, f"block {info.id} of history"))
     rows = np.empty(count, ROLLUP)
     for name, column in zip(ROLLUP.names or (), columns, strict=True):
@@ -192,4 +198,4 @@ def _decoded(info: BlockInfo, data: bytes) -> Rollup:
             rows[name] = np.full(count, column, np.int64).view(ROLLUP[name])
         else:
             rows[name] = standalone.simple_decompress(column)
-    return Rollup(rows, _decode(zlib.decompress(extras)))
+    return TierBuckets(rows, _decode(zlib.decompress(extras)))

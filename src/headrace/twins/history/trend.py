@@ -16,14 +16,14 @@ from headrace.core.functions import Functions
 from headrace.core.holds import NO_VALUE, numbers_of
 from headrace.core.reading import is_usable
 from headrace.twins.history import traits
-from headrace.twins.history.buckets import Source, read_buckets
+from headrace.twins.history.buckets import SeriesSource, read_buckets
 from headrace.twins.history.columns import Columns
 from headrace.twins.history.grid import grid_of
 from headrace.twins.history.outages import NEIGHBOURS, are_outages
 from headrace.twins.history.report import Report, series_figures
 from headrace.twins.history.report_plan import has_more, resolution_us, round_bucket_us
 from headrace.twins.history.scan import Span
-from headrace.twins.history.summaries import Needs
+from headrace.twins.history.summaries import SummaryOptions
 from headrace.twins.history.window import FAR_FUTURE, FAR_PAST
 from headrace.twins.model.errors import TooManyResults
 from headrace.twins.model.jsonld.context import CORE
@@ -35,19 +35,19 @@ TEXT_CHARS_MAX: Final = 100
 Kind = Literal["number", "boolean", "text"]
 
 _SIGNAL_ID: Final = CORE.expand("signalId")
-_NEEDS: Final = Needs(spread=False, states=0)
+_NEEDS: Final = SummaryOptions(spread=False, states=0)
 _POINTS_PER_FIGURE: Final = 4  # the figures of a function are read one by one, so they get more room
 _DELETED: Final = "deleted"
 
 
-class Sample(NamedTuple):
+class ChartSample(NamedTuple):
     time: int
     value: Any
     fault: str | None  # why the value does not count
     shape: dict[str, Any]
 
 
-class Point(NamedTuple):
+class ChartPoint(NamedTuple):
     """A sample, or a bucket. `held` is the value from its end until the next point."""
 
     time: int
@@ -81,12 +81,12 @@ class Trend:
     unit: str | None
     kind: Kind
     bucket_us: int | None = None
-    points: list[Point] = field(default_factory=list)
+    points: list[ChartPoint] = field(default_factory=list)
     gaps: list[Span] = field(default_factory=list)
     faults: list[Stretch] = field(default_factory=list)
 
 
-def described(source: Source) -> Trend:
+def described(source: SeriesSource) -> Trend:
     """Without points. The newest samples say what the signal is, and one `"ERR"` does not make it text."""
     newest = nearest_samples(source, (FAR_PAST, FAR_FUTURE), True, 4 * NEIGHBOURS)
     shapes = [each.shape for each in reversed(newest)]
@@ -104,7 +104,7 @@ def described(source: Source) -> Trend:
     return Trend(label, next((each["unitCode"] for each in shapes if "unitCode" in each), None), kind)
 
 
-def trend_of(source: Source, span: Span, points: int, calendar: Calendar, gap_us: int | None) -> Trend:
+def trend_of(source: SeriesSource, span: Span, points: int, calendar: Calendar, gap_us: int | None) -> Trend:
     """Its samples, or buckets if they are over `points`. The sample before the span comes first.
 
     A silence of over `gap_us` is a gap. With None, the signal's own rate decides.
@@ -129,7 +129,7 @@ def trend_of(source: Source, span: Span, points: int, calendar: Calendar, gap_us
     return trend
 
 
-def add_figures(trend: Trend, source: Source, span: Span, report: Report) -> None:
+def add_figures(trend: Trend, source: SeriesSource, span: Span, report: Report) -> None:
     """Puts the report's first function in place of the points. `report.points` has the bucket chosen."""
     assert report.calendar is not None
     if report.points is not None:
@@ -150,16 +150,16 @@ def add_figures(trend: Trend, source: Source, span: Span, report: Report) -> Non
     assert report.calendar is not None
     trend.bucket_us, around = report.calendar.length_us, report.grid.around
     trend.points = [
-        Point(time, around(time)[1], _shown(value, trend.kind), None, _number(low), _number(high))
+        ChartPoint(time, around(time)[1], _shown(value, trend.kind), None, _number(low), _number(high))
         for time, value, low, high in zip(
             figures.times.tolist(), figures.cells[name].values(), least, most, strict=True
         )
     ]
 
 
-def nearest_samples(source: Source, span: Span, from_end: bool, count: int) -> list[Sample]:
+def nearest_samples(source: SeriesSource, span: Span, from_end: bool, count: int) -> list[ChartSample]:
     """The span's first or last samples, in order."""
-    found: list[Sample] = []
+    found: list[ChartSample] = []
     for part in source.found.by_time(source.series, span, lambda info: False, from_end):
         assert isinstance(part, Columns)
         left = count - len(found)
@@ -169,7 +169,7 @@ def nearest_samples(source: Source, span: Span, from_end: bool, count: int) -> l
     return found
 
 
-def _samples(part: Columns) -> list[Sample]:
+def _samples(part: Columns) -> list[ChartSample]:
     shapes = [msgspec.json.decode(shape) for shape in part.shapes]
     samples = []
     for time, packed, index in zip(
@@ -182,29 +182,29 @@ def _samples(part: Columns) -> list[Sample]:
             fault = _text(quality)
         elif value is None:
             fault = "no value"
-        samples.append(Sample(time, value, fault, shape))
+        samples.append(ChartSample(time, value, fault, shape))
     return samples
 
 
-def _fault(sample: Sample, kind: Kind) -> str | None:
+def _fault(sample: ChartSample, kind: Kind) -> str | None:
     if sample.fault is None and _shown(sample.value, kind) is None:
         return f"not a {kind}: {_text(sample.value)}"
     return sample.fault
 
 
-def _point(sample: Sample, kind: Kind) -> Point:
+def _point(sample: ChartSample, kind: Kind) -> ChartPoint:
     fault, quality = _fault(sample, kind), traits.quality_in(sample.shape)
     value = None if fault else _shown(sample.value, kind)
-    return Point(
+    return ChartPoint(
         sample.time, sample.time, value, value, quality=fault or (_text(quality) if quality else None)
     )
 
 
-def _run(sample: Sample, kind: Kind) -> _Run:
+def _run(sample: ChartSample, kind: Kind) -> _Run:
     return _Run(sample.time, sample.time, 0, None, _fault(sample, kind))
 
 
-def _add_buckets(trend: Trend, source: Source, span: Span, calendar: Calendar) -> list[_Run]:
+def _add_buckets(trend: Trend, source: SeriesSource, span: Span, calendar: Calendar) -> list[_Run]:
     buckets = read_buckets(source, grid_of(calendar), span, _NEEDS)
     assert buckets is not None
     rows, values, runs = buckets.summaries.rows, buckets.summaries.values, []
@@ -221,7 +221,7 @@ def _add_buckets(trend: Trend, source: Source, span: Span, calendar: Calendar) -
             fault = "values that are no numbers"
         mean = newest if is_text else _number(total / numbers) if numbers else None
         bounds = (None, None) if is_text else (_number(least), _number(most))
-        trend.points.append(Point(first, last, mean, held, *bounds, fault))
+        trend.points.append(ChartPoint(first, last, mean, held, *bounds, fault))
         runs.append(_Run(first, last, max(count - 1, 0), fault, fault if held is None else None))
     if runs and runs[-1].fault_after:  # a summary does not say whether that was a deletion
         for each in nearest_samples(source, (runs[-1].last, span[1]), True, 1):
@@ -229,7 +229,7 @@ def _add_buckets(trend: Trend, source: Source, span: Span, calendar: Calendar) -
     return runs
 
 
-def _is_sent_on_change(source: Source, span: Span, kind: Kind) -> bool:
+def _is_sent_on_change(source: SeriesSource, span: Span, kind: Kind) -> bool:
     """Such a state never comes twice in a row. Nor does a noisy measurement, so a number must also look
     like a set-point: written, not observed, and moved in equal steps."""
     samples = nearest_samples(source, (FAR_PAST, span[1]), True, NEIGHBOURS)
@@ -273,7 +273,7 @@ def _add_stretches(trend: Trend, runs: list[_Run], span: Span, now: int, gap_us:
             trend.gaps.append((run.last + (0 if run.fault_after else gap_us or 0), until))
 
 
-def _fitting_us(source: Source, span: Span, points: int) -> int:
+def _fitting_us(source: SeriesSource, span: Span, points: int) -> int:
     return round_bucket_us(max((span[1] - span[0]) // points + 1, resolution_us([source], span)))
 
 

@@ -37,7 +37,7 @@ _MEAN_MONTH_US: Final = 2_629_746_000_000
 
 
 @dataclass(frozen=True)
-class Period:
+class CalendarPeriod:
     """A length of time in which months are those of the calendar."""
 
     months: int
@@ -71,7 +71,7 @@ class TemporalQuery:
     time_property: str = ANY_TIME
     last_n: int | None = None
     methods: tuple[str, ...] = ()
-    period: Period | None = None  # None is the whole range
+    period: CalendarPeriod | None = None  # None is the whole range
     every_quality: bool = False  # aggregates count BAD and STALE samples too
 
 
@@ -143,11 +143,11 @@ def _methods(written: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _period(written: object) -> Period | None:
+def _period(written: object) -> CalendarPeriod | None:
     if written is None or not parse_duration_us(written, "aggrPeriodDuration"):
         return None
     parts = _CALENDAR_PART.fullmatch(str(written))
     assert parts is not None
     years, months, rest = parts.groups()
     microseconds = parse_duration_us(f"P{rest}", "aggrPeriodDuration") if rest else 0
-    return Period(int(years or 0) * 12 + int(months or 0), microseconds)
+    return CalendarPeriod(int(years or 0) * 12 + int(months or 0), microseconds)

@@ -15,14 +15,14 @@ from headrace.twins.calls import Call, Write
 from headrace.twins.history import edits, tiers
 from headrace.twins.history.maintenance import Maintenance
 from headrace.twins.history.points import points_of
-from headrace.twins.history.reads import Reads
+from headrace.twins.history.reads import ThreadedReads
 from headrace.twins.history.rewriting import Rewriter
 from headrace.twins.history.rights import HistoryTest
-from headrace.twins.history.scan import Range, Scanner, Series
+from headrace.twins.history.scan import Range, Series, SeriesScanner
 from headrace.twins.history.store import EntityHistory, HistoryReader
 from headrace.twins.log.batches import DELETE_TEMPORAL, TEMPORAL_TOPIC
 from headrace.twins.log.changes import deletion_of, history_only, scope_deletion
-from headrace.twins.log.journal import Journal
+from headrace.twins.log.journal import TwinJournal
 from headrace.twins.model.entity import SCOPE, Entity, Instance
 from headrace.twins.model.errors import BadRequestData, Conflict, ResourceNotFound
 from headrace.twins.model.jsonld.context import CORE
@@ -47,12 +47,12 @@ class TemporalWrite:
     instance_id: str = ""
 
 
-class Writer:
+class TemporalWriter:
     def __init__(
         self,
-        reads: Reads,
+        reads: ThreadedReads,
         maintenance: Maintenance,
-        journal: Journal,
+        journal: TwinJournal,
         test: Callable[[Call, Verb, list[Selector]], Awaitable[HistoryTest]],
     ) -> None:
         self._test = test
@@ -89,7 +89,7 @@ class Writer:
     async def end_attribute(self, call: Call, write: Write) -> bool:
         """Deleting an attribute of an entity that only ever had a history records its end (4.5.7)."""
 
-        def deletions_for(scanner: Scanner, record: EntityHistory) -> list[Instance]:
+        def deletions_for(scanner: SeriesScanner, record: EntityHistory) -> list[Instance]:
             deletions, recorded = [], Range("modifiedAt")
             for series in _named(scanner, record, write.attribute, write.dataset_id, write.delete_all):
                 newest = next(scanner.in_order(series, recorded, backwards=True), None)
@@ -157,7 +157,7 @@ class Writer:
         name, moment = call.context.compact(write.attribute), self._maintenance.moment()._replace(heads=[])
 
         def edit(rewriter: Rewriter) -> dict[str, Any]:
-            scanner = Scanner(rewriter.reader, call.namespace, moment)
+            scanner = SeriesScanner(rewriter.reader, call.namespace, moment)
             record = next(scanner.entities([write.entity_id]), None)
             if record is None:
                 raise _no_history(write.entity_id)
@@ -199,7 +199,7 @@ def _refuse_rolled_up(reader: HistoryReader, record: EntityHistory, write: Tempo
 
 
 def _named(
-    scanner: Scanner, record: EntityHistory, name: str, dataset_id: str | None, whole: bool
+    scanner: SeriesScanner, record: EntityHistory, name: str, dataset_id: str | None, whole: bool
 ) -> list[Series]:
     every = scanner.series_of(record)
     return [each for each in every if each.name == name and (whole or each.dataset_id == dataset_id)]

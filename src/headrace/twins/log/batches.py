@@ -24,7 +24,7 @@ _INSTANCE_FIELDS: Final = 6
 _SHORT_ENTRY_BYTES: Final = 24
 
 
-class Batch(NamedTuple):
+class ChangeBatch(NamedTuple):
     first: int
     end: int  # the offset after its last entry
     at: int
@@ -32,7 +32,7 @@ class Batch(NamedTuple):
     data: bytes
 
 
-class Notice(NamedTuple):
+class JournalNotice(NamedTuple):
     """A change to a subscription, a registration, an @context, or what history holds."""
 
     namespace: str
@@ -83,7 +83,7 @@ class BatchWriter:
             self.size += _SHORT_ENTRY_BYTES + (len(value) if isinstance(value, (str, bytes)) else 0)
         self.width += len(change.instances) or 1
 
-    def add_notice(self, notice: Notice) -> None:
+    def add_notice(self, notice: JournalNotice) -> None:
         data: bytes = _encode_json(notice)
         self._fields.append(data)
         self.namespaces.add(notice.namespace)
@@ -107,7 +107,7 @@ class BatchWriter:
         return index
 
 
-def entries(batch: Batch, start: int) -> Iterator[tuple[int, Change | Notice]]:
+def entries(batch: ChangeBatch, start: int) -> Iterator[tuple[int, Change | JournalNotice]]:
     """Those of the batch that reach the offset `start`, each with its first offset, which may be earlier."""
     origin, table, fields = _decode(batch.data)
     offset, place = batch.first, 0
@@ -115,7 +115,7 @@ def entries(batch: Batch, start: int) -> Iterator[tuple[int, Change | Notice]]:
     while place < len(fields):
         if isinstance(fields[place], bytes):
             if offset >= start:
-                yield offset, Notice(*_decode_json(fields[place]))
+                yield offset, JournalNotice(*_decode_json(fields[place]))
             offset, place = offset + 1, place + 1
             continue
         if fields[place] < 0:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, Final, NamedTuple
 
-from headrace.twins.log.batches import TEMPORAL_TOPIC, Batch, Notice, entries
+from headrace.twins.log.batches import TEMPORAL_TOPIC, ChangeBatch, JournalNotice, entries
 from headrace.twins.log.changes import (
     APPENDED,
     CREATED,
@@ -14,9 +14,9 @@ from headrace.twins.log.changes import (
     Change,
     InstanceChange,
 )
-from headrace.twins.log.journal import READ_BATCHES_MAX, Journal
+from headrace.twins.log.journal import READ_BATCHES_MAX, TwinJournal
 from headrace.twins.model.jsonld.context import CORE
-from headrace.twins.model.rendering import View, render_entity, render_instance
+from headrace.twins.model.rendering import Rendering, render_entity, render_instance
 from headrace.twins.model.times import format_instant
 
 ALL_ENTITIES: Final = "Entities"
@@ -37,10 +37,10 @@ EVERY_NAMESPACE: Final = ""  # that of a downloaded @context, which belongs to n
 
 _EVENTS_PER_READ: Final = 256
 _READS_PER_BATCH_MAX: Final = 32  # each read decodes anew, so those of one huge write are made longer
-_VIEW: Final = View(CORE)
+_VIEW: Final = Rendering(CORE)
 
 
-class Event(NamedTuple):
+class ChangeEvent(NamedTuple):
     offset: int
     at: int
     operation: str
@@ -50,13 +50,17 @@ class Event(NamedTuple):
 
 
 def read(
-    journal: Journal, namespace: str, stream: str, offset: int, done: Callable[[list[Event], int], None]
+    journal: TwinJournal,
+    namespace: str,
+    stream: str,
+    offset: int,
+    done: Callable[[list[ChangeEvent], int], None],
 ) -> None:
     """Hands `done` a bounded run of events from `offset` on, and the offset to ask for next."""
     end = max(offset, journal.stored_end)
 
-    def show(batches: list[Batch]) -> None:
-        events: list[Event] = []
+    def show(batches: list[ChangeBatch]) -> None:
+        events: list[ChangeEvent] = []
         for batch in batches:
             events_max = max(_EVENTS_PER_READ, (batch.end - batch.first) // _READS_PER_BATCH_MAX)
             for event in _events(batch, namespace, stream, offset):
@@ -69,13 +73,13 @@ def read(
     journal.store.read(offset, READ_BATCHES_MAX, show)
 
 
-def seek(journal: Journal, time: int, done: Callable[[int], None]) -> None:
+def seek(journal: TwinJournal, time: int, done: Callable[[int], None]) -> None:
     """Hands `done` the offset of the first entry that was made at `time` or later."""
 
     def bisect(low: int, high: int) -> None:
         middle = max(low, (low + high) // 2)
 
-        def compare(found: list[Batch]) -> None:
+        def compare(found: list[ChangeBatch]) -> None:
             if not found:
                 done(high)
             elif found[0].at < time:
@@ -90,13 +94,13 @@ def seek(journal: Journal, time: int, done: Callable[[int], None]) -> None:
     bisect(journal.first_offset, journal.stored_end)
 
 
-def _events(batch: Batch, namespace: str, stream: str, start: int) -> Iterator[Event]:
+def _events(batch: ChangeBatch, namespace: str, stream: str, start: int) -> Iterator[ChangeEvent]:
     for offset, entry in entries(batch, start):
         if entry.namespace not in (namespace, EVERY_NAMESPACE):
             continue
-        if isinstance(entry, Notice):
+        if isinstance(entry, JournalNotice):
             if stream in entry.topic.split():
-                yield Event(offset, entry.at, entry.operation, "", entry.id, entry.document)
+                yield ChangeEvent(offset, entry.at, entry.operation, "", entry.id, entry.document)
         elif stream == TEMPORAL_TOPIC:
             yield from _instance_events(entry, start, True)
         elif entry.effect == HISTORY_ONLY or stream not in (ALL_ENTITIES, BY_EFFECT[entry.effect]):
@@ -107,7 +111,7 @@ def _events(batch: Batch, namespace: str, stream: str, start: int) -> Iterator[E
             yield _event(entry, offset, _rendered_change(entry))
 
 
-def _instance_events(change: Change, start: int, is_temporal: bool) -> Iterator[Event]:
+def _instance_events(change: Change, start: int, is_temporal: bool) -> Iterator[ChangeEvent]:
     head = _rendered_head(change)
     for offset, item in enumerate(change.instances, change.offset):
         if offset >= start and (item.is_recorded if is_temporal else item.is_current):
@@ -115,8 +119,8 @@ def _instance_events(change: Change, start: int, is_temporal: bool) -> Iterator[
             yield _event(change, offset, head | {CORE.compact(item.name): shown})
 
 
-def _event(change: Change, offset: int, data: dict[str, Any]) -> Event:
-    return Event(offset, change.at, change.operation, CORE.compact(change.types[0]), change.id, data)
+def _event(change: Change, offset: int, data: dict[str, Any]) -> ChangeEvent:
+    return ChangeEvent(offset, change.at, change.operation, CORE.compact(change.types[0]), change.id, data)
 
 
 def _rendered_change(change: Change) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, Final, Protocol
 
 from headrace.core.gate import Gate
-from headrace.twins.log.batches import Batch, BatchWriter, Notice
+from headrace.twins.log.batches import BatchWriter, ChangeBatch, JournalNotice
 from headrace.twins.log.changes import CREATED, READING, UPDATED, Change
 from headrace.twins.log.readers import JournalReaders
 
@@ -22,16 +22,16 @@ _STAMPS_AHEAD_MAX_US: Final = 3_600_000_000
 
 
 class JournalStore(Protocol):
-    def append(self, batch: Batch) -> None: ...
+    def append(self, batch: ChangeBatch) -> None: ...
 
-    def replace(self, batch: Batch) -> None:
+    def replace(self, batch: ChangeBatch) -> None:
         """The data of the stored batch with the same offsets, if that is still there."""
 
-    def read(self, offset: int, count_max: int, done: Callable[[list[Batch]], None]) -> None:
+    def read(self, offset: int, count_max: int, done: Callable[[list[ChangeBatch]], None]) -> None:
         """Hands `done`, at once or later, the first batch that ends after `offset` and some that follow."""
 
-    def first_batch(self) -> Batch | None: ...
-    def last_batch(self) -> Batch | None: ...
+    def first_batch(self) -> ChangeBatch | None: ...
+    def last_batch(self) -> ChangeBatch | None: ...
 
     def trim(self, before: int, older_than: int, position_max: int) -> bool:
         """Drop a few batches that end by `before` and are too old or too far back. True to be asked again."""
@@ -40,7 +40,7 @@ class JournalStore(Protocol):
     def set_flushed_before(self, offset: int) -> None: ...
 
 
-class Journal:
+class TwinJournal:
     def __init__(self, store: JournalStore, gate: Gate) -> None:
         self.store = store
         self.flushed_before = store.flushed_before()  # the entities' rows hold all that is earlier
@@ -96,15 +96,15 @@ class Journal:
         """Put a change on the stream `topic`, as part of the current commit."""
         at = self.now()
         self._make_room(at)
-        self._batch.add_notice(Notice(namespace, at, operation, topic, resource_id, document))
+        self._batch.add_notice(JournalNotice(namespace, at, operation, topic, resource_id, document))
 
     def mark_flushed(self, before: int) -> None:
         if before > self.flushed_before:
             self.flushed_before = before
             self.store.set_flushed_before(before)
 
-    async def read(self, offset: int, count_max: int = READ_BATCHES_MAX) -> list[Batch]:
-        answer: asyncio.Future[list[Batch]] = asyncio.get_running_loop().create_future()
+    async def read(self, offset: int, count_max: int = READ_BATCHES_MAX) -> list[ChangeBatch]:
+        answer: asyncio.Future[list[ChangeBatch]] = asyncio.get_running_loop().create_future()
         self.store.read(offset, count_max, lambda found: None if answer.done() else answer.set_result(found))
         return await answer
 
@@ -132,7 +132,7 @@ class Journal:
         self._batch = BatchWriter()
         self.stored_end += batch.width
         self.position += len(data)
-        self.store.append(Batch(first, self.stored_end, self._stamp, self.position, data))
+        self.store.append(ChangeBatch(first, self.stored_end, self._stamp, self.position, data))
         self.namespaces = batch.namespaces
         for callback in self.on_batch:
             callback()

@@ -6,24 +6,24 @@ from typing import Final
 import msgspec
 
 from headrace.core.turns import Turns
-from headrace.twins.log.batches import Batch, BatchWriter, Notice, entries
+from headrace.twins.log.batches import BatchWriter, ChangeBatch, JournalNotice, entries
 from headrace.twins.log.changes import Change
-from headrace.twins.log.journal import Journal
+from headrace.twins.log.journal import TwinJournal
 
 _OWN_REGISTRATIONS: Final = "CR"  # they repeat an entity's id and its location
 
 
-async def redact(journal: Journal, namespace: str, ids: Collection[str] | None, before: int) -> int:
+async def redact(journal: TwinJournal, namespace: str, ids: Collection[str] | None, before: int) -> int:
     """The entries of those entities, or else of the whole namespace, up to that offset. Returns how many."""
     spellings = [each.encode() for each in ((namespace,) if ids is None else ids)]
     spellings += [msgspec.json.encode(each.decode()) for each in spellings if b'"' in each or b"\\" in each]
 
-    def is_erased(entry: Change | Notice) -> bool:
+    def is_erased(entry: Change | JournalNotice) -> bool:
         if entry.namespace != namespace:
             return False
         if ids is None or entry.id in ids:
             return True
-        is_own = isinstance(entry, Notice) and _OWN_REGISTRATIONS in entry.topic.split()
+        is_own = isinstance(entry, JournalNotice) and _OWN_REGISTRATIONS in entry.topic.split()
         return is_own and names_any(msgspec.json.encode(entry), ids)
 
     count, offset, turns = 0, 0, Turns()
@@ -45,11 +45,11 @@ def names_any(document: bytes, ids: Collection[str]) -> bool:
     return any(msgspec.json.encode(each) in document for each in ids)
 
 
-def _encoded(batch: Batch, kept: list[tuple[int, Change | Notice]]) -> bytes:
+def _encoded(batch: ChangeBatch, kept: list[tuple[int, Change | JournalNotice]]) -> bytes:
     writer = BatchWriter()
     for offset, entry in kept:
         writer.add_gap(offset - batch.first - writer.width)
-        if isinstance(entry, Notice):
+        if isinstance(entry, JournalNotice):
             writer.add_notice(entry)
             continue
         for item in entry.instances:

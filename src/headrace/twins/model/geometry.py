@@ -73,7 +73,7 @@ def bounds(geometry: Geometry) -> Bounds:
     return min(longitudes), min(latitudes), max(longitudes), max(latitudes)
 
 
-class Figure:
+class PreparedGeometry:
     """A geometry, with what comparing it needs. Each of those is worked out once."""
 
     def __init__(self, geometry: Geometry) -> None:
@@ -123,7 +123,7 @@ class Figure:
 
 def distance_m(one: Geometry, other: Geometry) -> float:
     """The shortest way between two geometries on the WGS 84 ellipsoid; 0 where they touch."""
-    return gap_m(Figure(one), Figure(other))
+    return gap_m(PreparedGeometry(one), PreparedGeometry(other))
 
 
 def distances_m(origin: list[float], longitudes: Any, latitudes: Any) -> Any:
@@ -134,7 +134,7 @@ def distances_m(origin: list[float], longitudes: Any, latitudes: Any) -> Any:
     return numpy.asarray(_ellipsoid().inv(*starts, longitudes, latitudes)[2])
 
 
-def gap_m(one: Figure, other: Figure) -> float:
+def gap_m(one: PreparedGeometry, other: PreparedGeometry) -> float:
     if one.kind == other.kind == "Point":
         return _between(one.geometry["coordinates"], other.geometry["coordinates"])
     if other.kind == "Point":

@@ -3,7 +3,7 @@
 from typing import Any, Final, NamedTuple
 
 from headrace.twins.model.entity import CORE, DEFAULT_VOCABULARY, VALUE_MEMBER, Attributes, Entity
-from headrace.twins.model.rendering import View, render_entity, render_instance
+from headrace.twins.model.rendering import Rendering, render_entity, render_instance
 
 
 class V2Format(NamedTuple):
@@ -20,7 +20,7 @@ V2_FORMATS: Final = {
 }
 
 
-def render_v2(entity: Entity, view: View, v2: V2Format) -> dict[str, Any]:
+def render_v2(entity: Entity, view: Rendering, v2: V2Format) -> dict[str, Any]:
     """`view` is a normalized one. NGSI-v2 has one type for an entity, and one instance for an attribute."""
     document = render_entity({**entity, "attrs": {}}, view)
     if "type" in entity:
@@ -34,7 +34,7 @@ def render_v2(entity: Entity, view: View, v2: V2Format) -> dict[str, Any]:
     return document
 
 
-def _attributes(attributes: Attributes, view: View, v2: V2Format) -> dict[str, Any]:
+def _attributes(attributes: Attributes, view: Rendering, v2: V2Format) -> dict[str, Any]:
     rendered = {}
     for iri, instances in attributes.items():
         instance = next((each for each in instances if "datasetId" not in each), instances[0])
@@ -48,6 +48,6 @@ def _attributes(attributes: Attributes, view: View, v2: V2Format) -> dict[str, A
     return rendered
 
 
-def _name(iri: str, view: View, v2: V2Format) -> str:
+def _name(iri: str, view: Rendering, v2: V2Format) -> str:
     is_core_term = iri.startswith(CORE) and not iri.startswith(DEFAULT_VOCABULARY)
     return view.context.compact(iri) if v2.is_compacted or is_core_term else iri

@@ -25,7 +25,7 @@ _KEEP_THEIR_KEY: Final = ("languageMap", "json", "vocab")  # when simplified
 _VALUE_MEMBERS: Final = frozenset(VALUE_MEMBER.values())
 
 
-class View:
+class Rendering:
     def __init__(
         self, context: Context, format: str = "normalized", sys_attrs: bool = False, lang: str | None = None
     ) -> None:
@@ -36,7 +36,7 @@ class View:
         self.plain = format == "normalized" and not sys_attrs
 
 
-def render_entity(entity: Entity, view: View) -> dict[str, Any]:
+def render_entity(entity: Entity, view: Rendering) -> dict[str, Any]:
     """It also renders a fragment, and an entity from which a projection took `id` or `type`."""
     document: dict[str, Any] = {}
     if "id" in entity:
@@ -59,14 +59,14 @@ def render_entity(entity: Entity, view: View) -> dict[str, Any]:
     return document
 
 
-def render_instance(instance: Instance, view: View) -> Any:
+def render_instance(instance: Instance, view: Rendering) -> Any:
     if view.format == "simplified":
         return _simplified(instance, view)
     document = _normalized(instance, view)
     return _concise(document) if view.format == "concise" else document
 
 
-def _add_attributes(document: dict[str, Any], attributes: Attributes, view: View) -> None:
+def _add_attributes(document: dict[str, Any], attributes: Attributes, view: Rendering) -> None:
     context, plain = view.context, view.plain
     for name, instances in attributes.items():
         rendered: Any
@@ -85,7 +85,7 @@ def _add_attributes(document: dict[str, Any], attributes: Attributes, view: View
         document[context.compact(name)] = rendered
 
 
-def _normalized(instance: Instance, view: View) -> dict[str, Any]:
+def _normalized(instance: Instance, view: Rendering) -> dict[str, Any]:
     document = instance.copy()
     attributes: Attributes | None = document.pop("attrs", None)
     if not view.sys_attrs:
@@ -105,7 +105,7 @@ def _normalized(instance: Instance, view: View) -> dict[str, Any]:
     return document
 
 
-def _spelled(members: Instance, view: View) -> dict[str, Any]:
+def _spelled(members: Instance, view: Rendering) -> dict[str, Any]:
     document: dict[str, Any] = {}
     for member, value in members.items():
         if member in _STAMPS or member == "expiresAt":
@@ -119,7 +119,7 @@ def _spelled(members: Instance, view: View) -> dict[str, Any]:
     return document
 
 
-def _member(member: str, value: Any, view: View) -> Any:
+def _member(member: str, value: Any, view: Rendering) -> Any:
     if member in _HOLD_NAMES:
         return _compacted(value, view.context)
     if member == "objectList" and view.format == "normalized" and value not in (NULL, [NULL]):
@@ -145,7 +145,7 @@ def _concise(document: dict[str, Any]) -> Any:
     return document if holds_objects or isinstance(value, dict) else value
 
 
-def _simplified(instance: Instance, view: View) -> Any:
+def _simplified(instance: Instance, view: Rendering) -> Any:
     member = VALUE_MEMBER[instance["type"]]
     for linked in ("entity", "entityList"):
         if linked in instance:

@@ -33,7 +33,7 @@ _TRUTHS: Final = dict.fromkeys(("true", "on", "yes", "1"), "true") | dict.fromke
 )
 
 
-class Written(NamedTuple):
+class TypedTerm(NamedTuple):
     """A term as it was typed. Only a plain comparison has an operator and a value."""
 
     name: str
@@ -59,12 +59,12 @@ def respelt(q: str) -> tuple[str, list[str]] | None:
     return q, rules
 
 
-def written_terms(q: str) -> Iterator[Written]:
+def written_terms(q: str) -> Iterator[TypedTerm]:
     attributes = attributes_of(parse_q(q, CORE))
     for found in _TERM.finditer(q):
         if found["name"] and CORE.expand(found["name"]) in attributes:
             value = found["value"] or ""
-            yield Written(found["name"], found.span("name"), found["operator"], value, found.span("value"))
+            yield TypedTerm(found["name"], found.span("name"), found["operator"], value, found.span("value"))
 
 
 def nearest(name: str, known: Collection[str]) -> str | None:
@@ -75,7 +75,7 @@ def nearest(name: str, known: Collection[str]) -> str | None:
     return by_plain[close[0]] if close else None
 
 
-def value_mistake(term: Written, held: Sequence[Any]) -> tuple[str, str | None] | None:
+def value_mistake(term: TypedTerm, held: Sequence[Any]) -> tuple[str, str | None] | None:
     """For a term that matches nothing, by some of its attribute's values: the cause, and a better value."""
     is_quoted = term.value.startswith('"')
     plain = term.value[1:-1] if is_quoted else term.value

@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from headrace.twins.state.arrays import Indexes, Numbers
-from headrace.twins.state.table import Table
+from headrace.twins.state.table import EntityTable
 
 Box = tuple[float, float, float, float]  # west, south, east and north, in degrees
 
@@ -37,7 +37,7 @@ class Clusters(NamedTuple):
 
 
 def clustered(
-    table: Table, rows: Indexes, codes: Indexes, boxes: Numbers, view: Box | None, across: int
+    table: EntityTable, rows: Indexes, codes: Indexes, boxes: Numbers, view: Box | None, across: int
 ) -> Clusters:
     """`codes` has the type code of each of `rows`, and `boxes` a column. Up to `across` cells span the view.
 

@@ -7,16 +7,16 @@ import numpy as np
 
 from headrace.twins.model.entity import LOCATION
 from headrace.twins.query.clusters import Box, Clusters, clustered
-from headrace.twins.query.entity_query import EntityQuery, Page
+from headrace.twins.query.entity_query import EntityPage, EntityQuery
 from headrace.twins.query.execution import Execution
 from headrace.twins.query.layouts import LayoutColumn, count_layouts
 from headrace.twins.query.loop_turns import QueryTurns
 from headrace.twins.query.place_filter import PlaceColumn
-from headrace.twins.query.plan import Plan
+from headrace.twins.query.plan import QueryPlan
 from headrace.twins.query.row_reader import RowReader
 from headrace.twins.state.arrays import Indexes
 from headrace.twins.state.cache import EntityCache
-from headrace.twins.state.table import Table
+from headrace.twins.state.table import EntityTable
 from headrace.twins.state.tables import Tables
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ class Engine:
         self.tables = Tables(cache, columns_bytes_max)
         self._cache = cache
 
-    async def page(self, namespace: str, query: EntityQuery, turns: QueryTurns) -> Page:
+    async def page(self, namespace: str, query: EntityQuery, turns: QueryTurns) -> EntityPage:
         return await self._run(namespace, query, turns, Execution.page)
 
     async def ids(self, namespace: str, query: EntityQuery, turns: QueryTurns) -> list[str]:
@@ -49,7 +49,7 @@ class Engine:
         finally:
             self.tables.release(table, [column])
 
-    async def census(self, namespace: str, turns: QueryTurns) -> list[tuple[list[str], str, str, int]]:
+    async def type_catalog(self, namespace: str, turns: QueryTurns) -> list[tuple[list[str], str, str, int]]:
         table = self.tables.acquire(namespace)
         column = self.tables.use(table, LayoutColumn())
         try:
@@ -66,19 +66,19 @@ class Engine:
             await self._load(table, turns)
             if (geo := query.geo) is not None and geo.geometry["type"].endswith("Polygon"):
                 await turns.in_thread(lambda _: geo.prepared_area)
-            plan = Plan(self.tables, table, query, await self._look_up_ids(table, query, turns))
+            plan = QueryPlan(self.tables, table, query, await self._look_up_ids(table, query, turns))
             return await run(Execution(query, plan, table, RowReader(self._cache, table, turns), turns))
         finally:
             self.tables.release(table, [] if plan is None else plan.filter_columns + plan.order_columns)
 
-    async def _load(self, table: Table, turns: QueryTurns) -> None:
+    async def _load(self, table: EntityTable, turns: QueryTurns) -> None:
         if not table.is_loaded:
             turns.forgive()  # the first query has just imported this module
             turns.count_as_heavy()
             await turns.wait(self.tables.load(table))
 
     async def _look_up_ids(
-        self, table: Table, query: EntityQuery, turns: QueryTurns
+        self, table: EntityTable, query: EntityQuery, turns: QueryTurns
     ) -> dict[frozenset[str], Indexes]:
         rows_by_ids: dict[frozenset[str], Indexes] = {}
         for ids in (query.within, *(selector.ids for selector in query.selectors)):

@@ -106,7 +106,7 @@ class EntityQuery:
         return self.predicate()
 
 
-class Page:
+class EntityPage:
     def __init__(
         self,
         entities: list[Entity],

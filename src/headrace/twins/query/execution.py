@@ -7,14 +7,14 @@ from typing import Final
 
 import numpy as np
 
-from headrace.twins.query.entity_query import EntityQuery, Page, check_page_size
+from headrace.twins.query.entity_query import EntityPage, EntityQuery, check_page_size
 from headrace.twins.query.loop_turns import QueryTurns
 from headrace.twins.query.ordering import Ordering
-from headrace.twins.query.plan import Plan
+from headrace.twins.query.plan import QueryPlan
 from headrace.twins.query.row_reader import Batch, RowReader
-from headrace.twins.query.sorting import Contenders
+from headrace.twins.query.sorting import SortCandidates
 from headrace.twins.state.arrays import Indexes, Rows, rows_where
-from headrace.twins.state.table import Table
+from headrace.twins.state.table import EntityTable
 
 FIRST_SPAN = 1024
 SORTED_ON_THE_LOOP_MAX = 8192
@@ -29,7 +29,7 @@ _NO_ROWS: Final = np.zeros(0, np.intp)
 
 class Execution:
     def __init__(
-        self, query: EntityQuery, plan: Plan, table: Table, reader: RowReader, turns: QueryTurns
+        self, query: EntityQuery, plan: QueryPlan, table: EntityTable, reader: RowReader, turns: QueryTurns
     ) -> None:
         self._query = query
         self._plan = plan
@@ -41,7 +41,7 @@ class Execution:
         self._end_row = len(table)
         self._span = min(FIRST_SPAN, _SPAN_MAX)
 
-    async def page(self) -> Page:
+    async def page(self) -> EntityPage:
         query = self._query
         needed = query.offset + query.limit + (_SPARE_ROWS if query.limit else 1)
         if query.order is None or not query.limit:
@@ -51,7 +51,7 @@ class Execution:
         packed, dropped = await self._read_page(rows[query.offset :].tolist())
         total -= dropped
         more = total > query.offset + query.limit or self._next_row < self._end_row
-        return Page([], more, total if query.count else None, packed)
+        return EntityPage([], more, total if query.count else None, packed)
 
     async def ids(self) -> list[str]:
         ids: list[str] = []
@@ -84,20 +84,20 @@ class Execution:
             total += len(rows)
             await self._reader.load_cells(self._plan.order_columns, rows)
             parts.append(
-                rows if len(rows) <= 2 * needed else np.sort(self._contenders(order, rows).first(needed))
+                rows if len(rows) <= 2 * needed else np.sort(self._candidates(order, rows).first(needed))
             )
-        contenders = self._contenders(order, np.concatenate(parts))
-        if len(contenders.rows) <= SORTED_ON_THE_LOOP_MAX:
-            rows = contenders.first(needed)
+        candidates = self._candidates(order, np.concatenate(parts))
+        if len(candidates.rows) <= SORTED_ON_THE_LOOP_MAX:
+            rows = candidates.first(needed)
         else:
-            contenders.detach()
-            rows = await self._turns.in_thread(lambda _: contenders.first(needed))
-        return rows if contenders.is_exact else await self._reader.sorted(order, rows, needed), total
+            candidates.detach()
+            rows = await self._turns.in_thread(lambda _: candidates.first(needed))
+        return rows if candidates.is_exact else await self._reader.sorted(order, rows, needed), total
 
-    def _contenders(self, order: Ordering, rows: Indexes) -> Contenders:
+    def _candidates(self, order: Ordering, rows: Indexes) -> SortCandidates:
         if self._has_changed():
             rows = rows[self._table.type_codes[rows] != 0]
-        return Contenders(order, self._plan.order_columns, rows)
+        return SortCandidates(order, self._plan.order_columns, rows)
 
     async def _next_matches(self, enough: int | None) -> Indexes:
         """Those of the next span. Once it has `enough`, it may leave the others out."""

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from headrace.twins.state.arrays import Mask, Rows
-from headrace.twins.state.table import Table
+from headrace.twins.state.table import EntityTable
 
 # The rows that are sure to match, and those that may. They are one object if no row is in doubt.
 Verdict: TypeAlias = tuple[Mask, Mask]
@@ -19,7 +19,7 @@ Verdict: TypeAlias = tuple[Mask, Mask]
 STEP_S_MAX = 0.02
 
 
-class Allowance:
+class StepAllowance:
     """The processor time that one step on the event loop has for work that is not vectorised."""
 
     def __init__(self) -> None:
@@ -36,21 +36,21 @@ class Allowance:
         return time.monotonic() > self._not_before and time.thread_time() > self._ends_at
 
 
-class Filter(ABC):
+class ColumnFilter(ABC):
     @abstractmethod
     def test(self, rows: Rows, wanted: Mask) -> Verdict:
         """The verdict counts only where `wanted` is true. No mask is changed once it is handed over."""
 
 
-class Undecided(Filter):
+class UndecidedFilter(ColumnFilter):
     """For what no column holds."""
 
     def test(self, rows: Rows, wanted: Mask) -> Verdict:
         return np.zeros_like(wanted), wanted
 
 
-class AllOf(Filter):
-    def __init__(self, parts: list[Filter]) -> None:
+class AllOf(ColumnFilter):
+    def __init__(self, parts: list[ColumnFilter]) -> None:
         self._parts = parts
 
     def test(self, rows: Rows, wanted: Mask) -> Verdict:
@@ -65,8 +65,8 @@ class AllOf(Filter):
         return sure, possible
 
 
-class AnyOf(Filter):
-    def __init__(self, parts: list[Filter]) -> None:
+class AnyOf(ColumnFilter):
+    def __init__(self, parts: list[ColumnFilter]) -> None:
         self._parts = parts
 
     def test(self, rows: Rows, wanted: Mask) -> Verdict:
@@ -80,10 +80,10 @@ class AnyOf(Filter):
         return sure, possible
 
 
-class TypeFilter(Filter):
+class TypeFilter(ColumnFilter):
     """It is tried once on each combination of types, and never on an entity."""
 
-    def __init__(self, table: Table, accepts: Callable[[list[str]], bool]) -> None:
+    def __init__(self, table: EntityTable, accepts: Callable[[list[str]], bool]) -> None:
         self._table = table
         self._accepts = accepts
         self._accepted = [False]  # by code; that of a deleted row is 0

@@ -11,8 +11,8 @@ from headrace.twins.model.errors import BadRequestData, quoted
 from headrace.twins.model.geometry import (
     NESTING,
     Bounds,
-    Figure,
     Geometry,
+    PreparedGeometry,
     check_geometry,
     decode_json_text,
     gap_m,
@@ -20,13 +20,13 @@ from headrace.twins.model.geometry import (
 )
 from headrace.twins.model.jsonld.context import Context
 from headrace.twins.query.budget import Budget
-from headrace.twins.query.geometry_cost import LastOutline, Outline
+from headrace.twins.query.geometry_cost import CostedGeometry, LastGeometry
 
 _NEAR: Final = re.compile(r"near;(maxDistance|minDistance)==(\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)", re.ASCII)
 _TOPOLOGICAL: Final = ("within", "contains", "intersects", "equals", "disjoint", "overlaps")
 # No degree of latitude, and no degree of longitude on the equator, is shorter.
 _DEGREE_M_MIN: Final = 110_500
-_ON_THE_LOOP: Final = LastOutline()
+_ON_THE_LOOP: Final = LastGeometry()
 
 
 class GeoQuery:
@@ -35,15 +35,15 @@ class GeoQuery:
         self.distance_m = distance_m
         self.geometry = geometry
         self.attribute = attribute
-        self._outline = Outline(geometry)
-        self.reach = _widened(self._outline.bounds, distance_m)  # all that is near or touches it
+        self._reference = CostedGeometry(geometry)
+        self.reach = _widened(self._reference.bounds, distance_m)  # all that is near or touches it
 
     def bounds(self) -> Bounds | None:
         """A box that every match touches, or None where matches lie anywhere."""
         return None if self.relation in ("disjoint", "minDistance") else self.reach
 
     def matches(self, entity: Entity) -> bool:
-        return any(map(self._matches_target, map(Figure, geometries_of(entity, self.attribute))))
+        return any(map(self._matches_target, map(PreparedGeometry, geometries_of(entity, self.attribute))))
 
     def matches_briefly(self, entity: Entity) -> bool:
         """For the event loop. It raises `TooComplexQuery` for an entity that takes too long."""
@@ -54,7 +54,7 @@ class GeoQuery:
                 load_libraries()
                 budget.check()
             if self._is_within_reach(target):
-                self._outline.check_against(target, self.relation not in _TOPOLOGICAL)
+                self._reference.check_against(target, self.relation not in _TOPOLOGICAL)
                 if self._relates_to(target):
                     return True
             elif self.bounds() is None:
@@ -71,10 +71,10 @@ class GeoQuery:
         target = _ON_THE_LOOP.of(area)
         if not self._is_within_reach(target):
             return False
-        self._outline.check_against(target, self.relation not in _TOPOLOGICAL)
+        self._reference.check_against(target, self.relation not in _TOPOLOGICAL)
         if self.relation in _TOPOLOGICAL:
-            return bool(target.shape.intersects(self._outline.shape))
-        return gap_m(self._outline, target) <= self.distance_m
+            return bool(target.shape.intersects(self._reference.shape))
+        return gap_m(self._reference, target) <= self.distance_m
 
     def members(self, context: Context) -> dict[str, Any]:
         """As the `geoQ` member would spell it."""
@@ -89,23 +89,23 @@ class GeoQuery:
     @Once
     def prepared_area(self) -> Any:
         """For shapely, made ready for many points. None unless the geometry is a valid area."""
-        if not (self.geometry["type"].endswith("Polygon") and self._outline.is_valid):
+        if not (self.geometry["type"].endswith("Polygon") and self._reference.is_valid):
             return None
         import shapely
 
-        shapely.prepare(self._outline.shape)
-        return self._outline.shape
+        shapely.prepare(self._reference.shape)
+        return self._reference.shape
 
-    def _matches_target(self, target: Figure) -> bool:
+    def _matches_target(self, target: PreparedGeometry) -> bool:
         return self._relates_to(target) if self._is_within_reach(target) else self.bounds() is None
 
-    def _is_within_reach(self, target: Figure) -> bool:
+    def _is_within_reach(self, target: PreparedGeometry) -> bool:
         return _boxes_touch(self.reach, target.bounds)
 
-    def _relates_to(self, target: Figure) -> bool:
+    def _relates_to(self, target: PreparedGeometry) -> bool:
         if self.relation in _TOPOLOGICAL:
-            return bool(getattr(target.shape, self.relation)(self._outline.shape))
-        return (gap_m(self._outline, target) <= self.distance_m) == (self.relation == "maxDistance")
+            return bool(getattr(target.shape, self.relation)(self._reference.shape))
+        return (gap_m(self._reference, target) <= self.distance_m) == (self.relation == "maxDistance")
 
 
 def geometries_of(entity: Entity, attribute: str) -> Iterator[Geometry]:

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from headrace.core.once import Once
 from headrace.twins.model.errors import TooComplexQuery
-from headrace.twins.model.geometry import Figure, Geometry, positions
+from headrace.twins.model.geometry import Geometry, PreparedGeometry, positions
 
 POSITION_PAIRS_MAX: Final = 10_000_000
 # Pairs of edges whose boxes overlap. They may cross, and a crossing costs far more than a distance.
@@ -21,10 +21,10 @@ _PAIRS_AT_A_TIME: Final = 2_000_000
 _NEIGHBOURS: Final = 3  # an edge meets itself, the one before it and the one after it
 
 
-class Outline(Figure):
+class CostedGeometry(PreparedGeometry):
     """A figure that knows the cost of comparing it."""
 
-    def check_against(self, other: "Outline", for_distance: bool) -> None:
+    def check_against(self, other: "CostedGeometry", for_distance: bool) -> None:
         sizes = self._size, other._size
         is_measured = for_distance and "Point" not in (self.kind, other.kind)
         if sizes[0] * sizes[1] > POSITION_PAIRS_MAX or (is_measured and sum(sizes) > MEASURED_POSITIONS_MAX):
@@ -64,14 +64,14 @@ class Outline(Figure):
                 break
         return pairs
 
-    def _is_tangled_with(self, other: "Outline") -> bool:
+    def _is_tangled_with(self, other: "CostedGeometry") -> bool:
         if self.kind.endswith("Point") or other.kind.endswith("Point"):
             return False
         if self._size * other._size <= TANGLED_EDGES_MAX:
             return False
         import numpy
 
-        few, many = sorted((self, other), key=lambda outline: outline._size)
+        few, many = sorted((self, other), key=lambda costed: costed._size)
         west, south, east, north = many._boxes
         box = few._boxes[:, :, None]  # so that each meets each
         overlaps = (box[0] <= east) & (west <= box[2]) & (box[1] <= north) & (south <= box[3])
@@ -94,13 +94,13 @@ class Outline(Figure):
         return numpy.vstack([numpy.minimum(starts, ends), numpy.maximum(starts, ends)]).copy(order="C")
 
 
-class LastOutline:
+class LastGeometry:
     """All subscriptions are tried on the same geometry in turn, and so they share the work on it."""
 
     def __init__(self) -> None:
-        self._outline: Outline | None = None
+        self._costed: CostedGeometry | None = None
 
-    def of(self, geometry: Geometry) -> Outline:
-        if self._outline is None or self._outline.geometry is not geometry:
-            self._outline = Outline(geometry)
-        return self._outline
+    def of(self, geometry: Geometry) -> CostedGeometry:
+        if self._costed is None or self._costed.geometry is not geometry:
+            self._costed = CostedGeometry(geometry)
+        return self._costed

@@ -9,8 +9,8 @@ import numpy as np
 from headrace.twins.model.entity import Entity
 from headrace.twins.query.loop_turns import QueryTurns
 from headrace.twins.query.row_reader import RowReader
-from headrace.twins.state.columns import LAYOUT, UNLOADED, Column
-from headrace.twins.state.table import Table
+from headrace.twins.state.columns import LAYOUT, UNLOADED, TableColumn
+from headrace.twins.state.table import EntityTable
 
 _LOADED: Final = 2
 _ROWS_PER_STEP: Final = 65_536
@@ -18,7 +18,7 @@ _PASSES_MAX: Final = 16
 _decode: Final = msgspec.json.Decoder(tuple[tuple[str, ...], list[tuple[str, str]]]).decode
 
 
-class LayoutColumn(Column):
+class LayoutColumn(TableColumn):
     """An entity's types, and the attribute and attribute type of each instance. Many share theirs."""
 
     text_kinds = (_LOADED,)
@@ -32,7 +32,7 @@ class LayoutColumn(Column):
 
 
 async def count_layouts(
-    table: Table, column: Column, reader: RowReader, turns: QueryTurns
+    table: EntityTable, column: TableColumn, reader: RowReader, turns: QueryTurns
 ) -> list[tuple[list[str], str, str, int]]:
     counts: Counter[tuple[tuple[str, ...], str, str]] = Counter()
     for start in range(0, len(table), _ROWS_PER_STEP):

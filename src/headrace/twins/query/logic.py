@@ -26,7 +26,7 @@ class Or(Generic[T]):
 Logic: TypeAlias = And[T] | Or[T] | T
 
 
-class Scanner:
+class TextScanner:
     """A position in the text of the parameter `member`."""
 
     def __init__(self, member: str, text: object) -> None:
@@ -68,7 +68,7 @@ class Scanner:
 
 
 class _Parser(Generic[T]):
-    def __init__(self, scanner: Scanner, read_term: Callable[[Scanner], T], or_tokens: str) -> None:
+    def __init__(self, scanner: TextScanner, read_term: Callable[[TextScanner], T], or_tokens: str) -> None:
         self._scanner = scanner
         self._read_term = read_term
         self._or_tokens = or_tokens
@@ -100,7 +100,7 @@ class _Parser(Generic[T]):
         return self._read_term(scanner)
 
 
-def parse_logic(scanner: Scanner, read_term: Callable[[Scanner], T], or_tokens: str) -> Logic[T]:
+def parse_logic(scanner: TextScanner, read_term: Callable[[TextScanner], T], or_tokens: str) -> Logic[T]:
     """Read the whole text. `;` is and, which binds tighter than each of `or_tokens`."""
     logic = _Parser(scanner, read_term, or_tokens).read_any(0)
     scanner.skip_spaces()

@@ -6,21 +6,21 @@ import numpy as np
 
 from headrace.twins.log.changes import InstanceChange
 from headrace.twins.model.entity import Entity
-from headrace.twins.query.filters import Allowance, Filter, Verdict, with_doubts
+from headrace.twins.query.filters import ColumnFilter, StepAllowance, Verdict, with_doubts
 from headrace.twins.query.patterns import PATTERN_LENGTH_MAX
 from headrace.twins.query.scope import Levels, levels_of
 from headrace.twins.query.text_tests import TextTest, pattern_test
 from headrace.twins.state.arrays import Indexes, Mask, Rows, rows_where
-from headrace.twins.state.columns import ABSENT, MEMBERS, UNLOADED, Column
-from headrace.twins.state.table import Table
+from headrace.twins.state.columns import ABSENT, MEMBERS, UNLOADED, TableColumn
+from headrace.twins.state.table import EntityTable
 
 _PRESENT: Final = 2
 _OVERSIZED: Final = 3
 _SCOPES_BYTES_MAX: Final = 1024
 
 
-class IdFilter(Filter):
-    def __init__(self, table: Table, test: TextTest) -> None:
+class IdFilter(ColumnFilter):
+    def __init__(self, table: EntityTable, test: TextTest) -> None:
         self._table = table
         self._test = test
 
@@ -30,7 +30,7 @@ class IdFilter(Filter):
         return with_doubts(matches, doubts)
 
 
-class RowFilter(Filter):
+class RowFilter(ColumnFilter):
     """For ids that were looked up beforehand."""
 
     def __init__(self, rows: Indexes) -> None:
@@ -45,7 +45,7 @@ class RowFilter(Filter):
         return matches, matches
 
 
-class PresenceColumn(Column):
+class PresenceColumn(TableColumn):
     def __init__(self, attribute: str) -> None:
         super().__init__(("presence", attribute), attribute)
 
@@ -56,7 +56,7 @@ class PresenceColumn(Column):
         return not change.is_deleted and self.kinds.item(row) == _PRESENT
 
 
-class ScopeColumn(Column):
+class ScopeColumn(TableColumn):
     """Each scope is a line, with its leading slash."""
 
     text_kinds = (_PRESENT,)
@@ -75,8 +75,8 @@ class ScopeColumn(Column):
             self._store_text(row, _PRESENT, text)
 
 
-class ScopeFilter(Filter):
-    def __init__(self, column: Column, pattern: str, allowance: Allowance) -> None:
+class ScopeFilter(ColumnFilter):
+    def __init__(self, column: TableColumn, pattern: str, allowance: StepAllowance) -> None:
         self._column = column
         self._test = pattern_test(allowance, pattern)
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from headrace.twins.model.entity import Entity
 from headrace.twins.model.geometry import bounds, distances_m, positions
-from headrace.twins.query.filters import Allowance, Filter, Verdict, with_doubts
+from headrace.twins.query.filters import ColumnFilter, StepAllowance, Verdict, with_doubts
 from headrace.twins.query.geo import GeoQuery, geometries_of
 from headrace.twins.state.arrays import Indexes, Mask, Numbers, Rows, grown
-from headrace.twins.state.columns import ABSENT, UNLOADED, Column
+from headrace.twins.state.columns import ABSENT, UNLOADED, TableColumn
 
 _POINT: Final = 2
 _SHAPES: Final = 3
@@ -35,7 +35,7 @@ def spherical_distances_m(origin: list[float], longitudes: Numbers, latitudes: N
     return distances
 
 
-class PlaceColumn(Column):
+class PlaceColumn(TableColumn):
     """Its `numbers` are the boxes' western edges. A point has only those and `south`."""
 
     def __init__(self, attribute: str) -> None:
@@ -75,8 +75,8 @@ class PlaceColumn(Column):
             self.south[row], self.east[row], self.north[row] = min(south), max(east), max(north)
 
 
-class PlaceFilter(Filter):
-    def __init__(self, column: PlaceColumn, geo: GeoQuery, allowance: Allowance) -> None:
+class PlaceFilter(ColumnFilter):
+    def __init__(self, column: PlaceColumn, geo: GeoQuery, allowance: StepAllowance) -> None:
         self._column = column
         self._geo = geo
         self._allowance = allowance

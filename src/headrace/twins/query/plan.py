@@ -8,7 +8,14 @@ from typing import Final, TypeVar
 from headrace.access.entity_grants import EntityGrant
 from headrace.twins.model.grants import covers_types
 from headrace.twins.query.entity_query import EntityQuery, Selector
-from headrace.twins.query.filters import AllOf, Allowance, AnyOf, Filter, TypeFilter, Undecided
+from headrace.twins.query.filters import (
+    AllOf,
+    AnyOf,
+    ColumnFilter,
+    StepAllowance,
+    TypeFilter,
+    UndecidedFilter,
+)
 from headrace.twins.query.logic import And, Logic, Or
 from headrace.twins.query.member_filters import (
     IdFilter,
@@ -25,35 +32,39 @@ from headrace.twins.query.sorting import OrderColumn
 from headrace.twins.query.text_tests import membership_test, pattern_test
 from headrace.twins.query.value_filter import PresenceFilter, ValueColumn, ValueFilter
 from headrace.twins.state.arrays import Indexes
-from headrace.twins.state.columns import Column
-from headrace.twins.state.table import Table
+from headrace.twins.state.columns import TableColumn
+from headrace.twins.state.table import EntityTable
 from headrace.twins.state.tables import Tables
 
-C = TypeVar("C", bound=Column)
+C = TypeVar("C", bound=TableColumn)
 T = TypeVar("T")
 
 # A query keeps its columns in memory while it runs. Conditions beyond these are tried on the entities.
 FILTER_COLUMNS_MAX: Final = 24
 
 
-class Plan:
+class QueryPlan:
     def __init__(
-        self, tables: Tables, table: Table, query: EntityQuery, rows_by_ids: dict[frozenset[str], Indexes]
+        self,
+        tables: Tables,
+        table: EntityTable,
+        query: EntityQuery,
+        rows_by_ids: dict[frozenset[str], Indexes],
     ) -> None:
         """`rows_by_ids` has the rows of those sets of ids that were looked up."""
-        self.allowance = Allowance()
-        self.filter_columns: list[Column] = []
+        self.allowance = StepAllowance()
+        self.filter_columns: list[TableColumn] = []
         self._tables = tables
         self._table = table
         self._rows_by_ids = rows_by_ids
-        self._by_key: dict[Hashable, Column] = {}
+        self._by_key: dict[Hashable, TableColumn] = {}
         self.filter = AllOf(self._filters(query))
         order = query.order
         self.order_columns = (
             [] if order is None else [tables.use(table, OrderColumn(order, term)) for term in order.terms]
         )
 
-    def _filters(self, query: EntityQuery) -> list[Filter]:
+    def _filters(self, query: EntityQuery) -> list[ColumnFilter]:
         """The cheap ones come first, and spare the others the rows that they rule out."""
         visible, selectors = query.visible, query.selectors
 
@@ -64,7 +75,7 @@ class Plan:
             is_selected = not selectors or any(s.types is None or s.types.matches(types) for s in selectors)
             return is_selected and (bool(query.grants) or is_readable(types))
 
-        filters: list[Filter] = [TypeFilter(self._table, may_match)]
+        filters: list[ColumnFilter] = [TypeFilter(self._table, may_match)]
         if query.grants:
             filters.append(AnyOf([TypeFilter(self._table, is_readable), *map(self._by_grant, query.grants)]))
         if query.within is not None:
@@ -79,11 +90,13 @@ class Plan:
             filters.append(_combined(query.scope.logic, self._by_scope))
         if query.geo is not None:
             column = self._column(PlaceColumn(query.geo.attribute))
-            filters.append(Undecided() if column is None else PlaceFilter(column, query.geo, self.allowance))
+            filters.append(
+                UndecidedFilter() if column is None else PlaceFilter(column, query.geo, self.allowance)
+            )
         return filters
 
-    def _by_grant(self, grant: EntityGrant) -> Filter:
-        filters: list[Filter] = [TypeFilter(self._table, partial(covers_types, grant))]
+    def _by_grant(self, grant: EntityGrant) -> ColumnFilter:
+        filters: list[ColumnFilter] = [TypeFilter(self._table, partial(covers_types, grant))]
         if grant.ids:
             tests = [pattern_test(self.allowance, _id_pattern(each)) for each in grant.ids]
             filters.append(AnyOf([IdFilter(self._table, test) for test in tests]))
@@ -91,8 +104,8 @@ class Plan:
             filters.append(AnyOf([self._by_scope(levels_of(each)) for each in grant.scopes]))
         return AllOf(filters)
 
-    def _by_selector(self, selector: Selector) -> Filter:
-        filters: list[Filter] = []
+    def _by_selector(self, selector: Selector) -> ColumnFilter:
+        filters: list[ColumnFilter] = []
         if selector.types is not None:
             filters.append(TypeFilter(self._table, selector.types.matches))
         if selector.ids:
@@ -101,28 +114,30 @@ class Plan:
             filters.append(IdFilter(self._table, pattern_test(self.allowance, selector.id_pattern)))
         return AllOf(filters)
 
-    def _by_ids(self, ids: frozenset[str]) -> Filter:
+    def _by_ids(self, ids: frozenset[str]) -> ColumnFilter:
         rows = self._rows_by_ids.get(ids)
         return (
             IdFilter(self._table, membership_test(self.allowance, ids)) if rows is None else RowFilter(rows)
         )
 
-    def _by_attribute(self, name: str) -> Filter:
+    def _by_attribute(self, name: str) -> ColumnFilter:
         column = self._column(PresenceColumn(name))
-        return Undecided() if column is None else PresenceFilter(column, True)
+        return UndecidedFilter() if column is None else PresenceFilter(column, True)
 
-    def _by_scope(self, wanted: Levels) -> Filter:
+    def _by_scope(self, wanted: Levels) -> ColumnFilter:
         column, pattern = self._column(ScopeColumn()), scope_pattern(wanted)
         return (
-            Undecided() if column is None or pattern is None else ScopeFilter(column, pattern, self.allowance)
+            UndecidedFilter()
+            if column is None or pattern is None
+            else ScopeFilter(column, pattern, self.allowance)
         )
 
-    def _by_term(self, term: Term) -> Filter:
+    def _by_term(self, term: Term) -> ColumnFilter:
         if term.hops:
-            return AllOf([self._by_attribute(term.hops[0].relationship), Undecided()])
+            return AllOf([self._by_attribute(term.hops[0].relationship), UndecidedFilter()])
         column = self._column(ValueColumn(term))
         if column is None:
-            return Undecided()
+            return UndecidedFilter()
         if term.operator in ("exists", "absent"):
             return PresenceFilter(column, term.operator == "exists")
         return ValueFilter(column, term, self.allowance)
@@ -140,7 +155,7 @@ def _id_pattern(wildcards: str) -> str:
     return "^" + re.sub(r"[!-/:-@\[-`{-~]", lambda m: ".*" if m[0] == "*" else "\\" + m[0], wildcards) + "$"
 
 
-def _combined(logic: Logic[T], leaf: Callable[[T], Filter]) -> Filter:
+def _combined(logic: Logic[T], leaf: Callable[[T], ColumnFilter]) -> ColumnFilter:
     if not isinstance(logic, And | Or):
         return leaf(logic)
     terms: list[Logic[T]] = logic.terms

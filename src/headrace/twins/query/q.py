@@ -10,7 +10,7 @@ from typing import Final, TypeAlias
 from headrace.twins.model.entity import VALUE_MEMBER
 from headrace.twins.model.errors import TooComplexQuery, quoted
 from headrace.twins.model.jsonld.context import Context
-from headrace.twins.query.logic import Logic, Scanner, parse_logic, terms_of
+from headrace.twins.query.logic import Logic, TextScanner, parse_logic, terms_of
 from headrace.twins.query.moments import instant_of, start_of_day
 from headrace.twins.query.patterns import Pattern, compile_pattern
 
@@ -77,7 +77,7 @@ def parse_q(
     """
     expanded = {context.expand(name) for name in expand_values}
 
-    def read_term(scanner: Scanner) -> Term:
+    def read_term(scanner: TextScanner) -> Term:
         negated = scanner.take("!")
         term = _read_path(scanner, context)
         if negated:
@@ -97,7 +97,7 @@ def parse_q(
             term.values += [context.expand(value) for value in term.values if isinstance(value, str)]
         return term
 
-    return parse_logic(Scanner(member, text), read_term, "|")
+    return parse_logic(TextScanner(member, text), read_term, "|")
 
 
 def attributes_of(query: Query) -> set[str]:
@@ -114,7 +114,7 @@ def link_depth(query: Query) -> int:
     return max(len(term.hops) for term in terms_of(query))
 
 
-def _read_path(scanner: Scanner, context: Context) -> Term:
+def _read_path(scanner: TextScanner, context: Context) -> Term:
     hops: list[Hop] = []
     names = [_read_name(scanner)]
     while scanner.take("{"):
@@ -137,11 +137,11 @@ def _read_path(scanner: Scanner, context: Context) -> Term:
     return Term(hops, [context.expand(name) for name in names], member, keys)
 
 
-def _read_name(scanner: Scanner) -> str:
+def _read_name(scanner: TextScanner) -> str:
     return scanner.match(_NAME) or scanner.fail("expected an attribute name")
 
 
-def _read_keys(scanner: Scanner) -> list[str]:
+def _read_keys(scanner: TextScanner) -> list[str]:
     keys: list[str] = []
     while not keys or scanner.take("."):
         keys.append(scanner.match(_KEY) or scanner.fail("expected a member name or a language"))
@@ -149,7 +149,7 @@ def _read_keys(scanner: Scanner) -> list[str]:
     return keys
 
 
-def _read_comparison(scanner: Scanner, term: Term) -> None:
+def _read_comparison(scanner: TextScanner, term: Term) -> None:
     term.operator = next((operator for operator in _OPERATORS if scanner.take(operator)), "exists")
     if term.operator in ("~=", "!~="):
         text = _read_pattern(scanner)
@@ -178,7 +178,7 @@ def _with_time_of_day(value: Literal) -> Literal:
     return value if start_of_day(value) is None else f"{value}T00:00:00Z"
 
 
-def _check_times(scanner: Scanner, term: Term, written: str) -> None:
+def _check_times(scanner: TextScanner, term: Term, written: str) -> None:
     is_time = [instant_of(value) is not None for value in term.values]
     if term.member in _TIME_MEMBERS:
         wrong = [value for value in term.values if instant_of(value) is None]
@@ -190,7 +190,7 @@ def _check_times(scanner: Scanner, term: Term, written: str) -> None:
         scanner.fail(f"{quoted(wrong[0])} is not a time; write one as in 2024-05-01T12:00:00Z")
 
 
-def _read_literal(scanner: Scanner) -> Literal:
+def _read_literal(scanner: TextScanner) -> Literal:
     string = scanner.match(_STRING)
     if string is not None:
         unquoted = _unquote(string)
@@ -215,7 +215,7 @@ def _unquote(string: str) -> str | None:
     return text
 
 
-def _read_pattern(scanner: Scanner) -> str:
+def _read_pattern(scanner: TextScanner) -> str:
     """In quotes, or else up to the first `;`, `|` or `)` that is outside the pattern's own brackets."""
     string = scanner.match(_STRING)
     if string is not None:

@@ -14,9 +14,9 @@ from headrace.twins.query.ordering import Ordering
 from headrace.twins.query.scheduler import Turn
 from headrace.twins.state.arrays import Indexes
 from headrace.twins.state.cache import EntityCache
-from headrace.twins.state.columns import LAYOUT, UNLOADED, Column
+from headrace.twins.state.columns import LAYOUT, UNLOADED, TableColumn
 from headrace.twins.state.packing import unpack, unpack_only, unpacked_size
-from headrace.twins.state.table import Table
+from headrace.twins.state.table import EntityTable
 
 LINKED_BYTES_MAX: Final = 256 << 20  # that one batch of entities may reach through `q`
 
@@ -29,7 +29,7 @@ Batch = list[tuple[int, bytes]]  # rows, each with its packed entity
 
 
 class RowReader:
-    def __init__(self, cache: EntityCache, table: Table, turns: QueryTurns) -> None:
+    def __init__(self, cache: EntityCache, table: EntityTable, turns: QueryTurns) -> None:
         self.bytes_kept = 0  # of the entities that `read` was told to keep, as JSON
         self._cache = cache
         self._table = table
@@ -59,7 +59,7 @@ class RowReader:
         self.bytes_kept += size if keeps else 0
         return batch, rows[count:]
 
-    async def load_cells(self, columns: Collection[Column], rows: Indexes) -> None:
+    async def load_cells(self, columns: Collection[TableColumn], rows: Indexes) -> None:
         """That serves all later queries, so its time is not held against this one."""
         is_unloaded = np.zeros(len(rows), bool)
         for column in columns:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Final
 
-from headrace.twins.query.logic import Logic, Scanner, holds, parse_logic
+from headrace.twins.query.logic import Logic, TextScanner, holds, parse_logic
 
 # A scope's leading slash is optional (4.18).
 _SCOPE: Final = re.compile(r"/#|/?(?:\w[\w.-]*|\+)(?:/(?:\w[\w.-]*|\+))*(?:/#)?")
@@ -23,10 +23,10 @@ class ScopeQuery:
 
 
 def parse_scope_query(text: object) -> ScopeQuery:
-    def read_scope(scanner: Scanner) -> Levels:
+    def read_scope(scanner: TextScanner) -> Levels:
         return levels_of(scanner.match(_SCOPE) or scanner.fail("expected a scope, such as /Plant/+/Hall/#"))
 
-    scanner = Scanner("scopeQ", text)
+    scanner = TextScanner("scopeQ", text)
     return ScopeQuery(scanner.text, parse_logic(scanner, read_scope, "|,"))
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from headrace.twins.log.changes import Change
 from headrace.twins.model.entity import Entity
 from headrace.twins.model.errors import out_of_time
-from headrace.twins.query.entity_query import EntityQuery, Page
+from headrace.twins.query.entity_query import EntityPage, EntityQuery
 from headrace.twins.query.loop_turns import QueryTurns
 from headrace.twins.query.scheduler import Scheduler
 from headrace.twins.state.cache import EntityCache
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Search:
+class ShardSearch:
     def __init__(self, cache: EntityCache, timeout_s: float, columns_bytes_max: int | None = None) -> None:
         self._cache = cache
         self._timeout_s = timeout_s
@@ -40,7 +40,7 @@ class Search:
         """Its tables join these at the first query, so that until then they cost a write nothing."""
         self._listeners = listeners
 
-    async def query(self, namespace: str, query: EntityQuery) -> Page:
+    async def query(self, namespace: str, query: EntityQuery) -> EntityPage:
         return await self._timed(lambda turns: self._started().page(namespace, query, turns))
 
     async def matching_ids(self, namespace: str, query: EntityQuery) -> list[str]:
@@ -54,9 +54,9 @@ class Search:
             lambda turns: self._started().clusters(namespace, query, view, across, turns)
         )
 
-    async def census(self, namespace: str) -> list[tuple[list[str], str, str, int]]:
+    async def type_catalog(self, namespace: str) -> list[tuple[list[str], str, str, int]]:
         """Rows of entity types, attribute, attribute type and count. An attribute of "" counts entities."""
-        return await self._timed(lambda turns: self._started().census(namespace, turns))
+        return await self._timed(lambda turns: self._started().type_catalog(namespace, turns))
 
     async def matching_among(
         self, namespace: str, query: EntityQuery, others: Iterable[Entity], links: Links

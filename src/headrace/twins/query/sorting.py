@@ -97,7 +97,7 @@ class _Keys:
         return -values if self.term.is_descending else values
 
 
-class Contenders:
+class SortCandidates:
     """Rows with their sort keys. It shares only texts with the table, until `detach`."""
 
     def __init__(self, order: Ordering, columns: list[OrderColumn], rows: Indexes) -> None:

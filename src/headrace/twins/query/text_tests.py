@@ -5,7 +5,7 @@ from typing import Any, Final, TypeAlias
 
 import numpy as np
 
-from headrace.twins.query.filters import Allowance
+from headrace.twins.query.filters import StepAllowance
 from headrace.twins.query.patterns import compile_pattern, program_size
 from headrace.twins.state.arrays import Indexes, Mask
 from headrace.twins.state.texts import FEW_TEXTS, Texts
@@ -21,7 +21,7 @@ _ARROW_COMPARISONS: Final = {">": "greater", ">=": "greater_equal", "<": "less",
 class TextTest:
     def __init__(
         self,
-        allowance: Allowance,
+        allowance: StepAllowance,
         holds: Callable[[str], bool],
         kernel: Kernel | None = None,
         steps_per_byte: int = 1,
@@ -75,7 +75,7 @@ class TextTest:
         return answers.take(places)
 
 
-def pattern_test(allowance: Allowance, pattern: str) -> TextTest:
+def pattern_test(allowance: StepAllowance, pattern: str) -> TextTest:
     def kernel(strings: Any) -> Any:
         import pyarrow.compute as pc
 
@@ -84,7 +84,7 @@ def pattern_test(allowance: Allowance, pattern: str) -> TextTest:
     return TextTest(allowance, compile_pattern(pattern), kernel, program_size(pattern))
 
 
-def membership_test(allowance: Allowance, members: Collection[str]) -> TextTest:
+def membership_test(allowance: StepAllowance, members: Collection[str]) -> TextTest:
     def kernel(strings: Any) -> Any:
         import pyarrow.compute as pc
 
@@ -94,7 +94,9 @@ def membership_test(allowance: Allowance, members: Collection[str]) -> TextTest:
     return TextTest(allowance, members.__contains__, kernel if len(members) <= FEW_TEXTS else None)
 
 
-def order_test(allowance: Allowance, holds: Callable[[str], bool], bounds: list[tuple[str, str]]) -> TextTest:
+def order_test(
+    allowance: StepAllowance, holds: Callable[[str], bool], bounds: list[tuple[str, str]]
+) -> TextTest:
     """Each bound is an operator and a text. UTF-8 sorts by code points, as Python does."""
 
     def kernel(strings: Any) -> Any:

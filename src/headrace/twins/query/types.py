@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Final
 
 from headrace.twins.model.jsonld.context import Context
-from headrace.twins.query.logic import And, Logic, Or, Scanner, holds, parse_logic, terms_of
+from headrace.twins.query.logic import And, Logic, Or, TextScanner, holds, parse_logic, terms_of
 
 _NAME: Final = re.compile(r"""[^\s;|,()<>"'=]+""")
 _ANY_TYPE: Final = "*"
@@ -30,11 +30,11 @@ class TypeSelection:
 
 
 def parse_type_selection(text: object, context: Context, member: str = "type") -> TypeSelection:
-    def read_type(scanner: Scanner) -> str:
+    def read_type(scanner: TextScanner) -> str:
         name = scanner.match(_NAME) or scanner.fail("expected an entity type")
         return name if name == _ANY_TYPE else context.expand(name)
 
-    return TypeSelection(parse_logic(Scanner(member, text), read_type, "|,"))
+    return TypeSelection(parse_logic(TextScanner(member, text), read_type, "|,"))
 
 
 def _is_disjunction(logic: Logic[str]) -> bool:

@@ -11,12 +11,12 @@ import numpy as np
 from headrace.twins.log.changes import InstanceChange
 from headrace.twins.model.entity import Entity
 from headrace.twins.query import q_match
-from headrace.twins.query.filters import Allowance, Filter, Verdict, with_doubts
+from headrace.twins.query.filters import ColumnFilter, StepAllowance, Verdict, with_doubts
 from headrace.twins.query.moments import instant_of, start_of_day, time_of_day
 from headrace.twins.query.q import Literal, Term
 from headrace.twins.query.text_tests import TextTest, membership_test, order_test, pattern_test
 from headrace.twins.state.arrays import Mask, Numbers, Rows
-from headrace.twins.state.columns import ABSENT, ANY_CHANGE, MEMBERS, UNLOADED, Column
+from headrace.twins.state.columns import ABSENT, ANY_CHANGE, MEMBERS, UNLOADED, TableColumn
 
 NUMBER: Final = 2
 ROUNDED: Final = 3  # a number too large for its float to tell it from its neighbours
@@ -47,7 +47,7 @@ def source_of(term: Term) -> str:
     return term.path[0] if term.path else ANY_CHANGE if term.member == "modifiedAt" else MEMBERS
 
 
-class AttributeColumn(Column):
+class AttributeColumn(TableColumn):
     """Of a term's path. Most changes to it are a new number for the only instance, which is one store."""
 
     instant_kind: ClassVar[int] = INSTANT
@@ -137,8 +137,8 @@ class ValueColumn(AttributeColumn):
             self._store_text(row, kind, text)
 
 
-class PresenceFilter(Filter):
-    def __init__(self, column: Column, is_wanted: bool) -> None:
+class PresenceFilter(ColumnFilter):
+    def __init__(self, column: TableColumn, is_wanted: bool) -> None:
         self._column = column
         self._is_wanted = is_wanted
 
@@ -147,10 +147,10 @@ class PresenceFilter(Filter):
         return with_doubts(kinds > ABSENT if self._is_wanted else kinds == ABSENT, kinds == UNLOADED)
 
 
-class ValueFilter(Filter):
+class ValueFilter(ColumnFilter):
     """For any operator but `exists` and `absent`."""
 
-    def __init__(self, column: Column, term: Term, allowance: Allowance) -> None:
+    def __init__(self, column: TableColumn, term: Term, allowance: StepAllowance) -> None:
         self._column = column
         self._term = term
         self._allowance = allowance

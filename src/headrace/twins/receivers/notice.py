@@ -16,16 +16,16 @@ _ALARM_FIELDS: Final = Alarm.__struct_encode_fields__
 FIELDS: Final = ("noticeId", "event", "time", "title", "text", "count", "alarms", *_ALARM_FIELDS)
 
 
-class Listed(Struct):
+class ListedAlarm(Struct):
     alarm: Alarm
     events: int
 
 
-class Notice(Struct, rename="camel", omit_defaults=True):
+class AlarmNotice(Struct, rename="camel", omit_defaults=True):
     id: str  # the same on every attempt
     kind: NoticeKind
     at_ms: int
-    listed: list[Listed]  # one alarm; in a summary the most severe, the worst first
+    listed: list[ListedAlarm]  # one alarm; in a summary the most severe, the worst first
     counts: dict[str, int] = {}  # in a summary: all its events, by severity
     reason: str = ""  # why it is a dead letter
 
@@ -36,11 +36,11 @@ class Notice(Struct, rename="camel", omit_defaults=True):
             if each.alarm.id == alarm.id and each.alarm.namespace == alarm.namespace:
                 each.alarm, each.events = alarm, each.events + 1
                 return
-        self.listed.append(Listed(alarm, 1))
+        self.listed.append(ListedAlarm(alarm, 1))
         self.listed.sort(key=lambda each: SEVERITIES.index(each.alarm.severity))
         del self.listed[LISTED_MAX:]
 
-    def without(self, unwanted: list[Listed]) -> "Notice | None":
+    def without(self, unwanted: list[ListedAlarm]) -> "AlarmNotice | None":
         """None if there is nothing left to tell."""
         counts = dict(self.counts)
         for each in unwanted:

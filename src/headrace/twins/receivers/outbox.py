@@ -15,7 +15,7 @@ from headrace.twins.alarms.life_cycle import Alarm, AlarmEvent
 from headrace.twins.documents import Document, Documents
 from headrace.twins.model.times import instant_or_none
 from headrace.twins.receivers.config import ReceiverConfig
-from headrace.twins.receivers.notice import Listed, Notice, NoticeKind
+from headrace.twins.receivers.notice import AlarmNotice, ListedAlarm, NoticeKind
 
 DOCUMENT_KIND: Final = "receiver"
 DEAD_LETTERS_MAX: Final = 1000
@@ -30,10 +30,10 @@ _Repeat = tuple[int, str, str]  # when it is due, and the alarm's key
 class _State(msgspec.Struct, rename="camel"):
     repeated: _Repeat  # every repeat up to this one has been made
     recent_ms: list[int] = []  # when the last few events came
-    summary: Notice | None = None  # that is being gathered
+    summary: AlarmNotice | None = None  # that is being gathered
 
 
-class Outbox:
+class ReceiverOutbox:
     def __init__(
         self,
         config: ReceiverConfig,
@@ -43,8 +43,8 @@ class Outbox:
         gate: Gate,
     ) -> None:
         """`stored` are its documents, by the part of their id that follows the receiver's."""
-        self.waiting: deque[tuple[int, Notice]] = deque()
-        self.dead_letters: deque[tuple[int, Notice]] = deque()
+        self.waiting: deque[tuple[int, AlarmNotice]] = deque()
+        self.dead_letters: deque[tuple[int, AlarmNotice]] = deque()
         self.config = config
         self._standing = standing
         self._documents = documents
@@ -61,7 +61,7 @@ class Outbox:
         numbers = sorted(int(name) for name in stored if name != _STATE)
         self._number = numbers[-1] if numbers else 0
         for number in numbers:
-            self._hold(number, msgspec.convert(stored[str(number)], Notice))
+            self._hold(number, msgspec.convert(stored[str(number)], AlarmNotice))
         self._recent_ms = deque(self._state.recent_ms)
         self.configure(config)
 
@@ -105,7 +105,7 @@ class Outbox:
             self._add_summary_if_due()
         return False
 
-    def next_notice(self) -> Notice | None:
+    def next_notice(self) -> AlarmNotice | None:
         """The oldest, without what has been shelved since, and no repeat of what has been acknowledged."""
         while self.waiting:
             notice = self.waiting[0][1]
@@ -114,7 +114,7 @@ class Outbox:
             self.finish(notice.id)
         return None
 
-    def witness(self, turn: int) -> Notice | None:
+    def witness(self, turn: int) -> AlarmNotice | None:
         """A later notice, to show whether the receiver fails only on the oldest. They take turns."""
         if len(self.waiting) == 1:
             self._add_summary_if_due()
@@ -158,7 +158,7 @@ class Outbox:
     def erase(self, namespace: str, entity_ids: frozenset[str] | None) -> int:
         """Take these alarms, or all of the namespace, out of every notice. Returns how many held one."""
 
-        def erased(notice: Notice) -> Notice | None:
+        def erased(notice: AlarmNotice) -> AlarmNotice | None:
             unwanted = [
                 each
                 for each in notice.listed
@@ -196,7 +196,7 @@ class Outbox:
             self._add(summary)
             self._changed()
 
-    def _wanted_part(self, notice: Notice) -> Notice | None:
+    def _wanted_part(self, notice: AlarmNotice) -> AlarmNotice | None:
         unwanted = [each for each in notice.listed if not self._is_wanted(notice.kind, each.alarm)]
         return notice.without(unwanted)
 
@@ -212,10 +212,10 @@ class Outbox:
         recent.append(now_ms)
         self._changed()
         if state.summary is None and not is_flood and len(self.waiting) < limit:
-            self._add(Notice(str(uuid.uuid4()), kind, at_ms, [Listed(alarm, 1)]))
+            self._add(AlarmNotice(str(uuid.uuid4()), kind, at_ms, [ListedAlarm(alarm, 1)]))
             return
         if state.summary is None:
-            state.summary = Notice(str(uuid.uuid4()), "summary", now_ms, [])
+            state.summary = AlarmNotice(str(uuid.uuid4()), "summary", now_ms, [])
         state.summary.gather(alarm)
 
     def _plan_repeat(self, alarm: Alarm, after_ms: int) -> None:
@@ -246,19 +246,19 @@ class Outbox:
         self._state.repeated = (now_ms + 1, "", "") if is_last else repeat
         self._changed()
 
-    def _add(self, notice: Notice) -> None:
+    def _add(self, notice: AlarmNotice) -> None:
         self._number += 1
         self._store(self._number, notice)
         self._hold(self._number, notice)
 
-    def _hold(self, number: int, notice: Notice) -> None:
+    def _hold(self, number: int, notice: AlarmNotice) -> None:
         if notice.reason:
             self.dead_letters.append((number, notice))
         else:
             self.waiting.append((number, notice))
             self._count_waiting(notice, 1)
 
-    def _count_waiting(self, notice: Notice, sign: int) -> None:
+    def _count_waiting(self, notice: AlarmNotice, sign: int) -> None:
         for each in notice.listed:
             key = (each.alarm.namespace, each.alarm.id)
             self._waiting_alarms[key] += sign
@@ -273,7 +273,7 @@ class Outbox:
             self._state.recent_ms = list(self._recent_ms)
             self._store(_STATE, self._state)
 
-    def _store(self, name: int | str, value: Notice | _State) -> None:
+    def _store(self, name: int | str, value: AlarmNotice | _State) -> None:
         document = msgspec.to_builtins(value)
         self._documents.put(DOCUMENT_KIND, DEFAULT_NAMESPACE, f"{self.config.id}/{name}", document)
 

@@ -7,7 +7,7 @@ import msgspec
 from headrace.core.settings import duration_ms
 from headrace.twins.outbound import HttpClient, Rejected, ServerError, Unreachable
 from headrace.twins.receivers.config import AppriseConfig, ReceiverConfig, WebhookConfig
-from headrace.twins.receivers.notice import FIELDS, Notice
+from headrace.twins.receivers.notice import FIELDS, AlarmNotice
 from headrace.twins.receivers.templates import Fields, TextTemplate, compiled, filled
 
 # These refuse the content itself. A server error may be for the content too.
@@ -25,7 +25,7 @@ class NoticeSender:
         self._http = http
         self._apprise = apprise
 
-    async def send(self, config: ReceiverConfig, notice: Notice) -> None:
+    async def send(self, config: ReceiverConfig, notice: AlarmNotice) -> None:
         """Raises `Unreachable` or `Rejected`."""
         if config.webhook is not None:
             await self._call(config.webhook, notice.fields(), duration_ms(config.timeout))

@@ -16,10 +16,10 @@ from headrace.twins.alarms.service import Alarms
 from headrace.twins.documents import Document, Documents
 from headrace.twins.outbound import Rejected, ServerError, Unreachable
 from headrace.twins.receivers.config import ReceiverConfig
-from headrace.twins.receivers.notice import Notice
-from headrace.twins.receivers.outbox import DOCUMENT_KIND, Outbox
+from headrace.twins.receivers.notice import AlarmNotice
+from headrace.twins.receivers.outbox import DOCUMENT_KIND, ReceiverOutbox
 from headrace.twins.receivers.sending import NoticeSender
-from headrace.twins.subscriptions.suspicion import Suspicion
+from headrace.twins.subscriptions.poison import PoisonDetector
 
 _log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ _TICK_MS: Final = 200
 
 
 class Receiver:
-    def __init__(self, outbox: Outbox, sender: NoticeSender, gate: Gate) -> None:
+    def __init__(self, outbox: ReceiverOutbox, sender: NoticeSender, gate: Gate) -> None:
         self.outbox = outbox
         self.sent = self.refused = self.failed = 0  # since the start
         self.failure: str | None = None  # of the last attempt
@@ -35,7 +35,7 @@ class Receiver:
         self._sender = sender
         self._gate = gate
         self._has_work = asyncio.Event()
-        self._suspicion = Suspicion()
+        self._poison_detector = PoisonDetector()
         self._suspect_id = ""
         self._witnesses = 0
         self._is_stopped = False
@@ -79,7 +79,7 @@ class Receiver:
                 continue
             failures = 0 if await self._attempt(notice) else failures + 1
             # A witness follows its suspect at once, so that an outage cannot end unseen between them.
-            if self._suspicion.needs_witness and await self._call_witness():
+            if self._poison_detector.needs_witness and await self._call_witness():
                 failures = 1
             if failures:
                 config = self.outbox.config
@@ -88,7 +88,7 @@ class Receiver:
 
     async def _call_witness(self) -> bool:
         """Returns whether the receiver took it."""
-        self._suspicion.needs_witness = False
+        self._poison_detector.needs_witness = False
         witness = self.outbox.witness(self._witnesses)
         await on_disk(self._gate)
         if witness is None or witness != self.outbox.witness(self._witnesses):
@@ -98,29 +98,29 @@ class Receiver:
         except Exception:  # it is judged in its own turn
             self._witnesses += 1
             return False
-        self._suspicion.witness_was_taken()
+        self._poison_detector.witness_was_taken()
         self.sent += self.outbox.finish_witness(witness.id)
         return True
 
-    async def _send(self, notice: Notice) -> None:
+    async def _send(self, notice: AlarmNotice) -> None:
         """Raises `Unreachable`, or `Rejected` if it fails on this notice while it takes others."""
-        suspicion = self._suspicion
+        poison_detector = self._poison_detector
         if notice.id != self._suspect_id:
-            suspicion.clear(was_taken=False)
+            poison_detector.clear(was_taken=False)
             self._suspect_id, self._witnesses = notice.id, 0
         try:
             await self._sender.send(self.outbox.config, notice)
         except ServerError as error:
-            if not suspicion.failed():
+            if not poison_detector.failed():
                 raise
-            suspicion.clear(was_taken=False)
+            poison_detector.clear(was_taken=False)
             raise Rejected(str(error)) from None
         except Exception:
-            suspicion.clear(was_taken=False)
+            poison_detector.clear(was_taken=False)
             raise
-        suspicion.clear(was_taken=True)
+        poison_detector.clear(was_taken=True)
 
-    async def _attempt(self, notice: Notice) -> bool:
+    async def _attempt(self, notice: AlarmNotice) -> bool:
         """False in an outage."""
         config = self.outbox.config
         try:
@@ -176,7 +176,7 @@ class Receivers:
             receiver = earlier.pop(config.id, None)
             if receiver is None:
                 stored = self._stored.pop(config.id, {})
-                outbox = Outbox(config, self._alarms.standing, stored, self._documents, self._gate)
+                outbox = ReceiverOutbox(config, self._alarms.standing, stored, self._documents, self._gate)
                 receiver = Receiver(outbox, self._sender, self._gate)
             elif receiver.outbox.config != config:
                 receiver.outbox.configure(config)

@@ -13,7 +13,7 @@ from headrace.twins.model.times import format_instant
 HOPS_MAX: Final = 16
 
 
-class Identity:
+class BrokerIdentity:
     def __init__(self, alias: str | None, documents: Documents, clock: Clock) -> None:
         self._alias = alias or _stored_alias(documents)
         self._clock = clock

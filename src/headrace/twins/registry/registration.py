@@ -29,7 +29,7 @@ _INTERVALS: Final = ("observationInterval", "managementInterval")
 
 
 @dataclass
-class Record:
+class StoredRegistration:
     """What is stored."""
 
     document: Document  # with its names expanded
@@ -38,7 +38,7 @@ class Record:
 
 
 @dataclass(frozen=True, slots=True)
-class Route:
+class SourceRoute:
     """All that decides how a source is called. Registrations that share a route share each request."""
 
     url: str
@@ -59,7 +59,7 @@ class Route:
 
 
 @dataclass(slots=True)
-class Health:
+class SourceHealth:
     """Since the server started."""
 
     sent: int = 0
@@ -103,7 +103,7 @@ class Offer:
 
 
 class Registration:
-    def __init__(self, namespace: str, record: Record) -> None:
+    def __init__(self, namespace: str, record: StoredRegistration) -> None:
         document = record.document
         members = Members(document)
         members.require("id", "type", "information", "endpoint")
@@ -111,7 +111,7 @@ class Registration:
         self.namespace = namespace
         self.record = record
         self.id = checked_uri(document["id"], "id")
-        self.health = Health()
+        self.health = SourceHealth()
         self.route = _route(members)
         self.offers = [
             offer
@@ -170,7 +170,7 @@ def api_url(endpoint: str) -> str:
     return endpoint.rstrip("/").removesuffix(API_PATH) + API_PATH
 
 
-def _route(members: Members) -> Route:
+def _route(members: Members) -> SourceRoute:
     mode, management = members.choice("mode", MODES), members.child("management")
     cache_us = 0
     if "cacheDuration" in management:
@@ -184,7 +184,7 @@ def _route(members: Members) -> Route:
         members.refuse("tenant", "printable characters")
     is_old_style = any("properties" in part for part in members.children("information"))
     is_legacy = is_old_style and "operations" not in members and mode != "auxiliary"
-    return Route(
+    return SourceRoute(
         url=api_url(members.url("endpoint", ("http", "https"))),
         tenant=tenant,
         mode=mode,

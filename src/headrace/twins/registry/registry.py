@@ -20,9 +20,9 @@ from headrace.twins.model.times import format_instant
 from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.registry import spelling
 from headrace.twins.registry.demand import Demand, any_of
-from headrace.twins.registry.identity import Identity
+from headrace.twins.registry.identity import BrokerIdentity
 from headrace.twins.registry.index import RegistrationIndex
-from headrace.twins.registry.registration import PROXIED, Offer, Record, Registration
+from headrace.twins.registry.registration import PROXIED, Offer, Registration, StoredRegistration
 from headrace.twins.write.entities import Entities
 
 _DOCUMENT_KIND: Final = "registration"
@@ -33,7 +33,9 @@ Listener = Callable[[Registration | None, Registration | None], None]
 
 
 class Registry:
-    def __init__(self, documents: Documents, entities: Entities, identity: Identity, clock: Clock) -> None:
+    def __init__(
+        self, documents: Documents, entities: Entities, identity: BrokerIdentity, clock: Clock
+    ) -> None:
         self.identity = identity
         self.listeners: list[Listener] = []
         self._documents = documents
@@ -44,7 +46,7 @@ class Registry:
         self._expiries: list[tuple[int, str, str]] = []
         self._timer: Timer | None = None
         for namespace, _, fields in documents.all(_DOCUMENT_KIND):
-            self._install(Registration(namespace, Record(**fields)))
+            self._install(Registration(namespace, StoredRegistration(**fields)))
 
     def in_namespace(self, namespace: str) -> list[Registration]:
         return list(self._registrations.get(namespace, {}).values())
@@ -91,7 +93,7 @@ class Registry:
         document = {"id": f"urn:ngsi-ld:ContextSourceRegistration:{uuid.uuid4()}"}
         written, now = completed_registration(written, call.headers), self._entities.now()
         registration = Registration(
-            call.namespace, Record(document | spelling.expanded(written, call.context), now, now)
+            call.namespace, StoredRegistration(document | spelling.expanded(written, call.context), now, now)
         )
         await self._check(call, registration)
         if self.find(call.namespace, registration.id):

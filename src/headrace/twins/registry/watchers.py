@@ -10,8 +10,8 @@ from headrace.twins.registry.demand import Demand
 from headrace.twins.registry.registration import Offer, Registration
 from headrace.twins.registry.registry import Registry, types_in
 from headrace.twins.subscriptions.catalog import Catalog
-from headrace.twins.subscriptions.courier import Courier
-from headrace.twins.subscriptions.delivery import Delivery
+from headrace.twins.subscriptions.delivery import SubscriptionDelivery
+from headrace.twins.subscriptions.delivery_context import DeliveryContext
 from headrace.twins.subscriptions.notifier import Notifier
 from headrace.twins.subscriptions.subscription import Subscription
 from headrace.twins.write.entities import Entities
@@ -19,9 +19,14 @@ from headrace.twins.write.entities import Entities
 
 class RegistrySubscriptions(Catalog):
     def __init__(
-        self, courier: Courier, notifier: Notifier, contexts: Contexts, entities: Entities, registry: Registry
+        self,
+        delivery_context: DeliveryContext,
+        notifier: Notifier,
+        contexts: Contexts,
+        entities: Entities,
+        registry: Registry,
     ) -> None:
-        super().__init__("registry subscription", courier, notifier, contexts, entities)
+        super().__init__("registry subscription", delivery_context, notifier, contexts, entities)
         self._registry = registry
         self.listeners.append(self._greet)
         registry.listeners.append(self._registration_changed)
@@ -31,10 +36,10 @@ class RegistrySubscriptions(Catalog):
         if after is not None and after.is_live(self._clock.now_ms()):
             self._notify_all(self._deliveries[after.namespace][after.id])
 
-    async def _tick(self, delivery: Delivery) -> None:
+    async def _tick(self, delivery: SubscriptionDelivery) -> None:
         self._notify_all(delivery)
 
-    def _notify_all(self, delivery: Delivery) -> None:
+    def _notify_all(self, delivery: SubscriptionDelivery) -> None:
         demand = _demand(delivery.subscription)
         for registration in self._registry.in_namespace(delivery.subscription.namespace):
             _notify(delivery, demand.offers(registration), "newlyMatching")
@@ -71,7 +76,7 @@ def _demand(subscription: Subscription) -> Demand:
     )
 
 
-def _notify(delivery: Delivery, offers: list[Offer], reason: str) -> None:
+def _notify(delivery: SubscriptionDelivery, offers: list[Offer], reason: str) -> None:
     """5.11.7: only the parts of `information` that match are sent."""
     document = offers[0].registration.record.document if offers else None
     if document is not None and delivery.subscription.as_owner().may("configure", types_in(document)):

@@ -17,7 +17,7 @@ from headrace.twins.rollups.config import RollupConfig
 from headrace.twins.rollups.group import Group
 from headrace.twins.rollups.rollup import Rollup
 from headrace.twins.state.entity import Decoded
-from headrace.twins.state.packing import outline_of
+from headrace.twins.state.packing import layout_of
 from headrace.twins.write import edits
 from headrace.twins.write.entities import ENTITIES_PER_COMMIT, Entities
 
@@ -83,7 +83,7 @@ class _RunningRollup:
             async for page in self._entities.cache.scan(self.config.namespace):
                 now_us = self._entities.now()
                 for _, entity_id, packed in page:
-                    types = outline_of(packed).types
+                    types = layout_of(packed).types
                     if rollup.member_type in types or rollup.twin_type in types:
                         rollup.observe(entity_id, Decoded(packed, b"").entity(rollup.names), now_us)
                 await asyncio.sleep(0)

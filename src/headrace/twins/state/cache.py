@@ -13,7 +13,7 @@ from headrace.core.waiting import on_disk
 from headrace.twins.log.changes import Change
 from headrace.twins.model.entity import Entity
 from headrace.twins.state.entity import CachedEntity, Decoded
-from headrace.twins.state.store import EntityStore, Row
+from headrace.twins.state.store import EntityRow, EntityStore
 
 ROWS_BYTES_MAX: Final = 64 << 20
 DECODED_BYTES_MAX: Final = 40 << 20
@@ -202,8 +202,8 @@ class EntityCache:
     def write(self, entities: Collection[CachedEntity]) -> None:
         """The rows of those that are dirty."""
         deleted: list[int] = []
-        inserted: list[Row] = []
-        updated: list[Row] = []
+        inserted: list[EntityRow] = []
+        updated: list[EntityRow] = []
         for cached in entities:
             if not cached.is_dirty:
                 continue
@@ -222,8 +222,11 @@ class EntityCache:
             self.compact_if_small(cached)
 
     async def _tracking(
-        self, reading: Awaitable[list[Row]], evicted: dict[tuple[str, str], CachedEntity], makes_room: bool
-    ) -> list[Row]:
+        self,
+        reading: Awaitable[list[EntityRow]],
+        evicted: dict[tuple[str, str], CachedEntity],
+        makes_room: bool,
+    ) -> list[EntityRow]:
         self._reads[id(evicted)] = evicted
         try:
             rows = await reading

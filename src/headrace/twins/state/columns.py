@@ -28,7 +28,7 @@ _NO_KINDS: Final = np.zeros(0, np.uint8)
 _NO_NUMBERS: Final = np.zeros(0, np.float64)
 
 
-class Column(ABC):
+class TableColumn(ABC):
     text_kinds: ClassVar[tuple[int, ...]] = ()  # the kinds of cell whose number is the code of a text
     shared_texts_max: ClassVar[int] = 4096
 

@@ -11,8 +11,8 @@ import msgspec
 from headrace.twins.log.changes import Change, EntitySource, InstanceChange, stored_instance
 from headrace.twins.model import expiry
 from headrace.twins.model.entity import SCOPE, Attributes, Entity, Instance
-from headrace.twins.state.packing import Outline, outline_of, pack, unpack, unpacked_size
-from headrace.twins.state.store import Row
+from headrace.twins.state.packing import EntityLayout, layout_of, pack, unpack, unpacked_size
+from headrace.twins.state.store import EntityRow
 
 _NO_TYPES: Final[list[str]] = []
 _encode_ranks: Final = msgspec.msgpack.Encoder().encode
@@ -23,14 +23,14 @@ class Decoded:
     """What a write needs of an entity, beyond its row."""
 
     def __init__(self, body: bytes, ranks: bytes) -> None:
-        self.outline: Outline | None = outline_of(body) if body else None
+        self.layout: EntityLayout | None = layout_of(body) if body else None
         self.values: list[Any] = []
         self.modified_at = self.size = self.attribute_count = 0
-        if self.outline is not None:
-            self.values = self.outline.values_of(body)
-            self.modified_at = self.outline.whole.modified_at(self.values[-1])
+        if self.layout is not None:
+            self.values = self.layout.values_of(body)
+            self.modified_at = self.layout.whole.modified_at(self.values[-1])
             self.size = unpacked_size(body)
-            self.attribute_count = len(self.outline.attributes)
+            self.attribute_count = len(self.layout.attributes)
         self.ranks: dict[str, int] | None = _decode_ranks(ranks) if ranks else None
         self.members: Entity | None = None  # the entity's own, where they are not the row's
         self.written: dict[str, list[InstanceChange]] = {}  # all instances of each; none if it was deleted
@@ -59,7 +59,7 @@ class Decoded:
         written = self.written.get(name)
         if written is not None:
             return len(written)
-        return 0 if self.outline is None else len(self.outline.attributes.get(name, ()))
+        return 0 if self.layout is None else len(self.layout.attributes.get(name, ()))
 
     def put(self, item: InstanceChange) -> None:
         """`item.previous` is the instance that it replaces, if there is one."""
@@ -84,7 +84,7 @@ class Decoded:
     def entity(self, names: Collection[str] | None) -> Entity:
         attributes: Attributes = {}
         if names is None:
-            names = self.written if self.outline is None else self.outline.attributes | self.written
+            names = self.written if self.layout is None else self.layout.attributes | self.written
         for name in names:
             written = self.written.get(name)
             found = self._packed_instances(name) if written is None else [each.instance() for each in written]
@@ -93,20 +93,20 @@ class Decoded:
         if self.members is not None:
             entity = self.members.copy()
         else:
-            assert self.outline is not None
-            entity = self.outline.whole.own_members(self.values, self.values[-1])
+            assert self.layout is not None
+            entity = self.layout.whole.own_members(self.values, self.values[-1])
         entity["modifiedAt"] = self.modified_at
         entity["attrs"] = attributes
         return entity
 
     def pack(self) -> bytes:
         self.is_ahead = False
-        if self.outline is not None and self.members is None and self._overwrite(self.outline):
-            body = self.outline.packed(self.values)
+        if self.layout is not None and self.members is None and self._overwrite(self.layout):
+            body = self.layout.packed(self.values)
         else:
             body = pack(self.entity(None))
-            self.outline, self.members = outline_of(body), None
-            self.values = self.outline.values_of(body)
+            self.layout, self.members = layout_of(body), None
+            self.values = self.layout.values_of(body)
             self.written = {name: items for name, items in self.written.items() if items}
         for items in self.written.values():
             for item in items:
@@ -117,10 +117,10 @@ class Decoded:
 
     def packed_ranks(self) -> bytes:
         ranks: dict[str, int] = {}
-        if self.ranks is not None and self.outline is not None:
+        if self.ranks is not None and self.layout is not None:
             for key, rank in self.ranks.items():
                 name = key.partition(" ")[0]
-                if name not in self.written and name in self.outline.attributes:
+                if name not in self.written and name in self.layout.attributes:
                     ranks[key] = rank
         for items in self.written.values():
             for item in items:
@@ -128,11 +128,11 @@ class Decoded:
                     ranks[_rank_key(item)] = item.rank
         return _encode_ranks(ranks) if ranks else b""
 
-    def _overwrite(self, outline: Outline) -> bool:
-        """Whether what was written fits the outline, which then need not be made again."""
+    def _overwrite(self, layout: EntityLayout) -> bool:
+        """Whether what was written fits the layout, which then need not be made again."""
         stamps: list[int] = self.values[-1]
         for name, items in self.written.items():
-            parts = outline.attributes.get(name)
+            parts = layout.attributes.get(name)
             if parts is None or len(parts) != len(items):
                 return False
             for index, part in enumerate(parts):
@@ -141,27 +141,27 @@ class Decoded:
                     continue
                 if not part.overwrite(item.instance(), self.values, stamps):
                     return False
-        outline.whole.stamp(stamps, self.modified_at)
+        layout.whole.stamp(stamps, self.modified_at)
         return True
 
     def _packed_instances(self, name: str) -> list[Instance]:
-        parts = None if self.outline is None else self.outline.attributes.get(name)
+        parts = None if self.layout is None else self.layout.attributes.get(name)
         return [] if parts is None else [part.filled(self.values, self.values[-1]) for part in parts]
 
 
 class CachedEntity(EntitySource):
     """Where there is no such entity, it has no types and its number is 0."""
 
-    def __init__(self, namespace: str, entity_id: str, row: Row | None) -> None:
+    def __init__(self, namespace: str, entity_id: str, row: EntityRow | None) -> None:
         self.namespace = namespace
         self.id = entity_id
         self.number = 0 if row is None else row.number
         self.stored_number = self.number  # that of its row in the store, or 0
-        outline = None if row is None else outline_of(row.body)
-        self.types = _NO_TYPES if outline is None else outline.types
-        self.may_expire = outline is not None and outline.expires  # as of its body
-        # Its body, which `packed` brings up to date. The head is its outline's, so most entities share it.
-        self._head = b"" if outline is None else outline.head
+        layout = None if row is None else layout_of(row.body)
+        self.types = _NO_TYPES if layout is None else layout.types
+        self.may_expire = layout is not None and layout.expires  # as of its body
+        # Its body, which `packed` brings up to date. The head is its layout's, so most entities share it.
+        self._head = b"" if layout is None else layout.head
         self._lines = b"" if row is None else row.body[len(self._head) :]
         self.decoded: Decoded | None = None
         self.is_dirty = False
@@ -189,10 +189,10 @@ class CachedEntity(EntitySource):
         decoded = self.decoded
         if decoded is None or not decoded.is_ahead:
             return self._head + self._lines
-        body, outline = decoded.pack(), decoded.outline
-        assert outline is not None
-        self._head, self._lines = outline.head, body[len(outline.head) :]
-        self._ranks, self.may_expire = decoded.packed_ranks(), outline.expires
+        body, layout = decoded.pack(), decoded.layout
+        assert layout is not None
+        self._head, self._lines = layout.head, body[len(layout.head) :]
+        self._ranks, self.may_expire = decoded.packed_ranks(), layout.expires
         return body
 
     def apply(self, change: Change, decoded: Decoded) -> bool:
@@ -214,10 +214,10 @@ class CachedEntity(EntitySource):
             self._head = self._lines = self._ranks = b""
         return True
 
-    def row(self) -> Row:
+    def row(self) -> EntityRow:
         body = self.packed()
         assert body is not None
-        row = Row(self.number, self.namespace, self.id, self._ranks, body)
+        row = EntityRow(self.number, self.namespace, self.id, self._ranks, body)
         if self.may_expire:
             row.due = expiry.due(unpack(body))
         return row

@@ -6,7 +6,7 @@ A round goes by row number, so that neighbours share a page of the store, and ta
 from operator import attrgetter
 from typing import Final
 
-from headrace.twins.log.journal import Journal
+from headrace.twins.log.journal import TwinJournal
 from headrace.twins.state.cache import EntityCache
 from headrace.twins.state.entity import CachedEntity
 
@@ -19,7 +19,7 @@ _NUMBER: Final = attrgetter("number")
 
 
 class Flusher:
-    def __init__(self, cache: EntityCache, journal: Journal) -> None:
+    def __init__(self, cache: EntityCache, journal: TwinJournal) -> None:
         self._cache = cache
         self._journal = journal
         self._round: list[CachedEntity] = []  # the next is the last

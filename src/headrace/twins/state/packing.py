@@ -1,9 +1,9 @@
-"""An entity as bytes: its outline, which most entities share with others, and then its own values.
+"""An entity as bytes: its layout, which most entities share with others, and then its own values.
 
-The outline is the entity with an index in place of each value and stamp. It is parsed once for all that
-share it, and an answer can be made from it without decoding any value (see `stencils`).
+The layout is the entity with an index in place of each value and stamp. It is parsed once for all that
+share it, and an answer can be made from it without decoding any value (see `templates`).
 
-    the outline's packed and unpacked sizes, four bytes each; the outline, as JSON through zlib;
+    the layout's packed and unpacked sizes, four bytes each; the layout, as JSON through zlib;
     each value, as a line of JSON; a line of JSON with its `createdAt`, and how much later each stamp is
 """
 
@@ -32,8 +32,8 @@ _decode: Final = msgspec.json.Decoder().decode
 _decode_lines: Final = msgspec.json.Decoder().decode_lines
 
 
-class Part:
-    """The outline of an entity, or of one instance."""
+class LayoutPart:
+    """The layout of an entity, or of one instance."""
 
     def __init__(self, members: dict[str, Any]) -> None:
         self.dataset_id: str | None = members.get("datasetId")
@@ -42,10 +42,10 @@ class Part:
         self._modified_at: int = members.get("modifiedAt", -1)
         self._values: list[tuple[str, int]] = [item for item in members.items() if item[0] in _VALUES]
         self._stamps: list[tuple[str, int]] = [item for item in members.items() if item[0] in _STAMPS]
-        self.attributes: dict[str, list[Part]] | None = None
+        self.attributes: dict[str, list[LayoutPart]] | None = None
         if "attrs" in members:
             self.attributes = {
-                name: [Part(instance) for instance in instances]
+                name: [LayoutPart(instance) for instance in instances]
                 for name, instances in members["attrs"].items()
             }
             members["attrs"] = None
@@ -69,7 +69,7 @@ class Part:
         return members
 
     def overwrite(self, instance: Instance, values: list[Any], stamps: list[int]) -> bool:
-        """Puts its values and stamps in their places. False, part of the way, if it has another outline."""
+        """Puts its values and stamps in their places. False, part of the way, if it has another layout."""
         members = self._members
         if len(instance) != len(members):
             return False
@@ -109,16 +109,16 @@ class Part:
         stamps[self._modified_at] = at - stamps[0]
 
 
-class Outline:
+class EntityLayout:
     def __init__(self, head: bytes) -> None:
         text = zlib.decompress(head[_SIZES_BYTES:])
         members = _decode(text)
         self.expires = b'"expiresAt"' in text
-        self.head = head  # what each packed entity of this outline starts with
+        self.head = head  # what each packed entity of this layout starts with
         self.types: list[str] = members["type"]
-        self.stencils: dict[tuple[int, str], Any] = {}
-        self.whole = Part(members)
-        self.attributes: dict[str, list[Part]] = self.whole.attributes or {}
+        self.templates: dict[tuple[int, str], Any] = {}
+        self.whole = LayoutPart(members)
+        self.attributes: dict[str, list[LayoutPart]] = self.whole.attributes or {}
 
     def values_of(self, packed: bytes) -> list[Any]:
         """The last of them is the list of stamps."""
@@ -131,17 +131,17 @@ class Outline:
 
 
 class _Known:
-    """The outlines that were met lately. Threads share it, and each of its steps is atomic."""
+    """The layouts that were met lately. Threads share it, and each of its steps is atomic."""
 
     def __init__(self) -> None:
-        self.outlines: dict[bytes, Outline] = {}  # by head
-        self.heads: dict[bytes, bytes] = {}  # by the outline's JSON
+        self.layouts: dict[bytes, EntityLayout] = {}  # by head
+        self.heads: dict[bytes, bytes] = {}  # by the layout's JSON
         self._bytes = 0
 
     def make_room(self, size: int) -> None:
         self._bytes += size
         if self._bytes > _KEPT_BYTES_MAX:
-            self.outlines, self.heads, self._bytes = {}, {}, size
+            self.layouts, self.heads, self._bytes = {}, {}, size
 
 
 _known: Final = _Known()
@@ -150,7 +150,7 @@ _known: Final = _Known()
 def pack(entity: Entity) -> bytes:
     values: list[Any] = []
     stamps: list[int] = [entity["createdAt"]]
-    text: bytes = _encode(_outlined(entity, values, stamps))
+    text: bytes = _encode(_laid_out(entity, values, stamps))
     head = _known.heads.get(text)
     if head is None:
         _known.make_room(len(text))
@@ -162,33 +162,33 @@ def pack(entity: Entity) -> bytes:
 
 
 def unpack(packed: bytes) -> Entity:
-    outline = outline_of(packed)
-    values = outline.values_of(packed)
-    return outline.whole.filled(values, values[-1])
+    layout = layout_of(packed)
+    values = layout.values_of(packed)
+    return layout.whole.filled(values, values[-1])
 
 
 def unpack_only(packed: bytes, names: Collection[str]) -> Entity:
     """The entity's own members, and those of these attributes that it has."""
-    outline = outline_of(packed)
-    values = outline.values_of(packed)
+    layout = layout_of(packed)
+    values = layout.values_of(packed)
     stamps: list[int] = values[-1]
-    entity = outline.whole.own_members(values, stamps)
+    entity = layout.whole.own_members(values, stamps)
     attributes: dict[str, list[dict[str, Any]]] = {}
     for name in names:
-        if name in outline.attributes:
-            attributes[name] = [part.filled(values, stamps) for part in outline.attributes[name]]
+        if name in layout.attributes:
+            attributes[name] = [part.filled(values, stamps) for part in layout.attributes[name]]
     entity["attrs"] = attributes
     return entity
 
 
-def outline_of(packed: bytes) -> Outline:
+def layout_of(packed: bytes) -> EntityLayout:
     sizes: tuple[int, int] = _sizes_of(packed)
     head = packed[: _SIZES_BYTES + sizes[0]]
-    outline = _known.outlines.get(head)
-    if outline is None:
+    layout = _known.layouts.get(head)
+    if layout is None:
         _known.make_room(sizes[1])
-        outline = _known.outlines[head] = Outline(head)
-    return outline
+        layout = _known.layouts[head] = EntityLayout(head)
+    return layout
 
 
 def unpacked_size(packed: bytes) -> int:
@@ -197,18 +197,18 @@ def unpacked_size(packed: bytes) -> int:
     return len(packed) - sizes[0] + sizes[1]
 
 
-def _outlined(holder: dict[str, Any], values: list[Any], stamps: list[int]) -> dict[str, Any]:
-    outline = holder.copy()
+def _laid_out(holder: dict[str, Any], values: list[Any], stamps: list[int]) -> dict[str, Any]:
+    layout = holder.copy()
     for member, value in holder.items():
         if member in _STAMPS:
-            outline[member] = len(stamps)
+            layout[member] = len(stamps)
             stamps.append(value - stamps[0])
         elif member in _VALUES:
-            outline[member] = len(values)
+            layout[member] = len(values)
             values.append(value)
         elif member == "attrs":
             attributes: dict[str, list[dict[str, Any]]] = value.copy()
             for name, instances in attributes.items():
-                attributes[name] = [_outlined(instance, values, stamps) for instance in instances]
-            outline[member] = attributes
-    return outline
+                attributes[name] = [_laid_out(instance, values, stamps) for instance in instances]
+            layout[member] = attributes
+    return layout

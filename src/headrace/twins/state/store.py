@@ -7,7 +7,7 @@ from typing import Final, Protocol
 PAGE_BYTES: Final = 1 << 20  # `read_after` stops at the row that passes this
 
 
-class Row:
+class EntityRow:
     def __init__(self, number: int, namespace: str, entity_id: str, ranks: bytes, body: bytes) -> None:
         self.number = number
         self.namespace = namespace
@@ -32,14 +32,14 @@ class EntityStore(Protocol):
     def entity_counts(self) -> dict[str, int]:
         """By namespace."""
 
-    def read(self, namespace: str, entity_id: str) -> Row | None: ...
+    def read(self, namespace: str, entity_id: str) -> EntityRow | None: ...
 
-    async def read_many(self, namespace: str, entity_ids: Collection[str]) -> list[Row]: ...
+    async def read_many(self, namespace: str, entity_ids: Collection[str]) -> list[EntityRow]: ...
 
-    async def read_after(self, namespace: str, number: int, count_max: int) -> list[Row]:
+    async def read_after(self, namespace: str, number: int, count_max: int) -> list[EntityRow]:
         """The next rows by number; fewer if they are large. Empty only at the end."""
 
     async def expiring(self, count: int) -> list[tuple[int, str, str]]:
         """The moment, namespace and id of the entities that are the next to expire, in whole or in part."""
 
-    def write(self, deleted: list[int], inserted: list[Row], updated: list[Row]) -> None: ...
+    def write(self, deleted: list[int], inserted: list[EntityRow], updated: list[EntityRow]) -> None: ...

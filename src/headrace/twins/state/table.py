@@ -12,7 +12,7 @@ import numpy as np
 from headrace.twins.log.changes import Change, InstanceChange
 from headrace.twins.model.entity import Entity
 from headrace.twins.state.arrays import grown
-from headrace.twins.state.columns import ANY_CHANGE, LAYOUT, UNLOADED, Column
+from headrace.twins.state.columns import ANY_CHANGE, LAYOUT, UNLOADED, TableColumn
 from headrace.twins.state.texts import Texts
 
 _log = logging.getLogger(__name__)
@@ -21,10 +21,10 @@ _FIRST_CAPACITY: Final = 64
 _DELETED_ROWS_MAX: Final = 4096  # or as many as there are others
 _OVERHEAD_BYTES: Final = 2048
 _TYPE_SET_BYTES: Final = 300
-_NO_COLUMNS: Final[list[Column]] = []
+_NO_COLUMNS: Final[list[TableColumn]] = []
 
 
-class Table:
+class EntityTable:
     """A row keeps its place for as long as the table lives. That of a deleted entity has the type code 0."""
 
     def __init__(self, namespace: str) -> None:
@@ -32,14 +32,14 @@ class Table:
         self.ids = Texts()  # a row's id has the row as its code
         self.type_sets: list[list[str]] = [[]]
         self.type_codes = np.zeros(_FIRST_CAPACITY, np.uint32)
-        self.columns: dict[Hashable, Column] = {}
+        self.columns: dict[Hashable, TableColumn] = {}
         self.entity_count = 0
         self.changes = 0  # so that a query can tell whether any came while it waited
         self.users = 0  # the queries that are reading it
         self.loading = asyncio.Lock()
         self._numbers = array("q")  # of each row's entity; they rise
         self._codes_by_types: dict[tuple[str, ...], int] = {}
-        self._by_source: dict[str, list[Column]] = {}
+        self._by_source: dict[str, list[TableColumn]] = {}
         # While it is being loaded: by number, the id and types of entities that changed beyond its last row.
         self._ahead: dict[int, tuple[str, list[str]]] | None = {}
 
@@ -95,18 +95,18 @@ class Table:
             if number > self.last_number and types:
                 self.append(number, entity_id, types)
 
-    def add_column(self, column: Column) -> None:
+    def add_column(self, column: TableColumn) -> None:
         column.grow(len(self.type_codes))
         self.columns[column.key] = column
         self._by_source.setdefault(column.source, []).append(column)
 
-    def remove_column(self, column: Column) -> None:
+    def remove_column(self, column: TableColumn) -> None:
         del self.columns[column.key]
         self._by_source[column.source].remove(column)
         if not self._by_source[column.source]:
             del self._by_source[column.source]
 
-    def columns_of(self, source: str) -> list[Column]:
+    def columns_of(self, source: str) -> list[TableColumn]:
         return self._by_source.get(source, _NO_COLUMNS)
 
     def apply(self, change: Change) -> None:
@@ -158,7 +158,7 @@ class Table:
         return code
 
 
-def _put(column: Column, row: int, entity: Entity | None) -> None:
+def _put(column: TableColumn, row: int, entity: Entity | None) -> None:
     """A listener that raises ends the process, and no query's column is worth that."""
     try:
         column.put(row, entity or {})

@@ -7,11 +7,11 @@ from typing import Final, TypeVar
 from headrace.core.turns import Turns
 from headrace.twins.log.changes import Change
 from headrace.twins.state.cache import EntityCache
-from headrace.twins.state.columns import Column
-from headrace.twins.state.packing import outline_of
-from headrace.twins.state.table import Table
+from headrace.twins.state.columns import TableColumn
+from headrace.twins.state.packing import layout_of
+from headrace.twins.state.table import EntityTable
 
-C = TypeVar("C", bound=Column)
+C = TypeVar("C", bound=TableColumn)
 
 # Each write pays for the columns of its attributes, and each creation for all of its table's.
 COLUMNS_PER_ATTRIBUTE_MAX: Final = 8
@@ -31,9 +31,9 @@ class Tables:
         """
         self._cache = cache
         self._bytes_max = bytes_max
-        self._tables: OrderedDict[str, Table] = OrderedDict()
-        self._columns: OrderedDict[Column, Table] = OrderedDict()
-        self._counted_bytes: dict[Column, int] = {}  # as of the last `trim`
+        self._tables: OrderedDict[str, EntityTable] = OrderedDict()
+        self._columns: OrderedDict[TableColumn, EntityTable] = OrderedDict()
+        self._counted_bytes: dict[TableColumn, int] = {}  # as of the last `trim`
 
     @property
     def size_bytes(self) -> int:
@@ -47,28 +47,28 @@ class Tables:
             if not table.changes % _CHANGES_PER_SIZE_CHECK:
                 self.trim()
 
-    def acquire(self, namespace: str) -> Table:
+    def acquire(self, namespace: str) -> EntityTable:
         """It is kept, and kept true, until `release`. It may still have to be loaded."""
         table = self._tables.get(namespace)
         if table is None:
-            table = self._tables[namespace] = Table(namespace)
+            table = self._tables[namespace] = EntityTable(namespace)
         self._tables.move_to_end(namespace)
         table.users += 1
         return table
 
-    async def load(self, table: Table) -> None:
+    async def load(self, table: EntityTable) -> None:
         """It goes on from where a query that was cancelled left off."""
         async with table.loading:
             if not table.is_loaded:
                 turns = Turns()
                 async for page in self._cache.scan(table.namespace, table.last_number):
                     for number, entity_id, packed in page:
-                        table.append(number, entity_id, outline_of(packed).types)
+                        table.append(number, entity_id, layout_of(packed).types)
                     await turns.give_way()
                 table.finish_loading()
                 self.trim()
 
-    def use(self, table: Table, blank: C) -> C:
+    def use(self, table: EntityTable, blank: C) -> C:
         """The table's column that holds the same as `blank`, or else that one. It is kept until `release`."""
         column = table.columns.get(blank.key)
         if not isinstance(column, type(blank)):
@@ -80,7 +80,7 @@ class Tables:
         column.users += 1
         return column
 
-    def release(self, table: Table, columns: Iterable[Column]) -> None:
+    def release(self, table: EntityTable, columns: Iterable[TableColumn]) -> None:
         table.users -= 1
         has_grown = False
         for column in columns:
@@ -109,18 +109,18 @@ class Tables:
                 size -= table.rows_bytes
                 self._drop(table)
 
-    def _make_room(self, among: Iterable[Column], count_max: int) -> None:
+    def _make_room(self, among: Iterable[TableColumn], count_max: int) -> None:
         rivals = set(among)
         if len(rivals) >= count_max:
             idle = [column for column in self._columns if column in rivals and not column.users]
             for column in idle[: len(rivals) + 1 - count_max]:
                 self._remove(column)
 
-    def _remove(self, column: Column) -> None:
+    def _remove(self, column: TableColumn) -> None:
         self._columns.pop(column).remove_column(column)
         self._counted_bytes.pop(column, None)
 
-    def _drop(self, table: Table) -> None:
+    def _drop(self, table: EntityTable) -> None:
         for column in list(table.columns.values()):
             self._remove(column)
         del self._tables[table.namespace]

@@ -24,11 +24,11 @@ from headrace.twins.model.names import checked_uri
 from headrace.twins.model.times import format_instant
 from headrace.twins.query.q import parse_q
 from headrace.twins.subscriptions import spelling
-from headrace.twins.subscriptions.courier import Courier
-from headrace.twins.subscriptions.delivery import Delivery, Withheld
+from headrace.twins.subscriptions.delivery import SubscriptionDelivery, Withheld
+from headrace.twins.subscriptions.delivery_context import DeliveryContext
 from headrace.twins.subscriptions.notifier import Notifier
 from headrace.twins.subscriptions.outbox import Notification
-from headrace.twins.subscriptions.subscription import FORMATS, Record, Subscription
+from headrace.twins.subscriptions.subscription import FORMATS, StoredSubscription, Subscription
 from headrace.twins.write.entities import Entities
 
 _log = logging.getLogger(__name__)
@@ -41,19 +41,24 @@ class Catalog(ABC):
     has_v2_formats = False
 
     def __init__(
-        self, kind: str, courier: Courier, notifier: Notifier, contexts: Contexts, entities: Entities
+        self,
+        kind: str,
+        delivery_context: DeliveryContext,
+        notifier: Notifier,
+        contexts: Contexts,
+        entities: Entities,
     ) -> None:
         self.listeners: list[Listener] = []
         self._kind = kind
-        self.courier = courier
-        self._clock = courier.gate.clock
+        self.delivery_context = delivery_context
+        self._clock = delivery_context.gate.clock
         self._notifier = notifier
         self._contexts = contexts
         self._entities = entities
-        self._deliveries: dict[str, dict[str, Delivery]] = {}
+        self._deliveries: dict[str, dict[str, SubscriptionDelivery]] = {}
         self._tickers: dict[str, asyncio.Task[None]] = {}
-        for namespace, _, fields in courier.documents.all(kind):
-            self._install(self._compiled(namespace, Record(**fields)))
+        for namespace, _, fields in delivery_context.documents.all(kind):
+            self._install(self._compiled(namespace, StoredSubscription(**fields)))
 
     @abstractmethod
     def _render(self, subscription: Subscription, items: list[Any], context: Context) -> Any:
@@ -64,27 +69,27 @@ class Catalog(ABC):
         """Asked again when it is sent, since rights may have been taken away while it waited."""
 
     @abstractmethod
-    async def _tick(self, delivery: Delivery) -> None:
+    async def _tick(self, delivery: SubscriptionDelivery) -> None:
         """The subscription's `timeInterval` has passed."""
 
-    def __iter__(self) -> Iterator[Delivery]:
+    def __iter__(self) -> Iterator[SubscriptionDelivery]:
         return (delivery for found in self._deliveries.values() for delivery in found.values())
 
-    def in_namespace(self, namespace: str) -> list[Delivery]:
+    def in_namespace(self, namespace: str) -> list[SubscriptionDelivery]:
         """Oldest first. Each has its `subscription`, its `tally` and its `outbox`."""
         return list(self._deliveries.get(namespace, {}).values())
 
-    def find(self, namespace: str, subscription_id: str) -> Delivery | None:
+    def find(self, namespace: str, subscription_id: str) -> SubscriptionDelivery | None:
         return self._deliveries.get(namespace, {}).get(subscription_id)
 
-    def visible(self, call: Call) -> list[Delivery]:
+    def visible(self, call: Call) -> list[SubscriptionDelivery]:
         return [d for d in self.in_namespace(call.namespace) if call.may("read", _types(d.subscription))]
 
-    def owned(self, call: Call) -> list[Delivery]:
+    def owned(self, call: Call) -> list[SubscriptionDelivery]:
         """An endpoint may hold secrets, so a whole subscription is only for its owner and administrators."""
         return [d for d in self.in_namespace(call.namespace) if _may_manage(call, d.subscription)]
 
-    def get(self, call: Call, subscription_id: str) -> Delivery:
+    def get(self, call: Call, subscription_id: str) -> SubscriptionDelivery:
         delivery = self.find(call.namespace, subscription_id)
         if delivery is None:
             raise ResourceNotFound(f"there is no subscription {subscription_id}")
@@ -99,13 +104,15 @@ class Catalog(ABC):
             written, call.context
         )
         terms, via = _terms(written, call.context), call.headers.get("via", "")
-        record = Record(
+        record = StoredSubscription(
             uuid.uuid4().hex, document, terms, call.context.source, via, call.principal.ticket(), now, now
         )
         subscription = self._checked(call, record, written)
         if self.find(call.namespace, subscription.id):
             raise AlreadyExists(f"there already is a subscription {subscription.id}")
-        if sum(map(len, self._deliveries.values())) >= (most := self.courier.config.subscriptions_max):
+        if sum(map(len, self._deliveries.values())) >= (
+            most := self.delivery_context.config.subscriptions_max
+        ):
             raise BadRequestData(f"there are {most} subscriptions, which is the most allowed; delete some")
         self._contexts.url_for(call.tenant, subscription.context_source)  # hosts it, if it has no URL
         self._store(None, subscription)
@@ -132,7 +139,7 @@ class Catalog(ABC):
         delivery = self.get(call, subscription_id)
         subscription, outbox = delivery.subscription, delivery.outbox
         letters, owner = [], subscription.as_owner()
-        for row in await self.courier.log.read(islice(outbox.dead_letters, start, start + count)):
+        for row in await self.delivery_context.log.read(islice(outbox.dead_letters, start, start + count)):
             items = Notification(row.id, row.at_ms, row.reason, row.data).items()
             data = await self._rendered(
                 subscription, [item for item in items if self._may_see(owner, item)], CORE
@@ -145,10 +152,10 @@ class Catalog(ABC):
             self._remove(delivery)
         self._deliveries.pop(namespace, None)
 
-    def describe(self, delivery: Delivery, context: Context, sys_attrs: bool = False) -> Document:
+    def describe(self, delivery: SubscriptionDelivery, context: Context, sys_attrs: bool = False) -> Document:
         subscription, record = delivery.subscription, delivery.subscription.record
         document = spelling.compacted(record.document, context)
-        document["notification"] |= delivery.tally.members()
+        document["notification"] |= delivery.stats.members()
         document["status"] = subscription.status(self._clock.now_ms())
         if sys_attrs:
             document["createdAt"] = format_instant(record.created_at)
@@ -166,7 +173,7 @@ class Catalog(ABC):
         if url not in (None, NULL):
             await self._contexts.resolve(call.tenant, checked_uri(url, "jsonldContext"))
 
-    def _checked(self, call: Call, record: Record, written: Document) -> Subscription:
+    def _checked(self, call: Call, record: StoredSubscription, written: Document) -> Subscription:
         notification = written.get("notification")
         if isinstance(notification, dict) and (call.context.strict or not self.has_v2_formats):
             Members(notification, "notification").choice("format", FORMATS)
@@ -183,9 +190,9 @@ class Catalog(ABC):
                 call.require("read", [name])
         return subscription
 
-    def _compiled(self, namespace: str, record: Record) -> Subscription:
+    def _compiled(self, namespace: str, record: StoredSubscription) -> Subscription:
         lookup = partial(self._entities.links.get, namespace)
-        return Subscription(namespace, record, lookup, self.courier.principal_of)
+        return Subscription(namespace, record, lookup, self.delivery_context.principal_of)
 
     async def _send(self, subscription: Subscription, notification: Notification) -> None:
         owner = subscription.as_owner()
@@ -198,7 +205,7 @@ class Catalog(ABC):
         return await self._entities.links.complete(partial(self._render, subscription, items, context))
 
     def _store(self, before: Subscription | None, after: Subscription) -> None:
-        self.courier.documents.put(self._kind, after.namespace, after.id, vars(after.record))
+        self.delivery_context.documents.put(self._kind, after.namespace, after.id, vars(after.record))
         self._install(after)
         for listener in self.listeners:
             listener(before, after)
@@ -208,18 +215,18 @@ class Catalog(ABC):
         if subscription.id in deliveries:
             deliveries[subscription.id].follow(subscription)
         else:
-            deliveries[subscription.id] = self.courier.open(subscription, self._send)
+            deliveries[subscription.id] = self.delivery_context.open(subscription, self._send)
         self._stop_ticker(subscription)
         if subscription.interval_ms is not None and subscription.is_active:
             ticking = self._keep_ticking(deliveries[subscription.id], subscription.interval_ms)
             self._tickers[subscription.key] = asyncio.create_task(ticking)
 
-    def _remove(self, delivery: Delivery) -> None:
+    def _remove(self, delivery: SubscriptionDelivery) -> None:
         subscription = delivery.subscription
         del self._deliveries[subscription.namespace][subscription.id]
         self._stop_ticker(subscription)
         delivery.discard()
-        self.courier.documents.delete(self._kind, subscription.namespace, subscription.id)
+        self.delivery_context.documents.delete(self._kind, subscription.namespace, subscription.id)
         for listener in self.listeners:
             listener(subscription, None)
 
@@ -227,7 +234,7 @@ class Catalog(ABC):
         if ticker := self._tickers.pop(subscription.key, None):
             ticker.cancel()
 
-    async def _keep_ticking(self, delivery: Delivery, interval_ms: int) -> None:
+    async def _keep_ticking(self, delivery: SubscriptionDelivery, interval_ms: int) -> None:
         pause, due = Pause(self._clock), self._clock.monotonic_ms()
         while True:
             due = max(due + interval_ms, self._clock.monotonic_ms())

@@ -17,12 +17,12 @@ from headrace.twins.documents import Document
 from headrace.twins.model.errors import NgsiError
 from headrace.twins.model.times import format_instant
 from headrace.twins.outbound import Rejected, ServerError, Unreachable
-from headrace.twins.subscriptions.outbox import Notification, Outbox
+from headrace.twins.subscriptions.outbox import Notification, SubscriptionOutbox
+from headrace.twins.subscriptions.poison import PoisonDetector
 from headrace.twins.subscriptions.subscription import Subscription
-from headrace.twins.subscriptions.suspicion import Suspicion
 
 if TYPE_CHECKING:
-    from headrace.twins.subscriptions.courier import Courier
+    from headrace.twins.subscriptions.delivery_context import DeliveryContext
 
 _log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Withheld(Exception):
 
 
 @dataclass
-class Tally:
+class DeliveryStats:
     """Counts are of notifications, however many attempts each took."""
 
     sent: int = 0
@@ -67,17 +67,22 @@ class Tally:
         return members | {name: format_instant(ms * 1000) for name, ms in moments.items() if ms is not None}
 
 
-class Delivery:
+class SubscriptionDelivery:
     def __init__(
-        self, courier: "Courier", subscription: Subscription, send: Send, outbox: Outbox, tally: Tally
+        self,
+        delivery_context: "DeliveryContext",
+        subscription: Subscription,
+        send: Send,
+        outbox: SubscriptionOutbox,
+        stats: DeliveryStats,
     ) -> None:
         self.subscription = subscription
         self.outbox = outbox
-        self.tally = tally
-        self.is_due = False  # the courier's: it waits for a slice
-        self._courier = courier
-        self._gate = courier.gate
-        self._clock = courier.gate.clock
+        self.stats = stats
+        self.is_due = False  # the delivery context's: it waits for a slice
+        self._delivery_context = delivery_context
+        self._gate = delivery_context.gate
+        self._clock = delivery_context.gate.clock
         self._send = send
         self._task: asyncio.Task[None] | None = None
         self._merging: asyncio.Task[None] | None = None
@@ -85,7 +90,7 @@ class Delivery:
         self._pause: Pause | None = None
         self._failures = 0
         self._retry_ms = 0
-        self._suspicion = Suspicion()
+        self._poison_detector = PoisonDetector()
         self._answers = 0  # attempts that the endpoint took, or refused for good
         self._attempted_at: int | None = None
         self._closed = False
@@ -96,14 +101,14 @@ class Delivery:
         self.subscription = subscription
         self.outbox.latest_only = subscription.throttling_ms > 0
         self._failures = 0
-        self._suspicion = Suspicion()
+        self._poison_detector = PoisonDetector()
         if self._pause is not None:
             self._pause.interrupt()
         if self.outbox.waiting:
-            self._courier.wake(self)
+            self._delivery_context.wake(self)
 
     def add(self, item: Any, reason: str = "") -> None:
-        self._courier.add(item, (self,), reason)
+        self._delivery_context.add(item, (self,), reason)
 
     def attend(self) -> None:
         """Keep the backlog within its bound, store what that changed, and start sending."""
@@ -112,22 +117,22 @@ class Delivery:
         if self.outbox.is_merge_due() and not self._is_merge_asked:
             self._is_merge_asked = True
             self._gate.prepare_commit(self._start_merge)  # no rows are added until that commit
-        is_changed, bytes_max = False, self._courier.config.backlog_bytes_max
+        is_changed, bytes_max = False, self._delivery_context.config.backlog_bytes_max
         while not self._is_merge_asked and self.outbox.bytes > bytes_max and self.drop_oldest():
             is_changed = True
         if is_changed or self.outbox.is_place_changed:
             self._store()
         if self._task is None and self._has_work():
-            self._courier.running.add(self)
+            self._delivery_context.running.add(self)
             self._task = asyncio.create_task(self._run())
 
     def drop_oldest(self) -> bool:
         if self._closed or not self.outbox.drop_oldest():
             return False
-        if not self.tally.dropped_backlog_full:
+        if not self.stats.dropped_backlog_full:
             _log.warning("subscription %s: its backlog is full; dropping the oldest", self.subscription.id)
-        self.tally.dropped_backlog_full += 1
-        self._courier.totals["backlog_full"] += 1
+        self.stats.dropped_backlog_full += 1
+        self._delivery_context.totals["backlog_full"] += 1
         return True
 
     async def take_dead_letters(self, send_again: bool) -> int:
@@ -138,7 +143,7 @@ class Delivery:
                 self.outbox.drop_dead_letter()
             elif not await self.outbox.redrive_dead_letter():
                 continue
-            self._courier.wake(self)
+            self._delivery_context.wake(self)
             taken += 1
             if taken % _DEAD_LETTERS_PER_COMMIT == 0:
                 await on_disk(self._gate)
@@ -147,20 +152,20 @@ class Delivery:
     def busy(self) -> BusyLink:
         subscription = self.subscription
         name = f"{subscription.id} in {subscription.namespace}"
-        return BusyLink(name, self._answers, self.tally.failure, subscription.throttling_ms)
+        return BusyLink(name, self._answers, self.stats.failure, subscription.throttling_ms)
 
     def stop(self) -> None:
         """What still waits is sent after the next start."""
         self._closed = True
-        self._courier.running.discard(self)
+        self._delivery_context.running.discard(self)
         if self._task is not None:
             self._task.cancel()
 
     def discard(self) -> None:
         self.stop()
         self.outbox.clear()
-        self._courier.deliveries.discard(self)
-        self._courier.documents.delete(DOCUMENT_KIND, "", self.subscription.key)
+        self._delivery_context.deliveries.discard(self)
+        self._delivery_context.documents.delete(DOCUMENT_KIND, "", self.subscription.key)
 
     def _start_merge(self, commit: Action) -> None:
         self._merging = asyncio.create_task(self._merge(commit))
@@ -176,8 +181,8 @@ class Delivery:
 
     def _store(self) -> None:
         self.outbox.is_place_changed = False
-        document = vars(self.tally) | {"place": vars(self.outbox.place)}
-        self._courier.documents.put(DOCUMENT_KIND, "", self.subscription.key, document)
+        document = vars(self.stats) | {"place": vars(self.outbox.place)}
+        self._delivery_context.documents.put(DOCUMENT_KIND, "", self.subscription.key, document)
 
     def _has_work(self) -> bool:
         return (
@@ -195,8 +200,8 @@ class Delivery:
                 if self.outbox.is_place_changed:
                     self._store()
                 await on_disk(self._gate)
-                await self._courier.turn_to_send(size)
-                if self._suspicion.needs_witness:
+                await self._delivery_context.turn_to_send(size)
+                if self._poison_detector.needs_witness:
                     await self._call_witness()
                 else:
                     await self._attempt(await self.outbox.next())
@@ -204,7 +209,7 @@ class Delivery:
             self._gate.fail(error)
         finally:
             self._task = None
-            self._courier.running.discard(self)
+            self._delivery_context.running.discard(self)
 
     def _wait_ms(self) -> int:
         if self._attempted_at is None:
@@ -212,7 +217,7 @@ class Delivery:
         gap_ms = self.subscription.throttling_ms
         if self._failures:
             # A witness follows its suspect at once, so that an outage cannot end unseen between them.
-            retry_ms = 0 if self._suspicion.needs_witness else self._retry_ms
+            retry_ms = 0 if self._poison_detector.needs_witness else self._retry_ms
             gap_ms = max(gap_ms, retry_ms, self.subscription.endpoint.cooldown_ms)
         return self._attempted_at + gap_ms - self._clock.monotonic_ms()
 
@@ -230,63 +235,63 @@ class Delivery:
         return None
 
     async def _call_witness(self) -> None:
-        suspicion = self._suspicion
-        suspicion.needs_witness = False
+        poison_detector = self._poison_detector
+        poison_detector.needs_witness = False
         witness = await self.outbox.witness()
         if witness is None:
             return
         await on_disk(self._gate)  # its row may be newer than the last commit
         if await self._failure_of(witness) is None:
-            suspicion.witness_was_taken()
+            poison_detector.witness_was_taken()
             self._failures = 0
 
     async def _attempt(self, notification: Notification) -> None:
         started_ms, outbox = self._clock.now_ms(), self.outbox
         if notification.is_erased():
-            self._suspicion.clear(was_taken=False)
+            self._poison_detector.clear(was_taken=False)
             self._failures = 0
             outbox.done(was_taken=True)
             self._store()
             return
-        erasures = self._courier.log.erasures
+        erasures = self._delivery_context.log.erasures
         failure = await self._failure_of(notification)
-        if failure is not None and erasures != self._courier.log.erasures:
+        if failure is not None and erasures != self._delivery_context.log.erasures:
             return  # or a dead letter would bring back what was erased
-        if isinstance(failure, ServerError) and (outbox.is_in_parts() or self._suspicion.failed()):
+        if isinstance(failure, ServerError) and (outbox.is_in_parts() or self._poison_detector.failed()):
             failure = Rejected(str(failure))
         if not isinstance(failure, ServerError):
-            self._suspicion.clear(was_taken=failure is None)
+            self._poison_detector.clear(was_taken=failure is None)
         is_outage = isinstance(failure, Unreachable | NgsiError)
         self._failures = self._failures + 1 if is_outage else 0
-        self._retry_ms = self._courier.back_off.wait_ms(self._failures)
+        self._retry_ms = self._delivery_context.back_off.wait_ms(self._failures)
         self._answers += not is_outage
         self._count(notification, started_ms, None if failure is None else str(failure), not is_outage)
         if isinstance(failure, Rejected):
             if not outbox.split(notification):
                 outbox.set_aside(notification, str(failure))
                 outbox.done(was_taken=False)
-                self._courier.wake(self)  # dead letters count towards the bounds
+                self._delivery_context.wake(self)  # dead letters count towards the bounds
         elif not is_outage:
-            self.tally.dropped_rejected += failure is not None
-            self._courier.totals["withheld"] += failure is not None
+            self.stats.dropped_rejected += failure is not None
+            self._delivery_context.totals["withheld"] += failure is not None
             outbox.done(was_taken=True)
         self._store()
 
     def _count(
         self, notification: Notification, started_ms: int, failure: str | None, finished: bool
     ) -> None:
-        tally, totals = self.tally, self._courier.totals
+        stats, totals = self.stats, self._delivery_context.totals
         totals["sent" if failure is None else "failed"] += 1
-        if notification.id != tally.failing_id:
-            tally.sent += 1
-            tally.failed += failure is not None
+        if notification.id != stats.failing_id:
+            stats.sent += 1
+            stats.failed += failure is not None
         if failure is None:
-            tally.last_success_ms = started_ms
+            stats.last_success_ms = started_ms
         else:
-            if failure != tally.failure:
+            if failure != stats.failure:
                 _log.warning("subscription %s: cannot notify: %s", self.subscription.id, failure)
-            tally.last_failure_ms, tally.last_failure = started_ms, failure
-        tally.last_attempt_ms, tally.failure = started_ms, failure
-        tally.failing_id = None if finished else notification.id
-        if self._courier.on_attempt is not None:
-            self._courier.on_attempt(self.subscription, notification, failure)
+            stats.last_failure_ms, stats.last_failure = started_ms, failure
+        stats.last_attempt_ms, stats.failure = started_ms, failure
+        stats.failing_id = None if finished else notification.id
+        if self._delivery_context.on_attempt is not None:
+            self._delivery_context.on_attempt(self.subscription, notification, failure)

@@ -11,7 +11,7 @@ JSON_LD: Final = "application/ld+json"
 GEO_JSON: Final = "application/geo+json"
 
 
-class Endpoint:
+class NotificationEndpoint:
     def __init__(self, members: Members) -> None:
         self.uri = members.url("uri", ("http", "https", "mqtt", "mqtts"))
         self.is_mqtt = self.uri.lower().startswith("mqtt")

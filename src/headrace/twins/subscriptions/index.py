@@ -82,19 +82,19 @@ class SubscriptionIndex:
 
     def _count_names(self, subscription: Subscription, step: int) -> None:
         for name in subscription.watched or frozenset([_ANY]):
-            _tally(self._watched, name, step)
+            _stats(self._watched, name, step)
         for name in subscription.tested_names:
-            _tally(self._tested, name, step)
+            _stats(self._tested, name, step)
 
     def _count(self, key: _Key, step: int) -> None:
         kind, name, _ = key
         if kind == "type":
-            _tally(self._types, name, step)
+            _stats(self._types, name, step)
         elif kind == "prefix":
-            _tally(self._prefix_lengths, len(name), step)
+            _stats(self._prefix_lengths, len(name), step)
 
 
-def _tally(counts: dict[Any, int], key: object, step: int) -> None:
+def _stats(counts: dict[Any, int], key: object, step: int) -> None:
     counts[key] = counts.get(key, 0) + step
     if not counts[key]:
         del counts[key]

@@ -1,7 +1,7 @@
 """What waits to be notified, stored once for all the subscriptions that get it.
 
 A row holds changes in their order, and names its audience. Only an erasure rewrites it, and it is removed
-once nobody in its audience needs it. Memory holds a `Row` for each, without the data.
+once nobody in its audience needs it. Memory holds a `NotificationRow` for each, without the data.
 """
 
 import uuid
@@ -28,7 +28,7 @@ class StoredRow(NamedTuple):
 class NotificationStore(Protocol):
     """Each change is part of the next commit."""
 
-    def outline(self) -> Iterable[tuple[int, str, int, str, bool, int]]:
+    def row_headers(self) -> Iterable[tuple[int, str, int, str, bool, int]]:
         """Each row's position, audience, time and reason, whether it is a dead letter, and its bytes.
 
         In order, and read once, at start-up.
@@ -42,7 +42,7 @@ class NotificationStore(Protocol):
     def remove(self, positions: list[int]) -> None: ...
 
 
-class Row:
+class NotificationRow:
     __slots__ = ("at_ms", "cost", "is_dead_letter", "position", "readers", "reason", "size")
 
     def __init__(
@@ -67,15 +67,15 @@ class NotificationLog:
         self._gate = gate
         self._last_position = positions_used
         self._unused: list[int] = []
-        self._unclaimed: dict[str, list[Row]] = {}
-        for position, audience, at_ms, reason, is_dead_letter, size in store.outline():
-            row = Row(position, audience, at_ms, reason, is_dead_letter, size)
+        self._unclaimed: dict[str, list[NotificationRow]] = {}
+        for position, audience, at_ms, reason, is_dead_letter, size in store.row_headers():
+            row = NotificationRow(position, audience, at_ms, reason, is_dead_letter, size)
             self.bytes += row.cost
             self._last_position = max(self._last_position, position)
             for key in audience.split():
                 self._unclaimed.setdefault(key, []).append(row)
 
-    def claim(self, key: str) -> list[Row]:
+    def claim(self, key: str) -> list[NotificationRow]:
         """The stored rows that name this subscription. It releases those that it is done with."""
         return self._unclaimed.pop(key, [])
 
@@ -84,16 +84,18 @@ class NotificationLog:
         while self._unclaimed:
             self.release(self._unclaimed.popitem()[1])
 
-    def append(self, keys: Iterable[str], at_ms: int, reason: str, data: bytes, refusal: str = "") -> Row:
+    def append(
+        self, keys: Iterable[str], at_ms: int, reason: str, data: bytes, refusal: str = ""
+    ) -> NotificationRow:
         self._last_position += 1
         audience, row_id = " ".join(keys), notification_id(uuid.uuid4())
         stored = StoredRow(self._last_position, audience, row_id, at_ms, reason, refusal, data)
         self._store.add(stored if self._redact is None else self._redact(stored))
-        row = Row(self._last_position, audience, at_ms, reason, bool(refusal), len(data))
+        row = NotificationRow(self._last_position, audience, at_ms, reason, bool(refusal), len(data))
         self.bytes += row.cost
         return row
 
-    async def read(self, rows: Iterable[Row]) -> list[StoredRow]:
+    async def read(self, rows: Iterable[NotificationRow]) -> list[StoredRow]:
         return await self._store.read([row.position for row in rows])
 
     @contextmanager
@@ -115,7 +117,7 @@ class NotificationLog:
         self._store.remove(self._unused)
         self._unused = []
 
-    def release(self, rows: Iterable[Row]) -> None:
+    def release(self, rows: Iterable[NotificationRow]) -> None:
         for row in rows:
             row.readers -= 1
             if row.readers:

@@ -14,7 +14,7 @@ from headrace.twins.model.members import RESERVED_HEADERS
 from headrace.twins.model.times import format_instant
 from headrace.twins.outbound import HttpClient, MqttPublisher, Rejected, ServerError, Unreachable
 from headrace.twins.subscriptions.config import NotificationsConfig
-from headrace.twins.subscriptions.endpoint import GEO_JSON, JSON, JSON_LD, Endpoint
+from headrace.twins.subscriptions.endpoint import GEO_JSON, JSON, JSON_LD, NotificationEndpoint
 from headrace.twins.subscriptions.notification_log import notification_id
 from headrace.twins.subscriptions.outbox import Notification
 from headrace.twins.subscriptions.subscription import Subscription
@@ -72,7 +72,9 @@ class Notifier:
             headers["NGSILD-Tenant"] = tenant
         await self._transmit(endpoint, headers, body)
 
-    async def _transmit(self, endpoint: Endpoint, headers: dict[str, str], body: Document) -> None:
+    async def _transmit(
+        self, endpoint: NotificationEndpoint, headers: dict[str, str], body: Document
+    ) -> None:
         timeout_ms = endpoint.timeout_ms or self._timeout_ms
         if endpoint.is_mqtt:
             payload = msgspec.json.encode({"metadata": headers, "body": body})

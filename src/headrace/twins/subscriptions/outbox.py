@@ -13,7 +13,12 @@ from typing import Any, Final
 import msgspec
 
 from headrace.twins.subscriptions.config import NotificationsConfig
-from headrace.twins.subscriptions.notification_log import NotificationLog, Row, StoredRow, notification_id
+from headrace.twins.subscriptions.notification_log import (
+    NotificationLog,
+    NotificationRow,
+    StoredRow,
+    notification_id,
+)
 
 # A subscriber that keeps up hears of each commit by itself. Once this many rows wait, they are joined.
 _JOIN_FROM: Final = 4
@@ -41,7 +46,7 @@ class Notification:
 
 
 @dataclass
-class Place:
+class OutboxCursor:
     """What is stored of an outbox. It needs the rows from `first` to `last`, and those after `passed`."""
 
     passed: int = 0
@@ -54,18 +59,20 @@ class Place:
     items: int = 0
 
 
-class Outbox:
-    def __init__(self, key: str, log: NotificationLog, config: NotificationsConfig, place: Place) -> None:
+class SubscriptionOutbox:
+    def __init__(
+        self, key: str, log: NotificationLog, config: NotificationsConfig, place: OutboxCursor
+    ) -> None:
         self.key = key
         self.place = place
         self.is_place_changed = False  # the caller stores it, and then sets this to False
         self.latest_only = False
         self.bytes = 0  # of all its rows, dead letters too
-        self.dead_letters: deque[Row] = deque()
+        self.dead_letters: deque[NotificationRow] = deque()
         self._log = log
         self._config = config
-        self._in_flight: list[Row] = []
-        self._queued: deque[Row] = deque()
+        self._in_flight: list[NotificationRow] = []
+        self._queued: deque[NotificationRow] = deque()
         for row in log.claim(key):
             if row.is_dead_letter:
                 self.dead_letters.append(row)
@@ -84,7 +91,7 @@ class Outbox:
     def waiting(self) -> int:
         return len(self._queued) + bool(self._in_flight)
 
-    def append(self, row: Row) -> None:
+    def append(self, row: NotificationRow) -> None:
         self._queued.append(row)
         self.bytes += row.size
 
@@ -141,7 +148,7 @@ class Outbox:
             place.count = min(2 * place.count if was_taken else 1, place.items - place.start)
         else:
             self._release(self._in_flight)
-            self._in_flight, self.place = [], Place(place.passed)
+            self._in_flight, self.place = [], OutboxCursor(place.passed)
 
     def set_aside(self, notification: Notification, refusal: str) -> None:
         row = self._log.append(
@@ -188,7 +195,7 @@ class Outbox:
         self._pass([self._queued.popleft()])
         return True
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[NotificationRow]:
         return [*self._in_flight, *self._queued, *self.dead_letters]
 
     def drop(self, positions: set[int]) -> None:
@@ -215,13 +222,13 @@ class Outbox:
 
     def _start_flight(self, count: int, latest_only: bool) -> None:
         rows = self._in_flight = [self._queued.popleft() for _ in range(count)]
-        self.place = Place(rows[-1].position, rows[0].position, rows[-1].position, latest_only)
+        self.place = OutboxCursor(rows[-1].position, rows[0].position, rows[-1].position, latest_only)
 
-    def _pass(self, rows: list[Row]) -> None:
+    def _pass(self, rows: list[NotificationRow]) -> None:
         self.place.passed, self.is_place_changed = rows[-1].position, True
         self._release(rows)
 
-    def _release(self, rows: list[Row]) -> None:
+    def _release(self, rows: list[NotificationRow]) -> None:
         self.bytes -= sum(row.size for row in rows)
         self._log.release(rows)
 

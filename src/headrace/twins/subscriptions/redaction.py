@@ -12,9 +12,9 @@ import msgspec
 from headrace.core.turns import Turns
 from headrace.core.waiting import on_disk
 from headrace.twins.log.redaction import names_any
-from headrace.twins.subscriptions.courier import Courier
+from headrace.twins.subscriptions.delivery_context import DeliveryContext
 from headrace.twins.subscriptions.notification_log import StoredRow
-from headrace.twins.subscriptions.outbox import Outbox
+from headrace.twins.subscriptions.outbox import SubscriptionOutbox
 from headrace.twins.tenants import tenant_of
 
 _ROWS_PER_READ: Final = 32
@@ -58,12 +58,14 @@ class _Redactor:
         return self._tombstones.setdefault(item_id, msgspec.json.encode(_Item(uuid.uuid4().hex, erased=True)))
 
 
-async def redact(courier: Courier, tenant: str, ids: Collection[str] | None) -> int:
+async def redact(delivery_context: DeliveryContext, tenant: str, ids: Collection[str] | None) -> int:
     """Those entities, or else all that waits in the tenant. Returns the number of items."""
-    await on_disk(courier.gate)
-    log, turns = courier.log, Turns()
-    outboxes: list[Outbox] = [
-        each.outbox for each in courier.deliveries if tenant_of(each.subscription.namespace) == tenant
+    await on_disk(delivery_context.gate)
+    log, turns = delivery_context.log, Turns()
+    outboxes: list[SubscriptionOutbox] = [
+        each.outbox
+        for each in delivery_context.deliveries
+        if tenant_of(each.subscription.namespace) == tenant
     ]
     redactor = _Redactor({outbox.key for outbox in outboxes}, ids)
     rows = list({row for outbox in outboxes for row in outbox.rows()})
@@ -74,7 +76,9 @@ async def redact(courier: Courier, tenant: str, ids: Collection[str] | None) -> 
                 if some[stored.position].readers and (redacted := redactor.redacted(stored)) != stored:
                     log.rewrite(redacted)
             await turns.give_way()
-        await on_disk(courier.gate)  # by then, whoever read a row before it was rewritten has made their copy
+        await on_disk(
+            delivery_context.gate
+        )  # by then, whoever read a row before it was rewritten has made their copy
     for outbox in outboxes:
         outbox.drop(redactor.emptied)
     log.remove_all_unused()

@@ -15,11 +15,11 @@ from headrace.twins.model.jsonld.resolver import Contexts
 from headrace.twins.model.ngsi_v2 import render_v2
 from headrace.twins.model.older_versions import LATEST, conformed
 from headrace.twins.model.projection import Projection
-from headrace.twins.model.rendering import View, render_entity
-from headrace.twins.query.entity_query import EntityQuery, Page
+from headrace.twins.model.rendering import Rendering, render_entity
+from headrace.twins.query.entity_query import EntityPage, EntityQuery
 from headrace.twins.subscriptions.catalog import Catalog
-from headrace.twins.subscriptions.courier import Courier
-from headrace.twins.subscriptions.delivery import Delivery
+from headrace.twins.subscriptions.delivery import SubscriptionDelivery
+from headrace.twins.subscriptions.delivery_context import DeliveryContext
 from headrace.twins.subscriptions.endpoint import GEO_JSON
 from headrace.twins.subscriptions.matching import Matcher, log_left_out
 from headrace.twins.subscriptions.notifier import Notifier
@@ -31,24 +31,29 @@ from headrace.twins.write.entities import Entities
 PERIODIC_ENTITIES_MAX: Final = 100_000
 _PERIODIC_PAGE: Final = 1000
 
-RunQuery = Callable[[Call, EntityQuery], Awaitable[Page]]
+RunQuery = Callable[[Call, EntityQuery], Awaitable[EntityPage]]
 
 
 class Subscriptions(Catalog):
     has_v2_formats = True
 
     def __init__(
-        self, courier: Courier, notifier: Notifier, contexts: Contexts, entities: Entities, query: RunQuery
+        self,
+        delivery_context: DeliveryContext,
+        notifier: Notifier,
+        contexts: Contexts,
+        entities: Entities,
+        query: RunQuery,
     ) -> None:
-        super().__init__("subscription", courier, notifier, contexts, entities)
+        super().__init__("subscription", delivery_context, notifier, contexts, entities)
         self._query = query
-        matcher = Matcher(courier.gate, entities.links, self._notify_all)
+        matcher = Matcher(delivery_context.gate, entities.links, self._notify_all)
         for delivery in self:
             matcher.subscription_changed(None, delivery.subscription)
         self.listeners.append(matcher.subscription_changed)
         entities.listeners.append(matcher.entity_changed)
 
-    def describe(self, delivery: Delivery, context: Context, sys_attrs: bool = False) -> Document:
+    def describe(self, delivery: SubscriptionDelivery, context: Context, sys_attrs: bool = False) -> Document:
         subscription = delivery.subscription
         document = super().describe(delivery, context, sys_attrs)
         document.setdefault("notificationTrigger", list(DEFAULT_TRIGGERS))
@@ -57,7 +62,7 @@ class Subscriptions(Catalog):
             document["jsonldContext"] = self._contexts.url_for(tenant, subscription.context_source)
         return document
 
-    def notify(self, delivery: Delivery, entity: Entity) -> None:
+    def notify(self, delivery: SubscriptionDelivery, entity: Entity) -> None:
         self._store_for([delivery], [entity])
 
     async def passes(self, subscription: Subscription, entity: Entity) -> bool:
@@ -72,11 +77,11 @@ class Subscriptions(Catalog):
         found = (self.find(each.namespace, each.id) for each in subscriptions if each.is_live(now_ms))
         self._store_for([delivery for delivery in found if delivery is not None], entities)
 
-    def _store_for(self, deliveries: list[Delivery], entities: list[Entity]) -> None:
+    def _store_for(self, deliveries: list[SubscriptionDelivery], entities: list[Entity]) -> None:
         """Each once for all: what any of them shows, and the location, which GeoJSON needs."""
         owners = [(each, each.subscription.as_owner()) for each in deliveries]
 
-        def audience_of(entity: Entity) -> list[Delivery]:
+        def audience_of(entity: Entity) -> list[SubscriptionDelivery]:
             return [each for each, owner in owners if self._may_see(owner, entity)]
 
         for allowed, group in groupby(entities, audience_of):
@@ -86,9 +91,9 @@ class Subscriptions(Catalog):
                 if hidden:
                     kept = {name: each for name, each in entity["attrs"].items() if name not in hidden}
                     entity = entity | {"attrs": kept}
-                self.courier.add(entity, allowed)
+                self.delivery_context.add(entity, allowed)
 
-    async def _tick(self, delivery: Delivery) -> None:
+    async def _tick(self, delivery: SubscriptionDelivery) -> None:
         subscription = delivery.subscription
         call = subscription.as_owner()
         query = replace(subscription.conditions, selectors=subscription.selectors, limit=_PERIODIC_PAGE)
@@ -104,7 +109,7 @@ class Subscriptions(Catalog):
         return owner.may_use("read", item | {"scope": item[LAST_SCOPE]} if LAST_SCOPE in item else item)
 
     def _render(self, subscription: Subscription, items: list[Any], context: Context) -> Any:
-        view = View(
+        view = Rendering(
             context,
             "normalized" if subscription.v2 else subscription.format,
             subscription.sys_attrs,

@@ -23,7 +23,7 @@ from headrace.twins.query.q_match import Lookup
 from headrace.twins.query.scope import parse_scope_query
 from headrace.twins.query.time_range import parse_time_range
 from headrace.twins.query.types import parse_type_selection
-from headrace.twins.subscriptions.endpoint import GEO_JSON, Endpoint
+from headrace.twins.subscriptions.endpoint import GEO_JSON, NotificationEndpoint
 from headrace.twins.subscriptions.spelling import context_of
 from headrace.twins.tenants import is_snapshot, tenant_of
 
@@ -37,7 +37,7 @@ PrincipalOf = Callable[[list[str]], Principal]
 
 
 @dataclass
-class Record:
+class StoredSubscription:
     """What is stored."""
 
     key: str  # never used again, unlike the id
@@ -51,7 +51,9 @@ class Record:
 
 
 class Subscription:
-    def __init__(self, namespace: str, record: Record, lookup: Lookup, principal_of: PrincipalOf) -> None:
+    def __init__(
+        self, namespace: str, record: StoredSubscription, lookup: Lookup, principal_of: PrincipalOf
+    ) -> None:
         """`lookup` finds the entities that `q` and `join` reach through relationships."""
         members = Members(record.document)
         members.require("id", "type", "notification")
@@ -146,7 +148,7 @@ class Subscription:
     def _read_notification(self, members: Members) -> None:
         notification = members.child("notification")
         notification.require("endpoint")
-        self.endpoint = Endpoint(notification.child("endpoint"))
+        self.endpoint = NotificationEndpoint(notification.child("endpoint"))
         self.format = notification.choice("format", (*FORMATS, *V2_FORMATS))
         self.v2 = V2_FORMATS.get(self.format)
         if self.v2 is not None and self.endpoint.accept == GEO_JSON:

@@ -5,7 +5,7 @@ from typing import Final, Protocol
 
 from headrace.core.gate import Gate
 from headrace.twins.log.changes import HISTORY_ONLY, READING, Change
-from headrace.twins.log.journal import Journal
+from headrace.twins.log.journal import TwinJournal
 from headrace.twins.model.entity import INSTANCES_MAX, SCOPE
 from headrace.twins.model.errors import BadRequestData
 from headrace.twins.state.cache import EntityCache
@@ -29,7 +29,7 @@ class HistoryHead(Protocol):
 
 class Applier:
     def __init__(
-        self, cache: EntityCache, journal: Journal, history: HistoryHead, tenants: Tenants, gate: Gate
+        self, cache: EntityCache, journal: TwinJournal, history: HistoryHead, tenants: Tenants, gate: Gate
     ) -> None:
         self.cache = cache
         self.journal = journal

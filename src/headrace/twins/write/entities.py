@@ -11,11 +11,11 @@ from headrace.core.waiting import on_disk
 from headrace.twins.log.changes import EXPIRE, Change
 from headrace.twins.model import expiry
 from headrace.twins.model.entity import Entity
-from headrace.twins.query.entity_query import EntityQuery, Page
-from headrace.twins.query.search import Search
+from headrace.twins.query.entity_query import EntityPage, EntityQuery
+from headrace.twins.query.search import ShardSearch
 from headrace.twins.state.entity import CachedEntity
 from headrace.twins.state.links import Links
-from headrace.twins.state.packing import outline_of, pack, unpack
+from headrace.twins.state.packing import layout_of, pack, unpack
 from headrace.twins.write.apply import Applier
 from headrace.twins.write.difference import change_between
 
@@ -30,7 +30,7 @@ _EXPIRY_CHECK_MS_MAX: Final = 10_000  # Unix time can jump, and a timer does not
 
 
 class Entities:
-    def __init__(self, applier: Applier, search: Search, gate: Gate) -> None:
+    def __init__(self, applier: Applier, search: ShardSearch, gate: Gate) -> None:
         self.applier = applier
         self.cache = applier.cache
         self.listeners = applier.listeners
@@ -61,7 +61,7 @@ class Entities:
     def packed(self, namespace: str, entity_id: str) -> bytes | None:
         """As `get`, without decoding it."""
         packed = self.cache.packed(namespace, entity_id)
-        if packed is None or not (self._expiry_is_due() and outline_of(packed).expires):
+        if packed is None or not (self._expiry_is_due() and layout_of(packed).expires):
             return packed
         alive = expiry.alive(unpack(packed), self.now())
         return None if alive is None else pack(alive)
@@ -90,7 +90,7 @@ class Entities:
                     self._next_expiry = moment
                     self._until_expiry.interrupt()
 
-    async def query(self, namespace: str, query: EntityQuery) -> Page:
+    async def query(self, namespace: str, query: EntityQuery) -> EntityPage:
         await self._sweep()
         return await self.search.query(namespace, query)
 
@@ -109,9 +109,9 @@ class Entities:
         await self._sweep()
         return await self.search.clusters(namespace, query, view, across)
 
-    async def census(self, namespace: str) -> list[tuple[list[str], str, str, int]]:
+    async def type_catalog(self, namespace: str) -> list[tuple[list[str], str, str, int]]:
         await self._sweep()
-        return await self.search.census(namespace)
+        return await self.search.type_catalog(namespace)
 
     async def each(
         self, namespace: str, entity_ids: list[str], work: Callable[[Entity], None], copies_in: str = ""

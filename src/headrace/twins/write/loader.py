@@ -13,7 +13,7 @@ from headrace.twins.model.errors import DamagedRow
 from headrace.twins.state.cache import EntityCache
 
 
-class Loader:
+class EntityLoader:
     def __init__(self, cache: EntityCache, readers: JournalReaders, gate: Gate) -> None:
         self.is_needed = cache.is_remote
         self._cache = cache

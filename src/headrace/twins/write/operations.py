@@ -11,7 +11,6 @@ from typing import Final
 from headrace.core.turns import Turns
 from headrace.twins.calls import BatchResult, Call, UpdateResult, Write
 from headrace.twins.entity_maps import EntityMap
-from headrace.twins.model.census import Census
 from headrace.twins.model.entity import Entity
 from headrace.twins.model.errors import (
     AlreadyExists,
@@ -23,10 +22,11 @@ from headrace.twins.model.errors import (
 )
 from headrace.twins.model.grants import covers
 from headrace.twins.model.projection import Projection
-from headrace.twins.query.entity_query import EntityQuery, Page
+from headrace.twins.model.type_catalog import TypeCatalog
+from headrace.twins.query.entity_query import EntityPage, EntityQuery
 from headrace.twins.query.types import TypeSelection
 from headrace.twins.state.entity import CachedEntity
-from headrace.twins.state.packing import outline_of, unpack
+from headrace.twins.state.packing import layout_of, unpack
 from headrace.twins.write import edits
 from headrace.twins.write.difference import change_between, skip_annotations
 from headrace.twins.write.entities import Entities
@@ -96,11 +96,11 @@ class LocalOperations:
         packed = self._entities.packed(call.namespace, entity_id)
         if packed is None:
             raise _absent(entity_id)
-        if not call.principal.unrestricted and not call.may("read", outline_of(packed).types):
+        if not call.principal.unrestricted and not call.may("read", layout_of(packed).types):
             call.require_use("read", unpack(packed))
         return packed
 
-    async def query(self, call: Call, query: EntityQuery) -> Page:
+    async def query(self, call: Call, query: EntityQuery) -> EntityPage:
         entity_map = call.entity_map
         if entity_map is not None:
             if entity_map.query is not None:  # 5.5.9.3
@@ -145,27 +145,27 @@ class LocalOperations:
         await self._entities.each(call.namespace, entity_ids, purge_one)
         return result
 
-    async def census(self, call: Call) -> Census:
-        census = Census()
-        for types, attribute, kind, count in await self._entities.census(call.namespace):
+    async def type_catalog(self, call: Call) -> TypeCatalog:
+        type_catalog = TypeCatalog()
+        for types, attribute, kind, count in await self._entities.type_catalog(call.namespace):
             if not call.may("read", types):
                 continue
             if attribute:
-                census.add_attribute(types, attribute, [kind], count)
+                type_catalog.add_attribute(types, attribute, [kind], count)
             else:
-                census.add_entities(types, count)
+                type_catalog.add_entities(types, count)
         if call.grants("read"):
-            await self._count_granted(call, census)
-        return census
+            await self._count_granted(call, type_catalog)
+        return type_catalog
 
-    async def _count_granted(self, call: Call, census: Census) -> None:
+    async def _count_granted(self, call: Call, type_catalog: TypeCatalog) -> None:
         """The columns count whole types, so these are counted one by one."""
 
         def count(entity: Entity) -> None:
             if not call.may("read", entity["type"]) and call.may_use("read", entity):
-                census.add_entities(entity["type"], 1)
+                type_catalog.add_entities(entity["type"], 1)
                 for name, instances in entity["attrs"].items():
-                    census.add_attribute(
+                    type_catalog.add_attribute(
                         entity["type"], name, [each["type"] for each in instances], len(instances)
                     )
 

@@ -19,7 +19,7 @@ from headrace.twins.write.checks import ReadingError, check_entity, check_time, 
 from headrace.twins.write.difference import change_between
 from headrace.twins.write.entities import Entities
 from headrace.twins.write.forms import Form, form_of, rank_of, shape_with_quality
-from headrace.twins.write.loader import Loader
+from headrace.twins.write.loader import EntityLoader
 
 _log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _NAMES_KEPT_MAX: Final = 16_384
 
 class Readings:
     def __init__(self, entities: Entities, gate: Gate) -> None:
-        self.loader = Loader(entities.cache, entities.applier.journal.readers, gate)
+        self.loader = EntityLoader(entities.cache, entities.applier.journal.readers, gate)
         self._entities = entities
         self.ahead = 0  # readings since the start that were dated in the future
         self._applier = entities.applier

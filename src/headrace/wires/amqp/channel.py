@@ -4,25 +4,25 @@ from collections.abc import Callable
 
 from headrace.broker.errors import BrokerError
 from headrace.wires.amqp import methods
-from headrace.wires.amqp.codes import CHANNEL_ERROR, NOT_IMPLEMENTED, UNEXPECTED_FRAME, Violation, code_of
+from headrace.wires.amqp.channel_state import ChannelState
+from headrace.wires.amqp.codes import CHANNEL_ERROR, NOT_IMPLEMENTED, UNEXPECTED_FRAME, AmqpViolation, code_of
 from headrace.wires.amqp.consuming import Consumers
 from headrace.wires.amqp.decode_cache import DecodeCache
-from headrace.wires.amqp.fields import Fields
+from headrace.wires.amqp.fields import AmqpFields
 from headrace.wires.amqp.frames import BODY, HEADER, METHOD, close_arguments, method_of
-from headrace.wires.amqp.line import Line
 from headrace.wires.amqp.publishing import Publisher
 from headrace.wires.amqp.topology import HANDLERS
 
 
-class Channel:
-    def __init__(self, line: Line, cache: DecodeCache, on_closed: Callable[[int], None]) -> None:
-        self.number = line.number
+class AmqpChannel:
+    def __init__(self, state: ChannelState, cache: DecodeCache, on_closed: Callable[[int], None]) -> None:
+        self.number = state.number
         self.method = 0  # the one being handled, which a close names
         self.gone = False  # both sides have closed it, and its number is free
-        self.publisher = Publisher(line, cache)
-        self._line = line
+        self.publisher = Publisher(state, cache)
+        self._state = state
         self._on_closed = on_closed
-        self._consumers = Consumers(line, self._fail_unprompted)
+        self._consumers = Consumers(state, self._fail_unprompted)
         self._closing = False
 
     def take(self, kind: int, payload: bytes) -> None:
@@ -32,7 +32,7 @@ class Channel:
         publisher = self.publisher
         if kind != publisher.expected:
             cause = f"channel {self.number} expected a frame of type {publisher.expected}, and got {kind}"
-            raise Violation(UNEXPECTED_FRAME, cause)
+            raise AmqpViolation(UNEXPECTED_FRAME, cause)
         try:
             if kind == BODY:
                 publisher.take_body(payload)
@@ -46,7 +46,7 @@ class Channel:
                     self._consumers.answer(method, payload)
                 else:
                     publisher.send_confirms()
-                    self._handle(method, Fields(payload, 4))
+                    self._handle(method, AmqpFields(payload, 4))
         except BrokerError as error:
             self._fail(error, self.method)
 
@@ -55,10 +55,10 @@ class Channel:
         self.publisher.close()
         self._consumers.close()
 
-    def _handle(self, method: int, fields: Fields) -> None:
+    def _handle(self, method: int, fields: AmqpFields) -> None:
         if method in HANDLERS:
             fields.take(2)
-            HANDLERS[method](self._line, fields)
+            HANDLERS[method](self._state, fields)
         elif method == methods.BASIC_GET:
             self._consumers.get(fields)
         elif method == methods.BASIC_QOS:
@@ -79,29 +79,29 @@ class Channel:
             self.publisher.roll_back()
         elif method == methods.CHANNEL_FLOW:
             if not fields.octet() & 1:
-                raise Violation(NOT_IMPLEMENTED, "channel.flow with active=false; use basic.qos")
-            self._line.reply(methods.CHANNEL_FLOW_OK, b"\x01")
+                raise AmqpViolation(NOT_IMPLEMENTED, "channel.flow with active=false; use basic.qos")
+            self._state.reply(methods.CHANNEL_FLOW_OK, b"\x01")
         elif method == methods.CHANNEL_CLOSE:
             self.let_go()
-            self._line.reply(methods.CHANNEL_CLOSE_OK)
+            self._state.reply(methods.CHANNEL_CLOSE_OK)
             self._on_closed(self.number)
         elif method == methods.CHANNEL_OPEN:
-            raise Violation(CHANNEL_ERROR, f"channel {self.number} is open already")
+            raise AmqpViolation(CHANNEL_ERROR, f"channel {self.number} is open already")
         elif method != methods.BASIC_CANCEL_OK:  # some clients answer our cancel, though it asks for none
-            raise Violation(NOT_IMPLEMENTED, f"{methods.label(method)} is not one that a channel takes")
+            raise AmqpViolation(NOT_IMPLEMENTED, f"{methods.label(method)} is not one that a channel takes")
 
     def _await_close(self, kind: int, payload: bytes) -> None:
         """Whatever the client sent before it saw our close is dropped."""
         method = method_of(payload) if kind == METHOD else 0
         if method == methods.CHANNEL_CLOSE:
-            self._line.reply(methods.CHANNEL_CLOSE_OK)
+            self._state.reply(methods.CHANNEL_CLOSE_OK)
         if method in (methods.CHANNEL_CLOSE, methods.CHANNEL_CLOSE_OK):
             self._on_closed(self.number)
 
     def _fail_unprompted(self, error: BrokerError) -> None:
         self._fail(error, 0)
-        self._line.client.wake_consumers()
+        self._state.client.wake_consumers()
 
     def _fail(self, error: BrokerError, method: int) -> None:
         self.let_go()
-        self._line.reply(methods.CHANNEL_CLOSE, close_arguments(code_of(error), str(error), method))
+        self._state.reply(methods.CHANNEL_CLOSE, close_arguments(code_of(error), str(error), method))

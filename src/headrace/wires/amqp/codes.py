@@ -37,7 +37,7 @@ NAMES: Final = {
 }
 
 
-class Violation(Exception):
+class AmqpViolation(Exception):
     """A mistake that closes the connection. One that closes only its channel is a `BrokerError`."""
 
     def __init__(self, code: int, cause: str) -> None:

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-from headrace.broker.consumer import Source
-from headrace.broker.entry import Entry
 from headrace.broker.errors import BrokerError, PreconditionFailed
 from headrace.broker.message import Message
+from headrace.broker.queues.consumer import MessageSource
+from headrace.broker.queues.entry import Entry
 from headrace.wires.amqp import methods
+from headrace.wires.amqp.channel_state import ChannelState
 from headrace.wires.amqp.content import encode_content, fit_content
 from headrace.wires.amqp.fields import short_text
 from headrace.wires.amqp.frames import END, method_frame, method_head
-from headrace.wires.amqp.line import Line
 from headrace.wires.deliveries import ClientConsumer, Unacked
 from headrace.wires.header_text import fits_short_text
 
@@ -18,17 +18,17 @@ from headrace.wires.header_text import fits_short_text
 class AmqpConsumer(ClientConsumer):
     def __init__(
         self,
-        source: Source,
-        line: Line,
+        source: MessageSource,
+        state: ChannelState,
         unacked: Unacked,
         tag: str,
         on_cancelled: Callable[[str], None],
         on_error: Callable[[BrokerError], None],
     ) -> None:
-        super().__init__(source, line.client, unacked, "amqp")
+        super().__init__(source, state.client, unacked, "amqp")
         self.tag = tag
         self.reply_key = ""  # set if it takes direct replies
-        self._line = line
+        self._state = state
         self._on_cancelled = on_cancelled
         self._on_error = on_error
         # The method frame around its delivery tag, kept while the address stays the same.
@@ -52,7 +52,7 @@ class AmqpConsumer(ClientConsumer):
         tag = self.unacked.add(self, entry).to_bytes(8)
         redelivered = b"\x01" if entry.deliveries > 1 else b"\x00"
         arguments = tag + redelivered + self._route + count_field(self.source.depth())
-        method = method_frame(self._line.number, methods.BASIC_GET_OK, arguments)
+        method = method_frame(self._state.number, methods.BASIC_GET_OK, arguments)
         self.client.reply(self._frames(method, entry))
         self.record_delivery(entry)
 
@@ -70,7 +70,7 @@ class AmqpConsumer(ClientConsumer):
         self._route = short_text(message.exchange) + short_text(message.routing_key)
         name = short_text(self.tag)
         size = len(name) + 9 + len(self._route)
-        self._before_tag = method_head(self._line.number, methods.BASIC_DELIVER, size) + name
+        self._before_tag = method_head(self._state.number, methods.BASIC_DELIVER, size) + name
         self._after_tag = b"\x00" + self._route + END
 
     def _frames(self, method: bytes, entry: Entry) -> bytes:
@@ -78,7 +78,7 @@ class AmqpConsumer(ClientConsumer):
         extra = self.delivery_headers(entry)
         if self._key_is_cut:
             extra = {**(extra or {}), "x-mqtt-topic": message.topic}
-        writer = self._line.writer
+        writer = self._state.writer
         content = encode_content(message, extra)
         if len(content) > writer.properties_bytes_max:
             content = fit_content(content, writer.properties_bytes_max)

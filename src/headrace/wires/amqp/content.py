@@ -2,12 +2,12 @@
 
 from typing import Any, Final
 
-from headrace.broker.keys import swap_separators
 from headrace.broker.message import Message
 from headrace.broker.properties import Properties
-from headrace.wires.amqp.codes import SYNTAX_ERROR, Violation
+from headrace.broker.routing.keys import swap_separators
+from headrace.wires.amqp.codes import SYNTAX_ERROR, AmqpViolation
 from headrace.wires.amqp.fields import (
-    Fields,
+    AmqpFields,
     entries,
     long_bytes,
     short_bytes,
@@ -55,7 +55,7 @@ class Content:
 def decode_content(data: bytes) -> Content:
     if data in (_TRANSIENT, _PERSISTENT):
         return Content(data[2] - 1, None)
-    fields = Fields(data)
+    fields = AmqpFields(data)
     flags = fields.number(2)
     properties = Properties()
     properties.amqp_header = data
@@ -76,7 +76,7 @@ def decode_content(data: bytes) -> Content:
     if flags & _CLUSTER_ID:
         fields.short_bytes()
     if fields.at != len(data) or flags & 3:  # these bytes are passed on, and must not upset a consumer
-        raise Violation(SYNTAX_ERROR, "a content header holds more than the properties of class basic")
+        raise AmqpViolation(SYNTAX_ERROR, "a content header holds more than the properties of class basic")
     if properties.headers:
         _lift_headers(properties, properties.headers)
     return Content(1 if mode == 2 else 0, properties)
@@ -99,7 +99,7 @@ def encode_content(message: Message, extra: dict[str, Any] | None = None) -> byt
 
 def fit_content(data: bytes, bytes_max: int) -> bytes:
     """Leave out the headers that one frame has no room for, which would end every consumer's connection."""
-    fields = Fields(data)
+    fields = AmqpFields(data)
     _skip_to_headers(fields)
     before = data[: fields.at]
     headers = fields.table()
@@ -113,7 +113,7 @@ def fit_content(data: bytes, bytes_max: int) -> bytes:
     return before + long_bytes(entries({_OMITTED_HEADER: len(headers) - len(kept)}) + b"".join(kept)) + after
 
 
-def _skip_to_headers(fields: Fields) -> int:
+def _skip_to_headers(fields: AmqpFields) -> int:
     """Returns the flags."""
     flags = fields.number(2)
     for flag in (_CONTENT_TYPE, _CONTENT_ENCODING):
@@ -133,7 +133,7 @@ def _lift_headers(properties: Properties, headers: dict[str, Any]) -> None:
 
 
 def _with_headers(data: bytes, extra: dict[str, Any]) -> bytes:
-    fields = Fields(data)
+    fields = AmqpFields(data)
     flags = _skip_to_headers(fields)
     before = data[2 : fields.at]
     headers = fields.long_bytes() if flags & _HEADERS else b""

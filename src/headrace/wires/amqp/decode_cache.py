@@ -2,10 +2,10 @@
 
 from typing import Final
 
-from headrace.broker.keys import swap_separators
-from headrace.wires.amqp.codes import NOT_IMPLEMENTED, Violation
+from headrace.broker.routing.keys import swap_separators
+from headrace.wires.amqp.codes import NOT_IMPLEMENTED, AmqpViolation
 from headrace.wires.amqp.content import Content, decode_content
-from headrace.wires.amqp.fields import Fields
+from headrace.wires.amqp.fields import AmqpFields
 
 _ENTRIES_MAX: Final = 4096
 _CONTENT_BYTES_MAX: Final = 256  # longer headers seldom repeat
@@ -30,10 +30,10 @@ class DecodeCache:
     def address(self, payload: bytes) -> Address:
         address = self._addresses.get(payload)
         if address is None:
-            fields = Fields(payload, 6)
+            fields = AmqpFields(payload, 6)
             exchange, key, bits = fields.name(), fields.name(), fields.octet()
             if bits & 2:
-                raise Violation(NOT_IMPLEMENTED, "immediate=true; give the message an expiration of 0")
+                raise AmqpViolation(NOT_IMPLEMENTED, "immediate=true; give the message an expiration of 0")
             address = Address(exchange, swap_separators(key), bool(bits & 1))
             if len(self._addresses) >= _ENTRIES_MAX:
                 self._addresses.clear()

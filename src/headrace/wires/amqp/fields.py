@@ -4,7 +4,7 @@ from struct import Struct
 from typing import Any, Final
 
 from headrace.broker.properties import FixedPoint, Timestamp
-from headrace.wires.amqp.codes import SYNTAX_ERROR, Violation
+from headrace.wires.amqp.codes import SYNTAX_ERROR, AmqpViolation
 
 TABLE_DEPTH_MAX: Final = 32
 
@@ -20,7 +20,7 @@ _DOUBLE: Final = _NUMBERS[ord("d")]
 _WIDE_HEADERS: Final = frozenset({"x-death", "x-delivery-count", "x-stream-offset"})
 
 
-class Fields:
+class AmqpFields:
     """Reads one field after another."""
 
     def __init__(self, data: bytes, at: int = 0) -> None:
@@ -31,7 +31,7 @@ class Fields:
         start = self.at
         self.at += count
         if self.at > len(self._data):
-            raise Violation(SYNTAX_ERROR, "a field runs past the end of its frame or table")
+            raise AmqpViolation(SYNTAX_ERROR, "a field runs past the end of its frame or table")
         return self._data[start : self.at]
 
     def octet(self) -> int:
@@ -51,14 +51,14 @@ class Fields:
         try:
             return data.decode()
         except UnicodeDecodeError:
-            raise Violation(SYNTAX_ERROR, f"the name {data[:40]!r} is not UTF-8") from None
+            raise AmqpViolation(SYNTAX_ERROR, f"the name {data[:40]!r} is not UTF-8") from None
 
     def text(self) -> str:
         """A short string that addresses nothing, and so need not be exact."""
         return self.short_bytes().decode("utf-8", "replace")
 
     def table(self) -> dict[str, Any]:
-        return Fields(self.long_bytes()).entries(1)
+        return AmqpFields(self.long_bytes()).entries(1)
 
     def entries(self, depth: int) -> dict[str, Any]:
         table: dict[str, Any] = {}
@@ -92,10 +92,12 @@ class Fields:
             scale = self.octet()
             return FixedPoint(_INT32.unpack(self.take(4))[0], scale)
         if letter != ord("F") and letter != ord("A"):
-            raise Violation(SYNTAX_ERROR, f"a table holds the unknown field type {chr(letter)!r}")
+            raise AmqpViolation(SYNTAX_ERROR, f"a table holds the unknown field type {chr(letter)!r}")
         if depth >= TABLE_DEPTH_MAX:
-            raise Violation(SYNTAX_ERROR, f"tables and arrays are nested more than {TABLE_DEPTH_MAX} deep")
-        inner = Fields(self.long_bytes())
+            raise AmqpViolation(
+                SYNTAX_ERROR, f"tables and arrays are nested more than {TABLE_DEPTH_MAX} deep"
+            )
+        inner = AmqpFields(self.long_bytes())
         return inner.entries(depth + 1) if letter == ord("F") else inner._items(depth + 1)
 
 

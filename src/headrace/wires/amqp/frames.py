@@ -3,9 +3,9 @@
 from struct import Struct
 from typing import Final
 
-from headrace.wires.amqp.codes import FRAME_ERROR, NAMES, Violation
+from headrace.wires.amqp.codes import FRAME_ERROR, NAMES, AmqpViolation
 from headrace.wires.amqp.fields import short_text
-from headrace.wires.unparsed import Unparsed
+from headrace.wires.receive_buffer import ReceiveBuffer
 
 PROTOCOL_HEADER: Final = b"AMQP\x00\x00\x09\x01"
 METHOD: Final = 1
@@ -23,45 +23,45 @@ _METHOD_HEAD: Final = Struct(">BHII")
 _CONTENT_HEAD: Final = Struct(">BHIHxxQ")
 
 
-class FrameReader:
+class AmqpFrameReader:
     """After `advance` has returned True, the frame is in `kind`, `channel` and `payload`."""
 
-    def __init__(self, unparsed: Unparsed, frame_bytes_max: int) -> None:
+    def __init__(self, buffer: ReceiveBuffer, frame_bytes_max: int) -> None:
         self.frame_bytes_max = frame_bytes_max
         self.kind = 0
         self.channel = 0
         self.payload = b""
-        self._unparsed = unparsed
+        self._buffer = buffer
 
     def advance(self) -> bool:
-        unparsed = self._unparsed
-        data = unparsed.data
-        at = unparsed.at
+        buffer = self._buffer
+        data = buffer.data
+        at = buffer.at
         start = at + 7
         if start > len(data):
-            unparsed.wait_for(7)
+            buffer.wait_for(7)
             self.payload = b""
             return False
         size = data[at + 3] << 24 | data[at + 4] << 16 | data[at + 5] << 8 | data[at + 6]
         if size > self.frame_bytes_max:  # some clients leave the overhead out of their count
             cause = f"a frame of {size + _OVERHEAD} bytes is over the limit of {self.frame_bytes_max}"
-            raise Violation(FRAME_ERROR, cause)
+            raise AmqpViolation(FRAME_ERROR, cause)
         end = start + size
         if end >= len(data):
-            unparsed.wait_for(size + _OVERHEAD)
+            buffer.wait_for(size + _OVERHEAD)
             return False
         if data[end] != 0xCE:
-            raise Violation(FRAME_ERROR, f"a frame ends in the byte {data[end]}, not 206")
+            raise AmqpViolation(FRAME_ERROR, f"a frame ends in the byte {data[end]}, not 206")
         self.kind = data[at]
         self.channel = data[at + 1] << 8 | data[at + 2]
         self.payload = data[start:end]
-        unparsed.at = end + 1
+        buffer.at = end + 1
         return True
 
 
 def method_of(payload: bytes) -> int:
     if len(payload) < 4:
-        raise Violation(FRAME_ERROR, "a method frame is too short to name its method")
+        raise AmqpViolation(FRAME_ERROR, "a method frame is too short to name its method")
     return payload[0] << 24 | payload[1] << 16 | payload[2] << 8 | payload[3]
 
 

@@ -3,9 +3,9 @@
 from typing import Any, Final
 
 from headrace.access.logins import Credentials
-from headrace.wires.amqp.codes import ACCESS_REFUSED, NOT_ALLOWED, Violation
-from headrace.wires.amqp.fields import Fields, long_bytes, table
-from headrace.wires.amqp.line import Peer
+from headrace.wires.amqp.channel_state import Peer
+from headrace.wires.amqp.codes import ACCESS_REFUSED, NOT_ALLOWED, AmqpViolation
+from headrace.wires.amqp.fields import AmqpFields, long_bytes, table
 from headrace.wires.product import PRODUCT, product_version
 
 _CAPABILITIES: Final = (
@@ -32,7 +32,7 @@ def start_arguments(has_certificate: bool) -> bytes:
     return b"\x00\x09" + table(properties) + long_bytes(mechanisms) + long_bytes(b"en_US")
 
 
-def read_start_ok(fields: Fields, peer: Peer, certificate_name: str) -> Credentials:
+def read_start_ok(fields: AmqpFields, peer: Peer, certificate_name: str) -> Credentials:
     properties, mechanism, response = fields.table(), fields.name(), fields.long_bytes()
     peer.product = _text(properties, "product")
     peer.name = _text(properties, "connection_name")
@@ -43,22 +43,22 @@ def read_start_ok(fields: Fields, peer: Peer, certificate_name: str) -> Credenti
     if mechanism == "PLAIN":  # RFC 4616
         parts = response.split(b"\x00", 2)
         if len(parts) != 3:
-            raise Violation(ACCESS_REFUSED, "a PLAIN response is NUL, the user, NUL and the password")
+            raise AmqpViolation(ACCESS_REFUSED, "a PLAIN response is NUL, the user, NUL and the password")
         return Credentials(user=parts[1].decode("utf-8", "replace"), password=parts[2])
     if mechanism == "AMQPLAIN":
-        login = Fields(response).entries(1)
+        login = AmqpFields(response).entries(1)
         password = login.get("PASSWORD")
         secret = password if isinstance(password, bytes) else _text(login, "PASSWORD").encode()
         return Credentials(user=_text(login, "LOGIN"), password=secret)
     if mechanism == "EXTERNAL" and certificate_name:
         return Credentials(user=certificate_name, certificate_name=certificate_name)
-    raise Violation(ACCESS_REFUSED, f"the login mechanism '{mechanism}' was not offered")
+    raise AmqpViolation(ACCESS_REFUSED, f"the login mechanism '{mechanism}' was not offered")
 
 
 def agree(name: str, asked: int, least: int, most: int) -> int:
     """A value of `connection.tune-ok`, where 0 leaves the choice to us."""
     if asked and not least <= asked <= most:
-        raise Violation(NOT_ALLOWED, f"{name} is {asked}; it must be from {least} to {most}")
+        raise AmqpViolation(NOT_ALLOWED, f"{name} is {asked}; it must be from {least} to {most}")
     return asked or most
 
 

@@ -6,11 +6,12 @@ from headrace.access.logins import Credentials, Logins, Verdict
 from headrace.access.principal import Principal
 from headrace.broker.broker import Broker
 from headrace.wires.amqp import codes, methods
-from headrace.wires.amqp.channel import Channel
-from headrace.wires.amqp.codes import Violation
+from headrace.wires.amqp.channel import AmqpChannel
+from headrace.wires.amqp.channel_state import ChannelState, Peer
+from headrace.wires.amqp.codes import AmqpViolation
 from headrace.wires.amqp.config import AmqpConfig
 from headrace.wires.amqp.decode_cache import DecodeCache
-from headrace.wires.amqp.fields import Fields, short_text
+from headrace.wires.amqp.fields import AmqpFields, short_text
 from headrace.wires.amqp.frames import (
     BODY,
     FRAME_BYTES_MIN,
@@ -19,14 +20,13 @@ from headrace.wires.amqp.frames import (
     HEARTBEAT_FRAME,
     METHOD,
     PROTOCOL_HEADER,
-    FrameReader,
+    AmqpFrameReader,
     close_arguments,
     method_frame,
     method_of,
 )
 from headrace.wires.amqp.handshake import agree, read_start_ok, start_arguments
-from headrace.wires.amqp.line import Line, Peer
-from headrace.wires.client import Client
+from headrace.wires.client import BrokerClient
 from headrace.wires.framed_session import FramedSession
 from headrace.wires.link import Link
 
@@ -42,21 +42,21 @@ class AmqpSession(FramedSession):
         super().__init__(link, broker, logins, config.connect_timeout_seconds)
         self._config = config
         self._cache = cache
-        self._reader = FrameReader(self.unparsed, config.frame_bytes_max)
+        self._reader = AmqpFrameReader(self.buffer, config.frame_bytes_max)
         self._peer = Peer(config.frame_bytes_max, config.consumers_max)
         self._awaited = _GREETING
         self._method = 0
         self._principal: Principal | None = None
         self._channels_max: int = config.channels_max
-        self._channels: dict[int, Channel] = {}
+        self._channels: dict[int, AmqpChannel] = {}
         self._blocked = False
 
     def read_frames(self) -> None:
         if self._awaited == _GREETING and not self._greet():
             return
         reader = self._reader
-        channel: Channel | None = None
-        touched: dict[Channel, None] = {}
+        channel: AmqpChannel | None = None
+        touched: dict[AmqpChannel, None] = {}
         try:
             while not self.holds and not self.ended and reader.advance():
                 if channel is None or channel.number != reader.channel or channel.gone:
@@ -66,7 +66,7 @@ class AmqpSession(FramedSession):
                         continue
                     touched[channel] = None
                 channel.take(reader.kind, reader.payload)
-        except Violation as violation:
+        except AmqpViolation as violation:
             self._refuse(violation.code, str(violation), self._method if channel is None else channel.method)
         for channel in touched:
             channel.publisher.send_confirms()
@@ -101,14 +101,14 @@ class AmqpSession(FramedSession):
         }
 
     def _greet(self) -> bool:
-        greeting = self.unparsed.data[: len(PROTOCOL_HEADER)]
+        greeting = self.buffer.data[: len(PROTOCOL_HEADER)]
         if not PROTOCOL_HEADER.startswith(greeting):  # 4.2.2: answer with the version that we speak
             self.link.send(PROTOCOL_HEADER)
             self.stop("")
             return False
         if greeting != PROTOCOL_HEADER:
             return False
-        self.unparsed.at = len(PROTOCOL_HEADER)
+        self.buffer.at = len(PROTOCOL_HEADER)
         self._send(methods.CONNECTION_START, start_arguments(bool(self.link.certificate_name)))
         self._awaited = methods.CONNECTION_START_OK
         return True
@@ -119,18 +119,20 @@ class AmqpSession(FramedSession):
         if kind == HEARTBEAT and number == 0:
             return
         if kind not in (METHOD, HEADER, BODY):
-            raise Violation(codes.FRAME_ERROR, f"a frame of type {kind} on channel {number} has no meaning")
+            raise AmqpViolation(
+                codes.FRAME_ERROR, f"a frame of type {kind} on channel {number} has no meaning"
+            )
         method = self._method = method_of(payload) if kind == METHOD else 0
         if number == 0:
             if kind != METHOD:
-                raise Violation(codes.UNEXPECTED_FRAME, "channel 0 carries no content")
-            self._take_connection_method(method, Fields(payload, 4))
+                raise AmqpViolation(codes.UNEXPECTED_FRAME, "channel 0 carries no content")
+            self._take_connection_method(method, AmqpFields(payload, 4))
         elif method == methods.CHANNEL_OPEN and self.client is not None:
             self._open_channel(number, self.client)
         elif method != methods.CHANNEL_CLOSE_OK:  # it comes late when both sides closed at once
-            raise Violation(codes.CHANNEL_ERROR, f"channel {number} is not open")
+            raise AmqpViolation(codes.CHANNEL_ERROR, f"channel {number} is not open")
 
-    def _take_connection_method(self, method: int, fields: Fields) -> None:
+    def _take_connection_method(self, method: int, fields: AmqpFields) -> None:
         if method == methods.CONNECTION_CLOSE:
             self.end()
             self.link.send_committed(method_frame(0, methods.CONNECTION_CLOSE_OK))
@@ -139,7 +141,7 @@ class AmqpSession(FramedSession):
             self.log_in("amqp", Credentials(self.client.principal.name, fields.long_bytes()), self._renewed)
         elif method != self._awaited:
             if method not in (methods.CONNECTION_BLOCKED, methods.CONNECTION_UNBLOCKED):
-                raise Violation(codes.COMMAND_INVALID, f"{methods.label(method)} is out of place")
+                raise AmqpViolation(codes.COMMAND_INVALID, f"{methods.label(method)} is out of place")
         elif method == methods.CONNECTION_START_OK:
             self.log_in(
                 "amqp", read_start_ok(fields, self._peer, self.link.certificate_name), self._logged_in
@@ -171,7 +173,7 @@ class AmqpSession(FramedSession):
             self.renew(client, principal)
             client.reply(method_frame(0, methods.CONNECTION_UPDATE_SECRET_OK))
 
-    def _tune(self, fields: Fields) -> None:
+    def _tune(self, fields: AmqpFields) -> None:
         self._channels_max = agree("channel_max", fields.number(2), 1, self._config.channels_max)
         frame_bytes = agree("frame_max", fields.number(4), FRAME_BYTES_MIN, self._config.frame_bytes_max)
         self._reader.frame_bytes_max = self._peer.frame_bytes_max = frame_bytes
@@ -184,20 +186,22 @@ class AmqpSession(FramedSession):
         assert principal is not None
         name = self._config.namespace if vhost in ("/", "") else vhost
         if not principal.may_enter(name):
-            raise Violation(codes.NOT_ALLOWED, f"user '{principal.name}' may not enter vhost '{vhost}'")
+            raise AmqpViolation(codes.NOT_ALLOWED, f"user '{principal.name}' may not enter vhost '{vhost}'")
         namespace = self.broker.namespaces.get(name)
         if namespace is None:
-            raise Violation(codes.NOT_ALLOWED, f"vhost '{vhost}' not found; see broker.namespaces")
+            raise AmqpViolation(codes.NOT_ALLOWED, f"vhost '{vhost}' not found; see broker.namespaces")
         self.enter(namespace, principal, "amqp", self._config.unacked_max, self._config.transaction_bytes_max)
         self._send(methods.CONNECTION_OPEN_OK, b"\x00")
         self._awaited = _ANYTHING
 
-    def _open_channel(self, number: int, client: Client) -> None:
+    def _open_channel(self, number: int, client: BrokerClient) -> None:
         if number > self._channels_max:
-            raise Violation(codes.NOT_ALLOWED, f"channel {number} is past channel_max, {self._channels_max}")
-        line = Line(number, client, self._peer)
-        self._channels[number] = Channel(line, self._cache, self._forget_channel)
-        line.reply(methods.CHANNEL_OPEN_OK, bytes(4))
+            raise AmqpViolation(
+                codes.NOT_ALLOWED, f"channel {number} is past channel_max, {self._channels_max}"
+            )
+        state = ChannelState(number, client, self._peer)
+        self._channels[number] = AmqpChannel(state, self._cache, self._forget_channel)
+        state.reply(methods.CHANNEL_OPEN_OK, bytes(4))
 
     def _forget_channel(self, number: int) -> None:
         self._channels.pop(number).gone = True
@@ -217,7 +221,7 @@ class AmqpSession(FramedSession):
                     self._send(methods.CONNECTION_CLOSE_OK, b"")
                 if method in (methods.CONNECTION_CLOSE, methods.CONNECTION_CLOSE_OK):
                     self.link.close()
-        except Violation:  # the frames can no longer be told apart
+        except AmqpViolation:  # the frames can no longer be told apart
             self.link.close()
 
     def _send(self, method: int, arguments: bytes) -> None:

@@ -15,7 +15,7 @@ _STATUS_LINES: Final = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\
 _ESCAPED_CONTROLS: Final = {code: f"%{code:02X}" for code in (*range(9), *range(10, 32), 127)}
 
 
-class Heads:
+class ResponseHeads:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._second = -1

@@ -25,7 +25,7 @@ class _Node:
         self.routes: dict[str, tuple[Handler, list[str]]] = {}
 
 
-class Router:
+class HttpRouter:
     def __init__(self) -> None:
         self._root = _Node()
         self._renderers: dict[str, ErrorRenderer] = {}

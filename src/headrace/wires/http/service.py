@@ -7,10 +7,10 @@ from headrace.core.gate import Gate
 from headrace.wires.http.config import HttpConfig
 from headrace.wires.http.eager import Answering, EagerRunner
 from headrace.wires.http.errors import HttpError
-from headrace.wires.http.framing import Heads
+from headrace.wires.http.framing import ResponseHeads
 from headrace.wires.http.messages import Request, Response
-from headrace.wires.http.router import Router
-from headrace.wires.http.websocket import Endpoint, SessionFactory
+from headrace.wires.http.router import HttpRouter
+from headrace.wires.http.websocket import SessionFactory, WebSocketEndpoint
 
 # Sets `request.principal`, answers by itself, or raises `HttpError`. It sees WebSocket handshakes too.
 Admission = Callable[[Request], Awaitable[Response | None]]
@@ -20,7 +20,7 @@ class HttpService:
     def __init__(
         self,
         config: HttpConfig,
-        router: Router,
+        router: HttpRouter,
         gate: Gate,
         admit: Admission | None = None,
         scheme: str = "http",
@@ -29,11 +29,11 @@ class HttpService:
         self.router = router
         self.gate = gate
         self.scheme = scheme
-        self.heads = Heads(gate.clock)
+        self.heads = ResponseHeads(gate.clock)
         self.runner = EagerRunner()
         self.responses: dict[int, int] = {}  # by status
         self._admit = admit
-        self._endpoints: dict[str, Endpoint] = {}
+        self._endpoints: dict[str, WebSocketEndpoint] = {}
 
     def for_listener(self, config: HttpConfig) -> "HttpService":
         """The same routes and counts, under one listener's namespace and scheme."""
@@ -46,7 +46,7 @@ class HttpService:
     ) -> None:
         """A client that names no subprotocol gets its path's default factory, or else the first."""
         if path not in self._endpoints:
-            self._endpoints[path] = Endpoint(factory)
+            self._endpoints[path] = WebSocketEndpoint(factory)
             self.router.add("GET", path, self._endpoints[path].handshake)
         if is_default:
             self._endpoints[path].default = factory

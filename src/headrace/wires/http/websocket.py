@@ -12,9 +12,9 @@ from websockets.protocol import Protocol, Side, State
 from headrace.core.gate import Gate
 from headrace.wires.http.errors import HttpError
 from headrace.wires.http.messages import Request, Response
-from headrace.wires.link import Link, Session
+from headrace.wires.link import Link, WireSession
 
-SessionFactory = Callable[[Link, Request], Session]
+SessionFactory = Callable[[Link, Request], WireSession]
 
 _ACCEPT_GUID: Final = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _DATA_OPCODES: Final = (Opcode.TEXT, Opcode.BINARY, Opcode.CONT)
@@ -27,7 +27,7 @@ class Upgrade(Response):
         self.factory = factory
 
 
-class Endpoint:
+class WebSocketEndpoint:
     def __init__(self, default: SessionFactory) -> None:
         self.factories: dict[str, SessionFactory] = {}  # by subprotocol
         self.default = default

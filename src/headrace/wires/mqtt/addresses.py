@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from headrace.broker.exchange import Exchange
-from headrace.broker.keys import filter_matches, swap_separators
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
-from headrace.broker.options import whole_number
+from headrace.broker.queues.options import whole_number
+from headrace.broker.routing.exchange import Exchange
+from headrace.broker.routing.keys import filter_matches, swap_separators
 from headrace.wires.mqtt.codes import BAD_TOPIC_NAME
 from headrace.wires.mqtt.mapping import REPLY_PREFIX
 from headrace.wires.mqtt.refusals import Refusal

@@ -10,21 +10,21 @@ from collections.abc import Callable
 from typing import Self, cast
 
 from headrace.wires.mqtt import codes
-from headrace.wires.mqtt.decoding import Decoder
+from headrace.wires.mqtt.decoding import PacketDecoder
 from headrace.wires.mqtt.encoding import encode
 from headrace.wires.mqtt.packets import (
     Ack,
     ConnAck,
     Connect,
-    Filter,
     FilterAck,
     Packet,
     Publish,
-    Signal,
+    SimplePacket,
     Subscribe,
+    TopicFilter,
     Unsubscribe,
 )
-from headrace.wires.mqtt.properties import Properties
+from headrace.wires.mqtt.properties import MqttProperties
 from headrace.wires.mqtt.remote import Remote
 
 # A broker before 5.0 does not say how many unconfirmed publishes it takes. Mosquitto takes 20.
@@ -114,13 +114,13 @@ class MqttClient(asyncio.Protocol):
     def __init__(self, hello: Connect, on_message: Callable[["MqttClient", Publish], None] | None) -> None:
         self.connected = False
         self.session_present = False
-        self.server: Properties = {}  # what the broker's CONNACK said
+        self.server: MqttProperties = {}  # what the broker's CONNACK said
         self.error: MqttError | None = None  # why the connection ended
         self.window = _WINDOW_BEFORE_5
         self._hello = hello
         self._on_message = on_message
         self._loop = asyncio.get_running_loop()
-        self._decoder = Decoder(hello.version)
+        self._decoder = PacketDecoder(hello.version)
         self._transport: asyncio.Transport | None = None
         self._changed = asyncio.Event()
         self._batch = bytearray()
@@ -192,7 +192,7 @@ class MqttClient(asyncio.Protocol):
         """End the connection once the oldest request has waited this long for its answer."""
         self._look_for_answer(limit_s, None, 0)
 
-    async def subscribe(self, *filters: Filter) -> list[int]:
+    async def subscribe(self, *filters: TopicFilter) -> list[int]:
         """Returns the QoS granted to each filter."""
         answer = await self._ask(Subscribe(self._next_packet_id(), list(filters), {}))
         for entry, code in zip(filters, answer.codes, strict=False):
@@ -238,7 +238,7 @@ class MqttClient(asyncio.Protocol):
     async def close(self) -> None:
         """Say goodbye. This does not wait for confirms: `flush` does."""
         if self.error is None and self._transport is not None:
-            self._write(Signal(codes.DISCONNECT))
+            self._write(SimplePacket(codes.DISCONNECT))
             self._write_batch()
             self._is_closing = True
             self._transport.close()
@@ -286,7 +286,7 @@ class MqttClient(asyncio.Protocol):
             for packet in self._decoder.feed(data):
                 if self.error is None:
                     self._handle(packet)
-        except codes.Violation as violation:
+        except codes.MqttViolation as violation:
             self.abort(MqttError(f"the other side does not speak MQTT: {violation.cause}"))
 
     def _handle(self, packet: Packet) -> None:
@@ -298,10 +298,10 @@ class MqttClient(asyncio.Protocol):
             self._greeted(packet)
         elif isinstance(packet, FilterAck) and packet.packet_id in self._answers:
             self._answers[packet.packet_id] = packet
-        elif isinstance(packet, Signal) and packet.kind == codes.DISCONNECT:
+        elif isinstance(packet, SimplePacket) and packet.kind == codes.DISCONNECT:
             cause = packet.properties.get("reason_string") or codes.reason_name(packet.code)
             self.abort(HungUp(f"the broker closed the connection: {cause}", packet.code))
-        elif isinstance(packet, Signal) and packet.kind == codes.PINGRESP:
+        elif isinstance(packet, SimplePacket) and packet.kind == codes.PINGRESP:
             self._pongs += 1
 
     def _greeted(self, answer: ConnAck) -> None:
@@ -328,7 +328,7 @@ class MqttClient(asyncio.Protocol):
 
     def _send_ping(self) -> None:
         self._pings += 1
-        self._write(Signal(codes.PINGREQ))
+        self._write(SimplePacket(codes.PINGREQ))
 
     def _look_for_answer(self, limit_s: float, awaited: object, looks: int) -> None:
         """While we do not read, the answer may be waiting for us, so that time does not count."""

@@ -113,7 +113,7 @@ def reason_name(code: int) -> str:
     return _REASON_NAMES.get(code, f"reason code 0x{code:02X}")
 
 
-class Violation(Exception):
+class MqttViolation(Exception):
     """The peer's mistake, with the reason code that answers it."""
 
     def __init__(self, code: int, cause: str) -> None:

@@ -10,19 +10,19 @@ from headrace.core.clock import Timer
 from headrace.wires.link import Link
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.addresses import resolve
-from headrace.wires.mqtt.codes import V5, Violation
+from headrace.wires.mqtt.codes import V5, MqttViolation
 from headrace.wires.mqtt.decoding import connect_version, decode
-from headrace.wires.mqtt.fields import Fields
-from headrace.wires.mqtt.frames import FrameReader
+from headrace.wires.mqtt.fields import MqttFields
+from headrace.wires.mqtt.frames import MqttFrameReader
 from headrace.wires.mqtt.handshake import Handshake
-from headrace.wires.mqtt.inbox import Inbox
-from headrace.wires.mqtt.packets import Ack, ConnAck, Connect, Packet, Signal, Subscribe, Unsubscribe
+from headrace.wires.mqtt.inbox import MqttInbox
+from headrace.wires.mqtt.packets import Ack, ConnAck, Connect, Packet, SimplePacket, Subscribe, Unsubscribe
 from headrace.wires.mqtt.refusals import reason_code
 from headrace.wires.mqtt.service import MqttService
-from headrace.wires.mqtt.session import Session
+from headrace.wires.mqtt.session import MqttSession
 from headrace.wires.mqtt.subscribing import subscribe, unsubscribe
-from headrace.wires.mqtt.writer import Writer
-from headrace.wires.rights import Rights
+from headrace.wires.mqtt.writer import PacketWriter
+from headrace.wires.rights import BrokerRights
 
 log = logging.getLogger(__name__)
 
@@ -34,14 +34,14 @@ _UNLOGGED_CLOSES: Final = (codes.SHUTTING_DOWN, codes.BAD_LOGIN, codes.CONNECTIO
 class _Client:
     """A connection that has logged in."""
 
-    def __init__(self, session: Session, inbox: Inbox, rights: Rights, is_bridge: bool) -> None:
+    def __init__(self, session: MqttSession, inbox: MqttInbox, rights: BrokerRights, is_bridge: bool) -> None:
         self.session = session
         self.inbox = inbox
         self.rights = rights
         self.is_bridge = is_bridge
 
 
-class MqttConnection(FrameReader):
+class MqttConnection(MqttFrameReader):
     def __init__(self, link: Link, service: MqttService, namespace: str = "") -> None:
         """`namespace` is the listener's, if that is not the wire's."""
         super().__init__(min(service.config.packet_bytes_max, _CONNECT_BYTES_MAX))
@@ -51,7 +51,7 @@ class MqttConnection(FrameReader):
         self._namespace: str = namespace or service.config.namespace
         self._clock = runtime.clock
         self._flow = runtime.flow
-        self._writer: Writer | None = None  # set once the client's version is known
+        self._writer: PacketWriter | None = None  # set once the client's version is known
         self._client: _Client | None = None
         self._ended = False
         self._login_pending = False
@@ -69,7 +69,7 @@ class MqttConnection(FrameReader):
         self._has_published = False
         try:
             self.read(data)
-        except Violation as violation:
+        except MqttViolation as violation:
             self.disconnect(violation.code, violation.cause)
         if self._has_published and self._flow.pressed and self._flow.hold(self._resume_publishing):
             self._link.pause_reading()
@@ -86,7 +86,9 @@ class MqttConnection(FrameReader):
             client.session.outbox.on_puback(data[body] << 8 | data[body + 1], codes.SUCCESS)
         else:
             assert self._writer is not None
-            self._handle(decode(first, Fields(data, body, end), self._writer.version), client, self._writer)
+            self._handle(
+                decode(first, MqttFields(data, body, end), self._writer.version), client, self._writer
+            )
 
     def drained(self) -> None:
         if self._client is not None and self._writer is not None:
@@ -124,19 +126,21 @@ class MqttConnection(FrameReader):
             client_id = "" if writer is None else writer.client_id
             log.info("closing the connection of %r from %s: %s", client_id, self._link.peer, cause)
         if writer is not None and writer.version == V5:
-            writer.answer(ConnAck(code) if self._client is None else Signal(codes.DISCONNECT, code), cause)
+            writer.answer(
+                ConnAck(code) if self._client is None else SimplePacket(codes.DISCONNECT, code), cause
+            )
         elif writer is not None and self._client is None and code in codes.RETURN_CODES:
             writer.answer(ConnAck(codes.RETURN_CODES[code]))
         self._end()
 
     def _greet(self, first: int, data: bytes, body: int, end: int) -> None:
         if first != codes.CONNECT:  # MQTT-3.1.0-1
-            raise Violation(codes.PROTOCOL_ERROR, "the first packet is not an MQTT CONNECT")
+            raise MqttViolation(codes.PROTOCOL_ERROR, "the first packet is not an MQTT CONNECT")
         try:
-            hello = decode(first, Fields(data, body, end), V5)
-        except Violation as violation:
+            hello = decode(first, MqttFields(data, body, end), V5)
+        except MqttViolation as violation:
             known = violation.code != codes.UNSUPPORTED_VERSION
-            version = connect_version(Fields(data, body, end)) & 0x7F if known else codes.V311
+            version = connect_version(MqttFields(data, body, end)) & 0x7F if known else codes.V311
             self._writer = self._new_writer(Connect(version, ""))
             raise
         assert isinstance(hello, Connect)
@@ -156,21 +160,21 @@ class MqttConnection(FrameReader):
             self._login_pending = True
             self._link.pause_reading()
 
-    def _new_writer(self, hello: Connect) -> Writer:
+    def _new_writer(self, hello: Connect) -> PacketWriter:
         service = self._service
         runtime = service.broker.runtime
-        return Writer(self._link, hello, service.config, runtime, service.last_encoded, self.disconnect)
+        return PacketWriter(self._link, hello, service.config, runtime, service.last_encoded, self.disconnect)
 
     def _logged_in(self, handshake: Handshake, principal: Verdict) -> None:
         if self._ended:
             return
         try:
             if principal is None:
-                raise Violation(codes.BAD_LOGIN, "the user name or password is wrong")
+                raise MqttViolation(codes.BAD_LOGIN, "the user name or password is wrong")
             if isinstance(principal, LockedOut):
-                raise Violation(codes.CONNECTION_RATE_EXCEEDED, str(principal))
+                raise MqttViolation(codes.CONNECTION_RATE_EXCEEDED, str(principal))
             self._open_session(handshake, principal)
-        except Violation as violation:
+        except MqttViolation as violation:
             self.disconnect(violation.code, violation.cause)
         except BrokerError as error:
             self.disconnect(reason_code(error), str(error))
@@ -185,7 +189,7 @@ class MqttConnection(FrameReader):
         sessions = service.by_namespace.get(handshake.namespace)
         if sessions is None or not principal.may_enter(handshake.namespace):
             raise AccessRefused(f"no access to namespace {handshake.namespace[:100]!r}")
-        rights = Rights(principal, sessions.namespace)
+        rights = BrokerRights(principal, sessions.namespace)
         will = handshake.will(sessions.namespace, rights)
         sender = principal.sender(handshake.namespace, "mqtt", self._link.peer)
         if will is not None:
@@ -199,7 +203,7 @@ class MqttConnection(FrameReader):
         session.save()
         writer.client_id = session.client_id
         writer.answer(ConnAck(codes.SUCCESS, resumed is not None, handshake.granted))
-        inbox = Inbox(session, writer, sender, None if principal.unrestricted else rights, service.config)
+        inbox = MqttInbox(session, writer, sender, None if principal.unrestricted else rights, service.config)
         self._client = _Client(session, inbox, rights, hello.bridge)
         service.sys_topics.connected += 1
         self.packet_bytes_max = service.config.packet_bytes_max
@@ -225,7 +229,7 @@ class MqttConnection(FrameReader):
                 client.session.save()
         self.disconnect(codes.NOT_AUTHORIZED, reason)
 
-    def _handle(self, packet: Packet, client: _Client, writer: Writer) -> None:
+    def _handle(self, packet: Packet, client: _Client, writer: PacketWriter) -> None:
         session = client.session
         if isinstance(packet, Ack):
             if packet.kind == codes.PUBACK:
@@ -244,17 +248,17 @@ class MqttConnection(FrameReader):
             subscribe(packet, session, writer, client.rights, self._service)
         elif isinstance(packet, Unsubscribe):
             unsubscribe(packet, session, writer)
-        elif isinstance(packet, Signal) and packet.kind == codes.PINGREQ:
-            writer.answer(Signal(codes.PINGRESP))
-        elif isinstance(packet, Signal) and packet.kind == codes.DISCONNECT:
+        elif isinstance(packet, SimplePacket) and packet.kind == codes.PINGREQ:
+            writer.answer(SimplePacket(codes.PINGRESP))
+        elif isinstance(packet, SimplePacket) and packet.kind == codes.DISCONNECT:
             self._take_leave(packet, session)
         else:  # MQTT-3.1.0-2
-            raise Violation(codes.PROTOCOL_ERROR, "a client may not send this type of packet now")
+            raise MqttViolation(codes.PROTOCOL_ERROR, "a client may not send this type of packet now")
 
-    def _take_leave(self, goodbye: Signal, session: Session) -> None:
+    def _take_leave(self, goodbye: SimplePacket, session: MqttSession) -> None:
         expiry_s = goodbye.properties.get("session_expiry_s", session.expiry_s)
         if expiry_s and not session.expiry_s:  # MQTT 5.0, 3.14.2.2.2
-            raise Violation(
+            raise MqttViolation(
                 codes.PROTOCOL_ERROR, "a session that began with no expiry interval cannot get one"
             )
         session.expiry_s = min(expiry_s, self._service.config.session_expiry_seconds_max)

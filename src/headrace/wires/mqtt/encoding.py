@@ -7,14 +7,14 @@ from headrace.wires.mqtt.packets import (
     Ack,
     ConnAck,
     Connect,
-    Filter,
     FilterAck,
     Packet,
     Publish,
     Subscribe,
+    TopicFilter,
     Unsubscribe,
 )
-from headrace.wires.mqtt.properties import Properties, encode_properties
+from headrace.wires.mqtt.properties import MqttProperties, encode_properties
 
 
 def encode(packet: Packet, version: int) -> bytes:
@@ -50,17 +50,17 @@ def publish_frame(flags: int, topic: bytes, packet_id: int, properties: bytes, p
     return b"".join([BYTES[codes.PUBLISH | flags], length, topic, identifier, properties, payload])
 
 
-def _properties(properties: Properties, version: int) -> bytes:
+def _properties(properties: MqttProperties, version: int) -> bytes:
     return encode_properties(properties) if version == V5 else b""
 
 
-def _outcome(code: int, properties: Properties, version: int) -> bytes:
+def _outcome(code: int, properties: MqttProperties, version: int) -> bytes:
     if version != V5 or not (code or properties):
         return b""
     return BYTES[code] + (encode_properties(properties) if properties else b"")
 
 
-def _options(entry: Filter, version: int) -> int:
+def _options(entry: TopicFilter, version: int) -> int:
     if version != V5:
         return entry.qos
     return entry.qos | entry.no_local << 2 | entry.retain_as_published << 3 | entry.retain_handling << 4

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from headrace.wires.mqtt.codes import MALFORMED_PACKET, REMAINING_LENGTH_MAX, Violation
+from headrace.wires.mqtt.codes import MALFORMED_PACKET, REMAINING_LENGTH_MAX, MqttViolation
 
 BYTES: Final = [bytes([value]) for value in range(256)]
 
@@ -43,13 +43,13 @@ def decode_text(raw: bytes, what: str) -> str:
     try:
         value = raw.decode()
     except UnicodeDecodeError:  # MQTT-1.5.4-1
-        raise Violation(MALFORMED_PACKET, f"the {what} is not UTF-8") from None
+        raise MqttViolation(MALFORMED_PACKET, f"the {what} is not UTF-8") from None
     if "\0" in value:  # MQTT-1.5.4-2
-        raise Violation(MALFORMED_PACKET, f"the {what} holds a NUL character")
+        raise MqttViolation(MALFORMED_PACKET, f"the {what} holds a NUL character")
     return value
 
 
-class Fields:
+class MqttFields:
     """Reads fields from `data[at:end]`. Each `what` names the field in an error."""
 
     def __init__(self, data: bytes, at: int, end: int) -> None:
@@ -64,7 +64,7 @@ class Fields:
         """Step over `count` bytes, and return where they start."""
         start = self.at
         if start + count > self.end:
-            raise Violation(MALFORMED_PACKET, f"the packet ends inside its {what}")
+            raise MqttViolation(MALFORMED_PACKET, f"the packet ends inside its {what}")
         self.at = start + count
         return start
 
@@ -85,7 +85,7 @@ class Fields:
             value |= (digit & 0x7F) << shift
             if digit < 0x80:
                 return value
-        raise Violation(MALFORMED_PACKET, f"the {what} is longer than four bytes")
+        raise MqttViolation(MALFORMED_PACKET, f"the {what} is longer than four bytes")
 
     def binary(self, what: str) -> bytes:
         start = self.skip(self.two_bytes(what), what)

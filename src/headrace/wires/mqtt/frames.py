@@ -1,9 +1,9 @@
 """Cuts a byte stream into packets, without copying those that arrive whole."""
 
-from headrace.wires.mqtt.codes import MALFORMED_PACKET, PACKET_TOO_LARGE, Violation
+from headrace.wires.mqtt.codes import MALFORMED_PACKET, PACKET_TOO_LARGE, MqttViolation
 
 
-class FrameReader:
+class MqttFrameReader:
     def __init__(self, packet_bytes_max: int) -> None:
         self.packet_bytes_max = packet_bytes_max
         self.reading = True  # while unset, input is kept for the next `read`
@@ -33,7 +33,9 @@ class FrameReader:
                 length &= 0x7F
                 while digit > 0x7F and body < size:
                     if body - start > 4:
-                        raise Violation(MALFORMED_PACKET, "the remaining length is longer than four bytes")
+                        raise MqttViolation(
+                            MALFORMED_PACKET, "the remaining length is longer than four bytes"
+                        )
                     digit = data[body]
                     length |= (digit & 0x7F) << 7 * (body - start - 1)
                     body += 1
@@ -42,7 +44,7 @@ class FrameReader:
             end = body + length
             if end - start > self.packet_bytes_max:
                 cause = f"a packet of {end - start} bytes is over the limit of {self.packet_bytes_max}"
-                raise Violation(PACKET_TOO_LARGE, cause)
+                raise MqttViolation(PACKET_TOO_LARGE, cause)
             if end > size:
                 needed = end - start
                 break

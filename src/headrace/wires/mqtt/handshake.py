@@ -9,14 +9,14 @@ from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.addresses import is_bridge_state, resolve
-from headrace.wires.mqtt.codes import V5, V311, Violation
+from headrace.wires.mqtt.codes import V5, V311, MqttViolation
 from headrace.wires.mqtt.mapping import first_values, message_properties
 from headrace.wires.mqtt.own_tools import CLIENT_ID_PREFIX, HTTP_URL, NAMESPACE
 from headrace.wires.mqtt.packets import Connect
-from headrace.wires.mqtt.properties import Properties
+from headrace.wires.mqtt.properties import MqttProperties
 from headrace.wires.mqtt.service import MqttService
 from headrace.wires.mqtt.topics import name_fault
-from headrace.wires.rights import Rights
+from headrace.wires.rights import BrokerRights
 
 _CLIENT_ID_CHARS_MAX: Final = 1024
 
@@ -26,9 +26,11 @@ class Handshake:
         config = service.config
         asked = hello.properties
         if "authentication_method" in asked:  # MQTT-4.12.0-1
-            raise Violation(codes.BAD_AUTHENTICATION_METHOD, "log in with a user name and password instead")
+            raise MqttViolation(
+                codes.BAD_AUTHENTICATION_METHOD, "log in with a user name and password instead"
+            )
         self.hello = hello
-        self.granted: Properties = {
+        self.granted: MqttProperties = {
             "receive_maximum": config.receive_maximum,
             "topic_alias_maximum": config.topic_aliases_max,
             "maximum_packet_size": config.packet_bytes_max,
@@ -57,13 +59,13 @@ class Handshake:
         password = self.hello.password or b""
         return Credentials(self.user, password, certificate_name, self.client_id, peer, "mqtt")
 
-    def will(self, namespace: Namespace, rights: Rights) -> Message | None:
+    def will(self, namespace: Namespace, rights: BrokerRights) -> Message | None:
         """Checked now, while there is a client to tell."""
         given = self.hello.will
         if given is None:
             return None
         if fault := name_fault(given.topic):
-            raise Violation(codes.BAD_TOPIC_NAME, f"bad will topic: {fault}")
+            raise MqttViolation(codes.BAD_TOPIC_NAME, f"bad will topic: {fault}")
         will = Message(given.topic, given.payload, 0, given.qos, self.client_id)
         will.retain = given.retain
         will.properties = message_properties(given.properties)
@@ -83,9 +85,9 @@ class Handshake:
 
 def _client_id(hello: Connect) -> str:
     if len(hello.client_id) > _CLIENT_ID_CHARS_MAX:
-        raise Violation(codes.BAD_CLIENT_ID, f"a client id has at most {_CLIENT_ID_CHARS_MAX} characters")
+        raise MqttViolation(codes.BAD_CLIENT_ID, f"a client id has at most {_CLIENT_ID_CHARS_MAX} characters")
     if hello.client_id:
         return hello.client_id
     if hello.version == V5 or (hello.version == V311 and hello.clean_start):  # 3.1.1: MQTT-3.1.3-8
         return f"auto-{secrets.token_hex(12)}"
-    raise Violation(codes.BAD_CLIENT_ID, "this session needs a client id")
+    raise MqttViolation(codes.BAD_CLIENT_ID, "this session needs a client id")

@@ -8,25 +8,30 @@ from headrace.broker.message import Message
 from headrace.broker.publishing import REFUSED
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.addresses import is_bridge_state, resolve
-from headrace.wires.mqtt.codes import Violation
+from headrace.wires.mqtt.codes import MqttViolation
 from headrace.wires.mqtt.config import MqttConfig
 from headrace.wires.mqtt.decoding import publish_qos
-from headrace.wires.mqtt.fields import Fields, decode_text
+from headrace.wires.mqtt.fields import MqttFields, decode_text
 from headrace.wires.mqtt.mapping import message_properties
 from headrace.wires.mqtt.packets import Ack
-from headrace.wires.mqtt.properties import Properties, read_properties
+from headrace.wires.mqtt.properties import MqttProperties, read_properties
 from headrace.wires.mqtt.refusals import Refusal, reason_code
-from headrace.wires.mqtt.session import Session
+from headrace.wires.mqtt.session import MqttSession
 from headrace.wires.mqtt.topics import name_fault
-from headrace.wires.mqtt.writer import Writer
-from headrace.wires.rights import Rights
+from headrace.wires.mqtt.writer import PacketWriter
+from headrace.wires.rights import BrokerRights
 
 log = logging.getLogger(__name__)
 
 
-class Inbox:
+class MqttInbox:
     def __init__(
-        self, session: Session, writer: Writer, sender: Sender, rights: Rights | None, config: MqttConfig
+        self,
+        session: MqttSession,
+        writer: PacketWriter,
+        sender: Sender,
+        rights: BrokerRights | None,
+        config: MqttConfig,
     ) -> None:
         """`rights` is None for a user who may do anything."""
         self.published = 0
@@ -54,27 +59,29 @@ class Inbox:
         topic_end = body + 2 + (data[body] << 8 | data[body + 1] if body + 2 <= end else 0)
         at = topic_end + 2 if qos else topic_end
         if at > end:
-            raise Violation(codes.MALFORMED_PACKET, "a PUBLISH ends inside its topic or packet identifier")
+            raise MqttViolation(
+                codes.MALFORMED_PACKET, "a PUBLISH ends inside its topic or packet identifier"
+            )
         packet_id = data[at - 2] << 8 | data[at - 1] if qos else 0
         if qos and not packet_id:  # MQTT-2.2.1-3
-            raise Violation(codes.PROTOCOL_ERROR, "the packet identifier is 0")
+            raise MqttViolation(codes.PROTOCOL_ERROR, "the packet identifier is 0")
         raw_topic = data[body + 2 : topic_end]
         if raw_topic != self._raw_topic:
             self._read_topic(raw_topic)
         topic = self._topic
-        given: Properties | None = None
+        given: MqttProperties | None = None
         if self._is_v5:
             if at < end and data[at] == 0:
                 at += 1
             else:
-                fields = Fields(data, at, end)
+                fields = MqttFields(data, at, end)
                 given = read_properties(fields, codes.PUBLISH)
                 at = fields.at
                 topic = self._apply_properties(topic, given)
         if not topic:
-            raise Violation(codes.PROTOCOL_ERROR, "a PUBLISH has neither a topic nor a topic alias")
+            raise MqttViolation(codes.PROTOCOL_ERROR, "a PUBLISH has neither a topic nor a topic alias")
         if end - at > self._body_bytes_max:
-            raise Violation(codes.PACKET_TOO_LARGE, f"a payload is over {self._body_bytes_max} bytes")
+            raise MqttViolation(codes.PACKET_TOO_LARGE, f"a payload is over {self._body_bytes_max} bytes")
         if qos == 2 and self._is_resend(packet_id):
             return
         message = Message(topic, data[at:end], now_ms, qos, self._session.client_id)
@@ -103,7 +110,7 @@ class Inbox:
         else:
             self._writer.answer(Ack(codes.PUBCOMP, packet_id, codes.PACKET_ID_NOT_FOUND))
 
-    def _route(self, message: Message, given: Properties | None) -> None:
+    def _route(self, message: Message, given: MqttProperties | None) -> None:
         namespace = self._namespace
         exchange = namespace.topics
         due_ms = 0
@@ -121,25 +128,25 @@ class Inbox:
     def _read_topic(self, raw_topic: bytes) -> None:
         topic = decode_text(raw_topic, "topic")
         if topic and (fault := name_fault(topic)):
-            raise Violation(codes.BAD_TOPIC_NAME, fault)
+            raise MqttViolation(codes.BAD_TOPIC_NAME, fault)
         self._raw_topic = raw_topic
         self._topic = topic
 
-    def _apply_properties(self, topic: str, given: Properties) -> str:
+    def _apply_properties(self, topic: str, given: MqttProperties) -> str:
         """Returns the topic, which may come from an alias."""
         if "subscription_ids" in given:  # MQTT-3.3.4-6
-            raise Violation(codes.PROTOCOL_ERROR, "a client's PUBLISH has a subscription identifier")
+            raise MqttViolation(codes.PROTOCOL_ERROR, "a client's PUBLISH has a subscription identifier")
         alias = given.get("topic_alias")
         if alias is None:
             return topic
         if not 0 < alias <= self._aliases_max:  # MQTT-3.3.2-8, MQTT-3.3.2-9
-            raise Violation(
+            raise MqttViolation(
                 codes.BAD_TOPIC_ALIAS, f"topic alias {alias} is not from 1 to {self._aliases_max}"
             )
         if topic:
             self._aliases[alias] = topic
         elif alias not in self._aliases:
-            raise Violation(codes.PROTOCOL_ERROR, f"topic alias {alias} was not set on this connection")
+            raise MqttViolation(codes.PROTOCOL_ERROR, f"topic alias {alias} was not set on this connection")
         return self._aliases[alias]
 
     def _is_resend(self, packet_id: int) -> bool:
@@ -148,7 +155,7 @@ class Inbox:
             return True
         if self._is_v5 and self._awaiting_release >= self._receive_maximum:  # MQTT-3.3.4-7
             cause = f"more than {self._receive_maximum} publishes are under way"
-            raise Violation(codes.RECEIVE_MAXIMUM_EXCEEDED, cause)
+            raise MqttViolation(codes.RECEIVE_MAXIMUM_EXCEEDED, cause)
         return False
 
     def _refuse(self, message: Message, packet_id: int, error: BrokerError) -> None:
@@ -167,7 +174,7 @@ class Inbox:
         elif code == codes.NOT_AUTHORIZED and message.qos == 1 and is_bridge_state(message.topic):
             self._writer.acknowledge(codes.PUBACK, packet_id)
         else:  # before 5.0 an acknowledgement can only say yes
-            raise Violation(code, str(error))
+            raise MqttViolation(code, str(error))
 
 
 class _QueueFull(Refusal):

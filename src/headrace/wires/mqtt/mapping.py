@@ -4,12 +4,12 @@ from typing import Final
 
 from headrace.broker.errors import PreconditionFailed
 from headrace.broker.message import Message
-from headrace.broker.options import whole_number
 from headrace.broker.properties import Properties as MessageProperties
+from headrace.broker.queues.options import whole_number
 from headrace.wires.header_text import as_text, take_text_headers, text_headers
-from headrace.wires.mqtt.codes import NEVER_EXPIRES, PROTOCOL_ERROR, Violation
+from headrace.wires.mqtt.codes import NEVER_EXPIRES, PROTOCOL_ERROR, MqttViolation
 from headrace.wires.mqtt.fields import fits_text
-from headrace.wires.mqtt.properties import Properties
+from headrace.wires.mqtt.properties import MqttProperties
 from headrace.wires.mqtt.topics import name_fault
 
 REPLY_PREFIX: Final = "$reply/"
@@ -23,7 +23,7 @@ def first_values(pairs: list[tuple[str, str]]) -> dict[str, str]:
     return values
 
 
-def message_properties(given: Properties) -> MessageProperties | None:
+def message_properties(given: MqttProperties) -> MessageProperties | None:
     """From those of a PUBLISH or a will."""
     if len(given) == ("topic_alias" in given):
         return None
@@ -45,7 +45,7 @@ def message_properties(given: Properties) -> MessageProperties | None:
     response = given.get("response_topic")
     if response is not None:
         if fault := name_fault(response):  # MQTT-3.3.2-14
-            raise Violation(PROTOCOL_ERROR, f"bad response topic: {fault}")
+            raise MqttViolation(PROTOCOL_ERROR, f"bad response topic: {fault}")
         if response.startswith(REPLY_PREFIX):
             properties.reply_queue = response.removeprefix(REPLY_PREFIX)
         else:
@@ -60,9 +60,9 @@ def legal_topic(topic: str) -> str:
     return topic or "%"
 
 
-def packet_properties(message: Message) -> Properties:
+def packet_properties(message: Message) -> MqttProperties:
     """All but the expiry, which depends on when it is sent. What MQTT cannot carry is left out."""
-    found: Properties = {}
+    found: MqttProperties = {}
     pairs: list[tuple[str, str]] = []
     properties = message.properties
     if properties is not None:

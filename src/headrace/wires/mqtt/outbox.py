@@ -7,25 +7,25 @@ the session from then on, so that no other consumer can get it.
 
 from typing import Any, Final
 
-from headrace.broker.consumer import Consumer, Source
-from headrace.broker.entry import Entry
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
-from headrace.broker.queue import Queue
+from headrace.broker.queues.consumer import Consumer, MessageSource
+from headrace.broker.queues.entry import Entry
+from headrace.broker.queues.queue import Queue
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.packets import Ack
 from headrace.wires.mqtt.records import SENT, SessionRecords
-from headrace.wires.mqtt.writer import DUP, RETAIN, Writer
+from headrace.wires.mqtt.writer import DUP, RETAIN, PacketWriter
 
 # Ids up to this are kept with entries of the own queue, which may be on disk. The rest are all in
 # memory. With a range for each, a new delivery never takes the id of a resend that is still to come.
 _OWN_ID_MAX: Final = 0x7FFF
 
 
-class Reader(Consumer):
+class QueueReader(Consumer):
     """A connected session's place at one queue or stream."""
 
-    def __init__(self, source: Source, outbox: "Outbox", writer: Writer, qos: int) -> None:
+    def __init__(self, source: MessageSource, outbox: "MqttOutbox", writer: PacketWriter, qos: int) -> None:
         super().__init__(source)
         self.outbox = outbox
         self.writer = writer
@@ -52,7 +52,7 @@ class Reader(Consumer):
 class _AtLeastOnce:
     __slots__ = ("entry", "reader")
 
-    def __init__(self, reader: Reader, entry: Entry) -> None:
+    def __init__(self, reader: QueueReader, entry: Entry) -> None:
         self.reader = reader
         self.entry = entry
 
@@ -72,10 +72,10 @@ class _ExactlyOnce:
         return [self.serial, self.packet_id, message, self.flags, self.identifiers, self.notes, self.source]
 
 
-class Outbox:
+class MqttOutbox:
     def __init__(self, namespace: Namespace, records: SessionRecords) -> None:
-        self.writer: Writer | None = None
-        self.readers: list[Reader] = []
+        self.writer: PacketWriter | None = None
+        self.readers: list[QueueReader] = []
         self.room = 0  # how many more deliveries the client's window takes (MQTT-3.3.4-9)
         self._namespace = namespace
         self._records = records
@@ -98,7 +98,7 @@ class Outbox:
         self._exactly_once[sent.packet_id] = sent
         self._serial = max(self._serial, sent.serial)
 
-    def attach(self, writer: Writer) -> None:
+    def attach(self, writer: PacketWriter) -> None:
         """Resend what was under way (MQTT-4.4.0-1). The own queue does likewise, once it has a reader."""
         self.writer = writer
         self.room = min(writer.window, _OWN_ID_MAX)
@@ -110,7 +110,7 @@ class Outbox:
         self.writer = None
         for reader in list(self.readers):
             self.remove(reader)
-        unanswered: dict[Reader, list[Entry]] = {}
+        unanswered: dict[QueueReader, list[Entry]] = {}
         for sent in self._at_least_once.values():
             unanswered.setdefault(sent.reader, []).append(sent.entry)
         self._at_least_once = {}
@@ -123,11 +123,11 @@ class Outbox:
             if sent.message is not None:  # MQTT-4.8.2-5: it may not go to another member
                 self._namespace.runtime.count_drop("mqtt_session_ended")
 
-    def add(self, reader: Reader) -> None:
+    def add(self, reader: QueueReader) -> None:
         reader.source.subscribe(reader)
         self.readers.append(reader)
 
-    def remove(self, reader: Reader) -> None:
+    def remove(self, reader: QueueReader) -> None:
         """What it has sent can still be acknowledged."""
         self.readers.remove(reader)
         reader.source.unsubscribe(reader)
@@ -139,7 +139,7 @@ class Outbox:
         for reader in readers:
             reader.source.dispatch()
 
-    def send(self, reader: Reader, entry: Entry) -> None:
+    def send(self, reader: QueueReader, entry: Entry) -> None:
         message, writer, own_queue = entry.message, reader.writer, reader.own_queue
         qos = min(message.qos, reader.qos)
         flags = qos << 1 | (RETAIN if message.retain and reader.retain_as_published else 0)
@@ -183,7 +183,7 @@ class Outbox:
         else:
             sent.reader.reject(sent.entry)
 
-    def on_pubrec(self, writer: Writer, packet_id: int, code: int) -> None:
+    def on_pubrec(self, writer: PacketWriter, packet_id: int, code: int) -> None:
         sent = self._exactly_once.get(packet_id)
         if sent is None:
             writer.answer(Ack(codes.PUBREL, packet_id, codes.PACKET_ID_NOT_FOUND))

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from headrace.wires.mqtt.codes import SUCCESS
-from headrace.wires.mqtt.properties import Properties
+from headrace.wires.mqtt.properties import MqttProperties
 
 
-def _no_properties() -> Properties:
+def _no_properties() -> MqttProperties:
     return {}
 
 
@@ -18,7 +18,7 @@ class Publish:
     payload: bytes
     qos: int = 0
     retain: bool = False
-    properties: Properties = field(default_factory=_no_properties)
+    properties: MqttProperties = field(default_factory=_no_properties)
     packet_id: int = 0
     dup: bool = False
 
@@ -32,7 +32,7 @@ class Connect:
     user: str | None = None
     password: bytes | None = None
     will: Publish | None = None
-    properties: Properties = field(default_factory=_no_properties)
+    properties: MqttProperties = field(default_factory=_no_properties)
     bridge: bool = False  # Mosquitto's mark on a bridge, the top bit of the version
 
 
@@ -40,7 +40,7 @@ class Connect:
 class ConnAck:
     code: int = SUCCESS  # before 5.0, a return code
     session_present: bool = False
-    properties: Properties = field(default_factory=_no_properties)
+    properties: MqttProperties = field(default_factory=_no_properties)
 
 
 @dataclass
@@ -50,11 +50,11 @@ class Ack:
     kind: int
     packet_id: int
     code: int = SUCCESS
-    properties: Properties = field(default_factory=_no_properties)
+    properties: MqttProperties = field(default_factory=_no_properties)
 
 
 @dataclass
-class Filter:
+class TopicFilter:
     """A topic filter with its subscription options."""
 
     text: str
@@ -67,15 +67,15 @@ class Filter:
 @dataclass
 class Subscribe:
     packet_id: int
-    filters: list[Filter]
-    properties: Properties = field(default_factory=_no_properties)
+    filters: list[TopicFilter]
+    properties: MqttProperties = field(default_factory=_no_properties)
 
 
 @dataclass
 class Unsubscribe:
     packet_id: int
     filters: list[str]
-    properties: Properties = field(default_factory=_no_properties)
+    properties: MqttProperties = field(default_factory=_no_properties)
 
 
 @dataclass
@@ -85,16 +85,16 @@ class FilterAck:
     kind: int
     packet_id: int
     codes: list[int]
-    properties: Properties = field(default_factory=_no_properties)
+    properties: MqttProperties = field(default_factory=_no_properties)
 
 
 @dataclass
-class Signal:
+class SimplePacket:
     """PINGREQ, PINGRESP, DISCONNECT or AUTH. The pings have no code or properties."""
 
     kind: int
     code: int = SUCCESS
-    properties: Properties = field(default_factory=_no_properties)
+    properties: MqttProperties = field(default_factory=_no_properties)
 
 
-Packet = Publish | Connect | ConnAck | Ack | Subscribe | Unsubscribe | FilterAck | Signal
+Packet = Publish | Connect | ConnAck | Ack | Subscribe | Unsubscribe | FilterAck | SimplePacket

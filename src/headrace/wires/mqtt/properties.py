@@ -18,14 +18,14 @@ from headrace.wires.mqtt.codes import (
     SUBSCRIBE,
     UNSUBACK,
     UNSUBSCRIBE,
-    Violation,
+    MqttViolation,
 )
-from headrace.wires.mqtt.fields import BYTES, Fields, binary, text, varint
+from headrace.wires.mqtt.fields import BYTES, MqttFields, binary, text, varint
 
 WILL: Final = 0  # a place for properties that is no packet type
 
 
-class Properties(TypedDict, total=False):
+class MqttProperties(TypedDict, total=False):
     payload_is_text: int
     message_expiry_s: int
     content_type: str
@@ -111,27 +111,27 @@ _BY_CODE: Final = {entry.code: entry for entry in _TABLE}
 _BY_NAME: Final = {entry.name: entry for entry in _TABLE}
 
 
-def read_properties(fields: Fields, place: int) -> Properties:
+def read_properties(fields: MqttFields, place: int) -> MqttProperties:
     """`place` is the type of the packet, or WILL."""
     start = fields.skip(fields.varint("property length"), "properties")
-    block = Fields(fields.data, start, fields.at)
+    block = MqttFields(fields.data, start, fields.at)
     found: dict[str, Any] = {}
     while block.more():
         code = block.byte("properties")
         entry = _BY_CODE.get(code)
         if entry is None or place not in entry.places:
-            raise Violation(MALFORMED_PACKET, f"property 0x{code:02X} does not belong in this packet")
+            raise MqttViolation(MALFORMED_PACKET, f"property 0x{code:02X} does not belong in this packet")
         value = _read_value(block, entry)
         if entry.form >= _VARINTS:
             found.setdefault(entry.name, []).append(value)
         elif entry.name in found:
-            raise Violation(PROTOCOL_ERROR, f"the {entry.label} is given twice")
+            raise MqttViolation(PROTOCOL_ERROR, f"the {entry.label} is given twice")
         else:
             found[entry.name] = value
-    return cast(Properties, found)
+    return cast(MqttProperties, found)
 
 
-def _read_value(block: Fields, entry: _Property) -> object:
+def _read_value(block: MqttFields, entry: _Property) -> object:
     form, label = entry.form, entry.label
     if form == _PAIRS:
         return block.text(label), block.text(label)
@@ -142,7 +142,7 @@ def _read_value(block: Fields, entry: _Property) -> object:
     if form == _FLAG:
         number = block.byte(label)
         if number > 1:
-            raise Violation(PROTOCOL_ERROR, f"the {label} is {number}, not 0 or 1")
+            raise MqttViolation(PROTOCOL_ERROR, f"the {label} is {number}, not 0 or 1")
     elif form == _TWO_BYTES:
         number = block.two_bytes(label)
     elif form == _FOUR_BYTES:
@@ -150,17 +150,17 @@ def _read_value(block: Fields, entry: _Property) -> object:
     else:
         number = block.varint(label)
     if number == 0 and not entry.zero_allowed:
-        raise Violation(PROTOCOL_ERROR, f"the {label} may not be 0")
+        raise MqttViolation(PROTOCOL_ERROR, f"the {label} may not be 0")
     return number
 
 
-def encode_properties(properties: Properties) -> bytes:
+def encode_properties(properties: MqttProperties) -> bytes:
     """The whole block, with its length."""
     entries = encode_entries(properties)
     return varint(len(entries)) + entries
 
 
-def encode_entries(properties: Properties) -> bytes:
+def encode_entries(properties: MqttProperties) -> bytes:
     parts: list[bytes] = []
     for name, value in cast(dict[str, Any], properties).items():
         entry = _BY_NAME[name]

@@ -3,26 +3,26 @@
 from collections import deque
 from typing import Any
 
-from headrace.access.readable import Readable
-from headrace.broker.consumer import Source
-from headrace.broker.consumer_options import (
+from headrace.access.readable import ReadableFilter
+from headrace.broker.errors import PreconditionFailed
+from headrace.broker.namespace import Namespace
+from headrace.broker.queues.consumer import MessageSource
+from headrace.broker.queues.consumer_options import (
     ConsumerOptions,
     consumer_options_from_text,
     subscriber_queue_arguments,
 )
-from headrace.broker.entry import Entry
-from headrace.broker.errors import PreconditionFailed
-from headrace.broker.namespace import Namespace
-from headrace.broker.options import QueueOptions, whole_number
-from headrace.broker.queue import Queue
-from headrace.broker.stream import Stream
-from headrace.broker.stream_start import find_start
+from headrace.broker.queues.entry import Entry
+from headrace.broker.queues.options import QueueOptions, whole_number
+from headrace.broker.queues.queue import Queue
+from headrace.broker.streams.stream import Stream
+from headrace.broker.streams.stream_start import find_start
 from headrace.wires.mqtt.codes import ADMINISTRATIVE_ACTION
-from headrace.wires.mqtt.outbox import Outbox, Reader
+from headrace.wires.mqtt.outbox import MqttOutbox, QueueReader
 from headrace.wires.mqtt.records import SUBSCRIPTION, SessionRecords
-from headrace.wires.mqtt.subscription import NO_OFFSET, SHARE, STREAM, Subscription
-from headrace.wires.mqtt.writer import Writer
-from headrace.wires.rights import Rights
+from headrace.wires.mqtt.subscription import NO_OFFSET, SHARE, STREAM, MqttSubscription
+from headrace.wires.mqtt.writer import PacketWriter
+from headrace.wires.rights import BrokerRights
 
 
 class Groups:
@@ -55,13 +55,15 @@ class Groups:
             self._namespace.runtime.count_drop("mqtt_session_ended", count)
 
 
-class _SharedReader(Reader):
-    def __init__(self, source: Source, owner: "QueueSubscriptions", writer: Writer, of: Subscription) -> None:
+class _SharedReader(QueueReader):
+    def __init__(
+        self, source: MessageSource, owner: "QueueSubscriptions", writer: PacketWriter, of: MqttSubscription
+    ) -> None:
         super().__init__(source, owner.outbox, writer, of.qos)
         self.owner = owner
         self.follow(of)
 
-    def follow(self, subscription: Subscription) -> None:
+    def follow(self, subscription: MqttSubscription) -> None:
         self.subscription = subscription
         self.qos = subscription.qos
         self.retain_as_published = subscription.retain_as_published
@@ -99,7 +101,9 @@ class _FilteredReader(_SharedReader):
 class _StreamReader(_SharedReader):
     """Keeps the session's place: the first message that it has not acknowledged."""
 
-    def __init__(self, source: Source, owner: "QueueSubscriptions", writer: Writer, of: Subscription) -> None:
+    def __init__(
+        self, source: MessageSource, owner: "QueueSubscriptions", writer: PacketWriter, of: MqttSubscription
+    ) -> None:
         super().__init__(source, owner, writer, of)
         self.topic_filter = of.filter
         self._under_way: deque[Entry] = deque()
@@ -124,16 +128,18 @@ class _StreamReader(_SharedReader):
 
 
 class QueueSubscriptions:
-    def __init__(self, namespace: Namespace, records: SessionRecords, outbox: Outbox, groups: Groups) -> None:
+    def __init__(
+        self, namespace: Namespace, records: SessionRecords, outbox: MqttOutbox, groups: Groups
+    ) -> None:
         self.namespace = namespace
         self.outbox = outbox
         self._records = records
         self._groups = groups
-        self._subscriptions: dict[str, Subscription] = {}
+        self._subscriptions: dict[str, MqttSubscription] = {}
         self._readers: dict[str, _SharedReader] = {}
         self._joined: dict[str, str] = {}  # the queue of each group, by the subscription's text
 
-    def restore(self, subscription: Subscription) -> None:
+    def restore(self, subscription: MqttSubscription) -> None:
         if subscription.kind == SHARE:
             earlier = self._joined.get(subscription.text)
             self._joined[subscription.text] = subscription.group_queue()
@@ -142,7 +148,7 @@ class QueueSubscriptions:
                 self._groups.leave(earlier)
         self._subscriptions[subscription.text] = subscription
 
-    def add(self, subscription: Subscription, writer: Writer, rights: Rights) -> None:
+    def add(self, subscription: MqttSubscription, writer: PacketWriter, rights: BrokerRights) -> None:
         """Start reading, in place of any subscription of the same text. On an error that one stays."""
         text = subscription.text
         old = self._subscriptions.get(text)
@@ -183,7 +189,7 @@ class QueueSubscriptions:
             now_ms = self.namespace.runtime.clock.now_ms()
             find_start(source.log, reader.start, now_ms, lambda offset: self.move(subscription, offset))
 
-    def remove(self, subscription: Subscription) -> None:
+    def remove(self, subscription: MqttSubscription) -> None:
         self._stop_reading(subscription.text)
         del self._subscriptions[subscription.text]
         if subscription.kind == SHARE:
@@ -192,7 +198,7 @@ class QueueSubscriptions:
     def detach(self) -> None:
         self._readers = {}
 
-    def move(self, subscription: Subscription, offset: int) -> None:
+    def move(self, subscription: MqttSubscription, offset: int) -> None:
         subscription.offset = offset
         if self._records.durable and self._subscriptions.get(subscription.text) is subscription:
             self._records.put(SUBSCRIPTION, subscription.text, subscription.as_row())
@@ -202,7 +208,7 @@ class QueueSubscriptions:
         if reader is not None:
             self.outbox.remove(reader)
 
-    def _open(self, subscription: Subscription, rights: Rights) -> Source:
+    def _open(self, subscription: MqttSubscription, rights: BrokerRights) -> MessageSource:
         arguments = subscriber_queue_arguments(subscription.arguments or {})
         if subscription.kind == SHARE:
             return self._open_group(subscription, arguments, rights)
@@ -227,7 +233,9 @@ class QueueSubscriptions:
             namespace.bind(namespace.topics, source, topic_filter, is_filter=True)
         return source
 
-    def _open_group(self, subscription: Subscription, arguments: dict[str, Any], rights: Rights) -> Source:
+    def _open_group(
+        self, subscription: MqttSubscription, arguments: dict[str, Any], rights: BrokerRights
+    ) -> MessageSource:
         namespace = self.namespace
         name, part = subscription.group_queue(), subscription.readable
         options = self._groups.options(arguments)
@@ -243,8 +251,8 @@ class QueueSubscriptions:
         return queue
 
     def _readable_in_group(
-        self, subscription: Subscription, old: Subscription | None, rights: Rights
-    ) -> Readable | None:
+        self, subscription: MqttSubscription, old: MqttSubscription | None, rights: BrokerRights
+    ) -> ReadableFilter | None:
         """A member that has gained a permission stays with its queue until that is empty."""
         rights.require_some("read", subscription.filter)
         part = rights.require_some("consume", subscription.filter)
@@ -256,7 +264,7 @@ class QueueSubscriptions:
         return earlier if isinstance(queue, Queue) and (queue.depth() or queue.unacked) else part
 
 
-def _require_kind(subscription: Subscription, options: QueueOptions) -> None:
+def _require_kind(subscription: MqttSubscription, options: QueueOptions) -> None:
     if options.is_stream != (subscription.kind == STREAM):
         what, prefix = ("stream", "$stream") if options.is_stream else ("queue", "$queue")
         raise PreconditionFailed(f"'{subscription.name}' is a {what}; subscribe to {prefix}/<name>")

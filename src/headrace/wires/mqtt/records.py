@@ -2,8 +2,8 @@
 
 from typing import Any, Final
 
-from headrace.broker.ledger import Records
-from headrace.broker.packing import pack, unpack
+from headrace.broker.persistence.journal_writer import Records
+from headrace.broker.persistence.packing import pack, unpack
 
 SESSION: Final = "mqtt-session"
 SUBSCRIPTION: Final = "mqtt-subscription"

@@ -4,7 +4,7 @@ from headrace.access.logins import Logins
 from headrace.broker.broker import Broker
 from headrace.broker.namespace import Namespace
 from headrace.wires.mqtt.config import MqttConfig
-from headrace.wires.mqtt.session import Session
+from headrace.wires.mqtt.session import MqttSession
 from headrace.wires.mqtt.sessions import Sessions
 from headrace.wires.mqtt.sys_topics import SysTopics
 from headrace.wires.mqtt.writer import LastEncoded
@@ -27,7 +27,7 @@ class MqttService:
         broker.on_emptying.append(lambda namespace: self.by_namespace[namespace.name].ending_all())
         broker.on_deleted_namespace.append(self.by_namespace.pop)
 
-    def sessions(self) -> list[Session]:
+    def sessions(self) -> list[MqttSession]:
         return [session for each in self.by_namespace.values() for session in each.by_client.values()]
 
     def start(self) -> None:

@@ -11,18 +11,18 @@ from headrace.core.clock import Timer
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.addresses import resolve
 from headrace.wires.mqtt.config import MqttConfig
-from headrace.wires.mqtt.outbox import Outbox
+from headrace.wires.mqtt.outbox import MqttOutbox
 from headrace.wires.mqtt.queue_subscriptions import Groups, QueueSubscriptions
 from headrace.wires.mqtt.records import RECEIVED, SESSION, SUBSCRIPTION, SessionRecords
-from headrace.wires.mqtt.subscription import TOPICS, Subscription
+from headrace.wires.mqtt.subscription import TOPICS, MqttSubscription
 from headrace.wires.mqtt.topic_subscriptions import TopicSubscriptions
-from headrace.wires.mqtt.writer import Writer
-from headrace.wires.rights import Rights
+from headrace.wires.mqtt.writer import PacketWriter
+from headrace.wires.rights import BrokerRights
 
 log = logging.getLogger(__name__)
 
 
-class Session:
+class MqttSession:
     def __init__(
         self,
         namespace: Namespace,
@@ -40,10 +40,10 @@ class Session:
         self.will: Message | None = None  # with its topic as the client gave it
         self.will_delay_s = 0
         self.records = SessionRecords(namespace.records, client_id, durable)
-        self.outbox = Outbox(namespace, self.records)
+        self.outbox = MqttOutbox(namespace, self.records)
         self.topics = TopicSubscriptions(namespace, self.records, self.outbox, config.queued_messages_max)
         self.queues = QueueSubscriptions(namespace, self.records, self.outbox, groups)
-        self.subscriptions: dict[str, Subscription] = {}
+        self.subscriptions: dict[str, MqttSubscription] = {}
         self.unreleased: dict[int, None] = {}  # ids of the client's QoS 2 messages that are published
         self._subscriptions_max: int = config.subscriptions_max
         self._on_end = on_end
@@ -55,14 +55,14 @@ class Session:
         self.will = None if will is None else message_from_row(will)
         self._is_stored = True
 
-    def restore_subscription(self, subscription: Subscription) -> None:
+    def restore_subscription(self, subscription: MqttSubscription) -> None:
         self.subscriptions[subscription.text] = subscription
         if subscription.kind == TOPICS:
             self.topics.add(subscription)
         else:
             self.queues.restore(subscription)
 
-    def attach(self, writer: Writer, rights: Rights) -> None:
+    def attach(self, writer: PacketWriter, rights: BrokerRights) -> None:
         """Serve a new connection, which has its CONNACK. Its user may since have lost a permission."""
         self.stop_timer()
         self.left_ms = 0
@@ -121,7 +121,7 @@ class Session:
             self.records.put(SESSION, "", row)
             self._is_stored = True
 
-    def subscribe(self, subscription: Subscription, writer: Writer, rights: Rights) -> None:
+    def subscribe(self, subscription: MqttSubscription, writer: PacketWriter, rights: BrokerRights) -> None:
         if len(self.subscriptions) >= self._subscriptions_max and subscription.text not in self.subscriptions:
             limit = self._subscriptions_max
             raise LimitReached(f"the session has {limit} subscriptions already; see mqtt.subscriptionsMax")

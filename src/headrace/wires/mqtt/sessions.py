@@ -6,12 +6,12 @@ from typing import Any
 from headrace.access.principal import Principal
 from headrace.broker.errors import AccessRefused, LimitReached
 from headrace.broker.namespace import Namespace
-from headrace.broker.shares import SHARE_RULE, Shares
+from headrace.broker.user_quotas import SHARE_RULE, UserQuotas
 from headrace.wires.mqtt import records
 from headrace.wires.mqtt.codes import ADMINISTRATIVE_ACTION, SESSION_TAKEN_OVER
 from headrace.wires.mqtt.config import MqttConfig
 from headrace.wires.mqtt.queue_subscriptions import Groups
-from headrace.wires.mqtt.session import Session
+from headrace.wires.mqtt.session import MqttSession
 from headrace.wires.mqtt.subscription import SHARE, subscription_from_row
 from headrace.wires.mqtt.topic_subscriptions import QUEUE_PREFIX
 
@@ -19,16 +19,16 @@ from headrace.wires.mqtt.topic_subscriptions import QUEUE_PREFIX
 class Sessions:
     def __init__(self, namespace: Namespace, config: MqttConfig) -> None:
         self.namespace = namespace
-        self.by_client: dict[str, Session] = {}
+        self.by_client: dict[str, MqttSession] = {}
         self._config = config
-        self._shares = Shares()
+        self._shares = UserQuotas()
         self._retained_owed: list[tuple[str, list[Any]]] = []
         self._groups = Groups(namespace, config.queued_messages_max)
         namespace.restoring = True  # a limit that was lowered since must not cost anyone a subscription
         self._restore()
         namespace.restoring = False
 
-    def claim(self, client_id: str, principal: Principal, clean_start: bool) -> Session | None:
+    def claim(self, client_id: str, principal: Principal, clean_start: bool) -> MqttSession | None:
         """Disconnect whoever has the client id (MQTT-3.1.4-3). Returns the session to resume, if any."""
         session = self.by_client.get(client_id)
         if session is None:
@@ -49,12 +49,12 @@ class Sessions:
             session.end()
         return self.by_client.get(client_id)
 
-    def create(self, client_id: str, durable: bool) -> Session:
-        session = Session(self.namespace, client_id, durable, self._config, self._groups, self._forget)
+    def create(self, client_id: str, durable: bool) -> MqttSession:
+        session = MqttSession(self.namespace, client_id, durable, self._config, self._groups, self._forget)
         self.by_client[client_id] = session
         return session
 
-    def assign(self, session: Session, user: str) -> None:
+    def assign(self, session: MqttSession, user: str) -> None:
         self._shares.add(session.user, -1)
         self._shares.add(user, 1)
         session.user = user

@@ -4,27 +4,27 @@ import logging
 
 from headrace.broker.errors import BrokerError
 from headrace.wires.mqtt import codes
-from headrace.wires.mqtt.codes import Violation
+from headrace.wires.mqtt.codes import MqttViolation
 from headrace.wires.mqtt.config import MqttConfig
 from headrace.wires.mqtt.mapping import first_values
-from headrace.wires.mqtt.packets import Filter, FilterAck, Subscribe, Unsubscribe
-from headrace.wires.mqtt.properties import Properties
+from headrace.wires.mqtt.packets import FilterAck, Subscribe, TopicFilter, Unsubscribe
+from headrace.wires.mqtt.properties import MqttProperties
 from headrace.wires.mqtt.refusals import Refusal, reason_code
 from headrace.wires.mqtt.service import MqttService
-from headrace.wires.mqtt.session import Session
-from headrace.wires.mqtt.subscription import SHARE, TOPICS, Subscription
-from headrace.wires.mqtt.writer import Writer
-from headrace.wires.rights import Rights
+from headrace.wires.mqtt.session import MqttSession
+from headrace.wires.mqtt.subscription import SHARE, TOPICS, MqttSubscription
+from headrace.wires.mqtt.writer import PacketWriter
+from headrace.wires.rights import BrokerRights
 
 log = logging.getLogger(__name__)
 
 
 def subscribe(
-    request: Subscribe, session: Session, writer: Writer, rights: Rights, service: MqttService
+    request: Subscribe, session: MqttSession, writer: PacketWriter, rights: BrokerRights, service: MqttService
 ) -> None:
     outcomes: list[int] = []
     first_cause = ""
-    owed_retained: list[Subscription] = []
+    owed_retained: list[MqttSubscription] = []
     for asked in request.filters:
         is_new = asked.text not in session.subscriptions
         try:
@@ -49,7 +49,7 @@ def subscribe(
     session.outbox.dispatch()
 
 
-def unsubscribe(request: Unsubscribe, session: Session, writer: Writer) -> None:
+def unsubscribe(request: Unsubscribe, session: MqttSession, writer: PacketWriter) -> None:
     outcomes = [
         codes.SUCCESS if session.unsubscribe(text) else codes.NO_SUBSCRIPTION_EXISTED
         for text in request.filters
@@ -57,12 +57,12 @@ def unsubscribe(request: Unsubscribe, session: Session, writer: Writer) -> None:
     writer.answer(FilterAck(codes.UNSUBACK, request.packet_id, outcomes))
 
 
-def _subscription(asked: Filter, properties: Properties, config: MqttConfig) -> Subscription:
-    subscription = Subscription(asked.text, asked.qos)
+def _subscription(asked: TopicFilter, properties: MqttProperties, config: MqttConfig) -> MqttSubscription:
+    subscription = MqttSubscription(asked.text, asked.qos)
     if subscription.filter in config.refuse_filters:
         raise Refusal(codes.FAILURE, f"{subscription.filter!r} is listed in mqtt.refuseFilters")
     if subscription.kind == SHARE and asked.no_local:  # MQTT-3.8.3-4
-        raise Violation(codes.PROTOCOL_ERROR, "a shared subscription may not have the No Local option")
+        raise MqttViolation(codes.PROTOCOL_ERROR, "a shared subscription may not have the No Local option")
     subscription.no_local = asked.no_local
     subscription.retain_as_published = asked.retain_as_published
     subscription.identifiers = properties.get("subscription_ids")

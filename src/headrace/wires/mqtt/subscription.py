@@ -3,7 +3,7 @@
 import hashlib
 from typing import Any, Final
 
-from headrace.access.readable import Readable
+from headrace.access.readable import ReadableFilter
 from headrace.wires.mqtt.addresses import PUBLISH_PREFIXES
 from headrace.wires.mqtt.codes import BAD_TOPIC_FILTER
 from headrace.wires.mqtt.refusals import Refusal
@@ -17,7 +17,7 @@ STREAM: Final = "$stream"
 NO_OFFSET: Final = -1
 
 
-class Subscription:
+class MqttSubscription:
     def __init__(self, text: str, qos: int) -> None:
         self.text = text
         self.qos = qos
@@ -26,7 +26,7 @@ class Subscription:
         self.identifiers: list[int] | None = None  # at most one
         self.arguments: dict[str, str] | None = None  # user properties, for a queue or stream
         self.offset = NO_OFFSET  # in a stream, the first message that is not yet acknowledged
-        self.readable: Readable | None = None  # if its user may read only a part of the filter
+        self.readable: ReadableFilter | None = None  # if its user may read only a part of the filter
         self.kind = TOPICS
         self.name = ""  # of the group, queue or stream
         self.filter = text
@@ -62,13 +62,13 @@ class Subscription:
         return filter_fault(self.filter)
 
 
-def subscription_from_row(row: list[Any]) -> Subscription:
-    subscription = Subscription(row[0], row[1])
+def subscription_from_row(row: list[Any]) -> MqttSubscription:
+    subscription = MqttSubscription(row[0], row[1])
     subscription.no_local = row[2]
     subscription.retain_as_published = row[3]
     subscription.identifiers = row[4]
     subscription.arguments = row[5]
     subscription.offset = row[6]
     if len(row) > 7:
-        subscription.readable = Readable(tuple(row[7]), tuple(row[8]))
+        subscription.readable = ReadableFilter(tuple(row[7]), tuple(row[8]))
     return subscription

@@ -2,13 +2,13 @@
 
 from typing import Final
 
-from headrace.broker.binding import Binding
 from headrace.broker.broker import Broker
-from headrace.broker.keys import filter_matches
 from headrace.broker.message import Message
-from headrace.wires.mqtt.session import Session
+from headrace.broker.routing.binding import Binding
+from headrace.broker.routing.keys import filter_matches
+from headrace.wires.mqtt.session import MqttSession
 from headrace.wires.mqtt.sessions import Sessions
-from headrace.wires.mqtt.subscription import Subscription
+from headrace.wires.mqtt.subscription import MqttSubscription
 from headrace.wires.mqtt.topic_subscriptions import TopicSubscriptions
 from headrace.wires.product import product_version
 
@@ -26,7 +26,7 @@ class SysTopics:
         self._started_ms = broker.runtime.clock.monotonic_ms()
         self._sent: dict[str, bytes] = {}
 
-    def send_current(self, session: Session, subscription: Subscription) -> None:
+    def send_current(self, session: MqttSession, subscription: MqttSubscription) -> None:
         if subscription.filter.startswith("$SYS/") and session.namespace.name == self._namespace:
             for message in self._messages():
                 if filter_matches(subscription.filter, message.topic):

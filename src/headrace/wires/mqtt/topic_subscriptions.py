@@ -3,21 +3,21 @@
 from typing import Final, cast
 
 from headrace.access.principal import Principal
-from headrace.access.readable import Readable
-from headrace.broker.binding import Binding, Destination, Inlet, QueueTarget
-from headrace.broker.entry import Entry
+from headrace.access.readable import ReadableFilter
 from headrace.broker.errors import AccessRefused
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
-from headrace.broker.options import QueueOptions
-from headrace.broker.queue import Queue
-from headrace.broker.retained_feed import RetainedFeed
-from headrace.broker.topic_tree import TopicTree
-from headrace.wires.mqtt.outbox import Outbox, Reader
+from headrace.broker.queues.entry import Entry
+from headrace.broker.queues.options import QueueOptions
+from headrace.broker.queues.queue import Queue
+from headrace.broker.retained.feed import RetainedFeed
+from headrace.broker.routing.binding import Binding, Destination, Inlet, QueueTarget
+from headrace.broker.routing.topic_tree import TopicTree
+from headrace.wires.mqtt.outbox import MqttOutbox, QueueReader
 from headrace.wires.mqtt.records import RETAINED_OWED, SessionRecords
-from headrace.wires.mqtt.subscription import Subscription
-from headrace.wires.mqtt.writer import Writer
-from headrace.wires.rights import Rights
+from headrace.wires.mqtt.subscription import MqttSubscription
+from headrace.wires.mqtt.writer import PacketWriter
+from headrace.wires.rights import BrokerRights
 
 QUEUE_PREFIX: Final = "$session/"
 
@@ -25,7 +25,7 @@ QUEUE_PREFIX: Final = "$session/"
 class _Tap(Inlet):
     """Takes the topics that one set of a session's subscriptions match: one copy, at the highest QoS."""
 
-    def __init__(self, owner: "TopicSubscriptions", matched: list[Subscription]) -> None:
+    def __init__(self, owner: "TopicSubscriptions", matched: list[MqttSubscription]) -> None:
         self.qos = 0
         self.retain_as_published = False
         self.no_local = False
@@ -59,7 +59,9 @@ class _Tap(Inlet):
 class _FilteredTap(Inlet):
     """For subscriptions whose user may read only a part of what they match."""
 
-    def __init__(self, owner: "TopicSubscriptions", matched: list[Subscription], part: Readable) -> None:
+    def __init__(
+        self, owner: "TopicSubscriptions", matched: list[MqttSubscription], part: ReadableFilter
+    ) -> None:
         self._owner = owner
         self._tap = _Tap(owner, matched)
         self._part = part
@@ -71,16 +73,16 @@ class _FilteredTap(Inlet):
         return not self._owner.may_read(message.topic, self._part) or self._tap.put(message)
 
 
-class _OwnReader(Reader):
-    def __init__(self, queue: Queue, owner: "TopicSubscriptions", writer: Writer) -> None:
+class _OwnReader(QueueReader):
+    def __init__(self, queue: Queue, owner: "TopicSubscriptions", writer: PacketWriter) -> None:
         super().__init__(queue, owner.outbox, writer, 2)
         self.own_queue = queue
         self._owner = owner
         self._runtime = owner.runtime
-        self._rights: Rights | None = None
+        self._rights: BrokerRights | None = None
         self._checked_until_ms = 0
 
-    def recheck(self, rights: Rights) -> None:
+    def recheck(self, rights: BrokerRights) -> None:
         """What is queued already was let in by permissions that the user may since have lost."""
         self._rights = rights
         self._checked_until_ms = self._runtime.clock.now_ms()
@@ -103,7 +105,7 @@ class _OwnReader(Reader):
 
 class TopicSubscriptions(Destination):
     def __init__(
-        self, namespace: Namespace, records: SessionRecords, outbox: Outbox, queued_max: int
+        self, namespace: Namespace, records: SessionRecords, outbox: MqttOutbox, queued_max: int
     ) -> None:
         super().__init__(records.client_id)
         self.outbox = outbox
@@ -119,20 +121,20 @@ class TopicSubscriptions(Destination):
 
     def inlet(self, matched: list[Binding]) -> Inlet:
         subscriptions = _subscriptions(matched)
-        part: Readable | None = None
+        part: ReadableFilter | None = None
         for each in subscriptions:  # each of them matches the topic, so any one can judge it
             part = each.readable
             if part is None:
                 break
         return _Tap(self, subscriptions) if part is None else _FilteredTap(self, subscriptions, part)
 
-    def may_read(self, topic: str, part: Readable) -> bool:
+    def may_read(self, topic: str, part: ReadableFilter) -> bool:
         """A connected user's permissions may have grown since the subscription."""
         if self._principal is None:
             return part.admits(topic)
         return self._principal.may("read", self._namespace.name, "topic", topic)
 
-    def add(self, subscription: Subscription) -> None:
+    def add(self, subscription: MqttSubscription) -> None:
         """It replaces any with the same filter (MQTT-3.8.4-3)."""
         if subscription.qos and self.queue is None:
             self.open_queue()
@@ -142,7 +144,7 @@ class TopicSubscriptions(Destination):
             self.identified = self.identified or TopicTree()
             self.identified.add(binding)
 
-    def remove(self, subscription: Subscription) -> None:
+    def remove(self, subscription: MqttSubscription) -> None:
         self._end_retained(subscription.filter)
         self._bind(subscription)
         self._namespace.unbind(self._namespace.topics, self, subscription.filter, is_filter=True)
@@ -153,7 +155,7 @@ class TopicSubscriptions(Destination):
         self.queue = cast(Queue, self._namespace.ensure(self.queue_name, options))
         self.attach()
 
-    def attach(self, rights: Rights | None = None) -> None:
+    def attach(self, rights: BrokerRights | None = None) -> None:
         if rights is not None:
             self._principal = rights.principal
         if self.queue is not None and self.outbox.writer is not None:
@@ -184,7 +186,7 @@ class TopicSubscriptions(Destination):
         if message.trace is not None:
             message.trace.step(f"mqtt client {self.name}", "dropped", "QoS 0, and the client is offline")
 
-    def send_retained(self, subscription: Subscription, is_recorded: bool = False) -> None:
+    def send_retained(self, subscription: MqttSubscription, is_recorded: bool = False) -> None:
         """A long run is recorded as owed, since the SUBACK is committed before its end."""
         topic_filter = subscription.filter
         self._end_retained(topic_filter)
@@ -218,7 +220,7 @@ class TopicSubscriptions(Destination):
     def _has_room(self) -> bool:
         return self.outbox.writer is None or not self.outbox.writer.link.congested
 
-    def deliver_retained(self, message: Message, subscription: Subscription) -> None:
+    def deliver_retained(self, message: Message, subscription: MqttSubscription) -> None:
         if subscription.readable is not None and not self.may_read(message.topic, subscription.readable):
             return
         if subscription.no_local and message.origin == self.name:
@@ -229,19 +231,19 @@ class TopicSubscriptions(Destination):
         elif self.outbox.writer is not None:
             self.outbox.writer.send_transient(message, True, subscription.identifiers)
 
-    def _bind(self, subscription: Subscription) -> Binding:
+    def _bind(self, subscription: MqttSubscription) -> Binding:
         """The binding for its filter, new or not, and out of `identified`."""
         binding = self._namespace.bind(self._namespace.topics, self, subscription.filter, is_filter=True)
         old = binding.options
-        if self.identified is not None and isinstance(old, Subscription) and old.identifiers is not None:
+        if self.identified is not None and isinstance(old, MqttSubscription) and old.identifiers is not None:
             self.identified.remove(binding)
         return binding
 
 
-def _subscriptions(bindings: list[Binding]) -> list[Subscription]:
-    return [cast(Subscription, binding.options) for binding in bindings]
+def _subscriptions(bindings: list[Binding]) -> list[MqttSubscription]:
+    return [cast(MqttSubscription, binding.options) for binding in bindings]
 
 
-def _identifiers(matched: list[Subscription]) -> list[int] | None:
+def _identifiers(matched: list[MqttSubscription]) -> list[int] | None:
     """MQTT-3.3.4-4"""
     return [number for each in matched if each.identifiers is not None for number in each.identifiers] or None

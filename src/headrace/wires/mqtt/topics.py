@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from headrace.broker.keys import wildcard_fault
+from headrace.broker.routing.keys import wildcard_fault
 
 LEVELS_MAX: Final = 200
 

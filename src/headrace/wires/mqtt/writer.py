@@ -11,8 +11,8 @@ from headrace.wires.mqtt.config import MqttConfig
 from headrace.wires.mqtt.encoding import encode, publish_frame
 from headrace.wires.mqtt.fields import binary, two_bytes, varint
 from headrace.wires.mqtt.mapping import legal_topic, packet_properties, seconds_left
-from headrace.wires.mqtt.packets import Ack, ConnAck, Connect, FilterAck, Signal
-from headrace.wires.mqtt.properties import Properties, encode_entries
+from headrace.wires.mqtt.packets import Ack, ConnAck, Connect, FilterAck, SimplePacket
+from headrace.wires.mqtt.properties import MqttProperties, encode_entries
 
 RETAIN: Final = 0x01
 DUP: Final = 0x08
@@ -44,7 +44,7 @@ class LastEncoded:
         self.plain_frame = None
 
 
-class Writer:
+class PacketWriter:
     def __init__(
         self,
         link: Link,
@@ -152,10 +152,10 @@ class Writer:
         """A PUBACK, PUBREC, PUBREL or PUBCOMP that reports success."""
         self._answer(_ACK_HEADERS[kind >> 4] + two_bytes(packet_id))
 
-    def answer(self, packet: Ack | ConnAck | FilterAck | Signal, reason: str = "") -> None:
+    def answer(self, packet: Ack | ConnAck | FilterAck | SimplePacket, reason: str = "") -> None:
         data = encode(packet, self.version)
         # MQTT-3.1.2-29
-        if reason and (self._wants_reasons or isinstance(packet, ConnAck | Signal)):
+        if reason and (self._wants_reasons or isinstance(packet, ConnAck | SimplePacket)):
             packet.properties["reason_string"] = reason[:_REASON_CHARS_MAX].replace("\0", " ")
             explained = encode(packet, self.version)
             if len(explained) <= self._packet_bytes_max:
@@ -181,7 +181,7 @@ class Writer:
         entries = self._last.entries
         if entries is None:
             entries = self._last.entries = encode_entries(packet_properties(message))
-        own: Properties = {}
+        own: MqttProperties = {}
         if alias:
             own["topic_alias"] = alias
         if identifiers is not None:

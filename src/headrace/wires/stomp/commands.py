@@ -4,29 +4,29 @@ from collections.abc import Callable
 from typing import Final
 
 from headrace.broker.errors import LimitReached
-from headrace.wires.client import Client
+from headrace.wires.client import BrokerClient
 from headrace.wires.deliveries import ACK, REJECT, REQUEUE
 from headrace.wires.stomp.config import StompConfig
 from headrace.wires.stomp.destinations import flag
-from headrace.wires.stomp.frames import FrameReader, StompError, escape, required
-from headrace.wires.stomp.sending import Sender
-from headrace.wires.stomp.subscriptions import Subscriptions
+from headrace.wires.stomp.frames import StompError, StompFrameReader, escape, required
+from headrace.wires.stomp.sending import StompSender
+from headrace.wires.stomp.subscriptions import StompSubscriptions
 from headrace.wires.transaction import Transaction
 
 _TRANSACTIONS_MAX: Final = 1024
 
 
-class Commands:
+class StompCommands:
     def __init__(
-        self, client: Client, config: StompConfig, version: str, fail: Callable[[str], None]
+        self, client: BrokerClient, config: StompConfig, version: str, fail: Callable[[str], None]
     ) -> None:
-        self.subscriptions = Subscriptions(client, config, version, fail)
+        self.subscriptions = StompSubscriptions(client, config, version, fail)
         self._client = client
         self._version = version
-        self._sender = Sender(client, self.subscriptions)
+        self._sender = StompSender(client, self.subscriptions)
         self._transactions: dict[str, Transaction] = {}
 
-    def run(self, frame: FrameReader, receipt: str | None) -> None:
+    def run(self, frame: StompFrameReader, receipt: str | None) -> None:
         command, headers = frame.command, frame.headers
         if command == "SEND":
             transaction = self._named_transaction(headers)

@@ -2,10 +2,10 @@
 
 from typing import Any, Final
 
-from headrace.broker.consumer import Source
 from headrace.broker.message import TOPIC_EXCHANGE, Message
-from headrace.broker.options import QueueOptions
-from headrace.wires.client import Client
+from headrace.broker.queues.consumer import MessageSource
+from headrace.broker.queues.options import QueueOptions
+from headrace.wires.client import BrokerClient
 from headrace.wires.header_text import fits_short_text
 from headrace.wires.stomp.frames import StompError
 
@@ -19,7 +19,7 @@ EXCHANGE: Final = "/exchange/"
 QUEUE_FLAGS: Final = ("durable", "auto-delete", "exclusive")
 
 
-class Target:
+class StompDestination:
     """An exchange and a key on it. A queue is a key on the default exchange."""
 
     def __init__(self, kind: str, exchange: str, key: str) -> None:
@@ -28,21 +28,21 @@ class Target:
         self.key = key
 
 
-def find_target(destination: str) -> Target | None:
+def find_target(destination: str) -> StompDestination | None:
     if not destination.startswith("/"):
-        return Target(QUEUE, "", destination)
+        return StompDestination(QUEUE, "", destination)
     if destination.startswith(TOPIC):
-        return Target(TOPIC, TOPIC_EXCHANGE, destination.removeprefix(TOPIC))
+        return StompDestination(TOPIC, TOPIC_EXCHANGE, destination.removeprefix(TOPIC))
     if destination.startswith(EXCHANGE):
         exchange, _, key = destination.removeprefix(EXCHANGE).partition("/")
-        return Target(EXCHANGE, exchange, key)
+        return StompDestination(EXCHANGE, exchange, key)
     for kind in (QUEUE, EXISTING_QUEUE, REPLY_QUEUE):
         if destination.startswith(kind):
-            return Target(kind, "", destination.removeprefix(kind))
+            return StompDestination(kind, "", destination.removeprefix(kind))
     return None
 
 
-def parse_target(destination: str) -> Target:
+def parse_target(destination: str) -> StompDestination:
     target = find_target(destination)
     if destination.startswith(TEMP_QUEUE):
         raise StompError(f"'{destination[:100]}' can only be a reply-to header, which also subscribes to it")
@@ -75,8 +75,8 @@ def flag(headers: dict[str, str], name: str, default: bool) -> bool:
 
 
 def declare_queue(
-    client: Client, name: str, headers: dict[str, str], arguments: dict[str, Any], durable: bool
-) -> Source:
+    client: BrokerClient, name: str, headers: dict[str, str], arguments: dict[str, Any], durable: bool
+) -> MessageSource:
     """A queue that exists is used as it is, unless the frame says what it should be like."""
     namespace = client.namespace
     if name in namespace.sources and not arguments and headers.keys().isdisjoint(QUEUE_FLAGS):

@@ -3,7 +3,7 @@
 import re
 from typing import Final
 
-from headrace.wires.unparsed import Unparsed
+from headrace.wires.receive_buffer import ReceiveBuffer
 
 V1_0: Final = "1.0"
 V1_1: Final = "1.1"
@@ -19,17 +19,17 @@ class StompError(Exception):
     """A client's mistake. It is answered with ERROR, and the connection is closed."""
 
 
-class FrameReader:
+class StompFrameReader:
     """After `advance` has returned True, the frame is in `command`, `headers` and `body`."""
 
-    def __init__(self, unparsed: Unparsed, head_bytes_max: int, body_bytes_max: int) -> None:
+    def __init__(self, buffer: ReceiveBuffer, head_bytes_max: int, body_bytes_max: int) -> None:
         self.version = V1_0  # CONNECT is never escaped, and neither is 1.0
         self.body_bytes_max = body_bytes_max
         self.command = ""
         self.headers: dict[str, str] = {}
         self.head_bytes = 0
         self.body = b""
-        self._unparsed = unparsed
+        self._buffer = buffer
         self._head_bytes_max = head_bytes_max
         self._in_body = False
         self._length = _UNTIL_NUL
@@ -43,14 +43,14 @@ class FrameReader:
         return True
 
     def _read_head(self) -> bool:
-        unparsed = self._unparsed
-        data = unparsed.data
-        at = unparsed.at
+        buffer = self._buffer
+        data = buffer.data
+        at = buffer.at
         while at < len(data) and (data[at] == 10 or data[at] == 13):  # heart-beats
             at += 1
-        unparsed.at = at
+        buffer.at = at
         if at == len(data):
-            unparsed.wait_for(0)
+            buffer.wait_for(0)
             return False
         self.headers = {}
         limit = at + self._head_bytes_max
@@ -66,10 +66,10 @@ class FrameReader:
                 raise StompError("a frame ends before the empty line that must follow its headers")
             if len(data) >= limit:
                 raise StompError(f"the headers are over {self._head_bytes_max} bytes; see headerBytesMax")
-            unparsed.wait_for(0)
+            buffer.wait_for(0)
             return False
         self._parse_head(data[at:end])
-        unparsed.at = end + (3 if end_with_cr >= 0 else 2)
+        buffer.at = end + (3 if end_with_cr >= 0 else 2)
         return True
 
     def _parse_head(self, head: bytes) -> None:
@@ -100,9 +100,9 @@ class FrameReader:
         self._length = _UNTIL_NUL if length is None else count_of("content-length", length)
 
     def _read_body(self) -> bool:
-        unparsed = self._unparsed
-        data = unparsed.data
-        at = unparsed.at
+        buffer = self._buffer
+        data = buffer.data
+        at = buffer.at
         limit = self.body_bytes_max
         if self._length > limit:
             raise StompError(f"message size {self._length} is larger than the limit of {limit} bytes")
@@ -111,17 +111,17 @@ class FrameReader:
             if end < 0:
                 if len(data) - at > limit:
                     raise StompError(f"a message is larger than the limit of {limit} bytes")
-                unparsed.wait_for(limit + 1, b"\x00")
+                buffer.wait_for(limit + 1, b"\x00")
                 return False
         else:
             end = at + self._length
             if end >= len(data):
-                unparsed.wait_for(self._length + 1)
+                buffer.wait_for(self._length + 1)
                 return False
             if data[end] != 0:
                 raise StompError(f"no NUL follows the {self._length} bytes that content-length gives")
         self.body = data[at:end]
-        unparsed.at = end + 1
+        buffer.at = end + 1
         return True
 
 

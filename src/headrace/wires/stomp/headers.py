@@ -2,9 +2,9 @@
 
 from typing import Any, Final
 
-from headrace.broker.keys import swap_separators
 from headrace.broker.message import TOPIC_EXCHANGE, Message
 from headrace.broker.properties import Properties
+from headrace.broker.routing.keys import swap_separators
 from headrace.wires.header_text import (
     REPLY_TOPIC_HEADER,
     as_text,

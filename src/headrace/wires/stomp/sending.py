@@ -1,14 +1,14 @@
 """SEND. A run of frames with the same headers is interpreted once."""
 
-from headrace.broker.consumer import Source
 from headrace.broker.errors import LimitReached
-from headrace.broker.exchange import Exchange
-from headrace.broker.keys import swap_separators
 from headrace.broker.message import Message
-from headrace.broker.options import arguments_from_text
 from headrace.broker.properties import Properties
 from headrace.broker.publishing import REFUSED
-from headrace.wires.client import Client
+from headrace.broker.queues.consumer import MessageSource
+from headrace.broker.queues.options import arguments_from_text
+from headrace.broker.routing.exchange import Exchange
+from headrace.broker.routing.keys import swap_separators
+from headrace.wires.client import BrokerClient
 from headrace.wires.stomp.destinations import (
     EXISTING_QUEUE,
     QUEUE,
@@ -20,17 +20,17 @@ from headrace.wires.stomp.destinations import (
 )
 from headrace.wires.stomp.frames import required
 from headrace.wires.stomp.headers import read_properties
-from headrace.wires.stomp.subscriptions import Subscriptions
+from headrace.wires.stomp.subscriptions import StompSubscriptions
 from headrace.wires.transaction import Transaction
 
 
-class Sender:
-    def __init__(self, client: Client, subscriptions: Subscriptions) -> None:
+class StompSender:
+    def __init__(self, client: BrokerClient, subscriptions: StompSubscriptions) -> None:
         self._client = client
         self._subscriptions = subscriptions
         self._headers: dict[str, str] | None = None  # those that the members below were read from
         self._exchange: Exchange = client.namespace.default_exchange
-        self._queue: Source | None = None
+        self._queue: MessageSource | None = None
         self._topic = ""
         self._qos = 0
         self._properties: Properties | None = None

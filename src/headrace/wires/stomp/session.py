@@ -9,9 +9,9 @@ from headrace.broker.errors import BrokerError
 from headrace.wires.framed_session import FramedSession
 from headrace.wires.link import Link
 from headrace.wires.product import PRODUCT, product_version
-from headrace.wires.stomp.commands import Commands
+from headrace.wires.stomp.commands import StompCommands
 from headrace.wires.stomp.config import StompConfig
-from headrace.wires.stomp.frames import V1_0, V1_1, V1_2, FrameReader, StompError, count_of, encode_frame
+from headrace.wires.stomp.frames import V1_0, V1_1, V1_2, StompError, StompFrameReader, count_of, encode_frame
 
 _VERSIONS: Final = (V1_0, V1_1, V1_2)
 _HEARTBEAT_MS_MAX: Final = 86_400_000
@@ -21,8 +21,8 @@ class StompSession(FramedSession):
     def __init__(self, link: Link, config: StompConfig, broker: Broker, logins: Logins) -> None:
         super().__init__(link, broker, logins, config.connect_timeout_seconds)
         self._config = config
-        self._reader = FrameReader(self.unparsed, config.header_bytes_max, config.header_bytes_max)
-        self._commands: Commands | None = None
+        self._reader = StompFrameReader(self.buffer, config.header_bytes_max, config.header_bytes_max)
+        self._commands: StompCommands | None = None
         self._name = ""
 
     def read_frames(self) -> None:
@@ -100,7 +100,7 @@ class StompSession(FramedSession):
             headers.get("login", ""), headers.get("passcode", "").encode(), client_id=self._name
         )
 
-    def _enter(self, principal: Verdict, host: str, version: str) -> Commands | None:
+    def _enter(self, principal: Verdict, host: str, version: str) -> StompCommands | None:
         config = self._config
         # Many clients send the server's address as the host, so an unknown one is no mistake.
         namespace = self.broker.namespaces.get(host) or self.broker.namespaces[config.namespace]
@@ -114,7 +114,7 @@ class StompSession(FramedSession):
             )
             self._reader.version = version
             self._reader.body_bytes_max = client.body_bytes_max
-            self._commands = Commands(client, config, version, self.stop)
+            self._commands = StompCommands(client, config, version, self.stop)
         return self._commands
 
     def _refuse(self, cause: str, more: dict[str, str]) -> None:

@@ -2,21 +2,27 @@
 
 from collections.abc import Callable
 
-from headrace.broker.consumer import Source
-from headrace.broker.entry import Entry
 from headrace.broker.message import Message
 from headrace.broker.properties import Properties
-from headrace.wires.client import Client
+from headrace.broker.queues.consumer import MessageSource
+from headrace.broker.queues.entry import Entry
+from headrace.wires.client import BrokerClient
 from headrace.wires.deliveries import ClientConsumer, Unacked
 from headrace.wires.stomp.frames import V1_2, escape, header_lines
 from headrace.wires.stomp.headers import message_headers
 
 
-class Subscription(ClientConsumer):
+class StompSubscription(ClientConsumer):
     """A delivery's id is `key`, a dash and its tag, so an ACK needs no other header."""
 
     def __init__(
-        self, source: Source, client: Client, name: str, key: str, version: str, fail: Callable[[str], None]
+        self,
+        source: MessageSource,
+        client: BrokerClient,
+        name: str,
+        key: str,
+        version: str,
+        fail: Callable[[str], None],
     ) -> None:
         super().__init__(source, client, Unacked(client), "stomp")
         self.name = name

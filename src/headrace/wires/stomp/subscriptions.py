@@ -5,40 +5,47 @@ import secrets
 from collections.abc import Callable
 from typing import Any, Final
 
-from headrace.broker.binding import Binding
-from headrace.broker.consumer import Source
-from headrace.broker.consumer_options import consumer_options_from_text, subscriber_queue_arguments
 from headrace.broker.errors import LimitReached
 from headrace.broker.message import TOPIC_EXCHANGE, Message
-from headrace.broker.options import QueueOptions, whole_number
-from headrace.broker.retained_feed import RetainedFeed
-from headrace.broker.topic_tree import TopicTree
-from headrace.wires.client import Client
+from headrace.broker.queues.consumer import MessageSource
+from headrace.broker.queues.consumer_options import consumer_options_from_text, subscriber_queue_arguments
+from headrace.broker.queues.options import QueueOptions, whole_number
+from headrace.broker.retained.feed import RetainedFeed
+from headrace.broker.routing.binding import Binding
+from headrace.broker.routing.topic_tree import TopicTree
+from headrace.wires.client import BrokerClient
 from headrace.wires.rights import covering_filter
 from headrace.wires.stomp.config import StompConfig
-from headrace.wires.stomp.destinations import QUEUE, REPLY_QUEUE, Target, declare_queue, flag, parse_target
+from headrace.wires.stomp.destinations import (
+    QUEUE,
+    REPLY_QUEUE,
+    StompDestination,
+    declare_queue,
+    flag,
+    parse_target,
+)
 from headrace.wires.stomp.frames import V1_0, StompError, count_of, required
-from headrace.wires.stomp.subscription import Subscription
+from headrace.wires.stomp.subscription import StompSubscription
 from headrace.wires.transaction import Transaction
 
 _ACK_MODES: Final = ("auto", "client", "client-individual")
 
 
-class Subscriptions:
+class StompSubscriptions:
     def __init__(
-        self, client: Client, config: StompConfig, version: str, fail: Callable[[str], None]
+        self, client: BrokerClient, config: StompConfig, version: str, fail: Callable[[str], None]
     ) -> None:
         self.session_id = secrets.token_hex(6)
-        self.by_name: dict[str, Subscription] = {}
+        self.by_name: dict[str, StompSubscription] = {}
         self._client = client
         self._config = config
         self._version = version
         self._fail = fail
-        self._by_key: dict[str, Subscription] = {}  # with those that have ended but await answers
-        self._ended: list[Subscription] = []
+        self._by_key: dict[str, StompSubscription] = {}  # with those that have ended but await answers
+        self._ended: list[StompSubscription] = []
         self._made = 0
 
-    def subscribe(self, headers: dict[str, str]) -> Source:
+    def subscribe(self, headers: dict[str, str]) -> MessageSource:
         """Deliveries begin when the returned source is told to `dispatch`."""
         target = parse_target(required(headers, "destination"))
         name = self._name(headers)
@@ -103,7 +110,7 @@ class Subscriptions:
             subscription.leave()
             subscription.unacked.requeue_all()
 
-    def _keep_for_answers(self, ended: Subscription) -> bool:
+    def _keep_for_answers(self, ended: StompSubscription) -> bool:
         if not ended.unacked.count():
             del self._by_key[ended.key]
         return ended.key in self._by_key
@@ -118,23 +125,23 @@ class Subscriptions:
         if len(self._by_key) >= limit:
             raise LimitReached(f"there are {limit} subscriptions already; see stomp.subscriptionsMax")
 
-    def _new(self, source: Source, name: str) -> Subscription:
+    def _new(self, source: MessageSource, name: str) -> StompSubscription:
         self._made += 1
         key = f"{self.session_id}-{self._made}"
-        return Subscription(source, self._client, name, key, self._version, self._fail)
+        return StompSubscription(source, self._client, name, key, self._version, self._fail)
 
-    def _start(self, subscription: Subscription) -> None:
+    def _start(self, subscription: StompSubscription) -> None:
         subscription.source.subscribe(subscription)
         self.by_name[subscription.name] = self._by_key[subscription.key] = subscription
 
-    def _queue(self, target: Target, headers: dict[str, str]) -> Source:
+    def _queue(self, target: StompDestination, headers: dict[str, str]) -> MessageSource:
         client = self._client
         client.rights.require_consume(target.key)
         if target.kind == QUEUE:
             return declare_queue(client, target.key, headers, subscriber_queue_arguments(headers), True)
         return client.namespace.source(target.key, client)
 
-    def _bound_queue(self, target: Target, headers: dict[str, str]) -> Source:
+    def _bound_queue(self, target: StompDestination, headers: dict[str, str]) -> MessageSource:
         client = self._client
         client.rights.require_listen(target.exchange, target.key)
         exchange = client.namespace.exchange(target.exchange)
@@ -152,12 +159,12 @@ class Subscriptions:
         client.namespace.bind(exchange, source, target.key)
         return source
 
-    def _private_queue(self, arguments: dict[str, Any]) -> Source:
+    def _private_queue(self, arguments: dict[str, Any]) -> MessageSource:
         options = QueueOptions({"x-max-length": self._config.queued_messages_max, **arguments}, False, True)
         self._client.rights.require_declare_queue("", options, True)
         return self._client.namespace.declare("", options, self._client, True)
 
-    def _add_retained(self, source: Source, key: str) -> None:
+    def _add_retained(self, source: MessageSource, key: str) -> None:
         exact = TopicTree()
         exact.add(Binding(TOPIC_EXCHANGE, source, key, None, False))
 

@@ -9,7 +9,15 @@ from typing import Any, Final, NamedTuple
 from headrace.routes.scripts.rhai.library.builtin import Builtin, Effect
 from headrace.routes.scripts.rhai.library.table import PROPERTIES, Overloads
 from headrace.routes.scripts.rhai.operators import BINARY, element, position
-from headrace.routes.scripts.rhai.values import SCANNED_PER_STEP, Fault, Function, Run, text, truth, type_name
+from headrace.routes.scripts.rhai.values import (
+    SCANNED_PER_STEP,
+    Function,
+    RhaiError,
+    ScriptRun,
+    text,
+    truth,
+    type_name,
+)
 
 Frame = list[Any]
 Code = Callable[[Frame], Any]
@@ -21,7 +29,7 @@ class Absent(Exception):
     """`?.` met `()`."""
 
 
-class Place(NamedTuple):
+class LValue(NamedTuple):
     """A variable, or a part of one, that can be changed."""
 
     slot: int
@@ -32,7 +40,7 @@ class Place(NamedTuple):
         """The container that holds the place, now owned by the run, and its key there."""
         if not self.keys:
             return frame, self.slot
-        run: Run = frame[0]
+        run: ScriptRun = frame[0]
         holder, key = frame, self.slot
         for inner_key, optional in zip([code(frame) for code in self.keys], self.optional, strict=True):
             container = _held(holder, key)
@@ -40,7 +48,7 @@ class Place(NamedTuple):
                 raise Absent
             inner_key = position(container, inner_key)
             if isinstance(container, str):
-                raise Fault("a string cannot be changed through an index")
+                raise RhaiError("a string cannot be changed through an index")
             container = holder[key] = run.own(container)
             holder, key = container, inner_key
         return holder, key
@@ -52,7 +60,7 @@ def _held(holder: Any, key: Any) -> Any:
 
 def shared(borrowed: Code) -> Code:
     def code(frame: Frame) -> Any:
-        run: Run = frame[0]
+        run: ScriptRun = frame[0]
         value = borrowed(frame)
         return run.share(value) if run.owned else value
 
@@ -87,7 +95,7 @@ def property_of(target: Code, name: str) -> Code:
         if type(value) is dict:
             return value.get(name)
         if getters is None:
-            raise Fault(f"{type_name(value)} has no property `{name}`")
+            raise RhaiError(f"{type_name(value)} has no property `{name}`")
         return _read(frame[0], getters.choose([value]), [value])
 
     return code
@@ -99,7 +107,7 @@ def element_of(target: Code, key: Code) -> Code:
 
 def template(parts: list[Code]) -> Code:
     def code(frame: Frame) -> str:
-        run: Run = frame[0]
+        run: ScriptRun = frame[0]
         return "".join([run.made(text(run, part(frame))) for part in parts])
 
     return code
@@ -116,11 +124,11 @@ def binary(symbol: str, left: Code, right: Code) -> Code:
     return lambda frame: operator(frame[0], left(frame), right(frame))
 
 
-def assignment(place: Place, symbol: str, value: Code) -> Code:
+def assignment(place: LValue, symbol: str, value: Code) -> Code:
     operator = BINARY.get(symbol)
 
     def code(frame: Frame) -> None:
-        run: Run = frame[0]
+        run: ScriptRun = frame[0]
         new = value(frame)
         holder, key = place.locate(frame)
         if operator is not None:
@@ -138,7 +146,7 @@ def assignment(place: Place, symbol: str, value: Code) -> Code:
     return code
 
 
-def _read(run: Run, builtin: Builtin, values: list[Any]) -> Any:
+def _read(run: ScriptRun, builtin: Builtin, values: list[Any]) -> Any:
     if builtin.effect is Effect.PEEKS or not values:
         return builtin.call(run, *values)
     first = run.share(values[0])
@@ -158,10 +166,10 @@ def reading_call(overloads: Overloads, arguments: list[Code]) -> Code:
     return code
 
 
-def changing_call(overloads: Overloads, receiver: Place | Code, others: list[Code], optional: bool) -> Code:
+def changing_call(overloads: Overloads, receiver: LValue | Code, others: list[Code], optional: bool) -> Code:
     def code(frame: Frame) -> Any:
-        run: Run = frame[0]
-        if isinstance(receiver, Place):
+        run: ScriptRun = frame[0]
+        if isinstance(receiver, LValue):
             values = [other(frame) for other in others]  # first, since they may share the receiver
             holder, key = receiver.locate(frame)
         else:
@@ -175,7 +183,7 @@ def changing_call(overloads: Overloads, receiver: Place | Code, others: list[Cod
             holder[key] = values[0] = run.own(values[0])
             return run.share(builtin.call(run, *values))
         new, result = _read(run, builtin, values)
-        if isinstance(receiver, Place) and Function in builtin.types:  # the closure may have moved it
+        if isinstance(receiver, LValue) and Function in builtin.types:  # the closure may have moved it
             holder, key = receiver.locate(frame)
         holder[key] = new
         return result

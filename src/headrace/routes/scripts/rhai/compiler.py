@@ -6,12 +6,12 @@ from typing import Any, Final
 
 from headrace.routes.scripts.rhai import code, control
 from headrace.routes.scripts.rhai import syntax as ast
-from headrace.routes.scripts.rhai.code import Code, Place
+from headrace.routes.scripts.rhai.code import Code, LValue
 from headrace.routes.scripts.rhai.control import Routine
 from headrace.routes.scripts.rhai.library.builtin import Effect
 from headrace.routes.scripts.rhai.library.table import Overloads
 from headrace.routes.scripts.rhai.operators import unary
-from headrace.routes.scripts.rhai.scope import Declared, Scope
+from headrace.routes.scripts.rhai.scope import Declared, LexicalScope
 from headrace.routes.scripts.rhai.values import Function
 
 Routines = dict[tuple[str, int], Routine]  # by name and number of parameters
@@ -28,8 +28,8 @@ def compile_program(program: ast.Program, variables: Iterable[str]) -> tuple[Rou
             raise definition.at.error(f"the function `{definition.name}` is defined twice")
         routines[signature] = Routine()
     for definition, routine in zip(program.definitions, routines.values(), strict=True):
-        _Compiler(routines, Scope(definition.parameters)).fill(routine, definition.body)
-    main, scope = Routine(), Scope(variables)
+        _Compiler(routines, LexicalScope(definition.parameters)).fill(routine, definition.body)
+    main, scope = Routine(), LexicalScope(variables)
     _Compiler(routines, scope).fill(main, program.body)
     return main, scope.used
 
@@ -39,25 +39,25 @@ def _constant(value: Any) -> Code:
 
 
 class _Compiler:
-    def __init__(self, routines: Routines, scope: Scope) -> None:
+    def __init__(self, routines: Routines, scope: LexicalScope) -> None:
         self._routines = routines
         self._scope = scope
         self._steps = 0  # the nodes so far of the innermost block, each of which costs a step
         self._depth = 0
         self._in_loop = False
 
-    def fill(self, routine: Routine, body: ast.Block) -> None:
+    def fill(self, routine: Routine, body: ast.CodeBlock) -> None:
         routine.body = self._block(body)
         routine.slots = self._scope.slots
 
-    def _value(self, node: ast.Node) -> Code:
+    def _value(self, node: ast.SyntaxNode) -> Code:
         borrowed = self._borrowed(node)
-        return code.shared(borrowed) if isinstance(node, ast.Variable | ast.Member) else borrowed
+        return code.shared(borrowed) if isinstance(node, ast.VariableRef | ast.MemberAccess) else borrowed
 
-    def _values(self, nodes: list[ast.Node]) -> list[Code]:
+    def _values(self, nodes: list[ast.SyntaxNode]) -> list[Code]:
         return [self._value(node) for node in nodes]
 
-    def _borrowed(self, node: ast.Node, optional: bool = False) -> Code:
+    def _borrowed(self, node: ast.SyntaxNode, optional: bool = False) -> Code:
         """For a value that is only looked at, and so need not be copied before it is next changed."""
         self._steps += 1
         self._depth += 1
@@ -67,7 +67,7 @@ class _Compiler:
         self._depth -= 1
         return code.present(compiled) if optional else compiled
 
-    def _expression(self, node: ast.Node) -> Code | None:
+    def _expression(self, node: ast.SyntaxNode) -> Code | None:
         match node:
             case ast.Literal(_, value):
                 return _constant(value)
@@ -77,17 +77,17 @@ class _Compiler:
             case ast.MapLiteral(_, nodes_by_key):
                 entries = [(key, self._value(entry)) for key, entry in nodes_by_key.items()]
                 return lambda frame: frame[0].made({key: entry(frame) for key, entry in entries})
-            case ast.Template(_, parts):
+            case ast.Interpolation(_, parts):
                 return code.template(self._values(parts))
-            case ast.Variable():
+            case ast.VariableRef():
                 return self._variable(node)
-            case ast.Member(_, target, ast.Literal(_, name), True, optional):
+            case ast.MemberAccess(_, target, ast.Literal(_, name), True, optional):
                 return code.property_of(self._borrowed(target, optional), name)
-            case ast.Member(_, target, key, _, optional):
+            case ast.MemberAccess(_, target, key, _, optional):
                 return code.element_of(self._borrowed(target, optional), self._value(key))
             case ast.OptionalChain(_, chain):
                 return code.unless_absent(self._value(chain))
-            case ast.Call():
+            case ast.FunctionCall():
                 return self._call(node)
             case ast.Unary(_, symbol, inner):
                 operand = self._borrowed(inner)
@@ -99,11 +99,11 @@ class _Compiler:
                 return self._closure(node)
         return None
 
-    def _statement(self, node: ast.Node) -> Code:
+    def _statement(self, node: ast.SyntaxNode) -> Code:
         match node:
             case ast.Let(_, name, initial, constant):
                 value = self._value(initial)
-                return code.assignment(Place(self._scope.declare(name, constant)), "", value)
+                return code.assignment(LValue(self._scope.declare(name, constant)), "", value)
             case ast.Assign(at, ast.OptionalChain(_, target), symbol, new):
                 return code.unless_absent(self._statement(ast.Assign(at, target, symbol, new)))
             case ast.Assign(at, target, symbol, new):
@@ -119,7 +119,7 @@ class _Compiler:
             case ast.Switch():
                 return self._switch(node)
             case ast.While(at, condition, body, body_first):
-                test = self._block(ast.Block(at, [condition]))
+                test = self._block(ast.CodeBlock(at, [condition]))
                 return control.repetition(test, self._loop_body(body), body_first)
             case ast.For(_, names, source, body):
                 items = self._value(source)
@@ -134,17 +134,17 @@ class _Compiler:
                 attempted = self._block(body)
                 with self._scope.block():
                     return control.attempt(attempted, self._scope.declare(caught), self._block(handler))
-        assert isinstance(node, ast.Block)
+        assert isinstance(node, ast.CodeBlock)
         return self._block(node)
 
-    def _block(self, node: ast.Block) -> Code:
+    def _block(self, node: ast.CodeBlock) -> Code:
         outer_steps, self._steps = self._steps, 1
         with self._scope.block():
             statements = [(self._value(statement), str(statement.at)) for statement in node.statements]
         steps, self._steps = self._steps, outer_steps
         return control.block(statements, steps)
 
-    def _loop_body(self, body: ast.Block, in_loop: bool = True) -> Code:
+    def _loop_body(self, body: ast.CodeBlock, in_loop: bool = True) -> Code:
         was_in_loop, self._in_loop = self._in_loop, in_loop
         compiled = self._block(body)
         self._in_loop = was_in_loop
@@ -158,13 +158,13 @@ class _Compiler:
             body = self._loop_body(node.body, in_loop=False)
         return control.closure(len(node.parameters), slice(first_slot, self._scope.slots + 1), body)
 
-    def _declared(self, node: ast.Variable) -> Declared:
+    def _declared(self, node: ast.VariableRef) -> Declared:
         declared = self._scope.find(node.name)
         if declared is None:
             raise node.at.error(f"there is no variable `{node.name}` here")
         return declared
 
-    def _variable(self, node: ast.Variable) -> Code:
+    def _variable(self, node: ast.VariableRef) -> Code:
         named = [(arity, each) for (name, arity), each in self._routines.items() if name == node.name]
         if len(named) == 1 and self._scope.find(node.name) is None:
             arity, routine = named[0]
@@ -172,23 +172,23 @@ class _Compiler:
         slot = self._declared(node).slot
         return lambda frame: frame[slot]
 
-    def _place(self, node: ast.Node) -> Place | None:
-        links: list[ast.Member] = []
-        while isinstance(node, ast.Member):
+    def _place(self, node: ast.SyntaxNode) -> LValue | None:
+        links: list[ast.MemberAccess] = []
+        while isinstance(node, ast.MemberAccess):
             links.insert(0, node)
             node = node.target
-        if not isinstance(node, ast.Variable):
+        if not isinstance(node, ast.VariableRef):
             return None
         slot, constant = self._declared(node)
         if constant:
             raise node.at.error(f"the constant `{node.name}` cannot be changed")
         if len(links) > TREE_DEPTH_MAX:
             raise node.at.error(f"this path is more than {TREE_DEPTH_MAX} members deep")
-        return Place(
+        return LValue(
             slot, tuple(self._value(link.key) for link in links), tuple(link.optional for link in links)
         )
 
-    def _call(self, node: ast.Call) -> Code:
+    def _call(self, node: ast.FunctionCall) -> Code:
         count = len(node.arguments)
         routine = None if node.dotted else self._routines.get((node.name, count))
         if routine is not None:
@@ -210,7 +210,7 @@ class _Compiler:
     def _switch(self, node: ast.Switch) -> Code:
         subject, cases, otherwise = self._value(node.subject), [], _constant(None)
         for case in node.cases:
-            body = self._block(ast.Block(case.body.at, [case.body]))
+            body = self._block(ast.CodeBlock(case.body.at, [case.body]))
             if case.values:
                 guard = _constant(True) if case.guard is None else self._value(case.guard)
                 cases.append(([self._case_value(value) for value in case.values], guard, body))
@@ -218,7 +218,7 @@ class _Compiler:
                 otherwise = body
         return control.switch(subject, cases, otherwise)
 
-    def _case_value(self, node: ast.Node) -> Code:
+    def _case_value(self, node: ast.SyntaxNode) -> Code:
         match node:
             case ast.Binary(_, ".." | "..=" as symbol, ast.Literal(_, int(start)), ast.Literal(_, int(end))):
                 self._steps += 1
@@ -228,7 +228,7 @@ class _Compiler:
         return self._value(node)
 
 
-def _is_literal(node: ast.Node) -> bool:
+def _is_literal(node: ast.SyntaxNode) -> bool:
     if isinstance(node, ast.ArrayLiteral):
         return all(map(_is_literal, node.items))
     if isinstance(node, ast.MapLiteral):

@@ -6,9 +6,9 @@ from headrace.routes.scripts.rhai.code import Code, Frame
 from headrace.routes.scripts.rhai.values import (
     CALL_DEPTH_MAX,
     Char,
-    Fault,
     Function,
-    Run,
+    RhaiError,
+    ScriptRun,
     equal,
     text,
     truth,
@@ -38,7 +38,7 @@ def block(statements: list[tuple[Code, str]], steps: int) -> Code:
         for statement, where in statements:
             try:
                 value = statement(frame)
-            except Fault as fault:
+            except RhaiError as fault:
                 fault.where = fault.where or where
                 raise
         return value
@@ -70,11 +70,11 @@ def switch(subject: Code, cases: list[tuple[list[Code], Code, Code]], otherwise:
     return code
 
 
-def _is_same(run: Run, value: Any, wanted: Any) -> bool:
+def _is_same(run: ScriptRun, value: Any, wanted: Any) -> bool:
     return type(value) is type(wanted) and equal(run, value, wanted)
 
 
-def _is_within(run: Run, value: Any, wanted: Any) -> bool:
+def _is_within(run: ScriptRun, value: Any, wanted: Any) -> bool:
     if type(wanted) is not tuple or type(value) not in (int, float):
         return False
     start, end, inclusive = wanted
@@ -103,7 +103,7 @@ def iteration(items: Code, slots: list[int], body: Code) -> Code:
     def code(frame: Frame) -> Any:
         source = items(frame)
         if type(source) not in (list, range, str):
-            raise Fault(f"`for` cannot go through {type_name(source)}")
+            raise RhaiError(f"`for` cannot go through {type_name(source)}")
         for index, item in enumerate(map(Char, source) if type(source) is str else source):
             frame[item_slot] = item
             if index_slot is not None:
@@ -126,7 +126,7 @@ def jump(keyword: str, value: Code) -> Code:
         result = value(frame)
         if signal is not None:
             raise signal(result)
-        fault = Fault(f"thrown: {text(frame[0], result)[:200]}")
+        fault = RhaiError(f"thrown: {text(frame[0], result)[:200]}")
         fault.caught = result
         raise fault
 
@@ -137,7 +137,7 @@ def attempt(body: Code, slot: int, handler: Code) -> Code:
     def code(frame: Frame) -> Any:
         try:
             return body(frame)
-        except Fault as fault:
+        except RhaiError as fault:
             frame[slot] = frame[0].made(fault.caught)
         handler(frame)
         return None
@@ -146,7 +146,7 @@ def attempt(body: Code, slot: int, handler: Code) -> Code:
 
 
 def enter(body: Code, frame: Frame) -> Any:
-    run: Run = frame[0]
+    run: ScriptRun = frame[0]
     if run.depth > CALL_DEPTH_MAX:
         raise LimitError(f"stopped at a depth of {CALL_DEPTH_MAX} calls")
     run.depth += 1
@@ -164,7 +164,7 @@ class Routine:
     body: Code
     slots: int
 
-    def call(self, run: Run, *arguments: Any) -> Any:
+    def call(self, run: ScriptRun, *arguments: Any) -> Any:
         run.spend(self.slots // 8)
         return enter(self.body, [run, *arguments, *[None] * (self.slots - len(arguments))])
 

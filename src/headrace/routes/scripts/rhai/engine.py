@@ -5,7 +5,7 @@ from typing import Any
 
 from headrace.routes.scripts.rhai.compiler import compile_program
 from headrace.routes.scripts.rhai.parser import parse
-from headrace.routes.scripts.rhai.values import Fault, Run
+from headrace.routes.scripts.rhai.values import RhaiError, ScriptRun
 from headrace.routes.scripts.script import LimitError, Limits, ScriptError, as_json
 
 
@@ -24,8 +24,8 @@ class RhaiScript:
 
     def _run(self, variables: Mapping[str, Any]) -> Any:
         try:
-            return self._main.call(Run(self._limits), *map(variables.get, self._offered))
-        except Fault as fault:
+            return self._main.call(ScriptRun(self._limits), *map(variables.get, self._offered))
+        except RhaiError as fault:
             raise ScriptError(f"{fault.where}: {fault.cause}") from None
         except OverflowError:  # JSON can spell an integer that no float holds
             raise ScriptError("a number is too large to calculate with") from None

@@ -34,7 +34,7 @@ _ESCAPE: Final = re.compile(r'""|\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]
 _ESCAPED: Final = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", '"': '"', "'": "'"}
 
 
-class Position(NamedTuple):
+class SourcePosition(NamedTuple):
     line: int
     column: int
 
@@ -48,7 +48,7 @@ class Position(NamedTuple):
 class Token(NamedTuple):
     kind: str
     value: Any
-    at: Position
+    at: SourcePosition
 
 
 def tokens(source: str) -> list[Token]:
@@ -59,7 +59,7 @@ class _Lexer:
     def __init__(self, source: str) -> None:
         self._source = source
         self._offset = 0
-        self._at = Position(1, 1)
+        self._at = SourcePosition(1, 1)
         self._tokens: list[Token] = []
         self._braces: list[str] = []  # the open ones; closing a "${" resumes a template
 
@@ -93,9 +93,9 @@ class _Lexer:
     def _skip(self, text: str) -> None:
         self._offset += len(text)
         if "\n" in text:
-            self._at = Position(self._at.line + text.count("\n"), len(text) - text.rindex("\n"))
+            self._at = SourcePosition(self._at.line + text.count("\n"), len(text) - text.rindex("\n"))
         else:
-            self._at = Position(self._at.line, self._at.column + len(text))
+            self._at = SourcePosition(self._at.line, self._at.column + len(text))
 
     def _emit(self, kind: str, text: str, value: Any = None) -> None:
         self._tokens.append(Token(kind, value, self._at))

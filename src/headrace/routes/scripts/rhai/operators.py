@@ -8,8 +8,8 @@ from typing import Any, Final
 from headrace.routes.scripts.rhai.values import (
     SCANNED_PER_STEP,
     Char,
-    Fault,
-    Run,
+    RhaiError,
+    ScriptRun,
     checked,
     equal,
     order,
@@ -18,25 +18,25 @@ from headrace.routes.scripts.rhai.values import (
     type_name,
 )
 
-Operator = Callable[[Run, Any, Any], Any]
+Operator = Callable[[ScriptRun, Any, Any], Any]
 
 
-def _undefined(symbol: str, *operands: Any) -> Fault:
-    return Fault(f"`{symbol}` is not defined for {' and '.join(map(type_name, operands))}")
+def _undefined(symbol: str, *operands: Any) -> RhaiError:
+    return RhaiError(f"`{symbol}` is not defined for {' and '.join(map(type_name, operands))}")
 
 
 def _quotient(left: int, right: int) -> int:
     if right == 0:
-        raise Fault("division by zero")
+        raise RhaiError("division by zero")
     magnitude = abs(left) // abs(right)
     return magnitude if (left < 0) == (right < 0) else -magnitude
 
 
 def _integer_power(base: int, exponent: int) -> int:
     if exponent < 0:
-        raise Fault("an integer cannot be raised to a negative power")
+        raise RhaiError("an integer cannot be raised to a negative power")
     if exponent > 64 and abs(base) > 1:
-        raise Fault("integer overflow")
+        raise RhaiError("integer overflow")
     return int(base**exponent)
 
 
@@ -69,7 +69,7 @@ def _arithmetic(
     on_floats: Callable[[float, float], float] | None = None,
     otherwise: Operator | None = None,
 ) -> Operator:
-    def apply(run: Run, left: Any, right: Any) -> Any:
+    def apply(run: ScriptRun, left: Any, right: Any) -> Any:
         kind, other = type(left), type(right)
         if kind is int and other is int:
             return checked(on_integers(left, right))
@@ -83,7 +83,7 @@ def _arithmetic(
     return apply
 
 
-def _joined(run: Run, left: Any, right: Any) -> Any:
+def _joined(run: ScriptRun, left: Any, right: Any) -> Any:
     if isinstance(left, str) or isinstance(right, str):
         return run.made(text(run, left) + text(run, right))
     if isinstance(left, list) and isinstance(right, list):
@@ -91,7 +91,7 @@ def _joined(run: Run, left: Any, right: Any) -> Any:
     return run.made(left | right) if isinstance(left, dict) and isinstance(right, dict) else None
 
 
-def _without(run: Run, left: Any, right: Any) -> Any:
+def _without(run: ScriptRun, left: Any, right: Any) -> Any:
     if type(left) is str and isinstance(right, str):
         run.spend(len(left) // SCANNED_PER_STEP)
         return run.made(left.replace(right, ""))
@@ -99,7 +99,7 @@ def _without(run: Run, left: Any, right: Any) -> Any:
 
 
 def _bitwise(symbol: str, combine: Callable[[Any, Any], Any]) -> Operator:
-    def on_booleans(run: Run, left: Any, right: Any) -> Any:
+    def on_booleans(run: ScriptRun, left: Any, right: Any) -> Any:
         return combine(left, right) if type(left) is bool and type(right) is bool else None
 
     return _arithmetic(symbol, combine, otherwise=on_booleans)
@@ -110,7 +110,7 @@ def _comparison(*outcomes: int) -> Operator:
 
 
 def _range(symbol: str, past_the_end: int) -> Operator:
-    def apply(run: Run, left: Any, right: Any) -> range:
+    def apply(run: ScriptRun, left: Any, right: Any) -> range:
         if type(left) is not int or type(right) is not int:
             raise _undefined(symbol, left, right)
         return range(left, right + past_the_end)
@@ -118,7 +118,7 @@ def _range(symbol: str, past_the_end: int) -> Operator:
     return apply
 
 
-def is_in(run: Run, item: Any, container: Any) -> bool:
+def is_in(run: ScriptRun, item: Any, container: Any) -> bool:
     if isinstance(container, list):
         return index_of(run, container, item) >= 0
     if isinstance(container, str) and isinstance(item, str):
@@ -129,7 +129,7 @@ def is_in(run: Run, item: Any, container: Any) -> bool:
     raise _undefined("in", item, container)
 
 
-def index_of(run: Run, items: list[Any], wanted: Any, start: int = 0) -> int:
+def index_of(run: ScriptRun, items: list[Any], wanted: Any, start: int = 0) -> int:
     for index in range(start, len(items)):
         run.spend(1)
         if equal(run, items[index], wanted):
@@ -178,16 +178,16 @@ def position(container: Any, key: Any) -> Any:
         return key
     if type(container) in (list, str) and type(key) is int:
         if not -len(container) <= key < len(container):
-            raise Fault(
+            raise RhaiError(
                 f"index {key} is outside the {type_name(container)}, whose length is {len(container)}"
             )
         return key
     if type(key) is str:
-        raise Fault(f"{type_name(container)} has no property `{key[:80]}`")
-    raise Fault(f"{type_name(container)} cannot be indexed by this {type_name(key)}")
+        raise RhaiError(f"{type_name(container)} has no property `{key[:80]}`")
+    raise RhaiError(f"{type_name(container)} cannot be indexed by this {type_name(key)}")
 
 
-def element(run: Run, container: Any, key: Any) -> Any:
+def element(run: ScriptRun, container: Any, key: Any) -> Any:
     """`container[key]`. An integer's elements are its bits."""
     if type(container) is int and type(key) is int and -64 <= key < 64:
         return bool(container >> key % 64 & 1)

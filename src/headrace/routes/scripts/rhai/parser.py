@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Final, TypeVar
 
 from headrace.routes.scripts.rhai import syntax as ast
-from headrace.routes.scripts.rhai.lexer import END, NAME, NUMBER, TEXT, Position, Token, tokens
+from headrace.routes.scripts.rhai.lexer import END, NAME, NUMBER, TEXT, SourcePosition, Token, tokens
 from headrace.routes.scripts.rhai.values import INTEGER_MAX, INTEGER_MIN
 from headrace.routes.scripts.script import ScriptError
 
@@ -28,7 +28,7 @@ _LOOSEST_FIRST: Final = (
 )
 PRECEDENCE: Final = {symbol: rank for rank, row in enumerate(_LOOSEST_FIRST, 1) for symbol in row}
 _ASSIGNMENTS: Final = ("=", "+=", "-=", "*=", "/=", "%=", "**=", "&=", "|=", "^=", "<<=", ">>=")
-_NEED_NO_SEMICOLON: Final = (ast.Block, ast.If, ast.Switch, ast.While, ast.For, ast.Try)
+_NEED_NO_SEMICOLON: Final = (ast.CodeBlock, ast.If, ast.Switch, ast.While, ast.For, ast.Try)
 
 
 def parse(source: str) -> ast.Program:
@@ -39,7 +39,7 @@ def _spelt(kind: str) -> str:
     return kind if kind in (NAME, NUMBER, TEXT, END) else f"`{kind}`"
 
 
-def _number(at: Position, value: int | float) -> ast.Literal:
+def _number(at: SourcePosition, value: int | float) -> ast.Literal:
     """An integer too large for 64 bits is a float, as in Rhai."""
     return ast.Literal(at, value if INTEGER_MIN <= value <= INTEGER_MAX else float(str(value)))
 
@@ -49,8 +49,8 @@ class _Parser:
         self._rest = iter(stream)
         self._token = next(self._rest)
         self._depth = 0
-        self._definitions: list[ast.Definition] = []
-        self._compounds: dict[str, Callable[[], ast.Node]] = {
+        self._definitions: list[ast.FunctionDefinition] = []
+        self._compounds: dict[str, Callable[[], ast.SyntaxNode]] = {
             "{": self._block,
             "if": self._if,
             "switch": self._switch,
@@ -62,7 +62,7 @@ class _Parser:
         }
 
     def program(self) -> ast.Program:
-        return ast.Program(self._definitions, ast.Block(self._token.at, self._statements(END)))
+        return ast.Program(self._definitions, ast.CodeBlock(self._token.at, self._statements(END)))
 
     def _take(self) -> Token:
         token, self._token = self._token, next(self._rest, self._token)
@@ -102,7 +102,7 @@ class _Parser:
             raise at.error("a name is given twice")
         return names
 
-    def _statements(self, closer: str) -> list[ast.Node]:
+    def _statements(self, closer: str) -> list[ast.SyntaxNode]:
         statements = []
         while not self._accept(closer):
             if closer == END and self._token.kind in ("fn", "private"):
@@ -118,9 +118,9 @@ class _Parser:
         self._expect("fn")
         name = self._expect(NAME)
         self._expect("(")
-        self._definitions.append(ast.Definition(name.at, name.value, self._names(")"), self._block()))
+        self._definitions.append(ast.FunctionDefinition(name.at, name.value, self._names(")"), self._block()))
 
-    def _statement(self) -> ast.Node:
+    def _statement(self) -> ast.SyntaxNode:
         kind, _, at = self._token
         if kind in self._compounds:
             with self._nested():
@@ -139,8 +139,8 @@ class _Parser:
             return ast.Assign(at, target, assignment.kind[:-1], self._expression())
         return target
 
-    def _block(self) -> ast.Block:
-        return ast.Block(self._expect("{").at, self._statements("}"))
+    def _block(self) -> ast.CodeBlock:
+        return ast.CodeBlock(self._expect("{").at, self._statements("}"))
 
     def _if(self) -> ast.If:
         node = ast.If(self._token.at, [], None)
@@ -163,7 +163,7 @@ class _Parser:
             guard = self._expression() if values and self._accept("if") else None
             self._expect("=>")
             body = self._statement()
-            node.cases.append(ast.Case(values, guard, body))
+            node.cases.append(ast.SwitchCase(values, guard, body))
             if not self._accept(",") and self._token.kind != "}" and not isinstance(body, _NEED_NO_SEMICOLON):
                 raise self._unexpected("`,` or `}`")
         return node
@@ -194,7 +194,7 @@ class _Parser:
             self._expect(")")
         return ast.Try(at, body, name, self._block())
 
-    def _expression(self, above: int = 0) -> ast.Node:
+    def _expression(self, above: int = 0) -> ast.SyntaxNode:
         with self._nested():
             left = self._unary()
             while (rank := PRECEDENCE.get(self._token.kind, 0)) > above:
@@ -202,7 +202,7 @@ class _Parser:
                 left = ast.Binary(at, operator, left, self._expression(rank - (operator == "**")))
             return left
 
-    def _unary(self) -> ast.Node:
+    def _unary(self) -> ast.SyntaxNode:
         sign = self._accept("-", "+", "!")
         if sign is None:
             return self._chain(self._primary())
@@ -211,23 +211,23 @@ class _Parser:
         with self._nested():
             return ast.Unary(sign.at, sign.kind, self._unary())
 
-    def _chain(self, node: ast.Node) -> ast.Node:
+    def _chain(self, node: ast.SyntaxNode) -> ast.SyntaxNode:
         any_optional = False
         while link := self._accept(".", "?.", "[", "?["):
             optional = link.kind[0] == "?"
             any_optional |= optional
             if link.kind[-1] == "[":
-                node = ast.Member(link.at, node, self._expression(), False, optional)
+                node = ast.MemberAccess(link.at, node, self._expression(), False, optional)
                 self._expect("]")
                 continue
             _, name, at = self._expect(NAME)
             if self._accept("("):
-                node = ast.Call(at, name, [node, *self._list(self._expression, ")")], True, optional)
+                node = ast.FunctionCall(at, name, [node, *self._list(self._expression, ")")], True, optional)
             else:
-                node = ast.Member(at, node, ast.Literal(at, name), True, optional)
+                node = ast.MemberAccess(at, node, ast.Literal(at, name), True, optional)
         return ast.OptionalChain(node.at, node) if any_optional else node
 
-    def _primary(self) -> ast.Node:
+    def _primary(self) -> ast.SyntaxNode:
         kind, value, at = self._token
         if kind in self._compounds:
             return self._compounds[kind]()
@@ -238,7 +238,9 @@ class _Parser:
         if self._accept(NAME):
             is_call = self._accept("(")
             return (
-                ast.Call(at, value, self._list(self._expression, ")")) if is_call else ast.Variable(at, value)
+                ast.FunctionCall(at, value, self._list(self._expression, ")"))
+                if is_call
+                else ast.VariableRef(at, value)
             )
         if self._accept("("):
             inner = ast.Literal(at, None) if self._token.kind == ")" else self._expression()
@@ -252,19 +254,19 @@ class _Parser:
                 raise at.error("a key is given twice in this map")
             return ast.MapLiteral(at, dict(entries))
         if self._accept("`"):
-            parts: list[ast.Node] = []
+            parts: list[ast.SyntaxNode] = []
             while not self._accept("`"):
                 parts.append(
                     ast.Literal(at, self._take().value) if self._token.kind == TEXT else self._block()
                 )
-            return ast.Template(at, parts)
+            return ast.Interpolation(at, parts)
         if self._accept("|", "||"):
             return ast.Closure(
-                at, self._names("|") if kind == "|" else [], ast.Block(at, [self._statement()])
+                at, self._names("|") if kind == "|" else [], ast.CodeBlock(at, [self._statement()])
             )
         raise self._unexpected("a value")
 
-    def _entry(self) -> tuple[str, ast.Node]:
+    def _entry(self) -> tuple[str, ast.SyntaxNode]:
         key = self._expect(NAME, TEXT).value
         self._expect(":")
         return str(key), self._expression()

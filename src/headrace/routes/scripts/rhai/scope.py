@@ -10,7 +10,7 @@ class Declared(NamedTuple):
     constant: bool
 
 
-class Scope:
+class LexicalScope:
     def __init__(self, names: Iterable[str]) -> None:
         self.slots = 0  # the highest so far; slot 0 holds the run
         self.used: set[int] = set()

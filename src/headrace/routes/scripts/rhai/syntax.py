@@ -3,158 +3,158 @@
 from dataclasses import dataclass
 from typing import Any
 
-from headrace.routes.scripts.rhai.lexer import Position
+from headrace.routes.scripts.rhai.lexer import SourcePosition
 
 
 @dataclass
-class Node:
-    at: Position
+class SyntaxNode:
+    at: SourcePosition
 
 
 @dataclass
-class Literal(Node):
+class Literal(SyntaxNode):
     value: Any
 
 
 @dataclass
-class ArrayLiteral(Node):
-    items: list[Node]
+class ArrayLiteral(SyntaxNode):
+    items: list[SyntaxNode]
 
 
 @dataclass
-class MapLiteral(Node):
-    entries: dict[str, Node]
+class MapLiteral(SyntaxNode):
+    entries: dict[str, SyntaxNode]
 
 
 @dataclass
-class Template(Node):
-    parts: list[Node]
+class Interpolation(SyntaxNode):
+    parts: list[SyntaxNode]
 
 
 @dataclass
-class Variable(Node):
+class VariableRef(SyntaxNode):
     name: str
 
 
 @dataclass
-class Member(Node):
+class MemberAccess(SyntaxNode):
     """`target.name` or `target[key]`."""
 
-    target: Node
-    key: Node
+    target: SyntaxNode
+    key: SyntaxNode
     dotted: bool
     optional: bool
 
 
 @dataclass
-class Call(Node):
+class FunctionCall(SyntaxNode):
     """A method's receiver is its first argument."""
 
     name: str
-    arguments: list[Node]
+    arguments: list[SyntaxNode]
     dotted: bool = False
     optional: bool = False
 
 
 @dataclass
-class OptionalChain(Node):
+class OptionalChain(SyntaxNode):
     """A chain with `?.` or `?[` in it, all of which is skipped when that link meets `()`."""
 
-    chain: Node
+    chain: SyntaxNode
 
 
 @dataclass
-class Unary(Node):
+class Unary(SyntaxNode):
     operator: str
-    operand: Node
+    operand: SyntaxNode
 
 
 @dataclass
-class Binary(Node):
+class Binary(SyntaxNode):
     operator: str
-    left: Node
-    right: Node
+    left: SyntaxNode
+    right: SyntaxNode
 
 
 @dataclass
-class Let(Node):
+class Let(SyntaxNode):
     name: str
-    value: Node
+    value: SyntaxNode
     constant: bool
 
 
 @dataclass
-class Assign(Node):
-    target: Node
+class Assign(SyntaxNode):
+    target: SyntaxNode
     operator: str  # "+" for `+=`, and empty for `=`
-    value: Node
+    value: SyntaxNode
 
 
 @dataclass
-class Block(Node):
-    statements: list[Node]
+class CodeBlock(SyntaxNode):
+    statements: list[SyntaxNode]
 
 
 @dataclass
-class If(Node):
-    branches: list[tuple[Node, Block]]
-    otherwise: Block | None
+class If(SyntaxNode):
+    branches: list[tuple[SyntaxNode, CodeBlock]]
+    otherwise: CodeBlock | None
 
 
 @dataclass
-class Case:
-    values: list[Node]  # none for `_`
-    guard: Node | None
-    body: Node
+class SwitchCase:
+    values: list[SyntaxNode]  # none for `_`
+    guard: SyntaxNode | None
+    body: SyntaxNode
 
 
 @dataclass
-class Switch(Node):
-    subject: Node
-    cases: list[Case]
+class Switch(SyntaxNode):
+    subject: SyntaxNode
+    cases: list[SwitchCase]
 
 
 @dataclass
-class While(Node):
-    condition: Node
-    body: Block
+class While(SyntaxNode):
+    condition: SyntaxNode
+    body: CodeBlock
     body_first: bool = False
 
 
 @dataclass
-class For(Node):
+class For(SyntaxNode):
     names: list[str]  # the item, and perhaps its index
-    items: Node
-    body: Block
+    items: SyntaxNode
+    body: CodeBlock
 
 
 @dataclass
-class Jump(Node):
+class Jump(SyntaxNode):
     keyword: str  # return, throw, break or continue
-    value: Node
+    value: SyntaxNode
 
 
 @dataclass
-class Try(Node):
-    body: Block
+class Try(SyntaxNode):
+    body: CodeBlock
     name: str | None
-    handler: Block
+    handler: CodeBlock
 
 
 @dataclass
-class Closure(Node):
+class Closure(SyntaxNode):
     parameters: list[str]
-    body: Block
+    body: CodeBlock
 
 
 @dataclass
-class Definition(Node):
+class FunctionDefinition(SyntaxNode):
     name: str
     parameters: list[str]
-    body: Block
+    body: CodeBlock
 
 
 @dataclass
 class Program:
-    definitions: list[Definition]
-    body: Block
+    definitions: list[FunctionDefinition]
+    body: CodeBlock

@@ -34,7 +34,7 @@ class Function:
         self.call = call
 
 
-class Fault(Exception):
+class RhaiError(Exception):
     """A run-time error, or a `throw`: what `try` can catch."""
 
     def __init__(self, cause: str) -> None:
@@ -44,7 +44,7 @@ class Fault(Exception):
         self.where = ""
 
 
-class Run:
+class ScriptRun:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._steps_left = limits.steps
@@ -109,17 +109,17 @@ def type_name(value: object) -> str:
 
 def checked(integer: int) -> int:
     if not INTEGER_MIN <= integer <= INTEGER_MAX:
-        raise Fault("integer overflow")
+        raise RhaiError("integer overflow")
     return integer
 
 
 def truth(value: object) -> bool:
     if value is True or value is False:
         return value
-    raise Fault(f"expected true or false, found {type_name(value)}")
+    raise RhaiError(f"expected true or false, found {type_name(value)}")
 
 
-def order(run: Run, left: Any, right: Any) -> int | None:
+def order(run: ScriptRun, left: Any, right: Any) -> int | None:
     """-1, 0 or 1, or None for values that have no order. Floats a rounding error apart are equal."""
     kind, other = type(left), type(right)
     if kind is float or other is float:
@@ -138,7 +138,7 @@ def order(run: Run, left: Any, right: Any) -> int | None:
     return -1 if left < right else int(left > right)
 
 
-def equal(run: Run, left: Any, right: Any, depth: int = 0) -> bool:
+def equal(run: ScriptRun, left: Any, right: Any, depth: int = 0) -> bool:
     kind = type(left)
     if kind is list or kind is dict:
         if type(right) is not kind or len(left) != len(right):
@@ -158,14 +158,14 @@ def _check_depth(depth: int) -> None:
         raise LimitError(f"a value is nested more than {DEPTH_MAX} deep")
 
 
-def text(run: Run, value: Any) -> str:
+def text(run: ScriptRun, value: Any) -> str:
     """What `to_string` gives."""
     if isinstance(value, str):
         return str(value)
     return "" if value is None else shown(run, value)
 
 
-def shown(run: Run, value: Any, as_json: bool = False, depth: int = 0) -> str:
+def shown(run: ScriptRun, value: Any, as_json: bool = False, depth: int = 0) -> str:
     """What `to_debug` gives, or `to_json`."""
     run.spend(1)
     _check_depth(depth)

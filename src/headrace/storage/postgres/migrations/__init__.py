@@ -15,12 +15,12 @@ from headrace.storage.postgres.migrations import format_1, history, shared_parts
 from headrace.storage.postgres.migrations.entity_indexes import drop_entity_indexes
 from headrace.storage.postgres.migrations.notifications import share_notifications
 from headrace.storage.postgres.schema import LOCK_CLASS, send_script, use_schema
-from headrace.storage.postgres.session import Session
+from headrace.storage.postgres.session import PostgresSession
 from headrace.storage.progress import Progress
 
 FORMAT_VERSION: Final = 2
 
-Step = Callable[[Session, Progress], Awaitable[None]]
+Step = Callable[[PostgresSession, Progress], Awaitable[None]]
 
 # By the format that they lead to, and then by name, in the order in which they run.
 _STEPS: Final[dict[int, dict[str, Step]]] = {
@@ -44,7 +44,7 @@ AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 _log = logging.getLogger(__name__)
 
 
-async def migrate(session: Session) -> None:
+async def migrate(session: PostgresSession) -> None:
     """Of several servers that start at once, one does it, and the others wait."""
     if await _format(session) == FORMAT_VERSION and not await _has_table(session, "pending_migrations"):
         return
@@ -58,7 +58,7 @@ async def migrate(session: Session) -> None:
     await session.ask("SELECT pg_advisory_unlock($1, $2)", _LOCK)
 
 
-async def _plan(session: Session, version: int) -> None:
+async def _plan(session: PostgresSession, version: int) -> None:
     if version and await session.ask(_OTHER_SERVERS, (LOCK_CLASS,)):
         raise StoreError("an earlier release is using the database; stop all its servers, and then upgrade")
     session.send("BEGIN")
@@ -73,7 +73,7 @@ async def _plan(session: Session, version: int) -> None:
     await session.ask("COMMIT")
 
 
-async def _take_steps(session: Session, is_upgrade: bool) -> None:
+async def _take_steps(session: PostgresSession, is_upgrade: bool) -> None:
     await use_schema(session)
     if is_upgrade:
         _log.info("upgrading the database to format %d; it is safe to interrupt", FORMAT_VERSION)
@@ -88,12 +88,12 @@ async def _take_steps(session: Session, is_upgrade: bool) -> None:
         _log.info("the database has format %d", FORMAT_VERSION)
 
 
-async def _has_table(session: Session, name: str) -> bool:
+async def _has_table(session: PostgresSession, name: str) -> bool:
     is_there = "SELECT 1 FROM pg_tables WHERE schemaname = 'headrace' AND tablename = $1::text"
     return bool(await session.ask(is_there, (name,)))
 
 
-async def _format(session: Session) -> int:
+async def _format(session: PostgresSession) -> int:
     if not await _has_table(session, "format"):
         return 0
     version: int = (await session.ask("SELECT version FROM headrace.format"))[0][0]
@@ -105,7 +105,7 @@ async def _format(session: Session) -> int:
     return version
 
 
-async def _create(session: Session) -> None:
+async def _create(session: PostgresSession) -> None:
     if not await session.ask("SELECT 1 FROM pg_namespace WHERE nspname = 'headrace'"):
         session.send("CREATE SCHEMA headrace")  # a role that was given the schema may not be allowed this
     session.send("CREATE TABLE headrace.format AS SELECT 0 AS version")

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from headrace.broker.journal import NEVER
+from headrace.broker.persistence.journal import NEVER
 
 # A `key` is made by `values.key_of` or `values.digest_of`, and stands for text of any length.
 # An index's `IS NOT NULL` keeps it from statements that do not name that column: while a table is

@@ -8,7 +8,7 @@ from headrace.storage.format_1_history import Format1History
 from headrace.storage.history_sql import INDEXES
 from headrace.storage.postgres.history_tables import PostgresHistoryReader, write_update
 from headrace.storage.postgres.schema import send_script
-from headrace.storage.postgres.session import Session
+from headrace.storage.postgres.session import PostgresSession
 from headrace.storage.postgres.values import decoded, key_of
 from headrace.storage.progress import Progress
 from headrace.twins.history.store import decode_entity
@@ -37,7 +37,7 @@ DROP PROCEDURE add_history_partition, drop_history_partition;
 """
 
 
-async def move_into_blocks(session: Session, progress: Progress) -> None:
+async def move_into_blocks(session: PostgresSession, progress: Progress) -> None:
     fetch = session.fetch
 
     def write_many(sql: str, rows: list[Sequence[Any]]) -> None:

@@ -1,7 +1,7 @@
 """A notification of format 1 becomes a row of the shared log, with its subscription as the whole audience."""
 
 from headrace.storage.postgres.schema import send_script
-from headrace.storage.postgres.session import Session
+from headrace.storage.postgres.session import PostgresSession
 from headrace.storage.progress import Progress
 
 _CHANGES = """
@@ -11,5 +11,5 @@ DROP SEQUENCE twin_notifications_position_seq;
 """
 
 
-async def share_notifications(session: Session, progress: Progress) -> None:
+async def share_notifications(session: PostgresSession, progress: Progress) -> None:
     send_script(session, _CHANGES)

@@ -3,7 +3,7 @@
 from typing import Final
 
 from headrace.storage.postgres.schema import send_script
-from headrace.storage.postgres.session import Session
+from headrace.storage.postgres.session import PostgresSession
 from headrace.storage.progress import Progress
 
 _TABLES: Final = """
@@ -17,5 +17,5 @@ CREATE INDEX broker_part_uses_by_digest ON broker_part_uses (digest, unit) WHERE
 """
 
 
-async def add_tables(session: Session, _progress: Progress) -> None:
+async def add_tables(session: PostgresSession, _progress: Progress) -> None:
     send_script(session, _TABLES)

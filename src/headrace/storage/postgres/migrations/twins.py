@@ -4,11 +4,11 @@ from typing import Final
 
 from headrace.storage.format_1_journal import source_numbers, upgraded
 from headrace.storage.postgres.schema import send_script
-from headrace.storage.postgres.session import Session
+from headrace.storage.postgres.session import PostgresSession
 from headrace.storage.postgres.values import decoded
 from headrace.storage.progress import Progress
-from headrace.twins.log.batches import Batch
-from headrace.twins.state.store import Row
+from headrace.twins.log.batches import ChangeBatch
+from headrace.twins.state.store import EntityRow
 
 _COLUMNS: Final = """
 ALTER TABLE twin_entities ADD COLUMN IF NOT EXISTS ranks bytea NOT NULL DEFAULT '',
@@ -25,24 +25,24 @@ ALTER TABLE twin_journal_mark RENAME COLUMN folded_before TO flushed_before;
 """
 
 
-async def add_checksums(session: Session, progress: Progress) -> None:
+async def add_checksums(session: PostgresSession, progress: Progress) -> None:
     send_script(session, _COLUMNS)
     [(last,)] = await session.ask("SELECT coalesce(max(entity), 0) FROM twin_entities")
     number = 0
     while found := await session.ask(_UNCHECKED, (number,)):
         for number, namespace, entity_id, body in found:
-            checksum = Row(number, decoded(namespace), decoded(entity_id), b"", body).checksum()
+            checksum = EntityRow(number, decoded(namespace), decoded(entity_id), b"", body).checksum()
             session.send("UPDATE twin_entities SET checksum = $2 WHERE entity = $1", (number, checksum))
         session.send("COMMIT")
         session.send("BEGIN")
         progress.report(number, last)
 
 
-async def upgrade_journal(session: Session, progress: Progress) -> None:
+async def upgrade_journal(session: PostgresSession, progress: Progress) -> None:
     """In one transaction, since retention bounds its size."""
     [(first, last)] = await session.ask("SELECT min(first), max(next) FROM twin_journal")
     position, end = None, 0
-    while batches := [Batch(*row) for row in await session.ask(_BATCHES, (end,))]:
+    while batches := [ChangeBatch(*row) for row in await session.ask(_BATCHES, (end,))]:
         numbers = list({number for batch in batches for number in source_numbers(batch.data)})
         sources = dict(await session.ask(_SOURCES, (numbers,))) if numbers else {}
         for batch in batches:

@@ -6,8 +6,8 @@ import apsw
 
 from headrace.storage.format_1_journal import upgraded
 from headrace.storage.progress import Progress
-from headrace.twins.log.batches import Batch
-from headrace.twins.state.store import Row
+from headrace.twins.log.batches import ChangeBatch
+from headrace.twins.state.store import EntityRow
 
 _BYTES_PER_COMMIT: Final = 32 << 20
 
@@ -22,7 +22,7 @@ def add_checksums(db: apsw.Connection, progress: Progress) -> None:
     unchecked = """SELECT entity, namespace, id, ranks, body FROM twin_entities
         WHERE entity > ? AND checksum IS NULL ORDER BY entity LIMIT 64"""
     while found := db.execute(unchecked, (number,)).fetchall():
-        rows = [Row(*members) for members in found]  # type: ignore[arg-type]
+        rows = [EntityRow(*members) for members in found]  # type: ignore[arg-type]
         sums = [(row.checksum(), row.number) for row in rows]
         db.executemany("UPDATE twin_entities SET checksum = ? WHERE entity = ?", sums)
         number, size = rows[-1].number, size + sum(len(row.body) for row in rows)
@@ -46,7 +46,7 @@ def upgrade_journal(db: apsw.Connection, progress: Progress) -> None:
         stored = db.execute(
             "SELECT first, next, at, position, data FROM twin_journal WHERE next = ?", end
         ).get
-        batch = upgraded(Batch(*stored), position, source_of)
+        batch = upgraded(ChangeBatch(*stored), position, source_of)
         position = batch.position
         db.execute(
             "UPDATE twin_journal SET position = ?, data = ? WHERE next = ?", (position, batch.data, *end)

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from headrace.access import sender
 from headrace.broker.namespace import Namespace
-from headrace.broker.packing import pack, unpack
+from headrace.broker.persistence.packing import pack, unpack
 from headrace.core.retry import BackOff
 from headrace.core.settings import duration_ms
 from headrace.core.stalls import BusyLink
@@ -18,12 +18,12 @@ from headrace.wires.mqtt.bridge.filters import covers, merged_into, overlaps, re
 from headrace.wires.mqtt.bridge.inbound import Inbound
 from headrace.wires.mqtt.bridge.loops import LoopGuard
 from headrace.wires.mqtt.bridge.outbound import Outbound
-from headrace.wires.mqtt.bridge.sender import Sender
+from headrace.wires.mqtt.bridge.sender import BridgeSender
 from headrace.wires.mqtt.bridge.side_links import SideLinks
 from headrace.wires.mqtt.client import MqttClient, MqttError, Refused, Unanswered, connect
 from headrace.wires.mqtt.codes import NEVER_EXPIRES
 from headrace.wires.mqtt.config import BridgeConfig, BridgeRule
-from headrace.wires.mqtt.packets import Filter
+from headrace.wires.mqtt.packets import TopicFilter
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class Bridge:
             "remote": self.config.address,
             "connected": self.connected,
             "connects": self.connects,
-            "lastError": self._last_failure if self.outbound.suspects.one_by_one else self.last_error,
+            "lastError": self._last_failure if self.outbound.poison_tracker.one_by_one else self.last_error,
             "received": self.inbound.received,
             "echoes": self.inbound.echoes,
             "sent": self.outbound.sent,
@@ -124,11 +124,11 @@ class Bridge:
     async def _keep_connected(self) -> None:
         loop = asyncio.get_running_loop()
         back_off, failures = BackOff(_FIRST_PAUSE_MS, self.config.retry_seconds_max * 1000), 0
-        outbound, suspects = self.outbound, self.outbound.suspects
+        outbound, poison_tracker = self.outbound, self.outbound.poison_tracker
         while True:
             started, settled = loop.time(), outbound.sent + outbound.dead_letters.count
-            was_urgent, suspects.is_urgent = suspects.is_urgent, False
-            lone_failures, suspects.lone_failures = suspects.lone_failures, 0
+            was_urgent, poison_tracker.is_urgent = poison_tracker.is_urgent, False
+            lone_failures, poison_tracker.lone_failures = poison_tracker.lone_failures, 0
             try:
                 await self._serve(was_urgent, back_off.wait_ms(lone_failures) if lone_failures else 0)
             except* Unanswered as errors:
@@ -142,10 +142,10 @@ class Bridge:
                 return
             if loop.time() - started > _STEADY_S:
                 failures = 0
-                suspects.link_was_steady()
+                poison_tracker.link_was_steady()
             if outbound.sent + outbound.dead_letters.count > settled:
                 failures = self._timeouts_in_a_row = 0
-            is_prompt = suspects.is_urgent or suspects.lone_failures > 0
+            is_prompt = poison_tracker.is_urgent or poison_tracker.lone_failures > 0
             failures += not is_prompt
             await asyncio.sleep((_URGENT_PAUSE_MS if is_prompt else back_off.wait_ms(failures)) / 1000)
 
@@ -171,7 +171,7 @@ class Bridge:
             await self._subscribe(client, sides)  # first, so that the echoes that we expect do come
             self._has_subscribed = True
             # A lasting session remembers QoS 2 packet ids that we do not, and would swallow their reuse.
-            sending = Sender(self.outbound, client, 2 if config.clean_start else 1, self._will_echo)
+            sending = BridgeSender(self.outbound, client, 2 if config.clean_start else 1, self._will_echo)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(sending.run(may_call_witness, suspect_pause_ms))
                 tasks.create_task(self._follow_rules(client, sides))
@@ -243,6 +243,6 @@ class Bridge:
         self._namespace.records.put(RECORD_KIND, self.config.name, pack([self._token, self._subscribed]))
 
 
-def _filter(text: str, qos: int) -> Filter:
+def _filter(text: str, qos: int) -> TopicFilter:
     no_local = not text.startswith("$share/")  # MQTT-3.8.3-4
-    return Filter(text, qos, no_local, retain_as_published=True)
+    return TopicFilter(text, qos, no_local, retain_as_published=True)

@@ -4,13 +4,13 @@ import logging
 
 from headrace.access.sender import Sender
 from headrace.broker.errors import BrokerError
-from headrace.broker.keys import filter_matches
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
+from headrace.broker.routing.keys import filter_matches
 from headrace.wires.mqtt.bridge.filters import swap_prefix
 from headrace.wires.mqtt.bridge.loops import LoopGuard
 from headrace.wires.mqtt.client import MqttClient
-from headrace.wires.mqtt.codes import Violation
+from headrace.wires.mqtt.codes import MqttViolation
 from headrace.wires.mqtt.config import BridgeRule
 from headrace.wires.mqtt.mapping import message_properties
 from headrace.wires.mqtt.packets import Publish
@@ -65,7 +65,7 @@ class Inbound:
         try:
             message.properties = message_properties(packet.properties)
             self._namespace.publish(self._namespace.topics, message)
-        except (BrokerError, Violation) as error:
+        except (BrokerError, MqttViolation) as error:
             self._runtime.count_drop("bridge_bad_publish")
             if not self._has_logged:
                 self._has_logged = True

@@ -5,16 +5,16 @@ import logging
 import secrets
 from typing import cast
 
-from headrace.broker.binding import Binding, Destination, Inlet
-from headrace.broker.link_dead_letters import LinkDeadLetters
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
-from headrace.broker.options import DROP_HEAD, HOLD, QueueOptions
-from headrace.broker.queue import Queue
+from headrace.broker.queues.link_dead_letters import LinkDeadLetters
+from headrace.broker.queues.options import DROP_HEAD, HOLD, QueueOptions
+from headrace.broker.queues.queue import Queue
+from headrace.broker.routing.binding import Binding, Destination, Inlet
 from headrace.wires.mqtt.bridge.filters import swap_prefix
 from headrace.wires.mqtt.bridge.loops import LoopGuard
-from headrace.wires.mqtt.bridge.pace import Pace
-from headrace.wires.mqtt.bridge.suspects import Suspects
+from headrace.wires.mqtt.bridge.poison import PoisonTracker
+from headrace.wires.mqtt.bridge.rate_limit import SendRateLimit
 from headrace.wires.mqtt.config import BridgeConfig, BridgeRule
 
 log = logging.getLogger(__name__)
@@ -33,8 +33,8 @@ class Outbound(Destination):
         self.guard = guard
         self.sent = 0
         self.dead_letters = LinkDeadLetters(namespace, "bridge", config.name)
-        self.suspects = Suspects()
-        self.pace = Pace(namespace.runtime.clock, config.messages_per_second_max)
+        self.poison_tracker = PoisonTracker()
+        self.rate_limit = SendRateLimit(namespace.runtime.clock, config.messages_per_second_max)
         self._logged_cause = ""
         self._run = secrets.token_hex(6)
         self._numbers = itertools.count()

@@ -7,10 +7,10 @@ from functools import partial
 from typing import Final
 from urllib.parse import quote
 
-from headrace.broker.consumer import Consumer
-from headrace.broker.entry import Entry
 from headrace.broker.errors import BrokerError
 from headrace.broker.message import Message
+from headrace.broker.queues.consumer import Consumer
+from headrace.broker.queues.entry import Entry
 from headrace.core.clock import Timer
 from headrace.core.waiting import on_disk
 from headrace.wires.mqtt.bridge.outbound import Outbound
@@ -29,22 +29,22 @@ _PAGE_WAIT_S: Final = 0.01
 _BACKLOG_LOOK_S: Final = 0.1
 
 
-class Sender(Consumer):
+class BridgeSender(Consumer):
     def __init__(
         self, outbound: Outbound, client: MqttClient, qos_max: int, will_echo: Callable[[str], bool]
     ) -> None:
         super().__init__(outbound.queue)
         self.prefetch = client.window
         self._outbound = outbound
-        self._suspects = outbound.suspects
-        self._pace = outbound.pace
+        self._poison_tracker = outbound.poison_tracker
+        self._rate_limit = outbound.rate_limit
         self._client = client
         self._qos_max = qos_max
         self._will_echo = will_echo
         self._runtime = outbound.namespace.runtime
         self._uncommitted: list[Entry] = []
         self._starved = False
-        self._pace_timer: Timer | None = None
+        self._rate_limit_timer: Timer | None = None
         self._given_back = 0
         # The latest run of confirms without a pause, from which a throttling broker's rate is learnt.
         self._run_length = self._run_started_ms = self._run_ended_ms = 0
@@ -52,7 +52,7 @@ class Sender(Consumer):
     async def run(self, may_call_witness: bool, suspect_pause_ms: int) -> None:
         """Until the connection ends, which raises `MqttError`."""
         await self._hold_back_lone_suspect(suspect_pause_ms)
-        if self._suspects.one_by_one:
+        if self._poison_tracker.one_by_one:
             await self._send_one_by_one(may_call_witness)
         self.source.subscribe(self)
         try:
@@ -64,27 +64,27 @@ class Sender(Consumer):
             self.source.unsubscribe(self)
             error = self._client.error
             if self._given_back and _may_be_poison(error):
-                self._suspects.hung_up(self._given_back)
+                self._poison_tracker.hung_up(self._given_back)
             elif isinstance(error, Unanswered) and self._run_length >= min(self.prefetch, 20):
-                self._pace.slow_down(self._run_length, self._run_ended_ms - self._run_started_ms)
+                self._rate_limit.slow_down(self._run_length, self._run_ended_ms - self._run_started_ms)
 
     def is_ready(self) -> bool:
         if not self._client.has_room:
             self._starved = True
             return False
-        wait_ms = self._pace.wait_ms()
-        if wait_ms and self._pace_timer is None:
-            self._pace_timer = self._runtime.clock.call_later(wait_ms, self._pause_ended)
+        wait_ms = self._rate_limit.wait_ms()
+        if wait_ms and self._rate_limit_timer is None:
+            self._rate_limit_timer = self._runtime.clock.call_later(wait_ms, self._pause_ended)
         return not wait_ms
 
     def deliver(self, entry: Entry) -> None:
-        self._pace.spend()
+        self._rate_limit.spend()
         if not self._uncommitted:
             self._runtime.gate.soon(self._send_after_commit)
         self._uncommitted.append(entry)
 
     def _pause_ended(self) -> None:
-        self._pace_timer = None
+        self._rate_limit_timer = None
         self.source.dispatch()
 
     def _send_after_commit(self) -> None:
@@ -116,23 +116,23 @@ class Sender(Consumer):
             await asyncio.sleep(_BACKLOG_LOOK_S)
 
     async def _send_one_by_one(self, may_call_witness: bool) -> None:
-        suspects = self._suspects
+        poison_tracker = self._poison_tracker
         held: list[Entry] = []
         try:
             await self._client.ping()
-            while suspects.one_by_one:
+            while poison_tracker.one_by_one:
                 if not held and not await self._take(held):
-                    suspects.clear()
+                    poison_tracker.clear()
                     return
                 oldest = held[0].message
-                if may_call_witness and suspects.needs_witness(oldest):
+                if may_call_witness and poison_tracker.needs_witness(oldest):
                     await self._call_witness(held)
                 may_call_witness = False
-                if not suspects.was_witness(oldest):
+                if not poison_tracker.was_witness(oldest):
                     await self._send_alone(held[0], is_oldest=True)
                 if not held[0].settled:
                     self._delivered(held[0])
-                    suspects.settled(oldest, is_poison=False)
+                    poison_tracker.settled(oldest, is_poison=False)
                 del held[0]
         finally:
             self.give_back(held)
@@ -148,7 +148,7 @@ class Sender(Consumer):
         return True
 
     async def _call_witness(self, held: list[Entry]) -> None:
-        rank, size = self._suspects.rank_as_witness, 0
+        rank, size = self._poison_tracker.rank_as_witness, 0
         while len(held) < _WITNESS_SEARCH_MAX and size < _WITNESS_SEARCH_BYTES_MAX and await self._take(held):
             size += len(held[-1].message.body)
             if rank(held[-1].message) == 0:
@@ -159,10 +159,10 @@ class Sender(Consumer):
 
     async def _send_alone(self, entry: Entry, is_oldest: bool) -> None:
         """Returns once the broker has it, or it is a dead letter. Raises if the connection ends."""
-        message, suspects = entry.message, self._suspects
+        message, poison_tracker = entry.message, self._poison_tracker
         await on_disk(self._runtime.gate)
-        await asyncio.sleep(self._pace.wait_ms() / 1000)
-        self._pace.spend()
+        await asyncio.sleep(self._rate_limit.wait_ms() / 1000)
+        self._rate_limit.spend()
         await self._client.room()
         try:
             await self._client.publish_checked(self._packet(message))
@@ -171,14 +171,14 @@ class Sender(Consumer):
                 isinstance(error, HungUp) and error.code in FAULTS_OF_A_MESSAGE
             )
             if not is_poison and _may_be_poison(error):
-                is_poison = suspects.failed(message, is_oldest, self._outbound.backlog > 1)
+                is_poison = poison_tracker.failed(message, is_oldest, self._outbound.backlog > 1)
             cause = str(error) if error.code else "the broker hangs up whenever it is sent this message"
             if not (is_poison and self._set_aside(entry, cause)):
                 raise
-            suspects.settled(message, is_poison=True)
-            suspects.is_urgent = not self._client.connected
+            poison_tracker.settled(message, is_poison=True)
+            poison_tracker.is_urgent = not self._client.connected
         else:
-            suspects.confirmed(message, is_oldest)
+            poison_tracker.confirmed(message, is_oldest)
 
     def _delivered(self, entry: Entry) -> None:
         self._outbound.sent += 1

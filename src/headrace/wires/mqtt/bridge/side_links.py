@@ -11,11 +11,11 @@ from functools import partial
 
 from msgspec import structs
 
-from headrace.broker.keys import filter_matches
+from headrace.broker.routing.keys import filter_matches
 from headrace.wires.mqtt.bridge.inbound import Inbound
 from headrace.wires.mqtt.client import MqttClient, connect
 from headrace.wires.mqtt.config import BridgeConfig
-from headrace.wires.mqtt.packets import Filter, Publish
+from headrace.wires.mqtt.packets import Publish, TopicFilter
 
 
 class SideLinks:
@@ -34,7 +34,7 @@ class SideLinks:
         self._inbound = inbound
         self._watchers: dict[str, asyncio.Task[None]] = {}
 
-    async def open(self, entry: Filter) -> None:
+    async def open(self, entry: TopicFilter) -> None:
         config = structs.replace(self._config, client_id=f"{self._config.client_id}-{secrets.token_hex(2)}")
         client = self.clients[entry.text] = await connect(
             config, on_message=partial(self._received, entry.text), session_expiry_s=0, clean_start=True

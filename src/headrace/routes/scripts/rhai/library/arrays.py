@@ -6,7 +6,14 @@ from typing import Any, Final
 
 from headrace.routes.scripts.rhai.library.builtin import Builtin, Effect, invoke, start_of, taking, with_span
 from headrace.routes.scripts.rhai.operators import index_of, is_in
-from headrace.routes.scripts.rhai.values import ELEMENT_BYTES, SCANNED_PER_STEP, Fault, Function, Run, equal
+from headrace.routes.scripts.rhai.values import (
+    ELEMENT_BYTES,
+    SCANNED_PER_STEP,
+    Function,
+    RhaiError,
+    ScriptRun,
+    equal,
+)
 
 Array = list[Any]
 
@@ -15,29 +22,29 @@ def _has(items: Array, index: int) -> bool:
     return -len(items) <= index < len(items)
 
 
-def _set(run: Run, items: Array, index: int, item: Any) -> None:
+def _set(run: ScriptRun, items: Array, index: int, item: Any) -> None:
     if _has(items, index):
         items[index] = item
 
 
-def _append(run: Run, items: Array, more: Array) -> None:
+def _append(run: ScriptRun, items: Array, more: Array) -> None:
     run.allocate(ELEMENT_BYTES * len(more))
     items.extend(more)
 
 
-def _insert(run: Run, items: Array, index: int, item: Any) -> None:
+def _insert(run: ScriptRun, items: Array, index: int, item: Any) -> None:
     run.spend(len(items) // SCANNED_PER_STEP)
     items.insert(start_of(len(items), index), item)
 
 
-def _remove(run: Run, items: Array, index: int) -> Any:
+def _remove(run: ScriptRun, items: Array, index: int) -> Any:
     if not _has(items, index):
         return None
     run.spend((len(items) - index % len(items)) // SCANNED_PER_STEP)
     return items.pop(index)
 
 
-def _pad(run: Run, items: Array, length: int, item: Any) -> None:
+def _pad(run: ScriptRun, items: Array, length: int, item: Any) -> None:
     missing = max(length - len(items), 0)
     run.allocate(ELEMENT_BYTES * missing)
     items.extend([item] * missing)
@@ -52,7 +59,7 @@ def _matches(items: Array, test: Function) -> Iterator[int]:
     return (index for index, result in enumerate(_results(items, test)) if result is True)
 
 
-def _parted(run: Run, items: Array, test: Function) -> tuple[Array, Array]:
+def _parted(run: ScriptRun, items: Array, test: Function) -> tuple[Array, Array]:
     """Those that pass, and the others."""
     passed: Array = []
     others: Array = []
@@ -65,41 +72,41 @@ def _cut(items: Array, part: slice) -> tuple[Array, Array]:
     return items[part], items[: part.start] + items[part.stop :]
 
 
-def _reduce(run: Run, items: Array, function: Function, total: Any = None, step: int = 1) -> Any:
+def _reduce(run: ScriptRun, items: Array, function: Function, total: Any = None, step: int = 1) -> Any:
     call = taking(function, 2)
     for index in range(len(items))[::step]:
         total = call(total, items[index], index)
     return total
 
 
-def _sorted(run: Run, items: Array, descending: bool = False) -> Array:
+def _sorted(run: ScriptRun, items: Array, descending: bool = False) -> Array:
     run.spend(len(items) * 2)
     kinds = {type(item) for item in items}
     if len(kinds) > 1 or any(not issubclass(kind, int | float | str) for kind in kinds):
-        raise Fault("without a closure, only numbers, strings or booleans of one type can be sorted")
+        raise RhaiError("without a closure, only numbers, strings or booleans of one type can be sorted")
     if str in kinds:
         run.spend(sum(map(len, items)) * len(items).bit_length() // SCANNED_PER_STEP)
     return sorted(items, reverse=descending)
 
 
-def _sorted_by(run: Run, items: Array, compare: Function) -> Array:
+def _sorted_by(run: ScriptRun, items: Array, compare: Function) -> Array:
     def rank(left: Any, right: Any) -> int:
         result = invoke(compare, left, right)
         if not isinstance(result, int):
-            raise Fault("a closure that sorts must give an integer or a boolean")
+            raise RhaiError("a closure that sorts must give an integer or a boolean")
         return (-1 if result else 1) if isinstance(result, bool) else result
 
     return sorted(items, key=cmp_to_key(rank))
 
 
-def _dedup(run: Run, items: Array) -> tuple[Array, None]:
+def _dedup(run: ScriptRun, items: Array) -> tuple[Array, None]:
     run.spend(len(items))
     return [
         item for index, item in enumerate(items) if not index or not equal(run, items[index - 1], item)
     ], None
 
 
-def _zip(run: Run, items: Array, others: Array, function: Function) -> Array:
+def _zip(run: ScriptRun, items: Array, others: Array, function: Function) -> Array:
     call = taking(function, 2)
     return [call(*pair, index) for index, pair in enumerate(zip(items, others, strict=False))]
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from headrace.routes.scripts.rhai.values import Fault, Function
+from headrace.routes.scripts.rhai.values import Function, RhaiError
 
 
 class Effect(Enum):
@@ -59,11 +59,11 @@ def taking(function: Function, count: int) -> Callable[..., Any]:
     if function.arity == count + 1:
         return function.call
     if function.arity != count:
-        raise Fault(f"this closure takes {function.arity} arguments, not {count} or {count + 1}")
+        raise RhaiError(f"this closure takes {function.arity} arguments, not {count} or {count + 1}")
     return lambda *arguments: function.call(*arguments[:-1])
 
 
 def invoke(function: Function, *arguments: Any) -> Any:
     if function.arity != len(arguments):
-        raise Fault(f"this closure takes {function.arity} arguments, not {len(arguments)}")
+        raise RhaiError(f"this closure takes {function.arity} arguments, not {len(arguments)}")
     return function.call(*arguments)

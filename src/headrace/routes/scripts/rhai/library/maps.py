@@ -3,17 +3,17 @@
 from typing import Any, Final
 
 from headrace.routes.scripts.rhai.library.builtin import Builtin, Effect
-from headrace.routes.scripts.rhai.values import Run, shown
+from headrace.routes.scripts.rhai.values import ScriptRun, shown
 
 Map = dict[str, Any]
 
 
-def _keys(run: Run, entries: Map) -> list[str]:
+def _keys(run: ScriptRun, entries: Map) -> list[str]:
     run.spend(len(entries))
     return sorted(entries)
 
 
-def _mixin(run: Run, entries: Map, more: Map) -> None:
+def _mixin(run: ScriptRun, entries: Map, more: Map) -> None:
     entries.update(run.made(more))
 
 

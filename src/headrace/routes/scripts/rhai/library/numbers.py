@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from headrace.routes.scripts.rhai.library.builtin import Builtin
 from headrace.routes.scripts.rhai.operators import float_quotient
-from headrace.routes.scripts.rhai.values import Fault, Run, checked
+from headrace.routes.scripts.rhai.values import RhaiError, ScriptRun, checked
 
 _NUMBER: Final = (int, float)
 _INTEGER_TEXT: Final = re.compile(r"[+-]?[0-9a-zA-Z]{1,256}")
@@ -47,7 +47,7 @@ _OF_ONE_FLOAT: Final[dict[str, Callable[[float], Any]]] = {
 
 
 def _on_floats(name: str, function: Callable[..., Any], arity: int = 1) -> Builtin:
-    def call(run: Run, *numbers: Any) -> Any:
+    def call(run: ScriptRun, *numbers: Any) -> Any:
         try:
             return function(*map(float, numbers))
         except ValueError:
@@ -58,28 +58,28 @@ def _on_floats(name: str, function: Callable[..., Any], arity: int = 1) -> Built
     return Builtin(name, (_NUMBER,) * arity, call)
 
 
-def _to_int(run: Run, number: Any) -> int:
+def _to_int(run: ScriptRun, number: Any) -> int:
     if not math.isfinite(number):
-        raise Fault(f"{number} cannot be an integer")
+        raise RhaiError(f"{number} cannot be an integer")
     return checked(int(number))
 
 
-def _parse_int(run: Run, text: str, radix: int = 10) -> int:
+def _parse_int(run: ScriptRun, text: str, radix: int = 10) -> int:
     digits = text.strip()
     if 2 <= radix <= 36 and _INTEGER_TEXT.fullmatch(digits):
         values = [int(digit, 36) for digit in digits.lstrip("+-")]
         if max(values) < radix:
             return checked(int(digits, radix))
-    raise Fault(f"{text[:40]!r} is not an integer in base {radix}")
+    raise RhaiError(f"{text[:40]!r} is not an integer in base {radix}")
 
 
-def _parse_float(run: Run, text: str) -> float:
+def _parse_float(run: ScriptRun, text: str) -> float:
     try:
         if text.isascii() and "_" not in text:
             return float(text)
     except ValueError:
         pass
-    raise Fault(f"{text[:40]!r} is not a number")
+    raise RhaiError(f"{text[:40]!r} is not a number")
 
 
 def _in_base(name: str, code: str) -> Builtin:

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from headrace.routes.scripts.rhai.library.builtin import Builtin, Effect, start_of, with_span
 from headrace.routes.scripts.rhai.operators import BINARY
-from headrace.routes.scripts.rhai.values import Char, Run
+from headrace.routes.scripts.rhai.values import Char, ScriptRun
 
 _PIECE_BYTES: Final = 64
 
@@ -20,44 +20,44 @@ def _recased(text: str, recased: str) -> str:
     return recased
 
 
-def _replace(run: Run, text: str, old: str, new: str) -> str:
+def _replace(run: ScriptRun, text: str, old: str, new: str) -> str:
     run.allocate(text.count(old) * len(new))
     return text.replace(old, new) if text else text
 
 
-def _pad(run: Run, text: str, length: int, filler: str) -> str:
+def _pad(run: ScriptRun, text: str, length: int, filler: str) -> str:
     missing = max(length - len(text), 0)
     run.allocate(missing)
     return text + (filler * (missing // len(filler) + 1))[:missing] if filler else text
 
 
-def _chars(run: Run, text: str) -> list[Char]:
+def _chars(run: ScriptRun, text: str) -> list[Char]:
     run.allocate(_PIECE_BYTES * len(text))
     return [Char(character) for character in text]
 
 
-def _split(run: Run, text: str, separator: str, pieces: int | None = None) -> list[str]:
+def _split(run: ScriptRun, text: str, separator: str, pieces: int | None = None) -> list[str]:
     run.allocate(len(text) + _PIECE_BYTES * text.count(separator))
     if not separator:
         return ["", *text, ""]
     return text.split(separator, -1 if pieces is None else max(pieces, 1) - 1)
 
 
-def _split_from_the_end(run: Run, text: str, separator: str, pieces: int | None = None) -> list[str]:
+def _split_from_the_end(run: ScriptRun, text: str, separator: str, pieces: int | None = None) -> list[str]:
     return [piece[::-1] for piece in _split(run, text[::-1], separator[::-1], pieces)]
 
 
-def _split_at(run: Run, text: str, index: int) -> list[str]:
+def _split_at(run: ScriptRun, text: str, index: int) -> list[str]:
     start = start_of(len(text), index)
     return [run.made(text[:start]), run.made(text[start:])]
 
 
-def _words(run: Run, text: str) -> list[str]:
+def _words(run: ScriptRun, text: str) -> list[str]:
     run.allocate(_PIECE_BYTES * len(text) // 2)
     return text.split()
 
 
-def _get(run: Run, text: str, index: int) -> Char | None:
+def _get(run: ScriptRun, text: str, index: int) -> Char | None:
     return Char(text[index]) if -len(text) <= index < len(text) else None
 
 

@@ -10,7 +10,7 @@ from headrace.routes.scripts.rhai.library.builtin import Builtin, Effect, invoke
 from headrace.routes.scripts.rhai.library.maps import MAPS
 from headrace.routes.scripts.rhai.library.numbers import NUMBERS
 from headrace.routes.scripts.rhai.library.strings import STRINGS
-from headrace.routes.scripts.rhai.values import Fault, Function, Run, shown, text, type_name
+from headrace.routes.scripts.rhai.values import Function, RhaiError, ScriptRun, shown, text, type_name
 from headrace.routes.scripts.script import ScriptError, as_json
 
 log = logging.getLogger(__name__)
@@ -26,23 +26,23 @@ PROPERTIES: Final = frozenset(
 )
 
 
-def _print(run: Run, value: Any) -> None:
+def _print(run: ScriptRun, value: Any) -> None:
     run.spend(_PRINT_STEPS)
     log.debug("script says %r", text(run, value)[:_PRINT_CHARACTERS])
 
 
-def _stepped(run: Run, start: int, end: int, step: int) -> range:
+def _stepped(run: ScriptRun, start: int, end: int, step: int) -> range:
     if step == 0:
-        raise Fault("a range cannot have a step of zero")
+        raise RhaiError("a range cannot have a step of zero")
     return range(start, end, step)
 
 
-def _parse_json(run: Run, source: str) -> Any:
+def _parse_json(run: ScriptRun, source: str) -> Any:
     run.allocate(_JSON_BYTES_PER_CHARACTER * len(source))
     try:
         return as_json(msgspec.json.decode(str(source)))
     except (msgspec.DecodeError, RecursionError, ScriptError) as error:
-        raise Fault(f"this text is not usable JSON: {error}") from None
+        raise RhaiError(f"this text is not usable JSON: {error}") from None
 
 
 _GENERAL: Final = (
@@ -77,6 +77,6 @@ class Overloads:
             (each for each in self.candidates if each.takes(types)), None
         )
         if chosen is None:
-            raise Fault(f"there is no function {self._name}({', '.join(map(type_name, arguments))})")
+            raise RhaiError(f"there is no function {self._name}({', '.join(map(type_name, arguments))})")
         self._chosen[types] = chosen
         return chosen

@@ -1,0 +1,1 @@
+"""Work queues, their backlogs, their consumers and their dead letters."""

@@ -1,0 +1,1 @@
+"""Retained messages, and their delivery to new subscriptions."""

@@ -1,0 +1,1 @@
+"""Exchanges and bindings: which queues, streams and subscribers get a message."""

@@ -1,0 +1,1 @@
+"""Streams: logs that each consumer reads from an offset of its own."""

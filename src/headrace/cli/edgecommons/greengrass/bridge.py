@@ -1,0 +1,171 @@
+"""A bridge whose far side is the nucleus: its local bus, or IoT Core through it."""
+
+import asyncio
+import logging
+from collections import deque
+from contextlib import suppress
+from functools import partial
+
+from headrace.broker.errors import BrokerError
+from headrace.broker.message import Message
+from headrace.broker.namespace import Namespace
+from headrace.broker.queues.consumer import Consumer
+from headrace.broker.queues.entry import Entry
+from headrace.cli.edgecommons.greengrass.ipc import (
+    IpcConnection,
+    IpcError,
+    IpcFailed,
+    IpcHungUp,
+    IpcRefused,
+    Unsubscribe,
+    connected,
+)
+from headrace.cli.edgecommons.greengrass.receiver import IpcReceiver
+from headrace.config.edgecommons.bridges import LOCAL
+from headrace.core.retry import BackOff
+from headrace.core.waiting import on_disk
+from headrace.wires.mqtt.bridge.bridge import Bridge
+from headrace.wires.mqtt.bridge.outbound import Outbound
+from headrace.wires.mqtt.config import BridgeConfig
+from headrace.wires.mqtt.mapping import legal_topic
+from headrace.wires.mqtt.packets import Publish
+
+log = logging.getLogger(__name__)
+
+_FIRST_PAUSE_MS = 100
+_STEADY_S = 10  # a connection that lasts this long ends the back-off
+_FAREWELL_S = 3
+_PREFETCH = 256
+_FAILURES_OF_A_MESSAGE_MAX = 3
+
+
+class _Prefetcher(Consumer):
+    def __init__(self, outbound: Outbound) -> None:
+        super().__init__(outbound.queue)
+        self.prefetch = _PREFETCH
+        self.entries: deque[Entry] = deque()
+        self.has_entries = asyncio.Event()
+
+    def deliver(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        self.has_entries.set()
+
+
+class IpcBridge(Bridge):
+    """It keeps a bridge's queue, dead letters and figures, and replaces its connection."""
+
+    def __init__(self, config: BridgeConfig, namespace: Namespace, stored: bytes | None) -> None:
+        super().__init__(config, namespace, stored)
+        self._is_local = config.name == LOCAL
+        self._receiver = IpcReceiver(self.inbound, namespace.runtime)
+        self._suspect = ""  # the id of the message that failed last
+        self._suspect_failures = 0
+
+    @property
+    def connected(self) -> bool:
+        return self._has_subscribed
+
+    async def stop(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FAREWELL_S):
+                while self.connected and self.outbound.backlog and not self._namespace.runtime.gate.failed:
+                    await asyncio.sleep(0.01)
+        await super().stop()
+
+    async def _keep_connected(self) -> None:
+        loop, outbound = asyncio.get_running_loop(), self.outbound
+        back_off, failures = BackOff(_FIRST_PAUSE_MS, self.config.retry_seconds_max * 1000), 0
+        while True:
+            started, settled = loop.time(), outbound.sent + outbound.dead_letters.count
+            try:
+                async with connected() as ipc:
+                    await self._exchange(ipc)
+            except IpcError as error:
+                self._report(str(error))
+            except Exception:
+                log.exception("bridge %s met an internal error", self.config.name)
+            if outbound.sent + outbound.dead_letters.count > settled or loop.time() - started > _STEADY_S:
+                failures = 0
+            failures += 1
+            await asyncio.sleep(back_off.wait_ms(failures) / 1000)
+
+    async def _exchange(self, ipc: IpcConnection) -> None:
+        subscriptions: dict[str, Unsubscribe] = {}
+        self._receiver.filters = []
+        await self._match_rules(ipc, subscriptions)
+        self.connects += 1
+        self.last_error = ""
+        log.info("bridge %s is connected to the Greengrass nucleus", self.config.name)
+        taken, queue = _Prefetcher(self.outbound), self.outbound.queue
+        queue.subscribe(taken)
+        self._has_subscribed = True
+        try:
+            while True:
+                queue.dispatch()
+                await ipc.wait_for(taken.has_entries, self._rules_changed)
+                if self._rules_changed.is_set():
+                    await self._match_rules(ipc, subscriptions)
+                taken.has_entries.clear()
+                count = len(taken.entries)
+                await on_disk(self._namespace.runtime.gate)
+                for _ in range(count):  # one at a time, since IPC promises no order among requests
+                    await self._send(ipc, taken.entries[0].message)
+                    taken.ack(taken.entries.popleft())
+        finally:
+            self._has_subscribed = False
+            queue.unsubscribe(taken)
+            taken.give_back(list(taken.entries))
+
+    async def _match_rules(self, ipc: IpcConnection, subscriptions: dict[str, Unsubscribe]) -> None:
+        """Filters stay as written, so a recipe's policies need allow nothing wider."""
+        self._rules_changed.clear()
+        wanted, receiver = dict.fromkeys(rule.topic for rule in self.inbound.rules), self._receiver
+        for text in [text for text in wanted if text not in subscriptions]:
+            receiver.filters.append(text)
+            try:
+                subscriptions[text] = await ipc.subscribe(text, partial(receiver.take, text))
+            except IpcRefused as error:
+                receiver.filters.remove(text)
+                self._report(f"the subscription to {text} was refused: {error}")
+            except IpcFailed as error:
+                raise IpcError(f"the subscription to {text} failed: {error}") from None
+        for text in subscriptions.keys() - wanted:
+            receiver.filters.remove(text)
+            subscriptions.pop(text)()
+
+    async def _send(self, ipc: IpcConnection, message: Message) -> None:
+        """Returns once the nucleus has it, or it is a dead letter."""
+        packet, guard = Publish(legal_topic(message.topic), message.body), self.outbound.guard
+        will_echo = self._receiver.first_filter(packet.topic) is not None
+        if will_echo:
+            guard.expect_echo(packet)
+        publish = ipc.publish if self._is_local else ipc.publish_to_iot_core
+        try:
+            await publish(packet.topic, packet.payload, message.qos)
+        except IpcError as error:
+            if will_echo:
+                guard.is_echo(packet)  # it is no longer expected
+            if not self._is_at_fault(message, error):
+                raise
+            self._set_aside(message, str(error))
+        else:
+            self.outbound.sent += 1
+
+    def _is_at_fault(self, message: Message, error: IpcError) -> bool:
+        """Nucleus lite hangs up on a request that is too large. IoT Core's errors are mostly outages."""
+        if isinstance(error, IpcRefused):
+            return True
+        if not (isinstance(error, IpcHungUp) or (self._is_local and isinstance(error, IpcFailed))):
+            return False
+        self._suspect_failures = self._suspect_failures + 1 if message.via == self._suspect else 1
+        self._suspect = message.via
+        return self._suspect_failures >= _FAILURES_OF_A_MESSAGE_MAX
+
+    def _set_aside(self, message: Message, cause: str) -> None:
+        """Without room for a dead letter the message stays, and the connection ends."""
+        if (trouble := self.outbound.dead_letters.why_full) is not None:
+            raise IpcError(f"cannot keep a dead letter: {trouble}")
+        try:
+            self.outbound.set_aside(message, cause)
+        except BrokerError as error:
+            raise IpcError(f"cannot keep a dead letter: {error}") from None

@@ -1,0 +1,1 @@
+"""Routes run apart from the live ones: users' tests, previews and recomputation."""

@@ -1,0 +1,1 @@
+"""What the edgecommons processor has on its bus: topics, envelopes, announcements and commands."""

@@ -1,0 +1,1 @@
+"""A message inside a route, and how stages read its keys, values and samples."""

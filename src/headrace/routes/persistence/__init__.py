@@ -1,0 +1,1 @@
+"""What routes store: their definitions, and their stages' state and timers."""

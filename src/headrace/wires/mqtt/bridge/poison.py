@@ -1,0 +1,106 @@
+"""Tells a message that makes a broker hang up from a broker that hangs up on everything.
+
+After a hang-up, messages go one at a time, on a connection that has just answered a ping. One that fails
+there is a suspect. It is poison only if it goes on failing after the broker has taken another message, the
+witness. In an outage no witness gets through, so nothing is given up.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Final
+
+from headrace.broker.message import Message
+
+_ONE_BY_ONE_FIRST: Final = 32
+_FAILURES_BEFORE_WITNESS: Final = 2
+_FAILURES_AFTER_WITNESS: Final = 3
+_DOUBT_MAX: Final = 10
+# MQTT 1.5.4 lets a broker hang up on these, so such a topic needs no witness.
+_CONTROL_CHARACTER: Final = re.compile("[\x01-\x1f\x7f-\x9f\ufdd0-\ufdef\ufffe\uffff]")
+
+
+@dataclass
+class _Suspect:
+    topic: str
+    size: int
+    failures: int = 0
+    failures_since_witness: int | None = None
+
+
+class PoisonTracker:
+    """It outlasts connections, and knows a message by its `via`."""
+
+    def __init__(self) -> None:
+        self.one_by_one = 0  # how many more messages go alone
+        self.is_urgent = False  # connect again at once, so that an outage cannot end unseen meanwhile
+        self.lone_failures = 0  # of a suspect that has nothing behind it, and so can have no witness
+        self._by_id: dict[str, _Suspect] = {}
+        self._witnesses: set[str] = set()  # the broker has these, and nothing that is older came after them
+        self._hang_ups = 0
+        self._doubt = 0  # suspects that then got through, which means that the link itself is unsteady
+
+    def hung_up(self, unconfirmed: int) -> None:
+        self.one_by_one = min(unconfirmed, _ONE_BY_ONE_FIRST << min(self._hang_ups, 8))
+        self._hang_ups += 1
+
+    def link_was_steady(self) -> None:
+        self._hang_ups, self._doubt = 0, self._doubt // 2
+
+    def failed(self, message: Message, is_oldest: bool, others_wait: bool) -> bool:
+        """It failed alone. Returns whether it is poison."""
+        suspect = self._by_id.setdefault(message.via, _Suspect(message.topic, len(message.body)))
+        suspect.failures += 1
+        if not is_oldest:
+            return False
+        if suspect.failures_since_witness is not None:
+            suspect.failures_since_witness += 1
+        needed = _FAILURES_AFTER_WITNESS * (1 + self._doubt)
+        is_poison = (suspect.failures_since_witness or 0) >= needed or (
+            suspect.failures >= needed and _CONTROL_CHARACTER.search(message.topic) is not None
+        )
+        self.is_urgent = is_poison or others_wait or suspect.failures_since_witness is not None
+        self.lone_failures = 0 if self.is_urgent else suspect.failures
+        return is_poison
+
+    def needs_witness(self, message: Message) -> bool:
+        suspect = self._by_id.get(message.via)
+        return (
+            suspect is not None
+            and suspect.failures >= _FAILURES_BEFORE_WITNESS
+            and suspect.failures_since_witness is None
+            and _CONTROL_CHARACTER.search(message.topic) is None
+        )
+
+    def rank_as_witness(self, message: Message) -> int:
+        """0 is the best: it has not failed, and is not like one that has."""
+        if (suspect := self._by_id.get(message.via)) is not None:
+            return 1 + suspect.failures
+        size = len(message.body)
+        return int(any(each.topic == message.topic and each.size <= size for each in self._by_id.values()))
+
+    def was_witness(self, message: Message) -> bool:
+        return message.via in self._witnesses
+
+    def confirmed(self, message: Message, is_oldest: bool) -> None:
+        if message.via in self._by_id:
+            self._by_id.clear()
+            self._doubt = min(self._doubt + 1, _DOUBT_MAX)
+        for suspect in self._by_id.values():
+            suspect.failures_since_witness = suspect.failures_since_witness or 0
+        if is_oldest:
+            self._witnesses.clear()  # they go again in their turn, so that the last value is the right one
+        else:
+            self._witnesses.add(message.via)
+
+    def settled(self, message: Message, is_poison: bool) -> None:
+        self._by_id.pop(message.via, None)
+        self._witnesses.discard(message.via)
+        self.one_by_one = max(self.one_by_one - 1, int(bool(self._by_id or self._witnesses)))
+        if is_poison:
+            self._hang_ups = 0
+
+    def clear(self) -> None:
+        """Nothing waits."""
+        self.one_by_one = 0
+        self._by_id.clear()
+        self._witnesses.clear()
