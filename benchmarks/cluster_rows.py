@@ -20,7 +20,7 @@ from headrace.cli.local_cluster.nats import find_program, three_servers
 from headrace.cli.local_cluster.ports import free_ports
 from headrace.cli.local_cluster.postgres import LocalPostgres
 from headrace.storage.jetstream.connection import Nats
-from headrace.storage.jetstream.log import Writer
+from headrace.storage.jetstream.log import JournalAppender
 
 WINDOW = 1000
 COST_SECONDS = 10
@@ -153,7 +153,7 @@ async def seconds_without_a_leader(started):
     leader, ahead, behind = sorted(started, key=lambda server: server.folder.name != name)
     nats = Nats("election")
     await nats.connect([ahead.url], "election")
-    writer = Writer(nats)
+    writer = JournalAppender(nats)
     await writer.take_over()
     behind.process.send_signal(signal.SIGSTOP)
     await writer.append(bytes(LAG_BYTES))

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from headrace.cluster.channel import Endpoint
+from headrace.cluster.transport.channel import Endpoint
 
 
 class Network:

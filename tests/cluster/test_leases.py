@@ -2,9 +2,9 @@
 
 import pytest
 
-from headrace.cluster.channel import Endpoint
 from headrace.cluster.leases import BROKER, Leases
 from headrace.cluster.roster import Roster
+from headrace.cluster.transport.channel import Endpoint
 from headrace.storage.errors import Superseded
 from tests.support.cluster import connected
 

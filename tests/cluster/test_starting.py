@@ -15,7 +15,7 @@ import httpx
 import pytest
 from nats.aio.client import Client, ServerVersion
 
-from headrace.cluster.forker import Forker
+from headrace.cluster.node.forker import Forker
 from headrace.storage.jetstream.connection import Nats
 from tests.support.amqp import amqp_channel, new_queue, receive
 from tests.support.cluster import Cluster, NatsServers
@@ -207,7 +207,7 @@ def test_a_hung_worker_ends_with_its_forker_and_the_front_starts_both_again(tmp_
 async def test_a_hung_worker_ends_with_its_forker_on_systems_other_than_linux():
     script = """
 import os, sys, time
-from headrace.cluster.forker import fork_on_request
+from headrace.cluster.node.forker import fork_on_request
 sys.platform = "darwin"
 fork_on_request()
 os.write(0, b"%d %d\\n" % (os.getppid(), os.getpid()))

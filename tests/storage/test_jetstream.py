@@ -13,7 +13,7 @@ from headrace.core.waiting import on_disk
 from headrace.storage.errors import StoreError, Superseded
 from headrace.storage.jetstream import snapshots
 from headrace.storage.jetstream.connection import Nats
-from headrace.storage.jetstream.log import Reader, Writer
+from headrace.storage.jetstream.log import JournalAppender, Reader
 from headrace.storage.jetstream.replica import Replica
 from tests.support.cluster import NatsServers, connected, new_name
 
@@ -25,7 +25,7 @@ async def nats():
 
 
 async def new_writer(nats):
-    writer = Writer(nats)
+    writer = JournalAppender(nats)
     await writer.take_over()
     return writer
 

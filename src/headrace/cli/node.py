@@ -16,10 +16,10 @@ from headrace.cli import logs
 from headrace.cli.banner import opening_lines
 from headrace.cli.exits import refuse
 from headrace.cli.process import EXIT_STORE_FAILED, exit_at_once, reload_on_hangup, run_process, watch_signals
-from headrace.cluster.forker import fork_on_request
-from headrace.cluster.front import Front
 from headrace.cluster.member import Member
-from headrace.cluster.supervisor import reload_answer
+from headrace.cluster.node.forker import fork_on_request
+from headrace.cluster.node.front import Front
+from headrace.cluster.node.supervisor import reload_answer
 from headrace.config.loading import load
 from headrace.core.settings import ConfigError
 from headrace.storage.errors import StoreError

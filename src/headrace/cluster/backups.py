@@ -18,7 +18,7 @@ from headrace.config.schema import Config
 from headrace.storage.errors import StoreError
 from headrace.storage.jetstream import snapshots
 from headrace.storage.jetstream.connection import Nats
-from headrace.storage.jetstream.log import Writer
+from headrace.storage.jetstream.log import JournalAppender
 from headrace.storage.jetstream.replica import Replica
 from headrace.storage.postgres import dump
 from headrace.storage.postgres.migrations import FORMAT_VERSION, migrate
@@ -48,9 +48,9 @@ async def back_up(config: Config, url: str, target: Path) -> None:
             dump.take_snapshot(database, manifest.database)
         else:
             nats = await stack.enter_async_context(_reached(config))
-            if not await nats.open() or nats.charter.id != manifest.database.cluster:
+            if not await nats.open() or nats.metadata.id != manifest.database.cluster:
                 raise StoreError("the database belongs to another cluster; correct --nats or cluster.name")
-            manifest.partitions = nats.charter.partitions
+            manifest.partitions = nats.metadata.partitions
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=".headrace-", dir=target.parent))
             broker = await _read_both_at_once(nats, url, database, manifest.database, Path(folder))
             sqlite_backup.verify(broker)
@@ -83,10 +83,10 @@ async def restore(config: Config, url: str, source: Path) -> None:
         if nats is not None:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="headrace-restore-"))
             broker = await asyncio.to_thread(file.extract, archive.BROKER, folder)
-            writer = Writer(nats)
+            writer = JournalAppender(nats)
             await writer.take_over()
             await snapshots.upload(nats, Path(broker), writer.sequence)
-            dump.hand_to(database, nats.charter.id)
+            dump.hand_to(database, nats.metadata.id)
 
 
 async def _read_both_at_once(
@@ -135,7 +135,7 @@ async def _reached(config: Config) -> AsyncIterator[Nats]:
 
 async def _set_up_unused(nats: Nats, config: Config, partitions: int) -> None:
     is_there = await nats.open()
-    if is_there and (nats.charter.partitions != partitions or (await nats.state(nats.journal)).last_seq):
+    if is_there and (nats.metadata.partitions != partitions or (await nats.state(nats.journal)).last_seq):
         raise StoreError(f"the cluster {nats.name} has been used; restore under another cluster.name")
     await nats.set_up(config.cluster.replicas, partitions)
 

@@ -10,8 +10,8 @@ from headrace.broker.namespace import Namespace
 from headrace.broker.persistence.packing import pack, unpack
 from headrace.broker.streams.log import Log, Slice
 from headrace.broker.streams.stream import Stream
-from headrace.cluster.calls import Caller, Handler
 from headrace.cluster.member import Member
+from headrace.cluster.transport.rpc import Handler, RpcClient
 from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.twins.log import feed
 from headrace.twins.log.journal import TwinJournal
@@ -57,7 +57,7 @@ def change_handlers(journal: TwinJournal, broker: Broker) -> dict[str, Handler]:
 class ChangeViews:
     """The broker's side."""
 
-    def __init__(self, member: Member, broker: Broker, twins: Caller) -> None:
+    def __init__(self, member: Member, broker: Broker, twins: RpcClient) -> None:
         self.asked: set[_View] = set()
         self._member = member
         self._broker = broker
@@ -75,7 +75,9 @@ class ChangeViews:
     async def follow(self) -> None:
         edition, clock = "", self._broker.runtime.clock
         while True:
-            self.first, end, edition, names = await self._twins.insist("change news", self.end, edition)
+            self.first, end, edition, names = await self._twins.call_with_retry(
+                "change news", self.end, edition
+            )
             for name in names:
                 self._broker.namespace(name)
             if end != self.end:
@@ -92,7 +94,7 @@ class ChangeViews:
         async def answer(asking: Awaitable[Any]) -> None:
             done(await asking)
 
-        self._member.spawn(answer(self._twins.insist(name, *arguments)))
+        self._member.spawn(answer(self._twins.call_with_retry(name, *arguments)))
 
     def _offer(self, namespace: Namespace) -> None:
         self.asked.update(

@@ -17,7 +17,7 @@ from headrace.routes.persistence.definitions import stored_route, was_paused
 from headrace.storage.errors import StoreError
 from headrace.storage.jetstream import snapshots
 from headrace.storage.jetstream.connection import Nats
-from headrace.storage.jetstream.log import Writer
+from headrace.storage.jetstream.log import JournalAppender
 from headrace.storage.sqlite.backend import SqliteBackend
 from headrace.storage.sqlite.folder import DATABASE_NAME
 from headrace.storage.sqlite.store import SqliteStore
@@ -40,7 +40,7 @@ async def import_into_cluster(loaded: Loaded, database: str, source: Iterable[Re
                 await import_records(database, partition_unit(0), share.others(source))
             finally:
                 await share.close()
-            writer = Writer(nats)
+            writer = JournalAppender(nats)
             await writer.take_over()
             await snapshots.upload(nats, Path(folder) / DATABASE_NAME, writer.sequence)
     finally:

@@ -18,10 +18,10 @@ from headrace.api.management.routes import RouteRow, Tried
 from headrace.api.management.trace_hooks import aim_of
 from headrace.api.management.tracing import RoutePrediction
 from headrace.broker.message import Message
-from headrace.cluster.calls import Caller, Unreachable
 from headrace.cluster.member import FRONT, Member
 from headrace.cluster.roster import Presence, Roster
 from headrace.cluster.routes.control import ClusterRoutes
+from headrace.cluster.transport.rpc import RpcClient, UnitUnavailable
 from headrace.routes.dry_runs.trial import TrialMessage
 from headrace.routes.lookup.reads import Selectors
 from headrace.routes.plan import RoutePlan
@@ -31,7 +31,7 @@ from headrace.server.parts import Parts
 _SUMMED: Final = ("memory_bytes", "cpu_seconds_total")
 
 
-def manage_cluster(member: Member, parts: Parts, routes: ClusterRoutes, twins: Caller) -> None:
+def manage_cluster(member: Member, parts: Parts, routes: ClusterRoutes, twins: RpcClient) -> None:
     api, started_s = ManagementApi(parts.router, parts.audit), parts.clock.now_ms() // 1000
 
     def aim(namespace: str, message: Message, wants_entities: bool) -> RoutePrediction:
@@ -44,7 +44,7 @@ def manage_cluster(member: Member, parts: Parts, routes: ClusterRoutes, twins: C
         return [("start_time_seconds", (), started_s), *used]
 
     async def of_twins() -> list[Sample]:
-        with contextlib.suppress(Unreachable):
+        with contextlib.suppress(UnitUnavailable):
             return list(await twins.call("samples")) if twins.is_open else []
         return []
 
@@ -94,7 +94,7 @@ def _node(front: Presence, roster: Roster) -> Node:
 
 
 class _RemoteTenants:
-    def __init__(self, twins: Caller) -> None:
+    def __init__(self, twins: RpcClient) -> None:
         self._twins = twins
 
     def names(self) -> Iterable[str]:
@@ -108,7 +108,7 @@ class _RemoteTenants:
 
 
 class _PartitionedRoutes:
-    def __init__(self, routes: ClusterRoutes, twins: Caller) -> None:
+    def __init__(self, routes: ClusterRoutes, twins: RpcClient) -> None:
         self._twins = twins
         self._routes = routes
 

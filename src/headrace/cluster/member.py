@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, Final
 
-from headrace.cluster.channel import Channel, Endpoint
 from headrace.cluster.leases import Leases
 from headrace.cluster.roster import Roster
+from headrace.cluster.transport.channel import Channel, Endpoint
 from headrace.config.schema import Config
 from headrace.server.resources import resident_bytes
 from headrace.storage.errors import StoreError

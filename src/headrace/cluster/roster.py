@@ -12,7 +12,7 @@ from typing import Any, Final
 import msgspec
 from nats.aio.msg import Msg
 
-from headrace.cluster.channel import Endpoint
+from headrace.cluster.transport.channel import Endpoint
 
 _BEAT_S: Final = 0.5
 _GONE_KEPT_MAX: Final = 1000

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Final
 
 from headrace.api.management.trace_hooks import NotificationTracer
-from headrace.cluster.channel import Channel, Frame
 from headrace.cluster.leases import BROKER
 from headrace.cluster.member import Member
+from headrace.cluster.transport.channel import Channel, Frame
 from headrace.core.clock import Timer
 from headrace.core.trace import Trace
 from headrace.twins.facade import Twins

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from headrace.access.users import UserError
 from headrace.broker.persistence.journal_writer import Records
-from headrace.cluster.calls import Caller, Handler
+from headrace.cluster.transport.rpc import Handler, RpcClient
 from headrace.server.access import RecordedUsers
 
 _WAIT_FOR_CHANGE_S: Final = 30
@@ -42,7 +42,7 @@ class SharedUsers(RecordedUsers):
 
 
 class CopiedUsers:
-    def __init__(self, broker: Caller) -> None:
+    def __init__(self, broker: RpcClient) -> None:
         self.on_change: Callable[[], None] = lambda: None
         self._broker = broker
         self._edition = ""
@@ -61,7 +61,7 @@ class CopiedUsers:
         """Waits for the first copy, or for the next."""
         answer = None
         while answer is None:
-            answer = await self._broker.insist("users", self._edition)
+            answer = await self._broker.call_with_retry("users", self._edition)
         self._edition, self._all = answer
         self.on_change()
 

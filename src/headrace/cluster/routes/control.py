@@ -10,12 +10,12 @@ import msgspec
 
 from headrace.broker.message import Message
 from headrace.broker.persistence.packing import pack, unpack
-from headrace.cluster.calls import RETRY_GAP_S, Caller, Unreachable
-from headrace.cluster.conveyor import Inbox, Outbox
 from headrace.cluster.leases import BROKER, TWINS, partition_unit
 from headrace.cluster.member import Member
-from headrace.cluster.routes import dealing, effects, partition, totals
+from headrace.cluster.routes import effects, partition, partition_input, totals
 from headrace.cluster.traces import TraceNumbers
+from headrace.cluster.transport.outbox_relay import Inbox, Outbox
+from headrace.cluster.transport.rpc import RETRY_GAP_S, RpcClient, UnitUnavailable
 from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.routes.config import Destination, ProcessorConfig, RouteConfig
 from headrace.routes.counters import Counters
@@ -54,7 +54,7 @@ class ClusterRoutes:
         self._reload_config = reload_config
         self._outlets = outlets(parts)
         self._home = parts.broker.namespace(DEFAULT_NAMESPACE)
-        self._chutes: dict[str, dealing.Chute] = {}  # by namespace and id
+        self._intakes: dict[str, partition_input.PartitionedIntake] = {}  # by namespace and id
         self._letters: dict[
             str, RouteDeadLetters
         ] = {}  # by id; a removed route's output may still be refused
@@ -62,10 +62,10 @@ class ClusterRoutes:
         stored = self._home.records.restored(PAUSES_KIND)
         pauses: tuple[int, list[str]] = unpack(stored[""]) if stored else (0, [])
         self._pauses_version, self.paused = pauses
-        units = [partition_unit(number) for number in range(member.nats.charter.partitions)]
-        self._partitions = [Caller(member, unit) for unit in units]
+        units = [partition_unit(number) for number in range(member.nats.metadata.partitions)]
+        self._partitions = [RpcClient(member, unit) for unit in units]
         self._totals = totals.Totals(len(units))
-        self._dealer = self._link(units)
+        self._writer = self._link(units)
         self._announcer = Announcer(
             parts.config.processor,
             self.site,
@@ -108,28 +108,28 @@ class ClusterRoutes:
         rows = []
         for route_id in self._chosen(route):
             plan = self.plans[route_id]
-            chute = self._chutes[plan.name]
-            waiting = self._dealer.waiting(route_id) + chute.queue.depth()
-            rows.append(self._totals.of_route(plan, chute.counters, waiting, route_id in self.paused))
+            intake = self._intakes[plan.name]
+            waiting = self._writer.waiting(route_id) + intake.queue.depth()
+            rows.append(self._totals.of_route(plan, intake.counters, waiting, route_id in self.paused))
         return rows
 
     async def count(self) -> None:
-        async def ask(number: int, caller: Caller) -> None:
-            with contextlib.suppress(Unreachable, TimeoutError):
+        async def ask(number: int, caller: RpcClient) -> None:
+            with contextlib.suppress(UnitUnavailable, TimeoutError):
                 self._totals.report(number, await asyncio.wait_for(caller.call("stats"), _COUNT_EVERY_S))
 
         await asyncio.gather(*(ask(*each) for each in enumerate(self._partitions) if each[1].is_open))
 
     async def flush(self, route: str | None) -> int:
-        """Raises `Unreachable` if a partition has no owner."""
+        """Raises `UnitUnavailable` if a partition has no owner."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_CATCH_UP_S_MAX):
-                await self._dealer.all_arrived()
+                await self._writer.all_arrived()
         return sum(await asyncio.gather(*(caller.call("flush", route) for caller in self._partitions)))
 
     def flush_then(self, route: str | None, done: Callable[[int], None]) -> None:
         async def flush() -> None:
-            with contextlib.suppress(Unreachable):  # no reply, as from a processor that is down
+            with contextlib.suppress(UnitUnavailable):  # no reply, as from a processor that is down
                 done(await self.flush(route))
 
         self._member.spawn(flush())
@@ -142,7 +142,7 @@ class ClusterRoutes:
         self._set_paused([each for each in self.paused if each not in self._chosen(route)])
         return self._chosen(route)
 
-    def _link(self, units: list[str]) -> dealing.Dealer:
+    def _link(self, units: list[str]) -> partition_input.PartitionWriter:
         member, home = self._member, self._home
         traces = TraceNumbers(member)
         carrier = effects.Effects(self._parts.broker, self._outlets, traces, self._keep_refused)
@@ -151,25 +151,27 @@ class ClusterRoutes:
         outboxes = [Outbox(home, unit, member.roster.own.leases[BROKER]) for unit in units]
         for unit, outbox in zip(units, outboxes, strict=True):
             member.keep_open(unit, partition.SERVICE, outbox.connect)
-        return dealing.Dealer(self._parts.gate, outboxes, traces)
+        return partition_input.PartitionWriter(self._parts.gate, outboxes, traces)
 
     def _adopt(
         self, settings: ProcessorConfig, destinations: Destinations, plans: list[RoutePlan], keeps: bool
     ) -> None:
         own = ProcessorConfig(**{name: getattr(settings, name) for name in ProcessorConfig.__struct_fields__})
         streams = [[*key, stream] for key, stream in destinations.streams.items()]
-        self._dealer.tell_all(dealing.SETTINGS, msgspec.json.encode(own), streams, keeps)
+        self._writer.tell_all(partition_input.SETTINGS, msgspec.json.encode(own), streams, keeps)
         self.site, self.plans = settings.site(), {plan.config.id: plan for plan in plans}
-        leaving, self._chutes = self._chutes, {}
+        leaving, self._intakes = self._intakes, {}
         for plan in plans:
             namespace, route_id = self._parts.broker.namespace(plan.config.namespace), plan.config.id
-            chute = leaving.pop(plan.name, None) or dealing.Chute(namespace, route_id, self._dealer)
-            chute.configure(plan, Partitioner(plan, len(self._partitions), self._is_pinned(plan)))
-            self._chutes[plan.name] = chute
-            self._letters[route_id] = RouteDeadLetters(namespace, route_id, chute.counters, self._outlets)
+            intake = leaving.pop(plan.name, None) or partition_input.PartitionedIntake(
+                namespace, route_id, self._writer
+            )
+            intake.configure(plan, Partitioner(plan, len(self._partitions), self._is_pinned(plan)))
+            self._intakes[plan.name] = intake
+            self._letters[route_id] = RouteDeadLetters(namespace, route_id, intake.counters, self._outlets)
             self._letters[route_id].configure(plan.config.max_dead_letters)
-        for chute in leaving.values():
-            chute.close()
+        for intake in leaving.values():
+            intake.close()
         self._set_paused([route_id for route_id in self.paused if route_id in self.plans])
         self._commands.listen(self.site if settings.processor.commands else None)
         self._announcer.start(settings.processor, self.site)
@@ -187,11 +189,11 @@ class ClusterRoutes:
         self._pauses_version, self.paused = self._pauses_version + 1, sorted(set(paused))
         pauses = (self._pauses_version, self.paused)
         self._home.records.put(PAUSES_KIND, "", pack(pauses))
-        self._dealer.tell_all(dealing.PAUSES, *pauses)
+        self._writer.tell_all(partition_input.PAUSES, *pauses)
 
-        async def tell(caller: Caller) -> None:
+        async def tell(caller: RpcClient) -> None:
             while pauses[0] == self._pauses_version:
-                with contextlib.suppress(Unreachable):
+                with contextlib.suppress(UnitUnavailable):
                     await caller.call("pause", *pauses)
                     break
                 await asyncio.sleep(RETRY_GAP_S)
@@ -225,7 +227,7 @@ class ClusterRoutes:
             await asyncio.sleep(_TELL_TIME_EVERY_S)
             # While publishers are held back, their silence means nothing.
             if self.plans and not self._parts.broker.runtime.flow.alarms:
-                self._dealer.tell_time()
+                self._writer.tell_time()
 
     async def _keep_counting(self) -> None:
         while True:

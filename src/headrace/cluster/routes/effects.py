@@ -10,8 +10,8 @@ from headrace.broker.namespace import Namespace
 from headrace.broker.persistence.packing import pack, unpack
 from headrace.broker.publishing import REFUSED, ROUTED
 from headrace.broker.queues.options import QueueOptions
-from headrace.cluster.conveyor import Outbox
 from headrace.cluster.traces import TraceNumbers, number_of
+from headrace.cluster.transport.outbox_relay import Outbox
 from headrace.routes.formats.decoding import MARK
 from headrace.routes.items.item import Unprocessable
 from headrace.routes.outlets import Outlets

@@ -11,7 +11,7 @@ from typing import Any, Final
 
 import msgspec
 
-from headrace.cluster.channel import Channel, Frame
+from headrace.cluster.transport.channel import Channel, Frame
 from headrace.core.gate import Action, Gate
 from headrace.routes.items.item import Unprocessable
 from headrace.routes.lookup.local import LocalTwinReads, fetch

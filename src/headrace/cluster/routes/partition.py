@@ -12,12 +12,12 @@ from headrace.broker.broker import Broker
 from headrace.broker.config import BrokerConfig
 from headrace.broker.message import Message, message_from_row
 from headrace.broker.persistence.packing import pack, unpack
-from headrace.cluster.calls import answer_calls
-from headrace.cluster.conveyor import Inbox, Outbox
 from headrace.cluster.leases import BROKER, TWINS
 from headrace.cluster.member import Member
-from headrace.cluster.routes import dealing, effects, lookups, readings
+from headrace.cluster.routes import effects, lookups, partition_input, readings
 from headrace.cluster.traces import StepReports
+from headrace.cluster.transport.outbox_relay import Inbox, Outbox
+from headrace.cluster.transport.rpc import serve_rpc
 from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
 from headrace.routes.config import Heartbeat, Metrics, ProcessorConfig
 from headrace.routes.plan import Destinations, plan_routes
@@ -65,7 +65,7 @@ class Partition:
             self._configure(*unpack(stored["settings"]))
         self._broker.start()
         member.offer(unit, SERVICE, Inbox(home, BROKER, self._apply).accept)
-        answer_calls(
+        serve_rpc(
             member, unit, store.gate, {"stats": self._stats, "flush": self._flush, "pause": self._pause}
         )
         self._links = [
@@ -88,11 +88,11 @@ class Partition:
     def _apply(self, rows: list[bytes]) -> None:
         for row in rows:
             kind, *content = unpack(row)
-            if kind == dealing.MESSAGE:
+            if kind == partition_input.MESSAGE:
                 self._take(*content)
-            elif kind == dealing.TIME:
+            elif kind == partition_input.TIME:
                 self._outlets.until_ms = content[0]
-            elif kind == dealing.PAUSES:
+            elif kind == partition_input.PAUSES:
                 self._set_pauses(*content)
             else:
                 self._records.put(_KIND, "settings", pack(content))

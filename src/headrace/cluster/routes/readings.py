@@ -8,8 +8,8 @@ from typing import Any, Final
 import msgspec
 
 from headrace.broker.message import Message
-from headrace.cluster.conveyor import Outbox
 from headrace.cluster.traces import number_of
+from headrace.cluster.transport.outbox_relay import Outbox
 from headrace.core.reading import Reading
 from headrace.routes.items.item import Item
 from headrace.routes.persistence.timers import FIRINGS_MAX

@@ -60,7 +60,7 @@ class Worker:
             LoopClock(),
             on_failure,
             epoch=epoch,
-            cluster=self.member.nats.charter.id,
+            cluster=self.member.nats.metadata.id,
             folder=self.folder,
         )
 

@@ -27,7 +27,7 @@ class RoutesWorker(Worker):
             while True:
                 await asyncio.sleep(LOOK_EVERY_S)
                 member.roster.own.about["settled"] = time.monotonic() - started_s > _SETTLED_AFTER_S
-                await asyncio.gather(*map(self._rebalance, range(member.nats.charter.partitions)))
+                await asyncio.gather(*map(self._rebalance, range(member.nats.metadata.partitions)))
         finally:
             await asyncio.gather(*map(self._stop, list(self._running)))
 

@@ -10,13 +10,13 @@ import msgspec
 
 from headrace.api.management.framework import ManagementApi
 from headrace.api.management.openapi import document
-from headrace.cluster.calls import Caller, Handler, answer_calls
 from headrace.cluster.change_streams import change_handlers
-from headrace.cluster.conveyor import Inbox, Outbox
-from headrace.cluster.gateway import Desk
 from headrace.cluster.leases import BROKER, TWINS, partition_unit
+from headrace.cluster.node.gateway import HttpRpcHandler
 from headrace.cluster.routes import effects, lookups, readings
 from headrace.cluster.traces import NotificationSteps, StepReports
+from headrace.cluster.transport.outbox_relay import Inbox, Outbox
+from headrace.cluster.transport.rpc import Handler, RpcClient, serve_rpc
 from headrace.cluster.users import CopiedUsers
 from headrace.cluster.workers.base import LOOK_EVERY_S, Worker
 from headrace.core.settings import DEFAULT_NAMESPACE
@@ -35,7 +35,7 @@ class TwinsWorker(Worker):
     async def run(self) -> None:
         member = self.member
         self.watch_database()
-        broker = Caller(member, BROKER)
+        broker = RpcClient(member, BROKER)
         users = CopiedUsers(broker)
         await users.renew()  # until they are known, nobody can be told that they may enter
         member.spawn(users.follow())
@@ -57,7 +57,7 @@ class TwinsWorker(Worker):
             stack.callback(lookup_service.reads.close)
             member.offer(TWINS, lookups.SERVICE, lookup_service.accept)
             handlers = _handlers(parts, broker) | {"look up": lookup_service.look_up}
-            answer_calls(member, TWINS, parts.gate, handlers)
+            serve_rpc(member, TWINS, parts.gate, handlers)
             member.leases.start_serving(TWINS)
             _log.info("this node now runs the twins")
             await asyncio.Event().wait()
@@ -73,11 +73,11 @@ class TwinsWorker(Worker):
         arriving = readings.ArrivingReadings(
             parts.twins.readings, parts.twins.alarms.follow, to_broker.refuse, steps.written
         )
-        for unit in map(partition_unit, range(member.nats.charter.partitions)):
+        for unit in map(partition_unit, range(member.nats.metadata.partitions)):
             member.offer(TWINS, f"{readings.SERVICE} {unit}", Inbox(home, unit, arriving.write).accept)
 
 
-def _handlers(parts: Parts, broker: Caller) -> dict[str, Handler]:
+def _handlers(parts: Parts, broker: RpcClient) -> dict[str, Handler]:
     api = ManagementApi(parts.router, parts.audit)
     tenants = LocalTenants(parts.twins)
 
@@ -102,4 +102,9 @@ def _handlers(parts: Parts, broker: Caller) -> dict[str, Handler]:
         "delete tenant": delete_tenant,
     }
     holds: dict[str, Handler] = {"hold changes": JournalKeeper(parts).hold}
-    return management | Desk(parts.http).handlers | change_handlers(parts.twins.journal, parts.broker) | holds
+    return (
+        management
+        | HttpRpcHandler(parts.http).handlers
+        | change_handlers(parts.twins.journal, parts.broker)
+        | holds
+    )

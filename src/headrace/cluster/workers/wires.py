@@ -9,13 +9,14 @@ from typing import Final
 
 import msgspec
 
-from headrace.cluster import management, tunnel
-from headrace.cluster.calls import Caller, answer_calls
+from headrace.cluster import management
 from headrace.cluster.change_streams import ChangeViews
-from headrace.cluster.checks import check_files
-from headrace.cluster.gateway import Desk
 from headrace.cluster.leases import BROKER, TWINS
+from headrace.cluster.node import tunnel
+from headrace.cluster.node.checks import check_files
+from headrace.cluster.node.gateway import HttpRpcHandler
 from headrace.cluster.routes.control import ClusterRoutes
+from headrace.cluster.transport.rpc import RpcClient, serve_rpc
 from headrace.cluster.users import SharedUsers
 from headrace.cluster.workers.base import LOOK_EVERY_S, Worker
 from headrace.config.loading import Loaded
@@ -73,7 +74,7 @@ class WiresWorker(Worker):
             await asyncio.Event().wait()
 
     async def _start(self, parts: Parts, stack: AsyncExitStack) -> None:
-        member, twins = self.member, Caller(self.member, TWINS)
+        member, twins = self.member, RpcClient(self.member, TWINS)
         users = SharedUsers(parts.broker.namespace(DEFAULT_NAMESPACE).records)
         changes = ChangeViews(member, parts.broker, twins)
         shared = parts.loaded.folder / (parts.config.cluster.shared_folder or "")
@@ -90,7 +91,7 @@ class WiresWorker(Worker):
         )
         stack.callback(member.spawn(changes.follow()).cancel)
         stack.callback(
-            member.spawn(keep_reporting_holds(parts, partial(twins.insist, "hold changes"))).cancel
+            member.spawn(keep_reporting_holds(parts, partial(twins.call_with_retry, "hold changes"))).cancel
         )
         stack.callback(member.spawn(self._keep_proving_ownership(parts)).cancel)
         self.announce_logins(parts)
@@ -98,12 +99,17 @@ class WiresWorker(Worker):
         async def stored_routes() -> bytes:
             return msgspec.json.encode(await parts.stored_routes.listed())
 
-        desk = Desk(parts.http)
-        answer_calls(
-            member, BROKER, parts.gate, desk.handlers | users.handlers | {"stored routes": stored_routes}
+        http_handler = HttpRpcHandler(parts.http)
+        serve_rpc(
+            member,
+            BROKER,
+            parts.gate,
+            http_handler.handlers | users.handlers | {"stored routes": stored_routes},
         )
         member.offer(
-            BROKER, tunnel.SERVICE, lambda channel: tunnel.Exit(channel, partial(_connection, parts, desk))
+            BROKER,
+            tunnel.SERVICE,
+            lambda channel: tunnel.TunnelServer(channel, partial(_connection, parts, http_handler)),
         )
 
     async def _keep_proving_ownership(self, parts: Parts) -> None:
@@ -115,7 +121,7 @@ class WiresWorker(Worker):
             records.put(_OWNER_KIND, "", self.member.roster.own.address.encode())
 
     @asynccontextmanager
-    async def _routes_and_sources(self, twins: Caller, parts: Parts) -> AsyncIterator[None]:
+    async def _routes_and_sources(self, twins: RpcClient, parts: Parts) -> AsyncIterator[None]:
         def prepare(loaded: Loaded) -> Action:
             check_files(loaded.config)
             return stored.prepare_reload(
@@ -135,13 +141,15 @@ class WiresWorker(Worker):
                 control.stop()
 
 
-def _connection(parts: Parts, desk: Desk, wire: str, ticket: int) -> asyncio.Protocol | None:
+def _connection(
+    parts: Parts, http_handler: HttpRpcHandler, wire: str, ticket: int
+) -> asyncio.Protocol | None:
     listener = parts.listeners.by_name.get(wire)
     if listener is None:
         _log.warning("another node has the listener %s, which this node's config lacks", wire)
         return None
-    if not parts.ready or (wire == "http" and not desk.has(ticket)):
+    if not parts.ready or (wire == "http" and not http_handler.has(ticket)):
         return None
     if wire == "http":  # requests come as calls, so this is a WebSocket, and it is connected at once
-        listener.new_session = partial(desk.websocket_session, ticket)
+        listener.new_session = partial(http_handler.websocket_session, ticket)
     return listener.new_connection()

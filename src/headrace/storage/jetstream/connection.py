@@ -36,7 +36,7 @@ _STREAM_OFFLINE: Final = 10118
 _PROMPT_ELECTIONS_FROM: Final = (2, 9, 15)
 
 
-class Charter(msgspec.Struct):
+class ClusterMetadata(msgspec.Struct):
     """What is settled when a cluster first starts."""
 
     format: int
@@ -56,7 +56,7 @@ class _Client(Client):
 
 
 class Nats:
-    charter: Charter
+    metadata: ClusterMetadata
     bucket: KeyValue
 
     def __init__(self, name: str) -> None:
@@ -91,7 +91,7 @@ class Nats:
         """Make what is missing. Any number of nodes may do so at once."""
         bucket = api.KeyValueConfig(self._leases, replicas=replicas, direct=False)
         self.bucket = await self.persist("make the lease bucket", lambda: self._bucket(bucket))
-        proposed = msgspec.json.encode(Charter(FORMAT_VERSION, secrets.token_hex(8), partitions))
+        proposed = msgspec.json.encode(ClusterMetadata(FORMAT_VERSION, secrets.token_hex(8), partitions))
         while (stored := await self.value("charter"))[0] is None:
             await self.replace("charter", proposed, stored[1])
         if (version := msgspec.json.decode(stored[0])["format"]) > FORMAT_VERSION:
@@ -99,10 +99,10 @@ class Nats:
                 f"the cluster {self.name} has format {version}, and this Headrace reads formats up to "
                 f"{FORMAT_VERSION}; upgrade Headrace"
             )
-        self.charter = msgspec.json.decode(stored[0], type=Charter)
+        self.metadata = msgspec.json.decode(stored[0], type=ClusterMetadata)
         if version < FORMAT_VERSION:  # from here on, no node of an earlier release can join
-            self.charter.format = FORMAT_VERSION
-            await self.replace("charter", msgspec.json.encode(self.charter), stored[1])
+            self.metadata.format = FORMAT_VERSION
+            await self.replace("charter", msgspec.json.encode(self.metadata), stored[1])
         await asyncio.gather(
             self._make_stream(self.journal, f"{self.name}.journal", replicas),
             self._make_stream(self.snapshots, f"{self.name}.snapshot.*", replicas),
@@ -117,7 +117,7 @@ class Nats:
         except stream_errors.BucketNotFoundError:
             return False
         if (stored := (await self.value("charter"))[0]) is not None:
-            self.charter = msgspec.json.decode(stored, type=Charter)
+            self.metadata = msgspec.json.decode(stored, type=ClusterMetadata)
         return stored is not None
 
     def warn_of_slow_elections(self) -> None:

@@ -20,11 +20,11 @@ _LAST: Final = b"."
 _READ_AHEAD_MAX: Final = 32
 
 
-class Purged(Exception):
+class JournalPurged(Exception):
     """What a reader needs next is now only in a snapshot."""
 
 
-class Writer:
+class JournalAppender:
     def __init__(self, nats: Nats) -> None:
         self.sequence = 0  # of the newest message that JetStream has acknowledged
         self._nats = nats
@@ -77,7 +77,7 @@ class Reader:
         self._chunks: list[bytes] = []
 
     async def read_through(self, last: int) -> None:
-        """Raises `Purged`."""
+        """Raises `JournalPurged`."""
         while self.sequence < last:
             wanted = range(self.sequence + 1, min(last, self.sequence + _READ_AHEAD_MAX) + 1)
             found = await asyncio.gather(*(self._nats.message(self._nats.journal, each) for each in wanted))
@@ -87,7 +87,7 @@ class Reader:
     async def _next_from_leader(self) -> bytes:
         message = await self._nats.message(self._nats.journal, self.sequence + 1, from_leader=True)
         if message is None:
-            raise Purged
+            raise JournalPurged
         return message
 
     def _take(self, message: bytes) -> None:

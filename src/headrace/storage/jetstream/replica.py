@@ -18,7 +18,7 @@ from headrace.core.loop_clock import LoopClock
 from headrace.core.waiting import on_disk
 from headrace.storage.jetstream import entries, snapshots
 from headrace.storage.jetstream.connection import Nats
-from headrace.storage.jetstream.log import Purged, Reader, Writer
+from headrace.storage.jetstream.log import JournalAppender, JournalPurged, Reader
 from headrace.storage.sqlite.backend import SqliteBackend
 from headrace.storage.sqlite.disk_space import DiskSpace
 from headrace.storage.sqlite.folder import DATABASE_NAME
@@ -42,7 +42,7 @@ class Replica(SqliteBackend):
         self._snapshot_after_bytes = snapshot_after_bytes
         self._on_failure = on_failure
         self._reader: Reader | None = None
-        self._writer: Writer | None = None
+        self._writer: JournalAppender | None = None
         self._calls: list[entries.Call] = []
         self._cost_since_snapshot = 0
         self._snapshotting: asyncio.Task[None] | None = None
@@ -54,7 +54,7 @@ class Replica(SqliteBackend):
 
     async def take_over(self) -> None:
         """Fence the earlier owner, and read all that it wrote. From then on, commits go to the log."""
-        writer = Writer(self._nats)
+        writer = JournalAppender(self._nats)
         await writer.take_over()
         await self._read_through(writer.sequence)
         self._writer = writer
@@ -83,7 +83,7 @@ class Replica(SqliteBackend):
             reader = self._reader or await self._start_from_snapshot()
             try:
                 await reader.read_through(last)
-            except Purged:
+            except JournalPurged:
                 _log.info("the journal has moved on past this replica, which starts again from a snapshot")
                 self._reader = None
                 await self.store.close()
@@ -119,7 +119,9 @@ class Replica(SqliteBackend):
         view = self._frozen_view() if self._is_snapshot_due() else None
         self._appending = self._run(self._append(self._writer, entry, view, done))
 
-    async def _append(self, writer: Writer, entry: bytes, view: apsw.Connection | None, done: Action) -> None:
+    async def _append(
+        self, writer: JournalAppender, entry: bytes, view: apsw.Connection | None, done: Action
+    ) -> None:
         await writer.append(entry)
         if view is not None:
             self._cost_since_snapshot = 0

@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator
 from typing import Any, Final
 
 from headrace.access.principal import OnRevoked
-from headrace.cluster.calls import Caller, Handler
-from headrace.cluster.tunnel import Entrance
+from headrace.cluster.node.tunnel import TunnelClient
+from headrace.cluster.transport.rpc import Handler, RpcClient
 from headrace.wires.http.errors import HttpError
 from headrace.wires.http.messages import Request, Response
 from headrace.wires.http.service import HttpService
@@ -21,10 +21,10 @@ _TICKET_LIFE_S: Final = 300
 class Gateway:
     """The front's side."""
 
-    def __init__(self, broker: Caller, twins: Caller, entrance: Entrance) -> None:
+    def __init__(self, broker: RpcClient, twins: RpcClient, tunnel: TunnelClient) -> None:
         self._broker = broker
         self._twins = twins
-        self._entrance = entrance
+        self._tunnel = tunnel
 
     async def forward(self, request: Request) -> Response:
         unit = self._twins if (request.raw_path + "/").startswith(_TWINS_PATHS) else self._broker
@@ -35,16 +35,16 @@ class Gateway:
             "http", request.method, target, request.headers, request.body, *sender
         )
         if status == 101:
-            return Upgrade(headers, lambda link, _: self._entrance.session("http", link, ticket))
+            return Upgrade(headers, lambda link, _: self._tunnel.session("http", link, ticket))
         return Response(status, body, headers, _parts(unit, ticket) if ticket else None)
 
 
-async def _parts(unit: Caller, ticket: int) -> AsyncGenerator[bytes, None]:
+async def _parts(unit: RpcClient, ticket: int) -> AsyncGenerator[bytes, None]:
     while (part := await unit.call("http part", ticket)) is not None:
         yield part
 
 
-class Desk:
+class HttpRpcHandler:
     """A unit's side. A streamed body or a WebSocket is collected afterwards, with a ticket."""
 
     def __init__(self, service: HttpService) -> None:

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Final
 
-from headrace.cluster.forker import Forker
+from headrace.cluster.node.forker import Forker
 
 _log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from nats import errors
 
 from headrace.cluster.leases import BROKER, TWINS, partition_unit
 from headrace.cluster.member import Member
-from headrace.cluster.sync_guard import SyncGuard
+from headrace.cluster.node.sync_guard import SyncGuard
 
 _LOOK_EVERY_S: Final = 0.1
 _PROBE_EVERY_S: Final = 1
@@ -35,7 +35,7 @@ class Health:
             return f"{node} has no users, so it gets no clients from here; give every node the same config"
         needed = [BROKER, *([TWINS] if "twins" in roles else [])]
         if "routes" in roles:
-            needed += map(partition_unit, range(member.nats.charter.partitions))
+            needed += map(partition_unit, range(member.nats.metadata.partitions))
         missing = [unit for unit in needed if roster.server_of(unit) is None]
         return f"no node runs {', '.join(missing)}" if missing else ""
 

@@ -8,16 +8,16 @@ from functools import partial
 from pathlib import Path
 
 from headrace.api.ngsi_ld.common import plain_refusal
-from headrace.cluster.calls import Caller
-from headrace.cluster.checks import check_node, has_logins
-from headrace.cluster.forker import Forker
-from headrace.cluster.gateway import Gateway
-from headrace.cluster.health import Health
 from headrace.cluster.leases import BROKER, TWINS
 from headrace.cluster.member import FRONT, Member
-from headrace.cluster.supervisor import Supervisor
-from headrace.cluster.sync_guard import SyncGuard
-from headrace.cluster.tunnel import Entrance
+from headrace.cluster.node.checks import check_node, has_logins
+from headrace.cluster.node.forker import Forker
+from headrace.cluster.node.gateway import Gateway
+from headrace.cluster.node.health import Health
+from headrace.cluster.node.supervisor import Supervisor
+from headrace.cluster.node.sync_guard import SyncGuard
+from headrace.cluster.node.tunnel import TunnelClient
+from headrace.cluster.transport.rpc import RpcClient
 from headrace.config.loading import Loaded
 from headrace.core.gate import Gate
 from headrace.core.loop_clock import LoopClock
@@ -122,8 +122,8 @@ class Front:
 
     def _add_sessions(self) -> HttpService:
         member, config = self.member, self.loaded.config.http
-        entrance = Entrance(member, self._gate.clock)
-        gateway = Gateway(Caller(member, BROKER), Caller(member, TWINS), entrance)
+        tunnel = TunnelClient(member, self._gate.clock)
+        gateway = Gateway(RpcClient(member, BROKER), RpcClient(member, TWINS), tunnel)
 
         async def answer(request: Request) -> Response:
             if request.raw_path not in ("/healthz", "/readyz"):
@@ -139,5 +139,5 @@ class Front:
             self.listeners.add(key, partial(HttpSession, service=service.for_listener(each)))
         for key in self.loaded.config.listeners():
             if wire_of(key) != "http":
-                self.listeners.add(key, partial(entrance.session, key))
+                self.listeners.add(key, partial(tunnel.session, key))
         return service

@@ -7,8 +7,8 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any, Final
 
-from headrace.cluster.channel import Channel, Frame
 from headrace.cluster.member import Member
+from headrace.cluster.transport.channel import Channel, Frame
 from headrace.core.gate import Gate
 from headrace.core.waiting import on_disk
 from headrace.wires.http.errors import HttpError
@@ -25,12 +25,12 @@ _WAIT_FOR_COMMIT_S: Final = 15
 _OUTSTANDING_MAX: Final = 10_000
 
 
-class Unreachable(HttpError):
+class UnitUnavailable(HttpError):
     def __init__(self, detail: str) -> None:
         super().__init__(503, detail, {"Retry-After": "2"})
 
 
-class Caller:
+class RpcClient:
     def __init__(self, member: Member, unit: str) -> None:
         self._unit = unit
         self._channel: Channel | None = None
@@ -44,12 +44,12 @@ class Caller:
         return self._channel is not None and not self._channel.closed
 
     async def call(self, name: str, *arguments: object) -> Any:
-        """Raises the handler's `HttpError`, or `Unreachable`."""
+        """Raises the handler's `HttpError`, or `UnitUnavailable`."""
         if not self.is_open:
             await self._wait_until_open()
         assert self._channel is not None
         if len(self._answers) >= _OUTSTANDING_MAX:
-            raise Unreachable(f"{_OUTSTANDING_MAX} requests are waiting for {self._unit} already")
+            raise UnitUnavailable(f"{_OUTSTANDING_MAX} requests are waiting for {self._unit} already")
         number = next(self._numbers)
         answer = self._answers[number] = asyncio.get_running_loop().create_future()
         self._channel.send([number, name, arguments])
@@ -58,10 +58,10 @@ class Caller:
         finally:
             del self._answers[number]
         if refusal is not None:
-            raise Unreachable(refusal[1]) if refusal[0] == 503 else HttpError(*refusal)
+            raise UnitUnavailable(refusal[1]) if refusal[0] == 503 else HttpError(*refusal)
         return result
 
-    async def insist(self, name: str, *arguments: object) -> Any:
+    async def call_with_retry(self, name: str, *arguments: object) -> Any:
         """For calls that are safe to repeat: it tries until one is answered."""
         while True:
             with contextlib.suppress(HttpError):
@@ -75,7 +75,7 @@ class Caller:
                     self._is_open.clear()
                     await self._is_open.wait()
         except TimeoutError:
-            raise Unreachable(f"no node serves {self._unit} now; see /readyz on each node") from None
+            raise UnitUnavailable(f"no node serves {self._unit} now; see /readyz on each node") from None
 
     def _opened(self, channel: Channel) -> None:
         self._channel = channel
@@ -92,10 +92,10 @@ class Caller:
         text = f"the node that served {self._unit} was lost; the request may or may not have taken effect"
         for answer in self._answers.values():
             if not answer.done():
-                answer.set_exception(Unreachable(text))
+                answer.set_exception(UnitUnavailable(text))
 
 
-def answer_calls(member: Member, unit: str, gate: Gate, handlers: dict[str, Handler]) -> None:
+def serve_rpc(member: Member, unit: str, gate: Gate, handlers: dict[str, Handler]) -> None:
     """Each answer waits for the commit of all that was changed before it."""
 
     async def answer(channel: Channel, number: int, name: str, arguments: list[Any]) -> None:

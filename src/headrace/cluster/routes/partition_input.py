@@ -10,8 +10,8 @@ from headrace.broker.persistence.packing import pack
 from headrace.broker.queues.options import HOLD, QueueOptions
 from headrace.broker.queues.queue import Queue
 from headrace.broker.routing.binding import Destination
-from headrace.cluster.conveyor import Outbox
 from headrace.cluster.traces import TraceNumbers
+from headrace.cluster.transport.outbox_relay import Outbox
 from headrace.core.gate import Gate
 from headrace.routes.counters import Counters
 from headrace.routes.formats.decoding import MARK
@@ -25,7 +25,7 @@ MESSAGE, SETTINGS, PAUSES, TIME = range(4)
 _BACKLOG_PER_TURN: Final = 1024
 
 
-class Dealer:
+class PartitionWriter:
     """A message that several routes send to one partition is stored, sent and decoded once."""
 
     def __init__(self, gate: Gate, outboxes: list[Outbox], traces: TraceNumbers) -> None:
@@ -75,15 +75,15 @@ class Dealer:
                 )
 
 
-class Chute(Destination):
+class PartitionedIntake(Destination):
     """One route's bindings. Its queue is for dead letters that are sent back, and an imported backlog."""
 
-    def __init__(self, namespace: Namespace, route_id: str, dealer: Dealer) -> None:
+    def __init__(self, namespace: Namespace, route_id: str, writer: PartitionWriter) -> None:
         super().__init__(f"route {route_id}")
         self.counters = Counters()  # of what happens to the route's messages in the broker
         self._namespace = namespace
         self._route_id = route_id
-        self._dealer = dealer
+        self._writer = writer
         self._accepted_marks: list[str] = []
         options = QueueOptions({"x-max-length-bytes": BACKLOG_BYTES_MAX, "x-overflow": HOLD})
         options.system = options.store_all = True
@@ -122,15 +122,15 @@ class Chute(Destination):
 
     def _deal(self, message: Message) -> Outbox:
         partition = self.partitioner.of(message)
-        self._dealer.deal(message, self._route_id, partition)
+        self._writer.deal(message, self._route_id, partition)
         if message.trace is not None:
             message.trace.step(self.name, "queued", f"for partition {partition}")
-        return self._dealer.outboxes[partition]
+        return self._writer.outboxes[partition]
 
     def _drain(self) -> None:
         runtime = self._namespace.runtime
         again = partial(runtime.clock.call_soon, self.queue.dispatch)
-        for outbox in self._dealer.outboxes:
+        for outbox in self._writer.outboxes:
             if outbox.is_full:
                 outbox.when_room(again)
                 return

@@ -9,9 +9,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Final
 
-from headrace.cluster.channel import Channel, Frame
 from headrace.cluster.leases import BROKER
 from headrace.cluster.member import Member
+from headrace.cluster.transport.channel import Channel, Frame
 from headrace.core.clock import Clock, Timer
 from headrace.wires.link import Link
 
@@ -58,44 +58,44 @@ class _Window:
             (self._resume if was_full else self._pause)()
 
 
-class Entrance:
+class TunnelClient:
     """The front's end."""
 
     def __init__(self, member: Member, clock: Clock) -> None:
         self.channel: Channel | None = None
         self.clock = clock
-        self.passages: dict[int, Passage] = {}
+        self.connections: dict[int, ProxiedConnection] = {}
         self._numbers = itertools.count()
         member.keep_open(BROKER, SERVICE, self._opened)
 
-    def session(self, wire: str, link: Link, ticket: int = 0) -> "Passage":
+    def session(self, wire: str, link: Link, ticket: int = 0) -> "ProxiedConnection":
         number = next(self._numbers)
-        passage = self.passages[number] = Passage(self, number, link, wire, ticket)
-        return passage
+        connection = self.connections[number] = ProxiedConnection(self, number, link, wire, ticket)
+        return connection
 
     def _opened(self, channel: Channel) -> None:
         self.channel = channel
         channel.on_frames = self._receive
         channel.on_closed.append(self._lost)
-        for passage in self.passages.values():
-            passage.enter(channel)
+        for connection in self.connections.values():
+            connection.enter(channel)
 
     def _receive(self, frames: list[Frame]) -> None:
         for kind, number, value in frames:
-            if (passage := self.passages.get(number)) is not None:
-                passage.from_broker(kind, value)
+            if (connection := self.connections.get(number)) is not None:
+                connection.from_broker(kind, value)
 
     def _lost(self) -> None:
         self.channel = None
-        for passage in list(self.passages.values()):
-            passage.leave()
+        for connection in list(self.connections.values()):
+            connection.leave()
 
 
-class Passage:
+class ProxiedConnection:
     """The session of a connection whose real session is in the broker."""
 
-    def __init__(self, entrance: Entrance, number: int, link: Link, wire: str, ticket: int) -> None:
-        self._entrance = entrance
+    def __init__(self, tunnel: TunnelClient, number: int, link: Link, wire: str, ticket: int) -> None:
+        self._tunnel = tunnel
         self._number = number
         self._link = link
         self._wire = wire
@@ -105,10 +105,10 @@ class Passage:
         self._window = _Window(self._send, link.pause_reading, link.resume_reading)
         self._patience: Timer | None = None
         link.on_end_of_input = lambda: self._send(_END)
-        if entrance.channel is not None:
-            self.enter(entrance.channel)
+        if tunnel.channel is not None:
+            self.enter(tunnel.channel)
         else:
-            self._patience = entrance.clock.call_later(_WAIT_FOR_BROKER_MS, link.close)
+            self._patience = tunnel.clock.call_later(_WAIT_FOR_BROKER_MS, link.close)
 
     def enter(self, channel: Channel) -> None:
         if self._channel is None and not self._link.closing:
@@ -146,7 +146,7 @@ class Passage:
         self._link.close()
 
     def closed(self) -> None:
-        del self._entrance.passages[self._number]
+        del self._tunnel.connections[self._number]
         self._send(_ABORT)
         if self._patience is not None:
             self._patience.cancel()
@@ -161,7 +161,7 @@ class Passage:
             self._channel.send([kind, self._number, value])
 
 
-class Exit:
+class TunnelServer:
     """The broker's end of one front's channel."""
 
     def __init__(self, channel: Channel, new_protocol: ProtocolFactory) -> None:
@@ -202,7 +202,9 @@ class Exit:
 class _Transport(asyncio.Transport):
     """What a socket's transport would be, so that the listeners' limits and sessions apply unchanged."""
 
-    def __init__(self, tunnel: Exit, number: int, protocol: asyncio.Protocol, known: dict[str, Any]) -> None:
+    def __init__(
+        self, tunnel: TunnelServer, number: int, protocol: asyncio.Protocol, known: dict[str, Any]
+    ) -> None:
         super().__init__(known)
         self._tunnel = tunnel
         self._number = number

@@ -17,7 +17,7 @@ from headrace.broker.properties import Properties
 from headrace.broker.queues.options import HOLD, QueueOptions
 from headrace.broker.streams.log import Slice
 from headrace.broker.streams.stored_stream import StoredStream
-from headrace.cluster.channel import Channel, Frame
+from headrace.cluster.transport.channel import Channel, Frame
 from headrace.core.gate import Action
 
 _log = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""How processes talk over NATS: ordered channels, calls, and outboxes that deliver exactly once."""
