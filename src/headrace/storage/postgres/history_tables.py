@@ -6,12 +6,12 @@ from typing import Any, Final
 
 from headrace.storage.history_sql import SqlReader, WriteMany, write_blocks
 from headrace.storage.postgres.values import KEY_PREFIX_BYTES, decoded, digest_of, key_of
-from headrace.twins.history.store import EntityHistory, Update, decode_entity, encode_record
+from headrace.twins.history.store import EntityHistory, Update, decode_entity, decode_state, encode_record
 
 Query = Callable[[str, Sequence[Any]], Iterable[Any]]
 
-_PUT_ENTITY: Final = """INSERT INTO history_entities VALUES ($1, $2, $3, $4, $5)
-    ON CONFLICT (namespace_key, key) DO UPDATE SET types = excluded.types, record = excluded.record"""
+_PUT_ENTITY: Final = """INSERT INTO history_entities VALUES ($1, $2, $3, $4, $5, $6)
+    ON CONFLICT (namespace_key, key) DO UPDATE SET types = $4, record = $5, shard = $6"""
 _DELETE_ENTITY: Final = "DELETE FROM history_entities WHERE namespace_key = $1 AND key = $2"
 
 
@@ -21,9 +21,8 @@ def write_update(write_many: WriteMany, shard: int, update: Update) -> None:
         if record is None:
             write_many(_DELETE_ENTITY, [keys])
         else:
-            write_many(
-                _PUT_ENTITY, [(*keys, namespace, list(map(digest_of, record.types)), encode_record(record))]
-            )
+            types = list(map(digest_of, record.types))
+            write_many(_PUT_ENTITY, [(*keys, namespace, types, encode_record(record), shard)])
     write_blocks(write_many, shard, update)
 
 
@@ -32,8 +31,10 @@ class PostgresHistoryReader(SqlReader):
     _FOR_EACH = """unnest($1::bigint[]) AS wanted (value),
         LATERAL (SELECT * FROM history_blocks WHERE {condition} OFFSET 0) AS history_blocks"""
 
-    def __init__(self, fetch: Query, stream: Query, shard: int, check: Callable[[], None]) -> None:
-        super().__init__(shard, check)
+    def __init__(self, fetch: Query, stream: Query, shard: int | None, check: Callable[[], None]) -> None:
+        """With no shard it finds the entities of all of them. A series is found by its key in any case."""
+        super().__init__(shard or 0, check)
+        self._is_own = "true" if shard is None else f"shard = {shard:d}"
         self._fetched = fetch
         self._streamed = stream
 
@@ -48,12 +49,13 @@ class PostgresHistoryReader(SqlReader):
         order = f"ORDER BY key {'DESC' if descending else 'ASC'}"
         if ids is None:
             sql = f"""SELECT key, record FROM history_entities WHERE namespace_key = $1 AND key >= $2
-                AND ($3::bytea[] IS NULL OR types && $3) {order}"""
+                AND {self._is_own} AND ($3::bytea[] IS NULL OR types && $3) {order}"""
             first_key, digests = key_of(after)[:KEY_PREFIX_BYTES], list(map(digest_of, types)) or None
             rows = self._stream(sql, (key_of(namespace), first_key, digests))
         else:
-            sql = f"""SELECT found.* FROM unnest($2::bytea[]) AS wanted, LATERAL (SELECT key, record
-                FROM history_entities WHERE namespace_key = $1 AND key = wanted OFFSET 0) AS found {order}"""
+            sql = f"""SELECT key, record FROM unnest($2::bytea[]) AS wanted, LATERAL (
+                SELECT * FROM history_entities WHERE namespace_key = $1 AND key = wanted OFFSET 0
+            ) AS found WHERE {self._is_own} {order}"""
             rows = self._fetch(sql, (key_of(namespace), list(map(key_of, set(ids)))))
         # Long ids that start alike are together, but in the order of their digests.
         for _, alike in groupby(rows, lambda row: row[0][:KEY_PREFIX_BYTES]):
@@ -61,10 +63,15 @@ class PostgresHistoryReader(SqlReader):
             yield from sorted(found, key=lambda record: record.id, reverse=descending)
 
     def entities_after(self, namespace: str, entity_id: str, limit: int) -> list[tuple[str, EntityHistory]]:
-        sql = """SELECT namespace, record FROM history_entities WHERE (namespace_key, key) > ($1, $2)
-            ORDER BY namespace_key, key LIMIT $3"""
+        sql = f"""SELECT namespace, record FROM history_entities WHERE (namespace_key, key) > ($1, $2)
+            AND {self._is_own} ORDER BY namespace_key, key LIMIT $3"""
         rows = self._fetch(sql, (key_of(namespace), key_of(entity_id), limit))
         return [(decoded(name), decode_entity(data)) for name, data in rows]
+
+    def flushed_offsets(self) -> dict[int, int]:
+        """`ShardState.flushed_before` of each shard that has flushed."""
+        rows = self._fetch("SELECT shard, state FROM history_state", ())
+        return {shard: decode_state(state).flushed_before for shard, state in rows}
 
     def _fetch(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
         return list(self._fetched(sql, parameters))

@@ -58,6 +58,11 @@ class BlockInfo(NamedTuple):
             raise DamagedHistory(f"the description of block {self.id} of history")
         return self
 
+    def with_key(self, key: int) -> "BlockInfo":
+        """Of a block of one series."""
+        moved = self._replace(key_min=key, key_max=key)
+        return moved._replace(checksum=zlib.crc32(_encode(moved[:-1])))
+
 
 class Block(NamedTuple):
     info: BlockInfo
@@ -124,6 +129,15 @@ def decode_numbers(block_id: int, data: bytes) -> tuple[Array, Array, Array | in
         numbers,
         kinds if isinstance(kinds, int) else standalone.simple_decompress(kinds),
     )
+
+
+def data_with_key(data: bytes, key: int) -> bytes:
+    """A chunk's data under another key. A damaged one stays as it is, for a read to report."""
+    try:
+        integers, *others = _decode(unsealed(data, "a chunk"))
+    except DamagedHistory:
+        return data
+    return sealed(_encode(([key, *integers[1:]], *others)))
 
 
 def cut_into_chunks(columns: Columns) -> Iterator[Columns]:

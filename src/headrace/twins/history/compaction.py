@@ -12,7 +12,7 @@ import numpy as np
 
 from headrace.twins.history import tiers
 from headrace.twins.history.blocks import CHUNK_WEIGHT_MIN, PAGE_WEIGHT
-from headrace.twins.history.head import EntityHead, Head
+from headrace.twins.history.head import SIZE_MAX, EntityHead, Head
 from headrace.twins.history.rewriting import Rewriter
 from headrace.twins.history.store import MODIFIED_LAG_MAX_US, BatchInfo, Bounds, EntityHistory
 from headrace.twins.history.unflushed import head_columns, is_among, new_record, series_name, update_record
@@ -41,10 +41,10 @@ class Merge(NamedTuple):
     into: int
 
 
-def flush(rewriter: Rewriter, head: Head) -> None:
-    """The head becomes one batch."""
+def flush(rewriter: Rewriter, head: Head, size_max: int = SIZE_MAX) -> None:
+    """The head becomes one batch. A shard with a lower `size_max` flushes more often."""
     last_stored_key = rewriter.state.last_key
-    is_small = sum(map(len, head.namespaces.values())) <= _EXACT_ENTITIES_MAX
+    is_small = sum(map(len, head.namespaces.values())) <= _EXACT_ENTITIES_MAX * size_max // SIZE_MAX
     keys: dict[int, int] = {}  # by the series' numbers in the head
     tiered: list[EntityHistory] = []
     for namespace, entities in head.namespaces.items():

@@ -57,6 +57,10 @@ class Head:
         end = self._count * ROW_BYTES
         return memoryview(self._buffer)[:end]
 
+    def load_rows(self, rows: bytes) -> None:
+        """For a copy of another process's head."""
+        self._buffer, self._count = bytearray(rows), len(rows) // ROW_BYTES
+
     def add(self, change: Change) -> None:
         series = self._entity(change).series
         for instance in change.instances:
@@ -115,12 +119,13 @@ class Heads:
         self.active = Head(first_offset)
         self.frozen: list[Head] = []
         self.last_stamp = 0
+        self.size_max = SIZE_MAX  # less where shards share a process
         self._on_frozen = on_frozen
 
     def add(self, change: Change) -> None:
         if change.at > self.last_stamp:
             self.last_stamp = change.at
-            if self.active.size >= SIZE_MAX:
+            if self.active.size >= self.size_max:
                 self.freeze(change.offset)
         self.active.add(change)
 

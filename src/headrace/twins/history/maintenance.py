@@ -21,8 +21,9 @@ from headrace.core.pause import Pause
 from headrace.core.settings import duration_ms
 from headrace.core.waiting import on_disk
 from headrace.twins.history import compaction, edits
+from headrace.twins.history.budget import HeadBudget
 from headrace.twins.history.compaction import Merge
-from headrace.twins.history.head import SIZE_MAX, Heads
+from headrace.twins.history.head import Heads
 from headrace.twins.history.rewriting import Rewriter
 from headrace.twins.history.scan import ReadSnapshot, SeriesScanner
 from headrace.twins.history.store import EntityHistory, HistoryReader, HistoryStore, ShardState, Update
@@ -35,7 +36,7 @@ _log = logging.getLogger(__name__)
 
 _TICK_MS: Final = 2000
 _HEAD_AGE_MAX_MS: Final = 60_000
-_QUIET_HEAD_SIZE_MAX: Final = 8192  # a larger one is flushed once writes pause, since reads then cost less
+_QUIET_HEAD_SHARE: Final = 20  # with a twentieth of its size, a head is flushed once writes pause
 _BATCHES_MAX: Final = 48  # with more, merging goes before flushing
 _RECORDS_PER_COMMIT: Final = 1024
 _SWEEP_EVERY_MS: Final = 60_000
@@ -49,8 +50,15 @@ _STALL_S_MAX: Final = 0.05
 
 class Maintenance:
     def __init__(
-        self, store: HistoryStore, journal: TwinJournal, gate: Gate, retention: str | None, state: ShardState
+        self,
+        store: HistoryStore,
+        journal: TwinJournal,
+        gate: Gate,
+        retention: str | None,
+        state: ShardState,
+        budget: HeadBudget | None = None,
     ) -> None:
+        """`budget` is the process's, where it runs several shards."""
         self.flushed_before = state.flushed_before
         self.steps = 0  # so far; tiers change only in those
         self.quick_reader = store.quick_reader
@@ -60,6 +68,8 @@ class Maintenance:
         self._age_max_us = None if retention is None else duration_ms(retention) * 1000
         self._pause = Pause(gate.clock)
         self._heads = Heads(state.flushed_before, self._pause.interrupt)
+        self._budget = budget or HeadBudget()
+        self._budget.add(self._heads)
         self.add = self._heads.add  # in the order of the journal, as each change is appended or replayed
         self._lock = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
@@ -77,10 +87,13 @@ class Maintenance:
 
     async def stop(self) -> None:
         """Flushes all, so that the next start has nothing to replay."""
-        if self._task is not None:
-            self._task.cancel()
-            with suppress(Unavailable):
-                await self.edit(lambda rewriter: None)
+        try:
+            if self._task is not None:
+                self._task.cancel()
+                with suppress(Unavailable):
+                    await self.edit(lambda rewriter: None)
+        finally:
+            self._budget.remove(self._heads)
 
     def moment(self) -> ReadSnapshot:
         heads, now = self._heads, self._journal.now()
@@ -165,7 +178,7 @@ class Maintenance:
     async def _next_step(self) -> bool:
         now, heads = self._gate.clock.now_ms(), self._heads
         is_old = abs(now - self._frozen_at) >= _HEAD_AGE_MAX_MS
-        if is_old or heads.active.size >= (_QUIET_HEAD_SIZE_MAX if self._is_quiet else SIZE_MAX):
+        if is_old or heads.active.size >= heads.size_max // (_QUIET_HEAD_SHARE if self._is_quiet else 1):
             self._freeze()
         may_compact = now >= self._retry_at
         if self._batches is None and may_compact:
@@ -194,7 +207,9 @@ class Maintenance:
     async def _flush(self) -> None:
         head = self._heads.frozen[0]
         try:
-            _, update = await self._computed(partial(compaction.flush, head=head))
+            _, update = await self._computed(
+                partial(compaction.flush, head=head, size_max=self._heads.size_max)
+            )
         except Unavailable:
             raise
         except Exception as error:  # or heads would pile up in memory
@@ -256,14 +271,16 @@ class Maintenance:
     async def _in_thread(self, read: Callable[[HistoryReader], T]) -> T:
         """A busy loop leaves a thread little of the GIL. So while heads pile up, the loop stalls for it."""
         result = asyncio.ensure_future(self._store.read(read, math.inf))
+        self._budget.waiting += 1
         try:
             while not result.done():
                 if self._gate.failed:
                     raise Unavailable("the store has failed")
-                heads = (self._heads.active.size + sum(head.size for head in self._heads.frozen)) / SIZE_MAX
+                heads = self._budget.used()
                 if heads > _STALL_FROM_HEADS:
-                    time.sleep(min(_STALL_S * heads**3, _STALL_S_MAX))
+                    time.sleep(min(_STALL_S * heads**3, _STALL_S_MAX) / self._budget.waiting)
                 await asyncio.wait([result], timeout=0.001 if heads > _STALL_FROM_HEADS else 0.05)
             return result.result()
         finally:
+            self._budget.waiting -= 1
             result.cancel()

@@ -1,6 +1,6 @@
 """Runs a read of history in a thread, over all that was added before it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from headrace.twins.history.scan import ReadSnapshot, SeriesScanner
@@ -17,13 +17,24 @@ class ThreadedReads:
         self._limit_s = limit_s
 
     async def run(
-        self, namespace: str, read: Callable[[SeriesScanner], T], limit_s: float | None = None
+        self,
+        namespace: str,
+        ids: Collection[str] | None,
+        read: Callable[[SeriesScanner], T],
+        limit_s: float | None = None,
     ) -> T:
-        """The limit is by default that of a query. It counts the time for which the read ran."""
-        moment, limit_s = self._moment(), limit_s or self._limit_s
+        """`read` looks at no entities but those `ids`, if they are given.
+
+        The limit is by default that of a query. It counts the time for which the read ran.
+        """
+        limit_s = limit_s or self._limit_s
         try:
-            return await self._store.read(
-                lambda reader: read(SeriesScanner(reader, namespace, moment)), limit_s
-            )
+            return await self._scan(namespace, ids, read, limit_s)
         except TimeoutError:
             raise out_of_time(limit_s) from None
+
+    async def _scan(
+        self, namespace: str, ids: Collection[str] | None, read: Callable[[SeriesScanner], T], limit_s: float
+    ) -> T:
+        moment = self._moment()
+        return await self._store.read(lambda reader: read(SeriesScanner(reader, namespace, moment)), limit_s)

@@ -20,7 +20,7 @@ from headrace.twins.history.blocks import (
     encode_block,
 )
 from headrace.twins.history.columns import Array, Columns, concatenated, run_lengths, run_starts
-from headrace.twins.history.store import Bounds, HistoryReader, Update
+from headrace.twins.history.store import Bounds, HistoryReader, ShardState, Update
 
 _BLOCKS_PER_READ_MAX: Final = 32
 _SERIES_PER_READ: Final = 256
@@ -39,9 +39,10 @@ def with_data(reader: HistoryReader, infos: Iterable[BlockInfo]) -> Iterator[tup
 
 
 class Rewriter:
-    def __init__(self, reader: HistoryReader) -> None:
+    def __init__(self, reader: HistoryReader, state: ShardState | None = None) -> None:
+        """`state` numbers what it makes. By default it is that of the reader's shard."""
         self.reader = reader
-        self.state = reader.state()
+        self.state = state or reader.state()
         self.update = Update(self.state)
         self._removed: set[int] = set()
         self._new_chunks: dict[int, list[Block]] = {}  # by series

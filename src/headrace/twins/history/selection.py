@@ -27,7 +27,7 @@ from headrace.twins.history.store import EntityHistory
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST, TemporalQuery
 from headrace.twins.model.entity import SCOPE, Entity, as_list
 from headrace.twins.model.errors import TooManyResults
-from headrace.twins.query.entity_query import EntityQuery
+from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.query.logic import holds, terms_of
 from headrace.twins.query.q import Query, Term
 from headrace.twins.query.q_match import compile_q
@@ -260,10 +260,9 @@ def selected(
 ) -> Iterator[Found]:
     """By id, type and the caller's rights."""
     selectors = query.selectors
-    ids = {item for selector in selectors for item in selector.ids}
     type_names = [selector.types.names if selector.types else frozenset[str]() for selector in selectors]
     records = scanner.entities(
-        ids if selectors and all(selector.ids for selector in selectors) else None,
+        named_ids(selectors),
         frozenset[str]().union(*type_names) if all(type_names) else (),
         after,
         descending,
@@ -277,6 +276,13 @@ def selected(
             query.visible is None or query.visible(entity)
         ):
             yield found
+
+
+def named_ids(selectors: list[Selector]) -> set[str] | None:
+    """The only ids that they can match, or None if there is no such list."""
+    if selectors and all(selector.ids for selector in selectors):
+        return {item for selector in selectors for item in selector.ids}
+    return None
 
 
 def _in_groups(points: Iterator[Point]) -> Iterator[list[Point]]:

@@ -32,7 +32,7 @@ from headrace.twins.history.report_plan import (
 from headrace.twins.history.rights import HistoryTest, history_test
 from headrace.twins.history.rows import ReportTable
 from headrace.twins.history.scan import SERIES_PER_PREFETCH, SeriesScanner, Span
-from headrace.twins.history.selection import Found, find, find_one, range_of, selected, take_series
+from headrace.twins.history.selection import Found, find, find_one, named_ids, range_of, selected, take_series
 from headrace.twins.history.store import EntityHistory, HistoryReader, HistoryStore
 from headrace.twins.history.window import TemporalQuery
 from headrace.twins.history.writes import TemporalWrite, TemporalWriter
@@ -102,7 +102,7 @@ class History:
                 raise ResourceNotFound(f"pick and omit leave nothing of the history of {entity_id}")
             return result
 
-        return await self._reads.run(call.namespace, read)
+        return await self._reads.run(call.namespace, [entity_id], read)
 
     async def query(
         self,
@@ -132,7 +132,7 @@ class History:
             result.previous_id, result.next_id = before, None if following is None else following.record.id
             return result
 
-        return await self._reads.run(call.namespace, read)
+        return await self._reads.run(call.namespace, named_ids(query.selectors), read)
 
     async def fill_map(
         self, call: Call, query: EntityQuery, window: TemporalQuery, entity_map: EntityMap
@@ -185,13 +185,18 @@ class History:
             scanner.prefetch([each.series for each in sources], range_of(part))
             return rows.table(made, sources, span)
 
-        after = ""
+        after, named = "", named_ids(query.selectors)
         while True:
-            made, edges, widest = await self._reads.run(call.namespace, partial(plan, after=after), math.inf)
+            made, edges, widest = await self._reads.run(
+                call.namespace, named, partial(plan, after=after), math.inf
+            )
             if not after:
                 yield rows.table(made, [], made.span)._replace(resolution_us=widest)
+            ids = {each.entity for each in made.labels}
             for span in pairwise(edges if made.labels else ()):
-                yield await self._reads.run(call.namespace, partial(read, made=made, span=span), math.inf)
+                yield await self._reads.run(
+                    call.namespace, ids, partial(read, made=made, span=span), math.inf
+                )
             if is_together or not made.labels:
                 return
             after = made.labels[-1].entity
@@ -229,7 +234,9 @@ class History:
     ) -> T:
         """`use` runs in the read's thread, on the matches that the caller may read."""
         visible = await self._visible(call, query)
-        return await self._reads.run(call.namespace, lambda scanner: use(find(scanner, visible, window)))
+        return await self._reads.run(
+            call.namespace, named_ids(query.selectors), lambda scanner: use(find(scanner, visible, window))
+        )
 
 
 def _skip(

@@ -21,7 +21,7 @@ from headrace.twins.history.head import ROW_BYTES, ROW_CODES, ROW_NAMES, EntityH
 from headrace.twins.history.store import EntityHistory, SeriesName
 from headrace.twins.history.window import FAR_FUTURE
 
-_ROW: Final = np.dtype({"names": ROW_NAMES, "formats": list(ROW_CODES), "itemsize": ROW_BYTES}, align=True)
+ROW: Final = np.dtype({"names": ROW_NAMES, "formats": list(ROW_CODES), "itemsize": ROW_BYTES}, align=True)
 
 
 def new_record(entity_id: str, head: EntityHead) -> EntityHistory:
@@ -73,7 +73,7 @@ def head_columns(keys: Mapping[Head, Mapping[int, int]], until: int = FAR_FUTURE
 
 def _rows_of(head: Head, keys: Mapping[int, int], until: int) -> tuple[Columns, Array]:
     """As they came, with no ordinals yet. Beside them, whether each replaces the earlier ones of its time."""
-    rows = np.frombuffer(head.rows(), _ROW)
+    rows = np.frombuffer(head.rows(), ROW)
     by_number = np.full(head.series_count, -1, np.int64)
     by_number[list(keys)] = list(keys.values())
     if len(keys) < len(by_number):

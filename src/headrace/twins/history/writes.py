@@ -106,7 +106,7 @@ class TemporalWriter:
                 return False
             await self._require(call, record.id, record.types)
             deletions = await self._reads.run(
-                call.namespace, lambda scanner: deletions_for(scanner, record), math.inf
+                call.namespace, [record.id], lambda scanner: deletions_for(scanner, record), math.inf
             )
             if deletions:
                 ending = TemporalWrite(APPEND, record.id, {"attrs": {write.attribute: deletions}})
@@ -123,6 +123,7 @@ class TemporalWriter:
         """A history that has lapsed is deleted first, so that nothing of it comes back with a write."""
         found = await self._reads.run(
             namespace,
+            [entity_id],
             lambda scanner: [(each, scanner.has_lapsed(each)) for each in scanner.entities([entity_id])],
             math.inf,  # a write is no query, and is not refused as one
         )

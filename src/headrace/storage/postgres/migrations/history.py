@@ -19,8 +19,10 @@ IF to_regclass('format_1_entities') IS NULL THEN
     ALTER INDEX history_entities_pkey RENAME TO format_1_entities_pkey;
     CREATE TABLE history_entities (
         namespace_key bytea, key bytea, namespace bytea NOT NULL, types bytea[] NOT NULL,
-        record bytea NOT NULL, PRIMARY KEY (namespace_key, key)
+        record bytea NOT NULL, shard integer NOT NULL, PRIMARY KEY (namespace_key, key)
     ) WITH (fillfactor = 80);
+    CREATE INDEX history_entities_by_shard ON history_entities (shard, namespace_key, key)
+        WHERE shard IS NOT NULL;
     CREATE TABLE history_blocks (
         id bigint PRIMARY KEY, batch bigint, key_min bigint, key_max bigint, time_min bigint, time_max bigint,
         stamp_min bigint, stamp_max bigint, instances bigint, weight bigint, series bigint, traits bigint,

@@ -1,0 +1,134 @@
+"""Deals the history of an unsharded store out to the shards. Instances keep their ids, values and times.
+
+A series' key moves into its shard's range, to the place that it had in the range of shard 0. Pages go first,
+and then each entity's chunks and its record. Each step is committed as a whole and takes what it moves out of
+shard 0, so after a kill the work begins again with what is left there.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Final, TypeVar
+
+import msgspec
+import numpy as np
+
+from headrace.twins.history.blocks import Block, data_with_key
+from headrace.twins.history.rewriting import Rewriter, with_data
+from headrace.twins.history.store import (
+    NUMBERS_PER_SHARD,
+    Bounds,
+    EntityHistory,
+    HistoryReader,
+    HistoryStore,
+    ShardState,
+    Update,
+)
+
+T = TypeVar("T")
+Place = tuple[str, str]  # a namespace and an id
+
+_ENTITIES_PER_STEP: Final = 512
+_CHUNKS_PER_STEP: Final = 256
+_PAGES_PER_STEP: Final = 48
+
+
+class HistoryDistribution:
+    """The head of shard 0 must be flushed, and no shard may be running."""
+
+    def __init__(self, stores: Sequence[HistoryStore], shard_of: Callable[[str, str], int]) -> None:
+        """`stores` are by shard, and share one commit. `shard_of` takes a namespace and an id."""
+        self._stores = stores
+        self._shard_of = shard_of
+        self._states: list[ShardState] = []
+        self._shards_by_key = np.zeros(0, np.int64)  # a deleted series stays, and shard 0 frees it
+
+    async def run(self, report: Callable[[int, int], None]) -> None:
+        """`report` is told how much is done, and of how much."""
+        self._states = [await store.read(lambda reader: reader.state(), math.inf) for store in self._stores]
+        unsharded = self._states[0]
+        for shard, (store, state) in enumerate(zip(self._stores, self._states, strict=True)):
+            state.last_key = max(state.last_key, shard * NUMBERS_PER_SHARD + unsharded.last_key)
+            state.last_block = max(state.last_block, shard * NUMBERS_PER_SHARD + unsharded.last_block)
+            store.apply(Update(state))
+        self._shards_by_key = np.zeros(unsharded.last_key + 1, np.uint8)
+        place: Place | None = "", ""
+        while place is not None:
+            place = await self._read(partial(self._note_shards, after=place))
+        batches = await self._read(lambda reader: reader.batches())
+        done, total = 0, sum(each.series for each in batches) + int(np.count_nonzero(self._shards_by_key))
+        for batch in batches:
+            unsharded.last_block += 1
+            move = partial(self._move_pages, batch=batch.batch, staying_batch=unsharded.last_block)
+            while series := await self._step(move):
+                report(done := done + series, total)
+        place = "", ""
+        while place is not None:
+            place, series = await self._step(partial(self._move_entities, after=place))
+            report(done := done + series, total)
+
+    async def _read(self, query: Callable[[HistoryReader], T]) -> T:
+        return await self._stores[0].read(query, math.inf)
+
+    async def _step(self, work: Callable[[list[Rewriter]], T]) -> T:
+        def compute(reader: HistoryReader) -> tuple[T, list[Update]]:
+            rewriters = [Rewriter(reader, state) for state in self._states]
+            return work(rewriters), [each.result() for each in rewriters]
+
+        result, updates = await self._read(compute)
+        for store, update in zip(
+            self._stores, updates, strict=True
+        ):  # shard 0 first, which frees chunks' ids
+            store.apply(update)
+        return result
+
+    def _note_shards(self, reader: HistoryReader, after: Place) -> Place | None:
+        records = reader.entities_after(*after, _ENTITIES_PER_STEP)
+        for namespace, record in records:
+            self._shards_by_key[_keys_of(record)] = self._shard_of(namespace, record.id)
+        return (records[-1][0], records[-1][1].id) if records else None
+
+    def _move_pages(self, rewriters: list[Rewriter], batch: int, staying_batch: int) -> int:
+        """Some of that batch. Returns how many series they had, which is 0 once there are none."""
+        pages = rewriters[0].reader.pages_of([batch], _PAGES_PER_STEP)
+        columns = rewriters[0].take(pages).ordered()
+        shards = self._shards_by_key[columns.keys]
+        for shard in np.unique(shards).tolist():
+            own, first = columns[shards == shard], shard * NUMBERS_PER_SHARD
+            rewriters[shard].add_pages(
+                replace(own, keys=own.keys + first), first + batch if shard else staying_batch
+            )
+        return sum(page.series for page in pages)
+
+    def _move_entities(self, rewriters: list[Rewriter], after: Place) -> tuple[Place | None, int]:
+        """Returns where the next step begins, and how many series it has finished."""
+        reader = rewriters[0].reader
+        records = reader.entities_after(*after, _ENTITIES_PER_STEP)
+        leaving = [
+            (name, record, shard) for name, record in records if (shard := self._shard_of(name, record.id))
+        ]
+        keys = [key for _, record, _ in leaving for key in _keys_of(record)]
+        tier_keys = {key for _, record, _ in leaving for _, _, key in record.tiers}
+        chunks = reader.chunks_of(keys, Bounds(), _CHUNKS_PER_STEP) if keys else []
+        rewriters[0].discard(chunks)
+        for info, data in with_data(reader, chunks):
+            shard = int(self._shards_by_key[info.key_min])
+            key = shard * NUMBERS_PER_SHARD + info.key_min
+            moved = data if info.key_min in tier_keys else data_with_key(data, key)
+            rewriters[shard].update.added.append(Block(info.with_key(key), moved))
+        if len(chunks) == _CHUNKS_PER_STEP:
+            return after, 0
+        for namespace, record, shard in leaving:
+            rewriters[shard].update.entities[namespace, record.id] = _moved(record, shard * NUMBERS_PER_SHARD)
+        return (records[-1][0], records[-1][1].id) if records else None, len(keys)
+
+
+def _keys_of(record: EntityHistory) -> list[int]:
+    return [key for _, _, key in (*record.series, *record.tiers)]
+
+
+def _moved(record: EntityHistory, first: int) -> EntityHistory:
+    series = [(name, dataset_id, first + key) for name, dataset_id, key in record.series]
+    tiers = [(first + key, width, first + own) for key, width, own in record.tiers]
+    return msgspec.structs.replace(record, series=series, tiers=tiers)
