@@ -88,6 +88,15 @@ class Pipeline:
         """Close the time windows."""
         return self._release(lambda stage, _, out: stage.flush(out, False), on_failure)
 
+    def flush_before_waiting(self, on_failure: OnFailure) -> list[Item]:
+        """As `flush`, up to a lookup in which something then waits, since later windows still lack that."""
+
+        def release(stage: HoldingStage, _: StageContext, out: list[Item]) -> None:
+            if not self.waiting():
+                stage.flush(out, False)
+
+        return self._release(release, on_failure)
+
     def empty(self, kept: list[str], on_failure: OnFailure) -> list[Item]:
         """Release all that is held, except in the stages whose fingerprints are `kept`."""
 

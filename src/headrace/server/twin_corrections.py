@@ -6,31 +6,30 @@ from headrace.api.management.corrections import add_corrections
 from headrace.api.management.erasure import add_erasure
 from headrace.api.management.framework import ManagementApi
 from headrace.api.management.recomputing import add_recomputing
-from headrace.core.gate import Action
 from headrace.routes.dry_runs.recomputation import Recomputation
-from headrace.routes.lookup.local import LocalTwinReads
-from headrace.routes.lookup.reads import Selectors
+from headrace.routes.lookup.reads import Selectors, selected
 from headrace.server.parts import Parts
 from headrace.server.stored_routes import ListStoredRoutes, joined
 from headrace.twins.history.corrections import TimeSpan
-
-
-class _ReadsAtOnce(LocalTwinReads):
-    """A recomputation cannot be woken, so it reads a twin that is not in memory there and then."""
-
-    def read(self, namespace: str, entity_id: str, selectors: Selectors, on_loaded: Action) -> list[Any]:
-        return self.values(namespace, entity_id, selectors)
+from headrace.twins.model.entity import find_instance
 
 
 def manage_corrections(api: ManagementApi, parts: Parts, stored_routes: ListStoredRoutes) -> None:
+    async def fetch_twin(namespace: str, entity_id: str, selectors: Selectors) -> list[Any]:
+        entity = await parts.twins.entities.fetch(namespace, entity_id)
+        if entity is None:
+            return []
+        found = [(find_instance(entity["attrs"].get(name, []), None), member) for name, member in selectors]
+        return [None if instance is None else selected(instance, member) for instance, member in found]
+
     async def new_recomputation(name: str, namespace: str, span: TimeSpan) -> Recomputation | None:
         config = joined(parts.config, await stored_routes())
         route = next((each for each in config.routes if (each.id, each.namespace) == (name, namespace)), None)
         if route is None:
             return None
-        run = Recomputation(config, route, parts.loaded.folder, span, parts.clock.now_ms() * 1000)
-        run.look_up_in(_ReadsAtOnce(parts.twins.entities, parts.gate))
-        return run
+        return Recomputation(
+            config, route, parts.loaded.folder, span, parts.clock.now_ms() * 1000, fetch_twin
+        )
 
     add_corrections(api, parts.twins)
     add_recomputing(api, parts.twins, new_recomputation)

@@ -94,7 +94,7 @@ def add_recomputing(api: ManagementApi, twins: Twins, new_recomputation: NewReco
             if run is None:
                 raise HttpError(404, f"there is no route {shown(body.route)}")
             read, inputs = await _feed(twins, twin_call(call), body, run)
-            replacements = run.replacements()
+            replacements = await run.replacements()
         except (RecomputationError, ConfigError) as error:
             raise HttpError(409, str(error)) from None
         if run.failures and not any(each.readings for _, each in replacements):
@@ -140,7 +140,7 @@ async def _feed(
                     raise RecomputationError("that is over 1000 series; name fewer entities or attributes")
                 last_us = time_us
                 for topic, payload in messages.of(list(same)):
-                    run.feed(time_us, topic, payload)
+                    await run.feed(time_us, topic, payload)
                     await turns.give_way()
     if not count:
         raise HttpError(404, "history has no sample of those attributes in that range")

@@ -14,7 +14,7 @@ from headrace.core.settings import duration_ms
 from headrace.routes.config import ProcessorConfig, RouteConfig
 from headrace.routes.dry_runs.simulation import Simulation
 from headrace.routes.items.item import Item, Unprocessable
-from headrace.routes.lookup.reads import TwinReads
+from headrace.routes.lookup.reads import FetchedTwins, FetchTwin
 from headrace.routes.pipeline import OnFailure
 from headrace.routes.plan import RoutePlan, feeding_order
 from headrace.routes.targets.addressing import TWIN
@@ -44,7 +44,13 @@ class _Output:
 
 class Recomputation(Simulation):
     def __init__(
-        self, settings: ProcessorConfig, route: RouteConfig, folder: Path, span: TimeSpan, now_us: int
+        self,
+        settings: ProcessorConfig,
+        route: RouteConfig,
+        folder: Path,
+        span: TimeSpan,
+        now_us: int,
+        fetch_twin: FetchTwin,
     ):
         """The routes that it feeds run too. Raises `ConfigError` or `RecomputationError`."""
         chain = {route.id: route}
@@ -68,10 +74,10 @@ class Recomputation(Simulation):
         self._closed_us = now_us - 1000 * sum(duration_ms(window.lateness or "0s") for window in windows)
         self._written: dict[tuple[str, str], dict[SeriesName, _Output]] = {}
         self._count = 0
-
-    def look_up_in(self, twins: TwinReads) -> None:
-        for plan in self._plans:
-            plan.context.twin_reads = twins
+        self._fetched = FetchedTwins(fetch_twin)
+        self._with_lookups = [plan for plan in self._plans if plan.pipeline.lookups]
+        for plan in self._with_lookups:
+            plan.context.twin_reads = self._fetched
 
     def topic_for(self, usual: str) -> str:
         """A signal update's topic, with the levels that the route's filter fixes."""
@@ -86,18 +92,25 @@ class Recomputation(Simulation):
                 return topic
         raise RecomputationError(f"the route does not subscribe to {usual}; give the topic of its messages")
 
-    def feed(self, time_us: int, topic: str, payload: bytes) -> None:
+    async def feed(self, time_us: int, topic: str, payload: bytes) -> None:
         """In the order of time."""
         if not any(filter_matches(each, topic) for each in self._first.filters):
             raise RecomputationError(f"the route does not subscribe to {topic}")
-        self.wait(time_us // 1000 - self._clock.now_ms())
+        for _ in self._ticks(time_us // 1000 - self._clock.now_ms()):
+            await self._finish_lookups()
         self._process(self._first, Message(topic, payload, self._clock.now_ms()), False)
+        await self._finish_lookups()
         if self._count > READINGS_MAX:
             raise RecomputationError(f"the route writes over {READINGS_MAX} samples; shorten the range")
 
-    def replacements(self) -> list[tuple[str, Replacement]]:
+    async def replacements(self) -> list[tuple[str, Replacement]]:
         """Closes the windows. Each comes with its namespace."""
-        self.flush()
+        for plan in self._plans:
+            has_waited = True
+            while has_waited:
+                self._deliver(plan, plan.pipeline.flush_before_waiting(self._on_failure(plan)))
+                has_waited = plan.pipeline.waiting() > 0
+                await self._finish_lookups()
         found = []
         for (namespace, entity_id), outputs in self._written.items():
             for is_of_windows in (False, True):
@@ -112,6 +125,13 @@ class Recomputation(Simulation):
                     entity_type = next(iter(alike.values())).entity_type
                     found.append((namespace, Replacement(entity_id, span, set(alike), readings, entity_type)))
         return found
+
+    async def _finish_lookups(self) -> None:
+        """The clock stands still meanwhile, so it does not matter how long a twin takes to come."""
+        for plan in self._with_lookups:  # in the order in which they feed each other
+            while plan.pipeline.waiting():
+                await self._fetched.fetch_wanted()
+                self._deliver(plan, plan.pipeline.release_lookups(self._on_failure(plan)))
 
     def _write_twin(self, plan: RoutePlan, mapping: TwinMapping, item: Item) -> None:
         twin, readings = mapping.twin(item), mapping.readings(item)

@@ -1,5 +1,6 @@
 """Routes run on a simulated clock, with no broker, store or twins: each output is described instead."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +63,11 @@ class Simulation:
                 self._process(plan, message, from_route is None)
 
     def wait(self, span_ms: int) -> None:
+        for _ in self._ticks(span_ms):
+            pass
+
+    def _ticks(self, span_ms: int) -> Iterator[None]:
+        """Lets that much time pass, and yields after each tick."""
         tick_ms = min([plan.pipeline.tick_ms for plan in self._plans], default=1000)
         tick_ms = max(tick_ms, span_ms // _TICKS_PER_WAIT_MAX)
         while span_ms > 0:
@@ -72,6 +78,7 @@ class Simulation:
                 for table in plan.pipeline.tables:
                     table.age(step_ms)
                 self._tick(plan)
+                yield
 
     def _tick(self, plan: RoutePlan) -> None:
         while True:

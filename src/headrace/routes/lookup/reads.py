@@ -33,19 +33,24 @@ class NoTwins:
 
 
 class FetchedTwins:
-    """For a route that is only being tried. What it asks for is there after `fetch_wanted`."""
+    """For a copy of a route, as in a trial. What it asks for is there after `fetch_wanted`."""
 
     def __init__(self, fetch_twin: FetchTwin) -> None:
         self._fetch_twin = fetch_twin
-        self._values: dict[tuple[str, str, Selectors], list[Any] | None] = {}
+        self._values: dict[tuple[str, str, Selectors], list[Any]] = {}
+        self._wanted: dict[tuple[str, str, Selectors], None] = {}
 
     def read(
         self, namespace: str, entity_id: str, selectors: Selectors, on_loaded: Action
     ) -> list[Any] | None:
-        return self._values.setdefault((namespace, entity_id, selectors), None)
+        values = self._values.get(question := (namespace, entity_id, selectors))
+        if values is None:
+            self._wanted[question] = None
+        return values
 
     async def fetch_wanted(self) -> None:
-        for question in [question for question, values in self._values.items() if values is None]:
+        wanted, self._wanted = self._wanted, {}
+        for question in wanted:
             self._values[question] = await self._fetch_twin(*question)
 
 
