@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Final, NamedTuple
 
-from headrace.access.config import ADMIN, BUILT_IN_ROLES, AccessConfig, User
+from headrace.access.config import ADMIN, BUILT_IN_ROLES, AccessConfig, Role, User
 from headrace.access.entity_grants import EntityGrant
 from headrace.access.outbound import OutboundPolicy
 from headrace.access.policy import AccessPolicy, ProtectedNames, is_personal
@@ -181,6 +181,9 @@ class Access:
     def known_roles(self, names: list[str] | tuple[str, ...]) -> list[str]:
         return [name for name in names if name in self._roles]
 
+    def roles_in_force(self, ticket: Ticket) -> list[Role]:
+        return [self._roles[name] for name in self.known_roles(self.roles_of(ticket))]
+
     def policy(self, ticket: Ticket) -> AccessPolicy:
         names = self.roles_of(ticket)
         is_shared = self._personal_roles.isdisjoint(names)
@@ -189,7 +192,7 @@ class Access:
         if policy is None:
             if len(self._policies) >= _POLICIES_KEPT_MAX:
                 self._policies.clear()
-            roles = [self._roles[name] for name in self.known_roles(names)]
+            roles = self.roles_in_force(ticket)
             policy = self._policies[key] = AccessPolicy(roles, self._guards, key[1], key[2])
         return policy
 

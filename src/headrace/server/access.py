@@ -1,7 +1,7 @@
 """Puts logins and permissions in force, and keeps them in step with the config."""
 
 import ipaddress
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from headrace.access.users import RECORD_KIND, UserStore
 from headrace.broker.persistence.journal_writer import Records
 from headrace.config.loading import Loaded
 from headrace.config.schema import Config
+from headrace.core.clock import Clock
 from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
 from headrace.routes.edgecommons.commands import inbox_filters
 from headrace.server.listeners import resolved
@@ -57,21 +58,13 @@ async def running(parts: Parts, users: UserStore | None = None) -> AsyncIterator
         _require_guarded(access, loaded.config, exposed)
         return lambda: follow(loaded.config)
 
-    def is_own_mqtt(address: str, port: int) -> bool:
-        return any(
-            wire_of(key) == "mqtt" and port == own_port and (is_wildcard(host) or address == host)
-            for key, (host, own_port) in parts.listeners.addresses.items()
-        )
-
     def follow(config: Config) -> None:
         access.configure(config.access, guards(config))
         audit.events_max = config.access.audit_events_max
 
     config, records = parts.config, parts.broker.namespace(DEFAULT_NAMESPACE).records
     exposed, users = exposed_wire(config), users or RecordedUsers(records)
-    access = parts.access = Access(
-        config.access, guards(config), users, parts.clock, exposed is not None, is_own_mqtt
-    )
+    access = parts.access = new_access(config, users, parts.clock, parts.listeners.addresses)
     _require_guarded(access, config, exposed)
     audit = parts.audit = AuditLog(records, parts.clock, config.access.audit_events_max)
     parts.broker.runtime.audit = audit.record
@@ -82,6 +75,20 @@ async def running(parts: Parts, users: UserStore | None = None) -> AsyncIterator
             yield
     finally:
         audit.end_period()
+
+
+def new_access(
+    config: Config, users: UserStore, clock: Clock, addresses: Mapping[str, tuple[str, int]]
+) -> Access:
+    """`addresses` are those of the listeners, by key."""
+
+    def is_own_mqtt(address: str, port: int) -> bool:
+        return any(
+            wire_of(key) == "mqtt" and port == own_port and (is_wildcard(host) or address == host)
+            for key, (host, own_port) in addresses.items()
+        )
+
+    return Access(config.access, guards(config), users, clock, exposed_wire(config) is not None, is_own_mqtt)
 
 
 @asynccontextmanager

@@ -44,7 +44,7 @@ async def running(parts: Parts, twins: Twins, api: NgsiApi) -> AsyncIterator[Non
     forwarder = twins.forwarder = Forwarder(
         config.federation, twins.registry, twins.contexts, twins.http, parts.clock
     )
-    twins.operations = Federation(twins.local, entities, forwarder)
+    twins.operations = Federation(twins.local, forwarder, parts.clock)
     twins.temporal = FederatedHistory(twins.history, forwarder)
     twins.sync_jobs = RemoteSyncJobs(documents, twins.http, gate, duration_ms(config.federation.timeout))
     if config.federation.register_entities != "off":

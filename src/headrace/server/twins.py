@@ -1,7 +1,6 @@
 """Puts the context broker together, and serves it under /ngsi-ld/v1."""
 
-import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from headrace.api.ngsi_ld import (
@@ -16,19 +15,16 @@ from headrace.api.ngsi_ld import (
     version,
 )
 from headrace.api.ngsi_ld.common import NgsiApi
-from headrace.server import receivers, rollups, twin_history, twin_subscriptions
+from headrace.server import receivers, rollups, twin_shard, twin_subscriptions
 from headrace.server.change_streams import ChangeStreams
 from headrace.server.namespaces import configured_namespaces
 from headrace.server.parts import Parts
 from headrace.server.twin_contexts import open_contexts
+from headrace.twins.calls import LocalEntities
 from headrace.twins.erasure import Eraser
 from headrace.twins.facade import Twins
-from headrace.twins.history.rolled_up import RolledUp
-from headrace.twins.log.journal import TwinJournal
-from headrace.twins.state.cache import EntityCache
+from headrace.twins.shard import Shard
 from headrace.twins.tenants import Tenants
-from headrace.twins.write.apply import Applier
-from headrace.twins.write.journal_maintenance import JournalMaintenance
 from headrace.wires.http_client import OutboundHttp
 
 _RESOURCES = (
@@ -45,7 +41,9 @@ _RESOURCES = (
 
 
 @asynccontextmanager
-async def running(parts: Parts) -> AsyncIterator[None]:
+async def running(
+    parts: Parts, with_other_shards: Callable[[Shard], LocalEntities] = lambda home: home.operations
+) -> AsyncIterator[None]:
     config, store, http = parts.config.twins, parts.store, OutboundHttp(parts.access.outbound_refusal)
     documents = store.documents()
     contexts = open_contexts(
@@ -57,29 +55,20 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         lambda name: name in parts.broker.namespaces or name in configured_namespaces(parts.config),
         lambda: parts.access.is_open,
     )
-    journal = TwinJournal(store.twin_journal(), parts.gate)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(http.close)
-        history, head = await stack.enter_async_context(twin_history.running(parts, journal))
-        applier = Applier(EntityCache(store.entities(), parts.gate), journal, head, tenants, parts.gate)
-        journal_maintenance = JournalMaintenance(applier, parts.gate, config.feed)
-        await journal_maintenance.start()
-        head.start()
-        if any(rule.tiers for rule in config.history.rules):
-            applier.check = RolledUp(config.history.rules, head).check
-        stack.push_async_callback(journal_maintenance.stop)
-        twins = parts.twins = Twins(config, parts.gate, applier, history, head, documents, contexts, http)
-        ChangeStreams(journal, parts.broker, tenants)
+        home = await stack.enter_async_context(twin_shard.opened(config, store, documents, tenants))
+        twins = parts.twins = Twins(home, with_other_shards(home), contexts, http)
+        ChangeStreams(home.journal, parts.broker, tenants)
         api = NgsiApi(parts.router, twins, parts.audit)
         for resource in _RESOURCES:
             resource.add_routes(api)
         await stack.enter_async_context(twin_subscriptions.running(parts, twins, api))
-        stack.callback(asyncio.create_task(twins.entities.keep_expiring()).cancel)
+        stack.enter_context(twin_shard.ageing(home))
         stack.enter_context(rollups.running(parts))
         stack.enter_context(receivers.running(parts))
         twins.snapshots.start()
         stack.push_async_callback(twins.snapshots.stop)
-        stack.callback(asyncio.create_task(twins.retention.keep_applying()).cancel)
         parts.eraser = Eraser(twins, parts.receivers, store.purge)
         parts.eraser.start()
         stack.push_async_callback(parts.eraser.stop)

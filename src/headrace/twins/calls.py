@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from headrace.twins.entity_maps import EntityMap
     from headrace.twins.model.projection import Projection
     from headrace.twins.model.type_catalog import TypeCatalog
+    from headrace.twins.query.clusters import Box, Clusters
     from headrace.twins.query.entity_query import EntityPage, EntityQuery
     from headrace.twins.query.types import TypeSelection
 
@@ -103,6 +104,7 @@ class Write:
         self.lang: str | None = None
         self.observed_at: str | None = None
         self.context: Context | None = None  # each entity of a batch can have its own
+        self.order = 0  # in a cluster, the place in the order of creation of an entity that it makes
 
     def with_(self, operation: str = "", entity_id: str = "", fragment: Entity | None = None) -> "Write":
         """A copy, but for what is given."""
@@ -178,3 +180,39 @@ class Operations(Protocol):
     ) -> BatchResult | None: ...
 
     async def type_catalog(self, call: Call) -> "TypeCatalog": ...
+
+
+class ShardCounts:
+    def __init__(self, entities: dict[str, int], changes: int, writes: int, readings_ahead: int) -> None:
+        self.entities = entities  # by namespace
+        self.changes = changes
+        self.writes = writes
+        self.readings_ahead = readings_ahead
+
+
+class LocalEntities(Operations, Protocol):
+    """All that this broker holds itself, in one shard or in several."""
+
+    async def retrieve_packed(self, call: Call, entity_id: str) -> bytes: ...
+
+    async def fetch(self, namespace: str, entity_id: str) -> Entity | None:
+        """It checks no rights, and nor does `read_packed`."""
+
+    async def read_packed(self, namespace: str, entity_ids: list[str]) -> list[bytes | None]: ...
+
+    async def matching_ids(self, call: Call, query: "EntityQuery") -> list[str]:
+        """Of all matches that the user may read, in the order of creation."""
+
+    async def matching_among(
+        self, namespace: str, query: "EntityQuery", others: Iterable[Entity]
+    ) -> list[str]:
+        """The ids of the matches among entities from outside the store."""
+
+    async def clusters(self, call: Call, query: "EntityQuery", view: "Box | None", across: int) -> "Clusters":
+        """The matches that have a location, grouped for a map."""
+
+    async def empty_tenant(self, call: Call) -> None:
+        """Deletes all entities of a tenant that is closed."""
+
+    async def counts(self) -> list[ShardCounts]:
+        """Of the shards that answer."""

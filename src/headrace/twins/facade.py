@@ -2,25 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from headrace.core.gate import Gate
 from headrace.twins.alarms.service import Alarms
-from headrace.twins.calls import Operations
-from headrace.twins.config import TwinsConfig
-from headrace.twins.documents import Documents
+from headrace.twins.calls import LocalEntities, Operations
 from headrace.twins.entity_maps import EntityMaps
-from headrace.twins.history.corrections import Corrections
-from headrace.twins.history.maintenance import Maintenance
 from headrace.twins.history.operations import TemporalOperations
-from headrace.twins.history.retention import Retention
-from headrace.twins.history.service import History
 from headrace.twins.model.jsonld.resolver import Contexts
 from headrace.twins.outbound import HttpClient
-from headrace.twins.query.search import ShardSearch
+from headrace.twins.shard import Shard
 from headrace.twins.snapshots.service import Snapshots
-from headrace.twins.write.apply import Applier
-from headrace.twins.write.entities import Entities
-from headrace.twins.write.operations import LocalOperations
-from headrace.twins.write.readings import Readings
 
 if TYPE_CHECKING:
     from headrace.twins.federation.forwarder import Forwarder
@@ -38,37 +27,26 @@ class Twins:
     sync_jobs: "RemoteSyncJobs"
     forwarder: "Forwarder"
 
-    def __init__(
-        self,
-        config: TwinsConfig,
-        gate: Gate,
-        applier: Applier,
-        history: History,
-        maintenance: Maintenance,
-        documents: Documents,
-        contexts: Contexts,
-        http: HttpClient,
-    ) -> None:
-        self.config = config
-        self.gate = gate
-        self.documents = documents
+    def __init__(self, home: Shard, local: LocalEntities, contexts: Contexts, http: HttpClient) -> None:
+        """`local` spans all shards. The journal, the history and `entities` are those of `home` alone."""
+        self.home = home
+        self.local = local
         self.contexts = contexts
         self.http = http
-        self.tenants = applier.tenants
-        self.journal = applier.journal
-        self.history = history
-        self.maintenance = maintenance
-        self.retention = Retention(config.history.rules, maintenance, gate.clock)
-        self.temporal: TemporalOperations = history  # what the API calls; federation wraps it
-        columns_bytes_max = config.columns_mib_max and config.columns_mib_max << 20
-        search = ShardSearch(applier.cache, config.query_timeout_s, columns_bytes_max)
-        self.entities = Entities(applier, search, gate)
-        history.entities = self.entities
-        self.readings = Readings(self.entities, gate)
-        self.alarms = Alarms(self.entities, self.readings.loader, documents, gate)
-        self.corrections = Corrections(maintenance, self.journal, self.entities, self.readings)
-        self.local = LocalOperations(self.entities, history.end_attribute, history.has_record)
-        self.operations: Operations = self.local
+        self.config = home.config
+        self.gate = home.gate
+        self.documents = home.documents
+        self.tenants = home.tenants
+        self.journal = home.journal
+        self.history = home.history
+        self.maintenance = home.maintenance
+        self.retention = home.retention
+        self.entities = home.entities
+        self.readings = home.readings
+        self.corrections = home.corrections
+        self.temporal: TemporalOperations = home.history  # what the API calls; federation wraps it
+        self.operations: Operations = local
+        self.alarms = Alarms(self.entities, self.readings.loader, self.documents, self.gate)
         self.write_requests = 0  # that the NGSI-LD API has carried out since the start
-        self.entity_maps = EntityMaps(gate.clock)
+        self.entity_maps = EntityMaps(self.gate.clock)
         self.snapshots = Snapshots(self)

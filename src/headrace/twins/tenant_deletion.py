@@ -5,7 +5,6 @@ from headrace.core.waiting import on_disk
 from headrace.twins.calls import Call
 from headrace.twins.facade import Twins
 from headrace.twins.model.jsonld.context import CORE
-from headrace.twins.query.entity_query import EntityQuery
 from headrace.twins.snapshots.contents import Contents
 
 
@@ -16,7 +15,7 @@ async def delete_tenant(twins: Twins, name: str) -> None:
         twins.snapshots.drop_tenant(name)
         for part in (twins.subscriptions, twins.registry_subscriptions, twins.registry):
             part.drop_namespace(name)  # first, so that nobody is notified of each entity
-        await twins.local.purge(call, EntityQuery(), None, None)
+        await twins.local.empty_tenant(call)
         await Contents(twins).erase(name)
         for entry in library.visible(name):
             if entry.namespace == name:

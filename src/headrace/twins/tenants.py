@@ -16,7 +16,7 @@ from headrace.twins.model.errors import BadRequestData, Conflict, Forbidden, Non
 NAME_LENGTH_MAX: Final = 256
 SNAPSHOT_MARK: Final = "\n"  # no tenant's name holds a line break
 
-_KIND: Final = "tenant"
+TENANT_KIND: Final = "tenant"
 _DELETED_KIND: Final = "deleted-tenant"
 
 
@@ -33,7 +33,11 @@ class Tenants:
         self._count_max = count_max
         self._is_declared = is_declared
         self._is_open = is_open
-        self._names = {DEFAULT_NAMESPACE, *(namespace for namespace, _, _ in documents.all(_KIND))}
+        self._names = {DEFAULT_NAMESPACE}
+        for name, _, tenant in list(documents.all(TENANT_KIND)):
+            self._names.add(name)
+            if tenant.get("closed"):  # its deletion was cut short
+                documents.put(TENANT_KIND, name, "", {})
         self._deleted_at: dict[str, int] = {
             name: at["offset"] for name, _, at in documents.all(_DELETED_KIND)
         }
@@ -48,21 +52,30 @@ class Tenants:
 
     def ensure(self, name: str) -> None:
         """Call it before anything is put there. Raises `Forbidden` or `Conflict`."""
-        if name in self._closed:
-            raise Conflict(f"the namespace {quoted(name)} is being deleted")
+        self.require_open(name)
         if name not in self._names and not is_snapshot(name):
             if name not in self._permitted:
                 self._check_new(name, self._is_open())
             self.add(name)
 
+    def require_open(self, name: str) -> None:
+        if name in self._closed:
+            raise being_deleted(name)
+
     def add(self, name: str) -> None:
         self._names.add(name)
-        self._documents.put(_KIND, name, "", {})
+        self._documents.put(TENANT_KIND, name, "", {})
 
     @contextmanager
     def making(self, name: str, principal: Principal) -> Iterator[None]:
         """Around a request that may make the tenant. Raises `Forbidden`."""
         self._check_new(name, principal.may("configure", name, "management", "namespaces"))
+        with self.permitting(name):
+            yield
+
+    @contextmanager
+    def permitting(self, name: str) -> Iterator[None]:
+        """Around a request whose right to make the tenant has been checked."""
         self._permitted[name] += 1
         try:
             yield
@@ -71,16 +84,20 @@ class Tenants:
 
     @contextmanager
     def closed(self, name: str) -> Iterator[None]:
-        """Meanwhile, nothing can be made in it."""
+        """Meanwhile, nothing can be made in it. That is stored, since other shards read it from there."""
         self._closed.add(name)
+        if name in self._names:
+            self._documents.put(TENANT_KIND, name, "", {"closed": True})
         try:
             yield
         finally:
             self._closed.discard(name)
+            if name in self._names:
+                self._documents.put(TENANT_KIND, name, "", {})
 
     def remove(self, name: str, journal_offset: int) -> None:
         self._names.discard(name)
-        self._documents.delete(_KIND, name, "")
+        self._documents.delete(TENANT_KIND, name, "")
         self._deleted_at[name] = journal_offset
         self._documents.put(_DELETED_KIND, name, "", {"offset": journal_offset})
 
@@ -107,6 +124,10 @@ class Tenants:
             )
         if len({*self._names, *self._permitted} - {name}) >= self._count_max:
             raise Forbidden(f"there are {self._count_max} namespaces already; see broker.namespacesMax")
+
+
+def being_deleted(name: str) -> Conflict:
+    return Conflict(f"the namespace {quoted(name)} is being deleted")
 
 
 def check_tenant_name(name: str) -> None:

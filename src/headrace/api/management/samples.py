@@ -115,7 +115,8 @@ def route_samples(routes: Iterable[RouteRow]) -> list[Sample]:
 
 
 async def twin_samples(twins: Twins, stalls: Stalls, write_holds: Iterable[str]) -> list[Sample]:
-    entities = sum(twins.entities.cache.entity_counts[tenant] for tenant in twins.tenants)
+    shards = await twins.local.counts()
+    entities = sum(shard.entities.get(tenant, 0) for tenant in twins.tenants for shard in shards)
     delivery_context = twins.subscriptions.delivery_context
     deliveries, totals = list(twins.subscriptions), delivery_context.totals
     now_ms = twins.gate.clock.now_ms()
@@ -131,10 +132,10 @@ async def twin_samples(twins: Twins, stalls: Stalls, write_holds: Iterable[str])
         *(("alarm", (reason,), 1) for reason in write_holds),
         *(("link_stalled", (kind, ""), len(stalls.stalled(kind))) for kind in ("subscription", "federation")),
         ("entities", (), entities),
-        ("twin_changes_total", (), twins.journal.next_offset),
-        ("entity_writes_total", (), twins.local.writes),
+        ("twin_changes_total", (), sum(shard.changes for shard in shards)),
+        ("entity_writes_total", (), sum(shard.writes for shard in shards)),
         ("ngsi_ld_writes_total", (), twins.write_requests),
-        ("readings_in_future_total", (), twins.readings.ahead),
+        ("readings_in_future_total", (), sum(shard.readings_ahead for shard in shards)),
         ("subscriptions", (), len(deliveries)),
         ("subscriptions_failing", (), len(failing)),
         *(("needs_attention", ("subscription", each.namespace), 1) for each in failing),

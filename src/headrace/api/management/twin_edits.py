@@ -74,7 +74,7 @@ def add_twin_edits(api: ManagementApi, twins: Twins) -> None:
         call: ManagementCall, entity: str, name: str, dataset_id: str | None
     ) -> tuple[str, Instance | None]:
         """The attribute's name, for which a signal's id does as well, and its present instance."""
-        found = await twins.entities.fetch(twin_call(call).namespace, checked_uri(entity, "id"))
+        found = await twins.local.fetch(twin_call(call).namespace, checked_uri(entity, "id"))
         attributes = {} if found is None else found["attrs"]
         if CORE.expand(name) not in attributes and CORE.expand(attribute_name(name)) in attributes:
             name = attribute_name(name)

@@ -9,7 +9,6 @@ from headrace.api.management.twins import Bbox, Condition, IdText, Types, box_of
 from headrace.twins.facade import Twins
 from headrace.twins.model.geojson import geometry_of
 from headrace.twins.model.jsonld.context import CORE
-from headrace.twins.write.operations import visible_to
 
 Box = Annotated[tuple[float, float, float, float], Meta(description="West, south, east and north.")]
 
@@ -54,13 +53,11 @@ def add_twin_map(api: ManagementApi, twins: Twins) -> None:
     async def get_map(call: ManagementCall, query: MapSearch) -> Map:
         """The located twins, in clusters that suit the view."""
         asking, view = twin_call(call), box_of(query.bbox) if query.bbox else None
-        wanted = visible_to(asking, entity_query(query.type, query.q, query.search))
-        found = await twins.entities.clusters(asking.namespace, wanted, view, query.across)
+        wanted = entity_query(query.type, query.q, query.search)
+        found = await twins.local.clusters(asking, wanted, view, query.across)
         marks = []
         for each in found.clusters:
-            entity = (
-                await twins.entities.fetch(asking.namespace, each.id) if each.id and each.is_shape else None
-            )
+            entity = await twins.local.fetch(asking.namespace, each.id) if each.id and each.is_shape else None
             geometry = geometry_of(entity) if entity and asking.may_use("read", entity) else None
             type_name = each.type and CORE.compact(each.type)
             marks.append(Mark(each.size, each.centre, each.bounds, type_name, each.id, geometry))

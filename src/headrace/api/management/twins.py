@@ -91,7 +91,7 @@ def add_entities(api: ManagementApi, twins: Twins) -> None:
     async def get_entity(call: ManagementCall, entity: str) -> dict[str, Any]:
         """One entity."""
         asking = twin_call(call)
-        found = await twins.entities.fetch(asking.namespace, entity)
+        found = await twins.local.fetch(asking.namespace, entity)
         if found is None:
             raise HttpError(404, f"there is no entity {shown(entity)}")
         asking.require_use("read", found)

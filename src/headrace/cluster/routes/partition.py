@@ -1,7 +1,11 @@
-"""One partition of every route. Its place in the input, its state and its outboxes share one commit."""
+"""One partition of every route. Its place in the input, its state, twins and outboxes share one commit."""
 
+import asyncio
+import contextlib
 import logging
 import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Final
 
@@ -12,49 +16,81 @@ from headrace.broker.broker import Broker
 from headrace.broker.config import BrokerConfig
 from headrace.broker.message import Message, message_from_row
 from headrace.broker.persistence.packing import pack, unpack
-from headrace.cluster.leases import BROKER, TWINS
-from headrace.cluster.member import Member
-from headrace.cluster.routes import effects, lookups, partition_input, readings
-from headrace.cluster.traces import StepReports
+from headrace.cluster.leases import BROKER
+from headrace.cluster.routes import effects, partition_input
 from headrace.cluster.transport.outbox_relay import Inbox, Outbox
-from headrace.cluster.transport.rpc import serve_rpc
+from headrace.cluster.transport.rpc import Handler, serve_rpc
+from headrace.cluster.twins import service
+from headrace.cluster.twins.client import unit_of
+from headrace.cluster.twins.hosting import HostedShard, ShardProcess, hosting
+from headrace.cluster.twins.lookups import ShardedTwinReads
+from headrace.core.gate import Gate
 from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
+from headrace.core.waiting import on_disk
 from headrace.routes.config import Heartbeat, Metrics, ProcessorConfig
 from headrace.routes.plan import Destinations, plan_routes
 from headrace.routes.processor import Processor, RouteDependencies
-from headrace.storage.backend import Backend
+from headrace.storage.postgres.backend import PostgresBackend
 
 SERVICE: Final = "input"
 
 _log = logging.getLogger(__name__)
 
 _KIND: Final = "partition"
+_SETTLE_S_MAX: Final = 5
+
+
+@asynccontextmanager
+async def running(process: ShardProcess, store: PostgresBackend, folder: Path) -> AsyncIterator[None]:
+    """The partition of the store's shard. `folder` is that of this node's config file, with its scripts."""
+    member, unit = process.member, unit_of(store.shard)
+    broker = Broker(store.gate, store.broker_journal(), BrokerConfig())
+    to_broker = Outbox(broker.namespace(DEFAULT_NAMESPACE), BROKER, member.roster.own.leases[unit])
+    outlets = effects.OutboxOutlets(to_broker, store.shard - 1)
+    async with hosting(process, store, broker, outlets) as hosted:
+        partition = Partition(hosted, to_broker, outlets, folder)
+        try:
+            yield
+        finally:
+            await hosted.service.drain()
+            await _until_settled(store.gate)
+            partition.stop()
+            await _until_settled(store.gate)
+
+
+async def _until_settled(gate: Gate) -> None:
+    """Writes that wait for their entities are made by then, and answers that wait for a commit are sent."""
+    if not gate.failed:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(on_disk(gate), _SETTLE_S_MAX)
+            await asyncio.sleep(0.01)
 
 
 class Partition:
-    def __init__(self, member: Member, unit: str, store: Backend, folder: Path, steps: StepReports) -> None:
-        """`folder` is that of this node's config file, where its scripts are."""
-        self._member = member
+    def __init__(
+        self, hosted: HostedShard, to_broker: Outbox, outlets: effects.OutboxOutlets, folder: Path
+    ) -> None:
+        process, store, unit = hosted.process, hosted.store, hosted.unit
+        member = self._member = process.member
         self._unit = unit
         self._folder = folder
-        self._steps = steps
-        self._broker = Broker(store.gate, store.broker_journal(), BrokerConfig())
+        self._steps = process.steps
+        self._broker = hosted.broker
         home = self._broker.namespace(DEFAULT_NAMESPACE)
         self._records = home.records
-        epoch = member.roster.own.leases[unit]
-        self._to_broker, self._to_twins = Outbox(home, BROKER, epoch), Outbox(home, TWINS, epoch)
-        self._outlets = effects.OutboxOutlets(self._to_broker, int(re.sub(r"\D", "", unit)))
-        twins = readings.OutboxTwins(self._to_twins)
-        twin_reads = lookups.RemoteTwinReads()
+        self._to_broker = to_broker
+        self._outlets = outlets
+        self._writes = hosted.writes
+        self._twin_reads = ShardedTwinReads(member, process.shards, hosted.number, hosted.lookups.reads)
         self._around = RouteDependencies(
             self._broker,
             store.routes(),
-            twins,
+            self._writes,
             self._outlets,
-            twins.follow_alarm,
+            self._writes.follow_alarm,
             dict,
             lambda _: None,
-            twin_reads,
+            self._twin_reads,
         )
         self._processor: Processor | None = None
         self._unplanned: dict[str, str] = {}  # why a route cannot run here
@@ -65,14 +101,9 @@ class Partition:
             self._configure(*unpack(stored["settings"]))
         self._broker.start()
         member.offer(unit, SERVICE, Inbox(home, BROKER, self._apply).accept)
-        serve_rpc(
-            member, unit, store.gate, {"stats": self._stats, "flush": self._flush, "pause": self._pause}
-        )
-        self._links = [
-            member.keep_open(BROKER, f"{effects.SERVICE} {unit}", self._to_broker.connect),
-            member.keep_open(TWINS, f"{readings.SERVICE} {unit}", self._to_twins.connect),
-            member.keep_open(TWINS, lookups.SERVICE, twin_reads.connect),
-        ]
+        handlers: dict[str, Handler] = {"stats": self._stats, "flush": self._flush, "pause": self._pause}
+        serve_rpc(member, unit, store.gate, handlers | {service.CALL: hosted.service.answer})
+        self._links = [member.keep_open(BROKER, f"{effects.SERVICE} {unit}", self._to_broker.connect)]
 
     def stop(self) -> None:
         """Open windows stay open, for the next owner."""
@@ -80,7 +111,7 @@ class Partition:
         for link in self._links:
             link.cancel()
         self._to_broker.close()
-        self._to_twins.close()
+        self._twin_reads.close()
         if self._processor is not None:
             self._processor.stop()
         self._broker.stop()
@@ -162,7 +193,7 @@ class Partition:
     async def _stats(self) -> list[dict[str, Any]]:
         rows = [] if self._processor is None else self._processor.stats()
         for row in rows:
-            row["queueDepth"] += self._to_broker.waiting[row["id"]] + self._to_twins.waiting[row["id"]]
+            row["queueDepth"] += self._to_broker.waiting[row["id"]] + self._writes.waiting(row["id"])
         return rows
 
 

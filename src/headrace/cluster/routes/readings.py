@@ -1,5 +1,6 @@
-"""What routes write to twins: mapped and checked in their partition, and written once by the twins' owner."""
+"""What routes write to twins: at once in their partition's shard, and through an outbox to any other."""
 
+import asyncio
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
@@ -8,8 +9,13 @@ from typing import Any, Final
 import msgspec
 
 from headrace.broker.message import Message
+from headrace.broker.namespace import Namespace
+from headrace.cluster.member import Member
 from headrace.cluster.traces import number_of
-from headrace.cluster.transport.outbox_relay import Outbox
+from headrace.cluster.transport.outbox_relay import Inbox, Outbox
+from headrace.cluster.twins.client import unit_of
+from headrace.cluster.twins.tenants import ShardTenants
+from headrace.core.gate import Action
 from headrace.core.reading import Reading
 from headrace.routes.items.item import Item
 from headrace.routes.persistence.timers import FIRINGS_MAX
@@ -17,12 +23,13 @@ from headrace.routes.stage import RouteContext
 from headrace.routes.targets.twin_mapping import Twin
 from headrace.twins.alarms.life_cycle import Transition
 from headrace.twins.model.errors import DamagedRow
+from headrace.twins.shard import Shard
+from headrace.twins.sharding import HOME, shard_of
 from headrace.twins.write.checks import ReadingError, check_entity, check_readings
-from headrace.twins.write.readings import Readings
+from headrace.twins.write.loader import EntityLoader
 
-SERVICE: Final = "readings from"
-
-_TWINS_REMEMBERED_MAX: Final = 200_000
+_SERVICE: Final = "readings from"
+_TWINS_REMEMBERED_MAX: Final = 20_000
 
 
 class _Row(msgspec.Struct, array_like=True, omit_defaults=True, rename="camel"):
@@ -55,12 +62,84 @@ _decode: Final = msgspec.json.Decoder(_Write).decode
 _decode_transition: Final = msgspec.json.Decoder(Transition).decode
 
 
-class OutboxTwins:
-    loader = None
+class _ShardLoader(EntityLoader):
+    """It loads only its own shard's entities, and the list of tenants before a write to a new one."""
 
-    def __init__(self, outbox: Outbox) -> None:
-        self._outbox = outbox
+    def __init__(self, shard: Shard, number: int, partitions: int) -> None:
+        super().__init__(shard.entities.cache, shard.journal.readers, shard.gate)
+        self._held = shard.entities.cache.held
+        self._tenants = shard.tenants
+        self._number = number
+        self._partitions = partitions
+
+    def must_wait(self, namespace: str, entity_id: str) -> bool:
+        cached = self._held(namespace, entity_id)
+        if cached is not None and cached.number:
+            return bool(self._writes)
+        if shard_of(namespace, entity_id, self._partitions) != self._number:
+            return False
+        return bool(self._writes) or cached is None or namespace not in self._tenants
+
+    async def _load_and_write(self, commit: Action) -> None:
+        tenants = self._tenants
+        if isinstance(tenants, ShardTenants) and any(name not in tenants for name in self._ids):
+            try:
+                await tenants.refresh()
+            except Exception as error:
+                return self._gate.fail(error)
+        return await super()._load_and_write(commit)
+
+
+class ShardWrites:
+    def __init__(
+        self,
+        member: Member,
+        number: int,
+        shard: Shard,
+        records: Namespace,
+        on_refused: Callable[[str, Message, str], None],
+        follow_alarm: Callable[[Transition], None] | None = None,
+    ) -> None:
+        """`records` has the outboxes, and the places in those of others. The home shard follows alarms."""
+        self._partitions = member.nats.metadata.partitions
+        self.loader = _ShardLoader(shard, number, self._partitions)
+        self.on_traced: list[Callable[[str, str, int], None]] = []  # of a namespace, an id and a trace
+        self._member = member
+        self._number = number
+        self._held = shard.entities.cache.held
+        self._readings = shard.readings
+        self._records = records
+        self._on_refused = on_refused
+        self._follow_alarm = follow_alarm
+        self._outboxes: dict[int, Outbox] = {}
+        self._links: list[asyncio.Task[None]] = []
         self._checked: set[tuple[str, str]] = set()
+        self._transitions = 0  # since it last asked for a commit
+
+    def start(self) -> None:
+        for other in set(range(self._partitions + 1)) - {self._number}:
+            inbox = Inbox(self._records, _name_of(other), self.take)
+            self._member.offer(unit_of(self._number), f"{_SERVICE} {other}", inbox.accept)
+            if f"$cluster/{_name_of(other)}" in self._records.sources:
+                self.outbox(other)
+
+    def close(self) -> None:
+        for link in self._links:
+            link.cancel()
+        for outbox in self._outboxes.values():
+            outbox.close()
+
+    def outbox(self, shard: int) -> Outbox:
+        """It is made when it is first needed."""
+        if shard not in self._outboxes:
+            member = self._member
+            epoch = member.roster.own.leases[unit_of(self._number)]
+            outbox = self._outboxes[shard] = Outbox(self._records, _name_of(shard), epoch)
+            self._links.append(member.keep_open(unit_of(shard), f"{_SERVICE} {self._number}", outbox.connect))
+        return self._outboxes[shard]
+
+    def waiting(self, route_id: str) -> int:
+        return sum(outbox.waiting[route_id] for outbox in self._outboxes.values())
 
     def write(
         self,
@@ -70,6 +149,44 @@ class OutboxTwins:
         readings: list[Reading],
         links: dict[str, Any] | None,
     ) -> None:
+        namespace, entity_id = twin.namespace, twin.id
+        cached = self._held(namespace, entity_id)
+        if cached is None or not cached.number:
+            shard = shard_of(namespace, entity_id, self._partitions)
+            if shard != self._number:
+                self._send(shard, self._encoded(route, item, twin, readings, links), route.id)
+                return
+        self._readings.write(namespace, entity_id, twin.type, readings, links)
+        if item.trace is not None:
+            self._report_traced(namespace, entity_id, number_of(item.trace))
+
+    def follow_alarm(self, transition: Transition) -> None:
+        self._send(HOME, _encode(transition), transition.route)
+
+    def take(self, rows: list[bytes]) -> bool:
+        """Writes these rows, or passes them on to their shards. Returns whether that is enough for a commit.
+
+        A transition costs many times what a write does.
+        """
+        for row in rows:
+            if not row.startswith(b"{"):  # a write is an array
+                self._take_write(row)
+            else:
+                (self._follow_alarm or self.follow_alarm)(_decode_transition(row))
+                self._transitions += 1
+        if self._transitions < FIRINGS_MAX:
+            return False
+        self._transitions = 0
+        return True
+
+    def _encoded(
+        self,
+        route: RouteContext,
+        item: Item,
+        twin: Twin,
+        readings: list[Reading],
+        links: dict[str, Any] | None,
+    ) -> bytes:
         """Most faults are found here, where the dead letter can be the message as it was published."""
         check_readings(readings)
         if links or (twin.id, twin.type) not in self._checked:
@@ -77,53 +194,23 @@ class OutboxTwins:
             if len(self._checked) >= _TWINS_REMEMBERED_MAX:
                 self._checked.clear()
             self._checked.add((twin.id, twin.type))
-        rows = [_Row(*_members(reading)) for reading in readings]
-        write = _Write(
-            route.id, item.topic, number_of(item.trace), (twin.namespace, twin.id, twin.type), rows, links
-        )
-        self._outbox.add(_encode(write), (route.id,))
-        self._outbox.press_if_full()
+        rows, named = [_Row(*_members(each)) for each in readings], (twin.namespace, twin.id, twin.type)
+        return _encode(_Write(route.id, item.topic, number_of(item.trace), named, rows, links))
 
-    def follow_alarm(self, transition: Transition) -> None:
-        """In order with the readings."""
-        self._outbox.add(_encode(transition), (transition.route,))
-        self._outbox.press_if_full()
+    def _send(self, shard: int, row: bytes, route_id: str) -> None:
+        outbox = self.outbox(shard)
+        outbox.add(row, (route_id,))
+        outbox.press_if_full()
 
-
-class ArrivingReadings:
-    """The twins' side."""
-
-    def __init__(
-        self,
-        readings: Readings,
-        follow_alarm: Callable[[Transition], None],
-        on_refused: Callable[[str, Message, str], None],
-        on_traced: Callable[[str, str, int], None],
-    ) -> None:
-        self._readings = readings
-        self._follow_alarm = follow_alarm
-        self._on_refused = on_refused
-        self._on_traced = on_traced
-        self._transitions = 0  # since it last asked for a commit
-
-    def write(self, rows: list[bytes]) -> bool:
-        """Returns whether that is enough for one commit. A transition costs many times what a write does."""
-        loader = self._readings.loader
-        for row in rows:
-            if row.startswith(b"{"):  # a write is an array
-                self._follow_alarm(_decode_transition(row))
-                self._transitions += 1
-                continue
-            write = _decode(row)
-            namespace, entity_id, _ = write.twin
-            if loader.must_wait(namespace, entity_id):
-                loader.defer(namespace, entity_id, partial(self._write, write))
-            else:
-                self._write(write)
-        if self._transitions < FIRINGS_MAX:
-            return False
-        self._transitions = 0
-        return True
+    def _take_write(self, row: bytes) -> None:
+        write = _decode(row)
+        namespace, entity_id, _ = write.twin
+        if (shard := shard_of(namespace, entity_id, self._partitions)) != self._number:
+            self._send(shard, row, write.route)
+        elif self.loader.must_wait(namespace, entity_id):
+            self.loader.defer(namespace, entity_id, partial(self._write, write))
+        else:
+            self._write(write)
 
     def _write(self, write: _Write) -> None:
         try:
@@ -132,7 +219,15 @@ class ArrivingReadings:
             self._on_refused(write.route, Message(write.topic, _described(write), 0), str(error))
         else:
             if write.trace:
-                self._on_traced(*write.twin[:2], write.trace)
+                self._report_traced(*write.twin[:2], write.trace)
+
+    def _report_traced(self, namespace: str, entity_id: str, trace: int) -> None:
+        for listener in self.on_traced:
+            listener(namespace, entity_id, trace)
+
+
+def _name_of(shard: int) -> str:
+    return f"shard/{shard}"
 
 
 def _reading(row: _Row) -> Reading:

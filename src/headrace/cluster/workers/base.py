@@ -19,6 +19,7 @@ from headrace.server.parts import Parts
 from headrace.server.reloading import preparing_reload
 from headrace.storage.backend import Backend
 from headrace.storage.postgres.backend import PostgresBackend
+from headrace.storage.postgres.readers import Readers
 from headrace.wires.addresses import OFF
 from headrace.wires.listener import ListenerConfig
 
@@ -52,7 +53,9 @@ class Worker:
         else:
             await self._parts.reload("signal" if self.audits_reloads else "")
 
-    async def open_database(self, unit: str, epoch: int) -> Backend:
+    async def open_database(
+        self, unit: str, epoch: int, shard: int = 0, readers: Readers | None = None
+    ) -> PostgresBackend:
         url, on_failure = self.loaded.config.postgres or "", self.member.on_failure
         return await PostgresBackend.open(
             url,
@@ -62,6 +65,8 @@ class Worker:
             epoch=epoch,
             cluster=self.member.nats.metadata.id,
             folder=self.folder,
+            shard=shard,
+            readers=readers,
         )
 
     def new_parts(self, store: Backend) -> Parts:

@@ -3,14 +3,20 @@
 import asyncio
 import logging
 import time
+from contextlib import AsyncExitStack
 from typing import Final
 
-from headrace.cluster.leases import partition_unit
+from headrace.access.service import Access
+from headrace.cluster.leases import BROKER, partition_unit
 from headrace.cluster.roster import Presence
-from headrace.cluster.routes.partition import Partition
-from headrace.cluster.traces import StepReports
+from headrace.cluster.routes import partition
+from headrace.cluster.transport.rpc import RpcClient
+from headrace.cluster.twins.hosting import ShardProcess
+from headrace.cluster.users import CopiedUsers
 from headrace.cluster.workers.base import LOOK_EVERY_S, Worker
-from headrace.storage.backend import Backend
+from headrace.core.loop_clock import LoopClock
+from headrace.server.access import guards, new_access
+from headrace.storage.postgres.readers import Readers
 
 _log = logging.getLogger(__name__)
 
@@ -18,11 +24,15 @@ _SETTLED_AFTER_S: Final = 3  # a worker that keeps failing at once is handed not
 
 
 class RoutesWorker(Worker):
+    _access: Access | None = None
+    _readers: Readers | None = None
+
     async def run(self) -> None:
         member, started_s = self.member, time.monotonic()
-        self._running: dict[str, tuple[Partition, Backend]] = {}
-        self._steps = StepReports(member)
+        self._running: dict[str, AsyncExitStack] = {}
         self.watch_database()
+        self._access = await self._copied_access()
+        self._process = ShardProcess(member, self._access, lambda: self.loaded.config)
         try:
             while True:
                 await asyncio.sleep(LOOK_EVERY_S)
@@ -30,6 +40,21 @@ class RoutesWorker(Worker):
                 await asyncio.gather(*map(self._rebalance, range(member.nats.metadata.partitions)))
         finally:
             await asyncio.gather(*map(self._stop, list(self._running)))
+            if self._readers is not None:
+                self._readers.close()
+
+    async def reload(self) -> None:
+        await super().reload()
+        if self._access is not None:
+            self._access.configure(self.loaded.config.access, guards(self.loaded.config))
+
+    async def _copied_access(self) -> Access:
+        users = CopiedUsers(RpcClient(self.member, BROKER))
+        await users.renew()
+        self.member.spawn(users.follow())
+        access = new_access(self.loaded.config, users, LoopClock(), self._addresses)
+        users.on_change = access.users_changed
+        return access
 
     async def _rebalance(self, number: int) -> None:
         member, unit, rightful = self.member, partition_unit(number), self._rightful_owner(number)
@@ -37,14 +62,23 @@ class RoutesWorker(Worker):
             return
         if rightful.address == member.roster.own.address:
             if unit not in self._running and (epoch := await member.leases.take(unit)) is not None:
-                store = await self.open_database(unit, epoch)
-                self._running[unit] = (Partition(member, unit, store, self.loaded.folder, self._steps), store)
+                await self._start(number, epoch)
                 member.leases.start_serving(unit)
                 _log.info("this node now runs %s", unit)
         elif unit in self._running and rightful.about.get("settled"):
             await self._stop(unit)
             await member.leases.release(unit)
             _log.info("%s goes to %s", unit, rightful.node)
+
+    async def _start(self, number: int, epoch: int) -> None:
+        unit, url = partition_unit(number), self.loaded.config.postgres or ""
+        if self._readers is None or self._readers.url != url:
+            self._readers = Readers(url, is_shared=True)
+        async with AsyncExitStack() as stack:
+            store = await self.open_database(unit, epoch, number + 1, self._readers)
+            stack.push_async_callback(store.close)
+            await stack.enter_async_context(partition.running(self._process, store, self.loaded.folder))
+            self._running[unit] = stack.pop_all()
 
     def _rightful_owner(self, number: int) -> Presence | None:
         able = [
@@ -54,6 +88,4 @@ class RoutesWorker(Worker):
         return able[number % len(able)] if able else None
 
     async def _stop(self, unit: str) -> None:
-        partition, store = self._running.pop(unit)
-        partition.stop()
-        await store.close()
+        await self._running.pop(unit).aclose()

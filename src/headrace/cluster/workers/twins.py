@@ -11,18 +11,14 @@ import msgspec
 from headrace.api.management.framework import ManagementApi
 from headrace.api.management.openapi import document
 from headrace.cluster.change_streams import change_handlers
-from headrace.cluster.leases import BROKER, TWINS, partition_unit
+from headrace.cluster.leases import BROKER, TWINS
 from headrace.cluster.node.gateway import HttpRpcHandler
-from headrace.cluster.routes import effects, lookups, readings
-from headrace.cluster.traces import NotificationSteps, StepReports
-from headrace.cluster.transport.outbox_relay import Inbox, Outbox
 from headrace.cluster.transport.rpc import Handler, RpcClient, serve_rpc
+from headrace.cluster.twins.coordinator import Coordinator
 from headrace.cluster.users import CopiedUsers
 from headrace.cluster.workers.base import LOOK_EVERY_S, Worker
-from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.routes.config import RouteConfig
-from headrace.server import access, assembly, http, resources, twins
-from headrace.server.alarms import announcing
+from headrace.server import access, assembly, http, resources
 from headrace.server.management import manage_twins
 from headrace.server.namespaces import LocalTenants
 from headrace.server.parts import Parts
@@ -46,35 +42,17 @@ class TwinsWorker(Worker):
             stack.push_async_callback(store.close)
             with assembly.explained(self.loaded):
                 parts = self.new_parts(store)
-                own = (partial(access.running, users=users), resources.running, http.running, twins.running)
-                await assembly.start(parts, own, (), stack)
+                coordinator = Coordinator(member, parts)
+                own = (partial(access.running, users=users), resources.running, http.running)
+                await assembly.start(parts, (*own, coordinator.running), (), stack)
             users.on_change = parts.access.users_changed
             users.on_change()
             self.announce_logins(parts)
             stack.callback(member.withdraw, TWINS)
-            await self._take_readings(parts, epoch, stack)
-            lookup_service = lookups.LookupService(parts.twins.entities, parts.gate)
-            stack.callback(lookup_service.reads.close)
-            member.offer(TWINS, lookups.SERVICE, lookup_service.accept)
-            handlers = _handlers(parts, broker) | {"look up": lookup_service.look_up}
-            serve_rpc(member, TWINS, parts.gate, handlers)
+            serve_rpc(member, TWINS, parts.gate, _handlers(parts, broker) | coordinator.handlers())
             member.leases.start_serving(TWINS)
             _log.info("this node now runs the twins")
             await asyncio.Event().wait()
-
-    async def _take_readings(self, parts: Parts, epoch: int, stack: AsyncExitStack) -> None:
-        member, home = self.member, parts.broker.namespace(DEFAULT_NAMESPACE)
-        refusals = Outbox(home, BROKER, epoch)
-        stack.callback(refusals.close)
-        member.keep_open(BROKER, f"{effects.SERVICE} {TWINS}", refusals.connect)
-        steps = NotificationSteps(parts.twins, StepReports(member))
-        to_broker = effects.OutboxOutlets(refusals)
-        await stack.enter_async_context(announcing(parts, to_broker))
-        arriving = readings.ArrivingReadings(
-            parts.twins.readings, parts.twins.alarms.follow, to_broker.refuse, steps.written
-        )
-        for unit in map(partition_unit, range(member.nats.metadata.partitions)):
-            member.offer(TWINS, f"{readings.SERVICE} {unit}", Inbox(home, unit, arriving.write).accept)
 
 
 def _handlers(parts: Parts, broker: RpcClient) -> dict[str, Handler]:

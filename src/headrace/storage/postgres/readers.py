@@ -9,13 +9,14 @@ from typing import Any, Final, TypeVar
 
 from headrace.core.errors import Unavailable
 from headrace.storage.postgres.pipeline import PostgresError, PostgresPipeline, Rows
-from headrace.twins.query.scheduler import Scheduler, Turn
+from headrace.twins.query.scheduler import READS_MAX, Scheduler, Turn
 
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
 _IDLE_CONNECTIONS_MAX: Final = 4
+_SHARED_CONNECTIONS_MAX: Final = 12  # they stay open, since one query may ask every shard
 _STATEMENT_S_MAX: Final = 3600
 _PAUSE_S_MAX: Final = 30  # between two statements, beyond the read's own limit
 _ROLLBACK_S_MAX: Final = 5
@@ -60,10 +61,13 @@ class PostgresSnapshot:
 
 
 class Readers:
-    def __init__(self, url: str, search_path: str) -> None:
+    def __init__(self, url: str, is_shared: bool = False) -> None:
+        """Those that a process's shards share are closed by that process, and not by a store."""
         self.url = url
-        self.search_path = search_path
-        self._scheduler = Scheduler()
+        self.search_path = "headrace"
+        self.is_shared = is_shared
+        self._scheduler = Scheduler(reads_max=_SHARED_CONNECTIONS_MAX if is_shared else READS_MAX)
+        self._idle_max = _SHARED_CONNECTIONS_MAX if is_shared else _IDLE_CONNECTIONS_MAX
         self._idle: queue.SimpleQueue[PostgresPipeline] = queue.SimpleQueue()
         self._is_closed = False
 
@@ -92,7 +96,7 @@ class Readers:
                 raise TimeoutError from None
             raise
         finally:
-            if is_spoiled or self._idle.qsize() >= _IDLE_CONNECTIONS_MAX:
+            if is_spoiled or self._idle.qsize() >= self._idle_max:
                 pipeline.close()
             else:
                 self._end(pipeline)

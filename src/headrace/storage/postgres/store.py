@@ -71,19 +71,20 @@ class PostgresStore:
         on_failure: Callable[[Exception], None],
         epoch: int | None = None,
         cluster: str | None = None,
+        readers: Readers | None = None,
     ) -> Self:
         session = await PostgresSession.connect(url)
         try:
             await _configure(session)
             session.send(_SET, (_IDLE_LIMIT, "5s"))  # or, frozen while it opens, it would hold up all others
             await migrate(session)
-            search_path = await use_schema(session)
+            await use_schema(session)
             number = await take_over(session, unit, epoch, cluster)
             await session.ask(_SET, (_IDLE_LIMIT, "0"))
         except BaseException:
             session.close()
             raise
-        return cls(session, Readers(url, search_path), number, clock, on_failure)
+        return cls(session, readers or Readers(url), number, clock, on_failure)
 
     def write(self, sql: str, parameters: Sequence[Any] = ()) -> None:
         """Change the store, as part of the next commit. Any error is fatal: check constraints first."""
@@ -126,7 +127,8 @@ class PostgresStore:
                 await asyncio.sleep(0.001)
         finally:
             self._session.close()
-            self._readers.close()
+            if not self._readers.is_shared:
+                self._readers.close()
 
     def _commit(self, done: Action) -> None:
         if self._session.error is not None:  # closed: what was written since went nowhere

@@ -15,41 +15,41 @@ _TAIL_BATCHES_MAX: Final = 64
 
 _FROM: Final = f"""SELECT first, next, at, position, data FROM (
     SELECT *, sum(octet_length(data)) OVER (ORDER BY next) - octet_length(data) AS earlier FROM (
-        SELECT * FROM twin_journal WHERE next > $1 ORDER BY next LIMIT $2
+        SELECT * FROM twin_journal WHERE shard = $3 AND next > $1 ORDER BY next LIMIT $2
     ) AS following
 ) AS sized WHERE earlier < {READ_BYTES} ORDER BY next"""
-_TRIM: Final = f"""DELETE FROM twin_journal WHERE next BETWEEN $1 AND (
+_TRIM: Final = f"""DELETE FROM twin_journal WHERE shard = $5 AND next BETWEEN $1 AND (
     SELECT max(next) FROM (
         SELECT next, bool_and(at < $3 OR position <= $4) OVER (ORDER BY next) AS is_due FROM (
-            SELECT next, at, position FROM twin_journal WHERE next BETWEEN $1 AND $2
+            SELECT next, at, position FROM twin_journal WHERE shard = $5 AND next BETWEEN $1 AND $2
             ORDER BY next LIMIT {_TRIM_ROWS_MAX}
         ) AS oldest
     ) AS judged WHERE is_due
 )"""
+_LAST: Final = """SELECT first, next, at, position, data FROM twin_journal
+    WHERE shard = $1 ORDER BY next DESC LIMIT 1"""
+_MARK: Final = """INSERT INTO twin_journal_mark VALUES ($1, $2)
+    ON CONFLICT (shard) DO UPDATE SET flushed_before = $2"""
 
 
 class PostgresTwinJournal:
-    def __init__(self, store: PostgresStore) -> None:
+    def __init__(self, store: PostgresStore, shard: int = 0) -> None:
         self._store = store
-        self._head = next((ChangeBatch(*row) for row in store.read(_FROM, (0, 1))), None)
+        self._shard = shard
+        self._head = next((ChangeBatch(*row) for row in store.read(_FROM, (0, 1, shard))), None)
         self._is_trimming = False
-        self._tail = deque(
-            [
-                ChangeBatch(*row)
-                for row in store.read("SELECT * FROM twin_journal ORDER BY next DESC LIMIT 1")
-            ],
-            _TAIL_BATCHES_MAX,
-        )
+        self._tail = deque([ChangeBatch(*row) for row in store.read(_LAST, (shard,))], _TAIL_BATCHES_MAX)
 
     def append(self, batch: ChangeBatch) -> None:
-        self._store.write("INSERT INTO twin_journal VALUES ($1, $2, $3, $4, $5)", batch)
+        self._store.write("INSERT INTO twin_journal VALUES ($1, $2, $3, $4, $5, $6)", (*batch, self._shard))
         self._head = self._head or batch
         self._tail.append(batch)
         while batch.position - self._tail[0].position > _TAIL_BYTES_MAX:
             self._tail.popleft()
 
     def replace(self, batch: ChangeBatch) -> None:
-        self._store.write("UPDATE twin_journal SET data = $1 WHERE next = $2", (batch.data, batch.end))
+        sql = "UPDATE twin_journal SET data = $1 WHERE shard = $2 AND next = $3"
+        self._store.write(sql, (batch.data, self._shard, batch.end))
         if self._head is not None and self._head.end == batch.end:
             self._head = batch
         self._tail = deque(
@@ -77,20 +77,23 @@ class PostgresTwinJournal:
             return False
         if head.at < older_than or head.position <= position_max:
             self._is_trimming = True
-            self._store.write(_TRIM, (head.end, before, clamped(older_than), clamped(position_max)))
+            limits = clamped(older_than), clamped(position_max)
+            self._store.write(_TRIM, (head.end, before, *limits, self._shard))
             self._find_head(head.end, lambda: self.trim(before, older_than, position_max))
         return False
 
     def flushed_before(self) -> int:
-        return int(self._store.read("SELECT flushed_before FROM twin_journal_mark WHERE id = 0")[0][0])
+        rows = self._store.read(
+            "SELECT flushed_before FROM twin_journal_mark WHERE shard = $1", (self._shard,)
+        )
+        return int(rows[0][0]) if rows else 0
 
     def set_flushed_before(self, offset: int) -> None:
-        self._store.write("UPDATE twin_journal_mark SET flushed_before = $1 WHERE id = 0", (offset,))
+        self._store.write(_MARK, (self._shard, offset))
 
     def _ask(self, offset: int, count_max: int, done: Callable[[list[ChangeBatch]], None]) -> None:
-        self._store.read_later(
-            _FROM, (clamped(offset), count_max), lambda rows: done([*map(ChangeBatch._make, rows)])
-        )
+        parameters = clamped(offset), count_max, self._shard
+        self._store.read_later(_FROM, parameters, lambda rows: done([*map(ChangeBatch._make, rows)]))
 
     def _find_head(self, offset: int, then: Callable[[], object]) -> None:
         last = self._tail[-1]

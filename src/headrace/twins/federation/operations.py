@@ -1,6 +1,7 @@
 """The operations on entities, on all that this broker and its context sources hold."""
 
-from headrace.twins.calls import BatchResult, Call, Operations, UpdateResult, Write
+from headrace.core.clock import Clock
+from headrace.twins.calls import BatchResult, Call, LocalEntities, UpdateResult, Write
 from headrace.twins.entity_maps import EntityMap
 from headrace.twins.federation.forwarder import Forwarder
 from headrace.twins.federation.reads import FederatedReads
@@ -11,7 +12,6 @@ from headrace.twins.model.type_catalog import TypeCatalog
 from headrace.twins.query.entity_query import EntityPage, EntityQuery
 from headrace.twins.query.types import TypeSelection
 from headrace.twins.registry.demand import Demand
-from headrace.twins.write.entities import Entities
 
 _KINDS = {
     "propertyNames": "Property",
@@ -22,12 +22,12 @@ _KINDS = {
 
 
 class Federation:
-    def __init__(self, local: Operations, entities: Entities, forwarder: Forwarder) -> None:
+    def __init__(self, local: LocalEntities, forwarder: Forwarder, clock: Clock) -> None:
         self._local = local
         self._forwarder = forwarder
         self._is_local = forwarder.is_local
-        self._reads = FederatedReads(local, entities, forwarder)
-        self._writes = FederatedWrites(local, entities, forwarder)
+        self._reads = FederatedReads(local, forwarder, clock)
+        self._writes = FederatedWrites(local, forwarder)
 
     async def write(self, call: Call, write: Write) -> UpdateResult | BatchResult | None:
         return await (self._local if self._is_local(call) else self._writes).write(call, write)

@@ -10,8 +10,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from headrace.core.clock import Clock
 from headrace.core.turns import Turns
-from headrace.twins.calls import Call, Operations
+from headrace.twins.calls import Call, LocalEntities
 from headrace.twins.entity_maps import EntityMap
 from headrace.twins.federation.forwarder import Forwarder, segment
 from headrace.twins.federation.merging import merged, received
@@ -26,7 +27,6 @@ from headrace.twins.outbound import Reply
 from headrace.twins.query.entity_query import EntityPage, EntityQuery, Selector
 from headrace.twins.query.types import TypeSelection
 from headrace.twins.registry.demand import Demand, demand_of
-from headrace.twins.write.entities import Entities
 
 _SYS_ATTRS = {"options": "sysAttrs"}  # their stamps decide between rival instances
 
@@ -43,9 +43,9 @@ class _Found:
 
 
 class FederatedReads:
-    def __init__(self, local: Operations, entities: Entities, forwarder: Forwarder) -> None:
+    def __init__(self, local: LocalEntities, forwarder: Forwarder, clock: Clock) -> None:
         self._local = local
-        self._entities = entities
+        self._clock = clock
         self._forwarder = forwarder
         self._config = forwarder.config
 
@@ -127,7 +127,7 @@ class FederatedReads:
         found = [_Found(None, here.entities), *await self._ask_for_all(call, wide, sources)]
         candidates = dict.fromkeys(entity_id for part in found for entity_id in part.entities)
         wholes = (_whole(entity_id, found) for entity_id in candidates)
-        ids = await self._entities.matching_among(call.namespace, query, wholes)
+        ids = await self._local.matching_among(call.namespace, query, wholes)
         end = query.offset + query.limit
         return _page(ids[query.offset : end], found, len(ids) > end, len(ids) if query.count else None)
 
@@ -210,7 +210,7 @@ class FederatedReads:
         if not await self._forwarder.may_answer_for(call, source, entity["id"]):
             return None
         registered = source.restricted(entity) if call.may("read", entity["type"]) else None
-        return None if registered is None else expiry.alive(registered, self._entities.now())
+        return None if registered is None else expiry.alive(registered, self._clock.now_ms() * 1000)
 
 
 def _entity(document: Any, context: Context, _: Reply) -> Entity:

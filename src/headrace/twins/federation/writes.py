@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Final
 
 from headrace.core.turns import Turns
-from headrace.twins.calls import BatchResult, Call, Operations, UpdateResult, Write
+from headrace.twins.calls import BatchResult, Call, LocalEntities, UpdateResult, Write
 from headrace.twins.federation.errors import LoopDetected, error_from, json_in
 from headrace.twins.federation.forwarder import Forwarder
 from headrace.twins.federation.outcomes import Outcome, batch_result, counted, settled, update_result
@@ -17,21 +17,20 @@ from headrace.twins.model.errors import NgsiError, ResourceNotFound
 from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.registry.demand import Demand, any_of, demand_of
 from headrace.twins.registry.registration import PROXIED, SourceRoute
-from headrace.twins.write.entities import Entities
+from headrace.twins.state.packing import layout_of
 
 _ON_ATTRIBUTES: Final = ("updateEntity", "appendAttrs", "updateAttrs", "replaceAttrs", "deleteAttrs")
 
 
 class FederatedWrites:
-    def __init__(self, local: Operations, entities: Entities, forwarder: Forwarder) -> None:
+    def __init__(self, local: LocalEntities, forwarder: Forwarder) -> None:
         self._local = local
-        self._entities = entities
         self._forwarder = forwarder
         self._remote = RemoteWrites(forwarder)
 
     async def write(self, call: Call, write: Write) -> UpdateResult | BatchResult | None:
-        await self._entities.load(call.namespace, [write.entity_id])
-        plan = self._plan(call, write)
+        [packed] = await self._local.read_packed(call.namespace, [write.entity_id])
+        plan = self._plan(call, write, packed)
         if not plan.parts:
             return await self._local.write(call, write)
         here = await self._write_here(call, plan)
@@ -40,12 +39,12 @@ class FederatedWrites:
         return update_result(outcomes) if write.operation in _ON_ATTRIBUTES else batch_result(outcomes, True)
 
     async def write_batch(self, call: Call, writes: list[Write]) -> BatchResult:
-        await self._entities.load(call.namespace, [write.entity_id for write in writes])
+        found = await self._local.read_packed(call.namespace, [write.entity_id for write in writes])
         plans, turns = [], Turns()
         by_source: dict[SourceRoute, list[tuple[ContextSource, Write]]] = {}
-        for write in writes:
+        for write, packed in zip(writes, found, strict=True):
             await turns.give_way()
-            plans.append(self._plan(call, write))
+            plans.append(self._plan(call, write, packed))
             for part in plans[-1].parts:
                 by_source.setdefault(part[0].route, []).append(part)
         if not by_source:
@@ -106,10 +105,9 @@ class FederatedWrites:
             return error
         return None
 
-    def _plan(self, call: Call, write: Write) -> WritePlan:
+    def _plan(self, call: Call, write: Write, here: bytes | None) -> WritePlan:
         """Where the request names no type, that of the entity here keeps other types' sources out."""
-        here = self._entities.get(call.namespace, write.entity_id)
-        known = [*write.fragment.get("type", ()), *(here["type"] if here else ())]
+        known = [*write.fragment.get("type", ()), *(layout_of(here).types if here else ())]
         demand = Demand([Selector(write.types or any_of(known), [write.entity_id])])
         plan = WritePlan(write, self._forwarder.writers(call, demand, write.operation))
         for source, _ in plan.parts:
@@ -119,7 +117,7 @@ class FederatedWrites:
     async def _write_here(self, call: Call, plan: WritePlan, in_batch: bool = False) -> list[Outcome]:
         if plan.local is None:
             return []
-        is_new = in_batch and await self._entities.fetch(call.namespace, plan.local.entity_id) is None
+        is_new = in_batch and await self._local.fetch(call.namespace, plan.local.entity_id) is None
         try:
             result = await self._local.write(call, plan.local)
         except NgsiError as error:

@@ -6,8 +6,8 @@ from typing import Final, TypeVar
 import numpy as np
 
 from headrace.twins.model.entity import LOCATION
-from headrace.twins.query.clusters import Box, Clusters, clustered
-from headrace.twins.query.entity_query import EntityPage, EntityQuery
+from headrace.twins.query.clusters import Box, Clusters, Grid, clustered, gridded
+from headrace.twins.query.entity_query import EntityPage, EntityQuery, PagePart
 from headrace.twins.query.execution import Execution
 from headrace.twins.query.layouts import LayoutColumn, count_layouts
 from headrace.twins.query.loop_turns import QueryTurns
@@ -16,6 +16,7 @@ from headrace.twins.query.plan import QueryPlan
 from headrace.twins.query.row_reader import RowReader
 from headrace.twins.state.arrays import Indexes
 from headrace.twins.state.cache import EntityCache
+from headrace.twins.state.links import ReadPacked
 from headrace.twins.state.table import EntityTable
 from headrace.twins.state.tables import Tables
 
@@ -25,9 +26,10 @@ _LOOKED_UP_IDS_MAX: Final = 256  # beyond these, the table's own ids are compare
 
 
 class Engine:
-    def __init__(self, cache: EntityCache, columns_bytes_max: int | None) -> None:
+    def __init__(self, cache: EntityCache, columns_bytes_max: int | None, read_linked: ReadPacked) -> None:
         self.tables = Tables(cache, columns_bytes_max)
         self._cache = cache
+        self._read_linked = read_linked
 
     async def page(self, namespace: str, query: EntityQuery, turns: QueryTurns) -> EntityPage:
         return await self._run(namespace, query, turns, Execution.page)
@@ -35,17 +37,34 @@ class Engine:
     async def ids(self, namespace: str, query: EntityQuery, turns: QueryTurns) -> list[str]:
         return await self._run(namespace, query, turns, Execution.ids)
 
+    async def part(self, namespace: str, query: EntityQuery, bytes_max: int, turns: QueryTurns) -> PagePart:
+        return await self._run(namespace, query, turns, lambda execution: execution.part(bytes_max))
+
+    async def sample(self, namespace: str, query: EntityQuery, stride: int, turns: QueryTurns) -> PagePart:
+        return await self._run(namespace, query, turns, lambda execution: execution.sample(stride))
+
+    async def numbered_ids(
+        self, namespace: str, query: EntityQuery, turns: QueryTurns
+    ) -> tuple[list[int], list[str]]:
+        return await self._run(namespace, query, turns, Execution.numbered_ids)
+
     async def clusters(
         self, namespace: str, query: EntityQuery, view: Box | None, across: int, turns: QueryTurns
     ) -> Clusters:
+        grid = await self.grid(namespace, query, view, across, turns)
+        return await turns.in_thread(lambda _: clustered([grid]))
+
+    async def grid(
+        self, namespace: str, query: EntityQuery, view: Box | None, across: int, turns: QueryTurns
+    ) -> Grid:
         table = self.tables.acquire(namespace)
         column = self.tables.use(table, PlaceColumn(LOCATION))
         try:
             rows = await self._run(namespace, query, turns, Execution.rows)
-            await RowReader(self._cache, table, turns).load_cells([column], rows)
+            await self._reader(table, turns).load_cells([column], rows)
             rows, boxes = column.boxes(rows[table.type_codes[rows] != 0])
             codes = table.type_codes[rows]
-            return await turns.in_thread(lambda _: clustered(table, rows, codes, boxes, view, across))
+            return await turns.in_thread(lambda _: gridded(table, rows, codes, boxes, view, across))
         finally:
             self.tables.release(table, [column])
 
@@ -54,7 +73,7 @@ class Engine:
         column = self.tables.use(table, LayoutColumn())
         try:
             await self._load(table, turns)
-            return await count_layouts(table, column, RowReader(self._cache, table, turns), turns)
+            return await count_layouts(table, column, self._reader(table, turns), turns)
         finally:
             self.tables.release(table, [column])
 
@@ -67,9 +86,12 @@ class Engine:
             if (geo := query.geo) is not None and geo.geometry["type"].endswith("Polygon"):
                 await turns.in_thread(lambda _: geo.prepared_area)
             plan = QueryPlan(self.tables, table, query, await self._look_up_ids(table, query, turns))
-            return await run(Execution(query, plan, table, RowReader(self._cache, table, turns), turns))
+            return await run(Execution(query, plan, table, self._reader(table, turns), turns))
         finally:
             self.tables.release(table, [] if plan is None else plan.filter_columns + plan.order_columns)
+
+    def _reader(self, table: EntityTable, turns: QueryTurns) -> RowReader:
+        return RowReader(self._cache, table, turns, self._read_linked)
 
     async def _load(self, table: EntityTable, turns: QueryTurns) -> None:
         if not table.is_loaded:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Final
+from typing import Final, NamedTuple
 
 from headrace.access.entity_grants import EntityGrant
 from headrace.twins.model.entity import Entity
 from headrace.twins.model.errors import TooManyResults
 from headrace.twins.query.budget import Budget
 from headrace.twins.query.geo import GeoQuery
-from headrace.twins.query.ordering import Ordering
+from headrace.twins.query.ordering import Ordering, SortValues
 from headrace.twins.query.patterns import Pattern, compile_pattern
 from headrace.twins.query.q import Query, attributes_of
 from headrace.twins.query.q_match import Lookup, Predicate, compile_q
@@ -127,8 +127,18 @@ class EntityPage:
         return self._entities
 
 
-def check_page_size(size: int) -> None:
-    if size > PAGE_BYTES_MAX:
+class PagePart(NamedTuple):
+    """What one of several shards has of a page, or of the matches that lead up to it."""
+
+    numbers: list[int]  # each entity's place in the order of creation
+    sort_values: list[SortValues]  # empty if that is the order
+    packed: list[bytes]  # empty in a sample
+    total: int  # of its matches; unless the query counts, only those that it met
+    more: bool
+
+
+def check_page_size(size: int, bytes_max: int = PAGE_BYTES_MAX) -> None:
+    if size > bytes_max:
         raise TooManyResults(f"the page's entities are larger than {PAGE_BYTES_MAX >> 20} MiB; lower limit")
 
 

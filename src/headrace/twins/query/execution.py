@@ -3,11 +3,18 @@
 Entities may change between two turns. If any did, those of the page are tried and sorted again.
 """
 
+from collections.abc import Awaitable
 from typing import Final
 
 import numpy as np
 
-from headrace.twins.query.entity_query import EntityPage, EntityQuery, check_page_size
+from headrace.twins.query.entity_query import (
+    PAGE_BYTES_MAX,
+    EntityPage,
+    EntityQuery,
+    PagePart,
+    check_page_size,
+)
 from headrace.twins.query.loop_turns import QueryTurns
 from headrace.twins.query.ordering import Ordering
 from headrace.twins.query.plan import QueryPlan
@@ -42,16 +49,38 @@ class Execution:
         self._span = min(FIRST_SPAN, _SPAN_MAX)
 
     async def page(self) -> EntityPage:
+        page, total, more = await self._page(PAGE_BYTES_MAX)
+        return EntityPage([], more, total if self._query.count else None, [packed for _, packed in page])
+
+    async def part(self, bytes_max: int) -> PagePart:
+        """The page, with what it takes to merge it with those of other shards."""
+        page, total, more = await self._page(bytes_max)
+        order, numbers = self._query.order, [self._table.number_at(row) for row, _ in page]
+        values = [] if order is None else await self._reader.sort_values(order, page)
+        return PagePart(numbers, values, [packed for _, packed in page], total, more)
+
+    async def sample(self, stride: int) -> PagePart:
+        """As `part`, but of only the last of each `stride` matches, and without the entities."""
         query = self._query
-        needed = query.offset + query.limit + (_SPARE_ROWS if query.limit else 1)
-        if query.order is None or not query.limit:
-            rows, total = await self._first_created(needed)
-        else:
-            rows, total = await self._first_in_order(query.order, needed)
-        packed, dropped = await self._read_page(rows[query.offset :].tolist())
-        total -= dropped
-        more = total > query.offset + query.limit or self._next_row < self._end_row
-        return EntityPage([], more, total if query.count else None, packed)
+        rows, total = await self._first(query.offset + query.limit)
+        left: list[int] = rows[query.offset + stride - 1 :: stride].tolist()
+        if query.order is None:
+            return PagePart([*map(self._table.number_at, left)], [], [], total, False)
+        sample = PagePart([], [], [], total, False)
+        while left:
+            batch, left = await self._reader.read(left)
+            sample.numbers.extend(self._table.number_at(row) for row, _ in batch)
+            sample.sort_values.extend(await self._reader.sort_values(query.order, batch))
+        return sample
+
+    async def numbered_ids(self) -> tuple[list[int], list[str]]:
+        numbers: list[int] = []
+        ids: list[str] = []
+        while self._next_row < self._end_row:
+            rows = (await self._next_matches(None)).tolist()
+            numbers += map(self._table.number_at, rows)
+            ids += map(self._table.id_at, rows)
+        return numbers, ids
 
     async def ids(self) -> list[str]:
         ids: list[str] = []
@@ -64,6 +93,20 @@ class Execution:
         while self._next_row < self._end_row:
             parts.append(await self._next_matches(None))
         return np.concatenate(parts)
+
+    async def _page(self, bytes_max: int) -> tuple[Batch, int, bool]:
+        """With the number of matches that it met, and whether more follow."""
+        query = self._query
+        rows, total = await self._first(query.offset + query.limit + (_SPARE_ROWS if query.limit else 1))
+        page, dropped = await self._read_page(rows[query.offset :].tolist(), bytes_max)
+        total -= dropped
+        return page, total, total > query.offset + query.limit or self._next_row < self._end_row
+
+    def _first(self, needed: int) -> Awaitable[tuple[Indexes, int]]:
+        order = self._query.order
+        if order is None or not self._query.limit:
+            return self._first_created(needed)
+        return self._first_in_order(order, needed)
 
     async def _first_created(self, needed: int) -> tuple[Indexes, int]:
         """With the number of matches that it met. Unless the query counts, it stops just past the page."""
@@ -136,7 +179,7 @@ class Execution:
         sure, possible = self._plan.filter.test(rows, _EVERY_ROW[:count])
         return rows_where(rows, sure), _NO_ROWS if sure is possible else rows_where(rows, possible & ~sure)
 
-    async def _read_page(self, rows: list[int]) -> tuple[list[bytes], int]:
+    async def _read_page(self, rows: list[int], bytes_max: int) -> tuple[Batch, int]:
         """With the number of rows that turned out to match no longer."""
         page: Batch = []
         query, dropped = self._query, 0
@@ -146,12 +189,12 @@ class Execution:
             if self._has_changed():
                 batch = await self._still_matching(batch)
             page, rows, dropped = page + batch, left + rows, dropped + len(asked) - len(left) - len(batch)
-            check_page_size(self._reader.bytes_kept)
+            check_page_size(self._reader.bytes_kept, bytes_max)
             if left:
                 await self._turns.give_way()
         if query.order is not None and len(page) > 1 and self._has_changed():
             page = await self._reader.sorted_batch(query.order, page)
-        return [packed for _, packed in page], dropped
+        return page, dropped
 
     async def _still_matching(self, batch: Batch) -> Batch:
         matches, doubts = self._test(np.array([row for row, _ in batch], np.intp), len(batch))

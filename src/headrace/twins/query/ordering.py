@@ -23,6 +23,7 @@ _BEFORE_PUNCTUATION: Final = re.compile(r"(?=\W|_)")
 _UMLAUTS: Final = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue"})
 
 Collator = Callable[[str], tuple[str, ...]]
+SortValues = list[tuple[int, Any]]  # an entity's rank and key for each term, which JSON can hold
 
 
 class Rank(IntEnum):
@@ -66,13 +67,21 @@ class Ordering:
             )
 
     def key(self, entity: Entity) -> tuple[Any, ...]:
-        keys: list[Any] = []
+        return self.key_from(self.sort_values(entity))
+
+    def sort_values(self, entity: Entity) -> SortValues:
+        values: SortValues = []
         for term in self.terms:
             value, is_geometry = target(entity, term.path)
             if is_geometry and self.origin is not None and term.by_distance:
-                rank, key = Rank.DISTANCE, distance_m(self.origin, value)
+                values.append((Rank.DISTANCE, float(distance_m(self.origin, value))))
             else:
-                rank, key = ranked(value, self._collate)
+                values.append(ranked(value, self._collate))
+        return values
+
+    def key_from(self, values: SortValues) -> tuple[Any, ...]:
+        keys: list[Any] = []
+        for term, (rank, key) in zip(self.terms, values, strict=True):
             # In either direction, what cannot be measured or is missing comes last.
             keys += [rank != Rank.DISTANCE, rank == Rank.ABSENT]
             keys.append(_Reversed((rank, key)) if term.is_descending else (rank, key))

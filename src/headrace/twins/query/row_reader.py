@@ -10,11 +10,12 @@ from headrace.twins.model.entity import Entity
 from headrace.twins.model.errors import TooComplexQuery
 from headrace.twins.query.entity_query import EntityQuery
 from headrace.twins.query.loop_turns import QueryTurns
-from headrace.twins.query.ordering import Ordering
+from headrace.twins.query.ordering import Ordering, SortValues
 from headrace.twins.query.scheduler import Turn
 from headrace.twins.state.arrays import Indexes
 from headrace.twins.state.cache import EntityCache
 from headrace.twins.state.columns import LAYOUT, UNLOADED, TableColumn
+from headrace.twins.state.links import ReadPacked
 from headrace.twins.state.packing import unpack, unpack_only, unpacked_size
 from headrace.twins.state.table import EntityTable
 
@@ -29,11 +30,14 @@ Batch = list[tuple[int, bytes]]  # rows, each with its packed entity
 
 
 class RowReader:
-    def __init__(self, cache: EntityCache, table: EntityTable, turns: QueryTurns) -> None:
+    def __init__(
+        self, cache: EntityCache, table: EntityTable, turns: QueryTurns, read_linked: ReadPacked
+    ) -> None:
         self.bytes_kept = 0  # of the entities that `read` was told to keep, as JSON
         self._cache = cache
         self._table = table
         self._turns = turns
+        self._read_packed = read_linked
         self._batch_size = _FIRST_BATCH
         self._linked: dict[str, bytes | None] = {}
         self._linked_bytes = 0
@@ -111,10 +115,22 @@ class RowReader:
         keyed = await self._turns.in_thread(lambda turn: sorted(_keys(order, batch, turn)))
         return [(row, packed_by_row[row]) for _, row in keyed]
 
+    async def sort_values(self, order: Ordering, batch: Batch) -> list[SortValues]:
+        names = {name for term in order.terms for name in term.path.path[:1]}
+
+        def of_each(turn: Turn) -> list[SortValues]:
+            values = []
+            for _, packed in batch:
+                turn.check()
+                values.append(order.sort_values(unpack_only(packed, names)))
+            return values
+
+        return await self._turns.in_thread(of_each) if batch else []
+
     async def _read_linked(self, ids: list[str]) -> None:
         for start in range(0, len(ids), _FIRST_BATCH):
             some = ids[start : start + _FIRST_BATCH]
-            found = await self._turns.wait(self._cache.read_packed(self._table.namespace, some, False))
+            found = await self._turns.wait(self._read_packed(self._table.namespace, some))
             self._linked.update(zip(some, found, strict=True))
             self._linked_bytes += sum(map(len, some)) + sum(len(packed or b"") for packed in found)
             if self._linked_bytes > LINKED_BYTES_MAX:

@@ -137,9 +137,9 @@ class Turn:
 
 
 class Scheduler:
-    def __init__(self, slots: Slots = PROCESS_SLOTS) -> None:
+    def __init__(self, slots: Slots = PROCESS_SLOTS, reads_max: int = READS_MAX) -> None:
         self.slots = slots
-        self._threads = ThreadPoolExecutor(READS_MAX, "headrace-read")
+        self._threads = ThreadPoolExecutor(reads_max, "headrace-read")
         self._turns: set[Turn] = set()
 
     async def run(self, work: Callable[[Turn], T], limit_s: float, is_heavy: bool = False) -> T:

@@ -3,31 +3,49 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Final, TypeVar
 
 from headrace.twins.log.changes import Change
 from headrace.twins.model.entity import Entity
 from headrace.twins.model.errors import out_of_time
-from headrace.twins.query.entity_query import EntityPage, EntityQuery
+from headrace.twins.query.entity_query import EntityPage, EntityQuery, PagePart
 from headrace.twins.query.loop_turns import QueryTurns
 from headrace.twins.query.scheduler import Scheduler
 from headrace.twins.state.cache import EntityCache
-from headrace.twins.state.links import Links
+from headrace.twins.state.links import ReadPacked
+from headrace.twins.state.packing import unpack
 
 if TYPE_CHECKING:
-    from headrace.twins.query.clusters import Box, Clusters
+    from headrace.twins.query.clusters import Box, Clusters, Grid
     from headrace.twins.query.engine import Engine
 
 T = TypeVar("T")
 
+_LINKED_KEPT_MAX: Final = 256
+
+
+class QueryRunner:
+    """The turns on the loop and the threads of queries. The shards of one process share them."""
+
+    def __init__(self) -> None:
+        self.queue = asyncio.Lock()
+        self.scheduler = Scheduler()
+
 
 class ShardSearch:
-    def __init__(self, cache: EntityCache, timeout_s: float, columns_bytes_max: int | None = None) -> None:
+    def __init__(
+        self,
+        cache: EntityCache,
+        timeout_s: float,
+        columns_bytes_max: int | None = None,
+        runner: QueryRunner | None = None,
+    ) -> None:
+        # Reads what relationships lead to. Where there are several shards, that may lie in any of them.
+        self.read_linked: ReadPacked = partial(cache.read_packed, keeps=False)
         self._cache = cache
         self._timeout_s = timeout_s
         self._columns_bytes_max = columns_bytes_max
-        self._queue = asyncio.Lock()
-        self._scheduler = Scheduler()
+        self._runner = runner or QueryRunner()
         self._engine: Engine | None = None
         self._listeners: list[Callable[[Change], None]] = []
 
@@ -47,6 +65,19 @@ class ShardSearch:
         """Of all matches, in the order of creation, whatever the query's page."""
         return await self._timed(lambda turns: self._started().ids(namespace, query, turns))
 
+    async def part(self, namespace: str, query: EntityQuery, bytes_max: int) -> PagePart:
+        """Raises `TooManyResults` for a page of more than `bytes_max`."""
+        return await self._timed(lambda turns: self._started().part(namespace, query, bytes_max, turns))
+
+    async def sample(self, namespace: str, query: EntityQuery, stride: int) -> PagePart:
+        return await self._timed(lambda turns: self._started().sample(namespace, query, stride, turns))
+
+    async def numbered_ids(self, namespace: str, query: EntityQuery) -> tuple[list[int], list[str]]:
+        return await self._timed(lambda turns: self._started().numbered_ids(namespace, query, turns))
+
+    async def grid(self, namespace: str, query: EntityQuery, view: "Box | None", across: int) -> "Grid":
+        return await self._timed(lambda turns: self._started().grid(namespace, query, view, across, turns))
+
     async def clusters(
         self, namespace: str, query: EntityQuery, view: "Box | None", across: int
     ) -> "Clusters":
@@ -58,16 +89,27 @@ class ShardSearch:
         """Rows of entity types, attribute, attribute type and count. An attribute of "" counts entities."""
         return await self._timed(lambda turns: self._started().type_catalog(namespace, turns))
 
-    async def matching_among(
-        self, namespace: str, query: EntityQuery, others: Iterable[Entity], links: Links
-    ) -> list[str]:
-        matches = query.brief_predicate(partial(links.get, namespace))
+    async def matching_among(self, namespace: str, query: EntityQuery, others: Iterable[Entity]) -> list[str]:
+        linked: dict[str, bytes | None] = {}
+        missing: dict[str, None] = {}
+
+        def lookup(entity_id: str) -> Entity | None:
+            if entity_id not in linked:
+                missing[entity_id] = None
+            return None if (packed := linked.get(entity_id)) is None else unpack(packed)
 
         async def try_each(turns: QueryTurns) -> list[str]:
-            ids = []
+            matches, ids = query.brief_predicate(lookup), []
             for entity in others:
-                if await links.complete(partial(matches, entity)):
+                while not (is_match := matches(entity)) and missing:
+                    found = await turns.wait(self.read_linked(namespace, list(missing)))
+                    linked.update(zip(missing, found, strict=True))
+                    missing.clear()
+                if is_match:
                     ids.append(entity["id"])
+                missing.clear()
+                if len(linked) > _LINKED_KEPT_MAX:
+                    linked.clear()
                 await turns.give_way()
             return ids
 
@@ -78,13 +120,13 @@ class ShardSearch:
         if self._engine is None:
             from headrace.twins.query.engine import Engine
 
-            self._engine = Engine(self._cache, self._columns_bytes_max)
+            self._engine = Engine(self._cache, self._columns_bytes_max, self.read_linked)
             self._listeners.insert(0, self._engine.tables.apply)
         return self._engine
 
     async def _timed(self, run: Callable[[QueryTurns], Awaitable[T]]) -> T:
         try:
-            with QueryTurns(self._queue, self._scheduler, self._timeout_s) as turns:
+            with QueryTurns(self._runner.queue, self._runner.scheduler, self._timeout_s) as turns:
                 return await run(turns)
         except TimeoutError:
             raise out_of_time(self._timeout_s) from None

@@ -1,10 +1,12 @@
 """Fills a snapshot's namespace and empties it again, over as many commits as that takes."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from headrace.core.turns import Turns
 from headrace.core.waiting import on_disk
 from headrace.twins.calls import Call
 from headrace.twins.history.window import TemporalQuery, parse_temporal_query
@@ -13,9 +15,9 @@ from headrace.twins.model.entity import Entity
 from headrace.twins.model.members import Members
 from headrace.twins.query.documents import read_query, refuse_if_too_wide
 from headrace.twins.query.entity_query import EntityQuery
+from headrace.twins.state.packing import unpack
 from headrace.twins.write import edits
 from headrace.twins.write.entities import ENTITIES_PER_COMMIT
-from headrace.twins.write.operations import visible_to
 
 if TYPE_CHECKING:
     from headrace.twins.facade import Twins
@@ -64,8 +66,17 @@ class Contents:
                 entities.write(cached, COPY, cached.entity(None), entity, entities.now())
 
         if not twins.operations.asks_sources(call, query):
-            entity_ids = await entities.matching_ids(call.namespace, visible_to(call, query))
-            await entities.each(call.namespace, entity_ids, keep, copies_in=namespace)
+            entity_ids = await twins.local.matching_ids(call, query)
+            for start in range(0, len(entity_ids), ENTITIES_PER_COMMIT):
+                chunk, turns = entity_ids[start : start + ENTITIES_PER_COMMIT], Turns()
+                await asyncio.sleep(0)
+                await on_disk(twins.gate)
+                originals = await twins.local.read_packed(call.namespace, chunk)
+                await entities.load(namespace, chunk)
+                for entity in map(unpack, filter(None, originals)):
+                    await turns.give_way()
+                    await entities.load(namespace, (entity["id"],))
+                    keep(entity)
             return len(entity_ids)
         while True:
             page = await twins.operations.query(call, replace(query, limit=ENTITIES_PER_COMMIT, offset=found))

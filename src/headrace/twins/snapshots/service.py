@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Final
 from uuid import uuid4
 
+from headrace.core.errors import Unavailable
 from headrace.core.pause import Pause
 from headrace.core.settings import duration_ms
 from headrace.core.waiting import on_disk
@@ -266,6 +267,8 @@ async def _outcome(job: Job, entry: _Entry) -> dict[str, Any]:
         return {"resultStatus": "success" if await job(entry.namespace) else "empty"}
     except NgsiError as error:
         return {"resultStatus": "failure", "problemDetails": error.problem()}
+    except Unavailable as error:
+        return {"resultStatus": "failure", "problemDetails": NgsiError(str(error)).problem()}
 
 
 def _may_use(call: Call, entry: _Entry) -> bool:

@@ -41,11 +41,14 @@ class EntityCache:
         self.store = store
         self.is_remote = store.is_remote()
         self.rows_bytes_max = rows_bytes_max
+        self.sharers = 1  # the shards of this process, which divide its memory between them
+        self.numbers_by_time = False  # so that they also order the entities of several shards
         self.dirty_bytes = 0  # of those that became dirty since `take_dirty`
         self.entity_counts = Counter(store.entity_counts())  # by namespace
         self._dirty: list[CachedEntity] = []
         self._gate = gate
         self._decoded_bytes_max = decoded_bytes_max
+        self._whole_bytes_max = rows_bytes_max, decoded_bytes_max
         self._last_number = store.last_number()
         self._namespaces: dict[str, dict[str, CachedEntity]] = {}
         self._by_age: deque[CachedEntity] = deque()
@@ -55,6 +58,11 @@ class EntityCache:
         self._due: list[CachedEntity] = []  # to be written by the next commit
         # For each read under way, what was evicted since it began, which may be newer than its answer.
         self._reads: dict[int, dict[tuple[str, str], CachedEntity]] = {}
+
+    def share_memory(self, sharers: int) -> None:
+        self.sharers = sharers
+        self.rows_bytes_max = self._whole_bytes_max[0] // sharers
+        self._decoded_bytes_max = self._whole_bytes_max[1] // sharers
 
     def held(self, namespace: str, entity_id: str) -> CachedEntity | None:
         entities = self._namespaces.get(namespace)
@@ -171,7 +179,8 @@ class EntityCache:
     def apply(self, cached: CachedEntity, change: Change, growth: int) -> None:
         decoded = self.decoded(cached)
         if not cached.number:
-            cached.number = self._last_number = self._last_number + 1
+            earliest = (change.row or change.at) if self.numbers_by_time else 0
+            cached.number = self._last_number = max(self._last_number + 1, earliest)
             self.entity_counts[cached.namespace] += 1
         change.row, written = cached.number, len(decoded.written)
         if not cached.apply(change, decoded):

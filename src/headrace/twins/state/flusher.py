@@ -33,7 +33,7 @@ class Flusher:
         if self._round or cache.dirty_bytes > cache.rows_bytes_max // 2:
             return True
         return journal.next_offset > journal.flushed_before and (
-            journal.position - self._began_position > _JOURNAL_BYTES_MAX
+            journal.position - self._began_position > _JOURNAL_BYTES_MAX // cache.sharers
             or journal.now() - self._began_at > _AGE_MAX_US
         )
 

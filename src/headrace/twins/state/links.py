@@ -1,6 +1,6 @@
 """Reads the entities that relationships lead to, in batches where the store is a round trip away."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ from headrace.twins.state.cache import EntityCache
 T = TypeVar("T")
 
 Missed = dict[str, set[str]]  # ids, by namespace
+ReadPacked = Callable[[str, list[str]], Awaitable[list[bytes | None]]]  # of a namespace, and ids
 
 
 class Links:

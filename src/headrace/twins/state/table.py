@@ -67,6 +67,9 @@ class EntityTable:
     def id_at(self, row: int) -> str:
         return self.ids[row].decode()
 
+    def number_at(self, row: int) -> int:
+        return self._numbers[row]
+
     def row_of(self, number: int) -> int:
         """-1 if it has none."""
         numbers = self._numbers

@@ -97,7 +97,9 @@ class Tables:
         if not self._tables:
             return
         *others, _ = self._tables.values()
-        bytes_max = self._bytes_max or BASE_BYTES + BYTES_PER_ROW * max(map(len, self._tables.values()))
+        bytes_max = (self._bytes_max or BASE_BYTES) // self._cache.sharers
+        if not self._bytes_max:
+            bytes_max += BYTES_PER_ROW * max(map(len, self._tables.values()))
         self._counted_bytes = {column: column.size_bytes for column in self._columns}
         size = sum(table.rows_bytes for table in others) + sum(self._counted_bytes.values())
         for column in list(self._columns):

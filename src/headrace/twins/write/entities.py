@@ -1,8 +1,8 @@
 """The one door to entities. Whoever passes sees every change so far, and nothing that has expired."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable
-from typing import TYPE_CHECKING, Final, NoReturn
+from collections.abc import Callable, Collection
+from typing import Final, NoReturn
 
 from headrace.core.gate import Gate
 from headrace.core.pause import Pause
@@ -19,9 +19,6 @@ from headrace.twins.state.packing import layout_of, pack, unpack
 from headrace.twins.write.apply import Applier
 from headrace.twins.write.difference import change_between
 
-if TYPE_CHECKING:
-    from headrace.twins.query.clusters import Box, Clusters
-
 # Long jobs commit this many entities at a time, and let the wires run in between.
 ENTITIES_PER_COMMIT: Final = 200
 
@@ -36,6 +33,7 @@ class Entities:
         self.listeners = applier.listeners
         self.search = search
         self.links = Links(self.cache, self.get)
+        self.readings_ahead = 0  # readings since the start that were dated in the future
         search.follow(self.listeners)
         self._gate = gate
         self._next_expiry = 0  # nothing expires before this
@@ -65,6 +63,10 @@ class Entities:
             return packed
         alive = expiry.alive(unpack(packed), self.now())
         return None if alive is None else pack(alive)
+
+    async def read_packed(self, namespace: str, entity_ids: list[str]) -> list[bytes | None]:
+        await self.load(namespace, entity_ids)
+        return [self.packed(namespace, entity_id) for entity_id in entity_ids]
 
     def for_write(self, namespace: str, entity_id: str) -> CachedEntity:
         """Rid of what has expired. It holds until the caller next waits."""
@@ -98,34 +100,22 @@ class Entities:
         await self._sweep()
         return await self.search.matching_ids(namespace, query)
 
-    async def matching_among(self, namespace: str, query: EntityQuery, others: Iterable[Entity]) -> list[str]:
-        """The ids of the matches among entities from outside the store."""
-        return await self.search.matching_among(namespace, query, others, self.links)
-
-    async def clusters(
-        self, namespace: str, query: EntityQuery, view: "Box | None", across: int
-    ) -> "Clusters":
-        """The matches that have a location, grouped for a map."""
+    async def searching(self) -> ShardSearch:
+        """The search, once all that has expired is gone."""
         await self._sweep()
-        return await self.search.clusters(namespace, query, view, across)
+        return self.search
 
     async def type_catalog(self, namespace: str) -> list[tuple[list[str], str, str, int]]:
         await self._sweep()
         return await self.search.type_catalog(namespace)
 
-    async def each(
-        self, namespace: str, entity_ids: list[str], work: Callable[[Entity], None], copies_in: str = ""
-    ) -> None:
-        """Do `work` on those that exist, over as many commits as it takes.
-
-        `copies_in` is another namespace, in which it writes entities of the same ids.
-        """
+    async def each(self, namespace: str, entity_ids: list[str], work: Callable[[Entity], None]) -> None:
+        """Do `work` on those that exist, over as many commits as it takes."""
         for start in range(0, len(entity_ids), ENTITIES_PER_COMMIT):
             chunk = entity_ids[start : start + ENTITIES_PER_COMMIT]
             await asyncio.sleep(0)
             await on_disk(self._gate)
             await self.load(namespace, chunk)
-            await self.load(copies_in or namespace, chunk)
             turns = Turns()
             for entity_id in chunk:
                 await turns.give_way()

@@ -3,13 +3,13 @@
 Each write is worked out in full before anything is stored, so a refused one changes nothing.
 """
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from headrace.core.turns import Turns
-from headrace.twins.calls import BatchResult, Call, UpdateResult, Write
+from headrace.twins.calls import BatchResult, Call, ShardCounts, UpdateResult, Write
 from headrace.twins.entity_maps import EntityMap
 from headrace.twins.model.entity import Entity
 from headrace.twins.model.errors import (
@@ -30,6 +30,9 @@ from headrace.twins.state.packing import layout_of, unpack
 from headrace.twins.write import edits
 from headrace.twins.write.difference import change_between, skip_annotations
 from headrace.twins.write.entities import Entities
+
+if TYPE_CHECKING:
+    from headrace.twins.query.clusters import Box, Clusters
 
 _CREATIONS: Final = ("createEntity", "createBatch")
 _OF_ALL_ATTRIBUTES: Final = ("replaceEntity", "deleteEntity", "deleteBatch")
@@ -100,6 +103,30 @@ class LocalOperations:
             call.require_use("read", unpack(packed))
         return packed
 
+    async def fetch(self, namespace: str, entity_id: str) -> Entity | None:
+        return await self._entities.fetch(namespace, entity_id)
+
+    async def read_packed(self, namespace: str, entity_ids: list[str]) -> list[bytes | None]:
+        return await self._entities.read_packed(namespace, entity_ids)
+
+    async def matching_ids(self, call: Call, query: EntityQuery) -> list[str]:
+        return await self._entities.matching_ids(call.namespace, visible_to(call, query))
+
+    async def matching_among(self, namespace: str, query: EntityQuery, others: Iterable[Entity]) -> list[str]:
+        search = await self._entities.searching()
+        return await search.matching_among(namespace, query, others)
+
+    async def clusters(self, call: Call, query: EntityQuery, view: "Box | None", across: int) -> "Clusters":
+        search = await self._entities.searching()
+        return await search.clusters(call.namespace, visible_to(call, query), view, across)
+
+    async def empty_tenant(self, call: Call) -> None:
+        await self.purge(call, EntityQuery(), None, None)
+
+    async def counts(self) -> list[ShardCounts]:
+        changes, ahead = self._entities.applier.journal.next_offset, self._entities.readings_ahead
+        return [ShardCounts(dict(self._cache.entity_counts), changes, self.writes, ahead)]
+
     async def query(self, call: Call, query: EntityQuery) -> EntityPage:
         entity_map = call.entity_map
         if entity_map is not None:
@@ -113,7 +140,7 @@ class LocalOperations:
         return False
 
     async def fill_map(self, call: Call, query: EntityQuery, entity_map: EntityMap) -> None:
-        entity_map.add(await self._entities.matching_ids(call.namespace, visible_to(call, query)))
+        entity_map.add(await self.matching_ids(call, query))
 
     async def purge(
         self, call: Call, query: EntityQuery, keep: frozenset[str] | None, drop: frozenset[str] | None
@@ -212,6 +239,7 @@ class LocalOperations:
             raise Forbidden(f"user {call.principal.name!r} may not move an entity into or out of this scope")
         if after is not before:
             change = change_between(cached, write.operation, before, after, at)
+            change.row = write.order
             skip_annotations(change, write.fragment, decoded)
             self._entities.apply(cached, change)
             self.writes += 1

@@ -31,7 +31,6 @@ class Readings:
     def __init__(self, entities: Entities, gate: Gate) -> None:
         self.loader = EntityLoader(entities.cache, entities.applier.journal.readers, gate)
         self._entities = entities
-        self.ahead = 0  # readings since the start that were dated in the future
         self._applier = entities.applier
         self._warned_at = 0
         self._forms: dict[str, Form] = {}  # of signals with no unit and no dataset
@@ -112,14 +111,14 @@ class Readings:
         return iri
 
     def _report_ahead(self, entity_id: str, readings: list[Reading], count: int, at: int) -> None:
-        self.ahead += count
+        self._entities.readings_ahead += count
         if at - self._warned_at >= _WARN_EVERY_US:
             self._warned_at = at
             _log.warning(
                 "%s has a reading dated in the future (%s): check its source's clock; %d so far",
                 quoted(entity_id),
                 format_instant(max([reading.observed_us for reading in readings])),
-                self.ahead,
+                self._entities.readings_ahead,
             )
 
 

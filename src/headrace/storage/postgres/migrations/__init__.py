@@ -14,6 +14,7 @@ from headrace.storage.errors import StoreError
 from headrace.storage.postgres.migrations import format_1, history, shared_parts, twins
 from headrace.storage.postgres.migrations.entity_indexes import drop_entity_indexes
 from headrace.storage.postgres.migrations.notifications import share_notifications
+from headrace.storage.postgres.migrations.shards import add_shard_numbers
 from headrace.storage.postgres.schema import LOCK_CLASS, send_script, use_schema
 from headrace.storage.postgres.session import PostgresSession
 from headrace.storage.progress import Progress
@@ -31,6 +32,7 @@ _STEPS: Final[dict[int, dict[str, Step]]] = {
         "the journal of the twins": twins.upgrade_journal,
         "notifications": share_notifications,
         "shared message parts": shared_parts.add_tables,
+        "shards": add_shard_numbers,
     },
 }
 

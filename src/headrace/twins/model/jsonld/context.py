@@ -31,7 +31,7 @@ class Context:
         The `scoped` terms have an @context of their own, so they cannot be used (5.5.7).
         """
         self.strict = strict  # whether what is read with it must keep to the letter; see `twins.strict`
-        self._scoped = scoped
+        self.scoped = scoped
         self.source = source  # as the client wrote it: a URL, an object, or a list of those
         self.url = only_url(source)  # None if no single URL names it
         self.serial: int = next(_serials)  # stands for it in a cache, without keeping it alive
@@ -48,7 +48,7 @@ class Context:
         """The IRI of a type or attribute name. `id` and `type` give the keywords `@id` and `@type`."""
         iri = self._expanded.get(name)
         if iri is None:
-            if name in self._scoped:
+            if name in self.scoped:
                 raise scoped_term_error(name)
             iri = self._expand_undefined(name)
             if len(self._expanded) < self._size_max and len(name) <= _REMEMBERED_LENGTH_MAX:
@@ -84,7 +84,7 @@ class Context:
         return best
 
     def _stands_for(self, name: str, iri: str) -> bool:
-        return name not in self.terms and name not in self._scoped and self._expand_undefined(name) == iri
+        return name not in self.terms and name not in self.scoped and self._expand_undefined(name) == iri
 
 
 def scoped_term_error(term: str) -> BadRequestData:

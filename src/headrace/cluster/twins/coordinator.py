@@ -1,0 +1,95 @@
+"""The unit `twins`: it has the home shard and all that is global, and asks the other shards for the rest."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+import msgspec
+
+from headrace.cluster.leases import BROKER, TWINS
+from headrace.cluster.member import Member
+from headrace.cluster.routes import effects, lookups
+from headrace.cluster.routes.readings import ShardWrites
+from headrace.cluster.traces import NotificationSteps, StepReports
+from headrace.cluster.transport.outbox_relay import Outbox
+from headrace.cluster.transport.rpc import Handler, UnitUnavailable
+from headrace.cluster.twins import service
+from headrace.cluster.twins.callers import CallerDecoder
+from headrace.cluster.twins.client import Shards
+from headrace.cluster.twins.hosting import join_cluster
+from headrace.cluster.twins.sharded_entities import ShardedEntities
+from headrace.cluster.twins.tenants import TENANTS_HELD
+from headrace.core.errors import Unavailable
+from headrace.core.settings import DEFAULT_NAMESPACE
+from headrace.routes.lookup.reads import selected
+from headrace.server import twins
+from headrace.server.alarms import announcing
+from headrace.server.parts import Parts
+from headrace.twins.model.entity import find_instance
+from headrace.twins.model.errors import Conflict
+from headrace.twins.shard import Shard
+from headrace.twins.sharding import HOME
+
+
+class Coordinator:
+    # These are there once it runs.
+    shards: Shards
+    service: service.ShardService  # of the home shard
+    writes: ShardWrites
+
+    def __init__(self, member: Member, parts: Parts) -> None:
+        self.member = member
+        self.parts = parts
+
+    @asynccontextmanager
+    async def running(self, parts: Parts) -> AsyncIterator[None]:
+        member, records = self.member, parts.broker.namespace(DEFAULT_NAMESPACE)
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(twins.running(parts, self._with_other_shards))
+            refusals = Outbox(records, BROKER, member.roster.own.leases[TWINS])
+            stack.callback(refusals.close)
+            member.keep_open(BROKER, f"{effects.SERVICE} {TWINS}", refusals.connect)
+            to_broker = effects.OutboxOutlets(refusals)
+            await stack.enter_async_context(announcing(parts, to_broker))
+            home, follow_alarm = parts.twins.home, parts.twins.alarms.follow
+            self.writes = ShardWrites(member, HOME, home, records, to_broker.refuse, follow_alarm)
+            self.writes.on_traced.append(NotificationSteps(parts.twins, StepReports(member)).written)
+            stack.callback(self.writes.close)
+            self.writes.start()
+            lookup_service = lookups.LookupService(home.entities, parts.gate)
+            stack.callback(lookup_service.reads.close)
+            member.offer(TWINS, lookups.SERVICE, lookup_service.accept)
+            yield
+
+    def handlers(self) -> dict[str, Handler]:
+        return {service.CALL: self.service.answer, TENANTS_HELD: self._add_tenants, "look up": self._look_up}
+
+    def _with_other_shards(self, home: Shard) -> ShardedEntities:
+        self.service = service.ShardService(home.tenants, CallerDecoder())
+        self.shards = Shards(self.member, self.parts.access, self.service)
+        join_cluster(home, self.service, self.shards)
+        return ShardedEntities(self.shards, home)
+
+    async def _add_tenants(self, names: list[str]) -> list[str]:
+        """Returns those that it has now. One that is being deleted has to wait."""
+        tenants, added = self.parts.twins.tenants, []
+        for name in names:
+            with contextlib.suppress(Conflict), tenants.permitting(name):
+                tenants.ensure(name)
+                self.parts.broker.namespace(name)
+                added.append(name)
+        return added
+
+    async def _look_up(self, namespace: str, entity_id: str, selectors: Any) -> bytes:
+        """For a route that is being tried, as `TwinReads.read` answers."""
+        try:
+            twin = await self.parts.twins.local.fetch(namespace, entity_id)
+        except Unavailable as error:
+            raise UnitUnavailable(str(error)) from None
+        values = []
+        for name, member in selectors if twin else ():
+            assert twin is not None
+            instance = find_instance(twin["attrs"].get(name, []), None)
+            values.append(None if instance is None else selected(instance, member))
+        return msgspec.json.encode(values)

@@ -1,0 +1,53 @@
+"""Starts one shard of the twins: a single server's only one, or any of a cluster's."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from headrace.server import twin_history
+from headrace.storage.backend import Backend
+from headrace.twins.config import TwinsConfig
+from headrace.twins.documents import Documents
+from headrace.twins.history.rolled_up import RolledUp
+from headrace.twins.log.journal import TwinJournal
+from headrace.twins.query.search import QueryRunner
+from headrace.twins.shard import Shard
+from headrace.twins.state.cache import EntityCache
+from headrace.twins.tenants import Tenants
+from headrace.twins.write.apply import Applier
+from headrace.twins.write.journal_maintenance import JournalMaintenance
+
+
+@asynccontextmanager
+async def opened(
+    config: TwinsConfig,
+    store: Backend,
+    documents: Documents,
+    tenants: Tenants,
+    runner: QueryRunner | None = None,
+) -> AsyncIterator[Shard]:
+    """Its journal is replayed first, and all is flushed at the end."""
+    gate = store.gate
+    journal = TwinJournal(store.twin_journal(), gate)
+    async with twin_history.running(config, store, journal) as (history, head):
+        applier = Applier(EntityCache(store.entities(), gate), journal, head, tenants, gate)
+        journal_maintenance = JournalMaintenance(applier, gate, config.feed)
+        await journal_maintenance.start()
+        head.start()
+        if any(rule.tiers for rule in config.history.rules):
+            applier.check = RolledUp(config.history.rules, head).check
+        try:
+            yield Shard(config, gate, applier, history, head, documents, runner)
+        finally:
+            await journal_maintenance.stop()
+
+
+@contextmanager
+def ageing(shard: Shard) -> Iterator[None]:
+    """Expiry and retention. They change entities, so the shard's listeners must be in place."""
+    tasks = [*map(asyncio.create_task, (shard.entities.keep_expiring(), shard.retention.keep_applying()))]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
