@@ -16,7 +16,7 @@ from headrace.twins.model.entity import find_instance
 
 def manage_corrections(api: ManagementApi, parts: Parts, stored_routes: ListStoredRoutes) -> None:
     async def fetch_twin(namespace: str, entity_id: str, selectors: Selectors) -> list[Any]:
-        entity = await parts.twins.entities.fetch(namespace, entity_id)
+        entity = await parts.twins.local.fetch(namespace, entity_id)
         if entity is None:
             return []
         found = [(find_instance(entity["attrs"].get(name, []), None), member) for name, member in selectors]

@@ -8,6 +8,7 @@ from headrace.server import twin_history
 from headrace.storage.backend import Backend
 from headrace.twins.config import TwinsConfig
 from headrace.twins.documents import Documents
+from headrace.twins.history.budget import HeadBudget
 from headrace.twins.history.rolled_up import RolledUp
 from headrace.twins.log.journal import TwinJournal
 from headrace.twins.query.search import QueryRunner
@@ -25,11 +26,12 @@ async def opened(
     documents: Documents,
     tenants: Tenants,
     runner: QueryRunner | None = None,
+    head_budget: HeadBudget | None = None,
 ) -> AsyncIterator[Shard]:
     """Its journal is replayed first, and all is flushed at the end."""
     gate = store.gate
     journal = TwinJournal(store.twin_journal(), gate)
-    async with twin_history.running(config, store, journal) as (history, head):
+    async with twin_history.running(config, store, journal, head_budget) as (history, head):
         applier = Applier(EntityCache(store.entities(), gate), journal, head, tenants, gate)
         journal_maintenance = JournalMaintenance(applier, gate, config.feed)
         await journal_maintenance.start()

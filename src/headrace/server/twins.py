@@ -23,6 +23,7 @@ from headrace.server.twin_contexts import open_contexts
 from headrace.twins.calls import LocalEntities
 from headrace.twins.erasure import Eraser
 from headrace.twins.facade import Twins
+from headrace.twins.local_history import LocalHistory, history_of
 from headrace.twins.shard import Shard
 from headrace.twins.tenants import Tenants
 from headrace.wires.http_client import OutboundHttp
@@ -42,7 +43,9 @@ _RESOURCES = (
 
 @asynccontextmanager
 async def running(
-    parts: Parts, with_other_shards: Callable[[Shard], LocalEntities] = lambda home: home.operations
+    parts: Parts,
+    with_other_shards: Callable[[Shard], LocalEntities] = lambda home: home.operations,
+    with_other_history: Callable[[Shard, LocalEntities], LocalHistory] = lambda home, _: history_of(home),
 ) -> AsyncIterator[None]:
     config, store, http = parts.config.twins, parts.store, OutboundHttp(parts.access.outbound_refusal)
     documents = store.documents()
@@ -58,7 +61,8 @@ async def running(
     async with AsyncExitStack() as stack:
         stack.push_async_callback(http.close)
         home = await stack.enter_async_context(twin_shard.opened(config, store, documents, tenants))
-        twins = parts.twins = Twins(home, with_other_shards(home), contexts, http)
+        local = with_other_shards(home)
+        twins = parts.twins = Twins(home, local, with_other_history(home, local), contexts, http)
         ChangeStreams(home.journal, parts.broker, tenants)
         api = NgsiApi(parts.router, twins, parts.audit)
         for resource in _RESOURCES:

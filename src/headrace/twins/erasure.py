@@ -7,9 +7,8 @@ that a crash cut short.
 import asyncio
 import json
 import logging
-from collections.abc import Awaitable, Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, Final
 from uuid import uuid4
 
@@ -18,19 +17,16 @@ from headrace.core.waiting import on_disk
 from headrace.twins.calls import Call
 from headrace.twins.facade import Twins
 from headrace.twins.history.rights import history_test
-from headrace.twins.history.store import EntityHistory, HistoryReader
-from headrace.twins.log import redaction as journal_redaction
-from headrace.twins.log.changes import ERASE
-from headrace.twins.model.entity import Entity
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.query.documents import read_parameters
-from headrace.twins.query.entity_query import EntityQuery, Selector
+from headrace.twins.query.entity_query import Selector
 from headrace.twins.receivers.service import Receivers
+from headrace.twins.sharding import HOME
 from headrace.twins.subscriptions import redaction as notification_redaction
 
 _log = logging.getLogger(__name__)
 
-_HISTORIES_PER_STEP: Final = 1024
+_RETRY_S: Final = 2
 _ERASURE: Final = "erasure"
 _PURGE: Final = "purge"  # it names nothing, so it may outlast the rewriting of the files
 
@@ -51,7 +47,7 @@ class Eraser:
         """`purge_files` rids the store's files of all that is deleted, or raises `Unavailable`."""
         self._twins = twins
         self._receivers = receivers
-        self._maintenance = twins.maintenance
+        self._shards = twins.erasures
         self._purge_files = purge_files
         self._lock = asyncio.Lock()
         self._tasks: set[asyncio.Task[Erased]] = set()
@@ -72,7 +68,7 @@ class Eraser:
     async def check_rights(self, call: Call, ids: list[str] | None) -> None:
         """Raises `Forbidden`."""
         if ids is not None and call.grants("write"):
-            may_write = await history_test(self._twins.entities, call, "write", [Selector(ids=ids)])
+            may_write = await history_test(self._twins.history.entities, call, "write", [Selector(ids=ids)])
             for entity_id in ids:
                 # What is left of a twin without a state or a history could be of any type.
                 if not may_write(entity_id, list(await self._types(call.tenant, [entity_id])) or ["*"]):
@@ -97,37 +93,48 @@ class Eraser:
         return await asyncio.shield(self._spawn(self._run(tenant, key, ids)))
 
     async def _types(self, tenant: str, ids: list[str] | None) -> set[str]:
-        def read(reader: HistoryReader) -> set[str]:
-            return {name for each in reader.entities(tenant, ids, (), "", False) for name in each.types}
+        return set[str]().union(*await asyncio.gather(*(each.types(tenant, ids) for each in self._shards)))
 
-        types = await self._maintenance.edit(lambda rewriter: read(rewriter.reader))
-        entities = self._twins.entities
-        if ids is None:  # an entity may have outlived its history
-            return types.union(*(row[0] for row in await entities.type_catalog(tenant)))
-        await entities.load(tenant, ids)
-        return types.union(*(found["type"] for each in ids if (found := entities.get(tenant, each))))
-
-    async def _run(self, tenant: str, key: str, ids: list[str] | None, before: int | None = None) -> Erased:
-        """Once only the journal is left, `before` is the offset up to which it is redacted."""
-        twins, erased, chosen = self._twins, Erased(), None if ids is None else frozenset(ids)
+    async def _run(
+        self,
+        tenant: str,
+        key: str,
+        ids: list[str] | None,
+        before: list[int] | None = None,
+        delay_s: float = 0,
+    ) -> Erased:
+        """Once only the journals are left, `before` has the offset up to which each shard's is redacted."""
+        documents, erased = self._twins.documents, Erased()
+        await asyncio.sleep(delay_s)
         async with self._lock:
-            if before is None:
-                erased.entities = len(await self._delete_entities(tenant, ids))
-                erased.histories = len(await self._delete_histories(tenant, ids))
-                before = twins.journal.next_offset
-                erased.snapshot_copies = await self._delete_copies(tenant, ids)
-                erased.notifications = await notification_redaction.redact(
-                    twins.subscriptions.delivery_context, tenant, chosen
-                )
-                erased.notifications += self._receivers.erase(tenant, chosen)
-                twins.entity_maps.forget(tenant, chosen)
-                twins.documents.put(_ERASURE, tenant, key, {"ids": ids, "before": before})
-            await on_disk(twins.gate)
-            erased.changes = await journal_redaction.redact(twins.journal, tenant, chosen, before)
-            await self._maintenance.free_deleted()
-            twins.documents.delete(_ERASURE, tenant, key)
-            twins.documents.put(_PURGE, "", "", {})
+            try:
+                if before is None:
+                    before = await self._delete(tenant, ids, erased)
+                    documents.put(_ERASURE, tenant, key, {"ids": ids, "before": before})
+                await on_disk(self._twins.gate)
+                for shard, offset in zip(self._shards, before, strict=False):  # it may have begun unsharded
+                    erased.changes += await shard.redact(tenant, ids, offset)
+            except Unavailable as error:
+                self._spawn(self._run(tenant, key, ids, before, _RETRY_S))
+                raise Unavailable(f"{error}. The erasure is stored, and goes on as soon as it can") from None
+            documents.delete(_ERASURE, tenant, key)
+            documents.put(_PURGE, "", "", {})
         return await self._purge(erased)
+
+    async def _delete(self, tenant: str, ids: list[str] | None, erased: Erased) -> list[int]:
+        """From all but the journals. Returns where each shard's then ended."""
+        twins, chosen = self._twins, None if ids is None else frozenset(ids)
+        await on_disk(twins.gate)  # no shard may begin what the next start would not finish
+        deleted = await asyncio.gather(*(shard.delete(tenant, ids) for shard in self._shards))
+        erased.entities = sum(each.entities for each in deleted)
+        erased.histories = sum(each.histories for each in deleted)
+        erased.snapshot_copies = await self._delete_copies(tenant, ids)
+        erased.notifications = await notification_redaction.redact(
+            twins.subscriptions.delivery_context, tenant, chosen
+        )
+        erased.notifications += self._receivers.erase(tenant, chosen)
+        twins.entity_maps.forget(tenant, chosen)
+        return [each.before for each in deleted]
 
     async def _purge(self, erased: Erased) -> Erased:
         """Erasures that waited for the lock go first, and one rewriting then serves them all."""
@@ -145,38 +152,13 @@ class Eraser:
                 documents.delete(_PURGE, "", "")
         return erased
 
-    async def _delete_entities(self, namespace: str, ids: list[str] | None) -> set[str]:
-        entities, deleted = self._twins.entities, set()
-
-        def delete(entity: Entity) -> None:
-            entities.write(entities.for_write(namespace, entity["id"]), ERASE, entity, None, entities.now())
-            deleted.add(entity["id"])
-
-        found = await entities.matching_ids(namespace, EntityQuery()) if ids is None else ids
-        await entities.each(namespace, found, delete)
-        return deleted
-
-    async def _delete_histories(self, namespace: str, ids: Collection[str] | None) -> set[str]:
-        deleted: set[str] = set()
-
-        def find_some(reader: HistoryReader) -> list[tuple[str, EntityHistory]]:
-            records = reader.entities(namespace, ids, (), max(deleted, default=""), False)
-            some = list(islice(records, _HISTORIES_PER_STEP))
-            deleted.update(record.id for record in some)
-            return [(namespace, record) for record in some]
-
-        while await self._maintenance.delete(find_some, is_announced=False) == _HISTORIES_PER_STEP:
-            pass
-        return deleted
-
     async def _delete_copies(self, tenant: str, ids: list[str] | None) -> int:
         """A snapshot may be cloned meanwhile, so it goes on until it has seen them all."""
         done: set[str] = set()
         count = 0
         while namespaces := set(await self._twins.snapshots.filled_namespaces(tenant)) - done:
             for namespace in namespaces:
-                entities = await self._delete_entities(namespace, ids)
-                count += len(entities | await self._delete_histories(namespace, ids))
+                count += (await self._shards[HOME].delete(namespace, ids)).twins
             done |= namespaces
         return count
 

@@ -6,6 +6,7 @@ from headrace.twins.alarms.service import Alarms
 from headrace.twins.calls import LocalEntities, Operations
 from headrace.twins.entity_maps import EntityMaps
 from headrace.twins.history.operations import TemporalOperations
+from headrace.twins.local_history import LocalHistory
 from headrace.twins.model.jsonld.resolver import Contexts
 from headrace.twins.outbound import HttpClient
 from headrace.twins.shard import Shard
@@ -27,8 +28,10 @@ class Twins:
     sync_jobs: "RemoteSyncJobs"
     forwarder: "Forwarder"
 
-    def __init__(self, home: Shard, local: LocalEntities, contexts: Contexts, http: HttpClient) -> None:
-        """`local` spans all shards. The journal, the history and `entities` are those of `home` alone."""
+    def __init__(
+        self, home: Shard, local: LocalEntities, history: LocalHistory, contexts: Contexts, http: HttpClient
+    ) -> None:
+        """`local` and `history` span all shards. The journal and `entities` are those of `home` alone."""
         self.home = home
         self.local = local
         self.contexts = contexts
@@ -38,13 +41,10 @@ class Twins:
         self.documents = home.documents
         self.tenants = home.tenants
         self.journal = home.journal
-        self.history = home.history
-        self.maintenance = home.maintenance
-        self.retention = home.retention
+        self.history, self.corrections, self.retention, self.erasures = history
         self.entities = home.entities
         self.readings = home.readings
-        self.corrections = home.corrections
-        self.temporal: TemporalOperations = home.history  # what the API calls; federation wraps it
+        self.temporal: TemporalOperations = self.history  # what the API calls; federation wraps it
         self.operations: Operations = local
         self.alarms = Alarms(self.entities, self.readings.loader, self.documents, self.gate)
         self.write_requests = 0  # that the NGSI-LD API has carried out since the start

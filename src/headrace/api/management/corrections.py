@@ -92,7 +92,7 @@ def add_corrections(api: ManagementApi, twins: Twins) -> None:
             raise HttpError(400, f"one request has at most {READINGS_MAX} samples")
         asking, now = twin_call(call), now_us()
         replacement = Replacement(body.entity, span_of(body.start, body.to, now), set(), [])
-        twin = await twins.entities.fetch(asking.namespace, body.entity)
+        twin = await twins.local.fetch(asking.namespace, body.entity)
         for series in body.series:
             _add_series(replacement, series, {} if twin is None else twin["attrs"], now)
         deleted = await twins.corrections.replace(asking, replacement, body.dry_run)

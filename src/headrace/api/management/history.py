@@ -18,7 +18,6 @@ from headrace.twins.query.documents import read_parameters
 from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.query.types import parse_type_selection
 from headrace.twins.write.names import attribute_name
-from headrace.twins.write.operations import visible_to
 from headrace.wires.http.errors import HttpError
 from headrace.wires.http.messages import Response
 
@@ -99,7 +98,7 @@ async def _selection(twins: Twins, call: ManagementCall, query: ExportQuery) -> 
     if query.q:  # of the twins as they are now, since what describes one was mostly written long ago
         asking, condition = twin_call(call), read_parameters({"q": query.q}, CORE)
         condition.selectors = [Selector(types, ids)]
-        ids = list(await twins.entities.matching_ids(asking.namespace, visible_to(asking, condition)))
+        ids = await twins.local.matching_ids(asking, condition)
         if len(ids) > 10 * SERIES_MAX:
             raise HttpError(400, f"q: it matches over {10 * SERIES_MAX} twins; narrow it")
         ids = ids or [_NO_ENTITY]

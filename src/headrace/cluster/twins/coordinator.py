@@ -17,8 +17,10 @@ from headrace.cluster.transport.rpc import Handler, UnitUnavailable
 from headrace.cluster.twins import service
 from headrace.cluster.twins.callers import CallerDecoder
 from headrace.cluster.twins.client import Shards
+from headrace.cluster.twins.distribution import distribute
 from headrace.cluster.twins.hosting import join_cluster
 from headrace.cluster.twins.sharded_entities import ShardedEntities
+from headrace.cluster.twins.sharded_history import sharded_history
 from headrace.cluster.twins.tenants import TENANTS_HELD
 from headrace.core.errors import Unavailable
 from headrace.core.settings import DEFAULT_NAMESPACE
@@ -26,6 +28,9 @@ from headrace.routes.lookup.reads import selected
 from headrace.server import twins
 from headrace.server.alarms import announcing
 from headrace.server.parts import Parts
+from headrace.storage.postgres.backend import PostgresBackend
+from headrace.twins.calls import LocalEntities
+from headrace.twins.local_history import LocalHistory
 from headrace.twins.model.entity import find_instance
 from headrace.twins.model.errors import Conflict
 from headrace.twins.shard import Shard
@@ -41,12 +46,17 @@ class Coordinator:
     def __init__(self, member: Member, parts: Parts) -> None:
         self.member = member
         self.parts = parts
+        assert isinstance(parts.store, PostgresBackend)
+        self._store = parts.store
 
     @asynccontextmanager
     async def running(self, parts: Parts) -> AsyncIterator[None]:
         member, records = self.member, parts.broker.namespace(DEFAULT_NAMESPACE)
         async with AsyncExitStack() as stack:
-            await stack.enter_async_context(twins.running(parts, self._with_other_shards))
+            await distribute(parts.config.twins, self._store, member.nats.metadata.partitions)
+            await stack.enter_async_context(
+                twins.running(parts, self._with_other_shards, self._with_other_history)
+            )
             refusals = Outbox(records, BROKER, member.roster.own.leases[TWINS])
             stack.callback(refusals.close)
             member.keep_open(BROKER, f"{effects.SERVICE} {TWINS}", refusals.connect)
@@ -70,6 +80,9 @@ class Coordinator:
         self.shards = Shards(self.member, self.parts.access, self.service)
         join_cluster(home, self.service, self.shards)
         return ShardedEntities(self.shards, home)
+
+    def _with_other_history(self, home: Shard, entities: LocalEntities) -> LocalHistory:
+        return sharded_history(self.shards, home, self._store, entities)
 
     async def _add_tenants(self, names: list[str]) -> list[str]:
         """Returns those that it has now. One that is being deleted has to wait."""

@@ -14,7 +14,10 @@ from headrace.cluster.traces import StepReports
 from headrace.cluster.transport.rpc import RpcClient
 from headrace.cluster.twins.callers import CallerDecoder
 from headrace.cluster.twins.client import Shards, unit_of
+from headrace.cluster.twins.distribution import until_distributed
 from headrace.cluster.twins.entity_handlers import EntityHandlers
+from headrace.cluster.twins.format_1_outbox import empty_format_1_outbox
+from headrace.cluster.twins.history_handlers import HistoryHandlers
 from headrace.cluster.twins.service import ShardService
 from headrace.cluster.twins.tenants import ShardTenants
 from headrace.config.schema import Config
@@ -22,6 +25,7 @@ from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.server import twin_shard
 from headrace.server.namespaces import configured_namespaces
 from headrace.storage.postgres.backend import PostgresBackend
+from headrace.twins.history.budget import HeadBudget
 from headrace.twins.query.search import QueryRunner
 from headrace.twins.shard import Shard
 
@@ -30,7 +34,7 @@ def join_cluster(shard: Shard, service: ShardService, shards: Shards) -> None:
     """What holds for every shard of a cluster, the home shard too."""
     shard.entities.cache.numbers_by_time = True
     shard.entities.search.read_linked = shards.read_packed
-    service.handlers |= EntityHandlers(shard).handlers
+    service.handlers |= EntityHandlers(shard).handlers | HistoryHandlers(shard).handlers
 
 
 class ShardProcess:
@@ -46,6 +50,7 @@ class ShardProcess:
         self.steps = StepReports(member)
         self.callers = CallerDecoder()
         self.runner = QueryRunner()
+        self.head_budget = HeadBudget()
         self.hosted: dict[int, HostedShard] = {}
 
     def share_memory(self) -> None:
@@ -83,6 +88,7 @@ async def hosting(
 ) -> AsyncIterator[HostedShard]:
     """The caller serves its calls, and drains them before it leaves."""
     member, config = process.member, process.config()
+    await until_distributed(store, process.shards.partitions)
     tenants = ShardTenants(
         store,
         config.broker.namespaces_max,
@@ -90,7 +96,9 @@ async def hosting(
         lambda: process.access.is_open,
     )
     async with AsyncExitStack() as stack:
-        opened = twin_shard.opened(config.twins, store, store.documents(), tenants, process.runner)
+        opened = twin_shard.opened(
+            config.twins, store, store.documents(), tenants, process.runner, process.head_budget
+        )
         hosted = HostedShard(process, store, broker, outlets, await stack.enter_async_context(opened))
         process.hosted[hosted.number] = hosted
         process.share_memory()
@@ -103,4 +111,7 @@ async def hosting(
         stack.callback(hosted.writes.close)
         hosted.writes.start()
         member.offer(hosted.unit, lookups.SERVICE, hosted.lookups.accept)
+        await empty_format_1_outbox(
+            store.store, hosted.unit, broker.namespace(DEFAULT_NAMESPACE), hosted.writes.take
+        )
         yield hosted

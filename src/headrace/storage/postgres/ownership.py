@@ -37,6 +37,10 @@ async def take_over(session: PostgresSession, name: str, epoch: int | None, clus
             "the database belongs to another cluster than these NATS servers do; "
             "correct --nats, --postgres or cluster.name"
         )
+    if epoch is None and await session.ask("SELECT 1 FROM twin_shards"):
+        raise StoreError(
+            "the database is a cluster's, with its twins in shards; add --nats, or choose another"
+        )
     if epoch is not None:
         if epoch < stored:
             raise Superseded(

@@ -16,10 +16,10 @@ import psycopg
 from headrace.core.errors import Unavailable
 
 _PRIMARY_KEYS: Final = {
-    "twin_entities": ("entity",),
-    "twin_journal": ("next",),
-    "twin_notifications": ("position",),
-    "twin_documents": ("kind", "key"),
+    "twin_entities": ("entity", "shard"),
+    "twin_journal": ("shard", "next"),
+    "twin_notifications": ("shard", "position"),
+    "twin_documents": ("shard", "kind", "key"),
     "history_entities": ("namespace_key", "key"),
     "history_blocks": ("id",),
 }

@@ -70,23 +70,12 @@ class Corrections:
         self._entities = entities
         self._readings = readings
 
-    async def delete(
+    async def check(
         self, call: Call, selector: Selector, names: frozenset[str], dataset: str | None, span: TimeSpan
-    ) -> int:
-        """No names is all attributes, and no dataset is all of them. Returns the number of samples.
-
-        Each entity changes in one commit, and none does unless all may.
-        """
-
+    ) -> list[str]:
+        """The entities that `delete` would change. It raises unless it may change them all."""
         may_write = await history_test(self._entities, call, "write", [selector])
-
-        def keys_of(record: EntityHistory) -> list[int]:
-            return [
-                key
-                for name, dataset_id, key in record.series
-                if (name in names if names else name != SCOPE)
-                and dataset in (None, dataset_id or DEFAULT_DATASET)
-            ]
+        keys_of = partial(_keys_of, names=names, dataset=dataset)
 
         def find(reader: HistoryReader) -> list[str]:
             found = []
@@ -99,13 +88,23 @@ class Corrections:
                     found.append(record.id)
             return found
 
+        return await self._maintenance.edit(lambda rewriter: find(rewriter.reader))
+
+    async def delete(
+        self, call: Call, selector: Selector, names: frozenset[str], dataset: str | None, span: TimeSpan
+    ) -> int:
+        """No names is all attributes, and no dataset is all of them. Returns the number of samples.
+
+        Each entity changes in one commit, and none does unless all may.
+        """
+
         def delete_some(rewriter: Rewriter, ids: list[str]) -> int:
             records = rewriter.reader.entities(call.namespace, ids, (), "", False)
-            return _delete(rewriter, [(record, keys_of(record)) for record in records], span)
+            return _delete(rewriter, [(each, _keys_of(each, names, dataset)) for each in records], span)
 
-        left = iter(ids := await self._maintenance.edit(lambda rewriter: find(rewriter.reader)))
+        left = iter(ids := await self.check(call, selector, names, dataset, span))
         if not ids:
-            raise ResourceNotFound("no history has such an entity and attribute")
+            raise nothing_to_delete()
         count = 0
         while some := list(islice(left, _ENTITIES_PER_STEP)):
             count += await self._maintenance.edit(partial(delete_some, ids=some))
@@ -190,6 +189,18 @@ def in_parts(whole: Replacement, count: int) -> Iterator[Replacement]:
         some = readings[first:following]
         yield Replacement(whole.entity_id, TimeSpan(start, edge), whole.series, some, whole.entity_type)
         first, start = following, edge
+
+
+def nothing_to_delete() -> ResourceNotFound:
+    return ResourceNotFound("no history has such an entity and attribute")
+
+
+def _keys_of(record: EntityHistory, names: frozenset[str], dataset: str | None) -> list[int]:
+    return [
+        key
+        for name, dataset_id, key in record.series
+        if (name in names if names else name != SCOPE) and dataset in (None, dataset_id or DEFAULT_DATASET)
+    ]
 
 
 def _time_of(instance: Instance) -> int:

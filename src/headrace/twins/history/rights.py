@@ -1,20 +1,24 @@
 """Whose a history is. It lies in the scopes that its entity has now, and so in none once that is deleted."""
 
 from collections.abc import Callable
+from typing import Protocol
 
 from headrace.access.principal import Verb
 from headrace.twins.calls import Call
 from headrace.twins.model.grants import covers_types
 from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.query.scope import parse_scope_query
-from headrace.twins.write.entities import Entities
 
 # Takes the id and the types of a history. It may run in any thread.
 HistoryTest = Callable[[str, list[str]], bool]
 
 
+class EntitySearch(Protocol):
+    async def matching_ids(self, namespace: str, query: EntityQuery) -> list[str]: ...
+
+
 async def history_test(
-    entities: Entities | None, call: Call, verb: Verb, selectors: list[Selector]
+    entities: EntitySearch | None, call: Call, verb: Verb, selectors: list[Selector]
 ) -> HistoryTest:
     """Good for the histories that `selectors` match."""
     grants = call.grants(verb)

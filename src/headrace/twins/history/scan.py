@@ -95,13 +95,17 @@ class Series:
 
 
 class SeriesScanner:
-    def __init__(self, reader: HistoryReader, namespace: str, moment: ReadSnapshot) -> None:
+    def __init__(
+        self, reader: HistoryReader, namespace: str, moment: ReadSnapshot, flushed_before: int | None = None
+    ) -> None:
+        """Heads from before that offset are left out. By default it is that of the reader's shard."""
         self.check = reader.check
         self.now = moment.now
         self._reader = reader
         self._namespace = namespace
         self._moment = moment
-        flushed_before = reader.state().flushed_before  # a head may have been flushed since the read began
+        if flushed_before is None:  # a head may have been flushed since the read began
+            flushed_before = reader.state().flushed_before
         unflushed = [head for head in moment.heads if head.first_offset >= flushed_before]
         self._heads = {head: head.namespaces[namespace] for head in unflushed if namespace in head.namespaces}
 

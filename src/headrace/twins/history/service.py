@@ -29,7 +29,7 @@ from headrace.twins.history.report_plan import (
     resolution_us,
     sources_of,
 )
-from headrace.twins.history.rights import HistoryTest, history_test
+from headrace.twins.history.rights import EntitySearch, HistoryTest, history_test
 from headrace.twins.history.rows import ReportTable
 from headrace.twins.history.scan import SERIES_PER_PREFETCH, SeriesScanner, Span
 from headrace.twins.history.selection import Found, find, find_one, named_ids, range_of, selected, take_series
@@ -39,7 +39,6 @@ from headrace.twins.history.writes import TemporalWrite, TemporalWriter
 from headrace.twins.log.journal import TwinJournal
 from headrace.twins.model.errors import ResourceNotFound, TooManyResults
 from headrace.twins.query.entity_query import EntityQuery, Selector
-from headrace.twins.write.entities import Entities
 
 T = TypeVar("T")
 
@@ -62,7 +61,7 @@ class History:
         self._maintenance = maintenance
         self._reads = ThreadedReads(store, maintenance.moment, timeout_s)
         self._writer = TemporalWriter(self._reads, maintenance, journal, self._test)
-        self.entities: Entities | None = None  # they start after history, which asks them for their scopes
+        self.entities: EntitySearch | None = None  # they start after history, which asks for their scopes
 
     async def write(self, call: Call, write: TemporalWrite) -> BatchResult:
         result = BatchResult()

@@ -22,6 +22,9 @@ ALTER TABLE twin_documents ADD shard integer NOT NULL DEFAULT 0,
     DROP CONSTRAINT twin_documents_pkey, ADD PRIMARY KEY (shard, kind, key);
 ALTER TABLE twin_notifications ADD shard integer NOT NULL DEFAULT 0,
     DROP CONSTRAINT twin_notifications_pkey, ADD PRIMARY KEY (shard, position);
+CREATE TABLE twin_shards (
+    id integer PRIMARY KEY CHECK (id = 0), partitions integer NOT NULL, is_distributed boolean NOT NULL
+);
 """
 
 
