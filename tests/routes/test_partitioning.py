@@ -12,6 +12,7 @@ from headrace.core.clock import ManualClock
 from headrace.routes.config import ProcessorConfig
 from headrace.routes.partitioning import Partitioner
 from headrace.routes.plan import RoutePlan
+from headrace.twins.sharding import shard_of
 from tests.support.routes import Simulated, as_bytes, route, update
 
 COUNT = {"aggregate": {"window": 3, "fn": ["sum"]}}
@@ -65,3 +66,15 @@ def test_an_edge_node_and_its_devices_share_a_partition():
     for node in range(20):
         topics = [f"spBv1.0/g/NBIRTH/n{node}", f"spBv1.0/g/DDATA/n{node}/a", f"spBv1.0/g/DDEATH/n{node}/b"]
         assert len({split.of(Message(topic, b"", 0)) for topic in topics}) == 1
+
+
+@pytest.mark.parametrize(
+    ("twin", "entity_id"),
+    [({}, "urn:ngsi-ld:Pump:in:{}"), ({"id": "urn:plant:{topic[1]}"}, "urn:plant:{}")],
+)
+def test_a_reading_that_names_no_device_goes_to_the_shard_of_its_twin(twin, entity_id):
+    live = {"id": "r", "subscribe": ["in/#"], "target": "twin", "twin": {"type": "Pump"} | twin}
+    config = msgspec.convert({"routes": [live]}, ProcessorConfig)
+    split = Partitioner(RoutePlan(config, config.routes[0], Path(), ManualClock()), 4)
+    for name in map(str, range(20)):
+        assert split.of(Message(f"in/{name}/rpm", b"1", 0)) + 1 == shard_of("x", entity_id.format(name), 4)

@@ -2,6 +2,8 @@
 
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Final
 
 from headrace.broker.message import Message
@@ -11,6 +13,8 @@ from headrace.routes.plan import RoutePlan
 from headrace.routes.resumption import REDRIVEN, resumption_of
 from headrace.routes.scripts.config import ScriptConfig
 from headrace.routes.stages.config import StageConfig
+from headrace.routes.targets.twin_mapping import TwinMapping
+from headrace.twins.sharding import shard_key
 
 _DEVICE: Final = "identity.device"
 _LEAVE_THE_MESSAGE_AS_IT_IS: Final = ("filter", "sample", "deadband", "dedupe", "alarm")
@@ -55,6 +59,8 @@ def _splitting_key(plan: RoutePlan) -> Callable[[Item], str] | None:
             keyed_on_new_body |= body_is_new
         body_is_new |= stage.kind not in _LEAVE_THE_MESSAGE_AS_IT_IS
         identity_is_new |= isinstance(stage.script, ScriptConfig) and stage.script.output is not None
+    if isinstance(plan.output, TwinMapping) and not keys and not body_is_new:
+        return partial(_device_or_twin, plan.output)
     by_device = keys <= {None, _DEVICE}
     if config.pipeline and config.pipeline[0].sparkplug is not None:
         return _edge_node if by_device else None
@@ -85,6 +91,14 @@ def _device(item: Item) -> str:
 def _device_or_topic(item: Item) -> str:
     device = item.device()
     return item.topic if device is None else device
+
+
+def _device_or_twin(mapping: TwinMapping, item: Item) -> str:
+    """So that a reading arrives in the shard that holds its twin."""
+    if item.parts is None and item.device() is None:
+        with suppress(ValueError):  # such as text that no id can hold; the route makes its dead letter
+            return shard_key(mapping.twin(item).id)
+    return _device_or_topic(item)
 
 
 def _edge_node(item: Item) -> str:

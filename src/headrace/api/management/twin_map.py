@@ -9,6 +9,7 @@ from headrace.api.management.twins import Bbox, Condition, IdText, Types, box_of
 from headrace.twins.facade import Twins
 from headrace.twins.model.geojson import geometry_of
 from headrace.twins.model.jsonld.context import CORE
+from headrace.twins.state.packing import unpack
 
 Box = Annotated[tuple[float, float, float, float], Meta(description="West, south, east and north.")]
 
@@ -55,9 +56,11 @@ def add_twin_map(api: ManagementApi, twins: Twins) -> None:
         asking, view = twin_call(call), box_of(query.bbox) if query.bbox else None
         wanted = entity_query(query.type, query.q, query.search)
         found = await twins.local.clusters(asking, wanted, view, query.across)
+        shapes = [each.id for each in found.clusters if each.id and each.is_shape]
+        packed = dict(zip(shapes, await twins.local.read_packed(asking.namespace, shapes), strict=True))
         marks = []
         for each in found.clusters:
-            entity = await twins.local.fetch(asking.namespace, each.id) if each.id and each.is_shape else None
+            entity = unpack(stored) if (stored := packed.get(each.id or "")) else None
             geometry = geometry_of(entity) if entity and asking.may_use("read", entity) else None
             type_name = each.type and CORE.compact(each.type)
             marks.append(Mark(each.size, each.centre, each.bounds, type_name, each.id, geometry))

@@ -8,6 +8,7 @@ from msgspec import Raw
 from headrace.api.ngsi_ld.exchange import HttpExchange
 from headrace.api.ngsi_ld.media import GEO_JSON, preference
 from headrace.api.ngsi_ld.queries import join_of, projection_of, view_of
+from headrace.twins.calls import Call
 from headrace.twins.model.entity import LOCATION, Entity
 from headrace.twins.model.errors import BadRequestData, Forbidden, ResourceNotFound, TooManyResults
 from headrace.twins.model.geojson import feature, feature_collection, geometry_of
@@ -16,6 +17,7 @@ from headrace.twins.model.older_versions import conformed, parse_minor_version
 from headrace.twins.model.projection import EVERYTHING, Projection
 from headrace.twins.model.rendering import render_entity
 from headrace.twins.query.joins import LINKED_ENTITIES_MAX, links
+from headrace.twins.state.packing import unpack
 from headrace.twins.state.templates import has_templates, render_packed
 
 
@@ -86,7 +88,7 @@ class EntityAnswer:
         ]
 
     async def _linked(self, entities: list[Entity]) -> dict[str, Entity]:
-        call, operations = self._x.call.copy(), self._x.twins.operations
+        call = self._x.call.copy()
         call.entity_map, call.params = None, {}
         found = {entity["id"]: entity for entity in entities}
         asked = set(found) | self.join.contained_by
@@ -98,11 +100,21 @@ class EntityAnswer:
                 raise TooManyResults(
                     f"join reaches more than {LINKED_ENTITIES_MAX} entities; lower joinLevel"
                 )
-            level = []
-            for target in targets:
-                with suppress(ResourceNotFound, Forbidden):
-                    entity = await operations.retrieve(call, target, None, EVERYTHING)
-                    if call.may_use("read", entity):
-                        found[target] = entity
-                        level.append(entity)
+            readable = await self._readable(call, targets)
+            found.update(readable)
+            level = list(readable.values())
         return found
+
+    async def _readable(self, call: Call, entity_ids: list[str]) -> dict[str, Entity]:
+        twins = self._x.twins
+        found: dict[str, Entity] = {}
+        if twins.forwarder.is_local(call):  # together, since each read may be a round trip
+            for packed in await twins.local.read_packed(call.namespace, entity_ids):
+                if packed is not None:
+                    entity = unpack(packed)
+                    found[entity["id"]] = entity
+        else:
+            for entity_id in entity_ids:
+                with suppress(ResourceNotFound, Forbidden):
+                    found[entity_id] = await twins.operations.retrieve(call, entity_id, None, EVERYTHING)
+        return {key: entity for key, entity in found.items() if call.may_use("read", entity)}

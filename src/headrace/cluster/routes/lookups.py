@@ -1,4 +1,4 @@
-"""What `lookup` stages read in a cluster. A partition asks once, and the twins send each later change.
+"""What `lookup` stages read in a cluster. A partition asks once, and a shard sends each later change.
 
 A partition believes its copies only while its channel is open, since otherwise it could miss a change.
 """
@@ -14,14 +14,14 @@ import msgspec
 from headrace.cluster.transport.channel import Channel, Frame
 from headrace.core.gate import Action, Gate
 from headrace.routes.items.item import Unprocessable
-from headrace.routes.lookup.local import LocalTwinReads, fetch
+from headrace.routes.lookup.local import LocalTwinReads
 from headrace.routes.lookup.reads import Selectors
 from headrace.twins.log.changes import Change
 from headrace.twins.model.errors import DamagedRow
 from headrace.twins.write.entities import Entities
 
 SERVICE: Final = "lookups"
-COPIES_BYTES_MAX: Final = 64 << 20  # in each partition
+COPIES_BYTES_MAX: Final = 64 << 20  # in each partition, of all other shards together
 
 _COPY_OVERHEAD_BYTES: Final = 500
 _ANSWERS_PER_STEP: Final = 32
@@ -42,9 +42,10 @@ class _Copy:
 
 
 class RemoteTwinReads:
-    """A partition's side."""
+    """A partition's side, for one other shard."""
 
-    def __init__(self) -> None:
+    def __init__(self, bytes_max: int) -> None:
+        self._bytes_max = bytes_max
         self._channel: Channel | None = None
         self._copies: OrderedDict[_Question, _Copy] = OrderedDict()  # the longest unused first
         self._by_number: dict[int, _Copy] = {}
@@ -72,7 +73,7 @@ class RemoteTwinReads:
         self._wake()
 
     def _ask(self, question: _Question) -> _Copy:
-        while self._bytes > COPIES_BYTES_MAX:
+        while self._bytes > self._bytes_max:
             _, oldest = self._copies.popitem(last=False)
             del self._by_number[oldest.number]
             self._bytes -= oldest.size
@@ -112,7 +113,7 @@ class _Watch:
 
 
 class LookupService:
-    """The twins' side. An answer leaves once what it tells of is committed."""
+    """A shard's side. An answer leaves once what it tells of is committed."""
 
     def __init__(self, entities: Entities, gate: Gate) -> None:
         self.reads = LocalTwinReads(entities, gate)
@@ -141,11 +142,6 @@ class LookupService:
 
         channel.on_frames = take
         channel.on_closed.append(forget_some)
-
-    async def look_up(self, namespace: str, entity_id: str, wanted: Any) -> bytes:
-        """Once, with no watch for changes."""
-        selectors = tuple((name, member) for name, member in wanted)
-        return _encode(await fetch(self.reads, namespace, entity_id, selectors))
 
     def _watch(self, channel: Channel, number: int, namespace: str, entity_id: str, wanted: Any) -> _Watch:
         selectors = tuple((name, member) for name, member in wanted)

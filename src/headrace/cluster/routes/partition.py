@@ -1,7 +1,6 @@
 """One partition of every route. Its place in the input, its state, twins and outboxes share one commit."""
 
 import asyncio
-import contextlib
 import logging
 import re
 from collections.abc import AsyncIterator
@@ -26,7 +25,6 @@ from headrace.cluster.twins.hosting import HostedShard, ShardProcess, hosting
 from headrace.cluster.twins.lookups import ShardedTwinReads
 from headrace.core.gate import Gate
 from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
-from headrace.core.waiting import on_disk
 from headrace.routes.config import Heartbeat, Metrics, ProcessorConfig
 from headrace.routes.plan import Destinations, plan_routes
 from headrace.routes.processor import Processor, RouteDependencies
@@ -37,7 +35,7 @@ SERVICE: Final = "input"
 _log = logging.getLogger(__name__)
 
 _KIND: Final = "partition"
-_SETTLE_S_MAX: Final = 5
+_SETTLE_STEP_S: Final = 0.01
 
 
 @asynccontextmanager
@@ -60,10 +58,10 @@ async def running(process: ShardProcess, store: PostgresBackend, folder: Path) -
 
 async def _until_settled(gate: Gate) -> None:
     """Writes that wait for their entities are made by then, and answers that wait for a commit are sent."""
-    if not gate.failed:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(on_disk(gate), _SETTLE_S_MAX)
-            await asyncio.sleep(0.01)
+    commit = gate.latest
+    while gate.synced < commit and not gate.failed:
+        await asyncio.sleep(_SETTLE_STEP_S)
+    await asyncio.sleep(_SETTLE_STEP_S)
 
 
 class Partition:

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from headrace.cluster.member import Member
-from headrace.cluster.routes.lookups import SERVICE, RemoteTwinReads
+from headrace.cluster.routes.lookups import COPIES_BYTES_MAX, SERVICE, RemoteTwinReads
 from headrace.cluster.twins.client import Shards, unit_of
 from headrace.core.gate import Action
 from headrace.routes.lookup.reads import Selectors, TwinReads
@@ -22,7 +22,9 @@ class ShardedTwinReads:
     ) -> list[Any] | None:
         shard = self._shards.of(namespace, entity_id)
         if (reads := self._by_shard.get(shard)) is None:
-            reads = self._by_shard[shard] = remote = RemoteTwinReads()
+            reads = self._by_shard[shard] = remote = RemoteTwinReads(
+                COPIES_BYTES_MAX // self._shards.partitions
+            )
             self._links.append(self._member.keep_open(unit_of(shard), SERVICE, remote.connect))
         return reads.read(namespace, entity_id, selectors, on_loaded)
 

@@ -58,10 +58,14 @@ class ShardedEntities:
                 *(self._write_at(shard, "write batch", call, part) for shard, part in parts.items())
             )
         )
-        places = {write.entity_id: -index for index, write in enumerate(reversed(writes))}  # of its first
-        batch.success.sort(key=places.__getitem__)
-        batch.created.sort(key=places.__getitem__)
-        batch.errors.sort(key=lambda error: places[error["entityId"]])
+        ids = [write.entity_id for write in writes]
+        firsts = {entity_id: index for index, entity_id in enumerate(dict.fromkeys(ids))}
+        lasts = {
+            entity_id: index for index, entity_id in enumerate(ids)
+        }  # of two creations, the second fails
+        batch.success.sort(key=firsts.__getitem__)
+        batch.created.sort(key=firsts.__getitem__)
+        batch.errors.sort(key=lambda error: lasts[error["entityId"]])
         return batch
 
     async def purge(
