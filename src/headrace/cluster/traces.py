@@ -5,13 +5,15 @@ from collections import OrderedDict
 from functools import partial
 from typing import Final
 
-from headrace.api.management.trace_hooks import NotificationTracer
+from headrace.api.management.trace_hooks import Awaited, NotificationTracer
 from headrace.cluster.leases import BROKER
 from headrace.cluster.member import Member
 from headrace.cluster.transport.channel import Channel, Frame
 from headrace.core.clock import Timer
 from headrace.core.trace import Trace
-from headrace.twins.facade import Twins
+from headrace.twins.subscriptions.delivery_context import DeliveryContext
+from headrace.twins.subscriptions.outbox import Notification
+from headrace.twins.subscriptions.subscription import Subscription
 
 _SERVICE: Final = "steps"
 _FOLLOW_FOR_MS: Final = 300_000
@@ -73,20 +75,33 @@ class StepReports:
 
 
 class NotificationSteps:
-    """In the twins' process: follows notifications for a while after each traced reading."""
+    """Beside a shard: follows notifications for a while after each traced reading."""
 
-    def __init__(self, twins: Twins, reports: StepReports) -> None:
-        self._clock = twins.gate.clock
-        self._tracer = NotificationTracer(twins, lambda key, *step: reports.report(int(key), *step))
+    def __init__(self, delivery_context: DeliveryContext, reports: StepReports) -> None:
+        self._clock = delivery_context.gate.clock
+        self._tracer = NotificationTracer(
+            delivery_context, lambda key, *step: reports.report(int(key), *step)
+        )
         self._switching_off: Timer | None = None
 
     def written(self, namespace: str, entity_id: str, number: int) -> None:
+        self._switch_on()
+        self._tracer.written(namespace, entity_id, str(number))
+
+    def hand_over(self, subscription: Subscription, notification: Notification) -> list[Awaited]:
+        return self._tracer.hand_over(subscription, notification)
+
+    def take_over(self, subscription: Subscription, awaited: list[Awaited]) -> None:
+        if awaited:
+            self._switch_on()
+            self._tracer.take_over(subscription, awaited)
+
+    def _switch_on(self) -> None:
         if self._switching_off is None:
             self._tracer.switch(True)
         else:
             self._switching_off.cancel()
         self._switching_off = self._clock.call_later(_FOLLOW_FOR_MS, self._switch_off)
-        self._tracer.written(namespace, entity_id, str(number))
 
     def _switch_off(self) -> None:
         self._switching_off = None

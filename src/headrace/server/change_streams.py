@@ -72,27 +72,28 @@ class _View:
         offset = max(offset, self._streams.tenants.first_offset(self._namespace))
 
         def show(events: list[feed.ChangeEvent], following: int) -> None:
-            done([(event.offset, self._message(event)) for event in events], following)
+            done([(event.offset, change_message(self._name, event)) for event in events], following)
 
         feed.read(self._journal, self._namespace, self._name, offset, show)
 
     def seek(self, time_ms: int, done: Callable[[int], None]) -> None:
         feed.seek(self._journal, time_ms * 1000, done)
 
-    def _message(self, event: feed.ChangeEvent) -> Message:
-        levels = [_level(event.kind)[:_KIND_LENGTH_MAX]] if event.kind else []
-        topic = "/".join([self._name, *levels, _level(event.id)[:_ID_LENGTH_MAX]])
-        body = {
-            "operation": event.operation,
-            "at": format_instant(event.at),
-            "id": event.id,
-            "data": event.data,
-        }
-        properties = Properties()
-        properties.content_type = "application/json"
-        properties.message_id = f"{self._name}-{event.offset}"
-        properties.headers = {"operation": event.operation, "x-partition-key": event.id}
-        return Message(topic, msgspec.json.encode(body), event.at // 1000, 1, properties=properties)
+
+def change_message(stream: str, event: feed.ChangeEvent) -> Message:
+    levels = [_level(event.kind)[:_KIND_LENGTH_MAX]] if event.kind else []
+    topic = "/".join([stream, *levels, _level(event.id)[:_ID_LENGTH_MAX]])
+    body = {
+        "operation": event.operation,
+        "at": format_instant(event.at),
+        "id": event.id,
+        "data": event.data,
+    }
+    properties = Properties()
+    properties.content_type = "application/json"
+    properties.message_id = f"{stream}-{event.offset}"
+    properties.headers = {"operation": event.operation, "x-partition-key": event.id}
+    return Message(topic, msgspec.json.encode(body), event.at // 1000, 1, properties=properties)
 
 
 def _level(text: str) -> str:

@@ -90,7 +90,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     add_nodes(api, nodes)
     add_audit(api, events)
     manage_namespaces(api, parts, LocalTenants(parts.twins))
-    notifications = NotificationTracer(parts.twins, tracer.step)
+    notifications = NotificationTracer(parts.twins.subscriptions.delivery_context, tracer.step)
     tracer.on_switch.append(notifications.switch)
     tracer.on_written = notifications.written
     yield

@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import Protocol
 
+from headrace.core.gate import Action
 from headrace.core.waiting import on_disk
 from headrace.server.parts import Parts
 from headrace.twins.log import feed
-from headrace.twins.log.readers import UNLIMITED
+from headrace.twins.log.readers import UNLIMITED, JournalReaders
 
 # For each sink that holds a change stream: its offset, and the bytes of journal that may wait for it.
 Holds = list[tuple[int, int]]
@@ -19,7 +21,9 @@ _REPORT_EVERY_S = 0.1
 
 @asynccontextmanager
 async def running(parts: Parts) -> AsyncIterator[None]:
-    reporting = asyncio.create_task(keep_reporting_holds(parts, JournalKeeper(parts).hold))
+    reporting = asyncio.create_task(
+        keep_reporting_holds(parts, JournalKeeper(parts, parts.twins.journal).hold)
+    )
     try:
         yield
     finally:
@@ -38,11 +42,23 @@ async def keep_reporting_holds(parts: Parts, report: Callable[[Holds], Awaitable
         await asyncio.sleep(_REPORT_EVERY_S)
 
 
+class HeldJournal(Protocol):
+    """A `TwinJournal`, or what stands for those of several shards."""
+
+    readers: JournalReaders
+    position: int
+    on_batch: list[Callable[[], None]]
+
+    async def position_at(self, offset: int) -> int: ...
+
+
 class JournalKeeper:
     """The twins' side."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._journal = parts.twins.journal
+    def __init__(self, parts: Parts, journal: HeldJournal, on_change: Action = lambda: None) -> None:
+        """`on_change` is called when writers begin or cease to wait."""
+        self._journal = journal
+        self._on_change = on_change
         self._flow = parts.broker.runtime.flow
         self._write_holds = parts.write_holds
         self._holds: Holds = []
@@ -55,18 +71,14 @@ class JournalKeeper:
         readers.floor = min((offset for offset, _ in holds), default=UNLIMITED)
         if holds != self._holds:
             self._holds = holds
-            limits = [await self._position_at(offset) + bytes_max for offset, bytes_max in holds]
+            limits = [await self._journal.position_at(offset) + bytes_max for offset, bytes_max in holds]
             self._position_max = min(limits, default=UNLIMITED)
         self._look_at_room()
         return readers.is_full
-
-    async def _position_at(self, offset: int) -> int:
-        position = self._journal.position
-        found = await self._journal.read(offset, 1)
-        return found[0].position - len(found[0].data) if found else position
 
     def _look_at_room(self) -> None:
         is_full = self._journal.position > self._position_max
         if is_full != self._journal.readers.is_full:
             (self._write_holds.add if is_full else self._write_holds.discard)(SINK_IS_BEHIND)
             self._journal.readers.set_full(is_full, self._flow.press)
+            self._on_change()

@@ -23,6 +23,8 @@ from headrace.twins.registry import registry
 from headrace.twins.registry.registration import Registration
 from headrace.twins.subscriptions import catalog
 from headrace.twins.subscriptions.delivery import SubscriptionDelivery
+from headrace.twins.subscriptions.status import DeliveryStatus
+from headrace.twins.subscriptions.subscription import Subscription
 from headrace.wires.http.errors import HttpError
 
 _WAIT_S_MAX: Final = TIMEOUT_MS / 1000 + 1
@@ -108,6 +110,12 @@ def add_subscriptions(api: ManagementApi, twins: Twins) -> None:
     def delivery_of(call: ManagementCall, subscription: str) -> SubscriptionDelivery:
         return catalog_of(call, subscription).get(twin_call(call), subscription)
 
+    async def take_dead_letters(
+        call: ManagementCall, subscription: str, send_again: bool
+    ) -> DeadNotificationsTaken:
+        found, delivery = catalog_of(call, subscription), delivery_of(call, subscription)
+        return DeadNotificationsTaken(await found.take_dead_letters(delivery, send_again))
+
     async def set_active(call: ManagementCall, subscription: str, is_active: bool) -> None:
         call.audit_action = "subscription.resume" if is_active else "subscription.pause"
         await catalog_of(call, subscription).update(twin_call(call), subscription, {"isActive": is_active})
@@ -127,7 +135,7 @@ def add_subscriptions(api: ManagementApi, twins: Twins) -> None:
     async def delete_subscription(call: ManagementCall, subscription: str) -> None:
         """Delete a subscription, with what waits for it."""
         call.audit_action = "subscription.delete"
-        catalog_of(call, subscription).delete(twin_call(call), subscription)
+        await catalog_of(call, subscription).delete(twin_call(call), subscription)
 
     @api.route("POST", "/twins/subscriptions/{subscription}/pause", needs="write")
     async def pause_subscription(call: ManagementCall, subscription: str) -> None:
@@ -146,38 +154,37 @@ def add_subscriptions(api: ManagementApi, twins: Twins) -> None:
         delivery = delivery_of(call, subscription)
         if (status := delivery.subscription.status(twins.gate.clock.now_ms())) != "active":
             raise HttpError(409, f"the subscription {shown(subscription)} is {status}, so it sends nothing")
-        delivery.follow(delivery.subscription)
+        await catalog_of(call, subscription).retry(delivery)
 
     @api.route("GET", "/twins/subscriptions/{subscription}/dead-letters")
     async def list_dead_letters(call: ManagementCall, subscription: str, query: Leafing) -> DeadNotifications:
         """What the subscription's endpoint refused, oldest first. Only for its owner and administrators."""
-        found = catalog_of(call, subscription)
-        letters = await found.dead_letters(twin_call(call), subscription, query.offset, query.limit)
-        total = len(delivery_of(call, subscription).outbox.dead_letters)
-        return DeadNotifications([DeadNotification(**letter) for letter in letters], total)
+        found, delivery = catalog_of(call, subscription), delivery_of(call, subscription)
+        letters = await found.dead_letters(delivery, query.offset, query.limit)
+        [status] = await found.statuses([delivery])
+        return DeadNotifications([DeadNotification(**letter) for letter in letters], status.dead_letters)
 
     @api.route("POST", "/twins/subscriptions/{subscription}/redrive", needs="write")
     async def redrive_subscription(call: ManagementCall, subscription: str) -> DeadNotificationsTaken:
         """Send the subscription's dead letters again, behind what already waits."""
         call.audit_action = "subscription.redrive"
-        return DeadNotificationsTaken(
-            await delivery_of(call, subscription).take_dead_letters(send_again=True)
-        )
+        return await take_dead_letters(call, subscription, send_again=True)
 
     @api.route("POST", "/twins/subscriptions/{subscription}/purge", needs="write")
     async def purge_subscription(call: ManagementCall, subscription: str) -> DeadNotificationsTaken:
         """Drop the subscription's dead letters."""
         call.audit_action = "subscription.purge"
-        return DeadNotificationsTaken(
-            await delivery_of(call, subscription).take_dead_letters(send_again=False)
-        )
+        return await take_dead_letters(call, subscription, send_again=False)
 
     @api.route("GET", "/twins/subscriptions")
     async def list_subscriptions(call: ManagementCall, query: Listing) -> Page[SubscriptionRow]:
         """The subscriptions, each with its backlog and its last failure."""
         asking, now_ms = twin_call(call), twins.gate.clock.now_ms()
-        owned = set(twins.subscriptions.owned(asking))
-        rows = [_subscription(each, now_ms, each in owned) for each in twins.subscriptions.visible(asking)]
+        owned, visible = set(twins.subscriptions.owned(asking)), twins.subscriptions.visible(asking)
+        rows = [
+            _subscription(each.subscription, status, now_ms, each in owned)
+            for each, status in zip(visible, await twins.subscriptions.statuses(visible), strict=True)
+        ]
         return page(
             rows, query, "id", "label", "endpoint", order=lambda row: (row.state != "failing", row.id)
         )
@@ -201,28 +208,25 @@ def add_subscriptions(api: ManagementApi, twins: Twins) -> None:
         return listed()
 
 
-def _state(delivery: SubscriptionDelivery, now_ms: int) -> str:
-    status = delivery.subscription.status(now_ms)
-    return "failing" if status == "active" and delivery.stats.failure is not None else status
-
-
-def _subscription(delivery: SubscriptionDelivery, now_ms: int, may_manage: bool) -> SubscriptionRow:
-    subscription, stats = delivery.subscription, delivery.stats
+def _subscription(
+    subscription: Subscription, delivery: DeliveryStatus, now_ms: int, may_manage: bool
+) -> SubscriptionRow:
+    status, stats = subscription.status(now_ms), delivery.stats
     document = catalog.without_secrets(subscription)
     return SubscriptionRow(
         subscription.id,
         document.get("subscriptionName"),
         document.get("subscriptionName") or subscription.id,
-        subscription.status(now_ms),
-        _state(delivery, now_ms),
+        status,
+        "failing" if status == "active" and stats.failure is not None else status,
         may_manage,
         _types(document.get("entities", ())),
         document["notification"]["endpoint"]["uri"],
         stats.sent,
         stats.failed,
         stats.dropped_backlog_full + stats.dropped_rejected,
-        delivery.outbox.waiting,
-        len(delivery.outbox.dead_letters),
+        delivery.backlog,
+        delivery.dead_letters,
         None if stats.last_success_ms is None else time_text(stats.last_success_ms),
         None if stats.last_failure_ms is None else time_text(stats.last_failure_ms),
         stats.failure,

@@ -13,8 +13,8 @@ from headrace.routes.formats.payloads import undecoded
 from headrace.routes.items.item import Item
 from headrace.routes.plan import RoutePlan
 from headrace.routes.targets.twin_mapping import TwinMapping
-from headrace.twins.facade import Twins
 from headrace.twins.model.members import without_password
+from headrace.twins.subscriptions.delivery_context import DeliveryContext
 from headrace.twins.subscriptions.outbox import Notification
 from headrace.twins.subscriptions.subscription import Subscription
 
@@ -22,6 +22,7 @@ _REMEMBERED_MAX: Final = 5000
 _KEYS_MAX: Final = 200
 
 Report = Callable[[str, str, str, str], None]  # a message's key, a place, an outcome and a detail
+Awaited = tuple[str, int, str]  # an entity, the `modifiedAt` that is to be sent, and a message's key
 
 
 def aim_of(
@@ -64,16 +65,15 @@ def _entity(mapping: TwinMapping, item: Item) -> str:
 class NotificationTracer:
     """Ties notifications to the messages that were written to an entity in the same commit."""
 
-    def __init__(self, twins: Twins, report: Report) -> None:
-        self._twins = twins
+    def __init__(self, delivery_context: DeliveryContext, report: Report) -> None:
+        self._delivery_context = delivery_context
         self._report = report
         self._written: OrderedDict[tuple[str, str], list[str]] = OrderedDict()
         # By subscription and entity: the keys, each with the `modifiedAt` that it waits to see sent.
         self._waiting: OrderedDict[tuple[str, str], list[tuple[int, str]]] = OrderedDict()
 
     def switch(self, is_on: bool) -> None:
-        delivery_context = self._twins.subscriptions.delivery_context
-        delivery_context.on_queued, delivery_context.on_attempt = (
+        self._delivery_context.on_queued, self._delivery_context.on_attempt = (
             (self._queued, self._attempted) if is_on else (None, None)
         )
         if not is_on:
@@ -83,7 +83,19 @@ class NotificationTracer:
     def written(self, namespace: str, entity_id: str, key: str) -> None:
         _remember(self._written, (namespace, entity_id), key)
         # This runs after the subscriptions have matched the commit's readings.
-        self._twins.gate.before_commit(partial(self._forget, (namespace, entity_id), key))
+        self._delivery_context.gate.before_commit(partial(self._forget, (namespace, entity_id), key))
+
+    def hand_over(self, subscription: Subscription, notification: Notification) -> list[Awaited]:
+        """What waits to see this sent, when another process is to send it."""
+        awaited = []
+        for entity_id in {entity.get("id") for entity in notification.items()} if self._waiting else ():
+            waiting = self._waiting.pop((subscription.key, entity_id), ())
+            awaited += [(entity_id, since, key) for since, key in waiting]
+        return awaited
+
+    def take_over(self, subscription: Subscription, awaited: Iterable[Awaited]) -> None:
+        for entity_id, since, key in awaited:
+            _remember(self._waiting, (subscription.key, entity_id), (since, key))
 
     def _forget(self, entity: tuple[str, str], key: str) -> None:
         if left := [each for each in self._written.pop(entity, ()) if each != key]:

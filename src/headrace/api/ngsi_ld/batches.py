@@ -78,7 +78,8 @@ async def _batch(x: HttpExchange, pattern: Write, nulls: int) -> Response:
     if pattern.operation == "replaceEntity":
         result = await _replace_each(x, writes)
     else:
-        result = await x.twins.operations.write_batch(x.call, writes) if writes else BatchResult()
+        with x.twins.subscriptions.shards.batch(writes):
+            result = await x.twins.operations.write_batch(x.call, writes) if writes else BatchResult()
     result.errors[:0] = invalid.errors
     return plain_json(201, result.created) if result.created and not result.partial else x.outcome(result)
 

@@ -26,13 +26,13 @@ def add_routes(api: NgsiApi, collection: str, catalog: Catalog) -> None:
     async def query(x: HttpExchange) -> Response:
         (limit, offset, _), found = x.paging(), catalog.owned(x.call)
         sys_attrs = bool(x.options(_OPTIONS))
-        page = [
-            catalog.describe(delivery, x.context, sys_attrs) for delivery in found[offset : offset + limit]
-        ]
+        page = await catalog.describe(found[offset : offset + limit], x.context, sys_attrs)
         return x.reply_page(page, len(found) > offset + limit, len(found), headers=_applied(x))
 
     async def retrieve(x: HttpExchange) -> Response:
-        document = catalog.describe(catalog.get(x.call, x.uri()), x.context, bool(x.options(_OPTIONS)))
+        [document] = await catalog.describe(
+            [catalog.get(x.call, x.uri())], x.context, bool(x.options(_OPTIONS))
+        )
         return x.reply(document, headers=_applied(x))
 
     async def update(x: HttpExchange) -> Response:
@@ -40,7 +40,7 @@ def add_routes(api: NgsiApi, collection: str, catalog: Catalog) -> None:
         return x.no_content()
 
     async def delete(x: HttpExchange) -> Response:
-        catalog.delete(x.call, x.uri())
+        await catalog.delete(x.call, x.uri())
         return x.no_content()
 
     api.route("POST", collection, create, creates=True, body=dict)

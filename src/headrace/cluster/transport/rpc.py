@@ -31,13 +31,13 @@ class UnitUnavailable(HttpError):
 
 
 class RpcClient:
-    def __init__(self, member: Member, unit: str) -> None:
+    def __init__(self, member: Member, unit: str, service: str = _SERVICE) -> None:
         self._unit = unit
         self._channel: Channel | None = None
         self._is_open = asyncio.Event()
         self._numbers = itertools.count()
         self._answers: dict[int, asyncio.Future[Frame]] = {}
-        member.keep_open(unit, _SERVICE, self._opened)
+        member.keep_open(unit, service, self._opened)
 
     @property
     def is_open(self) -> bool:
@@ -46,7 +46,7 @@ class RpcClient:
     async def call(self, name: str, *arguments: object) -> Any:
         """Raises the handler's `HttpError`, or `UnitUnavailable`."""
         if not self.is_open:
-            await self._wait_until_open()
+            await self.wait_until_open()
         assert self._channel is not None
         if len(self._answers) >= _OUTSTANDING_MAX:
             raise UnitUnavailable(f"{_OUTSTANDING_MAX} requests are waiting for {self._unit} already")
@@ -68,7 +68,8 @@ class RpcClient:
                 return await self.call(name, *arguments)
             await asyncio.sleep(RETRY_GAP_S)
 
-    async def _wait_until_open(self) -> None:
+    async def wait_until_open(self) -> None:
+        """Raises `UnitUnavailable`."""
         try:
             async with asyncio.timeout(_WAIT_FOR_OWNER_S):
                 while not self.is_open:
@@ -95,8 +96,10 @@ class RpcClient:
                 answer.set_exception(UnitUnavailable(text))
 
 
-def serve_rpc(member: Member, unit: str, gate: Gate, handlers: dict[str, Handler]) -> None:
-    """Each answer waits for the commit of all that was changed before it."""
+def serve_rpc(
+    member: Member, unit: str, gate: Gate | None, handlers: dict[str, Handler], service: str = _SERVICE
+) -> None:
+    """With a `gate`, each answer waits for the commit of all that was changed before it."""
 
     async def answer(channel: Channel, number: int, name: str, arguments: list[Any]) -> None:
         result = refusal = None
@@ -108,7 +111,7 @@ def serve_rpc(member: Member, unit: str, gate: Gate, handlers: dict[str, Handler
             _log.exception("the call %s failed", name)
             refusal = [500, "the server failed; its log has the cause"]
         try:
-            if gate.latest > gate.synced or gate.failed:
+            if gate is not None and (gate.latest > gate.synced or gate.failed):
                 await asyncio.wait_for(on_disk(gate), _WAIT_FOR_COMMIT_S)
         except TimeoutError:
             text = f"{unit} cannot commit now; the request may or may not take effect. See /readyz"
@@ -122,4 +125,4 @@ def serve_rpc(member: Member, unit: str, gate: Gate, handlers: dict[str, Handler
 
         channel.on_frames = start
 
-    member.offer(unit, _SERVICE, accept)
+    member.offer(unit, service, accept)

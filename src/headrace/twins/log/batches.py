@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple
 
 import msgspec
 
-from headrace.twins.log.changes import Change, InstanceChange
+from headrace.twins.log.changes import READING, Change, InstanceChange
 
 TEMPORAL_TOPIC: Final = "TEMPORALENTITY"
 DELETE_TEMPORAL: Final = "deleteTemporal"
@@ -54,6 +54,7 @@ class BatchWriter:
         self.width = 0  # the offsets that its entries take
         self.size = 0  # about that of its encoding
         self.namespaces: set[str] = set()
+        self.has_requests = False  # entries other than readings
         self._start = 0  # times are written as their distance from this
         self._table: dict[object, object] = {}  # indexes stay objects, or mypyc would box each anew
         self._fields: list[object] = []
@@ -68,6 +69,7 @@ class BatchWriter:
             head = change.namespace, change.operation, change.effect, change.expires_at, *change.types
             self._last, self._last_head = change, self._index(head)
             self.namespaces.add(change.namespace)
+            self.has_requests = self.has_requests or change.operation != READING
         fields.append(self._last_head)
         fields.append(self._index(change.id))
         fields.append(at - self._start)
@@ -87,6 +89,7 @@ class BatchWriter:
         data: bytes = _encode_json(notice)
         self._fields.append(data)
         self.namespaces.add(notice.namespace)
+        self.has_requests = True
         self.size += len(data)
         self.width += 1
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, Final, NamedTuple
 
+from headrace.core.turns import Turns
 from headrace.twins.log.batches import TEMPORAL_TOPIC, ChangeBatch, JournalNotice, entries
 from headrace.twins.log.changes import (
     APPENDED,
@@ -37,6 +38,7 @@ EVERY_NAMESPACE: Final = ""  # that of a downloaded @context, which belongs to n
 
 _EVENTS_PER_READ: Final = 256
 _READS_PER_BATCH_MAX: Final = 32  # each read decodes anew, so those of one huge write are made longer
+_SPAN_BYTES_MAX: Final = 512 << 10
 _VIEW: Final = Rendering(CORE)
 
 
@@ -71,6 +73,28 @@ def read(
         done(events, batches[-1].end if batches else end)
 
     journal.store.read(offset, READ_BATCHES_MAX, show)
+
+
+async def read_span(
+    journal: TwinJournal, namespace: str, stream: str, start: int, end: int
+) -> tuple[list[ChangeEvent], int]:
+    """The events between two offsets, and the offset that it got to. Large entries make it stop early."""
+    events: list[ChangeEvent] = []
+    size, turns = 0, Turns()
+    while start < end and size < _SPAN_BYTES_MAX:
+        batches = await journal.read(start)
+        if not batches:
+            return events, end
+        for batch in batches:
+            if batch.first >= end:
+                return events, end
+            for event in _events(batch, namespace, stream, start):
+                if event.offset >= end:
+                    break
+                events.append(event)
+                await turns.give_way()
+            start, size = batch.end, size + len(batch.data)
+    return events, min(start, end)
 
 
 def seek(journal: TwinJournal, time: int, done: Callable[[int], None]) -> None:

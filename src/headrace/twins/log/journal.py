@@ -49,6 +49,7 @@ class TwinJournal:
         self.position = 0 if last is None else last.position
         self.on_batch: list[Callable[[], None]] = []  # called inside the commit that stores one
         self.namespaces: set[str] = set()  # of that batch's entries
+        self.has_requests = False  # whether it has entries other than readings
         self.readers = JournalReaders()
         self._gate = gate
         self._clock = gate.clock
@@ -108,6 +109,12 @@ class TwinJournal:
         self.store.read(offset, count_max, lambda found: None if answer.done() else answer.set_result(found))
         return await answer
 
+    async def position_at(self, offset: int) -> int:
+        """The size of all that was written before the batch that holds this offset."""
+        position = self.position
+        found = await self.read(offset, 1)
+        return found[0].position - len(found[0].data) if found else position
+
     def trim(self, needed_from: int, age_max_us: int, bytes_max: int) -> bool:
         """One bounded step of retention. True if there is more to do."""
         before = min(needed_from, self.flushed_before, self.readers.floor)
@@ -133,6 +140,6 @@ class TwinJournal:
         self.stored_end += batch.width
         self.position += len(data)
         self.store.append(ChangeBatch(first, self.stored_end, self._stamp, self.position, data))
-        self.namespaces = batch.namespaces
+        self.namespaces, self.has_requests = batch.namespaces, batch.has_requests
         for callback in self.on_batch:
             callback()

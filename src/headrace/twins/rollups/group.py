@@ -1,7 +1,8 @@
 """The running totals of one group. Adding or removing a value costs the same at any size."""
 
 import heapq
-from typing import Final
+from collections.abc import Iterable
+from typing import Final, NamedTuple
 
 from headrace.core.reading import BAD, GOOD, STALE, UNCERTAIN
 
@@ -11,6 +12,15 @@ Number = int | float
 # that is removed leaves no rounding error behind.
 _UNIT_BITS: Final = 1074
 _HEAP_SLACK: Final = 16
+
+
+class GroupTotals(NamedTuple):
+    """What some of a group's members add up to, such as those in one shard."""
+
+    members: dict[str, int]
+    sum: str  # in hexadecimal, since it has hundreds of digits
+    floats: int
+    extremes: list[Number]
 
 
 class Group:
@@ -63,6 +73,21 @@ class Group:
             return self._sum / ((1 if function == "sum" else self.counted) << _UNIT_BITS)
         except OverflowError:
             return None
+
+    def totals(self) -> GroupTotals:
+        extremes = [self._top(self._lowest, 1), self._top(self._highest, -1)] if self._values else []
+        return GroupTotals(dict(self.members), hex(self._sum), self._floats, extremes)
+
+    def add_totals(self, parts: Iterable[GroupTotals]) -> None:
+        """Its results are then exactly those of all their members."""
+        for part in parts:
+            for state, count in part.members.items():
+                self.members[state] += count
+            self._sum += int(part.sum, 16)
+            self._floats += part.floats
+            for value in part.extremes:
+                assert self._values is not None
+                self._count_value(self._values, value, 1)
 
     def _count_value(self, values: dict[Number, int], value: Number, sign: int) -> None:
         holders = values.get(value, 0) + sign

@@ -1,6 +1,7 @@
 """One roll-up's members and groups. It does no I/O, and all of it can be rebuilt from the twins."""
 
 import heapq
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, Final
 from urllib.parse import quote
@@ -15,7 +16,7 @@ from headrace.twins.model.names import is_uri
 from headrace.twins.model.shapes import unpack
 from headrace.twins.model.times import format_instant
 from headrace.twins.rollups.config import GROUP, RollupConfig
-from headrace.twins.rollups.group import Group, Number
+from headrace.twins.rollups.group import Group, GroupTotals, Number
 from headrace.twins.write.forms import QUALITY
 
 GROUPS_PER_MEMBER_MAX: Final = 256
@@ -118,14 +119,26 @@ class Rollup:
             self._count(member, 1)
         return True
 
-    def results(self, group: Group, twin: Entity | None, now_us: int) -> Entity | None:
-        """What to add to the group's twin, if anything. Raises `ValueError` for a twin of another type."""
+    def take(self, group: Group) -> bool:
+        """It is no longer due. Returns whether a member has reported since it was last taken."""
         is_heard, group.is_heard = group.is_heard, False
         self.due.pop(group, None)
         if not group.size:
-            del self._groups[group.twin_id]
-            if twin is None:
-                return None
+            self._groups.pop(group.twin_id, None)
+        return is_heard
+
+    def merged(self, twin_id: str, parts: Iterable[GroupTotals], is_heard: bool) -> Group:
+        """A group whose members were counted elsewhere."""
+        group = Group(twin_id, self._has_extremes)
+        group.add_totals(parts)
+        group.is_heard = is_heard
+        return group
+
+    def results(self, group: Group, twin: Entity | None, now_us: int) -> Entity | None:
+        """What to add to the group's twin, if anything. Raises `ValueError` for a twin of another type."""
+        is_heard = self.take(group)
+        if not group.size and twin is None:
+            return None
         if twin is not None and (self.twin_type not in twin["type"] or self.member_type in twin["type"]):
             raise ValueError(f"it must be a {self.config.twin.type}, and no {self.config.type}")
         attributes: Attributes = {}

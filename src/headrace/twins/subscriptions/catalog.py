@@ -1,6 +1,7 @@
 """Creating, changing, listing and deleting subscriptions (5.8.1 to 5.8.5), of either kind."""
 
 import asyncio
+import heapq
 import logging
 import uuid
 from abc import ABC, abstractmethod
@@ -24,10 +25,12 @@ from headrace.twins.model.names import checked_uri
 from headrace.twins.model.times import format_instant
 from headrace.twins.query.q import parse_q
 from headrace.twins.subscriptions import spelling
-from headrace.twins.subscriptions.delivery import SubscriptionDelivery, Withheld
+from headrace.twins.subscriptions.delivery import SubscriptionDelivery
 from headrace.twins.subscriptions.delivery_context import DeliveryContext
 from headrace.twins.subscriptions.notifier import Notifier
-from headrace.twins.subscriptions.outbox import Notification
+from headrace.twins.subscriptions.other_shards import OtherShards
+from headrace.twins.subscriptions.sender import NotificationSender
+from headrace.twins.subscriptions.status import DeliveryStatus, merged
 from headrace.twins.subscriptions.subscription import FORMATS, StoredSubscription, Subscription
 from headrace.twins.write.entities import Entities
 
@@ -47,12 +50,15 @@ class Catalog(ABC):
         notifier: Notifier,
         contexts: Contexts,
         entities: Entities,
+        shards: OtherShards | None = None,
     ) -> None:
+        self.shards = shards or OtherShards()
         self.listeners: list[Listener] = []
         self._kind = kind
         self.delivery_context = delivery_context
         self._clock = delivery_context.gate.clock
-        self._notifier = notifier
+        self._links = self.shards.links(entities.links)
+        self._sender = NotificationSender(notifier, self._links, self._may_see, self._render)
         self._contexts = contexts
         self._entities = entities
         self._deliveries: dict[str, dict[str, SubscriptionDelivery]] = {}
@@ -76,7 +82,7 @@ class Catalog(ABC):
         return (delivery for found in self._deliveries.values() for delivery in found.values())
 
     def in_namespace(self, namespace: str) -> list[SubscriptionDelivery]:
-        """Oldest first. Each has its `subscription`, its `tally` and its `outbox`."""
+        """Oldest first. Each has its `subscription`."""
         return list(self._deliveries.get(namespace, {}).values())
 
     def find(self, namespace: str, subscription_id: str) -> SubscriptionDelivery | None:
@@ -99,6 +105,7 @@ class Catalog(ABC):
 
     async def create(self, call: Call, written: Document) -> str:
         await self._check_context(call, written)
+        await self.shards.reach()
         written, now = completed_subscription(written, call.headers), self._entities.now()
         document = {"id": f"urn:ngsi-ld:Subscription:{uuid.uuid4()}"} | spelling.expanded(
             written, call.context
@@ -116,11 +123,13 @@ class Catalog(ABC):
             raise BadRequestData(f"there are {most} subscriptions, which is the most allowed; delete some")
         self._contexts.url_for(call.tenant, subscription.context_source)  # hosts it, if it has no URL
         self._store(None, subscription)
+        await self.shards.settle()
         return subscription.id
 
     async def update(self, call: Call, subscription_id: str, fragment: Document) -> None:
         self.get(call, subscription_id)
         await self._check_context(call, fragment)
+        await self.shards.reach()
         before = self.get(call, subscription_id).subscription
         record = replace(
             before.record,
@@ -130,43 +139,70 @@ class Catalog(ABC):
             modified_at=self._entities.now(),
         )
         self._store(before, self._checked(call, record, fragment))
+        await self.shards.settle()
 
-    def delete(self, call: Call, subscription_id: str) -> None:
+    async def delete(self, call: Call, subscription_id: str) -> None:
+        self.get(call, subscription_id)
+        await self.shards.reach()
         self._remove(self.get(call, subscription_id))
+        await self.shards.settle()
 
-    async def dead_letters(self, call: Call, subscription_id: str, start: int, count: int) -> list[Document]:
+    async def statuses(self, deliveries: list[SubscriptionDelivery]) -> list[DeliveryStatus]:
+        keys = [delivery.subscription.key for delivery in deliveries]
+        others = await self.shards.statuses(keys)
+        return [
+            merged([delivery.status(), *(found[key] for found in others if key in found)])
+            for delivery, key in zip(deliveries, keys, strict=True)
+        ]
+
+    async def retry(self, delivery: SubscriptionDelivery) -> None:
+        """Now, in place of waiting out the back-off."""
+        delivery.follow(delivery.subscription)
+        await self.shards.retry(delivery.subscription.key)
+
+    async def dead_letters(self, delivery: SubscriptionDelivery, start: int, count: int) -> list[Document]:
         """Oldest first, with what the owner may still read of each."""
-        delivery = self.get(call, subscription_id)
-        subscription, outbox = delivery.subscription, delivery.outbox
-        letters, owner = [], subscription.as_owner()
-        for row in await self.delivery_context.log.read(islice(outbox.dead_letters, start, start + count)):
-            items = Notification(row.id, row.at_ms, row.reason, row.data).items()
-            data = await self._rendered(
-                subscription, [item for item in items if self._may_see(owner, item)], CORE
-            )
-            letters.append({"at": format_instant(row.at_ms * 1000), "reason": row.refusal, "data": data})
-        return letters
+        key, end = delivery.subscription.key, start + count
+        times = [delivery.dead_letter_times(end), *await self.shards.dead_letter_times(key, end)]
+        labelled = ([(at_ms, shard) for at_ms in each] for shard, each in enumerate(times))
+        holders = [shard for _, shard in islice(heapq.merge(*labelled), end)]
+        earlier, shown = holders[:start], holders[start:]
+        own, *spans = [(earlier.count(shard), shown.count(shard)) for shard in range(len(times))]
+        found = [await self._sender.dead_letters(delivery, *own), *await self.shards.dead_letters(key, spans)]
+        return [found[shard].pop(0) for shard in shown if found[shard]]
+
+    async def take_dead_letters(self, delivery: SubscriptionDelivery, send_again: bool) -> int:
+        taken = await delivery.take_dead_letters(send_again)
+        return taken + await self.shards.take_dead_letters(delivery.subscription.key, send_again)
 
     def drop_namespace(self, namespace: str) -> None:
+        """The other shards follow soon, and `shards.settle` waits for that."""
         for delivery in self.in_namespace(namespace):
             self._remove(delivery)
         self._deliveries.pop(namespace, None)
 
-    def describe(self, delivery: SubscriptionDelivery, context: Context, sys_attrs: bool = False) -> Document:
-        subscription, record = delivery.subscription, delivery.subscription.record
-        document = spelling.compacted(record.document, context)
-        document["notification"] |= delivery.stats.members()
-        document["status"] = subscription.status(self._clock.now_ms())
-        if sys_attrs:
-            document["createdAt"] = format_instant(record.created_at)
-            document["modifiedAt"] = format_instant(record.modified_at)
-        return document
+    async def describe(
+        self, deliveries: list[SubscriptionDelivery], context: Context, sys_attrs: bool = False
+    ) -> list[Document]:
+        documents = []
+        for delivery, status in zip(deliveries, await self.statuses(deliveries), strict=True):
+            document, record = self._document(delivery.subscription, context), delivery.subscription.record
+            document["notification"] |= status.stats.members()
+            if sys_attrs:
+                document["createdAt"] = format_instant(record.created_at)
+                document["modifiedAt"] = format_instant(record.modified_at)
+            documents.append(document)
+        return documents
 
     def close(self) -> None:
         for ticker in self._tickers.values():
             ticker.cancel()
         for delivery in self:
             delivery.stop()
+
+    def _document(self, subscription: Subscription, context: Context) -> Document:
+        document = spelling.compacted(subscription.record.document, context)
+        return document | {"status": subscription.status(self._clock.now_ms())}
 
     async def _check_context(self, call: Call, written: Document) -> None:
         url = written.get("jsonldContext")
@@ -191,18 +227,8 @@ class Catalog(ABC):
         return subscription
 
     def _compiled(self, namespace: str, record: StoredSubscription) -> Subscription:
-        lookup = partial(self._entities.links.get, namespace)
+        lookup = partial(self._links.get, namespace)
         return Subscription(namespace, record, lookup, self.delivery_context.principal_of)
-
-    async def _send(self, subscription: Subscription, notification: Notification) -> None:
-        owner = subscription.as_owner()
-        items = [item for item in notification.items() if self._may_see(owner, item)]
-        if not items:
-            raise Withheld("the subscription's owner may no longer read this")
-        await self._notifier.send(subscription, notification, partial(self._rendered, subscription, items))
-
-    async def _rendered(self, subscription: Subscription, items: list[Any], context: Context) -> Any:
-        return await self._entities.links.complete(partial(self._render, subscription, items, context))
 
     def _store(self, before: Subscription | None, after: Subscription) -> None:
         self.delivery_context.documents.put(self._kind, after.namespace, after.id, vars(after.record))
@@ -215,7 +241,7 @@ class Catalog(ABC):
         if subscription.id in deliveries:
             deliveries[subscription.id].follow(subscription)
         else:
-            deliveries[subscription.id] = self.delivery_context.open(subscription, self._send)
+            deliveries[subscription.id] = self.delivery_context.open(subscription, self._sender.send)
         self._stop_ticker(subscription)
         if subscription.interval_ms is not None and subscription.is_active:
             ticking = self._keep_ticking(deliveries[subscription.id], subscription.interval_ms)

@@ -6,19 +6,18 @@ Each subscription has its own task, and only while something waits, so no endpoi
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Final
 
 from headrace.core.gate import Action
 from headrace.core.pause import Pause
 from headrace.core.stalls import BusyLink
 from headrace.core.waiting import on_disk
-from headrace.twins.documents import Document
 from headrace.twins.model.errors import NgsiError
-from headrace.twins.model.times import format_instant
 from headrace.twins.outbound import Rejected, ServerError, Unreachable
 from headrace.twins.subscriptions.outbox import Notification, SubscriptionOutbox
 from headrace.twins.subscriptions.poison import PoisonDetector
+from headrace.twins.subscriptions.status import DeliveryStats, DeliveryStatus
 from headrace.twins.subscriptions.subscription import Subscription
 
 if TYPE_CHECKING:
@@ -35,36 +34,6 @@ Send = Callable[[Subscription, Notification], Awaitable[None]]
 
 class Withheld(Exception):
     """The subscription's owner has lost the right to read what waited, so it is dropped."""
-
-
-@dataclass
-class DeliveryStats:
-    """Counts are of notifications, however many attempts each took."""
-
-    sent: int = 0
-    failed: int = 0
-    dropped_backlog_full: int = 0
-    dropped_rejected: int = 0  # its owner had lost the right to read it
-    last_attempt_ms: int | None = None
-    last_success_ms: int | None = None
-    last_failure_ms: int | None = None
-    failure: str | None = None  # why the last attempt failed, if it did
-    failing_id: str | None = None
-    last_failure: str | None = None  # stays after a success
-
-    def members(self) -> Document:
-        """5.2.14.2"""
-        if self.last_attempt_ms is None:
-            return {}
-        members: Document = {"status": "ok" if self.failure is None else "failed", "timesSent": self.sent}
-        if self.failed:
-            members["timesFailed"] = self.failed
-        moments = {
-            "lastNotification": self.last_attempt_ms,
-            "lastSuccess": self.last_success_ms,
-            "lastFailure": self.last_failure_ms,
-        }
-        return members | {name: format_instant(ms * 1000) for name, ms in moments.items() if ms is not None}
 
 
 class SubscriptionDelivery:
@@ -148,6 +117,12 @@ class SubscriptionDelivery:
             if taken % _DEAD_LETTERS_PER_COMMIT == 0:
                 await on_disk(self._gate)
         return taken
+
+    def status(self) -> DeliveryStatus:
+        return DeliveryStatus(self.stats, self.outbox.waiting, len(self.outbox.dead_letters))
+
+    def dead_letter_times(self, count: int) -> list[int]:
+        return [row.at_ms for row in islice(self.outbox.dead_letters, count)]
 
     def busy(self) -> BusyLink:
         subscription = self.subscription

@@ -19,9 +19,10 @@ from headrace.core.settings import duration_ms
 from headrace.core.stalls import BusyLink
 from headrace.twins.documents import Documents
 from headrace.twins.subscriptions.config import NotificationsConfig
-from headrace.twins.subscriptions.delivery import DOCUMENT_KIND, DeliveryStats, Send, SubscriptionDelivery
+from headrace.twins.subscriptions.delivery import DOCUMENT_KIND, Send, SubscriptionDelivery
 from headrace.twins.subscriptions.notification_log import NotificationLog, NotificationStore
 from headrace.twins.subscriptions.outbox import Notification, OutboxCursor, SubscriptionOutbox
+from headrace.twins.subscriptions.status import DeliveryHealth, DeliveryStats
 from headrace.twins.subscriptions.subscription import PrincipalOf, Subscription
 
 _DELIVERIES_PER_SLICE: Final = 64
@@ -74,18 +75,49 @@ class DeliveryContext:
         self._sends_left = _SENDS_PER_SLICE
         self._is_slice_scheduled = False
 
-    def open(self, subscription: Subscription, send: Send) -> SubscriptionDelivery:
+    def open(
+        self,
+        subscription: Subscription,
+        send: Send,
+        new_delivery: Callable[..., SubscriptionDelivery] = SubscriptionDelivery,
+    ) -> SubscriptionDelivery:
         fields = self._stored.pop(subscription.key, {})
         outbox = SubscriptionOutbox(
             subscription.key, self.log, self.config, OutboxCursor(**fields.pop("place", {}))
         )
-        delivery = SubscriptionDelivery(self, subscription, send, outbox, DeliveryStats(**fields))
+        delivery = new_delivery(self, subscription, send, outbox, DeliveryStats(**fields))
         self.deliveries.add(delivery)
         return delivery
 
+    def unopened_keys(self) -> set[str]:
+        """Of the subscriptions for which something is stored."""
+        return {*self._stored, *self.log.unclaimed_keys()}
+
+    def drop_unopened(self) -> None:
+        """What is left of subscriptions that were deleted."""
+        self.log.release_unclaimed()
+        while self._stored:
+            self.documents.delete(DOCUMENT_KIND, "", self._stored.popitem()[0])
+
+    def health(self, stalled: Iterable[str]) -> DeliveryHealth:
+        return DeliveryHealth(
+            dict(self.totals),
+            sum(each.outbox.waiting for each in self.deliveries),
+            sum(len(each.outbox.dead_letters) for each in self.deliveries),
+            [each.subscription.key for each in self.deliveries if each.stats.failure is not None],
+            list(stalled),
+        )
+
     def add(self, item: Any, deliveries: Iterable[SubscriptionDelivery], reason: str = "") -> None:
         """Store `item` once, with the next commit, for all these subscriptions."""
-        data, audience = msgspec.json.encode(item), dict.fromkeys(deliveries)
+        audience = dict.fromkeys(deliveries)
+        self.add_encoded(msgspec.json.encode(item), audience, reason)
+        if self.on_queued is not None:
+            for delivery in audience:
+                self.on_queued(delivery.subscription, item)
+
+    def add_encoded(self, data: bytes, audience: dict[SubscriptionDelivery, None], reason: str = "") -> None:
+        """Items as JSON, with commas between them."""
         change = self._change
         if change is not None and change[:2] == (data, reason) and change[2].keys().isdisjoint(audience):
             change[2].update(audience)
@@ -93,9 +125,6 @@ class DeliveryContext:
             self._place_change()
             self._change = data, reason, audience
             self.gate.before_commit(self._store_new_rows)
-        if self.on_queued is not None:
-            for delivery in audience:
-                self.on_queued(delivery.subscription, item)
 
     def wake(self, delivery: SubscriptionDelivery) -> None:
         """Its `attend` will run in one of the next slices."""

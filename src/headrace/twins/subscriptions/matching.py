@@ -13,8 +13,8 @@ from headrace.core.gate import Action, Gate
 from headrace.twins.log.changes import COPY, DELETED, ERASE, READING, Change, EntitySource
 from headrace.twins.model.entity import LOCATION, SCOPE, Entity
 from headrace.twins.model.errors import TooComplexQuery
-from headrace.twins.state.links import Links
 from headrace.twins.subscriptions.index import SubscriptionIndex
+from headrace.twins.subscriptions.links import LinkReader
 from headrace.twins.subscriptions.subscription import Subscription
 from headrace.twins.subscriptions.triggers import Difference, changed_names, shown_changes, with_changes
 
@@ -22,6 +22,7 @@ _log = logging.getLogger(__name__)
 
 _ALIKE_MAX: Final = 32  # few enough to be encoded while they are in the processor's cache
 
+Indexes = dict[str, SubscriptionIndex]  # by namespace
 Notify = Callable[[list[Subscription], list[Entity]], None]
 State = Callable[[Collection[str] | None], Entity | None]  # an entity with only these attributes, or all
 
@@ -54,27 +55,24 @@ class _Candidate:
 
 
 class Matcher:
-    def __init__(self, gate: Gate, links: Links, notify: Notify) -> None:
+    def __init__(self, gate: Gate, links: LinkReader, notify: Notify, indexes: Indexes) -> None:
+        """Matchers may share `indexes`. Each must then `match_gathered` before those change."""
+        self.operation: str = READING  # of the change that `notify` is being told of
         self._gate = gate
         self._links = links
         # By subscription: candidates from the first whose `q` missed a linked entity, each with what to send.
         self._undecided: dict[str, list[tuple[_Candidate, Entity]]] = {}
         self._deciding: asyncio.Task[None] | None = None
         self._notify = notify
-        self._indexes: dict[str, SubscriptionIndex] = {}
+        self._indexes = indexes
         self._gathered: dict[EntitySource, _Gathered] = {}
         # Entities that matched the same subscriptions one after another, and are handed over together.
         self._audience: list[Subscription] = []
         self._alike: list[Entity] = []
 
     def subscription_changed(self, before: Subscription | None, after: Subscription | None) -> None:
-        self._match_gathered()  # a new subscriber must not hear of what came before it
-        if before is not None and _follows_changes(before):
-            self._indexes[before.namespace].remove(before)
-            if not self._indexes[before.namespace]:
-                del self._indexes[before.namespace]
-        if after is not None and _follows_changes(after):
-            self._indexes.setdefault(after.namespace, SubscriptionIndex()).add(after)
+        self.match_gathered()  # a new subscriber must not hear of what came before it
+        refile(self._indexes, before, after)
 
     def entity_changed(self, change: Change) -> None:
         if change.operation == ERASE:  # nobody is told any more of it
@@ -97,18 +95,20 @@ class Matcher:
             if item.is_current and item.name != SCOPE and item.differs()
         ]
         if change.operation != READING:
+            self.operation = change.operation
             self._match(index, change, differences, change.after)
             self._notify_alike()
+            self.operation = READING
         elif differences or change.members_changed:
             if gathered is None:
                 if not self._gathered:
-                    self._gate.before_commit(self._match_gathered)
+                    self._gate.before_commit(self.match_gathered)
                 gathered = self._gathered[change.source] = _Gathered(change)
             for difference in differences:
                 gathered.differences.append(difference)
                 gathered.names.add(difference.name)
 
-    def _match_gathered(self) -> None:
+    def match_gathered(self) -> None:
         waiting, self._gathered = self._gathered, {}
         for gathered in waiting.values():
             change = gathered.change
@@ -176,6 +176,15 @@ class Matcher:
 
     def _passing(self) -> list[tuple[_Candidate, Entity]]:
         return [each for waiting in self._undecided.values() for each in waiting if each[0].passes()]
+
+
+def refile(indexes: Indexes, before: Subscription | None, after: Subscription | None) -> None:
+    if before is not None and _follows_changes(before):
+        indexes[before.namespace].remove(before)
+        if not indexes[before.namespace]:
+            del indexes[before.namespace]
+    if after is not None and _follows_changes(after):
+        indexes.setdefault(after.namespace, SubscriptionIndex()).add(after)
 
 
 def _would_hide(change: Change, gathered: _Gathered, index: SubscriptionIndex) -> bool:

@@ -65,19 +65,22 @@ class NotificationLog:
         self._redact: Callable[[StoredRow], StoredRow] | None = None
         self._store = store
         self._gate = gate
-        self._last_position = positions_used
+        self.last_position = positions_used
         self._unused: list[int] = []
         self._unclaimed: dict[str, list[NotificationRow]] = {}
         for position, audience, at_ms, reason, is_dead_letter, size in store.row_headers():
             row = NotificationRow(position, audience, at_ms, reason, is_dead_letter, size)
             self.bytes += row.cost
-            self._last_position = max(self._last_position, position)
+            self.last_position = max(self.last_position, position)
             for key in audience.split():
                 self._unclaimed.setdefault(key, []).append(row)
 
     def claim(self, key: str) -> list[NotificationRow]:
         """The stored rows that name this subscription. It releases those that it is done with."""
         return self._unclaimed.pop(key, [])
+
+    def unclaimed_keys(self) -> list[str]:
+        return list(self._unclaimed)
 
     def release_unclaimed(self) -> None:
         """Those of subscriptions that were deleted."""
@@ -87,11 +90,11 @@ class NotificationLog:
     def append(
         self, keys: Iterable[str], at_ms: int, reason: str, data: bytes, refusal: str = ""
     ) -> NotificationRow:
-        self._last_position += 1
+        self.last_position += 1
         audience, row_id = " ".join(keys), notification_id(uuid.uuid4())
-        stored = StoredRow(self._last_position, audience, row_id, at_ms, reason, refusal, data)
+        stored = StoredRow(self.last_position, audience, row_id, at_ms, reason, refusal, data)
         self._store.add(stored if self._redact is None else self._redact(stored))
-        row = NotificationRow(self._last_position, audience, at_ms, reason, bool(refusal), len(data))
+        row = NotificationRow(self.last_position, audience, at_ms, reason, bool(refusal), len(data))
         self.bytes += row.cost
         return row
 

@@ -2,14 +2,14 @@
 
 import uuid
 from collections.abc import Awaitable, Callable
-from typing import Any, Final
+from typing import Any, Final, Protocol
 
 import msgspec
 
 from headrace.core.settings import DEFAULT_NAMESPACE, duration_ms
 from headrace.twins.documents import Document
 from headrace.twins.model.jsonld.context import Context
-from headrace.twins.model.jsonld.resolver import Contexts, link_header
+from headrace.twins.model.jsonld.resolver import link_header
 from headrace.twins.model.members import RESERVED_HEADERS
 from headrace.twins.model.times import format_instant
 from headrace.twins.outbound import HttpClient, MqttPublisher, Rejected, ServerError, Unreachable
@@ -25,9 +25,14 @@ _FINAL_STATUSES: Final = (400, 410, 413, 415, 422)
 _UNAVAILABLE: Final = 503
 
 
+class ContextFinder(Protocol):
+    async def for_notifying(self, namespace: str, source: Any) -> tuple[Context, Callable[[], str]]:
+        """The compiled @context, and what gives a URL for it."""
+
+
 class Notifier:
     def __init__(
-        self, config: NotificationsConfig, contexts: Contexts, http: HttpClient, mqtt: MqttPublisher
+        self, config: NotificationsConfig, contexts: ContextFinder, http: HttpClient, mqtt: MqttPublisher
     ) -> None:
         self._timeout_ms = duration_ms(config.timeout)
         self._contexts = contexts
@@ -41,7 +46,7 @@ class Notifier:
         render: Callable[[Context], Awaitable[Any]],
     ) -> None:
         tenant, endpoint = tenant_of(subscription.namespace), subscription.endpoint
-        context = await self._contexts.resolve(tenant, subscription.context_source)
+        context, context_url = await self._contexts.for_notifying(tenant, subscription.context_source)
         body: Document = {
             "id": notification.id,
             "type": "ContextSourceNotification" if notification.reason else "Notification",
@@ -67,7 +72,7 @@ class Notifier:
             if endpoint.accept == JSON_LD:  # so that each item can be passed on alone, as a query's can
                 body["data"] = [item | {"@context": context.source} for item in body["data"]]
         elif "link" not in given:
-            headers["Link"] = link_header(self._contexts.url_for(tenant, context.source))
+            headers["Link"] = link_header(context_url())
         if tenant != DEFAULT_NAMESPACE:  # 6.3.14
             headers["NGSILD-Tenant"] = tenant
         await self._transmit(endpoint, headers, body)

@@ -8,6 +8,7 @@ import random
 import uuid
 from collections import deque
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any, Final
 
 import msgspec
@@ -19,6 +20,9 @@ from headrace.twins.subscriptions.notification_log import (
     StoredRow,
     notification_id,
 )
+
+# The reason of a row that a batch request made in one of several shards. It is never sent.
+BATCH_PART: Final = "batch part"
 
 # A subscriber that keeps up hears of each commit by itself. Once this many rows wait, they are joined.
 _JOIN_FROM: Final = 4
@@ -69,7 +73,7 @@ class SubscriptionOutbox:
         self.latest_only = False
         self.bytes = 0  # of all its rows, dead letters too
         self.dead_letters: deque[NotificationRow] = deque()
-        self._log = log
+        self.log = log
         self._config = config
         self._in_flight: list[NotificationRow] = []
         self._queued: deque[NotificationRow] = deque()
@@ -91,6 +95,10 @@ class SubscriptionOutbox:
     def waiting(self) -> int:
         return len(self._queued) + bool(self._in_flight)
 
+    def upcoming(self, count: int) -> list[NotificationRow]:
+        """The first rows of those that wait."""
+        return list(islice(chain(self._in_flight, self._queued), count))
+
     def append(self, row: NotificationRow) -> None:
         self._queued.append(row)
         self.bytes += row.size
@@ -104,7 +112,7 @@ class SubscriptionOutbox:
         return sum(row.size for row in self._in_flight)
 
     async def next(self) -> Notification:
-        place, rows = self.place, await self._log.read(self._in_flight)
+        place, rows = self.place, await self.log.read(self._in_flight)
         data = _joined(rows, place.latest_only)
         if place.count:
             data = b",".join(_decode_raw(b"[%s]" % data)[place.start : place.start + place.count])
@@ -116,12 +124,12 @@ class SubscriptionOutbox:
 
     async def witness(self) -> Notification | None:
         """Another change that waits, and keeps its turn. It is chosen by chance, since any may be poison."""
-        place, rows = self.place, await self._log.read(self._in_flight)
+        place, rows = self.place, await self.log.read(self._in_flight)
         items = _decode_raw(b"[%s]" % _joined(rows, place.latest_only))[place.start :]
         if (place.count or len(items)) == 1:
             del items[0]  # the suspect itself
         if self._queued and (not items or random.random() < 0.5):
-            rows = await self._log.read([random.choice(self._queued)])
+            rows = await self.log.read([random.choice(self._queued)])
             items = _decode_raw(b"[%s]" % rows[0].data)
         if not items:
             return None
@@ -151,7 +159,7 @@ class SubscriptionOutbox:
             self._in_flight, self.place = [], OutboxCursor(place.passed)
 
     def set_aside(self, notification: Notification, refusal: str) -> None:
-        row = self._log.append(
+        row = self.log.append(
             (self.key,), notification.at_ms, notification.reason, notification.data, refusal
         )
         self.dead_letters.append(row)
@@ -164,10 +172,10 @@ class SubscriptionOutbox:
     async def redrive_dead_letter(self) -> bool:
         """The oldest. False if another took it first."""
         row = self.dead_letters[0]
-        found = await self._log.read([row])
+        found = await self.log.read([row])
         if not self.dead_letters or self.dead_letters[0] is not row:
             return False
-        self.append(self._log.append((self.key,), row.at_ms, row.reason, found[0].data))
+        self.append(self.log.append((self.key,), row.at_ms, row.reason, found[0].data))
         self.drop_dead_letter()
         return True
 
@@ -178,12 +186,12 @@ class SubscriptionOutbox:
     async def merge(self) -> None:
         """It does nothing if what waits changes while it is read."""
         rows = list(self._queued)
-        found = await self._log.read(rows)
+        found = await self.log.read(rows)
         if self.is_merge_due() and rows == list(self._queued):
             self._queued = deque()
             self._pass(rows)
             data = _joined(found, latest_only=True)
-            self.append(self._log.append((self.key,), rows[-1].at_ms, rows[0].reason, data))
+            self.append(self.log.append((self.key,), rows[-1].at_ms, rows[0].reason, data))
 
     def drop_oldest(self) -> bool:
         """A dead letter, or else a row that is neither in flight nor the newest. False if there is none."""
@@ -230,7 +238,7 @@ class SubscriptionOutbox:
 
     def _release(self, rows: list[NotificationRow]) -> None:
         self.bytes -= sum(row.size for row in rows)
-        self._log.release(rows)
+        self.log.release(rows)
 
 
 def _joined(rows: list[StoredRow], latest_only: bool) -> bytes:

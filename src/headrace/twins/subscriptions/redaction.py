@@ -14,7 +14,7 @@ from headrace.core.waiting import on_disk
 from headrace.twins.log.redaction import names_any
 from headrace.twins.subscriptions.delivery_context import DeliveryContext
 from headrace.twins.subscriptions.notification_log import StoredRow
-from headrace.twins.subscriptions.outbox import SubscriptionOutbox
+from headrace.twins.subscriptions.outbox import BATCH_PART, SubscriptionOutbox
 from headrace.twins.tenants import tenant_of
 
 _ROWS_PER_READ: Final = 32
@@ -42,11 +42,11 @@ class _Redactor:
         ids = self._ids
         if self._keys.isdisjoint(row.audience.split()) or not (ids is None or names_any(row.data, ids)):
             return row
-        items, is_empty = [], True
+        items, is_empty, has_registrations = [], True, row.reason not in ("", BATCH_PART)
         for raw in map(bytes, _decode_raw(b"[%s]" % row.data)):
             item = _decode_item(raw)
-            # A row with a reason holds registrations, and an entity's own repeats its id and its location.
-            is_chosen = ids is None or item.id in ids or bool(row.reason and names_any(raw, ids))
+            # An entity's own registration repeats its id and its location.
+            is_chosen = ids is None or item.id in ids or (has_registrations and names_any(raw, ids))
             items.append(self._tombstone(item.id) if is_chosen and not item.erased else raw)
             is_empty &= is_chosen or item.erased
         if is_empty:

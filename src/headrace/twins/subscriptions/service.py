@@ -1,33 +1,30 @@
 """Subscriptions to entities: each change is matched as it is written, and joins the same commit."""
 
-from collections.abc import Awaitable, Callable
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import replace
-from itertools import groupby
 from typing import Any, Final
 
 from headrace.twins.calls import Call
 from headrace.twins.documents import Document
-from headrace.twins.model import geojson
-from headrace.twins.model.entity import LOCATION, Entity
+from headrace.twins.model.entity import Entity
 from headrace.twins.model.errors import TooComplexQuery, TooManyResults
 from headrace.twins.model.jsonld.context import Context
 from headrace.twins.model.jsonld.resolver import Contexts
-from headrace.twins.model.ngsi_v2 import render_v2
-from headrace.twins.model.older_versions import LATEST, conformed
-from headrace.twins.model.projection import Projection
-from headrace.twins.model.rendering import Rendering, render_entity
 from headrace.twins.query.entity_query import EntityPage, EntityQuery
+from headrace.twins.subscriptions import contents, redaction
 from headrace.twins.subscriptions.catalog import Catalog
 from headrace.twins.subscriptions.delivery import SubscriptionDelivery
 from headrace.twins.subscriptions.delivery_context import DeliveryContext
-from headrace.twins.subscriptions.endpoint import GEO_JSON
 from headrace.twins.subscriptions.matching import Matcher, log_left_out
 from headrace.twins.subscriptions.notifier import Notifier
+from headrace.twins.subscriptions.other_shards import OtherShards
+from headrace.twins.subscriptions.status import DeliveryHealth
 from headrace.twins.subscriptions.subscription import DEFAULT_TRIGGERS, Subscription
-from headrace.twins.subscriptions.triggers import LAST_SCOPE
 from headrace.twins.tenants import tenant_of
 from headrace.twins.write.entities import Entities
 
+DOCUMENT_KIND: Final = "subscription"
 PERIODIC_ENTITIES_MAX: Final = 100_000
 _PERIODIC_PAGE: Final = 1000
 
@@ -44,18 +41,18 @@ class Subscriptions(Catalog):
         contexts: Contexts,
         entities: Entities,
         query: RunQuery,
+        shards: OtherShards | None = None,
     ) -> None:
-        super().__init__("subscription", delivery_context, notifier, contexts, entities)
+        super().__init__(DOCUMENT_KIND, delivery_context, notifier, contexts, entities, shards)
         self._query = query
-        matcher = Matcher(delivery_context.gate, entities.links, self._notify_all)
+        matcher = Matcher(delivery_context.gate, self._links, self._notify_all, {})
         for delivery in self:
             matcher.subscription_changed(None, delivery.subscription)
         self.listeners.append(matcher.subscription_changed)
         entities.listeners.append(matcher.entity_changed)
 
-    def describe(self, delivery: SubscriptionDelivery, context: Context, sys_attrs: bool = False) -> Document:
-        subscription = delivery.subscription
-        document = super().describe(delivery, context, sys_attrs)
+    def _document(self, subscription: Subscription, context: Context) -> Document:
+        document = super()._document(subscription, context)
         document.setdefault("notificationTrigger", list(DEFAULT_TRIGGERS))
         if "jsonldContext" not in document:  # 5.8.1.4
             tenant = tenant_of(subscription.namespace)
@@ -63,35 +60,50 @@ class Subscriptions(Catalog):
         return document
 
     def notify(self, delivery: SubscriptionDelivery, entity: Entity) -> None:
-        self._store_for([delivery], [entity])
+        contents.store_for(self.delivery_context, [delivery], [entity])
 
     async def passes(self, subscription: Subscription, entity: Entity) -> bool:
         try:
-            return await self._entities.links.complete(lambda: subscription.filters(entity))
+            return await self._links.complete(lambda: subscription.filters(entity))
         except TooComplexQuery as error:
             log_left_out(subscription, entity["id"], error)
             return False
 
+    async def redact(self, tenant: str, ids: Collection[str] | None) -> int:
+        """Take those entities, or else all, out of every shard's notifications. Returns the items."""
+        count = await self.shards.redact(tenant, ids)  # first, since they may be passing some on to this one
+        return count + await redaction.redact(self.delivery_context, tenant, ids)
+
+    async def health(self, stalled: Iterable[str]) -> tuple[DeliveryHealth, list[Subscription]]:
+        """Of all shards together, and the live subscriptions that are failing."""
+        parts = [self.delivery_context.health(stalled), *await self.shards.health()]
+        keys, now_ms = {key for part in parts for key in part.failing}, self._clock.now_ms()
+        suspects = [
+            each for each in self if each.subscription.key in keys and each.subscription.is_live(now_ms)
+        ]
+        failing = [
+            each.subscription
+            for each, status in zip(suspects, await self.statuses(suspects), strict=True)
+            if status.stats.failure is not None
+        ]
+        totals: Counter[str] = Counter()
+        for part in parts:
+            totals.update(part.totals)
+        whole = DeliveryHealth(
+            totals,
+            sum(part.backlog for part in parts),
+            sum(part.dead_letters for part in parts),
+            [each.key for each in failing],
+            list({name for part in parts for name in part.stalled}),
+        )
+        return whole, failing
+
     def _notify_all(self, subscriptions: list[Subscription], entities: list[Entity]) -> None:
         now_ms = self._clock.now_ms()
         found = (self.find(each.namespace, each.id) for each in subscriptions if each.is_live(now_ms))
-        self._store_for([delivery for delivery in found if delivery is not None], entities)
-
-    def _store_for(self, deliveries: list[SubscriptionDelivery], entities: list[Entity]) -> None:
-        """Each once for all: what any of them shows, and the location, which GeoJSON needs."""
-        owners = [(each, each.subscription.as_owner()) for each in deliveries]
-
-        def audience_of(entity: Entity) -> list[SubscriptionDelivery]:
-            return [each for each, owner in owners if self._may_see(owner, entity)]
-
-        for allowed, group in groupby(entities, audience_of):
-            alike = list(group) if allowed else []
-            hidden = _hidden([each.subscription.projection for each in allowed], alike)
-            for entity in alike:
-                if hidden:
-                    kept = {name: each for name, each in entity["attrs"].items() if name not in hidden}
-                    entity = entity | {"attrs": kept}
-                self.delivery_context.add(entity, allowed)
+        contents.store_for(
+            self.delivery_context, [delivery for delivery in found if delivery is not None], entities
+        )
 
     async def _tick(self, delivery: SubscriptionDelivery) -> None:
         subscription = delivery.subscription
@@ -106,35 +118,7 @@ class Subscriptions(Catalog):
         raise TooManyResults(f"only the first {PERIODIC_ENTITIES_MAX} entities were sent")
 
     def _may_see(self, owner: Call, item: Any) -> bool:
-        return owner.may_use("read", item | {"scope": item[LAST_SCOPE]} if LAST_SCOPE in item else item)
+        return contents.may_see(owner, item)
 
     def _render(self, subscription: Subscription, items: list[Any], context: Context) -> Any:
-        view = Rendering(
-            context,
-            "normalized" if subscription.v2 else subscription.format,
-            subscription.sys_attrs,
-            subscription.lang,
-        )
-        shown = subscription.join.apply(items, subscription.projection, subscription.linked)
-        if subscription.minor_version < LATEST:
-            shown = [conformed(entity, subscription.minor_version, context) for entity in shown]
-        if subscription.v2 is not None:
-            return [render_v2(entity, view, subscription.v2) for entity in shown]
-        rendered = [render_entity(entity, view) for entity in shown]
-        if subscription.endpoint.accept != GEO_JSON:
-            return rendered
-        wholes = items + shown[len(items) :]  # a projection may have taken the id or the location away
-        return geojson.feature_collection(
-            [
-                geojson.feature(whole.get("id", ""), document, geojson.geometry_of(whole))
-                for whole, document in zip(wholes, rendered, strict=True)
-            ]
-        )
-
-
-def _hidden(projections: list[Projection], entities: list[Entity]) -> set[str]:
-    """The attributes of these entities that none of the projections needs."""
-    if any(each.keeps_all for each in projections):
-        return set()
-    names = {name for entity in entities for name in entity["attrs"]} - {LOCATION}
-    return {name for name in names if not any(each.keeps(name) for each in projections)}
+        return contents.render(subscription, items, context)

@@ -1,7 +1,7 @@
 """Finds the compiled `Context` for what a request names. A failed load is never remembered."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Final
 from urllib.parse import quote
 
@@ -85,6 +85,11 @@ class Contexts:
         context = compile_context(source, remote, self.core.strict)
         self._remember(_key(namespace, source), _Compiled(context, entries))
         return context
+
+    async def for_notifying(self, namespace: str, source: Any) -> tuple[Context, Callable[[], str]]:
+        """With what gives its URL, since that may have to host it."""
+        context = await self.resolve(namespace, source)
+        return context, lambda: self.url_for(namespace, context.source)
 
     def link_url(self, namespace: str, context: Context) -> str:
         """One URL for the whole @context, as a `Link` header needs. It is hosted here if it has none."""

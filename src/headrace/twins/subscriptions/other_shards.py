@@ -1,0 +1,53 @@
+"""What a catalog asks of the other shards, each of which matches and delivers its own entities' changes.
+
+A single server has no others, and this class answers for that case. Its methods may raise a 503 elsewhere.
+"""
+
+from collections.abc import Collection
+from contextlib import AbstractContextManager, nullcontext
+
+from headrace.twins.calls import Write
+from headrace.twins.documents import Document
+from headrace.twins.subscriptions.links import LinkReader
+from headrace.twins.subscriptions.status import DeliveryHealth, DeliveryStatus
+
+
+class OtherShards:
+    def links(self, own: LinkReader) -> LinkReader:
+        """A reader of every shard's entities, given that of this one's."""
+        return own
+
+    def batch(self, writes: list[Write]) -> AbstractContextManager[None]:
+        """Around a batch request, so that each subscriber hears of it in one notification."""
+        return nullcontext()
+
+    async def reach(self) -> None:
+        """Before a subscription changes: returns once they are all there."""
+
+    async def settle(self) -> None:
+        """After a subscription has changed: returns once they all follow it."""
+
+    async def statuses(self, keys: list[str]) -> list[dict[str, DeliveryStatus]]:
+        """For each shard, by key. A shard leaves out the subscriptions that it has never notified."""
+        return []
+
+    async def health(self) -> list[DeliveryHealth]:
+        """Of those that are there."""
+        return []
+
+    async def retry(self, key: str) -> None:
+        """End any back-off."""
+
+    async def dead_letter_times(self, key: str, count: int) -> list[list[int]]:
+        """For each shard, when the changes in its first `count` dead letters were made."""
+        return []
+
+    async def dead_letters(self, key: str, spans: list[tuple[int, int]]) -> list[list[Document]]:
+        """For each shard, those of a span: a start and a count."""
+        return []
+
+    async def take_dead_letters(self, key: str, send_again: bool) -> int:
+        return 0
+
+    async def redact(self, tenant: str, ids: Collection[str] | None) -> int:
+        return 0
