@@ -2,56 +2,22 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from operator import itemgetter
 from typing import Any, Final
 
 from headrace.broker.broker import Broker
 from headrace.broker.message import message_from_row
 from headrace.broker.namespace import Namespace
 from headrace.broker.persistence.packing import pack, unpack
-from headrace.broker.streams.log import Log, Slice
-from headrace.broker.streams.stream import Stream
+from headrace.broker.streams.log import Slice
 from headrace.cluster.member import Member
-from headrace.cluster.transport.rpc import Handler, RpcClient
+from headrace.cluster.transport.rpc import RpcClient
 from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.twins.log import feed
-from headrace.twins.log.journal import TwinJournal
 
 BOUNDS_KIND: Final = "change-bounds"
-_NEWS_WAIT_S: Final = 5
 _NEWS_GAP_S: Final = 0.02
 _STORE_GAP_MS: Final = 1000
-
-
-def change_handlers(journal: TwinJournal, broker: Broker) -> dict[str, Handler]:
-    """The twins' side. Their own broker has the same views as a single server's."""
-    grew = asyncio.Event()
-    journal.on_batch.append(grew.set)
-
-    def log_of(namespace: str, name: str) -> Log:
-        view = broker.namespace(namespace).sources[name]
-        assert isinstance(view, Stream)
-        return view.log
-
-    async def news(end: int, edition: str) -> Any:
-        if end == journal.stored_end and edition == broker.namespaces_edition:
-            grew.clear()
-            await asyncio.wait([waiting := asyncio.ensure_future(grew.wait())], timeout=_NEWS_WAIT_S)
-            waiting.cancel()
-        namespaces = [] if edition == broker.namespaces_edition else list(broker.namespaces)
-        return journal.first_offset, journal.stored_end, broker.namespaces_edition, namespaces
-
-    async def read(namespace: str, name: str, offset: int) -> Any:
-        answer: asyncio.Future[tuple[Slice, int]] = asyncio.get_running_loop().create_future()
-        log_of(namespace, name).read(offset, lambda found, following: answer.set_result((found, following)))
-        found, following = await answer
-        return [(offset, message.as_row()) for offset, message in found], following, journal.first_offset
-
-    async def seek(namespace: str, name: str, time_ms: int) -> int:
-        answer: asyncio.Future[int] = asyncio.get_running_loop().create_future()
-        log_of(namespace, name).seek(time_ms, answer.set_result)
-        return await answer
-
-    return {"change news": news, "read changes": read, "seek changes": seek}
 
 
 class ChangeViews:
@@ -120,11 +86,13 @@ class _View:
 
     def read(self, offset: int, done: Callable[[Slice, int], None]) -> None:
         def decode(answer: Any) -> None:
-            self._views.first = max(self._views.first, answer[2])  # so that the reader sees what it missed
-            done([(each, message_from_row(row)) for each, row in answer[0]], answer[1])
+            parts, following, first = answer
+            self._views.first = max(self._views.first, first)  # so that the reader sees what it missed
+            rows = sorted((row for part in parts for row in unpack(part)), key=itemgetter(0))
+            done([(each, message_from_row(row)) for each, row in rows if each < following], following)
 
         self._views.asked.add(self)
         self._views.ask(decode, "read changes", *self._place, offset)
 
     def seek(self, time_ms: int, done: Callable[[int], None]) -> None:
-        self._views.ask(done, "seek changes", *self._place, time_ms)
+        self._views.ask(done, "seek changes", time_ms)

@@ -24,7 +24,6 @@ class ChangeStreams:
     def __init__(self, journal: TwinJournal, broker: Broker, tenants: Tenants) -> None:
         self.tenants = tenants
         self.journal = journal
-        journal.readers.floor = 0  # until the sinks have said what they need
         # Only a stream whose reader has asked for more is told of it, so idle namespaces cost nothing.
         self.asked: set[_View] = set()
         self._broker = broker

@@ -35,5 +35,5 @@ class LocalTenants:
         self._twins.tenants.add(name)
 
     async def delete(self, name: str) -> None:
-        self._twins.tenants.forget_deletions_before(self._twins.journal.first_offset)
+        self._twins.tenants.forget_deletions_before(self._twins.stream_offsets.first_offset)
         await delete_tenant(self._twins, name)

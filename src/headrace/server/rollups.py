@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from functools import partial
 
 from headrace.server.parts import Parts
-from headrace.twins.rollups.service import Rollups
+from headrace.twins.rollups.service import Rollups, StartRollup
 
 
 @contextmanager
-def running(parts: Parts) -> Iterator[None]:
-    rollups = Rollups(parts.twins.entities, parts.gate)
+def running(parts: Parts, start: StartRollup) -> Iterator[None]:
+    rollups = Rollups(parts.twins.entities, parts.gate, start)
     rollups.configure(parts.config.rollups)
     parts.reloaders.append(lambda new: partial(rollups.configure, new.config.rollups))
     try:

@@ -31,6 +31,7 @@ async def opened(
     """Its journal is replayed first, and all is flushed at the end."""
     gate = store.gate
     journal = TwinJournal(store.twin_journal(), gate)
+    journal.readers.floor = 0  # until the change streams' readers have said what they need
     async with twin_history.running(config, store, journal, head_budget) as (history, head):
         applier = Applier(EntityCache(store.entities(), gate), journal, head, tenants, gate)
         journal_maintenance = JournalMaintenance(applier, gate, config.feed)

@@ -27,6 +27,7 @@ from headrace.twins.registry.watchers import RegistrySubscriptions
 from headrace.twins.subscriptions import catalog
 from headrace.twins.subscriptions.delivery_context import DeliveryContext
 from headrace.twins.subscriptions.notifier import Notifier
+from headrace.twins.subscriptions.other_shards import OtherShards
 from headrace.twins.subscriptions.service import Subscriptions
 from headrace.twins.subscriptions.subscription import Subscription
 from headrace.wires.addresses import address_text, is_wildcard
@@ -36,7 +37,7 @@ Resource = TypeVar("Resource", Subscription, Registration)
 
 
 @asynccontextmanager
-async def running(parts: Parts, twins: Twins, api: NgsiApi) -> AsyncIterator[None]:
+async def running(parts: Parts, twins: Twins, api: NgsiApi, shards: OtherShards) -> AsyncIterator[None]:
     config, documents, entities, gate = twins.config, twins.documents, twins.entities, parts.gate
     public_url = twins.contexts.library.public_url = _public_url(parts)
     identity = BrokerIdentity(config.federation.alias, documents, parts.clock)
@@ -48,7 +49,7 @@ async def running(parts: Parts, twins: Twins, api: NgsiApi) -> AsyncIterator[Non
     twins.temporal = FederatedHistory(twins.history, forwarder)
     twins.sync_jobs = RemoteSyncJobs(documents, twins.http, gate, duration_ms(config.federation.timeout))
     if config.federation.register_entities != "off":
-        registrar = SelfRegistration(
+        registrar = twins.registrar = SelfRegistration(
             config.federation, twins.registry, twins.sync_jobs, twins.journal, public_url
         )
         entities.listeners.append(registrar.entity_changed)
@@ -63,7 +64,7 @@ async def running(parts: Parts, twins: Twins, api: NgsiApi) -> AsyncIterator[Non
         twins.contexts,
         entities,
     )
-    twins.subscriptions = Subscriptions(*shared, twins.operations.query)
+    twins.subscriptions = Subscriptions(*shared, twins.operations.query, shards)
     twins.registry_subscriptions = RegistrySubscriptions(*shared, twins.registry)
     delivery_context.log.release_unclaimed()
     forwarded = ForwardedSubscriptions(

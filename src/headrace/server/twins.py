@@ -1,6 +1,6 @@
 """Puts the context broker together, and serves it under /ngsi-ld/v1."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from headrace.api.ngsi_ld import (
@@ -15,6 +15,7 @@ from headrace.api.ngsi_ld import (
     version,
 )
 from headrace.api.ngsi_ld.common import NgsiApi
+from headrace.core.gate import Gate
 from headrace.server import receivers, rollups, twin_shard, twin_subscriptions
 from headrace.server.change_streams import ChangeStreams
 from headrace.server.namespaces import configured_namespaces
@@ -24,8 +25,12 @@ from headrace.twins.calls import LocalEntities
 from headrace.twins.erasure import Eraser
 from headrace.twins.facade import Twins
 from headrace.twins.local_history import LocalHistory, history_of
+from headrace.twins.rollups.config import RollupConfig
+from headrace.twins.rollups.service import RunningRollup, start_in_one_shard
 from headrace.twins.shard import Shard
+from headrace.twins.subscriptions.other_shards import OtherShards
 from headrace.twins.tenants import Tenants
+from headrace.twins.write.entities import Entities
 from headrace.wires.http_client import OutboundHttp
 
 _RESOURCES = (
@@ -41,12 +46,25 @@ _RESOURCES = (
 )
 
 
+class OneShard:
+    """Makes the parts that span all shards. A single server has only its home shard."""
+
+    def entities(self, home: Shard) -> LocalEntities:
+        return home.operations
+
+    def history(self, home: Shard, entities: LocalEntities) -> LocalHistory:
+        return history_of(home)
+
+    def subscriptions(self, home: Shard) -> OtherShards:
+        return OtherShards()
+
+    def start_rollup(self, config: RollupConfig, entities: Entities, gate: Gate) -> RunningRollup:
+        return start_in_one_shard(config, entities, gate)
+
+
 @asynccontextmanager
-async def running(
-    parts: Parts,
-    with_other_shards: Callable[[Shard], LocalEntities] = lambda home: home.operations,
-    with_other_history: Callable[[Shard, LocalEntities], LocalHistory] = lambda home, _: history_of(home),
-) -> AsyncIterator[None]:
+async def running(parts: Parts, sharding: OneShard | None = None) -> AsyncIterator[None]:
+    sharding = sharding or OneShard()
     config, store, http = parts.config.twins, parts.store, OutboundHttp(parts.access.outbound_refusal)
     documents = store.documents()
     contexts = open_contexts(
@@ -61,15 +79,17 @@ async def running(
     async with AsyncExitStack() as stack:
         stack.push_async_callback(http.close)
         home = await stack.enter_async_context(twin_shard.opened(config, store, documents, tenants))
-        local = with_other_shards(home)
-        twins = parts.twins = Twins(home, local, with_other_history(home, local), contexts, http)
+        local = sharding.entities(home)
+        twins = parts.twins = Twins(home, local, sharding.history(home, local), contexts, http)
         ChangeStreams(home.journal, parts.broker, tenants)
         api = NgsiApi(parts.router, twins, parts.audit)
         for resource in _RESOURCES:
             resource.add_routes(api)
-        await stack.enter_async_context(twin_subscriptions.running(parts, twins, api))
+        await stack.enter_async_context(
+            twin_subscriptions.running(parts, twins, api, sharding.subscriptions(home))
+        )
         stack.enter_context(twin_shard.ageing(home))
-        stack.enter_context(rollups.running(parts))
+        stack.enter_context(rollups.running(parts, sharding.start_rollup))
         stack.enter_context(receivers.running(parts))
         twins.snapshots.start()
         stack.push_async_callback(twins.snapshots.stop)

@@ -22,7 +22,6 @@ from headrace.twins.query.documents import read_parameters
 from headrace.twins.query.entity_query import Selector
 from headrace.twins.receivers.service import Receivers
 from headrace.twins.sharding import HOME
-from headrace.twins.subscriptions import redaction as notification_redaction
 
 _log = logging.getLogger(__name__)
 
@@ -129,12 +128,13 @@ class Eraser:
         erased.entities = sum(each.entities for each in deleted)
         erased.histories = sum(each.histories for each in deleted)
         erased.snapshot_copies = await self._delete_copies(tenant, ids)
-        erased.notifications = await notification_redaction.redact(
-            twins.subscriptions.delivery_context, tenant, chosen
-        )
+        erased.notifications = await twins.subscriptions.redact(tenant, chosen)
         erased.notifications += self._receivers.erase(tenant, chosen)
         twins.entity_maps.forget(tenant, chosen)
-        return [each.before for each in deleted]
+        before = [each.before for each in deleted]
+        if twins.registrar is not None:  # it has only now withdrawn the entities of other shards
+            before[HOME] = twins.journal.next_offset
+        return before
 
     async def _purge(self, erased: Erased) -> Erased:
         """Erasures that waited for the lock go first, and one rewriting then serves them all."""

@@ -7,6 +7,7 @@ from headrace.twins.calls import LocalEntities, Operations
 from headrace.twins.entity_maps import EntityMaps
 from headrace.twins.history.operations import TemporalOperations
 from headrace.twins.local_history import LocalHistory
+from headrace.twins.log.offsets import JournalOffsets, StreamOffsets
 from headrace.twins.model.jsonld.resolver import Contexts
 from headrace.twins.outbound import HttpClient
 from headrace.twins.shard import Shard
@@ -14,6 +15,7 @@ from headrace.twins.snapshots.service import Snapshots
 
 if TYPE_CHECKING:
     from headrace.twins.federation.forwarder import Forwarder
+    from headrace.twins.federation.self_registration import SelfRegistration
     from headrace.twins.federation.sync_jobs import RemoteSyncJobs
     from headrace.twins.registry.registry import Registry
     from headrace.twins.registry.watchers import RegistrySubscriptions
@@ -27,6 +29,7 @@ class Twins:
     registry_subscriptions: "RegistrySubscriptions"
     sync_jobs: "RemoteSyncJobs"
     forwarder: "Forwarder"
+    registrar: "SelfRegistration | None" = None
 
     def __init__(
         self, home: Shard, local: LocalEntities, history: LocalHistory, contexts: Contexts, http: HttpClient
@@ -41,6 +44,7 @@ class Twins:
         self.documents = home.documents
         self.tenants = home.tenants
         self.journal = home.journal
+        self.stream_offsets: StreamOffsets = JournalOffsets(home.journal)
         self.history, self.corrections, self.retention, self.erasures = history
         self.entities = home.entities
         self.readings = home.readings

@@ -15,10 +15,11 @@ async def delete_tenant(twins: Twins, name: str) -> None:
         twins.snapshots.drop_tenant(name)
         for part in (twins.subscriptions, twins.registry_subscriptions, twins.registry):
             part.drop_namespace(name)  # first, so that nobody is notified of each entity
+        await twins.subscriptions.shards.settle()
         await twins.local.empty_tenant(call)
         await Contents(twins).erase(name)
         for entry in library.visible(name):
             if entry.namespace == name:
                 library.remove(entry)
         await on_disk(twins.gate)
-        twins.tenants.remove(name, twins.journal.stored_end)
+        twins.tenants.remove(name, await twins.stream_offsets.end())

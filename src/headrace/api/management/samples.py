@@ -117,26 +117,21 @@ def route_samples(routes: Iterable[RouteRow]) -> list[Sample]:
 async def twin_samples(twins: Twins, stalls: Stalls, write_holds: Iterable[str]) -> list[Sample]:
     shards = await twins.local.counts()
     entities = sum(shard.entities.get(tenant, 0) for tenant in twins.tenants for shard in shards)
-    delivery_context = twins.subscriptions.delivery_context
-    deliveries, totals = list(twins.subscriptions), delivery_context.totals
-    now_ms = twins.gate.clock.now_ms()
-    failing = [
-        each.subscription
-        for each in deliveries
-        if each.stats.failure is not None and each.subscription.is_live(now_ms)
-    ]
+    health, failing = await twins.subscriptions.health(stalls.stalled("subscription"))
+    totals = health.totals
     registrations = [
         (tenant, each) for tenant in twins.tenants for each in twins.registry.in_namespace(tenant)
     ]
     return [
         *(("alarm", (reason,), 1) for reason in write_holds),
-        *(("link_stalled", (kind, ""), len(stalls.stalled(kind))) for kind in ("subscription", "federation")),
+        ("link_stalled", ("subscription", ""), len(health.stalled)),
+        ("link_stalled", ("federation", ""), len(stalls.stalled("federation"))),
         ("entities", (), entities),
         ("twin_changes_total", (), sum(shard.changes for shard in shards)),
         ("entity_writes_total", (), sum(shard.writes for shard in shards)),
         ("ngsi_ld_writes_total", (), twins.write_requests),
         ("readings_in_future_total", (), sum(shard.readings_ahead for shard in shards)),
-        ("subscriptions", (), len(deliveries)),
+        ("subscriptions", (), sum(1 for _ in twins.subscriptions)),
         ("subscriptions_failing", (), len(failing)),
         *(("needs_attention", ("subscription", each.namespace), 1) for each in failing),
         *(
@@ -146,13 +141,9 @@ async def twin_samples(twins: Twins, stalls: Stalls, write_holds: Iterable[str])
         ),
         ("notifications_total", (), totals["sent"]),
         ("notification_failures_total", (), totals["failed"]),
-        ("notification_backlog", (), sum(each.outbox.waiting for each in deliveries)),
+        ("notification_backlog", (), health.backlog),
         ("registrations", (), len(registrations)),
         ("dropped_total", ("twins", "notification_backlog_full"), totals["backlog_full"]),
         ("dropped_total", ("twins", "notification_withheld"), totals["withheld"]),
-        (
-            "link_dead_letters",
-            ("subscription", ""),
-            sum(len(each.outbox.dead_letters) for each in delivery_context.deliveries),
-        ),
+        ("link_dead_letters", ("subscription", ""), health.dead_letters),
     ]

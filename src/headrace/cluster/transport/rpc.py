@@ -9,6 +9,7 @@ from typing import Any, Final
 
 from headrace.cluster.member import Member
 from headrace.cluster.transport.channel import Channel, Frame
+from headrace.core.errors import Unavailable
 from headrace.core.gate import Gate
 from headrace.core.waiting import on_disk
 from headrace.wires.http.errors import HttpError
@@ -46,7 +47,7 @@ class RpcClient:
     async def call(self, name: str, *arguments: object) -> Any:
         """Raises the handler's `HttpError`, or `UnitUnavailable`."""
         if not self.is_open:
-            await self.wait_until_open()
+            await self._wait_until_open()
         assert self._channel is not None
         if len(self._answers) >= _OUTSTANDING_MAX:
             raise UnitUnavailable(f"{_OUTSTANDING_MAX} requests are waiting for {self._unit} already")
@@ -68,8 +69,7 @@ class RpcClient:
                 return await self.call(name, *arguments)
             await asyncio.sleep(RETRY_GAP_S)
 
-    async def wait_until_open(self) -> None:
-        """Raises `UnitUnavailable`."""
+    async def _wait_until_open(self) -> None:
         try:
             async with asyncio.timeout(_WAIT_FOR_OWNER_S):
                 while not self.is_open:
@@ -107,6 +107,8 @@ def serve_rpc(
             result = await handlers[name](*arguments)
         except HttpError as error:
             refusal = [error.status, error.detail, error.headers]
+        except Unavailable as error:
+            refusal = [503, str(error), {}]
         except Exception:
             _log.exception("the call %s failed", name)
             refusal = [500, "the server failed; its log has the cause"]

@@ -14,15 +14,18 @@ from headrace.cluster.routes.readings import ShardWrites
 from headrace.cluster.traces import NotificationSteps, StepReports
 from headrace.cluster.transport.outbox_relay import Outbox
 from headrace.cluster.transport.rpc import Handler, UnitUnavailable
-from headrace.cluster.twins import service
+from headrace.cluster.twins import listeners, service
 from headrace.cluster.twins.callers import CallerDecoder
 from headrace.cluster.twins.client import Shards
 from headrace.cluster.twins.distribution import distribute
 from headrace.cluster.twins.hosting import join_cluster
+from headrace.cluster.twins.rollups import MergedRollup
 from headrace.cluster.twins.sharded_entities import ShardedEntities
 from headrace.cluster.twins.sharded_history import sharded_history
+from headrace.cluster.twins.subscriptions.coordinator import RemoteShards
 from headrace.cluster.twins.tenants import TENANTS_HELD
 from headrace.core.errors import Unavailable
+from headrace.core.gate import Gate
 from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.routes.lookup.reads import selected
 from headrace.server import twins
@@ -33,11 +36,13 @@ from headrace.twins.calls import LocalEntities
 from headrace.twins.local_history import LocalHistory
 from headrace.twins.model.entity import find_instance
 from headrace.twins.model.errors import Conflict
+from headrace.twins.rollups.config import RollupConfig
 from headrace.twins.shard import Shard
 from headrace.twins.sharding import HOME
+from headrace.twins.write.entities import Entities
 
 
-class Coordinator:
+class Coordinator(twins.OneShard):
     # These are there once it runs.
     shards: Shards
     service: service.ShardService  # of the home shard
@@ -54,9 +59,7 @@ class Coordinator:
         member, records = self.member, parts.broker.namespace(DEFAULT_NAMESPACE)
         async with AsyncExitStack() as stack:
             await distribute(parts.config.twins, self._store, member.nats.metadata.partitions)
-            await stack.enter_async_context(
-                twins.running(parts, self._with_other_shards, self._with_other_history)
-            )
+            await stack.enter_async_context(twins.running(parts, self))
             refusals = Outbox(records, BROKER, member.roster.own.leases[TWINS])
             stack.callback(refusals.close)
             member.keep_open(BROKER, f"{effects.SERVICE} {TWINS}", refusals.connect)
@@ -64,7 +67,10 @@ class Coordinator:
             await stack.enter_async_context(announcing(parts, to_broker))
             home, follow_alarm = parts.twins.home, parts.twins.alarms.follow
             self.writes = ShardWrites(member, HOME, home, records, to_broker.refuse, follow_alarm)
-            self.writes.on_traced.append(NotificationSteps(parts.twins, StepReports(member)).written)
+            steps = NotificationSteps(parts.twins.subscriptions.delivery_context, StepReports(member))
+            self.writes.on_traced.append(steps.written)
+            following = listeners.in_coordinator(member, parts, self.shards, self.service, steps)
+            self._stream_handlers = stack.enter_context(following)
             stack.callback(self.writes.close)
             self.writes.start()
             lookup_service = lookups.LookupService(home.entities, parts.gate)
@@ -73,16 +79,27 @@ class Coordinator:
             yield
 
     def handlers(self) -> dict[str, Handler]:
-        return {service.CALL: self.service.answer, TENANTS_HELD: self._add_tenants, "look up": self._look_up}
+        return {
+            service.CALL: self.service.answer,
+            TENANTS_HELD: self._add_tenants,
+            "look up": self._look_up,
+            **self._stream_handlers,
+        }
 
-    def _with_other_shards(self, home: Shard) -> ShardedEntities:
+    def entities(self, home: Shard) -> ShardedEntities:
         self.service = service.ShardService(home.tenants, CallerDecoder())
         self.shards = Shards(self.member, self.parts.access, self.service)
         join_cluster(home, self.service, self.shards)
         return ShardedEntities(self.shards, home)
 
-    def _with_other_history(self, home: Shard, entities: LocalEntities) -> LocalHistory:
+    def history(self, home: Shard, entities: LocalEntities) -> LocalHistory:
         return sharded_history(self.shards, home, self._store, entities)
+
+    def subscriptions(self, home: Shard) -> RemoteShards:
+        return RemoteShards(self.member, self.shards, home)
+
+    def start_rollup(self, config: RollupConfig, entities: Entities, gate: Gate) -> MergedRollup:
+        return MergedRollup(self.member, self.shards, config, entities, gate)
 
     async def _add_tenants(self, names: list[str]) -> list[str]:
         """Returns those that it has now. One that is being deleted has to wait."""

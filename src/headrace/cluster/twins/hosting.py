@@ -3,6 +3,8 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from msgspec import structs
+
 from headrace.access.service import Access
 from headrace.broker.broker import Broker
 from headrace.cluster.leases import TWINS
@@ -12,6 +14,7 @@ from headrace.cluster.routes.effects import OutboxOutlets
 from headrace.cluster.routes.readings import ShardWrites
 from headrace.cluster.traces import StepReports
 from headrace.cluster.transport.rpc import RpcClient
+from headrace.cluster.twins import listeners
 from headrace.cluster.twins.callers import CallerDecoder
 from headrace.cluster.twins.client import Shards, unit_of
 from headrace.cluster.twins.distribution import until_distributed
@@ -19,6 +22,7 @@ from headrace.cluster.twins.entity_handlers import EntityHandlers
 from headrace.cluster.twins.format_1_outbox import empty_format_1_outbox
 from headrace.cluster.twins.history_handlers import HistoryHandlers
 from headrace.cluster.twins.service import ShardService
+from headrace.cluster.twins.subscriptions.shard import SharedSubscriptions
 from headrace.cluster.twins.tenants import ShardTenants
 from headrace.config.schema import Config
 from headrace.core.settings import DEFAULT_NAMESPACE
@@ -26,6 +30,7 @@ from headrace.server import twin_shard
 from headrace.server.namespaces import configured_namespaces
 from headrace.storage.postgres.backend import PostgresBackend
 from headrace.twins.history.budget import HeadBudget
+from headrace.twins.log.config import FeedConfig
 from headrace.twins.query.search import QueryRunner
 from headrace.twins.shard import Shard
 
@@ -48,6 +53,9 @@ class ShardProcess:
         self.shards = Shards(member, access)
         self.coordinator = RpcClient(member, TWINS)
         self.steps = StepReports(member)
+        self.subscriptions = SharedSubscriptions(
+            member, self.shards, config().twins.notifications, access, self.steps
+        )
         self.callers = CallerDecoder()
         self.runner = QueryRunner()
         self.head_budget = HeadBudget()
@@ -96,15 +104,17 @@ async def hosting(
         lambda: process.access.is_open,
     )
     async with AsyncExitStack() as stack:
+        # Its journal keeps what the index of the change streams still names, and no more.
+        settings = structs.replace(config.twins, feed=FeedConfig(bytes_max=0))
         opened = twin_shard.opened(
-            config.twins, store, store.documents(), tenants, process.runner, process.head_budget
+            settings, store, store.documents(), tenants, process.runner, process.head_budget
         )
         hosted = HostedShard(process, store, broker, outlets, await stack.enter_async_context(opened))
         process.hosted[hosted.number] = hosted
         process.share_memory()
         stack.callback(process.share_memory)
         stack.callback(process.hosted.pop, hosted.number)
-        # What follows its changes starts here, before anything changes an entity.
+        await stack.enter_async_context(listeners.in_shard(hosted))
         stack.enter_context(twin_shard.ageing(hosted.shard))
         stack.callback(member.spawn(tenants.keep_telling(process.coordinator)).cancel)
         stack.callback(hosted.lookups.reads.close)

@@ -40,6 +40,7 @@ class RoutesWorker(Worker):
                 await asyncio.gather(*map(self._rebalance, range(member.nats.metadata.partitions)))
         finally:
             await asyncio.gather(*map(self._stop, list(self._running)))
+            await self._process.subscriptions.close()
             if self._readers is not None:
                 self._readers.close()
 

@@ -10,7 +10,6 @@ import msgspec
 
 from headrace.api.management.framework import ManagementApi
 from headrace.api.management.openapi import document
-from headrace.cluster.change_streams import change_handlers
 from headrace.cluster.leases import BROKER, TWINS
 from headrace.cluster.node.gateway import HttpRpcHandler
 from headrace.cluster.transport.rpc import Handler, RpcClient, serve_rpc
@@ -22,7 +21,6 @@ from headrace.server import access, assembly, http, resources
 from headrace.server.management import manage_twins
 from headrace.server.namespaces import LocalTenants
 from headrace.server.parts import Parts
-from headrace.server.sink_holds import JournalKeeper
 
 _log = logging.getLogger(__name__)
 
@@ -79,10 +77,4 @@ def _handlers(parts: Parts, broker: RpcClient) -> dict[str, Handler]:
         "add tenant": tenants.add,
         "delete tenant": delete_tenant,
     }
-    holds: dict[str, Handler] = {"hold changes": JournalKeeper(parts).hold}
-    return (
-        management
-        | HttpRpcHandler(parts.http).handlers
-        | change_handlers(parts.twins.journal, parts.broker)
-        | holds
-    )
+    return management | HttpRpcHandler(parts.http).handlers

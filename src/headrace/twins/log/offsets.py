@@ -9,10 +9,6 @@ class StreamOffsets(Protocol):
     @property
     def first_offset(self) -> int: ...
 
-    @property
-    def next_offset(self) -> int:
-        """It may be a moment behind."""
-
     async def end(self) -> int:
         """Every change that was committed before the call has a lower offset."""
 
@@ -24,10 +20,6 @@ class JournalOffsets:
     @property
     def first_offset(self) -> int:
         return self._journal.first_offset
-
-    @property
-    def next_offset(self) -> int:
-        return self._journal.next_offset
 
     async def end(self) -> int:
         return self._journal.stored_end

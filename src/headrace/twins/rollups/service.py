@@ -26,7 +26,7 @@ def start_in_one_shard(config: RollupConfig, entities: Entities, gate: Gate) -> 
 
 
 class Rollups:
-    def __init__(self, entities: Entities, gate: Gate, start: StartRollup = start_in_one_shard) -> None:
+    def __init__(self, entities: Entities, gate: Gate, start: StartRollup) -> None:
         self._entities = entities
         self._gate = gate
         self._start = start

@@ -21,7 +21,7 @@ _WARN_EVERY_MS: Final = 60_000
 class ResultWriter:
     def __init__(self, rollup: Rollup, entities: Entities, gate: Gate) -> None:
         self.config = rollup.config
-        self._rollup = rollup
+        self.rollup = rollup
         self._entities = entities
         self._gate = gate
         self._warn_from_ms = 0
@@ -44,7 +44,7 @@ class ResultWriter:
                     self._write(group)
                     work_s += time.thread_time() - began_s
                 except (NgsiError, DamagedRow, ValueError) as error:
-                    self._rollup.due.pop(group, None)
+                    self.rollup.due.pop(group, None)
                     self._warn(quoted(group.twin_id), error)
             await on_disk(self._gate)
         return work_s
@@ -52,8 +52,8 @@ class ResultWriter:
     def _write(self, group: Group) -> None:
         entities = self._entities
         cached, at = entities.for_write(self.config.namespace, group.twin_id), entities.now()
-        before = cached.entity(self._rollup.names)
-        fragment = self._rollup.results(group, before, at)
+        before = cached.entity(self.rollup.names)
+        fragment = self.rollup.results(group, before, at)
         if fragment is None:
             return
         after = edits.created(fragment, at) if before is None else edits.appended(before, fragment, at)[0]

@@ -53,7 +53,7 @@ class Catalog(ABC):
         shards: OtherShards | None = None,
     ) -> None:
         self.shards = shards or OtherShards()
-        self.listeners: list[Listener] = []
+        self.listeners: list[Listener] = [self.shards.subscription_changed]
         self._kind = kind
         self.delivery_context = delivery_context
         self._clock = delivery_context.gate.clock

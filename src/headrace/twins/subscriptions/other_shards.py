@@ -1,6 +1,6 @@
 """What a catalog asks of the other shards, each of which matches and delivers its own entities' changes.
 
-A single server has no others, and this class answers for that case. Its methods may raise a 503 elsewhere.
+A single server has no others, and this class answers for that case. Others may raise `Unavailable`.
 """
 
 from collections.abc import Collection
@@ -10,12 +10,16 @@ from headrace.twins.calls import Write
 from headrace.twins.documents import Document
 from headrace.twins.subscriptions.links import LinkReader
 from headrace.twins.subscriptions.status import DeliveryHealth, DeliveryStatus
+from headrace.twins.subscriptions.subscription import Subscription
 
 
 class OtherShards:
     def links(self, own: LinkReader) -> LinkReader:
         """A reader of every shard's entities, given that of this one's."""
         return own
+
+    def subscription_changed(self, before: Subscription | None, after: Subscription | None) -> None:
+        """Within the commit that stores it."""
 
     def batch(self, writes: list[Write]) -> AbstractContextManager[None]:
         """Around a batch request, so that each subscriber hears of it in one notification."""

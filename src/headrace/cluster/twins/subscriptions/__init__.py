@@ -1,0 +1,1 @@
+"""Subscriptions in a cluster. The coordinator defines them, and each shard notifies of its own entities."""
