@@ -5,16 +5,19 @@ and then each entity's chunks and its record. Each step is committed as a whole 
 shard 0, so after a kill the work begins again with what is left there.
 """
 
+import asyncio
 import math
+from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Final, TypeVar
+from typing import Final, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
 from headrace.twins.history.blocks import Block, data_with_key
+from headrace.twins.history.columns import Array
 from headrace.twins.history.rewriting import Rewriter, with_data
 from headrace.twins.history.store import (
     NUMBERS_PER_SHARD,
@@ -34,6 +37,18 @@ _CHUNKS_PER_STEP: Final = 256
 _PAGES_PER_STEP: Final = 48
 
 
+class _Owners(NamedTuple):
+    """The keys of all series in order, and the shard of each."""
+
+    keys: Array
+    shards: Array
+
+    def shards_of(self, keys: Array) -> Array:
+        """A deleted series stays in shard 0, which frees it."""
+        places = self.keys.searchsorted(keys, "right") - 1
+        return np.where(self.keys[places] == keys, self.shards[places], 0)
+
+
 class HistoryDistribution:
     """The head of shard 0 must be flushed, and no shard may be running."""
 
@@ -42,7 +57,6 @@ class HistoryDistribution:
         self._stores = stores
         self._shard_of = shard_of
         self._states: list[ShardState] = []
-        self._shards_by_key = np.zeros(0, np.int64)  # a deleted series stays, and shard 0 frees it
 
     async def run(self, report: Callable[[int, int], None]) -> None:
         """`report` is told how much is done, and of how much."""
@@ -52,18 +66,17 @@ class HistoryDistribution:
             state.last_key = max(state.last_key, shard * NUMBERS_PER_SHARD + unsharded.last_key)
             state.last_block = max(state.last_block, shard * NUMBERS_PER_SHARD + unsharded.last_block)
             store.apply(Update(state))
-        self._shards_by_key = np.zeros(unsharded.last_key + 1, np.uint8)
-        place: Place | None = "", ""
-        while place is not None:
-            place = await self._read(partial(self._note_shards, after=place))
+        owners = await self._owners()
         batches = await self._read(lambda reader: reader.batches())
-        done, total = 0, sum(each.series for each in batches) + int(np.count_nonzero(self._shards_by_key))
+        done, total = 0, sum(each.series for each in batches) + int(np.count_nonzero(owners.shards))
         for batch in batches:
             unsharded.last_block += 1
-            move = partial(self._move_pages, batch=batch.batch, staying_batch=unsharded.last_block)
+            move = partial(
+                self._move_pages, owners=owners, batch=batch.batch, staying_batch=unsharded.last_block
+            )
             while series := await self._step(move):
                 report(done := done + series, total)
-        place = "", ""
+        place: Place | None = "", ""
         while place is not None:
             place, series = await self._step(partial(self._move_entities, after=place))
             report(done := done + series, total)
@@ -83,17 +96,27 @@ class HistoryDistribution:
             store.apply(update)
         return result
 
-    def _note_shards(self, reader: HistoryReader, after: Place) -> Place | None:
-        records = reader.entities_after(*after, _ENTITIES_PER_STEP)
-        for namespace, record in records:
-            self._shards_by_key[_keys_of(record)] = self._shard_of(namespace, record.id)
-        return (records[-1][0], records[-1][1].id) if records else None
+    async def _owners(self) -> _Owners:
+        keys, shards = array("q", [0]), array("B", [0])
 
-    def _move_pages(self, rewriters: list[Rewriter], batch: int, staying_batch: int) -> int:
+        def add_some(reader: HistoryReader, after: Place) -> Place | None:
+            records = reader.entities_after(*after, _ENTITIES_PER_STEP)
+            for namespace, record in records:
+                keys.extend(own := _keys_of(record))
+                shards.extend([self._shard_of(namespace, record.id)] * len(own))
+            return (records[-1][0], records[-1][1].id) if records else None
+
+        place: Place | None = "", ""
+        while place is not None:
+            place = await self._read(partial(add_some, after=place))
+        order = await asyncio.to_thread(np.argsort, keys)
+        return _Owners(np.asarray(keys)[order], np.asarray(shards)[order])
+
+    def _move_pages(self, rewriters: list[Rewriter], owners: _Owners, batch: int, staying_batch: int) -> int:
         """Some of that batch. Returns how many series they had, which is 0 once there are none."""
         pages = rewriters[0].reader.pages_of([batch], _PAGES_PER_STEP)
         columns = rewriters[0].take(pages).ordered()
-        shards = self._shards_by_key[columns.keys]
+        shards = owners.shards_of(columns.keys)
         for shard in np.unique(shards).tolist():
             own, first = columns[shards == shard], shard * NUMBERS_PER_SHARD
             rewriters[shard].add_pages(
@@ -108,12 +131,12 @@ class HistoryDistribution:
         leaving = [
             (name, record, shard) for name, record in records if (shard := self._shard_of(name, record.id))
         ]
-        keys = [key for _, record, _ in leaving for key in _keys_of(record)]
+        shards = {key: shard for _, record, shard in leaving for key in _keys_of(record)}
         tier_keys = {key for _, record, _ in leaving for _, _, key in record.tiers}
-        chunks = reader.chunks_of(keys, Bounds(), _CHUNKS_PER_STEP) if keys else []
+        chunks = reader.chunks_of(list(shards), Bounds(), _CHUNKS_PER_STEP) if shards else []
         rewriters[0].discard(chunks)
         for info, data in with_data(reader, chunks):
-            shard = int(self._shards_by_key[info.key_min])
+            shard = shards[info.key_min]
             key = shard * NUMBERS_PER_SHARD + info.key_min
             moved = data if info.key_min in tier_keys else data_with_key(data, key)
             rewriters[shard].update.added.append(Block(info.with_key(key), moved))
@@ -121,7 +144,7 @@ class HistoryDistribution:
             return after, 0
         for namespace, record, shard in leaving:
             rewriters[shard].update.entities[namespace, record.id] = _moved(record, shard * NUMBERS_PER_SHARD)
-        return (records[-1][0], records[-1][1].id) if records else None, len(keys)
+        return (records[-1][0], records[-1][1].id) if records else None, len(shards)
 
 
 def _keys_of(record: EntityHistory) -> list[int]:
