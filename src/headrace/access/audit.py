@@ -1,7 +1,7 @@
-"""The audit log: who did what, from where. Each event is a line of the log, and joins the next commit.
+"""The audit log: who did what, from where. Each event is logged, and stored in the next commit.
 
-Events fall into categories, each with its own room in the store and its own allowance for a minute. So a
-flood of one kind neither pushes out another nor slows the server: what is beyond the allowance is counted.
+Each category of event has its own size limit and its own allowance per minute. So a flood in one category
+neither evicts another nor slows the server: events beyond the allowance are only counted.
 """
 
 import logging
@@ -28,7 +28,8 @@ _DATA: Final = (
     *("subscription", "registration", "context", "snapshot"),
 )
 _KEEPING_VERBS: Final = ("create", "set", "pause", "resume", "retry")  # these delete no data
-# How many events are kept one by one in a minute: for each user, or of logins for all users together.
+# How many events are stored singly in a minute: for each user, or for all users together in the case of
+# logins.
 _ALLOWANCES: Final[dict[Category, int]] = {
     "administration": 1000,
     "deletion": 300,
@@ -73,12 +74,13 @@ class AuditLog:
         self.events_max = events_max
         self._store = store
         self._clock = clock
-        # By category and user. All users' logins are under "", since a fleet has too many to compare.
+        # By category and user. All logins are under the user "", since a fleet has too many users to compare.
         self._kept: dict[Category, dict[str, deque[_Kept]]] = {category: {} for category in _ALLOWANCES}
         self._sizes: Counter[Category] = Counter()
         self._next_number = 0
-        self._spent: dict[Hashable, int] = {}  # of each allowance, in this period
-        self._counting: dict[Hashable, _Kept] = {}  # the events that stand for later ones in this period
+        self._spent: dict[Hashable, int] = {}  # how much of each allowance is used in this period
+        # The events whose `count` takes in their repeats in this period.
+        self._counting: dict[Hashable, _Kept] = {}
         self._timer: Timer | None = None
         for number, record in sorted((int(key), value) for key, value in store.restored(RECORD_KIND).items()):
             self._next_number = number
@@ -108,7 +110,8 @@ class AuditLog:
     def record_login(self, category: Category, user: str, wire: str, peer: str, detail: str = "") -> None:
         """A user's repeats from one address are counted in the first event of that minute."""
         same = (category, user, wire, peer.rpartition(":")[0], detail)
-        # Guesses at made-up names must not hide those at real ones, nor wrong passwords a lock-out.
+        # Separate allowances, so that attempts at unknown names cannot hide those at real ones, and wrong
+        # passwords cannot hide a lock-out.
         allowance = (category, bool(user), detail if category == "refused-login" else "")
         action = "login.refuse" if category == "refused-login" else "login.accept"
         event = AuditEvent(self._clock.now_ms(), category, action)
@@ -120,7 +123,7 @@ class AuditLog:
             self._count(allowance, event)
 
     def end_period(self) -> None:
-        """Store and log what was counted. It runs by itself each minute, and is owed at a stop."""
+        """Stores and logs the counted repeats. It runs each minute, and must also be called at shutdown."""
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
@@ -143,7 +146,10 @@ class AuditLog:
             self._counting[key] = self._keep(event)
 
     def _keep(self, event: AuditEvent) -> _Kept:
-        """Room is made by the user with the most events, so that a busy one pushes out only its own."""
+        """Stores an event.
+
+        The user with the most events loses the oldest, so a busy user evicts only their own.
+        """
         kept, by_user = self._remember(event), self._kept[event.category]
         self._write(kept)
         while self._sizes[event.category] > self.events_max:

@@ -1,4 +1,4 @@
-"""Turns what a client shows into a principal: a password, an API key, a JWT, a certificate or nothing."""
+"""Turns a client's credentials into a principal: a password, an API key, a JWT, a certificate or none."""
 
 import asyncio
 import hashlib
@@ -49,19 +49,22 @@ class Authenticator:
         done: Callable[[Login | LockedOut | None], None],
         busy: Callable[[str], None],
     ) -> None:
-        """Calls one of the two, at once or later."""
+        """Calls `done` with the result, or `busy` if it cannot be checked now.
+
+        The call may come at once or later.
+        """
         access, clock = self._access, self._access.clock
         if access.is_open:
             done(Login(access, Ticket(OPEN, credentials.user or credentials.certificate_name)))
             return
-        # An unknown name may be a secret in the wrong field, and a stranger has no end of them to log.
+        # Unknown names are not logged: one may be a secret in the wrong field, and there is no limit to them.
         name = credentials.user if credentials.user in access.users.by_name else ""
         address = credentials.peer.rpartition(":")[0]
         # Unknown names are counted like known ones, or a lock-out would tell which exist.
         source = (address, hash(credentials.user))
         due_ms = clock.monotonic_ms() + REFUSAL_MS
         failures_max = access.config.login_failures_per_minute_max
-        is_barred = self._failures.count(source) >= failures_max
+        is_locked_out = self._failures.count(source) >= failures_max
 
         def checked(login: Login | None) -> None:
             wire, peer = credentials.wire, credentials.peer
@@ -73,7 +76,7 @@ class Authenticator:
                 return
             self.refused += 1
             self._failures.count(source, 1)
-            locked_out = LockedOut(self._failures.seconds_left()) if is_barred and login is None else None
+            locked_out = LockedOut(self._failures.seconds_left()) if is_locked_out and login is None else None
             cause = _LOCKED_OUT if locked_out else "wrong credentials" if login is None else "no roles"
             self._audit.record_login(
                 "refused-login", name if login is None else login.name, wire, peer, cause
@@ -81,7 +84,7 @@ class Authenticator:
             clock.call_later(max(due_ms - clock.monotonic_ms(), 0), lambda: done(locked_out))
 
         try:
-            self._identify(credentials, is_barred, checked, busy)
+            self._identify(credentials, is_locked_out, checked, busy)
         except Busy as error:
             busy(str(error))
 
@@ -91,56 +94,58 @@ class Authenticator:
             task.cancel()
 
     def _identify(
-        self, shown: Credentials, is_barred: bool, done: Checked, busy: Callable[[str], None]
+        self, credentials: Credentials, is_locked_out: bool, done: Checked, busy: Callable[[str], None]
     ) -> None:
-        access, secret = self._access, shown.password
+        access, secret = self._access, credentials.password
         users, key = access.users, hash_api_key(secret)
-        user = users.by_name.get(shown.user)
-        if not access.has_logins or not (shown.user or secret or shown.certificate_name):
-            done(Login(access, Ticket(ANONYMOUS, "", shown.client_id)))
+        user = users.by_name.get(credentials.user)
+        if not access.has_logins or not (credentials.user or secret or credentials.certificate_name):
+            done(Login(access, Ticket(ANONYMOUS, "", credentials.client_id)))
         elif not secret:
-            done(self._by_certificate(shown))
-        elif (owner := users.by_key.get(key)) is not None and shown.user in ("", owner.name):
-            done(Login(access, Ticket(USER, owner.name, shown.client_id), key))
+            done(self._by_certificate(credentials))
+        elif (owner := users.by_key.get(key)) is not None and credentials.user in ("", owner.name):
+            done(Login(access, Ticket(USER, owner.name, credentials.client_id), key))
         elif access.config.oidc is not None and looks_like_token(secret):
-            task = asyncio.create_task(self._by_token(shown, done, busy))
+            task = asyncio.create_task(self._by_token(credentials, done, busy))
             self._token_checks.add(task)
             task.add_done_callback(self._token_checks.discard)
-        elif user is None or is_barred:  # only passwords can be guessed
+        # A lock-out applies only to passwords, since keys and tokens cannot be guessed.
+        elif user is None or is_locked_out:
             done(None)
         else:
-            self._by_password(user, shown, done)
+            self._by_password(user, credentials, done)
 
-    def _by_certificate(self, shown: Credentials) -> Login | None:
-        name = shown.certificate_name
-        if not name or shown.user not in ("", name):
+    def _by_certificate(self, credentials: Credentials) -> Login | None:
+        name = credentials.certificate_name
+        if not name or credentials.user not in ("", name):
             return None
         user = self._access.users.by_name.get(name)
         way = USER if user is not None and user.certificate else CERTIFICATE
-        return Login(self._access, Ticket(way, name, shown.client_id), CERTIFICATE)
+        return Login(self._access, Ticket(way, name, credentials.client_id), CERTIFICATE)
 
-    def _by_password(self, user: User, shown: Credentials, done: Checked) -> None:
-        access, ticket = self._access, Ticket(USER, user.name, shown.client_id)
+    def _by_password(self, user: User, credentials: Credentials, done: Checked) -> None:
+        access, ticket = self._access, Ticket(USER, user.name, credentials.client_id)
 
         def verdict(is_right: bool) -> None:
             proof = user.password_hash or user.password or ""
-            holds = is_right and access.is_proof_of(user.name, proof)  # it may have changed during the check
+            # The password may have changed during the check.
+            holds = is_right and access.is_proof_of(user.name, proof)
             if holds and user.name not in access.users.configured and is_imported(proof):
-                self._passwords.rehash(proof, shown.password, partial(access.upgrade_hash, user))
+                self._passwords.rehash(proof, credentials.password, partial(access.upgrade_hash, user))
             done(Login(access, ticket, proof) if holds else None)
 
         if user.password_hash is not None:
             is_device = not access.policy(ticket).manages
-            self._passwords.check(user.password_hash, shown.password, is_device, verdict)
+            self._passwords.check(user.password_hash, credentials.password, is_device, verdict)
         elif user.password is not None:
             right, given = (
-                hashlib.sha256(each).digest() for each in (user.password.encode(), shown.password)
+                hashlib.sha256(each).digest() for each in (user.password.encode(), credentials.password)
             )
             verdict(hmac.compare_digest(right, given))
         else:
             done(None)
 
-    async def _by_token(self, shown: Credentials, done: Checked, busy: Callable[[str], None]) -> None:
+    async def _by_token(self, credentials: Credentials, done: Checked, busy: Callable[[str], None]) -> None:
         access, oidc = self._access, self._access.config.oidc
         if oidc is None:
             done(None)
@@ -148,12 +153,14 @@ class Authenticator:
         if self._tokens is None or self._tokens.config != oidc:
             self._tokens = Tokens(oidc, self._fetch, access.clock)
         try:
-            claims = await self._tokens.check(shown.password)
+            claims = await self._tokens.check(credentials.password)
         except Busy as error:
             busy(str(error))
             return
         if claims is None or oidc != access.config.oidc:
             done(None)
         else:
-            ticket = Ticket(TOKEN, claims.user, shown.client_id, " ".join(access.known_roles(claims.roles)))
+            ticket = Ticket(
+                TOKEN, claims.user, credentials.client_id, " ".join(access.known_roles(claims.roles))
+            )
             done(Login(access, ticket, repr(oidc), claims.expires_ms))

@@ -1,4 +1,4 @@
-"""A secret that outlives the process but not the machine's uptime, and so is on no disk."""
+"""A secret in shared memory. It survives a restart of the process but not a reboot, and is never on disk."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ _SECRET_BYTES: Final = 32
 
 
 def boot_secret(folder: Path = SHARED_MEMORY) -> bytes | None:
-    """One for each system user. None without such a folder, or if anyone else could know the secret."""
+    """The system user's secret. None if the folder is missing, or if another user could read the file."""
     path = folder / f"headrace-{os.geteuid()}.secret"
     try:
         if not os.path.lexists(path):
@@ -27,7 +27,7 @@ def boot_secret(folder: Path = SHARED_MEMORY) -> bytes | None:
 
 
 def _create(path: Path) -> None:
-    """It appears whole, and of two processes that start together the first wins."""
+    """Creates the file atomically. If two processes start together, the first one wins."""
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=path.name) as draft:
         draft.write(secrets.token_bytes(_SECRET_BYTES))
         draft.flush()
@@ -36,5 +36,5 @@ def _create(path: Path) -> None:
 
 
 def _open_plainly(path: str, flags: int) -> int:
-    """Anyone may write to the folder, and could leave a link or a pipe under this name."""
+    """Anyone may write to the folder, and could have put a symbolic link or a pipe under this name."""
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)

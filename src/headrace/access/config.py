@@ -231,7 +231,7 @@ class AccessConfig(Settings, frozen=True):
 
 
 def require_safe_url(url: str) -> None:
-    """Whoever could change the keys on their way here could log in as anyone."""
+    """Keys must come over TLS, since anyone who could change them in transit could log in as any user."""
     parts = urlsplit(url)
     if parts.scheme != "https" and not (parts.scheme == "http" and is_loopback(parts.hostname or "")):
         raise ValueError(f"{url!r} must be an https URL")

@@ -40,7 +40,7 @@ class UserEdit(Struct, rename="camel", forbid_unknown_fields=True, omit_defaults
         return ", ".join(f"{name}: {change}" for name, change in changes.items() if change is not None)
 
     def password_hash(self) -> str | None:
-        """Slow."""
+        """The hash to store. Hashing is slow, so call it in a thread."""
         if self.imported_hash is not None:
             if self.password is not None or not is_password_hash(self.imported_hash):
                 raise UserError("give a password, or else a hash of Argon2, Mosquitto or RabbitMQ")

@@ -1,6 +1,6 @@
 """A permission on only some entities of its types: those with certain ids, or in certain scopes.
 
-It never counts where a whole type is asked about, so whatever does not look at the entity refuses.
+It is ignored by checks on a whole type, so an operation that does not check each entity is refused.
 """
 
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ from headrace.access import patterns
 @dataclass(frozen=True)
 class EntityGrant:
     types: tuple[str, ...]
-    ids: tuple[str, ...]  # none is any
-    scopes: tuple[str, ...]  # none is any. Each starts with a slash.
+    ids: tuple[str, ...]  # empty means any id
+    scopes: tuple[str, ...]  # each starts with a slash; empty means any scope
     denied_types: tuple[str, ...] = ()
 
     def covers_type(self, name: str) -> bool:

@@ -1,4 +1,4 @@
-"""Which addresses the server may call on a client's say-so. It judges addresses, never names."""
+"""Which addresses the server may call at a client's request. It checks IP addresses, never host names."""
 
 import re
 from collections.abc import Iterable
@@ -40,13 +40,16 @@ class OutboundPolicy:
         allowed = [(rule, True) for text in allow for rule in parse_rule(text)]
         denied = [(rule, False) for text in deny for rule in parse_rule(text)]
         self._otherwise = not allowed
-        # The narrowest first, and of two alike the denial.
+        # The narrowest rule comes first, and a denial before an allowance of the same width.
         self._rules = sorted(
             allowed + denied, key=lambda each: (-each[0].network.prefixlen, each[0].port is None, each[1])
         )
 
     def refusal(self, host: str, port: int, guards_loopback: bool = False) -> str | None:
-        """Why an IP address may not be called, or None. A guarded loopback is not covered by `*`."""
+        """Why an IP address may not be called, or None.
+
+        With `guards_loopback`, `*` does not allow loopback.
+        """
         address = _destination(ip_address(host.partition("%")[0]))
         if address.is_link_local or address in _METADATA:
             return f"{address} is a link-local or metadata address, and those are never called"

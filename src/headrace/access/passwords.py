@@ -1,8 +1,9 @@
-"""Checks passwords off the loop, and each right one only once.
+"""Verifies passwords in threads, and caches each correct one.
 
-A password that Argon2 has verified is remembered as a fast hash, salted with the Argon2 hash. Those of
-devices also go into a file, so that a fleet that returns after a restart waits for no hashing at all.
-They are keyed by a secret that is not in the data folder, without which no guess can be tried on them.
+A password that Argon2 has verified is cached as a fast hash, salted with the Argon2 hash. Those of devices
+are also written to a file, so that a fleet that reconnects after a restart waits for no hashing. The fast
+hashes are keyed by a secret outside the data folder, so a copy of the file is of no use for guessing
+passwords.
 """
 
 import asyncio
@@ -43,7 +44,7 @@ class Passwords:
     def __init__(self, cache: LoginCache | None, hashes_in_use: Iterable[str]) -> None:
         self._file = file = None if cache is None else cache.file
         self._secret = secrets.token_bytes(32) if cache is None else cache.secret
-        self._verified: dict[str, str] = {}  # fast hashes, by the name of the slow one
+        self._verified: dict[str, str] = {}  # fast hashes, by the `_name` of the Argon2 hash
         self._waiting: dict[tuple[str, str], list[Verdict]] = {}
         self._waiting_by_name: Counter[str] = Counter()
         self._threads = ThreadPoolExecutor(min(max((os.cpu_count() or 1) - 1, 1), 8), "headrace-passwords")
@@ -91,13 +92,16 @@ class Passwords:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     def _name(self, password_hash: str) -> str:
-        """Keyed too, so that lines written under another secret are dropped and lock nobody out."""
+        """The cache key of a hash.
+
+        It depends on the secret, so lines from another secret are just ignored.
+        """
         return hmac.digest(self._secret, f"name {password_hash}".encode(), "sha256").hex()[:32]
 
     def _verify(self, password_hash: str, password: bytes, line: str) -> bool:
         is_right = password_matches(password_hash, password)
         if is_right and line and self._file is not None:
-            with contextlib.suppress(OSError):  # it only saves time
+            with contextlib.suppress(OSError):  # the file is only a cache
                 _write(self._file, "a", line)
         return is_right
 

@@ -1,4 +1,7 @@
-"""The patterns of permissions. An `allow` must cover all that is asked for; a `deny` need only touch it."""
+"""Pattern matching for permissions.
+
+An `allow` must cover all that is asked for; a `deny` need only overlap it.
+"""
 
 import re
 from typing import Final
@@ -10,7 +13,11 @@ _UNUSABLE: Final = re.compile(r"[/+#*]|^$")
 
 
 def filled(pattern: str, values: dict[str, str], is_topic: bool, is_denial: bool) -> str | None:
-    """A value that could widen an `allow` voids it. In a `deny`, such a value stands for anything."""
+    """Fills in `{user}` and `{client}`.
+
+    A value that is empty or holds a wildcard or a slash could widen the pattern. An `allow` is then void
+    (None), and in a `deny` the rest of the pattern becomes a wildcard.
+    """
     for found in _PLACEHOLDER.finditer(pattern):
         if _UNUSABLE.search(values[found[1]]):
             if not is_denial:

@@ -1,4 +1,4 @@
-"""What a set of roles comes to for one user. Nothing is allowed that no permission allows."""
+"""The permissions that a set of roles gives one user. Whatever no permission allows is refused."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -32,7 +32,7 @@ _COMMANDS: Final[dict[str, tuple[Verb, str]]] = {
 
 @dataclass(frozen=True)
 class ProtectedNames:
-    """Names on the broker that are doors to something else, and so need its permission too."""
+    """Topics and streams that give access to something else, and so need the permission for that too."""
 
     command_filters: tuple[str, ...] = ()
     change_streams: tuple[str, ...] = ()
@@ -44,8 +44,8 @@ class PermissionRule(NamedTuple):
     namespaces: tuple[str, ...]
     kind: Kind
     patterns: tuple[str, ...]
-    own_patterns: tuple[str, ...]  # those of them that held a placeholder
-    own_names: tuple[str, ...]  # what was filled in there
+    own_patterns: tuple[str, ...]  # those of `patterns` that held a placeholder
+    own_names: tuple[str, ...]  # the values that were filled in for the placeholders
     dollar_topics: bool = True
 
     def patterns_for(self, name: str) -> tuple[str, ...]:
@@ -59,7 +59,7 @@ class AccessPolicy:
         self, roles: Sequence[Role], guards: ProtectedNames, user: str = "", client: str = ""
     ) -> None:
         self.rules = tuple(_rules(roles, {"user": user, "client": client}))
-        # Each with the rule that would allow its types whole.
+        # The grants on some entities, each with the rule that would allow all entities of its types.
         self._narrowed = tuple(_narrowed_rules(roles, {"user": user, "client": client}))
         self._grants: dict[tuple[Verb, str], tuple[EntityGrant, ...]] = {}
         self.guards = guards
@@ -71,7 +71,7 @@ class AccessPolicy:
         self._answers_max = _REMEMBERED_PERSONAL if is_personal(roles) else _REMEMBERED_SHARED
 
     def includes(self, other: "AccessPolicy") -> bool:
-        """Whether it allows all that `other` does. When in doubt, it says no."""
+        """Whether it allows all that `other` does. It returns False where that cannot be proved."""
         if self.unrestricted or other.unrestricted:
             return self.unrestricted
         if self.guards != other.guards:
@@ -136,7 +136,7 @@ class AccessPolicy:
         return ReadableFilter(tuple(sorted(left)), tuple(sorted(denied)))
 
     def may_have_private_queues(self, namespace: str) -> bool:
-        """They need no permission, so only a denial that names them takes them away."""
+        """Private queues need no permission, so only a denial of `amq.gen-*` forbids them."""
         rules = self._rules_for("configure", namespace, "queue")
         return not any(rule.is_denial and SERVER_NAMED + patterns.EVERY in rule.patterns for rule in rules)
 
@@ -273,7 +273,7 @@ def _narrowed_rules(
         for permission in (each for each in role.permissions if each.is_for_some_entities):
             types, ids = fill(permission.entity_types or (patterns.EVERY,)), fill(permission.entity_ids)
             scopes = tuple(filter(_SCOPE_CHARACTERS.fullmatch, fill(permission.scopes)))
-            # A name that voids all the patterns of a list must not turn that list into "any".
+            # If the user's name voided every pattern of a list, the empty list must not come to mean "any".
             if types and bool(ids) == bool(permission.entity_ids) and bool(scopes) == bool(permission.scopes):
                 verbs = _verbs(permission, "entityType")
                 rule = PermissionRule(False, verbs, fill(permission.namespaces), "entityType", types, (), ())
@@ -292,7 +292,8 @@ def _rules(roles: Iterable[Role], values: dict[str, str]) -> Iterable[Permission
         for permission in role.permissions:
             denies = bool(permission.deny)
             namespaces = fill(permission.namespaces, False, denies)
-            # Only by its name, since `exchanges: ["*"]` is not meant to open every queue.
+            # The default exchange must be named outright, since `exchanges: ["*"]` is not meant to open every
+            # queue.
             is_on_default = DEFAULT_EXCHANGE in permission.exchanges
             if (fits or denies) and is_on_default and "write" in (permission.deny or permission.allow):
                 yield PermissionRule(denies, ("send",), namespaces, "queue", (patterns.EVERY,), (), ())

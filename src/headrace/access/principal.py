@@ -1,4 +1,4 @@
-"""The one question that every way in asks: may this user do this to that?"""
+"""The authorization check that every protocol and API uses: may this user do this to that resource?"""
 
 from collections.abc import Callable
 from typing import Final, Literal
@@ -7,12 +7,11 @@ from headrace.access.entity_grants import EntityGrant
 from headrace.access.readable import ReadableFilter
 from headrace.access.sender import Sender
 
-# `read` is looking. `consume` is taking messages from a queue or a `$share` group, so that others miss them.
-# `send` is the part of writing to a queue that goes through the default exchange.
+# `read` only looks. `consume` takes messages from a queue or a `$share` group, so that others miss them.
 Verb = Literal["read", "consume", "write", "send", "configure"]
 Kind = Literal["topic", "queue", "exchange", "entityType", "device", "management"]
 
-# Is told why a login no longer holds.
+# Called with the reason when a login is revoked.
 OnRevoked = Callable[[str], None]
 
 OPEN: Final = "open"
@@ -21,7 +20,7 @@ SERVER_NAMED: Final = "amq.gen-"
 
 
 class Principal:
-    """A user who has logged in. This one, for a server with no users, may do anything."""
+    """A user who has logged in. This base class allows everything, and serves a server with no users."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -38,7 +37,7 @@ class Principal:
         return True
 
     def readable(self, verb: Verb, namespace: str, topic_filter: str) -> ReadableFilter:
-        """What is left of a filter that `may` refuses as a whole."""
+        """The parts that it may read of a filter which `may` refuses as a whole."""
         return ReadableFilter()
 
     def may_have_private_queues(self, namespace: str) -> bool:
@@ -49,15 +48,18 @@ class Principal:
         return ()
 
     def ticket(self) -> list[str]:
-        """What `Access.principal` rebuilds it from, later or in another process. It holds no secret."""
+        """The data from which `Access.principal` rebuilds it, later or in another process.
+
+        It holds no secret.
+        """
         return [OPEN, self.name, "", ""]
 
     def sender(self, namespace: str, wire: str, peer: str) -> Sender:
-        """What its messages carry."""
+        """The identity that is attached to the messages that it publishes."""
         return Sender("", (), wire, peer)
 
     def watch(self, on_revoked: OnRevoked) -> None:
-        """For whatever outlasts a request. By the time of the call, `may` gives the new answers."""
+        """Has `on_revoked` called when the login is revoked. By then, `may` follows the new permissions."""
 
     def unwatch(self, on_revoked: OnRevoked) -> None:
-        """Owed for each `watch`."""
+        """Must be called once for each `watch`."""

@@ -15,7 +15,7 @@ class ReadableFilter(NamedTuple):
         return _covered(topic, self.allowed) and not _covered(topic, self.denied)
 
     def includes(self, other: "ReadableFilter") -> bool:
-        """When in doubt, it says no."""
+        """Whether it admits all that `other` does. It returns False where that cannot be proved."""
         return all(_covered(each, self.allowed) for each in other.allowed) and all(
             _covered(each, other.denied) for each in self.denied
         )

@@ -60,11 +60,11 @@ class Sender:
     __slots__ = ("_stored", "peer", "scope", "ticket", "user", "wire")
 
     def __init__(self, user: str, ticket: tuple[str, ...] = (), wire: str = "", peer: str = "") -> None:
-        self.user = user  # whose producer marks it uses. Empty on a server with no users
+        self.user = user  # whose producer marks it uses; empty on a server with no users
         self.ticket = ticket  # for `Access.principal`
         self.wire = wire
         self.peer = peer
-        self.scope: WriteScope | None = None  # None may speak for any device
+        self.scope: WriteScope | None = None  # None means that it may speak for any device
         self._stored: bytes | None = None
 
     def limit_to(self, scope: WriteScope | None) -> None:
@@ -92,6 +92,6 @@ def stored_sender(stored: bytes) -> Sender:
 
 
 def _device_position(levels: list[str], with_site: bool) -> int:
-    """In a topic of the Unified Namespace. 0 for any other topic."""
+    """The index of the device's level in a topic of the Unified Namespace, or 0 for any other topic."""
     position = 2 if with_site else 1
     return position if levels[0] == _UNS_ROOT and len(levels) > position else 0

@@ -1,7 +1,7 @@
-"""The users and rules in force, and the principals that were made from them.
+"""The users and roles in force, and the principals that were made from them.
 
-A login holds only while its proof is good and it has lost no permission. After any change, whoever
-watches a login that no longer holds is told, and disconnects it.
+A login is valid only while its secret is unchanged and it has lost no permission. After any change, the
+watcher of each login that is no longer valid is called, and disconnects it.
 """
 
 from collections.abc import Callable
@@ -37,7 +37,7 @@ class Ticket(NamedTuple):
 
 class Login(Principal):
     def __init__(self, access: "Access", ticket: Ticket, proof: str = "", expires_ms: int = 0) -> None:
-        """`proof` is which of a user's secrets was shown."""
+        """`proof` identifies which of the user's secrets was used to log in."""
         self.name = ticket.name
         self.origin = ticket
         self.proof = proof
@@ -52,7 +52,7 @@ class Login(Principal):
         self.unrestricted = policy.unrestricted
 
     def gain(self, policy: AccessPolicy) -> None:
-        """Follow a policy that includes the present one."""
+        """Switches to a policy that allows at least what the present one does."""
         self.follow(policy)
         if self._sender is not None:
             self._sender[1].limit_to(policy.scope(self._sender[0]))
@@ -135,7 +135,7 @@ class Access:
         self._changed()
 
     def upgrade_hash(self, before: User, password_hash: str) -> None:
-        """The password is the same, so whoever has logged in with it stays."""
+        """Replaces an imported hash with Argon2. The password is the same, so existing logins stay valid."""
         user = self.users.by_name.get(before.name)
         if user is None or user.name in self.users.configured or user.password_hash != before.password_hash:
             return
@@ -155,12 +155,15 @@ class Access:
         self._changed()
 
     def outbound_refusal(self, address: str, port: int) -> str | None:
-        """What listens on loopback often trusts its callers. Our own MQTT listener asks for a login."""
+        """Loopback is guarded, since local services often trust their callers.
+
+        Our own MQTT listener is exempt.
+        """
         guards_loopback = not self.is_open and not self._is_own_mqtt(address, port)
         return self._outbound.refusal(address, port, guards_loopback)
 
     def principal(self, ticket: list[str]) -> Principal:
-        """With the rights that its owner has now, which for a removed user are none."""
+        """Rebuilds a principal with the permissions that its user has now. A removed user has none."""
         return Login(self, Ticket(*ticket))
 
     def roles_of(self, ticket: Ticket) -> tuple[str, ...]:
@@ -172,7 +175,7 @@ class Access:
         user = self.users.by_name.get(ticket.name)
         if ticket.way == USER:
             return () if user is None else user.roles
-        if user is not None:  # nobody else may pass for one of our own users
+        if user is not None:  # a certificate or token may not use the name of a local user
             return ()
         if ticket.way == CERTIFICATE:
             return config.certificate_roles

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 Fetch = Callable[[str], Awaitable[bytes]]  # raises `OSError`
 
 TOKEN_BYTES_MAX: Final = 16_384
-# No shared secrets: the key set is public, so anyone could sign with one that is made from it.
+# No HMAC algorithms: the key set is public, so anyone could sign with a secret that is made from it.
 _ALGORITHMS: Final = (
     *(kind + size for kind in ("RS", "PS", "ES") for size in ("256", "384", "512")),
     "EdDSA",
@@ -109,9 +109,10 @@ class Tokens:
                 require_safe_url(url)
             keys = jwt.PyJWKSet.from_dict(msgspec.json.decode(await self._fetch(url), type=dict)).keys
             self._keys = [key for key in keys if key.key_type != "oct" and key.public_key_use != "enc"]
-        except Exception as error:  # a malformed set fails in PyJWT in any way, and a login waits for us
+        # PyJWT raises many kinds of error for a malformed set, and a login is waiting.
+        except Exception as error:
             log.warning("cannot fetch the OIDC key set, so the keys that are known stay in use: %s", error)
-            # Logins with a known key wait for the next attempt only once in five minutes.
+            # Try again in five minutes. Until then, logins with a known key do not wait for a fetch.
             self._fetched_ms = self._clock.monotonic_ms() - _KEYS_FRESH_MS + 300_000
         else:
             self._fetched_ms = self._clock.monotonic_ms()

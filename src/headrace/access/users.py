@@ -11,7 +11,7 @@ RECORD_KIND = "user"
 
 
 def key_id(key_hash: str) -> str:
-    """What an API key is called by, since the key itself is shown only once."""
+    """The id by which an API key is listed and revoked, since the key itself is shown only once."""
     return key_hash[:8]
 
 
@@ -45,7 +45,8 @@ class Users:
 
     def replace_hash(self, user: User, password_hash: str) -> None:
         user = msgspec.structs.replace(user, password_hash=password_hash)
-        self._store.put(user.name, msgspec.json.encode(user))  # first, since a worker's copy refuses it
+        # first, since a cluster worker's read-only store raises here.
+        self._store.put(user.name, msgspec.json.encode(user))
         self.by_name[user.name] = user
         self.by_key |= dict.fromkeys(user.api_key_hashes, user)
 

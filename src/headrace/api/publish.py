@@ -89,5 +89,5 @@ def hand_over(call: ManagementCall, namespace: Namespace, exchange: Exchange, me
 async def wait_for_room(namespace: Namespace) -> None:
     """A message is taken, but its answer waits, to slow the publisher."""
     flow, room = namespace.runtime.flow, asyncio.Event()
-    if flow.pressed and flow.hold(room.set):
+    if flow.has_backpressure and flow.hold(room.set):
         await room.wait()

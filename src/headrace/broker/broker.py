@@ -20,7 +20,7 @@ from headrace.core.gate import Gate
 from headrace.core.settings import DEFAULT_NAMESPACE
 
 _NAMESPACE_KIND: Final = "namespace"
-_TIDY_EVERY_MS: Final = 3_600_000
+_CLEAN_UP_EVERY_MS: Final = 3_600_000
 
 
 class Broker:
@@ -28,30 +28,33 @@ class Broker:
         self.runtime = Runtime(gate, journal, config)
         self.namespaces: dict[str, Namespace] = {}
         self.on_new_namespace: list[Callable[[Namespace], None]] = []
-        # Each removes what its part keeps in a namespace, yielding after each thing.
+        # Each listener removes what its part keeps in a namespace, and yields after each removal.
         self.on_emptying: list[Callable[[Namespace], Iterator[None]]] = []
         self.on_deleted_namespace: list[Callable[[str], object]] = []
-        self.namespaces_edition = secrets.token_hex(8)  # changes whenever one is made or deleted
-        self._tidying: Timer | None = None
+        self.namespaces_revision = secrets.token_hex(8)  # changes whenever a namespace is created or deleted
+        self._clean_up_timer: Timer | None = None
         self._recover(journal)
         for name in (DEFAULT_NAMESPACE, *config.named_namespaces()):
             self.namespace(name)
 
     def namespace(self, name: str) -> Namespace:
-        """The namespace of that name, made if it is new. For clients, look in `namespaces` instead."""
+        """The namespace of that name, created if it is new.
+
+        A client's lookup must use `namespaces` instead.
+        """
         namespace = self.namespaces.get(name)
         if namespace is None:
             records = Records(self.runtime.journal_writer, name)
             delay_log = self.runtime.new_logs()
             records.put(_NAMESPACE_KIND, "", pack(delay_log))
             namespace = self.namespaces[name] = Namespace(self.runtime, name, records, delay_log)
-            self.namespaces_edition = secrets.token_hex(8)
+            self.namespaces_revision = secrets.token_hex(8)
             for listener in self.on_new_namespace:
                 listener(namespace)
         return namespace
 
     def emptying(self, name: str) -> Iterator[None]:
-        """Removes one thing from a namespace at each step, so that other work can come between."""
+        """Empties a namespace one item at a time, so that other work can run between the steps."""
         namespace = self.namespaces.get(name)
         if namespace is None:
             return
@@ -73,7 +76,7 @@ class Broker:
             yield
 
     def delete_namespace(self, name: str) -> None:
-        """Close its connections first."""
+        """The caller must close the namespace's connections first."""
         for _ in self.emptying(name):
             pass
         namespace = self.namespaces.pop(name, None)
@@ -91,24 +94,24 @@ class Broker:
         namespace.fan_outs.clear()
         namespace.records.delete(_NAMESPACE_KIND, "")
         namespace.records.close()
-        self.namespaces_edition = secrets.token_hex(8)
+        self.namespaces_revision = secrets.token_hex(8)
         for listener in self.on_deleted_namespace:
             listener(name)
 
     def start(self) -> None:
-        """Let delays and expiries fall due. Call it once sessions and routes have their bindings back."""
+        """Starts the timers of delays and expiries. Call it once sessions and routes are bound again."""
         self.runtime.running = True
         for namespace in self.namespaces.values():
             namespace.fan_outs.start()
             namespace.publishing.delayed.watch_expiry()
             for source in list(namespace.sources.values()):
                 source.configure(source.options)
-        self._tidying = self.runtime.clock.call_later(_TIDY_EVERY_MS, self._tidy)
+        self._clean_up_timer = self.runtime.clock.call_later(_CLEAN_UP_EVERY_MS, self._clean_up)
 
     def stop(self) -> None:
         self.runtime.running = False
-        if self._tidying is not None:
-            self._tidying.cancel()
+        if self._clean_up_timer is not None:
+            self._clean_up_timer.cancel()
 
     def _recover(self, journal: BrokerJournal) -> None:
         runtime = self.runtime
@@ -127,12 +130,12 @@ class Broker:
             runtime.policies.restore(name, records)
             self.namespaces[name] = Namespace(runtime, name, records, delay_log)
             recover(self.namespaces[name], logs)
-        for leftovers in logs.values():  # what transient queues had paged out
+        for leftovers in logs.values():  # pages that transient queues wrote before the restart
             for log in leftovers:
                 runtime.journal_writer.remove_pages(log, 0, NEVER)
 
-    def _tidy(self) -> None:
+    def _clean_up(self) -> None:
         for namespace in self.namespaces.values():
             namespace.publishing.producers.forget_idle()
             namespace.retained.forget_expired()
-        self._tidying = self.runtime.clock.call_later(_TIDY_EVERY_MS, self._tidy)
+        self._clean_up_timer = self.runtime.clock.call_later(_CLEAN_UP_EVERY_MS, self._clean_up)

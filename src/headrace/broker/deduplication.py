@@ -1,7 +1,8 @@
 """The idempotent producer: a high-water mark for each user and producer id, committed with its messages.
 
-A mark that was made without a login belongs to nobody. A user's first publish under that id starts from
-a copy of it, so resends are still recognised once a server has users, and no user can move it.
+A mark that was made without a login has no owner. A user's first publish under that producer id starts from a
+copy of it. So resends are still recognised after a server gains users, and no user can change the unowned
+mark.
 """
 
 import logging
@@ -21,7 +22,8 @@ _KIND: Final = "producer"
 _OWNED_KIND: Final = "user-producer"
 _DAY_MS: Final = 86_400_000
 _NONE: Final = -1
-# A resend repeats a run of messages and then passes the mark. These say when it is taken to be stuck.
+# A normal resend repeats some messages and then passes the mark. A producer that goes beyond one of these
+# limits counts as stuck: it has probably restarted its sequence numbers.
 _STUCK_AFTER_DUPLICATES: Final = 1000
 _STUCK_AFTER_MS: Final = 60_000
 _STUCK_BEHIND: Final = 1_000_000
@@ -33,7 +35,8 @@ class ProducerState:
 
     def __init__(self, mark: int, refused: int, seen_ms: int) -> None:
         self.mark = mark
-        self.refused = refused  # a sequence that must be sent again before any later one is taken
+        # A refused sequence number, which must be resent before any later one is accepted.
+        self.refused = refused
         self.seen_ms = seen_ms
         self.duplicates = 0  # since its last new message
         self.duplicates_since_ms = 0
@@ -46,7 +49,7 @@ class ProducerState:
 class Producers:
     def __init__(self, runtime: Runtime, records: Records) -> None:
         self.by_key: dict[ProducerKey, ProducerState] = {}
-        self.stuck = 0  # how many send nothing but duplicates
+        self.stuck = 0  # how many producers send nothing but duplicates
         self._runtime = runtime
         self._records = records
         self._counts: dict[str, int] = {}  # by user
@@ -63,7 +66,7 @@ class Producers:
             self._remember((both[: int(length)], both[int(length) :]), ProducerState(mark, refused, seen_ms))
 
     def find(self, key: ProducerKey) -> ProducerState:
-        """A new producer is remembered only once it is passed to one of the three methods below."""
+        """A producer that is new is only stored by `accept`, `refuse` or `note_duplicate`."""
         producer = self.by_key.get(key)
         if producer is not None:
             return producer
@@ -104,7 +107,7 @@ class Producers:
             self._log_stuck(key, producer, sequence, now_ms)
 
     def check_room(self, keys: set[ProducerKey]) -> None:
-        """All of `keys` are one user's."""
+        """Raises `LimitReached` if these keys, which all belong to one user, would pass a limit."""
         new = [key for key in keys if key not in self.by_key]
         if not new:
             return
@@ -117,9 +120,10 @@ class Producers:
             raise LimitReached(f"a user may have {limit} producer ids; see broker.producersPerUserMax")
 
     def reset(self, key: ProducerKey) -> None:
-        """The producer's next message is taken, whatever its sequence."""
+        """Makes the producer's next message be accepted, whatever its sequence number."""
         self.forget(key)
-        if ("", key[1]) in self.by_key:  # it would start from that mark again
+        # Store an empty mark, or the producer would start from the unowned one again.
+        if ("", key[1]) in self.by_key:
             self._save(key, ProducerState(_NONE, _NONE, 0), self._runtime.clock.now_ms())
 
     def forget(self, key: ProducerKey) -> None:

@@ -1,4 +1,4 @@
-"""Holds publishers back, while consumers go on draining."""
+"""Back-pressure: pauses publishers while consumers go on draining."""
 
 from collections.abc import Callable
 from typing import Final
@@ -12,8 +12,9 @@ _LARGE_BYTES: Final = 1 << 20
 
 class FlowControl:
     def __init__(self, gate: Gate) -> None:
-        self.pressed = False  # whether `hold` would hold; cheap to test after each read
-        self.body_bytes_max = _NO_LIMIT  # the largest that the disk has room for; below 0 once it is full
+        self.has_backpressure = False  # whether `hold` would pause a publisher; cheap to test after each read
+        # The largest body that the disk has room for; below 0 once the disk is full.
+        self.body_bytes_max = _NO_LIMIT
         self._gate = gate
         self._waiting_for_disk: list[Action] = []
         self._alarms: dict[str, None] = {}
@@ -25,7 +26,7 @@ class FlowControl:
         return list(self._alarms)
 
     def hold(self, resume: Action) -> bool:
-        """For whoever has just published. True means: publish no more until `resume` is called."""
+        """Call it after publishing. True means that the caller must pause until `resume` is called."""
         wait_for_room = self._wait_for_room
         self._forget_pressure()
         if self._alarms:
@@ -36,20 +37,20 @@ class FlowControl:
             return False
         return True
 
-    def press(self, wait_for_room: Callable[[Action], None]) -> None:
-        """The message that is being published went somewhere that is too full."""
+    def apply_backpressure(self, wait_for_room: Callable[[Action], None]) -> None:
+        """Pauses the current publisher, because its message went to a destination that is too full."""
         if self._wait_for_room is None:
             self._gate.last(self._forget_pressure)
         self._wait_for_room = wait_for_room
-        self.pressed = True
+        self.has_backpressure = True
 
     def set_alarm(self, reason: str, raised: bool) -> None:
-        """While any alarm (such as "low on disk") is raised, every publisher is held."""
+        """While any alarm (such as "low on disk") is raised, every publisher is paused."""
         if raised:
             self._alarms[reason] = None
         else:
             self._alarms.pop(reason, None)
-        self.pressed = bool(self._alarms) or self._wait_for_room is not None
+        self.has_backpressure = bool(self._alarms) or self._wait_for_room is not None
         if not self._alarms:
             held, self._held = self._held, []
             for resume in held:
@@ -63,18 +64,21 @@ class FlowControl:
                 self._gate.soon(resume)
 
     def waits_for_disk(self, resume: Action) -> bool:
-        """For the broker's own work that grows the store. True means: stop until `resume` is called."""
+        """Call it before background work that grows the store. True means: wait until `resume` is called."""
         if self.body_bytes_max < 0:
             self._waiting_for_disk.append(resume)
         return self.body_bytes_max < 0
 
     def take_disk_room(self, size: int) -> None:
-        """A publisher is held only after its publish, so without this new connections could fill the disk."""
+        """Refuses a body that the disk has no room for.
+
+        Back-pressure only starts after a publish, so without this check new connections could fill the disk.
+        """
         if size > self.body_bytes_max:
             raise LimitReached(f"the server's disk has no room for {size} more bytes")
-        if size >= _LARGE_BYTES:  # many may be complete at once, before the disk is looked at again
+        if size >= _LARGE_BYTES:  # many large bodies may arrive before the free space is measured again
             self.body_bytes_max -= size
 
     def _forget_pressure(self) -> None:
         self._wait_for_room = None
-        self.pressed = bool(self._alarms)
+        self.has_backpressure = bool(self._alarms)

@@ -39,19 +39,20 @@ class Message:
         origin: str = "",
         properties: Properties | None = None,
     ) -> None:
-        self.topic = topic  # in MQTT's spelling, whichever wire it came by
+        self.topic = topic  # in MQTT's spelling, whichever protocol it came by
         self.body = body
-        self.time_ms = time_ms  # when the broker took it
+        self.time_ms = time_ms  # when the broker accepted it
         self.qos = qos  # AMQP's and STOMP's "persistent" is 1
         self.origin = origin  # the publishing client
         self.properties = properties
-        self.stored = qos > 0  # durable queues keep it on disk; wires also set this when they confirm
+        # Whether durable queues write it to disk; wires also set this for confirmed publishes.
+        self.stored = qos > 0
         self.exchange = TOPIC_EXCHANGE
         self.retain = False
         self.via = ""  # the routes and bridges that it came through, for their loop guards
-        self.sender: Sender | None = None  # None for the server's own
+        self.sender: Sender | None = None  # None if the server itself published it
         self.trace: Trace | None = None
-        # Work that is done once for all receivers, and never stored.
+        # Caches of encoding and decoding, which all receivers share. They are never stored.
         self.frame: bytes | None = None
         self.decoded: object = None
         self.shared: SharedParts | None = None  # common to a large message and its copies
@@ -61,7 +62,7 @@ class Message:
         return swap_separators(self.topic)
 
     def weight(self) -> int:
-        """About how many bytes it takes. Topic and properties can outweigh the body."""
+        """Its approximate size in bytes, with the topic and properties, which can be larger than the body."""
         weight = len(self.body) + len(self.topic)
         return weight if self.properties is None else weight + self.properties.weight()
 
@@ -86,7 +87,7 @@ class Message:
         return other
 
     def note_holder(self) -> None:
-        """A queue or stream has taken it."""
+        """Counts one more queue or stream that holds it, which decides whether its parts are stored once."""
         shared = self._shared_parts()
         if shared is not None:
             shared.holders += 1
@@ -97,7 +98,7 @@ class Message:
         return self.shared
 
     def as_row(self) -> list[Any]:
-        """The stored form. Members that have their usual value are left off the end."""
+        """The stored form. Trailing members that have their default value are left out."""
         properties = self.properties
         row: list[Any] = [self.topic, self.body, self.time_ms, self.qos, self.origin]
         if properties is not None or self.exchange != TOPIC_EXCHANGE or self.retain or self.via:

@@ -30,7 +30,10 @@ BINDING_KIND: Final = "binding"
 
 
 class Namespace:
-    """A method that raises a `BrokerError` has changed nothing. `client` is any token for a connection."""
+    """A method that raises a `BrokerError` has changed nothing.
+
+    `client` is any object that identifies a connection.
+    """
 
     def __init__(self, runtime: Runtime, name: str, records: Records, delay_log: int) -> None:
         self.name = name
@@ -42,14 +45,15 @@ class Namespace:
         self.topics = self.exchanges[TOPIC_EXCHANGE]
         self.sources: dict[str, MessageSource] = {}
         self.view_cursors: dict[str, bytes] = {}
-        self.stream_holds: dict[str, dict[str, int]] = {}  # `Stream.holds`, also for one not yet declared
+        # Each stream's `Stream.holds`, also for streams that are not declared yet.
+        self.stream_holds: dict[str, dict[str, int]] = {}
         self.router = Router(self.exchanges, self.sources)
         self.fan_outs = FanOuts(runtime, records, self.sources)
         self.publishing = Publishing(
             runtime, name, records, self.exchanges, self.router, self.fan_outs, delay_log
         )
         self.retained = self.publishing.retained
-        self.restoring = False  # what is being read from the store need not be written to it
+        self.restoring = False  # True during recovery, when nothing needs to be written back to the store
         self.dead_letters = DeadLetters(runtime, self.publishing.route_dead_letter)
         self._owned: dict[object, dict[MessageSource, None]] = {}
         self._binding_count = 0
@@ -126,7 +130,7 @@ class Namespace:
     def declare(
         self, name: str, options: QueueOptions, client: object = None, exclusive: bool = False
     ) -> MessageSource:
-        """Declare for a client. An empty name makes one up."""
+        """Declares a queue or stream for a client. If the name is empty, one is generated."""
         if name in self.sources:
             source = self.source(name, client)
             if exclusive and source.owner is None:
@@ -146,7 +150,10 @@ class Namespace:
         return self._create(name, options, client if exclusive else None)
 
     def ensure(self, name: str, options: QueueOptions) -> MessageSource:
-        """Declare for the server: any name will do, and an existing one takes up the new options."""
+        """Declares one for the server itself.
+
+        Reserved names are allowed, and an existing one gets the new options.
+        """
         source = self.sources.get(name)
         if source is None:
             return self._create(name, options, None)
@@ -182,7 +189,7 @@ class Namespace:
         return source
 
     def delete(self, source: MessageSource, if_unused: bool = False, if_empty: bool = False) -> int:
-        """Returns how many messages went with it."""
+        """Returns how many messages were deleted with it."""
         depth = source.depth()
         if if_unused and source.consumers:
             raise PreconditionFailed(f"queue '{source.name}' {self._where} in use")
@@ -201,7 +208,7 @@ class Namespace:
         return depth
 
     def release(self, client: object) -> None:
-        """A connection has closed: its exclusive queues go."""
+        """Deletes the exclusive queues of a connection that has closed."""
         for source in self._owned.pop(client, {}):
             self.delete(source)
 
@@ -214,7 +221,7 @@ class Namespace:
         is_filter: bool = False,
         stored: bool = True,
     ) -> Binding:
-        """Make a binding, or return the one that exists. It is stored if both its ends are."""
+        """Creates a binding, or returns the one that exists. It is durable if both its ends are."""
         if not exchange.name or destination is self.default_exchange:
             raise AccessRefused("operation not permitted on the default exchange")
         self.router.forget()
@@ -267,13 +274,13 @@ class Namespace:
         self.router.forget()
         while bindings or exchanges:
             if not bindings:
-                doomed = exchanges[-1]
-                doomed.deleted = True
-                bindings = list(dict.fromkeys([*doomed.outgoing, *doomed.bindings.values()]))
+                deleting = exchanges[-1]
+                deleting.deleted = True
+                bindings = list(dict.fromkeys([*deleting.outgoing, *deleting.bindings.values()]))
                 if not bindings:
                     del self.exchanges[exchanges.pop().name]
-                    if doomed.durable:
-                        self.records.delete(EXCHANGE_KIND, doomed.name)
+                    if deleting.durable:
+                        self.records.delete(EXCHANGE_KIND, deleting.name)
                 continue
             binding = bindings.pop()
             exchange = self.exchanges[binding.exchange]

@@ -1,4 +1,7 @@
-"""Policies change how a queue or exchange behaves. What was declared is what is stored and compared."""
+"""Policies override the arguments of a queue or exchange.
+
+The declared arguments are still the ones that are stored, and that a redeclaration is compared with.
+"""
 
 import re
 from collections.abc import Callable, Iterable
@@ -13,7 +16,7 @@ from headrace.broker.topology_config import ALTERNATE, PolicyConfig
 
 _KIND: Final = "policy"
 _PROGRAM_BYTES_MAX: Final = 256 << 10
-# A policy for `.*` must not cut the dead letters of a route or a link short.
+# Policies skip the server's own queues, so that one for `.*` cannot drop a route's or link's dead letters.
 _SERVERS_OWN: Final = re.compile(r"headrace\..*\.dead-letter\Z|\$[a-z]+/")
 
 
@@ -29,7 +32,7 @@ class Policy:
 
 
 class Policies:
-    """Those of the config file and those of the store. Where both have a name, the file wins."""
+    """The policies of the config file and of the store. If both have one of a name, the file's wins."""
 
     def __init__(self, configs: Iterable[PolicyConfig]) -> None:
         self._stored: dict[str, dict[str, Policy]] = {}
@@ -61,14 +64,14 @@ class Policies:
         self._in_force.pop(namespace, None)
 
     def with_one_more(self, policy: Policy) -> "Policies":
-        """What would hold in its namespace if it were stored."""
+        """The policies that its namespace would have if `policy` were stored too."""
         other, namespace = Policies(()), policy.config.namespace
         other._configured = self._configured
         other._stored[namespace] = self._stored.get(namespace, {}) | {policy.config.name: policy}
         return other
 
     def in_force(self, namespace: str) -> list[Policy]:
-        """In the order in which they are tried."""
+        """The namespace's policies, in the order in which they are tried."""
         if namespace not in self._in_force:
             configured = self._configured.get(namespace, [])
             taken = {each.config.name for each in configured}
@@ -78,7 +81,10 @@ class Policies:
         return self._in_force[namespace]
 
     def queue_options(self, namespace: str, name: str, options: QueueOptions) -> QueueOptions:
-        """Of two limits the lower holds. Otherwise the queue's own argument does."""
+        """Applies the matching policy.
+
+        Of two limits the lower wins; otherwise the queue's own argument does.
+        """
         declared = options.arguments
         policy = self._find(namespace, name, declared.get("x-queue-type") or "classic")
         if options.system or (policy is None and not options.policy) or _SERVERS_OWN.match(name):
@@ -109,7 +115,7 @@ class Policies:
 
 
 def _linear_search(pattern: str) -> Callable[[str], object]:
-    """RE2, so that no pattern that came through the API can hold the loop."""
+    """Compiles with RE2, which never backtracks, so no pattern from the API can block the event loop."""
     import re2
 
     options = re2.Options()

@@ -1,4 +1,4 @@
-"""What a message carries beside its body, in no wire's spelling.
+"""A message's properties and headers, in a form that all protocols share.
 
 A header's value is None, a bool, an int of up to 64 bits, a float, valid Unicode text, bytes, a
 `Timestamp`, a `FixedPoint`, or a list or dict of these.
@@ -51,7 +51,7 @@ class Properties:
         self._weight = 0
 
     def weight(self) -> int:
-        """About how many bytes they take, in memory or on disk. For published ones: it is worked out once."""
+        """Their approximate size in bytes. It is cached, so call it only once they are published."""
         if not self._weight:
             self._weight = _weigh(self.as_row()) if self.amqp_header is None else 2 * len(self.amqp_header)
         return self._weight
@@ -84,7 +84,7 @@ class Properties:
 
 
 def _weigh(values: list[Any]) -> int:
-    """`values` is used up."""
+    """The approximate size of `values`, which it empties."""
     weight = 0
     while values:
         value = values.pop()

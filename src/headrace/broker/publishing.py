@@ -1,4 +1,4 @@
-"""The way of a publish: deduplicated, delayed, retained and routed, whichever wire it came by."""
+"""What happens to a publish from any protocol: it is deduplicated, delayed, retained and routed."""
 
 from typing import Any, Final
 
@@ -22,7 +22,7 @@ from headrace.core.gate import Action
 
 ROUTED: Final = 0
 UNROUTED: Final = 1
-DUPLICATE: Final = 2  # confirm it like any other: the gate makes that wait for the original's commit
+DUPLICATE: Final = 2  # acknowledge it as usual: the gate holds that back until the original is committed
 REFUSED: Final = 3  # a queue is full, or an earlier sequence of its producer was refused
 
 _DELAY_MS_MAX: Final = 1 << 48
@@ -43,8 +43,10 @@ class Publishing:
     ) -> None:
         self.producers = Producers(runtime, records)
         self.retained = Retained(runtime, records)
-        self.delayed = Backlog(runtime, delay_log, _nothing, self._release)  # "expiry" is the due time
-        self.delayed.pace(self._receiver_count, self._must_wait)
+        # An entry's expiry time is the time at which it is due.
+        self.delayed = Backlog(
+            runtime, delay_log, _nothing, self._release, self._receiver_count, self._must_wait
+        )
         self.published = 0
         self.unrouted = 0
         self.duplicates = 0
@@ -57,9 +59,9 @@ class Publishing:
     def publish(
         self, exchange: Exchange, message: Message, delay_until_ms: int = 0, whole: bool = False
     ) -> int:
-        """Returns one of the outcomes above. On a `BrokerError`, nothing has changed.
+        """Returns one of the outcomes above. After a `BrokerError`, nothing has changed.
 
-        With `whole`, no queue takes what one refuses, so that a resend is not a second copy.
+        With `whole`, the message goes to all its queues or to none, so that a resend makes no duplicates.
         """
         self.published += 1
         message.exchange = exchange.name
@@ -68,7 +70,7 @@ class Publishing:
             tracer(self._namespace, message)
         properties = message.properties
         if delay_until_ms or message.retain or (properties is not None and properties.headers):
-            return self._publish_with_care(exchange, message, delay_until_ms, whole)
+            return self._publish_with_options(exchange, message, delay_until_ms, whole)
         inlets = self._router.inlets(exchange, message)
         return (
             self._refuse(message)
@@ -123,7 +125,10 @@ class Publishing:
             )
 
     def route_dead_letter(self, message: Message, avoided: set[str], passes_limits: bool) -> bool:
-        """Returns whether it had anywhere to go. A queue that refuses it counts that itself."""
+        """Returns whether the dead letter had a destination.
+
+        A queue that refuses it counts the drop itself.
+        """
         exchange = self._exchanges.get(message.exchange)
         inlets = [] if exchange is None else self._router.inlets(exchange, message)
         allowed = [inlet for inlet in inlets if not _is_among(inlet.receiver(), avoided)]
@@ -154,7 +159,7 @@ class Publishing:
         if message.trace is not None:
             message.trace.step("broker", "unrouted", "no subscription, route or binding matches it")
 
-    def _publish_with_care(self, exchange: Exchange, message: Message, due_ms: int, whole: bool) -> int:
+    def _publish_with_options(self, exchange: Exchange, message: Message, due_ms: int, whole: bool) -> int:
         headers = _headers(message)
         due_ms = max(due_ms, delivery_time_ms(headers, message.time_ms))
         message.retain = _is_retained(message)
@@ -189,12 +194,13 @@ class Publishing:
             if message.trace is not None:
                 message.trace.step("broker", "dropped", f"producer {name[1]} is past sequence {sequence}")
             return DUPLICATE
-        # All or nothing, or else the resend would be a second copy in the queues that had room.
+        # Deliver to all queues or to none. Otherwise the resend would be a duplicate in those that had room.
         if producer.is_overtaking(sequence) or not _have_room(inlets, message):
             self.producers.refuse(name, producer, sequence, message.time_ms)
             return self._refuse(message)
         self.producers.accept(name, producer, sequence, message.time_ms)
-        message.stored = True  # the mark outlives a crash, and would have the resend dropped
+        # The mark survives a crash and would drop a resend, so the message must survive too.
+        message.stored = True
         return ROUTED
 
     def _inlets(self, exchange: Exchange, message: Message) -> list[Inlet]:
@@ -227,7 +233,11 @@ class Publishing:
         return max(len(self._inlets_when_due(entry.message)), 1)
 
     def _must_wait(self, entry: Entry, resume: Action) -> bool:
-        """One that merely moves, or is shared by its queues, goes even on a full disk, which it may free."""
+        """Whether the release of a delayed message must wait for a fan-out to end, or for disk space.
+
+        A message that goes to one queue, or whose body its queues share, is released even on a full disk,
+        since consuming it may free space.
+        """
         count = self._receiver_count(entry)
         if count > FEW_RECEIVERS and self._fan_outs.waits_for_end(resume):
             return True
@@ -243,7 +253,8 @@ class Publishing:
             if message.retain and message.exchange == TOPIC_EXCHANGE:
                 try:
                     self.retained.check_room(message)
-                except LimitReached:  # there was room when it was published, but delayed ones take none
+                # There was room when it was published, but a delayed message reserves none.
+                except LimitReached:
                     message.retain = False
                     self._runtime.count_drop("retained_full")
             self._before_routing(message)
@@ -258,7 +269,7 @@ def copy_topics(headers: dict[str, Any]) -> list[str]:
     topics: list[str] = []
     for name in ("CC", "BCC"):
         keys = headers.get(name)
-        if isinstance(keys, list):  # as text, from MQTT or STOMP, these are headers like any other
+        if isinstance(keys, list):  # MQTT and STOMP give text, and there CC and BCC are ordinary headers
             topics.extend([swap_separators(key) for key in keys if isinstance(key, str)])
     if len(topics) > _COPIES_MAX:
         raise PreconditionFailed(f"CC and BCC name {len(topics)} keys; the limit is {_COPIES_MAX}")

@@ -43,7 +43,7 @@ class Runtime:
         # Sees each publish that is refused with an error, and the cause. `tracer` may have seen it first.
         self.refusal_tracer: Callable[[str, Message, str], None] | None = None
         self.retracer: Callable[[Message], None] | None = None  # sees each message that is paged back in
-        # Is told who did what, in which namespace and to what.
+        # Records an audit event: the sender, the action, the namespace and the target.
         self.audit: Callable[[Sender | None, str, str, str], None] = lambda *_: None
         self.traffic = {wire: Traffic() for wire in ("mqtt", "amqp", "stomp", "http")}
         self._next_log = 0
@@ -58,7 +58,7 @@ class Runtime:
     def will_write(self, size: int) -> None:
         self.journal_writer.pending_bytes += size
         if self.journal_writer.pending_bytes > _PENDING_BYTES_MAX:
-            self.flow.press(self.gate.hold)
+            self.flow.apply_backpressure(self.gate.hold)
 
     def new_logs(self) -> int:
         """The first of a run of unused log numbers, one for each priority."""

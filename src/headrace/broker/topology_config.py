@@ -12,7 +12,7 @@ from headrace.broker.routing.exchange import new_exchange
 from headrace.core.settings import DEFAULT_NAMESPACE, Settings
 
 ALTERNATE: Final = "alternate-exchange"
-# The rest decide what a queue is, and cannot change while it exists.
+# The arguments that are left out cannot change while a queue exists.
 POLICY_ARGUMENTS: Final = (QUEUE_ARGUMENTS | {ALTERNATE}) - {
     "x-queue-type",
     "x-max-priority",

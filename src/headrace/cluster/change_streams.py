@@ -33,12 +33,12 @@ def change_handlers(journal: TwinJournal, broker: Broker) -> dict[str, Handler]:
         return view.log
 
     async def news(end: int, edition: str) -> Any:
-        if end == journal.stored_end and edition == broker.namespaces_edition:
+        if end == journal.stored_end and edition == broker.namespaces_revision:
             grew.clear()
             await asyncio.wait([waiting := asyncio.ensure_future(grew.wait())], timeout=_NEWS_WAIT_S)
             waiting.cancel()
-        namespaces = [] if edition == broker.namespaces_edition else list(broker.namespaces)
-        return journal.first_offset, journal.stored_end, broker.namespaces_edition, namespaces
+        namespaces = [] if edition == broker.namespaces_revision else list(broker.namespaces)
+        return journal.first_offset, journal.stored_end, broker.namespaces_revision, namespaces
 
     async def read(namespace: str, name: str, offset: int) -> Any:
         answer: asyncio.Future[tuple[Slice, int]] = asyncio.get_running_loop().create_future()

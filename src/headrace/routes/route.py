@@ -283,7 +283,7 @@ class Route:
         self.dead_letters.keep_item(item, place, reason, self.plan.pipeline.contexts, next_index)
 
     def _deliver(self, items: list[Item]) -> int:
-        pressed_by_others = self._flow.pressed
+        pressed_by_others = self._flow.has_backpressure
         self._target.deliver_all(items, self._refused)
         if self.plan.context.transitions:
             self._send_transitions()
@@ -291,7 +291,7 @@ class Route:
             self._begin_clearing()
         if self.plan.context.side_messages:
             self._send_side_messages()
-        if self._flow.pressed and not pressed_by_others and self._flow.hold(self._target_has_room):
+        if self._flow.has_backpressure and not pressed_by_others and self._flow.hold(self._target_has_room):
             self.held = True
             self.intake.reading = False
         return len(items)

@@ -132,7 +132,7 @@ class StageContext:
         idle_ms = None if idle_min_ms is None or limits.idle_ms is None else max(idle_min_ms, limits.idle_ms)
         table = self._table(limits.count_max or default_keys_max(), idle_ms, pack, unpack)
         if not limits.evicts:
-            table.is_spare = lambda _: False
+            table.can_evict = lambda _: False
         return table
 
     def cache(self, idle_min_ms: int = 0, keys_max: int = 0) -> KeyedState[Any]:

@@ -69,4 +69,4 @@ class JournalKeeper:
         is_full = self._journal.position > self._position_max
         if is_full != self._journal.readers.is_full:
             (self._write_holds.add if is_full else self._write_holds.discard)(SINK_IS_BEHIND)
-            self._journal.readers.set_full(is_full, self._flow.press)
+            self._journal.readers.set_full(is_full, self._flow.apply_backpressure)

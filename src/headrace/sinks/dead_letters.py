@@ -34,7 +34,7 @@ class SinkDeadLetters(LinkDeadLetters):
         self._taker: Consumer | None = None
         self._taken: list[Entry] = []
         self._failed_again: list[tuple[SinkRecord, str]] = []
-        if self.queue is not None or self.way_back_name in namespace.sources:
+        if self.queue is not None or self.redrive_queue_name in namespace.sources:
             self._open_way_back()
 
     @property
@@ -97,7 +97,7 @@ class SinkDeadLetters(LinkDeadLetters):
         if self._taker is None:
             options = QueueOptions({})
             options.system = options.store_all = True
-            queue = cast(Queue, self._namespace.ensure(self.way_back_name, options))
+            queue = cast(Queue, self._namespace.ensure(self.redrive_queue_name, options))
             queue.set_reader(self._on_redriven)
             self._taker = Consumer(queue)
 

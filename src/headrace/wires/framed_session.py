@@ -151,7 +151,7 @@ class FramedSession:
         client.in_read = False
         if client.has_published:
             client.has_published = False
-            if self._flow.pressed and self._flow.hold(self._unblock):
+            if self._flow.has_backpressure and self._flow.hold(self._unblock):
                 self.link.pause_reading()
                 if self._flow.alarms:
                     self.announce_blocked(", ".join(self._flow.alarms))

@@ -104,7 +104,7 @@ def _send_back(
     home: MessageSource | None
     route = str(headers.get("x-route"))
     if (link := LinkDeadLetters.in_queue(namespace, queue.name)) is not None and is_from_link(letter):
-        place, home = shown(link.label), namespace.sources.get(link.way_back_name)
+        place, home = shown(link.label), namespace.sources.get(link.redrive_queue_name)
         is_allowed = call.may("write", "topic", letter.topic)
         message = link.original(letter)
     elif queue.name == dead_letters.queue_name(route):  # elsewhere, the header is only a client's word

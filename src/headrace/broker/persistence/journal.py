@@ -20,13 +20,13 @@ class MessagePage:
     ) -> None:
         self.log = log
         self.first = first  # the offset of its first message
-        self.count = count  # how many of its messages are still wanted, and their size
+        self.count = count  # how many of its messages are not yet settled; `size` is their bytes
         self.size = size
         self.due_ms = due_ms  # a queue's earliest expiry, or a stream's latest arrival
         self.states = states
         self.messages = messages
-        self.digests: list[bytes] = []  # of the parts that it names, each once; for writing
-        self.parts: dict[bytes, bytes] = {}  # those parts, by digest, once it is read
+        self.digests: list[bytes] = []  # when writing: the digest of each shared part that it refers to
+        self.parts: dict[bytes, bytes] = {}  # when read: those parts, by digest
 
 
 class LogSummary:
@@ -60,12 +60,12 @@ class BrokerJournal(Protocol):
     def logs(self) -> dict[int, LogSummary]: ...
 
     def read(self, log: int, offset: int, bytes_max: int, done: Callable[[list[MessagePage]], None]) -> None:
-        """The pages that start at `offset` or later, until they and their parts pass `bytes_max`."""
+        """Reads the pages that start at `offset` or later, until they and their parts pass `bytes_max`."""
 
     def read_around(
         self, log: int, offset: int, bytes_max: int, done: Callable[[list[MessagePage]], None]
     ) -> None:
-        """The same, but from the page that holds `offset`."""
+        """Like `read`, but starts at the page that contains `offset`."""
 
     def read_due(
         self,
@@ -75,12 +75,15 @@ class BrokerJournal(Protocol):
         bytes_max: int,
         done: Callable[[list[MessagePage], int], None],
     ) -> None:
-        """Pages from `offset` on that are due, soonest first, and when the next of the others is."""
+        """Reads the pages from `offset` on that are due, soonest first.
+
+        `done` also gets the next due time.
+        """
 
     def first_due_from(self, log: int, time_ms: int, done: Callable[[int | None], None]) -> None:
-        """Where the page with the smallest `due_ms` at or after `time_ms` starts."""
+        """Finds the first offset of the page with the smallest `due_ms` at or after `time_ms`."""
 
     def page_headers(
         self, log: int, offset: int, pages_max: int, done: Callable[[list[MessagePage]], None]
     ) -> None:
-        """The pages that start at `offset` or later, without their messages."""
+        """Reads the pages that start at `offset` or later, without their messages."""

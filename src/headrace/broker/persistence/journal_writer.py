@@ -16,7 +16,7 @@ class JournalWriter:
         self._scheduled = False
 
     def before_commit(self, write: Callable[[JournalBatch], None]) -> None:
-        """`write` will add its changes to the next batch. Ask once for each commit."""
+        """Has `write` called once, to add its changes to the next batch."""
         self._writers.append(write)
         self._schedule()
 
@@ -61,14 +61,14 @@ class Records:
         self._journal_writer.set_record(self._namespace, kind, key, None)
 
     def close(self) -> None:
-        """The namespace is deleted. What nobody took over goes too, and nothing more is stored."""
+        """For a deleted namespace: removes the unclaimed records, and ignores later writes."""
         self._is_closed = True
         for kind in list(self._restored):
             for key in self.restored(kind):
                 self.delete(kind, key)
 
     def restored(self, kind: str) -> dict[str, bytes]:
-        """What the store held at start-up. It is handed over once."""
+        """The records of one kind that the store held at start-up. A second call returns none."""
         return self._restored.pop(kind, {})
 
     def restore(self, kind: str, key: str, value: bytes) -> None:

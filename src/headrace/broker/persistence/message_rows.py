@@ -1,4 +1,4 @@
-"""A message's stored row, with its shared parts left out, and put back in."""
+"""Encodes and decodes a message's stored row, in which shared parts are replaced by their digests."""
 
 from typing import Any, Final
 
@@ -8,7 +8,7 @@ from headrace.broker.persistence.packing import unpack
 from headrace.broker.persistence.shared_parts import SharedPart, SharedParts
 from headrace.core.clock import Clock
 
-# The places in `Message.as_row`. None of them holds a map, unless that names a shared part.
+# Indexes into `Message.as_row`. A map at one of them is always a reference to a shared part.
 _TOPIC: Final = 0
 _BODY: Final = 1
 _PROPERTIES: Final = 5
@@ -20,7 +20,7 @@ _CACHE_MS: Final = 30_000
 
 
 def stored_row(message: Message, parts: dict[bytes, bytes]) -> list[Any]:
-    """Adds to `parts`, by their digests, those that the row only names."""
+    """The message's row. Each shared part that the row refers to is added to `parts`, under its digest."""
     row = message.as_row()
     shared = message.shared
     if shared is not None and shared.holders > 1:
@@ -51,7 +51,7 @@ def _leave_out(row: list[Any], slot: int, part: SharedPart, parts: dict[bytes, b
 
 
 class MessageRowReader:
-    """It keeps the latest parts for a while, so that queues which read the same one share it in memory."""
+    """Decodes rows. It caches recent parts, so that queues which read the same one share it in memory."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock

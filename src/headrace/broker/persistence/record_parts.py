@@ -10,7 +10,7 @@ _KIND: Final = "part"
 
 
 class RecordParts:
-    """Each part is a record of its own. All the rows that use it are read at start-up, and counted then."""
+    """Stores each part as a record of its own. Its reference count is rebuilt from the rows at start-up."""
 
     def __init__(self, records: Records, reader: MessageRowReader) -> None:
         self._records = records
@@ -19,7 +19,7 @@ class RecordParts:
         self._restored = {bytes.fromhex(key): data for key, data in records.restored(_KIND).items()}
 
     def store(self, message: Message) -> tuple[list[Any], list[bytes]]:
-        """Its row, and the digests to `release` when that is deleted."""
+        """Returns the message's row, and the digests to `release` when that row is deleted."""
         parts: dict[bytes, bytes] = {}
         row = stored_row(message, parts)
         for digest, data in parts.items():

@@ -14,7 +14,7 @@ LogsBySource = dict[int, dict[int, LogSummary]]
 
 
 def recover(namespace: Namespace, logs: LogsBySource) -> None:
-    """Takes what belongs to the namespace out of `logs`."""
+    """Restores the namespace, and removes the logs that belong to it from `logs`."""
     records = namespace.records
     namespace.restoring = True
     for name, value in records.restored(EXCHANGE_KIND).items():

@@ -9,7 +9,7 @@ from typing import Final
 
 from headrace.broker.persistence.packing import pack
 
-# Naming a part, and counting its uses, takes about a hundred bytes for each queue.
+# A reference to a part costs about a hundred bytes for each queue, so small parts are not shared.
 SHARED_BYTES_MIN: Final = 256
 SAVED_BYTES_MIN: Final = 4096
 _DIGEST_BYTES: Final = 20
@@ -33,7 +33,10 @@ class SharedParts:
         return size >= SHARED_BYTES_MIN and size * (self.holders - 1) >= SAVED_BYTES_MIN
 
     def part(self, slot: int, source: object, value: object) -> SharedPart:
-        """`value` is `source` in its stored form. A dead letter may have another `source`."""
+        """The part for `source`, whose stored form is `value`.
+
+        It is cached, but made again if the source differs, as a dead letter's topic or properties may.
+        """
         part = None if self._by_slot is None else self._by_slot.get(slot)
         if part is None or part.source is not source:
             data = value if isinstance(value, bytes) else pack(value)
@@ -42,7 +45,7 @@ class SharedParts:
         return part
 
     def restore(self, slot: int, part: SharedPart) -> None:
-        """The part was read back from its shared place, so any further copy shares it too."""
+        """Adopts a part that was read from the store, so that any further copy shares it too."""
         self.holders = SAVED_BYTES_MIN
         self._remember(slot, part)
 

@@ -56,7 +56,7 @@ class VersionedRecords:
         return (history[-1] for _, history in sorted(self._histories.items()) if not history[-1].is_deletion)
 
     def require_room(self, version: Version) -> None:
-        """Raises `LimitReached`. Only current versions count, since earlier ones make way."""
+        """Raises `LimitReached`. Only current versions count, since earlier ones are deleted to make room."""
         own = (version.namespace, version.name)
         others = [each for each in self.all_current() if (each.namespace, each.name) != own]
         if len(others) >= NAMES_MAX:

@@ -1,4 +1,4 @@
-"""All that waits in a queue: higher priorities first, and each message gone on time wherever it sits."""
+"""The messages that wait in a queue. Higher priorities go first, and each expires on time wherever it is."""
 
 from collections.abc import Callable
 from typing import Final
@@ -27,7 +27,10 @@ class Backlog:
         first_log: int,
         on_loaded: Callable[[], None],
         on_expired: Callable[[list[Entry]], None],
+        cost_of: Callable[[Entry], int] | None = None,
+        must_wait: Callable[[Entry, Action], bool] | None = None,
     ) -> None:
+        """`cost_of` and `must_wait(entry, resume)` pace the expiry of entries for which that is costly."""
         self.first_log = first_log
         self.totals = BacklogTotals()
         self._runtime = runtime
@@ -35,16 +38,11 @@ class Backlog:
         self._on_expired = on_expired
         self._lowest = PriorityLevel(runtime, first_log, 0, self.totals, self._loaded)
         self._levels = [self._lowest]  # highest priority first
-        self._alarm = DeadlineTimer(runtime, self._sweep)
+        self._deadline_timer = DeadlineTimer(runtime, self._sweep)
         self._busy = False
-        self._cost_of: Callable[[Entry], int] | None = None
-        self._must_wait: Callable[[Entry, Action], bool] | None = None
-        self._is_waiting = False
-
-    def pace(self, cost_of: Callable[[Entry], int], must_wait: Callable[[Entry, Action], bool]) -> None:
-        """For entries whose expiry is more work than one put. `must_wait(entry, resume)` can put it off."""
         self._cost_of = cost_of
         self._must_wait = must_wait
+        self._is_waiting = False
 
     def restore(self, log: int, summary: LogSummary) -> None:
         self.level(log - self.first_log).restore(summary)
@@ -61,14 +59,14 @@ class Backlog:
         return level
 
     def set_busy(self, busy: bool) -> None:
-        """A queue that is being consumed keeps more of its front in memory. Its levels share that."""
+        """A queue that is being consumed keeps more of its front in memory, split among its levels."""
         self._busy = busy
         self.totals.head_bytes_max = BUSY_HEAD_BYTES // len(self._levels) if busy else IDLE_HEAD_BYTES
 
     def append(self, entry: Entry, priority: int) -> None:
         self.level(priority).append(entry)
         if entry.expires_ms != NEVER:
-            self._alarm.ring_by(entry.expires_ms)
+            self._deadline_timer.fire_by(entry.expires_ms)
 
     def take(self, taker: object) -> Entry | None:
         for level in self._levels:
@@ -81,7 +79,7 @@ class Backlog:
     def is_reading(self) -> bool:
         return any(level.is_reading() for level in self._levels)
 
-    def take_least(self) -> Entry | None:
+    def take_lowest(self) -> Entry | None:
         """The oldest entry of the lowest priority: the one that a length limit drops."""
         for level in reversed(self._levels):
             if level.count:
@@ -89,7 +87,7 @@ class Backlog:
         return None
 
     def give_back(self, entry: Entry) -> Entry:
-        self._alarm.ring_by(entry.expires_ms)
+        self._deadline_timer.fire_by(entry.expires_ms)
         return self.level(entry.priority).give_back(entry)
 
     def save(self, entry: Entry) -> None:
@@ -109,12 +107,12 @@ class Backlog:
         return count
 
     def delete(self) -> None:
-        self._alarm.cancel()
+        self._deadline_timer.cancel()
         for level in self._levels:
             level.delete()
 
     def watch_expiry(self) -> None:
-        self._alarm.ring_by(min([level.due_ms for level in self._levels]))
+        self._deadline_timer.fire_by(min([level.due_ms for level in self._levels]))
 
     def _loaded(self) -> None:
         self.watch_expiry()
@@ -132,7 +130,7 @@ class Backlog:
         self.watch_expiry()
 
     def _choose(self, due: list[Entry]) -> list[Entry]:
-        """The soonest, up to the work of one sweep."""
+        """The entries that are due soonest, up to the cost that one sweep may have."""
         due.sort(key=lambda entry: (entry.expires_ms, entry.offset))
         cost = 0
         for index, entry in enumerate(due):
@@ -147,5 +145,5 @@ class Backlog:
     def _expired(self, entries: list[Entry]) -> None:
         now_ms = self._runtime.clock.now_ms()
         due_ms = min([level.due_ms for level in self._levels])
-        self._alarm.ring_by(now_ms + 1 if due_ms <= now_ms else max(due_ms, now_ms + _SWEEP_GAP_MS))
+        self._deadline_timer.fire_by(now_ms + 1 if due_ms <= now_ms else max(due_ms, now_ms + _SWEEP_GAP_MS))
         self._on_expired(entries)

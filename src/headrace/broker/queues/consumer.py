@@ -24,12 +24,12 @@ class AckTimeout:
     def start(self, entry: Entry) -> None:
         self._deadlines[entry] = self._clock.monotonic_ms() + self._limit_ms
         if self._timer is None:
-            self._timer = self._clock.call_later(self._limit_ms, self._look)
+            self._timer = self._clock.call_later(self._limit_ms, self._check)
 
     def stop(self, entry: Entry) -> None:
         self._deadlines.pop(entry, None)
 
-    def _look(self) -> None:
+    def _check(self) -> None:
         now_ms = self._clock.monotonic_ms()
         for entry in [entry for entry, deadline in self._deadlines.items() if deadline <= now_ms]:
             if self._deadlines.pop(entry, None) is not None:
@@ -37,12 +37,12 @@ class AckTimeout:
         self._timer = None
         if self._deadlines:
             wait_ms = next(iter(self._deadlines.values())) - now_ms
-            self._timer = self._clock.call_later(max(wait_ms, 10), self._look)
+            self._timer = self._clock.call_later(max(wait_ms, 10), self._check)
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Consumer:
-    """Whoever gets an entry must settle it, with `ack`, `reject` or `give_back`, even after leaving."""
+    """A consumer must settle each entry with `ack`, `reject` or `give_back`, even after unsubscribing."""
 
     def __init__(self, source: "MessageSource") -> None:
         self.source = source
@@ -52,11 +52,12 @@ class Consumer:
         self.priority = 0
         self.lease_ms = source.options.lease_ms
         self.ack_deadline_ms = source.options.ack_deadline_ms
-        self.lease_goes_elsewhere = False  # what it lets lapse is never offered to it again
+        # Whether a message whose lease runs out must go to another consumer.
+        self.lease_goes_elsewhere = False
         self.start: object = None  # where it starts in a stream: an `x-stream-offset` value
         self.topic_filter = ""  # in a stream, it skips topics that this MQTT filter does not match
         self.unsettled = 0
-        self.watches: list[AckTimeout] = []
+        self.timeouts: list[AckTimeout] = []
 
     def configure(self, options: ConsumerOptions) -> None:
         self.priority = options.priority
@@ -70,56 +71,62 @@ class Consumer:
         raise NotImplementedError
 
     def is_ready(self) -> bool:
-        """False while its connection is congested, say. Call `source.dispatch` when that ends."""
+        """False while it cannot take messages, as when its connection is congested.
+
+        Afterwards, call `source.dispatch`.
+        """
         return True
 
     def cancelled(self) -> None:
-        """Its source was deleted."""
+        """Called when its queue or stream was deleted."""
 
     def lapsed(self, entry: Entry) -> None:
-        """Its lease on `entry` has run out, and it need not settle that any more."""
+        """Called when its lease on `entry` has run out. It need not settle that entry any more."""
 
     def missed_deadline(self, entry: Entry) -> None:
-        """It has held `entry` past its ack deadline, and should be disconnected."""
+        """Called when it has held `entry` past its ack deadline. It should then be disconnected."""
 
     def has_room(self) -> bool:
         return (self.prefetch == 0 or self.unsettled < self.prefetch) and self.is_ready()
 
     def ack(self, entry: Entry) -> None:
-        if self._let_go(entry):
+        if self._stop_tracking(entry):
             self.source.acknowledged(entry)
 
     def reject(self, entry: Entry) -> None:
-        if self._let_go(entry):
+        if self._stop_tracking(entry):
             self.source.rejected(entry)
 
     def give_back(self, entries: list[Entry]) -> None:
-        """Requeue them, each in its old place. Leave the source first, or they may come straight back."""
-        self.source.given_back([entry for entry in entries if self._let_go(entry)], None)
+        """Requeues the entries in their old places.
+
+        Unsubscribe first, or they may be delivered to it again.
+        """
+        self.source.given_back([entry for entry in entries if self._stop_tracking(entry)], None)
 
     def hold(self, entry: Entry, clock: Clock) -> None:
-        """For the source: `entry` is about to be delivered, and awaits an answer."""
+        """Called by the source just before it delivers `entry`, to start waiting for its acknowledgement."""
         self.unsettled += 1
         if self.lease_ms == UNSET and self.ack_deadline_ms == UNSET:
             return
-        if not self.watches:
+        if not self.timeouts:
             if self.lease_ms != UNSET:
-                self.watches.append(AckTimeout(clock, self.lease_ms, self._lease_ran_out))
+                self.timeouts.append(AckTimeout(clock, self.lease_ms, self._lease_ran_out))
             if self.ack_deadline_ms != UNSET:
-                self.watches.append(AckTimeout(clock, self.ack_deadline_ms, self.missed_deadline))
-        for watch in self.watches:
-            watch.start(entry)
+                self.timeouts.append(AckTimeout(clock, self.ack_deadline_ms, self.missed_deadline))
+        for timeout in self.timeouts:
+            timeout.start(entry)
 
-    def _let_go(self, entry: Entry) -> bool:
+    def _stop_tracking(self, entry: Entry) -> bool:
         if entry.settled:
             return False
         self.unsettled -= 1
-        for watch in self.watches:
-            watch.stop(entry)
+        for timeout in self.timeouts:
+            timeout.stop(entry)
         return True
 
     def _lease_ran_out(self, entry: Entry) -> None:
-        if self._let_go(entry):
+        if self._stop_tracking(entry):
             self.lapsed(entry)
             self.source.given_back([entry], self if self.lease_goes_elsewhere else None)
 
@@ -128,7 +135,7 @@ class MessageSource(Destination):
     def __init__(self, name: str, options: QueueOptions) -> None:
         super().__init__(name)
         self.options = options
-        self.owner: object = None  # the connection that has it to itself
+        self.owner: object = None  # of an exclusive queue: the connection that owns it
         self.deleted = False
         self.consumers: list[Consumer] = []
         self.published = 0
@@ -173,7 +180,7 @@ class MessageSource(Destination):
         raise NotImplementedError
 
     def configure(self, options: QueueOptions) -> None:
-        """Take up new limits, or the first ones once the broker runs."""
+        """Applies new options, or the first ones once the broker has started."""
         raise NotImplementedError
 
     def delete(self) -> None:

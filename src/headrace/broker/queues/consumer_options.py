@@ -10,7 +10,7 @@ _NUMBERS: Final = ("x-priority", "x-visibility-timeout", "x-consumer-timeout")
 
 class ConsumerOptions:
     def __init__(self, arguments: dict[str, Any]) -> None:
-        """Raises `PreconditionFailed`, so a wire reads these before it makes a queue for the consumer."""
+        """Raises `PreconditionFailed`, so read these before creating the consumer's queue."""
         is_ranked = "x-priority" in arguments
         self.priority = number_argument(arguments, "x-priority", -(1 << 31)) if is_ranked else 0
         self.lease_ms = number_argument(arguments, "x-visibility-timeout", 1)
@@ -30,5 +30,5 @@ def consumer_options_from_text(texts: dict[str, str]) -> ConsumerOptions:
 
 
 def subscriber_queue_arguments(texts: dict[str, str]) -> dict[str, Any]:
-    """A subscriber's lease or ack deadline is its own, so it never clashes with the queue's."""
+    """A subscription's queue arguments, without the consumer's own, which could clash with the queue's."""
     return {name: value for name, value in arguments_from_text(texts).items() if name not in _NUMBERS}

@@ -1,4 +1,4 @@
-"""What a queue gives up on goes to its dead-letter exchange, in the same commit, with its history."""
+"""Sends expired, rejected and dropped messages to their queue's dead-letter exchange, in the same commit."""
 
 from collections import deque
 from collections.abc import Callable
@@ -53,7 +53,7 @@ class DeadLetters:
 
 
 def with_death(message: Message, queue: str, reason: str, now_ms: int) -> Message:
-    """A copy with one more death in its headers: newest first, one table for each queue and reason."""
+    """A copy whose `x-death` header records this event: newest first, one table for each queue and reason."""
     dead = message.copy()
     dead.time_ms = now_ms
     dead.retain = False
@@ -96,7 +96,10 @@ def _deaths(message: Message) -> list[dict[str, Any]]:
 
 
 def _cycle(message: Message) -> set[str]:
-    """The queues that it has died in since a consumer last had a say. Going back would never end."""
+    """The queues that dead-lettered it since a consumer last rejected it.
+
+    To send it there would loop for ever.
+    """
     queues: set[str] = set()
     for death in _deaths(message):
         if death.get("reason") in ("rejected", "delivery_limit"):

@@ -9,7 +9,7 @@ GONE: Final = -1
 
 
 class PageState:
-    """What has become of each message of a page that is on disk."""
+    """The delivery state of each message in a page that is on disk."""
 
     __slots__ = ("count", "due_ms", "first", "size", "states")
 
@@ -22,7 +22,10 @@ class PageState:
 
 
 class Entry:
-    """Good for one delivery: a message that is given back gets a new entry, so a late ack finds none."""
+    """Valid for one delivery.
+
+    A requeued message gets a new entry, so a late ack of the old one does nothing.
+    """
 
     __slots__ = (
         "avoid",

@@ -1,6 +1,6 @@
-"""What a bridge or a sink cannot deliver. It waits in a queue until an operator sends it back or purges it.
+"""What a bridge or a sink cannot deliver. It waits in a queue until an operator redrives or purges it.
 
-Nothing is dropped to make room: a link whose queue is full waits, and so raises its alarm.
+Nothing is dropped to make room. A link whose dead-letter queue is full stops, which raises its stall alarm.
 """
 
 import re
@@ -22,7 +22,7 @@ class LinkDeadLetters:
         """`kind` is `bridge` or `sink`."""
         self.count = 0  # since the start
         self.queue_name = f"headrace.{kind}.{name}.dead-letter"
-        self.way_back_name = f"${kind}/{name}"  # the queue that the link takes them from again
+        self.redrive_queue_name = f"${kind}/{name}"  # the queue from which the link reads redriven messages
         self.label = f"{kind} {name}"
         self._namespace = namespace
         self._header = f"x-{kind}"
@@ -48,7 +48,7 @@ class LinkDeadLetters:
         return f"the queue {self.queue_name} holds {BYTES_MAX >> 20} MiB; redrive or purge it"
 
     def add(self, message: Message, reason: str) -> None:
-        """Raises `BrokerError` if there can be no such queue."""
+        """Raises `BrokerError` if the queue cannot be created."""
         queue = self._namespace.ensure(self.queue_name, QueueOptions({}))
         queue.put(_with_headers(message, _headers(message) | {"x-reason": reason, self._header: self._name}))
         self.count += 1

@@ -9,10 +9,11 @@ DROP_HEAD: Final = "drop-head"
 REJECT: Final = "reject-publish"
 REJECT_AND_DEAD_LETTER: Final = "reject-publish-dlx"
 DROP_NEW: Final = "drop-new"  # the arriving message is dropped, and its publisher is not told
-HOLD: Final = "hold-publishers"  # it is taken, and its publisher is slowed
+HOLD: Final = "hold-publishers"  # the arriving message is accepted, and its publisher is paused
 REJECTING: Final = (REJECT, REJECT_AND_DEAD_LETTER)
 
-# The server's own queues are named like `$session/<client id>`, and it would adopt one that existed.
+# Clients may not declare names such as `$session/<client id>`, or the server would take the queue for its
+# own.
 RESERVED_PREFIX: Final = re.compile(r"amq\.|\$[a-z]+/")
 
 UNSET: Final = -1
@@ -47,9 +48,9 @@ class QueueOptions:
     def __init__(
         self, arguments: dict[str, Any] | None = None, durable: bool = True, auto_delete: bool = False
     ) -> None:
-        """Raises `PreconditionFailed` for a bad argument. Unknown ones are kept, and mean nothing."""
+        """Raises `PreconditionFailed` for a bad argument. Unknown arguments are kept, and have no effect."""
         given = arguments or {}
-        self.arguments = given  # as declared, even where a policy decides the members below
+        self.arguments = given  # as declared, even where a policy overrides the members below
         self.policy = ""
         self.durable = durable
         self.auto_delete = auto_delete

@@ -1,4 +1,7 @@
-"""An entry's way to disk and back. One that is settled before the next commit is never written."""
+"""Writes queue entries to pages, and reads them back.
+
+One that is settled before its commit is never written.
+"""
 
 from typing import Any, Final
 

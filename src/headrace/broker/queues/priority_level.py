@@ -1,6 +1,6 @@
 """The waiting messages of one priority, in order, with only the front in memory.
 
-From front to back: `_returned` (given back), `_head`, the pages on disk from `_paged_from` on, and
+From front to back they are in `_returned` (requeued), `_head`, the pages on disk from `_paged_from` on, and
 `_overflow`, which a later commit adds to those pages. Memory does not grow with the backlog.
 """
 
@@ -14,7 +14,7 @@ from headrace.broker.queues.entry import GONE, Entry, PageState
 from headrace.broker.queues.paging import PAGE_BYTES, read_entries, write_pages, write_states
 from headrace.broker.runtime import Runtime
 
-# The front of a queue that is being consumed, and of one that is not. An entry counts as 256 bytes more.
+# How much of its front a queue keeps in memory, with consumers and without. Each entry adds `_ENTRY_BYTES`.
 BUSY_HEAD_BYTES: Final = 2 << 20
 IDLE_HEAD_BYTES: Final = 8 << 10
 _ENTRY_BYTES: Final = 256
@@ -93,7 +93,10 @@ class PriorityLevel:
                 self._runtime.will_write(entry.message.weight())
 
     def take(self, taker: object) -> Entry | None:
-        """The first waiting entry, which stays stored until it is settled. None while a read is out."""
+        """The first waiting entry, which stays stored until it is settled.
+
+        None while a page is being read.
+        """
         entry = self._take_returned(taker) if self._returned else None
         if entry is None:
             if not self._head:
@@ -141,7 +144,7 @@ class PriorityLevel:
         choose: Callable[[list[Entry]], list[Entry]],
         expired: Callable[[list[Entry]], None],
     ) -> None:
-        """Settle and hand over those that `choose` takes of what is due. The rest stay due."""
+        """Settles the due entries that `choose` picks, and passes them to `expired`. The others stay due."""
         if self._paged_due_ms > now_ms or self._reading:
             expired(self._expire_chosen(now_ms, [], choose))
             return
@@ -155,7 +158,8 @@ class PriorityLevel:
                 self._paged_due_ms = min(self._paged_due_ms, next_due_ms)
                 reader = self._runtime.row_reader
                 paged = [read_entries(page, revised.get(page.first), self.priority, reader) for page in pages]
-            # Those in memory not before the read: a commit in between would lose their dead letters.
+            # Entries in memory also expire only now. Had they been settled before the read, a commit in
+            # between would have removed them without their dead letters.
             expired(self._expire_chosen(now_ms, paged, choose))
 
         self._reading = True
@@ -204,10 +208,11 @@ class PriorityLevel:
             self._write_soon()
 
     def _join_overflow(self, entry: Entry) -> None:
-        """Transient entries gather into a page, or one stalled consumer would cost every publish a sync."""
+        """Writes transient entries a page at a time, or a stalled consumer would cost each publish a sync."""
         self._overflow.append(entry)
         self._gathered_bytes += entry.message.weight() + _ENTRY_BYTES
-        can_wait = not entry.stored and entry.expires_ms == NEVER  # expiry in memory would overtake the pages
+        # One that can expire is paged out at once, so that it cannot expire ahead of the pages.
+        can_wait = not entry.stored and entry.expires_ms == NEVER
         if not can_wait or self._gathered_bytes >= min(PAGE_BYTES, self._totals.head_bytes_max):
             self._runtime.will_write(self._gathered_bytes)
             self._gathered_bytes = 0
@@ -272,7 +277,7 @@ class PriorityLevel:
     def _expire_chosen(
         self, now_ms: int, paged: list[list[Entry]], choose: Callable[[list[Entry]], list[Entry]]
     ) -> list[Entry]:
-        """`paged` has the entries of some pages that are not loaded."""
+        """`paged` holds the entries of pages that were read only to expire them, and stay on disk."""
         in_memory: list[Entry] = []
         if self._memory_due_ms <= now_ms:
             in_memory = [*(entry for _, entry in self._returned), *self._head, *self._overflow]

@@ -59,8 +59,8 @@ class Queue(MessageSource):
         limited = options.length_max != UNSET or options.bytes_max != UNSET
         if limited and options.overflow != DROP_HEAD and self._is_over(1, len(message.body)):
             if options.overflow != HOLD:
-                return self._turn_away(message)
-            self._runtime.flow.press(self._wait_for_room)
+                return self._refuse_overflow(message)
+            self._runtime.flow.apply_backpressure(self._wait_for_room)
         self._append(message)
         if limited:
             self._drop_excess()
@@ -112,7 +112,7 @@ class Queue(MessageSource):
         return entry
 
     def borrow(self) -> Entry | None:
-        """The next entry, for an operator to `remove` or `put_back`. That is no delivery."""
+        """Takes the next entry for an operator to `remove` or `put_back`. It does not count as a delivery."""
         return self._next(None, None)
 
     def remove(self, entry: Entry) -> None:
@@ -125,7 +125,7 @@ class Queue(MessageSource):
             self.dispatch()
 
     def after_read(self, resume: Action) -> None:
-        """For a `get` that found nothing because the backlog's next page is still being read."""
+        """Calls `resume` once the page that is being read has arrived, so that a `get` can try again."""
         self._waiting_for_read.append(resume)
 
     def set_reader(self, reader: Action | None) -> None:
@@ -135,7 +135,10 @@ class Queue(MessageSource):
         self.dispatch()
 
     def drain(self, count_max: int) -> list[Message]:
-        """Remove messages. They are gone for good with the next commit, as are whatever they cause."""
+        """Takes messages.
+
+        Their removal is in the next commit, together with whatever the caller does with them.
+        """
         messages: list[Message] = []
         while len(messages) < count_max:
             entry = self._next(None, None)
@@ -184,14 +187,14 @@ class Queue(MessageSource):
         self._backlog_changed()
 
     def note_use(self) -> None:
-        """Start the idle time, after which `x-expires` deletes the queue, afresh."""
+        """Restarts the idle timer, after which `x-expires` deletes the queue."""
         in_use = bool(self.consumers) or self._reader is not None
         self.backlog.set_busy(in_use)
         if self._expiry is not None:
             self._expiry.cancel()
             self._expiry = None
         if self.options.expires_ms != UNSET and not in_use and not self.deleted:
-            self._expiry = self._runtime.clock.call_later(self.options.expires_ms, self._fell_idle)
+            self._expiry = self._runtime.clock.call_later(self.options.expires_ms, self._delete_idle)
 
     def delete(self) -> None:
         self.backlog.delete()
@@ -246,7 +249,7 @@ class Queue(MessageSource):
             self._dispatching = False
 
     def _choose(self, passed_over: list[Consumer]) -> Consumer | None:
-        """Take turns among the consumers of the highest priority that have room."""
+        """Round robin among the consumers of the highest priority that have room."""
         consumers = self.consumers
         count = min(len(consumers), 1) if self.options.single_active else len(consumers)
         chosen: Consumer | None = None
@@ -298,7 +301,7 @@ class Queue(MessageSource):
             options.bytes_max != UNSET and self._totals.size + more_bytes > options.bytes_max
         )
 
-    def _turn_away(self, message: Message) -> bool:
+    def _refuse_overflow(self, message: Message) -> bool:
         if self.options.overflow == REJECT_AND_DEAD_LETTER:
             self._dead_letter(self, message, "maxlen")
             return False
@@ -311,7 +314,7 @@ class Queue(MessageSource):
 
     def _drop_excess(self) -> None:
         while self.options.overflow == DROP_HEAD and self._is_over(0, 0):
-            entry = self.backlog.take_least()
+            entry = self.backlog.take_lowest()
             if entry is None:
                 return
             self._discard(entry, "maxlen")
@@ -345,14 +348,14 @@ class Queue(MessageSource):
         self._release_publishers()
 
     def _release_publishers(self) -> None:
-        """They go on once a tenth of the limit is free, so that they do not stop at every message."""
+        """Resumes publishers once a tenth of the limit is free, so they do not pause at every message."""
         count, size = self._totals.count, self._totals.size
         if self._waiting_for_room and not (count and self._is_over(count // 9 + 1, size // 9)):
             waiting, self._waiting_for_room = self._waiting_for_room, []
             for resume in waiting:
                 resume()
 
-    def _fell_idle(self) -> None:
+    def _delete_idle(self) -> None:
         if self._runtime.running:
             self._runtime.count_drop("queue_expired", self._totals.count)
             self._on_unused(self)

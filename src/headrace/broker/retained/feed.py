@@ -1,4 +1,4 @@
-"""Sends a new subscription the retained messages that it matches, in slices, and as fast as it takes them."""
+"""Sends a new subscription its retained messages, in slices, and no faster than the subscriber reads."""
 
 from collections.abc import Callable
 from typing import Final
@@ -13,7 +13,7 @@ _BYTES_PER_STEP: Final = 1 << 20
 
 
 class RetainedFeed(Destination):
-    """It observes its filter while it lasts, so that a topic's retained message goes before any newer one."""
+    """It also observes live publishes, so that a topic's retained message is sent before any newer one."""
 
     def __init__(
         self,
@@ -23,7 +23,7 @@ class RetainedFeed(Destination):
         has_room: Callable[[], bool],
         on_end: Callable[[], None],
     ) -> None:
-        """After `has_room` has said no, call `resume` when there is room again."""
+        """After `has_room` has returned False, call `resume` when there is room again."""
         super().__init__("retained messages")
         self.has_ended = False
         self._namespace = namespace
@@ -36,7 +36,7 @@ class RetainedFeed(Destination):
         self._is_paused = False
 
     def start(self) -> None:
-        """A short feed has ended when this returns, unless the server is busy."""
+        """With few retained messages, the feed ends before this returns, unless the server is busy."""
         self._runtime.slices.run(self._step)
         if not self.has_ended:
             self._namespace.bind(self._namespace.topics, self, self._filter, None, True)
@@ -60,7 +60,8 @@ class RetainedFeed(Destination):
         if self.has_ended:
             return True
         if message.retain:
-            if not self._has_room():  # the subscriber may miss it now, and must still learn the value
+            # A congested subscriber may miss the live message, so the scan must send the new value.
+            if not self._has_room():
                 self._scan.include_replacement(message.topic)
         elif (older := self._scan.take_early(message.topic)) is not None:
             self._send(older)

@@ -19,7 +19,7 @@ class _Level:
 
     def __init__(self, depth: int, serial: int) -> None:
         self.depth = depth
-        self.serial = serial  # children are in the order of theirs
+        self.serial = serial  # when it was created; a level's children are in this order
         self.children: dict[str, _Level] = {}
         self.message: Message | None = None
         self.kept_serial = 0
@@ -34,8 +34,8 @@ class Retained:
         self.root = _Level(0, 0)
         self.by_topic: dict[str, Message] = {}
         self._changed: dict[str, None] = {}
-        self._count_shares = UserQuotas()
-        self._size_shares = UserQuotas()
+        self._count_quotas = UserQuotas()
+        self._size_quotas = UserQuotas()
 
     def count(self) -> int:
         return len(self.by_topic)
@@ -47,10 +47,13 @@ class Retained:
     def check_room(self, message: Message) -> None:
         if message.body:
             self._require_room(int(message.topic not in self.by_topic), self._growth(message))
-            self._require_share([message])
+            self._require_quota([message])
 
     def check_room_together(self, messages: list[Message]) -> None:
-        """Room that one of them would free does not count, since that one may be delayed or a duplicate."""
+        """Checks a transaction's messages.
+
+        Room that one would free is not counted, as it may be delayed or a duplicate.
+        """
         growths: dict[str, int] = {}
         for message in messages:
             if message.body:
@@ -58,18 +61,18 @@ class Retained:
         self._require_room(sum(topic not in self.by_topic for topic in growths), sum(growths.values()))
         by_weight = sorted([each for each in messages if each.body], key=lambda each: each.weight())
         if by_weight:
-            self._require_share(list({each.topic: each for each in by_weight}.values()))
+            self._require_quota(list({each.topic: each for each in by_weight}.values()))
 
     def keep(self, message: Message) -> None:
         """An empty body clears the topic (MQTT-3.3.1-6)."""
         if message.body:
-            self._insert(message.copy())  # without the frames and decodings that others hang on it
+            self._insert(message.copy())  # a copy has none of the cached frames and decodings
             self._note_change(message.topic)
         elif message.topic in self.by_topic:
             self._clear(message.topic)
 
     def unexpired(self, message: Message) -> Message | None:
-        """Clears its topic if it has expired."""
+        """Returns the message, or clears its topic and returns None if it has expired."""
         life_ms = None if message.properties is None else message.properties.expiration_ms
         if life_ms is not None and message.time_ms + life_ms <= self._runtime.clock.now_ms():
             self._clear(message.topic)
@@ -80,7 +83,7 @@ class Retained:
         return list(self.by_topic)
 
     def forget_expired(self) -> None:
-        """In slices."""
+        """Clears the expired messages, in slices."""
         scan = RetainedScan(self, None)
 
         def step() -> None:
@@ -102,8 +105,11 @@ class Retained:
         if growth > 0 and self.size + growth > config.retained_bytes_max:
             raise LimitReached(f"{self.size} bytes are retained already; see broker.retainedBytesMax")
 
-    def _require_share(self, messages: list[Message]) -> None:
-        """They are from one user, and each on another topic. Replacing adds nothing to what is retained."""
+    def _require_quota(self, messages: list[Message]) -> None:
+        """Checks one user's quota for messages on distinct topics.
+
+        A replacement does not count as a new topic.
+        """
         user, config = _owner(messages[0]), self._runtime.config
         if not user:
             return
@@ -111,16 +117,16 @@ class Retained:
         for message in messages:
             new_topics += int(message.topic not in self.by_topic)
             growth += max(self._growth(message), 0)
-        if not self._count_shares.has_room(user, new_topics, self.count(), config.retained_max):
+        if not self._count_quotas.has_room(user, new_topics, self.count(), config.retained_max):
             raise LimitReached(f"user '{user}' has its share of broker.retainedMax: {SHARE_RULE}")
-        if not self._size_shares.has_room(user, growth, self.size, config.retained_bytes_max):
+        if not self._size_quotas.has_room(user, growth, self.size, config.retained_bytes_max):
             raise LimitReached(f"user '{user}' has its share of broker.retainedBytesMax: {SHARE_RULE}")
 
     def _account(self, message: Message, sign: int) -> None:
         size, user = sign * message.weight(), _owner(message)
         self.size += size
-        self._count_shares.add(user, sign)
-        self._size_shares.add(user, size)
+        self._count_quotas.add(user, sign)
+        self._size_quotas.add(user, size)
 
     def _insert(self, message: Message) -> None:
         self.serial += 1
@@ -143,7 +149,8 @@ class Retained:
         for level in levels:
             path.append(path[-1].children[level])
         leaf = path[-1]
-        leaf.message = None  # through `path[-1]`, mypyc would take it to stay None as the path shrinks
+        # Not through `path[-1]`, which mypyc would then assume to stay None as the path shrinks.
+        leaf.message = None
         while levels and path[-1].message is None and not path[-1].children:
             path.pop()
             del path[-1].children[levels.pop()]
@@ -169,7 +176,10 @@ def _owner(message: Message) -> str:
 
 
 class RetainedScan:
-    """Finds, a level at a time, what was retained when it began. What is replaced meanwhile is left out."""
+    """Walks the messages that were retained when it began, a level at a time.
+
+    It skips those replaced since.
+    """
 
     def __init__(self, retained: Retained, topic_filter: str | None) -> None:
         """The filter is MQTT's. None matches `$` topics too."""
@@ -201,7 +211,10 @@ class RetainedScan:
         return self._found(node) if depth >= len(self._levels) else None
 
     def take_early(self, topic: str) -> Message | None:
-        """The message of a topic that the filter matches, unless the scan has passed it. It then skips it."""
+        """Takes a matching topic's message out of turn, unless the scan has passed it.
+
+        The scan then skips it.
+        """
         node = self._retained.root
         position = [node.serial]
         for name in topic.split("/"):
@@ -216,7 +229,7 @@ class RetainedScan:
         return message
 
     def include_replacement(self, topic: str) -> None:
-        """The topic's message is found even if it was retained after the scan began."""
+        """Has the scan find the topic's message even if it was retained after the scan began."""
         if topic in self._retained.by_topic:
             self._replacements.add(topic)
 

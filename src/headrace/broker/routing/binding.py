@@ -1,4 +1,4 @@
-"""Where an exchange sends messages."""
+"""Bindings, and their destinations. An *inlet* is whatever a routed message is put into."""
 
 from typing import Any
 
@@ -11,16 +11,17 @@ class QueueTarget:
     """The queue behind an inlet, and how a message is changed on its way in."""
 
     def __init__(self, name: str, qos_max: int, keeps_retain: bool, can_wait: bool) -> None:
-        self.name = name  # there may be no such queue, if the inlet takes nothing but QoS 0
+        self.name = name  # the queue may not exist if the inlet takes only QoS 0
         self.qos_max = qos_max
         self.keeps_retain = keeps_retain
-        self.can_wait = can_wait  # it refuses nothing, and these members say all that it would store
+        # Whether a fan-out may defer it: it refuses nothing, and these members fully describe it.
+        self.can_wait = can_wait
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Inlet:
     def target(self) -> QueueTarget | None:
-        """None for an inlet that is given each message at once, however many others take it."""
+        """The queue behind it. None if the inlet must get each message at once, even in a large fan-out."""
         return None
 
     def is_observer(self) -> bool:
@@ -32,7 +33,7 @@ class Inlet:
         raise NotImplementedError
 
     def put_accepted(self, message: Message) -> bool:
-        """The same for a message whose publisher can no longer be told. It may pass a limit."""
+        """Like `put`, for a message whose publisher can no longer be refused. It may exceed a limit."""
         return self.put(message)
 
     def has_room_for(self, count: int, size: int) -> bool:
@@ -40,7 +41,7 @@ class Inlet:
         return True
 
     def receiver(self) -> "Inlet":
-        """Who ends up with the message: itself, unless it only passes messages on."""
+        """The inlet that finally gets the message: this one, unless it only passes messages on."""
         return self
 
 
@@ -53,7 +54,7 @@ class Destination(Inlet):
         self.bindings: dict[tuple[str, str, bytes], Binding] = {}  # those that lead here
 
     def inlet(self, matched: "list[Binding]") -> Inlet:
-        """Who takes the messages that these bindings match. The answer is cached for each topic."""
+        """The inlet for messages that match these bindings. The router caches the answer for each topic."""
         return self
 
 
@@ -72,4 +73,4 @@ class Binding:
         self.arguments = arguments
         self.is_filter = is_filter  # `key` is an MQTT filter, not an AMQP binding key
         self.durable = False
-        self.options: object = None  # the destination's own, such as a subscription's QoS
+        self.options: object = None  # for the destination's use, such as a subscription's QoS

@@ -20,7 +20,7 @@ BUILT_IN_EXCHANGES: Final = {
 
 
 class Exchange(Destination):
-    """On its own, a fanout exchange."""
+    """The base class, which behaves as a fanout exchange."""
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
@@ -33,7 +33,7 @@ class Exchange(Destination):
         self.deleted = False
         self.reads_headers = False
         self.outgoing: dict[Binding, None] = {}
-        self.routes: dict[str, list[Inlet]] = {}  # by topic; kept by the router
+        self.routes: dict[str, list[Inlet]] = {}  # the router's cache, by topic
 
     def add(self, binding: Binding) -> None:
         self.outgoing[binding] = None

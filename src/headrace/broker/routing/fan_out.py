@@ -1,4 +1,4 @@
-"""A run of messages on its way to many queues, and its stored form."""
+"""One deferred fan-out: a run of messages on its way to many queues, and its stored form."""
 
 from typing import Any, Final
 
@@ -12,7 +12,7 @@ _RUN_BYTES_MAX: Final = 1 << 20
 
 
 class FanOutTargets:
-    """The inlets of one answer of the router, sorted into those that can wait and those that cannot."""
+    """A message's inlets, split into those that can be served later and those that cannot."""
 
     def __init__(self, inlets: list[Inlet], sources: dict[str, MessageSource]) -> None:
         self.inlets = inlets
@@ -34,7 +34,10 @@ class FanOutTargets:
             self.queues.append(queue if isinstance(queue, Queue) else None)
 
     def as_rows(self) -> list[Any]:
-        """None stands for one that stores nothing. A log number, unlike a name, is never a later queue's."""
+        """The stored form, with None for an inlet that stores nothing.
+
+        Queues are identified by their log numbers, since a name may be reused by a later queue.
+        """
         rows: list[Any] = []
         for index, queue in enumerate(self.queues):
             target = self.targets[index]
@@ -46,7 +49,7 @@ class FanOutTargets:
 
 
 class RestoredInlet(Inlet):
-    """Stands for an inlet of before the restart."""
+    """Replaces an inlet of a fan-out that was stored before a restart."""
 
     def __init__(self, queue: Queue, qos_max: int, keeps_retain: bool) -> None:
         self._queue = queue
@@ -56,7 +59,7 @@ class RestoredInlet(Inlet):
         return self._target
 
     def put(self, message: Message) -> bool:
-        if self._queue.options.system and not message.qos:  # a session is not kept QoS 0
+        if self._queue.options.system and not message.qos:  # an MQTT session's queue does not store QoS 0
             return True
         target = self._target
         return self._queue.put_accepted(
@@ -71,9 +74,9 @@ class FanOut:
         self.messages: list[Message] = []
         self.weight = 0
         self.served = 0  # the receivers before this one have all the messages
-        self.served_early: set[int] = set()  # and so have these
+        self.served_early: set[int] = set()  # receivers that were served out of turn
         self.has_stored_message = False
-        self.is_stored = False  # it has records
+        self.is_stored = False  # whether it has records in the store
         self.is_stored_whole = False
 
     def has_room(self) -> bool:
@@ -98,7 +101,7 @@ class FanOut:
             self._serve(self.served - 1)
 
     def serve_early(self, name: str) -> bool:
-        """Returns whether that queue was still owed the messages."""
+        """Serves one queue out of turn. Returns False if it already had the messages, or is no receiver."""
         index = self.receivers.index_by_name.get(name, -1)
         if index < self.served or index in self.served_early:
             return False

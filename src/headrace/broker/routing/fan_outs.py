@@ -1,8 +1,8 @@
 """Gives a message to its receivers: at once if they are few, and otherwise in slices.
 
-A fan-out that is under way is stored with the commit that acknowledges its message, and its progress with
-each slice, so every queue gets the message once, even through a crash. A queue is given what it is owed
-before any later message, and before a client looks at it, so nobody sees a difference in order.
+An unfinished fan-out is stored in the commit that acknowledges its message, and its progress with each slice,
+so every queue gets the message once, even through a crash. A queue gets its pending messages before any later
+one, and before a client uses it, so the order is kept.
 """
 
 from collections import deque
@@ -45,7 +45,10 @@ class FanOuts:
         self._waiting_for_room: list[Action] = []
 
     def put(self, inlets: list[Inlet], message: Message, is_accepted: bool) -> bool:
-        """False if one of them refused it. With `is_accepted`, its publisher can no longer be told."""
+        """Returns False if an inlet refused it.
+
+        `is_accepted` says that its publisher can no longer be refused.
+        """
         if len(inlets) > FEW_RECEIVERS and self._is_too_wide(len(inlets), message):
             inlets = self._defer(inlets, message)
         is_taken = True
@@ -57,14 +60,14 @@ class FanOuts:
         return is_taken
 
     def catch_up(self, queue_name: str) -> None:
-        """Give one queue all that it is owed."""
+        """Gives one queue its messages from all unfinished fan-outs."""
         if self._pending:
             for fan_out in list(self._pending):
                 if fan_out.serve_early(queue_name):
                     self._note_change(fan_out)
 
     def waits_for_end(self, resume: Action) -> bool:
-        """True if any is under way. `resume` is then called once none is."""
+        """Returns True if a fan-out is unfinished. `resume` is then called once all have ended."""
         if self._pending:
             self._waiting_for_room.append(resume)
         return bool(self._pending)
@@ -88,7 +91,7 @@ class FanOuts:
                 fan_out.add(message_from_row(row))
             fan_out.is_stored = True
             self._pending.append(fan_out)
-            self._note_change(fan_out)  # its receivers are numbered afresh
+            self._note_change(fan_out)  # its receivers have new indexes, so it is stored again
 
     def start(self) -> None:
         if self._pending and not self._is_stepping:
@@ -96,7 +99,7 @@ class FanOuts:
             self._step_soon()
 
     def clear(self) -> None:
-        """Its namespace is being deleted."""
+        """Drops the unfinished fan-outs, because the namespace is being deleted."""
         while self._pending:
             self._finish()
 
@@ -108,7 +111,7 @@ class FanOuts:
                 self._runtime.gate.last(self._end_turn)
             self._stored_puts += count
         return (
-            bool(self._pending)  # or each of its queues would first be given all that it is owed
+            bool(self._pending)  # an immediate put would make every queue catch up first
             or count > _RECEIVERS_AT_ONCE_MAX
             or count * message.weight() > _BYTES_AT_ONCE_MAX
             or (message.stored and self._stored_puts > _STORED_PUTS_PER_TURN_MAX)
@@ -118,10 +121,10 @@ class FanOuts:
         self._stored_puts = 0
 
     def _defer(self, inlets: list[Inlet], message: Message) -> list[Inlet]:
-        """Returns those that cannot wait."""
+        """Adds the message to a deferred fan-out. Returns the inlets that must get it at once."""
         last = self._pending[-1] if self._pending else None
         if last is not None:
-            self._runtime.flow.press(self._when_done)
+            self._runtime.flow.apply_backpressure(self._when_done)
         if last is not None and last.receivers.inlets is inlets:
             receivers = last.receivers
         else:

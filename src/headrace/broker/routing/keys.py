@@ -6,7 +6,7 @@ _SWAP: Final = str.maketrans("/.", "./")
 
 
 def swap_separators(name: str) -> str:
-    """A topic's routing key, or a routing key's topic. It undoes itself, so dots survive."""
+    """Turns a topic into its routing key, or back. Slashes and dots are swapped, so no character is lost."""
     if "." not in name:
         return name.replace("/", ".")
     if "/" not in name:

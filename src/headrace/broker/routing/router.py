@@ -1,4 +1,4 @@
-"""Finds every destination of a message, through any chain of exchanges, and remembers the answer."""
+"""Finds every destination of a message, through any chain of exchanges, and caches the result."""
 
 from typing import Final
 
@@ -8,16 +8,16 @@ from headrace.broker.routing.binding import Binding, Destination, Inlet
 from headrace.broker.routing.exchange import Exchange
 from headrace.broker.routing.keys import swap_separators
 
-# An RPC server that answers to this routing key, plus another, reaches that key on `amq.topic`.
+# A reply to this prefix and a routing key, on the default exchange, is published to that key on `amq.topic`.
 TOPIC_REPLY_PREFIX: Final = "amq.topic.reply."
 
 _WIDE_INLETS_MIN: Final = 256
-_REMEMBERED_MAX: Final = 100_000
-_REMEMBERED_TOPIC_CHARS_MAX: Final = 256
+_CACHE_SIZE_MAX: Final = 100_000
+_CACHED_TOPIC_CHARS_MAX: Final = 256
 
 
 class _TopicReply(Destination):
-    """Stands for one who gets a topic, and gives it the message under that topic."""
+    """Wraps a subscriber of a reply topic, and gives it the message under that topic."""
 
     def __init__(self, topic: str, inlet: Inlet) -> None:
         super().__init__(TOPIC_REPLY_PREFIX)
@@ -51,9 +51,10 @@ class Router:
         self._exchanges = exchanges
         self._sources = sources
         self._reply_addresses: dict[str, Destination] = {}
-        self._remembering: list[Exchange] = []
-        self._remembered = 0
-        # The last wide answer. Broadcasts on many topics mostly match the same wildcard bindings.
+        self._cached_exchanges: list[Exchange] = []
+        self._cache_size = 0
+        # The last result that had many inlets. Broadcasts on different topics mostly match the same wildcard
+        # bindings.
         self._wide_exchange: Exchange | None = None
         self._wide_bindings: list[Binding] = []
         self._wide_inlets: list[Inlet] = []
@@ -69,9 +70,9 @@ class Router:
             by_topic_alone = self._follow(exchange, message.topic, message, found)
             inlets = _observers_first([destination.inlet(matched) for destination, matched in found.items()])
             if by_topic_alone and len(inlets) >= _WIDE_INLETS_MIN:
-                self._remember_wide(exchange, exchange.match(message.topic, message), inlets)
-        if by_topic_alone and len(message.topic) <= _REMEMBERED_TOPIC_CHARS_MAX:
-            self._remember(exchange, message.topic, inlets)
+                self._cache_wide(exchange, exchange.match(message.topic, message), inlets)
+        if by_topic_alone and len(message.topic) <= _CACHED_TOPIC_CHARS_MAX:
+            self._cache(exchange, message.topic, inlets)
         return inlets
 
     def inlets_for_topics(self, exchange: Exchange, topics: list[str], message: Message) -> list[Inlet]:
@@ -81,14 +82,14 @@ class Router:
         return _observers_first([each.inlet(list(dict.fromkeys(matched))) for each, matched in found.items()])
 
     def forget(self) -> None:
-        """Call this after any change to what `Destination.inlet` would answer."""
+        """Clears the cache. Call it after any change to what `Destination.inlet` would return."""
         if self._wide_exchange is not None:
             self._wide_exchange, self._wide_bindings, self._wide_inlets = None, [], []
-        if self._remembering:
-            for exchange in self._remembering:
+        if self._cached_exchanges:
+            for exchange in self._cached_exchanges:
                 exchange.routes = {}
-            self._remembering = []
-            self._remembered = 0
+            self._cached_exchanges = []
+            self._cache_size = 0
 
     def set_reply_address(self, key: str, destination: Destination | None) -> None:
         """Let the default exchange route `key` to something that is not a queue, or stop that."""
@@ -98,22 +99,25 @@ class Router:
             self._reply_addresses[key] = destination
         self.forget()
 
-    def _remember(self, exchange: Exchange, topic: str, inlets: list[Inlet]) -> None:
-        if self._remembered >= _REMEMBERED_MAX:
+    def _cache(self, exchange: Exchange, topic: str, inlets: list[Inlet]) -> None:
+        if self._cache_size >= _CACHE_SIZE_MAX:
             self.forget()
         if not exchange.routes:
-            self._remembering.append(exchange)
+            self._cached_exchanges.append(exchange)
         exchange.routes[topic] = inlets
-        self._remembered += 1 + len(inlets) // 16
+        self._cache_size += 1 + len(inlets) // 16
 
-    def _remember_wide(self, exchange: Exchange, bindings: list[Binding], inlets: list[Inlet]) -> None:
+    def _cache_wide(self, exchange: Exchange, bindings: list[Binding], inlets: list[Inlet]) -> None:
         if bindings and not any(isinstance(binding.destination, Exchange) for binding in bindings):
             self._wide_exchange, self._wide_bindings, self._wide_inlets = exchange, bindings, inlets
 
     def _follow(
         self, start: Exchange, topic: str, message: Message, found: dict[Destination, list[Binding]]
     ) -> bool:
-        """Add to `found`. Returns whether the topic alone decided the way."""
+        """Adds the destinations to `found`.
+
+        Returns whether they depend on the topic alone, and so can be cached.
+        """
         by_topic_alone = True
         visited = [start]
         index = 0
@@ -158,7 +162,7 @@ class Router:
 
 
 def is_routed(inlets: list[Inlet]) -> bool:
-    """Whether an answer of the router names anyone besides observers."""
+    """Whether the inlets include any besides observers."""
     return bool(inlets) and not inlets[-1].is_observer()
 
 

@@ -17,7 +17,7 @@ class _Node:
         self.children: dict[str, _Node] = {}
         self.one: _Node | None = None
         self.any: _Node | None = None
-        self.repeats = repeats  # it stands for `#`, and so takes further levels itself
+        self.repeats = repeats  # the node is a `#`, and so matches further levels itself
         self.bindings: dict[Binding, None] = {}
 
     def child(self, level: str) -> "_Node | None":

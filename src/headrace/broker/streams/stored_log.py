@@ -81,7 +81,10 @@ class StoredLog:
     def trim(
         self, is_expendable: Callable[[MessagePage], bool], done: Callable[[MessagePage | None], None]
     ) -> None:
-        """Remove some leading pages that are expendable. `done` gets the first that is not, if it was met."""
+        """Removes some expendable pages from the front.
+
+        `done` gets the first page that was kept, if it got that far.
+        """
 
         def remove(pages: list[MessagePage]) -> None:
             start = self._first

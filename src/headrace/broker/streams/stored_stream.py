@@ -29,10 +29,10 @@ class StoredStream(Stream):
     ) -> None:
         super().__init__(runtime, name, options, log, records)
         self.stored_log = log
-        self._alarm = DeadlineTimer(runtime, self._trim)
+        self._deadline_timer = DeadlineTimer(runtime, self._trim)
         self._trimming = False
         self._trim_again = False
-        self._held_bytes_max = NEVER  # while a hold keeps the oldest page past the retention: its limit
+        self._held_bytes_max = NEVER  # the limit of a hold that keeps the oldest page beyond the retention
         self._waiting_for_room: list[Action] = []
 
     def is_full(self) -> bool:
@@ -58,9 +58,9 @@ class StoredStream(Stream):
                     self.dropped += 1
                     self.runtime.count_drop("stream_full")
                     return self.options.overflow == DROP_NEW
-                self.runtime.flow.press(self.when_room)
+                self.runtime.flow.apply_backpressure(self.when_room)
         if self.is_held_too_long():
-            self.runtime.flow.press(self.when_room)
+            self.runtime.flow.apply_backpressure(self.when_room)
         self._append(message)
         return True
 
@@ -79,7 +79,7 @@ class StoredStream(Stream):
         self._trim_soon()
 
     def delete(self) -> None:
-        self._alarm.cancel()
+        self._deadline_timer.cancel()
         self.stored_log.delete()
         self._records.delete(START_KIND, self.name)
         super().delete()
@@ -93,7 +93,7 @@ class StoredStream(Stream):
         if self._is_oversize():
             self._trim_soon()
         elif self.options.age_max_ms != UNSET:
-            self._alarm.ring_by(message.time_ms + self.options.age_max_ms)
+            self._deadline_timer.fire_by(message.time_ms + self.options.age_max_ms)
         self.grew()
 
     def _is_oversize(self) -> bool:
@@ -102,7 +102,7 @@ class StoredStream(Stream):
     def _trim_soon(self) -> None:
         if not self._trim_again:
             self._trim_again = self.runtime.running
-            self._alarm.ring_by(self.runtime.clock.now_ms() + _TRIM_GAP_MS)
+            self._deadline_timer.fire_by(self.runtime.clock.now_ms() + _TRIM_GAP_MS)
 
     def _trim(self) -> None:
         self._trim_again = False
@@ -143,7 +143,7 @@ class StoredStream(Stream):
             if kept is None and self.depth():
                 self._trim_soon()
             elif kept is not None and options.age_max_ms != UNSET and held_bytes_max == NEVER:
-                self._alarm.ring_by(kept.due_ms + options.age_max_ms)
+                self._deadline_timer.fire_by(kept.due_ms + options.age_max_ms)
 
         self._trimming = True
         self.stored_log.trim(is_expendable, done)
@@ -151,7 +151,8 @@ class StoredStream(Stream):
     def _note_trimmed(self, old_first: int, needed: int) -> None:
         first = self.stored_log.first_offset()
         if first > old_first and not self.deleted:
-            self._records.put(START_KIND, self.name, pack(first))  # an emptied log must not start over
+            # So that an emptied log does not start again at offset 0.
+            self._records.put(START_KIND, self.name, pack(first))
             unread = first - max(old_first, needed)
             if unread > 0:
                 self.dropped += unread

@@ -18,7 +18,7 @@ from headrace.core.gate import Action
 CURSORS_KIND: Final = "cursors"
 
 
-class _Place:
+class _ReadPosition:
     def __init__(self, consumer: Consumer) -> None:
         self.consumer = consumer
         self.offset = 0
@@ -27,7 +27,7 @@ class _Place:
 
 
 class Stream(MessageSource):
-    """On its own, a read-only view of a log that something else writes, and announces with `grew`."""
+    """The base class is a read-only view of a log. Whoever writes that log calls `grew`."""
 
     def __init__(
         self, runtime: Runtime, name: str, options: QueueOptions, log: Log, records: Records
@@ -35,12 +35,12 @@ class Stream(MessageSource):
         super().__init__(name, options)
         self.log = log
         self.cursors: dict[str, int] = {}
-        # By cursor: the bytes that may wait for it. What such a cursor needs outlasts the retention.
+        # The cursors whose unread messages are kept beyond the retention, each with its limit in bytes.
         self.holds: dict[str, int] = {}
-        self.log_is_full = False  # of a view: whatever writes its log waits for a cursor in `holds`
+        self.log_is_full = False  # for a view: whether the log's writer is waiting for a cursor in `holds`
         self.runtime = runtime
         self._records = records
-        self._places: dict[Consumer, _Place] = {}
+        self._places: dict[Consumer, _ReadPosition] = {}
         self._watchers: list[Action] = []
         self._dispatch_due = False
 
@@ -76,7 +76,7 @@ class Stream(MessageSource):
         self.cursors = {} if stored is None else unpack(stored)
 
     def set_cursor(self, name: str, offset: int | None) -> None:
-        """Keep, with the next commit, the first offset that a reader still needs. None forgets it."""
+        """Stores, in the next commit, the first offset that a reader still needs. None removes the cursor."""
         if offset is None:
             self.cursors.pop(name, None)
         else:
@@ -85,7 +85,7 @@ class Stream(MessageSource):
             self._records.put(CURSORS_KIND, self.name, pack(self.cursors))
 
     def subscribe(self, consumer: Consumer) -> None:
-        place = _Place(consumer)
+        place = _ReadPosition(consumer)
 
         def start_at(offset: int) -> None:
             place.offset = offset
@@ -131,8 +131,11 @@ class Stream(MessageSource):
         for watcher in list(self._watchers):
             watcher()
 
-    def _feed(self, place: _Place) -> None:
-        """At most one read a round, so that a long replay leaves room for everyone else."""
+    def _feed(self, place: _ReadPosition) -> None:
+        """Delivers what was read ahead.
+
+        It starts at most one read, so that a long replay cannot starve others.
+        """
         consumer = place.consumer
         while place.ahead and consumer.has_room() and consumer in self._places:
             offset, message = place.ahead.popleft()

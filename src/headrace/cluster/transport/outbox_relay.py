@@ -63,7 +63,7 @@ class Outbox:
     def press_if_full(self) -> None:
         """Past the backlog's limit, slow whoever is publishing now."""
         if self.is_full:
-            self._runtime.flow.press(self.when_room)
+            self._runtime.flow.apply_backpressure(self.when_room)
 
     def when_room(self, resume: Action) -> None:
         def note_room() -> None:
@@ -227,7 +227,7 @@ class Inbox:
             else:
                 applied_bytes += len(frame[2])
                 is_enough = self._take(channel, *frame[1:])
-                if flow.pressed and flow.hold(self._work):
+                if flow.has_backpressure and flow.hold(self._work):
                     return
                 if is_enough:
                     self._runtime.gate.hold(lambda: self._runtime.clock.call_soon(self._work_soon))

@@ -74,7 +74,7 @@ class AlarmStage:
         self.context = context
         self.rule = rule
         self.watches: KeyedState[KeyAlarmState] = context.state(_pack, _unpack, None)
-        self.watches.is_spare = _is_spare
+        self.watches.can_evict = _can_evict
         self._clocks = SlowClocks(context.cache(), rule.age_max_us)
         self._now_ms = 0
         self._warn_from_ms = 0
@@ -203,7 +203,7 @@ def storable_text(text: str) -> str:
     return repr(whole) if whole == NULL else whole
 
 
-def _is_spare(watch: KeyAlarmState) -> bool:
+def _can_evict(watch: KeyAlarmState) -> bool:
     return not watch.is_active and watch.since_us is None and watch.reference is not None
 
 

@@ -86,7 +86,7 @@ class KeyedState(Generic[T]):
         self.name = name
         self.evicted = 0
         self.on_evict: Callable[[str, T], None] | None = None
-        self.is_spare: Callable[[T], bool] | None = None  # whether a full table may evict it; None is all
+        self.can_evict: Callable[[T], bool] | None = None  # whether a full table may evict it; None is all
         self._keys_max = keys_max
         self._search_from_ms = 0  # a full table that had nothing to spare does not look again before then
         self._idle_ms = idle_ms
@@ -136,7 +136,7 @@ class KeyedState(Generic[T]):
 
     def make_room(self, keys: list[str]) -> None:
         """So that each of `keys` can be put. Raises `Unprocessable`."""
-        entries, is_spare = self._entries, self.is_spare
+        entries, can_evict = self._entries, self.can_evict
         if len(entries) + len(keys) <= self._keys_max:
             return
         wanted = set(keys)
@@ -146,10 +146,10 @@ class KeyedState(Generic[T]):
         spare: list[_Entry] = []
         is_searching = self._now_ms >= self._search_from_ms
         if is_searching:
-            spare = [one for one in entries.values() if is_spare is None or is_spare(one.value)]
+            spare = [one for one in entries.values() if can_evict is None or can_evict(one.value)]
             spare = [one for one in spare if one.key not in wanted]
         if len(spare) < excess:
-            if is_searching and is_spare is not None:
+            if is_searching and can_evict is not None:
                 self._search_from_ms = self._now_ms + 1 + len(entries) // _KEYS_SEARCHED_PER_MS
             raise Unprocessable(f"the stage holds state for {self._keys_max} keys; raise `maxKeys`")
         spare.sort(key=_last_use)

@@ -77,7 +77,7 @@ class TimeWindows(Windows):
         self._sent: ClosedWindows | None = None
         if self._corrects:
             table = context.state(idle_min_ms=2 * held_ms)
-            table.is_spare = None  # a key that loses its record refuses late samples
+            table.can_evict = None  # a key that loses its record refuses late samples
             self._sent = ClosedWindows(table, timeouts.kept + spans.overlap - 1)
         if reducers.functions.carries:
             from headrace.routes.stages import timelines  # it loads NumPy

@@ -90,8 +90,8 @@ class Windows:
         self._merges = key.text is not None and not any(word in key.text for word in _SOURCE_WORDS)
         self._series: KeyedState[KeyWindows] = context.state(self._pack, self._unpack, idle_min_ms)
         self._series.on_evict = self._close_evicted
-        if self._series.is_spare is not None:
-            self._series.is_spare = _has_no_windows
+        if self._series.can_evict is not None:
+            self._series.can_evict = _has_no_windows
         self._evicted: list[Item] = []
         self._revised: dict[str, str] | None = (
             None  # for a key, that of its latest revision with open windows

@@ -5,21 +5,21 @@ from typing import Final
 
 UNLIMITED: Final = 1 << 62
 
-# The broker's `Flow.press`: it makes whoever is writing wait for the room that it is handed.
-Press = Callable[[Callable[[Callable[[], None]], None]], None]
+# `FlowControl.apply_backpressure`. It pauses the writer, and is given a function that waits for room.
+ApplyBackpressure = Callable[[Callable[[Callable[[], None]], None]], None]
 
 
 class JournalReaders:
     def __init__(self) -> None:
         self.floor = UNLIMITED  # the first offset that a sink still needs; retention stops there
         self.is_full = False  # more waits for a sink than its buffer may hold
-        self._press: Press | None = None
+        self._apply_backpressure: ApplyBackpressure | None = None
         self._waiting_for_room: list[Callable[[], None]] = []
 
     def slow_writer(self) -> None:
         """The journal calls this from within a write, at least once for each commit."""
-        if self._press is not None:
-            self._press(self.when_room)
+        if self._apply_backpressure is not None:
+            self._apply_backpressure(self.when_room)
 
     def when_room(self, resume: Callable[[], None]) -> None:
         if self.is_full:
@@ -27,8 +27,8 @@ class JournalReaders:
         else:
             resume()
 
-    def set_full(self, is_full: bool, press: Press) -> None:
-        self.is_full, self._press = is_full, press if is_full else None
+    def set_full(self, is_full: bool, apply_backpressure: ApplyBackpressure) -> None:
+        self.is_full, self._apply_backpressure = is_full, apply_backpressure if is_full else None
         if not is_full:
             waiting, self._waiting_for_room = self._waiting_for_room, []
             for resume in waiting:

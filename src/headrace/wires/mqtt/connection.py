@@ -71,7 +71,7 @@ class MqttConnection(MqttFrameReader):
             self.read(data)
         except MqttViolation as violation:
             self.disconnect(violation.code, violation.cause)
-        if self._has_published and self._flow.pressed and self._flow.hold(self._resume_publishing):
+        if self._has_published and self._flow.has_backpressure and self._flow.hold(self._resume_publishing):
             self._link.pause_reading()
 
     def on_frame(self, data: bytes, start: int, body: int, end: int) -> None:
