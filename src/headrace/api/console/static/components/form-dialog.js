@@ -22,8 +22,11 @@ export function Opener({ dialog, children, ...button }) {
     ${open && dialog(() => setOpen(false))}`;
 }
 
-/** `run` resolves to a sentence on what was done, or to nothing if the form has a further step. */
-export function FormDialog({ title, verb, kind = "", disabled, run, onClose, children }) {
+/**
+ * `run` resolves to a sentence on what was done, or to nothing if the form has a further step.
+ * `others` are buttons beside its own.
+ */
+export function FormDialog({ title, verb, kind = "", disabled, run, onClose, others, children }) {
   const [start, { busy, error }] = useTask(async () => {
     const done = await run();
     if (!done) return;
@@ -36,6 +39,7 @@ export function FormDialog({ title, verb, kind = "", disabled, run, onClose, chi
       ${children}
       <${Failure} error=${error} />
       <footer class="row">
+        ${others}
         <${Button} onClick=${onClose}>Cancel<//>
         <${Button} type="submit" kind="primary ${kind}" disabled=${busy || disabled}>${verb}<//>
       </footer>

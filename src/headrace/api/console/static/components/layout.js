@@ -1,6 +1,7 @@
 // The parts that pages are laid out with.
 import { asLeft, link } from "../lib/place.js";
 import { html, useEffect, useState } from "../lib/preact.js";
+import { may, rights } from "../lib/rights.js";
 import { Icon } from "./icon.js";
 
 /** `back` is `[href, label]`, and leads to that list as the user left it. */
@@ -16,16 +17,20 @@ export function PageHead({ title, about, back, children }) {
   </header>`;
 }
 
-/** `tabs` is `{name: {label, View}}`; the first is the default. */
+/**
+ * `tabs` is `{name: {label, View, area}}`, and the first that the user may read is the default.
+ * A tab's `area` of the API is by default its name; null is open to all.
+ */
 export function Tabs({ page, tabs, current }) {
-  const shown = Object.hasOwn(tabs, current) ? current : Object.keys(tabs)[0];
-  return html`<nav class="tabs" aria-label="Sections">
-      ${Object.entries(tabs).map(
-        ([name, { label }], at) =>
-          html`<a href=${asLeft(link(at ? `${page}/${name}` : page))}
-            aria-current=${name === shown ? "page" : null}>${label}</a>`,
-      )}
-    </nav>
+  rights.use();
+  const all = Object.keys(tabs);
+  // One that the address names stays, so that it can say which permission is missing.
+  const isOffered = (name, { area = name }) => name === current || area === null || may("read", area);
+  const offered = all.filter((name) => isOffered(name, tabs[name]));
+  const shown = offered.includes(current) ? current : (offered[0] ?? all[0]);
+  const tab = (name) => html`<a href=${asLeft(link(name === all[0] ? page : `${page}/${name}`))}
+    aria-current=${name === shown ? "page" : null}>${tabs[name].label}</a>`;
+  return html`<nav class="tabs" aria-label="Sections">${offered.map(tab)}</nav>
     <${tabs[shown].View} key=${shown} />`;
 }
 

@@ -27,8 +27,8 @@ export function Empty({ icon, title, sample, action, children }) {
 
 /** Draws `children(data)` for what `usePolled` returned. */
 export function Loaded({ from: { data, error, overdue }, children }) {
-  const isTold = silentSince.use() !== null && data; // by the frame
-  return html`${!isTold && html`<${Failure} error=${error}>${data && OUT_OF_DATE}<//>`}
-    ${!isTold && overdue && data && !error && html`<${Notice} tone="warn">The server is slow to answer. ${OUT_OF_DATE}<//>`}
+  const isFrameWarning = silentSince.use() !== null && data;
+  return html`${!isFrameWarning && html`<${Failure} error=${error}>${data && OUT_OF_DATE}<//>`}
+    ${!isFrameWarning && overdue && data && !error && html`<${Notice} tone="warn">The server is slow to answer. ${OUT_OF_DATE}<//>`}
     ${data ? children(data) : !error && html`<div class="loading" aria-busy="true">Loading…</div>`}`;
 }

@@ -1,7 +1,7 @@
 // Times, JSON and messages.
 import { ago, bytes, clock, dateTime, NOTHING, text } from "../lib/format.js";
-import { pretty } from "../lib/json.js";
-import { bytesOf, hexDump, laidOut, textOf } from "../lib/payloads.js";
+import { laidOut, pretty } from "../lib/json.js";
+import { bytesOf, hexDump, textOf } from "../lib/payloads.js";
 import { html, useMemo, useState } from "../lib/preact.js";
 import { Choices } from "./controls.js";
 import { Badge, Facts, Fold } from "./layout.js";
@@ -23,8 +23,7 @@ export function Json({ value, source = pretty(value) }) {
   if (source.length > COLOURED_CHARACTERS_MAX) return html`<pre class="code" tabindex="0">${source}</pre>`;
   const kind = (token) => (token.endsWith(":") ? "key" : token.startsWith('"') ? "string" : "literal");
   const pieces = source.split(JSON_TOKEN);
-  return html`<pre
-    class="code">
+  return html`<pre class="code">
       ${pieces.map((piece, at) => (at % 2 ? html`<span class=${kind(piece)}>${piece}</span>` : piece))}</pre>`;
 }
 

@@ -3,15 +3,9 @@ export const NOTHING = "–";
 
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-const precise = new Intl.NumberFormat("en", {
-  maximumSignificantDigits: 4,
-  maximumFractionDigits: 3,
-  roundingPriority: "morePrecision",
-});
 
 export const count = (value) => (value == null ? NOTHING : whole.format(value));
 export const short = (value) => (value < 10_000 ? count(value) : compact.format(value));
-export const measure = (value) => (value == null ? NOTHING : precise.format(value));
 export const plural = (value, one, many = `${one}s`) => `${count(value)} ${value === 1 ? one : many}`;
 export const sum = (values) => values.reduce((total, value) => total + (value ?? 0), 0);
 

@@ -1,5 +1,7 @@
 // JSON that keeps its digits, laid out to be read.
+const JSON_TOKEN = /"(?:[^"\\]|\\.)*"|[{}[\],:]|[^\s{}[\],:"]+/g;
 const LINE_WIDTH = 46;
+const INDENTED_DEPTH_MAX = 32;
 
 /** An integer that a double would round is kept as its text, in browsers that can. */
 export function parse(source) {
@@ -10,14 +12,36 @@ export function parse(source) {
 
 export const isExactNumber = (value) => Boolean(JSON.isRawJSON?.(value));
 
-/** Indented, except that what is short stays on one line. */
-export function pretty(value, indent = "") {
-  if (value === null || typeof value !== "object" || isExactNumber(value)) return JSON.stringify(value);
-  const inner = `${indent}  `;
-  const [open, close] = Array.isArray(value) ? "[]" : "{}";
-  const label = (key) => (Array.isArray(value) ? "" : `${JSON.stringify(key)}: `);
-  const members = Object.entries(value).map(([key, each]) => label(key) + pretty(each, inner));
-  const line = open + members.join(", ") + close;
-  if (line.length + indent.length <= LINE_WIDTH && !line.includes("\n")) return line;
-  return `${open}\n${inner}${members.join(`,\n${inner}`)}\n${indent}${close}`;
+/** JSON text with only its white space changed: indented, except that what is short stays on one line. */
+export function laidOut(source) {
+  const open = [{ members: [""] }];
+  for (const token of source.match(JSON_TOKEN) ?? []) {
+    if ("{[".includes(token)) open.push({ bracket: token, members: [""] });
+    else if (token === ",") open.at(-1).members.push("");
+    else {
+      const piece = "}]".includes(token) ? closed(open.pop(), token, open.length - 1) : token;
+      const { members } = open.at(-1);
+      members[members.length - 1] += token === ":" ? ": " : piece;
+    }
+  }
+  return open[0].members[0];
 }
+
+function closed({ bracket, members }, end, depth) {
+  const line = bracket + members.join(", ") + end;
+  const fits = line.length + 2 * depth <= LINE_WIDTH && !line.includes("\n");
+  if (fits || line.length === 2 || depth >= INDENTED_DEPTH_MAX) return line;
+  const indent = "  ".repeat(depth);
+  return `${bracket}\n${indent}  ${members.join(`,\n${indent}  `)}\n${indent}${end}`;
+}
+
+export function laidOutIfJson(source) {
+  try {
+    JSON.parse(source);
+  } catch {
+    return source;
+  }
+  return laidOut(source);
+}
+
+export const pretty = (value) => laidOut(JSON.stringify(value) ?? "");

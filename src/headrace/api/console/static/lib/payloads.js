@@ -1,8 +1,11 @@
-// A payload as it was sent. Parsing JSON would lose how its numbers are spelt, and members that repeat.
-const JSON_TOKEN = /"(?:[^"\\]|\\.)*"|[{}[\],:]|[^\s{}[\],:"]+/g;
-const LINE_WIDTH = 46;
-const INDENTED_DEPTH_MAX = 32;
+// A payload as it was sent, byte for byte.
 const HEX_ROW_BYTES = 8;
+
+/** The ways in which a user can type one. */
+export const ENCODINGS = [
+  ["text", "Text or JSON"],
+  ["base64", "Base64"],
+];
 
 export function bytesOf({ encoding, value, raw }) {
   if (encoding === "text") return new TextEncoder().encode(value);
@@ -11,29 +14,6 @@ export function bytesOf({ encoding, value, raw }) {
 
 export const textOf = (payload) =>
   payload.encoding === "text" ? payload.value : new TextDecoder().decode(bytesOf(payload));
-
-/** JSON text with only its white space changed: indented, except that what is short stays on one line. */
-export function laidOut(source) {
-  const open = [{ members: [""] }];
-  for (const token of source.match(JSON_TOKEN) ?? []) {
-    if ("{[".includes(token)) open.push({ bracket: token, members: [""] });
-    else if (token === ",") open.at(-1).members.push("");
-    else {
-      const piece = "}]".includes(token) ? closed(open.pop(), token, open.length - 1) : token;
-      const { members } = open.at(-1);
-      members[members.length - 1] += token === ":" ? ": " : piece;
-    }
-  }
-  return open[0].members[0];
-}
-
-function closed({ bracket, members }, end, depth) {
-  const line = bracket + members.join(", ") + end;
-  const fits = line.length + 2 * depth <= LINE_WIDTH && !line.includes("\n");
-  if (fits || line.length === 2 || depth >= INDENTED_DEPTH_MAX) return line;
-  const indent = "  ".repeat(depth);
-  return `${bracket}\n${indent}  ${members.join(`,\n${indent}  `)}\n${indent}${end}`;
-}
 
 /** Rows of an offset, the bytes in hex, and those that are printable. */
 export function hexDump(bytes) {

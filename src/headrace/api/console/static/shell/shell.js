@@ -11,7 +11,6 @@ import { html, useEffect, useErrorBoundary, useLayoutEffect, useMemo, useRef } f
 import { may, rights } from "../lib/rights.js";
 import { AccessPage } from "../pages/access/page.js";
 import { AlarmsPage } from "../pages/alarms/page.js";
-import { SteeringDialog } from "../pages/alarms/steering.js";
 import { BrokerPage } from "../pages/broker/page.js";
 import { OverviewPage } from "../pages/overview/page.js";
 import { RoutesPage } from "../pages/routes/page.js";
@@ -87,7 +86,6 @@ function Frame() {
       <${Silence} />
       ${isReady && html`<${Guarded} key=${view} View=${View} />`}
     </main>
-    <${SteeringDialog} key=${view} />
     <${Toast} />
   </div>`;
 }

@@ -6,8 +6,8 @@ import { short } from "../lib/format.js";
 import { go, link, place } from "../lib/place.js";
 import { usePolled } from "../lib/polling.js";
 import { html } from "../lib/preact.js";
+import { severityTone } from "../lib/severities.js";
 import { theme, toggleTheme } from "../lib/theme.js";
-import { toneOf } from "../pages/alarms/columns.js";
 
 export function Brand() {
   return html`<a class="brand" href=${link("")}>
@@ -39,7 +39,7 @@ export function Sidebar({ pages, current, user, namespaces }) {
 function Unacknowledged() {
   const { data, stale } = usePolled("alarms/counts", { namespace: place.use().query.namespace }, 3000);
   if (stale || !data?.unacknowledged) return null;
-  return html`<${Badge} tone=${toneOf(data.worst)}>
+  return html`<${Badge} tone=${severityTone(data.worst)}>
     ${short(data.unacknowledged)}<span class="unseen"> unacknowledged</span>
   <//>`;
 }

@@ -1,5 +1,4 @@
-import { PageHead } from "../../components/layout.js";
-import { PermittedTabs } from "../../components/permitted-tabs.js";
+import { PageHead, Tabs } from "../../components/layout.js";
 import { place } from "../../lib/place.js";
 import { html } from "../../lib/preact.js";
 import { Audit } from "./audit.js";
@@ -16,5 +15,5 @@ const TABS = {
 
 export function AccessPage() {
   return html`<${PageHead} title="Access" about="Who may do what, and who did what, on the whole server." />
-    <${PermittedTabs} page="access" tabs=${TABS} current=${place.use().tab} />`;
+    <${Tabs} page="access" tabs=${TABS} current=${place.use().tab} />`;
 }

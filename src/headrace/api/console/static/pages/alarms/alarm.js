@@ -8,7 +8,7 @@ import { link, place } from "../../lib/place.js";
 import { usePolled } from "../../lib/polling.js";
 import { html } from "../../lib/preact.js";
 import { handling, Severity } from "./columns.js";
-import { Steering } from "./steering.js";
+import { AlarmActions } from "./actions.js";
 
 const TONES = { raised: "bad", cleared: "good", acknowledged: "accent" };
 
@@ -29,7 +29,7 @@ export function Alarm({ id }) {
   const alarm = found.data;
   const empty = html`<${Empty} icon="clock" title="No events">History no longer holds any.<//>`;
   return html`<${PageHead} title=${alarm?.name ?? id} about=${alarm?.message}
-      back=${[link(place.get().path), "Alarms"]}>${alarm && html`<${Steering} alarm=${alarm} />`}<//>
+      back=${[link(place.get().path), "Alarms"]}>${alarm && html`<${AlarmActions} alarm=${alarm} />`}<//>
     <${Loaded} from=${found}>
       ${() => html`<div class="with-aside">
         <${Listing} route=${path`alarms/${id}/events`} noun="events" columns=${EVENT_COLUMNS} empty=${empty}

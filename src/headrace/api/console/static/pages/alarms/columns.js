@@ -5,20 +5,16 @@ import { Ago } from "../../components/values.js";
 import { ago, count } from "../../lib/format.js";
 import { link, place } from "../../lib/place.js";
 import { html } from "../../lib/preact.js";
-import { Steering } from "./steering.js";
-
-const TONES = { critical: "bad", major: "bad", minor: "warn", warning: "warn", info: "accent" };
-
-export const SEVERITIES = Object.keys(TONES);
-export const toneOf = (severity) => TONES[severity];
+import { severityTone } from "../../lib/severities.js";
+import { AlarmActions } from "./actions.js";
 
 export const tally = ({ active, unacknowledged, shelved }) =>
   `${count(active)} active · ${count(unacknowledged)} unacknowledged · ${count(shelved)} shelved`;
 
-/** It has a colour only while it still asks for something. */
+/** It has a colour only while the alarm is active or unacknowledged. */
 export function Severity({ alarm: { severity, state, acknowledged, shelved } }) {
   const stands = !shelved && (state === "active" || !acknowledged);
-  return html`<${Badge} tone=${stands ? TONES[severity] : ""}>${severity}<//>`;
+  return html`<${Badge} tone=${stands ? severityTone(severity) : ""}>${severity}<//>`;
 }
 
 export function handling({ acknowledged, acknowledgedBy, shelved, shelvedUntil }) {
@@ -55,7 +51,11 @@ const COLUMNS = [
 
 export const STANDING_COLUMNS = [
   ...COLUMNS,
-  { label: "Actions", kind: "actions", cell: (alarm) => html`<div class="row"><${Steering} alarm=${alarm} brief /></div>` },
+  {
+    label: "Actions",
+    kind: "actions",
+    cell: (alarm) => html`<div class="row"><${AlarmActions} alarm=${alarm} brief /></div>`,
+  },
 ];
 
 export const HISTORY_COLUMNS = [

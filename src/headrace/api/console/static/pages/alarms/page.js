@@ -5,12 +5,14 @@ import { Empty } from "../../components/states.js";
 import { adjust, link, place } from "../../lib/place.js";
 import { usePolled } from "../../lib/polling.js";
 import { html } from "../../lib/preact.js";
+import { SEVERITIES } from "../../lib/severities.js";
+import { AlarmDialog } from "./actions.js";
 import { Alarm } from "./alarm.js";
-import { HISTORY_COLUMNS, SEVERITIES, STANDING_COLUMNS, tally } from "./columns.js";
+import { HISTORY_COLUMNS, STANDING_COLUMNS, tally } from "./columns.js";
 
 const TABS = {
-  active: { label: "Active", View: Standing },
-  history: { label: "History", View: History },
+  active: { label: "Active", View: Standing, area: "alarms" },
+  history: { label: "History", View: History, area: "alarms" },
 };
 
 const VIEWS = {
@@ -23,9 +25,10 @@ const VIEWS = {
 export function AlarmsPage() {
   const { tab, query } = place.use();
   const counts = usePolled(query.id ? null : "alarms/counts").data;
-  if (query.id) return html`<${Alarm} id=${query.id} />`;
+  if (query.id) return html`<${Alarm} id=${query.id} /><${AlarmDialog} />`;
   return html`<${PageHead} title="Alarms" about=${counts ? tally(counts) : "\u00a0"} />
-    <${Tabs} page="alarms" tabs=${TABS} current=${tab} />`;
+    <${Tabs} page="alarms" tabs=${TABS} current=${tab} />
+    <${AlarmDialog} />`;
 }
 
 function Standing() {

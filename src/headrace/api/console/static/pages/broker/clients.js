@@ -15,13 +15,9 @@ const NEVER_EXPIRES = 0xffffffff;
 const FILTERS_AT_FIRST = 5;
 
 function RowActions({ client, children }) {
+  const mayTrace = client && may("read", "traces");
   return html`<div class="row">
-    ${
-      client &&
-      may("read", "traces") &&
-      html`<${Button} kind="quiet" icon="trace" label="Trace ${client}"
-      href=${link("trace", { client })} />`
-    }
+    ${mayTrace && html`<${Button} kind="quiet" icon="trace" label="Trace ${client}" href=${link("trace", { client })} />`}
     ${children}
   </div>`;
 }
@@ -51,7 +47,7 @@ const CONNECTION_COLUMNS = [
   { label: "Wire", sort: "protocol", cell: (row) => html`<${Badge}>${row.protocol.toUpperCase()}<//>` },
   { label: "User", kind: "wide-only", sort: "user", cell: (row) => row.user || NOTHING },
   { label: "Address", kind: "wide-only", sort: "peer", cell: (row) => html`<code>${row.peer}</code>` },
-  { label: "Sent", kind: "number", sort: "bytesSent", cell: (row) => bytes(row.bytesSent) },
+  { label: "Sent", kind: "number wide-only", sort: "bytesSent", cell: (row) => bytes(row.bytesSent) },
   {
     label: "Actions",
     kind: "actions",
@@ -116,7 +112,7 @@ const SESSION_COLUMNS = [
   },
   { label: "State", kind: "wide-only", sort: "connected", cell: state },
   { label: "Subscriptions", kind: "breaks", cell: (row) => html`<${Filters} subscriptions=${row.subscriptions} />` },
-  { label: "Kept", kind: "wide-only", cell: kept },
+  { label: "Kept", kind: "wide-only", sort: "expirySeconds", cell: kept },
   countColumn("Waiting", "queued", { kind: "wide-only" }),
   countColumn("In flight", "inFlight", { kind: "wide-only" }),
   {

@@ -42,7 +42,7 @@ const COLUMNS = [
     cell: (row) => html`<a href=${link("broker/exchanges", { id: row.name })}>${row.name}</a>`,
   },
   { label: "Type", sort: "type", cell: (row) => row.type },
-  { label: "Traits", kind: "wide-only", cell: (row) => html`<${Traits} exchange=${row} />` },
+  { label: "Traits", kind: "wide-only", sort: "durable", cell: (row) => html`<${Traits} exchange=${row} />` },
   { label: "Alternate", kind: "wide-only brief", sort: "alternate", cell: (row) => row.alternate ?? NOTHING },
   countColumn("Bindings", "bindings"),
 ];

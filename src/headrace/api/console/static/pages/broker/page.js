@@ -1,5 +1,4 @@
-import { PageHead } from "../../components/layout.js";
-import { PermittedTabs } from "../../components/permitted-tabs.js";
+import { PageHead, Tabs } from "../../components/layout.js";
 import { place } from "../../lib/place.js";
 import { html } from "../../lib/preact.js";
 import { Bindings } from "./bindings.js";
@@ -30,5 +29,5 @@ export function BrokerPage() {
   return html`<${PageHead} title="Broker" about="What is published, where it waits, and who is connected.">
       <${PublishButton} kind="primary" topic=${query.topic} />
     <//>
-    <${PermittedTabs} page="broker" tabs=${TABS} current=${tab} />`;
+    <${Tabs} page="broker" tabs=${TABS} current=${tab} />`;
 }

@@ -90,7 +90,7 @@ const COLUMNS = [
     cell: (row) => html`${row.name} ${row.source === "config" && html`<${Badge}>config file<//>`}
       <div><code class="muted">${row.pattern}</code></div>`,
   },
-  { label: "Applies to", kind: "wide-only", cell: (row) => row.applyTo.join(", ") || "all" },
+  { label: "Applies to", kind: "wide-only", sort: "applyTo", cell: (row) => row.applyTo.join(", ") || "all" },
   { label: "Arguments", kind: "breaks", cell: (row) => html`<${ArgumentList} of=${row.arguments} />` },
   countColumn("Priority", "priority", { kind: "wide-only" }),
   countColumn("Queues", "queues", { kind: "wide-only" }),

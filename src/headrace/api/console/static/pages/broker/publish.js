@@ -3,15 +3,12 @@ import { Button, Check, Field, Form, Select } from "../../components/controls.js
 import { Opener, useForm } from "../../components/form-dialog.js";
 import { Failure, Notice } from "../../components/states.js";
 import { post } from "../../lib/api.js";
+import { ENCODINGS } from "../../lib/payloads.js";
 import { refresh } from "../../lib/polling.js";
 import { html } from "../../lib/preact.js";
 import { useMay } from "../../lib/rights.js";
 import { parseHeaders } from "./arguments.js";
 
-export const ENCODINGS = [
-  ["text", "Text or JSON"],
-  ["base64", "Base64"],
-];
 const QOS_LEVELS = ["0", "1", "2"].map((level) => [level, level]);
 
 /** `[tone, text]` for the server's answer to `message`. */

@@ -24,9 +24,8 @@ export function Queue({ name }) {
   const queue = polled.data;
   const [list, label] =
     place.use().tab === "streams" ? ["broker/streams", "Streams"] : ["broker/queues", "Queues"];
-  return html`<${PageHead} title=${name} back=${[link(list), label]} about=${
-    queue && html`<${Traits} queue=${queue} />`
-  }>
+  const about = queue && html`<${Traits} queue=${queue} />`;
+  return html`<${PageHead} title=${name} back=${[link(list), label]} about=${about}>
       ${queue && html`<${Actions} queue=${queue} list=${list} />`}
     <//>
     <${Loaded} from=${polled}>
@@ -35,8 +34,8 @@ export function Queue({ name }) {
           <${Peek} queue=${queue} />
           <div class="stack">
             <${Settings} queue=${queue} />
-            ${may("read", "consumers") && html`<${Readers} queue=${queue} />`}
-            ${may("read", "bindings") && !queue.system && html`<${Feeders} name=${name} />`}
+            ${may("read", "consumers") && html`<${QueueConsumers} queue=${queue} />`}
+            ${may("read", "bindings") && !queue.system && html`<${QueueBindings} name=${name} />`}
           </div>
         </div>`}
     <//>`;
@@ -126,7 +125,7 @@ function Excerpt({ route, name, columns, rowKey, none }) {
   <//>`;
 }
 
-function Readers({ queue: { name, consumers } }) {
+function QueueConsumers({ queue: { name, consumers } }) {
   const { client, prefetch, unacked } = CONSUMER_COLUMNS;
   return html`<${Card} title="Consumers">
     <${Excerpt} route="consumers" name=${name} columns=${[client, prefetch, unacked]}
@@ -134,7 +133,7 @@ function Readers({ queue: { name, consumers } }) {
   <//>`;
 }
 
-function Feeders({ name }) {
+function QueueBindings({ name }) {
   const { from, key, actions } = BINDING_COLUMNS;
   const tools = useMayOn("write", "queue", name) && html`<${BindButton} queue=${name} />`;
   return html`<${Card} title="Bindings" tools=${tools}>

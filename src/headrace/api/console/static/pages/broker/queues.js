@@ -28,7 +28,12 @@ const columns = (kind, depthLabel) => [
     cell: (row) => html`<a href=${link(`broker/${row.kind}s`, { id: row.name })}>${row.name}</a>
       ${" "}${row.deadLetters && html`<${Badge} tone="bad">dead letters<//>`}`,
   },
-  { label: "Traits", kind: "wide-only", cell: (row) => html`<${Traits} queue=${{ ...row, deadLetters: false }} />` },
+  {
+    label: "Traits",
+    kind: "wide-only",
+    sort: "durable",
+    cell: (row) => html`<${Traits} queue=${{ ...row, deadLetters: false }} />`,
+  },
   countColumn(depthLabel, "depth"),
   { label: "Size", kind: "number wide-only", sort: "bytes", cell: (row) => bytes(row.bytes) },
   countColumn("Unacked", "unacked", { kind: "wide-only" }),

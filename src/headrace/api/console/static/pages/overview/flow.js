@@ -3,11 +3,12 @@ import { Icon } from "../../components/icon.js";
 import { rate } from "../../lib/format.js";
 import { usePolled } from "../../lib/polling.js";
 import { html, useLayoutEffect, useRef, useState } from "../../lib/preact.js";
+import { useMay } from "../../lib/rights.js";
 import { useRates } from "../../lib/series.js";
 import { flowGraph, routeTotals } from "./flow-graph.js";
 
 export function Flow({ overview, routes }) {
-  const sinks = usePolled("sinks", { limit: 1000 }).data;
+  const sinks = usePolled(useMay("read", "sinks") ? "sinks" : null, { limit: 1000 }).data;
   const rates = useRates(routes, routeTotals);
   const { columns, lines } = flowGraph(overview, routes?.items ?? [], sinks?.items ?? [], rates);
   const frame = useRef();

@@ -9,6 +9,7 @@ import { link } from "../../lib/place.js";
 import { usePolled } from "../../lib/polling.js";
 import { html } from "../../lib/preact.js";
 import { useRecent } from "../../lib/series.js";
+import { AlarmDialog } from "../alarms/actions.js";
 import { WorstAlarms } from "./alarms.js";
 import { Flow } from "./flow.js";
 import { Nodes } from "./nodes.js";
@@ -31,6 +32,7 @@ export function OverviewPage() {
       ${data && html`<${Badge} tone=${tone}>${status}<//>`}
     <//>
     <${WorstAlarms} />
+    <${AlarmDialog} />
     <${Loaded} from=${overview}>
       ${() => html`<${Warnings} overview=${data} routes=${routes?.items ?? []} />
         <${Headlines} overview=${data} />

@@ -22,7 +22,7 @@ export function EditorPage({ kind, title, about, back, load, children }) {
     if (mayEdit) load().then((data) => settle({ data }), (error) => settle({ error }));
     return () => (isWanted = false);
   }, [address, mayEdit]);
-  return html`<${PageHead} title=${title} about=${about} back=${back ?? [link(kind.page), "Routes"]} />
+  return html`<${PageHead} title=${title} about=${about} back=${back ?? [link(kind.page), kind.title]} />
     ${
       mayEdit
         ? html`<${Loaded} from=${loaded.address === address ? loaded : {}}>${children}<//>`

@@ -4,6 +4,7 @@ import { Notice } from "../../components/states.js";
 import { get, path, post } from "../../lib/api.js";
 import { adjust, link, place } from "../../lib/place.js";
 import { html, useState } from "../../lib/preact.js";
+import { SEVERITIES } from "../../lib/severities.js";
 import { EditorPage, latestOn } from "./editing.js";
 import { Editor } from "./editor.js";
 import { asTyped, fromTyped, withMember } from "./schema.js";
@@ -17,7 +18,6 @@ const CONDITIONS = [
   ["silentFor", "is silent for"],
   ["badQuality", "has bad quality"],
 ];
-const SEVERITIES = ["critical", "major", "minor", "warning", "info"].map((each) => [each, each]);
 
 function AlarmForm({ value: route, onValue }) {
   const at = Array.isArray(route.pipeline) ? route.pipeline.findLastIndex((stage) => stage?.alarm) : -1;
@@ -50,7 +50,7 @@ function AlarmForm({ value: route, onValue }) {
     </div>
     <div class="row bottom">
       ${!isSilence && html`<${Field} grows mono label="For at least" placeholder="0s" ...${bind("for")} />`}
-      <${Select} grows label="Severity" options=${SEVERITIES} ...${bind("severity")} />
+      <${Select} grows label="Severity" options=${SEVERITIES.map((each) => [each, each])} ...${bind("severity")} />
     </div>
     <${Field} mono label="Name" ...${bind("name")} />
     <p class="muted small">It is saved as the route <code>${route.id}</code>, which only watches.</p>`;

@@ -10,9 +10,9 @@ import { useMay } from "../../lib/rights.js";
 import { drops, exportedRoute, outputs } from "./counts.js";
 import { EditRoute, EditSource, NewRoute, NewSource } from "./editing.js";
 import { NewAlarm } from "./new-alarm.js";
-import { Bridges, Sinks } from "./outlets.js";
 import { RefusedReload } from "./refused-reload.js";
 import { PauseOrResume, Route, State } from "./route.js";
+import { Bridges, Sinks } from "./sinks-and-bridges.js";
 import { Source, Sources } from "./sources.js";
 import { Owner } from "./stored.js";
 
@@ -37,7 +37,7 @@ const COLUMNS = [
       html`<span class="muted">${route.stages.map(({ stage }) => `${stage} → `)}</span>${route.target}`,
   },
   countColumn("Waiting", "queueDepth", { kind: "wide-only" }),
-  countColumn("In", "in"),
+  countColumn("In", "in", { kind: "wide-only" }),
   { label: "Out", kind: "number wide-only", cell: (route) => count(outputs(route)) },
   { label: "Dropped", kind: "number wide-only", cell: (route) => count(drops(route)), figure: drops },
   countColumn("Dead letters", "deadLettersWaiting", { kind: "wide-only", tone: "bad" }),
@@ -57,7 +57,7 @@ function Routes() {
 }
 
 const TABS = {
-  list: { label: "Routes", View: Routes },
+  list: { label: "Routes", View: Routes, area: "routes" },
   sources: { label: "Sources", View: Sources },
   sinks: { label: "Sinks", View: Sinks },
   bridges: { label: "Bridges", View: Bridges },

@@ -18,16 +18,13 @@ export function Pipeline({ route }) {
   ];
   const target = [
     ["Written", outputs(route)],
-    ["Skipped", route.skipped, "warn"],
+    ["Skipped: paused, or no value", route.skipped, "warn"],
     ["Not published", route.publishFailures, "bad"],
   ];
   return html`<ol class="pipeline">
     <${Part} name="Source" about=${route.subscribe.join(", ")} perSecond=${rates.in} counts=${source} />
     ${route.stages.map(
-      (
-        stage,
-        at,
-      ) => html`<${Part} name=${stage.stage} about=${settings(route.config.pipeline?.[at]?.[stage.stage])}
+      (stage, at) => html`<${Part} name=${stage.stage} about=${settings(route.config.pipeline?.[at]?.[stage.stage])}
         perSecond=${rates[at]} counts=${stageCounts(stage)} />`,
     )}
     ${route.target !== "none" && html`<${Part} name="Target" about=${route.target} perSecond=${rates.out} counts=${target} />`}

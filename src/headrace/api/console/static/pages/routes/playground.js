@@ -1,18 +1,17 @@
-// Runs a pasted message through a copy of the route.
+// Runs a recent or a typed message through a copy of the route.
 import { useTask } from "../../components/actions.js";
 import { Button, Field, Form, Select } from "../../components/controls.js";
 import { Card } from "../../components/layout.js";
 import { Empty, Failure, Notice } from "../../components/states.js";
 import { path, post } from "../../lib/api.js";
-import { pretty } from "../../lib/json.js";
+import { dateTime } from "../../lib/format.js";
+import { laidOutIfJson, pretty } from "../../lib/json.js";
 import { useKept } from "../../lib/kept.js";
-import { html } from "../../lib/preact.js";
+import { ENCODINGS } from "../../lib/payloads.js";
+import { usePolled } from "../../lib/polling.js";
+import { html, useEffect, useMemo, useState } from "../../lib/preact.js";
+import { useMay } from "../../lib/rights.js";
 import { Results } from "./results.js";
-
-const ENCODINGS = [
-  ["text", "Text"],
-  ["base64", "Base64"],
-];
 
 /** A topic that `filter` matches, and a payload of the kind that such a topic carries. */
 export function example(filter) {
@@ -20,6 +19,13 @@ export function example(filter) {
   const sample = { value: 12.5, quality: "GOOD", sourceTs: new Date().toISOString() };
   const envelope = { identity: { device: "example" }, body: { signal: { id: "flow" }, samples: [sample] } };
   return { topic, payload: pretty(topic.startsWith("ecv1/") ? envelope : { flow: 12.5 }), encoding: "text" };
+}
+
+/** `{items, tooLarge, error}`: the latest messages that match any of the filters, oldest first. */
+export function useRecentMessages(filter) {
+  const mayWatch = useMay("read", "topics") && filter.length > 0;
+  const { data, stale, error } = usePolled(mayWatch ? "topics/recent" : null, { filter });
+  return { ...(!stale && data), error };
 }
 
 export function MessageFields({ message, onValue, rows, children }) {
@@ -30,13 +36,27 @@ export function MessageFields({ message, onValue, rows, children }) {
 }
 
 export function Playground({ route }) {
-  const [message, setMessage] = useKept(`playground:${route.id}`, example(route.subscribe[0]));
+  const latest = useRecentMessages(route.subscribe).items?.at(-1);
+  const recent = useMemo(() => latest && { ...latest, payload: laidOutIfJson(latest.payload) }, [latest]);
+  const [typed, setTyped] = useKept(`playground:${route.id}`, null);
+  const [real, setReal] = useState(); // it holds still, however many follow it
+  useEffect(() => void (real || setReal(recent)), [recent]);
+  const madeUp = useMemo(() => example(route.subscribe[0]), []);
+  const { topic, payload, encoding } = typed ?? real ?? madeUp;
+  const message = { topic, payload, encoding };
+  function takeLatest() {
+    setTyped(null);
+    setReal(recent);
+  }
+  const origin = real ? `A real message, from ${dateTime(real.time)}` : "A made-up message, until a real one comes";
+  const tools = html`${!typed && html`<span class="muted small">${origin}</span>`}
+    ${recent && html`<${Button} icon="topic" onClick=${takeLatest}>Take the latest message<//>`}`;
   const [start, { busy, error, result }] = useTask(() => post(path`routes/${route.id}/try`, message));
   const hasPython = route.stages.some(({ stage }) => stage === "python");
-  return html`<${Card} title="Playground" padded>
+  return html`<${Card} title="Playground" tools=${tools} padded>
     <div class="columns">
       <${Form} class="stack" onSubmit=${start}>
-        <${MessageFields} message=${message} onValue=${setMessage} rows="14">
+        <${MessageFields} message=${message} onValue=${setTyped} rows="14">
           <${Button} type="submit" kind="primary last" icon="play" disabled=${busy}>Run<//>
         <//>
       <//>

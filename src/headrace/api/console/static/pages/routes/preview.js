@@ -4,10 +4,8 @@ import { Card, Fold } from "../../components/layout.js";
 import { Empty, Failure } from "../../components/states.js";
 import { call } from "../../lib/api.js";
 import { plural } from "../../lib/format.js";
-import { usePolled } from "../../lib/polling.js";
 import { html, useEffect, useState } from "../../lib/preact.js";
-import { useMay } from "../../lib/rights.js";
-import { example, MessageFields } from "./playground.js";
+import { example, MessageFields, useRecentMessages } from "./playground.js";
 import { Results } from "./results.js";
 
 const MESSAGES_MAX = 20;
@@ -36,9 +34,8 @@ export function Preview({ draft, checked, given }) {
   const [own, setOwn] = useState(given);
   const [held, setHeld] = useState(null);
   useEffect(() => void (checked?.subscribe.length && setFilter(checked.subscribe)), [checked]);
-  const mayWatch = useMay("read", "topics");
-  const watched = usePolled(mayWatch && filter.length ? "topics/recent" : null, { filter });
-  const latest = (!watched.stale && watched.data?.items) || [];
+  const watched = useRecentMessages(filter);
+  const latest = watched.items ?? [];
   const recent = held ?? latest;
   const isRepeat = recent.some(({ topic, payload }) => topic === own?.topic && payload === own.payload);
   const messages = [...recent, ...(own?.topic && !isRepeat ? [own] : [])].slice(-MESSAGES_MAX);
@@ -47,14 +44,19 @@ export function Preview({ draft, checked, given }) {
 
   const tools = html`<${Check} label="Keep these messages" checked=${held !== null}
     onValue=${(keeps) => setHeld(keeps ? latest : null)} />`;
-  const tooLarge = watched.data?.tooLarge > 0 ? `, and ${watched.data.tooLarge} too large to keep` : "";
+  const isWatching = filter.length > 0;
+  const tooLarge = watched.tooLarge > 0 ? `, and ${watched.tooLarge} too large to keep` : "";
   return html`<${Card} title="Preview" tools=${recent.length > 0 && tools} padded>
     <div class="results divided">
       <${Fold} summary=${html`<strong>Input</strong>
-          <span class="muted">${plural(recent.length, "recent message")}${tooLarge}</span>`}>
+          <span class="muted">${isWatching ? plural(recent.length, "recent message") + tooLarge : "not watching yet"}</span>`}>
         <div class="stack tight">
           ${recent.map(({ topic, payload }) => html`<code class="clipped"><span class="muted">${topic}</span> ${payload}</code>`)}
-          ${!recent.length && html`<p class="muted">None has come since the editor opened, and none is retained.</p>`}
+          ${
+            isWatching &&
+            !recent.length &&
+            html`<p class="muted">None has come since the editor opened, and none is retained.</p>`
+          }
         </div>
       <//>
       ${

@@ -47,7 +47,8 @@ function Controls({ route }) {
   const type = route.config.twin?.type;
   const twins = link("twins", { type: type?.includes("{") ? undefined : type });
   const mayTrace = useMay("read", "traces");
-  return html`${route.target === "twin" && html`<${Button} icon="twin" href=${twins}>See twins<//>`}
+  const maySeeTwins = useMay("read", "twins") && route.target === "twin";
+  return html`${maySeeTwins && html`<${Button} icon="twin" href=${twins}>See twins<//>`}
     ${mayTrace && html`<${Button} icon="trace" href=${link("trace", { topic: route.subscribe[0] })}>Trace<//>`}
     <${Action} icon="flush" needs=${["write", "routes"]} run=${flush}>Flush<//>
     <${PauseOrResume} route=${route} />`;

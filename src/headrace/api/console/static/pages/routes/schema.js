@@ -1,7 +1,7 @@
 // Reads the JSON Schema of a route or a source, for the form that is drawn from it.
 import { isExactNumber, parse } from "../../lib/json.js";
 
-export const isBlock = (value) =>
+const isBlock = (value) =>
   value !== null && typeof value === "object" && !Array.isArray(value) && !isExactNumber(value);
 
 /** The shapes that a value may have, with references followed and without null. */

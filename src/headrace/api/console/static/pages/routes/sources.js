@@ -5,7 +5,7 @@ import { Listing } from "../../components/listing.js";
 import { Empty, Loaded } from "../../components/states.js";
 import { countColumn } from "../../components/table.js";
 import { path } from "../../lib/api.js";
-import { count } from "../../lib/format.js";
+import { count, NOTHING } from "../../lib/format.js";
 import { link } from "../../lib/place.js";
 import { usePolled } from "../../lib/polling.js";
 import { html } from "../../lib/preact.js";
@@ -21,6 +21,13 @@ function State({ source: { fault, connected, lastError } }) {
   return html`<${Badge} tone=${tone}>${state}<//>`;
 }
 
+/** A source that is not connected does not know which signals there are, or which can be read. */
+const whileConnected = (column) => ({
+  ...column,
+  cell: (source) => (source.connected ? column.cell(source) : html`<span class="muted">${NOTHING}</span>`),
+  figure: (source) => source.connected && column.figure(source),
+});
+
 const COLUMNS = [
   {
     label: "Source",
@@ -33,11 +40,12 @@ const COLUMNS = [
   {
     label: "State",
     kind: "name",
+    sort: "connected",
     cell: (source) => html`<${State} source=${source} /><p class="bad small">${source.fault ?? source.lastError}</p>`,
   },
   { label: "Owner", kind: "wide-only", sort: "owner", cell: (source) => html`<${Owner} row=${source} />` },
-  countColumn("Signals", "signals", { kind: "wide-only" }),
-  countColumn("Failing", "failingSignals", { tone: "bad" }),
+  whileConnected(countColumn("Signals", "signals", { kind: "wide-only" })),
+  whileConnected(countColumn("Failing", "failingSignals", { kind: "wide-only", tone: "bad" })),
   countColumn("Readings", "readings", { kind: "wide-only" }),
 ];
 
@@ -62,7 +70,7 @@ export function Source({ name }) {
     ["Reads", source.remote],
     ["Publishes to", html`<code>ecv1/${source.device}/${source.type}/${name}/data/#</code>`],
     ["Last error", source.lastError],
-    ["Signals", count(source.signals)],
+    ["Signals", source.connected ? count(source.signals) : null],
     ["Readings", count(source.readings)],
     ["Missed", count(source.missed)],
     ...Object.entries(source.faults).map(([signal, cause]) => [signal, html`<span class="bad">${cause}</span>`]),

@@ -13,8 +13,16 @@ import { Difference } from "./difference.js";
 
 const RARELY_MS = 60_000;
 
-export const ROUTES = { area: "routes", noun: "route", nameKey: "id", page: "routes", editor: "routes/edit" };
+export const ROUTES = {
+  title: "Routes",
+  area: "routes",
+  noun: "route",
+  nameKey: "id",
+  page: "routes",
+  editor: "routes/edit",
+};
 export const SOURCES = {
+  title: "Sources",
   area: "sources",
   noun: "source",
   nameKey: "name",

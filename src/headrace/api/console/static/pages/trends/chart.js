@@ -81,12 +81,7 @@ function Reading({ series, scale, time, now, isEnd }) {
     series.bucket && `${series.figure || (series.kind === "text" ? "last" : "mean")} of ${series.bucket}`;
   return html`${note && html`<span class="muted small">${note}</span>`}
     ${max > min && series.kind === "number" && html`<span class="muted small">${scale.text(min)} to ${scale.text(max)}</span>`}
-    ${
-      quality &&
-      quality !== "GOOD" &&
-      html`<${Badge}
-      tone=${quality === "no data" ? "" : "warn"}>${quality}<//>`
-    }
+    ${quality && quality !== "GOOD" && html`<${Badge} tone=${quality === "no data" ? "" : "warn"}>${quality}<//>`}
     ${value != null && html`<strong class="clipped">${scale.text(value)}</strong>`}
     ${value != null && series.unit && html`<span class="muted">${series.unit}</span>`}`;
 }
@@ -114,7 +109,7 @@ function Plot({ pane: { series, alarms, scale, height }, axis: { ticks, width, n
     return html`<g class="limit ${toneOf(alarm)}">
       <rect y=${limit.isUpper ? 0 : at} width=${width} height=${limit.isUpper ? at : height - at} />
       <path d="M0 ${at}H${width}" />
-      <text x=${width - 4} y=${at < 16 ? at + 12 : at - 4}>${alarm.name} ${scale.text(limit.value)}</text>
+      <text x="4" y=${at < 16 ? at + 12 : at - 4}>${alarm.name} ${scale.text(limit.value)}</text>
     </g>`;
   }
 
@@ -136,8 +131,7 @@ function Plot({ pane: { series, alarms, scale, height }, axis: { ticks, width, n
     </defs>
     <g class="values">
       ${scale.ticks.map(
-        ({ at, label }) => html`<path d="M0 ${level(at)}H${width}" /><text x="-8"
-        y=${level(at) + 4}>${label}</text>`,
+        ({ at, label }) => html`<path d="M0 ${level(at)}H${width}" /><text x="-8" y=${level(at) + 4}>${label}</text>`,
       )}
     </g>
     <g class="times">

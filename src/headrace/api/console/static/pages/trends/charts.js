@@ -41,9 +41,7 @@ export function Charts({ trend, zone, fn, overlaid, sloped, tools, onZoom }) {
   }, [panes, preview, frameWidth, zone]);
 
   const time = cursor ?? Math.min(trend.to, trend.now);
-  const chart = (
-    pane,
-  ) => html`<${Chart} key=${pane.key} pane=${pane} axis=${axis} sloped=${sloped} tools=${tools}
+  const chart = (pane) => html`<${Chart} key=${pane.key} pane=${pane} axis=${axis} sloped=${sloped} tools=${tools}
     cursor=${cursor} selection=${selection}
     onCursor=${setCursor} onSelect=${setSelection} onPreview=${setPreview} onZoom=${onZoom} />`;
   return html`<div ref=${frame} class="charts">

@@ -28,10 +28,9 @@ export function TrendsPage() {
 
   const removal = (signal, label) => html`<${Button} kind="quiet" icon="close" label="Remove ${label}"
     onClick=${() => setSignals(given.filter((each) => each !== signal))} />`;
-  const seriesTools = (
-    series,
-  ) => html`<a class="clipped small" href=${link("twins", { id: series.entity })}>${series.entity}</a>
-    <span class="row joined"><${AddAlarm} series=${series} />${removal(series.signal, series.label)}</span>`;
+  const seriesTools = (series) =>
+    html`<a class="clipped small" href=${link("twins", { id: series.entity })}>${series.entity}</a>
+      <span class="row joined"><${AddAlarm} series=${series} />${removal(series.signal, series.label)}</span>`;
   function missing(signal) {
     const { entity, attribute } = parseSignal(signal);
     return html`<p class="padded muted row">
@@ -43,14 +42,8 @@ export function TrendsPage() {
     onValue=${(layout) => adjust({ layout })} />`;
 
   return html`<${PageHead} title="Trends" about="Signals of any twins, side by side in time.">
-      ${
-        signals.length > 0 &&
-        html`${
-          navigator.clipboard &&
-          html`<${Action}
-        run=${copyLink}>Copy link<//>`
-        }${add}`
-      }
+      ${signals.length > 0 && navigator.clipboard && html`<${Action} run=${copyLink}>Copy link<//>`}
+      ${signals.length > 0 && add}
     <//>
     <${Failure} error=${error} />
     ${
@@ -61,11 +54,7 @@ export function TrendsPage() {
             Choose attributes of any twins to compare them, with their gaps, bad readings and alarms.
           <//><//>`
     }
-    ${
-      isPicking &&
-      html`<${Picker} signals=${signals} onSignals=${setSignals}
-      onClose=${() => setPicking(false)} />`
-    }`;
+    ${isPicking && html`<${Picker} signals=${signals} onSignals=${setSignals} onClose=${() => setPicking(false)} />`}`;
 }
 
 /** Puts a twin's first signals in the place of a signal that names only the twin. */

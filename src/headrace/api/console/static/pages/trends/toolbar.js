@@ -35,6 +35,7 @@ const GAPS = [
   ...["10s", "1m", "5m", "1h", "1d"].map((length) => [length, `Over ${length}`]),
   ["36500d", "Never"],
 ];
+const ZONE_OPTIONS = ZONES.map((name) => [name, name]);
 const DRAWINGS = [
   ["", "Steps"],
   ["lines", "Lines"],
@@ -89,12 +90,7 @@ export function Toolbar({ trend, zone, children }) {
     </div>
     <div class="row bottom">
       <${Dates} key=${[from, to, zone].join()} range=${range} zone=${zone} />
-      ${select(
-        "timezone",
-        "Zone",
-        ZONES.map((name) => [name, name]),
-        zone,
-      )}
+      ${select("timezone", "Zone", ZONE_OPTIONS, zone)}
     </div>
     ${
       isOpen &&
@@ -130,11 +126,6 @@ function Dates({ range, zone }) {
   return html`<${Form} class="row bottom" onSubmit=${() => end > start && zoom(start, end)}>
     ${field("From", 0)} ${field("To", 1)}
     ${isEdited && html`<${Button} type="submit" kind="primary" disabled=${!(end > start)}>Show<//>`}
-    ${
-      isEdited &&
-      end <= start &&
-      html`<span class="bad small"
-      role="alert">“To” must be later than “From”.</span>`
-    }
+    ${isEdited && end <= start && html`<span class="bad small" role="alert">“To” must be later than “From”.</span>`}
   <//>`;
 }

@@ -44,11 +44,7 @@ export function Trend({ title, signals, tools, options, seriesTools, missing, ch
   return html`<${Card} title=${title} tools=${allTools}>
     <${Toolbar} trend=${trend} zone=${zone}>${options}<//>
     <div class="divided">
-      ${
-        signals.length > 0 &&
-        html`<div aria-busy=${polled.stale}><${Loaded}
-        from=${polled}>${content}<//></div>`
-      }
+      ${signals.length > 0 && html`<div aria-busy=${polled.stale}><${Loaded} from=${polled}>${content}<//></div>`}
       ${children}
     </div>
   <//>`;

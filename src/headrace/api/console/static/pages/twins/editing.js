@@ -1,6 +1,7 @@
 // Creating a twin, and changing one.
 import { Action } from "../../components/actions.js";
 import { Button, Check, Field } from "../../components/controls.js";
+import { FormDialog, Opener, useForm } from "../../components/form-dialog.js";
 import { call, path, post, put, remove } from "../../lib/api.js";
 import { go } from "../../lib/place.js";
 import { usePolled } from "../../lib/polling.js";
@@ -8,7 +9,6 @@ import { html, useState } from "../../lib/preact.js";
 import { may, useMay, useMayOn } from "../../lib/rights.js";
 import { typesOf } from "./entity.js";
 import { Suggestions, useTypes } from "./filters.js";
-import { FormDialog, Opener } from "./form-dialog.js";
 import { BLANK, draftOf, readPosition, settingOf, ValueFields } from "./value-fields.js";
 
 export function useMayEdit(entity) {
@@ -18,16 +18,12 @@ export function useMayEdit(entity) {
 
 export function NewTwin() {
   if (!useMay("write", "twins")) return null;
-  return html`<${Opener} kind="primary" icon="plus" form=${(close) => html`<${TwinForm}
-    onClose=${close} />`}>New twin<//>`;
+  const dialog = (onClose) => html`<${TwinForm} onClose=${onClose} />`;
+  return html`<${Opener} kind="primary" icon="plus" dialog=${dialog}>New twin<//>`;
 }
 
 function TwinForm({ onClose }) {
-  const [[type, setType], [name, setName], [position, setPosition]] = [
-    useState(""),
-    useState(""),
-    useState(""),
-  ];
+  const [{ type, name, position }, bind] = useForm({ type: "", name: "", position: "" });
   const [drafts, setDrafts] = useState([BLANK]);
   const isUri = /^[a-z][\w+.-]*:/i.test(name.trim());
   const id = isUri ? name.trim() : `urn:ngsi-ld:${type.trim()}:${name.trim().replace(/\s+/g, "-")}`;
@@ -48,18 +44,15 @@ function TwinForm({ onClose }) {
 
   return html`<${FormDialog} title="New twin" verb="Create" run=${run} onClose=${onClose}>
     <div class="value-fields">
-      <${Field} label="Type" required list="new-twin-types" placeholder="Pump" value=${type}
-        onValue=${setType} />
-      <${Field} label="Name or id" required placeholder="pump-7" value=${name} onValue=${setName} />
+      <${Field} label="Type" required list="new-twin-types" placeholder="Pump" ...${bind("type")} />
+      <${Field} label="Name or id" required placeholder="pump-7" ...${bind("name")} />
     </div>
     <${Suggestions} id="new-twin-types" values=${useTypes().map((each) => each.type)} />
     ${type && name && html`<p class="muted small wraps">Its id will be <code>${id}</code>.</p>`}
-    <${Field} label="Location (optional)" placeholder="latitude, longitude" value=${position}
-      onValue=${setPosition} />
+    <${Field} label="Location (optional)" placeholder="latitude, longitude" ...${bind("position")} />
     <h3>Attributes</h3>
     ${drafts.map(
-      (draft, at) => html`<${ValueFields} draft=${draft}
-      onDraft=${(next) => setDrafts(drafts.with(at, next))} />`,
+      (draft, at) => html`<${ValueFields} draft=${draft} onDraft=${(next) => setDrafts(drafts.with(at, next))} />`,
     )}
     <div><${Button} icon="plus" onClick=${() => setDrafts([...drafts, BLANK])}>Another attribute<//></div>
   <//>`;
@@ -73,18 +66,17 @@ export function DeleteTwin({ id }) {
   }
   const text = "Its history stays. If a route still gets its readings, the next one creates it again.";
   return html`<${Action} kind="danger" icon="trash" run=${run}
-    confirm=${{ title: `Delete ${id}?`, text, verb: "Delete" }}>
-    Delete<//>`;
+    confirm=${{ title: `Delete ${id}?`, text, verb: "Delete" }}>Delete<//>`;
 }
 
 export function AddAttribute({ id, taken }) {
-  const form = (close) => html`<${AttributeForm} id=${id} taken=${taken} onClose=${close} />`;
-  return html`<${Opener} icon="plus" label="Add an attribute" form=${form} />`;
+  const dialog = (onClose) => html`<${AttributeForm} id=${id} taken=${taken} onClose=${onClose} />`;
+  return html`<${Opener} icon="plus" label="Add an attribute" dialog=${dialog} />`;
 }
 
 export function EditAttribute({ id, attribute }) {
-  const form = (close) => html`<${AttributeForm} id=${id} attribute=${attribute} onClose=${close} />`;
-  return html`<${Opener} kind="quiet" icon="edit" label="Edit ${attribute.label}" form=${form} />`;
+  const dialog = (onClose) => html`<${AttributeForm} id=${id} attribute=${attribute} onClose=${onClose} />`;
+  return html`<${Opener} kind="quiet" icon="edit" label="Edit ${attribute.label}" dialog=${dialog} />`;
 }
 
 /** The source that can write this attribute to the twin's device. A twin's id ends in its device. */
@@ -127,8 +119,7 @@ function AttributeForm({ id, attribute, taken = [], onClose }) {
   const confirm = { title: `Delete ${draft.name}?`, text: "Its history stays.", verb: "Delete" };
   const others =
     attribute &&
-    html`<span class="grows"><${Action} kind="danger" run=${erase}
-      confirm=${confirm}>Delete attribute<//></span>`;
+    html`<span class="grows"><${Action} kind="danger" run=${erase} confirm=${confirm}>Delete attribute<//></span>`;
   return html`<${FormDialog} title=${attribute ? `Edit ${attribute.label}` : "Add an attribute"}
     verb=${toDevice ? "Write to the device" : "Save"} run=${run} onClose=${onClose} others=${others}>
     <${ValueFields} draft=${draft} onDraft=${setDraft} />

@@ -3,15 +3,17 @@ import { Empty, Failure } from "../../components/states.js";
 import { count, plural } from "../../lib/format.js";
 import { adjust, link, place } from "../../lib/place.js";
 import { usePolled } from "../../lib/polling.js";
-import { html, useState } from "../../lib/preact.js";
+import { html, useEffect, useState } from "../../lib/preact.js";
 import { localName } from "./entity.js";
 import { Filters, Mistakes, NoMatches, useAdvice, useTypes } from "./filters.js";
+import { loadLeaflet } from "./leaflet.js";
 import { TwinMap, typeColour } from "./map.js";
 
 const LEGEND_MAX = 12;
 
 export function Locations() {
   const { type, q, search } = place.use().query;
+  useEffect(() => void loadLeaflet(), []); // while the server clusters
   return html`<${Mistakes} advice=${useAdvice()} />
     <section class="card" aria-label="Map of twins">
       <div class="toolbar row"><${Filters} types=${useTypes()} /></div>

@@ -1,12 +1,12 @@
 // A map with no tiles: a labelled grid and a scale give the bearings, and twins that crowd share a mark.
 import { Button } from "../../components/controls.js";
 import { short } from "../../lib/format.js";
-import { useLibrary } from "../../lib/libraries.js";
 import { go } from "../../lib/place.js";
 import { html, useLayoutEffect, useMemo, useRef, useState } from "../../lib/preact.js";
 import { colour, theme } from "../../lib/theme.js";
 import { position } from "./entity.js";
 import { graticule, textElement } from "./graticule.js";
+import { useLeaflet } from "./leaflet.js";
 
 const COLOURS = 6;
 const CELL_PX = 44; // the least; the server rounds it up
@@ -25,7 +25,7 @@ export function typeColour(type) {
 
 /** One twin's own places. */
 export function PlacesMap({ id, type, geometries }) {
-  const L = useLibrary("L");
+  const L = useLeaflet();
   const subject = JSON.stringify(geometries);
   const drawn = useMemo(() => {
     const all = L?.geoJSON(geometries).getBounds();
@@ -44,7 +44,7 @@ export function PlacesMap({ id, type, geometries }) {
  * does again when `subject` changes. `onView({bbox, across}, at)` gets what to ask for, and a later `start`.
  */
 export function TwinMap({ marks, bounds, start, subject, compact, onView }) {
-  const L = useLibrary("L");
+  const L = useLeaflet();
   const frame = useRef();
   const [map, setMap] = useState();
   const [moves, setMoves] = useState(0);
@@ -54,6 +54,7 @@ export function TwinMap({ marks, bounds, start, subject, compact, onView }) {
   useLayoutEffect(() => {
     if (!L) return;
     const created = L.map(frame.current, {
+      trackResize: false,
       zoomControl: false,
       attributionControl: false,
       zoomAnimation: false,
@@ -68,8 +69,14 @@ export function TwinMap({ marks, bounds, start, subject, compact, onView }) {
     created.on("moveend", () => setMoves((total) => total + 1));
     created.on("mousemove", ({ latlng }) => setPointer(latlng.wrap()));
     created.on("mouseout", () => setPointer());
+    // Leaflet follows only the window's size, and a card also changes when its neighbours load.
+    const observer = new ResizeObserver(() => created.invalidateSize({ animate: false }));
+    observer.observe(frame.current);
     setMap(created);
-    return () => created.remove();
+    return () => {
+      observer.disconnect();
+      created.remove();
+    };
   }, [L]);
 
   useLayoutEffect(() => {

@@ -9,17 +9,16 @@ import { Registrations, Subscriptions } from "./subscriptions.js";
 import { Twin } from "./twin.js";
 
 const TABS = {
-  list: { label: "Twins", View: Entities },
-  map: { label: "Map", View: Locations },
-  subscriptions: { label: "Subscriptions", View: Subscriptions },
-  registrations: { label: "Registrations", View: Registrations },
+  list: { label: "Twins", View: Entities, area: "twins" },
+  map: { label: "Map", View: Locations, area: "twins" },
+  subscriptions: { label: "Subscriptions", View: Subscriptions, area: "twins" },
+  registrations: { label: "Registrations", View: Registrations, area: "twins" },
 };
 
 export function TwinsPage() {
   const { tab, query } = place.use();
   if (query.id) return html`<${Twin} id=${query.id} />`;
-  return html`<${PageHead} title="Twins"
-    about="The present state of each thing, its history, and who is told of changes.">
+  return html`<${PageHead} title="Twins" about="The present state of each thing, its history, and who is told of changes.">
       ${tab !== "registrations" && html`<${tab === "subscriptions" ? NewSubscription : NewTwin} />`}
     <//>
     <${Tabs} page="twins" tabs=${TABS} current=${tab} />`;

@@ -1,21 +1,22 @@
 // Creating a subscription.
 import { Field, Select } from "../../components/controls.js";
+import { FormDialog, Opener, useForm } from "../../components/form-dialog.js";
 import { post } from "../../lib/api.js";
-import { html, useState } from "../../lib/preact.js";
+import { html } from "../../lib/preact.js";
 import { useMay } from "../../lib/rights.js";
 import { attributeNames, completions, Suggestions, useTypes } from "./filters.js";
-import { FormDialog, Opener } from "./form-dialog.js";
 
 const FORMATS = [
   ["normalized", "Normalized"],
   ["concise", "Concise"],
   ["keyValues", "Values only"],
 ];
+const BLANK = { name: "", uri: "", type: "", id: "", watched: "", q: "", throttling: "", authorization: "" };
 
 export function NewSubscription() {
   if (!useMay("write", "twins")) return null;
-  const form = (close) => html`<${SubscriptionForm} onClose=${close} />`;
-  return html`<${Opener} kind="primary" icon="plus" form=${form}>New subscription<//>`;
+  const dialog = (onClose) => html`<${SubscriptionForm} onClose=${onClose} />`;
+  return html`<${Opener} kind="primary" icon="plus" dialog=${dialog}>New subscription<//>`;
 }
 
 function documentOf({ name, uri, type, id, watched, q, format, throttling, authorization }) {
@@ -32,48 +33,34 @@ function documentOf({ name, uri, type, id, watched, q, format, throttling, autho
 }
 
 function SubscriptionForm({ onClose }) {
-  const blank = {
-    name: "",
-    uri: "",
-    type: "",
-    id: "",
-    watched: "",
-    q: "",
-    throttling: "",
-    authorization: "",
-  };
-  const [draft, setDraft] = useState({ ...blank, format: "normalized" });
+  const [draft, bind] = useForm({ ...BLANK, format: "normalized" });
   const types = useTypes();
   const names = attributeNames(types, draft.type);
-  const bound = (member) => ({
-    value: draft[member],
-    onValue: (value) => setDraft({ ...draft, [member]: value }),
-  });
   async function run() {
     const trimmed = Object.entries(draft).map(([member, text]) => [member, text.trim()]);
     await post("twins/subscriptions", documentOf(Object.fromEntries(trimmed)));
     return "The subscription is created.";
   }
   return html`<${FormDialog} title="New subscription" verb="Create" run=${run} onClose=${onClose}>
-    <${Field} label="Name (optional)" ...${bound("name")} />
+    <${Field} label="Name (optional)" ...${bind("name")} />
     <${Field} label="Send to" required mono placeholder="https://host/hook, or mqtt://host/topic"
-      ...${bound("uri")} />
+      ...${bind("uri")} />
     <div class="value-fields">
-      <${Field} label="Type" required list="subscribed-types" ...${bound("type")} />
-      <${Field} label="Only this id (optional)" ...${bound("id")} />
+      <${Field} label="Type" required list="subscribed-types" ...${bind("type")} />
+      <${Field} label="Only this id (optional)" ...${bind("id")} />
     </div>
     <div class="value-fields">
       <${Field} label="When these change" list="watched-names" placeholder="any attribute"
-        ...${bound("watched")} />
-      <${Field} label="Only if (q)" mono list="condition-names" placeholder="always" ...${bound("q")} />
+        ...${bind("watched")} />
+      <${Field} label="Only if (q)" mono list="condition-names" placeholder="always" ...${bind("q")} />
     </div>
     <div class="value-fields">
-      <${Select} label="Format" options=${FORMATS} ...${bound("format")} />
+      <${Select} label="Format" options=${FORMATS} ...${bind("format")} />
       <${Field} label="Throttling, in seconds" type="number" min="0" step="any" placeholder="0"
-        ...${bound("throttling")} />
+        ...${bind("throttling")} />
     </div>
     <${Field} label="Authorization header (optional)" type="password" autocomplete="new-password"
-      ...${bound("authorization")} />
+      ...${bind("authorization")} />
     <${Suggestions} id="subscribed-types" values=${types.map((each) => each.type)} />
     <${Suggestions} id="watched-names" values=${names} />
     <${Suggestions} id="condition-names" values=${completions(draft.q, names)} />

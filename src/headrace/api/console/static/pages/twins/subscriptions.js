@@ -1,6 +1,7 @@
 // Who is told of changes, and which other servers hold twins.
 import { Action, Dialog } from "../../components/actions.js";
 import { Button } from "../../components/controls.js";
+import { Opener } from "../../components/form-dialog.js";
 import { Badge } from "../../components/layout.js";
 import { Listing } from "../../components/listing.js";
 import { Empty } from "../../components/states.js";
@@ -8,21 +9,17 @@ import { countColumn } from "../../components/table.js";
 import { Ago, Json } from "../../components/values.js";
 import { path, post, remove } from "../../lib/api.js";
 import { plural } from "../../lib/format.js";
-import { html, useState } from "../../lib/preact.js";
+import { html } from "../../lib/preact.js";
 import { localName } from "./entity.js";
 
 const PROBE_WAIT_S = 0.3; // a slower source shows at the next poll
 
 function Definition({ row: { id, document } }) {
-  const [open, setOpen] = useState(false);
-  return html`<${Button} kind="quiet" icon="braces" label="Show ${id}" onClick=${() => setOpen(true)} />
-    ${
-      open &&
-      html`<${Dialog} title=${id} onClose=${() => setOpen(false)}>
-      <${Json} value=${document} />
-      <footer class="row"><${Button} onClick=${() => setOpen(false)}>Close<//></footer>
-    <//>`
-    }`;
+  const dialog = (onClose) => html`<${Dialog} title=${id} onClose=${onClose}>
+    <${Json} value=${document} />
+    <footer class="row"><${Button} onClick=${onClose}>Close<//></footer>
+  <//>`;
+  return html`<${Opener} kind="quiet" icon="braces" label="Show ${id}" dialog=${dialog} />`;
 }
 
 const named = (label) => ({
@@ -44,8 +41,8 @@ function State({ state, time, verb, cause }) {
   return html`<${Badge} tone=${TONES[state]}>${state}<//>
     ${
       time &&
-      html`<p class="small wraps ${state === "failing" ? "bad" : "muted"}">${verb} <${Ago}
-        time=${time} />${cause && `: ${cause}`}</p>`
+      html`<p class="small wraps ${state === "failing" ? "bad" : "muted"}">
+        ${verb} <${Ago} time=${time} />${cause && `: ${cause}`}</p>`
     }`;
 }
 
@@ -97,6 +94,7 @@ const SUBSCRIPTION_COLUMNS = [
   countColumn("Waiting", "backlog", { kind: "wide-only" }),
   countColumn("Tried", "sent", { kind: "wide-only" }),
   countColumn("Failed", "failed", { kind: "wide-only", tone: "bad" }),
+  countColumn("Dropped", "dropped", { kind: "wide-only", tone: "warn" }),
   countColumn("Dead letters", "deadLetters", { kind: "wide-only", tone: "bad" }),
   { label: "Actions", kind: "actions", cell: (row) => html`<${Controls} row=${row} />` },
 ];

@@ -9,6 +9,7 @@ import { dateTime, text } from "../../lib/format.js";
 import { link } from "../../lib/place.js";
 import { usePolled } from "../../lib/polling.js";
 import { html } from "../../lib/preact.js";
+import { may } from "../../lib/rights.js";
 import { AddAttribute, DeleteTwin, EditAttribute, useMayEdit } from "./editing.js";
 import { Types } from "./entities.js";
 import { attributesOf, shown, typesOf } from "./entity.js";
@@ -20,9 +21,7 @@ const NAME = {
   kind: "name",
   sort: "label",
   cell: ({ name, label, datasetId }) =>
-    html`<span title=${name}>${label}</span>${
-      datasetId && html`<code class="clipped muted">${datasetId}</code>`
-    }`,
+    html`<span title=${name}>${label}</span>${datasetId && html`<code class="clipped muted">${datasetId}</code>`}`,
 };
 
 const PROPERTY_COLUMNS = [
@@ -31,14 +30,10 @@ const PROPERTY_COLUMNS = [
     label: "Value",
     by: ({ value }) => (typeof value === "number" ? value : text(value)),
     kind: "name",
-    cell: ({
-      value,
-      unit,
-      quality,
-    }) => html`<strong title=${typeof value === "number" ? value : null}>${shown(value).slice(0, 500)}</strong>
-      ${" "}<span class="muted">${unit}</span> ${
-        quality && quality !== "GOOD" && html`<${Badge} tone="warn">${text(quality)}<//>`
-      }`,
+    cell: ({ value, unit, quality }) =>
+      html`<strong title=${typeof value === "number" ? value : null}>${shown(value).slice(0, 500)}</strong>
+        ${" "}<span class="muted">${unit}</span>${" "}
+        ${quality && quality !== "GOOD" && html`<${Badge} tone="warn">${text(quality)}<//>`}`,
   },
   { label: "As of", kind: "number muted", sort: "time", cell: ({ time }) => html`<${Ago} time=${time} />` },
 ];
@@ -48,6 +43,7 @@ const RELATIONSHIP_COLUMNS = [
   {
     label: "Twin",
     kind: "name",
+    by: ({ targets }) => targets[0],
     cell: ({ targets }) => targets.map((id) => html`<div><a href=${link("twins", { id })}>${id}</a></div>`),
   },
 ];
@@ -59,18 +55,16 @@ export function Twin({ id }) {
   const mayEdit = useMayEdit(entity);
   const history = signals.data?.total > 0 && html`<${History} id=${id} signals=${signals.data.items} />`;
   const isGone = polled.error?.status === 404;
-  return html`<${PageHead} title=${id} back=${[link("twins"), "Twins"]} about=${
-    entity && html`<${Types} entity=${entity} />`
-  }>
-      <${Button} icon="trace" href=${link("trace", { entity: id })}>Trace<//>
+  const about = entity && html`<${Types} entity=${entity} />`;
+  return html`<${PageHead} title=${id} back=${[link("twins"), "Twins"]} about=${about}>
+      ${may("read", "traces") && html`<${Button} icon="trace" href=${link("trace", { entity: id })}>Trace<//>`}
       ${mayEdit && html`<${DeleteTwin} id=${id} />`}
     <//>
     ${
       isGone && history
         ? html`<${Notice}>There is no such twin now. This is the history that is kept of it.<//>${history}`
         : html`<${Loaded} from=${polled}>
-          ${() => html`<${Details} entity=${entity} mayEdit=${mayEdit}>${history}<${Failure}
-            error=${signals.error} /><//>`}
+          ${() => html`<${Details} entity=${entity} mayEdit=${mayEdit}>${history}<${Failure} error=${signals.error} /><//>`}
         <//>`
     }`;
 }
@@ -85,12 +79,9 @@ function Details({ entity, mayEdit, children }) {
     kind: "actions",
     cell: (attribute) => html`<${EditAttribute} id=${entity.id} attribute=${attribute} />`,
   };
-  const table = (
-    label,
-    columns,
-    rows,
-  ) => html`<${Table} label=${label} columns=${mayEdit ? [...columns, edit] : columns}
-    rows=${rows} rowKey=${({ name, datasetId }) => `${name} ${datasetId}`} />`;
+  const table = (label, columns, rows) =>
+    html`<${Table} label=${label} columns=${mayEdit ? [...columns, edit] : columns}
+      rows=${rows} rowKey=${({ name, datasetId }) => `${name} ${datasetId}`} />`;
   const add =
     mayEdit &&
     html`<${AddAttribute} id=${entity.id} taken=${attributes.flatMap(({ name, label }) => [name, label])} />`;

@@ -1,9 +1,8 @@
 // What an operator does with an alarm: look at its trend, acknowledge it, shelve it.
-import { Action, announce, Dialog, useTask } from "../../components/actions.js";
-import { Button, Field, Form, Select } from "../../components/controls.js";
-import { Failure } from "../../components/states.js";
+import { Action } from "../../components/actions.js";
+import { Button, Field, Select } from "../../components/controls.js";
+import { FormDialog } from "../../components/form-dialog.js";
 import { path, post } from "../../lib/api.js";
-import { refresh } from "../../lib/polling.js";
 import { html, useEffect, useState } from "../../lib/preact.js";
 import { useMay } from "../../lib/rights.js";
 import { store } from "../../lib/store.js";
@@ -19,7 +18,7 @@ const SPANS = [
   ["30d", "30 days"],
 ];
 
-const asked = store(null);
+const openDialog = store(null); // {alarm, View}
 
 /** The twin's signals, from half an hour before the last raising until half an hour after it cleared. */
 function trendOf({ twin, message, raisedAt, clearedAt }) {
@@ -31,36 +30,36 @@ function trendOf({ twin, message, raisedAt, clearedAt }) {
 }
 
 /** `brief` shows icons alone. */
-export function Steering({ alarm, brief }) {
+export function AlarmActions({ alarm, brief }) {
   const maySeeTrend = useMay("read", "twins");
-  const maySteer = useMay("write", "alarms");
+  const mayChange = useMay("write", "alarms");
   const named = (verb) => (brief ? { kind: "quiet", label: `${verb} ${alarm.name}` } : { children: verb });
   const unshelve = () => post(path`alarms/${alarm.id}/unshelve`).then(() => `Unshelved ${alarm.name}.`);
   return html`${maySeeTrend && html`<${Button} icon="trend" href=${trendOf(alarm)} ...${named(brief ? "Trend of" : "Trend")} />`}
     ${
-      maySteer &&
+      mayChange &&
       (alarm.shelved
         ? html`<${Action} icon="undo" run=${unshelve} ...${named("Unshelve")} />`
-        : html`<${Button} icon="clock" onClick=${() => asked.set({ alarm, View: Shelving })} ...${named("Shelve")} />`)
+        : html`<${Button} icon="clock" onClick=${() => openDialog.set({ alarm, View: Shelving })} ...${named("Shelve")} />`)
     }
     ${
-      maySteer &&
+      mayChange &&
       html`<${Button} icon="check" kind="primary" disabled=${alarm.acknowledged}
-        onClick=${() => asked.set({ alarm, View: Acknowledging })} ...${named("Acknowledge")} />`
+        onClick=${() => openDialog.set({ alarm, View: Acknowledging })} ...${named("Acknowledge")} />`
     }`;
 }
 
-/** The frame draws it, since in a flood its alarm's row may leave the page while the operator types. */
-export function SteeringDialog() {
-  const { alarm, View } = asked.use() ?? {};
-  const close = () => asked.set(null);
+/** The page draws it, since in a flood its alarm's row may leave the page while the operator types. */
+export function AlarmDialog() {
+  const { alarm, View } = openDialog.use() ?? {};
+  const close = () => openDialog.set(null);
   useEffect(() => close, []);
   return View && html`<${View} alarm=${alarm} onClose=${close} />`;
 }
 
 function Acknowledging({ alarm, onClose }) {
   const [comment, setComment] = useState("");
-  return html`<${Step} alarm=${alarm} verb="Acknowledge" body=${{ comment }} onClose=${onClose}>
+  return html`<${StepDialog} alarm=${alarm} verb="Acknowledge" body=${{ comment }} onClose=${onClose}>
     <${Field} label="Comment" placeholder="What was found or done" maxlength="500" autofocus
       value=${comment} onValue=${setComment} />
   <//>`;
@@ -69,28 +68,17 @@ function Acknowledging({ alarm, onClose }) {
 function Shelving({ alarm, onClose }) {
   const [reason, setReason] = useState("");
   const [span, setSpan] = useState("1h");
-  return html`<${Step} alarm=${alarm} verb="Shelve" body=${{ reason, for: span }} onClose=${onClose}>
+  return html`<${StepDialog} alarm=${alarm} verb="Shelve" body=${{ reason, for: span }} onClose=${onClose}>
     <${Field} label="Reason" maxlength="500" required autofocus value=${reason} onValue=${setReason} />
     <${Select} label="For" options=${SPANS} value=${span} onValue=${setSpan} />
     <p class="muted">The alarm goes on changing, but nobody is told until the time is up.</p>
   <//>`;
 }
 
-function Step({ alarm, verb, body, onClose, children }) {
-  const [start, { busy, error }] = useTask(async () => {
-    await post(path`alarms/${alarm.id}/${verb.toLowerCase()}`, body).finally(refresh);
-    announce(`${verb}d ${alarm.name}.`);
-    onClose();
-  });
-  return html`<${Dialog} title="${verb} ${alarm.name}" onClose=${onClose}>
-    <${Form} class="stack" onSubmit=${start}>
-      <p class="muted wraps">${alarm.twin}: ${alarm.message}</p>
-      ${children}
-      <${Failure} error=${error} />
-      <footer class="row">
-        <${Button} onClick=${onClose}>Cancel<//>
-        <${Button} type="submit" kind="primary" disabled=${busy}>${verb}<//>
-      </footer>
-    <//>
+function StepDialog({ alarm, verb, body, onClose, children }) {
+  const run = () => post(path`alarms/${alarm.id}/${verb.toLowerCase()}`, body).then(() => `${verb}d ${alarm.name}.`);
+  return html`<${FormDialog} title="${verb} ${alarm.name}" verb=${verb} run=${run} onClose=${onClose}>
+    <p class="muted wraps">${alarm.twin}: ${alarm.message}</p>
+    ${children}
   <//>`;
 }

@@ -41,6 +41,7 @@ const SINK_COLUMNS = [
   {
     label: "State",
     kind: "name",
+    sort: "lastError",
     cell: (sink) => html`<${State} working=${!sink.lastError && !sink.stalled} cause=${sink.lastError}
         label=${sink.lastError ? "failing" : sink.stalled ? "stalled" : "working"} /><${OpenFiles} ...${sink} />`,
   },
@@ -61,10 +62,11 @@ export function Sinks() {
 
 const BRIDGE_COLUMNS = [
   { label: "Bridge", kind: "name", sort: "name", cell: (bridge) => bridge.name },
-  { label: "Remote", kind: "wide-only", cell: (bridge) => html`<code>${bridge.remote}</code>` },
+  { label: "Remote", kind: "wide-only", sort: "remote", cell: (bridge) => html`<code>${bridge.remote}</code>` },
   {
     label: "State",
     kind: "name",
+    sort: "connected",
     cell: ({ connected, lastError }) =>
       html`<${State} working=${connected} label=${connected ? "connected" : "disconnected"} cause=${lastError} />`,
   },
