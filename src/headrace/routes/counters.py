@@ -3,7 +3,7 @@
 
 class Counters:
     def __init__(self) -> None:
-        self.taken = 0  # from its queue, into its pipeline
+        self.taken = 0  # moved from its queue into its pipeline
         self.published = 0  # local and northbound
         self.stream_appends = 0
         self.twin_writes = 0

@@ -67,11 +67,11 @@ class RouteDeadLetters:
         if resume is not None:
             properties.headers[RESUME_HEADER] = resume
         letter = Message(message.topic, message.body, message.time_ms, 1, message.origin, properties)
-        letter.sender = message.sender  # or sending it back would pass the device check
+        letter.sender = message.sender  # without it, a redrive would skip the device check
         if message.trace is not None:
             message.trace.step(f"route {self._route_id}", "dead-lettered", f"{place}: {reason}")
         try:
-            self._outlets.keep_letter(self._namespace, self.queue_name, self._options, letter)
+            self._outlets.put_dead_letter(self._namespace, self.queue_name, self._options, letter)
         except BrokerError as error:
             reason = f"{reason}; and it could not be kept: {error}"
         self._log(message.topic, place, reason)

@@ -33,9 +33,9 @@ class Intake(Destination):
         on_overflow: Callable[[], None],
     ) -> None:
         super().__init__(f"route {route_id}")
-        self.discarding = False  # paused, in a route that is set to drop
+        self.discarding = False  # whether the route is paused, and set to drop messages meanwhile
         self.reading = False  # whether the route would take a message now
-        self.arrived = 0  # since the route last cleared this
+        self.arrived = 0  # messages since the route last reset this
         self._namespace = namespace
         self._gate = namespace.runtime.gate
         self._queue_name = queue_name(route_id)
@@ -92,7 +92,7 @@ class Intake(Destination):
         return True
 
     def take(self, count_max: int) -> list[Message]:
-        """They are gone for good with the next commit, which also holds whatever they cause."""
+        """Takes messages. Their removal is in the next commit, together with all their effects."""
         if not self._fresh:
             return self._queue.drain(count_max)
         messages = self._fresh[self._fresh_taken : self._fresh_taken + count_max]

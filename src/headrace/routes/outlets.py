@@ -1,4 +1,4 @@
-"""Where the routes' effects go. On one server they join the route's own commit; a cluster sends them on."""
+"""Where the routes' output goes. On one server it joins the route's commit; a cluster forwards it."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -13,17 +13,19 @@ Publish = Callable[[Message], int]  # gives one of the broker's outcomes, or rai
 
 
 class Outlets(Protocol):
-    partition: int | None  # of a cluster, that these routes run in
+    partition: int | None  # the cluster partition that these routes run in
 
     def publish(self, namespace: Namespace, message: Message) -> int:
-        """As `Publish`, like `northbound`."""
+        """Returns or raises as `Publish` does. So does `northbound`."""
 
     def northbound(self, message: Message) -> int: ...
 
     def append(self, namespace: Namespace, stream: str, record: Message) -> None:
         """Raises `Unprocessable`."""
 
-    def keep_letter(self, namespace: Namespace, queue: str, options: QueueOptions, letter: Message) -> None:
+    def put_dead_letter(
+        self, namespace: Namespace, queue: str, options: QueueOptions, letter: Message
+    ) -> None:
         """Raises `BrokerError`."""
 
     def heard_until_ms(self) -> int:
@@ -49,7 +51,9 @@ class BrokerOutlets:
         if not source.put(record):
             raise Unprocessable(f"the stream {stream} is full")
 
-    def keep_letter(self, namespace: Namespace, queue: str, options: QueueOptions, letter: Message) -> None:
+    def put_dead_letter(
+        self, namespace: Namespace, queue: str, options: QueueOptions, letter: Message
+    ) -> None:
         existing = namespace.sources.get(queue)  # a client may have deleted it
         (existing or namespace.ensure(queue, options)).put(letter)
 

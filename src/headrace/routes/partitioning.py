@@ -31,7 +31,8 @@ class Partitioner:
         try:
             resumption = resumption_of(message) if message.via == REDRIVEN else None
             if resumption is not None and resumption.partition is not None:
-                return resumption.partition % self._count  # it may have lost what it was dealt by
+                # A redriven message may no longer have its partition key.
+                return resumption.partition % self._count
             key = self._key_of(self._decoder.item(message))
         except Unprocessable:  # any partition can make its dead letter
             key = message.topic
@@ -42,7 +43,7 @@ def _splitting_key(plan: RoutePlan) -> Callable[[Item], str] | None:
     """None for a route that must stay in one partition."""
     config = plan.config
     if config.pipeline and config.pipeline[-1].sparkplug_command is not None:
-        return None  # a command must meet its node's birth
+        return None  # a command needs the aliases from its node's birth
     if config.partition_by is not None:
         return Key(config.partition_by).of
     keys: set[str | None] = set()
@@ -50,7 +51,7 @@ def _splitting_key(plan: RoutePlan) -> Callable[[Item], str] | None:
     for stage in config.pipeline:
         for key in _state_keys(stage, plan.context.key.text):
             if identity_is_new or (stage.dedupe is not None and key != _DEVICE):
-                return None  # splitting by a message's id would shuffle a device's messages
+                return None  # partitioning by message id would reorder a device's messages
             keys.add(key)
             keyed_on_new_body |= body_is_new
         body_is_new |= stage.kind not in _LEAVE_THE_MESSAGE_AS_IT_IS
@@ -88,5 +89,5 @@ def _device_or_topic(item: Item) -> str:
 
 
 def _edge_node(item: Item) -> str:
-    """Of spBv1.0/group/type/node/device."""
+    """The group and node of a topic `spBv1.0/group/type/node/device`."""
     return "/".join(item.topic.split("/")[1:4:2])

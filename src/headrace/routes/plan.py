@@ -32,7 +32,7 @@ _NO_NORTHBOUND = "northbound needs an entry in `bridges` that is named northboun
 
 @dataclass(frozen=True)
 class Destinations:
-    """What else the config declares, that routes may send to."""
+    """The streams and bridges that routes may send to."""
 
     streams: dict[tuple[str, str], str]  # by namespace and name, the broker stream behind each
     has_northbound: bool
@@ -97,7 +97,10 @@ class RoutePlan:
         return self._addresses is not None
 
     def learns_from(self, message: Message) -> bool:
-        """A route that sends Sparkplug commands hears births for their aliases, and for nothing else."""
+        """Whether the message was a Sparkplug birth.
+
+        A route that sends commands reads those only for their aliases.
+        """
         return self._addresses is not None and self._addresses.learn(message.topic, message.body)
 
     def require_target(self, destinations: Destinations) -> None:
@@ -166,7 +169,10 @@ def plan_routes(
     destinations: Destinations,
     kept: Mapping[str, RoutePlan] | None = None,
 ) -> list[RoutePlan]:
-    """A route that is as in its `kept` plan keeps that, and reads no file again. Raises `ConfigError`."""
+    """Plans all routes.
+
+    One that equals its plan in `kept` reuses that, and reads no file. Raises `ConfigError`.
+    """
     own = settings.processor
     if NORTHBOUND in (own.heartbeat.destination, own.metrics.destination) and not destinations.has_northbound:
         raise ConfigError("processor", _NO_NORTHBOUND)
@@ -174,7 +180,8 @@ def plan_routes(
     for index, route in enumerate(settings.routes):
         with _under(f"routes[{index}]"):
             plan = (kept or {}).get(route.id)
-            if plan is None or msgspec.json.encode(plan.config) != msgspec.json.encode(route):  # 1 == True
+            # Compared as JSON, since in Python 1 == True.
+            if plan is None or msgspec.json.encode(plan.config) != msgspec.json.encode(route):
                 plan = RoutePlan(settings, route, folder, clock)
             plans.append(plan)
             plans[-1].require_target(destinations)
@@ -208,7 +215,7 @@ def feeding_order(routes: list[RouteConfig]) -> list[str]:
 
 
 def _as_fingerprinted(stage: StageConfig, route: RouteContext) -> object:
-    """Open and closed windows outlast a change of `keepClosed`, and `time: arrival` coming or going."""
+    """The settings that identify a stage's state. `keepClosed` and `time: arrival` are not among them."""
     if stage.alarm is not None:
         twin = route.twin_config
         return [stage.alarm.subject, twin.id, twin.type, twin.namespace]

@@ -1,4 +1,4 @@
-"""All the routes of a server: started, steered, replaced by a new config, and stopped."""
+"""All the routes of a server: starts them, controls them, applies a new config, and stops them."""
 
 import logging
 from collections.abc import Callable
@@ -43,7 +43,8 @@ class RouteDependencies:
     config_document: Callable[[], Any]  # as its author wrote it
     reload_config: Callable[[Reloaded], None]  # reads the file again, for `Processor.prepare`
     twin_reads: TwinReads = field(default_factory=NoTwins)
-    is_waiting: Callable[[str], bool] = lambda name: False  # it cannot run now, but was not removed
+    # Whether a stored route still exists, but cannot run now.
+    is_waiting: Callable[[str], bool] = lambda name: False
 
 
 class Processor:
@@ -60,10 +61,10 @@ class Processor:
         self.twin_reads = dependencies.twin_reads
         self._settings = settings
         self._destinations = destinations
-        self._around = dependencies
+        self._dependencies = dependencies
         self._clock = dependencies.broker.runtime.clock
         self._running: dict[str, Route] = {}  # by stored name, with those that are being retired
-        self._of_removed_routes = Counters()
+        self._removed_counters = Counters()
         self._bus = dependencies.broker.namespace(DEFAULT_NAMESPACE)
         self._announcer = Announcer(
             settings.processor, self.site, self._clock, self._announce, self.totals, self.shown_config
@@ -102,17 +103,17 @@ class Processor:
         return self._announcer.status()
 
     def shown_config(self) -> Any:
-        return redacted(self._around.config_document())
+        return redacted(self._dependencies.config_document())
 
     def reload_config(self, done: Reloaded) -> None:
-        self._around.reload_config(done)
+        self._dependencies.reload_config(done)
 
     def stats(self, route: str | None = None) -> list[dict[str, Any]]:
         return [route_stats(each) for each in self._chosen(route)]
 
     def totals(self) -> Counters:
         totals = Counters()
-        for counters in [self._of_removed_routes, *(route.counters for route in self._running.values())]:
+        for counters in [self._removed_counters, *(route.counters for route in self._running.values())]:
             totals.add(counters)
         return totals
 
@@ -139,7 +140,7 @@ class Processor:
         return [route.plan.config.id for route in self._chosen(route_id)]
 
     def _flush_if_caught_up(self, route: Route) -> None:
-        """Windows that a backlog will add to stay open, or they would be sent in two parts."""
+        """With a backlog the windows stay open, since a flush would send each of them in two parts."""
         route.catch_up()
         if not route.depth():
             route.flush()
@@ -147,7 +148,7 @@ class Processor:
     def _restore(self, plans: list[RoutePlan]) -> None:
         """Bring back each stored route as it was, so that the new config is applied as on a reload."""
         planned = {plan.name: plan for plan in plans}
-        for name in [each for each in self._unrestored if not self._around.is_waiting(each)]:
+        for name in [each for each in self._unrestored if not self._dependencies.is_waiting(each)]:
             definition = self._unrestored.pop(name)
             plan = planned.get(name)
             if plan is None or not definitions.is_unchanged(definition, plan):
@@ -170,7 +171,7 @@ class Processor:
         for plan in plans:
             route = leaving.pop(plan.name, None) or self._start_new(plan)
             if route.plan is not plan:
-                plan.context.twin_reads = self._around.twin_reads
+                plan.context.twin_reads = self._dependencies.twin_reads
                 earlier = route.plan
                 route.replace(plan, self._target(plan, route.counters))
                 carry_counts(earlier, plan)
@@ -187,24 +188,25 @@ class Processor:
     def _start_new(self, plan: RoutePlan) -> Route:
         others = [each.plan for each in self._running.values()]
         route = self._start(plan)
-        for other in sorted(others, key=lambda each: each.target != TWIN):  # a twin's choice counts first
+        # A route that writes twins has priority.
+        for other in sorted(others, key=lambda each: each.target != TWIN):
             if other.config.namespace == plan.config.namespace:
                 plan.context.controllers.learn_from(other.context.controllers)
         return route
 
     def _start(self, plan: RoutePlan) -> Route:
-        counters, around = Counters(), self._around
-        namespace = around.broker.namespace(plan.config.namespace)
-        plan.context.twin_reads = around.twin_reads
+        counters, dependencies = Counters(), self._dependencies
+        namespace = dependencies.broker.namespace(plan.config.namespace)
+        plan.context.twin_reads = dependencies.twin_reads
         route = Route(
             plan,
             self._target(plan, counters),
             counters,
             namespace,
-            around.storage,
-            around.outlets,
+            dependencies.storage,
+            dependencies.outlets,
             self._announcer.warn,
-            around.follow_alarm,
+            dependencies.follow_alarm,
         )
         self._running[plan.name] = route
         return route
@@ -213,19 +215,21 @@ class Processor:
         def remove() -> None:
             route.stop(True)
             del self._running[route.plan.name]
-            self._of_removed_routes.add(route.counters)
-            self._around.storage.define(route.plan.name, None)
+            self._removed_counters.add(route.counters)
+            self._dependencies.storage.define(route.plan.name, None)
 
         route.retire(remove)
 
     def _define(self, route: Route) -> None:
-        self._around.storage.define(route.plan.name, definitions.definition_of(route.plan, route.paused))
+        self._dependencies.storage.define(
+            route.plan.name, definitions.definition_of(route.plan, route.paused)
+        )
 
     def _target(self, plan: RoutePlan, counters: Counters) -> RouteTarget:
-        output, warn, outlets = plan.output, self._announcer.warn, self._around.outlets
-        namespace = self._around.broker.namespace(plan.config.namespace)
+        output, warn, outlets = plan.output, self._announcer.warn, self._dependencies.outlets
+        namespace = self._dependencies.broker.namespace(plan.config.namespace)
         if not isinstance(output, TargetAddressing):
-            return TwinTarget(plan.output_context, output, self._around.twins, counters)
+            return TwinTarget(plan.output_context, output, self._dependencies.twins, counters)
         if plan.target == NONE:
             return NoTarget()
         if plan.target == STREAM:
@@ -239,6 +243,6 @@ class Processor:
     def _announce(self, destination: Destination, topic: str, payload: bytes) -> None:
         message = marked(topic, payload, self._clock.now_ms(), 1, MARK)
         if destination == LOCAL:
-            self._around.outlets.publish(self._bus, message)
+            self._dependencies.outlets.publish(self._bus, message)
         else:
-            self._around.outlets.northbound(message)
+            self._dependencies.outlets.northbound(message)

@@ -1,7 +1,7 @@
-"""Where a dead letter goes on when it is sent back, so that no stage counts or repeats it twice.
+"""Where a redriven dead letter re-enters its pipeline, so that no stage counts or emits it twice.
 
-A letter is the message as it left the last stage that keeps state or makes several messages of one. The
-stages after that run again, so mending any of them helps.
+A dead letter holds the message as it left the last stage that keeps state or splits messages. The stages
+after that run again, so a fix to any of them takes effect.
 """
 
 import re
@@ -19,7 +19,7 @@ from headrace.routes.stage import StageContext
 
 RESUME_HEADER: Final = "x-resume"
 FAILED_AT_HEADER: Final = "x-failed-at"
-REDRIVEN: Final = "redrive"  # the `via` of a letter on its way back, which no client can set
+REDRIVEN: Final = "redrive"  # the `via` of a redriven dead letter, which no client can set
 
 _DROP_REPEATS: Final = ("dedupe", "sample", "deadband")
 
@@ -31,7 +31,8 @@ class Resumption(msgspec.Struct, omit_defaults=True, rename="camel"):
 
     passed: list[StageName] = []
     next: StageName | None = None
-    # As published; changed by stages, and kept as JSON; or what the target made of it, in a cluster.
+    # What the body holds: the message as published; its JSON after stages changed it; or, in a cluster, the
+    # target's output or readings.
     form: Literal["published", "changed", "output", "readings"] = "published"
     encoding: int = PLAIN
     body_kind: str | None = None
@@ -39,7 +40,7 @@ class Resumption(msgspec.Struct, omit_defaults=True, rename="camel"):
     provenance: list[Any] | None = None
     bindings: dict[str, Any] | None = None
     partition: int | None = None
-    tags: dict[str, Any] | None = None  # that a lookup gave to a message with no envelope
+    tags: dict[str, Any] | None = None  # tags that a lookup added to a message with no envelope
 
     def header(self) -> str | None:
         return None if self == Resumption() else msgspec.json.encode(self).decode()
@@ -131,7 +132,7 @@ def stages_after(resumption: Resumption, stages: list[StageContext]) -> list[int
     free = dict(enumerate((stage.kind, stage.fingerprint) for stage in stages))
     wanted = resumption.passed if resumption.next is None else [*resumption.passed, resumption.next]
     found: dict[int, int] = {}
-    for is_exact in (True, False):  # an edited stage is still of its kind
+    for is_exact in (True, False):  # match by fingerprint first, then by kind, which finds an edited stage
         for position, name in enumerate(wanted):
             alike = [index for index, one in free.items() if (one == name if is_exact else one[0] == name[0])]
             if alike and position not in found:
@@ -143,7 +144,10 @@ def stages_after(resumption: Resumption, stages: list[StageContext]) -> list[int
 
 
 def _left_by_place(place: str, item: Item, stages: list[StageContext]) -> list[int]:
-    """With no `x-resume` it starts over, but is no repeat of itself, and a window is not folded again."""
+    """For a letter without `x-resume`.
+
+    It starts over, but skips the `dedupe` and window stages that it passed.
+    """
     numbered = re.match(r"pipeline\[(\d{1,3})]", place)
     reached = int(numbered[1]) if numbered else len(stages) if place == "target" else 0
     folded = [index for index, stage in enumerate(stages[:reached]) if stage.kind == "aggregate"]

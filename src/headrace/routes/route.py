@@ -34,9 +34,9 @@ from headrace.routes.resumption import (
 from headrace.routes.targets.delivery import RouteTarget, Warn, marked
 from headrace.twins.alarms.life_cycle import Transition
 
-_BATCH: Final = 64  # decoded, it still fits the cache
-_BACKLOG_PER_TURN: Final = 2048  # on top of what has just arrived, so that a backlog always shrinks
-_PART_BYTES: Final = 16  # of a payload, which cost about as much as one small message
+_BATCH: Final = 64  # messages at a time: so few that, once decoded, they still fit the CPU cache
+_BACKLOG_PER_TURN: Final = 2048  # in addition to the new arrivals, so that a backlog always shrinks
+_PART_BYTES: Final = 16  # this many bytes of a multi-part payload cost about as much as one small message
 _USER_CODE_PER_TURN_MS: Final = 20
 _GAP_MIN_MS: Final = 1000
 
@@ -56,7 +56,7 @@ class Route:
         self.plan = plan
         self.counters = counters
         self.paused = False
-        self.held = False  # by a target that has no room
+        self.held = False  # paused by back-pressure from its target
         self.dead_letters = RouteDeadLetters(namespace, plan.config.id, counters, outlets)
         self.intake = Intake(namespace, plan.config.id, counters, self.catch_up, self._overflowed)
         self._target = target
@@ -68,25 +68,29 @@ class Route:
         self._clock = namespace.runtime.clock
         self._flow = namespace.runtime.flow
         self._stopped = False
-        self._resting = False
+        self._is_yielding = False
         self._user_code_ms = 0  # spent in this turn
         self._on_drained: Action | None = None
         self._position_ms = 0  # when the last message that it took was received
         self._ticked_ms = self._clock.monotonic_ms()
-        self._told_ms = 0  # the time that the stages were last told
-        self._lost = 0  # messages that the intake had dropped by then
-        self._transitions_sent = 0  # since it last waited for their commit
-        self._is_firing = False  # a further slice of timers waits for a commit
+        self._stage_time_ms = 0  # the time that was last passed to the stages' `tick`
+        self._lost = 0  # the overflow count at that tick
+        self._transitions_sent = 0  # alarm transitions since it last waited for a commit
+        self._is_firing = False  # more timers are due, and will fire after the next commit
         self._timer: Timer | None = None
         self._pending_clears = PendingClears()
         self._pending_clears.table.attach(plan.name, storage, namespace.runtime.gate)
         self._adopt_plan()
 
     def replace(self, plan: RoutePlan, target: RouteTarget) -> None:
-        """Unchanged stages keep their state, and edited windows go on. The others release what they hold."""
+        """Switches to a new plan.
+
+        Unchanged stages keep their state, and edited window stages keep their open windows. The others first
+        release what they hold.
+        """
         edited = handovers(self.plan, plan)
         kept = plan.fingerprints + [each.fingerprint for each in edited]
-        self._deliver(self.plan.pipeline.empty(kept, self._keep))
+        self._deliver(self.plan.pipeline.empty(kept, self._dead_letter))
         waiting = self._take_waiting(plan.fingerprints)
         self._detach()
         self.plan, self._target, self._on_drained = plan, target, None
@@ -95,16 +99,17 @@ class Route:
             each.heir.take_over(each.earlier)
         for item, resumption in waiting:
             indexes = stages_after(resumption, plan.pipeline.contexts)
-            self._deliver(plan.pipeline.resume(item, indexes, self._keep))
-        if self._clock.monotonic_ms() - self._ticked_ms > plan.pipeline.tick_ms:  # a reload puts off the tick
-            self._namespace.runtime.gate.soon(self._let_time_pass)
+            self._deliver(plan.pipeline.resume(item, indexes, self._dead_letter))
+        # Each reload restarts the timer, and so could delay the tick for ever.
+        if self._clock.monotonic_ms() - self._ticked_ms > plan.pipeline.tick_ms:
+            self._namespace.runtime.gate.soon(self._handle_tick)
 
     def depth(self) -> int:
-        """The messages that wait for it, or in it for their twins."""
+        """How many messages wait in its queue, or in its lookup stages for their twins."""
         return self.intake.depth() + self.plan.pipeline.waiting()
 
     def _take_waiting(self, kept: list[str]) -> list[tuple[Item, Resumption]]:
-        """Out of the lookups that are being changed or removed, oldest first."""
+        """Takes the waiting messages out of the lookups that are being changed or removed, oldest first."""
         pipeline = self.plan.pipeline
         names = [(context.kind, context.fingerprint) for context in pipeline.contexts]
         waiting: list[tuple[Item, Resumption]] = []
@@ -123,10 +128,10 @@ class Route:
     def flush(self) -> int:
         """Close the time windows now, and return how many messages left the last stage."""
         self.catch_up()
-        return self._deliver(self.plan.pipeline.flush(self._keep))
+        return self._deliver(self.plan.pipeline.flush(self._dead_letter))
 
     def retire(self, on_drained: Action) -> None:
-        """Take no more messages, and call back once the backlog and all that stages hold has gone out."""
+        """Takes no more messages, and calls `on_drained` once the backlog and the stages are empty."""
         self.intake.unbind()
         self._on_drained = on_drained
         self.set_paused(False)
@@ -165,15 +170,15 @@ class Route:
         self._namespace.runtime.gate.soon(self.catch_up)
 
     def catch_up(self) -> None:
-        """Process what waits, up to one loop turn's share."""
+        """Processes waiting messages, up to the share of one loop turn."""
         intake = self.intake
-        if self._stopped or self._resting or not intake.reading:
+        if self._stopped or self._is_yielding or not intake.reading:
             return
         by_time, by_size = self.plan.runs_user_code, self.plan.decoder.has_parts
         allowance, intake.arrived = intake.arrived + _BACKLOG_PER_TURN, 0
         pipeline = self.plan.pipeline
         if pipeline.lookups and pipeline.waiting():
-            self._deliver(pipeline.release_lookups(self._keep))
+            self._deliver(pipeline.release_lookups(self._dead_letter))
         while intake.reading and not (pipeline.lookups and pipeline.waiting() >= WAITING_MAX):
             messages = intake.take(1 if by_time or by_size else _BATCH)
             if not messages:
@@ -185,23 +190,24 @@ class Route:
                 allowance -= len(messages)
                 if by_size and allowance < _BACKLOG_PER_TURN:  # one message may hold thousands of parts
                     allowance -= len(messages[0].body) // _PART_BYTES
-            if self._transitions_sent >= FIRINGS_MAX:  # each costs many times what a reading does
-                self._transitions_sent, self._resting = 0, True
-                self._namespace.runtime.gate.hold(self._rested)
+            # An alarm transition costs many times what a reading does.
+            if self._transitions_sent >= FIRINGS_MAX:
+                self._transitions_sent, self._is_yielding = 0, True
+                self._namespace.runtime.gate.hold(self._resume_work)
                 return
             overrun_ms = self._user_code_ms - _USER_CODE_PER_TURN_MS
             if overrun_ms > 0 or allowance <= 0:
-                # For as long as it overran, so that a slow script leaves time for others.
-                self._resting = True
-                self._clock.call_later(max(overrun_ms, 0), self._rested)
+                # Pause for as long as it overran, so that a slow script leaves time for other work.
+                self._is_yielding = True
+                self._clock.call_later(max(overrun_ms, 0), self._resume_work)
                 return
         if self._on_drained is not None and not self.depth():
-            self._deliver(pipeline.empty([], self._keep))
+            self._deliver(pipeline.empty([], self._dead_letter))
             if not pipeline.waiting() and not self._pending_clears:
                 self._on_drained()
 
-    def _rested(self) -> None:
-        self._resting = False
+    def _resume_work(self) -> None:
+        self._is_yielding = False
         self._wake()
 
     def _process_timed(self, messages: list[Message]) -> None:
@@ -246,10 +252,10 @@ class Route:
                 counters.skipped += not item.parts
         counters.taken += len(items)
         self._position_ms = messages[-1].time_ms
-        self._deliver(self.plan.pipeline.run(items, self._keep))
+        self._deliver(self.plan.pipeline.run(items, self._dead_letter))
 
     def _permitted(self, parts: list[Item]) -> list[Item]:
-        """A twin's id may be made of what is in a part."""
+        """The parts that pass the device check, which is repeated since a twin's id may come from a part."""
         check = self.plan.device_check
         if not check.reads_twin_id:
             return parts
@@ -259,7 +265,7 @@ class Route:
                 check.check_twin_id(part)
                 permitted.append(part)
             except Unprocessable as error:
-                self._keep(part, "decode", str(error), 0)
+                self._dead_letter(part, "decode", str(error), 0)
         return permitted
 
     def _resume(self, letter: Message) -> None:
@@ -277,13 +283,13 @@ class Route:
             return
         indexes = stages_left(letter, resumption, item, plan.pipeline.contexts)
         for part in [item] if item.parts is None else self._permitted(item.parts):
-            self._deliver(plan.pipeline.resume(part, indexes, self._keep))
+            self._deliver(plan.pipeline.resume(part, indexes, self._dead_letter))
 
-    def _keep(self, item: Item, place: str, reason: str, next_index: int) -> None:
+    def _dead_letter(self, item: Item, place: str, reason: str, next_index: int) -> None:
         self.dead_letters.keep_item(item, place, reason, self.plan.pipeline.contexts, next_index)
 
     def _deliver(self, items: list[Item]) -> int:
-        pressed_by_others = self._flow.has_backpressure
+        had_backpressure = self._flow.has_backpressure
         self._target.deliver_all(items, self._refused)
         if self.plan.context.transitions:
             self._send_transitions()
@@ -291,13 +297,13 @@ class Route:
             self._begin_clearing()
         if self.plan.context.side_messages:
             self._send_side_messages()
-        if self._flow.has_backpressure and not pressed_by_others and self._flow.hold(self._target_has_room):
+        if self._flow.has_backpressure and not had_backpressure and self._flow.hold(self._target_has_room):
             self.held = True
             self.intake.reading = False
         return len(items)
 
     def _refused(self, item: Item, error: Exception) -> None:
-        self._keep(item, "target", reason_of(error), len(self.plan.fingerprints))
+        self._dead_letter(item, "target", reason_of(error), len(self.plan.fingerprints))
 
     def _target_has_room(self) -> None:
         self.held = False
@@ -341,9 +347,10 @@ class Route:
 
     def _tick(self) -> None:
         self._timer = self._clock.call_later(self.plan.pipeline.tick_ms, self._tick)
-        self._namespace.runtime.gate.soon(self._let_time_pass)  # where a fault cannot be half committed
+        # In the gate, so that an error cannot leave it half committed.
+        self._namespace.runtime.gate.soon(self._handle_tick)
 
-    def _let_time_pass(self) -> None:
+    def _handle_tick(self) -> None:
         ticked_ms, self._ticked_ms = self._ticked_ms, self._clock.monotonic_ms()
         if self._stopped:
             return
@@ -351,15 +358,18 @@ class Route:
             for table in self.plan.tables:
                 table.age(self._ticked_ms - ticked_ms)
         if not self._is_firing:
-            self._tell_time()
+            self._tick_stages()
 
-    def _tell_time(self) -> None:
-        """Behind a backlog, it is still the time at which the last message taken was received."""
+    def _tick_stages(self) -> None:
+        """Ticks the stages.
+
+        With a backlog, the time is the arrival of the last message processed, not now.
+        """
         pipeline, gate = self.plan.pipeline, self._namespace.runtime.gate
         now_ms = self._position_ms if self.intake.depth() else self._outlets.heard_until_ms()
         now_ms = pipeline.caught_up_to_ms(now_ms)
         self._report_gap(now_ms)
-        self._deliver(pipeline.tick(now_ms, self._keep))
+        self._deliver(pipeline.tick(now_ms, self._dead_letter))
         if self._pending_clears:
             self._clear_some()
         if (pipeline.has_timers_due or self._pending_clears) and not self.held:
@@ -369,16 +379,17 @@ class Route:
     def _fire_more(self) -> None:
         self._is_firing = False
         if not self._stopped:
-            self._tell_time()
+            self._tick_stages()
 
     def _report_gap(self, now_ms: int) -> None:
-        """Time leaps where the broker was down or frozen, or its clock was set."""
-        if now_ms < self._told_ms and self.depth():  # that is only the time of an earlier message
+        """Tells the stages when messages may have been missed: in downtime, a freeze or a clock change."""
+        # Not a clock change, just an older message from the backlog.
+        if now_ms < self._stage_time_ms and self.depth():
             return
-        since_ms: int | None = self._told_ms or None
-        self._told_ms = now_ms
+        since_ms: int | None = self._stage_time_ms or None
+        self._stage_time_ms = now_ms
         lost, self._lost = self._lost, self.counters.overflowed
-        if lost != self._lost:  # nothing says when those came
+        if lost != self._lost:  # messages were dropped, and their times are unknown
             since_ms = 0
         elif (self.intake.discarding or self._flow.alarms) and now_ms >= (since_ms or 0):
             since_ms = None

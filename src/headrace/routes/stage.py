@@ -28,7 +28,7 @@ class KeyLimits(NamedTuple):
 
     count_max: int | None
     idle_ms: int | None
-    evicts: bool  # even state that a result depends on
+    evicts: bool  # whether a full table may evict even state that results depend on
 
 
 class Stage(Protocol):
@@ -79,18 +79,18 @@ class RouteContext:
         self.script_engine = script_engine
         self.scripts_dir = scripts_dir
         self.key_limits = key_limits
-        self.is_original = is_original  # it gives the results of edgecommons' processor
+        self.is_original = is_original  # whether it must give the same results as the edgecommons processor
         self.namespace = namespace
         self.twin_config = twin_config
-        # Whoever runs the route sets these two. `wake` has it look again at messages that wait for a twin.
+        # The `Route` that runs this plan sets it. It retries the messages that wait for a twin.
         self.twin_reads: TwinReads = NoTwins()
         self.wake: Action = lambda: None
         self.side_messages: list[tuple[str, bytes]] = []
         self.alarm_names: set[str] = set()
         self.transitions: list[Transition] = []  # of alarms, which go to the twins whatever the target
         self.pending_clears: list[Transition] = []  # of the alarms of rules that are being removed
-        # Told from when to when the route may have missed messages, as it does while the server is down.
-        # None is from the last tick, which may have been before a restart.
+        # Called with the start and end of a period in which the route may have missed messages, such as
+        # downtime. A start of None means the last tick, which may have been before a restart.
         self.on_gap: list[Callable[[int | None, int], None]] = []
         self.warnings: list[str] = []  # settings that are allowed, but are probably mistakes
 
@@ -111,7 +111,7 @@ class StageContext:
         self.timer_sources: list[TimerSource] = []
         self.has_more_due = False  # its last `tick` released only a slice of what is due
         self.index = 0  # in its pipeline
-        self.feeds_twin = False  # what it releases goes to a twin, through no further window
+        self.feeds_twin = False  # whether its output goes to a twin without passing another window
         self.refused: list[tuple[Item, str]] = []
         self.drops: dict[str, int] = {}
         self.entered = 0
@@ -136,7 +136,7 @@ class StageContext:
         return table
 
     def cache(self, idle_min_ms: int = 0, keys_max: int = 0) -> KeyedState[Any]:
-        """A durable table whose keys may go, since all that follows is that one more message passes."""
+        """A durable table whose keys may be evicted, since losing one only lets one more message pass."""
         limits = self.route.key_limits
         idle_ms = max(idle_min_ms, _CACHE_IDLE_MS if limits.idle_ms is None else limits.idle_ms)
         return self._table(limits.count_max or keys_max or default_keys_max(), idle_ms, None, None)
@@ -155,7 +155,10 @@ class StageContext:
         return self.tables[-1]
 
     def reshaped(self, source: Item, result: Item, is_repeatable: bool = True) -> Item:
-        """Give a new item the time and quality of its source. Not repeatable is what changed any state."""
+        """Gives a new item its source's time and quality.
+
+        `is_repeatable` is False if the stage changed state.
+        """
         if not self.route.is_original:
             inherit(result, source)
         if is_repeatable:
@@ -163,7 +166,7 @@ class StageContext:
         return result
 
     def refuse(self, item: Item, reason: str) -> None:
-        """Make a dead letter of a part of a message, or of one that was held back, and go on."""
+        """Dead-letters a part of a message, or one that was held back, without failing the stage."""
         self.refused.append((item, reason))
 
     def dropped(self, item: Item, reason: str, found: Any = MISSING) -> None:

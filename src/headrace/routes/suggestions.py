@@ -34,7 +34,7 @@ _PLAIN_NAME: Final = re.compile(r"[^.\[\]{}\"']+")
 
 
 def route_for_message(topic: str, payload: bytes, taken_ids: Collection[str]) -> Document:
-    """It takes the messages of this device and its like, and writes one twin for each device."""
+    """A route that takes the messages of this and similar devices, and writes a twin for each device."""
     levels = topic.split("/")
     if levels[0] == "spBv1.0" and len(levels) > 1:
         route: Document = {"subscribe": [f"spBv1.0/{levels[1]}/#"], "pipeline": [{"sparkplug": {}}]}
@@ -183,7 +183,7 @@ def alarm_route(
         route["decode"] = "readings"  # which `auto` does not choose before an alarm
     stages = [stage for stage in original.get("pipeline", []) if "alarm" not in stage]
     if stages and "sparkplug" in stages[0]:
-        stages[0] = {"sparkplug": {}}  # the original asks for the births
+        stages[0] = {"sparkplug": {}}  # the existing route already asks for rebirths
     name = free_id(signal, ())[:64].lstrip("_")
     device = "" if entity_id is None else entity_id.rpartition(":")[2] + "-"
     if entity_id is not None:

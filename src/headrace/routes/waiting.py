@@ -21,7 +21,7 @@ class WaitingRoutes:
         return name in self._intakes
 
     def replace(self, routes: Iterable[RouteConfig], site: Site) -> None:
-        """Those that are left out keep their backlog, for whoever runs or removes them next."""
+        """Sets the waiting routes. One that is left out keeps its backlog, until it runs or is removed."""
         for intake in self._intakes.values():
             intake.close(delete=not intake.depth())
         self._intakes = {}
@@ -37,7 +37,7 @@ class WaitingRoutes:
 def _filters(route: RouteConfig, site: Site) -> list[str]:
     filters = []
     for text in route.subscribe:
-        with contextlib.suppress(ConfigError):  # this filter is the route's fault; the others still count
+        with contextlib.suppress(ConfigError):  # this filter is why the route cannot run; bind the others
             filters.append(unshared(site.expand(text)))
     return filters
 

@@ -45,7 +45,7 @@ class SinkDeadLetters(LinkDeadLetters):
     def is_redrive_ending(self) -> bool:
         return bool(self._taken) and not self.redriven_waiting
 
-    def set_aside(self, record: SinkRecord, reason: str) -> None:
+    def dead_letter(self, record: SinkRecord, reason: str) -> None:
         properties = Properties()
         properties.headers = {
             "x-offset": record.offset,
@@ -82,7 +82,7 @@ class SinkDeadLetters(LinkDeadLetters):
 
     def commit_redriven(self) -> None:
         for record, reason in self._failed_again:
-            self.set_aside(record, reason)
+            self.dead_letter(record, reason)
         if self._taker is not None:
             for entry in self._taken:
                 self._taker.ack(entry)

@@ -151,12 +151,12 @@ class SinkFeed:
         self._ahead.clear()
         self._uncommitted_bytes = 0
 
-    def set_aside(self, record: SinkRecord, reason: str) -> None:
+    def dead_letter(self, record: SinkRecord, reason: str) -> None:
         """Keep a record in the dead-letter queue: once, however often it is handed out. Call in order."""
         if record.is_redriven:
             self.dead_letters.set_aside_again(record, reason)
         elif self.stream is not None and record.offset >= self.stream.cursors.get(self._set_aside_cursor, 0):
-            self.dead_letters.set_aside(record, reason)
+            self.dead_letters.dead_letter(record, reason)
             self.stream.set_cursor(self._set_aside_cursor, record.offset + 1)
 
     def stop(self, drain_s: float) -> None:

@@ -12,12 +12,12 @@ from headrace.broker.routing.exchange import Exchange
 from headrace.wires.link import Link
 from headrace.wires.rights import BrokerRights
 
-# A client that goes on asking while it reads none of the answers is no longer listened to.
+# Stop reading from a client that has left this many bytes of replies unread.
 _UNREAD_REPLY_BYTES_MAX: Final = 8 << 20
 
 
 class BrokerClient:
-    """It is also the token that owns the connection's exclusive queues."""
+    """This object also identifies the connection as the owner of its exclusive queues."""
 
     def __init__(
         self,
@@ -76,7 +76,8 @@ class BrokerClient:
 
     def check_publish(self, exchange: Exchange, message: Message) -> None:
         message.sender = self.sender
-        if self.namespace.runtime.tracer is not None:  # else the name would only lengthen what is stored
+        # Only traces use the name, and it would make stored messages larger.
+        if self.namespace.runtime.tracer is not None:
             message.origin = self.traced_as
         try:
             self._require_publish(exchange, message)
@@ -115,5 +116,5 @@ class BrokerClient:
         if self._waiting:
             waiting = list(self._waiting)
             self._waiting = {}
-            for consumer in waiting[1:] + waiting[:1]:  # they take turns at being first
+            for consumer in waiting[1:] + waiting[:1]:  # rotate, so that each is first in turn
                 consumer.source.dispatch()

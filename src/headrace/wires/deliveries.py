@@ -1,4 +1,4 @@
-"""Numbered deliveries to AMQP and STOMP consumers, and the answers to them."""
+"""Numbered deliveries to AMQP and STOMP consumers, and their acknowledgements."""
 
 from typing import Any, Final
 
@@ -13,7 +13,7 @@ REJECT: Final = 2
 
 
 class Unacked:
-    """The deliveries of one channel or subscription that await an answer, oldest first."""
+    """The unacknowledged deliveries of one channel or subscription, oldest first."""
 
     def __init__(self, client: BrokerClient) -> None:
         self.last_tag = 0
@@ -30,7 +30,8 @@ class Unacked:
         client = self._client
         if client.unacked >= client.unacked_max:
             return False
-        # Shared room is dealt out when the read ends, or the queue that freed it would take it all.
+        # A shared prefetch window is refilled only when the read ends, or the queue that freed it would take
+        # it all.
         return self.limit == 0 or (len(self._held) < self.limit and not client.in_read)
 
     def add(self, consumer: Consumer, entry: Entry) -> int:
@@ -43,7 +44,7 @@ class Unacked:
         return self.last_tag
 
     def expects(self, tag: int) -> bool:
-        """Whether an answer may name `tag`. A late answer to a lapsed lease may, and does nothing."""
+        """Whether an ack may name `tag`. A late ack of a lapsed lease is allowed, and does nothing."""
         return tag in self._held or 0 < tag <= self._last_lapsed
 
     def lapse(self, entry: Entry) -> None:
@@ -110,7 +111,7 @@ class ClientConsumer(Consumer):
         return False
 
     def leave(self) -> None:
-        """What it holds can still be answered."""
+        """Unsubscribes. Its outstanding deliveries can still be acknowledged."""
         self.client.forget(self)
         self.source.unsubscribe(self)
 

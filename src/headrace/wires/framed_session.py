@@ -14,8 +14,8 @@ from headrace.wires.heartbeat import HeartbeatMonitor
 from headrace.wires.link import Link
 from headrace.wires.receive_buffer import ReceiveBuffer
 
-# How long a peer has to take our last words.
-_FAREWELL_MS: Final = 30_000
+# How long a peer has to read our closing frames.
+_CLOSE_TIMEOUT_MS: Final = 30_000
 
 
 class FramedSession:
@@ -33,10 +33,10 @@ class FramedSession:
         self._deadline: Timer = self._clock.call_later(connect_timeout_s * 1000, self._took_too_long)
 
     def read_frames(self) -> None:
-        """Handle all complete frames in `unparsed`, stopping early if there are `holds`."""
+        """Handles all complete frames in `buffer`, stopping early if there are `holds`."""
         raise NotImplementedError
 
-    def let_go(self) -> None:
+    def release_consumers(self) -> None:
         """Cancel every consumer and requeue what it holds."""
         raise NotImplementedError
 
@@ -47,11 +47,11 @@ class FramedSession:
         raise NotImplementedError
 
     def announce_blocked(self, reason: str) -> None:
-        """Tell the client, if the protocol can, that an alarm holds it back. No reason: that is over."""
+        """Tells the client, if the protocol can, that an alarm blocks it. An empty reason unblocks it."""
 
     def receive(self, data: bytes) -> None:
         if not self.link.closing:
-            self.heartbeat.silent_looks = 0
+            self.heartbeat.silent_checks = 0
             self.buffer.feed(data)
             self._read()
 
@@ -67,7 +67,7 @@ class FramedSession:
         self._deadline.cancel()
 
     def log_in(self, wire: str, credentials: Credentials, done: Callable[[Verdict], None]) -> None:
-        """The frames that follow wait for the verdict."""
+        """Checks the login. Later frames are not read until that is done."""
         if self.link.certificate_only:
             credentials = credentials.of_certificate(self.link.certificate_name)
 
@@ -113,18 +113,18 @@ class FramedSession:
         principal.watch(self.stop)
 
     def end(self) -> None:
-        """Leave the broker. The link stays open, briefly, for the protocol's last words."""
+        """Leaves the broker. The link stays open briefly, for the protocol's closing frames."""
         if self.ended:
             return
         self.ended = True
         self.heartbeat.stop()
         self._deadline.cancel()
-        self._deadline = self._clock.call_later(_FAREWELL_MS, self.link.abort)
+        self._deadline = self._clock.call_later(_CLOSE_TIMEOUT_MS, self.link.abort)
         client = self.client
         if client is not None:
             client.active = False
             client.principal.unwatch(self.stop)
-            self.let_go()
+            self.release_consumers()
             client.namespace.release(client)
 
     def identity(self, protocol: str, name: str) -> dict[str, object]:

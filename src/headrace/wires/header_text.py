@@ -63,7 +63,10 @@ def text_headers(properties: Properties) -> dict[str, str]:
 
 
 def take_text_headers(properties: Properties, texts: dict[str, str]) -> None:
-    """The way back. What its property cannot hold stays a header, as does `user-id`, a mere claim."""
+    """The reverse of `text_headers`.
+
+    A value that its property cannot hold stays a header. So does `user-id`, which nobody has verified.
+    """
     headers = dict(texts)
     properties.message_id = take_short_text(headers, "amqp-message-id")
     properties.content_encoding = take_short_text(headers, "content-encoding")

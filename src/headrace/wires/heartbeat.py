@@ -6,13 +6,13 @@ from typing import Final
 from headrace.core.clock import Clock, Timer
 from headrace.wires.link import Link
 
-# Half-intervals are counted, not timed, so that a stall of our own is not blamed on the peer.
-_SILENT_LOOKS_MAX: Final = 4
+# Checks are counted, two in each interval, so that a stall of our own loop is not blamed on the peer.
+_SILENT_CHECKS_MAX: Final = 4
 
 
 class HeartbeatMonitor:
     def __init__(self, clock: Clock, link: Link, on_silence: Callable[[], None]) -> None:
-        self.silent_looks = 0  # the session clears this at each read
+        self.silent_checks = 0  # the session clears this at each read
         self._clock = clock
         self._link = link
         self._on_silence = on_silence
@@ -48,8 +48,8 @@ class HeartbeatMonitor:
         self._sending = self._clock.call_later(self._send_ms // 2, self._send)
 
     def _listen(self) -> None:
-        self.silent_looks = 0 if self._link.reading_paused else self.silent_looks + 1
-        if self.silent_looks > _SILENT_LOOKS_MAX:
+        self.silent_checks = 0 if self._link.reading_paused else self.silent_checks + 1
+        if self.silent_checks > _SILENT_CHECKS_MAX:
             self._on_silence()
         else:
             self._listening = self._clock.call_later(self._expect_ms // 2, self._listen)

@@ -21,7 +21,7 @@ class HostNames:
         self._threads = asyncio.Semaphore(LOOK_UPS_MAX)
 
     async def addresses(self, host: str) -> list[tuple[int, str]]:
-        """Each with its family. Raises `OSError`. It has no time limit of its own."""
+        """The host's addresses, each with its family. Raises `OSError`. It has no time limit of its own."""
         look_up = self._under_way.get(host) or await self._start(host)
         outcome = await asyncio.shield(look_up)
         if isinstance(outcome, str):
@@ -30,7 +30,7 @@ class HostNames:
 
     async def _start(self, host: str) -> asyncio.Future[_Outcome]:
         await self._threads.acquire()
-        if host in self._under_way:  # begun while this one waited for a thread
+        if host in self._under_way:  # another look-up began while this one waited for a thread
             self._threads.release()
             return self._under_way[host]
         loop = asyncio.get_running_loop()

@@ -74,7 +74,8 @@ class OutboundHttp:
                             }
                             return Reply(response.status, names, await _read(response, bytes_max))
                         previous, url = url, urljoin(url, response.headers["Location"])
-                    if urlsplit(url)[:2] != urlsplit(previous)[:2]:  # secrets stay with their origin
+                    # Credentials are not sent to another origin.
+                    if urlsplit(url)[:2] != urlsplit(previous)[:2]:
                         headers = {k: v for k, v in headers.items() if k.lower() in _HEADERS_FOR_ANY_ORIGIN}
         except TimeoutError:
             raise Unreachable(f"no answer within {timeout_ms} ms", timed_out=True) from None
@@ -85,7 +86,7 @@ class OutboundHttp:
         raise Unreachable(f"more than {REDIRECTS_MAX} redirects")
 
     async def _open_session(self) -> "aiohttp.ClientSession":
-        await asyncio.to_thread(__import__, "aiohttp")  # a fifth of a second that the loop cannot spare
+        await asyncio.to_thread(__import__, "aiohttp")  # the import takes 0.2 s, too long for the event loop
         import aiohttp
 
         tls = await asyncio.to_thread(client_context)
@@ -134,7 +135,7 @@ class _Resolver:
 
 
 def _is_followed(method: str, response: "aiohttp.ClientResponse") -> bool:
-    """A write that a redirect would turn into a GET is not: it would look delivered, and be lost."""
+    """A redirect that turns a write into a GET is not followed, since the write would be lost unnoticed."""
     statuses = _REDIRECTS if method == "GET" else _KEPT_METHOD_REDIRECTS
     return response.status in statuses and "Location" in response.headers
 

@@ -84,7 +84,7 @@ class Link:
                 self._parts = []
             self._parts_commit = latest
         self._add(data)
-        if not self._earlier:  # or else their flush will wait on for this
+        if not self._earlier:  # otherwise the flush of the earlier parts goes on to wait for these
             self._await(latest)
 
     def close(self) -> None:

@@ -56,7 +56,7 @@ class OutboundMqtt:
             raise (Rejected if is_final else Unreachable)(str(error)) from None
 
     async def close(self) -> None:
-        """What was published at QoS 0 may still be on its way out."""
+        """Closes gracefully, since QoS 0 messages may still be buffered."""
         clients = [connection.client for connection in self._connections.values() if connection.client]
         await asyncio.gather(*(client.close() for client in clients), return_exceptions=True)
         for remote in list(self._connections):
@@ -65,9 +65,10 @@ class OutboundMqtt:
     async def _publish_alone(
         self, remote: Remote, message: Publish, witness: Publish, timeout_ms: int
     ) -> None:
-        """On connections of its own, since the shared one may have ended for another subscription's sake.
+        """Publishes on new connections, since the shared one may have ended because of another subscription.
 
-        Raises `Rejected` only if the broker takes the witness, and hangs up on the message before and after.
+        Raises `Rejected` only if the broker accepts the witness, but hangs up on the message before and
+        after.
         """
         for attempt in range(_HANG_UPS_BEFORE_WITNESS + _HANG_UPS_AFTER_WITNESS):
             async with (await self._connect(remote, timeout_ms))[0] as client:
@@ -97,7 +98,7 @@ class OutboundMqtt:
             return connection.client
 
     async def _connect(self, remote: Remote, timeout_ms: int) -> tuple[MqttClient, str]:
-        """To the very address that the policy allowed, so that a second look-up cannot change it."""
+        """Connects to the address that the policy allowed, so that a second DNS look-up cannot change it."""
         named = replace(remote, client_id=f"headrace{uuid.uuid4().hex[:15]}")
         try:
             found = await self._names.addresses(remote.host)

@@ -1,4 +1,4 @@
-"""What each use of the broker asks of a principal, so that no way in is looser than another."""
+"""The permissions that each broker operation needs, in one place, so that all protocols check the same."""
 
 from typing import Final
 
@@ -40,7 +40,7 @@ class BrokerRights:
         return part
 
     def require_any(self, kind: Kind, name: str) -> None:
-        """For learning that something exists."""
+        """Requires any permission on it, which is enough to learn that it exists."""
         if not (self._may("write", kind, name) or self._may("configure", kind, name)):
             self.require("read", kind, name)
 
@@ -52,7 +52,7 @@ class BrokerRights:
             self.require("consume", "queue", name)
 
     def require_purge(self, queue: str) -> None:
-        """A consumer alone may not destroy a backlog, nor may a publisher alone."""
+        """A purge needs `read` and `write`, so neither a consumer nor a publisher can destroy a backlog."""
         self.require("read", "queue", queue)
         self.require("write", "queue", queue)
         self.require("consume", "queue", queue)
@@ -60,7 +60,8 @@ class BrokerRights:
     def require_publish(self, exchange: str, message: Message) -> None:
         self._require_route(exchange, message.topic)
         properties = message.properties
-        # Whoever answers writes there on the publisher's behalf.
+        # The reply is written there on the publisher's behalf, so the publisher must be allowed to write
+        # there.
         if "/cmd/" in message.topic and (address := reply_address(message)) is not None:
             self.require_any("topic", address)
         if properties is None:
@@ -127,7 +128,7 @@ class BrokerRights:
             raise AccessRefused(f"user '{self.principal.name}' may not write exchange '{DEFAULT_EXCHANGE}'")
 
     def _require_every_route(self, exchange: str) -> None:
-        """For messages that will arrive there with keys that nobody knows yet."""
+        """Requires the right to publish with any key, for messages whose keys are not known yet."""
         if exchange != TOPIC_EXCHANGE:
             self.require("write", "exchange", exchange or DEFAULT_EXCHANGE)
         if exchange in (TOPIC_EXCHANGE, ""):

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 SessionFactory = Callable[[Link], WireSession]
 
-_CLOSE_GRACE_S: Final = 10  # for a client that no longer reads what it is owed
+_CLOSE_GRACE_S: Final = 10  # how long a closing connection has to read its remaining output
 # A connection that we end stays open until the client hangs up, or has sent nothing for this long.
 _LINGER_QUIET_S: Final = 0.25
 _LINGER_S_MAX: Final = 10
@@ -26,7 +26,7 @@ _STOP_GRACE_S: Final = 1
 _ACCEPT_BACKLOG: Final = 4096
 _GATHERED_BYTES_MAX: Final = 16 << 10
 _SLICE_BYTES: Final = 32 << 10  # the gate runs deferred work between the slices of a large read
-# Publishers are held between messages, so only this stops many large ones that are half received.
+# Back-pressure acts between messages, so only this limit stops many large, half-received ones.
 _UNANSWERED_WHILE_SHORT_BYTES_MAX: Final = 1 << 20
 
 
@@ -37,7 +37,8 @@ class Listener:
         self.config = config
         self.arrivals = RateCounter(gate.clock, 1000)
         self.connections: dict[TcpConnection, None] = {}
-        self.ended: dict[TcpConnection, None] = {}  # lost, and their sessions are not yet told
+        # Connections that were lost, but whose sessions have not been told yet.
+        self.ended: dict[TcpConnection, None] = {}
         self.is_short_of_memory = False
         self.accepted = 0
         self.refused = 0
@@ -75,7 +76,7 @@ class Listener:
         return False
 
     def gather(self, connection: "TcpConnection", data: bytes) -> None:
-        """Small reads are taken in one after another, which is quicker than with the kernel in between."""
+        """Batches small reads, which is quicker than handling each between two system calls."""
         if not self._gathered:
             self.gate.first(self.hand_over)
         self._gathered.append(connection)
@@ -100,7 +101,7 @@ class Listener:
             connection.link.pause_reading()
 
     async def close(self, reason: str) -> None:
-        """Tell every client why, and give it a moment to take what it is owed."""
+        """Tells every client why, and gives it a moment to read its remaining output."""
         for connection in list(self.connections):
             connection.session.stop(reason)
         deadline = asyncio.get_running_loop().time() + _STOP_GRACE_S
@@ -120,7 +121,7 @@ class Listener:
 
 
 class TcpConnection:
-    """An `asyncio.Protocol` in all but descent, since a compiled class cannot have that base."""
+    """It implements `asyncio.Protocol` without inheriting from it, which a compiled class cannot do."""
 
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
@@ -143,12 +144,14 @@ class TcpConnection:
         elif not listener.admits(host):
             self._transport.abort()
             return
-        has_socket = transport.get_extra_info("socket") is not None  # a tunnel's is on another node
+        # A connection that a cluster proxies has its socket on another node.
+        has_socket = transport.get_extra_info("socket") is not None
         self._may_linger = has_socket
         # Any other transport might read on, past the point where the session would have paused it.
         self._reads_once_a_turn = listener.tls is None and has_socket
         tls = listener.config.tls
-        login: str = transport.get_extra_info("login", "any") if tls is None else tls.login  # or a front's
+        # A proxied connection brings the setting of the node that accepted it.
+        login: str = transport.get_extra_info("login", "any") if tls is None else tls.login
         name = "" if login == "password" else _common_name(transport.get_extra_info("peercert"))
         if login == "certificate" and not name:
             self._transport.abort()
@@ -283,7 +286,10 @@ class TcpConnection:
                 self._receive(data[start : start + _SLICE_BYTES])
 
     def _pace(self, cost_s: float) -> None:
-        """A second's worth may come at once. Past that, reading waits until the average is right."""
+        """Limits the read rate.
+
+        One second's worth may come at once; after that, reading pauses to keep the average.
+        """
         loop = asyncio.get_running_loop()
         now_s = loop.time()
         self._paid_until_s = max(self._paid_until_s, now_s - 1) + cost_s

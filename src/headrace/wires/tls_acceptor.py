@@ -1,4 +1,7 @@
-"""Accepts TLS connections. The event loop's own server would tell of one only after its handshake."""
+"""Accepts TLS connections, so that limits apply before the handshake.
+
+The event loop's server cannot do that.
+"""
 
 import asyncio
 import logging
@@ -24,7 +27,8 @@ class TlsAcceptor:
     ) -> None:
         """It owns `sockets`, which are listening. `admits` is asked with each peer's host."""
         self.context = context
-        self.unfinished: dict[asyncio.Protocol, socket.socket] = {}  # a connection leaves once it is made
+        # Connections whose handshake is still under way.
+        self.unfinished: dict[asyncio.Protocol, socket.socket] = {}
         self._sockets = sockets
         self._admits = admits
         self._new_connection = new_connection
@@ -40,7 +44,7 @@ class TlsAcceptor:
             self._loop.remove_reader(listening)
             listening.close()
         for accepted in self.unfinished.values():
-            with suppress(OSError):  # its transport owns it, and closes it on meeting the end
+            with suppress(OSError):  # its transport owns the socket, and closes it at end of file
                 accepted.shutdown(socket.SHUT_RDWR)
 
     def _watch(self, listening: socket.socket) -> None:
@@ -53,7 +57,7 @@ class TlsAcceptor:
                 accepted, address = listening.accept()
             except (BlockingIOError, ConnectionAbortedError):
                 return
-            except OSError as error:  # such as no descriptor left, which would wake us without end
+            except OSError as error:  # such as too many open files, which would otherwise make the loop spin
                 log.warning("cannot accept connections for now: %s", error.strerror)
                 self._loop.remove_reader(listening)
                 self._loop.call_later(_PAUSE_AFTER_ERROR_S, self._watch, listening)

@@ -1,4 +1,4 @@
-"""Publishes and answers that take effect together, in one commit, or not at all."""
+"""Publishes and acknowledgements that take effect together, in one commit, or not at all."""
 
 from typing import Final
 
@@ -36,14 +36,15 @@ class Transaction:
         exchanges = {name: client.namespace.exchange(name) for name, _, _ in publishes}
         for _, message, _ in publishes:
             message.time_ms = client.now_ms
-            message.stored = True  # the answer to a commit is a confirm
+            message.stored = True  # `commit-ok` acts as a publisher confirm, so the message must be durable
         if publishes:
             client.namespace.runtime.flow.take_disk_room(sum([len(each.body) for _, each, _ in publishes]))
         client.namespace.publishing.admit_together([(exchanges[name], each) for name, each, _ in publishes])
         returned: list[Message] = []
         for index, (name, message, mandatory) in enumerate(publishes):
             result = client.publish(exchanges[name], message)
-            if result == REFUSED:  # dead letters of the earlier ones took the room; the work is offered again
+            # Dead letters of earlier publishes took its room; requeue the acknowledged work.
+            if result == REFUSED:
                 raise PreconditionFailed(
                     f"partial transaction: message {index + 1} of {len(publishes)} was refused, "
                     "because a queue is full; only those before it were published"

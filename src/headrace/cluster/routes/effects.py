@@ -43,7 +43,9 @@ class OutboxOutlets:
     def append(self, namespace: Namespace, stream: str, record: Message) -> None:
         self._add(_APPEND, record, namespace.name, stream)
 
-    def keep_letter(self, namespace: Namespace, queue: str, options: QueueOptions, letter: Message) -> None:
+    def put_dead_letter(
+        self, namespace: Namespace, queue: str, options: QueueOptions, letter: Message
+    ) -> None:
         self._add(_LETTER, letter, namespace.name, queue, options.arguments)
 
     def refuse(self, route_id: str, readings: Message, reason: str) -> None:
@@ -106,5 +108,5 @@ class Effects:
         if kind == _APPEND:
             self._outlets.append(namespace, where[1], message)
         else:
-            self._outlets.keep_letter(namespace, where[1], QueueOptions(where[2]), message)
+            self._outlets.put_dead_letter(namespace, where[1], QueueOptions(where[2]), message)
         return ROUTED

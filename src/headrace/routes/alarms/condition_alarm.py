@@ -1,4 +1,7 @@
-"""A rule on the readings' values. A key that is normal, with no change under way, has no stored state."""
+"""An alarm rule on the readings' values.
+
+A key that is normal, with no pending change, has no stored state.
+"""
 
 from typing import Any, Final
 
@@ -11,7 +14,7 @@ from headrace.routes.stage import StageContext
 from headrace.twins.model.times import format_instant
 
 _RANKS_AT_LEAST: Final = 1_000_000
-_RATE_SPAN_MIN_US: Final = 500_000  # over less, the jitter of times would pass for a steep change
+_RATE_SPAN_MIN_US: Final = 500_000  # over a shorter span, jitter in the times would look like a steep change
 _INTEGER_MAX: Final = 2**63 - 1
 
 
@@ -110,7 +113,7 @@ class ConditionAlarm(AlarmStage):
             self._store(key, watch)
 
     def _end_delay_if_over(self, key: str, watch: KeyAlarmState, reading: Reading, now_ms: int) -> None:
-        """By the timer, or by the readings' own times, as when one message holds a minute of them."""
+        """Ends the delay by the timer, or by the readings' own times if one message holds many of them."""
         self._timers.fire_if_due(key, now_ms, [])
         taken_us = min(reading.observed_us, now_ms * 1000)
         if watch.since_us is not None and taken_us - watch.since_us >= self._delay_ms(watch) * 1000:
@@ -149,7 +152,7 @@ class ConditionAlarm(AlarmStage):
 
 
 def _storable(value: Any) -> Any:
-    """What a Property can hold for certain. An alarm must not fail for the value that caused it."""
+    """The value in a form that a Property can always hold, so that it cannot make its alarm fail."""
     if isinstance(value, str):
         return storable_text(value)
     if isinstance(value, float):

@@ -1,4 +1,4 @@
-"""What a rule asks of one reading."""
+"""The conditions that an alarm rule tests on one reading."""
 
 from typing import Any, Final
 
@@ -24,7 +24,7 @@ class Condition:
         raise NotImplementedError
 
     def describe(self, item: Item, reading: Reading, is_active: bool) -> tuple[str, Any]:
-        """Why it holds or does not, as words that follow the value's name; and the limit concerned."""
+        """Returns the words that follow the value's name in the alarm's message, and the limit concerned."""
         raise NotImplementedError
 
 

@@ -84,7 +84,7 @@ class AlarmConfig(Settings, frozen=True, omit_defaults=True):
 
     @property
     def subject(self) -> list[Any]:
-        """What the rule watches. Its alarms outlast a change to any other setting."""
+        """The settings that identify the rule. Its alarms survive a change to any other setting."""
         return [self.name, self._kinds(), self.signal, self.value, self.by, self.rate_per is None]
 
     def build(self, context: StageContext) -> Stage:

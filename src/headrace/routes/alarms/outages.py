@@ -1,4 +1,4 @@
-"""The times when a route could not hear its sources, which do not count as their silence."""
+"""Periods in which a route could not receive messages. They do not count as silence of its sources."""
 
 from typing import Final
 
@@ -24,24 +24,24 @@ class Outages:
             self._spans = list(zip(row[1::2], row[2::2], strict=True))
 
     def forget_after(self, now_ms: int) -> None:
-        """For a clock that was set back."""
+        """Drops the outages that lie in the future, after the clock was set back."""
         if now_ms < self._listened_ms:
             self._spans = [span for span in self._spans if span[0] <= now_ms]
             self._listened_ms = now_ms
             self._store()
 
     def due_ms(self, heard_ms: int) -> int:
-        """When a source that was last heard then has been silent for too long."""
+        """When a source that was last heard at `heard_ms` will have been silent for too long."""
         due_ms = heard_ms + self._silent_ms
         for end_ms, length_ms in self._spans:
             if end_ms > heard_ms and end_ms - length_ms < due_ms:
-                # A client that backs off may take as long again to reconnect.
+                # A client with back-off may take as long to reconnect as the outage lasted.
                 reconnected_ms = end_ms + min(length_ms, self._silent_ms)
                 due_ms = max(due_ms + min(length_ms, end_ms - heard_ms), reconnected_ms)
         return due_ms
 
     def add(self, since_ms: int | None, until_ms: int) -> None:
-        """None is since the route was last known to run."""
+        """Records an outage. With `since_ms` None, it began when the route was last known to run."""
         spans, count = self._spans, len(self._spans)
         since_ms = self._listened_ms if since_ms is None else since_ms
         if until_ms <= since_ms:
@@ -52,14 +52,17 @@ class Outages:
         spans.append((until_ms, until_ms - since_ms))
         self._listened_ms = max(self._listened_ms, until_ms)
         is_new = len(spans) != count
-        if len(spans) > _OUTAGES_MAX:  # the two that are nearest count as one, at the later time
+        if len(spans) > _OUTAGES_MAX:  # merge the two that are closest, at the later one's time
             index = min(range(_OUTAGES_MAX), key=lambda at: spans[at + 1][0] - spans[at][0])
             spans[index : index + 2] = [(spans[index + 1][0], spans[index][1] + spans[index + 1][1])]
         if is_new and len(self._table):
             self._store()
 
     def pass_time(self, now_ms: int, is_waiting: bool) -> None:
-        """Once every silence that was due by then is raised. `is_waiting` says that others may follow."""
+        """Call it after raising the silence alarms due by `now_ms`.
+
+        `is_waiting` says that others may follow.
+        """
         self._listened_ms = max(self._listened_ms, now_ms)
         while self._spans and self.due_ms(self._spans[0][0]) <= now_ms:
             del self._spans[0]

@@ -29,7 +29,7 @@ class PendingClears:
         return [transition for transition in taken if transition is not None]
 
     def take_before(self, transition: Transition) -> Transition | None:
-        """A new rule of the same name may raise an alarm that is still to be cleared."""
+        """Takes the same alarm's pending clear, which must go first if a new rule reuses the name."""
         return self._pop(_key_of(transition))
 
     def _pop(self, key: str) -> Transition | None:

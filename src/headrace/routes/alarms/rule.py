@@ -55,7 +55,7 @@ class KeyAlarmState:
         self.is_active = False
         self.namespace = ""
         self.twin = ""
-        # Of the reading that began the change which is being delayed. None if there is no such change.
+        # The time of the reading that began a delayed change, or None if no change is pending.
         self.since_us: int | None = None
         self.message = ""
         self.reading: Any = None
@@ -63,7 +63,7 @@ class KeyAlarmState:
         self.signal: str | None = None
         self.reference: list[Any] | None = None  # the value and the time that a rate is measured from
         self.heard_ms = 0  # not stored
-        self.heard_by_ms = 0  # no reading came later than this
+        self.heard_by_ms = 0  # an upper bound on the time of the last reading
 
 
 class AlarmStage:
@@ -92,7 +92,7 @@ class AlarmStage:
         self._now_ms = now_ms
 
     def flush(self, out: list[Item], everything: bool) -> None:
-        """Once the rule is gone, nothing else would clear its alarms."""
+        """Clears the rule's alarms when it is removed, since nothing else would."""
         if everything:
             route = self.context.route
             for key, watch in self.watches.items():
@@ -102,11 +102,11 @@ class AlarmStage:
                     route.pending_clears.append(self._transition(key, watch, route.clock.now_ms()))
 
     def take(self, item: Item, key: str, reading: Reading, now_ms: int) -> None:
-        """A reading that tells of the present. Its time is corrected for a slow clock."""
+        """Handles a current reading, whose time has been corrected for a slow clock."""
         raise NotImplementedError
 
     def take_late(self, item: Item, key: str, now_ms: int) -> None:
-        """A message with a reading of the past."""
+        """Handles a message whose reading is too old to say anything about the present."""
 
     def point_at_twin(self, item: Item, watch: KeyAlarmState) -> None:
         twin = self.rule.twins.twin(item)
@@ -160,8 +160,9 @@ class AlarmStage:
         key = rule.key.of(item)
         if not key:
             raise Unprocessable(f"it has no {rule.key.text}, the key")
-        now_ms = max(item.received_ms, self._now_ms)  # a dead letter that is sent back arrived long ago
-        # A window may close a whole length after its end, and a stage gives that end as its arrival.
+        # A redriven dead letter has its original, old arrival time.
+        now_ms = max(item.received_ms, self._now_ms)
+        # A window's arrival time is its end, but it may close up to a whole window length later.
         window_us = window_length_us(item)
         if window_us and item.provenance is not None:
             now_ms = self._now_ms or self.context.route.clock.now_ms()
@@ -208,7 +209,7 @@ def _can_evict(watch: KeyAlarmState) -> bool:
 
 
 def _pack(watch: KeyAlarmState, whole: bool) -> list[Any]:
-    if watch.heard_by_ms and not whole:  # all that changes in a watch for silence
+    if watch.heard_by_ms and not whole:  # the only member that a silence rule changes
         return [watch.is_active, watch.heard_by_ms]
     described = [watch.namespace, watch.twin, watch.message, watch.reading, watch.limit]
     return [watch.is_active, watch.since_us, watch.reference, *described, watch.heard_by_ms, watch.signal]

@@ -1,4 +1,4 @@
-"""The readings that a rule watches in a message, and whether they tell of the present."""
+"""Finds the readings that a rule watches in a message, and decides whether they are current."""
 
 from typing import Any, Final
 from zoneinfo import ZoneInfo
@@ -150,13 +150,13 @@ class RuleInput:
 
 
 class SlowClocks:
-    """Tells a source whose clock is behind from one that sends old readings.
+    """Tells a source whose clock is slow from one that sends old readings.
 
-    The first is behind by the same amount over time. The second catches up.
+    A slow clock lags by the same amount over time, whereas a backlog catches up.
     """
 
     def __init__(self, table: KeyedState[list[int]], age_max_us: int) -> None:
-        self._table = table  # how far behind the clock is known to be; a lag on trial, and since when
+        self._table = table  # for each key: its confirmed lag, a candidate lag, and when that was first seen
         self._age_max_us = age_max_us
 
     def behind_us(self, key: str, lag_us: int, now_us: int) -> int:

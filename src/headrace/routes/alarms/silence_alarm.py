@@ -15,7 +15,7 @@ from headrace.routes.persistence.timers import FIRINGS_MAX, LOOKS_MAX
 from headrace.routes.stage import StageContext
 from headrace.twins.model.times import format_instant
 
-_SLACK_SHARE: Final = 10  # stored times are out by at most this part of the wait
+_SLACK_SHARE: Final = 10  # a stored time is ahead by at most this fraction of the silence limit
 _AHEAD_MAX_MS: Final = 60_000
 _HEARTBEAT_MAX_MS: Final = 5000
 
@@ -25,7 +25,7 @@ class SilenceAlarm(AlarmStage):
         super().__init__(context, rule)
         self._silent_ms = silent_ms
         self._silent_for = silent_for
-        self._looks: list[tuple[int, str]] = []  # a heap of when to look at each key that is not silent
+        self._checks: list[tuple[int, str]] = []  # a heap of when to check each key that is not silent
         self._ahead_ms = min(silent_ms // _SLACK_SHARE, _AHEAD_MAX_MS)
         heartbeat_ms = min(self._ahead_ms, _HEARTBEAT_MAX_MS)
         self._outages = Outages(context.state(idle_min_ms=None), silent_ms, heartbeat_ms)
@@ -41,17 +41,17 @@ class SilenceAlarm(AlarmStage):
             if self.rule.message is not None:
                 watch.message = self.message_for(item, "")
             self.watches.put(key, watch)
-            heapq.heappush(self._looks, (now_ms + self._silent_ms, key))
+            heapq.heappush(self._checks, (now_ms + self._silent_ms, key))
         self._heard(item, key, watch, now_ms)
 
     def take_late(self, item: Item, key: str, now_ms: int) -> None:
-        """It shows that a known source is alive, but must not start a watch on one that is long gone."""
+        """An old reading shows that a known source is alive, but does not make an unknown one watched."""
         watch = self.watches.get(key)
         if watch is not None:
             self._heard(item, key, watch, now_ms)
 
     def message_of(self, key: str, watch: KeyAlarmState) -> str:
-        """The usual one is not stored, since nearly all keys never need it."""
+        """The alarm's text. The default text is not stored, since few keys ever need it."""
         if self.rule.message is not None:
             return watch.message
         return storable_text(f"nothing has come from {key} for {self._silent_for}")
@@ -59,7 +59,7 @@ class SilenceAlarm(AlarmStage):
     def fire_due(self, now_ms: int, out: list[Item]) -> bool:
         if not self._is_loaded:
             self._load(now_ms)
-        looks, firings = self._looks, 0
+        looks, firings = self._checks, 0
         for _ in range(LOOKS_MAX):
             if not looks or looks[0][0] > now_ms:
                 self._outages.pass_time(now_ms, bool(looks))
@@ -87,7 +87,7 @@ class SilenceAlarm(AlarmStage):
         if watch.is_active:
             self.switch(key, watch, now_ms)
             self.watches.put(key, watch)
-            heapq.heappush(self._looks, (now_ms + self._silent_ms, key))
+            heapq.heappush(self._checks, (now_ms + self._silent_ms, key))
             self.trace(item, "cleared", f"{key} is heard again")
         elif item.trace is not None:
             due = format_instant((now_ms + self._silent_ms) * 1000)
@@ -97,23 +97,24 @@ class SilenceAlarm(AlarmStage):
         if not self._is_loaded:
             self._load(until_ms)
         if since_ms is not None and until_ms < since_ms:  # the clock was set back
-            self._plan_looks(until_ms)
+            self._plan_checks(until_ms)
         else:
             self._outages.add(since_ms, until_ms)
 
     def _load(self, now_ms: int) -> None:
         self._is_loaded = True
         self._outages.load()
-        self._plan_looks(max(now_ms, self.context.route.clock.now_ms()))  # behind a backlog, it is later
+        # With a backlog, `now_ms` is behind the clock.
+        self._plan_checks(max(now_ms, self.context.route.clock.now_ms()))
 
-    def _plan_looks(self, now_ms: int) -> None:
+    def _plan_checks(self, now_ms: int) -> None:
         self._outages.forget_after(now_ms)
-        self._looks = []
+        self._checks = []
         for key, watch in self.watches.items():
             if watch.heard_by_ms > now_ms + self._ahead_ms:
                 watch.heard_by_ms = now_ms
                 self.watches.put(key, watch)
             watch.heard_ms = min(watch.heard_ms or watch.heard_by_ms, now_ms)
             if not watch.is_active:
-                self._looks.append((watch.heard_ms + self._silent_ms, key))
-        heapq.heapify(self._looks)
+                self._checks.append((watch.heard_ms + self._silent_ms, key))
+        heapq.heapify(self._checks)

@@ -42,7 +42,7 @@ class SimulatedTwins:
         return None if entity is None else render_entity(entity, Rendering(CORE))
 
     def roll_up(self, configs: list[RollupConfig], now_us: int) -> None:
-        """As a server does when it starts."""
+        """Computes all roll-ups from scratch, as a server does when it starts."""
         for config in in_feeding_order(configs):
             rollup = Rollup(config)
             for (namespace, entity_id), entity in self.entities.items():

@@ -35,7 +35,7 @@ class _Seen:
 
 
 class _Probe:
-    """What enters a stage is what left the one before it, whether at once or from a window."""
+    """Wraps a stage to record its input, which is the output of the stage before it."""
 
     def __init__(self, stage: Stage, seen: _Seen) -> None:
         self._stage = stage

@@ -70,14 +70,14 @@ class Announcer:
             self._announce("local", "cfg", "cfg", {"config": self._shown_config()})
 
     def republish(self, verb: str) -> None:
-        """Answer a broadcast from a console that has just joined the bus."""
+        """Answers the broadcast of an edgecommons console that has just joined the bus."""
         if verb == "republish-cfg" and self._cooled(verb, REPUBLISH_COOLDOWN_MS):
             self._send_config()
         elif verb == "republish-state" and self._cooled(verb, REPUBLISH_COOLDOWN_MS):
             self._send_state()
 
     def warn(self, kind: str, message: str | None, context: dict[str, str]) -> None:
-        """Send a health event, unless one of its kind went a moment ago."""
+        """Sends a health event, unless one of its kind was sent within the cool-down."""
         if self._cooled(kind, EVENT_COOLDOWN_MS):
             body = {"severity": "warning", "type": kind, "timestamp": rfc3339(self._clock.now_ms())}
             described = body if message is None else {**body, "message": message}

@@ -39,7 +39,7 @@ class CommandInbox(Destination):
         self._site: Site | None = None
 
     def listen(self, site: Site | None) -> None:
-        """Answer on this site's topics, or on none."""
+        """Subscribes to this site's command topics. None unsubscribes."""
         self._site = site
         self._namespace.unbind_all(self)
         for topic_filter in [] if site is None else inbox_filters(site):
@@ -82,7 +82,7 @@ class CommandInbox(Destination):
                 self._runtime.audit(message.sender, _AUDITED[verb], "", each)
 
     def _reply(self, message: Message, request: Item, verb: str, answer: dict[str, Any], site: Site) -> None:
-        """To the envelope's `reply_to`, or else to the response topic of MQTT 5."""
+        """Replies to the envelope's `reply_to`, or else to the response topic of MQTT 5."""
         header, asked = _header(request), message.properties or Properties()
         topic, correlation_id = header.get("reply_to") or asked.reply_topic, header.get("correlation_id")
         if topic is None:

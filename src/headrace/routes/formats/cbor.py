@@ -27,7 +27,10 @@ class _Tagged:
 
 
 class _EveryTag(dict[int, Callable[..., Any]]):
-    """Left to itself, the library would compile patterns, parse mail and follow references."""
+    """Keeps each tag undecoded.
+
+    The library's defaults would compile patterns, parse mail and follow references.
+    """
 
     def __missing__(self, number: int) -> Callable[..., Any]:
         return partial(_Tagged, number)

@@ -8,12 +8,13 @@ from headrace.routes.edgecommons.site import Site
 from headrace.routes.formats import cbor, line_protocol, loose_json, opcua_json, payloads, senml, timed_arrays
 from headrace.routes.items.item import Item, Unprocessable
 
-MARK: Final = "route:"  # with a route's id, the `via` of its output. Alone, that of announcements
+# The `via` of a route's output is this and the route's id. That of an announcement is this alone.
+MARK: Final = "route:"
 
-Read = Callable[[str, int, bytes], Item]  # of a topic, a time of arrival and a payload
-Repair = Callable[[str, int, bytes], Item | None]  # the same, for one that `Read` has refused
+Read = Callable[[str, int, bytes], Item]  # its arguments are the topic, the time of arrival and the payload
+Repair = Callable[[str, int, bytes], Item | None]  # a second try at a payload that `Read` has refused
 
-# When an array of timed readings is taken apart.
+# When an array of timed readings is split into its elements.
 _NEVER: Final = 0
 _IF_UNREAD: Final = 1  # in a route that would otherwise take it as one value
 _ALWAYS: Final = 2
@@ -54,7 +55,10 @@ class PayloadDecoder:
         self._component = site.component
 
     def item(self, message: Message) -> Item:
-        """If it has `parts`, the route takes those in its place. Raises `Unprocessable`."""
+        """Decodes a message.
+
+        If the item has `parts`, the route processes those instead. Raises `Unprocessable`.
+        """
         item = message.decoded
         if not isinstance(item, Item) or item.read_by is not self._read or item.topic is not message.topic:
             try:
@@ -63,7 +67,7 @@ class PayloadDecoder:
                 item = self._repaired(message, error)
             message.decoded, item.read_by = item, self._read
             item.trace, item.sender = message.trace, message.sender
-        if item.parts is not None:  # whoever offered them knew neither yet
+        if item.parts is not None:  # parts that a publisher decoded have no trace or sender yet
             for part in [item, *item.parts]:
                 part.trace, part.sender = message.trace, message.sender
         elif self._always_expands or (self._expands and type(item.body) is list):
@@ -77,7 +81,7 @@ class PayloadDecoder:
         return item
 
     def is_echo(self, item: Item) -> bool:
-        """Whether it has this processor's identity, as output has that comes back by another broker."""
+        """Whether it has this processor's identity, and so is our own output returned by another broker."""
         device = item.device()
         if device is None or device != self._device:
             return False
@@ -85,5 +89,5 @@ class PayloadDecoder:
 
 
 def offer(message: Message, item: Item, read_by: Read) -> None:
-    """Hand the routes of a format the parts that a message's publisher has already decoded."""
+    """Caches on a message the item that its publisher has already decoded, for the routes of that format."""
     message.decoded, item.read_by = item, read_by

@@ -49,7 +49,7 @@ class LineSeries:
         self.tags = tags
         self._topic = ""
         self._identity: dict[str, Any] = {}
-        self.is_crowded = False  # it has had two times within one microsecond
+        self.is_crowded = False  # whether it has had two different times within one microsecond
         self._last_ns = _INT64_END
 
     def admit(self, time_ns: int) -> bool:
@@ -93,7 +93,7 @@ class LineReader:
         self._unit_ns = unit_ns
         self._position = 0
         self._line_number = 0
-        self._time_given = ""  # neighbouring lines mostly have the same
+        self._time_given = ""  # the last time's text, since neighbouring lines mostly have the same
         self._time_ns = 0
         self._time_in_ns = ""
 
@@ -134,12 +134,12 @@ class LineReader:
         for field in words[1].split(","):
             name, _, value = field.partition("=")
             if not name or not value:
-                return self._scanned_point(line, start)  # which names the fault
+                return self._scanned_point(line, start)  # the slow parser names the error
             fields[name] = _value(value)
         return self._timed(series, fields, line, words[2])
 
     def _scanned_point(self, line: str, start: int) -> LinePoint | None:
-        """Any line: one with escapes, spare spaces, or strings, which may hold line feeds."""
+        """The slow parser, for any line: one with escapes, extra spaces, or strings with line feeds."""
         if not line.strip() or line.lstrip().startswith("#"):
             return None
         text, limit = self._text, start + LINE_CHARS_MAX + 1
@@ -212,7 +212,7 @@ def item_of(topic: str, received_ms: int, payload: bytes, points: list[LinePoint
             or series.measurement != previous.series.measurement
         ):
             header = {"name": series.measurement}
-            # Without a time it has that of its arrival, whatever a field named `ts` or `time` says.
+            # A point without a time gets that of its arrival, even if it has a field named `ts` or `time`.
             provenance = taken_at(received_ms * 1000 if time_ns is None else time_ns // 1000)
             provenance.replaces = replaces
             if time_ns is not None:
@@ -264,7 +264,7 @@ def _new_series(key: str) -> LineSeries:
     if len(key) <= _SERIES_KEPT_CHARS_MAX:
         _known_series[key] = series
     else:
-        series.is_crowded = True  # nothing is remembered of its other points
+        series.is_crowded = True  # the series is not cached, so its other points are unknown
     return series
 
 

@@ -1,4 +1,4 @@
-"""`decode: auto`: JSON and envelopes, and what small devices send in place of JSON that has one meaning."""
+"""`decode: auto`: JSON, envelopes, and the near-JSON of small devices where its meaning is certain."""
 
 import re
 from typing import Final
@@ -8,7 +8,7 @@ from headrace.routes.items.item import TEXT, Item, Unprocessable
 
 REPAIRED_BYTES_MAX: Final = 256 << 10
 
-# Any other text stays a dead letter, since it may as well be a fault's message.
+# Any other bare text is a dead letter, since it could be an error message.
 _STATES: Final = frozenset(
     b"on off online offline open close closed opened opening closing locked unlocked up down "
     b"connected disconnected active inactive running stopped idle high low yes no ok".split()
@@ -31,7 +31,8 @@ def repaired(topic: str, received_ms: int, payload: bytes) -> Item | None:
     if text == payload:
         return None
     try:
-        return payloads.decode(topic, received_ms, text)  # so it leaves the route as sound JSON
+        # Decode the repaired text, so that the route's output is valid JSON.
+        return payloads.decode(topic, received_ms, text)
     except Unprocessable:
         return None
 

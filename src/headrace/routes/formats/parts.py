@@ -33,7 +33,7 @@ def device_prefix(topic: str) -> str:
 
 
 def escaped(name: str) -> str:
-    """For one place in a device's name, so that no two devices get the same."""
+    """Escapes one segment of a device's name, so that no two devices get the same name."""
     return name.replace("\\", "\\\\").replace(":", "\\:")
 
 

@@ -120,7 +120,7 @@ def _updates(topic: str, received_ms: int, record: dict[str, Any], bases: dict[s
     labels = [label for label in _VALUES if label in record]
     if len(labels) > 1:
         raise Unprocessable(f"it has more than one value: {', '.join(labels)}")
-    values: dict[str, Any] = {}  # by the ending of the signal's name
+    values: dict[str, Any] = {}  # by the suffix of the signal's name
     if labels:
         values[""] = _plus(record["v"], bases.get("bv")) if "v" in record else record[labels[0]]
     if "s" in record:
@@ -152,7 +152,7 @@ def _plus(value: int | float | None, base: int | float | None) -> int | float | 
 
 
 def _device_and_signal(name: str) -> tuple[str, str]:
-    """By the whole name, since a sender may cut it anywhere into `bn` and `n`."""
+    """Splits the whole name, since a sender may divide it anywhere between `bn` and `n`."""
     if _DEVICE_ALONE.fullmatch(name):
         return name, ""
     match = _DEVICE_AND_SIGNAL.fullmatch(name)

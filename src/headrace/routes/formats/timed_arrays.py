@@ -12,7 +12,7 @@ _TIME_MEMBERS: Final = ("ts", "time", "timestamp")
 
 
 def expanded(item: Item, takes_one: bool) -> Item:
-    """With a part for each element, if every one is a timed reading. Raises `Unprocessable`.
+    """The item with a part for each element, if all are timed readings. Raises `Unprocessable`.
 
     With `takes_one`, an object of a time and `values` counts as an array of one.
     """

@@ -1,7 +1,8 @@
 """Tells apart the controllers that report the same signal of one device.
 
-Unless the route names a `primary`, the first that is heard has the plain series. So a site with one
-controller never sees a dataset, and no series changes its name when a second controller comes.
+Unless the route names a `primary`, the first one seen writes the default series, and the others get a
+`datasetId`. So a site with one controller never sees a dataset, and no series is renamed when a second
+controller appears.
 """
 
 import logging
@@ -30,7 +31,7 @@ class Controllers:
     def __init__(self) -> None:
         self._primary: list[str] = []
         self._has_warned = False
-        self._last_alone: list[str] = []  # series share it, which keeps it in the processor's cache
+        self._last_alone: list[str] = []  # series share this list, which keeps it in the CPU cache
         # For each device and signal, its controllers as `component:instance`, in the order first heard.
         self.table: KeyedState[list[str]] = KeyedState(
             "controllers", default_keys_max(_SERIES_AT_LEAST), None, None, None
@@ -68,7 +69,7 @@ class Controllers:
         return "" if not plain and self._first_primary([name]) else name
 
     def learn_from(self, other: "Controllers") -> None:
-        """So that a route which is new, or renamed, gives the plain series to whoever has it already."""
+        """Copies another route's choices, so that a new or renamed route keeps the same default series."""
         for key, known in other.table.items():
             if self.table.get(key) is None:
                 self.table.adopt(key, known)
@@ -86,7 +87,7 @@ def series_of(item: Item) -> str:
     device = item.device()
     signal = as_text(item.signal_id())
     if signal == (item.topic if device is None else device) and signal and "window" in item.body:
-        item.series = signal  # the window of messages that had no signal is named for their key
+        item.series = signal  # a window over messages without a signal has their key as its signal
     elif device is not None:
         item.series = f"{device}/{signal}" if signal else device
     else:
@@ -95,7 +96,7 @@ def series_of(item: Item) -> str:
 
 
 def _controller(item: Item) -> str:
-    """It is "" for a message that speaks for no controller in particular."""
+    """The controller's name, or "" if the message names none."""
     device, item.controller = item.device(), ""
     if device is None:
         return ""
@@ -113,7 +114,7 @@ def _controller(item: Item) -> str:
 
 
 def _is_same(one: str, other: str) -> bool:
-    """A replay knows the instance that it stands in for, but not its component."""
+    """An empty component matches any, since a replay knows the instance but not the component."""
     if one.startswith(":") or other.startswith(":"):
         return one.partition(":")[2] == other.partition(":")[2]
     return one == other

@@ -1,6 +1,6 @@
 """A message inside a route, decoded once for all routes.
 
-Routes share items and everything inside them, so nobody changes one: a stage makes a new item.
+Routes share items and everything inside them, so an item is never changed: a stage makes a new one.
 """
 
 from typing import Any, Final
@@ -11,7 +11,7 @@ from headrace.access.sender import Sender, stored_sender
 from headrace.core.trace import Trace
 from headrace.routes.items.provenance import Provenance, provenance_from_row
 
-# How an item arrived, and so how it leaves.
+# The encodings. An item's output has the encoding of its input.
 ENVELOPE: Final = 0  # a JSON object of `header`, `identity`, `tags` and `body`
 PLAIN: Final = 1  # JSON of any other shape, bare values included: all of it is the body
 PROTOBUF: Final = 2  # an EdgeCommons envelope
@@ -40,18 +40,20 @@ class Item:
         self.envelope = envelope  # always has `body`; may have `header`, `identity` and `tags`
         self.body: Any = envelope["body"]
         self.body_kind = body_kind  # protobuf only: the body's field, or None to choose by header.name
-        self.payload = payload  # the bytes that it arrived as, for as long as they still say the same
+        self.payload = payload  # the original bytes, or None once a stage has changed the item
         self.output_topic: str | None = None  # set by a stage that chooses where its result goes
         self.trace: Trace | None = None
         self.sender: Sender | None = None  # None for the server's own, such as a window
-        # Set by a stage that can run again with no harm, so that a dead letter may go back to its input.
+        # A stage that is safe to repeat sets its input and its index here, so that a dead letter can hold
+        # that input.
         self.made_from: Item | None = None
         self.made_by = -1
         self.bindings: dict[str, Any] | None = None  # a script's `inputs` and `trigger`, once observed
         self.provenance: Provenance | None = None
-        self.read_by: object = None  # the decoder, in an item that routes share
-        self.parts: list[Item] | None = None  # the messages that its payload holds, which take its place
-        # What nearly every route asks for is looked up once.
+        self.read_by: object = None  # the decoder that made it; only routes with the same decoder share it
+        # If the payload holds several messages, the route processes these instead.
+        self.parts: list[Item] | None = None
+        # Nearly every route needs these, so they are looked up once.
         body = self.body
         samples, signal = (
             (body.get("samples"), body.get("signal")) if isinstance(body, dict) else (None, None)
@@ -59,9 +61,9 @@ class Item:
         self._samples: list[Any] | None = samples if isinstance(samples, list) else None
         self._signal_id: Any = signal.get("id") if isinstance(signal, dict) else None
         self._device = _device_in(envelope.get("identity"))
-        self.series: str | None = None  # these two once they have been worked out
+        self.series: str | None = None  # this and `controller` are computed on first use
         self.controller: str | None = None
-        self.timed_sample: object = None  # the last sample whose time was worked out, and that time
+        self.timed_sample: object = None  # with `sample_time_us`, a cache of the last sample's time
         self.sample_time_us: int | None = None
 
     def with_body(self, body: Any) -> "Item":
@@ -83,14 +85,14 @@ class Item:
         return item
 
     def as_row(self) -> list[Any]:
-        """As JSON data, for a stage that holds it back."""
+        """The item as JSON data, so that a stage can store it."""
         provenance = None if self.provenance is None else self.provenance.as_row()
         sender = None if self.sender is None else self.sender.stored().hex()
         row = [self.topic, self.received_ms, self.encoding, self.envelope, self.body_kind]
         return [*row, self.output_topic, provenance, sender]
 
     def number_as_part(self, index: int) -> None:
-        """Each part of a message has an id of its own, the same after a resend, so `dedupe` still works."""
+        """Gives a part of a message its own id. That is the same after a resend, so `dedupe` still works."""
         header = self.envelope.get("header")
         if isinstance(header, dict) and isinstance(header.get("uuid"), str):
             self.envelope["header"] = {**header, "uuid": f"{header['uuid']}-{index}"}

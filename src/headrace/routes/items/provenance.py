@@ -1,10 +1,10 @@
-"""What a message still knows of the reading that it was made from, once a stage has replaced its body."""
+"""The time, quality and origin of a reading, which an item keeps when a stage replaces its body."""
 
 from typing import Any
 
 
 class Provenance:
-    """Items share one, so a stage changes only a copy."""
+    """Items share these, so a stage must change only a copy."""
 
     def __init__(self) -> None:
         self.time_us: int | None = None
@@ -14,10 +14,11 @@ class Provenance:
         self.current_only = False
         self.replaces = False
         self.is_partial = False  # the late part of a window
-        self.merged = False  # it sums up readings whatever their controller
-        self.output = ""  # "output" or "readings", in a dead letter that holds what the target made of it
+        self.merged = False  # whether it aggregates the readings of all controllers
+        # "output" or "readings" in a dead letter that holds the target's result, not its input.
+        self.output = ""
         self.element = ""  # tells an element of a split array from its siblings
-        self.naming_members: list[str] = []  # of that element, which are no signals
+        self.naming_members: list[str] = []  # the members that identify that element, and so are not signals
 
     def copy(self) -> "Provenance":
         return provenance_from_row(self.as_row())

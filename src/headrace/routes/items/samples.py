@@ -42,7 +42,7 @@ def _time_given_us(sample: dict[str, Any]) -> int | None:
 
 
 def message_time_us(item: Item, bound: str) -> int | None:
-    """The time of what a message was made from, a `bound` of the window that it sums up, or its own."""
+    """The first of: the time in its provenance, the `bound` of its window, and the message's own time."""
     provenance = item.provenance
     if provenance is not None and provenance.time_us is not None:
         is_start = bound == "startMs" and provenance.start_us is not None
@@ -106,7 +106,10 @@ def has_quality_member(body: Any) -> bool:
 
 
 def signals_in(item: Item, taken: set[str]) -> dict[str, Any] | None:
-    """The members of a flat object, without those that name, date or qualify it. Else None."""
+    """The signals of a flat object: its members, except for ids, times and qualities.
+
+    None for other bodies.
+    """
     body = item.body
     if not isinstance(body, dict) or item.samples() is not None:
         return None
@@ -131,7 +134,7 @@ def one_for_each_sample(item: Item) -> list[Item]:
 
 
 def source_time_us(item: Item) -> int | None:
-    """When its last sample was taken, or what it was made from. A header says only when it was sent."""
+    """The time of its last sample, or of its provenance. The header's time is only when it was sent."""
     time_us = _last_sample_time_us(item)
     return item.provenance.time_us if time_us is None and item.provenance is not None else time_us
 
@@ -142,7 +145,7 @@ def _last_sample_time_us(item: Item) -> int | None:
         return None
     try:
         return sample_time_us(item, samples[-1])
-    except Unprocessable:  # a stage that needs the time refuses it; this one may be there to mend it
+    except Unprocessable:  # this stage may be there to repair the time; a later one that needs it will refuse
         return None
 
 
@@ -165,7 +168,7 @@ def inherit(result: Item, source: Item) -> None:
 
 
 def with_quality_shown(item: Item) -> Item:
-    """A payload has no provenance, so a quality other than GOOD must go into its body."""
+    """A payload cannot carry provenance, so a quality other than GOOD is written into the body."""
     quality = None if item.provenance is None else item.provenance.quality
     if quality is None or quality == GOOD or item.payload is not None:
         return item

@@ -1,4 +1,4 @@
-"""Reads twins of this process: at once if they are in memory, else after a load that holds nobody up."""
+"""Reads the twins of this process: at once if they are cached, or else after a load in the background."""
 
 import asyncio
 from typing import Any

@@ -1,7 +1,7 @@
-"""Adds a twin's attributes to each message, in the order in which the messages came.
+"""Adds a twin's attributes to each message, and keeps the messages in order.
 
-A message whose twin is not in memory waits, and so do all behind it. Those that wait are state like any
-other, so a commit need not wait for the twins.
+A message whose twin is not cached waits, and so do all behind it. Waiting messages are stored as stage state,
+so a commit need not wait for the twins.
 """
 
 import sys
@@ -89,7 +89,7 @@ class LookupStage:
             self._finish(item, twin, values, out)
 
     def restore(self) -> None:
-        """Once its state is loaded."""
+        """Requeues the waiting messages. Call it after the stage's state has been loaded."""
         self.waiting = deque(sorted((int(number), item) for number, item in self._stored.items()))
         for _, item in self.waiting:
             try:
@@ -98,7 +98,7 @@ class LookupStage:
                 continue
 
     def release(self, out: list[Item]) -> None:
-        """Those whose twins have come."""
+        """Passes on the waiting messages whose twins have been loaded."""
         while self.waiting:
             number, item = self.waiting[0]
             try:
@@ -163,11 +163,12 @@ class LookupStage:
     def _with_body(self, item: Item, found: dict[str, Any]) -> Item:
         result = item.with_body(self._merged(item.body, found))
         provenance = result.provenance = Provenance() if item.provenance is None else item.provenance.copy()
-        provenance.naming_members = provenance.naming_members + self._names  # they are no signals
+        # looked-up values are not signals.
+        provenance.naming_members = provenance.naming_members + self._names
         return result
 
     def _merged(self, members: Any, found: dict[str, Any]) -> dict[str, Any]:
-        """What the publisher sent under one of these names never passes for the twin's."""
+        """The publisher's members of these names are dropped, so they cannot pose as the twin's."""
         if not isinstance(members, dict):
             return found
         merged = members | found

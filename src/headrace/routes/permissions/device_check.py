@@ -22,7 +22,8 @@ class DeviceCheck:
         self._twin_id = template if by_payload else None
         self.reads_twin_id = by_payload
         self._with_site = with_site
-        self._allowed: dict[tuple[str, str], WriteScope] = {}  # the last scope that might name a device there
+        # A cache: the last scope that was allowed each device and topic.
+        self._allowed: dict[tuple[str, str], WriteScope] = {}
 
     def check_published(self, item: Item) -> None:
         """Raises `Unprocessable`."""
@@ -66,7 +67,7 @@ class DeviceCheck:
 
 
 def _inner_names(values: list[str]) -> list[str]:
-    """Those in a whole id, `urn:ngsi-ld:Type:name`, or in a Sparkplug device's `group:node:device`."""
+    """The device names inside a whole id, `urn:ngsi-ld:Type:name`, or a Sparkplug `group:node:device`."""
     names: list[str] = []
     for value in values:
         parts = value.split(":", 8)

@@ -16,11 +16,11 @@ from headrace.routes.targets.addressing import LOCAL, NORTHBOUND, STREAM, TWIN
 _EVERY = "*"
 _ONE_LEVEL, _ANY_LEVELS = "\0", "\1"
 
-_Need = tuple[str, Verb, str, Kind, str]  # the key that causes it, then the arguments of `may`
+_Need = tuple[str, Verb, str, Kind, str]  # the config key that needs it, then the arguments of `may`
 
 
 class NotPermitted(ConfigError):
-    """A setting that reaches further than its author's rights."""
+    """A setting that needs a permission which its author lacks."""
 
 
 def refuse_server_files(route: RouteConfig) -> None:
@@ -78,7 +78,7 @@ def _namespace(plan: RoutePlan, template: str | None) -> str:
 
 
 def _published_filters(plan: RoutePlan) -> Iterator[str]:
-    """Between them they match every topic that the route can publish to."""
+    """Filters that together match every topic that the route can publish to."""
     stages, site = plan.config.pipeline, plan.context.site
     last_chooses = False
     for stage in stages:
@@ -95,7 +95,7 @@ def _published_filters(plan: RoutePlan) -> Iterator[str]:
 
 
 def _as_filter(template: KeyTemplate) -> str:
-    """A value is made one level, except for `{topic}`."""
+    """The filter for a topic template. Each placeholder fills one level, except for `{topic}`."""
     text = template.join([_ANY_LEVELS if path.text == "topic" else _ONE_LEVEL for path in template.paths])
     levels = ["#" if _ANY_LEVELS in each else "+" if _ONE_LEVEL in each else each for each in text.split("/")]
     return re.sub("#.*", "#", "/".join(levels), flags=re.DOTALL)

@@ -10,7 +10,7 @@ from headrace.routes.scripts.config import ScriptFile
 
 
 def script_files(route: RouteConfig) -> Iterator[tuple[str, str]]:
-    """Each with the key that names it."""
+    """Each script file, with the config key that names it."""
     for index, stage in enumerate(route.pipeline):
         scripted = stage.filter or stage.alarm
         script = stage.script if scripted is None else scripted.script
@@ -19,7 +19,7 @@ def script_files(route: RouteConfig) -> Iterator[tuple[str, str]]:
 
 
 def checksums(route: RouteConfig, scripts_dir: Path) -> dict[str, int]:
-    """Of its scripts and Python modules as they are now, by their names in `scripts_dir`."""
+    """The current checksums of its scripts and Python modules, by their names in `scripts_dir`."""
     names = [name for _, name in script_files(route)]
     for stage in route.pipeline:
         if stage.python is not None:

@@ -1,4 +1,4 @@
-"""A route as the store remembers it, so that a start with a changed config loses nothing that it held."""
+"""A route's stored definition, from which it is restored so that a changed config loses none of its state."""
 
 from pathlib import Path
 
@@ -34,7 +34,7 @@ def stored_route(definition: bytes) -> RouteConfig:
 
 
 def stored_plan(definition: bytes, clock: Clock) -> RoutePlan:
-    """Raises `ConfigError`, if a script that it names has gone, say."""
+    """Raises `ConfigError`, for example if one of its script files has gone."""
     stored = msgspec.json.decode(definition, type=_Definition)
     try:
         settings = msgspec.json.decode(stored.settings, type=ProcessorConfig)

@@ -1,4 +1,4 @@
-"""Which stages of an edited route go on with the open windows of those that they replace."""
+"""Decides which stages of an edited route take over the open windows of the stages that they replace."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,8 @@ from headrace.core.settings import duration_ms
 from headrace.routes.plan import RoutePlan
 from headrace.routes.stages.windows import Windows
 
-# The settings of `aggregate` that change neither a window's span, nor its key, nor the value that it folds.
+# The settings of `aggregate` that change neither a window's span, nor its key, nor the value that it
+# aggregates.
 _EDITABLE = ("fn", "quality", "time", "timestamp", "lateness", "idle", "keepClosed")
 
 
@@ -33,7 +34,7 @@ def handovers(old: RoutePlan, new: RoutePlan) -> list[Handover]:
 
 
 def _edited(plan: RoutePlan, other: RoutePlan) -> list[tuple[str, object, Windows]]:
-    """The window stages that `other` lacks, each with its fingerprint and what its windows are."""
+    """The window stages that `other` lacks, each with its fingerprint and defining settings."""
     return [
         (plan.fingerprints[index], _identity(plan, index), stage)
         for index, stage in enumerate(plan.pipeline.stages)
@@ -50,7 +51,7 @@ def _identity(plan: RoutePlan, index: int) -> object:
 
 
 def _length(written: str | int) -> str:
-    """So that `60s` is `1m`."""
+    """A window's length in one spelling, so that `60s` equals `1m`."""
     try:
         return str(written) if str(written).isdigit() else f"{duration_ms(str(written))}ms"
     except ValueError:

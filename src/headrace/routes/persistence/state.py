@@ -1,8 +1,8 @@
-"""A stage's state for each key: held in memory, and journalled with the messages that changed it.
+"""A stage's state for each key: held in memory, and journalled in the commit of the messages that changed it.
 
-Each commit appends one batch of the keys that changed. Once the journal has outgrown the state, every
-key is written again, a few in each commit. The batches before that then go, also a few in each commit
-and oldest first, so a crash leaves an unbroken end of the journal that holds every key whole.
+Each commit appends one batch of the keys that changed. Once the journal has outgrown the state, it is
+compacted: every key is written again, a few in each commit. The older batches are then deleted, also a few at
+a time and oldest first, so after a crash the journal still holds every key whole.
 """
 
 import logging
@@ -51,11 +51,15 @@ class _Entry:
         self.value = value  # None once removed
         self.used_ms = used_ms
         self.dirty = False
-        self.journalled = False  # whether the part of the journal that will be kept has all of it
+        # Whether the part of the journal that survives compaction holds its whole value.
+        self.journalled = False
 
 
 class KeyScan(Generic[T]):
-    """The keys of a table as it began, less those removed since. It does not count as a use of any."""
+    """Iterates over the keys that a table had at the start and still has.
+
+    It does not refresh their idle time.
+    """
 
     def __init__(self, entries: list[_Entry]) -> None:
         entries.reverse()
@@ -88,7 +92,7 @@ class KeyedState(Generic[T]):
         self.on_evict: Callable[[str, T], None] | None = None
         self.can_evict: Callable[[T], bool] | None = None  # whether a full table may evict it; None is all
         self._keys_max = keys_max
-        self._search_from_ms = 0  # a full table that had nothing to spare does not look again before then
+        self._search_from_ms = 0  # after a search that found nothing to evict, the next waits until this time
         self._idle_ms = idle_ms
         self._pack = pack
         self._unpack = unpack
@@ -104,7 +108,7 @@ class KeyedState(Generic[T]):
         self._rewrite_began = 0
         self._needed_from = 0  # where the last finished rewrite began
         self._slice_starts: deque[int] = deque()
-        self._slice_room = 0  # in the newest slice, in records
+        self._slice_room = 0  # how many more records the newest slice takes
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -118,7 +122,7 @@ class KeyedState(Generic[T]):
         return value
 
     def put(self, key: str, value: T) -> None:
-        """Call it too after changing a value in place. Raises `Unprocessable` for one key too many."""
+        """Also call it after changing a value in place. Raises `Unprocessable` if the table is full."""
         entry = self._entries.get(key)
         if entry is None:
             if len(self._entries) >= self._keys_max:
@@ -130,12 +134,12 @@ class KeyedState(Generic[T]):
         self._changed(entry)
 
     def adopt(self, key: str, value: T) -> None:
-        """Put a key of the table that this one replaces. As in `attach`, no limit refuses it."""
+        """Takes over a key from the table that this one replaces, even beyond the limit."""
         entry = self._entries[key] = _Entry(key, value, self._now_ms)
         self._changed(entry)
 
     def make_room(self, keys: list[str]) -> None:
-        """So that each of `keys` can be put. Raises `Unprocessable`."""
+        """Evicts keys until all of `keys` can be put. Raises `Unprocessable` if that is impossible."""
         entries, can_evict = self._entries, self.can_evict
         if len(entries) + len(keys) <= self._keys_max:
             return
@@ -162,7 +166,7 @@ class KeyedState(Generic[T]):
             self._changed(entry)
 
     def items(self) -> list[tuple[str, T]]:
-        """A copy, which does not count as a use of any key."""
+        """A copy. It does not refresh the keys' idle time."""
         return [(key, entry.value) for key, entry in self._entries.items()]
 
     def scan(self) -> "KeyScan[T]":
@@ -174,7 +178,8 @@ class KeyedState(Generic[T]):
         idle_ms = self._idle_ms
         if idle_ms is not None and self._now_ms - self._swept_ms > idle_ms // 8:
             self._swept_ms = self._now_ms
-            cutoff_ms = self._now_ms - elapsed_ms - idle_ms  # a use is stamped with the `age` before it
+            # A key's last use has the time of the `age` call before it.
+            cutoff_ms = self._now_ms - elapsed_ms - idle_ms
             self._evict([entry for entry in self._entries.values() if entry.used_ms <= cutoff_ms])
 
     def attach(self, route: str, storage: RouteStorage, gate: Gate) -> None:
@@ -188,7 +193,8 @@ class KeyedState(Generic[T]):
                     values.pop(key, None)
                 elif self._unpack is None:
                     values[key] = data
-                elif whole or key in values:  # or else it builds on a dropped batch, and comes again whole
+                # Otherwise it is a delta on a deleted batch, and a whole record follows.
+                elif whole or key in values:
                     values[key] = self._unpack(data, None if whole else values[key])
         for key, value in values.items():
             self._entries[key] = _Entry(key, value, self._now_ms)
@@ -240,7 +246,8 @@ class KeyedState(Generic[T]):
         if self._rewrite_began and not self._to_rewrite:
             self._needed_from, self._rewrite_began = self._rewrite_began, 0
         if self._slice_starts[0] < self._needed_from:
-            self._drop_slices(storage, 1 + 2 * len(entries) // _SLICE_RECORDS)  # faster than it grows
+            # Delete faster than the journal grows.
+            self._drop_slices(storage, 1 + 2 * len(entries) // _SLICE_RECORDS)
 
     def _count_batch(self, position: int, records: int) -> None:
         self._journal_records += records
@@ -258,7 +265,7 @@ class KeyedState(Generic[T]):
         storage.trim(self._route, self.name, first, starts[0])
 
     def _batch(self, entries: list[_Entry]) -> bytes:
-        """A few at a time, so that each is encoded while it is still in the processor's cache."""
+        """Packs and encodes a few entries at a time, so that each is still in the CPU cache."""
         pack = self._pack
         records: list[Any] = []
         parts: list[bytes] = []
@@ -274,10 +281,10 @@ class KeyedState(Generic[T]):
         return b"[%b]" % b",".join(parts)
 
     def _encoded(self, records: list[Any]) -> bytes:
-        """Without the brackets."""
+        """The records as JSON, without the array's brackets."""
         try:
             data: bytes = _encode(records)
-        except (TypeError, ValueError, RecursionError):  # a stage's fault, which must not stop the server
+        except (TypeError, ValueError, RecursionError):  # a bug in a stage must not stop the server
             data = _encode([self._storable(record) for record in records])
         return data[1:-1]
 

@@ -14,9 +14,9 @@ from headrace.routes.persistence.state import KeyedState
 OnTimer = Callable[[str, int, list[Item]], None]  # its key, when it was due, and the stage's output
 
 TICK_MS: Final = 100
-# One slice. The next follows when this one is committed.
+# How many timers fire in one slice. The next slice follows once this one is committed.
 FIRINGS_MAX: Final = 16
-LOOKS_MAX: Final = 2048  # at timers that turn out to be put off or cancelled
+LOOKS_MAX: Final = 2048  # how many postponed or cancelled timers one slice may skip
 
 _CANCELLED_SLACK: Final = 4096
 
@@ -32,13 +32,13 @@ class Timers:
     def __init__(self, table: KeyedState[int], on_timer: OnTimer) -> None:
         self._table = table
         self._on_timer = on_timer
-        # Putting a timer off, or cancelling it, leaves the heap alone. Its entry is looked at when due.
+        # Postponing or cancelling a timer leaves its entry in the heap. The entry is checked when it is due.
         self._heap: list[tuple[int, str]] = []
         self._queued_ms: dict[str, int] = {}
         self._is_loaded = False
 
     def set(self, key: str, due_ms: int) -> None:
-        """In place of the key's earlier timer. Raises `Unprocessable` for one key too many."""
+        """Replaces the key's earlier timer. Raises `Unprocessable` if the table is full."""
         self._table.put(key, due_ms)
         queued_ms = self._queued_ms.get(key)
         if queued_ms is None or due_ms < queued_ms:

@@ -1,7 +1,7 @@
 """The latest observation of each of a script's named inputs, kept apart for each device.
 
-Inputs with one source time are one evaluation. So an observation that has such a time waits until every
-input has one waiting, which shows that no more of that time will come, or until it has waited long enough.
+Inputs with the same source time cause one run. So an observation that has a source time waits until every
+input has one waiting, which shows that no more of that time will come, or until a timeout.
 """
 
 from collections import deque
@@ -46,7 +46,7 @@ class _Waiting(NamedTuple):
 
 
 class Inputs:
-    """Its methods return the messages that give the script a reason to run, each with its `bindings`."""
+    """Its methods return the messages that should trigger a run of the script, each with its `bindings`."""
 
     def __init__(
         self, context: StageContext, selectors: list[InputSelector], by: Key, settle_ms: int
@@ -61,7 +61,7 @@ class Inputs:
         self._seen = context.state()
         self._stored = context.state(_pack, _unpack, idle_min_ms=None)
         self._queues: dict[str, dict[str, deque[_Waiting]]] = {}  # by key and input
-        self._serial = -1  # until the stored ones are queued
+        self._serial = -1  # -1 until the stored observations have been requeued
 
     def observe(self, item: Item) -> list[Item]:
         signal = item.body.get("signal") if isinstance(item.body, dict) else None
@@ -90,7 +90,10 @@ class Inputs:
         return triggers
 
     def release(self, now_ms: int | None) -> list[Item]:
-        """Those that have waited long enough, or else all. Downtime does not count as waiting."""
+        """Releases the observations that have timed out, or all if `now_ms` is None.
+
+        Downtime does not count.
+        """
         self._restore()
         if now_ms is not None and 0 <= now_ms - self._started_ms < self._settle_ms:
             return []
@@ -161,7 +164,7 @@ class Inputs:
 
 
 def _differ(one: dict[str, Any], other: dict[str, Any]) -> bool:
-    """As text, which tells 1, 1.0 and true apart."""
+    """Compares them as JSON text, which tells 1, 1.0 and true apart."""
     texts = {msgspec.json.encode([each["value"], each["quality"]], order="sorted") for each in (one, other)}
     return len(texts) > 1
 

@@ -54,7 +54,7 @@ class KeyState:
         context.timer_sources.append(self)
 
     def process(self, item: Item, out: list[Item]) -> None:
-        """The key's timers that were due before the message came go first."""
+        """First fires the key's timers that were due before the message arrived."""
         key = self._key.of(item)
         self._now_ms = item.received_ms
         while (due_ms := self._timers.due_ms(key)) is not None and due_ms <= item.received_ms:
@@ -69,7 +69,10 @@ class KeyState:
         return has_more
 
     def commit(self, item: Item, key: str, state: Any, changes: TimerChanges) -> None:
-        """An empty `state` is none. Raises `Unprocessable`, having changed nothing."""
+        """Stores a run's state and timers.
+
+        An empty `state` is removed. After `Unprocessable`, nothing has changed.
+        """
         named = self._changed_timers(item, key, changes) if changes else None
         if named:
             self._named.make_room([key])
@@ -107,7 +110,8 @@ class KeyState:
             if delay is None:
                 named.pop(name, None)
                 continue
-            # A timer that sets itself again does not drift, and does not make up for a long outage.
+            # A repeating timer counts from when it was due, so it does not drift. After a long outage it
+            # counts from now.
             is_far_behind = self._now_ms - item.received_ms > _PERIODS_BEHIND_MAX * delay
             named[name] = [(self._now_ms if is_far_behind else item.received_ms) + delay, item.as_row()]
         if len(named) > TIMERS_PER_KEY_MAX:

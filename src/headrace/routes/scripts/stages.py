@@ -44,7 +44,8 @@ class ScriptStage:
         self._runner = runner
         self._derived = derived
         self._runs_for_each = runner.sees_one_sample and not context.route.is_original
-        self._blanks: KeyedState[list[Any]] = context.cache()  # for each series, its results without values
+        # For each series, the shape of its last results, without their values.
+        self._blanks: KeyedState[list[Any]] = context.cache()
 
     def process(self, item: Item, out: list[Item]) -> None:
         self._run_each(one_for_each_sample(item) if self._runs_for_each else [item], out)
@@ -58,7 +59,7 @@ class ScriptStage:
                 if blank is None:
                     self._context.refuse(item, str(error))
                     continue
-                body = blank[0]  # the result is missing too, which is how a twin hears of a failed sensor
+                body = blank[0]  # emit a missing value, so that the twin learns of the failed sensor
             else:
                 if body is None:
                     self._context.dropped(item, "no result")
@@ -105,7 +106,7 @@ class InputsStage(ScriptStage):
         self._inputs = inputs
 
     def process(self, item: Item, out: list[Item]) -> None:
-        """A dead letter that comes back has been observed, and has the inputs of its own time."""
+        """A redriven dead letter already has its `bindings`, and is not observed again."""
         self._run_each(self._inputs.observe(item) if item.bindings is None else [item], out)
 
     def tick(self, now_ms: int, out: list[Item]) -> None:

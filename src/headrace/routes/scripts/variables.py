@@ -15,7 +15,7 @@ STATE_NAMES: Final = ("state", "timer")
 
 
 def shown_quality(item: Item, is_original: bool) -> str:
-    """The original shows the first sample's quality as it was spelt, and "" for none."""
+    """In the edgecommons dialect it is the first sample's quality as it was written, or "" for none."""
     sample = first_sample(item)
     if is_original:
         given = None if sample is None else sample.get("quality")

@@ -1,4 +1,4 @@
-"""How each node's and device's last birth wants its metrics addressed in a command."""
+"""The names, aliases and types from each node's and device's last birth, which its commands must use."""
 
 from typing import Any, Final
 
@@ -21,7 +21,10 @@ class Addresses:
         self._births: KeyedState[dict[str, Address]] = context.state(idle_min_ms=None)
 
     def learn(self, topic: str, payload: bytes) -> bool:
-        """Whether it was a birth. A damaged one is for the route that decodes births to report."""
+        """Returns whether it was a birth.
+
+        A malformed one is ignored here; the route that decodes births reports it.
+        """
         levels = topic.split("/")
         if levels[0] != "spBv1.0" or (len(levels), levels[2:3]) not in ((4, ["NBIRTH"]), (5, ["DBIRTH"])):
             return False

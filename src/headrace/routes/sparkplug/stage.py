@@ -1,4 +1,4 @@
-"""Follows each edge node's session, so that its data can be named and its death can be told."""
+"""Tracks each edge node's session, so that aliases can be resolved and its death marks its metrics stale."""
 
 from typing import Any, Final, NamedTuple, TypedDict
 
@@ -38,11 +38,11 @@ class NodeSession(TypedDict, total=False):
 
     number: Any
     seq: int
-    ahead_ms: int  # of our clock
+    ahead_ms: int  # how far its clock is ahead of ours
     newest_ms: int
     died_ms: int
     rank_ms: int  # a reading dated before this might not become the current value
-    is_set_back: bool  # its clock, since an earlier session
+    is_set_back: bool  # whether its clock was set back since an earlier session
     asked_ms: int
 
 
@@ -73,7 +73,7 @@ class SparkplugStage:
         payload = parse(item.payload or b"")
         session = self._sessions.get(node.key) or {}
         self._sessions.put(node.key, session)
-        if source != node or event != "DEATH":  # a node's death was written when it connected
+        if source != node or event != "DEATH":  # a node's death payload has the time at which it connected
             self._follow(item, node, session, payload, is_first=source == node and event == "BIRTH")
         if event == "DEATH":
             self._death(item, source, session, payload, out)
@@ -99,7 +99,8 @@ class SparkplugStage:
             session["number"] = metrics.session_number(payload)
             session["newest_ms"] = 0
         if payload.timestamp:
-            # By a clock that was set back, its readings would stay behind its old ones. Ours dates them.
+            # If its clock was set back, its new readings would rank below its old ones, so our clock dates
+            # them.
             is_behind = payload.timestamp < session.get("rank_ms", 0) - CLOCK_TOLERANCE_US // 1000
             session["is_set_back"] = is_behind and (is_first or session.get("is_set_back", False))
             session["ahead_ms"] = 0 if session["is_set_back"] else payload.timestamp - item.received_ms
@@ -183,7 +184,10 @@ def _note_times(session: NodeSession, times_ms: list[int], received_ms: int) -> 
 
 
 def _after_death(found: list[SparkplugMetric], session: NodeSession, born_ms: int) -> list[SparkplugMetric]:
-    """A birth may date a value by its last change. It must still replace the death before it."""
+    """A birth may date a value by its last change.
+
+    Such times are moved after the death that it must replace.
+    """
     earliest_ms = min(session.get("died_ms", -1) + 1, max(born_ms, session.get("rank_ms", 0) + 1))
     return [
         one if one.is_historical else one._replace(time_ms=max(one.time_ms, earliest_ms)) for one in found

@@ -11,7 +11,7 @@ _BEFORE_ALL_MS: Final = -(2**61)
 
 
 class ClosedWindows:
-    """A key's record is its kept windows, oldest first, and the spans of starts of those that have gone.
+    """A key's record has its kept windows, oldest first, and the ranges of start times of those dropped.
 
     A window whose start is in neither has never had a sample, so a back-fill can still open it.
     """
@@ -21,7 +21,7 @@ class ClosedWindows:
         self._count_max = count_max
 
     def begin(self, key: str, closed_start_ms: int) -> None:
-        """If the key has no record, windows that start by `closed_start_ms` closed without being kept."""
+        """Creates the key's record, in which windows that start by `closed_start_ms` count as dropped."""
         if self._table.get(key) is None:
             gone = [[_BEFORE_ALL_MS, closed_start_ms]] if closed_start_ms > _BEFORE_ALL_MS else []
             self._table.put(key, [[], gone])
@@ -64,7 +64,10 @@ class ClosedWindows:
 
 
 def _with_start(spans: list[list[int]], start_ms: int) -> list[list[int]]:
-    """Beyond the limit the two nearest spans join, so the longest silences stay open to a back-fill."""
+    """Adds a start.
+
+    Beyond the limit the two closest ranges merge, so the longest gaps stay open to a back-fill.
+    """
     if any(span[0] <= start_ms <= span[1] for span in spans):
         return spans
     spans = sorted([*spans, [start_ms, start_ms]])

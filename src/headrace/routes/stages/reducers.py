@@ -11,7 +11,7 @@ KEPT_VALUES_MAX: Final = 1_000_000
 
 _OF_OTHER_UNITS: Final = ("count", "integral", "timeInState", "changes", "coverage")
 _NOTHING_CARRIED: Final[dict[str, Any]] = {}
-_UNUSED: Final[list[Any]] = []  # shared by the folds that need no list of their own, and never changed
+_UNUSED: Final[list[Any]] = []  # shared by the accumulators that need no list of their own; never changed
 _NUMBER_MAX: Final = 10**150  # beyond any measurement, and its square still fits a float
 _EXACT_IN_A_FLOAT: Final = 2**53
 _BEFORE_ALL_US: Final = -(2**61)
@@ -19,13 +19,14 @@ _BEFORE_ALL_US: Final = -(2**61)
 
 class Reducers:
     def __init__(self, functions: Functions, takes_all: bool = False, is_original: bool = False) -> None:
-        """The original counts every value, null too, and no boolean as a number."""
+        """With `is_original`, every value counts, even null, and a boolean is not a number."""
         self.takes_all = takes_all
         self.is_original = is_original
         self.functions = functions
         self.names = names = list(functions.names)
         self.ranks: dict[str, Fraction] = functions.ranks
-        self.has_other_unit = names[0] in _OF_OTHER_UNITS and not is_original  # than the signal's
+        # Whether the result's unit differs from the signal's.
+        self.has_other_unit = names[0] in _OF_OTHER_UNITS and not is_original
         self.needs_ends = "first" in names or "last" in names
         self.needs_spread = "stddev" in names
         self.needs_more = self.needs_ends or self.needs_spread or bool(self.ranks)
@@ -97,7 +98,10 @@ class Accumulator:
         return self.count - self._numbers
 
     def with_reducers(self, reducers: Reducers) -> "Accumulator":
-        """For an edited `fn`. A reducer that needs what was not collected gives null, not a part's figure."""
+        """Switches to an edited `fn`.
+
+        A reducer whose data was not collected gives null, not a partial figure.
+        """
         earlier, self._reducers = self._reducers, reducers
         if not reducers.ranks or not earlier.ranks:
             self.kept = []

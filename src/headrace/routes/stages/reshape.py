@@ -73,7 +73,7 @@ class SplitStage:
         for index, element in enumerate(elements):
             part = item.with_body(self._around(item.body, [element]) if self._keep_body else element)
             part.number_as_part(index)
-            if self._steps != ["samples"]:  # which are one signal's
+            if self._steps != ["samples"]:  # the elements of `samples` all belong to one signal
                 _tell_from_siblings(part, element, index)
             out.append(part)
 
@@ -88,7 +88,7 @@ class SplitStage:
 
 
 def _tell_from_siblings(part: Item, element: Any, index: int) -> None:
-    """By the members that name it, or else by its place."""
+    """Identifies an element of a split array by its naming members, or else by its index."""
     provenance = Provenance() if part.provenance is None else part.provenance.copy()
     names = (
         sorted([name for name in element if is_naming_member(name, element[name])])

@@ -11,7 +11,8 @@ class Spans:
     """A window starts at each edge of the slide's calendar."""
 
     def __init__(self, size: Calendar, slide: Calendar) -> None:
-        self.size_ms = size.length_us // 1000  # which in a zone, or of months, is only the usual one
+        # Only the usual length, for windows in a time zone or of months.
+        self.size_ms = size.length_us // 1000
         self.slide_ms = slide.length_us // 1000
         self.overlap = self.size_ms // self.slide_ms
         self._offset_ms = slide.offset_us // 1000
@@ -21,7 +22,7 @@ class Spans:
         self._next_starts: dict[int, int] = {}
 
     def first_start_ms(self, time_ms: int) -> int:
-        """Of the windows that hold the time. All that start earlier have ended by then."""
+        """The start of the first window that contains the time. All earlier windows have ended by then."""
         if self._is_even:
             return (
                 time_ms

@@ -1,4 +1,4 @@
-"""The stages that drop a message for what came before it: `sample`, `deadband` and `dedupe`."""
+"""The stages that drop a message because of earlier ones: `sample`, `deadband` and `dedupe`."""
 
 from fractions import Fraction
 from typing import Any, Final
@@ -69,7 +69,8 @@ class Dedupe:
             self._forget_expired(now_ms)
         key = self._key.of(item)
         sender = item.sender
-        if sender is not None and sender.scope is not None:  # or it could use up another's keys
+        # Keep restricted senders apart, so that one cannot suppress another's messages.
+        if sender is not None and sender.scope is not None:
             key = f"{item.device() or sender.user}\0{key}"
         if not self._key.is_whole(item):
             out.append(item)
@@ -116,7 +117,8 @@ class Deadband:
         last, time_us = self._passed.get(key), source_time_us(item)
         is_older = last is not None and time_us is not None and len(last) > 3 and time_us < last[3]
         if is_older or _is_historical(item):
-            key = f"{key}\0older"  # it will not be the current value, so newer ones are not held against it
+            # Old readings have a baseline of their own, so newer ones are not compared with them.
+            key = f"{key}\0older"
             last = self._passed.get(key)
         if last is not None and self._holds_back(last, readings, item.received_ms):
             self._context.dropped(item, "within the band")
@@ -172,5 +174,5 @@ def _is_historical(item: Item) -> bool:
 
 
 def _recent(then_ms: int | None, now_ms: int, span_ms: int) -> bool:
-    """Either way round, so that a clock that was set back silences a key for one span at most."""
+    """It ignores the direction, so that a clock that was set back suppresses a key for one span at most."""
     return then_ms is not None and abs(now_ms - then_ms) < span_ms

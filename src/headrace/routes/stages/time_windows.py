@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from headrace.routes.stages.timelines import Timelines
 
 _SILENT_WINDOWS_AT_ONCE: Final = 256  # the rest follow at the next ticks
-# One slice of the search for windows that are due. The next follows when this one is committed.
+# How many keys one slice of the search for due windows checks. The next follows after a commit.
 _KEYS_LOOKED_AT_ONCE: Final = 16_384
 _WINDOWS_CLOSED_AT_ONCE: Final = 1024
 _END_OF_TIME_MS: Final = 2**61
@@ -51,9 +51,10 @@ class WindowTimeouts:
 
 
 class TimeWindows(Windows):
-    """A twin holds one instance for a span, so there a window that is opened again is sent again whole.
+    """Where the output goes to a twin, a window that is reopened is sent again whole.
 
-    So is one with carried figures, which parts of a window do not add up to.
+    That is because a twin holds one instance for each span. The same goes for carried figures, which cannot
+    be added up from parts of a window.
     """
 
     def __init__(
@@ -153,9 +154,9 @@ class TimeWindows(Windows):
         point: WindowSample,
         item: Item,
     ) -> None:
-        """Adds the point to its timeline, and opens again the other windows whose figures that changes."""
+        """Adds the point to its timeline, and reopens the other windows whose carried figures it changes."""
         if point.time_us // 1000 > max(item.received_ms, self._started_ms) + _AHEAD_MAX_MS:
-            return  # a wrong clock must not end the holds of the right ones
+            return  # a sample from the future must not end the hold of correctly dated ones
         assert self._sent is not None
         for time_ms in timelines.followers_ms(key, point.time_us) + timelines.take_cut_short_ms(key):
             for start_ms in self._spans.starts_around(time_ms):
@@ -169,7 +170,7 @@ class TimeWindows(Windows):
             timelines.trim(key, [window.start_ms for window in series.windows] + self._sent.starts_ms(key))
 
     def _send_silent(self, key: str, due_ms: int, before_ms: int, out: list[Item], count_max: int) -> int:
-        """Sends windows without a sample that a value held into, and returns their number."""
+        """Sends the empty windows into which a value was carried, and returns their number."""
         timelines, count = self._timelines, 0
         while timelines is not None and count < count_max:
             found = timelines.next_silent(key, due_ms, before_ms)
@@ -227,7 +228,7 @@ class TimeWindows(Windows):
         return False
 
     def _check(self, key: str, points: list[WindowSample]) -> None:
-        """A signal update's samples are refused one by one instead."""
+        """Refuses a message that is too late. The samples of a signal update are refused singly instead."""
         for point in points:
             if point.sample is None and self._is_too_late(key, self._series.get(key) or KeyWindows(), point):
                 raise Unprocessable(_too_late(point))
@@ -359,10 +360,11 @@ class ArrivalWindows(TimeWindows):
 
 
 class EventWindows(TimeWindows):
-    """A key's watermark trails its newest sample by the lateness, and closes the windows that it passes.
+    """Windows by event time. A key's watermark trails its newest sample by the lateness, and closes them.
 
-    A sample behind it opens a window marked late. That one waits for more like it, until a window on
-    time closes. Only silence depends on when messages arrive, so a replay gives the same at any speed.
+    A sample behind the watermark opens a window marked late, which collects more late samples until an
+    on-time window closes. Only the idle timeout depends on arrival times, so a replay gives the same results
+    at any speed.
     """
 
     def __init__(
@@ -393,7 +395,8 @@ class EventWindows(TimeWindows):
         if not points:
             self._context.dropped(item, "no values")
             return
-        if points[-1].time_us != series.heard_of_us or not series.windows:  # a stopped clock is silence
+        # A source whose clock has stopped counts as idle.
+        if points[-1].time_us != series.heard_of_us or not series.windows:
             series.heard_ms, series.heard_of_us = item.received_ms, points[-1].time_us
         horizon_ms = max(item.received_ms, self._started_ms) + _AHEAD_MAX_MS
         for point in points:
@@ -418,7 +421,8 @@ class EventWindows(TimeWindows):
             or abs(now_ms - self._scanned_ms) >= self._idle_ms // 16
         ):
             self._scan, self._scanned_ms = self._series.scan(), now_ms
-            self._started_ms = min(self._started_ms, self._context.route.clock.now_ms())  # it may be set back
+            # The clock may have been set back.
+            self._started_ms = min(self._started_ms, self._context.route.clock.now_ms())
         self._close_slice(now_ms, out)
 
     def _close_due(self, key: str, series: KeyWindows, now_ms: int, clock_ms: int, out: list[Item]) -> None:
@@ -482,7 +486,7 @@ def _is_correction(window: Window) -> bool:
 
 
 def _no_values(item: Item) -> WindowSample:
-    """It opens a window, and adds nothing."""
+    """A sample that opens a window, but adds no value to it."""
     point = WindowSample([], None, None)
     point.time_us = item.received_ms * 1000
     return point
@@ -493,7 +497,7 @@ def _too_late(point: WindowSample) -> str:
 
 
 def _index_of(windows: list[Window], start_ms: int) -> int:
-    """The length of the list, if no window in it starts then."""
+    """The index of the window with that start, or the length of the list if there is none."""
     index = 0
     while index < len(windows) and windows[index].start_ms != start_ms:
         index += 1

@@ -22,7 +22,7 @@ _NO_NUMBERS: Final = range(NO_VALUE, 2**63)
 
 
 class SpanTotals(msgspec.Struct, array_like=True):
-    """Of a span of time. `core.holds.carried_figure` describes them."""
+    """The totals of a span of time, which `core.holds.carried_figure` describes."""
 
     area: float | None = 0  # None after an overflow, as JSON spells that
     covered: int = 0
@@ -37,7 +37,7 @@ class Silence(msgspec.Struct, array_like=True):
 
     start_ms: int
     until_ms: int
-    reach_ms: int  # no value held into those that start here or later
+    reach_ms: int  # no value was carried into windows that start here or later
     flags: int
     origin: list[Any]
 
@@ -45,8 +45,8 @@ class Silence(msgspec.Struct, array_like=True):
 class TimelineState(msgspec.Struct, array_like=True):
     """All of a timeline but its samples."""
 
-    floor: int = BEFORE_ALL  # it takes no earlier sample, and keeps only those that later ones depend on
-    settled: dict[int, SpanTotals] = {}  # by their start in ms, what windows had before the floor
+    floor: int = BEFORE_ALL  # earlier samples are refused, and only those that later ones depend on are kept
+    settled: dict[int, SpanTotals] = {}  # each window's totals from before the floor, by its start in ms
     silences: list[Silence] = []
     due_ms: int = BEFORE_ALL  # windows without a sample that end by then can be sent
     sent_ms: int = BEFORE_ALL  # the latest start of a window that was sent
@@ -60,11 +60,11 @@ class Timeline:
         self.codes = array("q")
         self.values: dict[int, Any] = {}  # what the codes of text and booleans stand for
         self.marks = TimelineState()
-        self.trimmed_count = 0  # of the samples that it was left with
+        self.trimmed_count = 0  # how many samples were left after the last trim
         self._unsaved: list[tuple[int, int, Any]] | None = None  # None if it is to be stored whole
 
     def add(self, time: int, value: Any) -> int:
-        """After others of the same time. A value of None ends a hold. Returns its place."""
+        """Inserts a sample after others of the same time, and returns its index. None ends a hold."""
         code = NO_VALUE if value is None else state_code(value)
         is_named = code not in self.values and (isinstance(value, bool) or numeric_value(value) is None)
         named = value if is_named else None
@@ -88,7 +88,7 @@ class Timeline:
 
     @np.errstate(all="ignore")
     def totals(self, start: int, end: int, functions: Functions, is_whole: bool = False) -> SpanTotals:
-        """Of the window that begins at `start`, until `end`. Unless `is_whole`, only what is needed."""
+        """The totals from `start` until `end`. Unless `is_whole`, only those that the functions need."""
         before = self.marks.settled.get(start // 1000, SpanTotals())
         start = max(start, self.marks.floor)
         end = max(end, start)
@@ -153,7 +153,7 @@ class Timeline:
         return place
 
     def _needed(self, place: int) -> list[int]:
-        """Before that place: the last number, the last sample that counts, and the last of all."""
+        """What later samples need from before `place`: the last number, the last counted, and the last."""
         found: list[int] = []
         has_counted = False
         for index in range(place - 1, -1, -1):

@@ -15,7 +15,8 @@ from headrace.routes.stages.spans import Spans
 from headrace.routes.stages.timeline import Silence, Timeline, unpack_timeline
 
 SAMPLES_MAX: Final = 16_384  # at this many, a key keeps the newer half
-SILENT_WINDOWS_MAX: Final = 10_000  # a longer silence is a wrong clock or a device out of use, and sends none
+# A longer silence means a wrong clock or a retired device, and sends no windows.
+SILENT_WINDOWS_MAX: Final = 10_000
 
 _TRIMMED_FROM: Final = 64
 
@@ -28,7 +29,8 @@ class Timelines:
         self._spans = spans
         self._functions = functions
         self._names = [name for name in dict.fromkeys([*functions.names, "coverage"]) if name in CARRYING]
-        self._owing: set[str] | None = None  # the keys with silences, found once the table is loaded
+        # The keys with empty windows still to send; found once the table is loaded.
+        self._owing: set[str] | None = None
 
     def take_over(self, earlier: "Timelines | None", last_starts_ms: dict[str, int]) -> None:
         """Without earlier timelines, the windows up to each key's last have no figures."""
@@ -117,7 +119,7 @@ class Timelines:
         return None
 
     def figures(self, key: str, start_ms: int, count: int, numbers: int) -> dict[str, Any]:
-        """Of a window that is being sent, which has that many samples and numbers."""
+        """The carried figures of a window that is being sent, which has that many samples and numbers."""
         timeline, functions = self._table.get(key), self._functions
         if timeline is None or start_ms <= timeline.marks.unknown_ms:
             return dict.fromkeys(self._names)
@@ -151,7 +153,7 @@ class Timelines:
         return len(timeline.times) >= min(max(2 * timeline.trimmed_count, _TRIMMED_FROM), SAMPLES_MAX)
 
     def trim(self, key: str, window_starts_ms: list[int]) -> None:
-        """Keeps the samples of the windows that are open, can be corrected or are owed, within the limit."""
+        """Drops the samples that no open, correctable or unsent window needs, and any beyond the limit."""
         timeline = self._table.get(key)
         assert timeline is not None
         marks, spans, times = timeline.marks, self._spans, timeline.times

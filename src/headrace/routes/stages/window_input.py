@@ -19,7 +19,7 @@ from headrace.routes.items.values import as_time_us
 
 class WindowSample:
     def __init__(self, value: Any, quality: str | None, sample: dict[str, Any] | None) -> None:
-        self.value = value  # an array folds element by element
+        self.value = value  # an array is aggregated element by element
         self.quality = quality or GOOD
         self.sample = sample  # of a signal update, if it came from one
         self.time_us = 0
@@ -55,7 +55,7 @@ class WindowInput:
         return members
 
     def points(self, item: Item, by_event_time: bool) -> list[WindowSample]:
-        """Of a message that is one signal. Raises `Unprocessable`."""
+        """The samples of a message that is one signal. Raises `Unprocessable`."""
         samples = item.samples()
         points: list[WindowSample] = []
         if self._value is not None:

@@ -22,7 +22,7 @@ LATE: Final = 1  # it was opened behind the watermark
 COMPLETE: Final = 2  # though late, it has every sample of its span
 REPLACES: Final = 4  # its span has been sent before
 BY_ARRIVAL: Final = 8  # its samples have no time of their own, so the clock closes it
-OF_MEMBER: Final = 16  # of flat JSON, where a member may well be no measurement
+OF_MEMBER: Final = 16  # it is of a member of flat JSON, which may well not be a measurement
 
 _TRACED_WINDOWS_MAX: Final = 3
 _REVISION_CHARS_MAX: Final = 200
@@ -60,7 +60,7 @@ class KeyWindows:
         self.opened = 0
         self.watermark_ms = NO_WATERMARK  # windows that end here or earlier have closed
         self.heard_ms = 0  # when its last message arrived. Not stored: downtime is not silence
-        self.heard_of_us = 0  # the time that it bore
+        self.heard_of_us = 0  # that message's own time
         self.has_had_arrival_times = False  # if not, none of its windows is `BY_ARRIVAL`
 
     def add(self, window: Window) -> None:
@@ -114,7 +114,7 @@ class Windows:
         self._add(key, series, WHOLE, points, item, out)
 
     def take_over(self, earlier: "Windows") -> None:
-        """Go on with the windows of the stage that this one replaces, which had the same spans and keys."""
+        """Takes over the windows of the stage that this one replaces, which had the same spans and keys."""
         for key, series in earlier._series.items():
             for window in series.windows:
                 window.accumulator = window.accumulator.with_reducers(self._reducers)
@@ -124,7 +124,7 @@ class Windows:
     def _close_other_revisions(
         self, base: str, key: str, points: list[WindowSample], out: list[Item]
     ) -> None:
-        """A span's windows go out in the order of their samples, so a reader knows which were replaced."""
+        """Sends a span's windows in the order of their samples, so a reader knows which were replaced."""
         if self._revised is None:
             self._revised = {
                 base_key(each, window): each
@@ -205,7 +205,7 @@ class Windows:
         return window
 
     def _signal(self, item: Item, member: str) -> Any:
-        """Where one topic carries several things, the output's name says which."""
+        """The output's signal. Where one topic carries several things, its name says which."""
         element = "" if item.provenance is None or self._key.text is not None else item.provenance.element
         if member != WHOLE:
             key = self._key.of(item)
@@ -257,7 +257,7 @@ class Windows:
         raise NotImplementedError
 
     def _output(self, key: str, window: Window, start_ms: int, end_ms: int, out: list[Item]) -> Provenance:
-        """Returns the output's provenance, for the caller to date."""
+        """Emits the window. Returns the output's provenance, whose times the caller sets."""
         origin, accumulator, provenance = window.origin(), window.accumulator, Provenance()
         results = accumulator.results()
         value = results[self._reducers.names[0]]
@@ -355,7 +355,7 @@ def base_key(key: str, window: Window) -> str:
 
 def _compacted(origin: list[Any]) -> object:
     """As JSON it takes a sixth of the memory. What JSON would change, such as bytes, stays as it is."""
-    buffer = bytearray()  # `encode` would keep the room that it did not use
+    buffer = bytearray()  # `encode` would return bytes with spare capacity
     try:
         _encode_into(origin, buffer)
         return bytes(buffer) if _decode(buffer) == origin else origin

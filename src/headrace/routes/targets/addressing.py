@@ -80,7 +80,7 @@ def topic_fault(topic: str) -> str:
 
 
 def filter_fault(text: str) -> str:
-    """A route's filter comes from the config, where no decoder has looked at its text."""
+    """What is wrong with a route's filter. It comes from the config, so no MQTT decoder has checked it."""
     if not text or "\0" in text or len(text.encode(errors="replace")) > _TOPIC_BYTES_MAX:
         return f"it must have 1 to {_TOPIC_BYTES_MAX} bytes, and no null character"
     return wildcard_fault(text)

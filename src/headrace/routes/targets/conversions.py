@@ -25,7 +25,7 @@ def make_number(reading: Reading, is_required: bool) -> None:
 
 
 def local_time_us(value: Any, zone: tzinfo, arrived_us: int) -> int:
-    """Of an hour that comes twice as the clocks go back, it takes the one nearer to the arrival."""
+    """Reads a local time. In the hour that repeats as the clocks go back, the one nearer the arrival wins."""
     time_us = as_time_us(value)
     if not isinstance(value, str) or value[4:5] != "-":
         return time_us

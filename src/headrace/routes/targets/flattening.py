@@ -59,7 +59,7 @@ class Flattener:
 
 
 def _rename(leaves: list[Reading], taken: set[str]) -> None:
-    """A path whose name is another's stays as it is, and so gets a name with a digest."""
+    """If a path's short name is taken, the path is kept, and later gets a name with a digest."""
     names: dict[str, str] = {}
     for leaf in leaves:
         path = leaf.signal

@@ -113,7 +113,7 @@ class TwinMapping:
         return twin
 
     def remembers(self, entity_id: str) -> bool:
-        """Whether a message has lately led to this twin."""
+        """Whether this twin is in the cache of those that messages were recently mapped to."""
         return any(twin.id == entity_id for twin in self._twins.values())
 
     def readings(self, item: Item) -> list[Reading]:
@@ -121,7 +121,8 @@ class TwinMapping:
             return [_mapped_reading(each) for each in item.body["readings"]]
         if _is_late_part(item):
             raise Unprocessable("a window's late part cannot correct a twin; aggregate in its own route")
-        if self._reads_each_sample:  # as `samples[].value` asks: each with its own time and quality
+        # A path such as `samples[].value` gives each sample its own time and quality.
+        if self._reads_each_sample:
             readings = [reading for part in one_for_each_sample(item) for reading in self._read(part)]
         else:
             readings = self._read(item)
@@ -325,7 +326,7 @@ def _reading(
 
 
 def _is_named_by_decoder(item: Item) -> bool:
-    """Such a device's name is already its topic's levels and more, joined by colons."""
+    """Whether a decoder named the device, whose name then already starts with its topic's levels."""
     return f"{item.device()}:".startswith(f"{device_prefix(item.topic)}:") and ":" in (item.device() or "")
 
 

@@ -132,7 +132,7 @@ class FilesSink(Sink):
         async for outcomes in self._convert(batch, self._layout.shape):
             for record, shaped in outcomes:
                 if isinstance(shaped, Unwritable):
-                    self.feed.set_aside(record, str(shaped))
+                    self.feed.dead_letter(record, str(shaped))
                     continue
                 table, rows, times = shaped
                 count += 1

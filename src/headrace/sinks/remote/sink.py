@@ -37,7 +37,7 @@ class RemoteSink(Sink):
             end = pending[0][0].offset if pending else self.feed.position
             for record in sorted(refused):
                 if record.offset < end or record.is_redriven:
-                    self.feed.set_aside(record, refused[record])
+                    self.feed.dead_letter(record, refused[record])
             self.feed.commit(end)
             if not pending and self.config.delivery.max_retries < 0:
                 self._succeeded()

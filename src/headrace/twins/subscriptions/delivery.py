@@ -268,7 +268,7 @@ class SubscriptionDelivery:
         self._count(notification, started_ms, None if failure is None else str(failure), not is_outage)
         if isinstance(failure, Rejected):
             if not outbox.split(notification):
-                outbox.set_aside(notification, str(failure))
+                outbox.dead_letter(notification, str(failure))
                 outbox.done(was_taken=False)
                 self._delivery_context.wake(self)  # dead letters count towards the bounds
         elif not is_outage:

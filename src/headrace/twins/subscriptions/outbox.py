@@ -150,7 +150,7 @@ class SubscriptionOutbox:
             self._release(self._in_flight)
             self._in_flight, self.place = [], OutboxCursor(place.passed)
 
-    def set_aside(self, notification: Notification, refusal: str) -> None:
+    def dead_letter(self, notification: Notification, refusal: str) -> None:
         row = self._log.append(
             (self.key,), notification.at_ms, notification.reason, notification.data, refusal
         )

@@ -17,7 +17,7 @@ from headrace.wires.amqp.topology import HANDLERS
 class AmqpChannel:
     def __init__(self, state: ChannelState, cache: DecodeCache, on_closed: Callable[[int], None]) -> None:
         self.number = state.number
-        self.method = 0  # the one being handled, which a close names
+        self.method = 0  # the method being handled, which a `channel.close` must name
         self.gone = False  # both sides have closed it, and its number is free
         self.publisher = Publisher(state, cache)
         self._state = state
@@ -50,7 +50,7 @@ class AmqpChannel:
         except BrokerError as error:
             self._fail(error, self.method)
 
-    def let_go(self) -> None:
+    def release_consumers(self) -> None:
         self._closing = True
         self.publisher.close()
         self._consumers.close()
@@ -82,7 +82,7 @@ class AmqpChannel:
                 raise AmqpViolation(NOT_IMPLEMENTED, "channel.flow with active=false; use basic.qos")
             self._state.reply(methods.CHANNEL_FLOW_OK, b"\x01")
         elif method == methods.CHANNEL_CLOSE:
-            self.let_go()
+            self.release_consumers()
             self._state.reply(methods.CHANNEL_CLOSE_OK)
             self._on_closed(self.number)
         elif method == methods.CHANNEL_OPEN:
@@ -103,5 +103,5 @@ class AmqpChannel:
         self._state.client.wake_consumers()
 
     def _fail(self, error: BrokerError, method: int) -> None:
-        self.let_go()
+        self.release_consumers()
         self._state.reply(methods.CHANNEL_CLOSE, close_arguments(code_of(error), str(error), method))

@@ -12,8 +12,8 @@ class Peer:
     def __init__(self, frame_bytes_max: int, consumers_max: int) -> None:
         self.name = ""
         self.product = ""
-        self.hears_cancels = False
-        self.hears_blocks = False
+        self.supports_cancel_notify = False
+        self.supports_blocked = False
         self.frame_bytes_max = frame_bytes_max
         self.consumers_max = consumers_max
         self.consumers = 0

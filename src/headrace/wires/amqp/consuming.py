@@ -156,7 +156,7 @@ class Consumers:
 
     def _cancelled(self, tag: str) -> None:
         self._remove(tag)
-        if self._state.peer.hears_cancels:
+        if self._state.peer.supports_cancel_notify:
             self._state.reply(methods.BASIC_CANCEL, short_text(tag) + b"\x01")
 
     def _remove(self, tag: str) -> None:

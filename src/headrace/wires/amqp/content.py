@@ -83,7 +83,10 @@ def decode_content(data: bytes) -> Content:
 
 
 def encode_content(message: Message, extra: dict[str, Any] | None = None) -> bytes:
-    """`extra` holds headers to add. What came by AMQP otherwise leaves byte for byte as it came."""
+    """Encodes the properties, with `extra` headers.
+
+    Without those, an AMQP message keeps its original bytes.
+    """
     properties = message.properties
     if properties is None:
         data = _PERSISTENT if message.qos else _TRANSIENT
@@ -98,7 +101,7 @@ def encode_content(message: Message, extra: dict[str, Any] | None = None) -> byt
 
 
 def fit_content(data: bytes, bytes_max: int) -> bytes:
-    """Leave out the headers that one frame has no room for, which would end every consumer's connection."""
+    """Drops the headers that do not fit in one frame, which would disconnect every consumer."""
     fields = AmqpFields(data)
     _skip_to_headers(fields)
     before = data[: fields.at]

@@ -54,7 +54,7 @@ class AmqpFields:
             raise AmqpViolation(SYNTAX_ERROR, f"the name {data[:40]!r} is not UTF-8") from None
 
     def text(self) -> str:
-        """A short string that addresses nothing, and so need not be exact."""
+        """A short string that is not an address, so invalid UTF-8 is replaced rather than refused."""
         return self.short_bytes().decode("utf-8", "replace")
 
     def table(self) -> dict[str, Any]:

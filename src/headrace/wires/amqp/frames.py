@@ -78,7 +78,7 @@ def close_arguments(code: int, cause: str, failed_method: int) -> bytes:
 
 
 class ContentWriter:
-    """Frames the messages of one channel. Runs of like messages share their header frame."""
+    """Frames the messages of one channel. Consecutive messages with equal headers share that frame."""
 
     def __init__(self, channel: int, frame_bytes_max: int) -> None:
         self.properties_bytes_max = frame_bytes_max - _CONTENT_HEAD.size - len(END)

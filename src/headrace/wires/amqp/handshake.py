@@ -38,8 +38,8 @@ def read_start_ok(fields: AmqpFields, peer: Peer, certificate_name: str) -> Cred
     peer.name = _text(properties, "connection_name")
     capabilities = properties.get("capabilities")
     if isinstance(capabilities, dict):
-        peer.hears_cancels = capabilities.get("consumer_cancel_notify") is True
-        peer.hears_blocks = capabilities.get("connection.blocked") is True
+        peer.supports_cancel_notify = capabilities.get("consumer_cancel_notify") is True
+        peer.supports_blocked = capabilities.get("connection.blocked") is True
     if mechanism == "PLAIN":  # RFC 4616
         parts = response.split(b"\x00", 2)
         if len(parts) != 3:
@@ -56,7 +56,7 @@ def read_start_ok(fields: AmqpFields, peer: Peer, certificate_name: str) -> Cred
 
 
 def agree(name: str, asked: int, least: int, most: int) -> int:
-    """A value of `connection.tune-ok`, where 0 leaves the choice to us."""
+    """Checks a value of `connection.tune-ok`. For 0, the server chooses."""
     if asked and not least <= asked <= most:
         raise AmqpViolation(NOT_ALLOWED, f"{name} is {asked}; it must be from {least} to {most}")
     return asked or most

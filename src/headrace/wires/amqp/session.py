@@ -73,10 +73,10 @@ class AmqpSession(FramedSession):
         if self.ended:
             self._await_close_ok()
 
-    def let_go(self) -> None:
+    def release_consumers(self) -> None:
         channels, self._channels = self._channels, {}
         for channel in channels.values():
-            channel.let_go()
+            channel.release_consumers()
 
     def stop(self, reason: str) -> None:
         if self._awaited != _GREETING:
@@ -85,7 +85,7 @@ class AmqpSession(FramedSession):
         self.link.close()
 
     def announce_blocked(self, reason: str) -> None:
-        if self._peer.hears_blocks and self._blocked != bool(reason) and not self.ended:
+        if self._peer.supports_blocked and self._blocked != bool(reason) and not self.ended:
             self._blocked = bool(reason)
             if reason:
                 self._send(methods.CONNECTION_BLOCKED, short_text(reason))
@@ -212,7 +212,7 @@ class AmqpSession(FramedSession):
             self._send(methods.CONNECTION_CLOSE, close_arguments(code, cause, method))
 
     def _await_close_ok(self) -> None:
-        """Hanging up on a client that is still writing could keep it from reading why."""
+        """Waits for `close-ok`. Closing the socket while the client still writes could lose our error."""
         reader = self._reader
         try:
             while not self.link.closing and reader.advance():

@@ -66,7 +66,8 @@ def _declare_queue(state: ChannelState, fields: AmqpFields) -> None:
     name, bits, arguments = fields.name(), fields.octet(), fields.table()
     passive, durable, exclusive, auto_delete, no_wait = _flags(bits, 5)
     client = state.client
-    if name == DIRECT_REPLY or name.startswith(DIRECT_REPLY + "."):  # asks whether a caller still waits
+    # An RPC server declares this to ask whether its caller still waits.
+    if name == DIRECT_REPLY or name.startswith(DIRECT_REPLY + "."):
         if name != DIRECT_REPLY and name[len(DIRECT_REPLY) + 1 :] not in client.namespace.sources:
             raise NotFound(f"nobody consumes '{name}'")
         depth, consumers = 0, 1
@@ -132,7 +133,7 @@ def _delete_queue(state: ChannelState, fields: AmqpFields) -> None:
     if name in client.namespace.sources:
         source = client.namespace.source(name, client)
         count = client.namespace.delete(source, if_unused, if_empty)
-        if source.owner is None:  # an exclusive queue is nobody else's concern
+        if source.owner is None:  # deleting an exclusive queue is not audited
             client.audit("queue.delete", name)
     if not no_wait:
         state.reply(methods.QUEUE_DELETE_OK, count_field(count))

@@ -38,7 +38,8 @@ class _Spare:
             if self._suspended is None:
                 raise
             self.task.uncancel()
-            self.task.cancel()  # it was meant for the coroutine, and reaches it at its next step
+            # The cancellation was meant for the coroutine, and reaches it at its next step.
+            self.task.cancel()
         assert self._suspended is not None
         return await _resume(*self._suspended)
 
@@ -88,7 +89,7 @@ class EagerRunner:
         return task
 
     def rest(self) -> None:
-        """Dismiss the spare task, until the next request needs one."""
+        """Cancels the spare task. The next request makes a new one."""
         if self._spare is not None:
             self._spare.task.cancel()
             self._spare = None

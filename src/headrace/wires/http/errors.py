@@ -1,4 +1,4 @@
-"""Kept out of `messages`, which is compiled, so that other packages can make subclasses."""
+"""`HttpError` is here because `messages` is compiled, and other packages must be able to subclass it."""
 
 
 class HttpError(Exception):

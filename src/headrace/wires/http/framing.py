@@ -11,7 +11,7 @@ CONTINUE: Final = b"HTTP/1.1 100 Continue\r\n\r\n"
 LAST_CHUNK: Final = b"0\r\n\r\n"
 
 _STATUS_LINES: Final = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n" for status in HTTPStatus}
-# Users' text reaches headers (an id in Location, an echoed tenant), and must not start a line there.
+# Users' text reaches headers (an id in Location, an echoed tenant), so line breaks in it are escaped.
 _ESCAPED_CONTROLS: Final = {code: f"%{code:02X}" for code in (*range(9), *range(10, 32), 127)}
 
 
@@ -20,7 +20,7 @@ class ResponseHeads:
         self._clock = clock
         self._second = -1
         self._date = ""
-        # The last head, since the next is mostly the same.
+        # The last head is cached, since the next is mostly the same.
         self._status = 0
         self._headers: dict[str, str] = {}
         self._lines = b""

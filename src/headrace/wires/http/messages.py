@@ -27,7 +27,7 @@ class Request:
         self.peer = ""
         self.certificate_name = ""
         self.certificate_only = False
-        self.answer_headers: dict[str, str] | None = None  # for the response, whoever makes it
+        self.answer_headers: dict[str, str] | None = None  # headers to add to the response, even to an error
         self._query: dict[str, str] | None = None
 
     @property

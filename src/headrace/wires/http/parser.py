@@ -138,7 +138,7 @@ class RequestParser:
             request.body = bytes(self._body)
             self._body = bytearray()
         keep_alive = llhttp.should_keep_alive()
-        # The version is slow to ask for, and an older one stays alive only if a header says so.
+        # Asking for the version is slow. Keep-alive without a header that asks for it can only be HTTP/1.1.
         is_current = keep_alive and not ("connection" in self._headers or "proxy-connection" in self._headers)
         self.ready.append(
             Parsed(request, "1.1" if is_current else llhttp.get_http_version(), keep_alive, None)

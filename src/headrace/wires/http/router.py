@@ -50,7 +50,7 @@ class HttpRouter:
         node.routes[method] = (handler, names)
 
     def render_errors(self, prefix: str, renderer: ErrorRenderer) -> None:
-        """Under `prefix`, `renderer` words every `HttpError`: a handler's, a 404, a 413, a 500."""
+        """Has `renderer` format every `HttpError` under `prefix`: a handler's, a 404, a 413 or a 500."""
         self._renderers[prefix] = renderer
 
     async def respond(self, request: Request) -> Response:

@@ -72,7 +72,7 @@ class HttpSession:
             self._link.close()
 
     def closed(self) -> None:
-        # A waiting handler runs on, so that a client's leaving never cuts a write in half.
+        # A waiting handler keeps running, so that a disconnect never leaves a write half done.
         self._timer.cancel()
         self._parser.ready.clear()
         if self._streaming is not None:
@@ -150,7 +150,7 @@ class HttpSession:
         service, link = self._service, self._link
         service.count(response)
         self._user = parsed.request.principal.name
-        if not self._answered:  # a browser uses a socket for one site, so its first request tells
+        if not self._answered:  # a browser uses a socket for one site only, so the first request decides
             self._answered, self._serves_console = True, _is_from_console(parsed.request)
         if isinstance(response, Upgrade):
             self._upgrade(parsed, response)
@@ -183,7 +183,7 @@ class HttpSession:
     async def _stream(self, parsed: Parsed, response: Response, parts: AsyncGenerator[bytes, None]) -> None:
         link = self._link
         chunked = parsed.version == "1.1"
-        parsed.keep_alive &= chunked  # an older client learns of the end when we close
+        parsed.keep_alive &= chunked  # for HTTP/1.0, closing the connection ends the body
         coding = b"Transfer-Encoding: chunked\r\n" if chunked else b""
         link.send_committed(self._service.heads.lines(response) + coding + _end_of_head(parsed))
         parsed.request.principal.watch(self.stop)
@@ -193,7 +193,7 @@ class HttpSession:
                     await self._send_parts(parts, chunked)
         except Exception:
             _log.exception("streaming %r failed", parsed.request.raw_path)
-            link.close()  # with no last chunk, so that the client knows the body to be cut
+            link.close()  # send no last chunk, so that the client knows that the body is incomplete
         finally:
             parsed.request.principal.unwatch(self.stop)
         self._streaming = None
@@ -223,7 +223,7 @@ class HttpSession:
             left_ms = self._active_ms + self._idle_timeout_ms - now
         period_ms = min(self._head_timeout_ms, self._idle_timeout_ms)
         if left_ms <= 0 and not (self._busy and not link.congested):
-            if link.closing or link.congested:  # it does not read what we sent
+            if link.closing or link.congested:  # the client is not reading our output
                 link.abort()
                 return
             if parser.in_head or parser.in_body:

@@ -70,7 +70,7 @@ def _accept_key(key: str) -> str:
 
 
 class Tunnel:
-    """A session to the outer link, and a socket to the inner one."""
+    """Acts as the session of the outer link, and as the socket of the inner one."""
 
     def __init__(
         self, outer: Link, gate: Gate, message_bytes_max: int, factory: SessionFactory, request: Request
@@ -118,7 +118,8 @@ class Tunnel:
     def write(self, data: bytes) -> None:
         if self._frames.state is not State.OPEN:
             return
-        if self._peer_sends_text and _is_utf8(data):  # a browser's STOMP client expects what it sends
+        # A browser's STOMP client that sends text frames expects them back.
+        if self._peer_sends_text and _is_utf8(data):
             self._frames.send_text(data)
         else:
             self._frames.send_binary(data)

@@ -40,5 +40,5 @@ def resolve(namespace: Namespace, message: Message) -> tuple[Exchange, int]:
 
 
 def is_bridge_state(topic: str) -> bool:
-    """Where a Mosquitto bridge says whether it is up. It would never get past a refusal of that."""
+    """Whether a Mosquitto bridge reports its state there. Such a bridge cannot connect if that is refused."""
     return filter_matches("$SYS/broker/connection/+/state", topic)

@@ -75,9 +75,9 @@ async def connect(
     timeout_s: float = 10,
     address: str | None = None,
 ) -> "MqttClient":
-    """`on_message` may run before this returns, and owes each message a call of `client.ack`.
+    """Connects. `on_message` may run before this returns, and must see that each message gets a `client.ack`.
 
-    `address` is what the remote's name was already resolved to.
+    `address` is the IP address that the remote's name was already resolved to.
     """
     password = None if remote.password is None else remote.password.encode()
     version = codes.V5 if remote.version == "5.0" else codes.V311
@@ -190,7 +190,7 @@ class MqttClient(asyncio.Protocol):
 
     def limit_answers(self, limit_s: float) -> None:
         """End the connection once the oldest request has waited this long for its answer."""
-        self._look_for_answer(limit_s, None, 0)
+        self._check_answer_timeout(limit_s, None, 0)
 
     async def subscribe(self, *filters: TopicFilter) -> list[int]:
         """Returns the QoS granted to each filter."""
@@ -236,7 +236,7 @@ class MqttClient(asyncio.Protocol):
         return cast(MqttError, self.error)
 
     async def close(self) -> None:
-        """Say goodbye. This does not wait for confirms: `flush` does."""
+        """Sends DISCONNECT and closes. This does not wait for confirms: `flush` does."""
         if self.error is None and self._transport is not None:
             self._write(SimplePacket(codes.DISCONNECT))
             self._write_batch()
@@ -247,7 +247,7 @@ class MqttClient(asyncio.Protocol):
             giving_up.cancel()
 
     def abort(self, error: MqttError | None = None) -> None:
-        """Drop the connection without a goodbye."""
+        """Closes the connection without a DISCONNECT."""
         if self.error is not None:
             return
         self.error = error or MqttError("the connection was closed")
@@ -330,8 +330,11 @@ class MqttClient(asyncio.Protocol):
         self._pings += 1
         self._write(SimplePacket(codes.PINGREQ))
 
-    def _look_for_answer(self, limit_s: float, awaited: object, looks: int) -> None:
-        """While we do not read, the answer may be waiting for us, so that time does not count."""
+    def _check_answer_timeout(self, limit_s: float, awaited: object, looks: int) -> None:
+        """Checks the timeout.
+
+        Time with reading paused does not count, since the answer may be in the socket.
+        """
         oldest = (
             next(iter(self._answers), None)
             or next(iter(self._unconfirmed.items()), None)
@@ -342,7 +345,9 @@ class MqttClient(asyncio.Protocol):
             self.abort(Unanswered(f"the broker has acknowledged nothing for {limit_s:g} s"))
         elif self.error is None:
             gap_s = limit_s / _LOOKS_PER_TIME_LIMIT
-            self._answer_timer = self._loop.call_later(gap_s, self._look_for_answer, limit_s, oldest, looks)
+            self._answer_timer = self._loop.call_later(
+                gap_s, self._check_answer_timeout, limit_s, oldest, looks
+            )
 
     def _received(self, message: Publish) -> None:
         if message.qos == 2:
@@ -370,7 +375,7 @@ class MqttClient(asyncio.Protocol):
                 self._transmit(*self._waiting.popleft())
 
     def _transmit(self, message: Publish, done: Confirm | None) -> None:
-        # Going past what the broker announced would cost the connection, and every retry the next one.
+        # Exceeding a limit that the broker announced would end the connection, and again on every retry.
         qos = min(message.qos, self.server.get("maximum_qos", 2))
         retain = message.retain and self.server.get("retain_available", 1) == 1
         packet_id = self._next_packet_id() if qos else 0

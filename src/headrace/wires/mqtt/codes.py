@@ -55,7 +55,7 @@ QUOTA_EXCEEDED: Final = 0x97
 ADMINISTRATIVE_ACTION: Final = 0x98
 BAD_PAYLOAD_FORMAT: Final = 0x99
 
-# What a broker's refusal or disconnect says of a publish: that it is at fault, or that it is not.
+# Reason codes that blame the published message, and those that do not.
 FAULTS_OF_A_MESSAGE: Final = (MALFORMED_PACKET, BAD_TOPIC_NAME, PACKET_TOO_LARGE, BAD_PAYLOAD_FORMAT)
 OUTAGES: Final = (0x88, 0x89, 0x8A, 0x8B, 0x8D, 0x8E, 0x91, 0x93, 0x96, 0x97, 0x98, 0x9C, 0x9D, 0x9F, 0xA0)
 CONNECTION_RATE_EXCEEDED: Final = 0x9F
@@ -102,7 +102,7 @@ _REASON_NAMES: Final = {
 RETURN_CODES: Final = {
     UNSUPPORTED_VERSION: 1,
     BAD_CLIENT_ID: 2,
-    CONNECTION_RATE_EXCEEDED: 3,  # before the next, which is what a client takes 3 for
+    CONNECTION_RATE_EXCEEDED: 3,  # listed first, so that the reverse look-up of 3 gives the next entry
     SERVER_UNAVAILABLE: 3,
     BAD_LOGIN: 4,
     NOT_AUTHORIZED: 5,

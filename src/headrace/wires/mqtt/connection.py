@@ -26,8 +26,8 @@ from headrace.wires.rights import BrokerRights
 
 log = logging.getLogger(__name__)
 
-_CONNECT_BYTES_MAX: Final = 256 << 10  # what a stranger can make us hold
-# Refused logins are the audit log's, which a flood of them cannot fill.
+_CONNECT_BYTES_MAX: Final = 256 << 10  # the most that we buffer for a client that has not logged in
+# Refused logins go to the audit log instead, which limits a flood of them.
 _UNLOGGED_CLOSES: Final = (codes.SHUTTING_DOWN, codes.BAD_LOGIN, codes.CONNECTION_RATE_EXCEEDED)
 
 
@@ -255,14 +255,14 @@ class MqttConnection(MqttFrameReader):
         else:  # MQTT-3.1.0-2
             raise MqttViolation(codes.PROTOCOL_ERROR, "a client may not send this type of packet now")
 
-    def _take_leave(self, goodbye: SimplePacket, session: MqttSession) -> None:
-        expiry_s = goodbye.properties.get("session_expiry_s", session.expiry_s)
+    def _take_leave(self, request: SimplePacket, session: MqttSession) -> None:
+        expiry_s = request.properties.get("session_expiry_s", session.expiry_s)
         if expiry_s and not session.expiry_s:  # MQTT 5.0, 3.14.2.2.2
             raise MqttViolation(
                 codes.PROTOCOL_ERROR, "a session that began with no expiry interval cannot get one"
             )
         session.expiry_s = min(expiry_s, self._service.config.session_expiry_seconds_max)
-        if goodbye.code == codes.SUCCESS:  # MQTT-3.14.4-3
+        if request.code == codes.SUCCESS:  # MQTT-3.14.4-3
             session.will = None
         self._end()
 
@@ -271,13 +271,14 @@ class MqttConnection(MqttFrameReader):
         self._link.resume_reading()
 
     def _check_silence(self) -> None:
-        """One timer a connection, which packets never touch: it looks at when the last one came."""
+        """The keep-alive check. Packets only record their time, which is cheaper than resetting a timer."""
         self._timer = None
         seconds = self._silence_ms_max / 1000
         if self._client is None:
             self.disconnect(codes.SERVER_UNAVAILABLE, f"it did not log in within {seconds:g} s")
             return
-        is_held = self._link.reading_paused and not self._link.congested  # the silence is our doing
+        # We paused reading, so the client is not to blame for the silence.
+        is_held = self._link.reading_paused and not self._link.congested
         silent_ms = 0 if is_held else self._clock.monotonic_ms() - self._heard_ms
         if silent_ms >= self._silence_ms_max:
             self.disconnect(codes.KEEP_ALIVE_TIMEOUT, f"nothing came for {seconds:g} s")

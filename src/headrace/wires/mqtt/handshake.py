@@ -60,7 +60,7 @@ class Handshake:
         return Credentials(self.user, password, certificate_name, self.client_id, peer, "mqtt")
 
     def will(self, namespace: Namespace, rights: BrokerRights) -> Message | None:
-        """Checked now, while there is a client to tell."""
+        """The will as a message. It is checked now, while the client can still be refused."""
         given = self.hello.will
         if given is None:
             return None

@@ -88,7 +88,7 @@ class MqttInbox:
         message.sender = self._sender
         message.retain = first & 1 != 0
         if first == codes.PUBLISH and not self._is_v5:
-            message.frame = data[start:end]  # as it came is how subscribers get it
+            message.frame = data[start:end]  # subscribers are sent these same bytes
         try:
             self._route(message, given)
         except BrokerError as error:
@@ -160,7 +160,7 @@ class MqttInbox:
 
     def _refuse(self, message: Message, packet_id: int, error: BrokerError) -> None:
         code = reason_code(error)
-        if not isinstance(error, _QueueFull):  # the broker has counted that
+        if not isinstance(error, _QueueFull):  # the broker has already counted a full queue
             reason = "mqtt_not_authorized" if code == codes.NOT_AUTHORIZED else "mqtt_bad_publish"
             self._namespace.runtime.count_drop(reason)
             self._namespace.runtime.trace_refusal(self._namespace.name, message, str(error))
@@ -173,7 +173,7 @@ class MqttInbox:
             self._writer.answer(Ack(kind, packet_id, code), str(error))
         elif code == codes.NOT_AUTHORIZED and message.qos == 1 and is_bridge_state(message.topic):
             self._writer.acknowledge(codes.PUBACK, packet_id)
-        else:  # before 5.0 an acknowledgement can only say yes
+        else:  # before 5.0 an acknowledgement cannot report a failure
             raise MqttViolation(code, str(error))
 
 

@@ -17,13 +17,13 @@ from headrace.wires.mqtt.packets import Ack
 from headrace.wires.mqtt.records import SENT, SessionRecords
 from headrace.wires.mqtt.writer import DUP, RETAIN, PacketWriter
 
-# Ids up to this are kept with entries of the own queue, which may be on disk. The rest are all in
-# memory. With a range for each, a new delivery never takes the id of a resend that is still to come.
+# Packet ids up to this are for the session's own queue, whose entries may be on disk. Higher ones are for
+# deliveries in memory. With separate ranges, a new delivery never takes the id of a pending resend.
 _OWN_ID_MAX: Final = 0x7FFF
 
 
 class QueueReader(Consumer):
-    """A connected session's place at one queue or stream."""
+    """The consumer through which a connected session reads one queue or stream."""
 
     def __init__(self, source: MessageSource, outbox: "MqttOutbox", writer: PacketWriter, qos: int) -> None:
         super().__init__(source)
@@ -99,7 +99,10 @@ class MqttOutbox:
         self._serial = max(self._serial, sent.serial)
 
     def attach(self, writer: PacketWriter) -> None:
-        """Resend what was under way (MQTT-4.4.0-1). The own queue does likewise, once it has a reader."""
+        """Resends the unacknowledged messages (MQTT-4.4.0-1).
+
+        The session's queue resends once it has a reader.
+        """
         self.writer = writer
         self.room = min(writer.window, _OWN_ID_MAX)
         unfinished = sorted(self._exactly_once.values(), key=lambda sent: sent.serial)
@@ -128,14 +131,14 @@ class MqttOutbox:
         self.readers.append(reader)
 
     def remove(self, reader: QueueReader) -> None:
-        """What it has sent can still be acknowledged."""
+        """Stops the reader. What it has sent can still be acknowledged."""
         self.readers.remove(reader)
         reader.source.unsubscribe(reader)
 
     def dispatch(self) -> None:
         readers = self.readers
         if len(readers) > 1:
-            readers.append(readers.pop(0))  # so that one long queue cannot keep the window to itself
+            readers.append(readers.pop(0))  # rotate, so that one long queue cannot take the whole window
         for reader in readers:
             reader.source.dispatch()
 

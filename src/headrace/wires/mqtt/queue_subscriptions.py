@@ -83,12 +83,15 @@ class _SharedReader(QueueReader):
         )
 
     def _disconnect(self, cause: str) -> None:
-        # Not from inside the broker's own call, which leaving would re-enter.
+        # Deferred, since disconnecting here would re-enter the broker from inside its own call.
         self.owner.namespace.runtime.gate.soon(lambda: self.writer.disconnect(ADMINISTRATIVE_ACTION, cause))
 
 
 class _FilteredReader(_SharedReader):
-    """The group's queue is bound to what its members may read. What is denied within that ends here."""
+    """The group's queue is bound to what its members may read.
+
+    This reader drops the denied topics within that.
+    """
 
     def deliver(self, entry: Entry) -> None:
         part = self.subscription.readable
@@ -99,7 +102,7 @@ class _FilteredReader(_SharedReader):
 
 
 class _StreamReader(_SharedReader):
-    """Keeps the session's place: the first message that it has not acknowledged."""
+    """Tracks the session's offset: the first message that it has not acknowledged."""
 
     def __init__(
         self, source: MessageSource, owner: "QueueSubscriptions", writer: PacketWriter, of: MqttSubscription
@@ -179,7 +182,7 @@ class QueueSubscriptions:
             if subscription.offset != NO_OFFSET:
                 reader.start = subscription.offset
             self.outbox.add(reader)
-            self._stop_reading(text)  # before the queue that it read may go
+            self._stop_reading(text)  # first, since the queue that it read may be deleted next
             self.restore(subscription)
         finally:
             if subscription.kind == SHARE:
@@ -253,7 +256,7 @@ class QueueSubscriptions:
     def _readable_in_group(
         self, subscription: MqttSubscription, old: MqttSubscription | None, rights: BrokerRights
     ) -> ReadableFilter | None:
-        """A member that has gained a permission stays with its queue until that is empty."""
+        """A member that has gained a permission keeps its old group queue until that is empty."""
         rights.require_some("read", subscription.filter)
         part = rights.require_some("consume", subscription.filter)
         earlier = None if old is None else old.readable

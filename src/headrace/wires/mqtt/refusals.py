@@ -1,4 +1,4 @@
-"""Well-formed requests that cannot be granted. Unlike a `Violation`, they need not end a connection."""
+"""Well-formed requests that cannot be granted. Unlike an `MqttViolation`, they need not end a connection."""
 
 from headrace.broker.errors import AccessRefused, BrokerError, LimitReached, Locked
 from headrace.wires.mqtt import codes

@@ -31,7 +31,10 @@ class MqttService:
         return [session for each in self.by_namespace.values() for session in each.by_client.values()]
 
     def start(self) -> None:
-        """Let wills and expiries fall due. Call it once everything that subscribes has started."""
+        """Starts the timers of wills and session expiry.
+
+        Call it once everything that subscribes has started.
+        """
         for sessions in self.by_namespace.values():
             sessions.start()
 

@@ -188,11 +188,11 @@ class MqttSession:
             self._timer = clock.call_later(next_s * 1000 - away_ms, self._deadline_passed)
 
     def _deadline_passed(self) -> None:
-        """Sessions that lost their connections together expire together, and their wills fall due."""
+        """Runs in slices, since sessions that were disconnected together also expire together."""
         timer = self._timer
 
         def check() -> None:
-            if self._timer is timer:  # or else its client has come back since
+            if self._timer is timer:  # otherwise its client has reconnected since
                 self._check_deadlines()
 
         self.namespace.runtime.slices.run(check)

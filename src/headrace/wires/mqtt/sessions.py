@@ -24,7 +24,8 @@ class Sessions:
         self._shares = UserQuotas()
         self._retained_owed: list[tuple[str, list[Any]]] = []
         self._groups = Groups(namespace, config.queued_messages_max)
-        namespace.restoring = True  # a limit that was lowered since must not cost anyone a subscription
+        # So that a limit which was lowered since does not drop stored subscriptions.
+        namespace.restoring = True
         self._restore()
         namespace.restoring = False
 
@@ -42,7 +43,7 @@ class Sessions:
         if session.user != principal.name and not principal.unrestricted:
             if client_id != principal.name:
                 raise AccessRefused("the client id belongs to another user's session")
-            clean_start = True  # or else anyone could keep a device out by taking its name first
+            clean_start = True  # otherwise anyone could lock a device out by taking its client id first
         if session.outbox.writer is not None:
             session.outbox.writer.disconnect(SESSION_TAKEN_OVER, "another connection took the client id")
         if clean_start and client_id in self.by_client:
@@ -70,7 +71,7 @@ class Sessions:
             yield
 
     def start(self) -> None:
-        """Let wills and expiries fall due, and begin again the retained messages that a stop cut short."""
+        """Starts the timers of wills and expiry, and restarts interrupted retained feeds."""
         owed, self._retained_owed = self._retained_owed, []
         for client_id, row in owed:
             session = self.by_client[client_id]

@@ -44,7 +44,7 @@ class MqttSubscription:
         return row if part is None else [*row, list(part.allowed), list(part.denied)]
 
     def group_queue(self) -> str:
-        """Members share a queue only with those who may read the same, so that none takes another's."""
+        """Members share a queue only if they may read the same topics, so none takes another's message."""
         if self.readable is None:
             return self.text
         digest = hashlib.sha256(repr(tuple(self.readable)).encode()).hexdigest()[:24]

@@ -16,7 +16,7 @@ INTERVAL_MS: Final = 10_000
 
 
 class SysTopics:
-    """They tell of the whole server, so only the wire's own namespace has them."""
+    """They describe the whole server, so they exist only in the MQTT listener's own namespace."""
 
     def __init__(self, broker: Broker, sessions: dict[str, Sessions], namespace: str) -> None:
         self.connected = 0
@@ -30,7 +30,8 @@ class SysTopics:
         if subscription.filter.startswith("$SYS/") and session.namespace.name == self._namespace:
             for message in self._messages():
                 if filter_matches(subscription.filter, message.topic):
-                    self._sent.pop(message.topic, None)  # it may yet return to the value that others have
+                    # Publish it at the next round, even if it returns to the value last sent.
+                    self._sent.pop(message.topic, None)
                     session.topics.deliver_retained(message, subscription)
 
     def send_changes(self) -> None:

@@ -22,7 +22,7 @@ from headrace.wires.rights import BrokerRights
 QUEUE_PREFIX: Final = "$session/"
 
 
-class _Tap(Inlet):
+class _SessionInlet(Inlet):
     """Takes the topics that one set of a session's subscriptions match: one copy, at the highest QoS."""
 
     def __init__(self, owner: "TopicSubscriptions", matched: list[MqttSubscription]) -> None:
@@ -35,7 +35,7 @@ class _Tap(Inlet):
             self.retain_as_published |= subscription.retain_as_published
             self.no_local |= subscription.no_local
         local = [each for each in matched if not each.no_local] if self.no_local else []
-        self._local = _Tap(owner, local) if local else None  # takes the client's own messages
+        self._local = _SessionInlet(owner, local) if local else None  # takes the client's own messages
         self._owner = owner
         self._outbox = owner.outbox
 
@@ -56,14 +56,14 @@ class _Tap(Inlet):
         return True
 
 
-class _FilteredTap(Inlet):
+class _FilteredInlet(Inlet):
     """For subscriptions whose user may read only a part of what they match."""
 
     def __init__(
         self, owner: "TopicSubscriptions", matched: list[MqttSubscription], part: ReadableFilter
     ) -> None:
         self._owner = owner
-        self._tap = _Tap(owner, matched)
+        self._tap = _SessionInlet(owner, matched)
         self._part = part
 
     def target(self) -> QueueTarget | None:
@@ -83,7 +83,7 @@ class _OwnReader(QueueReader):
         self._checked_until_ms = 0
 
     def recheck(self, rights: BrokerRights) -> None:
-        """What is queued already was let in by permissions that the user may since have lost."""
+        """Checks queued messages again on delivery, since the user may have lost a permission since."""
         self._rights = rights
         self._checked_until_ms = self._runtime.clock.now_ms()
 
@@ -126,7 +126,9 @@ class TopicSubscriptions(Destination):
             part = each.readable
             if part is None:
                 break
-        return _Tap(self, subscriptions) if part is None else _FilteredTap(self, subscriptions, part)
+        return (
+            _SessionInlet(self, subscriptions) if part is None else _FilteredInlet(self, subscriptions, part)
+        )
 
     def may_read(self, topic: str, part: ReadableFilter) -> bool:
         """A connected user's permissions may have grown since the subscription."""
@@ -187,7 +189,10 @@ class TopicSubscriptions(Destination):
             message.trace.step(f"mqtt client {self.name}", "dropped", "QoS 0, and the client is offline")
 
     def send_retained(self, subscription: MqttSubscription, is_recorded: bool = False) -> None:
-        """A long run is recorded as owed, since the SUBACK is committed before its end."""
+        """Sends the retained messages.
+
+        A long run is recorded, so that a crash after the SUBACK cannot lose it.
+        """
         topic_filter = subscription.filter
         self._end_retained(topic_filter)
 
@@ -232,7 +237,7 @@ class TopicSubscriptions(Destination):
             self.outbox.writer.send_transient(message, True, subscription.identifiers)
 
     def _bind(self, subscription: MqttSubscription) -> Binding:
-        """The binding for its filter, new or not, and out of `identified`."""
+        """The binding for its filter, created if need be, and removed from `identified`."""
         binding = self._namespace.bind(self._namespace.topics, self, subscription.filter, is_filter=True)
         old = binding.options
         if self.identified is not None and isinstance(old, MqttSubscription) and old.identifiers is not None:

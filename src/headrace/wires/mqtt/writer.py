@@ -19,7 +19,7 @@ DUP: Final = 0x08
 
 _ACK_HEADERS: Final = [bytes([kind | 2 if kind == codes.PUBREL else kind, 2]) for kind in range(0, 256, 16)]
 _REASON_CHARS_MAX: Final = 400
-# A client that asks and asks, and reads no answers, is itself not read past this.
+# Stop reading from a client that has left this many bytes of replies unread.
 _UNREAD_ANSWER_BYTES_MAX: Final = 1 << 20
 
 
@@ -74,7 +74,7 @@ class PacketWriter:
         self._unread_answer_bytes = 0
 
     def send_transient(self, message: Message, retain: bool, identifiers: list[int] | None) -> None:
-        """Deliver at QoS 0 now, or never."""
+        """Delivers at QoS 0 now, or drops the message."""
         frame: bytes | None = None
         is_plain = not retain and identifiers is None and self._aliases_max == 0
         congested = self.link.congested
@@ -131,7 +131,7 @@ class PacketWriter:
                     alias = new_alias = len(self._aliases) + 1
                 block = self._property_block(message, alias, identifiers, notes)
             frame = publish_frame(flags, topic, packet_id, block, message.body)
-        except ValueError:  # another wire took a key or a body that is too long for MQTT
+        except ValueError:  # another protocol accepted a key or a body that is too long for MQTT
             return None
         if len(frame) > self._packet_bytes_max:
             return None

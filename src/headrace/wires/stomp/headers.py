@@ -17,7 +17,7 @@ from headrace.wires.header_text import (
 from headrace.wires.stomp.destinations import REPLY_QUEUE, destination_of, find_target
 from headrace.wires.stomp.frames import count_of
 
-# These describe a frame, so no publisher may choose them for a consumer.
+# These describe a frame, so a publisher's values for them are not passed on to consumers.
 _OF_THE_FRAME: Final = (
     "destination",
     "subscription",

@@ -80,5 +80,5 @@ class StompSender:
             self._queue = client.namespace.source(target.key, client)
         if headers.get("reply-to", "").startswith(TEMP_QUEUE):
             passed_on["reply-to"] = self._subscriptions.temporary_queue(headers["reply-to"])
-            self._headers = None  # an UNSUBSCRIBE may end that queue
+            self._headers = None  # do not cache this, since an UNSUBSCRIBE may delete that queue
         self._properties = read_properties(passed_on)

@@ -45,7 +45,7 @@ class StompSession(FramedSession):
             receipt = reader.headers.get("receipt", receipt)
             self._refuse(str(error), {} if receipt is None else {"receipt-id": receipt})
 
-    def let_go(self) -> None:
+    def release_consumers(self) -> None:
         if self._commands is not None:
             self._commands.close()
 

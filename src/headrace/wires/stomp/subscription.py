@@ -32,7 +32,7 @@ class StompSubscription(ClientConsumer):
         self._version = version
         self._fail = fail
         self._start = f"MESSAGE\nsubscription:{escape(name, version)}\nmessage-id:{key}-"
-        # The header lines of the last message, which serve the next if it is addressed and described alike.
+        # The last message's header lines, which are reused if the next has the same address and properties.
         self._topic = ""
         self._exchange: str | None = None
         self._qos = 0

@@ -147,7 +147,7 @@ class IpcBridge(Bridge):
                 guard.is_echo(packet)  # it is no longer expected
             if not self._is_at_fault(message, error):
                 raise
-            self._set_aside(message, str(error))
+            self._dead_letter(message, str(error))
         else:
             self.outbound.sent += 1
 
@@ -161,11 +161,11 @@ class IpcBridge(Bridge):
         self._suspect = message.via
         return self._suspect_failures >= _FAILURES_OF_A_MESSAGE_MAX
 
-    def _set_aside(self, message: Message, cause: str) -> None:
+    def _dead_letter(self, message: Message, cause: str) -> None:
         """Without room for a dead letter the message stays, and the connection ends."""
         if (trouble := self.outbound.dead_letters.why_full) is not None:
             raise IpcError(f"cannot keep a dead letter: {trouble}")
         try:
-            self.outbound.set_aside(message, cause)
+            self.outbound.dead_letter(message, cause)
         except BrokerError as error:
             raise IpcError(f"cannot keep a dead letter: {error}") from None

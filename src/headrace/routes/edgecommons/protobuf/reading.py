@@ -58,7 +58,7 @@ def _finite(number: float) -> float | None:
 
 
 class EnvelopeProjection:
-    """There are two: the one that routes see, and the one that sinks send, which keeps the wire's names."""
+    """Turns envelopes into plain data, either for routes or, with the wire's own field names, for sinks."""
 
     def __init__(self, for_sink: bool) -> None:
         self._for_sink = for_sink

@@ -93,7 +93,7 @@ def _set_body(message: Any, body: Any, kind: str | None) -> None:
 
 
 def _is_typed_body(kind: str, body: Any) -> bool:
-    """A reader adds `samples` to every signal update, so a body without them must not travel as one."""
+    """A reader adds `samples` to every signal update, so a body without them must not be sent as one."""
     return isinstance(body, dict) and BINARY_MARKER not in body and (kind != SIGNAL or "samples" in body)
 
 
@@ -199,7 +199,7 @@ def _set_value(message: Any, value: Any, depth: int) -> None:
 
 
 def _binary(value: Any) -> bytes | None:
-    """The bytes that `value` is or marks. A marker that is not well formed is an ordinary object."""
+    """The bytes that `value` is, or holds as a binary marker. A malformed marker is an ordinary object."""
     if isinstance(value, dict) and len(value) == 1 and isinstance(marker := value.get(BINARY_MARKER), dict):
         if marker.get("encoding") != "base64":
             return None

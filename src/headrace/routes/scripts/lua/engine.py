@@ -49,12 +49,12 @@ class LuaScript:
         return self._run(variables, as_json=False) is True
 
     def _run(self, variables: Mapping[str, Any], as_json: bool) -> Any:
-        # The limit is off whenever lupa itself allocates, since Lua aborts the process on a failure there.
+        # The memory limit is off whenever lupa itself allocates, since a failure there aborts the process.
         globals_ = self._table({name: self._to_lua(variables.get(name)) for name in self.names})
         self._lua.set_max_memory(self._limits.memory_bytes)
         try:
             outcome, result = self._run_chunk(globals_, as_json)
-        except LuaError:  # the sandbox's own first steps found no room beside the variables
+        except LuaError:  # the variables left too little memory for the sandbox to start
             outcome, result = "stopped", f"stopped at the memory limit of {self._limits.memory_bytes} bytes"
         finally:
             self._lua.set_max_memory(_UNLIMITED)

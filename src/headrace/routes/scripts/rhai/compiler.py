@@ -58,7 +58,7 @@ class _Compiler:
         return [self._value(node) for node in nodes]
 
     def _borrowed(self, node: ast.SyntaxNode, optional: bool = False) -> Code:
-        """For a value that is only looked at, and so need not be copied before it is next changed."""
+        """Compiles a value that is only read, and so need not be copied before its next change."""
         self._steps += 1
         self._depth += 1
         if self._depth > TREE_DEPTH_MAX:

@@ -159,7 +159,7 @@ def enter(body: Code, frame: Frame) -> Any:
 
 
 class Routine:
-    """A function with a frame of its own. Calls are compiled before its body is, so that comes later."""
+    """A function with its own frame. `body` is set later, since calls to it may be compiled first."""
 
     body: Code
     slots: int
@@ -174,7 +174,7 @@ def closure(arity: int, own: slice, body: Code) -> Code:
 
     def code(frame: Frame) -> Function:
         def call(*arguments: Any) -> Any:
-            outer = frame[own]  # of a call of this closure that is still under way
+            outer = frame[own]  # saves the slots of an outer, recursive call of this closure
             frame[0].spend(len(outer) // 8)
             frame[own.start : own.start + arity] = arguments
             try:

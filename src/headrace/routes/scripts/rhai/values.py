@@ -73,14 +73,14 @@ class ScriptRun:
         return value
 
     def own(self, value: Any) -> Any:
-        """`value`, or a copy to put in its place, that may be changed."""
+        """Returns a value that may be changed in place: `value` if the run owns it, or else a copy."""
         if id(value) not in self.owned and isinstance(value, list | dict):
             value = self.made(value).copy()
             self.owned[id(value)] = value
         return value
 
     def share(self, value: Any) -> Any:
-        """`value` is about to be reachable in a second way."""
+        """Gives up ownership, because `value` is about to get a second reference."""
         if self.owned.pop(id(value), None) is not None:
             self.spend(len(value) // 8)
             for item in value.values() if isinstance(value, dict) else value:

@@ -34,7 +34,7 @@ _FIRST_PAUSE_MS = 100
 _URGENT_PAUSE_MS = 20
 _ACK_TIMEOUT_DOUBLINGS_MAX = 4
 _STEADY_S = 10  # a connection that lasts this long ends the back-off
-_FAREWELL_S = 3  # how long a stop waits for what is queued to go out
+_DRAIN_TIMEOUT_S = 3  # how long a stop waits for what is queued to go out
 
 
 class Bridge:
@@ -66,7 +66,10 @@ class Bridge:
         return self._client is not None and self._client.connected and self._has_subscribed
 
     def busy(self) -> BusyLink | None:
-        """For the alarm. With nothing to send, a bridge still has to be connected."""
+        """Its progress, for the stall alarm.
+
+        A disconnected bridge counts as busy even with nothing to send.
+        """
         outbound = self.outbound
         if self.connected and not outbound.backlog:
             return None
@@ -102,7 +105,7 @@ class Bridge:
         client = self._client
         if client is not None and not self._namespace.runtime.gate.failed:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_FAREWELL_S):
+                async with asyncio.timeout(_DRAIN_TIMEOUT_S):
                     while client.connected and self.outbound.backlog:
                         await asyncio.sleep(0.01)
             await client.close()
@@ -168,9 +171,11 @@ class Bridge:
             self.connects += 1
             self.last_error = ""
             log.info("bridge %s is connected to %s", config.name, config.address)
-            await self._subscribe(client, sides)  # first, so that the echoes that we expect do come
+            # Before sending, so that the echoes which we expect do arrive.
+            await self._subscribe(client, sides)
             self._has_subscribed = True
-            # A lasting session remembers QoS 2 packet ids that we do not, and would swallow their reuse.
+            # A persistent session remembers QoS 2 packet ids that we have forgotten, and would drop messages
+            # that reuse them. So it gets QoS 1 at most.
             sending = BridgeSender(self.outbound, client, 2 if config.clean_start else 1, self._will_echo)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(sending.run(may_call_witness, suspect_pause_ms))
@@ -185,7 +190,7 @@ class Bridge:
             await self._subscribe(client, sides)
 
     async def _subscribe(self, client: MqttClient, sides: SideLinks) -> None:
-        """Only what differs, since subscribing again would bring the retained messages again."""
+        """Subscribes only to what changed, since subscribing again would resend the retained messages."""
         self._rules_changed.clear()
         rules = self.inbound.rules
         kept: set[str] = set()
@@ -194,7 +199,7 @@ class Bridge:
                 await self._subscribe_to(client, text, qos)
                 kept.add(text)
             except Refused as error:
-                # Side links keep no session, so they cannot stand in for one that does.
+                # Side links have clean sessions, so they cannot replace a persistent one.
                 parts = merged_into(text, rules) if self.config.clean_start else []
                 if not parts or any(rule.remote_prefix + rule.topic == text for rule in rules):
                     self._report(str(error))

@@ -33,7 +33,7 @@ class Inbound:
         self._has_logged = False
 
     def local_topic(self, remote_topic: str) -> str:
-        """By the first rule that matches, or "" if none does."""
+        """The local topic by the first rule that matches, or "" if none does."""
         for rule in self.rules:
             if filter_matches(rule.remote_prefix + rule.topic, remote_topic):
                 return swap_prefix(remote_topic, rule.remote_prefix, rule.local_prefix)
@@ -52,7 +52,7 @@ class Inbound:
         self.acknowledge(client, packet)
 
     def acknowledge(self, client: MqttClient, packet: Publish) -> None:
-        """After the next commit, and so in the order of arrival."""
+        """Acknowledges after the next commit, and so in the order of arrival."""
         if packet.qos:
             if not self._unacknowledged:
                 self._runtime.gate.soon(self._acknowledge_after_commit)

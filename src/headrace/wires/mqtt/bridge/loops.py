@@ -30,7 +30,7 @@ class LoopGuard:
         return message.origin == self.origin or self._is_stamped(pairs or [])
 
     def expect_echo(self, sent: Publish) -> None:
-        """3.1.1 has no properties to stamp, so what will come back is known by its content."""
+        """MQTT 3.1.1 has no properties to stamp, so an echo is recognised by its content."""
         digest = _digest(sent)
         count, _ = self._echoes.pop(digest, (0, 0))
         self._echoes[digest] = count + 1, self._clock.monotonic_ms() + _ECHO_WAIT_MS

@@ -39,7 +39,8 @@ class Outbound(Destination):
         self._run = secrets.token_hex(6)
         self._numbers = itertools.count()
         self._rules = config.outbound
-        for index, rule in reversed(list(enumerate(self._rules))):  # so that of twins, the first wins
+        # So that the first of two identical rules wins.
+        for index, rule in reversed(list(enumerate(self._rules))):
             namespace.bind(
                 namespace.topics, self, rule.local_prefix + rule.topic, is_filter=True
             ).options = index
@@ -61,7 +62,7 @@ class Outbound(Destination):
         leaving.via = f"{self._run}-{next(self._numbers)}"  # its id, the same in every resend
         return self.queue.put(leaving)
 
-    def set_aside(self, message: Message, cause: str) -> None:
+    def dead_letter(self, message: Message, cause: str) -> None:
         """Raises `BrokerError`."""
         letters = self.dead_letters
         letters.add(message, cause)

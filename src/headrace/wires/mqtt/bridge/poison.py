@@ -1,8 +1,8 @@
-"""Tells a message that makes a broker hang up from a broker that hangs up on everything.
+"""Tells a poison message, which makes a broker hang up, from an outage, in which it hangs up on everything.
 
 After a hang-up, messages go one at a time, on a connection that has just answered a ping. One that fails
-there is a suspect. It is poison only if it goes on failing after the broker has taken another message, the
-witness. In an outage no witness gets through, so nothing is given up.
+there is a *suspect*. It is poison only if it still fails after the broker has accepted another message, the
+*witness*. In an outage no witness gets through, so nothing is dead-lettered.
 """
 
 import re
@@ -28,16 +28,18 @@ class _Suspect:
 
 
 class PoisonTracker:
-    """It outlasts connections, and knows a message by its `via`."""
+    """It lives across connections, and identifies a message by its `via`."""
 
     def __init__(self) -> None:
-        self.one_by_one = 0  # how many more messages go alone
-        self.is_urgent = False  # connect again at once, so that an outage cannot end unseen meanwhile
-        self.lone_failures = 0  # of a suspect that has nothing behind it, and so can have no witness
+        self.one_by_one = 0  # how many more messages are sent singly
+        # Reconnect without back-off, so that an outage cannot end unnoticed between two tries.
+        self.is_urgent = False
+        self.lone_failures = 0  # failures of a suspect that is alone in the queue, and so can have no witness
         self._by_id: dict[str, _Suspect] = {}
-        self._witnesses: set[str] = set()  # the broker has these, and nothing that is older came after them
+        # Messages that the broker has accepted, with no older message sent after them.
+        self._witnesses: set[str] = set()
         self._hang_ups = 0
-        self._doubt = 0  # suspects that then got through, which means that the link itself is unsteady
+        self._doubt = 0  # how many suspects got through after all, which suggests an unstable link
 
     def hung_up(self, unconfirmed: int) -> None:
         self.one_by_one = min(unconfirmed, _ONE_BY_ONE_FIRST << min(self._hang_ups, 8))
@@ -47,7 +49,7 @@ class PoisonTracker:
         self._hang_ups, self._doubt = 0, self._doubt // 2
 
     def failed(self, message: Message, is_oldest: bool, others_wait: bool) -> bool:
-        """It failed alone. Returns whether it is poison."""
+        """Records that the message failed when sent alone. Returns whether it is poison."""
         suspect = self._by_id.setdefault(message.via, _Suspect(message.topic, len(message.body)))
         suspect.failures += 1
         if not is_oldest:
@@ -72,7 +74,7 @@ class PoisonTracker:
         )
 
     def rank_as_witness(self, message: Message) -> int:
-        """0 is the best: it has not failed, and is not like one that has."""
+        """How good a witness it is. 0 is best: it has not failed, and does not resemble one that has."""
         if (suspect := self._by_id.get(message.via)) is not None:
             return 1 + suspect.failures
         size = len(message.body)
@@ -88,7 +90,8 @@ class PoisonTracker:
         for suspect in self._by_id.values():
             suspect.failures_since_witness = suspect.failures_since_witness or 0
         if is_oldest:
-            self._witnesses.clear()  # they go again in their turn, so that the last value is the right one
+            # The witnesses are resent in order, so that each topic ends with its latest value.
+            self._witnesses.clear()
         else:
             self._witnesses.add(message.via)
 
@@ -100,7 +103,7 @@ class PoisonTracker:
             self._hang_ups = 0
 
     def clear(self) -> None:
-        """Nothing waits."""
+        """Forgets all suspects, since the queue is empty."""
         self.one_by_one = 0
         self._by_id.clear()
         self._witnesses.clear()

@@ -33,6 +33,9 @@ class SendRateLimit:
         self._allowance = max(self._allowance - 1, 0)
 
     def slow_down(self, confirmed: int, within_ms: int) -> None:
-        """The broker took so many in that time, and then no more. Its limit is taken to be for a second."""
+        """Lowers the rate after a broker confirmed so many in that time, and then stopped answering.
+
+        The broker's limit is assumed to be per second.
+        """
         taken_per_s = confirmed / max(within_ms / 1000, 1)
         self._rate = min(max(min(taken_per_s, self._rate) * 0.75, _RATE_MIN), self._rate_max)

@@ -19,7 +19,7 @@ from headrace.wires.mqtt.codes import FAULTS_OF_A_MESSAGE, NOT_AUTHORIZED, OUTAG
 from headrace.wires.mqtt.mapping import legal_topic, packet_properties, seconds_left
 from headrace.wires.mqtt.packets import Publish
 
-# This broker has served these already. Another would serve them again.
+# This broker has already applied these delays, and the remote one must not apply them again.
 _SPENT_PROPERTIES: Final = ("x-delay", "x-deliver-at")
 _PRODUCER_IDS: Final = ("x-producer-id", "producer-id")
 _PRODUCER_ID_CHARS_MAX: Final = 256
@@ -50,7 +50,7 @@ class BridgeSender(Consumer):
         self._run_length = self._run_started_ms = self._run_ended_ms = 0
 
     async def run(self, may_call_witness: bool, suspect_pause_ms: int) -> None:
-        """Until the connection ends, which raises `MqttError`."""
+        """Sends until the connection ends, and then raises `MqttError`."""
         await self._hold_back_lone_suspect(suspect_pause_ms)
         if self._poison_tracker.one_by_one:
             await self._send_one_by_one(may_call_witness)
@@ -103,13 +103,16 @@ class BridgeSender(Consumer):
             self._run_length += 1
             self._run_ended_ms = self._runtime.clock.monotonic_ms()
             self._delivered(entry)
-        elif not (_is_refused_for_good(error) and self._set_aside(entry, str(error))):
+        elif not (_is_refused_for_good(error) and self._dead_letter(entry, str(error))):
             self._given_back += 1
             self._client.abort(error)  # what follows must not overtake it
             self.give_back([entry])
 
     async def _hold_back_lone_suspect(self, pause_ms: int) -> None:
-        """The link stays up meanwhile, for what comes in. Another message, or a purge, ends the pause."""
+        """Waits before retrying a lone suspect, with the link up for inbound messages.
+
+        Another message, or a purge, ends the wait.
+        """
         clock = self._runtime.clock
         end_ms = clock.monotonic_ms() + pause_ms
         while self._outbound.backlog == 1 and self._client.connected and clock.monotonic_ms() < end_ms:
@@ -173,7 +176,7 @@ class BridgeSender(Consumer):
             if not is_poison and _may_be_poison(error):
                 is_poison = poison_tracker.failed(message, is_oldest, self._outbound.backlog > 1)
             cause = str(error) if error.code else "the broker hangs up whenever it is sent this message"
-            if not (is_poison and self._set_aside(entry, cause)):
+            if not (is_poison and self._dead_letter(entry, cause)):
                 raise
             poison_tracker.settled(message, is_poison=True)
             poison_tracker.is_urgent = not self._client.connected
@@ -186,12 +189,12 @@ class BridgeSender(Consumer):
         if entry.message.trace is not None:
             entry.message.trace.step(self._outbound.name, "delivered", entry.message.topic)
 
-    def _set_aside(self, entry: Entry, cause: str) -> bool:
-        """Without room for a dead letter the message stays, and the connection ends."""
+    def _dead_letter(self, entry: Entry, cause: str) -> bool:
+        """Dead-letters the entry. If there is no room for that, it stays queued and the connection ends."""
         trouble = self._outbound.dead_letters.why_full
         if trouble is None:
             try:
-                self._outbound.set_aside(entry.message, cause)
+                self._outbound.dead_letter(entry.message, cause)
             except BrokerError as error:
                 trouble = str(error)
             else:
@@ -217,13 +220,13 @@ class BridgeSender(Consumer):
 
 
 def _owned(user: str, producer_id: str) -> str:
-    """All our users reach the far broker under one login, so there the id itself must keep them apart."""
+    """Prefixes a producer id with its user, since all our users reach the remote broker under one login."""
     owned = f"{quote(user, safe=':')}/{producer_id}"
     return owned if len(owned) <= _PRODUCER_ID_CHARS_MAX else hashlib.sha256(owned.encode()).hexdigest()
 
 
 def _is_refused_for_good(error: MqttError) -> bool:
-    """The broker's answer to this very message names a fault of it, or of its topic."""
+    """Whether the broker's refusal blames this message or its topic, so that a retry cannot help."""
     return isinstance(error, Refused) and error.code in (*FAULTS_OF_A_MESSAGE, NOT_AUTHORIZED)
 
 

@@ -1,7 +1,7 @@
-"""Further connections, for filters that overlap where the broker refuses the one that covers them.
+"""Extra connections for overlapping filters, where the broker refuses the one filter that covers them.
 
-A broker may or may not send one connection a copy for each of its filters, but it always sends each
-connection one. So every such filter has its own, and a message counts only on the first that it matches.
+On one connection, a broker may or may not send a copy for each matching filter. So each such filter gets its
+own connection, and a message is taken only from the first one whose filter it matches.
 """
 
 import asyncio
