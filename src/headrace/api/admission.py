@@ -18,16 +18,16 @@ from headrace.twins.model.jsonld.library import PATH as CONTEXTS_PATH
 from headrace.wires.http.errors import HttpError
 from headrace.wires.http.messages import Request, Response
 
-_WEBSOCKETS: Final = ("/mqtt", "/stomp", "/ws")  # their clients log in on the inner wire
+_WEBSOCKETS: Final = ("/mqtt", "/stomp", "/ws")  # their clients log in with MQTT or STOMP instead
 _PUBLIC: Final = frozenset({"/", "/console", "/favicon.ico", "/healthz", "/readyz", *_WEBSOCKETS})
 _INFLUX_PROBES: Final = ("/ping", "/health")
 _INFLUX_1: Final = ("/write", "/query")  # whose clients may give a login in the URL
 _PUBLIC_FOLDER: Final = "/console/"
-# No stranger can point one of these at this machine, as they could a name of their own.
+# An attacker cannot point a name with one of these suffixes at this machine, as in DNS rebinding.
 _PRIVATE_SUFFIXES: Final = (".localhost", ".local", ".internal", ".home.arpa")
 _LOGINS_KEPT_MAX: Final = 10_000
 _TOKEN_RECHECK_MS: Final = 60_000
-_LOGIN_LASTS_MS: Final = 3_600_000  # and the audit log then has another
+_LOGIN_LASTS_MS: Final = 3_600_000  # after this it is checked, and audited, again
 _EXPOSED_HEADERS: Final = (
     "Location, Link, Retry-After, Content-Range, NGSILD-Tenant, NGSILD-Results-Count, NGSILD-Warning, "
     "NGSILD-EntityMap, NGSILD-Snapshot, Fiware-Service"
@@ -38,14 +38,14 @@ class Admission:
     def __init__(
         self, access: Access, authenticator: Authenticator, flow: FlowControl, write_holds: set[str]
     ) -> None:
-        """`write_holds` is a live set of reasons that hold back writes to twins, and no publishers."""
+        """`write_holds` is a live set of reasons to delay writes to twins. They do not pause publishers."""
         self._write_holds = write_holds
         self._access = access
         self._authenticator = authenticator
         self._flow = flow
         self._open = Login(access, Ticket(OPEN, ""))
         self._requests = RateCounter(access.clock, 1000)
-        self._logins: dict[bytes, tuple[Login, int]] = {}  # with the time until which each is good
+        self._logins: dict[bytes, tuple[Login, int]] = {}  # a cache of logins, each with its expiry time
         self._revision = access.revision
         self._own_names = {"localhost", socket.gethostname().lower()}
         self._last_good_host = ""
@@ -98,7 +98,7 @@ class Admission:
             raise HttpError(403, f"pages of {origin[:200]!r} may not use this server; see access.origins")
 
     def _check_host(self, request: Request) -> None:
-        """A page can make its own name resolve to this server, and is then of the same origin."""
+        """Guards against DNS rebinding, in which a page makes its own host name resolve to this server."""
         host = request.headers.get("host", "")
         if host == self._last_good_host:
             return
@@ -154,7 +154,7 @@ def _adds_data(request: Request) -> bool:
 
 
 def _is_public(request: Request) -> bool:
-    """Other brokers come to the last two with no login, knowing an id that cannot be guessed."""
+    """Other brokers call the last two without a login. Their URLs hold an id that cannot be guessed."""
     path = request.raw_path
     if path in _PUBLIC or path.startswith(_PUBLIC_FOLDER) or path == RECEIVING_PATH or path in _INFLUX_PROBES:
         return True
@@ -186,7 +186,7 @@ def _credentials(request: Request, authorization: str) -> Credentials:
 
 
 def _unauthorized(request: Request, detail: str) -> HttpError:
-    """A script that has its own login form gets no Basic challenge, which would open the browser's."""
+    """A page with its own login form gets no Basic challenge, which would open the browser's dialog."""
     bearer = 'Bearer realm="Headrace"'
     both = f'Basic realm="Headrace", charset="UTF-8", {bearer}'
     return HttpError(

@@ -1,7 +1,7 @@
-"""InfluxDB's write endpoints, of versions 1 and 2, so that its clients and Telegraf can point here.
+"""InfluxDB's write endpoints, of versions 1 and 2, so that its clients and Telegraf can write here.
 
-A body is read a slice at a time. Each slice's points go out as one message for each measurement, which
-carries its decoding, so no route parses it again. Like any answer, the 204 waits for the commit.
+A body is parsed a slice at a time. Each slice is published as one message for each measurement, with its
+decoded points attached, so no route parses it again. Like any answer, the 204 waits for the commit.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ from headrace.wires.product import PRODUCT
 
 DATABASE_CHARS_MAX: Final = 256
 
-_SLICE_CHARS: Final = 24 << 10  # a few milliseconds, from its lines to their twins
+_SLICE_CHARS: Final = 24 << 10  # a few milliseconds of work, from parsing to writing the twins
 _UNITS_NS: Final = {
     **dict.fromkeys(["", "n", "ns"], 1),
     **dict.fromkeys(["u", "us", "µ"], 1000),
@@ -80,7 +80,7 @@ class _Writes:
         return await self._write(request, _name(request, "bucket"))
 
     async def _write(self, request: Request, bucket: str) -> Response:
-        """As in InfluxDB 1, the sound lines are taken even if others are refused."""
+        """As in InfluxDB 1, the valid lines are accepted even if others are refused."""
         call = ManagementCall(request, request.query.get("namespace", request.namespace))
         root = client_topic(call, f"influx/{_level(bucket.removesuffix('/autogen').removesuffix('/'))}")
         precision = request.query.get("precision", "")
@@ -124,7 +124,7 @@ class _Writes:
             body = await asyncio.to_thread(_unzipped, body, self._body_bytes_max)
         elif coding != "identity":
             raise HttpError(415, f"the Content-Encoding {coding[:20]!r} is not gzip")
-        # Each byte that is not UTF-8 is kept apart, so that only its line is refused.
+        # Bytes that are not UTF-8 are escaped, so that only their lines are refused.
         return body.decode("utf-8-sig", errors="surrogateescape")
 
     async def _publish(
@@ -142,7 +142,7 @@ class _Writes:
 
 
 def _forget_decoding(message: Message) -> None:
-    """It is many times the payload's size, and a queue may keep the message for long."""
+    """The decoded points are many times the payload's size, and a queue may keep the message for long."""
     message.decoded = None
 
 

@@ -87,7 +87,7 @@ def hand_over(call: ManagementCall, namespace: Namespace, exchange: Exchange, me
 
 
 async def wait_for_room(namespace: Namespace) -> None:
-    """A message is taken, but its answer waits, to slow the publisher."""
+    """Back-pressure for HTTP: the message is accepted, but the answer waits, to slow the publisher."""
     flow, room = namespace.runtime.flow, asyncio.Event()
     if flow.has_backpressure and flow.hold(room.set):
         await room.wait()

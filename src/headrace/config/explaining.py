@@ -65,7 +65,7 @@ def explain(error: msgspec.ValidationError, schema: type, data: Any, written: An
 
 
 def _steps(path: str, failure: str, schema: type, data: Any) -> list[Any]:
-    """msgspec writes `[...]` for a name of the user's choice. It is the one that fails alike when alone."""
+    """msgspec writes `[...]` for a key that the user chose. It is found by validating each key alone."""
     steps: list[Any] = []
     for name, index in re.findall(r"([^.\[\]]+)|\[(\d+|\.{3})\]", path):
         if index != "...":

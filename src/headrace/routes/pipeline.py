@@ -1,4 +1,4 @@
-"""A route's stages, run over a batch at a time. A message that fails is handed over, and the rest go on."""
+"""A route's stages, run over a batch at a time. A message that fails goes to `on_failure`; the rest go on."""
 
 import logging
 from collections.abc import Callable
@@ -29,7 +29,7 @@ class Pipeline:
         self.tick_ms = min([_TICK_MAX_MS] + [stage.tick_ms for stage in self._holding.values()])
         if any(context.timer_sources for context in contexts):
             self.tick_ms = min(self.tick_ms, TICK_MS)
-        self.has_timers_due = False  # the last `tick` left some for the next
+        self.has_timers_due = False  # whether the last `tick` left due timers for the next
         self.tables = [table for context in contexts for table in context.tables]
 
     def run(self, items: list[Item], on_failure: OnFailure) -> list[Item]:
@@ -49,7 +49,7 @@ class Pipeline:
         return sum([len(stage.waiting) for stage in self.lookups.values()])
 
     def caught_up_to_ms(self, now_ms: int) -> int:
-        """`now_ms`, or the earlier time at which a message was received that still waits in a lookup."""
+        """`now_ms`, or the arrival time of the oldest message that still waits in a lookup."""
         for stage in self.lookups.values():
             if stage.waiting:
                 now_ms = min(now_ms, stage.waiting[0][1].received_ms)
@@ -76,7 +76,8 @@ class Pipeline:
             for timers in context.timer_sources:
                 if timers.fire_due(now_ms, items):
                     self.has_timers_due = True
-            if index in self._holding and not is_behind:  # or it would close a window before its input came
+            # A window must not close while earlier stages still owe it input.
+            if index in self._holding and not is_behind:
                 self._holding[index].tick(now_ms, items)
                 if context.has_more_due:
                     self.has_timers_due = is_behind = True
@@ -100,7 +101,7 @@ class Pipeline:
     def _release(
         self, release: Callable[[HoldingStage, StageContext, list[Item]], None], on_failure: OnFailure
     ) -> list[Item]:
-        """Each stage gets what the one before it released, before it is asked itself."""
+        """Each stage in turn processes what the one before it released, and then releases its own."""
         items: list[Item] = []
         for index, context in enumerate(self.contexts):
             items = self._through(index, items, on_failure)
@@ -130,7 +131,7 @@ class Pipeline:
         return out
 
     def _permitted(self, items: list[Item], context: StageContext, on_failure: OnFailure) -> list[Item]:
-        """A stage such as `split` may bring out a twin's id that was deeper in the payload."""
+        """Repeats the device check, since a stage such as `split` may expose a nested twin id."""
         permitted: list[Item] = []
         for item in items:
             try:

@@ -120,7 +120,7 @@ class RoutePlan:
             if not settings or any(getattr(settings, name, None) for name in ("by", "value", "timestamp")):
                 return False
             if stage.kind == "aggregate":
-                return not self.context.is_original
+                return not self.context.is_edgecommons
         return isinstance(self.output, TwinMapping) and not self.output.reads_body_by_path
 
     def _pipeline(self) -> Pipeline:

@@ -146,7 +146,8 @@ def stages_after(resumption: Resumption, stages: list[StageContext]) -> list[int
 def _left_by_place(place: str, item: Item, stages: list[StageContext]) -> list[int]:
     """For a letter without `x-resume`.
 
-    It starts over, but skips the `dedupe` and window stages that it passed.
+    It starts over, but skips the stages that it passed which would drop it as a repeat. The result of a
+    window goes on after its `aggregate` stage.
     """
     numbered = re.match(r"pipeline\[(\d{1,3})]", place)
     reached = int(numbered[1]) if numbered else len(stages) if place == "target" else 0

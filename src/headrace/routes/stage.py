@@ -63,7 +63,7 @@ class RouteContext:
         script_engine: str,
         scripts_dir: Path,
         key_limits: KeyLimits,
-        is_original: bool,
+        is_edgecommons: bool,
         namespace: str,
         twin_config: TwinConfig,
     ) -> None:
@@ -79,7 +79,9 @@ class RouteContext:
         self.script_engine = script_engine
         self.scripts_dir = scripts_dir
         self.key_limits = key_limits
-        self.is_original = is_original  # whether it must give the same results as the edgecommons processor
+        self.is_edgecommons = (
+            is_edgecommons  # whether it must give the same results as the edgecommons processor
+        )
         self.namespace = namespace
         self.twin_config = twin_config
         # The `Route` that runs this plan sets it. It retries the messages that wait for a twin.
@@ -159,7 +161,7 @@ class StageContext:
 
         `is_repeatable` is False if the stage changed state.
         """
-        if not self.route.is_original:
+        if not self.route.is_edgecommons:
             inherit(result, source)
         if is_repeatable:
             result.made_from, result.made_by = source, self.index

@@ -12,7 +12,7 @@ from headrace.sinks.config import StreamConfig
 log = logging.getLogger(__name__)
 
 _CURSOR_PREFIX = "sink:"
-_SET_ASIDE_PREFIX = "sink-set-aside:"
+_DEAD_LETTER_CURSOR_PREFIX = "sink-set-aside:"
 _OVERFLOWS = {"block": HOLD, "dropOldest": DROP_HEAD, "rejectNew": REJECT}
 
 
@@ -20,9 +20,9 @@ def cursor_name(sink: str) -> str:
     return _CURSOR_PREFIX + sink
 
 
-def set_aside_cursor_name(sink: str) -> str:
-    """Runs ahead of the cursor while a file is open, so that a crash does not repeat a dead letter."""
-    return _SET_ASIDE_PREFIX + sink
+def dead_letter_cursor_name(sink: str) -> str:
+    """A second cursor, for the dead letters of an open file, so that a crash does not repeat them."""
+    return _DEAD_LETTER_CURSOR_PREFIX + sink
 
 
 def check(broker: Broker, config: StreamConfig) -> None:
@@ -65,7 +65,7 @@ def release_unused(broker: Broker, configs: Iterable[StreamConfig], delete_empty
                 waiting = stream.log.next_offset() - max(offset, stream.log.first_offset())
                 if not (stream.options.system and stream.name == sink):
                     stream.set_cursor(cursor, None)
-                    stream.set_cursor(set_aside_cursor_name(sink), None)
+                    stream.set_cursor(dead_letter_cursor_name(sink), None)
                 elif waiting > 0:
                     log.warning("stream %s has no sink; its %d records wait until it has one", sink, waiting)
                 elif delete_empty and len(stream.cursors) == 1:

@@ -193,5 +193,5 @@ class StreamConfig(Settings, frozen=True):
     def batch_latency_ms(self) -> int:
         if self.batch.max_latency_ms is not None:
             return self.batch.max_latency_ms
-        # Nobody can read an open file, so haste would only make its row groups small.
+        # Nobody can read an open file, so a short wait would only make its row groups small.
         return 10_000 if isinstance(self.sink, FileSink) else 50

@@ -61,7 +61,7 @@ class SinkDeadLetters(LinkDeadLetters):
         if self.count == 1:
             log.warning("%s: record %d went to %s: %s", self.label, record.offset, self.queue_name, reason)
 
-    def set_aside_again(self, record: SinkRecord, reason: str) -> None:
+    def dead_letter_again(self, record: SinkRecord, reason: str) -> None:
         self._failed_again.append((record, reason))
 
     async def take_redriven(self, limits: Batch) -> list[SinkRecord]:

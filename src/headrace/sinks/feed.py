@@ -13,7 +13,7 @@ from headrace.broker.streams.log import Slice
 from headrace.broker.streams.stored_stream import StoredStream
 from headrace.broker.streams.stream import Stream, missed_by
 from headrace.core.waiting import on_disk
-from headrace.sinks.buffers import cursor_name, set_aside_cursor_name
+from headrace.sinks.buffers import cursor_name, dead_letter_cursor_name
 from headrace.sinks.config import StreamConfig
 from headrace.sinks.dead_letters import SinkDeadLetters
 from headrace.sinks.record import SinkError, SinkRecord, record_of
@@ -37,10 +37,11 @@ class SinkFeed:
         self._namespace = namespace
         self._config = config
         self._cursor = cursor_name(config.name)
-        self._set_aside_cursor = set_aside_cursor_name(config.name)
+        self._dead_letter_cursor = dead_letter_cursor_name(config.name)
         self._woken = asyncio.Event()
         self.dead_letters = SinkDeadLetters(namespace, config.name, self._woken.set)
-        self._counted_before: int | None = None  # misses are counted from here; a new sink has missed nothing
+        # Misses are counted from this offset; a new sink has missed nothing.
+        self._counted_before: int | None = None
         self._ahead: deque[SinkRecord] = deque()
         self._read_next = 0
         self._uncommitted_bytes = 0
@@ -70,18 +71,18 @@ class SinkFeed:
 
     @property
     def is_disk_full(self) -> bool:
-        """That of the data folder, whose last space is kept for the store."""
+        """Whether the data folder's disk is full. Its last free space is reserved for the store."""
         return self._namespace.runtime.flow.body_bytes_max < 0
 
     @property
-    def patience_s(self) -> float:
-        """How long a record may stay uncommitted without the stream's retention catching up."""
+    def uncommitted_s_max(self) -> float:
+        """How long a record may stay uncommitted before the stream's retention could delete it."""
         age_ms = UNSET if self.stream is None else self.stream.options.age_max_ms
         return math.inf if age_ms == UNSET else age_ms / 2000
 
     @property
     def needs_commit(self) -> bool:
-        """Whether what was handed out takes up room that the stream needs, or ends a redrive."""
+        """Whether to commit early: to free room that the stream needs, or to finish a redrive."""
         if self.dead_letters.is_redrive_ending or self.is_disk_full:
             return True
         stream, config = self.stream, self._config
@@ -95,7 +96,7 @@ class SinkFeed:
         return is_stuck or 2 * self._uncommitted_bytes >= stream.options.bytes_max
 
     async def wait(self) -> bool:
-        """Until there is something to take, or else to the end. Call it only with all committed."""
+        """Waits until there is something to take, or the feed ends. Call it only when all is committed."""
         while True:
             if self.stream is not None and self.stream.deleted:
                 self.close()
@@ -117,7 +118,7 @@ class SinkFeed:
         if self._has_redriven():
             return await self.dead_letters.take_redriven(self._config.batch)
         deadline = min(
-            deadline, time.monotonic() + min(self._config.batch_latency_ms / 1000, self.patience_s)
+            deadline, time.monotonic() + min(self._config.batch_latency_ms / 1000, self.uncommitted_s_max)
         )
         while not self._is_batch_ready() and time.monotonic() < deadline:
             await self._sleep(deadline)
@@ -141,8 +142,8 @@ class SinkFeed:
         self._uncommitted_bytes = 0
         if self.stream is not None:
             self.stream.set_cursor(self._cursor, offset)
-            if self.stream.cursors.get(self._set_aside_cursor, math.inf) <= offset:
-                self.stream.set_cursor(self._set_aside_cursor, None)
+            if self.stream.cursors.get(self._dead_letter_cursor, math.inf) <= offset:
+                self.stream.set_cursor(self._dead_letter_cursor, None)
 
     def rewind(self) -> None:
         """Hand out again what is not committed."""
@@ -154,10 +155,12 @@ class SinkFeed:
     def dead_letter(self, record: SinkRecord, reason: str) -> None:
         """Keep a record in the dead-letter queue: once, however often it is handed out. Call in order."""
         if record.is_redriven:
-            self.dead_letters.set_aside_again(record, reason)
-        elif self.stream is not None and record.offset >= self.stream.cursors.get(self._set_aside_cursor, 0):
+            self.dead_letters.dead_letter_again(record, reason)
+        elif self.stream is not None and record.offset >= self.stream.cursors.get(
+            self._dead_letter_cursor, 0
+        ):
             self.dead_letters.dead_letter(record, reason)
-            self.stream.set_cursor(self._set_aside_cursor, record.offset + 1)
+            self.stream.set_cursor(self._dead_letter_cursor, record.offset + 1)
 
     def stop(self, drain_s: float) -> None:
         """Hand out, without waiting, what the stream holds now, for at most `drain_s`."""
@@ -193,7 +196,7 @@ class SinkFeed:
         return self.dead_letters.redriven_waiting > 0 and not self._is_ending()
 
     def _holds_writers(self) -> bool:
-        """The source's writers wait for room, and only a commit can make any."""
+        """Whether the stream's writers are paused until this sink commits."""
         stream = self.stream
         if stream is None or not stream.is_held_too_long() or self._unread():
             return False
@@ -219,7 +222,7 @@ class SinkFeed:
         return bool(self._ahead)
 
     def _count_missed(self, stream: Stream, start: int, count: int) -> None:
-        """Once, however often a failure makes the sink read from `start` again."""
+        """Counts each missed offset once, however often a failure makes the sink read from `start` again."""
         end = start + count
         counted = end if self._counted_before is None else max(self._counted_before, start)
         self._counted_before = max(counted, end)
@@ -227,11 +230,11 @@ class SinkFeed:
             if not self.missed:
                 log.warning("sink %s misses records, which %s dropped unread", self._config.name, stream.name)
             self.missed += end - counted
-            if not isinstance(stream, StoredStream):  # which counts what it drops
+            if not isinstance(stream, StoredStream):  # a stored stream counts its own drops
                 stream.runtime.count_drop("stream_retention", end - counted)
 
     async def _sleep(self, deadline: float) -> None:
-        """Until the stream grows or the feed stops. A client's stream comes and goes unannounced."""
+        """Sleeps until the stream grows or the feed stops. It polls for a stream that a client declares."""
         self._woken.clear()
         wait_s = min(deadline - time.monotonic(), _LOOK_FOR_STREAM_S if self._config.source else _SLEEP_MAX_S)
         with contextlib.suppress(TimeoutError):

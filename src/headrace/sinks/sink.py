@@ -19,11 +19,11 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 DRAIN_S = 5.0
-_RECORDS_PER_TURN = 100  # about a millisecond, which each step of every client's request then waits
+_RECORDS_PER_TURN = 100  # about a millisecond of work, which delays every client's request
 
 
 class Sink(abc.ABC):
-    """Making one checks its config, and raises `ValueError`. It holds and does nothing until `start`."""
+    """The constructor only checks the config, and raises `ValueError`. Nothing runs until `start`."""
 
     def __init__(self, config: StreamConfig) -> None:
         self.config = config
@@ -43,7 +43,7 @@ class Sink(abc.ABC):
         self._task = asyncio.create_task(self._run())
 
     def busy(self) -> BusyLink | None:
-        """For the alarm. Records in an open file wait for nothing but its time to close."""
+        """Its progress, for the stall alarm. Records that wait in an open file do not count as stalled."""
         feed = self.feed
         if self.error is None and not self._is_calling and not feed.has_unread:
             return None
@@ -129,6 +129,6 @@ def _attempt(convert: Callable[[SinkRecord], T], record: SinkRecord) -> T | Unwr
         return convert(record)
     except Unwritable as error:
         return error
-    except Exception as error:  # our own fault, which a retry would only meet again
+    except Exception as error:  # a bug of ours, which a retry would only hit again
         log.exception("record %d could not be converted", record.offset)
         return Unwritable(repr(error))

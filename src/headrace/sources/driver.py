@@ -42,7 +42,7 @@ class DriverOutput:
 
     def __init__(self, config: SourceSettings, state: dict[str, bytes], writer: asyncio.StreamWriter) -> None:
         self.state = state  # what was committed with the readings so far
-        self.changed_state: Callable[[], dict[str, bytes]] = dict  # asked as each batch is cut
+        self.changed_state: Callable[[], dict[str, bytes]] = dict  # called as each batch is made
         self.signals = 0
         self.missed = 0
         self.failures_in_a_row = 0
@@ -78,7 +78,7 @@ class DriverOutput:
             self._cut_batch()
 
     def fault(self, signal_id: str, time_us: int, cause: str) -> None:
-        """The signal cannot be read, though others can. That is one BAD reading, however long it lasts."""
+        """Reports a signal that cannot be read. That gives one BAD reading, however long it lasts."""
         if self._faults.get(signal_id) != cause:
             self.add(signal_id, None, time_us, BAD, cause)
             self._faults[signal_id] = cause
@@ -92,7 +92,7 @@ class DriverOutput:
         self._faults.clear()
 
     async def send(self) -> None:
-        """It waits while the server holds publishers back."""
+        """Sends what is pending. It waits while the server applies back-pressure."""
         self._cut_batch()
         faults = dict(islice(self._faults.items(), _FAULTS_SHOWN_MAX))
         status = frames.Status(

@@ -85,7 +85,8 @@ async def _serve() -> None:
         else:
             writes.add(task := asyncio.create_task(_write(sources[command.source], command, writer)))
             task.add_done_callback(writes.discard)
-    await asyncio.gather(*(source.stop() for source in sources.values()))  # a PLC has few sessions to spare
+    # Close the sessions, since a PLC allows only a few.
+    await asyncio.gather(*(source.stop() for source in sources.values()))
     writer.close()
     with suppress(ConnectionError):
         await writer.wait_closed()

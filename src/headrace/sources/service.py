@@ -162,7 +162,8 @@ class Sources:
         ours, theirs = socket.socketpair()
         reader, writer = await asyncio.open_connection(sock=ours)
         with theirs, closing(writer):
-            # In a session of its own, Ctrl-C reaches it only through us. -P keeps the folder off its path.
+            # It gets its own session, so that Ctrl-C reaches it only through us. -P keeps the working folder
+            # off its import path.
             process = await asyncio.create_subprocess_exec(
                 sys.executable,
                 "-Pm",

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headrace.cli.edgecommons import launch
-from headrace.config.edgecommons.schema import read_original
+from headrace.config.edgecommons.schema import read_edgecommons
 from headrace.config.edgecommons.translation import attached
 from headrace.config.loading import load
 from headrace.core.settings import ConfigError
@@ -17,7 +17,7 @@ from tests.support.routes import Client, route, update
 
 
 def translated(*routes, **blocks):
-    return attached(read_original(original(1, *(routes or [route("r")]), **blocks)), "gw", lambda _: False)
+    return attached(read_edgecommons(original(1, *(routes or [route("r")]), **blocks)), "gw", lambda _: False)
 
 
 def stream(**settings):
@@ -155,7 +155,7 @@ def test_a_damaged_config_is_read_or_refused(data):
         st.sampled_from([None, True, -1, 1e300, "", "\0", "$share/", [], [[]], {}, {"": 1}])
     )
     try:
-        attached(read_original(document), "gw", lambda _: False)
+        attached(read_edgecommons(document), "gw", lambda _: False)
     except ConfigError as error:
         assert error.cause
 

@@ -23,7 +23,7 @@ _FILTERS: Final = ("name", "route", "twin", "severity", "state", "acknowledged",
 _ORDERS: Final[dict[str, Callable[[Alarm], Any]]] = {
     **{name: attrgetter(name) for name in (*_FILTERS, "message", "activations")},
     "severity": lambda alarm: SEVERITIES.index(alarm.severity),
-    # Without the Z, a whole second comes before its fractions.
+    # Without the Z, a time on a whole second sorts before those with a fraction.
     "raisedAt": lambda alarm: alarm.raised_at.removesuffix("Z"),
     "clearedAt": lambda alarm: (alarm.cleared_at or "").removesuffix("Z"),
 }
@@ -68,7 +68,7 @@ async def find_alarms(twins: Twins, call: ManagementCall, query: AlarmSearch) ->
     order = {member: "desc" if is_reversed else "asc"}
     order.setdefault("raisedAt", "desc")
     groups = [filters]
-    if member == "severity" and query.severity is None:  # the store would order their names by the alphabet
+    if member == "severity" and query.severity is None:  # the store would sort the severities alphabetically
         groups = [filters | {"severity": each} for each in SEVERITIES[:: -1 if is_reversed else 1]]
     page: Page[Alarm] = Page([], 0)
     for group in groups:

@@ -1,7 +1,7 @@
-"""Routes and sources as documents: saved, deleted, and taken back to an earlier version.
+"""Routes and sources as documents that can be saved, deleted, and restored to an earlier version.
 
-Each has one owner, the config file or the store. A change names the version that it started from, so that
-nobody overwrites what they have not seen.
+Each belongs to either the config file or the store. A change names the version that it is based on, so that
+nobody overwrites a change that they have not seen.
 """
 
 import asyncio
@@ -27,11 +27,11 @@ _DEPTH_MAX: Final = 32
 
 
 class DefinitionConflict(ConfigError):
-    """A change that something else stands in the way of."""
+    """A change that conflicts with another definition, or with a newer version."""
 
 
 class Editor(Protocol):
-    """The routes' or the sources' side of a change. A refusal is a `ConfigError`, and changes nothing."""
+    """Applies changes to routes, or to sources. A refusal is a `ConfigError`, and changes nothing."""
 
     noun: str
     name_key: str
@@ -99,7 +99,7 @@ class Definitions:
         self._broker = broker
 
     def running_version(self, namespace: str, name: str) -> int | None:
-        """None for one of the file's."""
+        """The running version's number. None if it is from the config file, or does not run."""
         version = self.editor.stored.current(namespace, name)
         return None if version is None or self.editor.fault(name) else version.number
 
@@ -169,7 +169,7 @@ class Definitions:
             raise ConfigError("", f"it holds what JSON cannot: {error}") from None
 
     def completed(self, call: ManagementCall, document: Document) -> Document:
-        """In the caller's namespace, and with the password that `***` stands for."""
+        """The document with the caller's namespace, and with the stored password in place of `***`."""
         if document.get("namespace", call.namespace) != call.namespace:
             raise ConfigError("namespace", f"it differs from the request's, which is {shown(call.namespace)}")
         if call.namespace != DEFAULT_NAMESPACE:
@@ -177,7 +177,8 @@ class Definitions:
         if self.editor.noun == "source" and document.get("password") == HIDDEN:
             current = self.editor.stored.current(call.namespace, str(document.get("name")))
             earlier = {} if current is None else current.document()
-            # Or whoever may edit the source could have its password sent to a server of their own.
+            # Only for the same URL. Otherwise an editor could have the password sent to a server of their
+            # own.
             if "password" not in earlier or earlier.get("url") != document.get("url"):
                 raise ConfigError("password", "type it again; a stored one is kept only while `url` stays")
             document = document | {"password": earlier["password"]}
@@ -237,7 +238,8 @@ class Definitions:
                 412, f"{last.user} {change} the {what} at {when}; you started from version {base}"
             )
         if current is not None and not self.editor.fault(name):
-            # Its successor inherits the messages that wait for it, and what its stages hold.
+            # The new version inherits the old one's backlog and state, so the user needs the old one's rights
+            # too.
             self.editor.check(current.document(), call.principal)
 
     def _next(self, call: ManagementCall, name: str, note: str, encoded: bytes, address: str) -> Version:
@@ -254,7 +256,7 @@ class Definitions:
 
 
 def _size(value: Any, key: str, depth: int, room: int) -> int:
-    """About its length as JSON. It stops beyond `room`, since YAML's aliases can make that huge."""
+    """Its approximate length as JSON. It stops past `room`, since YAML aliases can make that huge."""
     if depth > _DEPTH_MAX:
         raise ConfigError("", f"it is nested more than {_DEPTH_MAX} deep")
     if isinstance(value, dict):

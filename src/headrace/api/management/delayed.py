@@ -15,8 +15,8 @@ def add_delayed(api: ManagementApi, broker: Broker) -> None:
     @api.route("GET", "/delayed")
     async def get_delayed(call: ManagementCall) -> Delayed:
         """How many messages are delayed, and the size of their bodies."""
-        tally = namespace_of(broker, call).publishing.delayed.totals
-        return Delayed(tally.count, tally.size)
+        totals = namespace_of(broker, call).publishing.delayed.totals
+        return Delayed(totals.count, totals.size)
 
     @api.route("POST", "/delayed/purge", needs="configure")
     async def purge_delayed(call: ManagementCall) -> Purged:

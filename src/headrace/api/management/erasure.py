@@ -55,7 +55,7 @@ def add_erasure(api: ManagementApi, eraser: Eraser, audit: AuditLog, is_postgres
         ids, call.audit_target = sorted(set(body.entities)) or None, " ".join(body.entities) or "*"
         await eraser.check_rights(twin_call(call), ids)
         ids = ids and await eraser.with_alarms(call.namespace, ids)
-        # In the commit that begins it, since it may be finished after a crash, with nobody to answer.
+        # Audit it in the commit that starts it, since after a crash it is finished without this request.
         sender = call.principal.sender(call.namespace, "http", call.request.peer)
         audit.record(sender, "twin.begin-erasure", call.namespace, call.audit_target)
         erased = await eraser.erase(call.namespace, ids)

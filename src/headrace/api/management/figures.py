@@ -101,7 +101,7 @@ class Figures:
             series[key] = series.get(key, 0) + value
 
     def total(self, name: str, *wanted: str) -> float:
-        """Over the series that have all the `wanted` values among their labels, counted from the last."""
+        """Adds up the series whose last label values are `wanted`."""
         series = self.by_name[name].items()
         return sum(value for labels, value in series if labels[len(labels) - len(wanted) :] == wanted)
 

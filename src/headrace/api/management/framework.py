@@ -50,7 +50,7 @@ class ManagementCall:
         self.request = request
         self.principal = request.principal
         self.namespace = namespace
-        # What the audit log is told if the call succeeds. A handler may be more exact than its route.
+        # What is audited if the call succeeds. A handler may replace the route's defaults.
         self.audit_action = ""
         self.audit_target = " ".join(request.params.values())
         self.audit_detail = ""
@@ -83,7 +83,7 @@ class Operation:
 
     @cached_property
     def audit_action(self) -> str:
-        """Whatever steers or changes the server is audited: `POST /queues/{name}/purge` is `queue.purge`."""
+        """Each call that changes the server is audited: `POST /queues/{name}/purge` is `queue.purge`."""
         last = self.path.rpartition("/")[2]
         if self.needs not in ("write", "configure") or last in _UNAUDITED:
             return ""

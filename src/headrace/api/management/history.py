@@ -74,7 +74,7 @@ async def _streamed(
             parts = writer.parts(table)
             while part := await asyncio.to_thread(next, parts, b""):
                 yield part
-            table = None  # or two would be in memory
+            table = None  # free it before the next one is read
             table = await anext(following, None)
         if end := writer.end():
             yield end
@@ -96,7 +96,8 @@ async def _selection(twins: Twins, call: ManagementCall, query: ExportQuery) -> 
     if not ids and not query.type and not query.q:
         raise HttpError(400, "give an entity or a type, or else q")
     types = parse_type_selection(query.type, CORE) if query.type else None
-    if query.q:  # of the twins as they are now, since what describes one was mostly written long ago
+    # `q` tests the twins' current state, since descriptive attributes are mostly older than the range.
+    if query.q:
         asking, condition = twin_call(call), read_parameters({"q": query.q}, CORE)
         condition.selectors = [Selector(types, ids)]
         ids = list(await twins.entities.matching_ids(asking.namespace, visible_to(asking, condition)))

@@ -1,4 +1,4 @@
-"""What a client watches lasts only while it keeps asking, so an abandoned page costs nothing."""
+"""Taps and traces last only while their client keeps polling, so an abandoned page costs nothing."""
 
 import asyncio
 import contextlib

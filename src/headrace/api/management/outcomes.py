@@ -1,4 +1,4 @@
-"""What became of a message that a person published. A wire tells its publishers less."""
+"""What became of a message that was published through the API, in more detail than a protocol reports."""
 
 from typing import Final, Literal
 
@@ -22,7 +22,7 @@ class Sent(View, omit_defaults=True):
 
 
 class PublishEffects:
-    """Make it just before the publish, and ask it just after: it compares the queues' counts."""
+    """Create it just before a publish, and call `after` just after: it compares the queues' counters."""
 
     def __init__(
         self, call: ManagementCall, namespace: Namespace, exchange: Exchange, message: Message

@@ -1,4 +1,4 @@
-"""Shares the broker's one hook on publishes. With nobody looking, the hook is unset."""
+"""Shares the broker's one publish hook among taps. With no tap open, the hook is unset."""
 
 from collections.abc import Callable
 

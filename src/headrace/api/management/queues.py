@@ -165,7 +165,8 @@ def add_queues(api: ManagementApi, broker: Broker, principal_of: PrincipalOf) ->
             [
                 show_message(message, _PEEKED_BYTES_MAX, offset)
                 for offset, message in found
-                # The server's own queues and dead letters hold topics that the user did not bind.
+                # The server's own queues, and dead letters, hold topics that the user never bound, so each is
+                # checked.
                 if not (source.options.system or is_from_route(message) or is_from_link(message))
                 or call.may("read", "topic", message.topic)
             ],
@@ -224,7 +225,7 @@ def _holds_dead_letter(namespace: Namespace, source: MessageSource, among: int) 
 
 
 async def _front(queue: Queue, count: int) -> Slice:
-    for _ in range(_LOOKS_FOR_A_PAGE):  # a look starts to read a backlog that is on disk
+    for _ in range(_LOOKS_FOR_A_PAGE):  # a peek starts reading the next page, if the backlog is on disk
         entries = queue.backlog.peek(count)
         if len(entries) >= min(count, queue.depth()) or not queue.backlog.is_reading():
             break

@@ -38,12 +38,12 @@ class Redriven(View, omit_defaults=True):
     ordinary: int = 0
 
 
-class _Stays(Exception):
-    """Why a message cannot go back."""
+class _CannotRedrive(Exception):
+    """A message cannot be redriven, and stays in its queue. The text says why."""
 
 
 def is_dead_letter(namespace: Namespace, queue: Queue, message: Message) -> bool:
-    """One that was sent back keeps its history, but is no dead letter in the place where it died."""
+    """A redriven message keeps its death headers, but is not a dead letter in the queue where it died."""
     headers = _headers(message)
     if is_from_link(message) and LinkDeadLetters.in_queue(namespace, queue.name) is not None:
         return True
@@ -64,7 +64,7 @@ def is_from_link(message: Message) -> bool:
 async def redrive(
     call: ManagementCall, namespace: Namespace, queue: Queue, limit: int | None, principal_of: PrincipalOf
 ) -> Redriven:
-    """Only what is there at the start goes, since a letter may die again at once."""
+    """Redrives only what is queued at the start, since a message may be dead-lettered again at once."""
     waiting, sent, empty_looks, reason = queue.depth(), 0, 0, None
     passed_over: list[Entry] = []
     ordinary = 0
@@ -84,7 +84,7 @@ async def redrive(
                 continue
             try:
                 _send_back(call, namespace, queue, entry.message, principal_of)
-            except _Stays as stays:
+            except _CannotRedrive as stays:
                 reason = reason or str(stays)
                 continue
             queue.remove(passed_over.pop())
@@ -107,7 +107,8 @@ def _send_back(
         place, home = shown(link.label), namespace.sources.get(link.redrive_queue_name)
         is_allowed = call.may("write", "topic", letter.topic)
         message = link.original(letter)
-    elif queue.name == dead_letters.queue_name(route):  # elsewhere, the header is only a client's word
+    # In any other queue, a client could have forged the header.
+    elif queue.name == dead_letters.queue_name(route):
         place, home = f"route {shown(route)}", namespace.sources.get(queue_name(route))
         is_allowed = call.may("write", "topic", letter.topic)
         message.via = REDRIVEN
@@ -124,16 +125,16 @@ def _send_back(
         if isinstance(death.get("exchange"), str):
             message.exchange = death["exchange"]
     if not is_allowed:
-        raise _Stays(f"you may not write a message to {place}")
+        raise _CannotRedrive(f"you may not write a message to {place}")
     if home is None:
-        raise _Stays(f"{place} is gone")
+        raise _CannotRedrive(f"{place} is gone")
     message.stored = True
     if not _has_room(home, message) or not home.put(message):
-        raise _Stays(f"{place} is full")
+        raise _CannotRedrive(f"{place} is full")
 
 
 def _present_sender(letter: Message, namespace: str, principal_of: PrincipalOf) -> Sender | None:
-    """Its publisher may since have been allowed to speak for the device. A removed one stays as it was."""
+    """The sender with today's permissions, which may now allow the device. A removed user keeps the old."""
     sender = letter.sender
     if sender is None or sender.scope is None:
         return sender

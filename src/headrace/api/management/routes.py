@@ -133,7 +133,8 @@ def add_routes(api: ManagementApi, control: RouteControl, definitions: Definitio
         return found
 
     async def named(call: ManagementCall, route: str) -> RouteRow:
-        found = {row.id: row for row in reversed(await rows(call))}  # the file's wins a clash
+        # If two have the id, the config file's wins.
+        found = {row.id: row for row in reversed(await rows(call))}
         if route not in found:
             known = ", ".join(list(reversed(found))[:20]) or "none"
             raise HttpError(404, f"there is no route {shown(route)}; there are: {known}")

@@ -67,9 +67,9 @@ def add_search_advice(api: ManagementApi, twins: Twins) -> None:
         try:
             parse_q(q, CORE)
         except BadRequestData as error:
-            if (mended := respelt(q)) is None:
+            if (corrected := respelt(q)) is None:
                 return Advice([], [*mistakes, error.detail], None)
-            q, mistakes = mended[0], mistakes + mended[1]
+            q, mistakes = corrected[0], mistakes + corrected[1]
 
         chosen = [each for name, each in type_catalog.types.items() if types is None or name in types.names]
         known = {CORE.compact(name) for attributes in chosen for name in attributes}

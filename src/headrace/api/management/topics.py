@@ -89,7 +89,7 @@ class _Tree:
             await asyncio.sleep(0)
 
     def outdate(self, reason: str) -> None:
-        """It holds names and counts that its user may no longer read."""
+        """Marks it for rebuilding, since it holds names and counts that its user may no longer read."""
         self.is_outdated = True
 
     def see(self, namespace: str, message: Message) -> None:
@@ -117,7 +117,7 @@ class _Tree:
         return level
 
     def _grow(self, topic: str) -> _Level | None:
-        if self._bytes > _TREE_BYTES_MAX * 3 // 4:  # the rest is for values that grow
+        if self._bytes > _TREE_BYTES_MAX * 3 // 4:  # leave a quarter for last values that grow
             self.full = True
             return None
         if not self.call.may("read", "topic", topic):

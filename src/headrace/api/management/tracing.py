@@ -1,7 +1,7 @@
-"""Follows chosen messages. With no trace open it is hooked into nothing.
+"""Traces chosen messages. With no trace open, no hook is installed.
 
-The broker's side of it decides which messages are followed, and keeps their steps. Other parts report
-by a message's key or an entity's id, in plain data, so they may be in other processes.
+The broker's process decides which messages are traced, and keeps their steps. Other parts report steps as
+plain data, by a message's key or an entity's id, so they may be in other processes.
 """
 
 import hashlib
@@ -59,7 +59,8 @@ class Step(View):
 class RoutePrediction(NamedTuple):
     """What the routes would make of a message."""
 
-    steps: tuple[tuple[str, str, str], ...] = ()  # what no route will report, since none will run
+    # Steps that no route will report, since none will get the message.
+    steps: tuple[tuple[str, str, str], ...] = ()
     entities: frozenset[str] = frozenset()  # the twins that their mappings name for it
 
 
@@ -92,7 +93,10 @@ class OpenTrace:
         return (not topic or filter_matches(topic, message.topic)) and self._may_read(message)
 
     def is_loss(self, outcome: str) -> bool:
-        """A message that no route takes is lost only to a twin, since clients may be all that it is for."""
+        """A message that no route takes is a loss only in the trace of a twin.
+
+        It may be meant for clients.
+        """
         return outcome in _LOSSES or (outcome == "skipped" and bool(self.selection.entity))
 
     def takes_another(self, now_ms: int) -> bool:
@@ -102,8 +106,8 @@ class OpenTrace:
         self.feed.missed += self._taken > MESSAGES_PER_SECOND_MAX
         return self._taken <= MESSAGES_PER_SECOND_MAX
 
-    def told_of(self, place: str, outcome: str, detail: str) -> tuple[str, str]:
-        """The place and the detail, less what the user could not learn by asking for it."""
+    def visible_step(self, place: str, outcome: str, detail: str) -> tuple[str, str]:
+        """The place and the detail, without anything that the user may not read."""
         may = self.call.may
         kind, _, name = place.partition(" ")
         if kind in ("queue", "stream"):
@@ -138,7 +142,7 @@ class OpenTrace:
 
 
 class Journey:
-    """One message's steps. A trace may take it up late: once it is written to its entity, or is lost."""
+    """One message's steps. A trace may select it late: when it is written to an entity, or is lost."""
 
     def __init__(
         self, tracer: "Tracer", namespace: str, message: Message, undecided: list[OpenTrace]
@@ -153,7 +157,10 @@ class Journey:
         self._steps: list[tuple[int, str, str, str]] = []
 
     def consider(self, entities: Iterable[str] = ()) -> None:
-        """Show it to the traces that now want it. Only those count towards a trace's rate."""
+        """Shows it to the traces that now select it.
+
+        Only shown messages count towards a trace's rate limit.
+        """
         self._entities.update(entities)
         for watch in list(self.undecided):
             entity, losses = watch.selection.entity, watch.selection.losses
@@ -177,7 +184,7 @@ class Journey:
             self._send(watch, *step)
 
     def settle(self) -> bool:
-        """Whether it is worth following."""
+        """Returns whether any trace follows it, or still might."""
         if not self.undecided:
             self._message = None
         return bool(self._watches or self.undecided)
@@ -199,7 +206,7 @@ class Journey:
             self.consider()
 
     def _send(self, watch: OpenTrace, time_ms: int, place: str, outcome: str, detail: str) -> None:
-        place, detail = watch.told_of(place, outcome, detail)
+        place, detail = watch.visible_step(place, outcome, detail)
         watch.feed.add(Step(self.key, time_text(time_ms), place, outcome, detail), len(place) + len(detail))
 
 
@@ -210,7 +217,7 @@ class Tracer:
         self.now_ms = runtime.clock.now_ms
         self._runtime = runtime
         self._publish_taps = publish_taps
-        self._aim_of = aim_of
+        self._predict_routes = aim_of
         self._watches: list[OpenTrace] = []
         self._followed: OrderedDict[str, Journey] = OrderedDict()
         self._repeats = 0
@@ -224,7 +231,8 @@ class Tracer:
 
     def close(self, watch: OpenTrace) -> None:
         self._watches.remove(watch)
-        watch.feed = PollBuffer(0, 0)  # a followed message may outlive it, in a queue
+        # Free the buffer, since a traced message in a queue may keep this object alive.
+        watch.feed = PollBuffer(0, 0)
         if not self._watches:
             self._publish_taps.remove(self._see)
             self._followed.clear()
@@ -237,7 +245,7 @@ class Tracer:
 
     def follow(self, journey: Journey, message: Message) -> str:
         key = message_key(message)
-        if key in self._followed:  # its like came within the same millisecond
+        if key in self._followed:  # an identical message came in the same millisecond
             self._repeats += 1
             key = f"{key}-{self._repeats}"
         self._followed[key] = journey
@@ -270,12 +278,14 @@ class Tracer:
         watches = [watch for watch in self._watches if watch.could_want(namespace, message)]
         if not watches:
             return
-        aim = RoutePrediction()
+        prediction = RoutePrediction()
         if message.exchange == TOPIC_EXCHANGE and not message.via:
-            aim = self._aim_of(namespace, message, any(watch.selection.entity for watch in watches))
+            prediction = self._predict_routes(
+                namespace, message, any(watch.selection.entity for watch in watches)
+            )
         journey = Journey(self, namespace, message, list(watches))
-        journey.consider(aim.entities)
+        journey.consider(prediction.entities)
         if journey.settle():
             message.trace = Trace(journey.step)
-            for step in aim.steps:
+            for step in prediction.steps:
                 journey.step(*step)

@@ -20,7 +20,7 @@ from headrace.twins.state.templates import has_templates, render_packed
 
 
 class EntityAnswer:
-    """Made before the read, so that a bad parameter is refused before any work is done."""
+    """Create it before the read, so that a bad parameter is refused before any work is done."""
 
     def __init__(self, x: HttpExchange) -> None:
         self._x = x

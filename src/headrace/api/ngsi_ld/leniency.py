@@ -1,6 +1,6 @@
-"""Respells what clients of other brokers send as the specification has it. `twins.strict` turns this off.
+"""Rewrites what clients of other brokers send into the specification's form, unless `twins.strict` is set.
 
-What lies inside an entity is the model's to read; see `Context.strict`.
+Leniency inside an entity is left to the model; see `Context.strict`.
 """
 
 from typing import Any, Final

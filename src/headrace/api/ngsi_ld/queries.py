@@ -37,7 +37,7 @@ def query_from_body(x: HttpExchange) -> EntityQuery:
 
 
 def check_width(x: HttpExchange, query: EntityQuery) -> None:
-    """For a read. 5.7.2.4 refuses ids alone, though what they select is plain."""
+    """Refuses a read that is too wide. 5.7.2.4 also refuses ids alone, which only strict mode enforces."""
     by_id = query.selectors and all(each.types or each.ids or each.id_pattern for each in query.selectors)
     if x.context.strict or not by_id:
         refuse_if_too_wide(query, x.call.local)

@@ -1,4 +1,4 @@
-"""The original's `prometheus` metric target: the latest value of each measure."""
+"""The edgecommons `prometheus` metric target: the latest value of each measure."""
 
 import json
 import logging

@@ -1,4 +1,4 @@
-"""The original's flags, and the config that they lead to."""
+"""The edgecommons processor's flags, and the config that they lead to."""
 
 import logging
 import os
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from headrace.config.documents import parse_document, read_text
-from headrace.config.edgecommons.schema import EdgecommonsConfig, read_original
+from headrace.config.edgecommons.schema import EdgecommonsConfig, read_edgecommons
 from headrace.config.edgecommons.translation import attached, default_thing
 from headrace.config.loading import Loaded
 from headrace.config.schema import Config
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 GREENGRASS_VARIABLES = ("AWS_GG_NUCLEUS_DOMAIN_SOCKET_FILEPATH_FOR_COMPONENT", "SVCUID")
 _DEFAULT_SOURCES = {"HOST": "FILE", "KUBERNETES": "CONFIGMAP", "GREENGRASS": "GG_CONFIG"}
-# The nucleus is both brokers. The host only names the sender of what comes in.
+# The nucleus acts as both brokers. The host is only used to name the sender of inbound messages.
 _IPC_MESSAGING = {"local": {"host": "greengrass"}, "northbound": {"host": "greengrass"}}
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _SOURCE_DEFAULTS = {
@@ -96,7 +96,7 @@ def _require_greengrass(flag: str, value: str) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class LoadedOriginal(Loaded):
+class LoadedEdgecommons(Loaded):
     original: EdgecommonsConfig
 
 
@@ -112,7 +112,7 @@ class ConfigLoader:
         self._data = data
         self._skipped: list[object] | None = None  # the ids of the routes that were bad at the start
 
-    def load(self) -> LoadedOriginal:
+    def load(self) -> LoadedEdgecommons:
         """A bad route is skipped at the start. On a reload it is an error, unless it was skipped then."""
         document, skipped, earlier = _document(self.source), [], self._skipped
         if self.transport.messaging_file is not None:
@@ -128,18 +128,20 @@ class ConfigLoader:
             return earlier is None or route_id in earlier
 
         try:
-            original = read_original(in_force)
+            original = read_edgecommons(in_force)
             config = attached(original, self._thing, may_skip)
         except ConfigError as error:
             raise ConfigError(str(self.source), str(error)) from None
         self._skipped = skipped
         self._data = self._data or _data_folder(config)
         path = self.source if isinstance(self.source, Path) else None
-        return LoadedOriginal(replace(config, data=self._data), document, Path.cwd(), path, original=original)
+        return LoadedEdgecommons(
+            replace(config, data=self._data), document, Path.cwd(), path, original=original
+        )
 
 
 def _data_folder(config: Config) -> str:
-    """A stream's buffer is where the site has put a disk that lasts."""
+    """The store goes beside the first stream's buffer, since that is where the site has a durable disk."""
     buffers = [stream.buffer.path for stream in config.streams if stream.buffer.path]
     return str(Path(*buffers[:1], config.data))
 

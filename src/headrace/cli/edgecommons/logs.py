@@ -1,4 +1,4 @@
-"""The original's `logging` block, and the file of its `log` metric target."""
+"""The edgecommons `logging` block, and the file of its `log` metric target."""
 
 import json
 import logging

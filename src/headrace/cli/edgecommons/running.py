@@ -1,4 +1,4 @@
-"""Starts the server from the original's config, and keeps its log, its ports and its file in step."""
+"""Starts the server from an edgecommons config, and reloads its log and ports when that changes."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from headrace.cli.edgecommons.endpoints import Endpoints
-from headrace.cli.edgecommons.launch import ConfigLoader, LoadedOriginal
+from headrace.cli.edgecommons.launch import ConfigLoader, LoadedEdgecommons
 from headrace.cli.edgecommons.logs import Logs
 from headrace.cli.process import first_config, run_process, run_server
 from headrace.config.documents import read_text
@@ -68,7 +68,7 @@ class AttachedProcessor:
                 log.warning("%s has changed, which takes effect only after a restart", key)
         return loaded
 
-    def _take_ports(self, loaded: LoadedOriginal) -> None:
+    def _take_ports(self, loaded: LoadedEdgecommons) -> None:
         health, metrics = loaded.original.health, loaded.original.metric_emission
         if health.enabled or (health.enabled is None and self._kubernetes):
             self._endpoints.add_health(health, self._is_ready)
@@ -80,7 +80,7 @@ class AttachedProcessor:
             self._endpoints.add("metricEmission.targetConfig.port", target.port, {target.path: gauges.scrape})
 
     def _prepare_logs(self, loaded: Loaded) -> Callable[[], None]:
-        assert isinstance(loaded, LoadedOriginal)
+        assert isinstance(loaded, LoadedEdgecommons)
         return self._logs.prepare(loaded.original, loaded.config.site(), self._gauges)
 
     def _prepare_subscriptions(self, parts: Parts, loaded: Loaded) -> Callable[[], None]:
@@ -101,7 +101,10 @@ class AttachedProcessor:
                 await reload_and_log(partial(parts.reload, "file or signal"))
 
     async def _files_changed(self) -> None:
-        """Texts are compared, since a ConfigMap changes by a link. A file must hold still to count."""
+        """Waits until the files have changed and are stable.
+
+        It compares texts, as a ConfigMap swaps a link.
+        """
         texts, earlier = self._texts, None
         while texts == self._texts or texts != earlier:
             await asyncio.sleep(_POLL_S)

@@ -98,7 +98,7 @@ def _start_node(flags: list[str], environment: dict[str, str], stack: ExitStack)
 
 
 def _ask_all_to_stop(nodes: list[subprocess.Popen[str]]) -> None:
-    """Together, or each would take over from the one before."""
+    """Stops them together, or each would take over the work of the one before."""
     for node in nodes:
         node.terminate()
 

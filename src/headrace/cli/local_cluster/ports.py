@@ -7,7 +7,7 @@ from typing import Final
 
 from headrace.storage.errors import StoreError
 
-# Above those that Linux gives to outgoing connections, one of which could take a port before its server does.
+# Above Linux's ephemeral ports, since an outgoing connection could take one of those before its server does.
 _CANDIDATES: Final = range(62_000, 65_536)
 
 

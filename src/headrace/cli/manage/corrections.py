@@ -116,7 +116,7 @@ def replace_range(
         ]
         return {"entity": entity, "from": edges[index], "to": edges[index + 1], "series": series}
 
-    # The two that have the given edges are the ones that may be refused for them, so they are tried first.
+    # The server may refuse the first or the last part for its edge of the range, so those are tried first.
     for index in sorted({0, len(parts) - 1}) if len(parts) > 1 else ():
         client.call("PUT", "/twins/history", body(index) | {"dryRun": True})
     for index in range(len(parts)):

@@ -1,4 +1,4 @@
-"""Tables for people, and JSON for scripts. Nothing that a client sent can steer the terminal."""
+"""Tables for people, and JSON for scripts. Control characters in clients' text never reach the terminal."""
 
 import json
 import sys

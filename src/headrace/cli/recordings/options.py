@@ -1,4 +1,4 @@
-"""What a user can settle about a recording, and the error that asks them to."""
+"""The options for reading a recording, and the error that asks the user to set one."""
 
 from dataclasses import dataclass
 from typing import Literal

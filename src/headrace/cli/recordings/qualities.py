@@ -1,4 +1,4 @@
-"""Which columns hold a quality. One that is only called so may be a measurement, such as a link's."""
+"""Which columns hold a quality. A column named so may instead be a measurement, such as link quality."""
 
 import re
 
@@ -44,7 +44,7 @@ def refuse_unknown_codes(columns: Cells) -> None:
 
 
 class QualityColumn:
-    """Shown every cell with `check`, it can then `read` each. 0 is bad in OPC DA, but good in OPC UA."""
+    """Call `check` on every cell before `read`, since 0 is bad in OPC DA but good in OPC UA."""
 
     def __init__(self, name: str) -> None:
         self.name = name

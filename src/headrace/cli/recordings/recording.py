@@ -1,4 +1,4 @@
-"""A recording is surveyed from end to end before it is read, so a fault stops it before it sends."""
+"""A recording is checked from end to end first, so that an error stops it before anything is sent."""
 
 import hashlib
 import itertools

@@ -1,6 +1,6 @@
-"""Whether a file has one reading to a row, and which columns then name the series.
+"""Whether a file is long, with one reading to a row, and if so which columns name the series.
 
-Its shape shows that: the times repeat, or start over, and a column of names tells those rows apart.
+In a long file the times repeat or start over, and a column of names tells those rows apart.
 """
 
 import contextlib
@@ -34,7 +34,7 @@ class _Row(NamedTuple):
 
 
 class _Disorder(NamedTuple):
-    """How far rows are from being series in the order of time, when some columns name those."""
+    """How far the rows are from being time-ordered series, if some columns are taken as the series' name."""
 
     repeats: int
     reversals: int
@@ -111,7 +111,7 @@ def _sample(
 
 
 def _keys_by_name(rows: list[_Row], candidates: list[str], has_value: bool) -> list[str]:
-    """Sensors that report on change share no times, and a file may hold only one. Then the header decides."""
+    """Finds key columns by their headings, for files whose times do not repeat, as with one sensor."""
     keys: list[str] = []
     for name in filter(names.names_sources, candidates):
         before, after = _disorder(rows, keys).series, _disorder(rows, [*keys, name]).series
@@ -138,7 +138,7 @@ def _keys_by_shape(rows: list[_Row], known: list[str], candidates: list[str]) ->
 
 def _tells_apart(rows: list[_Row], keys: list[str], name: str, before: _Disorder, after: _Disorder) -> bool:
     if 2 * after.series > len(rows) and 2 * before.repeats < len(rows):
-        return False  # remarks, which do not recur as names do
+        return False  # these are free-text remarks, which do not recur as names do
     changes = _changes(rows, keys, name)
     repeats, reversals = before.repeats - after.repeats, before.reversals - after.reversals
     if 4 * repeats >= changes and 20 * repeats >= len(rows):
@@ -175,7 +175,7 @@ def _describes(rows: list[_Row], keys: list[str], name: str) -> bool:
 
 
 def _refuse_doubt(rows: list[_Row], columns: list[str], candidates: list[str]) -> None:
-    """Names that take turns before a single column of values, with no time in common, could be either."""
+    """Refuses an ambiguous file: alternating names before one column of values, with no time in common."""
     if len(columns) != 2 or candidates != columns[:1] or len(rows) < _ROWS_TO_DOUBT_MIN:
         return
     if 3 * _changes(rows, [], columns[0]) >= len(rows) >= 3 * _disorder(rows, candidates).series:

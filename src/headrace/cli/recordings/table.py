@@ -1,4 +1,4 @@
-"""CSV and its relations: finds the separator, the row of names, and where the data begins."""
+"""CSV and similar formats: finds the separator, the header row, and where the data begins."""
 
 import csv
 import itertools
@@ -174,7 +174,7 @@ def _kind(cell: str) -> str:
 
 
 def _header_score(cells: list[str]) -> tuple[bool, int]:
-    """Names beat the units below them and the groups above them, which repeat or leave gaps."""
+    """Ranks a candidate header. Rows of units or of group names score lower, as they repeat or have gaps."""
     words = {cell for cell in cells if cell and not _UNIT.fullmatch(cell) and _kind(cell) != "time"}
     has_time_name = any(map(names.time_rank, cells)) and "time" not in map(_kind, cells)
     return has_time_name, len(words)

@@ -1,4 +1,4 @@
-"""The spellings of a moment, and the order of day and month, which only a whole file can show."""
+"""Parses the times in a recording. The order of day and month is decided from the whole file."""
 
 import contextlib
 import re
@@ -65,8 +65,8 @@ def is_unix_time(text: str) -> bool:
     return len(whole) in (10, 13, 16, 19) and whole.isdecimal() and whole[0] in "123"
 
 
-class _Course:
-    """Which way a series' times run, and so which of autumn's two equal hours a time is in."""
+class _TimeDirection:
+    """Tracks the direction of a series' times, to place those in the hour that repeats in autumn."""
 
     def __init__(self, start_us: int) -> None:
         self._previous_us = start_us
@@ -89,14 +89,14 @@ class _Course:
 
 
 class TimeReader:
-    """Shown every time of a file with `check`, it can then `read` each."""
+    """Call `check` on every time of the file, and then `settle`, before the first `read`."""
 
     def __init__(self, options: ReadOptions) -> None:
         self._zone = find_zone(options.timezone or "UTC")
         self._format = options.time_format
         self._orders = (options.date_order,) if options.date_order else _ORDERS
         self._disputes: dict[tuple[DateOrder, DateOrder], tuple[int, str]] = {}
-        self._courses: dict[str, _Course] = {}  # by series
+        self._directions: dict[str, _TimeDirection] = {}  # by series
         self._start: datetime | None = None
         self.saw_zoneless = False
         self.saw_spreadsheet_days = False
@@ -132,7 +132,7 @@ class TimeReader:
                 raise RecordingError(f"line {line}: day and month are ambiguous in {text!r}; pass {choices}")
 
     def rewind(self) -> None:
-        self._courses.clear()
+        self._directions.clear()
 
     def read(self, text: str, series: str = "") -> int:
         """Unix microseconds. Call it in the file's order, which tells apart a repeated autumn hour."""
@@ -142,8 +142,10 @@ class TimeReader:
         time_us = (moment.replace(tzinfo=moment.tzinfo or self._zone) - _EPOCH) // _MICROSECOND
         if moment.tzinfo is not None or isinstance(self._zone, timezone):
             return time_us
-        course = self._courses.get(series) or self._courses.setdefault(series, _Course(time_us))
-        return course.choose(time_us, (moment.replace(tzinfo=self._zone, fold=1) - _EPOCH) // _MICROSECOND)
+        direction = self._directions.get(series) or self._directions.setdefault(
+            series, _TimeDirection(time_us)
+        )
+        return direction.choose(time_us, (moment.replace(tzinfo=self._zone, fold=1) - _EPOCH) // _MICROSECOND)
 
     def _read_without_order(self, text: str) -> datetime | None:
         with contextlib.suppress(ValueError, OverflowError, re.error):
@@ -229,6 +231,6 @@ def _at_clock(midnight: datetime, clock: re.Match[str]) -> datetime:
         zone = timezone(-offset if clock["sign"] == "-" else offset)
     elif clock["zone"]:
         zone = timezone(timedelta(hours=ZONE_HOURS[clock["zone"]]))
-    if (hour, minute, second) == (24, 0, 0):  # meters end their day so
+    if (hour, minute, second) == (24, 0, 0):  # meters write the end of the day as 24:00
         return midnight.replace(tzinfo=zone) + timedelta(days=1)
     return midnight.replace(hour=hour, minute=minute, second=second, microsecond=microsecond, tzinfo=zone)

@@ -85,7 +85,7 @@ def _read_digits(digits: str, sign: int, mark: DecimalMark) -> int | float | Non
 
 
 class RecordingColumn:
-    """Shown every cell with `check`, and given its `mark` if it has doubts, it can then `read` each."""
+    """Call `check` on every cell before `read`. If `doubt` is then set, also set the decimal `mark`."""
 
     def __init__(self) -> None:
         self.marks_seen: set[DecimalMark] = set()

@@ -1,7 +1,8 @@
-"""Compares a recording with what the server was sent before, and says which run sends each reading.
+"""Compares a recording with what the server was sent before, and decides which run sends each reading.
 
-A reading belongs to the first earlier run that had its signal at its time, and still lacks readings. If
-all that a run gets in this way have its digest, the server has them. The twin's history decides the rest.
+A reading is assigned to the first earlier run that covered its signal and time, and is not yet full. If the
+readings assigned to a run match its digest, the server already has them. For the rest, the twin's history is
+consulted.
 """
 
 import os
@@ -31,12 +32,13 @@ class Sending(NamedTuple):
     time_us: int
     sample: RecordedSample
     run: ReplayRun
-    is_needed: bool  # if not, it still takes its number, so that a rerun numbers the others alike
+    # One that is not still uses up its sequence number, so that a rerun numbers the others alike.
+    is_needed: bool
     replaces: bool
 
 
 class _Claims:
-    """Hands readings, in the order of the file, to the earlier runs."""
+    """Assigns readings, in the order of the file, to the earlier runs."""
 
     def __init__(self, runs: list[ReplayRun]) -> None:
         self._runs = sorted(runs, key=lambda run: (0, -run.number) if run.is_whole else (1, run.number))
@@ -133,7 +135,7 @@ class ReplayPlan:
             yield row
 
     def tidying(self) -> tuple[list[ReplayRun], list[ReplayRun]]:
-        """Once all is sent, the records to store, and then those to forget, so that they do not pile up."""
+        """After sending: the run records to store, and those to delete so that they do not pile up."""
         if self._run.is_whole:
             others = (run for run in self._all_earlier if run.id != self._run.id)
             return [], [run for run in others if _lies_within(run.readings, self._whole)]
@@ -160,7 +162,7 @@ class ReplayPlan:
                 latest[signal] = time_us
 
     def _is_matched(self, run: ReplayRun) -> bool:
-        """An interrupted run goes on by its numbers, so its readings must come in the same order."""
+        """An interrupted run resumes by sequence number, so its readings must also be in the same order."""
         claimed = self._claimed[run.id]
         return claimed.spans == run.readings.spans if run.is_done else claimed == run.readings
 
@@ -198,7 +200,7 @@ class ReplayPlan:
                     raise ReplayConflict(f"an earlier replay sent other readings of {signal!r} {times}")
 
     def _is_known(self, time_us: int, sample: RecordedSample, found: Counter[tuple[str, int, bytes]]) -> bool:
-        """Each instance in history answers for one reading. `found` counts those that have."""
+        """Whether history has the reading. Each instance matches only one; `found` counts those that have."""
         instances = self._known.get(sample.signal)
         if instances is None or time_us not in instances:
             return False

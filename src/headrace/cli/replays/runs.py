@@ -41,7 +41,7 @@ class ReadingSpan(msgspec.Struct, array_like=True):
 
 
 class ReadingDigest(msgspec.Struct):
-    """Sums up readings, so that they can be known again without being kept."""
+    """A summary by which the same readings can be recognised later, without storing them."""
 
     spans: dict[str, ReadingSpan] = {}  # by signal
     order: int = 0  # a digest that does depend on their order
@@ -66,7 +66,7 @@ class ReplayRun(msgspec.Struct):
     number: int  # a later run has a higher one
     mode: Mode
     readings: ReadingDigest
-    is_whole: bool  # it stands for a whole file, and so for whatever earlier runs sent at those times
+    is_whole: bool  # whether it covers a whole file, and so supersedes earlier runs for those times
     is_done: bool = False
 
     @property

@@ -12,7 +12,7 @@ from headrace.wires.addresses import OFF, address_text
 from headrace.wires.listener import NamedListener
 from headrace.wires.mqtt.config import MqttConfig
 
-# Without these, a listener would let in more than it did, or let them reach more.
+# Options that restrict access. Without them, a listener would be more open than it was.
 _GUARDS: Final = ("bind_interface", "crlfile", "mount_point", "psk_hint", "tls_engine")
 _CONVERTED: Final = (
     *SECURITY,
@@ -25,7 +25,7 @@ _LIMITS: Final = {
     "max_packet_size": "packetBytesMax",
     "max_keepalive": "keepAliveSecondsMax",
 }
-# Every acknowledged message is on disk.
+# These are not needed, since every acknowledged message is on disk.
 _NEEDLESS: Final = ("persistence", "persistence_file", "persistence_location", "autosave_interval")
 _UNIT_S: Final = {"h": 3600, "d": 86_400, "w": 7 * 86_400, "m": 30 * 86_400, "y": 365 * 86_400}
 

@@ -69,7 +69,7 @@ class _Converter:
         on_topics: dict[tuple[str, str], list[TopicPermission]] = {}
         users, vhosts = {each.name for each in given.users}, {"/", *(each.name for each in given.vhosts)}
         for index, limit in enumerate(given.topic_permissions):
-            # These only restrict, so one that misses its user would leave that user with more.
+            # Topic permissions only restrict, so skipping one would leave its user with more rights.
             place, earlier = (
                 f"topic_permissions[{index}]",
                 on_topics.setdefault((limit.user, limit.vhost), []),

@@ -1,4 +1,4 @@
-"""The original's `messaging` block: the brokers that it is a client of."""
+"""The edgecommons `messaging` block: the brokers that the processor is a client of."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The original's `component` block: its routes, and their defaults. Our own keys may be mixed in."""
+"""The edgecommons `component` block: its routes, and their defaults. Our own keys may be mixed in."""
 
 import copy
 import logging
@@ -22,7 +22,7 @@ _ROUTE_DEFAULTS = {
     "maxDeadLetters": 100_000,
 }
 _PATH_KEYS = ("key", "field", "by", "partitionKey")
-# In the original these name members of the body. In our paths they would be roots.
+# In edgecommons these paths name members of the body. In ours they would be roots.
 _NOT_A_ROOT = re.compile(r"topic(?:$|\.|\[\])|(?:tags|header)$")
 
 
@@ -61,7 +61,7 @@ def _root_paths(block: dict[str, Any], keys: tuple[str, ...]) -> None:
 
 
 def _ignoring_unknown_keys(block: dict[str, Any], schema: type[T], key: str) -> T:
-    """The original passes over keys that it does not know, except a stage's name and in a script stage."""
+    """edgecommons ignores unknown keys, except for a stage's name and inside a script stage."""
     while True:
         try:
             return converted(block, schema, key)

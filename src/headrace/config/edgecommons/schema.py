@@ -1,4 +1,4 @@
-"""The blocks of the original's config file, with its own defaults. Routes and streams stay plain data."""
+"""The blocks of an edgecommons config file, with its own defaults. Routes and streams stay plain data."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -152,7 +152,7 @@ class EdgecommonsConfig(Settings, frozen=True):
     streaming: Streaming = field(default_factory=Streaming)
 
 
-def read_original(document: dict[str, Any]) -> EdgecommonsConfig:
+def read_edgecommons(document: dict[str, Any]) -> EdgecommonsConfig:
     """Raises `ConfigError`, for a setting that we cannot honour as well as for a wrong one."""
     for key, what in (("credentials", "the vault"), ("parameters", "the parameter store")):
         if key in document:
@@ -182,7 +182,7 @@ def read_original(document: dict[str, Any]) -> EdgecommonsConfig:
 def idle_settings(original: EdgecommonsConfig) -> dict[str, str]:
     """The logging and metric settings that are given but can have no effect, each with the reason."""
     settings, target = original.logging, original.metric_emission.target_config
-    other_language = "the original reads rust_format alone, and so do we"
+    other_language = "edgecommons reads rust_format alone, and so do we"
     candidates = [
         ("logging.python_format", settings.python_format, other_language),
         ("logging.java_format", settings.java_format, other_language),

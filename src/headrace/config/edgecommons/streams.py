@@ -1,4 +1,4 @@
-"""The original's `streaming` block."""
+"""The edgecommons `streaming` block."""
 
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ def stream_of(stream: dict[str, Any], site: Site, key: str) -> StreamConfig:
         sink = {"rollEverySecs": 0, "extraColumns": False, "partitionTime": "opening", **sink}
         if isinstance(sink.get("dir"), str):
             sink["dir"] = str(Path.cwd() / sink["dir"])
-    # The original reads these and does nothing with them. Honoured, they would delay or delete records.
+    # edgecommons accepts these settings and ignores them. Honouring them would delay or delete records.
     buffer.pop("maxAgeSecs", None)
     batch["maxLatencyMs"] = 0
     return converted({**stream, "sink": sink, "buffer": buffer, "batch": batch}, StreamConfig, key)

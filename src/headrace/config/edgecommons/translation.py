@@ -1,4 +1,4 @@
-"""A whole document in the original's format, as a `Config`."""
+"""Translates a whole edgecommons config into a `Config`."""
 
 import logging
 import os
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from headrace.config.edgecommons.bridges import LOCAL, bridge_of
 from headrace.config.edgecommons.routes import defaults_of, route_of
-from headrace.config.edgecommons.schema import NO_NORTHBOUND, EdgecommonsConfig, read_original
+from headrace.config.edgecommons.schema import NO_NORTHBOUND, EdgecommonsConfig, read_edgecommons
 from headrace.config.edgecommons.streams import stream_of
 from headrace.config.explaining import converted, under
 from headrace.config.schema import Config
@@ -35,8 +35,8 @@ def default_thing() -> str:
 
 
 def translate(document: dict[str, Any]) -> dict[str, Any]:
-    """For a server that is itself the local broker, so that `messaging.local` has no part in it."""
-    config = _config(read_original(document), default_thing(), lambda route_id: False)
+    """For a server that is itself the local broker, so `messaging.local` is ignored."""
+    config = _config(read_edgecommons(document), default_thing(), lambda route_id: False)
     ours: dict[str, Any] = msgspec.to_builtins(config)
     return ours
 
@@ -123,6 +123,6 @@ def _check(config: Config, route: RouteConfig, key: str) -> None:
 
 
 def _has_two_topics(route: RouteConfig) -> bool:
-    """This mistake stops the start, where any other only loses its route."""
+    """This mistake stops the server's start, whereas any other only skips its route."""
     scripts = [stage.script for stage in route.pipeline if isinstance(stage.script, ScriptConfig)]
     return route.publish.topic is not None and any(script.output for script in scripts)

@@ -34,7 +34,7 @@ class RecomputationError(Exception):
 
 
 class _Output:
-    """What one series is given."""
+    """The recomputed readings of one series."""
 
     def __init__(self, entity_type: str) -> None:
         self.entity_type = entity_type
@@ -64,7 +64,7 @@ class Recomputation(Simulation):
         self.first_failure: str | None = None
         self._first = next(plan for plan in self._plans if plan.config.id == route.id)
         self._span = span
-        # The running route has yet to close a later window.
+        # Windows that end after this are still open in the running route.
         self._closed_us = now_us - 1000 * sum(duration_ms(window.lateness or "0s") for window in windows)
         self._written: dict[tuple[str, str], dict[SeriesName, _Output]] = {}
         self._count = 0
@@ -87,7 +87,7 @@ class Recomputation(Simulation):
         raise RecomputationError(f"the route does not subscribe to {usual}; give the topic of its messages")
 
     def feed(self, time_us: int, topic: str, payload: bytes) -> None:
-        """In the order of time."""
+        """Call it in the order of time."""
         if not any(filter_matches(each, topic) for each in self._first.filters):
             raise RecomputationError(f"the route does not subscribe to {topic}")
         self.wait(time_us // 1000 - self._clock.now_ms())
@@ -96,7 +96,7 @@ class Recomputation(Simulation):
             raise RecomputationError(f"the route writes over {READINGS_MAX} samples; shorten the range")
 
     def replacements(self) -> list[tuple[str, Replacement]]:
-        """Closes the windows. Each comes with its namespace."""
+        """Closes the windows, and returns the replacements, each with its namespace."""
         self.flush()
         found = []
         for (namespace, entity_id), outputs in self._written.items():
@@ -145,14 +145,14 @@ class Recomputation(Simulation):
         return count
 
     def _emit(self, plan: RoutePlan, output: dict[str, Any]) -> None:
-        """What goes elsewhere than to a twin is not sent again."""
+        """Outputs other than twin writes are discarded."""
 
     def _record(self, place: str, outcome: str, detail: str) -> None:
-        """Nobody reads the steps, and they would be millions."""
+        """Trace steps are discarded: there could be millions."""
 
 
 def _length_us(window: str | int) -> int:
-    """At most. A window of a count has none."""
+    """A window's greatest length in time, or 0 for a count window."""
     if str(window).isdigit():
         return 0
     calendar = parse_calendar(str(window))

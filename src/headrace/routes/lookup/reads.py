@@ -33,7 +33,7 @@ class NoTwins:
 
 
 class FetchedTwins:
-    """For a route that is only being tried. What it asks for is there after `fetch_wanted`."""
+    """The twins of a dry run. Those that a lookup asks for are available after `fetch_wanted`."""
 
     def __init__(self, fetch_twin: FetchTwin) -> None:
         self._fetch_twin = fetch_twin

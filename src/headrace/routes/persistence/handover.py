@@ -21,7 +21,7 @@ class Handover(NamedTuple):
 
 def handovers(old: RoutePlan, new: RoutePlan) -> list[Handover]:
     """A stage whose settings are unchanged needs none, since it finds its state in the store."""
-    if old.context.is_original or new.context.is_original:
+    if old.context.is_edgecommons or new.context.is_edgecommons:
         return []
     heirs = _edited(new, old)
     found = []

@@ -56,7 +56,7 @@ class Inputs:
         self._required = {selector.name for selector in selectors if selector.required}
         self._by = by
         self._settle_ms = settle_ms
-        self._is_original = context.route.is_original
+        self._is_edgecommons = context.route.is_edgecommons
         self._started_ms = context.route.clock.now_ms()
         self._seen = context.state()
         self._stored = context.state(_pack, _unpack, idle_min_ms=None)
@@ -71,13 +71,13 @@ class Inputs:
             self._context.dropped(item, "matches no input")
             return []
         self._restore()
-        key, parts = self._by.of(item), [item] if self._is_original else one_for_each_sample(item)
+        key, parts = self._by.of(item), [item] if self._is_edgecommons else one_for_each_sample(item)
         self._stored.make_room([str(self._serial + 1 + n) for n in range(len(parts) * len(names))])
         if self._seen.get(key) is None:
             self._seen.put(key, {})
         triggers: list[Item] = []
         for part in parts:
-            time_us = None if self._is_original or not self._settle_ms else source_time_us(part)
+            time_us = None if self._is_edgecommons or not self._settle_ms else source_time_us(part)
             if time_us is None:
                 triggers += self._release_key(key, None) + self._apply(key, dict.fromkeys(names, part))
                 continue
@@ -153,10 +153,10 @@ class Inputs:
         sample = first_sample(item)
         times = sample or {}
         value = item.body if sample is None else sample.get("value")
-        quality = shown_quality(item, self._is_original)
+        quality = shown_quality(item, self._is_edgecommons)
         return {
             "value": value,
-            "quality": quality if self._is_original else quality_with_value(value, quality),
+            "quality": quality if self._is_edgecommons else quality_with_value(value, quality),
             "timestamp": times.get("timestamp") or times.get("sourceTs") or times.get("serverTs"),
             "recvMs": item.received_ms,
             "topic": item.topic,

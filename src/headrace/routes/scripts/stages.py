@@ -43,7 +43,7 @@ class ScriptStage:
         self._context = context
         self._runner = runner
         self._derived = derived
-        self._runs_for_each = runner.sees_one_sample and not context.route.is_original
+        self._runs_for_each = runner.sees_one_sample and not context.route.is_edgecommons
         # For each series, the shape of its last results, without their values.
         self._blanks: KeyedState[list[Any]] = context.cache()
 
@@ -69,11 +69,11 @@ class ScriptStage:
                 item.with_body(body) if self._derived is None else self._result(item, body, self._derived)
             )
             out.append(self._context.reshaped(item, result))
-            if item.bindings and not self._context.route.is_original:
+            if item.bindings and not self._context.route.is_edgecommons:
                 _take_worst_quality(result, item.bindings["inputs"])
 
     def _note_blank(self, item: Item, body: Any) -> None:
-        if (self._runs_for_each or item.bindings) and not self._context.route.is_original:
+        if (self._runs_for_each or item.bindings) and not self._context.route.is_edgecommons:
             source, blank = _source(item), [_without_values(body)]
             if len(source) <= KEY_LENGTH_MAX and self._blanks.get(source) != blank:
                 self._blanks.put(source, blank)
@@ -81,7 +81,7 @@ class ScriptStage:
     def _result(self, trigger: Item, body: Any, derived: Derived) -> Item:
         route, header = self._context.route, trigger.envelope.get("header")
         cause = header.get("uuid") if isinstance(header, dict) else None
-        time_us = None if route.is_original else source_time_us(trigger)
+        time_us = None if route.is_edgecommons else source_time_us(trigger)
         time_ms = route.clock.now_ms() if time_us is None else time_us // 1000
         result = trigger.with_envelope(
             {

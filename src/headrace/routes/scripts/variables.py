@@ -14,10 +14,10 @@ INPUT_NAMES: Final = ("inputs", "trigger")
 STATE_NAMES: Final = ("state", "timer")
 
 
-def shown_quality(item: Item, is_original: bool) -> str:
+def shown_quality(item: Item, is_edgecommons: bool) -> str:
     """In the edgecommons dialect it is the first sample's quality as it was written, or "" for none."""
     sample = first_sample(item)
-    if is_original:
+    if is_edgecommons:
         given = None if sample is None else sample.get("quality")
         return given if isinstance(given, str) else ""
     return (message_quality(item) if sample is None else sample_quality(item, sample)) or GOOD
@@ -34,7 +34,7 @@ def readers(route: RouteContext) -> dict[str, Reader]:
         "identity": lambda item: item.identity(),
         "samples": lambda item: item.samples() or [],
         "value": lambda item: (first_sample(item) or {}).get("value"),
-        "quality": lambda item: shown_quality(item, route.is_original),
+        "quality": lambda item: shown_quality(item, route.is_edgecommons),
         "thingName": lambda item: site.thing_name,
         "componentName": lambda item: site.component,
         "componentFullName": lambda item: site.full_name,

@@ -153,15 +153,15 @@ class AggregateConfig(Settings, frozen=True, omit_defaults=True):
         self._timeouts_ms()
 
     def build(self, context: StageContext) -> Stage:
-        key, is_original = context.key(self.by), context.route.is_original
-        reducers = Reducers(self._functions(), self.quality == "all", is_original)
+        key, is_edgecommons = context.key(self.by), context.route.is_edgecommons
+        reducers = Reducers(self._functions(), self.quality == "all", is_edgecommons)
         value, timestamp = (Path(text) if text else None for text in (self.value, self.timestamp))
-        source = WindowInput(value, timestamp, key.paths, is_original)
+        source = WindowInput(value, timestamp, key.paths, is_edgecommons)
         size, slide = self._span()
         if _is_count(self.window):
             return CountWindows(context, key, source, reducers, size, slide)
         spans, timeouts = Spans(*self._calendars()), WindowTimeouts(*self._timeouts_ms(), self.keep_closed)
-        if self.time == "arrival" or (is_original and self.time is None and not self._has_event_keys()):
+        if self.time == "arrival" or (is_edgecommons and self.time is None and not self._has_event_keys()):
             return ArrivalWindows(context, key, source, reducers, spans, timeouts)
         return EventWindows(context, key, source, reducers, spans, timeouts)
 

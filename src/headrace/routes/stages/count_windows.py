@@ -33,7 +33,7 @@ class CountWindows(Windows):
                 window.accumulator.add(point.value, point.quality, 0)
         while series.windows and series.windows[0].accumulator.count >= self._size:
             provenance = self._output(key, series.windows.pop(0), item.received_ms, item.received_ms, out)
-            provenance.time_us = None if self._reducers.is_original else source_time_us(item)
+            provenance.time_us = None if self._reducers.is_edgecommons else source_time_us(item)
         self._store(key, series, item, out)
 
     def tick(self, now_ms: int, out: list[Item]) -> None:

@@ -18,15 +18,15 @@ _BEFORE_ALL_US: Final = -(2**61)
 
 
 class Reducers:
-    def __init__(self, functions: Functions, takes_all: bool = False, is_original: bool = False) -> None:
-        """With `is_original`, every value counts, even null, and a boolean is not a number."""
+    def __init__(self, functions: Functions, takes_all: bool = False, is_edgecommons: bool = False) -> None:
+        """With `is_edgecommons`, every value counts, even null, and a boolean is not a number."""
         self.takes_all = takes_all
-        self.is_original = is_original
+        self.is_edgecommons = is_edgecommons
         self.functions = functions
         self.names = names = list(functions.names)
         self.ranks: dict[str, Fraction] = functions.ranks
         # Whether the result's unit differs from the signal's.
-        self.has_other_unit = names[0] in _OF_OTHER_UNITS and not is_original
+        self.has_other_unit = names[0] in _OF_OTHER_UNITS and not is_edgecommons
         self.needs_ends = "first" in names or "last" in names
         self.needs_spread = "stddev" in names
         self.needs_more = self.needs_ends or self.needs_spread or bool(self.ranks)
@@ -65,7 +65,7 @@ class Accumulator:
                 self.add(element, quality, time_us)
             return
         reducers = self._reducers
-        if (value is None or quality != GOOD) and not reducers.is_original:
+        if (value is None or quality != GOOD) and not reducers.is_edgecommons:
             if value is None or not (reducers.takes_all or is_usable(quality)):
                 self.excluded += 1
                 return
@@ -73,7 +73,7 @@ class Accumulator:
         self.count += 1
         if reducers.needs_ends:
             self._note_ends(value, time_us)
-        number: Any = parse_number(value) if reducers.is_original else numeric_value(value)
+        number: Any = parse_number(value) if reducers.is_edgecommons else numeric_value(value)
         if isinstance(number, float):
             self._add_float(number)
         elif number is not None and -_NUMBER_MAX < number < _NUMBER_MAX:

@@ -28,11 +28,11 @@ class WindowSample:
 
 class WindowInput:
     def __init__(
-        self, value: Path | None, timestamp: Path | None, key_paths: list[Path], is_original: bool
+        self, value: Path | None, timestamp: Path | None, key_paths: list[Path], is_edgecommons: bool
     ) -> None:
         self._value = value
         self._timestamp = timestamp
-        self._is_original = is_original
+        self._is_edgecommons = is_edgecommons
         named = key_paths if timestamp is None else [*key_paths, timestamp]
         self._taken = {str(path.steps[0]) for path in named if path.in_body and len(path.steps) == 1}
         steps = value.steps if value is not None and value.in_body else []
@@ -43,7 +43,7 @@ class WindowInput:
 
     def members(self, item: Item, by_event_time: bool) -> dict[str, WindowSample] | None:
         """The signals of a flat object. None for any other message. Raises `Unprocessable`."""
-        if item.samples() is not None or self._value is not None or self._is_original:
+        if item.samples() is not None or self._value is not None or self._is_edgecommons:
             return None
         signals = signals_in(item, self._taken)
         if signals is None:
@@ -64,7 +64,7 @@ class WindowInput:
             points.append(WindowSample(item.body, message_quality(item), None))
         else:
             for sample in samples:
-                if isinstance(sample, dict) and ("value" in sample or not self._is_original):
+                if isinstance(sample, dict) and ("value" in sample or not self._is_edgecommons):
                     points.append(WindowSample(sample.get("value"), sample_quality(item, sample), sample))
         self._set_times(item, points, by_event_time)
         return points

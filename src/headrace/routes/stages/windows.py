@@ -178,7 +178,7 @@ class Windows:
     def _revision(self, item: Item) -> str:
         """Samples that are sent to replace earlier ones have windows of their own."""
         samples = item.samples()
-        if not samples or "revision" not in item.body or self._reducers.is_original:
+        if not samples or "revision" not in item.body or self._reducers.is_edgecommons:
             return ""
         first = samples[0]
         is_replacing = isinstance(first, dict) and "replaces" in first  # false for a repeated time
@@ -188,7 +188,7 @@ class Windows:
         envelope = item.envelope.copy()
         envelope["body"] = self._signal(item, member)
         origin = [item.topic, item.encoding, item.body_kind, item.output_topic, envelope]
-        members = {} if self._reducers.is_original else self._members_to_keep(item)
+        members = {} if self._reducers.is_edgecommons else self._members_to_keep(item)
         if members:
             origin.append(members)
         return origin
@@ -279,14 +279,14 @@ class Windows:
             and not accumulator.count
             and self._reducers.names[0] not in accumulator.carried
         )
-        is_void = (value is None or is_unusable) and not self._reducers.is_original
+        is_void = (value is None or is_unusable) and not self._reducers.is_edgecommons
         sample: dict[str, Any] = {"value": value, "quality": BAD if is_void else accumulator.quality}
         bounds: dict[str, Any] = {"startMs": start_ms, "endMs": end_ms, "count": accumulator.count}
         if accumulator.carried:
             bounds["coverage"] = accumulator.carried["coverage"]
         if accumulator.excluded:
             bounds["excluded"] = accumulator.excluded
-        if accumulator.non_numeric() and not self._reducers.is_original:
+        if accumulator.non_numeric() and not self._reducers.is_edgecommons:
             bounds["nonNumeric"] = accumulator.non_numeric()
         if window.late and not window.flags & COMPLETE:
             bounds["late"] = True

@@ -1,4 +1,4 @@
-"""The files that a run of offsets has in one folder. All of this blocks, and so runs in the sink's thread."""
+"""The files of one run of offsets in one folder. All of this blocks, and so runs in the sink's thread."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from headrace.sinks.files.tables import Row, TableSchema, TableWriter
 
 
 class PartFiles:
-    """A file for each table that gets rows, under a name that readers pass over."""
+    """A file for each table that gets rows, under a hidden name until it is revealed."""
 
     def __init__(self, config: FileSink, tables: list[TableSchema], paths: list[Path]) -> None:
         self.paths = paths
@@ -64,14 +64,14 @@ class PartFiles:
 
 
 def _make_folder(folder: Path) -> None:
-    """Make a folder that a power cut cannot take back."""
+    """Creates a folder and syncs its parents, so that it survives a power cut."""
     missing = [each for each in (folder, *folder.parents) if not each.is_dir()]
     folder.mkdir(parents=True, exist_ok=True)
     _sync_folders(missing)
 
 
 def reveal(paths: list[Path]) -> None:
-    """Give sealed files their final names. One that has it already may since have been moved away."""
+    """Renames sealed files to their final names. One that was renamed earlier may have been moved away."""
     hidden = [path for path in paths if _in_progress(path).exists()]
     for path in hidden:
         _in_progress(path).rename(path)

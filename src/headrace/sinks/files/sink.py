@@ -106,7 +106,7 @@ class FilesSink(Sink):
 
     async def _fill(self, run: _Run) -> int:
         """Write until the run is due to close. Returns the number of records."""
-        open_s = min(self._files.roll_every_secs or math.inf, self.feed.patience_s)
+        open_s = min(self._files.roll_every_secs or math.inf, self.feed.uncommitted_s_max)
         deadline = time.monotonic() + open_s
         self.closes_ms = None if open_s == math.inf else run.opened_ms + round(open_s * 1000)
         records = 0

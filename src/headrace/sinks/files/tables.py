@@ -10,7 +10,7 @@ LONG_MAX: Final = (1 << 63) - 1
 # Only Avro has "scalar": a union of double, long, bool and string.
 FieldType = Literal["string", "long", "double", "bool", "bytes", "scalar"]
 Row = list[Any]
-# The index of a table, rows that surely fit it, and the time of each if the layout was made to tell it.
+# A table's index, rows that are known to fit it, and each row's time if the files are partitioned by time.
 Shaped = tuple[int, list[Row], list[int]]
 
 

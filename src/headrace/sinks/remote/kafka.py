@@ -54,7 +54,7 @@ class KafkaTransport:
             self.close()
             self._producer = self._library.Producer(self._settings)
         failures = self._produce(batch)
-        # A broker refuses all that travelled with a faulty record. Alone, the innocent get through.
+        # A broker refuses a whole batch for one bad record. Sent singly, the good ones get through.
         suspects = [index for index, failure in failures.items() if failure.is_final]
         if len(suspects) > 1:
             is_failing = False

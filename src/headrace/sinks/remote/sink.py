@@ -1,4 +1,4 @@
-"""One batch at a time: the cursor moves past a record once the receiver has it, or it is set aside."""
+"""Sends one batch at a time. The cursor passes a record once it is delivered or dead-lettered."""
 
 from headrace.core.waiting import on_disk
 from headrace.sinks.config import PayloadFormat, StreamConfig
@@ -32,7 +32,8 @@ class RemoteSink(Sink):
                     else:
                         pending.append((record, encoded))
             pending = await self._send(pending, refused)
-            if pending and pending[0][0].is_redriven:  # they all stay, since they have no place in the stream
+            # Redriven records have no cursor, so the whole batch stays queued.
+            if pending and pending[0][0].is_redriven:
                 return
             end = pending[0][0].offset if pending else self.feed.position
             for record in sorted(refused):

@@ -99,7 +99,7 @@ class ModbusDriver:
         self._is_stale = False
 
     async def _poll_in_halves(self, request: ReadRequest) -> None:
-        """From now on too, so that one wrong address does not fail its neighbours."""
+        """Splits a refused request in two, for good, so one wrong address does not fail its neighbours."""
         middle = len(request.signals) // 2
         halves = [
             *registers.plan_requests(self._config, request.signals[:middle]),

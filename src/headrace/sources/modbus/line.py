@@ -67,7 +67,8 @@ class ModbusLine:
                 answer = await request(client)
             except ModbusException:
                 was_open = client.connected
-                if source.is_rtu:  # its frames have no numbers, so a late answer would pass for the next
+                # RTU has no transaction ids, so a late answer would be taken for the next request's.
+                if source.is_rtu:
                     await asyncio.sleep(source.timeout_s)
                 self.close()
                 silence = f"unit {source.unit_id} did not answer within {source.timeout}"

@@ -19,7 +19,7 @@ from headrace.sources.opcua.values import as_variant, microseconds, moment_of
 _CURRENT_TIME: Final = ua.NodeId(ua.ObjectIds.Server_ServerStatus_CurrentTime)
 _PING_EVERY_S: Final = 1
 _RETRY_NODES_EVERY_S: Final = 30
-_CLOCK_ROOM_US: Final = 3_600_000_000  # a server's clock node may lag the times of its values
+_CLOCK_ROOM_US: Final = 3_600_000_000  # a server's clock node may lag behind the times of its values
 
 
 class OpcUaDriver:
@@ -80,7 +80,7 @@ class OpcUaDriver:
         self._positions.heard_at = microseconds(answer.Value and answer.Value.Value) or time.time_ns() // 1000
 
     async def _add_signals(self, client: Client, subscription: OpcUaSubscription) -> None:
-        """Those that the server has not yet accepted."""
+        """Subscribes to the signals that the server has not accepted yet."""
         await self._hear(client)
         space = AddressSpace(client, await client.get_namespace_array())
         self._faults = set()
@@ -120,11 +120,11 @@ class OpcUaDriver:
     def _fault(self, signal_id: str, cause: str) -> None:
         self._faults.add(signal_id)
         position = self._positions.of(signal_id)
-        position.checksum = 0  # its next value is news, even if it is the one from before
+        position.checksum = 0  # publish its next value, even if that equals the one before the fault
         self._output.fault(signal_id, max(self._positions.heard_at, position.stale_at + 1), cause)
 
     async def _read_gap(self, client: Client, signal: MonitoredSignal) -> None:
-        """A server that refuses costs only the gap."""
+        """Reads the missed values from the server's history. If it refuses, only those are lost."""
         gap_us_max, now = duration_ms(self._config.gap_max) * 1000, self._positions.heard_at
         start, end = max(signal.position.time + 1, now - gap_us_max), now + _CLOCK_ROOM_US
         details = ua.ReadRawModifiedDetails(False, moment_of(start), moment_of(end), 0, False)

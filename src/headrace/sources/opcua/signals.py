@@ -46,14 +46,14 @@ class MonitoredSignal:
             return
         self._read_until = 0
         if self._is_first:
-            # A subscription starts with the value as it stands, however old.
+            # A subscription starts with the current value, however old that is.
             self._is_first = False
             if position.time < time <= position.stale_at:
                 self._publish(data, time)
             if not position.stale_at and time <= position.time and _checksum(data) == position.checksum:
                 return
             if time <= (latest := max(position.time, position.stale_at)):
-                time = max(self._positions.heard_at, latest + 1)  # it still holds, as of now
+                time = max(self._positions.heard_at, latest + 1)  # the value still holds, so it is dated now
         self._publish(data, time)
 
     def _publish(self, data: ua.DataValue, time: int) -> None:
@@ -81,7 +81,7 @@ class MonitoredSignal:
 def mark_stale(
     positions: Positions, output: DriverOutput, cause: str, signals: set[str] | None = None
 ) -> None:
-    """By the server's clock, so that its next values are newer even if that clock is slow."""
+    """Dates the marks by the server's clock, so that its next values are newer even if that is slow."""
     for position in positions.by_signal.values():
         if position.time and not position.stale_at and (signals is None or position.signal in signals):
             position.stale_at = max(positions.heard_at, position.time + 1)

@@ -25,7 +25,7 @@ class OpcUaSubscription:
         self._signals: list[MonitoredSignal] = []  # by the handle that the server sends back
         self._id = 0
         self._silence_s_max = 0.0
-        self._heard_at: float | None = None  # None while we are the ones who keep it waiting
+        self._heard_at: float | None = None  # None while our own back-pressure delays the server
         self._sequence = 0
         self._failure: str | None = None
 

@@ -162,7 +162,7 @@ class IpcBridge(Bridge):
         return self._suspect_failures >= _FAILURES_OF_A_MESSAGE_MAX
 
     def _dead_letter(self, message: Message, cause: str) -> None:
-        """Without room for a dead letter the message stays, and the connection ends."""
+        """Dead-letters the message. If there is no room for that, it stays queued and the connection ends."""
         if (trouble := self.outbound.dead_letters.why_full) is not None:
             raise IpcError(f"cannot keep a dead letter: {trouble}")
         try:

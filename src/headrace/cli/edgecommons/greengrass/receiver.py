@@ -35,7 +35,7 @@ class IpcReceiver:
         return next((text for text in self.filters if filter_matches(text, topic)), None)
 
     def take(self, topic_filter: str, topic: str, payload: bytes) -> None:
-        """Each subscription that matches brings a copy, and only the oldest one's counts."""
+        """Each matching subscription delivers a copy, so only that of the oldest is taken."""
         if self.first_filter(topic) != topic_filter:
             return
         if self._waiting_bytes >= _WAITING_BYTES_MAX:

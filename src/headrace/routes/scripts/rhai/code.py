@@ -26,7 +26,7 @@ _ENTRY_BYTES: Final = 64
 
 
 class Absent(Exception):
-    """`?.` met `()`."""
+    """Raised when `?.` meets `()`."""
 
 
 class LValue(NamedTuple):
