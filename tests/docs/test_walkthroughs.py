@@ -1,11 +1,12 @@
-"""Does what the README and the tutorial tell a new user to do, from top to bottom, in an empty folder.
+"""Does what the README and the manual tell a user to do, in an empty folder.
+
+A walkthrough is followed from top to bottom, and any other page as far as its first section.
 
 | In the page | Here |
 |---|---|
 | a block after `<!-- not run -->` | is skipped |
-| an `sh` block | each command must succeed; serve, demo, trace and sub go on in the background |
+| an `sh` block | each command must succeed; servers, trace and sub go on in the background |
 | a block after `<!-- file: NAME -->`, or YAML that starts with `# NAME.yaml` | is saved |
-| a `yaml` block | must pass `headrace check`, unless it is named `….test.yaml` |
 | a `text` block | each line must have been printed; `…` stands for anything |
 | a block after `<!-- stop the server -->` | first stops what runs in the background |
 """
@@ -15,10 +16,12 @@ import shlex
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from tests.support.devices import Meter
 from tests.support.mosquitto import program
 from tests.support.ports import reserve_port
 from tests.support.server import HEADRACE, clean_environment, wait_until
@@ -26,7 +29,30 @@ from tests.support.server import HEADRACE, clean_environment, wait_until
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"(?ms)^(?:<!-- ([^\n]*?) -->\n+)?```(\w*)\n(.*?)^```$")
 DEFAULT_PORTS = {"MQTT": "1883", "AMQP": "5672", "STOMP": "61613", "HTTP": "9090"}
-STARTED = {"serve": "Ready.", "demo": "Ctrl-C", "trace": "Ctrl-C", "sub": "Ctrl-C"}
+OTHER_PORTS = {"Mosquitto": "1884", "Modbus device": "5020", "Orion-LD": "1026"}
+STARTED = {
+    "headrace serve": "Ready.",
+    "headrace processor": "bridge local is connected",
+    "headrace trace": "Ctrl-C",
+    "headrace sub": "Ctrl-C",
+    "mosquitto -p": "running",
+}
+WALKTHROUGHS = ["README.md", "docs/tutorial.md", "docs/recipes.md", "docs/alarms.md", "docs/retention.md"]
+NOT_RUN = [
+    "README",  # the fixture `starter` does the same
+    "config",
+    "architecture",
+    "cluster",
+    "console",
+    "performance",
+    "postgres",
+    "storage-format",
+]
+OPENINGS = [
+    page
+    for path in sorted((ROOT / "docs").glob("*.md"))
+    if (page := f"docs/{path.name}") not in WALKTHROUGHS and path.stem not in NOT_RUN
+]
 
 
 class Terminals:
@@ -38,21 +64,42 @@ class Terminals:
             (programs / name).write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
             (programs / name).chmod(0o755)
         self._log.touch()
-        self._ports = {default: str(reserve_port(self)) for default in DEFAULT_PORTS.values()}
+        self._page_start = 0
+        self.ports = {port: str(reserve_port(self)) for port in (DEFAULT_PORTS | OTHER_PORTS).values()}
         self._env = clean_environment() | {"no_proxy": "*"}
-        self._env["PATH"] = f"{programs}:{self._env['PATH']}"
+        self._env["PATH"] = f"{programs}:{self._env['PATH']}:/usr/sbin"
         for wire, port in DEFAULT_PORTS.items():
-            self._env[f"HEADRACE_{wire}"] = f"127.0.0.1:{self._ports[port]}"
+            self._env[f"HEADRACE_{wire}"] = f"127.0.0.1:{self.ports[port]}"
         self._background = []
 
     def output(self):
-        return self._log.read_text()
+        return self._log.read_text()[self._page_start :]
+
+    def follow(self, page):
+        for name in ("curl", "mosquitto", "mosquitto_pub", "mosquitto_sub", "mosquitto_rr"):
+            if re.search(rf"(?m)^{name} ", page):
+                program(name)
+        self._page_start += len(self.output())
+        for marker, language, text in BLOCK.findall(page):
+            if marker == "not run":
+                continue
+            if marker == "stop the server":
+                self.stop()
+            if named := re.match(r"file: (\S+)", marker) or re.match(r"# (\S+\.yaml)\b", text):
+                (self.folder / named[1]).write_text(text if language == "csv" else self.moved(text))
+            elif language == "sh":
+                for command in commands(text):
+                    self.run(command)
+            elif language == "text":
+                for line in filter(str.strip, text.splitlines()):
+                    self.expect(line)
 
     def run(self, command):
-        words, earlier = command.split(), len(self.output())
-        banner = STARTED.get(words[1]) if words[0] == "headrace" and len(words) > 1 else None
-        if banner and words[1] in ("serve", "demo"):
-            self.stop()
+        name, earlier = " ".join(command.split()[:2]), len(self.output())
+        banner = STARTED.get(name)
+        if name == "headrace serve":
+            self.stop(keep=sum(each.args[-1].startswith("exec mosquitto") for each in self._background))
+        assert not name.startswith("mosquitto") or " -p " in command, "the default port is not the test's own"
         with self._log.open("a") as log:
             arguments = ["bash", "-o", "pipefail", "-c", ("exec " if banner else "") + self.moved(command)]
             process = subprocess.Popen(
@@ -75,14 +122,15 @@ class Terminals:
         except AssertionError:
             pytest.fail(f"{line!r} is not in:\n{self.output()}")
 
-    def stop(self):
-        while self._background:
+    def stop(self, keep=0):
+        """Stops what runs in the background, except for the first `keep` that were started."""
+        while len(self._background) > keep:
             process = self._background.pop()
             process.send_signal(signal.SIGTERM)
             process.wait(60)
 
     def moved(self, text):
-        return re.sub(r"(?<=[: ])\d{4,5}\b", lambda port: self._ports.get(port[0], port[0]), text)
+        return re.sub(r"(?<=[: ])\d{4,5}\b", lambda port: self.ports.get(port[0], port[0]), text)
 
 
 def commands(script):
@@ -99,34 +147,39 @@ def commands(script):
         pending = pending if line.endswith("\\") else ""
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/tutorial.md", "docs/recipes.md", "docs/alarms.md", "docs/retention.md"]
-)
-def test_page_works_as_written(page, tmp_path):
-    for name in ("curl", "mosquitto_pub"):
-        if name in (ROOT / page).read_text():
-            program(name)
+@pytest.fixture
+def terminals(tmp_path):
     terminals = Terminals(tmp_path)
+    yield terminals
+    terminals.stop()
+    assert "Traceback" not in terminals.output()
+
+
+@pytest.fixture(scope="module")
+def starter(tmp_path_factory):
+    """The server that a page expects if it starts none of its own."""
+    terminals = Terminals(tmp_path_factory.mktemp("starter"))
     try:
-        for marker, language, text in BLOCK.findall((ROOT / page).read_text()):
-            if marker == "not run":
-                continue
-            if marker == "stop the server":
-                terminals.stop()
-            named = re.match(r"file: (\S+)", marker) or (
-                language == "yaml" and re.match(r"# (\S+\.yaml)\b", text)
-            )
-            if named or language == "yaml":
-                name = named[1] if named else "../sample.yaml"
-                (terminals.folder / name).write_text(terminals.moved(text) if language == "python" else text)
-                if language == "yaml" and not name.endswith(".test.yaml"):
-                    terminals.run(f"headrace check {name}")
-            elif language == "sh":
-                for command in commands(text):
-                    terminals.run(command)
-            elif language == "text":
-                for line in filter(str.strip, text.splitlines()):
-                    terminals.expect(line)
+        terminals.follow((ROOT / "docs/README.md").read_text())
+        yield terminals
     finally:
         terminals.stop()
+
+
+@pytest.mark.parametrize("page", WALKTHROUGHS)
+def test_page_works_as_written(page, terminals):
+    terminals.follow((ROOT / page).read_text())
+
+
+@pytest.mark.parametrize("page", OPENINGS)
+def test_page_opens_with_an_example_that_works(page, request):
+    opening = (ROOT / page).read_text().split("\n## ")[0]
+    assert "```sh" in opening
+    stands_alone = re.search(r"(?m)^headrace (serve|test|check|convert)\b", opening)
+    terminals = request.getfixturevalue("terminals" if stands_alone else "starter")
+    with ExitStack() as stack:
+        stack.callback(terminals.stop, keep=0 if stands_alone else 1)
+        if "type: modbus" in opening:
+            terminals.ports[OTHER_PORTS["Modbus device"]] = str(stack.enter_context(Meter({0: [42]})).port)
+        terminals.follow(opening)
     assert "Traceback" not in terminals.output()

@@ -1,20 +1,10 @@
-"""The examples in the pages about lookups, roll-ups, receivers and timers do what the pages say."""
+"""The examples in the pages about roll-ups and timers do what the pages say."""
 
 import pytest
 
 from headrace.cli import route_tests
-from headrace.cli.check import check
 from tests.examples.test_route_docs import blocks
 from tests.support.routes import Simulated
-
-
-@pytest.mark.parametrize("page", ["lookups.md", "rollups.md", "timers.md"])
-def test_the_page_s_test_passes_on_its_config(tmp_path, capsys, page):
-    config, tests = blocks(page)
-    (tmp_path / "headrace.yaml").write_text(config)
-    (tmp_path / "tests.yaml").write_text(tests)
-    route_tests.test(tmp_path / "tests.yaml")
-    assert "1 passed" in capsys.readouterr().out
 
 
 def test_a_twin_that_is_not_as_expected_fails_the_test(tmp_path, capsys):
@@ -26,14 +16,8 @@ def test_a_twin_that_is_not_as_expected_fails_the_test(tmp_path, capsys):
     assert "expectTwins[0].totalFlow.value: expected 4, got 14" in capsys.readouterr().out
 
 
-def test_the_receivers_are_valid(tmp_path, capsys):
-    (tmp_path / "headrace.yaml").write_text(*blocks("receivers.md"))
-    check(tmp_path / "headrace.yaml")
-    assert "is valid" in capsys.readouterr().out
-
-
 def test_the_python_timer_reports_each_minute_s_pulses(tmp_path, monkeypatch):
-    (tmp_path / "pulses.py").write_text(*blocks("timers.md", "python"))
+    (tmp_path / "pulses.py").write_text(*blocks("scripts.md", "python"))
     monkeypatch.chdir(tmp_path)
     run = Simulated({"python": "pulses:batch"}).send(1, 2)
     run.wait(60_000)

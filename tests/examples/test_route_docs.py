@@ -1,4 +1,4 @@
-"""The configs in the pages about routes are valid, and do what the pages say."""
+"""The configs in the manual are valid, and do what the pages say."""
 
 import re
 from pathlib import Path
@@ -17,23 +17,23 @@ def blocks(page, language="yaml"):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (DOCS / page).read_text(encoding="utf-8"))
 
 
-@pytest.mark.parametrize("page", ["routes.md", "scripts.md", "gateways.md", "payloads.md", "sinks.md"])
-def test_each_config_is_valid(tmp_path, capsys, page):
+@pytest.mark.parametrize(
+    "page", [path.name for path in sorted(DOCS.glob("*.md")) if "```yaml" in path.read_text(encoding="utf-8")]
+)
+def test_each_config_is_valid_and_each_test_passes(tmp_path, capsys, page):
     (tmp_path / "meters.py").write_text(*blocks("scripts.md", "python"))
-    configs = [block for block in blocks(page) if re.match("routes:|streams:|bridges:", block)]
-    assert configs
-    for config in configs:
-        (tmp_path / "headrace.yaml").write_text(config)
-        check(tmp_path / "headrace.yaml")
-    assert "warning" not in capsys.readouterr().err
-
-
-def test_the_sample_test_passes(tmp_path, capsys):
-    config, *_, tests = blocks("routes.md")
-    (tmp_path / "headrace.yaml").write_text(config)
-    (tmp_path / "tests.yaml").write_text(tests)
-    route_tests.test(tmp_path / "tests.yaml")
-    assert "1 passed" in capsys.readouterr().out
+    for block in blocks(page):
+        if re.search(r"(?m)\A |fromEnv|cert:|preload:", block):
+            continue  # a fragment, or it needs the reader's own files and variables
+        named = re.match(r"# (\S+\.yaml)\b", block)
+        path = tmp_path / (named[1] if named else "sample.yaml")
+        path.write_text(block)
+        if path.name.endswith(".test.yaml"):
+            route_tests.test(path)
+            assert "1 passed" in capsys.readouterr().out
+        else:
+            check(path)
+            assert "warning" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -50,5 +50,6 @@ def test_the_default_twin_mapping(topic, payload, name, attributes):
 
 
 def test_the_list_of_rhai_functions_is_whole():
-    table = re.search(r"(?s)\| Of \| Functions \|.*?\n\n", (DOCS / "scripts.md").read_text(encoding="utf-8"))
+    page = (DOCS / "script-reference.md").read_text(encoding="utf-8")
+    table = re.search(r"(?s)\| Of \| Functions \|.*?\n\n", page)
     assert set(re.findall(r"`(\w+)`", table[0])) == {each.name for each in BUILTINS}

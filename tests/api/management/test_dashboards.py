@@ -57,9 +57,8 @@ def test_history_dashboard_gets_the_columns_that_it_selects(server, api):
 
 
 def test_manual_lists_every_metric_and_resource(api):
-    page = (ROOT / "docs" / "monitoring.md").read_text()
+    page = (ROOT / "docs" / "metrics.md").read_text()
     assert [name for name in METRICS if f"`{name}`" not in page] == []
-    paths = [
-        path.removeprefix("/api/v1") for path in api.spec["paths"] if not re.search("/users|/whoami", path)
-    ]
+    page = (ROOT / "docs" / "management-api.md").read_text()
+    paths = [path.removeprefix("/api/v1") for path in api.spec["paths"]]
     assert [path for path in paths if f"{path}`" not in page] == []
