@@ -1,15 +1,15 @@
 """The permissions that a set of roles gives one user. Whatever no permission allows is refused."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Final, NamedTuple
+from typing import Final
 
 from headrace.access import patterns
-from headrace.access.config import ADMIN, Permission, Role
+from headrace.access.config import ADMIN, Role
 from headrace.access.entity_grants import EntityGrant
-from headrace.access.principal import DEFAULT_EXCHANGE, SERVER_NAMED, Kind, Verb
+from headrace.access.principal import SERVER_NAMED, Kind, Verb
 from headrace.access.readable import ReadableFilter
+from headrace.access.rules import PermissionRule, narrowed_rules_of, rules_of
 from headrace.access.sender import WriteScope
 from headrace.core.settings import DEFAULT_NAMESPACE
 
@@ -17,7 +17,6 @@ _REMEMBERED_SHARED: Final = 16_384
 _REMEMBERED_PERSONAL: Final = 64
 _REMEMBERED_NAME_CHARS_MAX: Final = 256
 
-_SCOPE_CHARACTERS: Final = re.compile(r"[\w/+#]+")
 
 _OPERATE: Final[tuple[Verb, str]] = ("write", "routes")
 _COMMANDS: Final[dict[str, tuple[Verb, str]]] = {
@@ -38,29 +37,13 @@ class ProtectedNames:
     change_streams: tuple[str, ...] = ()
 
 
-class PermissionRule(NamedTuple):
-    is_denial: bool
-    verbs: tuple[Verb, ...]
-    namespaces: tuple[str, ...]
-    kind: Kind
-    patterns: tuple[str, ...]
-    own_patterns: tuple[str, ...]  # those of `patterns` that held a placeholder
-    own_names: tuple[str, ...]  # the values that were filled in for the placeholders
-    dollar_topics: bool = True
-
-    def patterns_for(self, name: str) -> tuple[str, ...]:
-        if self.dollar_topics or self.kind != "topic" or not name.startswith("$"):
-            return self.patterns
-        return tuple(each for each in self.patterns if each.startswith("$"))
-
-
 class AccessPolicy:
     def __init__(
         self, roles: Sequence[Role], guards: ProtectedNames, user: str = "", client: str = ""
     ) -> None:
-        self.rules = tuple(_rules(roles, {"user": user, "client": client}))
+        self.rules = tuple(rules_of(roles, {"user": user, "client": client}))
         # The grants on some entities, each with the rule that would allow all entities of its types.
-        self._narrowed = tuple(_narrowed_rules(roles, {"user": user, "client": client}))
+        self._narrowed = tuple(narrowed_rules_of(roles, {"user": user, "client": client}))
         self._grants: dict[tuple[Verb, str], tuple[EntityGrant, ...]] = {}
         self.guards = guards
         self.unrestricted = any(role.name == ADMIN for role in roles) and not any(
@@ -250,64 +233,3 @@ def is_personal(roles: Iterable[Role]) -> bool:
         if role.client_ids != (patterns.EVERY,) or any(map(patterns.has_placeholder, names)):
             return True
     return False
-
-
-def _verbs(permission: Permission, kind: Kind) -> tuple[Verb, ...]:
-    grants = permission.deny or permission.allow
-    verbs: list[Verb] = ["read" if grant == "peek" else grant for grant in grants]
-    if kind == "queue" and "write" in verbs:
-        verbs.append("send")
-    covers_taking = "read" in (verbs if permission.deny else grants)
-    return (*verbs, "consume") if covers_taking and kind in ("queue", "topic") else tuple(verbs)
-
-
-def _narrowed_rules(
-    roles: Iterable[Role], values: dict[str, str]
-) -> Iterable[tuple[PermissionRule, EntityGrant]]:
-    def fill(names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(filter(None, (patterns.filled(name, values, False, False) for name in names)))
-
-    for role in roles:
-        if not any(patterns.name_covers(each, values["client"]) for each in fill(role.client_ids)):
-            continue
-        for permission in (each for each in role.permissions if each.is_for_some_entities):
-            types, ids = fill(permission.entity_types or (patterns.EVERY,)), fill(permission.entity_ids)
-            scopes = tuple(filter(_SCOPE_CHARACTERS.fullmatch, fill(permission.scopes)))
-            # If the user's name voided every pattern of a list, the empty list must not come to mean "any".
-            if types and bool(ids) == bool(permission.entity_ids) and bool(scopes) == bool(permission.scopes):
-                verbs = _verbs(permission, "entityType")
-                rule = PermissionRule(False, verbs, fill(permission.namespaces), "entityType", types, (), ())
-                yield rule, EntityGrant(types, ids, scopes)
-
-
-def _rules(roles: Iterable[Role], values: dict[str, str]) -> Iterable[PermissionRule]:
-    def fill(names: Iterable[str], is_topic: bool, is_denial: bool) -> tuple[str, ...]:
-        made = (patterns.filled(name, values, is_topic, is_denial) for name in names)
-        return tuple(name for name in made if name is not None)
-
-    for role in roles:
-        fits = any(
-            patterns.name_covers(each, values["client"]) for each in fill(role.client_ids, False, False)
-        )
-        for permission in role.permissions:
-            denies = bool(permission.deny)
-            namespaces = fill(permission.namespaces, False, denies)
-            # The default exchange must be named outright, since `exchanges: ["*"]` is not meant to open every
-            # queue.
-            is_on_default = DEFAULT_EXCHANGE in permission.exchanges
-            if (fits or denies) and is_on_default and "write" in (permission.deny or permission.allow):
-                yield PermissionRule(denies, ("send",), namespaces, "queue", (patterns.EVERY,), (), ())
-            for kind, names in permission.by_kind().items():
-                if (fits or denies) and (made := fill(names, kind == "topic", denies)):
-                    own = list(filter(patterns.has_placeholder, names)) if kind == "topic" else []
-                    levels = [each for name in own for each in patterns.personal_parts(name)]
-                    yield PermissionRule(
-                        denies,
-                        _verbs(permission, kind),
-                        namespaces,
-                        kind,
-                        made,
-                        fill(own, True, denies),
-                        fill(levels, False, False),
-                        permission.dollar_topics,
-                    )

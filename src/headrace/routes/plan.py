@@ -16,6 +16,7 @@ from headrace.routes.config import ProcessorConfig, RouteConfig
 from headrace.routes.edgecommons.commands import inbox_filters
 from headrace.routes.formats.decoding import PayloadDecoder
 from headrace.routes.items.keys import Key
+from headrace.routes.lookup.reads import NoTwins, TwinReads
 from headrace.routes.permissions.device_check import DeviceCheck
 from headrace.routes.permissions.server_files import checksums
 from headrace.routes.pipeline import Pipeline
@@ -39,8 +40,18 @@ class Destinations:
 
 
 class RoutePlan:
-    def __init__(self, settings: ProcessorConfig, config: RouteConfig, folder: Path, clock: Clock) -> None:
-        """`folder` is the config file's. Raises `ConfigError`, with a key inside the route."""
+    def __init__(
+        self,
+        settings: ProcessorConfig,
+        config: RouteConfig,
+        folder: Path,
+        clock: Clock,
+        twin_reads: TwinReads | None = None,
+    ) -> None:
+        """`folder` is the config file's. Raises `ConfigError`, with a key inside the route.
+
+        A plan that is only checked, and never run, needs no `twin_reads`.
+        """
         self.settings = settings
         self.config = config
         self.folder = folder
@@ -68,6 +79,7 @@ class RoutePlan:
             config.dialect == "edgecommons",
             config.namespace,
             config.twin or TwinConfig(),
+            NoTwins() if twin_reads is None else twin_reads,
         )
         self.context.controllers.set_primary(config.primary or defaults.primary)
         self.context.warnings += [
@@ -168,6 +180,7 @@ def plan_routes(
     clock: Clock,
     destinations: Destinations,
     kept: Mapping[str, RoutePlan] | None = None,
+    twin_reads: TwinReads | None = None,
 ) -> list[RoutePlan]:
     """Plans all routes.
 
@@ -182,7 +195,7 @@ def plan_routes(
             plan = (kept or {}).get(route.id)
             # Compared as JSON, since in Python 1 == True.
             if plan is None or msgspec.json.encode(plan.config) != msgspec.json.encode(route):
-                plan = RoutePlan(settings, route, folder, clock)
+                plan = RoutePlan(settings, route, folder, clock, twin_reads)
             plans.append(plan)
             plans[-1].require_target(destinations)
             for source in set(route.accept_from) - {other.id for other in settings.routes}:

@@ -72,7 +72,7 @@ class Processor:
         self._inbox = CommandInbox(
             self._bus, CommandVerbs(self), self._announcer, lambda route: route in self.routes
         )
-        plans = plan_routes(settings, folder, self._clock, destinations)
+        plans = plan_routes(settings, folder, self._clock, destinations, None, self.twin_reads)
         self._unrestored = dict(dependencies.storage.definitions())
         self._adopt(settings, destinations, plans)
 
@@ -87,7 +87,8 @@ class Processor:
 
         With `keeps`, only `routes` differs from the last config, and those that are the same are not touched.
         """
-        plans = plan_routes(settings, folder, self._clock, destinations, self.plans if keeps else None)
+        kept = self.plans if keeps else None
+        plans = plan_routes(settings, folder, self._clock, destinations, kept, self.twin_reads)
         return lambda: self._adopt(settings, destinations, plans)
 
     def stop(self) -> None:
@@ -153,7 +154,7 @@ class Processor:
             plan = planned.get(name)
             if plan is None or not definitions.is_unchanged(definition, plan):
                 try:
-                    plan = definitions.stored_plan(definition, self._clock)
+                    plan = definitions.stored_plan(definition, self._clock, self.twin_reads)
                 except ConfigError as error:
                     fate = "its backlog stays" if plan is None else "its changed stages start afresh"
                     _log.warning("route %s cannot run as it was last defined (%s), so %s", name, error, fate)
@@ -171,7 +172,6 @@ class Processor:
         for plan in plans:
             route = leaving.pop(plan.name, None) or self._start_new(plan)
             if route.plan is not plan:
-                plan.context.twin_reads = self._dependencies.twin_reads
                 earlier = route.plan
                 route.replace(plan, self._target(plan, route.counters))
                 carry_counts(earlier, plan)
@@ -197,7 +197,6 @@ class Processor:
     def _start(self, plan: RoutePlan) -> Route:
         counters, dependencies = Counters(), self._dependencies
         namespace = dependencies.broker.namespace(plan.config.namespace)
-        plan.context.twin_reads = dependencies.twin_reads
         route = Route(
             plan,
             self._target(plan, counters),

@@ -13,7 +13,7 @@ from headrace.routes.items.keys import Key
 from headrace.routes.items.paths import MISSING
 from headrace.routes.items.samples import inherit
 from headrace.routes.items.values import as_text
-from headrace.routes.lookup.reads import NoTwins, TwinReads
+from headrace.routes.lookup.reads import TwinReads
 from headrace.routes.persistence.state import KeyedState, Pack, Unpack, default_keys_max
 from headrace.routes.persistence.timers import OnTimer, Timers, TimerSource
 from headrace.routes.targets.config import TwinConfig
@@ -66,6 +66,7 @@ class RouteContext:
         is_edgecommons: bool,
         namespace: str,
         twin_config: TwinConfig,
+        twin_reads: TwinReads,
     ) -> None:
         self.id = route_id
         self.place = f"route {route_id}"  # its name in a trace
@@ -84,8 +85,8 @@ class RouteContext:
         )
         self.namespace = namespace
         self.twin_config = twin_config
+        self.twin_reads = twin_reads
         # The `Route` that runs this plan sets it. It retries the messages that wait for a twin.
-        self.twin_reads: TwinReads = NoTwins()
         self.wake: Action = lambda: None
         self.side_messages: list[tuple[str, bytes]] = []
         self.alarm_names: set[str] = set()
@@ -124,37 +125,44 @@ class StageContext:
         return self.route.key if by is None else Key(by)
 
     def state(
-        self, pack: Pack | None = None, unpack: Unpack | None = None, idle_min_ms: int | None = 0
+        self,
+        pack: Pack | None = None,
+        unpack: Unpack | None = None,
+        idle_min_ms: int | None = 0,
+        *,
+        evicts: bool = False,
+        can_evict: Callable[[Any], bool] | None = None,
+        on_evict: Callable[[str, Any], None] | None = None,
     ) -> KeyedState[Any]:
         """A durable table that results depend on. It is filled before the stage's first message.
 
         A key goes only if the route has a `keyIdle`, once idle for that and `idle_min_ms` (None: never).
+        A full table evicts the values that `can_evict` accepts. Without that, it evicts any if `evicts` or
+        the route's `onMaxKeys` says so, and otherwise none.
         """
         limits = self.route.key_limits
         idle_ms = None if idle_min_ms is None or limits.idle_ms is None else max(idle_min_ms, limits.idle_ms)
-        table = self._table(limits.count_max or default_keys_max(), idle_ms, pack, unpack)
-        if not limits.evicts:
-            table.can_evict = lambda _: False
-        return table
+        if can_evict is None and not (evicts or limits.evicts):
+            can_evict = _never
+        name, keys_max = self._next_table_name(), limits.count_max or default_keys_max()
+        self.tables.append(KeyedState(name, keys_max, idle_ms, pack, unpack, can_evict, on_evict))
+        return self.tables[-1]
 
     def cache(self, idle_min_ms: int = 0, keys_max: int = 0) -> KeyedState[Any]:
         """A durable table whose keys may be evicted, since losing one only lets one more message pass."""
         limits = self.route.key_limits
         idle_ms = max(idle_min_ms, _CACHE_IDLE_MS if limits.idle_ms is None else limits.idle_ms)
-        return self._table(limits.count_max or keys_max or default_keys_max(), idle_ms, None, None)
+        keys_max = limits.count_max or keys_max or default_keys_max()
+        self.tables.append(KeyedState(self._next_table_name(), keys_max, idle_ms, None, None))
+        return self.tables[-1]
 
     def timers(self, on_timer: OnTimer) -> Timers:
         timers = Timers(self.state(idle_min_ms=None), on_timer)
         self.timer_sources.append(timers)
         return timers
 
-    def _table(
-        self, keys_max: int, idle_ms: int | None, pack: Pack | None, unpack: Unpack | None
-    ) -> KeyedState[Any]:
-        self.tables.append(
-            KeyedState(f"{self.fingerprint}.{len(self.tables)}", keys_max, idle_ms, pack, unpack)
-        )
-        return self.tables[-1]
+    def _next_table_name(self) -> str:
+        return f"{self.fingerprint}.{len(self.tables)}"
 
     def reshaped(self, source: Item, result: Item, is_repeatable: bool = True) -> Item:
         """Gives a new item its source's time and quality.
@@ -177,3 +185,7 @@ class StageContext:
         if item.trace is not None:
             detail = "" if found is MISSING else f"; it is {(as_text(found) or 'empty')[:_SHOWN_CHARS_MAX]}"
             item.trace.step(self.route.place, "dropped", f"{self.place}: {reason}{detail}")
+
+
+def _never(_value: object) -> bool:
+    return False

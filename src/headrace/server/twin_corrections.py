@@ -28,9 +28,8 @@ def manage_corrections(api: ManagementApi, parts: Parts, stored_routes: ListStor
         route = next((each for each in config.routes if (each.id, each.namespace) == (name, namespace)), None)
         if route is None:
             return None
-        run = Recomputation(config, route, parts.loaded.folder, span, parts.clock.now_ms() * 1000)
-        run.look_up_in(_ReadsAtOnce(parts.twins.entities, parts.gate))
-        return run
+        reads = _ReadsAtOnce(parts.twins.entities, parts.gate)
+        return Recomputation(config, route, parts.loaded.folder, span, parts.clock.now_ms() * 1000, reads)
 
     add_corrections(api, parts.twins)
     add_recomputing(api, parts.twins, new_recomputation)

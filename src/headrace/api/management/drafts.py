@@ -14,13 +14,14 @@ from headrace.api.management.framework import Input, ManagementApi, ManagementCa
 from headrace.api.management.messages import checked_topic
 from headrace.api.management.routes import RouteControl, Trial, Tried
 from headrace.core.clock import Clock
-from headrace.routes import suggestions
 from headrace.routes.config import RouteConfig
 from headrace.routes.dry_runs.trial import TrialMessage
 from headrace.routes.edgecommons.redaction import redacted
 from headrace.routes.formats import payloads
 from headrace.routes.items.item import Unprocessable
 from headrace.routes.plan import RoutePlan
+from headrace.routes.suggestions.alarm_route import alarm_route, writers_of
+from headrace.routes.suggestions.twin_route import route_for_message
 from headrace.sources.frames import SourceConfig
 from headrace.wires.http.errors import HttpError
 
@@ -103,7 +104,7 @@ def add_route_drafts(
         taken = {*control.plans, *(each.name for each in definitions.editor.stored.all_current())}
         if body.message is not None and body.alarm is None:
             topic = checked_topic(body.message.topic)
-            return Suggested(suggestions.route_for_message(topic, body.message.data(), taken))
+            return Suggested(route_for_message(topic, body.message.data(), taken))
         if body.alarm is None:
             raise HttpError(400, "give `message` or `alarm`")
         example = None
@@ -111,9 +112,7 @@ def add_route_drafts(
             example = body.message and payloads.decode("", 0, body.message.data()).body
         writers = _writers(call, body.alarm, control.plans)
         entity = None if body.alarm.every_twin else body.alarm.entity
-        config = without_blanks(
-            suggestions.alarm_route(writers[0], entity, body.alarm.signal, taken, example)
-        )
+        config = without_blanks(alarm_route(writers[0], entity, body.alarm.signal, taken, example))
         suggested = Suggested(redacted(config), [plan.config.id for plan in writers])
         if writers[0].context.twin_config.flatten and "_" in body.alarm.signal and example is None:
             suggested.notes.append(
@@ -142,7 +141,7 @@ def _message(given: TimedTrial, now_ms: int) -> TrialMessage:
 
 def _writers(call: ManagementCall, signal: Signal, plans: Mapping[str, RoutePlan]) -> list[RoutePlan]:
     own = (plan for plan in plans.values() if plan.config.namespace == call.namespace)
-    writers = suggestions.writers_of(signal.entity, signal.signal, own)
+    writers = writers_of(signal.entity, signal.signal, own)
     writers.sort(key=lambda plan: plan.config.id != signal.route)
     if not writers or signal.route not in (None, writers[0].config.id):
         which = "no route writes" if signal.route is None else f"{shown(signal.route)} does not write"

@@ -73,8 +73,7 @@ class AlarmStage:
         self.tick_ms = TICK_MS
         self.context = context
         self.rule = rule
-        self.watches: KeyedState[KeyAlarmState] = context.state(_pack, _unpack, None)
-        self.watches.can_evict = _can_evict
+        self.watches: KeyedState[KeyAlarmState] = context.state(_pack, _unpack, None, can_evict=_can_evict)
         self._clocks = SlowClocks(context.cache(), rule.age_max_us)
         self._now_ms = 0
         self._warn_from_ms = 0

@@ -9,11 +9,11 @@ from headrace.routes.items.paths import MISSING, Path
 from headrace.routes.items.samples import (
     first_sample,
     message_quality,
-    message_time_us,
     one_for_each_sample,
     sample_quality,
     sample_time_us,
     signals_in,
+    time_or_arrival_us,
     window_of,
 )
 from headrace.routes.items.values import as_text, as_time_us
@@ -70,7 +70,7 @@ class RuleInput:
                 if isinstance(sample, dict) and ("value" in sample or "quality" in sample):
                     time_us = sample_time_us(item, sample)
                     if time_us is None:
-                        time_us = _message_time_us(item)
+                        time_us = time_or_arrival_us(item)
                     quality = sample_quality(item, sample)
                     readings.append(_reading(item, sample, sample.get("value"), time_us, quality))
             return readings
@@ -146,7 +146,7 @@ class RuleInput:
                     as_time_us(time) if zone is None else local_time_us(time, zone, item.received_ms * 1000)
                 )
         time_us = None if sample is None else sample_time_us(item, sample)
-        return _message_time_us(item) if time_us is None else time_us
+        return time_or_arrival_us(item) if time_us is None else time_us
 
 
 class SlowClocks:
@@ -196,11 +196,6 @@ def window_length_us(item: Item) -> int:
         return 0
     start_ms, end_ms = window.get("startMs"), window.get("endMs")
     return (end_ms - start_ms) * 1000 if isinstance(start_ms, int) and isinstance(end_ms, int) else 0
-
-
-def _message_time_us(item: Item) -> int:
-    time_us = message_time_us(item, "endMs")
-    return item.received_ms * 1000 if time_us is None else time_us
 
 
 def _reading(

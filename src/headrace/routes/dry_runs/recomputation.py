@@ -44,7 +44,13 @@ class _Output:
 
 class Recomputation(Simulation):
     def __init__(
-        self, settings: ProcessorConfig, route: RouteConfig, folder: Path, span: TimeSpan, now_us: int
+        self,
+        settings: ProcessorConfig,
+        route: RouteConfig,
+        folder: Path,
+        span: TimeSpan,
+        now_us: int,
+        twin_reads: TwinReads,
     ):
         """The routes that it feeds run too. Raises `ConfigError` or `RecomputationError`."""
         chain = {route.id: route}
@@ -55,7 +61,7 @@ class Recomputation(Simulation):
         windows = [stage.aggregate for each in chain.values() for stage in each.pipeline if stage.aggregate]
         margin_us = sum(_length_us(window.window) for window in windows)
         self.input_span = TimeSpan(span.start - margin_us, span.end + margin_us)  # so that no window is cut
-        super().__init__(settings, list(chain.values()), folder, self.input_span.start // 1000)
+        super().__init__(settings, list(chain.values()), folder, self.input_span.start // 1000, twin_reads)
         if not any(plan.target == TWIN for plan in self._plans):
             raise RecomputationError(
                 f"the route {route.id} writes to no twin; export the range, and replay it with --replace"
@@ -68,10 +74,6 @@ class Recomputation(Simulation):
         self._closed_us = now_us - 1000 * sum(duration_ms(window.lateness or "0s") for window in windows)
         self._written: dict[tuple[str, str], dict[SeriesName, _Output]] = {}
         self._count = 0
-
-    def look_up_in(self, twins: TwinReads) -> None:
-        for plan in self._plans:
-            plan.context.twin_reads = twins
 
     def topic_for(self, usual: str) -> str:
         """A signal update's topic, with the levels that the route's filter fixes."""

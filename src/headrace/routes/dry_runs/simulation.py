@@ -13,6 +13,7 @@ from headrace.routes.config import ProcessorConfig, RouteConfig
 from headrace.routes.dry_runs.simulated_twins import SimulatedTwins
 from headrace.routes.formats import payloads
 from headrace.routes.items.item import Item, Unprocessable
+from headrace.routes.lookup.reads import TwinReads
 from headrace.routes.pipeline import OnFailure
 from headrace.routes.plan import RoutePlan, feeding_order
 from headrace.routes.targets.addressing import LOCAL, NONE, STREAM, TargetAddressing
@@ -29,9 +30,14 @@ _TICKS_PER_WAIT_MAX = 1000
 
 class Simulation:
     def __init__(
-        self, settings: ProcessorConfig, routes: list[RouteConfig], folder: Path, start_ms: int
+        self,
+        settings: ProcessorConfig,
+        routes: list[RouteConfig],
+        folder: Path,
+        start_ms: int,
+        twin_reads: TwinReads | None = None,
     ) -> None:
-        """Raises `ConfigError`."""
+        """Lookups read `twin_reads`, or by default the simulation's own twins. Raises `ConfigError`."""
         self.outputs: list[dict[str, Any]] = []
         self.steps: list[dict[str, str]] = []  # what became of each message, as a trace has it
         self.alarms: list[dict[str, Any]] = []  # each event, with the alarm as it left it
@@ -39,10 +45,9 @@ class Simulation:
         self._clock = ManualClock(start_ms)
         order = feeding_order(routes)
         ordered = sorted(routes, key=lambda route: order.index(route.id))
-        self._plans = [RoutePlan(settings, route, folder, self._clock) for route in ordered]
         self.twins = SimulatedTwins()
-        for plan in self._plans:
-            plan.context.twin_reads = self.twins
+        reads = self.twins if twin_reads is None else twin_reads
+        self._plans = [RoutePlan(settings, route, folder, self._clock, reads) for route in ordered]
 
     def set_twin(self, namespace: str, entity: dict[str, Any]) -> None:
         """Create an NGSI-LD entity, or add to it. Raises `ReadingError`."""

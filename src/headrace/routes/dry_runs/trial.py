@@ -48,10 +48,9 @@ class _Probe:
 
 class _Trial(Simulation):
     def __init__(self, original: RoutePlan, start_ms: int, fetch_twin: FetchTwin) -> None:
-        super().__init__(original.settings, [original.config], original.folder, start_ms)
-        [self.plan] = self._plans
         self._fetched = FetchedTwins(fetch_twin)
-        self.plan.context.twin_reads = self._fetched
+        super().__init__(original.settings, [original.config], original.folder, start_ms, self._fetched)
+        [self.plan] = self._plans
         stages = self.plan.pipeline.stages
         self.seen = [_Seen() for _ in range(len(stages) + 1)]
         stages[:] = [_Probe(stage, seen) for stage, seen in zip(stages, self.seen, strict=False)]

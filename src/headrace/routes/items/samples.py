@@ -12,7 +12,7 @@ MEMBERS_MAX: Final = 10_000
 
 _TIME_MEMBERS: Final = ("ts", "time", "timestamp")
 _WITH_ZONE: Final = re.compile(r":\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d(?::?\d\d)?)$")
-_DATES_US: Final = (1_262_304_000_000_000, 4_102_444_800_000_000)  # from 2010 to 2100
+PLAUSIBLE_TIMES_US: Final = (1_262_304_000_000_000, 4_102_444_800_000_000)  # from 2010 to 2100
 
 
 def first_sample(item: Item) -> dict[str, Any] | None:
@@ -60,6 +60,12 @@ def message_time_us(item: Item, bound: str) -> int | None:
     return as_time_us(text) if text else None
 
 
+def time_or_arrival_us(item: Item) -> int:
+    """The message's time, which for a window is its end. Without one, the time of its arrival."""
+    time_us = message_time_us(item, "endMs")
+    return item.received_ms * 1000 if time_us is None else time_us
+
+
 def _certain_time_us(given: Any) -> int | None:
     """None for what may be an uptime, a duration, a local time, or the time of a clock that was never set."""
     if isinstance(given, str) and not given.isdigit() and _WITH_ZONE.search(given[:64]) is None:
@@ -68,7 +74,7 @@ def _certain_time_us(given: Any) -> int | None:
         time_us = as_time_us(given)
     except Unprocessable:
         return None
-    return time_us if _DATES_US[0] <= time_us < _DATES_US[1] else None
+    return time_us if PLAUSIBLE_TIMES_US[0] <= time_us < PLAUSIBLE_TIMES_US[1] else None
 
 
 def window_of(item: Item) -> dict[str, Any] | None:

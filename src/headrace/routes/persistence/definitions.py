@@ -7,6 +7,7 @@ import msgspec
 from headrace.core.clock import Clock
 from headrace.core.settings import ConfigError
 from headrace.routes.config import ProcessorConfig, RouteConfig
+from headrace.routes.lookup.reads import TwinReads
 from headrace.routes.plan import RoutePlan
 
 
@@ -33,14 +34,14 @@ def stored_route(definition: bytes) -> RouteConfig:
     return msgspec.json.decode(stored.settings, type=ProcessorConfig).routes[0]
 
 
-def stored_plan(definition: bytes, clock: Clock) -> RoutePlan:
+def stored_plan(definition: bytes, clock: Clock, twin_reads: TwinReads) -> RoutePlan:
     """Raises `ConfigError`, for example if one of its script files has gone."""
     stored = msgspec.json.decode(definition, type=_Definition)
     try:
         settings = msgspec.json.decode(stored.settings, type=ProcessorConfig)
     except msgspec.ValidationError as error:
         raise ConfigError("", str(error)) from None
-    return RoutePlan(settings, settings.routes[0], Path(stored.folder), clock)
+    return RoutePlan(settings, settings.routes[0], Path(stored.folder), clock, twin_reads)
 
 
 def _own_settings(plan: RoutePlan) -> msgspec.Raw:

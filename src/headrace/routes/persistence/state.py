@@ -85,12 +85,20 @@ class KeyedState(Generic[T]):
     """
 
     def __init__(
-        self, name: str, keys_max: int, idle_ms: int | None, pack: Pack | None, unpack: Unpack | None
+        self,
+        name: str,
+        keys_max: int,
+        idle_ms: int | None,
+        pack: Pack | None,
+        unpack: Unpack | None,
+        can_evict: Callable[[T], bool] | None = None,
+        on_evict: Callable[[str, T], None] | None = None,
     ) -> None:
+        """`can_evict` says which values a full table may evict. By default it may evict any."""
         self.name = name
         self.evicted = 0
-        self.on_evict: Callable[[str, T], None] | None = None
-        self.can_evict: Callable[[T], bool] | None = None  # whether a full table may evict it; None is all
+        self._on_evict = on_evict
+        self._can_evict = can_evict
         self._keys_max = keys_max
         self._search_from_ms = 0  # after a search that found nothing to evict, the next waits until this time
         self._idle_ms = idle_ms
@@ -140,7 +148,7 @@ class KeyedState(Generic[T]):
 
     def make_room(self, keys: list[str]) -> None:
         """Evicts keys until all of `keys` can be put. Raises `Unprocessable` if that is impossible."""
-        entries, can_evict = self._entries, self.can_evict
+        entries, can_evict = self._entries, self._can_evict
         if len(entries) + len(keys) <= self._keys_max:
             return
         wanted = set(keys)
@@ -210,8 +218,8 @@ class KeyedState(Generic[T]):
             value = entry.value
             self.remove(entry.key)
             self.evicted += 1
-            if self.on_evict is not None:
-                self.on_evict(entry.key, value)
+            if self._on_evict is not None:
+                self._on_evict(entry.key, value)
 
     def _changed(self, entry: _Entry) -> None:
         if not entry.dirty and self._gate is not None:

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any, Final, NamedTuple, TypedDict
 
+from headrace.core.floats import shortest_float32
 from headrace.core.reading import BAD, quality_of, quality_with_value
 from headrace.routes.edgecommons.protobuf.reading import binary_marker
 from headrace.routes.edgecommons.protobuf.schema import EnvelopeError
@@ -139,20 +140,11 @@ def _scalar(value: Any, datatype: int) -> Any:
     if isinstance(value, float):
         if not math.isfinite(value):
             return None
-        return _shortest_single(value) if datatype == _FLOAT else value
+        return shortest_float32(value) if datatype == _FLOAT else value
     if type(value) is int and datatype in _SIGNED_BITS:
         half = 1 << _SIGNED_BITS[datatype] - 1
         signed = (value + half) % (2 * half) - half
         return rfc3339(signed) if datatype == _DATE_TIME else signed
-    return value
-
-
-def _shortest_single(value: float) -> float:
-    """21.1, which is what was meant by the 32-bit float 21.100000381."""
-    for digits in (6, 7, 8, 9):
-        short = float(f"{value:.{digits}g}")
-        if abs(short) < 3.4028235e38 and struct.unpack("f", struct.pack("f", short))[0] == value:
-            return short
     return value
 
 

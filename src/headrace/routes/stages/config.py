@@ -16,9 +16,10 @@ from headrace.routes.sparkplug.config import SparkplugCommandConfig, SparkplugCo
 from headrace.routes.stage import Stage, StageContext
 from headrace.routes.stages import filters, reshape, thinning
 from headrace.routes.stages.count_windows import CountWindows
+from headrace.routes.stages.event_windows import EventWindows
 from headrace.routes.stages.reducers import Reducers
 from headrace.routes.stages.spans import Spans
-from headrace.routes.stages.time_windows import ArrivalWindows, EventWindows, WindowTimeouts
+from headrace.routes.stages.time_windows import ArrivalWindows, WindowTimeouts
 from headrace.routes.stages.window_input import WindowInput
 
 OVERLAP_MAX = 1000

@@ -5,7 +5,6 @@ Every value goes into exactly one window for each span that covers it, whenever 
 
 from typing import TYPE_CHECKING, Any, Final
 
-from headrace.core.reading import is_ahead
 from headrace.routes.edgecommons.protobuf.times import rfc3339
 from headrace.routes.items.item import Item, Unprocessable
 from headrace.routes.items.keys import Key
@@ -32,13 +31,12 @@ from headrace.routes.stages.windows import (
 if TYPE_CHECKING:
     from headrace.routes.stages.timelines import Timelines
 
-_SILENT_WINDOWS_AT_ONCE: Final = 256  # the rest follow at the next ticks
+SILENT_WINDOWS_AT_ONCE: Final = 256  # the rest follow at the next ticks
 # How many keys one slice of the search for due windows checks. The next follows after a commit.
 _KEYS_LOOKED_AT_ONCE: Final = 16_384
 _WINDOWS_CLOSED_AT_ONCE: Final = 1024
-_END_OF_TIME_MS: Final = 2**61
-_AHEAD_MAX_MS: Final = 3_600_000  # a clock further ahead of ours than this does not move the watermark
-_STRAY_WINDOWS_MAX: Final = 16  # late or future windows that a key keeps open, beyond those that overlap
+END_OF_TIME_MS: Final = 2**61
+AHEAD_MAX_MS: Final = 3_600_000  # a clock further ahead of ours than this does not move the watermark
 
 
 class WindowTimeouts:
@@ -77,8 +75,8 @@ class TimeWindows(Windows):
         self._timelines: Timelines | None = None
         self._sent: ClosedWindows | None = None
         if self._corrects:
-            table = context.state(idle_min_ms=2 * held_ms)
-            table.can_evict = None  # a key that loses its record refuses late samples
+            # Eviction is safe, since a key that has lost its record refuses late samples.
+            table = context.state(idle_min_ms=2 * held_ms, evicts=True)
             self._sent = ClosedWindows(table, timeouts.kept + spans.overlap - 1)
         if reducers.functions.carries:
             from headrace.routes.stages import timelines  # it loads NumPy
@@ -90,7 +88,7 @@ class TimeWindows(Windows):
         for key, series in self._series.items():
             if series.windows:
                 self._close_all(key, series, out)
-        self._send_owed(out, _END_OF_TIME_MS)
+        self._send_owed(out, END_OF_TIME_MS)
 
     def take_over(self, earlier: Windows) -> None:
         def convert(packed: list[Any]) -> list[Any]:
@@ -155,7 +153,7 @@ class TimeWindows(Windows):
         item: Item,
     ) -> None:
         """Adds the point to its timeline, and reopens the other windows whose carried figures it changes."""
-        if point.time_us // 1000 > max(item.received_ms, self._started_ms) + _AHEAD_MAX_MS:
+        if point.time_us // 1000 > max(item.received_ms, self._started_ms) + AHEAD_MAX_MS:
             return  # a sample from the future must not end the hold of correctly dated ones
         assert self._sent is not None
         for time_ms in timelines.followers_ms(key, point.time_us) + timelines.take_cut_short_ms(key):
@@ -182,10 +180,10 @@ class TimeWindows(Windows):
             count += 1
         return count
 
-    def _send_owed(self, out: list[Item], count_max: int = _SILENT_WINDOWS_AT_ONCE) -> None:
+    def _send_owed(self, out: list[Item], count_max: int = SILENT_WINDOWS_AT_ONCE) -> None:
         if self._timelines is not None:
             for key in self._timelines.owing():
-                count_max -= self._send_silent(key, NO_WATERMARK, _END_OF_TIME_MS, out, count_max)
+                count_max -= self._send_silent(key, NO_WATERMARK, END_OF_TIME_MS, out, count_max)
 
     def _open_span(
         self, key: str, series: KeyWindows, start_ms: int, member: str, point: WindowSample, item: Item
@@ -283,7 +281,7 @@ class TimeWindows(Windows):
     def _send(self, key: str, window: Window, out: list[Item]) -> None:
         if self._timelines is not None:
             due_ms = NO_WATERMARK if window.late else self._spans.end_ms(window.start_ms)
-            self._send_silent(key, due_ms, window.start_ms, out, _SILENT_WINDOWS_AT_ONCE)
+            self._send_silent(key, due_ms, window.start_ms, out, SILENT_WINDOWS_AT_ONCE)
         self._emit(key, window, out)
         if self._sent is not None and window.flags & (COMPLETE | LATE) != LATE:
             self._sent.keep(key, window.start_ms, window.accumulator.pack(True))
@@ -331,7 +329,7 @@ class ArrivalWindows(TimeWindows):
         self._close_outside(key, series, item.received_ms, out)
         for point in points or [_no_values(item)]:
             self._accumulate_or_refuse(key, series, member, point, item)
-        self._send_silent(key, item.received_ms, _END_OF_TIME_MS, out, _SILENT_WINDOWS_AT_ONCE)
+        self._send_silent(key, item.received_ms, END_OF_TIME_MS, out, SILENT_WINDOWS_AT_ONCE)
         self._store(key, series, item, out)
         if self._spans.first_start_ms(item.received_ms) < self._ticked_ms:
             self._ticked_ms = -1  # its window is already due
@@ -357,132 +355,6 @@ class ArrivalWindows(TimeWindows):
         ]
         if closing:
             self._close(key, series, closing, out)
-
-
-class EventWindows(TimeWindows):
-    """Windows by event time. A key's watermark trails its newest sample by the lateness, and closes them.
-
-    A sample behind the watermark opens a window marked late, which collects more late samples until an
-    on-time window closes. Only the idle timeout depends on arrival times, so a replay gives the same results
-    at any speed.
-    """
-
-    def __init__(
-        self,
-        context: StageContext,
-        key: Key,
-        source: WindowInput,
-        reducers: Reducers,
-        spans: Spans,
-        timeouts: WindowTimeouts,
-    ) -> None:
-        super().__init__(context, key, source, reducers, spans, timeouts, True)
-        self._lateness_ms = timeouts.lateness_ms
-        self._idle_ms = timeouts.idle_ms
-        self._strays_max = _STRAY_WINDOWS_MAX + spans.overlap
-        self._scanned_ms = 0
-        self._corrected: set[str] = set()  # keys whose twin shows a window that has changed since
-
-    def _add(
-        self,
-        key: str,
-        series: KeyWindows,
-        member: str,
-        points: list[WindowSample],
-        item: Item,
-        out: list[Item],
-    ) -> None:
-        if not points:
-            self._context.dropped(item, "no values")
-            return
-        # A source whose clock has stopped counts as idle.
-        if points[-1].time_us != series.heard_of_us or not series.windows:
-            series.heard_ms, series.heard_of_us = item.received_ms, points[-1].time_us
-        horizon_ms = max(item.received_ms, self._started_ms) + _AHEAD_MAX_MS
-        for point in points:
-            self._accumulate_or_refuse(key, series, member, point, item)
-            self._advance(key, series, point.time_us // 1000, horizon_ms, out)
-            if series.watermark_ms > item.received_ms:
-                self._close_behind_wrong_clock(key, series, point, item, out)
-        if self._timelines is not None:
-            self._timelines.note_watermark(key, series.watermark_ms)
-            if not any(window.late for window in series.windows):
-                self._send_silent(key, NO_WATERMARK, _END_OF_TIME_MS, out, _SILENT_WINDOWS_AT_ONCE)
-        if self._sent is not None and any(_is_correction(window) for window in series.windows):
-            self._corrected.add(key)
-        self._store(key, series, item, out)
-
-    def tick(self, now_ms: int, out: list[Item]) -> None:
-        self._release_evicted(out)
-        self._send_corrections(out)
-        self._send_owed(out)
-        if self._scan is None and (
-            self._is_new_slide(now_ms - self._lateness_ms)
-            or abs(now_ms - self._scanned_ms) >= self._idle_ms // 16
-        ):
-            self._scan, self._scanned_ms = self._series.scan(), now_ms
-            # The clock may have been set back.
-            self._started_ms = min(self._started_ms, self._context.route.clock.now_ms())
-        self._close_slice(now_ms, out)
-
-    def _close_due(self, key: str, series: KeyWindows, now_ms: int, clock_ms: int, out: list[Item]) -> None:
-        series.heard_ms = min(series.heard_ms, clock_ms)
-        if series.windows and now_ms - max(series.heard_ms, self._started_ms) >= self._idle_ms:
-            self._close_all(key, series, out)
-        elif series.has_had_arrival_times:
-            self._close_by_clock(key, series, now_ms - self._lateness_ms, out)
-
-    def _send_corrections(self, out: list[Item]) -> None:
-        corrected, self._corrected = self._corrected, set()
-        for key in sorted(corrected):
-            series = self._series.get(key)
-            if series is not None:
-                self._close(key, series, [one for one in series.windows if _is_correction(one)], out)
-                self._series.put(key, series)
-
-    def _close_by_clock(self, key: str, series: KeyWindows, now_ms: int, out: list[Item]) -> None:
-        due = [
-            one
-            for one in series.windows
-            if one.flags & BY_ARRIVAL and self._spans.end_ms(one.start_ms) <= now_ms
-        ]
-        if due:
-            self._close(key, series, due, out)
-            series.watermark_ms = max(series.watermark_ms, self._spans.end_ms(due[-1].start_ms))
-            self._series.put(key, series)
-
-    def _advance(self, key: str, series: KeyWindows, time_ms: int, horizon_ms: int, out: list[Item]) -> None:
-        if time_ms <= horizon_ms and time_ms - self._lateness_ms > series.watermark_ms:
-            series.watermark_ms = time_ms - self._lateness_ms
-            closed_start_ms = self._spans.first_start_ms(series.watermark_ms) - 1
-            for window in series.windows:
-                if window.start_ms <= closed_start_ms and not window.late:
-                    due = [one for one in series.windows if not closed_start_ms < one.start_ms <= horizon_ms]
-                    self._close(key, series, due, out)
-                    break
-        elif len(series.windows) > self._strays_max:
-            strays = [window for window in series.windows if window.late or window.start_ms > horizon_ms]
-            self._close(key, series, strays[: -self._strays_max], out)
-
-    def _close_behind_wrong_clock(
-        self, key: str, series: KeyWindows, point: WindowSample, item: Item, out: list[Item]
-    ) -> None:
-        """A watermark in the future makes all windows late. They still close as their samples move on."""
-        arrived_us = item.received_ms * 1000
-        if is_ahead(series.watermark_ms * 1000, arrived_us) and not is_ahead(point.time_us, arrived_us):
-            closed_start_ms = self._spans.first_start_ms(point.time_us // 1000 - self._lateness_ms) - 1
-            self._close(key, series, [one for one in series.windows if one.start_ms <= closed_start_ms], out)
-
-    def _close_all(self, key: str, series: KeyWindows, out: list[Item]) -> None:
-        horizon_ms = self._context.route.clock.now_ms() + _AHEAD_MAX_MS
-        for window in series.windows:
-            if window.start_ms <= horizon_ms:
-                series.watermark_ms = max(series.watermark_ms, self._spans.end_ms(window.start_ms))
-        super()._close_all(key, series, out)
-
-
-def _is_correction(window: Window) -> bool:
-    return window.late and bool(window.flags & REPLACES)
 
 
 def _no_values(item: Item) -> WindowSample:

@@ -23,8 +23,9 @@ _TRIMMED_FROM: Final = 64
 
 class Timelines:
     def __init__(self, context: StageContext, spans: Spans, functions: Functions, idle_min_ms: int) -> None:
-        self._table: KeyedState[Timeline] = context.state(Timeline.pack, unpack_timeline, idle_min_ms)
-        self._table.can_evict = None
+        self._table: KeyedState[Timeline] = context.state(
+            Timeline.pack, unpack_timeline, idle_min_ms, evicts=True
+        )
         self._clock = context.route.clock
         self._spans = spans
         self._functions = functions

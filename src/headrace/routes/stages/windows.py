@@ -88,14 +88,16 @@ class Windows:
         self._by_event_time = by_event_time
         self._key_is_in_body = any(path.in_body for path in key.paths)
         self._merges = key.text is not None and not any(word in key.text for word in _SOURCE_WORDS)
-        self._series: KeyedState[KeyWindows] = context.state(self._pack, self._unpack, idle_min_ms)
-        self._series.on_evict = self._close_evicted
-        if self._series.can_evict is not None:
-            self._series.can_evict = _has_no_windows
-        self._evicted: list[Item] = []
-        self._revised: dict[str, str] | None = (
-            None  # for a key, that of its latest revision with open windows
+        self._series: KeyedState[KeyWindows] = context.state(
+            self._pack,
+            self._unpack,
+            idle_min_ms,
+            can_evict=None if context.route.key_limits.evicts else _has_no_windows,
+            on_evict=self._close_evicted,
         )
+        self._evicted: list[Item] = []
+        # For each key, the key of its latest revision that has open windows.
+        self._revised: dict[str, str] | None = None
 
     def process(self, item: Item, out: list[Item]) -> None:
         key, members = self._key.of(item), self._source.members(item, self._by_event_time)

@@ -16,10 +16,10 @@ from headrace.routes.items.samples import (
     first_sample,
     has_quality_member,
     message_quality,
-    message_time_us,
     one_for_each_sample,
     sample_quality,
     sample_time_us,
+    time_or_arrival_us,
     window_of,
 )
 from headrace.routes.items.values import as_text, as_time_us
@@ -225,7 +225,7 @@ class TwinMapping:
             quality = sample_quality(item, sample) if self._quality is None else self._message_quality(item)
             if time_us is None:  # another sample's time says nothing of this one's
                 is_named = self._observed_at is not None
-                time_us = self._time_us(item, self._observed_at) if is_named else _sent_us(item)
+                time_us = self._time_us(item, self._observed_at) if is_named else time_or_arrival_us(item)
             if "value" in sample or quality is not None:
                 readings.append(_reading(item, sample, signal, sample.get("value"), time_us, quality))
         return readings
@@ -274,7 +274,7 @@ class TwinMapping:
             return as_time_us(time) if zone is None else local_time_us(time, zone, item.received_ms * 1000)
         sample = first_sample(item)
         time_us = None if sample is None else sample_time_us(item, sample)
-        return _sent_us(item) if time_us is None else time_us
+        return time_or_arrival_us(item) if time_us is None else time_us
 
     def _message_quality(self, item: Item) -> str | None:
         if self._quality is None:
@@ -328,11 +328,6 @@ def _reading(
 def _is_named_by_decoder(item: Item) -> bool:
     """Whether a decoder named the device, whose name then already starts with its topic's levels."""
     return f"{item.device()}:".startswith(f"{device_prefix(item.topic)}:") and ":" in (item.device() or "")
-
-
-def _sent_us(item: Item) -> int:
-    time_us = message_time_us(item, "endMs")
-    return item.received_ms * 1000 if time_us is None else time_us
 
 
 def _signal_unit(item: Item) -> str:

@@ -1,0 +1,1 @@
+"""First drafts of routes, which a user then edits."""
