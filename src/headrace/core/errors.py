@@ -1,5 +1,5 @@
-"""What any layer may raise, for an outer one to word."""
+"""Errors that any layer may raise, and that an outer layer turns into its own replies."""
 
 
 class Unavailable(Exception):
-    """Something that the work needs is away for now. The text is fit for a client."""
+    """Something that the work needs is temporarily unavailable. The text can be shown to a client."""

@@ -45,7 +45,7 @@ class Reading:
         self.arrived_us = 0  # when the broker took its message; 0 is now
         self.history_only = False
         self.current_only = False
-        self.replaces = False  # the series' earlier history at the same time
+        self.replaces = False  # whether it replaces the series' history at the same time
 
     def extras(self) -> dict[str, Any]:
         members = {"unitCode": self.unit, "datasetId": self.dataset_id}
@@ -102,7 +102,7 @@ def parse_number(value: Any) -> int | float | None:
             return int(value)
         value = float(value) if _DECIMAL.fullmatch(value) else None
     if isinstance(value, float):
-        return value if value - value == 0 else None  # which is so for no infinity, nor NaN
+        return value if value - value == 0 else None  # false for infinity and NaN
     return value if isinstance(value, int) and not isinstance(value, bool) else None
 
 

@@ -16,6 +16,6 @@ class BackOff(NamedTuple):
     longest_ms: int
 
     def wait_ms(self, failures_in_a_row: int) -> int:
-        """Doubles with each failure. The jitter parts links that failed together."""
+        """Doubles with each failure. The jitter spreads out the retries of links that failed together."""
         doubled_ms = self.first_ms << min(max(failures_in_a_row - 1, 0), _DOUBLINGS_MAX)
         return round(min(doubled_ms, self.longest_ms) * random.uniform(1 - _JITTER, 1))

@@ -10,7 +10,7 @@ Step = Callable[[], None]
 
 _SLICE_MS: Final = 3
 _STEPS_PER_SLICE_MAX: Final = 64
-# What slices change is written by the next commit, which holds the loop too.
+# What slices change is written by the next commit, which also takes time on the loop.
 _SLICES_PER_COMMIT_MAX: Final = 4
 
 
@@ -38,7 +38,7 @@ class Slices:
         self._slices_in_commit = 0
 
     def run(self, step: Step) -> None:
-        """At once, unless this turn's slice is used up."""
+        """Runs the step at once, or in a later turn if this turn's slice is used up."""
         if not self._is_open:
             self._open()
         if not self._steps and self._has_time():
@@ -48,7 +48,7 @@ class Slices:
             self._steps.append(step)
 
     def add(self, step: Step) -> None:
-        """In a later turn."""
+        """Runs the step in a later turn."""
         self._steps.append(step)
         if not self._is_open:
             self._open()

@@ -8,13 +8,16 @@ TURN_S: Final = 0.005
 
 
 class Turns:
-    """They are of processor time, so that a small job is one turn, and one commit, on a busy machine too."""
+    """Turns are measured in CPU time, so a small job is one turn and one commit even on a busy machine."""
 
     def __init__(self) -> None:
         self._ends_at = time.thread_time() + TURN_S
 
     async def give_way(self) -> None:
-        """If this turn is over. Anything may then have changed, and what was written may be committed."""
+        """Yields to the loop if this turn is over.
+
+        Anything may then change, and earlier writes may commit.
+        """
         if time.thread_time() > self._ends_at:
             await asyncio.sleep(0)
             self._ends_at = time.thread_time() + TURN_S

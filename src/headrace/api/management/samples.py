@@ -1,4 +1,4 @@
-"""Reads each part's counters. Nothing is counted for this alone, so it costs only when asked."""
+"""Reads each part's own counters on request, so metrics add no cost to the hot paths."""
 
 import heapq
 from collections.abc import Iterable, Mapping

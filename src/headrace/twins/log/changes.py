@@ -59,15 +59,15 @@ class InstanceChange:
         self.shape = shape
         self.created_at = at
         self.modified_at = at
-        self.is_current = True  # it changes the twin
-        self.is_recorded = True  # it joins history
+        self.is_current = True  # whether it changes the twin's current state
+        self.is_recorded = True  # whether it is added to history
         self.is_deleted = False
         self.is_new = False  # only from the journal: its `createdAt` is the change's time
-        self.replaces = False  # the series' earlier history at the same time
+        self.replaces = False  # whether it replaces the series' history at the same time
         self.rank: int | None = None  # see `core.reading.rank`; None where its times imply it
         self.previous: InstanceChange | None = None  # what it replaces, while the change is being applied
         self.built: Instance | None = None
-        self.is_packed = False  # into its entity's row
+        self.is_packed = False  # whether it has been packed into its entity's row
 
     def instance(self) -> Instance:
         """In the stored form."""
@@ -80,7 +80,7 @@ class InstanceChange:
         return instance
 
     def split(self) -> "InstanceChange":
-        """One that `stored_instance` made has no time, value or shape before this."""
+        """Fills in `time`, `value` and `shape`, which an object from `stored_instance` lacks at first."""
         if not self.shape:
             self.time, self.value, self.shape = shapes.split(self.instance(), self.modified_at)
         return self
@@ -132,7 +132,7 @@ class Change:
         self.instances: list[InstanceChange] = []
         self.expires_at: str | None = None  # of a history that the temporal API writes
         self.offset = 0  # the first that it takes in the journal
-        # The journal keeps nothing of the rest.
+        # The members below are not stored in the journal.
         self.row = 0  # the entity's place in the order of creation
         self.source = _NO_SOURCE
         self.types_before = _NO_TYPES
@@ -143,7 +143,7 @@ class Change:
         self.members_before: Entity | None = None
 
     def after(self, names: Collection[str] | None) -> Entity | None:
-        """The entity with only these attributes, or all. It holds while the listeners are being called."""
+        """The entity with only these attributes, or all. It is valid only while the listeners are called."""
         return self.source.entity(names)
 
     def before(self, names: Collection[str] | None) -> Entity | None:

@@ -1,4 +1,4 @@
-"""Limits the conditions that have to be tried on the event loop, where the wires wait meanwhile."""
+"""Limits the time of conditions that must be evaluated on the event loop, where they delay all clients."""
 
 import time
 from typing import Final
@@ -9,7 +9,7 @@ SECONDS_MAX: Final = 0.5
 
 
 class Budget:
-    """Of processor time, so that a busy machine refuses nothing more than an idle one."""
+    """It counts CPU time, so that a busy machine refuses no more than an idle one."""
 
     def __init__(self, member: str) -> None:
         self._member = member

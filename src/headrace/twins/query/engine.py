@@ -73,7 +73,7 @@ class Engine:
 
     async def _load(self, table: EntityTable, turns: QueryTurns) -> None:
         if not table.is_loaded:
-            turns.forgive()  # the first query has just imported this module
+            turns.exempt_step()  # the first query has just imported this module
             turns.count_as_heavy()
             await turns.wait(self.tables.load(table))
 

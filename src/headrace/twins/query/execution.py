@@ -1,6 +1,6 @@
-"""One run of one plan: it walks the table in spans of rows, and takes turns between them.
+"""One run of one plan: it walks the table in spans of rows, and yields to the loop between them.
 
-Entities may change between two turns. If any did, those of the page are tried and sorted again.
+Entities may change meanwhile. If any did, those of the page are tested and sorted again.
 """
 
 from typing import Final
@@ -22,7 +22,7 @@ SORTED_ON_THE_LOOP_MAX = 8192
 _SPAN_MAX: Final = 65_536
 _STEP_S: Final = 0.004  # what a span should take
 _DOUBTS_PER_STEP: Final = 512
-_SPARE_ROWS: Final = 32  # they stand in for rows of the page that stop matching before they are read
+_SPARE_ROWS: Final = 32  # extra rows, to replace those of the page that stop matching before they are read
 _EVERY_ROW: Final = np.ones(_SPAN_MAX, bool)
 _NO_ROWS: Final = np.zeros(0, np.intp)
 
@@ -66,7 +66,10 @@ class Execution:
         return np.concatenate(parts)
 
     async def _first_created(self, needed: int) -> tuple[Indexes, int]:
-        """With the number of matches that it met. Unless the query counts, it stops just past the page."""
+        """The first matches in creation order, and how many it met.
+
+        Without a count, it stops past the page.
+        """
         query, parts, total = self._query, [], 0
         enough = None if query.count else query.offset + query.limit + 1
         while self._next_row < self._end_row and (enough is None or total < enough):
@@ -100,7 +103,7 @@ class Execution:
         return SortCandidates(order, self._plan.order_columns, rows)
 
     async def _next_matches(self, enough: int | None) -> Indexes:
-        """Those of the next span. Once it has `enough`, it may leave the others out."""
+        """The matches in the next span. Once it has `enough`, it may leave the others out."""
         if self._next_row:
             self._adjust_span(await self._turns.give_way())
         span = slice(self._next_row, min(self._next_row + self._span, self._end_row))
@@ -137,7 +140,7 @@ class Execution:
         return rows_where(rows, sure), _NO_ROWS if sure is possible else rows_where(rows, possible & ~sure)
 
     async def _read_page(self, rows: list[int]) -> tuple[list[bytes], int]:
-        """With the number of rows that turned out to match no longer."""
+        """The page's entities, and the number of rows that turned out to match no longer."""
         page: Batch = []
         query, dropped = self._query, 0
         while rows and len(page) < query.limit:

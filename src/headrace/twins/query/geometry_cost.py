@@ -22,7 +22,7 @@ _NEIGHBOURS: Final = 3  # an edge meets itself, the one before it and the one af
 
 
 class CostedGeometry(PreparedGeometry):
-    """A figure that knows the cost of comparing it."""
+    """A geometry that can estimate the cost of comparing it."""
 
     def check_against(self, other: "CostedGeometry", for_distance: bool) -> None:
         sizes = self._size, other._size
@@ -43,7 +43,7 @@ class CostedGeometry(PreparedGeometry):
 
     @Once
     def _limit_passed(self) -> int | None:
-        """By the edges of a polygon among themselves."""
+        """The limit that a polygon's own overlapping edges exceed, if any."""
         if not self.kind.endswith("Polygon") or self._size**2 <= REPAIRED_EDGES_MAX:
             return None
         pairs = self._count_own_pairs()
@@ -95,7 +95,7 @@ class CostedGeometry(PreparedGeometry):
 
 
 class LastGeometry:
-    """All subscriptions are tried on the same geometry in turn, and so they share the work on it."""
+    """Caches the last geometry, since all subscriptions are tested against the same one in turn."""
 
     def __init__(self) -> None:
         self._costed: CostedGeometry | None = None

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class QueryTurns:
-    """Of one query. Its limit counts the time in which it ran, here or in a thread, and nothing else."""
+    """One query's turns. Its time limit counts only the time in which it ran, here or in a thread."""
 
     def __init__(self, queue: asyncio.Lock, scheduler: Scheduler, limit_s: float) -> None:
         """All queries share the `queue`. It lets one through at a time, however many are heavy."""
@@ -32,7 +32,10 @@ class QueryTurns:
         self._small_reads.discard(self)
 
     async def give_way(self) -> float:
-        """If this turn is over. Returns the time of the last step. Raises `TimeoutError` past the limit."""
+        """Yields if this turn is over, and returns the last step's time.
+
+        Raises `TimeoutError` past the limit.
+        """
         step_s = self._count(True)
         if time.monotonic() > self._turn_ends_at:
             await self.wait(self._next_turn())
@@ -40,15 +43,15 @@ class QueryTurns:
         return step_s
 
     def count_as_heavy(self) -> None:
-        """Others do not pause for it from here on."""
+        """From now on, other queries do not pause for this one."""
         self._small_reads.discard(self)
 
-    def forgive(self) -> None:
+    def exempt_step(self) -> None:
         """The step that has just ended is part of this turn, but does not count towards the limit."""
         self._count(False)
 
     async def wait(self, awaitable: Awaitable[T]) -> T:
-        """Every wait passes through here, since the loop's processor clock runs on for others meanwhile."""
+        """Every await goes through here, so that the CPU time of other work is not charged to this query."""
         self._count(True)
         try:
             return await awaitable

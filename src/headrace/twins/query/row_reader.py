@@ -39,9 +39,10 @@ class RowReader:
         self._linked_bytes = 0
 
     async def read(self, rows: list[int], keeps: bool = False) -> tuple[Batch, list[int]]:
-        """The first few that still exist, true until the caller next waits, and the rows that are left.
+        """Reads the first few rows that still exist, and returns them and the rows that are left.
 
-        It `keeps` them in the cache, or else leaves that to the entities that are in use.
+        The result is valid until the caller next awaits. The entities are added to the cache only with
+        `keeps`.
         """
         table, batch, size = self._table, [], 0
         taken = rows[: self._batch_size]
@@ -60,7 +61,7 @@ class RowReader:
         return batch, rows[count:]
 
     async def load_cells(self, columns: Collection[TableColumn], rows: Indexes) -> None:
-        """That serves all later queries, so its time is not held against this one."""
+        """Loaded cells serve all later queries too, so the time does not count against this one's limit."""
         is_unloaded = np.zeros(len(rows), bool)
         for column in columns:
             is_unloaded |= column.kinds[rows] == UNLOADED
@@ -74,7 +75,7 @@ class RowReader:
                     entity = unpack(packed) if LAYOUT in names else unpack_only(packed, names)
                     for column in columns:
                         column.put(row, entity)
-                self._turns.forgive()
+                self._turns.exempt_step()
 
     async def matching(self, query: EntityQuery, rows: Indexes) -> list[int]:
         matches, left = [], rows.tolist()

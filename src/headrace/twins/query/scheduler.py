@@ -38,7 +38,7 @@ class Slots:
         self._lock = threading.Lock()
 
     def acquire(self) -> bool:
-        """False if those that hold them are stuck in long calls, and the caller is to go on without one."""
+        """Returns False if the holders are stuck in long calls. The caller then goes on without a slot."""
         with self._lock:
             if self._free:
                 self._free, self._passed_at = self._free - 1, time.monotonic()

@@ -37,7 +37,7 @@ class ShardSearch:
         return 0 if self._engine is None else self._engine.tables.size_bytes
 
     def follow(self, listeners: list[Callable[[Change], None]]) -> None:
-        """Its tables join these at the first query, so that until then they cost a write nothing."""
+        """The tables are added to `listeners` at the first query, so until then they cost a write nothing."""
         self._listeners = listeners
 
     async def query(self, namespace: str, query: EntityQuery) -> EntityPage:

@@ -120,7 +120,7 @@ class SortCandidates:
         return all(keys.kinds.max(initial=0) < _INEXACT for keys in self._keys)
 
     def detach(self) -> None:
-        """After this a thread may use it."""
+        """Copies the texts that it shares with the table. After this, a thread may use it."""
         for keys in self._keys:
             is_text = _IS_TEXT.take(keys.kinds)
             keys.texts, keys.numbers[is_text] = keys.texts.subset(keys.numbers[is_text].astype(np.intp))

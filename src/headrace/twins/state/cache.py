@@ -50,10 +50,11 @@ class EntityCache:
         self._namespaces: dict[str, dict[str, CachedEntity]] = {}
         self._by_age: deque[CachedEntity] = deque()
         self._decoded: OrderedDict[CachedEntity, None] = OrderedDict()
-        self._newly_read: deque[CachedEntity] = deque()  # the last that a full cache has read
+        # The entities most recently read while the cache was full.
+        self._newly_read: deque[CachedEntity] = deque()
         self._rows_bytes = self._decoded_bytes = 0
         self._due: list[CachedEntity] = []  # to be written by the next commit
-        # For each read under way, what was evicted since it began, which may be newer than its answer.
+        # For each read in progress, the entities evicted since it began. They may be newer than its result.
         self._reads: dict[int, dict[tuple[str, str], CachedEntity]] = {}
 
     def held(self, namespace: str, entity_id: str) -> CachedEntity | None:
@@ -65,7 +66,7 @@ class EntityCache:
         return not self.is_remote or self.held(namespace, entity_id) is not None
 
     async def load(self, namespace: str, entity_ids: Iterable[str]) -> None:
-        """Spares what reads these, before the caller next waits, a round trip that would block the loop."""
+        """Loads the entities, so that reading them before the caller next awaits does not block the loop."""
         if not self.is_remote:
             return
         found = {entity_id: self.held(namespace, entity_id) for entity_id in entity_ids}
@@ -83,7 +84,7 @@ class EntityCache:
     def entry(self, namespace: str, entity_id: str) -> CachedEntity:
         cached = self.held(namespace, entity_id)
         if cached is None:
-            if not self.is_remote:  # there it would undo what `load` has just done
+            if not self.is_remote:  # with a remote store, evicting would undo what `load` has just done
                 self._evict()
             cached = CachedEntity(namespace, entity_id, self.store.read(namespace, entity_id))
             self._admit(cached)
@@ -99,7 +100,7 @@ class EntityCache:
         return self.entry(namespace, entity_id).number
 
     async def read_packed(self, namespace: str, entity_ids: list[str], keeps: bool) -> list[bytes | None]:
-        """Each entity as it is now. Unless it `keeps` them, it leaves the cache as it is."""
+        """Each entity as it is now. They are added to the cache only with `keeps`."""
         if keeps:
             await self.load(namespace, entity_ids)
             return [self.packed(namespace, entity_id) for entity_id in entity_ids]
@@ -142,7 +143,7 @@ class EntityCache:
         return page, rows[-1].number if rows else 0
 
     def decoded(self, cached: CachedEntity) -> Decoded:
-        """For a write. It stays with the entity until others need the room."""
+        """The decoded form, for a write. It stays cached with the entity until others need the room."""
         decoded = cached.decoded
         if decoded is None:
             while self._decoded_bytes > self._decoded_bytes_max:
@@ -164,7 +165,7 @@ class EntityCache:
         self._count_row(cached)
 
     def compact_if_small(self, cached: CachedEntity) -> None:
-        """For one that may not be written again soon. A small one is decoded again at little cost."""
+        """Compacts a small entity that may not be written again soon, since it is cheap to decode again."""
         if cached.decoded is None or cached.decoded.size < _WORTH_DECODED_BYTES:
             self.compact(cached)
 
@@ -247,9 +248,10 @@ class EntityCache:
             self._note_newly_read(cached)
 
     def _note_newly_read(self, cached: CachedEntity) -> None:
-        """Most of what a full cache has to read is written once and evicted, as a large fleet's twins are.
+        """Packs the entities that a full cache has just read, while they are still in the CPU cache.
 
-        So it is packed while the processor's cache has it, and leaves room for those often written.
+        In a large fleet most of them are written once and then evicted. Packing them leaves room for those
+        that are written often.
         """
         self._newly_read.append(cached)
         if len(self._newly_read) > _NEWLY_READ_MAX:
@@ -258,7 +260,7 @@ class EntityCache:
                 self.compact_if_small(earlier)
 
     def _evict(self) -> None:
-        """The oldest go. One that is dirty stays for another round, and the flusher bounds those."""
+        """Evicts the oldest. A dirty one is skipped; the flusher limits how many of those there are."""
         spared = 0
         while self._rows_bytes > self.rows_bytes_max and spared < min(_ROWS_PER_SCAN, len(self._by_age)):
             cached = self._by_age.popleft()

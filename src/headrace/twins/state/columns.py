@@ -1,7 +1,7 @@
-"""A column: one thing about each entity of a table, as arrays with a cell for each row.
+"""A column: one property of each entity of a table, as arrays with a cell for each row.
 
 A cell is a kind and a number, which for some kinds is the code of a text. It is `UNLOADED` until a query
-needs it, and from then on every change keeps it true. A subclass says what is read from an entity.
+needs it, and from then on every change updates it. A subclass says what is read from an entity.
 """
 
 from abc import ABC, abstractmethod
@@ -18,7 +18,7 @@ from headrace.twins.state.texts import Texts
 UNLOADED: Final = 0
 ABSENT: Final = 1
 
-# In the place of an attribute's name, what a column depends on.
+# What a column can depend on, other than an attribute.
 MEMBERS: Final = "@members"  # the entity's id, types, scope, `createdAt` and `expiresAt`
 ANY_CHANGE: Final = "@any"
 LAYOUT: Final = "@layout"  # its types, and which instances of which attribute types it has
@@ -43,7 +43,7 @@ class TableColumn(ABC):
 
     @abstractmethod
     def put(self, row: int, entity: Entity) -> None:
-        """The entity has its own members and, if it has it at all, the attribute that is our `source`."""
+        """Fills the cell. The entity has its own members, and of its attributes at least our `source`."""
 
     def update(self, row: int, change: InstanceChange) -> bool:
         """Updates the cell from the change alone, or else returns False."""

@@ -1,6 +1,7 @@
-"""One entity in the cache: its packed row, and over that the attributes that were written since.
+"""One entity in the cache: its packed row, and an overlay of the attributes that were written since.
 
-A write costs the same however many attributes the entity has. They are packed in when the whole is wanted.
+A write costs the same however many attributes the entity has. The overlay is merged into the row when the
+whole entity is needed.
 """
 
 from collections.abc import Collection
@@ -32,10 +33,11 @@ class Decoded:
             self.size = unpacked_size(body)
             self.attribute_count = len(self.layout.attributes)
         self.ranks: dict[str, int] | None = _decode_ranks(ranks) if ranks else None
-        self.members: Entity | None = None  # the entity's own, where they are not the row's
+        self.members: Entity | None = None  # the entity's own members, if they differ from the row's
         self.written: dict[str, list[InstanceChange]] = {}  # all instances of each; none if it was deleted
-        self.is_ahead = False  # of the packed body
-        # A route's links, packed, that it was found to have. They hold until one of these names is written.
+        self.is_ahead = False  # whether it has changes that the packed body lacks
+        # A route's links, packed, that were found unchanged. This is reset when one of their names is
+        # written.
         self.links: object = None
         self.link_names: tuple[str, ...] = ()
 
@@ -159,13 +161,13 @@ class CachedEntity(EntitySource):
         self.stored_number = self.number  # that of its row in the store, or 0
         layout = None if row is None else layout_of(row.body)
         self.types = _NO_TYPES if layout is None else layout.types
-        self.may_expire = layout is not None and layout.expires  # as of its body
+        self.may_expire = layout is not None and layout.expires  # as of the last time that it was packed
         # Its body, which `packed` brings up to date. The head is its layout's, so most entities share it.
         self._head = b"" if layout is None else layout.head
         self._lines = b"" if row is None else row.body[len(self._head) :]
         self.decoded: Decoded | None = None
         self.is_dirty = False
-        self.counted_bytes = 0  # as the cache has it in its sums
+        self.counted_bytes = 0  # its size as the cache last counted it
         self.decoded_bytes = 0
         self._ranks = b"" if row is None else row.ranks
 
@@ -173,7 +175,7 @@ class CachedEntity(EntitySource):
         return len(self._head) + len(self._lines)
 
     def decode(self) -> Decoded:
-        """It is kept only where the cache has put it in `decoded`."""
+        """The decoded form. It is kept only if the cache has stored it in `decoded`."""
         return Decoded(self._head + self._lines, self._ranks) if self.decoded is None else self.decoded
 
     def entity(self, names: Collection[str] | None) -> Entity | None:
@@ -196,7 +198,7 @@ class CachedEntity(EntitySource):
         return body
 
     def apply(self, change: Change, decoded: Decoded) -> bool:
-        """False if it concerns only history."""
+        """Returns False if the change affects only history."""
         is_changed = change.members_changed
         for item in change.instances:
             if item.is_current and item.name != SCOPE:

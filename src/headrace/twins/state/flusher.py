@@ -1,4 +1,4 @@
-"""Writes the cache's dirty rows, in rounds, and moves the journal's mark once a round is complete.
+"""Writes the cache's dirty rows in rounds, and advances the journal's flushed offset after each round.
 
 A round goes by row number, so that neighbours share a page of the store, and takes a step in each turn.
 """
@@ -22,7 +22,7 @@ class Flusher:
     def __init__(self, cache: EntityCache, journal: TwinJournal) -> None:
         self._cache = cache
         self._journal = journal
-        self._round: list[CachedEntity] = []  # the next is the last
+        self._round: list[CachedEntity] = []  # in reverse order, so the next one is at the end
         self._round_before = 0  # the offset before which the rows will hold everything
         self._began_at = journal.now()
         self._began_position = journal.position

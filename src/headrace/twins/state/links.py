@@ -21,7 +21,7 @@ class Links:
         self._loaded: Collection[tuple[str, str]] = ()
 
     def get(self, namespace: str, entity_id: str) -> Entity | None:
-        """Within an attempt, one that is not in memory is noted, and counts as absent."""
+        """During an `attempt`, an entity that is not cached is recorded as missed, and treated as absent."""
         is_at_hand = self._cache.is_loaded(namespace, entity_id) or (namespace, entity_id) in self._loaded
         if is_at_hand or self._missed is None:
             return self._get(namespace, entity_id)
@@ -29,7 +29,7 @@ class Links:
         return None
 
     def attempt(self, work: Callable[[], T], loaded: Collection[tuple[str, str]] = ()) -> tuple[T, Missed]:
-        """Its result holds only if it missed nothing."""
+        """Runs `work`. Its result is valid only if it missed no entity."""
         missed: Missed = {}
         self._missed, self._loaded = missed, loaded
         try:
@@ -46,5 +46,5 @@ class Links:
                 return result
             for namespace, entity_ids in missed.items():
                 loaded.update((namespace, entity_id) for entity_id in entity_ids)
-                with suppress(DamagedRow):  # whoever reads that one is then refused by itself
+                with suppress(DamagedRow):  # a reader of the damaged row then fails on its own
                     await self._cache.load(namespace, entity_ids)

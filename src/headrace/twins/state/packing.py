@@ -69,7 +69,10 @@ class LayoutPart:
         return members
 
     def overwrite(self, instance: Instance, values: list[Any], stamps: list[int]) -> bool:
-        """Puts its values and stamps in their places. False, part of the way, if it has another layout."""
+        """Writes the instance's values and stamps in place.
+
+        False, perhaps half way, if its layout differs.
+        """
         members = self._members
         if len(instance) != len(members):
             return False

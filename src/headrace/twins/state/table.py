@@ -25,7 +25,7 @@ _NO_COLUMNS: Final[list[TableColumn]] = []
 
 
 class EntityTable:
-    """A row keeps its place for as long as the table lives. That of a deleted entity has the type code 0."""
+    """A row keeps its index for as long as the table lives. A deleted entity's row has the type code 0."""
 
     def __init__(self, namespace: str) -> None:
         self.namespace = namespace
@@ -159,7 +159,7 @@ class EntityTable:
 
 
 def _put(column: TableColumn, row: int, entity: Entity | None) -> None:
-    """A listener that raises ends the process, and no query's column is worth that."""
+    """Errors are caught, since one in a listener would end the process, which a column does not justify."""
     try:
         column.put(row, entity or {})
     except Exception:

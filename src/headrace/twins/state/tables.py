@@ -13,7 +13,7 @@ from headrace.twins.state.table import EntityTable
 
 C = TypeVar("C", bound=TableColumn)
 
-# Each write pays for the columns of its attributes, and each creation for all of its table's.
+# Each write updates the columns of its attributes, and each creation all columns, so they are limited.
 COLUMNS_PER_ATTRIBUTE_MAX: Final = 8
 COLUMNS_PER_TABLE_MAX: Final = 128
 
@@ -48,7 +48,7 @@ class Tables:
                 self.trim()
 
     def acquire(self, namespace: str) -> EntityTable:
-        """It is kept, and kept true, until `release`. It may still have to be loaded."""
+        """The table, which stays cached and up to date until `release`. It may still have to be loaded."""
         table = self._tables.get(namespace)
         if table is None:
             table = self._tables[namespace] = EntityTable(namespace)
@@ -69,7 +69,7 @@ class Tables:
                 self.trim()
 
     def use(self, table: EntityTable, blank: C) -> C:
-        """The table's column that holds the same as `blank`, or else that one. It is kept until `release`."""
+        """The table's column with the same key as `blank`, or else `blank`. It is kept until `release`."""
         column = table.columns.get(blank.key)
         if not isinstance(column, type(blank)):
             self._make_room(table.columns_of(blank.source), COLUMNS_PER_ATTRIBUTE_MAX)

@@ -1,7 +1,7 @@
-"""Tells a notification that makes an endpoint fail from an endpoint that fails on everything.
+"""Tells a poison notification, which makes an endpoint fail, from an outage, in which all of them fail.
 
-One that keeps getting a server error is poison only if it goes on failing after the endpoint has taken
-another change, the witness. In an outage no witness gets through, so nothing is given up.
+One that keeps getting a server error is poison only if it still fails after the endpoint has accepted another
+change, the *witness*. In an outage no witness gets through, so nothing is dead-lettered.
 """
 
 from typing import Final

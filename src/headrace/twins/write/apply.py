@@ -22,7 +22,7 @@ Listener = Callable[[Change], None]
 class HistoryHead(Protocol):
     @property
     def flushed_before(self) -> int:
-        """It has stored the journal's entries before this offset."""
+        """The journal offset before which all entries have been stored in history."""
 
     def add(self, change: Change) -> None: ...
 
@@ -35,16 +35,18 @@ class Applier:
         self.journal = journal
         self.history = history
         self.listeners: list[Listener] = []
-        self.listeners_by_id: list[tuple[str, Listener]] = []  # each for the ids that start with its text
+        # Each is called for the ids that start with its prefix.
+        self.listeners_by_id: list[tuple[str, Listener]] = []
         self.check: Callable[[list[Change]], None] | None = None  # it may refuse with an `NgsiError`
         self.tenants = tenants
         self._add_to_history = history.add
         self._gate = gate
 
     def apply(self, cached: CachedEntity, batch: list[Change]) -> None:
-        """All of these changes to one entity, in the current commit, or else none: it raises `NgsiError`.
+        """Applies all of these changes to one entity in the current commit, or raises `NgsiError` and applies
+        none.
 
-        Each current instance has as its `previous` the one that it replaces.
+        Each current instance must have the one that it replaces as its `previous`.
         """
         cache, journal = self.cache, self.journal
         decoded = cache.decoded(cached)
@@ -70,7 +72,7 @@ class Applier:
                         listener(change)
                 for item in change.instances:
                     item.previous = None
-        except Exception as error:  # it is half done, so nothing may commit
+        except Exception as error:  # the change is half applied, so nothing more may be committed
             self._gate.fail(error)
             raise
         if not is_journalled:
@@ -79,11 +81,11 @@ class Applier:
             cache.compact_if_small(cached)
 
     def reapply(self, change: Change) -> None:
-        """One from the journal. Its listeners heard of it before the crash.
+        """Replays a change from the journal. Its listeners were already called before the crash.
 
-        The entity's row may be ahead of it. That does no harm, since each change gives whole instances,
-        and all that follow it are replayed too. Whether the entity exists, and its own members, are as its
-        row says.
+        The entity's row may be newer than the change. That does no harm, since each change holds whole
+        instances, and all later ones are replayed too. The row decides whether the entity exists, and its own
+        members.
         """
         if change.offset >= self.history.flushed_before:
             self.history.add(change)
@@ -122,7 +124,7 @@ def _are_floats(one: object, other: object) -> bool:
 
 
 def _checked_growth(decoded: Decoded, batch: list[Change]) -> int:
-    """In bytes. An entity that is over a limit can still shrink."""
+    """How many bytes the entity would grow by. One that is over a limit may still shrink."""
     growth, adds_instances = 0, False
     for change in batch:
         growth += _growth(change)

@@ -36,7 +36,7 @@ _PARTIAL_UPDATES: Final = ("updateAttrs", "mergeEntity", "mergeBatch")
 def change_between(
     cached: CachedEntity, operation: str, before: Entity | None, after: Entity | None, at: int
 ) -> Change:
-    """Whatever the write left alone is the very same object afterwards."""
+    """It compares by identity, since what a write leaves alone is the same object afterwards."""
     entity = before if after is None else after
     assert entity is not None
     effect = CREATED if before is None else DELETED if after is None else effect_of(operation)
@@ -77,7 +77,7 @@ def skip_annotations(change: Change, fragment: Entity, decoded: Decoded) -> None
 
 
 def _add_written(change: Change, old: Attributes, new: Attributes) -> bool:
-    """Returns whether one of them expires, which its row must say at once."""
+    """Returns whether one of them has an expiry, in which case the entity's row must be written at once."""
     expires = False
     for name, instances in new.items():
         old_instances = old.get(name, _NO_INSTANCES)

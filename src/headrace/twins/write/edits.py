@@ -27,7 +27,7 @@ def created(fragment: Entity, at: int) -> Entity:
 
 
 def adopted(entity: Entity, at: int) -> Entity:
-    """One that a source answered, with the stamps that it may lack."""
+    """An entity from a context source, with the timestamps that it may lack."""
     stamps = {"createdAt": at, "modifiedAt": at}
     attributes = {name: [stamps | item for item in instances] for name, instances in entity["attrs"].items()}
     return stamps | entity | {"attrs": attributes}

@@ -1,4 +1,4 @@
-"""The one door to entities. Whoever passes sees every change so far, and nothing that has expired."""
+"""All access to entities. A caller sees every change so far, and nothing that has expired."""
 
 import asyncio
 from collections.abc import Callable, Collection, Iterable
@@ -39,7 +39,8 @@ class Entities:
         search.follow(self.listeners)
         self._gate = gate
         self._next_expiry = 0  # nothing expires before this
-        self._next_new_expiry = _NEVER  # the first of those that were written since the store was asked
+        # The earliest expiry among those written since the store was last asked.
+        self._next_new_expiry = _NEVER
         self._until_expiry = Pause(gate.clock)
         self._sweeping = asyncio.Lock()
 
@@ -47,7 +48,7 @@ class Entities:
         return self.applier.journal.now()
 
     async def load(self, namespace: str, entity_ids: Collection[str]) -> None:
-        """Make `get` able to answer for these at once, until the caller next waits."""
+        """Loads them, so that `get` can answer without blocking until the caller next awaits."""
         await self.cache.load(namespace, entity_ids)
 
     def get(self, namespace: str, entity_id: str) -> Entity | None:
@@ -67,7 +68,7 @@ class Entities:
         return None if alive is None else pack(alive)
 
     def for_write(self, namespace: str, entity_id: str) -> CachedEntity:
-        """Rid of what has expired. It holds until the caller next waits."""
+        """The cached entity without what has expired. It is valid until the caller next awaits."""
         cached = self.cache.entry(namespace, entity_id)
         if cached.may_expire and self._expiry_is_due() and (packed := cached.packed()) is not None:
             before, now = unpack(packed), self.now()
@@ -156,5 +157,6 @@ class Entities:
         for moment, namespace, entity_id in upcoming:
             if moment <= now:
                 await self.load(namespace, (entity_id,))
-                self.cache.write_with_commit(self.for_write(namespace, entity_id))  # which renews its moment
+                # This updates the expiry time in its row.
+                self.cache.write_with_commit(self.for_write(namespace, entity_id))
         self._next_expiry = min(upcoming[0][0] if upcoming else _NEVER, self._next_new_expiry)

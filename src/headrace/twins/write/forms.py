@@ -1,4 +1,7 @@
-"""The attribute that a signal's readings become, without the value and the time. Devices share these."""
+"""The attribute that a signal's readings become, without the value and the time.
+
+Devices share these *forms*.
+"""
 
 from functools import lru_cache
 from typing import Any, Final
@@ -34,7 +37,7 @@ class Form:
         self._last_shape = self._merged(b"", None)
 
     def shape(self, previous: bytes, quality: str | None) -> bytes:
-        """A reading sets the value, the time and the quality. What else the `previous` shape says stays."""
+        """A reading sets the value, the time and the quality. The rest of the `previous` shape is kept."""
         if previous is self._last_shape and quality == self._last_quality:
             return previous
         shape = self._shapes.get((previous, quality))

@@ -41,7 +41,7 @@ class EntityLoader:
     async def _load_and_write(self, commit: Action) -> None:
         try:
             while self._ids:
-                with suppress(DamagedRow):  # the write to a damaged row is then refused by itself
+                with suppress(DamagedRow):  # the write to a damaged row then fails on its own
                     await self._cache.load(*self._ids.popitem())
             writes, self._writes = self._writes, []
             for write in writes:

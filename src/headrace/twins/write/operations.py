@@ -225,7 +225,7 @@ def visible_to(call: Call, query: EntityQuery) -> EntityQuery:
 
 
 def _may_change(call: Call, before: Entity | None, after: Entity) -> bool:
-    """It stays the user's, and each scope that it gains or loses is one of the user's."""
+    """Whether the user may still write it afterwards, and may write each scope that it gains or loses."""
     if call.may("write", after["type"]):
         return True
     grants = [grant for grant in call.grants("write") if covers(grant, after)]

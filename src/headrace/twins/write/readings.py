@@ -82,7 +82,8 @@ class Readings:
             form = self._form(reading)
             earlier = None if latest is None else latest.get((form.name, form.dataset_id))
             previous = decoded.find(form.name, form.dataset_id) if earlier is None else earlier[0]
-            if earlier is not None and earlier[1] is change:  # a subscriber hears of every sample
+            # Start a new change, so that a subscriber is notified of every sample.
+            if earlier is not None and earlier[1] is change:
                 change = Change(cached.namespace, cached.id, types, READING, UPDATED, at)
                 batch.append(change)
             arrived = reading.arrived_us or at
@@ -157,12 +158,12 @@ def _add_reading(
 
 
 def _changed_links(decoded: Decoded, links: dict[str, Any]) -> dict[str, Any]:
-    """Links mostly come again just as they were, so the twin remembers the last that changed nothing."""
+    """The links that differ. They mostly repeat, so the twin caches the last set that changed nothing."""
     changed: dict[str, Any] = {}
     try:
         packed = pack(links)
     except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
-        return links  # and writing them names the fault
+        return links  # writing them will report the error
     if packed == decoded.links:
         return changed
     for name, link in links.items():
