@@ -5,7 +5,8 @@ import pika
 import pytest
 from playwright.sync_api import expect
 
-MARKUP = "<img src=x onerror=alert(1)><b>bold"
+from tests.support.browser import MARKUP
+
 ROOT = ("root", "root's")
 SENSOR = {"name": "sensor", "permissions": [{"allow": ["write"], "topics": ["plant/{user}/#"]}]}
 USERS = [

@@ -6,11 +6,11 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import plant
+from tests.support.browser import MARKUP
 from tests.support.management import Manager
 from tests.support.mqtt import paho_client
 from tests.support.server import run_headrace, wait_until
 
-MARKUP = '<img src=x onerror="alert(1)">'
 RULES = [
     {"name": "too-hot", "value": "body.heat", "above": 80, "severity": "major", "message": "{body.note}"},
     {"name": "dusty", "value": "body.dust", "above": 1, "severity": "info"},

@@ -4,10 +4,9 @@ import pika
 from playwright.sync_api import expect
 
 from tests.support import plant
+from tests.support.browser import MARKUP
 from tests.support.mqtt import paho_client
 from tests.support.server import wait_until
-
-MARKUP = "<img src=x onerror=alert(1)><b>bold"
 
 
 def depth(channel, queue):

@@ -64,6 +64,18 @@ def test_live_topics_go_on_after_a_network_cut(console, server):
     expect(latest).to_contain_text("afterwards")
 
 
+def test_a_page_that_is_first_opened_during_a_cut_comes_by_itself(open_console, server):
+    console = open_console(server, offline=False).open("trace")  # a tab of its own, with nothing cached
+    console.tolerate("net::ERR_")
+    console.shows("Where did that reading go?")
+    console.context.set_offline(True)
+    console.link("Access").click()
+    console.shows("This page could not be loaded")
+    console.shows("No answer from the server")
+    console.context.set_offline(False)
+    console.shows("No users yet")
+
+
 def test_a_trace_goes_on_after_a_restart_and_owns_up_to_the_gap(console, server):
     console.open("trace", topic="restart/#").shows("Live")
     console.tolerate("status of (404|503)")

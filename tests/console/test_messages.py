@@ -2,7 +2,6 @@
 
 import httpx
 import pika
-import pytest
 from playwright.sync_api import expect
 
 from tests.support import plant
@@ -10,18 +9,8 @@ from tests.support.mqtt import paho_client
 from tests.support.server import wait_until
 
 
-@pytest.fixture
-def channel(server):
-    with plant.channel(server) as opened:
-        yield opened
-
-
 def leaf(console, name):
     return console.page.get_by_role("treeitem").filter(has=console.page.get_by_text(name, exact=True))
-
-
-def figure(console, label):
-    return console.page.locator(".figure", has=console.page.get_by_text(label, exact=True)).locator(".value")
 
 
 def test_the_tree_shows_what_is_retained_and_what_came_last(start_server, open_console):
@@ -105,7 +94,7 @@ def test_dead_letters_are_no_drops_and_go_back_from_behind_an_ordinary_message(c
     expect(console.button("Send back")).to_have_count(0)
     console.open("broker/queues", id="toil")
     for label, value in (("Waiting", "5"), ("Dead-lettered", "5"), ("Dropped", "0")):
-        expect(figure(console, label)).to_have_text(value)
+        expect(console.figure(label).locator(".value")).to_have_text(value)
     expect(console.page.locator(".page-head")).not_to_contain_text("dead letters")
 
 

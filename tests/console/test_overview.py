@@ -28,14 +28,10 @@ def server(start_module_server):
     return start_module_server({"routes": [plant.CONFIG["routes"][0], SURGES]})
 
 
-def figure(console, label):
-    return console.page.locator(".figure", has=console.page.get_by_text(label, exact=True))
-
-
 def test_a_dead_letter_waits_and_is_not_called_dropped(console, server):
     plant.publish(server, "plant/garbled", "{")
     console.open("overview").shows("The route pumps has 1 dead letter waiting.")
-    expect(figure(console, "Dropped")).to_contain_text("0 since the start")
+    expect(console.figure("Dropped")).to_contain_text("0 since the start")
 
 
 def test_writes_through_ngsi_ld_are_counted(console, server):
@@ -53,7 +49,7 @@ def test_writes_through_ngsi_ld_are_counted(console, server):
 
     flow = console.open("overview").card("Flow")
     shown = [
-        figure(console, "Twin writes"),
+        console.figure("Twin writes"),
         *(flow.get_by_role("link", name=name) for name in ("HTTP", "Twins")),
     ]
     with httpx.Client(base_url=f"{server.url}/ngsi-ld/v1/entities/urn:ngsi-ld:Valve:a") as valve:
@@ -134,10 +130,10 @@ def test_a_dead_source_and_a_stopped_route_are_warned_of_on_a_phone(open_console
         server.write_config({"sources": [meter | {"signals": [{"id": "power", "holding": 0}]}]})
         server.start()
         plant.publish(server, "fed/in", {"n": 1})
-        console = open_console(server, viewport={"width": 390, "height": 750}).open("overview")
+        console = open_console(server).on_phone().open("overview")
         console.shows("The route fed does not run")
         console.page.get_by_text("The source meter is disconnected").get_by_role("link").click()
         console.shows("Connection refused")
     console.open("routes", id="fed").shows("1 message waits until it runs again")
     box = console.open("routes").row("fed").get_by_text("no route of its namespace").bounding_box()
-    assert box["x"] + box["width"] <= 390
+    assert box["x"] + box["width"] <= 360

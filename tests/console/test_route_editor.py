@@ -8,13 +8,13 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import plant
+from tests.support.browser import MARKUP
 from tests.support.devices import Meter
 from tests.support.mqtt import paho_client
 from tests.support.server import wait_until
 from tests.support.sources import LIVE, wait_to_show
 from tests.support.stored_routes import Stored, relay, stamped, twin_value
 
-HOSTILE = "<img src=x onerror=alert(1)>"
 CONFIG = {
     "routes": [
         *plant.CONFIG["routes"],
@@ -56,14 +56,14 @@ def mark_of(server, name):
 
 def test_from_an_unknown_message_to_a_twin_and_an_alarm_that_fires(console, server):
     topic, entity = "site/boilers/b7/telemetry", "urn:ngsi-ld:Boiler:b7"
-    plant.publish(server, topic, {"env": {"temp": 71.5}, "label": HOSTILE}, retain=True)
+    plant.publish(server, topic, {"env": {"temp": 71.5}, "label": MARKUP}, retain=True)
     console.open("broker/topics", topic=topic).link("Start a route").click()
     expect(console.field("subscribe 1")).to_have_value("site/boilers/+/telemetry")
     expect(group(console, "Target result")).to_contain_text(entity)
     console.field("Add a stage").select_option("filter")
     for name, typed in (("field", "body.env.temp"), ("op", "lt"), ("value", "500")):
         group(console, "filter").get_by_label(name, exact=True).fill(typed)
-    expect(group(console, "filter result")).to_contain_text(HOSTILE)
+    expect(group(console, "filter result")).to_contain_text(MARKUP)
     with paho_client(server.mqtt_port) as client:
         client.say("site/boilers/b8/telemetry", '{"env": {"temp": 900}}')
         expect(group(console, "filter result")).to_contain_text("2 in, 1 out")
@@ -102,9 +102,9 @@ def test_a_refused_change_says_why_and_an_earlier_version_comes_back(console, se
     expect(console.page.get_by_role("alert")).to_contain_text("Nothing was changed: pipeline[0].projekt")
     assert mark_of(server, "edited") == 1
     console.field("YAML").fill(text.replace("mark: 1", "mark: 2"))
-    console.field("Note").fill(HOSTILE)
+    console.field("Note").fill(MARKUP)
     console.button("Save").click()
-    expect(console.card("Versions")).to_contain_text(HOSTILE)
+    expect(console.card("Versions")).to_contain_text(MARKUP)
     assert mark_of(server, "edited") == 2
 
     console.button("Delete").click()

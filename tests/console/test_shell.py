@@ -21,6 +21,8 @@ EMPTY_VIEWS = {
     "access/roles": "built in",
     "broker/sessions": "No MQTT sessions",
     "routes": "No routes yet",
+    "routes/sources": "No sources yet",
+    "trends": "No signals chosen",
     "routes/sinks": "No sinks yet",
     "routes/bridges": "No bridges",
     "twins": "No twins yet",
@@ -38,12 +40,10 @@ def server(start_module_server):
 
 
 def test_each_view_of_an_empty_server_explains_itself_and_fits_a_phone(open_console, server):
-    console = open_console(server, viewport={"width": 360, "height": 740})
+    console = open_console(server).on_phone()
     for view, text in EMPTY_VIEWS.items():
         console.open(view).shows(text)
-        assert console.page.evaluate("document.documentElement.scrollWidth") == 360, view
-        for tabs in console.page.get_by_role("navigation", name="Sections").all():
-            assert tabs.evaluate("tabs => tabs.scrollWidth <= tabs.clientWidth"), view
+        assert console.fits_its_width(), view
 
 
 def test_the_theme_follows_the_system_until_it_is_chosen(open_console, server):
@@ -56,15 +56,14 @@ def test_the_theme_follows_the_system_until_it_is_chosen(open_console, server):
     expect(root).to_have_css("color-scheme", "light")
 
 
-def test_the_chosen_namespace_is_kept_from_page_to_page(open_console, start_server):
-    server = start_server()
-    plant.create(server, plant.entity("Pump", "here"))
+def test_the_chosen_namespace_is_kept_from_page_to_page(open_console, server):
+    plant.create(server, plant.entity("Pump", "here"), headers={"NGSILD-Tenant": "south"})
     plant.create(server, plant.entity("Pump", "there"), headers={"NGSILD-Tenant": "north"})
     console = open_console(server).open("trace")
     console.field("Namespace").select_option("north")
     console.link("Twins").click()
     expect(console.page.locator("tbody a")).to_have_text(["urn:ngsi-ld:Pump:there"])
-    console.field("Namespace").select_option("default")
+    console.field("Namespace").select_option("south")
     expect(console.page.locator("tbody a")).to_have_text(["urn:ngsi-ld:Pump:here"])
 
 
@@ -79,11 +78,12 @@ def test_the_way_back_leads_to_the_list_as_it_was_left(open_console, server):
 
 
 def test_a_phone_keeps_the_figures_of_the_columns_that_it_hides(open_console, server):
-    console = open_console(server, viewport={"width": 360, "height": 740}).open("trace")
+    console = open_console(server).on_phone().open("trace")
     console.shows("Where did that reading go?")
     console.page.evaluate("""async () => {
-        const { html, render } = await import("/console/lib/preact.js");
-        const { countColumn, Table } = await import("/console/components/table.js");
+        const { load } = await import(document.querySelector("script[async]").src);
+        const { html, render } = await load("lib/preact.js");
+        const { countColumn, Table } = await load("components/table.js");
         const name = { label: "Name", sort: "name", cell: (row) => row.name };
         const columns = [name, countColumn("Waiting", "n", { kind: "wide-only" })];
         const rows = [{ name: "q10", n: 1200 }, { name: "q9", n: 0 }];

@@ -4,16 +4,8 @@ import pika
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import plant
+from tests.support.browser import MARKUP
 from tests.support.mqtt import paho_client
-
-MARKUP = "<img src=x onerror=alert(1)><b>bold"
-
-
-@pytest.fixture
-def channel(server):
-    with plant.channel(server) as opened:
-        yield opened
 
 
 def take(channel, queue):

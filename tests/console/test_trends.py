@@ -9,11 +9,11 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import plant
+from tests.support.browser import MARKUP
 from tests.support.server import wait_until
 
 START_S = 1_709_251_200  # 2024-03-01T00:00:00Z
 TANK, PUMP, OVEN = "urn:ngsi-ld:Tank:t", "urn:ngsi-ld:Pump:p", "urn:ngsi-ld:Oven:o"
-MARKUP = "<img src=x onerror=alert(1)><b>"
 RANGE = {"from": START_S * 1000, "to": (START_S + 2400) * 1000}
 
 
@@ -54,11 +54,6 @@ def server(start_module_server):
     for entity, history in ((TANK, tank), (PUMP, pump)):
         plant.post(started, "/ngsi-ld/v1/temporal/entities", {"id": entity, "type": "Thing", **history})
     return started
-
-
-@pytest.fixture
-def console(open_console, server):
-    return open_console(server, timezone_id="UTC", has_touch=True)
 
 
 def show(console, *names, **view):

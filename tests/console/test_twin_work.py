@@ -5,12 +5,11 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import plant
+from tests.support.browser import MARKUP
 from tests.support.devices import Meter
 from tests.support.endpoint import Endpoint, dead_url, registration  # noqa: F401
 from tests.support.server import wait_until
 from tests.support.sources import wait_to_show, with_sources
-
-MARKUP = "<img src=x onerror=alert(1)><b>bold"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -102,7 +101,7 @@ def test_a_search_offers_names_and_mends_a_mistake(console):
 
 
 def test_the_list_shows_and_sorts_by_the_queried_attribute_even_on_a_phone(open_console, server):
-    console = open_console(server, viewport={"width": 390, "height": 800}).open("twins", q="flow>2000")
+    console = open_console(server).on_phone().open("twins", q="flow>2000")
     console.button("flow").click()
     expect(console.page.locator("tbody tr").first).to_have_text(
         re.compile(r"Meter:2099\s+2099\s*$"), use_inner_text=True

@@ -4,9 +4,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import plant
+from tests.support.browser import MARKUP
 from tests.support.endpoint import dead_url, registration, subscription  # noqa: F401
 
-MARKUP = "<img src=x onerror=alert(1)><b>bold"
 FORMULAS = ["=1+1", "+1", "-1+2", "@SUM(A1)", "\t=1", " =1", '=A1&","&"\n"']
 TANK = "urn:ngsi-ld:Tank:t1"
 
@@ -55,7 +55,7 @@ def test_a_bad_query_and_a_missing_twin_show_their_cause(console):
 
 
 def test_a_long_history_is_charted_in_buckets_and_zooms_to_its_samples(open_console, server):
-    console = open_console(server, timezone_id="UTC")
+    console = open_console(server)
     with console.page.expect_response(re.compile("api/v1/twins/trend")) as answer:
         console.open("twins", id=TANK)
     assert 100 < len(answer.value.json()["series"][0]["points"]) <= 600

@@ -7,6 +7,8 @@ from urllib.parse import urlencode
 from playwright.sync_api import expect
 
 TIMEOUT_MS = 30_000
+WIDE, PHONE = {"width": 1440, "height": 900}, {"width": 360, "height": 740}
+MARKUP = '<img src=x onerror="alert(1)"><b>bold'
 expect.set_options(timeout=TIMEOUT_MS)
 
 
@@ -15,12 +17,27 @@ class Console:
         self.url = url
         self.faults = []
         self._tolerated = []
-        self.context = browser.new_context(**{"viewport": {"width": 1440, "height": 900}} | options)
+        # The flow diagram's animation would keep a core busy.
+        self.context = browser.new_context(**{"viewport": WIDE, "reduced_motion": "reduce"} | options)
         self.context.set_default_timeout(TIMEOUT_MS)
-        self.context.route(re.compile(f"^(?!{re.escape(url)}/)"), self._refuse)
         self.page = self.context.new_page()
         self.page.on("console", self._logged)
         self.page.on("pageerror", lambda error: self.faults.append(f"uncaught: {error}"))
+        self.page.on("requestfailed", self._failed)
+
+    def reset(self):
+        """Leaves the tab as a new one is, but for its cache. That costs far less than a new tab."""
+        if self.page.url.startswith(self.url):
+            self.page.evaluate("sessionStorage.clear(), localStorage.clear()")
+        self.page.goto("about:blank")
+        self.page.unroute_all()
+        self.page.set_viewport_size(WIDE)
+        self.context.set_offline(False)
+        self._tolerated = []
+
+    def on_phone(self):
+        self.page.set_viewport_size(PHONE)
+        return self
 
     def open(self, view, **query):
         self.page.goto(f"{self.url}/#/{view}" + (f"?{urlencode(query)}" if query else ""))
@@ -35,6 +52,11 @@ class Console:
         self.field("Password").fill(password)
         self.page.keyboard.press("Enter")
 
+    def fits_its_width(self):
+        """Whether neither the page nor a table or a row of tabs scrolls sideways."""
+        frames = self.page.locator("html, .table-frame, .tabs")
+        return frames.evaluate_all("all => all.every(each => each.scrollWidth <= each.clientWidth)")
+
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
 
@@ -46,6 +68,9 @@ class Console:
 
     def card(self, name):
         return self.page.get_by_role("region", name=name, exact=True)
+
+    def figure(self, label):
+        return self.page.locator(".figure", has=self.page.get_by_text(label, exact=True))
 
     def row(self, text):
         return self.page.locator("tbody tr", has_text=text)
@@ -72,9 +97,10 @@ class Console:
             self.page.keyboard.press("Tab")
         raise AssertionError(f"Tab never reaches {target}")
 
-    def _refuse(self, route):
-        self.faults.append(f"a request to {route.request.url}")
-        route.abort()
+    def _failed(self, request):
+        """The browser resolves no other host, so a request to one always ends here."""
+        if not request.url.startswith(f"{self.url}/"):
+            self.faults.append(f"a request to {request.url}")
 
     def _logged(self, message):
         if message.type == "error" and not any(re.search(each, message.text) for each in self._tolerated):

@@ -25,10 +25,12 @@ export function Empty({ icon, title, sample, action, children }) {
   </div>`;
 }
 
-/** Draws `children(data)` for what `usePolled` returned. */
-export function Loaded({ from: { data, error, overdue }, children }) {
+export const Loading = () => html`<div class="loading" aria-busy="true">Loading…</div>`;
+
+/** Draws `children(data)` for what `usePolled` returned, and `Waiting` until its first answer. */
+export function Loaded({ from: { data, error, overdue }, Waiting = Loading, children }) {
   const isFrameWarning = silentSince.use() !== null && data;
   return html`${!isFrameWarning && html`<${Failure} error=${error}>${data && OUT_OF_DATE}<//>`}
     ${!isFrameWarning && overdue && data && !error && html`<${Notice} tone="warn">The server is slow to answer. ${OUT_OF_DATE}<//>`}
-    ${data ? children(data) : !error && html`<div class="loading" aria-busy="true">Loading…</div>`}`;
+    ${data ? children(data) : !error && html`<${Waiting} />`}`;
 }

@@ -1,6 +1,7 @@
 // The frame, and the page that the address names.
 import { Toast } from "../components/actions.js";
 import { Button } from "../components/controls.js";
+import { lazy } from "../components/lazy.js";
 import { Empty, Notice } from "../components/states.js";
 import { loginNeeded } from "../lib/api.js";
 import { dateTime } from "../lib/format.js";
@@ -9,32 +10,23 @@ import { adjust, link, place } from "../lib/place.js";
 import { usePolled } from "../lib/polling.js";
 import { html, useEffect, useErrorBoundary, useLayoutEffect, useMemo, useRef } from "../lib/preact.js";
 import { may, rights } from "../lib/rights.js";
-import { AccessPage } from "../pages/access/page.js";
-import { AlarmsPage } from "../pages/alarms/page.js";
-import { BrokerPage } from "../pages/broker/page.js";
-import { OverviewPage } from "../pages/overview/page.js";
-import { RoutesPage } from "../pages/routes/page.js";
-import { TracePage } from "../pages/trace/page.js";
-import { TrendsPage } from "../pages/trends/page.js";
-import { TwinsPage } from "../pages/twins/page.js";
 import { Login } from "./login.js";
 import { Sidebar } from "./sidebar.js";
 
-// A page is offered to a user who may read one of its `areas` of the API.
+function pageIn(folder, label, icon, areas) {
+  return { label, icon, areas, View: lazy(`pages/${folder}/page.js`, `${label}Page`) };
+}
+
+// A page is offered to a user who may read one of its areas of the API.
 const PAGES = {
-  overview: { label: "Overview", icon: "overview", View: OverviewPage, areas: ["overview"] },
-  alarms: { label: "Alarms", icon: "bell", View: AlarmsPage, areas: ["alarms"] },
-  broker: {
-    label: "Broker",
-    icon: "broker",
-    View: BrokerPage,
-    areas: ["topics", "queues", "exchanges", "connections", "sessions"],
-  },
-  routes: { label: "Routes", icon: "route", View: RoutesPage, areas: ["routes", "sources", "sinks", "bridges"] },
-  twins: { label: "Twins", icon: "twin", View: TwinsPage, areas: ["twins"] },
-  trends: { label: "Trends", icon: "trend", View: TrendsPage, areas: ["twins"] },
-  trace: { label: "Trace", icon: "trace", View: TracePage, areas: ["traces"] },
-  access: { label: "Access", icon: "key", View: AccessPage, areas: ["users", "audit", "namespaces"] },
+  overview: pageIn("overview", "Overview", "overview", ["overview"]),
+  alarms: pageIn("alarms", "Alarms", "bell", ["alarms"]),
+  broker: pageIn("broker", "Broker", "broker", ["topics", "queues", "exchanges", "connections", "sessions"]),
+  routes: pageIn("routes", "Routes", "route", ["routes", "sources", "sinks", "bridges"]),
+  twins: pageIn("twins", "Twins", "twin", ["twins"]),
+  trends: pageIn("trends", "Trends", "trend", ["twins"]),
+  trace: pageIn("trace", "Trace", "trace", ["traces"]),
+  access: pageIn("access", "Access", "key", ["users", "audit", "namespaces"]),
 };
 
 export function Shell() {

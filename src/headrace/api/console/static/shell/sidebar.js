@@ -3,6 +3,7 @@ import { Icon } from "../components/icon.js";
 import { Badge } from "../components/layout.js";
 import { logOut } from "../lib/api.js";
 import { short } from "../lib/format.js";
+import { urlOf } from "../lib/modules.js";
 import { go, link, place } from "../lib/place.js";
 import { usePolled } from "../lib/polling.js";
 import { html } from "../lib/preact.js";
@@ -11,7 +12,7 @@ import { theme, toggleTheme } from "../lib/theme.js";
 
 export function Brand() {
   return html`<a class="brand" href=${link("")}>
-    <img src="console/icon.svg" alt="" width="26" height="26" />Headrace
+    <img src=${urlOf("icon.svg")} alt="" width="26" height="26" />Headrace
   </a>`;
 }
 

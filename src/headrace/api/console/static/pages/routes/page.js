@@ -1,5 +1,6 @@
 import { Button } from "../../components/controls.js";
 import { PageHead, Tabs } from "../../components/layout.js";
+import { lazy } from "../../components/lazy.js";
 import { Listing } from "../../components/listing.js";
 import { Empty } from "../../components/states.js";
 import { countColumn } from "../../components/table.js";
@@ -8,8 +9,6 @@ import { link, place } from "../../lib/place.js";
 import { html } from "../../lib/preact.js";
 import { useMay } from "../../lib/rights.js";
 import { drops, exportedRoute, outputs } from "./counts.js";
-import { EditRoute, EditSource, NewRoute, NewSource } from "./editing.js";
-import { NewAlarm } from "./new-alarm.js";
 import { RefusedReload } from "./refused-reload.js";
 import { PauseOrResume, Route, State } from "./route.js";
 import { Bridges, Sinks } from "./sinks-and-bridges.js";
@@ -64,11 +63,11 @@ const TABS = {
 };
 
 const EDITORS = {
-  new: NewRoute,
-  edit: EditRoute,
-  alarm: NewAlarm,
-  "new-source": NewSource,
-  "edit-source": EditSource,
+  new: lazy("pages/routes/editing.js", "NewRoute"),
+  edit: lazy("pages/routes/editing.js", "EditRoute"),
+  alarm: lazy("pages/routes/new-alarm.js", "NewAlarm"),
+  "new-source": lazy("pages/routes/editing.js", "NewSource"),
+  "edit-source": lazy("pages/routes/editing.js", "EditSource"),
 };
 
 export function RoutesPage() {

@@ -1,4 +1,5 @@
 import { PageHead, Tabs } from "../../components/layout.js";
+import { lazy } from "../../components/lazy.js";
 import { place } from "../../lib/place.js";
 import { html } from "../../lib/preact.js";
 import { NewTwin } from "./editing.js";
@@ -6,7 +7,8 @@ import { Entities } from "./entities.js";
 import { Locations } from "./locations.js";
 import { NewSubscription } from "./subscription-form.js";
 import { Registrations, Subscriptions } from "./subscriptions.js";
-import { Twin } from "./twin.js";
+
+const Twin = lazy("pages/twins/twin.js", "Twin");
 
 const TABS = {
   list: { label: "Twins", View: Entities, area: "twins" },
