@@ -78,6 +78,23 @@ def test_a_set_point_that_was_turned_steadily_holds_and_a_measurement_does_not(a
     assert gaps()[0] == []
 
 
+def test_a_set_point_that_a_device_ramped_holds_for_as_long_as_the_device_is_heard(api, server):
+    heard = [*range(0, 600, 10), *range(900, 1200, 10)]
+    history = {
+        "wanted": [sample(min(50 + 3 * at, 90), at) for at in range(15)],
+        "noisy": [sample(at * at % 17, at) for at in range(15)],
+        "flow": [sample(at * at % 17, at) for at in heard],
+    }
+    plant.post(server, "/ngsi-ld/v1/temporal/entities", {"id": "urn:ramped", "type": "Tank", **history})
+    asked = {
+        "signal": ["urn:ramped|wanted", "urn:ramped|noisy"],
+        "from": START_MS,
+        "to": START_MS + 1_000_000,
+    }
+    wanted, noisy = (seconds(each["gaps"]) for each in api.get("/twins/trend", **asked)["series"])
+    assert (wanted, [start for start, _ in noisy]) == ([(590, 900)], [14])
+
+
 def test_bad_quality_and_text_interrupt_a_number(api):
     found = series(api, "level")
     assert found["kind"] == "number"

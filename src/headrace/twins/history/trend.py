@@ -38,6 +38,10 @@ _SIGNAL_ID: Final = CORE.expand("signalId")
 _NEEDS: Final = SummaryOptions(spread=False, states=0)
 _POINTS_PER_FIGURE: Final = 4  # the figures of a function are read one by one, so they get more room
 _DELETED: Final = "deleted"
+_RAMP_SAMPLES: Final = 5
+_RAMPS_MAX: Final = 32  # the gaps of a series that are tried for a ramp before them
+_OTHER_SIGNALS_MAX: Final = 16
+_OTHER_SIGNAL_POINTS: Final = 200
 
 
 class ChartSample(NamedTuple):
@@ -109,6 +113,40 @@ def trend_of(source: SeriesSource, span: Span, points: int, calendar: Calendar, 
 
     A silence of over `gap_us` is a gap. With None, the signal's own rate decides.
     """
+    trend = _trend_by_itself(source, span, points, calendar, gap_us)
+    if gap_us is None and trend.kind == "number":
+        earlier, newest = trend.gaps[:-_RAMPS_MAX], trend.gaps[-_RAMPS_MAX:]
+        left = (part for gap in newest for part in _unless_held(source, gap, calendar))
+        trend.gaps = earlier + [(start, end) for start, end in left if end > span[0] and start < span[1]]
+    return trend
+
+
+def _unless_held(source: SeriesSource, gap: Span, calendar: Calendar) -> list[Span]:
+    """A set-point that a device ramps is then silent. It holds while the device sends its other signals."""
+    if not _is_ramp(nearest_samples(source, (FAR_PAST, gap[0] + 1), True, _RAMP_SAMPLES)):
+        return [gap]
+    others = (each for each in source.found.series_among() if each.name != source.series.name)
+    for series in islice(others, _OTHER_SIGNALS_MAX):
+        other = SeriesSource(source.found, series, True)
+        if has_more(other, gap, _RAMP_SAMPLES) and not _is_sent_on_change(other, gap, described(other).kind):
+            silences = _trend_by_itself(other, gap, _OTHER_SIGNAL_POINTS, calendar, None).gaps
+            return [(max(start, gap[0]), min(end, gap[1])) for start, end in silences]
+    return [gap]
+
+
+def _is_ramp(samples: list[ChartSample]) -> bool:
+    """Equal steps in one direction. The last may be shorter, since it ends on the target."""
+    numbers = [number for each in samples if (number := _number(each.value)) is not None]
+    if len(numbers) < _RAMP_SAMPLES:
+        return False
+    *steps, last = (following - each for each, following in pairwise(numbers))
+    is_steady = steps[0] != 0 and all(math.isclose(step, steps[0], rel_tol=0.1) for step in steps)
+    return is_steady and 0 < last / steps[0] <= 1.1
+
+
+def _trend_by_itself(
+    source: SeriesSource, span: Span, points: int, calendar: Calendar, gap_us: int | None
+) -> Trend:
     trend = described(source)
     earlier = nearest_samples(source, (FAR_PAST, span[0]), True, NEIGHBOURS + 1)
     later = nearest_samples(source, (span[1], FAR_FUTURE), False, NEIGHBOURS + 1)
