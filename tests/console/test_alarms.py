@@ -1,6 +1,7 @@
 """The Alarms page, and the alarms that lead the overview."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -93,6 +94,28 @@ def test_an_alarm_is_acknowledged_shelved_and_found_in_history(console, server):
     )
     listed = run_headrace("alarms", "events", HOT, "--json", "--url", server.url)
     assert [each["event"] for each in json.loads(listed.stdout)] == events
+
+
+def test_one_journal_has_the_events_of_all_alarms(console, server):
+    with paho_client(server.mqtt_port) as client:
+        client.listen("ecv1/+/+/evt/#")
+        for fan, dust in (*(("fan-01", turn % 2 * 2) for turn in range(10)), ("fan-02", 0)):
+            client.say(f"plant/{fan}", json.dumps({"heat": 0, "dust": dust, "note": ""}))
+            client.next()
+    console.open("alarms").link("Journal").click()
+    rows = console.card("events").locator("tbody tr")
+    latest = ["cleared.*fan-02", *["raised.*fan-01", "cleared.*fan-01"] * 5]
+    expect(rows).to_contain_text([re.compile(each) for each in latest])
+    assert "of" not in console.page.locator(".pager").inner_text()
+    console.button("Next page").click()
+    expect(rows.last).to_contain_text(re.compile("raised.*too-hot"))
+    expect(console.button("Next page")).to_be_disabled()
+    counts = [server.api.get(f"/alarms/{each['id']}/events")["total"] for each in server.api.items("/alarms")]
+    assert len(console.export()) == sum(counts)
+    console.field("Search alarms").fill("fan-02")
+    expect(rows.locator(".badge")).to_have_text(["cleared", "raised"])
+    listed = run_headrace("alarms", "events", "--search", "fan-02", "--json", "--url", server.url)
+    assert [each["event"] for each in json.loads(listed.stdout)] == ["cleared", "raised"]
 
 
 def test_every_order_is_the_same_in_memory_and_in_the_store(server):

@@ -9,6 +9,7 @@ EMPTY_VIEWS = {
     "overview": "Nothing has been published",
     "alarms": "No alarm stands",
     "alarms/history": "No alarm has been raised",
+    "alarms/journal": "No events yet",
     "broker/topics": "Listening for topics",
     "broker/queues": "No queues yet",
     "broker/streams": "No streams yet",

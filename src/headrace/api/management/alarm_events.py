@@ -4,7 +4,7 @@ An event writes only the attributes that it changes, all at one `modifiedAt`, so
 """
 
 from collections import defaultdict
-from typing import Any, Final
+from typing import Any
 
 from msgspec import Struct
 
@@ -20,8 +20,6 @@ from headrace.twins.model.projection import Projection
 from headrace.twins.model.rendering import Rendering
 from headrace.twins.model.times import parse_instant
 
-EVENTS_MAX: Final = 500
-
 Members = dict[str, Any]
 
 
@@ -36,9 +34,9 @@ class PastEvent(Struct, rename="camel"):
     until: Any = None
 
 
-async def past_events(history: History, call: Call, alarm_id: str) -> list[PastEvent]:
-    """The latest, newest first."""
-    window = TemporalQuery(time_property="modifiedAt", last_n=2 * EVENTS_MAX)
+async def past_events(history: History, call: Call, alarm_id: str, count: int) -> list[tuple[int, PastEvent]]:
+    """The latest, newest first, each with the time at which it was stored."""
+    window = TemporalQuery(time_property="modifiedAt", last_n=2 * count)
     try:
         answer = await history.retrieve(
             call, alarm_id, window, Shape(Rendering(CORE, sys_attrs=True), Projection())
@@ -51,12 +49,12 @@ async def past_events(history: History, call: Call, alarm_id: str) -> list[PastE
             if isinstance(each, dict) and "observedAt" in each and each.get("value", NULL) != NULL:
                 writes[parse_instant(each["modifiedAt"]), each["observedAt"]][name] = each["value"]
     known: Members = {}
-    events: list[PastEvent] = []
-    for (_, time), changed in sorted(writes.items()):
+    events = []
+    for (stored_at, time), changed in sorted(writes.items()):
         known |= changed
         if (event := _event(time, changed, known)) is not None:
-            events.append(event)
-    return events[::-1][:EVENTS_MAX]
+            events.append((stored_at, event))
+    return events[::-1][:count]
 
 
 def _event(time: str, changed: Members, known: Members) -> PastEvent | None:

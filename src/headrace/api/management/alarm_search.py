@@ -1,6 +1,5 @@
 """Finds, sorts and pages alarms: the standing ones in memory, and all that were ever raised in the store."""
 
-import string
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Annotated, Any, Final
@@ -10,12 +9,11 @@ from msgspec import Meta
 
 from headrace.api.management.framework import ManagementCall, shown
 from headrace.api.management.paging import Page, Paging
-from headrace.api.management.twins import twin_call
+from headrace.api.management.twins import entity_query, twin_call
 from headrace.twins.alarms.entity import TYPE, alarm_of
 from headrace.twins.alarms.life_cycle import SEVERITIES, Alarm, Severity, State
 from headrace.twins.facade import Twins
-from headrace.twins.model.jsonld.context import CORE
-from headrace.twins.query.documents import read_parameters
+from headrace.twins.query.entity_query import EntityQuery
 from headrace.wires.http.errors import HttpError
 
 _NO_QUOTES: Final = r'^[^"\\]*$'
@@ -29,7 +27,7 @@ _ORDERS: Final[dict[str, Callable[[Alarm], Any]]] = {
 }
 
 
-class AlarmSearch(Paging):
+class AlarmFilter(Paging):
     name: Annotated[str, Meta(pattern=_NO_QUOTES, max_length=200, description="The rule's name.")] = ""
     route: Annotated[str, Meta(pattern=_NO_QUOTES, max_length=200, description="The rule's route.")] = ""
     twin: Annotated[str, Meta(pattern=_NO_QUOTES, max_length=2048, description="The twin's id.")] = ""
@@ -37,10 +35,13 @@ class AlarmSearch(Paging):
     state: State | None = None
     acknowledged: bool | None = None
     shelved: bool | None = None
+    search: Annotated[str, Meta(max_length=200, description="Text that the id must hold, in any case.")] = ""
+
+
+class AlarmSearch(AlarmFilter):
     standing: Annotated[bool, Meta(description="Only those that are active, unacknowledged or shelved.")] = (
         False
     )
-    search: Annotated[str, Meta(max_length=200, description="Text that the id must hold, in any case.")] = ""
     sort: Annotated[
         str, Meta(description="A member, or `-` and a member. `severity` has the worst first.")
     ] = "-raisedAt"
@@ -51,7 +52,7 @@ async def find_alarms(twins: Twins, call: ManagementCall, query: AlarmSearch) ->
     member, is_reversed = query.sort.removeprefix("-"), query.sort.startswith("-")
     if member not in _ORDERS:
         raise HttpError(400, f"sort: {shown(member)} is none of {', '.join(_ORDERS)}")
-    filters = {name: value for name in _FILTERS if (value := getattr(query, name)) not in (None, "")}
+    filters = filters_of(query)
     if query.standing:
         text = query.search.casefold()
         found = [
@@ -72,13 +73,7 @@ async def find_alarms(twins: Twins, call: ManagementCall, query: AlarmSearch) ->
         groups = [filters | {"severity": each} for each in SEVERITIES[:: -1 if is_reversed else 1]]
     page: Page[Alarm] = Page([], 0)
     for group in groups:
-        terms = [f"{name}=={msgspec.json.encode(value).decode()}" for name, value in group.items()]
-        parameters = {
-            "type": TYPE,
-            "q": ";".join(["activations", *terms]),
-            "orderBy": ",".join(map(";".join, order.items())),
-        }
-        wanted = read_parameters(parameters | _holding(query.search), CORE)
+        wanted = alarm_query(group, query.search, ",".join(map(";".join, order.items())))
         wanted.limit, wanted.count = query.limit - len(page.items), True
         wanted.offset = max(query.offset - page.total, 0)
         stored = await twins.local.query(twin_call(call), wanted)
@@ -87,6 +82,10 @@ async def find_alarms(twins: Twins, call: ManagementCall, query: AlarmSearch) ->
     return page
 
 
-def _holding(text: str) -> dict[str, str]:
-    escaped = "".join(f"\\{each}" if each in string.punctuation else each for each in text)
-    return {"idPattern": f"(?i){escaped}"} if text else {}
+def filters_of(query: AlarmFilter) -> dict[str, Any]:
+    return {name: value for name in _FILTERS if (value := getattr(query, name)) not in (None, "")}
+
+
+def alarm_query(filters: dict[str, Any], search: str, order: str) -> EntityQuery:
+    terms = [f"{name}=={msgspec.json.encode(value).decode()}" for name, value in filters.items()]
+    return entity_query(TYPE, ";".join(["activations", *terms]), search, orderBy=order)

@@ -9,7 +9,8 @@ from msgspec import Meta
 
 from headrace.access.principal import Verb
 from headrace.api.management.alarm_events import PastEvent, past_events
-from headrace.api.management.alarm_search import AlarmSearch, find_alarms
+from headrace.api.management.alarm_journal import AlarmJournal, read_journal
+from headrace.api.management.alarm_search import AlarmFilter, AlarmSearch, find_alarms
 from headrace.api.management.figures import Sample
 from headrace.api.management.framework import Input, ManagementApi, ManagementCall, Time, View
 from headrace.api.management.paging import Page, Paging
@@ -26,6 +27,7 @@ from headrace.twins.model.times import format_instant, parse_instant
 from headrace.wires.http.errors import HttpError
 
 SHELVED_DAYS_MAX: Final = 90
+EVENTS_MAX: Final = 500
 
 _NOTE_CHARS_MAX: Final = 500
 
@@ -76,12 +78,18 @@ def add_alarms(api: ManagementApi, twins: Twins, clock: Clock) -> None:
             active, len(waiting), shelved, min(set(waiting), key=SEVERITIES.index, default=None)
         )
 
+    @api.route("GET", "/alarms/events")
+    async def list_events_of_alarms(call: ManagementCall, query: AlarmFilter) -> AlarmJournal:
+        """What has happened to the alarms that match: their latest 1,000 events, newest first."""
+        _require(call, "read")
+        return await read_journal(twins, call, query)
+
     @api.route("GET", "/alarms/{alarm}/events")
     async def list_alarm_events(call: ManagementCall, alarm: str, query: Paging) -> Page[PastEvent]:
         """What has happened to an alarm: its latest 500 events, newest first."""
         _require(call, "read")
         await twins.alarms.get(call.namespace, alarm)
-        events = await past_events(twins.history, twin_call(call), alarm)
+        events = [each for _, each in await past_events(twins.history, twin_call(call), alarm, EVENTS_MAX)]
         return Page(events[query.offset : query.offset + query.limit], len(events))
 
     @api.route("GET", "/alarms/{alarm}")

@@ -68,18 +68,28 @@ def show(alarm: str, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
 
 @app.command
 def events(
-    alarm: str,
+    alarm: str | None = None,
     /,
     *,
     limit: Annotated[int, Parameter(help="The most to list.")] = 100,
+    search: Annotated[str | None, Parameter(help="Text that the id must hold.")] = None,
+    selection: AlarmSelection = _ANY,
     server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
-    """List when an alarm was raised, cleared, acknowledged and shelved, newest first."""
-    found, total = ApiClient(server).items(f"{_path(alarm)}/events", limit)
+    """List when one alarm, or any, was raised, cleared, acknowledged and shelved, newest first."""
+    members, total = ["time", "event", "reading", "user", "until", "note"], 0
+    if alarm is None:
+        asked = {"limit": limit, "search": search, **asdict(selection)}
+        found = ApiClient(server).get("/alarms/events", **asked)["items"]
+        members.insert(1, "alarm")
+    elif search or selection != _ANY:
+        fail("give an alarm or a selection, not both", EXIT_BAD_INPUT)
+    else:
+        found, total = ApiClient(server).items(f"{_path(alarm)}/events", limit)
     if server.json:
         return print_json(found)
-    members = ("time", "event", "reading", "user", "until", "note")
-    return print_table(members, [[event[member] for member in members] for event in found], "events", total)
+    rows = [event | {"alarm": event.get("alarm", "").removeprefix(_ID_PREFIX)} for event in found]
+    return print_table(members, [[row[member] for member in members] for row in rows], "events", total)
 
 
 @app.command(name="acknowledge", alias="ack")

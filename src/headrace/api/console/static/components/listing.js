@@ -36,13 +36,13 @@ export function Listing({
   const offset = Math.max(parseInt(start) || 0, 0);
   const asked = { ...query, search, sort };
   const page = usePolled(route, { ...asked, offset, limit: PAGE_ROWS }, everyMs);
-  const { items, total } = page.data ?? {};
+  const { items, total, more } = page.data ?? {};
 
   const beyondTheEnd = offset > 0 && !page.stale && items?.length === 0;
   useEffect(() => void (beyondTheEnd && adjust({ offset: null })), [beyondTheEnd]);
 
   function content() {
-    if (total === 0) {
+    if (!items.length && !offset) {
       if (search && unmatched) return unmatched;
       return search && !filters
         ? html`<${Empty} icon="search" title="No ${noun} match">Nothing has “${search}” in its name.<//>`
@@ -50,7 +50,7 @@ export function Listing({
     }
     return html`<${Table} label=${noun} columns=${typeof columns === "function" ? columns(items) : columns}
         rows=${items} rowKey=${rowKey} sort=${sort} onSort=${(by) => adjust({ sort: by, offset: null })} />
-      <${Pager} offset=${offset} total=${total} />`;
+      <${Pager} offset=${offset} shown=${items.length} total=${total} more=${more} />`;
   }
 
   return html`<section class="card" aria-label=${noun} aria-busy=${page.stale}>
@@ -62,7 +62,7 @@ export function Listing({
       }
       ${tools}
       <span class="last">
-        <${Action} icon="download" label="Export as CSV" disabled=${!total}
+        <${Action} icon="download" label="Export as CSV" disabled=${!items?.length}
           run=${() => save(route, asked, noun, exported)} />
       </span>
     </div>
@@ -70,15 +70,16 @@ export function Listing({
   </section>`;
 }
 
-function Pager({ offset, total }) {
-  const end = Math.min(offset + PAGE_ROWS, total);
+/** A list that is too costly to count has no `total`, and says whether it has `more`. */
+function Pager({ offset, shown, total, more = offset + shown < total }) {
+  const end = offset + shown;
   return html`<div class="pager">
-    <span>${count(offset + 1)}–${count(end)} of ${count(total)}</span>
+    <span>${count(offset + 1)}–${count(end)}${total !== undefined && ` of ${count(total)}`}</span>
     ${
-      total > PAGE_ROWS &&
+      (more || offset > 0) &&
       html`<${Button} kind="quiet" icon="left" label="Previous page" repeats disabled=${offset === 0}
         onClick=${() => adjust({ offset: Math.max(offset - PAGE_ROWS, 0) || null })} />
-      <${Button} kind="quiet" icon="right" label="Next page" repeats disabled=${end === total}
+      <${Button} kind="quiet" icon="right" label="Next page" repeats disabled=${!more}
         onClick=${() => adjust({ offset: end })} />`
     }
   </div>`;

@@ -1,5 +1,5 @@
 // One alarm, and what has happened to it.
-import { Badge, Card, Facts, PageHead } from "../../components/layout.js";
+import { Card, Facts, PageHead } from "../../components/layout.js";
 import { Listing } from "../../components/listing.js";
 import { Empty, Loaded } from "../../components/states.js";
 import { path } from "../../lib/api.js";
@@ -7,22 +7,8 @@ import { count, dateTime, text } from "../../lib/format.js";
 import { link, place } from "../../lib/place.js";
 import { usePolled } from "../../lib/polling.js";
 import { html } from "../../lib/preact.js";
-import { handling, Severity } from "./columns.js";
+import { EVENT_COLUMNS, handling, Severity } from "./columns.js";
 import { AlarmActions } from "./actions.js";
-
-const TONES = { raised: "bad", cleared: "good", acknowledged: "accent" };
-
-function details({ event, reading, user, note, until }) {
-  const read = event === "cleared" && reading != null && `at ${text(reading)}`;
-  const who = [user && `by ${text(user)}`, until && `until ${dateTime(until)}`].filter(Boolean).join(" ");
-  return [read, who, note && text(note)].filter(Boolean).join(": ");
-}
-
-const EVENT_COLUMNS = [
-  { label: "Time", cell: ({ time }) => html`<time datetime=${time}>${dateTime(time)}</time>` },
-  { label: "Event", cell: ({ event }) => html`<${Badge} tone=${TONES[event]}>${event}<//>` },
-  { label: "Details", kind: "name", cell: details },
-];
 
 export function Alarm({ id }) {
   const found = usePolled(path`alarms/${id}`);

@@ -8,11 +8,12 @@ import { html } from "../../lib/preact.js";
 import { SEVERITIES } from "../../lib/severities.js";
 import { AlarmDialog } from "./actions.js";
 import { Alarm } from "./alarm.js";
-import { HISTORY_COLUMNS, STANDING_COLUMNS, tally } from "./columns.js";
+import { HISTORY_COLUMNS, JOURNAL_COLUMNS, STANDING_COLUMNS, tally } from "./columns.js";
 
 const TABS = {
   active: { label: "Active", View: Standing, area: "alarms" },
   history: { label: "History", View: History, area: "alarms" },
+  journal: { label: "Journal", View: Journal, area: "alarms" },
 };
 
 const VIEWS = {
@@ -47,6 +48,15 @@ function History() {
   return html`<${Alarms} query=${{ sort: "-raisedAt" }} columns=${HISTORY_COLUMNS} empty=${empty} everyMs=${5000} />`;
 }
 
+function Journal() {
+  const empty = html`<${Empty} icon="clock" title="No events yet">
+    Each raising, clearing, acknowledgement and shelving of any alarm is listed here.
+  <//>`;
+  const tools = html`<span class="muted small">The latest 1,000 that match</span>`;
+  return html`<${Alarms} route="alarms/events" noun="events" rowKey=${null} columns=${JOURNAL_COLUMNS} tools=${tools}
+    empty=${empty} everyMs=${5000} />`;
+}
+
 function Alarms({ query, empty, ...listing }) {
   const { search, severity = "", show = "", twin } = place.use().query;
   const narrow = (name) => (value) => adjust({ [name]: value, offset: null });
@@ -57,7 +67,7 @@ function Alarms({ query, empty, ...listing }) {
       options=${[["", "Any"], ...SEVERITIES.map((each) => [each, each])]} />
     ${twin && html`<${Button} icon="close" onClick=${() => narrow("twin")(null)}>Only one twin<//>`}`;
   const unmatched = html`<${Empty} icon="search" title="No alarms match">Widen the search or the choices above.<//>`;
-  return html`<${Listing} ...${listing} route="alarms" noun="alarms" rowKey=${(alarm) => alarm.id}
+  return html`<${Listing} route="alarms" noun="alarms" rowKey=${(alarm) => alarm.id} ...${listing}
     query=${{ ...query, severity, twin, ...VIEWS[show]?.[1] }} filters=${filters} unmatched=${unmatched}
     empty=${severity || show || twin ? unmatched : empty} />`;
 }
