@@ -23,6 +23,7 @@ from tests.support.sources import (
     with_sources,
     write,
 )
+from tests.support.stored_routes import Stored
 
 TYPES = ua.VariantType
 PRESS = {
@@ -200,3 +201,19 @@ def test_browse_makes_a_config_that_trusts_one_certificate_and_logs_in(start_ser
         wait_for_error(server, "untrusted", "not the trusted one; it shows CN=")
         wait_for_error(server, "plain", "takes only Basic256Sha256 SignAndEncrypt")
         assert "geheim" not in server.log() + httpx.get(f"{server.url}/api/v1/config").text
+
+        # A stored source gets the same login from the config file, in the login's namespace alone.
+        login = {key: good[key] for key in ("url", "user", "password", "security")}
+        stored = Stored(server, "sources")
+        stored.save(source(plc.url, "stored", browse="Objects/Tank"))
+        assert server.reload(with_sources() | {"sourceLogins": [login | {"namespace": "north"}]})
+        wait_for_error(server, "stored", "takes only Basic256Sha256 SignAndEncrypt")
+        assert not server.reload({"sourceLogins": [login, login]})
+        assert server.reload(with_sources() | {"sourceLogins": [login]})
+        wait_to_show(server, "stored", Level=(3.0, "GOOD"), a_b_c=("x\ny", "GOOD"))
+        paths = ("config", "audit", "sources", "sources/stored/definition", "sources/stored/versions/1")
+        shown = [httpx.get(f"{server.url}/api/v1/{path}").raise_for_status().text for path in paths]
+        assert "geheim" not in server.log() + str(shown)
+        assert not [
+            path for path in server.data.rglob("*") if path.is_file() and b"geheim" in path.read_bytes()
+        ]

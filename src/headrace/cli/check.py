@@ -36,7 +36,7 @@ def checked(file: Path) -> "tuple[Loaded, list[RoutePlan]]":
     from headrace.core.clock import ManualClock
     from headrace.routes.plan import plan_routes
     from headrace.server.routes import destinations
-    from headrace.sources.service import checked_sources
+    from headrace.sources.service import checked_logins, checked_sources
 
     try:
         loaded = load(file)
@@ -45,6 +45,7 @@ def checked(file: Path) -> "tuple[Loaded, list[RoutePlan]]":
     declared = destinations(loaded.config, [bridge.name for bridge in loaded.config.bridges])
     try:
         checked_sources(loaded.config.sources, loaded.folder)
+        checked_logins(loaded.config.source_logins, loaded.folder)
         return loaded, plan_routes(loaded.config, loaded.folder, ManualClock(), declared)
     except ConfigError as error:
         refuse(loaded.locate(error))

@@ -12,6 +12,7 @@ from headrace.core.settings import Settings, duration_ms
 from headrace.routes.config import ProcessorConfig
 from headrace.sinks.config import StreamConfig
 from headrace.sources.frames import SourceConfig
+from headrace.sources.opcua.config import OpcUaLogin
 from headrace.twins.config import TwinsConfig
 from headrace.twins.receivers.config import ReceiverConfig
 from headrace.twins.rollups.config import RollupConfig, in_feeding_order
@@ -77,6 +78,10 @@ class Config(ProcessorConfig, frozen=True):
     )
     sources: Annotated[
         list[SourceConfig], Meta(max_length=10_000, description="OPC UA servers and Modbus devices to read.")
+    ] = []
+    source_logins: Annotated[
+        list[OpcUaLogin],
+        Meta(max_length=10_000, description="The logins and certificates of stored OPC UA sources."),
     ] = []
     bridges: Annotated[list[BridgeConfig], Meta(description="Links to other MQTT brokers.")] = []
     streams: Annotated[list[StreamConfig], Meta(description="Streams, each with its sink.")] = []

@@ -52,11 +52,12 @@ class StoredRoutes:
         self.stored = VersionedRecords(parts.broker.namespace(DEFAULT_NAMESPACE).records, _RECORD_KIND)
         self.destinations = destinations
         self._parts = parts
-        self.running, self._faults = self._sort_out(parts.loaded, destinations, self._versions(), {})
+        versions = self._versions()
+        self.running, self._faults = self._running_and_faults(parts.loaded, destinations, versions, {})
         for name, fault in self._faults.items():
             _log.error("the stored route %s does not run: %s", name, fault)
         self.waiting = WaitingRoutes(parts.broker)
-        self._keep_input(parts.loaded)
+        self._queue_for_stopped(parts.loaded, versions)
 
     def settings(self) -> Config:
         """The config file's, with the stored routes after its own."""
@@ -66,12 +67,13 @@ class StoredRoutes:
         return list(self.running.values())
 
     def prepare_reload(self, loaded: Loaded, destinations: Destinations) -> Action:
-        running, faults = self._sort_out(loaded, destinations, self._versions(), {})
+        versions = self._versions()
+        running, faults = self._running_and_faults(loaded, destinations, versions, {})
         for name in self.running.keys() & faults.keys():
             cause = f"the stored route {name} would stop ({faults[name]}); change or delete that route first"
             ids = [route.id for route in loaded.config.routes]
             raise ConfigError(f"routes[{ids.index(name)}].id" if name in ids else "", cause)
-        return self._prepared(loaded, destinations, running, faults, keeps=False)
+        return self._prepared(loaded, destinations, versions, running, faults, keeps=False)
 
     def in_file(self, name: str) -> tuple[str, dict[str, Any]] | None:
         for index, route in enumerate(self._parts.config.routes):
@@ -102,17 +104,18 @@ class StoredRoutes:
             del versions[version.name]
         unchanged = {name: route for name, route in self.running.items() if name != version.name}
         loaded = self._parts.loaded
-        running, faults = self._sort_out(loaded, self.destinations, versions, unchanged)
+        running, faults = self._running_and_faults(loaded, self.destinations, versions, unchanged)
         for name in unchanged.keys() & faults.keys():
             raise DefinitionConflict("", f"the route {name} has it in `acceptFrom`; change that route first")
         if version.name in faults:
             raise ConfigError("", faults[version.name])
-        return self._prepared(loaded, self.destinations, running, faults, keeps=True)
+        return self._prepared(loaded, self.destinations, versions, running, faults, keeps=True)
 
     def _prepared(
         self,
         loaded: Loaded,
         destinations: Destinations,
+        versions: dict[str, Version],
         running: dict[str, RouteConfig],
         faults: dict[str, str],
         *,
@@ -124,19 +127,17 @@ class StoredRoutes:
 
         def apply() -> None:
             self.running, self._faults, self.destinations = running, faults, destinations
-            self._keep_input(loaded)
+            self._queue_for_stopped(loaded, versions)
             adopt()
 
         return apply
 
-    def _keep_input(self, loaded: Loaded) -> None:
-        """A route of the file that took a stored one's name has taken its queue too."""
-        stopped = self._faults.keys() - {route.id for route in loaded.config.routes}
+    def _queue_for_stopped(self, loaded: Loaded, versions: dict[str, Version]) -> None:
+        """Their messages go on being queued, unless a route of the file has taken the name and the queue."""
         routes = []
-        for version in self.stored.all_current():
-            if version.name in stopped:
-                with contextlib.suppress(ConfigError):
-                    routes.append(converted(version.document(), RouteConfig))
+        for name in sorted(self._faults.keys() - {route.id for route in loaded.config.routes}):
+            with contextlib.suppress(ConfigError):
+                routes.append(converted(versions[name].document(), RouteConfig))
         self.waiting.replace(routes, loaded.config.site())
 
     def _versions(self) -> dict[str, Version]:
@@ -147,7 +148,7 @@ class StoredRoutes:
         refuse_server_files(route)
         return RoutePlan(loaded.config, route, loaded.folder, self._parts.clock)
 
-    def _sort_out(
+    def _running_and_faults(
         self,
         loaded: Loaded,
         destinations: Destinations,

@@ -1,7 +1,8 @@
 """The sources that are kept in the store, and how they join those of the config file.
 
 A stored source is given an address in place of its host's name, so that it connects to exactly what
-`access.outbound` has judged.
+`access.outbound` has judged. It holds no secret: its login is the config file's for that host and port, so
+whoever may edit it can neither read a password nor have one sent elsewhere.
 """
 
 import asyncio
@@ -24,15 +25,15 @@ from headrace.server.parts import Parts
 from headrace.server.stored_routes import as_written
 from headrace.sources.frames import SourceConfig
 from headrace.sources.modbus.config import ModbusSource
-from headrace.sources.opcua.config import OpcUaSource
-from headrace.sources.service import checked_sources, require_library
+from headrace.sources.opcua.config import OpcUaSource, host_and_port
+from headrace.sources.service import checked_logins, checked_sources, require_library
 from headrace.sources.signal_updates import topic_prefix
 
 _log = logging.getLogger(__name__)
 
 _RECORD_KIND: Final = "stored-source"
 _TYPES: Final[dict[str, type[SourceConfig]]] = {"opcua": OpcUaSource, "modbus": ModbusSource}
-_OPCUA_PORT: Final = 4840
+_OF_A_LOGIN: Final = ("security", "user", "password", "insecureLogin")
 _RESOLVE_S_MAX: Final = 10
 _REVIEW_EVERY_S: Final = 30
 
@@ -46,11 +47,13 @@ class StoredSources:
         self.stored = VersionedRecords(parts.broker.namespace(DEFAULT_NAMESPACE).records, _RECORD_KIND)
         self._parts = parts
         self._of_file = checked_sources(parts.config.sources, parts.loaded.folder)
+        self._logins = checked_logins(parts.config.source_logins, parts.loaded.folder)
         self._faults: dict[str, str] = {}
         self._moved: dict[Version, str] = {}  # where a host's name now leads, if it is elsewhere
 
     def prepare_reload(self, loaded: Loaded) -> Action:
         of_file = checked_sources(loaded.config.sources, loaded.folder)
+        logins = checked_logins(loaded.config.source_logins, loaded.folder)
         running = {version.name for version in self.stored.all_current()} - self._faults.keys()
         for index, config in enumerate(of_file):
             if config.name in running:
@@ -58,7 +61,7 @@ class StoredSources:
                 raise ConfigError(f"sources[{index}].name", cause)
 
         def apply() -> None:
-            self._of_file = of_file
+            self._of_file, self._logins = of_file, logins
             self.configure()
 
         return apply
@@ -72,7 +75,7 @@ class StoredSources:
                     raise ConfigError("", "the config file has a source with its name")
                 config, address = _config(version.document()), self._moved.get(version, version.address)
                 self._require_allowed(config, address)
-                configs[version.name] = _at_address(config, address)
+                configs[version.name] = _at_address(self._with_login(config), address)
             except ConfigError as error:
                 faults[version.name] = str(error)
                 if self._faults.get(version.name) != str(error):
@@ -125,6 +128,16 @@ class StoredSources:
     def prepare(self, version: Version) -> Action:
         return self.configure
 
+    def _with_login(self, config: SourceConfig) -> SourceConfig:
+        if not isinstance(config, OpcUaSource):
+            return config
+        login = self._logins.get((config.namespace, *host_and_port(config.url)))
+        return (
+            config
+            if login is None
+            else structs.replace(config, **structs.asdict(login) | {"url": config.url})
+        )
+
     def _require_allowed(self, config: SourceConfig, address: str) -> None:
         key, _, port = _remote(config)
         if refusal := self._parts.access.outbound_refusal(address, port):
@@ -135,9 +148,11 @@ def _config(document: dict[str, Any]) -> SourceConfig:
     kind = document.get("type")
     if not isinstance(kind, str) or kind not in _TYPES:
         raise ConfigError("type", f"choose from {', '.join(_TYPES)}")
-    for key, what in (("security", "files"), ("serial", "ports")):
-        if document.get(key) is not None:
-            raise ConfigError(key, f"only the config file may name the server's {what}")
+    if document.get("serial") is not None:
+        raise ConfigError("serial", "only the config file may name the server's ports")
+    for key in _OF_A_LOGIN:
+        if key in document and kind == "opcua":
+            raise ConfigError(key, "the store holds no login; put it under `sourceLogins` in the config file")
     config: SourceConfig = converted(document, _TYPES[kind])
     require_library(kind)
     return config
@@ -147,8 +162,7 @@ def _remote(config: SourceConfig) -> tuple[str, str, int]:
     """The key that names it, the host and the port."""
     if isinstance(config, ModbusSource):
         return "host", config.host or "", config.port
-    url = urlsplit(config.url)
-    return "url", url.hostname or "", url.port or _OPCUA_PORT
+    return "url", *host_and_port(config.url)
 
 
 def _at_address(config: SourceConfig, address: str) -> SourceConfig:

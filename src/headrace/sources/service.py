@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Final
 
 import msgspec
+from msgspec import structs
 
 from headrace.broker.broker import Broker
 from headrace.broker.errors import BrokerError
@@ -23,6 +24,7 @@ from headrace.core.stalls import BusyLink
 from headrace.sources import frames
 from headrace.sources.driver import WriteFailed
 from headrace.sources.frames import SourceConfig
+from headrace.sources.opcua.config import OpcUaLogin, host_and_port
 
 _log = logging.getLogger(__name__)
 
@@ -60,6 +62,22 @@ def checked_sources(configs: Sequence[SourceConfig], folder: Path) -> list[Sourc
             checked.append(config.relative_to(folder))
         except ConfigError as error:
             raise ConfigError(f"sources[{index}].{error.key}", error.cause) from None
+    return checked
+
+
+def checked_logins(logins: Sequence[OpcUaLogin], folder: Path) -> dict[tuple[str, str, int], OpcUaLogin]:
+    """By namespace, host and port, with absolute paths. Raises `ConfigError`."""
+    checked = {}
+    for index, login in enumerate(logins):
+        try:
+            key = (login.namespace, *host_and_port(login.url))
+            if key in checked:
+                raise ConfigError("url", "its namespace has another login for this host and port")
+            checked[key] = structs.replace(
+                login, security=login.security and login.security.relative_to(folder)
+            )
+        except ConfigError as error:
+            raise ConfigError(f"sourceLogins[{index}].{error.key}", error.cause) from None
     return checked
 
 

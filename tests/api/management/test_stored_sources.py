@@ -65,23 +65,10 @@ def guarded(start_module_server):
         "roles": [{"name": "author", "permissions": permissions}],
     }
     server = start_module_server()
-    server.ours, server.other = reserve_port(server), reserve_port(server)
-    allowed = [f"127.0.0.1:{port}" for port in (server.ours, server.other)]
+    server.ours = reserve_port(server)
+    allowed = [f"127.0.0.1:{server.ours}"]
     assert server.reload({"access": access | {"outbound": {"allow": allowed}}})
     return server
-
-
-def test_a_password_is_never_shown_and_follows_no_change_of_address(guarded):
-    sources = Stored(guarded, "sources", "root")
-    plc = {"name": "plc", "type": "opcua", "url": f"opc.tcp://127.0.0.1:{guarded.ours}", "browse": "Objects"}
-    saved = sources.save(plc | {"user": "me", "password": "hunter2", "insecureLogin": True})
-    assert saved["config"]["password"] == "***"
-    assert sources.draft(text=saved["text"])["fault"] is None
-    sources.save(saved["config"] | {"every": "2s"}, 1)
-    status, detail = sources.refusal(saved["config"] | {"url": f"opc.tcp://127.0.0.1:{guarded.other}"}, 2)
-    assert (status, detail.startswith("password: type it again")) == (400, True)
-    paths = ("", "/plc/definition", "/plc/versions", "/plc/versions/1", "/plc/versions/2")
-    assert "hunter2" not in str([sources.get(path) for path in paths]) + guarded.log()
 
 
 def test_a_source_reaches_neither_the_servers_files_nor_beyond_its_author(guarded):
@@ -91,7 +78,12 @@ def test_a_source_reaches_neither_the_servers_files_nor_beyond_its_author(guarde
         (own | {"device": "theirs"}, 403, "device: user 'ann' may not write the topic 'ecv1/theirs/"),
         (own | {"port": guarded.http_port}, 403, "host: access.outbound refuses"),
         (own | {"host": None, "serial": {"port": "cable"}}, 400, "serial: only the config file"),
-        (plc | {"security": {"cert": "a", "key": "b", "serverCert": "c"}}, 400, "security: only the config"),
+        (
+            plc | {"security": {"cert": "a", "key": "b", "serverCert": "c"}},
+            400,
+            "security: the store holds no login",
+        ),
+        (plc | {"password": "hunter2"}, 400, "under `sourceLogins` in the config file"),
         (plc | {"password": {"fromEnv": "HOME"}}, 400, "password: only the config file"),
         (own | {"type": "bacnet"}, 400, "type: choose from opcua, modbus"),
     ):

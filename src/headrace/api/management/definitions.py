@@ -18,7 +18,7 @@ from headrace.broker.broker import Broker
 from headrace.broker.persistence.versioned_records import Version, VersionedRecords
 from headrace.core.gate import Action
 from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
-from headrace.routes.edgecommons.redaction import HIDDEN, redacted
+from headrace.routes.edgecommons.redaction import redacted
 from headrace.wires.http.errors import HttpError
 
 Document = dict[str, Any]
@@ -66,7 +66,7 @@ class Draft(Input):
 
 
 class Definition(View):
-    """`fault` is why a stored one does not run. Secrets read `***`, which in a change keeps them."""
+    """`fault` is why a stored one does not run. Secrets read `***`."""
 
     owner: Owner
     version: int | None
@@ -117,10 +117,10 @@ class Definitions:
         return Definition("file", None, config, await asyncio.to_thread(self._yaml.render, config))
 
     async def shown(self, call: ManagementCall, version: Version) -> Definition:
-        """A route holds no secret of the server's, so whoever may change it sees all of it."""
+        """It holds no secret of the server's, so whoever may change it sees all of it."""
         is_current = version is self.editor.stored.current(version.namespace, version.name)
         fault, config = self.editor.fault(version.name) if is_current else None, version.document()
-        if self.editor.noun == "source" or not call.may("configure", "management", self.area):
+        if not call.may("configure", "management", self.area):
             config = redacted(config)
         text = await asyncio.to_thread(self._yaml.render, config)
         return Definition("store", version.number, config, text, fault)
@@ -139,7 +139,7 @@ class Definitions:
             checked.config = await self.read(draft)
             if draft.text is None:
                 checked.text = await asyncio.to_thread(self._yaml.render, checked.config)
-            checked.warnings = self.editor.check(self.completed(call, checked.config), call.principal)
+            checked.warnings = self.editor.check(self.in_namespace(call, checked.config), call.principal)
         except ConfigError as error:
             text = checked.text
             line = (
@@ -168,20 +168,11 @@ class Definitions:
         except (TypeError, ValueError) as error:
             raise ConfigError("", f"it holds what JSON cannot: {error}") from None
 
-    def completed(self, call: ManagementCall, document: Document) -> Document:
-        """The document with the caller's namespace, and with the stored password in place of `***`."""
+    def in_namespace(self, call: ManagementCall, document: Document) -> Document:
         if document.get("namespace", call.namespace) != call.namespace:
             raise ConfigError("namespace", f"it differs from the request's, which is {shown(call.namespace)}")
         if call.namespace != DEFAULT_NAMESPACE:
             document = document | {"namespace": call.namespace}
-        if self.editor.noun == "source" and document.get("password") == HIDDEN:
-            current = self.editor.stored.current(call.namespace, str(document.get("name")))
-            earlier = {} if current is None else current.document()
-            # Only for the same URL. Otherwise an editor could have the password sent to a server of their
-            # own.
-            if "password" not in earlier or earlier.get("url") != document.get("url"):
-                raise ConfigError("password", "type it again; a stored one is kept only while `url` stays")
-            document = document | {"password": earlier["password"]}
         return document
 
     async def save(
@@ -192,7 +183,7 @@ class Definitions:
         if document.get(key, name) != name or name == ".":
             cause = "`.` cannot be in a URL" if name == "." else f"it differs from the URL's {shown(name)}"
             raise ConfigError(key, cause)
-        document = self.completed(call, {key: name} | document)
+        document = self.in_namespace(call, {key: name} | document)
         warnings = editor.check(document, call.principal)
         address = await editor.resolve(document)
         self._require_free(call, name, base)  # another may have saved meanwhile

@@ -28,11 +28,11 @@ from headrace.wires.http.errors import HttpError
 TRIAL_MESSAGES_MAX: Final = 20
 
 _ONLY_IN_THE_FILE: Final = {
-    "StageConfig": "python",
-    "ScriptFile": "file",
-    "ScriptConfig": "file",
-    "OpcUaSource": "security",
-    "ModbusSource": "serial",
+    "StageConfig": ["python"],
+    "ScriptFile": ["file"],
+    "ScriptConfig": ["file"],
+    "OpcUaSource": ["security", "user", "password", "insecureLogin"],
+    "ModbusSource": ["serial"],
 }
 
 
@@ -92,7 +92,7 @@ def add_route_drafts(
         """Check a route, and run messages through it. Nothing is saved, sent or written."""
         answer = TriedDraft(**msgspec.structs.asdict(await definitions.checked(call, body)))
         if answer.config is not None and answer.fault is None:
-            plan = plan_of(definitions.completed(call, answer.config), call.principal)
+            plan = plan_of(definitions.in_namespace(call, answer.config), call.principal)
             answer.subscribe = plan.filters
             if messages := [_message(each, clock.now_ms()) for each in body.messages]:
                 answer.tried = await control.attempt(plan, messages, call.principal)
@@ -152,5 +152,6 @@ def _writers(call: ManagementCall, signal: Signal, plans: Mapping[str, RoutePlan
 def _schema(kind: Any) -> dict[str, Any]:
     schema = msgspec.json.schema(kind)
     for name, block in schema["$defs"].items():
-        block["properties"].pop(_ONLY_IN_THE_FILE.get(name), None)
+        for key in _ONLY_IN_THE_FILE.get(name, ()):
+            block["properties"].pop(key, None)
     return schema

@@ -7,9 +7,10 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, structs
 
-from headrace.core.settings import ConfigError, Settings, duration_ms
-from headrace.sources.config import SIGNALS_MAX, SignalSettings, SourceSettings, check_ids
+from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError, Settings, duration_ms
+from headrace.sources.config import SIGNALS_MAX, Name, SignalSettings, SourceSettings, check_ids
 
+DEFAULT_PORT: Final = 4840
 NODE_ID: Final = re.compile(r"(?:ns=\d{1,5};|nsu=[^;]+;)?(?:i=\d{1,10}|[sgb]=.+)", re.DOTALL)
 
 
@@ -39,11 +40,42 @@ class OpcUaSecurity(Settings, frozen=True):
         Literal["signAndEncrypt", "sign"], Meta(description="With `sign`, others can read the values.")
     ] = "signAndEncrypt"
 
+    def relative_to(self, folder: Path) -> Self:
+        """With absolute paths. Raises `ConfigError`, whose key starts at `security`."""
+        paths = {name: folder / getattr(self, name) for name in ("cert", "key", "server_cert")}
+        for name, path in paths.items():
+            if not path.is_file():
+                raise ConfigError(f"security.{name.replace('_c', 'C')}", f"there is no file {path}")
+        return structs.replace(self, **{name: str(path.absolute()) for name, path in paths.items()})
+
+
+Url = Annotated[str, Meta(description="Such as `opc.tcp://10.0.0.5:4840`.")]
+Security = Annotated[OpcUaSecurity | None, Meta(description="Signing and encryption.")]
+User = Annotated[str | None, Meta(description="The name to log in with.")]
+Password = Annotated[str | None, Meta(description="Its password.")]
+InsecureLogin = Annotated[
+    bool, Meta(description="Send the password without `security`, to a server that nothing vouches for.")
+]
+
+
+class OpcUaLogin(Settings, frozen=True):
+    """The stored sources of one namespace use it for the server at `url`. The store holds no secret."""
+
+    url: Url
+    namespace: Annotated[Name, Meta(description="Whose sources may use it.")] = DEFAULT_NAMESPACE
+    security: Security = None
+    user: User = None
+    password: Password = None
+    insecure_login: InsecureLogin = False
+
+    def __post_init__(self) -> None:
+        _check_connection(self)
+
 
 class OpcUaSource(SourceSettings, frozen=True, tag="opcua"):
     """Subscribe to the variables of an OPC UA server."""
 
-    url: Annotated[str, Meta(description="Such as `opc.tcp://10.0.0.5:4840`.")]
+    url: Url
     browse: Annotated[
         Annotated[str, Meta(min_length=1, max_length=4096)] | None,
         Meta(description="A path or node id. Every variable beneath it is a signal."),
@@ -52,30 +84,19 @@ class OpcUaSource(SourceSettings, frozen=True, tag="opcua"):
         list[OpcUaSignal],
         Meta(max_length=SIGNALS_MAX, description="Variables under names of your own, beside those browsed."),
     ] = []
-    security: Annotated[OpcUaSecurity | None, Meta(description="Signing and encryption.")] = None
-    user: Annotated[str | None, Meta(description="The name to log in with.")] = None
-    password: Annotated[str | None, Meta(description="Its password.")] = None
-    insecure_login: Annotated[
-        bool, Meta(description="Send the password without `security`, to a server that nothing vouches for.")
-    ] = False
+    security: Security = None
+    user: User = None
+    password: Password = None
+    insecure_login: InsecureLogin = False
     gap_max: Annotated[
         str, Meta(description="How much of an outage is read from the server's history; `0s` reads none.")
     ] = "7d"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        url = urlsplit(self.url)
-        if url.scheme != "opc.tcp" or not url.hostname or url.port == 0:
-            raise ValueError("url must look like opc.tcp://10.0.0.5:4840")
-        if url.username is not None:
-            raise ValueError("url cannot hold a login; give `user` and `password`")
+        _check_connection(self)
         if self.browse is None and not self.signals:
             raise ValueError("give `browse`, `signals` or both; `headrace browse URL` shows what there is")
-        if self.password is not None and self.security is None and not self.insecure_login:
-            raise ValueError(
-                "without `security`, whoever answers at this address could read the password; "
-                "add that block, or `insecureLogin: true`"
-            )
         duration_ms(self.gap_max)
         check_ids(self.signals)
 
@@ -85,11 +106,22 @@ class OpcUaSource(SourceSettings, frozen=True, tag="opcua"):
 
     def relative_to(self, folder: Path) -> Self:
         """With absolute paths. Raises `ConfigError`, whose key starts inside this source."""
-        if self.security is None:
-            return self
-        paths = {name: folder / getattr(self.security, name) for name in ("cert", "key", "server_cert")}
-        for name, path in paths.items():
-            if not path.is_file():
-                raise ConfigError(f"security.{name.replace('_c', 'C')}", f"there is no file {path}")
-        absolute = {name: str(path.absolute()) for name, path in paths.items()}
-        return structs.replace(self, security=structs.replace(self.security, **absolute))
+        return structs.replace(self, security=self.security and self.security.relative_to(folder))
+
+
+def host_and_port(url: str) -> tuple[str, int]:
+    parts = urlsplit(url)
+    return parts.hostname or "", parts.port or DEFAULT_PORT
+
+
+def _check_connection(settings: OpcUaSource | OpcUaLogin) -> None:
+    url = urlsplit(settings.url)
+    if url.scheme != "opc.tcp" or not url.hostname or url.port == 0:
+        raise ValueError("url must look like opc.tcp://10.0.0.5:4840")
+    if url.username is not None:
+        raise ValueError("url cannot hold a login; give `user` and `password`")
+    if settings.password is not None and settings.security is None and not settings.insecure_login:
+        raise ValueError(
+            "without `security`, whoever answers at this address could read the password; "
+            "add that block, or `insecureLogin: true`"
+        )

@@ -55,13 +55,18 @@ function SourceType({ value, onValue }) {
     ["opcua", "OPC UA"],
   ];
   const choose = (type) => type !== value.type && onValue({ name: value.name, type, ...NEW_SOURCES[type] });
-  return html`<div><${Choices} label="Type" options=${options} value=${value.type} onValue=${choose} /></div>`;
+  return html`<div><${Choices} label="Type" options=${options} value=${value.type} onValue=${choose} /></div>
+    ${
+      value.type === "opcua" &&
+      html`<p class="muted small">It uses the login and the certificates that the config file has for its URL,
+        under <code>sourceLogins</code>. With none, it connects anonymously and without encryption.</p>`
+    }`;
 }
 
 export function NewSource() {
   const load = async () => ({ type: "modbus", ...NEW_SOURCES.modbus });
   return html`<${EditorPage} kind=${SOURCES} title="New source" load=${load}>
-    ${(config) => html`<${Editor} kind=${SOURCES} config=${config} Above=${SourceType} />`}
+    ${(config) => html`<${Editor} kind=${SOURCES} config=${config} keptAs="new" Above=${SourceType} />`}
   <//>`;
 }
 

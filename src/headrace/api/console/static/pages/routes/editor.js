@@ -16,12 +16,10 @@ import { ROUTES } from "./stored.js";
 
 const ONCE_MS = 3_600_000;
 
-/** A route's draft outlasts leaving the page. A source's does not, since it may hold a password. */
-function useWork(kind, keptAs, start) {
-  const [kept, keep] = useKept(`draft:${keptAs}`, null);
-  const [local, setLocal] = useState(null);
-  const [encoded, set] = kind === ROUTES ? [kept, keep] : [local, setLocal];
-  return [encoded ? parse(encoded) : start, (work) => set(work && JSON.stringify(work)), encoded !== null];
+/** The draft outlasts leaving the page. It is kept as text, so that large integers keep their digits. */
+function useWork(keptAs, start) {
+  const [encoded, keep] = useKept(`draft:${keptAs}`, null);
+  return [encoded ? parse(encoded) : start, (work) => keep(work && JSON.stringify(work)), encoded !== null];
 }
 
 /**
@@ -30,7 +28,7 @@ function useWork(kind, keptAs, start) {
  */
 export function Editor({ kind, name, version = null, config, keptAs, message, quick, Above }) {
   const start = { mode: quick ? "quick" : "form", draft: { config }, version };
-  const [work, setWork, isChanged] = useWork(kind, keptAs, start);
+  const [work, setWork, isChanged] = useWork(`${kind.noun} ${keptAs}`, start);
   const [note, setNote] = useState("");
   const [theirs, setTheirs] = useState(null);
   const [refusal, setRefusal] = useState(null);

@@ -76,7 +76,7 @@ function Scalar({ name, shapes, usual, value, disabled, onValue }) {
   }
   // `1.` and `1.0` are both 1, and must stay as they were typed.
   const isCurrent = JSON.stringify(fromTyped(typed, shapes)) === JSON.stringify(value);
-  const kind = SCRIPT_KEYS.includes(name) ? { as: "textarea", rows: 4 } : name === "password" && { type: name };
+  const kind = SCRIPT_KEYS.includes(name) && { as: "textarea", rows: 4 };
   function type(now) {
     setTyped(now);
     onValue(now === "" ? undefined : fromTyped(now, shapes));
