@@ -96,7 +96,7 @@ class Route:
         self.plan, self._target, self._on_drained = plan, target, None
         self._adopt_plan()
         for each in edited:
-            each.heir.take_over(each.earlier)
+            each.successor.take_over(each.earlier)
         for item, resumption in waiting:
             indexes = stages_after(resumption, plan.pipeline.contexts)
             self._deliver(plan.pipeline.resume(item, indexes, self._dead_letter))

@@ -67,11 +67,11 @@ class TlsAcceptor:
                 continue
             connection = self._new_connection()
             self.unfinished[connection] = accepted
-            handshake = self._loop.create_task(self._shake_hands(connection, accepted))
+            handshake = self._loop.create_task(self._handshake(connection, accepted))
             self._handshakes.add(handshake)
             handshake.add_done_callback(self._handshakes.discard)
 
-    async def _shake_hands(self, connection: asyncio.Protocol, accepted: socket.socket) -> None:
+    async def _handshake(self, connection: asyncio.Protocol, accepted: socket.socket) -> None:
         with suppress(OSError):
             accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         try:

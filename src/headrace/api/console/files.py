@@ -65,7 +65,7 @@ def _answer(request: Request, name: str, caching: str) -> Response:
 
 @cache
 def _sources() -> dict[str, str]:
-    """A request's name is only ever a key here, so it cannot reach outside the folder."""
+    """The files by name. A request's path is only looked up here, so it cannot reach outside the folder."""
     paths = sorted(path for path in _FOLDER.rglob("*") if path.suffix in _TYPES)
     return {path.relative_to(_FOLDER).as_posix(): path.read_text("utf-8") for path in paths}
 

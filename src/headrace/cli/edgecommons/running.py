@@ -53,9 +53,9 @@ class AttachedProcessor:
         if self._loader.transport.is_ipc:
             from headrace.cli.edgecommons.greengrass.server import serve_over_ipc
 
-            run_process(serve_over_ipc(loaded, self._load, self._accompany))
+            run_process(serve_over_ipc(loaded, self._load, self._run_beside_server))
         else:
-            run_server(loaded, self._load, self._accompany)
+            run_server(loaded, self._load, self._run_beside_server)
 
     def _load(self) -> Loaded:
         loaded = self._loader.load()
@@ -90,7 +90,7 @@ class AttachedProcessor:
     def _is_ready(self) -> bool:
         return self._parts is not None and self._parts.ready and self._parts.bridges[LOCAL].connected
 
-    async def _accompany(self, parts: Parts) -> None:
+    async def _run_beside_server(self, parts: Parts) -> None:
         self._parts = parts
         parts.reloaders += [self._prepare_logs, partial(self._prepare_subscriptions, parts)]
         async with self._endpoints.serving(parts.gate), asyncio.TaskGroup() as tasks:

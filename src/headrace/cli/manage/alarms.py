@@ -101,7 +101,7 @@ def acknowledge(
 ) -> None:
     """Acknowledge these alarms, or all that match a selection."""
     chosen = _chosen(server, alarms, selection, acknowledged=False)
-    _steer(server, chosen, "acknowledge", {"comment": comment}, "acknowledged by {acknowledgedBy}")
+    _post_action(server, chosen, "acknowledge", {"comment": comment}, "acknowledged by {acknowledgedBy}")
 
 
 @app.command
@@ -117,13 +117,13 @@ def shelve(
     if (duration is None) == (until is None):
         fail("give exactly one of --for and --until", EXIT_BAD_INPUT)
     body = {"reason": reason, "for": duration, "until": until}
-    _steer(server, _chosen(server, alarms, selection), "shelve", body, "shelved until {shelvedUntil}")
+    _post_action(server, _chosen(server, alarms, selection), "shelve", body, "shelved until {shelvedUntil}")
 
 
 @app.command
 def unshelve(*alarms: Ids, selection: AlarmSelection = _ANY, server: ServerOptions = DEFAULT_SERVER) -> None:
     """End the shelving of these alarms, or of all that match a selection."""
-    _steer(server, _chosen(server, alarms, selection, shelved=True), "unshelve", None, "not shelved")
+    _post_action(server, _chosen(server, alarms, selection, shelved=True), "unshelve", None, "not shelved")
 
 
 def _chosen(
@@ -139,7 +139,7 @@ def _chosen(
     return list(dict.fromkeys(alarm["id"] for alarm in found))
 
 
-def _steer(server: ServerOptions, alarms: list[str], action: str, body: Any, report: str) -> None:
+def _post_action(server: ServerOptions, alarms: list[str], action: str, body: Any, report: str) -> None:
     client, answers = ApiClient(server), []
     for alarm in alarms:
         answers.append(client.post(f"{_path(alarm)}/{action}", body))

@@ -61,20 +61,20 @@ def show(route: str, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
 @app.command
 def pause(route: str, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Pause a route. It stays paused through a restart."""
-    if _steer(server, route, "pause", "Paused. Waiting: {queueDepth:,}.")["dropsWhilePaused"]:
+    if _post_action(server, route, "pause", "Paused. Waiting: {queueDepth:,}.")["dropsWhilePaused"]:
         note("This route drops the messages that arrive while it is paused.")
 
 
 @app.command
 def resume(route: str, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Resume a route."""
-    _steer(server, route, "resume", "Resumed. Waiting: {queueDepth:,}.")
+    _post_action(server, route, "resume", "Resumed. Waiting: {queueDepth:,}.")
 
 
 @app.command
 def flush(route: str, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
     """Close a route's time windows now."""
-    _steer(server, route, "flush", "Flushed: {flushed:,}.")
+    _post_action(server, route, "flush", "Flushed: {flushed:,}.")
 
 
 @app.command(name="try")
@@ -197,7 +197,7 @@ def routes_table(routes: list[dict[str, Any]]) -> tuple[Sequence[str], list[Sequ
     ]
 
 
-def _steer(server: ServerOptions, route: str, action: str, report: str) -> Any:
+def _post_action(server: ServerOptions, route: str, action: str, report: str) -> Any:
     answer = ApiClient(server).post(f"/routes/{part(route)}/{action}")
     if server.json:
         print_json(answer)

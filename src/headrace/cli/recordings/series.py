@@ -65,7 +65,7 @@ def find_series(
     )
     rest = [name for name in columns if name not in keys]
     if not keys or not rest:
-        _refuse_doubt(rows, list(columns), candidates)
+        _refuse_if_ambiguous(rows, list(columns), candidates)
         return SeriesColumns()
     if keys == declared:
         return SeriesColumns(tuple(keys), value)
@@ -174,7 +174,7 @@ def _describes(rows: list[_Row], keys: list[str], name: str) -> bool:
     return bool(rows) and name in rows[0].cells and not _changes(rows, keys, name)
 
 
-def _refuse_doubt(rows: list[_Row], columns: list[str], candidates: list[str]) -> None:
+def _refuse_if_ambiguous(rows: list[_Row], columns: list[str], candidates: list[str]) -> None:
     """Refuses an ambiguous file: alternating names before one column of values, with no time in common."""
     if len(columns) != 2 or candidates != columns[:1] or len(rows) < _ROWS_TO_DOUBT_MIN:
         return

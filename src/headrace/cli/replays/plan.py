@@ -97,7 +97,7 @@ class ReplayPlan:
             is_unused = all(run.id != content_id for run in earlier)
             run_id = content_id if is_unused and new == self._whole else f"{content_id}-{self._number}"
             self._run = ReplayRun(run_id, self._number, mode, new, is_whole=False)
-            self._consult(history)
+            self._consult_history(history)
         else:
             interrupted = (run for run in earlier if not run.is_done and run.mode == mode)
             self._run = next((run for run in interrupted if run.readings == self._whole), None) or ReplayRun(
@@ -166,7 +166,7 @@ class ReplayPlan:
         claimed = self._claimed[run.id]
         return claimed.spans == run.readings.spans if run.is_done else claimed == run.readings
 
-    def _consult(self, history: ReplayHistory | None) -> None:
+    def _consult_history(self, history: ReplayHistory | None) -> None:
         """History is asked about the signals that no finished run accounts for."""
         finished = {signal for run in self._earlier if run.is_done for signal in self._claimed[run.id].spans}
         asked = (self._whole.spans.keys() - finished) | {signal for _, signal in self._doubted}

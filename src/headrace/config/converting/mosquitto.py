@@ -40,7 +40,7 @@ def convert_mosquitto(path: Path) -> Conversion:
     )
     served: list[Section] = []
     for section in [conf.default] * has_default + conf.listeners:
-        if cause := _obstacle(section, served):
+        if cause := _why_unsupported(section, served):
             conversion.note(section.start.place, f"the listener is left out, since {cause}")
         elif _add_listener(section, is_local_only, conversion):
             served.append(section)
@@ -54,7 +54,7 @@ def convert_mosquitto(path: Path) -> Conversion:
     return conversion
 
 
-def _obstacle(section: Section, served: list[Section]) -> str:
+def _why_unsupported(section: Section, served: list[Section]) -> str:
     if guard := next((key for key in _GUARDS if key in section.options), None):
         return f"{guard} has no equal"
     if section.is_on("use_subject_as_username"):

@@ -16,7 +16,7 @@ _EDITABLE = ("fn", "quality", "time", "timestamp", "lateness", "idle", "keepClos
 class Handover(NamedTuple):
     fingerprint: str  # of the earlier stage
     earlier: Windows
-    heir: Windows
+    successor: Windows
 
 
 def handovers(old: RoutePlan, new: RoutePlan) -> list[Handover]:
@@ -26,10 +26,10 @@ def handovers(old: RoutePlan, new: RoutePlan) -> list[Handover]:
     heirs = _edited(new, old)
     found = []
     for fingerprint, identity, stage in _edited(old, new):
-        heir = next((each for each in heirs if each[1] == identity), None)
-        if heir is not None:
-            heirs.remove(heir)
-            found.append(Handover(fingerprint, stage, heir[2]))
+        successor = next((each for each in heirs if each[1] == identity), None)
+        if successor is not None:
+            heirs.remove(successor)
+            found.append(Handover(fingerprint, stage, successor[2]))
     return found
 
 

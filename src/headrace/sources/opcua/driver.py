@@ -69,26 +69,26 @@ class OpcUaDriver:
         while True:
             await self._output.send()
             await asyncio.sleep(_PING_EVERY_S)
-            await self._hear(client)
+            await self._read_server_time(client)
             subscription.check()
             if self._faults and time.monotonic() - tried_at > _RETRY_NODES_EVERY_S:
                 await self._add_signals(client, subscription)
                 tried_at = time.monotonic()
 
-    async def _hear(self, client: Client) -> None:
+    async def _read_server_time(self, client: Client) -> None:
         [answer] = await client.uaclient.read_attributes([_CURRENT_TIME], ua.AttributeIds.Value)
         self._positions.heard_at = microseconds(answer.Value and answer.Value.Value) or time.time_ns() // 1000
 
     async def _add_signals(self, client: Client, subscription: OpcUaSubscription) -> None:
         """Subscribes to the signals that the server has not accepted yet."""
-        await self._hear(client)
+        await self._read_server_time(client)
         space = AddressSpace(client, await client.get_namespace_array())
         self._faults = set()
         variables = [each for each in await self._wanted(space) if each.id not in self._signals]
         await space.describe(variables)
         signals = [MonitoredSignal(variable, self._positions, self._output) for variable in variables]
         refusals = await subscription.add(signals)
-        await self._hear(client)
+        await self._read_server_time(client)
         for signal, refusal in zip(signals, refusals, strict=True):
             if refusal is not None:
                 self._fault(signal.variable.id, f"{space.text_of(signal.variable.node)}: {refusal}")

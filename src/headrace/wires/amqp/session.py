@@ -31,7 +31,7 @@ from headrace.wires.framed_session import FramedSession
 from headrace.wires.link import Link
 
 # Beside the methods of the handshake, a session may be waiting for one of these.
-_GREETING: Final = -1
+_PROTOCOL_HEADER_DUE: Final = -1
 _ANYTHING: Final = -2
 
 
@@ -44,7 +44,7 @@ class AmqpSession(FramedSession):
         self._cache = cache
         self._reader = AmqpFrameReader(self.buffer, config.frame_bytes_max)
         self._peer = Peer(config.frame_bytes_max, config.consumers_max)
-        self._awaited = _GREETING
+        self._awaited = _PROTOCOL_HEADER_DUE
         self._method = 0
         self._principal: Principal | None = None
         self._channels_max: int = config.channels_max
@@ -52,7 +52,7 @@ class AmqpSession(FramedSession):
         self._blocked = False
 
     def read_frames(self) -> None:
-        if self._awaited == _GREETING and not self._greet():
+        if self._awaited == _PROTOCOL_HEADER_DUE and not self._read_protocol_header():
             return
         reader = self._reader
         channel: AmqpChannel | None = None
@@ -79,7 +79,7 @@ class AmqpSession(FramedSession):
             channel.release_consumers()
 
     def stop(self, reason: str) -> None:
-        if self._awaited != _GREETING:
+        if self._awaited != _PROTOCOL_HEADER_DUE:
             self._refuse(codes.CONNECTION_FORCED, reason, 0)
         self.end()
         self.link.close()
@@ -100,13 +100,13 @@ class AmqpSession(FramedSession):
             "blocked": self.link.reading_paused,
         }
 
-    def _greet(self) -> bool:
-        greeting = self.buffer.data[: len(PROTOCOL_HEADER)]
-        if not PROTOCOL_HEADER.startswith(greeting):  # 4.2.2: answer with the version that we speak
+    def _read_protocol_header(self) -> bool:
+        header = self.buffer.data[: len(PROTOCOL_HEADER)]
+        if not PROTOCOL_HEADER.startswith(header):  # 4.2.2: answer with the version that we speak
             self.link.send(PROTOCOL_HEADER)
             self.stop("")
             return False
-        if greeting != PROTOCOL_HEADER:
+        if header != PROTOCOL_HEADER:
             return False
         self.buffer.at = len(PROTOCOL_HEADER)
         self._send(methods.CONNECTION_START, start_arguments(bool(self.link.certificate_name)))

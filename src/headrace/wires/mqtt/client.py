@@ -295,7 +295,7 @@ class MqttClient(asyncio.Protocol):
         elif isinstance(packet, Publish):
             self._received(packet)
         elif isinstance(packet, ConnAck):
-            self._greeted(packet)
+            self._handle_connack(packet)
         elif isinstance(packet, FilterAck) and packet.packet_id in self._answers:
             self._answers[packet.packet_id] = packet
         elif isinstance(packet, SimplePacket) and packet.kind == codes.DISCONNECT:
@@ -304,7 +304,7 @@ class MqttClient(asyncio.Protocol):
         elif isinstance(packet, SimplePacket) and packet.kind == codes.PINGRESP:
             self._pongs += 1
 
-    def _greeted(self, answer: ConnAck) -> None:
+    def _handle_connack(self, answer: ConnAck) -> None:
         if answer.code:
             reasons = {old: new for new, old in codes.RETURN_CODES.items()}
             detail = answer.properties.get("reason_string", "")
