@@ -100,6 +100,24 @@ def test_a_search_offers_names_and_mends_a_mistake(console):
     console.shows("No twin has “madrid” in its id and matches flow>999.")
 
 
+def test_an_attribute_is_read_ahead_while_its_query_is_typed_and_a_wait_shows_its_progress(console, server):
+    console.open("twins").shows("of 2,102")
+    with console.page.expect_response(re.compile("entities.*q=running")) as ahead:
+        console.field("Query (q)").fill("running")
+    assert ahead.value.ok
+    assert httpx.get(f"{server.url}/api/v1/twins/loading").json().keys() == {"stage", "percent"}
+    # So few twins are read too soon for the wait to be seen.
+    held = []
+    console.page.route(re.compile("twins/entities.*q=running&"), lambda route: held.append(route), times=1)
+    progress = {"stage": "attributes", "percent": 43}
+    console.page.route("**/twins/loading", lambda route: route.fulfill(json=progress))
+    console.page.keyboard.press("Enter")
+    console.shows("Reading their attributes: 43%")
+    held[0].continue_()
+    expect(console.page.locator("tbody tr")).to_have_text([re.compile("madrid")])
+    expect(console.page.locator("progress")).to_have_count(0)
+
+
 def test_the_list_shows_and_sorts_by_the_queried_attribute_even_on_a_phone(open_console, server):
     console = open_console(server).on_phone().open("twins", q="flow>2000")
     console.button("flow").click()

@@ -185,7 +185,7 @@ async def test_loaded_columns_answer_without_decoding_or_writing(tmp_path, monke
         await ask_all()
         monkeypatch.setattr("headrace.twins.query.filters.STEP_S_MAX", 60)
         monkeypatch.delattr(row_reader, "unpack")
-        monkeypatch.delattr(row_reader, "unpack_only")
+        monkeypatch.delattr(row_reader, "load_batch")
         await ask_all()
         assert stored.backend.gate.latest == commits
         await stored.write("appendAttrs", {"id": "urn:x:3", "flow": 1000, "name": "Zero"})
@@ -193,6 +193,28 @@ async def test_loaded_columns_answer_without_decoding_or_writing(tmp_path, monke
         await stored.write("deleteEntity", {"id": "urn:x:599"})
         assert await find(stored, orderBy="flow;desc", limit=3) == [3, 600, 598]
         assert await find(stored, q='name=="Zero"') == [3]
+
+
+async def test_entities_of_one_layout_are_loaded_together_whatever_their_values(tmp_path):
+    kinds = {
+        "Plain": [1, 2.5, 3],
+        "Huge": [1, 2**60, 2**60 + 1],
+        "Mixed": [True, "2", 3],
+    }
+    async with stored_entities(tmp_path) as stored:
+        for kind, values in kinds.items():
+            for at, value in enumerate(values):
+                place = {"type": "Point", "coordinates": [8 + at, 47]}
+                attributes = {"note": prop("a\nb"), "flow": prop(value), "site": prop(place)}
+                if kind != "Mixed":
+                    attributes["location"] = {"type": "GeoProperty", "value": place}
+                await stored.write("createEntity", {"id": f"urn:{kind}:{at}", "type": kind, **attributes})
+        near = {"georel": "near;maxDistance==10", "geometry": "Point", "coordinates": "[9,47]"}
+        counts = [await count(stored, q=q) for q in ("flow==1", "flow>2", f"flow>{2**60}", "!location")]
+        assert counts == [2, 5, 1, 3]
+        assert [await count(stored, **near), await count(stored, **near, geoproperty="site")] == [2, 0]
+        assert await find(stored, type="Plain", orderBy="flow;desc") == [2, 1, 0]
+        await check_type_catalog(stored, await all_entities(stored))
 
 
 async def test_a_page_matches_and_is_in_order_while_its_entities_change(tmp_path, monkeypatch):

@@ -1,7 +1,7 @@
 """The twins that this server holds. Registered sources are not asked."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -58,6 +58,13 @@ class Locations(View):
     more: bool
 
 
+class LoadingProgress(View):
+    """Both are null unless a search waits. `percent` is of the `stage`."""
+
+    stage: Literal["entities", "attributes"] | None = None
+    percent: int | None = None
+
+
 def twin_call(call: ManagementCall) -> calls.Call:
     check_tenant_name(call.namespace)
     return calls.Call(call.namespace, CORE, call.principal, local=True)
@@ -77,6 +84,12 @@ def add_entities(api: ManagementApi, twins: Twins) -> None:
             for name, attributes in type_catalog.types.items()
         )
         return page(rows, query, "type")
+
+    @api.route("GET", "/twins/loading")
+    async def get_loading_progress(call: ManagementCall) -> LoadingProgress:
+        """How far the server has read the twins, for a search that is the first to need an attribute."""
+        progress = twins.entities.search.progress(twin_call(call).namespace)
+        return LoadingProgress() if progress is None else LoadingProgress(progress[0], int(100 * progress[1]))
 
     @api.route("GET", "/twins/entities")
     async def list_entities(call: ManagementCall, query: EntitySearch) -> Page[dict[str, Any]]:

@@ -11,9 +11,10 @@ from headrace.twins.query.entity_query import EntityPage, EntityQuery, check_pag
 from headrace.twins.query.loop_turns import QueryTurns
 from headrace.twins.query.ordering import Ordering
 from headrace.twins.query.plan import QueryPlan
-from headrace.twins.query.row_reader import Batch, RowReader
+from headrace.twins.query.row_reader import RowReader
 from headrace.twins.query.sorting import SortCandidates
 from headrace.twins.state.arrays import Indexes, Rows, rows_where
+from headrace.twins.state.columns import Batch
 from headrace.twins.state.table import EntityTable
 
 FIRST_SPAN = 1024

@@ -14,8 +14,8 @@ from headrace.twins.query.ordering import Ordering
 from headrace.twins.query.scheduler import Turn
 from headrace.twins.state.arrays import Indexes
 from headrace.twins.state.cache import EntityCache
-from headrace.twins.state.columns import LAYOUT, UNLOADED, TableColumn
-from headrace.twins.state.packing import unpack, unpack_only, unpacked_size
+from headrace.twins.state.columns import UNLOADED, Batch, TableColumn, load_batch
+from headrace.twins.state.packing import unpack, unpacked_size
 from headrace.twins.state.table import EntityTable
 
 LINKED_BYTES_MAX: Final = 256 << 20  # that one batch of entities may reach through `q`
@@ -24,8 +24,6 @@ _FIRST_BATCH: Final = 32
 _BATCH_MAX: Final = 256
 _BATCH_BYTES: Final = 1 << 20
 _LINKED_BYTES_KEPT: Final = 8 << 20
-
-Batch = list[tuple[int, bytes]]  # rows, each with its packed entity
 
 
 class RowReader:
@@ -65,16 +63,14 @@ class RowReader:
         is_unloaded = np.zeros(len(rows), bool)
         for column in columns:
             is_unloaded |= column.kinds[rows] == UNLOADED
-        unloaded, names = rows[is_unloaded], {column.source for column in columns}
+        unloaded = rows[is_unloaded]
         for start in range(0, len(unloaded), _BATCH_MAX):
             left = unloaded[start : start + _BATCH_MAX].tolist()
             while left:
                 await self._turns.give_way()
                 batch, left = await self.read(left)
-                for row, packed in batch:
-                    entity = unpack(packed) if LAYOUT in names else unpack_only(packed, names)
-                    for column in columns:
-                        column.put(row, entity)
+                load_batch(columns, batch)
+                self._table.last_row_read = batch[-1][0] if batch else self._table.last_row_read
                 self._turns.exempt_step()
 
     async def matching(self, query: EntityQuery, rows: Indexes) -> list[int]:

@@ -17,6 +17,7 @@ from headrace.twins.state.links import Links
 if TYPE_CHECKING:
     from headrace.twins.query.clusters import Box, Clusters
     from headrace.twins.query.engine import Engine
+    from headrace.twins.state.tables import LoadProgress
 
 T = TypeVar("T")
 
@@ -35,6 +36,9 @@ class ShardSearch:
     def size_bytes(self) -> int:
         """Of the tables and their columns."""
         return 0 if self._engine is None else self._engine.tables.size_bytes
+
+    def progress(self, namespace: str) -> "LoadProgress | None":
+        return None if self._engine is None else self._engine.tables.progress(namespace)
 
     def follow(self, listeners: list[Callable[[Change], None]]) -> None:
         """The tables are added to `listeners` at the first query, so until then they cost a write nothing."""

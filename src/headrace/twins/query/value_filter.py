@@ -16,7 +16,16 @@ from headrace.twins.query.moments import instant_of, start_of_day, time_of_day
 from headrace.twins.query.q import Literal, Term
 from headrace.twins.query.text_tests import TextTest, membership_test, order_test, pattern_test
 from headrace.twins.state.arrays import Mask, Numbers, Rows
-from headrace.twins.state.columns import ABSENT, ANY_CHANGE, MEMBERS, UNLOADED, TableColumn
+from headrace.twins.state.columns import (
+    ABSENT,
+    ANY_CHANGE,
+    MEMBERS,
+    UNLOADED,
+    Batch,
+    TableColumn,
+    lone_values,
+)
+from headrace.twins.state.packing import EntityLayout
 
 NUMBER: Final = 2
 ROUNDED: Final = 3  # a number too large for its float to tell it from its neighbours
@@ -63,6 +72,13 @@ class AttributeColumn(TableColumn):
     def _note_datasets(self, entity: Entity) -> None:
         for instance in entity["attrs"].get(self.source, ()):
             self._has_datasets |= "datasetId" in instance
+
+    def put_alike(self, layout: EntityLayout, alike: Batch) -> bool:
+        values = lone_values(layout, self.source, alike) if self._is_own_value else []
+        if values and set(map(type, values)) <= {int, float} and max(map(abs, values)) < EXACT_MAX:
+            self._store_all(alike, NUMBER, values)
+            return True
+        return super().put_alike(layout, alike)
 
     def update(self, row: int, change: InstanceChange) -> bool:
         if self._has_datasets or change.is_deleted or change.dataset_id is not None:

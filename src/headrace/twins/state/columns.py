@@ -5,14 +5,17 @@ needs it, and from then on every change updates it. A subclass says what is read
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
-from typing import ClassVar, Final
+from collections import defaultdict
+from collections.abc import Collection, Hashable
+from typing import Any, ClassVar, Final
 
+import msgspec
 import numpy as np
 
 from headrace.twins.log.changes import InstanceChange
 from headrace.twins.model.entity import Entity
 from headrace.twins.state.arrays import grown
+from headrace.twins.state.packing import EntityLayout, layout_of, unpack, unpack_only
 from headrace.twins.state.texts import Texts
 
 UNLOADED: Final = 0
@@ -26,6 +29,8 @@ LAYOUT: Final = "@layout"  # its types, and which instances of which attribute t
 UNUSED_TEXT_BYTES_MAX = 1 << 20
 _NO_KINDS: Final = np.zeros(0, np.uint8)
 _NO_NUMBERS: Final = np.zeros(0, np.float64)
+
+Batch = list[tuple[int, bytes]]  # rows, each with its packed entity
 
 
 class TableColumn(ABC):
@@ -45,6 +50,16 @@ class TableColumn(ABC):
     def put(self, row: int, entity: Entity) -> None:
         """Fills the cell. The entity has its own members, and of its attributes at least our `source`."""
 
+    def put_alike(self, layout: EntityLayout, alike: Batch) -> bool:
+        """Fills the cells of entities of one layout without unpacking each, or else returns False."""
+        if self.source in (MEMBERS, ANY_CHANGE) or self.source in layout.attributes:
+            return False
+        # The layout alone decides the cell.
+        (first, packed), rows = alike[0], [row for row, _ in alike]
+        self.put(first, unpack(packed))
+        self.kinds[rows], self.numbers[rows] = self.kinds[first], self.numbers[first]
+        return True
+
     def update(self, row: int, change: InstanceChange) -> bool:
         """Updates the cell from the change alone, or else returns False."""
         return False
@@ -63,6 +78,11 @@ class TableColumn(ABC):
         self.kinds[row], self.numbers[row] = kind, number
         self.kinds_seen |= 1 << kind
 
+    def _store_all(self, alike: Batch, kind: int, numbers: list[Any]) -> None:
+        rows = [row for row, _ in alike]
+        self.kinds[rows], self.numbers[rows] = kind, numbers
+        self.kinds_seen |= 1 << kind
+
     def _store_text(self, row: int, kind: int, text: bytes) -> None:
         if self.kinds.item(row) != kind or self.texts[int(self.numbers.item(row))] != text:
             self._store(row, kind, self.texts.add(text))
@@ -75,3 +95,28 @@ class TableColumn(ABC):
         if np.count_nonzero(np.bincount(codes)) < 0.75 * len(self.texts):
             self.texts, self.numbers[rows] = self.texts.subset(codes)
         self._text_bytes_max = 2 * self.texts.size_bytes + UNUSED_TEXT_BYTES_MAX
+
+
+def load_batch(columns: Collection[TableColumn], batch: Batch) -> None:
+    """Fills the columns' cells of these rows."""
+    by_layout: dict[EntityLayout, Batch] = defaultdict(list)
+    for each in batch:
+        by_layout[layout_of(each[1])].append(each)
+    for layout, alike in by_layout.items():
+        left = [each for each in columns if len(alike) == 1 or not each.put_alike(layout, alike)]
+        names = {column.source for column in left}
+        for row, packed in alike if left else ():
+            entity = unpack(packed) if LAYOUT in names else unpack_only(packed, names)
+            for column in left:
+                column.put(row, entity)
+
+
+def lone_values(layout: EntityLayout, attribute: str, alike: Batch) -> list[Any]:
+    """The attribute's `value` in each entity. It is empty unless the default instance is the only one."""
+    parts = layout.attributes.get(attribute, ())
+    if len(parts) != 1 or parts[0].dataset_id is not None or (line := parts[0].value_line) < 0:
+        return []
+    start = len(layout.head)
+    lines = [packed[start:].split(b"\n", line + 1)[line] for _, packed in alike]
+    values: list[Any] = msgspec.json.decode(b"[%b]" % b",".join(lines))
+    return values

@@ -36,6 +36,7 @@ class EntityTable:
         self.entity_count = 0
         self.changes = 0  # so that a query can tell whether any came while it waited
         self.users = 0  # the queries that are reading it
+        self.last_row_read = -1  # by a running query, to load cells
         self.loading = asyncio.Lock()
         self._numbers = array("q")  # of each row's entity; they rise
         self._codes_by_types: dict[tuple[str, ...], int] = {}

@@ -2,15 +2,16 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable
-from typing import Final, TypeVar
+from typing import Final, Literal, TypeVar
 
 from headrace.core.turns import Turns
 from headrace.twins.log.changes import Change
 from headrace.twins.state.cache import EntityCache
-from headrace.twins.state.columns import TableColumn
+from headrace.twins.state.columns import TableColumn, load_batch
 from headrace.twins.state.packing import layout_of
 from headrace.twins.state.table import EntityTable
 
+LoadProgress = tuple[Literal["entities", "attributes"], float]  # what is being read, and the share done
 C = TypeVar("C", bound=TableColumn)
 
 # Each write updates the columns of its attributes, and each creation all columns, so they are limited.
@@ -62,11 +63,24 @@ class Tables:
             if not table.is_loaded:
                 turns = Turns()
                 async for page in self._cache.scan(table.namespace, table.last_number):
+                    first = len(table)
                     for number, entity_id, packed in page:
                         table.append(number, entity_id, layout_of(packed).types)
+                    if table.columns:  # a query waits for them, and this saves it a second pass
+                        batch = [(row, packed) for row, (_, _, packed) in enumerate(page, first)]
+                        load_batch(table.columns.values(), batch)
                     await turns.give_way()
                 table.finish_loading()
                 self.trim()
+
+    def progress(self, namespace: str) -> LoadProgress | None:
+        """None unless a query is waiting for the table, or for cells of its columns."""
+        table = self._tables.get(namespace)
+        if table is None or not table.users:
+            return None
+        if not table.is_loaded:
+            return "entities", min(len(table) / max(self._cache.entity_counts[namespace], 1), 1)
+        return None if table.last_row_read < 0 else ("attributes", (table.last_row_read + 1) / len(table))
 
     def use(self, table: EntityTable, blank: C) -> C:
         """The table's column with the same key as `blank`, or else `blank`. It is kept until `release`."""
@@ -82,6 +96,7 @@ class Tables:
 
     def release(self, table: EntityTable, columns: Iterable[TableColumn]) -> None:
         table.users -= 1
+        table.last_row_read = table.last_row_read if table.users else -1
         has_grown = False
         for column in columns:
             column.users -= 1

@@ -17,7 +17,7 @@ const EXPORT_ROWS_MAX = 100_000;
 /**
  * `noun` names the rows, in the plural. `filters` replaces the search box; `tools` goes beside it.
  * With `filters`, `empty` must cover them too, but for a search where there is `unmatched`.
- * `query.sort` is the order at first.
+ * `query.sort` is the order at first. `Waiting` is drawn while an answer is awaited.
  */
 export function Listing({
   route,
@@ -31,6 +31,7 @@ export function Listing({
   tools,
   exported,
   everyMs,
+  Waiting,
 }) {
   const { search, sort = query.sort, offset: start } = place.use().query;
   const offset = Math.max(parseInt(start) || 0, 0);
@@ -66,7 +67,8 @@ export function Listing({
           run=${() => save(route, asked, noun, exported)} />
       </span>
     </div>
-    <${Loaded} from=${page}>${content}<//>
+    ${Waiting && page.stale && items && html`<${Waiting} children=${null} />`}
+    <${Loaded} from=${page} Waiting=${Waiting}>${content}<//>
   </section>`;
 }
 

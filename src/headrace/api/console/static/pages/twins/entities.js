@@ -9,6 +9,7 @@ import { adjust, link, place } from "../../lib/place.js";
 import { html } from "../../lib/preact.js";
 import { attributesOf, localName, shown, typesOf } from "./entity.js";
 import { attributeNames, Filters, Mistakes, NoMatches, useAdvice, useTypes } from "./filters.js";
+import { FirstRead, useReadAhead } from "./first-read.js";
 
 const ATTRIBUTE_COLUMNS_MAX = 6;
 
@@ -94,6 +95,8 @@ function exported(entity) {
 export function Entities() {
   const { type, q, search, sort = "" } = place.use().query;
   const [types, advice] = [useTypes(), useAdvice()];
+  const isMapNext = !q && !sort && attributeNames(types).includes("location");
+  useReadAhead(isMapNext && "twins/map", { across: 1 });
   const sortedBy = sort.replace(/^-/, "");
   const named = [...advice.attributes, ...(Object.hasOwn(MEMBERS, sortedBy) ? [] : [sortedBy])];
   const orders = [
@@ -115,5 +118,6 @@ export function Entities() {
   return html`<${Mistakes} advice=${advice} />
     <${Listing} route="twins/entities" query=${{ type, q }} noun="twins" everyMs=${3000}
       columns=${(entities) => columnsOf(entities, named, Boolean(type))}
-      rowKey=${(entity) => entity.id} filters=${filters} exported=${exported} empty=${empty} />`;
+      rowKey=${(entity) => entity.id} filters=${filters} exported=${exported} empty=${empty}
+      Waiting=${FirstRead} />`;
 }

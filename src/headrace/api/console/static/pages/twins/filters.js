@@ -6,6 +6,7 @@ import { adjust, place } from "../../lib/place.js";
 import { usePolled } from "../../lib/polling.js";
 import { html } from "../../lib/preact.js";
 import { localName } from "./entity.js";
+import { useReadAhead } from "./first-read.js";
 
 const SUGGESTIONS_MAX = 100;
 
@@ -39,6 +40,9 @@ export function Filters({ types, children }) {
   const { type = "", q = "", search = "" } = place.use().query;
   const [qDraft, setQ] = useDraft(q);
   const [searchDraft, setSearch] = useDraft(search);
+  const names = attributeNames(types, type);
+  const typedName = qDraft !== q && qDraft.split(/[\s;|()!<>=~]+/).findLast((word) => names.includes(word));
+  useReadAhead(typedName && "twins/entities", { type, q: `${typedName}==0`, limit: 1 });
   const options = [
     ["", "All types"],
     ...types.map((each) => [each.type, `${localName(each.type)} (${count(each.count)})`]),
@@ -51,7 +55,7 @@ export function Filters({ types, children }) {
     <${Field} label="Id contains" grows value=${searchDraft} onValue=${setSearch} />
     <${Field} label="Query (q)" grows mono list="attribute-names" autocomplete="off"
       placeholder='flow>10;status=="on"' value=${qDraft} onValue=${setQ} />
-    <${Suggestions} id="attribute-names" values=${completions(qDraft, attributeNames(types, type))} />
+    <${Suggestions} id="attribute-names" values=${completions(qDraft, names)} />
     ${children}
     <${Button} type="submit" icon="search">Search<//>
   <//>`;

@@ -6,6 +6,7 @@ import { usePolled } from "../../lib/polling.js";
 import { html, useEffect, useState } from "../../lib/preact.js";
 import { localName } from "./entity.js";
 import { Filters, Mistakes, NoMatches, useAdvice, useTypes } from "./filters.js";
+import { FirstRead } from "./first-read.js";
 import { loadLeaflet } from "./leaflet.js";
 import { TwinMap, typeColour } from "./map.js";
 
@@ -24,10 +25,7 @@ export function Locations() {
 function Matches({ query }) {
   const [view, setView] = useState(); // `{bbox, across}`, once the map is up
   const { data, error, stale } = usePolled("twins/map", { ...query, ...view }, 15_000);
-  if (!data)
-    return error
-      ? html`<${Failure} error=${error} />`
-      : html`<div class="loading" aria-busy="true">Loading…</div>`;
+  if (!data) return html`<${error ? Failure : FirstRead} error=${error} />`;
   if (!data.total) {
     if (Object.values(query).some(Boolean)) return html`<${NoMatches} located />`;
     return html`<${Empty} icon="pin" title="No twins to place" sample=${SAMPLE}>
