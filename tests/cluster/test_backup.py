@@ -76,15 +76,17 @@ def test_a_backup_under_load_restores_queues_routes_and_twins_as_of_one_moment(t
         with amqp_channel(node.amqp_port) as channel:
             rows, echoed = rows_of(drain(channel, "input")), []
             assert rows == list(range(len(rows))) and before <= len(rows) < len(acknowledged)
+            # A publish that was under way at that moment may have reached the routes alone.
+            later = range(len(acknowledged), len(acknowledged) + len(DEVICES))
             with paho_client(node.mqtt_port) as client:
-                for _ in DEVICES:
-                    publish(client, len(rows))
-                    rows.append(len(rows))
+                for row in later:
+                    publish(client, row)
             wait_until(
-                lambda: echoed.extend(rows_of(drain(channel, "output"))) or len(echoed) >= len(rows), 60
+                lambda: echoed.extend(rows_of(drain(channel, "output"))) or set(later) <= set(echoed), 60
             )
-        assert sorted(echoed) == rows
-        wait_until(lambda: rows_in_history(node) == rows, 60, "each reading once")
+        routed = len(echoed) - len(later)
+        assert sorted(echoed) == [*range(routed), *later] and routed >= len(rows)
+        wait_until(lambda: rows_in_history(node) == sorted(echoed), 60, "each reading once")
         assert "gone back in time" not in node.log()
 
 

@@ -225,8 +225,9 @@ def test_a_paused_broker_that_wakes_up_acknowledges_nothing_and_queues_keep_thei
         stale = client.publish("stale", b"x", 1, retain=True)
         wait_until(lambda: "now runs the broker" in other.log(), 60)
         owner.signal_all(signal.SIGCONT)
-        wait_until(lambda: not client.is_connected(), 60)
-        assert not stale.is_published()
+        wait_until(lambda: stale.is_published() or not client.is_connected(), 60)
+        if stale.is_published():  # its node woke in time to pass it to the new broker
+            assert [each["topic"] for each in Manager(other).items("/retained")] == ["stale"]
     wait_until(lambda: owner.readiness()[0] == 200 and "the wires worker ended" in owner.log(), 60)
     with amqp_channel(owner.amqp_port) as channel:
         assert receive(channel, graveyard)[0][2] == b"expires"

@@ -119,6 +119,9 @@ class Node(ServerProcess):
         [pid] = [p for p in self.processes() if Path(f"/proc/{p}/comm").read_text() == f"headrace-{role}\n"]
         return pid
 
+    def signal_worker(self, role, number):
+        os.kill(self.worker(role), number)
+
     def signal_all(self, number):
         for pid in self.processes():
             with contextlib.suppress(ProcessLookupError):

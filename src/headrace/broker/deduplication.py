@@ -6,6 +6,7 @@ mark.
 """
 
 import logging
+import secrets
 from typing import Final
 
 from headrace.broker.errors import LimitReached
@@ -31,13 +32,14 @@ _LOG_GAP_MS: Final = 10_000
 
 
 class ProducerState:
-    __slots__ = ("duplicates", "duplicates_since_ms", "is_stuck", "mark", "refused", "seen_ms")
+    __slots__ = ("duplicates", "duplicates_since_ms", "generation", "is_stuck", "mark", "refused", "seen_ms")
 
-    def __init__(self, mark: int, refused: int, seen_ms: int) -> None:
+    def __init__(self, mark: int, refused: int, seen_ms: int, generation: int = 0) -> None:
         self.mark = mark
         # A refused sequence number, which must be resent before any later one is accepted.
         self.refused = refused
         self.seen_ms = seen_ms
+        self.generation = generation  # names this mark in a cluster's partitions, which keep their own
         self.duplicates = 0  # since its last new message
         self.duplicates_since_ms = 0
         self.is_stuck = False
@@ -58,12 +60,10 @@ class Producers:
 
     def restore(self) -> None:
         for name, value in self._records.restored(_KIND).items():
-            mark, refused, seen_ms = unpack(value)
-            self._remember(("", name), ProducerState(mark, refused, seen_ms))
+            self._remember(("", name), ProducerState(*unpack(value)))
         for text, value in self._records.restored(_OWNED_KIND).items():
             length, _, both = text.partition(":")
-            mark, refused, seen_ms = unpack(value)
-            self._remember((both[: int(length)], both[int(length) :]), ProducerState(mark, refused, seen_ms))
+            self._remember((both[: int(length)], both[int(length) :]), ProducerState(*unpack(value)))
 
     def find(self, key: ProducerKey) -> ProducerState:
         """A producer that is new is only stored by `accept`, `refuse` or `note_duplicate`."""
@@ -105,6 +105,19 @@ class Producers:
             producer.is_stuck = True
             self.stuck += 1
             self._log_stuck(key, producer, sequence, now_ms)
+
+    def share(self, key: ProducerKey, now_ms: int) -> ProducerState:
+        """`find`, for a cluster's front. The generation is new after a reset, or a long silence."""
+        producer = self.find(key)
+        if not producer.generation:
+            producer.generation = secrets.randbits(61) + 1
+            self._save(key, producer, now_ms)
+        return producer
+
+    def catch_up(self, key: ProducerKey, producer: ProducerState, sequence: int, now_ms: int) -> None:
+        """A front has acknowledged up to `sequence`. The mark never passes one that must be sent again."""
+        if sequence > producer.mark and producer.refused == _NONE:
+            self.accept(key, producer, sequence, now_ms)
 
     def check_room(self, keys: set[ProducerKey]) -> None:
         """Raises `LimitReached` if these keys, which all belong to one user, would pass a limit."""
@@ -169,7 +182,8 @@ class Producers:
     def _write(self, _batch: JournalBatch) -> None:
         for key, producer in self._changed.items():
             kind, text = _record_key(key)
-            self._records.put(kind, text, pack([producer.mark, producer.refused, producer.seen_ms]))
+            row = [producer.mark, producer.refused, producer.seen_ms]
+            self._records.put(kind, text, pack([*row, producer.generation] if producer.generation else row))
         self._changed = {}
 
 

@@ -83,9 +83,9 @@ class Publishing:
         headers = _headers(message)
         delivery_time_ms(headers, message.time_ms)
         copy_topics(headers)
-        if _is_retained(message) and exchange.name == TOPIC_EXCHANGE:
+        if is_retained(message) and exchange.name == TOPIC_EXCHANGE:
             self.retained.check_room(message)
-        stamp = _producer_stamp(message)
+        stamp = producer_stamp(message)
         if stamp is not None:
             self.producers.find(stamp[0])
 
@@ -98,7 +98,7 @@ class Publishing:
         refused = 0
         for number, (exchange, message) in enumerate(publishes, 1):
             headers = _headers(message)
-            stamp = _producer_stamp(message)
+            stamp = producer_stamp(message)
             if stamp is not None:
                 name, sequence = stamp
                 producer = self.producers.find(name)
@@ -139,9 +139,9 @@ class Publishing:
         retained: list[Message] = []
         producers: set[ProducerKey] = set()
         for exchange, message in publishes:
-            if _is_retained(message) and exchange.name == TOPIC_EXCHANGE:
+            if is_retained(message) and exchange.name == TOPIC_EXCHANGE:
                 retained.append(message)
-            stamp = _producer_stamp(message)
+            stamp = producer_stamp(message)
             if stamp is not None:
                 producers.add(stamp[0])
         self.retained.check_room_together(retained)
@@ -162,12 +162,12 @@ class Publishing:
     def _publish_with_options(self, exchange: Exchange, message: Message, due_ms: int, whole: bool) -> int:
         headers = _headers(message)
         due_ms = max(due_ms, delivery_time_ms(headers, message.time_ms))
-        message.retain = _is_retained(message)
+        message.retain = is_retained(message)
         if message.retain and exchange.name == TOPIC_EXCHANGE:
             self.retained.check_room(message)
         inlets = self._inlets(exchange, message)
         is_delayed = due_ms > message.time_ms
-        stamp = _producer_stamp(message)
+        stamp = producer_stamp(message)
         if stamp is not None:
             outcome = self._admit(stamp[0], stamp[1], [] if is_delayed else inlets, message)
             if outcome != ROUTED:
@@ -309,11 +309,11 @@ def _milliseconds(name: str, value: object) -> int:
     return number
 
 
-def _is_retained(message: Message) -> bool:
+def is_retained(message: Message) -> bool:
     return message.retain or _headers(message).get("x-retain") in (True, "true")
 
 
-def _producer_stamp(message: Message) -> tuple[ProducerKey, int] | None:
+def producer_stamp(message: Message) -> tuple[ProducerKey, int] | None:
     headers = _headers(message)
     name = headers.get("x-producer-id", headers.get("producer-id"))
     number = headers.get("x-producer-seq", headers.get("producer-seq"))

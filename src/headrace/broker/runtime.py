@@ -42,6 +42,7 @@ class Runtime:
         self.tracer: Callable[[str, Message], None] | None = None  # sees each publish, with its namespace
         # Sees each publish that is refused with an error, and the cause. `tracer` may have seen it first.
         self.refusal_tracer: Callable[[str, Message, str], None] | None = None
+        self.on_tracer: list[Callable[[], None]] = []  # told when more is to be seen
         self.retracer: Callable[[Message], None] | None = None  # sees each message that is paged back in
         # Records an audit event: the sender, the action, the namespace and the target.
         self.audit: Callable[[Sender | None, str, str, str], None] = lambda *_: None

@@ -1,7 +1,7 @@
 """Backs up a running cluster, or a server on PostgreSQL, and restores it into new stores.
 
 Units hand each other rows through outboxes, so the two stores agree only if both are read as of one moment.
-PostgreSQL's commits are paused while its snapshot is taken and the journal's last sequence is read.
+PostgreSQL's commits are paused while its snapshot is taken and the streams' last sequences are read.
 """
 
 import asyncio
@@ -13,12 +13,15 @@ from pathlib import Path
 from typing import Final
 
 import msgspec
+from nats.js.api import StreamState
 
 from headrace.config.schema import Config
 from headrace.storage.errors import StoreError
 from headrace.storage.jetstream import snapshots
 from headrace.storage.jetstream.connection import Nats
 from headrace.storage.jetstream.log import JournalAppender
+from headrace.storage.jetstream.partition_copy import PartitionCopy, restore_stream
+from headrace.storage.jetstream.partition_stream import PartitionStream
 from headrace.storage.jetstream.replica import Replica
 from headrace.storage.postgres import dump
 from headrace.storage.postgres.migrations import FORMAT_VERSION, migrate
@@ -52,9 +55,10 @@ async def back_up(config: Config, url: str, target: Path) -> None:
                 raise StoreError("the database belongs to another cluster; correct --nats or cluster.name")
             manifest.partitions = nats.metadata.partitions
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=".headrace-", dir=target.parent))
-            broker = await _read_both_at_once(nats, url, database, manifest.database, Path(folder))
-            sqlite_backup.verify(broker)
-            file.write(broker, archive.BROKER)
+            await _read_both_at_once(nats, url, database, manifest.database, Path(folder))
+            sqlite_backup.verify(Path(folder, archive.BROKER))
+            for name in (archive.BROKER, *map(archive.partition_entry, range(manifest.partitions))):
+                file.write(Path(folder, name), name)
         dump.copy_out(
             database,
             manifest.database,
@@ -86,34 +90,54 @@ async def restore(config: Config, url: str, source: Path) -> None:
             writer = JournalAppender(nats)
             await writer.take_over()
             await snapshots.upload(nats, Path(broker), writer.sequence)
+            for number in range(nats.metadata.partitions):
+                with file.open(archive.partition_entry(number)) as entries:
+                    await restore_stream(PartitionStream(nats, number), entries)
             dump.hand_to(database, nats.metadata.id)
 
 
 async def _read_both_at_once(
     nats: Nats, url: str, database: dump.Connection, layout: dump.DumpLayout, folder: Path
-) -> Path:
-    """Returns the broker's store as of the snapshot that `database` then has."""
+) -> None:
+    """Writes the broker's store and the partitions' streams, as of the snapshot that `database` then has."""
+
+    async def states() -> tuple[StreamState, list[StreamState]]:
+        """The journal first: what the broker has seen of a front's publishes was in their streams before."""
+        return await nats.state(nats.journal), await asyncio.gather(*(each.stream.state() for each in copies))
+
     failures: list[Exception] = []
-    replica, copy = Replica(nats, folder / "replica", 0, failures.append), folder / archive.BROKER
+    replica = Replica(nats, folder / "replica", 0, failures.append)
     await replica.catch_up()
-    try:
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(replica.close)
+        copies = [
+            PartitionCopy(
+                PartitionStream(nats, each),
+                stack.enter_context((folder / archive.partition_entry(each)).open("wb")),
+            )
+            for each in range(nats.metadata.partitions)
+        ]
         for _ in range(_ATTEMPTS_MAX):
+            for copy in copies * 2:  # the second time is quick, and leaves little for after the pause
+                await copy.catch_up()
             dump.begin_reading(database, layout)
-            sequence = None
             with dump.commits_paused(url):
                 dump.take_snapshot(database, layout)
-                asking = asyncio.ensure_future(nats.state(nats.journal))
-                if (await asyncio.wait([asking], timeout=_PAUSE_S_MAX))[0]:
-                    sequence = asking.result().last_seq
-            await asking  # through an election, with the commits going on
-            if sequence is not None and await replica.copy_as_of(sequence, copy):
-                if failures:
-                    raise StoreError(f"cannot write to {folder}: {failures[0]}")
-                return copy
+                asking = asyncio.ensure_future(states())
+                is_in_time = bool((await asyncio.wait([asking], timeout=_PAUSE_S_MAX))[0])
+            journal, streams = await asking  # through an election, with the commits going on
+            if is_in_time:
+                ends = zip(copies, streams, strict=True)
+                await asyncio.gather(
+                    *(each.finish(at.first_seq, at.last_seq, journal.last_seq) for each, at in ends)
+                )
+                if await replica.copy_as_of(journal.last_seq, folder / archive.BROKER):
+                    break
             database.execute("ROLLBACK")
-    finally:
-        await replica.close()
-    raise StoreError("JetStream was too slow for a consistent backup; try again")
+        else:
+            raise StoreError("JetStream was too slow for a consistent backup; try again")
+    if failures:
+        raise StoreError(f"cannot write to {folder}: {failures[0]}")
 
 
 @asynccontextmanager

@@ -18,21 +18,34 @@ _FOLLOW_FOR_MS: Final = 300_000
 _FOLLOWED_MAX: Final = 10_000
 
 
+def new_number() -> int:
+    return secrets.randbits(52) + 1
+
+
 class TraceNumbers:
     """The broker's side. 0 stands for no trace."""
 
     def __init__(self, member: Member) -> None:
         self._traces: OrderedDict[int, Trace] = OrderedDict()
+        self._early_steps: OrderedDict[int, list[Frame]] = OrderedDict()
         member.offer(BROKER, _SERVICE, self._accept)
 
     def number(self, trace: Trace | None) -> int:
         if trace is None:
             return 0
-        number = secrets.randbits(52) + 1
-        self._traces[number] = trace
-        if len(self._traces) > _FOLLOWED_MAX:
-            self._traces.popitem(last=False)
+        number = new_number()
+        self.adopt(number, trace)
         return number
+
+    def adopt(self, number: int, trace: Trace | None) -> None:
+        """Follow a number that a front gave. Its partition may have reported steps already."""
+        early = self._early_steps.pop(number, ())
+        if trace is not None:
+            self._traces[number] = trace
+            if len(self._traces) > _FOLLOWED_MAX:
+                self._traces.popitem(last=False)
+            for step in early:
+                trace.step(*step)
 
     def trace(self, number: int) -> Trace | None:
         return self._traces.get(number)
@@ -44,6 +57,10 @@ class TraceNumbers:
         for number, *step in frames:
             if (trace := self._traces.get(number)) is not None:
                 trace.step(*step)
+            else:
+                self._early_steps.setdefault(number, []).append(step)
+                if len(self._early_steps) > _FOLLOWED_MAX:
+                    self._early_steps.popitem(last=False)
 
 
 class _NumberedTrace(Trace):

@@ -30,8 +30,11 @@ class ClusterConfig(Settings, frozen=True):
         str | None, Meta(description="A folder that all wires nodes share. A file sink's `dir` starts here.")
     ] = None
     partitions: Annotated[
-        int, Meta(ge=1, le=64, description="Parts into which routes are split. Fixed at the first start.")
-    ] = 6
+        int,
+        Meta(
+            ge=1, le=64, description="Parts into which routes and twins are split. Fixed at the first start."
+        ),
+    ] = 12
     replicas: Annotated[
         int, Meta(ge=1, le=5, description="Copies of the journal in JetStream. Fixed at the first start.")
     ] = 3

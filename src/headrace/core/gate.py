@@ -9,6 +9,7 @@ A loop turn ends in four steps: input (`first`), deferred work (`soon`), the com
 
 import heapq
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 from headrace.core.clock import Clock
@@ -42,6 +43,7 @@ class Gate:
         self._writers: dict[Action, None] = {}
         self._preparations: list[Callable[[Action], None]] = []
         self._is_preparing = False
+        self._confirm: Callable[[Action], None] | None = None
         self._last: list[Action] = []
         self._held: dict[int, list[Action]] = {}
         self._held_commits: list[int] = []
@@ -63,6 +65,11 @@ class Gate:
         Deferred work waits meanwhile, or it could bring more to prepare for ever. Input and output go on.
         """
         self._preparations.append(prepare)
+        self.changed()
+
+    def confirm_commit(self, confirm: Callable[[Action], None]) -> None:
+        """Call `confirm(done)` when the next commit is on disk, and release its output only at `done`."""
+        self._confirm = confirm
         self.changed()
 
     def first(self, take_input: Action) -> None:
@@ -163,7 +170,8 @@ class Gate:
                 write()
         if not self.failed:
             self._started = self.latest
-            self._commit(self._on_disk)
+            confirm, self._confirm = self._confirm, None
+            self._commit(self._on_disk if confirm is None else partial(confirm, self._on_disk))
 
     def _on_disk(self) -> None:
         if self.failed:

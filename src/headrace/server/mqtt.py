@@ -14,7 +14,7 @@ from headrace.wires.mqtt.sys_topics import INTERVAL_MS
 
 
 @asynccontextmanager
-async def running(parts: Parts) -> AsyncIterator[None]:
+async def running(parts: Parts, wait_for_fronts_ms: int = 0) -> AsyncIterator[None]:
     service = parts.mqtt = MqttService(parts.config.mqtt, parts.broker, parts.logins, _http_url(parts))
     http = parts.config.http
 
@@ -26,7 +26,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         parts.listeners.add(key, partial(MqttConnection, service=service, namespace=config.namespace))
     for path in ("/mqtt", "/ws"):
         parts.http.websocket(path, ("mqtt", "mqttv3.1"), over_websocket)
-    parts.on_ready.append(service.start)
+    parts.on_ready.append(partial(service.start, wait_for_fronts_ms))
 
     timer: Timer
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ctypes
+import functools
 import logging
 import os
 import shutil
@@ -10,6 +11,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
+from headrace.config.schema import Config
 from headrace.core.memory import machine_memory_bytes
 from headrace.server.parts import Parts
 
@@ -49,12 +51,20 @@ def resident_bytes() -> int:
         return 0
 
 
+def memory_bytes_max(config: Config) -> int:
+    mib_max = config.limits.memory_mib_max
+    return _default_memory_bytes_max() if mib_max is None else mib_max * _MIB
+
+
+@functools.cache
+def _default_memory_bytes_max() -> int:
+    return int(machine_memory_bytes() * _SHARE_OF_MEMORY)
+
+
 async def _watch(parts: Parts) -> None:
-    default_memory_max = int(machine_memory_bytes() * _SHARE_OF_MEMORY)
     trimmed_to, trimmed_at = resident_bytes(), 0.0
     while True:
-        limits = parts.config.limits
-        memory_max = default_memory_max if limits.memory_mib_max is None else limits.memory_mib_max * _MIB
+        memory_max = memory_bytes_max(parts.config)
         wait_s = _LOOK_EVERY_S
         with contextlib.suppress(OSError):  # a folder that has gone will fail the next commit
             wait_s = min(max(_look_at_disk(parts) / _WRITTEN_BYTES_PER_S_MAX, _LOOK_GAP_S_MIN), wait_s)

@@ -1,5 +1,6 @@
 """The four kinds of exchange. Each says which of its own bindings match a message."""
 
+from collections.abc import Callable
 from typing import Any, Final
 
 from headrace.broker.errors import PreconditionFailed
@@ -34,12 +35,17 @@ class Exchange(Destination):
         self.reads_headers = False
         self.outgoing: dict[Binding, None] = {}
         self.routes: dict[str, list[Inlet]] = {}  # the router's cache, by topic
+        self.on_binding: Callable[[Binding, int], None] | None = None  # told 1 for a new one, -1 for its end
 
     def add(self, binding: Binding) -> None:
         self.outgoing[binding] = None
+        if self.on_binding is not None:
+            self.on_binding(binding, 1)
 
     def remove(self, binding: Binding) -> None:
         del self.outgoing[binding]
+        if self.on_binding is not None:
+            self.on_binding(binding, -1)
 
     def match(self, topic: str, message: Message) -> list[Binding]:
         return list(self.outgoing)

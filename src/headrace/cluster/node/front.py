@@ -6,8 +6,11 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import Final
 
 from headrace.api.ngsi_ld.common import plain_refusal
+from headrace.cluster.ingest.front_ingest import FrontIngest
+from headrace.cluster.ingest.mqtt_proxy import MqttProxy
 from headrace.cluster.leases import BROKER, TWINS
 from headrace.cluster.member import FRONT, Member
 from headrace.cluster.node.checks import check_node, has_logins
@@ -16,14 +19,15 @@ from headrace.cluster.node.gateway import Gateway
 from headrace.cluster.node.health import Health
 from headrace.cluster.node.supervisor import Supervisor
 from headrace.cluster.node.sync_guard import SyncGuard
-from headrace.cluster.node.tunnel import TunnelClient
 from headrace.cluster.transport.rpc import RpcClient
+from headrace.cluster.tunnel.client import TunnelClient
 from headrace.config.loading import Loaded
 from headrace.core.gate import Gate
 from headrace.core.loop_clock import LoopClock
 from headrace.core.settings import ConfigError
 from headrace.server.listeners import Listeners
 from headrace.server.reloading import preparing_reload, warn_of_fixed_keys
+from headrace.server.resources import memory_bytes_max, resident_bytes
 from headrace.storage.sqlite.folder import DataFolder
 from headrace.twins.model.times import format_instant
 from headrace.wires.addresses import address_text
@@ -33,6 +37,8 @@ from headrace.wires.http.service import HttpService
 from headrace.wires.http.session import HttpSession
 from headrace.wires.listener import wire_of
 from headrace.wires.product import product_version
+
+_LOOK_AT_MEMORY_EVERY_S: Final = 0.2
 
 
 class Front:
@@ -51,6 +57,8 @@ class Front:
             wire: each for wire, each in config.listeners().items() if has_wires or wire_of(wire) == "http"
         }
         self.listeners = Listeners(self._gate, wires, self.loaded.folder)
+        self._tunnel = TunnelClient(self.member, self._gate.clock)
+        self._ingest = FrontIngest(self.member, self._gate, self._tunnel, self.loaded.folder)
         self._supervisors: list[Supervisor] = []
 
     @asynccontextmanager
@@ -118,11 +126,22 @@ class Front:
         is_safe.set()
         await self.member.join()
         self.member.nats.warn_of_slow_elections()
+        if "wires" in self.loaded.config.cluster.roles:
+            self.member.spawn(self._ingest.run())
+            self.member.spawn(self._watch_memory())
         await asyncio.gather(self.health.watch(), self._sync_guard.keep_checking())
+
+    async def _watch_memory(self) -> None:
+        """Large MQTT packets are put together here."""
+        while True:
+            is_short = resident_bytes() > memory_bytes_max(self.loaded.config)
+            for listener in self.listeners.by_name.values():
+                listener.is_short_of_memory = is_short
+            await asyncio.sleep(_LOOK_AT_MEMORY_EVERY_S)
 
     def _add_sessions(self) -> HttpService:
         member, config = self.member, self.loaded.config.http
-        tunnel = TunnelClient(member, self._gate.clock)
+        tunnel = self._tunnel
         gateway = Gateway(RpcClient(member, BROKER), RpcClient(member, TWINS), tunnel)
 
         async def answer(request: Request) -> Response:
@@ -138,6 +157,8 @@ class Front:
         for key, each in config.by_key("http").items():
             self.listeners.add(key, partial(HttpSession, service=service.for_listener(each)))
         for key in self.loaded.config.listeners():
-            if wire_of(key) != "http":
+            if wire_of(key) == "mqtt":
+                self.listeners.add(key, partial(MqttProxy, tunnel, self._ingest, key))
+            elif wire_of(key) != "http":
                 self.listeners.add(key, partial(tunnel.session, key))
         return service

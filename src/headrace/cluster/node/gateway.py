@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator
 from typing import Any, Final
 
 from headrace.access.principal import OnRevoked
-from headrace.cluster.node.tunnel import TunnelClient
 from headrace.cluster.transport.rpc import Handler, RpcClient
+from headrace.cluster.tunnel.client import TunnelClient
 from headrace.wires.http.errors import HttpError
 from headrace.wires.http.messages import Request, Response
 from headrace.wires.http.service import HttpService

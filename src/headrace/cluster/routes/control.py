@@ -1,8 +1,9 @@
-"""The routes as the broker's process runs them: it deals their input, and steers and speaks for all parts."""
+"""The routes as the broker's process runs them: it splits their input, and controls all partitions."""
 
 import asyncio
 import contextlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
@@ -10,11 +11,14 @@ import msgspec
 
 from headrace.broker.message import Message
 from headrace.broker.persistence.packing import pack, unpack
+from headrace.cluster.ingest.fronts import Fronts
+from headrace.cluster.ingest.table import RouteSettings
 from headrace.cluster.leases import BROKER, TWINS, partition_unit
 from headrace.cluster.member import Member
 from headrace.cluster.routes import effects, partition, partition_input, totals
+from headrace.cluster.routes.partition_link import PartitionLink
 from headrace.cluster.traces import TraceNumbers
-from headrace.cluster.transport.outbox_relay import Inbox, Outbox
+from headrace.cluster.transport.outbox_relay import Inbox
 from headrace.cluster.transport.rpc import RETRY_GAP_S, RpcClient, UnitUnavailable
 from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.routes.config import Destination, ProcessorConfig, RouteConfig
@@ -35,9 +39,7 @@ from headrace.server.routes import outlets
 PAUSES_KIND: Final = "route-pauses"
 PINS_KIND: Final = "route-pins"
 
-_TELL_TIME_EVERY_S: Final = 0.25
 _COUNT_EVERY_S: Final = 1
-_CATCH_UP_S_MAX: Final = 5
 
 
 def pin_of(route: RouteConfig) -> bytes:
@@ -46,7 +48,13 @@ def pin_of(route: RouteConfig) -> bytes:
 
 
 class ClusterRoutes:
-    def __init__(self, member: Member, parts: Parts, reload_config: Callable[[Reloaded], None]) -> None:
+    def __init__(
+        self,
+        member: Member,
+        parts: Parts,
+        reload_config: Callable[[Reloaded], None],
+        journal_sequence: Callable[[], int],
+    ) -> None:
         self.site = parts.config.site()
         self.plans: dict[str, RoutePlan] = {}
         self._member = member
@@ -55,17 +63,23 @@ class ClusterRoutes:
         self._outlets = outlets(parts)
         self._home = parts.broker.namespace(DEFAULT_NAMESPACE)
         self._intakes: dict[str, partition_input.PartitionedIntake] = {}  # by namespace and id
-        self._letters: dict[
-            str, RouteDeadLetters
-        ] = {}  # by id; a removed route's output may still be refused
+        # By id. A removed route's output may still be refused.
+        self._letters: dict[str, RouteDeadLetters] = {}
         self._pins = self._home.records.restored(PINS_KIND)
         stored = self._home.records.restored(PAUSES_KIND)
         pauses: tuple[int, list[str]] = unpack(stored[""]) if stored else (0, [])
         self._pauses_version, self.paused = pauses
-        units = [partition_unit(number) for number in range(member.nats.metadata.partitions)]
-        self._partitions = [RpcClient(member, unit) for unit in units]
-        self._totals = totals.Totals(len(units))
-        self._writer = self._link(units)
+        count, traces = member.nats.metadata.partitions, TraceNumbers(member)
+        self._partitions = [
+            PartitionLink(member, self._home, each, journal_sequence) for each in range(count)
+        ]
+        self._totals = totals.Totals(count)
+        self._writer = partition_input.PartitionWriter(
+            parts.gate, [each.outbox for each in self._partitions], traces
+        )
+        self.fronts = Fronts(member, parts.broker, self._writer, traces)
+        self._opening_table: asyncio.Task[None] | None = None
+        self._take_effects(traces)
         self._announcer = Announcer(
             parts.config.processor,
             self.site,
@@ -77,7 +91,9 @@ class ClusterRoutes:
         self._commands = command_inbox.CommandInbox(
             self._home, CommandVerbs(self), self._announcer, lambda route: route in self.plans
         )
-        self._timers = [member.spawn(self._keep_telling_time()), member.spawn(self._keep_counting())]
+        self._timers = [member.spawn(self._keep_counting())]
+        for number, link in enumerate(self._partitions):
+            self._timers.append(member.spawn(link.keep_telling_time(partial(self.fronts.progress, number))))
 
     def prepare(
         self, settings: ProcessorConfig, folder: Path, destinations: Destinations, keeps: bool = False
@@ -109,23 +125,32 @@ class ClusterRoutes:
         for route_id in self._chosen(route):
             plan = self.plans[route_id]
             intake = self._intakes[plan.name]
-            waiting = self._writer.waiting(route_id) + intake.queue.depth()
+            waiting = sum(each.waiting(route_id) for each in self._partitions) + intake.queue.depth()
             rows.append(self._totals.of_route(plan, intake.counters, waiting, route_id in self.paused))
         return rows
 
     async def count(self) -> None:
-        async def ask(number: int, caller: RpcClient) -> None:
+        async def ask(number: int, link: PartitionLink) -> None:
             with contextlib.suppress(UnitUnavailable, TimeoutError):
-                self._totals.report(number, await asyncio.wait_for(caller.call("stats"), _COUNT_EVERY_S))
+                if link.rpc.is_open:
+                    position, rows = await asyncio.wait_for(link.rpc.call("stats"), _COUNT_EVERY_S)
+                    self._totals.report(number, rows)
+                    link.note_position(position)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(link.count_backlog(), _COUNT_EVERY_S)
 
-        await asyncio.gather(*(ask(*each) for each in enumerate(self._partitions) if each[1].is_open))
+        await asyncio.gather(*(ask(*each) for each in enumerate(self._partitions)))
 
     async def flush(self, route: str | None) -> int:
         """Raises `UnitUnavailable` if a partition has no owner."""
+        ends = [0] * len(self._partitions)
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_CATCH_UP_S_MAX):
-                await self._writer.all_arrived()
-        return sum(await asyncio.gather(*(caller.call("flush", route) for caller in self._partitions)))
+            async with asyncio.timeout(partition.CATCH_UP_S_MAX):
+                await self._all_relayed()
+                states = await asyncio.gather(*(link.stream.state() for link in self._partitions))
+                ends = [state.last_seq for state in states]
+        calls = (link.rpc.call("flush", route, end) for link, end in zip(self._partitions, ends, strict=True))
+        return sum(await asyncio.gather(*calls))
 
     def flush_then(self, route: str | None, done: Callable[[int], None]) -> None:
         async def flush() -> None:
@@ -142,23 +167,20 @@ class ClusterRoutes:
         self._set_paused([each for each in self.paused if each not in self._chosen(route)])
         return self._chosen(route)
 
-    def _link(self, units: list[str]) -> partition_input.PartitionWriter:
+    def _take_effects(self, traces: TraceNumbers) -> None:
         member, home = self._member, self._home
-        traces = TraceNumbers(member)
         carrier = effects.Effects(self._parts.broker, self._outlets, traces, self._keep_refused)
-        for unit in (*units, TWINS):
+        for unit in (*map(partition_unit, range(len(self._partitions))), TWINS):
             member.offer(BROKER, f"{effects.SERVICE} {unit}", Inbox(home, unit, carrier.carry_out).accept)
-        outboxes = [Outbox(home, unit, member.roster.own.leases[BROKER]) for unit in units]
-        for unit, outbox in zip(units, outboxes, strict=True):
-            member.keep_open(unit, partition.SERVICE, outbox.connect)
-        return partition_input.PartitionWriter(self._parts.gate, outboxes, traces)
 
     def _adopt(
         self, settings: ProcessorConfig, destinations: Destinations, plans: list[RoutePlan], keeps: bool
     ) -> None:
         own = ProcessorConfig(**{name: getattr(settings, name) for name in ProcessorConfig.__struct_fields__})
         streams = [[*key, stream] for key, stream in destinations.streams.items()]
-        self._writer.tell_all(partition_input.SETTINGS, msgspec.json.encode(own), streams, keeps)
+        encoded = msgspec.json.encode(own)
+        self.fronts.close_table()
+        self._writer.tell_all(partition_input.SETTINGS, encoded, streams, keeps)
         self.site, self.plans = settings.site(), {plan.config.id: plan for plan in plans}
         leaving, self._intakes = self._intakes, {}
         for plan in plans:
@@ -175,6 +197,25 @@ class ClusterRoutes:
         self._set_paused([route_id for route_id in self.paused if route_id in self.plans])
         self._commands.listen(self.site if settings.processor.commands else None)
         self._announcer.start(settings.processor, self.site)
+        if self._opening_table is not None:
+            self._opening_table.cancel()
+        self._opening_table = self._member.spawn(
+            self._open_table(RouteSettings(encoded, streams, keeps, list(self._pins)))
+        )
+
+    async def _open_table(self, routes: RouteSettings) -> None:
+        """The fronts' messages follow the settings in each stream, and whatever the broker still had."""
+        while any(intake.queue.depth() for intake in self._intakes.values()):
+            await asyncio.sleep(RETRY_GAP_S)
+        await self._all_relayed()
+        filters: dict[str, list[str]] = {}
+        for plan in self.plans.values():
+            filters.setdefault(plan.config.namespace, []).extend(plan.filters)
+        self.fronts.open_table(routes, {name: sorted(set(each)) for name, each in filters.items()})
+
+    async def _all_relayed(self) -> None:
+        self._writer.flush()
+        await asyncio.gather(*(link.relayed() for link in self._partitions))
 
     def _is_pinned(self, plan: RoutePlan) -> bool:
         if plan.name in self._pins and self._pins[plan.name] != pin_of(plan.config):
@@ -199,8 +240,8 @@ class ClusterRoutes:
                 await asyncio.sleep(RETRY_GAP_S)
 
         def tell_all() -> None:
-            for caller in self._partitions:
-                self._member.spawn(tell(caller))
+            for link in self._partitions:
+                self._member.spawn(tell(link.rpc))
 
         self._parts.gate.hold(tell_all)
 
@@ -221,13 +262,6 @@ class ClusterRoutes:
             self._outlets.publish(self._home, message)
         else:
             self._outlets.northbound(message)
-
-    async def _keep_telling_time(self) -> None:
-        while True:
-            await asyncio.sleep(_TELL_TIME_EVERY_S)
-            # While publishers are held back, their silence means nothing.
-            if self.plans and not self._parts.broker.runtime.flow.alarms:
-                self._writer.tell_time()
 
     async def _keep_counting(self) -> None:
         while True:

@@ -29,7 +29,7 @@ OnRefused = Callable[[str, Message, str, str, str | None], None]
 class OutboxOutlets:
     def __init__(self, outbox: Outbox, partition: int | None = None) -> None:
         self.partition = partition
-        self.until_ms = 0
+        self._until_ms = 0
         self._outbox = outbox
 
     def publish(self, namespace: Namespace, message: Message) -> int:
@@ -63,7 +63,10 @@ class OutboxOutlets:
         self._add(_REFUSAL, letter, reason.encode(errors="replace").decode(), place, resume)
 
     def heard_until_ms(self) -> int:
-        return self.until_ms
+        return self._until_ms
+
+    def set_heard_until(self, time_ms: int) -> None:
+        self._until_ms = time_ms
 
     def _add(self, kind: int, message: Message, *where: object) -> None:
         row = pack((kind, message.as_row(), number_of(message.trace), where))

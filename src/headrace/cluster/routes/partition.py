@@ -1,5 +1,7 @@
 """One partition of every route. Its place in the input, its state and its outboxes share one commit."""
 
+import asyncio
+import contextlib
 import logging
 import re
 from pathlib import Path
@@ -15,8 +17,9 @@ from headrace.broker.persistence.packing import pack, unpack
 from headrace.cluster.leases import BROKER, TWINS
 from headrace.cluster.member import Member
 from headrace.cluster.routes import effects, lookups, partition_input, readings
+from headrace.cluster.routes.stream_input import StreamInput
 from headrace.cluster.traces import StepReports
-from headrace.cluster.transport.outbox_relay import Inbox, Outbox
+from headrace.cluster.transport.outbox_relay import Outbox
 from headrace.cluster.transport.rpc import serve_rpc
 from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
 from headrace.routes.config import Heartbeat, Metrics, ProcessorConfig
@@ -24,7 +27,7 @@ from headrace.routes.plan import Destinations, plan_routes
 from headrace.routes.processor import Processor, RouteDependencies
 from headrace.storage.backend import Backend
 
-SERVICE: Final = "input"
+CATCH_UP_S_MAX: Final = 5
 
 _log = logging.getLogger(__name__)
 
@@ -64,7 +67,8 @@ class Partition:
         if "settings" in stored:
             self._configure(*unpack(stored["settings"]))
         self._broker.start()
-        member.offer(unit, SERVICE, Inbox(home, BROKER, self._apply).accept)
+        number = int(unit.rpartition("/")[2])
+        self._input = StreamInput(member, number, home, self._apply, self._outlets.set_heard_until)
         serve_rpc(
             member, unit, store.gate, {"stats": self._stats, "flush": self._flush, "pause": self._pause}
         )
@@ -77,6 +81,7 @@ class Partition:
     def stop(self) -> None:
         """Open windows stay open, for the next owner."""
         self._member.withdraw(self._unit)
+        self._input.stop()
         for link in self._links:
             link.cancel()
         self._to_broker.close()
@@ -85,24 +90,20 @@ class Partition:
             self._processor.stop()
         self._broker.stop()
 
-    def _apply(self, rows: list[bytes]) -> None:
-        for row in rows:
-            kind, *content = unpack(row)
-            if kind == partition_input.MESSAGE:
-                self._take(*content)
-            elif kind == partition_input.TIME:
-                self._outlets.until_ms = content[0]
-            elif kind == partition_input.PAUSES:
-                self._set_pauses(*content)
-            else:
-                self._records.put(_KIND, "settings", pack(content))
-                self._configure(*content)
+    def _apply(self, row: list[Any]) -> None:
+        kind, *content = row
+        if kind == partition_input.MESSAGE:
+            self._take(*content)
+        elif kind == partition_input.PAUSES:
+            self._set_pauses(*content)
+        else:
+            self._records.put(_KIND, "settings", pack(content))
+            self._configure(*content)
 
     def _take(self, route_ids: list[str], stored: list[Any], trace: int) -> None:
         assert self._processor is not None  # the settings come before the first message
         message = message_from_row(stored)
         message.trace = self._steps.trace(trace)
-        self._outlets.until_ms = message.time_ms
         for route_id in route_ids:
             if (route := self._processor.routes.get(route_id)) is not None:
                 route.intake.put(message)
@@ -156,14 +157,17 @@ class Partition:
         """The same as the row, which a full queue of a paused route would keep from ever arriving."""
         self._set_pauses(version, paused)
 
-    async def _flush(self, route: str | None) -> int:
+    async def _flush(self, route: str | None, sequence: int) -> int:
+        """Once it has taken its stream through `sequence`, unless it is far behind."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._input.reach(sequence), CATCH_UP_S_MAX)
         return 0 if self._processor is None else self._processor.flush(route)
 
-    async def _stats(self) -> list[dict[str, Any]]:
+    async def _stats(self) -> tuple[int, list[dict[str, Any]]]:
         rows = [] if self._processor is None else self._processor.stats()
         for row in rows:
             row["queueDepth"] += self._to_broker.waiting[row["id"]] + self._to_twins.waiting[row["id"]]
-        return rows
+        return self._input.position, rows
 
 
 def _without_announcements(settings: ProcessorConfig) -> ProcessorConfig:

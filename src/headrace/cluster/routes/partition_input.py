@@ -1,6 +1,5 @@
-"""The broker's side of the routes' input: each message goes, with its commit, into a partition's outbox."""
+"""The routes' input that passes the broker: each message goes, with its commit, into a partition's outbox."""
 
-import asyncio
 from functools import partial
 from typing import Final
 
@@ -20,7 +19,7 @@ from headrace.routes.partitioning import Partitioner
 from headrace.routes.plan import RoutePlan
 
 # The kinds of row that a partition gets.
-MESSAGE, SETTINGS, PAUSES, TIME = range(4)
+MESSAGE, SETTINGS, PAUSES = range(3)
 
 _BACKLOG_PER_TURN: Final = 1024
 
@@ -30,46 +29,32 @@ class PartitionWriter:
 
     def __init__(self, gate: Gate, outboxes: list[Outbox], traces: TraceNumbers) -> None:
         self.outboxes = outboxes
+        self.already_written: Message | None = None  # by the front that forwarded it
         self._gate = gate
         self._traces = traces
-        self._dealt: dict[int, list[tuple[Message, list[str]]]] = {}
+        self._written: dict[int, list[tuple[Message, list[str]]]] = {}
 
-    def deal(self, message: Message, route: str, partition: int) -> None:
-        if not self._dealt:
-            self._gate.before_commit(self._write)
-        dealt = self._dealt.setdefault(partition, [])
-        if dealt and dealt[-1][0] is message:
-            dealt[-1][1].append(route)
+    def write(self, message: Message, route: str, partition: int) -> None:
+        if not self._written:
+            self._gate.before_commit(self.flush)
+        written = self._written.setdefault(partition, [])
+        if written and written[-1][0] is message:
+            written[-1][1].append(route)
         else:
-            dealt.append((message, [route]))
+            written.append((message, [route]))
 
     def tell_all(self, *row: object) -> None:
         """In order with the messages."""
-        self._write()
+        self.flush()
         for outbox in self.outboxes:
             outbox.add(pack(row))
 
-    def tell_time(self) -> None:
-        if not self._dealt:
-            row = pack([TIME, self._gate.clock.now_ms()])
-            for outbox in self.outboxes:
-                outbox.hint(row)
-
-    async def all_arrived(self) -> None:
-        """Return once the partitions have committed all that was dealt before."""
-        self._write()
-        for outbox, end in [(outbox, outbox.end()) for outbox in self.outboxes]:
-            while outbox.arrived_before < end:
-                await asyncio.sleep(0.01)
-
-    def waiting(self, route: str) -> int:
-        return sum(outbox.waiting[route] for outbox in self.outboxes)
-
-    def _write(self) -> None:
-        all_dealt, self._dealt = self._dealt, {}
-        for partition, dealt in all_dealt.items():
+    def flush(self) -> None:
+        """Puts what has been written so far into the outboxes."""
+        all_written, self._written = self._written, {}
+        for partition, written in all_written.items():
             outbox = self.outboxes[partition]
-            for message, routes in dealt:
+            for message, routes in written:
                 outbox.add(
                     pack((MESSAGE, routes, message.as_row(), self._traces.number(message.trace))), routes
                 )
@@ -112,17 +97,20 @@ class PartitionedIntake(Destination):
             self.counters.echoes += 1
             if message.trace is not None:
                 message.trace.step(self.name, "dropped", "it is the output of this processor")
+        elif message is self._writer.already_written:
+            if message.trace is not None:
+                message.trace.step(self.name, "queued", f"for partition {self.partitioner.of(message)}")
         elif self.queue.depth():
             self.queue.put(message)
         elif not is_output:
-            self._deal(message).press_if_full()
+            self._write(message).press_if_full()
         else:  # holding a partition's output until that partition has room could wait for ever
-            self._deal(message)
+            self._write(message)
         return True
 
-    def _deal(self, message: Message) -> Outbox:
+    def _write(self, message: Message) -> Outbox:
         partition = self.partitioner.of(message)
-        self._writer.deal(message, self._route_id, partition)
+        self._writer.write(message, self._route_id, partition)
         if message.trace is not None:
             message.trace.step(self.name, "queued", f"for partition {partition}")
         return self._writer.outboxes[partition]
@@ -136,6 +124,6 @@ class PartitionedIntake(Destination):
                 return
         messages = self.queue.drain(_BACKLOG_PER_TURN)
         for message in messages:
-            self._deal(message)
+            self._write(message)
         if messages:
             runtime.gate.hold(again)

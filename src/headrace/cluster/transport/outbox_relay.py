@@ -8,7 +8,7 @@ import logging
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Final
+from typing import Final, Protocol
 
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
@@ -29,8 +29,17 @@ _IN_FLIGHT_BYTES_MAX: Final = 2 << 20
 _MOVE_CURSOR_AFTER_MS: Final = 100  # each move costs a commit, and a late one only some resending
 _CURSOR: Final = "receiver"
 _WAITING_KIND: Final = "conveyor-waiting"
-_PLACE_KIND: Final = "conveyor-place"
-_START, _BATCH, _HINT = range(3)
+PLACE_KIND: Final = "conveyor-place"
+_START, BATCH = range(2)
+
+
+class Carrier(Protocol):
+    """What an outbox needs of a channel."""
+
+    on_frames: Callable[[list[Frame]], None]
+    on_closed: list[Action]
+
+    def send(self, frame: Frame) -> None: ...
 
 
 class Outbox:
@@ -52,7 +61,7 @@ class Outbox:
         self._rows_bytes = 0
         self._labels: list[str] = []
         self._arrived: list[tuple[int, Message]] = []  # acknowledged, and not yet behind the cursor
-        self._channel: Channel | None = None
+        self._channel: Carrier | None = None
         self._position = 0
         self._reading = False
         self._in_flight: deque[tuple[int, Message]] = deque()
@@ -95,12 +104,7 @@ class Outbox:
         self._channel = None
         self._move_cursor()
 
-    def hint(self, row: bytes) -> None:
-        """Send a row that is not stored, but only if every row before it has been sent."""
-        if self._channel is not None and not self._rows and self._position == self._stream.log.next_offset():
-            self._runtime.gate.hold(partial(self._channel.send, [_HINT, row]))
-
-    def connect(self, channel: Channel) -> None:
+    def connect(self, channel: Carrier) -> None:
         self._move_cursor()
         self._channel = channel
         self._position = self.arrived_before
@@ -113,7 +117,7 @@ class Outbox:
         self._runtime.gate.hold(partial(channel.send, start))
         self._read_on()
 
-    def _disconnected(self, channel: Channel) -> None:
+    def _disconnected(self, channel: Carrier) -> None:
         if self._channel is channel:
             self._channel = None
 
@@ -141,7 +145,7 @@ class Outbox:
             self._reading = True
             self._stream.log.read(self._position, partial(self._was_read, self._channel))
 
-    def _was_read(self, channel: Channel | None, found: Slice, following: int) -> None:
+    def _was_read(self, channel: Carrier | None, found: Slice, following: int) -> None:
         if channel is self._channel:
             for offset, batch in found:
                 self._send(offset, batch)
@@ -153,7 +157,8 @@ class Outbox:
         self._position = offset + 1
         self._in_flight.append((offset, batch))
         self._in_flight_bytes += len(batch.body)
-        self._runtime.gate.hold(partial(self._channel.send, [_BATCH, offset, batch.body]))
+        counts = (batch.properties and batch.properties.headers) or {}
+        self._runtime.gate.hold(partial(self._channel.send, [BATCH, offset, batch.body, counts]))
 
     def _acknowledged(self, frames: list[Frame]) -> None:
         [following] = frames[-1]
@@ -194,7 +199,7 @@ class Inbox:
         self._apply = apply
         self._records = namespace.records
         self._runtime = namespace.runtime
-        self._kind = f"{_PLACE_KIND} {sender}"
+        self._kind = f"{PLACE_KIND} {sender}"
         stored = namespace.records.restored(self._kind)
         place: list[int] = unpack(stored[""]) if stored else [0, 0]
         self._sender_epoch, self._next_offset = place
@@ -222,11 +227,9 @@ class Inbox:
                 continue
             if frame[0] == _START:
                 self._start(channel, *frame[1:])
-            elif frame[0] == _HINT:
-                self._apply(frame[1:])
             else:
                 applied_bytes += len(frame[2])
-                is_enough = self._take(channel, *frame[1:])
+                is_enough = self._take(channel, frame[1], frame[2])
                 if flow.has_backpressure and flow.hold(self._work):
                     return
                 if is_enough:

@@ -11,12 +11,14 @@ import msgspec
 
 from headrace.cluster import management
 from headrace.cluster.change_streams import ChangeViews
+from headrace.cluster.ingest import frames as ingest_frames
 from headrace.cluster.leases import BROKER, TWINS
-from headrace.cluster.node import tunnel
 from headrace.cluster.node.checks import check_files
 from headrace.cluster.node.gateway import HttpRpcHandler
 from headrace.cluster.routes.control import ClusterRoutes
 from headrace.cluster.transport.rpc import RpcClient, serve_rpc
+from headrace.cluster.tunnel import frames as tunnel_frames
+from headrace.cluster.tunnel.server import TunnelServer
 from headrace.cluster.users import SharedUsers
 from headrace.cluster.workers.base import LOOK_EVERY_S, Worker
 from headrace.config.loading import Loaded
@@ -47,6 +49,7 @@ _log = logging.getLogger(__name__)
 _MIB: Final = 1 << 20
 _OWNER_KIND: Final = "broker-owner"
 _PROOFS_PER_LEASE: Final = 3
+_WAIT_FOR_FRONTS_S: Final = 5  # after a takeover, for them to bring back the clients that are still connected
 
 
 class WiresWorker(Worker):
@@ -68,12 +71,12 @@ class WiresWorker(Worker):
             stack.push_async_callback(on_disk, replica.gate)
             stack.callback(member.withdraw, BROKER)
             with assembly.explained(self.loaded):
-                await self._start(self.new_parts(replica), stack)
+                await self._start(self.new_parts(replica), replica, stack)
             member.leases.start_serving(BROKER)
             _log.info("this node now runs the broker")
             await asyncio.Event().wait()
 
-    async def _start(self, parts: Parts, stack: AsyncExitStack) -> None:
+    async def _start(self, parts: Parts, replica: Replica, stack: AsyncExitStack) -> None:
         member, twins = self.member, RpcClient(self.member, TWINS)
         users = SharedUsers(parts.broker.namespace(DEFAULT_NAMESPACE).records)
         changes = ChangeViews(member, parts.broker, twins)
@@ -82,12 +85,15 @@ class WiresWorker(Worker):
         wires = (
             partial(sinks.running, folder=shared),
             partial(topology.running, takes_over=True),
-            mqtt.running,
+            partial(mqtt.running, wait_for_fronts_ms=_WAIT_FOR_FRONTS_S * 1000),
             amqp.running,
             stomp.running,
         )
         await assembly.start(
-            parts, (*first, *wires), (bridges.running, partial(self._routes_and_sources, twins)), stack
+            parts,
+            (*first, *wires),
+            (bridges.running, partial(self._routes_and_sources, twins, replica)),
+            stack,
         )
         stack.callback(member.spawn(changes.follow()).cancel)
         stack.callback(
@@ -106,11 +112,14 @@ class WiresWorker(Worker):
             parts.gate,
             http_handler.handlers | users.handlers | {"stored routes": stored_routes},
         )
-        member.offer(
-            BROKER,
-            tunnel.SERVICE,
-            lambda channel: tunnel.TunnelServer(channel, partial(_connection, parts, http_handler)),
-        )
+        fronts = self._routes.fronts
+        tunnels = TunnelServer(parts.gate, partial(_connection, parts, http_handler), fronts.may_resume)
+        stack.callback(member.spawn(fronts.run(_WAIT_FOR_FRONTS_S)).cancel)
+        stack.callback(member.spawn(tunnels.keep_grants_current(parts.access)).cancel)
+        stack.callback(fronts.stop)
+        stack.callback(tunnels.hand_over)
+        member.offer(BROKER, ingest_frames.SERVICE, fronts.accept)
+        member.offer(BROKER, tunnel_frames.SERVICE, tunnels.accept)
 
     async def _keep_proving_ownership(self, parts: Parts) -> None:
         """A publish that matches nothing needs no commit, so an idle owner that is cut off would go on
@@ -121,7 +130,9 @@ class WiresWorker(Worker):
             records.put(_OWNER_KIND, "", self.member.roster.own.address.encode())
 
     @asynccontextmanager
-    async def _routes_and_sources(self, twins: RpcClient, parts: Parts) -> AsyncIterator[None]:
+    async def _routes_and_sources(
+        self, twins: RpcClient, replica: Replica, parts: Parts
+    ) -> AsyncIterator[None]:
         def prepare(loaded: Loaded) -> Action:
             check_files(loaded.config)
             return stored.prepare_reload(
@@ -130,7 +141,9 @@ class WiresWorker(Worker):
 
         stored = parts.stored_routes = StoredRoutes(parts, routes.destinations(parts.config, parts.bridges))
         async with routes.reloading(parts) as start_reload:
-            control = stored.runner = ClusterRoutes(self.member, parts, start_reload)
+            control = stored.runner = self._routes = ClusterRoutes(
+                self.member, parts, start_reload, replica.sequence
+            )
             prepare(parts.loaded)()
             parts.reloaders.append(prepare)
             try:

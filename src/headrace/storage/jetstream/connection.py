@@ -73,6 +73,10 @@ class Nats:
     def chunk_bytes(self) -> int:
         return min(self.client.max_payload - _HEADER_ROOM_BYTES, _CHUNK_BYTES_MAX)
 
+    def partition_stream(self, partition: int) -> tuple[str, str]:
+        """Its name and its subject."""
+        return f"{self.name}_partition_{partition}", f"{self.name}.partition.{partition}"
+
     async def connect(self, urls: list[str], client_name: str) -> None:
         """Waits for as long as it takes."""
         await self.client.connect(
@@ -106,6 +110,10 @@ class Nats:
         await asyncio.gather(
             self._make_stream(self.journal, f"{self.name}.journal", replicas),
             self._make_stream(self.snapshots, f"{self.name}.snapshot.*", replicas),
+            *(
+                self._make_stream(*self.partition_stream(each), replicas)
+                for each in range(self.metadata.partitions)
+            ),
         )
 
     async def open(self) -> bool:
@@ -180,6 +188,9 @@ class Nats:
 
     async def state(self, stream: str) -> api.StreamState:
         return (await self.persist(f"look at {stream}", lambda: self.streams.stream_info(stream))).state
+
+    async def purge(self, stream: str, before: int | None = None, subject: str | None = None) -> None:
+        await self.persist(f"purge {stream}", partial(self.streams.purge_stream, stream, before, subject))
 
     async def _bucket(self, config: api.KeyValueConfig) -> KeyValue:
         try:

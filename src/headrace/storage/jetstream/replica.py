@@ -59,6 +59,11 @@ class Replica(SqliteBackend):
         await self._read_through(writer.sequence)
         self._writer = writer
 
+    def sequence(self) -> int:
+        """Of the owner's newest commit that the log holds."""
+        assert self._writer is not None
+        return self._writer.sequence
+
     async def copy_as_of(self, sequence: int, path: Path) -> bool:
         """Returns False if snapshots have since taken the place of the journal up to there."""
         await self._read_through(sequence)

@@ -49,13 +49,13 @@ async def upload(nats: Nats, path: Path, sequence: int) -> None:
     while True:
         previous, revision = await newest(nats)
         if previous is not None and previous.sequence >= sequence:
-            await _purge(nats, nats.snapshots, subject=subject)
+            await nats.purge(nats.snapshots, subject=subject)
             return
         if await nats.replace(_KEY, value, revision) is not None:
             break
     await _purge_snapshots_before(nats, sequence)
     if previous is not None:  # the journal since then stays, for replicas that lag a little
-        await _purge(nats, nats.journal, before=previous.sequence + 1)
+        await nats.purge(nats.journal, before=previous.sequence + 1)
 
 
 async def _fetch(nats: Nats, snapshot: Snapshot, path: Path) -> bool:
@@ -76,8 +76,4 @@ async def _purge_snapshots_before(nats: Nats, sequence: int) -> None:
     listing = partial(nats.streams.stream_info, nats.snapshots, subjects_filter=">")
     for subject in (await nats.persist("list the snapshots", listing)).state.subjects or ():
         if int(subject.rpartition(".")[2].partition("-")[0]) < sequence:
-            await _purge(nats, nats.snapshots, subject=subject)
-
-
-async def _purge(nats: Nats, stream: str, before: int | None = None, subject: str | None = None) -> None:
-    await nats.persist(f"purge {stream}", partial(nats.streams.purge_stream, stream, before, subject))
+            await nats.purge(nats.snapshots, subject=subject)

@@ -17,6 +17,10 @@ BROKER: Final = "broker.db"
 _SIGNATURE: Final = b"PK\x03\x04"
 
 
+def partition_entry(number: int) -> str:
+    return f"partition-{number}.entries"
+
+
 def table_entry(table: str) -> str:
     return f"postgres/{table}.copy"
 

@@ -5,8 +5,10 @@ from typing import Final
 
 from headrace.access.logins import LockedOut, Verdict
 from headrace.access.principal import Principal
+from headrace.access.sender import Sender
 from headrace.broker.errors import AccessRefused, BrokerError
 from headrace.core.clock import Timer
+from headrace.core.gate import Action
 from headrace.wires.link import Link
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.addresses import resolve
@@ -14,6 +16,7 @@ from headrace.wires.mqtt.codes import V5, MqttViolation
 from headrace.wires.mqtt.decoding import connect_version, decode
 from headrace.wires.mqtt.fields import MqttFields
 from headrace.wires.mqtt.frames import MqttFrameReader
+from headrace.wires.mqtt.grant import PublishGrant
 from headrace.wires.mqtt.handshake import Handshake
 from headrace.wires.mqtt.inbox import MqttInbox
 from headrace.wires.mqtt.packets import Ack, ConnAck, Connect, Packet, SimplePacket, Subscribe, Unsubscribe
@@ -26,25 +29,36 @@ from headrace.wires.rights import BrokerRights
 
 log = logging.getLogger(__name__)
 
-_CONNECT_BYTES_MAX: Final = 256 << 10  # the most that we buffer for a client that has not logged in
+CONNECT_BYTES_MAX: Final = 256 << 10  # the most that we buffer for a client that has not logged in
 # Refused logins go to the audit log instead, which limits a flood of them.
 _UNLOGGED_CLOSES: Final = (codes.SHUTTING_DOWN, codes.BAD_LOGIN, codes.CONNECTION_RATE_EXCEEDED)
+# Of the reasons to refuse a login, those that a DISCONNECT may carry too.
+_DISCONNECT_CODES: Final = (codes.SHUTTING_DOWN, codes.SESSION_TAKEN_OVER, codes.QUOTA_EXCEEDED)
 
 
 class _Client:
     """A connection that has logged in."""
 
-    def __init__(self, session: MqttSession, inbox: MqttInbox, rights: BrokerRights, is_bridge: bool) -> None:
+    def __init__(
+        self,
+        session: MqttSession,
+        inbox: MqttInbox,
+        rights: BrokerRights,
+        sender: Sender,
+        handshake: Handshake,
+    ) -> None:
         self.session = session
+        self.sender = sender
+        self.keep_alive_s: int = handshake.keep_alive_s
         self.inbox = inbox
         self.rights = rights
-        self.is_bridge = is_bridge
+        self.is_bridge: bool = handshake.hello.bridge
 
 
 class MqttConnection(MqttFrameReader):
     def __init__(self, link: Link, service: MqttService, namespace: str = "") -> None:
         """`namespace` is the listener's, if that is not the wire's."""
-        super().__init__(min(service.config.packet_bytes_max, _CONNECT_BYTES_MAX))
+        super().__init__(min(service.config.packet_bytes_max, CONNECT_BYTES_MAX))
         runtime = service.broker.runtime
         self._link = link
         self._service = service
@@ -53,6 +67,8 @@ class MqttConnection(MqttFrameReader):
         self._flow = runtime.flow
         self._writer: PacketWriter | None = None  # set once the client's version is known
         self._client: _Client | None = None
+        self._on_login: Action | None = None  # set if a cluster's front stands in for this connection
+        self._resumed: tuple[str, str] | None = None  # its namespace and client id at the earlier broker
         self._ended = False
         self._login_pending = False
         self._has_published = False
@@ -115,6 +131,52 @@ class MqttConnection(MqttFrameReader):
             "dropped": writer.dropped,
         }
 
+    def serve_through_front(self, on_login: Action, resumed: tuple[str, str] | None) -> None:
+        """After the login, the front takes plain publishes and pings itself, and watches the keep-alive.
+
+        A connection that is `resumed` was accepted by an earlier broker. Its front sends its CONNECT again.
+        """
+        self._on_login, self._resumed = on_login, resumed
+        session = self._awaited_session()
+        if session is not None:
+            session.stop_timer()
+
+    def grant(self) -> PublishGrant | None:
+        """What the front needs for that. None unless it is logged in."""
+        client, writer, config = self._client, self._writer, self._service.config
+        if client is None or writer is None:
+            return None
+        namespace, principal = client.session.namespace, client.rights.principal
+        return PublishGrant(
+            namespace=namespace.name,
+            client_id=client.session.client_id,
+            version=writer.version,
+            sender=client.sender.stored(),
+            writable=None if principal.unrestricted else principal.readable("write", namespace.name, "#"),
+            keep_alive_s=client.keep_alive_s,
+            packet_bytes_max=config.packet_bytes_max,
+            body_bytes_max=namespace.runtime.config.message_bytes_max,
+            aliases_max=config.topic_aliases_max,
+            explained_bytes_max=writer.packet_bytes_max if writer.wants_reasons else 0,
+        )
+
+    def is_logged_in(self) -> bool:
+        return self._client is not None
+
+    def only_publishes(self) -> bool:
+        """Whether another broker could take it on with nothing but its CONNECT."""
+        client = self._client
+        return client is not None and not client.session.subscriptions and not client.session.unreleased
+
+    def count_published(self, count: int) -> None:
+        if self._client is not None:
+            self._client.inbox.published += count
+
+    def leave_to_next_broker(self) -> None:
+        """Forget the connection without ending its session, so that no will is published."""
+        self._ended = True
+        self.reading = False
+
     def disconnect(self, code: int, cause: str) -> None:
         """End the connection from our side, and say why as far as the client's version allows."""
         if self._ended:
@@ -125,11 +187,12 @@ class MqttConnection(MqttFrameReader):
         if code not in _UNLOGGED_CLOSES:
             client_id = "" if writer is None else writer.client_id
             log.info("closing the connection of %r from %s: %s", client_id, self._link.peer, cause)
+        is_accepted = self._client is not None or self._resumed is not None
         if writer is not None and writer.version == V5:
-            writer.answer(
-                ConnAck(code) if self._client is None else SimplePacket(codes.DISCONNECT, code), cause
-            )
-        elif writer is not None and self._client is None and code in codes.RETURN_CODES:
+            if self._client is None and is_accepted and code not in _DISCONNECT_CODES:
+                code = codes.NOT_AUTHORIZED
+            writer.answer(SimplePacket(codes.DISCONNECT, code) if is_accepted else ConnAck(code), cause)
+        elif writer is not None and not is_accepted and code in codes.RETURN_CODES:
             writer.answer(ConnAck(codes.RETURN_CODES[code]))
         self._end()
 
@@ -144,6 +207,8 @@ class MqttConnection(MqttFrameReader):
             self._writer = self._new_writer(Connect(version, ""))
             raise
         assert isinstance(hello, Connect)
+        if self._resumed is not None:
+            hello.client_id = self._resumed[1]  # the earlier broker may have chosen it
         self._writer = self._new_writer(hello)
         handshake = Handshake(hello, self._service, self._namespace)
         self.reading = False
@@ -194,7 +259,10 @@ class MqttConnection(MqttFrameReader):
         sender = principal.sender(handshake.namespace, "mqtt", self._link.peer)
         if will is not None:
             will.sender = sender
-        resumed = sessions.claim(handshake.client_id, principal, hello.clean_start)
+        if self._resumed is None:
+            resumed = sessions.claim(handshake.client_id, principal, hello.clean_start)
+        else:
+            resumed = sessions.reclaim(handshake.client_id, principal)
         session = resumed or sessions.create(handshake.client_id, handshake.expiry_s > 0)
         sessions.assign(session, principal.name)
         session.expiry_s = handshake.expiry_s
@@ -202,17 +270,27 @@ class MqttConnection(MqttFrameReader):
         session.left_ms = 0
         session.save()
         writer.client_id = session.client_id
-        writer.answer(ConnAck(codes.SUCCESS, resumed is not None, handshake.granted))
+        if self._resumed is None:
+            writer.answer(ConnAck(codes.SUCCESS, resumed is not None, handshake.granted))
         inbox = MqttInbox(session, writer, sender, None if principal.unrestricted else rights, service.config)
-        self._client = _Client(session, inbox, rights, hello.bridge)
+        self._client = _Client(session, inbox, rights, sender, handshake)
         service.sys_topics.connected += 1
         self.packet_bytes_max = service.config.packet_bytes_max
         self._stop_timer()
         self._silence_ms_max = handshake.keep_alive_s * 1500  # MQTT-3.1.2-22
-        if self._silence_ms_max:
+        if self._silence_ms_max and self._on_login is None:
             self._timer = self._clock.call_later(self._silence_ms_max, self._check_silence)
         principal.watch(self._revoked)
         session.attach(writer, rights)
+        if self._on_login is not None:
+            self._on_login()
+
+    def _awaited_session(self) -> MqttSession | None:
+        resumed = self._resumed
+        if resumed is None or resumed[0] not in self._service.by_namespace:
+            return None
+        session = self._service.by_namespace[resumed[0]].by_client.get(resumed[1])
+        return session if session is not None and session.is_awaited else None
 
     def _revoked(self, reason: str) -> None:
         client = self._client
@@ -302,3 +380,5 @@ class MqttConnection(MqttFrameReader):
             self._service.sys_topics.connected -= 1
             client.rights.principal.unwatch(self._revoked)
             client.session.detach()
+        elif (awaited := self._awaited_session()) is not None:
+            awaited.wait_for_client()

@@ -1,4 +1,4 @@
-"""The publishes of one connection, read straight from its bytes into the broker's messages."""
+"""The publishes of one connection: checked, routed, and acknowledged or refused."""
 
 import logging
 
@@ -10,14 +10,12 @@ from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.addresses import is_bridge_state, resolve
 from headrace.wires.mqtt.codes import MqttViolation
 from headrace.wires.mqtt.config import MqttConfig
-from headrace.wires.mqtt.decoding import publish_qos
-from headrace.wires.mqtt.fields import MqttFields, decode_text
 from headrace.wires.mqtt.mapping import message_properties
 from headrace.wires.mqtt.packets import Ack
-from headrace.wires.mqtt.properties import MqttProperties, read_properties
-from headrace.wires.mqtt.refusals import Refusal, reason_code
+from headrace.wires.mqtt.properties import MqttProperties
+from headrace.wires.mqtt.publish_reader import PublishReader
+from headrace.wires.mqtt.refusals import QueueFull, count_refusal
 from headrace.wires.mqtt.session import MqttSession
-from headrace.wires.mqtt.topics import name_fault
 from headrace.wires.mqtt.writer import PacketWriter
 from headrace.wires.rights import BrokerRights
 
@@ -37,60 +35,26 @@ class MqttInbox:
         self.published = 0
         self._session = session
         self._writer = writer
-        self._sender = sender
         self._rights = rights
         self._namespace = session.namespace
         self._traffic = session.namespace.runtime.traffic["mqtt"]
         self._is_v5 = writer.version == codes.V5
-        self._body_bytes_max: int = session.namespace.runtime.config.message_bytes_max
-        self._aliases_max: int = config.topic_aliases_max
-        self._aliases: dict[int, str] = {}
+        body_bytes_max = session.namespace.runtime.config.message_bytes_max
+        self._reader = PublishReader(
+            writer.version, session.client_id, sender, body_bytes_max, config.topic_aliases_max
+        )
         self._receive_maximum: int = config.receive_maximum
         self._awaiting_release = 0
         self._has_logged = False
-        # Most clients repeat their topic, which then needs no decoding, checking or hashing.
-        self._raw_topic = b""
-        self._topic = ""
 
     def publish(self, data: bytes, start: int, body: int, end: int, now_ms: int) -> None:
         """`data[start:end]` is a PUBLISH, whose fixed header ends at `body`."""
-        first = data[start]
-        qos = 0 if first == codes.PUBLISH else publish_qos(first)
-        topic_end = body + 2 + (data[body] << 8 | data[body + 1] if body + 2 <= end else 0)
-        at = topic_end + 2 if qos else topic_end
-        if at > end:
-            raise MqttViolation(
-                codes.MALFORMED_PACKET, "a PUBLISH ends inside its topic or packet identifier"
-            )
-        packet_id = data[at - 2] << 8 | data[at - 1] if qos else 0
-        if qos and not packet_id:  # MQTT-2.2.1-3
-            raise MqttViolation(codes.PROTOCOL_ERROR, "the packet identifier is 0")
-        raw_topic = data[body + 2 : topic_end]
-        if raw_topic != self._raw_topic:
-            self._read_topic(raw_topic)
-        topic = self._topic
-        given: MqttProperties | None = None
-        if self._is_v5:
-            if at < end and data[at] == 0:
-                at += 1
-            else:
-                fields = MqttFields(data, at, end)
-                given = read_properties(fields, codes.PUBLISH)
-                at = fields.at
-                topic = self._apply_properties(topic, given)
-        if not topic:
-            raise MqttViolation(codes.PROTOCOL_ERROR, "a PUBLISH has neither a topic nor a topic alias")
-        if end - at > self._body_bytes_max:
-            raise MqttViolation(codes.PACKET_TOO_LARGE, f"a payload is over {self._body_bytes_max} bytes")
+        message = self._reader.read(data, start, body, end, now_ms)
+        qos, packet_id = message.qos, self._reader.packet_id
         if qos == 2 and self._is_resend(packet_id):
             return
-        message = Message(topic, data[at:end], now_ms, qos, self._session.client_id)
-        message.sender = self._sender
-        message.retain = first & 1 != 0
-        if first == codes.PUBLISH and not self._is_v5:
-            message.frame = data[start:end]  # subscribers are sent these same bytes
         try:
-            self._route(message, given)
+            self._route(message, self._reader.properties)
         except BrokerError as error:
             self._refuse(message, packet_id, error)
             return
@@ -123,31 +87,7 @@ class MqttInbox:
             self._rights.require_publish(exchange.name, message)
         namespace.runtime.flow.take_disk_room(len(message.body))
         if namespace.publishing.publish(exchange, message, due_ms, message.qos == 2) == REFUSED:
-            raise _QueueFull()
-
-    def _read_topic(self, raw_topic: bytes) -> None:
-        topic = decode_text(raw_topic, "topic")
-        if topic and (fault := name_fault(topic)):
-            raise MqttViolation(codes.BAD_TOPIC_NAME, fault)
-        self._raw_topic = raw_topic
-        self._topic = topic
-
-    def _apply_properties(self, topic: str, given: MqttProperties) -> str:
-        """Returns the topic, which may come from an alias."""
-        if "subscription_ids" in given:  # MQTT-3.3.4-6
-            raise MqttViolation(codes.PROTOCOL_ERROR, "a client's PUBLISH has a subscription identifier")
-        alias = given.get("topic_alias")
-        if alias is None:
-            return topic
-        if not 0 < alias <= self._aliases_max:  # MQTT-3.3.2-8, MQTT-3.3.2-9
-            raise MqttViolation(
-                codes.BAD_TOPIC_ALIAS, f"topic alias {alias} is not from 1 to {self._aliases_max}"
-            )
-        if topic:
-            self._aliases[alias] = topic
-        elif alias not in self._aliases:
-            raise MqttViolation(codes.PROTOCOL_ERROR, f"topic alias {alias} was not set on this connection")
-        return self._aliases[alias]
+            raise QueueFull()
 
     def _is_resend(self, packet_id: int) -> bool:
         if packet_id in self._session.unreleased:  # MQTT-4.3.3-10
@@ -159,11 +99,7 @@ class MqttInbox:
         return False
 
     def _refuse(self, message: Message, packet_id: int, error: BrokerError) -> None:
-        code = reason_code(error)
-        if not isinstance(error, _QueueFull):  # the broker has already counted a full queue
-            reason = "mqtt_not_authorized" if code == codes.NOT_AUTHORIZED else "mqtt_bad_publish"
-            self._namespace.runtime.count_drop(reason)
-            self._namespace.runtime.trace_refusal(self._namespace.name, message, str(error))
+        code = count_refusal(self._namespace, message, error)
         if not message.qos:
             if not self._has_logged:
                 self._has_logged = True
@@ -175,9 +111,3 @@ class MqttInbox:
             self._writer.acknowledge(codes.PUBACK, packet_id)
         else:  # before 5.0 an acknowledgement cannot report a failure
             raise MqttViolation(code, str(error))
-
-
-class _QueueFull(Refusal):
-    def __init__(self) -> None:
-        cause = "a queue is full, or an earlier sequence of this producer is still refused"
-        super().__init__(codes.QUOTA_EXCEEDED, cause)

@@ -30,13 +30,13 @@ class MqttService:
     def sessions(self) -> list[MqttSession]:
         return [session for each in self.by_namespace.values() for session in each.by_client.values()]
 
-    def start(self) -> None:
+    def start(self, wait_for_fronts_ms: int = 0) -> None:
         """Starts the timers of wills and session expiry.
 
         Call it once everything that subscribes has started.
         """
         for sessions in self.by_namespace.values():
-            sessions.start()
+            sessions.start(wait_for_fronts_ms)
 
     def stop(self) -> None:
         for session in self.sessions():

@@ -37,6 +37,7 @@ class MqttSession:
         self.user = ""
         self.expiry_s = 0
         self.left_ms = 0  # when its connection ended; 0 while it has one
+        self.is_awaited = False  # its connection may still be open on another node, which will bring it back
         self.will: Message | None = None  # with its topic as the client gave it
         self.will_delay_s = 0
         self.records = SessionRecords(namespace.records, client_id, durable)
@@ -93,11 +94,18 @@ class MqttSession:
 
     def wait_for_client(self) -> None:
         """Start the will delay and the expiry. After a crash, they count from the restart."""
+        self.stop_timer()
+        self.is_awaited = False
         if not self.left_ms:
             self.left_ms = self.namespace.runtime.clock.now_ms()
             if self.expiry_s:
                 self.save()
         self._check_deadlines()
+
+    def wait_for_front(self, wait_ms: int) -> None:
+        """After a takeover in a cluster, the client is gone only if its node does not bring it back."""
+        self.is_awaited = True
+        self._timer = self.namespace.runtime.clock.call_later(wait_ms, self._wait_ended)
 
     def end(self) -> None:
         self.stop_timer()
@@ -186,6 +194,10 @@ class MqttSession:
         next_s = self.expiry_s if self.will is None else min(self.will_delay_s, self.expiry_s)
         if next_s != codes.NEVER_EXPIRES:
             self._timer = clock.call_later(next_s * 1000 - away_ms, self._deadline_passed)
+
+    def _wait_ended(self) -> None:
+        timer = self._timer
+        self.namespace.runtime.slices.run(lambda: self.wait_for_client() if self._timer is timer else None)
 
     def _deadline_passed(self) -> None:
         """Runs in slices, since sessions that were disconnected together also expire together."""

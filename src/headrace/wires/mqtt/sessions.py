@@ -8,7 +8,7 @@ from headrace.broker.errors import AccessRefused, LimitReached
 from headrace.broker.namespace import Namespace
 from headrace.broker.user_quotas import SHARE_RULE, UserQuotas
 from headrace.wires.mqtt import records
-from headrace.wires.mqtt.codes import ADMINISTRATIVE_ACTION, SESSION_TAKEN_OVER
+from headrace.wires.mqtt.codes import ADMINISTRATIVE_ACTION, SESSION_TAKEN_OVER, MqttViolation
 from headrace.wires.mqtt.config import MqttConfig
 from headrace.wires.mqtt.queue_subscriptions import Groups
 from headrace.wires.mqtt.session import MqttSession
@@ -46,9 +46,21 @@ class Sessions:
             clean_start = True  # otherwise anyone could lock a device out by taking its client id first
         if session.outbox.writer is not None:
             session.outbox.writer.disconnect(SESSION_TAKEN_OVER, "another connection took the client id")
+        elif session.is_awaited:
+            session.wait_for_client()
         if clean_start and client_id in self.by_client:
             session.end()
         return self.by_client.get(client_id)
+
+    def reclaim(self, client_id: str, principal: Principal) -> MqttSession | None:
+        """`claim`, for a connection that has outlasted the broker. It gives way to any later one."""
+        session = self.by_client.get(client_id)
+        if session is None:
+            return self.claim(client_id, principal, False)
+        if not session.is_awaited:
+            raise MqttViolation(SESSION_TAKEN_OVER, "another connection took the client id")
+        session.is_awaited = False
+        return session
 
     def create(self, client_id: str, durable: bool) -> MqttSession:
         session = MqttSession(self.namespace, client_id, durable, self._config, self._groups, self._forget)
@@ -70,14 +82,17 @@ class Sessions:
                 session.end()
             yield
 
-    def start(self) -> None:
+    def start(self, wait_for_fronts_ms: int) -> None:
         """Starts the timers of wills and expiry, and restarts interrupted retained feeds."""
         owed, self._retained_owed = self._retained_owed, []
         for client_id, row in owed:
             session = self.by_client[client_id]
             session.topics.send_retained(session.subscriptions[row[0]], is_recorded=True)
         for session in list(self.by_client.values()):
-            session.wait_for_client()
+            if wait_for_fronts_ms and not session.left_ms:
+                session.wait_for_front(wait_for_fronts_ms)
+            else:
+                session.wait_for_client()
 
     def _forget(self, client_id: str) -> None:
         self._shares.add(self.by_client.pop(client_id).user, -1)

@@ -65,8 +65,8 @@ class PacketWriter:
         self._runtime = runtime
         self._traffic = runtime.traffic["mqtt"]
         self._last = last
-        self._packet_bytes_max: int = asked.get("maximum_packet_size", codes.REMAINING_LENGTH_MAX)
-        self._wants_reasons: bool = asked.get("request_problem_information", 1) == 1
+        self.packet_bytes_max: int = asked.get("maximum_packet_size", codes.REMAINING_LENGTH_MAX)
+        self.wants_reasons: bool = asked.get("request_problem_information", 1) == 1
         self._aliases_max: int = min(asked.get("topic_alias_maximum", 0), config.topic_aliases_max)
         self._aliases: dict[str, int] = {}
         self._unread_bytes_max: int = config.unread_bytes_max
@@ -85,7 +85,7 @@ class PacketWriter:
             frame = message.frame if is_plain else None
         elif is_plain and message is self._last.message:
             frame = self._last.plain_frame
-        if frame is None or len(frame) > self._packet_bytes_max:
+        if frame is None or len(frame) > self.packet_bytes_max:
             frame = self.frame(message, RETAIN if retain else 0, 0, identifiers, None)
             if frame is None:
                 self.drop_oversized(message)
@@ -133,7 +133,7 @@ class PacketWriter:
             frame = publish_frame(flags, topic, packet_id, block, message.body)
         except ValueError:  # another protocol accepted a key or a body that is too long for MQTT
             return None
-        if len(frame) > self._packet_bytes_max:
+        if len(frame) > self.packet_bytes_max:
             return None
         if new_alias:
             self._aliases[message.topic] = new_alias
@@ -153,14 +153,9 @@ class PacketWriter:
         self._answer(_ACK_HEADERS[kind >> 4] + two_bytes(packet_id))
 
     def answer(self, packet: Ack | ConnAck | FilterAck | SimplePacket, reason: str = "") -> None:
-        data = encode(packet, self.version)
         # MQTT-3.1.2-29
-        if reason and (self._wants_reasons or isinstance(packet, ConnAck | SimplePacket)):
-            packet.properties["reason_string"] = reason[:_REASON_CHARS_MAX].replace("\0", " ")
-            explained = encode(packet, self.version)
-            if len(explained) <= self._packet_bytes_max:
-                data = explained
-        self._answer(data)
+        is_explained = self.wants_reasons or isinstance(packet, ConnAck | SimplePacket)
+        self._answer(explained(packet, self.version, reason if is_explained else "", self.packet_bytes_max))
 
     def drained(self) -> None:
         if self._unread_answer_bytes > _UNREAD_ANSWER_BYTES_MAX:
@@ -194,3 +189,15 @@ class PacketWriter:
         if own:
             entries = encode_entries(own) + entries  # ours first, since of repeated names the first wins
         return varint(len(entries)) + entries
+
+
+def explained(
+    packet: Ack | ConnAck | FilterAck | SimplePacket, version: int, reason: str, bytes_max: int
+) -> bytes:
+    """The packet's bytes, with the reason if that fits."""
+    plain = encode(packet, version)
+    if not reason:
+        return plain
+    packet.properties["reason_string"] = reason[:_REASON_CHARS_MAX].replace("\0", " ")
+    data = encode(packet, version)
+    return data if len(data) <= bytes_max else plain

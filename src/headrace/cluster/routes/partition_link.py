@@ -1,0 +1,115 @@
+"""The broker's link to one partition: it relays its outbox into the stream, and follows the backlog there."""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import Callable
+from functools import partial
+from typing import Final
+
+from headrace.broker.namespace import Namespace
+from headrace.cluster.leases import BROKER, partition_unit
+from headrace.cluster.member import Member
+from headrace.cluster.routes.stream_input import TIME_SERVICE
+from headrace.cluster.transport.channel import Channel, Frame
+from headrace.cluster.transport.outbox_relay import BATCH, Outbox
+from headrace.cluster.transport.rpc import RpcClient
+from headrace.cluster.transport.stream_writer import StreamBatch, StreamWriter
+from headrace.core.gate import Action
+from headrace.core.waiting import on_disk
+from headrace.storage.jetstream.partition_stream import PartitionStream
+
+_TELL_TIME_EVERY_S: Final = 0.25
+_COUNTED_SPANS_MAX: Final = 4096
+
+
+class _StreamCarrier:
+    """To an outbox, it is a channel whose receiver takes each batch as soon as the stream has it."""
+
+    def __init__(self, writer: StreamWriter) -> None:
+        self.on_frames: Callable[[list[Frame]], None] = lambda _: None
+        self.on_closed: list[Action] = []
+        self.next_offset = 0
+        self._writer = writer
+
+    def send(self, frame: Frame) -> None:
+        if frame[0] == BATCH:
+            _, offset, data, counts = frame
+            self._writer.add(StreamBatch(offset + 1, data, counts, partial(self._stored, offset + 1)))
+
+    def _stored(self, next_offset: int) -> None:
+        self.next_offset = next_offset
+        self.on_frames([[next_offset]])
+
+
+class PartitionLink:
+    def __init__(
+        self, member: Member, home: Namespace, number: int, journal_sequence: Callable[[], int]
+    ) -> None:
+        unit = partition_unit(number)
+        self.rpc = RpcClient(member, unit)
+        self.outbox = Outbox(home, unit, member.roster.own.leases[BROKER])
+        self.stream = PartitionStream(member.nats, number)
+        self._runtime = home.runtime
+        self._writer = StreamWriter(self.stream, BROKER, journal_sequence)
+        self._carrier = _StreamCarrier(self._writer)
+        self._time_channel: Channel | None = None
+        self._taken_through = 0  # as the partition last reported
+        self._counted_through = 0
+        self._spans: deque[tuple[int, Counter[str]]] = (
+            deque()
+        )  # of the backlog: its last sequence, and its counts
+        self._waiting = Counter[str]()
+        self._counting = asyncio.Lock()
+        self.outbox.connect(self._carrier)
+        member.spawn(self._writer.run())
+        member.keep_open(unit, TIME_SERVICE, self._opened)
+
+    async def relayed(self) -> None:
+        """Returns once the stream has all that the outbox has been given so far."""
+        end = self.outbox.end()
+        while max(self._carrier.next_offset, self.outbox.arrived_before) < end:
+            await asyncio.sleep(0.005)
+
+    async def keep_telling_time(self, progress_of_fronts: Callable[[], list[list[int]]]) -> None:
+        """Tells the partition up to when it has had all messages, so that no backlog passes for silence."""
+        runtime, sequence = self._runtime, (await self.stream.state()).last_seq
+        while True:
+            await asyncio.sleep(_TELL_TIME_EVERY_S)
+            now_ms = runtime.clock.now_ms()
+            await on_disk(runtime.gate)
+            await self.relayed()
+            progress = [[now_ms, max(sequence, self._writer.sequence)], *progress_of_fronts()]
+            time_ms, sequence = min(each[0] for each in progress), max(each[1] for each in progress)
+            # While publishers are held back, their silence means nothing.
+            if self._time_channel is not None and time_ms and not runtime.flow.alarms:
+                self._time_channel.send([time_ms, sequence])
+
+    def waiting(self, route: str) -> int:
+        return self.outbox.waiting[route] + self._waiting[route]
+
+    def note_position(self, sequence: int) -> None:
+        self._taken_through = sequence
+        while self._spans and self._spans[0][0] <= sequence:
+            self._waiting -= self._spans.popleft()[1]
+
+    async def count_backlog(self) -> None:
+        """Each entry is read once, and only if the partition has not yet taken it."""
+        async with self._counting:
+            state = await self.stream.state()
+            first = max(self._counted_through + 1, self._taken_through + 1, state.first_seq)
+            async for sequence, entry in self.stream.read(first, state.last_seq):
+                self._counted_through = sequence
+                if entry is not None and sequence > self._taken_through:
+                    self._add_span(sequence, Counter(entry.counts))
+
+    def _add_span(self, sequence: int, counts: Counter[str]) -> None:
+        self._waiting.update(counts)
+        self._spans.append((sequence, counts))
+        if len(self._spans) > _COUNTED_SPANS_MAX:
+            first, *rest = self._spans
+            self._spans = deque(
+                [first, *((b[0], a[1] + b[1]) for a, b in zip(rest[::2], rest[1::2], strict=True))]
+            )
+
+    def _opened(self, channel: Channel) -> None:
+        self._time_channel = channel
