@@ -5,12 +5,11 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import plant
+from tests.support.browser import MARKUP
 from tests.support.devices import Meter
 from tests.support.endpoint import Endpoint, dead_url, registration  # noqa: F401
 from tests.support.server import wait_until
 from tests.support.sources import wait_to_show, with_sources
-
-MARKUP = "<img src=x onerror=alert(1)><b>bold"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -101,8 +100,26 @@ def test_a_search_offers_names_and_mends_a_mistake(console):
     console.shows("No twin has “madrid” in its id and matches flow>999.")
 
 
+def test_an_attribute_is_read_ahead_while_its_query_is_typed_and_a_wait_shows_its_progress(console, server):
+    console.open("twins").shows("of 2,102")
+    with console.page.expect_response(re.compile("entities.*q=running")) as ahead:
+        console.field("Query (q)").fill("running")
+    assert ahead.value.ok
+    assert httpx.get(f"{server.url}/api/v1/twins/loading").json().keys() == {"stage", "percent"}
+    # So few twins are read too soon for the wait to be seen.
+    held = []
+    console.page.route(re.compile("twins/entities.*q=running&"), lambda route: held.append(route), times=1)
+    progress = {"stage": "attributes", "percent": 43}
+    console.page.route("**/twins/loading", lambda route: route.fulfill(json=progress))
+    console.page.keyboard.press("Enter")
+    console.shows("Reading their attributes: 43%")
+    held[0].continue_()
+    expect(console.page.locator("tbody tr")).to_have_text([re.compile("madrid")])
+    expect(console.page.locator("progress")).to_have_count(0)
+
+
 def test_the_list_shows_and_sorts_by_the_queried_attribute_even_on_a_phone(open_console, server):
-    console = open_console(server, viewport={"width": 390, "height": 800}).open("twins", q="flow>2000")
+    console = open_console(server).on_phone().open("twins", q="flow>2000")
     console.button("flow").click()
     expect(console.page.locator("tbody tr").first).to_have_text(
         re.compile(r"Meter:2099\s+2099\s*$"), use_inner_text=True

@@ -16,6 +16,7 @@ from headrace.routes.config import ProcessorConfig, RouteConfig
 from headrace.routes.edgecommons.commands import inbox_filters
 from headrace.routes.formats.decoding import PayloadDecoder
 from headrace.routes.items.keys import Key
+from headrace.routes.lookup.reads import NoTwins, TwinReads
 from headrace.routes.permissions.device_check import DeviceCheck
 from headrace.routes.permissions.server_files import checksums
 from headrace.routes.pipeline import Pipeline
@@ -32,15 +33,25 @@ _NO_NORTHBOUND = "northbound needs an entry in `bridges` that is named northboun
 
 @dataclass(frozen=True)
 class Destinations:
-    """What else the config declares, that routes may send to."""
+    """The streams and bridges that routes may send to."""
 
     streams: dict[tuple[str, str], str]  # by namespace and name, the broker stream behind each
     has_northbound: bool
 
 
 class RoutePlan:
-    def __init__(self, settings: ProcessorConfig, config: RouteConfig, folder: Path, clock: Clock) -> None:
-        """`folder` is the config file's. Raises `ConfigError`, with a key inside the route."""
+    def __init__(
+        self,
+        settings: ProcessorConfig,
+        config: RouteConfig,
+        folder: Path,
+        clock: Clock,
+        twin_reads: TwinReads | None = None,
+    ) -> None:
+        """`folder` is the config file's. Raises `ConfigError`, with a key inside the route.
+
+        A plan that is only checked, and never run, needs no `twin_reads`.
+        """
         self.settings = settings
         self.config = config
         self.folder = folder
@@ -68,6 +79,7 @@ class RoutePlan:
             config.dialect == "edgecommons",
             config.namespace,
             config.twin or TwinConfig(),
+            NoTwins() if twin_reads is None else twin_reads,
         )
         self.context.controllers.set_primary(config.primary or defaults.primary)
         self.context.warnings += [
@@ -97,7 +109,10 @@ class RoutePlan:
         return self._addresses is not None
 
     def learns_from(self, message: Message) -> bool:
-        """A route that sends Sparkplug commands hears births for their aliases, and for nothing else."""
+        """Whether the message was a Sparkplug birth.
+
+        A route that sends commands reads those only for their aliases.
+        """
         return self._addresses is not None and self._addresses.learn(message.topic, message.body)
 
     def require_target(self, destinations: Destinations) -> None:
@@ -117,7 +132,7 @@ class RoutePlan:
             if not settings or any(getattr(settings, name, None) for name in ("by", "value", "timestamp")):
                 return False
             if stage.kind == "aggregate":
-                return not self.context.is_original
+                return not self.context.is_edgecommons
         return isinstance(self.output, TwinMapping) and not self.output.reads_body_by_path
 
     def _pipeline(self) -> Pipeline:
@@ -165,8 +180,12 @@ def plan_routes(
     clock: Clock,
     destinations: Destinations,
     kept: Mapping[str, RoutePlan] | None = None,
+    twin_reads: TwinReads | None = None,
 ) -> list[RoutePlan]:
-    """A route that is as in its `kept` plan keeps that, and reads no file again. Raises `ConfigError`."""
+    """Plans all routes.
+
+    One that equals its plan in `kept` reuses that, and reads no file. Raises `ConfigError`.
+    """
     own = settings.processor
     if NORTHBOUND in (own.heartbeat.destination, own.metrics.destination) and not destinations.has_northbound:
         raise ConfigError("processor", _NO_NORTHBOUND)
@@ -174,8 +193,9 @@ def plan_routes(
     for index, route in enumerate(settings.routes):
         with _under(f"routes[{index}]"):
             plan = (kept or {}).get(route.id)
-            if plan is None or msgspec.json.encode(plan.config) != msgspec.json.encode(route):  # 1 == True
-                plan = RoutePlan(settings, route, folder, clock)
+            # Compared as JSON, since in Python 1 == True.
+            if plan is None or msgspec.json.encode(plan.config) != msgspec.json.encode(route):
+                plan = RoutePlan(settings, route, folder, clock, twin_reads)
             plans.append(plan)
             plans[-1].require_target(destinations)
             for source in set(route.accept_from) - {other.id for other in settings.routes}:
@@ -208,7 +228,7 @@ def feeding_order(routes: list[RouteConfig]) -> list[str]:
 
 
 def _as_fingerprinted(stage: StageConfig, route: RouteContext) -> object:
-    """Open and closed windows outlast a change of `keepClosed`, and `time: arrival` coming or going."""
+    """The settings that identify a stage's state. `keepClosed` and `time: arrival` are not among them."""
     if stage.alarm is not None:
         twin = route.twin_config
         return [stage.alarm.subject, twin.id, twin.type, twin.namespace]

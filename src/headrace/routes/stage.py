@@ -13,7 +13,7 @@ from headrace.routes.items.keys import Key
 from headrace.routes.items.paths import MISSING
 from headrace.routes.items.samples import inherit
 from headrace.routes.items.values import as_text
-from headrace.routes.lookup.reads import NoTwins, TwinReads
+from headrace.routes.lookup.reads import TwinReads
 from headrace.routes.persistence.state import KeyedState, Pack, Unpack, default_keys_max
 from headrace.routes.persistence.timers import OnTimer, Timers, TimerSource
 from headrace.routes.targets.config import TwinConfig
@@ -28,7 +28,7 @@ class KeyLimits(NamedTuple):
 
     count_max: int | None
     idle_ms: int | None
-    evicts: bool  # even state that a result depends on
+    evicts: bool  # whether a full table may evict even state that results depend on
 
 
 class Stage(Protocol):
@@ -63,9 +63,10 @@ class RouteContext:
         script_engine: str,
         scripts_dir: Path,
         key_limits: KeyLimits,
-        is_original: bool,
+        is_edgecommons: bool,
         namespace: str,
         twin_config: TwinConfig,
+        twin_reads: TwinReads,
     ) -> None:
         self.id = route_id
         self.place = f"route {route_id}"  # its name in a trace
@@ -79,18 +80,20 @@ class RouteContext:
         self.script_engine = script_engine
         self.scripts_dir = scripts_dir
         self.key_limits = key_limits
-        self.is_original = is_original  # it gives the results of edgecommons' processor
+        self.is_edgecommons = (
+            is_edgecommons  # whether it must give the same results as the edgecommons processor
+        )
         self.namespace = namespace
         self.twin_config = twin_config
-        # Whoever runs the route sets these two. `wake` has it look again at messages that wait for a twin.
-        self.twin_reads: TwinReads = NoTwins()
+        self.twin_reads = twin_reads
+        # The `Route` that runs this plan sets it. It retries the messages that wait for a twin.
         self.wake: Action = lambda: None
         self.side_messages: list[tuple[str, bytes]] = []
         self.alarm_names: set[str] = set()
         self.transitions: list[Transition] = []  # of alarms, which go to the twins whatever the target
         self.pending_clears: list[Transition] = []  # of the alarms of rules that are being removed
-        # Told from when to when the route may have missed messages, as it does while the server is down.
-        # None is from the last tick, which may have been before a restart.
+        # Called with the start and end of a period in which the route may have missed messages, such as
+        # downtime. A start of None means the last tick, which may have been before a restart.
         self.on_gap: list[Callable[[int | None, int], None]] = []
         self.warnings: list[str] = []  # settings that are allowed, but are probably mistakes
 
@@ -111,7 +114,7 @@ class StageContext:
         self.timer_sources: list[TimerSource] = []
         self.has_more_due = False  # its last `tick` released only a slice of what is due
         self.index = 0  # in its pipeline
-        self.feeds_twin = False  # what it releases goes to a twin, through no further window
+        self.feeds_twin = False  # whether its output goes to a twin without passing another window
         self.refused: list[tuple[Item, str]] = []
         self.drops: dict[str, int] = {}
         self.entered = 0
@@ -122,48 +125,58 @@ class StageContext:
         return self.route.key if by is None else Key(by)
 
     def state(
-        self, pack: Pack | None = None, unpack: Unpack | None = None, idle_min_ms: int | None = 0
+        self,
+        pack: Pack | None = None,
+        unpack: Unpack | None = None,
+        idle_min_ms: int | None = 0,
+        *,
+        evicts: bool = False,
+        can_evict: Callable[[Any], bool] | None = None,
+        on_evict: Callable[[str, Any], None] | None = None,
     ) -> KeyedState[Any]:
         """A durable table that results depend on. It is filled before the stage's first message.
 
         A key goes only if the route has a `keyIdle`, once idle for that and `idle_min_ms` (None: never).
+        A full table evicts the values that `can_evict` accepts. Without that, it evicts any if `evicts` or
+        the route's `onMaxKeys` says so, and otherwise none.
         """
         limits = self.route.key_limits
         idle_ms = None if idle_min_ms is None or limits.idle_ms is None else max(idle_min_ms, limits.idle_ms)
-        table = self._table(limits.count_max or default_keys_max(), idle_ms, pack, unpack)
-        if not limits.evicts:
-            table.is_spare = lambda _: False
-        return table
+        if can_evict is None and not (evicts or limits.evicts):
+            can_evict = _never
+        name, keys_max = self._next_table_name(), limits.count_max or default_keys_max()
+        self.tables.append(KeyedState(name, keys_max, idle_ms, pack, unpack, can_evict, on_evict))
+        return self.tables[-1]
 
     def cache(self, idle_min_ms: int = 0, keys_max: int = 0) -> KeyedState[Any]:
-        """A durable table whose keys may go, since all that follows is that one more message passes."""
+        """A durable table whose keys may be evicted, since losing one only lets one more message pass."""
         limits = self.route.key_limits
         idle_ms = max(idle_min_ms, _CACHE_IDLE_MS if limits.idle_ms is None else limits.idle_ms)
-        return self._table(limits.count_max or keys_max or default_keys_max(), idle_ms, None, None)
+        keys_max = limits.count_max or keys_max or default_keys_max()
+        self.tables.append(KeyedState(self._next_table_name(), keys_max, idle_ms, None, None))
+        return self.tables[-1]
 
     def timers(self, on_timer: OnTimer) -> Timers:
         timers = Timers(self.state(idle_min_ms=None), on_timer)
         self.timer_sources.append(timers)
         return timers
 
-    def _table(
-        self, keys_max: int, idle_ms: int | None, pack: Pack | None, unpack: Unpack | None
-    ) -> KeyedState[Any]:
-        self.tables.append(
-            KeyedState(f"{self.fingerprint}.{len(self.tables)}", keys_max, idle_ms, pack, unpack)
-        )
-        return self.tables[-1]
+    def _next_table_name(self) -> str:
+        return f"{self.fingerprint}.{len(self.tables)}"
 
     def reshaped(self, source: Item, result: Item, is_repeatable: bool = True) -> Item:
-        """Give a new item the time and quality of its source. Not repeatable is what changed any state."""
-        if not self.route.is_original:
+        """Gives a new item its source's time and quality.
+
+        `is_repeatable` is False if the stage changed state.
+        """
+        if not self.route.is_edgecommons:
             inherit(result, source)
         if is_repeatable:
             result.made_from, result.made_by = source, self.index
         return result
 
     def refuse(self, item: Item, reason: str) -> None:
-        """Make a dead letter of a part of a message, or of one that was held back, and go on."""
+        """Dead-letters a part of a message, or one that was held back, without failing the stage."""
         self.refused.append((item, reason))
 
     def dropped(self, item: Item, reason: str, found: Any = MISSING) -> None:
@@ -172,3 +185,7 @@ class StageContext:
         if item.trace is not None:
             detail = "" if found is MISSING else f"; it is {(as_text(found) or 'empty')[:_SHOWN_CHARS_MAX]}"
             item.trace.step(self.route.place, "dropped", f"{self.place}: {reason}{detail}")
+
+
+def _never(_value: object) -> bool:
+    return False

@@ -34,7 +34,7 @@ class SinkDeadLetters(LinkDeadLetters):
         self._taker: Consumer | None = None
         self._taken: list[Entry] = []
         self._failed_again: list[tuple[SinkRecord, str]] = []
-        if self.queue is not None or self.way_back_name in namespace.sources:
+        if self.queue is not None or self.redrive_queue_name in namespace.sources:
             self._open_way_back()
 
     @property
@@ -45,7 +45,7 @@ class SinkDeadLetters(LinkDeadLetters):
     def is_redrive_ending(self) -> bool:
         return bool(self._taken) and not self.redriven_waiting
 
-    def set_aside(self, record: SinkRecord, reason: str) -> None:
+    def dead_letter(self, record: SinkRecord, reason: str) -> None:
         properties = Properties()
         properties.headers = {
             "x-offset": record.offset,
@@ -61,7 +61,7 @@ class SinkDeadLetters(LinkDeadLetters):
         if self.count == 1:
             log.warning("%s: record %d went to %s: %s", self.label, record.offset, self.queue_name, reason)
 
-    def set_aside_again(self, record: SinkRecord, reason: str) -> None:
+    def dead_letter_again(self, record: SinkRecord, reason: str) -> None:
         self._failed_again.append((record, reason))
 
     async def take_redriven(self, limits: Batch) -> list[SinkRecord]:
@@ -82,7 +82,7 @@ class SinkDeadLetters(LinkDeadLetters):
 
     def commit_redriven(self) -> None:
         for record, reason in self._failed_again:
-            self.set_aside(record, reason)
+            self.dead_letter(record, reason)
         if self._taker is not None:
             for entry in self._taken:
                 self._taker.ack(entry)
@@ -97,7 +97,7 @@ class SinkDeadLetters(LinkDeadLetters):
         if self._taker is None:
             options = QueueOptions({})
             options.system = options.store_all = True
-            queue = cast(Queue, self._namespace.ensure(self.way_back_name, options))
+            queue = cast(Queue, self._namespace.ensure(self.redrive_queue_name, options))
             queue.set_reader(self._on_redriven)
             self._taker = Consumer(queue)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Final
 
 import msgspec
+from msgspec import structs
 
 from headrace.broker.broker import Broker
 from headrace.broker.errors import BrokerError
@@ -23,6 +24,7 @@ from headrace.core.stalls import BusyLink
 from headrace.sources import frames
 from headrace.sources.driver import WriteFailed
 from headrace.sources.frames import SourceConfig
+from headrace.sources.opcua.config import OpcUaLogin, host_and_port
 
 _log = logging.getLogger(__name__)
 
@@ -60,6 +62,22 @@ def checked_sources(configs: Sequence[SourceConfig], folder: Path) -> list[Sourc
             checked.append(config.relative_to(folder))
         except ConfigError as error:
             raise ConfigError(f"sources[{index}].{error.key}", error.cause) from None
+    return checked
+
+
+def checked_logins(logins: Sequence[OpcUaLogin], folder: Path) -> dict[tuple[str, str, int], OpcUaLogin]:
+    """By namespace, host and port, with absolute paths. Raises `ConfigError`."""
+    checked = {}
+    for index, login in enumerate(logins):
+        try:
+            key = (login.namespace, *host_and_port(login.url))
+            if key in checked:
+                raise ConfigError("url", "its namespace has another login for this host and port")
+            checked[key] = structs.replace(
+                login, security=login.security and login.security.relative_to(folder)
+            )
+        except ConfigError as error:
+            raise ConfigError(f"sourceLogins[{index}].{error.key}", error.cause) from None
     return checked
 
 
@@ -162,7 +180,8 @@ class Sources:
         ours, theirs = socket.socketpair()
         reader, writer = await asyncio.open_connection(sock=ours)
         with theirs, closing(writer):
-            # In a session of its own, Ctrl-C reaches it only through us. -P keeps the folder off its path.
+            # It gets its own session, so that Ctrl-C reaches it only through us. -P keeps the working folder
+            # off its import path.
             process = await asyncio.create_subprocess_exec(
                 sys.executable,
                 "-Pm",
@@ -194,7 +213,7 @@ class Sources:
         else:
             self._publish(report)
             room, flow = asyncio.Event(), self._broker.runtime.flow
-            await (room.wait() if flow.pressed and flow.hold(room.set) else asyncio.sleep(0))
+            await (room.wait() if flow.has_backpressure and flow.hold(room.set) else asyncio.sleep(0))
 
     def _publish(self, batch: frames.ReadingBatch) -> None:
         runtime, namespace = self._broker.runtime, self._broker.namespace(batch.namespace)

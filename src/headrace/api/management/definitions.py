@@ -1,7 +1,7 @@
-"""Routes and sources as documents: saved, deleted, and taken back to an earlier version.
+"""Routes and sources as documents that can be saved, deleted, and restored to an earlier version.
 
-Each has one owner, the config file or the store. A change names the version that it started from, so that
-nobody overwrites what they have not seen.
+Each belongs to either the config file or the store. A change names the version that it is based on, so that
+nobody overwrites a change that they have not seen.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from headrace.broker.broker import Broker
 from headrace.broker.persistence.versioned_records import Version, VersionedRecords
 from headrace.core.gate import Action
 from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
-from headrace.routes.edgecommons.redaction import HIDDEN, redacted
+from headrace.routes.edgecommons.redaction import redacted
 from headrace.wires.http.errors import HttpError
 
 Document = dict[str, Any]
@@ -27,11 +27,11 @@ _DEPTH_MAX: Final = 32
 
 
 class DefinitionConflict(ConfigError):
-    """A change that something else stands in the way of."""
+    """A change that conflicts with another definition, or with a newer version."""
 
 
 class Editor(Protocol):
-    """The routes' or the sources' side of a change. A refusal is a `ConfigError`, and changes nothing."""
+    """Applies changes to routes, or to sources. A refusal is a `ConfigError`, and changes nothing."""
 
     noun: str
     name_key: str
@@ -66,7 +66,7 @@ class Draft(Input):
 
 
 class Definition(View):
-    """`fault` is why a stored one does not run. Secrets read `***`, which in a change keeps them."""
+    """`fault` is why a stored one does not run. Secrets read `***`."""
 
     owner: Owner
     version: int | None
@@ -99,7 +99,7 @@ class Definitions:
         self._broker = broker
 
     def running_version(self, namespace: str, name: str) -> int | None:
-        """None for one of the file's."""
+        """The running version's number. None if it is from the config file, or does not run."""
         version = self.editor.stored.current(namespace, name)
         return None if version is None or self.editor.fault(name) else version.number
 
@@ -117,10 +117,10 @@ class Definitions:
         return Definition("file", None, config, await asyncio.to_thread(self._yaml.render, config))
 
     async def shown(self, call: ManagementCall, version: Version) -> Definition:
-        """A route holds no secret of the server's, so whoever may change it sees all of it."""
+        """It holds no secret of the server's, so whoever may change it sees all of it."""
         is_current = version is self.editor.stored.current(version.namespace, version.name)
         fault, config = self.editor.fault(version.name) if is_current else None, version.document()
-        if self.editor.noun == "source" or not call.may("configure", "management", self.area):
+        if not call.may("configure", "management", self.area):
             config = redacted(config)
         text = await asyncio.to_thread(self._yaml.render, config)
         return Definition("store", version.number, config, text, fault)
@@ -139,7 +139,7 @@ class Definitions:
             checked.config = await self.read(draft)
             if draft.text is None:
                 checked.text = await asyncio.to_thread(self._yaml.render, checked.config)
-            checked.warnings = self.editor.check(self.completed(call, checked.config), call.principal)
+            checked.warnings = self.editor.check(self.in_namespace(call, checked.config), call.principal)
         except ConfigError as error:
             text = checked.text
             line = (
@@ -168,19 +168,11 @@ class Definitions:
         except (TypeError, ValueError) as error:
             raise ConfigError("", f"it holds what JSON cannot: {error}") from None
 
-    def completed(self, call: ManagementCall, document: Document) -> Document:
-        """In the caller's namespace, and with the password that `***` stands for."""
+    def in_namespace(self, call: ManagementCall, document: Document) -> Document:
         if document.get("namespace", call.namespace) != call.namespace:
             raise ConfigError("namespace", f"it differs from the request's, which is {shown(call.namespace)}")
         if call.namespace != DEFAULT_NAMESPACE:
             document = document | {"namespace": call.namespace}
-        if self.editor.noun == "source" and document.get("password") == HIDDEN:
-            current = self.editor.stored.current(call.namespace, str(document.get("name")))
-            earlier = {} if current is None else current.document()
-            # Or whoever may edit the source could have its password sent to a server of their own.
-            if "password" not in earlier or earlier.get("url") != document.get("url"):
-                raise ConfigError("password", "type it again; a stored one is kept only while `url` stays")
-            document = document | {"password": earlier["password"]}
         return document
 
     async def save(
@@ -191,7 +183,7 @@ class Definitions:
         if document.get(key, name) != name or name == ".":
             cause = "`.` cannot be in a URL" if name == "." else f"it differs from the URL's {shown(name)}"
             raise ConfigError(key, cause)
-        document = self.completed(call, {key: name} | document)
+        document = self.in_namespace(call, {key: name} | document)
         warnings = editor.check(document, call.principal)
         address = await editor.resolve(document)
         self._require_free(call, name, base)  # another may have saved meanwhile
@@ -237,7 +229,8 @@ class Definitions:
                 412, f"{last.user} {change} the {what} at {when}; you started from version {base}"
             )
         if current is not None and not self.editor.fault(name):
-            # Its successor inherits the messages that wait for it, and what its stages hold.
+            # The new version inherits the old one's backlog and state, so the user needs the old one's rights
+            # too.
             self.editor.check(current.document(), call.principal)
 
     def _next(self, call: ManagementCall, name: str, note: str, encoded: bytes, address: str) -> Version:
@@ -254,7 +247,7 @@ class Definitions:
 
 
 def _size(value: Any, key: str, depth: int, room: int) -> int:
-    """About its length as JSON. It stops beyond `room`, since YAML's aliases can make that huge."""
+    """Its approximate length as JSON. It stops past `room`, since YAML aliases can make that huge."""
     if depth > _DEPTH_MAX:
         raise ConfigError("", f"it is nested more than {_DEPTH_MAX} deep")
     if isinstance(value, dict):

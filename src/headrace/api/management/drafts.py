@@ -14,24 +14,25 @@ from headrace.api.management.framework import Input, ManagementApi, ManagementCa
 from headrace.api.management.messages import checked_topic
 from headrace.api.management.routes import RouteControl, Trial, Tried
 from headrace.core.clock import Clock
-from headrace.routes import suggestions
 from headrace.routes.config import RouteConfig
 from headrace.routes.dry_runs.trial import TrialMessage
 from headrace.routes.edgecommons.redaction import redacted
 from headrace.routes.formats import payloads
 from headrace.routes.items.item import Unprocessable
 from headrace.routes.plan import RoutePlan
+from headrace.routes.suggestions.alarm_route import alarm_route, writers_of
+from headrace.routes.suggestions.twin_route import route_for_message
 from headrace.sources.frames import SourceConfig
 from headrace.wires.http.errors import HttpError
 
 TRIAL_MESSAGES_MAX: Final = 20
 
 _ONLY_IN_THE_FILE: Final = {
-    "StageConfig": "python",
-    "ScriptFile": "file",
-    "ScriptConfig": "file",
-    "OpcUaSource": "security",
-    "ModbusSource": "serial",
+    "StageConfig": ["python"],
+    "ScriptFile": ["file"],
+    "ScriptConfig": ["file"],
+    "OpcUaSource": ["security", "user", "password", "insecureLogin"],
+    "ModbusSource": ["serial"],
 }
 
 
@@ -91,7 +92,7 @@ def add_route_drafts(
         """Check a route, and run messages through it. Nothing is saved, sent or written."""
         answer = TriedDraft(**msgspec.structs.asdict(await definitions.checked(call, body)))
         if answer.config is not None and answer.fault is None:
-            plan = plan_of(definitions.completed(call, answer.config), call.principal)
+            plan = plan_of(definitions.in_namespace(call, answer.config), call.principal)
             answer.subscribe = plan.filters
             if messages := [_message(each, clock.now_ms()) for each in body.messages]:
                 answer.tried = await control.attempt(plan, messages, call.principal)
@@ -103,7 +104,7 @@ def add_route_drafts(
         taken = {*control.plans, *(each.name for each in definitions.editor.stored.all_current())}
         if body.message is not None and body.alarm is None:
             topic = checked_topic(body.message.topic)
-            return Suggested(suggestions.route_for_message(topic, body.message.data(), taken))
+            return Suggested(route_for_message(topic, body.message.data(), taken))
         if body.alarm is None:
             raise HttpError(400, "give `message` or `alarm`")
         example = None
@@ -111,9 +112,7 @@ def add_route_drafts(
             example = body.message and payloads.decode("", 0, body.message.data()).body
         writers = _writers(call, body.alarm, control.plans)
         entity = None if body.alarm.every_twin else body.alarm.entity
-        config = without_blanks(
-            suggestions.alarm_route(writers[0], entity, body.alarm.signal, taken, example)
-        )
+        config = without_blanks(alarm_route(writers[0], entity, body.alarm.signal, taken, example))
         suggested = Suggested(redacted(config), [plan.config.id for plan in writers])
         if writers[0].context.twin_config.flatten and "_" in body.alarm.signal and example is None:
             suggested.notes.append(
@@ -142,7 +141,7 @@ def _message(given: TimedTrial, now_ms: int) -> TrialMessage:
 
 def _writers(call: ManagementCall, signal: Signal, plans: Mapping[str, RoutePlan]) -> list[RoutePlan]:
     own = (plan for plan in plans.values() if plan.config.namespace == call.namespace)
-    writers = suggestions.writers_of(signal.entity, signal.signal, own)
+    writers = writers_of(signal.entity, signal.signal, own)
     writers.sort(key=lambda plan: plan.config.id != signal.route)
     if not writers or signal.route not in (None, writers[0].config.id):
         which = "no route writes" if signal.route is None else f"{shown(signal.route)} does not write"
@@ -153,5 +152,6 @@ def _writers(call: ManagementCall, signal: Signal, plans: Mapping[str, RoutePlan
 def _schema(kind: Any) -> dict[str, Any]:
     schema = msgspec.json.schema(kind)
     for name, block in schema["$defs"].items():
-        block["properties"].pop(_ONLY_IN_THE_FILE.get(name), None)
+        for key in _ONLY_IN_THE_FILE.get(name, ()):
+            block["properties"].pop(key, None)
     return schema

@@ -68,18 +68,28 @@ def show(alarm: str, /, *, server: ServerOptions = DEFAULT_SERVER) -> None:
 
 @app.command
 def events(
-    alarm: str,
+    alarm: str | None = None,
     /,
     *,
     limit: Annotated[int, Parameter(help="The most to list.")] = 100,
+    search: Annotated[str | None, Parameter(help="Text that the id must hold.")] = None,
+    selection: AlarmSelection = _ANY,
     server: ServerOptions = DEFAULT_SERVER,
 ) -> None:
-    """List when an alarm was raised, cleared, acknowledged and shelved, newest first."""
-    found, total = ApiClient(server).items(f"{_path(alarm)}/events", limit)
+    """List when one alarm, or any, was raised, cleared, acknowledged and shelved, newest first."""
+    members, total = ["time", "event", "reading", "user", "until", "note"], 0
+    if alarm is None:
+        asked = {"limit": limit, "search": search, **asdict(selection)}
+        found = ApiClient(server).get("/alarms/events", **asked)["items"]
+        members.insert(1, "alarm")
+    elif search or selection != _ANY:
+        fail("give an alarm or a selection, not both", EXIT_BAD_INPUT)
+    else:
+        found, total = ApiClient(server).items(f"{_path(alarm)}/events", limit)
     if server.json:
         return print_json(found)
-    members = ("time", "event", "reading", "user", "until", "note")
-    return print_table(members, [[event[member] for member in members] for event in found], "events", total)
+    rows = [event | {"alarm": event.get("alarm", "").removeprefix(_ID_PREFIX)} for event in found]
+    return print_table(members, [[row[member] for member in members] for row in rows], "events", total)
 
 
 @app.command(name="acknowledge", alias="ack")
@@ -91,7 +101,7 @@ def acknowledge(
 ) -> None:
     """Acknowledge these alarms, or all that match a selection."""
     chosen = _chosen(server, alarms, selection, acknowledged=False)
-    _steer(server, chosen, "acknowledge", {"comment": comment}, "acknowledged by {acknowledgedBy}")
+    _post_action(server, chosen, "acknowledge", {"comment": comment}, "acknowledged by {acknowledgedBy}")
 
 
 @app.command
@@ -107,13 +117,13 @@ def shelve(
     if (duration is None) == (until is None):
         fail("give exactly one of --for and --until", EXIT_BAD_INPUT)
     body = {"reason": reason, "for": duration, "until": until}
-    _steer(server, _chosen(server, alarms, selection), "shelve", body, "shelved until {shelvedUntil}")
+    _post_action(server, _chosen(server, alarms, selection), "shelve", body, "shelved until {shelvedUntil}")
 
 
 @app.command
 def unshelve(*alarms: Ids, selection: AlarmSelection = _ANY, server: ServerOptions = DEFAULT_SERVER) -> None:
     """End the shelving of these alarms, or of all that match a selection."""
-    _steer(server, _chosen(server, alarms, selection, shelved=True), "unshelve", None, "not shelved")
+    _post_action(server, _chosen(server, alarms, selection, shelved=True), "unshelve", None, "not shelved")
 
 
 def _chosen(
@@ -129,7 +139,7 @@ def _chosen(
     return list(dict.fromkeys(alarm["id"] for alarm in found))
 
 
-def _steer(server: ServerOptions, alarms: list[str], action: str, body: Any, report: str) -> None:
+def _post_action(server: ServerOptions, alarms: list[str], action: str, body: Any, report: str) -> None:
     client, answers = ApiClient(server), []
     for alarm in alarms:
         answers.append(client.post(f"{_path(alarm)}/{action}", body))

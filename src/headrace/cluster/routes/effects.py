@@ -29,7 +29,7 @@ OnRefused = Callable[[str, Message, str, str, str | None], None]
 class OutboxOutlets:
     def __init__(self, outbox: Outbox, partition: int | None = None) -> None:
         self.partition = partition
-        self.until_ms = 0
+        self._until_ms = 0
         self._outbox = outbox
 
     def publish(self, namespace: Namespace, message: Message) -> int:
@@ -43,7 +43,9 @@ class OutboxOutlets:
     def append(self, namespace: Namespace, stream: str, record: Message) -> None:
         self._add(_APPEND, record, namespace.name, stream)
 
-    def keep_letter(self, namespace: Namespace, queue: str, options: QueueOptions, letter: Message) -> None:
+    def put_dead_letter(
+        self, namespace: Namespace, queue: str, options: QueueOptions, letter: Message
+    ) -> None:
         self._add(_LETTER, letter, namespace.name, queue, options.arguments)
 
     def refuse(self, route_id: str, readings: Message, reason: str) -> None:
@@ -61,7 +63,10 @@ class OutboxOutlets:
         self._add(_REFUSAL, letter, reason.encode(errors="replace").decode(), place, resume)
 
     def heard_until_ms(self) -> int:
-        return self.until_ms
+        return self._until_ms
+
+    def set_heard_until(self, time_ms: int) -> None:
+        self._until_ms = time_ms
 
     def _add(self, kind: int, message: Message, *where: object) -> None:
         row = pack((kind, message.as_row(), number_of(message.trace), where))
@@ -106,5 +111,5 @@ class Effects:
         if kind == _APPEND:
             self._outlets.append(namespace, where[1], message)
         else:
-            self._outlets.keep_letter(namespace, where[1], QueueOptions(where[2]), message)
+            self._outlets.put_dead_letter(namespace, where[1], QueueOptions(where[2]), message)
         return ROUTED

@@ -48,7 +48,7 @@ async def in_shard(hosted: "HostedShard") -> AsyncIterator[None]:
         stack.callback(subscriptions.stop)
         hosted.writes.on_traced.append(subscriptions.steps.written)
 
-        journal = source.JournalSource(shard.journal, gate, hosted.broker.runtime.flow.press)
+        journal = source.JournalSource(shard.journal, gate, hosted.broker.runtime.flow.apply_backpressure)
         member.offer(unit, source.SERVICE, journal.accept)
 
         counts = rollups.ShardRollups(shard.entities, gate)
@@ -79,7 +79,7 @@ def in_coordinator(
     twins, store, remote = parts.twins, parts.store, parts.twins.subscriptions.shards
     assert isinstance(store, PostgresBackend)
     assert isinstance(remote, RemoteShards)
-    journal = source.JournalSource(twins.journal, parts.gate, parts.broker.runtime.flow.press)
+    journal = source.JournalSource(twins.journal, parts.gate, parts.broker.runtime.flow.apply_backpressure)
     service.handlers |= journal.handlers
     service.handlers[rollups.WRITE] = rollups.ShardRollups(twins.entities, parts.gate).write
     index_store = PostgresTwinJournal(store.store, index.STORED_AS_SHARD)

@@ -34,7 +34,7 @@ class RecomputationError(Exception):
 
 
 class _Output:
-    """What one series is given."""
+    """The recomputed readings of one series."""
 
     def __init__(self, entity_type: str) -> None:
         self.entity_type = entity_type
@@ -61,7 +61,8 @@ class Recomputation(Simulation):
         windows = [stage.aggregate for each in chain.values() for stage in each.pipeline if stage.aggregate]
         margin_us = sum(_length_us(window.window) for window in windows)
         self.input_span = TimeSpan(span.start - margin_us, span.end + margin_us)  # so that no window is cut
-        super().__init__(settings, list(chain.values()), folder, self.input_span.start // 1000)
+        self._fetched = FetchedTwins(fetch_twin)
+        super().__init__(settings, list(chain.values()), folder, self.input_span.start // 1000, self._fetched)
         if not any(plan.target == TWIN for plan in self._plans):
             raise RecomputationError(
                 f"the route {route.id} writes to no twin; export the range, and replay it with --replace"
@@ -70,14 +71,11 @@ class Recomputation(Simulation):
         self.first_failure: str | None = None
         self._first = next(plan for plan in self._plans if plan.config.id == route.id)
         self._span = span
-        # The running route has yet to close a later window.
+        # Windows that end after this are still open in the running route.
         self._closed_us = now_us - 1000 * sum(duration_ms(window.lateness or "0s") for window in windows)
         self._written: dict[tuple[str, str], dict[SeriesName, _Output]] = {}
         self._count = 0
-        self._fetched = FetchedTwins(fetch_twin)
         self._with_lookups = [plan for plan in self._plans if plan.pipeline.lookups]
-        for plan in self._with_lookups:
-            plan.context.twin_reads = self._fetched
 
     def topic_for(self, usual: str) -> str:
         """A signal update's topic, with the levels that the route's filter fixes."""
@@ -93,7 +91,7 @@ class Recomputation(Simulation):
         raise RecomputationError(f"the route does not subscribe to {usual}; give the topic of its messages")
 
     async def feed(self, time_us: int, topic: str, payload: bytes) -> None:
-        """In the order of time."""
+        """Call it in the order of time."""
         if not any(filter_matches(each, topic) for each in self._first.filters):
             raise RecomputationError(f"the route does not subscribe to {topic}")
         for _ in self._ticks(time_us // 1000 - self._clock.now_ms()):
@@ -104,7 +102,7 @@ class Recomputation(Simulation):
             raise RecomputationError(f"the route writes over {READINGS_MAX} samples; shorten the range")
 
     async def replacements(self) -> list[tuple[str, Replacement]]:
-        """Closes the windows. Each comes with its namespace."""
+        """Closes the windows, and returns the replacements, each with its namespace."""
         for plan in self._plans:
             has_waited = True
             while has_waited:
@@ -165,14 +163,14 @@ class Recomputation(Simulation):
         return count
 
     def _emit(self, plan: RoutePlan, output: dict[str, Any]) -> None:
-        """What goes elsewhere than to a twin is not sent again."""
+        """Outputs other than twin writes are discarded."""
 
     def _record(self, place: str, outcome: str, detail: str) -> None:
-        """Nobody reads the steps, and they would be millions."""
+        """Trace steps are discarded: there could be millions."""
 
 
 def _length_us(window: str | int) -> int:
-    """At most. A window of a count has none."""
+    """A window's greatest length in time, or 0 for a count window."""
     if str(window).isdigit():
         return 0
     calendar = parse_calendar(str(window))

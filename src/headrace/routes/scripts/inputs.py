@@ -1,7 +1,7 @@
 """The latest observation of each of a script's named inputs, kept apart for each device.
 
-Inputs with one source time are one evaluation. So an observation that has such a time waits until every
-input has one waiting, which shows that no more of that time will come, or until it has waited long enough.
+Inputs with the same source time cause one run. So an observation that has a source time waits until every
+input has one waiting, which shows that no more of that time will come, or until a timeout.
 """
 
 from collections import deque
@@ -46,7 +46,7 @@ class _Waiting(NamedTuple):
 
 
 class Inputs:
-    """Its methods return the messages that give the script a reason to run, each with its `bindings`."""
+    """Its methods return the messages that should trigger a run of the script, each with its `bindings`."""
 
     def __init__(
         self, context: StageContext, selectors: list[InputSelector], by: Key, settle_ms: int
@@ -56,12 +56,12 @@ class Inputs:
         self._required = {selector.name for selector in selectors if selector.required}
         self._by = by
         self._settle_ms = settle_ms
-        self._is_original = context.route.is_original
+        self._is_edgecommons = context.route.is_edgecommons
         self._started_ms = context.route.clock.now_ms()
         self._seen = context.state()
         self._stored = context.state(_pack, _unpack, idle_min_ms=None)
         self._queues: dict[str, dict[str, deque[_Waiting]]] = {}  # by key and input
-        self._serial = -1  # until the stored ones are queued
+        self._serial = -1  # -1 until the stored observations have been requeued
 
     def observe(self, item: Item) -> list[Item]:
         signal = item.body.get("signal") if isinstance(item.body, dict) else None
@@ -71,13 +71,13 @@ class Inputs:
             self._context.dropped(item, "matches no input")
             return []
         self._restore()
-        key, parts = self._by.of(item), [item] if self._is_original else one_for_each_sample(item)
+        key, parts = self._by.of(item), [item] if self._is_edgecommons else one_for_each_sample(item)
         self._stored.make_room([str(self._serial + 1 + n) for n in range(len(parts) * len(names))])
         if self._seen.get(key) is None:
             self._seen.put(key, {})
         triggers: list[Item] = []
         for part in parts:
-            time_us = None if self._is_original or not self._settle_ms else source_time_us(part)
+            time_us = None if self._is_edgecommons or not self._settle_ms else source_time_us(part)
             if time_us is None:
                 triggers += self._release_key(key, None) + self._apply(key, dict.fromkeys(names, part))
                 continue
@@ -90,7 +90,10 @@ class Inputs:
         return triggers
 
     def release(self, now_ms: int | None) -> list[Item]:
-        """Those that have waited long enough, or else all. Downtime does not count as waiting."""
+        """Releases the observations that have timed out, or all if `now_ms` is None.
+
+        Downtime does not count.
+        """
         self._restore()
         if now_ms is not None and 0 <= now_ms - self._started_ms < self._settle_ms:
             return []
@@ -150,10 +153,10 @@ class Inputs:
         sample = first_sample(item)
         times = sample or {}
         value = item.body if sample is None else sample.get("value")
-        quality = shown_quality(item, self._is_original)
+        quality = shown_quality(item, self._is_edgecommons)
         return {
             "value": value,
-            "quality": quality if self._is_original else quality_with_value(value, quality),
+            "quality": quality if self._is_edgecommons else quality_with_value(value, quality),
             "timestamp": times.get("timestamp") or times.get("sourceTs") or times.get("serverTs"),
             "recvMs": item.received_ms,
             "topic": item.topic,
@@ -161,7 +164,7 @@ class Inputs:
 
 
 def _differ(one: dict[str, Any], other: dict[str, Any]) -> bool:
-    """As text, which tells 1, 1.0 and true apart."""
+    """Compares them as JSON text, which tells 1, 1.0 and true apart."""
     texts = {msgspec.json.encode([each["value"], each["quality"]], order="sorted") for each in (one, other)}
     return len(texts) > 1
 

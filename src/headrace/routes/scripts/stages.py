@@ -43,8 +43,9 @@ class ScriptStage:
         self._context = context
         self._runner = runner
         self._derived = derived
-        self._runs_for_each = runner.sees_one_sample and not context.route.is_original
-        self._blanks: KeyedState[list[Any]] = context.cache()  # for each series, its results without values
+        self._runs_for_each = runner.sees_one_sample and not context.route.is_edgecommons
+        # For each series, the shape of its last results, without their values.
+        self._blanks: KeyedState[list[Any]] = context.cache()
 
     def process(self, item: Item, out: list[Item]) -> None:
         self._run_each(one_for_each_sample(item) if self._runs_for_each else [item], out)
@@ -58,7 +59,7 @@ class ScriptStage:
                 if blank is None:
                     self._context.refuse(item, str(error))
                     continue
-                body = blank[0]  # the result is missing too, which is how a twin hears of a failed sensor
+                body = blank[0]  # emit a missing value, so that the twin learns of the failed sensor
             else:
                 if body is None:
                     self._context.dropped(item, "no result")
@@ -68,11 +69,11 @@ class ScriptStage:
                 item.with_body(body) if self._derived is None else self._result(item, body, self._derived)
             )
             out.append(self._context.reshaped(item, result))
-            if item.bindings and not self._context.route.is_original:
+            if item.bindings and not self._context.route.is_edgecommons:
                 _take_worst_quality(result, item.bindings["inputs"])
 
     def _note_blank(self, item: Item, body: Any) -> None:
-        if (self._runs_for_each or item.bindings) and not self._context.route.is_original:
+        if (self._runs_for_each or item.bindings) and not self._context.route.is_edgecommons:
             source, blank = _source(item), [_without_values(body)]
             if len(source) <= KEY_LENGTH_MAX and self._blanks.get(source) != blank:
                 self._blanks.put(source, blank)
@@ -80,7 +81,7 @@ class ScriptStage:
     def _result(self, trigger: Item, body: Any, derived: Derived) -> Item:
         route, header = self._context.route, trigger.envelope.get("header")
         cause = header.get("uuid") if isinstance(header, dict) else None
-        time_us = None if route.is_original else source_time_us(trigger)
+        time_us = None if route.is_edgecommons else source_time_us(trigger)
         time_ms = route.clock.now_ms() if time_us is None else time_us // 1000
         result = trigger.with_envelope(
             {
@@ -105,7 +106,7 @@ class InputsStage(ScriptStage):
         self._inputs = inputs
 
     def process(self, item: Item, out: list[Item]) -> None:
-        """A dead letter that comes back has been observed, and has the inputs of its own time."""
+        """A redriven dead letter already has its `bindings`, and is not observed again."""
         self._run_each(self._inputs.observe(item) if item.bindings is None else [item], out)
 
     def tick(self, now_ms: int, out: list[Item]) -> None:

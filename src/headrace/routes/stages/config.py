@@ -16,9 +16,10 @@ from headrace.routes.sparkplug.config import SparkplugCommandConfig, SparkplugCo
 from headrace.routes.stage import Stage, StageContext
 from headrace.routes.stages import filters, reshape, thinning
 from headrace.routes.stages.count_windows import CountWindows
+from headrace.routes.stages.event_windows import EventWindows
 from headrace.routes.stages.reducers import Reducers
 from headrace.routes.stages.spans import Spans
-from headrace.routes.stages.time_windows import ArrivalWindows, EventWindows, WindowTimeouts
+from headrace.routes.stages.time_windows import ArrivalWindows, WindowTimeouts
 from headrace.routes.stages.window_input import WindowInput
 
 OVERLAP_MAX = 1000
@@ -153,15 +154,15 @@ class AggregateConfig(Settings, frozen=True, omit_defaults=True):
         self._timeouts_ms()
 
     def build(self, context: StageContext) -> Stage:
-        key, is_original = context.key(self.by), context.route.is_original
-        reducers = Reducers(self._functions(), self.quality == "all", is_original)
+        key, is_edgecommons = context.key(self.by), context.route.is_edgecommons
+        reducers = Reducers(self._functions(), self.quality == "all", is_edgecommons)
         value, timestamp = (Path(text) if text else None for text in (self.value, self.timestamp))
-        source = WindowInput(value, timestamp, key.paths, is_original)
+        source = WindowInput(value, timestamp, key.paths, is_edgecommons)
         size, slide = self._span()
         if _is_count(self.window):
             return CountWindows(context, key, source, reducers, size, slide)
         spans, timeouts = Spans(*self._calendars()), WindowTimeouts(*self._timeouts_ms(), self.keep_closed)
-        if self.time == "arrival" or (is_original and self.time is None and not self._has_event_keys()):
+        if self.time == "arrival" or (is_edgecommons and self.time is None and not self._has_event_keys()):
             return ArrivalWindows(context, key, source, reducers, spans, timeouts)
         return EventWindows(context, key, source, reducers, spans, timeouts)
 

@@ -22,7 +22,7 @@ LATE: Final = 1  # it was opened behind the watermark
 COMPLETE: Final = 2  # though late, it has every sample of its span
 REPLACES: Final = 4  # its span has been sent before
 BY_ARRIVAL: Final = 8  # its samples have no time of their own, so the clock closes it
-OF_MEMBER: Final = 16  # of flat JSON, where a member may well be no measurement
+OF_MEMBER: Final = 16  # it is of a member of flat JSON, which may well not be a measurement
 
 _TRACED_WINDOWS_MAX: Final = 3
 _REVISION_CHARS_MAX: Final = 200
@@ -60,7 +60,7 @@ class KeyWindows:
         self.opened = 0
         self.watermark_ms = NO_WATERMARK  # windows that end here or earlier have closed
         self.heard_ms = 0  # when its last message arrived. Not stored: downtime is not silence
-        self.heard_of_us = 0  # the time that it bore
+        self.heard_of_us = 0  # that message's own time
         self.has_had_arrival_times = False  # if not, none of its windows is `BY_ARRIVAL`
 
     def add(self, window: Window) -> None:
@@ -88,14 +88,16 @@ class Windows:
         self._by_event_time = by_event_time
         self._key_is_in_body = any(path.in_body for path in key.paths)
         self._merges = key.text is not None and not any(word in key.text for word in _SOURCE_WORDS)
-        self._series: KeyedState[KeyWindows] = context.state(self._pack, self._unpack, idle_min_ms)
-        self._series.on_evict = self._close_evicted
-        if self._series.is_spare is not None:
-            self._series.is_spare = _has_no_windows
-        self._evicted: list[Item] = []
-        self._revised: dict[str, str] | None = (
-            None  # for a key, that of its latest revision with open windows
+        self._series: KeyedState[KeyWindows] = context.state(
+            self._pack,
+            self._unpack,
+            idle_min_ms,
+            can_evict=None if context.route.key_limits.evicts else _has_no_windows,
+            on_evict=self._close_evicted,
         )
+        self._evicted: list[Item] = []
+        # For each key, the key of its latest revision that has open windows.
+        self._revised: dict[str, str] | None = None
 
     def process(self, item: Item, out: list[Item]) -> None:
         key, members = self._key.of(item), self._source.members(item, self._by_event_time)
@@ -114,7 +116,7 @@ class Windows:
         self._add(key, series, WHOLE, points, item, out)
 
     def take_over(self, earlier: "Windows") -> None:
-        """Go on with the windows of the stage that this one replaces, which had the same spans and keys."""
+        """Takes over the windows of the stage that this one replaces, which had the same spans and keys."""
         for key, series in earlier._series.items():
             for window in series.windows:
                 window.accumulator = window.accumulator.with_reducers(self._reducers)
@@ -124,7 +126,7 @@ class Windows:
     def _close_other_revisions(
         self, base: str, key: str, points: list[WindowSample], out: list[Item]
     ) -> None:
-        """A span's windows go out in the order of their samples, so a reader knows which were replaced."""
+        """Sends a span's windows in the order of their samples, so a reader knows which were replaced."""
         if self._revised is None:
             self._revised = {
                 base_key(each, window): each
@@ -178,7 +180,7 @@ class Windows:
     def _revision(self, item: Item) -> str:
         """Samples that are sent to replace earlier ones have windows of their own."""
         samples = item.samples()
-        if not samples or "revision" not in item.body or self._reducers.is_original:
+        if not samples or "revision" not in item.body or self._reducers.is_edgecommons:
             return ""
         first = samples[0]
         is_replacing = isinstance(first, dict) and "replaces" in first  # false for a repeated time
@@ -188,7 +190,7 @@ class Windows:
         envelope = item.envelope.copy()
         envelope["body"] = self._signal(item, member)
         origin = [item.topic, item.encoding, item.body_kind, item.output_topic, envelope]
-        members = {} if self._reducers.is_original else self._members_to_keep(item)
+        members = {} if self._reducers.is_edgecommons else self._members_to_keep(item)
         if members:
             origin.append(members)
         return origin
@@ -205,7 +207,7 @@ class Windows:
         return window
 
     def _signal(self, item: Item, member: str) -> Any:
-        """Where one topic carries several things, the output's name says which."""
+        """The output's signal. Where one topic carries several things, its name says which."""
         element = "" if item.provenance is None or self._key.text is not None else item.provenance.element
         if member != WHOLE:
             key = self._key.of(item)
@@ -257,7 +259,7 @@ class Windows:
         raise NotImplementedError
 
     def _output(self, key: str, window: Window, start_ms: int, end_ms: int, out: list[Item]) -> Provenance:
-        """Returns the output's provenance, for the caller to date."""
+        """Emits the window. Returns the output's provenance, whose times the caller sets."""
         origin, accumulator, provenance = window.origin(), window.accumulator, Provenance()
         results = accumulator.results()
         value = results[self._reducers.names[0]]
@@ -279,14 +281,14 @@ class Windows:
             and not accumulator.count
             and self._reducers.names[0] not in accumulator.carried
         )
-        is_void = (value is None or is_unusable) and not self._reducers.is_original
+        is_void = (value is None or is_unusable) and not self._reducers.is_edgecommons
         sample: dict[str, Any] = {"value": value, "quality": BAD if is_void else accumulator.quality}
         bounds: dict[str, Any] = {"startMs": start_ms, "endMs": end_ms, "count": accumulator.count}
         if accumulator.carried:
             bounds["coverage"] = accumulator.carried["coverage"]
         if accumulator.excluded:
             bounds["excluded"] = accumulator.excluded
-        if accumulator.non_numeric() and not self._reducers.is_original:
+        if accumulator.non_numeric() and not self._reducers.is_edgecommons:
             bounds["nonNumeric"] = accumulator.non_numeric()
         if window.late and not window.flags & COMPLETE:
             bounds["late"] = True
@@ -355,7 +357,7 @@ def base_key(key: str, window: Window) -> str:
 
 def _compacted(origin: list[Any]) -> object:
     """As JSON it takes a sixth of the memory. What JSON would change, such as bytes, stays as it is."""
-    buffer = bytearray()  # `encode` would keep the room that it did not use
+    buffer = bytearray()  # `encode` would return bytes with spare capacity
     try:
         _encode_into(origin, buffer)
         return bytes(buffer) if _decode(buffer) == origin else origin

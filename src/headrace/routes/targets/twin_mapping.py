@@ -16,10 +16,10 @@ from headrace.routes.items.samples import (
     first_sample,
     has_quality_member,
     message_quality,
-    message_time_us,
     one_for_each_sample,
     sample_quality,
     sample_time_us,
+    time_or_arrival_us,
     window_of,
 )
 from headrace.routes.items.values import as_text, as_time_us
@@ -113,7 +113,7 @@ class TwinMapping:
         return twin
 
     def remembers(self, entity_id: str) -> bool:
-        """Whether a message has lately led to this twin."""
+        """Whether this twin is in the cache of those that messages were recently mapped to."""
         return any(twin.id == entity_id for twin in self._twins.values())
 
     def readings(self, item: Item) -> list[Reading]:
@@ -121,7 +121,8 @@ class TwinMapping:
             return [_mapped_reading(each) for each in item.body["readings"]]
         if _is_late_part(item):
             raise Unprocessable("a window's late part cannot correct a twin; aggregate in its own route")
-        if self._reads_each_sample:  # as `samples[].value` asks: each with its own time and quality
+        # A path such as `samples[].value` gives each sample its own time and quality.
+        if self._reads_each_sample:
             readings = [reading for part in one_for_each_sample(item) for reading in self._read(part)]
         else:
             readings = self._read(item)
@@ -224,7 +225,7 @@ class TwinMapping:
             quality = sample_quality(item, sample) if self._quality is None else self._message_quality(item)
             if time_us is None:  # another sample's time says nothing of this one's
                 is_named = self._observed_at is not None
-                time_us = self._time_us(item, self._observed_at) if is_named else _sent_us(item)
+                time_us = self._time_us(item, self._observed_at) if is_named else time_or_arrival_us(item)
             if "value" in sample or quality is not None:
                 readings.append(_reading(item, sample, signal, sample.get("value"), time_us, quality))
         return readings
@@ -273,7 +274,7 @@ class TwinMapping:
             return as_time_us(time) if zone is None else local_time_us(time, zone, item.received_ms * 1000)
         sample = first_sample(item)
         time_us = None if sample is None else sample_time_us(item, sample)
-        return _sent_us(item) if time_us is None else time_us
+        return time_or_arrival_us(item) if time_us is None else time_us
 
     def _message_quality(self, item: Item) -> str | None:
         if self._quality is None:
@@ -325,13 +326,8 @@ def _reading(
 
 
 def _is_named_by_decoder(item: Item) -> bool:
-    """Such a device's name is already its topic's levels and more, joined by colons."""
+    """Whether a decoder named the device, whose name then already starts with its topic's levels."""
     return f"{item.device()}:".startswith(f"{device_prefix(item.topic)}:") and ":" in (item.device() or "")
-
-
-def _sent_us(item: Item) -> int:
-    time_us = message_time_us(item, "endMs")
-    return item.received_ms * 1000 if time_us is None else time_us
 
 
 def _signal_unit(item: Item) -> str:

@@ -106,7 +106,7 @@ class FilesSink(Sink):
 
     async def _fill(self, run: _Run) -> int:
         """Write until the run is due to close. Returns the number of records."""
-        open_s = min(self._files.roll_every_secs or math.inf, self.feed.patience_s)
+        open_s = min(self._files.roll_every_secs or math.inf, self.feed.uncommitted_s_max)
         deadline = time.monotonic() + open_s
         self.closes_ms = None if open_s == math.inf else run.opened_ms + round(open_s * 1000)
         records = 0
@@ -132,7 +132,7 @@ class FilesSink(Sink):
         async for outcomes in self._convert(batch, self._layout.shape):
             for record, shaped in outcomes:
                 if isinstance(shaped, Unwritable):
-                    self.feed.set_aside(record, str(shaped))
+                    self.feed.dead_letter(record, str(shaped))
                     continue
                 table, rows, times = shaped
                 count += 1

@@ -19,7 +19,7 @@ from headrace.sources.opcua.values import as_variant, microseconds, moment_of
 _CURRENT_TIME: Final = ua.NodeId(ua.ObjectIds.Server_ServerStatus_CurrentTime)
 _PING_EVERY_S: Final = 1
 _RETRY_NODES_EVERY_S: Final = 30
-_CLOCK_ROOM_US: Final = 3_600_000_000  # a server's clock node may lag the times of its values
+_CLOCK_ROOM_US: Final = 3_600_000_000  # a server's clock node may lag behind the times of its values
 
 
 class OpcUaDriver:
@@ -69,26 +69,26 @@ class OpcUaDriver:
         while True:
             await self._output.send()
             await asyncio.sleep(_PING_EVERY_S)
-            await self._hear(client)
+            await self._read_server_time(client)
             subscription.check()
             if self._faults and time.monotonic() - tried_at > _RETRY_NODES_EVERY_S:
                 await self._add_signals(client, subscription)
                 tried_at = time.monotonic()
 
-    async def _hear(self, client: Client) -> None:
+    async def _read_server_time(self, client: Client) -> None:
         [answer] = await client.uaclient.read_attributes([_CURRENT_TIME], ua.AttributeIds.Value)
         self._positions.heard_at = microseconds(answer.Value and answer.Value.Value) or time.time_ns() // 1000
 
     async def _add_signals(self, client: Client, subscription: OpcUaSubscription) -> None:
-        """Those that the server has not yet accepted."""
-        await self._hear(client)
+        """Subscribes to the signals that the server has not accepted yet."""
+        await self._read_server_time(client)
         space = AddressSpace(client, await client.get_namespace_array())
         self._faults = set()
         variables = [each for each in await self._wanted(space) if each.id not in self._signals]
         await space.describe(variables)
         signals = [MonitoredSignal(variable, self._positions, self._output) for variable in variables]
         refusals = await subscription.add(signals)
-        await self._hear(client)
+        await self._read_server_time(client)
         for signal, refusal in zip(signals, refusals, strict=True):
             if refusal is not None:
                 self._fault(signal.variable.id, f"{space.text_of(signal.variable.node)}: {refusal}")
@@ -120,11 +120,11 @@ class OpcUaDriver:
     def _fault(self, signal_id: str, cause: str) -> None:
         self._faults.add(signal_id)
         position = self._positions.of(signal_id)
-        position.checksum = 0  # its next value is news, even if it is the one from before
+        position.checksum = 0  # publish its next value, even if that equals the one before the fault
         self._output.fault(signal_id, max(self._positions.heard_at, position.stale_at + 1), cause)
 
     async def _read_gap(self, client: Client, signal: MonitoredSignal) -> None:
-        """A server that refuses costs only the gap."""
+        """Reads the missed values from the server's history. If it refuses, only those are lost."""
         gap_us_max, now = duration_ms(self._config.gap_max) * 1000, self._positions.heard_at
         start, end = max(signal.position.time + 1, now - gap_us_max), now + _CLOCK_ROOM_US
         details = ua.ReadRawModifiedDetails(False, moment_of(start), moment_of(end), 0, False)

@@ -14,7 +14,7 @@ from headrace.twins.query.ordering import Ordering, SortValues
 from headrace.twins.query.scheduler import Turn
 from headrace.twins.state.arrays import Indexes
 from headrace.twins.state.cache import EntityCache
-from headrace.twins.state.columns import LAYOUT, UNLOADED, TableColumn
+from headrace.twins.state.columns import UNLOADED, Batch, TableColumn, load_batch
 from headrace.twins.state.links import ReadPacked
 from headrace.twins.state.packing import unpack, unpack_only, unpacked_size
 from headrace.twins.state.table import EntityTable
@@ -25,8 +25,6 @@ _FIRST_BATCH: Final = 32
 _BATCH_MAX: Final = 256
 _BATCH_BYTES: Final = 1 << 20
 _LINKED_BYTES_KEPT: Final = 8 << 20
-
-Batch = list[tuple[int, bytes]]  # rows, each with its packed entity
 
 
 class RowReader:
@@ -43,9 +41,10 @@ class RowReader:
         self._linked_bytes = 0
 
     async def read(self, rows: list[int], keeps: bool = False) -> tuple[Batch, list[int]]:
-        """The first few that still exist, true until the caller next waits, and the rows that are left.
+        """Reads the first few rows that still exist, and returns them and the rows that are left.
 
-        It `keeps` them in the cache, or else leaves that to the entities that are in use.
+        The result is valid until the caller next awaits. The entities are added to the cache only with
+        `keeps`.
         """
         table, batch, size = self._table, [], 0
         taken = rows[: self._batch_size]
@@ -64,21 +63,19 @@ class RowReader:
         return batch, rows[count:]
 
     async def load_cells(self, columns: Collection[TableColumn], rows: Indexes) -> None:
-        """That serves all later queries, so its time is not held against this one."""
+        """Loaded cells serve all later queries too, so the time does not count against this one's limit."""
         is_unloaded = np.zeros(len(rows), bool)
         for column in columns:
             is_unloaded |= column.kinds[rows] == UNLOADED
-        unloaded, names = rows[is_unloaded], {column.source for column in columns}
+        unloaded = rows[is_unloaded]
         for start in range(0, len(unloaded), _BATCH_MAX):
             left = unloaded[start : start + _BATCH_MAX].tolist()
             while left:
                 await self._turns.give_way()
                 batch, left = await self.read(left)
-                for row, packed in batch:
-                    entity = unpack(packed) if LAYOUT in names else unpack_only(packed, names)
-                    for column in columns:
-                        column.put(row, entity)
-                self._turns.forgive()
+                load_batch(columns, batch)
+                self._table.last_row_read = batch[-1][0] if batch else self._table.last_row_read
+                self._turns.exempt_step()
 
     async def matching(self, query: EntityQuery, rows: Indexes) -> list[int]:
         matches, left = [], rows.tolist()

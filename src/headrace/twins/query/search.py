@@ -18,6 +18,7 @@ from headrace.twins.state.packing import unpack
 if TYPE_CHECKING:
     from headrace.twins.query.clusters import Box, Clusters, Grid
     from headrace.twins.query.engine import Engine
+    from headrace.twins.state.tables import LoadProgress
 
 T = TypeVar("T")
 
@@ -54,8 +55,11 @@ class ShardSearch:
         """Of the tables and their columns."""
         return 0 if self._engine is None else self._engine.tables.size_bytes
 
+    def progress(self, namespace: str) -> "LoadProgress | None":
+        return None if self._engine is None else self._engine.tables.progress(namespace)
+
     def follow(self, listeners: list[Callable[[Change], None]]) -> None:
-        """Its tables join these at the first query, so that until then they cost a write nothing."""
+        """The tables are added to `listeners` at the first query, so until then they cost a write nothing."""
         self._listeners = listeners
 
     async def query(self, namespace: str, query: EntityQuery) -> EntityPage:

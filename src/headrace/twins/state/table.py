@@ -25,7 +25,7 @@ _NO_COLUMNS: Final[list[TableColumn]] = []
 
 
 class EntityTable:
-    """A row keeps its place for as long as the table lives. That of a deleted entity has the type code 0."""
+    """A row keeps its index for as long as the table lives. A deleted entity's row has the type code 0."""
 
     def __init__(self, namespace: str) -> None:
         self.namespace = namespace
@@ -36,6 +36,7 @@ class EntityTable:
         self.entity_count = 0
         self.changes = 0  # so that a query can tell whether any came while it waited
         self.users = 0  # the queries that are reading it
+        self.last_row_read = -1  # by a running query, to load cells
         self.loading = asyncio.Lock()
         self._numbers = array("q")  # of each row's entity; they rise
         self._codes_by_types: dict[tuple[str, ...], int] = {}
@@ -162,7 +163,7 @@ class EntityTable:
 
 
 def _put(column: TableColumn, row: int, entity: Entity | None) -> None:
-    """A listener that raises ends the process, and no query's column is worth that."""
+    """Errors are caught, since one in a listener would end the process, which a column does not justify."""
     try:
         column.put(row, entity or {})
     except Exception:

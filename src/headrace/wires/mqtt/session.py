@@ -37,6 +37,7 @@ class MqttSession:
         self.user = ""
         self.expiry_s = 0
         self.left_ms = 0  # when its connection ended; 0 while it has one
+        self.is_awaited = False  # its connection may still be open on another node, which will bring it back
         self.will: Message | None = None  # with its topic as the client gave it
         self.will_delay_s = 0
         self.records = SessionRecords(namespace.records, client_id, durable)
@@ -93,11 +94,18 @@ class MqttSession:
 
     def wait_for_client(self) -> None:
         """Start the will delay and the expiry. After a crash, they count from the restart."""
+        self.stop_timer()
+        self.is_awaited = False
         if not self.left_ms:
             self.left_ms = self.namespace.runtime.clock.now_ms()
             if self.expiry_s:
                 self.save()
         self._check_deadlines()
+
+    def wait_for_front(self, wait_ms: int) -> None:
+        """After a takeover in a cluster, the client is gone only if its node does not bring it back."""
+        self.is_awaited = True
+        self._timer = self.namespace.runtime.clock.call_later(wait_ms, self._wait_ended)
 
     def end(self) -> None:
         self.stop_timer()
@@ -187,12 +195,16 @@ class MqttSession:
         if next_s != codes.NEVER_EXPIRES:
             self._timer = clock.call_later(next_s * 1000 - away_ms, self._deadline_passed)
 
+    def _wait_ended(self) -> None:
+        timer = self._timer
+        self.namespace.runtime.slices.run(lambda: self.wait_for_client() if self._timer is timer else None)
+
     def _deadline_passed(self) -> None:
-        """Sessions that lost their connections together expire together, and their wills fall due."""
+        """Runs in slices, since sessions that were disconnected together also expire together."""
         timer = self._timer
 
         def check() -> None:
-            if self._timer is timer:  # or else its client has come back since
+            if self._timer is timer:  # otherwise its client has reconnected since
                 self._check_deadlines()
 
         self.namespace.runtime.slices.run(check)

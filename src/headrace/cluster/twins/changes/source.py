@@ -14,7 +14,7 @@ from headrace.core.waiting import on_disk
 from headrace.server.change_streams import change_message
 from headrace.twins.log import feed
 from headrace.twins.log.journal import TwinJournal
-from headrace.twins.log.readers import Press
+from headrace.twins.log.readers import ApplyBackpressure
 
 SERVICE: Final = "journal"
 
@@ -32,7 +32,7 @@ class JournalReport(NamedTuple):
 
 
 class JournalSource:
-    def __init__(self, journal: TwinJournal, gate: Gate, press: Press) -> None:
+    def __init__(self, journal: TwinJournal, gate: Gate, press: ApplyBackpressure) -> None:
         self.handlers: dict[str, Handler] = {
             "journal end": self._report,
             "read journal": self._read,

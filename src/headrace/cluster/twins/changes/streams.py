@@ -115,14 +115,14 @@ class MergedStreams:
 
     async def _news(self, end: int, edition: str) -> Any:
         broker = self._parts.broker
-        if end == self.next_offset and edition == broker.namespaces_edition:
+        if end == self.next_offset and edition == broker.namespaces_revision:
             self._grew.clear()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._grew.wait(), _NEWS_WAIT_S)
         for name in self._parts.twins.tenants:  # a tenant is a namespace of the broker too
             broker.namespace(name)
-        namespaces = [] if edition == broker.namespaces_edition else list(broker.namespaces)
-        return self.first_offset, self.next_offset, broker.namespaces_edition, namespaces
+        namespaces = [] if edition == broker.namespaces_revision else list(broker.namespaces)
+        return self.first_offset, self.next_offset, broker.namespaces_revision, namespaces
 
     async def _read(self, namespace: str, stream: str, offset: int) -> Any:
         """Returns each shard's messages, the offset before which those count, and the streams' first."""

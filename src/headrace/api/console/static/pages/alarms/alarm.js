@@ -1,5 +1,5 @@
 // One alarm, and what has happened to it.
-import { Badge, Card, Facts, PageHead } from "../../components/layout.js";
+import { Card, Facts, PageHead } from "../../components/layout.js";
 import { Listing } from "../../components/listing.js";
 import { Empty, Loaded } from "../../components/states.js";
 import { path } from "../../lib/api.js";
@@ -7,29 +7,15 @@ import { count, dateTime, text } from "../../lib/format.js";
 import { link, place } from "../../lib/place.js";
 import { usePolled } from "../../lib/polling.js";
 import { html } from "../../lib/preact.js";
-import { handling, Severity } from "./columns.js";
-import { Steering } from "./steering.js";
-
-const TONES = { raised: "bad", cleared: "good", acknowledged: "accent" };
-
-function details({ event, reading, user, note, until }) {
-  const read = event === "cleared" && reading != null && `at ${text(reading)}`;
-  const who = [user && `by ${text(user)}`, until && `until ${dateTime(until)}`].filter(Boolean).join(" ");
-  return [read, who, note && text(note)].filter(Boolean).join(": ");
-}
-
-const EVENT_COLUMNS = [
-  { label: "Time", cell: ({ time }) => html`<time datetime=${time}>${dateTime(time)}</time>` },
-  { label: "Event", cell: ({ event }) => html`<${Badge} tone=${TONES[event]}>${event}<//>` },
-  { label: "Details", kind: "name", cell: details },
-];
+import { EVENT_COLUMNS, handling, Severity } from "./columns.js";
+import { AlarmActions } from "./actions.js";
 
 export function Alarm({ id }) {
   const found = usePolled(path`alarms/${id}`);
   const alarm = found.data;
   const empty = html`<${Empty} icon="clock" title="No events">History no longer holds any.<//>`;
   return html`<${PageHead} title=${alarm?.name ?? id} about=${alarm?.message}
-      back=${[link(place.get().path), "Alarms"]}>${alarm && html`<${Steering} alarm=${alarm} />`}<//>
+      back=${[link(place.get().path), "Alarms"]}>${alarm && html`<${AlarmActions} alarm=${alarm} />`}<//>
     <${Loaded} from=${found}>
       ${() => html`<div class="with-aside">
         <${Listing} route=${path`alarms/${id}/events`} noun="events" columns=${EVENT_COLUMNS} empty=${empty}

@@ -1,5 +1,6 @@
 import { Button } from "../../components/controls.js";
 import { PageHead, Tabs } from "../../components/layout.js";
+import { lazy } from "../../components/lazy.js";
 import { Listing } from "../../components/listing.js";
 import { Empty } from "../../components/states.js";
 import { countColumn } from "../../components/table.js";
@@ -8,11 +9,9 @@ import { link, place } from "../../lib/place.js";
 import { html } from "../../lib/preact.js";
 import { useMay } from "../../lib/rights.js";
 import { drops, exportedRoute, outputs } from "./counts.js";
-import { EditRoute, EditSource, NewRoute, NewSource } from "./editing.js";
-import { NewAlarm } from "./new-alarm.js";
-import { Bridges, Sinks } from "./outlets.js";
 import { RefusedReload } from "./refused-reload.js";
 import { PauseOrResume, Route, State } from "./route.js";
+import { Bridges, Sinks } from "./sinks-and-bridges.js";
 import { Source, Sources } from "./sources.js";
 import { Owner } from "./stored.js";
 
@@ -37,7 +36,7 @@ const COLUMNS = [
       html`<span class="muted">${route.stages.map(({ stage }) => `${stage} → `)}</span>${route.target}`,
   },
   countColumn("Waiting", "queueDepth", { kind: "wide-only" }),
-  countColumn("In", "in"),
+  countColumn("In", "in", { kind: "wide-only" }),
   { label: "Out", kind: "number wide-only", cell: (route) => count(outputs(route)) },
   { label: "Dropped", kind: "number wide-only", cell: (route) => count(drops(route)), figure: drops },
   countColumn("Dead letters", "deadLettersWaiting", { kind: "wide-only", tone: "bad" }),
@@ -57,18 +56,18 @@ function Routes() {
 }
 
 const TABS = {
-  list: { label: "Routes", View: Routes },
+  list: { label: "Routes", View: Routes, area: "routes" },
   sources: { label: "Sources", View: Sources },
   sinks: { label: "Sinks", View: Sinks },
   bridges: { label: "Bridges", View: Bridges },
 };
 
 const EDITORS = {
-  new: NewRoute,
-  edit: EditRoute,
-  alarm: NewAlarm,
-  "new-source": NewSource,
-  "edit-source": EditSource,
+  new: lazy("pages/routes/editing.js", "NewRoute"),
+  edit: lazy("pages/routes/editing.js", "EditRoute"),
+  alarm: lazy("pages/routes/new-alarm.js", "NewAlarm"),
+  "new-source": lazy("pages/routes/editing.js", "NewSource"),
+  "edit-source": lazy("pages/routes/editing.js", "EditSource"),
 };
 
 export function RoutesPage() {

@@ -3,15 +3,18 @@ import { Empty, Failure } from "../../components/states.js";
 import { count, plural } from "../../lib/format.js";
 import { adjust, link, place } from "../../lib/place.js";
 import { usePolled } from "../../lib/polling.js";
-import { html, useState } from "../../lib/preact.js";
+import { html, useEffect, useState } from "../../lib/preact.js";
 import { localName } from "./entity.js";
 import { Filters, Mistakes, NoMatches, useAdvice, useTypes } from "./filters.js";
+import { FirstRead } from "./first-read.js";
+import { loadLeaflet } from "./leaflet.js";
 import { TwinMap, typeColour } from "./map.js";
 
 const LEGEND_MAX = 12;
 
 export function Locations() {
   const { type, q, search } = place.use().query;
+  useEffect(() => void loadLeaflet(), []); // while the server clusters
   return html`<${Mistakes} advice=${useAdvice()} />
     <section class="card" aria-label="Map of twins">
       <div class="toolbar row"><${Filters} types=${useTypes()} /></div>
@@ -22,10 +25,7 @@ export function Locations() {
 function Matches({ query }) {
   const [view, setView] = useState(); // `{bbox, across}`, once the map is up
   const { data, error, stale } = usePolled("twins/map", { ...query, ...view }, 15_000);
-  if (!data)
-    return error
-      ? html`<${Failure} error=${error} />`
-      : html`<div class="loading" aria-busy="true">Loading…</div>`;
+  if (!data) return html`<${error ? Failure : FirstRead} error=${error} />`;
   if (!data.total) {
     if (Object.values(query).some(Boolean)) return html`<${NoMatches} located />`;
     return html`<${Empty} icon="pin" title="No twins to place" sample=${SAMPLE}>
