@@ -16,7 +16,7 @@ from headrace.twins.history.writes import TemporalWrite
 from headrace.twins.shard import Shard
 from headrace.twins.shard_erasure import ShardErasure
 
-_IDS_ON_THE_LOOP_MAX: Final = 16  # a copy of so few takes less time than handing it to a thread
+FEW_IDS: Final = 16  # a copy of so few entities is small, and quicker than handing it to a thread
 
 _decode_write: Final = msgspec.json.Decoder(TemporalWrite).decode
 _members: Final = attrgetter("signal", "value", "observed_us", "quality", "unit", "dataset_id")
@@ -42,7 +42,7 @@ class HistoryHandlers:
 
     async def _heads(self, namespace: str, ids: list[str] | None) -> bytes:
         wanted = self._shard.maintenance.moment(), self._shard.journal.next_offset, namespace, ids
-        if ids is not None and len(ids) <= _IDS_ON_THE_LOOP_MAX:
+        if ids is not None and len(ids) <= FEW_IDS:
             return encode_heads(*wanted)
         return await asyncio.to_thread(encode_heads, *wanted)
 

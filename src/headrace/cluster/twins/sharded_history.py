@@ -6,12 +6,13 @@ there on it is the same as on a single server.
 
 import asyncio
 from collections.abc import Callable, Collection, Iterable
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 from headrace.access.principal import Principal
 from headrace.cluster.twins.client import Shards
 from headrace.cluster.twins.encoding import encode, encode_query
-from headrace.cluster.twins.history_handlers import encode_replacement
+from headrace.cluster.twins.history_handlers import FEW_IDS, encode_replacement
 from headrace.storage.postgres.backend import PostgresBackend
 from headrace.storage.postgres.history_tables import PostgresHistoryReader
 from headrace.storage.postgres.readers import PostgresSnapshot
@@ -27,6 +28,7 @@ from headrace.twins.history.writes import TemporalWrite
 from headrace.twins.local_history import LocalHistory
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.query.entity_query import EntityQuery, Selector
+from headrace.twins.query.scheduler import READS_MAX
 from headrace.twins.shard import Shard
 from headrace.twins.shard_erasure import Deleted
 from headrace.twins.tenants import Tenants, tenant_of
@@ -50,8 +52,15 @@ class _ShardedReads(ThreadedReads):
         super().__init__(store.history(), home.maintenance.moment, home.config.query_timeout_s)
         self._shards = shards
         self._database = store.store
+        self._wide_reads = asyncio.Semaphore(READS_MAX)  # or those that wait for a thread would hold copies
 
     async def _scan(
+        self, namespace: str, ids: Collection[str] | None, read: Callable[[SeriesScanner], T], limit_s: float
+    ) -> T:
+        async with self._wide_reads if ids is None or len(ids) > FEW_IDS else nullcontext():
+            return await self._scan_with_copies(namespace, ids, read, limit_s)
+
+    async def _scan_with_copies(
         self, namespace: str, ids: Collection[str] | None, read: Callable[[SeriesScanner], T], limit_s: float
     ) -> T:
         shards = self._shards
