@@ -171,6 +171,10 @@ class SubscriptionDelivery:
                     self._pause = self._pause or Pause(self._clock)
                     await self._pause.sleep(wait_ms)
                     continue
+                if self.outbox.latest_only and (collect := self._delivery_context.before_throttled):
+                    await collect(self.subscription)
+                    if not self._has_work():
+                        break
                 size = self.outbox.fix_next()
                 if self.outbox.is_place_changed:
                     self._store()

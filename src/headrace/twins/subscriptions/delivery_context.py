@@ -7,7 +7,7 @@ done a slice at a time, so that a change with many subscribers holds up nobody e
 import asyncio
 import heapq
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Final
 
@@ -56,6 +56,8 @@ class DeliveryContext:
         self.back_off = BackOff(duration_ms(config.retry_first), duration_ms(config.retry_longest))
         self.on_queued: Callable[[Subscription, Any], None] | None = None
         self.on_attempt: Callable[[Subscription, Notification, str | None], None] | None = None
+        # Brings in the latest changes from other shards, when a throttled subscription's turn has come.
+        self.before_throttled: Callable[[Subscription], Awaitable[None]] | None = None
         # Since the start: sent, failed (attempts), and the two kinds of drop, backlog_full and withheld.
         self.totals: Counter[str] = Counter()
         self.deliveries: set[SubscriptionDelivery] = set()

@@ -5,6 +5,7 @@ coordinator: those of a subscription that limits their pace, and the parts of a 
 """
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -18,8 +19,7 @@ from headrace.twins.subscriptions.outbox import BATCH_PART, Notification
 from headrace.twins.subscriptions.subscription import Subscription
 from headrace.wires.http.errors import HttpError
 
-_RELAYS_PER_THROTTLING: Final = 4
-_RELAY_GAP_MS_MAX: Final = 1000
+_RELAY_NOW_WITHIN_S: Final = 2
 _ROWS_LOOKED_AHEAD: Final = 4
 
 
@@ -41,6 +41,7 @@ class ShardDelivery(SubscriptionDelivery):
         # Whether the coordinator may still hold earlier changes of this shard's entities, which go first.
         self._is_behind_coordinator = True
         self._awaited_position: int | None = None
+        self._relayed = asyncio.Event()
         super().__init__(*arguments)
 
     def is_about_to_relay(self) -> bool:
@@ -49,11 +50,21 @@ class ShardDelivery(SubscriptionDelivery):
         rows = self.outbox.upcoming(_ROWS_LOOKED_AHEAD)
         return is_paced(self.subscription) or any(row.reason == BATCH_PART for row in rows)
 
+    async def relay_now(self) -> None:
+        """All that waits, since the coordinator is about to send a throttled notification."""
+        last = self._delivery_context.log.last_position
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_RELAY_NOW_WITHIN_S):
+                while self._has_work() and self.outbox.upcoming(1)[0].position <= last:
+                    self._attempted_at = None
+                    self.follow(self.subscription)
+                    self._relayed.clear()
+                    await self._relayed.wait()
+
     def _wait_ms(self) -> int:
         if self._attempted_at is None or not is_paced(self.subscription):
             return super()._wait_ms()
-        gap_ms = min(self.subscription.throttling_ms // _RELAYS_PER_THROTTLING, _RELAY_GAP_MS_MAX)
-        return self._attempted_at + gap_ms - self._clock.monotonic_ms()
+        return self._attempted_at + self.subscription.throttling_ms - self._clock.monotonic_ms()
 
     async def _attempt(self, notification: Notification) -> None:
         """After any wait it returns, so that the notification is read again: it may have been erased."""
@@ -78,6 +89,7 @@ class ShardDelivery(SubscriptionDelivery):
             self.stats.failure = self.stats.failing_id = None
             self.outbox.done(was_taken=True)
             self._store()
+            self._relayed.set()
 
     async def _wait_for_coordinator(self) -> None:
         shards, position = self._origin.shards, self._awaited_position

@@ -20,6 +20,7 @@ from headrace.twins.calls import Write
 from headrace.twins.subscriptions.delivery import SubscriptionDelivery
 from headrace.twins.subscriptions.service import Subscriptions
 from headrace.twins.subscriptions.subscription import Subscription
+from headrace.wires.http.errors import HttpError
 
 _MARKS_KIND: Final = "relayed notifications"
 _GATHER_WITHIN_S: Final = 1
@@ -83,6 +84,7 @@ class Relay:
         self._epochs: dict[int, int] = {}
         self._gatherings: dict[str, _Gathering] = {}
         subscriptions.listeners.append(self._subscription_changed)
+        self._context.before_throttled = self._collect
 
     async def take(self, namespace: str, subscription_id: str, key: str, fields: list[Any]) -> bool:
         """False if the shard must read it again, and repeat the call."""
@@ -118,6 +120,12 @@ class Relay:
             gap_s = min(2 * gap_s, _LOOK_GAP_S_MAX)
         return None
 
+    async def _collect(self, subscription: Subscription) -> None:
+        """From the shards that have ever relayed. One that is away has its turn in a later notification."""
+        shards = filter(self._shards.is_served, map(int, self._marks.get(subscription.key, ())))
+        with suppress(Unavailable, HttpError):
+            await self._shards.call_each(shards, "relay now", subscription.key)
+
     def _find(self, namespace: str, subscription_id: str, key: str) -> SubscriptionDelivery | None:
         delivery = self._subscriptions.find(namespace, subscription_id)
         return delivery if delivery is not None and delivery.subscription.key == key else None
@@ -125,7 +133,7 @@ class Relay:
     async def _gather(self, delivery: SubscriptionDelivery, gathering: _Gathering) -> bool:
         key = delivery.subscription.key
         try:
-            with suppress(TimeoutError, Unavailable):
+            with suppress(TimeoutError, Unavailable, HttpError):
                 async with asyncio.timeout(_GATHER_WITHIN_S):
                     for ended in list(self._batches.under_way):
                         await ended.wait()

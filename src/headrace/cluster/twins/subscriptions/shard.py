@@ -78,6 +78,7 @@ class ShardSubscriptions:
         self.handlers: dict[str, Handler] = {
             "follow subscriptions": self._follow,
             "is about to relay": self._is_about_to_relay,
+            "relay now": self._relay_now,
             "delivery statuses": self._statuses,
             "delivery health": self._health,
             "retry delivery": self._retry,
@@ -152,6 +153,10 @@ class ShardSubscriptions:
 
     async def _is_about_to_relay(self, key: str) -> bool:
         return key in self._deliveries and self._deliveries[key].is_about_to_relay()
+
+    async def _relay_now(self, key: str) -> None:
+        if key in self._deliveries:
+            await self._deliveries[key].relay_now()
 
     async def _statuses(self, keys: list[str]) -> bytes:
         return encode({key: self._deliveries[key].status() for key in keys if key in self._deliveries})
