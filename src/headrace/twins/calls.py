@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from headrace.twins.query.clusters import Box, Clusters
     from headrace.twins.query.entity_query import EntityPage, EntityQuery
     from headrace.twins.query.types import TypeSelection
+    from headrace.twins.state.tables import LoadProgress
 
 
 class Call:
@@ -210,6 +211,9 @@ class LocalEntities(Operations, Protocol):
 
     async def clusters(self, call: Call, query: "EntityQuery", view: "Box | None", across: int) -> "Clusters":
         """The matches that have a location, grouped for a map."""
+
+    async def load_progress(self, namespace: str) -> "LoadProgress | None":
+        """None unless a query is waiting for entities to be read."""
 
     async def empty_tenant(self, call: Call) -> None:
         """Deletes all entities of a tenant that is closed."""

@@ -88,7 +88,7 @@ def add_entities(api: ManagementApi, twins: Twins) -> None:
     @api.route("GET", "/twins/loading")
     async def get_loading_progress(call: ManagementCall) -> LoadingProgress:
         """How far the server has read the twins, for a search that is the first to need an attribute."""
-        progress = twins.entities.search.progress(twin_call(call).namespace)
+        progress = await twins.local.load_progress(twin_call(call).namespace)
         return LoadingProgress() if progress is None else LoadingProgress(progress[0], int(100 * progress[1]))
 
     @api.route("GET", "/twins/entities")

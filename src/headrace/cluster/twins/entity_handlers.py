@@ -38,6 +38,7 @@ class EntityHandlers:
             "ids": self._ids,
             "grid": self._grid,
             "types": self._types,
+            "load progress": shard.operations.load_progress,
             "counts": self._counts,
         }
         self._shard = shard

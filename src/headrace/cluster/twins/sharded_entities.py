@@ -35,6 +35,7 @@ from headrace.twins.state.packing import unpack
 
 if TYPE_CHECKING:
     from headrace.twins.query.clusters import Box, Clusters
+    from headrace.twins.state.tables import LoadProgress
 
 _CREATING: Final = ("createEntity", "createBatch", "upsertBatch")
 _COUNT_WITHIN_S: Final = 2
@@ -145,6 +146,13 @@ class ShardedEntities:
                     catalog.add_attribute([entity_type], name, kinds, 0)
             catalog.instance_counts += Counter(instances)
         return catalog
+
+    async def load_progress(self, namespace: str) -> "LoadProgress | None":
+        """That of the shard that is furthest behind."""
+        shards = filter(self._shards.is_served, self._shards.holding(namespace))
+        found = await self._shards.call_each(shards, "load progress", namespace, repeatable=True)
+        loading = [(stage, share) for stage, share in filter(None, found)]
+        return min(loading, key=lambda each: (each[0] != "entities", each[1]), default=None)
 
     async def counts(self) -> list[ShardCounts]:
         """A shard that is away counts as it last did, so that no figure dips while it moves."""

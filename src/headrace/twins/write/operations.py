@@ -33,6 +33,7 @@ from headrace.twins.write.entities import Entities
 
 if TYPE_CHECKING:
     from headrace.twins.query.clusters import Box, Clusters
+    from headrace.twins.state.tables import LoadProgress
 
 _CREATIONS: Final = ("createEntity", "createBatch")
 _OF_ALL_ATTRIBUTES: Final = ("replaceEntity", "deleteEntity", "deleteBatch")
@@ -119,6 +120,9 @@ class LocalOperations:
     async def clusters(self, call: Call, query: EntityQuery, view: "Box | None", across: int) -> "Clusters":
         search = await self._entities.searching()
         return await search.clusters(call.namespace, visible_to(call, query), view, across)
+
+    async def load_progress(self, namespace: str) -> "LoadProgress | None":
+        return self._entities.search.progress(namespace)
 
     async def empty_tenant(self, call: Call) -> None:
         await self.purge(call, EntityQuery(), None, None)
