@@ -19,7 +19,7 @@ Action = Callable[[], None]
 
 # Deferred work may defer more (a route that feeds a route). Past this it waits for the next turn.
 _ROUNDS_PER_TURN: Final = 4
-# A turn may read megabytes. Decoded, input is ten times its size, and would outgrow the cache.
+# A turn may read megabytes. Decoded input is ten times larger, and would outgrow the CPU cache.
 _UNPROCESSED_BYTES_MAX: Final = 8 << 10
 
 
@@ -60,9 +60,9 @@ class Gate:
         self.changed()
 
     def prepare_commit(self, prepare: Callable[[Action], None]) -> None:
-        """Call `prepare(done)` when the next commit is about to start, and start that only at `done`.
+        """Calls `prepare(done)` when the next commit is about to start, and delays that commit until `done`.
 
-        Deferred work waits meanwhile, or it could bring more to prepare for ever. Input and output go on.
+        Deferred work waits meanwhile, or it could add preparations for ever. Input and output go on.
         """
         self._preparations.append(prepare)
         self.changed()
@@ -114,7 +114,7 @@ class Gate:
             heapq.heappush(self._held_commits, commit)
 
     def fail(self, error: Exception) -> None:
-        """Memory is ahead of the disk for good: commit and release nothing more."""
+        """After this, nothing is committed or released, since memory is ahead of the disk for good."""
         if not self.failed:
             self.failed = True
             self._on_failure(error)

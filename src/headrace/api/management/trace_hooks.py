@@ -32,7 +32,7 @@ def aim_of(
     wants_entities: bool,
     paused: Container[str] = (),
 ) -> RoutePrediction:
-    """Every twin mapping is tried, since a wrong topic is one reason why a reading goes missing."""
+    """Predicts what the routes will do. All twin mappings are tried, to catch readings on a wrong topic."""
     own = [plan for plan in plans if plan.config.namespace == namespace]
     takers = [
         plan for plan in own if any(filter_matches(each, message.topic) for each in plan.context.filters)
@@ -40,7 +40,7 @@ def aim_of(
     steps = [(plan.context.place, "delayed", "it is paused") for plan in takers if plan.config.id in paused]
     if own and not takers:
         steps.append(("routes", "skipped", "no route subscribes to this topic"))
-    copy = message.copy()  # a decoding is shared with the routes, and this one has no trace yet
+    copy = message.copy()  # the routes would reuse this decoding, which has no trace yet
     mappings = (
         (plan, plan.output) for plan in own if wants_entities and isinstance(plan.output, TwinMapping)
     )

@@ -94,7 +94,7 @@ class MqttConnection(MqttFrameReader):
         first = data[start]
         client = self._client
         if client is None:
-            self._greet(first, data, body, end)
+            self._handle_connect(first, data, body, end)
         elif first & 0xF0 == codes.PUBLISH:
             self._has_published = True
             client.inbox.publish(data, start, body, end, self._now_ms)
@@ -196,7 +196,7 @@ class MqttConnection(MqttFrameReader):
             writer.answer(ConnAck(codes.RETURN_CODES[code]))
         self._end()
 
-    def _greet(self, first: int, data: bytes, body: int, end: int) -> None:
+    def _handle_connect(self, first: int, data: bytes, body: int, end: int) -> None:
         if first != codes.CONNECT:  # MQTT-3.1.0-1
             raise MqttViolation(codes.PROTOCOL_ERROR, "the first packet is not an MQTT CONNECT")
         try:
@@ -329,11 +329,11 @@ class MqttConnection(MqttFrameReader):
         elif isinstance(packet, SimplePacket) and packet.kind == codes.PINGREQ:
             writer.answer(SimplePacket(codes.PINGRESP))
         elif isinstance(packet, SimplePacket) and packet.kind == codes.DISCONNECT:
-            self._take_leave(packet, session)
+            self._handle_disconnect(packet, session)
         else:  # MQTT-3.1.0-2
             raise MqttViolation(codes.PROTOCOL_ERROR, "a client may not send this type of packet now")
 
-    def _take_leave(self, request: SimplePacket, session: MqttSession) -> None:
+    def _handle_disconnect(self, request: SimplePacket, session: MqttSession) -> None:
         expiry_s = request.properties.get("session_expiry_s", session.expiry_s)
         if expiry_s and not session.expiry_s:  # MQTT 5.0, 3.14.2.2.2
             raise MqttViolation(
