@@ -121,6 +121,10 @@ def test_the_map_has_the_same_marks(cluster, server, both, view):
     assert len(rounded(server)["marks"]) > 3
 
 
+def test_every_shard_is_asked_how_far_it_has_loaded(cluster):
+    assert done(httpx.get(f"{cluster.nodes[0].url}/api/v1/twins/loading"), 200).json()["stage"] is None
+
+
 def test_batches_merges_and_purges_have_the_same_outcomes(both):
     context = [{"speed": "https://example.org/speed"}]
     linked = {"Content-Type": "application/ld+json"}
