@@ -1,13 +1,17 @@
-"""The main job and a confirmed work queue on three nodes, while one thing after another fails."""
+"""The main job and a confirmed work queue on three nodes, while one thing after another fails.
+
+A seed chooses the order of the faults, their moments and their victims. FAULT_SEEDS=20 runs twenty seeds.
+"""
 
 import itertools
 import json
 import os
+import random
 import signal
 import socket
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import duckdb
 import httpx
@@ -24,9 +28,10 @@ from tests.support.routes import as_bytes, update
 from tests.support.server import wait_until
 
 ALL_ROLES = "wires,routes,twins"
-BACKLOG = 100_000
+BACKLOG = 20_000
 # Set it on a quiet machine: how soon service returns depends on the load, and on NATS's elections.
 BACK_WITHIN_S = os.environ.get("BACK_WITHIN_S")
+SEEDS = range(int(os.environ.get("FAULT_SEEDS", 1)))
 START_S = 1_710_403_200
 PER_WINDOW = 6
 DEVICES = [f"pump-{number}" for number in range(8)]
@@ -51,7 +56,7 @@ class Load(threading.Thread):
         self.start()
 
     def run(self):
-        for node in itertools.cycle(self.cluster.nodes):
+        for node in itertools.cycle(list(self.cluster.nodes)):
             if self.stopping:
                 return
             with suppress(pika.exceptions.AMQPError, OSError, AssertionError, RuntimeError):
@@ -140,70 +145,110 @@ def fill_backlog(node):
                 channel.tx_commit()
 
 
-def take_all(node, queue):
+def flow_of(body):
+    return json.loads(body)["body"]["samples"][0]["value"]
+
+
+def take_all(node, queue, read=int):
     with amqp_channel(node.amqp_port) as channel:
         count = depth(channel, queue)
         deliveries = channel.consume(queue, auto_ack=True, inactivity_timeout=60)
-        return [int(body) for _, _, body in itertools.islice(deliveries, count)]
+        return [read(body) for _, _, body in itertools.islice(deliveries, count)]
 
 
-@pytest.mark.timeout(900)
-def test_nothing_acknowledged_is_lost_or_counted_twice_and_service_returns(tmp_path, record_property):
+class SteadyDevices:
+    """One on each node. They number nothing and never send twice, so each publish must count exactly once."""
+
+    def __init__(self, nodes, stack):
+        self.acknowledged = []
+        self._stack = stack
+        self._clients = {node: self._connect(node) for node in nodes}
+
+    def publish_through_all(self, victim):
+        """Only the victim's device may have lost its connection."""
+        for node, client in self._clients.items():
+            if node is victim:
+                client = self._clients[node] = self._connect(node)
+            assert client.is_connected(), f"the device on {node.name} was dropped"
+            client.say(f"steady/{node.name}", b"%d" % len(self.acknowledged))
+            self.acknowledged.append(len(self.acknowledged))
+
+    def _connect(self, node):
+        return self._stack.enter_context(paho_client(node.mqtt_port, reconnect_on_failure=False))
+
+
+def fault_config():
     config = example_config() | {"twins": {"history": {"instancesPerPage": 100_000}}}
     config["routes"][1]["pipeline"][0]["aggregate"] |= {"fn": ["count", "sum"], "idle": "1h"}
     watching = {"id": "watch", "subscribe": ["ecv1/+/adapter/main/data/flow", "once/+"], "target": "local"}
-    config["routes"].append(
-        watching | {"pipeline": [{"alarm": rule} for rule in RULES], "publish": {"topic": "watched"}}
-    )
+    config["routes"] += [
+        watching | {"pipeline": [{"alarm": rule} for rule in RULES], "publish": {"topic": "watched"}},
+        {"id": "steady", "subscribe": ["steady/+"], "target": "local", "publish": {"topic": "routed"}},
+    ]
     config["streams"][0]["sink"]["rollEverySecs"] = 2
-    with NatsServers() as nats, Postgres() as postgres:  # noqa: SIM117
-        with Cluster(
-            tmp_path, config, nats=nats, database=postgres.new_database(), snapshotAfterMib=8
-        ) as cluster:
-            nodes = cluster.start(ALL_ROLES, ALL_ROLES, ALL_ROLES)
-            cluster.frozen = set()
-            with amqp_channel(nodes[0].amqp_port) as channel:
-                channel.exchange_declare("jobs", "fanout", durable=True)
-                for queue in ("work", "audit"):
-                    channel.queue_bind(new_queue(channel, queue), "jobs")
-                new_queue(channel, "backlog")
-                channel.queue_bind(new_queue(channel, "alarms"), "amq.topic", "ecv1.*.*.evt.#")
-            fill_backlog(nodes[1])
-            plant = Plant()
-            loads = [
-                Load(cluster, work) for work in (plant.publish_readings, plant.publish_jobs, plant.do_jobs)
-            ]
+    return config
 
-            def seconds_until_service(through):
-                """Until work that begins now has gone all the way."""
-                started_s, rows, jobs = time.monotonic(), plant.rows + 2, plant.jobs + 2
-                wait_until(
-                    lambda: jobs in plant.done and plant.rows_in_history(through) >= rows, 300, "service"
-                )
-                return time.monotonic() - started_s
 
+def declare_queues(node):
+    with amqp_channel(node.amqp_port) as channel:
+        channel.exchange_declare("jobs", "fanout", durable=True)
+        for queue in ("work", "audit"):
+            channel.queue_bind(new_queue(channel, queue), "jobs")
+        new_queue(channel, "backlog")
+        keys = {"alarms": "ecv1.*.*.evt.#", "tapped": f"ecv1.{DEVICES[0]}.adapter.#", "routed": "routed"}
+        for queue, key in keys.items():
+            channel.queue_bind(new_queue(channel, queue), "amq.topic", key)
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_nothing_acknowledged_is_lost_or_counted_twice_and_service_returns(tmp_path, record_property, seed):
+    chance, outages = random.Random(seed), {}
+    with ExitStack() as stack:
+        nats, postgres = stack.enter_context(NatsServers()), stack.enter_context(Postgres())
+        settings = {"nats": nats, "database": postgres.new_database(), "snapshotAfterMib": 2, "partitions": 4}
+        cluster = stack.enter_context(Cluster(tmp_path, fault_config(), **settings))
+        nodes = cluster.start(ALL_ROLES, ALL_ROLES, ALL_ROLES)
+        cluster.frozen, cluster.postgres = set(), postgres
+        declare_queues(nodes[0])
+        fill_backlog(nodes[1])
+        plant, steady = Plant(), SteadyDevices(nodes, stack)
+        loads = [Load(cluster, work) for work in (plant.publish_readings, plant.publish_jobs, plant.do_jobs)]
+        for load in loads:
+            stack.callback(load.stop)
+
+        def seconds_until_service(through):
+            """Until work that begins now has gone all the way."""
+            started_s, rows, jobs = time.monotonic(), plant.rows + 2, plant.jobs + 2
+            wait_until(lambda: jobs in plant.done and plant.rows_in_history(through) >= rows, 120, "service")
+            return time.monotonic() - started_s
+
+        seconds_until_service(nodes[0])
+        for fault in chance.sample(FAULTS, len(FAULTS)):
+            Manager(nodes[0]).publish(f"once/{fault.__name__}", '{"heat": 1}')
+            time.sleep(chance.random() / 2)
+            with fault(cluster, chance) as victim:
+                survivor = next(each for each in nodes if each is not victim)
+                outages[fault.__name__] = round(seconds_until_service(survivor), 1)
+            for node in nodes:
+                wait_until(lambda node=node: node.readiness()[0] == 200, 120, "a whole cluster")
+            steady.publish_through_all(victim)
             seconds_until_service(nodes[0])
-            outages = {}
-            for fault in (kill_the_brokers_node, freeze_the_twins_node, kill_the_leader, restart_postgres):
-                Manager(nodes[0]).publish(f"once/{fault.__name__}", '{"heat": 1}')
-                with fault(cluster, postgres) as survivor:
-                    outages[fault.__name__] = round(seconds_until_service(survivor), 1)
-                for node in nodes:
-                    wait_until(lambda node=node: node.readiness()[0] == 200, 120, "a whole cluster")
-                seconds_until_service(nodes[0])
-            record_property("outages", outages)
-            print(outages)
+        record_property("outages", outages)
+        print(outages)
 
-            for load in loads[:2]:
-                load.stop()
-            wait_until(lambda: len(plant.done) >= plant.jobs, 60, "the last jobs")
-            loads[2].stop()
-            assert plant.done == set(range(plant.jobs))
-            assert take_all(nodes[0], "audit") == list(range(plant.jobs))
-            assert take_all(nodes[2], "backlog") == list(range(BACKLOG))
-            check_history_and_archive(cluster, plant)
-            check_alarms(nodes[1], plant, outages)
-            assert nats.stream(f"{cluster.name}_snapshots").state.messages, "no snapshot was made"
+        for load in loads[:2]:
+            load.stop()
+        wait_until(lambda: len(plant.done) >= plant.jobs, 60, "the last jobs")
+        loads[2].stop()
+        assert plant.done == set(range(plant.jobs))
+        assert take_all(nodes[0], "audit") == list(range(plant.jobs))
+        assert take_all(nodes[2], "backlog") == list(range(BACKLOG))
+        assert take_all(nodes[1], "tapped", flow_of) == list(map(value_of, range(plant.rows)))
+        check_history_and_archive(cluster, plant)
+        check_alarms(nodes[1], plant, outages)
+        assert sorted(take_all(nodes[0], "routed")) == steady.acknowledged
+        assert nats.stream(f"{cluster.name}_snapshots").state.messages, "no snapshot was made"
     if BACK_WITHIN_S is not None:
         assert max(outages.values()) < float(BACK_WITHIN_S), outages
 
@@ -250,46 +295,86 @@ def check_alarms(node, plant, faults):
     assert activations == {alarm: its.count("raised") for alarm, its in expected.items()}
 
 
-def other_than(node, cluster):
-    return next(each for each in cluster.nodes if each is not node)
+# Each fault yields the node that it takes out, if any, and mends it afterwards.
 
 
 @contextmanager
-def kill_the_brokers_node(cluster, postgres):
+def kill_the_brokers_node(cluster, chance):
     victim = cluster.owner_of("broker", cluster.nodes[0])
     victim.kill()
-    yield other_than(victim, cluster)
-    assert cluster.listed(other_than(victim, cluster))[victim.name]["state"] == "down"
+    yield victim
+    survivor = next(each for each in cluster.nodes if each is not victim)
+    assert cluster.listed(survivor)[victim.name]["state"] == "down"
     victim.start()
 
 
 @contextmanager
-def freeze_the_twins_node(cluster, postgres):
-    """With its partitions, and often the broker. It wakes up believing that they are still its own."""
+def freeze_the_twins_node(cluster, chance):
+    """With its shards, and often the broker. It wakes up believing that they are still its own."""
     victim = cluster.owner_of("twins", cluster.nodes[0])
     earlier = len(victim.log())
     cluster.frozen.add(victim)
     victim.signal_all(signal.SIGSTOP)
-    yield other_than(victim, cluster)
+    yield victim
     victim.signal_all(signal.SIGCONT)
     wait_until(lambda: "the twins worker ended" in victim.log()[earlier:], 60, "the old owner to give way")
     cluster.frozen.clear()
 
 
 @contextmanager
-def kill_the_leader(cluster, postgres):
-    leader = cluster.nats.leader_of(f"{cluster.name}_journal")
+def kill_a_shards_process(cluster, chance):
+    cluster.owner_of(f"routes/{chance.randrange(4)}", cluster.nodes[0]).signal_worker(
+        "routes", signal.SIGKILL
+    )
+    yield None
+
+
+@contextmanager
+def move_a_shard_to_a_new_node_and_back(cluster, chance):
+    [node] = cluster.start("routes")
+    wait_until(lambda: cluster.listed(cluster.nodes[0])[node.name]["runs"], 60, "a shard on the new node")
+    node.stop()
+    cluster.nodes.remove(node)
+    assert "Traceback" not in node.log(), node.log()
+    yield None
+
+
+@contextmanager
+def kill_a_streams_leader(cluster, chance):
+    leader = cluster.nats.leader_of(f"{cluster.name}_{chance.choice(['journal', 'partition_0'])}")
     leader.kill()
-    yield cluster.nodes[0]
+    yield None
     leader.start()
 
 
 @contextmanager
-def restart_postgres(cluster, postgres):
-    postgres.kill()
+def kill_all_nats_servers(cluster, chance):
+    for server in cluster.nats.servers:
+        server.process.send_signal(signal.SIGSTOP)
+    for server in cluster.nats.servers:
+        server.kill()
+    for server in cluster.nats.servers:
+        server.start()
+    yield None
+
+
+@contextmanager
+def restart_postgres(cluster, chance):
+    cluster.postgres.kill()
     wait_until(lambda: "cannot reach PostgreSQL" in cluster.nodes[0].readiness()[1], 60, "an unready node")
-    postgres.start()
-    yield cluster.nodes[0]
+    cluster.postgres.start()
+    yield None
+
+
+FAULTS = [
+    kill_the_brokers_node,
+    freeze_the_twins_node,
+    kill_a_shards_process,
+    move_a_shard_to_a_new_node_and_back,
+    kill_a_streams_leader,
+    kill_all_nats_servers,
+    restart_postgres,
+]
 
 
 @pytest.mark.timeout(400)
