@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-ROW = re.compile(r"(?m)^\| ([^|]+) \|[^|]+\|[^|]+\| ([\d.]+)× \| (?:([\d.]+)×, \w+)? ?\|$")
+ROW = re.compile(r"(?m)^\| ([^|]+) \|[^|]+\|[^|]+\| ([\d.]+)× \| (?:([\d.]+)×, \w+)? ?\|(?: [\d.]+ \|)?$")
 LEFT, WIDTH, LINE, TOP = 400, 400, 22, 48
 LEAST, MOST = 0.05, 50
 MET, MISSED, PLAIN = "#2f7d5b", "#c2502f", "#7a8794"

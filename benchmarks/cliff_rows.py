@@ -43,11 +43,11 @@ class Case:
     def __call__(self, seconds):
         series = self.devices * self.signals
         rounds = max(seconds * READINGS_PER_SECOND // series, 1)
-        with servers.headrace(CONFIG) as server, servers.uvicorn() as endpoint, _gateway(server) as link:
+        with servers.headrace(CONFIG) as server, servers.uvicorn() as endpoint, gateway(server) as link:
             self.publish(server, link, range(1))  # which makes the twins
             members = {"q": f"s0>{self._high_value(rounds)}"} if self.has_alarm else self.subscription
             if members is not None:
-                _subscribe(server, members, endpoint.ports["http"])
+                subscribe(server, members, endpoint.ports["http"])
             is_over = threading.Event()
             poller = threading.Thread(target=_poll, args=(server, is_over))
             if self.polled:
@@ -104,7 +104,7 @@ class Case:
 def fleet(_rounds):
     """The first minute makes the twins. Each later one also closes a window of every device."""
     case, figures = Case(DEVICES, 1, period_s=60), []
-    with servers.headrace(CONFIG) as server, _gateway(server) as link:
+    with servers.headrace(CONFIG) as server, gateway(server) as link:
         try:
             for minute in range(_FLEET_MINUTES):
                 began_s, before_s = time.monotonic(), server.cpu_s()
@@ -124,7 +124,7 @@ def fleet(_rounds):
 
 
 @contextlib.contextmanager
-def _gateway(server):
+def gateway(server):
     with socket.create_connection(("127.0.0.1", server.ports["mqtt"])) as link:
         link.sendall(packet(0x10, text("MQTT") + b"\x04\x02\0\0" + text("gateway")))
         link.recv(4, socket.MSG_WAITALL)
@@ -152,13 +152,17 @@ def _send(link, packets):
     packets.clear()
 
 
-def _subscribe(server, members, port):
+def subscribe(server, members, port):
     document = {"type": "Subscription", "entities": [{"type": "Pump"}], **members}
     document["notification"] = document.get("notification", {}) | {
         "endpoint": {"uri": f"http://127.0.0.1:{port}/"}
     }
-    url = f"http://127.0.0.1:{server.ports['http']}/ngsi-ld/v1/subscriptions"
-    urlopen(Request(url, json.dumps(document).encode(), {"Content-Type": "application/json"})).close()
+    request(server, "POST", "/ngsi-ld/v1/subscriptions", document)
+
+
+def request(server, method, path, document=None):
+    url, body = f"http://127.0.0.1:{server.ports['http']}{path}", document and json.dumps(document).encode()
+    urlopen(Request(url, body, {"Content-Type": "application/json"}, method=method)).close()
 
 
 def _poll(server, is_over):

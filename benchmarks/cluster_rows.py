@@ -1,13 +1,11 @@
-"""A cluster on this one machine: three NATS servers, PostgreSQL and up to three nodes share its cores."""
+"""A cluster on this one machine: three NATS servers, PostgreSQL and up to four nodes share its cores."""
 
 import asyncio
 import contextlib
 import signal
-import statistics
 import subprocess
 import tempfile
 import time
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -19,11 +17,11 @@ from nats import errors
 from headrace.cli.local_cluster.nats import find_program, three_servers
 from headrace.cli.local_cluster.ports import free_ports
 from headrace.cli.local_cluster.postgres import LocalPostgres
+from headrace.config.cluster import ClusterConfig
 from headrace.storage.jetstream.connection import Nats
 from headrace.storage.jetstream.log import JournalAppender
 
 WINDOW = 1000
-COST_SECONDS = 10
 FORM_S_MAX = 20
 LAG_BYTES = 12 << 20  # more than the sockets hold
 ELECTIONS_AT_ONCE = 5  # they mostly wait
@@ -91,44 +89,11 @@ def cluster(count):
 
         def have_partitions():
             listed = main_job_rows.get(nodes[0], "/api/v1/nodes")["items"]
-            return all(sum("/" in unit for unit in node["runs"]) == 6 // count for node in listed)
+            shares = [sum(unit.startswith("routes/") for unit in node["runs"]) for node in listed]
+            return shares == [ClusterConfig().partitions // count] * count
 
         servers.wait_for(have_partitions, "the partitions to spread")
         yield nodes, [server.process.pid for server in nats], postgres.process.pid
-
-
-def children(pid):
-    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
-
-
-def cpu_by_part(nodes, nats, postgres):
-    used = {"NATS": sum(map(servers.cpu_s, nats)), "PostgreSQL": sum(map(servers.cpu_s, children(postgres)))}
-    for number, node in enumerate(nodes, 1):
-        used[f"node {number} front"] = node.cpu_s()
-        [forker] = children(node.process.pid)
-        for pid in children(forker):
-            role = Path(f"/proc/{pid}/comm").read_text().strip().removeprefix("headrace-")
-            used[f"node {number} {role}"] = servers.cpu_s(pid)
-    return used
-
-
-def main_job_costs(count):
-    """Each node has 20 gateways as its clients. The first of them runs the broker and the twins."""
-    with cluster(count) as (nodes, *stores), ThreadPoolExecutor() as pool:
-
-        def is_drained():
-            return not any(
-                row["queueDepth"] for row in main_job_rows.get(nodes[0], "/api/v1/routes")["items"]
-            )
-
-        options = f"{main_job_rows.GATEWAYS} devices=1000 subs=0"
-        before, began = cpu_by_part(nodes, *stores), time.monotonic()
-        sent = sum(pool.map(lambda node: wireload(node, "mqtt", options, COST_SECONDS)["sent"], nodes))
-        servers.wait_for(is_drained, "the routes to catch up")
-        rate, after = sent / (time.monotonic() - began), cpu_by_part(nodes, *stores)
-        if (kept := main_job_rows.readings_in_history(nodes[0], 1000)) != sent:
-            raise Lost(f"sent {sent}, in history {kept}")
-    return {"readings a second": rate} | {part: (after[part] - before[part]) / sent * 1e6 for part in after}
 
 
 async def can_place_a_stream(nats):
@@ -182,16 +147,6 @@ def cluster_elections(rounds):
     print(f"Seconds that a commit waits when the leader is killed ({version}): {waits}", flush=True)
 
 
-def cluster_costs(rounds):
-    for count in (1, 2, 3):
-        costs = defaultdict(list)
-        for _ in range(rounds):
-            for part, cost in main_job_costs(count).items():
-                costs[part].append(cost)
-        listed = ", ".join(f"{part} {statistics.median(each):,.1f}" for part, each in costs.items())
-        print(f"Main job on {count} node(s), with µs of processor time a reading: {listed}", flush=True)
-
-
 ROWS = {
     "cluster": Row(
         "Cluster: confirmed publishes through a node",
@@ -199,4 +154,4 @@ ROWS = {
         1,
     )
 }
-FIGURES = {"cluster-costs": cluster_costs, "cluster-elections": cluster_elections}
+FIGURES = {"cluster-elections": cluster_elections}

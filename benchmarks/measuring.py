@@ -2,9 +2,11 @@
 
 import functools
 import json
+import os
 import statistics
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +16,7 @@ _BUILD = tempfile.TemporaryDirectory(prefix="wireload-")
 
 
 class Lost(Exception):
-    """A run that loses a message does not count."""
+    """A run that loses or doubles a message does not count."""
 
 
 @dataclass
@@ -24,10 +26,12 @@ class Row:
     title: str
     candidates: dict[str, Callable[[int], float]]
     target: float | None = None
+    syncs_ms: list[float] = field(default_factory=list)
     rates: dict[str, list[float]] = field(default_factory=dict)
 
     def run(self, rounds, seconds):
         for _ in range(rounds):
+            self.syncs_ms.append(sync_ms())
             for name, measure in self.candidates.items():
                 try:
                     rate = measure(seconds)
@@ -47,19 +51,35 @@ class Row:
         ours = cells.pop("Headrace")
         start = f"| {self.title} | {ours} | {'; '.join(f'{name} {cell}' for name, cell in cells.items())} |"
         if any(2 * len(rates) <= rounds for rates in counted.values()):
-            return f"{start} too few runs counted | |"
+            return f"{start} too few runs counted | | |"
         ratio = statistics.median(counted["Headrace"]) / max(
             statistics.median(counted[name]) for name in cells
         )
         verdict = (
             "" if self.target is None else f"{self.target}×, {'met' if ratio >= self.target else 'missed'}"
         )
-        return f"{start} {ratio:.2f}× | {verdict} |"
+        return f"{start} {ratio:.2f}× | {verdict} | {statistics.median(self.syncs_ms):.2f} |"
 
 
 HEADING = (
-    "| Work | Headrace, thousands a second | Peers | Ratio to the fastest | Target |\n|---|--:|--:|--:|---|"
+    "| Work | Headrace, thousands a second | Peers | Ratio to the fastest | Target | Disk sync, ms |\n"
+    "|---|--:|--:|--:|---|--:|"
 )
+_SYNCS = 50
+
+
+def sync_ms():
+    """The median time to write a page and sync it, on the disk that the servers use."""
+    with tempfile.TemporaryFile(buffering=0) as file:
+        file.write(bytes(4096 * _SYNCS))
+        os.fsync(file.fileno())
+        times = []
+        for page in range(_SYNCS):
+            began = time.perf_counter()
+            os.pwrite(file.fileno(), os.urandom(4096), 4096 * page)
+            os.fdatasync(file.fileno())
+            times.append(time.perf_counter() - began)
+    return statistics.median(times) * 1000
 
 
 def spread(rates):
@@ -81,6 +101,6 @@ def wireload(server, wire, options, seconds):
     if run.returncode:
         raise Lost(run.stderr.strip())
     result = json.loads(run.stdout)
-    if result["lost"]:
-        raise Lost(f"{result['lost']} of {result['sent']} messages never arrived")
+    if result["lost"] or result["doubled"]:
+        raise Lost("of {sent} messages, {lost} never arrived and {doubled} arrived twice".format(**result))
     return result

@@ -2,16 +2,18 @@
  *
  *   cc -O2 -o wireload wireload.c
  *   wireload mqtt|amqp|stomp PORT [pubs=1] [subs=1] [qos=0] [size=64] [window=1000] [burst=100] [seconds=3]
- *                                 [topics=0] [devices=0] [rate=0]
+ *                                 [topics=0] [devices=0] [first=0] [later=0] [rate=0]
  *
  * At most `window` messages are between publisher and subscriber, so a correct broker drops none.
  * `burst` is the number of messages in one write; burst=1 with many publishers is a fleet of devices.
  * MQTT: every subscriber gets every message; qos=1 uses persistent sessions.
  *   topics=N spreads the messages over N topics; by default each publisher has one.
  *   devices=N sends JSON signal updates from N devices of 5 signals, one a second of event time each.
+ *   first=N is the number of the first of them, and later=N moves their clocks on by N seconds.
  * AMQP, STOMP: subscribers share one durable queue; qos=1 means persistent, confirmed and acknowledged.
  * With subs=0 a message counts once it is confirmed. rate=N sends at most N messages a second.
- * Prints one JSON line: deliveries a second, latency in microseconds, messages sent and never delivered.
+ * Prints one JSON line: deliveries a second, latency in microseconds, and the messages that were sent,
+ * never delivered, and delivered twice. Each message has a number, so that no duplicate can hide a loss.
  */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
@@ -29,12 +31,15 @@
 typedef unsigned char u8;
 typedef struct { u8 *p; size_t n, cap; } Buf;
 typedef struct { int fd, waiting; Buf in, out; long sent, confirmed; uint64_t tag; } Conn;
+typedef struct { double at; uint64_t number; } Stamp;
 
 enum { MAX_UNCONFIRMED_MQTT = 16, MAX_SAMPLES = 1 << 22, SIGNALS = 5 };
 static enum { MQTT, AMQP, STOMP } wire;
-static int topics, devices, rate;
+static int topics, devices, first, later, rate;
 static int port, pubs = 1, subs = 1, qos, size = 64, window = 1000, burst = 100, seconds = 3, poller;
-static long sent, delivered, samples;
+static long sent, delivered, doubled, samples, copies;
+static Conn *conns;
+static Buf seen; /* a bit for each copy of each message */
 static float *latency;
 static char run[32];
 
@@ -50,19 +55,28 @@ static void num(Buf *b, uint64_t v, int bytes) { while (bytes--) { u8 c = v >> 8
 static void str(Buf *b, const char *s, int prefix) { num(b, strlen(s), prefix); put(b, s, strlen(s)); }
 static uint64_t get(const u8 *p, int bytes) { uint64_t v = 0; while (bytes--) v = v << 8 | *p++; return v; }
 static void payload(Buf *b) {
-    double t = now();
-    put(b, &t, 8);
-    memset(room(b, size - 8), 'x', size - 8);
-    b->n += size - 8;
+    put(b, &(Stamp){now(), sent}, sizeof(Stamp));
+    memset(room(b, size - sizeof(Stamp)), 'x', size - sizeof(Stamp));
+    b->n += size - sizeof(Stamp);
 }
 static void confirmed(Conn *c, long count) {
     c->confirmed += count;
     if (!subs) delivered += count;
 }
-static void arrived(const u8 *body, double at) {
-    double t;
-    memcpy(&t, body, 8);
-    if (!devices && samples < MAX_SAMPLES) latency[samples++] = (at - t) * 1e6;
+/* A signal update ends with its number. Any other message starts with a stamp. */
+static void arrived(Conn *c, const u8 *body, const u8 *end, double at) {
+    Stamp stamp;
+    if (devices) stamp.number = atol((char *)end - 11);
+    else memcpy(&stamp, body, sizeof stamp);
+    if (stamp.number >= (uint64_t)sent) die("a message arrived that was never sent");
+    size_t bit = stamp.number * copies + (copies > 1 ? c - conns : 0);
+    while (seen.n <= bit / 8) memset(room(&seen, 1 << 16), 0, 1 << 16), seen.n += 1 << 16;
+    if (seen.p[bit / 8] >> bit % 8 & 1) {
+        doubled++;
+        return;
+    }
+    seen.p[bit / 8] |= 1 << bit % 8;
+    if (!devices && samples < MAX_SAMPLES) latency[samples++] = (at - stamp.at) * 1e6;
     delivered++;
 }
 
@@ -102,8 +116,8 @@ static void mqtt_open(Conn *c, int index, int subscriber) {
 }
 /* Each publisher speaks for its own share of the devices, whose clocks are staggered over a minute. */
 static void signal_update(Conn *c, int index, char *topic, char *body) {
-    int share = devices / pubs, signal = c->sent % SIGNALS, device = index * share + c->sent / SIGNALS % share;
-    time_t second = 1700000000 + c->sent / SIGNALS / share + device % 60;
+    int share = devices / pubs, signal = c->sent % SIGNALS, device = first + index * share + c->sent / SIGNALS % share;
+    time_t second = 1700000000 + later + c->sent / SIGNALS / share + device % 60;
     char stamp[32];
     struct tm parts;
     strftime(stamp, sizeof stamp, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&second, &parts));
@@ -114,6 +128,7 @@ static void signal_update(Conn *c, int index, char *topic, char *body) {
             "\"body\":{\"signal\":{\"id\":\"s%d\"},\"samples\":[{\"value\":%d.%02d,\"quality\":\"GOOD\","
             "\"sourceTs\":\"%s\"}]}}",
             device, signal, 20 + rand() % 60, rand() % 100, stamp);
+    if (subs) sprintf(body + strlen(body) - 1, ",\"n\":%10ld}", sent);
 }
 static void mqtt_publish(Conn *c, int index) {
     char topic[64], body[512];
@@ -132,7 +147,7 @@ static size_t mqtt_take(Conn *c, const u8 *p, size_t n, double at) {
     if (p[0] >> 4 == 3) {
         const u8 *rest = p + head + 2 + get(p + head, 2);
         if (p[0] & 6) put(&scratch, rest, 2), mqtt_send(c, 0x40), rest += 2;
-        arrived(rest, at);
+        arrived(c, rest, p + head + length, at);
     }
     return head + length;
 }
@@ -180,7 +195,7 @@ static size_t amqp_take(Conn *c, const u8 *p, size_t n, double at) {
     if (p[0] == 1 && get(body, 4) == (60 << 16 | 80))
         confirmed(c, body[12] & 1 ? (long)get(body + 4, 8) - c->confirmed : 1);
     if (p[0] == 3) {
-        arrived(body, at);
+        arrived(c, body, NULL, at);
         if (qos) method(60, 80), num(&scratch, c->tag, 8), num(&scratch, 0, 1), amqp_send(c, 1, 1);
     }
     return 8 + get(p + 3, 4);
@@ -214,7 +229,7 @@ static size_t stomp_take(Conn *c, const u8 *p, size_t n, double at) {
     size_t head = blank + 2 - p, length = head + (p[0] == 'M' ? size : 0) + 1;
     if (n < length) return 0;
     if (p[0] == 'R') confirmed(c, 1);
-    if (p[0] == 'M') arrived(p + head, at);
+    if (p[0] == 'M') arrived(c, p + head, NULL, at);
     if (p[0] == 'M' && qos) {
         const u8 *id = (u8 *)memmem(p, head, "\nack:", 5) + 5;
         text(c, "ACK\nid:"), put(&c->out, id, (u8 *)memchr(id, '\n', head) - id), put(&c->out, "\n\n", 3);
@@ -249,16 +264,18 @@ int main(int argc, char **argv) {
         if (!(sscanf(*a, "pubs=%d", &pubs) || sscanf(*a, "subs=%d", &subs) || sscanf(*a, "qos=%d", &qos) ||
               sscanf(*a, "size=%d", &size) || sscanf(*a, "window=%d", &window) || sscanf(*a, "burst=%d", &burst) ||
               sscanf(*a, "seconds=%d", &seconds) || sscanf(*a, "topics=%d", &topics) ||
-              sscanf(*a, "devices=%d", &devices) || sscanf(*a, "rate=%d", &rate)))
+              sscanf(*a, "devices=%d", &devices) || sscanf(*a, "first=%d", &first) ||
+              sscanf(*a, "later=%d", &later) || sscanf(*a, "rate=%d", &rate)))
             die("unknown option");
-    if (size < 8 || size > 100000 || qos < 0 || qos > 1) die("size is 8 to 100000, qos is 0 or 1");
+    if (size < 16 || size > 100000 || qos < 0 || qos > 1) die("size is 16 to 100000, qos is 0 or 1");
     if (devices % pubs || (!subs && !qos)) die("pubs must divide devices, and subs=0 needs qos=1");
     struct rlimit files;
     getrlimit(RLIMIT_NOFILE, &files), files.rlim_cur = files.rlim_max, setrlimit(RLIMIT_NOFILE, &files);
     sprintf(run, "load%d", getpid());
     latency = calloc(MAX_SAMPLES, sizeof *latency), poller = epoll_create1(0);
 
-    Conn *conns = calloc(subs + pubs, sizeof *conns), *publishers = conns + subs;
+    conns = calloc(subs + pubs, sizeof *conns), copies = wire == MQTT && subs ? subs : 1;
+    Conn *publishers = conns + subs;
     for (int i = 0; i < subs + pubs; i++) {
         Conn *c = conns + i;
         struct sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {0}};
@@ -270,7 +287,7 @@ int main(int argc, char **argv) {
         wires[wire].open(c, i, i < subs);
     }
 
-    long counted = 0, copies = wire == MQTT && subs ? subs : 1;
+    long counted = 0;
     long unconfirmed = wire == MQTT ? MAX_UNCONFIRMED_MQTT : window;
     double start = now(), t;
     for (int next = 0; (t = now() - start) < seconds || (delivered < sent * copies && t < seconds + 5);) {
@@ -291,6 +308,8 @@ int main(int argc, char **argv) {
     }
     if (!delivered) die("nothing was delivered");
     qsort(latency, samples, sizeof *latency, ascending);
-    printf("{\"per_second\": %ld, \"p50_us\": %.0f, \"p99_us\": %.0f, \"sent\": %ld, \"lost\": %ld}\n",
-           counted / seconds, latency[samples / 2], latency[samples * 99 / 100], sent, sent * copies - delivered);
+    printf("{\"per_second\": %ld, \"p50_us\": %.0f, \"p99_us\": %.0f, \"sent\": %ld, \"lost\": %ld, "
+           "\"doubled\": %ld}\n",
+           counted / seconds, latency[samples / 2], latency[samples * 99 / 100], sent, sent * copies - delivered,
+           doubled);
 }

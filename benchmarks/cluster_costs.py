@@ -1,0 +1,205 @@
+"""What each reading costs each process of a cluster.
+
+Two cores cannot show a cluster's rate. With a core for each process, the busiest one is the ceiling.
+"""
+
+import contextlib
+import os
+import re
+import statistics
+import tempfile
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import cliff_rows
+import main_job_rows
+import servers
+from cluster_rows import cluster
+from main_job_rows import get
+from measuring import Lost, wireload
+
+DEVICES = 1000
+NODE_COUNTS = (1, 2, 4)
+WARM_UP_S = 2
+SECONDS = 8
+FLEET_NODES = 3
+FLEET_MINUTES = int(os.environ.get("MINUTES", 4))
+STORES = ("NATS", "PostgreSQL")
+
+
+@contextlib.contextmanager
+def nobody(_server):
+    yield
+
+
+@contextlib.contextmanager
+def subscriber_to_a_tenth(server):
+    filters = [word for device in range(0, DEVICES, 10) for word in ("-t", f"ecv1/pump-{device}/+/+/data/#")]
+    command = ["mosquitto_sub", "-h", "127.0.0.1", "-p", str(server.ports["mqtt"]), "-q", "1", "-F", "x"]
+    with tempfile.TemporaryFile() as output:
+        with servers.process([*command, "-i", "tenth", *filters], stdout=output):
+            servers.wait_for(lambda: get(server, "/api/v1/sessions?search=tenth")["items"], "the subscriber")
+            yield
+        if not output.tell():
+            raise Lost("the subscriber got nothing")
+
+
+@contextlib.contextmanager
+def subscription_on_the_type(server):
+    """One signal in five is sent on."""
+    with servers.uvicorn() as endpoint:
+        members = {"id": "urn:ngsi-ld:Subscription:all", "watchedAttributes": ["s0"]}
+        cliff_rows.subscribe(
+            server, members | {"notification": {"attributes": ["s0"]}}, endpoint.ports["http"]
+        )
+        yield
+        path = "/ngsi-ld/v1/subscriptions/urn:ngsi-ld:Subscription:all"
+        if get(server, path)["notification"].get("status") != "ok":
+            raise Lost("the subscription was not notified")
+        cliff_rows.request(server, "DELETE", path)
+
+
+CASES = {
+    "Main job": nobody,
+    "With a subscriber to a tenth of the topics": subscriber_to_a_tenth,
+    "With a subscription on the type": subscription_on_the_type,
+}
+
+
+def children(pid):
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def processes(nodes, nats, postgres):
+    """The ids of each part's processes."""
+    found = {"NATS": nats, "PostgreSQL": [postgres, *children(postgres)]}
+    for number, node in enumerate(nodes, 1):
+        found[f"node {number} front"] = [node.process.pid]
+        [forker] = children(node.process.pid)
+        for pid in children(forker):
+            role = Path(f"/proc/{pid}/comm").read_text().strip().removeprefix("headrace-")
+            found[f"node {number} {role}"] = [pid]
+    return found
+
+
+def cpu_s(parts):
+    def of(pid):
+        """With its children that have ended, such as PostgreSQL's for a closed connection."""
+        with contextlib.suppress(OSError):
+            ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
+            return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+        return 0
+
+    return {part: sum(map(of, pids)) for part, pids in parts.items()}
+
+
+def wait_until_drained(server):
+    while any(route["queueDepth"] for route in get(server, "/api/v1/routes")["items"]):
+        time.sleep(0.25)
+
+
+def send(nodes, seconds, later_s):
+    """Each device has its own connection, and each node an equal share of them."""
+    share = DEVICES // len(nodes)
+    options = f"qos=1 subs=0 burst=1 pubs={share} devices={share} window={share}"
+
+    def through(number):
+        return wireload(nodes[number], "mqtt", f"{options} first={number * share} later={later_s}", seconds)[
+            "sent"
+        ]
+
+    with ThreadPoolExecutor(len(nodes)) as pool:
+        sent = sum(pool.map(through, range(len(nodes))))
+    wait_until_drained(nodes[0])
+    return sent
+
+
+def costs(nodes, parts):
+    """For each case: its rate, and each part's µs of processor time for a reading."""
+    found, total = {}, send(nodes, WARM_UP_S, 0)
+    for number, (title, case) in enumerate(CASES.items(), 1):
+        with case(nodes[-1]):
+            before, began = cpu_s(parts()), time.monotonic()
+            sent = send(nodes, SECONDS, 3600 * number)
+            rate, after = sent / (time.monotonic() - began), cpu_s(parts())
+        found[title] = {"rate": rate} | {part: (after[part] - before[part]) / sent * 1e6 for part in after}
+        total += sent
+    if (kept := main_job_rows.readings_in_history(nodes[0], DEVICES)) != total:
+        raise Lost(f"sent {total}, in history {kept}")
+    return found
+
+
+def one_round():
+    with servers.headrace(main_job_rows.CONFIG) as server:
+        yield 0, costs([server], lambda: {"server": [server.process.pid]})
+    for count in NODE_COUNTS:
+        with cluster(count) as (nodes, *stores):
+            yield count, costs(nodes, lambda nodes=nodes, stores=stores: processes(nodes, *stores))
+
+
+def cluster_costs(rounds):
+    runs = defaultdict(list)
+    for _ in range(rounds):
+        for count, found in one_round():
+            for title, figures in found.items():
+                runs[title, count].append(figures)
+    print(
+        "| Case | Nodes | Readings a second | Busiest process, µs | Front | Broker | "
+        "Partitions | Coordinator | NATS, all three | PostgreSQL |"
+    )
+    print("|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|")
+    for title in CASES:
+        busiest = {}
+        for count in (0, *NODE_COUNTS):
+            cost = {
+                part: statistics.median(each[part] for each in runs[title, count])
+                for part in runs[title, count][0]
+            }
+            rate = cost.pop("rate")
+            busiest[count] = max(each for part, each in cost.items() if part not in STORES)
+            cells = [_dearest(cost, ending) for ending in ("front", "wires", "routes", "twins", *STORES)]
+            start = f"| {title} | {count or 'embedded'} | {rate:,.0f} | {busiest[count]:.1f}"
+            print(" | ".join([start, *cells]), "|")
+        fall, share = busiest[1] / busiest[4], busiest[4] / busiest[0]
+        print(f"| | | | falls {fall:.2f}× (3×), to {share:.2f}× embedded (0.5×) | | | | | | |", flush=True)
+
+
+def _dearest(cost, ending):
+    found = [each for part, each in cost.items() if part.endswith(ending)]
+    return f"{max(found):.1f}" if found else ""
+
+
+def memory_mib(pids):
+    """Pages that processes share count once."""
+    total = 0
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            total += int(re.search(r"Pss:\s+(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[1])
+    return total / 1024
+
+
+def fleet(_rounds):
+    """The first minute makes the twins. Each later one also closes a window of every device."""
+    case = cliff_rows.Case(cliff_rows.DEVICES, 1, period_s=60)
+    with cluster(FLEET_NODES) as (nodes, *stores), cliff_rows.gateway(nodes[0]) as link:
+        for minute in range(FLEET_MINUTES):
+            before, began = cpu_s(processes(nodes, *stores)), time.monotonic()
+            case.publish(nodes[0], link, [minute])
+            took_s, parts = time.monotonic() - began, processes(nodes, *stores)
+            spent, held = defaultdict(float), defaultdict(float)
+            for part, after in cpu_s(parts).items():
+                spent[part.split()[-1]] += (after - before[part]) / case.devices * 1e6
+                held[part.split()[-1]] += memory_mib(parts[part])
+            case.check(nodes[0], minute)
+            listed = ", ".join(f"{kind} {spent[kind]:.1f} µs, {held[kind]:,.0f} MiB" for kind in spent)
+            print(
+                f"Minute {minute + 1} of {case.devices:,} devices took {took_s:.0f} s. All nodes: {listed}",
+                flush=True,
+            )
+        for node in nodes:
+            node.process.kill()  # storing every twin at a stop is no part of the figures
+
+
+FIGURES = {"cluster-costs": cluster_costs, "cluster-million-devices": fleet}
