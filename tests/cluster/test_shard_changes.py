@@ -17,6 +17,15 @@ from tests.support.plain_mqtt import PlainMqtt
 from tests.support.server import wait_until
 from tests.support.tenant import Tenant, done, link, prop, rel
 
+POWER = {
+    "id": "power",
+    "type": "Meter",
+    "attribute": "kw",
+    "staleAfter": "never",
+    "every": "50ms",
+    "twin": {"type": "Site", "id": "urn:ngsi-ld:Site:all"},
+    "write": {name: name for name in ("sum", "avg", "min", "max", "count")},
+}
 CONFIG = {
     "routes": [
         {
@@ -26,17 +35,7 @@ CONFIG = {
             "twin": {"type": "Meter", "id": "urn:ngsi-ld:Meter:{topic[1]}"},
         }
     ],
-    "rollups": [
-        {
-            "id": "power",
-            "type": "Meter",
-            "attribute": "kw",
-            "staleAfter": "never",
-            "every": "50ms",
-            "twin": {"type": "Site", "id": "urn:ngsi-ld:Site:all"},
-            "write": {name: name for name in ("sum", "avg", "min", "max", "count")},
-        }
-    ],
+    "rollups": [POWER, POWER | {"id": "north", "namespace": "north"}],
     "twins": {"notifications": {"retryFirst": "20ms", "retryLongest": "100ms"}},
 }
 NAMES = [f"m{number}" for number in range(12)]
@@ -215,6 +214,25 @@ def test_a_change_stream_has_every_shards_requests_in_order_and_can_start_anywhe
     for start, expected in ((events[7][0], events[7:]), (later, events[12:])):
         with reading(node, "Entities", start, ngsi.name) as take:
             assert take(len(expected)) == expected
+
+
+def test_a_deleted_tenants_totals_and_changes_do_not_reach_a_new_one_of_its_name(node, ngsi):
+    def count():
+        found = ngsi.get("/entities/urn:ngsi-ld:Site:all", params={"format": "simplified"})
+        return found.json().get("count")
+
+    meters = [{"id": f"urn:ngsi-ld:Meter:{name}", "type": "Meter", "kw": prop(1)} for name in NAMES]
+    ngsi.headers["NGSILD-Tenant"], api = "north", Manager(node)
+    upsert(ngsi, meters)
+    wait_until(lambda: count() == 12)
+    wait_until(lambda: "north" in [each["name"] for each in api.items("/namespaces")])
+    api.delete("/namespaces/north")
+    assert ngsi.get("/types").status_code == 404
+    upsert(ngsi, meters[:1])
+    assert wait_until(count) == 1
+    wait_until(lambda: "north" in [each["name"] for each in api.items("/namespaces")])
+    with reading(node, "Entities", "first", "north") as take:
+        assert [data["id"] for _, data in take(2)] == [meters[0]["id"], "urn:ngsi-ld:Site:all"]
 
 
 def test_nothing_is_lost_or_doubled_when_a_shard_moves_and_every_node_is_killed(cluster, node, default):

@@ -7,18 +7,23 @@ write them. Nothing is written while a shard's totals are unknown.
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Final
 
 import msgspec
 from msgspec.json import encode
 
+from headrace.access.principal import Principal
 from headrace.cluster.member import Member
 from headrace.cluster.transport.channel import Channel, Frame
 from headrace.cluster.twins.client import Shards, unit_of
 from headrace.core.errors import Unavailable
 from headrace.core.gate import Gate
 from headrace.core.waiting import on_disk
+from headrace.twins.calls import Call
+from headrace.twins.model.errors import Conflict
+from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.rollups.config import RollupConfig
 from headrace.twins.rollups.counting import MemberCount, rest_ms
 from headrace.twins.rollups.group import Group, GroupTotals
@@ -87,7 +92,7 @@ class ShardRollups:
         while self._counts:
             self._counts.popitem()[1].stop()
 
-    async def write(self, settings: bytes, writes: bytes) -> float:
+    async def write(self, _call: Call, settings: bytes, writes: bytes) -> float:
         """Returns the seconds of processor time that it took."""
         config = msgspec.json.decode(settings, type=RollupConfig)
         writer = self._writers.get(config.id)
@@ -108,6 +113,8 @@ class MergedRollup:
         self.config = config
         self._shards = shards
         self._settings = encode(config)
+        self._tenants = entities.applier.tenants
+        self._call = Call(config.namespace, CORE, Principal(""))  # it lets a shard take on the tenant
         self._totals: dict[int, dict[str, msgspec.Raw]] = {shard: {} for shard in shards.numbers}
         self._unknown = set(self._totals)  # the shards that have yet to report all their groups
         self._channels: dict[int, Channel] = {}
@@ -149,6 +156,13 @@ class MergedRollup:
     def _is_whole(self) -> bool:
         return not self._unknown and not any(channel.closed for channel in self._channels.values())
 
+    def _has_tenant(self) -> bool:
+        """Totals that are a moment old must not bring back one that is deleted."""
+        with suppress(Conflict):
+            self._tenants.require_open(self.config.namespace)
+            return self.config.namespace in self._tenants
+        return False
+
     async def _keep_writing(self) -> None:
         while True:
             while not (self._due and self._is_whole()):
@@ -161,7 +175,7 @@ class MergedRollup:
     async def _write(self, shard: int, twin_ids: list[str]) -> float:
         work_s = 0.0
         for start in range(0, len(twin_ids), ENTITIES_PER_COMMIT):
-            if not self._is_whole():
+            if not self._is_whole() or not self._has_tenant():
                 break
             heard = {
                 twin_id: self._due.pop(twin_id) for twin_id in twin_ids[start : start + ENTITIES_PER_COMMIT]
@@ -177,7 +191,7 @@ class MergedRollup:
                 ]
             )
             try:
-                work_s += await self._shards.call(shard, WRITE, self._settings, writes)
+                work_s += await self._shards.call(shard, WRITE, self._settings, writes, call=self._call)
             except (Unavailable, HttpError):
                 for twin_id, is_heard in heard.items():
                     self._due[twin_id] = is_heard or self._due.get(twin_id, False)
