@@ -21,6 +21,7 @@ from headrace.core.loop_clock import LoopClock
 from headrace.core.waiting import on_disk
 from headrace.storage.postgres.backend import PostgresBackend
 from headrace.twins.model.times import format_instant
+from tests.support.change_streams import stream_reader
 from tests.support.cluster import Cluster
 from tests.support.endpoint import Endpoint, subscribe
 from tests.support.postgres import new_database, sql
@@ -128,7 +129,7 @@ def site(tmp_path_factory):
         server.start()
         [node] = cluster.start("wires,routes,twins")
         many = stack.enter_context(httpx.Client(base_url=node.url, timeout=60))
-        yield SimpleNamespace(one=one, many=many, node=node, database=copy, endpoint=endpoint)
+        yield SimpleNamespace(server=server, one=one, many=many, node=node, database=copy, endpoint=endpoint)
 
 
 def answer(client, question, with_stamps=False):
@@ -159,6 +160,17 @@ def test_every_instance_keeps_its_id_and_its_times(site):
             (2,),
             (3,),
         ]
+
+
+def test_the_change_streams_keep_their_offsets_and_go_on_from_there(site):
+    count = len(PUMPS) + 2
+    with stream_reader(site.server, "Entities", "first") as take:
+        before = take(count)
+    with stream_reader(site.node, "Entities", "first") as take:
+        *kept, (offset, following) = take(count + 1)
+    assert kept == before
+    assert offset > before[-1][0]
+    assert following["id"] in LATE
 
 
 def test_writes_that_waited_in_an_outbox_of_format_1_are_made_once_and_in_order(site):

@@ -2,14 +2,13 @@
 
 import json
 from collections import defaultdict
-from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import httpx
-import pika
 import pytest
 
 from headrace.twins.sharding import shard_of
+from tests.support.change_streams import stream_reader
 from tests.support.cluster import Cluster
 from tests.support.endpoint import Endpoint, subscribe
 from tests.support.management import Manager, Tracing, part
@@ -92,20 +91,6 @@ def by_entity(entities, attribute="flow"):
     for entity in entities:
         found[entity["id"]].append(entity[attribute]["value"])
     return found
-
-
-@contextmanager
-def reading(node, stream, start, namespace="/"):
-    with pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", node.amqp_port, namespace)) as link:
-        channel = link.channel()
-        channel.basic_qos(prefetch_count=5000)
-        messages = channel.consume(stream, arguments={"x-stream-offset": start}, inactivity_timeout=60)
-
-        def take(count):
-            taken = [next(messages) for _ in range(count)]
-            return [(each.headers["x-stream-offset"], json.loads(body)["data"]) for _, each, body in taken]
-
-        yield take
 
 
 def test_a_batch_is_one_notification_in_the_order_of_the_request(ngsi, endpoint):
@@ -207,12 +192,12 @@ def test_a_change_stream_has_every_shards_requests_in_order_and_can_start_anywhe
     for each in PUMPS:
         set_flow(ngsi, each, 1)
     wait_until(lambda: ngsi.name in [each["name"] for each in Manager(node).items("/namespaces")])
-    with reading(node, "Entities", "first", ngsi.name) as take:
+    with stream_reader(node, "Entities", "first", ngsi.name) as take:
         events = take(24)
     assert [data for _, data in events] == pumps(0) + pumps(1)
     assert [offset for offset, _ in events] == sorted({offset for offset, _ in events})
     for start, expected in ((events[7][0], events[7:]), (later, events[12:])):
-        with reading(node, "Entities", start, ngsi.name) as take:
+        with stream_reader(node, "Entities", start, ngsi.name) as take:
             assert take(len(expected)) == expected
 
 
@@ -231,7 +216,7 @@ def test_a_deleted_tenants_totals_and_changes_do_not_reach_a_new_one_of_its_name
     upsert(ngsi, meters[:1])
     assert wait_until(count) == 1
     wait_until(lambda: "north" in [each["name"] for each in api.items("/namespaces")])
-    with reading(node, "Entities", "first", "north") as take:
+    with stream_reader(node, "Entities", "first", "north") as take:
         assert [data["id"] for _, data in take(2)] == [meters[0]["id"], "urn:ngsi-ld:Site:all"]
 
 
@@ -290,7 +275,7 @@ def test_nothing_is_lost_or_doubled_when_a_shard_moves_and_every_node_is_killed(
                 assert bodies.setdefault(body["id"], body) == body
             assert by_entity((each for body in bodies.values() for each in body["data"]), "kw") == expected
     wait_until(lambda: site() == [7266, 605.5, 600, 611, 12], 60)
-    with reading(node, "Entity_Update", "first") as take:
+    with stream_reader(node, "Entity_Update", "first") as take:
         readings = []
         while len(readings) < 72:
             readings += [data for _, data in take(1) if "kw" in data]
