@@ -5,6 +5,7 @@ from playwright.sync_api import sync_playwright
 
 from tests.support import plant
 from tests.support.browser import Console
+from tests.support.endpoint import dead_url  # noqa: F401
 
 
 # Not for the whole session: while Playwright runs, it owns the thread's event loop.

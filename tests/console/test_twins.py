@@ -5,7 +5,8 @@ from playwright.sync_api import expect
 
 from tests.support import plant
 from tests.support.browser import MARKUP
-from tests.support.endpoint import dead_url, registration, subscription  # noqa: F401
+from tests.support.endpoint import registration, subscription
+from tests.support.server import run_headrace
 
 FORMULAS = ["=1+1", "+1", "-1+2", "@SUM(A1)", "\t=1", " =1", '=A1&","&"\n"']
 TANK = "urn:ngsi-ld:Tank:t1"
@@ -45,6 +46,16 @@ def test_a_search_leads_to_a_twin_and_along_its_relationship(console):
     expect(console.page.get_by_role("main")).to_be_focused()
     console.card("Relationships").get_by_role("link", name=TANK).click()
     expect(console.card("Attributes")).to_contain_text("1999")
+
+
+def test_the_command_line_has_the_types_the_signals_and_the_topic_tree_too(server):
+    def printed(*words):
+        return run_headrace(*words, "--url", server.url).stdout
+
+    plant.publish(server, "yard/gate", "OPEN", retain=True)
+    assert re.search(r"Valve +3 +feeds, location, opening", printed("twins", "types"))
+    assert re.search(r"level +level +number", printed("twins", "signals", TANK))
+    assert re.search(r"yard/gate +1 .*OPEN", printed("topics", "yard"))
 
 
 def test_a_bad_query_and_a_missing_twin_show_their_cause(console):
@@ -103,7 +114,7 @@ def test_the_map_counts_a_crowd_and_lists_what_is_in_view(console):
     expect(console.card("Location").locator(".leaflet-tooltip")).to_have_text("v1")
 
 
-def test_a_subscription_shows_its_last_failure_and_a_registration_its_definition(console, server, dead_url):  # noqa: F811
+def test_a_subscription_shows_its_last_failure_and_a_registration_its_definition(console, server, dead_url):
     plant.post(server, "/ngsi-ld/v1/subscriptions", subscription(dead_url, subscriptionName="Billing"))
     plant.create(server, plant.entity("Pump", "p1", flow=1))
     plant.post(

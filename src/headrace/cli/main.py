@@ -30,6 +30,7 @@ _COMMANDS = {
         "replay": "headrace.cli.replay:replay",
         "pub": "headrace.cli.manage.messages:pub",
         "sub": "headrace.cli.manage.messages:sub",
+        "topics": "headrace.cli.manage.topics:topics",
         "trace": "headrace.cli.manage.trace:trace",
     },
     "Look and steer": {

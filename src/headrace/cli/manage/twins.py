@@ -81,6 +81,26 @@ def list_twins(
     return print_table(("id", "type", *shown, "modified", "attributes"), rows, "twins", total)
 
 
+@app.command
+def types(*, limit: Limit = 100, server: ServerOptions = DEFAULT_SERVER) -> None:
+    """List the entity types, each with its count and its attributes."""
+    found, total = ApiClient(server).items("/twins/types", limit)
+    if server.json:
+        return print_json(found)
+    rows = [(each["type"], each["count"], ", ".join(each["attributes"])) for each in found]
+    return print_table(("type", "twins", "attributes"), rows, "types", total)
+
+
+@app.command
+def signals(entity: str, /, *, limit: Limit = 100, server: ServerOptions = DEFAULT_SERVER) -> None:
+    """List the attributes of which a twin has history, even if it was deleted."""
+    found, total = ApiClient(server).items("/twins/signals", limit, entity=entity)
+    if server.json:
+        return print_json(found)
+    members = ("attribute", "label", "kind", "unit")
+    return print_table(members, [[each[member] for member in members] for each in found], "signals", total)
+
+
 @app.command(name="map")
 def map_twins(
     *,
