@@ -11,6 +11,7 @@ from tests.support import plant
 from tests.support.cluster import Cluster
 from tests.support.mqtt import paho_client
 from tests.support.server import wait_until
+from tests.support.stored_routes import twin_value
 
 
 @pytest.fixture
@@ -98,7 +99,7 @@ def test_a_reload_gives_its_trace_back(console, server):
     wait_until(lambda: httpx.get(trace).status_code == 404)  # each look renews it, so it cannot just lapse
 
 
-def test_a_cluster_shows_its_node_and_steers_an_alarm(open_console, tmp_path):
+def test_a_cluster_shows_its_node_takes_a_route_and_has_an_alarm_acknowledged(open_console, tmp_path):
     hot = {"alarm": {"name": "too-hot", "value": "body.heat", "above": 80}}
     route = plant.CONFIG["routes"][0] | {"pipeline": [hot]}
     with Cluster(tmp_path, {"routes": [route]}, partitions=1) as cluster:
@@ -113,3 +114,11 @@ def test_a_cluster_shows_its_node_and_steers_an_alarm(open_console, tmp_path):
         console.confirm("Acknowledge")
         console.link("too-hot").click()
         expect(console.card("events").locator(".badge")).to_have_text(["acknowledged", "raised"])
+        console.open("alarms/journal")
+        expect(console.card("events").locator(".badge")).to_have_text(["acknowledged", "raised"])
+        console.open("routes/new", topic="site/ovens/o1", payload='{"heat": 1}').shows("urn:ngsi-ld:Oven:o1")
+        console.button("Save").click()
+        console.shows("running")
+        with paho_client(node.mqtt_port) as client:
+            client.say("site/ovens/o1", '{"heat": 7}')
+        assert twin_value(node, "urn:ngsi-ld:Oven:o1", "heat") == 7

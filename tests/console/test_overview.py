@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import plant
-from tests.support.endpoint import dead_url, registration, subscription  # noqa: F401
+from tests.support.endpoint import registration, subscription
 from tests.support.management import Manager, Tracing
 from tests.support.mqtt import paho_client
 from tests.support.server import wait_until
@@ -32,6 +32,35 @@ def test_a_dead_letter_waits_and_is_not_called_dropped(console, server):
     plant.publish(server, "plant/garbled", "{")
     console.open("overview").shows("The route pumps has 1 dead letter waiting.")
     expect(console.figure("Dropped")).to_contain_text("0 since the start")
+
+
+def test_a_drop_leads_to_its_cause_and_what_is_kept_is_no_drop(open_console, start_server):
+    hot = {"alarm": {"name": "too-hot", "value": "body.flow", "above": 0}}
+    pumps, hourly = plant.CONFIG["routes"]
+    server = start_server(
+        plant.CONFIG | {"routes": [hourly, pumps | {"pipeline": [*pumps["pipeline"], hot]}]}
+    )
+    plant.publish(server, "plant/hot", {"flow": 1})  # nobody subscribes to its alarm's event
+    plant.publish(server, "kept", "for later subscribers", retain=True)
+    wait_until(lambda: Manager(server).items("/alarms"))
+    console = open_console(server)
+    with console.page.expect_response("**/api/v1/overview*") as first:
+        console.open("overview")
+    broker = first.value.json()["broker"]
+    assert (broker["published"]["rate"], broker["unrouted"]["total"]) == (None, 2)
+    expect(console.figure("Dropped")).to_contain_text("0/s0 since the start")
+
+    for topic, flow in (("plant/a", 500), ("plant/b", 500), ("plnat/a", 1)):
+        plant.publish(server, topic, {"flow": flow})
+    causes = console.card("Drops").locator("tbody tr")
+    expect(causes).to_have_text([re.compile("^A stage filtered.*2$"), re.compile("^No subscriber.*1$")])
+    console.link("Dropped").click()
+    expect(console.page.locator("tbody a")).to_have_text(["pumps", "hourly"])
+    console.page.go_back()
+    causes.last.get_by_role("link").click()
+    console.shows("Waiting for a loss")
+    plant.publish(server, "plnat/a", {"flow": 1})
+    expect(console.card("Messages")).to_contain_text("plnat/a")
 
 
 def test_writes_through_ngsi_ld_are_counted(console, server):
@@ -61,7 +90,7 @@ def test_writes_through_ngsi_ld_are_counted(console, server):
         wait_until(is_flowing, 90)
 
 
-def test_a_warning_leads_to_what_fails_in_any_namespace(console, server, dead_url):  # noqa: F811
+def test_a_warning_leads_to_what_fails_in_any_namespace(console, server, dead_url):
     api = f"{server.url}/ngsi-ld/v1"
     for tenant in ("paused", "north"):
         headers = {"NGSILD-Tenant": tenant}
@@ -134,6 +163,8 @@ def test_a_dead_source_and_a_stopped_route_are_warned_of_on_a_phone(open_console
         console.shows("The route fed does not run")
         console.page.get_by_text("The source meter is disconnected").get_by_role("link").click()
         console.shows("Connection refused")
+        counts = console.open("routes/sources").row("meter").locator("td.number")
+        expect(counts).to_have_text(["–", "–", re.compile(r"\d")])
     console.open("routes", id="fed").shows("1 message waits until it runs again")
     box = console.open("routes").row("fed").get_by_text("no route of its namespace").bounding_box()
     assert box["x"] + box["width"] <= 360

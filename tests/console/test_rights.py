@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from tests.support import plant
 from tests.support.amqp import amqp_connection
-from tests.support.endpoint import dead_url, subscription  # noqa: F401
+from tests.support.endpoint import subscription
 
 ADMIN = ("zoë", "pass:wörd")
 NORTH = {"allow": ["read"], "management": ["*"], "entityTypes": ["*"], "namespaces": ["north"]}
@@ -42,8 +42,9 @@ VIEWS = [
     ("routes/sinks", {}, "archive"),
     ("routes", {"id": "pumps"}, "plant/+"),
     ("twins", {}, "Pump:one"),
-    ("twins", {"id": "urn:ngsi-ld:Pump:one"}, "flow"),
+    ("twins", {"id": "urn:ngsi-ld:Pump:one"}, "Values at"),
     ("twins/subscriptions", {}, "127.0.0.1"),
+    ("alarms/journal", {}, "raised"),
     ("trace", {}, "Where did that reading go?"),
     ("access", {}, "nora"),
 ]
@@ -88,14 +89,17 @@ def test_a_login_is_asked_for_and_a_double_click_acts_once(console, server):
     console.field("Password").wait_for()
 
 
-def test_a_reader_is_offered_nothing_that_would_be_refused(console, server, dead_url):  # noqa: F811
+def test_a_reader_is_offered_nothing_that_would_be_refused_and_each_page_fits_a_phone(
+    console, server, dead_url
+):
     plant.post(server, "/ngsi-ld/v1/subscriptions", subscription(dead_url, isActive=False), auth=ADMIN)
-    console.open("overview").log_in("eve", "pw")
+    console.on_phone().open("overview").log_in("eve", "pw")
     controls = console.page.locator("main .button")
     offered = {}
     for view, query, text in VIEWS:
         console.open(view, **query).shows(text)
         names = controls.evaluate_all("all => all.map(each => (each.ariaLabel ?? each.textContent).trim())")
+        assert console.fits_its_width(), view
         offered |= {(view, name): query for name in names if CHANGES.match(name)}
     assert not offered, list(offered)
 

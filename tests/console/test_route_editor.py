@@ -135,7 +135,7 @@ def test_two_people_cannot_overwrite_each_other_unawares(open_console, server, r
     assert mark_of(server, "shared") == "bob"
 
 
-def test_a_source_is_added_in_the_form(console, server):
+def test_a_source_is_added_changed_taken_back_and_deleted(console, server):
     with Meter({0: [10, 11]}) as meter:
         console.open("routes/sources").link("New source").click()
         for name, typed in {
@@ -149,6 +149,18 @@ def test_a_source_is_added_in_the_form(console, server):
         console.button("Save").click()
         wait_to_show(server, "m1", kw=(11, "GOOD"))
         expect(console.page.locator(".page-head .badge").first).to_have_text("connected")
+        console.link("Edit").click()
+        console.field("holding").fill("0")
+        console.button("Save").click()
+        wait_to_show(server, "m1", kw=(10, "GOOD"))
+        console.page.get_by_text("Version 1", exact=True).click()
+        console.button("Go back to version 1").click()
+        console.confirm("Go back")
+        wait_to_show(server, "m1", kw=(11, "GOOD"))
+        console.button("Delete").click()
+        console.tolerate("status of 404")
+        console.confirm("Delete")
+        console.shows("This source was deleted")
 
 
 def test_the_files_route_is_read_only_and_its_playground_tells_what_it_does(console):
@@ -160,6 +172,48 @@ def test_the_files_route_is_read_only_and_its_playground_tells_what_it_does(cons
     console.page.go_back()
     console.button("Run").click()
     expect(group(console, "filter result")).to_contain_text('"flow": 33')
+
+
+def test_the_playground_starts_with_a_real_message_and_five_stages_fit_the_screen(console, server, routes):
+    routes.save(relay("long", *map(stamped, range(5))))
+    console.page.set_viewport_size({"width": 1280, "height": 800})
+    console.open("routes", id="long").shows("A made-up message")
+    target = console.page.get_by_role("listitem", name="Target").bounding_box()
+    assert target["x"] + target["width"] <= 1280
+    for sent in ('{"n":21.0}', '{"n":2}'):
+        plant.publish(server, "long/in", sent)
+        console.shows("A real message")
+        expect(console.field("Payload")).to_have_value('{"n": 21.0}')
+
+    def has_latest():
+        console.button("Take the latest message").click()
+        return console.field("Payload").input_value() == '{"n": 2}'
+
+    wait_until(has_latest)
+
+
+def test_a_routes_figures_outlast_a_reload_and_a_restart(open_console, start_server, tmp_path):
+    (script := tmp_path / "mark.rhai").write_text("#{mark: 1}")
+    config = {
+        "routes": [relay("r", {"script": {"file": "mark.rhai"}})],
+        "defaults": {"scriptsDir": str(tmp_path)},
+    }
+    server = start_server(config)
+    assert mark_of(server, "r") == 1
+    for _ in range(2):
+        plant.publish(server, "r/in", "{")
+    assert server.reload(config)
+    console = open_console(server).open("routes", id="r")
+    console.tolerate("(net::ERR_|status of 503)")
+    expect(console.page.get_by_role("listitem", name="script")).to_contain_text("In1Out1")
+    script.write_text("#{mark: 2}")
+    console.button("Run").click()
+    console.shows("mark.rhai has changed since the route read it")
+    server.crash_and_restart()
+    console.page.reload()
+    console.shows("2 messages that failed in this route wait")
+    console.link("See the dead letters").click()
+    expect(console.figure("Waiting").locator(".value")).to_have_text("2")
 
 
 def test_pausing_a_route_that_drops_warns_first(console, routes):

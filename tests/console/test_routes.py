@@ -6,7 +6,7 @@ import httpx
 from playwright.sync_api import expect
 
 from tests.support import plant
-from tests.support.endpoint import Endpoint, dead_url, subscription  # noqa: F401
+from tests.support.endpoint import Endpoint, subscription
 from tests.support.mqtt import paho_client
 from tests.support.server import wait_until
 
@@ -37,7 +37,7 @@ def test_a_flush_closes_the_window_and_the_sink_is_listed(console, server):
     expect(console.row("archive")).to_contain_text("working")
 
 
-def test_a_bridge_that_cannot_connect_says_why(open_console, start_server, dead_url):  # noqa: F811
+def test_a_bridge_that_cannot_connect_says_why(open_console, start_server, dead_url):
     bridge = {"name": "cloud", "host": "127.0.0.1", "port": httpx.URL(dead_url).port, "out": [{"topic": "#"}]}
     console = open_console(start_server({"bridges": [bridge]})).open("overview")
     console.shows("1 bridge is disconnected.")
@@ -47,6 +47,7 @@ def test_a_bridge_that_cannot_connect_says_why(open_console, start_server, dead_
 
 def test_the_playground_shows_the_outcome_and_writes_nothing(console, server):
     console.open("routes", id="pumps").field("Topic").fill("plant/tried")
+    console.field("Payload").fill('{"flow": 1}')
     console.button("Run").click()
     expect(console.field("Target result")).to_contain_text("urn:ngsi-ld:Pump:tried")
     console.field("Payload").fill('{"flow": 500}')

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from tests.support import plant
 from tests.support.browser import MARKUP
 from tests.support.devices import Meter
-from tests.support.endpoint import Endpoint, dead_url, registration  # noqa: F401
+from tests.support.endpoint import Endpoint, registration
 from tests.support.server import wait_until
 from tests.support.sources import wait_to_show, with_sources
 
@@ -185,7 +185,7 @@ def test_a_subscription_is_created_retried_paused_resumed_and_deleted(console, s
         assert httpx.get(f"{server.url}/ngsi-ld/v1/subscriptions").json() == []
 
 
-def test_a_registration_whose_source_is_dead_is_failing_with_the_cause(console, server, dead_url):  # noqa: F811
+def test_a_registration_whose_source_is_dead_is_failing_with_the_cause(console, server, dead_url):
     with Endpoint(404) as alive:
         for name, url in (("urn:dead", dead_url), ("urn:alive", alive.url)):
             plant.post(
@@ -194,17 +194,3 @@ def test_a_registration_whose_source_is_dead_is_failing_with_the_cause(console, 
         console.open("twins/registrations")
         expect(console.row("urn:dead")).to_contain_text(re.compile("failing.*cannot connect"))
         expect(console.row("urn:alive")).to_contain_text("answering")
-
-
-def test_a_reader_is_offered_no_change(start_server, open_console, dead_url):  # noqa: F811
-    users = [{"name": name, "password": "pw", "roles": [name]} for name in ("admin", "reader")]
-    server, admin = start_server({"access": {"users": users}}), ("admin", "pw")
-    plant.create(server, plant.entity("Pump", "p", flow=1), auth=admin)
-    hook = {"entities": [{"type": "Pump"}], "notification": {"endpoint": {"uri": dead_url}}, "id": "urn:s"}
-    plant.post(server, "/api/v1/twins/subscriptions", hook, auth=admin)
-    console = open_console(server, extra_http_headers={"Authorization": "Basic cmVhZGVyOnB3"})
-    changing = console.page.get_by_role("button", name=re.compile("^(New|Edit|Add|Delete|Pause)"))
-    console.open("twins/subscriptions").shows("urn:s")
-    expect(changing).to_have_count(0)
-    console.open("twins", id="urn:ngsi-ld:Pump:p").field("History of flow").wait_for()
-    expect(changing.or_(console.link("Add an alarm on flow"))).to_have_count(0)

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 TIMEOUT_MS = 30_000
 WIDE, PHONE = {"width": 1440, "height": 900}, {"width": 360, "height": 740}
-MARKUP = '<img src=x onerror="alert(1)"><b>bold'
+MARKUP = "<img src=x onerror=alert(1)><b>bold"
 expect.set_options(timeout=TIMEOUT_MS)
 
 

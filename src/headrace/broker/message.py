@@ -9,6 +9,7 @@ from headrace.broker.routing.keys import swap_separators
 from headrace.core.trace import Trace
 
 TOPIC_EXCHANGE: Final = "amq.topic"
+VIA_SERVER: Final = "route:"  # the `via` of the server's own events and status messages
 
 
 class Message:

@@ -4,7 +4,7 @@ from typing import Any, Final
 
 from headrace.broker.deduplication import ProducerKey, Producers
 from headrace.broker.errors import LimitReached, PreconditionFailed
-from headrace.broker.message import TOPIC_EXCHANGE, Message
+from headrace.broker.message import TOPIC_EXCHANGE, VIA_SERVER, Message
 from headrace.broker.persistence.journal_writer import Records
 from headrace.broker.persistence.shared_parts import SAVED_BYTES_MIN
 from headrace.broker.queues.backlog import Backlog
@@ -49,6 +49,7 @@ class Publishing:
         )
         self.published = 0
         self.unrouted = 0
+        self.discarded = 0  # those of the unrouted that are kept nowhere
         self.duplicates = 0
         self._runtime = runtime
         self._namespace = namespace
@@ -156,6 +157,8 @@ class Publishing:
 
     def _note_unrouted(self, message: Message) -> None:
         self.unrouted += 1
+        if not message.retain and message.via != VIA_SERVER:
+            self.discarded += 1
         if message.trace is not None:
             message.trace.step("broker", "unrouted", "no subscription, route or binding matches it")
 

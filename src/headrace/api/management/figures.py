@@ -38,6 +38,7 @@ METRICS: Final = {
     "delivered_total": Metric("Messages delivered to clients.", ("wire",)),
     "published_total": Metric("Messages published, by clients, routes and bridges."),
     "unrouted_total": Metric("Messages that nothing subscribed to."),
+    "discarded_total": Metric("Those of them that were neither retained nor the server's own events."),
     "dropped_total": Metric("Messages and notifications that were dropped.", ("part", "reason")),
     "queues": Metric("Queues that clients can use."),
     "streams": Metric("Streams."),

@@ -3,23 +3,32 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Final
+from typing import Annotated, Final
+
+from msgspec import Meta
 
 from headrace.api.management.figures import Figures, Source, gather
-from headrace.api.management.framework import ManagementApi, ManagementCall, View
+from headrace.api.management.framework import Input, ManagementApi, ManagementCall, View
 from headrace.core.clock import Clock
 from headrace.wires.product import product_version
 
 _SPAN_MS_MIN: Final = 400
+_SPAN_MS_MIN_WITHOUT_WAIT: Final = 1000  # devices often send once a second
 _SPAN_MS_WANTED: Final = 2000
 _SPAN_MS_MAX: Final = 15_000
+
+
+class OverviewQuery(Input):
+    wait: Annotated[
+        bool, Meta(description="With false, a first request answers at once, and its rates are null.")
+    ] = True
 
 
 class Count(View):
     """`rate` is for each second, over the last few."""
 
     total: int
-    rate: float
+    rate: float | None
 
 
 class WireFlow(View):
@@ -32,9 +41,12 @@ class WireFlow(View):
 
 
 class BrokerFlow(View):
+    """`discarded` are the `unrouted`, apart from retained messages and the server's own events."""
+
     published: Count
     delivered: Count
     unrouted: Count
+    discarded: Count
     queues: int
     streams: int
     backlog: int
@@ -87,7 +99,7 @@ class Drop(View):
     part: str
     reason: str
     total: int
-    rate: float
+    rate: float | None
 
 
 class LinkCount(View):
@@ -125,7 +137,7 @@ class Overview(View):
 
 
 class _Interval:
-    def __init__(self, before: Figures, now: Figures, span_ms: int) -> None:
+    def __init__(self, before: Figures | None, now: Figures, span_ms: int) -> None:
         self.now = now
         self._before = before
         self._span_s = max(span_ms, 1) / 1000
@@ -135,6 +147,8 @@ class _Interval:
 
     def count(self, name: str, *labels: str) -> Count:
         total = self.gauge(name, *labels)
+        if self._before is None:
+            return Count(total, None)
         return Count(total, round(max(total - self._before.total(name, *labels), 0) / self._span_s, 1))
 
 
@@ -143,7 +157,7 @@ def add_overview(
 ) -> None:
     earlier: deque[tuple[int, Figures]] = deque()
 
-    async def measure() -> _Interval:
+    async def measure(waits: bool) -> _Interval:
         now, now_ms = await gather(sources), clock.monotonic_ms()
         while earlier and (
             now_ms - earlier[0][0] > _SPAN_MS_MAX
@@ -153,19 +167,22 @@ def add_overview(
         if not earlier or now_ms - earlier[-1][0] >= _SPAN_MS_MIN:
             earlier.append((now_ms, now))
         before_ms, before = earlier[0]
+        if not waits and now_ms - before_ms < _SPAN_MS_MIN_WITHOUT_WAIT:
+            return _Interval(None, now, 0)
         if now_ms - before_ms < _SPAN_MS_MIN:
             await asyncio.sleep((before_ms + _SPAN_MS_MIN - now_ms) / 1000)
             now, now_ms = await gather(sources), clock.monotonic_ms()
         return _Interval(before, now, now_ms - before_ms)
 
     @api.route("GET", "/overview", per_namespace=False)
-    async def get_overview(call: ManagementCall) -> Overview:
+    async def get_overview(call: ManagementCall, query: OverviewQuery) -> Overview:
         """Rates, backlogs and drops, from the wires to the twins and sinks."""
-        return _overview(await measure(), device(), clock.now_ms())
+        return _overview(await measure(query.wait), device(), clock.now_ms())
 
 
 def _added(first: Count, second: Count) -> Count:
-    return Count(first.total + second.total, round(first.rate + second.rate, 1))
+    rate = None if first.rate is None or second.rate is None else round(first.rate + second.rate, 1)
+    return Count(first.total + second.total, rate)
 
 
 def _links(interval: _Interval, metric: str) -> list[LinkCount]:
@@ -202,6 +219,7 @@ def _overview(interval: _Interval, device: str, now_ms: int) -> Overview:
             count("published_total"),
             count("delivered_total"),
             count("unrouted_total"),
+            count("discarded_total"),
             gauge("queues"),
             gauge("streams"),
             gauge("queued_messages"),

@@ -1,6 +1,6 @@
 """Lists: searched, sorted and cut on the server."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -29,15 +29,23 @@ class Page(View, Generic[Item]):
 
 
 def page(
-    rows: Iterable[Row], listing: Listing, *names: str, order: Callable[[Row], Any] | None = None
+    rows: Iterable[Row],
+    listing: Listing,
+    *names: str,
+    order: Callable[[Row], Any] | None = None,
+    derived: Mapping[str, Callable[[Row], Any]] | None = None,
 ) -> Page[Row]:
-    """`names` are the attributes that `search` looks in. Without `order`, the first is the default order."""
+    """`names` are the attributes that `search` looks in. Without `order`, the first is the default order.
+
+    `derived` has further values to sort by, which are no members.
+    """
     found = list(rows)
     if wanted := listing.search.casefold():
         found = [row for row in found if any(wanted in getattr(row, name).casefold() for name in names)]
     found.sort(key=order or attrgetter(names[0]))
     if listing.sort and found:
-        member = attrgetter(_attribute(type(found[0]), listing.sort.removeprefix("-")))
+        name = listing.sort.removeprefix("-")
+        member = (derived or {}).get(name) or attrgetter(_attribute(type(found[0]), name))
         try:
             found.sort(key=lambda row: (member(row) is not None, member(row)), reverse=listing.sort[0] == "-")
         except TypeError:

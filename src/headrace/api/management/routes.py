@@ -1,7 +1,7 @@
 """The routes' resources. They reach the routes only through `RouteControl`."""
 
-from collections.abc import Mapping
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping
+from typing import Any, Final, Protocol
 
 import msgspec
 from msgspec import field, structs
@@ -62,6 +62,13 @@ class RouteRow(View):
     owner: Owner = "file"
     version: int | None = None
     fault: str | None = None
+
+
+_DERIVED_ORDERS: Final[dict[str, Callable[[RouteRow], Any]]] = {
+    "state": lambda row: (row.fault is not None, row.paused, row.held),
+    "outputs": lambda row: row.out + row.twin_writes + row.stream_appends,
+    "drops": lambda row: row.dropped + row.skipped + sum(sum(each.dropped.values()) for each in row.stages),
+}
 
 
 class RouteDetail(RouteRow, kw_only=True):
@@ -153,8 +160,8 @@ def add_routes(api: ManagementApi, control: RouteControl, definitions: Definitio
 
     @api.route("GET", "/routes")
     async def list_routes(call: ManagementCall, query: Listing) -> Page[RouteRow]:
-        """The routes, with the counts of each stage."""
-        return page(await rows(call), query, "id")
+        """The routes, with the counts of each stage. They also sort by `state`, `outputs` and `drops`."""
+        return page(await rows(call), query, "id", derived=_DERIVED_ORDERS)
 
     @api.route("GET", "/routes/{route}")
     async def get_route(call: ManagementCall, route: str) -> RouteDetail:

@@ -32,6 +32,7 @@ def broker_samples(broker: Broker, mqtt: MqttService) -> list[Sample]:
         ("dropped_total", ("broker", "duplicate"), sum(each.publishing.duplicates for each in namespaces)),
         ("published_total", (), sum(each.publishing.published for each in namespaces)),
         ("unrouted_total", (), sum(each.publishing.unrouted for each in namespaces)),
+        ("discarded_total", (), sum(each.publishing.discarded for each in namespaces)),
         ("queues", (), sum(not queue.options.system for queue in queues)),
         ("streams", (), sum(isinstance(source, StoredStream) for source in sources)),
         ("queued_messages", (), backlog),

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Final
 
-from headrace.broker.message import Message
+from headrace.broker.message import VIA_SERVER, Message
 from headrace.routes.edgecommons.site import Site
 from headrace.routes.formats import cbor, line_protocol, loose_json, opcua_json, payloads, senml, timed_arrays
 from headrace.routes.items.item import Item, Unprocessable
 
 # The `via` of a route's output is this and the route's id. That of an announcement is this alone.
-MARK: Final = "route:"
+MARK: Final = VIA_SERVER
 
 Read = Callable[[str, int, bytes], Item]  # its arguments are the topic, the time of arrival and the payload
 Repair = Callable[[str, int, bytes], Item | None]  # a second try at a payload that `Read` has refused

@@ -5,15 +5,17 @@ export function Figures({ children }) {
   return html`<dl class="figures">${children}</dl>`;
 }
 
-export function Figure({ label, value, note, tone = "", recent }) {
+/** `href` leads to what the figure counts. */
+export function Figure({ label, value, note, tone = "", recent, href }) {
   return html`<div class="card figure">
-    <dt>${label}</dt>
+    <dt>${href ? html`<a href=${href}>${label}</a>` : label}</dt>
     <dd class="value-row"><span class="value ${tone}">${value}</span><${Sparkline} values=${recent} /></dd>
     ${note && html`<dd class="muted small">${note}</dd>`}
   </div>`;
 }
 
-function Sparkline({ values = [] }) {
+function Sparkline({ values: all = [] }) {
+  const values = all.filter((value) => value != null);
   const top = Math.max(...values);
   if (values.length < 2 || !top) return null;
   const points = values.map(

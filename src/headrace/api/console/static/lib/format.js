@@ -8,6 +8,8 @@ export const count = (value) => (value == null ? NOTHING : whole.format(value));
 export const short = (value) => (value < 10_000 ? count(value) : compact.format(value));
 export const plural = (value, one, many = `${one}s`) => `${count(value)} ${value === 1 ? one : many}`;
 export const sum = (values) => values.reduce((total, value) => total + (value ?? 0), 0);
+/** A rate is null or undefined until it has been measured, and so is a sum that has such a rate in it. */
+export const sumOfRates = (rates) => (rates.some((each) => each == null) ? null : sum(rates));
 
 export function rate(perSecond) {
   if (perSecond == null) return NOTHING;

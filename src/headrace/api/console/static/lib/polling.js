@@ -33,7 +33,7 @@ export function usePolled(route, query = {}, everyMs = 2000) {
       const late = setTimeout(() => setLast((old) => ({ ...old, overdue: true })), Math.max(everyMs, ANSWER_MS_MAX));
       try {
         setLast({ route, asked, data: await getWithin(WAIT_MS_MAX, route, query, stop.signal) });
-        mayRest = polls++ > 0; // the first answer is slow because the page loads, or a rate is measured
+        mayRest = polls++ > 0; // the first answer is slow because the page is still loading
       } catch (error) {
         if (stop.signal.aborted) return;
         const refused = error.status >= 400 && error.status < 500 && error.status !== 429;

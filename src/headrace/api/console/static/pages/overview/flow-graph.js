@@ -1,5 +1,5 @@
 // Turns the server's counters into the boxes and lines of the flow diagram.
-import { plural, short, sum } from "../../lib/format.js";
+import { plural, short, sum, sumOfRates } from "../../lib/format.js";
 import { link } from "../../lib/place.js";
 import { drops, outputs } from "../routes/counts.js";
 
@@ -31,7 +31,7 @@ export function flowGraph(overview, unordered, sinks, rates) {
     link("routes"),
   );
   const into = (target) =>
-    sum(routes.filter((route) => route.target === target).map((route) => rates[`out:${route.id}`]));
+    sumOfRates(routes.filter((route) => route.target === target).map((route) => rates[`out:${route.id}`]));
   const ends = capped(
     targets.map((id) => targetBox(id, overview, sinks, into(id))),
     "targets",
@@ -43,7 +43,8 @@ export function flowGraph(overview, unordered, sinks, rates) {
     const key = JSON.stringify([from, to]);
     lines.set(key, { from, to, rate: sum([lines.get(key)?.rate, rate]) });
   }
-  const direct = (wire) => (wire.id === "wire:http" ? overview.twins.writeRequests.rate : 0); // past the broker
+  // NGSI-LD requests go past the broker.
+  const direct = (wire) => (wire.id === "wire:http" ? overview.twins.writeRequests.rate : 0);
   for (const wire of wires) join(wire.id, "broker", Math.round((wire.rate - direct(wire)) * 10) / 10);
   for (const { id, target } of routes) {
     join("broker", middle.shownAs(`route:${id}`), rates[`in:${id}`]);
@@ -83,7 +84,7 @@ function capped(all, noun, href) {
     icon: rest[0].icon,
     name: `${rest.length} more ${noun}`,
     href,
-    rate: sum(rest.map((box) => box.rate)),
+    rate: sumOfRates(rest.map((box) => box.rate)),
     tone: troubled ? "warn" : "",
     notes: [troubled > 0 && plural(troubled, "needs attention", "need attention")],
   };
@@ -102,11 +103,11 @@ function wireBox({ name, connections, received }) {
   };
 }
 
-function brokerBox({ published, queues, streams, backlog, retained, unrouted }) {
+function brokerBox({ published, queues, streams, backlog, retained, discarded }) {
   const notes = [
     line(plural(queues, "queue"), plural(streams, "stream")),
     line(`${short(backlog)} waiting`, `${short(retained)} retained`),
-    unrouted.total > 0 && `${short(unrouted.total)} unrouted`,
+    discarded.total > 0 && `${short(discarded.total)} taken by nobody`,
   ];
   return { id: "broker", icon: "broker", name: "Broker", href: link("broker"), rate: published.rate, notes };
 }

@@ -26,19 +26,21 @@ const COLUMNS = [
   {
     label: "State",
     kind: "name",
+    sort: "state",
     cell: (route) => html`<${State} route=${route} />${route.fault && html`<p class="bad small wraps">${route.fault}</p>`}`,
   },
   { label: "Owner", kind: "wide-only", sort: "owner", cell: (route) => html`<${Owner} row=${route} />` },
   {
     label: "Pipeline",
     kind: "wide-only",
+    sort: "target",
     cell: (route) =>
       html`<span class="muted">${route.stages.map(({ stage }) => `${stage} → `)}</span>${route.target}`,
   },
   countColumn("Waiting", "queueDepth", { kind: "wide-only" }),
   countColumn("In", "in", { kind: "wide-only" }),
-  { label: "Out", kind: "number wide-only", cell: (route) => count(outputs(route)) },
-  { label: "Dropped", kind: "number wide-only", cell: (route) => count(drops(route)), figure: drops },
+  { label: "Out", kind: "number wide-only", sort: "outputs", cell: (route) => count(outputs(route)) },
+  { label: "Dropped", kind: "number wide-only", sort: "drops", cell: (route) => count(drops(route)), figure: drops },
   countColumn("Dead letters", "deadLettersWaiting", { kind: "wide-only", tone: "bad" }),
   { label: "Actions", kind: "actions", cell: (route) => html`<${PauseOrResume} route=${route} compact />` },
 ];
