@@ -26,6 +26,7 @@ ROW, LINE = "main tbody tr", "main svg path.line"
 PAGES = {
     "overview": ("overview", ROW),
     "alarms": ("alarms", ROW),
+    "alarm journal": ("alarms/journal", ROW),
     "queues": ("broker/queues", ROW),
     "routes": ("routes", ROW),
     "twins": ("twins", ROW),

@@ -39,7 +39,7 @@ def test_only_this_version_of_the_consoles_own_files_is_served(server):
 
 
 def test_a_page_fetches_its_own_modules_alone_and_all_at_once(console):
-    console.open("alarms").shows("No alarm stands")
+    console.open("alarms").shows("No alarm needs attention")
     fetched = console.page.evaluate("performance.getEntriesByType('resource').map(each => each.name)")
     preloaded = console.page.locator("link[rel=modulepreload]").evaluate_all(
         "all => all.map(each => each.href)"

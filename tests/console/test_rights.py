@@ -108,7 +108,7 @@ def test_a_token_logs_in_and_its_user_lands_in_their_own_namespace(console):
     console.open("").button("With a token").click()
     console.field("Token").fill("her-key")
     console.page.keyboard.press("Enter")
-    console.shows("No alarm stands")  # the overview is of every namespace, so it is not hers
+    console.shows("No alarm needs attention")  # the overview is of every namespace, so it is not hers
     expect(console.field("Namespace")).to_have_value("north")
     expect(console.link("Overview")).to_have_count(0)
     console.link("Twins").click()

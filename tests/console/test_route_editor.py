@@ -88,6 +88,8 @@ def test_from_an_unknown_message_to_a_twin_and_an_alarm_that_fires(console, serv
         assert client.next().topic.endswith("/evt/major/temp")
     console.link("Alarms").click()
     console.shows("temp is 95, above 80")
+    ends = group(console.open("overview"), "Twins and sinks")
+    expect(ends.get_by_role("link", name="Alarms")).to_contain_text("Nothing is passed on")
 
 
 def test_a_refused_change_says_why_and_an_earlier_version_comes_back(console, server, routes):

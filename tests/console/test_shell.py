@@ -7,7 +7,7 @@ from tests.support import plant
 
 EMPTY_VIEWS = {
     "overview": "Nothing has been published",
-    "alarms": "No alarm stands",
+    "alarms": "No alarm needs attention",
     "alarms/history": "No alarm has been raised",
     "alarms/journal": "No events yet",
     "broker/topics": "Listening for topics",

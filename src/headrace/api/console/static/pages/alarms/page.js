@@ -34,7 +34,7 @@ export function AlarmsPage() {
 
 function Standing() {
   const action = html`<${Button} href=${link("twins")}>Choose a twin to watch<//>`;
-  const empty = html`<${Empty} icon="check" title="No alarm stands" action=${action}>
+  const empty = html`<${Empty} icon="check" title="No alarm needs attention" action=${action}>
     An alarm is listed here until it has cleared and been acknowledged. An <code>alarm</code> stage in a route
     raises it.
   <//>`;

@@ -15,7 +15,10 @@ export function routeTotals({ items }) {
   );
 }
 
-export function flowGraph(overview, unordered, sinks, rates) {
+/** `known` are the routes, or undefined until the server has listed them. */
+export function flowGraph(overview, known, sinks, rates) {
+  const unordered = known ?? [];
+  const hasNoRoutes = known?.length === 0;
   const targets = [
     ...new Set([
       "twin",
@@ -50,7 +53,7 @@ export function flowGraph(overview, unordered, sinks, rates) {
     join("broker", middle.shownAs(`route:${id}`), rates[`in:${id}`]);
     join(middle.shownAs(`route:${id}`), ends.shownAs(target), rates[`out:${id}`]);
   }
-  if (!routes.length) {
+  if (hasNoRoutes) {
     join("broker", NO_ROUTES.id);
     join(NO_ROUTES.id, "twin");
   }
@@ -58,7 +61,7 @@ export function flowGraph(overview, unordered, sinks, rates) {
   const columns = [
     { title: "Wires", boxes: wires },
     { title: "Broker", boxes: [brokerBox(overview.broker)] },
-    { title: "Routes", boxes: routes.length ? middle.boxes : [{ ...NO_ROUTES, href: link("routes") }] },
+    { title: "Routes", boxes: hasNoRoutes ? [{ ...NO_ROUTES, href: link("routes") }] : middle.boxes },
     { title: "Twins and sinks", boxes: ends.boxes },
   ];
   return { columns, lines: [...lines.values()] };
@@ -139,6 +142,7 @@ function targetBox(id, { twins }, sinks, rate) {
     ];
     return { id, icon: "twin", name: "Twins", href: link("twins"), rate: twins.writes.rate, notes };
   }
+  if (id === "none") return { id, icon: "bell", name: "Alarms", href: link("alarms"), notes: ["Nothing is passed on"] };
   if (id === "local")
     return {
       id,

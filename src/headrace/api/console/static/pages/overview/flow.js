@@ -10,7 +10,7 @@ import { flowGraph, routeTotals } from "./flow-graph.js";
 export function Flow({ overview, routes }) {
   const sinks = usePolled(useMay("read", "sinks") ? "sinks" : null, { limit: 1000 }).data;
   const rates = useRates(routes, routeTotals);
-  const { columns, lines } = flowGraph(overview, routes?.items ?? [], sinks?.items ?? [], rates);
+  const { columns, lines } = flowGraph(overview, routes?.items, sinks?.items ?? [], rates);
   const frame = useRef();
   const places = usePlaces(frame, columns.flatMap(({ boxes }) => boxes.map((box) => box.id)).join("\n"));
   return html`<div class="flow" ref=${frame}>

@@ -51,7 +51,7 @@ function troubled({ name, fault, connected, lastError, failingSignals }) {
 
 function firstFew(warnings, noun) {
   const rest = warnings.length - NAMED_MAX;
-  return rest > 1 ? [...warnings.slice(0, NAMED_MAX), { text: `So it is with ${rest} more ${noun}.` }] : warnings;
+  return rest > 1 ? [...warnings.slice(0, NAMED_MAX), { text: `There are such warnings for ${rest} more ${noun}.` }] : warnings;
 }
 
 export function Warnings({ overview, routes }) {

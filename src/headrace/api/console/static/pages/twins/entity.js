@@ -61,4 +61,6 @@ export const latitude = (degrees, digits = 4) =>
   `${Math.abs(degrees).toFixed(digits)}° ${degrees < 0 ? "S" : "N"}`;
 export const longitude = (degrees, digits = 4) =>
   `${Math.abs(degrees).toFixed(digits)}° ${degrees < 0 ? "W" : "E"}`;
-export const position = (north, east) => `${latitude(north)}, ${longitude(east)}`;
+/** A line may break only between the two. */
+export const position = (north, east) =>
+  [latitude(north), longitude(east)].map((each) => each.replace(" ", "\u00a0")).join(", ");
