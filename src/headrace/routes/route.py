@@ -85,8 +85,8 @@ class Route:
     def replace(self, plan: RoutePlan, target: RouteTarget) -> None:
         """Switches to a new plan.
 
-        Unchanged stages keep their state, and edited window stages keep their open windows. The others first
-        release what they hold.
+        Unchanged stages keep their state, and so do edited windows and scripts. The others first release what
+        they hold.
         """
         edited = handovers(self.plan, plan)
         kept = plan.fingerprints + [each.fingerprint for each in edited]
@@ -96,7 +96,7 @@ class Route:
         self.plan, self._target, self._on_drained = plan, target, None
         self._adopt_plan()
         for each in edited:
-            each.successor.take_over(each.earlier)
+            each.take_over()
         for item, resumption in waiting:
             indexes = stages_after(resumption, plan.pipeline.contexts)
             self._deliver(plan.pipeline.resume(item, indexes, self._dead_letter))

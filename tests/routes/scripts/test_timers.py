@@ -138,3 +138,53 @@ def test_a_bad_result_is_one_dead_letter(source, reason):
 def test_state_with_inputs_is_refused_with_its_key():
     with pytest.raises(msgspec.ValidationError, match=r"`inputs` or `state`.*pipeline\[0].script"):
         Simulated({"script": {"source": "1", "state": {}, "inputs": {"a": {"signalId": "a"}}}})
+
+
+@pytest.mark.parametrize("apply", [RouteRig.reload, RouteRig.restart])
+@pytest.mark.parametrize(
+    ("language", "edited"),
+    [
+        ("rhai", {"script": {"source": RHAI + "// edited", "state": {}, "maxSteps": 5000}}),
+        ("rhai", STAGES["lua"]),
+        ("python", {"python": {"function": "counting:count", "options": {"a": 1}}}),
+    ],
+)
+def test_edited_code_keeps_its_state_and_timers(apply, language, edited):
+    rig = RouteRig(route("r", STAGES[language]))
+    rig.send("in/r", 1, 2)
+    rig.turn(1000)
+    apply(rig, route("r", edited))
+    rig.turn(100)
+    rig.restart()
+    rig.turn(11_000)
+    assert [body["n"] for body in rig.results()] == [2]
+
+
+def test_state_goes_to_the_script_that_was_edited_and_not_to_a_new_one_or_a_new_key():
+    def total(step, **state):
+        source = f"let sum = (state.n ?? 0) + {step}; #{{body: [body, sum], state: #{{n: sum}}}}"
+        return {"script": {"source": source, "state": state}}
+
+    new = {"script": {"source": "#{body: state.len()}", "state": {}}}
+    rig = RouteRig(route("r", total(1)))
+    for stages, expected in [
+        ([total(1)], [7, 1]),
+        ([new, total(10)], [0, 11]),
+        ([total(5, by="topic")], [7, 5]),
+    ]:
+        rig.reload(route("r", *stages))
+        rig.send("in/r", 7)
+        assert rig.results() == [expected]
+
+
+def test_an_edited_script_keeps_its_inputs():
+    def power(source):
+        inputs = {name: {"signalId": name, "required": True} for name in "vi"}
+        return route("r", {"script": {"inputs": inputs, "source": source}})
+
+    rig = RouteRig(power("0"))
+    rig.send("in/r", update(230, signal="v"))
+    assert rig.results() == []
+    rig.reload(power("#{w: inputs.v.value * inputs.i.value}"))
+    rig.send("in/r", update(2, signal="i"))
+    assert [each["body"] for each in rig.results()] == [{"w": 460}]
