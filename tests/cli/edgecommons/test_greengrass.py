@@ -216,3 +216,23 @@ def test_a_start_that_cannot_work_names_its_cause(tmp_path, flags, env, cause):
         command = [*HEADRACE, "processor", *flags]
         run = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=60)
     assert (run.returncode, cause in run.stderr) == (2, True), run.stderr
+
+
+def test_what_iot_core_always_fails_holds_up_nothing_behind_it(tmp_path):
+    deep = "cloud/1/2/3/4/5/6/7/8"
+    routes = northbound("bad"), northbound("good"), northbound("deep", topic=deep)
+    write(tmp_path / "config.json", deployed(*routes))
+    with Nucleus() as nucleus:
+        nucleus.errors = dict.fromkeys(["cloud/bad", deep], "ServiceError")
+        with Attached(tmp_path, "--platform", "GREENGRASS", "-c", "FILE", env=nucleus.env) as processor:
+            subscribed(nucleus, "in/bad/#", "in/good/#", "in/deep/#")
+            send(nucleus, "in/bad", 0)
+            wait_until(lambda: nucleus.failed)
+            send(nucleus, "in/good", 1, 2)
+            processor.wait_for_log("a message on 'cloud/bad' went to .*ServiceError")
+            arrives(nucleus.iot_core, "cloud/good", [1, 1, 2])  # the probe is sent again in its turn
+            send(nucleus, "in/deep", 3)  # past IoT Core's limit, so it needs no probe
+            wait_until(lambda: nucleus.failed.count(deep) == 3)
+            send(nucleus, "in/good", 4)
+            arrives(nucleus.iot_core, "cloud/good", [1, 1, 2, 4])
+            assert nucleus.failed.count(deep) == 3

@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import re
 from collections import deque
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 
 from headrace.broker.errors import BrokerError
 from headrace.broker.message import Message
@@ -26,6 +28,7 @@ from headrace.core.retry import BackOff
 from headrace.core.waiting import on_disk
 from headrace.wires.mqtt.bridge.bridge import Bridge
 from headrace.wires.mqtt.bridge.outbound import Outbound
+from headrace.wires.mqtt.bridge.poison import PoisonTracker
 from headrace.wires.mqtt.config import BridgeConfig
 from headrace.wires.mqtt.mapping import legal_topic
 from headrace.wires.mqtt.packets import Publish
@@ -37,6 +40,10 @@ _STEADY_S = 10  # a connection that lasts this long ends the back-off
 _FAREWELL_S = 3
 _PREFETCH = 256
 _FAILURES_OF_A_MESSAGE_MAX = 3
+_IOT_CORE_PAYLOAD_BYTES_MAX = 128 << 10
+_IOT_CORE_TOPIC_BYTES_MAX = 256
+_IOT_CORE_SLASHES_MAX = 7
+_BASIC_INGEST = re.compile(r"\A\$aws/rules/[^/]+/")  # IoT Core does not count this prefix
 
 
 class _Prefetcher(Consumer):
@@ -60,6 +67,7 @@ class IpcBridge(Bridge):
         self._receiver = IpcReceiver(self.inbound, namespace.runtime)
         self._suspect = ""  # the id of the message that failed last
         self._suspect_failures = 0
+        self._poison_tracker = PoisonTracker()
 
     @property
     def connected(self) -> bool:
@@ -109,7 +117,7 @@ class IpcBridge(Bridge):
                 count = len(taken.entries)
                 await on_disk(self._namespace.runtime.gate)
                 for _ in range(count):  # one at a time, since IPC promises no order among requests
-                    await self._send(ipc, taken.entries[0].message)
+                    await self._send(ipc, taken.entries)
                     taken.ack(taken.entries.popleft())
         finally:
             self._has_subscribed = False
@@ -133,8 +141,38 @@ class IpcBridge(Bridge):
             receiver.filters.remove(text)
             subscriptions.pop(text)()
 
-    async def _send(self, ipc: IpcConnection, message: Message) -> None:
-        """Returns once the nucleus has it, or it is a dead letter."""
+    async def _send(self, ipc: IpcConnection, entries: deque[Entry]) -> None:
+        """Returns once the nucleus has the first of them, or that is a dead letter."""
+        message, tracker = entries[0].message, self._poison_tracker
+        try:
+            await self._publish(ipc, message)
+        except IpcError as error:
+            if not self._is_at_fault(message, error):
+                if not isinstance(error, IpcFailed) or self._is_local:
+                    raise
+                if not tracker.failed(message, is_oldest=True, others_wait=len(entries) > 1):
+                    await self._probe(ipc, entries)
+                    raise
+            self._dead_letter(message, str(error))
+            tracker.settled(message, is_poison=True)
+        else:
+            self.outbound.sent += 1
+            tracker.confirmed(message, is_oldest=True)
+
+    async def _probe(self, ipc: IpcConnection, entries: deque[Entry]) -> None:
+        """The error is the same in an outage as for a bad message, so a later message tells them apart."""
+        tracker = self._poison_tracker
+        if len(entries) > 1 and tracker.needs_witness(entries[0].message):
+            witness = min((entry.message for entry in islice(entries, 1, None)), key=tracker.rank_as_witness)
+            await on_disk(self._namespace.runtime.gate)
+            try:
+                await self._publish(ipc, witness)
+            except IpcFailed:
+                tracker.failed(witness, is_oldest=False, others_wait=True)
+            else:
+                tracker.confirmed(witness, is_oldest=False)
+
+    async def _publish(self, ipc: IpcConnection, message: Message) -> None:
         packet, guard = Publish(legal_topic(message.topic), message.body), self.outbound.guard
         will_echo = self._receiver.first_filter(packet.topic) is not None
         if will_echo:
@@ -142,20 +180,17 @@ class IpcBridge(Bridge):
         publish = ipc.publish if self._is_local else ipc.publish_to_iot_core
         try:
             await publish(packet.topic, packet.payload, message.qos)
-        except IpcError as error:
+        except IpcError:
             if will_echo:
                 guard.is_echo(packet)  # it is no longer expected
-            if not self._is_at_fault(message, error):
-                raise
-            self._dead_letter(message, str(error))
-        else:
-            self.outbound.sent += 1
+            raise
 
     def _is_at_fault(self, message: Message, error: IpcError) -> bool:
         """Nucleus lite hangs up on a request that is too large. IoT Core's errors are mostly outages."""
         if isinstance(error, IpcRefused):
             return True
-        if not (isinstance(error, IpcHungUp) or (self._is_local and isinstance(error, IpcFailed))):
+        is_suspect = isinstance(error, IpcFailed) and (self._is_local or _exceeds_iot_core(message))
+        if not (is_suspect or isinstance(error, IpcHungUp)):
             return False
         self._suspect_failures = self._suspect_failures + 1 if message.via == self._suspect else 1
         self._suspect = message.via
@@ -169,3 +204,12 @@ class IpcBridge(Bridge):
             self.outbound.dead_letter(message, cause)
         except BrokerError as error:
             raise IpcError(f"cannot keep a dead letter: {error}") from None
+
+
+def _exceeds_iot_core(message: Message) -> bool:
+    topic = _BASIC_INGEST.sub("", message.topic)
+    return (
+        len(message.body) > _IOT_CORE_PAYLOAD_BYTES_MAX
+        or len(topic.encode()) > _IOT_CORE_TOPIC_BYTES_MAX
+        or topic.count("/") > _IOT_CORE_SLASHES_MAX
+    )
