@@ -38,7 +38,7 @@ def test_a_subscriptions_endless_q_holds_up_neither_the_write_nor_other_subscrib
         subscribe(ngsi, light.url, {"attributes": ["flow"]})
         ngsi.create(samples=[0] * 1_500_000, flow=1)
         assert light.entity()["flow"] == prop(1)
-        assert "urn:ngsi-ld:Pump:1 is not notified" in server.log()
+        assert "urn:ngsi-ld:Pump:1: " in server.log()
         ngsi.create("urn:x:small", samples=[499])
         assert heavy.entity()["id"] == "urn:x:small"
 
@@ -96,7 +96,7 @@ def test_a_subscriptions_endless_geoq_is_not_tried(server, ngsi, location, cause
         path = subscribe(ngsi, subscriber.url, geoQ=geo)
         ngsi.create(location=location)
         (line,) = [line for line in server.log().splitlines() if path.rpartition("/")[2] in line]
-        assert "urn:ngsi-ld:Pump:1 is not notified" in line
+        assert "urn:ngsi-ld:Pump:1: " in line
         assert cause in line
         ngsi.create("urn:x:plain", location=located("LineString", [[0.5, 0], [0.5, 1]]))
         assert subscriber.entity()["id"] == "urn:x:plain"

@@ -40,6 +40,12 @@ def store_for(
             delivery_context.add(entity, allowed, reason)
 
 
+def set_aside(delivery: SubscriptionDelivery, entity: Entity, fault: str) -> None:
+    """Nobody knows whether the change matches, so it is neither sent nor lost: it is a dead letter."""
+    if may_see(delivery.subscription.as_owner(), entity):
+        delivery.add_dead_letter(entity, f"its conditions could not be tried on {entity['id']}: {fault}")
+
+
 def may_see(owner: Call, item: Any) -> bool:
     return owner.may_use("read", item | {"scope": item[LAST_SCOPE]} if LAST_SCOPE in item else item)
 

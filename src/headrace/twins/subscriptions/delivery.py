@@ -9,6 +9,8 @@ from collections.abc import Awaitable, Callable
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Final
 
+import msgspec
+
 from headrace.core.gate import Action
 from headrace.core.pause import Pause
 from headrace.core.stalls import BusyLink
@@ -78,6 +80,11 @@ class SubscriptionDelivery:
 
     def add(self, item: Any, reason: str = "") -> None:
         self._delivery_context.add(item, (self,), reason)
+
+    def add_dead_letter(self, item: Any, cause: str) -> None:
+        _log.warning("subscription %s: a change is a dead letter, since %s", self.subscription.id, cause)
+        self.outbox.dead_letter(Notification("", self._clock.now_ms(), "", msgspec.json.encode(item)), cause)
+        self._delivery_context.wake(self)  # dead letters count towards the bounds
 
     def attend(self) -> None:
         """Keep the backlog within its bound, store what that changed, and start sending."""

@@ -24,6 +24,7 @@ _ALIKE_MAX: Final = 32  # few enough to be encoded while they are in the process
 
 Indexes = dict[str, SubscriptionIndex]  # by namespace
 Notify = Callable[[list[Subscription], list[Entity]], None]
+SetAside = Callable[[Subscription, Entity, str], None]  # with why its conditions could not be tried
 State = Callable[[Collection[str] | None], Entity | None]  # an entity with only these attributes, or all
 
 
@@ -40,22 +41,26 @@ class _Candidate:
     def __init__(self, subscription: Subscription, states: list[Entity]) -> None:
         self.subscription = subscription
         self.states = states
+        self.fault = ""  # why its last try had no result
 
     def passes(self) -> bool:
-        subscription = self.subscription
+        subscription, self.fault = self.subscription, ""
         try:
             for entity in self.states:
                 if subscription.filters(entity):
                     return True
         except TooComplexQuery as error:
-            log_left_out(subscription, self.states[0]["id"], error)
+            self.fault = error.detail
         except Exception:  # one subscription's conditions must not fail everybody's writes
             _log.exception("subscription %s: cannot be tried on %s", subscription.id, self.states[0]["id"])
+            self.fault = "an internal error; see the log"
         return False
 
 
 class Matcher:
-    def __init__(self, gate: Gate, links: LinkReader, notify: Notify, indexes: Indexes) -> None:
+    def __init__(
+        self, gate: Gate, links: LinkReader, notify: Notify, set_aside: SetAside, indexes: Indexes
+    ) -> None:
         """Matchers may share `indexes`. Each must then `match_gathered` before those change."""
         self.operation: str = READING  # of the change that `notify` is being told of
         self._gate = gate
@@ -64,6 +69,7 @@ class Matcher:
         self._undecided: dict[str, list[tuple[_Candidate, Entity]]] = {}
         self._deciding: asyncio.Task[None] | None = None
         self._notify = notify
+        self._set_aside = set_aside
         self._indexes = indexes
         self._gathered: dict[EntitySource, _Gathered] = {}
         # Entities that matched the same subscriptions one after another, and are handed over together.
@@ -129,12 +135,14 @@ class Matcher:
                 continue
             passes, missed = self._links.attempt(candidate.passes)
             is_undecided = len(missed) > 0 or subscription.key in self._undecided
-            if is_undecided or (passes and (shown or change.effect == DELETED)):
+            if is_undecided or candidate.fault or (passes and (shown or change.effect == DELETED)):
                 entity = state(_names_shown([subscription])) or {}
                 if shown or change.effect == DELETED:
                     entity = with_changes(entity, change, shown, subscription.show_changes)
                 if is_undecided:
                     self._decide_later(candidate, entity)
+                elif candidate.fault:
+                    self._set_aside(subscription, entity, candidate.fault)
                 else:
                     self._send([subscription], entity)
             elif passes:
@@ -169,13 +177,18 @@ class Matcher:
             passed = await self._links.complete(self._passing)
             self._undecided = {}
             for candidate, entity in passed:
-                self._notify([candidate.subscription], [entity])
+                if candidate.fault:
+                    self._set_aside(candidate.subscription, entity, candidate.fault)
+                else:
+                    self._notify([candidate.subscription], [entity])
             commit()
         except Exception as error:
             self._gate.fail(error)
 
     def _passing(self) -> list[tuple[_Candidate, Entity]]:
-        return [each for waiting in self._undecided.values() for each in waiting if each[0].passes()]
+        """And those that could not be tried."""
+        every = [each for waiting in self._undecided.values() for each in waiting]
+        return [each for each in every if each[0].passes() or each[0].fault]
 
 
 def refile(indexes: Indexes, before: Subscription | None, after: Subscription | None) -> None:
@@ -227,7 +240,3 @@ def _names_shown(subscriptions: list[Subscription]) -> list[str] | None:
 
 def _follows_changes(subscription: Subscription) -> bool:
     return subscription.is_active and subscription.interval_ms is None
-
-
-def log_left_out(subscription: Subscription, entity_id: str, error: TooComplexQuery) -> None:
-    _log.warning("subscription %s: %s is not notified: %s", subscription.id, entity_id, error.detail)

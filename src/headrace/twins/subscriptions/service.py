@@ -16,7 +16,7 @@ from headrace.twins.subscriptions import contents, redaction
 from headrace.twins.subscriptions.catalog import Catalog
 from headrace.twins.subscriptions.delivery import SubscriptionDelivery
 from headrace.twins.subscriptions.delivery_context import DeliveryContext
-from headrace.twins.subscriptions.matching import Matcher, log_left_out
+from headrace.twins.subscriptions.matching import Matcher
 from headrace.twins.subscriptions.notifier import Notifier
 from headrace.twins.subscriptions.other_shards import OtherShards
 from headrace.twins.subscriptions.status import DeliveryHealth
@@ -45,7 +45,7 @@ class Subscriptions(Catalog):
     ) -> None:
         super().__init__(DOCUMENT_KIND, delivery_context, notifier, contexts, entities, shards)
         self._query = query
-        matcher = Matcher(delivery_context.gate, self._links, self._notify_all, {})
+        matcher = Matcher(delivery_context.gate, self._links, self._notify_all, self._set_aside, {})
         for delivery in self:
             matcher.subscription_changed(None, delivery.subscription)
         self.listeners.append(matcher.subscription_changed)
@@ -66,7 +66,7 @@ class Subscriptions(Catalog):
         try:
             return await self._links.complete(lambda: subscription.filters(entity))
         except TooComplexQuery as error:
-            log_left_out(subscription, entity["id"], error)
+            self._set_aside(subscription, entity, error.detail)
             return False
 
     async def redact(self, tenant: str, ids: Collection[str] | None) -> int:
@@ -104,6 +104,11 @@ class Subscriptions(Catalog):
         contents.store_for(
             self.delivery_context, [delivery for delivery in found if delivery is not None], entities
         )
+
+    def _set_aside(self, subscription: Subscription, entity: Entity, fault: str) -> None:
+        delivery = self.find(subscription.namespace, subscription.id)
+        if delivery is not None and subscription.is_live(self._clock.now_ms()):
+            contents.set_aside(delivery, entity, fault)
 
     async def _tick(self, delivery: SubscriptionDelivery) -> None:
         subscription = delivery.subscription

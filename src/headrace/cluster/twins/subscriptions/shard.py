@@ -74,7 +74,9 @@ class ShardSubscriptions:
     ) -> None:
         """`definitions` are the coordinator's documents, with which `shared` has just caught up."""
         self.steps = NotificationSteps(context, shared.reports)
-        self.matcher = Matcher(context.gate, shared.links, self._notify, shared.definitions.indexes)
+        self.matcher = Matcher(
+            context.gate, shared.links, self._notify, self._set_aside, shared.definitions.indexes
+        )
         self.handlers: dict[str, Handler] = {
             "follow subscriptions": self._follow,
             "is about to relay": self._is_about_to_relay,
@@ -140,6 +142,11 @@ class ShardSubscriptions:
             contents.store_for(self._context, unpaced, entities, BATCH_PART)
             audience = [each for each in audience if is_paced(each.subscription)]
         contents.store_for(self._context, audience, entities)
+
+    def _set_aside(self, subscription: Subscription, entity: Entity, fault: str) -> None:
+        is_known = subscription.key in self._shared.definitions.by_key
+        if is_known and subscription.is_live(self._context.gate.clock.now_ms()):
+            contents.set_aside(self._delivery(subscription.key), entity, fault)
 
     async def _send(self, subscription: Subscription, notification: Notification) -> None:
         """A part of a batch comes here only as a witness."""
