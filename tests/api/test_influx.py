@@ -228,3 +228,30 @@ def test_each_way_of_logging_in_works_and_rights_are_those_of_the_topic(start_se
     )
     assert history(server, "pump", "v", 1, "Host:host", ("reader", "pw"))[0][1] == 2
     assert httpx.get(f"{server.url}/api/v1/routes/hosts", auth=("reader", "pw")).json()["deadLetters"] == 1
+
+
+def test_a_point_replaces_only_that_of_its_own_nanosecond_across_restarts(start_server):
+    def send(*points):
+        lines = "\n".join(f"m v={value} {T0_S * 10**9 + nanos}" for nanos, value in points)
+        assert write(server, lines).status_code == 204
+
+    def values():
+        return sorted(value for _, value in history(server, "m", "v", 1))
+
+    server = start_server(STARTER)
+    send((1, 1), (999, 1))
+    server.crash_and_restart()
+    send((2, 2))
+    assert values() == [1, 1, 2]
+    server.stop()  # so they are in blocks
+    server.start()
+    send((0, 0), (2, 20), (1, 1), (3, 3), (3, 30))
+    assert values() == [0, 1, 1, 20, 30]
+    server.stop()
+    server.start()
+    assert values() == [0, 1, 1, 20, 30]
+    # A correction that knows no nanoseconds is for the whole microsecond.
+    entity = {"id": "urn:ngsi-ld:Measurement:influx:plant:m", "type": "Measurement"}
+    entity["v"] = [{"type": "Property", "value": 7, "observedAt": T0}]
+    httpx.post(f"{server.url}/ngsi-ld/v1/temporal/entities", json=entity).raise_for_status()
+    assert values() == [7]

@@ -18,6 +18,8 @@ QUALITIES: Final = (GOOD, UNCERTAIN, STALE, BAD)  # from best to worst
 # How far two clocks that both work may differ, with the time that a message spends on its way.
 CLOCK_TOLERANCE_US: Final = 5_000_000
 
+NO_NANOS: Final = -1  # a time that is given to the microsecond at most
+
 _INTEGER: Final = re.compile(r"[+-]?\d{1,300}", re.ASCII)
 _DECIMAL: Final = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _GOOD_WORDS: Final = frozenset({"", "OK", "TRUE", "VALID", "NORMAL"})
@@ -46,6 +48,11 @@ class Reading:
         self.history_only = False
         self.current_only = False
         self.replaces = False  # whether it replaces the series' history at the same time
+        self.nanos = NO_NANOS  # past `observed_us`. With these, it replaces only what has the same.
+
+    def displaces(self, earlier: "Reading") -> bool:
+        """Of a reading of the same series and microsecond."""
+        return self.replaces and self.nanos in (NO_NANOS, max(earlier.nanos, 0))
 
     def extras(self) -> dict[str, Any]:
         members = {"unitCode": self.unit, "datasetId": self.dataset_id}

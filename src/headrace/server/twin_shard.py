@@ -10,6 +10,7 @@ from headrace.twins.config import TwinsConfig
 from headrace.twins.documents import Documents
 from headrace.twins.history.budget import HeadBudget
 from headrace.twins.history.rolled_up import RolledUp
+from headrace.twins.history.window import FAR_PAST
 from headrace.twins.log.journal import TwinJournal
 from headrace.twins.query.search import QueryRunner
 from headrace.twins.shard import Shard
@@ -37,8 +38,8 @@ async def opened(
         journal_maintenance = JournalMaintenance(applier, gate, config.feed)
         await journal_maintenance.start()
         head.start()
-        if any(rule.tiers for rule in config.history.rules):
-            applier.check = RolledUp(config.history.rules, head).check
+        if any(rule.tiers for rule in config.history.rules) or head.rolled_up_before > FAR_PAST:
+            applier.check = RolledUp(head).check
         try:
             yield Shard(config, gate, applier, history, head, documents, runner)
         finally:

@@ -7,6 +7,8 @@ import time
 from collections import Counter, defaultdict
 from contextlib import suppress
 from functools import partial
+from itertools import count
+from types import SimpleNamespace
 
 import httpx
 import msgspec
@@ -149,16 +151,46 @@ async def test_each_sample_is_in_one_place_after_every_step(store_place, monkeyp
     assert (steps > 5, widths) == (True, {3_600_000_000})
 
 
-async def test_replacement_that_a_pass_overtakes_never_counts_twice(store_place):
+@pytest.mark.parametrize("arrives_in_step", [1, 2])
+async def test_a_replacement_that_arrives_during_a_pass_takes_effect(store_place, arrives_in_step):
+    """The first step is the pass's flush, and the second rolls the samples up."""
     rules = [msgspec.convert({"raw": "1d", "tiers": [{"bucket": "1h"}]}, RetentionRule)]
     async with recorded(store_place) as twins:
         await twins.take("urn:x:p", "flow", [(second, 1, "GOOD") for second in range(10)])
         await twins.flush()
-        await twins.take("urn:x:p", "flow", [(5, 100, "GOOD")], replaces=True)
-        policy = retention.Retention(rules, twins.maintenance, twins.stored.clock)
-        now = twins.journal.now() + 10**15
-        await twins.maintenance.step(partial(policy._step, after=("", ""), now=now, moved=retention.Moved()))
+        computed, steps = twins.maintenance._computed, count(1)
+
+        async def overtaken(work):
+            result = await computed(work)
+            if next(steps) == arrives_in_step:
+                await twins.take("urn:x:p", "flow", [(5, 100, "GOOD")], replaces=True)
+            return result
+
+        def sums(reader):
+            [record] = reader.entities("default", ["urn:x:p"], (), "", False)
+            found = tiers.read(reader, record, record.series[0][2], 0, 2**60)
+            return [(int(rows["count"].sum()), float(rows["sum"].sum())) for _, (rows, _) in found]
+
+        twins.maintenance._computed = overtaken
+        later = SimpleNamespace(now_ms=lambda: twins.journal.now() // 1000 + 10**12)
+        assert (await retention.Retention(rules, twins.maintenance, later).apply()).rolled_up == 10
+        await twins.flush()
+        assert await twins.maintenance.read(sums) == [(10, 109)]
         assert await twins.values("urn:x:p") == []
+
+
+def test_a_replacement_among_buckets_is_a_dead_letter_after_the_rule_is_gone(start_server):
+    server = start_server(CONFIG)
+    api, old = Manager(server), [(ago(100, second), 1) for second in range(10)]
+    add(server, "urn:x:p", "Pump", flow=old)
+    api.post("/twins/history/retention")
+    server.stop()
+    server.write_config({"routes": CONFIG["routes"]})
+    api = Manager(server.start())
+    again = {"signal": {"id": "flow"}, "samples": [{"value": 2, "sourceTs": old[5][0], "replaces": True}]}
+    api.publish("in/r/p", json.dumps(envelope("SouthboundSignalUpdate", again)))
+    [letter] = wait_until(lambda: api.items(f"/queues/{api.get('/routes/r')['deadLetterQueue']}/messages"), 5)
+    assert "is rolled up at" in json.dumps(letter)
 
 
 def test_rules_choose_series_and_corrections_respect_buckets(server, database):

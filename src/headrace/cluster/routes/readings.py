@@ -16,7 +16,7 @@ from headrace.cluster.transport.outbox_relay import Inbox, Outbox
 from headrace.cluster.twins.client import unit_of
 from headrace.cluster.twins.tenants import ShardTenants
 from headrace.core.gate import Action
-from headrace.core.reading import Reading
+from headrace.core.reading import NO_NANOS, Reading
 from headrace.routes.items.item import Item
 from headrace.routes.persistence.timers import FIRINGS_MAX
 from headrace.routes.stage import RouteContext
@@ -45,6 +45,7 @@ class _Row(msgspec.Struct, array_like=True, omit_defaults=True, rename="camel"):
     history_only: bool = False
     current_only: bool = False
     replaces: bool = False
+    nanos: int = NO_NANOS
 
 
 class _Write(msgspec.Struct, array_like=True):
@@ -234,7 +235,7 @@ def _reading(row: _Row) -> Reading:
     reading = Reading(row.signal, row.value, row.observed_us, row.quality)
     reading.unit, reading.dataset_id, reading.arrived_us = row.unit, row.dataset_id, row.arrived_us
     reading.history_only, reading.current_only = row.history_only, row.current_only
-    reading.replaces = row.replaces
+    reading.replaces, reading.nanos = row.replaces, row.nanos
     return reading
 
 

@@ -149,10 +149,8 @@ class Recomputation(Simulation):
                 output.is_of_windows = True
                 is_wanted = window_start < end and start < time <= self._closed_us
             if is_wanted and not reading.current_only:
-                output.readings[time] = [
-                    *(() if reading.replaces else output.readings.get(time, ())),
-                    reading,
-                ]
+                earlier = output.readings.get(time, ())
+                output.readings[time] = [*(each for each in earlier if not reading.displaces(each)), reading]
                 self._count += 1
 
     def _on_failure(self, plan: RoutePlan) -> OnFailure:

@@ -49,20 +49,6 @@ class LineSeries:
         self.tags = tags
         self._topic = ""
         self._identity: dict[str, Any] = {}
-        self.is_crowded = False  # whether it has had two different times within one microsecond
-        self._last_ns = _INT64_END
-
-    def admit(self, time_ns: int) -> bool:
-        """Notes a point's time, and returns whether the point replaces what history has at that time.
-
-        Clients resend freely, since InfluxDB keeps one point for each time. But history has microseconds,
-        and some clients keep points apart by adding a nanosecond. Those must not displace each other.
-        """
-        last_ns, self._last_ns = self._last_ns, time_ns
-        if time_ns != last_ns and time_ns // 1000 == last_ns // 1000:
-            self.is_crowded = True
-            return False
-        return not self.is_crowded or time_ns % 1000 == 0
 
     def identity(self, topic: str) -> dict[str, Any]:
         if topic != self._topic or not self._identity:
@@ -201,21 +187,18 @@ def item_of(topic: str, received_ms: int, payload: bytes, points: list[LinePoint
     previous: LinePoint | None = None
     header: dict[str, Any] = {}
     provenance = taken_at(received_ms * 1000)
-    _find_crowded(points)
     for point in points:
         series, time_ns = point.series, point.time_ns
-        replaces = time_ns is not None and series.admit(time_ns)
         if (
             previous is None
             or time_ns != previous.time_ns
-            or replaces != provenance.replaces
             or series.measurement != previous.series.measurement
         ):
             header = {"name": series.measurement}
             # A point without a time gets that of its arrival, even if it has a field named `ts` or `time`.
             provenance = taken_at(received_ms * 1000 if time_ns is None else time_ns // 1000)
-            provenance.replaces = replaces
-            if time_ns is not None:
+            if time_ns is not None:  # clients resend freely, since InfluxDB keeps one point for each time
+                provenance.replaces, provenance.nanos = True, time_ns % 1000
                 header["timestamp"] = time_text(time_ns // 1000)
         identity = series.identity(topic)
         envelope = {"header": header, "identity": identity, "tags": series.tags, "body": point.fields}
@@ -224,22 +207,6 @@ def item_of(topic: str, received_ms: int, payload: bytes, points: list[LinePoint
         parts.append(part)
         previous = point
     return with_parts(topic, received_ms, payload, parts)
-
-
-def _find_crowded(points: list[LinePoint]) -> None:
-    """Marks each series that has two times within one microsecond here, in whatever order."""
-    finer: dict[tuple[LineSeries, int], int] = {}
-    for point in points:
-        time_ns = point.time_ns
-        if time_ns is None or not time_ns % 1000:
-            continue
-        if finer.setdefault((point.series, time_ns // 1000), time_ns) != time_ns:
-            point.series.is_crowded = True
-    if finer:
-        for point in points:
-            time_ns = point.time_ns
-            if time_ns is not None and not time_ns % 1000 and (point.series, time_ns // 1000) in finer:
-                point.series.is_crowded = True
 
 
 def _new_series(key: str) -> LineSeries:
@@ -263,8 +230,6 @@ def _new_series(key: str) -> LineSeries:
         _known_series.clear()
     if len(key) <= _SERIES_KEPT_CHARS_MAX:
         _known_series[key] = series
-    else:
-        series.is_crowded = True  # the series is not cached, so its other points are unknown
     return series
 
 

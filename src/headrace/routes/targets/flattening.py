@@ -74,4 +74,5 @@ def _member_of(whole: Reading, path: str, value: Any, quality: str | None) -> Re
     member = Reading(path, value, whole.observed_us, quality_with_value(value, quality))
     member.unit, member.arrived_us, member.replaces = whole.unit, whole.arrived_us, whole.replaces
     member.history_only, member.current_only = whole.history_only, whole.current_only
+    member.nanos = whole.nanos
     return member

@@ -320,6 +320,8 @@ def _reading(
         reading.history_only |= provenance.history_only
         reading.current_only |= provenance.current_only
         reading.replaces |= provenance.replaces
+        if provenance.time_us == time_us:
+            reading.nanos = provenance.nanos
         if provenance.start_us is not None:
             reading.arrived_us = 0  # a window's `received_ms` is its end, which may be yet to come
     return reading
@@ -345,6 +347,7 @@ def _mapped_reading(given: dict[str, Any]) -> Reading:
     reading.unit, reading.dataset_id = given["unit"], given["datasetId"]
     reading.arrived_us, reading.replaces = given["arrivedUs"], given["replaces"]
     reading.history_only, reading.current_only = given["historyOnly"], given["currentOnly"]
+    reading.nanos = given["nanos"]
     return reading
 
 

@@ -15,7 +15,7 @@ from headrace.twins.history.blocks import CHUNK_WEIGHT_MIN, PAGE_WEIGHT
 from headrace.twins.history.head import SIZE_MAX, EntityHead, Head
 from headrace.twins.history.rewriting import Rewriter
 from headrace.twins.history.store import MODIFIED_LAG_MAX_US, BatchInfo, Bounds, EntityHistory
-from headrace.twins.history.unflushed import head_columns, is_among, new_record, series_name, update_record
+from headrace.twins.history.unflushed import head_columns, is_replaced, new_record, series_name, update_record
 
 _log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def flush(rewriter: Rewriter, head: Head, size_max: int = SIZE_MAX) -> None:
         for entity_id, count in Counter(places[key][0].id for key in refused.keys.tolist()).items():
             _log.warning(_NOT_REPLACED, entity_id, count)
     if len(replacements):
-        rewriter.remove(rewriter.blocks_around(replacements), lambda rows: is_among(rows, replacements))
+        rewriter.remove(rewriter.blocks_around(replacements), lambda rows: is_replaced(rows, replacements))
     rewriter.add_pages(columns.ordered(), rewriter.new_number())
     rewriter.state.flushed_before = head.end_offset
 

@@ -65,6 +65,7 @@ class HistoryDistribution:
         for shard, (store, state) in enumerate(zip(self._stores, self._states, strict=True)):
             state.last_key = max(state.last_key, shard * NUMBERS_PER_SHARD + unsharded.last_key)
             state.last_block = max(state.last_block, shard * NUMBERS_PER_SHARD + unsharded.last_block)
+            state.rolled_up_before = max(state.rolled_up_before, unsharded.rolled_up_before)
             store.apply(Update(state))
         owners = await self._owners()
         batches = await self._read(lambda reader: reader.batches())

@@ -21,8 +21,8 @@ _SERIES_SIZE: Final = 2
 _ENTITY_SIZE: Final = 3
 
 # A row's members and their `struct` codes. The `number` of the kind OTHER is an index into `Head.objects`.
-ROW_NAMES: Final = ("time", "stamp", "number", "series", "shape", "kind", "replaces")
-ROW_CODES: Final = "qqdiiB?"
+ROW_NAMES: Final = ("time", "stamp", "number", "series", "shape", "kind", "replaces", "nanos")
+ROW_CODES: Final = "qqdiiB?h"
 ROW_BYTES: Final = 40
 _pack_row: Final = struct.Struct(ROW_CODES).pack_into
 
@@ -89,7 +89,18 @@ class Head:
         start = self._count * ROW_BYTES
         if start == len(self._buffer):  # a new one, since threads may be reading this one
             self._buffer = self._buffer + bytes((self._count + 256) * ROW_BYTES)
-        _pack_row(self._buffer, start, instance.time, stamp, value, series, shape, kind, instance.replaces)
+        _pack_row(
+            self._buffer,
+            start,
+            instance.time,
+            stamp,
+            value,
+            series,
+            shape,
+            kind,
+            instance.replaces,
+            instance.nanos,
+        )
         self._count += 1
         self.size += 1
 

@@ -27,6 +27,7 @@ from headrace.twins.history.head import Heads
 from headrace.twins.history.rewriting import Rewriter
 from headrace.twins.history.scan import ReadSnapshot, SeriesScanner
 from headrace.twins.history.store import EntityHistory, HistoryReader, HistoryStore, ShardState, Update
+from headrace.twins.history.unflushed import replaces_within
 from headrace.twins.log.batches import DELETE_TEMPORAL, TEMPORAL_TOPIC
 from headrace.twins.log.journal import TwinJournal
 
@@ -48,6 +49,10 @@ _STALL_S: Final = 0.002
 _STALL_S_MAX: Final = 0.05
 
 
+class ReplacementWaits(Exception):
+    """A step was discarded, since it rolled up a range in which the head is to replace a sample."""
+
+
 class Maintenance:
     def __init__(
         self,
@@ -60,6 +65,7 @@ class Maintenance:
     ) -> None:
         """`budget` is the process's, where it runs several shards."""
         self.flushed_before = state.flushed_before
+        self.rolled_up_before = state.rolled_up_before
         self.steps = 0  # so far; tiers change only in those
         self.quick_reader = store.quick_reader
         self._store = store
@@ -110,7 +116,7 @@ class Maintenance:
             return await self._step(work)
 
     async def step(self, work: Callable[[Rewriter], T]) -> T:
-        """As `edit`, but `work` sees only what is flushed."""
+        """As `edit`, but `work` sees only what is flushed. It may raise `ReplacementWaits`."""
         async with self._lock:
             self._batches = None
             return await self._step(work)
@@ -256,8 +262,12 @@ class Maintenance:
 
     async def _step(self, work: Callable[[Rewriter], T]) -> T:
         result, update = await self._computed(work)
+        heads = [*self._heads.frozen, self._heads.active]
+        if update.rolled_up and any(replaces_within(head, update.rolled_up) for head in heads):
+            raise ReplacementWaits
         self._store.apply(update)
         self.steps += 1
+        self.rolled_up_before = max([self.rolled_up_before, *(end for *_, end in update.rolled_up)])
         self._has_dropped_series = bool(update.state and update.state.dropped_keys)
         return result
 

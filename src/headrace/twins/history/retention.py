@@ -21,7 +21,7 @@ from headrace.twins.history import tiers
 from headrace.twins.history.blocks import BlockInfo
 from headrace.twins.history.columns import Array, Columns, concatenated, run_starts
 from headrace.twins.history.config import RetentionRule
-from headrace.twins.history.maintenance import Maintenance
+from headrace.twins.history.maintenance import Maintenance, ReplacementWaits
 from headrace.twins.history.rewriting import Rewriter
 from headrace.twins.history.rollups import rolled_up
 from headrace.twins.history.store import Bounds, EntityHistory, HistoryReader
@@ -143,7 +143,14 @@ class Retention:
         place: Place | None = ("", "") if self._policies else None
         await self._maintenance.edit(lambda rewriter: None)  # so that the pass sees the head's samples
         while place is not None:
-            place = await self._maintenance.step(partial(self._step, after=place, now=now, moved=moved))
+            own = Moved()
+            try:
+                place = await self._maintenance.step(partial(self._step, after=place, now=now, moved=own))
+            except ReplacementWaits:
+                await self._maintenance.edit(lambda rewriter: None)
+            else:
+                moved.rolled_up += own.rolled_up
+                moved.dropped += own.dropped
         return moved
 
     def _policy(self, namespace: str, types: list[str], name: str) -> RetentionPolicy | None:

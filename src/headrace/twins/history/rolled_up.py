@@ -6,10 +6,8 @@ from typing import Final
 import numpy as np
 
 from headrace.core.calendars import DAY_US
-from headrace.core.settings import duration_ms
 from headrace.twins.history import tiers
 from headrace.twins.history.columns import Array
-from headrace.twins.history.config import RetentionRule
 from headrace.twins.history.maintenance import Maintenance
 from headrace.twins.history.store import EntityHistory
 from headrace.twins.log.changes import READING, Change
@@ -23,9 +21,7 @@ _REMEMBERED_MAX: Final = 1024
 class RolledUp:
     """It reads the store on the loop, but only for old samples, and once for a series' day."""
 
-    def __init__(self, rules: list[RetentionRule], maintenance: Maintenance) -> None:
-        ages_ms = [duration_ms(rule.raw) for rule in rules if rule.raw and rule.tiers]
-        self._age_min_us = min(ages_ms, default=0) * 1000
+    def __init__(self, maintenance: Maintenance) -> None:
         self._maintenance = maintenance
         self._steps = maintenance.steps
         self._record = lru_cache(_REMEMBERED_MAX)(self._read_record)
@@ -39,7 +35,7 @@ class RolledUp:
 
     def _check(self, change: Change) -> None:
         for item in change.instances:
-            if not (item.replaces and item.is_recorded and item.time < change.at - self._age_min_us):
+            if not (item.replaces and item.is_recorded and item.time < self._maintenance.rolled_up_before):
                 continue
             if self._steps != self._maintenance.steps:
                 self._steps = self._maintenance.steps

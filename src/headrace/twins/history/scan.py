@@ -18,7 +18,7 @@ from headrace.twins.history.head import EntityHead, Head
 from headrace.twins.history.rewriting import with_data
 from headrace.twins.history.rollups import TierBuckets
 from headrace.twins.history.store import MODIFIED_LAG_MAX_US, Bounds, EntityHistory, HistoryReader
-from headrace.twins.history.unflushed import head_columns, is_among, new_record, series_name, update_record
+from headrace.twins.history.unflushed import head_columns, is_replaced, new_record, series_name, update_record
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST
 from headrace.twins.model import expiry
 from headrace.twins.model.entity import DEFAULT_DATASET
@@ -382,7 +382,7 @@ def _between(columns: Columns, start: int, end: int) -> Columns:
 
 
 def _without(columns: Columns, superseding: Columns) -> Columns:
-    return columns.where(~is_among(columns, superseding)) if len(superseding) else columns
+    return columns.where(~is_replaced(columns, superseding)) if len(superseding) else columns
 
 
 def _by_moment(columns: Columns, wanted: Range) -> Columns:

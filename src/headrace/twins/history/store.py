@@ -36,6 +36,7 @@ class ShardState(msgspec.Struct, array_like=True):
     last_key: int = 0
     last_block: int = 0
     dropped_keys: list[int] = []  # of deleted series that may still have instances in blocks
+    rolled_up_before: int = FAR_PAST  # every bucket of every tier ends by then
 
 
 class Bounds(NamedTuple):
@@ -62,6 +63,8 @@ class Update:
     entities: dict[tuple[str, str], EntityHistory | None] = field(default_factory=dict)  # by namespace and id
     added: list[Block] = field(default_factory=list)
     removed: list[int] = field(default_factory=list)
+    # The ranges of time whose buckets it adds to, each with its namespace and id. They are not stored.
+    rolled_up: list[tuple[str, str, int, int]] = field(default_factory=list)
 
 
 class HistoryReader(Protocol):

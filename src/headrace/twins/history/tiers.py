@@ -94,6 +94,8 @@ def add(
         record.tiers = [*record.tiers, (key, width, tier_key)]
         rewriter.update.entities[namespace, record.id] = record
     first, last = (int(start) // width * width for start in new.buckets["start"][[0, -1]])
+    rewriter.update.rolled_up.append((namespace, record.id, first, last + width))
+    rewriter.state.rolled_up_before = max(rewriter.state.rolled_up_before, last + width)
     around = [
         info
         for info in rewriter.reader.chunks(tier_key, Bounds(first, last + 1))

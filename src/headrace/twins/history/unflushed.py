@@ -6,6 +6,7 @@ from typing import Any, Final
 
 import numpy as np
 
+from headrace.core.reading import NO_NANOS
 from headrace.twins.history.columns import (
     NO_ROWS,
     OTHER,
@@ -22,6 +23,8 @@ from headrace.twins.history.store import EntityHistory, SeriesName
 from headrace.twins.history.window import FAR_FUTURE
 
 ROW: Final = np.dtype({"names": ROW_NAMES, "formats": list(ROW_CODES), "itemsize": ROW_BYTES}, align=True)
+
+_NANOS_SHIFT: Final = 48  # an ordinal's high bits are the nanoseconds past its instance's time
 
 
 def new_record(entity_id: str, head: EntityHead) -> EntityHistory:
@@ -51,7 +54,7 @@ def head_columns(keys: Mapping[Head, Mapping[int, int]], until: int = FAR_FUTURE
     """The instances stamped by `until`, and those of them that supersede stored ones of their times.
 
     For each head, the oldest first, `keys` gives the numbers of the wanted series their keys. Both results
-    are in order.
+    are in order. The second is for `is_replaced`, and has its instances' `nanos` in place of ordinals.
     """
     parts = [_rows_of(head, wanted, until) for head, wanted in keys.items() if wanted]
     columns = concatenated([part for part, _ in parts])
@@ -59,20 +62,35 @@ def head_columns(keys: Mapping[Head, Mapping[int, int]], until: int = FAR_FUTURE
         return NO_ROWS, NO_ROWS
     order = columns.keys.argsort(kind="stable")
     columns, replaces = columns[order], np.concatenate([each for _, each in parts])[order]
-    columns = replace(columns, ordinals=places_in_runs(columns.keys, columns.stamps))
+    nanos, ordinals = columns.ordinals, places_in_runs(columns.keys, columns.stamps)
+    has_nanos = bool((nanos > 0).any())
+    if has_nanos:
+        ordinals = ordinals | nanos.clip(0).astype(np.int64) << _NANOS_SHIFT
+    columns = replace(columns, ordinals=ordinals)
     if ((np.diff(columns.times) < 0) & (np.diff(columns.keys) == 0)).any():
         order = np.lexsort((columns.times, columns.keys))  # it keeps the order in which a time's rows came
-        columns, replaces = columns[order], replaces[order]
+        columns, replaces, nanos = columns[order], replaces[order], nanos[order]
     if not replaces.any():
-        return columns, NO_ROWS
-    starts, places = run_starts(columns.keys, columns.times), np.arange(len(columns))
+        return columns.ordered() if has_nanos else columns, NO_ROWS
+    replacing = replace(columns, ordinals=nanos).where(replaces)
+    if not has_nanos:
+        return columns.where(_outlasting(replaces, columns.keys, columns.times)), replacing
+    is_kept = _outlasting(replaces & (nanos == NO_NANOS), columns.keys, columns.times)
+    slots = columns.keys, columns.times, nanos.clip(0)
+    order = np.lexsort(slots[::-1])
+    is_kept[order] &= _outlasting(replaces[order], *(each[order] for each in slots))
+    return columns.where(is_kept).ordered(), replacing
+
+
+def _outlasting(replaces: Array, *slots: Array) -> Array:
+    """The rows that no later one of the same slot replaces. The rows of a slot are together."""
+    starts, places = run_starts(*slots), np.arange(len(replaces))
     last_replacing = np.maximum.reduceat(np.where(replaces, places, 0), starts)
-    is_kept = places >= np.repeat(last_replacing, run_lengths(starts, len(columns)))
-    return columns.where(is_kept), columns.where(replaces)
+    return np.asarray(places >= np.repeat(last_replacing, run_lengths(starts, len(replaces))))
 
 
 def _rows_of(head: Head, keys: Mapping[int, int], until: int) -> tuple[Columns, Array]:
-    """As they came, with no ordinals yet. Beside them, whether each replaces the earlier ones of its time."""
+    """As they came, with their `nanos` as ordinals. Beside them, whether each replaces earlier ones."""
     rows = np.frombuffer(head.rows(), ROW)
     by_number = np.full(head.series_count, -1, np.int64)
     by_number[list(keys)] = list(keys.values())
@@ -90,7 +108,7 @@ def _rows_of(head: Head, keys: Mapping[int, int], until: int) -> tuple[Columns, 
         by_number.take(rows["series"]),
         times,
         rows["stamp"],
-        times,
+        rows["nanos"],
         numbers,
         kinds,
         shapes,
@@ -98,6 +116,30 @@ def _rows_of(head: Head, keys: Mapping[int, int], until: int) -> tuple[Columns, 
         objects,
     )
     return columns, rows["replaces"]
+
+
+def replaces_within(head: Head, ranges: list[tuple[str, str, int, int]]) -> bool:
+    """Whether it has a replacement in one of them. Each is a namespace, an id, a start and an end."""
+    rows = np.frombuffer(head.rows(), ROW)
+    rows = rows[rows["replaces"] & (rows["time"] < max(end for *_, end in ranges))]
+    for namespace, entity_id, start, end in set(ranges) if len(rows) else ():
+        if (entity := head.namespaces.get(namespace, {}).get(entity_id)) is not None:
+            numbers = rows["series"][(start <= rows["time"]) & (rows["time"] < end)]
+            if np.isin(numbers, list(entity.series.values())).any():
+                return True
+    return False
+
+
+def is_replaced(columns: Columns, replacing: Columns) -> Array:
+    """For each row, whether one of `replacing`, from `head_columns`, takes its place."""
+    found, is_exact = is_among(columns, replacing), replacing.ordinals != NO_NANOS
+    if is_exact.any() and found.any():
+        rows, exact = columns[found], replacing[is_exact]
+        found[found] = is_among(rows, replacing[~is_exact]) | is_among(
+            replace(rows, times=rows.times * 1000 + (rows.ordinals >> _NANOS_SHIFT)),
+            replace(exact, times=exact.times * 1000 + exact.ordinals),
+        )
+    return found
 
 
 def is_among(columns: Columns, others: Columns) -> Array:

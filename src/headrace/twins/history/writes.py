@@ -19,7 +19,8 @@ from headrace.twins.history.reads import ThreadedReads
 from headrace.twins.history.rewriting import Rewriter
 from headrace.twins.history.rights import HistoryTest
 from headrace.twins.history.scan import Range, Series, SeriesScanner
-from headrace.twins.history.store import EntityHistory, HistoryReader
+from headrace.twins.history.store import EntityHistory
+from headrace.twins.history.window import FAR_PAST
 from headrace.twins.log.batches import DELETE_TEMPORAL, TEMPORAL_TOPIC
 from headrace.twins.log.changes import deletion_of, history_only, scope_deletion
 from headrace.twins.log.journal import TwinJournal
@@ -71,8 +72,9 @@ class TemporalWriter:
                 raise _no_history(entity_id)
             types = list(dict.fromkeys([*(record.types if record else ()), *write.fragment.get("type", ())]))
             await self._require(call, entity_id, types)
-            if write.operation == UPSERT and record is not None and record.tiers:
-                await self._maintenance.read(partial(_refuse_rolled_up, record=record, write=write))
+            if write.operation == UPSERT and record is not None and self._reaches_buckets(write):
+                # As a step, so that nothing is rolled up between the check and the write.
+                await self._maintenance.step(partial(_refuse_rolled_up, namespace=namespace, write=write))
             if write.operation in (UPSERT, APPEND):
                 self._add(namespace, write, types, replaces=write.operation == UPSERT and record is not None)
             elif write.operation == DELETE_TEMPORAL:
@@ -112,6 +114,12 @@ class TemporalWriter:
                 ending = TemporalWrite(APPEND, record.id, {"attrs": {write.attribute: deletions}})
                 self._add(call.namespace, ending, record.types, replaces=False)
         return bool(deletions)
+
+    def _reaches_buckets(self, write: TemporalWrite) -> bool:
+        end = self._maintenance.rolled_up_before
+        sent = (each for instances in write.fragment["attrs"].values() for each in instances)
+        times = (parse_instant(each["observedAt"]) for each in sent if "observedAt" in each)
+        return end > FAR_PAST and any(time < end for time in times)
 
     async def _require(self, call: Call, entity_id: str, types: list[str]) -> None:
         if not call.may("write", types):
@@ -187,8 +195,12 @@ class TemporalWriter:
         return {"attribute": CORE.compact(write.attribute)} | await self._maintenance.edit(edit)
 
 
-def _refuse_rolled_up(reader: HistoryReader, record: EntityHistory, write: TemporalWrite) -> None:
+def _refuse_rolled_up(rewriter: Rewriter, namespace: str, write: TemporalWrite) -> None:
     """An upsert must replace an instance with the same time, and a bucket cannot tell if it has one."""
+    reader = rewriter.reader
+    record = next(iter(reader.entities(namespace, [write.entity_id], (), "", False)), None)
+    if record is None:
+        return
     for name, dataset_id, key in record.series:
         sent = [each for each in write.fragment["attrs"].get(name, ()) if each.get("datasetId") == dataset_id]
         times = np.array([parse_instant(each["observedAt"]) for each in sent if "observedAt" in each])

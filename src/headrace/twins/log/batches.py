@@ -19,6 +19,7 @@ _RECORDED: Final = 2
 _DELETED: Final = 4
 _REPLACES: Final = 8
 _NEW: Final = 16
+_NANOS_SHIFT: Final = 5  # above the flags are the nanoseconds, plus 1
 _CHANGE_FIELDS: Final = 4
 _INSTANCE_FIELDS: Final = 6
 _SHORT_ENTRY_BYTES: Final = 24
@@ -148,6 +149,7 @@ def _change(origin: int, table: list[Any], fields: list[Any], datasets: dict[byt
         item.is_current, item.is_recorded = flags & _CURRENT != 0, flags & _RECORDED != 0
         item.is_deleted, item.replaces = flags & _DELETED != 0, flags & _REPLACES != 0
         item.is_new, item.rank = flags & _NEW != 0, fields[place + 5]
+        item.nanos = (flags >> _NANOS_SHIFT) - 1
         change.instances.append(item)
     return change
 
@@ -155,6 +157,7 @@ def _change(origin: int, table: list[Any], fields: list[Any], datasets: dict[byt
 def _flags_of(item: InstanceChange) -> int:
     flags = (_CURRENT if item.is_current else 0) | (_RECORDED if item.is_recorded else 0)
     flags |= _NEW if item.created_at == item.modified_at else 0
+    flags |= (item.nanos + 1) << _NANOS_SHIFT
     return flags | (_DELETED if item.is_deleted else 0) | (_REPLACES if item.replaces else 0)
 
 

@@ -10,6 +10,7 @@ from typing import Any, Final
 import msgspec
 from mypy_extensions import mypyc_attr
 
+from headrace.core.reading import NO_NANOS
 from headrace.twins.model import shapes
 from headrace.twins.model.entity import (
     SCOPE,
@@ -64,6 +65,7 @@ class InstanceChange:
         self.is_deleted = False
         self.is_new = False  # only from the journal: its `createdAt` is the change's time
         self.replaces = False  # whether it replaces the series' history at the same time
+        self.nanos = NO_NANOS  # as a reading's
         self.rank: int | None = None  # see `core.reading.rank`; None where its times imply it
         self.previous: InstanceChange | None = None  # what it replaces, while the change is being applied
         self.built: Instance | None = None

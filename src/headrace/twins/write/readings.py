@@ -137,6 +137,7 @@ def _add_reading(
     shape = form.shape(b"" if previous is None else previous.split().shape, quality)
     item = InstanceChange(form.name, form.dataset_id, observed, value, shape, change.at)
     item.is_recorded, item.replaces = not reading.current_only, reading.replaces
+    item.nanos = reading.nanos
     item.is_current = False
     change.instances.append(item)
     if reading.history_only or (previous is not None and observed < rank_of(previous)):
