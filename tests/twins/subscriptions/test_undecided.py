@@ -15,8 +15,8 @@ def test_a_change_past_the_limit_is_a_dead_letter_that_outlasts_a_crash(start_se
         name = subscribe(ngsi, subscriber.url, geoQ=geo).rpartition("/")[2]
         ngsi.create(location={"type": "GeoProperty", "value": crossing})
         api = Manager(server.crash_and_restart())
-        path = f"/twins/subscriptions/{quote(name)}/dead-letters"
-        [letter] = api.http.get(path, params={"namespace": ngsi.name}).json()["items"]
+        path = f"/twins/subscriptions/{quote(name)}"
+        [letter] = api.http.get(f"{path}/dead-letters", params={"namespace": ngsi.name}).json()["items"]
         assert "pairs of edges may cross" in str(letter)
         api.http.post(f"{path}/redrive", params={"namespace": ngsi.name}).raise_for_status()
         assert subscriber.entity()["location"]["value"] == crossing
