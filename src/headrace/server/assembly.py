@@ -15,6 +15,7 @@ from headrace.server import (
     http,
     management,
     mqtt,
+    namespace_deletions,
     resources,
     routes,
     sink_holds,
@@ -45,7 +46,13 @@ BEFORE_CONNECTIONS: Sequence[Part] = (
     stomp.running,
 )
 # These stop while clients are still connected, so that subscribers get the last windows.
-AFTER_CONNECTIONS: Sequence[Part] = (bridges.running, routes.running, sources.running, management.running)
+AFTER_CONNECTIONS: Sequence[Part] = (
+    bridges.running,
+    routes.running,
+    sources.running,
+    management.running,
+    namespace_deletions.running,
+)
 
 
 @asynccontextmanager

@@ -34,10 +34,12 @@ class Tenants:
         self._is_declared = is_declared
         self._is_open = is_open
         self._names = {DEFAULT_NAMESPACE}
+        self.half_deleted: list[str] = []  # at the start
         for name, _, tenant in list(documents.all(TENANT_KIND)):
             self._names.add(name)
-            if tenant.get("closed"):  # its deletion was cut short
-                documents.put(TENANT_KIND, name, "", {})
+            if tenant.get("closed") or tenant.get("halfDeleted"):
+                self.half_deleted.append(name)
+                documents.put(TENANT_KIND, name, "", {"halfDeleted": True})
         self._deleted_at: dict[str, int] = {
             name: at["offset"] for name, _, at in documents.all(_DELETED_KIND)
         }
@@ -93,7 +95,7 @@ class Tenants:
         finally:
             self._closed.discard(name)
             if name in self._names:
-                self._documents.put(TENANT_KIND, name, "", {})
+                self._documents.put(TENANT_KIND, name, "", {"halfDeleted": True})
 
     def remove(self, name: str, journal_offset: int) -> None:
         self._names.discard(name)
