@@ -181,7 +181,10 @@ class Processor:
                 for warning in plan.context.warnings:
                     _log.warning("route %s: %s", plan.config.id, warning)
         for route in leaving.values():
-            self._retire(route)
+            if self._dependencies.is_waiting(route.plan.name):
+                self._suspend(route)
+            else:
+                self._retire(route)
         self._inbox.listen(self.site if settings.processor.commands else None)
         self._announcer.start(settings.processor, self.site)
 
@@ -209,6 +212,13 @@ class Processor:
         )
         self._running[plan.name] = route
         return route
+
+    def _suspend(self, route: Route) -> None:
+        """Its backlog and state stay in the store, from which it is restored once it may run again."""
+        route.stop(False)
+        del self._running[route.plan.name]
+        self._removed_counters.add(route.counters)
+        self._unrestored[route.plan.name] = definitions.definition_of(route.plan, route.paused)
 
     def _retire(self, route: Route) -> None:
         def remove() -> None:

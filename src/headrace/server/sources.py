@@ -11,7 +11,7 @@ from headrace.server.stored_sources import StoredSources
 @asynccontextmanager
 async def running(parts: Parts) -> AsyncIterator[None]:
     stored = parts.stored_sources = StoredSources(parts)
-    parts.on_ready.append(stored.configure)
+    parts.on_ready.append(stored.start)
     parts.reloaders.append(stored.prepare_reload)
     reviewing = asyncio.create_task(stored.keep_reviewing())
     try:

@@ -9,6 +9,7 @@ from typing import Any, Final, Protocol
 import msgspec
 from msgspec import structs
 
+from headrace.access.changes import follow_changes
 from headrace.access.principal import Principal
 from headrace.api.management.definitions import DefinitionConflict
 from headrace.broker.persistence.versioned_records import Version, VersionedRecords
@@ -18,7 +19,7 @@ from headrace.config.schema import Config
 from headrace.core.gate import Action
 from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError, Settings
 from headrace.routes.config import RouteConfig
-from headrace.routes.permissions.rights import refuse_server_files, require_rights
+from headrace.routes.permissions.rights import NotPermitted, refuse_server_files, require_rights
 from headrace.routes.plan import Destinations, RoutePlan
 from headrace.routes.waiting import WaitingRoutes
 from headrace.server.parts import Parts
@@ -40,8 +41,9 @@ class RouteRunner(Protocol):
 
 
 class StoredRoutes:
-    """A stored route that cannot run has a fault, and its messages wait. Whatever would give it one is
-    refused, so that happens only if the file has changed while the server was down."""
+    """A stored route that cannot run has a fault, and its messages wait. An edit that would give it one is
+    refused, so that happens only if its author loses a right, or the file changed while the server was down.
+    """
 
     noun = "route"
     name_key = "id"
@@ -58,6 +60,8 @@ class StoredRoutes:
             _log.error("the stored route %s does not run: %s", name, fault)
         self.waiting = WaitingRoutes(parts.broker)
         self._queue_for_stopped(parts.loaded, versions)
+        self._loaded = parts.loaded  # the config that the routes follow
+        parts.on_ready.append(self._follow_authors)
 
     def settings(self) -> Config:
         """The config file's, with the stored routes after its own."""
@@ -73,7 +77,13 @@ class StoredRoutes:
             cause = f"the stored route {name} would stop ({faults[name]}); change or delete that route first"
             ids = [route.id for route in loaded.config.routes]
             raise ConfigError(f"routes[{ids.index(name)}].id" if name in ids else "", cause)
-        return self._prepared(loaded, destinations, versions, running, faults, keeps=False)
+        adopt = self._prepared(loaded, destinations, versions, running, faults, keeps=False)
+
+        def apply() -> None:
+            adopt()
+            self._review_authors()  # the reload has changed the roles since it was prepared
+
+        return apply
 
     def in_file(self, name: str) -> tuple[str, dict[str, Any]] | None:
         for index, route in enumerate(self._parts.config.routes):
@@ -111,6 +121,30 @@ class StoredRoutes:
             raise ConfigError("", faults[version.name])
         return self._prepared(loaded, self.destinations, versions, running, faults, keeps=True)
 
+    def _follow_authors(self) -> None:
+        follow_changes(self._parts.access, self._review_authors)
+        self._review_authors()
+
+    def _review_authors(self) -> None:
+        """Stops the routes whose authors have lost a right, and starts those whose authors have it again."""
+        loaded, versions = self._loaded, self._versions()
+        if loaded is not self._parts.loaded:  # a reload is under way, and ends with a review
+            return
+        known = {}
+        for name, route in self.running.items():
+            with contextlib.suppress(NotPermitted):
+                self._require_author(versions[name], self.runner.plans[name], self.destinations)
+                known[name] = route
+        running, faults = self._running_and_faults(loaded, self.destinations, versions, known)
+        if faults != self._faults:
+            for name in faults.keys() - self._faults.keys():
+                _log.error("the stored route %s does not run: %s", name, faults[name])
+            self._prepared(loaded, self.destinations, versions, running, faults, keeps=True)()
+
+    def _require_author(self, version: Version, plan: RoutePlan, destinations: Destinations) -> None:
+        if version.author:
+            require_rights(self._parts.access.principal(list(version.author)), plan, destinations)
+
     def _prepared(
         self,
         loaded: Loaded,
@@ -126,9 +160,13 @@ class StoredRoutes:
         )
 
         def apply() -> None:
+            stopped = self.running.keys() & faults.keys()
             self.running, self._faults, self.destinations = running, faults, destinations
+            self._loaded = loaded
             self._queue_for_stopped(loaded, versions)
             adopt()
+            if stopped:  # a route that stops may take its empty queue with it
+                self._queue_for_stopped(loaded, versions)
 
         return apply
 
@@ -181,6 +219,7 @@ class StoredRoutes:
 
     def _runnable(self, version: Version, loaded: Loaded, destinations: Destinations) -> RouteConfig:
         plan = self._plan(version.document(), loaded)
+        self._require_author(version, plan, destinations)
         plan.require_target(destinations)
         return plan.config
 

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 from msgspec import structs
 
+from headrace.access.changes import follow_changes
 from headrace.access.principal import Principal
 from headrace.broker.persistence.versioned_records import Version, VersionedRecords
 from headrace.config.explaining import converted
@@ -66,6 +67,14 @@ class StoredSources:
 
         return apply
 
+    def start(self) -> None:
+        self.configure()
+        follow_changes(self._parts.access, self._review_authors)
+
+    def _review_authors(self) -> None:
+        if any(self.stored.all_current()):
+            self.configure()
+
     def configure(self) -> None:
         """Run those of the file, and those of the store that may run beside them."""
         configs, faults = {config.name: config for config in self._of_file}, {}
@@ -74,6 +83,8 @@ class StoredSources:
                 if version.name in configs:
                     raise ConfigError("", "the config file has a source with its name")
                 config, address = _config(version.document()), self._moved.get(version, version.address)
+                if version.author:
+                    self.check(version.document(), self._parts.access.principal(list(version.author)))
                 self._require_allowed(config, address)
                 configs[version.name] = _at_address(self._with_login(config), address)
             except ConfigError as error:

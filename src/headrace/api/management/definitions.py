@@ -19,6 +19,7 @@ from headrace.broker.persistence.versioned_records import Version, VersionedReco
 from headrace.core.gate import Action
 from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
 from headrace.routes.edgecommons.redaction import redacted
+from headrace.routes.permissions.rights import NotPermitted
 from headrace.wires.http.errors import HttpError
 
 Document = dict[str, Any]
@@ -228,16 +229,20 @@ class Definitions:
             raise HttpError(
                 412, f"{last.user} {change} the {what} at {when}; you started from version {base}"
             )
-        if current is not None and not self.editor.fault(name):
+        if current is not None:
             # The new version inherits the old one's backlog and state, so the user needs the old one's rights
             # too.
-            self.editor.check(current.document(), call.principal)
+            try:
+                self.editor.check(current.document(), call.principal)
+            except ConfigError as error:
+                if isinstance(error, NotPermitted) or not self.editor.fault(name):
+                    raise
 
     def _next(self, call: ManagementCall, name: str, note: str, encoded: bytes, address: str) -> Version:
         history = self.editor.stored.history(call.namespace, name)
         number, now_ms = history[-1].number + 1 if history else 1, self._broker.runtime.clock.now_ms()
-        user = call.principal.name or "anonymous"
-        return Version(call.namespace, name, number, now_ms, user, note, encoded, address)
+        user, author = call.principal.name or "anonymous", tuple(call.principal.ticket())
+        return Version(call.namespace, name, number, now_ms, user, note, encoded, address, author)
 
     def _commit(self, call: ManagementCall, version: Version) -> None:
         apply = self.editor.prepare(version)

@@ -26,6 +26,7 @@ class Version(msgspec.Struct, frozen=True, omit_defaults=True):
     note: str
     encoded: bytes  # the document as JSON; empty for a deletion
     address: str = ""  # what a source's host resolved to
+    author: tuple[str, ...] = ()  # the ticket of the user who saved it
 
     @property
     def is_deletion(self) -> bool:
