@@ -51,9 +51,9 @@ def twins(node):
 
 def test_nodes_are_listed_with_their_roles_and_share_the_partitions(cluster, api):
     def partitions():
-        return [[unit for unit in node["runs"] if "/" in unit] for node in api.items("/nodes")]
+        return [sum("/" in unit for unit in node["runs"]) for node in api.items("/nodes")]
 
-    wait_until(lambda: partitions() == [[], ["routes/0", "routes/2"], ["routes/1"]], 60)
+    wait_until(lambda: partitions() in ([0, 2, 1], [0, 1, 2]), 60)
     listed = run_headrace("nodes", "--url", cluster.nodes[0].url, "--json")
     assert [(node["name"], node["state"], node["roles"]) for node in json.loads(listed.stdout)] == [
         ("node-1", "up", ["wires"]),

@@ -13,10 +13,8 @@ from pathlib import Path
 
 import httpx
 import pytest
-from nats.aio.client import Client, ServerVersion
 
 from headrace.cluster.node.forker import Forker
-from headrace.storage.jetstream.connection import Nats
 from tests.support.amqp import amqp_channel, new_queue, receive
 from tests.support.cluster import Cluster, NatsServers
 from tests.support.main_job import EXAMPLE, history
@@ -219,15 +217,6 @@ time.sleep(600)
     with contextlib.closing(orders), ending(worker):
         os.kill(parent, signal.SIGKILL)
     await forker.close()
-
-
-@pytest.mark.parametrize(
-    ("version", "warns"), [("2.9.14", True), ("2.9.15", False), ("2.10.0", False), ("0.0.0-unknown", False)]
-)
-def test_nats_versions_with_slow_elections_are_warned_of(version, warns, monkeypatch, caplog):
-    monkeypatch.setattr(Client, "connected_server_version", ServerVersion(version))
-    Nats("any").warn_of_slow_elections()
-    assert (f"NATS {version} can hold up commits" in caplog.text) == warns
 
 
 def test_a_database_of_another_cluster_is_refused(tmp_path):

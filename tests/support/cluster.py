@@ -149,7 +149,8 @@ class Cluster:
         self.files = folder / "files"
         self.nodes = []
         self.database = database or new_database()
-        self._settings = {"name": self.name, "sharedFolder": str(self.files), "partitions": 3} | settings
+        self._settings = {"name": self.name, "sharedFolder": str(self.files), "partitions": 3, "brokers": 2}
+        self._settings |= settings
         self.config = (config or {}) | {"cluster": self._settings}
 
     def __enter__(self):

@@ -107,7 +107,7 @@ class Access:
         self._store = store
         self._is_exposed = is_exposed
         self._watched: dict[OnRevoked, Login] = {}
-        self._successors: dict[tuple[str, str], str] = {}  # Argon2 hashes, by user and imported hash
+        self.upgraded_hashes: dict[tuple[str, str], str] = {}  # Argon2's, by user and imported hash
         self._expiries: dict[OnRevoked, Timer] = {}
         self.configure(config, guards)
 
@@ -141,12 +141,12 @@ class Access:
             return
         with suppress(UserError):
             self.users.replace_hash(user, password_hash)
-            self._successors[user.name, before.password_hash or ""] = password_hash
+            self.upgraded_hashes[user.name, before.password_hash or ""] = password_hash
 
     def is_proof_of(self, name: str, proof: str) -> bool:
         user = self.users.by_name.get(name)
         proofs = () if user is None else proofs_of(user)
-        return proof in proofs or self._successors.get((name, proof), proof) in proofs
+        return proof in proofs or self.upgraded_hashes.get((name, proof), proof) in proofs
 
     def delete_user(self, name: str) -> None:
         if list(self.users.by_name) == [name] and not (self.config.oidc or self.config.certificate_roles):

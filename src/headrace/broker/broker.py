@@ -34,6 +34,7 @@ class Broker:
         self.namespaces_revision = secrets.token_hex(8)  # changes whenever a namespace is created or deleted
         self._clean_up_timer: Timer | None = None
         self._recover(journal)
+        self.recovered = frozenset(self.namespaces)  # those that the store had
         for name in (DEFAULT_NAMESPACE, *config.named_namespaces()):
             self.namespace(name)
 

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import ModuleType
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -40,7 +39,9 @@ def backup(
             copies.back_up(Path(settings.data), file)
             copies.verify(file)
         else:
-            asyncio.run(_backups().back_up(settings, settings.postgres, file))
+            with needing_cluster_extra():
+                from headrace.cluster import backups
+            asyncio.run(backups.back_up(settings, settings.postgres, file))
             archive.verify(file)
     print(f"Wrote and verified {file} ({file.stat().st_size / 2**20:,.1f} MiB).")
 
@@ -66,7 +67,9 @@ def restore(
             aside = copies.restore(file, Path(settings.data), replace)
             place = f"{settings.data}." + (f" The earlier store is in {aside}." if aside else "")
         elif archive.is_archive(file):
-            asyncio.run(_backups().restore(settings, settings.postgres, file))
+            with needing_cluster_extra():
+                from headrace.cluster import backups
+            asyncio.run(backups.restore(settings, settings.postgres, file))
             place = "the database." if settings.nats is None else f"the cluster {settings.cluster.name}."
         else:
             copies.verify(file)
@@ -114,12 +117,12 @@ def _settings(
     return settings
 
 
-def _backups() -> ModuleType:
+@contextmanager
+def needing_cluster_extra() -> Iterator[None]:
     try:
-        from headrace.cluster import backups
+        yield
     except ModuleNotFoundError as error:
         raise StoreError(f"this needs {error.name}: pip install 'headrace[cluster]'") from None
-    return backups
 
 
 @contextmanager

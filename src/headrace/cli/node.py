@@ -16,6 +16,7 @@ from headrace.cli import logs
 from headrace.cli.banner import opening_lines
 from headrace.cli.exits import refuse
 from headrace.cli.process import EXIT_STORE_FAILED, exit_at_once, reload_on_hangup, run_process, watch_signals
+from headrace.cluster.leases import BROKER_JOBS
 from headrace.cluster.member import Member
 from headrace.cluster.node.forker import fork_on_request
 from headrace.cluster.node.front import Front
@@ -78,9 +79,14 @@ async def _be_the_front(path: Path | None, overrides: dict[str, str]) -> None:
 def _be_the_forker() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # these are for the front to pass on
         signal.signal(number, signal.SIG_IGN)
-    from headrace.cluster.workers import routes, twins, wires
+    from headrace.cluster.workers import further_broker, home_broker, routes, twins
 
-    kinds = {"wires": wires.WiresWorker, "routes": routes.RoutesWorker, "twins": twins.TwinsWorker}
+    kinds: dict[str, type[Worker]] = {
+        **dict.fromkeys(BROKER_JOBS, further_broker.FurtherBrokerWorker),
+        "wires": home_broker.HomeBrokerWorker,
+        "routes": routes.RoutesWorker,
+        "twins": twins.TwinsWorker,
+    }
     gc.freeze()  # or each worker's collector would write to the pages that they share
     fork_on_request()
     run_process(_be_a_worker(kinds))
@@ -109,17 +115,22 @@ async def _be_a_worker(kinds: "dict[str, type[Worker]]") -> None:
         await member.join()
         await worker.run()
 
+    async def obey_front() -> None:
+        while await from_front.readline():
+            refusal = ""
+            try:
+                await worker.reload()
+                logs.configure(worker.loaded.config.logging)
+            except ConfigError as error:
+                _log.error("the old config stays in force for %s: %s", role, error)
+                refusal = str(error)
+            with contextlib.suppress(OSError, ValueError):  # the front may have gone
+                os.write(sys.stdin.fileno(), reload_answer(refusal))
+        worker.is_done.set()
+
     working = member.spawn(work())
-    while await from_front.readline():
-        refusal = ""
-        try:
-            await worker.reload()
-            logs.configure(worker.loaded.config.logging)
-        except ConfigError as error:
-            _log.error("the old config stays in force for %s: %s", role, error)
-            refusal = str(error)
-        with contextlib.suppress(OSError, ValueError):  # the front may have gone
-            os.write(sys.stdin.fileno(), reload_answer(refusal))
+    member.spawn(obey_front())
+    await worker.is_done.wait()
     working.cancel()
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(asyncio.wait([working]), member.config.cluster.lease_secs)

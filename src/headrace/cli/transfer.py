@@ -5,11 +5,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from headrace.cli.backup import ConfigFlag, DataFlag, data_folder, load_with_stores, working
+from headrace.cli.backup import (
+    ConfigFlag,
+    DataFlag,
+    data_folder,
+    load_with_stores,
+    needing_cluster_extra,
+    working,
+)
 from headrace.config.loading import Loaded
 from headrace.core.settings import ConfigError
 from headrace.server.stores import SERVER_UNIT, require_driver
-from headrace.storage.errors import StoreError
 from headrace.storage.transfer import records
 from headrace.storage.transfer.file import read_export, upgraded_export, write_export
 from headrace.storage.transfer.from_sqlite import stored_records
@@ -64,10 +70,8 @@ async def _import(loaded: Loaded, database: str, source: Iterable[Record]) -> li
 
         await import_records(database, SERVER_UNIT, source)
         return []
-    try:
+    with needing_cluster_extra():
         from headrace.cluster.importing import import_into_cluster
-    except ModuleNotFoundError as error:
-        raise StoreError(f"a cluster needs {error.name}: pip install 'headrace[cluster]'") from None
     return await import_into_cluster(loaded, database, source)
 
 

@@ -2,35 +2,35 @@
 
 Units hand each other rows through outboxes, so the two stores agree only if both are read as of one moment.
 PostgreSQL's commits are paused while its snapshot is taken and the streams' last sequences are read.
+Brokers hand each other rows too, so their commits are paused until two readings of their journals agree.
 """
 
 import asyncio
 import tempfile
 import zipfile
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Final
 
 import msgspec
 from nats.js.api import StreamState
 
+from headrace.cluster import stores
+from headrace.cluster.leases import BROKER_UNITS
 from headrace.config.schema import Config
 from headrace.storage.errors import StoreError
-from headrace.storage.jetstream import snapshots
 from headrace.storage.jetstream.connection import Nats
-from headrace.storage.jetstream.log import JournalAppender
 from headrace.storage.jetstream.partition_copy import PartitionCopy, restore_stream
 from headrace.storage.jetstream.partition_stream import PartitionStream
-from headrace.storage.jetstream.replica import Replica
+from headrace.storage.jetstream.replica import Replica, pause_journals
 from headrace.storage.postgres import dump
 from headrace.storage.postgres.migrations import FORMAT_VERSION, migrate
 from headrace.storage.postgres.session import PostgresSession
 from headrace.storage.sqlite import backup as sqlite_backup
 from headrace.storage.transfer import archive
 
-_REACH_S_MAX: Final = 60
 _PAUSE_S_MAX: Final = 2
+_PAUSE_JOURNALS_S: Final = 0.5
 _ATTEMPTS_MAX: Final = 5
 
 
@@ -38,6 +38,7 @@ class Manifest(msgspec.Struct):
     format: int
     database: dump.DumpLayout
     partitions: int | None = None  # of a cluster
+    brokers: int = 1
 
 
 async def back_up(config: Config, url: str, target: Path) -> None:
@@ -50,14 +51,16 @@ async def back_up(config: Config, url: str, target: Path) -> None:
             dump.begin_reading(database, manifest.database)
             dump.take_snapshot(database, manifest.database)
         else:
-            nats = await stack.enter_async_context(_reached(config))
+            nats = await stack.enter_async_context(stores.reached(config, "backup"))
             if not await nats.open() or nats.metadata.id != manifest.database.cluster:
                 raise StoreError("the database belongs to another cluster; correct --nats or cluster.name")
-            manifest.partitions = nats.metadata.partitions
+            manifest.partitions, manifest.brokers = nats.metadata.partitions, nats.metadata.brokers
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=".headrace-", dir=target.parent))
             await _read_both_at_once(nats, url, database, manifest.database, Path(folder))
-            sqlite_backup.verify(Path(folder, archive.BROKER))
-            for name in (archive.BROKER, *map(archive.partition_entry, range(manifest.partitions))):
+            brokers = [entry.name for entry in sorted(Path(folder).glob("broker*.db"))]
+            for name in brokers:
+                sqlite_backup.verify(Path(folder, name))
+            for name in (*brokers, *map(archive.partition_entry, range(manifest.partitions))):
                 file.write(Path(folder, name), name)
         dump.copy_out(
             database,
@@ -78,18 +81,18 @@ async def restore(config: Config, url: str, source: Path) -> None:
         dump.check_unused(database)
         nats = None
         if manifest.partitions is not None:
-            nats = await stack.enter_async_context(_reached(config))
-            await _set_up_unused(nats, config, manifest.partitions)
+            unused = stores.unused(config, "restore", manifest.partitions, manifest.brokers)
+            nats = await stack.enter_async_context(unused)
         await _make_tables(url)
         await asyncio.to_thread(
             dump.copy_in, database, manifest.database, lambda name: file.open(archive.table_entry(name))
         )
         if nats is not None:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="headrace-restore-"))
-            broker = await asyncio.to_thread(file.extract, archive.BROKER, folder)
-            writer = JournalAppender(nats)
-            await writer.take_over()
-            await snapshots.upload(nats, Path(broker), writer.sequence)
+            for number in range(manifest.brokers):
+                if (name := archive.broker_entry(number)) in file.namelist():
+                    extracted = await asyncio.to_thread(file.extract, name, folder)
+                    await stores.begin_journal(nats.of_broker(number), Path(extracted))
             for number in range(nats.metadata.partitions):
                 with file.open(archive.partition_entry(number)) as entries:
                     await restore_stream(PartitionStream(nats, number), entries)
@@ -99,17 +102,19 @@ async def restore(config: Config, url: str, source: Path) -> None:
 async def _read_both_at_once(
     nats: Nats, url: str, database: dump.Connection, layout: dump.DumpLayout, folder: Path
 ) -> None:
-    """Writes the broker's store and the partitions' streams, as of the snapshot that `database` then has."""
+    """Writes the brokers' stores and the partitions' streams, as of the snapshot that `database` then has."""
 
-    async def states() -> tuple[StreamState, list[StreamState]]:
-        """The journal first: what the broker has seen of a front's publishes was in their streams before."""
-        return await nats.state(nats.journal), await asyncio.gather(*(each.stream.state() for each in copies))
+    async def states() -> tuple[list[int], list[StreamState]]:
+        """The journals first: what a broker has seen of a front's publishes was in their streams before."""
+        return await _journal_ends(journals), await asyncio.gather(*(each.stream.state() for each in copies))
 
     failures: list[Exception] = []
-    replica = Replica(nats, folder / "replica", 0, failures.append)
-    await replica.catch_up()
+    journals = [nats.of_broker(each) for each in range(nats.metadata.brokers)]
+    replicas = [Replica(each, folder / each.journal, 0, failures.append) for each in journals]
     async with AsyncExitStack() as stack:
-        stack.push_async_callback(replica.close)
+        for replica in replicas:
+            await replica.catch_up()
+            stack.push_async_callback(replica.close)
         copies = [
             PartitionCopy(
                 PartitionStream(nats, each),
@@ -125,13 +130,19 @@ async def _read_both_at_once(
                 dump.take_snapshot(database, layout)
                 asking = asyncio.ensure_future(states())
                 is_in_time = bool((await asyncio.wait([asking], timeout=_PAUSE_S_MAX))[0])
-            journal, streams = await asking  # through an election, with the commits going on
+            sequences, streams = await asking  # through an election, with the commits going on
             if is_in_time:
-                ends = zip(copies, streams, strict=True)
-                await asyncio.gather(
-                    *(each.finish(at.first_seq, at.last_seq, journal.last_seq) for each, at in ends)
+                ends, by_unit = (
+                    zip(copies, streams, strict=True),
+                    dict(zip(BROKER_UNITS, sequences, strict=False)),
                 )
-                if await replica.copy_as_of(journal.last_seq, folder / archive.BROKER):
+                await asyncio.gather(*(each.finish(at.first_seq, at.last_seq, by_unit) for each, at in ends))
+                copied = [
+                    await replicas[number].copy_as_of(sequence, folder / archive.broker_entry(number))
+                    for number, sequence in enumerate(sequences)
+                    if sequence  # or else that broker has never run
+                ]
+                if all(copied):
                     break
             database.execute("ROLLBACK")
         else:
@@ -140,28 +151,16 @@ async def _read_both_at_once(
         raise StoreError(f"cannot write to {folder}: {failures[0]}")
 
 
-@asynccontextmanager
-async def _reached(config: Config) -> AsyncIterator[Nats]:
-    if config.nats is None:
-        raise StoreError("this is a cluster's data, and its queues are in NATS; add --nats")
-    nats = Nats(config.cluster.name)
-    try:
-        try:
-            async with asyncio.timeout(_REACH_S_MAX):
-                await nats.connect(config.nats_urls(), "headrace backup")
-                await nats.persist("reach JetStream", nats.streams.account_info)
-        except TimeoutError:
-            raise StoreError(f"JetStream did not answer within {_REACH_S_MAX} s") from None
-        yield nats
-    finally:
-        await nats.close()
-
-
-async def _set_up_unused(nats: Nats, config: Config, partitions: int) -> None:
-    is_there = await nats.open()
-    if is_there and (nats.metadata.partitions != partitions or (await nats.state(nats.journal)).last_seq):
-        raise StoreError(f"the cluster {nats.name} has been used; restore under another cluster.name")
-    await nats.set_up(config.cluster.replicas, partitions)
+async def _journal_ends(journals: list[Nats]) -> list[int]:
+    """Their last sequences as of one moment."""
+    nats, ends = journals[0], None
+    while True:
+        await pause_journals(nats, _PAUSE_JOURNALS_S)
+        states = await asyncio.gather(*(nats.state(each.journal) for each in journals))
+        earlier, ends = ends, [state.last_seq for state in states]
+        if ends == earlier:
+            await pause_journals(nats, 0)
+            return ends
 
 
 async def _make_tables(url: str) -> None:

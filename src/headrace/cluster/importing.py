@@ -1,23 +1,20 @@
 """Fills a new cluster from an export: PostgreSQL in one transaction, then JetStream with one snapshot."""
 
-import asyncio
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Final
 
 from headrace.broker.persistence.packing import pack
+from headrace.cluster import stores
 from headrace.cluster.change_streams import BOUNDS_KIND
 from headrace.cluster.leases import partition_unit
-from headrace.cluster.routes.control import PAUSES_KIND, PINS_KIND, pin_of
+from headrace.cluster.routes.control import PAUSES_KIND
+from headrace.cluster.routes.intakes import PINS_KIND, pin_of
 from headrace.config.loading import Loaded
 from headrace.core.loop_clock import LoopClock
 from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.routes.persistence.definitions import stored_route, was_paused
 from headrace.storage.errors import StoreError
-from headrace.storage.jetstream import snapshots
-from headrace.storage.jetstream.connection import Nats
-from headrace.storage.jetstream.log import JournalAppender
 from headrace.storage.sqlite.backend import SqliteBackend
 from headrace.storage.sqlite.folder import DATABASE_NAME
 from headrace.storage.sqlite.store import SqliteStore
@@ -26,39 +23,19 @@ from headrace.storage.transfer.records import BrokerRecord, Record
 from headrace.storage.transfer.to_postgres import import_records
 from headrace.storage.transfer.writers import write_broker, write_sink_part
 
-_REACH_S_MAX: Final = 60
-
 
 async def import_into_cluster(loaded: Loaded, database: str, source: Iterable[Record]) -> list[str]:
     """Returns what the operator should know."""
-    nats = Nats(loaded.config.cluster.name)
-    try:
-        await _reach_unused(nats, loaded)
+    cluster = loaded.config.cluster
+    async with stores.unused(loaded.config, "import", cluster.partitions, cluster.brokers) as nats:
         with tempfile.TemporaryDirectory(prefix="headrace-import-") as folder:
-            share = _BrokersShare(Path(folder), loaded.folder / (loaded.config.cluster.shared_folder or ""))
+            share = _BrokersShare(Path(folder), loaded.folder / (cluster.shared_folder or ""))
             try:
                 await import_records(database, partition_unit(0), share.others(source))
             finally:
                 await share.close()
-            writer = JournalAppender(nats)
-            await writer.take_over()
-            await snapshots.upload(nats, Path(folder) / DATABASE_NAME, writer.sequence)
-    finally:
-        await nats.close()
+            await stores.begin_journal(nats, Path(folder) / DATABASE_NAME)
     return share.notes
-
-
-async def _reach_unused(nats: Nats, loaded: Loaded) -> None:
-    cluster = loaded.config.cluster
-    try:
-        async with asyncio.timeout(_REACH_S_MAX):
-            await nats.connect(loaded.config.nats_urls(), "headrace import")
-            await nats.set_up(cluster.replicas, cluster.partitions)
-            is_used = (await nats.state(nats.journal)).last_seq > 0
-    except TimeoutError:
-        raise StoreError(f"JetStream did not answer within {_REACH_S_MAX} s; nothing was imported") from None
-    if is_used:
-        raise StoreError(f"the cluster {cluster.name} has been used; import under another cluster.name")
 
 
 class _BrokersShare:

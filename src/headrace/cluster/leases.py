@@ -1,4 +1,4 @@
-"""One owner for each unit of work: the broker, the twins, and each partition of the routes.
+"""One owner for each unit of work: each broker, the twins, and each partition of the routes.
 
 A lease is a key in JetStream, with the owner's address and epoch. Timing only decides when a unit moves.
 What keeps an earlier owner from writing is its store, which refuses it once a later one has opened it.
@@ -11,11 +11,17 @@ from collections.abc import Callable
 import msgspec
 
 from headrace.cluster.roster import Roster
+from headrace.config.cluster import BROKERS_MAX
 from headrace.storage.errors import Superseded
 from headrace.storage.jetstream.connection import Nats
 
 BROKER = "broker"
 TWINS = "twins"
+
+HOME_BROKER = 0
+# By number: each broker's unit, and the job of the workers that may run it.
+BROKER_UNITS = (BROKER, *(f"{BROKER}/{number}" for number in range(1, BROKERS_MAX)))
+BROKER_JOBS = ("wires", *(f"wires{number}" for number in range(1, BROKERS_MAX)))
 
 
 def partition_unit(number: int) -> str:

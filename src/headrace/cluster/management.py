@@ -1,7 +1,9 @@
-"""The management API in a cluster. The broker's process answers for the whole, but for /api/v1/twins."""
+"""The management API in a cluster. The home broker answers for the whole, and adds up what others count."""
 
+import asyncio
 import contextlib
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any, Final, Literal
 
 import msgspec
@@ -18,6 +20,8 @@ from headrace.api.management.routes import RouteRow, Tried
 from headrace.api.management.trace_hooks import aim_of
 from headrace.api.management.tracing import RoutePrediction
 from headrace.broker.message import Message
+from headrace.cluster.brokers.calls import Brokers
+from headrace.cluster.leases import HOME_BROKER
 from headrace.cluster.member import FRONT, Member
 from headrace.cluster.roster import Presence, Roster
 from headrace.cluster.routes.control import ClusterRoutes
@@ -31,7 +35,9 @@ from headrace.server.parts import Parts
 _SUMMED: Final = ("memory_bytes", "cpu_seconds_total")
 
 
-def manage_cluster(member: Member, parts: Parts, routes: ClusterRoutes, twins: RpcClient) -> None:
+def manage_cluster(
+    member: Member, parts: Parts, routes: ClusterRoutes, brokers: Brokers, twins: RpcClient
+) -> None:
     api, started_s = ManagementApi(parts.router, parts.audit), parts.clock.now_ms() // 1000
 
     def aim(namespace: str, message: Message, wants_entities: bool) -> RoutePrediction:
@@ -42,6 +48,9 @@ def manage_cluster(member: Member, parts: Parts, routes: ClusterRoutes, twins: R
             (name, (), each.about.get(name, 0)) for each in member.roster.live.values() for name in _SUMMED
         ]
         return [("start_time_seconds", (), started_s), *used]
+
+    async def of_other_brokers() -> list[Sample]:
+        return [sample for samples in await brokers.ask_others("samples") for sample in samples]
 
     async def of_twins() -> list[Sample]:
         with contextlib.suppress(UnitUnavailable):
@@ -55,16 +64,18 @@ def manage_cluster(member: Member, parts: Parts, routes: ClusterRoutes, twins: R
         return list_nodes(member.roster)
 
     async def events() -> Iterable[AuditEvent]:
-        """The twins' process keeps those of the requests that it answers."""
-        return [*parts.audit.events(), *msgspec.json.decode(await twins.call("audit"), type=list[AuditEvent])]
+        """Each unit keeps those of the clients that it serves."""
+        answers = await asyncio.gather(*(unit.call("audit") for unit in (twins, *brokers.others())))
+        theirs = (msgspec.json.decode(each, type=list[AuditEvent]) for each in answers)
+        return chain(parts.audit.events(), *theirs)
 
     of_broker, _ = manage_broker(api, parts, aim)
-    of_routes = manage_routes(api, parts, _PartitionedRoutes(routes, twins))
-    manage_server(api, parts, [of_processes, of_broker, of_routes, of_twins])
+    of_routes = manage_routes(api, parts, _PartitionedRoutes(routes, brokers, twins))
+    manage_server(api, parts, [of_processes, of_broker, of_other_brokers, of_routes, of_twins])
     add_openapi(api, describe_twins)
     add_nodes(api, nodes)
     add_audit(api, events)
-    manage_namespaces(api, parts, _RemoteTenants(twins))
+    manage_namespaces(api, parts, _RemoteTenants(brokers, twins))
 
 
 def list_nodes(roster: Roster) -> list[Node]:
@@ -94,7 +105,8 @@ def _node(front: Presence, roster: Roster) -> Node:
 
 
 class _RemoteTenants:
-    def __init__(self, twins: RpcClient) -> None:
+    def __init__(self, brokers: Brokers, twins: RpcClient) -> None:
+        self._brokers = brokers
         self._twins = twins
 
     def names(self) -> Iterable[str]:
@@ -104,11 +116,14 @@ class _RemoteTenants:
         await self._twins.call("add tenant", name)
 
     async def delete(self, name: str) -> None:
+        if self._brokers.directory.broker_of(name) != HOME_BROKER:
+            await self._brokers.of(name).call("empty", name)
         await self._twins.call("delete tenant", name)
 
 
 class _PartitionedRoutes:
-    def __init__(self, routes: ClusterRoutes, twins: RpcClient) -> None:
+    def __init__(self, routes: ClusterRoutes, brokers: Brokers, twins: RpcClient) -> None:
+        self._brokers = brokers
         self._twins = twins
         self._routes = routes
 
@@ -119,6 +134,9 @@ class _PartitionedRoutes:
     async def stats(self) -> list[RouteRow]:
         await self._routes.count()
         return [route_row(self._routes.plans[row["id"]], row) for row in self._routes.stats()]
+
+    async def depths(self, namespace: str, queues: list[str]) -> dict[str, int]:
+        return dict(await self._brokers.of(namespace).call("depths", namespace, queues))
 
     async def set_paused(self, route: str, paused: bool) -> None:
         (self._routes.pause if paused else self._routes.resume)(route)

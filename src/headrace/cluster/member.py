@@ -39,7 +39,7 @@ class Member:
 
     async def join(self) -> None:
         cluster = self.config.cluster
-        await self.nats.set_up(cluster.replicas, cluster.partitions)
+        await self.nats.set_up(cluster.replicas, cluster.partitions, cluster.brokers)
         for work in (self.endpoint.run(), self.roster.run(), self._keep_measuring()):
             self.spawn(work)
 

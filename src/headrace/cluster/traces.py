@@ -1,4 +1,4 @@
-"""A traced message travels with a number, under which other processes report its steps to the broker."""
+"""A traced message travels with a number, under which other processes report its steps to its broker."""
 
 import secrets
 from collections import OrderedDict
@@ -6,7 +6,7 @@ from functools import partial
 from typing import Final
 
 from headrace.api.management.trace_hooks import Awaited, NotificationTracer
-from headrace.cluster.leases import BROKER
+from headrace.cluster.leases import BROKER_UNITS
 from headrace.cluster.member import Member
 from headrace.cluster.transport.channel import Channel, Frame
 from headrace.core.clock import Timer
@@ -20,22 +20,28 @@ _FOLLOW_FOR_MS: Final = 300_000
 _FOLLOWED_MAX: Final = 10_000
 
 
-def new_number() -> int:
-    return secrets.randbits(52) + 1
+def new_number(broker: int) -> int:
+    return (secrets.randbits(48) + 1) * len(BROKER_UNITS) + broker
+
+
+def _broker_of(number: int) -> int:
+    return number % len(BROKER_UNITS)
 
 
 class TraceNumbers:
-    """The broker's side. 0 stands for no trace."""
+    """A broker's side. 0 stands for no trace."""
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: Member, broker: int) -> None:
+        self._broker = broker
+        self._reports = StepReports(member)
         self._traces: OrderedDict[int, Trace] = OrderedDict()
         self._early_steps: OrderedDict[int, list[Frame]] = OrderedDict()
-        member.offer(BROKER, _SERVICE, self._accept)
+        member.offer(BROKER_UNITS[broker], _SERVICE, self._accept)
 
     def number(self, trace: Trace | None) -> int:
         if trace is None:
             return 0
-        number = new_number()
+        number = new_number(self._broker)
         self.adopt(number, trace)
         return number
 
@@ -50,7 +56,7 @@ class TraceNumbers:
                 trace.step(*step)
 
     def trace(self, number: int) -> Trace | None:
-        return self._traces.get(number)
+        return self._traces.get(number) if _broker_of(number) == self._broker else self._reports.trace(number)
 
     def _accept(self, channel: Channel) -> None:
         channel.on_frames = self._record
@@ -73,8 +79,9 @@ class StepReports:
     """Any other process's side."""
 
     def __init__(self, member: Member) -> None:
-        self._channel: Channel | None = None
-        member.keep_open(BROKER, _SERVICE, self._opened)
+        self._channels: dict[int, Channel] = {}  # by broker
+        for broker, unit in enumerate(BROKER_UNITS):
+            member.keep_open(unit, _SERVICE, partial(self._channels.__setitem__, broker))
 
     def trace(self, number: int) -> Trace | None:
         if not number:
@@ -84,11 +91,8 @@ class StepReports:
         return trace
 
     def report(self, number: int, place: str, outcome: str, detail: str) -> None:
-        if self._channel is not None:
-            self._channel.send([number, place, outcome, detail.encode(errors="replace").decode()])
-
-    def _opened(self, channel: Channel) -> None:
-        self._channel = channel
+        if (channel := self._channels.get(_broker_of(number))) is not None:
+            channel.send([number, place, outcome, detail.encode(errors="replace").decode()])
 
 
 class NotificationSteps:

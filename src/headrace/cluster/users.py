@@ -1,52 +1,52 @@
-"""The stored users are the broker's. The twins' process keeps a copy, which follows each change."""
+"""The stored users are the home broker's. Other workers keep a copy, which follows each change."""
 
-import asyncio
 import contextlib
-import secrets
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Final
 
+import msgspec
+
+from headrace.access.config import User
 from headrace.access.users import UserError
-from headrace.broker.persistence.journal_writer import Records
-from headrace.cluster.transport.rpc import Handler, RpcClient
+from headrace.cluster.member import Member
+from headrace.cluster.transport.rpc import Handler, RpcClient, UnitUnavailable
+from headrace.cluster.transport.shared_values import CopiedValues, SharedValues
+from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.server.access import RecordedUsers
+from headrace.server.parts import Parts
 
-_WAIT_FOR_CHANGE_S: Final = 30
+_VALUE: Final = "users"
+_UPGRADE_HASH: Final = "upgrade hash"
 
 
 class SharedUsers(RecordedUsers):
-    def __init__(self, records: Records) -> None:
-        super().__init__(records)
-        self.handlers: dict[str, Handler] = {"users": self._when_changed}
-        self._edition = secrets.token_hex(8)
-        self._changed = asyncio.Event()
+    def __init__(self, parts: Parts, shared: SharedValues) -> None:
+        super().__init__(parts.broker.namespace(DEFAULT_NAMESPACE).records)
+        self.handlers: dict[str, Handler] = {_UPGRADE_HASH: self._upgrade_hash}
+        self._parts = parts
+        self._shared = shared
+        shared.share(_VALUE, lambda: (dict(self.load()), list(parts.access.upgraded_hashes.items())))
 
     def put(self, name: str, record: bytes) -> None:
         super().put(name, record)
-        self._announce()
+        self._shared.changed(_VALUE)
 
     def delete(self, name: str) -> None:
         super().delete(name)
-        self._announce()
+        self._shared.changed(_VALUE)
 
-    def _announce(self) -> None:
-        self._edition = secrets.token_hex(8)
-        self._changed.set()
-        self._changed = asyncio.Event()
-
-    async def _when_changed(self, known: str) -> Any:
-        if known == self._edition:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), _WAIT_FOR_CHANGE_S)
-        return None if known == self._edition else (self._edition, dict(self.load()))
+    async def _upgrade_hash(self, *records: bytes) -> None:
+        before, after = (msgspec.json.decode(each, type=User) for each in records)
+        self._parts.access.upgrade_hash(before, after.password_hash or "")
 
 
 class CopiedUsers:
-    def __init__(self, broker: RpcClient) -> None:
+    def __init__(self, home: RpcClient, unit: str = "") -> None:
         self.on_change: Callable[[], None] = lambda: None
-        self._broker = broker
-        self._edition = ""
+        self._home = home
+        self._copy = CopiedValues(home, [_VALUE], unit)
         self._all: dict[str, bytes] = {}
+        self.upgraded_hashes: dict[tuple[str, str], str] = {}
 
     def load(self) -> dict[str, bytes]:
         return self._all
@@ -55,16 +55,30 @@ class CopiedUsers:
         self.delete(name)
 
     def delete(self, name: str) -> None:
-        raise UserError("users are changed on the broker")
+        raise UserError("users are changed on the home broker")
 
     async def renew(self) -> None:
         """Waits for the first copy, or for the next."""
-        answer = None
-        while answer is None:
-            answer = await self._broker.call_with_retry("users", self._edition)
-        self._edition, self._all = answer
+        self._all, upgraded = (await self._copy.changes())[_VALUE]
+        self.upgraded_hashes |= {(user, earlier): later for (user, earlier), later in upgraded}
         self.on_change()
 
     async def follow(self) -> None:
         while True:
             await self.renew()
+
+
+class BrokersUsers(CopiedUsers):
+    """A device may never log in at the home broker, so the others ask it to replace an imported hash."""
+
+    def __init__(self, member: Member, home: RpcClient, unit: str) -> None:
+        super().__init__(home, unit)
+        self._member = member
+
+    def put(self, name: str, record: bytes) -> None:
+        async def ask(before: bytes) -> None:
+            with contextlib.suppress(UnitUnavailable):
+                await self._home.call(_UPGRADE_HASH, before, record)
+
+        self._member.spawn(ask(self._all[name]))
+        super().put(name, record)

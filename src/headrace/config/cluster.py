@@ -9,6 +9,7 @@ from headrace.core.settings import Settings
 
 Role = Literal["wires", "routes", "twins"]
 ROLES: tuple[Role, ...] = ("wires", "routes", "twins")
+BROKERS_MAX = 8
 
 
 def url_list(urls: str | None) -> list[str]:
@@ -35,6 +36,14 @@ class ClusterConfig(Settings, frozen=True):
             ge=1, le=64, description="Parts into which routes and twins are split. Fixed at the first start."
         ),
     ] = 12
+    brokers: Annotated[
+        int,
+        Meta(
+            ge=1,
+            le=BROKERS_MAX,
+            description="Brokers among which namespaces are divided. Fixed at the first start.",
+        ),
+    ] = 4
     replicas: Annotated[
         int, Meta(ge=1, le=5, description="Copies of the journal in JetStream. Fixed at the first start.")
     ] = 3

@@ -14,6 +14,7 @@ from headrace.routes.plan import unshared
 
 class WaitingRoutes:
     def __init__(self, broker: Broker) -> None:
+        self.routes: list[RouteConfig] = []
         self._broker = broker
         self._intakes: dict[str, Intake] = {}  # by namespace and id, as a plan is named
 
@@ -24,8 +25,8 @@ class WaitingRoutes:
         """Sets the waiting routes. One that is left out keeps its backlog, until it runs or is removed."""
         for intake in self._intakes.values():
             intake.close(delete=not intake.depth())
-        self._intakes = {}
-        for route in routes:
+        self.routes, self._intakes = list(routes), {}
+        for route in self.routes:
             namespace = self._broker.namespace(route.namespace)
             intake = Intake(namespace, route.id, Counters(), _ignore, _ignore)
             intake.configure(

@@ -22,7 +22,11 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     bridges: dict[str, Bridge] = {}
     parts.bridges = bridges
     stored = {name: each.records.restored(RECORD_KIND) for name, each in parts.broker.namespaces.items()}
-    in_force = _usable_configs(parts.loaded)
+
+    def own(configs: dict[str, BridgeConfig]) -> dict[str, BridgeConfig]:
+        return {name: each for name, each in configs.items() if parts.runs_here(each.namespace)}
+
+    in_force = own(_usable_configs(parts.loaded))
 
     def add(config: BridgeConfig) -> Bridge:
         record = stored.get(config.namespace, {}).pop(config.name, None)
@@ -35,6 +39,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     def follow(wanted: dict[str, BridgeConfig]) -> None:
         """In one turn of the loop, so that no publish falls between the old bridge and the new."""
         nonlocal in_force
+        wanted = own(wanted)
         for name, config in in_force.items():
             if wanted.get(name) != config:
                 stored.setdefault(config.namespace, {})[name] = bridges.pop(name).hand_over()

@@ -83,7 +83,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
         return parts.audit.events()
 
     of_broker, tracer = manage_broker(api, parts, aim)
-    of_routes = manage_routes(api, parts, LocalRoutes(parts.routes))
+    of_routes = manage_routes(api, parts, LocalRoutes(parts.routes, parts.broker))
     of_twins = manage_twins(api, parts, parts.stored_routes.listed)
     manage_server(api, parts, [process, of_broker, of_routes, of_twins])
     add_openapi(api)

@@ -70,6 +70,9 @@ class Parts:
         self.ready = False
         self.on_ready: list[Action] = []  # run once every part has started
         self.reloaders: list[Reloader] = []
+        self.reload_checks: list[Callable[[Loaded], Awaitable[None]]] = []  # these ask other processes
+        # Whether a namespace's sinks, bridges and topology are this process's. Ask only to apply a config.
+        self.runs_here: Callable[[str], bool] = lambda _: True
         self.refused_reload: RefusedReload | None = None  # if the latest was refused
         self._load = load
         for listener in loaded.config.listeners().values():
@@ -99,6 +102,8 @@ class Parts:
         with preparing_reload():
             loaded = self._load()
             try:
+                for check in self.reload_checks:
+                    await check(loaded)
                 steps = [reloader(loaded) for reloader in self.reloaders]
             except ConfigError as error:
                 raise loaded.locate(error) from None

@@ -10,7 +10,8 @@ from headrace.sinks.service import Sinks
 
 @asynccontextmanager
 async def running(parts: Parts, folder: Path | None = None) -> AsyncIterator[None]:
-    parts.sinks = sinks = Sinks(parts.broker, parts.store.sink_manifest(), folder or parts.data_folder)
+    manifest = parts.store.sink_manifest()
+    parts.sinks = sinks = Sinks(parts.broker, manifest, folder or parts.data_folder, parts.runs_here)
     await sinks.start(parts.config.streams)
     parts.reloaders.append(lambda loaded: sinks.prepare(loaded.config.streams))
     parts.on_ready.append(lambda: parts.reloaders.append(lambda _: sinks.stop_removed))  # after the routes'

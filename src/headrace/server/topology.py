@@ -33,7 +33,7 @@ async def running(parts: Parts, takes_over: bool = False) -> AsyncIterator[None]
             parts.broker.runtime.policies.configure(in_force)
             for namespace in parts.broker.namespaces.values():
                 namespace.apply_policies()
-        _declare(parts.broker, config)
+        _declare(parts.broker, config, parts.runs_here)
 
     if not takes_over:
         _check(parts.broker, parts.config.broker)
@@ -65,18 +65,19 @@ def _check(broker: Broker, config: BrokerConfig) -> None:
                 raise ConfigError(f"broker.exchanges[{index}]", str(error)) from None
 
 
-def _declare(broker: Broker, config: BrokerConfig) -> None:
+def _declare(broker: Broker, config: BrokerConfig, runs_here: Callable[[str], bool]) -> None:
     for name in config.named_namespaces():
         broker.namespace(name)
-    for each in config.exchanges:
+    own = set(filter(runs_here, config.named_namespaces()))
+    for each in (each for each in config.exchanges if each.namespace in own):
         with _logging_refusal():
             broker.namespaces[each.namespace].declare_exchange(
                 each.name, each.type, True, each.auto_delete, each.internal, each.arguments
             )
-    for queue in config.queues:
+    for queue in (each for each in config.queues if each.namespace in own):
         with _logging_refusal():
             broker.namespaces[queue.namespace].declare(queue.name, queue.options())
-    for binding in config.bindings:
+    for binding in (each for each in config.bindings if each.namespace in own):
         with _logging_refusal():
             namespace = broker.namespaces[binding.namespace]
             destination: Destination = (

@@ -23,7 +23,11 @@ log = logging.getLogger(__name__)
 
 
 class Sinks:
-    def __init__(self, broker: Broker, manifest: SinkManifest, data_folder: Path) -> None:
+    def __init__(
+        self, broker: Broker, manifest: SinkManifest, data_folder: Path, runs_here: Callable[[str], bool]
+    ) -> None:
+        """It checks every sink, and runs those of the namespaces for which `runs_here` is true."""
+        self._runs_here = runs_here
         self.running: dict[str, Sink] = {}
         self._broker = broker
         self._manifest = manifest
@@ -38,9 +42,8 @@ class Sinks:
                 await finish_leftovers(self._manifest, sink)
             except OSError as error:
                 log.warning("cannot finish the last files of sink %s: %s", sink, error)
-        self._configs = configs
-        await self._apply(self._build_all(configs))
-        buffers.release_unused(self._broker, configs, delete_empty=True)
+        await self._add(self._build_all(configs))
+        buffers.release_unused(self._broker, self._configs, delete_empty=True)
 
     def prepare(self, configs: Sequence[StreamConfig]) -> Callable[[], Awaitable[None]]:
         """Check a new config, and return the step that adds and changes sinks. Raises `ConfigError`."""
@@ -48,8 +51,7 @@ class Sinks:
 
         async def apply() -> None:
             async with self._changing:
-                self._configs = configs
-                await self._apply(self.running | sinks)
+                await self._add(sinks)
 
         return apply
 
@@ -82,6 +84,11 @@ class Sinks:
     async def stop(self) -> None:
         async with self._changing:
             await self._apply({})
+
+    async def _add(self, sinks: dict[str, Sink]) -> None:
+        own = {name: sink for name, sink in sinks.items() if self._runs_here(sink.config.namespace)}
+        self._configs = [sink.config for sink in own.values()]
+        await self._apply(self.running | own)
 
     async def _apply(self, wanted: dict[str, Sink]) -> None:
         """A sink whose config is unchanged runs on."""

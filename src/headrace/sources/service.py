@@ -5,7 +5,7 @@ import itertools
 import logging
 import socket
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +17,7 @@ from msgspec import structs
 from headrace.broker.broker import Broker
 from headrace.broker.errors import BrokerError
 from headrace.broker.message import Message
+from headrace.broker.namespace import Namespace
 from headrace.broker.publishing import REFUSED
 from headrace.core.retry import BackOff
 from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
@@ -86,9 +87,14 @@ def require_library(kind: str) -> None:
         raise ConfigError("type", f"{kind} needs an extra; in Headrace's folder: pip install '.[{kind}]'")
 
 
+def _publish_here(namespace: Namespace, message: Message) -> int:
+    return namespace.publish(namespace.topics, message)
+
+
 class Sources:
     def __init__(self, broker: Broker) -> None:
         self.running: dict[str, RunningSource] = {}
+        self.publish: Callable[[Namespace, Message], int] = _publish_here  # a cluster may send it on instead
         self._broker = broker
         self._records = broker.namespace(DEFAULT_NAMESPACE).records
         self._states: dict[str, dict[str, bytes]] = {}
@@ -221,11 +227,8 @@ class Sources:
         for topic, payload in batch.messages:
             try:
                 is_too_large = len(payload) > runtime.config.message_bytes_max
-                if (
-                    is_too_large
-                    or namespace.publish(namespace.topics, Message(topic, payload, now_ms, 1, origin))
-                    == REFUSED
-                ):
+                message = Message(topic, payload, now_ms, 1, origin)
+                if is_too_large or self.publish(namespace, message) == REFUSED:
                     runtime.count_drop("source_refused")
             except BrokerError:
                 runtime.count_drop("source_refused")

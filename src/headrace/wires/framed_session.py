@@ -83,6 +83,14 @@ class FramedSession:
         self._suspend()
         self.broker.runtime.slices.run(check)  # after an outage, all clients come at once
 
+    def leaves_for(self, namespace: str) -> bool:
+        """Ends the session if another broker of the cluster has the namespace."""
+        if not self.link.is_redirected(namespace):
+            return False
+        self.end()
+        self.link.close()
+        return True
+
     def enter(
         self,
         namespace: Namespace,

@@ -49,6 +49,8 @@ class Link:
         self.bytes_sent = 0
         self.on_drained: Callable[[], None] | None = None
         self.on_end_of_input: Callable[[], None] | None = None  # without one, the link then closes
+        # In a cluster: of a namespace, whether the connection goes to another broker, which has that.
+        self.redirect: Callable[[str], bool] | None = None
         self._gate = gate
         self._socket = socket
         self._parts: list[bytes] = []
@@ -86,6 +88,14 @@ class Link:
         self._add(data)
         if not self._earlier:  # otherwise the flush of the earlier parts goes on to wait for these
             self._await(latest)
+
+    def is_redirected(self, namespace: str) -> bool:
+        """A session asks once it knows its namespace. If so, it closes the link and says nothing more."""
+        return self.redirect is not None and self.redirect(namespace)
+
+    def drop_unsent(self) -> None:
+        self._parts, self._unsent_bytes = [], 0
+        self._earlier.clear()
 
     def close(self) -> None:
         """Close once all that was sent has left."""

@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from headrace.access.principal import Principal
-from headrace.api.management.routes import RouteRow, Tried
+from headrace.api.management.routes import RouteRow, Tried, queue_depths
+from headrace.broker.broker import Broker
 from headrace.core.settings import ConfigError
 from headrace.routes.dead_letters import queue_name
 from headrace.routes.dry_runs.trial import TrialMessage, try_messages
@@ -19,7 +20,8 @@ from headrace.wires.http.errors import HttpError
 
 
 class LocalRoutes:
-    def __init__(self, processor: Processor) -> None:
+    def __init__(self, processor: Processor, broker: Broker) -> None:
+        self._broker = broker
         self._processor = processor
 
     @property
@@ -28,6 +30,9 @@ class LocalRoutes:
 
     async def stats(self) -> list[RouteRow]:
         return [route_row(route.plan, route_stats(route)) for route in self._processor.routes.values()]
+
+    async def depths(self, namespace: str, queues: list[str]) -> dict[str, int]:
+        return queue_depths(self._broker, namespace, queues)
 
     async def set_paused(self, route: str, paused: bool) -> None:
         (self._processor.pause if paused else self._processor.resume)(route)

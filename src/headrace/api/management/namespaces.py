@@ -37,6 +37,19 @@ class ListedNamespace(NamespaceRow):
     deletable: bool
 
 
+def disconnect(listeners: Mapping[str, Listener], namespace: str) -> None:
+    for connection in [each for listener in listeners.values() for each in listener.connections]:
+        if connection.session.describe()["namespace"] == namespace:
+            connection.session.stop("the namespace was deleted")
+
+
+async def empty_namespace(broker: Broker, listeners: Mapping[str, Listener], name: str) -> None:
+    disconnect(listeners, name)
+    for count, _ in enumerate(broker.emptying(name), 1):
+        if count % _REMOVALS_PER_COMMIT == 0:
+            await on_disk(broker.runtime.gate)
+
+
 def add_namespaces(
     api: ManagementApi,
     broker: Broker,
@@ -49,11 +62,6 @@ def add_namespaces(
 
     def names() -> set[str]:
         return {*broker.namespaces, *tenants.names()}
-
-    def disconnect(name: str) -> None:
-        for connection in [each for listener in listeners.values() for each in listener.connections]:
-            if connection.session.describe()["namespace"] == name:
-                connection.session.stop("the namespace was deleted")
 
     @api.route("GET", "/namespaces", needs=None, per_namespace=False)
     async def list_namespaces(call: ManagementCall, query: Listing) -> Page[ListedNamespace]:
@@ -98,12 +106,9 @@ def add_namespaces(
             raise HttpError(409, f"the namespace {shown(name)} is being deleted")
         deleting.add(name)
         try:
-            disconnect(name)
-            for count, _ in enumerate(broker.emptying(name), 1):
-                if count % _REMOVALS_PER_COMMIT == 0:
-                    await on_disk(broker.runtime.gate)
+            await empty_namespace(broker, listeners, name)
             await tenants.delete(name)
-            disconnect(name)  # those that came meanwhile
+            disconnect(listeners, name)  # those that came meanwhile
             broker.delete_namespace(name)
             for kind in stored:
                 kind.forget_namespace(name)

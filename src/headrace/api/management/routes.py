@@ -118,9 +118,16 @@ class RouteControl(Protocol):
     def plans(self) -> Mapping[str, RoutePlan]: ...
 
     async def stats(self) -> list[RouteRow]: ...
+    async def depths(self, namespace: str, queues: list[str]) -> dict[str, int]: ...
     async def set_paused(self, route: str, paused: bool) -> None: ...
     async def flush(self, route: str) -> int: ...
     async def attempt(self, plan: RoutePlan, messages: list[TrialMessage], user: Principal) -> Tried: ...
+
+
+def queue_depths(broker: Broker, namespace: str, queues: list[str]) -> dict[str, int]:
+    """Of those that exist."""
+    sources = broker.namespaces[namespace].sources if namespace in broker.namespaces else {}
+    return {name: sources[name].depth() for name in queues if name in sources}
 
 
 def add_routes(api: ManagementApi, control: RouteControl, definitions: Definitions, broker: Broker) -> None:
@@ -130,13 +137,15 @@ def add_routes(api: ManagementApi, control: RouteControl, definitions: Definitio
             row.version = definitions.running_version(row.namespace, row.id)
             row.owner = "file" if row.version is None else "store"
         found += [_stopped_row(*each) for each in definitions.faulty(call.namespace)]
-        queues = broker.namespaces[call.namespace].sources if call.namespace in broker.namespaces else {}
+        backlogs = {
+            row.id: intake.queue_name(row.id) for row in found if row.fault and row.id not in control.plans
+        }
+        queues = [*(row.dead_letter_queue for row in found), *backlogs.values()]
+        depths = await control.depths(call.namespace, queues) if queues else {}
         for row in found:
-            if (queue := queues.get(row.dead_letter_queue)) is not None:
-                row.dead_letters_waiting = queue.depth()
-            is_waiting = row.fault and row.id not in control.plans
-            if is_waiting and (backlog := queues.get(intake.queue_name(row.id))) is not None:
-                row.queue_depth = backlog.depth()
+            row.dead_letters_waiting = depths.get(row.dead_letter_queue, 0)
+            if row.id in backlogs:
+                row.queue_depth = depths.get(backlogs[row.id], 0)
         return found
 
     async def named(call: ManagementCall, route: str) -> RouteRow:

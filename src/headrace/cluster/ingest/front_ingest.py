@@ -1,4 +1,4 @@
-"""What a front's MQTT connections share: the routing table, and the ways to the partitions and the broker."""
+"""What a front's MQTT connections to one broker share: its routing table, and the ways to it and past it."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ from headrace.cluster.ingest import frames
 from headrace.cluster.ingest.batches import ForwardedBatches, PartitionBatches
 from headrace.cluster.ingest.marks import ProducerMarks
 from headrace.cluster.ingest.table import RouteSettings, RoutingTable
-from headrace.cluster.leases import BROKER
+from headrace.cluster.leases import BROKER_UNITS
 from headrace.cluster.member import Member
 from headrace.cluster.transport.channel import Channel, Frame
 from headrace.cluster.tunnel import frames as tunnel_frames
@@ -26,8 +26,25 @@ _RENEW_EVERY_S: Final = 0.25
 _TAPPED_PER_SECOND_MAX: Final = 5000
 
 
+async def keep_ingesting(member: Member, ingests: "list[FrontIngest]") -> None:
+    """Once the member has joined. The connections of all brokers share one writer for each partition."""
+    partitions = [
+        PartitionBatches(PartitionStream(member.nats, number), member.endpoint.address)
+        for number in range(member.nats.metadata.partitions)
+    ]
+    for each in partitions:
+        member.spawn(each.writer.run())
+    for unit, ingest in zip(BROKER_UNITS, ingests, strict=True):
+        ingest.partitions = partitions
+        member.keep_open(unit, frames.SERVICE, ingest.connect)
+    while True:
+        await asyncio.sleep(_RENEW_EVERY_S)
+        for ingest in ingests:
+            ingest.report()
+
+
 class FrontIngest:
-    def __init__(self, member: Member, gate: Gate, tunnel: TunnelClient, folder: Path) -> None:
+    def __init__(self, gate: Gate, tunnel: TunnelClient, folder: Path) -> None:
         self.table = RoutingTable(folder)
         self.partitions: list[PartitionBatches] = []
         self.forwarded = ForwardedBatches(gate)
@@ -38,26 +55,12 @@ class FrontIngest:
         self.published: dict[int, int] = {}  # by connection, since the last report
         self.unseen: dict[str, int] = {}  # those that the broker did not get, by namespace
         self.holds: dict[int, Callable[[int], None]] = {}  # by connection; 0 ends all of its holds
-        self._member = member
         self._clock = gate.clock
         self._tunnel = tunnel
         self._is_tapped = False
         self._channel: Channel | None = None
         self._waiting_for_table: dict[Action, None] = {}
         self._waiting_since_ms = 0
-
-    async def run(self) -> None:
-        """Once the member has joined."""
-        member = self._member
-        for number in range(member.nats.metadata.partitions):
-            self.partitions.append(
-                PartitionBatches(PartitionStream(member.nats, number), member.endpoint.address)
-            )
-            member.spawn(self.partitions[-1].writer.run())
-        member.keep_open(BROKER, frames.SERVICE, self._opened)
-        while True:
-            await asyncio.sleep(_RENEW_EVERY_S)
-            self.report()
 
     def wait_for_table(self, resume: Action, received_ms: int) -> None:
         self._waiting_since_ms = (
@@ -81,7 +84,7 @@ class FrontIngest:
             published, self.published = self.published, {}
             tunnel.send([tunnel_frames.PUBLISHED, 0, published])
 
-    def _opened(self, channel: Channel) -> None:
+    def connect(self, channel: Channel) -> None:
         self._channel = channel
         self.table.is_open, self.table.lease_ends_s = False, 0
         channel.on_frames = partial(self._receive, channel)

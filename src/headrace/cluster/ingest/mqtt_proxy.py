@@ -22,7 +22,7 @@ from headrace.cluster.ingest.marks import ProducerMark
 from headrace.cluster.ingest.table import NO_ROUTES, TableRoute
 from headrace.cluster.routes.partition_input import MESSAGE
 from headrace.cluster.tunnel import frames
-from headrace.cluster.tunnel.client import ProxiedConnection, TunnelClient
+from headrace.cluster.tunnel.client import ProxiedConnection, Tunnels
 from headrace.core.clock import Timer
 from headrace.wires.link import Link
 from headrace.wires.mqtt import codes
@@ -82,10 +82,14 @@ class _Frames(MqttFrameReader):
 
 
 class MqttProxy(ProxiedConnection):
-    def __init__(self, tunnel: TunnelClient, ingest: FrontIngest, wire: str, link: Link) -> None:
-        super().__init__(tunnel, link, wire, 0, True)
-        self._ingest = ingest
-        self._clock = tunnel.clock
+    def __init__(
+        self, tunnels: Tunnels, ingests: list[FrontIngest], wire: str, namespace: str, link: Link
+    ) -> None:
+        """`ingests` are by broker, and `namespace` is the listener's."""
+        super().__init__(tunnels, wire, namespace, link, None, True)
+        self._ingests = ingests
+        self._ingest = ingests[self._tunnel.broker]  # nothing waits there before the login
+        self._clock = tunnels.clock
         self._frames = _Frames(self)
         self._connect = b""
         self._grant: PublishGrant | None = None
@@ -111,7 +115,6 @@ class MqttProxy(ProxiedConnection):
         self._heard_ms = 0
         self._timer: Timer | None = None
         self._advance_later = self._advance  # one object, so that a batch calls it once
-        ingest.holds[self.number] = self._hold
 
     def receive(self, data: bytes) -> None:
         if self._is_ending:
@@ -191,6 +194,8 @@ class MqttProxy(ProxiedConnection):
         if self._reader is not None:
             self._reader.sender = sender
             return
+        self._ingest = self._ingests[self._tunnel.broker]
+        self._ingest.holds[self.number] = self._hold
         self._reader = PublishReader(
             grant.version, grant.client_id, sender, grant.body_bytes_max, grant.aliases_max
         )
@@ -314,7 +319,7 @@ class MqttProxy(ProxiedConnection):
         trace = 0
         if ingest.taps_left and receivers.routes:
             ingest.taps_left -= 1
-            is_wanted, trace = True, traces.new_number() if ingest.is_tracing else 0
+            is_wanted, trace = True, traces.new_number(self._tunnel.broker) if ingest.is_tracing else 0
         row = message.as_row()
         if receivers.routes:
             self._append(packet, message, receivers.routes, row, trace)

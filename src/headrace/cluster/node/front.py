@@ -3,15 +3,17 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Final
 
 from headrace.api.ngsi_ld.common import plain_refusal
-from headrace.cluster.ingest.front_ingest import FrontIngest
+from headrace.cluster.brokers import directory
+from headrace.cluster.brokers.calls import Brokers
+from headrace.cluster.ingest.front_ingest import FrontIngest, keep_ingesting
 from headrace.cluster.ingest.mqtt_proxy import MqttProxy
-from headrace.cluster.leases import BROKER, TWINS
+from headrace.cluster.leases import BROKER_JOBS, TWINS
 from headrace.cluster.member import FRONT, Member
 from headrace.cluster.node.checks import check_node, has_logins
 from headrace.cluster.node.forker import Forker
@@ -20,7 +22,8 @@ from headrace.cluster.node.health import Health
 from headrace.cluster.node.supervisor import Supervisor
 from headrace.cluster.node.sync_guard import SyncGuard
 from headrace.cluster.transport.rpc import RpcClient
-from headrace.cluster.tunnel.client import TunnelClient
+from headrace.cluster.transport.shared_values import CopiedValues
+from headrace.cluster.tunnel.client import Tunnels
 from headrace.config.loading import Loaded
 from headrace.core.gate import Gate
 from headrace.core.loop_clock import LoopClock
@@ -49,7 +52,8 @@ class Front:
         self.member = Member(config, FRONT, on_failure)
         self.member.roster.need_logins(has_logins(config))
         self._sync_guard = SyncGuard(self.member.nats, config.cluster)
-        self.health = Health(self.member, self._sync_guard)
+        self._brokers = Brokers(self.member, directory.Directory())
+        self.health = Health(self.member, self._sync_guard, self._brokers.directory)
         self._load = load
         self._gate = Gate(LoopClock(), lambda done: done(), on_failure)  # it stores nothing
         has_wires = "wires" in config.cluster.roles
@@ -57,8 +61,10 @@ class Front:
             wire: each for wire, each in config.listeners().items() if has_wires or wire_of(wire) == "http"
         }
         self.listeners = Listeners(self._gate, wires, self.loaded.folder)
-        self._tunnel = TunnelClient(self.member, self._gate.clock)
-        self._ingest = FrontIngest(self.member, self._gate, self._tunnel, self.loaded.folder)
+        self._tunnels = Tunnels(self.member, self._gate.clock, self._brokers.directory)
+        self._ingests = [
+            FrontIngest(self._gate, each, self.loaded.folder) for each in self._tunnels.by_broker
+        ]
         self._supervisors: list[Supervisor] = []
 
     @asynccontextmanager
@@ -79,10 +85,16 @@ class Front:
             self.member.spawn(self._join(is_safe))
             forker = Forker(forker_command)
             stack.push_async_callback(forker.close)
-            for role in config.cluster.roles:
-                supervisor = Supervisor(role, forker, orders_for(role), self.member.roster.worker_ended)
+            workers = stack.enter_context(ExitStack())
+
+            def start_worker(job: str) -> None:
+                supervisor = Supervisor(job, forker, orders_for(job), self.member.roster.worker_ended)
                 self._supervisors.append(supervisor)
-                stack.callback(self.member.spawn(supervisor.keep_running(is_safe)).cancel)
+                workers.callback(self.member.spawn(supervisor.keep_running(is_safe)).cancel)
+
+            for role in config.cluster.roles:
+                start_worker(role)
+            stack.callback(self.member.spawn(self._follow_directory(start_worker)).cancel)
             stack.push_async_callback(self._add_sessions().close)
             stack.push_async_callback(self.listeners.close_connections)
             stack.callback(self.listeners.stop_reading)
@@ -106,7 +118,7 @@ class Front:
             loaded = self._load()
             check_node(loaded)
             apply = self.listeners.prepare(loaded.config.listeners())
-        # Only the broker knows whether the topology fits, so nothing else changes before it has agreed.
+        # Only the brokers know whether the topology fits, so nothing else changes before it has agreed.
         for supervisor in self._supervisors:
             if supervisor.role == "wires" and (cause := await supervisor.reload()):
                 raise ConfigError("", cause)
@@ -125,11 +137,21 @@ class Front:
         await self._sync_guard.confirm()  # before anything is stored, so that a refusal changes nothing
         is_safe.set()
         await self.member.join()
-        self.member.nats.warn_of_slow_elections()
         if "wires" in self.loaded.config.cluster.roles:
-            self.member.spawn(self._ingest.run())
+            self.member.spawn(keep_ingesting(self.member, self._ingests))
             self.member.spawn(self._watch_memory())
         await asyncio.gather(self.health.watch(), self._sync_guard.keep_checking())
+
+    async def _follow_directory(self, start_worker: Callable[[str], None]) -> None:
+        """A wires node has a worker for each broker that is in use."""
+        known, copy = self._brokers.directory, CopiedValues(self._brokers.home, [directory.VALUE])
+        while True:
+            started = known.in_use
+            known.follow((await copy.changes())[directory.VALUE])
+            for job in (
+                BROKER_JOBS[started : known.in_use] if "wires" in self.loaded.config.cluster.roles else ()
+            ):
+                start_worker(job)
 
     async def _watch_memory(self) -> None:
         """Large MQTT packets are put together here."""
@@ -141,8 +163,7 @@ class Front:
 
     def _add_sessions(self) -> HttpService:
         member, config = self.member, self.loaded.config.http
-        tunnel = self._tunnel
-        gateway = Gateway(RpcClient(member, BROKER), RpcClient(member, TWINS), tunnel)
+        gateway = Gateway(self._brokers, RpcClient(member, TWINS), self._tunnels)
 
         async def answer(request: Request) -> Response:
             if request.raw_path not in ("/healthz", "/readyz"):
@@ -156,9 +177,11 @@ class Front:
         service = HttpService(config, refusals, self._gate, answer, "https" if config.tls else "http")
         for key, each in config.by_key("http").items():
             self.listeners.add(key, partial(HttpSession, service=service.for_listener(each)))
-        for key in self.loaded.config.listeners():
+        for key, listener in self.loaded.config.listeners().items():
             if wire_of(key) == "mqtt":
-                self.listeners.add(key, partial(MqttProxy, tunnel, self._ingest, key))
+                self.listeners.add(
+                    key, partial(MqttProxy, self._tunnels, self._ingests, key, listener.namespace)
+                )
             elif wire_of(key) != "http":
-                self.listeners.add(key, partial(tunnel.session, key))
+                self.listeners.add(key, partial(self._tunnels.session, key, listener.namespace))
         return service

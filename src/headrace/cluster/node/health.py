@@ -5,7 +5,8 @@ from typing import Final
 
 from nats import errors
 
-from headrace.cluster.leases import BROKER, TWINS, partition_unit
+from headrace.cluster.brokers.directory import Directory
+from headrace.cluster.leases import BROKER, BROKER_UNITS, TWINS, partition_unit
 from headrace.cluster.member import Member
 from headrace.cluster.node.sync_guard import SyncGuard
 
@@ -14,7 +15,8 @@ _PROBE_EVERY_S: Final = 1
 
 
 class Health:
-    def __init__(self, member: Member, sync_guard: SyncGuard) -> None:
+    def __init__(self, member: Member, sync_guard: SyncGuard, directory: Directory) -> None:
+        self._directory = directory
         self._member = member
         self._sync_guard = sync_guard
         self._jetstream_trouble = "waiting for JetStream to make or open the streams; see the log"
@@ -33,11 +35,13 @@ class Health:
                 return f"{role}: {workers[role].trouble if role in workers else 'starting'}"
         if node := next((each.node for each in roster.live.values() if roster.lacks_logins(each)), None):
             return f"{node} has no users, so it gets no clients from here; give every node the same config"
-        needed = [BROKER, *([TWINS] if "twins" in roles else [])]
+        needed = [*BROKER_UNITS[: self._directory.in_use], *([TWINS] if "twins" in roles else [])]
         if "routes" in roles:
             needed += map(partition_unit, range(member.nats.metadata.partitions))
         missing = [unit for unit in needed if roster.server_of(unit) is None]
-        return f"no node runs {', '.join(missing)}" if missing else ""
+        if missing:
+            return f"no node runs {', '.join(missing)}"
+        return "" if self._directory.brokers else f"waiting for {BROKER} to list the namespaces"
 
     async def watch(self) -> None:
         await asyncio.gather(self._keep_probing(), self._keep_reporting())

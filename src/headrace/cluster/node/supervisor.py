@@ -57,7 +57,10 @@ class Supervisor:
             self._on_exit(self.role)
             was_steady = loop.time() - started_s > _STEADY_AFTER_S
             pause_s = _PAUSE_S_MIN if was_steady else min(pause_s * 2, _PAUSE_S_MAX)
-            _log.warning("the %s worker ended with code %s, and starts again", self.role, code or "unknown")
+            if code != "0":  # as when it has handed its unit over
+                _log.warning(
+                    "the %s worker ended with code %s, and starts again", self.role, code or "unknown"
+                )
             await asyncio.sleep(pause_s)
 
     async def _run_once(self) -> str:

@@ -1,85 +1,71 @@
-"""The routes as the broker's process runs them: it splits their input, and controls all partitions."""
+"""The home broker's control of the routes: their settings, pauses and counts, across all partitions."""
 
 import asyncio
 import contextlib
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Final
 
 import msgspec
 
-from headrace.broker.message import Message
 from headrace.broker.persistence.packing import pack, unpack
-from headrace.cluster.ingest.fronts import Fronts
+from headrace.cluster.brokers.calls import Brokers
 from headrace.cluster.ingest.table import RouteSettings
-from headrace.cluster.leases import BROKER, TWINS, partition_unit
+from headrace.cluster.leases import BROKER, HOME_BROKER
 from headrace.cluster.member import Member
-from headrace.cluster.routes import effects, partition, partition_input, totals
-from headrace.cluster.routes.partition_link import PartitionLink
-from headrace.cluster.traces import TraceNumbers
-from headrace.cluster.transport.outbox_relay import Inbox
+from headrace.cluster.routes import partition, partition_input, totals
+from headrace.cluster.routes.intakes import RouteIntakes, RoutesEdition
+from headrace.cluster.routes.partition_link import PartitionBacklog
 from headrace.cluster.transport.rpc import RETRY_GAP_S, RpcClient, UnitUnavailable
-from headrace.core.settings import DEFAULT_NAMESPACE
-from headrace.routes.config import Destination, ProcessorConfig, RouteConfig
+from headrace.cluster.transport.shared_values import SharedValues
+from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
+from headrace.routes.config import Destination, ProcessorConfig
 from headrace.routes.counters import Counters
-from headrace.routes.dead_letters import RouteDeadLetters
 from headrace.routes.edgecommons import command_inbox
 from headrace.routes.edgecommons.announcements import Announcer
 from headrace.routes.edgecommons.commands import CommandVerbs, Reloaded
 from headrace.routes.edgecommons.redaction import redacted
 from headrace.routes.formats.decoding import MARK
-from headrace.routes.partitioning import Partitioner
 from headrace.routes.plan import Destinations, RoutePlan, plan_routes
 from headrace.routes.targets.addressing import LOCAL
 from headrace.routes.targets.delivery import marked
 from headrace.server.parts import Parts
-from headrace.server.routes import outlets
 
 PAUSES_KIND: Final = "route-pauses"
-PINS_KIND: Final = "route-pins"
+ROUTES_VALUE: Final = "routes"
+PAUSED_VALUE: Final = "paused routes"
 
 _COUNT_EVERY_S: Final = 1
 
 
-def pin_of(route: RouteConfig) -> bytes:
-    """An imported route stays whole in partition 0, with its state, for as long as this is unchanged."""
-    return msgspec.json.encode([route.pipeline, route.key, route.partition_by], order="sorted")
-
-
 class ClusterRoutes:
+    _edition: RoutesEdition
+
     def __init__(
         self,
         member: Member,
         parts: Parts,
+        intakes: RouteIntakes,
+        brokers: Brokers,
+        shared: SharedValues,
         reload_config: Callable[[Reloaded], None],
-        journal_sequence: Callable[[], int],
     ) -> None:
         self.site = parts.config.site()
         self.plans: dict[str, RoutePlan] = {}
         self._member = member
         self._parts = parts
+        self._intakes = intakes
+        self._brokers = brokers
+        self._shared = shared
         self._reload_config = reload_config
-        self._outlets = outlets(parts)
+        self._version = member.roster.own.leases[BROKER]  # so that it rises from one owner to the next
         self._home = parts.broker.namespace(DEFAULT_NAMESPACE)
-        self._intakes: dict[str, partition_input.PartitionedIntake] = {}  # by namespace and id
-        # By id. A removed route's output may still be refused.
-        self._letters: dict[str, RouteDeadLetters] = {}
-        self._pins = self._home.records.restored(PINS_KIND)
         stored = self._home.records.restored(PAUSES_KIND)
         pauses: tuple[int, list[str]] = unpack(stored[""]) if stored else (0, [])
         self._pauses_version, self.paused = pauses
-        count, traces = member.nats.metadata.partitions, TraceNumbers(member)
-        self._partitions = [
-            PartitionLink(member, self._home, each, journal_sequence) for each in range(count)
-        ]
-        self._totals = totals.Totals(count)
-        self._writer = partition_input.PartitionWriter(
-            parts.gate, [each.outbox for each in self._partitions], traces
-        )
-        self.fronts = Fronts(member, parts.broker, self._writer, traces)
-        self._opening_table: asyncio.Task[None] | None = None
-        self._take_effects(traces)
+        self._partitions = [PartitionBacklog(member, each) for each in range(member.nats.metadata.partitions)]
+        self._totals = totals.Totals(len(self._partitions))
+        self._at_other_brokers: dict[str, Sequence[int]] = {}  # as `RouteIntakes.counts` gives them
         self._announcer = Announcer(
             parts.config.processor,
             self.site,
@@ -91,22 +77,20 @@ class ClusterRoutes:
         self._commands = command_inbox.CommandInbox(
             self._home, CommandVerbs(self), self._announcer, lambda route: route in self.plans
         )
-        self._timers = [member.spawn(self._keep_counting())]
-        for number, link in enumerate(self._partitions):
-            self._timers.append(member.spawn(link.keep_telling_time(partial(self.fronts.progress, number))))
+        self._counting = member.spawn(self._keep_counting())
+        shared.share(ROUTES_VALUE, lambda: self._edition)
+        shared.share(PAUSED_VALUE, lambda: self.paused)
 
     def prepare(
         self, settings: ProcessorConfig, folder: Path, destinations: Destinations, keeps: bool = False
     ) -> Callable[[], None]:
         """Raises `ConfigError`, or returns the step that puts the settings in force in every partition."""
         plans = plan_routes(settings, folder, self._parts.clock, destinations, self.plans if keeps else None)
+        self._refuse_moves(plans)
         return lambda: self._adopt(settings, destinations, plans, keeps)
 
     def stop(self) -> None:
-        # The sinks, bridges and sessions that get the routes' output stop next.
-        self._member.withdraw(BROKER, effects.SERVICE)
-        for timer in self._timers:
-            timer.cancel()
+        self._counting.cancel()
         self._commands.listen(None)
         self._announcer.stop()
 
@@ -121,16 +105,18 @@ class ClusterRoutes:
 
     def stats(self, route: str | None = None) -> list[dict[str, Any]]:
         """As the partitions last reported, which `count` renews."""
-        rows = []
+        rows, counts = [], {**self._at_other_brokers, **self._intakes.counts()}
         for route_id in self._chosen(route):
-            plan = self.plans[route_id]
-            intake = self._intakes[plan.name]
-            waiting = sum(each.waiting(route_id) for each in self._partitions) + intake.queue.depth()
-            rows.append(self._totals.of_route(plan, intake.counters, waiting, route_id in self.paused))
+            in_broker = Counters()
+            waiting, in_broker.echoes, in_broker.dead_letters = counts.get(route_id, (0, 0, 0))
+            waiting += sum(each.waiting[route_id] for each in self._partitions)
+            rows.append(
+                self._totals.of_route(self.plans[route_id], in_broker, waiting, route_id in self.paused)
+            )
         return rows
 
     async def count(self) -> None:
-        async def ask(number: int, link: PartitionLink) -> None:
+        async def ask(number: int, link: PartitionBacklog) -> None:
             with contextlib.suppress(UnitUnavailable, TimeoutError):
                 if link.rpc.is_open:
                     position, rows = await asyncio.wait_for(link.rpc.call("stats"), _COUNT_EVERY_S)
@@ -139,6 +125,9 @@ class ClusterRoutes:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(link.count_backlog(), _COUNT_EVERY_S)
 
+        with contextlib.suppress(TimeoutError):
+            for counts in await asyncio.wait_for(self._brokers.ask_others("route counts"), _COUNT_EVERY_S):
+                self._at_other_brokers |= counts
         await asyncio.gather(*(ask(*each) for each in enumerate(self._partitions)))
 
     async def flush(self, route: str | None) -> int:
@@ -146,7 +135,7 @@ class ClusterRoutes:
         ends = [0] * len(self._partitions)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(partition.CATCH_UP_S_MAX):
-                await self._all_relayed()
+                await asyncio.gather(self._intakes.relayed(), self._brokers.ask_others("relay"))
                 states = await asyncio.gather(*(link.stream.state() for link in self._partitions))
                 ends = [state.last_seq for state in states]
         calls = (link.rpc.call("flush", route, end) for link, end in zip(self._partitions, ends, strict=True))
@@ -167,61 +156,36 @@ class ClusterRoutes:
         self._set_paused([each for each in self.paused if each not in self._chosen(route)])
         return self._chosen(route)
 
-    def _take_effects(self, traces: TraceNumbers) -> None:
-        member, home = self._member, self._home
-        carrier = effects.Effects(self._parts.broker, self._outlets, traces, self._keep_refused)
-        for unit in (*map(partition_unit, range(len(self._partitions))), TWINS):
-            member.offer(BROKER, f"{effects.SERVICE} {unit}", Inbox(home, unit, carrier.carry_out).accept)
+    def _refuse_moves(self, plans: list[RoutePlan]) -> None:
+        """A partition knows a route by its id, so it would mix the input of two brokers that differ on it."""
+        brokers = self._brokers.directory.brokers
+        for index, plan in enumerate(plans):
+            before, after = self.plans.get(plan.config.id, plan).config.namespace, plan.config.namespace
+            is_divided = self._member.nats.metadata.brokers > 1
+            if before != after and is_divided and brokers.get(before, HOME_BROKER) != brokers.get(after):
+                cause = "that namespace is another broker's; give the route a new id, or remove it first"
+                raise ConfigError(f"routes[{index}].namespace", cause)
 
     def _adopt(
         self, settings: ProcessorConfig, destinations: Destinations, plans: list[RoutePlan], keeps: bool
     ) -> None:
         own = ProcessorConfig(**{name: getattr(settings, name) for name in ProcessorConfig.__struct_fields__})
         streams = [[*key, stream] for key, stream in destinations.streams.items()]
-        encoded = msgspec.json.encode(own)
-        self.fronts.close_table()
-        self._writer.tell_all(partition_input.SETTINGS, encoded, streams, keeps)
+        waiting = msgspec.json.encode(self._parts.stored_routes.waiting.routes)
+        self._version += 1
+        self._edition = RoutesEdition(
+            self._version, RouteSettings(msgspec.json.encode(own), streams, keeps), waiting
+        )
         self.site, self.plans = settings.site(), {plan.config.id: plan for plan in plans}
-        leaving, self._intakes = self._intakes, {}
-        for plan in plans:
-            namespace, route_id = self._parts.broker.namespace(plan.config.namespace), plan.config.id
-            intake = leaving.pop(plan.name, None) or partition_input.PartitionedIntake(
-                namespace, route_id, self._writer
-            )
-            intake.configure(plan, Partitioner(plan, len(self._partitions), self._is_pinned(plan)))
-            self._intakes[plan.name] = intake
-            self._letters[route_id] = RouteDeadLetters(namespace, route_id, intake.counters, self._outlets)
-            self._letters[route_id].configure(plan.config.max_dead_letters)
-        for intake in leaving.values():
-            intake.close()
+        self._at_other_brokers = {
+            name: each for name, each in self._at_other_brokers.items() if name in self.plans
+        }
+        is_own = self._brokers.directory.is_own
+        self._intakes.adopt(self._edition, [plan for plan in plans if is_own(plan.config.namespace)])
+        self._shared.changed(ROUTES_VALUE)
         self._set_paused([route_id for route_id in self.paused if route_id in self.plans])
         self._commands.listen(self.site if settings.processor.commands else None)
         self._announcer.start(settings.processor, self.site)
-        if self._opening_table is not None:
-            self._opening_table.cancel()
-        self._opening_table = self._member.spawn(
-            self._open_table(RouteSettings(encoded, streams, keeps, list(self._pins)))
-        )
-
-    async def _open_table(self, routes: RouteSettings) -> None:
-        """The fronts' messages follow the settings in each stream, and whatever the broker still had."""
-        while any(intake.queue.depth() for intake in self._intakes.values()):
-            await asyncio.sleep(RETRY_GAP_S)
-        await self._all_relayed()
-        filters: dict[str, list[str]] = {}
-        for plan in self.plans.values():
-            filters.setdefault(plan.config.namespace, []).extend(plan.filters)
-        self.fronts.open_table(routes, {name: sorted(set(each)) for name, each in filters.items()})
-
-    async def _all_relayed(self) -> None:
-        self._writer.flush()
-        await asyncio.gather(*(link.relayed() for link in self._partitions))
-
-    def _is_pinned(self, plan: RoutePlan) -> bool:
-        if plan.name in self._pins and self._pins[plan.name] != pin_of(plan.config):
-            del self._pins[plan.name]
-            self._home.records.delete(PINS_KIND, plan.name)
-        return plan.name in self._pins
 
     def _chosen(self, route: str | None) -> list[str]:
         return [route_id for route_id in self.plans if route in (None, route_id)]
@@ -230,7 +194,8 @@ class ClusterRoutes:
         self._pauses_version, self.paused = self._pauses_version + 1, sorted(set(paused))
         pauses = (self._pauses_version, self.paused)
         self._home.records.put(PAUSES_KIND, "", pack(pauses))
-        self._writer.tell_all(partition_input.PAUSES, *pauses)
+        self._intakes.writer.tell_all(partition_input.PAUSES, *pauses)
+        self._shared.changed(PAUSED_VALUE)
 
         async def tell(caller: RpcClient) -> None:
             while pauses[0] == self._pauses_version:
@@ -245,23 +210,12 @@ class ClusterRoutes:
 
         self._parts.gate.hold(tell_all)
 
-    def _keep_refused(
-        self, route_id: str, message: Message, place: str, reason: str, resume: str | None
-    ) -> None:
-        if not route_id:  # an announcement
-            self._parts.broker.runtime.count_drop("refused")
-            return
-        if route_id not in self._letters:  # it was removed before this process started
-            self._letters[route_id] = RouteDeadLetters(self._home, route_id, Counters(), self._outlets)
-        message.time_ms = message.time_ms or self._parts.clock.now_ms()
-        self._letters[route_id].keep(message, place, reason, resume)
-
     def _announce(self, destination: Destination, topic: str, payload: bytes) -> None:
         message = marked(topic, payload, self._parts.clock.now_ms(), 1, MARK)
         if destination == LOCAL:
-            self._outlets.publish(self._home, message)
+            self._intakes.outlets.publish(self._home, message)
         else:
-            self._outlets.northbound(message)
+            self._intakes.outlets.northbound(message)
 
     async def _keep_counting(self) -> None:
         while True:

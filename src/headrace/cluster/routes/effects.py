@@ -1,7 +1,11 @@
-"""What routes send to the broker: committed to an outbox with their position, and carried out there once."""
+"""What routes send to a broker: committed to an outbox with their position, and carried out there once.
 
+A broker that is sent a row for another broker's namespace passes it on in the same way.
+"""
+
+import asyncio
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from headrace.broker.broker import Broker
 from headrace.broker.errors import BrokerError
@@ -10,57 +14,91 @@ from headrace.broker.namespace import Namespace
 from headrace.broker.persistence.packing import pack, unpack
 from headrace.broker.publishing import REFUSED, ROUTED
 from headrace.broker.queues.options import QueueOptions
+from headrace.cluster.brokers.directory import Directory
+from headrace.cluster.leases import BROKER_UNITS, HOME_BROKER
+from headrace.cluster.member import Member
 from headrace.cluster.traces import TraceNumbers, number_of
 from headrace.cluster.transport.outbox_relay import Outbox
+from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.routes.formats.decoding import MARK
 from headrace.routes.items.item import Unprocessable
 from headrace.routes.outlets import Outlets
 from headrace.routes.resumption import REDRIVEN, RESUME_HEADER, Resumption, header_of
+from headrace.routes.targets.addressing import NORTHBOUND
 from headrace.routes.targets.delivery import RECEIVED_HEADER
+from headrace.server import routes
+from headrace.server.parts import Parts
 
 SERVICE = "effects from"
 
 _PUBLISH, _NORTHBOUND, _APPEND, _LETTER, _REFUSAL = range(5)
 
-# Of a route's id, the message, where and why it failed, and its header `x-resume`.
-OnRefused = Callable[[str, Message, str, str, str | None], None]
+
+class Refusal(NamedTuple):
+    """Why a message is to become a dead letter of its route."""
+
+    reason: str
+    place: str = "target"
+    resume: str | None = None  # its header `x-resume`
+    namespace: str = ""  # the route's, once a broker has looked it up
 
 
 class OutboxOutlets:
-    def __init__(self, outbox: Outbox, partition: int | None = None) -> None:
+    def __init__(self, member: Member, unit: str, records: Namespace, partition: int | None = None) -> None:
+        """`records` is where `unit` keeps its outboxes."""
         self.partition = partition
+        self.brokers: dict[str, int] = {}  # by namespace. Any other's rows go through the home broker.
+        self._member = member
+        self._unit = unit
+        self._records = records
         self._until_ms = 0
-        self._outbox = outbox
+        self._outboxes: dict[int, Outbox] = {}
+        self._links: list[asyncio.Task[None]] = []
+        self._is_closed = False
+        for number, broker in enumerate(BROKER_UNITS):
+            if f"$cluster/{broker}" in records.sources:
+                self._outbox(number)
+
+    def close(self) -> None:
+        self._is_closed = True
+        for link in self._links:
+            link.cancel()
+        for outbox in self._outboxes.values():
+            outbox.close()
+
+    def waiting(self, route_id: str) -> int:
+        return sum(outbox.waiting[route_id] for outbox in self._outboxes.values())
 
     def publish(self, namespace: Namespace, message: Message) -> int:
-        self._add(_PUBLISH, message, namespace.name)
+        self._add(namespace.name, _PUBLISH, message, namespace.name)
         return ROUTED
 
-    def northbound(self, message: Message) -> int:
-        self._add(_NORTHBOUND, message)
+    def northbound(self, message: Message, bridges_namespace: str = DEFAULT_NAMESPACE) -> int:
+        self._add(bridges_namespace, _NORTHBOUND, message)
         return ROUTED
 
     def append(self, namespace: Namespace, stream: str, record: Message) -> None:
-        self._add(_APPEND, record, namespace.name, stream)
+        self._add(namespace.name, _APPEND, record, namespace.name, stream)
 
     def put_dead_letter(
         self, namespace: Namespace, queue: str, options: QueueOptions, letter: Message
     ) -> None:
-        self._add(_LETTER, letter, namespace.name, queue, options.arguments)
+        self._add(namespace.name, _LETTER, letter, namespace.name, queue, options.arguments)
 
     def refuse(self, route_id: str, readings: Message, reason: str) -> None:
         """Have the broker make a write that the twins refused one of the route's dead letters."""
-        self._refuse(route_id, readings, "target", reason, Resumption(form="readings").header())
+        self.pass_on(route_id, readings, Refusal(reason, "target", Resumption(form="readings").header()))
 
     def turn_away(self, route_id: str, message: Message, reason: str) -> None:
         """Likewise a message that its route has not seen."""
         resume = header_of(message, RESUME_HEADER) if message.via == REDRIVEN else None
-        self._refuse(route_id, message, "decode", reason, resume)
+        self.pass_on(route_id, message, Refusal(reason, "decode", resume))
 
-    def _refuse(self, route_id: str, message: Message, place: str, reason: str, resume: str | None) -> None:
+    def pass_on(self, route_id: str, message: Message, refusal: Refusal) -> None:
         letter = message.copy()
         letter.via = MARK + route_id
-        self._add(_REFUSAL, letter, reason.encode(errors="replace").decode(), place, resume)
+        reason = refusal.reason.encode(errors="replace").decode()
+        self._add(refusal.namespace, _REFUSAL, letter, reason, *refusal[1:])
 
     def heard_until_ms(self) -> int:
         return self._until_ms
@@ -68,16 +106,73 @@ class OutboxOutlets:
     def set_heard_until(self, time_ms: int) -> None:
         self._until_ms = time_ms
 
-    def _add(self, kind: int, message: Message, *where: object) -> None:
+    def _add(self, namespace: str, kind: int, message: Message, *where: object) -> None:
+        broker = self.brokers.get(namespace, HOME_BROKER)
+        outbox = self._outboxes.get(broker) or self._outbox(broker)
         row = pack((kind, message.as_row(), number_of(message.trace), where))
-        self._outbox.add(row, (message.via.removeprefix(MARK),))
-        self._outbox.press_if_full()
+        outbox.add(row, (message.via.removeprefix(MARK),))
+        outbox.press_if_full()
+
+    def _outbox(self, broker: int) -> Outbox:
+        member, receiver = self._member, BROKER_UNITS[broker]
+        outbox = self._outboxes[broker] = Outbox(
+            self._records, receiver, member.roster.own.leases[self._unit]
+        )
+        if not self._is_closed:
+            self._links.append(member.keep_open(receiver, f"{SERVICE} {self._unit}", outbox.connect))
+        return outbox
+
+
+class BrokersOutlets:
+    """In a broker: at once for its own namespaces, and through an outbox for the others."""
+
+    def __init__(self, member: Member, parts: Parts, directory: Directory) -> None:
+        self.partition: int | None = None
+        self.relay = OutboxOutlets(
+            member, BROKER_UNITS[directory.own], parts.broker.namespace(DEFAULT_NAMESPACE)
+        )
+        self.relay.brokers = directory.brokers
+        self._parts = parts
+        self._directory = directory
+        self._local = routes.outlets(parts)
+
+    def publish(self, namespace: Namespace, message: Message) -> int:
+        return self._of(namespace).publish(namespace, message)
+
+    def northbound(self, message: Message) -> int:
+        """It comes to the home broker first, which knows where the bridge is."""
+        if self._directory.own == HOME_BROKER and NORTHBOUND not in self._parts.bridges:
+            for bridge in self._parts.config.bridges:
+                if bridge.name == NORTHBOUND and not self._directory.is_own(bridge.namespace):
+                    return self.relay.northbound(message, bridge.namespace)
+        return self._local.northbound(message)
+
+    def append(self, namespace: Namespace, stream: str, record: Message) -> None:
+        self._of(namespace).append(namespace, stream, record)
+
+    def put_dead_letter(
+        self, namespace: Namespace, queue: str, options: QueueOptions, letter: Message
+    ) -> None:
+        self._of(namespace).put_dead_letter(namespace, queue, options, letter)
+
+    def heard_until_ms(self) -> int:
+        return self._local.heard_until_ms()
+
+    def _of(self, namespace: Namespace) -> Outlets:
+        return self._local if self._directory.broker_of(namespace.name) == self._directory.own else self.relay
 
 
 class Effects:
     """The broker's side."""
 
-    def __init__(self, broker: Broker, outlets: Outlets, traces: TraceNumbers, on_refused: OnRefused) -> None:
+    def __init__(
+        self,
+        broker: Broker,
+        outlets: Outlets,
+        traces: TraceNumbers,
+        on_refused: Callable[[str, Message, Refusal], None],
+    ) -> None:
+        """`on_refused` is given the route's id first."""
         self._broker = broker
         self._outlets = outlets
         self._traces = traces
@@ -91,8 +186,7 @@ class Effects:
             message.trace = self._traces.trace(trace)
             route_id = message.via.removeprefix(MARK)
             if kind == _REFUSAL:
-                place, resume = where[1:] or ("target", None)
-                self._on_refused(route_id, message, place, where[0], resume)
+                self._on_refused(route_id, message, Refusal(*where))
                 continue
             try:
                 if self._carry_out(kind, message, where) == REFUSED:
@@ -100,7 +194,9 @@ class Effects:
             except (Unprocessable, BrokerError) as error:
                 if kind == _APPEND and message.properties is not None:
                     message.time_ms = (message.properties.headers or {})[RECEIVED_HEADER]
-                self._on_refused(route_id, message, "target", str(error), Resumption(form="output").header())
+                self._on_refused(
+                    route_id, message, Refusal(str(error), "target", Resumption(form="output").header())
+                )
 
     def _carry_out(self, kind: int, message: Message, where: list[Any]) -> int:
         if kind == _NORTHBOUND:

@@ -2,12 +2,10 @@
 
 import asyncio
 import contextlib
-import logging
-import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import msgspec
 from msgspec import structs
@@ -16,28 +14,36 @@ from headrace.broker.broker import Broker
 from headrace.broker.config import BrokerConfig
 from headrace.broker.message import Message, message_from_row
 from headrace.broker.persistence.packing import pack, unpack
-from headrace.cluster.leases import BROKER
+from headrace.cluster.leases import HOME_BROKER
 from headrace.cluster.routes import effects, partition_input
+from headrace.cluster.routes.intakes import without_faulty
 from headrace.cluster.routes.stream_input import StreamInput
-from headrace.cluster.transport.outbox_relay import Outbox
 from headrace.cluster.transport.rpc import Handler, serve_rpc
 from headrace.cluster.twins import service
 from headrace.cluster.twins.client import unit_of
 from headrace.cluster.twins.hosting import HostedShard, ShardProcess, hosting
 from headrace.cluster.twins.lookups import ShardedTwinReads
 from headrace.core.gate import Gate
-from headrace.core.settings import DEFAULT_NAMESPACE, ConfigError
-from headrace.routes.config import Heartbeat, Metrics, ProcessorConfig
+from headrace.core.settings import DEFAULT_NAMESPACE
+from headrace.routes.config import Heartbeat, Metrics, ProcessorConfig, RouteConfig
 from headrace.routes.plan import Destinations, plan_routes
 from headrace.routes.processor import Processor, RouteDependencies
 from headrace.storage.postgres.backend import PostgresBackend
 
 CATCH_UP_S_MAX: Final = 5
 
-_log = logging.getLogger(__name__)
-
 _KIND: Final = "partition"
 _SETTLE_STEP_S: Final = 0.01
+
+
+class _BrokersRoutes(NamedTuple):
+    """What one broker last said: the settings, with the routes of its own namespaces."""
+
+    settings: bytes
+    streams: list[list[str]]
+    keeps: bool = False
+    broker: int = HOME_BROKER
+    version: int = 0
 
 
 @asynccontextmanager
@@ -45,10 +51,9 @@ async def running(process: ShardProcess, store: PostgresBackend, folder: Path) -
     """The partition of the store's shard. `folder` is that of this node's config file, with its scripts."""
     member, unit = process.member, unit_of(store.shard)
     broker = Broker(store.gate, store.broker_journal(), BrokerConfig())
-    to_broker = Outbox(broker.namespace(DEFAULT_NAMESPACE), BROKER, member.roster.own.leases[unit])
-    outlets = effects.OutboxOutlets(to_broker, store.shard - 1)
+    outlets = effects.OutboxOutlets(member, unit, broker.namespace(DEFAULT_NAMESPACE), store.shard - 1)
     async with hosting(process, store, broker, outlets) as hosted:
-        partition = Partition(hosted, to_broker, outlets, folder)
+        partition = Partition(hosted, outlets, folder)
         try:
             yield
         finally:
@@ -67,9 +72,7 @@ async def _until_settled(gate: Gate) -> None:
 
 
 class Partition:
-    def __init__(
-        self, hosted: HostedShard, to_broker: Outbox, outlets: effects.OutboxOutlets, folder: Path
-    ) -> None:
+    def __init__(self, hosted: HostedShard, outlets: effects.OutboxOutlets, folder: Path) -> None:
         process, store, unit = hosted.process, hosted.store, hosted.unit
         member = self._member = process.member
         self._unit = unit
@@ -78,7 +81,6 @@ class Partition:
         self._broker = hosted.broker
         home = self._broker.namespace(DEFAULT_NAMESPACE)
         self._records = home.records
-        self._to_broker = to_broker
         self._outlets = outlets
         self._writes = hosted.writes
         self._twin_reads = ShardedTwinReads(member, process.shards, hosted.number, hosted.lookups.reads)
@@ -97,21 +99,22 @@ class Partition:
         stored = home.records.restored(_KIND)
         pauses: tuple[int, list[str]] = unpack(stored["pauses"]) if "pauses" in stored else (0, [])
         self._pauses_version, self._paused = pauses
-        if "settings" in stored:
-            self._configure(*unpack(stored["settings"]))
+        told = (_BrokersRoutes(*unpack(value)) for key, value in stored.items() if key.startswith("settings"))
+        self._by_broker = {each.broker: each for each in told}
+        self._heard_until_ms: dict[int, int] = {}  # by broker
+        self._brokers_with_routes: set[int] = set()
+        if self._by_broker:
+            self._configure(keeps=False)
         self._broker.start()
-        self._input = StreamInput(member, hosted.number - 1, home, self._apply, outlets.set_heard_until)
+        self._input = StreamInput(member, hosted.number - 1, home, self._apply, self._follow_time)
         handlers: dict[str, Handler] = {"stats": self._stats, "flush": self._flush, "pause": self._pause}
         serve_rpc(member, unit, store.gate, handlers | {service.CALL: hosted.service.answer})
-        self._links = [member.keep_open(BROKER, f"{effects.SERVICE} {unit}", self._to_broker.connect)]
 
     def stop(self) -> None:
         """Open windows stay open, for the next owner."""
         self._member.withdraw(self._unit)
         self._input.stop()
-        for link in self._links:
-            link.cancel()
-        self._to_broker.close()
+        self._outlets.close()
         self._twin_reads.close()
         if self._processor is not None:
             self._processor.stop()
@@ -124,8 +127,18 @@ class Partition:
         elif kind == partition_input.PAUSES:
             self._set_pauses(*content)
         else:
-            self._records.put(_KIND, "settings", pack(content))
-            self._configure(*content)
+            told = _BrokersRoutes(*content)
+            self._by_broker[told.broker] = told
+            self._records.put(_KIND, f"settings {told.broker}" if told.broker else "settings", pack(content))
+            self._configure(told.keeps)
+
+    def _follow_time(self, broker: int, time_ms: int) -> None:
+        heard = self._heard_until_ms
+        heard[broker] = time_ms
+        if heard.keys() >= self._brokers_with_routes:
+            self._outlets.set_heard_until(
+                min((heard[each] for each in self._brokers_with_routes), default=time_ms)
+            )
 
     def _take(self, route_ids: list[str], stored: list[Any], trace: int) -> None:
         assert self._processor is not None  # the settings come before the first message
@@ -141,25 +154,21 @@ class Partition:
         node, cause = self._member.roster.own.node, self._unplanned.get(route_id, "it is not defined")
         self._outlets.turn_away(route_id, message, f"the route cannot run on {node}: {cause}")
 
-    def _configure(self, encoded: bytes, streams: list[list[str]], keeps: bool = False) -> None:
-        """The broker's settings rule. A route whose script this node lacks leaves dead letters instead."""
-        settings = _without_announcements(msgspec.json.decode(encoded, type=ProcessorConfig))
-        destinations = Destinations({(space, name): stream for space, name, stream in streams}, True)
-        self._unplanned = {}
-        while True:
-            try:
-                self._adopt(settings, destinations, keeps)
-            except ConfigError as error:
-                if (place := re.match(r"routes\[(\d+)]", error.key)) is None:
-                    raise
-                route = settings.routes[int(place[1])]
-                _log.error("route %s cannot run on this node, and leaves dead letters: %s", route.id, error)
-                self._unplanned[route.id] = error.cause
-                settings = structs.replace(
-                    settings, routes=[each for each in settings.routes if each is not route]
-                )
-            else:
-                return self._follow_pauses()
+    def _configure(self, keeps: bool) -> None:
+        """Each broker's routes, under the newest settings. One that cannot run here leaves dead letters."""
+        routes: dict[str, RouteConfig] = {}
+        streams: dict[tuple[str, str], str] = {}
+        self._brokers_with_routes = set()
+        for told in sorted(self._by_broker.values(), key=lambda each: each.version):
+            settings = msgspec.json.decode(told.settings, type=ProcessorConfig)
+            streams |= {(space, name): stream for space, name, stream in told.streams}
+            for route in settings.routes:
+                routes[route.id], self._outlets.brokers[route.namespace] = route, told.broker
+                self._brokers_with_routes.add(told.broker)
+        settings = _without_announcements(structs.replace(settings, routes=list(routes.values())))
+        destinations = Destinations(streams, True)
+        _, self._unplanned = without_faulty(settings, lambda each: self._adopt(each, destinations, keeps))
+        self._follow_pauses()
 
     def _adopt(self, settings: ProcessorConfig, destinations: Destinations, keeps: bool) -> None:
         if self._processor is None:
@@ -193,12 +202,12 @@ class Partition:
     async def _stats(self) -> tuple[int, list[dict[str, Any]]]:
         rows = [] if self._processor is None else self._processor.stats()
         for row in rows:
-            row["queueDepth"] += self._to_broker.waiting[row["id"]] + self._writes.waiting(row["id"])
+            row["queueDepth"] += self._outlets.waiting(row["id"]) + self._writes.waiting(row["id"])
         return self._input.position, rows
 
 
 def _without_announcements(settings: ProcessorConfig) -> ProcessorConfig:
-    """The broker's process speaks for all partitions."""
+    """The home broker speaks for all partitions."""
     quiet = structs.replace(
         settings.processor, commands=False, announce_config=False, heartbeat=Heartbeat(), metrics=Metrics()
     )

@@ -1,4 +1,4 @@
-"""The broker's link to one partition: it relays its outbox into the stream, and follows the backlog there."""
+"""A broker relays an outbox into each partition's stream. The home broker follows the backlog there."""
 
 import asyncio
 from collections import Counter, deque
@@ -7,7 +7,7 @@ from functools import partial
 from typing import Final
 
 from headrace.broker.namespace import Namespace
-from headrace.cluster.leases import BROKER, partition_unit
+from headrace.cluster.leases import BROKER_UNITS, partition_unit
 from headrace.cluster.member import Member
 from headrace.cluster.routes.stream_input import TIME_SERVICE
 from headrace.cluster.transport.channel import Channel, Frame
@@ -43,23 +43,16 @@ class _StreamCarrier:
 
 class PartitionLink:
     def __init__(
-        self, member: Member, home: Namespace, number: int, journal_sequence: Callable[[], int]
+        self, member: Member, broker: int, home: Namespace, number: int, journal_sequence: Callable[[], int]
     ) -> None:
-        unit = partition_unit(number)
-        self.rpc = RpcClient(member, unit)
-        self.outbox = Outbox(home, unit, member.roster.own.leases[BROKER])
-        self.stream = PartitionStream(member.nats, number)
+        unit, sender = partition_unit(number), BROKER_UNITS[broker]
+        self.outbox = Outbox(home, unit, member.roster.own.leases[sender])
+        self._broker = broker
+        self._stream = PartitionStream(member.nats, number)
         self._runtime = home.runtime
-        self._writer = StreamWriter(self.stream, BROKER, journal_sequence)
+        self._writer = StreamWriter(self._stream, sender, journal_sequence)
         self._carrier = _StreamCarrier(self._writer)
         self._time_channel: Channel | None = None
-        self._taken_through = 0  # as the partition last reported
-        self._counted_through = 0
-        self._spans: deque[tuple[int, Counter[str]]] = (
-            deque()
-        )  # of the backlog: its last sequence, and its counts
-        self._waiting = Counter[str]()
-        self._counting = asyncio.Lock()
         self.outbox.connect(self._carrier)
         member.spawn(self._writer.run())
         member.keep_open(unit, TIME_SERVICE, self._opened)
@@ -72,7 +65,7 @@ class PartitionLink:
 
     async def keep_telling_time(self, progress_of_fronts: Callable[[], list[list[int]]]) -> None:
         """Tells the partition up to when it has had all messages, so that no backlog passes for silence."""
-        runtime, sequence = self._runtime, (await self.stream.state()).last_seq
+        runtime, sequence = self._runtime, (await self._stream.state()).last_seq
         while True:
             await asyncio.sleep(_TELL_TIME_EVERY_S)
             now_ms = runtime.clock.now_ms()
@@ -82,15 +75,26 @@ class PartitionLink:
             time_ms, sequence = min(each[0] for each in progress), max(each[1] for each in progress)
             # While publishers are held back, their silence means nothing.
             if self._time_channel is not None and time_ms and not runtime.flow.alarms:
-                self._time_channel.send([time_ms, sequence])
+                self._time_channel.send([self._broker, time_ms, sequence])
 
-    def waiting(self, route: str) -> int:
-        return self.outbox.waiting[route] + self._waiting[route]
+    def _opened(self, channel: Channel) -> None:
+        self._time_channel = channel
+
+
+class PartitionBacklog:
+    def __init__(self, member: Member, number: int) -> None:
+        self.rpc = RpcClient(member, partition_unit(number))
+        self.stream = PartitionStream(member.nats, number)
+        self.waiting = Counter[str]()  # by route
+        self._taken_through = 0  # as the partition last reported
+        self._counted_through = 0
+        self._spans: deque[tuple[int, Counter[str]]] = deque()  # each with its last sequence and its counts
+        self._counting = asyncio.Lock()
 
     def note_position(self, sequence: int) -> None:
         self._taken_through = sequence
         while self._spans and self._spans[0][0] <= sequence:
-            self._waiting -= self._spans.popleft()[1]
+            self.waiting -= self._spans.popleft()[1]
 
     async def count_backlog(self) -> None:
         """Each entry is read once, and only if the partition has not yet taken it."""
@@ -103,13 +107,10 @@ class PartitionLink:
                     self._add_span(sequence, Counter(entry.counts))
 
     def _add_span(self, sequence: int, counts: Counter[str]) -> None:
-        self._waiting.update(counts)
+        self.waiting.update(counts)
         self._spans.append((sequence, counts))
         if len(self._spans) > _COUNTED_SPANS_MAX:
             first, *rest = self._spans
             self._spans = deque(
                 [first, *((b[0], a[1] + b[1]) for a, b in zip(rest[::2], rest[1::2], strict=True))]
             )
-
-    def _opened(self, channel: Channel) -> None:
-        self._time_channel = channel

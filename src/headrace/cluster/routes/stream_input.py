@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from headrace.broker.namespace import Namespace
 from headrace.broker.persistence.packing import pack, unpack
-from headrace.cluster.leases import BROKER, partition_unit
+from headrace.cluster.leases import BROKER, BROKER_UNITS, partition_unit
 from headrace.cluster.member import Member
 from headrace.cluster.routes.partition_marks import PartitionMarks
 from headrace.cluster.transport.channel import Channel, Frame
@@ -37,9 +37,12 @@ class StreamInput:
         partition: int,
         home: Namespace,
         apply: Callable[[list[Any]], None],
-        tell_time: Callable[[int], None],
+        tell_time: Callable[[int, int], None],
     ) -> None:
-        """`apply` takes a row within the current commit. `tell_time` says that all before a time has come."""
+        """`apply` takes a row within the current commit.
+
+        `tell_time` is given a broker, and a time before which all messages of its namespaces have come.
+        """
         self.position = 0
         self._stream = PartitionStream(member.nats, partition)
         self._cluster = member.nats.metadata.id
@@ -54,8 +57,8 @@ class StreamInput:
         self._arrived: deque[tuple[int, StreamEntry]] = deque()
         self._arrived_bytes = 0
         self._has_room = asyncio.Event()
-        self._times: deque[Frame] = deque(maxlen=_TIMES_MAX)
-        self._told_ms = 0
+        self._times: dict[int, deque[Frame]] = {}  # by broker, as is the next
+        self._told_ms: dict[int, int] = {}
         self._is_busy = self._is_stopped = False
         self._restore()
         member.offer(partition_unit(partition), TIME_SERVICE, self._accept_times)
@@ -143,7 +146,7 @@ class StreamInput:
             self._has_room.set()
             if flow.has_backpressure and flow.hold(self._work):
                 return
-        if self._times:
+        if any(self._times.values()):
             self._runtime.gate.last(self._follow_time)  # once the routes have taken these messages
         self._is_busy = bool(self._arrived) and not self._is_stopped
         if self._is_busy:
@@ -164,7 +167,7 @@ class StreamInput:
         self.position = sequence
         self._store_sender(sender, last_batch)
         if len(self._last_batch) > _SENDERS_MAX:
-            self._forget(next(each for each in self._last_batch if each != BROKER))
+            self._forget(next(each for each in self._last_batch if each not in BROKER_UNITS))
 
     def _whole(self, sender: str, piece: Piece) -> bytes | None:
         """The batch, once this piece completes it. A sender's successor may cut it at other places."""
@@ -200,18 +203,20 @@ class StreamInput:
 
     def _accept_times(self, channel: Channel) -> None:
         def take(frames: list[Frame]) -> None:
-            self._times.extend(frames)
+            for broker, *frame in frames:
+                self._times.setdefault(broker, deque(maxlen=_TIMES_MAX)).append(frame)
             self._runtime.gate.last(self._follow_time)
 
         channel.on_frames = take
 
     def _follow_time(self) -> None:
         """Each frame says that all which was received before a time is in the stream, through a sequence."""
-        while self._times and self._times[0][1] <= self.position:
-            time_ms = self._times.popleft()[0]
-            if not self._told_ms - _CLOCK_SET_BACK_MS < time_ms <= self._told_ms:
-                self._told_ms = time_ms
-                self._tell_time(time_ms)
+        for broker, times in self._times.items():
+            while times and times[0][1] <= self.position:
+                time_ms, told_ms = times.popleft()[0], self._told_ms.get(broker, 0)
+                if not told_ms - _CLOCK_SET_BACK_MS < time_ms <= told_ms:
+                    self._told_ms[broker] = time_ms
+                    self._tell_time(broker, time_ms)
 
 
 def _size(entry: StreamEntry) -> int:

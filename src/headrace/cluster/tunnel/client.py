@@ -1,33 +1,58 @@
-"""The front's end of the tunnel."""
+"""The front's end of the tunnels.
+
+Only a session can tell which namespace a handshake names. So a connection goes to a likely broker, and if
+that says it is another's, the front plays what the client has sent so far to the other.
+"""
 
 from typing import Any, Final
 
-from headrace.cluster.leases import BROKER
+from headrace.cluster.brokers.directory import Directory
+from headrace.cluster.leases import BROKER_UNITS
 from headrace.cluster.member import Member
 from headrace.cluster.transport.channel import Channel, Frame
 from headrace.cluster.tunnel import frames
 from headrace.core.clock import Clock, Timer
 from headrace.wires.link import Link
 
+WebSocket = tuple[str, str, str]  # its path, its subprotocol, and the namespace of its listener
+
 _WAIT_FOR_BROKER_MS: Final = 10_000
+_MOVES_MAX: Final = 4  # brokers can differ for a moment about a namespace that is new
+
+
+class Tunnels:
+    def __init__(self, member: Member, clock: Clock, directory: Directory) -> None:
+        self.clock = clock
+        self.by_broker = [TunnelClient(member, number) for number in range(len(BROKER_UNITS))]
+        self._directory = directory
+        self._last_number = 0
+
+    def session(
+        self, wire: str, namespace: str, link: Link, websocket: WebSocket | None = None
+    ) -> "ProxiedConnection":
+        """`namespace` is the listener's."""
+        return ProxiedConnection(self, wire, namespace, link, websocket, False)
+
+    def first(self, namespace: str) -> "TunnelClient":
+        """That of the listener's namespace. While its broker is away, any other can read a handshake."""
+        likely = self.by_broker[self._directory.broker_of(namespace)]
+        if likely.channel is None:
+            for tunnel in self.by_broker:
+                if tunnel.channel is not None:
+                    return tunnel
+        return likely
+
+    def new_number(self) -> int:
+        self._last_number += 1
+        return self._last_number
 
 
 class TunnelClient:
-    def __init__(self, member: Member, clock: Clock) -> None:
+    def __init__(self, member: Member, broker: int) -> None:
+        self.broker = broker
         self.channel: Channel | None = None
-        self.clock = clock
         self.connections: dict[int, ProxiedConnection] = {}
-        self._last_number = 0
-        member.keep_open(BROKER, frames.SERVICE, self._opened)
-
-    def session(self, wire: str, link: Link, ticket: int = 0) -> "ProxiedConnection":
-        """`ticket` is that of a WebSocket's handshake."""
-        return ProxiedConnection(self, link, wire, ticket, False)
-
-    def add(self, connection: "ProxiedConnection") -> int:
-        self._last_number += 1
-        self.connections[self._last_number] = connection
-        return self._last_number
+        member.keep_open(BROKER_UNITS[broker], frames.SERVICE, self._opened)
 
     def _opened(self, channel: Channel) -> None:
         self.channel = channel
@@ -53,16 +78,26 @@ class ProxiedConnection:
     """The session of a connection whose real session is in the broker."""
 
     def __init__(
-        self, tunnel: TunnelClient, link: Link, wire: str, ticket: int, takes_publishes: bool
+        self,
+        tunnels: Tunnels,
+        wire: str,
+        namespace: str,
+        link: Link,
+        websocket: WebSocket | None,
+        takes_publishes: bool,
     ) -> None:
-        self.number = tunnel.add(self)
+        self.number = tunnels.new_number()
         self.channel: Channel | None = None
-        self._tunnel = tunnel
+        self._tunnels = tunnels
+        self._tunnel = tunnels.first(namespace)
+        self._tunnel.connections[self.number] = self
+        self._handshake: list[Frame] | None = []  # all that was sent, until a broker keeps the connection
+        self._moves = 0
         self._link = link
         self._wire = wire
         self._opening = [
             wire,
-            ticket,
+            websocket,
             link.peer,
             link.certificate_name,
             link.certificate_only,
@@ -93,6 +128,10 @@ class ProxiedConnection:
             self.drained()
         elif kind == frames.CREDIT:
             self._window.take_credit(value)
+        elif kind == frames.ENTERED:
+            self._handshake = None
+        elif kind == frames.MOVED:
+            self._move(self._tunnels.by_broker[value])
         elif kind == frames.ABORT:
             self._link.abort()
         else:
@@ -119,11 +158,23 @@ class ProxiedConnection:
 
     def _open(self, resumed: tuple[str, str] | None, patience_ms: int) -> None:
         self.channel = None
-        self._early = [[frames.OPEN, self.number, [*self._opening, resumed]]]
+        self._early = [[frames.OPEN, self.number, [*self._opening, resumed, self._moves > 0]]]
         if self._tunnel.channel is not None:
             self.enter(self._tunnel.channel)
         else:
-            self._patience = self._tunnel.clock.call_later(patience_ms, self._give_up)
+            self._patience = self._tunnels.clock.call_later(patience_ms, self._give_up)
+
+    def _move(self, tunnel: TunnelClient) -> None:
+        handshake, self._handshake = self._handshake, []
+        if handshake is None or self._moves == _MOVES_MAX:
+            self._give_up()
+            return
+        del self._tunnel.connections[self.number]
+        self._tunnel, self._moves, self._window.owed_bytes = tunnel, self._moves + 1, 0
+        tunnel.connections[self.number] = self
+        self._open(None, _WAIT_FOR_BROKER_MS)
+        for kind, value in handshake:
+            self._send(kind, value)
 
     def _give_up(self) -> None:
         self.from_broker(frames.END, None)
@@ -136,6 +187,8 @@ class ProxiedConnection:
             self._patience.cancel()
 
     def _send(self, kind: int, value: object) -> None:
+        if self._handshake is not None:
+            self._handshake.append([kind, value])
         if self.channel is None:
             self._early.append([kind, self.number, value])
         else:

@@ -13,11 +13,13 @@ DATA: Final = 1
 CREDIT: Final = 2
 END: Final = 3
 ABORT: Final = 4
+ENTERED: Final = 5  # the handshake has named one of this broker's namespaces
+MOVED: Final = 6  # it has named one of this other broker's
 # The rest are for MQTT connections, whose plain publishes the front takes itself.
-GRANT: Final = 5  # the client has logged in
-SYNC: Final = 6  # answered once all data before it has had its effect and its answers
-VIOLATION: Final = 7  # the front has found a reason to end the connection
-PUBLISHED: Final = 8  # how many publishes the front has taken from each connection
+GRANT: Final = 7  # the client has logged in
+SYNC: Final = 8  # answered once all data before it has had its effect and its answers
+VIOLATION: Final = 9  # the front has found a reason to end the connection
+PUBLISHED: Final = 10  # how many publishes the front has taken from each connection
 
 _WINDOW_BYTES: Final = 256 << 10
 _CREDIT_AFTER_BYTES: Final = _WINDOW_BYTES // 4

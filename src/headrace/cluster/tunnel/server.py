@@ -1,30 +1,33 @@
 """The broker's end of the tunnels. It gives each connection a transport, as if it had a socket here."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Final, cast
 
-from headrace.access.service import Access
+from headrace.cluster.brokers.directory import Directory
 from headrace.cluster.transport.channel import Channel, Frame
 from headrace.cluster.tunnel import frames
 from headrace.core.gate import Gate
+from headrace.server.parts import Parts
+from headrace.wires.http.messages import Request
+from headrace.wires.link import Link
 from headrace.wires.mqtt.connection import MqttConnection
 from headrace.wires.mqtt.grant import PublishGrant
 from headrace.wires.tcp import TcpConnection
 
-_LOOK_AT_ACCESS_EVERY_S: Final = 0.1
+_log = logging.getLogger(__name__)
 
-# Of a wire's name and, for a WebSocket, the ticket of its handshake.
-ProtocolFactory = Callable[[str, int], asyncio.Protocol | None]
+_LOOK_AT_ACCESS_EVERY_S: Final = 0.1
 
 
 class TunnelServer:
-    def __init__(self, gate: Gate, new_protocol: ProtocolFactory, may_resume: Callable[[str], bool]) -> None:
+    def __init__(self, parts: Parts, directory: Directory, may_resume: Callable[[str], bool]) -> None:
         """`may_resume` says whether a front may still bring back the last broker's connections."""
-        self._gate = gate
-        self._new_protocol = new_protocol
+        self._parts = parts
+        self._directory = directory
         self._may_resume = may_resume
         self._tunnels: dict[Channel, dict[int, _Transport]] = {}
         self._is_handing_over = False
@@ -42,8 +45,9 @@ class TunnelServer:
                 transport.mqtt.leave_to_next_broker()
                 transport.end(None)
 
-    async def keep_grants_current(self, access: Access) -> None:
+    async def keep_grants_current(self) -> None:
         """A login that loses a permission is ended. One that gains a permission goes on with it."""
+        access = self._parts.access
         while True:
             revision = access.revision
             while access.revision == revision:
@@ -71,15 +75,16 @@ class TunnelServer:
         channel: Channel,
         number: int,
         wire: str,
-        ticket: int,
+        websocket: list[str] | None,
         peer: str,
         certificate_name: str,
         certificate_only: bool,
         takes_publishes: bool,
         resumed: list[str] | None,
+        has_moved: bool,
     ) -> None:
         is_refused = self._is_handing_over or (resumed is not None and not self._may_resume(channel.peer))
-        protocol = None if is_refused else self._new_protocol(wire, ticket)
+        protocol = None if is_refused else self._new_protocol(wire, websocket)
         if protocol is None:
             channel.send([frames.ABORT, number, None])
             return
@@ -89,13 +94,30 @@ class TunnelServer:
             "peercert": {"subject": [[("commonName", certificate_name)]]},
             "login": "certificate" if certificate_only else "any",
         }
-        transport = _Transport(self._gate, channel, self._tunnels[channel], number, protocol, known)
+        transport = _Transport(self._parts.gate, channel, self._tunnels[channel], number, protocol, known)
         protocol.connection_made(transport)
-        if takes_publishes and not transport.is_closing():
-            mqtt = transport.mqtt = cast(MqttConnection, cast(TcpConnection, protocol).session)
+        if transport.is_closing():
+            return
+        connection, transport.is_muted = cast(TcpConnection, protocol), has_moved
+        connection.link.redirect = partial(transport.redirect, self._directory, connection.link)
+        if takes_publishes:
+            mqtt = transport.mqtt = cast(MqttConnection, connection.session)
             mqtt.serve_through_front(
                 transport.send_grant, None if resumed is None else (resumed[0], resumed[1])
             )
+
+    def _new_protocol(self, wire: str, websocket: list[str] | None) -> asyncio.Protocol | None:
+        listener = self._parts.listeners.by_name.get(wire)
+        if listener is None:
+            _log.warning("another node has the listener %s, which this node's config lacks", wire)
+        if listener is None or not self._parts.ready:
+            return None
+        if websocket is not None:  # it is connected at once, and requests come as calls
+            request = Request("GET", websocket[0])
+            request.namespace = websocket[2]
+            factory = self._parts.http.websocket_factory(request.raw_path, websocket[1])
+            listener.new_session = lambda link: factory(link, request)
+        return listener.new_connection()
 
     def _lost(self, channel: Channel) -> None:
         for transport in list(self._tunnels.pop(channel).values()):
@@ -116,6 +138,9 @@ class _Transport(asyncio.Transport):
     ) -> None:
         super().__init__(known)
         self.mqtt: MqttConnection | None = None  # if the front takes its plain publishes
+        self.is_muted = False  # while it repeats a handshake that another broker has begun to answer
+        self._has_entered = False
+        self._moves_to: int | None = None
         self._gate = gate
         self._channel = channel
         self._transports = transports
@@ -137,16 +162,28 @@ class _Transport(asyncio.Transport):
             self._unread.append((kind, value))
             self._read()
 
+    def redirect(self, directory: Directory, link: Link, namespace: str) -> bool:
+        if (broker := directory.broker_of(namespace)) != directory.own:
+            self._moves_to = broker
+            return True
+        if self.is_muted:
+            link.drop_unsent()
+        self.is_muted, self._has_entered = False, True
+        self._send(frames.ENTERED)
+        self._window.give_credit()
+        return False
+
     def send_grant(self) -> None:
         if self.mqtt is not None and (grant := self.mqtt.grant()) not in (None, self._grant):
             self._grant = grant
             self._send_after_output(frames.GRANT, [grant, self.mqtt.only_publishes()])
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
-        self._window.write(data)
+        if not self.is_muted:
+            self._window.write(data)
 
     def close(self) -> None:
-        self.end(frames.END)
+        self.end(frames.END if self._moves_to is None else frames.MOVED)
 
     def abort(self) -> None:
         self.end(frames.ABORT)
@@ -155,7 +192,7 @@ class _Transport(asyncio.Transport):
         """`kind` is what the front is told, if anything."""
         if not self._closing:
             if kind is not None:
-                self._send(kind)
+                self._send(kind, self._moves_to)
             self._closing = True
             del self._transports[self._number]
             asyncio.get_running_loop().call_soon(self._protocol.connection_lost, None)
@@ -186,7 +223,8 @@ class _Transport(asyncio.Transport):
                 self.mqtt.disconnect(*value)
             elif self.mqtt is not None and self.mqtt.is_logged_in():  # or else the front is about to get END
                 self._send_after_output(frames.SYNC, [value, self.mqtt.only_publishes()])
-        self._window.give_credit()
+        if self._has_entered:  # until then the front keeps all that it sends, so the window bounds that
+            self._window.give_credit()
 
     def _send_after_output(self, kind: int, value: object) -> None:
         """The link sends its output once that is committed, and at the latest as the turn ends."""

@@ -7,12 +7,11 @@ from typing import Any
 
 import msgspec
 
-from headrace.cluster.leases import BROKER, TWINS
+from headrace.cluster.leases import TWINS
 from headrace.cluster.member import Member
 from headrace.cluster.routes import effects, lookups
 from headrace.cluster.routes.readings import ShardWrites
 from headrace.cluster.traces import NotificationSteps, StepReports
-from headrace.cluster.transport.outbox_relay import Outbox
 from headrace.cluster.transport.rpc import Handler, UnitUnavailable
 from headrace.cluster.twins import listeners, service
 from headrace.cluster.twins.callers import CallerDecoder
@@ -60,10 +59,8 @@ class Coordinator(twins.OneShard):
         async with AsyncExitStack() as stack:
             await distribute(parts.config.twins, self._store, member.nats.metadata.partitions)
             await stack.enter_async_context(twins.running(parts, self))
-            refusals = Outbox(records, BROKER, member.roster.own.leases[TWINS])
-            stack.callback(refusals.close)
-            member.keep_open(BROKER, f"{effects.SERVICE} {TWINS}", refusals.connect)
-            to_broker = effects.OutboxOutlets(refusals)
+            to_broker = effects.OutboxOutlets(member, TWINS, records)
+            stack.callback(to_broker.close)
             await stack.enter_async_context(announcing(parts, to_broker))
             home, follow_alarm = parts.twins.home, parts.twins.alarms.follow
             self.writes = ShardWrites(member, HOME, home, records, to_broker.refuse, follow_alarm)

@@ -37,6 +37,7 @@ class Worker:
         self.loaded = load()
         self.folder = Path(self.loaded.config.data).resolve() / member.roster.own.job
         self.folder.mkdir(mode=0o700, exist_ok=True)
+        self.is_done = asyncio.Event()  # its process then stops cleanly
         self._load = load
         self._addresses = addresses
         self._parts: Parts | None = None
@@ -69,13 +70,16 @@ class Worker:
             readers=readers,
         )
 
-    def new_parts(self, store: Backend) -> Parts:
-        """With the config file as it is now, since the earlier owner may have reloaded its own."""
+    def new_parts(self, store: Backend, load: Callable[[], Loaded] | None = None) -> Parts:
+        """With the config file as it is now, since the earlier owner may have reloaded its own.
+
+        With `load`, the parts take their config from that instead.
+        """
         with contextlib.suppress(ConfigError):
             self.loaded = self._load()
         listeners = Listeners(store.gate, _behind_a_front(self.loaded.config), self.loaded.folder)
         listeners.addresses = self._addresses
-        parts = self._parts = Parts(self.loaded, self._load, store, listeners)
+        parts = self._parts = Parts(load() if load else self.loaded, load or self._load, store, listeners)
         parts.data_folder = self.folder
         parts.reloaders.append(lambda new: listeners.prepare(_behind_a_front(new.config)))
         return parts

@@ -2,12 +2,11 @@
 
 import asyncio
 import logging
-import time
 from contextlib import AsyncExitStack
-from typing import Final
 
 from headrace.access.service import Access
 from headrace.cluster.leases import BROKER, partition_unit
+from headrace.cluster.placement import is_settled, spread
 from headrace.cluster.roster import Presence
 from headrace.cluster.routes import partition
 from headrace.cluster.transport.rpc import RpcClient
@@ -20,15 +19,13 @@ from headrace.storage.postgres.readers import Readers
 
 _log = logging.getLogger(__name__)
 
-_SETTLED_AFTER_S: Final = 3  # a worker that keeps failing at once is handed nothing that is running
-
 
 class RoutesWorker(Worker):
     _access: Access | None = None
     _readers: Readers | None = None
 
     async def run(self) -> None:
-        member, started_s = self.member, time.monotonic()
+        member = self.member
         self._running: dict[str, AsyncExitStack] = {}
         self.watch_database()
         self._access = await self._copied_access()
@@ -36,8 +33,7 @@ class RoutesWorker(Worker):
         try:
             while True:
                 await asyncio.sleep(LOOK_EVERY_S)
-                member.roster.own.about["settled"] = time.monotonic() - started_s > _SETTLED_AFTER_S
-                await asyncio.gather(*map(self._rebalance, range(member.nats.metadata.partitions)))
+                await asyncio.gather(*(self._rebalance(*each) for each in self._rightful_owners().items()))
         finally:
             await asyncio.gather(*map(self._stop, list(self._running)))
             await self._process.subscriptions.close()
@@ -57,16 +53,14 @@ class RoutesWorker(Worker):
         users.on_change = access.users_changed
         return access
 
-    async def _rebalance(self, number: int) -> None:
-        member, unit, rightful = self.member, partition_unit(number), self._rightful_owner(number)
-        if rightful is None:
-            return
+    async def _rebalance(self, number: int, rightful: Presence) -> None:
+        member, unit = self.member, partition_unit(number)
         if rightful.address == member.roster.own.address:
             if unit not in self._running and (epoch := await member.leases.take(unit)) is not None:
                 await self._start(number, epoch)
                 member.leases.start_serving(unit)
                 _log.info("this node now runs %s", unit)
-        elif unit in self._running and rightful.about.get("settled"):
+        elif unit in self._running and is_settled(rightful):
             await self._stop(unit)
             await member.leases.release(unit)
             _log.info("%s goes to %s", unit, rightful.node)
@@ -81,12 +75,18 @@ class RoutesWorker(Worker):
             await stack.enter_async_context(partition.running(self._process, store, self.loaded.folder))
             self._running[unit] = stack.pop_all()
 
-    def _rightful_owner(self, number: int) -> Presence | None:
-        able = [
-            each for each in self.member.roster.live.values() if each.job == "routes" and not each.trouble
-        ]
+    def _rightful_owners(self) -> dict[int, Presence]:
+        roster = self.member.roster
+        able = [each for each in roster.live.values() if each.job == "routes" and not each.trouble]
         able.sort(key=lambda each: (each.node, each.address))
-        return able[number % len(able)] if able else None
+        holders = (
+            roster.holder(partition_unit(each)) for each in range(self.member.nats.metadata.partitions)
+        )
+        placed = spread(
+            {number: each.address if each else None for number, each in enumerate(holders)},
+            [each.address for each in able],
+        )
+        return {number: roster.live[address] for number, address in placed.items()}
 
     async def _stop(self, unit: str) -> None:
         await self._running.pop(unit).aclose()

@@ -1,6 +1,7 @@
 """A connection to NATS that outlasts any of its servers, and the streams that a cluster has there."""
 
 import asyncio
+import copy
 import logging
 import secrets
 import ssl
@@ -33,7 +34,6 @@ _CHUNK_BYTES_MAX: Final = 512 << 10
 _PENDING_BYTES_MAX: Final = 64 << 20
 _NO_SUITABLE_PEERS: Final = 10005
 _STREAM_OFFLINE: Final = 10118
-_PROMPT_ELECTIONS_FROM: Final = (2, 9, 15)
 
 
 class ClusterMetadata(msgspec.Struct):
@@ -42,6 +42,7 @@ class ClusterMetadata(msgspec.Struct):
     format: int
     id: str
     partitions: int
+    brokers: int = 1
 
 
 class _Client(Client):
@@ -64,7 +65,7 @@ class Nats:
         self.name = name
         self.client = _Client()
         self.streams = self.client.jetstream(timeout=_REQUEST_TIMEOUT_S)
-        self.journal = f"{name}_journal"
+        self.broker_suffix = ""  # ends the names of its broker's journal and snapshots
         self.snapshots = f"{name}_snapshots"
         self._leases = f"{name}_leases"
         self._last_error = ""
@@ -72,6 +73,20 @@ class Nats:
     @property
     def chunk_bytes(self) -> int:
         return min(self.client.max_payload - _HEADER_ROOM_BYTES, _CHUNK_BYTES_MAX)
+
+    @property
+    def journal(self) -> str:
+        return f"{self.name}_journal{self.broker_suffix}"
+
+    @property
+    def journal_subject(self) -> str:
+        return f"{self.name}.journal{self.broker_suffix}"
+
+    def of_broker(self, number: int) -> "Nats":
+        """The same connection, with that broker's journal and snapshots. Call it once it is set up."""
+        other = copy.copy(self)
+        other.broker_suffix = f"-{number}" if number else ""
+        return other
 
     def partition_stream(self, partition: int) -> tuple[str, str]:
         """Its name and its subject."""
@@ -91,11 +106,16 @@ class Nats:
             pending_size=_PENDING_BYTES_MAX,
         )
 
-    async def set_up(self, replicas: int, partitions: int) -> None:
-        """Make what is missing. Any number of nodes may do so at once."""
+    async def set_up(self, replicas: int, partitions: int, brokers: int = 1) -> None:
+        """Make what is missing. Any number of nodes may do so at once.
+
+        Every broker's journal is made now, since no stream can be made while a NATS server is down.
+        """
         bucket = api.KeyValueConfig(self._leases, replicas=replicas, direct=False)
         self.bucket = await self.persist("make the lease bucket", lambda: self._bucket(bucket))
-        proposed = msgspec.json.encode(ClusterMetadata(FORMAT_VERSION, secrets.token_hex(8), partitions))
+        proposed = msgspec.json.encode(
+            ClusterMetadata(FORMAT_VERSION, secrets.token_hex(8), partitions, brokers)
+        )
         while (stored := await self.value("charter"))[0] is None:
             await self.replace("charter", proposed, stored[1])
         if (version := msgspec.json.decode(stored[0])["format"]) > FORMAT_VERSION:
@@ -105,10 +125,14 @@ class Nats:
             )
         self.metadata = msgspec.json.decode(stored[0], type=ClusterMetadata)
         if version < FORMAT_VERSION:  # from here on, no node of an earlier release can join
-            self.metadata.format = FORMAT_VERSION
+            self.metadata.format, self.metadata.brokers = FORMAT_VERSION, brokers
             await self.replace("charter", msgspec.json.encode(self.metadata), stored[1])
+            await self.open()  # another node may have come first
         await asyncio.gather(
-            self._make_stream(self.journal, f"{self.name}.journal", replicas),
+            *(
+                self._make_stream(each.journal, each.journal_subject, replicas)
+                for each in map(self.of_broker, range(self.metadata.brokers))
+            ),
             self._make_stream(self.snapshots, f"{self.name}.snapshot.*", replicas),
             *(
                 self._make_stream(*self.partition_stream(each), replicas)
@@ -127,17 +151,6 @@ class Nats:
         if (stored := (await self.value("charter"))[0]) is not None:
             self.metadata = msgspec.json.decode(stored, type=ClusterMetadata)
         return stored is not None
-
-    def warn_of_slow_elections(self) -> None:
-        """In these versions a server that refuses its vote to one that lags puts off its own candidacy."""
-        found = self.client.connected_server_version  # 0.0.0 while it reconnects
-        if found.major and (version := (found.major, found.minor, found.patch)) < _PROMPT_ELECTIONS_FROM:
-            _log.warning(
-                "NATS %d.%d.%d can hold up commits for a minute when one of its servers fails; "
-                "use %d.%d.%d or later",
-                *version,
-                *_PROMPT_ELECTIONS_FROM,
-            )
 
     async def close(self) -> None:
         await self.client.close()

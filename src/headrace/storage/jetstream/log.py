@@ -47,7 +47,7 @@ class JournalAppender:
             await self._publish(_HEAD.pack(kind, self._id) + entry[start : start + size])
 
     async def _publish(self, message: bytes) -> None:
-        nats, subject = self._nats, f"{self._nats.name}.journal"
+        nats, subject = self._nats, self._nats.journal_subject
         after = {api.Header.EXPECTED_LAST_SEQUENCE.value: str(self.sequence)}
         while True:
             try:

@@ -29,12 +29,12 @@ class PartitionCopy:
                 self._write(entry)
         self._copied_through = state.last_seq
 
-    async def finish(self, first: int, last: int, journal_sequence: int) -> None:
-        """The stream held `first` to `last` at the backup's moment, when the journal was at that sequence."""
+    async def finish(self, first: int, last: int, journals: dict[str, int]) -> None:
+        """The stream held `first` to `last` at the backup's moment. `journals` has each broker's sequence."""
         async for _, entry in self.stream.read(max(self._copied_through + 1, first), last):
             if entry is None:
                 raise StoreError("JetStream was too slow for a consistent backup; try again")
-            if entry.journal_sequence <= journal_sequence:  # the restored broker sends later ones itself
+            if entry.journal_sequence <= journals.get(entry.sender, 0):  # its broker resends later ones
                 self._write(entry)
 
     def _write(self, entry: StreamEntry) -> None:

@@ -7,11 +7,13 @@ few entries, however large the backlog. A replica is never synced, and is built 
 import asyncio
 import logging
 import shutil
+import time
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, Final
 
 import apsw
+from nats.aio.msg import Msg
 
 from headrace.core.gate import Action
 from headrace.core.loop_clock import LoopClock
@@ -30,6 +32,12 @@ _log = logging.getLogger(__name__)
 
 # Replaying an entry takes about as long as copying this much of a snapshot.
 _ENTRY_COST_BYTES: Final = 8 << 10
+_LOOK_AT_PAUSE_EVERY_S: Final = 0.005
+
+
+async def pause_journals(nats: Nats, seconds: float) -> None:
+    """Asks every broker to hold its commits for so long, or with 0 to go on. One may not hear it."""
+    await nats.client.publish(f"{nats.name}.pause", b"%f" % seconds)
 
 
 class Replica(SqliteBackend):
@@ -45,6 +53,7 @@ class Replica(SqliteBackend):
         self._writer: JournalAppender | None = None
         self._calls: list[entries.Call] = []
         self._cost_since_snapshot = 0
+        self._paused_until_s = 0.0
         self._snapshotting: asyncio.Task[None] | None = None
         self._appending: asyncio.Task[None] | None = None  # the loop holds a task only weakly
 
@@ -58,6 +67,7 @@ class Replica(SqliteBackend):
         await writer.take_over()
         await self._read_through(writer.sequence)
         self._writer = writer
+        await self._nats.client.subscribe(f"{self._nats.name}.pause", cb=self._pause)
 
     def sequence(self) -> int:
         """Of the owner's newest commit that the log holds."""
@@ -127,11 +137,16 @@ class Replica(SqliteBackend):
     async def _append(
         self, writer: JournalAppender, entry: bytes, view: apsw.Connection | None, done: Action
     ) -> None:
+        while time.monotonic() < self._paused_until_s:
+            await asyncio.sleep(_LOOK_AT_PAUSE_EVERY_S)
         await writer.append(entry)
         if view is not None:
             self._cost_since_snapshot = 0
             self._snapshotting = self._run(self._snapshot(view, writer.sequence))
         done()
+
+    async def _pause(self, message: Msg) -> None:
+        self._paused_until_s = time.monotonic() + float(message.data)
 
     def _is_snapshot_due(self) -> bool:
         """Never before the log has grown by the snapshot's own size, so that their cost stays in step."""

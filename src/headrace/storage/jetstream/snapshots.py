@@ -22,7 +22,7 @@ class Snapshot(msgspec.Struct):
 
 
 async def newest(nats: Nats) -> tuple[Snapshot | None, int]:
-    value, revision = await nats.value(_KEY)
+    value, revision = await nats.value(_KEY + nats.broker_suffix)
     return None if value is None else msgspec.json.decode(value, type=Snapshot), revision
 
 
@@ -38,7 +38,7 @@ async def download(nats: Nats, path: Path) -> int:
 
 async def upload(nats: Nats, path: Path, sequence: int) -> None:
     """Make the file the newest snapshot, and drop what that makes needless."""
-    subject = f"{nats.name}.snapshot.{sequence}-{secrets.token_hex(4)}"
+    subject = f"{nats.name}.snapshot.{sequence}-{secrets.token_hex(4)}{nats.broker_suffix}"
     chunks, digest = [], hashlib.sha256()
     with path.open("rb") as file:
         while chunk := await asyncio.to_thread(file.read, nats.chunk_bytes):
@@ -51,7 +51,7 @@ async def upload(nats: Nats, path: Path, sequence: int) -> None:
         if previous is not None and previous.sequence >= sequence:
             await nats.purge(nats.snapshots, subject=subject)
             return
-        if await nats.replace(_KEY, value, revision) is not None:
+        if await nats.replace(_KEY + nats.broker_suffix, value, revision) is not None:
             break
     await _purge_snapshots_before(nats, sequence)
     if previous is not None:  # the journal since then stays, for replicas that lag a little
@@ -75,5 +75,6 @@ async def _purge_snapshots_before(nats: Nats, sequence: int) -> None:
     """With the halves that dead owners left. A later one may be on its way, from a newer owner."""
     listing = partial(nats.streams.stream_info, nats.snapshots, subjects_filter=">")
     for subject in (await nats.persist("list the snapshots", listing)).state.subjects or ():
-        if int(subject.rpartition(".")[2].partition("-")[0]) < sequence:
+        through, _, *broker = subject.rpartition(".")[2].split("-")
+        if "-".join(["", *broker]) == nats.broker_suffix and int(through) < sequence:
             await nats.purge(nats.snapshots, subject=subject)

@@ -17,6 +17,7 @@ from headrace.storage.errors import StoreError
 from headrace.storage.jetstream.connection import Nats
 
 _ANSWER_S_MAX: Final = 2
+_MONITOR_S_MAX: Final = 10  # a busy server is slow to gather its figures
 _ANSWER_BYTES_MAX: Final = 1 << 20
 _SYSTEM_SUBJECT: Final = "$SYS.REQ.SERVER.PING.VARZ"
 
@@ -96,7 +97,7 @@ async def ask_monitors(urls: list[str]) -> Survey:
             cause = error.strerror if isinstance(error, OSError) else None
             survey.failures.append(f"no answer from {address} ({cause or type(error).__name__})")
 
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_ANSWER_S_MAX)) as session:
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_MONITOR_S_MAX, sock_connect=_ANSWER_S_MAX)) as session:
         await asyncio.gather(*(ask(session, url) for url in urls))
     return survey
 

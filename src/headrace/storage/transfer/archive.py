@@ -12,9 +12,12 @@ import msgspec
 from headrace.storage.errors import StoreError
 
 MANIFEST: Final = "manifest.json"
-BROKER: Final = "broker.db"
 
 _SIGNATURE: Final = b"PK\x03\x04"
+
+
+def broker_entry(number: int) -> str:
+    return f"broker-{number}.db" if number else "broker.db"
 
 
 def partition_entry(number: int) -> str:

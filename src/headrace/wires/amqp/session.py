@@ -185,6 +185,8 @@ class AmqpSession(FramedSession):
         principal = self._principal
         assert principal is not None
         name = self._config.namespace if vhost in ("/", "") else vhost
+        if self.leaves_for(name):
+            return
         if not principal.may_enter(name):
             raise AmqpViolation(codes.NOT_ALLOWED, f"user '{principal.name}' may not enter vhost '{vhost}'")
         namespace = self.broker.namespaces.get(name)

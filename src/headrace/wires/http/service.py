@@ -52,6 +52,11 @@ class HttpService:
             self._endpoints[path].default = factory
         self._endpoints[path].factories.update(dict.fromkeys(subprotocols, factory))
 
+    def websocket_factory(self, path: str, subprotocol: str) -> SessionFactory:
+        """For a handshake that was answered elsewhere."""
+        endpoint = self._endpoints[path.removesuffix("/")]
+        return endpoint.factories.get(subprotocol, endpoint.default)
+
     def respond(self, request: Request) -> Answering:
         if self._admit is None:
             return self.router.respond(request)

@@ -211,6 +211,9 @@ class MqttConnection(MqttFrameReader):
             hello.client_id = self._resumed[1]  # the earlier broker may have chosen it
         self._writer = self._new_writer(hello)
         handshake = Handshake(hello, self._service, self._namespace)
+        if self._link.is_redirected(handshake.namespace):
+            self._end()
+            return
         self.reading = False
         credentials = handshake.credentials(self._link.certificate_name, self._link.peer)
         if self._link.certificate_only:

@@ -20,6 +20,7 @@ class SysTopics:
 
     def __init__(self, broker: Broker, sessions: dict[str, Sessions], namespace: str) -> None:
         self.connected = 0
+        self.elsewhere: dict[str, int] = {}  # the counts of a cluster's other brokers
         self._broker = broker
         self._sessions = sessions
         self._namespace = namespace
@@ -48,12 +49,10 @@ class SysTopics:
             for subscriber, bindings in matched.items():
                 subscriber.inlet(bindings).put(message)
 
-    def _messages(self) -> list[Message]:
+    def counts(self) -> dict[str, int]:
         runtime = self._broker.runtime
         total = sum(len(each.by_client) for each in self._sessions.values())
-        figures = {
-            "version": f"Headrace version {product_version()}",
-            "uptime": f"{(runtime.clock.monotonic_ms() - self._started_ms) // 1000} seconds",
+        return {
             "clients/connected": self.connected,
             "clients/disconnected": total - self.connected,
             "clients/total": total,
@@ -63,6 +62,14 @@ class SysTopics:
             "retained messages/count": sum(
                 each.retained.count() for each in self._broker.namespaces.values()
             ),
+        }
+
+    def _messages(self) -> list[Message]:
+        runtime = self._broker.runtime
+        figures = {
+            "version": f"Headrace version {product_version()}",
+            "uptime": f"{(runtime.clock.monotonic_ms() - self._started_ms) // 1000} seconds",
+            **{key: count + self.elsewhere.get(key, 0) for key, count in self.counts().items()},
         }
         now_ms = runtime.clock.now_ms()
         return [Message(f"$SYS/broker/{key}", str(each).encode(), now_ms, 0) for key, each in figures.items()]

@@ -71,10 +71,14 @@ class StompSession(FramedSession):
             return
         can_send, _, wants = headers.get("heart-beat", "0,0").partition(",")
         send_ms, expect_ms = self._interval_ms(wants), self._interval_ms(can_send)
-        self._name = headers.get("client-id", "")
+        self._name, host = headers.get("client-id", ""), headers.get("host", "")
+        # Many clients send the server's address as the host, so an unknown one is no mistake.
+        namespace = host if host in self.broker.namespaces else self._config.namespace
+        if self.leaves_for(namespace):
+            return
 
         def logged_in(principal: Verdict) -> None:
-            commands = self._enter(principal, headers.get("host", ""), shared[-1])
+            commands = self._enter(principal, namespace, shared[-1])
             if commands is not None:
                 answer = {
                     "version": shared[-1],
@@ -100,14 +104,12 @@ class StompSession(FramedSession):
             headers.get("login", ""), headers.get("passcode", "").encode(), client_id=self._name
         )
 
-    def _enter(self, principal: Verdict, host: str, version: str) -> StompCommands | None:
-        config = self._config
-        # Many clients send the server's address as the host, so an unknown one is no mistake.
-        namespace = self.broker.namespaces.get(host) or self.broker.namespaces[config.namespace]
+    def _enter(self, principal: Verdict, name: str, version: str) -> StompCommands | None:
+        config, namespace = self._config, self.broker.namespaces.get(name)
         if not isinstance(principal, Principal):
             self.stop(f"login was refused: {principal or 'wrong user or password'}")
-        elif not principal.may_enter(namespace.name):
-            self.stop(f"user '{principal.name}' may not enter namespace '{namespace.name}'")
+        elif namespace is None or not principal.may_enter(name):
+            self.stop(f"user '{principal.name}' may not enter namespace '{name}'")
         else:
             client = self.enter(
                 namespace, principal, "stomp", config.unacked_max, config.transaction_bytes_max
