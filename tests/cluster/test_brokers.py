@@ -175,7 +175,7 @@ def test_a_new_namespace_user_and_route_work_at_once_and_deleting_leaves_nothing
         send(channel, "in.stored", b"5", exchange="amq.topic")
         assert numbers(channel, output, 1) == [5]
     fresh.publish("kept", "1", retain=True)
-    fresh.delete("/routes/stored")
+    fresh.delete("/routes/stored/definition")
     home.delete("/namespaces/fresh")
     assert fresh.http.get("/queues").status_code == 404
     home.http.put("/namespaces/fresh").raise_for_status()
