@@ -97,7 +97,9 @@ async def ask_monitors(urls: list[str]) -> Survey:
             cause = error.strerror if isinstance(error, OSError) else None
             survey.failures.append(f"no answer from {address} ({cause or type(error).__name__})")
 
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_MONITOR_S_MAX, sock_connect=_ANSWER_S_MAX)) as session:
+    async with aiohttp.ClientSession(
+        timeout=aiohttp.ClientTimeout(total=_MONITOR_S_MAX, sock_connect=_ANSWER_S_MAX)
+    ) as session:
         await asyncio.gather(*(ask(session, url) for url in urls))
     return survey
 
