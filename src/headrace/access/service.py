@@ -104,6 +104,7 @@ class Access:
         self._is_own_mqtt = is_own_mqtt
         self.clock = clock
         self.revision = 0
+        self.on_change: list[Callable[[], None]] = []  # called once new users or roles are in force
         self._store = store
         self._is_exposed = is_exposed
         self._watched: dict[OnRevoked, Login] = {}
@@ -222,6 +223,8 @@ class Access:
         self.revision += 1
         for on_revoked in list(self._watched):
             self._review(on_revoked)
+        for listener in self.on_change:
+            listener()
 
     def _review(self, on_revoked: OnRevoked) -> None:
         login = self._watched.get(on_revoked)

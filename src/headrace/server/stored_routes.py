@@ -9,7 +9,6 @@ from typing import Any, Final, Protocol
 import msgspec
 from msgspec import structs
 
-from headrace.access.changes import follow_changes
 from headrace.access.principal import Principal
 from headrace.api.management.definitions import DefinitionConflict
 from headrace.broker.persistence.versioned_records import Version, VersionedRecords
@@ -122,7 +121,7 @@ class StoredRoutes:
         return self._prepared(loaded, self.destinations, versions, running, faults, keeps=True)
 
     def _follow_authors(self) -> None:
-        follow_changes(self._parts.access, self._review_authors)
+        self._parts.access.on_change.append(self._review_authors)
         self._review_authors()
 
     def _review_authors(self) -> None:

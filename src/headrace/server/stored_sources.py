@@ -14,7 +14,6 @@ from urllib.parse import urlsplit
 
 from msgspec import structs
 
-from headrace.access.changes import follow_changes
 from headrace.access.principal import Principal
 from headrace.broker.persistence.versioned_records import Version, VersionedRecords
 from headrace.config.explaining import converted
@@ -69,7 +68,7 @@ class StoredSources:
 
     def start(self) -> None:
         self.configure()
-        follow_changes(self._parts.access, self._review_authors)
+        self._parts.access.on_change.append(self._review_authors)
 
     def _review_authors(self) -> None:
         if any(self.stored.all_current()):

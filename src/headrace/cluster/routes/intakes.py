@@ -84,7 +84,7 @@ class RouteIntakes:
         self._unit = BROKER_UNITS[directory.own]
         self._home = home = parts.broker.namespace(DEFAULT_NAMESPACE)
         self._version = 0
-        self._in_partitions = b""  # the settings that it last sent them
+        self._in_partitions: tuple[bytes, list[str]] = b"", []  # what it last told them of the routes
         self._has_faults = False
         self._intakes: dict[str, partition_input.PartitionedIntake] = {}  # by namespace and id
         self._waiting = WaitingRoutes(parts.broker)
@@ -145,11 +145,15 @@ class RouteIntakes:
         encoded = msgspec.json.encode(structs.replace(settings, routes=own))
         self._version = edition.version
         self._namespaces |= {route.id: route.namespace for route in settings.routes}
-        if routes.keeps and encoded == self._in_partitions:
+        stopped = msgspec.json.decode(edition.waiting, type=list[RouteConfig])
+        waiting = [
+            f"{each.namespace}/{each.id}" for each in stopped if self._directory.is_own(each.namespace)
+        ]
+        if routes.keeps and (encoded, waiting) == self._in_partitions:
             return
-        self._in_partitions = encoded
+        self._in_partitions = encoded, waiting
         self.fronts.close_table()
-        row = (encoded, routes.streams, routes.keeps, self._directory.own, edition.version)
+        row = (encoded, routes.streams, routes.keeps, self._directory.own, edition.version, waiting)
         self.writer.tell_all(partition_input.SETTINGS, *row)
         self._bind(plans)
         planned = msgspec.json.encode(structs.replace(settings, routes=[plan.config for plan in plans]))

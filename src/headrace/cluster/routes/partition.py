@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Final, NamedTuple
@@ -44,6 +44,7 @@ class _BrokersRoutes(NamedTuple):
     keeps: bool = False
     broker: int = HOME_BROKER
     version: int = 0
+    waiting: Sequence[str] = ()  # the stored routes that cannot run, whose state is kept
 
 
 @asynccontextmanager
@@ -93,6 +94,7 @@ class Partition:
             dict,
             lambda _: None,
             self._twin_reads,
+            lambda name: any(name in told.waiting for told in self._by_broker.values()),
         )
         self._processor: Processor | None = None
         self._unplanned: dict[str, str] = {}  # why a route cannot run here
