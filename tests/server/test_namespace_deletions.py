@@ -1,5 +1,6 @@
 """A namespace's deletion is whole, even through a crash."""
 
+import socket
 import threading
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ import pytest
 from tests.support.amqp import amqp_channel
 from tests.support.management import Manager
 from tests.support.server import wait_until
+from tests.support.stomp import stomp_client
 
 
 @pytest.mark.parametrize("is_configured_meanwhile", [False, True])
@@ -52,3 +54,18 @@ def test_a_deletion_that_a_crash_cut_short_is_finished(start_server, is_configur
         server.crash_and_restart()
         assert httpx.get(f"{root}/entities", params={"type": "Pump"}, headers=tenant).json() == []
         assert wait_until(lambda: "gone" in names())
+
+
+def test_a_stomp_client_of_a_deleted_namespace_does_not_get_the_listeners(start_server):
+    server = start_server({})
+    url = f"{server.url}/api/v1/namespaces/gone"
+    httpx.put(url).raise_for_status()
+    httpx.delete(url).raise_for_status()
+    server.crash_and_restart()
+    with socket.create_connection(("127.0.0.1", server.stomp_port), timeout=20) as client:
+        client.sendall(b"CONNECT\naccept-version:1.2\nhost:gone\n\n\0")
+        assert b"namespace 'gone' was deleted" in client.recv(4096)
+    httpx.put(url).raise_for_status()
+    for host in ("gone", "broker.example"):
+        with stomp_client(server.stomp_port, vhost=host) as client:
+            client.send("/queue/q", "x")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Final
 
 from headrace.broker.config import BrokerConfig
+from headrace.broker.deleted_namespaces import DeletedNamespaces
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.persistence.journal import NEVER, BrokerJournal
@@ -37,6 +38,8 @@ class Broker:
         self.recovered = frozenset(self.namespaces)  # those that the store had
         for name in (DEFAULT_NAMESPACE, *config.named_namespaces()):
             self.namespace(name)
+        self.being_deleted: set[str] = set()
+        self.once_deleted = DeletedNamespaces(self.namespaces[DEFAULT_NAMESPACE].records)
 
     def namespace(self, name: str) -> Namespace:
         """The namespace of that name, created if it is new.
@@ -95,6 +98,7 @@ class Broker:
         namespace.fan_outs.clear()
         namespace.records.delete(_NAMESPACE_KIND, "")
         namespace.records.close()
+        self.once_deleted.add(name, self.runtime.clock.now_ms())
         self.namespaces_revision = secrets.token_hex(8)
         for listener in self.on_deleted_namespace:
             listener(name)

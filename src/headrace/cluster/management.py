@@ -26,12 +26,16 @@ from headrace.cluster.member import FRONT, Member
 from headrace.cluster.roster import Presence, Roster
 from headrace.cluster.routes.control import ClusterRoutes
 from headrace.cluster.transport.rpc import RpcClient, UnitUnavailable
+from headrace.core.gate import Gate
+from headrace.core.waiting import on_disk
 from headrace.routes.dry_runs.trial import TrialMessage
 from headrace.routes.lookup.reads import Selectors
 from headrace.routes.plan import RoutePlan
 from headrace.server.management import manage_broker, manage_namespaces, manage_routes, manage_server
+from headrace.server.namespace_deletions import finish_deletions
 from headrace.server.parts import Parts
 
+_RETRY_S: Final = 0.5
 _SUMMED: Final = ("memory_bytes", "cpu_seconds_total")
 
 
@@ -75,7 +79,13 @@ def manage_cluster(
     add_openapi(api, describe_twins)
     add_nodes(api, nodes)
     add_audit(api, events)
-    manage_namespaces(api, parts, _RemoteTenants(brokers, twins))
+    tenants = _RemoteTenants(parts.gate, brokers, twins)
+    manage_namespaces(api, parts, tenants)
+
+    def finish_deleting() -> None:
+        member.spawn(finish_deletions(parts, tenants))
+
+    parts.on_ready.append(finish_deleting)
 
 
 def list_nodes(roster: Roster) -> list[Node]:
@@ -105,7 +115,8 @@ def _node(front: Presence, roster: Roster) -> Node:
 
 
 class _RemoteTenants:
-    def __init__(self, brokers: Brokers, twins: RpcClient) -> None:
+    def __init__(self, gate: Gate, brokers: Brokers, twins: RpcClient) -> None:
+        self._gate = gate
         self._brokers = brokers
         self._twins = twins
 
@@ -116,9 +127,15 @@ class _RemoteTenants:
         await self._twins.call("add tenant", name)
 
     async def delete(self, name: str) -> None:
-        if self._brokers.directory.broker_of(name) != HOME_BROKER:
-            await self._brokers.of(name).call("empty", name)
-        await self._twins.call("delete tenant", name)
+        """It waits for units that are down, since the home broker's part has gone already."""
+        await on_disk(self._gate)  # the record of the deletion comes before what others remove
+        while True:
+            with contextlib.suppress(UnitUnavailable):
+                if self._brokers.directory.broker_of(name) != HOME_BROKER:
+                    await self._brokers.of(name).call("empty", name)
+                await self._twins.call("delete tenant", name)
+                return
+            await asyncio.sleep(_RETRY_S)
 
 
 class _PartitionedRoutes:

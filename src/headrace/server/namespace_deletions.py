@@ -1,21 +1,19 @@
 """A namespace's deletion takes many commits. One that a stop cut short is finished at the next start."""
 
 import logging
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import asynccontextmanager
 from typing import Final
 
-from headrace.api.management.namespaces import TenantControl
+from headrace.api.management.namespaces import TenantControl, disconnect, empty_namespace
 from headrace.broker.namespace import Namespace
 from headrace.core.settings import DEFAULT_NAMESPACE
-from headrace.core.waiting import on_disk
 from headrace.server.namespaces import LocalTenants, configured_namespaces
 from headrace.server.parts import Parts
 
 _log = logging.getLogger(__name__)
 
 _RECORD_KIND: Final = "namespace-deletion"
-_REMOVALS_PER_COMMIT: Final = 500
 
 
 @asynccontextmanager
@@ -25,7 +23,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     yield
 
 
-async def finish_deletions(parts: Parts, tenants: TenantControl, of_twins: Iterable[str] = ()) -> None:
+async def finish_deletions(parts: Parts, tenants: TenantControl, of_twins: Collection[str] = ()) -> None:
     """And records those that begin from now on. `of_twins` are those that the broker may not know."""
     broker, records = parts.broker, parts.broker.namespace(DEFAULT_NAMESPACE).records
 
@@ -38,17 +36,20 @@ async def finish_deletions(parts: Parts, tenants: TenantControl, of_twins: Itera
     stored = (parts.stored_routes.stored, parts.stored_sources.stored)
     in_use = configured_namespaces(parts.config)
     in_use.update(each.namespace for kind in stored for each in kind.all_current())
-    for name in sorted({*records.restored(_RECORD_KIND), *of_twins}):
-        if name in in_use:
-            _log.warning("the namespace %s was being deleted, but is in use again; what is left stays", name)
+    unfinished, listeners = {*records.restored(_RECORD_KIND), *of_twins}, parts.listeners.by_name
+    for name in unfinished & in_use:
+        _log.warning("the namespace %s was being deleted, but is in use again; what is left stays", name)
+        records.delete(_RECORD_KIND, name)
+        if name in of_twins:
             await tenants.add(name)
-        else:
-            _log.info("finishing the deletion of the namespace %s", name)
-            for count, _ in enumerate(broker.emptying(name), 1):
-                if count % _REMOVALS_PER_COMMIT == 0:
-                    await on_disk(parts.gate)
-            await tenants.delete(name)
-            broker.delete_namespace(name)
-            for kind in stored:
-                kind.forget_namespace(name)
+    broker.being_deleted |= unfinished - in_use
+    for name in sorted(unfinished - in_use):
+        _log.info("finishing the deletion of the namespace %s", name)
+        await empty_namespace(broker, listeners, name)
+        await tenants.delete(name)
+        disconnect(listeners, name)
+        broker.delete_namespace(name)
+        for kind in stored:
+            kind.forget_namespace(name)
+        broker.being_deleted.discard(name)
         records.delete(_RECORD_KIND, name)

@@ -58,7 +58,7 @@ def add_namespaces(
     configured: Callable[[], set[str]],
     stored: Sequence[VersionedRecords],
 ) -> None:
-    deleting: set[str] = set()
+    deleting = broker.being_deleted
 
     def names() -> set[str]:
         return {*broker.namespaces, *tenants.names()}

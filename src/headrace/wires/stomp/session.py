@@ -73,8 +73,9 @@ class StompSession(FramedSession):
         send_ms, expect_ms = self._interval_ms(wants), self._interval_ms(can_send)
         self._name, host = headers.get("client-id", ""), headers.get("host", "")
         # Many clients send the server's address as the host, so an unknown one is no mistake.
-        namespace = host if host in self.broker.namespaces else self._config.namespace
-        if self.leaves_for(namespace):
+        is_name = host in self.broker.namespaces or host in self.broker.once_deleted
+        namespace = host if is_name else self._config.namespace
+        if namespace in self.broker.namespaces and self.leaves_for(namespace):
             return
 
         def logged_in(principal: Verdict) -> None:
@@ -108,8 +109,10 @@ class StompSession(FramedSession):
         config, namespace = self._config, self.broker.namespaces.get(name)
         if not isinstance(principal, Principal):
             self.stop(f"login was refused: {principal or 'wrong user or password'}")
-        elif namespace is None or not principal.may_enter(name):
+        elif not principal.may_enter(name):
             self.stop(f"user '{principal.name}' may not enter namespace '{name}'")
+        elif namespace is None:
+            self.stop(f"namespace '{name}' was deleted")
         else:
             client = self.enter(
                 namespace, principal, "stomp", config.unacked_max, config.transaction_bytes_max
