@@ -1,5 +1,8 @@
 """Namespaces on different brokers: `plant` is on broker/1, and `depot` on the home broker."""
 
+import asyncio
+import base64
+import hashlib
 import json
 import re
 import signal
@@ -12,7 +15,8 @@ import pytest
 from headrace.cluster.placement import spread
 from tests.cluster.test_ingest import Device, bound_queue, numbers, reading
 from tests.support.amqp import amqp_channel, drain, new_queue, send
-from tests.support.cluster import Cluster
+from tests.support.cluster import Cluster, connected
+from tests.support.devices import Meter
 from tests.support.management import Manager, Tracing
 from tests.support.mqtt import paho_client
 from tests.support.ports import reserve_port
@@ -43,6 +47,7 @@ CONFIG = {
         "allowAnonymous": True,
         "anonymousRoles": ["admin"],
         "users": [{"name": "guest", "password": "guest", "roles": ["admin"]}],
+        "outbound": {"allow": ["loopback"]},
     },
 }
 
@@ -125,11 +130,11 @@ def test_every_wire_finds_the_namespace_through_any_node(cluster, api):
         assert {row["client"] for row in api.items("/sessions")} == {"plain", "socket"}
         assert "headrace_sessions 3" in httpx.get(f"{two.url}/metrics").text
 
-        def connected():
+        def count():
             outsider.listen("$SYS/broker/clients/connected")
             return outsider.next().payload
 
-        wait_until(lambda: connected() == b"3")
+        wait_until(lambda: count() == b"3")
     with (
         pytest.raises(pika.exceptions.AMQPConnectionError, match="not found"),
         amqp_channel(one.amqp_port, virtual_host="nowhere"),
@@ -180,6 +185,44 @@ def test_a_new_namespace_user_and_route_work_at_once_and_deleting_leaves_nothing
     assert fresh.http.get("/queues").status_code == 404
     home.http.put("/namespaces/fresh").raise_for_status()
     assert fresh.items("/queues") == fresh.items("/retained") == []
+
+
+def test_a_source_and_an_alarm_publish_into_another_brokers_namespace(cluster, api):
+    alarm = {"alarm": {"name": "high", "above": 5}}
+    watch = {"subscribe": ["ecv1/meter/+/+/data/#"], "pipeline": [alarm], "target": "twin"}
+    with (
+        Meter({0: [7]}) as meter,
+        paho_client(cluster.nodes[0].mqtt_port, "", log_in("plant:guest")) as client,
+    ):
+        client.listen("ecv1/+/+/evt/#")
+        client.listen("ecv1/+/+/+/evt/#")
+        api.http.put("/routes/watch/definition", json={"config": watch}).raise_for_status()
+        signals = [{"id": "level", "holding": 0}]
+        source = {"type": "modbus", "host": "127.0.0.1", "port": meter.port, "signals": signals}
+        api.http.put("/sources/meter/definition", json={"config": source}).raise_for_status()
+        assert b"high" in client.next().payload
+        api.delete("/sources/meter/definition")
+        api.delete("/routes/watch/definition")
+
+
+def test_a_login_at_another_broker_replaces_an_imported_hash_and_stays(cluster):
+    def journal_has_argon2():
+        async def read():
+            async with connected(cluster.name) as nats:
+                last = (await nats.state(nats.journal)).last_seq
+                return [await nats.message(nats.journal, each) or b"" for each in range(before, last + 1)]
+
+        return any(b"$argon2" in entry for entry in asyncio.run(read()))
+
+    rabbitmq = "$rabbitmq$" + base64.b64encode(b"salt" + hashlib.sha256(b"saltguest").digest()).decode()
+    Manager(cluster.nodes[0]).post("/users", {"name": "old", "roles": ["admin"], "importedHash": rabbitmq})
+    before = cluster.nats.stream(f"{cluster.name}_journal").state.last_seq
+    with paho_client(
+        cluster.nodes[0].mqtt_port, "", log_in("plant:old"), reconnect_on_failure=False
+    ) as client:
+        wait_until(journal_has_argon2)
+        Manager(cluster.nodes[0]).post("/users", {"name": "later", "roles": ["admin"], "certificate": True})
+        client.listen("still/here")
 
 
 def test_a_reload_at_the_home_brokers_node_is_checked_by_the_other_and_reaches_it(cluster, api):
