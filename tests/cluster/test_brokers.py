@@ -38,6 +38,7 @@ CONFIG = {
         {
             "name": "created",
             "source": "Entity_Create",
+            "batch": {"maxLatencyMs": 10},
             "sink": {"type": "file", "dir": "created", "maxFileBytes": 1},
             **PLANT,
         }
