@@ -20,7 +20,7 @@ from cluster_rows import cluster
 from main_job_rows import get
 from measuring import Lost, wireload
 
-DEVICES = 1000
+DEVICES = 1000  # on each node
 NODE_COUNTS = (1, 2, 4)
 WARM_UP_S = 2
 SECONDS = 8
@@ -36,7 +36,7 @@ def nobody(_server):
 
 @contextlib.contextmanager
 def subscriber_to_a_tenth(server):
-    filters = [word for device in range(0, DEVICES, 10) for word in ("-t", f"ecv1/pump-{device}/+/+/data/#")]
+    filters = [word for device in range(0, DEVICES * max(NODE_COUNTS), 10) for word in ("-t", f"ecv1/pump-{device}/+/+/data/#")]
     command = ["mosquitto_sub", "-h", "127.0.0.1", "-p", str(server.ports["mqtt"]), "-q", "1", "-F", "x"]
     with tempfile.TemporaryFile() as output:
         with servers.process([*command, "-i", "tenth", *filters], stdout=output):
@@ -101,12 +101,11 @@ def wait_until_drained(server):
 
 
 def send(nodes, seconds, later_s):
-    """Each device has its own connection, and each node an equal share of them."""
-    share = DEVICES // len(nodes)
-    options = f"qos=1 subs=0 burst=1 pubs={share} devices={share} window={share}"
+    """Each device has its own connection, and one publish under way."""
+    options = f"qos=1 subs=0 burst=1 pubs={DEVICES} devices={DEVICES} window={DEVICES}"
 
     def through(number):
-        return wireload(nodes[number], "mqtt", f"{options} first={number * share} later={later_s}", seconds)[
+        return wireload(nodes[number], "mqtt", f"{options} first={number * DEVICES} later={later_s}", seconds)[
             "sent"
         ]
 
@@ -126,7 +125,7 @@ def costs(nodes, parts):
             rate, after = sent / (time.monotonic() - began), cpu_s(parts())
         found[title] = {"rate": rate} | {part: (after[part] - before[part]) / sent * 1e6 for part in after}
         total += sent
-    if (kept := main_job_rows.readings_in_history(nodes[0], DEVICES)) != total:
+    if (kept := main_job_rows.readings_in_history(nodes[0], DEVICES * len(nodes))) != total:
         raise Lost(f"sent {total}, in history {kept}")
     return found
 

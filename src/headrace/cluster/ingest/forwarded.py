@@ -44,6 +44,7 @@ class ForwardedPublishes:
         self._knows_earlier_batches = place is not None
         stored: tuple[int, dict[int, Refusals]] = (0, {}) if place is None else unpack(place)
         self._last_batch, self._refusals = stored
+        self._in_doubt: set[int] = set()  # connections whose later publishes would overtake a lost one
         self._store()
 
     def receive(self, kind: int, content: list[Any]) -> None:
@@ -63,6 +64,7 @@ class ForwardedPublishes:
 
     def _take(self, number: int, answered: int, is_resend: bool, rows: list[Any]) -> None:
         if is_resend and not self._knows_earlier_batches:
+            self._in_doubt.update(row[0] for row in rows if row is not None)
             self._channel.send([frames.FORWARDED, number, None])
             return
         if number > self._last_batch:
@@ -82,7 +84,9 @@ class ForwardedPublishes:
         present = (each for each in enumerate(rows) if each[1] is not None)
         for connection, run in groupby(present, lambda each: each[1][0]):
             for index, (_, _, *publish) in run:
-                if (refusal := self._publish(*publish)) is not None:
+                if connection in self._in_doubt:
+                    refusals[index] = (codes.IMPLEMENTATION_ERROR, "an earlier publish may have been lost")
+                elif (refusal := self._publish(*publish)) is not None:
                     refusals[index] = refusal
             if flow.has_backpressure and flow.hold(partial(send, [frames.HOLD, connection, -1])):
                 send([frames.HOLD, connection, 1])
@@ -118,7 +122,13 @@ class ForwardedPublishes:
                 mark, generation = producer.mark, producer.generation
         except LimitReached:
             pass  # the front forwards the publish, which is then refused with this cause
-        self._runtime.gate.hold(partial(self._channel.send, [frames.MARK, token, mark, generation]))
+        tell = partial(
+            self._runtime.gate.hold, partial(self._channel.send, [frames.MARK, token, mark, generation])
+        )
+        if mark < 0:
+            tell()
+        else:  # the front's next sequence must not overtake one that is still in an outbox
+            self._writer.when_relayed(tell)
 
     def _catch_up(
         self, token: int, name: str, user: str, producer_id: str, generation: int, sequence: int

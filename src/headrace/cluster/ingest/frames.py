@@ -4,14 +4,11 @@ from typing import Final
 
 SERVICE: Final = "ingest"
 
-# A front uses its copy of the routing table for this long after it has asked to renew it.
-TABLE_LEASE_S: Final = 2
-
 # From the broker. The first three are confirmed by their version.
-TABLE: Final = 0  # version, the routes or None while they change, the filters of all other receivers
+TABLE: Final = 0  # version, the routes, the filters of other receivers; or None and the routes' filters
 FILTERS: Final = 1  # version, filters that were added, filters that were removed
 TAPS: Final = 2  # version, whether anyone watches publishes, whether anyone traces them
-RENEWED: Final = 3  # the time of the request, by the front's clock
+RENEWED: Final = 3  # until when the front may use the table, by its own clock
 FORWARDED: Final = 4  # batch, refusals by row, or None if nobody knows what became of it
 MARK: Final = 5  # token, the producer's mark, its generation or 0 if it is refused
 HOLD: Final = 6  # connection, and 1 to hold it or -1 to let it go on

@@ -99,7 +99,7 @@ class FrontIngest:
             if kind == frames.FORWARDED:
                 self.forwarded.answered(*content)
             elif kind == frames.RENEWED:
-                self.table.lease_ends_s = content[0] + frames.TABLE_LEASE_S
+                self.table.lease_ends_s = content[0]
             elif kind == frames.MARK:
                 self.marks.told(*content)
             elif kind == frames.HOLD:
@@ -122,7 +122,7 @@ class FrontIngest:
             self.table.open(msgspec.convert(first, RouteSettings), len(self.partitions))
             self.table.change_filters(second, [])
         else:
-            self.table.is_open = False
+            self.table.close(second)
         self._confirm(channel, version)
 
     def _confirm(self, channel: Channel, version: int) -> None:

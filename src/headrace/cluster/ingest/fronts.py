@@ -12,7 +12,7 @@ from typing import Any, Final
 from headrace.broker.broker import Broker
 from headrace.cluster.ingest import frames
 from headrace.cluster.ingest.forwarded import PLACE_KIND, ForwardedPublishes
-from headrace.cluster.ingest.interest import Interest
+from headrace.cluster.ingest.interest import Filter, Interest
 from headrace.cluster.ingest.table import RouteSettings
 from headrace.cluster.member import Member
 from headrace.cluster.routes.partition_input import PartitionWriter
@@ -22,6 +22,7 @@ from headrace.core.gate import Action
 from headrace.core.settings import DEFAULT_NAMESPACE
 
 _SEND_REMOVALS_EVERY_S: Final = 0.5
+_SHARE_OF_A_NODES_LEASE: Final = 0.4  # so that a front which the roster has dropped has no table either
 
 
 class _Front:
@@ -42,7 +43,9 @@ class Fronts:
         self._traces = traces
         self._records = broker.namespace(DEFAULT_NAMESPACE).records
         self._interest = Interest(broker, partial(self._gate.before_commit, self._send_changes))
+        self._lease_s = member.config.cluster.lease_secs * _SHARE_OF_A_NODES_LEASE
         self._routes: RouteSettings | None = None
+        self._route_filters: list[Filter] = []
         self._taps = (False, False)
         self._version = 0
         self._awaited: tuple[int, Action] | None = None  # a version, and the commit that waits for it
@@ -50,11 +53,9 @@ class Fronts:
         # The fronts of the last broker, which may use its table for one more lease.
         self._inherited = self._records.restored(PLACE_KIND)
         self._resumable = set(self._inherited)
-        self._fronts = {
-            each: _Front(None, time.monotonic() + frames.TABLE_LEASE_S) for each in self._inherited
-        }
+        self._fronts = {each: _Front(None, time.monotonic() + self._lease_s) for each in self._inherited}
         broker.runtime.on_tracer.append(partial(self._gate.before_commit, self._send_changes))
-        self.close_table()
+        self.close_table([])
 
     def may_resume(self, address: str) -> bool:
         return address in self._resumable
@@ -74,20 +75,20 @@ class Fronts:
         """What the fronts send from here on is for the next broker."""
         self._is_stopped = True
 
-    def close_table(self) -> None:
-        """The fronts hold new publishes. This commit waits until their streams have all the earlier ones."""
-        self._routes = None
-        self._broadcast(frames.TABLE, None, [], must_wait=True)
+    def close_table(self, route_filters: list[Filter]) -> None:
+        """The fronts hold the routes' new input. This commit waits until the streams have the earlier."""
+        self._routes, self._route_filters = None, route_filters
+        self._broadcast(frames.TABLE, None, route_filters, must_wait=True)
 
-    def open_table(self, routes: RouteSettings, route_filters: dict[str, list[str]]) -> None:
-        self._interest.follow_routes(route_filters)
+    def open_table(self, routes: RouteSettings) -> None:
+        self._interest.follow_routes(self._route_filters)
         self._interest.take_changes()
         self._routes = routes
         self._broadcast(frames.TABLE, routes, self._interest.all(), must_wait=False)
 
     def progress(self, partition: int) -> list[list[int]]:
         """For each front: a time, and the sequence through which the stream has all that came before it."""
-        since_s = time.monotonic() - frames.TABLE_LEASE_S
+        since_s = time.monotonic() - self._lease_s
         heard = (each for each in self._fronts.values() if each.heard_s > since_s)
         return [each.progress[partition] if each.progress else [0, 0] for each in heard]
 
@@ -101,7 +102,8 @@ class Fronts:
         channel.on_frames = partial(self._receive, front, channel, forwarded)
         channel.on_closed.append(partial(self._lost, front, channel))
         channel.send([frames.TAPS, self._version, *self._taps])
-        channel.send([frames.TABLE, self._version, self._routes, self._interest.all()])
+        filters = self._route_filters if self._routes is None else self._interest.all()
+        channel.send([frames.TABLE, self._version, self._routes, filters])
         self._release_if_confirmed()
 
     def _receive(
@@ -120,9 +122,9 @@ class Fronts:
                 forwarded.receive(kind, content)
 
     def _renew(self, front: _Front, channel: Channel, asked_s: float) -> None:
-        """Only behind a commit, since a broker that has been replaced can make none."""
-        front.lease_ends_s = time.monotonic() + frames.TABLE_LEASE_S
-        channel.send([frames.RENEWED, asked_s])
+        """It waits for any commit under way. A broker that was replaced is stuck in one within a lease."""
+        front.lease_ends_s = time.monotonic() + self._lease_s
+        channel.send([frames.RENEWED, asked_s + self._lease_s])
 
     def _lost(self, front: _Front, channel: Channel) -> None:
         front.channel = None

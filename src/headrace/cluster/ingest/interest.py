@@ -24,8 +24,10 @@ class Interest:
         self._changed: dict[Filter, None] = {}
         self._told: set[Filter] = set()
 
-    def follow_routes(self, route_filters: dict[str, list[str]]) -> None:
-        """`route_filters` are by namespace."""
+    def follow_routes(self, filters: list[Filter]) -> None:
+        route_filters: dict[str, list[str]] = {}
+        for namespace, text in filters:
+            route_filters.setdefault(namespace, []).append(text)
         if route_filters == self._route_filters:
             return
         self._route_filters = route_filters

@@ -21,6 +21,7 @@ class ProducerMark:
         self.name = name  # its namespace, user and id
         self.on_known = on_known
         self.is_known = False
+        self.is_open = True
         self.at_broker = _NONE  # a sequence up to this one is a repeat
         self.newest = _NONE  # the highest that this connection has sent on since it asked
         self.generation = 0
@@ -29,7 +30,7 @@ class ProducerMark:
 class ProducerMarks:
     def __init__(self) -> None:
         self._channel: Channel | None = None
-        self._by_token: dict[int, ProducerMark] = {}
+        self._by_token: dict[int, ProducerMark] = {}  # those that are open, or wait for an answer
         self._reached: dict[ProducerMark, tuple[int, int]] = {}  # a generation and a sequence
         self._last_token = 0
 
@@ -41,15 +42,17 @@ class ProducerMarks:
 
     def open(self, name: tuple[str, str, str], on_known: Action) -> ProducerMark:
         self._last_token += 1
-        mark = self._by_token[self._last_token] = ProducerMark(self._last_token, name, on_known)
+        mark = ProducerMark(self._last_token, name, on_known)
         self.ask(mark)
         return mark
 
     def close(self, mark: ProducerMark) -> None:
-        self._by_token.pop(mark.token, None)
+        mark.is_open = False
+        if mark.is_known:
+            self._by_token.pop(mark.token, None)
 
     def ask(self, mark: ProducerMark) -> None:
-        mark.is_known = False
+        mark.is_known, self._by_token[mark.token] = False, mark
         self.report()
         if self._channel is not None:
             self._channel.send([frames.FIND_MARK, mark.token, *mark.name])
@@ -58,6 +61,8 @@ class ProducerMarks:
         mark = self._by_token.get(token)
         if mark is not None:
             mark.is_known, mark.at_broker, mark.newest, mark.generation = True, at_broker, _NONE, generation
+            if not mark.is_open:
+                self.close(mark)
             mark.on_known()
 
     def reach(self, mark: ProducerMark, generation: int, sequence: int) -> None:

@@ -19,8 +19,8 @@ from headrace.cluster import traces
 from headrace.cluster.ingest.batches import PendingBatch
 from headrace.cluster.ingest.front_ingest import FrontIngest
 from headrace.cluster.ingest.marks import ProducerMark
-from headrace.cluster.ingest.table import NO_ROUTES, TableRoute
-from headrace.cluster.routes.partition_input import MESSAGE
+from headrace.cluster.ingest.table import NO_ROUTES, TableRoute, TopicReceivers
+from headrace.cluster.routes.stream_input import MESSAGE
 from headrace.cluster.tunnel import frames
 from headrace.cluster.tunnel.client import ProxiedConnection, Tunnels
 from headrace.core.clock import Timer
@@ -46,6 +46,7 @@ _PACKET_OVERHEAD_BYTES: Final = 400
 _PENDING_BYTES_MAX: Final = 1 << 20
 _FRONT_PENDING_BYTES_MAX: Final = 64 << 20  # past this, each connection has one read under way
 _UNREAD_ANSWER_BYTES_MAX: Final = 1 << 20
+_MARKS_MAX: Final = 50_000  # past this, the oldest is asked for again when it is needed
 _WAIT_FOR_NEXT_BROKER_MS: Final = 30_000
 
 # What becomes of a packet at its turn.
@@ -109,6 +110,8 @@ class MqttProxy(ProxiedConnection):
         self._holds = 0
         self._only_publishes = False
         self._is_paused = False
+        self._is_logged_in = False  # at the broker that there is now
+        self._is_in_doubt = False  # a publish may be lost, so no mark may pass it
         self._input_has_ended = False
         self._is_ending = False  # no further packet is read
         self._now_ms = 0
@@ -160,14 +163,16 @@ class MqttProxy(ProxiedConnection):
 
     def closed(self) -> None:
         """What has been read still takes effect, as on one server."""
-        self._is_ending = False
-        self._end_with(frames.ABORT, None)
-        self._advance()
+        if self._reader is None:
+            self._discard()
+        else:
+            self.end_of_input()
 
     def from_broker(self, kind: int, value: Any) -> None:
         if kind == frames.GRANT:
-            self._only_publishes = value[1]
+            self._is_logged_in, self._only_publishes = True, value[1]
             self._follow_grant(msgspec.convert(value[0], PublishGrant))
+            self._advance()
         elif kind == frames.SYNC:
             self._unanswered_requests -= value[0]
             self._sent_requests -= value[0]
@@ -183,6 +188,7 @@ class MqttProxy(ProxiedConnection):
         if grant is None or not self._only_publishes or self._sent_requests:
             self.from_broker(frames.END, None)
             return
+        self._is_logged_in = False
         self._window.reset()
         self._open((grant.namespace, grant.client_id), _WAIT_FOR_NEXT_BROKER_MS)
         self._window.write(self._connect)
@@ -225,7 +231,7 @@ class MqttProxy(ProxiedConnection):
         """The session decides about addresses, commands, and whatever may be refused."""
         if (
             topic.startswith("$")
-            or "/cmd/" in topic
+            or "/cmd/" in topic + "/"
             or not (self._writable is None or self._writable.admits(topic))
         ):
             return False
@@ -248,6 +254,8 @@ class MqttProxy(ProxiedConnection):
         if stamp is not None:
             (user, producer_id), packet.sequence = stamp
             if producer_id not in self._marks:
+                if len(self._marks) >= _MARKS_MAX:
+                    self._ingest.marks.close(self._marks.pop(next(iter(self._marks))))
                 name = (self._namespace, user, producer_id)
                 self._marks[producer_id] = self._ingest.marks.open(name, self._advance_later)
             packet.mark = self._marks[producer_id]
@@ -274,7 +282,8 @@ class MqttProxy(ProxiedConnection):
         self._pace_reading()
 
     def _route_some(self) -> None:
-        unrouted, is_table_valid = self._unrouted, self._ingest.table.is_valid()
+        unrouted, table = self._unrouted, self._ingest.table
+        is_table_valid = table.is_valid()
         while unrouted:
             packet = unrouted[0]
             message = packet.message
@@ -283,12 +292,14 @@ class MqttProxy(ProxiedConnection):
             elif packet.kind <= _PING and self._unanswered_requests:
                 return
             elif message is not None:
-                if not is_table_valid:
+                receivers = table.receivers(self._namespace, message.topic)
+                # A topic that no route takes goes to the broker, which needs no table for it.
+                if not self._is_logged_in or (receivers.routes and not is_table_valid):
                     self._ingest.wait_for_table(self._advance_later, message.time_ms)
                     return
                 if packet.mark is not None and not self._is_mark_current(packet.mark, packet.sequence):
                     return
-                self._route(packet, message)
+                self._route(packet, message, receivers)
             self._appending.append(unrouted.popleft())
 
     def _is_mark_current(self, mark: ProducerMark, sequence: int) -> bool:
@@ -301,9 +312,8 @@ class MqttProxy(ProxiedConnection):
             self._ingest.marks.ask(mark)
         return False
 
-    def _route(self, packet: _Packet, message: Message) -> None:
+    def _route(self, packet: _Packet, message: Message, receivers: TopicReceivers) -> None:
         ingest, mark = self._ingest, packet.mark
-        receivers = ingest.table.receivers(self._namespace, message.topic)
         if mark is not None:
             if not mark.generation:
                 receivers, mark.newest = NO_ROUTES, 1 << 62
@@ -331,14 +341,16 @@ class MqttProxy(ProxiedConnection):
     ) -> None:
         by_partition: dict[int, list[str]] = {}
         for route in routes:
-            partition = route.partitioner.of(message)
+            partition = route.partition_of(message)
             if partition in by_partition:
                 by_partition[partition].append(route.name)
             else:
                 by_partition[partition] = [route.name]
         message.decoded = None
         for partition, names in by_partition.items():
-            stamped = (MESSAGE, names, row, trace, packet.generation, packet.sequence)
+            stamped = [MESSAGE, names, row, trace]
+            if packet.generation:
+                stamped += [packet.generation, packet.sequence]
             batch = self._ingest.partitions[partition].add(stamped, packet.size, names, message.time_ms)
             batch.waiters[self._advance_later] = None
             packet.batches.append(batch)
@@ -384,7 +396,7 @@ class MqttProxy(ProxiedConnection):
                 unseen += batch is None
                 if message.qos:
                     self._answer(_PUBACK + two_bytes(packet.packet_id))
-                if packet.mark is not None and batch is None:
+                if packet.mark is not None and batch is None and not self._is_in_doubt:
                     ingest.marks.reach(packet.mark, packet.generation, packet.sequence)
         self._relay(relayed, requests)
         self._release(size)
@@ -397,8 +409,9 @@ class MqttProxy(ProxiedConnection):
         grant, refusals = self._grant, batch.refusals
         assert grant is not None
         if refusals is None:  # closing is the only true answer
-            self._tell_session(frames.ABORT, None)
+            self._is_in_doubt = True
             self._link.close()
+            self._discard()
             return False
         if packet.index not in refusals:
             return True
@@ -420,11 +433,8 @@ class MqttProxy(ProxiedConnection):
             self._send(frames.SYNC, requests)
 
     def _tell_session(self, kind: int, value: object) -> None:
-        if kind == frames.ABORT:
-            self._discard()
-        else:
-            self._sent_requests += 1  # the next broker would not know that the connection is ending
-            self._send(kind, value)
+        self._sent_requests += 1  # the next broker would not know that the connection is ending
+        self._send(kind, value)
 
     def _answer(self, data: bytes) -> None:
         if self._link.congested:

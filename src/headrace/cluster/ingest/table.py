@@ -2,11 +2,13 @@
 
 import logging
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
 import msgspec
 
+from headrace.broker.message import Message
 from headrace.broker.routing.binding import Binding, Destination
 from headrace.broker.routing.topic_tree import TopicTree
 from headrace.core.clock import ManualClock
@@ -34,18 +36,19 @@ class RouteSettings(msgspec.Struct, array_like=True):
 
 
 class TableRoute(Destination):
-    def __init__(self, route_id: str, partitioner: Partitioner) -> None:
+    def __init__(self, route_id: str, partition_of: Callable[[Message], int]) -> None:
         super().__init__(route_id)
-        self.partitioner = partitioner
+        self.partition_of = partition_of
 
 
-class Receivers:
+class TopicReceivers:
     def __init__(self, routes: list[TableRoute], has_others: bool) -> None:
         self.routes = routes
         self.has_others = has_others
 
 
-NO_ROUTES: Final = Receivers([], True)
+NO_ROUTES: Final = TopicReceivers([], True)
+_ANY_ROUTE: Final = TableRoute("", lambda _: 0)
 
 
 class RoutingTable:
@@ -57,8 +60,8 @@ class RoutingTable:
         self._plans: dict[str, RoutePlan] = {}
         self._trees: dict[str, TopicTree] = {}
         self._filters: dict[tuple[str, str], Binding] = {}
-        self._known: dict[str, dict[str, Receivers]] = {}  # by namespace and topic
-        self._kinds: dict[tuple[Destination, ...], Receivers] = {}
+        self._known: dict[str, dict[str, TopicReceivers]] = {}  # by namespace and topic
+        self._kinds: dict[tuple[Destination, ...], TopicReceivers] = {}
 
     def is_valid(self) -> bool:
         return self.is_open and time.monotonic() < self.lease_ends_s
@@ -76,10 +79,17 @@ class RoutingTable:
         self._plans = {plan.config.id: plan for plan in plans}
         self._trees, self._filters, self._known, self._kinds = {}, {}, {}, {}
         for plan in plans:
-            route = TableRoute(plan.config.id, Partitioner(plan, partitions, plan.name in routes.pinned))
+            route = TableRoute(plan.config.id, Partitioner(plan, partitions, plan.name in routes.pinned).of)
             for text in plan.filters:
                 self._bind(plan.config.namespace, route, text)
         self.is_open = True
+
+    def close(self, route_filters: list[list[str]]) -> None:
+        """Until it opens again, it says only which topics the routes take, and those wait."""
+        self._trees, self._filters, self._known, self._kinds = {}, {}, {}, {}
+        for namespace, text in route_filters:
+            self._bind(namespace, _ANY_ROUTE, text)
+        self.is_open = False
 
     def change_filters(self, added: list[list[str]], removed: list[list[str]]) -> None:
         for namespace, text in added:
@@ -88,7 +98,7 @@ class RoutingTable:
             self._trees[namespace].remove(self._filters.pop((namespace, text)))
         self._known = {}
 
-    def receivers(self, namespace: str, topic: str) -> Receivers:
+    def receivers(self, namespace: str, topic: str) -> TopicReceivers:
         known = self._known.get(namespace)
         if known is None or len(known) >= _REMEMBERED_MAX:
             known = self._known[namespace] = {}
@@ -99,13 +109,13 @@ class RoutingTable:
                 known[topic] = receivers
         return receivers
 
-    def _match(self, namespace: str, topic: str) -> Receivers:
+    def _match(self, namespace: str, topic: str) -> TopicReceivers:
         tree = self._trees.get(namespace)
         matched = () if tree is None else tuple({binding.destination: None for binding in tree.match(topic)})
         receivers = self._kinds.get(matched)
         if receivers is None:
             routes = [each for each in matched if isinstance(each, TableRoute)]
-            receivers = Receivers(routes, len(routes) < len(matched)) if routes else NO_ROUTES
+            receivers = TopicReceivers(routes, len(routes) < len(matched)) if routes else NO_ROUTES
             if len(self._kinds) < _REMEMBERED_MAX:
                 self._kinds[matched] = receivers
         return receivers

@@ -13,7 +13,7 @@ from headrace.cluster.brokers.calls import Brokers
 from headrace.cluster.ingest.table import RouteSettings
 from headrace.cluster.leases import BROKER, HOME_BROKER
 from headrace.cluster.member import Member
-from headrace.cluster.routes import partition, partition_input, totals
+from headrace.cluster.routes import partition, stream_input, totals
 from headrace.cluster.routes.intakes import RouteIntakes, RoutesEdition
 from headrace.cluster.routes.partition_link import PartitionBacklog
 from headrace.cluster.transport.rpc import RETRY_GAP_S, RpcClient, UnitUnavailable
@@ -117,13 +117,17 @@ class ClusterRoutes:
 
     async def count(self) -> None:
         async def ask(number: int, link: PartitionBacklog) -> None:
-            with contextlib.suppress(UnitUnavailable, TimeoutError):
-                if link.rpc.is_open:
-                    position, rows = await asyncio.wait_for(link.rpc.call("stats"), _COUNT_EVERY_S)
-                    self._totals.report(number, rows)
-                    link.note_position(position)
+            """A partition that keeps up answers once it is past the stream's end, so nothing is read here."""
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(link.count_backlog(), _COUNT_EVERY_S)
+                async with asyncio.timeout(2 * _COUNT_EVERY_S):
+                    state = await link.stream.state()
+                    with contextlib.suppress(UnitUnavailable, TimeoutError):
+                        if link.rpc.is_open:
+                            asking = link.rpc.call("stats", state.last_seq)
+                            position, rows = await asyncio.wait_for(asking, _COUNT_EVERY_S)
+                            self._totals.report(number, rows)
+                            link.note_position(position)
+                    await link.count_backlog(state)
 
         with contextlib.suppress(TimeoutError):
             for counts in await asyncio.wait_for(self._brokers.ask_others("route counts"), _COUNT_EVERY_S):
@@ -194,7 +198,7 @@ class ClusterRoutes:
         self._pauses_version, self.paused = self._pauses_version + 1, sorted(set(paused))
         pauses = (self._pauses_version, self.paused)
         self._home.records.put(PAUSES_KIND, "", pack(pauses))
-        self._intakes.writer.tell_all(partition_input.PAUSES, *pauses)
+        self._intakes.writer.tell_all(stream_input.PAUSES, *pauses)
         self._shared.changed(PAUSED_VALUE)
 
         async def tell(caller: RpcClient) -> None:

@@ -19,7 +19,7 @@ from headrace.cluster.ingest.fronts import Fronts
 from headrace.cluster.ingest.table import RouteSettings
 from headrace.cluster.leases import BROKER_UNITS, TWINS, partition_unit
 from headrace.cluster.member import Member
-from headrace.cluster.routes import effects, partition_input
+from headrace.cluster.routes import effects, partition_input, stream_input
 from headrace.cluster.routes.partition_link import PartitionLink
 from headrace.cluster.traces import TraceNumbers
 from headrace.cluster.transport.outbox_relay import Inbox
@@ -96,9 +96,7 @@ class RouteIntakes:
         self._links = [
             PartitionLink(member, directory.own, home, each, journal_sequence) for each in partitions
         ]
-        self.writer = partition_input.PartitionWriter(
-            parts.gate, [each.outbox for each in self._links], traces
-        )
+        self.writer = partition_input.PartitionWriter(parts.gate, self._links, traces)
         self.fronts = Fronts(member, parts.broker, self.writer, traces)
         self.outlets = effects.BrokersOutlets(member, parts, directory)
         self._opening_table: asyncio.Task[None] | None = None
@@ -152,9 +150,11 @@ class RouteIntakes:
         if routes.keeps and (encoded, waiting) == self._in_partitions:
             return
         self._in_partitions = encoded, waiting
-        self.fronts.close_table()
+        self.fronts.close_table(
+            sorted({(plan.config.namespace, text) for plan in plans for text in plan.filters})
+        )
         row = (encoded, routes.streams, routes.keeps, self._directory.own, edition.version, waiting)
-        self.writer.tell_all(partition_input.SETTINGS, *row)
+        self.writer.tell_all(stream_input.SETTINGS, *row)
         self._bind(plans)
         planned = msgspec.json.encode(structs.replace(settings, routes=[plan.config for plan in plans]))
         if self._opening_table is not None:
@@ -174,8 +174,9 @@ class RouteIntakes:
 
     async def relayed(self) -> None:
         """Returns once the partitions' streams have all that this broker has taken so far."""
-        self.writer.flush()
-        await asyncio.gather(*(link.relayed() for link in self._links))
+        done = asyncio.Event()
+        self.writer.when_relayed(done.set)
+        await done.wait()
 
     async def _answer_counts(self) -> dict[str, tuple[int, int, int]]:
         return self.counts()
@@ -201,10 +202,7 @@ class RouteIntakes:
         while any(intake.queue.depth() for intake in self._intakes.values()):
             await asyncio.sleep(RETRY_GAP_S)
         await self.relayed()
-        filters: dict[str, list[str]] = {}
-        for plan in self.plans.values():
-            filters.setdefault(plan.config.namespace, []).extend(plan.filters)
-        self.fronts.open_table(routes, {name: sorted(set(each)) for name, each in filters.items()})
+        self.fronts.open_table(routes)
 
     def _is_pinned(self, plan: RoutePlan) -> bool:
         if plan.name in self._pins and self._pins[plan.name] != pin_of(plan.config):

@@ -15,7 +15,7 @@ from headrace.broker.config import BrokerConfig
 from headrace.broker.message import Message, message_from_row
 from headrace.broker.persistence.packing import pack, unpack
 from headrace.cluster.leases import HOME_BROKER
-from headrace.cluster.routes import effects, partition_input
+from headrace.cluster.routes import effects, stream_input
 from headrace.cluster.routes.intakes import without_faulty
 from headrace.cluster.routes.stream_input import StreamInput
 from headrace.cluster.transport.rpc import Handler, serve_rpc
@@ -33,6 +33,7 @@ from headrace.storage.postgres.backend import PostgresBackend
 CATCH_UP_S_MAX: Final = 5
 
 _KIND: Final = "partition"
+_STATS_WAIT_S_MAX: Final = 0.4
 _SETTLE_STEP_S: Final = 0.01
 
 
@@ -124,9 +125,9 @@ class Partition:
 
     def _apply(self, row: list[Any]) -> None:
         kind, *content = row
-        if kind == partition_input.MESSAGE:
+        if kind == stream_input.MESSAGE:
             self._take(*content)
-        elif kind == partition_input.PAUSES:
+        elif kind == stream_input.PAUSES:
             self._set_pauses(*content)
         else:
             told = _BrokersRoutes(*content)
@@ -201,7 +202,9 @@ class Partition:
             await asyncio.wait_for(self._input.reach(sequence), CATCH_UP_S_MAX)
         return 0 if self._processor is None else self._processor.flush(route)
 
-    async def _stats(self) -> tuple[int, list[dict[str, Any]]]:
+    async def _stats(self, sequence: int) -> tuple[int, list[dict[str, Any]]]:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._input.reach(sequence), _STATS_WAIT_S_MAX)
         rows = [] if self._processor is None else self._processor.stats()
         for row in rows:
             row["queueDepth"] += self._outlets.waiting(row["id"]) + self._writes.waiting(row["id"])

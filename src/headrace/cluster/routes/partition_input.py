@@ -3,45 +3,51 @@
 from functools import partial
 from typing import Final
 
+from headrace.broker.errors import PreconditionFailed
 from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.persistence.packing import pack
+from headrace.broker.publishing import delivery_time_ms, producer_stamp
 from headrace.broker.queues.options import HOLD, QueueOptions
 from headrace.broker.queues.queue import Queue
 from headrace.broker.routing.binding import Destination
+from headrace.cluster.routes.partition_link import PartitionLink
+from headrace.cluster.routes.stream_input import MESSAGE
 from headrace.cluster.traces import TraceNumbers
 from headrace.cluster.transport.outbox_relay import Outbox
-from headrace.core.gate import Gate
+from headrace.core.gate import Action, Gate
 from headrace.routes.counters import Counters
 from headrace.routes.formats.decoding import MARK
 from headrace.routes.intake import BACKLOG_BYTES_MAX, queue_name
 from headrace.routes.partitioning import Partitioner
 from headrace.routes.plan import RoutePlan
 
-# The kinds of row that a partition gets.
-MESSAGE, SETTINGS, PAUSES = range(3)
-
 _BACKLOG_PER_TURN: Final = 1024
+
+Stamp = tuple[int, ...]  # the generation of a producer's mark and a sequence, or nothing
 
 
 class PartitionWriter:
     """A message that several routes send to one partition is stored, sent and decoded once."""
 
-    def __init__(self, gate: Gate, outboxes: list[Outbox], traces: TraceNumbers) -> None:
-        self.outboxes = outboxes
+    def __init__(self, gate: Gate, links: list[PartitionLink], traces: TraceNumbers) -> None:
+        self.outboxes = [link.outbox for link in links]
+        self.count = 0  # of messages since the start
+        self._links = links
         self.already_written: Message | None = None  # by the front that forwarded it
         self._gate = gate
         self._traces = traces
-        self._written: dict[int, list[tuple[Message, list[str]]]] = {}
+        self._written: dict[int, list[tuple[Message, list[str], Stamp]]] = {}
 
-    def write(self, message: Message, route: str, partition: int) -> None:
+    def write(self, message: Message, route: str, partition: int, stamp: Stamp) -> None:
+        self.count += 1
         if not self._written:
             self._gate.before_commit(self.flush)
         written = self._written.setdefault(partition, [])
         if written and written[-1][0] is message:
             written[-1][1].append(route)
         else:
-            written.append((message, [route]))
+            written.append((message, [route], stamp))
 
     def tell_all(self, *row: object) -> None:
         """In order with the messages."""
@@ -49,14 +55,29 @@ class PartitionWriter:
         for outbox in self.outboxes:
             outbox.add(pack(row))
 
+    def when_relayed(self, done: Action) -> None:
+        """Calls `done` once the partitions' streams have all that has been written so far."""
+        left = len(self._links)
+
+        def count_one() -> None:
+            nonlocal left
+            left -= 1
+            if not left:
+                done()
+
+        self.flush()
+        for link in self._links:
+            link.when_relayed(count_one)
+
     def flush(self) -> None:
         """Puts what has been written so far into the outboxes."""
         all_written, self._written = self._written, {}
         for partition, written in all_written.items():
             outbox = self.outboxes[partition]
-            for message, routes in written:
+            for message, routes, stamp in written:
                 outbox.add(
-                    pack((MESSAGE, routes, message.as_row(), self._traces.number(message.trace))), routes
+                    pack((MESSAGE, routes, message.as_row(), self._traces.number(message.trace), *stamp)),
+                    routes,
                 )
 
 
@@ -103,14 +124,28 @@ class PartitionedIntake(Destination):
         elif self.queue.depth():
             self.queue.put(message)
         elif not is_output:
-            self._write(message).press_if_full()
+            self._write(message, self._stamp_of(message)).press_if_full()
         else:  # holding a partition's output until that partition has room could wait for ever
             self._write(message)
         return True
 
-    def _write(self, message: Message) -> Outbox:
+    def _stamp_of(self, message: Message) -> Stamp:
+        """For a publish that a front may have written before, if that front died before it could say so."""
+        headers = None if message.properties is None else message.properties.headers
+        if not headers or "x-death" in headers or message.via:
+            return ()
+        try:
+            stamp = producer_stamp(message)
+        except PreconditionFailed:
+            return ()
+        producer = None if stamp is None else self._namespace.publishing.producers.by_key.get(stamp[0])
+        if stamp is None or producer is None or not producer.generation or producer.mark != stamp[1]:
+            return ()
+        return () if delivery_time_ms(headers, 1) else (producer.generation, producer.mark)
+
+    def _write(self, message: Message, stamp: Stamp = ()) -> Outbox:
         partition = self.partitioner.of(message)
-        self._writer.write(message, self._route_id, partition)
+        self._writer.write(message, self._route_id, partition, stamp)
         if message.trace is not None:
             message.trace.step(self.name, "queued", f"for partition {partition}")
         return self._writer.outboxes[partition]

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
+from nats.js.api import StreamState
+
 from headrace.broker.namespace import Namespace
 from headrace.cluster.leases import BROKER_UNITS, partition_unit
 from headrace.cluster.member import Member
@@ -29,6 +31,7 @@ class _StreamCarrier:
         self.on_frames: Callable[[list[Frame]], None] = lambda _: None
         self.on_closed: list[Action] = []
         self.next_offset = 0
+        self.waiters: deque[tuple[int, Action]] = deque()  # each with the offset that it waits for
         self._writer = writer
 
     def send(self, frame: Frame) -> None:
@@ -39,6 +42,8 @@ class _StreamCarrier:
     def _stored(self, next_offset: int) -> None:
         self.next_offset = next_offset
         self.on_frames([[next_offset]])
+        while self.waiters and self.waiters[0][0] <= next_offset:
+            self.waiters.popleft()[1]()
 
 
 class PartitionLink:
@@ -57,11 +62,13 @@ class PartitionLink:
         member.spawn(self._writer.run())
         member.keep_open(unit, TIME_SERVICE, self._opened)
 
-    async def relayed(self) -> None:
-        """Returns once the stream has all that the outbox has been given so far."""
+    def when_relayed(self, done: Action) -> None:
+        """Calls `done` once the stream has all that the outbox has been given so far."""
         end = self.outbox.end()
-        while max(self._carrier.next_offset, self.outbox.arrived_before) < end:
-            await asyncio.sleep(0.005)
+        if max(self._carrier.next_offset, self.outbox.arrived_before) < end:
+            self._carrier.waiters.append((end, done))
+        else:
+            done()
 
     async def keep_telling_time(self, progress_of_fronts: Callable[[], list[list[int]]]) -> None:
         """Tells the partition up to when it has had all messages, so that no backlog passes for silence."""
@@ -70,7 +77,9 @@ class PartitionLink:
             await asyncio.sleep(_TELL_TIME_EVERY_S)
             now_ms = runtime.clock.now_ms()
             await on_disk(runtime.gate)
-            await self.relayed()
+            is_relayed = asyncio.Event()
+            self.when_relayed(is_relayed.set)
+            await is_relayed.wait()
             progress = [[now_ms, max(sequence, self._writer.sequence)], *progress_of_fronts()]
             time_ms, sequence = min(each[0] for each in progress), max(each[1] for each in progress)
             # While publishers are held back, their silence means nothing.
@@ -96,10 +105,9 @@ class PartitionBacklog:
         while self._spans and self._spans[0][0] <= sequence:
             self.waiting -= self._spans.popleft()[1]
 
-    async def count_backlog(self) -> None:
+    async def count_backlog(self, state: StreamState) -> None:
         """Each entry is read once, and only if the partition has not yet taken it."""
         async with self._counting:
-            state = await self.stream.state()
             first = max(self._counted_through + 1, self._taken_through + 1, state.first_seq)
             async for sequence, entry in self.stream.read(first, state.last_seq):
                 self._counted_through = sequence

@@ -18,6 +18,10 @@ from headrace.storage.jetstream.partition_stream import PartitionStream, Piece, 
 
 TIME_SERVICE: Final = "time"
 
+# The kinds of row. A message's has its routes, itself and its trace, and then its producer's stamp, if any.
+MESSAGE, SETTINGS, PAUSES = range(3)
+_UNSTAMPED_LENGTH: Final = 4
+
 _log = logging.getLogger(__name__)
 
 _SENDER_KIND: Final = "input-sender"
@@ -159,15 +163,17 @@ class StreamInput:
             if piece.number > last_batch and (data := self._whole(sender, piece)) is not None:
                 last_batch = piece.number
                 for row in unpack(data):
-                    # The broker's outbox packs each row, and has dropped its producers' repeats.
-                    if isinstance(row, bytes):
-                        self._apply(unpack(row))
-                    elif not row[4] or self._marks.is_new(row[4], row[5]):
-                        self._apply(row[:4])
+                    self._take_row(unpack(row) if isinstance(row, bytes) else row)  # an outbox packs each
         self.position = sequence
         self._store_sender(sender, last_batch)
         if len(self._last_batch) > _SENDERS_MAX:
             self._forget(next(each for each in self._last_batch if each not in BROKER_UNITS))
+
+    def _take_row(self, row: list[Any]) -> None:
+        if row[0] != MESSAGE or len(row) == _UNSTAMPED_LENGTH:
+            self._apply(row)
+        elif self._marks.is_new(*row[_UNSTAMPED_LENGTH:]):
+            self._apply(row[:_UNSTAMPED_LENGTH])
 
     def _whole(self, sender: str, piece: Piece) -> bytes | None:
         """The batch, once this piece completes it. A sender's successor may cut it at other places."""

@@ -104,7 +104,7 @@ class ProxiedConnection:
             takes_publishes,
         ]
         self._early: list[Frame] = []
-        self._window = frames.Window(self._send, link.pause_reading, link.resume_reading)
+        self._window = frames.TunnelWindow(self._send, link.pause_reading, link.resume_reading)
         self._patience: Timer | None = None
         link.on_end_of_input = self.end_of_input
         self._open(None, _WAIT_FOR_BROKER_MS)

@@ -25,7 +25,7 @@ _WINDOW_BYTES: Final = 256 << 10
 _CREDIT_AFTER_BYTES: Final = _WINDOW_BYTES // 4
 
 
-class Window:
+class TunnelWindow:
     """One end's account of both directions of a connection."""
 
     def __init__(

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Final, cast
 
 from headrace.cluster.brokers.directory import Directory
+from headrace.cluster.routes.partition_input import PartitionWriter
 from headrace.cluster.transport.channel import Channel, Frame
 from headrace.cluster.tunnel import frames
 from headrace.core.gate import Gate
@@ -24,10 +25,13 @@ _LOOK_AT_ACCESS_EVERY_S: Final = 0.1
 
 
 class TunnelServer:
-    def __init__(self, parts: Parts, directory: Directory, may_resume: Callable[[str], bool]) -> None:
+    def __init__(
+        self, parts: Parts, directory: Directory, writer: PartitionWriter, may_resume: Callable[[str], bool]
+    ) -> None:
         """`may_resume` says whether a front may still bring back the last broker's connections."""
         self._parts = parts
         self._directory = directory
+        self._writer = writer
         self._may_resume = may_resume
         self._tunnels: dict[Channel, dict[int, _Transport]] = {}
         self._is_handing_over = False
@@ -94,7 +98,9 @@ class TunnelServer:
             "peercert": {"subject": [[("commonName", certificate_name)]]},
             "login": "certificate" if certificate_only else "any",
         }
-        transport = _Transport(self._parts.gate, channel, self._tunnels[channel], number, protocol, known)
+        transport = _Transport(
+            self._parts.gate, self._writer, channel, self._tunnels[channel], number, protocol, known
+        )
         protocol.connection_made(transport)
         if transport.is_closing():
             return
@@ -130,6 +136,7 @@ class _Transport(asyncio.Transport):
     def __init__(
         self,
         gate: Gate,
+        writer: PartitionWriter,
         channel: Channel,
         transports: "dict[int, _Transport]",
         number: int,
@@ -142,6 +149,8 @@ class _Transport(asyncio.Transport):
         self._has_entered = False
         self._moves_to: int | None = None
         self._gate = gate
+        self._writer = writer
+        self._written_before = -1  # the writer's count before the first data that is not yet answered
         self._channel = channel
         self._transports = transports
         self._number = number
@@ -150,7 +159,7 @@ class _Transport(asyncio.Transport):
         self._unread: deque[tuple[int, Any]] = deque()
         self._paused = False
         self._closing = False
-        self._window = frames.Window(self._send, protocol.pause_writing, protocol.resume_writing)
+        self._window = frames.TunnelWindow(self._send, protocol.pause_writing, protocol.resume_writing)
         transports[number] = self
 
     def from_client(self, kind: int, value: Any) -> None:
@@ -216,6 +225,8 @@ class _Transport(asyncio.Transport):
             kind, value = self._unread.popleft()
             if kind == frames.DATA:
                 self._window.owed_bytes += len(value)
+                if self._written_before < 0:
+                    self._written_before = self._writer.count
                 self._protocol.data_received(value)
             elif kind == frames.END:
                 self._protocol.eof_received()
@@ -227,8 +238,16 @@ class _Transport(asyncio.Transport):
             self._window.give_credit()
 
     def _send_after_output(self, kind: int, value: object) -> None:
-        """The link sends its output once that is committed, and at the latest as the turn ends."""
-        self._gate.hold(lambda: self._gate.last(partial(self._send, kind, value)))
+        """The link sends its output once that is committed, and at the latest as the turn ends.
+
+        What the session gave the routes, such as a will, must be in their streams before the front's next.
+        """
+        send = partial(self._gate.hold, lambda: self._gate.last(partial(self._send, kind, value)))
+        written_before, self._written_before = self._written_before, -1
+        if written_before in (-1, self._writer.count):
+            send()
+        else:
+            self._writer.when_relayed(send)
 
     def _send(self, kind: int, value: object = None) -> None:
         if not self._closing:

@@ -123,7 +123,7 @@ class WiresWorker(Worker):
         common: dict[str, Handler] = {"audit": audit, "depths": depths, "sys topics": sys_topics}
         common |= HttpRpcHandler(parts.http, directory).handlers | self.intakes.handlers
         serve_rpc(member, unit, parts.gate, common | handlers)
-        tunnels = TunnelServer(parts, directory, fronts.may_resume)
+        tunnels = TunnelServer(parts, directory, self.intakes.writer, fronts.may_resume)
         stack.callback(member.spawn(fronts.run(_WAIT_FOR_FRONTS_S)).cancel)
         stack.callback(member.spawn(tunnels.keep_grants_current()).cancel)
         stack.callback(fronts.stop)

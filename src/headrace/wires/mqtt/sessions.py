@@ -57,7 +57,7 @@ class Sessions:
         session = self.by_client.get(client_id)
         if session is None:
             return self.claim(client_id, principal, False)
-        if not session.is_awaited:
+        if not session.is_awaited or session.user != principal.name:
             raise MqttViolation(SESSION_TAKEN_OVER, "another connection took the client id")
         session.is_awaited = False
         return session
