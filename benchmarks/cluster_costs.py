@@ -36,7 +36,11 @@ def nobody(_server):
 
 @contextlib.contextmanager
 def subscriber_to_a_tenth(server):
-    filters = [word for device in range(0, DEVICES * max(NODE_COUNTS), 10) for word in ("-t", f"ecv1/pump-{device}/+/+/data/#")]
+    filters = [
+        word
+        for device in range(0, DEVICES * max(NODE_COUNTS), 10)
+        for word in ("-t", f"ecv1/pump-{device}/+/+/data/#")
+    ]
     command = ["mosquitto_sub", "-h", "127.0.0.1", "-p", str(server.ports["mqtt"]), "-q", "1", "-F", "x"]
     with tempfile.TemporaryFile() as output:
         with servers.process([*command, "-i", "tenth", *filters], stdout=output):
@@ -105,9 +109,9 @@ def send(nodes, seconds, later_s):
     options = f"qos=1 subs=0 burst=1 pubs={DEVICES} devices={DEVICES} window={DEVICES}"
 
     def through(number):
-        return wireload(nodes[number], "mqtt", f"{options} first={number * DEVICES} later={later_s}", seconds)[
-            "sent"
-        ]
+        return wireload(
+            nodes[number], "mqtt", f"{options} first={number * DEVICES} later={later_s}", seconds
+        )["sent"]
 
     with ThreadPoolExecutor(len(nodes)) as pool:
         sent = sum(pool.map(through, range(len(nodes))))
