@@ -10,7 +10,6 @@ import statistics
 import tempfile
 import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cliff_rows
@@ -18,9 +17,10 @@ import main_job_rows
 import servers
 from cluster_rows import cluster
 from main_job_rows import get
-from measuring import Lost, wireload
+from measuring import Lost, connected_loads
 
 DEVICES = 1000  # on each node
+SIGNALS = 5
 NODE_COUNTS = (1, 2, 4)
 WARM_UP_S = 2
 SECONDS = 8
@@ -104,33 +104,43 @@ def wait_until_drained(server):
         time.sleep(0.25)
 
 
-def send(nodes, seconds, later_s):
-    """Each device has its own connection, and one publish under way."""
-    options = f"qos=1 subs=0 burst=1 pubs={DEVICES} devices={DEVICES} window={DEVICES}"
+class Fleet:
+    """Each device has its own connection, and one publish under way. Its clock goes on from run to run."""
 
-    def through(number):
-        return wireload(
-            nodes[number], "mqtt", f"{options} first={number * DEVICES} later={later_s}", seconds
-        )["sent"]
+    def __init__(self, nodes, parts):
+        self.sent = 0
+        self._nodes = nodes
+        self._parts = parts
+        self._clocks_s = [0] * len(nodes)
 
-    with ThreadPoolExecutor(len(nodes)) as pool:
-        sent = sum(pool.map(through, range(len(nodes))))
-    wait_until_drained(nodes[0])
-    return sent
+    def run(self, seconds):
+        """The rate, and each part's µs of processor time for a reading. Connecting is not counted."""
+        options = f"qos=1 subs=0 burst=1 pubs={DEVICES} devices={DEVICES} window={DEVICES}"
+        loads = [
+            (node, "mqtt", f"{options} first={number * DEVICES} later={self._clocks_s[number]}")
+            for number, node in enumerate(self._nodes)
+        ]
+        with connected_loads(loads, seconds) as run:
+            before, began = cpu_s(self._parts()), time.monotonic()
+            counts = [result["sent"] for result in run()]
+            wait_until_drained(self._nodes[0])
+            took_s, after = time.monotonic() - began, cpu_s(self._parts())
+        for number, count in enumerate(counts):
+            self._clocks_s[number] += count // (DEVICES * SIGNALS) + 1
+        self.sent += (sent := sum(counts))
+        return {"rate": sent / took_s} | {part: (after[part] - before[part]) / sent * 1e6 for part in after}
 
 
 def costs(nodes, parts):
-    """For each case: its rate, and each part's µs of processor time for a reading."""
-    found, total = {}, send(nodes, WARM_UP_S, 0)
-    for number, (title, case) in enumerate(CASES.items(), 1):
+    found, fleet = {}, Fleet(nodes, parts)
+    while not get(nodes[0], "/api/v1/routes/per-minute")["streamAppends"]:  # the sink then loads its library
+        fleet.run(WARM_UP_S)
+    fleet.run(WARM_UP_S)
+    for title, case in CASES.items():
         with case(nodes[-1]):
-            before, began = cpu_s(parts()), time.monotonic()
-            sent = send(nodes, SECONDS, 3600 * number)
-            rate, after = sent / (time.monotonic() - began), cpu_s(parts())
-        found[title] = {"rate": rate} | {part: (after[part] - before[part]) / sent * 1e6 for part in after}
-        total += sent
-    if (kept := main_job_rows.readings_in_history(nodes[0], DEVICES * len(nodes))) != total:
-        raise Lost(f"sent {total}, in history {kept}")
+            found[title] = fleet.run(SECONDS)
+    if (kept := main_job_rows.readings_in_history(nodes[0], DEVICES * len(nodes))) != fleet.sent:
+        raise Lost(f"sent {fleet.sent}, in history {kept}")
     return found
 
 
@@ -183,7 +193,7 @@ def memory_mib(pids):
     return total / 1024
 
 
-def fleet(_rounds):
+def million_devices(_rounds):
     """The first minute makes the twins. Each later one also closes a window of every device."""
     case = cliff_rows.Case(cliff_rows.DEVICES, 1, period_s=60)
     with cluster(FLEET_NODES) as (nodes, *stores), cliff_rows.gateway(nodes[0]) as link:
@@ -205,4 +215,4 @@ def fleet(_rounds):
             node.process.kill()  # storing every twin at a stop is no part of the figures
 
 
-FIGURES = {"cluster-costs": cluster_costs, "cluster-million-devices": fleet}
+FIGURES = {"cluster-costs": cluster_costs, "cluster-million-devices": million_devices}

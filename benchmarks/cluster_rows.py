@@ -80,12 +80,13 @@ def cluster(count):
         stack.callback(postgres.kill)
         postgres.start()
         config = Path(folder, "headrace.yaml")
-        config.write_text(main_job_rows.CONFIG.read_text() + "cluster: {sharedFolder: files}\n")
+        config.write_text(
+            main_job_rows.CONFIG.read_text() + "cluster: {sharedFolder: files}\nlogging: {level: warning}\n"
+        )
         flags = [*nats_flags(nats), "--postgres", postgres.url()]
-        nodes = [
-            stack.enter_context(servers.headrace(config, flags=[*flags, "--node", str(number)]))
-            for number in range(count)
-        ]
+        with ThreadPoolExecutor() as pool:
+            starts = [servers.headrace(config, flags=[*flags, "--node", str(each)]) for each in range(count)]
+            nodes = list(pool.map(stack.enter_context, starts))
 
         def have_partitions():
             listed = main_job_rows.get(nodes[0], "/api/v1/nodes")["items"]

@@ -1,5 +1,6 @@
 """Runs a row's candidates in turn, round after round, and prints medians with their ranges."""
 
+import contextlib
 import functools
 import json
 import os
@@ -95,12 +96,48 @@ def _wireload_program():
     return program
 
 
-def wireload(server, wire, options, seconds):
-    command = [_wireload_program(), wire, str(server.ports[wire]), *options.split(), f"seconds={seconds}"]
-    run = subprocess.run(command, capture_output=True, text=True)
-    if run.returncode:
-        raise Lost(run.stderr.strip())
-    result = json.loads(run.stdout)
+def _wireload_command(server, wire, options, seconds):
+    return [_wireload_program(), wire, str(server.ports[wire]), *options.split(), f"seconds={seconds}"]
+
+
+def _checked(line):
+    result = json.loads(line)
     if result["lost"] or result["doubled"]:
         raise Lost("of {sent} messages, {lost} never arrived and {doubled} arrived twice".format(**result))
     return result
+
+
+def wireload(server, wire, options, seconds):
+    run = subprocess.run(_wireload_command(server, wire, options, seconds), capture_output=True, text=True)
+    if run.returncode:
+        raise Lost(run.stderr.strip())
+    return _checked(run.stdout)
+
+
+@contextlib.contextmanager
+def connected_loads(loads, seconds):
+    """Connects each server, wire and options. Yields a function that runs them all, and gives their results."""
+
+    def run():
+        for child in children:
+            print(file=child.stdin, flush=True)
+        return [_checked(line_of(child)) for child in children]
+
+    def line_of(child):
+        if not (line := child.stdout.readline()):
+            raise Lost(child.stderr.read().strip())
+        return line
+
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with contextlib.ExitStack() as stack:
+        children = [
+            stack.enter_context(
+                subprocess.Popen(
+                    _wireload_command(server, wire, f"{options} wait=1", seconds), text=True, **pipes
+                )
+            )
+            for server, wire, options in loads
+        ]
+        for child in children:
+            line_of(child)
+        yield run

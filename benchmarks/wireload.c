@@ -2,7 +2,7 @@
  *
  *   cc -O2 -o wireload wireload.c
  *   wireload mqtt|amqp|stomp PORT [pubs=1] [subs=1] [qos=0] [size=64] [window=1000] [burst=100] [seconds=3]
- *                                 [topics=0] [devices=0] [first=0] [later=0] [rate=0]
+ *                                 [topics=0] [devices=0] [first=0] [later=0] [rate=0] [wait=0]
  *
  * At most `window` messages are between publisher and subscriber, so a correct broker drops none.
  * `burst` is the number of messages in one write; burst=1 with many publishers is a fleet of devices.
@@ -12,6 +12,7 @@
  *   first=N is the number of the first of them, and later=N moves their clocks on by N seconds.
  * AMQP, STOMP: subscribers share one durable queue; qos=1 means persistent, confirmed and acknowledged.
  * With subs=0 a message counts once it is confirmed. rate=N sends at most N messages a second.
+ * wait=1 prints a line once all are connected, and waits for a line of input then and again before it ends.
  * Prints one JSON line: deliveries a second, latency in microseconds, and the messages that were sent,
  * never delivered, and delivered twice. Each message has a number, so that no duplicate can hide a loss.
  */
@@ -33,9 +34,9 @@ typedef struct { u8 *p; size_t n, cap; } Buf;
 typedef struct { int fd, waiting; Buf in, out; long sent, confirmed; uint64_t tag; } Conn;
 typedef struct { double at; uint64_t number; } Stamp;
 
-enum { MAX_UNCONFIRMED_MQTT = 16, MAX_SAMPLES = 1 << 22, SIGNALS = 5 };
+enum { MAX_UNCONFIRMED_MQTT = 16, CONNECTING_MAX = 64, MAX_SAMPLES = 1 << 22, SIGNALS = 5 };
 static enum { MQTT, AMQP, STOMP } wire;
-static int topics, devices, first, later, rate;
+static int topics, devices, first, later, rate, waits;
 static int port, pubs = 1, subs = 1, qos, size = 64, window = 1000, burst = 100, seconds = 3, poller;
 static long sent, delivered, doubled, samples, copies;
 static Conn *conns;
@@ -102,14 +103,19 @@ static void mqtt_send(Conn *c, int first) {
     put(&c->out, scratch.p, scratch.n);
     scratch.n = 0;
 }
+static void mqtt_accepted(Conn *c) {
+    u8 reply[4];
+    exactly(c, reply, 4);
+    if (reply[3]) die("CONNECT was refused");
+}
 static void mqtt_open(Conn *c, int index, int subscriber) {
     char name[64];
     u8 reply[5];
     sprintf(name, "%s-%d", run, index);
     str(&scratch, "MQTT", 2), num(&scratch, 4, 1), num(&scratch, subscriber && qos ? 0 : 2, 1), num(&scratch, 0, 2);
-    str(&scratch, name, 2), mqtt_send(c, 0x10), flush(c), exactly(c, reply, 4);
-    if (reply[3]) die("CONNECT was refused");
-    if (!subscriber) return;
+    str(&scratch, name, 2), mqtt_send(c, 0x10), flush(c);
+    if (!subscriber) return; /* publishers connect side by side, and `main` reads their answers */
+    mqtt_accepted(c);
     sprintf(name, devices ? "ecv1/+/+/+/data/#" : "%s/+/data", run);
     num(&scratch, 1, 2), str(&scratch, name, 2), num(&scratch, qos, 1), mqtt_send(c, 0x82), flush(c), exactly(c, reply, 5);
     if (reply[4] != qos) die("SUBSCRIBE was refused");
@@ -265,7 +271,7 @@ int main(int argc, char **argv) {
               sscanf(*a, "size=%d", &size) || sscanf(*a, "window=%d", &window) || sscanf(*a, "burst=%d", &burst) ||
               sscanf(*a, "seconds=%d", &seconds) || sscanf(*a, "topics=%d", &topics) ||
               sscanf(*a, "devices=%d", &devices) || sscanf(*a, "first=%d", &first) ||
-              sscanf(*a, "later=%d", &later) || sscanf(*a, "rate=%d", &rate)))
+              sscanf(*a, "later=%d", &later) || sscanf(*a, "rate=%d", &rate) || sscanf(*a, "wait=%d", &waits)))
             die("unknown option");
     if (size < 16 || size > 100000 || qos < 0 || qos > 1) die("size is 16 to 100000, qos is 0 or 1");
     if (devices % pubs || (!subs && !qos)) die("pubs must divide devices, and subs=0 needs qos=1");
@@ -285,7 +291,10 @@ int main(int argc, char **argv) {
         if (connect(c->fd, (void *)&address, sizeof address)) die("cannot connect");
         epoll_ctl(poller, EPOLL_CTL_ADD, c->fd, &(struct epoll_event){EPOLLIN, {.ptr = c}});
         wires[wire].open(c, i, i < subs);
+        if (wire == MQTT && i >= subs + CONNECTING_MAX) mqtt_accepted(c - CONNECTING_MAX);
     }
+    for (int i = pubs > CONNECTING_MAX ? pubs - CONNECTING_MAX : 0; wire == MQTT && i < pubs; i++) mqtt_accepted(publishers + i);
+    if (waits) puts("connected"), fflush(stdout), getchar();
 
     long counted = 0;
     long unconfirmed = wire == MQTT ? MAX_UNCONFIRMED_MQTT : window;
@@ -312,4 +321,5 @@ int main(int argc, char **argv) {
            "\"doubled\": %ld}\n",
            counted / seconds, latency[samples / 2], latency[samples * 99 / 100], sent, sent * copies - delivered,
            doubled);
+    if (waits) fflush(stdout), getchar();
 }

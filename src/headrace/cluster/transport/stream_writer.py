@@ -1,6 +1,7 @@
 """One sender's batches on their way into a partition's stream: in order, and with one append under way."""
 
 import asyncio
+import time
 from collections import Counter, deque
 from collections.abc import Callable
 from typing import Final
@@ -12,6 +13,8 @@ STREAM_BYTES_MAX: Final = 1 << 30
 
 _LOOK_AT_SIZE_AFTER_BYTES: Final = 8 << 20
 _LOOK_FOR_ROOM_EVERY_S: Final = 0.25
+_BUSY_AFTER_S: Final = 0.02
+_PAUSE_S_MAX: Final = 0.1
 _PIECE_OVERHEAD_BYTES: Final = 32
 
 
@@ -53,11 +56,15 @@ class StreamWriter:
             await self._has_work.wait()
             self._on_idle()
             self._has_work.clear()
+            began_s = time.monotonic()
             while self._batches:
                 for batch in await self._append_some():
                     batch.on_stored()
                 if self._unchecked_bytes >= _LOOK_AT_SIZE_AFTER_BYTES:
                     await self._wait_for_room()
+            # NATS pays for each entry rather than each byte, so a busy one is sent fewer and larger.
+            if self._has_work.is_set() and (took_s := time.monotonic() - began_s) > _BUSY_AFTER_S:
+                await asyncio.sleep(min(took_s, _PAUSE_S_MAX))
 
     async def _append_some(self) -> list[StreamBatch]:
         room, taken = self._stream.batch_bytes_max, [self._batches.popleft()]
