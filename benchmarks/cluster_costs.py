@@ -133,9 +133,8 @@ class Fleet:
 
 def costs(nodes, parts):
     found, fleet = {}, Fleet(nodes, parts)
-    while not get(nodes[0], "/api/v1/routes/per-minute")["streamAppends"]:  # the sink then loads its library
+    while not get(nodes[0], "/api/v1/sinks")["items"][0]["openFiles"]:  # until it has loaded its library
         fleet.run(WARM_UP_S)
-    fleet.run(WARM_UP_S)
     for title, case in CASES.items():
         with case(nodes[-1]):
             found[title] = fleet.run(SECONDS)
