@@ -116,7 +116,7 @@ def wireload(server, wire, options, seconds):
 
 @contextlib.contextmanager
 def connected_loads(loads, seconds):
-    """Connects each server, wire and options. Yields a function that runs them all, and gives their results."""
+    """Each load is a server, a wire and options. Yields a function that runs them all at once."""
 
     def run():
         for child in children:
