@@ -73,9 +73,10 @@ class Member:
     def offer(self, unit: str, service: str, accept: Callable[[Channel], object]) -> None:
         self.endpoint.services[f"{unit} {service}"] = accept
 
-    def withdraw(self, unit: str, prefix: str = "") -> None:
+    def withdraw(self, unit: str, prefix: str = "", but: str = "") -> None:
         """Stop offering a unit's services, or those that start with `prefix`, and close their channels."""
         names = {name for name in self.endpoint.services if name.startswith(f"{unit} {prefix}")}
+        names.discard(f"{unit} {but}")
         for name in names:
             del self.endpoint.services[name]
         self.endpoint.close_where(lambda channel: channel.service in names)

@@ -64,7 +64,8 @@ class PartitionBatches:
         batch, self._open = self._open, None
         if batch is not None:
             data, batch.rows = pack(batch.rows), []
-            self.writer.add(StreamBatch(batch.number, data, batch.counts, self._stored))
+            by_id = {name.rpartition("/")[2]: count for name, count in batch.counts.items()}
+            self.writer.add(StreamBatch(batch.number, data, by_id, self._stored))
 
     def _stored(self) -> None:
         self.pending.popleft().finish()

@@ -36,8 +36,8 @@ class RouteSettings(msgspec.Struct, array_like=True):
 
 
 class TableRoute(Destination):
-    def __init__(self, route_id: str, partition_of: Callable[[Message], int]) -> None:
-        super().__init__(route_id)
+    def __init__(self, name: str, partition_of: Callable[[Message], int]) -> None:
+        super().__init__(name)
         self.partition_of = partition_of
 
 
@@ -79,7 +79,7 @@ class RoutingTable:
         self._plans = {plan.config.id: plan for plan in plans}
         self._trees, self._filters, self._known, self._kinds = {}, {}, {}, {}
         for plan in plans:
-            route = TableRoute(plan.config.id, Partitioner(plan, partitions, plan.name in routes.pinned).of)
+            route = TableRoute(plan.name, Partitioner(plan, partitions, plan.name in routes.pinned).of)
             for text in plan.filters:
                 self._bind(plan.config.namespace, route, text)
         self.is_open = True

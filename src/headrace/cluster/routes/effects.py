@@ -40,7 +40,7 @@ class Refusal(NamedTuple):
     reason: str
     place: str = "target"
     resume: str | None = None  # its header `x-resume`
-    namespace: str = ""  # the route's, once a broker has looked it up
+    namespace: str = ""  # the route's; a broker looks it up if it is not given
 
 
 class OutboxOutlets:
@@ -85,14 +85,18 @@ class OutboxOutlets:
     ) -> None:
         self._add(namespace.name, _LETTER, letter, namespace.name, queue, options.arguments)
 
-    def refuse(self, route_id: str, readings: Message, reason: str) -> None:
-        """Have the broker make a write that the twins refused one of the route's dead letters."""
-        self.pass_on(route_id, readings, Refusal(reason, "target", Resumption(form="readings").header()))
+    def refuse(self, route: str, readings: Message, reason: str) -> None:
+        """Have the broker make a write that the twins refused a dead letter. `route` is `namespace/id`."""
+        namespace, _, route_id = route.rpartition("/")
+        self.pass_on(
+            route_id, readings, Refusal(reason, "target", Resumption(form="readings").header(), namespace)
+        )
 
-    def turn_away(self, route_id: str, message: Message, reason: str) -> None:
+    def turn_away(self, route: str, message: Message, reason: str) -> None:
         """Likewise a message that its route has not seen."""
+        namespace, _, route_id = route.rpartition("/")
         resume = header_of(message, RESUME_HEADER) if message.via == REDRIVEN else None
-        self.pass_on(route_id, message, Refusal(reason, "decode", resume))
+        self.pass_on(route_id, message, Refusal(reason, "decode", resume, namespace))
 
     def pass_on(self, route_id: str, message: Message, refusal: Refusal) -> None:
         letter = message.copy()

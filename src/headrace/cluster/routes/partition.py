@@ -23,6 +23,7 @@ from headrace.cluster.twins import service
 from headrace.cluster.twins.client import unit_of
 from headrace.cluster.twins.hosting import HostedShard, ShardProcess, hosting
 from headrace.cluster.twins.lookups import ShardedTwinReads
+from headrace.cluster.twins.subscriptions import links
 from headrace.core.gate import Gate
 from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.routes.config import Heartbeat, Metrics, ProcessorConfig, RouteConfig
@@ -115,7 +116,8 @@ class Partition:
 
     def stop(self) -> None:
         """Open windows stay open, for the next owner."""
-        self._member.withdraw(self._unit)
+        # The last commit of another partition that is stopping may still need an entity from here.
+        self._member.withdraw(self._unit, but=links.SERVICE)
         self._input.stop()
         self._outlets.close()
         self._twin_reads.close()
@@ -143,19 +145,23 @@ class Partition:
                 min((heard[each] for each in self._brokers_with_routes), default=time_ms)
             )
 
-    def _take(self, route_ids: list[str], stored: list[Any], trace: int) -> None:
+    def _take(self, routes: list[str], stored: list[Any], trace: int) -> None:
+        """A route is named with its namespace, since another may have its id by now. Format 1 had ids."""
         assert self._processor is not None  # the settings come before the first message
         message = message_from_row(stored)
         message.trace = self._steps.trace(trace)
-        for route_id in route_ids:
-            if (route := self._processor.routes.get(route_id)) is not None:
+        for name in routes:
+            route = self._processor.routes.get(name.rpartition("/")[2])
+            if route is not None and (route.plan.name == name or "/" not in name):
                 route.intake.put(message)
             else:
-                self._refuse(route_id, message)
+                self._refuse(name, message)
 
-    def _refuse(self, route_id: str, message: Message) -> None:
-        node, cause = self._member.roster.own.node, self._unplanned.get(route_id, "it is not defined")
-        self._outlets.turn_away(route_id, message, f"the route cannot run on {node}: {cause}")
+    def _refuse(self, route: str, message: Message) -> None:
+        cause = self._unplanned.get(route.rpartition("/")[2], "it is not defined")
+        self._outlets.turn_away(
+            route, message, f"the route cannot run on {self._member.roster.own.node}: {cause}"
+        )
 
     def _configure(self, keeps: bool) -> None:
         """Each broker's routes, under the newest settings. One that cannot run here leaves dead letters."""

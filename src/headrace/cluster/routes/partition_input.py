@@ -40,6 +40,7 @@ class PartitionWriter:
         self._written: dict[int, list[tuple[Message, list[str], Stamp]]] = {}
 
     def write(self, message: Message, route: str, partition: int, stamp: Stamp) -> None:
+        """`route` is `namespace/id`."""
         self.count += 1
         if not self._written:
             self._gate.before_commit(self.flush)
@@ -75,10 +76,8 @@ class PartitionWriter:
         for partition, written in all_written.items():
             outbox = self.outboxes[partition]
             for message, routes, stamp in written:
-                outbox.add(
-                    pack((MESSAGE, routes, message.as_row(), self._traces.number(message.trace), *stamp)),
-                    routes,
-                )
+                row = (MESSAGE, routes, message.as_row(), self._traces.number(message.trace), *stamp)
+                outbox.add(pack(row), [each.rpartition("/")[2] for each in routes])
 
 
 class PartitionedIntake(Destination):
@@ -88,7 +87,7 @@ class PartitionedIntake(Destination):
         super().__init__(f"route {route_id}")
         self.counters = Counters()  # of what happens to the route's messages in the broker
         self._namespace = namespace
-        self._route_id = route_id
+        self._route = f"{namespace.name}/{route_id}"
         self._writer = writer
         self._accepted_marks: list[str] = []
         options = QueueOptions({"x-max-length-bytes": BACKLOG_BYTES_MAX, "x-overflow": HOLD})
@@ -145,7 +144,7 @@ class PartitionedIntake(Destination):
 
     def _write(self, message: Message, stamp: Stamp = ()) -> Outbox:
         partition = self.partitioner.of(message)
-        self._writer.write(message, self._route_id, partition, stamp)
+        self._writer.write(message, self._route, partition, stamp)
         if message.trace is not None:
             message.trace.step(self.name, "queued", f"for partition {partition}")
         return self._writer.outboxes[partition]

@@ -49,7 +49,7 @@ class _Row(msgspec.Struct, array_like=True, omit_defaults=True, rename="camel"):
 
 
 class _Write(msgspec.Struct, array_like=True):
-    route: str
+    route: str  # its namespace and id, as `namespace/id`
     topic: str
     trace: int
     twin: tuple[str, str, str]  # its namespace, id and type
@@ -196,7 +196,9 @@ class ShardWrites:
                 self._checked.clear()
             self._checked.add((twin.id, twin.type))
         rows, named = [_Row(*_members(each)) for each in readings], (twin.namespace, twin.id, twin.type)
-        return _encode(_Write(route.id, item.topic, number_of(item.trace), named, rows, links))
+        return _encode(
+            _Write(f"{route.namespace}/{route.id}", item.topic, number_of(item.trace), named, rows, links)
+        )
 
     def _send(self, shard: int, row: bytes, route_id: str) -> None:
         outbox = self.outbox(shard)
@@ -207,7 +209,7 @@ class ShardWrites:
         write = _decode(row)
         namespace, entity_id, _ = write.twin
         if (shard := shard_of(namespace, entity_id, self._partitions)) != self._number:
-            self._send(shard, row, write.route)
+            self._send(shard, row, write.route.rpartition("/")[2])
         elif self.loader.must_wait(namespace, entity_id):
             self.loader.defer(namespace, entity_id, partial(self._write, write))
         else:

@@ -25,16 +25,25 @@ class RoutesWorker(Worker):
     _readers: Readers | None = None
 
     async def run(self) -> None:
-        member = self.member
+        member, own = self.member, self.member.roster.own
         self._running: dict[str, AsyncExitStack] = {}
         self.watch_database()
         self._access = await self._copied_access()
         self._process = ShardProcess(member, self._access, lambda: self.loaded.config)
+        # Each by itself, since one partition's last commit may wait for another to start.
+        moving: dict[int, asyncio.Task[None]] = {}
         try:
             while True:
                 await asyncio.sleep(LOOK_EVERY_S)
-                await asyncio.gather(*(self._rebalance(*each) for each in self._rightful_owners().items()))
+                for number, rightful in self._rightful_owners().items():
+                    is_in_place = (partition_unit(number) in self._running) == (
+                        rightful.address == own.address
+                    )
+                    if not is_in_place and (number not in moving or moving[number].done()):
+                        moving[number] = member.spawn(self._rebalance(number, rightful))
         finally:
+            for task in moving.values():
+                task.cancel()
             await asyncio.gather(*map(self._stop, list(self._running)))
             await self._process.subscriptions.close()
             if self._readers is not None:

@@ -4,6 +4,8 @@ from typing import Any, Final
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
+import msgspec
+
 from headrace.core.reading import Reading, parse_number, quality_of, quality_with_value
 from headrace.routes.edgecommons.site import Site
 from headrace.routes.formats.parts import device_prefix
@@ -100,7 +102,7 @@ class TwinMapping:
 
     def twin(self, item: Item) -> Twin:
         if item.provenance is not None and _is_mapped(item):
-            return Twin(item.body["namespace"], item.body["id"], item.body["type"])
+            return Twin(str(item.body["namespace"]), str(item.body["id"]), str(item.body["type"]))
         parts = self._default_id_parts(item) if self._id is None else self._id.required_values(item)
         key = parts[0] if len(parts) == 1 else repr(parts)
         if not self._varies_by_id_alone:
@@ -343,11 +345,24 @@ def _is_mapped(item: Item) -> bool:
 
 
 def _mapped_reading(given: dict[str, Any]) -> Reading:
-    reading = Reading(given["signal"], given["value"], given["observedUs"], given["quality"])
-    reading.unit, reading.dataset_id = given["unit"], given["datasetId"]
-    reading.arrived_us, reading.replaces = given["arrivedUs"], given["replaces"]
-    reading.history_only, reading.current_only = given["historyOnly"], given["currentOnly"]
-    reading.nanos = given["nanos"]
+    """Its members are checked, since anyone who may write to the queue can edit a dead letter."""
+    reading = Reading(
+        msgspec.convert(given["signal"], str),
+        given["value"],
+        msgspec.convert(given["observedUs"], int),
+        None if given["quality"] is None else msgspec.convert(given["quality"], str),
+    )
+    reading.unit, reading.dataset_id = (
+        msgspec.convert(given["unit"], str),
+        msgspec.convert(given["datasetId"], str),
+    )
+    reading.arrived_us = msgspec.convert(given["arrivedUs"], int)
+    reading.nanos = msgspec.convert(given["nanos"], int)
+    reading.replaces = given.get("replaces") is True
+    reading.history_only, reading.current_only = (
+        given.get("historyOnly") is True,
+        given.get("currentOnly") is True,
+    )
     return reading
 
 

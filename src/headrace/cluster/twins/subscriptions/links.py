@@ -24,7 +24,7 @@ from headrace.twins.write.entities import Entities
 
 T = TypeVar("T")
 
-_SERVICE: Final = "linked entities"
+SERVICE: Final = "linked entities"
 _IDS_PER_CALL: Final = 64
 
 _Fetched = dict[tuple[str, str], Entity | str | None]  # text says why one cannot be read
@@ -41,10 +41,11 @@ class ShardLinks:
 
     def add(self, shard: int, entities: Entities) -> None:
         self._local[shard] = entities
-        serve_rpc(self._member, unit_of(shard), None, {"read": partial(_read, entities)}, _SERVICE)
+        serve_rpc(self._member, unit_of(shard), None, {"read": partial(_read, entities)}, SERVICE)
 
     def remove(self, shard: int) -> None:
         del self._local[shard]
+        self._member.withdraw(unit_of(shard), SERVICE)
 
     def get(self, namespace: str, entity_id: str) -> Entity | None:
         if (namespace, entity_id) in self._fetched:
@@ -97,7 +98,7 @@ class ShardLinks:
         if shard in self._local:
             return await _read(self._local[shard], namespace, ids)
         if shard not in self._clients:
-            self._clients[shard] = RpcClient(self._member, unit_of(shard), _SERVICE)
+            self._clients[shard] = RpcClient(self._member, unit_of(shard), SERVICE)
         return bytes(await self._clients[shard].call("read", namespace, ids))
 
 
