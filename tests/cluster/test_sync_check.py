@@ -1,6 +1,8 @@
 """A node starts only on a NATS that syncs before it answers."""
 
 import asyncio
+import ssl
+import threading
 
 import httpx
 import pytest
@@ -98,3 +100,15 @@ async def test_most_servers_must_answer_and_all_must_be_named():
         Survey([ours, ours, others[0]]).doubt(connected)
     with pytest.raises(StoreError, match="not among those that were asked"):
         survey.doubt("a server of another system")
+
+
+@pytest.mark.parametrize(("scheme", "expected"), [("http", []), ("https", [False])])
+async def test_asking_loads_no_authorities_on_the_event_loop(monkeypatch, scheme, expected):
+    loop_thread, on_the_loop = threading.current_thread(), []
+
+    def load(*_):
+        on_the_loop.append(threading.current_thread() is loop_thread)
+
+    monkeypatch.setattr(ssl.SSLContext, "load_default_certs", load)
+    survey = await ask_monitors([f"{scheme}://127.0.0.1:{reserve_port()}" for _ in range(3)])
+    assert len(survey.failures) == 3 and on_the_loop == expected

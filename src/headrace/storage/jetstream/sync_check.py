@@ -82,11 +82,14 @@ class Survey:
 
 async def ask_monitors(urls: list[str]) -> Survey:
     survey = Survey()
+    # Loading the authorities takes long enough to hold up a front's clients, and the connections below.
+    uses_tls = any(url.lower().startswith("https:") for url in urls)
+    tls = await asyncio.to_thread(client_context) if uses_tls else None
 
     async def ask(session: aiohttp.ClientSession, url: str) -> None:
         address = url.rpartition("@")[2]  # with no password
         try:
-            async with session.get(f"{url.rstrip('/')}/varz", ssl=client_context()) as response:
+            async with session.get(f"{url.rstrip('/')}/varz", ssl=tls or True) as response:
                 body = b""
                 while len(body) <= _ANSWER_BYTES_MAX and (part := await response.content.readany()):
                     body += part
