@@ -10,10 +10,11 @@ import pytest
 from headrace.twins.sharding import shard_of
 from tests.support import random_queries
 from tests.support.cluster import Cluster
+from tests.support.endpoint import registration
 from tests.support.management import Manager
 from tests.support.plain_mqtt import PlainMqtt
 from tests.support.server import wait_until
-from tests.support.tenant import Tenant, done, point
+from tests.support.tenant import Tenant, done, point, prop, refused
 
 ROUTES = [
     {"id": "here", "subscribe": ["pump/+"], "target": "twin", "twin": {"type": "Pump"}},
@@ -109,6 +110,21 @@ def test_types_entity_maps_and_joins_span_the_shards(both):
     mapped = {"NGSILD-EntityMap": sharded.headers["NGSILD-EntityMap"]}
     page = both[0].get("/entities?type=B&q=a&offset=66&limit=5", headers=mapped).json()
     assert [each["id"] for each in page] == list(single.json()["entityMap"])[66:71] != []
+
+
+@pytest.mark.parametrize("mode", ["exclusive", "redirect"])
+def test_what_any_shard_holds_cannot_be_claimed(cluster, mode):
+    def claim(attribute, entity):
+        body = registration("http://127.0.0.1:1", [attribute], entity, mode=mode)
+        return tenant.post("/csourceRegistrations", json=body)
+
+    with Tenant(cluster.nodes[0].url) as tenant:
+        for name in NAMES:
+            tenant.create(pump := f"urn:ngsi-ld:Pump:{name}", **{name: prop(1)})
+            refused(claim(name, {"id": pump}), 409, "Conflict", pump)
+            if mode == "redirect":  # an exclusive one has to name its entities
+                refused(claim(name, {}), 409, "Conflict", pump)
+        done(claim("heat", {"id": pump}), 201)
 
 
 @pytest.mark.parametrize("view", [{}, {"bbox": "-1,-1,9,48", "across": 64}])

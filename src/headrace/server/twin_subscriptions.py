@@ -41,7 +41,7 @@ async def running(parts: Parts, twins: Twins, api: NgsiApi, shards: OtherShards)
     config, documents, entities, gate = twins.config, twins.documents, twins.entities, parts.gate
     public_url = twins.contexts.library.public_url = _public_url(parts)
     identity = BrokerIdentity(config.federation.alias, documents, parts.clock)
-    twins.registry = registry.Registry(documents, entities, identity, parts.clock)
+    twins.registry = registry.Registry(documents, twins.local, entities.now, identity, parts.clock)
     forwarder = twins.forwarder = Forwarder(
         config.federation, twins.registry, twins.contexts, twins.http, parts.clock
     )

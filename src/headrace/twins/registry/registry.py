@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Final
 
-from headrace.access.principal import OPEN
+from headrace.access.principal import OPEN, Principal
 from headrace.core.clock import Clock, Timer
 from headrace.core.turns import Turns
-from headrace.twins.calls import Call
+from headrace.twins.calls import Call, LocalEntities
 from headrace.twins.documents import Document, Documents
 from headrace.twins.model.entity import as_list
 from headrace.twins.model.errors import AlreadyExists, BadRequestData, Conflict, ResourceNotFound
@@ -23,7 +23,6 @@ from headrace.twins.registry.demand import Demand, any_of
 from headrace.twins.registry.identity import BrokerIdentity
 from headrace.twins.registry.index import RegistrationIndex
 from headrace.twins.registry.registration import PROXIED, Offer, Registration, StoredRegistration
-from headrace.twins.write.entities import Entities
 
 _DOCUMENT_KIND: Final = "registration"
 _EXPIRY_CHECK_MS_MAX: Final = 10_000  # Unix time can jump, and a timer does not follow it
@@ -34,12 +33,18 @@ Listener = Callable[[Registration | None, Registration | None], None]
 
 class Registry:
     def __init__(
-        self, documents: Documents, entities: Entities, identity: BrokerIdentity, clock: Clock
+        self,
+        documents: Documents,
+        entities: LocalEntities,
+        now: Callable[[], int],
+        identity: BrokerIdentity,
+        clock: Clock,
     ) -> None:
         self.identity = identity
         self.listeners: list[Listener] = []
         self._documents = documents
         self._entities = entities
+        self._now = now
         self._clock = clock
         self._registrations: dict[str, dict[str, Registration]] = {}
         self._sources: dict[str, RegistrationIndex] = {}  # all but those that stand for this broker
@@ -91,7 +96,7 @@ class Registry:
 
     async def create(self, call: Call, written: Document) -> str:
         document = {"id": f"urn:ngsi-ld:ContextSourceRegistration:{uuid.uuid4()}"}
-        written, now = completed_registration(written, call.headers), self._entities.now()
+        written, now = completed_registration(written, call.headers), self._now()
         registration = Registration(
             call.namespace, StoredRegistration(document | spelling.expanded(written, call.context), now, now)
         )
@@ -106,7 +111,7 @@ class Registry:
         before = self.get(call, registration_id)
         document = patched(before.record.document, spelling.expanded(fragment, call.context))
         after = Registration(
-            call.namespace, replace(before.record, document=document, modified_at=self._entities.now())
+            call.namespace, replace(before.record, document=document, modified_at=self._now())
         )
         await self._check(call, after)
         if self.get(call, registration_id) is not before:
@@ -149,14 +154,14 @@ class Registry:
     async def _check(self, call: Call, registration: Registration) -> None:
         """5.9.2.4"""
         call.require("configure", _types(registration))
-        if registration.expires_at is not None and registration.expires_at <= self._entities.now():
+        if registration.expires_at is not None and registration.expires_at <= self._now():
             raise BadRequestData("expiresAt lies in the past")
         if registration.route.mode not in PROXIED:
             return
+        anyone = Call(call.tenant, CORE, Principal(""), local=True)  # what the user may not read counts too
+        anyone.namespace = call.namespace
         for offer in registration.offers:
-            held = await self._entities.query(
-                call.namespace, EntityQuery([_selector(offer)], offer.attrs, limit=1)
-            )
+            held = await self._entities.query(anyone, EntityQuery([_selector(offer)], offer.attrs, limit=1))
             for entity in held.entities:
                 raise Conflict(
                     f"this broker itself holds data of {entity['id']} that the registration claims"
