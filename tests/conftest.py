@@ -32,6 +32,7 @@ LONG = (
     "tests/console/",
     "tests/config/test_moving_",
     "tests/main_job/test_crashes.py",
+    "tests/routes/alarms/test_served.py",
     "tests/server/test_broadcasts.py",
     "tests/server/test_derived.py",
     "tests/server/test_faults.py",
@@ -39,6 +40,8 @@ LONG = (
     "tests/sinks/test_file_folders.py",
     "tests/twins/history/test_retention.py",
     "tests/twins/query/test_columns.py",
+    "tests/twins/test_erasure.py",
+    "tests/wires/mqtt/test_bridge_failures.py",
 )
 
 
