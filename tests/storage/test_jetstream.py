@@ -5,6 +5,7 @@ import random
 import signal
 
 import pytest
+import uvloop
 from nats import errors
 from nats.js.errors import APIError
 
@@ -167,3 +168,16 @@ async def test_a_cluster_of_a_newer_format_is_refused(nats):
     await nats.bucket.put("charter", b'{"format": 99}')
     with pytest.raises(StoreError, match=r"has format 99.*upgrade Headrace"):
         await nats.set_up(3, 1)
+
+
+def test_a_publish_that_meets_a_closed_socket_before_the_reader_does_raises_nothing():
+    async def publish():
+        async with connected() as nats:
+            client = nats.client
+            client._flusher_task.cancel()  # as it ends itself, when it is the first to meet that socket
+            await asyncio.sleep(0)
+            client._transport._io_writer.transport.abort()
+            await client.publish("nobody", b"x")
+            assert (await nats.state(nats.journal)).last_seq == 0
+
+    uvloop.run(publish())

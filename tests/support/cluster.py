@@ -37,6 +37,12 @@ def nats_flags(servers):
     return ["--nats", urls, "--nats-monitor", monitors]
 
 
+def _run_apart(work):
+    """In a thread, since the caller may be in an event loop."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, work).result()
+
+
 class NatsServers:
     """A test that kills one takes three of its own: `with NatsServers() as nats`."""
 
@@ -49,7 +55,25 @@ class NatsServers:
     def __enter__(self):
         for server in self.servers:
             server.start()
+        # On a busy machine, new NATS 2.10 servers sometimes find no peers for a stream until they restart.
+        for server in self.servers:
+            if _run_apart(self._can_place_a_stream()):
+                break
+            server.stop()
+            server.start()
         return self
+
+    async def _can_place_a_stream(self):
+        nats = Nats("probe")
+        await nats.connect(self.urls, "probe")
+        try:
+            async with asyncio.timeout(25):
+                await nats.persist("probe", lambda: nats.streams.add_stream(name="probe", num_replicas=3))
+            return True
+        except TimeoutError:
+            return False
+        finally:
+            await nats.close()
 
     def __exit__(self, *_):
         for server in self.servers:

@@ -1,6 +1,7 @@
 """A connection to NATS that outlasts any of its servers, and the streams that a cluster has there."""
 
 import asyncio
+import contextlib
 import copy
 import logging
 import secrets
@@ -50,6 +51,14 @@ class _Client(Client):
     def ssl_context(self) -> ssl.SSLContext:
         """Passing a context to `connect` would demand TLS of `nats://` servers too."""
         return client_context()
+
+    async def _flush_pending(self, force_flush: bool = False) -> None:
+        """A write may meet a closed socket before the reader does, which then reconnects.
+
+        nats-py lets that error through once its flusher has ended, and uvloop's is a `RuntimeError`.
+        """
+        with contextlib.suppress(RuntimeError, OSError):
+            await super()._flush_pending(force_flush)
 
     @property
     def server_id(self) -> str:
