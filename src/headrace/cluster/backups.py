@@ -132,10 +132,8 @@ async def _read_both_at_once(
                 is_in_time = bool((await asyncio.wait([asking], timeout=_PAUSE_S_MAX))[0])
             sequences, streams = await asking  # through an election, with the commits going on
             if is_in_time:
-                ends, by_unit = (
-                    zip(copies, streams, strict=True),
-                    dict(zip(BROKER_UNITS, sequences, strict=False)),
-                )
+                ends = zip(copies, streams, strict=True)
+                by_unit = dict(zip(BROKER_UNITS, sequences, strict=False))
                 await asyncio.gather(*(each.finish(at.first_seq, at.last_seq, by_unit) for each, at in ends))
                 copied = [
                     await replicas[number].copy_as_of(sequence, folder / archive.broker_entry(number))

@@ -144,8 +144,9 @@ class StreamInput:
         taken_bytes, flow = 0, self._runtime.flow
         while self._arrived and taken_bytes < _BYTES_PER_TURN and not self._is_stopped:
             sequence, entry = self._arrived.popleft()
-            taken_bytes += _size(entry)
-            self._arrived_bytes -= _size(entry)
+            size = _size(entry)
+            taken_bytes += size
+            self._arrived_bytes -= size
             self._take(sequence, entry)
             self._has_room.set()
             if flow.has_backpressure and flow.hold(self._work):
