@@ -43,6 +43,7 @@ NOT_RUN = [
     "config",
     "architecture",
     "cluster",
+    "cluster-design",
     "console",
     "performance",
     "postgres",

@@ -4,6 +4,8 @@ import json
 import os
 import signal
 import socket
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
@@ -53,14 +55,14 @@ def test_a_tap_gets_them_all(server):
 
 @pytest.mark.skipif(os.environ.get("TEST_STORE") == "cluster", reason="it stops one process")
 def test_a_publish_is_taken_while_the_topic_tree_is_built(server):
-    with (
-        PlainMqtt(server.mqtt_port) as client,
-        socket.create_connection(("127.0.0.1", server.http_port), 60) as link,
-    ):
+    link = HTTPConnection("127.0.0.1", server.http_port, 60)
+    with PlainMqtt(server.mqtt_port) as client, closing(link):
         assert client.publish("before") == 0
+        link.request("GET", "/healthz")  # the socket that was read last is the first that epoll reports
+        link.getresponse().read()
         server.process.send_signal(signal.SIGSTOP)  # so that it finds both requests at once
-        link.sendall(b"GET /api/v1/topics HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\n\r\n")
+        link.request("GET", "/api/v1/topics")
         client.send(Publish("meanwhile", b"x"))
         server.process.send_signal(signal.SIGCONT)
-        tree = json.loads(link.makefile("rb").read().partition(b"\r\n\r\n")[2])
+        tree = json.load(link.getresponse())
     assert {row["name"]: row["topics"] for row in tree["items"]} == {"meanwhile": 1, "site": len(TOPICS)}
