@@ -32,7 +32,7 @@ from headrace.twins.history.blocks import NO_BATCH, cut_into_chunks, encode_bloc
 from headrace.twins.history.columns import Columns
 from headrace.twins.history.store import EntityHistory, ShardState, Update
 from headrace.twins.model.jsonld.context import CORE
-from headrace.twins.write.forms import form_of
+from headrace.twins.write.signals import signal_attribute
 
 YEAR_DAYS = int(os.environ.get("DAYS", 365))
 MONTH_DAYS = min(YEAR_DAYS, 30)
@@ -70,7 +70,7 @@ def write_history(db):
                 seconds, values = day_of(signal, day, step_s)
                 times, zeros = seconds * 10**6, np.zeros(len(seconds), np.int64)
                 stamps = times + np.random.default_rng(day).integers(0, 5000, len(times))
-                shapes = [form_of(f"s{signal}", "", "").shape(b"", "GOOD")]
+                shapes = [signal_attribute(f"s{signal}", "", "").shape(b"", "GOOD")]
                 columns = Columns(
                     zeros + key, times, stamps, zeros, values, zeros.astype("u1"), zeros, shapes, None
                 )

@@ -12,7 +12,7 @@ from headrace.core.waiting import on_disk
 from headrace.twins.model.errors import NgsiError
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.state.packing import unpack
-from headrace.twins.write.forms import rank_of
+from headrace.twins.write.signals import rank_of
 from tests.support.entity_twins import stored_entities
 from tests.support.postgres import new_database
 from tests.support.tenant import NULL, rel

@@ -59,7 +59,9 @@ class Calendar:
         return start, end
 
     def _short_around(self, time_us: int) -> tuple[int, int]:
-        """A change of the clocks that moves the edges, as half an hour does to hours, is an edge itself."""
+        """For buckets of up to an hour. A clock change that shifts the edges, such as by 30 minutes, is an
+        edge.
+        """
 
         def phase(at_us: int) -> int:
             return (self.offset_us - utc_offset_us(self.zone, at_us)) % self.length_us
@@ -115,7 +117,7 @@ def parse_zone(name: str | None) -> ZoneInfo | None:
         raise ValueError(f"timezone: {name[:80]!r} is not an IANA zone, such as Europe/Berlin") from None
 
 
-def spelt_length(length_us: int) -> str:
+def format_length(length_us: int) -> str:
     return next(f"{length_us // us}{unit}" for unit, us in _UNITS_US if not length_us % us)
 
 
@@ -126,7 +128,7 @@ def utc_offset_us(zone: ZoneInfo | None, time_us: int) -> int:
 
 
 def instant_of_wall_time(zone: ZoneInfo | None, wall_us: int) -> int:
-    """Of a wall time that comes twice it is the first. One that the clocks skip moves on by as much."""
+    """A repeated wall time gives its first instant. A skipped one moves forward by the length of the skip."""
     if zone is None:
         return wall_us
     return wall_us - (zone.utcoffset(_moment(wall_us).replace(tzinfo=None)) or timedelta()) // _MICROSECOND

@@ -1,4 +1,4 @@
-"""Time is handed in, so that a test can skip a day at once."""
+"""The clock protocol. Each part is given its clock, so that a test can skip a day at once."""
 
 import heapq
 import itertools

@@ -83,7 +83,7 @@ class Gate:
         self._schedule_turn()
 
     def after_read(self, size: int) -> None:
-        """Every few reads, this runs the deferred work, while what they brought is still in the cache."""
+        """Runs the deferred work every few reads, while their data is still in the CPU cache."""
         if not self._deferred:
             return
         self._unprocessed_bytes += size

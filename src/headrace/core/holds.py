@@ -46,7 +46,7 @@ def hold_lengths(times: Array, codes: Array, since: Any, until: Any, gap_max_us:
 
 
 def weighted(codes: Array, lengths: Array) -> tuple[Array, Array]:
-    """Of each hold: its number times its length, and its length if it is of a number."""
+    """For each hold, its value times its length, and its length. Both are 0 if the value is not a number."""
     numbers = numbers_of(codes)
     covered = np.where(np.isnan(numbers), 0, lengths)
     return np.where(covered > 0, numbers, 0) * covered, covered

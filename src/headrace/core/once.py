@@ -1,4 +1,4 @@
-"""A property that is worked out once."""
+"""A cached property without a lock."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -9,9 +9,9 @@ T = TypeVar("T")
 class Once(Generic[T]):
     """On Python 3.11, `cached_property` has one lock for all instances, so a thread could stall the loop."""
 
-    def __init__(self, work_out: Callable[[Any], T]) -> None:
-        self._work_out = work_out
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
 
     def __get__(self, instance: object, owner: type) -> T:
-        value = vars(instance)[self._work_out.__name__] = self._work_out(instance)
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
         return value

@@ -1,4 +1,4 @@
-"""Waiting on the clock that was handed in."""
+"""An interruptible sleep on a `Clock`."""
 
 import asyncio
 

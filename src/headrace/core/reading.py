@@ -48,10 +48,10 @@ class Reading:
         self.history_only = False
         self.current_only = False
         self.replaces = False  # whether it replaces the series' history at the same time
-        self.nanos = NO_NANOS  # past `observed_us`. With these, it replaces only what has the same.
+        self.nanos = NO_NANOS  # after `observed_us`; if set, it replaces only a sample with the same
 
     def displaces(self, earlier: "Reading") -> bool:
-        """Of a reading of the same series and microsecond."""
+        """Whether it replaces `earlier`, which is of the same series and microsecond."""
         return self.replaces and self.nanos in (NO_NANOS, max(earlier.nanos, 0))
 
     def extras(self) -> dict[str, Any]:
@@ -88,7 +88,7 @@ def _quality_of_code(code: int) -> str:
 
 
 def quality_with_value(value: Any, quality: str | None) -> str | None:
-    """A reading whose value is missing is BAD, unless its source already doubts it."""
+    """A reading whose value is missing is BAD, unless its source gave a quality other than GOOD."""
     return BAD if value is None and (quality is None or quality == GOOD) else quality
 
 

@@ -1,6 +1,7 @@
 """The alarm for a link that has work and makes no progress.
 
-It looks at each link from outside, so it also notices one that hangs without ever reporting a failure.
+A link is a bridge, a sink, a source or an endpoint. Each is polled, so one that hangs silently is noticed
+too.
 """
 
 import logging
@@ -12,8 +13,8 @@ from headrace.core.clock import Clock, Timer
 
 _log = logging.getLogger(__name__)
 
-_LOOK_EVERY_MS: Final = 500
-_LOGGED_PER_LOOK_MAX: Final = 10
+_CHECK_EVERY_MS: Final = 500
+_LOGGED_PER_CHECK_MAX: Final = 10
 
 
 class BusyLink(NamedTuple):
@@ -32,7 +33,7 @@ class Stalls:
     def __init__(self, clock: Clock, limit_ms: Callable[[], int]) -> None:
         self._clock = clock
         self._limit_ms = limit_ms
-        self._watches: dict[str, _Watch] = {}
+        self._watches: dict[str, _StallMonitor] = {}
 
     def stalled(self, kind: str) -> set[str]:
         """The names of the links of this kind whose alarm is raised."""
@@ -40,7 +41,7 @@ class Stalls:
 
     @contextmanager
     def watching(self, kind: str, busy_links: BusyLinks) -> Iterator[None]:
-        watch = self._watches[kind] = _Watch(kind, busy_links, self._clock, self._limit_ms)
+        watch = self._watches[kind] = _StallMonitor(kind, busy_links, self._clock, self._limit_ms)
         try:
             yield
         finally:
@@ -48,18 +49,18 @@ class Stalls:
             del self._watches[kind]
 
 
-class _Watch:
+class _StallMonitor:
     def __init__(self, kind: str, busy_links: BusyLinks, clock: Clock, limit_ms: Callable[[], int]) -> None:
         self.stalled: set[str] = set()
-        self.timer: Timer = clock.call_later(_LOOK_EVERY_MS, self._look)
+        self.timer: Timer = clock.call_later(_CHECK_EVERY_MS, self._check)
         self._kind = kind
         self._busy_links = busy_links
         self._clock = clock
         self._limit_ms = limit_ms
-        self._seen: dict[str, tuple[object, int]] = {}  # each link's progress, and since when it has stood
+        self._seen: dict[str, tuple[object, int]] = {}  # each link's progress, and when that last changed
 
-    def _look(self) -> None:
-        self.timer = self._clock.call_later(_LOOK_EVERY_MS, self._look)
+    def _check(self) -> None:
+        self.timer = self._clock.call_later(_CHECK_EVERY_MS, self._check)
         now_ms, limit_ms = self._clock.monotonic_ms(), self._limit_ms()
         seen: dict[str, tuple[object, int]] = {}
         stalled: dict[str, str | None] = {}
@@ -69,11 +70,11 @@ class _Watch:
             if now_ms - seen[name][1] >= limit_ms + grace_ms:
                 stalled[name] = cause
         raised = [name for name in stalled if name not in self.stalled]
-        for name in raised[:_LOGGED_PER_LOOK_MAX]:
+        for name in raised[:_LOGGED_PER_CHECK_MAX]:
             for_s, cause = (now_ms - seen[name][1]) // 1000, stalled[name] or "it gets no answer"
             _log.error("%s %s is stalled, with no progress for %d s: %s", self._kind, name, for_s, cause)
-        if (others := len(raised) - _LOGGED_PER_LOOK_MAX) > 0:
+        if (others := len(raised) - _LOGGED_PER_CHECK_MAX) > 0:
             _log.error("%d more links of the kind %s are stalled", others, self._kind)
-        for name in list(self.stalled - stalled.keys())[:_LOGGED_PER_LOOK_MAX]:
+        for name in list(self.stalled - stalled.keys())[:_LOGGED_PER_CHECK_MAX]:
             _log.info("%s %s is no longer stalled", self._kind, name)
         self._seen, self.stalled = seen, set(stalled)

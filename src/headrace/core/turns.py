@@ -1,4 +1,4 @@
-"""Lets a long job on the event loop take turns with the wires."""
+"""Lets a long job yield the event loop every few milliseconds, so that clients are served meanwhile."""
 
 import asyncio
 import time

@@ -29,17 +29,17 @@ async def opened(
     runner: QueryRunner | None = None,
     head_budget: HeadBudget | None = None,
 ) -> AsyncIterator[Shard]:
-    """Its journal is replayed first, and all is flushed at the end."""
+    """Opens a shard. Its journal is replayed on entry, and its cache and history are flushed on exit."""
     gate = store.gate
     journal = TwinJournal(store.twin_journal(), gate)
     journal.readers.floor = 0  # until the change streams' readers have said what they need
     async with twin_history.running(config, store, journal, head_budget) as (history, head):
-        applier = Applier(EntityCache(store.entities(), gate), journal, head, tenants, gate)
+        has_tiers = any(rule.tiers for rule in config.history.rules) or head.rolled_up_before > FAR_PAST
+        check = RolledUp(head).check if has_tiers else None
+        applier = Applier(EntityCache(store.entities(), gate), journal, head, tenants, gate, check)
         journal_maintenance = JournalMaintenance(applier, gate, config.feed)
         await journal_maintenance.start()
         head.start()
-        if any(rule.tiers for rule in config.history.rules) or head.rolled_up_before > FAR_PAST:
-            applier.check = RolledUp(head).check
         try:
             yield Shard(config, gate, applier, history, head, documents, runner)
         finally:

@@ -49,10 +49,10 @@ class HttpClient(Protocol):
 
 class MqttPublisher(Protocol):
     async def publish(
-        self, uri: str, topic: str, payload: bytes, witness: bytes, qos: int, version: str, timeout_ms: int
+        self, uri: str, topic: str, payload: bytes, probe: bytes, qos: int, version: str, timeout_ms: int
     ) -> None:
         """`uri` starts `mqtt[s]://user:password@host:port`; `version` is 5.0 or 3.1.1.
 
-        If the broker keeps hanging up, `witness` is sent in between, to see whether `payload` is the cause.
+        If the broker keeps hanging up, `probe` is sent in between, to see whether `payload` is the cause.
         Raises `Unreachable` or `Rejected`.
         """

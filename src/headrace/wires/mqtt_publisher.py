@@ -15,8 +15,8 @@ from headrace.wires.mqtt.packets import Publish
 from headrace.wires.mqtt.remote import Remote
 
 _IDLE_S: Final = 300
-_HANG_UPS_BEFORE_WITNESS: Final = 2
-_HANG_UPS_AFTER_WITNESS: Final = 3
+_HANG_UPS_BEFORE_PROBE: Final = 2
+_HANG_UPS_AFTER_PROBE: Final = 3
 
 
 class _Connection:
@@ -34,7 +34,7 @@ class OutboundMqtt:
         self._connections: dict[Remote, _Connection] = {}
 
     async def publish(
-        self, uri: str, topic: str, payload: bytes, witness: bytes, qos: int, version: str, timeout_ms: int
+        self, uri: str, topic: str, payload: bytes, probe: bytes, qos: int, version: str, timeout_ms: int
     ) -> None:
         remote = replace(Remote.from_url(uri), version=version)
         try:
@@ -47,7 +47,7 @@ class OutboundMqtt:
                 except HungUp as error:
                     if error.code in codes.OUTAGES:
                         raise
-                    await self._publish_alone(remote, message, Publish(topic, witness, qos), timeout_ms)
+                    await self._publish_alone(remote, message, Publish(topic, probe, qos), timeout_ms)
         except TimeoutError:
             self._drop(remote)
             raise Unreachable(f"no answer from {remote.address} within {timeout_ms} ms", True) from None
@@ -62,19 +62,17 @@ class OutboundMqtt:
         for remote in list(self._connections):
             self._drop(remote)
 
-    async def _publish_alone(
-        self, remote: Remote, message: Publish, witness: Publish, timeout_ms: int
-    ) -> None:
+    async def _publish_alone(self, remote: Remote, message: Publish, probe: Publish, timeout_ms: int) -> None:
         """Publishes on new connections, since the shared one may have ended because of another subscription.
 
-        Raises `Rejected` only if the broker accepts the witness, but hangs up on the message before and
+        Raises `Rejected` only if the broker accepts the probe, but hangs up on the message before and
         after.
         """
-        for attempt in range(_HANG_UPS_BEFORE_WITNESS + _HANG_UPS_AFTER_WITNESS):
+        for attempt in range(_HANG_UPS_BEFORE_PROBE + _HANG_UPS_AFTER_PROBE):
             async with (await self._connect(remote, timeout_ms))[0] as client:
                 await client.ping()
-                if attempt == _HANG_UPS_BEFORE_WITNESS:
-                    await client.publish_checked(witness)
+                if attempt == _HANG_UPS_BEFORE_PROBE:
+                    await client.publish_checked(probe)
                 try:
                     return await client.publish_checked(message)
                 except HungUp as error:

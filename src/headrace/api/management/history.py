@@ -9,7 +9,7 @@ from headrace.api.management.framework import JSON, ManagementApi, ManagementCal
 from headrace.api.management.history_formats import format_for, whole_answer
 from headrace.api.management.history_query import ExportQuery, HistoryQuery, interpreted
 from headrace.api.management.twins import twin_call
-from headrace.core.calendars import spelt_length
+from headrace.core.calendars import format_length
 from headrace.twins.facade import Twins
 from headrace.twins.history.report_plan import SERIES_MAX
 from headrace.twins.history.rows import ReportTable
@@ -82,11 +82,11 @@ async def _streamed(
 def _headers(table: ReportTable, query: ExportQuery) -> dict[str, str]:
     headers = {
         "Content-Type": _MEDIA_TYPES[query.format],
-        "Headrace-Resolution": spelt_length(table.resolution_us) if table.resolution_us else "raw",
+        "Headrace-Resolution": format_length(table.resolution_us) if table.resolution_us else "raw",
     }
     if (calendar := table.plan.report.calendar) is not None:
         is_named = calendar.months or query.bucket.strip().endswith("w")
-        headers["Headrace-Bucket"] = query.bucket.strip() if is_named else spelt_length(calendar.length_us)
+        headers["Headrace-Bucket"] = query.bucket.strip() if is_named else format_length(calendar.length_us)
     return headers
 
 

@@ -10,7 +10,7 @@ from headrace.api.management.history_query import ExportQuery, Moment, interpret
 from headrace.api.management.paging import Listing, Page, page
 from headrace.api.management.twins import twin_call
 from headrace.core import functions
-from headrace.core.calendars import HOUR_US, spelt_length
+from headrace.core.calendars import HOUR_US, format_length
 from headrace.twins.alarms.entity import TYPE, alarm_of
 from headrace.twins.alarms.life_cycle import Alarm
 from headrace.twins.facade import Twins
@@ -231,7 +231,7 @@ def _series(signal: str, source: SeriesSource, span: Span, report: Report, query
         trend.label,
         trend.unit,
         trend.kind,
-        query.bucket.strip() or (spelt_length(trend.bucket_us) if trend.bucket_us else None),
+        query.bucket.strip() or (format_length(trend.bucket_us) if trend.bucket_us else None),
         [TrendPoint(each.time / 1000, each.end / 1000, *each[2:]) for each in trend.points],
         [Period(start / 1000, end / 1000) for start, end in trend.gaps],
         [Period(each.start / 1000, each.end / 1000, each.reason) for each in trend.faults],

@@ -15,8 +15,8 @@ from headrace.twins.rollups.config import RollupConfig, in_feeding_order
 from headrace.twins.rollups.rollup import Rollup
 from headrace.twins.write import edits
 from headrace.twins.write.checks import TIME_MIN_US, check_entity
-from headrace.twins.write.forms import QUALITY
 from headrace.twins.write.names import attribute_name
+from headrace.twins.write.signals import QUALITY
 
 
 class SimulatedTwins:

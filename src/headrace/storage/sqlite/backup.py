@@ -17,7 +17,7 @@ from headrace.storage.sqlite.journal import damaged_pages
 
 
 def back_up(folder: Path, target: Path) -> None:
-    """The copy is of one commit."""
+    """Writes a consistent copy of the store, as of one commit."""
     with new_copy(target, "backup") as partial, reading(folder / DATABASE_NAME) as db:
         db.execute("VACUUM INTO ?", (str(partial),))
 
@@ -49,7 +49,7 @@ def restore(backup: Path, folder: Path, replace: bool) -> Path | None:
         if data.database_path.exists() and not replace:
             raise StoreError(f"{folder} holds a store already; add --replace to set it aside")
         shutil.copyfile(backup, partial)
-        aside = _dead_letter(folder)
+        aside = _move_store_aside(folder)
         _move_into_place(partial, data.database_path)
     except OSError as error:
         partial.unlink(missing_ok=True)
@@ -99,7 +99,7 @@ def _damaged(path: Path, fault: str) -> StoreError:
     return StoreError(f"{path} is damaged ({fault}); restore an earlier backup with `headrace restore`")
 
 
-def _dead_letter(folder: Path) -> Path | None:
+def _move_store_aside(folder: Path) -> Path | None:
     files = [folder / (DATABASE_NAME + suffix) for suffix in ("", "-wal", "-shm")]
     if not any(file.exists() for file in files):
         return None

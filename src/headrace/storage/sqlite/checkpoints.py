@@ -81,11 +81,11 @@ class Checkpoints:
         if _copy(self._db, apsw.SQLITE_CHECKPOINT_PASSIVE) >= self.log_pages:
             self.log_pages = 0
             if self._should_truncate:
-                patience_ms = self._db.pragma("busy_timeout")
+                busy_timeout_ms = self._db.pragma("busy_timeout")
                 self._db.set_busy_timeout(0)  # the loop must not wait for a reader
                 _copy(self._db, apsw.SQLITE_CHECKPOINT_TRUNCATE)
                 preallocate(self.log_file, LOG_AHEAD_BYTES)
-                self._db.set_busy_timeout(patience_ms)
+                self._db.set_busy_timeout(busy_timeout_ms)
         self._is_requested = self._should_truncate = False
 
     def _log_grew(self, _db: apsw.Connection, _name: str, pages: int) -> int:

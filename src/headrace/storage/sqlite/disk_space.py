@@ -76,7 +76,7 @@ class DiskSpace:
             store.gate.hold(lambda: self._clock.call_soon(self._return_some))
 
     def _log_has_room(self) -> bool:
-        """Not while a reader keeps the log from starting over, since each step would then use up space."""
+        """False while a reader keeps the log from restarting, since each step would then use up space."""
         folder, checkpoints = self._store.folder, self._checkpoints
         room = shutil.disk_usage(folder.path).free + allocated_bytes(checkpoints.log_file)
         pages_after = checkpoints.log_pages + _PAGES_PER_STEP * _LOG_PAGES_PER_MOVE

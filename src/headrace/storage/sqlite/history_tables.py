@@ -105,7 +105,7 @@ class SqliteHistoryReader(SqlReader):
 
 
 def checked_entity(namespace: str, types: str, data: bytes) -> tuple[str, bytes]:
-    """Of a row's columns. Raises `DamagedHistory`, as does the next."""
+    """Checks an entity's row. Like `checked_block`, it raises `DamagedHistory`."""
     if " ".join((record := decode_entity(data)).types) != types:
         raise DamagedHistory(f"the history of {record.id}")
     return namespace, data

@@ -72,7 +72,9 @@ class SqliteJournal:
             self._count_uses(uses)
 
     def new_parts(self, batch: JournalBatch) -> dict[bytes, bytes]:
-        """Those that the store lacks. A part that the batch both frees and names again is not removed."""
+        """The batch's shared parts that the store lacks. One that the batch frees and uses again is not
+        removed.
+        """
         sql = "SELECT 1 FROM broker_parts WHERE digest = ?"
         return {digest: data for digest, data in batch.parts.items() if not self._store.read(sql, (digest,))}
 

@@ -1,6 +1,6 @@
 """Has Linux sync the write-ahead log by itself (see io_submit(2)), and tell the loop through an eventfd.
 
-A thread would need the interpreter twice for each commit, and both it and the loop would wait for that.
+A thread would need the GIL twice for each commit, and both it and the loop would wait for that.
 """
 
 import asyncio
@@ -35,7 +35,7 @@ class KernelSyncer:
         self._on_failure = on_failure
         self._done: Action | None = None
         self._numbers = _CALLS_BY_MACHINE[platform.machine()]
-        self._syscall = ctypes.PyDLL(None, use_errno=True).syscall  # which keeps the interpreter
+        self._syscall = ctypes.PyDLL(None, use_errno=True).syscall  # PyDLL keeps the GIL
         self._syscall.argtypes = [ctypes.c_long] * 6
         self._context = ctypes.c_long()
         self._wal = os.open(wal_path, os.O_RDONLY)

@@ -16,7 +16,7 @@ def allocated_bytes(file: int) -> int:
 
 
 def preallocate(file: int, size: int) -> None:
-    """As far as the file system can. Truncating the file gives the space back."""
+    """Reserves space up to `size`, if the file system supports that. Truncating the file gives it back."""
     start = os.fstat(file).st_size
     if _fallocate is not None and allocated_bytes(file) < size:
         _fallocate(file, _KEEP_SIZE, ctypes.c_long(start), ctypes.c_long(size - start))

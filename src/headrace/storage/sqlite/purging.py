@@ -1,4 +1,4 @@
-"""Rids the embedded store's files of all that was deleted, while the loop goes on committing.
+"""Overwrites all deleted data in the embedded store's files, while the loop goes on committing.
 
 Deleted bytes stay in free pages, in the unused parts of live pages, and in the log. `secure_delete` misses
 what was freed without it and the copies that rebalancing a tree leaves, and VACUUM shuts out the writer.

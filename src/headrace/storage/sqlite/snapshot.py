@@ -1,4 +1,4 @@
-"""The connection of one read in a thread. mypyc cannot compile a subclass of apsw's, so it stands apart."""
+"""The connection of one read in a thread. It has its own module, since mypyc cannot subclass apsw's."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ _STEPS_PER_CHECK = 20_000
 
 
 class SqliteSnapshot(apsw.Connection):
-    """Its statements take turns by themselves."""
+    """A read-only connection whose long statements yield to other queries, through a progress handler."""
 
     def __init__(self, path: Path, turn: Turn) -> None:
         super().__init__(str(path), flags=apsw.SQLITE_OPEN_READONLY)

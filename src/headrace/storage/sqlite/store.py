@@ -78,7 +78,7 @@ class SqliteStore:
             raise
 
     def expect_reads(self) -> None:
-        """This turn's reads then share one lock on the file, which costs as much as a read."""
+        """Opens one read transaction for this loop turn, since a file lock costs as much as a read."""
         if not (self._in_transaction or self._is_reading):
             self._cursor.execute("BEGIN")
             self._is_reading = True
@@ -90,7 +90,7 @@ class SqliteStore:
         return await self._readers.run(lambda turn: self._query(query, turn), timeout_s)
 
     async def between_transactions(self, work: Callable[[], T]) -> T:
-        """Under load one is nearly always open, so `work` runs just after a commit."""
+        """Runs `work` just after a commit, since under load a transaction is nearly always open."""
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
 
         def run() -> None:
@@ -108,7 +108,7 @@ class SqliteStore:
         return int(self.db.pragma("freelist_count") * self.db.pragma("page_size"))
 
     def release_free_pages(self, count: int) -> None:
-        """As part of the next commit. The file shrinks at the checkpoint after that."""
+        """Frees pages as part of the next commit. The file shrinks at the checkpoint after that."""
         try:
             self._begin()
             self.db.execute(f"PRAGMA incremental_vacuum({count})").fetchall()  # each row is one page

@@ -12,7 +12,7 @@ from typing import Final
 
 import apsw
 
-Stretch = tuple[int, int]  # the start and the end, within a page
+ByteRange = tuple[int, int]  # the start and the end, within a page
 
 _ROOT, _FREE, _FIRST_OVERFLOW, _LATER_OVERFLOW, _BRANCH = range(1, 6)  # in the pointer map
 _INDEX_INTERIOR, _TABLE_INTERIOR, _INDEX_LEAF, _TABLE_LEAF = 2, 5, 10, 13
@@ -35,7 +35,7 @@ class DatabaseFile:
         self.page_count, self._first_trunk = unpack_from(">II", header, 28)
 
     def clear(self, numbers: Iterable[int]) -> None:
-        """Of these pages, which are in order. Neighbours are read and written together."""
+        """Zeroes the unused bytes of these pages, given in order. Neighbours are written together."""
         size, present = self._size, (number for number in numbers if number <= self.page_count)
         for _, pairs in groupby(enumerate(present), lambda pair: pair[1] - pair[0]):
             run = [number for _, number in pairs]
@@ -49,7 +49,7 @@ class DatabaseFile:
             if after != before and os.pwrite(self._file, after, (run[0] - 1) * size) < len(after):
                 raise OSError("a write was cut short")
 
-    def _unused(self, number: int, page: bytes) -> Iterator[Stretch]:
+    def _unused(self, number: int, page: bytes) -> Iterator[ByteRange]:
         if number in (self._lock_page, self._map_page(number)):
             return
         kind = _ROOT if number == 1 else self._entry(number)[0]
@@ -113,7 +113,7 @@ class DatabaseFile:
         return data
 
 
-def _between_cells(number: int, page: bytes) -> Iterator[Stretch]:
+def _between_cells(number: int, page: bytes) -> Iterator[ByteRange]:
     """The gap before the cells, and the free blocks among them."""
     _, pointers, count = _tree_header(number, page)
     block, _, cells = unpack_from(">HHH", page, (_FILE_HEADER_BYTES if number == 1 else 0) + 1)

@@ -28,8 +28,8 @@ from headrace.twins.model.times import format_instant, parse_instant
 from headrace.twins.query.entity_query import Selector
 from headrace.twins.write.checks import ReadingError, check_time, packed_value
 from headrace.twins.write.entities import Entities
-from headrace.twins.write.forms import form_of
 from headrace.twins.write.readings import Readings
+from headrace.twins.write.signals import signal_attribute
 
 DELETE_RANGE: Final = "deleteRangeTemporal"
 REPLACE_RANGE: Final = "replaceRangeTemporal"
@@ -57,7 +57,7 @@ class Replacement:
 
 def series_of(reading: Reading) -> SeriesName:
     """Raises `ReadingError`."""
-    form = form_of(reading.signal, reading.unit, reading.dataset_id)
+    form = signal_attribute(reading.signal, reading.unit, reading.dataset_id)
     return form.name, form.dataset_id
 
 
@@ -212,7 +212,7 @@ def _instance(reading: Reading, span: TimeSpan) -> InstanceChange:
         check_time(reading.observed_us)
         if not span.start <= reading.observed_us < span.end:
             raise ReadingError(f"the sample of {format_instant(reading.observed_us)} is outside the range")
-        form = form_of(reading.signal, reading.unit, reading.dataset_id)
+        form = signal_attribute(reading.signal, reading.unit, reading.dataset_id)
         value = None if reading.value is None else packed_value(reading.value)
         shape = form.shape(b"", quality_with_value(value, reading.quality))
     except ReadingError as error:

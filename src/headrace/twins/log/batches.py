@@ -1,7 +1,7 @@
 """The encoding of the journal's batches. docs/storage-format.md describes it.
 
-A batch stands alone: ids, names and shapes are in a table of its own, which its entries refer to.
-Each entry has an offset, and a change takes one for each of its instances.
+A batch is self-contained: its entries refer to ids, names and shapes in its own string table. Each entry has
+an offset, and a change takes one offset for each of its instances.
 """
 
 from collections.abc import Iterator
@@ -53,25 +53,25 @@ _decode: Final = msgspec.msgpack.Decoder().decode
 class BatchWriter:
     def __init__(self) -> None:
         self.width = 0  # the offsets that its entries take
-        self.size = 0  # about that of its encoding
+        self.size = 0  # an estimate of its encoded size
         self.namespaces: set[str] = set()
-        self.has_requests = False  # entries other than readings
+        self.has_requests = False  # whether it has entries other than readings
         self._start = 0  # times are written as their distance from this
         self._table: dict[object, object] = {}  # indexes stay objects, or mypyc would box each anew
         self._fields: list[object] = []
         self._last: Change | None = None
-        self._last_head: object = 0
+        self._last_header: object = 0
 
     def add_change(self, change: Change) -> None:
         last, at, fields = self._last, change.at, self._fields
         if last is None:
             self._start = at
-        if last is None or not _has_same_head(change, last):
-            head = change.namespace, change.operation, change.effect, change.expires_at, *change.types
-            self._last, self._last_head = change, self._index(head)
+        if last is None or not _has_same_header(change, last):
+            header = change.namespace, change.operation, change.effect, change.expires_at, *change.types
+            self._last, self._last_header = change, self._index(header)
             self.namespaces.add(change.namespace)
             self.has_requests = self.has_requests or change.operation != READING
-        fields.append(self._last_head)
+        fields.append(self._last_header)
         fields.append(self._index(change.id))
         fields.append(at - self._start)
         fields.append(len(change.instances))
@@ -95,7 +95,7 @@ class BatchWriter:
         self.width += 1
 
     def add_gap(self, width: int) -> None:
-        """In place of erased entries that took that many offsets."""
+        """Skips `width` offsets, where erased entries were."""
         if width:
             self._fields.append(-width)
             self.width += width
@@ -112,7 +112,7 @@ class BatchWriter:
 
 
 def entries(batch: ChangeBatch, start: int) -> Iterator[tuple[int, Change | JournalNotice]]:
-    """Those of the batch that reach the offset `start`, each with its first offset, which may be earlier."""
+    """The batch's entries from offset `start` on, each with its first offset, which may precede `start`."""
     origin, table, fields = _decode(batch.data)
     offset, place = batch.first, 0
     datasets: dict[bytes, str | None] = {}
@@ -135,10 +135,10 @@ def entries(batch: ChangeBatch, start: int) -> Iterator[tuple[int, Change | Jour
 
 
 def _change(origin: int, table: list[Any], fields: list[Any], datasets: dict[bytes, str | None]) -> Change:
-    head: list[Any] = table[fields[0]]
+    header: list[Any] = table[fields[0]]
     at: int = origin + fields[2]
-    change = Change(head[0], table[fields[1]], head[4:], head[1], head[2], at)
-    change.expires_at = head[3]
+    change = Change(header[0], table[fields[1]], header[4:], header[1], header[2], at)
+    change.expires_at = header[3]
     for place in range(_CHANGE_FIELDS, len(fields), _INSTANCE_FIELDS):
         shape: bytes = table[fields[place + 1]]
         if shape not in datasets:
@@ -161,7 +161,7 @@ def _flags_of(item: InstanceChange) -> int:
     return flags | (_DELETED if item.is_deleted else 0) | (_REPLACES if item.replaces else 0)
 
 
-def _has_same_head(one: Change, other: Change) -> bool:
+def _has_same_header(one: Change, other: Change) -> bool:
     return (
         one.operation == other.operation
         and one.effect == other.effect

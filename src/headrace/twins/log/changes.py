@@ -65,14 +65,14 @@ class InstanceChange:
         self.is_deleted = False
         self.is_new = False  # only from the journal: its `createdAt` is the change's time
         self.replaces = False  # whether it replaces the series' history at the same time
-        self.nanos = NO_NANOS  # as a reading's
+        self.nanos = NO_NANOS  # see `Reading.nanos`
         self.rank: int | None = None  # see `core.reading.rank`; None where its times imply it
         self.previous: InstanceChange | None = None  # what it replaces, while the change is being applied
         self.built: Instance | None = None
         self.is_packed = False  # whether it has been packed into its entity's row
 
     def instance(self) -> Instance:
-        """In the stored form."""
+        """The instance as a dict in the stored form, built on first use."""
         instance = self.built
         if instance is None:
             instance = self.built = shapes.join(
@@ -88,7 +88,7 @@ class InstanceChange:
         return self
 
     def size(self) -> int:
-        """About that of the instance as JSON."""
+        """The approximate size of the instance as JSON."""
         if not self.shape:
             return len(_encode(self.built))
         value = self.value
@@ -109,8 +109,10 @@ class InstanceChange:
 
 
 class EntitySource:
+    """Where a change reads its entity's current state: in practice, the cache entry."""
+
     def entity(self, names: Collection[str] | None) -> Entity | None:
-        """A new dict, with only the attributes in `names`, at a cost that follows those. None is all."""
+        """A new dict with only the attributes in `names`, or all for None. Only those are decoded."""
         return None
 
 
@@ -120,7 +122,7 @@ _NO_TYPES: Final[list[str]] = []
 
 @mypyc_attr(acyclic=True)
 class Change:
-    """No two of its current instances are of the same attribute and dataset."""
+    """One write to one entity. It has at most one current instance for each attribute and dataset."""
 
     def __init__(
         self, namespace: str, entity_id: str, types: list[str], operation: str, effect: str, at: int
@@ -133,9 +135,9 @@ class Change:
         self.at = at
         self.instances: list[InstanceChange] = []
         self.expires_at: str | None = None  # of a history that the temporal API writes
-        self.offset = 0  # the first that it takes in the journal
+        self.offset = 0  # its first offset in the journal
         # The members below are not stored in the journal.
-        self.row = 0  # the entity's place in the order of creation
+        self.row = 0  # the entity's number, which gives the order of creation
         self.source = _NO_SOURCE
         self.types_before = _NO_TYPES
         self.modified_before = 0
@@ -162,7 +164,7 @@ class Change:
 
 
 def stored_instance(name: str, instance: Instance) -> InstanceChange:
-    """Of one in the stored form, with its stamps."""
+    """Wraps an instance in the stored form, which has `createdAt` and `modifiedAt`."""
     item = InstanceChange(name, instance.get("datasetId"), 0, None, b"", instance["modifiedAt"])
     item.created_at = instance["createdAt"]
     item.built = instance
@@ -170,7 +172,7 @@ def stored_instance(name: str, instance: Instance) -> InstanceChange:
 
 
 def written_instance(name: str, instance: Instance, at: int) -> InstanceChange:
-    """Of one that has no stamps yet."""
+    """Wraps an instance that is being written at the time `at`, and has no timestamps yet."""
     time, value, shape = shapes.split(instance, at)
     item = InstanceChange(name, instance.get("datasetId"), time, value, shape, at)
     item.is_deleted = "deletedAt" in instance
@@ -197,7 +199,7 @@ def history_only(
 
 
 def effect_of(operation: str) -> str:
-    """On an entity that exists before it and after it."""
+    """The effect of an operation that neither creates nor deletes the entity."""
     return APPENDED if operation in _APPENDS else UPDATED
 
 

@@ -1,4 +1,4 @@
-"""The change streams: which of them show a journal entry, and as what."""
+"""The change streams, as views of the journal: which entries each shows, and how they are rendered."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, Final, NamedTuple
@@ -37,7 +37,7 @@ OWN_REGISTRATION: Final = "CR CSource"  # a notice's topic names each stream tha
 EVERY_NAMESPACE: Final = ""  # that of a downloaded @context, which belongs to no tenant
 
 _EVENTS_PER_READ: Final = 256
-_READS_PER_BATCH_MAX: Final = 32  # each read decodes anew, so those of one huge write are made longer
+_READS_PER_BATCH_MAX: Final = 32  # each read decodes the whole batch, so a huge one is read in larger parts
 _SPAN_BYTES_MAX: Final = 512 << 10
 _VIEW: Final = Rendering(CORE)
 

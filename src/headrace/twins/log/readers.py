@@ -1,4 +1,4 @@
-"""What the sinks that read the change streams ask of the journal: entries to keep, and writers to slow."""
+"""Retention holds and backpressure on the journal, for the sinks that read the change streams."""
 
 from collections.abc import Callable
 from typing import Final
@@ -12,7 +12,7 @@ ApplyBackpressure = Callable[[Callable[[Callable[[], None]], None]], None]
 class JournalReaders:
     def __init__(self) -> None:
         self.floor = UNLIMITED  # the first offset that a sink still needs; retention stops there
-        self.is_full = False  # more waits for a sink than its buffer may hold
+        self.is_full = False  # whether a sink's backlog exceeds its buffer
         self._apply_backpressure: ApplyBackpressure | None = None
         self._waiting_for_room: list[Callable[[], None]] = []
 

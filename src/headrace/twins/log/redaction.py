@@ -14,9 +14,9 @@ _OWN_REGISTRATIONS: Final = "CR"  # they repeat an entity's id and its location
 
 
 async def redact(journal: TwinJournal, namespace: str, ids: Collection[str] | None, before: int) -> int:
-    """The entries of those entities, or else of the whole namespace, up to that offset. Returns how many."""
-    spellings = [each.encode() for each in ((namespace,) if ids is None else ids)]
-    spellings += [msgspec.json.encode(each.decode()) for each in spellings if b'"' in each or b"\\" in each]
+    """Erases the entries of `ids`, or of the whole namespace, below `before`. Returns their number."""
+    needles = [each.encode() for each in ((namespace,) if ids is None else ids)]
+    needles += [msgspec.json.encode(each.decode()) for each in needles if b'"' in each or b"\\" in each]
 
     def is_erased(entry: Change | JournalNotice) -> bool:
         if entry.namespace != namespace:
@@ -30,7 +30,7 @@ async def redact(journal: TwinJournal, namespace: str, ids: Collection[str] | No
     while offset < before and (batches := await journal.read(offset)):
         for batch in batches:
             offset = batch.end
-            if any(spelling in batch.data for spelling in spellings):
+            if any(needle in batch.data for needle in needles):
                 every = list(entries(batch, 0))
                 kept = [(at, entry) for at, entry in every if at >= before or not is_erased(entry)]
                 if len(kept) < len(every):
@@ -53,7 +53,7 @@ def _encoded(batch: ChangeBatch, kept: list[tuple[int, Change | JournalNotice]])
             writer.add_notice(entry)
             continue
         for item in entry.instances:
-            if not item.is_new:  # the writer tells by this, and stores nothing else of it
+            if not item.is_new:  # the writer derives `is_new` from `created_at`
                 item.created_at = 0
         writer.add_change(entry)
     return writer.encode()

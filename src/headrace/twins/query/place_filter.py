@@ -12,7 +12,7 @@ from headrace.twins.model.geometry import bounds, distances_m, positions
 from headrace.twins.query.filters import ColumnFilter, StepAllowance, Verdict, with_doubts
 from headrace.twins.query.geo import GeoQuery, geometries_of
 from headrace.twins.state.arrays import Indexes, Mask, Numbers, Rows, grown
-from headrace.twins.state.columns import ABSENT, UNLOADED, Batch, TableColumn, lone_values
+from headrace.twins.state.columns import ABSENT, UNLOADED, Batch, TableColumn, single_instance_values
 from headrace.twins.state.packing import EntityLayout, unpack
 
 _POINT: Final = 2
@@ -75,15 +75,15 @@ class PlaceColumn(TableColumn):
             self._store(row, _SHAPES, min(west))
             self.south[row], self.east[row], self.north[row] = min(south), max(east), max(north)
 
-    def put_alike(self, layout: EntityLayout, alike: Batch) -> bool:
-        values = lone_values(layout, self.source, alike)
+    def put_same_layout(self, layout: EntityLayout, alike: Batch) -> bool:
+        values = single_instance_values(layout, self.source, alike)
         # The attribute's type is in the layout, so the first tells whether all are geometries.
         is_geometry = bool(values) and any(geometries_of(unpack(alike[0][1]), self.source))
         if is_geometry and all(isinstance(each, dict) and each["type"] == "Point" for each in values):
             self._store_all(alike, _POINT, [each["coordinates"][0] for each in values])
             self.south[[row for row, _ in alike]] = [each["coordinates"][1] for each in values]
             return True
-        return super().put_alike(layout, alike)
+        return super().put_same_layout(layout, alike)
 
 
 class PlaceFilter(ColumnFilter):

@@ -23,7 +23,7 @@ from headrace.twins.state.columns import (
     UNLOADED,
     Batch,
     TableColumn,
-    lone_values,
+    single_instance_values,
 )
 from headrace.twins.state.packing import EntityLayout
 
@@ -73,12 +73,12 @@ class AttributeColumn(TableColumn):
         for instance in entity["attrs"].get(self.source, ()):
             self._has_datasets |= "datasetId" in instance
 
-    def put_alike(self, layout: EntityLayout, alike: Batch) -> bool:
-        values = lone_values(layout, self.source, alike) if self._is_own_value else []
+    def put_same_layout(self, layout: EntityLayout, alike: Batch) -> bool:
+        values = single_instance_values(layout, self.source, alike) if self._is_own_value else []
         if values and set(map(type, values)) <= {int, float} and max(map(abs, values)) < EXACT_MAX:
             self._store_all(alike, NUMBER, values)
             return True
-        return super().put_alike(layout, alike)
+        return super().put_same_layout(layout, alike)
 
     def update(self, row: int, change: InstanceChange) -> bool:
         if self._has_datasets or change.is_deleted or change.dataset_id is not None:

@@ -114,7 +114,7 @@ class ReceiverOutbox:
             self.finish(notice.id)
         return None
 
-    def witness(self, turn: int) -> AlarmNotice | None:
+    def probe(self, turn: int) -> AlarmNotice | None:
         """A later notice, to show whether the receiver fails only on the oldest. They take turns."""
         if len(self.waiting) == 1:
             self._add_summary_if_due()
@@ -122,7 +122,7 @@ class ReceiverOutbox:
         wanted = [notice for notice in later if notice is not None]
         return wanted[turn % len(wanted)] if wanted else None
 
-    def finish_witness(self, notice_id: str) -> bool:
+    def finish_probe(self, notice_id: str) -> bool:
         """Unless it overtook a notice of the same alarm: then it is sent again in its turn."""
         overtaken: set[AlarmKey] = set()
         for index, (number, notice) in enumerate(self.waiting):

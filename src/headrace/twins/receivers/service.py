@@ -37,7 +37,7 @@ class Receiver:
         self._has_work = asyncio.Event()
         self._poison_detector = PoisonDetector()
         self._suspect_id = ""
-        self._witnesses = 0
+        self._probes = 0
         self._is_stopped = False
         self._timer: Timer = gate.clock.call_later(0, self._tick)
         self._task = asyncio.create_task(self._run())
@@ -78,28 +78,28 @@ class Receiver:
             if self.outbox.next_notice() != notice:  # it was shelved or erased meanwhile
                 continue
             failures = 0 if await self._attempt(notice) else failures + 1
-            # A witness follows its suspect at once, so that an outage cannot end unseen between them.
-            if self._poison_detector.needs_witness and await self._call_witness():
+            # The probe is sent at once, so that an outage cannot end between the failure and the probe.
+            if self._poison_detector.needs_probe and await self._send_probe():
                 failures = 1
             if failures:
                 config = self.outbox.config
                 back_off = BackOff(duration_ms(config.retry_first), duration_ms(config.retry_longest))
                 await asyncio.sleep(back_off.wait_ms(failures) / 1000)
 
-    async def _call_witness(self) -> bool:
+    async def _send_probe(self) -> bool:
         """Returns whether the receiver took it."""
-        self._poison_detector.needs_witness = False
-        witness = self.outbox.witness(self._witnesses)
+        self._poison_detector.needs_probe = False
+        probe = self.outbox.probe(self._probes)
         await on_disk(self._gate)
-        if witness is None or witness != self.outbox.witness(self._witnesses):
+        if probe is None or probe != self.outbox.probe(self._probes):
             return False
         try:
-            await self._sender.send(self.outbox.config, witness)
+            await self._sender.send(self.outbox.config, probe)
         except Exception:  # it is judged in its own turn
-            self._witnesses += 1
+            self._probes += 1
             return False
-        self._poison_detector.witness_was_taken()
-        self.sent += self.outbox.finish_witness(witness.id)
+        self._poison_detector.probe_succeeded()
+        self.sent += self.outbox.finish_probe(probe.id)
         return True
 
     async def _send(self, notice: AlarmNotice) -> None:
@@ -107,7 +107,7 @@ class Receiver:
         poison_detector = self._poison_detector
         if notice.id != self._suspect_id:
             poison_detector.clear(was_taken=False)
-            self._suspect_id, self._witnesses = notice.id, 0
+            self._suspect_id, self._probes = notice.id, 0
         try:
             await self._sender.send(self.outbox.config, notice)
         except ServerError as error:

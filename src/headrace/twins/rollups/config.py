@@ -10,8 +10,8 @@ from headrace.twins.model.errors import NgsiError
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.model.names import expand_name, is_uri
 from headrace.twins.tenants import check_tenant_name
-from headrace.twins.write.forms import form_of
 from headrace.twins.write.names import attribute_name
+from headrace.twins.write.signals import signal_attribute
 
 Function = Literal["sum", "avg", "min", "max", "count"]
 
@@ -75,7 +75,7 @@ class RollupConfig(Settings, frozen=True):
                 raise ValueError(
                     f"write: {name!r} cannot name a Property; use a letter, then letters, digits, _"
                 )
-            form_of(name, self.unit or "", "")
+            signal_attribute(name, self.unit or "", "")
         if CORE.expand(self.type) == CORE.expand(self.twin.type):
             raise ValueError("`twin.type` must differ from the members' `type`")
         self._check_twin_id()

@@ -14,7 +14,7 @@ from headrace.twins.model.errors import DamagedRow
 from headrace.twins.rollups.config import RollupConfig
 from headrace.twins.rollups.group import Group
 from headrace.twins.rollups.rollup import Rollup
-from headrace.twins.state.entity import Decoded
+from headrace.twins.state.entity import DecodedEntity
 from headrace.twins.state.packing import layout_of
 from headrace.twins.write.entities import Entities
 
@@ -70,7 +70,7 @@ class MemberCount:
                 for _, entity_id, packed in page:
                     types = layout_of(packed).types
                     if rollup.member_type in types or rollup.twin_type in types:
-                        rollup.observe(entity_id, Decoded(packed, b"").entity(rollup.names), now_us)
+                        rollup.observe(entity_id, DecodedEntity(packed, b"").entity(rollup.names), now_us)
                 await asyncio.sleep(0)
         except DamagedRow as error:
             _log.error(

@@ -17,7 +17,7 @@ from headrace.twins.model.shapes import unpack
 from headrace.twins.model.times import format_instant
 from headrace.twins.rollups.config import GROUP, RollupConfig
 from headrace.twins.rollups.group import Group, GroupTotals, Number
-from headrace.twins.write.forms import QUALITY
+from headrace.twins.write.signals import QUALITY
 
 GROUPS_PER_MEMBER_MAX: Final = 256
 

@@ -1,1 +1,1 @@
-"""Current values: the stored rows, and one write-back cache before them."""
+"""Current values: the stored rows, and one write-back cache in front of them."""

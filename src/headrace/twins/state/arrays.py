@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 Mask: TypeAlias = NDArray[np.bool_]
 Numbers: TypeAlias = NDArray[np.float64]
 Indexes: TypeAlias = NDArray[np.integer[Any]]
-Rows: TypeAlias = slice | Indexes  # places in a table; a slice has both of its ends
+Rows: TypeAlias = slice | Indexes  # row indexes; a slice always has a start and a stop
 
 
 def grown(values: NDArray[Any], capacity: int) -> NDArray[Any]:
-    """With zeros after its values."""
+    """A copy of `values`, padded with zeros to `capacity`."""
     larger = np.zeros(capacity, values.dtype)
     larger[: len(values)] = values
     return larger

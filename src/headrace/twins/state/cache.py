@@ -1,7 +1,7 @@
 """The write-back cache of entities. This process is the only writer of their rows.
 
-A change to attributes is durable in the journal, so its row is written later, with its neighbours (see
-`flusher`). A row that is made, deleted or given other members is written by the change's own commit.
+A change to attributes is durable in the journal, so its row is written later (see `flusher`). A creation, a
+deletion, or a change of types, scope or expiry is written through, in its own commit.
 """
 
 from collections import Counter, OrderedDict, deque
@@ -12,7 +12,7 @@ from headrace.core.gate import Gate
 from headrace.core.waiting import on_disk
 from headrace.twins.log.changes import Change
 from headrace.twins.model.entity import Entity
-from headrace.twins.state.entity import CachedEntity, Decoded
+from headrace.twins.state.entity import CachedEntity, DecodedEntity
 from headrace.twins.state.store import EntityRow, EntityStore
 
 ROWS_BYTES_MAX: Final = 64 << 20
@@ -41,31 +41,32 @@ class EntityCache:
         self.store = store
         self.is_remote = store.is_remote()
         self.rows_bytes_max = rows_bytes_max
-        self.sharers = 1  # the shards of this process, which divide its memory between them
-        self.numbers_by_time = False  # so that they also order the entities of several shards
-        self.dirty_bytes = 0  # of those that became dirty since `take_dirty`
+        self.shard_count = 1  # the shards of this process, which divide its memory between them
+        self.numbers_by_time = False  # number new rows by creation time, which orders them across shards
+        self.dirty_bytes = 0  # of the entities that became dirty since `take_dirty`
         self.entity_counts = Counter(store.entity_counts())  # by namespace
         self._dirty: list[CachedEntity] = []
         self._gate = gate
         self._decoded_bytes_max = decoded_bytes_max
-        self._whole_bytes_max = rows_bytes_max, decoded_bytes_max
+        self._process_bytes_max = rows_bytes_max, decoded_bytes_max
         self._last_number = store.last_number()
         self._namespaces: dict[str, dict[str, CachedEntity]] = {}
-        self._by_age: deque[CachedEntity] = deque()
+        self._eviction_queue: deque[CachedEntity] = deque()
         self._decoded: OrderedDict[CachedEntity, None] = OrderedDict()
         # The entities most recently read while the cache was full.
         self._newly_read: deque[CachedEntity] = deque()
         self._rows_bytes = self._decoded_bytes = 0
-        self._due: list[CachedEntity] = []  # to be written by the next commit
+        self._write_through: list[CachedEntity] = []  # to be written by the next commit
         # For each read in progress, the entities evicted since it began. They may be newer than its result.
         self._reads: dict[int, dict[tuple[str, str], CachedEntity]] = {}
 
-    def share_memory(self, sharers: int) -> None:
-        self.sharers = sharers
-        self.rows_bytes_max = self._whole_bytes_max[0] // sharers
-        self._decoded_bytes_max = self._whole_bytes_max[1] // sharers
+    def share_memory(self, shard_count: int) -> None:
+        self.shard_count = shard_count
+        self.rows_bytes_max = self._process_bytes_max[0] // shard_count
+        self._decoded_bytes_max = self._process_bytes_max[1] // shard_count
 
     def held(self, namespace: str, entity_id: str) -> CachedEntity | None:
+        """The cached entry, if there is one. It never reads the store."""
         entities = self._namespaces.get(namespace)
         return None if entities is None else entities.get(entity_id)
 
@@ -82,7 +83,7 @@ class EntityCache:
         if not missing:
             return
         evicted: dict[tuple[str, str], CachedEntity] = {}
-        rows = await self._tracking(self.store.read_many(namespace, missing), evicted, True)
+        rows = await self._read_tracking_evictions(self.store.read_many(namespace, missing), evicted, True)
         by_id = {row.id: row for row in rows}
         for entity_id in found:
             if self.held(namespace, entity_id) is None:
@@ -90,6 +91,7 @@ class EntityCache:
                 self._admit(cached or CachedEntity(namespace, entity_id, by_id.get(entity_id)))
 
     def entry(self, namespace: str, entity_id: str) -> CachedEntity:
+        """The cached entry, read from the store on a miss. An absent entity has an entry too."""
         cached = self.held(namespace, entity_id)
         if cached is None:
             if not self.is_remote:  # with a remote store, evicting would undo what `load` has just done
@@ -112,11 +114,13 @@ class EntityCache:
         if keeps:
             await self.load(namespace, entity_ids)
             return [self.packed(namespace, entity_id) for entity_id in entity_ids]
-        held = [self.held(namespace, entity_id) for entity_id in entity_ids]
-        missing = [entity_id for entity_id, cached in zip(entity_ids, held, strict=True) if cached is None]
+        before = [self.held(namespace, entity_id) for entity_id in entity_ids]
+        missing = [entity_id for entity_id, cached in zip(entity_ids, before, strict=True) if cached is None]
         evicted: dict[tuple[str, str], CachedEntity] = {}
         rows = (
-            await self._tracking(self.store.read_many(namespace, missing), evicted, False) if missing else []
+            await self._read_tracking_evictions(self.store.read_many(namespace, missing), evicted, False)
+            if missing
+            else []
         )
         bodies = {row.id: row.body for row in rows}
         found: list[bytes | None] = []
@@ -126,21 +130,23 @@ class EntityCache:
         return found
 
     def scan(self, namespace: str, after: int = 0) -> "Scan":
-        """Pages of the number, id and packed form of each entity that existed when it began, by number.
+        """Iterates over the entities that exist now, in pages of (number, id, packed form), by number.
 
-        A page is true at the moment that it is given. It leaves the cache as it is.
+        Each page is up to date when it is yielded. The scan adds nothing to the cache.
         """
         return Scan(self, namespace, after)
 
     async def rows_are_stored(self) -> None:
         """Return once each entity that exists by now has its row."""
-        if self._due:
+        if self._write_through:
             await on_disk(self._gate)
 
     async def page_after(self, namespace: str, number: int) -> tuple[list[Scanned], int]:
-        """With the number to go on from, which is 0 at the end."""
+        """The next page of a scan, and the number to resume from, which is 0 at the end."""
         evicted: dict[tuple[str, str], CachedEntity] = {}
-        rows = await self._tracking(self.store.read_after(namespace, number, _ROWS_PER_SCAN), evicted, False)
+        rows = await self._read_tracking_evictions(
+            self.store.read_after(namespace, number, _ROWS_PER_SCAN), evicted, False
+        )
         page: list[Scanned] = []
         for row in rows:
             cached = self.held(namespace, row.id) or evicted.get((namespace, row.id))
@@ -150,7 +156,7 @@ class EntityCache:
                 page.append((row.number, row.id, cached.packed() or b""))
         return page, rows[-1].number if rows else 0
 
-    def decoded(self, cached: CachedEntity) -> Decoded:
+    def decoded(self, cached: CachedEntity) -> DecodedEntity:
         """The decoded form, for a write. It stays cached with the entity until others need the room."""
         decoded = cached.decoded
         if decoded is None:
@@ -165,7 +171,7 @@ class EntityCache:
 
     def compact(self, cached: CachedEntity) -> None:
         """Keep only its packed form."""
-        if cached.decoded is not None and cached.decoded.is_ahead:
+        if cached.decoded is not None and cached.decoded.has_unpacked_changes:
             cached.packed()
         cached.decoded = None
         self._count_decoded(cached, -cached.decoded_bytes)
@@ -204,13 +210,13 @@ class EntityCache:
         return dirty
 
     def write_with_commit(self, cached: CachedEntity) -> None:
-        if not self._due:
-            self._gate.before_commit(self._write_due)
+        if not self._write_through:
+            self._gate.before_commit(self._flush_write_through)
         cached.is_dirty = True
-        self._due.append(cached)
+        self._write_through.append(cached)
 
     def write(self, entities: Collection[CachedEntity]) -> None:
-        """The rows of those that are dirty."""
+        """Writes the rows of the dirty entities among these."""
         deleted: list[int] = []
         inserted: list[EntityRow] = []
         updated: list[EntityRow] = []
@@ -225,22 +231,22 @@ class EntityCache:
             self._count_row(cached)
         self.store.write(deleted, inserted, updated)
 
-    def _write_due(self) -> None:
-        due, self._due = self._due, []
+    def _flush_write_through(self) -> None:
+        due, self._write_through = self._write_through, []
         self.write(due)
         for cached in due:
             self.compact_if_small(cached)
 
-    async def _tracking(
+    async def _read_tracking_evictions(
         self,
         reading: Awaitable[list[EntityRow]],
         evicted: dict[tuple[str, str], CachedEntity],
-        makes_room: bool,
+        evict: bool,
     ) -> list[EntityRow]:
         self._reads[id(evicted)] = evicted
         try:
             rows = await reading
-            if makes_room:
+            if evict:
                 self._evict()
             return rows
         finally:
@@ -251,7 +257,7 @@ class EntityCache:
         if entities is None:
             entities = self._namespaces[cached.namespace] = {}
         entities[cached.id] = cached
-        self._by_age.append(cached)
+        self._eviction_queue.append(cached)
         self._count_row(cached)
         if cached.number and self._rows_bytes > self.rows_bytes_max - _NEARLY_FULL_BYTES:
             self._note_newly_read(cached)
@@ -270,12 +276,14 @@ class EntityCache:
 
     def _evict(self) -> None:
         """Evicts the oldest. A dirty one is skipped; the flusher limits how many of those there are."""
-        spared = 0
-        while self._rows_bytes > self.rows_bytes_max and spared < min(_ROWS_PER_SCAN, len(self._by_age)):
-            cached = self._by_age.popleft()
+        skipped = 0
+        while self._rows_bytes > self.rows_bytes_max and skipped < min(
+            _ROWS_PER_SCAN, len(self._eviction_queue)
+        ):
+            cached = self._eviction_queue.popleft()
             if cached.is_dirty:
-                self._by_age.append(cached)
-                spared += 1
+                self._eviction_queue.append(cached)
+                skipped += 1
                 continue
             if cached.decoded_bytes:
                 self.compact(cached)
@@ -299,7 +307,7 @@ class EntityCache:
 
 
 class Scan:
-    """A class, since mypyc has no asynchronous generators."""
+    """The iterator of `EntityCache.scan`. It is a class, since mypyc has no asynchronous generators."""
 
     def __init__(self, cache: EntityCache, namespace: str, after: int) -> None:
         self._cache = cache

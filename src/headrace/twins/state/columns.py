@@ -1,7 +1,7 @@
 """A column: one property of each entity of a table, as arrays with a cell for each row.
 
-A cell is a kind and a number, which for some kinds is the code of a text. It is `UNLOADED` until a query
-needs it, and from then on every change updates it. A subclass says what is read from an entity.
+A cell is a type tag (its *kind*) and a number, which for text is an index into `texts`. It is `UNLOADED`
+until a query needs it, and from then on every change updates it. A subclass says what is read from an entity.
 """
 
 from abc import ABC, abstractmethod
@@ -38,7 +38,7 @@ class TableColumn(ABC):
     shared_texts_max: ClassVar[int] = 4096
 
     def __init__(self, key: Hashable, source: str) -> None:
-        self.key = key  # equal for columns that hold the same
+        self.key = key  # identifies the property, so that queries share the column
         self.source = source  # an attribute, or one of the three above
         self.kinds, self.numbers = _NO_KINDS, _NO_NUMBERS
         self.texts = Texts(self.shared_texts_max)
@@ -48,14 +48,14 @@ class TableColumn(ABC):
 
     @abstractmethod
     def put(self, row: int, entity: Entity) -> None:
-        """Fills the cell. The entity has its own members, and of its attributes at least our `source`."""
+        """Fills the cell. `entity` may be partial, but includes the attribute `source` if it has one."""
 
-    def put_alike(self, layout: EntityLayout, alike: Batch) -> bool:
+    def put_same_layout(self, layout: EntityLayout, batch: Batch) -> bool:
         """Fills the cells of entities of one layout without unpacking each, or else returns False."""
         if self.source in (MEMBERS, ANY_CHANGE) or self.source in layout.attributes:
             return False
         # The layout alone decides the cell.
-        (first, packed), rows = alike[0], [row for row, _ in alike]
+        (first, packed), rows = batch[0], [row for row, _ in batch]
         self.put(first, unpack(packed))
         self.kinds[rows], self.numbers[rows] = self.kinds[first], self.numbers[first]
         return True
@@ -78,8 +78,8 @@ class TableColumn(ABC):
         self.kinds[row], self.numbers[row] = kind, number
         self.kinds_seen |= 1 << kind
 
-    def _store_all(self, alike: Batch, kind: int, numbers: list[Any]) -> None:
-        rows = [row for row, _ in alike]
+    def _store_all(self, batch: Batch, kind: int, numbers: list[Any]) -> None:
+        rows = [row for row, _ in batch]
         self.kinds[rows], self.numbers[rows] = kind, numbers
         self.kinds_seen |= 1 << kind
 
@@ -102,21 +102,21 @@ def load_batch(columns: Collection[TableColumn], batch: Batch) -> None:
     by_layout: dict[EntityLayout, Batch] = defaultdict(list)
     for each in batch:
         by_layout[layout_of(each[1])].append(each)
-    for layout, alike in by_layout.items():
-        left = [each for each in columns if len(alike) == 1 or not each.put_alike(layout, alike)]
+    for layout, batch in by_layout.items():
+        left = [each for each in columns if len(batch) == 1 or not each.put_same_layout(layout, batch)]
         names = {column.source for column in left}
-        for row, packed in alike if left else ():
+        for row, packed in batch if left else ():
             entity = unpack(packed) if LAYOUT in names else unpack_only(packed, names)
             for column in left:
                 column.put(row, entity)
 
 
-def lone_values(layout: EntityLayout, attribute: str, alike: Batch) -> list[Any]:
+def single_instance_values(layout: EntityLayout, attribute: str, batch: Batch) -> list[Any]:
     """The attribute's `value` in each entity. It is empty unless the default instance is the only one."""
     parts = layout.attributes.get(attribute, ())
     if len(parts) != 1 or parts[0].dataset_id is not None or (line := parts[0].value_line) < 0:
         return []
     start = len(layout.head)
-    lines = [packed[start:].split(b"\n", line + 1)[line] for _, packed in alike]
+    lines = [packed[start:].split(b"\n", line + 1)[line] for _, packed in batch]
     values: list[Any] = msgspec.json.decode(b"[%b]" % b",".join(lines))
     return values

@@ -20,8 +20,8 @@ _encode_ranks: Final = msgspec.msgpack.Encoder().encode
 _decode_ranks: Final = msgspec.msgpack.Decoder(dict[str, int]).decode
 
 
-class Decoded:
-    """What a write needs of an entity, beyond its row."""
+class DecodedEntity:
+    """An entity's parsed row, and the overlay of the attributes that were written since it was packed."""
 
     def __init__(self, body: bytes, ranks: bytes) -> None:
         self.layout: EntityLayout | None = layout_of(body) if body else None
@@ -34,10 +34,9 @@ class Decoded:
             self.attribute_count = len(self.layout.attributes)
         self.ranks: dict[str, int] | None = _decode_ranks(ranks) if ranks else None
         self.members: Entity | None = None  # the entity's own members, if they differ from the row's
-        self.written: dict[str, list[InstanceChange]] = {}  # all instances of each; none if it was deleted
-        self.is_ahead = False  # whether it has changes that the packed body lacks
-        # A route's links, packed, that were found unchanged. This is reset when one of their names is
-        # written.
+        self.written: dict[str, list[InstanceChange]] = {}  # the overlay; a deleted attribute has []
+        self.has_unpacked_changes = False
+        # The last links from a route that changed nothing, packed. Writing one of `link_names` resets this.
         self.links: object = None
         self.link_names: tuple[str, ...] = ()
 
@@ -102,7 +101,7 @@ class Decoded:
         return entity
 
     def pack(self) -> bytes:
-        self.is_ahead = False
+        self.has_unpacked_changes = False
         if self.layout is not None and self.members is None and self._overwrite(self.layout):
             body = self.layout.packed(self.values)
         else:
@@ -113,7 +112,7 @@ class Decoded:
         for items in self.written.values():
             for item in items:
                 item.is_packed = True
-                if item.shape:  # from which it can be built again
+                if item.shape:  # `built` can be made again from the shape
                     item.built = None
         return body
 
@@ -131,7 +130,7 @@ class Decoded:
         return _encode_ranks(ranks) if ranks else b""
 
     def _overwrite(self, layout: EntityLayout) -> bool:
-        """Whether what was written fits the layout, which then need not be made again."""
+        """Writes the overlay into `values` in place. Returns False if it needs a different layout."""
         stamps: list[int] = self.values[-1]
         for name, items in self.written.items():
             parts = layout.attributes.get(name)
@@ -152,7 +151,7 @@ class Decoded:
 
 
 class CachedEntity(EntitySource):
-    """Where there is no such entity, it has no types and its number is 0."""
+    """A cache entry. That of an absent entity has no types, and its number is 0."""
 
     def __init__(self, namespace: str, entity_id: str, row: EntityRow | None) -> None:
         self.namespace = namespace
@@ -162,10 +161,10 @@ class CachedEntity(EntitySource):
         layout = None if row is None else layout_of(row.body)
         self.types = _NO_TYPES if layout is None else layout.types
         self.may_expire = layout is not None and layout.expires  # as of the last time that it was packed
-        # Its body, which `packed` brings up to date. The head is its layout's, so most entities share it.
+        # The packed row, which `packed` brings up to date. Entities of one layout share the head.
         self._head = b"" if layout is None else layout.head
         self._lines = b"" if row is None else row.body[len(self._head) :]
-        self.decoded: Decoded | None = None
+        self.decoded: DecodedEntity | None = None
         self.is_dirty = False
         self.counted_bytes = 0  # its size as the cache last counted it
         self.decoded_bytes = 0
@@ -174,9 +173,9 @@ class CachedEntity(EntitySource):
     def body_bytes(self) -> int:
         return len(self._head) + len(self._lines)
 
-    def decode(self) -> Decoded:
+    def decode(self) -> DecodedEntity:
         """The decoded form. It is kept only if the cache has stored it in `decoded`."""
-        return Decoded(self._head + self._lines, self._ranks) if self.decoded is None else self.decoded
+        return DecodedEntity(self._head + self._lines, self._ranks) if self.decoded is None else self.decoded
 
     def entity(self, names: Collection[str] | None) -> Entity | None:
         if not self.number:
@@ -189,7 +188,7 @@ class CachedEntity(EntitySource):
         if not self.number:
             return None
         decoded = self.decoded
-        if decoded is None or not decoded.is_ahead:
+        if decoded is None or not decoded.has_unpacked_changes:
             return self._head + self._lines
         body, layout = decoded.pack(), decoded.layout
         assert layout is not None
@@ -197,7 +196,7 @@ class CachedEntity(EntitySource):
         self._ranks, self.may_expire = decoded.packed_ranks(), layout.expires
         return body
 
-    def apply(self, change: Change, decoded: Decoded) -> bool:
+    def apply(self, change: Change, decoded: DecodedEntity) -> bool:
         """Returns False if the change affects only history."""
         is_changed = change.members_changed
         for item in change.instances:
@@ -206,7 +205,7 @@ class CachedEntity(EntitySource):
                 is_changed = True
         if not is_changed and change.instances:
             return False
-        decoded.is_ahead = True
+        decoded.has_unpacked_changes = True
         decoded.modified_at = max(decoded.modified_at, change.at)
         if change.members is not None:
             self.types, decoded.members = change.types, change.members

@@ -1,6 +1,7 @@
 """Writes the cache's dirty rows in rounds, and advances the journal's flushed offset after each round.
 
-A round goes by row number, so that neighbours share a page of the store, and takes a step in each turn.
+A round writes in the order of row numbers, so that neighbours share a page of the store. It takes one step in
+each loop turn.
 """
 
 from operator import attrgetter
@@ -33,12 +34,12 @@ class Flusher:
         if self._round or cache.dirty_bytes > cache.rows_bytes_max // 2:
             return True
         return journal.next_offset > journal.flushed_before and (
-            journal.position - self._began_position > _JOURNAL_BYTES_MAX // cache.sharers
+            journal.position - self._began_position > _JOURNAL_BYTES_MAX // cache.shard_count
             or journal.now() - self._began_at > _AGE_MAX_US
         )
 
     def step(self) -> bool:
-        """Write a little, and enough to outpace what became dirty meanwhile. True if the round goes on."""
+        """Writes some rows, and more than became dirty since the last step. Returns whether any are left."""
         cache, journal = self._cache, self._journal
         if not self._round:
             self._round = sorted(cache.take_dirty(), key=_NUMBER, reverse=True)

@@ -1,4 +1,4 @@
-"""Reads the entities that relationships lead to, in batches where the store is a round trip away."""
+"""Reads the targets of relationships, in batches when the store is remote."""
 
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
@@ -23,8 +23,8 @@ class Links:
 
     def get(self, namespace: str, entity_id: str) -> Entity | None:
         """During an `attempt`, an entity that is not cached is recorded as missed, and treated as absent."""
-        is_at_hand = self._cache.is_loaded(namespace, entity_id) or (namespace, entity_id) in self._loaded
-        if is_at_hand or self._missed is None:
+        is_cached = self._cache.is_loaded(namespace, entity_id) or (namespace, entity_id) in self._loaded
+        if is_cached or self._missed is None:
             return self._get(namespace, entity_id)
         self._missed.setdefault(namespace, set()).add(entity_id)
         return None

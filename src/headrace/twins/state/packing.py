@@ -1,9 +1,10 @@
 """An entity as bytes: its layout, which most entities share with others, and then its own values.
 
-The layout is the entity with an index in place of each value and stamp. It is parsed once for all that
-share it, and an answer can be made from it without decoding any value (see `templates`).
+The layout is the entity with an index in place of each value and each *stamp* (`createdAt` or `modifiedAt`).
+It is parsed once for all entities that share it, and a response can be rendered from it without decoding any
+value (see `templates`).
 
-    the layout's packed and unpacked sizes, four bytes each; the layout, as JSON through zlib;
+the layout's packed and unpacked sizes, four bytes each; the layout, as JSON through zlib;
     each value, as a line of JSON; a line of JSON with its `createdAt`, and how much later each stamp is
 """
 
@@ -21,7 +22,7 @@ _VALUES: Final = frozenset(
     {"id", "value", "object", "json", "valueList", "languageMap", "observedAt", "expiresAt"}
 )
 _STAMPS: Final = frozenset({"createdAt", "modifiedAt"})
-_KEPT_BYTES_MAX: Final = 2 << 20
+_CACHED_BYTES_MAX: Final = 2 << 20
 
 _SIZES: Final = struct.Struct("<II")
 _SIZES_BYTES: Final = 8
@@ -51,7 +52,7 @@ class LayoutPart:
             members["attrs"] = None
 
     def own_members(self, values: list[Any], stamps: list[int]) -> dict[str, Any]:
-        """Without its attributes."""
+        """The members of this entity or instance, without its attributes."""
         members = self._members.copy()
         for member, index in self._values:
             members[member] = values[index]
@@ -71,7 +72,7 @@ class LayoutPart:
     def overwrite(self, instance: Instance, values: list[Any], stamps: list[int]) -> bool:
         """Writes the instance's values and stamps in place.
 
-        False, perhaps half way, if its layout differs.
+        Returns False if the instance has a different layout. Some values may have been written by then.
         """
         members = self._members
         if len(instance) != len(members):
@@ -124,7 +125,7 @@ class EntityLayout:
         self.attributes: dict[str, list[LayoutPart]] = self.whole.attributes or {}
 
     def values_of(self, packed: bytes) -> list[Any]:
-        """The last of them is the list of stamps."""
+        """Decodes the entity's values. The last item is the list of stamps."""
         values: list[Any] = _decode_lines(packed[len(self.head) :])
         return values
 
@@ -133,8 +134,8 @@ class EntityLayout:
         return self.head + lines
 
 
-class _Known:
-    """The layouts that were met lately. Threads share it, and each of its steps is atomic."""
+class _LayoutCache:
+    """The recently used layouts. Threads share it without a lock, since each of its steps is atomic."""
 
     def __init__(self) -> None:
         self.layouts: dict[bytes, EntityLayout] = {}  # by head
@@ -143,22 +144,22 @@ class _Known:
 
     def make_room(self, size: int) -> None:
         self._bytes += size
-        if self._bytes > _KEPT_BYTES_MAX:
+        if self._bytes > _CACHED_BYTES_MAX:
             self.layouts, self.heads, self._bytes = {}, {}, size
 
 
-_known: Final = _Known()
+_layout_cache: Final = _LayoutCache()
 
 
 def pack(entity: Entity) -> bytes:
     values: list[Any] = []
     stamps: list[int] = [entity["createdAt"]]
     text: bytes = _encode(_laid_out(entity, values, stamps))
-    head = _known.heads.get(text)
+    head = _layout_cache.heads.get(text)
     if head is None:
-        _known.make_room(len(text))
-        squeezed = zlib.compress(text)
-        head = _known.heads[text] = _SIZES.pack(len(squeezed), len(text)) + squeezed
+        _layout_cache.make_room(len(text))
+        compressed = zlib.compress(text)
+        head = _layout_cache.heads[text] = _SIZES.pack(len(compressed), len(text)) + compressed
     values.append(stamps)
     lines: bytes = _encode_lines(values)
     return head + lines
@@ -187,15 +188,15 @@ def unpack_only(packed: bytes, names: Collection[str]) -> Entity:
 def layout_of(packed: bytes) -> EntityLayout:
     sizes: tuple[int, int] = _sizes_of(packed)
     head = packed[: _SIZES_BYTES + sizes[0]]
-    layout = _known.layouts.get(head)
+    layout = _layout_cache.layouts.get(head)
     if layout is None:
-        _known.make_room(sizes[1])
-        layout = _known.layouts[head] = EntityLayout(head)
+        _layout_cache.make_room(sizes[1])
+        layout = _layout_cache.layouts[head] = EntityLayout(head)
     return layout
 
 
 def unpacked_size(packed: bytes) -> int:
-    """About that of the entity as JSON."""
+    """The approximate size of the entity as JSON."""
     sizes: tuple[int, int] = _sizes_of(packed)
     return len(packed) - sizes[0] + sizes[1]
 

@@ -12,7 +12,7 @@ class EntityRow:
         self.number = number
         self.namespace = namespace
         self.id = entity_id
-        self.ranks = ranks  # those that the instances' times do not imply, as MessagePack; mostly empty
+        self.ranks = ranks  # MessagePack of the ranks (see `core.reading.rank`) that times do not imply
         self.body = body  # the packed entity
         self.due: int | None = None  # when it, or a part of it, expires; only for writing
 
@@ -30,7 +30,7 @@ class EntityStore(Protocol):
     def last_number(self) -> int: ...
 
     def entity_counts(self) -> dict[str, int]:
-        """By namespace."""
+        """The number of entities in each namespace."""
 
     def read(self, namespace: str, entity_id: str) -> EntityRow | None: ...
 
@@ -40,6 +40,6 @@ class EntityStore(Protocol):
         """The next rows by number; fewer if they are large. Empty only at the end."""
 
     async def expiring(self, count: int) -> list[tuple[int, str, str]]:
-        """The moment, namespace and id of the entities that are the next to expire, in whole or in part."""
+        """The expiry time, namespace and id of the next entities to expire, in whole or in part."""
 
     def write(self, deleted: list[int], inserted: list[EntityRow], updated: list[EntityRow]) -> None: ...

@@ -29,27 +29,27 @@ class EntityTable:
 
     def __init__(self, namespace: str) -> None:
         self.namespace = namespace
-        self.ids = Texts()  # a row's id has the row as its code
+        self.ids = Texts()  # indexed by row
         self.type_sets: list[list[str]] = [[]]
         self.type_codes = np.zeros(_FIRST_CAPACITY, np.uint32)
         self.columns: dict[Hashable, TableColumn] = {}
         self.entity_count = 0
-        self.changes = 0  # so that a query can tell whether any came while it waited
+        self.changes = 0  # a counter, by which a query detects changes while it waited
         self.users = 0  # the queries that are reading it
         self.last_row_read = -1  # by a running query, to load cells
         self.loading = asyncio.Lock()
-        self._numbers = array("q")  # of each row's entity; they rise
+        self._numbers = array("q")  # each row's entity number, in ascending order
         self._codes_by_types: dict[tuple[str, ...], int] = {}
         self._by_source: dict[str, list[TableColumn]] = {}
         # While it is being loaded: by number, the id and types of entities that changed beyond its last row.
-        self._ahead: dict[int, tuple[str, list[str]]] | None = {}
+        self._pending: dict[int, tuple[str, list[str]]] | None = {}
 
     def __len__(self) -> int:
         return len(self._numbers)
 
     @property
     def is_loaded(self) -> bool:
-        return self._ahead is None
+        return self._pending is None
 
     @property
     def last_number(self) -> int:
@@ -72,7 +72,7 @@ class EntityTable:
         return self._numbers[row]
 
     def row_of(self, number: int) -> int:
-        """-1 if it has none."""
+        """The row of the entity with this number, or -1."""
         numbers = self._numbers
         if not numbers:
             return -1
@@ -94,8 +94,8 @@ class EntityTable:
         self.entity_count += 1
 
     def finish_loading(self) -> None:
-        ahead, self._ahead = self._ahead or {}, None
-        for number, (entity_id, types) in sorted(ahead.items()):
+        pending, self._pending = self._pending or {}, None
+        for number, (entity_id, types) in sorted(pending.items()):
             if number > self.last_number and types:
                 self.append(number, entity_id, types)
 
@@ -136,8 +136,8 @@ class EntityTable:
 
     def _apply_to_whole_row(self, change: Change) -> None:
         entity, row = change.after(self._by_source), self.row_of(change.row)
-        if row < 0 and self._ahead is not None:
-            self._ahead[change.row] = change.id, [] if entity is None else entity["type"]
+        if row < 0 and self._pending is not None:
+            self._pending[change.row] = change.id, [] if entity is None else entity["type"]
         elif entity is None:
             self.type_codes[row] = 0
             self.entity_count -= 1
@@ -163,7 +163,7 @@ class EntityTable:
 
 
 def _put(column: TableColumn, row: int, entity: Entity | None) -> None:
-    """Errors are caught, since one in a listener would end the process, which a column does not justify."""
+    """Catches all errors: one that escaped a listener would end the process, and a cell can be reloaded."""
     try:
         column.put(row, entity or {})
     except Exception:

@@ -26,7 +26,7 @@ _CHANGES_PER_SIZE_CHECK: Final = 10_000
 
 class Tables:
     def __init__(self, cache: EntityCache, bytes_max: int | None) -> None:
-        """Past `bytes_max`, the columns and then the tables that were unused for longest go.
+        """Above `bytes_max`, the least recently used columns are evicted, and then tables.
 
         With None, the bound grows with the largest table.
         """
@@ -58,7 +58,7 @@ class Tables:
         return table
 
     async def load(self, table: EntityTable) -> None:
-        """It goes on from where a query that was cancelled left off."""
+        """Loads the table's rows, resuming where a cancelled query left off."""
         async with table.loading:
             if not table.is_loaded:
                 turns = Turns()
@@ -105,14 +105,14 @@ class Tables:
             self.trim()
 
     def trim(self) -> None:
-        """The rows of the table that was used last are neither counted nor dropped."""
+        """Evicts down to the memory limit. The rows of the most recently used table are exempt."""
         for table in [each for each in self._tables.values() if each.is_mostly_deleted]:
             if not table.users:
                 self._drop(table)
         if not self._tables:
             return
         *others, _ = self._tables.values()
-        bytes_max = (self._bytes_max or BASE_BYTES) // self._cache.sharers
+        bytes_max = (self._bytes_max or BASE_BYTES) // self._cache.shard_count
         if not self._bytes_max:
             bytes_max += BYTES_PER_ROW * max(map(len, self._tables.values()))
         self._counted_bytes = {column: column.size_bytes for column in self._columns}
@@ -127,10 +127,10 @@ class Tables:
                 self._drop(table)
 
     def _make_room(self, among: Iterable[TableColumn], count_max: int) -> None:
-        rivals = set(among)
-        if len(rivals) >= count_max:
-            idle = [column for column in self._columns if column in rivals and not column.users]
-            for column in idle[: len(rivals) + 1 - count_max]:
+        candidates = set(among)
+        if len(candidates) >= count_max:
+            idle = [column for column in self._columns if column in candidates and not column.users]
+            for column in idle[: len(candidates) + 1 - count_max]:
                 self._remove(column)
 
     def _remove(self, column: TableColumn) -> None:

@@ -13,7 +13,7 @@ FEW_TEXTS: Final = 256
 
 
 class Texts:
-    """It only grows, so a code stays valid."""
+    """An append-only string pool, so a code stays valid."""
 
     def __init__(self, shared_max: int = 0) -> None:
         """The first `shared_max` distinct texts are stored once, however often they are added."""
@@ -88,7 +88,7 @@ class Texts:
         return np.array([rank_of[text] for text in spelled], np.intp)[places]
 
     def _as_arrow(self) -> Any:
-        """It shares our buffers, which cannot grow while it exists."""
+        """A zero-copy view. The buffers cannot grow while it exists."""
         import pyarrow as pa
 
         buffers = [None, pa.py_buffer(self._offsets), pa.py_buffer(self._data)]

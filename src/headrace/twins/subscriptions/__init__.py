@@ -1,1 +1,1 @@
-"""Subscriptions (5.8): which changes are wanted, and how word of them reaches the subscriber."""
+"""Subscriptions (5.8): matching changes, and delivering notifications."""

@@ -1,4 +1,4 @@
-"""Creating, changing, listing and deleting subscriptions (5.8.1 to 5.8.5), of either kind."""
+"""Creating, updating, listing and deleting subscriptions to entities or registrations (5.8.1 to 5.8.5)."""
 
 import asyncio
 import heapq
@@ -72,7 +72,7 @@ class Catalog(ABC):
 
     @abstractmethod
     def _may_see(self, owner: Call, item: Any) -> bool:
-        """Asked again when it is sent, since rights may have been taken away while it waited."""
+        """Checked again at sending, since the owner may have lost rights while the item was queued."""
 
     @abstractmethod
     async def _tick(self, delivery: SubscriptionDelivery) -> None:
@@ -156,7 +156,7 @@ class Catalog(ABC):
         ]
 
     async def retry(self, delivery: SubscriptionDelivery) -> None:
-        """Now, in place of waiting out the back-off."""
+        """Retries now, without waiting for the back-off to end."""
         delivery.follow(delivery.subscription)
         await self.shards.retry(delivery.subscription.key)
 
@@ -176,7 +176,7 @@ class Catalog(ABC):
         return taken + await self.shards.take_dead_letters(delivery.subscription.key, send_again)
 
     def drop_namespace(self, namespace: str) -> None:
-        """The other shards follow soon, and `shards.settle` waits for that."""
+        """Deletes the namespace's subscriptions. `shards.settle` waits for the other shards."""
         for delivery in self.in_namespace(namespace):
             self._remove(delivery)
         self._deliveries.pop(namespace, None)
@@ -216,12 +216,11 @@ class Catalog(ABC):
         subscription = self._compiled(call.namespace, record)
         for member in spelling.QUERIES:
             if member in written and member in record.document:
-                parse_q(
-                    record.document[member], call.context, member=member
-                )  # stricter than for a stored one
+                # A new query is checked more strictly than a stored one.
+                parse_q(record.document[member], call.context, member=member)
         if "expiresAt" in written and subscription.status(self._clock.now_ms()) == "expired":
             raise BadRequestData("expiresAt lies in the past")
-        for name in _types(subscription):  # it is then told only of the entities that its owner may read
+        for name in _types(subscription):  # a grant limits it to the entities that its owner may read
             if not any(covers_types(grant, [name]) for grant in call.grants("read")):
                 call.require("read", [name])
         return subscription

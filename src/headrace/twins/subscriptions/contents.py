@@ -1,4 +1,4 @@
-"""What a notification of entities holds: while it waits, and when it is sent."""
+"""The contents of a notification of entities: what is queued, and how it is rendered for sending."""
 
 from itertools import groupby
 from typing import Any
@@ -24,16 +24,16 @@ def store_for(
     entities: list[Entity],
     reason: str = "",
 ) -> None:
-    """Each once for all: what any of them shows, and the location, which GeoJSON needs."""
+    """Queues each entity once for all `deliveries`, with the attributes that any of them needs."""
     owners = [(each, each.subscription.as_owner()) for each in deliveries]
 
     def audience_of(entity: Entity) -> list[SubscriptionDelivery]:
         return [each for each, owner in owners if may_see(owner, entity)]
 
     for allowed, group in groupby(entities, audience_of):
-        alike = list(group) if allowed else []
-        hidden = _hidden([each.subscription.projection for each in allowed], alike)
-        for entity in alike:
+        batch = list(group) if allowed else []
+        hidden = _hidden([each.subscription.projection for each in allowed], batch)
+        for entity in batch:
             if hidden:
                 kept = {name: each for name, each in entity["attrs"].items() if name not in hidden}
                 entity = entity | {"attrs": kept}
@@ -41,7 +41,7 @@ def store_for(
 
 
 def set_aside(delivery: SubscriptionDelivery, entity: Entity, fault: str) -> None:
-    """Nobody knows whether the change matches, so it is neither sent nor lost: it is a dead letter."""
+    """Dead-letters a change on which the subscription's conditions could not be evaluated."""
     if may_see(delivery.subscription.as_owner(), entity):
         delivery.add_dead_letter(entity, f"its conditions could not be tried on {entity['id']}: {fault}")
 

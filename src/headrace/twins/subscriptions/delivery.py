@@ -50,25 +50,25 @@ class SubscriptionDelivery:
         self.subscription = subscription
         self.outbox = outbox
         self.stats = stats
-        self.is_due = False  # the delivery context's: it waits for a slice
+        self.is_due = False  # whether it is in the delivery context's queue of woken deliveries
         self._delivery_context = delivery_context
         self._gate = delivery_context.gate
         self._clock = delivery_context.gate.clock
         self._send = send
         self._task: asyncio.Task[None] | None = None
         self._merging: asyncio.Task[None] | None = None
-        self._is_merge_asked = False
+        self._is_merge_scheduled = False
         self._pause: Pause | None = None
         self._failures = 0
         self._retry_ms = 0
         self._poison_detector = PoisonDetector()
-        self._answers = 0  # attempts that the endpoint took, or refused for good
+        self._answers = 0  # attempts that the endpoint accepted, or rejected for good
         self._attempted_at: int | None = None
         self._closed = False
         self.follow(subscription)
 
     def follow(self, subscription: Subscription) -> None:
-        """The subscription changed. Its endpoint may have been mended, so a retry waits no longer."""
+        """Takes the updated subscription. Its endpoint may have been fixed, so any back-off ends."""
         self.subscription = subscription
         self.outbox.latest_only = subscription.throttling_ms > 0
         self._failures = 0
@@ -86,17 +86,17 @@ class SubscriptionDelivery:
         self.outbox.dead_letter(Notification("", self._clock.now_ms(), "", msgspec.json.encode(item)), cause)
         self._delivery_context.wake(self)  # dead letters count towards the bounds
 
-    def attend(self) -> None:
+    def process_backlog(self) -> None:
         """Keep the backlog within its bound, store what that changed, and start sending."""
         if self._closed:
             return
-        if self.outbox.is_merge_due() and not self._is_merge_asked:
-            self._is_merge_asked = True
+        if self.outbox.is_merge_due() and not self._is_merge_scheduled:
+            self._is_merge_scheduled = True
             self._gate.prepare_commit(self._start_merge)  # no rows are added until that commit
         is_changed, bytes_max = False, self._delivery_context.config.backlog_bytes_max
-        while not self._is_merge_asked and self.outbox.bytes > bytes_max and self.drop_oldest():
+        while not self._is_merge_scheduled and self.outbox.bytes > bytes_max and self.drop_oldest():
             is_changed = True
-        if is_changed or self.outbox.is_place_changed:
+        if is_changed or self.outbox.is_cursor_changed:
             self._store()
         if self._task is None and self._has_work():
             self._delivery_context.running.add(self)
@@ -112,7 +112,10 @@ class SubscriptionDelivery:
         return True
 
     async def take_dead_letters(self, send_again: bool) -> int:
-        """Those that are there at the start, since one may be refused again at once. Returns how many."""
+        """Redrives or drops the dead letters, and returns how many.
+
+        It takes only those that exist at the start, since one may be rejected again at once.
+        """
         taken, waiting = 0, len(self.outbox.dead_letters)
         while taken < waiting and self.outbox.dead_letters and not self._closed:
             if not send_again:
@@ -155,15 +158,15 @@ class SubscriptionDelivery:
     async def _merge(self, commit: Action) -> None:
         try:
             await self.outbox.merge()
-            self._is_merge_asked = False
-            self.attend()
+            self._is_merge_scheduled = False
+            self.process_backlog()
             commit()
         except Exception as error:
             self._gate.fail(error)
 
     def _store(self) -> None:
-        self.outbox.is_place_changed = False
-        document = vars(self.stats) | {"place": vars(self.outbox.place)}
+        self.outbox.is_cursor_changed = False
+        document = vars(self.stats) | {"place": vars(self.outbox.cursor)}
         self._delivery_context.documents.put(DOCUMENT_KIND, "", self.subscription.key, document)
 
     def _has_work(self) -> bool:
@@ -182,13 +185,13 @@ class SubscriptionDelivery:
                     await collect(self.subscription)
                     if not self._has_work():
                         break
-                size = self.outbox.fix_next()
-                if self.outbox.is_place_changed:
+                size = self.outbox.seal_next()
+                if self.outbox.is_cursor_changed:
                     self._store()
                 await on_disk(self._gate)
                 await self._delivery_context.turn_to_send(size)
-                if self._poison_detector.needs_witness:
-                    await self._call_witness()
+                if self._poison_detector.needs_probe:
+                    await self._send_probe()
                 else:
                     await self._attempt(await self.outbox.next())
         except Exception as error:  # only the store can fail here
@@ -202,13 +205,13 @@ class SubscriptionDelivery:
             return 0
         gap_ms = self.subscription.throttling_ms
         if self._failures:
-            # A witness follows its suspect at once, so that an outage cannot end unseen between them.
-            retry_ms = 0 if self._poison_detector.needs_witness else self._retry_ms
+            # The probe is sent at once, so that an outage cannot end between the failure and the probe.
+            retry_ms = 0 if self._poison_detector.needs_probe else self._retry_ms
             gap_ms = max(gap_ms, retry_ms, self.subscription.endpoint.cooldown_ms)
         return self._attempted_at + gap_ms - self._clock.monotonic_ms()
 
-    async def _failure_of(self, notification: Notification) -> Exception | None:
-        """Sends it."""
+    async def _try_send(self, notification: Notification) -> Exception | None:
+        """Sends the notification. Returns the error, or None on success."""
         try:
             await self._send(self.subscription, notification)
         except (Unreachable, NgsiError, Rejected, Withheld) as error:
@@ -220,15 +223,15 @@ class SubscriptionDelivery:
             self._attempted_at = self._clock.monotonic_ms()
         return None
 
-    async def _call_witness(self) -> None:
+    async def _send_probe(self) -> None:
         poison_detector = self._poison_detector
-        poison_detector.needs_witness = False
-        witness = await self.outbox.witness()
-        if witness is None:
+        poison_detector.needs_probe = False
+        probe = await self.outbox.probe()
+        if probe is None:
             return
         await on_disk(self._gate)  # its row may be newer than the last commit
-        if await self._failure_of(witness) is None:
-            poison_detector.witness_was_taken()
+        if await self._try_send(probe) is None:
+            poison_detector.probe_succeeded()
             self._failures = 0
 
     async def _attempt(self, notification: Notification) -> None:
@@ -240,7 +243,7 @@ class SubscriptionDelivery:
             self._store()
             return
         erasures = self._delivery_context.log.erasures
-        failure = await self._failure_of(notification)
+        failure = await self._try_send(notification)
         if failure is not None and erasures != self._delivery_context.log.erasures:
             return  # or a dead letter would bring back what was erased
         if isinstance(failure, ServerError) and (outbox.is_in_parts() or self._poison_detector.failed()):

@@ -1,4 +1,4 @@
-"""What all deliveries share: the log, the bound on its size, and the loop's time.
+"""What all deliveries share: the notification log, its size limit, and time slices on the event loop.
 
 A change joins the log in the commit that holds it. The work for each subscription that follows from it is
 done a slice at a time, so that a change with many subscribers holds up nobody else.
@@ -65,9 +65,8 @@ class DeliveryContext:
         self._stored = {key: fields for _, key, fields in documents.all(DOCUMENT_KIND)}
         passed = (fields.get("place", {}).get("passed", 0) for fields in self._stored.values())
         self.log = NotificationLog(store, gate, max(passed, default=0))
-        self._change: tuple[bytes, str, dict[SubscriptionDelivery, None]] | None = (
-            None  # the newest, and its audience
-        )
+        # Its data, its reason and its audience.
+        self._newest_change: tuple[bytes, str, dict[SubscriptionDelivery, None]] | None = None
         self._new_rows: list[_NewRow] = []
         self._new_by_audience: dict[tuple[SubscriptionDelivery, ...], _NewRow] = {}
         self._newest_rows: dict[SubscriptionDelivery, _NewRow] = {}
@@ -92,11 +91,11 @@ class DeliveryContext:
         return delivery
 
     def unopened_keys(self) -> set[str]:
-        """Of the subscriptions for which something is stored."""
+        """The keys of subscriptions that have stored state, and no open delivery."""
         return {*self._stored, *self.log.unclaimed_keys()}
 
     def drop_unopened(self) -> None:
-        """What is left of subscriptions that were deleted."""
+        """Deletes the stored state of subscriptions that no longer exist."""
         self.log.release_unclaimed()
         while self._stored:
             self.documents.delete(DOCUMENT_KIND, "", self._stored.popitem()[0])
@@ -119,17 +118,17 @@ class DeliveryContext:
                 self.on_queued(delivery.subscription, item)
 
     def add_encoded(self, data: bytes, audience: dict[SubscriptionDelivery, None], reason: str = "") -> None:
-        """Items as JSON, with commas between them."""
-        change = self._change
+        """As `add`, for items that are already JSON, with commas between them."""
+        change = self._newest_change
         if change is not None and change[:2] == (data, reason) and change[2].keys().isdisjoint(audience):
             change[2].update(audience)
         elif audience:
-            self._place_change()
-            self._change = data, reason, audience
+            self._add_change_to_row()
+            self._newest_change = data, reason, audience
             self.gate.before_commit(self._store_new_rows)
 
     def wake(self, delivery: SubscriptionDelivery) -> None:
-        """Its `attend` will run in one of the next slices."""
+        """Its `process_backlog` will run in one of the next slices."""
         if not delivery.is_due:
             delivery.is_due = True
             self._due.append(delivery)
@@ -148,11 +147,11 @@ class DeliveryContext:
     def busy(self) -> Iterable[BusyLink]:
         return map(SubscriptionDelivery.busy, self.running)
 
-    def _place_change(self) -> None:
-        """It joins an earlier row of the same audience, unless that would change any member's order."""
-        if self._change is None:
+    def _add_change_to_row(self) -> None:
+        """Adds the newest change to a row of the same audience, unless that would reorder changes."""
+        if self._newest_change is None:
             return
-        (data, reason, members), self._change = self._change, None
+        (data, reason, members), self._newest_change = self._newest_change, None
         audience, newest = tuple(members), self._newest_rows
         row = self._new_by_audience.get(audience)
         if (
@@ -168,7 +167,7 @@ class DeliveryContext:
         row.size += len(data)
 
     def _store_new_rows(self) -> None:
-        self._place_change()
+        self._add_change_to_row()
         new_rows, now_ms = self._new_rows, self.gate.clock.now_ms()
         self._new_rows, self._new_by_audience, self._newest_rows = [], {}, {}
         for new in new_rows:
@@ -178,7 +177,7 @@ class DeliveryContext:
                 for member in audience:
                     member.outbox.append(row)
                     self.wake(member)
-        self._attend_to_some()
+        self._process_woken()
 
     def _schedule_slice(self) -> None:
         if not self._is_slice_scheduled:
@@ -188,7 +187,7 @@ class DeliveryContext:
     def _run_slice(self) -> None:
         self._is_slice_scheduled = False
         try:
-            self._attend_to_some()
+            self._process_woken()
         except Exception as error:  # only the store can fail here
             self.gate.fail(error)
             return
@@ -201,7 +200,7 @@ class DeliveryContext:
         if self._due or self._senders or self._dropping is not None or self._sends_left < _SENDS_PER_SLICE:
             self._schedule_slice()
 
-    def _attend_to_some(self) -> None:
+    def _process_woken(self) -> None:
         if self._dropping is None and self.log.bytes > self.config.total_bytes_max:
             self._dropping = self._drop_from_longest()
         if self._dropping is not None and next(self._dropping, True):
@@ -209,10 +208,11 @@ class DeliveryContext:
         for _ in range(min(len(self._due), _DELIVERIES_PER_SLICE)):
             delivery = self._due.popleft()
             delivery.is_due = False
-            delivery.attend()
+            delivery.process_backlog()
 
     def _drop_from_longest(self) -> Iterator[None]:
-        """The longest backlog of the user who has the most, so that a dead endpoint costs others nothing.
+        """Drops from the longest backlog of the user who has the most, so a dead endpoint harms no other
+        user.
 
         Yields after each slice.
         """
@@ -232,7 +232,7 @@ class DeliveryContext:
             if delivery.drop_oldest():
                 heapq.heappush(longest, (-delivery.outbox.bytes, number, delivery))
                 total -= size + delivery.outbox.bytes
-                self.wake(delivery)  # to store its place
+                self.wake(delivery)  # to store its cursor
             if longest:
                 heapq.heappush(owners, (total, owner))
             drops += 1

@@ -1,6 +1,7 @@
 """Finds the subscriptions that could match an entity, by its id, its types and the changed attributes.
 
-A look-up may give too many, never too few, and its cost does not grow with those that it leaves out.
+A look-up may return false positives, but misses nothing. Its cost does not grow with the number of
+subscriptions that it leaves out.
 """
 
 import re
@@ -9,7 +10,7 @@ from typing import Any, Final
 from headrace.twins.subscriptions.subscription import Subscription
 
 _ANY: Final = ""
-# Past this many pairs of type and attribute, a subscription is filed by type alone.
+# Past this many pairs of type and attribute, a subscription is indexed by type alone.
 _PAIRS_MAX: Final = 1024
 # The literal start of an anchored pattern, less a last character that a quantifier may take away.
 _LITERAL_START: Final = re.compile(r"\^([\w:/-]+)(?![*?{])")
@@ -19,7 +20,7 @@ _Key = tuple[str, str, str]  # the kind of key, an id, a prefix of one or a type
 
 class SubscriptionIndex:
     def __init__(self) -> None:
-        self._filed: dict[_Key, dict[str, Subscription]] = {}
+        self._by_key: dict[_Key, dict[str, Subscription]] = {}
         self._prefix_lengths: dict[int, int] = {}
         self._types: dict[str, int] = {}
         # How many subscriptions watch each attribute, and how many have conditions on it.
@@ -27,19 +28,19 @@ class SubscriptionIndex:
         self._tested: dict[str, int] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._filed)
+        return bool(self._by_key)
 
     def add(self, subscription: Subscription) -> None:
         for key in _keys(subscription):
-            self._filed.setdefault(key, {})[subscription.id] = subscription
+            self._by_key.setdefault(key, {})[subscription.id] = subscription
             self._count(key, 1)
         self._count_names(subscription, 1)
 
     def remove(self, subscription: Subscription) -> None:
         for key in _keys(subscription):
-            del self._filed[key][subscription.id]
-            if not self._filed[key]:
-                del self._filed[key]
+            del self._by_key[key][subscription.id]
+            if not self._by_key[key]:
+                del self._by_key[key]
             self._count(key, -1)
         self._count_names(subscription, -1)
 
@@ -55,7 +56,7 @@ class SubscriptionIndex:
             if name in self._types:
                 for attribute in [_ANY, *attributes]:
                     if attribute == _ANY or attribute in self._watched:
-                        self._add_filed(found, "type", name, attribute)
+                        self._collect(found, "type", name, attribute)
         return list(found.values())
 
     def could_match(self, entity_id: str, types: list[str]) -> bool:
@@ -65,36 +66,36 @@ class SubscriptionIndex:
             if name in self._types:
                 return True
         return (
-            bool(self._by_id(entity_id)) if self._prefix_lengths else ("id", entity_id, _ANY) in self._filed
+            bool(self._by_id(entity_id)) if self._prefix_lengths else ("id", entity_id, _ANY) in self._by_key
         )
 
     def _by_id(self, entity_id: str) -> dict[str, Subscription]:
         found: dict[str, Subscription] = {}
-        self._add_filed(found, "id", entity_id, _ANY)
+        self._collect(found, "id", entity_id, _ANY)
         for length in self._prefix_lengths:
-            self._add_filed(found, "prefix", entity_id[:length], _ANY)
+            self._collect(found, "prefix", entity_id[:length], _ANY)
         return found
 
-    def _add_filed(self, found: dict[str, Subscription], kind: str, name: str, attribute: str) -> None:
-        filed = self._filed.get((kind, name, attribute))
-        if filed is not None:
-            found.update(filed)
+    def _collect(self, found: dict[str, Subscription], kind: str, name: str, attribute: str) -> None:
+        subscriptions = self._by_key.get((kind, name, attribute))
+        if subscriptions is not None:
+            found.update(subscriptions)
 
     def _count_names(self, subscription: Subscription, step: int) -> None:
         for name in subscription.watched or frozenset([_ANY]):
-            _stats(self._watched, name, step)
+            _add_count(self._watched, name, step)
         for name in subscription.tested_names:
-            _stats(self._tested, name, step)
+            _add_count(self._tested, name, step)
 
     def _count(self, key: _Key, step: int) -> None:
         kind, name, _ = key
         if kind == "type":
-            _stats(self._types, name, step)
+            _add_count(self._types, name, step)
         elif kind == "prefix":
-            _stats(self._prefix_lengths, len(name), step)
+            _add_count(self._prefix_lengths, len(name), step)
 
 
-def _stats(counts: dict[Any, int], key: object, step: int) -> None:
+def _add_count(counts: dict[Any, int], key: object, step: int) -> None:
     counts[key] = counts.get(key, 0) + step
     if not counts[key]:
         del counts[key]

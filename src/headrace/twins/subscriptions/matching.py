@@ -1,7 +1,7 @@
 """Matches changes against subscriptions: by id, type and attribute, and then by what their conditions name.
 
-The readings that one commit brings a twin are one change to its subscribers, as long as that hides nothing:
-until an attribute changes a second time, or one changes that a condition reads.
+A twin's readings in one commit are coalesced into one change for its subscribers. Coalescing stops where it
+would hide a state: when an attribute changes a second time, or one changes that a condition reads.
 """
 
 import asyncio
@@ -20,15 +20,15 @@ from headrace.twins.subscriptions.triggers import Difference, changed_names, sho
 
 _log = logging.getLogger(__name__)
 
-_ALIKE_MAX: Final = 32  # few enough to be encoded while they are in the processor's cache
+_BATCH_ENTITIES_MAX: Final = 32  # few enough to be encoded while they are in the processor's cache
 
 Indexes = dict[str, SubscriptionIndex]  # by namespace
 Notify = Callable[[list[Subscription], list[Entity]], None]
-SetAside = Callable[[Subscription, Entity, str], None]  # with why its conditions could not be tried
+DeadLetter = Callable[[Subscription, Entity, str], None]  # with why its conditions could not be evaluated
 State = Callable[[Collection[str] | None], Entity | None]  # an entity with only these attributes, or all
 
 
-class _Gathered:
+class _Coalesced:
     def __init__(self, change: Change) -> None:
         self.change = change  # the first
         self.differences: list[Difference] = []
@@ -59,7 +59,7 @@ class _Candidate:
 
 class Matcher:
     def __init__(
-        self, gate: Gate, links: LinkReader, notify: Notify, set_aside: SetAside, indexes: Indexes
+        self, gate: Gate, links: LinkReader, notify: Notify, dead_letter: DeadLetter, indexes: Indexes
     ) -> None:
         """Matchers may share `indexes`. Each must then `match_gathered` before those change."""
         self.operation: str = READING  # of the change that `notify` is being told of
@@ -69,30 +69,30 @@ class Matcher:
         self._undecided: dict[str, list[tuple[_Candidate, Entity]]] = {}
         self._deciding: asyncio.Task[None] | None = None
         self._notify = notify
-        self._set_aside = set_aside
+        self._dead_letter = dead_letter
         self._indexes = indexes
-        self._gathered: dict[EntitySource, _Gathered] = {}
+        self._coalesced: dict[EntitySource, _Coalesced] = {}
         # Entities that matched the same subscriptions one after another, and are handed over together.
         self._audience: list[Subscription] = []
-        self._alike: list[Entity] = []
+        self._batch: list[Entity] = []
 
     def subscription_changed(self, before: Subscription | None, after: Subscription | None) -> None:
         self.match_gathered()  # a new subscriber must not hear of what came before it
         refile(self._indexes, before, after)
 
     def entity_changed(self, change: Change) -> None:
-        if change.operation == ERASE:  # nobody is told any more of it
-            self._gathered.pop(change.source, None)
+        if change.operation == ERASE:  # an erased entity's pending changes are not notified
+            self._coalesced.pop(change.source, None)
             return
         index = self._indexes.get(change.namespace)
         if index is None or change.operation == COPY or not index.could_match(change.id, change.types):
             return
-        gathered = self._gathered.get(change.source)
-        if gathered is not None and _would_hide(change, gathered, index):
-            del self._gathered[change.source]
-            self._match(index, gathered.change, gathered.differences, change.before)
-            self._notify_alike()
-            gathered = None
+        coalesced = self._coalesced.get(change.source)
+        if coalesced is not None and _must_flush_before(change, coalesced, index):
+            del self._coalesced[change.source]
+            self._match(index, coalesced.change, coalesced.differences, change.before)
+            self._flush_batch()
+            coalesced = None
         if not change.members_changed and not any(index.is_watched(i.name) for i in change.instances):
             return
         differences = [
@@ -103,23 +103,23 @@ class Matcher:
         if change.operation != READING:
             self.operation = change.operation
             self._match(index, change, differences, change.after)
-            self._notify_alike()
+            self._flush_batch()
             self.operation = READING
         elif differences or change.members_changed:
-            if gathered is None:
-                if not self._gathered:
+            if coalesced is None:
+                if not self._coalesced:
                     self._gate.before_commit(self.match_gathered)
-                gathered = self._gathered[change.source] = _Gathered(change)
+                coalesced = self._coalesced[change.source] = _Coalesced(change)
             for difference in differences:
-                gathered.differences.append(difference)
-                gathered.names.add(difference.name)
+                coalesced.differences.append(difference)
+                coalesced.names.add(difference.name)
 
     def match_gathered(self) -> None:
-        waiting, self._gathered = self._gathered, {}
-        for gathered in waiting.values():
-            change = gathered.change
-            self._match(self._indexes[change.namespace], change, gathered.differences, change.after)
-        self._notify_alike()
+        waiting, self._coalesced = self._coalesced, {}
+        for coalesced in waiting.values():
+            change = coalesced.change
+            self._match(self._indexes[change.namespace], change, coalesced.differences, change.after)
+        self._flush_batch()
 
     def _match(
         self, index: SubscriptionIndex, change: Change, differences: list[Difference], state: State
@@ -142,7 +142,7 @@ class Matcher:
                 if is_undecided:
                     self._decide_later(candidate, entity)
                 elif candidate.fault:
-                    self._set_aside(subscription, entity, candidate.fault)
+                    self._dead_letter(subscription, entity, candidate.fault)
                 else:
                     self._send([subscription], entity)
             elif passes:
@@ -151,16 +151,16 @@ class Matcher:
             self._send(plain, state(_names_shown(plain)) or {})
 
     def _send(self, audience: list[Subscription], entity: Entity) -> None:
-        """At the next `_notify_alike`."""
-        if audience != self._audience or len(self._alike) == _ALIKE_MAX:
-            self._notify_alike()
+        """Adds the entity to the batch, which `_flush_batch` hands over."""
+        if audience != self._audience or len(self._batch) == _BATCH_ENTITIES_MAX:
+            self._flush_batch()
         self._audience = audience
-        self._alike.append(entity)
+        self._batch.append(entity)
 
-    def _notify_alike(self) -> None:
-        if self._alike:
-            audience, entities = self._audience, self._alike
-            self._audience, self._alike = [], []
+    def _flush_batch(self) -> None:
+        if self._batch:
+            audience, entities = self._audience, self._batch
+            self._audience, self._batch = [], []
             self._notify(audience, entities)
 
     def _decide_later(self, candidate: _Candidate, entity: Entity) -> None:
@@ -178,7 +178,7 @@ class Matcher:
             self._undecided = {}
             for candidate, entity in passed:
                 if candidate.fault:
-                    self._set_aside(candidate.subscription, entity, candidate.fault)
+                    self._dead_letter(candidate.subscription, entity, candidate.fault)
                 else:
                     self._notify([candidate.subscription], [entity])
             commit()
@@ -186,7 +186,7 @@ class Matcher:
             self._gate.fail(error)
 
     def _passing(self) -> list[tuple[_Candidate, Entity]]:
-        """And those that could not be tried."""
+        """The undecided candidates that pass, and those whose conditions could not be evaluated."""
         every = [each for waiting in self._undecided.values() for each in waiting]
         return [each for each in every if each[0].passes() or each[0].fault]
 
@@ -200,11 +200,11 @@ def refile(indexes: Indexes, before: Subscription | None, after: Subscription | 
         indexes.setdefault(after.namespace, SubscriptionIndex()).add(after)
 
 
-def _would_hide(change: Change, gathered: _Gathered, index: SubscriptionIndex) -> bool:
+def _must_flush_before(change: Change, coalesced: _Coalesced, index: SubscriptionIndex) -> bool:
     if change.operation != READING or change.members_changed:
         return True
     for item in change.instances:
-        if item.is_current and (item.name in gathered.names or index.is_tested(item.name)):
+        if item.is_current and (item.name in coalesced.names or index.is_tested(item.name)):
             return True
     return False
 

@@ -1,4 +1,4 @@
-"""What waits to be notified, stored once for all the subscriptions that get it.
+"""The queue of changes to notify. Each is stored once for all the subscriptions that get it.
 
 A row holds changes in their order, and names its audience. Only an erasure rewrites it, and it is removed
 once nobody in its audience needs it. Memory holds a `NotificationRow` for each, without the data.
@@ -76,14 +76,14 @@ class NotificationLog:
                 self._unclaimed.setdefault(key, []).append(row)
 
     def claim(self, key: str) -> list[NotificationRow]:
-        """The stored rows that name this subscription. It releases those that it is done with."""
+        """Hands over the rows that were stored for this subscription. The caller must `release` each."""
         return self._unclaimed.pop(key, [])
 
     def unclaimed_keys(self) -> list[str]:
         return list(self._unclaimed)
 
     def release_unclaimed(self) -> None:
-        """Those of subscriptions that were deleted."""
+        """Releases the rows of subscriptions that no longer exist."""
         while self._unclaimed:
             self.release(self._unclaimed.popitem()[1])
 
@@ -116,7 +116,7 @@ class NotificationLog:
         self._store.add(row)
 
     def remove_all_unused(self) -> None:
-        """They otherwise go a few with each commit."""
+        """Removes all released rows now, instead of a few with each commit."""
         self._store.remove(self._unused)
         self._unused = []
 
@@ -126,7 +126,7 @@ class NotificationLog:
             if row.readers:
                 continue
             self.bytes -= row.cost
-            if row.is_dead_letter:  # no subscription's place says that it is done with
+            if row.is_dead_letter:  # no cursor covers it, so it would return after a restart
                 self._store.remove([row.position])
             else:
                 self._unused.append(row.position)

@@ -84,12 +84,12 @@ class Notifier:
         if endpoint.is_mqtt:
             payload = msgspec.json.encode({"metadata": headers, "body": body})
             empty = body | {"id": notification_id(uuid.uuid4()), "data": []}
-            witness = msgspec.json.encode({"metadata": headers, "body": empty})
+            probe = msgspec.json.encode({"metadata": headers, "body": empty})
             await self._mqtt.publish(
                 endpoint.uri,
                 endpoint.topic,
                 payload,
-                witness,
+                probe,
                 endpoint.qos,
                 endpoint.mqtt_version,
                 timeout_ms,

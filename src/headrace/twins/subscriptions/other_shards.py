@@ -1,6 +1,6 @@
 """What a catalog asks of the other shards, each of which matches and delivers its own entities' changes.
 
-A single server has no others, and this class answers for that case. Others may raise `Unavailable`.
+This base class is the single server's, which has no other shards. A cluster's may raise `Unavailable`.
 """
 
 from collections.abc import Collection
@@ -19,24 +19,24 @@ class OtherShards:
         return own
 
     def subscription_changed(self, before: Subscription | None, after: Subscription | None) -> None:
-        """Within the commit that stores it."""
+        """Called within the commit that stores the subscription."""
 
     def batch(self, writes: list[Write]) -> AbstractContextManager[None]:
         """Around a batch request, so that each subscriber hears of it in one notification."""
         return nullcontext()
 
     async def reach(self) -> None:
-        """Before a subscription changes: returns once they are all there."""
+        """Waits until every shard is reachable. It is called before a subscription changes."""
 
     async def settle(self) -> None:
-        """After a subscription has changed: returns once they all follow it."""
+        """Waits until every shard has applied the changes to subscriptions so far."""
 
     async def statuses(self, keys: list[str]) -> list[dict[str, DeliveryStatus]]:
         """For each shard, by key. A shard leaves out the subscriptions that it has never notified."""
         return []
 
     async def health(self) -> list[DeliveryHealth]:
-        """Of those that are there."""
+        """The health of each shard that is reachable."""
         return []
 
     async def retry(self, key: str) -> None:
@@ -47,7 +47,7 @@ class OtherShards:
         return []
 
     async def dead_letters(self, key: str, spans: list[tuple[int, int]]) -> list[list[Document]]:
-        """For each shard, those of a span: a start and a count."""
+        """Each shard's dead letters in its span, which is a start and a count."""
         return []
 
     async def take_dead_letters(self, key: str, send_again: bool) -> int:

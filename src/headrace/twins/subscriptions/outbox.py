@@ -1,7 +1,7 @@
 """One subscription's rows of the notification log, in order, and its dead letters.
 
-Only the oldest notification can ever have been sent. From then on its extent is fixed, and its id is derived
-from that extent, so that one id always means the same content.
+Only the oldest notification is ever in flight. Its range of rows is sealed before it is first sent, and its
+id is derived from that range, so that one id always means the same content.
 """
 
 import random
@@ -24,7 +24,7 @@ from headrace.twins.subscriptions.notification_log import (
 # The reason of a row that a batch request made in one of several shards. It is never sent.
 BATCH_PART: Final = "batch part"
 
-# A subscriber that keeps up hears of each commit by itself. Once this many rows wait, they are joined.
+# A subscriber that keeps up gets a notification for each commit. Once this many rows wait, they are joined.
 _JOIN_FROM: Final = 4
 _JOINED_MAX: Final = 1024
 # A throttled subscription sends only the last state of each entity, so what waits is merged as it grows.
@@ -51,7 +51,7 @@ class Notification:
 
 @dataclass
 class OutboxCursor:
-    """What is stored of an outbox. It needs the rows from `first` to `last`, and those after `passed`."""
+    """An outbox's stored position. It still needs the rows `first` to `last`, and those after `passed`."""
 
     passed: int = 0
     first: int = 0  # with `last`, the rows of the notification in flight; 0 if there is none
@@ -65,11 +65,11 @@ class OutboxCursor:
 
 class SubscriptionOutbox:
     def __init__(
-        self, key: str, log: NotificationLog, config: NotificationsConfig, place: OutboxCursor
+        self, key: str, log: NotificationLog, config: NotificationsConfig, cursor: OutboxCursor
     ) -> None:
         self.key = key
-        self.place = place
-        self.is_place_changed = False  # the caller stores it, and then sets this to False
+        self.cursor = cursor
+        self.is_cursor_changed = False  # the caller stores it, and then sets this to False
         self.latest_only = False
         self.bytes = 0  # of all its rows, dead letters too
         self.dead_letters: deque[NotificationRow] = deque()
@@ -80,15 +80,15 @@ class SubscriptionOutbox:
         for row in log.claim(key):
             if row.is_dead_letter:
                 self.dead_letters.append(row)
-            elif place.first <= row.position <= place.last:
+            elif cursor.first <= row.position <= cursor.last:
                 self._in_flight.append(row)
-            elif row.position > place.passed:
+            elif row.position > cursor.passed:
                 self._queued.append(row)
             else:
                 log.release((row,))
                 continue
             self.bytes += row.size
-        if self._queued and not self._in_flight:  # a single row is sent without storing the place
+        if self._queued and not self._in_flight:  # a single row is sent without storing the cursor
             self._start_flight(1, latest_only=False)
 
     @property
@@ -103,31 +103,34 @@ class SubscriptionOutbox:
         self._queued.append(row)
         self.bytes += row.size
 
-    def fix_next(self) -> int:
-        """Settle the next notification's extent, and return its bytes. It stays the next until `done`."""
+    def seal_next(self) -> int:
+        """Fixes the next notification's rows, and returns their size. It stays the next until `done`."""
         if not self._in_flight:
             count = self._count_to_join()
             self._start_flight(count, self.latest_only)
-            self.is_place_changed |= count > 1 or self.latest_only
+            self.is_cursor_changed |= count > 1 or self.latest_only
         return sum(row.size for row in self._in_flight)
 
     async def next(self) -> Notification:
-        place, rows = self.place, await self.log.read(self._in_flight)
-        data = _joined(rows, place.latest_only)
-        if place.count:
-            data = b",".join(_decode_raw(b"[%s]" % data)[place.start : place.start + place.count])
+        cursor, rows = self.cursor, await self.log.read(self._in_flight)
+        data = _joined(rows, cursor.latest_only)
+        if cursor.count:
+            data = b",".join(_decode_raw(b"[%s]" % data)[cursor.start : cursor.start + cursor.count])
         name = rows[0].id
-        if place.count or rows[0].audience != self.key:
-            extent = f"{name} {self.key} {place.start} {place.count}"
+        if cursor.count or rows[0].audience != self.key:
+            extent = f"{name} {self.key} {cursor.start} {cursor.count}"
             name = notification_id(uuid.uuid5(uuid.NAMESPACE_URL, extent))
         return Notification(name, rows[-1].at_ms, rows[0].reason, data)
 
-    async def witness(self) -> Notification | None:
-        """Another change that waits, and keeps its turn. It is chosen by chance, since any may be poison."""
-        place, rows = self.place, await self.log.read(self._in_flight)
-        items = _decode_raw(b"[%s]" % _joined(rows, place.latest_only))[place.start :]
-        if (place.count or len(items)) == 1:
-            del items[0]  # the suspect itself
+    async def probe(self) -> Notification | None:
+        """Another queued change, to test the endpoint with. It is picked at random, since any may be poison.
+
+        It stays queued, and is sent again in its turn.
+        """
+        cursor, rows = self.cursor, await self.log.read(self._in_flight)
+        items = _decode_raw(b"[%s]" % _joined(rows, cursor.latest_only))[cursor.start :]
+        if (cursor.count or len(items)) == 1:
+            del items[0]  # the failing change itself
         if self._queued and (not items or random.random() < 0.5):
             rows = await self.log.read([random.choice(self._queued)])
             items = _decode_raw(b"[%s]" % rows[0].data)
@@ -138,25 +141,28 @@ class SubscriptionOutbox:
 
     def is_in_parts(self) -> bool:
         """Whether the next notification is a part, of several changes, of one that was refused."""
-        return self.place.count > 1
+        return self.cursor.count > 1
 
     def split(self, refused: Notification) -> bool:
-        """Go on with its first half, so that one change does not take others with it. False if it is one."""
-        place, count = self.place, len(_decode_raw(b"[%s]" % refused.data))
+        """Continues with the first half of a refused notification, to isolate the bad change.
+
+        Returns False if it has only one change.
+        """
+        cursor, count = self.cursor, len(_decode_raw(b"[%s]" % refused.data))
         if count > 1:
-            place.items, place.count = place.items or count, count // 2
-            self.is_place_changed = True
+            cursor.items, cursor.count = cursor.items or count, count // 2
+            self.is_cursor_changed = True
         return count > 1
 
     def done(self, was_taken: bool) -> None:
-        place = self.place
-        self.is_place_changed = True
-        place.start += place.count
-        if place.start < place.items:
-            place.count = min(2 * place.count if was_taken else 1, place.items - place.start)
+        cursor = self.cursor
+        self.is_cursor_changed = True
+        cursor.start += cursor.count
+        if cursor.start < cursor.items:
+            cursor.count = min(2 * cursor.count if was_taken else 1, cursor.items - cursor.start)
         else:
             self._release(self._in_flight)
-            self._in_flight, self.place = [], OutboxCursor(place.passed)
+            self._in_flight, self.cursor = [], OutboxCursor(cursor.passed)
 
     def dead_letter(self, notification: Notification, refusal: str) -> None:
         row = self.log.append(
@@ -166,11 +172,11 @@ class SubscriptionOutbox:
         self.bytes += row.size
 
     def drop_dead_letter(self) -> None:
-        """The oldest."""
+        """Drops the oldest dead letter."""
         self._release([self.dead_letters.popleft()])
 
     async def redrive_dead_letter(self) -> bool:
-        """The oldest. False if another took it first."""
+        """Queues the oldest dead letter again. Returns False if another task took it first."""
         row = self.dead_letters[0]
         found = await self.log.read([row])
         if not self.dead_letters or self.dead_letters[0] is not row:
@@ -184,30 +190,34 @@ class SubscriptionOutbox:
         return self.latest_only and _MERGE_FROM <= len(self._queued) == self._count_to_join()
 
     async def merge(self) -> None:
-        """It does nothing if what waits changes while it is read."""
+        """Merges the queued rows into one, with each entity's last state, unless they change while being
+        read.
+        """
         rows = list(self._queued)
         found = await self.log.read(rows)
         if self.is_merge_due() and rows == list(self._queued):
             self._queued = deque()
-            self._pass(rows)
+            self._skip(rows)
             data = _joined(found, latest_only=True)
             self.append(self.log.append((self.key,), rows[-1].at_ms, rows[0].reason, data))
 
     def drop_oldest(self) -> bool:
-        """A dead letter, or else a row that is neither in flight nor the newest. False if there is none."""
+        """Drops a dead letter, or else a row that is neither in flight nor the newest. False if there is
+        none.
+        """
         if self.dead_letters:
             self.drop_dead_letter()
             return True
         if self.waiting <= 2:
             return False
-        self._pass([self._queued.popleft()])
+        self._skip([self._queued.popleft()])
         return True
 
     def rows(self) -> list[NotificationRow]:
         return [*self._in_flight, *self._queued, *self.dead_letters]
 
     def drop(self, positions: set[int]) -> None:
-        """Rows that nobody needs, unless they are in flight."""
+        """Drops the rows at these positions, unless they are in flight."""
         self._release([row for row in (*self._queued, *self.dead_letters) if row.position in positions])
         self._queued = deque(row for row in self._queued if row.position not in positions)
         self.dead_letters = deque(row for row in self.dead_letters if row.position not in positions)
@@ -230,10 +240,10 @@ class SubscriptionOutbox:
 
     def _start_flight(self, count: int, latest_only: bool) -> None:
         rows = self._in_flight = [self._queued.popleft() for _ in range(count)]
-        self.place = OutboxCursor(rows[-1].position, rows[0].position, rows[-1].position, latest_only)
+        self.cursor = OutboxCursor(rows[-1].position, rows[0].position, rows[-1].position, latest_only)
 
-    def _pass(self, rows: list[NotificationRow]) -> None:
-        self.place.passed, self.is_place_changed = rows[-1].position, True
+    def _skip(self, rows: list[NotificationRow]) -> None:
+        self.cursor.passed, self.is_cursor_changed = rows[-1].position, True
         self._release(rows)
 
     def _release(self, rows: list[NotificationRow]) -> None:

@@ -1,6 +1,6 @@
 """Takes entities out of the notifications that wait, and out of the dead letters.
 
-An erased item leaves a tombstone, since a subscription's place in a notification counts items.
+An erased item leaves a tombstone, since a subscription's cursor counts the items of a notification.
 """
 
 import uuid
@@ -20,13 +20,13 @@ from headrace.twins.tenants import tenant_of
 _ROWS_PER_READ: Final = 32
 
 
-class _Item(msgspec.Struct):
+class _QueuedEntity(msgspec.Struct):
     id: str = ""
     erased: bool = False
 
 
 _decode_raw: Final = msgspec.json.Decoder(list[msgspec.Raw]).decode
-_decode_item: Final = msgspec.json.Decoder(_Item).decode
+_decode_item: Final = msgspec.json.Decoder(_QueuedEntity).decode
 
 
 class _Redactor:
@@ -55,11 +55,13 @@ class _Redactor:
 
     def _tombstone(self, item_id: str) -> bytes:
         self.count += 1
-        return self._tombstones.setdefault(item_id, msgspec.json.encode(_Item(uuid.uuid4().hex, erased=True)))
+        return self._tombstones.setdefault(
+            item_id, msgspec.json.encode(_QueuedEntity(uuid.uuid4().hex, erased=True))
+        )
 
 
 async def redact(delivery_context: DeliveryContext, tenant: str, ids: Collection[str] | None) -> int:
-    """Those entities, or else all that waits in the tenant. Returns the number of items."""
+    """Erases `ids`, or else everything, from the tenant's queued notifications. Returns how many items."""
     await on_disk(delivery_context.gate)
     log, turns = delivery_context.log, Turns()
     outboxes: list[SubscriptionOutbox] = [
@@ -76,9 +78,8 @@ async def redact(delivery_context: DeliveryContext, tenant: str, ids: Collection
                 if some[stored.position].readers and (redacted := redactor.redacted(stored)) != stored:
                     log.rewrite(redacted)
             await turns.give_way()
-        await on_disk(
-            delivery_context.gate
-        )  # by then, whoever read a row before it was rewritten has made their copy
+        # By the next commit, whoever read a row before it was rewritten has made their copy.
+        await on_disk(delivery_context.gate)
     for outbox in outboxes:
         outbox.drop(redactor.emptied)
     log.remove_all_unused()

@@ -1,4 +1,4 @@
-"""Turns what waits for a subscription into what its owner may see of it, and sends that."""
+"""Filters a queued notification by its owner's current rights, renders it, and sends it."""
 
 from collections.abc import Callable
 from functools import partial

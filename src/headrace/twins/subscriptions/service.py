@@ -45,7 +45,7 @@ class Subscriptions(Catalog):
     ) -> None:
         super().__init__(DOCUMENT_KIND, delivery_context, notifier, contexts, entities, shards)
         self._query = query
-        matcher = Matcher(delivery_context.gate, self._links, self._notify_all, self._set_aside, {})
+        matcher = Matcher(delivery_context.gate, self._links, self._notify_all, self._dead_letter, {})
         for delivery in self:
             matcher.subscription_changed(None, delivery.subscription)
         self.listeners.append(matcher.subscription_changed)
@@ -66,7 +66,7 @@ class Subscriptions(Catalog):
         try:
             return await self._links.complete(lambda: subscription.filters(entity))
         except TooComplexQuery as error:
-            self._set_aside(subscription, entity, error.detail)
+            self._dead_letter(subscription, entity, error.detail)
             return False
 
     async def redact(self, tenant: str, ids: Collection[str] | None) -> int:
@@ -75,7 +75,7 @@ class Subscriptions(Catalog):
         return count + await redaction.redact(self.delivery_context, tenant, ids)
 
     async def health(self, stalled: Iterable[str]) -> tuple[DeliveryHealth, list[Subscription]]:
-        """Of all shards together, and the live subscriptions that are failing."""
+        """The health of all shards together, and the active subscriptions that are failing."""
         parts = [self.delivery_context.health(stalled), *await self.shards.health()]
         keys, now_ms = {key for part in parts for key in part.failing}, self._clock.now_ms()
         suspects = [
@@ -105,7 +105,7 @@ class Subscriptions(Catalog):
             self.delivery_context, [delivery for delivery in found if delivery is not None], entities
         )
 
-    def _set_aside(self, subscription: Subscription, entity: Entity, fault: str) -> None:
+    def _dead_letter(self, subscription: Subscription, entity: Entity, fault: str) -> None:
         delivery = self.find(subscription.namespace, subscription.id)
         if delivery is not None and subscription.is_live(self._clock.now_ms()):
             contents.set_aside(delivery, entity, fault)

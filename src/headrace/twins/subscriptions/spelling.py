@@ -1,4 +1,4 @@
-"""The names in a subscription: IRIs while it is stored, and the client's own terms on the way in and out.
+"""Expands a subscription's names to IRIs for storage, and compacts them to the client's terms again.
 
 `q` and `csf` stay as they were written, beside the few terms that they use. So a stored subscription
 means the same for ever, and loading one needs no @context.

@@ -45,7 +45,7 @@ class DeliveryStatus:
 
 
 def merged(parts: Sequence[DeliveryStatus]) -> DeliveryStatus:
-    """It is failing if the latest attempt failed, or if any part is still trying one notification again."""
+    """Combines the shards' statuses. It is failing if the latest attempt failed, or any shard is retrying."""
     if len(parts) == 1:
         return parts[0]
     each = sorted((part.stats for part in parts), key=lambda stats: stats.last_attempt_ms or 0, reverse=True)
@@ -68,7 +68,7 @@ def merged(parts: Sequence[DeliveryStatus]) -> DeliveryStatus:
 
 @dataclass
 class DeliveryHealth:
-    """Of all the subscriptions that one shard delivers."""
+    """A summary of all the subscriptions that one shard delivers."""
 
     totals: dict[str, int]  # see `DeliveryContext.totals`
     backlog: int

@@ -38,11 +38,11 @@ PrincipalOf = Callable[[list[str]], Principal]
 
 @dataclass
 class StoredSubscription:
-    """What is stored."""
+    """A subscription's stored record."""
 
     key: str  # never used again, unlike the id
     document: Document  # with its names expanded
-    terms: Document  # those that `q` uses, and those that `csf` does
+    terms: Document  # the JSON-LD terms that `q` and `csf` use
     context: Any  # the @context of the request that made it
     via: str  # the brokers that forwarded it here
     owner: list[str]  # the ticket of the user who made it
@@ -81,7 +81,7 @@ class Subscription:
         return self.status(now_ms) == "active"
 
     def as_owner(self) -> Call:
-        """For whatever is read on its behalf, with the rights that its owner has now."""
+        """A call for reads on the subscription's behalf, with the rights that its owner has now."""
         via, local = self.record.via, self.local_only or is_snapshot(self.namespace)
         owner = self._principal_of(self.record.owner)
         call = Call(tenant_of(self.namespace), CORE, owner, local, {"via": via} if via else None)

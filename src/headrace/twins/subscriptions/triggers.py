@@ -16,13 +16,13 @@ from headrace.twins.model.entity import (
 )
 from headrace.twins.subscriptions.subscription import Subscription
 
-# Of a deleted entity. It decides who is told, and is not sent.
+# The scope of a deleted entity. It decides who may be notified, and is not sent.
 LAST_SCOPE: Final = "lastScope"
 
 
 @mypyc_attr(acyclic=True)
 class Difference:
-    """An instance that was not merely written again, and the one that it replaced."""
+    """An instance whose content changed, and the one that it replaced."""
 
     def __init__(self, item: InstanceChange) -> None:
         self.name = item.name
@@ -38,7 +38,7 @@ def changed_names(change: Change, differences: list[Difference]) -> list[str]:
 def shown_changes(
     subscription: Subscription, change: Change, differences: list[Difference]
 ) -> list[Difference] | None:
-    """Those that its notification spells out. None if nothing triggers it."""
+    """The differences that the notification must show, or None if the subscription is not triggered."""
     watched, triggers = subscription.watched, subscription.triggers
     dataset_ids = subscription.projection.dataset_ids
     has_watched = is_triggered = False
@@ -80,7 +80,7 @@ def with_changes(entity: Entity, change: Change, shown: list[Difference], show_p
                 dataset_id = after.dataset_id
                 attributes[name] = [instance if i.get("datasetId") == dataset_id else i for i in instances]
         elif instances and name not in entity["attrs"] and not show_previous:
-            instance.pop("datasetId", None)  # several instances went and none is left: one null says it all
+            instance.pop("datasetId", None)  # all instances were deleted, so one null stands for them
             attributes[name] = [instance]
         else:
             attributes[name] = [*instances, instance]

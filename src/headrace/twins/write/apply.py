@@ -9,7 +9,7 @@ from headrace.twins.log.journal import TwinJournal
 from headrace.twins.model.entity import INSTANCES_MAX, SCOPE
 from headrace.twins.model.errors import BadRequestData
 from headrace.twins.state.cache import EntityCache
-from headrace.twins.state.entity import CachedEntity, Decoded
+from headrace.twins.state.entity import CachedEntity, DecodedEntity
 from headrace.twins.tenants import SNAPSHOT_MARK, Tenants
 
 ATTRIBUTES_MAX: Final = 10_000
@@ -28,16 +28,25 @@ class HistoryHead(Protocol):
 
 
 class Applier:
+    """Checks a change, and then hands it to the journal, history's head, the cache and the listeners."""
+
     def __init__(
-        self, cache: EntityCache, journal: TwinJournal, history: HistoryHead, tenants: Tenants, gate: Gate
+        self,
+        cache: EntityCache,
+        journal: TwinJournal,
+        history: HistoryHead,
+        tenants: Tenants,
+        gate: Gate,
+        check: Callable[[list[Change]], None] | None = None,
     ) -> None:
+        """`check` sees each batch before it is applied, and may refuse it with an `NgsiError`."""
         self.cache = cache
         self.journal = journal
         self.history = history
         self.listeners: list[Listener] = []
         # Each is called for the ids that start with its prefix.
         self.listeners_by_id: list[tuple[str, Listener]] = []
-        self.check: Callable[[list[Change]], None] | None = None  # it may refuse with an `NgsiError`
+        self._check = check
         self.tenants = tenants
         self._add_to_history = history.add
         self._gate = gate
@@ -51,8 +60,8 @@ class Applier:
         cache, journal = self.cache, self.journal
         decoded = cache.decoded(cached)
         growth = _checked_growth(decoded, batch)
-        if self.check is not None:
-            self.check(batch)
+        if self._check is not None:
+            self._check(batch)
         if not cached.number:
             self.tenants.ensure(cached.namespace)
         is_journalled = SNAPSHOT_MARK not in cached.namespace
@@ -84,8 +93,8 @@ class Applier:
         """Replays a change from the journal. Its listeners were already called before the crash.
 
         The entity's row may be newer than the change. That does no harm, since each change holds whole
-        instances, and all later ones are replayed too. The row decides whether the entity exists, and its own
-        members.
+        instances, and all later ones are replayed too. Whether the entity exists, and its types, scope and
+        expiry, come from the row, which is written in the same commit as any change to them.
         """
         if change.offset >= self.history.flushed_before:
             self.history.add(change)
@@ -123,7 +132,7 @@ def _are_floats(one: object, other: object) -> bool:
     return isinstance(one, float) and isinstance(other, float)
 
 
-def _checked_growth(decoded: Decoded, batch: list[Change]) -> int:
+def _checked_growth(decoded: DecodedEntity, batch: list[Change]) -> int:
     """How many bytes the entity would grow by. One that is over a limit may still shrink."""
     growth, adds_instances = 0, False
     for change in batch:
@@ -139,7 +148,7 @@ def _checked_growth(decoded: Decoded, batch: list[Change]) -> int:
     return growth
 
 
-def _check_counts(decoded: Decoded, batch: list[Change]) -> None:
+def _check_counts(decoded: DecodedEntity, batch: list[Change]) -> None:
     added: dict[str, int] = {}
     for change in batch:
         for item in change.instances:

@@ -1,4 +1,4 @@
-"""What a reading may hold."""
+"""Validates a reading's time and value before it is written to a twin."""
 
 import math
 from typing import Any, Final

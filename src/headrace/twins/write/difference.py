@@ -1,4 +1,4 @@
-"""The change between two states of an entity, as `edits` makes them of the attributes that a write names."""
+"""Turns an entity's state before and after an edit into an attribute-level `Change`."""
 
 from typing import Final
 
@@ -25,8 +25,8 @@ from headrace.twins.model.entity import (
     same_json,
 )
 from headrace.twins.model.times import format_instant
-from headrace.twins.state.entity import CachedEntity, Decoded
-from headrace.twins.write.forms import QUALITY, rank_of
+from headrace.twins.state.entity import CachedEntity, DecodedEntity
+from headrace.twins.write.signals import QUALITY, rank_of
 
 _NO_INSTANCES: Final[list[Instance]] = []
 _NO_ATTRIBUTES: Final[Attributes] = {}
@@ -36,7 +36,7 @@ _PARTIAL_UPDATES: Final = ("updateAttrs", "mergeEntity", "mergeBatch")
 def change_between(
     cached: CachedEntity, operation: str, before: Entity | None, after: Entity | None, at: int
 ) -> Change:
-    """It compares by identity, since what a write leaves alone is the same object afterwards."""
+    """Instances are compared by identity, since `edits` reuses the objects that it leaves unchanged."""
     entity = before if after is None else after
     assert entity is not None
     effect = CREATED if before is None else DELETED if after is None else effect_of(operation)
@@ -49,7 +49,7 @@ def change_between(
     if scope != (None if before is None else before.get("scope")):
         shown = scope_deletion() if scope is None else scope_instance(scope, format_instant(at))
         change.instances.append(written_instance(SCOPE, shown, at))
-    if operation == EXPIRE:  # an expired instance vanishes, and leaves no mark (4.22)
+    if operation == EXPIRE:  # expiry records no deletion in history (4.22)
         for item in change.instances:
             item.is_recorded = False
     if expires or operation in (EXPIRE, COPY) or _members_differ(before, after):
@@ -58,8 +58,8 @@ def change_between(
     return change
 
 
-def skip_annotations(change: Change, fragment: Entity, decoded: Decoded) -> None:
-    """An update that only says more about a sample, such as its unit, is no further sample for history."""
+def skip_annotations(change: Change, fragment: Entity, decoded: DecodedEntity) -> None:
+    """Keeps an update out of history if it changes only a sample's metadata, such as its unit."""
     for item in change.instances:
         previous = item.previous
         if previous is None or item.is_deleted:
@@ -77,7 +77,7 @@ def skip_annotations(change: Change, fragment: Entity, decoded: Decoded) -> None
 
 
 def _add_written(change: Change, old: Attributes, new: Attributes) -> bool:
-    """Returns whether one of them has an expiry, in which case the entity's row must be written at once."""
+    """Adds the new and changed instances. Returns whether any expires, which forces a write of the row."""
     expires = False
     for name, instances in new.items():
         old_instances = old.get(name, _NO_INSTANCES)

@@ -19,7 +19,7 @@ from headrace.twins.state.packing import layout_of, pack, unpack
 from headrace.twins.write.apply import Applier
 from headrace.twins.write.difference import change_between
 
-# Long jobs commit this many entities at a time, and let the wires run in between.
+# Long jobs commit this many entities at a time, and let other clients be served in between.
 ENTITIES_PER_COMMIT: Final = 200
 
 _NEVER: Final = 1 << 62
@@ -46,7 +46,7 @@ class Entities:
         return self.applier.journal.now()
 
     async def load(self, namespace: str, entity_ids: Collection[str]) -> None:
-        """Loads them, so that `get` can answer without blocking until the caller next awaits."""
+        """Loads the entities, so that `get` can answer without blocking until the caller next awaits."""
         await self.cache.load(namespace, entity_ids)
 
     def get(self, namespace: str, entity_id: str) -> Entity | None:
@@ -102,7 +102,7 @@ class Entities:
         return await self.search.matching_ids(namespace, query)
 
     async def searching(self) -> ShardSearch:
-        """The search, once all that has expired is gone."""
+        """Returns the search engine, after deleting everything that has expired."""
         await self._sweep()
         return self.search
 

@@ -1,4 +1,4 @@
-"""Replays the journal after a crash, has the cache flushed, and keeps the journal short."""
+"""Replays the journal after a crash, schedules flushes of the cache, and trims the journal."""
 
 import asyncio
 from typing import Final
@@ -43,7 +43,7 @@ class JournalMaintenance:
             await asyncio.sleep(0)
 
     async def _replay(self) -> None:
-        """In blocks, since the store may be a round trip away, and a node must keep its lease meanwhile."""
+        """Reads in batches and yields between them, so that a cluster node can renew its lease meanwhile."""
         applier, journal, cache, turns = self._applier, self._journal, self._applier.cache, Turns()
         offset = min(journal.flushed_before, applier.history.flushed_before)
         while batches := await journal.read(offset):

@@ -1,4 +1,4 @@
-"""Loads the entities that routes are about to write in one batch, where the store is a round trip away.
+"""Batches the loads of the entities that routes are about to write, when the store is remote.
 
 The commit waits for the load and the writes, so a route's position still commits with its effects.
 """

@@ -1,4 +1,4 @@
-"""The operations on entities (5.6, 5.7), on what this broker holds itself.
+"""The operations on local entities (5.6, 5.7). Federation wraps them.
 
 Each write is worked out in full before anything is stored, so a refused one changes nothing.
 """
@@ -38,42 +38,44 @@ if TYPE_CHECKING:
 _CREATIONS: Final = ("createEntity", "createBatch")
 _OF_ALL_ATTRIBUTES: Final = ("replaceEntity", "deleteEntity", "deleteBatch")
 
-# Deletes an attribute of an entity that only history knows, and says whether it did.
-EndInHistory = Callable[[Call, Write], Awaitable[bool]]
+# Deletes an attribute of an entity that exists only in history, and returns whether it did.
+DeleteInHistory = Callable[[Call, Write], Awaitable[bool]]
 HasHistory = Callable[[Call, str], Awaitable[bool]]
 
 
 class LocalOperations:
-    def __init__(self, entities: Entities, end_in_history: EndInHistory, has_history: HasHistory) -> None:
-        self.writes = 0  # of one entity each, since the start
+    def __init__(
+        self, entities: Entities, delete_in_history: DeleteInHistory, has_history: HasHistory
+    ) -> None:
+        self.writes = 0  # single-entity writes since the start
         self._has_history = has_history
         self._entities = entities
         self._cache = entities.cache
-        self._end_in_history = end_in_history
+        self._delete_in_history = delete_in_history
 
     async def write(self, call: Call, write: Write) -> UpdateResult | BatchResult | None:
-        is_taken = not call.principal.unrestricted and await self._is_taken(call, write)
+        id_in_use = not call.principal.unrestricted and await self._is_id_in_use(call, write)
         if not self._cache.is_loaded(call.namespace, write.entity_id):
             await self._cache.load(call.namespace, (write.entity_id,))
         cached = self._entities.for_write(call.namespace, write.entity_id)
         if not cached.number and write.operation == "deleteAttrs":
-            if await self._end_in_history(call, write):
+            if await self._delete_in_history(call, write):
                 return None
-            raise _absent(write.entity_id)
-        return self._apply(call, write, cached, is_taken)
+            raise _not_found(write.entity_id)
+        return self._apply(call, write, cached, id_in_use)
 
     async def write_batch(self, call: Call, writes: list[Write]) -> BatchResult:
         await self._cache.load(call.namespace, [write.entity_id for write in writes])
         batch, turns = BatchResult(), Turns()
         for write in writes:  # 5.5.11: in order, as if each had come alone
             await turns.give_way()
-            is_taken = not call.principal.unrestricted and await self._is_taken(call, write)
+            id_in_use = not call.principal.unrestricted and await self._is_id_in_use(call, write)
             if not self._cache.is_loaded(call.namespace, write.entity_id):
                 await self._cache.load(call.namespace, (write.entity_id,))
             cached = self._entities.for_write(call.namespace, write.entity_id)
             is_new = not cached.number
             try:
-                result = self._apply(call, write, cached, is_taken)
+                result = self._apply(call, write, cached, id_in_use)
             except NgsiError as error:
                 batch.fail(write.entity_id, error)
                 continue
@@ -99,7 +101,7 @@ class LocalOperations:
             await self._cache.load(call.namespace, (entity_id,))
         packed = self._entities.packed(call.namespace, entity_id)
         if packed is None:
-            raise _absent(entity_id)
+            raise _not_found(entity_id)
         if not call.principal.unrestricted and not call.may("read", layout_of(packed).types):
             call.require_use("read", unpack(packed))
         return packed
@@ -135,8 +137,8 @@ class LocalOperations:
         entity_map = call.entity_map
         if entity_map is not None:
             if entity_map.query is not None:  # 5.5.9.3
-                still = replace(entity_map.query, within=entity_map.local_ids())
-                entity_map.keep_local(await self._entities.matching_ids(call.namespace, still))
+                still_matching = replace(entity_map.query, within=entity_map.local_ids())
+                entity_map.keep_local(await self._entities.matching_ids(call.namespace, still_matching))
             query = replace(query, within=entity_map.local_ids())
         return await self._entities.query(call.namespace, visible_to(call, query))
 
@@ -190,7 +192,7 @@ class LocalOperations:
         return type_catalog
 
     async def _count_granted(self, call: Call, type_catalog: TypeCatalog) -> None:
-        """The columns count whole types, so these are counted one by one."""
+        """Adds the entities that the user may read only by id or scope, which the columns do not count."""
 
         def count(entity: Entity) -> None:
             if not call.may("read", entity["type"]) and call.may_use("read", entity):
@@ -205,8 +207,8 @@ class LocalOperations:
             call.namespace, await self._entities.matching_ids(call.namespace, query), count
         )
 
-    async def _is_taken(self, call: Call, write: Write) -> bool:
-        """Whether a creation that only its scope allows would take over the history of an id."""
+    async def _is_id_in_use(self, call: Call, write: Write) -> bool:
+        """Whether a user who is limited to a scope is creating an id that has a state or a history."""
         may_create = write.operation in _CREATIONS or write.operation == "upsertBatch"
         if not may_create or not call.grants("write"):
             return False
@@ -216,7 +218,7 @@ class LocalOperations:
         found = await self._entities.fetch(call.namespace, write.entity_id)
         return found is not None or await self._has_history(call, write.entity_id)
 
-    def _apply(self, call: Call, write: Write, cached: CachedEntity, is_taken: bool) -> UpdateResult | None:
+    def _apply(self, call: Call, write: Write, cached: CachedEntity, id_in_use: bool) -> UpdateResult | None:
         decoded = self._cache.decoded(cached)
         before, at = cached.entity(_names_in(write)), self._entities.now()
         is_by_grant = False
@@ -227,7 +229,7 @@ class LocalOperations:
                 call.require_use(
                     "write", {**(before or write.fragment), "id": write.entity_id, "type": types}
                 )
-            if is_taken and before is None:
+            if id_in_use and before is None:
                 raise Forbidden(
                     f"{write.entity_id} has a history, which a permission by scope cannot take over"
                 )
@@ -267,7 +269,7 @@ def _may_change(call: Call, before: Entity | None, after: Entity) -> bool:
 
 
 def _names_in(write: Write) -> Collection[str] | None:
-    """The attributes that it may touch. None is all."""
+    """The attributes that the write may touch, or None for all of them."""
     if write.operation in _OF_ALL_ATTRIBUTES or (write.operation == "upsertBatch" and write.replace):
         return None
     names: Collection[str] = (write.attribute,) if write.attribute else write.fragment["attrs"]
@@ -298,13 +300,13 @@ def _edited(entity: Entity, write: Write, at: int, call: Call) -> tuple[Entity |
     raise ValueError(f"{write.operation} is no operation on an entity")
 
 
-def _absent(entity_id: str) -> ResourceNotFound:
+def _not_found(entity_id: str) -> ResourceNotFound:
     return ResourceNotFound(f"there is no entity {entity_id}")
 
 
 def _found(entity: Entity | None, entity_id: str, types: TypeSelection | None) -> Entity:
     if entity is None:
-        raise _absent(entity_id)
+        raise _not_found(entity_id)
     if types is not None and not types.matches(entity["type"]):
         raise ResourceNotFound(f"the entity {entity_id} is not of the type that was named")
     return entity

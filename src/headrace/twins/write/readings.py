@@ -13,18 +13,18 @@ from headrace.twins.model.errors import NgsiError, quoted
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.model.shapes import pack, unpack
 from headrace.twins.model.times import format_instant
-from headrace.twins.state.entity import CachedEntity, Decoded
+from headrace.twins.state.entity import CachedEntity, DecodedEntity
 from headrace.twins.write import edits
 from headrace.twins.write.checks import ReadingError, check_entity, check_time, packed_value
 from headrace.twins.write.difference import change_between
 from headrace.twins.write.entities import Entities
-from headrace.twins.write.forms import Form, form_of, rank_of, shape_with_quality
 from headrace.twins.write.loader import EntityLoader
+from headrace.twins.write.signals import SignalAttribute, rank_of, shape_with_quality, signal_attribute
 
 _log = logging.getLogger(__name__)
 
 _WARN_EVERY_US: Final = 60_000_000
-_NAMES_KEPT_MAX: Final = 16_384
+_CACHED_NAMES_MAX: Final = 16_384
 
 
 class Readings:
@@ -33,7 +33,7 @@ class Readings:
         self._entities = entities
         self._applier = entities.applier
         self._warned_at = 0
-        self._forms: dict[str, Form] = {}  # of signals with no unit and no dataset
+        self._attributes: dict[str, SignalAttribute] = {}  # of signals with no unit and no dataset
         self._types: dict[str, str] = {}
 
     def write(
@@ -44,7 +44,7 @@ class Readings:
         readings: list[Reading],
         links: dict[str, Any] | None = None,
     ) -> None:
-        """As part of the current commit. It raises `ReadingError`, having changed nothing.
+        """Writes as part of the current commit, or raises `ReadingError` and changes nothing.
 
         `links` are NGSI-LD attributes under the core @context, each written only if it differs.
         """
@@ -57,61 +57,66 @@ class Readings:
         try:
             if changed_links or self._type_iri(entity_type) not in cached.types:
                 batch.append(_upsert(cached, entity_type, changed_links or {}, at))
-            ahead = self._add_readings(cached, decoded, readings, batch, at) if readings else 0
+            future_count = self._add_readings(cached, decoded, readings, batch, at) if readings else 0
             if batch:
                 applier.apply(cached, batch)
         except NgsiError as error:
             raise ReadingError(error.detail) from None
-        if ahead:
-            self._report_ahead(entity_id, readings, ahead, at)
+        if future_count:
+            self._report_future(entity_id, readings, future_count, at)
 
     def _add_readings(
-        self, cached: CachedEntity, decoded: Decoded, readings: list[Reading], batch: list[Change], at: int
+        self,
+        cached: CachedEntity,
+        decoded: DecodedEntity,
+        readings: list[Reading],
+        batch: list[Change],
+        at: int,
     ) -> int:
         """Returns how many are dated in the future."""
         types = batch[0].types if batch else cached.types
         if not batch or batch[0].operation != READING:
             batch.append(Change(cached.namespace, cached.id, types, READING, UPDATED, at))
-        change, ahead = batch[-1], 0
-        # What this batch makes current, and in which of its changes.
+        change, future_count = batch[-1], 0
+        # By attribute and dataset: the latest current instance in this batch, and the change that holds it.
         latest: dict[tuple[str, str | None], tuple[InstanceChange, Change]] | None = None
         if len(readings) > 1 or len(batch) > 1:
             latest = {(item.name, item.dataset_id): (item, batch[0]) for item in batch[0].instances}
         for reading in readings:
-            form = self._form(reading)
-            earlier = None if latest is None else latest.get((form.name, form.dataset_id))
-            previous = decoded.find(form.name, form.dataset_id) if earlier is None else earlier[0]
+            attribute = self._attribute_of(reading)
+            earlier = None if latest is None else latest.get((attribute.name, attribute.dataset_id))
+            previous = decoded.find(attribute.name, attribute.dataset_id) if earlier is None else earlier[0]
             # Start a new change, so that a subscriber is notified of every sample.
             if earlier is not None and earlier[1] is change:
                 change = Change(cached.namespace, cached.id, types, READING, UPDATED, at)
                 batch.append(change)
             arrived = reading.arrived_us or at
-            current = _add_reading(change, form, reading, previous, arrived)
+            current = _add_reading(change, attribute, reading, previous, arrived)
             if latest is not None and current is not None:
-                latest[form.name, form.dataset_id] = current, change
+                latest[attribute.name, attribute.dataset_id] = current, change
             if reading.observed_us > arrived and is_ahead(reading.observed_us, arrived):
-                ahead += 1
-        return ahead
+                future_count += 1
+        return future_count
 
-    def _form(self, reading: Reading) -> Form:
+    def _attribute_of(self, reading: Reading) -> SignalAttribute:
         if reading.unit or reading.dataset_id:
-            return form_of(reading.signal, reading.unit, reading.dataset_id)
-        form = self._forms.get(reading.signal)
-        if form is None:
-            if len(self._forms) >= _NAMES_KEPT_MAX:
-                self._forms.clear()
-            form = self._forms[reading.signal] = form_of(reading.signal, "", "")
-        return form
+            return signal_attribute(reading.signal, reading.unit, reading.dataset_id)
+        attribute = self._attributes.get(reading.signal)
+        if attribute is None:
+            if len(self._attributes) >= _CACHED_NAMES_MAX:
+                self._attributes.clear()
+            attribute = self._attributes[reading.signal] = signal_attribute(reading.signal, "", "")
+        return attribute
 
     def _type_iri(self, entity_type: str) -> str:
         iri = self._types.get(entity_type)
         if iri is None:
-            if len(self._types) >= _NAMES_KEPT_MAX:
+            if len(self._types) >= _CACHED_NAMES_MAX:
                 self._types.clear()
             iri = self._types[entity_type] = CORE.expand(entity_type)
         return iri
 
-    def _report_ahead(self, entity_id: str, readings: list[Reading], count: int, at: int) -> None:
+    def _report_future(self, entity_id: str, readings: list[Reading], count: int, at: int) -> None:
         self._entities.readings_ahead += count
         if at - self._warned_at >= _WARN_EVERY_US:
             self._warned_at = at
@@ -124,9 +129,13 @@ class Readings:
 
 
 def _add_reading(
-    change: Change, form: Form, reading: Reading, previous: InstanceChange | None, arrived: int
+    change: Change,
+    attribute: SignalAttribute,
+    reading: Reading,
+    previous: InstanceChange | None,
+    arrived: int,
 ) -> InstanceChange | None:
-    """Returns the instance that it makes current, if it does."""
+    """Adds the reading to `change`. Returns the new current instance, or None if only history changes."""
     value: object = reading.value
     observed, quality = reading.observed_us, reading.quality
     check_time(observed)
@@ -134,8 +143,8 @@ def _add_reading(
         quality = BAD if quality is None or quality == GOOD else quality
     elif not isinstance(value, float) or value - value != 0:
         value = packed_value(value)
-    shape = form.shape(b"" if previous is None else previous.split().shape, quality)
-    item = InstanceChange(form.name, form.dataset_id, observed, value, shape, change.at)
+    shape = attribute.shape(b"" if previous is None else previous.split().shape, quality)
+    item = InstanceChange(attribute.name, attribute.dataset_id, observed, value, shape, change.at)
     item.is_recorded, item.replaces = not reading.current_only, reading.replaces
     item.nanos = reading.nanos
     item.is_current = False
@@ -146,7 +155,9 @@ def _add_reading(
         if previous is None or quality is None:
             return None
         shape = shape_with_quality(previous.shape, quality)
-        item = InstanceChange(form.name, form.dataset_id, previous.time, previous.value, shape, change.at)
+        item = InstanceChange(
+            attribute.name, attribute.dataset_id, previous.time, previous.value, shape, change.at
+        )
         item.is_recorded = False
         change.instances.append(item)
     if value is None or observed > arrived:
@@ -157,7 +168,7 @@ def _add_reading(
     return item
 
 
-def _changed_links(decoded: Decoded, links: dict[str, Any]) -> dict[str, Any]:
+def _changed_links(decoded: DecodedEntity, links: dict[str, Any]) -> dict[str, Any]:
     """The links that differ. They mostly repeat, so the twin caches the last set that changed nothing."""
     changed: dict[str, Any] = {}
     try:
@@ -176,7 +187,7 @@ def _changed_links(decoded: Decoded, links: dict[str, Any]) -> dict[str, Any]:
 
 
 def _upsert(cached: CachedEntity, entity_type: str, links: dict[str, Any], at: int) -> Change:
-    """The twin's creation, a further type, or its links."""
+    """The change that creates the twin, adds a type to it, or updates its links."""
     fragment = check_entity(_plain_json({**links, "id": cached.id, "type": entity_type}))
     before = cached.entity(fragment["attrs"])
     after: Entity = edits.created(fragment, at) if before is None else edits.appended(before, fragment, at)[0]

@@ -192,7 +192,7 @@ def test_a_change_that_makes_the_endpoint_fail_is_a_dead_letter(start_server, st
         for commit in commits:
             write(twins, *commit)
         wait_until(lambda: [(row["backlog"], row["deadLetters"]) for row in rows(server)] == [(0, 2)], 60)
-        assert list(dict.fromkeys(endpoint.flows("/a")[::-1]))[::-1] == good  # a witness comes early too
+        assert list(dict.fromkeys(endpoint.flows("/a")[::-1]))[::-1] == good  # a probe comes early too
 
         def command(*arguments):
             name = path.rpartition("/")[2]

@@ -162,15 +162,15 @@ class IpcBridge(Bridge):
     async def _probe(self, ipc: IpcConnection, entries: deque[Entry]) -> None:
         """The error is the same in an outage as for a bad message, so a later message tells them apart."""
         tracker = self._poison_tracker
-        if len(entries) > 1 and tracker.needs_witness(entries[0].message):
-            witness = min((entry.message for entry in islice(entries, 1, None)), key=tracker.rank_as_witness)
+        if len(entries) > 1 and tracker.needs_probe(entries[0].message):
+            probe = min((entry.message for entry in islice(entries, 1, None)), key=tracker.rank_as_probe)
             await on_disk(self._namespace.runtime.gate)
             try:
-                await self._publish(ipc, witness)
+                await self._publish(ipc, probe)
             except IpcFailed:
-                tracker.failed(witness, is_oldest=False, others_wait=True)
+                tracker.failed(probe, is_oldest=False, others_wait=True)
             else:
-                tracker.confirmed(witness, is_oldest=False)
+                tracker.confirmed(probe, is_oldest=False)
 
     async def _publish(self, ipc: IpcConnection, message: Message) -> None:
         packet, guard = Publish(legal_topic(message.topic), message.body), self.outbound.guard

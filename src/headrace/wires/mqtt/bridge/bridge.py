@@ -152,7 +152,7 @@ class Bridge:
             failures += not is_prompt
             await asyncio.sleep((_URGENT_PAUSE_MS if is_prompt else back_off.wait_ms(failures)) / 1000)
 
-    async def _serve(self, may_call_witness: bool, suspect_pause_ms: int) -> None:
+    async def _serve(self, may_send_probe: bool, suspect_pause_ms: int) -> None:
         config = self.config
         self._has_subscribed = False
         client = self._client = await connect(
@@ -178,7 +178,7 @@ class Bridge:
             # that reuse them. So it gets QoS 1 at most.
             sending = BridgeSender(self.outbound, client, 2 if config.clean_start else 1, self._will_echo)
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(sending.run(may_call_witness, suspect_pause_ms))
+                tasks.create_task(sending.run(may_send_probe, suspect_pause_ms))
                 tasks.create_task(self._follow_rules(client, sides))
         finally:
             sides.close_all()

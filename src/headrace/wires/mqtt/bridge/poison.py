@@ -2,7 +2,7 @@
 
 After a hang-up, messages go one at a time, on a connection that has just answered a ping. One that fails
 there is a *suspect*. It is poison only if it still fails after the broker has accepted another message, the
-*witness*. In an outage no witness gets through, so nothing is dead-lettered.
+*probe*. In an outage no probe gets through, so nothing is dead-lettered.
 """
 
 import re
@@ -12,10 +12,10 @@ from typing import Final
 from headrace.broker.message import Message
 
 _ONE_BY_ONE_FIRST: Final = 32
-_FAILURES_BEFORE_WITNESS: Final = 2
-_FAILURES_AFTER_WITNESS: Final = 3
+_FAILURES_BEFORE_PROBE: Final = 2
+_FAILURES_AFTER_PROBE: Final = 3
 _DOUBT_MAX: Final = 10
-# MQTT 1.5.4 lets a broker hang up on these, so such a topic needs no witness.
+# MQTT 1.5.4 lets a broker hang up on these, so such a topic needs no probe.
 _CONTROL_CHARACTER: Final = re.compile("[\x01-\x1f\x7f-\x9f\ufdd0-\ufdef\ufffe\uffff]")
 
 
@@ -24,7 +24,7 @@ class _Suspect:
     topic: str
     size: int
     failures: int = 0
-    failures_since_witness: int | None = None
+    failures_since_probe: int | None = None
 
 
 class PoisonTracker:
@@ -34,10 +34,10 @@ class PoisonTracker:
         self.one_by_one = 0  # how many more messages are sent singly
         # Reconnect without back-off, so that an outage cannot end unnoticed between two tries.
         self.is_urgent = False
-        self.lone_failures = 0  # failures of a suspect that is alone in the queue, and so can have no witness
+        self.lone_failures = 0  # failures of a suspect that is alone in the queue, and so can have no probe
         self._by_id: dict[str, _Suspect] = {}
         # Messages that the broker has accepted, with no older message sent after them.
-        self._witnesses: set[str] = set()
+        self._probes: set[str] = set()
         self._hang_ups = 0
         self._doubt = 0  # how many suspects got through after all, which suggests an unstable link
 
@@ -54,51 +54,51 @@ class PoisonTracker:
         suspect.failures += 1
         if not is_oldest:
             return False
-        if suspect.failures_since_witness is not None:
-            suspect.failures_since_witness += 1
-        needed = _FAILURES_AFTER_WITNESS * (1 + self._doubt)
-        is_poison = (suspect.failures_since_witness or 0) >= needed or (
+        if suspect.failures_since_probe is not None:
+            suspect.failures_since_probe += 1
+        needed = _FAILURES_AFTER_PROBE * (1 + self._doubt)
+        is_poison = (suspect.failures_since_probe or 0) >= needed or (
             suspect.failures >= needed and _CONTROL_CHARACTER.search(message.topic) is not None
         )
-        self.is_urgent = is_poison or others_wait or suspect.failures_since_witness is not None
+        self.is_urgent = is_poison or others_wait or suspect.failures_since_probe is not None
         self.lone_failures = 0 if self.is_urgent else suspect.failures
         return is_poison
 
-    def needs_witness(self, message: Message) -> bool:
+    def needs_probe(self, message: Message) -> bool:
         suspect = self._by_id.get(message.via)
         return (
             suspect is not None
-            and suspect.failures >= _FAILURES_BEFORE_WITNESS
-            and suspect.failures_since_witness is None
+            and suspect.failures >= _FAILURES_BEFORE_PROBE
+            and suspect.failures_since_probe is None
             and _CONTROL_CHARACTER.search(message.topic) is None
         )
 
-    def rank_as_witness(self, message: Message) -> int:
-        """How good a witness it is. 0 is best: it has not failed, and does not resemble one that has."""
+    def rank_as_probe(self, message: Message) -> int:
+        """How good a probe it is. 0 is best: it has not failed, and does not resemble one that has."""
         if (suspect := self._by_id.get(message.via)) is not None:
             return 1 + suspect.failures
         size = len(message.body)
         return int(any(each.topic == message.topic and each.size <= size for each in self._by_id.values()))
 
-    def was_witness(self, message: Message) -> bool:
-        return message.via in self._witnesses
+    def was_probe(self, message: Message) -> bool:
+        return message.via in self._probes
 
     def confirmed(self, message: Message, is_oldest: bool) -> None:
         if message.via in self._by_id:
             self._by_id.clear()
             self._doubt = min(self._doubt + 1, _DOUBT_MAX)
         for suspect in self._by_id.values():
-            suspect.failures_since_witness = suspect.failures_since_witness or 0
+            suspect.failures_since_probe = suspect.failures_since_probe or 0
         if is_oldest:
-            # The witnesses are resent in order, so that each topic ends with its latest value.
-            self._witnesses.clear()
+            # The probes are resent in order, so that each topic ends with its latest value.
+            self._probes.clear()
         else:
-            self._witnesses.add(message.via)
+            self._probes.add(message.via)
 
     def settled(self, message: Message, is_poison: bool) -> None:
         self._by_id.pop(message.via, None)
-        self._witnesses.discard(message.via)
-        self.one_by_one = max(self.one_by_one - 1, int(bool(self._by_id or self._witnesses)))
+        self._probes.discard(message.via)
+        self.one_by_one = max(self.one_by_one - 1, int(bool(self._by_id or self._probes)))
         if is_poison:
             self._hang_ups = 0
 
@@ -106,4 +106,4 @@ class PoisonTracker:
         """Forgets all suspects, since the queue is empty."""
         self.one_by_one = 0
         self._by_id.clear()
-        self._witnesses.clear()
+        self._probes.clear()

@@ -23,8 +23,8 @@ from headrace.wires.mqtt.packets import Publish
 _SPENT_PROPERTIES: Final = ("x-delay", "x-deliver-at")
 _PRODUCER_IDS: Final = ("x-producer-id", "producer-id")
 _PRODUCER_ID_CHARS_MAX: Final = 256
-_WITNESS_SEARCH_MAX: Final = 1000
-_WITNESS_SEARCH_BYTES_MAX: Final = 32 << 20
+_PROBE_SEARCH_MAX: Final = 1000
+_PROBE_SEARCH_BYTES_MAX: Final = 32 << 20
 _PAGE_WAIT_S: Final = 0.01
 _BACKLOG_LOOK_S: Final = 0.1
 
@@ -49,11 +49,11 @@ class BridgeSender(Consumer):
         # The latest run of confirms without a pause, from which a throttling broker's rate is learnt.
         self._run_length = self._run_started_ms = self._run_ended_ms = 0
 
-    async def run(self, may_call_witness: bool, suspect_pause_ms: int) -> None:
+    async def run(self, may_send_probe: bool, suspect_pause_ms: int) -> None:
         """Sends until the connection ends, and then raises `MqttError`."""
         await self._hold_back_lone_suspect(suspect_pause_ms)
         if self._poison_tracker.one_by_one:
-            await self._send_one_by_one(may_call_witness)
+            await self._send_one_by_one(may_send_probe)
         self.source.subscribe(self)
         try:
             while True:
@@ -118,7 +118,7 @@ class BridgeSender(Consumer):
         while self._outbound.backlog == 1 and self._client.connected and clock.monotonic_ms() < end_ms:
             await asyncio.sleep(_BACKLOG_LOOK_S)
 
-    async def _send_one_by_one(self, may_call_witness: bool) -> None:
+    async def _send_one_by_one(self, may_send_probe: bool) -> None:
         poison_tracker = self._poison_tracker
         held: list[Entry] = []
         try:
@@ -128,10 +128,10 @@ class BridgeSender(Consumer):
                     poison_tracker.clear()
                     return
                 oldest = held[0].message
-                if may_call_witness and poison_tracker.needs_witness(oldest):
-                    await self._call_witness(held)
-                may_call_witness = False
-                if not poison_tracker.was_witness(oldest):
+                if may_send_probe and poison_tracker.needs_probe(oldest):
+                    await self._send_probe(held)
+                may_send_probe = False
+                if not poison_tracker.was_probe(oldest):
                     await self._send_alone(held[0], is_oldest=True)
                 if not held[0].settled:
                     self._delivered(held[0])
@@ -150,9 +150,9 @@ class BridgeSender(Consumer):
         held.append(entry)
         return True
 
-    async def _call_witness(self, held: list[Entry]) -> None:
-        rank, size = self._poison_tracker.rank_as_witness, 0
-        while len(held) < _WITNESS_SEARCH_MAX and size < _WITNESS_SEARCH_BYTES_MAX and await self._take(held):
+    async def _send_probe(self, held: list[Entry]) -> None:
+        rank, size = self._poison_tracker.rank_as_probe, 0
+        while len(held) < _PROBE_SEARCH_MAX and size < _PROBE_SEARCH_BYTES_MAX and await self._take(held):
             size += len(held[-1].message.body)
             if rank(held[-1].message) == 0:
                 break

@@ -1,6 +1,6 @@
-"""The attribute that a signal's readings become, without the value and the time.
+"""Maps a signal to the NGSI-LD attribute that holds its readings.
 
-Devices share these *forms*.
+A *shape* is an attribute instance as JSON, without its value and its time (see `model.shapes`).
 """
 
 from functools import lru_cache
@@ -21,13 +21,15 @@ from headrace.twins.write.names import attribute_name
 QUALITY: Final = CORE.expand("quality")
 QUALITY_LENGTH_MAX: Final = 256
 
-_SHAPES_KEPT_MAX: Final = 32
-_SHAPE_KEPT_BYTES_MAX: Final = 1024
+_CACHED_SHAPES_MAX: Final = 32
+_CACHED_SHAPE_BYTES_MAX: Final = 1024
 _encode: Final = msgspec.json.Encoder().encode
 _decode: Final = msgspec.json.Decoder().decode
 
 
-class Form:
+class SignalAttribute:
+    """The attribute's name and fixed members. All devices that have the signal share one."""
+
     def __init__(self, name: str, members: Instance) -> None:
         self.name = name
         self.dataset_id: str | None = members.get("datasetId")
@@ -37,15 +39,15 @@ class Form:
         self._last_shape = self._merged(b"", None)
 
     def shape(self, previous: bytes, quality: str | None) -> bytes:
-        """A reading sets the value, the time and the quality. The rest of the `previous` shape is kept."""
+        """The shape after a reading: the `previous` shape, with this signal's members and the new quality."""
         if previous is self._last_shape and quality == self._last_quality:
             return previous
         shape = self._shapes.get((previous, quality))
         if shape is None:
             shape = self._merged(previous, quality)
-            if len(shape) > _SHAPE_KEPT_BYTES_MAX:
+            if len(shape) > _CACHED_SHAPE_BYTES_MAX:
                 return shape
-            if len(self._shapes) >= _SHAPES_KEPT_MAX:
+            if len(self._shapes) >= _CACHED_SHAPES_MAX:
                 self._shapes.clear()
             shape = self._shapes[previous, quality] = self._shapes.setdefault((shape, quality), shape)
         self._last_shape, self._last_quality = shape, quality
@@ -58,13 +60,13 @@ class Form:
         members = old | self._members
         members["observedAt"] = SHORTEST_SPELLING
         members["attrs"] = old.get("attrs", {}) | self._members.get("attrs", {})
-        members.pop("expiresAt", None)  # it was the earlier value's
+        members.pop("expiresAt", None)  # the expiry applied to the earlier value
         return _encode(_with_quality(members, quality))
 
 
 @lru_cache(maxsize=16_384)
-def form_of(signal: str, unit: str, dataset_id: str) -> Form:
-    """A signal that had to be renamed is kept as `signalId`."""
+def signal_attribute(signal: str, unit: str, dataset_id: str) -> SignalAttribute:
+    """If the signal's id is not a legal attribute name, the original is kept in `signalId`."""
     attribute = attribute_name(signal)
     document: dict[str, Any] = {"type": "Property", "value": 0}
     document.update(
@@ -78,7 +80,7 @@ def form_of(signal: str, unit: str, dataset_id: str) -> Form:
             raise ReadingError(f"{quoted(attribute)} cannot hold readings: the broker sets it")
         [(name, [members])] = attributes.items()
         del members["value"]
-        return Form(name, members)
+        return SignalAttribute(name, members)
     except NgsiError as error:
         raise ReadingError(f"{quoted(attribute)} cannot hold readings: {error.detail}") from None
     except UnicodeError:
@@ -90,13 +92,13 @@ def shape_with_quality(shape: bytes, quality: str) -> bytes:
 
 
 def rank_of(item: InstanceChange) -> int:
-    """A reading that was observed before this does not replace the instance."""
+    """The earliest observation time with which a reading may replace this instance."""
     if item.rank is not None:
         return item.rank
     item.split()
     if item.built is not None and "observedAt" not in item.built:
         return TIME_MIN_US
-    if item.time == item.modified_at and b'"observedAt"' not in item.shape:  # as the journal gives it back
+    if item.time == item.modified_at and b'"observedAt"' not in item.shape:  # replayed, with no time
         return TIME_MIN_US
     return item.time if item.time <= item.modified_at else rank(item.time, item.modified_at)
 
