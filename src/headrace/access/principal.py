@@ -54,6 +54,10 @@ class Principal:
         """
         return [OPEN, self.name, "", ""]
 
+    def current(self) -> "Principal":
+        """The same user with the permissions that it has now, for work that outlasts its request."""
+        return self
+
     def sender(self, namespace: str, wire: str, peer: str) -> Sender:
         """The identity that is attached to the messages that it publishes."""
         return Sender("", (), wire, peer)

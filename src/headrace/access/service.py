@@ -83,6 +83,9 @@ class Login(Principal):
     def ticket(self) -> list[str]:
         return list(self.origin)
 
+    def current(self) -> Principal:
+        return self if self.revision == self._access.revision else Login(self._access, self.origin)
+
     def watch(self, on_revoked: OnRevoked) -> None:
         self._access.watch(self, on_revoked)
 

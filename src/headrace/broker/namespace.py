@@ -13,7 +13,7 @@ from headrace.broker.queues.consumer import MessageSource
 from headrace.broker.queues.dead_letters import DeadLetters
 from headrace.broker.queues.options import RESERVED_PREFIX, QueueOptions
 from headrace.broker.queues.queue import Queue
-from headrace.broker.routing.binding import Binding, Destination
+from headrace.broker.routing.binding import Binding, Destination, Owner
 from headrace.broker.routing.exchange import BUILT_IN_EXCHANGES, Exchange, new_exchange
 from headrace.broker.routing.fan_outs import FanOuts
 from headrace.broker.routing.router import Router
@@ -27,6 +27,8 @@ from headrace.core.settings import DEFAULT_NAMESPACE
 EXCHANGE_KIND: Final = "exchange"
 SOURCE_KIND: Final = "source"
 BINDING_KIND: Final = "binding"
+
+_BINDING_OWNERS_MAX: Final = 8
 
 
 class Namespace:
@@ -56,6 +58,7 @@ class Namespace:
         self.restoring = False  # True during recovery, when nothing needs to be written back to the store
         self.dead_letters = DeadLetters(runtime, self.publishing.route_dead_letter)
         self._owned: dict[object, dict[MessageSource, None]] = {}
+        self.owned_bindings: dict[Binding, None] = {}  # those that have owners
         self._binding_count = 0
         self._where = f"in vhost '{'/' if name == DEFAULT_NAMESPACE else name}'"
         self.apply_policies()
@@ -220,8 +223,12 @@ class Namespace:
         arguments: dict[str, Any] | None = None,
         is_filter: bool = False,
         stored: bool = True,
+        owners: tuple[Owner, ...] = (),
     ) -> Binding:
-        """Creates a binding, or returns the one that exists. It is durable if both its ends are."""
+        """Creates a binding, or returns the one that exists. It is durable if both its ends are.
+
+        `owners` are users who are permitted to make it. With none, it is the server's from now on.
+        """
         if not exchange.name or destination is self.default_exchange:
             raise AccessRefused("operation not permitted on the default exchange")
         self.router.forget()
@@ -236,8 +243,12 @@ class Namespace:
             destination.bindings[identity] = binding
             self._binding_count += int(is_counted)
             binding.durable = stored and exchange.durable and _is_durable(destination)
-            if binding.durable:
-                self._store(BINDING_KIND, _record_key(binding), _binding_row(binding))
+            self._set_owners(binding, owners)
+        else:
+            self.router.set_suspended(binding, False)
+            joined = _joined(binding.owners, owners) if owners and binding.owners else ()
+            if joined != binding.owners:
+                self._set_owners(binding, joined)
         return binding
 
     def unbind(
@@ -269,6 +280,15 @@ class Namespace:
         source.configure(source.options)
         return source
 
+    def _set_owners(self, binding: Binding, owners: tuple[Owner, ...]) -> None:
+        binding.owners = owners
+        if owners:
+            self.owned_bindings[binding] = None
+        else:
+            self.owned_bindings.pop(binding, None)
+        if binding.durable:
+            self._store(BINDING_KIND, _record_key(binding), [*_binding_row(binding), *owners])
+
     def _remove_bindings(self, bindings: list[Binding], exchanges: list[Exchange]) -> None:
         """Remove these, and each auto-delete exchange that thereby loses its last binding."""
         self.router.forget()
@@ -285,6 +305,8 @@ class Namespace:
             binding = bindings.pop()
             exchange = self.exchanges[binding.exchange]
             exchange.remove(binding)
+            self.router.set_suspended(binding, False)
+            self.owned_bindings.pop(binding, None)
             identity = _identity(binding.exchange, binding.key, binding.arguments, binding.is_filter)
             del binding.destination.bindings[identity]
             self._binding_count -= int(not binding.destination.is_observer())
@@ -336,6 +358,13 @@ def _identity(
 ) -> tuple[str, str, bytes]:
     detail = pack(sorted(arguments.items())) if arguments else b""
     return exchange, key, b"filter" + detail if is_filter else detail
+
+
+def _joined(earlier: tuple[Owner, ...], later: tuple[Owner, ...]) -> tuple[Owner, ...]:
+    """One for each user. The first owners are never pushed out, and the newest always has a place."""
+    by_user = {owner[:2]: owner for owner in earlier + later}
+    owners = tuple(by_user.values())
+    return owners if len(owners) <= _BINDING_OWNERS_MAX else owners[: _BINDING_OWNERS_MAX - 1] + owners[-1:]
 
 
 def _binding_row(binding: Binding) -> list[Any]:

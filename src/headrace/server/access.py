@@ -25,6 +25,7 @@ from headrace.server.parts import Parts
 from headrace.twins.log import feed
 from headrace.twins.outbound import Unreachable
 from headrace.wires.addresses import OFF, is_wildcard, parse_address
+from headrace.wires.binding_review import BindingReview
 from headrace.wires.http_client import OutboundHttp
 from headrace.wires.listener import wire_of
 
@@ -69,6 +70,9 @@ async def running(parts: Parts, users: UserStore | None = None) -> AsyncIterator
     audit = parts.audit = AuditLog(records, parts.clock, config.access.audit_events_max)
     parts.broker.runtime.audit = audit.record
     parts.reloaders.append(prepare)
+    bindings = BindingReview(parts.broker, access)
+    bindings.run()
+    access.on_change.append(bindings.run)
     try:
         async with open_authenticator(access, audit, parts.data_folder) as authenticator:
             parts.logins = authenticator

@@ -10,6 +10,7 @@ from headrace.wires.http.messages import Request
 from headrace.wires.link import Link
 from headrace.wires.mqtt.connection import MqttConnection
 from headrace.wires.mqtt.service import MqttService
+from headrace.wires.mqtt.subscription_review import review_subscriptions
 from headrace.wires.mqtt.sys_topics import INTERVAL_MS
 
 
@@ -22,6 +23,12 @@ async def running(parts: Parts, wait_for_fronts_ms: int = 0) -> AsyncIterator[No
         namespace = http.websocket_namespace(request.namespace, service.config.namespace)
         return MqttConnection(link, service, namespace)
 
+    def review() -> None:
+        for sessions in service.by_namespace.values():
+            review_subscriptions(sessions, parts.access)
+
+    review()
+    parts.access.on_change.append(review)
     for key, config in service.config.by_key("mqtt").items():
         parts.listeners.add(key, partial(MqttConnection, service=service, namespace=config.namespace))
     for path in ("/mqtt", "/ws"):

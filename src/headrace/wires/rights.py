@@ -2,14 +2,15 @@
 
 from typing import Final
 
-from headrace.access.principal import DEFAULT_EXCHANGE, SERVER_NAMED, Kind, Principal, Verb
+from headrace.access.principal import DEFAULT_EXCHANGE, OPEN, SERVER_NAMED, Kind, Principal, Verb
 from headrace.access.readable import ReadableFilter
 from headrace.broker.errors import AccessRefused
 from headrace.broker.message import TOPIC_EXCHANGE, Message
 from headrace.broker.namespace import Namespace
 from headrace.broker.publishing import copy_topics
+from headrace.broker.queues.consumer import MessageSource
 from headrace.broker.queues.options import QueueOptions
-from headrace.broker.routing.binding import Destination
+from headrace.broker.routing.binding import Binding, Destination, Owner
 from headrace.broker.routing.exchange import Exchange
 from headrace.broker.routing.keys import swap_separators
 from headrace.broker.routing.router import TOPIC_REPLY_PREFIX
@@ -105,16 +106,34 @@ class BrokerRights:
 
     def require_binding(self, exchange: str, destination: Destination, key: str) -> None:
         self.require_listen(exchange, key)
-        if isinstance(destination, Exchange):
-            self._require_every_route(destination.name)
+        self._require_feeding(destination)
+
+    def require_keeping(self, binding: Binding) -> None:
+        """Requires what it took to make a binding. An exclusive queue ends with its login anyway."""
+        if binding.is_filter:
+            self.require("read", "topic", binding.key)
         else:
-            self.require("write", "queue", destination.name)
+            self.require_listen(binding.exchange, binding.key)
+        destination = binding.destination
+        if not isinstance(destination, MessageSource) or destination.owner is None:
+            self._require_feeding(destination)
+
+    def as_owners(self) -> tuple[Owner, ...]:
+        """The owners of a binding that this user makes. On a server with no users, it is the server's."""
+        ticket = tuple(self.principal.ticket())
+        return () if ticket[0] == OPEN else (ticket,)
 
     def require_listen(self, exchange: str, key: str) -> None:
         if exchange == TOPIC_EXCHANGE:
             self.require("read", "topic", covering_filter(key))
         else:
             self.require("read", "exchange", exchange or DEFAULT_EXCHANGE)
+
+    def _require_feeding(self, destination: Destination) -> None:
+        if isinstance(destination, Exchange):
+            self._require_every_route(destination.name)
+        else:
+            self.require("write", "queue", destination.name)
 
     def _require_route(self, exchange: str, topic: str) -> None:
         if exchange == TOPIC_EXCHANGE:

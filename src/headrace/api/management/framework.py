@@ -17,7 +17,7 @@ import msgspec.inspect
 from msgspec import Meta
 
 from headrace.access.audit import AuditLog
-from headrace.access.principal import Kind, Verb
+from headrace.access.principal import Kind, Principal, Verb
 from headrace.broker.errors import BrokerError, LimitReached, NotFound
 from headrace.twins.model.errors import NgsiError
 from headrace.twins.model.times import format_instant
@@ -48,12 +48,18 @@ class ManagementCall:
 
     def __init__(self, request: Request, namespace: str) -> None:
         self.request = request
-        self.principal = request.principal
+        self._principal = request.principal
         self.namespace = namespace
         # What is audited if the call succeeds. A handler may replace the route's defaults.
         self.audit_action = ""
         self.audit_target = " ".join(request.params.values())
         self.audit_detail = ""
+
+    @property
+    def principal(self) -> Principal:
+        """With its present permissions, since a long poll or a trace may outlast a change to them."""
+        self._principal = self._principal.current()
+        return self._principal
 
     def may(self, verb: Verb, kind: Kind, name: str) -> bool:
         return self.principal.unrestricted or self.principal.may(verb, self.namespace, kind, name)

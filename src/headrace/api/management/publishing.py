@@ -119,8 +119,10 @@ def add_messages(api: ManagementApi, broker: Broker) -> None:
     async def read_tap(call: ManagementCall, key: str, query: Polling) -> Polled[ShownMessage]:
         """The retained messages that match, and then each new one."""
         tap = taps.renew(call, key)
-        ManagementCall(call.request, tap.namespace.name).require("read", "topic", tap.topic_filter)
+        reader = ManagementCall(call.request, tap.namespace.name)
+        reader.require("read", "topic", tap.topic_filter)
         polled = await tap.feed.poll(query)
+        reader.require("read", "topic", tap.topic_filter)  # it may have been lost during the wait
         messages = [show_message(message, SHOWN_BYTES_MAX) for message in polled.items]
         return Polled(messages, polled.next, polled.missed)
 

@@ -45,6 +45,7 @@ class ExchangeBinding(View):
     kind: Literal["queue", "exchange"]
     key: str
     arguments: dict[str, Any]
+    suspended: Annotated[bool, Meta(description="It routes nothing: its makers have lost the permissions.")]
 
 
 class ConsumerRow(View):
@@ -167,7 +168,9 @@ def add_topology(api: ManagementApi, broker: Broker, listeners: Mapping[str, Lis
     @api.route("POST", "/bindings", needs="configure")
     async def add_binding(call: ManagementCall, body: NamedBinding) -> None:
         """Bind a queue, a stream or an exchange to an exchange."""
-        namespace_of(broker, call).bind(*ends(call, body), body.key, body.arguments)
+        with rights(call) as held:
+            owners = held.as_owners()
+        namespace_of(broker, call).bind(*ends(call, body), body.key, body.arguments, owners=owners)
 
     @api.route("POST", "/bindings/delete", needs="configure")
     async def delete_binding(call: ManagementCall, body: NamedBinding) -> None:
@@ -217,7 +220,8 @@ def _listed_bindings(exchange: Exchange) -> int:
 def _binding_row(binding: Binding) -> ExchangeBinding:
     to = binding.destination
     kind: Literal["queue", "exchange"] = "exchange" if isinstance(to, Exchange) else "queue"
-    return ExchangeBinding(binding.exchange, to.name, kind, binding.key, plain(binding.arguments or {}))
+    arguments = plain(binding.arguments or {})
+    return ExchangeBinding(binding.exchange, to.name, kind, binding.key, arguments, binding.suspended)
 
 
 def _name_clients(rows: list[ConsumerRow], listeners: Mapping[str, Listener]) -> None:

@@ -22,9 +22,10 @@ def recover(namespace: Namespace, logs: LogsBySource) -> None:
         namespace.declare_exchange(name, kind, True, auto_delete, internal, arguments)
     _recover_sources(namespace, logs)
     for value in records.restored(BINDING_KIND).values():
-        exchange, to_exchange, name, key, arguments, is_filter = unpack(value)
+        exchange, to_exchange, name, key, arguments, is_filter, *owners = unpack(value)
         destination: Destination = namespace.exchanges[name] if to_exchange else namespace.sources[name]
-        namespace.bind(namespace.exchanges[exchange], destination, key, arguments, is_filter)
+        tickets = tuple(map(tuple, owners))
+        namespace.bind(namespace.exchanges[exchange], destination, key, arguments, is_filter, owners=tickets)
     namespace.restoring = False
     publishing = namespace.publishing
     publishing.producers.restore()

@@ -6,6 +6,8 @@ from mypy_extensions import mypyc_attr
 
 from headrace.broker.message import Message
 
+Owner = tuple[str, ...]  # a user's `Principal.ticket`: how it logged in, its name, and so on
+
 
 class QueueTarget:
     """The queue behind an inlet, and how a message is changed on its way in."""
@@ -73,4 +75,6 @@ class Binding:
         self.arguments = arguments
         self.is_filter = is_filter  # `key` is an MQTT filter, not an AMQP binding key
         self.durable = False
+        self.owners: tuple[Owner, ...] = ()  # the users who made it; none if it is the server's
+        self.suspended = False  # it routes nothing, since no owner has the permissions for it
         self.options: object = None  # for the destination's use, such as a subscription's QoS

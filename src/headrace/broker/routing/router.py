@@ -53,6 +53,7 @@ class Router:
         self._reply_addresses: dict[str, Destination] = {}
         self._cached_exchanges: list[Exchange] = []
         self._cache_size = 0
+        self._suspended_count = 0
         # The last result that had many inlets. Broadcasts on different topics mostly match the same wildcard
         # bindings.
         self._wide_exchange: Exchange | None = None
@@ -91,6 +92,12 @@ class Router:
             self._cached_exchanges = []
             self._cache_size = 0
 
+    def set_suspended(self, binding: Binding, suspended: bool) -> None:
+        if binding.suspended != suspended:
+            binding.suspended = suspended
+            self._suspended_count += 1 if suspended else -1
+            self.forget()
+
     def set_reply_address(self, key: str, destination: Destination | None) -> None:
         """Let the default exchange route `key` to something that is not a queue, or stop that."""
         if destination is None:
@@ -108,7 +115,9 @@ class Router:
         self._cache_size += 1 + len(inlets) // 16
 
     def _cache_wide(self, exchange: Exchange, bindings: list[Binding], inlets: list[Inlet]) -> None:
-        if bindings and not any(isinstance(binding.destination, Exchange) for binding in bindings):
+        if bindings and not any(
+            each.suspended or isinstance(each.destination, Exchange) for each in bindings
+        ):
             self._wide_exchange, self._wide_bindings, self._wide_inlets = exchange, bindings, inlets
 
     def _follow(
@@ -129,6 +138,8 @@ class Router:
                 continue
             by_topic_alone = by_topic_alone and not exchange.reads_headers
             matched = exchange.match(topic, message)
+            if self._suspended_count:
+                matched = [each for each in matched if not each.suspended]
             for binding in matched:
                 destination = binding.destination
                 if not isinstance(destination, Exchange):

@@ -61,7 +61,7 @@ def list_bindings(
     *, search: Search = None, limit: Limit = 100, server: ServerOptions = DEFAULT_SERVER
 ) -> None:
     """List the bindings."""
-    print_list(server, "bindings", ("exchange", "destination", "kind", "key"), limit, search)
+    print_list(server, "bindings", ("exchange", "destination", "kind", "key", "suspended"), limit, search)
 
 
 @bindings.command(name="add")

@@ -45,7 +45,8 @@ def _bind_exchange(state: ChannelState, fields: AmqpFields) -> None:
     namespace = state.client.namespace
     destination = namespace.exchange(target)
     state.client.rights.require_binding(origin, destination, key)
-    namespace.bind(namespace.exchange(origin), destination, key, arguments)
+    owners = state.client.rights.as_owners()
+    namespace.bind(namespace.exchange(origin), destination, key, arguments, owners=owners)
     if not no_wait:
         state.reply(methods.EXCHANGE_BIND_OK)
 
@@ -94,7 +95,8 @@ def _bind_queue(state: ChannelState, fields: AmqpFields) -> None:
     source = client.namespace.source(state.queue_name(given), client)
     key = key if given or key else source.name
     client.rights.require_binding(origin, source, key)
-    client.namespace.bind(client.namespace.exchange(origin), source, key, arguments)
+    owners = client.rights.as_owners()
+    client.namespace.bind(client.namespace.exchange(origin), source, key, arguments, owners=owners)
     if not no_wait:
         state.reply(methods.QUEUE_BIND_OK)
 

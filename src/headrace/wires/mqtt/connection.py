@@ -267,7 +267,7 @@ class MqttConnection(MqttFrameReader):
         else:
             resumed = sessions.reclaim(handshake.client_id, principal)
         session = resumed or sessions.create(handshake.client_id, handshake.expiry_s > 0)
-        sessions.assign(session, principal.name)
+        sessions.assign(session, principal)
         session.expiry_s = handshake.expiry_s
         session.will, session.will_delay_s = will, handshake.will_delay_s()
         session.left_ms = 0

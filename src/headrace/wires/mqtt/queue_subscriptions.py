@@ -233,7 +233,7 @@ class QueueSubscriptions:
         source = namespace.source(name)
         _require_kind(subscription, source.options)
         if binds:
-            namespace.bind(namespace.topics, source, topic_filter, is_filter=True)
+            namespace.bind(namespace.topics, source, topic_filter, is_filter=True, owners=rights.as_owners())
         return source
 
     def _open_group(

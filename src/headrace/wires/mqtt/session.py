@@ -35,6 +35,7 @@ class MqttSession:
         self.namespace = namespace
         self.client_id = client_id
         self.user = ""
+        self.ticket: list[str] = []  # its user's `Principal.ticket`; a session of format 1 has none
         self.expiry_s = 0
         self.left_ms = 0  # when its connection ended; 0 while it has one
         self.is_awaited = False  # its connection may still be open on another node, which will bring it back
@@ -52,7 +53,8 @@ class MqttSession:
         self._is_stored = False
 
     def restore(self, row: list[Any]) -> None:
-        _, self.expiry_s, self.user, self.left_ms, will, self.will_delay_s = row
+        _, self.expiry_s, self.user, self.left_ms, will, self.will_delay_s = row[:6]
+        self.ticket = row[6:]
         self.will = None if will is None else message_from_row(will)
         self._is_stored = True
 
@@ -126,7 +128,7 @@ class MqttSession:
         if self.records.durable or self.will is not None:
             will = None if self.will is None else self.will.as_row()
             row = [self.records.durable, self.expiry_s, self.user, self.left_ms, will, self.will_delay_s]
-            self.records.put(SESSION, "", row)
+            self.records.put(SESSION, "", [*row, *self.ticket])
             self._is_stored = True
 
     def subscribe(self, subscription: MqttSubscription, writer: PacketWriter, rights: BrokerRights) -> None:

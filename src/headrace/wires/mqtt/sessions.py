@@ -67,10 +67,10 @@ class Sessions:
         self.by_client[client_id] = session
         return session
 
-    def assign(self, session: MqttSession, user: str) -> None:
+    def assign(self, session: MqttSession, principal: Principal) -> None:
         self._shares.add(session.user, -1)
-        self._shares.add(user, 1)
-        session.user = user
+        self._shares.add(principal.name, 1)
+        session.user, session.ticket = principal.name, principal.ticket()
 
     def ending_all(self) -> Iterator[None]:
         """Ends one session at each step, without its will."""

@@ -156,7 +156,7 @@ class StompSubscriptions:
             source = declare_queue(client, name, headers, subscriber_queue_arguments(headers), durable)
         else:
             source = self._private_queue(subscriber_queue_arguments(headers))
-        client.namespace.bind(exchange, source, target.key)
+        client.namespace.bind(exchange, source, target.key, owners=client.rights.as_owners())
         return source
 
     def _private_queue(self, arguments: dict[str, Any]) -> MessageSource:

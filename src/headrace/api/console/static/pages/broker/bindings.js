@@ -81,7 +81,8 @@ export const BINDING_COLUMNS = {
     kind: "name",
     sort: "destination",
     cell: (row) =>
-      html`${linkTo(row.kind, row.destination)} ${row.kind === "exchange" && html`<${Badge}>exchange<//>`}`,
+      html`${linkTo(row.kind, row.destination)} ${row.kind === "exchange" && html`<${Badge}>exchange<//>`}
+      ${row.suspended && html`<${Badge} tone="warn">suspended<//>`}`,
   },
   key: {
     label: "Key",
