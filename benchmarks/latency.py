@@ -17,7 +17,7 @@ from route_rows import packet, text
 
 SECONDS = 12
 PROBES_PER_S = 125
-START_S = 2  # in which the load creates its twins and windows, and then catches up
+START_S = 2  # in which the load creates its twins and windows
 LOAD = f"{main_job_rows.GATEWAYS} devices=1000 subs=0"
 
 
@@ -60,10 +60,19 @@ def delays_ms(server, arrivals):
             yield sent - start, (arrived - sent) * 1000
 
 
+def longest_turn(server):
+    """In ms, and what held it. The server remembers a minute, which is longer than a run."""
+    turn = main_job_rows.get(server, "/api/v1/nodes")["items"][0]["longestTurn"]
+    if turn is None:
+        return 0, "none was over 10 ms"
+    return turn["milliseconds"], ": ".join(filter(None, (turn["cause"], turn["place"])))
+
+
 def notification(rounds):
+    """Each round has a new server with an empty store, and the probes begin with its first reading."""
     with servers.headrace(main_job_rows.CONFIG) as server:
         half = round(wireload(server, "mqtt", LOAD, SECONDS)["per_second"] / 2)
-    delays = []
+    delays, turns, rates = [], [], []
     for _ in range(rounds):
         subscriber = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Subscriber)
         subscriber.arrivals = queue.Queue()
@@ -72,14 +81,17 @@ def notification(rounds):
             subscribe(server, subscriber.server_port)
             load = pool.submit(wireload, server, "mqtt", f"{LOAD} rate={half}", SECONDS)
             delays += delays_ms(server, subscriber.arrivals)
-            load.result()
+            rates.append(load.result()["per_second"])
+            turns.append(longest_turn(server))
             subscriber.shutdown()
     cuts = statistics.quantiles([delay for _, delay in delays], n=100)
     later = statistics.quantiles([delay for second, delay in delays if second >= START_S], n=100)
     print(
-        f"Publish to notification at {half:,} readings a second, over {len(delays):,} probes: "
+        f"Publish to notification from a cold start, at {min(rates):,} readings a second "
+        f"(half load is {half:,}), over {len(delays):,} probes: "
         f"median {cuts[49]:.1f} ms, 99th percentile {cuts[98]:.1f} ms, "
-        f"or {later[98]:.1f} ms without each run's first {START_S} s"
+        f"or {later[98]:.1f} ms without each run's first {START_S} s. "
+        f"Each run's longest loop turn: {'; '.join(f'{ms} ms ({cause})' for ms, cause in turns)}"
     )
 
 

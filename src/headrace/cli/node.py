@@ -22,6 +22,7 @@ from headrace.cluster.node.forker import fork_on_request
 from headrace.cluster.node.front import Front
 from headrace.cluster.node.supervisor import reload_answer
 from headrace.config.loading import load
+from headrace.core.loop_monitor import LOOP_MONITOR
 from headrace.core.settings import ConfigError
 from headrace.storage.errors import StoreError
 
@@ -130,7 +131,8 @@ async def _be_a_worker(kinds: "dict[str, type[Worker]]") -> None:
 
     working = member.spawn(work())
     member.spawn(obey_front())
-    await worker.is_done.wait()
+    with LOOP_MONITOR.watching():
+        await worker.is_done.wait()
     working.cancel()
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(asyncio.wait([working]), member.config.cluster.lease_secs)

@@ -21,6 +21,7 @@ from headrace.cli.banner import banner
 from headrace.cli.exits import fail, refuse
 from headrace.config.loading import Loaded
 from headrace.config.schema import LoggingConfig
+from headrace.core.loop_monitor import LOOP_MONITOR
 from headrace.core.settings import ConfigError
 from headrace.server.assembly import assembled
 from headrace.server.listeners import PortError
@@ -71,9 +72,10 @@ def watch_signals() -> asyncio.Queue[int]:
 
 
 async def reload_on_hangup(signals: asyncio.Queue[int], reload: Callable[[], Awaitable[None]]) -> None:
-    """Returns at any other signal."""
-    while await signals.get() == signal.SIGHUP:
-        await reload_and_log(reload)
+    """Returns at any other signal. The process is serving meanwhile, so its loop's turns are watched."""
+    with LOOP_MONITOR.watching():
+        while await signals.get() == signal.SIGHUP:
+            await reload_and_log(reload)
 
 
 async def _serve(loaded: Loaded, load: Callable[[], Loaded], companion: Companion | None) -> None:

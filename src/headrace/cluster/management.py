@@ -14,6 +14,7 @@ from headrace.api.management.audit import add_audit
 from headrace.api.management.figures import Sample
 from headrace.api.management.framework import ManagementApi
 from headrace.api.management.local_routes import route_row, tried
+from headrace.api.management.loop_turns import longest_turn, turn_samples
 from headrace.api.management.nodes import Node, RefusedReload, add_nodes
 from headrace.api.management.openapi import add_openapi, document
 from headrace.api.management.routes import RouteRow, Tried
@@ -27,6 +28,7 @@ from headrace.cluster.roster import Presence, Roster
 from headrace.cluster.routes.control import ClusterRoutes
 from headrace.cluster.transport.rpc import RpcClient, UnitUnavailable
 from headrace.core.gate import Gate
+from headrace.core.loop_monitor import LongTurn
 from headrace.core.waiting import on_disk
 from headrace.routes.dry_runs.trial import TrialMessage
 from headrace.routes.lookup.reads import Selectors
@@ -48,10 +50,10 @@ def manage_cluster(
         return aim_of(routes.plans.values(), namespace, message, wants_entities, routes.paused)
 
     async def of_processes() -> list[Sample]:
-        used = [
-            (name, (), each.about.get(name, 0)) for each in member.roster.live.values() for name in _SUMMED
-        ]
-        return [("start_time_seconds", (), started_s), *used]
+        processes = member.roster.live.values()
+        used = [(name, (), each.about.get(name, 0)) for each in processes for name in _SUMMED]
+        counts = [each.about.get("long_turn_counts", {}) for each in processes]
+        return [("start_time_seconds", (), started_s), *used, *turn_samples(_long_turns(processes), counts)]
 
     async def of_other_brokers() -> list[Sample]:
         return [sample for samples in await brokers.ask_others("samples") for sample in samples]
@@ -111,7 +113,12 @@ def _node(front: Presence, roster: Roster) -> Node:
         runs=sorted(unit for each in processes for unit in each.serving),
         trouble=front.trouble if is_live and front.trouble else None,
         refused_reload=RefusedReload(*refused) if (refused := front.about.get("refused_reload")) else None,
+        longest_turn=longest_turn(_long_turns(processes)),
     )
+
+
+def _long_turns(processes: Iterable[Presence]) -> list[LongTurn]:
+    return [LongTurn(*turn) for each in processes for turn in each.about.get("longest_turns", ())]
 
 
 class _RemoteTenants:

@@ -9,6 +9,7 @@ from headrace.cluster.leases import Leases
 from headrace.cluster.roster import Roster
 from headrace.cluster.transport.channel import Channel, Endpoint
 from headrace.config.schema import Config
+from headrace.core.loop_monitor import LOOP_MONITOR
 from headrace.server.resources import resident_bytes
 from headrace.storage.errors import StoreError
 from headrace.storage.jetstream.connection import Nats
@@ -92,6 +93,8 @@ class Member:
                 "uptime_seconds": round(time.monotonic() - started_s),
                 "memory_bytes": resident_bytes(),
                 "cpu_seconds_total": time.process_time(),
+                "longest_turns": LOOP_MONITOR.longest(),
+                "long_turn_counts": dict(LOOP_MONITOR.counts),
             }
             await asyncio.sleep(1)
         # The client reconnects after anything but a server's error, such as a login that was withdrawn.

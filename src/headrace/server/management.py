@@ -16,6 +16,7 @@ from headrace.api.management.figures import Sample, Source
 from headrace.api.management.framework import ManagementApi
 from headrace.api.management.history import add_history
 from headrace.api.management.local_routes import LocalRoutes
+from headrace.api.management.loop_turns import longest_turn, turn_samples
 from headrace.api.management.metrics import add_metrics
 from headrace.api.management.namespaces import TenantControl, add_namespaces
 from headrace.api.management.nodes import Node, add_config, add_nodes
@@ -48,6 +49,7 @@ from headrace.api.management.users import add_users
 from headrace.api.publish import add_publishing
 from headrace.broker.message import Message
 from headrace.config.cluster import ROLES
+from headrace.core.loop_monitor import LOOP_MONITOR
 from headrace.server.definitions import manage_definitions
 from headrace.server.namespaces import LocalTenants, configured_namespaces
 from headrace.server.parts import Parts
@@ -74,6 +76,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
             socket.gethostname(), product_version(), "up", roles, uptime_s, resident_bytes(), addresses
         )
         node.refused_reload = parts.refused_reload
+        node.longest_turn = longest_turn(LOOP_MONITOR.longest())
         return [node]
 
     async def process() -> list[Sample]:
@@ -176,4 +179,8 @@ def manage_server(api: ManagementApi, parts: Parts, sources: Sequence[Source]) -
 
 
 def process_samples() -> list[Sample]:
-    return [("memory_bytes", (), resident_bytes()), ("cpu_seconds_total", (), time.process_time())]
+    return [
+        ("memory_bytes", (), resident_bytes()),
+        ("cpu_seconds_total", (), time.process_time()),
+        *turn_samples(LOOP_MONITOR.longest(), [LOOP_MONITOR.counts]),
+    ]

@@ -27,6 +27,8 @@ METRICS: Final = {
     "start_time_seconds": Metric("When the server started, as Unix time."),
     "memory_bytes": Metric("Resident memory."),
     "cpu_seconds_total": Metric("Processor time used."),
+    "loop_turn_longest_seconds": Metric("The event loop's longest turn in the last minute.", ("cause",)),
+    "loop_long_turns_total": Metric("Turns that held the event loop for over 10 ms.", ("cause",)),
     "alarm": Metric("1 while publishers are held back for this reason.", ("reason",)),
     "link_stalled": Metric("Links that have work and make no progress.", ("kind", "name")),
     "link_dead_letters": Metric("Dead letters of links that wait to be sent back.", ("kind", "name")),

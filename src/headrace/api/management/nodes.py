@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
 from headrace.api.management.framework import ManagementApi, ManagementCall, Time, View
+from headrace.api.management.loop_turns import LongestTurn
 from headrace.api.management.paging import Listing, Page, page
 from headrace.routes.edgecommons.redaction import redacted
 
@@ -28,6 +29,7 @@ class Node(View):
     runs: list[str] = []
     trouble: str | None = None
     refused_reload: RefusedReload | None = None
+    longest_turn: LongestTurn | None = None
 
 
 def add_nodes(api: ManagementApi, nodes: Callable[[], Awaitable[list[Node]]]) -> None:
