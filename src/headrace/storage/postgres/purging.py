@@ -28,7 +28,7 @@ _RETRY_S: Final = 0.25
 _STEP_S: Final = 0.05
 _STEP_ROWS_MAX: Final = 1024
 # The last keeps a frozen node from holding a table's lock for good.
-_SETTINGS: Final = """SELECT set_config('search_path', %s, false),
+_SETTINGS: Final = """SELECT set_config('search_path', 'headrace', false),
     set_config('statement_timeout', '0', false),
     set_config('default_transaction_isolation', 'read committed', false),
     set_config('idle_in_transaction_session_timeout', '10s', false)"""
@@ -71,11 +71,11 @@ WHERE (own.schemaname, own.tablename, twin.schemaname, twin.tablename)
 _REPLACE: Final = "DROP TABLE {table}; DROP FUNCTION {copy}; ALTER TABLE {copy} RENAME TO {table}"
 
 
-def purge(url: str, search_path: str, is_stopped: threading.Event) -> None:
+def purge(url: str, is_stopped: threading.Event) -> None:
     """It blocks. Raises `Unavailable`."""
     try:
         with psycopg.connect(url, autocommit=True, connect_timeout=10, prepare_threshold=None) as connection:
-            connection.execute(_SETTINGS, (search_path,))
+            connection.execute(_SETTINGS)
             for table in _PRIMARY_KEYS:
                 _Rewrite(connection, table, is_stopped).run()
     except psycopg.Error as error:

@@ -26,9 +26,9 @@ _QUERY_CANCELED: Final = "57014"
 
 # The last keeps a frozen node from holding its tables' locks for good.
 _LIMITS: Final = """
-SELECT set_config('search_path', $1, true), set_config('jit', 'off', true),
+SELECT set_config('search_path', 'headrace', true), set_config('jit', 'off', true),
     set_config('enable_seqscan', 'off', true),
-    set_config('statement_timeout', $2, true), set_config('idle_in_transaction_session_timeout', $3, true)
+    set_config('statement_timeout', $1, true), set_config('idle_in_transaction_session_timeout', $2, true)
 """
 
 
@@ -64,7 +64,6 @@ class Readers:
     def __init__(self, url: str, is_shared: bool = False) -> None:
         """Those that a process's shards share are closed by that process, and not by a store."""
         self.url = url
-        self.search_path = "headrace"
         self.is_shared = is_shared
         self._scheduler = Scheduler(reads_max=_SHARED_CONNECTIONS_MAX if is_shared else READS_MAX)
         self._idle_max = _SHARED_CONNECTIONS_MAX if is_shared else _IDLE_CONNECTIONS_MAX
@@ -104,7 +103,7 @@ class Readers:
     def _begin(self, turn: Turn) -> PostgresPipeline:
         """An idle connection may have been cut meanwhile, and is then replaced."""
         limit_ms = int(min(turn.limit_s, _STATEMENT_S_MAX) * 1000) + 1
-        settings = self.search_path, str(limit_ms), str(limit_ms + _PAUSE_S_MAX * 1000)
+        settings = str(limit_ms), str(limit_ms + _PAUSE_S_MAX * 1000)
         while True:
             try:
                 pipeline, is_new = self._idle.get_nowait(), False

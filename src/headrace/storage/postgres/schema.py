@@ -10,9 +10,8 @@ COMMIT_LOCK: Final = (LOCK_CLASS, -2)  # each commit shares it, so that a backup
 _SEARCH_PATH: Final = "SELECT set_config('search_path', 'headrace', false)"
 
 
-async def use_schema(session: PostgresSession) -> str:
-    """Returns the search path that it set."""
-    return str((await session.ask(_SEARCH_PATH))[0][0])
+async def use_schema(session: PostgresSession) -> None:
+    await session.ask(_SEARCH_PATH)
 
 
 def send_script(session: PostgresSession, script: str) -> None:

@@ -117,7 +117,7 @@ class PostgresStore:
     async def purge(self) -> None:
         is_stopped = threading.Event()
         try:
-            await asyncio.to_thread(purging.purge, self._readers.url, self._readers.search_path, is_stopped)
+            await asyncio.to_thread(purging.purge, self._readers.url, is_stopped)
         finally:
             is_stopped.set()
 

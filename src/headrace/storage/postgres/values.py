@@ -33,11 +33,6 @@ def digest_of(*texts: str) -> bytes:
     return digest.digest()[:20]
 
 
-def literal(data: bytes) -> str:
-    """For SQL that is put together from many parts. Only hexadecimal digits reach its text."""
-    return f"decode('{data.hex()}', 'hex')"
-
-
 def clamped(number: int) -> int:
     """A bound that a client chose, within `bigint`."""
     return max(-_BIGINT_MAX, min(number, _BIGINT_MAX))
