@@ -1,7 +1,11 @@
 """How the twins reach other systems. The wires implement these."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Final, Protocol
+
+# These refuse the content itself. After any other failure, the message is tried again.
+_FINAL_STATUSES: Final = (400, 410, 413, 415, 422)
+_UNAVAILABLE: Final = 503
 
 
 class Unreachable(Exception):
@@ -29,6 +33,15 @@ class TooLong(Unreachable):
 
 class Rejected(Exception):
     """The other side will never take this message, so trying again is of no use."""
+
+
+def require_success(reply: Reply) -> None:
+    """For a notification or a webhook. Raises `Rejected` if it is of no use to send the same again."""
+    if reply.status >= 500 and reply.status != _UNAVAILABLE:
+        raise ServerError(f"the endpoint answered {reply.status}")
+    if not 200 <= reply.status < 300:
+        failure = Rejected if reply.status in _FINAL_STATUSES else Unreachable
+        raise failure(f"the endpoint answered {reply.status}")
 
 
 class HttpClient(Protocol):

@@ -104,7 +104,7 @@ class Alarms:
         cached = entities.for_write(alarm.namespace, alarm.id)
         before, at = cached.entity(None), entities.now()
         fragment = fragment_of(event, before)
-        after = edits.created(fragment, at) if before is None else edits.appended(before, fragment, at)[0]
+        after = edits.upserted(before, fragment, at)
         self._is_writing = True
         try:
             entities.write(cached, "createEntity" if before is None else "appendAttrs", before, after, at)

@@ -53,6 +53,11 @@ class BlockInfo(NamedTuple):
     summary: bytes
     checksum: int
 
+    @classmethod
+    def with_checksum(cls, fields: tuple[Any, ...]) -> "BlockInfo":
+        """From all the other fields."""
+        return cls._make((*fields, zlib.crc32(_encode(fields))))
+
     def checked(self) -> "BlockInfo":
         if zlib.crc32(_encode(self[:-1])) != self.checksum:
             raise DamagedHistory(f"the description of block {self.id} of history")
@@ -60,8 +65,7 @@ class BlockInfo(NamedTuple):
 
     def with_key(self, key: int) -> "BlockInfo":
         """Of a block of one series."""
-        moved = self._replace(key_min=key, key_max=key)
-        return moved._replace(checksum=zlib.crc32(_encode(moved[:-1])))
+        return self.with_checksum(self._replace(key_min=key, key_max=key)[:-1])
 
 
 class Block(NamedTuple):
@@ -97,8 +101,7 @@ def encode_block(block_id: int, batch: int, columns: Columns) -> Block:
         *(len(columns), int(columns.weights().sum()), len(run_starts(keys)), found),
         chunk_summary(columns) if batch == NO_BATCH else b"",
     )
-    info = BlockInfo._make((*described, zlib.crc32(_encode(described))))
-    return Block(info, sealed(_encode((integers, as_delays, numbers, texts))))
+    return Block(BlockInfo.with_checksum(described), sealed(_encode((integers, as_delays, numbers, texts))))
 
 
 def decode_block(block_id: int, data: bytes) -> Columns:

@@ -179,9 +179,7 @@ def _store(rewriter: Rewriter, tier_key: int, rollup: TierBuckets, stamp: int) -
             *(rewriter.new_number(), NO_BATCH, tier_key, tier_key),
             *(int(rows["start"][0]), int(rows["start"][-1]), stamp, stamp, len(rows), len(rows), 1, 0, b""),
         )
-        rewriter.update.added.append(
-            Block(BlockInfo._make((*described, zlib.crc32(_encode(described)))), data)
-        )
+        rewriter.update.added.append(Block(BlockInfo.with_checksum(described), data))
 
 
 def _compressed(column: Array) -> int | bytes:

@@ -5,13 +5,11 @@ from typing import Final, Protocol
 import msgspec
 
 from headrace.core.settings import duration_ms
-from headrace.twins.outbound import HttpClient, Rejected, ServerError, Unreachable
+from headrace.twins.outbound import HttpClient, ServerError, Unreachable, require_success
 from headrace.twins.receivers.config import AppriseConfig, ReceiverConfig, WebhookConfig
 from headrace.twins.receivers.notice import FIELDS, AlarmNotice
 from headrace.twins.receivers.templates import Fields, TextTemplate, compiled, filled
 
-# These refuse the content itself. A server error may be for the content too.
-_FINAL_STATUSES: Final = (400, 410, 413, 415, 422)
 _APPRISE_TYPES: Final = {"critical": "failure", "major": "failure", "minor": "warning", "warning": "warning"}
 
 
@@ -40,11 +38,7 @@ class NoticeSender:
         is_default = webhook.body is None
         body = msgspec.json.encode(fields) if is_default else filled(compiled(webhook.body, FIELDS), fields)
         reply = await self._http.request(webhook.method, webhook.url, own | given, body, timeout_ms, 0)
-        if reply.status >= 500 and reply.status != 503:
-            raise ServerError(f"the endpoint answered {reply.status}")
-        if not 200 <= reply.status < 300:
-            failure = Rejected if reply.status in _FINAL_STATUSES else Unreachable
-            raise failure(f"the endpoint answered {reply.status}")
+        require_success(reply)
 
     async def _notify(self, apprise: AppriseConfig, fields: Fields, timeout_ms: int) -> None:
         title = TextTemplate(apprise.title, FIELDS).line(fields)

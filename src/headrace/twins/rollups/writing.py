@@ -56,7 +56,7 @@ class ResultWriter:
         fragment = self.rollup.results(group, before, at)
         if fragment is None:
             return
-        after = edits.created(fragment, at) if before is None else edits.appended(before, fragment, at)[0]
+        after = edits.upserted(before, fragment, at)
         entities.write(cached, "createEntity" if before is None else "appendAttrs", before, after, at)
 
     def _warn(self, twin: str, error: Exception) -> None:

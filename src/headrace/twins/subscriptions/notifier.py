@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Awaitable, Callable
-from typing import Any, Final, Protocol
+from typing import Any, Protocol
 
 import msgspec
 
@@ -12,17 +12,17 @@ from headrace.twins.model.jsonld.context import Context
 from headrace.twins.model.jsonld.resolver import link_header
 from headrace.twins.model.members import RESERVED_HEADERS
 from headrace.twins.model.times import format_instant
-from headrace.twins.outbound import HttpClient, MqttPublisher, Rejected, ServerError, Unreachable
+from headrace.twins.outbound import (
+    HttpClient,
+    MqttPublisher,
+    require_success,
+)
 from headrace.twins.subscriptions.config import NotificationsConfig
 from headrace.twins.subscriptions.endpoint import GEO_JSON, JSON, JSON_LD, NotificationEndpoint
 from headrace.twins.subscriptions.notification_log import notification_id
 from headrace.twins.subscriptions.outbox import Notification
 from headrace.twins.subscriptions.subscription import Subscription
 from headrace.twins.tenants import tenant_of
-
-# These refuse the content itself. After any other failure, the notification is tried again.
-_FINAL_STATUSES: Final = (400, 410, 413, 415, 422)
-_UNAVAILABLE: Final = 503
 
 
 class ContextFinder(Protocol):
@@ -98,8 +98,4 @@ class Notifier:
         reply = await self._http.request(
             "POST", endpoint.uri, headers, msgspec.json.encode(body), timeout_ms, 0
         )
-        if reply.status >= 500 and reply.status != _UNAVAILABLE:
-            raise ServerError(f"the endpoint answered {reply.status}")
-        if not 200 <= reply.status < 300:
-            failure = Rejected if reply.status in _FINAL_STATUSES else Unreachable
-            raise failure(f"the endpoint answered {reply.status}")
+        require_success(reply)

@@ -68,6 +68,10 @@ def appended(
     return entity if untouched else after, result
 
 
+def upserted(entity: Entity | None, fragment: Entity, at: int) -> Entity:
+    return created(fragment, at) if entity is None else appended(entity, fragment, at)[0]
+
+
 def updated(entity: Entity, fragment: Entity, at: int) -> tuple[Entity, UpdateResult]:
     """Clause 5.6.2, which differs from appending in that it gives no entity its first scope."""
     if "scope" not in fragment or "scope" in entity:

@@ -8,7 +8,7 @@ import msgspec
 from headrace.core.gate import Gate
 from headrace.core.reading import BAD, GOOD, Reading, is_ahead, rank
 from headrace.twins.log.changes import READING, UPDATED, Change, InstanceChange
-from headrace.twins.model.entity import VALUE_MEMBER, Entity, same_json
+from headrace.twins.model.entity import VALUE_MEMBER, same_json
 from headrace.twins.model.errors import NgsiError, quoted
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.model.shapes import pack, unpack
@@ -190,9 +190,8 @@ def _upsert(cached: CachedEntity, entity_type: str, links: dict[str, Any], at: i
     """The change that creates the twin, adds a type to it, or updates its links."""
     fragment = check_entity(_plain_json({**links, "id": cached.id, "type": entity_type}))
     before = cached.entity(fragment["attrs"])
-    after: Entity = edits.created(fragment, at) if before is None else edits.appended(before, fragment, at)[0]
     operation = READING if not links else "createEntity" if before is None else "appendAttrs"
-    return change_between(cached, operation, before, after, at)
+    return change_between(cached, operation, before, edits.upserted(before, fragment, at), at)
 
 
 def _plain_json(document: dict[str, Any]) -> dict[str, Any]:
