@@ -14,10 +14,16 @@ from headrace.twins.outbound import HttpClient
 
 
 def open_contexts(
-    config: ContextsConfig, folder: Path, documents: Documents, http: HttpClient, clock: Clock, strict: bool
+    config: ContextsConfig,
+    folder: Path,
+    documents: Documents,
+    http: HttpClient,
+    clock: Clock,
+    strict: bool,
+    public_url: str,
 ) -> Contexts:
     preloaded = {url: _read(url, folder / path, strict) for url, path in config.preload.items()}
-    return Contexts(config, documents, http, clock, preloaded, strict)
+    return Contexts(config, documents, http, clock, preloaded, strict, public_url)
 
 
 def _read(url: str, path: Path, strict: bool) -> Any:

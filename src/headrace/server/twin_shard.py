@@ -1,14 +1,15 @@
 """Starts one shard of the twins: a single server's only one, or any of a cluster's."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
-from headrace.server import twin_history
 from headrace.storage.backend import Backend
 from headrace.twins.config import TwinsConfig
 from headrace.twins.documents import Documents
 from headrace.twins.history.budget import HeadBudget
+from headrace.twins.history.maintenance import Maintenance
 from headrace.twins.history.rolled_up import RolledUp
 from headrace.twins.history.window import FAR_PAST
 from headrace.twins.log.journal import TwinJournal
@@ -33,17 +34,19 @@ async def opened(
     gate = store.gate
     journal = TwinJournal(store.twin_journal(), gate)
     journal.readers.floor = 0  # until the change streams' readers have said what they need
-    async with twin_history.running(config, store, journal, head_budget) as (history, head):
+    history_store = store.history()
+    state = await history_store.read(lambda reader: reader.state(), math.inf)
+    head = Maintenance(history_store, journal, gate, config.history.retention, state, head_budget)
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(head.stop)
         has_tiers = any(rule.tiers for rule in config.history.rules) or head.rolled_up_before > FAR_PAST
         check = RolledUp(head).check if has_tiers else None
         applier = Applier(EntityCache(store.entities(), gate), journal, head, tenants, gate, check)
         journal_maintenance = JournalMaintenance(applier, gate, config.feed)
         await journal_maintenance.start()
+        stack.push_async_callback(journal_maintenance.stop)
         head.start()
-        try:
-            yield Shard(config, gate, applier, history, head, documents, runner)
-        finally:
-            await journal_maintenance.stop()
+        yield Shard(config, gate, applier, history_store, head, documents, runner)
 
 
 @contextmanager

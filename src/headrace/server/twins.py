@@ -67,8 +67,9 @@ async def running(parts: Parts, sharding: OneShard | None = None) -> AsyncIterat
     sharding = sharding or OneShard()
     config, store, http = parts.config.twins, parts.store, OutboundHttp(parts.access.outbound_refusal)
     documents = store.documents()
+    public_url = twin_subscriptions.public_url(parts)
     contexts = open_contexts(
-        config.contexts, parts.loaded.folder, documents, http, parts.clock, config.strict
+        config.contexts, parts.loaded.folder, documents, http, parts.clock, config.strict, public_url
     )
     tenants = Tenants(
         documents,
@@ -80,14 +81,21 @@ async def running(parts: Parts, sharding: OneShard | None = None) -> AsyncIterat
         stack.push_async_callback(http.close)
         home = await stack.enter_async_context(twin_shard.opened(config, store, documents, tenants))
         local = sharding.entities(home)
-        twins = parts.twins = Twins(home, local, sharding.history(home, local), contexts, http)
+        history = sharding.history(home, local)
         ChangeStreams(home.journal, parts.broker, tenants)
+        federation = stack.enter_context(
+            twin_subscriptions.federated(home, local, history.history, contexts, http)
+        )
+        catalogs = await stack.enter_async_context(
+            twin_subscriptions.notifying(
+                parts, home, contexts, http, federation, sharding.subscriptions(home)
+            )
+        )
+        twins = parts.twins = Twins(home, local, history, contexts, http, federation, *catalogs)
         api = NgsiApi(parts.router, twins, parts.audit)
         for resource in _RESOURCES:
             resource.add_routes(api)
-        await stack.enter_async_context(
-            twin_subscriptions.running(parts, twins, api, sharding.subscriptions(home))
-        )
+        stack.enter_context(twin_subscriptions.serving(parts, twins, api))
         stack.enter_context(twin_shard.ageing(home))
         stack.enter_context(rollups.running(parts, sharding.start_rollup))
         stack.enter_context(receivers.running(parts))

@@ -56,12 +56,14 @@ class History:
         store: HistoryStore,
         journal: TwinJournal,
         maintenance: Maintenance,
+        entities: EntitySearch | None = None,
     ) -> None:
+        """`entities` says which scopes an entity is in, for users whose rights go by scope."""
+        self.entities = entities
         self._instances_per_page = config.instances_per_page
         self._maintenance = maintenance
         self._reads = ThreadedReads(store, maintenance.moment, timeout_s)
         self._writer = TemporalWriter(self._reads, maintenance, journal, self._test)
-        self.entities: EntitySearch | None = None  # they start after history, which asks for their scopes
 
     async def write(self, call: Call, write: TemporalWrite) -> BatchResult:
         result = BatchResult()

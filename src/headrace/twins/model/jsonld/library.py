@@ -47,8 +47,8 @@ def derived_id(*parts: str) -> str:
 
 
 class Library:
-    def __init__(self, config: ContextsConfig, documents: Documents, clock: Clock) -> None:
-        self.public_url = ""  # the scheme and host at which others reach this server
+    def __init__(self, config: ContextsConfig, documents: Documents, clock: Clock, public_url: str) -> None:
+        self.public_url = public_url  # the scheme and host at which others reach this server
         # Each hears of an entry that was stored (True) or removed, within the same commit.
         self.listeners: list[Callable[[StoredContext, bool], None]] = []
         self._config = config

@@ -42,11 +42,12 @@ class Contexts:
         http: HttpClient,
         clock: Clock,
         preloaded: Mapping[str, Any],
-        strict: bool = True,
+        strict: bool,
+        public_url: str,
     ) -> None:
         """`preloaded` holds the @context for each URL that is never downloaded."""
         self.core = CORE if strict else LENIENT_CORE  # for a request that names no @context
-        self.library = Library(config, documents, clock)
+        self.library = Library(config, documents, clock, public_url)
         self.library.listeners.append(self._forget)
         self._config = config
         self._http = http
