@@ -71,7 +71,7 @@ async def test_verify_and_export_find_a_change_in_any_column_of_history(tmp_path
         for count in (300, 3):  # a chunk, and then a page
             await twins.add((second, second / 2) for second in range(count))
             await twins.flush()
-            await twins.tidy()
+            await twins.run_due_steps()
     verify(tmp_path)
     db = apsw.Connection(str(tmp_path / "headrace.db"))
     columns = [

@@ -12,7 +12,7 @@ from headrace.core.waiting import on_disk
 from headrace.twins.calls import Call
 from headrace.twins.config import TwinsConfig
 from headrace.twins.history import writes
-from headrace.twins.history.answers import Shape
+from headrace.twins.history.answers import AnswerOptions
 from headrace.twins.history.documents import expand_temporal
 from headrace.twins.history.maintenance import Maintenance
 from headrace.twins.history.service import History
@@ -56,7 +56,7 @@ class Recorded:
             self.stored.readings.write("default", entity_id, "Pump", [reading])
 
     async def document(self, entity_id=PUMP, **params):
-        shape = Shape(Rendering(CORE, sys_attrs=True), Projection())
+        shape = AnswerOptions(Rendering(CORE, sys_attrs=True), Projection())
         return (await self.history.retrieve(CALL, entity_id, parse_temporal_query(params), shape)).documents[
             0
         ]
@@ -67,11 +67,11 @@ class Recorded:
     async def flush(self):
         await self.maintenance.edit(lambda rewriter: None)
 
-    async def tidy(self, is_quiet=True):
+    async def run_due_steps(self, is_quiet=True):
         """What the timers do, until nothing is left to do."""
         await on_disk(self.stored.store.gate)
-        await self.maintenance.tidy(is_quiet)
-        await self.maintenance.tidy(is_quiet)
+        await self.maintenance.run_due_steps(is_quiet)
+        await self.maintenance.run_due_steps(is_quiet)
         self.stored.journal_maintenance._tick()
         while self.stored.journal_maintenance._is_working:
             await asyncio.sleep(0)

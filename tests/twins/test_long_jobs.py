@@ -92,7 +92,7 @@ def test_the_budget_counts_links_and_locations():
         (EntityQuery(geo=parse_geo_query("equals", "Point", [0, 0], None, CORE)), "geoQ"),
     ]:
         with pytest.raises(TooComplexQuery, match=f"^{member}: trying it"):
-            query.brief_predicate(lambda entity_id: None)(entity)
+            query.time_limited_predicate(lambda entity_id: None)(entity)
 
 
 def test_a_polygon_is_examined_once_for_all_subscriptions_and_all_changes(monkeypatch):
@@ -100,12 +100,12 @@ def test_a_polygon_is_examined_once_for_all_subscriptions_and_all_changes(monkey
     ring = [[math.cos(step / 50), math.sin(step / 50)] for step in (*range(314), 0)]
     area = pump(1, location={"type": "GeoProperty", "value": {"type": "Polygon", "coordinates": [ring]}})
     queries = [parse_geo_query("contains", "Point", [x, x], None, CORE) for x in (0, 0.5, 0.9)]
-    assert [query.matches_briefly(area) for query in queries] == [True, True, False]
+    assert [query.matches_in_time(area) for query in queries] == [True, True, False]
     assert trees.call_count == 1
 
     star = [ring[step * 155 % 314] for step in range(315)]
     tangled = parse_geo_query("within", "Polygon", [star], None, CORE)
     for number in range(3):
         with pytest.raises(TooComplexQuery, match="edges may cross"):
-            tangled.matches_briefly(pump(number, location=point(0, 0)))
+            tangled.matches_in_time(pump(number, location=point(0, 0)))
     assert trees.call_count == 2

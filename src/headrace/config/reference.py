@@ -56,7 +56,7 @@ def json_schema() -> Schema:
 
 
 def reference_page() -> str:
-    page = _Page(msgspec.json.schema(Config)["$defs"])
+    page = _ReferencePage(msgspec.json.schema(Config)["$defs"])
     return "\n".join([_INTRODUCTION, *page.section("Config", "")]).rstrip() + "\n"
 
 
@@ -69,7 +69,7 @@ def _allowing_secrets(schema: Any) -> Any:
     return changed | _SECRET_REFERENCE if schema.get("type") == "string" else changed
 
 
-class _Page:
+class _ReferencePage:
     """A block that several keys take is described once, under the first."""
 
     def __init__(self, definitions: dict[str, Schema]) -> None:

@@ -43,8 +43,8 @@ class Intake(Destination):
         self._reader = reader
         self._on_overflow = on_overflow
         self._accepted_marks: list[str] = []
-        self._fresh: list[Message] = []
-        self._fresh_taken = 0
+        self._unstored: list[Message] = []
+        self._unstored_taken = 0
         existing = namespace.sources.get(self._queue_name)
         self._queue = self._ensure_queue(None, False) if not isinstance(existing, Queue) else existing
 
@@ -63,13 +63,13 @@ class Intake(Destination):
 
     def close(self, delete: bool) -> None:
         self.unbind()
-        self.store_fresh()
+        self.store_remaining()
         self._queue.set_reader(None)
         if delete:
             self._namespace.delete(self._queue)
 
     def depth(self) -> int:
-        return self._queue.depth() + len(self._fresh) - self._fresh_taken
+        return self._queue.depth() + len(self._unstored) - self._unstored_taken
 
     def put(self, message: Message) -> bool:
         if message.via and message.via.startswith(MARK) and message.via not in self._accepted_marks:
@@ -78,14 +78,14 @@ class Intake(Destination):
         elif self.discarding:
             self._counters.skipped += 1
             self._trace_drop(message, "the route is paused")
-        elif self._fresh:
+        elif self._unstored:
             self.arrived += 1
-            self._fresh.append(message)
+            self._unstored.append(message)
         elif self.reading and not self._queue.depth():
             self.arrived += 1
-            self._fresh.append(message)
+            self._unstored.append(message)
             self._gate.soon(self._reader)
-            self._gate.before_commit(self.store_fresh)
+            self._gate.before_commit(self.store_remaining)
         else:
             self.arrived += 1
             self._enqueue(message)
@@ -93,17 +93,17 @@ class Intake(Destination):
 
     def take(self, count_max: int) -> list[Message]:
         """Takes messages. Their removal is in the next commit, together with all their effects."""
-        if not self._fresh:
+        if not self._unstored:
             return self._queue.drain(count_max)
-        messages = self._fresh[self._fresh_taken : self._fresh_taken + count_max]
-        self._fresh_taken += len(messages)
-        if self._fresh_taken == len(self._fresh):
-            self._fresh, self._fresh_taken = [], 0
+        messages = self._unstored[self._unstored_taken : self._unstored_taken + count_max]
+        self._unstored_taken += len(messages)
+        if self._unstored_taken == len(self._unstored):
+            self._unstored, self._unstored_taken = [], 0
         return messages
 
-    def store_fresh(self) -> None:
-        if self._fresh:
-            for message in self.take(len(self._fresh)):
+    def store_remaining(self) -> None:
+        if self._unstored:
+            for message in self.take(len(self._unstored)):
                 self._enqueue(message)
 
     def _enqueue(self, message: Message) -> None:

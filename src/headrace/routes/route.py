@@ -174,16 +174,16 @@ class Route:
         intake = self.intake
         if self._stopped or self._is_yielding or not intake.reading:
             return
-        by_time, by_size = self.plan.runs_user_code, self.plan.decoder.has_parts
+        is_timed, by_size = self.plan.runs_user_code, self.plan.decoder.has_parts
         allowance, intake.arrived = intake.arrived + _BACKLOG_PER_TURN, 0
         pipeline = self.plan.pipeline
         if pipeline.lookups and pipeline.waiting():
             self._deliver(pipeline.release_lookups(self._dead_letter))
         while intake.reading and not (pipeline.lookups and pipeline.waiting() >= WAITING_MAX):
-            messages = intake.take(1 if by_time or by_size else _BATCH)
+            messages = intake.take(1 if is_timed or by_size else _BATCH)
             if not messages:
                 break
-            if by_time:
+            if is_timed:
                 self._process_timed(messages)
             else:
                 self._process(messages)

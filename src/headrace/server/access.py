@@ -132,6 +132,7 @@ def guards(config: Config) -> ProtectedNames:
 
 
 def exposed_wire(config: Config) -> str | None:
+    """The first listener that other machines can reach, if there is one."""
     for wire, listener in config.listeners().items():
         if listener.listen != OFF:
             try:

@@ -24,8 +24,8 @@ class ChangeStreams:
     def __init__(self, journal: TwinJournal, broker: Broker, tenants: Tenants) -> None:
         self.tenants = tenants
         self.journal = journal
-        # Only a stream whose reader has asked for more is told of it, so idle namespaces cost nothing.
-        self.asked: set[_View] = set()
+        # Only streams whose reader waits for more are told of a new batch, so idle namespaces cost nothing.
+        self.waiting: set[_ChangeStreamView] = set()
         self._broker = broker
         for namespace in broker.namespaces.values():
             self._offer(namespace)
@@ -33,21 +33,21 @@ class ChangeStreams:
         journal.on_batch.append(self._grew)
 
     def _offer(self, namespace: Namespace) -> None:
-        self.asked.update(
-            _View(self, namespace, name) for name in feed.STREAMS if name not in namespace.sources
+        self.waiting.update(
+            _ChangeStreamView(self, namespace, name) for name in feed.STREAMS if name not in namespace.sources
         )
 
     def _grew(self) -> None:
         for name in self.journal.namespaces:  # a tenant is a namespace of the broker too
             if name != feed.EVERY_NAMESPACE and not is_snapshot(name):
                 self._broker.namespace(name)
-        if self.asked:
-            views, self.asked = self.asked, set()
+        if self.waiting:
+            views, self.waiting = self.waiting, set()
             for view in views:
                 view.stream.grew()
 
 
-class _View:
+class _ChangeStreamView:
     def __init__(self, streams: ChangeStreams, namespace: Namespace, name: str) -> None:
         self._streams = streams
         self._journal = streams.journal
@@ -59,15 +59,15 @@ class _View:
         return self._journal.first_offset
 
     def next_offset(self) -> int:
-        self._streams.asked.add(self)
+        self._streams.waiting.add(self)
         return self._journal.stored_end
 
     def size(self) -> int:
-        """The bytes are the journal's, and no stream's own."""
+        """A view stores nothing itself, since its bytes are the journal's."""
         return 0
 
     def read(self, offset: int, done: Callable[[Slice, int], None]) -> None:
-        self._streams.asked.add(self)
+        self._streams.waiting.add(self)
         offset = max(offset, self._streams.tenants.first_offset(self._namespace))
 
         def show(events: list[feed.ChangeEvent], following: int) -> None:

@@ -17,7 +17,7 @@ from headrace.wires.tcp import Listener, SessionFactory
 
 log = logging.getLogger(__name__)
 
-_LOOK_AT_CERTIFICATES_S = 1
+_CERTIFICATE_CHECK_S = 1
 
 
 class PortError(Exception):
@@ -30,7 +30,7 @@ class Listeners:
         self._gate = gate
         self._configs = {key: config for key, config in configs.items() if config.listen != OFF}
         self._folder = folder
-        self._marks = self._fingerprints()
+        self._file_states = self._fingerprints()
         self._tls = self._contexts(self._configs)
         self._watching: asyncio.Task[None] | None = None
         self._sockets: dict[str, list[socket.socket]] = {}
@@ -74,7 +74,7 @@ class Listeners:
 
         async def apply() -> None:
             self._configs = configs
-            self._marks = self._fingerprints()
+            self._file_states = self._fingerprints()
             for key, listener in self.by_name.items():
                 listener.config = configs[key]
             for key, context in contexts.items():
@@ -115,9 +115,9 @@ class Listeners:
 
     async def _watch_certificates(self) -> None:
         while True:
-            await asyncio.sleep(_LOOK_AT_CERTIFICATES_S)
-            earlier, self._marks = self._marks, self._fingerprints()
-            for key in [key for key in earlier if earlier[key] != self._marks[key]]:
+            await asyncio.sleep(_CERTIFICATE_CHECK_S)
+            earlier, self._file_states = self._file_states, self._fingerprints()
+            for key in [key for key in earlier if earlier[key] != self._file_states[key]]:
                 try:
                     self._use(key, self._contexts({key: self._configs[key]})[key])
                     log.info("%s serves its new certificate", key.upper() if key == wire_of(key) else key)

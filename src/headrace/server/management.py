@@ -40,7 +40,7 @@ from headrace.api.management.topics import add_topics
 from headrace.api.management.topology import add_topology
 from headrace.api.management.trace_hooks import NotificationTracer, aim_of
 from headrace.api.management.traces import add_traces
-from headrace.api.management.tracing import AimOf, RoutePrediction, Tracer
+from headrace.api.management.tracing import PredictRoutes, RoutePrediction, Tracer
 from headrace.api.management.trends import add_trends
 from headrace.api.management.twin_edits import add_twin_edits
 from headrace.api.management.twin_map import add_twin_map
@@ -64,7 +64,7 @@ from headrace.wires.product import product_version
 async def running(parts: Parts) -> AsyncIterator[None]:
     api, started_s = ManagementApi(parts.router, parts.audit), parts.clock.now_ms() // 1000
 
-    def aim(namespace: str, message: Message, wants_entities: bool) -> RoutePrediction:
+    def predict(namespace: str, message: Message, wants_entities: bool) -> RoutePrediction:
         routes = parts.routes.routes
         paused = [name for name, route in routes.items() if route.paused]
         return aim_of((route.plan for route in routes.values()), namespace, message, wants_entities, paused)
@@ -85,7 +85,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     async def events() -> Iterable[AuditEvent]:
         return parts.audit.events()
 
-    of_broker, tracer = manage_broker(api, parts, aim)
+    of_broker, tracer = manage_broker(api, parts, predict)
     of_routes = manage_routes(api, parts, LocalRoutes(parts.routes, parts.broker))
     of_twins = manage_twins(api, parts, parts.stored_routes.listed)
     manage_server(api, parts, [process, of_broker, of_routes, of_twins])
@@ -99,11 +99,11 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     yield
 
 
-def manage_broker(api: ManagementApi, parts: Parts, aim: AimOf) -> tuple[Source, Tracer]:
-    """With its wires, sinks and bridges."""
+def manage_broker(api: ManagementApi, parts: Parts, predict: PredictRoutes) -> tuple[Source, Tracer]:
+    """Adds the API of the broker, and of its listeners, sinks and bridges."""
     broker, listeners = parts.broker, parts.listeners.by_name
     publish_taps = PublishTaps(broker.runtime)
-    tracer = Tracer(broker.runtime, publish_taps, aim)
+    tracer = Tracer(broker.runtime, publish_taps, predict)
     add_connections(api, listeners)
     add_sessions(api, parts.mqtt)
     add_topics(api, broker, publish_taps)

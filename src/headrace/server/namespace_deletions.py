@@ -18,13 +18,13 @@ _RECORD_KIND: Final = "namespace-deletion"
 
 @asynccontextmanager
 async def running(parts: Parts) -> AsyncIterator[None]:
-    """Before clients are served, so that none sees half of a namespace."""
+    """Runs before clients are served, so that none sees half of a namespace."""
     await finish_deletions(parts, LocalTenants(parts.twins), parts.twins.tenants.half_deleted)
     yield
 
 
 async def finish_deletions(parts: Parts, tenants: TenantControl, of_twins: Collection[str] = ()) -> None:
-    """And records those that begin from now on. `of_twins` are those that the broker may not know."""
+    """Finishes interrupted deletions, and records new ones. `of_twins` are those that only the twins know."""
     broker, records = parts.broker, parts.broker.namespace(DEFAULT_NAMESPACE).records
 
     def record(namespace: Namespace) -> Iterator[None]:

@@ -20,14 +20,14 @@ log = logging.getLogger(__name__)
 LOW_ON_DISK = "low on disk"
 LOW_ON_MEMORY = "low on memory"
 
-_LOOK_EVERY_S = 0.2
+_CHECK_EVERY_S = 0.2
 _SHARE_OF_MEMORY = 0.8
 _MIB = 1 << 20
 _TRIM_AFTER_GROWTH_BYTES = 24 * _MIB
 _TRIM_GAP_S_MIN = 1  # pages that are returned and then used again cost a fault each
-# A disk that could fill between two looks is looked at more often.
+# A disk that could fill between two checks is checked more often.
 _WRITTEN_BYTES_PER_S_MAX = 2048 * _MIB
-_LOOK_GAP_S_MIN = 0.01
+_CHECK_GAP_S_MIN = 0.01
 _FREE_BYTES_MIN = 8 * _MIB  # whatever the config says
 # No message may use the last of the disk, which is kept for acknowledgements and deletions.
 _RESERVE_BYTES_MAX = 32 * _MIB
@@ -65,9 +65,9 @@ async def _watch(parts: Parts) -> None:
     trimmed_to, trimmed_at = resident_bytes(), 0.0
     while True:
         memory_max = memory_bytes_max(parts.config)
-        wait_s = _LOOK_EVERY_S
+        wait_s = _CHECK_EVERY_S
         with contextlib.suppress(OSError):  # a folder that has gone will fail the next commit
-            wait_s = min(max(_look_at_disk(parts) / _WRITTEN_BYTES_PER_S_MAX, _LOOK_GAP_S_MIN), wait_s)
+            wait_s = min(max(_check_disk(parts) / _WRITTEN_BYTES_PER_S_MAX, _CHECK_GAP_S_MIN), wait_s)
         resident = resident_bytes()
         trimmed_to = min(trimmed_to, resident)
         has_grown = resident - trimmed_to > _TRIM_AFTER_GROWTH_BYTES
@@ -81,7 +81,7 @@ async def _watch(parts: Parts) -> None:
         await asyncio.sleep(wait_s)
 
 
-def _look_at_disk(parts: Parts) -> int:
+def _check_disk(parts: Parts) -> int:
     """Returns the room that is left. Space that is free only inside the store does not count."""
     flow = parts.broker.runtime.flow
     free = shutil.disk_usage(parts.data_folder).free

@@ -31,7 +31,7 @@ async def running(parts: Parts) -> AsyncIterator[None]:
 
 
 async def keep_reporting_holds(parts: Parts, report: Callable[[Holds], Awaitable[bool]]) -> None:
-    """The sinks' side. It tells the journal where they are, and them whether writers wait."""
+    """Tells the journal how far the sinks have read, and tells the sinks whether writers wait for them."""
     while True:
         holds = parts.sinks.holds(feed.STREAMS)
         if holds:
@@ -53,7 +53,9 @@ class HeldJournal(Protocol):
 
 
 class JournalKeeper:
-    """The twins' side."""
+    """Holds back the journal's retention for the sinks, and pauses its writers when a sink
+    is too far behind.
+    """
 
     def __init__(self, parts: Parts, journal: HeldJournal, on_change: Action = lambda: None) -> None:
         """`on_change` is called when writers begin or cease to wait."""
@@ -63,7 +65,7 @@ class JournalKeeper:
         self._write_holds = parts.write_holds
         self._holds: Holds = []
         self._position_max = UNLIMITED
-        self._journal.on_batch.append(self._look_at_room)
+        self._journal.on_batch.append(self._update_backpressure)
 
     async def hold(self, holds: Holds) -> bool:
         """Keep what these sinks need. Returns whether writers wait for them."""
@@ -73,10 +75,10 @@ class JournalKeeper:
             self._holds = holds
             limits = [await self._journal.position_at(offset) + bytes_max for offset, bytes_max in holds]
             self._position_max = min(limits, default=UNLIMITED)
-        self._look_at_room()
+        self._update_backpressure()
         return readers.is_full
 
-    def _look_at_room(self) -> None:
+    def _update_backpressure(self) -> None:
         is_full = self._journal.position > self._position_max
         if is_full != self._journal.readers.is_full:
             (self._write_holds.add if is_full else self._write_holds.discard)(SINK_IS_BEHIND)

@@ -170,7 +170,7 @@ class StoredRoutes:
         return apply
 
     def _queue_for_stopped(self, loaded: Loaded, versions: dict[str, Version]) -> None:
-        """Their messages go on being queued, unless a route of the file has taken the name and the queue."""
+        """Keeps queueing for stopped routes, unless a route in the config file has taken the name."""
         routes = []
         for name in sorted(self._faults.keys() - {route.id for route in loaded.config.routes}):
             with contextlib.suppress(ConfigError):
@@ -192,7 +192,9 @@ class StoredRoutes:
         versions: dict[str, Version],
         known: dict[str, RouteConfig],
     ) -> tuple[dict[str, RouteConfig], dict[str, str]]:
-        """Those that can run beside the file's, and why the others cannot. The `known` need no planning."""
+        """The stored routes that can run beside the file's, and why the others cannot.
+        `known` ones are valid.
+        """
         of_file = loaded.config.routes
         for index, route in enumerate(of_file):  # the file must stand alone, as `headrace check` reads it
             for name in set(route.accept_from) - {each.id for each in of_file}:
@@ -224,8 +226,10 @@ class StoredRoutes:
 
 
 def as_written(loaded: Loaded, key: str, index: int, settings: Settings) -> dict[str, Any]:
-    """With `fromEnv` and `fromFile` in place of what they stand for. The original processor's format has
-    neither, and other keys."""
+    """The settings as the file has them, with `fromEnv` and `fromFile` in place of their secrets.
+
+    The edgecommons processor's format has neither, so for it the parsed settings are used.
+    """
     is_ours = "component" not in loaded.document and key in loaded.document
     return dict(
         msgspec.json.decode(msgspec.json.encode(loaded.document[key][index] if is_ours else settings))

@@ -10,7 +10,7 @@ from headrace.twins.config import TwinsConfig
 from headrace.twins.documents import Documents
 from headrace.twins.history.budget import HeadBudget
 from headrace.twins.history.maintenance import Maintenance
-from headrace.twins.history.rolled_up import RolledUp
+from headrace.twins.history.rolled_up import RolledUpCheck
 from headrace.twins.history.window import FAR_PAST
 from headrace.twins.log.journal import TwinJournal
 from headrace.twins.query.search import QueryRunner
@@ -40,7 +40,7 @@ async def opened(
     async with AsyncExitStack() as stack:
         stack.push_async_callback(head.stop)
         has_tiers = any(rule.tiers for rule in config.history.rules) or head.rolled_up_before > FAR_PAST
-        check = RolledUp(head).check if has_tiers else None
+        check = RolledUpCheck(head).check if has_tiers else None
         applier = Applier(EntityCache(store.entities(), gate), journal, head, tenants, gate, check)
         journal_maintenance = JournalMaintenance(applier, gate, config.feed)
         await journal_maintenance.start()
@@ -51,7 +51,7 @@ async def opened(
 
 @contextmanager
 def ageing(shard: Shard) -> Iterator[None]:
-    """Expiry and retention. They change entities, so the shard's listeners must be in place."""
+    """Runs expiry and retention. They change entities, so the shard's listeners must be in place."""
     tasks = [*map(asyncio.create_task, (shard.entities.keep_expiring(), shard.retention.keep_applying()))]
     try:
         yield

@@ -28,13 +28,14 @@ class Backend(Protocol):
     def notifications(self) -> NotificationStore: ...
 
     def tend_disk(self, free_bytes: int, is_short: bool) -> int:
-        """Call it several times a second. Returns how much of the data folder's free space the store needs.
+        """Returns how much of the data folder's free space the store needs. Call it several
+        times a second.
 
         It gives back space that it has freed: at once if the disk `is_short`, and otherwise when long unused.
         """
 
     async def purge(self) -> None:
-        """Rids the store's files of the twins' deleted data. Raises `Unavailable`."""
+        """Removes the twins' deleted data from the store's files. Raises `Unavailable`."""
 
     async def close(self) -> None:
         """Waits for the last commit."""

@@ -46,7 +46,9 @@ class Format1History:
     last_moved: Callable[[], tuple[str, str]]  # the namespace and id of the last new record
 
     def move(self, progress: Progress) -> Iterator[None]:
-        """Commit at each yield. After a kill it goes on from there. Then drop the old tables, and commit."""
+        """The caller commits at each yield, and after the last drops the old tables. It
+        resumes after a kill.
+        """
         [(entities,)] = self.fetch("SELECT count(*) FROM format_1_entities", ())
         [(chunks,)] = self.fetch("SELECT count(*) FROM history_chunks", ())
         done = 0
@@ -88,7 +90,7 @@ class Format1History:
             yield len(rows)
 
     def _move_unfolded(self) -> None:
-        """What a killed server had only in its journal. An old series goes on with its old kind of ids."""
+        """Moves what a killed server had only in its journal. An old series keeps its old kind of ids."""
         sql = """SELECT coalesce((SELECT folded_before FROM twin_journal_mark), 0),
             coalesce((SELECT max(next) FROM twin_journal), 0)"""
         [(start, end)] = self.fetch(sql, ())

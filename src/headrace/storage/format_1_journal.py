@@ -29,7 +29,7 @@ _READING_FIELDS: Final = 4
 
 
 def source_numbers(data: bytes) -> list[int]:
-    """Of the rows of `twin_journal_sources` that a batch refers to."""
+    """The numbers of the rows of `twin_journal_sources` that a batch refers to."""
     runs = [part[1] for part in msgspec.msgpack.decode(data) if _is_run(part)]
     return list({abs(number) for run in runs for number in run[::_READING_FIELDS]})
 

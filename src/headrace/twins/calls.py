@@ -1,4 +1,4 @@
-"""One request to the broker, what it asks and what came of it, in the stored form."""
+"""A request to the context broker (`Call`), what it writes, and the results. All are in the stored form."""
 
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
@@ -61,7 +61,7 @@ class Call:
         return () if self.principal.unrestricted else self.principal.entity_grants(verb, self.tenant)
 
     def may_use(self, verb: Verb, entity: Entity) -> bool:
-        """By its types, or else by its id and scopes."""
+        """Whether the user has the right for the entity's types, or else a grant for its id and scopes."""
         return (
             self.principal.unrestricted
             or self.may(verb, entity["type"])
@@ -202,7 +202,7 @@ class LocalEntities(Operations, Protocol):
     async def read_packed(self, namespace: str, entity_ids: list[str]) -> list[bytes | None]: ...
 
     async def matching_ids(self, call: Call, query: "EntityQuery") -> list[str]:
-        """Of all matches that the user may read, in the order of creation."""
+        """The ids of all matches that the user may read, in the order of creation."""
 
     async def matching_among(
         self, namespace: str, query: "EntityQuery", others: Iterable[Entity]
@@ -219,4 +219,4 @@ class LocalEntities(Operations, Protocol):
         """Deletes all entities of a tenant that is closed."""
 
     async def counts(self) -> list[ShardCounts]:
-        """Of the shards that answer."""
+        """The counts of each shard that answers."""

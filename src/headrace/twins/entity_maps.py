@@ -97,7 +97,7 @@ class EntityMaps:
         del self._maps[_key(call, self.get(call, map_id).id)]
 
     def forget(self, tenant: str, entity_ids: Collection[str] | None) -> None:
-        """None is all of them."""
+        """Removes these entities, or with None all entities, from the tenant's maps."""
         for (namespace, _, _), kept in self._maps.items():
             if tenant_of(namespace) == tenant:
                 for entity_id in list(kept.sources) if entity_ids is None else entity_ids:

@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 _RETRY_S: Final = 2
 _ERASURE: Final = "erasure"
-_PURGE: Final = "purge"  # it names nothing, so it may outlast the rewriting of the files
+_PURGE: Final = "purge"  # this record holds no ids, so it may stay until the files are rewritten
 
 
 @dataclass
@@ -86,7 +86,7 @@ class Eraser:
         return sorted(found)
 
     async def erase(self, tenant: str, ids: list[str] | None) -> Erased:
-        """None is all of the tenant. It goes on to its end even if the caller leaves."""
+        """Erases `ids`, or with None the whole tenant. It runs to its end even if the caller is cancelled."""
         key = uuid4().hex
         self._twins.documents.put(_ERASURE, tenant, key, {"ids": ids})
         return await asyncio.shield(self._spawn(self._run(tenant, key, ids)))
@@ -121,7 +121,7 @@ class Eraser:
         return await self._purge(erased)
 
     async def _delete(self, tenant: str, ids: list[str] | None, erased: Erased) -> list[int]:
-        """From all but the journals. Returns where each shard's then ended."""
+        """Deletes from everything but the journals. Returns each shard's journal offset after that."""
         twins, chosen = self._twins, None if ids is None else frozenset(ids)
         await on_disk(twins.gate)  # no shard may begin what the next start would not finish
         deleted = await asyncio.gather(*(shard.delete(tenant, ids) for shard in self._shards))

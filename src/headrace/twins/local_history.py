@@ -34,5 +34,5 @@ class LocalHistory(NamedTuple):
 
 
 def history_of(shard: Shard) -> LocalHistory:
-    """Where there is no other shard."""
+    """The history of a single server, which has one shard."""
     return LocalHistory(shard.history, shard.corrections, shard.retention, [ShardErasure(shard)])

@@ -18,18 +18,18 @@ _HISTORIES_PER_STEP: Final = 1024
 class Deleted(NamedTuple):
     entities: int
     histories: int
-    twins: int  # those that had either
+    twins: int  # the ids that had an entity or a history
     before: int  # the journal tells of them only before this offset
 
 
 class ErasureSteps(Protocol):
     async def types(self, namespace: str, ids: list[str] | None) -> list[str]:
-        """That the entities and their histories have."""
+        """The types of the entities and of their histories."""
 
     async def delete(self, namespace: str, ids: list[str] | None) -> Deleted: ...
 
     async def redact(self, namespace: str, ids: list[str] | None, before: int) -> int:
-        """Rids the journal and the blocks of history of them. Returns the number of the journal's entries."""
+        """Removes them from the journal and from history's blocks. Returns the number of journal entries."""
 
 
 class ShardErasure:

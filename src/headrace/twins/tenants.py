@@ -34,7 +34,7 @@ class Tenants:
         self._is_declared = is_declared
         self._is_open = is_open
         self._names = {DEFAULT_NAMESPACE}
-        self.half_deleted: list[str] = []  # at the start
+        self.half_deleted: list[str] = []  # found at start-up, with a deletion that was cut short
         for name, _, tenant in list(documents.all(TENANT_KIND)):
             self._names.add(name)
             if tenant.get("closed") or tenant.get("halfDeleted"):
@@ -86,7 +86,7 @@ class Tenants:
 
     @contextmanager
     def closed(self, name: str) -> Iterator[None]:
-        """Meanwhile, nothing can be made in it. That is stored, since other shards read it from there."""
+        """Refuses all creation in the tenant meanwhile. The state is stored, since other shards read it."""
         self._closed.add(name)
         if name in self._names:
             self._documents.put(TENANT_KIND, name, "", {"closed": True})

@@ -10,7 +10,7 @@ from headrace.twins.history import distribution
 from headrace.twins.history.config import RetentionRule, TierConfig
 from headrace.twins.history.distribution import HistoryDistribution
 from headrace.twins.history.retention import Retention
-from headrace.twins.history.scan import Range, ReadSnapshot, SeriesScanner
+from headrace.twins.history.scan import InstanceRange, ReadSnapshot, SeriesScanner
 from headrace.twins.history.store import NUMBERS_PER_SHARD
 from headrace.twins.history.window import FAR_FUTURE, FAR_PAST
 from headrace.twins.sharding import shard_of
@@ -32,7 +32,7 @@ def contents(reader):
         keys[record.id] = [key for _, _, key in (*record.series, *record.tiers)]
         for series in scanner.series_of(record):
             instances = []
-            for part in scanner.in_order(series, Range()):
+            for part in scanner.in_order(series, InstanceRange()):
                 columns = (part.times, part.stamps, part.ordinals, part.shape_indexes)
                 for value, (*times, shape) in zip(part.values(), zip(*columns, strict=True), strict=True):
                     instances.append((value, *times, part.shapes[shape]))
@@ -49,7 +49,7 @@ async def fill(twins):
                 seconds = [round_number * 4000 + chance.randrange(3000) for _ in range(count)]
                 values = [chance.choice(["on", 2.5, None]) if signal == "state" else n for n in seconds]
                 await twins.take(entity, signal, zip(seconds, values, itertools.repeat(None)))
-        await twins.tidy() if round_number < 2 else None
+        await twins.run_due_steps() if round_number < 2 else None
         await twins.flush()
     rule = RetentionRule(attribute="old", raw="1d", tiers=[TierConfig("1m")])
     await Retention([rule], twins.maintenance, twins.stored.clock).apply()

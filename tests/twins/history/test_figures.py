@@ -10,7 +10,7 @@ import pytest
 from headrace.api.management.history_formats import whole_answer
 from headrace.api.management.history_query import ExportQuery, interpreted
 from headrace.twins.history import scan, service
-from headrace.twins.history.answers import Shape
+from headrace.twins.history.answers import AnswerOptions
 from headrace.twins.history.blocks import decode_block
 from headrace.twins.history.config import RetentionRule
 from headrace.twins.history.retention import Retention
@@ -55,7 +55,7 @@ async def test_every_function_agrees_with_pandas_over_both_clock_changes(store_p
             for signal, frame in reference.recordings(change).items():
                 await take(twins, f"urn:x:{change}", signal, frame)
             await twins.flush()
-        await twins.tidy()
+        await twins.run_due_steps()
         assert twins.select("SELECT DISTINCT batch FROM history_blocks") == [(0,)]
         for change in reference.CLOCK_CHANGES:
             for index, (signal, frame) in enumerate(reference.recordings(change).items()):
@@ -88,7 +88,7 @@ async def test_any_range_agrees_whether_read_whole_or_exported_in_parts(tmp_path
     async with recorded(tmp_path) as twins:
         await take(twins, PUMP, "flow", frame[~is_late][:5000])
         await twins.flush()
-        await twins.tidy()
+        await twins.run_due_steps()
         await take(twins, PUMP, "flow", frame[is_late])
         await twins.flush()
         await take(twins, PUMP, "flow", frame[~is_late][5000:])
@@ -115,7 +115,7 @@ async def test_a_long_range_reads_summaries_for_all_but_percentiles(tmp_path, mo
         await twins.take(PUMP, "mode", states)
         await twins.take(PUMP, "total", [(second, (second - first) / 10, None) for second, *_ in states])
         await twins.flush()
-        await twins.tidy()
+        await twins.run_due_steps()
         decoded = []
         monkeypatch.setattr(scan, "decode_block", lambda *block: decoded.append(1) or decode_block(*block))
         options = {"bucket": "3h", "offset": "2h", "maxGap": "10s"}
@@ -166,7 +166,7 @@ async def test_figures_stay_the_same_as_samples_move_through_tiers(store_place):
             samples = await report(twins, PUMP, "CO2", True, layout=layout)
             assert next(iter(samples.values()))[name] == pytest.approx(first.value.mean())
         aggregated = {"aggrMethods": "totalCount,max", "timerel": "after", "timeAt": "2023-01-01T00:00:00Z"}
-        shape = Shape(Rendering(CORE), Projection(), "aggregatedValues")
+        shape = AnswerOptions(Rendering(CORE), Projection(), "aggregatedValues")
         [document] = (
             await twins.history.retrieve(CALL, PUMP, parse_temporal_query(aggregated), shape)
         ).documents

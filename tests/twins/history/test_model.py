@@ -149,7 +149,7 @@ async def test_history_agrees_with_lists(store_place, monkeypatch, seed):
                 if chance.random() < 0.5:
                     await twins.flush()
                 if chance.random() < 0.25:
-                    await twins.tidy(is_quiet=chance.random() < 0.5)
+                    await twins.run_due_steps(is_quiet=chance.random() < 0.5)
                 if chance.random() < 0.25 and model.series:
                     await model.check(twins)
             await twins.take(IDS[0], "flow", [(0, 1, None)])

@@ -7,7 +7,7 @@ import pytest
 from headrace.core.calendars import Calendar
 from headrace.core.functions import Functions
 from headrace.twins.history import scan, writes
-from headrace.twins.history.answers import Shape
+from headrace.twins.history.answers import AnswerOptions
 from headrace.twins.history.blocks import decode_block
 from headrace.twins.history.report import Report
 from headrace.twins.history.window import TemporalQuery, parse_temporal_query
@@ -44,7 +44,7 @@ async def test_values_of_every_type_stay_exact(store_place):
     async with recorded(store_place) as twins:
         for count in (1, 20):  # in the head, in a page, and then in chunks
             await twins.add(enumerate(values * count))
-            for step in (twins.flush, twins.tidy, twins.tidy):
+            for step in (twins.flush, twins.run_due_steps, twins.run_due_steps):
                 assert repr(await twins.values()) == repr(values * count)
                 await step()
         assert twins.select("SELECT DISTINCT batch FROM history_blocks") == [(0,)]
@@ -56,7 +56,7 @@ async def test_hourly_figures_of_interleaved_back_fill_come_from_summaries(store
             for second in range(start, start + 1800, 2):
                 await twins.take(PUMP, "flow", [(second + 100 * HOUR_S, 1.5, None), (second, 4, None)])
             await twins.flush()
-            await twins.tidy()
+            await twins.run_due_steps()
         report = Report(Calendar(HOUR_S * 10**6), Functions(("count", "sum")))
         table = await twins.history.rows(
             CALL, EntityQuery([Selector(ids=[PUMP])]), TemporalQuery(), report, lambda table: table
@@ -98,12 +98,12 @@ async def test_a_deleted_history_leaves_the_store_and_does_not_come_back(store_p
         for count in (1000, 5):
             await twins.add([(second, "secret") for second in range(count)])
             await twins.flush()
-            await twins.tidy()
+            await twins.run_due_steps()
         await twins.history.write(CALL, writes.TemporalWrite(DELETE_TEMPORAL, PUMP))
         await twins.add([(1, "new")])
     async with recorded(store_place) as twins:
         assert await twins.values() == ["new"]
-        await twins.tidy()
+        await twins.run_due_steps()
         assert stored_values(twins) == ["kept"]
 
 
@@ -114,7 +114,7 @@ async def test_retention_reaches_an_old_instance_in_a_block_with_newer_ones(stor
         await twins.add([(1, "recent")])
         await twins.flush()
         twins.stored.clock.shift_ms = 12 * DAY_MS
-        await twins.tidy()
+        await twins.run_due_steps()
         assert stored_values(twins) == ["recent"]
 
 
@@ -124,7 +124,7 @@ async def test_retention_hides_at_once_and_then_frees_the_rows(store_place):
         await twins.stored.write("createEntity", {"id": PUMP, "type": "Pump", "flow": "old"})
         for days, value in ((6, "recent"), (12, "new")):
             twins.stored.clock.shift_ms = days * DAY_MS
-            await twins.tidy()
+            await twins.run_due_steps()
             await twins.stored.write("updateEntity", {"id": PUMP, "flow": value})
             await twins.flush()
         assert await twins.values() == ["recent", "new"]
@@ -134,7 +134,7 @@ async def test_retention_hides_at_once_and_then_frees_the_rows(store_place):
         assert await twins.values() == ["new"]
         assert (twins.rows("history_entities"), stored_values(twins)) == (1, ["recent", "new"])
         twins.stored.clock.shift_ms = 30 * DAY_MS
-        await twins.tidy()
+        await twins.run_due_steps()
         assert (twins.rows("history_entities"), twins.rows("history_blocks")) == (0, 0)
         assert twins.stored.entities.get("default", PUMP)["attrs"][CORE.expand("flow")][0]["value"] == "new"
 
@@ -143,7 +143,7 @@ async def test_retention_counts_from_the_recording_not_the_observation(store_pla
     async with recorded(store_place, history={"retention": "1d"}) as twins:
         await twins.add([(-(10**9), "from 1992")])
         await twins.flush()
-        await twins.tidy()
+        await twins.run_due_steps()
         assert await twins.values() == ["from 1992"]
 
 
@@ -152,10 +152,10 @@ async def test_the_change_streams_are_trimmed_but_history_is_not(store_place, li
     async with recorded(store_place, feed=limit) as twins:
         for number in range(40):
             await twins.add([(number, number)])
-            await twins.tidy()
+            await twins.run_due_steps()
         twins.stored.clock.shift_ms = int(days * DAY_MS)
         await twins.add([(40, 40)])
-        await twins.tidy()
+        await twins.run_due_steps()
         answers = asyncio.Queue()
         for _ in range(600):  # on PostgreSQL, trimming goes on in the background
             feed.read(
@@ -180,7 +180,7 @@ async def test_a_query_decodes_nothing_that_misses_its_window(store_place, decod
         await twins.add([(5, "observed")], "urn:x:99")
 
         async def found(**params):
-            window, shape = parse_temporal_query(params), Shape(Rendering(CORE), Projection())
+            window, shape = parse_temporal_query(params), AnswerOptions(Rendering(CORE), Projection())
             answer = await twins.history.query(CALL, EntityQuery(limit=200), window, shape)
             return [document["id"] for document in answer.documents]
 

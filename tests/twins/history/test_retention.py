@@ -16,7 +16,7 @@ import pytest
 
 from headrace.twins.history import retention, tiers
 from headrace.twins.history.config import HistoryConfig, RetentionRule
-from headrace.twins.history.scan import Range, ReadSnapshot, SeriesScanner
+from headrace.twins.history.scan import InstanceRange, ReadSnapshot, SeriesScanner
 from headrace.twins.model.times import format_instant, parse_instant
 from tests.support.management import Manager
 from tests.support.postgres import new_database
@@ -126,7 +126,7 @@ async def test_each_sample_is_in_one_place_after_every_step(store_place, monkeyp
         widths.clear()
         for record in scanner.entities(None):
             [series] = scanner.series_of(record)
-            parts = [(0, each.times, each.numbers) for each in scanner.in_order(series, Range())]
+            parts = [(0, each.times, each.numbers) for each in scanner.in_order(series, InstanceRange())]
             for width, (rows, _) in tiers.read(reader, record, series.key, 0, 2**60):
                 parts.append((width, rows["start"], rows["sum"]))
             for width, times, numbers in parts:
@@ -138,7 +138,7 @@ async def test_each_sample_is_in_one_place_after_every_step(store_place, monkeyp
     async with recorded(store_place) as twins:
         await take(twins, "urn:x:fast", range(0, 6 * 3600, 8))
         await take(twins, "urn:x:slow", range(0, 6 * 3600, 900))
-        await twins.tidy()
+        await twins.run_due_steps()
     steps = 0
     while place is not None:
         async with recorded(store_place) as twins:

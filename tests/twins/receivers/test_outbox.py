@@ -55,7 +55,7 @@ class Desk:
 
     def wait(self, span_ms):
         self.clock.advance(span_ms)
-        while self.outbox.let_time_pass():
+        while self.outbox.tick():
             pass
 
     def notices(self, after_ms=0):

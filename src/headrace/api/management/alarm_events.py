@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from headrace.twins.alarms.life_cycle import EventKind
 from headrace.twins.calls import Call
-from headrace.twins.history.answers import Shape
+from headrace.twins.history.answers import AnswerOptions
 from headrace.twins.history.service import History
 from headrace.twins.history.window import TemporalQuery
 from headrace.twins.model.entity import NULL, as_list
@@ -39,7 +39,7 @@ async def past_events(history: History, call: Call, alarm_id: str, count: int) -
     window = TemporalQuery(time_property="modifiedAt", last_n=2 * count)
     try:
         answer = await history.retrieve(
-            call, alarm_id, window, Shape(Rendering(CORE, sys_attrs=True), Projection())
+            call, alarm_id, window, AnswerOptions(Rendering(CORE, sys_attrs=True), Projection())
         )
     except ResourceNotFound:  # retention has removed it
         return []

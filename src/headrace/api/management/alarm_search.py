@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from headrace.api.management.framework import ManagementCall, shown
-from headrace.api.management.paging import Page, Paging
+from headrace.api.management.paging import Page, PageInput
 from headrace.api.management.twins import entity_query, twin_call
 from headrace.twins.alarms.entity import TYPE, alarm_of
 from headrace.twins.alarms.life_cycle import SEVERITIES, Alarm, Severity, State
@@ -27,7 +27,7 @@ _ORDERS: Final[dict[str, Callable[[Alarm], Any]]] = {
 }
 
 
-class AlarmFilter(Paging):
+class AlarmFilter(PageInput):
     name: Annotated[str, Meta(pattern=_NO_QUOTES, max_length=200, description="The rule's name.")] = ""
     route: Annotated[str, Meta(pattern=_NO_QUOTES, max_length=200, description="The rule's route.")] = ""
     twin: Annotated[str, Meta(pattern=_NO_QUOTES, max_length=2048, description="The twin's id.")] = ""

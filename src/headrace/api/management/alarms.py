@@ -13,7 +13,7 @@ from headrace.api.management.alarm_journal import AlarmJournal, read_journal
 from headrace.api.management.alarm_search import AlarmFilter, AlarmSearch, find_alarms
 from headrace.api.management.figures import Sample
 from headrace.api.management.framework import Input, ManagementApi, ManagementCall, Time, View
-from headrace.api.management.paging import Page, Paging
+from headrace.api.management.paging import Page, PageInput
 from headrace.api.management.twins import twin_call
 from headrace.core.clock import Clock
 from headrace.core.settings import duration_ms
@@ -85,7 +85,7 @@ def add_alarms(api: ManagementApi, twins: Twins, clock: Clock) -> None:
         return await read_journal(twins, call, query)
 
     @api.route("GET", "/alarms/{alarm}/events")
-    async def list_alarm_events(call: ManagementCall, alarm: str, query: Paging) -> Page[PastEvent]:
+    async def list_alarm_events(call: ManagementCall, alarm: str, query: PageInput) -> Page[PastEvent]:
         """What has happened to an alarm: its latest 500 events, newest first."""
         _require(call, "read")
         await twins.alarms.get(call.namespace, alarm)

@@ -7,12 +7,12 @@ from msgspec import Meta
 
 from headrace.access.audit import AuditEvent, Category
 from headrace.api.management.framework import ManagementApi, ManagementCall, Time, View, time_text
-from headrace.api.management.paging import Page, Paging
+from headrace.api.management.paging import Page, PageInput
 
 _HIDDEN = "hidden by your permissions"
 
 
-class Auditing(Paging):
+class Auditing(PageInput):
     action: Annotated[str, Meta(description="Such as `queue.delete`, or `queue` for all of its kind.")] = ""
     user: Annotated[str, Meta(description="Who did it.")] = ""
     category: Category | None = None

@@ -13,12 +13,12 @@ Row = TypeVar("Row", bound=Struct)
 Item = TypeVar("Item")
 
 
-class Paging(Input):
+class PageInput(Input):
     limit: Annotated[int, Meta(ge=1, le=1000, description="The most items in the answer.")] = 100
     offset: Annotated[int, Meta(ge=0, le=1 << 40, description="How many items to skip.")] = 0
 
 
-class Listing(Paging):
+class Listing(PageInput):
     search: Annotated[str, Meta(description="Text that the name must hold, in any case.")] = ""
     sort: Annotated[str, Meta(description="A member of the items. `-` before it reverses the order.")] = ""
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from headrace.api.management.figures import Sample
 from headrace.api.management.framework import ManagementApi, ManagementCall, Time, View, shown, time_text
-from headrace.api.management.paging import Listing, Page, Paging, page
+from headrace.api.management.paging import Listing, Page, PageInput, page
 from headrace.core.stalls import Stalls
 from headrace.twins.alarms.entity import TYPE
 from headrace.twins.receivers.service import Receiver, Receivers
@@ -48,7 +48,7 @@ def add_receivers(api: ManagementApi, receivers: Receivers, stalls: Stalls) -> N
         return page((_row(each, name in stalled) for name, each in receivers.running.items()), query, "id")
 
     @api.route("GET", "/twins/receivers/{receiver}/dead-letters", per_namespace=False)
-    async def list_dead_notices(call: ManagementCall, receiver: str, query: Paging) -> Page[DeadNotice]:
+    async def list_dead_notices(call: ManagementCall, receiver: str, query: PageInput) -> Page[DeadNotice]:
         """What the receiver refused, oldest first, as far as the caller may read its alarms."""
         letters = [
             notice

@@ -41,7 +41,7 @@ class RecentMessages(View):
     too_large: int
 
 
-class _Watch:
+class _TopicWatch:
     def __init__(self, call: ManagementCall, filters: list[str]) -> None:
         self.call = call
         self.messages: deque[Message] = deque(maxlen=TRIAL_MESSAGES_MAX)
@@ -75,7 +75,7 @@ class _Watch:
 
 
 def add_recent_messages(api: ManagementApi, broker: Broker, publish_taps: PublishTaps) -> None:
-    watches: WatchLeases[_Watch] = WatchLeases(
+    watches: WatchLeases[_TopicWatch] = WatchLeases(
         broker.runtime.clock,
         "watch of recent message",
         _WATCHES_MAX,
@@ -91,7 +91,7 @@ def add_recent_messages(api: ManagementApi, broker: Broker, publish_taps: Publis
         filters = [checked_topic(each, is_filter=True) for each in query.filter]
         namespace, key = namespace_of(broker, call), repr((call.namespace, call.principal.ticket(), filters))
         if key not in watches:
-            new = _Watch(call, filters)
+            new = _TopicWatch(call, filters)
             watches.open(call, lambda: new, key)
             publish_taps.add(new.see)
             await new.add_retained(namespace.retained)

@@ -13,7 +13,7 @@ from headrace.twins.facade import Twins
 from headrace.twins.model.entity import value_of
 from headrace.twins.model.errors import BadRequestData, NgsiError
 from headrace.twins.model.jsonld.context import CORE
-from headrace.twins.query.advice import TypedTerm, nearest, respelt, value_mistake, written_terms
+from headrace.twins.query.advice import TypedTerm, corrected_q, nearest, value_mistake, written_terms
 from headrace.twins.query.documents import read_parameters
 from headrace.twins.query.q import parse_q
 from headrace.twins.query.types import parse_type_selection
@@ -67,7 +67,7 @@ def add_search_advice(api: ManagementApi, twins: Twins) -> None:
         try:
             parse_q(q, CORE)
         except BadRequestData as error:
-            if (corrected := respelt(q)) is None:
+            if (corrected := corrected_q(q)) is None:
                 return Advice([], [*mistakes, error.detail], None)
             q, mistakes = corrected[0], mistakes + corrected[1]
 

@@ -54,12 +54,12 @@ class TopicPage(View):
     full: bool
 
 
-class _Level:
+class _TopicLevel:
     __slots__ = ("children", "last", "messages", "parent", "size", "topics")
 
-    def __init__(self, parent: "_Level | None") -> None:
+    def __init__(self, parent: "_TopicLevel | None") -> None:
         self.parent = parent
-        self.children: dict[str, _Level] = {}
+        self.children: dict[str, _TopicLevel] = {}
         self.topics = 0
         self.messages = 0
         self.last: Message | None = None
@@ -75,8 +75,8 @@ class _Tree:
         self.planter = call.principal
         self.namespace = namespace
         self.lapse: Timer | None = None
-        self._root = _Level(None)
-        self._by_topic: dict[str, _Level] = {}
+        self._root = _TopicLevel(None)
+        self._by_topic: dict[str, _TopicLevel] = {}
         self._bytes = 0
         self._retained = RetainedScan(namespace.retained, "#")
 
@@ -99,13 +99,13 @@ class _Tree:
                 level.messages += 1
                 level = level.parent
 
-    def children(self, parent: str | None) -> dict[str, _Level]:
+    def children(self, parent: str | None) -> dict[str, _TopicLevel]:
         children = self._root.children
         for name in [] if parent is None else parent.split("/"):
             children = children[name].children if name in children else {}
         return children
 
-    def _keep(self, message: Message) -> _Level | None:
+    def _keep(self, message: Message) -> _TopicLevel | None:
         level = self._by_topic.get(message.topic) or self._grow(message.topic)
         if level is not None:
             self._bytes -= 0 if level.last is None else len(level.last.body)
@@ -116,7 +116,7 @@ class _Tree:
             self._bytes += len(body)
         return level
 
-    def _grow(self, topic: str) -> _Level | None:
+    def _grow(self, topic: str) -> _TopicLevel | None:
         if self._bytes > _TREE_BYTES_MAX * 3 // 4:  # leave a quarter for last values that grow
             self.full = True
             return None
@@ -125,7 +125,7 @@ class _Tree:
         level = self._root
         for name in topic.split("/"):
             if name not in level.children:
-                level.children[name] = _Level(level)
+                level.children[name] = _TopicLevel(level)
                 self._bytes += _LEVEL_BYTES
             level = level.children[name]
             level.topics += 1

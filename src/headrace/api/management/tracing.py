@@ -64,9 +64,8 @@ class RoutePrediction(NamedTuple):
     entities: frozenset[str] = frozenset()  # the twins that their mappings name for it
 
 
-AimOf = Callable[
-    [str, Message, bool], RoutePrediction
-]  # of a namespace, a message, and whether `entities` are wanted
+# It takes a namespace, a message, and whether `entities` are wanted.
+PredictRoutes = Callable[[str, Message, bool], RoutePrediction]
 
 
 def message_key(message: Message) -> str:
@@ -211,13 +210,13 @@ class Journey:
 
 
 class Tracer:
-    def __init__(self, runtime: Runtime, publish_taps: PublishTaps, aim_of: AimOf) -> None:
+    def __init__(self, runtime: Runtime, publish_taps: PublishTaps, predict_routes: PredictRoutes) -> None:
         self.on_switch: list[Callable[[bool], None]] = []  # the first trace opens, or the last one ends
         self.on_written: Callable[[str, str, str], None] | None = None  # a namespace, an entity, a key
         self.now_ms = runtime.clock.now_ms
         self._runtime = runtime
         self._publish_taps = publish_taps
-        self._predict_routes = aim_of
+        self._predict_routes = predict_routes
         self._watches: list[OpenTrace] = []
         self._followed: OrderedDict[str, Journey] = OrderedDict()
         self._repeats = 0

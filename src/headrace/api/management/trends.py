@@ -18,7 +18,7 @@ from headrace.twins.history.buckets import SeriesSource
 from headrace.twins.history.report import Report
 from headrace.twins.history.report_plan import extent, limited, sources_of
 from headrace.twins.history.scan import Span
-from headrace.twins.history.selection import Found
+from headrace.twins.history.selection import MatchedEntity
 from headrace.twins.history.trend import Kind, add_figures, described, nearest_samples, trend_of
 from headrace.twins.history.window import FAR_FUTURE, FAR_PAST, TemporalQuery
 from headrace.twins.model.jsonld.context import CORE
@@ -131,7 +131,7 @@ def add_trends(api: ManagementApi, twins: Twins) -> None:
         if not query.entity:
             raise HttpError(400, "entity: give a twin's id")
 
-        def read(matches: Iterator[Found]) -> list[SignalRow]:
+        def read(matches: Iterator[MatchedEntity]) -> list[SignalRow]:
             rows = {}
             for source in limited(sources_of(matches, frozenset(), _ALL_TIME)):
                 if (name := CORE.compact(source.series.name)) not in rows:
@@ -151,7 +151,7 @@ def add_trends(api: ManagementApi, twins: Twins) -> None:
         entities = list(dict.fromkeys(entity for entity, _ in signals.values()))
         alarms = await _alarms_of(twins, call, entities)
 
-        def read(matches: Iterator[Found]) -> Trends:
+        def read(matches: Iterator[MatchedEntity]) -> Trends:
             found = {each.record.id: each for each in matches}
             chosen = [
                 (signal, source)
@@ -247,7 +247,7 @@ async def _alarms_of(twins: Twins, call: ManagementCall, entities: list[str]) ->
     return [alarm for each in found.entities if (alarm := alarm_of(call.namespace, each)) is not None]
 
 
-def _attribute_of(alarm: Alarm, twin: Found | None) -> str | None:
+def _attribute_of(alarm: Alarm, twin: MatchedEntity | None) -> str | None:
     """A route names a nested value by its whole path, or by its last step."""
     if alarm.signal and twin is not None:
         for name in filter(None, (alarm.signal, alarm.signal.rpartition(".")[2])):
@@ -256,7 +256,7 @@ def _attribute_of(alarm: Alarm, twin: Found | None) -> str | None:
     return None
 
 
-def _alarm(alarm: Alarm, found: dict[str, Found], span: Span, now_us: int) -> TrendAlarm:
+def _alarm(alarm: Alarm, found: dict[str, MatchedEntity], span: Span, now_us: int) -> TrendAlarm:
     active: list[Period] = []
     for source in sources_of([found[alarm.id]], frozenset({_STATE}), _ALL_TIME):
         changes = nearest_samples(source, span, True, ALARM_CHANGES_MAX)

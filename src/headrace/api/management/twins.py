@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from headrace.api.management.framework import Input, ManagementApi, ManagementCall, View, shown
-from headrace.api.management.paging import Listing, Page, Paging, page
+from headrace.api.management.paging import Listing, Page, PageInput, page
 from headrace.twins import calls
 from headrace.twins.facade import Twins
 from headrace.twins.model.entity import LOCATION
@@ -24,7 +24,7 @@ IdText = Annotated[str, Meta(max_length=200, description="Text that the id must 
 Bbox = Annotated[str, Meta(description="west,south,east,north, in degrees.")]
 
 
-class EntitySearch(Paging):
+class EntitySearch(PageInput):
     type: Types = ""
     q: Condition = ""
     search: IdText = ""

@@ -21,7 +21,14 @@ from headrace.api.ngsi_ld.queries import (
     text_of,
 )
 from headrace.twins.history import writes
-from headrace.twins.history.answers import AGGREGATED, CONCISE, NORMALIZED, VALUES, Shape, TemporalAnswer
+from headrace.twins.history.answers import (
+    AGGREGATED,
+    CONCISE,
+    NORMALIZED,
+    VALUES,
+    AnswerOptions,
+    TemporalAnswer,
+)
 from headrace.twins.history.documents import expand_instances, expand_temporal
 from headrace.twins.history.window import PARAMETERS, TemporalQuery, parse_temporal_query
 from headrace.twins.history.writes import TemporalWrite
@@ -172,7 +179,7 @@ def _on_attribute(x: HttpExchange, operation: str) -> TemporalWrite:
     return TemporalWrite(operation, x.uri(), attribute=attribute, instance_id=instance_id)
 
 
-def _shape(x: HttpExchange, window: TemporalQuery, descending: bool = False) -> Shape:
+def _shape(x: HttpExchange, window: TemporalQuery, descending: bool = False) -> AnswerOptions:
     """`format` beats `options` (6.3.12)."""
     options = x.names("options")
     formats = [option for option in options if option != "sysAttrs"]
@@ -192,7 +199,7 @@ def _shape(x: HttpExchange, window: TemporalQuery, descending: bool = False) -> 
         x.context, CONCISE if chosen == CONCISE else NORMALIZED, "sysAttrs" in options, text_of(x, "lang")
     )
     anchor = x.params.get("pageAnchor")
-    return Shape(view, projection, chosen, descending, anchor and checked_uri(anchor, "pageAnchor"))
+    return AnswerOptions(view, projection, chosen, descending, anchor and checked_uri(anchor, "pageAnchor"))
 
 
 def _is_descending(order_by: list[str]) -> bool:

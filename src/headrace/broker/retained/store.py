@@ -14,13 +14,13 @@ _KIND: Final = "retained"
 _LEVELS_PER_STEP: Final = 512
 
 
-class _Level:
+class _RetainedLevel:
     __slots__ = ("children", "depth", "kept_serial", "message", "serial")
 
     def __init__(self, depth: int, serial: int) -> None:
         self.depth = depth
         self.serial = serial  # when it was created; a level's children are in this order
-        self.children: dict[str, _Level] = {}
+        self.children: dict[str, _RetainedLevel] = {}
         self.message: Message | None = None
         self.kept_serial = 0
 
@@ -31,7 +31,7 @@ class Retained:
         self._runtime = runtime
         self._records = records
         self.serial = 0  # grows with each message that is kept
-        self.root = _Level(0, 0)
+        self.root = _RetainedLevel(0, 0)
         self.by_topic: dict[str, Message] = {}
         self._changed: dict[str, None] = {}
         self._count_quotas = UserQuotas()
@@ -134,7 +134,7 @@ class Retained:
         for level in message.topic.split("/"):
             child = node.children.get(level)
             if child is None:
-                child = node.children[level] = _Level(node.depth + 1, self.serial)
+                child = node.children[level] = _RetainedLevel(node.depth + 1, self.serial)
             node = child
         if node.message is not None:
             self._account(node.message, -1)
@@ -233,7 +233,7 @@ class RetainedScan:
         if topic in self._retained.by_topic:
             self._replacements.add(topic)
 
-    def _descend(self, node: _Level) -> None:
+    def _descend(self, node: _RetainedLevel) -> None:
         if node.depth < len(self._levels) and self._levels[node.depth] != "+":
             child = node.children.get(self._levels[node.depth])
             if child is not None:
@@ -246,7 +246,7 @@ class RetainedScan:
             children.reverse()
             self._stack.extend(children)
 
-    def _found(self, node: _Level) -> Message | None:
+    def _found(self, node: _RetainedLevel) -> Message | None:
         message = node.message
         if message is None or message.topic in self._taken_early:
             return None

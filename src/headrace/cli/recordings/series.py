@@ -28,7 +28,7 @@ class SeriesColumns:
     unused: tuple[str, ...] = ()  # they only describe a series
 
 
-class _Row(NamedTuple):
+class _TimedRow(NamedTuple):
     time_us: int
     cells: dict[str, str]
 
@@ -90,7 +90,7 @@ def _sample(
     watched: list[str],
     kept: list[str],
     options: ReadOptions,
-) -> list[_Row]:
+) -> list[_TimedRow]:
     times = TimeReader(options)
     found: list[tuple[str, dict[str, str]]] = []
     previous: list[object] = []
@@ -106,11 +106,11 @@ def _sample(
     rows = []
     for text, texts in found:
         with contextlib.suppress(RecordingError):  # the survey reports it, with its line
-            rows.append(_Row(times.read(text), texts))
+            rows.append(_TimedRow(times.read(text), texts))
     return rows
 
 
-def _keys_by_name(rows: list[_Row], candidates: list[str], has_value: bool) -> list[str]:
+def _keys_by_name(rows: list[_TimedRow], candidates: list[str], has_value: bool) -> list[str]:
     """Finds key columns by their headings, for files whose times do not repeat, as with one sensor."""
     keys: list[str] = []
     for name in filter(names.names_sources, candidates):
@@ -122,7 +122,7 @@ def _keys_by_name(rows: list[_Row], candidates: list[str], has_value: bool) -> l
     return keys
 
 
-def _keys_by_shape(rows: list[_Row], known: list[str], candidates: list[str]) -> list[str]:
+def _keys_by_shape(rows: list[_TimedRow], known: list[str], candidates: list[str]) -> list[str]:
     keys = list(known)
     first = now = _disorder(rows, keys)
     while now.repeats or now.reversals:
@@ -136,7 +136,9 @@ def _keys_by_shape(rows: list[_Row], known: list[str], candidates: list[str]) ->
     return keys if 4 * now.repeats <= first.repeats or 20 * now.repeats <= len(rows) else known
 
 
-def _tells_apart(rows: list[_Row], keys: list[str], name: str, before: _Disorder, after: _Disorder) -> bool:
+def _tells_apart(
+    rows: list[_TimedRow], keys: list[str], name: str, before: _Disorder, after: _Disorder
+) -> bool:
     if 2 * after.series > len(rows) and 2 * before.repeats < len(rows):
         return False  # these are free-text remarks, which do not recur as names do
     changes = _changes(rows, keys, name)
@@ -146,7 +148,7 @@ def _tells_apart(rows: list[_Row], keys: list[str], name: str, before: _Disorder
     return reversals > 0 and 2 * reversals >= changes and 4 * after.reversals <= before.reversals
 
 
-def _disorder(rows: list[_Row], keys: list[str]) -> _Disorder:
+def _disorder(rows: list[_TimedRow], keys: list[str]) -> _Disorder:
     seen = set()
     latest: dict[tuple[str, ...], int] = {}
     forward = back = 0
@@ -159,7 +161,7 @@ def _disorder(rows: list[_Row], keys: list[str]) -> _Disorder:
     return _Disorder(len(rows) - len(seen), min(forward, back), len(latest))
 
 
-def _changes(rows: list[_Row], keys: list[str], name: str) -> int:
+def _changes(rows: list[_TimedRow], keys: list[str], name: str) -> int:
     """How often a column's cell differs from that in the row before it of the same series."""
     latest: dict[tuple[str, ...], str] = {}
     changes = 0
@@ -170,11 +172,11 @@ def _changes(rows: list[_Row], keys: list[str], name: str) -> int:
     return changes
 
 
-def _describes(rows: list[_Row], keys: list[str], name: str) -> bool:
+def _describes(rows: list[_TimedRow], keys: list[str], name: str) -> bool:
     return bool(rows) and name in rows[0].cells and not _changes(rows, keys, name)
 
 
-def _refuse_if_ambiguous(rows: list[_Row], columns: list[str], candidates: list[str]) -> None:
+def _refuse_if_ambiguous(rows: list[_TimedRow], columns: list[str], candidates: list[str]) -> None:
     """Refuses an ambiguous file: alternating names before one column of values, with no time in common."""
     if len(columns) != 2 or candidates != columns[:1] or len(rows) < _ROWS_TO_DOUBT_MIN:
         return

@@ -22,7 +22,7 @@ _COUNT = re.compile(r"(\d{1,8}|[1-9]\d{0,2}([,.\s]\d{3}){1,2})([.,]0)?")
 _UNIT = re.compile(r"[\[(].*[\])]|.*[°%/].*|.")
 
 
-class _Row(NamedTuple):
+class _TableRow(NamedTuple):
     line: int
     cells: list[str]
 
@@ -66,7 +66,7 @@ class CsvTable:
                 else:
                     yield RawRecord(line, named)
 
-    def _name_columns(self, header: list[str], data: list[_Row]) -> list[str]:
+    def _name_columns(self, header: list[str], data: list[_TableRow]) -> list[str]:
         """A name for each column; an empty one for the column that only numbers the rows."""
         width = _usual_width(data)
         given = [names.tidy(cell) for cell in header] or [""] * width
@@ -89,7 +89,7 @@ class CsvTable:
         return taken
 
 
-def _split(lines: Iterable[str], separator: str) -> Iterator[_Row]:
+def _split(lines: Iterable[str], separator: str) -> Iterator[_TableRow]:
     """The rows that are not blank."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = 1
@@ -97,7 +97,7 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[_Row]:
         for row in reader:
             cells = [cell.strip().strip("\0\x1a") for cell in row]
             if any(cells):
-                yield _Row(line, cells)
+                yield _TableRow(line, cells)
             if reader.line_num - line > 1 and any(cell.count(separator) > 2 for cell in row):
                 raise csv.Error  # the cell has swallowed whole rows
             line = reader.line_num + 1
@@ -105,11 +105,11 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[_Row]:
         raise RecordingError(f"line {line}: a quote is never closed, or a cell is over 128 KiB") from None
 
 
-def _split_best(lines: list[str]) -> tuple[str, list[_Row]]:
+def _split_best(lines: list[str]) -> tuple[str, list[_TableRow]]:
     """The separator that leaves the most rows with a time in one cell and something in another."""
     if not any(line.strip() for line in lines):
         raise RecordingError("it is empty")
-    best: tuple[tuple[int, int], str, list[_Row]] | None = None
+    best: tuple[tuple[int, int], str, list[_TableRow]] | None = None
     failure = None
     for separator in _SEPARATORS:
         try:
@@ -127,7 +127,7 @@ def _split_best(lines: list[str]) -> tuple[str, list[_Row]]:
     return best[1], best[2]
 
 
-def _find_header(rows: list[_Row], header_line: int | None) -> tuple[list[str], list[_Row]]:
+def _find_header(rows: list[_TableRow], header_line: int | None) -> tuple[list[str], list[_TableRow]]:
     """The cells that name the columns, if any do, and the sampled rows of data."""
     if header_line is not None:
         header = next((row for row in rows if row.line == header_line), None)
@@ -145,7 +145,7 @@ def _find_header(rows: list[_Row], header_line: int | None) -> tuple[list[str], 
     return max(reversed(above), key=_header_score, default=[]), data
 
 
-def _data_start(rows: list[_Row]) -> int:
+def _data_start(rows: list[_TableRow]) -> int:
     """The first row that is like most rows: a time or a number in the columns where they have one."""
     kinds = [[_kind(cell) for cell in row.cells] for row in rows]
     counts = Counter(pair for row in kinds for pair in enumerate(row) if pair[1] in ("time", "number"))
@@ -184,11 +184,11 @@ def _is_comment(cells: list[str]) -> bool:
     return _COMMENT.match(cells[0]) is not None and not is_missing(cells[0]) and not cells[0][1:].isdigit()
 
 
-def _usual_width(rows: list[_Row]) -> int:
+def _usual_width(rows: list[_TableRow]) -> int:
     return Counter(len(row.cells) for row in rows).most_common(1)[0][0]
 
 
-def _lacks_first_name(header: list[str], data: list[_Row]) -> bool:
+def _lacks_first_name(header: list[str], data: list[_TableRow]) -> bool:
     """R writes a row's name before its cells, and no column name above it."""
     if _usual_width(data) != len(header) + 1 or shape_of(data[0].cells[0]) not in ("number", None):
         return False
@@ -197,7 +197,7 @@ def _lacks_first_name(header: list[str], data: list[_Row]) -> bool:
     return any(row.cells[-1] for row in data) and _counts_up(data, 0)
 
 
-def _counts_up(data: list[_Row], index: int) -> bool:
+def _counts_up(data: list[_TableRow], index: int) -> bool:
     cells = [row.cells[index] for row in data if index < len(row.cells)]
     numbers = [int(re.sub(r"[.,]0$|\D", "", cell)) for cell in cells if _COUNT.fullmatch(cell)]
     return 2 * len(numbers) > len(cells) and all(a < b for a, b in itertools.pairwise(numbers))

@@ -45,7 +45,7 @@ def default_keys_max(at_least: int = _KEYS_MAX_AT_LEAST) -> int:
     return max(at_least, machine_memory_bytes() // _MEMORY_BYTES_PER_KEY)
 
 
-class _Entry:
+class _StateEntry:
     def __init__(self, key: str, value: Any, used_ms: int) -> None:
         self.key = key
         self.value = value  # None once removed
@@ -61,7 +61,7 @@ class KeyScan(Generic[T]):
     It does not refresh their idle time.
     """
 
-    def __init__(self, entries: list[_Entry]) -> None:
+    def __init__(self, entries: list[_StateEntry]) -> None:
         entries.reverse()
         self._entries = entries
         self.key = ""  # of the value last given
@@ -104,15 +104,15 @@ class KeyedState(Generic[T]):
         self._idle_ms = idle_ms
         self._pack = pack
         self._unpack = unpack
-        self._entries: dict[str, _Entry] = {}
-        self._dirty: list[_Entry] = []
+        self._entries: dict[str, _StateEntry] = {}
+        self._dirty: list[_StateEntry] = []
         self._now_ms = 0  # time that this table has been in use, as of the last `age`
         self._swept_ms = 0
         self._route = ""
         self._storage: RouteStorage | None = None
         self._gate: Gate | None = None
         self._journal_records = 0
-        self._to_rewrite: list[_Entry] = []
+        self._to_rewrite: list[_StateEntry] = []
         self._rewrite_began = 0
         self._needed_from = 0  # where the last finished rewrite began
         self._slice_starts: deque[int] = deque()
@@ -135,7 +135,7 @@ class KeyedState(Generic[T]):
         if entry is None:
             if len(self._entries) >= self._keys_max:
                 self.make_room([key])
-            entry = self._entries[key] = _Entry(key, value, self._now_ms)
+            entry = self._entries[key] = _StateEntry(key, value, self._now_ms)
         else:
             entry.value = value
             entry.used_ms = self._now_ms
@@ -143,7 +143,7 @@ class KeyedState(Generic[T]):
 
     def adopt(self, key: str, value: T) -> None:
         """Takes over a key from the table that this one replaces, even beyond the limit."""
-        entry = self._entries[key] = _Entry(key, value, self._now_ms)
+        entry = self._entries[key] = _StateEntry(key, value, self._now_ms)
         self._changed(entry)
 
     def make_room(self, keys: list[str]) -> None:
@@ -155,7 +155,7 @@ class KeyedState(Generic[T]):
         excess = len(entries) + len([key for key in wanted if key not in entries]) - self._keys_max
         if excess <= 0:
             return
-        spare: list[_Entry] = []
+        spare: list[_StateEntry] = []
         is_searching = self._now_ms >= self._search_from_ms
         if is_searching:
             spare = [one for one in entries.values() if can_evict is None or can_evict(one.value)]
@@ -205,7 +205,7 @@ class KeyedState(Generic[T]):
                 elif whole or key in values:
                     values[key] = self._unpack(data, None if whole else values[key])
         for key, value in values.items():
-            self._entries[key] = _Entry(key, value, self._now_ms)
+            self._entries[key] = _StateEntry(key, value, self._now_ms)
         self._route, self._storage, self._gate = route, storage, gate
 
     def detach(self) -> None:
@@ -213,7 +213,7 @@ class KeyedState(Generic[T]):
         self._save()
         self._storage = self._gate = None
 
-    def _evict(self, entries: list[_Entry]) -> None:
+    def _evict(self, entries: list[_StateEntry]) -> None:
         for entry in entries:
             value = entry.value
             self.remove(entry.key)
@@ -221,7 +221,7 @@ class KeyedState(Generic[T]):
             if self._on_evict is not None:
                 self._on_evict(entry.key, value)
 
-    def _changed(self, entry: _Entry) -> None:
+    def _changed(self, entry: _StateEntry) -> None:
         if not entry.dirty and self._gate is not None:
             entry.dirty = True
             if not self._dirty:
@@ -272,7 +272,7 @@ class KeyedState(Generic[T]):
                 starts.popleft()
         storage.trim(self._route, self.name, first, starts[0])
 
-    def _batch(self, entries: list[_Entry]) -> bytes:
+    def _batch(self, entries: list[_StateEntry]) -> bytes:
         """Packs and encodes a few entries at a time, so that each is still in the CPU cache."""
         pack = self._pack
         records: list[Any] = []
@@ -307,5 +307,5 @@ class KeyedState(Generic[T]):
             return key, True, None
 
 
-def _last_use(entry: _Entry) -> int:
+def _last_use(entry: _StateEntry) -> int:
     return entry.used_ms

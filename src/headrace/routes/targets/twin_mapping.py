@@ -43,7 +43,7 @@ class Twin:
         self.type = entity_type
 
 
-class _Property:
+class _PropertyMapping:
     def __init__(self, name: str, config: PropertyConfig, site: Site) -> None:
         self.name = KeyTemplate(site.expand(name))
         self.value = Path(config.value)
@@ -248,7 +248,7 @@ class TwinMapping:
             if name not in self._mapped_members and not (is_qualified and name == "quality")
         ]
 
-    def _listed(self, item: Item, properties: list[_Property]) -> list[Reading]:
+    def _listed(self, item: Item, properties: list[_PropertyMapping]) -> list[Reading]:
         readings: list[Reading] = []
         quality, sample = self._message_quality(item), first_sample(item)
         for listed in properties:
@@ -394,9 +394,9 @@ def _optional_id(template: KeyTemplate | None, item: Item) -> str:
     return "" if "" in values else _as_id(template, values)
 
 
-def _properties(configs: dict[str, str | PropertyConfig], site: Site) -> list[_Property]:
+def _properties(configs: dict[str, str | PropertyConfig], site: Site) -> list[_PropertyMapping]:
     return [
-        _Property(name, PropertyConfig(value=config) if isinstance(config, str) else config, site)
+        _PropertyMapping(name, PropertyConfig(value=config) if isinstance(config, str) else config, site)
         for name, config in configs.items()
     ]
 

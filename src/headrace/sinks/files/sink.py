@@ -42,7 +42,7 @@ _PARTS_PER_RUN_MAX = 256  # checked after each batch
 _RowsByFolder = dict[str, list[list[Row]]]  # and then by table
 
 
-class _Run:
+class _PartGroup:
     """The parts that one commit will seal."""
 
     def __init__(self, first_offset: int, opened_ms: int) -> None:
@@ -87,7 +87,7 @@ class FilesSink(Sink):
             self._succeeded()
 
     async def _write_run(self) -> None:
-        run = _Run(self.feed.position, self.feed.gate.clock.now_ms())
+        run = _PartGroup(self.feed.position, self.feed.gate.clock.now_ms())
         try:
             records = await self._fill(run)
             for files in run.open.values():
@@ -104,7 +104,7 @@ class FilesSink(Sink):
         await on_disk(self.feed.gate)
         self.delivered += records
 
-    async def _fill(self, run: _Run) -> int:
+    async def _fill(self, run: _PartGroup) -> int:
         """Write until the run is due to close. Returns the number of records."""
         open_s = min(self._files.roll_every_secs or math.inf, self.feed.uncommitted_s_max)
         deadline = time.monotonic() + open_s
@@ -143,7 +143,7 @@ class FilesSink(Sink):
                     tables_of(opened_us // HOUR_US)[table] += rows
         return rows_by_folder, count
 
-    async def _write(self, run: _Run, rows_by_folder: _RowsByFolder) -> int:
+    async def _write(self, run: _PartGroup, rows_by_folder: _RowsByFolder) -> int:
         """Returns the size of the largest file that grew."""
         new = await self._begin_parts(run, [folder for folder in rows_by_folder if folder not in run.open])
         size = 0
@@ -156,7 +156,7 @@ class FilesSink(Sink):
             size = max(size, await self._in_thread(files.write, rows_by_folder[folder]))
         return size
 
-    async def _begin_parts(self, run: _Run, folders: list[str]) -> dict[str, PartFiles]:
+    async def _begin_parts(self, run: _PartGroup, folders: list[str]) -> dict[str, PartFiles]:
         new: dict[str, PartFiles] = {}
         if folders:
             tables = self._layout.tables

@@ -1,4 +1,4 @@
-"""Whether a database's twins are dealt out to a cluster's shards, and the moving of entities' rows there."""
+"""Records whether a database's twins are distributed to a cluster's shards, and moves entities there."""
 
 from collections.abc import Callable
 from typing import Final
@@ -19,7 +19,7 @@ _MOVE: Final = "UPDATE twin_entities SET shard = $1 WHERE entity = ANY ($2) AND 
 
 
 async def is_distributed(store: PostgresStore, partitions: int) -> bool:
-    """From the first call on, the database is for that many partitions. Raises `StoreError`."""
+    """The first call fixes the database's number of partitions. Raises `StoreError` if it differs."""
     sql = "SELECT partitions, is_distributed FROM twin_shards WHERE id = 0"
     while not (rows := await store.ask(sql)):
         await store.ask(_BEGIN, (partitions,))
@@ -39,7 +39,7 @@ async def mark_distributed(store: PostgresStore) -> None:
 async def distribute_entities(
     store: PostgresStore, shard_of: Callable[[str, str], int], report: Callable[[int, int], None]
 ) -> None:
-    """They keep their numbers, which are their order of creation. After a kill it moves the rest."""
+    """Moves the entities, which keep their numbers and so their order. After a kill it moves the rest."""
     [(last,)] = await store.ask("SELECT coalesce(max(entity), 0) FROM twin_entities")
     number = 0
     while rows := await store.ask(_UNMOVED, (number,)):

@@ -68,7 +68,7 @@ class PostgresPipeline:
         self.socket = self._pq.socket
 
     @property
-    def is_owed_answers(self) -> bool:
+    def has_pending_results(self) -> bool:
         return bool(self._asked)
 
     def send(self, sql: str, parameters: Sequence[Any] = (), prepare: bool = True) -> None:

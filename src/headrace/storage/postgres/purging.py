@@ -1,4 +1,4 @@
-"""Rids the files of the twins' tables of all that was deleted, while the server goes on writing.
+"""Rewrites the twins' tables, so that their files hold no deleted data, while the server goes on writing.
 
 A plain VACUUM only marks a dead row's space as free, and VACUUM FULL shuts out the writer until it ends.
 So each table is copied in short steps, a trigger repeats every write in the copy, and they swap places.
@@ -27,12 +27,12 @@ _WAIT_S_MAX: Final = 60
 _RETRY_S: Final = 0.25
 _STEP_S: Final = 0.05
 _STEP_ROWS_MAX: Final = 1024
-# The last keeps a frozen node from holding a table's lock for good.
+# The idle timeout keeps a frozen node from holding a table's lock for good.
 _SETTINGS: Final = """SELECT set_config('search_path', 'headrace', false),
     set_config('statement_timeout', '0', false),
     set_config('default_transaction_isolation', 'read committed', false),
     set_config('idle_in_transaction_session_timeout', '10s', false)"""
-# The first lock lets writers be, and its wait makes autovacuum yield. They queue behind the second.
+# The first lock does not block writers, and waiting for it cancels autovacuum. The second blocks them.
 _LOCK: Final = """SET LOCAL lock_timeout = '5s'; LOCK {tables} IN SHARE UPDATE EXCLUSIVE MODE;
     SET LOCAL lock_timeout = '250ms'; LOCK {tables} IN {mode} MODE"""
 _IS_SEEN_BY_ALL: Final = """SELECT NOT EXISTS (SELECT FROM pg_stat_activity WHERE pid <> pg_backend_pid()
@@ -48,7 +48,7 @@ END $$;
 CREATE TRIGGER {copy} AFTER INSERT OR UPDATE OR DELETE ON {table} FOR EACH ROW EXECUTE FUNCTION {copy}()"""
 _ABANDON: Final = "DROP FUNCTION IF EXISTS {copy} CASCADE; DROP TABLE IF EXISTS {copy}"
 # Statements that give the copy what LIKE leaves out: the owner, options, grants and sequences.
-_LIKENESS: Final = """
+_COPY_PROPERTIES: Final = """
 SELECT format('ALTER TABLE {copy} OWNER TO %s', relowner::regrole)
     FROM pg_class WHERE oid = '{table}'::regclass
 UNION ALL SELECT format('ALTER TABLE {copy} SET (%s)', unnest(reloptions))
@@ -126,8 +126,8 @@ class _Rewrite:
             self._is_stopped.wait(min(time.monotonic() - began, _STEP_S))  # the writer's turn
 
     def _replace(self) -> None:
-        likeness, index_names = self._rows(_LIKENESS), self._rows(_INDEX_NAMES)
-        for (statement,) in likeness:
+        properties, index_names = self._rows(_COPY_PROPERTIES), self._rows(_INDEX_NAMES)
+        for (statement,) in properties:
             self._connection.execute(statement)
         self._execute(_REPLACE)
         for (statement,) in index_names:

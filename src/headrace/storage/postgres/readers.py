@@ -24,7 +24,7 @@ _FIRST_ROWS: Final = 32
 _ROWS_MAX: Final = 256
 _QUERY_CANCELED: Final = "57014"
 
-# The last keeps a frozen node from holding its tables' locks for good.
+# The idle timeout keeps a frozen node from holding its tables' locks for good.
 _LIMITS: Final = """
 SELECT set_config('search_path', 'headrace', true), set_config('jit', 'off', true),
     set_config('enable_seqscan', 'off', true),
@@ -62,7 +62,7 @@ class PostgresSnapshot:
 
 class Readers:
     def __init__(self, url: str, is_shared: bool = False) -> None:
-        """Those that a process's shards share are closed by that process, and not by a store."""
+        """Readers that a process's shards share are closed by that process, and not by a store."""
         self.url = url
         self.is_shared = is_shared
         self._scheduler = Scheduler(reads_max=_SHARED_CONNECTIONS_MAX if is_shared else READS_MAX)
@@ -85,17 +85,17 @@ class Readers:
 
     def _run(self, query: Callable[[PostgresSnapshot], T], turn: Turn) -> T:
         pipeline = self._begin(turn)
-        is_spoiled = False
+        is_broken = False
         try:
             return query(PostgresSnapshot(pipeline, turn))
         except (PostgresError, TimeoutError) as error:
-            is_spoiled = True
+            is_broken = True
             is_canceled = isinstance(error, PostgresError) and error.sqlstate == _QUERY_CANCELED
             if is_canceled or turn.used_s > turn.limit_s:
                 raise TimeoutError from None
             raise
         finally:
-            if is_spoiled or self._idle.qsize() >= self._idle_max:
+            if is_broken or self._idle.qsize() >= self._idle_max:
                 pipeline.close()
             else:
                 self._end(pipeline)

@@ -24,7 +24,7 @@ class PostgresSession:
         self._is_writing = False
         self._pump_scheduled = False
         self._waiting: set[asyncio.Future[Rows]] = set()
-        self._heard_at = 0.0
+        self._last_reply_at = 0.0
         self._watchdog = self._loop.call_later(_WATCH_EVERY_S, self._watch)
 
     @classmethod
@@ -44,11 +44,11 @@ class PostgresSession:
         """Call `answer` in a later turn with the last statement's rows, or never after a failure."""
         if self.error is not None:
             return
-        if not self._pipeline.is_owed_answers:
-            self._heard_at = time.monotonic()
+        if not self._pipeline.has_pending_results:
+            self._last_reply_at = time.monotonic()
 
         def answered(rows: Rows) -> None:
-            self._heard_at = time.monotonic()
+            self._last_reply_at = time.monotonic()
             self._loop.call_soon(answer, rows)  # not from within another caller's `fetch`
 
         try:
@@ -107,8 +107,8 @@ class PostgresSession:
 
     def _watch(self) -> None:
         self._watchdog = self._loop.call_later(_WATCH_EVERY_S, self._watch)
-        self._pump()  # it may be this process that stood still
-        if self._pipeline.is_owed_answers and time.monotonic() - self._heard_at > SILENCE_S_MAX:
+        self._pump()  # first read any replies, in case this process was the one that stalled
+        if self._pipeline.has_pending_results and time.monotonic() - self._last_reply_at > SILENCE_S_MAX:
             self._fail(self._silence())
 
     def _silence(self) -> PostgresError:

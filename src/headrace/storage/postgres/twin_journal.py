@@ -71,7 +71,7 @@ class PostgresTwinJournal:
         return self._tail[-1] if self._tail else None
 
     def trim(self, before: int, older_than: int, position_max: int) -> bool:
-        """It goes on by itself, with each answer."""
+        """Always returns False, since it starts the next step itself when the database answers."""
         head = self._head
         if self._is_trimming or head is None or head.end > before:
             return False

@@ -10,7 +10,7 @@ import msgspec
 
 from headrace.storage.history_sql import INDEXES, INFO, SqlReader, WriteMany, write_blocks
 from headrace.twins.history.blocks import BlockInfo
-from headrace.twins.history.checksums import DamagedHistory, unsealed
+from headrace.twins.history.checksums import DamagedHistory, checked_body
 from headrace.twins.history.store import EntityHistory, Update, decode_entity, decode_state, encode_record
 
 SCHEMA: Final = f"""
@@ -113,7 +113,7 @@ def checked_entity(namespace: str, types: str, data: bytes) -> tuple[str, bytes]
 
 def checked_block(*row: Any) -> tuple[BlockInfo, bytes]:
     info = BlockInfo._make(row[:-1]).checked()
-    unsealed(row[-1], f"block {info.id} of history")
+    checked_body(row[-1], f"block {info.id} of history")
     return info, row[-1]
 
 

@@ -29,7 +29,7 @@ def table_entry(table: str) -> str:
 
 
 def is_archive(path: Path) -> bool:
-    """By its start, so that one which was cut short is still named as what it is."""
+    """Judged by its first bytes, so that a truncated archive is still reported as an archive."""
     try:
         with path.open("rb") as file:
             return file.read(len(_SIGNATURE)) == _SIGNATURE

@@ -37,7 +37,7 @@ def write_export(path: Path, records: Iterable[Record]) -> None:
 
 
 def read_export(path: Path) -> Iterator[Record]:
-    """Of today's format. Damage may show only after the last record, so commit nothing before the end."""
+    """Reads an export of today's format. Damage may show only at the end, so commit nothing before that."""
     with _reading(path) as (_, records):
         yield from map(msgspec.msgpack.Decoder(Record).decode, records)
 

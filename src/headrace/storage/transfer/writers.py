@@ -1,4 +1,4 @@
-"""Records into the storage protocols, as part of the next commit of whichever store is behind them."""
+"""Writes an export's records through the storage protocols, as part of the store's next commit."""
 
 from pathlib import Path
 

@@ -15,7 +15,7 @@ SEVERITIES: Final[tuple[Severity, ...]] = get_args(Severity)  # the worst first
 
 
 class Transition(Struct, frozen=True, rename="camel"):
-    """A rule's word that its condition has begun or ended for one key."""
+    """A rule's report that its condition has begun or ended for one key."""
 
     id: str
     namespace: str

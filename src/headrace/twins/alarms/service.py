@@ -57,7 +57,9 @@ class Alarms:
         entities.applier.listeners_by_id.append((ID_PREFIX, self._entity_changed))
 
     def start(self) -> None:
-        """Once the listeners are in place, since shelving may have run out while the server was down."""
+        """Call it once the listeners are in place, since a shelving may have ended while the
+        server was down.
+        """
         self._is_running = True
         self._check_shelf_in(0)
 

@@ -10,12 +10,12 @@ from headrace.twins.model.entity import Entity
 REMEMBERED_MAX: Final = 10_000
 
 
-class Echoes:
+class DuplicateDetector:
     def __init__(self) -> None:
         self._arrivals: dict[bytes, dict[str, int]] = {}  # how often each chain has brought each state
 
-    def is_echo(self, namespace: str, subscription_id: str, chain: str, entity: Entity) -> bool:
-        """Counts this arrival. Without its source's stamp, a change cannot be told from a like one."""
+    def is_duplicate(self, namespace: str, subscription_id: str, chain: str, entity: Entity) -> bool:
+        """Counts this arrival. Without its source's timestamp, a change is never taken for a duplicate."""
         if "modifiedAt" not in entity and "deletedAt" not in entity:
             return False
         state = msgspec.json.encode([namespace, subscription_id, entity], order="deterministic")

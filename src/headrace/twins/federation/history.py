@@ -9,7 +9,7 @@ from headrace.twins.federation.forwarder import Forwarder
 from headrace.twins.federation.history_reads import Fetched, HistoryReads
 from headrace.twins.federation.history_writes import HistoryWrites
 from headrace.twins.federation.source import ContextSource
-from headrace.twins.history.answers import AGGREGATED, Shape, TemporalAnswer
+from headrace.twins.history.answers import AGGREGATED, AnswerOptions, TemporalAnswer
 from headrace.twins.history.remote import RemoteHistory
 from headrace.twins.history.service import History
 from headrace.twins.history.window import TemporalQuery
@@ -31,7 +31,7 @@ class FederatedHistory:
         return await (self._local if self._forwarder.is_local(call) else self._writes).write(call, write)
 
     async def retrieve(
-        self, call: Call, entity_id: str, window: TemporalQuery, shape: Shape
+        self, call: Call, entity_id: str, window: TemporalQuery, shape: AnswerOptions
     ) -> TemporalAnswer:
         """5.7.3.4"""
         query = EntityQuery([Selector(ids=[entity_id])], frozenset(shape.projection.attrs or ()))
@@ -41,7 +41,7 @@ class FederatedHistory:
         return await self._local.retrieve(call, entity_id, window, shape, _merged(sources, fetched))
 
     async def query(
-        self, call: Call, query: EntityQuery, window: TemporalQuery, shape: Shape
+        self, call: Call, query: EntityQuery, window: TemporalQuery, shape: AnswerOptions
     ) -> TemporalAnswer:
         """5.7.4.4"""
         asked = self._as_asked(query)
@@ -78,7 +78,12 @@ class FederatedHistory:
         return query
 
     def _sources(
-        self, call: Call, query: EntityQuery, window: TemporalQuery, shape: Shape | None, *operations: str
+        self,
+        call: Call,
+        query: EntityQuery,
+        window: TemporalQuery,
+        shape: AnswerOptions | None,
+        *operations: str,
     ) -> list[ContextSource]:
         if self._forwarder.is_local(call):
             return []

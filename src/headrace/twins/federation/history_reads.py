@@ -26,7 +26,7 @@ _BEGINNING: Final = "0001-01-01T00:00:00Z"
 
 @dataclass
 class Fetched:
-    """From one source."""
+    """The history that one source returned."""
 
     entities: dict[str, RemoteEntity] = field(default_factory=dict)
     cuts: list[int] = field(default_factory=list)  # where the answers that came in part end
@@ -83,7 +83,7 @@ class HistoryReads:
     async def _matches(
         self, source: ContextSource, query: EntityQuery, window: TemporalQuery, one_page: bool
     ) -> tuple[Fetched, bool]:
-        """And whether they are all."""
+        """The source's matches, and whether those are all that it has."""
         fetched, size = Fetched(), self._config.page_size
         for selector in query.selectors:
             seen: set[str] = set()

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from headrace.twins.calls import BatchResult, Call, Write
 from headrace.twins.federation.forwarder import Forwarder, segment
-from headrace.twins.federation.outcomes import Outcome, batch_result, settled
+from headrace.twins.federation.outcomes import Outcome, batch_result, unless_all_failed
 from headrace.twins.federation.plan import WritePlan
 from headrace.twins.federation.remote_writes import not_offered, outcome_of, write_params
 from headrace.twins.federation.source import ContextSource
@@ -53,7 +53,7 @@ class HistoryWrites:
         )
         # A history lies wherever it was recorded, so most of those that are asked do not hold it.
         held = [outcome for outcome in outcomes if not isinstance(outcome.error, ResourceNotFound)]
-        return batch_result(settled(held or outcomes), counts_parts=True)
+        return batch_result(unless_all_failed(held or outcomes), counts_parts=True)
 
     async def _write_here(self, call: Call, write: TemporalWrite, part: Write) -> Outcome:
         try:

@@ -68,8 +68,8 @@ def _keep_newest(
             instance = instance | {
                 "expiresAt": min(expires_at, instance.get("expiresAt", expires_at), key=_instant)
             }
-        rival = newest.get(instance.get("datasetId"))
-        if rival is None or _recency(instance) > _recency(rival):
+        other = newest.get(instance.get("datasetId"))
+        if other is None or _recency(instance) > _recency(other):
             newest[instance.get("datasetId")] = instance
 
 

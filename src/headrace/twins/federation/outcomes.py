@@ -20,8 +20,8 @@ class Outcome:
     created: bool = False
 
 
-def settled(outcomes: list[Outcome]) -> list[Outcome]:
-    """Raises where one error says all that there is to say."""
+def unless_all_failed(outcomes: list[Outcome]) -> list[Outcome]:
+    """Returns the outcomes that count, or raises if all failed and one error can stand for them."""
     outcomes = counted(outcomes)
     errors = [outcome.error for outcome in outcomes if outcome.error is not None]
     if outcomes and len(errors) == len(outcomes):
@@ -32,7 +32,7 @@ def settled(outcomes: list[Outcome]) -> list[Outcome]:
 
 
 def counted(outcomes: list[Outcome]) -> list[Outcome]:
-    """A peer that the write has already been through has done its part."""
+    """Leaves out the loop errors of inclusive sources, which have already seen the write."""
     return [
         outcome
         for outcome in outcomes

@@ -1,4 +1,4 @@
-"""Asks registered sources whether they are there, since one that no request has needed may be dead unseen."""
+"""Health checks of registered sources, since one that no request needs could be down unnoticed."""
 
 import asyncio
 from collections.abc import Iterable

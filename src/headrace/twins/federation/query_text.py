@@ -8,7 +8,7 @@ import msgspec
 from headrace.twins.documents import Document
 from headrace.twins.model.jsonld.context import Context
 from headrace.twins.query.entity_query import EntityQuery, Selector
-from headrace.twins.query.q_text import spell_q
+from headrace.twins.query.q_text import format_q
 
 
 def among(query: EntityQuery, ids: list[str]) -> EntityQuery:
@@ -36,7 +36,7 @@ def selector_objects(selector: Selector, context: Context) -> list[Document]:
 def conditions(query: EntityQuery, context: Context) -> Document:
     members: Document = {}
     if query.q is not None:
-        members["q"] = spell_q(query.q, context)
+        members["q"] = format_q(query.q, context)
     if query.scope is not None:
         members["scopeQ"] = query.scope.text
     if query.geo is not None:

@@ -31,7 +31,7 @@ from headrace.twins.registry.demand import Demand, demand_of
 _SYS_ATTRS = {"options": "sysAttrs"}  # their stamps decide between rival instances
 
 
-class _Found:
+class _SourceResult:
     """What one source, or this broker (None), gave for a query."""
 
     def __init__(
@@ -56,9 +56,11 @@ class FederatedReads:
         demand = Demand([Selector(types, [entity_id])], wanted, dataset_ids=projection.dataset_ids)
         sources = self._forwarder.readers(call, demand, "retrieveEntity", "queryEntity", "queryBatch")
         parts = await asyncio.gather(*(self._retrieve_from(call, s, entity_id, wanted) for s in sources))
-        found = [_Found(source, [part]) for source, part in zip(sources, parts, strict=True) if part]
+        found = [_SourceResult(source, [part]) for source, part in zip(sources, parts, strict=True) if part]
         try:
-            found.insert(0, _Found(None, [await self._local.retrieve(call, entity_id, types, projection)]))
+            found.insert(
+                0, _SourceResult(None, [await self._local.retrieve(call, entity_id, types, projection)])
+            )
         except ResourceNotFound:
             if not found:
                 raise
@@ -106,9 +108,9 @@ class FederatedReads:
         else:  # each source may repeat all of this broker's matches
             found = await asyncio.gather(*(self._ask(call, source, query, end + 1) for source in sources))
         remote_ids = list(dict.fromkeys(entity_id for part in found for entity_id in part.entities))
-        local = _Found(None, here.entities)
+        local = _SourceResult(None, here.entities)
         if remote_ids and local_total > len(here.entities):
-            local.entities |= _Found(
+            local.entities |= _SourceResult(
                 None, (await self._local.query(call, among(query, remote_ids))).entities
             ).entities
         new_ids = [entity_id for entity_id in remote_ids if entity_id not in local.entities]
@@ -124,7 +126,7 @@ class FederatedReads:
         here = await self._local.query(call, wide)
         if here.more:
             raise self._forwarder.too_many()
-        found = [_Found(None, here.entities), *await self._ask_for_all(call, wide, sources)]
+        found = [_SourceResult(None, here.entities), *await self._ask_for_all(call, wide, sources)]
         candidates = dict.fromkeys(entity_id for part in found for entity_id in part.entities)
         wholes = (_whole(entity_id, found) for entity_id in candidates)
         ids = await self._local.matching_among(call.namespace, query, wholes)
@@ -133,19 +135,19 @@ class FederatedReads:
 
     async def _ask_for_all(
         self, call: Call, query: EntityQuery, sources: list[ContextSource]
-    ) -> list[_Found]:
+    ) -> list[_SourceResult]:
         most = self._config.entities_max
         found = await asyncio.gather(*(self._ask(call, source, query, most + 1) for source in sources))
         if any(part.more for part in found):
             raise self._forwarder.too_many()
         return found
 
-    async def _ask(self, call: Call, source: ContextSource, query: EntityQuery, enough: int) -> _Found:
+    async def _ask(self, call: Call, source: ContextSource, query: EntityQuery, enough: int) -> _SourceResult:
         """At least `enough` of the source's matches, if it has so many."""
         enough = min(enough, self._config.entities_max + 1)
-        found, size = _Found(source), min(self._config.page_size, enough)
+        found, size = _SourceResult(source), min(self._config.page_size, enough)
         left_to_us = query if source.route.is_agent else EntityQuery(query.selectors, within=query.within)
-        is_wanted, turns = left_to_us.brief_predicate(), Turns()
+        is_wanted, turns = left_to_us.time_limited_predicate(), Turns()
         for selector in source.to_ask(query.selectors):
             seen: set[str] = set()
             while True:
@@ -175,7 +177,7 @@ class FederatedReads:
             page = await read("/entityOperations/query", lambda _: paging, body=partial(query_body, query))
         return page or []
 
-    async def _complete(self, call: Call, query: EntityQuery, found: _Found, ids: list[str]) -> None:
+    async def _complete(self, call: Call, query: EntityQuery, found: _SourceResult, ids: list[str]) -> None:
         """A source whose matches were cut short may hold further parts of the page's entities.
 
         So may an agent, whose lazy attributes belong to an entity whichever part of it matched.
@@ -222,7 +224,7 @@ def _entity_list(document: Any, context: Context, _: Reply) -> list[Entity]:
     return [received(item, context) for item in (document if isinstance(document, list) else [document])]
 
 
-def _whole(entity_id: str, found: list[_Found]) -> Entity:
+def _whole(entity_id: str, found: list[_SourceResult]) -> Entity:
     parts: list[Entity] = []
     auxiliary: list[Entity] = []
     for part in found:
@@ -233,5 +235,5 @@ def _whole(entity_id: str, found: list[_Found]) -> Entity:
     return merged(parts, auxiliary)
 
 
-def _page(ids: list[str], found: list[_Found], more: bool, total: int | None) -> EntityPage:
+def _page(ids: list[str], found: list[_SourceResult], more: bool, total: int | None) -> EntityPage:
     return EntityPage([_whole(entity_id, found) for entity_id in ids], more, total)

@@ -35,7 +35,7 @@ _ONE_BY_ONE: Final = {
 
 
 def supports(source: ContextSource, write: Write) -> bool:
-    return write.operation in source.operations or bool(_stand_ins(source, write))
+    return write.operation in source.operations or bool(_fallback_operations(source, write))
 
 
 class RemoteWrites:
@@ -43,7 +43,9 @@ class RemoteWrites:
         self._forwarder = forwarder
 
     async def write(self, call: Call, source: ContextSource, write: Write) -> Outcome:
-        operations = [write.operation] if write.operation in _REQUESTS else _stand_ins(source, write)
+        operations = (
+            [write.operation] if write.operation in _REQUESTS else _fallback_operations(source, write)
+        )
         outcome = Outcome(source, write, not_offered(source, write.operation))
         for operation in operations:
             if operation in source.operations:
@@ -119,7 +121,7 @@ def outcome_of(source: ContextSource, write: Write, reply: Reply, context: Conte
     return outcome
 
 
-def _stand_ins(source: ContextSource, write: Write) -> list[str]:
+def _fallback_operations(source: ContextSource, write: Write) -> list[str]:
     names = _ONE_BY_ONE.get(write.operation, ())
     if write.operation == "upsertBatch":
         names = ("createEntity", *(("replaceEntity",) if write.replace else ("updateEntity", "appendAttrs")))

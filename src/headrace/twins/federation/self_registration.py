@@ -99,7 +99,7 @@ class SelfRegistration:
         self._sync_jobs.add(RemoteSyncJob(url, registration_id, headers, body, replaces))
 
     def _announce(self, change: Relocation, registration_id: str, registered: Registered) -> None:
-        """The parent's registry holds it, so it is on the parent's `CSource`."""
+        """Puts the change on `CR` only, since the parent's registry shows it on its own `CSource`."""
         operation = change.effect if change.effect in (CREATED, DELETED) else UPDATED
         document = spelling.compacted(self._document(registration_id, change, registered), CORE)
         document["endpoint"] = without_password(self._public_url)

@@ -58,7 +58,7 @@ class ContextSource:
         return Selector(types, ids, selector.id_pattern or offered_pattern)
 
     def to_ask(self, selectors: list[Selector]) -> list[Selector]:
-        """One for each request that a query takes."""
+        """The selectors to send to the source, one for each request."""
         sources = (
             [ContextSource(self.route, [offer]) for offer in self.offers] if self.route.is_agent else [self]
         )
@@ -66,7 +66,7 @@ class ContextSource:
         return list(filter(None, asked))
 
     def exactly(self, selectors: list[Selector]) -> Iterator[Selector]:
-        """For a deletion, which cannot be cut down afterwards: no selector reaches outside the offers."""
+        """Selectors that stay strictly within the offers, since a deletion cannot be filtered afterwards."""
         for selector in selectors:
             for offer in self.offers:
                 narrowed = ContextSource(self.route, [offer]).narrowed(selector)

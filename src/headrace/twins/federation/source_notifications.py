@@ -5,7 +5,7 @@ from typing import Any
 
 from headrace.core.clock import Clock
 from headrace.twins.calls import Operations
-from headrace.twins.federation.echoes import Echoes
+from headrace.twins.federation.echoes import DuplicateDetector
 from headrace.twins.federation.errors import Gone
 from headrace.twins.federation.merging import received
 from headrace.twins.federation.subscriptions import Copy, ForwardedSubscriptions
@@ -32,7 +32,7 @@ class SourceNotifications:
         self._operations = operations
         self._contexts = contexts
         self._clock = clock
-        self._echoes = Echoes()
+        self._duplicates = DuplicateDetector()
 
     async def receive(self, notification: Any, link: str | None) -> None:
         if not isinstance(notification, dict) or not isinstance(notification.get("data"), list):
@@ -49,7 +49,7 @@ class SourceNotifications:
         changes = await self._changes(subscription, copy, entities)
         if subscription.is_live(self._clock.now_ms()) and self._forwarded.take(copy, notification.get("id")):
             for part, entity in changes:
-                if not self._echoes.is_echo(copy.namespace, subscription.id, copy.route, part):
+                if not self._duplicates.is_duplicate(copy.namespace, subscription.id, copy.route, part):
                     self._subscriptions.notify(delivery, entity)
 
     async def _changes(

@@ -27,7 +27,7 @@ _DOCUMENT_KIND: Final = "forwarded subscription"
 _DELETE_ATTEMPTS: Final = 5
 # A child broker registers entities by the thousand, and each refresh reads all of them. A crash loses
 # nothing by this wait, since every subscription is refreshed at the start.
-_SETTLE_MS: Final = 200
+_DEBOUNCE_MS: Final = 200
 
 
 @dataclass
@@ -114,7 +114,7 @@ class ForwardedSubscriptions:
                     if self._demand(delivery.subscription).offers(registration):
                         self._stale.add((registration.namespace, delivery.subscription.id))
         if self._stale and self._timer is None:
-            self._timer = self._gate.clock.call_later(_SETTLE_MS, self._refresh)
+            self._timer = self._gate.clock.call_later(_DEBOUNCE_MS, self._refresh)
 
     def _refresh(self) -> None:
         self.close()
@@ -184,7 +184,9 @@ class ForwardedSubscriptions:
         self._by_subscription.setdefault((copy.namespace, copy.subscription_id), {})[copy.route] = copy
 
     def _reduced(self, subscription: Subscription, source: ContextSource) -> Document:
-        """Written in the terms that `q` uses. Formats, projections and throttling are applied here."""
+        """The subscription as it is sent to a source. Formats, projections and throttling
+        are applied here.
+        """
         document, used = subscription.record.document, subscription.record.terms.get("q", {})
         context = context_of(used)
         selectors = filter(None, map(source.narrowed, subscription.selectors or [Selector()]))

@@ -8,7 +8,13 @@ from headrace.core.turns import Turns
 from headrace.twins.calls import BatchResult, Call, LocalEntities, UpdateResult, Write
 from headrace.twins.federation.errors import LoopDetected, error_from, json_in
 from headrace.twins.federation.forwarder import Forwarder
-from headrace.twins.federation.outcomes import Outcome, batch_result, counted, settled, update_result
+from headrace.twins.federation.outcomes import (
+    Outcome,
+    batch_result,
+    counted,
+    unless_all_failed,
+    update_result,
+)
 from headrace.twins.federation.plan import WritePlan
 from headrace.twins.federation.query_text import among, names_text, query_params
 from headrace.twins.federation.remote_writes import RemoteWrites, not_offered
@@ -35,7 +41,7 @@ class FederatedWrites:
             return await self._local.write(call, write)
         here = await self._write_here(call, plan)
         there = await asyncio.gather(*(self._remote.write(call, *part) for part in plan.parts))
-        outcomes = settled(here + there)
+        outcomes = unless_all_failed(here + there)
         return update_result(outcomes) if write.operation in _ON_ATTRIBUTES else batch_result(outcomes, True)
 
     async def write_batch(self, call: Call, writes: list[Write]) -> BatchResult:

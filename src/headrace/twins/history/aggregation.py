@@ -7,17 +7,17 @@ from typing import Any
 from headrace.twins.history.buckets import SeriesSource, read_buckets
 from headrace.twins.history.columns import Array
 from headrace.twins.history.figures import own_figures
-from headrace.twins.history.grid import Grid, single_bucket
+from headrace.twins.history.grid import BucketGrid, single_bucket
 from headrace.twins.history.samples import HAS_NUMBER, HAS_PROPERTY
 from headrace.twins.history.scan import Series
-from headrace.twins.history.selection import Found
+from headrace.twins.history.selection import MatchedEntity
 from headrace.twins.history.summaries import SummaryOptions
 from headrace.twins.history.window import FAR_FUTURE, FAR_PAST, TemporalQuery
 
 
 @dataclass
 class Periods:
-    """Those that hold a sample, in order."""
+    """The periods that hold a sample, in order."""
 
     bounds: list[tuple[int, int]]
     summaries: Array
@@ -29,7 +29,9 @@ class Periods:
         return not (self.summaries["contents"] & HAS_PROPERTY).any()
 
 
-def aggregate(found: Found, series: Series, window: TemporalQuery, count_max: float) -> Periods | None:
+def aggregate(
+    found: MatchedEntity, series: Series, window: TemporalQuery, count_max: float
+) -> Periods | None:
     """Periods count from the window's start, or else from the first sample. None if they are too many.
 
     A series with no number in the window has the methods of its own kind of values.
@@ -40,7 +42,7 @@ def aggregate(found: Found, series: Series, window: TemporalQuery, count_max: fl
         origin = source.outermost(span, is_last=False) or 0
     grid = single_bucket(origin)
     if period is not None:
-        grid = Grid(partial(period.around, origin), period.microseconds, not period.months)
+        grid = BucketGrid(partial(period.around, origin), period.microseconds, not period.months)
     needs = SummaryOptions(holds=False, steps=False, values=False, states=0)
     buckets = read_buckets(source, grid, span, needs, count_max)
     if buckets is None:

@@ -12,8 +12,8 @@ from headrace.twins.history.aggregation import aggregate
 from headrace.twins.history.documents import PAIRS_MEMBER
 from headrace.twins.history.points import INSTANCES_PER_ANSWER, Point, instance_of
 from headrace.twins.history.scan import Series
-from headrace.twins.history.selection import Found
-from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST, TemporalQuery, spellable
+from headrace.twins.history.selection import MatchedEntity
+from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST, TemporalQuery, clamped_instant
 from headrace.twins.model.entity import SCOPE, VALUE_MEMBER
 from headrace.twins.model.errors import InvalidRequest, TooManyResults
 from headrace.twins.model.projection import Projection
@@ -28,8 +28,8 @@ AGGREGATED: Final = "aggregatedValues"
 
 
 @dataclass(frozen=True)
-class Shape:
-    """How the client wants its answer."""
+class AnswerOptions:
+    """The format, projection and paging that the client asks for."""
 
     view: Rendering
     projection: Projection
@@ -41,7 +41,7 @@ class Shape:
 @dataclass
 class TemporalAnswer:
     documents: list[Document] = field(default_factory=list)
-    more: bool = False  # entities, that is
+    more: bool = False  # whether more entities follow
     total: int | None = None
     next_id: str | None = None  # the first entities of the neighbouring pages
     previous_id: str | None = None
@@ -49,7 +49,11 @@ class TemporalAnswer:
 
 
 def answer(
-    entities: list[Found], window: TemporalQuery, shape: Shape, instances_per_page: int, cuts: list[int]
+    entities: list[MatchedEntity],
+    window: TemporalQuery,
+    shape: AnswerOptions,
+    instances_per_page: int,
+    cuts: list[int],
 ) -> TemporalAnswer:
     """`cuts` are where other brokers' answers ended early."""
     attributes = [
@@ -68,7 +72,9 @@ def answer(
             if groups := [group for group in groups if group]:
                 documents[index][compact(name)] = groups[0] if len(groups) == 1 else groups
         return TemporalAnswer(documents)
-    pages = [_Page(entities[index], name, series, window, limit) for index, name, series in attributes]
+    pages = [
+        _AttributePage(entities[index], name, series, window, limit) for index, name, series in attributes
+    ]
     covered = _cut(pages, window, cuts)
     for (index, name, _), page in zip(attributes, pages, strict=True):
         if page.first is not None:
@@ -76,11 +82,11 @@ def answer(
     return TemporalAnswer(documents, covered=covered)
 
 
-class _Page:
+class _AttributePage:
     """The first `limit` instances of one attribute, in the order of paging. Equal times are never parted."""
 
     def __init__(
-        self, found: Found, name: str, series: list[Series], window: TemporalQuery, limit: int
+        self, found: MatchedEntity, name: str, series: list[Series], window: TemporalQuery, limit: int
     ) -> None:
         self.sign = 1 if window.last_n is None else -1
         self.points: list[Point] = []
@@ -109,7 +115,7 @@ class _Page:
                 raise TooManyResults(f"over {INSTANCES_PER_ANSWER} instances of one attribute share one time")
 
 
-def _cut(pages: list[_Page], window: TemporalQuery, cuts: list[int]) -> tuple[int, int] | None:
+def _cut(pages: list[_AttributePage], window: TemporalQuery, cuts: list[int]) -> tuple[int, int] | None:
     """End every attribute where the first one had to end, so that the range holds all that it claims to."""
     cuts = cuts + [page.cut_at for page in pages if page.cut_at is not None]
     if not cuts:
@@ -124,7 +130,7 @@ def _cut(pages: list[_Page], window: TemporalQuery, cuts: list[int]) -> tuple[in
     return earliest([end, *(page.points[0][0] for page in pages if page.points and not page.is_scope)]), end
 
 
-def _chosen(found: Found, shape: Shape) -> Iterator[tuple[str, list[Series]]]:
+def _chosen(found: MatchedEntity, shape: AnswerOptions) -> Iterator[tuple[str, list[Series]]]:
     datasets = shape.projection.dataset_ids
     for name, series in found.series.items():
         if name == SCOPE and shape.format == AGGREGATED:
@@ -135,11 +141,11 @@ def _chosen(found: Found, shape: Shape) -> Iterator[tuple[str, list[Series]]]:
             yield name, series
 
 
-def _members(found: Found, shape: Shape) -> Document:
+def _members(found: MatchedEntity, shape: AnswerOptions) -> Document:
     return render_entity(shape.projection.apply(found.members(shape.view.sys_attrs)), shape.view)
 
 
-def _rendered(page: _Page, window: TemporalQuery, shape: Shape) -> Any:
+def _rendered(page: _AttributePage, window: TemporalQuery, shape: AnswerOptions) -> Any:
     points = page.points[:: page.sign]
     if shape.format != VALUES:
         return [_instance(point, shape.view) for point in points]
@@ -183,14 +189,16 @@ def _labelled(kind: str, dataset_id: str | None) -> Document:
     return {"type": kind} if dataset_id is None else {"type": kind, "datasetId": dataset_id}
 
 
-def _aggregated(found: Found, series: Series, name: str, window: TemporalQuery, periods_max: int) -> Document:
+def _aggregated(
+    found: MatchedEntity, series: Series, name: str, window: TemporalQuery, periods_max: int
+) -> Document:
     """Empty if the window holds no value."""
     buckets = aggregate(found, series, window, periods_max)
     if buckets is None:
         raise TooManyResults(f"an answer holds {INSTANCES_PER_ANSWER} periods; lengthen aggrPeriodDuration")
     if not buckets.bounds:
         return {}
-    bounds = [(format_instant(start), format_instant(spellable(end))) for start, end in buckets.bounds]
+    bounds = [(format_instant(start), format_instant(clamped_instant(end))) for start, end in buckets.bounds]
     document = _labelled("Relationship" if buckets.is_relationship else "Property", series.dataset_id)
     # Among numbers, a period that holds only text such as "ERR" has a count and nothing else.
     is_gap = ((buckets.summaries["numbers"] == 0) & buckets.is_numeric).tolist()

@@ -14,13 +14,13 @@ import numpy as np
 from pcodec import ChunkConfig, standalone
 
 from headrace.twins.history import traits
-from headrace.twins.history.checksums import DamagedHistory, sealed, unsealed
+from headrace.twins.history.checksums import DamagedHistory, checked_body, with_crc
 from headrace.twins.history.columns import BOOLEAN, Array, Columns, run_starts
 from headrace.twins.history.summaries import chunk_summary
 
 NO_BATCH: Final = 0  # the batch of a chunk
 
-# Sizes are weights, which is rows unless their values are long.
+# A block's size is its *weight*: one for each row, and more for a row with a long value.
 CHUNK_WEIGHT_MIN: Final = 256
 CHUNK_WEIGHT_MAX: Final = 8192
 PAGE_WEIGHT: Final = 4096
@@ -64,7 +64,7 @@ class BlockInfo(NamedTuple):
         return self
 
     def with_key(self, key: int) -> "BlockInfo":
-        """Of a block of one series."""
+        """The same chunk under another series key."""
         return self.with_checksum(self._replace(key_min=key, key_max=key)[:-1])
 
 
@@ -101,11 +101,11 @@ def encode_block(block_id: int, batch: int, columns: Columns) -> Block:
         *(len(columns), int(columns.weights().sum()), len(run_starts(keys)), found),
         chunk_summary(columns) if batch == NO_BATCH else b"",
     )
-    return Block(BlockInfo.with_checksum(described), sealed(_encode((integers, as_delays, numbers, texts))))
+    return Block(BlockInfo.with_checksum(described), with_crc(_encode((integers, as_delays, numbers, texts))))
 
 
 def decode_block(block_id: int, data: bytes) -> Columns:
-    integers, as_delays, packed_numbers, texts = _decode(unsealed(data, f"block {block_id} of history"))
+    integers, as_delays, packed_numbers, texts = _decode(checked_body(data, f"block {block_id} of history"))
     numbers = standalone.simple_decompress(packed_numbers)
     count = len(numbers)
     keys, times, stamps, ordinals, kinds, shape_indexes = (
@@ -125,7 +125,7 @@ def decode_block(block_id: int, data: bytes) -> Columns:
 
 def decode_numbers(block_id: int, data: bytes) -> tuple[Array, Array, Array | int]:
     """Only the times, the numbers, and the kinds or the one kind of them all. It takes a third as long."""
-    integers, _, packed_numbers, _ = _decode(unsealed(data, f"block {block_id} of history"))
+    integers, _, packed_numbers, _ = _decode(checked_body(data, f"block {block_id} of history"))
     numbers, times, kinds = standalone.simple_decompress(packed_numbers), integers[1], integers[4]
     return (
         np.full(len(numbers), times) if isinstance(times, int) else standalone.simple_decompress(times),
@@ -137,10 +137,10 @@ def decode_numbers(block_id: int, data: bytes) -> tuple[Array, Array, Array | in
 def data_with_key(data: bytes, key: int) -> bytes:
     """A chunk's data under another key. A damaged one stays as it is, for a read to report."""
     try:
-        integers, *others = _decode(unsealed(data, "a chunk"))
+        integers, *others = _decode(checked_body(data, "a chunk"))
     except DamagedHistory:
         return data
-    return sealed(_encode(([key, *integers[1:]], *others)))
+    return with_crc(_encode(([key, *integers[1:]], *others)))
 
 
 def cut_into_chunks(columns: Columns) -> Iterator[Columns]:

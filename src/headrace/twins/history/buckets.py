@@ -1,4 +1,4 @@
-"""Adds up one series by bucket, across its head, its chunks and its tiers, in bounded memory.
+"""Aggregates one series by bucket, across its head, its chunks and its retention tiers, in bounded memory.
 
 A chunk that lies within one bucket gives its stored summary, and is not decoded.
 """
@@ -17,11 +17,11 @@ from headrace.core.holds import NO_VALUE, numbers_of
 from headrace.twins.history import traits
 from headrace.twins.history.blocks import BlockInfo, decode_numbers
 from headrace.twins.history.columns import Array, Columns, run_starts
-from headrace.twins.history.grid import CoarseSpans, Grid, coarse_spans
+from headrace.twins.history.grid import BucketGrid, CoarseSpans, coarse_spans
 from headrace.twins.history.rollups import TierBuckets, cuts_around
 from headrace.twins.history.samples import Samples, counted, joined_samples, samples_of, samples_of_numbers
 from headrace.twins.history.scan import Series, Span
-from headrace.twins.history.selection import Found
+from headrace.twins.history.selection import MatchedEntity
 from headrace.twins.history.summaries import (
     LACKS_HOLDS,
     LACKS_RISE,
@@ -48,7 +48,7 @@ _NUMBERS: Final = struct.Struct(f"<{8 * (SUMMARY.names or ()).index('numbers')}x
 class SeriesSource:
     """A series, and which of its samples count."""
 
-    found: Found
+    found: MatchedEntity
     series: Series
     every_quality: bool
 
@@ -82,7 +82,7 @@ class SeriesSource:
         return (max if is_last else min)(times + ([] if rolled_up is None else [rolled_up]), default=None)
 
     def outermost_bucket(self, span: Span, is_last: bool, field: str = "count") -> int | None:
-        """The start of the first or last such bucket in the tiers, of which it decodes few blocks."""
+        """As `outermost`, in the retention tiers alone. It decodes few of their blocks."""
         for _, (rows, _) in self.rollups(span, is_last):
             if len(starts := rows["start"][(rows[field] > 0) & (rows["start"] >= span[0])]):
                 start = int(starts[-1 if is_last else 0])
@@ -100,7 +100,7 @@ class Buckets:
     """The buckets of a span that hold an instance, in order."""
 
     source: SeriesSource
-    grid: Grid
+    grid: BucketGrid
     span: Span
     coarse: CoarseSpans
     starts: Array
@@ -136,9 +136,9 @@ class Buckets:
 
 
 def read_buckets(
-    source: SeriesSource, grid: Grid, span: Span, needs: SummaryOptions, count_max: float = math.inf
+    source: SeriesSource, grid: BucketGrid, span: Span, needs: SummaryOptions, count_max: float = math.inf
 ) -> Buckets | None:
-    """None if they are over `count_max`."""
+    """The span's buckets, or None if there are more than `count_max`."""
     rollups = list(source.rollups(span))
     coarse = coarse_spans(rollups)
     if rollups:
@@ -156,7 +156,7 @@ class _Reader:
     def __init__(
         self,
         source: SeriesSource,
-        grid: Grid,
+        grid: BucketGrid,
         needs: SummaryOptions,
         coarse: CoarseSpans,
         rollups: list[TierBuckets],
@@ -171,16 +171,16 @@ class _Reader:
         self._tiers_end = int(coarse.ends[-1]) if rollups else FAR_PAST
         self._lacking = LACKS_STATES * bool(needs.states) | LACKS_VALUES * needs.values
         self._has_options = needs.gap_max_us != NO_GAP_LIMIT or needs.rollover is not None
-        self._only_numbers: set[int] = set()  # chunks of which `is_enough` has said so
-        self._chunks: list[BlockInfo] = []  # such ones, which follow the samples that wait
+        self._only_numbers: set[int] = set()  # ids of the chunks of which only times and numbers are needed
+        self._chunks: list[BlockInfo] = []  # those chunks, still to be decoded; they follow `_waiting`
         self._waiting: list[Samples] = []
-        self._gaps: list[int] = []  # where chunks that gave their summary lie among those
+        self._gaps: list[int] = []  # the start times of summarised chunks between the waiting samples
         self._waiting_count = 0
         self._parts: list[Summaries] = []
         self._unmerged = 0
 
     def is_enough(self, info: BlockInfo) -> bool:
-        """Whether its summary will do, or else its times and numbers."""
+        """Whether the chunk can do without a full decode, since its summary or its numbers are enough."""
         if self._takes_summary(info):
             return True
         if info.traits & traits.RELATIONSHIP or _NUMBERS.unpack_from(info.summary)[0] != info.instances:

@@ -26,8 +26,8 @@ _UNKNOWN_IF = {
 }
 
 
-class Carried:
-    """For buckets in order, each from one of `since` to one of `until`.
+class CarriedValues:
+    """The values that hold within buckets, where bucket `i` lasts from `since[i]` to `until[i]`.
 
     `summaries` are those before the first bucket, and then one for each of the buckets at `places`.
     """
@@ -101,7 +101,7 @@ class Carried:
         return rows[field][earlier], (earlier >= 0) & is_present[self._first :]
 
     def _holds(self) -> tuple[Array, Array, Array]:
-        """The bucket, the code and the length of each."""
+        """For each hold: its bucket, its state code and its length."""
         inner = self._summaries.states[self._summaries.states["row"] >= self._first]
         return (
             np.concatenate((np.arange(self._count), self._places, self._places[inner["row"] - self._first])),

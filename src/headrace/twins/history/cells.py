@@ -21,7 +21,7 @@ class Cells(NamedTuple):
         )
 
     def placed(self, rows: Array, count: int) -> "Cells":
-        """At those rows of a longer column, which is otherwise empty."""
+        """A column of `count` cells, with these at `rows` and the others empty."""
         sources = np.full(count, -1)
         sources[rows] = np.arange(len(rows))
         return joined_cells([self, NO_CELL]).at(sources)
@@ -43,7 +43,7 @@ def number_cells(numbers: Array, is_whole: Any = False) -> Cells:
 
 
 def with_objects(cells: Cells, objects: Sequence[Any]) -> Cells:
-    """Those that are None leave the cell as it is."""
+    """Sets the results that are not numbers. None leaves a cell as it is."""
     return cells._replace(objects=np.fromiter(objects, object, len(objects)))
 
 

@@ -8,11 +8,11 @@ class DamagedHistory(Exception):
         super().__init__(f"{part} does not match its checksum; restore the store from a backup")
 
 
-def sealed(data: bytes) -> bytes:
+def with_crc(data: bytes) -> bytes:
     return data + zlib.crc32(data).to_bytes(4)
 
 
-def unsealed(data: bytes, part: str) -> bytes:
+def checked_body(data: bytes, part: str) -> bytes:
     """`part` names it in the error."""
     body = data[:-4]
     if zlib.crc32(body).to_bytes(4) != data[-4:]:

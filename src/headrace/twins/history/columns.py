@@ -36,9 +36,9 @@ _FEW_SHAPES: Final = 16
 
 @dataclass(slots=True, eq=False)
 class Columns:
-    """Nothing changes the arrays, so they may be views of each other."""
+    """The arrays are never changed, so they may be views of each other."""
 
-    keys: Array  # which series
+    keys: Array  # the series key
     times: Array  # `observedAt`, or else the stamp
     stamps: Array  # when it was recorded
     ordinals: Array  # they tell apart the instances of a series that share a stamp
@@ -87,7 +87,7 @@ class Columns:
         return np.array([traits_of(shape) for shape in self.shapes], np.uint8).take(self.shape_indexes)
 
     def values(self) -> list[Any]:
-        """Packed, and exactly as they were written."""
+        """The values, packed, and exactly as they were written."""
         kinds = self.kinds
         if not kinds.any():
             return list(self.numbers.tolist())

@@ -1,4 +1,4 @@
-"""The steps that shape stored history: flushing a head, merging batches, and freeing what is deleted.
+"""The steps of compaction: flushing a head, merging batches of pages, and freeing what is deleted.
 
 Each is bounded, runs in a thread, and leaves history whole, so a crash between two of them loses nothing.
 """
@@ -73,7 +73,7 @@ def flush(rewriter: Rewriter, head: Head, size_max: int = SIZE_MAX) -> None:
 
 
 def batches_to_merge(batches: list[BatchInfo], is_quiet: bool) -> list[int]:
-    """All of them, if that would fill chunks. Or else several of a size, so that reads look into few."""
+    """All batches, if merging them would fill chunks. Otherwise several of similar size (size-tiered)."""
     weight_per_series = sum(each.weight for each in batches) / max([1, *(each.series for each in batches)])
     if weight_per_series >= (CHUNK_WEIGHT_MIN if is_quiet else _BUSY_CHUNK_FROM):
         return [each.batch for each in batches]
@@ -99,7 +99,7 @@ def merge_step(rewriter: Rewriter, merge: Merge) -> bool:
 
 
 def sweep_dropped(rewriter: Rewriter) -> None:
-    """Frees some of what deleted series take."""
+    """Frees some of the blocks of deleted series."""
     reader, state = rewriter.reader, rewriter.state
     keys = sorted(state.dropped_keys)
     if not keys:
@@ -113,7 +113,10 @@ def sweep_dropped(rewriter: Rewriter) -> None:
 
 
 def sweep_old(rewriter: Rewriter, oldest: int) -> bool:
-    """Frees some of what is past the retention. A block that is so in part waits a day. True if any went."""
+    """Frees some blocks that are past the retention, and returns whether there were any.
+
+    A block that is only partly past it is rewritten a day later.
+    """
     infos = rewriter.reader.stamped_before(oldest, oldest - _DAY_US, _BLOCKS_PER_SWEEP)
     rewriter.discard(info for info in infos if info.stamp_max < oldest)
     rewriter.remove([info for info in infos if info.stamp_max >= oldest], lambda rows: rows.stamps < oldest)

@@ -46,7 +46,7 @@ class TimeSpan(NamedTuple):
 
 @dataclass
 class Replacement:
-    """All that the series hold in the span gives way to the readings. A series may have none."""
+    """Readings that replace all samples of `series` in the span. A series with no readings is cleared."""
 
     entity_id: str
     span: TimeSpan
@@ -93,7 +93,7 @@ class Corrections:
     async def delete(
         self, call: Call, selector: Selector, names: frozenset[str], dataset: str | None, span: TimeSpan
     ) -> int:
-        """No names is all attributes, and no dataset is all of them. Returns the number of samples.
+        """Returns the number of samples deleted. Empty `names` or a `dataset` of None mean all.
 
         Each entity changes in one commit, and none does unless all may.
         """
@@ -113,7 +113,7 @@ class Corrections:
         return count
 
     async def replace(self, call: Call, replacement: Replacement, is_dry_run: bool = False) -> int:
-        """In one commit. Returns the number of samples that were there."""
+        """Replaces the span in one commit. Returns the number of samples that were there."""
         namespace, entity_id, span = call.namespace, replacement.entity_id, replacement.span
         if replacement.entity_type:
             self._entities.applier.tenants.ensure(namespace)
@@ -230,11 +230,11 @@ def _delete(rewriter: Rewriter, chosen: list[tuple[EntityHistory, list[int]]], s
         return 0
     count = sum(tiers.delete_range(rewriter, record, some, *span) for record, some in chosen)
 
-    def is_doomed(rows: Columns) -> Array:
+    def is_deleted(rows: Columns) -> Array:
         nonlocal count
-        doomed = np.isin(rows.keys, keys) & (rows.times >= span.start) & (rows.times < span.end)
-        count += int(doomed.sum())
-        return doomed
+        deleted = np.isin(rows.keys, keys) & (rows.times >= span.start) & (rows.times < span.end)
+        count += int(deleted.sum())
+        return deleted
 
     partly = rewriter.pages_with(keys, bounds)
     for info in reader.chunks_of(keys, bounds, _NO_LIMIT):
@@ -243,5 +243,5 @@ def _delete(rewriter: Rewriter, chosen: list[tuple[EntityHistory, list[int]]], s
             count += info.instances
         elif info.time_max >= span.start:
             partly.append(info)
-    rewriter.remove(partly, is_doomed)
+    rewriter.remove(partly, is_deleted)
     return count

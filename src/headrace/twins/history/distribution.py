@@ -1,4 +1,4 @@
-"""Deals the history of an unsharded store out to the shards. Instances keep their ids, values and times.
+"""Distributes an unsharded store's history to the shards. Instances keep their ids, values and times.
 
 A series' key moves into its shard's range, to the place that it had in the range of shard 0. Pages go first,
 and then each entity's chunks and its record. Each step is committed as a whole and takes what it moves out of
@@ -91,9 +91,8 @@ class HistoryDistribution:
             return work(rewriters), [each.result() for each in rewriters]
 
         result, updates = await self._read(compute)
-        for store, update in zip(
-            self._stores, updates, strict=True
-        ):  # shard 0 first, which frees chunks' ids
+        # Shard 0 goes first, which frees the ids of its chunks.
+        for store, update in zip(self._stores, updates, strict=True):
             store.apply(update)
         return result
 
@@ -114,7 +113,7 @@ class HistoryDistribution:
         return _Owners(np.asarray(keys)[order], np.asarray(shards)[order])
 
     def _move_pages(self, rewriters: list[Rewriter], owners: _Owners, batch: int, staying_batch: int) -> int:
-        """Some of that batch. Returns how many series they had, which is 0 once there are none."""
+        """Moves some of the batch's pages. Returns how many series they had, or 0 once none are left."""
         pages = rewriters[0].reader.pages_of([batch], _PAGES_PER_STEP)
         columns = rewriters[0].take(pages).ordered()
         shards = owners.shards_of(columns.keys)

@@ -9,7 +9,7 @@ from headrace.twins.history.blocks import BlockInfo
 from headrace.twins.history.columns import Array, Columns, columns_of, concatenated
 from headrace.twins.history.points import ID_PREFIX, instance_id, parse_instance_id, points_of, tag_of
 from headrace.twins.history.rewriting import Rewriter
-from headrace.twins.history.scan import Range, Series, SeriesScanner
+from headrace.twins.history.scan import InstanceRange, Series, SeriesScanner
 from headrace.twins.history.store import EntityHistory, SeriesName
 from headrace.twins.model import shapes
 from headrace.twins.model.entity import Instance
@@ -42,11 +42,11 @@ def find_instance(
         return stamp is not None and not info.stamp_min <= stamp <= info.stamp_max
 
     found, count, tag = None, 0, tag_of(entity_id, series)
-    for part in scanner.parts(series, Range(), cannot_hold_it):
+    for part in scanner.parts(series, InstanceRange(), cannot_hold_it):
         count += part.instances if isinstance(part, BlockInfo) else len(part)
         if isinstance(part, Columns):
             alike = part[(part.ordinals == ordinal) & (stamp is None or part.stamps == stamp)]
-            for row, point in enumerate(points_of(alike, tag, Range(), backwards=False)):
+            for row, point in enumerate(points_of(alike, tag, InstanceRange(), backwards=False)):
                 if instance_id(point) == wanted:
                     found = alike[row : row + 1].with_key(series.key)
         if found is not None and count > 1:
@@ -64,7 +64,7 @@ def delete_instance(rewriter: Rewriter, row: Columns) -> None:
 
 
 def replace_instance(rewriter: Rewriter, row: Columns, instance: Instance, at: int) -> None:
-    """It keeps its id, and the time of its recording."""
+    """Replaces an instance, which keeps its id and the time of its recording."""
     delete_instance(rewriter, row)
     stamp, old_shape = int(row.stamps[0]), msgspec.json.decode(row.shapes[row.shape_indexes[0]])
     kept = {ID_PREFIX: old_shape[ID_PREFIX]} if ID_PREFIX in old_shape else {}
@@ -74,7 +74,7 @@ def replace_instance(rewriter: Rewriter, row: Columns, instance: Instance, at: i
 
 
 def add_copies(rewriter: Rewriter, namespace: str, copies: list[Copy]) -> None:
-    """Into a snapshot. A series that an earlier query of the snapshot took is not taken again."""
+    """Adds history to a snapshot. A series that an earlier query of the snapshot copied is skipped."""
     ids = [original.id for original, _ in copies]
     stored = {record.id: record for record in rewriter.reader.entities(namespace, ids, (), "", False)}
     parts = []

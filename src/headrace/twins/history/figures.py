@@ -21,7 +21,7 @@ _SORTED_AT_ONCE: Final = 100_000
 
 
 def own_figures(buckets: Buckets, names: Collection[str]) -> dict[str, Cells]:
-    """Of numbers, by the names of NGSI-LD, and `first` and `last`. `stddev` is that of the population."""
+    """Evaluates NGSI-LD's numeric methods, `first` and `last`. `stddev` is that of the population."""
     found = {name: _figure(name, buckets) for name in names}
     if inexact := [name for name in names if _would_round(name, buckets.summaries.rows)]:
         for name, exact in buckets.by_value(True, inexact).items():

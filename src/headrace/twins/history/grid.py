@@ -1,4 +1,4 @@
-"""A calendar's buckets for whole arrays of times, and how the buckets of a retention tier bend them."""
+"""Vectorised bucketing of times by a calendar, and the spans in which only a retention tier has data."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from headrace.twins.history.rollups import TierBuckets
 from headrace.twins.history.window import FAR_FUTURE
 
 
-class Grid(NamedTuple):
+class BucketGrid(NamedTuple):
     around: Callable[[int], tuple[int, int]]  # the start and the end of the bucket that holds a time
     length_us: int = FAR_FUTURE  # the usual one
     is_even: bool = False  # whether they are all alike
@@ -55,12 +55,12 @@ class Grid(NamedTuple):
         return every[:, 0], every[:, 1]
 
 
-def grid_of(calendar: Calendar) -> Grid:
-    return Grid(calendar.around, calendar.length_us, calendar.is_even)
+def grid_of(calendar: Calendar) -> BucketGrid:
+    return BucketGrid(calendar.around, calendar.length_us, calendar.is_even)
 
 
-def single_bucket(start: int) -> Grid:
-    return Grid(lambda time: (start, FAR_FUTURE))
+def single_bucket(start: int) -> BucketGrid:
+    return BucketGrid(lambda time: (start, FAR_FUTURE))
 
 
 class CoarseSpans(NamedTuple):

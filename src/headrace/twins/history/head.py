@@ -1,8 +1,9 @@
 """The head: history that is in the journal and in memory, and not yet in blocks.
 
-The loop only ever appends to a head, so a thread may read one at any time. A head is frozen between two
-stamps, and then flushed whole. So the instances of a series that share a stamp are numbered together,
-and an instanceId is the same before a flush, after it, and after a crash.
+The loop only appends to a head, so a thread may read one at any time. A *stamp* is the time at which an
+instance was recorded. A head is frozen between two stamps, and then flushed whole. So the instances of a
+series that share a stamp are numbered together, and an instanceId is the same before a flush, after it, and
+after a crash.
 """
 
 import struct
@@ -40,7 +41,7 @@ class EntityHead:
 
 
 class Head:
-    """Its instances are rows of one buffer, as they came, so a write touches little memory."""
+    """Instances as rows of one buffer, in the order of arrival, so that a write touches little memory."""
 
     def __init__(self, first_offset: int) -> None:
         self.first_offset = self.end_offset = first_offset  # in the journal; the end is set as it is frozen
@@ -53,7 +54,7 @@ class Head:
         self._count = 0
 
     def rows(self) -> memoryview:
-        """So far. What they refer to was added before them."""
+        """The rows so far. The shapes and objects that they refer to were added before them."""
         end = self._count * ROW_BYTES
         return memoryview(self._buffer)[:end]
 

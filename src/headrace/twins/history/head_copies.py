@@ -1,4 +1,4 @@
-"""Copies of a shard's heads, for a read in another process. The blocks it can read for itself."""
+"""Copies of a shard's heads for a read in another process, which reads the blocks from the store."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, Final
@@ -41,7 +41,7 @@ _decode: Final = msgspec.msgpack.Decoder(list[_HeadCopy]).decode
 def encode_heads(
     moment: ReadSnapshot, next_offset: int, namespace: str, ids: Collection[str] | None
 ) -> bytes:
-    """Of those entities, or of all in the namespace. It may run in a thread.
+    """Encodes the heads of `ids`, or of the whole namespace. It may run in a thread.
 
     `next_offset` is the journal's at that moment.
     """
@@ -54,7 +54,7 @@ def encode_heads(
 
 
 def unflushed_heads(namespace: str, encoded: Mapping[int, bytes], flushed: Mapping[int, int]) -> list[Head]:
-    """Those that a later snapshot of the tables lacks. Both mappings are by shard."""
+    """The heads that a later snapshot of the tables does not yet include. Both mappings are by shard."""
     heads = []
     for shard, data in encoded.items():
         flushed_before = flushed.get(shard, 0)

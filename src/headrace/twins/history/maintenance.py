@@ -1,4 +1,4 @@
-"""Keeps the head, and runs every change of stored history, one step at a time.
+"""Owns the head, and runs flushes, compaction and edits of stored history, one step at a time.
 
 A step reads and computes in a thread, and its update then joins the loop's next commit.
 """
@@ -49,7 +49,7 @@ _STALL_S: Final = 0.002
 _STALL_S_MAX: Final = 0.05
 
 
-class ReplacementWaits(Exception):
+class ReplacementPending(Exception):
     """A step was discarded, since it rolled up a range in which the head is to replace a sample."""
 
 
@@ -66,7 +66,7 @@ class Maintenance:
         """`budget` is the process's, where it runs several shards."""
         self.flushed_before = state.flushed_before
         self.rolled_up_before = state.rolled_up_before
-        self.steps = 0  # so far; tiers change only in those
+        self.steps = 0  # a counter; retention tiers change only in a step
         self.quick_reader = store.quick_reader
         self._store = store
         self._journal = journal
@@ -85,10 +85,10 @@ class Maintenance:
         self._is_quiet = False
         self._frozen_at = gate.clock.now_ms()
         self._next_sweep_at = self._next_pass_at = self._retry_at = 0
-        self._passed = "", ""  # the namespace and id that the search for lapsed histories has reached
+        self._passed = "", ""  # how far the search for expired histories has got
 
     def start(self) -> None:
-        """Once the journal is replayed."""
+        """Starts the background work. Call it once the journal is replayed."""
         self._task = asyncio.create_task(self._run())
 
     async def stop(self) -> None:
@@ -107,7 +107,7 @@ class Maintenance:
         return ReadSnapshot(now, oldest, [*heads.frozen, heads.active], heads.last_stamp)
 
     async def edit(self, work: Callable[[Rewriter], T]) -> T:
-        """`work` sees all that was added before. What the caller writes next joins the same commit."""
+        """Flushes the head, and runs `work` as one step. What the caller writes next joins its commit."""
         async with self._lock:
             self._freeze()
             for _ in range(len(self._heads.frozen)):
@@ -116,13 +116,13 @@ class Maintenance:
             return await self._step(work)
 
     async def step(self, work: Callable[[Rewriter], T]) -> T:
-        """As `edit`, but `work` sees only what is flushed. It may raise `ReplacementWaits`."""
+        """As `edit`, but `work` sees only what is flushed. It may raise `ReplacementPending`."""
         async with self._lock:
             self._batches = None
             return await self._step(work)
 
     async def read(self, query: Callable[[HistoryReader], T]) -> T:
-        """Of what is flushed."""
+        """Reads what is flushed, in a thread."""
         return await self._store.read(query, math.inf)
 
     async def free_deleted(self) -> None:
@@ -146,18 +146,18 @@ class Maintenance:
             self._journal.announce(namespace, TEMPORAL_TOPIC, DELETE_TEMPORAL, record.id, None)
         return len(deleted)
 
-    async def delete_lapsed(self, namespace: str, ids: list[str]) -> None:
-        """Those of them that are still so."""
+    async def delete_expired(self, namespace: str, ids: list[str]) -> None:
+        """Deletes the histories of those `ids` that are still expired."""
         moment = self.moment()._replace(heads=[])
 
         def find(reader: HistoryReader) -> list[tuple[str, EntityHistory]]:
             scanner = SeriesScanner(reader, namespace, moment)
-            return [(namespace, record) for record in scanner.entities(ids) if scanner.has_lapsed(record)]
+            return [(namespace, record) for record in scanner.entities(ids) if scanner.is_expired(record)]
 
         await self.delete(find)
 
-    async def tidy(self, is_quiet: bool) -> None:
-        """Does all that is due. It `is_quiet` if nothing was added for a while."""
+    async def run_due_steps(self, is_quiet: bool) -> None:
+        """Runs the flushes, merges and sweeps that are due. `is_quiet` says that writes have paused."""
         if is_quiet and not self._is_quiet:
             self._batches = None
         self._is_quiet = is_quiet
@@ -166,7 +166,7 @@ class Maintenance:
             async with self._lock:
                 has_more = await self._next_step()
         if self._gate.clock.now_ms() >= self._next_pass_at:
-            await self._look_for_lapsed()
+            await self._find_expired()
 
     async def _run(self) -> None:
         while not self._gate.failed:
@@ -174,7 +174,9 @@ class Maintenance:
             if not self._heads.frozen:
                 await self._pause.sleep(_TICK_MS)
             try:
-                await self.tidy(is_quiet=not self._heads.frozen and last_stamp == self._heads.last_stamp)
+                await self.run_due_steps(
+                    is_quiet=not self._heads.frozen and last_stamp == self._heads.last_stamp
+                )
             except Unavailable:  # the store has logged why
                 await asyncio.sleep(1)
             except Exception:
@@ -240,22 +242,24 @@ class Maintenance:
         if self._merge is None and (chosen := compaction.batches_to_merge(batches, self._is_quiet)):
             self._merge = Merge(chosen, await self._step(Rewriter.new_number))
 
-    async def _look_for_lapsed(self) -> None:
-        """A few entities each time, so that a million of them do not slow all else down."""
+    async def _find_expired(self) -> None:
+        """Checks a few entities for expiry in each call, so that a million of them slow nothing down."""
         moment, passed = self.moment(), self._passed
 
         def look(reader: HistoryReader) -> tuple[tuple[str, str] | None, dict[str, list[str]]]:
             records = reader.entities_after(*passed, _ENTITIES_PER_TICK)
             scanners = {name: SeriesScanner(reader, name, moment) for name in {name for name, _ in records}}
-            lapsed: dict[str, list[str]] = {}
+            expired: dict[str, list[str]] = {}
             for namespace, record in records:
-                if scanners[namespace].has_lapsed(record):
-                    lapsed.setdefault(namespace, []).append(record.id)
-            return (records[-1][0], records[-1][1].id) if len(records) == _ENTITIES_PER_TICK else None, lapsed
+                if scanners[namespace].is_expired(record):
+                    expired.setdefault(namespace, []).append(record.id)
+            return (records[-1][0], records[-1][1].id) if len(
+                records
+            ) == _ENTITIES_PER_TICK else None, expired
 
-        reached, lapsed = await self._in_thread(look)
-        for namespace, ids in lapsed.items():
-            await self.delete_lapsed(namespace, ids)
+        reached, expired = await self._in_thread(look)
+        for namespace, ids in expired.items():
+            await self.delete_expired(namespace, ids)
         self._passed = reached or ("", "")
         if reached is None:
             self._next_pass_at = self._gate.clock.now_ms() + _PASS_EVERY_MS
@@ -264,7 +268,7 @@ class Maintenance:
         result, update = await self._computed(work)
         heads = [*self._heads.frozen, self._heads.active]
         if update.rolled_up and any(replaces_within(head, update.rolled_up) for head in heads):
-            raise ReplacementWaits
+            raise ReplacementPending
         self._store.apply(update)
         self.steps += 1
         self.rolled_up_before = max([self.rolled_up_before, *(end for *_, end in update.rolled_up)])
@@ -279,7 +283,7 @@ class Maintenance:
         return await self._in_thread(compute)
 
     async def _in_thread(self, read: Callable[[HistoryReader], T]) -> T:
-        """A busy loop leaves a thread little of the GIL. So while heads pile up, the loop stalls for it."""
+        """A busy loop leaves a thread little of the GIL, so the loop sleeps briefly while heads pile up."""
         result = asyncio.ensure_future(self._store.read(read, math.inf))
         self._budget.waiting += 1
         try:

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from headrace.twins.calls import BatchResult, Call
 from headrace.twins.entity_maps import EntityMap
-from headrace.twins.history.answers import Shape, TemporalAnswer
+from headrace.twins.history.answers import AnswerOptions, TemporalAnswer
 from headrace.twins.history.window import TemporalQuery
 from headrace.twins.history.writes import TemporalWrite
 from headrace.twins.query.entity_query import EntityQuery
@@ -14,11 +14,11 @@ class TemporalOperations(Protocol):
     async def write(self, call: Call, write: TemporalWrite) -> BatchResult: ...
 
     async def retrieve(
-        self, call: Call, entity_id: str, window: TemporalQuery, shape: Shape
+        self, call: Call, entity_id: str, window: TemporalQuery, shape: AnswerOptions
     ) -> TemporalAnswer: ...
 
     async def query(
-        self, call: Call, query: EntityQuery, window: TemporalQuery, shape: Shape
+        self, call: Call, query: EntityQuery, window: TemporalQuery, shape: AnswerOptions
     ) -> TemporalAnswer: ...
 
     async def fill_map(

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from headrace.twins.history.columns import Columns, columns_of
-from headrace.twins.history.scan import Range, Series
+from headrace.twins.history.scan import InstanceRange, Series
 from headrace.twins.history.window import ANY_TIME
 from headrace.twins.model.entity import Instance
 from headrace.twins.model.shapes import join
@@ -36,8 +36,8 @@ def tag_of(entity_id: str, series: Series) -> int:
     return zlib.crc32(msgspec.msgpack.encode((entity_id, series.name, series.dataset_id)))
 
 
-def points_of(columns: Columns, tag: int, wanted: Range, backwards: bool) -> Iterator[Point]:
-    """It makes more at a time as it goes, so that a caller who stops early pays for few."""
+def points_of(columns: Columns, tag: int, wanted: InstanceRange, backwards: bool) -> Iterator[Point]:
+    """Converts in growing batches, so that a caller who stops early pays for few."""
     columns = columns[::-1] if backwards else columns
     start, count = 0, _FIRST_POINTS
     while start < len(columns):
@@ -56,7 +56,7 @@ def points_of(columns: Columns, tag: int, wanted: Range, backwards: bool) -> Ite
 
 
 def columns_at_moments(points: list[Point]) -> Columns:
-    """Their moments stand as their times."""
+    """The points as columns, with each one's queried time property as its time."""
     moments, _, _, values, shapes, _, stamps = zip(*points, strict=True)
     keys = np.zeros(len(points), np.int64)
     return columns_of(keys, moments, stamps, values, list(map(msgspec.json.encode, shapes)))

@@ -10,11 +10,11 @@ from headrace.core.calendars import Calendar
 from headrace.core.functions import PLAIN, Functions
 from headrace.core.holds import NO_VALUE, STATES_MAX, state_code
 from headrace.twins.history.buckets import Buckets, SeriesSource, read_buckets
-from headrace.twins.history.carrying import Carried
+from headrace.twins.history.carrying import CarriedValues
 from headrace.twins.history.cells import NO_CELL, Cells, joined_cells, number_cells
 from headrace.twins.history.columns import Array
 from headrace.twins.history.figures import own_figures, percentiles
-from headrace.twins.history.grid import Grid, grid_of, single_bucket
+from headrace.twins.history.grid import BucketGrid, grid_of, single_bucket
 from headrace.twins.history.scan import Span
 from headrace.twins.history.summaries import NO_SUMMARIES, SummaryOptions, joined
 from headrace.twins.history.window import FAR_FUTURE, FAR_PAST
@@ -53,7 +53,7 @@ class Report:
         return (VALUE,) if self.calendar is None else self.functions.names
 
     @property
-    def grid(self) -> Grid:
+    def grid(self) -> BucketGrid:
         return _EACH_INSTANT if self.calendar is None else grid_of(self.calendar)
 
     @property
@@ -76,7 +76,7 @@ SAMPLES: Final = Report()
 
 
 class SeriesFigures(NamedTuple):
-    """Of one series."""
+    """One series' results: the start of each bucket, and a column of cells for each function."""
 
     times: Array
     cells: dict[str, Cells]
@@ -131,7 +131,7 @@ def spread(
     starts: Array,
     extents: tuple[Array, Array, Array],
 ) -> tuple[SeriesFigures, Array]:
-    """Over buckets among which are those with samples. With it comes whether a value holds as each begins.
+    """The figures for all of `starts`, empty buckets included, and whether a value holds at each start.
 
     `extents` are where the part of each that is in the range begins and ends, and its whole length.
     """
@@ -143,7 +143,9 @@ def spread(
     is_held = np.zeros(len(starts), np.bool_)
     if report.carries:
         summaries = joined([NO_SUMMARIES if before is None else before.summaries, buckets.summaries])
-        carried = Carried(summaries, places, since, np.minimum(until, _horizon(buckets)), report.functions)
+        carried = CarriedValues(
+            summaries, places, since, np.minimum(until, _horizon(buckets)), report.functions
+        )
         is_held = carried.holds_at_start
         if report.fill in ("previous", "linear"):
             cells |= _filled(buckets, before, report, starts, own, is_held)
@@ -170,7 +172,7 @@ def _own_cells(buckets: Buckets, report: Report) -> dict[str, Cells]:
 
 
 def earlier_buckets(buckets: Buckets, report: Report) -> Buckets | None:
-    """From the last sample that counts before the span. For a fill, from the start of that one's bucket."""
+    """The buckets from the last usable sample before the span. For a fill, from the start of its bucket."""
     if not report.carries:
         return None
     source, start = buckets.source, buckets.span[0]

@@ -1,4 +1,4 @@
-"""What is settled before a report's rows are read: its series, range, bucket and columns, and its parts."""
+"""Plans a report before its rows are read: its series, range, bucket and columns, and an export's parts."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,7 @@ from headrace.twins.history.columns import OTHER, Array, Columns, run_starts
 from headrace.twins.history.report import VALUE, Report
 from headrace.twins.history.samples import counted
 from headrace.twins.history.scan import Span
-from headrace.twins.history.selection import Found
+from headrace.twins.history.selection import MatchedEntity
 from headrace.twins.history.window import FAR_FUTURE, FAR_PAST, TemporalQuery
 from headrace.twins.model.entity import SCOPE
 from headrace.twins.model.errors import TooManyResults
@@ -72,7 +72,7 @@ def read_window(window: TemporalQuery, report: Report) -> TemporalQuery:
 
 
 def sources_of(
-    entities: Iterable[Found], names: frozenset[str], window: TemporalQuery
+    entities: Iterable[MatchedEntity], names: frozenset[str], window: TemporalQuery
 ) -> Iterator[SeriesSource]:
     """`names` are the attributes; empty means all."""
     for found in entities:
@@ -158,7 +158,7 @@ def extent(sources: list[SeriesSource], span: Span) -> Span | None:
 
 
 def _closed(sources: list[SeriesSource], span: Span, report: Report) -> Span:
-    """An end that is not given is that of the first or the last bucket with an instance.
+    """Closes an open span at the first or the last bucket that has an instance.
 
     Without a fill, nothing lies before the first instance, or after both the last one and now.
     """
@@ -210,7 +210,7 @@ def has_more(source: SeriesSource, span: Span, count: int) -> bool:
 
 
 def _wide_columns(sources: list[SeriesSource], report: Report, span: Span) -> list[WideColumn]:
-    """A column has its signal's id, and as much more as tells it from the others."""
+    """Names each column by its signal's id, with the entity, dataset or function where it is ambiguous."""
     described: dict[Labels, tuple[str, bool]] = {}
     for source in sources:
         labels = labels_of(source).combined() if report.combine else labels_of(source)
@@ -234,7 +234,7 @@ def _wide_columns(sources: list[SeriesSource], report: Report, span: Span) -> li
 
 
 def _described(source: SeriesSource, span: Span) -> tuple[str | None, bool]:
-    """By its newest instances: the id of a signal that was renamed, and whether it has no number."""
+    """From the newest instances: the original id of a renamed signal, and whether its values are text."""
     parts = source.found.by_time(source.series, (FAR_PAST, span[1]), lambda info: False, backwards=True)
     newest = next(parts, None)
     if not isinstance(newest, Columns):

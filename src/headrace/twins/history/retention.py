@@ -21,7 +21,7 @@ from headrace.twins.history import tiers
 from headrace.twins.history.blocks import BlockInfo
 from headrace.twins.history.columns import Array, Columns, concatenated, run_starts
 from headrace.twins.history.config import RetentionRule
-from headrace.twins.history.maintenance import Maintenance, ReplacementWaits
+from headrace.twins.history.maintenance import Maintenance, ReplacementPending
 from headrace.twins.history.rewriting import Rewriter
 from headrace.twins.history.rollups import rolled_up
 from headrace.twins.history.store import Bounds, EntityHistory, HistoryReader
@@ -53,7 +53,7 @@ class RetentionStage(NamedTuple):
     next_width_us: int  # 0 if they are then dropped
 
     def cutoff(self, now: int) -> int:
-        """What is earlier moves on. It cuts no bucket of this stage or the next."""
+        """The time before which samples move to the next stage. It splits no bucket of either stage."""
         if self.keep_us is None:
             return FAR_PAST
         step = _DAY_US if self.keep_us >= _WHOLE_DAYS_FROM_US else self.next_width_us or self.width_us or 1
@@ -108,7 +108,7 @@ class Retention:
         self._clock = clock
 
     async def raw_from(self, namespace: str, selector: Selector, names: frozenset[str]) -> int:
-        """Earlier samples of those attributes may have been rolled up or dropped."""
+        """The time before which samples of these attributes may have been rolled up or dropped."""
         now = self._clock.now_ms() * 1000
 
         def latest(rewriter: Rewriter) -> int:
@@ -146,7 +146,7 @@ class Retention:
             own = Moved()
             try:
                 place = await self._maintenance.step(partial(self._step, after=place, now=now, moved=own))
-            except ReplacementWaits:
+            except ReplacementPending:
                 await self._maintenance.edit(lambda rewriter: None)
             else:
                 moved.rolled_up += own.rolled_up
@@ -196,7 +196,7 @@ def _age_samples(rewriter: Rewriter, series: list[_Series], now: int, moved: Mov
 
 
 def _take_samples(rewriter: Rewriter, keys: list[int], cutoff: int) -> Columns:
-    """Of each series that it takes from, all samples up to some time, so that buckets are filled in order."""
+    """Removes and returns each series' oldest samples, with no gaps, so that buckets are filled in order."""
     chunks, ends = _oldest_chunks(rewriter.reader, keys, cutoff)
     chosen, taken = np.array(sorted(ends)), []
     end_of = np.array([ends[key] for key in chosen.tolist()])
@@ -214,7 +214,7 @@ def _take_samples(rewriter: Rewriter, keys: list[int], cutoff: int) -> Columns:
 def _oldest_chunks(
     reader: HistoryReader, keys: list[int], cutoff: int
 ) -> tuple[list[BlockInfo], dict[int, int]]:
-    """One step's worth. With, for some of the series, the time before which they are all of its chunks."""
+    """The chunks for one step, and for each of their series the time before which no chunk is left out."""
     bounds = Bounds(end=cutoff)
     some = reader.chunks_of(keys, bounds, _CHUNKS_PER_STEP + 1)
     if len(some) <= _CHUNKS_PER_STEP:

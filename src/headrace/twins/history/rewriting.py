@@ -28,7 +28,7 @@ _NO_LIMIT: Final = 2**62
 
 
 def with_data(reader: HistoryReader, infos: Iterable[BlockInfo]) -> Iterator[tuple[BlockInfo, bytes]]:
-    """It reads more at a time as it goes, so that a caller who stops early pays for few."""
+    """Reads the blocks' data in growing batches, so that a caller who stops early pays for few."""
     left, count = iter(infos), 2
     while group := list(islice(left, count)):
         data = reader.data([info.id for info in group])
@@ -52,7 +52,7 @@ class Rewriter:
         return self.state.last_key
 
     def new_number(self) -> int:
-        """For a block or a batch."""
+        """A new id for a block or a batch."""
         self.state.last_block += 1
         return self.state.last_block
 
@@ -86,18 +86,18 @@ class Rewriter:
         self.discard(infos)
         return concatenated([decode_block(info.id, data) for info, data in with_data(self.reader, infos)])
 
-    def remove(self, infos: Iterable[BlockInfo], is_doomed: Callable[[Columns], Array]) -> None:
+    def remove(self, infos: Iterable[BlockInfo], is_deleted: Callable[[Columns], Array]) -> None:
         """Writes again those of the stored blocks that lose an instance. Call it before any `add`."""
         for info, data in with_data(self.reader, infos):
             columns = decode_block(info.id, data)
-            doomed = is_doomed(columns)
-            if not doomed.any():
+            deleted = is_deleted(columns)
+            if not deleted.any():
                 continue
             self.discard([info])
             if info.batch != NO_BATCH:
-                self.add_pages(columns[~doomed], info.batch)
-            elif not doomed.all():
-                self._add_chunk(columns[~doomed])
+                self.add_pages(columns[~deleted], info.batch)
+            elif not deleted.all():
+                self._add_chunk(columns[~deleted])
 
     def pages_with(self, keys: list[int], bounds: Bounds) -> list[BlockInfo]:
         """The stored pages that may hold one of these series. `keys` are in order, and there are some."""
@@ -132,13 +132,13 @@ class Rewriter:
             if start == end:
                 continue
             part = rows[start:end]
-            if info is not None and _takes_in(info, int(part.times[0])):
+            if info is not None and _should_merge_into(info, int(part.times[0])):
                 part = concatenated([self._take_chunk(info), part]).ordered()
             for chunk in cut_into_chunks(part):
                 self._add_chunk(chunk)
 
     def _chunks(self, key: int, bounds: Bounds) -> list[BlockInfo]:
-        """As the reader's, with the changes so far."""
+        """The series' chunks, including this step's changes so far."""
         stored = list(self.reader.chunks(key, bounds))
         start = min([bounds.start, *(info.time_min for info in stored)])
         found = [info for info in stored if info.id not in self._removed]
@@ -158,8 +158,8 @@ class Rewriter:
         self._new_chunks.setdefault(block.info.key_min, []).append(block)
 
 
-def _takes_in(chunk: BlockInfo, time: int) -> bool:
-    """Whether the chunk is written again for rows that begin at `time`: it must be, or it has room."""
+def _should_merge_into(chunk: BlockInfo, time: int) -> bool:
+    """Whether rows that begin at `time` are merged into the chunk, since they overlap it or it has room."""
     if time < chunk.time_max or chunk.weight < CHUNK_WEIGHT_MIN:
         return True
     is_complete = any(

@@ -1,4 +1,4 @@
-"""Whose a history is. It lies in the scopes that its entity has now, and so in none once that is deleted."""
+"""Who may use a history. It has its entity's current scopes, and so none once the entity is deleted."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -13,14 +13,14 @@ from headrace.twins.query.scope import parse_scope_query
 HistoryTest = Callable[[str, list[str]], bool]
 
 
-class EntitySearch(Protocol):
+class EntityIdFinder(Protocol):
     async def matching_ids(self, namespace: str, query: EntityQuery) -> list[str]: ...
 
 
 async def history_test(
-    entities: EntitySearch | None, call: Call, verb: Verb, selectors: list[Selector]
+    entities: EntityIdFinder | None, call: Call, verb: Verb, selectors: list[Selector]
 ) -> HistoryTest:
-    """Good for the histories that `selectors` match."""
+    """A test of the user's rights, which is valid for the histories that `selectors` match."""
     grants = call.grants(verb)
     in_scope = {}
     for grant in grants:

@@ -1,4 +1,4 @@
-"""Refuses a reading that is to replace a sample which is rolled up, so that its route keeps it."""
+"""Refuses a reading that would replace a rolled-up sample, so that its route makes it a dead letter."""
 
 from functools import lru_cache
 from typing import Final
@@ -18,7 +18,7 @@ from headrace.twins.model.times import format_instant
 _REMEMBERED_MAX: Final = 1024
 
 
-class RolledUp:
+class RolledUpCheck:
     """It reads the store on the loop, but only for old samples, and once for a series' day."""
 
     def __init__(self, maintenance: Maintenance) -> None:
@@ -56,7 +56,9 @@ class RolledUp:
     def _read_spans(
         self, namespace: str, entity_id: str, name: str, dataset_id: str | None, day: int
     ) -> Array:
-        """The times of the first samples of that day's buckets, and those of their last. Or nothing."""
+        """The first and the last sample times of that day's rolled-up buckets, as two rows.
+        It may be empty.
+        """
         if (record := self._record(namespace, entity_id)) is None:
             return np.zeros(0)
         found = []

@@ -29,7 +29,7 @@ _SILENCE_FROM_USUAL_GAPS: Final = 1.5
 
 
 class TierBuckets(NamedTuple):
-    """Of one series, in the order of time. Rows that share a `start` belong together."""
+    """One series' summaries, in the order of time. Rows that share a `start` are one bucket."""
 
     buckets: Array
     extras: list[bytes]
@@ -50,7 +50,7 @@ def rolled_up(columns: Columns, width_us: int, among: Sequence[TierBuckets] = ()
 
 
 def combined(parts: Sequence[TierBuckets], width_us: int) -> TierBuckets:
-    """In buckets of that width, which is a multiple of theirs. The parts may overlap in time."""
+    """Merges into buckets of that width, which is a multiple of theirs. The parts may overlap in time."""
     every = joined([part.summaries() for part in parts])
     rows = every.rows
     if len(rows):
@@ -72,7 +72,7 @@ def cuts_around(times: Array, rollups: Sequence[TierBuckets]) -> Array:
 def _run_starts(
     firsts: Array, lasts: Array, first_numbers: Array, last_numbers: Array, inner_gaps: Array, width_us: int
 ) -> Array:
-    """Of samples or summaries, with their first and last times and numbers, and the longest gap in each."""
+    """Where summaries begin: at each bucket, long gap and counter reset. It takes samples or summaries."""
     starts = run_starts(firsts // width_us)
     lengths = run_lengths(starts, len(firsts))
     buckets = np.repeat(np.arange(len(starts)), lengths)

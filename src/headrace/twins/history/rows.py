@@ -136,7 +136,7 @@ def _combined(
 
 
 def _samples(plan: ReportPlan, sources: list[SeriesSource], span: Span, rows_max: float) -> ReportTable:
-    """Under the index of their series as their key. A bucket of a tier stands as one sample."""
+    """Raw rows, keyed by the index of their series. A retention tier's bucket counts as one sample."""
     parts, count, resolution_us = [], 0, 0
     for index, source in enumerate(sources):
         rolled_up, width_us = _rolled_up(source, span)
@@ -162,7 +162,7 @@ def _samples(plan: ReportPlan, sources: list[SeriesSource], span: Span, rows_max
 
 
 def _rolled_up(source: SeriesSource, span: Span) -> tuple[Columns, int]:
-    """With the width of the widest. Samples that came late are rows of their own, so they are left out."""
+    """The tiers' buckets as samples, and their greatest width. Late raw samples are not merged in."""
     parts, width_max_us = [], 0
     for width_us, rollup in source.rollups(span):
         summaries, starts = rollup.summaries(), rollup.buckets["start"]

@@ -23,7 +23,7 @@ _BOOLEANS: Final = {state_code(value): value for value in (False, True)}
 
 
 class Samples(NamedTuple):
-    """Of one series, in order. One that no aggregate counts has the code `NO_VALUE`."""
+    """One series' samples, in order. A sample that aggregates skip has the code `NO_VALUE`."""
 
     times: Array
     codes: Array

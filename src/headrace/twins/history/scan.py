@@ -35,8 +35,8 @@ _NEEDED_TRAITS: Final = {"observedAt": traits.OBSERVED, "deletedAt": traits.DELE
 _id_of: Final = attrgetter("id")
 
 
-class Range(NamedTuple):
-    """The instances whose moment, which is their time of that property, is within a span."""
+class InstanceRange(NamedTuple):
+    """Selects the instances whose *moment*, which is the value of `time_property`, is in one of the spans."""
 
     time_property: str = ANY_TIME
     spans: tuple[Span, ...] = ((FAR_PAST, FAR_FUTURE),)  # in order
@@ -51,11 +51,11 @@ class Range(NamedTuple):
                 return True
         return False
 
-    def within(self, span: Span) -> "Range":
+    def within(self, span: Span) -> "InstanceRange":
         cut = ((max(start, span[0]), min(end, span[1])) for start, end in self.spans)
         return self._replace(spans=tuple((start, end) for start, end in cut if start < end))
 
-    def reach_of(self, info: BlockInfo) -> tuple[int, int]:
+    def bounds_of(self, info: BlockInfo) -> tuple[int, int]:
         return (info.stamp_min, info.stamp_max) if self.is_by_stamp else (info.time_min, info.time_max)
 
     def moments(self, columns: Columns) -> Array:
@@ -84,7 +84,7 @@ class Series:
     heads: list[tuple[Head, int]] = field(default_factory=list)  # each with its number there
     tiered: EntityHistory | None = None  # its entity's record, if that has tiers
     # What `SeriesScanner.prefetch` found, and for which range.
-    range: Range | None = None
+    range: InstanceRange | None = None
     recent: Columns = NO_ROWS  # from pages and heads, in order, under the series' place in that call
     superseding: Columns = NO_ROWS  # its instances in heads that take the place of stored ones
     chunks: list[BlockInfo] | None = None
@@ -116,7 +116,7 @@ class SeriesScanner:
         after: str = "",
         descending: bool = False,
     ) -> Iterator[EntityHistory]:
-        """In the order of their ids, with those that have lapsed. It may skip those of other types."""
+        """The records in the order of their ids, expired ones included. It may skip those of other types."""
         if ids is not None:
             yield from self._named(sorted(set(ids), reverse=descending), after, descending)
             return
@@ -137,7 +137,7 @@ class SeriesScanner:
             record.lags = False
         return record
 
-    def has_lapsed(self, record: EntityHistory) -> bool:
+    def is_expired(self, record: EntityHistory) -> bool:
         """Whether it expired (4.22), or holds nothing that was recorded within the retention."""
         now, oldest = self._moment[:2]
         if record.expires_at is not None and parse_instant(record.expires_at) <= now:
@@ -147,7 +147,7 @@ class SeriesScanner:
         return record.modified_at + MODIFIED_LAG_MAX_US < oldest or self.modified_at(record) < oldest
 
     def modified_at(self, record: EntityHistory) -> int:
-        since = Range("modifiedAt", ((record.modified_at, FAR_FUTURE),))
+        since = InstanceRange("modifiedAt", ((record.modified_at, FAR_FUTURE),))
         series = self.series_of(record) if record.lags else []
         newest = [next(self.in_order(each, since, backwards=True), NO_ROWS) for each in series]
         return int(concatenated(newest).stamps.max(initial=record.modified_at))
@@ -163,14 +163,14 @@ class SeriesScanner:
                 (found.get(name) or found.setdefault(name, Series(*name))).heads.append((head, number))
         return list(found.values())
 
-    def prefetch(self, series: Iterable[Series], wanted: Range) -> None:
+    def prefetch(self, series: Iterable[Series], wanted: InstanceRange) -> None:
         """Pages and heads are decoded once for many series, and the store is asked about them together."""
         missing = sorted((each for each in series if each.range != wanted), key=attrgetter("key"))
         for start in range(0, len(missing), SERIES_PER_PREFETCH):
             self._prefetch(missing[start : start + SERIES_PER_PREFETCH], wanted)
 
     def parts(
-        self, series: Series, wanted: Range, is_enough: Callable[[BlockInfo], bool]
+        self, series: Series, wanted: InstanceRange, is_enough: Callable[[BlockInfo], bool]
     ) -> Iterator[Columns | BlockInfo]:
         """All of the range, in no order. A chunk that is wholly in it is not decoded if that `is_enough`."""
         self.prefetch([series], wanted)
@@ -189,7 +189,7 @@ class SeriesScanner:
     def by_time(
         self,
         series: Series,
-        wanted: Range,
+        wanted: InstanceRange,
         span: Span,
         is_enough: Callable[[BlockInfo], bool],
         backwards: bool = False,
@@ -229,7 +229,7 @@ class SeriesScanner:
             yield recent[low:high]
 
     def data_of(self, infos: list[BlockInfo]) -> Iterator[tuple[BlockInfo, bytes]]:
-        """Of a few chunks that `by_time` gave."""
+        """Reads the data of a few chunks that `by_time` gave."""
         self.check()
         data = self._reader.data([info.id for info in infos])
         return ((info, data[info.id]) for info in infos)
@@ -240,12 +240,12 @@ class SeriesScanner:
         """What the tiers hold around the span, the widest first, each with the width of its buckets."""
         return tiers.read(self._reader, record, series.key, *span, backwards)
 
-    def in_order(self, series: Series, wanted: Range, backwards: bool = False) -> Iterator[Columns]:
-        """By their moments, which no two parts share. Even backwards, each part is in rising order."""
+    def in_order(self, series: Series, wanted: InstanceRange, backwards: bool = False) -> Iterator[Columns]:
+        """The instances by moment. No two parts share a moment, and each is ascending even if `backwards`."""
         self.prefetch([series], wanted)
         waiting = _by_moment(series.recent, wanted)
         for info, data in with_data(self._reader, self._chunks(series, wanted, backwards)):
-            (low, high), moments = wanted.reach_of(info), wanted.moments(waiting)
+            (low, high), moments = wanted.bounds_of(info), wanted.moments(waiting)
             edge = int(moments.searchsorted(high + 1 if backwards else low))
             earlier, later = waiting[:edge], waiting[edge:]
             final, waiting = (later, earlier) if backwards else (earlier, later)
@@ -269,7 +269,7 @@ class SeriesScanner:
             }
             yield from filter(None, (self._with_heads(stored.get(each), each) for each in some))
 
-    def _prefetch(self, series: list[Series], wanted: Range) -> None:
+    def _prefetch(self, series: list[Series], wanted: InstanceRange) -> None:
         """`series` are in the order of their keys."""
         keys = np.array([each.key for each in series])
         stored_keys = keys[keys > 0].tolist()
@@ -305,8 +305,10 @@ class SeriesScanner:
             each.superseding = _between(superseding, *superseding_edges[place : place + 2])
             each.chunks = None if chunks is None else chunks.get(each.key, [])
 
-    def _few_chunks(self, keys: list[int], wanted: Range) -> dict[int, list[BlockInfo]] | None:
-        """None if they are many, so that each series had better read its own as it needs them."""
+    def _few_chunks(self, keys: list[int], wanted: InstanceRange) -> dict[int, list[BlockInfo]] | None:
+        """The chunks by series key, or None if there are so many that each series should
+        read its own lazily.
+        """
         limit = len(keys) * _CHUNKS_PREFETCHED_PER_SERIES
         infos = self._reader.chunks_of(keys, self._bounds(wanted), limit + 1) if keys else []
         if len(infos) > limit:
@@ -316,8 +318,10 @@ class SeriesScanner:
             found.setdefault(info.key_min, []).append(info)
         return found
 
-    def _chunks(self, series: Series, wanted: Range, backwards: bool) -> Iterable[BlockInfo]:
-        """By rising first moment, or by falling last moment."""
+    def _chunks(self, series: Series, wanted: InstanceRange, backwards: bool) -> Iterable[BlockInfo]:
+        """The chunks that may be in range, by ascending first moment, or backwards by
+        descending last moment.
+        """
         self.check()
         if series.chunks is not None:
             every: Iterable[BlockInfo] = series.chunks[::-1] if backwards else series.chunks
@@ -328,16 +332,16 @@ class SeriesScanner:
             return sorted(infos, key=lambda info: -info.stamp_max if backwards else info.stamp_min)
         return infos
 
-    def _bounds(self, wanted: Range) -> Bounds:
+    def _bounds(self, wanted: InstanceRange) -> Bounds:
         start, end, oldest = wanted.spans[0][0], wanted.spans[-1][1], self._moment.oldest
         return Bounds(stamped_from=max(start, oldest)) if wanted.is_by_stamp else Bounds(start, end, oldest)
 
-    def _reaches(self, info: BlockInfo, wanted: Range) -> bool:
-        low, high = wanted.reach_of(info)
+    def _reaches(self, info: BlockInfo, wanted: InstanceRange) -> bool:
+        low, high = wanted.bounds_of(info)
         needed = _NEEDED_TRAITS.get(wanted.time_property, -1)
         return bool(info.traits & needed) and high >= wanted.spans[0][0] and low < wanted.spans[-1][1]
 
-    def _is_whole(self, series: Series, info: BlockInfo, wanted: Range) -> bool:
+    def _is_whole(self, series: Series, info: BlockInfo, wanted: InstanceRange) -> bool:
         hiding = traits.EXPIRES | (traits.UNOBSERVED if wanted.time_property == "observedAt" else 0)
         if wanted.is_by_stamp or info.traits & hiding or info.stamp_min < self._moment.oldest:
             return False
@@ -348,7 +352,7 @@ class SeriesScanner:
             return False
         return wanted.holds(info.time_min, info.time_max)
 
-    def _decoded(self, series: Series, info: BlockInfo, data: bytes, wanted: Range) -> Columns:
+    def _decoded(self, series: Series, info: BlockInfo, data: bytes, wanted: InstanceRange) -> Columns:
         columns = decode_block(info.id, data)
         if len(place := series.recent.keys[:1] if len(series.recent) else series.superseding.keys[:1]):
             columns = columns.with_key(int(place[0]))
@@ -356,7 +360,7 @@ class SeriesScanner:
             return columns
         return self._visible(_without(columns, series.superseding), wanted)
 
-    def _visible(self, columns: Columns, wanted: Range) -> Columns:
+    def _visible(self, columns: Columns, wanted: InstanceRange) -> Columns:
         if not len(columns):
             return columns
         found, moments = columns.traits(), wanted.moments(columns)
@@ -385,7 +389,7 @@ def _without(columns: Columns, superseding: Columns) -> Columns:
     return columns.where(~is_replaced(columns, superseding)) if len(superseding) else columns
 
 
-def _by_moment(columns: Columns, wanted: Range) -> Columns:
+def _by_moment(columns: Columns, wanted: InstanceRange) -> Columns:
     if wanted.is_by_stamp:
         return columns[np.lexsort((columns.ordinals, columns.stamps, wanted.moments(columns)))]
     return columns.ordered()

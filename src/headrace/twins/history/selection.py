@@ -22,7 +22,7 @@ from headrace.twins.history.points import (
 )
 from headrace.twins.history.remote import NOTHING_REMOTE, RemoteHistory
 from headrace.twins.history.rollups import TierBuckets
-from headrace.twins.history.scan import SERIES_PER_PREFETCH, Range, Series, SeriesScanner, Span
+from headrace.twins.history.scan import SERIES_PER_PREFETCH, InstanceRange, Series, SeriesScanner, Span
 from headrace.twins.history.store import EntityHistory
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST, TemporalQuery
 from headrace.twins.model.entity import SCOPE, Entity, as_list
@@ -38,7 +38,7 @@ _POINTS_AT_ONCE: Final = 256
 _id_of: Final = attrgetter("id")
 
 
-class Found:
+class MatchedEntity:
     """An entity, with whatever other brokers hold of it, seen through the query's window."""
 
     def __init__(
@@ -168,7 +168,7 @@ class Found:
     def keep_within(self, query: ScopeQuery) -> None:
         """A scope holds from when it is set until the next one is (4.18), so it may predate the window."""
         [(first, last)] = self.range.spans
-        always = Range("modifiedAt" if self.range.is_by_stamp else ANY_TIME)
+        always = InstanceRange("modifiedAt" if self.range.is_by_stamp else ANY_TIME)
         points = list(self._points(self.series.get(SCOPE, []), always, False))
         spans, self.scopes = [], []
         for index, point in enumerate(points):
@@ -182,7 +182,7 @@ class Found:
                 self.scopes.append(point)
         self.range = self.range._replace(spans=tuple(spans))
 
-    def _points(self, series: list[Series], wanted: Range, backwards: bool) -> Iterator[Point]:
+    def _points(self, series: list[Series], wanted: InstanceRange, backwards: bool) -> Iterator[Point]:
         sources: list[Iterable[Point]] = [self._own_points(each, wanted, backwards) for each in series]
         others = [point for each in series for point in self._remote_within(each, wanted)]
         if not others and len(sources) == 1:
@@ -195,26 +195,26 @@ class Found:
             self._remote.without_conflicts(list(same)) for _, same in groupby(merged, time_of)
         )
 
-    def _own_points(self, series: Series, wanted: Range, backwards: bool) -> Iterator[Point]:
+    def _own_points(self, series: Series, wanted: InstanceRange, backwards: bool) -> Iterator[Point]:
         tag, parts = tag_of(self.record.id, series), self._scanner.in_order(series, wanted, backwards)
         return chain.from_iterable(points_of(part, tag, wanted, backwards) for part in parts)
 
-    def _remote_within(self, series: Series, wanted: Range) -> list[Point]:
+    def _remote_within(self, series: Series, wanted: InstanceRange) -> list[Point]:
         points = self._remote_points.get((series.name, series.dataset_id), ())
         return [point for point in points if wanted.holds(point[0], point[0])]
 
 
-def range_of(window: TemporalQuery) -> Range:
-    return Range(window.time_property, ((window.start, window.end),))
+def range_of(window: TemporalQuery) -> InstanceRange:
+    return InstanceRange(window.time_property, ((window.start, window.end),))
 
 
 def find_one(
     scanner: SeriesScanner, entity_id: str, window: TemporalQuery, remote: RemoteHistory
-) -> Found | None:
-    parts = [record for record in scanner.entities([entity_id]) if not scanner.has_lapsed(record)]
+) -> MatchedEntity | None:
+    parts = [record for record in scanner.entities([entity_id]) if not scanner.is_expired(record)]
     if entity_id in remote.entities:
         parts.append(remote.entities[entity_id].record)
-    return Found(scanner, parts, window, remote) if parts else None
+    return MatchedEntity(scanner, parts, window, remote) if parts else None
 
 
 def find(
@@ -224,8 +224,8 @@ def find(
     remote: RemoteHistory = NOTHING_REMOTE,
     descending: bool = False,
     after: str = "",
-) -> Iterator[Found]:
-    """In the order of their ids. It reads ahead for more series each time, so a first page pays for few."""
+) -> Iterator[MatchedEntity]:
+    """The matches, by id. It prefetches in growing batches, so that a first page pays for few."""
     passes_filters = _compile_filters(query)
     matches, count = selected(scanner, query, window, remote, descending, after), _FIRST_SERIES_PREFETCHED
     while group := take_series(matches, query.attrs, count):
@@ -233,13 +233,13 @@ def find(
             [each for found in group for each in found.series_among(query.attrs)], range_of(window)
         )
         for found in group:
-            is_vouched_for = remote.is_filtered and found.record.id in remote.entities
-            if (is_vouched_for or passes_filters(found)) and found.has_instances(query.attrs):
+            is_matched_remotely = remote.is_filtered and found.record.id in remote.entities
+            if (is_matched_remotely or passes_filters(found)) and found.has_instances(query.attrs):
                 yield found
         count = min(4 * count, SERIES_PER_PREFETCH)
 
 
-def take_series(entities: Iterator[Found], names: Collection[str], count: int) -> list[Found]:
+def take_series(entities: Iterator[MatchedEntity], names: Collection[str], count: int) -> list[MatchedEntity]:
     """The next entities, until they have about that many series of those names."""
     group = []
     for found in entities:
@@ -257,8 +257,8 @@ def selected(
     remote: RemoteHistory = NOTHING_REMOTE,
     descending: bool = False,
     after: str = "",
-) -> Iterator[Found]:
-    """By id, type and the caller's rights."""
+) -> Iterator[MatchedEntity]:
+    """The entities that match by id and type, and that the caller may read."""
     selectors = query.selectors
     type_names = [selector.types.names if selector.types else frozenset[str]() for selector in selectors]
     records = scanner.entities(
@@ -267,10 +267,10 @@ def selected(
         after,
         descending,
     )
-    local = (record for record in records if not scanner.has_lapsed(record))
+    local = (record for record in records if not scanner.is_expired(record))
     others = sorted((entity.record for entity in remote.entities.values()), key=_id_of, reverse=descending)
     for _, parts in groupby(heapq.merge(local, others, key=_id_of, reverse=descending), _id_of):
-        found = Found(scanner, list(parts), window, remote)
+        found = MatchedEntity(scanner, list(parts), window, remote)
         entity = found.members()
         if (not selectors or any(selector.matches(entity) for selector in selectors)) and (
             query.visible is None or query.visible(entity)
@@ -293,10 +293,10 @@ def _last_n_too_high() -> TooManyResults:
     return TooManyResults(f"lastN can be at most {INSTANCES_PER_ANSWER} here")
 
 
-def _compile_filters(query: EntityQuery) -> Callable[[Found], bool]:
+def _compile_filters(query: EntityQuery) -> Callable[[MatchedEntity], bool]:
     passes_q = None if query.q is None else _compile_q(query.q)
 
-    def passes(found: Found) -> bool:
+    def passes(found: MatchedEntity) -> bool:
         if query.scope is not None:
             found.keep_within(query.scope)
         return (
@@ -308,11 +308,11 @@ def _compile_filters(query: EntityQuery) -> Callable[[Found], bool]:
     return passes
 
 
-def _compile_q(q: Query) -> Callable[[Found], bool]:
+def _compile_q(q: Query) -> Callable[[MatchedEntity], bool]:
     """A term holds if any instance in the window satisfies it, and `!name` if none has it."""
     tests = {id(term): compile_q(term) for term in terms_of(q)}
 
-    def term_holds(found: Found, term: Term) -> bool:
+    def term_holds(found: MatchedEntity, term: Term) -> bool:
         test = tests[id(term)]
         if not term.path:
             return test(found.members(is_exact=True))

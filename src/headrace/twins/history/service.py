@@ -12,7 +12,7 @@ from headrace.access.principal import Verb
 from headrace.twins.calls import BatchResult, Call, Write
 from headrace.twins.entity_maps import EntityMap
 from headrace.twins.history import edits, rows
-from headrace.twins.history.answers import Shape, TemporalAnswer, answer
+from headrace.twins.history.answers import AnswerOptions, TemporalAnswer, answer
 from headrace.twins.history.columns import concatenated
 from headrace.twins.history.config import HistoryConfig
 from headrace.twins.history.maintenance import Maintenance
@@ -29,10 +29,18 @@ from headrace.twins.history.report_plan import (
     resolution_us,
     sources_of,
 )
-from headrace.twins.history.rights import EntitySearch, HistoryTest, history_test
+from headrace.twins.history.rights import EntityIdFinder, HistoryTest, history_test
 from headrace.twins.history.rows import ReportTable
 from headrace.twins.history.scan import SERIES_PER_PREFETCH, SeriesScanner, Span
-from headrace.twins.history.selection import Found, find, find_one, named_ids, range_of, selected, take_series
+from headrace.twins.history.selection import (
+    MatchedEntity,
+    find,
+    find_one,
+    named_ids,
+    range_of,
+    selected,
+    take_series,
+)
 from headrace.twins.history.store import EntityHistory, HistoryReader, HistoryStore
 from headrace.twins.history.window import TemporalQuery
 from headrace.twins.history.writes import TemporalWrite, TemporalWriter
@@ -56,7 +64,7 @@ class History:
         store: HistoryStore,
         journal: TwinJournal,
         maintenance: Maintenance,
-        entities: EntitySearch | None = None,
+        entities: EntityIdFinder | None = None,
     ) -> None:
         """`entities` says which scopes an entity is in, for users whose rights go by scope."""
         self.entities = entities
@@ -83,7 +91,7 @@ class History:
         call: Call,
         entity_id: str,
         window: TemporalQuery,
-        shape: Shape,
+        shape: AnswerOptions,
         remote: RemoteHistory = NOTHING_REMOTE,
     ) -> TemporalAnswer:
         """Clause 5.7.3."""
@@ -110,7 +118,7 @@ class History:
         call: Call,
         query: EntityQuery,
         window: TemporalQuery,
-        shape: Shape,
+        shape: AnswerOptions,
         remote: RemoteHistory = NOTHING_REMOTE,
     ) -> TemporalAnswer:
         """Clause 5.7.4. Entities come in the order of their ids."""
@@ -151,7 +159,7 @@ class History:
     ) -> T:
         """Within the limits of one answer. `use` runs in the read's thread."""
 
-        def read(matches: Iterator[Found]) -> T:
+        def read(matches: Iterator[MatchedEntity]) -> T:
             sources = limited(sources_of(matches, query.attrs, window))
             plan = make_plan(sources, window, report)
             return use(rows.table(plan, sources, plan.span, INSTANCES_PER_ANSWER))
@@ -231,7 +239,11 @@ class History:
         return replace(query, visible=lambda entity: may_read(entity["id"], entity["type"]))
 
     async def read_matches(
-        self, call: Call, query: EntityQuery, window: TemporalQuery, use: Callable[[Iterator[Found]], T]
+        self,
+        call: Call,
+        query: EntityQuery,
+        window: TemporalQuery,
+        use: Callable[[Iterator[MatchedEntity]], T],
     ) -> T:
         """`use` runs in the read's thread, on the matches that the caller may read."""
         visible = await self._visible(call, query)
@@ -241,8 +253,8 @@ class History:
 
 
 def _skip(
-    matches: Iterator[Found], query: EntityQuery, shape: Shape
-) -> tuple[int, str | None, Iterator[Found]]:
+    matches: Iterator[MatchedEntity], query: EntityQuery, shape: AnswerOptions
+) -> tuple[int, str | None, Iterator[MatchedEntity]]:
     """How many come before the page, the id at which the page before starts, and the others."""
     skipped, offset, anchor = 0, query.offset, shape.anchor
     last_ids: deque[str] = deque(maxlen=query.limit)
@@ -257,7 +269,7 @@ def _skip(
     return skipped, next(iter(last_ids), None), matches
 
 
-def _copies(matches: Iterator[Found], query: EntityQuery) -> list[edits.Copy]:
+def _copies(matches: Iterator[MatchedEntity], query: EntityQuery) -> list[edits.Copy]:
     copies: list[edits.Copy] = []
     count = 0
     for found in matches:

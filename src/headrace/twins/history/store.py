@@ -7,7 +7,7 @@ from typing import Final, NamedTuple, Protocol, TypeVar
 import msgspec
 
 from headrace.twins.history.blocks import Block, BlockInfo
-from headrace.twins.history.checksums import sealed, unsealed
+from headrace.twins.history.checksums import checked_body, with_crc
 from headrace.twins.history.window import FAR_FUTURE, FAR_PAST
 
 T = TypeVar("T")
@@ -82,24 +82,24 @@ class HistoryReader(Protocol):
         after: str,
         descending: bool,
     ) -> Iterator[EntityHistory]:
-        """Those with ids above `after`, in order. With `types`, it may skip those that have none of them."""
+        """The records with ids above `after`, in order. With `types`, it may skip those of other types."""
 
     def entities_after(self, namespace: str, entity_id: str, limit: int) -> list[tuple[str, EntityHistory]]:
-        """The next few in the order of namespace and id, each with its namespace."""
+        """The next records in the order of namespace and id, each with its namespace."""
 
     def chunks(self, key: int, bounds: Bounds, backwards: bool = False) -> Iterator[BlockInfo]:
-        """In order: those of the series that begin within the times, and the one that begins last before."""
+        """The series' chunks that begin within the bounds, and the last one that begins before, in order."""
 
     def chunks_of(self, keys: list[int], bounds: Bounds, limit: int) -> list[BlockInfo]:
         """The same for many series, in any order."""
 
     def pages(self, key_min: int, key_max: int, bounds: Bounds) -> list[BlockInfo]:
-        """Those that may hold a series in that range of keys."""
+        """The pages that may hold a series in that range of keys."""
 
     def batches(self) -> list[BatchInfo]: ...
 
     def pages_of(self, batches: list[int], limit: int) -> list[BlockInfo]:
-        """The first few, by `key_min`."""
+        """The first pages of these batches, by `key_min`."""
 
     def stamped_before(self, wholly: int, partly: int, limit: int) -> list[BlockInfo]:
         """Blocks in which every stamp is before `wholly`, or some stamp is before `partly`."""
@@ -123,12 +123,12 @@ _decode_entity: Final = msgspec.msgpack.Decoder(EntityHistory).decode
 
 
 def encode_record(record: EntityHistory | ShardState) -> bytes:
-    return sealed(_encode(record))
+    return with_crc(_encode(record))
 
 
 def decode_entity(data: bytes) -> EntityHistory:
-    return _decode_entity(unsealed(data, "the record of an entity's history"))
+    return _decode_entity(checked_body(data, "the record of an entity's history"))
 
 
 def decode_state(data: bytes) -> ShardState:
-    return msgspec.msgpack.decode(unsealed(data, "the state of history"), type=ShardState)
+    return msgspec.msgpack.decode(checked_body(data, "the state of history"), type=ShardState)

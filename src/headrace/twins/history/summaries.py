@@ -1,7 +1,7 @@
 """What runs of samples add up to, as records that can be merged. Chunks and tiers store them.
 
-A summary tells only of the time from its first instance to its last. What holds from there until the next
-run is added when the two are merged, so a stored summary serves any calendar.
+A summary covers only the time from its first instance to its last. What holds from there until the next run
+is added when the two are merged, so a stored summary serves any calendar.
 """
 
 from collections.abc import Sequence
@@ -124,7 +124,7 @@ def summarized(samples: Samples, starts: Array, needs: SummaryOptions = _STORED)
 
 
 def joined(parts: Sequence[Summaries]) -> Summaries:
-    """In the order of time."""
+    """Concatenates them in the order of time."""
     parts = [part for part in parts if len(part.rows)] or [NO_SUMMARIES]
     every = parts[0]
     if len(parts) > 1:
@@ -173,7 +173,7 @@ def merged(parts: Summaries, starts: Array, needs: SummaryOptions = _STORED) -> 
 
 
 def chunk_summary(columns: Columns) -> bytes:
-    """The record, and then its extra."""
+    """A chunk's stored summary: a `SUMMARY` record, and then its extra (see `with_extras`)."""
     rows, extras = with_extras(summarized(samples_of(columns), np.zeros(1, np.intp)))
     return rows.tobytes() + extras[0]
 
@@ -185,7 +185,7 @@ def chunk_summaries(stored: Sequence[bytes], has_extras: bool) -> Summaries:
 
 
 def with_extras(summaries: Summaries) -> tuple[Array, list[bytes]]:
-    """For storing. A row's extra has the times of its states, and the values that its codes stand for."""
+    """The rows in their stored form. A row's *extra* has its state times, and the values of its codes."""
     rows, values = summaries.rows.copy(), summaries.values
     times: dict[int, list[tuple[int, int]]] = {}
     for row, code, length in summaries.states.tolist():

@@ -13,7 +13,7 @@ import numpy as np
 from pcodec import ChunkConfig, standalone
 
 from headrace.twins.history.blocks import NO_BATCH, Block, BlockInfo
-from headrace.twins.history.checksums import sealed, unsealed
+from headrace.twins.history.checksums import checked_body, with_crc
 from headrace.twins.history.columns import Array, Columns, run_starts
 from headrace.twins.history.rewriting import Rewriter, with_data
 from headrace.twins.history.rollups import ROLLUP, TierBuckets, combined
@@ -38,7 +38,7 @@ def of_series(record: EntityHistory, key: int) -> list[tuple[int, int]]:
 def read(
     reader: HistoryReader, record: EntityHistory, key: int, start: int, end: int, backwards: bool = False
 ) -> Iterator[tuple[int, TierBuckets]]:
-    """Each with its width. Each tier comes in the order of time, and its rows may overshoot the range."""
+    """The buckets, with their width. Each tier is in the order of time, and may extend past the range."""
     for width, tier_key in of_series(record, key)[:: -1 if backwards else 1]:
         for info, data in with_data(reader, _blocks(reader, tier_key, width, start, end, backwards)):
             yield width, _decoded(info, data)
@@ -62,9 +62,10 @@ def spanned(reader: HistoryReader, record: EntityHistory, key: int, times: Array
 def without_refused(
     reader: HistoryReader, tiered: Mapping[int, tuple[EntityHistory, int]], rows: Columns, replacing: Columns
 ) -> tuple[Columns, Columns, Columns]:
-    """A sample cannot be taken out of its bucket, so one that is to replace it would count beside it.
+    """Drops the rows that would replace a rolled-up sample, which cannot be taken out of its bucket.
 
-    `tiered` has the record and the stored key for the rows' keys. Returns both without those, and those.
+    `tiered` has the record and the stored key for the rows' keys. Returns what is left of `rows`, what is
+    left of `replacing`, and the dropped rows.
     """
     is_refused = np.zeros(len(replacing), np.bool_)
     for key in tiered.keys() & set(replacing.keys.tolist()):
@@ -85,7 +86,7 @@ def add(
     new: TierBuckets,
     now: int,
 ) -> None:
-    """At most once for a tier in each step. `new` may have narrower buckets."""
+    """Adds buckets to a tier, at most once in each step. `new` may have narrower buckets."""
     if not len(new.buckets):
         return
     tier_key = dict(of_series(record, key)).get(width)
@@ -146,11 +147,11 @@ def delete_range(rewriter: Rewriter, record: EntityHistory, keys: list[int], sta
     for width, tier_key in [(width, own) for key, width, own in record.tiers if key in keys]:
         for info, data in with_data(reader, _blocks(reader, tier_key, width, start, end, False)):
             rollup = _decoded(info, data)
-            doomed = (rollup.buckets["first_time"] >= start) & (rollup.buckets["last_time"] < end)
-            if doomed.any():
-                count += int(rollup.buckets["count"][doomed].sum())
+            deleted = (rollup.buckets["first_time"] >= start) & (rollup.buckets["last_time"] < end)
+            if deleted.any():
+                count += int(rollup.buckets["count"][deleted].sum())
                 rewriter.discard([info])
-                _store(rewriter, tier_key, _rows(rollup, ~doomed), info.stamp_max)
+                _store(rewriter, tier_key, _rows(rollup, ~deleted), info.stamp_max)
     return count
 
 
@@ -174,7 +175,7 @@ def _store(rewriter: Rewriter, tier_key: int, rollup: TierBuckets, stamp: int) -
         rewriter.reader.check()
         rows = rollup.buckets[first:end]
         columns = [_compressed(np.ascontiguousarray(rows[name])) for name in ROLLUP.names or ()]
-        data = sealed(_encode((len(rows), columns, zlib.compress(_encode(rollup.extras[first:end])))))
+        data = with_crc(_encode((len(rows), columns, zlib.compress(_encode(rollup.extras[first:end])))))
         described: tuple[Any, ...] = (
             *(rewriter.new_number(), NO_BATCH, tier_key, tier_key),
             *(int(rows["start"][0]), int(rows["start"][-1]), stamp, stamp, len(rows), len(rows), 1, 0, b""),
@@ -191,7 +192,7 @@ def _compressed(column: Array) -> int | bytes:
 
 
 def _decoded(info: BlockInfo, data: bytes) -> TierBuckets:
-    count, columns, extras = _decode(unsealed(data, f"block {info.id} of history"))
+    count, columns, extras = _decode(checked_body(data, f"block {info.id} of history"))
     rows = np.empty(count, ROLLUP)
     for name, column in zip(ROLLUP.names or (), columns, strict=True):
         if isinstance(column, int):

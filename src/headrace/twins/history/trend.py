@@ -63,13 +63,13 @@ class ChartPoint(NamedTuple):
     quality: str | None = None
 
 
-class Stretch(NamedTuple):
+class FaultSpan(NamedTuple):
     start: int
     end: int
     reason: str
 
 
-class _Run(NamedTuple):
+class _SampleRun(NamedTuple):
     """One sample, or those of one bucket."""
 
     first: int
@@ -87,11 +87,11 @@ class Trend:
     bucket_us: int | None = None
     points: list[ChartPoint] = field(default_factory=list)
     gaps: list[Span] = field(default_factory=list)
-    faults: list[Stretch] = field(default_factory=list)
+    faults: list[FaultSpan] = field(default_factory=list)
 
 
 def described(source: SeriesSource) -> Trend:
-    """Without points. The newest samples say what the signal is, and one `"ERR"` does not make it text."""
+    """The label, unit and kind, judged by the newest samples. One `"ERR"` does not make a signal text."""
     newest = nearest_samples(source, (FAR_PAST, FAR_FUTURE), True, 4 * NEIGHBOURS)
     shapes = [each.shape for each in reversed(newest)]
     ids = (
@@ -238,11 +238,11 @@ def _point(sample: ChartSample, kind: Kind) -> ChartPoint:
     )
 
 
-def _run(sample: ChartSample, kind: Kind) -> _Run:
-    return _Run(sample.time, sample.time, 0, None, _fault(sample, kind))
+def _run(sample: ChartSample, kind: Kind) -> _SampleRun:
+    return _SampleRun(sample.time, sample.time, 0, None, _fault(sample, kind))
 
 
-def _add_buckets(trend: Trend, source: SeriesSource, span: Span, calendar: Calendar) -> list[_Run]:
+def _add_buckets(trend: Trend, source: SeriesSource, span: Span, calendar: Calendar) -> list[_SampleRun]:
     buckets = read_buckets(source, grid_of(calendar), span, _NEEDS)
     assert buckets is not None
     rows, values, runs = buckets.summaries.rows, buckets.summaries.values, []
@@ -260,7 +260,7 @@ def _add_buckets(trend: Trend, source: SeriesSource, span: Span, calendar: Calen
         mean = newest if is_text else _number(total / numbers) if numbers else None
         bounds = (None, None) if is_text else (_number(least), _number(most))
         trend.points.append(ChartPoint(first, last, mean, held, *bounds, fault))
-        runs.append(_Run(first, last, max(count - 1, 0), fault, fault if held is None else None))
+        runs.append(_SampleRun(first, last, max(count - 1, 0), fault, fault if held is None else None))
     if runs and runs[-1].fault_after:  # a summary does not say whether that was a deletion
         for each in nearest_samples(source, (runs[-1].last, span[1]), True, 1):
             runs[-1] = runs[-1]._replace(fault_after=_fault(each, trend.kind))
@@ -268,8 +268,11 @@ def _add_buckets(trend: Trend, source: SeriesSource, span: Span, calendar: Calen
 
 
 def _is_sent_on_change(source: SeriesSource, span: Span, kind: Kind) -> bool:
-    """Such a state never comes twice in a row. Nor does a noisy measurement, so a number must also look
-    like a set-point: written, not observed, and moved in equal steps."""
+    """Guesses whether the signal is sent only on change: no value comes twice in a row.
+
+    A noisy measurement never repeats either, so a number must also look like a set-point, which has no
+    `observedAt` and moves in equal steps.
+    """
     samples = nearest_samples(source, (FAR_PAST, span[1]), True, NEIGHBOURS)
     if any(each.value == following.value for each, following in pairwise(samples)):
         return False
@@ -283,7 +286,7 @@ def _is_sent_on_change(source: SeriesSource, span: Span, kind: Kind) -> bool:
     return all(math.isclose(step, steps[0], rel_tol=1e-6) for step in steps)
 
 
-def _add_stretches(trend: Trend, runs: list[_Run], span: Span, now: int, gap_us: int | None) -> None:
+def _add_stretches(trend: Trend, runs: list[_SampleRun], span: Span, now: int, gap_us: int | None) -> None:
     untils = [each.first for each in runs[1:]] + [max(now, runs[-1].last)]
     intervals: list[float] = []
     places = []
@@ -300,7 +303,7 @@ def _add_stretches(trend: Trend, runs: list[_Run], span: Span, now: int, gap_us:
         last = trend.faults[-1] if trend.faults else None
         if last is not None and last.reason == reason and last.end >= start:
             start = trend.faults.pop().start
-        trend.faults.append(Stretch(start, end, reason))
+        trend.faults.append(FaultSpan(start, end, reason))
 
     for run, until, is_gap in zip(runs, untils, are_gaps, strict=True):
         if run.fault_within:

@@ -32,7 +32,7 @@ def new_record(entity_id: str, head: EntityHead) -> EntityHistory:
 
 
 def update_record(record: EntityHistory, head: EntityHead) -> bool:
-    """With what the head knows besides its series. Returns whether more than `modified_at` changed."""
+    """Updates all but the record's series from the head. Returns whether more than `modified_at` changed."""
     before = record.types, record.deleted_at, record.has_lived, record.expires_at
     if record.types != head.types:
         record.types = list(dict.fromkeys(record.types + head.types))
@@ -46,7 +46,7 @@ def update_record(record: EntityHistory, head: EntityHead) -> bool:
 
 
 def series_name(label: Any) -> SeriesName:
-    """Of a key of `EntityHead.series`."""
+    """The attribute and the datasetId of a key of `EntityHead.series`."""
     return (label, None) if isinstance(label, str) else label
 
 
@@ -90,7 +90,7 @@ def _outlasting(replaces: Array, *slots: Array) -> Array:
 
 
 def _rows_of(head: Head, keys: Mapping[int, int], until: int) -> tuple[Columns, Array]:
-    """As they came, with their `nanos` as ordinals. Beside them, whether each replaces earlier ones."""
+    """The rows in the order of arrival, with `nanos` as ordinals, and whether each replaces earlier ones."""
     rows = np.frombuffer(head.rows(), ROW)
     by_number = np.full(head.series_count, -1, np.int64)
     by_number[list(keys)] = list(keys.values())

@@ -23,7 +23,9 @@ _TIME_OF_DAY: Final = re.compile(r"([01]\d|2[0-3]):([0-5]\d):([0-5]\d(?:\.\d{1,6
 
 
 class ValueSummary:
-    """Of one period. In a series that `is_numeric`, what is no number is left out."""
+    """The aggregates of one period. In a series that `is_numeric`, values that are not
+    numbers are skipped.
+    """
 
     def __init__(self, is_numeric: bool, methods: list[str]) -> None:
         self._is_numeric = is_numeric

@@ -75,8 +75,8 @@ class TemporalQuery:
     every_quality: bool = False  # aggregates count BAD and STALE samples too
 
 
-def spellable(instant: int) -> int:
-    """A period may end after the last DateTime."""
+def clamped_instant(instant: int) -> int:
+    """Limits an instant to the year 9999, since a period may end after the last DateTime."""
     return min(instant, _LAST_INSTANT)
 
 

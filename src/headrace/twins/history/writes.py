@@ -18,7 +18,7 @@ from headrace.twins.history.points import points_of
 from headrace.twins.history.reads import ThreadedReads
 from headrace.twins.history.rewriting import Rewriter
 from headrace.twins.history.rights import HistoryTest
-from headrace.twins.history.scan import Range, Series, SeriesScanner
+from headrace.twins.history.scan import InstanceRange, Series, SeriesScanner
 from headrace.twins.history.store import EntityHistory
 from headrace.twins.history.window import FAR_PAST
 from headrace.twins.log.batches import DELETE_TEMPORAL, TEMPORAL_TOPIC
@@ -92,7 +92,7 @@ class TemporalWriter:
         """Deleting an attribute of an entity that only ever had a history records its end (4.5.7)."""
 
         def deletions_for(scanner: SeriesScanner, record: EntityHistory) -> list[Instance]:
-            deletions, recorded = [], Range("modifiedAt")
+            deletions, recorded = [], InstanceRange("modifiedAt")
             for series in _named(scanner, record, write.attribute, write.dataset_id, write.delete_all):
                 newest = next(scanner.in_order(series, recorded, backwards=True), None)
                 shape = (
@@ -128,17 +128,17 @@ class TemporalWriter:
                 raise call.refusal("write")
 
     async def find(self, namespace: str, entity_id: str) -> EntityHistory | None:
-        """A history that has lapsed is deleted first, so that nothing of it comes back with a write."""
+        """An expired history is deleted first, so that a write does not bring any of it back."""
         found = await self._reads.run(
             namespace,
             [entity_id],
-            lambda scanner: [(each, scanner.has_lapsed(each)) for each in scanner.entities([entity_id])],
+            lambda scanner: [(each, scanner.is_expired(each)) for each in scanner.entities([entity_id])],
             math.inf,  # a write is no query, and is not refused as one
         )
-        record, has_lapsed = found[0] if found else (None, False)
-        if has_lapsed:
-            await self._maintenance.delete_lapsed(namespace, [entity_id])
-        return None if has_lapsed else record
+        record, is_expired = found[0] if found else (None, False)
+        if is_expired:
+            await self._maintenance.delete_expired(namespace, [entity_id])
+        return None if is_expired else record
 
     def _add(self, namespace: str, write: TemporalWrite, types: list[str], replaces: bool) -> None:
         fragment, at = write.fragment, self._journal.now()
@@ -162,7 +162,7 @@ class TemporalWriter:
         self._maintenance.add(change)
 
     async def _edit(self, call: Call, write: TemporalWrite) -> dict[str, Any]:
-        """Returns what the change stream says of it."""
+        """Edits or deletes stored instances. Returns the details for the change stream."""
         name, moment = call.context.compact(write.attribute), self._maintenance.moment()._replace(heads=[])
 
         def edit(rewriter: Rewriter) -> dict[str, Any]:

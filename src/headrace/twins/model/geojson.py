@@ -13,7 +13,7 @@ def looks_like_geometry(value: Any) -> bool:
 
 
 def geometry_of(entity: Entity, name: str = LOCATION) -> Any:
-    """That of the default instance, or else of the first. None if the attribute is no GeoProperty."""
+    """The geometry of the default instance, or else of the first. None if the attribute is no GeoProperty."""
     instances = entity["attrs"].get(name)
     if not instances:
         return None

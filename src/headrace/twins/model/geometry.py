@@ -48,7 +48,7 @@ def check_geometry(value: Any, member: str = "value") -> Geometry:
 
 
 def load_libraries() -> None:
-    """Before a clock is started, since loading them would use up much of a time limit."""
+    """Call it before timing anything, since loading the libraries would use up much of a time limit."""
     import shapely  # noqa: F401
 
     _ellipsoid()

@@ -30,7 +30,7 @@ def unpack(value: object) -> Any:
 
 
 def split(instance: Instance, recorded: int) -> tuple[int, object, bytes]:
-    """The time is `observedAt`, or else `recorded`."""
+    """Splits an instance into its time, value and shape. The time is `observedAt`, or else `recorded`."""
     shape = instance.copy()
     value = shape.pop(VALUE_MEMBER[shape["type"]])
     shape.pop("createdAt", None)

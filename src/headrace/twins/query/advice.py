@@ -16,7 +16,7 @@ _TERM: Final = re.compile(
     rf" *(?:(?P<operator>==|[<>]=?) *(?P<value>{_STRING}|[^\s;|()\",]+) *(?=$|[;|)]))?"
 )
 # What other query languages write, with the spelling of `q`.
-_HABITS: Final = (
+_COMMON_MISTAKES: Final = (
     (r"\s+and\s+|\s*&&?\s*", ";", "Conditions that must all hold are joined with “;”."),
     (r"\s+or\s+|\s*\|\|\s*", "|", "Alternatives are joined with “|”."),
     (r"<>|!==", "!=", "Inequality is written “!=”."),
@@ -43,14 +43,14 @@ class TypedTerm(NamedTuple):
     value_span: tuple[int, int]
 
 
-def respelt(q: str) -> tuple[str, list[str]] | None:
-    """A query that does not parse, as one that does, with the rules that it broke."""
+def corrected_q(q: str) -> tuple[str, list[str]] | None:
+    """Corrects a `q` that does not parse. Returns it with the rules that it broke, or else None."""
     rules = []
-    for pattern, spelling, rule in _HABITS:
+    for pattern, spelling, rule in _COMMON_MISTAKES:
         pieces = re.split(f"({_STRING})", q)
         pieces[::2] = [re.sub(pattern, spelling, each, flags=re.IGNORECASE) for each in pieces[::2]]
-        if (mended := "".join(pieces)) != q:
-            q = mended
+        if (fixed := "".join(pieces)) != q:
+            q = fixed
             rules.append(rule)
     try:
         parse_q(q, CORE)
@@ -68,7 +68,7 @@ def written_terms(q: str) -> Iterator[TypedTerm]:
 
 
 def nearest(name: str, known: Collection[str]) -> str | None:
-    """Whatever its case, and without the digest that a signal's id may have been given."""
+    """The closest known name, ignoring case and the digest that a signal's id may have been given."""
     by_plain = {_DIGEST.sub("", each).casefold(): each for each in sorted(known, reverse=True)}
     plain = name.casefold()
     close = get_close_matches(plain, by_plain, 1) or [each for each in by_plain if each.startswith(plain)]
@@ -76,7 +76,7 @@ def nearest(name: str, known: Collection[str]) -> str | None:
 
 
 def value_mistake(term: TypedTerm, held: Sequence[Any]) -> tuple[str, str | None] | None:
-    """For a term that matches nothing, by some of its attribute's values: the cause, and a better value."""
+    """Explains why a term matches none of its attribute's values in `held`, and suggests a value."""
     is_quoted = term.value.startswith('"')
     plain = term.value[1:-1] if is_quoted else term.value
     is_boolean = not is_quoted and plain in ("true", "false")

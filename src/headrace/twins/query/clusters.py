@@ -120,7 +120,7 @@ def gridded(
 
 
 def clustered(grids: list[Grid]) -> Clusters:
-    """Of the shards' grids of one view."""
+    """Merges the shards' grids of one view into clusters."""
     by_extent = sorted((each for grid in grids for each in grid.shapes), key=lambda each: (-each[0], each[1]))
     shapes = [patch for _, _, patch in by_extent]
     by_cell: dict[tuple[int, int], list[Patch]] = {}
@@ -175,7 +175,7 @@ def _around(boxes: Numbers) -> Box:
 
 
 def _mercator(latitudes: Numbers) -> Numbers:
-    """In the units of longitude."""
+    """Web Mercator's y for these latitudes, scaled to degrees of longitude."""
     radians = np.radians(latitudes.clip(-_LATITUDE_MAX, _LATITUDE_MAX))
     projected: Numbers = np.degrees(np.arcsinh(np.tan(radians)))
     return projected

@@ -1,4 +1,4 @@
-"""Sets a query up on its namespace's table, and holds the table and its columns while the query runs."""
+"""Plans and runs queries. It pins a namespace's table and columns in memory while a query uses them."""
 
 from collections.abc import Awaitable, Callable
 from typing import Final, TypeVar
@@ -11,7 +11,7 @@ from headrace.twins.query.entity_query import EntityPage, EntityQuery, PagePart
 from headrace.twins.query.execution import Execution
 from headrace.twins.query.layouts import LayoutColumn, count_layouts
 from headrace.twins.query.loop_turns import QueryTurns
-from headrace.twins.query.place_filter import PlaceColumn
+from headrace.twins.query.place_filter import GeoColumn
 from headrace.twins.query.plan import QueryPlan
 from headrace.twins.query.row_reader import RowReader
 from headrace.twins.state.arrays import Indexes
@@ -58,7 +58,7 @@ class Engine:
         self, namespace: str, query: EntityQuery, view: Box | None, across: int, turns: QueryTurns
     ) -> Grid:
         table = self.tables.acquire(namespace)
-        column = self.tables.use(table, PlaceColumn(LOCATION))
+        column = self.tables.use(table, GeoColumn(LOCATION))
         try:
             rows = await self._run(namespace, query, turns, Execution.rows)
             await self._reader(table, turns).load_cells([column], rows)
@@ -95,7 +95,7 @@ class Engine:
 
     async def _load(self, table: EntityTable, turns: QueryTurns) -> None:
         if not table.is_loaded:
-            turns.exempt_step()  # the first query has just imported this module
+            turns.exclude_step_from_limit()  # the first query has just imported this module
             turns.count_as_heavy()
             await turns.wait(self.tables.load(table))
 

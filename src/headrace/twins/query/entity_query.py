@@ -90,16 +90,16 @@ class EntityQuery:
             tests.append(self.geo.matches)
         return tests[0] if len(tests) == 1 else lambda entity: all(test(entity) for test in tests)
 
-    def brief_predicate(self, lookup: Lookup | None = None) -> Predicate:
-        """For the event loop. It raises `TooComplexQuery` for an entity that takes too long."""
+    def time_limited_predicate(self, lookup: Lookup | None = None) -> Predicate:
+        """A predicate for the event loop, which raises `TooComplexQuery` if an entity takes too long."""
         budget, geo = Budget("q"), self.geo
         matches = replace(self, geo=None).predicate(lookup, budget.check)
 
-        def matches_briefly(entity: Entity) -> bool:
+        def matches_in_time(entity: Entity) -> bool:
             budget.renew()
-            return matches(entity) and (geo is None or geo.matches_briefly(entity))
+            return matches(entity) and (geo is None or geo.matches_in_time(entity))
 
-        return matches_briefly
+        return matches_in_time
 
     @cached_property
     def _unlinked(self) -> Predicate:
@@ -128,12 +128,12 @@ class EntityPage:
 
 
 class PagePart(NamedTuple):
-    """What one of several shards has of a page, or of the matches that lead up to it."""
+    """One shard's part of a page, or of the matches that come before the page."""
 
     numbers: list[int]  # each entity's place in the order of creation
-    sort_values: list[SortValues]  # empty if that is the order
+    sort_values: list[SortValues]  # empty when the order is that of creation
     packed: list[bytes]  # empty in a sample
-    total: int  # of its matches; unless the query counts, only those that it met
+    total: int  # its matches; unless the query asks for a count, only those seen
     more: bool
 
 

@@ -1,4 +1,4 @@
-"""One run of one plan: it walks the table in spans of rows, and yields to the loop between them.
+"""Executes one query plan. It scans the table in spans of rows, and yields to the loop between them.
 
 Entities may change meanwhile. If any did, those of the page are tested and sorted again.
 """
@@ -29,7 +29,7 @@ SORTED_ON_THE_LOOP_MAX = 8192
 
 _SPAN_MAX: Final = 65_536
 _STEP_S: Final = 0.004  # what a span should take
-_DOUBTS_PER_STEP: Final = 512
+_UNDECIDED_PER_STEP: Final = 512
 _SPARE_ROWS: Final = 32  # extra rows, to replace those of the page that stop matching before they are read
 _EVERY_ROW: Final = np.ones(_SPAN_MAX, bool)
 _NO_ROWS: Final = np.zeros(0, np.intp)
@@ -54,14 +54,14 @@ class Execution:
         return EntityPage([], more, total if self._query.count else None, [packed for _, packed in page])
 
     async def part(self, bytes_max: int) -> PagePart:
-        """The page, with what it takes to merge it with those of other shards."""
+        """The page, with the entity numbers and sort keys that merging it with other shards' pages needs."""
         page, total, more = await self._page(bytes_max)
         order, numbers = self._query.order, [self._table.number_at(row) for row, _ in page]
         values = [] if order is None else await self._reader.sort_values(order, page)
         return PagePart(numbers, values, [packed for _, packed in page], total, more)
 
     async def sample(self, stride: int) -> PagePart:
-        """As `part`, but of only the last of each `stride` matches, and without the entities."""
+        """As `part`, but for only every `stride`th match, and without the entities."""
         query = self._query
         rows, total = await self._first(query.offset + query.limit)
         left: list[int] = rows[query.offset + stride - 1 :: stride].tolist()
@@ -96,7 +96,7 @@ class Execution:
         return np.concatenate(parts)
 
     async def _page(self, bytes_max: int) -> tuple[Batch, int, bool]:
-        """With the number of matches that it met, and whether more follow."""
+        """The page, the number of matches seen, and whether more follow."""
         query = self._query
         rows, total = await self._first(query.offset + query.limit + (_SPARE_ROWS if query.limit else 1))
         page, dropped = await self._read_page(rows[query.offset :].tolist(), bytes_max)
@@ -110,9 +110,9 @@ class Execution:
         return self._first_in_order(order, needed)
 
     async def _first_created(self, needed: int) -> tuple[Indexes, int]:
-        """The first matches in creation order, and how many it met.
+        """The first matches in creation order, and the number of matches seen.
 
-        Without a count, it stops past the page.
+        Unless the query asks for a count, it stops once it is past the page.
         """
         query, parts, total = self._query, [], 0
         enough = None if query.count else query.offset + query.limit + 1
@@ -152,15 +152,15 @@ class Execution:
             self._adjust_span(await self._turns.give_way())
         span = slice(self._next_row, min(self._next_row + self._span, self._end_row))
         self._next_row = span.stop
-        matches, doubts = self._test(span, span.stop - span.start)
-        if not len(doubts):
+        matches, undecided = self._test(span, span.stop - span.start)
+        if not len(undecided):
             return matches
         parts, found = [matches], 0
-        for start in range(0, len(doubts), _DOUBTS_PER_STEP):
-            if enough is not None and found + np.searchsorted(matches, doubts[start]) >= enough:
-                parts[0], self._next_row = matches[matches < doubts[start]], int(doubts[start])
+        for start in range(0, len(undecided), _UNDECIDED_PER_STEP):
+            if enough is not None and found + np.searchsorted(matches, undecided[start]) >= enough:
+                parts[0], self._next_row = matches[matches < undecided[start]], int(undecided[start])
                 break
-            parts.append(await self._resolve(doubts[start : start + _DOUBTS_PER_STEP]))
+            parts.append(await self._resolve(undecided[start : start + _UNDECIDED_PER_STEP]))
             found += len(parts[-1])
         self._span = max(self._span // 4, 1)  # since the step that is timed next is only the last of these
         return np.sort(np.concatenate(parts))
@@ -169,16 +169,18 @@ class Execution:
         fitting = int(self._span * _STEP_S / max(step_s, 1e-6))
         self._span = max(min(fitting, 8 * self._span, _SPAN_MAX), min(FIRST_SPAN, _SPAN_MAX))
 
-    async def _resolve(self, doubts: Indexes) -> Indexes:
+    async def _resolve(self, undecided: Indexes) -> Indexes:
         await self._turns.give_way()
-        await self._reader.load_cells(self._plan.filter_columns, doubts)
-        matches, doubts = self._test(doubts, len(doubts))
-        if not len(doubts):
+        await self._reader.load_cells(self._plan.filter_columns, undecided)
+        matches, undecided = self._test(undecided, len(undecided))
+        if not len(undecided):
             return matches
-        return np.concatenate([matches, np.array(await self._reader.matching(self._query, doubts), np.intp)])
+        return np.concatenate(
+            [matches, np.array(await self._reader.matching(self._query, undecided), np.intp)]
+        )
 
     def _test(self, rows: Rows, count: int) -> tuple[Indexes, Indexes]:
-        """The rows that match, and those in doubt."""
+        """The rows that match, and those that the columns leave undecided."""
         self._plan.allowance.renew()
         sure, possible = self._plan.filter.test(rows, _EVERY_ROW[:count])
         return rows_where(rows, sure), _NO_ROWS if sure is possible else rows_where(rows, possible & ~sure)
@@ -201,12 +203,14 @@ class Execution:
         return page, dropped
 
     async def _still_matching(self, batch: Batch) -> Batch:
-        matches, doubts = self._test(np.array([row for row, _ in batch], np.intp), len(batch))
+        matches, undecided = self._test(np.array([row for row, _ in batch], np.intp), len(batch))
         kept = set(matches.tolist())
-        if len(doubts):
-            in_doubt = set(doubts.tolist())
+        if len(undecided):
+            undecided_rows = set(undecided.tolist())
             kept.update(
-                await self._reader.matching_in(self._query, [each for each in batch if each[0] in in_doubt])
+                await self._reader.matching_in(
+                    self._query, [each for each in batch if each[0] in undecided_rows]
+                )
             )
         return [each for each in batch if each[0] in kept]
 

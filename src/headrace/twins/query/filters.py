@@ -1,6 +1,7 @@
-"""Conditions that are tried on many rows of a table at once.
+"""Vectorised filters, which evaluate a condition on many rows of a table at once.
 
-A filter never guesses. Where the columns cannot tell, it leaves the row in doubt for the plain evaluator.
+A filter never guesses. Where the columns cannot tell, it leaves the row *undecided*, for the plain evaluator
+(`q_match`), which reads the whole entity.
 """
 
 import time
@@ -13,7 +14,7 @@ import numpy as np
 from headrace.twins.state.arrays import Mask, Rows
 from headrace.twins.state.table import EntityTable
 
-# The rows that are sure to match, and those that may. They are one object if no row is in doubt.
+# The rows that are sure to match, and those that may. They are one object if no row is undecided.
 Verdict: TypeAlias = tuple[Mask, Mask]
 
 STEP_S_MAX = 0.02
@@ -43,7 +44,7 @@ class ColumnFilter(ABC):
 
 
 class UndecidedFilter(ColumnFilter):
-    """For what no column holds."""
+    """Leaves every row undecided. It stands in for a condition that has no column."""
 
     def test(self, rows: Rows, wanted: Mask) -> Verdict:
         return np.zeros_like(wanted), wanted
@@ -81,7 +82,7 @@ class AnyOf(ColumnFilter):
 
 
 class TypeFilter(ColumnFilter):
-    """It is tried once on each combination of types, and never on an entity."""
+    """Filters by entity type. It is evaluated once for each combination of types, not for each entity."""
 
     def __init__(self, table: EntityTable, accepts: Callable[[list[str]], bool]) -> None:
         self._table = table
@@ -99,5 +100,5 @@ class TypeFilter(ColumnFilter):
         return matches, matches
 
 
-def with_doubts(matches: Mask, doubts: Mask) -> Verdict:
-    return (matches & ~doubts, matches | doubts) if np.count_nonzero(doubts) else (matches, matches)
+def with_undecided(matches: Mask, undecided: Mask) -> Verdict:
+    return (matches & ~undecided, matches | undecided) if np.count_nonzero(undecided) else (matches, matches)

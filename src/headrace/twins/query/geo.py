@@ -36,7 +36,7 @@ class GeoQuery:
         self.geometry = geometry
         self.attribute = attribute
         self._reference = CostedGeometry(geometry)
-        self.reach = _widened(self._reference.bounds, distance_m)  # all that is near or touches it
+        self.reach = _widened(self._reference.bounds, distance_m)  # the box of all that may match
 
     def bounds(self) -> Bounds | None:
         """A box that every match touches, or None where matches lie anywhere."""
@@ -45,7 +45,7 @@ class GeoQuery:
     def matches(self, entity: Entity) -> bool:
         return any(map(self._matches_target, map(PreparedGeometry, geometries_of(entity, self.attribute))))
 
-    def matches_briefly(self, entity: Entity) -> bool:
+    def matches_in_time(self, entity: Entity) -> bool:
         """For the event loop. It raises `TooComplexQuery` for an entity that takes too long."""
         budget = Budget("geoQ")
         has_several = len(entity["attrs"].get(self.attribute, ())) > 1

@@ -50,6 +50,6 @@ async def count_layouts(
             counts[types, "", ""] += count
             for name, kind in instances:
                 counts[types, name, kind] += count
-            turns.exempt_step()
+            turns.exclude_step_from_limit()
             await turns.give_way()
     return [(list(types), name, kind, count) for (types, name, kind), count in counts.items()]

@@ -67,7 +67,7 @@ class TextScanner:
         )
 
 
-class _Parser(Generic[T]):
+class _LogicParser(Generic[T]):
     def __init__(self, scanner: TextScanner, read_term: Callable[[TextScanner], T], or_tokens: str) -> None:
         self._scanner = scanner
         self._read_term = read_term
@@ -102,7 +102,7 @@ class _Parser(Generic[T]):
 
 def parse_logic(scanner: TextScanner, read_term: Callable[[TextScanner], T], or_tokens: str) -> Logic[T]:
     """Read the whole text. `;` is and, which binds tighter than each of `or_tokens`."""
-    logic = _Parser(scanner, read_term, or_tokens).read_any(0)
+    logic = _LogicParser(scanner, read_term, or_tokens).read_any(0)
     scanner.skip_spaces()
     if scanner.position < len(scanner.text):
         scanner.fail(f"unexpected {scanner.text[scanner.position]!r}")

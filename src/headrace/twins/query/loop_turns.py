@@ -1,4 +1,4 @@
-"""Lets the queries that run on the event loop take turns, with the wires and with each other."""
+"""Time slices for the queries that run on the event loop, so that clients and other queries go on."""
 
 import asyncio
 import time
@@ -46,8 +46,8 @@ class QueryTurns:
         """From now on, other queries do not pause for this one."""
         self._small_reads.discard(self)
 
-    def exempt_step(self) -> None:
-        """The step that has just ended is part of this turn, but does not count towards the limit."""
+    def exclude_step_from_limit(self) -> None:
+        """Keeps the step that has just ended from counting towards the query's time limit."""
         self._count(False)
 
     async def wait(self, awaitable: Awaitable[T]) -> T:
@@ -65,7 +65,7 @@ class QueryTurns:
             turns.append(turn)
             return work(turn)
 
-        self._count(True)  # before what is left is read
+        self._count(True)  # so that `_left_s` is up to date
         self.count_as_heavy()
         result = await self.wait(self._scheduler.run(run, self._left_s, self._run_s > SLICE_S))
         self._left_s -= turns[0].used_s

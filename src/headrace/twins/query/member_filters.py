@@ -6,7 +6,7 @@ import numpy as np
 
 from headrace.twins.log.changes import InstanceChange
 from headrace.twins.model.entity import Entity
-from headrace.twins.query.filters import ColumnFilter, StepAllowance, Verdict, with_doubts
+from headrace.twins.query.filters import ColumnFilter, StepAllowance, Verdict, with_undecided
 from headrace.twins.query.patterns import PATTERN_LENGTH_MAX
 from headrace.twins.query.scope import Levels, levels_of
 from headrace.twins.query.text_tests import TextTest, pattern_test
@@ -25,9 +25,9 @@ class IdFilter(ColumnFilter):
         self._test = test
 
     def test(self, rows: Rows, wanted: Mask) -> Verdict:
-        matches, doubts = np.zeros_like(wanted), np.zeros_like(wanted)
-        matches[wanted], doubts[wanted] = self._test(self._table.ids, rows_where(rows, wanted))
-        return with_doubts(matches, doubts)
+        matches, undecided = np.zeros_like(wanted), np.zeros_like(wanted)
+        matches[wanted], undecided[wanted] = self._test(self._table.ids, rows_where(rows, wanted))
+        return with_undecided(matches, undecided)
 
 
 class RowFilter(ColumnFilter):
@@ -83,12 +83,12 @@ class ScopeFilter(ColumnFilter):
     def test(self, rows: Rows, wanted: Mask) -> Verdict:
         column = self._column
         kinds = column.kinds[rows]
-        matches, doubts = np.zeros_like(wanted), (kinds == UNLOADED) | (kinds == _OVERSIZED)
+        matches, undecided = np.zeros_like(wanted), (kinds == UNLOADED) | (kinds == _OVERSIZED)
         scoped = wanted & (kinds == _PRESENT)
-        matches[scoped], doubts[scoped] = self._test(
+        matches[scoped], undecided[scoped] = self._test(
             column.texts, column.numbers[rows][scoped].astype(np.intp)
         )
-        return with_doubts(matches, doubts)
+        return with_undecided(matches, undecided)
 
 
 def scope_pattern(wanted: Levels) -> str | None:

@@ -1,6 +1,6 @@
 """A geoquery, tried on a column of bounding boxes. It must agree with `GeoQuery.matches`.
 
-Points are decided here. Any other geometry is decided here only if it is out of reach.
+Points are decided here. Any other geometry is decided here only if it is outside the query's box.
 """
 
 from typing import Final
@@ -9,7 +9,7 @@ import numpy as np
 
 from headrace.twins.model.entity import Entity
 from headrace.twins.model.geometry import bounds, distances_m, positions
-from headrace.twins.query.filters import ColumnFilter, StepAllowance, Verdict, with_doubts
+from headrace.twins.query.filters import ColumnFilter, StepAllowance, Verdict, with_undecided
 from headrace.twins.query.geo import GeoQuery, geometries_of
 from headrace.twins.state.arrays import Indexes, Mask, Numbers, Rows, grown
 from headrace.twins.state.columns import ABSENT, UNLOADED, Batch, TableColumn, single_instance_values
@@ -36,7 +36,7 @@ def spherical_distances_m(origin: list[float], longitudes: Numbers, latitudes: N
     return distances
 
 
-class PlaceColumn(TableColumn):
+class GeoColumn(TableColumn):
     """Its `numbers` are the boxes' western edges. A point has only those and `south`."""
 
     def __init__(self, attribute: str) -> None:
@@ -86,8 +86,8 @@ class PlaceColumn(TableColumn):
         return super().put_same_layout(layout, alike)
 
 
-class PlaceFilter(ColumnFilter):
-    def __init__(self, column: PlaceColumn, geo: GeoQuery, allowance: StepAllowance) -> None:
+class GeoFilter(ColumnFilter):
+    def __init__(self, column: GeoColumn, geo: GeoQuery, allowance: StepAllowance) -> None:
         self._column = column
         self._geo = geo
         self._allowance = allowance
@@ -100,31 +100,31 @@ class PlaceFilter(ColumnFilter):
         kinds, longitudes, latitudes = column.kinds[rows], column.numbers[rows], column.south[rows]
         starts_in_reach = (longitudes <= east) & (latitudes <= north)
         points = (kinds == _POINT) & starts_in_reach & (longitudes >= west) & (latitudes >= south)
-        in_reach, doubts = points, kinds == UNLOADED
+        in_reach, undecided = points, kinds == UNLOADED
         if column.has_seen(_SHAPES):
             ends_in_reach = (column.east[rows] >= west) & (column.north[rows] >= south)
             shapes = (kinds == _SHAPES) & starts_in_reach & ends_in_reach
-            in_reach, doubts = points | shapes, doubts | shapes
+            in_reach, undecided = points | shapes, undecided | shapes
         matches = np.zeros_like(wanted) if self._geo.bounds() else (kinds > ABSENT) & ~in_reach
         places = (points & wanted).nonzero()[0]
         if len(places):
-            matches[places], doubts[places] = self._try_points(longitudes[places], latitudes[places])
-        return with_doubts(matches, doubts)
+            matches[places], undecided[places] = self._try_points(longitudes[places], latitudes[places])
+        return with_undecided(matches, undecided)
 
     def _try_points(self, longitudes: Numbers, latitudes: Numbers) -> tuple[Mask, Mask]:
-        """Of points within reach: which match, and which are in doubt."""
+        """For points within the query's box: which match, and which are undecided."""
         geo, count = self._geo, len(longitudes)
         if geo.distance_m and geo.geometry["type"] == "Point":
             is_near = self._are_near(longitudes, latitudes)
             return is_near if geo.relation == "maxDistance" else ~is_near, np.zeros(count, bool)
-        matches, doubts = np.zeros(count, bool), np.ones(count, bool)
+        matches, undecided = np.zeros(count, bool), np.ones(count, bool)
         if geo.prepared_area is not None:
             for start in range(0, count, self._points_per_call):
                 if self._allowance.is_spent():
                     break
                 part = slice(start, start + self._points_per_call)
-                matches[part], doubts[part] = self._try_in_area(longitudes[part], latitudes[part])
-        return matches, doubts
+                matches[part], undecided[part] = self._try_in_area(longitudes[part], latitudes[part])
+        return matches, undecided
 
     def _are_near(self, longitudes: Numbers, latitudes: Numbers) -> Mask:
         origin, limit_m = self._geo.geometry["coordinates"], self._geo.distance_m

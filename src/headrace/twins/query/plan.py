@@ -25,7 +25,7 @@ from headrace.twins.query.member_filters import (
     ScopeFilter,
     scope_pattern,
 )
-from headrace.twins.query.place_filter import PlaceColumn, PlaceFilter
+from headrace.twins.query.place_filter import GeoColumn, GeoFilter
 from headrace.twins.query.q import Term
 from headrace.twins.query.scope import Levels, levels_of
 from headrace.twins.query.sorting import OrderColumn
@@ -65,7 +65,7 @@ class QueryPlan:
         )
 
     def _filters(self, query: EntityQuery) -> list[ColumnFilter]:
-        """The cheap ones come first, and spare the others the rows that they rule out."""
+        """The cheap filters come first, so that the costly ones see fewer rows."""
         visible, selectors = query.visible, query.selectors
 
         def is_readable(types: list[str]) -> bool:
@@ -89,9 +89,9 @@ class QueryPlan:
         if query.scope is not None:
             filters.append(_combined(query.scope.logic, self._by_scope))
         if query.geo is not None:
-            column = self._column(PlaceColumn(query.geo.attribute))
+            column = self._column(GeoColumn(query.geo.attribute))
             filters.append(
-                UndecidedFilter() if column is None else PlaceFilter(column, query.geo, self.allowance)
+                UndecidedFilter() if column is None else GeoFilter(column, query.geo, self.allowance)
             )
         return filters
 

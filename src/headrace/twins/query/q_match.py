@@ -223,7 +223,7 @@ def _comparison(name: str, literal: Literal) -> _Test:
 
 
 def starts_with_year(literal: str) -> bool:
-    """Such text, as `2024-05`, sorts among DateTimes as a date would. Any other has no order with them."""
+    """Text such as `2024-05` compares with DateTimes as a date would. Other text never does."""
     return len(literal) >= 4 and literal[:4].isdecimal()
 
 

@@ -8,11 +8,11 @@ from headrace.twins.query.moments import instant_of
 from headrace.twins.query.q import Literal, Query, Term
 
 
-def spell_q(query: Query, context: Context) -> str:
+def format_q(query: Query, context: Context) -> str:
     if isinstance(query, Term):
         return _term(query, context)
     parts = [
-        spell_q(term, context) if isinstance(term, Term) else f"({spell_q(term, context)})"
+        format_q(term, context) if isinstance(term, Term) else f"({format_q(term, context)})"
         for term in query.terms
     ]
     return (";" if isinstance(query, And) else "|").join(parts)

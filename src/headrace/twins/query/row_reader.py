@@ -1,4 +1,4 @@
-"""Reads the entities behind the rows of a table: to load cells, and to decide what columns cannot."""
+"""Reads the entities behind a table's rows: to load cells, and to evaluate what the columns cannot."""
 
 import heapq
 from collections.abc import Callable, Collection, Iterator
@@ -75,7 +75,7 @@ class RowReader:
                 batch, left = await self.read(left)
                 load_batch(columns, batch)
                 self._table.last_row_read = batch[-1][0] if batch else self._table.last_row_read
-                self._turns.exempt_step()
+                self._turns.exclude_step_from_limit()
 
     async def matching(self, query: EntityQuery, rows: Indexes) -> list[int]:
         matches, left = [], rows.tolist()
@@ -85,25 +85,27 @@ class RowReader:
         return matches
 
     async def matching_in(self, query: EntityQuery, batch: Batch) -> list[int]:
-        """By the plain evaluator, in a thread. It runs again with the linked entities that it missed."""
+        """The batch's matching rows, by the plain evaluator in a thread. It reruns once
+        missed links are read.
+        """
         if self._linked_bytes > _LINKED_BYTES_KEPT:
             self._linked, self._linked_bytes = {}, 0
         matches: list[int] = []
         while batch:
-            trial = _Trial(query, batch, self._linked)
-            await self._turns.in_thread(trial.run)
-            matches += trial.matches
-            batch = trial.undecided
-            await self._read_linked(list(trial.missing))
+            evaluation = _BatchEvaluation(query, batch, self._linked)
+            await self._turns.in_thread(evaluation.run)
+            matches += evaluation.matches
+            batch = evaluation.undecided
+            await self._read_linked(list(evaluation.missing))
         return sorted(matches)
 
     async def sorted(self, order: Ordering, rows: Indexes, count: int) -> Indexes:
-        """The first `count` by the plain keys."""
+        """The first `count` rows in order, by keys that are computed from the decoded entities."""
         keyed: list[tuple[Any, int]] = []
         left = rows.tolist()
         while left:
             batch, left = await self.read(left)
-            await self._turns.in_thread(_keeping_first(order, batch, keyed, count))
+            await self._turns.in_thread(_top_keys_step(order, batch, keyed, count))
         first = await self._turns.in_thread(lambda _: heapq.nsmallest(count, keyed))
         return np.array([row for _, row in first], np.intp)
 
@@ -137,7 +139,7 @@ class RowReader:
             await self._turns.give_way()
 
 
-class _Trial:
+class _BatchEvaluation:
     def __init__(self, query: EntityQuery, batch: Batch, linked: dict[str, bytes | None]) -> None:
         self.matches: list[int] = []
         self.undecided: Batch = []
@@ -171,7 +173,7 @@ def _keys(order: Ordering, batch: Batch, turn: Turn) -> Iterator[tuple[Any, int]
         yield order.key(unpack(packed)), row
 
 
-def _keeping_first(
+def _top_keys_step(
     order: Ordering, batch: Batch, keyed: list[tuple[Any, int]], count: int
 ) -> Callable[[Turn], None]:
     def add_keys(turn: Turn) -> None:

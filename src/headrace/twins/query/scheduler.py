@@ -1,4 +1,4 @@
-"""Runs reads in threads, by turns, so that a small read never waits for a heavy one to end.
+"""Runs reads in threads, in time slices, so that a small read never waits for a heavy one to end.
 
 A read starts at once. After its first slice of time it goes on only while it holds one of a few slots, which
 it passes on after each further slice. Its limit counts only the time for which it ran.
@@ -95,7 +95,7 @@ class Turn:
 
     @contextmanager
     def elsewhere(self) -> Iterator[None]:
-        """Around a wait for a database that works for this read: the time counts, and the slot is free."""
+        """Wraps a wait for the database. The time counts against the limit, and the slot is freed."""
         self.check()
         self._release()
         self._slots.small_reads.discard(self)
@@ -137,6 +137,8 @@ class Turn:
 
 
 class Scheduler:
+    """The thread pool for reads."""
+
     def __init__(self, slots: Slots = PROCESS_SLOTS, reads_max: int = READS_MAX) -> None:
         self.slots = slots
         self._threads = ThreadPoolExecutor(reads_max, "headrace-read")

@@ -26,7 +26,7 @@ _LINKED_KEPT_MAX: Final = 256
 
 
 class QueryRunner:
-    """The turns on the loop and the threads of queries. The shards of one process share them."""
+    """The queue for time on the loop, and the threads, of queries. One process's shards share them."""
 
     def __init__(self) -> None:
         self.queue = asyncio.Lock()
@@ -52,7 +52,7 @@ class ShardSearch:
 
     @property
     def size_bytes(self) -> int:
-        """Of the tables and their columns."""
+        """The memory that the tables and their columns take."""
         return 0 if self._engine is None else self._engine.tables.size_bytes
 
     def progress(self, namespace: str) -> "LoadProgress | None":
@@ -66,7 +66,7 @@ class ShardSearch:
         return await self._timed(lambda turns: self._started().page(namespace, query, turns))
 
     async def matching_ids(self, namespace: str, query: EntityQuery) -> list[str]:
-        """Of all matches, in the order of creation, whatever the query's page."""
+        """The ids of all matches, in the order of creation, whatever the query's limit and offset."""
         return await self._timed(lambda turns: self._started().ids(namespace, query, turns))
 
     async def part(self, namespace: str, query: EntityQuery, bytes_max: int) -> PagePart:
@@ -103,7 +103,7 @@ class ShardSearch:
             return None if (packed := linked.get(entity_id)) is None else unpack(packed)
 
         async def try_each(turns: QueryTurns) -> list[str]:
-            matches, ids = query.brief_predicate(lookup), []
+            matches, ids = query.time_limited_predicate(lookup), []
             for entity in others:
                 while not (is_match := matches(entity)) and missing:
                     found = await turns.wait(self.read_linked(namespace, list(missing)))
@@ -120,7 +120,7 @@ class ShardSearch:
         return await self._timed(try_each)
 
     def _started(self) -> "Engine":
-        """Not before the first query, since it imports NumPy."""
+        """The engine is made at the first query, since it imports NumPy."""
         if self._engine is None:
             from headrace.twins.query.engine import Engine
 

@@ -87,7 +87,7 @@ class _Keys:
         return (_DESCENDING_GROUPS if self.term.is_descending else _ASCENDING_GROUPS).take(self.kinds)
 
     def values(self, origin: list[float], is_exact: bool = True) -> Numbers:
-        """The second part."""
+        """The key's second part, which orders the rows within a group."""
         values = self.numbers.copy()
         if len(self.texts) and (is_text := _IS_TEXT.take(self.kinds)).any():
             values[is_text] = self.texts.ranks(values[is_text].astype(np.intp))

@@ -11,7 +11,7 @@ import numpy as np
 from headrace.twins.log.changes import InstanceChange
 from headrace.twins.model.entity import Entity
 from headrace.twins.query import q_match
-from headrace.twins.query.filters import ColumnFilter, StepAllowance, Verdict, with_doubts
+from headrace.twins.query.filters import ColumnFilter, StepAllowance, Verdict, with_undecided
 from headrace.twins.query.moments import instant_of, start_of_day, time_of_day
 from headrace.twins.query.q import Literal, Term
 from headrace.twins.query.text_tests import TextTest, membership_test, order_test, pattern_test
@@ -57,7 +57,7 @@ def source_of(term: Term) -> str:
 
 
 class AttributeColumn(TableColumn):
-    """Of a term's path. Most changes to it are a new number for the only instance, which is one store."""
+    """A column for a term's path. `update` is quick in the usual case, a new number for the only instance."""
 
     instant_kind: ClassVar[int] = INSTANT
 
@@ -160,7 +160,7 @@ class PresenceFilter(ColumnFilter):
 
     def test(self, rows: Rows, wanted: Mask) -> Verdict:
         kinds = self._column.kinds[rows]
-        return with_doubts(kinds > ABSENT if self._is_wanted else kinds == ABSENT, kinds == UNLOADED)
+        return with_undecided(kinds > ABSENT if self._is_wanted else kinds == ABSENT, kinds == UNLOADED)
 
 
 class ValueFilter(ColumnFilter):
@@ -182,13 +182,13 @@ class ValueFilter(ColumnFilter):
     def test(self, rows: Rows, wanted: Mask) -> Verdict:
         column, name = self._column, self._term.operator
         kinds, numbers = column.kinds[rows], column.numbers[rows]
-        matches, doubts = np.zeros(len(kinds), bool), kinds == UNLOADED
+        matches, undecided = np.zeros(len(kinds), bool), kinds == UNLOADED
         for kind in range(NUMBER, column.kinds_seen.bit_length()):
             if not column.has_seen(kind):
                 continue
             is_of_kind = kinds == kind
             if kind in column.text_kinds:
-                self._try_texts(kind, (is_of_kind & wanted).nonzero()[0], numbers, matches, doubts)
+                self._try_texts(kind, (is_of_kind & wanted).nonzero()[0], numbers, matches, undecided)
                 continue
             holds, unsure = self._try_numbers(kind, numbers)
             if name == "!=":
@@ -196,11 +196,11 @@ class ValueFilter(ColumnFilter):
             elif holds is not None:
                 matches |= is_of_kind & holds
             if unsure is not None:
-                doubts |= is_of_kind & unsure
-        return with_doubts(matches, doubts)
+                undecided |= is_of_kind & unsure
+        return with_undecided(matches, undecided)
 
     def _try_numbers(self, kind: int, numbers: Numbers) -> tuple[Mask | None, Mask | None]:
-        """Where cells of this kind hold, before `!=` negates it, and where in doubt. None is nowhere."""
+        """Where cells of this kind match, before `!=` negates that, and where undecided. None is nowhere."""
         term = self._term
         if kind == OVERSIZED or (kind == INSTANT and self._needs_the_text_of_times()):
             return None, np.ones(len(numbers), bool)
@@ -239,7 +239,7 @@ class ValueFilter(ColumnFilter):
             for _, literal in self._bounds
         )
 
-    def _try_texts(self, kind: int, places: Any, numbers: Numbers, matches: Mask, doubts: Mask) -> None:
+    def _try_texts(self, kind: int, places: Any, numbers: Numbers, matches: Mask, undecided: Mask) -> None:
         if not len(places) or (kind == TARGET and not self._is_equality):
             return
         if kind not in self._text_tests:
@@ -248,7 +248,7 @@ class ValueFilter(ColumnFilter):
         if test is None:
             matches[places] = is_negated
         else:
-            holds, doubts[places] = test(self._column.texts, numbers[places].astype(np.intp))
+            holds, undecided[places] = test(self._column.texts, numbers[places].astype(np.intp))
             matches[places] = ~holds if is_negated else holds
 
     def _listed_test(self) -> TextTest:

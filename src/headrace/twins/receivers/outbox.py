@@ -1,4 +1,4 @@
-"""What one receiver is still to be told. It does no I/O, and each change joins the current commit."""
+"""One receiver's queue of notices. It does no I/O, and each change joins the current commit."""
 
 import heapq
 import uuid
@@ -88,11 +88,11 @@ class ReceiverOutbox:
             return
         is_back = event.kind == "unshelved" and alarm.needs_attention
         if ("raised" if is_back else event.kind) in self.config.events:
-            self._tell(event.kind, alarm, event.at_ms, now_ms)
+            self._add_event(event.kind, alarm, event.at_ms, now_ms)
         if is_back or event.kind == "raised":
             self._plan_repeat(alarm, now_ms)
 
-    def let_time_pass(self) -> bool:
+    def tick(self) -> bool:
         """Make the repeats and the summary that are due. True if there are more."""
         now_ms = self._gate.clock.now_ms()
         for _ in range(_REPEATS_PER_STEP):
@@ -115,7 +115,9 @@ class ReceiverOutbox:
         return None
 
     def probe(self, turn: int) -> AlarmNotice | None:
-        """A later notice, to show whether the receiver fails only on the oldest. They take turns."""
+        """A later notice, to show whether the receiver fails only on the oldest. `turn`
+        rotates among them.
+        """
         if len(self.waiting) == 1:
             self._add_summary_if_due()
         later = [self._wanted_part(notice) for _, notice in islice(self.waiting, 1, None)]
@@ -123,7 +125,9 @@ class ReceiverOutbox:
         return wanted[turn % len(wanted)] if wanted else None
 
     def finish_probe(self, notice_id: str) -> bool:
-        """Unless it overtook a notice of the same alarm: then it is sent again in its turn."""
+        """Removes a delivered probe, unless it overtook a notice of the same alarm and so
+        must be sent again.
+        """
         overtaken: set[AlarmKey] = set()
         for index, (number, notice) in enumerate(self.waiting):
             keys = {(each.alarm.namespace, each.alarm.id) for each in notice.listed}
@@ -136,7 +140,7 @@ class ReceiverOutbox:
         return False
 
     def finish(self, notice_id: str, refusal: str = "") -> None:
-        """With the oldest notice, unless that has been erased. With a `refusal` it is a dead letter."""
+        """Removes the oldest notice, unless it has been erased. With a `refusal` it becomes a dead letter."""
         if not self.waiting or self.waiting[0][1].id != notice_id:
             return
         number, notice = self.waiting.popleft()
@@ -206,7 +210,7 @@ class ReceiverOutbox:
             return now is not None and now.needs_attention
         return now is None or not now.shelved
 
-    def _tell(self, kind: NoticeKind, alarm: Alarm, at_ms: int, now_ms: int) -> None:
+    def _add_event(self, kind: NoticeKind, alarm: Alarm, at_ms: int, now_ms: int) -> None:
         recent, limit, state = self._recent_ms, self.config.flood.notices_max, self._state
         is_flood = len(recent) == limit and 0 <= now_ms - recent[0] < self._within_ms
         recent.append(now_ms)
@@ -239,7 +243,7 @@ class ReceiverOutbox:
             alarm = self._standing.get(key)
             if alarm is not None and alarm.needs_attention:
                 if not self._waiting_alarms[key]:
-                    self._tell("repeat", alarm, now_ms, now_ms)
+                    self._add_event("repeat", alarm, now_ms, now_ms)
                 self._plan_repeat(alarm, now_ms)
         # Once all are made, the periods that an outage skipped count as made too.
         is_last = not self._repeats or self._repeats[0][0] > now_ms

@@ -52,11 +52,11 @@ class Receiver:
         self._task.cancel()
 
     def _tick(self) -> None:
-        self._gate.soon(self._let_time_pass)
+        self._gate.soon(self._run_tick)
 
-    def _let_time_pass(self) -> None:
+    def _run_tick(self) -> None:
         if not self._is_stopped:
-            has_more = self.outbox.let_time_pass()
+            has_more = self.outbox.tick()
             self._timer = self._gate.clock.call_later(0 if has_more else _TICK_MS, self._tick)
             self.wake()
 
@@ -121,7 +121,7 @@ class Receiver:
         poison_detector.clear(was_taken=True)
 
     async def _attempt(self, notice: AlarmNotice) -> bool:
-        """False in an outage."""
+        """Sends the notice. Returns False if the receiver cannot be reached."""
         config = self.outbox.config
         try:
             await self._send(notice)

@@ -1,4 +1,4 @@
-"""What a request or a subscription is after, and which offers of a registration meet it (5.12)."""
+"""Matches what a request or a subscription asks for (a `Demand`) against registrations (5.12)."""
 
 import logging
 from collections.abc import Collection

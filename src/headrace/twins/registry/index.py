@@ -1,4 +1,4 @@
-"""Finds the registrations that could meet a demand, by id and type: perhaps too many, never too few."""
+"""Finds candidate registrations by id and type. It may return false positives, but misses nothing."""
 
 from collections.abc import Iterable
 from typing import Final
@@ -15,27 +15,27 @@ _WITHOUT_TYPE: Final = ("without type", "")
 
 class RegistrationIndex:
     def __init__(self) -> None:
-        self._filed: dict[_Key, dict[str, Registration]] = {}
+        self._by_key: dict[_Key, dict[str, Registration]] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._filed)
+        return bool(self._by_key)
 
     def add(self, registration: Registration) -> None:
         for key in _keys(registration):
-            self._filed.setdefault(key, {})[registration.id] = registration
+            self._by_key.setdefault(key, {})[registration.id] = registration
 
     def remove(self, registration: Registration) -> None:
         for key in _keys(registration):
-            del self._filed[key][registration.id]
-            if not self._filed[key]:
-                del self._filed[key]
+            del self._by_key[key][registration.id]
+            if not self._by_key[key]:
+                del self._by_key[key]
 
     def candidates(self, selectors: list[Selector]) -> list[Registration]:
         """Oldest first, so that the same request always meets its sources in the same order."""
         found: dict[str, Registration] = {}
         for selector in selectors or [Selector()]:
             for key in _look_ups(selector):
-                found.update(self._filed.get(key, ()))
+                found.update(self._by_key.get(key, ()))
         return sorted(found.values(), key=lambda registration: registration.record.created_at)
 
 

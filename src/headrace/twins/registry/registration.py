@@ -30,7 +30,7 @@ _INTERVALS: Final = ("observationInterval", "managementInterval")
 
 @dataclass
 class StoredRegistration:
-    """What is stored."""
+    """A registration's stored record."""
 
     document: Document  # with its names expanded
     created_at: int
@@ -60,7 +60,7 @@ class SourceRoute:
 
 @dataclass(slots=True)
 class SourceHealth:
-    """Since the server started."""
+    """The requests to a source, and their outcomes, since the server started."""
 
     sent: int = 0
     failed: int = 0

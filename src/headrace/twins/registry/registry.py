@@ -80,7 +80,11 @@ class Registry:
             yield from demand.offers(registration)
 
     async def is_held_as_other_type(self, call: Call, entity_id: str, types: set[str]) -> bool:
-        """Rights go by type. So with users, a source of some types has no say in an entity here of others."""
+        """Whether the entity exists here with none of `types`, so that a source of those
+        types may not add to it.
+
+        Rights go by type, so this applies only where there are users.
+        """
         if "*" in types or call.principal.ticket()[0] == OPEN:
             return False
         here = await self._entities.fetch(call.namespace, entity_id)

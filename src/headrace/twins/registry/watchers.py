@@ -28,10 +28,10 @@ class RegistrySubscriptions(Catalog):
     ) -> None:
         super().__init__("registry subscription", delivery_context, notifier, contexts, entities)
         self._registry = registry
-        self.listeners.append(self._greet)
+        self.listeners.append(self._send_initial)
         registry.listeners.append(self._registration_changed)
 
-    def _greet(self, _before: Subscription | None, after: Subscription | None) -> None:
+    def _send_initial(self, _before: Subscription | None, after: Subscription | None) -> None:
         """5.11.2.4 and 5.11.3.4: a new or changed subscription hears of all that matches."""
         if after is not None and after.is_live(self._clock.now_ms()):
             self._notify_all(self._deliveries[after.namespace][after.id])

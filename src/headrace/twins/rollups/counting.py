@@ -100,5 +100,5 @@ class MemberCount:
 
 
 def rest_ms(config: RollupConfig, work_s: float) -> int:
-    """Between two rounds of writes."""
+    """The pause between two rounds of writes."""
     return max(duration_ms(config.every), _REST_PER_WORK * round(1000 * work_s))

@@ -75,7 +75,7 @@ class Rollup:
         self._count(member, 1)
 
     def follow(self, change: Change) -> None:
-        """One of the roll-up's namespace."""
+        """Applies a change, which must be of the roll-up's namespace."""
         if self.member_type not in change.types and self.member_type not in change.types_before:
             return
         reading, is_regrouped = None, change.members_changed
@@ -120,7 +120,7 @@ class Rollup:
         return True
 
     def take(self, group: Group) -> bool:
-        """It is no longer due. Returns whether a member has reported since it was last taken."""
+        """Marks the group as written. Returns whether a member has reported since the last time."""
         is_heard, group.is_heard = group.is_heard, False
         self.due.pop(group, None)
         if not group.size:
@@ -208,7 +208,7 @@ class Rollup:
         return group
 
     def _twin_ids(self, attributes: Attributes) -> list[str]:
-        """Of the groups that a member is in."""
+        """The twin ids of the groups that a member is in."""
         if not self._group_by:
             return [self.config.twin.id or ""]
         found: dict[str, None] = {}

@@ -39,7 +39,7 @@ _LIFETIME: Final = "P1D"
 _EXPIRY_CHECK_MS: Final = 60_000
 
 
-class _Entry:
+class _StoredSnapshot:
     def __init__(self, tenant: str, namespace: str, owner: str, snapshot: Snapshot) -> None:
         self.tenant = tenant
         self.namespace = namespace
@@ -49,7 +49,7 @@ class _Entry:
         self.holds: set[asyncio.Event] = set()  # each is set when its request or clone ends
 
     def hold(self) -> Callable[[], None]:
-        """It is not erased until the result is called."""
+        """Keeps the snapshot from being erased until the returned function is called."""
         self.holds.add(hold := asyncio.Event())
 
         def release() -> None:
@@ -65,7 +65,7 @@ class Snapshots:
         self._contents = Contents(twins)
         self._tasks: set[asyncio.Task[None]] = set()
         self._entries = {
-            (tenant, snapshot_id): _Entry(tenant, **record)
+            (tenant, snapshot_id): _StoredSnapshot(tenant, **record)
             for tenant, snapshot_id, record in twins.documents.all(_KEPT)
         }
 
@@ -146,14 +146,14 @@ class Snapshots:
             if entry.tenant == call.tenant and _may_use(call, entry) and matches(entry.snapshot):
                 self._remove(entry)
 
-    def _entry(self, call: Call, snapshot_id: str) -> _Entry:
+    def _entry(self, call: Call, snapshot_id: str) -> _StoredSnapshot:
         self._remove_expired()
         entry = self._entries.get((call.tenant, snapshot_id))
         if entry is None or not _may_use(call, entry):
             raise ResourceNotFound(f"there is no snapshot {snapshot_id}")
         return entry
 
-    def _add(self, call: Call, document: dict[str, Any], settings: Snapshot) -> _Entry:
+    def _add(self, call: Call, document: dict[str, Any], settings: Snapshot) -> _StoredSnapshot:
         self._remove_expired()
         key = str(uuid4())
         snapshot_id = checked_uri(document.get("id", f"urn:ngsi-ld:Snapshot:{key}"), "id")
@@ -170,7 +170,9 @@ class Snapshots:
         }
         snapshot |= {"createdAt": now, "modifiedAt": now, "lastUsedAt": now}
         snapshot |= self._with_expiry({"snapshotLifetime": _LIFETIME} | settings)
-        entry = _Entry(call.tenant, snapshot_namespace(call.tenant, key), call.principal.name, snapshot)
+        entry = _StoredSnapshot(
+            call.tenant, snapshot_namespace(call.tenant, key), call.principal.name, snapshot
+        )
         self._entries[call.tenant, snapshot_id] = entry
         self._store(entry)
         return entry
@@ -182,16 +184,16 @@ class Snapshots:
         lifetime = min(parse_duration_us(settings["snapshotLifetime"], "snapshotLifetime"), longest)
         return settings | {"expiresAt": format_instant(self._twins.entities.now() + lifetime)}
 
-    def _change(self, entry: _Entry, members: Snapshot) -> None:
+    def _change(self, entry: _StoredSnapshot, members: Snapshot) -> None:
         entry.snapshot |= members | {"modifiedAt": format_instant(self._twins.entities.now())}
         self._store(entry)
         self._announce(entry)
 
-    def _store(self, entry: _Entry) -> None:
+    def _store(self, entry: _StoredSnapshot) -> None:
         record = {"namespace": entry.namespace, "owner": entry.owner, "snapshot": entry.snapshot}
         self._twins.documents.put(_KEPT, entry.tenant, entry.snapshot["id"], record)
 
-    def _remove(self, entry: _Entry) -> None:
+    def _remove(self, entry: _StoredSnapshot) -> None:
         del self._entries[entry.tenant, entry.snapshot["id"]]
         if entry.filling is not None:
             entry.filling.cancel()
@@ -202,7 +204,9 @@ class Snapshots:
         self._announce(entry)
 
     async def filled_namespaces(self, tenant: str) -> list[str]:
-        """Of the tenant's snapshots, those that are being deleted too, once none is still being filled."""
+        """The namespaces of the tenant's snapshots, deleted ones included. It waits for
+        those that are filling.
+        """
         while filling := [
             entry.filling
             for entry in self._entries.values()
@@ -229,14 +233,14 @@ class Snapshots:
             self._remove_expired()
             await Pause(self._twins.gate.clock).sleep(_EXPIRY_CHECK_MS)
 
-    async def _fill(self, entry: _Entry, jobs: dict[str, list[Job]]) -> None:
+    async def _fill(self, entry: _StoredSnapshot, jobs: dict[str, list[Job]]) -> None:
         details = {
             f"{name}Details": [await _outcome(job, entry) for job in listed] for name, listed in jobs.items()
         }
         status = overall_status([item for listed in details.values() for item in listed])
         self._change(entry, {**details, "snapshotStatus": status})
 
-    async def _fill_clone(self, entry: _Entry, jobs: list[Job]) -> None:
+    async def _fill_clone(self, entry: _StoredSnapshot, jobs: list[Job]) -> None:
         failed = any([(await _outcome(job, entry))["resultStatus"] == "failure" for job in jobs])
         self._change(entry, {"snapshotStatus": "failure" if failed else "success"})
 
@@ -246,7 +250,7 @@ class Snapshots:
         await self._contents.erase(namespace)
         self._twins.documents.delete(_DELETED, namespace, "")
 
-    def _announce(self, entry: _Entry) -> None:
+    def _announce(self, entry: _StoredSnapshot) -> None:
         if "endpoint" in entry.snapshot and entry.snapshot["snapshotStatus"] != "preparing":
             self._spawn(self._notify(entry.tenant, dict(entry.snapshot)))
 
@@ -261,7 +265,7 @@ class Snapshots:
         return task
 
 
-async def _outcome(job: Job, entry: _Entry) -> dict[str, Any]:
+async def _outcome(job: Job, entry: _StoredSnapshot) -> dict[str, Any]:
     """Clause 5.2.42."""
     try:
         return {"resultStatus": "success" if await job(entry.namespace) else "empty"}
@@ -271,5 +275,5 @@ async def _outcome(job: Job, entry: _Entry) -> dict[str, Any]:
         return {"resultStatus": "failure", "problemDetails": NgsiError(str(error)).problem()}
 
 
-def _may_use(call: Call, entry: _Entry) -> bool:
+def _may_use(call: Call, entry: _StoredSnapshot) -> bool:
     return call.principal.unrestricted or call.principal.name == entry.owner

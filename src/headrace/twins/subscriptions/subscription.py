@@ -122,7 +122,7 @@ class Subscription:
         q, geo = self.conditions.q, self.conditions.geo
         # The attributes that `filters` reads.
         self.tested_names = frozenset([*(attributes_of(q) if q else ()), *([geo.attribute] if geo else ())])
-        self.filters = self.conditions.brief_predicate(self.linked)
+        self.filters = self.conditions.time_limited_predicate(self.linked)
         self.time_range = parse_time_range(members.child("temporalQ")) if "temporalQ" in members else None
 
     def _query(self, members: Members, member: str) -> Query | None:

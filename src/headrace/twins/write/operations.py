@@ -154,7 +154,7 @@ class LocalOperations:
         query = visible_to(call, query)
         if call.entity_map is not None:
             query = replace(query, within=call.entity_map.local_ids())
-        result, still_matches = BatchResult(), query.brief_predicate()
+        result, still_matches = BatchResult(), query.time_limited_predicate()
 
         def purge_one(entity: Entity) -> None:
             try:

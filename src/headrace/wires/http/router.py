@@ -15,19 +15,19 @@ ErrorRenderer = Callable[[Request, HttpError], Response]
 _log: Final = logging.getLogger(__name__)
 
 
-class _Node:
+class _PathNode:
     """One level of the path tree."""
 
     def __init__(self) -> None:
-        self.literals: dict[str, _Node] = {}
-        self.parameter: _Node | None = None
-        self.remainder: _Node | None = None
+        self.literals: dict[str, _PathNode] = {}
+        self.parameter: _PathNode | None = None
+        self.remainder: _PathNode | None = None
         self.routes: dict[str, tuple[Handler, list[str]]] = {}
 
 
 class HttpRouter:
     def __init__(self) -> None:
-        self._root = _Node()
+        self._root = _PathNode()
         self._renderers: dict[str, ErrorRenderer] = {}
 
     def add(self, method: str, pattern: str, handler: Handler) -> None:
@@ -39,12 +39,12 @@ class HttpRouter:
         for segment in _segments(pattern):
             if segment.endswith("...}"):
                 names.append(segment[1:-4])
-                node.remainder = node = node.remainder or _Node()
+                node.remainder = node = node.remainder or _PathNode()
             elif segment.startswith("{"):
                 names.append(segment[1:-1])
-                node.parameter = node = node.parameter or _Node()
+                node.parameter = node = node.parameter or _PathNode()
             else:
-                node = node.literals.setdefault(segment, _Node())
+                node = node.literals.setdefault(segment, _PathNode())
         if method in node.routes:
             raise ValueError(f"{method} {pattern} has two handlers")
         node.routes[method] = (handler, names)
@@ -92,7 +92,7 @@ def _segments(path: str) -> list[str]:
     return path.removesuffix("/").split("/")[1:]
 
 
-def _find(node: _Node, segments: list[str], depth: int, values: list[str]) -> _Node | None:
+def _find(node: _PathNode, segments: list[str], depth: int, values: list[str]) -> _PathNode | None:
     """Recursion is no deeper than the longest pattern."""
     if depth == len(segments):
         if node.routes:

@@ -9,7 +9,7 @@ from headrace.broker.routing.exchange import Exchange
 from headrace.broker.routing.keys import filter_matches, swap_separators
 from headrace.wires.mqtt.codes import BAD_TOPIC_NAME
 from headrace.wires.mqtt.mapping import REPLY_PREFIX
-from headrace.wires.mqtt.refusals import Refusal
+from headrace.wires.mqtt.refusals import MqttRefusal
 
 _DELAYED_PREFIX: Final = "$delayed/"
 _DELAY_SECONDS_MAX: Final = 42_949_669  # a larger number is a Unix time
@@ -27,14 +27,16 @@ def resolve(namespace: Namespace, message: Message) -> tuple[Exchange, int]:
         text, _, topic = topic.removeprefix(_DELAYED_PREFIX).partition("/")
         seconds = whole_number(text)
         if seconds is None or not 0 <= seconds < _UNIX_SECONDS_MAX or not topic:
-            raise Refusal(BAD_TOPIC_NAME, "write $delayed/<whole seconds>/<topic>")
+            raise MqttRefusal(BAD_TOPIC_NAME, "write $delayed/<whole seconds>/<topic>")
         due_ms = seconds * 1000 + (message.time_ms if seconds <= _DELAY_SECONDS_MAX else 0)
     if topic.startswith(REPLY_PREFIX):
         message.topic = swap_separators(topic.removeprefix(REPLY_PREFIX))
         return namespace.default_exchange, due_ms
     if topic.startswith(_RESERVED):
         prefix = topic.partition("/")[0]
-        raise Refusal(BAD_TOPIC_NAME, f"{prefix}/ is reserved; to reach a queue, publish to $reply/<queue>")
+        raise MqttRefusal(
+            BAD_TOPIC_NAME, f"{prefix}/ is reserved; to reach a queue, publish to $reply/<queue>"
+        )
     message.topic = topic
     return namespace.topics, due_ms
 

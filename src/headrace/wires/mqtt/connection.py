@@ -36,7 +36,7 @@ _UNLOGGED_CLOSES: Final = (codes.SHUTTING_DOWN, codes.BAD_LOGIN, codes.CONNECTIO
 _DISCONNECT_CODES: Final = (codes.SHUTTING_DOWN, codes.SESSION_TAKEN_OVER, codes.QUOTA_EXCEEDED)
 
 
-class _Client:
+class _LoggedInClient:
     """A connection that has logged in."""
 
     def __init__(
@@ -66,14 +66,14 @@ class MqttConnection(MqttFrameReader):
         self._clock = runtime.clock
         self._flow = runtime.flow
         self._writer: PacketWriter | None = None  # set once the client's version is known
-        self._client: _Client | None = None
+        self._client: _LoggedInClient | None = None
         self._on_login: Action | None = None  # set if a cluster's front stands in for this connection
         self._resumed: tuple[str, str] | None = None  # its namespace and client id at the earlier broker
         self._ended = False
         self._login_pending = False
         self._has_published = False
         self._now_ms = 0
-        self._heard_ms = self._clock.monotonic_ms()
+        self._last_received_ms = self._clock.monotonic_ms()
         self._silence_ms_max: int = service.config.connect_timeout_seconds * 1000
         self._timer: Timer | None = self._clock.call_later(self._silence_ms_max, self._check_silence)
 
@@ -81,7 +81,7 @@ class MqttConnection(MqttFrameReader):
         if self._ended:
             return
         self._now_ms = self._clock.now_ms()
-        self._heard_ms = self._clock.monotonic_ms()
+        self._last_received_ms = self._clock.monotonic_ms()
         self._has_published = False
         try:
             self.read(data)
@@ -142,7 +142,7 @@ class MqttConnection(MqttFrameReader):
             session.stop_timer()
 
     def grant(self) -> PublishGrant | None:
-        """What the front needs for that. None unless it is logged in."""
+        """What a cluster's front needs in order to take this client's publishes. None before the login."""
         client, writer, config = self._client, self._writer, self._service.config
         if client is None or writer is None:
             return None
@@ -164,7 +164,7 @@ class MqttConnection(MqttFrameReader):
         return self._client is not None
 
     def only_publishes(self) -> bool:
-        """Whether another broker could take it on with nothing but its CONNECT."""
+        """Whether it has no subscriptions or QoS 2 state, so that another broker needs only its CONNECT."""
         client = self._client
         return client is not None and not client.session.subscriptions and not client.session.unreleased
 
@@ -276,7 +276,7 @@ class MqttConnection(MqttFrameReader):
         if self._resumed is None:
             writer.answer(ConnAck(codes.SUCCESS, resumed is not None, handshake.granted))
         inbox = MqttInbox(session, writer, sender, None if principal.unrestricted else rights, service.config)
-        self._client = _Client(session, inbox, rights, sender, handshake)
+        self._client = _LoggedInClient(session, inbox, rights, sender, handshake)
         service.sys_topics.connected += 1
         self.packet_bytes_max = service.config.packet_bytes_max
         self._stop_timer()
@@ -310,7 +310,7 @@ class MqttConnection(MqttFrameReader):
                 client.session.save()
         self.disconnect(codes.NOT_AUTHORIZED, reason)
 
-    def _handle(self, packet: Packet, client: _Client, writer: PacketWriter) -> None:
+    def _handle(self, packet: Packet, client: _LoggedInClient, writer: PacketWriter) -> None:
         session = client.session
         if isinstance(packet, Ack):
             if packet.kind == codes.PUBACK:
@@ -348,7 +348,7 @@ class MqttConnection(MqttFrameReader):
         self._end()
 
     def _resume_publishing(self) -> None:
-        self._heard_ms = self._clock.monotonic_ms()
+        self._last_received_ms = self._clock.monotonic_ms()
         self._link.resume_reading()
 
     def _check_silence(self) -> None:
@@ -360,7 +360,7 @@ class MqttConnection(MqttFrameReader):
             return
         # We paused reading, so the client is not to blame for the silence.
         is_held = self._link.reading_paused and not self._link.congested
-        silent_ms = 0 if is_held else self._clock.monotonic_ms() - self._heard_ms
+        silent_ms = 0 if is_held else self._clock.monotonic_ms() - self._last_received_ms
         if silent_ms >= self._silence_ms_max:
             self.disconnect(codes.KEEP_ALIVE_TIMEOUT, f"nothing came for {seconds:g} s")
         else:

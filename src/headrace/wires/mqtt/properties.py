@@ -65,7 +65,7 @@ _VARINTS: Final = 5
 _PAIRS: Final = 6
 
 
-class _Property:
+class _MqttProperty:
     def __init__(self, code: int, name: str, form: int, places: list[int], zero_allowed: bool = True) -> None:
         self.code = code
         self.name = name
@@ -79,33 +79,33 @@ _MESSAGES: Final = [PUBLISH, WILL]
 _HANDSHAKE: Final = [CONNECT, CONNACK]
 _ANSWERS: Final = [CONNACK, PUBACK, PUBREC, PUBREL, PUBCOMP, SUBACK, UNSUBACK, DISCONNECT, AUTH]
 _TABLE: Final = [
-    _Property(0x01, "payload_is_text", _FLAG, _MESSAGES),
-    _Property(0x02, "message_expiry_s", _FOUR_BYTES, _MESSAGES),
-    _Property(0x03, "content_type", _TEXT, _MESSAGES),
-    _Property(0x08, "response_topic", _TEXT, _MESSAGES),
-    _Property(0x09, "correlation_data", _BINARY, _MESSAGES),
-    _Property(0x0B, "subscription_ids", _VARINTS, [PUBLISH, SUBSCRIBE], zero_allowed=False),
-    _Property(0x11, "session_expiry_s", _FOUR_BYTES, [*_HANDSHAKE, DISCONNECT]),
-    _Property(0x12, "assigned_client_id", _TEXT, [CONNACK]),
-    _Property(0x13, "server_keep_alive_s", _TWO_BYTES, [CONNACK]),
-    _Property(0x15, "authentication_method", _TEXT, [*_HANDSHAKE, AUTH]),
-    _Property(0x16, "authentication_data", _BINARY, [*_HANDSHAKE, AUTH]),
-    _Property(0x17, "request_problem_information", _FLAG, [CONNECT]),
-    _Property(0x18, "will_delay_s", _FOUR_BYTES, [WILL]),
-    _Property(0x19, "request_response_information", _FLAG, [CONNECT]),
-    _Property(0x1A, "response_information", _TEXT, [CONNACK]),
-    _Property(0x1C, "server_reference", _TEXT, [CONNACK, DISCONNECT]),
-    _Property(0x1F, "reason_string", _TEXT, _ANSWERS),
-    _Property(0x21, "receive_maximum", _TWO_BYTES, _HANDSHAKE, zero_allowed=False),
-    _Property(0x22, "topic_alias_maximum", _TWO_BYTES, _HANDSHAKE),
-    _Property(0x23, "topic_alias", _TWO_BYTES, [PUBLISH]),
-    _Property(0x24, "maximum_qos", _FLAG, [CONNACK]),
-    _Property(0x25, "retain_available", _FLAG, [CONNACK]),
-    _Property(0x26, "user", _PAIRS, [*_MESSAGES, *_ANSWERS, CONNECT, SUBSCRIBE, UNSUBSCRIBE]),
-    _Property(0x27, "maximum_packet_size", _FOUR_BYTES, _HANDSHAKE, zero_allowed=False),
-    _Property(0x28, "wildcards_available", _FLAG, [CONNACK]),
-    _Property(0x29, "subscription_ids_available", _FLAG, [CONNACK]),
-    _Property(0x2A, "shared_subscriptions_available", _FLAG, [CONNACK]),
+    _MqttProperty(0x01, "payload_is_text", _FLAG, _MESSAGES),
+    _MqttProperty(0x02, "message_expiry_s", _FOUR_BYTES, _MESSAGES),
+    _MqttProperty(0x03, "content_type", _TEXT, _MESSAGES),
+    _MqttProperty(0x08, "response_topic", _TEXT, _MESSAGES),
+    _MqttProperty(0x09, "correlation_data", _BINARY, _MESSAGES),
+    _MqttProperty(0x0B, "subscription_ids", _VARINTS, [PUBLISH, SUBSCRIBE], zero_allowed=False),
+    _MqttProperty(0x11, "session_expiry_s", _FOUR_BYTES, [*_HANDSHAKE, DISCONNECT]),
+    _MqttProperty(0x12, "assigned_client_id", _TEXT, [CONNACK]),
+    _MqttProperty(0x13, "server_keep_alive_s", _TWO_BYTES, [CONNACK]),
+    _MqttProperty(0x15, "authentication_method", _TEXT, [*_HANDSHAKE, AUTH]),
+    _MqttProperty(0x16, "authentication_data", _BINARY, [*_HANDSHAKE, AUTH]),
+    _MqttProperty(0x17, "request_problem_information", _FLAG, [CONNECT]),
+    _MqttProperty(0x18, "will_delay_s", _FOUR_BYTES, [WILL]),
+    _MqttProperty(0x19, "request_response_information", _FLAG, [CONNECT]),
+    _MqttProperty(0x1A, "response_information", _TEXT, [CONNACK]),
+    _MqttProperty(0x1C, "server_reference", _TEXT, [CONNACK, DISCONNECT]),
+    _MqttProperty(0x1F, "reason_string", _TEXT, _ANSWERS),
+    _MqttProperty(0x21, "receive_maximum", _TWO_BYTES, _HANDSHAKE, zero_allowed=False),
+    _MqttProperty(0x22, "topic_alias_maximum", _TWO_BYTES, _HANDSHAKE),
+    _MqttProperty(0x23, "topic_alias", _TWO_BYTES, [PUBLISH]),
+    _MqttProperty(0x24, "maximum_qos", _FLAG, [CONNACK]),
+    _MqttProperty(0x25, "retain_available", _FLAG, [CONNACK]),
+    _MqttProperty(0x26, "user", _PAIRS, [*_MESSAGES, *_ANSWERS, CONNECT, SUBSCRIBE, UNSUBSCRIBE]),
+    _MqttProperty(0x27, "maximum_packet_size", _FOUR_BYTES, _HANDSHAKE, zero_allowed=False),
+    _MqttProperty(0x28, "wildcards_available", _FLAG, [CONNACK]),
+    _MqttProperty(0x29, "subscription_ids_available", _FLAG, [CONNACK]),
+    _MqttProperty(0x2A, "shared_subscriptions_available", _FLAG, [CONNACK]),
 ]
 _BY_CODE: Final = {entry.code: entry for entry in _TABLE}
 _BY_NAME: Final = {entry.name: entry for entry in _TABLE}
@@ -131,7 +131,7 @@ def read_properties(fields: MqttFields, place: int) -> MqttProperties:
     return cast(MqttProperties, found)
 
 
-def _read_value(block: MqttFields, entry: _Property) -> object:
+def _read_value(block: MqttFields, entry: _MqttProperty) -> object:
     form, label = entry.form, entry.label
     if form == _PAIRS:
         return block.text(label), block.text(label)

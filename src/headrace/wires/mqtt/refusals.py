@@ -6,13 +6,13 @@ from headrace.broker.namespace import Namespace
 from headrace.wires.mqtt import codes
 
 
-class Refusal(BrokerError):
+class MqttRefusal(BrokerError):
     def __init__(self, code: int, cause: str) -> None:
         super().__init__(cause)
         self.code = code
 
 
-class QueueFull(Refusal):
+class QueueFull(MqttRefusal):
     def __init__(self) -> None:
         cause = "a queue is full, or an earlier sequence of this producer is still refused"
         super().__init__(codes.QUOTA_EXCEEDED, cause)
@@ -30,7 +30,7 @@ def count_refusal(namespace: Namespace, message: Message, error: BrokerError) ->
 
 
 def reason_code(error: BrokerError) -> int:
-    if isinstance(error, Refusal):
+    if isinstance(error, MqttRefusal):
         return error.code
     if isinstance(error, AccessRefused | Locked):
         return codes.NOT_AUTHORIZED

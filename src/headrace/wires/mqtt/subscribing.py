@@ -9,7 +9,7 @@ from headrace.wires.mqtt.config import MqttConfig
 from headrace.wires.mqtt.mapping import first_values
 from headrace.wires.mqtt.packets import FilterAck, Subscribe, TopicFilter, Unsubscribe
 from headrace.wires.mqtt.properties import MqttProperties
-from headrace.wires.mqtt.refusals import Refusal, reason_code
+from headrace.wires.mqtt.refusals import MqttRefusal, reason_code
 from headrace.wires.mqtt.service import MqttService
 from headrace.wires.mqtt.session import MqttSession
 from headrace.wires.mqtt.subscription import SHARE, TOPICS, MqttSubscription
@@ -60,7 +60,7 @@ def unsubscribe(request: Unsubscribe, session: MqttSession, writer: PacketWriter
 def _subscription(asked: TopicFilter, properties: MqttProperties, config: MqttConfig) -> MqttSubscription:
     subscription = MqttSubscription(asked.text, asked.qos)
     if subscription.filter in config.refuse_filters:
-        raise Refusal(codes.FAILURE, f"{subscription.filter!r} is listed in mqtt.refuseFilters")
+        raise MqttRefusal(codes.FAILURE, f"{subscription.filter!r} is listed in mqtt.refuseFilters")
     if subscription.kind == SHARE and asked.no_local:  # MQTT-3.8.3-4
         raise MqttViolation(codes.PROTOCOL_ERROR, "a shared subscription may not have the No Local option")
     subscription.no_local = asked.no_local

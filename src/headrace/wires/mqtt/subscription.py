@@ -6,7 +6,7 @@ from typing import Any, Final
 from headrace.access.readable import ReadableFilter
 from headrace.wires.mqtt.addresses import PUBLISH_PREFIXES
 from headrace.wires.mqtt.codes import BAD_TOPIC_FILTER
-from headrace.wires.mqtt.refusals import Refusal
+from headrace.wires.mqtt.refusals import MqttRefusal
 from headrace.wires.mqtt.topics import filter_fault
 
 TOPICS: Final = ""
@@ -35,7 +35,7 @@ class MqttSubscription:
             self.kind = kind
             self.name, _, self.filter = rest.partition("/")
         if fault := self._fault():
-            raise Refusal(BAD_TOPIC_FILTER, f"{text[:100]!r} is refused: {fault}")
+            raise MqttRefusal(BAD_TOPIC_FILTER, f"{text[:100]!r} is refused: {fault}")
 
     def as_row(self) -> list[Any]:
         options = [self.no_local, self.retain_as_published, self.identifiers]

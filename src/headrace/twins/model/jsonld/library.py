@@ -127,7 +127,7 @@ class Library:
         return entry
 
     def _check_room(self, size: int) -> None:
-        """Before anything makes way, so that a refusal costs no download."""
+        """Checked before any eviction, so that a refused @context evicts no download."""
         most = self._config.stored_bytes_max
         hosted = (entry.size for entry in self._entries.values() if entry.kind == HOSTED)
         if self._size + size > most and sum(hosted) + size > most:

@@ -88,7 +88,7 @@ class Contexts:
         return context
 
     async def for_notifying(self, namespace: str, source: Any) -> tuple[Context, Callable[[], str]]:
-        """With what gives its URL, since that may have to host it."""
+        """The @context, and a function for its URL. It is lazy, since it may have to host the @context."""
         context = await self.resolve(namespace, source)
         return context, lambda: self.url_for(namespace, context.source)
 
