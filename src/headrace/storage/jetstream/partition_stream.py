@@ -80,17 +80,33 @@ class PartitionStream:
                 yield sequence, _decode(data) if data else None
 
     async def follow(self, sequence: int) -> AsyncGenerator[tuple[int, StreamEntry], None]:
-        """Every entry after `sequence`. The reader stores its own position, so it acknowledges none."""
+        """Every entry after `sequence`. The reader stores its own position, so it acknowledges none.
+
+        After a NATS server dies, a new consumer can take many seconds: it needs a metadata leader, which may
+        place it on the dead server. Until there is one, entries are read one by one from any replica.
+        """
         while True:
-            with contextlib.suppress(errors.Error, TimeoutError):
-                async with contextlib.aclosing(self._consume(sequence + 1)) as messages:
-                    async for sequence, data in messages:
+            adding = asyncio.create_task(self._add_consumer(sequence + 1))
+            try:
+                while not adding.done():
+                    if data := await self._nats.message(self.name, sequence + 1):
+                        sequence += 1
                         yield sequence, _decode(data)
+                    else:
+                        await asyncio.wait([adding], timeout=RETRY_GAP_S)
+                async with contextlib.aclosing(self._consume(adding.result())) as messages:
+                    async for found, data in messages:
+                        if found > sequence:
+                            sequence = found
+                            yield sequence, _decode(data)
+            except (errors.Error, TimeoutError):
+                pass
+            finally:
+                adding.cancel()
             await asyncio.sleep(RETRY_GAP_S)
 
-    async def _consume(self, first: int) -> AsyncGenerator[tuple[int, bytes], None]:
-        """Ends when its consumer has lost a message, or has gone with its server."""
-        client, arrivals = self._nats.client, asyncio.Queue[Msg]()
+    async def _add_consumer(self, first: int) -> str:
+        """Tries until it has one, and returns its name."""
         config = api.ConsumerConfig(
             deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
             opt_start_seq=first,
@@ -99,8 +115,15 @@ class PartitionStream:
             mem_storage=True,
             inactive_threshold=_CONSUMER_IDLE_S,
         )
-        consumer = await self._nats.streams.add_consumer(self.name, config)
-        pull_subject = f"{api.DEFAULT_PREFIX}.CONSUMER.MSG.NEXT.{self.name}.{consumer.name}"
+        while True:
+            with contextlib.suppress(errors.Error):
+                return (await self._nats.streams.add_consumer(self.name, config)).name
+            await asyncio.sleep(RETRY_GAP_S)
+
+    async def _consume(self, consumer: str) -> AsyncGenerator[tuple[int, bytes], None]:
+        """Ends when the consumer has lost a message, or has gone with its server."""
+        client, arrivals = self._nats.client, asyncio.Queue[Msg]()
+        pull_subject = f"{api.DEFAULT_PREFIX}.CONSUMER.MSG.NEXT.{self.name}.{consumer}"
         subscription = await client.subscribe(client.new_inbox(), cb=arrivals.put)
         delivered = 0
         try:
