@@ -5,11 +5,12 @@ import ssl
 import threading
 
 import httpx
+import msgspec
 import pytest
 
 from headrace.storage.errors import StoreError
 from headrace.storage.jetstream.connection import Nats
-from headrace.storage.jetstream.sync_check import Survey, ask_monitors
+from headrace.storage.jetstream.sync_check import Survey, Varz, ask_monitors
 from tests.support.cluster import Node, OneNats, nats_flags, shared_nats
 from tests.support.ports import reserve_port
 from tests.support.server import run_headrace, wait_until
@@ -100,6 +101,19 @@ async def test_most_servers_must_answer_and_all_must_be_named():
         Survey([ours, ours, others[0]]).doubt(connected)
     with pytest.raises(StoreError, match="not among those that were asked"):
         survey.doubt("a server of another system")
+
+
+def test_a_leader_that_counts_too_few_servers_is_named():
+    def survey(leaders_count):
+        groups = {"a": {"leader": "b", "cluster_size": 2}, "c": {"leader": "b", "cluster_size": 3}}
+        groups["b"] = {"leader": "b", "cluster_size": leaders_count}
+        answers = [
+            {"server_id": name, "server_name": name, "version": "2.10.27", "jetstream": {"meta": group}}
+            for name, group in groups.items()
+        ]
+        return Survey(msgspec.convert(answers, list[Varz]))
+
+    assert (survey(2).leader_that_miscounts(), survey(3).leader_that_miscounts()) == ("b", "")
 
 
 @pytest.mark.parametrize(("scheme", "expected"), [("http", []), ("https", [False])])

@@ -16,11 +16,20 @@ from pathlib import Path
 import httpx
 import pytest
 
-from headrace.cli.local_cluster.nats import LocalNats, can_sync, find_program, three_servers
+from headrace.cli.local_cluster.nats import (
+    LocalNats,
+    can_sync,
+    find_program,
+    three_servers,
+    wait_until_formed,
+)
 from headrace.storage.jetstream.connection import Nats
 from tests.support.ports import reserve_port
 from tests.support.postgres import new_database
 from tests.support.server import ServerProcess, wait_until
+
+# `httpx.get` loads the certificate authorities at each call, which costs more than the request.
+POLLER = httpx.Client(limits=httpx.Limits(max_keepalive_connections=0))
 
 
 def new_name():
@@ -37,12 +46,6 @@ def nats_flags(servers):
     return ["--nats", urls, "--nats-monitor", monitors]
 
 
-def _run_apart(work):
-    """In a thread, since the caller may be in an event loop."""
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(asyncio.run, work).result()
-
-
 class NatsServers:
     """A test that kills one takes three of its own: `with NatsServers() as nats`."""
 
@@ -55,25 +58,8 @@ class NatsServers:
     def __enter__(self):
         for server in self.servers:
             server.start()
-        # On a busy machine, new NATS 2.10 servers sometimes find no peers for a stream until they restart.
-        for server in self.servers:
-            if _run_apart(self._can_place_a_stream()):
-                break
-            server.stop()
-            server.start()
+        wait_until_formed(self.servers)
         return self
-
-    async def _can_place_a_stream(self):
-        nats = Nats("probe")
-        await nats.connect(self.urls, "probe")
-        try:
-            async with asyncio.timeout(25):
-                await nats.persist("probe", lambda: nats.streams.add_stream(name="probe", num_replicas=3))
-            return True
-        except TimeoutError:
-            return False
-        finally:
-            await nats.close()
 
     def __exit__(self, *_):
         for server in self.servers:
@@ -159,7 +145,7 @@ class Node(ServerProcess):
         super().kill()
 
     def readiness(self):
-        answer = httpx.get(f"{self.url}/readyz", timeout=30)
+        answer = POLLER.get(f"{self.url}/readyz", timeout=30)
         return answer.status_code, answer.text
 
 
@@ -209,7 +195,7 @@ class Cluster:
             return list(pool.map(Node.start, nodes))
 
     def listed(self, through, **options):
-        answer = httpx.get(f"{through.url}/api/v1/nodes", timeout=30, **options)
+        answer = POLLER.get(f"{through.url}/api/v1/nodes", timeout=30, **options)
         return {node["name"]: node for node in answer.json()["items"]} if answer.is_success else {}
 
     def owner_of(self, unit, through, **options):

@@ -11,7 +11,7 @@ from typing import Annotated, Final
 
 from cyclopts import Parameter, validators
 
-from headrace.cli.local_cluster.nats import three_servers
+from headrace.cli.local_cluster.nats import three_servers, wait_until_formed
 from headrace.cli.local_cluster.postgres import LocalPostgres
 from headrace.storage.errors import StoreError
 
@@ -78,6 +78,7 @@ def _start_servers(folder: Path, syncs: bool, stack: ExitStack) -> dict[str, str
     for server in servers:
         stack.callback(server.stop)
         server.start()
+    wait_until_formed(servers)
     return os.environ | {
         "HEADRACE_POSTGRES": postgres.url(),
         "HEADRACE_NATS": ",".join(server.url for server in servers),

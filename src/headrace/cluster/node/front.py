@@ -136,7 +136,9 @@ class Front:
         await self.member.connect()
         await self._sync_guard.confirm()  # before anything is stored, so that a refusal changes nothing
         is_safe.set()
+        explaining = self.member.spawn(self._sync_guard.explain_delay())
         await self.member.join()
+        explaining.cancel()
         if "wires" in self.loaded.config.cluster.roles:
             self.member.spawn(keep_ingesting(self.member, self._ingests))
             self.member.spawn(self._watch_memory())

@@ -1,4 +1,4 @@
-"""Keeps a node from starting on a NATS that answers before it syncs."""
+"""Keeps a node from starting on a NATS that answers before it syncs, and says why NATS is not ready."""
 
 import asyncio
 import logging
@@ -7,7 +7,7 @@ from typing import Final
 from headrace.config.cluster import ClusterConfig, url_list
 from headrace.storage.errors import StoreError
 from headrace.storage.jetstream.connection import Nats
-from headrace.storage.jetstream.sync_check import ask_monitors, ask_system_account
+from headrace.storage.jetstream.sync_check import Survey, ask_monitors, ask_system_account
 
 _log = logging.getLogger(__name__)
 
@@ -43,12 +43,27 @@ class SyncGuard:
             except StoreError as error:
                 _log.error("%s", error)
 
+    async def explain_delay(self) -> None:
+        """Runs while the node waits for its streams, and names the NATS server to restart if one is stuck."""
+        try:
+            while True:
+                await asyncio.sleep(_COMPLAIN_EVERY_S)
+                self.trouble = ""
+                if leader := (await self._survey()).leader_that_miscounts():
+                    self.trouble = (
+                        f"JetStream's leader {leader} has left a server out of its group, so it cannot place "
+                        f"streams; restart the NATS server {leader}, and this node goes on by itself"
+                    )
+                    _log.error("%s", self.trouble)
+        finally:
+            self.trouble = ""
+
     async def _doubt(self) -> str:
-        config = self._config
-        if config.allow_unsynced:
+        if self._config.allow_unsynced:
             return ""
-        if config.nats_system:
-            survey = await ask_system_account(url_list(config.nats_system))
-        else:
-            survey = await ask_monitors(url_list(config.nats_monitor))
-        return survey.doubt(self._nats.client.server_id)
+        return (await self._survey()).doubt(self._nats.client.server_id)
+
+    async def _survey(self) -> Survey:
+        if self._config.nats_system:
+            return await ask_system_account(url_list(self._config.nats_system))
+        return await ask_monitors(url_list(self._config.nats_monitor))

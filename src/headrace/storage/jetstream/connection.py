@@ -243,7 +243,7 @@ def _advice(error: errors.Error) -> str:
     if isinstance(error, stream_errors.APIError) and error.err_code == _NO_SUITABLE_PEERS:
         return (
             "a new stream needs as many JetStream servers as cluster.replicas, each with free space; "
-            "if they are all up, restart them one by one"
+            "if they are all up, restart the one that /jsz on their monitoring ports names as the leader"
         )
     return "most NATS servers must be up, with JetStream"
 

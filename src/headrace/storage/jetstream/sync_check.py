@@ -79,6 +79,15 @@ class Survey:
             raise StoreError(f"JetStream has {size} servers, and --nats-monitor names {named}; name them all")
         return "" if 2 * len(storing) > size else failures or "most NATS servers do not answer"
 
+    def leader_that_miscounts(self) -> str:
+        """The name of a metadata leader that counts fewer JetStream servers than have answered, or "".
+
+        NATS 2.10 can elect one at its first start, which then finds "no suitable peers" until it restarts.
+        """
+        groups = {each.server_name: each.jetstream.meta for each in self.answers if each.jetstream.meta}
+        leaders = (name for name, group in groups.items() if group.leader == name)
+        return next((name for name in leaders if groups[name].cluster_size < len(groups)), "")
+
 
 async def ask_monitors(urls: list[str]) -> Survey:
     survey = Survey()
