@@ -125,7 +125,9 @@ def site(tmp_path_factory):
         server.kill()
         copy = new_database(template=database.rpartition("/")[2])
         asyncio.run(leave_writes_in_an_outbox_of_format_1(copy))
-        cluster = stack.enter_context(Cluster(folder / "cluster", CONFIG, database=copy))
+        cluster = stack.enter_context(
+            Cluster(folder / "cluster", CONFIG, database=copy, convertDatabase=True)
+        )
         server.start()
         [node] = cluster.start("wires,routes,twins")
         many = stack.enter_context(httpx.Client(base_url=node.url, timeout=60))

@@ -226,3 +226,25 @@ def test_a_database_of_another_cluster_is_refused(tmp_path):
             node = second.new_node("wires,twins")
             node.launch()
             wait_until(lambda: "belongs to another cluster" in node.log(), 90)
+
+
+def test_a_single_servers_database_is_left_alone_until_the_cluster_is_told_to_convert_it(tmp_path):
+    pump = {"id": "urn:ngsi-ld:Pump:p", "type": "Pump"}
+    with Cluster(tmp_path) as cluster:
+        server = ServerProcess(tmp_path / "one", flags=["--postgres", cluster.database])
+        with server:
+            assert httpx.post(f"{server.url}/ngsi-ld/v1/entities", json=pump).status_code == 201
+        node = cluster.new_node()
+        node.launch()
+        wait_until(
+            lambda: node.log().count("start with --convert-database") == 2, 90, "both workers' refusals"
+        )
+        wait_until(lambda: "the database is a single server's" in node.readiness()[1], 60)
+        wait_until(lambda: "now runs the broker" in node.log(), 60)
+        with server:
+            assert httpx.get(f"{server.url}/ngsi-ld/v1/entities/{pump['id']}").json() == pump
+        node.stop()
+        node.flags.append("--convert-database")
+        node.start().stop()
+        node.flags.pop()
+        assert httpx.get(f"{node.start().url}/ngsi-ld/v1/entities/{pump['id']}", timeout=60).json() == pump

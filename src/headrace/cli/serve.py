@@ -18,6 +18,7 @@ def serve(
     nats_monitor: str | None = None,
     nats_system: str | None = None,
     allow_unsynced: Annotated[bool, Parameter(negative="")] = False,
+    convert_database: Annotated[bool, Parameter(negative="")] = False,
     roles: str | None = None,
     node: str | None = None,
     mqtt: str | None = None,
@@ -43,6 +44,8 @@ def serve(
         In place of --nats-monitor, URL[,URL...] of NATS with a user of its system account.
     allow_unsynced
         Start on a NATS that may not sync. A power cut can then lose acknowledged messages.
+    convert_database
+        Let a cluster take over the twins of a single server's database. That cannot be undone.
     roles
         In a cluster, some of wires,routes,twins. By default all.
     node
@@ -62,6 +65,7 @@ def serve(
     flags = {"data": data, "postgres": postgres, "nats": nats, "roles": roles, "node": node}
     flags |= {"nats_monitor": nats_monitor, "nats_system": nats_system}
     flags |= {"allow_unsynced": "true" if allow_unsynced else None}
+    flags |= {"convert_database": "true" if convert_database else None}
     flags |= {"mqtt": mqtt, "amqp": amqp, "stomp": stomp, "http": http}
     overrides = settings_from_environment() | {key: str(value) for key, value in flags.items() if value}
     path = find_file(config)

@@ -64,6 +64,10 @@ class ClusterConfig(Settings, frozen=True):
     allow_unsynced: Annotated[
         bool, Meta(description="Start on a NATS that may not sync. A power cut can then lose messages.")
     ] = False
+    convert_database: Annotated[
+        bool,
+        Meta(description="Take over the twins of a single server's database, which no server can use again."),
+    ] = False
 
     def node_name(self) -> str:
         return self.node or socket.gethostname()

@@ -49,6 +49,7 @@ def settings_from_environment() -> dict[str, str]:
         "nats_monitor",
         "nats_system",
         "allow_unsynced",
+        "convert_database",
         "allow_anonymous",
         *WIRES,
         *(f"{wire}_namespace" for wire in WIRES),
@@ -139,8 +140,8 @@ def _with_node_flags(cluster: ClusterConfig, overrides: Mapping[str, str]) -> Cl
     roles = tuple(role for role in ROLES if role in named)
     texts = ("node", "shared_folder", "nats_monitor", "nats_system")
     given: dict[str, Any] = {key: overrides[key] for key in texts if key in overrides}
-    if "allow_unsynced" in overrides:
-        given["allow_unsynced"] = _truth(overrides, "allow_unsynced")
+    switches = ("allow_unsynced", "convert_database")
+    given |= {key: _truth(overrides, key) for key in switches if key in overrides}
     return msgspec.structs.replace(cluster, roles=roles, **given)
 
 

@@ -27,7 +27,7 @@ LOOK_EVERY_S: Final = 0.1
 
 
 class Worker:
-    audits_reloads = False  # one kind does, since a signal reaches all
+    audits_reloads = False  # true for one kind of worker, so that a SIGHUP is audited once
 
     def __init__(
         self, member: Member, load: Callable[[], Loaded], addresses: dict[str, tuple[str, int]]
@@ -99,7 +99,7 @@ class Worker:
         self.member.spawn(follow())
 
     def watch_database(self) -> None:
-        self.member.spawn(keep_probing(self.member, lambda: self.loaded.config.postgres or ""))
+        self.member.spawn(keep_probing(self.member, lambda: self.loaded.config))
 
 
 def _behind_a_front(config: Config) -> dict[str, ListenerConfig]:
