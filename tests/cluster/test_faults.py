@@ -18,8 +18,8 @@ import httpx
 import pika
 import pytest
 
-from tests.support.amqp import amqp_channel, amqp_connection, depth, drain, new_queue
-from tests.support.cluster import Cluster, NatsServers
+from tests.support.amqp import amqp_channel, amqp_connection, depth, new_queue
+from tests.support.cluster import POLLER, Cluster, NatsServers
 from tests.support.main_job import example_config, history
 from tests.support.management import Manager
 from tests.support.mqtt import mqtt_properties, paho_client
@@ -129,7 +129,7 @@ class Plant:
 
     def rows_in_history(self, node):
         with suppress(httpx.HTTPError):
-            answer = httpx.get(f"{node.url}/ngsi-ld/v1/entities?type=Pump&options=keyValues", timeout=20)
+            answer = POLLER.get(f"{node.url}/ngsi-ld/v1/entities?type=Pump&options=keyValues", timeout=20)
             if answer.is_success and len(answer.json()) == len(DEVICES):
                 return min(entity["flow"] // 10**PER_WINDOW for entity in answer.json()) + 1
         return 0
@@ -140,7 +140,7 @@ def fill_backlog(node):
         channel = connection.channel()
         channel.tx_select()
         for number in range(BACKLOG):
-            channel.basic_publish("", "backlog", b"%0100d" % number)
+            channel._impl.basic_publish("", "backlog", b"%0100d" % number)  # buffered until the commit
             if number % 5000 == 4999:
                 channel.tx_commit()
 
@@ -152,8 +152,10 @@ def flow_of(body):
 def take_all(node, queue, read=int):
     with amqp_channel(node.amqp_port) as channel:
         count = depth(channel, queue)
-        deliveries = channel.consume(queue, auto_ack=True, inactivity_timeout=60)
-        return [read(body) for _, _, body in itertools.islice(deliveries, count)]
+        taken = list(itertools.islice(channel.consume(queue, inactivity_timeout=60), count))
+        if taken:  # any that came later go back to the queue
+            channel.basic_ack(taken[-1][0].delivery_tag, multiple=True)
+        return [read(body) for _, _, body in taken]
 
 
 class SteadyDevices:
@@ -220,7 +222,8 @@ def test_nothing_acknowledged_is_lost_or_counted_twice_and_service_returns(tmp_p
         def seconds_until_service(through):
             """Until work that begins now has gone all the way."""
             started_s, rows, jobs = time.monotonic(), plant.rows + 2, plant.jobs + 2
-            wait_until(lambda: jobs in plant.done and plant.rows_in_history(through) >= rows, 120, "service")
+            wait_until(lambda: jobs in plant.done and plant.rows >= rows, 120, "acknowledgements")
+            wait_until(lambda: plant.rows_in_history(through) >= rows, 120, "the twins")
             return time.monotonic() - started_s
 
         seconds_until_service(nodes[0])
@@ -280,14 +283,13 @@ def check_alarms(node, plant, faults):
     expected |= {("delayed", f"once/{fault}"): ["raised"] for fault in faults}
 
     def all_have_come():
-        for body in drain(channel, "alarms"):
-            context = json.loads(body)["body"].get("context", {})
+        for event in take_all(node, "alarms", json.loads):
+            context = event["body"].get("context", {})
             if context.get("route") == "watch" and "event" in context:
                 told.setdefault((context["name"], context["key"]), []).append(context["event"])
         return sum(map(len, told.values())) >= sum(map(len, expected.values()))
 
-    with amqp_channel(node.amqp_port) as channel:
-        wait_until(all_have_come, 60, "the last events")
+    wait_until(all_have_come, 60, "the last events")
     assert told == expected
     activations = {
         (each["name"], each["key"]): each["activations"] for each in Manager(node).items("/alarms")
