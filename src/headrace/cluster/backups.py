@@ -105,7 +105,7 @@ async def _read_both_at_once(
     """Writes the brokers' stores and the partitions' streams, as of the snapshot that `database` then has."""
 
     async def states() -> tuple[list[int], list[StreamState]]:
-        """The journals first: what a broker has seen of a front's publishes was in their streams before."""
+        """Journals are read first, since a front appends to the partitions before it tells a broker."""
         return await _journal_ends(journals), await asyncio.gather(*(each.stream.state() for each in copies))
 
     failures: list[Exception] = []
@@ -138,7 +138,7 @@ async def _read_both_at_once(
                 copied = [
                     await replicas[number].copy_as_of(sequence, folder / archive.broker_entry(number))
                     for number, sequence in enumerate(sequences)
-                    if sequence  # or else that broker has never run
+                    if sequence  # 0 means that the broker has never run
                 ]
                 if all(copied):
                     break
@@ -150,7 +150,7 @@ async def _read_both_at_once(
 
 
 async def _journal_ends(journals: list[Nats]) -> list[int]:
-    """Their last sequences as of one moment."""
+    """The last sequence of each broker's journal, all as of one moment."""
     nats, ends = journals[0], None
     while True:
         await pause_journals(nats, _PAUSE_JOURNALS_S)

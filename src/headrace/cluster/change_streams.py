@@ -40,7 +40,7 @@ class MergedHolds:
     async def report(self, own: Holds) -> bool:
         holds = list(own)
         for broker in range(1, self._directory.in_use):
-            holds += self._holds.get(broker, [(0, UNLIMITED)])  # until it has said, all is kept for it
+            holds += self._holds.get(broker, [(0, UNLIMITED)])  # keep everything until that broker reports
         self._is_full = bool(await self._twins.call_with_retry("hold changes", holds))
         return self._is_full
 

@@ -39,7 +39,7 @@ async def import_into_cluster(loaded: Loaded, database: str, source: Iterable[Re
 
 
 class _BrokersShare:
-    """What goes to JetStream, gathered in a database, which is what a snapshot is."""
+    """Collects the broker's records in an SQLite file, which becomes its first snapshot."""
 
     def __init__(self, folder: Path, shared_folder: Path) -> None:
         self.notes: list[str] = []
@@ -50,7 +50,7 @@ class _BrokersShare:
         self._shared_folder = shared_folder
 
     def others(self, source: Iterable[Record]) -> Iterator[Record]:
-        """Takes its share, and yields the rest."""
+        """Stores the broker's records, and yields those that belong in PostgreSQL."""
         definitions: dict[str, bytes] = {}
         with_state: set[str] = set()
         first_change, changes_end, has_files = None, 0, False

@@ -58,7 +58,7 @@ class Leases:
         return epoch
 
     async def confirm(self, unit: str) -> None:
-        """For a store that knows no epochs, once it is open. Raises `Superseded`."""
+        """Checks the lease again after opening a store that has no epochs. Raises `Superseded`."""
         if (await self._read(unit))[0].holder != self._own.address:
             raise Superseded(f"another node has taken over {unit}")
 

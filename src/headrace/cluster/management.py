@@ -70,7 +70,7 @@ def manage_cluster(
         return list_nodes(member.roster)
 
     async def events() -> Iterable[AuditEvent]:
-        """Each unit keeps those of the clients that it serves."""
+        """Merges the audit events, which each unit keeps for the clients that it serves."""
         answers = await asyncio.gather(*(unit.call("audit") for unit in (twins, *brokers.others())))
         theirs = (msgspec.json.decode(each, type=list[AuditEvent]) for each in answers)
         return chain(parts.audit.events(), *theirs)

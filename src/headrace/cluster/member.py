@@ -45,7 +45,7 @@ class Member:
             self.spawn(work)
 
     async def leave(self) -> None:
-        """Its leases are free from then on."""
+        """Announces a clean stop, so that others can take its leases at once."""
         self.endpoint.close_where(lambda _: True)
         self.roster.own.leaving = True
         self.roster.announce()

@@ -30,5 +30,5 @@ def spread(holders: Mapping[int, str | None], nodes: Sequence[str]) -> dict[int,
 
 
 def is_settled(worker: Presence) -> bool:
-    """A worker that keeps failing at once is handed nothing that is running."""
+    """Whether a worker has run long enough to be handed units. One in a crash loop never has."""
     return bool(worker.about.get("uptime_seconds", 0) >= _SETTLED_AFTER_S)

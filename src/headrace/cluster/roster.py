@@ -61,7 +61,7 @@ class Roster:
         self._endpoint.publish(self._subject, msgspec.json.encode(self.own))
 
     def worker_ended(self, role: str) -> None:
-        """A front says so in every beat, so that not even a process which starts later waits out a lease."""
+        """Every later announcement repeats the exit, so that no process waits for that worker's lease."""
         if (worker := self.own_workers().get(role)) is not None:
             self.own.ended = [*self.own.ended, worker.address][-_ENDED_TOLD_MAX:]
             self.announce()
@@ -75,7 +75,7 @@ class Roster:
         }
 
     def is_gone(self, address: str) -> bool:
-        """One that was never heard of is given a whole lease to speak, unless its front saw it end."""
+        """An unknown address counts as alive for one lease, unless its front saw it exit."""
         if address in self.live:
             return False
         has_ended = any(address in each.ended for each in self.live.values())

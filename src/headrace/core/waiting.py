@@ -1,8 +1,27 @@
-"""The gate, for coroutines."""
+"""Lets coroutines wait for callbacks."""
 
 import asyncio
+from collections.abc import Callable
+from typing import TypeVar
 
 from headrace.core.gate import Gate
+
+T = TypeVar("T")
+
+
+class Broadcast(asyncio.Event):
+    """An event that does not stay set."""
+
+    def wake_all(self) -> None:
+        self.set()
+        self.clear()
+
+
+def called_back(start: Callable[[Callable[[T], None]], object]) -> asyncio.Future[T]:
+    """Gives `start` a callback, whose argument is the result. A call after a cancellation is ignored."""
+    result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+    start(lambda value: None if result.done() else result.set_result(value))
+    return result
 
 
 async def on_disk(gate: Gate) -> None:

@@ -7,20 +7,15 @@ from headrace.api.management.erasure import add_erasure
 from headrace.api.management.framework import ManagementApi
 from headrace.api.management.recomputing import add_recomputing
 from headrace.routes.dry_runs.recomputation import Recomputation
-from headrace.routes.lookup.reads import Selectors, selected
+from headrace.routes.lookup.reads import Selectors, selection
 from headrace.server.parts import Parts
 from headrace.server.stored_routes import ListStoredRoutes, joined
 from headrace.twins.history.corrections import TimeSpan
-from headrace.twins.model.entity import find_instance
 
 
 def manage_corrections(api: ManagementApi, parts: Parts, stored_routes: ListStoredRoutes) -> None:
     async def fetch_twin(namespace: str, entity_id: str, selectors: Selectors) -> list[Any]:
-        entity = await parts.twins.local.fetch(namespace, entity_id)
-        if entity is None:
-            return []
-        found = [(find_instance(entity["attrs"].get(name, []), None), member) for name, member in selectors]
-        return [None if instance is None else selected(instance, member) for instance, member in found]
+        return selection(await parts.twins.local.fetch(namespace, entity_id), selectors)
 
     async def new_recomputation(name: str, namespace: str, span: TimeSpan) -> Recomputation | None:
         config = joined(parts.config, await stored_routes())

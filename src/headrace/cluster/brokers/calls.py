@@ -20,11 +20,11 @@ class Brokers:
         return self.by_number[self.directory.broker_of(namespace)]
 
     def others(self) -> list[RpcClient]:
-        """Those in use, without the caller's own."""
+        """The brokers in use, except the caller's own."""
         return [self.by_number[each] for each in range(self.directory.in_use) if each != self.directory.own]
 
     async def ask_others(self, name: str, *arguments: object) -> list[Any]:
-        """The answers of those that are up."""
+        """Calls every other broker, and returns the answers of those that are up."""
         answers: list[Any] = []
 
         async def ask(broker: RpcClient) -> None:

@@ -37,7 +37,7 @@ class Directory:
 
 
 class StoredDirectory(Directory):
-    """The home broker's. A namespace that it recovered with no other broker's number has its data here."""
+    """The home broker's directory. A recovered namespace with no broker on record stays with it."""
 
     def __init__(self, broker: Broker, brokers_max: int, shared: SharedValues) -> None:
         super().__init__()
@@ -56,7 +56,7 @@ class StoredDirectory(Directory):
         broker.on_deleted_namespace.append(self._forget)
 
     def is_own(self, namespace: str) -> bool:
-        """It makes the namespace if that is new, since nothing else can tell whose it will be."""
+        """Creates the namespace if it is new, because a namespace is assigned its broker on creation."""
         return super().is_own(self._broker.namespace(namespace).name)
 
     def _assign(self, namespace: Namespace) -> None:

@@ -57,7 +57,7 @@ class PartitionBatches:
         return batch
 
     def progress(self, time_ms: int) -> list[int]:
-        """A time, at most `time_ms`, and the sequence through which the stream has all that came before."""
+        """A watermark: a time up to `time_ms`, and a stream sequence that covers all earlier publishes."""
         return [min(self.pending[0].time_ms, time_ms) if self.pending else time_ms, self.writer.sequence]
 
     def _close_batch(self) -> None:

@@ -1,4 +1,4 @@
-"""What a front's MQTT connections to one broker share: its routing table, and the ways to it and past it."""
+"""What a front's MQTT connections to one broker share: the routing table, batches and producer marks."""
 
 import asyncio
 import time
@@ -27,7 +27,7 @@ _TAPPED_PER_SECOND_MAX: Final = 5000
 
 
 async def keep_ingesting(member: Member, ingests: "list[FrontIngest]") -> None:
-    """Once the member has joined. The connections of all brokers share one writer for each partition."""
+    """Call it once the member has joined. All brokers' connections share one writer for each partition."""
     partitions = [
         PartitionBatches(PartitionStream(member.nats, number), member.endpoint.address)
         for number in range(member.nats.metadata.partitions)
@@ -69,7 +69,7 @@ class FrontIngest:
         self._waiting_for_table[resume] = None
 
     def report(self) -> None:
-        """Renews the lease on the table, and tells the broker what went by it."""
+        """Renews the lease on the table, and reports the publishes that bypassed the broker."""
         self._allow_taps()
         channel, tunnel = self._channel, self._tunnel.channel
         if channel is None or channel.closed:
@@ -126,7 +126,7 @@ class FrontIngest:
         self._confirm(channel, version)
 
     def _confirm(self, channel: Channel, version: int) -> None:
-        """While the routes change, only once all that was split by the old ones is in the streams."""
+        """During a change of routes, it confirms only once the old routes' batches are in the streams."""
         pending = (
             None
             if self.table.is_open

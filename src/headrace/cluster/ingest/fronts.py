@@ -61,7 +61,7 @@ class Fronts:
         return address in self._resumable
 
     async def run(self, resume_within_s: float) -> None:
-        """Fronts of the last broker that have not come back by then have lost their connections."""
+        """The previous broker's fronts have `resume_within_s` to resume their clients' connections."""
         resume_until_s = time.monotonic() + resume_within_s
         while True:
             await asyncio.sleep(_SEND_REMOVALS_EVERY_S)
@@ -76,7 +76,7 @@ class Fronts:
         self._is_stopped = True
 
     def close_table(self, route_filters: list[Filter]) -> None:
-        """The fronts hold the routes' new input. This commit waits until the streams have the earlier."""
+        """Makes the fronts buffer the routes' input. This commit waits until earlier input is stored."""
         self._routes, self._route_filters = None, route_filters
         self._broadcast(frames.TABLE, None, route_filters, must_wait=True)
 
@@ -87,13 +87,13 @@ class Fronts:
         self._broadcast(frames.TABLE, routes, self._interest.all(), must_wait=False)
 
     def progress(self, partition: int) -> list[list[int]]:
-        """For each front: a time, and the sequence through which the stream has all that came before it."""
+        """Each front's watermark: a time, and a stream sequence that covers all its earlier publishes."""
         since_s = time.monotonic() - self._lease_s
         heard = (each for each in self._fronts.values() if each.heard_s > since_s)
         return [each.progress[partition] if each.progress else [0, 0] for each in heard]
 
     def accept(self, channel: Channel) -> None:
-        """A front that opens a channel has put its earlier table aside."""
+        """A front discards its table when it opens a channel, so it starts without a lease."""
         if self._is_stopped:
             return
         front = self._fronts[channel.peer] = _Front(channel, 0)
@@ -122,7 +122,7 @@ class Fronts:
                 forwarded.receive(kind, content)
 
     def _renew(self, front: _Front, channel: Channel, asked_s: float) -> None:
-        """It waits for any commit under way. A broker that was replaced is stuck in one within a lease."""
+        """Runs after the pending commit. A replaced broker cannot commit, so it stops renewing leases."""
         front.lease_ends_s = time.monotonic() + self._lease_s
         channel.send([frames.RENEWED, asked_s + self._lease_s])
 

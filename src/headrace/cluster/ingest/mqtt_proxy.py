@@ -362,7 +362,7 @@ class MqttProxy(ProxiedConnection):
         return True
 
     def _forward(self, packet: _Packet) -> None:
-        """Only after the append, since the broker's mark must not pass what the routes may yet miss."""
+        """Runs after the append, or the broker would drop the resend of a publish that the routes lack."""
         if packet.row is not None:
             batch = packet.forwarded = self._ingest.forwarded.add(packet.row)
             batch.waiters[self._advance_later] = None
@@ -408,7 +408,7 @@ class MqttProxy(ProxiedConnection):
     def _is_accepted(self, packet: _Packet, message: Message, batch: PendingBatch) -> bool:
         grant, refusals = self._grant, batch.refusals
         assert grant is not None
-        if refusals is None:  # closing is the only true answer
+        if refusals is None:  # the outcome is unknown, so no reason code would be right
             self._is_in_doubt = True
             self._link.close()
             self._discard()
@@ -480,7 +480,7 @@ class MqttProxy(ProxiedConnection):
         """MQTT-3.1.2-22. One timer a connection, which packets never touch."""
         assert self._grant is not None
         silence_ms_max = self._grant.keep_alive_s * 1500
-        is_held = self._link.reading_paused and not self._link.congested  # the silence is our doing
+        is_held = self._link.reading_paused and not self._link.congested  # we stopped reading it
         silent_ms = 0 if is_held else self._clock.monotonic_ms() - self._heard_ms
         if silent_ms < silence_ms_max:
             self._timer = self._clock.call_later(silence_ms_max - silent_ms, self._check_silence)

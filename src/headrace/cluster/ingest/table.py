@@ -85,7 +85,7 @@ class RoutingTable:
         self.is_open = True
 
     def close(self, route_filters: list[list[str]]) -> None:
-        """Until it opens again, it says only which topics the routes take, and those wait."""
+        """Until it is opened again, publishes that match the routes' filters have to wait."""
         self._trees, self._filters, self._known, self._kinds = {}, {}, {}, {}
         for namespace, text in route_filters:
             self._bind(namespace, _ANY_ROUTE, text)

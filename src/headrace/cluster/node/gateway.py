@@ -18,22 +18,25 @@ from headrace.wires.http.service import HttpService
 from headrace.wires.http.websocket import Upgrade
 
 # The resources under /api/v1 that the broker of the request's namespace has.
-BROKERS_AREAS: Final = frozenset(
-    {
-        *(
-            "connections",
-            "sessions",
-            "topics",
-            "publish",
-            "messages",
-            "taps",
-            "traces",
-            "retained",
-            "delayed",
-        ),
-        *("queues", "exchanges", "bindings", "consumers", "policies", "producers", "sinks", "bridges"),
-    }
-)
+BROKERS_AREAS: Final = {
+    "bindings",
+    "bridges",
+    "connections",
+    "consumers",
+    "delayed",
+    "exchanges",
+    "messages",
+    "policies",
+    "producers",
+    "publish",
+    "queues",
+    "retained",
+    "sessions",
+    "sinks",
+    "taps",
+    "topics",
+    "traces",
+}
 
 _BROKERS_PATHS: Final = ("/write/", "/api/v2/write/", *(f"/api/v1/{area}/" for area in BROKERS_AREAS))
 _TWINS_PATHS: Final = ("/ngsi-ld/", "/version/", "/api/v1/twins/", "/api/v1/alarms/")
@@ -44,7 +47,7 @@ _TICKET_LIFE_S: Final = 300
 
 
 def _namespace_of(request: Request) -> str:
-    """The one whose broker answers the request."""
+    """The namespace whose broker answers the request."""
     if (request.raw_path + "/").startswith(_BROKERS_PATHS):
         with contextlib.suppress(HttpError):
             return request.query.get("namespace", request.namespace)

@@ -20,7 +20,7 @@ _CAUSE_CHARACTERS_MAX: Final = 2000
 
 
 def reload_answer(refusal: str) -> bytes:
-    """A worker's line to its front, which tells it from an exit code by the quote."""
+    """A worker's answer to a reload. It is a JSON string, so it cannot be taken for an exit code."""
     return json.dumps(refusal[:_CAUSE_CHARACTERS_MAX]).encode() + b"\n"
 
 
@@ -57,7 +57,7 @@ class Supervisor:
             self._on_exit(self.role)
             was_steady = loop.time() - started_s > _STEADY_AFTER_S
             pause_s = _PAUSE_S_MIN if was_steady else min(pause_s * 2, _PAUSE_S_MAX)
-            if code != "0":  # as when it has handed its unit over
+            if code != "0":  # a worker exits with 0 after handing its unit over
                 _log.warning(
                     "the %s worker ended with code %s, and starts again", self.role, code or "unknown"
                 )

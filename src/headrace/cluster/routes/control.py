@@ -161,7 +161,7 @@ class ClusterRoutes:
         return self._chosen(route)
 
     def _refuse_moves(self, plans: list[RoutePlan]) -> None:
-        """A partition knows a route by its id, so it would mix the input of two brokers that differ on it."""
+        """Partitions key routes by id, so moving one between brokers would mix both brokers' input."""
         brokers = self._brokers.directory.brokers
         for index, plan in enumerate(plans):
             before, after = self.plans.get(plan.config.id, plan).config.namespace, plan.config.namespace

@@ -3,7 +3,6 @@
 A broker that is sent a row for another broker's namespace passes it on in the same way.
 """
 
-import asyncio
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ from headrace.cluster.brokers.directory import Directory
 from headrace.cluster.leases import BROKER_UNITS, HOME_BROKER
 from headrace.cluster.member import Member
 from headrace.cluster.traces import TraceNumbers, number_of
-from headrace.cluster.transport.outbox_relay import Outbox
+from headrace.cluster.transport.outbox_relay import Outboxes
 from headrace.core.settings import DEFAULT_NAMESPACE
 from headrace.routes.formats.decoding import MARK
 from headrace.routes.items.item import Unprocessable
@@ -48,26 +47,16 @@ class OutboxOutlets:
         """`records` is where `unit` keeps its outboxes."""
         self.partition = partition
         self.brokers: dict[str, int] = {}  # by namespace. Any other's rows go through the home broker.
-        self._member = member
-        self._unit = unit
-        self._records = records
         self._until_ms = 0
-        self._outboxes: dict[int, Outbox] = {}
-        self._links: list[asyncio.Task[None]] = []
-        self._is_closed = False
-        for number, broker in enumerate(BROKER_UNITS):
-            if f"$cluster/{broker}" in records.sources:
-                self._outbox(number)
+        receivers = {number: (broker, broker) for number, broker in enumerate(BROKER_UNITS)}
+        self._outboxes = Outboxes(member, unit, records, f"{SERVICE} {unit}", receivers)
+        self._outboxes.resume()
 
     def close(self) -> None:
-        self._is_closed = True
-        for link in self._links:
-            link.cancel()
-        for outbox in self._outboxes.values():
-            outbox.close()
+        self._outboxes.close()
 
     def waiting(self, route_id: str) -> int:
-        return sum(outbox.waiting[route_id] for outbox in self._outboxes.values())
+        return self._outboxes.waiting(route_id)
 
     def publish(self, namespace: Namespace, message: Message) -> int:
         self._add(namespace.name, _PUBLISH, message, namespace.name)
@@ -86,14 +75,14 @@ class OutboxOutlets:
         self._add(namespace.name, _LETTER, letter, namespace.name, queue, options.arguments)
 
     def refuse(self, route: str, readings: Message, reason: str) -> None:
-        """Have the broker make a write that the twins refused a dead letter. `route` is `namespace/id`."""
+        """Turns a write that the twins refused into a dead letter. `route` is `namespace/id`."""
         namespace, _, route_id = route.rpartition("/")
         self.pass_on(
             route_id, readings, Refusal(reason, "target", Resumption(form="readings").header(), namespace)
         )
 
     def turn_away(self, route: str, message: Message, reason: str) -> None:
-        """Likewise a message that its route has not seen."""
+        """Turns a message that its route could not take into a dead letter."""
         namespace, _, route_id = route.rpartition("/")
         resume = header_of(message, RESUME_HEADER) if message.via == REDRIVEN else None
         self.pass_on(route_id, message, Refusal(reason, "decode", resume, namespace))
@@ -111,20 +100,8 @@ class OutboxOutlets:
         self._until_ms = time_ms
 
     def _add(self, namespace: str, kind: int, message: Message, *where: object) -> None:
-        broker = self.brokers.get(namespace, HOME_BROKER)
-        outbox = self._outboxes.get(broker) or self._outbox(broker)
         row = pack((kind, message.as_row(), number_of(message.trace), where))
-        outbox.add(row, (message.via.removeprefix(MARK),))
-        outbox.press_if_full()
-
-    def _outbox(self, broker: int) -> Outbox:
-        member, receiver = self._member, BROKER_UNITS[broker]
-        outbox = self._outboxes[broker] = Outbox(
-            self._records, receiver, member.roster.own.leases[self._unit]
-        )
-        if not self._is_closed:
-            self._links.append(member.keep_open(receiver, f"{SERVICE} {self._unit}", outbox.connect))
-        return outbox
+        self._outboxes.add(self.brokers.get(namespace, HOME_BROKER), row, message.via.removeprefix(MARK))
 
 
 class BrokersOutlets:

@@ -8,7 +8,7 @@ import logging
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import Final, TypeVar
+from typing import Final, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import structs
@@ -29,7 +29,7 @@ from headrace.routes.config import ProcessorConfig, RouteConfig
 from headrace.routes.counters import Counters
 from headrace.routes.dead_letters import RouteDeadLetters
 from headrace.routes.partitioning import Partitioner
-from headrace.routes.plan import RoutePlan, plan_routes
+from headrace.routes.plan import Destinations, RoutePlan, plan_routes
 from headrace.routes.waiting import WaitingRoutes
 from headrace.server.parts import Parts
 
@@ -46,6 +46,14 @@ class RoutesEdition(msgspec.Struct, array_like=True):
     version: int
     routes: RouteSettings
     waiting: bytes  # the stored routes that cannot run, as JSON
+
+
+class _OwnRoutes(NamedTuple):
+    """The part of an edition that is in one broker's namespaces."""
+
+    settings: ProcessorConfig
+    destinations: Destinations
+    waiting: list[RouteConfig]
 
 
 def pin_of(route: RouteConfig) -> bytes:
@@ -120,33 +128,39 @@ class RouteIntakes:
         """For a further broker. The input of a route that this node cannot read waits in its queue."""
         if edition.version == self._version and not self._has_faults:
             return
-        parts, is_own = self._parts, self._directory.is_own
-        settings, destinations = edition.routes.decoded()
-        own = [route for route in settings.routes if is_own(route.namespace)]
+        parts, own = self._parts, self._own_part(edition)
         edition.routes.keeps &= edition.version == self._version + 1 and not self._has_faults
         kept = self.plans if edition.routes.keeps else None
         plans, faults = without_faulty(
-            structs.replace(settings, routes=own),
-            lambda each: plan_routes(each, parts.loaded.folder, parts.clock, destinations, kept),
+            own.settings,
+            lambda each: plan_routes(each, parts.loaded.folder, parts.clock, own.destinations, kept),
         )
         self._has_faults = bool(faults)
-        stopped = msgspec.json.decode(edition.waiting, type=list[RouteConfig])
-        waiting = [each for each in stopped if is_own(each.namespace)]
-        self._waiting.replace([], settings.site())
-        self.adopt(edition, plans)
-        self._waiting.replace(waiting + [each for each in own if each.id in faults], settings.site())
+        self._waiting.replace([], own.settings.site())
+        self._adopt(edition, own, plans)
+        faulty = [each for each in own.settings.routes if each.id in faults]
+        self._waiting.replace(own.waiting + faulty, own.settings.site())
 
     def adopt(self, edition: RoutesEdition, plans: list[RoutePlan]) -> None:
-        """`plans` are those of this broker's namespaces."""
-        routes, settings = edition.routes, edition.routes.decoded()[0]
-        own = [route for route in settings.routes if self._directory.is_own(route.namespace)]
-        encoded = msgspec.json.encode(structs.replace(settings, routes=own))
-        self._version = edition.version
+        """For the home broker. `plans` are those of its own namespaces."""
+        self._adopt(edition, self._own_part(edition), plans)
+
+    def _own_part(self, edition: RoutesEdition) -> _OwnRoutes:
+        is_own = self._directory.is_own
+        settings, destinations = edition.routes.decoded()
+        waiting = msgspec.json.decode(edition.waiting, type=list[RouteConfig])
         self._namespaces |= {route.id: route.namespace for route in settings.routes}
-        stopped = msgspec.json.decode(edition.waiting, type=list[RouteConfig])
-        waiting = [
-            f"{each.namespace}/{each.id}" for each in stopped if self._directory.is_own(each.namespace)
-        ]
+        return _OwnRoutes(
+            structs.replace(settings, routes=[each for each in settings.routes if is_own(each.namespace)]),
+            destinations,
+            [each for each in waiting if is_own(each.namespace)],
+        )
+
+    def _adopt(self, edition: RoutesEdition, own: _OwnRoutes, plans: list[RoutePlan]) -> None:
+        routes, settings = edition.routes, own.settings
+        encoded = msgspec.json.encode(settings)
+        waiting = [f"{each.namespace}/{each.id}" for each in own.waiting]
+        self._version = edition.version
         if routes.keeps and (encoded, waiting) == self._in_partitions:
             return
         self._in_partitions = encoded, waiting
@@ -198,7 +212,7 @@ class RouteIntakes:
             intake.close()
 
     async def _open_table(self, routes: RouteSettings) -> None:
-        """The fronts' messages follow the settings in each stream, and whatever the broker still had."""
+        """Lets the fronts append again, once the new settings and the broker's backlog are in the streams."""
         while any(intake.queue.depth() for intake in self._intakes.values()):
             await asyncio.sleep(RETRY_GAP_S)
         await self.relayed()

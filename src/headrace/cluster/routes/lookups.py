@@ -31,7 +31,7 @@ _decode: Final = msgspec.json.Decoder().decode
 _Question = tuple[str, str, Selectors]  # a namespace, an id, and what is wanted of that twin
 
 
-class _Copy:
+class _TwinCopy:
     __slots__ = ("answer", "number", "question", "size")
 
     def __init__(self, number: int, question: _Question) -> None:
@@ -47,8 +47,8 @@ class RemoteTwinReads:
     def __init__(self, bytes_max: int) -> None:
         self._bytes_max = bytes_max
         self._channel: Channel | None = None
-        self._copies: OrderedDict[_Question, _Copy] = OrderedDict()  # the longest unused first
-        self._by_number: dict[int, _Copy] = {}
+        self._copies: OrderedDict[_Question, _TwinCopy] = OrderedDict()  # the longest unused first
+        self._by_number: dict[int, _TwinCopy] = {}
         self._bytes = 0
         self._numbers = itertools.count()
         self._callbacks: dict[Action, None] = {}
@@ -72,13 +72,13 @@ class RemoteTwinReads:
         self._copies, self._by_number, self._bytes = OrderedDict(), {}, 0
         self._wake()
 
-    def _ask(self, question: _Question) -> _Copy:
+    def _ask(self, question: _Question) -> _TwinCopy:
         while self._bytes > self._bytes_max:
             _, oldest = self._copies.popitem(last=False)
             del self._by_number[oldest.number]
             self._bytes -= oldest.size
             self._send([oldest.number])
-        copy = self._copies[question] = _Copy(next(self._numbers), question)
+        copy = self._copies[question] = _TwinCopy(next(self._numbers), question)
         self._by_number[copy.number] = copy
         self._send([copy.number, *question])
         return copy
@@ -113,7 +113,7 @@ class _Watch:
 
 
 class LookupService:
-    """A shard's side. An answer leaves once what it tells of is committed."""
+    """A shard's side. It sends an answer only once the values in it are committed."""
 
     def __init__(self, entities: Entities, gate: Gate) -> None:
         self.reads = LocalTwinReads(entities, gate)

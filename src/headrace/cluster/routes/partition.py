@@ -67,7 +67,7 @@ async def running(process: ShardProcess, store: PostgresBackend, folder: Path) -
 
 
 async def _until_settled(gate: Gate) -> None:
-    """Writes that wait for their entities are made by then, and answers that wait for a commit are sent."""
+    """Waits for the current commit, so that deferred writes are made and held answers are sent."""
     commit = gate.latest
     while gate.synced < commit and not gate.failed:
         await asyncio.sleep(_SETTLE_STEP_S)
@@ -199,11 +199,11 @@ class Partition:
                     (processor.resume if route.paused else processor.pause)(route_id)
 
     async def _pause(self, version: int, paused: list[str]) -> None:
-        """The same as the row, which a full queue of a paused route would keep from ever arriving."""
+        """Pauses also come as a call, since a paused route's full queue blocks the stream."""
         self._set_pauses(version, paused)
 
     async def _flush(self, route: str | None, sequence: int) -> int:
-        """Once it has taken its stream through `sequence`, unless it is far behind."""
+        """Flushes after reading the stream through `sequence`, or after `CATCH_UP_S_MAX`."""
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._input.reach(sequence), CATCH_UP_S_MAX)
         return 0 if self._processor is None else self._processor.flush(route)
@@ -218,7 +218,7 @@ class Partition:
 
 
 def _without_announcements(settings: ProcessorConfig) -> ProcessorConfig:
-    """The home broker speaks for all partitions."""
+    """Turns off commands, heartbeats and metrics, which the home broker handles for all partitions."""
     quiet = structs.replace(
         settings.processor, commands=False, announce_config=False, heartbeat=Heartbeat(), metrics=Metrics()
     )

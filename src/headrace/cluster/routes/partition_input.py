@@ -51,7 +51,7 @@ class PartitionWriter:
             written.append((message, [route], stamp))
 
     def tell_all(self, *row: object) -> None:
-        """In order with the messages."""
+        """Sends a control row to every partition, in order with the messages."""
         self.flush()
         for outbox in self.outboxes:
             outbox.add(pack(row))
@@ -129,7 +129,7 @@ class PartitionedIntake(Destination):
         return True
 
     def _stamp_of(self, message: Message) -> Stamp:
-        """For a publish that a front may have written before, if that front died before it could say so."""
+        """The producer's stamp, by which a partition drops a publish that a dead front already wrote."""
         headers = None if message.properties is None else message.properties.headers
         if not headers or "x-death" in headers or message.via:
             return ()

@@ -71,7 +71,7 @@ class PartitionLink:
             done()
 
     async def keep_telling_time(self, progress_of_fronts: Callable[[], list[list[int]]]) -> None:
-        """Tells the partition up to when it has had all messages, so that no backlog passes for silence."""
+        """Sends the partition watermarks, so that a backlog is not mistaken for a device's silence."""
         runtime, sequence = self._runtime, (await self._stream.state()).last_seq
         while True:
             await asyncio.sleep(_TELL_TIME_EVERY_S)

@@ -25,7 +25,7 @@ class PartitionMarks:
         }
 
     def is_new(self, generation: int, sequence: int) -> bool:
-        """If so, the mark moves there with the current commit."""
+        """A new sequence becomes the producer's mark, as part of the current commit."""
         mark = self._marks.get(generation)
         if mark is not None and sequence <= mark[0]:
             return False

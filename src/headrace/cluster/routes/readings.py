@@ -1,6 +1,5 @@
 """What routes write to twins: at once in their partition's shard, and through an outbox to any other."""
 
-import asyncio
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
@@ -12,7 +11,7 @@ from headrace.broker.message import Message
 from headrace.broker.namespace import Namespace
 from headrace.cluster.member import Member
 from headrace.cluster.traces import number_of
-from headrace.cluster.transport.outbox_relay import Inbox, Outbox
+from headrace.cluster.transport.outbox_relay import Inbox, Outboxes
 from headrace.cluster.twins.client import unit_of
 from headrace.cluster.twins.tenants import ShardTenants
 from headrace.core.gate import Action
@@ -32,7 +31,7 @@ _SERVICE: Final = "readings from"
 _TWINS_REMEMBERED_MAX: Final = 20_000
 
 
-class _Row(msgspec.Struct, array_like=True, omit_defaults=True, rename="camel"):
+class _ReadingRow(msgspec.Struct, array_like=True, omit_defaults=True, rename="camel"):
     """The members of a `Reading`."""
 
     signal: str
@@ -53,12 +52,12 @@ class _Write(msgspec.Struct, array_like=True):
     topic: str
     trace: int
     twin: tuple[str, str, str]  # its namespace, id and type
-    readings: list[_Row]
+    readings: list[_ReadingRow]
     links: dict[str, Any] | None
 
 
 _encode: Final = msgspec.json.Encoder().encode  # MessagePack has no integers beyond 64 bits
-_members: Final = attrgetter(*_Row.__struct_fields__)
+_members: Final = attrgetter(*_ReadingRow.__struct_fields__)
 _decode: Final = msgspec.json.Decoder(_Write).decode
 _decode_transition: Final = msgspec.json.Decoder(Transition).decode
 
@@ -101,7 +100,7 @@ class ShardWrites:
         on_refused: Callable[[str, Message, str], None],
         follow_alarm: Callable[[Transition], None] | None = None,
     ) -> None:
-        """`records` has the outboxes, and the places in those of others. The home shard follows alarms."""
+        """`records` stores the outboxes and inbox positions. Only the home shard has `follow_alarm`."""
         self._partitions = member.nats.metadata.partitions
         self.loader = _ShardLoader(shard, number, self._partitions)
         self.on_traced: list[Callable[[str, str, int], None]] = []  # of a namespace, an id and a trace
@@ -112,35 +111,23 @@ class ShardWrites:
         self._records = records
         self._on_refused = on_refused
         self._follow_alarm = follow_alarm
-        self._outboxes: dict[int, Outbox] = {}
-        self._links: list[asyncio.Task[None]] = []
+        others = set(range(self._partitions + 1)) - {number}
+        self._others = {other: (f"shard/{other}", unit_of(other)) for other in others}
+        self._outboxes = Outboxes(member, unit_of(number), records, f"{_SERVICE} {number}", self._others)
         self._checked: set[tuple[str, str]] = set()
         self._transitions = 0  # since it last asked for a commit
 
     def start(self) -> None:
-        for other in set(range(self._partitions + 1)) - {self._number}:
-            inbox = Inbox(self._records, _name_of(other), self.take)
+        for other, (name, _) in self._others.items():
+            inbox = Inbox(self._records, name, self.take)
             self._member.offer(unit_of(self._number), f"{_SERVICE} {other}", inbox.accept)
-            if f"$cluster/{_name_of(other)}" in self._records.sources:
-                self.outbox(other)
+        self._outboxes.resume()
 
     def close(self) -> None:
-        for link in self._links:
-            link.cancel()
-        for outbox in self._outboxes.values():
-            outbox.close()
-
-    def outbox(self, shard: int) -> Outbox:
-        """It is made when it is first needed."""
-        if shard not in self._outboxes:
-            member = self._member
-            epoch = member.roster.own.leases[unit_of(self._number)]
-            outbox = self._outboxes[shard] = Outbox(self._records, _name_of(shard), epoch)
-            self._links.append(member.keep_open(unit_of(shard), f"{_SERVICE} {self._number}", outbox.connect))
-        return self._outboxes[shard]
+        self._outboxes.close()
 
     def waiting(self, route_id: str) -> int:
-        return sum(outbox.waiting[route_id] for outbox in self._outboxes.values())
+        return self._outboxes.waiting(route_id)
 
     def write(
         self,
@@ -155,14 +142,14 @@ class ShardWrites:
         if cached is None or not cached.number:
             shard = shard_of(namespace, entity_id, self._partitions)
             if shard != self._number:
-                self._send(shard, self._encoded(route, item, twin, readings, links), route.id)
+                self._outboxes.add(shard, self._encoded(route, item, twin, readings, links), route.id)
                 return
         self._readings.write(namespace, entity_id, twin.type, readings, links)
         if item.trace is not None:
             self._report_traced(namespace, entity_id, number_of(item.trace))
 
     def follow_alarm(self, transition: Transition) -> None:
-        self._send(HOME, _encode(transition), transition.route)
+        self._outboxes.add(HOME, _encode(transition), transition.route)
 
     def take(self, rows: list[bytes]) -> bool:
         """Writes these rows, or passes them on to their shards. Returns whether that is enough for a commit.
@@ -188,28 +175,24 @@ class ShardWrites:
         readings: list[Reading],
         links: dict[str, Any] | None,
     ) -> bytes:
-        """Most faults are found here, where the dead letter can be the message as it was published."""
+        """Validates before sending, while a dead letter can still hold the original message."""
         check_readings(readings)
         if links or (twin.id, twin.type) not in self._checked:
             check_entity({**(links or {}), "id": twin.id, "type": twin.type})
             if len(self._checked) >= _TWINS_REMEMBERED_MAX:
                 self._checked.clear()
             self._checked.add((twin.id, twin.type))
-        rows, named = [_Row(*_members(each)) for each in readings], (twin.namespace, twin.id, twin.type)
+        rows = [_ReadingRow(*_members(each)) for each in readings]
+        named = (twin.namespace, twin.id, twin.type)
         return _encode(
             _Write(f"{route.namespace}/{route.id}", item.topic, number_of(item.trace), named, rows, links)
         )
-
-    def _send(self, shard: int, row: bytes, route_id: str) -> None:
-        outbox = self.outbox(shard)
-        outbox.add(row, (route_id,))
-        outbox.press_if_full()
 
     def _take_write(self, row: bytes) -> None:
         write = _decode(row)
         namespace, entity_id, _ = write.twin
         if (shard := shard_of(namespace, entity_id, self._partitions)) != self._number:
-            self._send(shard, row, write.route.rpartition("/")[2])
+            self._outboxes.add(shard, row, write.route.rpartition("/")[2])
         elif self.loader.must_wait(namespace, entity_id):
             self.loader.defer(namespace, entity_id, partial(self._write, write))
         else:
@@ -229,11 +212,7 @@ class ShardWrites:
             listener(namespace, entity_id, trace)
 
 
-def _name_of(shard: int) -> str:
-    return f"shard/{shard}"
-
-
-def _reading(row: _Row) -> Reading:
+def _reading(row: _ReadingRow) -> Reading:
     reading = Reading(row.signal, row.value, row.observed_us, row.quality)
     reading.unit, reading.dataset_id, reading.arrived_us = row.unit, row.dataset_id, row.arrived_us
     reading.history_only, reading.current_only = row.history_only, row.current_only
@@ -245,6 +224,6 @@ def _described(write: _Write) -> bytes:
     """`TwinMapping` reads this again, when the dead letter is sent back."""
     twin = dict(zip(("namespace", "id", "type"), write.twin, strict=True))
     readings = [
-        dict(zip(_Row.__struct_encode_fields__, _members(row), strict=True)) for row in write.readings
+        dict(zip(_ReadingRow.__struct_encode_fields__, _members(row), strict=True)) for row in write.readings
     ]
     return _encode({**twin, "readings": readings, "links": write.links})

@@ -126,7 +126,7 @@ class StreamInput:
                 await self._has_room.wait()
 
     async def _keep_purging(self) -> None:
-        """A little behind the commits, which gives a backup the time to read the stream."""
+        """Purges committed entries a few seconds late, which gives a backup time to read them."""
         purged = 0
         while True:
             position = self.position
@@ -140,7 +140,7 @@ class StreamInput:
         self._runtime.gate.soon(self._work)
 
     def _work(self) -> None:
-        """A share for each loop turn, so that a backlog leaves time for everyone else."""
+        """Takes a bounded number of bytes in each loop turn, so that a backlog starves no other task."""
         taken_bytes, flow = 0, self._runtime.flow
         while self._arrived and taken_bytes < _BYTES_PER_TURN and not self._is_stopped:
             sequence, entry = self._arrived.popleft()
@@ -217,7 +217,7 @@ class StreamInput:
         channel.on_frames = take
 
     def _follow_time(self) -> None:
-        """Each frame says that all which was received before a time is in the stream, through a sequence."""
+        """Applies the watermarks that it has reached. Each is a time and the sequence that covers it."""
         for broker, times in self._times.items():
             while times and times[0][1] <= self.position:
                 time_ms, told_ms = times.popleft()[0], self._told_ms.get(broker, 0)

@@ -4,6 +4,7 @@ The sender commits rows with whatever caused them, as batches in a stream, and s
 The receiver commits its place in that stream with the rows' effects, and skips what it has had before.
 """
 
+import asyncio
 import logging
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
@@ -17,6 +18,7 @@ from headrace.broker.properties import Properties
 from headrace.broker.queues.options import HOLD, QueueOptions
 from headrace.broker.streams.log import Slice
 from headrace.broker.streams.stored_stream import StoredStream
+from headrace.cluster.member import Member
 from headrace.cluster.transport.channel import Channel, Frame
 from headrace.core.gate import Action
 
@@ -27,10 +29,14 @@ BACKLOG_BYTES_MAX: Final = 1 << 30
 _BATCH_BYTES: Final = 256 << 10
 _IN_FLIGHT_BYTES_MAX: Final = 2 << 20
 _MOVE_CURSOR_AFTER_MS: Final = 100  # each move costs a commit, and a late one only some resending
-_CURSOR: Final = "receiver"
-_WAITING_KIND: Final = "conveyor-waiting"
+CURSOR: Final = "receiver"
+WAITING_KIND: Final = "conveyor-waiting"
 PLACE_KIND: Final = "conveyor-place"
 _START, BATCH = range(2)
+
+
+def stream_name(outbox: str) -> str:
+    return f"$cluster/{outbox}"
 
 
 class Carrier(Protocol):
@@ -47,9 +53,9 @@ class Outbox:
         arguments = {"x-queue-type": "stream", "x-max-length-bytes": BACKLOG_BYTES_MAX, "x-overflow": HOLD}
         options = QueueOptions(arguments)
         options.system = options.drop_consumed = True
-        stream = namespace.ensure(f"$cluster/{name}", options)
+        stream = namespace.ensure(stream_name(name), options)
         assert isinstance(stream, StoredStream)
-        self._kind = f"{_WAITING_KIND} {name}"
+        self._kind = f"{WAITING_KIND} {name}"
         stored = namespace.records.restored(self._kind)
         self.waiting: Counter[str] = Counter(unpack(stored[""]) if stored else {})  # rows, by label
         self.is_full = stream.is_full()
@@ -66,8 +72,8 @@ class Outbox:
         self._reading = False
         self._in_flight: deque[tuple[int, Message]] = deque()
         self._in_flight_bytes = 0
-        if _CURSOR not in stream.cursors:
-            stream.set_cursor(_CURSOR, 0)
+        if CURSOR not in stream.cursors:
+            stream.set_cursor(CURSOR, 0)
 
     def press_if_full(self) -> None:
         """Past the backlog's limit, slow whoever is publishing now."""
@@ -82,7 +88,7 @@ class Outbox:
         self._stream.when_room(note_room)
 
     def add(self, row: bytes, labels: Iterable[str] = ()) -> None:
-        """Part of the next commit."""
+        """The row is stored with the next commit."""
         if not self._rows:
             self._runtime.gate.before_commit(self._store_batch)
         self._rows.append(row)
@@ -98,7 +104,7 @@ class Outbox:
 
     @property
     def arrived_before(self) -> int:
-        return self._stream.cursors[_CURSOR]
+        return self._stream.cursors[CURSOR]
 
     def close(self) -> None:
         self._channel = None
@@ -174,7 +180,7 @@ class Outbox:
         for _, batch in arrived:
             self._count(batch, -1)
         if arrived:
-            self._stream.set_cursor(_CURSOR, arrived[-1][0] + 1)
+            self._stream.set_cursor(CURSOR, arrived[-1][0] + 1)
 
     def _count(self, batch: Message, sign: int) -> None:
         if batch.properties is not None and batch.properties.headers:
@@ -185,6 +191,57 @@ class Outbox:
     def _store_waiting(self) -> None:
         self.waiting = +self.waiting
         self._records.put(self._kind, "", pack(dict(self.waiting)))
+
+
+class Outboxes:
+    """A unit's outboxes to numbered receivers. Each is made when it is first needed."""
+
+    def __init__(
+        self,
+        member: Member,
+        unit: str,
+        records: Namespace,
+        service: str,
+        receivers: dict[int, tuple[str, str]],
+    ) -> None:
+        """`receivers` has the name of each one's outbox, and the unit that offers `service` for it."""
+        self._member = member
+        self._epoch = member.roster.own.leases[unit]
+        self._records = records
+        self._service = service
+        self._receivers = receivers
+        self._open: dict[int, Outbox] = {}
+        self._links: list[asyncio.Task[None]] = []
+        self._is_closed = False
+
+    def resume(self) -> None:
+        """Sends on what an earlier owner of the unit left."""
+        for number, (name, _) in self._receivers.items():
+            if stream_name(name) in self._records.sources:
+                self.to(number)
+
+    def to(self, number: int) -> Outbox:
+        if number not in self._open:
+            name, unit = self._receivers[number]
+            outbox = self._open[number] = Outbox(self._records, name, self._epoch)
+            if not self._is_closed:
+                self._links.append(self._member.keep_open(unit, self._service, outbox.connect))
+        return self._open[number]
+
+    def add(self, number: int, row: bytes, label: str) -> None:
+        outbox = self.to(number)
+        outbox.add(row, (label,))
+        outbox.press_if_full()
+
+    def waiting(self, label: str) -> int:
+        return sum(outbox.waiting[label] for outbox in self._open.values())
+
+    def close(self) -> None:
+        self._is_closed = True
+        for link in self._links:
+            link.cancel()
+        for outbox in self._open.values():
+            outbox.close()
 
 
 class Inbox:
@@ -219,7 +276,7 @@ class Inbox:
         self._runtime.gate.soon(self._work)
 
     def _work(self) -> None:
-        """One batch's worth for each loop turn, so that a backlog leaves time for everyone else."""
+        """Applies about one batch in each loop turn, so that a backlog starves no other task."""
         applied_bytes, flow = 0, self._runtime.flow
         while self._arrived and applied_bytes < _BATCH_BYTES:
             channel, frame = self._arrived.popleft()

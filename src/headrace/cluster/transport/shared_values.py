@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 from headrace.cluster.transport.rpc import Handler, RpcClient
+from headrace.core.waiting import Broadcast
 
 _CALL: Final = "shared values"
 _WAIT_FOR_CHANGE_S: Final = 30
@@ -21,7 +22,7 @@ class SharedValues:
         self._readers: dict[str, Callable[[], object]] = {}
         self._editions: dict[str, int] = {}
         self._in_force: dict[str, dict[str, int]] = {}  # the editions at each unit that has named itself
-        self._changed = asyncio.Event()
+        self._changed = Broadcast()
 
     def share(self, name: str, read: Callable[[], object]) -> None:
         """`read` returns a copy, since the answer leaves only after the next commit."""
@@ -29,8 +30,7 @@ class SharedValues:
 
     def changed(self, name: str) -> None:
         self._editions[name] = self.edition = self.edition + 1
-        self._changed.set()
-        self._changed = asyncio.Event()
+        self._changed.wake_all()
 
     async def until_in_force(self, units: Sequence[str]) -> None:
         """Waits a few seconds at most, for these units to apply every change so far."""
@@ -54,7 +54,7 @@ class SharedValues:
 
 class CopiedValues:
     def __init__(self, home: RpcClient, names: Sequence[str], unit: str = "") -> None:
-        """The home broker can wait for a `unit` that names itself."""
+        """With a `unit`, the home broker can wait until that unit has applied a change."""
         self._home = home
         self._unit = unit
         self._editions = dict.fromkeys(names, 0)

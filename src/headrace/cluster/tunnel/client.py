@@ -34,7 +34,7 @@ class Tunnels:
         return ProxiedConnection(self, wire, namespace, link, websocket, False)
 
     def first(self, namespace: str) -> "TunnelClient":
-        """That of the listener's namespace. While its broker is away, any other can read a handshake."""
+        """The tunnel to the namespace's broker. While that is down, any other can read a handshake."""
         likely = self.by_broker[self._directory.broker_of(namespace)]
         if likely.channel is None:
             for tunnel in self.by_broker:

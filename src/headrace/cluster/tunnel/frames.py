@@ -26,7 +26,7 @@ _CREDIT_AFTER_BYTES: Final = _WINDOW_BYTES // 4
 
 
 class TunnelWindow:
-    """One end's account of both directions of a connection."""
+    """Flow control for both directions of a connection, as one end sees them."""
 
     def __init__(
         self, send: Callable[[int, object], None], pause: Callable[[], None], resume: Callable[[], None]

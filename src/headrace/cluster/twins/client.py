@@ -35,7 +35,7 @@ def unit_of(shard: int) -> str:
 
 
 class Shards:
-    """One for each process."""
+    """The client for calls to the shards. Each process has one."""
 
     def __init__(self, member: Member, access: Access, home: service.ShardService | None = None) -> None:
         """The coordinator has the `home` shard in its own process."""
@@ -105,7 +105,7 @@ class Shards:
         call: Call | None = None,
         repeatable: bool = False,
     ) -> list[Any]:
-        """All at once."""
+        """Calls the shards concurrently."""
         calls = (self.call(shard, name, *arguments, call=call, repeatable=repeatable) for shard in shards)
         return await asyncio.gather(*calls)
 

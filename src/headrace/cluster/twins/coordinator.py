@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
 
 import msgspec
 
@@ -26,14 +25,13 @@ from headrace.cluster.twins.tenants import TENANTS_HELD
 from headrace.core.errors import Unavailable
 from headrace.core.gate import Gate
 from headrace.core.settings import DEFAULT_NAMESPACE
-from headrace.routes.lookup.reads import selected
+from headrace.routes.lookup.reads import Selectors, selection
 from headrace.server import twins
 from headrace.server.alarms import announcing
 from headrace.server.parts import Parts
 from headrace.storage.postgres.backend import PostgresBackend
 from headrace.twins.calls import LocalEntities
 from headrace.twins.local_history import LocalHistory
-from headrace.twins.model.entity import find_instance
 from headrace.twins.model.errors import Conflict
 from headrace.twins.rollups.config import RollupConfig
 from headrace.twins.shard import Shard
@@ -108,15 +106,10 @@ class Coordinator(twins.OneShard):
                 added.append(name)
         return added
 
-    async def _look_up(self, namespace: str, entity_id: str, selectors: Any) -> bytes:
-        """For a route that is being tried, as `TwinReads.read` answers."""
+    async def _look_up(self, namespace: str, entity_id: str, selectors: Selectors) -> bytes:
+        """Answers a `lookup` stage of a route's dry run."""
         try:
             twin = await self.parts.twins.local.fetch(namespace, entity_id)
         except Unavailable as error:
             raise UnitUnavailable(str(error)) from None
-        values = []
-        for name, member in selectors if twin else ():
-            assert twin is not None
-            instance = find_instance(twin["attrs"].get(name, []), None)
-            values.append(None if instance is None else selected(instance, member))
-        return msgspec.json.encode(values)
+        return msgspec.json.encode(selection(twin, selectors))

@@ -1,4 +1,4 @@
-"""Deals the twins of an unsharded store out to the shards, once, before any of those starts.
+"""Distributes the twins of an unsharded store to the shards, once, before any shard starts.
 
 Such a store is a single server's, an imported one, or a cluster's of format 1. Its journal, its documents and
 its waiting notifications stay in the home shard.

@@ -67,7 +67,7 @@ class EntityHandlers:
         return encode(await self._operations.retrieve(call, entity_id, types_from(decode(types)), EVERYTHING))
 
     async def _read(self, namespace: str, entity_ids: list[str]) -> list[bytes | None]:
-        """The first few of them."""
+        """Reads the entities in order, and stops after about `_READ_BYTES`."""
         found, size = await self._entities.read_packed(namespace, entity_ids[:_READ_IDS_MAX]), 0
         for index, packed in enumerate(found):
             if (size := size + len(packed or b"")) > _READ_BYTES:

@@ -36,7 +36,7 @@ from headrace.twins.shard import Shard
 
 
 def join_cluster(shard: Shard, service: ShardService, shards: Shards) -> None:
-    """What holds for every shard of a cluster, the home shard too."""
+    """The set-up that every shard of a cluster needs, including the home shard."""
     shard.entities.cache.numbers_by_time = True
     shard.entities.search.read_linked = shards.read_packed
     service.handlers |= EntityHandlers(shard).handlers | HistoryHandlers(shard).handlers

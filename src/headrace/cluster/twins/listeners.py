@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 @asynccontextmanager
 async def in_shard(hosted: "HostedShard") -> AsyncIterator[None]:
-    """Before anything changes one of its entities."""
+    """Attaches a shard's listeners. Call it before any of its entities can change."""
     process, shard, unit, handlers = hosted.process, hosted.shard, hosted.unit, hosted.service.handlers
     member, shared, gate = process.member, process.subscriptions, shard.gate
     epoch, definitions = member.roster.own.leases[unit], PostgresDocuments(hosted.store.store, HOME)

@@ -157,7 +157,7 @@ class MergedRollup:
         return not self._unknown and not any(channel.closed for channel in self._channels.values())
 
     def _has_tenant(self) -> bool:
-        """Totals that are a moment old must not bring back one that is deleted."""
+        """Stale totals must not create a deleted tenant again."""
         with suppress(Conflict):
             self._tenants.require_open(self.config.namespace)
             return self.config.namespace in self._tenants

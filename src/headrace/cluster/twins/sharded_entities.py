@@ -168,7 +168,7 @@ class ShardedEntities:
         return list(self._counts.values())
 
     def _admit(self, call: Call, writes: list[Write]) -> None:
-        """What they create keeps the order of the request, whichever shards it goes to."""
+        """Stamps creations here, so that they keep the request's order across shards."""
         for write in writes:
             if write.operation in _CREATING:
                 self._home.tenants.require_open(call.namespace)

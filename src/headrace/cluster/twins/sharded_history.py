@@ -80,7 +80,7 @@ class _ShardedReads(ThreadedReads):
 
 
 class _AllEntities:
-    """For the scopes that decide whose a history is, so it finds entities whatever the user may read."""
+    """Finds entities regardless of the user's rights, to work out which scope a history is in."""
 
     def __init__(self, entities: LocalEntities) -> None:
         self._entities = entities
@@ -104,7 +104,8 @@ class _ShardedHistory(History):
         self._shards = shards
 
     async def write(self, call: Call, write: TemporalWrite) -> BatchResult:
-        result, shard = BatchResult(), self._shards.of(call.namespace, write.entity_id)
+        result = BatchResult()
+        shard = self._shards.of(call.namespace, write.entity_id)
         if await self._shards.call(shard, "write history", encode(write), call=call):
             result.created.append(write.entity_id)
         result.success.append(write.entity_id)
@@ -124,7 +125,7 @@ class _ShardedCorrections:
     async def delete(
         self, call: Call, selector: Selector, names: frozenset[str], dataset: str | None, span: TimeSpan
     ) -> int:
-        """No shard begins before all have found that they may."""
+        """Every shard checks the request before any of them deletes."""
         asked = encode_query(EntityQuery([selector], names)), dataset, span
         shards = list(_shards_of(self._shards, call.namespace, selector))
         if len(shards) > 1:
@@ -137,10 +138,8 @@ class _ShardedCorrections:
     async def replace(self, call: Call, replacement: Replacement, is_dry_run: bool = False) -> int:
         if replacement.entity_type:
             self._tenants.ensure(call.namespace)
-        shard, encoded = (
-            self._shards.of(call.namespace, replacement.entity_id),
-            encode_replacement(replacement),
-        )
+        shard = self._shards.of(call.namespace, replacement.entity_id)
+        encoded = encode_replacement(replacement)
         return int(await self._shards.call(shard, "replace range", encoded, is_dry_run, call=call))
 
 
@@ -149,10 +148,8 @@ class _ShardedRetention:
         self._shards = shards
 
     async def raw_from(self, namespace: str, selector: Selector, names: frozenset[str]) -> int:
-        shards, query = (
-            _shards_of(self._shards, namespace, selector),
-            encode_query(EntityQuery([selector], names)),
-        )
+        shards = _shards_of(self._shards, namespace, selector)
+        query = encode_query(EntityQuery([selector], names))
         return int(max(await self._shards.call_each(shards, "raw from", namespace, query, repeatable=True)))
 
     async def apply(self) -> Moved:

@@ -141,7 +141,7 @@ class FurtherBrokerWorker(WiresWorker):
         return None
 
     async def _empty(self, name: str) -> None:
-        """Its name stays until the home broker has deleted it."""
+        """Deletes the namespace's data, but keeps its name until the home broker has deleted it."""
         broker, listeners = self.parts.broker, self.parts.listeners.by_name
         await empty_namespace(broker, listeners, name)
         disconnect(listeners, name)

@@ -1,4 +1,4 @@
-"""The worker that runs its share of the routes' partitions. All such workers deal them out alike."""
+"""The worker that runs its share of the routes' partitions. All compute the same placement."""
 
 import asyncio
 import logging
@@ -30,7 +30,7 @@ class RoutesWorker(Worker):
         self.watch_database()
         self._access = await self._copied_access()
         self._process = ShardProcess(member, self._access, lambda: self.loaded.config)
-        # Each by itself, since one partition's last commit may wait for another to start.
+        # Each move has its own task, since one partition's last commit may wait for another to start.
         moving: dict[int, asyncio.Task[None]] = {}
         try:
             while True:

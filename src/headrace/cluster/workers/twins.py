@@ -31,7 +31,7 @@ class TwinsWorker(Worker):
         self.watch_database()
         broker = RpcClient(member, BROKER)
         users = CopiedUsers(broker)
-        await users.renew()  # until they are known, nobody can be told that they may enter
+        await users.renew()  # no request can be authenticated before the users are known
         member.spawn(users.follow())
         while member.roster.own.trouble or (epoch := await member.leases.take(TWINS)) is None:
             await asyncio.sleep(LOOK_EVERY_S)

@@ -63,7 +63,7 @@ class WiresWorker(Worker):
             await asyncio.sleep(LOOK_EVERY_S)
             await replica.catch_up()
         await replica.take_over()
-        await member.leases.confirm(unit)  # it may have stood still since it took the lease
+        await member.leases.confirm(unit)  # the process may have frozen since it took the lease
         async with AsyncExitStack() as stack:
             # The replica stays open until the process ends, since timers and late answers still write to it.
             stack.push_async_callback(on_disk, replica.gate)

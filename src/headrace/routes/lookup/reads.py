@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
 from headrace.core.gate import Action
-from headrace.twins.model.entity import VALUE_MEMBER, Instance, find_instance
+from headrace.twins.model.entity import VALUE_MEMBER, Entity, Instance, find_instance
 from headrace.twins.model.jsonld.context import CORE
 
 # An attribute's IRI, and the name of one of its members or sub-attributes. "" is its value.
@@ -52,6 +52,14 @@ class FetchedTwins:
         wanted, self._wanted = self._wanted, {}
         for question in wanted:
             self._values[question] = await self._fetch_twin(*question)
+
+
+def selection(entity: Entity | None, selectors: Selectors) -> list[Any]:
+    """What `TwinReads.read` answers for that entity."""
+    if entity is None:
+        return []
+    found = [(find_instance(entity["attrs"].get(name, []), None), member) for name, member in selectors]
+    return [None if instance is None else selected(instance, member) for instance, member in found]
 
 
 def selected(instance: Instance, member: str) -> Any:

@@ -5,8 +5,8 @@ their offsets. Its retention is that of the streams, and no journal drops what t
 It begins with the offsets of the home shard's journal, so an upgrade keeps those.
 """
 
-import asyncio
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Final, NamedTuple
 
 import msgspec
@@ -14,6 +14,7 @@ import msgspec
 from headrace.cluster.twins.changes.source import JournalReport
 from headrace.core.gate import Gate
 from headrace.core.settings import duration_ms
+from headrace.core.waiting import called_back
 from headrace.twins.documents import Documents
 from headrace.twins.log.batches import ChangeBatch
 from headrace.twins.log.config import FeedConfig
@@ -33,14 +34,14 @@ class Span(NamedTuple):
     width: int
 
 
-class _Row(msgspec.Struct, array_like=True):
+class _IndexRow(msgspec.Struct, array_like=True):
     position_before: int
     starts: list[int]  # for each shard, the first offset that no earlier row names
     spans: list[tuple[int, int, int]]  # each with a shard, its first offset there, and a width
 
 
 class _Ends(msgspec.Struct):
-    """What outlasts the rows."""
+    """The end of the index and of each shard's journal, kept even when all rows are trimmed."""
 
     offset: int
     position: int
@@ -48,7 +49,7 @@ class _Ends(msgspec.Struct):
     shards: list[tuple[int, int] | None]  # an offset and a position, for each that has reported
 
 
-_decode_row: Final = msgspec.msgpack.Decoder(_Row).decode
+_decode_row: Final = msgspec.msgpack.Decoder(_IndexRow).decode
 
 
 class ChangeIndex:
@@ -79,7 +80,7 @@ class ChangeIndex:
         return self._ends.offset
 
     def take(self, shard: int, report: JournalReport) -> None:
-        """It has offsets once it is sealed. A crash before that loses nothing, since shards report again."""
+        """Notes new entries, which get their offsets in `seal`. After a crash, the shards report again."""
         ends, spans = self._ends, self._row.spans
         start, position = ends.shards[shard] or (report.first, report.first_position)
         if report.end > start:
@@ -118,7 +119,7 @@ class ChangeIndex:
         return _decode_row(found[0].data).position_before if found else position
 
     async def spans_from(self, offset: int, width_max: int) -> list[Span]:
-        """They adjoin on the streams."""
+        """Consecutive spans from `offset` on, with at most `width_max` offsets in all."""
         found: list[Span] = []
         for batch in await self._read(offset, READ_BATCHES_MAX):
             for shard, local, first, width in _spans(batch):
@@ -129,7 +130,7 @@ class ChangeIndex:
         return found
 
     async def spans_at(self, time: int) -> tuple[list[Span], int]:
-        """Those of the first row that may have an entry of that time or later, and the offset after them."""
+        """The spans of the first row that may reach `time`, and the offset after them."""
         low, high, found = self.first_offset, self.next_offset, None
         end = high
         while low < high:
@@ -144,12 +145,12 @@ class ChangeIndex:
         return ([], end) if found is None else (list(_spans(found)), found.end)
 
     async def _read(self, offset: int, count_max: int) -> list[ChangeBatch]:
-        answer: asyncio.Future[list[ChangeBatch]] = asyncio.get_running_loop().create_future()
-        self._store.read(offset, count_max, lambda found: None if answer.done() else answer.set_result(found))
-        return await answer
+        return await called_back(partial(self._store.read, offset, count_max))
 
-    def _new_row(self) -> _Row:
-        return _Row(self._ends.position, [0 if each is None else each[0] for each in self._ends.shards], [])
+    def _new_row(self) -> _IndexRow:
+        return _IndexRow(
+            self._ends.position, [0 if each is None else each[0] for each in self._ends.shards], []
+        )
 
 
 def _spans(batch: ChangeBatch) -> Iterator[Span]:

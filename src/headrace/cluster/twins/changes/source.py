@@ -1,6 +1,5 @@
 """One shard's journal, as the index of the change streams uses it."""
 
-import asyncio
 from collections.abc import Callable
 from functools import partial
 from typing import Final, NamedTuple
@@ -10,7 +9,7 @@ from headrace.cluster.transport.channel import Channel, Frame
 from headrace.cluster.transport.rpc import Handler
 from headrace.core.gate import Gate
 from headrace.core.turns import Turns
-from headrace.core.waiting import on_disk
+from headrace.core.waiting import called_back, on_disk
 from headrace.server.change_streams import change_message
 from headrace.twins.log import feed
 from headrace.twins.log.journal import TwinJournal
@@ -117,6 +116,4 @@ class JournalSource:
         return pack(rows), None if following == end else on_streams(following)
 
     async def _seek(self, time: int) -> int:
-        answer: asyncio.Future[int] = asyncio.get_running_loop().create_future()
-        feed.seek(self._journal, time, answer.set_result)
-        return await answer
+        return await called_back(partial(feed.seek, self._journal, time))

@@ -22,7 +22,7 @@ _COPIES_BYTES_MAX: Final = 16 << 20
 
 
 @dataclass
-class _Copy:
+class _ContextCopy:
     encoded: bytes
     context: Context
     url: str
@@ -32,12 +32,12 @@ class _Copy:
 class CopiedContexts:
     def __init__(self, shards: Shards) -> None:
         self._shards = shards
-        self._copies: dict[tuple[str, bytes], _Copy] = {}
+        self._copies: dict[tuple[str, bytes], _ContextCopy] = {}
         self._bytes = 0
-        self._asking: dict[tuple[str, bytes], asyncio.Task[_Copy]] = {}
+        self._asking: dict[tuple[str, bytes], asyncio.Task[_ContextCopy]] = {}
 
     async def for_notifying(self, namespace: str, source: Any) -> tuple[Context, Callable[[], str]]:
-        """While the coordinator is away, an old copy serves."""
+        """While the coordinator is down, it returns the cached copy, however old."""
         if source == CORE_URL:
             return CORE, lambda: CORE_URL
         key = namespace, encode(source)
@@ -52,7 +52,7 @@ class CopiedContexts:
         url = copy.url
         return copy.context, lambda: url
 
-    async def _renew(self, key: tuple[str, bytes], copy: _Copy | None) -> _Copy:
+    async def _renew(self, key: tuple[str, bytes], copy: _ContextCopy | None) -> _ContextCopy:
         try:
             encoded = await self._shards.call(HOME, "notification context", *key)
         except Unavailable as error:
@@ -63,7 +63,7 @@ class CopiedContexts:
             del self._asking[key]
         if copy is None or copy.encoded != encoded:
             source, terms, prefixes, scoped, url = msgspec.json.decode(encoded)
-            copy = _Copy(encoded, Context(source, terms, prefixes, scoped=frozenset(scoped)), url, 0)
+            copy = _ContextCopy(encoded, Context(source, terms, prefixes, scoped=frozenset(scoped)), url, 0)
             if self._bytes > _COPIES_BYTES_MAX:
                 self._copies, self._bytes = {}, 0
             self._copies[key] = copy

@@ -18,7 +18,7 @@ from headrace.cluster.twins.client import Shards
 from headrace.core.errors import Unavailable
 from headrace.core.gate import Gate
 from headrace.core.turns import Turns
-from headrace.core.waiting import on_disk
+from headrace.core.waiting import Broadcast, on_disk
 from headrace.storage.postgres.twin_documents import PostgresDocuments
 from headrace.twins.documents import Document, Documents
 from headrace.twins.subscriptions.matching import Indexes, Matcher, refile
@@ -48,7 +48,7 @@ class DefinitionPublisher:
         self._edition = _edition_in(documents.all(EDITION_KIND))
         self._changes: deque[_Change] = deque(maxlen=_CHANGES_KEPT_MAX)
         self._reached: dict[int, int] = {}  # by shard, the edition that it has confirmed
-        self._news = asyncio.Event()
+        self._news = Broadcast()
 
     def changed(self, before: Subscription | None, after: Subscription | None) -> None:
         subscription = after or before
@@ -57,7 +57,7 @@ class DefinitionPublisher:
         record = None if after is None else vars(after.record)
         self._changes.append((self._edition, subscription.key, subscription.namespace, record))
         self._documents.put(EDITION_KIND, "", "", {"edition": self._edition})
-        self._wake()
+        self._news.wake_all()
 
     async def settle(self) -> None:
         edition = self._edition
@@ -87,11 +87,7 @@ class DefinitionPublisher:
                 await asyncio.sleep(RETRY_GAP_S)
             else:
                 self._reached[shard] = edition
-                self._wake()
-
-    def _wake(self) -> None:
-        self._news.set()
-        self._news = asyncio.Event()
+                self._news.wake_all()
 
 
 class DefinitionUser(Protocol):

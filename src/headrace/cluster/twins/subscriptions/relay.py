@@ -170,7 +170,7 @@ class Relay:
 
 
 def _in_order(data: bytes, ids: list[str]) -> bytes:
-    """That of the request. The changes of one entity keep theirs."""
+    """Sorts into the request's order. The changes of one entity keep their own order."""
     places = {entity_id: place for place, entity_id in reversed(list(enumerate(ids)))}
     items = msgspec.json.decode(b"[%s]" % data, type=list[msgspec.Raw])
     items.sort(key=lambda item: places.get(msgspec.json.decode(item, type=_Item).id, -1))

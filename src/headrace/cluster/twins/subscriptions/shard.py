@@ -104,7 +104,7 @@ class ShardSubscriptions:
         entities.listeners.append(self.matcher.entity_changed)
 
     def stop(self) -> None:
-        """What the last commit brings is still stored, for the next owner to send."""
+        """The last commit's notifications are still stored, for the next owner to send."""
         self.matcher.match_gathered()
         self._is_stopped = True
         self._shared.definitions.users.remove(self)
