@@ -18,7 +18,7 @@ from headrace.api.management.loop_turns import longest_turn, turn_samples
 from headrace.api.management.nodes import Node, RefusedReload, add_nodes
 from headrace.api.management.openapi import add_openapi, document
 from headrace.api.management.routes import RouteRow, Tried
-from headrace.api.management.trace_hooks import aim_of
+from headrace.api.management.trace_hooks import predict_routes as aim_of
 from headrace.api.management.tracing import RoutePrediction
 from headrace.broker.message import Message
 from headrace.cluster.brokers.calls import Brokers

@@ -38,7 +38,7 @@ from headrace.api.management.sources import source_samples
 from headrace.api.management.subscriptions import add_subscriptions
 from headrace.api.management.topics import add_topics
 from headrace.api.management.topology import add_topology
-from headrace.api.management.trace_hooks import NotificationTracer, aim_of
+from headrace.api.management.trace_hooks import NotificationTracer, predict_routes
 from headrace.api.management.traces import add_traces
 from headrace.api.management.tracing import PredictRoutes, RoutePrediction, Tracer
 from headrace.api.management.trends import add_trends
@@ -67,7 +67,9 @@ async def running(parts: Parts) -> AsyncIterator[None]:
     def predict(namespace: str, message: Message, wants_entities: bool) -> RoutePrediction:
         routes = parts.routes.routes
         paused = [name for name, route in routes.items() if route.paused]
-        return aim_of((route.plan for route in routes.values()), namespace, message, wants_entities, paused)
+        return predict_routes(
+            (route.plan for route in routes.values()), namespace, message, wants_entities, paused
+        )
 
     async def nodes() -> list[Node]:
         addresses = {wire: address_text(*address) for wire, address in parts.listeners.addresses.items()}

@@ -25,7 +25,7 @@ Report = Callable[[str, str, str, str], None]  # a message's key, a place, an ou
 Awaited = tuple[str, int, str]  # an entity, the `modifiedAt` that is to be sent, and a message's key
 
 
-def aim_of(
+def predict_routes(
     plans: Iterable[RoutePlan],
     namespace: str,
     message: Message,

@@ -14,7 +14,7 @@ import msgspec
 
 from headrace.api.management.framework import ManagementApi
 from headrace.api.management.namespaces import disconnect, empty_namespace
-from headrace.api.management.trace_hooks import aim_of
+from headrace.api.management.trace_hooks import predict_routes as aim_of
 from headrace.api.management.tracing import RoutePrediction
 from headrace.broker.message import Message
 from headrace.cluster.brokers import directory, settings

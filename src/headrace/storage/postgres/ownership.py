@@ -1,4 +1,6 @@
-"""Who may write a unit. Its owner holds an advisory lock on the one connection through which it commits.
+"""Fencing for a *unit*: a part of the database with one writer, such as a server or a partition.
+
+The owner holds an advisory lock on the one connection through which it commits.
 
 A new owner gets that lock only once the earlier owner's backend has ended, and a store never reconnects.
 So nothing of the earlier owner can commit afterwards, however long it was frozen.
@@ -30,7 +32,7 @@ async def take_over(session: PostgresSession, name: str, epoch: int | None, clus
         " ON CONFLICT DO NOTHING",
         (name,),
     )
-    # The row's lock lets rivals through one at a time, so that the lower never ends the higher.
+    # The row's lock serialises takeovers, so that a lower epoch never ends a higher one's connection.
     [(unit, stored)] = await session.ask("SELECT unit, epoch FROM units WHERE name = $1 FOR UPDATE", (name,))
     if cluster is not None and await session.ask("SELECT 1 FROM units WHERE cluster <> $1", (cluster,)):
         raise StoreError(  # whose epochs and offsets would mean nothing here

@@ -72,7 +72,7 @@ def cuts_around(times: Array, rollups: Sequence[TierBuckets]) -> Array:
 def _run_starts(
     firsts: Array, lasts: Array, first_numbers: Array, last_numbers: Array, inner_gaps: Array, width_us: int
 ) -> Array:
-    """Where summaries begin: at each bucket, long gap and counter reset. It takes samples or summaries."""
+    """Where summaries begin: at each bucket, long gap and counter reset, among samples or summaries."""
     starts = run_starts(firsts // width_us)
     lengths = run_lengths(starts, len(firsts))
     buckets = np.repeat(np.arange(len(starts)), lengths)

@@ -17,7 +17,7 @@ READ_BYTES: Final = 128 << 10  # a read stops at the batch that passes this
 
 _BATCH_ENTRIES_MAX: Final = 2048
 _BATCH_BYTES_MAX: Final = 256 << 10
-# Stamps go on from the last run's, unless those are so far ahead that its clock must have been wrong.
+# Timestamps continue from the last run's, unless those are so far ahead that its clock was wrong.
 _STAMPS_AHEAD_MAX_US: Final = 3_600_000_000
 
 
@@ -25,7 +25,7 @@ class JournalStore(Protocol):
     def append(self, batch: ChangeBatch) -> None: ...
 
     def replace(self, batch: ChangeBatch) -> None:
-        """The data of the stored batch with the same offsets, if that is still there."""
+        """Replaces the data of the stored batch with the same offsets, unless it has been trimmed."""
 
     def read(self, offset: int, count_max: int, done: Callable[[list[ChangeBatch]], None]) -> None:
         """Hands `done`, at once or later, the first batch that ends after `offset` and some that follow."""
@@ -34,7 +34,10 @@ class JournalStore(Protocol):
     def last_batch(self) -> ChangeBatch | None: ...
 
     def trim(self, before: int, older_than: int, position_max: int) -> bool:
-        """Drop a few batches that end by `before` and are too old or too far back. True to be asked again."""
+        """Drops a few batches that end by `before` and exceed the age or the size limit.
+
+        Returns True if there may be more to drop.
+        """
 
     def flushed_before(self) -> int: ...
     def set_flushed_before(self, offset: int) -> None: ...
@@ -43,7 +46,7 @@ class JournalStore(Protocol):
 class TwinJournal:
     def __init__(self, store: JournalStore, gate: Gate) -> None:
         self.store = store
-        self.flushed_before = store.flushed_before()  # the entities' rows hold all that is earlier
+        self.flushed_before = store.flushed_before()  # earlier entries are in the entities' rows
         last = store.last_batch()
         self.stored_end = self.flushed_before if last is None else last.end
         self.position = 0 if last is None else last.position
@@ -68,23 +71,23 @@ class TwinJournal:
         return self.stored_end if first is None else first.first
 
     def now(self) -> int:
-        """Microseconds, and never the same twice."""
+        """The time in microseconds, strictly increasing."""
         self._stamp = max(self._stamp + 1, self._clock.now_ms() * 1000)
         return self._stamp
 
     def shared_stamp(self) -> int:
-        """For readings, whose history is smaller where they share stamps. No two batches share one."""
+        """A timestamp that the readings of one batch may share, so that their history compresses better."""
         now = self._clock.now_ms() * 1000
         if now > self._stamp or self._batch.width == 0 or self._is_full():
             self._stamp = max(self._stamp + 1, now)
         return self._stamp
 
     def append(self, change: Change) -> None:
-        """This gives it its offset."""
-        self._make_room(change.at)
+        """Adds the change to the current commit, and sets its offset."""
+        self._prepare_append(change.at)
         change.offset = self.next_offset
         if change.effect == CREATED and change.operation == READING:
-            # On the change streams a twin is born empty, and each of its readings is an update.
+            # The change streams show the creation of an empty twin, and then each reading as an update.
             self._batch.add_change(
                 Change(change.namespace, change.id, change.types, READING, CREATED, change.at)
             )
@@ -96,7 +99,7 @@ class TwinJournal:
     def announce(self, namespace: str, topic: str, operation: str, resource_id: str, document: Any) -> None:
         """Put a change on the stream `topic`, as part of the current commit."""
         at = self.now()
-        self._make_room(at)
+        self._prepare_append(at)
         self._batch.add_notice(JournalNotice(namespace, at, operation, topic, resource_id, document))
 
     def mark_flushed(self, before: int) -> None:
@@ -123,7 +126,7 @@ class TwinJournal:
     def _is_full(self) -> bool:
         return self._batch.width >= _BATCH_ENTRIES_MAX or self._batch.size >= _BATCH_BYTES_MAX
 
-    def _make_room(self, at: int) -> None:
+    def _prepare_append(self, at: int) -> None:
         if at != self._appended_at and self._is_full():
             self._store_batch()
         self._appended_at = at
