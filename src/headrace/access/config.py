@@ -30,9 +30,13 @@ class Permission(Settings, frozen=True):
         tuple[Grant, ...],
         Meta(description="Some of `read`, `write`, `configure` and `peek`, which reads but takes nothing."),
     ] = ()
-    deny: Annotated[tuple[Grant, ...], Meta(description="The same. A denial beats every `allow`.")] = ()
-    namespaces: Annotated[Names, Meta(description="Where it holds. `*` stands for any text.")] = ("*",)
-    topics: Annotated[Names, Meta(description="MQTT topic filters. They hold on every wire.")] = ()
+    deny: Annotated[
+        tuple[Grant, ...], Meta(description="The verbs that are denied. A denial overrides every `allow`.")
+    ] = ()
+    namespaces: Annotated[
+        Names, Meta(description="The namespaces in which it applies. `*` stands for any text.")
+    ] = ("*",)
+    topics: Annotated[Names, Meta(description="MQTT topic filters. They apply in every protocol.")] = ()
     queues: Annotated[Names, Meta(description="Names of queues and streams.")] = ()
     exchanges: Annotated[Names, Meta(description="Names of exchanges.")] = ()
     entity_types: Annotated[Names, Meta(description="NGSI-LD types, as the core @context names them.")] = ()
@@ -92,10 +96,14 @@ class Permission(Settings, frozen=True):
 
 
 class Role(Settings, frozen=True):
-    name: Annotated[str, Meta(pattern=r"^[\w.:/-]{1,100}\Z", description="What users call it by.")]
+    name: Annotated[
+        str,
+        Meta(pattern=r"^[\w.:/-]{1,100}\Z", description="The name by which a user's `roles` refer to it."),
+    ]
     permissions: Annotated[tuple[Permission, ...], Meta(description="What it allows and denies.")] = ()
     client_ids: Annotated[
-        Names, Meta(description="It allows nothing to a connection with another client id. `{user}` works.")
+        Names,
+        Meta(description="The client ids that the role applies to. `{user}` stands for the user's name."),
     ] = ("*",)
 
 
@@ -115,10 +123,10 @@ class User(Settings, frozen=True, omit_defaults=True):
     roles: Annotated[Names, Meta(description="`admin`, `reader`, `client`, or names under `roles`.")] = ()
     password: Annotated[
         Annotated[str, Meta(min_length=1)] | None,
-        Meta(description="Best given as `{fromEnv: NAME}` or `{fromFile: PATH}`."),
+        Meta(description="The password. It is best given as `{fromEnv: NAME}` or `{fromFile: PATH}`."),
     ] = None
     password_hash: Annotated[
-        str | None, Meta(description="From `headrace user hash` or `headrace convert`.")
+        str | None, Meta(description="The password's hash, from `headrace user hash` or `headrace convert`.")
     ] = None
     api_key_hashes: Annotated[
         tuple[Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")], ...],
@@ -159,8 +167,15 @@ class OutboundConfig(Settings, frozen=True):
     `:port`. The narrowest rule that matches decides. Link-local addresses are always refused,
     and on a server with users so is loopback, unless a rule allows it by name or address."""
 
-    allow: Annotated[Names, Meta(description="If there are any, what matches no rule is refused.")] = ()
-    deny: Annotated[Names, Meta(description="What may not be called.")] = ()
+    allow: Annotated[
+        Names,
+        Meta(
+            description="The addresses that may be called. If any are listed, an address that matches no "
+            "rule is "
+            "refused."
+        ),
+    ] = ()
+    deny: Annotated[Names, Meta(description="The addresses that may not be called.")] = ()
 
     def __post_init__(self) -> None:
         for rule in (*self.allow, *self.deny):
@@ -174,7 +189,11 @@ class AccessConfig(Settings, frozen=True):
         bool, Meta(description="Serve clients that do not log in, even beyond loopback or beside users.")
     ] = False
     anonymous_roles: Annotated[
-        Names | None, Meta(description="Their roles. Unset: `admin` while there are no users, then none.")
+        Names | None,
+        Meta(
+            description="The roles of clients that do not log in. Unset: `admin` while there are no users, "
+            "then none."
+        ),
     ] = None
     certificate_roles: Annotated[
         Names, Meta(description="The roles of a valid client certificate whose name is no user's.")
@@ -187,24 +206,37 @@ class AccessConfig(Settings, frozen=True):
         Names, Meta(description="Public DNS names under which HTTP is served without a login, or `*`.")
     ] = ()
     outbound: Annotated[
-        OutboundConfig, Meta(description="Where notifications, @contexts and context sources may be.")
+        OutboundConfig,
+        Meta(description="The addresses that notifications, @context downloads and federation may call."),
     ] = field(default_factory=OutboundConfig)
     remember_logins: Annotated[
         bool, Meta(description="Keep a fast hash of devices' verified passwords over a restart.")
     ] = True
     remember_logins_secret: Annotated[
         Annotated[str, Meta(min_length=32)] | None,
-        Meta(description="Keys those hashes. By default a random one, in memory until the machine restarts."),
+        Meta(
+            description="The secret for the hashes of `rememberLogins`. By default it is random, and lasts "
+            "until "
+            "the machine restarts."
+        ),
     ] = None
     login_failures_per_minute_max: Annotated[
-        int, Meta(gt=0, description="For one user from one address. Further logins are refused unchecked.")
+        int,
+        Meta(
+            gt=0,
+            description="The most failed logins a minute for one user and address. Further ones are refused "
+            "unchecked.",
+        ),
     ] = 30
     audit_events_max: Annotated[
-        int, Meta(gt=0, le=1_000_000, description="Events of each category that the audit log keeps.")
+        int, Meta(gt=0, le=1_000_000, description="How many events of each category the audit log keeps.")
     ] = 10_000
     requests_per_second_max: Annotated[
         Annotated[int, Meta(gt=0)] | None,
-        Meta(description="HTTP requests of one user, or one anonymous address. More are answered 429."),
+        Meta(
+            description="The most HTTP requests a second of one user or anonymous address. Further ones get "
+            "429."
+        ),
     ] = None
 
     def __post_init__(self) -> None:

@@ -18,25 +18,42 @@ class BrokerConfig(Settings, frozen=True):
     exchanges: Annotated[tuple[ExchangeConfig, ...], Meta(description="Exchanges to declare.")] = ()
     bindings: Annotated[tuple[BindingConfig, ...], Meta(description="Bindings to make.")] = ()
     policies: Annotated[
-        tuple[PolicyConfig, ...], Meta(max_length=10_000, description="Arguments that apply by pattern.")
+        tuple[PolicyConfig, ...],
+        Meta(
+            max_length=10_000,
+            description="Policies, which give arguments to the queues and exchanges whose names match.",
+        ),
     ] = ()
     namespaces_max: Annotated[
         int, Meta(gt=0, description="Clients and routes make no namespace or tenant beyond this many.")
     ] = 1000
-    message_bytes_max: Annotated[int, Meta(gt=0, le=512 << 20, description="Largest body.")] = 128 << 20
-    queues_max: Annotated[int, Meta(gt=0, description="Queues and streams in a namespace.")] = 1_000_000
-    exchanges_max: Annotated[int, Meta(gt=0, description="Exchanges in a namespace.")] = 100_000
+    message_bytes_max: Annotated[
+        int, Meta(gt=0, le=512 << 20, description="The largest body that a message may have.")
+    ] = 128 << 20
+    queues_max: Annotated[int, Meta(gt=0, description="The most queues and streams in a namespace.")] = (
+        1_000_000
+    )
+    exchanges_max: Annotated[int, Meta(gt=0, description="The most exchanges in a namespace.")] = 100_000
     bindings_max: Annotated[
-        int, Meta(gt=0, description="Bindings and MQTT subscriptions in a namespace.")
+        int, Meta(gt=0, description="The most bindings and MQTT subscriptions in a namespace.")
     ] = 2_000_000
-    retained_max: Annotated[int, Meta(gt=0, description="Retained messages in a namespace.")] = 1_000_000
+    retained_max: Annotated[int, Meta(gt=0, description="The most retained messages in a namespace.")] = (
+        1_000_000
+    )
     retained_bytes_max: Annotated[
-        int, Meta(gt=0, description="Bytes of retained messages in a namespace.")
+        int, Meta(gt=0, description="The most bytes of retained messages in a namespace.")
     ] = 1 << 30
-    producers_max: Annotated[int, Meta(gt=0, description="Producer ids in a namespace.")] = 1_000_000
-    producers_per_user_max: Annotated[int, Meta(gt=0, description="Of those, for one user.")] = 250_000
+    producers_max: Annotated[int, Meta(gt=0, description="The most producer ids in a namespace.")] = 1_000_000
+    producers_per_user_max: Annotated[
+        int, Meta(gt=0, description="The most producer ids of one user in a namespace.")
+    ] = 250_000
     queue_series_max: Annotated[
-        int, Meta(ge=0, le=100_000, description="Queues with series of their own in /metrics: the deepest.")
+        int,
+        Meta(
+            ge=0,
+            le=100_000,
+            description="How many of the deepest queues have series of their own in /metrics.",
+        ),
     ] = 500
     producer_idle_days: Annotated[
         int, Meta(gt=0, description="A producer that is silent for this long is forgotten.")

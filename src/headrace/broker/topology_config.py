@@ -29,8 +29,10 @@ class QueueConfig(Settings, frozen=True):
 
     name: Name
     namespace: InNamespace = DEFAULT_NAMESPACE
-    auto_delete: Annotated[bool, Meta(description="It goes when its last consumer does.")] = False
-    arguments: Annotated[dict[str, Any], Meta(description="As in `queue.declare`.")] = {}
+    auto_delete: Annotated[bool, Meta(description="Delete the queue when its last consumer leaves.")] = False
+    arguments: Annotated[
+        dict[str, Any], Meta(description="Its arguments, as in AMQP's `queue.declare`.")
+    ] = {}
 
     def __post_init__(self) -> None:
         if reserved := RESERVED_PREFIX.match(self.name):
@@ -54,9 +56,13 @@ class ExchangeConfig(Settings, frozen=True):
         Meta(description="How it routes."),
     ] = "direct"
     namespace: InNamespace = DEFAULT_NAMESPACE
-    auto_delete: Annotated[bool, Meta(description="It goes when its last binding does.")] = False
+    auto_delete: Annotated[
+        bool, Meta(description="Delete the exchange when its last binding is removed.")
+    ] = False
     internal: Annotated[bool, Meta(description="Only other exchanges send to it.")] = False
-    arguments: Annotated[dict[str, Any], Meta(description="As in `exchange.declare`.")] = {}
+    arguments: Annotated[
+        dict[str, Any], Meta(description="Its arguments, as in AMQP's `exchange.declare`.")
+    ] = {}
 
     def __post_init__(self) -> None:
         if self.name.startswith("amq."):
@@ -71,9 +77,11 @@ class ExchangeConfig(Settings, frozen=True):
 class BindingConfig(Settings, frozen=True):
     """Both its ends are built in, or listed under `queues` or `exchanges`."""
 
-    exchange: Annotated[str, Meta(min_length=1, description="Where the messages come from.")]
+    exchange: Annotated[str, Meta(min_length=1, description="The exchange that the messages come from.")]
     queue: Annotated[str | None, Meta(description="The queue or stream that they go to.")] = None
-    to_exchange: Annotated[str | None, Meta(description="Or else the exchange that they go to.")] = None
+    to_exchange: Annotated[
+        str | None, Meta(description="The exchange that they go to, in place of `queue`.")
+    ] = None
     key: Annotated[str, Meta(max_length=255, description="The binding key, in AMQP's spelling.")] = ""
     namespace: InNamespace = DEFAULT_NAMESPACE
     arguments: Annotated[dict[str, Any], Meta(description="What a `headers` exchange matches.")] = {}
@@ -94,7 +102,8 @@ class PolicyConfig(Settings, frozen=True):
     arguments: Annotated[dict[str, Any], Meta(description="Queue arguments, or `alternate-exchange`.")] = {}
     namespace: InNamespace = DEFAULT_NAMESPACE
     apply_to: Annotated[
-        tuple[Target, ...], Meta(description="Queues of these types, and exchanges. Unset: all.")
+        tuple[Target, ...],
+        Meta(description="The types of queue that it applies to, and whether to exchanges. Unset: all."),
     ] = ()
     priority: Annotated[int, Meta(description="Of the policies that match, only the highest applies.")] = 0
 

@@ -27,10 +27,10 @@ WIRES = ("mqtt", "amqp", "stomp", "http")
 
 class LoggingConfig(Settings, frozen=True):
     level: Annotated[
-        Literal["debug", "info", "warning", "error"], Meta(description="The least that is logged.")
+        Literal["debug", "info", "warning", "error"], Meta(description="The lowest level that is logged.")
     ] = "info"
     format: Annotated[
-        Literal["plain", "json"], Meta(description="Lines of text, or a JSON object on each line.")
+        Literal["plain", "json"], Meta(description="Whether each line of the log is text or a JSON object.")
     ] = "plain"
 
 
@@ -61,7 +61,8 @@ class Config(ProcessorConfig, frozen=True):
     nats: Annotated[
         Annotated[str, Meta(min_length=1)] | None,
         Meta(
-            description="URLs of NATS servers with JetStream, between commas. It makes this a cluster's node."
+            description="The URLs of NATS servers with JetStream, separated by commas. With it, this is a "
+            "cluster node."
         ),
     ] = None
     cluster: Annotated[ClusterConfig, Meta(description="This node's part in a cluster.")] = field(
@@ -92,7 +93,8 @@ class Config(ProcessorConfig, frozen=True):
         list[RollupConfig], Meta(max_length=256, description="Totals over groups of twins.")
     ] = []
     receivers: Annotated[
-        list[ReceiverConfig], Meta(max_length=256, description="Who is told of alarms.")
+        list[ReceiverConfig],
+        Meta(max_length=256, description="The webhooks and people that are told of alarms."),
     ] = []
     access: Annotated[AccessConfig, Meta(description="Users, permissions and outbound calls.")] = field(
         default_factory=AccessConfig

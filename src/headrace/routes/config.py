@@ -18,7 +18,8 @@ Primary = Annotated[
     list[Annotated[str, Meta(min_length=1)]],
     Meta(
         max_length=1000,
-        description="Who has the plain series: instance or component:instance. Default: the first heard.",
+        description="The controller, as instance or component:instance, whose readings go to the default "
+        "dataset if several report a signal. Default: the first that reports.",
     ),
 ]
 
@@ -26,27 +27,41 @@ Primary = Annotated[
 class RouteConfig(Settings, frozen=True, omit_defaults=True):
     """Messages from some topics, through a pipeline, to one target."""
 
-    id: Annotated[str, Meta(min_length=1, max_length=128, description="One topic level, unique to it.")]
+    id: Annotated[
+        str,
+        Meta(
+            min_length=1,
+            max_length=128,
+            description="The route's unique name. It must be valid as one level of a topic.",
+        ),
+    ]
     subscribe: Annotated[
         list[str],
         Meta(min_length=1, description="MQTT topic filters. A message that matches two comes once."),
     ]
     pipeline: Annotated[list[StageConfig], Meta(max_length=64, description="Its stages, in order.")] = []
-    target: Annotated[str | None, Meta(description="local, northbound, twin, stream:<name> or none.")] = None
+    target: Annotated[
+        str | None, Meta(description="Where the output goes: local, northbound, twin, stream:<name> or none.")
+    ] = None
     publish: Annotated[PublishConfig, Meta(description="How the output is addressed.")] = field(
         default_factory=PublishConfig
     )
     twin: Annotated[TwinConfig | None, Meta(description="The mapping of a `twin` target.")] = None
-    key: Annotated[str | None, Meta(description="Key path or template that stages keep state by.")] = None
+    key: Annotated[
+        str | None, Meta(description="The key path or template by which stages keep their state.")
+    ] = None
     primary: Primary = []
     partition_by: Annotated[
         str | None,
-        Meta(description="Key path or template that a cluster splits it by. Default: from its stages' keys."),
+        Meta(
+            description="The key path or template by which a cluster partitions it. Default: its stages' "
+            "keys decide."
+        ),
     ] = None
     script_engine: Annotated[Engine | None, Meta(description="The language of its scripts.")] = None
-    namespace: Annotated[str, Meta(min_length=1, description="Where it reads and writes.")] = (
-        DEFAULT_NAMESPACE
-    )
+    namespace: Annotated[
+        str, Meta(min_length=1, description="The namespace in which it reads and writes.")
+    ] = DEFAULT_NAMESPACE
     accept_from: Annotated[
         list[str], Meta(description="Routes whose `local` output it reads. Other routes' output is ignored.")
     ] = []
@@ -56,22 +71,31 @@ class RouteConfig(Settings, frozen=True, omit_defaults=True):
     ] = "auto"
     max_queue: Annotated[
         Annotated[int, Meta(ge=1)] | None,
-        Meta(description="Messages that may wait for it. Default: 1 GiB of them."),
+        Meta(description="The most messages that may wait for it. Default: as many as fit in 1 GiB."),
     ] = None
     on_full: Annotated[
-        Literal["hold", "drop"], Meta(description="At `maxQueue`: slow publishers, or drop what arrives.")
+        Literal["hold", "drop"],
+        Meta(description="Whether a full backlog holds publishers back, or drops what arrives."),
     ] = "hold"
     on_pause: Annotated[
         Literal["hold", "drop"] | None,
-        Meta(description="While paused: keep messages for `resume`, or drop them. Default: as `onFull`."),
+        Meta(
+            description="Whether a paused route keeps its messages or drops them. Default: as `onFull` does."
+        ),
     ] = None
     max_keys: Annotated[
         Annotated[int, Meta(ge=1)] | None,
-        Meta(description="Keys in each stage. Default: one for each 3 KiB of memory, and 250,000 at least."),
+        Meta(
+            description="The most keys in each stage. Default: one for each 3 KiB of memory, and at least "
+            "250,000."
+        ),
     ] = None
     on_max_keys: Annotated[
         Literal["refuse", "evict"],
-        Meta(description="At `maxKeys`: make a new key's message a dead letter, or evict the longest idle."),
+        Meta(
+            description="Whether a key beyond `maxKeys` makes a dead letter, or evicts the key that was "
+            "idle longest."
+        ),
     ] = "refuse"
     key_idle: Annotated[
         str | None,
@@ -79,11 +103,17 @@ class RouteConfig(Settings, frozen=True, omit_defaults=True):
     ] = None
     max_dead_letters: Annotated[
         Annotated[int, Meta(ge=1)] | None,
-        Meta(description="Size of its dead-letter queue, beyond which the oldest go. Default: all stay."),
+        Meta(
+            description="The most dead letters to keep. Beyond it the oldest are dropped. Default: all are "
+            "kept."
+        ),
     ] = None
     dialect: Annotated[
         Literal["headrace", "edgecommons"],
-        Meta(description="`edgecommons` gives that processor's results: by arrival, and blind to quality."),
+        Meta(
+            description="With `edgecommons`, windows go by arrival and ignore quality, as that processor's "
+            "do."
+        ),
     ] = "headrace"
 
     def __post_init__(self) -> None:
@@ -99,14 +129,22 @@ class RouteConfig(Settings, frozen=True, omit_defaults=True):
 
 
 class Defaults(Settings, frozen=True):
-    """What a route has unless it says otherwise."""
+    """These settings apply to each route that does not give its own."""
 
     key: Annotated[
-        str | None, Meta(description="Key path or template. Default: the device (else topic) and signal.")
+        str | None,
+        Meta(
+            description="The key path or template of the key. Default: the device, or else the topic, and "
+            "the signal."
+        ),
     ] = None
-    target: Annotated[str | None, Meta(description="local, northbound, twin, stream:<name> or none.")] = None
+    target: Annotated[
+        str | None, Meta(description="Where the output goes: local, northbound, twin, stream:<name> or none.")
+    ] = None
     primary: Primary = []
-    scripts_dir: Annotated[str, Meta(description="Where script files are, from the config's folder.")] = "."
+    scripts_dir: Annotated[
+        str, Meta(description="The folder of script files, relative to the config's folder.")
+    ] = "."
     script_engine: Annotated[Engine, Meta(description="The language of scripts.")] = "rhai"
 
     def __post_init__(self) -> None:
@@ -129,7 +167,9 @@ class Heartbeat(Settings, frozen=True):
 class Metrics(Settings, frozen=True):
     """The `pipeline` and `sys` metrics, in CloudWatch's embedded format."""
 
-    target: Annotated[Literal["off", "log", "messaging"], Meta(description="Where they go.")] = "off"
+    target: Annotated[Literal["off", "log", "messaging"], Meta(description="Where the metrics are sent.")] = (
+        "off"
+    )
     namespace: Annotated[str, Meta(description="Their CloudWatch namespace.")] = "edgecommons"
     destination: Annotated[Destination, Meta(description="The broker that `messaging` uses.")] = "local"
     interval_secs: Annotated[float, Meta(ge=0.05, description="Time between `pipeline` metrics.")] = 30
@@ -141,7 +181,9 @@ class Metrics(Settings, frozen=True):
 class Component(Settings, frozen=True):
     """How the routes appear on an edgecommons bus."""
 
-    token: Annotated[Name, Meta(description="Their level in topics.")] = "telemetry-processor"
+    token: Annotated[Name, Meta(description="The component's level in the routes' own topics.")] = (
+        "telemetry-processor"
+    )
     full_name: Annotated[str, Meta(description="The value of {ComponentFullName}.")] = (
         "com.mbreissi.edgecommons.TelemetryProcessor"
     )
@@ -151,29 +193,42 @@ class Component(Settings, frozen=True):
     alarm_events: Annotated[
         Literal["json", "protobuf"], Meta(description="How alarms' events are encoded.")
     ] = "json"
-    heartbeat: Annotated[Heartbeat, Meta(description="Announcements.")] = field(default_factory=Heartbeat)
+    heartbeat: Annotated[Heartbeat, Meta(description="The messages that announce this processor.")] = field(
+        default_factory=Heartbeat
+    )
     metrics: Annotated[Metrics, Meta(description="Metrics on the bus.")] = field(default_factory=Metrics)
 
 
 class ProcessorConfig(Settings, frozen=True):
     """The top-level keys that belong to the routes."""
 
-    device: Annotated[str, Meta(min_length=1, description="This machine's name: {ThingName}.")] = "headrace"
+    device: Annotated[
+        str, Meta(min_length=1, description="This machine's name, which templates know as {ThingName}.")
+    ] = "headrace"
     hierarchy: Annotated[
-        tuple[Name, ...], Meta(min_length=1, description="The levels of an identity. The last is the device.")
+        tuple[Name, ...],
+        Meta(
+            min_length=1,
+            description="The names of the levels in an envelope's identity. The last one is the device.",
+        ),
     ] = ("device",)
-    identity: Annotated[dict[str, str], Meta(description="A value for each level but the last.")] = {}
+    identity: Annotated[
+        dict[str, str], Meta(description="This server's value for each level of `hierarchy` except the last.")
+    ] = {}
     tags: Annotated[
-        dict[Name, str], Meta(description="Template variables, also sent with announcements.")
+        dict[Name, str], Meta(description="Variables for templates. They are also sent with announcements.")
     ] = {}
     defaults: Annotated[Defaults, Meta(description="Defaults for routes.")] = field(default_factory=Defaults)
-    processor: Annotated[Component, Meta(description="Commands, heartbeat and metrics on the bus.")] = field(
+    processor: Annotated[Component, Meta(description="How the routes appear on an edgecommons bus.")] = field(
         default_factory=Component
     )
     flush_on_stop: Annotated[
         bool, Meta(description="Close open time windows on a clean stop, instead of keeping them.")
     ] = False
-    routes: Annotated[list[RouteConfig], Meta(description="The routes.")] = []
+    routes: Annotated[
+        list[RouteConfig],
+        Meta(description="The routes, each of which takes messages through a pipeline to a target."),
+    ] = []
 
     def __post_init__(self) -> None:
         ids = [route.id for route in self.routes]

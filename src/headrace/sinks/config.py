@@ -26,7 +26,7 @@ class Column(Settings, frozen=True):
     path: Annotated[str, Meta(min_length=1, description="Key path of its value, from the envelope's root.")]
     type: Annotated[
         Literal["string", "long", "double", "bool", "json"],
-        Meta(description="A missing value, or one of another type, gives null."),
+        Meta(description="The column's type. A missing value, or one of another type, gives null."),
     ] = "string"
 
 
@@ -50,7 +50,10 @@ class Rows(Settings, frozen=True):
 class FileSink(Settings, frozen=True, tag_field="type", tag="file"):
     """Write Parquet or Avro files, each record exactly once."""
 
-    dir: Annotated[str, Meta(min_length=1, description="A relative folder is inside the data folder.")]
+    dir: Annotated[
+        str,
+        Meta(min_length=1, description="The folder of the files. A relative one is inside the data folder."),
+    ]
     format: Annotated[Literal["parquet", "avro"], Meta(description="The file format.")] = "parquet"
     mode: Annotated[
         Literal["rows", "raw"],
@@ -75,7 +78,8 @@ class FileSink(Settings, frozen=True, tag_field="type", tag="file"):
         Meta(description="At `maxFiles`, delete the oldest file, or wait until one is taken away."),
     ] = "dropOldest"
     compression: Annotated[
-        Literal["none", "snappy", "zstd", "gzip"], Meta(description="For Avro, `gzip` means deflate.")
+        Literal["none", "snappy", "zstd", "gzip"],
+        Meta(description="How the files are compressed. For Avro, `gzip` means deflate."),
     ] = "snappy"
 
     def __post_init__(self) -> None:
@@ -95,7 +99,9 @@ class FileSink(Settings, frozen=True, tag_field="type", tag="file"):
 class KafkaSink(Settings, frozen=True, tag_field="type", tag="kafka"):
     """Produce to a Kafka topic, at least once. Needs the `kafka` extra."""
 
-    bootstrap_servers: Annotated[str, Meta(min_length=1, description="`host:port`, separated by commas.")]
+    bootstrap_servers: Annotated[
+        str, Meta(min_length=1, description="The Kafka brokers, each as `host:port`, separated by commas.")
+    ]
     topic: Annotated[str, Meta(min_length=1, description="The Kafka topic.")]
     properties: Annotated[dict[str, str], Meta(description="Further librdkafka settings.")] = field(
         default_factory=dict
@@ -107,11 +113,19 @@ class KinesisSink(Settings, frozen=True, tag_field="type", tag="kinesis"):
     """Put records on a Kinesis data stream, at least once. Needs the `kinesis` extra."""
 
     stream_name: Annotated[str, Meta(min_length=1, description="The Kinesis stream.")]
-    region: Annotated[str | None, Meta(description="By default, the one that the AWS SDK finds.")] = None
-    endpoint_url: Annotated[str | None, Meta(description="Another endpoint than the region's.")] = None
+    region: Annotated[
+        str | None, Meta(description="The AWS region. By default it is the one that the AWS SDK finds.")
+    ] = None
+    endpoint_url: Annotated[str | None, Meta(description="An endpoint to use in place of the region's.")] = (
+        None
+    )
     payload_format: PayloadFormat = "json"
     strict_order: Annotated[
-        bool, Meta(description="Send a key's next record only once its last is in. Slow where keys are few.")
+        bool,
+        Meta(
+            description="Send a key's next record only once its last was accepted. This is slow if there "
+            "are few keys."
+        ),
     ] = False
 
     def __post_init__(self) -> None:
@@ -128,7 +142,10 @@ class Buffer(Settings, frozen=True):
     max_disk_bytes: Annotated[int, Meta(gt=0, description="The most payload bytes that may wait.")] = 1 << 30
     on_full: Annotated[
         Literal["block", "dropOldest", "rejectNew"],
-        Meta(description="Hold the routes back, drop the oldest records, or refuse new ones."),
+        Meta(
+            description="Whether a full buffer holds routes back, drops its oldest records, or refuses new "
+            "ones."
+        ),
     ] = "block"
     max_age_secs: Annotated[int, Meta(ge=0, description="Drop records this old; 0 means never.")] = 0
     path: Annotated[str | None, Meta(description=_UNUSED + "records wait in the server's store.")] = None
@@ -158,9 +175,16 @@ class Delivery(Settings, frozen=True):
     """What happens when the sink fails."""
 
     max_retries: Annotated[
-        int, Meta(ge=-1, description="Retries of Kafka or Kinesis before dead-lettering; -1 means no end.")
+        int,
+        Meta(
+            ge=-1,
+            description="How often Kafka or Kinesis is tried again before a record is a dead letter; -1 "
+            "means no limit.",
+        ),
     ] = -1
-    backoff_base_ms: Annotated[int, Meta(gt=0, description="The wait doubles from here, with jitter.")] = 50
+    backoff_base_ms: Annotated[
+        int, Meta(gt=0, description="The wait after the first failure. It doubles each time, with jitter.")
+    ] = 50
     backoff_max_ms: Annotated[int, Meta(gt=0, description="The longest wait between attempts.")] = 30_000
     poll_interval_ms: Annotated[int | None, Meta(description=_UNUSED + "a new record wakes the sink.")] = None
 
@@ -177,7 +201,9 @@ class StreamConfig(Settings, frozen=True):
     ] = None
     buffer: Annotated[Buffer, Meta(description="Where records wait.")] = field(default_factory=Buffer)
     batch: Annotated[Batch, Meta(description="How much is sent at once.")] = field(default_factory=Batch)
-    delivery: Annotated[Delivery, Meta(description="Retries.")] = field(default_factory=Delivery)
+    delivery: Annotated[Delivery, Meta(description="How failed sends are retried.")] = field(
+        default_factory=Delivery
+    )
 
     @property
     def stream_name(self) -> str:

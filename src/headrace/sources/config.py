@@ -23,9 +23,9 @@ class SignalSettings(Settings, frozen=True, kw_only=True):
 
 
 class SourceSettings(Settings, frozen=True, kw_only=True, tag_field="type"):
-    name: Annotated[Name, Meta(description="One topic level.")]
+    name: Annotated[Name, Meta(description="The source's name. It must be valid as one level of a topic.")]
     device: Annotated[Name | None, Meta(description="The device in its topics. Default: its name.")] = None
-    namespace: Annotated[Name, Meta(description="Where it publishes.")] = DEFAULT_NAMESPACE
+    namespace: Annotated[Name, Meta(description="The namespace in which it publishes.")] = DEFAULT_NAMESPACE
     every: Annotated[str, Meta(description="How often it polls, or the server reports changes.")] = "1s"
     timeout: Annotated[str, Meta(description="How long it waits for an answer.")] = "5s"
 

@@ -11,7 +11,9 @@ from headrace.wires.addresses import OFF, parse_address
 class ListenerTls(Settings, frozen=True):
     cert: Annotated[str, Meta(description="PEM file of the certificate and its chain.")]
     key: Annotated[str, Meta(description="PEM file of the private key.")]
-    key_password: Annotated[str | None, Meta(description="For an encrypted key.")] = None
+    key_password: Annotated[str | None, Meta(description="The password of the key, if it is encrypted.")] = (
+        None
+    )
     client_ca: Annotated[
         str | None, Meta(description="PEM file of the authorities that sign clients' certificates.")
     ] = None
@@ -32,17 +34,17 @@ class ListenerTls(Settings, frozen=True):
 
 
 class NamedListener(Settings, frozen=True):
-    """A further listener of a wire. It has the wire's other settings, but never its `tls`."""
+    """A further listener of a protocol. It has the main listener's other settings, but never its `tls`."""
 
-    listen: Annotated[str, Meta(description="`host:port`, or `off`.")]
+    listen: Annotated[str, Meta(description="The address to listen on, as `host:port`, or `off`.")]
     tls: Annotated[ListenerTls | None, Meta(description="Serve TLS instead of plain TCP.")] = None
     namespace: Annotated[
         Annotated[str, Meta(min_length=1)] | None,
-        Meta(description="The namespace of clients that name none. Unset: the wire's."),
+        Meta(description="The namespace of clients that name none. Unset: the main listener's."),
     ] = None
     connections_max: Annotated[
         Annotated[int, Meta(gt=0)] | None,
-        Meta(description="Further connections are closed. Unset: the wire's number, counted apart."),
+        Meta(description="The most open connections on this listener. Unset: as many as on the main one."),
     ] = None
 
     def __post_init__(self) -> None:
@@ -51,14 +53,19 @@ class NamedListener(Settings, frozen=True):
 
 
 class ListenerConfig(Settings, frozen=True):
-    listen: Annotated[str, Meta(description="`host:port`, or `off`.")] = OFF
+    listen: Annotated[str, Meta(description="The address to listen on, as `host:port`, or `off`.")] = OFF
     namespace: Annotated[str, Meta(min_length=1, description="The namespace of clients that name none.")] = (
         DEFAULT_NAMESPACE
     )
     tls: Annotated[ListenerTls | None, Meta(description="Serve TLS instead of plain TCP.")] = None
-    connections_max: Annotated[int, Meta(gt=0, description="Further connections are closed.")] = 100_000
+    connections_max: Annotated[
+        int, Meta(gt=0, description="The most open connections. Further ones are closed.")
+    ] = 100_000
     connections_per_second_max: Annotated[
-        int, Meta(gt=0, description="New connections from one address. Further ones are closed.")
+        int,
+        Meta(
+            gt=0, description="The most new connections a second from one address. Further ones are closed."
+        ),
     ] = 20_000
     bytes_per_second_max: Annotated[
         Annotated[int, Meta(gt=0)] | None,

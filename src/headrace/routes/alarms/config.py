@@ -33,8 +33,10 @@ _DELAY_DAYS_MAX: Final = 366
 class AlarmConfig(Settings, frozen=True, omit_defaults=True):
     """Raise an alarm for each key while a condition holds. Messages pass unchanged."""
 
-    name: Annotated[str, Meta(description="Letters, digits, - and _. No two in a route are the same.")]
-    severity: Annotated[Severity, Meta(description="How bad it is.")] = "warning"
+    name: Annotated[
+        str, Meta(description="The rule's name, of letters, digits, - and _. It must be unique in its route.")
+    ]
+    severity: Annotated[Severity, Meta(description="The alarm's severity.")] = "warning"
     message: Annotated[
         Annotated[str, Meta(min_length=1, max_length=TEXT_CHARS_MAX)] | None,
         Meta(description="Template of the alarm's text. Default: the value and the limit."),
@@ -63,12 +65,18 @@ class AlarmConfig(Settings, frozen=True, omit_defaults=True):
     silent_for: Annotated[str | None, Meta(description="Raise when a key sends nothing for this long.")] = (
         None
     )
-    script: Annotated[str | ScriptFile | None, Meta(description="Raise while this script says so.")] = None
+    script: Annotated[str | ScriptFile | None, Meta(description="Raise while this script returns true.")] = (
+        None
+    )
     on_delay: Annotated[str, Meta(description="Raise once the condition has lasted this long.")] = field(
         default="0s", name="for"
     )
-    clear_for: Annotated[str, Meta(description="Clear once it has been over for this long.")] = "0s"
-    age_max: Annotated[str, Meta(description="A reading older than this on arrival is back-fill.")] = "5m"
+    clear_for: Annotated[str, Meta(description="Clear once the condition has been false for this long.")] = (
+        "0s"
+    )
+    age_max: Annotated[
+        str, Meta(description="A reading that is older than this when it arrives counts as back-fill.")
+    ] = "5m"
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):

@@ -24,15 +24,17 @@ _MIB = 1024 * 1024
 class ScriptFile(Settings, frozen=True, omit_defaults=True):
     """A script and its limits. Exactly one of `file` and `source` is given."""
 
-    file: Annotated[str | None, Meta(description="Its file, from `scriptsDir`.")] = None
-    source: Annotated[str | None, Meta(description="Its text.")] = None
+    file: Annotated[str | None, Meta(description="The script's file, relative to `scriptsDir`.")] = None
+    source: Annotated[str | None, Meta(description="The script's text.")] = None
     engine: Annotated[
         Literal["rhai", "lua"] | None, Meta(description="Its language. Default: the route's `scriptEngine`.")
     ] = None
-    max_steps: Annotated[int, Meta(ge=1000, le=100_000_000, description="Steps in one run.")] = Limits().steps
-    max_memory_bytes: Annotated[int, Meta(ge=_MIB, le=1024 * _MIB, description="Memory of one run.")] = (
-        Limits().memory_bytes
-    )
+    max_steps: Annotated[
+        int, Meta(ge=1000, le=100_000_000, description="The most steps that one run may take.")
+    ] = Limits().steps
+    max_memory_bytes: Annotated[
+        int, Meta(ge=_MIB, le=1024 * _MIB, description="The most memory that one run may use.")
+    ] = Limits().memory_bytes
 
     def __post_init__(self) -> None:
         if (self.file is None) == (self.source is None):
@@ -71,7 +73,7 @@ class InputConfig(Settings, frozen=True, omit_defaults=True):
 class OutputConfig(Settings, frozen=True):
     """A new envelope for each result, in place of the message that caused it."""
 
-    topic: Annotated[str, Meta(min_length=1, description="Where it goes.")]
+    topic: Annotated[str, Meta(min_length=1, description="The topic of each result.")]
     name: Annotated[str, Meta(min_length=1, description="Its header.name.")] = "ScriptResult"
     version: Annotated[str, Meta(min_length=1, description="Its header.version.")] = "1.0"
 
@@ -109,10 +111,13 @@ class ScriptConfig(ScriptFile, frozen=True, omit_defaults=True):
         Annotated[dict[str, InputConfig], Meta(min_length=1)] | None,
         Meta(description="Signals by name. The script runs when one changes, and sees the latest of each."),
     ] = None
-    by: Annotated[str, Meta(description="Key path or template. Inputs meet only within one key.")] = (
-        "identity.device"
-    )
-    settle: Annotated[str, Meta(description="How long an input waits for others of its source time.")] = "1s"
+    by: Annotated[
+        str,
+        Meta(description="The key path or template of the key. Only inputs with the same key are combined."),
+    ] = "identity.device"
+    settle: Annotated[
+        str, Meta(description="How long an input waits for other inputs with the same source time.")
+    ] = "1s"
     output: Annotated[OutputConfig | None, Meta(description="Send each result as a new signal.")] = None
     state: Annotated[ScriptState | None, Meta(description="Give the script state and timers.")] = None
 

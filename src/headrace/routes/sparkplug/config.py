@@ -16,7 +16,10 @@ class SparkplugConfig(Settings, frozen=True):
 
     rebirth: Annotated[
         Literal["never", "onUnknown", "onGap"],
-        Meta(description="Ask a node for its births: on data without a birth, or on a gap in `seq` too."),
+        Meta(
+            description="When to ask a node for its births: for data without a birth, or also for a gap in "
+            "`seq`."
+        ),
     ] = "never"
     rebirth_interval: Annotated[str, Meta(description="The least time between requests to one node.")] = "10s"
 

@@ -37,16 +37,19 @@ ValuePath = Annotated[
 class FilterConfig(Settings, frozen=True, omit_defaults=True):
     """Keep or drop each message. The first of `script`, `quality` and `field` that is given decides."""
 
-    script: Annotated[str | ScriptFile | None, Meta(description="Keep a message if this script says so.")] = (
-        None
-    )
-    quality: Annotated[
-        str | None, Meta(description="Keep a message if it has sample qualities, and all are this one.")
+    script: Annotated[
+        str | ScriptFile | None, Meta(description="Keep a message if this script returns true.")
     ] = None
-    field: Annotated[str | None, Meta(description="Keep a message if any match of this path passes.")] = None
-    op: Annotated[str, Meta(description="eq, ne, gt, ge, lt, le (or their signs), contains or exists.")] = (
-        "eq"
-    )
+    quality: Annotated[
+        str | None, Meta(description="Keep a message if its samples state a quality, and each has this one.")
+    ] = None
+    field: Annotated[
+        str | None, Meta(description="Keep a message if any value at this key path passes the comparison.")
+    ] = None
+    op: Annotated[
+        str,
+        Meta(description="The comparison: eq, ne, gt, ge, lt or le (or their signs), contains or exists."),
+    ] = "eq"
     value: Annotated[Any, Meta(description="What `field` is compared with.")] = None
 
     def __post_init__(self) -> None:
@@ -67,7 +70,8 @@ class SampleConfig(Settings, frozen=True, omit_defaults=True):
     """Pass some of each key's messages, and drop the rest."""
 
     every_ms: Annotated[
-        int | None, Meta(description="Pass the first message that arrives this long after the last passed.")
+        int | None,
+        Meta(description="Pass the first message that arrives this long after the last one that passed."),
     ] = None
     every_n: Annotated[int | None, Meta(description="Pass messages 1, N+1, 2N+1 and so on.")] = None
     by: By = None
@@ -84,7 +88,7 @@ class SampleConfig(Settings, frozen=True, omit_defaults=True):
 
 
 class AggregateConfig(Settings, frozen=True, omit_defaults=True):
-    """Fold each key's values into windows, and send one message for each window."""
+    """Aggregate each key's values in windows, and send one message for each window."""
 
     window: Annotated[
         str | int, Meta(description="A length such as 60s, 1d, 1w or 1mo, or a count of values.")
@@ -109,7 +113,7 @@ class AggregateConfig(Settings, frozen=True, omit_defaults=True):
         ),
     ] = None
     lateness: Annotated[
-        str | None, Meta(description="How far behind its key's newest a sample may be. Default: 0s.")
+        str | None, Meta(description="How far a sample may lag behind the newest of its key. Default: 0s.")
     ] = None
     idle: Annotated[
         str | None,
@@ -118,10 +122,11 @@ class AggregateConfig(Settings, frozen=True, omit_defaults=True):
         ),
     ] = None
     quality: Annotated[
-        Literal["usable", "all"], Meta(description="Leave out BAD and STALE samples, or count them too.")
+        Literal["usable", "all"],
+        Meta(description="Whether BAD and STALE samples are left out, or counted too."),
     ] = "usable"
     keep_closed: Annotated[
-        int, Meta(ge=1, le=10_000, description="Closed windows that a late sample can correct.")
+        int, Meta(ge=1, le=10_000, description="How many closed windows a late sample can still correct.")
     ] = KEPT_CLOSED
     timezone: Annotated[str | None, Meta(description=functions.TIMEZONE_HELP)] = None
     offset: Annotated[str | None, Meta(description=functions.OFFSET_HELP)] = None
@@ -245,10 +250,11 @@ class DeadbandConfig(Settings, frozen=True, omit_defaults=True):
 
     absolute: Annotated[int | float, Meta(description="Pass a number that moved by more than this.")] = 0
     percent: Annotated[
-        int | float, Meta(description="Pass a number that moved by more than this share of the last.")
+        int | float,
+        Meta(description="Pass a number that moved by more than this percentage of the last that passed."),
     ] = 0
     max_silence: Annotated[
-        str | None, Meta(description="Pass an unchanged value too, this long after the last.")
+        str | None, Meta(description="Pass an unchanged value too, once nothing has passed for this long.")
     ] = None
     by: By = None
     value: ValuePath = None
@@ -271,9 +277,12 @@ class DeadbandConfig(Settings, frozen=True, omit_defaults=True):
 class DedupeConfig(Settings, frozen=True, omit_defaults=True):
     """Drop a message whose key was seen a short time ago."""
 
-    by: Annotated[str, Meta(description="Key path or template. A message that lacks it passes.")] = (
-        "header.uuid"
-    )
+    by: Annotated[
+        str,
+        Meta(
+            description="The key path or template that identifies a repeat. A message that lacks it passes."
+        ),
+    ] = "header.uuid"
     window: Annotated[str, Meta(description="How long a key is remembered after it passed.")] = "5m"
 
     def __post_init__(self) -> None:
@@ -290,15 +299,17 @@ class StageConfig(Settings, frozen=True, omit_defaults=True):
 
     filter: Annotated[FilterConfig | None, Meta(description="Keep or drop each message.")] = None
     sample: Annotated[SampleConfig | None, Meta(description="Pass some of each key's messages.")] = None
-    aggregate: Annotated[AggregateConfig | None, Meta(description="Fold values into windows.")] = None
+    aggregate: Annotated[AggregateConfig | None, Meta(description="Aggregate values in windows.")] = None
     project: Annotated[ProjectConfig | None, Meta(description="Reshape the body.")] = None
-    split: Annotated[SplitConfig | None, Meta(description="One message for each array element.")] = None
+    split: Annotated[
+        SplitConfig | None, Meta(description="Send one message for each element of an array.")
+    ] = None
     deadband: Annotated[DeadbandConfig | None, Meta(description="Drop small changes.")] = None
     dedupe: Annotated[DedupeConfig | None, Meta(description="Drop repeats.")] = None
     lookup: Annotated[LookupConfig | None, Meta(description="Add attributes of a twin.")] = None
     alarm: Annotated[AlarmConfig | None, Meta(description="Raise and clear alarms.")] = None
     script: Annotated[str | ScriptConfig | None, Meta(description="Run a Rhai or Lua script.")] = None
-    python: Annotated[str | PythonConfig | None, Meta(description="Call a trusted module:function.")] = None
+    python: Annotated[str | PythonConfig | None, Meta(description="Call a trusted Python function.")] = None
     sparkplug: Annotated[SparkplugConfig | None, Meta(description="Decode Sparkplug B.")] = None
     sparkplug_command: Annotated[
         SparkplugCommandConfig | None, Meta(description="Encode a Sparkplug B command.")

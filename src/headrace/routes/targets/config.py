@@ -20,7 +20,9 @@ class PublishConfig(Settings, frozen=True):
     partition_key: Annotated[
         str | None, Meta(description="Key path or template of a stream record's key. Default: the route's.")
     ] = None
-    qos: Annotated[str, Meta(description="atLeastOnce or atMostOnce.")] = "atLeastOnce"
+    qos: Annotated[str, Meta(description="The quality of service: atLeastOnce or atMostOnce.")] = (
+        "atLeastOnce"
+    )
     retain: Annotated[bool, Meta(description="Set MQTT's retain flag.")] = False
 
     def __post_init__(self) -> None:
@@ -36,11 +38,15 @@ class PublishConfig(Settings, frozen=True):
 class PropertyConfig(Settings, frozen=True):
     """One Property of the twin."""
 
-    value: Annotated[str, Meta(description="Key path of its value. A message that lacks it leaves it be.")]
-    unit: Annotated[str | None, Meta(description="Its unitCode: a template.")] = None
+    value: Annotated[
+        str,
+        Meta(description="The key path of its value. A message that lacks it leaves the Property unchanged."),
+    ]
+    unit: Annotated[str | None, Meta(description="The template of its unitCode.")] = None
     observed_at: Annotated[str | None, Meta(description="Key path of its time. Default: the twin's.")] = None
     as_type: Annotated[
-        Literal["number"] | None, Meta(description="Make it a number, or else a missing value.")
+        Literal["number"] | None,
+        Meta(description="Convert the value to a number. One that is no number counts as missing."),
     ] = field(default=None, name="as")
 
     def __post_init__(self) -> None:
@@ -84,11 +90,18 @@ class TwinConfig(Settings, frozen=True):
     ] = None
     flatten: Annotated[
         bool | Literal["arrays"],
-        Meta(description="A Property for each member of a nested object. `arrays` takes those apart too."),
+        Meta(
+            description="Write a Property for each member of a nested object. With `arrays`, arrays are "
+            "flattened too."
+        ),
     ] = False
     as_type: Annotated[
         Literal["number"] | dict[str, Literal["number"]] | None,
-        Meta(description="`number` converts each value that spells one. A map names those that must."),
+        Meta(
+            description="With `number`, text that spells a number is converted. A map names the values that "
+            "must be "
+            "numbers."
+        ),
     ] = field(default=None, name="as")
     tags: Annotated[
         bool, Meta(description="Write the message's tags as the Property `tags`, whenever they change.")

@@ -32,10 +32,16 @@ Order = Literal["big", "little"]
 class ModbusSignal(SignalSettings, frozen=True):
     """It has one of `holding`, `input`, `coil` and `discrete`. Addresses count from 0, as on the wire."""
 
-    holding: Annotated[Address | None, Meta(description="A holding register. 40001 is 0.")] = None
-    input: Annotated[Address | None, Meta(description="An input register. 30001 is 0.")] = None
-    coil: Annotated[Address | None, Meta(description="A coil.")] = None
-    discrete: Annotated[Address | None, Meta(description="A discrete input.")] = None
+    holding: Annotated[
+        Address | None,
+        Meta(description="The address of a holding register. Register 40001 has the address 0."),
+    ] = None
+    input: Annotated[
+        Address | None,
+        Meta(description="The address of an input register. Register 30001 has the address 0."),
+    ] = None
+    coil: Annotated[Address | None, Meta(description="The address of a coil.")] = None
+    discrete: Annotated[Address | None, Meta(description="The address of a discrete input.")] = None
     type: Annotated[
         Literal["int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64", "string"],
         Meta(description="What the registers hold."),
@@ -48,10 +54,12 @@ class ModbusSignal(SignalSettings, frozen=True):
         Annotated[int, Meta(ge=0, le=63)] | None,
         Meta(description="One bit of an integer, as true or false. 0 is the least significant."),
     ] = None
-    scale: Annotated[int | float, Meta(description="The raw value is multiplied by this,")] = 1
-    offset: Annotated[int | float, Meta(description="and then this is added.")] = 0
-    word_order: Annotated[Order | None, Meta(description="In place of the source's.")] = None
-    byte_order: Annotated[Order | None, Meta(description="In place of the source's.")] = None
+    scale: Annotated[int | float, Meta(description="The raw value is multiplied by this.")] = 1
+    offset: Annotated[
+        int | float, Meta(description="This is added to the value after `scale` is applied.")
+    ] = 0
+    word_order: Annotated[Order | None, Meta(description="Overrides the source's `wordOrder`.")] = None
+    byte_order: Annotated[Order | None, Meta(description="Overrides the source's `byteOrder`.")] = None
 
     def __post_init__(self) -> None:
         if sum(getattr(self, table) is not None for table in TABLES) != 1:
@@ -90,27 +98,33 @@ class ModbusSignal(SignalSettings, frozen=True):
 
 
 class SerialLine(Settings, frozen=True):
-    port: Annotated[str, Meta(min_length=1, description="Such as `/dev/ttyUSB0`.")]
-    baud: Annotated[int, Meta(gt=0, description="Bits a second.")] = 19_200
+    port: Annotated[str, Meta(min_length=1, description="The serial port, such as `/dev/ttyUSB0`.")]
+    baud: Annotated[int, Meta(gt=0, description="The line's speed, in bits a second.")] = 19_200
     parity: Annotated[Literal["even", "odd", "none"], Meta(description="The parity bit.")] = "even"
-    stop_bits: Annotated[Literal[1, 2], Meta(description="After each byte.")] = 1
+    stop_bits: Annotated[Literal[1, 2], Meta(description="The number of stop bits after each byte.")] = 1
 
 
 class ModbusSource(SourceSettings, frozen=True, tag="modbus"):
     """Poll one Modbus device. Sources with the same address or serial port share it, and take turns."""
 
     signals: Annotated[
-        list[ModbusSignal], Meta(min_length=1, max_length=SIGNALS_MAX, description="What is read.")
+        list[ModbusSignal],
+        Meta(min_length=1, max_length=SIGNALS_MAX, description="The registers and bits to read."),
     ]
-    host: Annotated[str | None, Meta(description="For Modbus TCP.")] = None
-    port: Annotated[int, Meta(ge=1, le=65_535, description="Its port.")] = 502
+    host: Annotated[str | None, Meta(description="The device's host name or address, for Modbus TCP.")] = None
+    port: Annotated[int, Meta(ge=1, le=65_535, description="The TCP port on `host`.")] = 502
     rtu_over_tcp: Annotated[bool, Meta(description="The host passes RTU frames to a serial line.")] = False
-    serial: Annotated[SerialLine | None, Meta(description="For Modbus RTU, in place of `host`.")] = None
+    serial: Annotated[
+        SerialLine | None, Meta(description="The serial line for Modbus RTU, in place of `host`.")
+    ] = None
     unit_id: Annotated[int, Meta(ge=0, le=255, description="The device's address on its line.")] = 1
     word_order: Annotated[Order, Meta(description="With `little`, the low register comes first.")] = "big"
     byte_order: Annotated[Order, Meta(description="With `little`, a register's bytes are swapped.")] = "big"
     registers_max: Annotated[
-        int, Meta(ge=1, le=REGISTERS_PER_READ_MAX, description="How many neighbours one request reads.")
+        int,
+        Meta(
+            ge=1, le=REGISTERS_PER_READ_MAX, description="The most adjacent registers that one request reads."
+        ),
     ] = REGISTERS_PER_READ_MAX
 
     def __post_init__(self) -> None:

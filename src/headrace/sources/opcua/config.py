@@ -31,7 +31,9 @@ class OpcUaSecurity(Settings, frozen=True):
     cert: Annotated[str, Meta(description="Our certificate, in PEM or DER. The server must trust it.")]
     key: Annotated[str, Meta(description="Its private key, in PEM.")]
     server_cert: Annotated[str, Meta(description="The one certificate that the server may show.")]
-    key_password: Annotated[str | None, Meta(description="If the key is encrypted.")] = None
+    key_password: Annotated[str | None, Meta(description="The password of the key, if it is encrypted.")] = (
+        None
+    )
     policy: Annotated[
         Literal["Basic256Sha256", "Aes128Sha256RsaOaep", "Aes256Sha256RsaPss"],
         Meta(description="The security policy."),
@@ -49,12 +51,15 @@ class OpcUaSecurity(Settings, frozen=True):
         return structs.replace(self, **{name: str(path.absolute()) for name, path in paths.items()})
 
 
-Url = Annotated[str, Meta(description="Such as `opc.tcp://10.0.0.5:4840`.")]
-Security = Annotated[OpcUaSecurity | None, Meta(description="Signing and encryption.")]
+Url = Annotated[str, Meta(description="The OPC UA server's address, such as `opc.tcp://10.0.0.5:4840`.")]
+Security = Annotated[
+    OpcUaSecurity | None, Meta(description="The certificates with which messages are signed and encrypted.")
+]
 User = Annotated[str | None, Meta(description="The name to log in with.")]
 Password = Annotated[str | None, Meta(description="Its password.")]
 InsecureLogin = Annotated[
-    bool, Meta(description="Send the password without `security`, to a server that nothing vouches for.")
+    bool,
+    Meta(description="Send the password even without `security`, when the server's identity is not checked."),
 ]
 
 
@@ -62,7 +67,9 @@ class OpcUaLogin(Settings, frozen=True):
     """The stored sources of one namespace use it for the server at `url`. The store holds no secret."""
 
     url: Url
-    namespace: Annotated[Name, Meta(description="Whose sources may use it.")] = DEFAULT_NAMESPACE
+    namespace: Annotated[Name, Meta(description="The namespace whose stored sources may use this login.")] = (
+        DEFAULT_NAMESPACE
+    )
     security: Security = None
     user: User = None
     password: Password = None

@@ -14,7 +14,11 @@ class TierConfig(Settings, frozen=True):
 
     bucket: Annotated[str, Meta(description="Their length, such as `1h`. It must divide a day.")]
     keep: Annotated[
-        str | None, Meta(description="The age at which they move on, such as `3650d`. Unset: for ever.")
+        str | None,
+        Meta(
+            description="The age, such as `3650d`, at which they move to the next tier or are dropped. "
+            "Unset: never."
+        ),
     ] = None
 
     def __post_init__(self) -> None:
@@ -26,7 +30,9 @@ class TierConfig(Settings, frozen=True):
 class RetentionRule(Settings, frozen=True):
     """How long some series are kept. Ages count from `observedAt`."""
 
-    namespace: Annotated[str | None, Meta(description="Unset: all namespaces.")] = None
+    namespace: Annotated[
+        str | None, Meta(description="The namespace that the rule applies to. Unset: all namespaces.")
+    ] = None
     type: Annotated[str | None, Meta(description="An entity type. Unset: all types.")] = None
     attribute: Annotated[
         str | None, Meta(description="An attribute, or a signal's id. Unset: all attributes.")
@@ -36,7 +42,11 @@ class RetentionRule(Settings, frozen=True):
         Meta(description="The age at which samples move to the first tier, or are dropped. Unset: never."),
     ] = None
     tiers: Annotated[
-        list[TierConfig], Meta(max_length=8, description="Ever longer buckets, kept for ever longer.")
+        list[TierConfig],
+        Meta(
+            max_length=8,
+            description="The tiers, in order. Each has longer buckets than the last, and is kept longer.",
+        ),
     ] = []
 
     def __post_init__(self) -> None:

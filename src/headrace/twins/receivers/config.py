@@ -20,7 +20,7 @@ class WebhookConfig(Settings, frozen=True):
     """An HTTP request with a JSON body."""
 
     url: Annotated[str, Meta(description="Where it is sent.")]
-    method: Annotated[Literal["POST", "PUT"], Meta(description="Its method.")] = "POST"
+    method: Annotated[Literal["POST", "PUT"], Meta(description="The request's HTTP method.")] = "POST"
     headers: Annotated[dict[str, str], Meta(description="Further headers. Each value is a template.")] = {}
     body: Annotated[
         dict[str, Any] | list[Any] | None,
@@ -81,9 +81,16 @@ class FloodConfig(Settings, frozen=True):
     """When notices are gathered into a summary."""
 
     notices_max: Annotated[
-        int, Meta(ge=1, le=10_000, description="Single notices in `within`, and waiting to be sent.")
+        int,
+        Meta(
+            ge=1,
+            le=10_000,
+            description="The most single notices in `within`, and the most that may wait to be sent.",
+        ),
     ] = 10
-    within: Annotated[str, Meta(description="The span of that count, and of one summary.")] = "1m"
+    within: Annotated[
+        str, Meta(description="The time over which notices are counted, and which one summary covers.")
+    ] = "1m"
 
     def __post_init__(self) -> None:
         _check_durations(within=self.within)
@@ -92,20 +99,22 @@ class FloodConfig(Settings, frozen=True):
 class ReceiverConfig(Settings, frozen=True):
     """Someone who is told of alarms. It has exactly one of `webhook` and `apprise`."""
 
-    id: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,128}$", description="Its name, unique to it.")]
+    id: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,128}$", description="Its name, which must be unique.")]
     webhook: Annotated[WebhookConfig | None, Meta(description="Call a URL.")] = None
     apprise: Annotated[AppriseConfig | None, Meta(description="Send e-mail or chat through Apprise.")] = None
-    match: Annotated[MatchConfig, Meta(description="Which alarms.")] = field(default_factory=MatchConfig)
+    match: Annotated[MatchConfig, Meta(description="The alarms that it is told of.")] = field(
+        default_factory=MatchConfig
+    )
     events: Annotated[
         tuple[Literal["raised", "cleared", "acknowledged"], ...],
-        Meta(min_length=1, description="Which of their changes."),
+        Meta(min_length=1, description="The changes of those alarms that it is told of."),
     ] = ("raised",)
     repeat_every: Annotated[
         str | None,
         Meta(description="Tell again this often, until the alarm is acknowledged. Default: never."),
     ] = None
-    flood: Annotated[FloodConfig, Meta(description="When to send a summary instead.")] = field(
-        default_factory=FloodConfig
+    flood: Annotated[FloodConfig, Meta(description="When one summary is sent in place of many notices.")] = (
+        field(default_factory=FloodConfig)
     )
     timeout: Annotated[str, Meta(description="The time limit of one attempt.")] = "30s"
     retry_first: Annotated[str, Meta(description="The wait after one failure. It doubles each time.")] = "1s"

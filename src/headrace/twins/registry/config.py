@@ -22,9 +22,11 @@ class FederationConfig(Settings, frozen=True):
         bool, Meta(description="Join an entity's parts before filtering it, unless a request says otherwise.")
     ] = False
     response_bytes_max: Annotated[int, Meta(gt=0, description="The longest answer from a source.")] = 16 << 20
-    page_size: Annotated[int, Meta(gt=0, description="Entities asked of a source at a time.")] = 100
+    page_size: Annotated[
+        int, Meta(gt=0, description="How many entities are asked of a source in one request.")
+    ] = 100
     entities_max: Annotated[
-        int, Meta(gt=0, description="Entities taken from one source to answer one query.")
+        int, Meta(gt=0, description="The most entities that are taken from one source to answer one query.")
     ] = 10_000
     forward_legacy_writes: Annotated[
         bool,

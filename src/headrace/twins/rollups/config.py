@@ -35,7 +35,7 @@ class RollupTwin(Settings, frozen=True):
 class RollupConfig(Settings, frozen=True):
     """Totals of one attribute over groups of twins."""
 
-    id: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,128}$", description="Its name, unique to it.")]
+    id: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,128}$", description="Its name, which must be unique.")]
     type: Annotated[str, Meta(description="The type of the members.")]
     attribute: Annotated[str, Meta(description="The members' Property that is rolled up.")]
     twin: Annotated[RollupTwin, Meta(description="Where each group's results go.")]

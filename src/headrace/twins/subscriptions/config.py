@@ -19,13 +19,24 @@ class NotificationsConfig(Settings, frozen=True):
         int, Meta(gt=0, description="About how much entity data is gathered into one notification.")
     ] = 256 << 10
     backlog_bytes_max: Annotated[
-        int, Meta(gt=0, description="What may wait for one subscription. Past it, the oldest is dropped.")
+        int,
+        Meta(
+            gt=0,
+            description="The most bytes that may wait for one subscription. Past it, the oldest change is "
+            "dropped.",
+        ),
     ] = 64 << 20
     total_bytes_max: Annotated[
         int,
-        Meta(gt=0, description="What may wait for all subscriptions. Past it, the longest backlogs are cut."),
+        Meta(
+            gt=0,
+            description="The most bytes that may wait for all subscriptions. Past it, the longest backlogs "
+            "are cut.",
+        ),
     ] = 256 << 20
-    subscriptions_max: Annotated[int, Meta(gt=0, description="Subscriptions in all tenants.")] = 100_000
+    subscriptions_max: Annotated[
+        int, Meta(gt=0, description="The most subscriptions in all tenants together.")
+    ] = 100_000
 
     def __post_init__(self) -> None:
         for text in (self.timeout, self.retry_first, self.retry_longest):

@@ -8,7 +8,9 @@ from headrace.wires.listener import ListenerConfig
 
 
 class HttpConfig(ListenerConfig, frozen=True):
-    listen: Annotated[str, Meta(description="`host:port`, or `off`.")] = "127.0.0.1:9090"
+    listen: Annotated[str, Meta(description="The address to listen on, as `host:port`, or `off`.")] = (
+        "127.0.0.1:9090"
+    )
     url_bytes_max: Annotated[int, Meta(gt=0, description="A longer URL is refused with 414.")] = 32_768
     header_bytes_max: Annotated[
         int, Meta(gt=0, description="A request whose headers add up to more is refused with 431.")

@@ -19,7 +19,9 @@ def _check_filter(key: str, text: str) -> None:
 class MqttConfig(ListenerConfig, frozen=True):
     """The MQTT listener. Its limits also hold for MQTT over WebSocket."""
 
-    listen: Annotated[str, Meta(description="`host:port`, or `off`.")] = "127.0.0.1:1883"
+    listen: Annotated[str, Meta(description="The address to listen on, as `host:port`, or `off`.")] = (
+        "127.0.0.1:1883"
+    )
     packet_bytes_max: Annotated[
         int, Meta(ge=128, le=REMAINING_LENGTH_MAX, description="The largest packet that a client may send.")
     ] = 16 << 20
@@ -31,7 +33,8 @@ class MqttConfig(ListenerConfig, frozen=True):
         Meta(
             ge=0,
             le=65535,
-            description="A 5.0 client that asks for more, or for none, is given this. 0: no limit.",
+            description="An MQTT 5 client that asks for a longer keep-alive, or none, is given this. 0 "
+            "means no limit.",
         ),
     ] = 0
     session_expiry_seconds_max: Annotated[
@@ -42,25 +45,43 @@ class MqttConfig(ListenerConfig, frozen=True):
             description="How long a session is kept offline, at most. Unset: for ever.",
         ),
     ] = NEVER_EXPIRES
-    sessions_max: Annotated[int, Meta(ge=1, description="Sessions in a namespace, online or not.")] = (
-        1_000_000
-    )
+    sessions_max: Annotated[
+        int, Meta(ge=1, description="The most sessions in a namespace, online or not.")
+    ] = 1_000_000
     unread_bytes_max: Annotated[
-        int, Meta(ge=0, description="QoS 0 bytes held for a client that is behind. More are dropped.")
+        int,
+        Meta(
+            ge=0,
+            description="The most QoS 0 bytes that are held for a slow client. Further messages are dropped.",
+        ),
     ] = 8 << 20
-    subscriptions_max: Annotated[int, Meta(ge=1, description="Topic filters in one session.")] = 10_000
+    subscriptions_max: Annotated[int, Meta(ge=1, description="The most topic filters in one session.")] = (
+        10_000
+    )
     queued_messages_max: Annotated[
-        int, Meta(ge=1, description="Messages that wait for one session. Past this the oldest is dropped.")
+        int,
+        Meta(
+            ge=1, description="The most messages that wait for one session. Past this the oldest is dropped."
+        ),
     ] = 1_000_000
     receive_maximum: Annotated[
-        int, Meta(ge=1, le=65535, description="Unconfirmed publishes that a 5.0 client may have under way.")
+        int,
+        Meta(
+            ge=1,
+            le=65535,
+            description="The most unconfirmed publishes that an MQTT 5 client may have under way.",
+        ),
     ] = 1024
     send_window: Annotated[
         int,
-        Meta(ge=1, le=65535, description="Unacknowledged deliveries to a client with no Receive Maximum."),
+        Meta(
+            ge=1,
+            le=65535,
+            description="The most unacknowledged deliveries to a client that states no Receive Maximum.",
+        ),
     ] = 1024
     topic_aliases_max: Annotated[
-        int, Meta(ge=0, le=65535, description="Topic aliases on one connection, in each direction.")
+        int, Meta(ge=0, le=65535, description="The most topic aliases on one connection, in each direction.")
     ] = 64
     refuse_filters: Annotated[
         list[str], Meta(description="Topic filters, such as `#`, that nobody may subscribe to as written.")
@@ -98,7 +119,11 @@ class BridgeConfig(Remote, frozen=True, kw_only=True):
     """A link to another MQTT broker."""
 
     name: Annotated[
-        str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$", description="Names the bridge and its queue.")
+        str,
+        Meta(
+            pattern=r"^[A-Za-z0-9_-]{1,64}$",
+            description="The name of the bridge, which also names its queue.",
+        ),
     ]
     namespace: Annotated[str, Meta(description="The namespace on this side.")] = DEFAULT_NAMESPACE
     inbound: Annotated[list[BridgeRule], Meta(description="Topics to bring in.")] = field(
@@ -110,11 +135,12 @@ class BridgeConfig(Remote, frozen=True, kw_only=True):
     clean_start: Annotated[
         bool, Meta(description="Keep no session on the remote broker, and so miss what it gets meanwhile.")
     ] = False
-    queued_messages_max: Annotated[int, Meta(ge=1, description="Messages that may wait to go out.")] = (
-        10_000_000
-    )
+    queued_messages_max: Annotated[
+        int, Meta(ge=1, description="The most messages that may wait to go out.")
+    ] = 10_000_000
     on_full: Annotated[
-        Literal["block", "dropOldest"], Meta(description="Past that, slow the publishers or drop the oldest.")
+        Literal["block", "dropOldest"],
+        Meta(description="Whether a full queue holds publishers back, or drops its oldest message."),
     ] = "block"
     retry_seconds_max: Annotated[int, Meta(ge=1, description="The longest pause between attempts.")] = 30
     ack_timeout: Annotated[

@@ -41,15 +41,20 @@ class Remote(Settings, frozen=True, kw_only=True):
 
     host: Annotated[str, Meta(min_length=1, description="The broker's name or address.")]
     port: Annotated[
-        Annotated[int, Meta(ge=1, le=65535)] | None, Meta(description="Unset: 1883, or 8883 with TLS.")
+        Annotated[int, Meta(ge=1, le=65535)] | None,
+        Meta(description="The broker's port. Unset: 1883, or 8883 with TLS."),
     ] = None
-    tls: Annotated[RemoteTls | None, Meta(description="Turns TLS on. `{}` trusts the system's list.")] = None
+    tls: Annotated[
+        RemoteTls | None,
+        Meta(description="Connect with TLS. With `{}`, the system's certificate authorities are trusted."),
+    ] = None
     version: Annotated[Literal["5.0", "3.1.1"], Meta(description="The MQTT version to speak.")] = "5.0"
-    client_id: Annotated[str, Meta(description="Our client identifier there.")] = ""
+    client_id: Annotated[str, Meta(description="The client id that is used on the remote broker.")] = ""
     username: Annotated[str | None, Meta(description="The user to log in as.")] = None
     password: Annotated[str | None, Meta(description="That user's password.")] = None
     keep_alive_seconds: Annotated[
-        int, Meta(ge=0, le=65535, description="Longest silence before a ping. 0 sends none.")
+        int,
+        Meta(ge=0, le=65535, description="The longest silence before a ping is sent. With 0, none is sent."),
     ] = 30
 
     @classmethod

@@ -20,7 +20,12 @@ class ContextsConfig(Settings, frozen=True):
     ] = "24h"
     document_bytes_max: Annotated[int, Meta(gt=0, description="The largest @context.")] = 4 << 20
     stored_bytes_max: Annotated[
-        int, Meta(gt=0, description="Room for all stored @contexts. The oldest downloads make way.")
+        int,
+        Meta(
+            gt=0,
+            description="The most bytes in all stored @contexts. The oldest downloads are dropped to make "
+            "room.",
+        ),
     ] = 32 << 20
 
     def __post_init__(self) -> None:
