@@ -1,27 +1,16 @@
-"""The places that a server stores in, each of which can be saved to a sample and put back from it.
+"""The places that a server stores in, each of which can be saved to a sample and put back from it."""
 
-`python -m tests.storage.sample_places` writes the samples of today's format. Do that once, for a release.
-"""
-
-import json
 import re
 import shutil
 import subprocess
-import tarfile
-import tempfile
-import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import psycopg
 
 from headrace.cli.local_cluster.postgres import find_programs
-from headrace.storage.sqlite.migrations import FORMAT_VERSION
-from tests.storage import sample_site
-from tests.storage.samples import FOLDER
 from tests.support.cluster import Node, OneNats, nats_flags
 from tests.support.postgres import new_database
-from tests.support.server import ServerProcess
+from tests.support.server import ServerProcess, run_headrace
 
 _CLUSTER = {"name": "sample", "replicas": 1, "partitions": 2, "leaseSecs": 2, "snapshotAfterMib": 0.1}
 
@@ -76,28 +65,10 @@ def _dump(database, saved):
     (saved / "postgres.sql").write_text(re.sub(r"(?m)^\\.*$", "", script))  # without psql's own commands
 
 
-def _without_ids_since(moment_us, answers):
-    """An id that the restarted server made up is in no store that was saved before."""
-    instance_id = r', "instanceId": "urn:ngsi-ld:Instance:([0-9a-f]+)-[0-9a-f]+"'
-    return re.sub(instance_id, lambda found: "" if int(found[1], 16) > moment_us else found[0], answers)
-
-
-def write_sample(name, place):
-    with tempfile.TemporaryDirectory() as scratch:
-        saved = Path(scratch, "saved")
-        with place(saved, Path(scratch, "server"), sample_site.CONFIG) as (server, save):
-            with server:
-                sample_site.fill(server)
-                server.kill()
-            save()
-            killed_us = time.time_ns() // 1000
-            with server:
-                answers = json.dumps(sample_site.answers(server))
-        (saved / "answers.json").write_text(_without_ids_since(killed_us, answers))
-        with tarfile.open(FOLDER / f"format-{FORMAT_VERSION}.{name}.tar.xz", "x:xz") as archive:
-            archive.add(saved, "saved")
-
-
-if __name__ == "__main__":
-    for each in PLACES.items():
-        write_sample(*each)
+def run_on_store(server, command, file):
+    """Runs `headrace backup`, `restore` or `export` on the store of a server that is stopped."""
+    flags = dict(zip(server.flags, server.flags[1:], strict=False))
+    stores = [each for name in ("--postgres", "--nats") if name in flags for each in (name, flags[name])]
+    place = ("-c", server.config_path, *stores) if stores else ("--data", server.data)
+    done = run_headrace(command, file, *place)
+    assert done.returncode == 0, done.stderr

@@ -1,23 +1,16 @@
-"""Writes the stored samples of today's formats: `python -m tests.storage.samples`.
+"""What every stored sample holds. `write_samples.py` writes those of today's format."""
 
-Once a format has been released, its sample never changes, and every later release must read it.
-"""
-
-import gzip
-import tempfile
 from pathlib import Path
 
 import httpx
 import pika
 
-from headrace.storage.sqlite.migrations import FORMAT_VERSION
-from headrace.storage.transfer.file import FORMAT_VERSION as EXPORT_VERSION
 from headrace.wires.mqtt.codes import NEVER_EXPIRES
 from headrace.wires.mqtt.packets import Subscribe, TopicFilter
 from tests.support.amqp import amqp_channel, new_queue, send
 from tests.support.endpoint import register, subscribe
 from tests.support.plain_mqtt import PlainMqtt
-from tests.support.server import ServerProcess, run_headrace, wait_until
+from tests.support.server import wait_until
 
 FOLDER = Path(__file__).parent / "stores"
 LOGIN = ("keeper", "sample password")
@@ -35,10 +28,6 @@ CONFIG = {
         },
     ],
 }
-
-
-def sample_of(command, version):
-    return FOLDER / f"format-{version}.{command}.gz"
 
 
 def channel_to(server):
@@ -77,20 +66,7 @@ def fill(server):
             "/entities", json={"id": "urn:valve", "type": "Valve", "name": "Écluse"}
         ).raise_for_status()
         twins.post("/entities/urn:valve/attrs", json={"opening": 10}).raise_for_status()
-        for opening in (20, 30):  # reading folds, so one ends up in a tail, and the last in the journal alone
-            twins.get("/temporal/entities/urn:valve").raise_for_status()
+        for opening in (20, 30):
             twins.patch("/entities/urn:valve/attrs", json={"opening": opening}).raise_for_status()
         subscribe(twins, "http://127.0.0.1:9", id="urn:subscription", isActive=False)
         register(twins, "http://127.0.0.1:9", entity={"id": "urn:far"}, id="urn:source")
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch, ServerProcess(scratch, CONFIG) as running:
-        fill(running)
-        running.kill()
-        FOLDER.mkdir(exist_ok=True)
-        for command, version in (("backup", FORMAT_VERSION), ("export", EXPORT_VERSION)):
-            file = Path(scratch, command)
-            run_headrace(command, file, "--data", running.data).check_returncode()
-            with sample_of(command, version).open("xb") as sample:
-                sample.write(gzip.compress(file.read_bytes(), mtime=0))

@@ -6,8 +6,8 @@ import tarfile
 
 import pytest
 
-from tests.storage import sample_site
-from tests.storage.sample_places import PLACES
+from tests.storage import sample_format_2, sample_site
+from tests.storage.sample_places import PLACES, run_on_store
 from tests.storage.samples import CONFIG, FOLDER, LOGIN, channel_to, session_on, twins_of
 from tests.support.amqp import drain, receive, send
 from tests.support.plain_mqtt import PlainMqtt
@@ -21,33 +21,59 @@ def samples(ending):
     return pytest.mark.parametrize("sample", found)
 
 
+def unpacked(sample, folder):
+    (folder / "copy").write_bytes(gzip.decompress((FOLDER / sample).read_bytes()))
+    return folder / "copy"
+
+
+def config_of(sample):
+    """The backup and the export of format 1 hold only `samples.fill`."""
+    return CONFIG if sample in ("format-1.backup.gz", "format-1.export.gz") else sample_site.CONFIG
+
+
 @samples("backup.gz")
 def test_a_stored_sample_is_read_whole(tmp_path, sample):
-    backup = tmp_path / "backup"
-    backup.write_bytes(gzip.decompress((FOLDER / sample).read_bytes()))
-    server = ServerProcess(tmp_path / "server", CONFIG)
-    run_headrace("restore", backup, "--data", server.data).check_returncode()
+    server = ServerProcess(tmp_path / "server", config_of(sample))
+    run_headrace("restore", unpacked(sample, tmp_path), "--data", server.data).check_returncode()
     with server:
-        check_all_is_there(server)
+        check_sample(server, sample, "sqlite")
 
 
 @samples("export.gz")
 def test_an_exported_sample_is_imported_whole(tmp_path, sample):
-    export, database = tmp_path / "export", new_database()
-    export.write_bytes(gzip.decompress((FOLDER / sample).read_bytes()))
+    export, database = unpacked(sample, tmp_path), new_database()
     run_headrace("import", export, "--postgres", database, cwd=tmp_path).check_returncode()
-    with ServerProcess(tmp_path / "server", CONFIG, flags=("--postgres", database)) as server:
-        check_all_is_there(server)
+    with ServerProcess(tmp_path / "server", config_of(sample), flags=("--postgres", database)) as server:
+        check_sample(server, sample, "sqlite")
+
+
+@samples("zip.gz")
+def test_a_backup_of_postgres_or_a_cluster_is_restored_whole(tmp_path, sample):
+    place = sample.split(".")[1]
+    with PLACES[place](tmp_path / "nothing", tmp_path / "server", sample_site.CONFIG) as (server, _):
+        run_on_store(server, "restore", unpacked(sample, tmp_path))
+        with server:
+            check_sample(server, sample, place)
 
 
 @samples("tar.xz")
 def test_a_site_that_was_killed_goes_on_where_it_was(tmp_path, sample):
     with tarfile.open(FOLDER / sample) as archive:
         archive.extractall(tmp_path, filter="data")
-    saved, place = tmp_path / "saved", PLACES[sample.split(".")[1]]
-    with place(saved, tmp_path / "server", sample_site.CONFIG) as (server, _), server:
-        sample_site.check(server, json.loads((saved / "answers.json").read_text()))
-        check_all_is_there(server)
+    place = sample.split(".")[1]
+    with PLACES[place](tmp_path / "saved", tmp_path / "server", sample_site.CONFIG) as (server, _), server:
+        check_sample(server, sample, place)
+
+
+def check_sample(server, sample, place):
+    """`place` is where the server that wrote the sample had its store."""
+    version = sample.split(".")[0]
+    if config_of(sample) is sample_site.CONFIG:
+        with tarfile.open(FOLDER / f"{version}.{place}.tar.xz") as archive:
+            sample_site.check(server, json.load(archive.extractfile("saved/answers.json")))
+    if version != "format-1":
+        sample_format_2.check(server)
+    check_all_is_there(server)
 
 
 def check_all_is_there(server):
