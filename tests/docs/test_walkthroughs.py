@@ -32,6 +32,7 @@ DEFAULT_PORTS = {"MQTT": "1883", "AMQP": "5672", "STOMP": "61613", "HTTP": "9090
 OTHER_PORTS = {"Mosquitto": "1884", "Modbus device": "5020", "Orion-LD": "1026"}
 STARTED = {
     "headrace serve": "Ready.",
+    "headrace demo": "Ready.",
     "headrace processor": "bridge local is connected",
     "headrace trace": "Ctrl-C",
     "headrace sub": "Ctrl-C",
@@ -44,7 +45,6 @@ NOT_RUN = [
     "architecture",
     "cluster",
     "cluster-design",
-    "console",
     "performance",
     "postgres",
     "storage-format",
@@ -176,7 +176,7 @@ def test_page_works_as_written(page, terminals):
 def test_page_opens_with_an_example_that_works(page, request):
     opening = (ROOT / page).read_text().split("\n## ")[0]
     assert "```sh" in opening
-    stands_alone = re.search(r"(?m)^headrace (serve|test|check|convert)\b", opening)
+    stands_alone = re.search(r"(?m)^headrace (serve|demo|test|check|convert)\b", opening)
     terminals = request.getfixturevalue("terminals" if stands_alone else "starter")
     with ExitStack() as stack:
         stack.callback(terminals.stop, keep=0 if stands_alone else 1)

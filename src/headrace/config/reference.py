@@ -23,7 +23,7 @@ _INTRODUCTION: Final = """\
 <!-- Generated. Run: headrace config reference > docs/config.md -->
 
 `headrace serve` reads the file given by `-c` or `HEADRACE_CONFIG`, or else `headrace.yaml`, `.yml`, `.toml`
-or `.json` in the current folder. Flags beat `HEADRACE_*` variables, which beat the file.
+or `.json` in the current folder. Flags override `HEADRACE_*` variables, which override the file.
 An unknown key is an error. The file is UTF-8, UTF-16, UTF-32 or Windows-1252. A byte that does not fit
 the rest is refused with its line.
 YAML is version 1.2: `off`, `NO`, `12:30` and dates are text, and `010` is the number 10.

@@ -15,9 +15,9 @@ PLAIN: Final = ("avg", "sum", "min", "max", "count", "first", "last", "stddev")
 CARRYING: Final = ("twavg", "integral", "timeInState", "increase", "changes", "coverage")
 NO_GAP_LIMIT: Final = 2**61
 
-FN_HELP: Final = f"{', '.join(PLAIN + CARRYING)}, median, or a percentile like p95."
+FN_HELP: Final = f"Some of {', '.join(PLAIN + CARRYING)}, median, and percentiles like p95."
 TIMEZONE_HELP: Final = "An IANA zone, such as `Europe/Berlin`, whose days and hours to follow. Default: UTC."
-OFFSET_HELP: Final = "Moves each start, as `6h` does for shifts that begin at 06:00."
+OFFSET_HELP: Final = "How far each start is moved, such as `6h` for shifts that begin at 06:00."
 MAX_GAP_HELP: Final = "The longest that a value holds without another sample. Default: no limit."
 ROLLOVER_HELP: Final = "For `increase`: the count at which the counter returns to 0, such as 65536."
 STATE_HELP: Final = "For `timeInState`: the value whose time is wanted. Default: an object of them all."
