@@ -1,5 +1,6 @@
 """From a publish to its subscriber's notification, while the main job runs at half of its full rate."""
 
+import contextlib
 import http.server
 import json
 import queue
@@ -27,8 +28,23 @@ class Subscriber(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
         body, now = self.rfile.read(int(self.headers["Content-Length"])), time.monotonic()
         for entity in json.loads(body)["data"]:
-            self.server.arrivals.put((entity["flow"]["value"], now))
+            if "flow" in entity:
+                self.server.arrivals.put((entity["flow"]["value"], now))
+            else:
+                self.server.others += 1
         self.wfile.write(b"HTTP/1.1 204 No Content\r\n\r\n")
+
+
+@contextlib.contextmanager
+def listening():
+    """A subscriber. Its `arrivals` are the probes, and `others` counts the changes to other twins."""
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Subscriber) as subscriber:
+        subscriber.arrivals, subscriber.others = queue.Queue(), 0
+        threading.Thread(target=subscriber.serve_forever, daemon=True).start()
+        try:
+            yield subscriber
+        finally:
+            subscriber.shutdown()
 
 
 def subscribe(server, port):
@@ -42,20 +58,20 @@ def subscribe(server, port):
     urllib.request.urlopen(urllib.request.Request(url, json.dumps(subscription).encode(), headers)).close()
 
 
-def delays_ms(server, arrivals):
+def delays_ms(server, arrivals, seconds):
     """Each with the second of the run in which its probe was sent. No probe waits for the one before."""
     with socket.create_connection(("127.0.0.1", server.ports["mqtt"])) as client:
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         client.sendall(packet(0x10, text("MQTT") + b"\x04\x02\x00\x00" + text("probe")))
         client.recv(4)
         start = time.monotonic()
-        for number in range(SECONDS * PROBES_PER_S):
+        for number in range(seconds * PROBES_PER_S):
             time.sleep(max(start + number / PROBES_PER_S - time.monotonic(), 0))
             body = {"signal": {"id": "flow"}, "samples": [{"value": time.monotonic(), "quality": "GOOD"}]}
             payload = json.dumps({"identity": {"device": "probe"}, "body": body}).encode()
             packet_id = (number + 1).to_bytes(2, "big")
-            client.sendall(packet(0x32, text("ecv1/probe/probe/main/data/flow") + packet_id + payload))
-        for _ in range(SECONDS * PROBES_PER_S):
+            client.sendall(packet(0x32, text("ecv1/probe/opcua/line1/data/flow") + packet_id + payload))
+        for _ in range(seconds * PROBES_PER_S):
             sent, arrived = arrivals.get(timeout=30)
             yield sent - start, (arrived - sent) * 1000
 
@@ -74,16 +90,16 @@ def notification(rounds):
         half = round(wireload(server, "mqtt", LOAD, SECONDS)["per_second"] / 2)
     delays, turns, rates = [], [], []
     for _ in range(rounds):
-        subscriber = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Subscriber)
-        subscriber.arrivals = queue.Queue()
-        threading.Thread(target=subscriber.serve_forever, daemon=True).start()
-        with subscriber, servers.headrace(main_job_rows.CONFIG) as server, ThreadPoolExecutor() as pool:
+        with (
+            listening() as subscriber,
+            servers.headrace(main_job_rows.CONFIG) as server,
+            ThreadPoolExecutor() as pool,
+        ):
             subscribe(server, subscriber.server_port)
             load = pool.submit(wireload, server, "mqtt", f"{LOAD} rate={half}", SECONDS)
-            delays += delays_ms(server, subscriber.arrivals)
+            delays += delays_ms(server, subscriber.arrivals, SECONDS)
             rates.append(load.result()["per_second"])
             turns.append(longest_turn(server))
-            subscriber.shutdown()
     cuts = statistics.quantiles([delay for _, delay in delays], n=100)
     later = statistics.quantiles([delay for second, delay in delays if second >= START_S], n=100)
     print(

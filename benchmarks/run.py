@@ -25,6 +25,7 @@ import report_rows
 import route_rows
 import search_rows
 import servers
+import site_day
 import source_rows
 import stalls
 import ten_times
@@ -34,7 +35,7 @@ import wire_rows
 RATES = [wire_rows, main_job_rows, route_rows, twin_rows, cluster_rows, cliff_rows, search_rows, history_rows]
 RATES += [report_rows, line_protocol_rows, alarm_rows, derived_rows, release_rows]
 OTHERS = [footprint, latency, stalls, growth, cluster_rows, search_rows, history_rows, report_rows]
-OTHERS += [source_rows, alarm_rows, ten_times, cliff_rows, console_rows, cluster_costs]
+OTHERS += [source_rows, alarm_rows, ten_times, cliff_rows, console_rows, cluster_costs, site_day]
 ROWS = {name: row for module in RATES for name, row in module.ROWS.items()}
 FIGURES = {name: figure for module in OTHERS for name, figure in module.FIGURES.items()}
 NAMES = [*ROWS, *FIGURES]

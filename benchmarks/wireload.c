@@ -2,7 +2,7 @@
  *
  *   cc -O2 -o wireload wireload.c
  *   wireload mqtt|amqp|stomp PORT [pubs=1] [subs=1] [qos=0] [size=64] [window=1000] [burst=100] [seconds=3]
- *                                 [topics=0] [devices=0] [first=0] [later=0] [rate=0] [wait=0]
+ *                                 [topics=0] [devices=0] [first=0] [later=0] [rate=0] [wait=0] [lines=1] [values=FILE]
  *
  * At most `window` messages are between publisher and subscriber, so a correct broker drops none.
  * `burst` is the number of messages in one write; burst=1 with many publishers is a fleet of devices.
@@ -10,8 +10,11 @@
  *   topics=N spreads the messages over N topics; by default each publisher has one.
  *   devices=N sends JSON signal updates from N devices of 5 signals, one a second of event time each.
  *   first=N is the number of the first of them, and later=N moves their clocks on by N seconds.
+ *   lines=N spreads them over the instances line1 to lineN.
+ *   values=FILE has a line of recorded values for each signal, which each device reads from a place of its own.
  * AMQP, STOMP: subscribers share one durable queue; qos=1 means persistent, confirmed and acknowledged.
- * With subs=0 a message counts once it is confirmed. rate=N sends at most N messages a second.
+ * With subs=0 a message counts once it is confirmed, and MQTT's latency is that of the PUBACK.
+ * rate=N sends at most N messages a second.
  * wait=1 prints a line once all are connected, and waits for a line of input then and again before it ends.
  * Prints one JSON line: deliveries a second, latency in microseconds, and the messages that were sent,
  * never delivered, and delivered twice. Each message has a number, so that no duplicate can hide a loss.
@@ -29,20 +32,22 @@
 #include <time.h>
 #include <unistd.h>
 
+enum { MAX_UNCONFIRMED_MQTT = 16, CONNECTING_MAX = 64, MAX_SAMPLES = 1 << 22, SIGNALS = 5 };
+
 typedef unsigned char u8;
 typedef struct { u8 *p; size_t n, cap; } Buf;
-typedef struct { int fd, waiting; Buf in, out; long sent, confirmed; uint64_t tag; } Conn;
+typedef struct { int fd, waiting; Buf in, out; long sent, confirmed; uint64_t tag; double sent_at[MAX_UNCONFIRMED_MQTT]; } Conn;
 typedef struct { double at; uint64_t number; } Stamp;
 
-enum { MAX_UNCONFIRMED_MQTT = 16, CONNECTING_MAX = 64, MAX_SAMPLES = 1 << 22, SIGNALS = 5 };
 static enum { MQTT, AMQP, STOMP } wire;
-static int topics, devices, first, later, rate, waits;
+static int topics, devices, first, later, rate, waits, lines = 1;
 static int port, pubs = 1, subs = 1, qos, size = 64, window = 1000, burst = 100, seconds = 3, poller;
 static long sent, delivered, doubled, samples, copies;
 static Conn *conns;
 static Buf seen; /* a bit for each copy of each message */
 static float *latency;
-static char run[32];
+static char run[32], values_path[256];
+static Buf recorded[SIGNALS]; /* of pointers to text */
 
 static void die(const char *why) { fprintf(stderr, "wireload: %s\n", why); exit(1); }
 static double now(void) { struct timespec t; clock_gettime(CLOCK_MONOTONIC, &t); return t.tv_sec + t.tv_nsec / 1e9; }
@@ -120,20 +125,32 @@ static void mqtt_open(Conn *c, int index, int subscriber) {
     num(&scratch, 1, 2), str(&scratch, name, 2), num(&scratch, qos, 1), mqtt_send(c, 0x82), flush(c), exactly(c, reply, 5);
     if (reply[4] != qos) die("SUBSCRIBE was refused");
 }
+static void read_values(void) {
+    FILE *file = fopen(values_path, "r");
+    for (int signal = 0; signal < SIGNALS; signal++) {
+        char *line = NULL;
+        if (!file || getline(&line, &(size_t){0}, file) < 2) die("values needs a file with a line for each signal");
+        for (char *word = strtok(line, " \n"); word; word = strtok(NULL, " \n")) put(recorded + signal, &word, sizeof word);
+    }
+}
 /* Each publisher speaks for its own share of the devices, whose clocks are staggered over a minute. */
 static void signal_update(Conn *c, int index, char *topic, char *body) {
     int share = devices / pubs, signal = c->sent % SIGNALS, device = first + index * share + c->sent / SIGNALS % share;
     time_t second = 1700000000 + later + c->sent / SIGNALS / share + device % 60;
-    char stamp[32];
+    char stamp[32], random_value[16], *value = random_value;
+    int line = 1 + device % lines;
+    Buf *column = recorded + signal;
+    if (column->n) value = ((char **)column->p)[(second + 997L * device) % (column->n / sizeof value)];
+    else sprintf(value, "%d.%02d", 20 + rand() % 60, rand() % 100);
     struct tm parts;
     strftime(stamp, sizeof stamp, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&second, &parts));
-    sprintf(topic, "ecv1/pump-%d/opcua/line1/data/s%d", device, signal);
+    sprintf(topic, "ecv1/pump-%d/opcua/line%d/data/s%d", device, line, signal);
     sprintf(body,
             "{\"header\":{\"name\":\"SouthboundSignalUpdate\",\"version\":\"1.0\"},\"identity\":{\"hier\":"
-            "[{\"level\":\"device\",\"value\":\"pump-%d\"}],\"component\":\"opcua\",\"instance\":\"line1\"},"
-            "\"body\":{\"signal\":{\"id\":\"s%d\"},\"samples\":[{\"value\":%d.%02d,\"quality\":\"GOOD\","
+            "[{\"level\":\"device\",\"value\":\"pump-%d\"}],\"component\":\"opcua\",\"instance\":\"line%d\"},"
+            "\"body\":{\"signal\":{\"id\":\"s%d\"},\"samples\":[{\"value\":%s,\"quality\":\"GOOD\","
             "\"sourceTs\":\"%s\"}]}}",
-            device, signal, 20 + rand() % 60, rand() % 100, stamp);
+            device, line, signal, value, stamp);
     if (subs) sprintf(body + strlen(body) - 1, ",\"n\":%10ld}", sent);
 }
 static void mqtt_publish(Conn *c, int index) {
@@ -143,12 +160,15 @@ static void mqtt_publish(Conn *c, int index) {
     str(&scratch, topic, 2);
     if (qos) num(&scratch, c->sent % 65535 + 1, 2);
     devices ? put(&scratch, body, strlen(body)) : payload(&scratch);
+    if (!subs) c->sent_at[c->sent % MAX_UNCONFIRMED_MQTT] = now();
     mqtt_send(c, 0x30 | qos << 1);
 }
 static size_t mqtt_take(Conn *c, const u8 *p, size_t n, double at) {
     size_t length = 0, head = 1;
     do { if (head >= n) return 0; length |= (size_t)(p[head] & 127) << 7 * (head - 1); } while (p[head++] & 128);
     if (n < head + length) return 0;
+    if (p[0] >> 4 == 4 && !subs && samples < MAX_SAMPLES)
+        latency[samples++] = (at - c->sent_at[c->confirmed % MAX_UNCONFIRMED_MQTT]) * 1e6;
     if (p[0] >> 4 == 4) confirmed(c, 1);
     if (p[0] >> 4 == 3) {
         const u8 *rest = p + head + 2 + get(p + head, 2);
@@ -271,10 +291,13 @@ int main(int argc, char **argv) {
               sscanf(*a, "size=%d", &size) || sscanf(*a, "window=%d", &window) || sscanf(*a, "burst=%d", &burst) ||
               sscanf(*a, "seconds=%d", &seconds) || sscanf(*a, "topics=%d", &topics) ||
               sscanf(*a, "devices=%d", &devices) || sscanf(*a, "first=%d", &first) ||
-              sscanf(*a, "later=%d", &later) || sscanf(*a, "rate=%d", &rate) || sscanf(*a, "wait=%d", &waits)))
+              sscanf(*a, "later=%d", &later) || sscanf(*a, "rate=%d", &rate) || sscanf(*a, "wait=%d", &waits) ||
+              sscanf(*a, "lines=%d", &lines) || sscanf(*a, "values=%255s", values_path)))
             die("unknown option");
     if (size < 16 || size > 100000 || qos < 0 || qos > 1) die("size is 16 to 100000, qos is 0 or 1");
     if (devices % pubs || (!subs && !qos)) die("pubs must divide devices, and subs=0 needs qos=1");
+    if (lines < 1) die("lines is at least 1");
+    if (*values_path) read_values();
     struct rlimit files;
     getrlimit(RLIMIT_NOFILE, &files), files.rlim_cur = files.rlim_max, setrlimit(RLIMIT_NOFILE, &files);
     sprintf(run, "load%d", getpid());
