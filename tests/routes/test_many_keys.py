@@ -45,5 +45,5 @@ def test_windows_of_a_fleet_close_in_slices_and_the_next_stage_waits_for_all(tim
     while pipeline.has_timers_due:
         slices.append(pipeline.contexts[0].left)
         out += pipeline.tick(START_MS + 60_000, None)
-    assert slices == [1024, 2048]
+    assert slices == list(range(256, 2500, 256))
     assert [item.body["agg"] for item in out] == [{"sum": 2500}]

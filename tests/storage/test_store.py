@@ -73,3 +73,14 @@ async def test_a_file_that_cannot_be_synced_is_never_reported_safe():
     syncer.sync(lambda: outcome.set_result("safe"))
     assert isinstance(await outcome, OSError)
     syncer.close()
+
+
+async def test_the_log_is_copied_as_it_grows_rather_than_all_at_its_end(tmp_path):
+    store = SqliteStore(tmp_path, LoopClock(), pytest.fail, lambda _: None)
+    store.write("CREATE TABLE t AS SELECT randomblob(8000000) AS x")
+    await on_disk(store.gate)
+    assert store.checkpoints.log_pages < store.checkpoints.start_at_pages / 2
+    async with asyncio.timeout(20):
+        while store.folder.database_path.stat().st_size < 8_000_000:
+            await asyncio.sleep(0.01)
+    await store.close()

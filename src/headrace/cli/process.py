@@ -94,7 +94,8 @@ def _tune_process() -> None:
     # The loop and its threads hand each other the interpreter often, and by default wait 5 ms for it.
     sys.setswitchinterval(0.0005)
     # Messages form no cycles, and a batch of them would set off a collection every 700 objects.
-    gc.set_threshold(50_000, 10, 50)
+    # A collection holds the loop, so the two young ones are kept to 20,000 objects and the full one is rare.
+    gc.set_threshold(10_000, 0, 500)
     _share_one_heap()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final, cast
 from urllib.parse import urljoin, urlsplit
 
+from headrace.core.imports import import_in_thread
 from headrace.core.tls import client_context
 from headrace.twins.outbound import Reply, TooLong, Unreachable
 from headrace.wires.host_names import HostNames
@@ -44,6 +45,10 @@ class OutboundHttp:
     ) -> Reply:
         # A task of its own, since an HTTP handler that has not yet waited for anything has none.
         return await asyncio.create_task(self._within_time(method, url, headers, body, timeout_ms, bytes_max))
+
+    async def prepare(self) -> None:
+        if self._session is None:
+            await self._open_session()
 
     async def close(self) -> None:
         if self._session is not None:
@@ -86,7 +91,7 @@ class OutboundHttp:
         raise Unreachable(f"more than {REDIRECTS_MAX} redirects")
 
     async def _open_session(self) -> "aiohttp.ClientSession":
-        await asyncio.to_thread(__import__, "aiohttp")  # the import takes 0.2 s, too long for the event loop
+        await import_in_thread("aiohttp")
         import aiohttp
 
         tls = await asyncio.to_thread(client_context)

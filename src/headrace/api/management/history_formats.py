@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from headrace.core.calendars import utc_offset_us
+from headrace.core.imports import import_here
 from headrace.core.spreadsheets import csv_cell
 from headrace.twins.history.cells import Cells
 from headrace.twins.history.columns import EXACT_INTEGER_MAX, INTEGER, Array, Columns, run_lengths, run_starts
@@ -81,9 +82,10 @@ class ArrowFormat:
     """An IPC stream. A column has one type, so a value that a double does not hold goes into `text`."""
 
     def __init__(self, plan: ReportPlan) -> None:
-        import pyarrow as arrow  # it takes 25 MiB
+        import_here("pyarrow")  # it takes 25 MiB
+        import pyarrow as arrow
 
-        from headrace.api.management import arrow_arrays
+        from headrace.core import arrow_arrays
 
         self._arrow, self._arrays = arrow, arrow_arrays
         self._report = report = plan.report

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Final
 from headrace.access.principal import Principal
 from headrace.api.management.figures import METRICS, PREFIX, QUEUE_LABELS, Figures, Source, gather
 from headrace.api.management.framework import ManagementApi, ManagementCall
+from headrace.core.imports import import_in_thread
 from headrace.wires.http.messages import Response
 
 if TYPE_CHECKING:
@@ -37,7 +38,8 @@ def add_metrics(api: ManagementApi, sources: Sequence[Source]) -> None:
     @api.route("GET", "/metrics", per_namespace=False, media={"text/plain": str}, root="")
     async def get_metrics(call: ManagementCall) -> Response:
         """Every metric, in Prometheus's text format."""
-        from prometheus_client import generate_latest  # a server that nobody scrapes never loads it
+        await import_in_thread("prometheus_client.core")  # a server that nobody scrapes never loads it
+        from prometheus_client import generate_latest
 
         return Response(
             200,

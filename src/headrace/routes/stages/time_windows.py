@@ -33,8 +33,8 @@ if TYPE_CHECKING:
 
 SILENT_WINDOWS_AT_ONCE: Final = 256  # the rest follow at the next ticks
 # How many keys one slice of the search for due windows checks. The next follows after a commit.
-_KEYS_LOOKED_AT_ONCE: Final = 16_384
-_WINDOWS_CLOSED_AT_ONCE: Final = 1024
+_KEYS_LOOKED_AT_ONCE: Final = 4096
+_WINDOWS_CLOSED_AT_ONCE: Final = 256
 END_OF_TIME_MS: Final = 2**61
 AHEAD_MAX_MS: Final = 3_600_000  # a clock further ahead of ours than this does not move the watermark
 

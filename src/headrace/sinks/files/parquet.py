@@ -5,6 +5,7 @@ from typing import BinaryIO
 import pyarrow
 import pyarrow.parquet
 
+from headrace.core import arrow_arrays
 from headrace.sinks.files.tables import Row, TableSchema
 
 _TYPES = {
@@ -28,7 +29,7 @@ class ParquetWriter:
 
     def write(self, rows: list[Row]) -> None:
         columns = zip(zip(*rows, strict=True), self._schema, strict=True)
-        arrays = [pyarrow.array(cells, field.type) for cells, field in columns]
+        arrays = [arrow_arrays.of_cells(field.type, cells) for cells, field in columns]
         self._writer.write_table(pyarrow.Table.from_arrays(arrays, schema=self._schema))
         self._stream.flush()
 

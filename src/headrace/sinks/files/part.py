@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
+from headrace.core.imports import import_here
 from headrace.sinks.config import FileSink
 from headrace.sinks.files.tables import Row, TableSchema, TableWriter
 
@@ -58,6 +59,7 @@ class PartFiles:
             from headrace.sinks.files.avro import AvroWriter
 
             return AvroWriter(file, table, self._config.compression)
+        import_here("pyarrow.parquet")
         from headrace.sinks.files.parquet import ParquetWriter
 
         return ParquetWriter(file, table, self._config.compression)

@@ -2,6 +2,7 @@
 
 A thread copies the log into the database while the loop goes on committing. The log starts over only
 once it is copied to its very end, so the loop copies the last few pages itself, between two commits.
+The thread also copies as the log grows, since a commit's sync waits behind whatever the disk is writing.
 Checkpoints on two connections need SQLite 3.51.3, which mends its WAL-reset bug.
 """
 
@@ -16,6 +17,7 @@ from headrace.storage.sqlite.preallocation import preallocate
 
 START_AT_PAGES_MAX = 8192
 LOG_AHEAD_BYTES = 8 << 20  # commits go on in this space when another program has filled the disk
+_EARLY_PASS_PAGES = 1024
 _LOOP_COPIES_PAGES_MAX = 256
 _THREAD_PASSES_MAX = 4
 
@@ -35,7 +37,8 @@ class Checkpoints:
         self.log_file = os.open(f"{path}-wal", os.O_RDWR)
         self._thread = ThreadPoolExecutor(1, "headrace-checkpoint")
         self._pass: Future[int] | None = None
-        self._passes = 0
+        self._passes = 0  # of those that are to end with the log starting over
+        self._early_pass_at = 0  # the log's length when the last early pass began
         self._is_requested = False
         self._should_truncate = False
         db.set_wal_hook(self._log_grew)
@@ -49,12 +52,16 @@ class Checkpoints:
         """Call it between two transactions."""
         if self._pass is None:
             if self.log_pages >= self.start_at_pages or self._is_requested:
-                self._passes = 0
                 self._start_pass()
+            elif self.log_pages >= self._early_pass_at + _EARLY_PASS_PAGES:
+                self._early_pass_at = self.log_pages
+                self._pass = self._thread.submit(self._copy_and_sync)
         elif self._pass.done():
             pages_left = self.log_pages - self._pass.result()
             self._pass = None
-            if pages_left > _LOOP_COPIES_PAGES_MAX and self._passes < _THREAD_PASSES_MAX:
+            if not self._passes:
+                self.advance()
+            elif pages_left > _LOOP_COPIES_PAGES_MAX and self._passes < _THREAD_PASSES_MAX:
                 self._start_pass()
             else:
                 self._finish()
@@ -78,6 +85,7 @@ class Checkpoints:
         return pages
 
     def _finish(self) -> None:
+        self._passes = 0
         if _copy(self._db, apsw.SQLITE_CHECKPOINT_PASSIVE) >= self.log_pages:
             self.log_pages = 0
             if self._should_truncate:
@@ -89,6 +97,8 @@ class Checkpoints:
         self._is_requested = self._should_truncate = False
 
     def _log_grew(self, _db: apsw.Connection, _name: str, pages: int) -> int:
+        if pages < self._early_pass_at:  # the log has started over
+            self._early_pass_at = 0
         self.log_pages = pages
         if self.on_commit is not None:
             self.on_commit(pages)
