@@ -104,4 +104,5 @@ async def running(parts: Parts, sharding: OneShard | None = None) -> AsyncIterat
         parts.eraser = Eraser(twins, parts.receivers, store.purge)
         parts.eraser.start()
         stack.push_async_callback(parts.eraser.stop)
+        await twins.subscriptions.prepare()
         yield

@@ -45,6 +45,9 @@ def require_success(reply: Reply) -> None:
 
 
 class HttpClient(Protocol):
+    async def prepare(self) -> None:
+        """Loads what the first request would otherwise have to wait for."""
+
     async def request(
         self,
         method: str,

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Final, TypeVar
 
+from headrace.core.imports import import_in_thread
 from headrace.twins.log.changes import Change
 from headrace.twins.model.entity import Entity
 from headrace.twins.model.errors import out_of_time
@@ -129,6 +130,7 @@ class ShardSearch:
         return self._engine
 
     async def _timed(self, run: Callable[[QueryTurns], Awaitable[T]]) -> T:
+        await import_in_thread("headrace.twins.query.engine")
         try:
             with QueryTurns(self._runner.queue, self._runner.scheduler, self._timeout_s) as turns:
                 return await run(turns)

@@ -58,6 +58,7 @@ class Catalog(ABC):
         self.delivery_context = delivery_context
         self._clock = delivery_context.gate.clock
         self._links = self.shards.links(entities.links)
+        self._notifier = notifier
         self._sender = NotificationSender(notifier, self._links, self._may_see, self._render)
         self._contexts = contexts
         self._entities = entities
@@ -103,6 +104,11 @@ class Catalog(ABC):
             raise Forbidden(f"the subscription {subscription_id} belongs to another user")
         return delivery
 
+    async def prepare(self) -> None:
+        """Gets ready to notify the subscriptions that were stored."""
+        for delivery in list(self):
+            await self._notifier.prepare(delivery.subscription)
+
     async def create(self, call: Call, written: Document) -> str:
         await self._check_context(call, written)
         await self.shards.reach()
@@ -124,6 +130,7 @@ class Catalog(ABC):
         self._contexts.url_for(call.tenant, subscription.context_source)  # hosts it, if it has no URL
         self._store(None, subscription)
         await self.shards.settle()
+        await self._notifier.prepare(subscription)
         return subscription.id
 
     async def update(self, call: Call, subscription_id: str, fragment: Document) -> None:

@@ -39,6 +39,11 @@ class Notifier:
         self._http = http
         self._mqtt = mqtt
 
+    async def prepare(self, subscription: Subscription) -> None:
+        """So that its first notification is as quick as any other."""
+        if not subscription.endpoint.is_mqtt:
+            await self._http.prepare()
+
     async def send(
         self,
         subscription: Subscription,
