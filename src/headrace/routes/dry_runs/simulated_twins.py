@@ -5,7 +5,7 @@ from typing import Any
 
 from headrace.core.gate import Action
 from headrace.core.reading import BAD, Reading, rank
-from headrace.routes.lookup.reads import Selectors, selected
+from headrace.routes.lookup.reads import Selectors, selection
 from headrace.routes.targets.twin_mapping import Twin
 from headrace.twins.model.entity import Entity, find_instance
 from headrace.twins.model.jsonld.context import CORE
@@ -27,11 +27,7 @@ class SimulatedTwins:
     def read(
         self, namespace: str, entity_id: str, selectors: Selectors, on_loaded: Action
     ) -> list[Any] | None:
-        entity = self.entities.get((namespace, entity_id))
-        if entity is None:
-            return []
-        found = [(find_instance(entity["attrs"].get(name, []), None), member) for name, member in selectors]
-        return [None if instance is None else selected(instance, member) for instance, member in found]
+        return selection(self.entities.get((namespace, entity_id)), selectors)
 
     def upsert(self, namespace: str, document: dict[str, Any], now_us: int) -> Entity:
         """An NGSI-LD entity under the core @context. Raises `ReadingError`."""
