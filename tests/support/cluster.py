@@ -16,12 +16,12 @@ from pathlib import Path
 import httpx
 import pytest
 
+from headrace.cli.local_cluster.forming import wait_until_formed
 from headrace.cli.local_cluster.nats import (
     LocalNats,
     can_sync,
     find_program,
     three_servers,
-    wait_until_formed,
 )
 from headrace.storage.jetstream.connection import Nats
 from tests.support.ports import reserve_port
@@ -58,7 +58,8 @@ class NatsServers:
     def __enter__(self):
         for server in self.servers:
             server.start()
-        wait_until_formed(self.servers)
+        with ThreadPoolExecutor(1) as pool:  # since the caller may be in an event loop
+            pool.submit(asyncio.run, wait_until_formed(self.servers)).result()
         return self
 
     def __exit__(self, *_):

@@ -1,5 +1,6 @@
 """`headrace local-cluster`."""
 
+import asyncio
 import os
 import signal
 import subprocess
@@ -11,7 +12,7 @@ from typing import Annotated, Final
 
 from cyclopts import Parameter, validators
 
-from headrace.cli.local_cluster.nats import three_servers, wait_until_formed
+from headrace.cli.local_cluster.nats import three_servers
 from headrace.cli.local_cluster.postgres import LocalPostgres
 from headrace.storage.errors import StoreError
 
@@ -70,6 +71,12 @@ def local_cluster(
 
 def _start_servers(folder: Path, syncs: bool, stack: ExitStack) -> dict[str, str]:
     """Returns the nodes' environment, where other users cannot read the database's password."""
+    try:
+        from headrace.cli.local_cluster.forming import wait_until_formed
+    except ModuleNotFoundError as error:
+        raise StoreError(
+            f"a cluster needs {error.name}; install it with: pip install 'headrace[cluster]'"
+        ) from None
     folder.mkdir(parents=True, exist_ok=True)
     servers = three_servers(folder, syncs=syncs)
     postgres = LocalPostgres(folder / "postgres")
@@ -78,7 +85,7 @@ def _start_servers(folder: Path, syncs: bool, stack: ExitStack) -> dict[str, str
     for server in servers:
         stack.callback(server.stop)
         server.start()
-    wait_until_formed(servers)
+    asyncio.run(wait_until_formed(servers))
     return os.environ | {
         "HEADRACE_POSTGRES": postgres.url(),
         "HEADRACE_NATS": ",".join(server.url for server in servers),

@@ -15,8 +15,6 @@ from headrace.cli.local_cluster.ports import free_ports
 from headrace.storage.errors import StoreError
 
 _START_S_MAX: Final = 60
-_FORM_S_MAX: Final = 120
-_COUNT_ALL_WITHIN_S: Final = 5
 
 
 def find_program() -> str | None:
@@ -84,40 +82,18 @@ class LocalNats:
             self.process.kill()
             self.process.wait()
 
-    def servers_led(self) -> int:
-        """How many servers it counts as JetStream's metadata leader. 0 if it is not the leader, or silent."""
+    def is_leader(self) -> bool:
+        """Whether it says that it is JetStream's metadata leader."""
         monitor = http.client.HTTPConnection("127.0.0.1", self._monitor_port, timeout=5)
         with contextlib.closing(monitor), contextlib.suppress(OSError, http.client.HTTPException):
             monitor.request("GET", "/jsz")
             group = json.load(monitor.getresponse()).get("meta_cluster", {})
-            if group.get("leader") == self.config["server_name"]:
-                return int(group["cluster_size"])
-        return 0
+            return bool(group.get("leader") == self.config["server_name"])
+        return False
 
     def _is_listening(self) -> bool:
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
-
-
-def wait_until_formed(servers: list[LocalNats]) -> None:
-    """Returns once JetStream's leader counts every server. Raises `StoreError`.
-
-    On a busy machine NATS 2.10 can elect a first leader that leaves one out until it is restarted.
-    """
-    deadline = time.monotonic() + _FORM_S_MAX
-    restart_at: dict[LocalNats, float] = {}
-    while (now := time.monotonic()) < deadline:
-        for server in servers:
-            if (count := server.servers_led()) >= len(servers):
-                return
-            if not count:
-                restart_at.pop(server, None)
-            elif now > restart_at.setdefault(server, now + _COUNT_ALL_WITHIN_S):
-                del restart_at[server]
-                server.stop()
-                server.start()
-        time.sleep(0.1)
-    raise StoreError(f"the NATS servers did not form a cluster; see {servers[0].folder / 'nats.log'}")
 
 
 def three_servers(folder: Path, ports: list[int] | None = None, *, syncs: bool = True) -> list[LocalNats]:

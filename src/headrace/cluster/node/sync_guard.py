@@ -49,7 +49,7 @@ class SyncGuard:
             while True:
                 await asyncio.sleep(_COMPLAIN_EVERY_S)
                 self.trouble = ""
-                if leader := (await self._survey()).leader_that_miscounts():
+                if self._nats.lacks_peers and (leader := (await self._survey()).leader_that_miscounts()):
                     self.trouble = (
                         f"JetStream's leader {leader} has left a server out of its group, so it cannot place "
                         f"streams; restart the NATS server {leader}, and this node goes on by itself"

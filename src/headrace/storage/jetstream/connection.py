@@ -76,6 +76,7 @@ class Nats:
         self.streams = self.client.jetstream(timeout=_REQUEST_TIMEOUT_S)
         self.broker_suffix = ""  # ends the names of its broker's journal and snapshots
         self.snapshots = f"{name}_snapshots"
+        self.lacks_peers = False  # whether the last failed request found too few servers for a new stream
         self._leases = f"{name}_leases"
         self._last_error = ""
 
@@ -174,6 +175,7 @@ class Nats:
             except errors.Error as error:
                 if not _is_passing(error):
                     raise
+                self.lacks_peers = _lacks_peers(error)
                 if loop.time() > complain_at:
                     complain_at = loop.time() + _COMPLAIN_AFTER_S
                     _log.warning("cannot %s yet (%s); %s", what, error, _advice(error))
@@ -239,8 +241,12 @@ class Nats:
             _log.warning("NATS: %s", text)
 
 
+def _lacks_peers(error: errors.Error) -> bool:
+    return isinstance(error, stream_errors.APIError) and error.err_code == _NO_SUITABLE_PEERS
+
+
 def _advice(error: errors.Error) -> str:
-    if isinstance(error, stream_errors.APIError) and error.err_code == _NO_SUITABLE_PEERS:
+    if _lacks_peers(error):
         return (
             "a new stream needs as many JetStream servers as cluster.replicas, each with free space; "
             "if they are all up, restart the one that /jsz on their monitoring ports names as the leader"

@@ -83,6 +83,7 @@ class Survey:
         """The name of a metadata leader that counts fewer JetStream servers than have answered, or "".
 
         NATS 2.10 can elect one at its first start, which then finds "no suitable peers" until it restarts.
+        The count can stay low after that, so it means something only together with that error.
         """
         groups = {each.server_name: each.jetstream.meta for each in self.answers if each.jetstream.meta}
         leaders = (name for name, group in groups.items() if group.leader == name)
