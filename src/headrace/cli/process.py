@@ -94,8 +94,8 @@ def _tune_process() -> None:
     # The loop and its threads hand each other the interpreter often, and by default wait 5 ms for it.
     sys.setswitchinterval(0.0005)
     # Messages form no cycles, and a batch of them would set off a collection every 700 objects.
-    # A collection holds the loop, so the two young ones are kept to 20,000 objects and the full one is rare.
-    gc.set_threshold(10_000, 0, 500)
+    # A collection holds the loop, so the two young ones are kept to 14,000 objects and the full one is rare.
+    gc.set_threshold(7_000, 0, 700)
     _share_one_heap()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):

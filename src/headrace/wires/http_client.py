@@ -43,26 +43,6 @@ class OutboundHttp:
         timeout_ms: int,
         bytes_max: int,
     ) -> Reply:
-        # A task of its own, since an HTTP handler that has not yet waited for anything has none.
-        return await asyncio.create_task(self._within_time(method, url, headers, body, timeout_ms, bytes_max))
-
-    async def prepare(self) -> None:
-        if self._session is None:
-            await self._open_session()
-
-    async def close(self) -> None:
-        if self._session is not None:
-            await self._session.close()
-
-    async def _within_time(
-        self,
-        method: str,
-        url: str,
-        headers: dict[str, str],
-        body: bytes | None,
-        timeout_ms: int,
-        bytes_max: int,
-    ) -> Reply:
         session = self._session or await self._open_session()
         import aiohttp
 
@@ -89,6 +69,14 @@ class OutboundHttp:
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise Unreachable(f"the request failed: {type(error).__name__}") from None
         raise Unreachable(f"more than {REDIRECTS_MAX} redirects")
+
+    async def prepare(self) -> None:
+        if self._session is None:
+            await self._open_session()
+
+    async def close(self) -> None:
+        if self._session is not None:
+            await self._session.close()
 
     async def _open_session(self) -> "aiohttp.ClientSession":
         await import_in_thread("aiohttp")

@@ -50,6 +50,7 @@ class SharedSubscriptions:
         self.links = ShardLinks(member)
         self.definitions = DefinitionCopies(self._compiled)
         self._http, self._mqtt = OutboundHttp(access.outbound_refusal), OutboundMqtt(access.outbound_refusal)
+        self._spawn, self._is_http_prepared = member.spawn, False
         notifier = Notifier(config, CopiedContexts(shards), self._http, self._mqtt)
         self.sender = NotificationSender(notifier, self.links, contents.may_see, contents.render)
 
@@ -58,7 +59,11 @@ class SharedSubscriptions:
         await self._http.close()
 
     def _compiled(self, namespace: str, record: StoredSubscription) -> Subscription:
-        return Subscription(namespace, record, partial(self.links.get, namespace), self.access.principal)
+        compiled = Subscription(namespace, record, partial(self.links.get, namespace), self.access.principal)
+        if not (self._is_http_prepared or compiled.endpoint.is_mqtt):
+            self._is_http_prepared = True
+            self._spawn(self._http.prepare())
+        return compiled
 
 
 class ShardSubscriptions:
