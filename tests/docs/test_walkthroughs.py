@@ -42,12 +42,10 @@ WALKTHROUGHS = ["README.md", "docs/tutorial.md", "docs/recipes.md", "docs/alarms
 NOT_RUN = [
     "README",  # the fixture `starter` does the same
     "config",
-    "architecture",
     "cluster",
     "cluster-design",
     "performance",
     "postgres",
-    "storage-format",
 ]
 OPENINGS = [
     page

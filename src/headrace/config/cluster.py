@@ -18,7 +18,11 @@ def url_list(urls: str | None) -> list[str]:
 
 class ClusterConfig(Settings, frozen=True):
     name: Annotated[
-        str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$", description="Leads its subjects and streams in NATS.")
+        str,
+        Meta(
+            pattern=r"^[A-Za-z0-9_-]{1,64}$",
+            description="The cluster's name, which is the prefix of its subjects and streams in NATS.",
+        ),
     ] = "headrace"
     node: Annotated[
         Annotated[str, Meta(min_length=1, max_length=128)] | None,
@@ -33,7 +37,9 @@ class ClusterConfig(Settings, frozen=True):
     partitions: Annotated[
         int,
         Meta(
-            ge=1, le=64, description="Parts into which routes and twins are split. Fixed at the first start."
+            ge=1,
+            le=64,
+            description="The number of partitions for routes and twins. It is fixed at the first start.",
         ),
     ] = 12
     brokers: Annotated[
@@ -41,14 +47,24 @@ class ClusterConfig(Settings, frozen=True):
         Meta(
             ge=1,
             le=BROKERS_MAX,
-            description="Brokers among which namespaces are divided. Fixed at the first start.",
+            description="The number of brokers that share the namespaces. It is fixed at the first start.",
         ),
     ] = 4
     replicas: Annotated[
-        int, Meta(ge=1, le=5, description="Copies of the journal in JetStream. Fixed at the first start.")
+        int,
+        Meta(
+            ge=1,
+            le=5,
+            description="The number of copies of the journal in JetStream. It is fixed at the first start.",
+        ),
     ] = 3
     lease_secs: Annotated[
-        float, Meta(ge=1, le=600, description="After this silence, a node's work goes to the others.")
+        float,
+        Meta(
+            ge=1,
+            le=600,
+            description="When a node has been silent for this long, its work goes to the others.",
+        ),
     ] = 5
     snapshot_after_mib: Annotated[
         float, Meta(gt=0, description="The least that the journal grows between two snapshots.")

@@ -1,6 +1,6 @@
 """Trusted Python stages. `Message`, `Output` and `StageFunction` are public."""
 
-import importlib
+import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Iterator
@@ -93,8 +93,10 @@ def _module(name: str, folder: Path) -> ModuleType:
         return importlib.import_module(name)
     if (neighbours := str(folder.absolute())) not in sys.path:
         sys.path.append(neighbours)  # last, so that no file there hides a library
-    module = sys.modules[f"headrace_stage_{name}"] = ModuleType(f"headrace_stage_{name}")
-    module.__file__ = str(path)
+    spec = importlib.util.spec_from_file_location(f"headrace_stage_{name}", path)
+    assert spec is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    # The loader is not used, since its cached bytecode can miss an edit within the same second.
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
 
