@@ -26,10 +26,11 @@ _NAMES: Final = (
     ("headrace.server.reloading", "config reload"),
     ("headrace.config.", "config reload"),
     ("headrace.twins.history.maintenance", "history flush"),
+    ("headrace.twins.subscriptions.", "notifications"),
+    ("headrace.twins.write.apply", _TRAFFIC),  # a write passes through history and the queries' columns
     ("headrace.twins.history.", "history query"),
     ("headrace.twins.query.", "query"),
     ("headrace.twins.write.journal_maintenance", "cache flush"),
-    ("headrace.twins.subscriptions.", "notifications"),
     ("headrace.wires.http_client", "notifications"),
     ("headrace.twins.alarms.", "alarms"),
     ("headrace.sinks.", "sink"),
