@@ -18,7 +18,7 @@ from headrace.api.management.loop_turns import longest_turn, turn_samples
 from headrace.api.management.nodes import Node, RefusedReload, add_nodes
 from headrace.api.management.openapi import add_openapi, document
 from headrace.api.management.routes import RouteRow, Tried
-from headrace.api.management.trace_hooks import predict_routes as aim_of
+from headrace.api.management.trace_hooks import predict_routes
 from headrace.api.management.tracing import RoutePrediction
 from headrace.broker.message import Message
 from headrace.cluster.brokers.calls import Brokers
@@ -47,7 +47,7 @@ def manage_cluster(
     api, started_s = ManagementApi(parts.router, parts.audit), parts.clock.now_ms() // 1000
 
     def aim(namespace: str, message: Message, wants_entities: bool) -> RoutePrediction:
-        return aim_of(routes.plans.values(), namespace, message, wants_entities, routes.paused)
+        return predict_routes(routes.plans.values(), namespace, message, wants_entities, routes.paused)
 
     async def of_processes() -> list[Sample]:
         processes = member.roster.live.values()

@@ -14,7 +14,7 @@ import msgspec
 
 from headrace.api.management.framework import ManagementApi
 from headrace.api.management.namespaces import disconnect, empty_namespace
-from headrace.api.management.trace_hooks import predict_routes as aim_of
+from headrace.api.management.trace_hooks import predict_routes
 from headrace.api.management.tracing import RoutePrediction
 from headrace.broker.message import Message
 from headrace.cluster.brokers import directory, settings
@@ -121,7 +121,7 @@ class FurtherBrokerWorker(WiresWorker):
 
     def _aim(self, namespace: str, message: Message, wants_entities: bool) -> RoutePrediction:
         plans = self.intakes.plans.values()
-        return aim_of(plans, namespace, message, wants_entities, self._values[PAUSED_VALUE])
+        return predict_routes(plans, namespace, message, wants_entities, self._values[PAUSED_VALUE])
 
     async def _report_holds(self, holds: Holds) -> bool:
         is_full = await self.brokers.home.call_with_retry("hold changes", self.number, holds)
