@@ -97,7 +97,7 @@ def test_bindings_are_suspended_through_a_crash_and_resume_with_the_permission(s
     assert server.reload(config(clerk=OWN))
     check(NONE_FED, "edited")
     as_root(server, "DELETE", "/users/removed")
-    check(NONE_FED, "removed")
+    check(ALL_FED, "removed")  # it can read nothing now, and others may rely on its queues
     assert "is suspended: user 'demoted' may not read exchange 'payroll'" in server.log()
 
     server.crash_and_restart()

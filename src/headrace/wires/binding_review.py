@@ -1,6 +1,7 @@
-"""A binding that users made routes messages only while one of them is permitted to make it.
+"""Suspends a binding whose makers may no longer make it, if one of them could still read what it routes.
 
-This is settled at the start and when users or roles change, so a publish checks no permission for it.
+Otherwise it leaks nothing, and others may rely on it. This is settled at the start and when users or
+roles change, so a publish checks no permission for it.
 """
 
 import logging
@@ -47,13 +48,15 @@ class BindingReview:
             log.info("the binding of %r to %r by %r in %s routes again", *subject)
 
     def _refusal(self, namespace: Namespace, binding: Binding) -> str:
-        """Why no owner may keep the binding. It is empty if one may."""
+        """Why the binding must not route. It is empty if it may."""
         refusal = ""
         for owner in binding.owners:
+            rights = BrokerRights(self._access.principal(list(owner)), namespace)
             try:
-                BrokerRights(self._access.principal(list(owner)), namespace).require_keeping(binding)
+                rights.require_keeping(binding)
             except AccessRefused as error:
-                refusal = str(error)
+                if rights.could_receive_from(binding.destination):
+                    refusal = str(error)
             else:
                 return ""
         return refusal

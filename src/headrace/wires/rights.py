@@ -118,6 +118,12 @@ class BrokerRights:
         if not isinstance(destination, MessageSource) or destination.owner is None:
             self._require_feeding(destination)
 
+    def could_receive_from(self, destination: Destination) -> bool:
+        """An exchange may lead anywhere in its namespace."""
+        if isinstance(destination, Exchange):
+            return self.principal.may_enter(self._namespace.name)
+        return self._may("read", "queue", destination.name)
+
     def as_owners(self) -> tuple[Owner, ...]:
         """The owners of a binding that this user makes. On a server with no users, it is the server's."""
         ticket = tuple(self.principal.ticket())
