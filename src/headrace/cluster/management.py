@@ -46,7 +46,7 @@ def manage_cluster(
 ) -> None:
     api, started_s = ManagementApi(parts.router, parts.audit), parts.clock.now_ms() // 1000
 
-    def aim(namespace: str, message: Message, wants_entities: bool) -> RoutePrediction:
+    def predict(namespace: str, message: Message, wants_entities: bool) -> RoutePrediction:
         return predict_routes(routes.plans.values(), namespace, message, wants_entities, routes.paused)
 
     async def of_processes() -> list[Sample]:
@@ -75,7 +75,7 @@ def manage_cluster(
         theirs = (msgspec.json.decode(each, type=list[AuditEvent]) for each in answers)
         return chain(parts.audit.events(), *theirs)
 
-    of_broker, _ = manage_broker(api, parts, aim)
+    of_broker, _ = manage_broker(api, parts, predict)
     of_routes = manage_routes(api, parts, _PartitionedRoutes(routes, brokers, twins))
     manage_server(api, parts, [of_processes, of_broker, of_other_brokers, of_routes, of_twins])
     add_openapi(api, describe_twins)

@@ -14,7 +14,7 @@ from headrace.broker.queues.queue import Queue
 from headrace.broker.routing.binding import Destination
 from headrace.core.gate import Action
 from headrace.routes.counters import Counters
-from headrace.routes.formats.decoding import MARK
+from headrace.routes.formats.decoding import VIA_PREFIX
 
 BACKLOG_BYTES_MAX: Final = 1 << 30
 
@@ -34,7 +34,7 @@ class Intake(Destination):
     ) -> None:
         super().__init__(f"route {route_id}")
         self.discarding = False  # whether the route is paused, and set to drop messages meanwhile
-        self.reading = False  # whether the route would take a message now
+        self.is_consuming = False  # whether the route would take a message now
         self.arrived = 0  # messages since the route last reset this
         self._namespace = namespace
         self._gate = namespace.runtime.gate
@@ -42,7 +42,7 @@ class Intake(Destination):
         self._counters = counters
         self._reader = reader
         self._on_overflow = on_overflow
-        self._accepted_marks: list[str] = []
+        self._accepted_vias: list[str] = []
         self._unstored: list[Message] = []
         self._unstored_taken = 0
         existing = namespace.sources.get(self._queue_name)
@@ -51,7 +51,7 @@ class Intake(Destination):
     def configure(
         self, filters: list[str], accept_from: list[str], length_max: int | None, drops: bool
     ) -> None:
-        self._accepted_marks = [MARK + route_id for route_id in accept_from]
+        self._accepted_vias = [VIA_PREFIX + route_id for route_id in accept_from]
         self._queue = self._ensure_queue(length_max, drops)
         self._queue.set_reader(self._reader)
         self.unbind()
@@ -72,7 +72,7 @@ class Intake(Destination):
         return self._queue.depth() + len(self._unstored) - self._unstored_taken
 
     def put(self, message: Message) -> bool:
-        if message.via and message.via.startswith(MARK) and message.via not in self._accepted_marks:
+        if message.via and message.via.startswith(VIA_PREFIX) and message.via not in self._accepted_vias:
             self._counters.echoes += 1
             self._trace_drop(message, "it is the output of this processor")
         elif self.discarding:
@@ -81,7 +81,7 @@ class Intake(Destination):
         elif self._unstored:
             self.arrived += 1
             self._unstored.append(message)
-        elif self.reading and not self._queue.depth():
+        elif self.is_consuming and not self._queue.depth():
             self.arrived += 1
             self._unstored.append(message)
             self._gate.soon(self._reader)

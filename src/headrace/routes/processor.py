@@ -16,7 +16,7 @@ from headrace.routes.edgecommons.command_inbox import CommandInbox
 from headrace.routes.edgecommons.commands import CommandVerbs, Reloaded
 from headrace.routes.edgecommons.redaction import redacted
 from headrace.routes.edgecommons.stats import carry_counts, route_stats
-from headrace.routes.formats.decoding import MARK
+from headrace.routes.formats.decoding import VIA_PREFIX
 from headrace.routes.lookup.reads import NoTwins, TwinReads
 from headrace.routes.outlets import Outlets
 from headrace.routes.persistence import definitions
@@ -24,7 +24,7 @@ from headrace.routes.persistence.storage import RouteStorage
 from headrace.routes.plan import Destinations, RoutePlan, feeding_order, plan_routes
 from headrace.routes.route import Route
 from headrace.routes.targets.addressing import LOCAL, NONE, STREAM, TWIN, TargetAddressing
-from headrace.routes.targets.delivery import NoTarget, RouteTarget, StreamTarget, TopicTarget, marked
+from headrace.routes.targets.delivery import NoTarget, RouteTarget, StreamTarget, TopicTarget, server_message
 from headrace.routes.targets.twin import TwinTarget, TwinWrites
 from headrace.twins.alarms.life_cycle import Transition
 
@@ -250,7 +250,7 @@ class Processor:
         return TopicTarget(plan.context, output, sent.qos_level, sent.retain, publish, counters, warn)
 
     def _announce(self, destination: Destination, topic: str, payload: bytes) -> None:
-        message = marked(topic, payload, self._clock.now_ms(), 1, MARK)
+        message = server_message(topic, payload, self._clock.now_ms(), 1, VIA_PREFIX)
         if destination == LOCAL:
             self._dependencies.outlets.publish(self._bus, message)
         else:

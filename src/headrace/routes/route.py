@@ -11,7 +11,7 @@ from headrace.core.gate import Action
 from headrace.routes.alarms.pending_clears import PendingClears
 from headrace.routes.counters import Counters
 from headrace.routes.dead_letters import RouteDeadLetters
-from headrace.routes.formats.decoding import MARK
+from headrace.routes.formats.decoding import VIA_PREFIX
 from headrace.routes.intake import Intake
 from headrace.routes.items.item import Item, Unprocessable
 from headrace.routes.lookup.stage import WAITING_MAX
@@ -31,7 +31,7 @@ from headrace.routes.resumption import (
     stages_after,
     stages_left,
 )
-from headrace.routes.targets.delivery import RouteTarget, Warn, marked
+from headrace.routes.targets.delivery import RouteTarget, Warn, server_message
 from headrace.twins.alarms.life_cycle import Transition
 
 _BATCH: Final = 64  # messages at a time: so few that, once decoded, they still fit the CPU cache
@@ -71,10 +71,10 @@ class Route:
         self._is_yielding = False
         self._user_code_ms = 0  # spent in this turn
         self._on_drained: Action | None = None
-        self._position_ms = 0  # when the last message that it took was received
+        self._last_arrival_ms = 0  # when the last message that it took was received
         self._ticked_ms = self._clock.monotonic_ms()
         self._stage_time_ms = 0  # the time that was last passed to the stages' `tick`
-        self._lost = 0  # the overflow count at that tick
+        self._overflowed_at_tick = 0  # the overflow count at that tick
         self._transitions_sent = 0  # alarm transitions since it last waited for a commit
         self._is_firing = False  # more timers are due, and will fire after the next commit
         self._timer: Timer | None = None
@@ -166,20 +166,20 @@ class Route:
             table.detach()
 
     def _wake(self) -> None:
-        self.intake.reading = not (self.held or (self.paused and not self.intake.discarding))
+        self.intake.is_consuming = not (self.held or (self.paused and not self.intake.discarding))
         self._namespace.runtime.gate.soon(self.catch_up)
 
     def catch_up(self) -> None:
         """Processes waiting messages, up to the share of one loop turn."""
         intake = self.intake
-        if self._stopped or self._is_yielding or not intake.reading:
+        if self._stopped or self._is_yielding or not intake.is_consuming:
             return
         is_timed, by_size = self.plan.runs_user_code, self.plan.decoder.has_parts
         allowance, intake.arrived = intake.arrived + _BACKLOG_PER_TURN, 0
         pipeline = self.plan.pipeline
         if pipeline.lookups and pipeline.waiting():
             self._deliver(pipeline.release_lookups(self._dead_letter))
-        while intake.reading and not (pipeline.lookups and pipeline.waiting() >= WAITING_MAX):
+        while intake.is_consuming and not (pipeline.lookups and pipeline.waiting() >= WAITING_MAX):
             messages = intake.take(1 if is_timed or by_size else _BATCH)
             if not messages:
                 break
@@ -241,7 +241,7 @@ class Route:
                 counters.taken += 1
                 self.dead_letters.keep(message, "decode", reason_of(error))
                 continue
-            if decoder.is_echo(item) and not message.via.startswith(MARK):
+            if decoder.is_echo(item) and not message.via.startswith(VIA_PREFIX):
                 counters.echoes += 1
                 if item.trace is not None:
                     item.trace.step(self.plan.context.place, "dropped", "it has this processor's identity")
@@ -251,7 +251,7 @@ class Route:
                 items.extend(self._permitted(item.parts))
                 counters.skipped += not item.parts
         counters.taken += len(items)
-        self._position_ms = messages[-1].time_ms
+        self._last_arrival_ms = messages[-1].time_ms
         self._deliver(self.plan.pipeline.run(items, self._dead_letter))
 
     def _permitted(self, parts: list[Item]) -> list[Item]:
@@ -299,7 +299,7 @@ class Route:
             self._send_side_messages()
         if self._flow.has_backpressure and not had_backpressure and self._flow.hold(self._target_has_room):
             self.held = True
-            self.intake.reading = False
+            self.intake.is_consuming = False
         return len(items)
 
     def _refused(self, item: Item, error: Exception) -> None:
@@ -339,7 +339,7 @@ class Route:
         side_messages, context.side_messages = context.side_messages, []
         for topic, payload in side_messages:
             try:
-                message = marked(topic, payload, self._clock.now_ms(), 0, MARK)
+                message = server_message(topic, payload, self._clock.now_ms(), 0, VIA_PREFIX)
                 self._outlets.publish(self._namespace, message)
             except BrokerError as error:
                 self.counters.publish_failures += 1
@@ -354,7 +354,7 @@ class Route:
         ticked_ms, self._ticked_ms = self._ticked_ms, self._clock.monotonic_ms()
         if self._stopped:
             return
-        if self.intake.reading:
+        if self.intake.is_consuming:
             for table in self.plan.tables:
                 table.age(self._ticked_ms - ticked_ms)
         if not self._is_firing:
@@ -366,7 +366,7 @@ class Route:
         With a backlog, the time is the arrival of the last message processed, not now.
         """
         pipeline, gate = self.plan.pipeline, self._namespace.runtime.gate
-        now_ms = self._position_ms if self.intake.depth() else self._outlets.heard_until_ms()
+        now_ms = self._last_arrival_ms if self.intake.depth() else self._outlets.heard_until_ms()
         now_ms = pipeline.caught_up_to_ms(now_ms)
         self._report_gap(now_ms)
         self._deliver(pipeline.tick(now_ms, self._dead_letter))
@@ -388,8 +388,8 @@ class Route:
             return
         since_ms: int | None = self._stage_time_ms or None
         self._stage_time_ms = now_ms
-        lost, self._lost = self._lost, self.counters.overflowed
-        if lost != self._lost:  # messages were dropped, and their times are unknown
+        before, self._overflowed_at_tick = self._overflowed_at_tick, self.counters.overflowed
+        if before != self._overflowed_at_tick:  # messages were dropped, and their times are unknown
             since_ms = 0
         elif (self.intake.discarding or self._flow.alarms) and now_ms >= (since_ms or 0):
             since_ms = None

@@ -27,7 +27,7 @@ class Backend(Protocol):
     def twin_journal(self) -> JournalStore: ...
     def notifications(self) -> NotificationStore: ...
 
-    def tend_disk(self, free_bytes: int, is_short: bool) -> int:
+    def manage_disk_space(self, free_bytes: int, is_short: bool) -> int:
         """Returns how much of the data folder's free space the store needs. Call it several
         times a second.
 

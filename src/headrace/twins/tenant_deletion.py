@@ -15,7 +15,7 @@ async def delete_tenant(twins: Twins, name: str) -> None:
         twins.snapshots.drop_tenant(name)
         for part in (twins.subscriptions, twins.registry_subscriptions, twins.registry):
             part.drop_namespace(name)  # first, so that nobody is notified of each entity
-        await twins.subscriptions.shards.settle()
+        await twins.subscriptions.shards.wait_until_applied()
         await twins.local.empty_tenant(call)
         await Contents(twins).erase(name)
         for entry in library.visible(name):

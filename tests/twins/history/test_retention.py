@@ -158,7 +158,7 @@ async def test_a_replacement_that_arrives_during_a_pass_takes_effect(store_place
     async with recorded(store_place) as twins:
         await twins.take("urn:x:p", "flow", [(second, 1, "GOOD") for second in range(10)])
         await twins.flush()
-        computed, steps = twins.maintenance._computed, count(1)
+        computed, steps = twins.maintenance._compute_update, count(1)
 
         async def overtaken(work):
             result = await computed(work)
@@ -171,7 +171,7 @@ async def test_a_replacement_that_arrives_during_a_pass_takes_effect(store_place
             found = tiers.read(reader, record, record.series[0][2], 0, 2**60)
             return [(int(rows["count"].sum()), float(rows["sum"].sum())) for _, (rows, _) in found]
 
-        twins.maintenance._computed = overtaken
+        twins.maintenance._compute_update = overtaken
         later = SimpleNamespace(now_ms=lambda: twins.journal.now() // 1000 + 10**12)
         assert (await retention.Retention(rules, twins.maintenance, later).apply()).rolled_up == 10
         await twins.flush()

@@ -58,7 +58,7 @@ async def test_a_wait_for_the_database_counts_and_frees_the_slot(scheduler):
 
     def wait(turn):
         compute(turn, 3 * SLICE_S)
-        with turn.elsewhere():
+        with turn.waiting_for_database():
             is_waiting.set()
             may_go_on.wait()
             time.sleep(0.1)

@@ -45,7 +45,7 @@ class EntityAnswer:
                 self.headers["Preference-Applied"] = f"ngsi-ld=1.{self._minor_version}"
 
     @property
-    def takes_packed(self) -> bool:
+    def can_render_packed(self) -> bool:
         """Whether entities are answered as they are stored, so that they need not be decoded."""
         is_reshaped = self.join.depth or self._minor_version is not None or self._x.accept == GEO_JSON
         return self.projection.keeps_all and not is_reshaped and has_templates(self.view)

@@ -35,7 +35,7 @@ async def retrieve(x: HttpExchange) -> Response:
     if wants_map(x):
         await _use_map(x, EntityQuery([Selector(types, [entity_id])]))
         answer.headers |= map_headers(x)
-    elif types is None and answer.takes_packed and x.twins.forwarder.is_local(x.call):
+    elif types is None and answer.can_render_packed and x.twins.forwarder.is_local(x.call):
         return x.reply(answer.encoded(await x.twins.local.retrieve_packed(x.call, entity_id)))
     entity = await x.twins.operations.retrieve(x.call, entity_id, types, answer.projection)
     x.call.require_use("read", entity)
@@ -65,7 +65,7 @@ async def _query(x: HttpExchange, query: EntityQuery) -> Response:
         answer.headers |= map_headers(x)
     page = await x.twins.operations.query(x.call, query)
     document: object
-    if page.packed is not None and answer.takes_packed and x.call.principal.unrestricted:
+    if page.packed is not None and answer.can_render_packed and x.call.principal.unrestricted:
         document = [answer.encoded(packed) for packed in page.packed]
     else:  # what a source answered has not been checked yet
         entities = [entity for entity in page.entities if x.call.may_use("read", entity)]

@@ -25,10 +25,10 @@ from headrace.routes.edgecommons import command_inbox
 from headrace.routes.edgecommons.announcements import Announcer
 from headrace.routes.edgecommons.commands import CommandVerbs, Reloaded
 from headrace.routes.edgecommons.redaction import redacted
-from headrace.routes.formats.decoding import MARK
+from headrace.routes.formats.decoding import VIA_PREFIX
 from headrace.routes.plan import Destinations, RoutePlan, plan_routes
 from headrace.routes.targets.addressing import LOCAL
-from headrace.routes.targets.delivery import marked
+from headrace.routes.targets.delivery import server_message
 from headrace.server.parts import Parts
 
 PAUSES_KIND: Final = "route-pauses"
@@ -215,7 +215,7 @@ class ClusterRoutes:
         self._parts.gate.hold(tell_all)
 
     def _announce(self, destination: Destination, topic: str, payload: bytes) -> None:
-        message = marked(topic, payload, self._parts.clock.now_ms(), 1, MARK)
+        message = server_message(topic, payload, self._parts.clock.now_ms(), 1, VIA_PREFIX)
         if destination == LOCAL:
             self._intakes.outlets.publish(self._home, message)
         else:

@@ -19,7 +19,7 @@ from headrace.cluster.member import Member
 from headrace.cluster.traces import TraceNumbers, number_of
 from headrace.cluster.transport.outbox_relay import Outboxes
 from headrace.core.settings import DEFAULT_NAMESPACE
-from headrace.routes.formats.decoding import MARK
+from headrace.routes.formats.decoding import VIA_PREFIX
 from headrace.routes.items.item import Unprocessable
 from headrace.routes.outlets import Outlets
 from headrace.routes.resumption import REDRIVEN, RESUME_HEADER, Resumption, header_of
@@ -89,7 +89,7 @@ class OutboxOutlets:
 
     def pass_on(self, route_id: str, message: Message, refusal: Refusal) -> None:
         letter = message.copy()
-        letter.via = MARK + route_id
+        letter.via = VIA_PREFIX + route_id
         reason = refusal.reason.encode(errors="replace").decode()
         self._add(refusal.namespace, _REFUSAL, letter, reason, *refusal[1:])
 
@@ -101,7 +101,9 @@ class OutboxOutlets:
 
     def _add(self, namespace: str, kind: int, message: Message, *where: object) -> None:
         row = pack((kind, message.as_row(), number_of(message.trace), where))
-        self._outboxes.add(self.brokers.get(namespace, HOME_BROKER), row, message.via.removeprefix(MARK))
+        self._outboxes.add(
+            self.brokers.get(namespace, HOME_BROKER), row, message.via.removeprefix(VIA_PREFIX)
+        )
 
 
 class BrokersOutlets:
@@ -165,7 +167,7 @@ class Effects:
             message = message_from_row(stored)
             message.stored = message.qos > 0
             message.trace = self._traces.trace(trace)
-            route_id = message.via.removeprefix(MARK)
+            route_id = message.via.removeprefix(VIA_PREFIX)
             if kind == _REFUSAL:
                 self._on_refused(route_id, message, Refusal(*where))
                 continue

@@ -17,7 +17,7 @@ from headrace.cluster.traces import TraceNumbers
 from headrace.cluster.transport.outbox_relay import Outbox
 from headrace.core.gate import Action, Gate
 from headrace.routes.counters import Counters
-from headrace.routes.formats.decoding import MARK
+from headrace.routes.formats.decoding import VIA_PREFIX
 from headrace.routes.intake import BACKLOG_BYTES_MAX, queue_name
 from headrace.routes.partitioning import Partitioner
 from headrace.routes.plan import RoutePlan
@@ -89,7 +89,7 @@ class PartitionedIntake(Destination):
         self._namespace = namespace
         self._route = f"{namespace.name}/{route_id}"
         self._writer = writer
-        self._accepted_marks: list[str] = []
+        self._accepted_vias: list[str] = []
         options = QueueOptions({"x-max-length-bytes": BACKLOG_BYTES_MAX, "x-overflow": HOLD})
         options.system = options.store_all = True
         queue = namespace.ensure(queue_name(route_id), options)
@@ -98,7 +98,7 @@ class PartitionedIntake(Destination):
 
     def configure(self, plan: RoutePlan, partitioner: Partitioner) -> None:
         self.partitioner = partitioner
-        self._accepted_marks = [MARK + route_id for route_id in plan.config.accept_from]
+        self._accepted_vias = [VIA_PREFIX + route_id for route_id in plan.config.accept_from]
         self.queue.set_reader(self._drain)
         self._namespace.unbind_all(self)
         for topic_filter in plan.filters:
@@ -112,8 +112,8 @@ class PartitionedIntake(Destination):
             self._namespace.delete(self.queue)
 
     def put(self, message: Message) -> bool:
-        is_output = message.via.startswith(MARK)
-        if is_output and message.via not in self._accepted_marks:
+        is_output = message.via.startswith(VIA_PREFIX)
+        if is_output and message.via not in self._accepted_vias:
             self.counters.echoes += 1
             if message.trace is not None:
                 message.trace.step(self.name, "dropped", "it is the output of this processor")

@@ -61,7 +61,7 @@ class FurtherBrokerWorker(WiresWorker):
         for work in (users.follow(), self._follow(copy), changes.follow(adds_tenants=False)):
             stack.callback(member.spawn(work).cancel)
         api = ManagementApi(parts.router, parts.audit)
-        samples, _ = manage_broker(api, parts, self._aim)
+        samples, _ = manage_broker(api, parts, self._predict_routes)
         assert {each.area for each in api.operations} == BROKERS_AREAS
         self.serve(stack, {"samples": samples, "check": self._check, "empty": self._empty})
 
@@ -119,7 +119,7 @@ class FurtherBrokerWorker(WiresWorker):
     def _follow_routes(self) -> None:
         self.intakes.follow(msgspec.convert(self._values[ROUTES_VALUE], RoutesEdition))
 
-    def _aim(self, namespace: str, message: Message, wants_entities: bool) -> RoutePrediction:
+    def _predict_routes(self, namespace: str, message: Message, wants_entities: bool) -> RoutePrediction:
         plans = self.intakes.plans.values()
         return predict_routes(plans, namespace, message, wants_entities, self._values[PAUSED_VALUE])
 

@@ -6,8 +6,8 @@ from headrace.broker.message import Message
 from headrace.routes.edgecommons.protobuf import codec
 from headrace.routes.edgecommons.protobuf.times import rfc3339
 from headrace.routes.edgecommons.site import Site, new_header
-from headrace.routes.formats.decoding import MARK
-from headrace.routes.targets.delivery import marked
+from headrace.routes.formats.decoding import VIA_PREFIX
+from headrace.routes.targets.delivery import server_message
 from headrace.twins.alarms.life_cycle import AlarmEvent
 
 
@@ -27,4 +27,6 @@ def event_message(event: AlarmEvent, site: Site, as_protobuf: bool, now_ms: int)
     if site.tags:
         envelope["tags"] = site.tags
     payload = codec.encode(envelope) if as_protobuf else msgspec.json.encode(envelope)
-    return marked(f"{site.base_topic}/evt/{alarm.severity}/{alarm.name}", payload, now_ms, 1, MARK)
+    return server_message(
+        f"{site.base_topic}/evt/{alarm.severity}/{alarm.name}", payload, now_ms, 1, VIA_PREFIX
+    )

@@ -13,10 +13,10 @@ from headrace.routes.edgecommons.announcements import Announcer
 from headrace.routes.edgecommons.commands import CommandVerbs, addressee, inbox_filters
 from headrace.routes.edgecommons.site import Site
 from headrace.routes.formats import payloads
-from headrace.routes.formats.decoding import MARK
+from headrace.routes.formats.decoding import VIA_PREFIX
 from headrace.routes.items.item import ENVELOPE, PLAIN, Item, Unprocessable
 from headrace.routes.targets.addressing import topic_fault
-from headrace.routes.targets.delivery import marked
+from headrace.routes.targets.delivery import server_message
 
 _AUDITED = {"pause": "route.pause", "resume": "route.resume", "flush": "route.flush"}
 _CONFIG_PUSH = "set-config"  # of edgecommons' config component, which expects no answer from us
@@ -46,7 +46,7 @@ class CommandInbox(Destination):
             self._namespace.bind(self._namespace.topics, self, topic_filter, is_filter=True)
 
     def put(self, message: Message) -> bool:
-        if not message.via.startswith(MARK):
+        if not message.via.startswith(VIA_PREFIX):
             self._runtime.gate.soon(lambda: self._handle(message))
         return True
 
@@ -93,12 +93,12 @@ class CommandInbox(Destination):
             verb, answer, correlation_id if isinstance(correlation_id, str) else None
         )
         now_ms = self._runtime.clock.now_ms()
-        reply = marked(
+        reply = server_message(
             topic,
             payloads.encode(Item(topic, now_ms, request.encoding, envelope, "command")),
             now_ms,
             1,
-            MARK,
+            VIA_PREFIX,
         )
         if asked.correlation_id is not None:
             reply.properties = Properties()

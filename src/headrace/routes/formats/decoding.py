@@ -9,7 +9,7 @@ from headrace.routes.formats import cbor, line_protocol, loose_json, opcua_json,
 from headrace.routes.items.item import Item, Unprocessable
 
 # The `via` of a route's output is this and the route's id. That of an announcement is this alone.
-MARK: Final = VIA_SERVER
+VIA_PREFIX: Final = VIA_SERVER
 
 Read = Callable[[str, int, bytes], Item]  # its arguments are the topic, the time of arrival and the payload
 Repair = Callable[[str, int, bytes], Item | None]  # a second try at a payload that `Read` has refused

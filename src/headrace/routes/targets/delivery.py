@@ -8,7 +8,7 @@ from headrace.broker.message import Message
 from headrace.broker.properties import Properties
 from headrace.broker.publishing import REFUSED
 from headrace.routes.counters import Counters
-from headrace.routes.formats.decoding import MARK
+from headrace.routes.formats.decoding import VIA_PREFIX
 from headrace.routes.items.item import Item, Unprocessable
 from headrace.routes.outlets import Publish
 from headrace.routes.stage import RouteContext
@@ -62,14 +62,14 @@ class TopicTarget(RouteTarget):
         self._publish = publish
         self._counters = counters
         self._warn = warn
-        self._mark = MARK + context.id
+        self._via = VIA_PREFIX + context.id
 
     def deliver(self, item: Item) -> None:
         topic = item.topic
         try:
             topic = self._addressing.topic(item)
             payload = self._addressing.payload(item, topic)
-            message = marked(topic, payload, self._context.clock.now_ms(), self._qos, self._mark)
+            message = server_message(topic, payload, self._context.clock.now_ms(), self._qos, self._via)
             message.retain = self._retain
             message.trace = item.trace
             if item.trace is not None:
@@ -99,7 +99,7 @@ class StreamTarget(RouteTarget):
         self._append = append
         self._counters = counters
         self._warn = warn
-        self._mark = MARK + context.id
+        self._via = VIA_PREFIX + context.id
 
     def deliver(self, item: Item) -> None:
         try:
@@ -113,7 +113,9 @@ class StreamTarget(RouteTarget):
     def _record(self, item: Item) -> Message:
         addressing = self._addressing
         topic = addressing.topic(item)
-        record = marked(topic, addressing.payload(item, topic), self._context.clock.now_ms(), 1, self._mark)
+        record = server_message(
+            topic, addressing.payload(item, topic), self._context.clock.now_ms(), 1, self._via
+        )
         properties = record.properties = Properties()
         properties.headers = {
             PARTITION_KEY_HEADER: addressing.partition_key.of(item),
@@ -123,7 +125,7 @@ class StreamTarget(RouteTarget):
         return record
 
 
-def marked(topic: str, payload: bytes, now_ms: int, qos: int, mark: str) -> Message:
-    message = Message(topic, payload, now_ms, qos, mark)
-    message.via = mark
+def server_message(topic: str, payload: bytes, now_ms: int, qos: int, via: str) -> Message:
+    message = Message(topic, payload, now_ms, qos, via)
+    message.via = via
     return message

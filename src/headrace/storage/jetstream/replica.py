@@ -59,7 +59,7 @@ class Replica(SqliteBackend):
 
     async def catch_up(self) -> None:
         await self._read_through((await self._nats.state(self._nats.journal)).last_seq)
-        self.tend_disk(shutil.disk_usage(self._folder).free, is_short=False)
+        self.manage_disk_space(shutil.disk_usage(self._folder).free, is_short=False)
 
     async def take_over(self) -> None:
         """Fence the earlier owner, and read all that it wrote. From then on, commits go to the log."""

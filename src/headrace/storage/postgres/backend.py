@@ -71,7 +71,7 @@ class PostgresBackend:
     def notifications(self) -> PostgresNotifications:
         return PostgresNotifications(self.store, self.shard)
 
-    def tend_disk(self, free_bytes: int, is_short: bool) -> int:
+    def manage_disk_space(self, free_bytes: int, is_short: bool) -> int:
         return 0
 
     async def purge(self) -> None:

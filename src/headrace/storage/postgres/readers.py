@@ -42,7 +42,7 @@ class PostgresSnapshot:
     def fetch(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
         while self._finished:
             self._pipeline.send(f"CLOSE {self._finished.pop()}", prepare=False)
-        with self.turn.elsewhere():
+        with self.turn.waiting_for_database():
             return self._pipeline.fetch(sql, parameters, _deadline(self.turn), prepare=False)
 
     def stream(self, sql: str, parameters: Sequence[Any] = (), count: int = _FIRST_ROWS) -> Iterator[Any]:

@@ -43,8 +43,8 @@ class SqliteBackend:
     def notifications(self) -> SqliteNotifications:
         return SqliteNotifications(self.store)
 
-    def tend_disk(self, free_bytes: int, is_short: bool) -> int:
-        return self.disk_space.tend(free_bytes, is_short)
+    def manage_disk_space(self, free_bytes: int, is_short: bool) -> int:
+        return self.disk_space.manage(free_bytes, is_short)
 
     async def purge(self) -> None:
         await purging.purge(self.store)

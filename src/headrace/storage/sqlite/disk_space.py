@@ -33,7 +33,7 @@ class DiskSpace:
         self._pages_to_return = 0
         self._is_returning = False
 
-    def tend(self, free_bytes: int, is_short: bool) -> int:
+    def manage(self, free_bytes: int, is_short: bool) -> int:
         """Returns how many of the disk's `free_bytes` it needs for what it has taken in, and for its log."""
         store, checkpoints = self._store, self._checkpoints
         log_bytes = store.folder.wal_path.stat().st_size

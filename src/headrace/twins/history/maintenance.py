@@ -41,10 +41,10 @@ _QUIET_HEAD_SHARE: Final = 20  # with a twentieth of its size, a head is flushed
 _BATCHES_MAX: Final = 48  # with more, merging goes before flushing
 _RECORDS_PER_COMMIT: Final = 1024
 _SWEEP_EVERY_MS: Final = 60_000
-_PASS_EVERY_MS: Final = 3_600_000
+_EXPIRY_SCAN_EVERY_MS: Final = 3_600_000
 _ENTITIES_PER_TICK: Final = 2000
 _RETRY_MS: Final = 60_000
-_STALL_FROM_HEADS: Final = 1.25
+_STALL_ABOVE_BUDGET: Final = 1.25
 _STALL_S: Final = 0.002
 _STALL_S_MAX: Final = 0.05
 
@@ -81,11 +81,11 @@ class Maintenance:
         self._task: asyncio.Task[None] | None = None
         self._has_dropped_series = bool(state.dropped_keys)
         self._merge: Merge | None = None
-        self._batches: int | None = None  # how many there are; None once they have changed
+        self._batch_count: int | None = None  # how many there are; None once they have changed
         self._is_quiet = False
         self._frozen_at = gate.clock.now_ms()
-        self._next_sweep_at = self._next_pass_at = self._retry_at = 0
-        self._passed = "", ""  # how far the search for expired histories has got
+        self._next_sweep_at = self._next_expiry_scan_at = self._retry_at = 0
+        self._expiry_cursor = "", ""  # how far the search for expired histories has got
 
     def start(self) -> None:
         """Starts the background work. Call it once the journal is replayed."""
@@ -112,13 +112,13 @@ class Maintenance:
             self._freeze()
             for _ in range(len(self._heads.frozen)):
                 await self._flush()
-            self._batches = None
+            self._batch_count = None
             return await self._step(work)
 
     async def step(self, work: Callable[[Rewriter], T]) -> T:
         """As `edit`, but `work` sees only what is flushed. It may raise `ReplacementPending`."""
         async with self._lock:
-            self._batches = None
+            self._batch_count = None
             return await self._step(work)
 
     async def read(self, query: Callable[[HistoryReader], T]) -> T:
@@ -159,13 +159,13 @@ class Maintenance:
     async def run_due_steps(self, is_quiet: bool) -> None:
         """Runs the flushes, merges and sweeps that are due. `is_quiet` says that writes have paused."""
         if is_quiet and not self._is_quiet:
-            self._batches = None
+            self._batch_count = None
         self._is_quiet = is_quiet
         has_more = True
         while has_more:
             async with self._lock:
                 has_more = await self._next_step()
-        if self._gate.clock.now_ms() >= self._next_pass_at:
+        if self._gate.clock.now_ms() >= self._next_expiry_scan_at:
             await self._find_expired()
 
     async def _run(self) -> None:
@@ -181,7 +181,7 @@ class Maintenance:
                 await asyncio.sleep(1)
             except Exception:
                 _log.exception("history could not be tidied; the next try is in a minute")
-                self._retry_at = self._next_pass_at = self._gate.clock.now_ms() + _RETRY_MS
+                self._retry_at = self._next_expiry_scan_at = self._gate.clock.now_ms() + _RETRY_MS
 
     async def _next_step(self) -> bool:
         now, heads = self._gate.clock.now_ms(), self._heads
@@ -189,15 +189,15 @@ class Maintenance:
         if is_old or heads.active.size >= heads.size_max // (_QUIET_HEAD_SHARE if self._is_quiet else 1):
             self._freeze()
         may_compact = now >= self._retry_at
-        if self._batches is None and may_compact:
+        if self._batch_count is None and may_compact:
             await self._plan_merge()
-        elif heads.frozen and not (may_compact and self._merge and (self._batches or 0) > _BATCHES_MAX):
+        elif heads.frozen and not (may_compact and self._merge and (self._batch_count or 0) > _BATCHES_MAX):
             await self._flush()
         elif not may_compact:
             return False
         elif self._merge is not None:
             if not await self._step(partial(compaction.merge_step, merge=self._merge)):
-                self._merge = self._batches = None
+                self._merge = self._batch_count = None
         elif self._has_dropped_series:
             await self._step(compaction.sweep_dropped)
         elif self._age_max_us is not None and now >= self._next_sweep_at:
@@ -215,7 +215,7 @@ class Maintenance:
     async def _flush(self) -> None:
         head = self._heads.frozen[0]
         try:
-            _, update = await self._computed(
+            _, update = await self._compute_update(
                 partial(compaction.flush, head=head, size_max=self._heads.size_max)
             )
         except Unavailable:
@@ -233,21 +233,21 @@ class Maintenance:
         update.entities = some
         self._store.apply(update)
         self._heads.frozen.pop(0)
-        self.flushed_before, self._batches = head.end_offset, None
+        self.flushed_before, self._batch_count = head.end_offset, None
         self._frozen_at = self._gate.clock.now_ms()
 
     async def _plan_merge(self) -> None:
         batches = await self._in_thread(lambda reader: reader.batches())
-        self._batches = len(batches)
+        self._batch_count = len(batches)
         if self._merge is None and (chosen := compaction.batches_to_merge(batches, self._is_quiet)):
             self._merge = Merge(chosen, await self._step(Rewriter.new_number))
 
     async def _find_expired(self) -> None:
         """Checks a few entities for expiry in each call, so that a million of them slow nothing down."""
-        moment, passed = self.moment(), self._passed
+        moment, cursor = self.moment(), self._expiry_cursor
 
         def look(reader: HistoryReader) -> tuple[tuple[str, str] | None, dict[str, list[str]]]:
-            records = reader.entities_after(*passed, _ENTITIES_PER_TICK)
+            records = reader.entities_after(*cursor, _ENTITIES_PER_TICK)
             scanners = {name: SeriesScanner(reader, name, moment) for name in {name for name, _ in records}}
             expired: dict[str, list[str]] = {}
             for namespace, record in records:
@@ -260,12 +260,12 @@ class Maintenance:
         reached, expired = await self._in_thread(look)
         for namespace, ids in expired.items():
             await self.delete_expired(namespace, ids)
-        self._passed = reached or ("", "")
+        self._expiry_cursor = reached or ("", "")
         if reached is None:
-            self._next_pass_at = self._gate.clock.now_ms() + _PASS_EVERY_MS
+            self._next_expiry_scan_at = self._gate.clock.now_ms() + _EXPIRY_SCAN_EVERY_MS
 
     async def _step(self, work: Callable[[Rewriter], T]) -> T:
-        result, update = await self._computed(work)
+        result, update = await self._compute_update(work)
         heads = [*self._heads.frozen, self._heads.active]
         if update.rolled_up and any(replaces_within(head, update.rolled_up) for head in heads):
             raise ReplacementPending
@@ -275,7 +275,7 @@ class Maintenance:
         self._has_dropped_series = bool(update.state and update.state.dropped_keys)
         return result
 
-    async def _computed(self, work: Callable[[Rewriter], T]) -> tuple[T, Update]:
+    async def _compute_update(self, work: Callable[[Rewriter], T]) -> tuple[T, Update]:
         def compute(reader: HistoryReader) -> tuple[T, Update]:
             rewriter = Rewriter(reader)
             return work(rewriter), rewriter.result()
@@ -291,9 +291,9 @@ class Maintenance:
                 if self._gate.failed:
                     raise Unavailable("the store has failed")
                 heads = self._budget.used()
-                if heads > _STALL_FROM_HEADS:
+                if heads > _STALL_ABOVE_BUDGET:
                     time.sleep(min(_STALL_S * heads**3, _STALL_S_MAX) / self._budget.waiting)
-                await asyncio.wait([result], timeout=0.001 if heads > _STALL_FROM_HEADS else 0.05)
+                await asyncio.wait([result], timeout=0.001 if heads > _STALL_ABOVE_BUDGET else 0.05)
             return result.result()
         finally:
             self._budget.waiting -= 1

@@ -63,7 +63,7 @@ class Execution:
     async def sample(self, stride: int) -> PagePart:
         """As `part`, but for only every `stride`th match, and without the entities."""
         query = self._query
-        rows, total = await self._first(query.offset + query.limit)
+        rows, total = await self._first_matches(query.offset + query.limit)
         left: list[int] = rows[query.offset + stride - 1 :: stride].tolist()
         if query.order is None:
             return PagePart([*map(self._table.number_at, left)], [], [], total, False)
@@ -98,12 +98,14 @@ class Execution:
     async def _page(self, bytes_max: int) -> tuple[Batch, int, bool]:
         """The page, the number of matches seen, and whether more follow."""
         query = self._query
-        rows, total = await self._first(query.offset + query.limit + (_SPARE_ROWS if query.limit else 1))
+        rows, total = await self._first_matches(
+            query.offset + query.limit + (_SPARE_ROWS if query.limit else 1)
+        )
         page, dropped = await self._read_page(rows[query.offset :].tolist(), bytes_max)
         total -= dropped
         return page, total, total > query.offset + query.limit or self._next_row < self._end_row
 
-    def _first(self, needed: int) -> Awaitable[tuple[Indexes, int]]:
+    def _first_matches(self, needed: int) -> Awaitable[tuple[Indexes, int]]:
         order = self._query.order
         if order is None or not self._query.limit:
             return self._first_created(needed)
@@ -191,11 +193,11 @@ class Execution:
         query, dropped = self._query, 0
         while rows and len(page) < query.limit:
             asked, rows = rows[: query.limit - len(page)], rows[query.limit - len(page) :]
-            batch, left = await self._reader.read(asked, keeps=True)
+            batch, left = await self._reader.read(asked, for_page=True)
             if self._has_changed():
                 batch = await self._still_matching(batch)
             page, rows, dropped = page + batch, left + rows, dropped + len(asked) - len(left) - len(batch)
-            check_page_size(self._reader.bytes_kept, bytes_max)
+            check_page_size(self._reader.page_bytes, bytes_max)
             if left:
                 await self._turns.give_way()
         if query.order is not None and len(page) > 1 and self._has_changed():

@@ -36,7 +36,7 @@ class QueryTurns:
 
         Raises `TimeoutError` past the limit.
         """
-        step_s = self._count(True)
+        step_s = self._charge_step(True)
         if time.monotonic() > self._turn_ends_at:
             await self.wait(self._next_turn())
             self._turn_ends_at = time.monotonic() + TURN_S
@@ -48,11 +48,11 @@ class QueryTurns:
 
     def exclude_step_from_limit(self) -> None:
         """Keeps the step that has just ended from counting towards the query's time limit."""
-        self._count(False)
+        self._charge_step(False)
 
     async def wait(self, awaitable: Awaitable[T]) -> T:
         """Every await goes through here, so that the CPU time of other work is not charged to this query."""
-        self._count(True)
+        self._charge_step(True)
         try:
             return await awaitable
         finally:
@@ -65,7 +65,7 @@ class QueryTurns:
             turns.append(turn)
             return work(turn)
 
-        self._count(True)  # so that `_left_s` is up to date
+        self._charge_step(True)  # so that `_left_s` is up to date
         self.count_as_heavy()
         result = await self.wait(self._scheduler.run(run, self._left_s, self._run_s > SLICE_S))
         self._left_s -= turns[0].used_s
@@ -73,7 +73,7 @@ class QueryTurns:
         self._turn_ends_at = time.monotonic() + TURN_S
         return result
 
-    def _count(self, is_charged: bool) -> float:
+    def _charge_step(self, is_charged: bool) -> float:
         now = time.thread_time()
         step_s, self._counted_to = now - self._counted_to, now
         self._run_s += step_s

@@ -142,12 +142,12 @@ class QueryPlan:
             return PresenceFilter(column, term.operator == "exists")
         return ValueFilter(column, term, self.allowance)
 
-    def _column(self, blank: C) -> C | None:
-        column = self._by_key.get(blank.key)
+    def _column(self, empty_column: C) -> C | None:
+        column = self._by_key.get(empty_column.key)
         if column is None and len(self._by_key) < FILTER_COLUMNS_MAX:
-            column = self._by_key[blank.key] = self._tables.use(self._table, blank)
+            column = self._by_key[empty_column.key] = self._tables.use(self._table, empty_column)
             self.filter_columns.append(column)
-        return column if isinstance(column, type(blank)) else None
+        return column if isinstance(column, type(empty_column)) else None
 
 
 def _id_pattern(wildcards: str) -> str:

@@ -31,7 +31,7 @@ class RowReader:
     def __init__(
         self, cache: EntityCache, table: EntityTable, turns: QueryTurns, read_linked: ReadPacked
     ) -> None:
-        self.bytes_kept = 0  # of the entities that `read` was told to keep, as JSON
+        self.page_bytes = 0  # of the entities that `read` was told to keep, as JSON
         self._cache = cache
         self._table = table
         self._turns = turns
@@ -40,16 +40,16 @@ class RowReader:
         self._linked: dict[str, bytes | None] = {}
         self._linked_bytes = 0
 
-    async def read(self, rows: list[int], keeps: bool = False) -> tuple[Batch, list[int]]:
+    async def read(self, rows: list[int], for_page: bool = False) -> tuple[Batch, list[int]]:
         """Reads the first few rows that still exist, and returns them and the rows that are left.
 
         The result is valid until the caller next awaits. The entities are added to the cache only with
-        `keeps`.
+        `for_page`.
         """
         table, batch, size = self._table, [], 0
         taken = rows[: self._batch_size]
         ids = [table.id_at(row) for row in taken]
-        found = await self._turns.wait(self._cache.read_packed(table.namespace, ids, keeps))
+        found = await self._turns.wait(self._cache.read_packed(table.namespace, ids, for_page))
         count, codes = 0, table.type_codes
         for row, packed in zip(taken, found, strict=True):
             count += 1
@@ -59,7 +59,7 @@ class RowReader:
                 if size > _BATCH_BYTES:
                     break
         self._batch_size = count if size > _BATCH_BYTES else min(2 * self._batch_size, _BATCH_MAX)
-        self.bytes_kept += size if keeps else 0
+        self.page_bytes += size if for_page else 0
         return batch, rows[count:]
 
     async def load_cells(self, columns: Collection[TableColumn], rows: Indexes) -> None:

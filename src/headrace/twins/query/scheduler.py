@@ -94,7 +94,7 @@ class Turn:
         self._start_slice()
 
     @contextmanager
-    def elsewhere(self) -> Iterator[None]:
+    def waiting_for_database(self) -> Iterator[None]:
         """Wraps a wait for the database. The time counts against the limit, and the slot is freed."""
         self.check()
         self._release()

@@ -64,35 +64,45 @@ class ShardSearch:
         self._listeners = listeners
 
     async def query(self, namespace: str, query: EntityQuery) -> EntityPage:
-        return await self._timed(lambda turns: self._started().page(namespace, query, turns))
+        return await self._run_with_timeout(lambda turns: self._ensure_engine().page(namespace, query, turns))
 
     async def matching_ids(self, namespace: str, query: EntityQuery) -> list[str]:
         """The ids of all matches, in the order of creation, whatever the query's limit and offset."""
-        return await self._timed(lambda turns: self._started().ids(namespace, query, turns))
+        return await self._run_with_timeout(lambda turns: self._ensure_engine().ids(namespace, query, turns))
 
     async def part(self, namespace: str, query: EntityQuery, bytes_max: int) -> PagePart:
         """Raises `TooManyResults` for a page of more than `bytes_max`."""
-        return await self._timed(lambda turns: self._started().part(namespace, query, bytes_max, turns))
+        return await self._run_with_timeout(
+            lambda turns: self._ensure_engine().part(namespace, query, bytes_max, turns)
+        )
 
     async def sample(self, namespace: str, query: EntityQuery, stride: int) -> PagePart:
-        return await self._timed(lambda turns: self._started().sample(namespace, query, stride, turns))
+        return await self._run_with_timeout(
+            lambda turns: self._ensure_engine().sample(namespace, query, stride, turns)
+        )
 
     async def numbered_ids(self, namespace: str, query: EntityQuery) -> tuple[list[int], list[str]]:
-        return await self._timed(lambda turns: self._started().numbered_ids(namespace, query, turns))
+        return await self._run_with_timeout(
+            lambda turns: self._ensure_engine().numbered_ids(namespace, query, turns)
+        )
 
     async def grid(self, namespace: str, query: EntityQuery, view: "Box | None", across: int) -> "Grid":
-        return await self._timed(lambda turns: self._started().grid(namespace, query, view, across, turns))
+        return await self._run_with_timeout(
+            lambda turns: self._ensure_engine().grid(namespace, query, view, across, turns)
+        )
 
     async def clusters(
         self, namespace: str, query: EntityQuery, view: "Box | None", across: int
     ) -> "Clusters":
-        return await self._timed(
-            lambda turns: self._started().clusters(namespace, query, view, across, turns)
+        return await self._run_with_timeout(
+            lambda turns: self._ensure_engine().clusters(namespace, query, view, across, turns)
         )
 
     async def type_catalog(self, namespace: str) -> list[tuple[list[str], str, str, int]]:
         """Rows of entity types, attribute, attribute type and count. An attribute of "" counts entities."""
-        return await self._timed(lambda turns: self._started().type_catalog(namespace, turns))
+        return await self._run_with_timeout(
+            lambda turns: self._ensure_engine().type_catalog(namespace, turns)
+        )
 
     async def matching_among(self, namespace: str, query: EntityQuery, others: Iterable[Entity]) -> list[str]:
         linked: dict[str, bytes | None] = {}
@@ -118,9 +128,9 @@ class ShardSearch:
                 await turns.give_way()
             return ids
 
-        return await self._timed(try_each)
+        return await self._run_with_timeout(try_each)
 
-    def _started(self) -> "Engine":
+    def _ensure_engine(self) -> "Engine":
         """The engine is made at the first query, since it imports NumPy."""
         if self._engine is None:
             from headrace.twins.query.engine import Engine
@@ -129,7 +139,7 @@ class ShardSearch:
             self._listeners.insert(0, self._engine.tables.apply)
         return self._engine
 
-    async def _timed(self, run: Callable[[QueryTurns], Awaitable[T]]) -> T:
+    async def _run_with_timeout(self, run: Callable[[QueryTurns], Awaitable[T]]) -> T:
         await import_in_thread("headrace.twins.query.engine")
         try:
             with QueryTurns(self._runner.queue, self._runner.scheduler, self._timeout_s) as turns:

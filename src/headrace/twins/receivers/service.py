@@ -106,19 +106,19 @@ class Receiver:
         """Raises `Unreachable`, or `Rejected` if it fails on this notice while it takes others."""
         poison_detector = self._poison_detector
         if notice.id != self._suspect_id:
-            poison_detector.clear(was_taken=False)
+            poison_detector.clear(was_accepted=False)
             self._suspect_id, self._probes = notice.id, 0
         try:
             await self._sender.send(self.outbox.config, notice)
         except ServerError as error:
             if not poison_detector.failed():
                 raise
-            poison_detector.clear(was_taken=False)
+            poison_detector.clear(was_accepted=False)
             raise Rejected(str(error)) from None
         except Exception:
-            poison_detector.clear(was_taken=False)
+            poison_detector.clear(was_accepted=False)
             raise
-        poison_detector.clear(was_taken=True)
+        poison_detector.clear(was_accepted=True)
 
     async def _attempt(self, notice: AlarmNotice) -> bool:
         """Sends the notice. Returns False if the receiver cannot be reached."""

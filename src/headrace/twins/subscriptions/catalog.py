@@ -111,7 +111,7 @@ class Catalog(ABC):
 
     async def create(self, call: Call, written: Document) -> str:
         await self._check_context(call, written)
-        await self.shards.reach()
+        await self.shards.wait_until_reachable()
         written, now = completed_subscription(written, call.headers), self._entities.now()
         document = {"id": f"urn:ngsi-ld:Subscription:{uuid.uuid4()}"} | spelling.expanded(
             written, call.context
@@ -129,14 +129,14 @@ class Catalog(ABC):
             raise BadRequestData(f"there are {most} subscriptions, which is the most allowed; delete some")
         self._contexts.url_for(call.tenant, subscription.context_source)  # hosts it, if it has no URL
         self._store(None, subscription)
-        await self.shards.settle()
+        await self.shards.wait_until_applied()
         await self._notifier.prepare(subscription)
         return subscription.id
 
     async def update(self, call: Call, subscription_id: str, fragment: Document) -> None:
         self.get(call, subscription_id)
         await self._check_context(call, fragment)
-        await self.shards.reach()
+        await self.shards.wait_until_reachable()
         before = self.get(call, subscription_id).subscription
         record = replace(
             before.record,
@@ -146,13 +146,13 @@ class Catalog(ABC):
             modified_at=self._entities.now(),
         )
         self._store(before, self._checked(call, record, fragment))
-        await self.shards.settle()
+        await self.shards.wait_until_applied()
 
     async def delete(self, call: Call, subscription_id: str) -> None:
         self.get(call, subscription_id)
-        await self.shards.reach()
+        await self.shards.wait_until_reachable()
         self._remove(self.get(call, subscription_id))
-        await self.shards.settle()
+        await self.shards.wait_until_applied()
 
     async def statuses(self, deliveries: list[SubscriptionDelivery]) -> list[DeliveryStatus]:
         keys = [delivery.subscription.key for delivery in deliveries]
@@ -183,7 +183,7 @@ class Catalog(ABC):
         return taken + await self.shards.take_dead_letters(delivery.subscription.key, send_again)
 
     def drop_namespace(self, namespace: str) -> None:
-        """Deletes the namespace's subscriptions. `shards.settle` waits for the other shards."""
+        """Deletes the namespace's subscriptions. `shards.wait_until_applied` waits for the other shards."""
         for delivery in self.in_namespace(namespace):
             self._remove(delivery)
         self._deliveries.pop(namespace, None)

@@ -189,7 +189,7 @@ class SubscriptionDelivery:
                 if self.outbox.is_cursor_changed:
                     self._store()
                 await on_disk(self._gate)
-                await self._delivery_context.turn_to_send(size)
+                await self._delivery_context.wait_for_send_slot(size)
                 if self._poison_detector.needs_probe:
                     await self._send_probe()
                 else:
@@ -237,9 +237,9 @@ class SubscriptionDelivery:
     async def _attempt(self, notification: Notification) -> None:
         started_ms, outbox = self._clock.now_ms(), self.outbox
         if notification.is_erased():
-            self._poison_detector.clear(was_taken=False)
+            self._poison_detector.clear(was_accepted=False)
             self._failures = 0
-            outbox.done(was_taken=True)
+            outbox.done(was_accepted=True)
             self._store()
             return
         erasures = self._delivery_context.log.erasures
@@ -249,7 +249,7 @@ class SubscriptionDelivery:
         if isinstance(failure, ServerError) and (outbox.is_in_parts() or self._poison_detector.failed()):
             failure = Rejected(str(failure))
         if not isinstance(failure, ServerError):
-            self._poison_detector.clear(was_taken=failure is None)
+            self._poison_detector.clear(was_accepted=failure is None)
         is_outage = isinstance(failure, Unreachable | NgsiError)
         self._failures = self._failures + 1 if is_outage else 0
         self._retry_ms = self._delivery_context.back_off.wait_ms(self._failures)
@@ -258,12 +258,12 @@ class SubscriptionDelivery:
         if isinstance(failure, Rejected):
             if not outbox.split(notification):
                 outbox.dead_letter(notification, str(failure))
-                outbox.done(was_taken=False)
+                outbox.done(was_accepted=False)
                 self._delivery_context.wake(self)  # dead letters count towards the bounds
         elif not is_outage:
             self.stats.dropped_rejected += failure is not None
             self._delivery_context.totals["withheld"] += failure is not None
-            outbox.done(was_taken=True)
+            outbox.done(was_accepted=True)
         self._store()
 
     def _count(

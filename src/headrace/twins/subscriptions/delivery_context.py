@@ -134,7 +134,7 @@ class DeliveryContext:
             self._due.append(delivery)
             self._schedule_slice()
 
-    async def turn_to_send(self, size: int) -> None:
+    async def wait_for_send_slot(self, size: int) -> None:
         weight = 1 + size // _BYTES_PER_SEND
         self._schedule_slice()
         if self._sends_left > 0 and not self._senders:

@@ -61,7 +61,7 @@ class Matcher:
     def __init__(
         self, gate: Gate, links: LinkReader, notify: Notify, dead_letter: DeadLetter, indexes: Indexes
     ) -> None:
-        """Matchers may share `indexes`. Each must then `match_gathered` before those change."""
+        """Matchers may share `indexes`. Each must then `match_coalesced` before those change."""
         self.operation: str = READING  # of the change that `notify` is being told of
         self._gate = gate
         self._links = links
@@ -77,8 +77,8 @@ class Matcher:
         self._batch: list[Entity] = []
 
     def subscription_changed(self, before: Subscription | None, after: Subscription | None) -> None:
-        self.match_gathered()  # a new subscriber must not hear of what came before it
-        refile(self._indexes, before, after)
+        self.match_coalesced()  # a new subscriber must not hear of what came before it
+        reindex(self._indexes, before, after)
 
     def entity_changed(self, change: Change) -> None:
         if change.operation == ERASE:  # an erased entity's pending changes are not notified
@@ -108,13 +108,13 @@ class Matcher:
         elif differences or change.members_changed:
             if coalesced is None:
                 if not self._coalesced:
-                    self._gate.before_commit(self.match_gathered)
+                    self._gate.before_commit(self.match_coalesced)
                 coalesced = self._coalesced[change.source] = _Coalesced(change)
             for difference in differences:
                 coalesced.differences.append(difference)
                 coalesced.names.add(difference.name)
 
-    def match_gathered(self) -> None:
+    def match_coalesced(self) -> None:
         waiting, self._coalesced = self._coalesced, {}
         for coalesced in waiting.values():
             change = coalesced.change
@@ -191,7 +191,7 @@ class Matcher:
         return [each for each in every if each[0].passes() or each[0].fault]
 
 
-def refile(indexes: Indexes, before: Subscription | None, after: Subscription | None) -> None:
+def reindex(indexes: Indexes, before: Subscription | None, after: Subscription | None) -> None:
     if before is not None and _follows_changes(before):
         indexes[before.namespace].remove(before)
         if not indexes[before.namespace]:

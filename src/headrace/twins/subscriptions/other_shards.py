@@ -25,10 +25,10 @@ class OtherShards:
         """Around a batch request, so that each subscriber hears of it in one notification."""
         return nullcontext()
 
-    async def reach(self) -> None:
+    async def wait_until_reachable(self) -> None:
         """Waits until every shard is reachable. It is called before a subscription changes."""
 
-    async def settle(self) -> None:
+    async def wait_until_applied(self) -> None:
         """Waits until every shard has applied the changes to subscriptions so far."""
 
     async def statuses(self, keys: list[str]) -> list[dict[str, DeliveryStatus]]:

@@ -154,12 +154,12 @@ class SubscriptionOutbox:
             self.is_cursor_changed = True
         return count > 1
 
-    def done(self, was_taken: bool) -> None:
+    def done(self, was_accepted: bool) -> None:
         cursor = self.cursor
         self.is_cursor_changed = True
         cursor.start += cursor.count
         if cursor.start < cursor.items:
-            cursor.count = min(2 * cursor.count if was_taken else 1, cursor.items - cursor.start)
+            cursor.count = min(2 * cursor.count if was_accepted else 1, cursor.items - cursor.start)
         else:
             self._release(self._in_flight)
             self._in_flight, self.cursor = [], OutboxCursor(cursor.passed)

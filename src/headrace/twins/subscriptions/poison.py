@@ -30,10 +30,10 @@ class PoisonDetector:
     def probe_succeeded(self) -> None:
         self._failures_since_probe = 0
 
-    def clear(self, was_taken: bool) -> None:
+    def clear(self, was_accepted: bool) -> None:
         """The notification is done with, or failed in a way that says nothing about it."""
         if self._failures_since_probe is not None:
             self._false_alarms = (
-                min(self._false_alarms + 1, _FALSE_ALARMS_MAX) if was_taken else self._false_alarms // 2
+                min(self._false_alarms + 1, _FALSE_ALARMS_MAX) if was_accepted else self._false_alarms // 2
             )
         self.needs_probe, self._failures, self._failures_since_probe = False, 0, None

@@ -64,15 +64,15 @@ class RemoteShards(OtherShards):
     def batch(self, writes: list[Write]) -> AbstractContextManager[None]:
         return self._batches.running(writes)
 
-    async def reach(self) -> None:
+    async def wait_until_reachable(self) -> None:
         for _ in range(round(_REACH_WITHIN_S / RETRY_GAP_S)):
             if not (away := [shard for shard in self._others if not self._shards.is_served(shard)]):
                 return
             await asyncio.sleep(RETRY_GAP_S)
         raise Unavailable(f"no node serves {unit_of(away[0])} now; see /readyz on each node")
 
-    async def settle(self) -> None:
-        await self._definitions.settle()
+    async def wait_until_applied(self) -> None:
+        await self._definitions.wait_until_applied()
 
     async def statuses(self, keys: list[str]) -> list[dict[str, DeliveryStatus]]:
         found: list[dict[str, DeliveryStatus]] = [{} for _ in self._others]

@@ -21,7 +21,7 @@ from headrace.core.turns import Turns
 from headrace.core.waiting import Broadcast, on_disk
 from headrace.storage.postgres.twin_documents import PostgresDocuments
 from headrace.twins.documents import Document, Documents
-from headrace.twins.subscriptions.matching import Indexes, Matcher, refile
+from headrace.twins.subscriptions.matching import Indexes, Matcher, reindex
 from headrace.twins.subscriptions.service import DOCUMENT_KIND
 from headrace.twins.subscriptions.subscription import StoredSubscription, Subscription
 from headrace.wires.http.errors import HttpError
@@ -29,7 +29,7 @@ from headrace.wires.http.errors import HttpError
 EDITION_KIND: Final = "subscriptions edition"
 
 _CHANGES_KEPT_MAX: Final = 1000  # a process that is further behind reads the store again
-_SETTLE_WITHIN_S: Final = 15
+_APPLY_WITHIN_S: Final = 15
 
 # An edition, a subscription's key and namespace, and its record unless it was deleted.
 _Change = tuple[int, str, str, Document | None]
@@ -59,10 +59,10 @@ class DefinitionPublisher:
         self._documents.put(EDITION_KIND, "", "", {"edition": self._edition})
         self._news.wake_all()
 
-    async def settle(self) -> None:
+    async def wait_until_applied(self) -> None:
         edition = self._edition
         with suppress(TimeoutError):
-            async with asyncio.timeout(_SETTLE_WITHIN_S):
+            async with asyncio.timeout(_APPLY_WITHIN_S):
                 while min(self._reached.values(), default=-1) < edition:
                     await self._news.wait()
                 return
@@ -143,8 +143,8 @@ class DefinitionCopies:
     def _put(self, key: str, namespace: str, record: Document | None) -> None:
         after = None if record is None else self._compiled(namespace, StoredSubscription(**record))
         for user in self.users:
-            user.matcher.match_gathered()  # a new subscriber must not hear of what came before it
-        refile(self.indexes, self.by_key.pop(key, None), after)
+            user.matcher.match_coalesced()  # a new subscriber must not hear of what came before it
+        reindex(self.indexes, self.by_key.pop(key, None), after)
         if after is not None:
             self.by_key[key] = after
         for user in self.users:

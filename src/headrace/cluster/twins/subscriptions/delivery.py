@@ -87,7 +87,7 @@ class ShardDelivery(SubscriptionDelivery):
             self._attempted_at, self._failures = self._clock.monotonic_ms(), 0
             self._answers += 1
             self.stats.failure = self.stats.failing_id = None
-            self.outbox.done(was_taken=True)
+            self.outbox.done(was_accepted=True)
             self._store()
             self._relayed.set()
 

@@ -110,7 +110,7 @@ class ShardSubscriptions:
 
     def stop(self) -> None:
         """The last commit's notifications are still stored, for the next owner to send."""
-        self.matcher.match_gathered()
+        self.matcher.match_coalesced()
         self._is_stopped = True
         self._shared.definitions.users.remove(self)
         self._shared.links.remove(self._number)
