@@ -43,7 +43,7 @@ class Publishing:
     ) -> None:
         self.producers = Producers(runtime, records)
         self.retained = Retained(runtime, records)
-        # An entry's expiry time is the time at which it is due.
+        # Delayed messages. The backlog's expiry timer releases each one when it is due.
         self.delayed = Backlog(
             runtime, delay_log, _nothing, self._release, self._receiver_count, self._must_wait
         )
@@ -94,8 +94,8 @@ class Publishing:
         """Raise unless there is room for all of a transaction's publishes at once."""
         self._check_limits_together(publishes)
         firsts: dict[ProducerKey, int] = {}  # each producer's first new sequence
-        marks: dict[ProducerKey, int] = {}
-        claims: dict[Inlet, tuple[int, int]] = {}
+        marks: dict[ProducerKey, int] = {}  # each producer's last sequence so far
+        claims: dict[Inlet, tuple[int, int]] = {}  # the messages and bytes that each queue would get
         refused = 0
         for number, (exchange, message) in enumerate(publishes, 1):
             headers = _headers(message)
@@ -202,7 +202,7 @@ class Publishing:
             self.producers.refuse(name, producer, sequence, message.time_ms)
             return self._refuse(message)
         self.producers.accept(name, producer, sequence, message.time_ms)
-        # The mark survives a crash and would drop a resend, so the message must survive too.
+        # The producer's last sequence survives a crash and would drop a resend, so store the message too.
         message.stored = True
         return ROUTED
 

@@ -38,7 +38,7 @@ _BATCH: Final = 64  # messages at a time: so few that, once decoded, they still 
 _BACKLOG_PER_TURN: Final = 2048  # in addition to the new arrivals, so that a backlog always shrinks
 _PART_BYTES: Final = 16  # this many bytes of a multi-part payload cost about as much as one small message
 _USER_CODE_PER_TURN_MS: Final = 20
-_GAP_MIN_MS: Final = 1000
+_GAP_MIN_MS: Final = 1000  # a longer time between ticks is reported to the stages as a gap
 
 
 class Route:
@@ -71,7 +71,7 @@ class Route:
         self._is_yielding = False
         self._user_code_ms = 0  # spent in this turn
         self._on_drained: Action | None = None
-        self._last_arrival_ms = 0  # when the last message that it took was received
+        self._last_arrival_ms = 0  # when the broker received the last message that was processed
         self._ticked_ms = self._clock.monotonic_ms()
         self._stage_time_ms = 0  # the time that was last passed to the stages' `tick`
         self._overflowed_at_tick = 0  # the overflow count at that tick
@@ -347,7 +347,7 @@ class Route:
 
     def _tick(self) -> None:
         self._timer = self._clock.call_later(self.plan.pipeline.tick_ms, self._tick)
-        # In the gate, so that an error cannot leave it half committed.
+        # Run by the gate, which commits nothing more if the tick raises half way.
         self._namespace.runtime.gate.soon(self._handle_tick)
 
     def _handle_tick(self) -> None:

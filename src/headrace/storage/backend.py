@@ -28,8 +28,7 @@ class Backend(Protocol):
     def notifications(self) -> NotificationStore: ...
 
     def manage_disk_space(self, free_bytes: int, is_short: bool) -> int:
-        """Returns how much of the data folder's free space the store needs. Call it several
-        times a second.
+        """Returns how much of the data folder's free space the store needs. Call it several times a second.
 
         It gives back space that it has freed: at once if the disk `is_short`, and otherwise when long unused.
         """

@@ -67,14 +67,14 @@ async def _query(x: HttpExchange, query: EntityQuery) -> Response:
     document: object
     if page.packed is not None and answer.can_render_packed and x.call.principal.unrestricted:
         document = [answer.encoded(packed) for packed in page.packed]
-    else:  # what a source answered has not been checked yet
+    else:  # entities from context sources have not been checked against permissions yet
         entities = [entity for entity in page.entities if x.call.may_use("read", entity)]
         document = await answer.document(entities, as_list=True)
     return x.reply_page(document, page.more, page.total, answer.status, answer.headers)
 
 
 async def _use_map(x: HttpExchange, query: EntityQuery) -> bool:
-    """Says whether the map is a new one."""
+    """Sets the entity map that the request names, or makes one. Returns whether it made one."""
     x.call.entity_map = named_map(x)
     if x.call.entity_map is not None:
         return False

@@ -28,7 +28,7 @@ FORMATS: Final = ("normalized", "concise", "simplified", "keyValues")
 
 
 def query_from_params(x: HttpExchange) -> EntityQuery:
-    """The caller decides whether it is too wide."""
+    """The query in the URL. It may have no filter at all, which `check_width` refuses."""
     return _paged(x, read_parameters(x.params, x.context))
 
 
@@ -37,7 +37,7 @@ def query_from_body(x: HttpExchange) -> EntityQuery:
 
 
 def check_width(x: HttpExchange, query: EntityQuery) -> None:
-    """Refuses a read that is too wide. 5.7.2.4 also refuses ids alone, which only strict mode enforces."""
+    """Refuses a query with too few filters (5.7.2.4). Ids alone are enough, except in strict mode."""
     by_id = query.selectors and all(each.types or each.ids or each.id_pattern for each in query.selectors)
     if x.context.strict or not by_id:
         refuse_if_too_wide(query, x.call.local)

@@ -33,7 +33,7 @@ class EntityHead:
     def __init__(self, types: list[str], at: int) -> None:
         self.types = types
         self.first_at = self.last_at = at
-        self.has_lived = False
+        self.has_lived = False  # whether the twin itself changed, and not only its history
         self.deleted_at: int | None = None
         self.expires_at: str | None = None
         # Each series' number in the head, by the attribute's name, or by that and a datasetId.

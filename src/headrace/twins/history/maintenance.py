@@ -37,8 +37,8 @@ _log = logging.getLogger(__name__)
 
 _TICK_MS: Final = 2000
 _HEAD_AGE_MAX_MS: Final = 60_000
-_QUIET_HEAD_SHARE: Final = 20  # with a twentieth of its size, a head is flushed once writes pause
-_BATCHES_MAX: Final = 48  # with more, merging goes before flushing
+_QUIET_HEAD_SHARE: Final = 20  # once writes pause, a head is flushed at 1/20 of its size limit
+_BATCHES_MAX: Final = 48  # with more stored batches than this, merging goes before flushing
 _RECORDS_PER_COMMIT: Final = 1024
 _SWEEP_EVERY_MS: Final = 60_000
 _EXPIRY_SCAN_EVERY_MS: Final = 3_600_000
@@ -63,10 +63,10 @@ class Maintenance:
         state: ShardState,
         budget: HeadBudget | None = None,
     ) -> None:
-        """`budget` is the process's, where it runs several shards."""
+        """`budget` is the memory for heads, if several shards in this process share it."""
         self.flushed_before = state.flushed_before
         self.rolled_up_before = state.rolled_up_before
-        self.steps = 0  # a counter; retention tiers change only in a step
+        self.steps = 0  # how many steps have run; retention tiers change only in a step
         self.quick_reader = store.quick_reader
         self._store = store
         self._journal = journal
@@ -81,7 +81,7 @@ class Maintenance:
         self._task: asyncio.Task[None] | None = None
         self._has_dropped_series = bool(state.dropped_keys)
         self._merge: Merge | None = None
-        self._batch_count: int | None = None  # how many there are; None once they have changed
+        self._batch_count: int | None = None  # of stored batches; None if they must be counted again
         self._is_quiet = False
         self._frozen_at = gate.clock.now_ms()
         self._next_sweep_at = self._next_expiry_scan_at = self._retry_at = 0
@@ -102,6 +102,7 @@ class Maintenance:
             self._budget.remove(self._heads)
 
     def moment(self) -> ReadSnapshot:
+        """What a read that starts now sees: the time, the retention cutoff and the unflushed heads."""
         heads, now = self._heads, self._journal.now()
         oldest = 0 if self._age_max_us is None else now - self._age_max_us
         return ReadSnapshot(now, oldest, [*heads.frozen, heads.active], heads.last_stamp)
@@ -220,7 +221,7 @@ class Maintenance:
             )
         except Unavailable:
             raise
-        except Exception as error:  # or heads would pile up in memory
+        except Exception as error:  # fatal, since unflushed heads would pile up in memory
             self._gate.fail(error)
             raise
         # Many records take several commits. Readers find each series in the head until the last one.

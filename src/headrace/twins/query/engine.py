@@ -22,7 +22,7 @@ from headrace.twins.state.tables import Tables
 
 T = TypeVar("T")
 
-_LOOKED_UP_IDS_MAX: Final = 256  # beyond these, the table's own ids are compared with them
+_LOOKED_UP_IDS_MAX: Final = 256  # a larger set of ids is matched by a scan of the table instead
 
 
 class Engine:

@@ -164,7 +164,7 @@ class Execution:
                 break
             parts.append(await self._resolve(undecided[start : start + _UNDECIDED_PER_STEP]))
             found += len(parts[-1])
-        self._span = max(self._span // 4, 1)  # since the step that is timed next is only the last of these
+        self._span = max(self._span // 4, 1)  # `_adjust_span` will time only the last part of this span
         return np.sort(np.concatenate(parts))
 
     def _adjust_span(self, step_s: float) -> None:

@@ -39,7 +39,7 @@ from headrace.twins.state.tables import Tables
 C = TypeVar("C", bound=TableColumn)
 T = TypeVar("T")
 
-# A query keeps its columns in memory while it runs. Conditions beyond these are tried on the entities.
+# A query keeps its columns in memory while it runs. Further conditions go to the plain evaluator.
 FILTER_COLUMNS_MAX: Final = 24
 
 

@@ -31,7 +31,7 @@ class RowReader:
     def __init__(
         self, cache: EntityCache, table: EntityTable, turns: QueryTurns, read_linked: ReadPacked
     ) -> None:
-        self.page_bytes = 0  # of the entities that `read` was told to keep, as JSON
+        self.page_bytes = 0  # the size, as JSON, of the entities read for the page
         self._cache = cache
         self._table = table
         self._turns = turns
@@ -85,8 +85,9 @@ class RowReader:
         return matches
 
     async def matching_in(self, query: EntityQuery, batch: Batch) -> list[int]:
-        """The batch's matching rows, by the plain evaluator in a thread. It reruns once
-        missed links are read.
+        """The batch's matching rows, by the plain evaluator in a thread.
+
+        A row whose `q` needs a linked entity is tried again once that entity is read.
         """
         if self._linked_bytes > _LINKED_BYTES_KEPT:
             self._linked, self._linked_bytes = {}, 0

@@ -61,7 +61,7 @@ class Slots:
                 self._free += 1
 
 
-# The GIL is the whole process's, and so are these. More slots would take it from the event loop too often.
+# One set of slots for the process, as there is one GIL. More would take it from the event loop too often.
 PROCESS_SLOTS: Final = Slots(2 if (os.cpu_count() or 1) >= 4 else 1)
 
 
@@ -147,7 +147,7 @@ class Scheduler:
     async def run(self, work: Callable[[Turn], T], limit_s: float, is_heavy: bool = False) -> T:
         """`limit_s` may be infinite. If the caller is cancelled, the work ends at its next `check`.
 
-        Work that `is_heavy`, as one step of a long job is, has no first slice without a slot.
+        With `is_heavy`, as for one step of a long job, the work needs a slot from the start.
         """
         turn = Turn(self.slots, limit_s, is_heavy)
         self._turns.add(turn)

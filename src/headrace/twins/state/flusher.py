@@ -24,7 +24,7 @@ class Flusher:
         self._cache = cache
         self._journal = journal
         self._round: list[CachedEntity] = []  # in reverse order, so the next one is at the end
-        self._round_before = 0  # the offset before which the rows will hold everything
+        self._round_before = 0  # the journal offset to mark as flushed when this round ends
         self._began_at = journal.now()
         self._began_position = journal.position
         self._seen_dirty_bytes = 0
@@ -39,7 +39,7 @@ class Flusher:
         )
 
     def step(self) -> bool:
-        """Writes some rows, and more than became dirty since the last step. Returns whether any are left."""
+        """Writes some rows, faster than they become dirty. Returns whether the round has rows left."""
         cache, journal = self._cache, self._journal
         if not self._round:
             self._round = sorted(cache.take_dirty(), key=_NUMBER, reverse=True)

@@ -245,7 +245,7 @@ class SubscriptionDelivery:
         erasures = self._delivery_context.log.erasures
         failure = await self._try_send(notification)
         if failure is not None and erasures != self._delivery_context.log.erasures:
-            return  # or a dead letter would bring back what was erased
+            return  # an erasure ran during the send, and a dead letter would store the erased data again
         if isinstance(failure, ServerError) and (outbox.is_in_parts() or self._poison_detector.failed()):
             failure = Rejected(str(failure))
         if not isinstance(failure, ServerError):

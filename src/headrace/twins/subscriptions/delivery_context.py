@@ -65,7 +65,7 @@ class DeliveryContext:
         self._stored = {key: fields for _, key, fields in documents.all(DOCUMENT_KIND)}
         passed = (fields.get("place", {}).get("passed", 0) for fields in self._stored.values())
         self.log = NotificationLog(store, gate, max(passed, default=0))
-        # Its data, its reason and its audience.
+        # The change not yet added to a row: its JSON, its reason, and the deliveries that get it.
         self._newest_change: tuple[bytes, str, dict[SubscriptionDelivery, None]] | None = None
         self._new_rows: list[_NewRow] = []
         self._new_by_audience: dict[tuple[SubscriptionDelivery, ...], _NewRow] = {}

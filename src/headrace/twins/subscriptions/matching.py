@@ -41,7 +41,7 @@ class _Candidate:
     def __init__(self, subscription: Subscription, states: list[Entity]) -> None:
         self.subscription = subscription
         self.states = states
-        self.fault = ""  # why its last try had no result
+        self.fault = ""  # why its conditions could not be evaluated, at the last try
 
     def passes(self) -> bool:
         subscription, self.fault = self.subscription, ""
@@ -62,10 +62,11 @@ class Matcher:
         self, gate: Gate, links: LinkReader, notify: Notify, dead_letter: DeadLetter, indexes: Indexes
     ) -> None:
         """Matchers may share `indexes`. Each must then `match_coalesced` before those change."""
-        self.operation: str = READING  # of the change that `notify` is being told of
+        self.operation: str = READING  # of the change being matched, for `notify` to read
         self._gate = gate
         self._links = links
-        # By subscription: candidates from the first whose `q` missed a linked entity, each with what to send.
+        # By subscription: candidates that wait for a linked entity to load, and all later ones, to keep
+        # their order. Each comes with the entity to send.
         self._undecided: dict[str, list[tuple[_Candidate, Entity]]] = {}
         self._deciding: asyncio.Task[None] | None = None
         self._notify = notify
@@ -228,7 +229,7 @@ def _candidate(
 
 
 def _names_shown(subscriptions: list[Subscription]) -> list[str] | None:
-    """None is all. GeoJSON needs the location, whatever is shown."""
+    """The attributes to notify, or None for all. The location is always among them, for GeoJSON."""
     names = {LOCATION}
     for subscription in subscriptions:
         wanted = subscription.projection.attrs or subscription.projection.pick

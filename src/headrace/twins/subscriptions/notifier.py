@@ -27,7 +27,7 @@ from headrace.twins.tenants import tenant_of
 
 class ContextFinder(Protocol):
     async def for_notifying(self, namespace: str, source: Any) -> tuple[Context, Callable[[], str]]:
-        """The compiled @context, and what gives a URL for it."""
+        """The compiled @context, and a function that returns its URL."""
 
 
 class Notifier:
@@ -40,7 +40,7 @@ class Notifier:
         self._mqtt = mqtt
 
     async def prepare(self, subscription: Subscription) -> None:
-        """So that its first notification is as quick as any other."""
+        """Warms up the HTTP client, so that the first notification is as quick as any other."""
         if not subscription.endpoint.is_mqtt:
             await self._http.prepare()
 

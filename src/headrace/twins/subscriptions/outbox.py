@@ -57,7 +57,7 @@ class OutboxCursor:
     first: int = 0  # with `last`, the rows of the notification in flight; 0 if there is none
     last: int = 0
     latest_only: bool = False
-    # Once the whole was refused, it is sent in parts: `count` items from `start`, out of `items`.
+    # A refused notification is sent again in parts: `count` items from `start`, out of `items`.
     start: int = 0
     count: int = 0
     items: int = 0
@@ -140,7 +140,7 @@ class SubscriptionOutbox:
         return Notification(name, rows[-1].at_ms, rows[0].reason, bytes(random.choice(items)))
 
     def is_in_parts(self) -> bool:
-        """Whether the next notification is a part, of several changes, of one that was refused."""
+        """Whether the next notification is part of a refused one, and still has several changes."""
         return self.cursor.count > 1
 
     def split(self, refused: Notification) -> bool:
@@ -186,7 +186,7 @@ class SubscriptionOutbox:
         return True
 
     def is_merge_due(self) -> bool:
-        """Only if all rows have one reason, since the merged row goes to the end."""
+        """Whether to merge the queued rows. All must have one reason, or merging would reorder them."""
         return self.latest_only and _MERGE_FROM <= len(self._queued) == self._count_to_join()
 
     async def merge(self) -> None:

@@ -62,7 +62,7 @@ class Applier:
         growth = _checked_growth(decoded, batch)
         if self._check is not None:
             self._check(batch)
-        if not cached.number:
+        if not cached.number:  # it has no row yet, so it is new
             self.tenants.ensure(cached.namespace)
         is_journalled = SNAPSHOT_MARK not in cached.namespace
         try:

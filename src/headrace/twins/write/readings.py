@@ -73,7 +73,7 @@ class Readings:
         batch: list[Change],
         at: int,
     ) -> int:
-        """Returns how many are dated in the future."""
+        """Adds the readings to `batch`, and returns how many of them are dated in the future."""
         types = batch[0].types if batch else cached.types
         if not batch or batch[0].operation != READING:
             batch.append(Change(cached.namespace, cached.id, types, READING, UPDATED, at))
@@ -141,7 +141,7 @@ def _add_reading(
     check_time(observed)
     if value is None:
         quality = BAD if quality is None or quality == GOOD else quality
-    elif not isinstance(value, float) or value - value != 0:
+    elif not isinstance(value, float) or value - value != 0:  # not a finite float
         value = packed_value(value)
     shape = attribute.shape(b"" if previous is None else previous.split().shape, quality)
     item = InstanceChange(attribute.name, attribute.dataset_id, observed, value, shape, change.at)

@@ -57,7 +57,7 @@ class _LoggedInClient:
 
 class MqttConnection(MqttFrameReader):
     def __init__(self, link: Link, service: MqttService, namespace: str = "") -> None:
-        """`namespace` is the listener's, if that is not the wire's."""
+        """`namespace` is the listener's own, and overrides the one in the MQTT config."""
         super().__init__(min(service.config.packet_bytes_max, CONNECT_BYTES_MAX))
         runtime = service.broker.runtime
         self._link = link
@@ -67,7 +67,7 @@ class MqttConnection(MqttFrameReader):
         self._flow = runtime.flow
         self._writer: PacketWriter | None = None  # set once the client's version is known
         self._client: _LoggedInClient | None = None
-        self._on_login: Action | None = None  # set if a cluster's front stands in for this connection
+        self._on_login: Action | None = None  # set if a cluster's front proxies this connection
         self._resumed: tuple[str, str] | None = None  # its namespace and client id at the earlier broker
         self._ended = False
         self._login_pending = False

@@ -15,4 +15,4 @@ class PublishGrant(msgspec.Struct, array_like=True):
     packet_bytes_max: int
     body_bytes_max: int
     aliases_max: int
-    explained_bytes_max: int  # the largest acknowledgement that may carry a reason
+    explained_bytes_max: int  # the largest acknowledgement that may carry a reason string; 0 if none may
