@@ -29,9 +29,9 @@ KernelSyncer._submit = submit_to_disk
 KernelSyncer._result = lambda self: result(self) or (-errors.pop() if errors else 0)
 """,
     "thread": """
-from headrace.storage.sqlite import kernel_syncer
+from headrace.core import linux_aio
 os.fdatasync = sync
-for calls in kernel_syncer._CALLS_BY_MACHINE.values():
+for calls in linux_aio._CALLS_BY_MACHINE.values():
     calls["io_setup"] = -1
 """,
 }

@@ -10,6 +10,7 @@ from typing import Any, Final, cast
 
 from headrace.access.rates import RateCounter
 from headrace.core.gate import Gate
+from headrace.wires.batch_writes import BatchWriter, SocketOutput
 from headrace.wires.link import Link, WireSession
 from headrace.wires.listener import ListenerConfig
 from headrace.wires.tls_acceptor import TlsAcceptor
@@ -43,6 +44,7 @@ class Listener:
         self.accepted = 0
         self.refused = 0
         self.tls: TlsAcceptor | None = None
+        self.batches = BatchWriter(gate)
         self._servers: list[asyncio.Server] = []
         self._gathered: list[TcpConnection] = []
         self._gathered_reads: list[bytes] = []
@@ -111,6 +113,7 @@ class Listener:
             await asyncio.sleep(0.005)
         for connection in list(self.ended):
             connection.end_session()
+        self.batches.close()
 
     def abort(self) -> None:
         for connection in list(self.connections):
@@ -138,6 +141,7 @@ class TcpConnection:
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         listener = self._listener
         self._transport = cast(asyncio.Transport, transport)
+        self._output = SocketOutput(self._transport, listener.batches)
         host, port = (transport.get_extra_info("peername") or ("unknown", 0))[:2]
         if listener.tls is not None:  # it was admitted before its handshake
             listener.tls.unfinished.pop(cast(asyncio.Protocol, self), None)
@@ -202,6 +206,7 @@ class TcpConnection:
         return self._transport.get_extra_info("sslcontext") is None  # TLS cannot stay half open
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._output.wait()  # the loop closes the socket once this returns
         self._listener.hand_over()
         if self._grace is not None:
             self._grace.cancel()
@@ -228,14 +233,14 @@ class TcpConnection:
 
     def write(self, data: bytes) -> None:
         self._unanswered_bytes = 0
-        if not self._transport.is_closing():  # it may be lost a turn before we are told
-            self._transport.write(data)
+        self._output.write(data)
 
     def abort(self) -> None:
         self._transport.abort()
 
     def close(self) -> None:
         """Closing on a client that still writes resets the connection, so it may miss our last output."""
+        self._output.wait()
         transport = self._transport
         if not self._may_linger or transport.is_closing():
             self._close_socket()
