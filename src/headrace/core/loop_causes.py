@@ -1,5 +1,6 @@
 """Names the work that a stack of Python frames is doing, in an operator's words."""
 
+import gc
 import sys
 import threading
 from types import FrameType
@@ -64,7 +65,13 @@ def of_frame(frame: FrameType | None) -> Cause:
 
 def of_other_threads() -> Cause | None:
     """The work of a thread that is not waiting for any."""
-    for thread, frame in sys._current_frames().items():
+    # On Python 3.11, a collection inside this call can deadlock with a thread that starts or ends.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    frames = sys._current_frames()
+    if was_enabled:
+        gc.enable()
+    for thread, frame in frames.items():
         if thread != threading.get_ident() and _module(frame) not in _WAITING_MODULES:
             return of_frame(frame)
     return None
