@@ -24,6 +24,7 @@ def config(clerk=OWN + PAYROLL, bindings=()):
         {"name": "clerk", "permissions": clerk},
         {"name": "trusted", "permissions": OWN + PAYROLL},
         {"name": "demoted", "permissions": OWN},
+        {"name": "outsider", "permissions": [{"allow": ["read"], "queues": ["other.*"]}]},
     ]
     return {
         "access": {"users": users(root="admin"), "roles": roles},
@@ -174,3 +175,15 @@ def test_a_tap_that_is_waiting_shows_nothing_after_the_loss(server):
         set_role(server, "tapper", "demoted")
         root.publish("pay/july", b"secret")
         assert waiting.result().status_code == 403
+
+
+def test_a_binding_is_suspended_only_if_its_maker_could_still_get_its_messages(server):
+    add_user(server, "leaver")
+    with amqp_as(server, "leaver") as channel:
+        channel.exchange_declare("own.dead", "fanout", durable=True)
+        channel.queue_declare("left.plain", durable=True)
+        channel.queue_declare("left.dying", durable=True, arguments={"x-dead-letter-exchange": "own.dead"})
+        for queue in ("left.plain", "left.dying"):
+            channel.queue_bind(queue, "payroll")
+    set_role(server, "leaver", "outsider")
+    assert fed(server, "left", ("plain", "dying")) == {"plain": [b"secret"], "dying": []}

@@ -119,10 +119,10 @@ class BrokerRights:
             self._require_feeding(destination)
 
     def could_receive_from(self, destination: Destination) -> bool:
-        """An exchange may lead anywhere in its namespace."""
-        if isinstance(destination, Exchange):
-            return self.principal.may_enter(self._namespace.name)
-        return self._may("read", "queue", destination.name)
+        """An exchange, or a queue's dead letters, may lead anywhere in the namespace."""
+        if isinstance(destination, MessageSource) and destination.options.dead_letter_exchange is None:
+            return self._may("read", "queue", destination.name)
+        return self.principal.may_enter(self._namespace.name)
 
     def as_owners(self) -> tuple[Owner, ...]:
         """The owners of a binding that this user makes. On a server with no users, it is the server's."""
