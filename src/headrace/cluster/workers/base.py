@@ -41,6 +41,7 @@ class Worker:
         self._load = load
         self._addresses = addresses
         self._parts: Parts | None = None
+        self._database_url: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> None:
         """Until it is cancelled."""
@@ -57,12 +58,11 @@ class Worker:
     async def open_database(
         self, unit: str, epoch: int, shard: int = 0, readers: Readers | None = None
     ) -> PostgresBackend:
-        url, on_failure = self.loaded.config.postgres or "", self.member.on_failure
         return await PostgresBackend.open(
-            url,
+            await asyncio.shield(self._database_url),
             unit,
             LoopClock(),
-            on_failure,
+            self.member.on_failure,
             epoch=epoch,
             cluster=self.member.nats.metadata.id,
             folder=self.folder,
@@ -99,7 +99,14 @@ class Worker:
         self.member.spawn(follow())
 
     def watch_database(self) -> None:
-        self.member.spawn(keep_probing(self.member, lambda: self.loaded.config))
+        """Only a database that has passed the probe is ever opened, whatever a reload names meanwhile."""
+
+        def use(url: str) -> None:
+            if self._database_url.done():
+                self._database_url = asyncio.get_running_loop().create_future()
+            self._database_url.set_result(url)
+
+        self.member.spawn(keep_probing(self.member, lambda: self.loaded.config, use))
 
 
 def _behind_a_front(config: Config) -> dict[str, ListenerConfig]:

@@ -23,11 +23,13 @@ _IS_SINGLE_SERVERS: Final = f"""SELECT 1 FROM headrace.units WHERE name = '{SERV
     AND NOT EXISTS (SELECT FROM headrace.units WHERE cluster IS NOT NULL)"""
 
 
-async def keep_probing(member: Member, config: Callable[[], Config]) -> None:
-    """`config` is asked for each connection, since a reload may correct the URL."""
+async def keep_probing(
+    member: Member, config: Callable[[], Config], on_usable: Callable[[str], None]
+) -> None:
+    """`config` is asked for each connection, since a reload may correct the URL. `on_usable` is told it."""
     while True:
         try:
-            await _probe_until_failure(member, config())
+            await _probe_until_failure(member, config(), on_usable)
         except StoreError as error:
             _report(member, str(error))
         except (psycopg.Error, TimeoutError) as error:
@@ -42,7 +44,7 @@ def _report(member: Member, trouble: str) -> None:
     member.report(trouble)
 
 
-async def _probe_until_failure(member: Member, config: Config) -> None:
+async def _probe_until_failure(member: Member, config: Config, on_usable: Callable[[str], None]) -> None:
     connection = await psycopg.AsyncConnection.connect(
         config.postgres or "", autocommit=True, connect_timeout=_PROBE_TIMEOUT_S
     )
@@ -61,6 +63,7 @@ async def _probe_until_failure(member: Member, config: Config) -> None:
                 "back it up and start with --convert-database: the cluster then takes its twins for good, "
                 "without its queues, sessions, stored users or routes' state"
             )
+        on_usable(config.postgres or "")
         while True:
             await has_rows("SELECT 1")
             member.report("")
