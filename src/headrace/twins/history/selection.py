@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain, groupby, islice
 from operator import attrgetter
 from typing import Final
@@ -57,11 +58,16 @@ class MatchedEntity:
         self._remote = remote
         elsewhere = remote.entities.get(parts[0].id)
         self._remote_points = {} if elsewhere is None else elsewhere.points
+
+    @cached_property
+    def series(self) -> dict[str, list[Series]]:
+        """By attribute. They are made late, since a selector may pass the entity over."""
         every = {name: Series(*name) for name in self._remote_points}
-        every |= {(each.name, each.dataset_id): each for each in scanner.series_of(parts[0])}
-        self.series: dict[str, list[Series]] = {}
+        every |= {(each.name, each.dataset_id): each for each in self._scanner.series_of(self.record)}
+        by_name: dict[str, list[Series]] = {}
         for each in every.values():
-            self.series.setdefault(each.name, []).append(each)
+            by_name.setdefault(each.name, []).append(each)
+        return by_name
 
     def series_among(
         self, names: Collection[str] = (), datasets: Collection[str] | None = None
