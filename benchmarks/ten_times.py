@@ -1,6 +1,7 @@
 """Searches and history at ten times the usual size. Cost must grow no faster than the data that is read."""
 
 import functools
+import itertools
 import socket
 import statistics
 import time
@@ -26,6 +27,8 @@ def report(title, small_ms, large_ms, data_ratio):
 
 def searches(rounds):
     stores = [search_rows.headrace(size) for size in (search_rows.TWINS, 10 * search_rows.TWINS)]
+    for store, signal in itertools.product(stores, search_rows.SIGNALS):
+        store.connect().count(q=f"{signal}>0")  # which loads its column
     for title, arguments, ask, _ in search_rows.SEARCHES.values():
         for store in stores:
             ask(store.connect(), *arguments())  # which loads the columns
