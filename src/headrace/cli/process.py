@@ -9,7 +9,6 @@ import os
 import platform
 import resource
 import signal
-import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, NoReturn
 
@@ -23,6 +22,7 @@ from headrace.config.loading import Loaded
 from headrace.config.schema import LoggingConfig
 from headrace.core.loop_monitor import LOOP_MONITOR
 from headrace.core.settings import ConfigError
+from headrace.core.switch_interval import SWITCH_INTERVAL
 from headrace.server.assembly import assembled
 from headrace.server.listeners import PortError
 from headrace.server.parts import Parts
@@ -91,8 +91,7 @@ async def _serve(loaded: Loaded, load: Callable[[], Loaded], companion: Companio
 
 
 def _tune_process() -> None:
-    # The loop and its threads hand each other the interpreter often, and by default wait 5 ms for it.
-    sys.setswitchinterval(0.0005)
+    SWITCH_INTERVAL.take_over()
     # Messages form no cycles, and a batch of them would set off a collection every 700 objects.
     # A collection holds the loop, so the two young ones are kept to 14,000 objects and the full one is rare.
     gc.set_threshold(7_000, 0, 700)

@@ -10,6 +10,7 @@ from typing import Any, Final, cast
 
 from headrace.access.rates import RateCounter
 from headrace.core.gate import Gate
+from headrace.core.switch_interval import SWITCH_INTERVAL
 from headrace.wires.batch_writes import BatchWriter, SocketOutput
 from headrace.wires.link import Link, WireSession
 from headrace.wires.listener import ListenerConfig
@@ -49,6 +50,7 @@ class Listener:
         self._gathered: list[TcpConnection] = []
         self._gathered_reads: list[bytes] = []
         self._gathered_bytes = 0
+        self._is_reading = False
 
     async def serve(self, sockets: list[socket.socket], tls: ssl.SSLContext | None) -> None:
         """It accepts on copies of `sockets`."""
@@ -87,7 +89,20 @@ class Listener:
         if self._gathered_bytes >= _GATHERED_BYTES_MAX:
             self.hand_over()
 
+    def expect_reads(self) -> None:
+        """The loop goes on to read other sockets, until the turn's work begins."""
+        if not self._is_reading:
+            self._is_reading = True
+            SWITCH_INTERVAL.set_reading(True)
+            self.gate.first(self.end_reads)
+
+    def end_reads(self) -> None:
+        if self._is_reading:
+            self._is_reading = False
+            SWITCH_INTERVAL.set_reading(False)
+
     def hand_over(self) -> None:
+        self.end_reads()
         connections, reads = self._gathered, self._gathered_reads
         self._gathered, self._gathered_reads, self._gathered_bytes = [], [], 0
         for index, connection in enumerate(connections):
@@ -172,7 +187,9 @@ class TcpConnection:
         if self._reads_once_a_turn:
             self._listener.gather(self, data)
         else:
+            self._listener.end_reads()
             self.take_in(data)
+        self._listener.expect_reads()
 
     def take_in(self, data: bytes) -> None:
         if not self._is_admitted or self.link.closing:
