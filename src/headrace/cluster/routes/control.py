@@ -64,7 +64,7 @@ class ClusterRoutes:
         pauses: tuple[int, list[str]] = unpack(stored[""]) if stored else (0, [])
         self._pauses_version, self.paused = pauses
         self._partitions = [PartitionBacklog(member, each) for each in range(member.nats.metadata.partitions)]
-        self._totals = totals.Totals(len(self._partitions))
+        self._totals = totals.Totals(len(self._partitions), parts.clock.now_ms())
         self._at_other_brokers: dict[str, Sequence[int]] = {}  # as `RouteIntakes.counts` gives them
         self._announcer = Announcer(
             parts.config.processor,
@@ -124,8 +124,8 @@ class ClusterRoutes:
                     with contextlib.suppress(UnitUnavailable, TimeoutError):
                         if link.rpc.is_open:
                             asking = link.rpc.call("stats", state.last_seq)
-                            position, rows = await asyncio.wait_for(asking, _COUNT_EVERY_S)
-                            self._totals.report(number, rows)
+                            position, since_ms, rows = await asyncio.wait_for(asking, _COUNT_EVERY_S)
+                            self._totals.report(number, since_ms, rows)
                             link.note_position(position)
                     await link.count_backlog(state)
 
@@ -184,6 +184,7 @@ class ClusterRoutes:
         self._at_other_brokers = {
             name: each for name, each in self._at_other_brokers.items() if name in self.plans
         }
+        self._totals.keep_only(self.plans)
         is_own = self._brokers.directory.is_own
         self._intakes.adopt(self._edition, [plan for plan in plans if is_own(plan.config.namespace)])
         self._shared.changed(ROUTES_VALUE)

@@ -79,6 +79,7 @@ class Partition:
         process, store, unit = hosted.process, hosted.store, hosted.unit
         member = self._member = process.member
         self._unit = unit
+        self._started_ms = store.gate.clock.now_ms()
         self._folder = folder
         self._steps = process.steps
         self._broker = hosted.broker
@@ -208,13 +209,13 @@ class Partition:
             await asyncio.wait_for(self._input.reach(sequence), CATCH_UP_S_MAX)
         return 0 if self._processor is None else self._processor.flush(route)
 
-    async def _stats(self, sequence: int) -> tuple[int, list[dict[str, Any]]]:
+    async def _stats(self, sequence: int) -> tuple[int, int, list[dict[str, Any]]]:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._input.reach(sequence), _STATS_WAIT_S_MAX)
         rows = [] if self._processor is None else self._processor.stats()
         for row in rows:
             row["queueDepth"] += self._outlets.waiting(row["id"]) + self._writes.waiting(row["id"])
-        return self._input.position, rows
+        return self._input.position, self._started_ms, rows
 
 
 def _without_announcements(settings: ProcessorConfig) -> ProcessorConfig:
