@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shlex
 import signal
 import socket
 import subprocess
@@ -129,6 +130,12 @@ def test_one_command_runs_a_cluster_whose_data_outlasts_it():
                         )
                     expected = {"flow": [(each + 1, each) for each in range(run + 1)]}
                     wait_until(lambda: history(node, "p") == expected, 60)  # noqa: B023
+                    if run:
+                        backup = (
+                            f". headrace-cluster/cluster.env && {shlex.join(HEADRACE)} backup plant.backup"
+                        )
+                        subprocess.run(["sh", "-c", backup], cwd=folder, env=clean_environment(), check=True)
+                        assert Path(folder, "headrace-cluster/cluster.env").stat().st_mode & 0o077 == 0
                 finally:
                     cluster.terminate()
             assert cluster.returncode == 0

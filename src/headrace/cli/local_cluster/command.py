@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from headrace.cli.local_cluster.nats import three_servers
 from headrace.cli.local_cluster.postgres import LocalPostgres
 from headrace.storage.errors import StoreError
 
+_VARIABLES_FILE: Final = "cluster.env"
 _FIRST_PORTS: Final = {"mqtt": 1883, "amqp": 5672, "stomp": 61613, "http": 9090}
 
 
@@ -60,6 +62,7 @@ def local_cluster(
                 )
             stack.callback(_ask_all_to_stop, started)
             _show_banners(started)
+            print(f"For `backup` or a further node, first run: . {shlex.quote(str(data / _VARIABLES_FILE))}")
             print("The cluster is ready. Try `headrace nodes`, or kill a node. Ctrl-C stops all.", flush=True)
             while any(node.poll() is None for node in started):
                 time.sleep(0.2)
@@ -86,13 +89,16 @@ def _start_servers(folder: Path, syncs: bool, stack: ExitStack) -> dict[str, str
         stack.callback(server.stop)
         server.start()
     asyncio.run(wait_until_formed(servers))
-    return os.environ | {
+    variables = {
         "HEADRACE_POSTGRES": postgres.url(),
         "HEADRACE_NATS": ",".join(server.url for server in servers),
         "HEADRACE_NATS_MONITOR": ",".join(server.monitor_url for server in servers),
         "HEADRACE_ALLOW_UNSYNCED": str(not syncs),
         "HEADRACE_SHARED_FOLDER": str(folder / "files"),
     }
+    (file := folder / _VARIABLES_FILE).touch(0o600)
+    file.write_text("".join(f"export {name}={shlex.quote(text)}\n" for name, text in variables.items()))
+    return os.environ | variables
 
 
 def _start_node(flags: list[str], environment: dict[str, str], stack: ExitStack) -> subprocess.Popen[str]:
