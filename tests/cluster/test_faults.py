@@ -307,6 +307,10 @@ def kill_the_brokers_node(cluster, chance):
     yield victim
     survivor = next(each for each in cluster.nodes if each is not victim)
     assert cluster.listed(survivor)[victim.name]["state"] == "down"
+    assert (
+        f'headrace_node_up{{node="{victim.name}"}} 0.0'
+        in POLLER.get(f"{survivor.url}/metrics", timeout=60).text
+    )
     victim.start()
 
 
@@ -337,6 +341,9 @@ def move_a_shard_to_a_new_node_and_back(cluster, chance):
     wait_until(lambda: cluster.listed(cluster.nodes[0])[node.name]["runs"], 60, "a shard on the new node")
     node.stop()
     cluster.nodes.remove(node)
+    wait_until(
+        lambda: node.name not in cluster.listed(cluster.nodes[0]), 60, "the stopped node to be unlisted"
+    )
     assert "Traceback" not in node.log(), node.log()
     yield None
 

@@ -55,6 +55,11 @@ def manage_cluster(
         counts = [each.about.get("long_turn_counts", {}) for each in processes]
         return [("start_time_seconds", (), started_s), *used, *turn_samples(_long_turns(processes), counts)]
 
+    async def of_nodes() -> list[Sample]:
+        nodes = list_nodes(member.roster)
+        are_up: list[Sample] = [("node_up", (each.name,), each.state != "down") for each in nodes]
+        return are_up + [("node_ready", (each.name,), each.state == "up") for each in nodes]
+
     async def of_other_brokers() -> list[Sample]:
         return [sample for samples in await brokers.ask_others("samples") for sample in samples]
 
@@ -77,7 +82,7 @@ def manage_cluster(
 
     of_broker, _ = manage_broker(api, parts, predict)
     of_routes = manage_routes(api, parts, _PartitionedRoutes(routes, brokers, twins))
-    manage_server(api, parts, [of_processes, of_broker, of_other_brokers, of_routes, of_twins])
+    manage_server(api, parts, [of_processes, of_nodes, of_broker, of_other_brokers, of_routes, of_twins])
     add_openapi(api, describe_twins)
     add_nodes(api, nodes)
     add_audit(api, events)

@@ -124,7 +124,8 @@ class Roster:
                 self._drop(self.live[address])
 
     def _drop(self, presence: Presence) -> None:
-        self.gone[presence.address] = self.live.pop(presence.address, presence)
+        self.gone[presence.address] = presence
+        self.live.pop(presence.address, None)
         self._heard_at.pop(presence.address, None)
         if len(self.gone) > _GONE_KEPT_MAX:
             del self.gone[next(iter(self.gone))]

@@ -29,6 +29,8 @@ METRICS: Final = {
     "cpu_seconds_total": Metric("Processor time used."),
     "loop_turn_longest_seconds": Metric("The event loop's longest turn in the last minute.", ("cause",)),
     "loop_long_turns_total": Metric("Turns that held the event loop for over 10 ms.", ("cause",)),
+    "node_up": Metric("In a cluster, 1 while the node is heard from.", ("node",)),
+    "node_ready": Metric("In a cluster, 1 while the node reaches all that its roles need.", ("node",)),
     "alarm": Metric("1 while publishers are held back for this reason.", ("reason",)),
     "link_stalled": Metric("Links that have work and make no progress.", ("kind", "name")),
     "link_dead_letters": Metric("Dead letters of links that wait to be sent back.", ("kind", "name")),
