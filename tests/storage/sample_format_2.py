@@ -38,7 +38,7 @@ def _heats(twins):
 def fill(server):
     sample_site.fill(server)
     with _api_of(server) as api, twins_of(server) as twins, PlainMqtt(server.mqtt_port, *LOGIN) as device:
-        _suspend_a_binding(server, api)
+        _leave_a_binding(server, api)
         api.put("/routes/boilers/definition", json={"config": _route(70)}).raise_for_status()
         api.put("/routes/boilers/definition", json={"config": _route(80), "version": 1}).raise_for_status()
         device.publish("boiler", b'{"heat": 95}')
@@ -49,7 +49,7 @@ def fill(server):
         wait_until(lambda: _heats(twins) == [95, 96])
 
 
-def _suspend_a_binding(server, api):
+def _leave_a_binding(server, api):
     api.post("/users", json={"name": "leaver", "password": "pw", "roles": ["client"]}).raise_for_status()
     with amqp_as(server, "leaver") as channel:
         channel.queue_bind(new_queue(channel, "left"), "amq.fanout")
@@ -83,9 +83,10 @@ def check(server):
         assert (alarm["state"], alarm["comment"]) == ("active", "venting")
         device.publish("boiler", b'{"heat": 75}')  # only the second version of the route clears at this
         wait_until(lambda: api.get(f"/alarms/{alarm['id']}").json()["state"] != "active")
-    with channel_to(server) as channel:
-        send(channel, "", b"unseen", exchange="amq.fanout")
-        assert drain(channel, "left") == []
-        channel.queue_bind("left", "amq.fanout")
+    with _api_of(server) as api, channel_to(server) as channel:
         send(channel, "", b"seen", exchange="amq.fanout")
         assert drain(channel, "left") == [b"seen"]
+        # The binding is suspended only if the store has kept its maker's name.
+        api.post("/users", json={"name": "leaver", "password": "pw", "roles": ["reader"]}).raise_for_status()
+        send(channel, "", b"unseen", exchange="amq.fanout")
+        assert drain(channel, "left") == []
