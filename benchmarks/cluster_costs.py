@@ -7,6 +7,7 @@ import contextlib
 import os
 import re
 import statistics
+import subprocess
 import tempfile
 import time
 from collections import defaultdict
@@ -192,6 +193,20 @@ def memory_mib(pids):
     return total / 1024
 
 
+def disk_mib(folder):
+    return int(subprocess.run(["du", "-sm", folder], capture_output=True, text=True).stdout.split()[0])
+
+
+def stored(node, nats, postgres):
+    """PostgreSQL runs in its data folder, and a NATS server's config lies in its own."""
+    config = Path(f"/proc/{nats[0]}/cmdline").read_text().split("\0")[2]
+    waiting = get(node, "/api/v1/sinks")["items"][0]["backlog"]
+    return (
+        f"On disk: {disk_mib(f'/proc/{postgres}/cwd/base'):,} MiB of tables, and "
+        f"{disk_mib(Path(config).parent):,} MiB on one NATS server. {waiting:,} windows await the archive."
+    )
+
+
 def million_devices(_rounds):
     """The first minute makes the twins. Each later one also closes a window of every device."""
     case = cliff_rows.Case(cliff_rows.DEVICES, 1, period_s=60)
@@ -207,7 +222,8 @@ def million_devices(_rounds):
             case.check(nodes[0], minute)
             listed = ", ".join(f"{kind} {spent[kind]:.1f} µs, {held[kind]:,.0f} MiB" for kind in spent)
             print(
-                f"Minute {minute + 1} of {case.devices:,} devices took {took_s:.0f} s. All nodes: {listed}",
+                f"Minute {minute + 1} of {case.devices:,} devices took {took_s:.0f} s. All nodes: {listed}.",
+                stored(nodes[0], *stores),
                 flush=True,
             )
         for node in nodes:
