@@ -40,11 +40,11 @@ class Intake(Destination):
         self._gate = namespace.runtime.gate
         self._queue_name = queue_name(route_id)
         self._counters = counters
-        self._reader = reader
+        self._reader = reader  # called to make the route take its waiting messages
         self._on_overflow = on_overflow
-        self._accepted_vias: list[str] = []
+        self._accepted_vias: list[str] = []  # the `via` of each route whose output this one accepts
         self._unstored: list[Message] = []
-        self._unstored_taken = 0
+        self._unstored_taken = 0  # how many at the start of `_unstored` the route has taken
         existing = namespace.sources.get(self._queue_name)
         self._queue = self._ensure_queue(None, False) if not isinstance(existing, Queue) else existing
 

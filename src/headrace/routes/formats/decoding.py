@@ -45,6 +45,7 @@ FORMATS: Final = {
 
 class PayloadDecoder:
     def __init__(self, site: Site, name: str, takes_body_as_readings: bool = False) -> None:
+        """`name` is a key of `FORMATS`. To *expand* is to split an array of timed readings into parts."""
         chosen = FORMATS[name]
         self.has_parts = chosen.has_parts
         self._always_expands = chosen.timed_arrays == _ALWAYS

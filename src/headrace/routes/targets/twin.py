@@ -27,7 +27,10 @@ class TwinWrites(Protocol):
         readings: list[Reading],
         links: dict[str, Any] | None,
     ) -> None:
-        """Raises `ReadingError`, having changed nothing."""
+        """Writes the readings, or raises `ReadingError` and changes nothing.
+
+        `links` are NGSI-LD attributes, such as a location or a Relationship, written only if they differ.
+        """
 
 
 class TwinWriter:

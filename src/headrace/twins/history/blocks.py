@@ -18,7 +18,8 @@ from headrace.twins.history.checksums import DamagedHistory, checked_body, with_
 from headrace.twins.history.columns import BOOLEAN, Array, Columns, run_starts
 from headrace.twins.history.summaries import chunk_summary
 
-NO_BATCH: Final = 0  # the batch of a chunk
+# A *batch* is the pages that one flush or merge wrote together. It is not a batch of the journal.
+NO_BATCH: Final = 0  # the batch number of a chunk, which belongs to no batch
 
 # A block's size is its *weight*: one for each row, and more for a row with a long value.
 CHUNK_WEIGHT_MIN: Final = 256
@@ -40,16 +41,16 @@ class BlockInfo(NamedTuple):
 
     id: int
     batch: int
-    key_min: int
+    key_min: int  # a key is the number of a series
     key_max: int
     time_min: int
     time_max: int
-    stamp_min: int
+    stamp_min: int  # a stamp is the time at which an instance was recorded
     stamp_max: int  # the time of an edit counts too
     instances: int
     weight: int
-    series: int
-    traits: int  # of any of its instances
+    series: int  # how many series it holds
+    traits: int  # the bits of the module `traits` that any of its instances has
     summary: bytes
     checksum: int
 

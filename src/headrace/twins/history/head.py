@@ -47,7 +47,7 @@ class Head:
         self.first_offset = self.end_offset = first_offset  # in the journal; the end is set as it is frozen
         self.size = self.series_count = 0
         self.namespaces: dict[str, dict[str, EntityHead]] = {}
-        self.shapes: list[bytes] = []
+        self.shapes: list[bytes] = []  # a shape is an instance's JSON without its value and times
         self.objects: list[object] = []  # the packed values that a double cannot hold
         self._shape_indexes: dict[bytes, int] = {}
         self._buffer = bytearray()

@@ -48,8 +48,8 @@ class TwinJournal:
         self.store = store
         self.flushed_before = store.flushed_before()  # earlier entries are in the entities' rows
         last = store.last_batch()
-        self.stored_end = self.flushed_before if last is None else last.end
-        self.position = 0 if last is None else last.position
+        self.stored_end = self.flushed_before if last is None else last.end  # the next batch's first offset
+        self.position = 0 if last is None else last.position  # the bytes of all batches ever written
         self.on_batch: list[Callable[[], None]] = []  # called inside the commit that stores one
         self.namespaces: set[str] = set()  # of that batch's entries
         self.has_requests = False  # whether it has entries other than readings

@@ -24,7 +24,7 @@ from headrace.twins.state.arrays import Indexes, Rows, rows_where
 from headrace.twins.state.columns import Batch
 from headrace.twins.state.table import EntityTable
 
-FIRST_SPAN = 1024
+FIRST_SPAN = 1024  # in rows; a span is the run of rows that one step on the loop tests
 SORTED_ON_THE_LOOP_MAX = 8192
 
 _SPAN_MAX: Final = 65_536
@@ -172,6 +172,7 @@ class Execution:
         self._span = max(min(fitting, 8 * self._span, _SPAN_MAX), min(FIRST_SPAN, _SPAN_MAX))
 
     async def _resolve(self, undecided: Indexes) -> Indexes:
+        """The undecided rows that match. It loads their cells, and gives the rest to the plain evaluator."""
         await self._turns.give_way()
         await self._reader.load_cells(self._plan.filter_columns, undecided)
         matches, undecided = self._test(undecided, len(undecided))

@@ -88,7 +88,7 @@ class TypeFilter(ColumnFilter):
         self._table = table
         self._accepts = accepts
         self._accepted = [False]  # by code; that of a deleted row is 0
-        self._only_code = 0
+        self._only_code = 0  # the code of the one accepted set of types, or 0 unless there is just one
 
     def test(self, rows: Rows, wanted: Mask) -> Verdict:
         type_sets = self._table.type_sets

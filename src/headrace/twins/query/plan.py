@@ -52,7 +52,7 @@ class QueryPlan:
         rows_by_ids: dict[frozenset[str], Indexes],
     ) -> None:
         """`rows_by_ids` has the rows of those sets of ids that were looked up."""
-        self.allowance = StepAllowance()
+        self.allowance = StepAllowance()  # the filters' processor time for one step on the loop
         self.filter_columns: list[TableColumn] = []
         self._tables = tables
         self._table = table
@@ -143,6 +143,7 @@ class QueryPlan:
         return ValueFilter(column, term, self.allowance)
 
     def _column(self, empty_column: C) -> C | None:
+        """The table's column with the key of `empty_column`, or None if the plan may use no more columns."""
         column = self._by_key.get(empty_column.key)
         if column is None and len(self._by_key) < FILTER_COLUMNS_MAX:
             column = self._by_key[empty_column.key] = self._tables.use(self._table, empty_column)

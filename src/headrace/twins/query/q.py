@@ -32,7 +32,7 @@ _NAME: Final = re.compile(rf"https?://[^{_NOT_IN_NAMES}]+|[^{_NOT_IN_NAMES}.]+")
 _TYPE_HINT: Final = re.compile(r"\w+(?:,\w+)*:(?!//)")
 _KEY: Final = re.compile(r"[^\[\].]+")
 _STRING: Final = re.compile(r'"(?:[^"\\]|\\.)*"', re.DOTALL)
-_BARE: Final = re.compile(r"""(?:[^\s;|,()<>=!"'.]|\.(?!\.))(?:[^\s;|,()<>".]|\.(?!\.))*""")
+_BARE: Final = re.compile(r"""(?:[^\s;|,()<>=!"'.]|\.(?!\.))(?:[^\s;|,()<>".]|\.(?!\.))*""")  # unquoted value
 _NUMBER: Final = re.compile(r"-?\d{1,300}(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
 # What other query languages take for a time. As text it would compare, with a result that nobody means.
 _RELATIVE_TIME: Final = re.compile(r"(?:[<>]=?|\.\.) *((?:now|today|yesterday)\b\S*)$", re.IGNORECASE)
@@ -71,6 +71,8 @@ def parse_q(
     is_stored: bool = False,
 ) -> Query:
     """`expand_values` are attribute names whose values also match as IRIs.
+
+    `member` is the name of the parameter or JSON member that held `text`, for error messages.
 
     `jsonKeys` needs no handling, since the keys inside values are never expanded. A query that `is_stored`
     is not refused for what it compares a time with, since that would keep its store from opening.

@@ -71,7 +71,7 @@ class ShardSearch:
         return await self._run_with_timeout(lambda turns: self._ensure_engine().ids(namespace, query, turns))
 
     async def part(self, namespace: str, query: EntityQuery, bytes_max: int) -> PagePart:
-        """Raises `TooManyResults` for a page of more than `bytes_max`."""
+        """This shard's part of a page. Raises `TooManyResults` if it is larger than `bytes_max`."""
         return await self._run_with_timeout(
             lambda turns: self._ensure_engine().part(namespace, query, bytes_max, turns)
         )
@@ -87,6 +87,7 @@ class ShardSearch:
         )
 
     async def grid(self, namespace: str, query: EntityQuery, view: "Box | None", across: int) -> "Grid":
+        """The matches' locations, grouped into the cells of a map grid, from which clusters are made."""
         return await self._run_with_timeout(
             lambda turns: self._ensure_engine().grid(namespace, query, view, across, turns)
         )
@@ -105,6 +106,7 @@ class ShardSearch:
         )
 
     async def matching_among(self, namespace: str, query: EntityQuery, others: Iterable[Entity]) -> list[str]:
+        """The ids of the entities in `others` that match. They are tested one by one, without the tables."""
         linked: dict[str, bytes | None] = {}
         missing: dict[str, None] = {}
 

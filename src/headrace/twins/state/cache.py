@@ -22,12 +22,12 @@ _ROW_OVERHEAD_BYTES: Final = 320
 _DECODED_OVERHEAD_BYTES: Final = 640
 _DECODED_BYTES_PER_BYTE: Final = 2
 _WRITTEN_ATTRIBUTE_BYTES: Final = 300
-_WORTH_DECODED_BYTES: Final = 4096
+_WORTH_DECODED_BYTES: Final = 4096  # `compact_if_small` keeps the decoded form from this size up
 _ROWS_PER_SCAN: Final = 256
 _NEWLY_READ_MAX: Final = 256
 _NEARLY_FULL_BYTES: Final = 1 << 20
 
-Scanned = tuple[int, str, bytes]
+Scanned = tuple[int, str, bytes]  # an entity's row number, id and packed form
 
 
 class EntityCache:
@@ -107,6 +107,7 @@ class EntityCache:
         return self.entry(namespace, entity_id).packed()
 
     def row(self, namespace: str, entity_id: str) -> int:
+        """The number of the entity's row, or 0 if the entity does not exist."""
         return self.entry(namespace, entity_id).number
 
     async def read_packed(self, namespace: str, entity_ids: list[str], keeps: bool) -> list[bytes | None]:
@@ -184,6 +185,7 @@ class EntityCache:
             self.compact(cached)
 
     def apply(self, cached: CachedEntity, change: Change, growth: int) -> None:
+        """Applies the change in memory and schedules the row's write. The entity grows by `growth` bytes."""
         decoded = self.decoded(cached)
         if not cached.number:
             earliest = (change.row or change.at) if self.numbers_by_time else 0

@@ -21,6 +21,7 @@ _Key = tuple[str, str, str]  # the kind of key, an id, a prefix of one or a type
 class SubscriptionIndex:
     def __init__(self) -> None:
         self._by_key: dict[_Key, dict[str, Subscription]] = {}
+        # How many index entries there are for each length of id prefix, and for each entity type.
         self._prefix_lengths: dict[int, int] = {}
         self._types: dict[str, int] = {}
         # How many subscriptions watch each attribute, and how many have conditions on it.

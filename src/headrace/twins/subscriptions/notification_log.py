@@ -53,7 +53,7 @@ class NotificationRow:
         self.reason = reason
         self.is_dead_letter = is_dead_letter
         self.size = size
-        self.cost = size + len(audience) + _ROW_OVERHEAD_BYTES
+        self.cost = size + len(audience) + _ROW_OVERHEAD_BYTES  # the bytes that it adds to the log's total
         self.readers = audience.count(" ") + 1  # how many still need it
 
 
@@ -66,7 +66,8 @@ class NotificationLog:
         self._store = store
         self._gate = gate
         self.last_position = positions_used
-        self._unused: list[int] = []
+        self._unused: list[int] = []  # the positions of released rows that are still in the store
+        # By subscription key: the rows found at start-up that `claim` has not yet handed over.
         self._unclaimed: dict[str, list[NotificationRow]] = {}
         for position, audience, at_ms, reason, is_dead_letter, size in store.row_headers():
             row = NotificationRow(position, audience, at_ms, reason, is_dead_letter, size)

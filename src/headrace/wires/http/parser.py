@@ -27,7 +27,7 @@ class RequestParser:
     def __init__(self, config: HttpConfig) -> None:
         self.ready: deque[Parsed] = deque()
         self.ended = False  # no request can follow those that are ready
-        self.begun = 0
+        self.begun = 0  # how many requests have begun on this connection
         self.in_head = False
         self.in_body = False
         self.wants_continue = False
@@ -39,8 +39,8 @@ class RequestParser:
         self._headers: dict[str, str] = {}
         self._header_bytes = 0
         self._body = bytearray()
-        self._withheld_bytes = 0
-        self._refusal: HttpError | None = None
+        self._withheld_bytes = 0  # fed since the parser last called back, so it may be buffering them
+        self._refusal: HttpError | None = None  # why a callback stopped llhttp
 
     def feed(self, data: bytes) -> None:
         while data and not self.ended:

@@ -44,8 +44,8 @@ class MqttInbox:
             writer.version, session.client_id, sender, body_bytes_max, config.topic_aliases_max
         )
         self._receive_maximum: int = config.receive_maximum
-        self._awaiting_release = 0
-        self._has_logged = False
+        self._awaiting_release = 0  # this connection's QoS 2 publishes that wait for their PUBREL
+        self._has_logged = False  # only the first dropped QoS 0 publish is logged
 
     def publish(self, data: bytes, start: int, body: int, end: int, now_ms: int) -> None:
         """`data[start:end]` is a PUBLISH, whose fixed header ends at `body`."""
