@@ -61,13 +61,13 @@ async def exchange(chance):
         door.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
         await listener.serve([door], None)
         peers = [await connect() for _ in range(CLIENTS)]
-        for _ in range(30):
-            for _, link, expected in chance.sample(peers, chance.choice([5, 20, 40, CLIENTS])):
-                data = chance.randbytes(chance.choice([4, 4, 900, 4000, 6000]))
+        for _ in range(500):
+            for _, link, expected in chance.sample(peers, chance.choice([5, 20, 40, CLIENTS, CLIENTS, CLIENTS])):
+                data = chance.randbytes(chance.choices([4, 64, 200], [1, 20, 1])[0])
                 link.send(data)
                 expected += data
             await asyncio.sleep(0)
-            if chance.random() < 0.4:
+            if chance.random() < 0.05:
                 client, _, _ = peers.pop(chance.randrange(CLIENTS))
                 client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                 client.close()
@@ -94,5 +94,5 @@ def test_each_socket_gets_its_own_bytes_in_order_though_some_are_full_or_reset(s
     monkeypatch.setattr(AioContext, "results", noted)
     uvloop.run(exchange(random.Random(seed)))
     if sys.platform == "linux" and os.cpu_count() > 1:
-        assert 4000 in results, "no batch was sent"
-        assert set(results) - {1, 3, 4, 900, 4000}, "no socket was full"
+        assert 64 in results, "no batch was sent"
+        assert set(results) - {1, 3, 4, 64}, "no socket was full"

@@ -19,7 +19,7 @@ from headrace.core.linux_aio import REQUEST, WRITE, AioContext
 
 _WRITES_MIN: Final = 16  # fewer are not worth waking the thread
 _WRITES_MAX: Final = 128
-_WRITE_BYTES_MAX: Final = 4096
+_WRITE_BYTES_MAX: Final = 64  # acknowledgements; HTTP answers were measured to gain nothing
 _pack_request: Final = REQUEST.pack
 
 
