@@ -62,7 +62,9 @@ async def exchange(chance):
         await listener.serve([door], None)
         peers = [await connect() for _ in range(CLIENTS)]
         for _ in range(500):
-            for _, link, expected in chance.sample(peers, chance.choice([5, 20, 40, CLIENTS, CLIENTS, CLIENTS])):
+            for _, link, expected in chance.sample(
+                peers, chance.choice([5, 20, 40, CLIENTS, CLIENTS, CLIENTS])
+            ):
                 data = chance.randbytes(chance.choices([4, 64, 200], [1, 20, 1])[0])
                 link.send(data)
                 expected += data
