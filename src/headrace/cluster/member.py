@@ -1,7 +1,6 @@
 """One process's place in the cluster."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any, Final
@@ -14,8 +13,6 @@ from headrace.core.loop_monitor import LOOP_MONITOR
 from headrace.server.resources import resident_bytes
 from headrace.storage.errors import StoreError
 from headrace.storage.jetstream.connection import Nats
-
-_log = logging.getLogger(__name__)
 
 FRONT: Final = "front"
 
@@ -44,9 +41,6 @@ class Member:
     async def join(self) -> None:
         cluster = self.config.cluster
         await self.nats.set_up(cluster.replicas, cluster.partitions, cluster.brokers)
-        for key in ("partitions", "brokers") if self.roster.own.job == FRONT else ():
-            if (fixed := getattr(self.nats.metadata, key)) != getattr(cluster, key):
-                _log.warning("cluster.%s stays %d, as at the cluster's first start", key, fixed)
         for work in (self.endpoint.run(), self.roster.run(), self._keep_measuring()):
             self.spawn(work)
 

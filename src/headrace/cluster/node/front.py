@@ -1,6 +1,7 @@
 """A node's own process: it takes the clients, passes them on, and keeps the node's workers running."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
@@ -40,6 +41,8 @@ from headrace.wires.http.service import HttpService
 from headrace.wires.http.session import HttpSession
 from headrace.wires.listener import wire_of
 from headrace.wires.product import product_version
+
+_log = logging.getLogger(__name__)
 
 _LOOK_AT_MEMORY_EVERY_S: Final = 0.2
 
@@ -139,6 +142,9 @@ class Front:
         explaining = self.member.spawn(self._sync_guard.explain_delay())
         await self.member.join()
         explaining.cancel()
+        for key in ("partitions", "brokers"):
+            if (fixed := getattr(self.member.nats.metadata, key)) != getattr(self.member.config.cluster, key):
+                _log.warning("cluster.%s stays %d, as at the cluster's first start", key, fixed)
         if "wires" in self.loaded.config.cluster.roles:
             self.member.spawn(keep_ingesting(self.member, self._ingests))
             self.member.spawn(self._watch_memory())

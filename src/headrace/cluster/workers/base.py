@@ -41,7 +41,8 @@ class Worker:
         self._load = load
         self._addresses = addresses
         self._parts: Parts | None = None
-        self._database_url: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._database_url = ""
+        self._has_database = asyncio.Event()
 
     async def run(self) -> None:
         """Until it is cancelled."""
@@ -58,8 +59,9 @@ class Worker:
     async def open_database(
         self, unit: str, epoch: int, shard: int = 0, readers: Readers | None = None
     ) -> PostgresBackend:
+        await self._has_database.wait()
         return await PostgresBackend.open(
-            await asyncio.shield(self._database_url),
+            self._database_url,
             unit,
             LoopClock(),
             self.member.on_failure,
@@ -102,9 +104,8 @@ class Worker:
         """Only a database that has passed the probe is ever opened, whatever a reload names meanwhile."""
 
         def use(url: str) -> None:
-            if self._database_url.done():
-                self._database_url = asyncio.get_running_loop().create_future()
-            self._database_url.set_result(url)
+            self._database_url = url
+            self._has_database.set()
 
         self.member.spawn(keep_probing(self.member, lambda: self.loaded.config, use))
 
