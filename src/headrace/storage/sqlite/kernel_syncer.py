@@ -1,6 +1,6 @@
 """Has Linux sync the write-ahead log by itself, and tell the loop through an eventfd.
 
-A thread would need the interpreter twice for each commit, and both it and the loop would wait for that.
+A thread would need the GIL twice for each commit, and both it and the loop would wait for that.
 """
 
 import asyncio

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Self, cast
 
+from headrace.core.waiting import called_back
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.decoding import PacketDecoder
 from headrace.wires.mqtt.encoding import encode
@@ -172,8 +173,7 @@ class MqttClient(asyncio.Protocol):
 
     async def publish(self, message: Publish) -> None:
         """Publish, and wait for the confirm."""
-        outcome: asyncio.Future[MqttError | None] = self._loop.create_future()
-        self.send(message, lambda error: None if outcome.done() else outcome.set_result(error))
+        outcome: asyncio.Future[MqttError | None] = called_back(lambda done: self.send(message, done))
         if (error := await outcome) is not None:
             raise error
 
