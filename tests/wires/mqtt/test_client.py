@@ -1,8 +1,10 @@
 """The client, against a real Mosquitto."""
 
+import asyncio
 import subprocess
 
 import pytest
+import uvloop
 
 from headrace.wires.mqtt import codes
 from headrace.wires.mqtt.client import MqttError, Refused, connect
@@ -68,6 +70,27 @@ async def test_lost_connection_fails_what_is_unconfirmed(mosquitto):
     assert outcomes == [error] * 30
     with pytest.raises(MqttError, match=rf"cannot connect to 127\.0\.0\.1:{mosquitto.port}"):
         await connect(Remote.from_url(f"127.0.0.1:{mosquitto.port}"))
+
+
+def test_a_connect_can_be_cancelled_in_any_loop_turn(mosquitto):
+    errors = []
+
+    async def cancel_after(turns):
+        connecting = asyncio.create_task(connect(Remote.from_url(f"127.0.0.1:{mosquitto.port}")))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        connecting.cancel()
+        [outcome] = await asyncio.gather(connecting, return_exceptions=True)
+        if not isinstance(outcome, asyncio.CancelledError):
+            await outcome.close()
+
+    async def cancel_in_each_turn():
+        asyncio.get_running_loop().set_exception_handler(lambda _, context: errors.append(context))
+        for turns in list(range(10)) * 5:
+            await cancel_after(turns)
+
+    uvloop.run(cancel_in_each_turn())
+    assert errors == []
 
 
 @pytest.mark.parametrize("version", ["3.1.1", "5.0"])

@@ -256,8 +256,10 @@ class MqttClient(asyncio.Protocol):
         for timer in (self._ping_timer, self._answer_timer):
             if timer is not None:
                 timer.cancel()
-        if self._transport is not None:
-            self._transport.abort()
+        # After a cancelled connect, uvloop has closed the transport without marking it as closing.
+        transport, self._transport = self._transport, None
+        if transport is not None:
+            transport.abort()
         owed = [*self._unconfirmed.values(), *(done for _, done in self._waiting)]
         self._unconfirmed.clear()
         self._waiting.clear()
