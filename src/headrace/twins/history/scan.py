@@ -255,6 +255,35 @@ class SeriesScanner:
         if len(waiting):
             yield waiting
 
+    def pages_around(self, keys: list[int], wanted: InstanceRange) -> list[BlockInfo]:
+        """The pages that may hold instances of these series in the range. The keys are in order."""
+        pages = self._reader.pages(keys[0], keys[-1], self._bounds(wanted)) if keys else []
+        return [
+            page
+            for page in pages
+            if keys[bisect_left(keys, page.key_min)] <= page.key_max and self._reaches(page, wanted)
+        ]
+
+    def instances_in(self, pages: list[BlockInfo], wanted: InstanceRange) -> Iterator[Columns]:
+        """Of all their series, and with those that a head replaces."""
+        for info, data in with_data(self._reader, pages):
+            yield self._visible(decode_block(info.id, data), wanted)
+
+    def few_chunks(self, keys: list[int], wanted: InstanceRange) -> dict[int, list[BlockInfo]] | None:
+        """The chunks by series key, or None if there are so many that each series should read its own."""
+        limit = len(keys) * _CHUNKS_PREFETCHED_PER_SERIES
+        infos = self._reader.chunks_of(keys, self._bounds(wanted), limit + 1) if keys else []
+        if len(infos) > limit:
+            return None
+        found: dict[int, list[BlockInfo]] = {}
+        for info in sorted(infos, key=attrgetter("time_min", "time_max")):
+            found.setdefault(info.key_min, []).append(info)
+        return found
+
+    def in_heads(self, ids: list[str]) -> set[str]:
+        """Those of the entities that have changes which are not yet in blocks."""
+        return {each for held in self._heads.values() for each in ids if each in held}
+
     def _heads_of(self, entity_id: str) -> list[tuple[Head, EntityHead]]:
         found = ((head, held.get(entity_id)) for head, held in self._heads.items())
         return [(head, each) for head, each in found if each and each.first_at <= self._moment.last_stamp]
@@ -282,41 +311,21 @@ class SeriesScanner:
             tiered = {place: (each.tiered, each.key) for place, each in enumerate(series) if each.tiered}
             unflushed, superseding, _ = tiers.without_refused(self._reader, tiered, unflushed, superseding)
         parts = []
-        if stored_keys:
-            pages = self._reader.pages(stored_keys[0], stored_keys[-1], self._bounds(wanted))
-            around = [
-                page
-                for page in pages
-                if keys[keys.searchsorted(page.key_min)] <= page.key_max and self._reaches(page, wanted)
-            ]
-            for info, data in with_data(self._reader, around):
-                page = decode_block(info.id, data)
-                places = keys.searchsorted(page.keys).clip(max=len(keys) - 1)
-                parts.append(replace(page, keys=places).where(keys[places] == page.keys))
+        for info, data in with_data(self._reader, self.pages_around(stored_keys, wanted)):
+            page = decode_block(info.id, data)
+            places = keys.searchsorted(page.keys).clip(max=len(keys) - 1)
+            parts.append(replace(page, keys=places).where(keys[places] == page.keys))
         paged = _without(concatenated(parts), superseding)
         recent = self._visible(concatenated([paged, unflushed]), wanted).ordered()
         superseding = superseding.ordered()
         places = np.arange(len(series) + 1)
         edges, superseding_edges = (rows.keys.searchsorted(places).tolist() for rows in (recent, superseding))
-        chunks = self._few_chunks(stored_keys, wanted)
+        chunks = self.few_chunks(stored_keys, wanted)
         for place, each in enumerate(series):
             each.range = wanted
             each.recent = _between(recent, *edges[place : place + 2])
             each.superseding = _between(superseding, *superseding_edges[place : place + 2])
             each.chunks = None if chunks is None else chunks.get(each.key, [])
-
-    def _few_chunks(self, keys: list[int], wanted: InstanceRange) -> dict[int, list[BlockInfo]] | None:
-        """The chunks by series key, or None if there are so many that each series should
-        read its own lazily.
-        """
-        limit = len(keys) * _CHUNKS_PREFETCHED_PER_SERIES
-        infos = self._reader.chunks_of(keys, self._bounds(wanted), limit + 1) if keys else []
-        if len(infos) > limit:
-            return None
-        found: dict[int, list[BlockInfo]] = {}
-        for info in sorted(infos, key=attrgetter("time_min", "time_max")):
-            found.setdefault(info.key_min, []).append(info)
-        return found
 
     def _chunks(self, series: Series, wanted: InstanceRange, backwards: bool) -> Iterable[BlockInfo]:
         """The chunks that may be in range, by ascending first moment, or backwards by

@@ -24,6 +24,7 @@ from headrace.twins.history.points import (
 from headrace.twins.history.remote import NOTHING_REMOTE, RemoteHistory
 from headrace.twins.history.rollups import TierBuckets
 from headrace.twins.history.scan import SERIES_PER_PREFETCH, InstanceRange, Series, SeriesScanner, Span
+from headrace.twins.history.screening import EntityScreen, TermScreen, screen_of
 from headrace.twins.history.store import EntityHistory
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST, TemporalQuery
 from headrace.twins.model.entity import SCOPE, Entity, as_list
@@ -162,14 +163,26 @@ class MatchedEntity:
             for _, rollup in self.rollups(series, (start, end))
         )
 
-    def any_instance(self, name: str, test: Callable[[Entity], bool]) -> bool:
+    def any_instance(
+        self, name: str, test: Callable[[Entity], bool], screen: TermScreen | None = None
+    ) -> bool:
         """`test` sees a few instances at a time, as if they were all the entity's current ones."""
-        for points in _in_groups(self.points(self.series.get(name, []), backwards=True)):
+        series = self.series.get(name, [])
+        if screen is None or self._remote_points:
+            every = self.points(series, backwards=True)
+        else:
+            every = chain.from_iterable(self._screened_points(each, screen) for each in series)
+        for points in _in_groups(every):
             self._scanner.check()
             instances = [instance_of(point) for point in points if "deletedAt" not in point[4]]
             if test({"attrs": {name: instances}}):
                 return True
         return False
+
+    def _screened_points(self, series: Series, screen: TermScreen) -> Iterator[Point]:
+        for part in self._scanner.parts(series, self.range, screen.rules_out):
+            if isinstance(part, Columns) and (passes := screen.passing(part)).any():
+                yield from points_of(part.where(passes), tag_of(self.record.id, series), self.range, False)
 
     def keep_within(self, query: ScopeQuery) -> None:
         """A scope holds from when it is set until the next one is (4.18), so it may predate the window."""
@@ -233,7 +246,11 @@ def find(
 ) -> Iterator[MatchedEntity]:
     """The matches, by id. It prefetches in growing batches, so that a first page pays for few."""
     passes_filters = _compile_filters(query)
-    matches, count = selected(scanner, query, window, remote, descending, after), _FIRST_SERIES_PREFETCHED
+    screen = (
+        None if query.q is None else EntityScreen(scanner, query.q, range_of(window), set(remote.entities))
+    )
+    matches = selected(scanner, query, window, remote, descending, after, screen)
+    count = _FIRST_SERIES_PREFETCHED
     while group := take_series(matches, query.attrs, count):
         scanner.prefetch(
             [each for found in group for each in found.series_among(query.attrs)], range_of(window)
@@ -263,6 +280,7 @@ def selected(
     remote: RemoteHistory = NOTHING_REMOTE,
     descending: bool = False,
     after: str = "",
+    screen: EntityScreen | None = None,
 ) -> Iterator[MatchedEntity]:
     """The entities that match by id and type, and that the caller may read."""
     selectors = query.selectors
@@ -273,6 +291,8 @@ def selected(
         after,
         descending,
     )
+    if screen is not None:
+        records = screen.candidates(records, descending)
     local = (record for record in records if not scanner.is_expired(record))
     others = sorted((entity.record for entity in remote.entities.values()), key=_id_of, reverse=descending)
     for _, parts in groupby(heapq.merge(local, others, key=_id_of, reverse=descending), _id_of):
@@ -316,14 +336,14 @@ def _compile_filters(query: EntityQuery) -> Callable[[MatchedEntity], bool]:
 
 def _compile_q(q: Query) -> Callable[[MatchedEntity], bool]:
     """A term holds if any instance in the window satisfies it, and `!name` if none has it."""
-    tests = {id(term): compile_q(term) for term in terms_of(q)}
+    tests = {id(term): (compile_q(term), screen_of(term)) for term in terms_of(q)}
 
     def term_holds(found: MatchedEntity, term: Term) -> bool:
-        test = tests[id(term)]
+        test, screen = tests[id(term)]
         if not term.path:
             return test(found.members(is_exact=True))
         if term.operator == "absent":
             return not found.any_instance(term.path[0], lambda entity: not test(entity))
-        return found.any_instance(term.path[0], test)
+        return found.any_instance(term.path[0], test, screen)
 
     return lambda found: holds(q, lambda term: term_holds(found, term))
