@@ -93,13 +93,13 @@ class Listener:
         """The loop goes on to read other sockets, until the turn's work begins."""
         if not self._is_reading:
             self._is_reading = True
-            SWITCH_INTERVAL.set_reading(True)
+            SWITCH_INTERVAL.shorten()
             self.gate.first(self.end_reads)
 
     def end_reads(self) -> None:
         if self._is_reading:
             self._is_reading = False
-            SWITCH_INTERVAL.set_reading(False)
+            SWITCH_INTERVAL.restore()
 
     def hand_over(self) -> None:
         self.end_reads()

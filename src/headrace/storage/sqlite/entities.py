@@ -6,6 +6,7 @@ from typing import Final
 import apsw
 import msgspec
 
+from headrace.core.switch_interval import SWITCH_INTERVAL
 from headrace.storage.entity_rows import checked_row, count_damaged
 from headrace.storage.sqlite.store import SqliteStore
 from headrace.twins.state.store import PAGE_BYTES, EntityRow
@@ -53,6 +54,7 @@ class SqliteEntities:
     async def read_after(self, namespace: str, number: int, count_max: int) -> list[EntityRow]:
         rows: list[EntityRow] = []
         size, cursor = 0, self._store.db.cursor()
+        SWITCH_INTERVAL.shorten()
         try:
             for found in cursor.execute(_AFTER, (namespace, number, count_max)):
                 rows.append(checked_row(*found))
@@ -60,6 +62,7 @@ class SqliteEntities:
                 if size > PAGE_BYTES:
                     break
         finally:
+            SWITCH_INTERVAL.restore()
             cursor.close(True)  # an unfinished read would keep the log from starting over
         return rows
 

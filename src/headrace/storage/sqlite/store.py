@@ -13,6 +13,7 @@ import apsw
 
 from headrace.core.clock import Clock
 from headrace.core.gate import Action, Gate
+from headrace.core.switch_interval import SWITCH_INTERVAL
 from headrace.core.waiting import on_disk
 from headrace.storage.errors import StoreError
 from headrace.storage.sqlite.checkpoints import Checkpoints
@@ -54,28 +55,37 @@ class SqliteStore:
 
     def write(self, sql: str, parameters: Sequence[Any] = ()) -> None:
         """Change the store, as part of the next commit. Any error is fatal: check constraints first."""
+        SWITCH_INTERVAL.shorten()
         try:
             self._begin()
             self._cursor.execute(sql, parameters)
         except apsw.Error as error:
             self.gate.fail(error)
             raise
+        finally:
+            SWITCH_INTERVAL.restore()
 
     def write_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        SWITCH_INTERVAL.shorten()
         try:
             self._begin()
             self.db.executemany(sql, rows)
         except apsw.Error as error:
             self.gate.fail(error)
             raise
+        finally:
+            SWITCH_INTERVAL.restore()
 
     def read(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         """A quick read on the loop. It sees writes that are not yet committed."""
+        SWITCH_INTERVAL.shorten()
         try:
             return self._cursor.execute(sql, parameters).fetchall()
         except (apsw.CorruptError, apsw.IOError) as error:
             self.gate.fail(error)
             raise
+        finally:
+            SWITCH_INTERVAL.restore()
 
     def expect_reads(self) -> None:
         """Opens one read transaction for this loop turn, since a file lock costs as much as a read."""

@@ -3,8 +3,8 @@
 A read starts at once. After its first slice of time it goes on only while it holds one of a few slots, which
 it passes on after each further slice. Its limit counts only the time for which it ran.
 
-A heavy read also pauses while a small one runs. Otherwise the small one would wait for the GIL after each of
-its calls into SQLite or NumPy, and those waits add up to more than its work.
+A heavy read also pauses while a small one runs, and while the loop reads sockets or writes rows. Otherwise
+those would wait for the GIL after each call that gives it up, and the waits add up to more than their work.
 """
 
 import asyncio
@@ -16,6 +16,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Final, TypeVar
+
+from headrace.core.switch_interval import SWITCH_INTERVAL
 
 T = TypeVar("T")
 
@@ -81,7 +83,7 @@ class Turn:
 
     def check(self) -> None:
         """Call it every few milliseconds of work. It may wait, and raises `TimeoutError` past the limit."""
-        while self._pauses_left and self._slots.small_reads:
+        while self._pauses_left and (self._slots.small_reads or SWITCH_INTERVAL.is_short):
             self._pauses_left -= 1
             self._slice_ends_at += PAUSE_S
             time.sleep(PAUSE_S)
