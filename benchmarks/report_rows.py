@@ -28,7 +28,7 @@ from history_rows import SETTLE_S, recorded_columns
 from measuring import Lost, Row
 
 from headrace.storage.sqlite.history_tables import write_update
-from headrace.twins.history.blocks import NO_BATCH, cut_into_chunks, encode_block
+from headrace.twins.history.blocks import NO_SEGMENT, cut_into_chunks, encode_block
 from headrace.twins.history.columns import Columns
 from headrace.twins.history.store import EntityHistory, ShardState, Update
 from headrace.twins.model.jsonld.context import CORE
@@ -76,7 +76,7 @@ def write_history(db):
                 )
                 for chunk in cut_into_chunks(columns):
                     state.last_block += 1
-                    update.added.append(encode_block(state.last_block, NO_BATCH, chunk))
+                    update.added.append(encode_block(state.last_block, NO_SEGMENT, chunk))
             write_update(db.executemany, update)
 
 

@@ -249,10 +249,10 @@ async def test_histories_come_in_the_order_of_their_ids(side):
     assert sorted(passed[1:]) == [(namespace, entity_id) for namespace in "no" for entity_id in ids]
 
 
-def block_of(number, batch, keys, times, stamp):
+def block_of(number, segment, keys, times, stamp):
     count = len(times)
     return encode_block(
-        number, batch, columns_of(np.array(keys), times, [stamp] * count, times, [SHAPE] * count)
+        number, segment, columns_of(np.array(keys), times, [stamp] * count, times, [SHAPE] * count)
     )
 
 
@@ -283,4 +283,4 @@ async def test_blocks_are_found_by_key_time_and_stamp(side):
     assert sorted(await found("stamped_before", 3, 0, 10)) == [1, 2]
     history.apply(Update(removed=[1, 7]))
     assert await history.read(lambda reader: reader.data([1, 2]), 60) == {2: chunks[1].data}
-    assert await history.read(lambda reader: reader.batches(), 60) == [(1, 2, 2)]
+    assert await history.read(lambda reader: reader.segments(), 60) == [(1, 2, 2)]

@@ -7,7 +7,7 @@ Times are microseconds since the Unix epoch.
 import re
 from typing import Any, Final
 
-from mypy_extensions import mypyc_attr
+from mypy_extensions import i64, mypyc_attr
 
 GOOD: Final = "GOOD"
 UNCERTAIN: Final = "UNCERTAIN"
@@ -116,6 +116,11 @@ def parse_number(value: Any) -> int | float | None:
 def numeric_value(value: Any) -> int | float | None:
     """What a value counts as in an aggregate. A boolean is 0 or 1, so its mean is a share."""
     return int(value) if isinstance(value, bool) else parse_number(value)
+
+
+def clock_time_us(clock_ms: i64) -> i64:
+    """Compiled, it multiplies machine integers. A product of `int`s this large would make three objects."""
+    return clock_ms * 1000
 
 
 def is_ahead(observed_us: int, arrived_us: int) -> bool:

@@ -46,10 +46,10 @@ class HeldJournal(Protocol):
     """A `TwinJournal`, or what stands for those of several shards."""
 
     readers: JournalReaders
-    position: int
+    total_bytes: int
     on_batch: list[Callable[[], None]]
 
-    async def position_at(self, offset: int) -> int: ...
+    async def bytes_before(self, offset: int) -> int: ...
 
 
 class JournalKeeper:
@@ -64,7 +64,7 @@ class JournalKeeper:
         self._flow = parts.broker.runtime.flow
         self._write_holds = parts.write_holds
         self._holds: Holds = []
-        self._position_max = UNLIMITED
+        self._total_bytes_max = UNLIMITED
         self._journal.on_batch.append(self._update_backpressure)
 
     async def hold(self, holds: Holds) -> bool:
@@ -73,13 +73,13 @@ class JournalKeeper:
         readers.floor = min((offset for offset, _ in holds), default=UNLIMITED)
         if holds != self._holds:
             self._holds = holds
-            limits = [await self._journal.position_at(offset) + bytes_max for offset, bytes_max in holds]
-            self._position_max = min(limits, default=UNLIMITED)
+            limits = [await self._journal.bytes_before(offset) + bytes_max for offset, bytes_max in holds]
+            self._total_bytes_max = min(limits, default=UNLIMITED)
         self._update_backpressure()
         return readers.is_full
 
     def _update_backpressure(self) -> None:
-        is_full = self._journal.position > self._position_max
+        is_full = self._journal.total_bytes > self._total_bytes_max
         if is_full != self._journal.readers.is_full:
             (self._write_holds.add if is_full else self._write_holds.discard)(SINK_IS_BEHIND)
             self._journal.readers.set_full(is_full, self._flow.apply_backpressure)

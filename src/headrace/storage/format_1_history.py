@@ -27,7 +27,7 @@ from headrace.twins.log.changes import Change
 
 _CHUNKS_PER_STEP: Final = 1024
 _ENTITIES_PER_STEP: Final = 2048
-_BATCH: Final = 1  # of all pages that come from chunks and tails
+_SEGMENT: Final = 1  # of all pages that come from chunks and tails
 
 _decode: Final = msgspec.msgpack.Decoder().decode
 
@@ -61,7 +61,7 @@ class Format1History:
         while rows := list(self.records_after(*self.last_moved(), _ENTITIES_PER_STEP)):
             rewriter, tails = Rewriter(self.reader), []
             state = rewriter.state
-            state.last_block = max(state.last_block, _BATCH)
+            state.last_block = max(state.last_block, _SEGMENT)
             for namespace, data in rows:
                 *members, _, heads = _decode(data)
                 record = EntityHistory(*members)
@@ -69,7 +69,7 @@ class Format1History:
                 rewriter.update.entities[namespace, record.id] = record
                 tails += [_tail(key, end, *tail) for _, _, key, end, _, tail in heads if tail]
                 state.last_key = max([state.last_key, *(key for _, _, key in record.series)])
-            rewriter.add(concatenated(tails), _BATCH)
+            rewriter.add(concatenated(tails), _SEGMENT)
             self.apply(rewriter.result())
             yield len(rows)
 
@@ -81,7 +81,7 @@ class Format1History:
         while rows := self.fetch(sql, (key, _CHUNKS_PER_STEP)):
             rewriter, key = Rewriter(self.reader), rows[-1][2]
             rewriter.add(
-                concatenated([_chunk(*chunk) for _, is_dropped, *chunk in rows if not is_dropped]), _BATCH
+                concatenated([_chunk(*chunk) for _, is_dropped, *chunk in rows if not is_dropped]), _SEGMENT
             )
             self.apply(rewriter.result())
             self.write_many(
@@ -138,7 +138,7 @@ class Format1History:
         if numbered:
             rewriter = Rewriter(self.reader)
             numbers, keys, *members = zip(*numbered, strict=True)
-            rewriter.add(replace(columns_of(np.array(keys), *members), ordinals=np.array(numbers)), _BATCH)
+            rewriter.add(replace(columns_of(np.array(keys), *members), ordinals=np.array(numbers)), _SEGMENT)
             self.apply(rewriter.result())
             numbered.clear()
         while heads.frozen:

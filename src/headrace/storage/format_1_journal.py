@@ -10,7 +10,7 @@ from typing import Any, Final
 
 import msgspec
 
-from headrace.twins.log.batches import BatchWriter, ChangeBatch, JournalNotice
+from headrace.twins.log.batches import ChangeBatch, ChangeBatchEncoder, JournalNotice
 from headrace.twins.log.changes import (
     EXPIRE,
     HISTORY_ONLY,
@@ -36,7 +36,7 @@ def source_numbers(data: bytes) -> list[int]:
 
 def upgraded(batch: ChangeBatch, position: int | None, source_of: Callable[[int], bytes]) -> ChangeBatch:
     """`position` is that of the upgraded batch before it, if there is one."""
-    writer = BatchWriter()
+    writer = ChangeBatchEncoder()
     for part in msgspec.msgpack.decode(batch.data):
         if _is_run(part):
             at, run = part
@@ -50,7 +50,7 @@ def upgraded(batch: ChangeBatch, position: int | None, source_of: Callable[[int]
         else:
             writer.add_change(_revision(*members[:8]))
     data = writer.encode()
-    start = batch.position - len(batch.data) if position is None else position
+    start = batch.total_bytes - len(batch.data) if position is None else position
     return ChangeBatch(batch.first, batch.end, batch.at, start + len(data), data)
 
 

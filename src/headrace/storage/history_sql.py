@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Final
 from headrace.twins.history.blocks import BlockInfo
 from headrace.twins.history.store import (
     NUMBERS_PER_SHARD,
-    BatchInfo,
     Bounds,
+    SegmentInfo,
     ShardState,
     Update,
     decode_state,
@@ -21,17 +21,17 @@ INFO: Final = ", ".join(BlockInfo._fields)
 # An index's condition also keeps it from statements that it does not suit.
 INDEXES: Final = """
 CREATE INDEX IF NOT EXISTS history_chunks_by_time
-    ON history_blocks (key_min, time_min, time_max, id, stamp_max) WHERE batch = 0;
+    ON history_blocks (key_min, time_min, time_max, id, stamp_max) WHERE segment = 0;
 CREATE INDEX IF NOT EXISTS history_pages_by_key
-    ON history_blocks (key_max, key_min, time_min, time_max, stamp_max, batch, weight, series)
-    WHERE batch > 0;
+    ON history_blocks (key_max, key_min, time_min, time_max, stamp_max, segment, weight, series)
+    WHERE segment > 0;
 CREATE INDEX IF NOT EXISTS history_blocks_by_age ON history_blocks (stamp_min, stamp_max)
     WHERE stamp_min IS NOT NULL;
 """
 
-_CHUNKS: Final = """batch = 0 AND key_min = {key} AND time_min < $3 AND stamp_max >= $4 AND time_min >= (
+_CHUNKS: Final = """segment = 0 AND key_min = {key} AND time_min < $3 AND stamp_max >= $4 AND time_min >= (
     SELECT coalesce(max(time_min), $2) FROM history_blocks
-    WHERE batch = 0 AND key_min = {key} AND time_min < $2)"""
+    WHERE segment = 0 AND key_min = {key} AND time_min < $2)"""
 _ADD: Final = (
     f"INSERT INTO history_blocks VALUES ({', '.join(f'${n + 1}' for n in range(len(BlockInfo._fields) + 1))})"
 )
@@ -77,18 +77,18 @@ class SqlReader(ABC):
         return self._infos(f"{source} LIMIT $5", keys, *bounds, limit)
 
     def pages(self, key_min: int, key_max: int, bounds: Bounds) -> list[BlockInfo]:
-        source = """history_blocks WHERE batch > 0 AND key_max >= $1 AND key_min <= $2
+        source = """history_blocks WHERE segment > 0 AND key_max >= $1 AND key_min <= $2
             AND time_max >= $3 AND time_min < $4 AND stamp_max >= $5"""
         return self._infos(source, key_min, key_max, *bounds)
 
-    def batches(self) -> list[BatchInfo]:
-        sql = """SELECT batch, CAST(sum(weight) AS bigint), CAST(sum(series) AS bigint) FROM history_blocks
-            WHERE batch > 0 AND key_max BETWEEN $1 AND $2 GROUP BY batch ORDER BY batch"""
-        return list(map(BatchInfo._make, self._fetch(sql, self._keys)))
+    def segments(self) -> list[SegmentInfo]:
+        sql = """SELECT segment, CAST(sum(weight) AS bigint), CAST(sum(series) AS bigint) FROM history_blocks
+            WHERE segment > 0 AND key_max BETWEEN $1 AND $2 GROUP BY segment ORDER BY segment"""
+        return list(map(SegmentInfo._make, self._fetch(sql, self._keys)))
 
-    def pages_of(self, batches: list[int], limit: int) -> list[BlockInfo]:
-        source = f"""history_blocks WHERE batch > 0 AND key_max BETWEEN $1 AND $2
-            AND batch IN ({", ".join(map(str, batches))}) ORDER BY key_min LIMIT $3"""
+    def pages_of(self, segments: list[int], limit: int) -> list[BlockInfo]:
+        source = f"""history_blocks WHERE segment > 0 AND key_max BETWEEN $1 AND $2
+            AND segment IN ({", ".join(map(str, segments))}) ORDER BY key_min LIMIT $3"""
         return self._infos(source, *self._keys, limit)
 
     def stamped_before(self, wholly: int, partly: int, limit: int) -> list[BlockInfo]:

@@ -62,7 +62,7 @@ async def test_each_step_may_be_the_last_before_a_kill(monkeypatch):
     async with recorded(url) as twins:
         await fill(twins)
         expected, _ = await twins.store.read(contents, math.inf)
-        assert twins.select("SELECT count(DISTINCT batch > 0) FROM history_blocks") == [(2,)]
+        assert twins.select("SELECT count(DISTINCT segment > 0) FROM history_blocks") == [(2,)]
 
     for steps in itertools.count(1):
         async with recorded(url) as twins:

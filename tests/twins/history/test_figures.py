@@ -56,7 +56,7 @@ async def test_every_function_agrees_with_pandas_over_both_clock_changes(store_p
                 await take(twins, f"urn:x:{change}", signal, frame)
             await twins.flush()
         await twins.run_due_steps()
-        assert twins.select("SELECT DISTINCT batch FROM history_blocks") == [(0,)]
+        assert twins.select("SELECT DISTINCT segment FROM history_blocks") == [(0,)]
         for change in reference.CLOCK_CHANGES:
             for index, (signal, frame) in enumerate(reference.recordings(change).items()):
                 names = NUMERIC + ",timeInState" * (signal == "Occupancy")

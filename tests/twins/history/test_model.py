@@ -156,7 +156,7 @@ async def test_history_agrees_with_lists(store_place, monkeypatch, seed):
             model.series.setdefault((IDS[0], "flow"), []).append((0, 1, None))
             await model.check(twins)
             chunks = twins.select(
-                "SELECT key_min, time_min, time_max FROM history_blocks WHERE batch = 0 ORDER BY 1, 2, 3"
+                "SELECT key_min, time_min, time_max FROM history_blocks WHERE segment = 0 ORDER BY 1, 2, 3"
             )
             assert all(one[0] != other[0] or one[2] <= other[1] for one, other in pairwise(chunks))
     assert chunks

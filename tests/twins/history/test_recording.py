@@ -47,7 +47,7 @@ async def test_values_of_every_type_stay_exact(store_place):
             for step in (twins.flush, twins.run_due_steps, twins.run_due_steps):
                 assert repr(await twins.values()) == repr(values * count)
                 await step()
-        assert twins.select("SELECT DISTINCT batch FROM history_blocks") == [(0,)]
+        assert twins.select("SELECT DISTINCT segment FROM history_blocks") == [(0,)]
 
 
 async def test_hourly_figures_of_interleaved_back_fill_come_from_summaries(store_place, decoded):

@@ -20,8 +20,8 @@ from headrace.cluster.node.checks import check_node, has_logins
 from headrace.cluster.node.forker import Forker
 from headrace.cluster.node.gateway import Gateway
 from headrace.cluster.node.health import Health
+from headrace.cluster.node.nats_checks import NatsChecks
 from headrace.cluster.node.supervisor import Supervisor
-from headrace.cluster.node.sync_guard import SyncGuard
 from headrace.cluster.transport.rpc import RpcClient
 from headrace.cluster.transport.shared_values import CopiedValues
 from headrace.cluster.tunnel.client import Tunnels
@@ -54,9 +54,9 @@ class Front:
         config = self._started_with = self.loaded.config
         self.member = Member(config, FRONT, on_failure)
         self.member.roster.need_logins(has_logins(config))
-        self._sync_guard = SyncGuard(self.member.nats, config.cluster)
+        self._nats_checks = NatsChecks(self.member.nats, config.cluster)
         self._brokers = Brokers(self.member, directory.Directory())
-        self.health = Health(self.member, self._sync_guard, self._brokers.directory)
+        self.health = Health(self.member, self._nats_checks, self._brokers.directory)
         self._load = load
         self._gate = Gate(LoopClock(), lambda done: done(), on_failure)  # it stores nothing
         has_wires = "wires" in config.cluster.roles
@@ -137,9 +137,11 @@ class Front:
 
     async def _join(self, is_safe: asyncio.Event) -> None:
         await self.member.connect()
-        await self._sync_guard.confirm()  # before anything is stored, so that a refusal changes nothing
+        await (
+            self._nats_checks.confirm_syncing()
+        )  # before anything is stored, so that a refusal changes nothing
         is_safe.set()
-        explaining = self.member.spawn(self._sync_guard.explain_delay())
+        explaining = self.member.spawn(self._nats_checks.explain_delay())
         await self.member.join()
         explaining.cancel()
         for key in ("partitions", "brokers"):
@@ -148,7 +150,7 @@ class Front:
         if "wires" in self.loaded.config.cluster.roles:
             self.member.spawn(keep_ingesting(self.member, self._ingests))
             self.member.spawn(self._watch_memory())
-        await asyncio.gather(self.health.watch(), self._sync_guard.keep_checking())
+        await asyncio.gather(self.health.watch(), self._nats_checks.keep_checking())
 
     async def _follow_directory(self, start_worker: Callable[[str], None]) -> None:
         """A wires node has a worker for each broker that is in use."""

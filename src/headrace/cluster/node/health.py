@@ -8,17 +8,17 @@ from nats import errors
 from headrace.cluster.brokers.directory import Directory
 from headrace.cluster.leases import BROKER, BROKER_UNITS, TWINS, partition_unit
 from headrace.cluster.member import Member
-from headrace.cluster.node.sync_guard import SyncGuard
+from headrace.cluster.node.nats_checks import NatsChecks
 
 _LOOK_EVERY_S: Final = 0.1
 _PROBE_EVERY_S: Final = 1
 
 
 class Health:
-    def __init__(self, member: Member, sync_guard: SyncGuard, directory: Directory) -> None:
+    def __init__(self, member: Member, nats_checks: NatsChecks, directory: Directory) -> None:
         self._directory = directory
         self._member = member
-        self._sync_guard = sync_guard
+        self._nats_checks = nats_checks
         self._jetstream_trouble = "waiting for JetStream to make or open the streams; see the log"
 
     def trouble(self) -> str:
@@ -26,7 +26,7 @@ class Health:
         member, roster = self._member, self._member.roster
         if not member.nats.client.is_connected:
             return "cannot reach NATS"
-        if trouble := self._sync_guard.trouble or self._jetstream_trouble:
+        if trouble := self._nats_checks.trouble or self._jetstream_trouble:
             return trouble
         roles = member.config.cluster.roles
         workers = roster.own_workers()

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from typing import Any, Final
 
 import msgspec
+from mypy_extensions import i64
 
 from headrace.core.reading import parse_number
 from headrace.routes.items.item import Unprocessable
@@ -51,7 +52,7 @@ def as_time_us(value: Any) -> int:
         if moment.tzinfo is None:
             moment = moment.replace(tzinfo=UTC)
         since = moment - _EPOCH  # dividing it by a microsecond would take longer than all the rest
-        return (since.days * 86_400 + since.seconds) * 1_000_000 + since.microseconds
+        return (i64(since.days) * 86_400 + i64(since.seconds)) * 1_000_000 + i64(since.microseconds)
     number: Any = parse_number(value)
     if number is None or not 0 <= number < _YEAR_10000_US * 1000:
         raise _not_a_time(value)

@@ -136,6 +136,8 @@ class EventWindows(TimeWindows):
         self, key: str, series: KeyWindows, point: WindowSample, item: Item, out: list[Item]
     ) -> None:
         """A watermark in the future makes all windows late. They still close as their samples move on."""
+        if series.watermark_ms <= item.received_ms:
+            return
         arrived_us = item.received_ms * 1000
         if is_ahead(series.watermark_ms * 1000, arrived_us) and not is_ahead(point.time_us, arrived_us):
             closed_start_ms = self._spans.first_start_ms(point.time_us // 1000 - self._lateness_ms) - 1

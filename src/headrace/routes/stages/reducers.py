@@ -4,6 +4,8 @@ import math
 from fractions import Fraction
 from typing import Any, Final
 
+from mypy_extensions import mypyc_attr
+
 from headrace.core.functions import CARRYING, Functions
 from headrace.core.reading import GOOD, is_usable, numeric_value, parse_number, worse
 
@@ -37,6 +39,7 @@ class Reducers:
         return values if quality == GOOD or self.takes_all or is_usable(quality) else [None]
 
 
+@mypyc_attr(acyclic=True)
 class Accumulator:
     """Integers are kept apart from floats, so that they stay exact however large they are."""
 

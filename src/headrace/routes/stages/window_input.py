@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from mypy_extensions import mypyc_attr
+
 from headrace.core.reading import GOOD
 from headrace.routes.items.item import Item, Unprocessable
 from headrace.routes.items.paths import MISSING, Path, walk_all
@@ -17,6 +19,7 @@ from headrace.routes.items.samples import (
 from headrace.routes.items.values import as_time_us
 
 
+@mypyc_attr(acyclic=True)
 class WindowSample:
     def __init__(self, value: Any, quality: str | None, sample: dict[str, Any] | None) -> None:
         self.value = value  # an array is aggregated element by element

@@ -3,6 +3,7 @@
 from typing import Any, Final
 
 import msgspec
+from mypy_extensions import mypyc_attr
 
 from headrace.core.reading import BAD
 from headrace.routes.items.item import Item
@@ -31,6 +32,7 @@ _encode_into: Final = msgspec.json.Encoder().encode_into
 _decode: Final = msgspec.json.Decoder().decode
 
 
+@mypyc_attr(acyclic=True)
 class Window:
     def __init__(
         self, serial: int, start_ms: int, flags: int, origin: list[Any], accumulator: Accumulator
@@ -52,6 +54,7 @@ class Window:
         return msgspec.Raw(self._origin) if isinstance(self._origin, bytes) else self._origin
 
 
+@mypyc_attr(acyclic=True)
 class KeyWindows:
     """One key's open windows, in the order that they were opened."""
 

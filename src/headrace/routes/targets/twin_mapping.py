@@ -5,8 +5,9 @@ from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 import msgspec
+from mypy_extensions import mypyc_attr
 
-from headrace.core.reading import Reading, parse_number, quality_of, quality_with_value
+from headrace.core.reading import Reading, clock_time_us, parse_number, quality_of, quality_with_value
 from headrace.routes.edgecommons.site import Site
 from headrace.routes.formats.parts import device_prefix
 from headrace.routes.items.controllers import Controllers
@@ -34,6 +35,7 @@ _KEPT_IN_IDS: Final = ":@!$&'()*+=;"
 _TWINS_REMEMBERED_MAX: Final = 200_000
 
 
+@mypyc_attr(acyclic=True)
 class Twin:
     """An entity that a route writes to."""
 
@@ -312,7 +314,7 @@ def _reading(
     item: Item, sample: dict[str, Any] | None, signal: str, value: Any, time_us: int, quality: str | None
 ) -> Reading:
     reading = Reading(signal, value, time_us, quality_with_value(value, quality))
-    reading.arrived_us = item.received_ms * 1000
+    reading.arrived_us = clock_time_us(item.received_ms)
     if sample is not None:
         reading.history_only = sample.get("historical") is True
         reading.current_only = sample.get("transient") is True

@@ -44,7 +44,7 @@ class PostgresTwinJournal:
         self._store.write("INSERT INTO twin_journal VALUES ($1, $2, $3, $4, $5, $6)", (*batch, self._shard))
         self._head = self._head or batch
         self._tail.append(batch)
-        while batch.position - self._tail[0].position > _TAIL_BYTES_MAX:
+        while batch.total_bytes - self._tail[0].total_bytes > _TAIL_BYTES_MAX:
             self._tail.popleft()
 
     def replace(self, batch: ChangeBatch) -> None:
@@ -61,8 +61,8 @@ class PostgresTwinJournal:
             self._ask(offset, count_max, done)
             return
         found = [batch for batch in self._tail if batch.end > offset][:count_max]
-        start = found[0].position - len(found[0].data) if found else 0
-        done([batch for batch in found if batch.position - len(batch.data) - start < READ_BYTES])
+        start = found[0].total_bytes - len(found[0].data) if found else 0
+        done([batch for batch in found if batch.total_bytes - len(batch.data) - start < READ_BYTES])
 
     def first_batch(self) -> ChangeBatch | None:
         return self._head
@@ -70,16 +70,16 @@ class PostgresTwinJournal:
     def last_batch(self) -> ChangeBatch | None:
         return self._tail[-1] if self._tail else None
 
-    def trim(self, before: int, older_than: int, position_max: int) -> bool:
+    def trim(self, before: int, older_than: int, total_bytes_max: int) -> bool:
         """Always returns False, since it starts the next step itself when the database answers."""
         head = self._head
         if self._is_trimming or head is None or head.end > before:
             return False
-        if head.at < older_than or head.position <= position_max:
+        if head.at < older_than or head.total_bytes <= total_bytes_max:
             self._is_trimming = True
-            limits = clamped(older_than), clamped(position_max)
+            limits = clamped(older_than), clamped(total_bytes_max)
             self._store.write(_TRIM, (head.end, before, *limits, self._shard))
-            self._find_head(head.end, lambda: self.trim(before, older_than, position_max))
+            self._find_head(head.end, lambda: self.trim(before, older_than, total_bytes_max))
         return False
 
     def flushed_before(self) -> int:

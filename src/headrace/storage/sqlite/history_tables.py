@@ -19,7 +19,7 @@ CREATE TABLE IF NOT EXISTS history_entities (
     UNIQUE (namespace, id)
 );
 CREATE TABLE IF NOT EXISTS history_blocks (
-    id INTEGER PRIMARY KEY, batch INTEGER, key_min INTEGER, key_max INTEGER,
+    id INTEGER PRIMARY KEY, segment INTEGER, key_min INTEGER, key_max INTEGER,
     time_min INTEGER, time_max INTEGER, stamp_min INTEGER, stamp_max INTEGER,
     instances INTEGER, weight INTEGER, series INTEGER, traits INTEGER, summary BLOB, checksum INTEGER,
     data BLOB

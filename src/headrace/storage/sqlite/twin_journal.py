@@ -49,14 +49,16 @@ class SqliteTwinJournal:
         rows = self._store.read(f"{_BATCHES} ORDER BY next DESC LIMIT 1")
         return ChangeBatch(*rows[0]) if rows else None
 
-    def trim(self, before: int, older_than: int, position_max: int) -> bool:
+    def trim(self, before: int, older_than: int, total_bytes_max: int) -> bool:
         oldest = "SELECT next, at, position FROM twin_journal WHERE next <= ? ORDER BY next LIMIT ?"
         rows = self._store.read(oldest, (before, 1))  # mostly nothing is due, and each row costs a page
-        if rows and (rows[0][1] < older_than or rows[0][2] <= position_max):
+        if rows and (rows[0][1] < older_than or rows[0][2] <= total_bytes_max):
             rows = self._store.read(oldest, (before, _TRIM_ROWS_MAX))
         through = 0
-        for end, at, position in rows:
-            if (at >= older_than and position > position_max) or position - rows[0][2] > _TRIM_BYTES_MAX:
+        for end, at, total_bytes in rows:
+            if (at >= older_than and total_bytes > total_bytes_max) or total_bytes - rows[0][
+                2
+            ] > _TRIM_BYTES_MAX:
                 break
             through = end
         if through:

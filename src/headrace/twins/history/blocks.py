@@ -18,8 +18,8 @@ from headrace.twins.history.checksums import DamagedHistory, checked_body, with_
 from headrace.twins.history.columns import BOOLEAN, Array, Columns, run_starts
 from headrace.twins.history.summaries import chunk_summary
 
-# A *batch* is the pages that one flush or merge wrote together. It is not a batch of the journal.
-NO_BATCH: Final = 0  # the batch number of a chunk, which belongs to no batch
+# A *segment* is the pages that one flush or merge wrote together.
+NO_SEGMENT: Final = 0  # the segment number of a chunk, which belongs to no segment
 
 # A block's size is its *weight*: one for each row, and more for a row with a long value.
 CHUNK_WEIGHT_MIN: Final = 256
@@ -40,7 +40,7 @@ class BlockInfo(NamedTuple):
     """All that is stored of a block besides its data."""
 
     id: int
-    batch: int
+    segment: int
     key_min: int  # a key is the number of a series
     key_max: int
     time_min: int
@@ -74,7 +74,7 @@ class Block(NamedTuple):
     data: bytes
 
 
-def encode_block(block_id: int, batch: int, columns: Columns) -> Block:
+def encode_block(block_id: int, segment: int, columns: Columns) -> Block:
     """`columns` are in order, and not empty."""
     keys, times, stamps = columns.keys, columns.times, columns.stamps
     is_used = np.bincount(columns.shape_indexes, minlength=len(columns.shapes)) > 0
@@ -90,17 +90,17 @@ def encode_block(block_id: int, batch: int, columns: Columns) -> Block:
     as_delays = (
         bool(np.abs(np.diff(delays)).mean() < np.abs(np.diff(stamps)).mean()) if len(times) > 1 else False
     )
-    config = _CHUNK_COMPRESSION if batch == NO_BATCH else _PAGE_COMPRESSION
+    config = _CHUNK_COMPRESSION if segment == NO_SEGMENT else _PAGE_COMPRESSION
     arrays = keys, times, delays if as_delays else stamps, columns.ordinals, columns.kinds, shape_indexes
     integers = [_compressed(array, config) for array in arrays]
     numbers = standalone.simple_compress(np.ascontiguousarray(columns.numbers), config)
     objects = [] if columns.objects is None else columns.objects[columns.kinds > BOOLEAN].tolist()
     texts = zlib.compress(_encode((shapes, objects)), 3)
     described: tuple[Any, ...] = (
-        *(block_id, batch, int(keys[0]), int(keys[-1])),
+        *(block_id, segment, int(keys[0]), int(keys[-1])),
         *(int(times.min()), int(times.max()), int(stamps.min()), stamp_max),
         *(len(columns), int(columns.weights().sum()), len(run_starts(keys)), found),
-        chunk_summary(columns) if batch == NO_BATCH else b"",
+        chunk_summary(columns) if segment == NO_SEGMENT else b"",
     )
     return Block(BlockInfo.with_checksum(described), with_crc(_encode((integers, as_delays, numbers, texts))))
 

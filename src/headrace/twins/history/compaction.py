@@ -1,4 +1,4 @@
-"""The steps of compaction: flushing a head, merging batches of pages, and freeing what is deleted.
+"""The steps of compaction: flushing a head, merging segments of pages, and freeing what is deleted.
 
 Each is bounded, runs in a thread, and leaves history whole, so a crash between two of them loses nothing.
 """
@@ -14,7 +14,7 @@ from headrace.twins.history import tiers
 from headrace.twins.history.blocks import CHUNK_WEIGHT_MIN, PAGE_WEIGHT
 from headrace.twins.history.head import SIZE_MAX, EntityHead, Head
 from headrace.twins.history.rewriting import Rewriter
-from headrace.twins.history.store import MODIFIED_LAG_MAX_US, BatchInfo, Bounds, EntityHistory
+from headrace.twins.history.store import MODIFIED_LAG_MAX_US, Bounds, EntityHistory, SegmentInfo
 from headrace.twins.history.unflushed import head_columns, is_replaced, new_record, series_name, update_record
 
 _log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ _NOT_REPLACED: Final = (
 
 # While data keeps coming, a series' last chunk is written again only for this many more instances.
 _BUSY_CHUNK_FROM: Final = 1024
-_BATCHES_MERGED: Final = 8
+_SEGMENTS_MERGED: Final = 8
 _PAGES_PER_STEP: Final = 24  # a step holds its rows several times over, at about 0.8 MiB for each page
 _BLOCKS_PER_SWEEP: Final = 128
 _ENTITIES_PER_READ: Final = 512
@@ -37,12 +37,12 @@ _DAY_US: Final = 86_400_000_000
 
 
 class Merge(NamedTuple):
-    batches: list[int]
+    segments: list[int]
     into: int
 
 
 def flush(rewriter: Rewriter, head: Head, size_max: int = SIZE_MAX) -> None:
-    """The head becomes one batch. A shard with a lower `size_max` flushes more often."""
+    """The head becomes one segment. A shard with a lower `size_max` flushes more often."""
     last_stored_key = rewriter.state.last_key
     is_small = sum(map(len, head.namespaces.values())) <= _EXACT_ENTITIES_MAX * size_max // SIZE_MAX
     keys: dict[int, int] = {}  # by the series' numbers in the head
@@ -72,21 +72,21 @@ def flush(rewriter: Rewriter, head: Head, size_max: int = SIZE_MAX) -> None:
     rewriter.state.flushed_before = head.end_offset
 
 
-def batches_to_merge(batches: list[BatchInfo], is_quiet: bool) -> list[int]:
-    """All batches, if merging them would fill chunks. Otherwise several of similar size (size-tiered)."""
-    weight_per_series = sum(each.weight for each in batches) / max([1, *(each.series for each in batches)])
+def segments_to_merge(segments: list[SegmentInfo], is_quiet: bool) -> list[int]:
+    """All segments, if merging them would fill chunks. Otherwise several of similar size (size-tiered)."""
+    weight_per_series = sum(each.weight for each in segments) / max([1, *(each.series for each in segments)])
     if weight_per_series >= (CHUNK_WEIGHT_MIN if is_quiet else _BUSY_CHUNK_FROM):
-        return [each.batch for each in batches]
+        return [each.segment for each in segments]
     by_size: dict[int, list[int]] = {}
-    for each in batches:
-        by_size.setdefault((each.weight // PAGE_WEIGHT).bit_length() // 3, []).append(each.batch)
-    return next((alike for _, alike in sorted(by_size.items()) if len(alike) >= _BATCHES_MERGED), [])
+    for each in segments:
+        by_size.setdefault((each.weight // PAGE_WEIGHT).bit_length() // 3, []).append(each.segment)
+    return next((alike for _, alike in sorted(by_size.items()) if len(alike) >= _SEGMENTS_MERGED), [])
 
 
 def merge_step(rewriter: Rewriter, merge: Merge) -> bool:
     """Merges the series with the lowest keys. True if others are left."""
-    count = _PAGES_PER_STEP + len(merge.batches)
-    pages = rewriter.reader.pages_of(merge.batches, count + 1)
+    count = _PAGES_PER_STEP + len(merge.segments)
+    pages = rewriter.reader.pages_of(merge.segments, count + 1)
     if len(pages) <= count:
         rewriter.add(rewriter.take(pages), merge.into)
         return False
@@ -94,7 +94,7 @@ def merge_step(rewriter: Rewriter, merge: Merge) -> bool:
     end = max(pages[-1].key_min, pages[0].key_min + 1)
     columns = rewriter.take([page for page in pages if page.key_min < end])
     rewriter.add(columns.where(columns.keys < end), merge.into)
-    rewriter.add_pages(columns[columns.keys >= end].ordered(), merge.batches[0])
+    rewriter.add_pages(columns[columns.keys >= end].ordered(), merge.segments[0])
     return True
 
 

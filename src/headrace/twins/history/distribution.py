@@ -68,12 +68,12 @@ class HistoryDistribution:
             state.rolled_up_before = max(state.rolled_up_before, unsharded.rolled_up_before)
             store.apply(Update(state))
         owners = await self._owners()
-        batches = await self._read(lambda reader: reader.batches())
-        done, total = 0, sum(each.series for each in batches) + int(np.count_nonzero(owners.shards))
-        for batch in batches:
+        segments = await self._read(lambda reader: reader.segments())
+        done, total = 0, sum(each.series for each in segments) + int(np.count_nonzero(owners.shards))
+        for segment in segments:
             unsharded.last_block += 1
             move = partial(
-                self._move_pages, owners=owners, batch=batch.batch, staying_batch=unsharded.last_block
+                self._move_pages, owners=owners, segment=segment.segment, staying_segment=unsharded.last_block
             )
             while series := await self._step(move):
                 report(done := done + series, total)
@@ -112,15 +112,17 @@ class HistoryDistribution:
         order = await asyncio.to_thread(np.argsort, keys)
         return _Owners(np.asarray(keys)[order], np.asarray(shards)[order])
 
-    def _move_pages(self, rewriters: list[Rewriter], owners: _Owners, batch: int, staying_batch: int) -> int:
-        """Moves some of the batch's pages. Returns how many series they had, or 0 once none are left."""
-        pages = rewriters[0].reader.pages_of([batch], _PAGES_PER_STEP)
+    def _move_pages(
+        self, rewriters: list[Rewriter], owners: _Owners, segment: int, staying_segment: int
+    ) -> int:
+        """Moves some of the segment's pages. Returns how many series they had, or 0 once none are left."""
+        pages = rewriters[0].reader.pages_of([segment], _PAGES_PER_STEP)
         columns = rewriters[0].take(pages).ordered()
         shards = owners.shards_of(columns.keys)
         for shard in np.unique(shards).tolist():
             own, first = columns[shards == shard], shard * NUMBERS_PER_SHARD
             rewriters[shard].add_pages(
-                replace(own, keys=own.keys + first), first + batch if shard else staying_batch
+                replace(own, keys=own.keys + first), first + segment if shard else staying_segment
             )
         return sum(page.series for page in pages)
 

@@ -36,14 +36,14 @@ class RemoteHistory:
             merged = known.points.setdefault(series, [])
             merged += [(point[0], source, len(merged) + point[2], *point[3:]) for point in points]
 
-    def without_conflicts(self, batch: list[Point]) -> list[Point]:
+    def without_conflicts(self, points: list[Point]) -> list[Point]:
         """Where several brokers have an instance for one dataset and time, the last to be modified wins."""
         winners: dict[tuple[int, str | None], tuple[bool, int, int]] = {}
-        for time, source, _, _, shape, _, stamp in batch:
+        for time, source, _, _, shape, _, stamp in points:
             slot = time, shape.get("datasetId")
             claim = source not in self.auxiliary, shape.get("modifiedAt", stamp), source
             winners[slot] = max(winners.get(slot, claim), claim)
-        return [point for point in batch if winners[point[0], point[4].get("datasetId")][2] == point[1]]
+        return [point for point in points if winners[point[0], point[4].get("datasetId")][2] == point[1]]
 
 
 NOTHING_REMOTE: Final = RemoteHistory()

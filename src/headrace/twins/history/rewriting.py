@@ -11,7 +11,7 @@ from headrace.twins.history.blocks import (
     ALIGNMENTS_US,
     CHUNK_WEIGHT_MAX,
     CHUNK_WEIGHT_MIN,
-    NO_BATCH,
+    NO_SEGMENT,
     Block,
     BlockInfo,
     cut_into_chunks,
@@ -52,7 +52,7 @@ class Rewriter:
         return self.state.last_key
 
     def new_number(self) -> int:
-        """A new id for a block or a batch."""
+        """A new id for a block or a segment."""
         self.state.last_block += 1
         return self.state.last_block
 
@@ -61,8 +61,8 @@ class Rewriter:
         self.update.added += [block for blocks in self._new_chunks.values() for block in blocks]
         return self.update
 
-    def add(self, columns: Columns, batch: int) -> None:
-        """Series with enough instances join their chunks, and the others go into pages of the batch."""
+    def add(self, columns: Columns, segment: int) -> None:
+        """Series with enough instances join their chunks, and the others go into pages of the segment."""
         if not len(columns):
             return
         columns = columns.ordered()
@@ -71,12 +71,12 @@ class Rewriter:
         is_large = np.add.reduceat(columns.weights(), starts) >= CHUNK_WEIGHT_MIN
         for start, length in zip(starts[is_large].tolist(), lengths[is_large].tolist(), strict=True):
             self._merge_into_chunks(columns[start : start + length])
-        self.add_pages(columns.where(np.repeat(~is_large, lengths)), batch)
+        self.add_pages(columns.where(np.repeat(~is_large, lengths)), segment)
 
-    def add_pages(self, columns: Columns, batch: int) -> None:
+    def add_pages(self, columns: Columns, segment: int) -> None:
         for page in cut_into_pages(columns):
             self.reader.check()
-            self.update.added.append(encode_block(self.new_number(), batch, page))
+            self.update.added.append(encode_block(self.new_number(), segment, page))
 
     def discard(self, infos: Iterable[BlockInfo]) -> None:
         self._removed.update(info.id for info in infos)
@@ -94,8 +94,8 @@ class Rewriter:
             if not deleted.any():
                 continue
             self.discard([info])
-            if info.batch != NO_BATCH:
-                self.add_pages(columns[~deleted], info.batch)
+            if info.segment != NO_SEGMENT:
+                self.add_pages(columns[~deleted], info.segment)
             elif not deleted.all():
                 self._add_chunk(columns[~deleted])
 
@@ -154,7 +154,7 @@ class Rewriter:
 
     def _add_chunk(self, columns: Columns) -> None:
         self.reader.check()
-        block = encode_block(self.new_number(), NO_BATCH, columns)
+        block = encode_block(self.new_number(), NO_SEGMENT, columns)
         self._new_chunks.setdefault(block.info.key_min, []).append(block)
 
 

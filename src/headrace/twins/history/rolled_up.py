@@ -27,9 +27,9 @@ class RolledUpCheck:
         self._record = lru_cache(_REMEMBERED_MAX)(self._read_record)
         self._spans = lru_cache(_REMEMBERED_MAX)(self._read_spans)
 
-    def check(self, batch: list[Change]) -> None:
+    def check(self, changes: list[Change]) -> None:
         """Raises `Conflict`."""
-        for change in batch:
+        for change in changes:
             if change.operation == READING:
                 self._check(change)
 

@@ -47,10 +47,10 @@ class Bounds(NamedTuple):
     stamped_from: int = FAR_PAST
 
 
-class BatchInfo(NamedTuple):
-    """A batch is pages that were written together, in the order of their series."""
+class SegmentInfo(NamedTuple):
+    """A segment is pages that were written together, in the order of their series."""
 
-    batch: int
+    segment: int
     weight: int
     series: int
 
@@ -96,10 +96,10 @@ class HistoryReader(Protocol):
     def pages(self, key_min: int, key_max: int, bounds: Bounds) -> list[BlockInfo]:
         """The pages that may hold a series in that range of keys."""
 
-    def batches(self) -> list[BatchInfo]: ...
+    def segments(self) -> list[SegmentInfo]: ...
 
-    def pages_of(self, batches: list[int], limit: int) -> list[BlockInfo]:
-        """The first pages of these batches, by `key_min`."""
+    def pages_of(self, segments: list[int], limit: int) -> list[BlockInfo]:
+        """The first pages of these segments, by `key_min`."""
 
     def stamped_before(self, wholly: int, partly: int, limit: int) -> list[BlockInfo]:
         """Blocks in which every stamp is before `wholly`, or some stamp is before `partly`."""

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from pcodec import ChunkConfig, standalone
 
-from headrace.twins.history.blocks import NO_BATCH, Block, BlockInfo
+from headrace.twins.history.blocks import NO_SEGMENT, Block, BlockInfo
 from headrace.twins.history.checksums import checked_body, with_crc
 from headrace.twins.history.columns import Array, Columns, run_starts
 from headrace.twins.history.rewriting import Rewriter, with_data
@@ -177,7 +177,7 @@ def _store(rewriter: Rewriter, tier_key: int, rollup: TierBuckets, stamp: int) -
         columns = [_compressed(np.ascontiguousarray(rows[name])) for name in ROLLUP.names or ()]
         data = with_crc(_encode((len(rows), columns, zlib.compress(_encode(rollup.extras[first:end])))))
         described: tuple[Any, ...] = (
-            *(rewriter.new_number(), NO_BATCH, tier_key, tier_key),
+            *(rewriter.new_number(), NO_SEGMENT, tier_key, tier_key),
             *(int(rows["start"][0]), int(rows["start"][-1]), stamp, stamp, len(rows), len(rows), 1, 0, b""),
         )
         rewriter.update.added.append(Block(BlockInfo.with_checksum(described), data))

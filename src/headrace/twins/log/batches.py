@@ -29,7 +29,7 @@ class ChangeBatch(NamedTuple):
     first: int
     end: int  # the offset after its last entry
     at: int
-    position: int  # the size of all batches ever written, this one included
+    total_bytes: int  # the size of all batches ever written, this one included
     data: bytes
 
 
@@ -50,7 +50,7 @@ _encode: Final = msgspec.msgpack.Encoder().encode
 _decode: Final = msgspec.msgpack.Decoder().decode
 
 
-class BatchWriter:
+class ChangeBatchEncoder:
     def __init__(self) -> None:
         self.width = 0  # the offsets that its entries take
         self.size = 0  # an estimate of its encoded size

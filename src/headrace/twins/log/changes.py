@@ -108,6 +108,7 @@ class InstanceChange:
         return not same_content(previous.instance(), self.instance())
 
 
+@mypyc_attr(acyclic=True)
 class EntitySource:
     """Where a change reads its entity's current state: in practice, the cache entry."""
 
@@ -137,7 +138,7 @@ class Change:
         self.expires_at: str | None = None  # of a history that the temporal API writes
         self.offset = 0  # its first offset in the journal
         # The members below are not stored in the journal.
-        self.row = 0  # the entity's number, which gives the order of creation
+        self.row_number = 0  # it gives the order of creation
         self.source = _NO_SOURCE
         self.types_before = _NO_TYPES
         self.modified_before = 0

@@ -3,12 +3,13 @@
 The entities' rows and history are written from memory later, and the change streams are views of it.
 """
 
-import asyncio
 from collections.abc import Callable
 from typing import Any, Final, Protocol
 
 from headrace.core.gate import Gate
-from headrace.twins.log.batches import BatchWriter, ChangeBatch, JournalNotice
+from headrace.core.reading import clock_time_us
+from headrace.core.waiting import called_back
+from headrace.twins.log.batches import ChangeBatch, ChangeBatchEncoder, JournalNotice
 from headrace.twins.log.changes import CREATED, READING, UPDATED, Change
 from headrace.twins.log.readers import JournalReaders
 
@@ -33,7 +34,7 @@ class JournalStore(Protocol):
     def first_batch(self) -> ChangeBatch | None: ...
     def last_batch(self) -> ChangeBatch | None: ...
 
-    def trim(self, before: int, older_than: int, position_max: int) -> bool:
+    def trim(self, before: int, older_than: int, total_bytes_max: int) -> bool:
         """Drops a few batches that end by `before` and exceed the age or the size limit.
 
         Returns True if there may be more to drop.
@@ -49,14 +50,14 @@ class TwinJournal:
         self.flushed_before = store.flushed_before()  # earlier entries are in the entities' rows
         last = store.last_batch()
         self.stored_end = self.flushed_before if last is None else last.end  # the next batch's first offset
-        self.position = 0 if last is None else last.position  # the bytes of all batches ever written
+        self.total_bytes = 0 if last is None else last.total_bytes  # the bytes of all batches ever written
         self.on_batch: list[Callable[[], None]] = []  # called inside the commit that stores one
         self.namespaces: set[str] = set()  # of that batch's entries
         self.has_requests = False  # whether it has entries other than readings
         self.readers = JournalReaders()
         self._gate = gate
         self._clock = gate.clock
-        self._batch = BatchWriter()
+        self._batch = ChangeBatchEncoder()
         self._stamp = self._appended_at = 0
         if last is not None and last.at < gate.clock.now_ms() * 1000 + _STAMPS_AHEAD_MAX_US:
             self._stamp = last.at + 1
@@ -72,12 +73,12 @@ class TwinJournal:
 
     def now(self) -> int:
         """The time in microseconds, strictly increasing."""
-        self._stamp = max(self._stamp + 1, self._clock.now_ms() * 1000)
+        self._stamp = max(self._stamp + 1, clock_time_us(self._clock.now_ms()))
         return self._stamp
 
     def shared_stamp(self) -> int:
         """A timestamp that the readings of one batch may share, so that their history compresses better."""
-        now = self._clock.now_ms() * 1000
+        now = clock_time_us(self._clock.now_ms())
         if now > self._stamp or self._batch.width == 0 or self._is_full():
             self._stamp = max(self._stamp + 1, now)
         return self._stamp
@@ -108,20 +109,18 @@ class TwinJournal:
             self.store.set_flushed_before(before)
 
     async def read(self, offset: int, count_max: int = READ_BATCHES_MAX) -> list[ChangeBatch]:
-        answer: asyncio.Future[list[ChangeBatch]] = asyncio.get_running_loop().create_future()
-        self.store.read(offset, count_max, lambda found: None if answer.done() else answer.set_result(found))
-        return await answer
+        return await called_back(lambda done: self.store.read(offset, count_max, done))
 
-    async def position_at(self, offset: int) -> int:
+    async def bytes_before(self, offset: int) -> int:
         """The size of all that was written before the batch that holds this offset."""
-        position = self.position
+        total_bytes = self.total_bytes
         found = await self.read(offset, 1)
-        return found[0].position - len(found[0].data) if found else position
+        return found[0].total_bytes - len(found[0].data) if found else total_bytes
 
     def trim(self, needed_from: int, age_max_us: int, bytes_max: int) -> bool:
         """One bounded step of retention. True if there is more to do."""
         before = min(needed_from, self.flushed_before, self.readers.floor)
-        return self.store.trim(before, self.now() - age_max_us, self.position - bytes_max)
+        return self.store.trim(before, self.now() - age_max_us, self.total_bytes - bytes_max)
 
     def _is_full(self) -> bool:
         return self._batch.width >= _BATCH_ENTRIES_MAX or self._batch.size >= _BATCH_BYTES_MAX
@@ -139,10 +138,10 @@ class TwinJournal:
         if batch.width == 0:
             return
         data, first = batch.encode(), self.stored_end
-        self._batch = BatchWriter()
+        self._batch = ChangeBatchEncoder()
         self.stored_end += batch.width
-        self.position += len(data)
-        self.store.append(ChangeBatch(first, self.stored_end, self._stamp, self.position, data))
+        self.total_bytes += len(data)
+        self.store.append(ChangeBatch(first, self.stored_end, self._stamp, self.total_bytes, data))
         self.namespaces, self.has_requests = batch.namespaces, batch.has_requests
         for callback in self.on_batch:
             callback()

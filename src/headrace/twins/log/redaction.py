@@ -6,7 +6,7 @@ from typing import Final
 import msgspec
 
 from headrace.core.turns import Turns
-from headrace.twins.log.batches import BatchWriter, ChangeBatch, JournalNotice, entries
+from headrace.twins.log.batches import ChangeBatch, ChangeBatchEncoder, JournalNotice, entries
 from headrace.twins.log.changes import Change
 from headrace.twins.log.journal import TwinJournal
 
@@ -46,7 +46,7 @@ def names_any(document: bytes, ids: Collection[str]) -> bool:
 
 
 def _encoded(batch: ChangeBatch, kept: list[tuple[int, Change | JournalNotice]]) -> bytes:
-    writer = BatchWriter()
+    writer = ChangeBatchEncoder()
     for offset, entry in kept:
         writer.add_gap(offset - batch.first - writer.width)
         if isinstance(entry, JournalNotice):

@@ -11,8 +11,8 @@ SECONDS_MAX: Final = 0.5
 class Budget:
     """It counts CPU time, so that a busy machine refuses no more than an idle one."""
 
-    def __init__(self, member: str) -> None:
-        self._member = member
+    def __init__(self, parameter: str) -> None:
+        self._parameter = parameter
         self._ends_at: float | None = None
 
     def renew(self) -> None:
@@ -23,4 +23,6 @@ class Budget:
         if self._ends_at is None:
             self._ends_at = time.thread_time() + SECONDS_MAX
         elif time.thread_time() > self._ends_at:
-            raise TooComplexQuery(f"{self._member}: trying it on one entity takes more than {SECONDS_MAX} s")
+            raise TooComplexQuery(
+                f"{self._parameter}: trying it on one entity takes more than {SECONDS_MAX} s"
+            )

@@ -74,7 +74,7 @@ def _filters(texts: dict[str, str], context: Context) -> EntityQuery:
             texts["q"], context, texts["expandValues"].split(",") if "expandValues" in texts else ()
         )
     if "csf" in texts:
-        query.csf = parse_q(texts["csf"], context, member="csf")
+        query.csf = parse_q(texts["csf"], context, parameter="csf")
     if "scopeQ" in texts:
         query.scope = parse_scope_query(texts["scopeQ"])
     if "georel" in texts or "geometry" in texts or "coordinates" in texts:

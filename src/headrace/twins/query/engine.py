@@ -107,6 +107,6 @@ class Engine:
             if ids and len(ids) <= _LOOKED_UP_IDS_MAX:
                 await turns.give_way()
                 await turns.wait(self._cache.load(table.namespace, ids))
-                rows = [table.row_of(self._cache.row(table.namespace, entity_id)) for entity_id in ids]
+                rows = [table.row_of(self._cache.row_number(table.namespace, entity_id)) for entity_id in ids]
                 rows_by_ids[ids] = np.array([row for row in rows if row >= 0], np.intp)
         return rows_by_ids

@@ -25,10 +25,10 @@ class Join:
         self.depth: int = 0 if style == "@none" else level
         self.contained_by = frozenset(contained_by)
 
-    def check_depth(self, depth: int, member: str) -> None:
+    def check_depth(self, depth: int, parameter: str) -> None:
         if depth > self.depth:
             raise BadRequestData(
-                f"{member} follows relationships, so it needs join, and a joinLevel of {depth}"
+                f"{parameter} follows relationships, so it needs join, and a joinLevel of {depth}"
             )
 
     def apply(self, entities: list[Entity], projection: Projection, lookup: Lookup) -> list[Entity]:

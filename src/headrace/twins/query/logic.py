@@ -27,14 +27,14 @@ Logic: TypeAlias = And[T] | Or[T] | T
 
 
 class TextScanner:
-    """A position in the text of the parameter `member`."""
+    """A position in the text of a parameter, whose name is for error messages."""
 
-    def __init__(self, member: str, text: object) -> None:
+    def __init__(self, parameter: str, text: object) -> None:
         if not isinstance(text, str):
-            raise BadRequestData(f"{member}: expected a string, got {quoted(text)}")
+            raise BadRequestData(f"{parameter}: expected a string, got {quoted(text)}")
         if len(text) > LENGTH_MAX:
-            raise TooComplexQuery(f"{member}: longer than {LENGTH_MAX} characters")
-        self.member = member
+            raise TooComplexQuery(f"{parameter}: longer than {LENGTH_MAX} characters")
+        self.parameter = parameter
         self.text = text
         self.position = 0
 
@@ -63,7 +63,7 @@ class TextScanner:
 
     def fail(self, cause: str) -> NoReturn:
         raise BadRequestData(
-            f"{self.member}: {cause} at character {self.position + 1} of {quoted(self.text)}"
+            f"{self.parameter}: {cause} at character {self.position + 1} of {quoted(self.text)}"
         )
 
 
@@ -90,13 +90,13 @@ class _LogicParser(Generic[T]):
         scanner = self._scanner
         if scanner.take("("):
             if depth == DEPTH_MAX:
-                raise TooComplexQuery(f"{scanner.member}: brackets nest deeper than {DEPTH_MAX}")
+                raise TooComplexQuery(f"{scanner.parameter}: brackets nest deeper than {DEPTH_MAX}")
             inner = self.read_any(depth + 1)
             scanner.expect(")")
             return inner
         self._count += 1
         if self._count > TERMS_MAX:
-            raise TooComplexQuery(f"{scanner.member}: more than {TERMS_MAX} terms")
+            raise TooComplexQuery(f"{scanner.parameter}: more than {TERMS_MAX} terms")
         return self._read_term(scanner)
 
 

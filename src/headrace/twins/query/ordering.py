@@ -109,7 +109,7 @@ def ranked(value: Any, collate: Collator) -> tuple[Rank, Any]:
 
 def _parse_term(text: str, context: Context) -> OrderTerm:
     path, separator, direction = text.strip().partition(";")
-    term = parse_q(path, context, member="orderBy")
+    term = parse_q(path, context, parameter="orderBy")
     is_direction = not separator or direction in _DIRECTIONS
     if not (isinstance(term, Term) and term.operator == "exists" and not term.hops and is_direction):
         raise BadRequestData(

@@ -12,16 +12,16 @@ _PROGRAM_BYTES_MAX: Final = 1 << 20
 Pattern = Callable[[str], bool]
 
 
-def compile_pattern(text: object, member: str = "idPattern") -> Pattern:
+def compile_pattern(text: object, parameter: str = "idPattern") -> Pattern:
     """A test of whether the pattern occurs anywhere in a string."""
     if not isinstance(text, str) or not text or len(text) > PATTERN_LENGTH_MAX:
         raise BadRequestData(
-            f"{member}: expected a regular expression of 1 to {PATTERN_LENGTH_MAX} characters"
+            f"{parameter}: expected a regular expression of 1 to {PATTERN_LENGTH_MAX} characters"
         )
     try:
         search = _compile(text).search
     except ValueError as error:
-        raise BadRequestData(f"{member}: {quoted(text)} is not a regular expression: {error}") from None
+        raise BadRequestData(f"{parameter}: {quoted(text)} is not a regular expression: {error}") from None
     return lambda subject: search(subject.encode(errors="replace")) is not None
 
 

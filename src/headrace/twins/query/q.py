@@ -67,12 +67,12 @@ def parse_q(
     text: object,
     context: Context,
     expand_values: Collection[str] = (),
-    member: str = "q",
+    parameter: str = "q",
     is_stored: bool = False,
 ) -> Query:
     """`expand_values` are attribute names whose values also match as IRIs.
 
-    `member` is the name of the parameter or JSON member that held `text`, for error messages.
+    `parameter` is the name under which `text` came, for error messages.
 
     `jsonKeys` needs no handling, since the keys inside values are never expanded. A query that `is_stored`
     is not refused for what it compares a time with, since that would keep its store from opening.
@@ -99,7 +99,7 @@ def parse_q(
             term.values += [context.expand(value) for value in term.values if isinstance(value, str)]
         return term
 
-    return parse_logic(TextScanner(member, text), read_term, "|")
+    return parse_logic(TextScanner(parameter, text), read_term, "|")
 
 
 def attributes_of(query: Query) -> set[str]:
@@ -121,7 +121,7 @@ def _read_path(scanner: TextScanner, context: Context) -> Term:
     names = [_read_name(scanner)]
     while scanner.take("{"):
         if len(hops) == HOPS_MAX:
-            raise TooComplexQuery(f"{scanner.member}: follows more than {HOPS_MAX} relationships")
+            raise TooComplexQuery(f"{scanner.parameter}: follows more than {HOPS_MAX} relationships")
         hint = scanner.match(_TYPE_HINT)
         types = frozenset(map(context.expand, hint[:-1].split(",") if hint else ()))
         hops.append(Hop(context.expand(names[0]), types))
@@ -155,7 +155,7 @@ def _read_comparison(scanner: TextScanner, term: Term) -> None:
     term.operator = next((operator for operator in _OPERATORS if scanner.take(operator)), "exists")
     if term.operator in ("~=", "!~="):
         text = _read_pattern(scanner)
-        term.values, term.pattern = [text], compile_pattern(text, scanner.member)
+        term.values, term.pattern = [text], compile_pattern(text, scanner.parameter)
     elif term.operator in ("==", "!="):
         term.values = [_read_literal(scanner)]
         term.is_range = scanner.take("..")

@@ -29,12 +29,12 @@ class TypeSelection:
         return _spell(self.logic, context, outermost=True)
 
 
-def parse_type_selection(text: object, context: Context, member: str = "type") -> TypeSelection:
+def parse_type_selection(text: object, context: Context, parameter: str = "type") -> TypeSelection:
     def read_type(scanner: TextScanner) -> str:
         name = scanner.match(_NAME) or scanner.fail("expected an entity type")
         return name if name == _ANY_TYPE else context.expand(name)
 
-    return TypeSelection(parse_logic(TextScanner(member, text), read_type, "|,"))
+    return TypeSelection(parse_logic(TextScanner(parameter, text), read_type, "|,"))
 
 
 def _is_disjunction(logic: Logic[str]) -> bool:

@@ -106,8 +106,8 @@ class EntityCache:
     def packed(self, namespace: str, entity_id: str) -> bytes | None:
         return self.entry(namespace, entity_id).packed()
 
-    def row(self, namespace: str, entity_id: str) -> int:
-        """The number of the entity's row, or 0 if the entity does not exist."""
+    def row_number(self, namespace: str, entity_id: str) -> int:
+        """It is 0 if the entity does not exist."""
         return self.entry(namespace, entity_id).number
 
     async def read_packed(self, namespace: str, entity_ids: list[str], keeps: bool) -> list[bytes | None]:
@@ -188,10 +188,10 @@ class EntityCache:
         """Applies the change in memory and schedules the row's write. The entity grows by `growth` bytes."""
         decoded = self.decoded(cached)
         if not cached.number:
-            earliest = (change.row or change.at) if self.numbers_by_time else 0
+            earliest = (change.row_number or change.at) if self.numbers_by_time else 0
             cached.number = self._last_number = max(self._last_number + 1, earliest)
             self.entity_counts[cached.namespace] += 1
-        change.row, written = cached.number, len(decoded.written)
+        change.row_number, written = cached.number, len(decoded.written)
         if not cached.apply(change, decoded):
             return
         decoded.size += growth

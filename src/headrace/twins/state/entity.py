@@ -8,6 +8,7 @@ from collections.abc import Collection
 from typing import Any, Final
 
 import msgspec
+from mypy_extensions import mypyc_attr
 
 from headrace.twins.log.changes import Change, EntitySource, InstanceChange, stored_instance
 from headrace.twins.model import expiry
@@ -20,6 +21,7 @@ _encode_ranks: Final = msgspec.msgpack.Encoder().encode
 _decode_ranks: Final = msgspec.msgpack.Decoder(dict[str, int]).decode
 
 
+@mypyc_attr(acyclic=True)
 class DecodedEntity:
     """An entity's parsed row, and the overlay of the attributes that were written since it was packed."""
 
@@ -150,6 +152,7 @@ class DecodedEntity:
         return [] if parts is None else [part.filled(self.values, self.values[-1]) for part in parts]
 
 
+@mypyc_attr(acyclic=True)
 class CachedEntity(EntitySource):
     """A cache entry. That of an absent entity has no types, and its number is 0."""
 

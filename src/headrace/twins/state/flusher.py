@@ -26,7 +26,7 @@ class Flusher:
         self._round: list[CachedEntity] = []  # in reverse order, so the next one is at the end
         self._round_before = 0  # the journal offset to mark as flushed when this round ends
         self._began_at = journal.now()
-        self._began_position = journal.position
+        self._began_total_bytes = journal.total_bytes
         self._seen_dirty_bytes = 0
 
     def is_due(self) -> bool:
@@ -34,7 +34,7 @@ class Flusher:
         if self._round or cache.dirty_bytes > cache.rows_bytes_max // 2:
             return True
         return journal.next_offset > journal.flushed_before and (
-            journal.position - self._began_position > _JOURNAL_BYTES_MAX // cache.shard_count
+            journal.total_bytes - self._began_total_bytes > _JOURNAL_BYTES_MAX // cache.shard_count
             or journal.now() - self._began_at > _AGE_MAX_US
         )
 
@@ -45,7 +45,7 @@ class Flusher:
             self._round = sorted(cache.take_dirty(), key=_NUMBER, reverse=True)
             self._seen_dirty_bytes = 0
             self._round_before = journal.next_offset
-            self._began_at, self._began_position = journal.now(), journal.position
+            self._began_at, self._began_total_bytes = journal.now(), journal.total_bytes
         budget = _STEP_BYTES + 2 * (cache.dirty_bytes - self._seen_dirty_bytes)
         self._seen_dirty_bytes = cache.dirty_bytes
         entities: list[CachedEntity] = []

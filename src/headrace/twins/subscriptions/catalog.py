@@ -224,7 +224,7 @@ class Catalog(ABC):
         for member in spelling.QUERIES:
             if member in written and member in record.document:
                 # A new query is checked more strictly than a stored one.
-                parse_q(record.document[member], call.context, member=member)
+                parse_q(record.document[member], call.context, parameter=member)
         if "expiresAt" in written and subscription.status(self._clock.now_ms()) == "expired":
             raise BadRequestData("expiresAt lies in the past")
         for name in _types(subscription):  # a grant limits it to the entities that its owner may read

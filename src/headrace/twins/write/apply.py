@@ -39,7 +39,7 @@ class Applier:
         gate: Gate,
         check: Callable[[list[Change]], None] | None = None,
     ) -> None:
-        """`check` sees each batch before it is applied, and may refuse it with an `NgsiError`."""
+        """`check` sees each write's changes beforehand, and may refuse them with an `NgsiError`."""
         self.cache = cache
         self.journal = journal
         self.history = history
@@ -51,7 +51,7 @@ class Applier:
         self._add_to_history = history.add
         self._gate = gate
 
-    def apply(self, cached: CachedEntity, batch: list[Change]) -> None:
+    def apply(self, cached: CachedEntity, changes: list[Change]) -> None:
         """Applies all of these changes to one entity in the current commit, or raises `NgsiError` and applies
         none.
 
@@ -59,14 +59,14 @@ class Applier:
         """
         cache, journal = self.cache, self.journal
         decoded = cache.decoded(cached)
-        growth = _checked_growth(decoded, batch)
+        growth = _checked_growth(decoded, changes)
         if self._check is not None:
-            self._check(batch)
+            self._check(changes)
         if not cached.number:  # it has no row yet, so it is new
             self.tenants.ensure(cached.namespace)
         is_journalled = SNAPSHOT_MARK not in cached.namespace
         try:
-            for change in batch:
+            for change in changes:
                 change.source, change.types_before = cached, cached.types
                 change.modified_before = decoded.modified_at
                 if is_journalled:
@@ -86,7 +86,7 @@ class Applier:
             raise
         if not is_journalled:
             cache.write_with_commit(cached)
-        if batch[0].operation != READING:
+        if changes[0].operation != READING:
             cache.compact_if_small(cached)
 
     def reapply(self, change: Change) -> None:
@@ -132,10 +132,10 @@ def _are_floats(one: object, other: object) -> bool:
     return isinstance(one, float) and isinstance(other, float)
 
 
-def _checked_growth(decoded: DecodedEntity, batch: list[Change]) -> int:
+def _checked_growth(decoded: DecodedEntity, changes: list[Change]) -> int:
     """How many bytes the entity would grow by. One that is over a limit may still shrink."""
     growth, adds_instances = 0, False
-    for change in batch:
+    for change in changes:
         growth += _growth(change)
         if change.members is not None:
             growth += len(str(change.members)) - len(str(change.members_before))
@@ -144,13 +144,13 @@ def _checked_growth(decoded: DecodedEntity, batch: list[Change]) -> int:
     if growth > 0 and decoded.size + growth > ENTITY_BYTES_MAX:
         raise BadRequestData(f"the entity would be larger than {ENTITY_BYTES_MAX >> 20} MiB")
     if adds_instances:
-        _check_counts(decoded, batch)
+        _check_counts(decoded, changes)
     return growth
 
 
-def _check_counts(decoded: DecodedEntity, batch: list[Change]) -> None:
+def _check_counts(decoded: DecodedEntity, changes: list[Change]) -> None:
     added: dict[str, int] = {}
-    for change in batch:
+    for change in changes:
         for item in change.instances:
             if item.is_current and item.name != SCOPE and (item.is_deleted or item.previous is None):
                 added[item.name] = added.get(item.name, 0) + (-1 if item.is_deleted else 1)

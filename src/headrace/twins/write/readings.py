@@ -51,15 +51,15 @@ class Readings:
         applier = self._applier
         cached = self._entities.for_write(namespace, entity_id)
         decoded = applier.cache.decoded(cached)
-        batch: list[Change] = []
+        changes: list[Change] = []
         at = applier.journal.shared_stamp()
         changed_links = _changed_links(decoded, links) if links else None
         try:
             if changed_links or self._type_iri(entity_type) not in cached.types:
-                batch.append(_upsert(cached, entity_type, changed_links or {}, at))
-            future_count = self._add_readings(cached, decoded, readings, batch, at) if readings else 0
-            if batch:
-                applier.apply(cached, batch)
+                changes.append(_upsert(cached, entity_type, changed_links or {}, at))
+            future_count = self._add_readings(cached, decoded, readings, changes, at) if readings else 0
+            if changes:
+                applier.apply(cached, changes)
         except NgsiError as error:
             raise ReadingError(error.detail) from None
         if future_count:
@@ -70,18 +70,18 @@ class Readings:
         cached: CachedEntity,
         decoded: DecodedEntity,
         readings: list[Reading],
-        batch: list[Change],
+        changes: list[Change],
         at: int,
     ) -> int:
-        """Adds the readings to `batch`, and returns how many of them are dated in the future."""
-        types = batch[0].types if batch else cached.types
-        if not batch or batch[0].operation != READING:
-            batch.append(Change(cached.namespace, cached.id, types, READING, UPDATED, at))
-        change, future_count = batch[-1], 0
-        # By attribute and dataset: the latest current instance in this batch, and the change that holds it.
+        """Adds the readings to `changes`, and returns how many of them are dated in the future."""
+        types = changes[0].types if changes else cached.types
+        if not changes or changes[0].operation != READING:
+            changes.append(Change(cached.namespace, cached.id, types, READING, UPDATED, at))
+        change, future_count = changes[-1], 0
+        # By attribute and dataset: the latest current instance so far, and the change that holds it.
         latest: dict[tuple[str, str | None], tuple[InstanceChange, Change]] | None = None
-        if len(readings) > 1 or len(batch) > 1:
-            latest = {(item.name, item.dataset_id): (item, batch[0]) for item in batch[0].instances}
+        if len(readings) > 1 or len(changes) > 1:
+            latest = {(item.name, item.dataset_id): (item, changes[0]) for item in changes[0].instances}
         for reading in readings:
             attribute = self._attribute_of(reading)
             earlier = None if latest is None else latest.get((attribute.name, attribute.dataset_id))
@@ -89,7 +89,7 @@ class Readings:
             # Start a new change, so that a subscriber is notified of every sample.
             if earlier is not None and earlier[1] is change:
                 change = Change(cached.namespace, cached.id, types, READING, UPDATED, at)
-                batch.append(change)
+                changes.append(change)
             arrived = reading.arrived_us or at
             current = _add_reading(change, attribute, reading, previous, arrived)
             if latest is not None and current is not None:

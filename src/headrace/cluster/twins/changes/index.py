@@ -35,7 +35,7 @@ class Span(NamedTuple):
 
 
 class _IndexRow(msgspec.Struct, array_like=True):
-    position_before: int
+    total_bytes_before: int
     starts: list[int]  # for each shard, the first offset that no earlier row names
     spans: list[tuple[int, int, int]]  # each with a shard, its first offset there, and a width
 
@@ -44,9 +44,9 @@ class _Ends(msgspec.Struct):
     """The end of the index and of each shard's journal, kept even when all rows are trimmed."""
 
     offset: int
-    position: int
+    total_bytes: int
     at: int
-    shards: list[tuple[int, int] | None]  # an offset and a position, for each that has reported
+    shards: list[tuple[int, int] | None]  # an offset and its total bytes, for each that has reported
 
 
 _decode_row: Final = msgspec.msgpack.Decoder(_IndexRow).decode
@@ -61,7 +61,7 @@ class ChangeIndex:
         self._ends = stored[0] if stored else _Ends(own.first, 0, 0, [None] * shards)
         self.readers = JournalReaders()
         self.readers.floor = 0  # until the sinks have said what they need
-        self.position = self._ends.position  # the bytes of all entries that it has ever named
+        self.total_bytes = self._ends.total_bytes  # the bytes of all entries that it has ever named
         self.on_batch: list[Callable[[], None]] = []
         self._store = store
         self._documents = documents
@@ -82,10 +82,10 @@ class ChangeIndex:
     def take(self, shard: int, report: JournalReport) -> None:
         """Notes new entries, which get their offsets in `seal`. After a crash, the shards report again."""
         ends, spans = self._ends, self._row.spans
-        start, position = ends.shards[shard] or (report.first, report.first_position)
+        start, total_bytes = ends.shards[shard] or (report.first, report.first_total_bytes)
         if report.end > start:
-            ends.shards[shard] = report.end, report.position
-            ends.position += max(report.position - position, 0)
+            ends.shards[shard] = report.end, report.total_bytes
+            ends.total_bytes += max(report.total_bytes - total_bytes, 0)
             ends.at = max(ends.at, report.at)
             if spans and spans[-1][0] == shard:
                 start = spans.pop()[1]
@@ -97,26 +97,26 @@ class ChangeIndex:
             return
         first, ends.offset = ends.offset, ends.offset + sum(width for _, _, width in row.spans)
         self._store.append(
-            ChangeBatch(first, ends.offset, ends.at, ends.position, msgspec.msgpack.encode(row))
+            ChangeBatch(first, ends.offset, ends.at, ends.total_bytes, msgspec.msgpack.encode(row))
         )
         self._documents.put(_KIND, "", "", msgspec.to_builtins(ends))
-        self.position, self._row = ends.position, self._new_row()
+        self.total_bytes, self._row = ends.total_bytes, self._new_row()
         for callback in self.on_batch:
             callback()
 
     def trim(self, config: FeedConfig) -> None:
         older_than = (self._gate.clock.now_ms() - duration_ms(config.retention)) * 1000
-        self._store.trim(self.readers.floor, older_than, self.position - config.bytes_max)
+        self._store.trim(self.readers.floor, older_than, self.total_bytes - config.bytes_max)
 
     def floors(self) -> list[int]:
         """For each shard, the first offset that it must keep."""
         first = self._store.first_batch()
         return (self._row if first is None else _decode_row(first.data)).starts
 
-    async def position_at(self, offset: int) -> int:
-        position = self.position
+    async def bytes_before(self, offset: int) -> int:
+        total_bytes = self.total_bytes
         found = await self._read(offset, 1)
-        return _decode_row(found[0].data).position_before if found else position
+        return _decode_row(found[0].data).total_bytes_before if found else total_bytes
 
     async def spans_from(self, offset: int, width_max: int) -> list[Span]:
         """Consecutive spans from `offset` on, with at most `width_max` offsets in all."""
@@ -149,7 +149,7 @@ class ChangeIndex:
 
     def _new_row(self) -> _IndexRow:
         return _IndexRow(
-            self._ends.position, [0 if each is None else each[0] for each in self._ends.shards], []
+            self._ends.total_bytes, [0 if each is None else each[0] for each in self._ends.shards], []
         )
 
 

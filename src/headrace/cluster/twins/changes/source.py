@@ -24,9 +24,9 @@ class JournalReport(NamedTuple):
     """How far a journal is committed."""
 
     first: int
-    first_position: int
+    first_total_bytes: int
     end: int
-    position: int
+    total_bytes: int
     at: int  # of its last batch
 
 
@@ -83,9 +83,9 @@ class JournalSource:
         first, last = journal.store.first_batch(), journal.store.last_batch()
         return JournalReport(
             journal.first_offset,
-            journal.position if first is None else first.position - len(first.data),
+            journal.total_bytes if first is None else first.total_bytes - len(first.data),
             journal.stored_end,
-            journal.position,
+            journal.total_bytes,
             0 if last is None else last.at,
         )
 

@@ -24,8 +24,9 @@ IF to_regclass('format_1_entities') IS NULL THEN
     CREATE INDEX history_entities_by_shard ON history_entities (shard, namespace_key, key)
         WHERE shard IS NOT NULL;
     CREATE TABLE history_blocks (
-        id bigint PRIMARY KEY, batch bigint, key_min bigint, key_max bigint, time_min bigint, time_max bigint,
-        stamp_min bigint, stamp_max bigint, instances bigint, weight bigint, series bigint, traits bigint,
+        id bigint PRIMARY KEY, segment bigint, key_min bigint, key_max bigint,
+        time_min bigint, time_max bigint, stamp_min bigint, stamp_max bigint,
+        instances bigint, weight bigint, series bigint, traits bigint,
         summary bytea, checksum bigint, data bytea
     ) WITH (autovacuum_vacuum_scale_factor = 0.02, toast.autovacuum_vacuum_scale_factor = 0.02);
     ALTER TABLE history_blocks ALTER data SET STORAGE EXTERNAL;

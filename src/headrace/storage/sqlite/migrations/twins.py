@@ -47,7 +47,7 @@ def upgrade_journal(db: apsw.Connection, progress: Progress) -> None:
             "SELECT first, next, at, position, data FROM twin_journal WHERE next = ?", end
         ).get
         batch = upgraded(ChangeBatch(*stored), position, source_of)
-        position = batch.position
+        position = batch.total_bytes
         db.execute(
             "UPDATE twin_journal SET position = ?, data = ? WHERE next = ?", (position, batch.data, *end)
         )

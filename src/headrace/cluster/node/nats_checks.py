@@ -16,13 +16,13 @@ _COMPLAIN_EVERY_S: Final = 10
 _RECHECK_EVERY_S: Final = 60
 
 
-class SyncGuard:
+class NatsChecks:
     def __init__(self, nats: Nats, config: ClusterConfig) -> None:
         self.trouble = ""
         self._nats = nats
         self._config = config
 
-    async def confirm(self) -> None:
+    async def confirm_syncing(self) -> None:
         """Waits until NATS is known to sync. Raises `StoreError` if it does not."""
         loop = asyncio.get_running_loop()
         complain_at = loop.time() + _COMPLAIN_EVERY_S
