@@ -22,7 +22,7 @@ from headrace.twins.model.shapes import unpack
 
 _EARLIEST_US: Final = int(np.datetime64("0001-01-01", "us").astype(np.int64))  # a bucket may start before it
 _MINUTE_US: Final = 60_000_000
-_CELLS_PER_PART: Final = 32_768
+_CELLS_PER_PART: Final = 8192  # each part takes a loop turn, so a busy loop slows an export down
 _encoder: Final = msgspec.json.Encoder()
 
 

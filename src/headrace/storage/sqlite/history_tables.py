@@ -30,12 +30,13 @@ CREATE TABLE IF NOT EXISTS history_state (shard INTEGER PRIMARY KEY, state BLOB 
 _SHARD: Final = 0
 _PUT_ENTITY: Final = """INSERT INTO history_entities VALUES (?, ?, ?, ?)
     ON CONFLICT DO UPDATE SET types = excluded.types, record = excluded.record"""
-_OF_TYPES: Final = "($3 = '[]' OR EXISTS (SELECT 1 FROM json_each($3) WHERE instr(types, value)))"
+# Most queries name one type, which is found without a subquery.
+_OF_TYPES: Final = """($3 = '[]' OR instr(types, $3 ->> 0)
+    OR EXISTS (SELECT 1 FROM json_each($3) WHERE instr(types, value)))"""
 _JOINED_RECORDS: Final = f"""SELECT json_group_array(length(record)), CAST(group_concat(record, '') AS BLOB)
-    FROM history_entities WHERE namespace = $1 AND +id > $2 AND {_OF_TYPES}
-    AND id IN (SELECT value FROM json_each($4))"""
+    FROM (SELECT record FROM history_entities WHERE namespace = $1 AND {_OF_TYPES} AND {{condition}})"""
 _RECORDS_PER_ROW_MIN: Final = 16
-_RECORDS_PER_ROW_MAX: Final = 512
+_RECORDS_PER_ROW_MAX: Final = 128
 _JOINED_BYTES: Final = 1 << 20
 
 
@@ -69,23 +70,45 @@ class SqliteHistoryReader(SqlReader):
             return self._named(
                 namespace, sorted(set(ids), reverse=descending), list(types), after, descending
             )
-        sql = f"""SELECT record FROM history_entities WHERE namespace = $1 AND id > $2 AND {_OF_TYPES}
-            ORDER BY id {"DESC" if descending else "ASC"}"""
-        return (decode_entity(data) for (data,) in self._stream(sql, (namespace, after, list(types))))
+        return self._every(namespace, list(types), after, descending)
 
     def _named(
         self, namespace: str, ids: list[str], types: list[str], after: str, descending: bool
     ) -> Iterator[EntityHistory]:
-        """Many records come as one row, since after each row a thread waits for the GIL again."""
         left, count = iter(ids), _RECORDS_PER_ROW_MIN
         while some := list(islice(left, count)):
-            [(sizes, joined)] = self._fetch(_JOINED_RECORDS, (namespace, after, types, some))
-            if joined is not None:
-                edges = accumulate(msgspec.json.decode(sizes), initial=0)
-                records = [decode_entity(joined[start:end]) for start, end in pairwise(edges)]
-                yield from sorted(records, key=attrgetter("id"), reverse=descending)
-            fitting = count * _JOINED_BYTES // (len(joined or b"") + 1)
-            count = max(min(4 * count, fitting, _RECORDS_PER_ROW_MAX), _RECORDS_PER_ROW_MIN)
+            condition = "+id > $2 AND id IN (SELECT value FROM json_each($4))"
+            records, count = self._records(condition, (namespace, after, types, some), count, descending)
+            yield from records
+
+    def _every(
+        self, namespace: str, types: list[str], after: str, descending: bool
+    ) -> Iterator[EntityHistory]:
+        before: str | bytes = b""  # SQLite sorts every blob after all text
+        count = _RECORDS_PER_ROW_MIN
+        while True:
+            condition = f"id > $2 AND id < $4 ORDER BY id {'DESC' if descending else 'ASC'} LIMIT $5"
+            records, count = self._records(
+                condition, (namespace, after, types, before, count), count, descending
+            )
+            if not records:
+                return
+            after, before = (after, records[-1].id) if descending else (records[-1].id, before)
+            yield from records
+
+    def _records(
+        self, condition: str, parameters: Sequence[Any], count: int, descending: bool
+    ) -> tuple[list[EntityHistory], int]:
+        """Up to `count` records, and how many to ask for next.
+
+        They come as one row, since after each row a thread waits for the GIL again.
+        """
+        [(sizes, joined)] = self._fetch(_JOINED_RECORDS.format(condition=condition), parameters)
+        edges = accumulate(msgspec.json.decode(sizes), initial=0)
+        records = [decode_entity(joined[start:end]) for start, end in pairwise(edges)]
+        records.sort(key=attrgetter("id"), reverse=descending)
+        fitting = count * _JOINED_BYTES // (len(joined or b"") + 1)
+        return records, max(min(4 * count, fitting, _RECORDS_PER_ROW_MAX), _RECORDS_PER_ROW_MIN)
 
     def entities_after(self, namespace: str, entity_id: str, limit: int) -> list[tuple[str, EntityHistory]]:
         sql = """SELECT namespace, record FROM history_entities WHERE (namespace, id) > ($1, $2)
