@@ -28,7 +28,7 @@ def report(title, small_ms, large_ms, data_ratio):
 def searches(rounds):
     stores = [search_rows.headrace(size) for size in (search_rows.TWINS, 10 * search_rows.TWINS)]
     for store, signal in itertools.product(stores, search_rows.SIGNALS):
-        store.connect().count(q=f"{signal}>0")  # which loads its column
+        store.connect().search(orderBy=f"{signal};desc")  # which loads its column
     for title, arguments, ask, _ in search_rows.SEARCHES.values():
         for store in stores:
             ask(store.connect(), *arguments())  # which loads the columns

@@ -56,10 +56,13 @@ class NatsServers:
         self.urls = [server.url for server in self.servers]
 
     def __enter__(self):
-        for server in self.servers:
-            server.start()
-        with ThreadPoolExecutor(1) as pool:  # since the caller may be in an event loop
-            pool.submit(asyncio.run, wait_until_formed(self.servers)).result()
+        with contextlib.ExitStack() as unless_formed:
+            for server in self.servers:
+                unless_formed.callback(server.kill)
+                server.start()
+            with ThreadPoolExecutor(1) as pool:  # since the caller may be in an event loop
+                pool.submit(asyncio.run, wait_until_formed(self.servers)).result()
+            unless_formed.pop_all()
         return self
 
     def __exit__(self, *_):

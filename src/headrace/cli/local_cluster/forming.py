@@ -1,7 +1,7 @@
 """Gets new NATS servers to the point where they can place a stream.
 
-On a busy machine, NATS 2.10 can elect a first leader whose list of peers lacks a server, often itself.
-Restarting that leader cures it. Only making a stream shows whether it is cured.
+On a busy machine, NATS 2.10 can elect a first leader whose list of peers lacks a server. Either of those two
+may be the one that is stuck, so all are restarted. Only making a stream shows whether that has cured it.
 """
 
 import asyncio
@@ -26,10 +26,14 @@ async def wait_until_formed(servers: list[LocalNats]) -> None:
     try:
         async with asyncio.timeout(_FORM_S_MAX):
             await nats.connect([server.url for server in servers], "headrace local-cluster")
-            while not await _can_place_a_stream(nats, len(servers)):
-                if nats.lacks_peers and (leader := next(filter(LocalNats.is_leader, servers), None)):
-                    leader.stop()
-                    leader.start()
+            patience_s = _PATIENCE_S
+            while not await _can_place_a_stream(nats, len(servers), patience_s):
+                if nats.lacks_peers:
+                    for server in servers:
+                        server.stop()
+                    for server in servers:
+                        server.start()
+                    patience_s = 2 * _PATIENCE_S  # an election comes first
             with contextlib.suppress(NotFoundError):  # the answer to an earlier attempt was lost
                 await nats.persist("delete a trial stream", partial(nats.streams.delete_stream, _PROBE))
     except TimeoutError:
@@ -40,10 +44,10 @@ async def wait_until_formed(servers: list[LocalNats]) -> None:
         await nats.close()
 
 
-async def _can_place_a_stream(nats: Nats, replicas: int) -> bool:
+async def _can_place_a_stream(nats: Nats, replicas: int, patience_s: float) -> bool:
     add = partial(nats.streams.add_stream, name=_PROBE, num_replicas=replicas)
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_PATIENCE_S):
+        async with asyncio.timeout(patience_s):
             await nats.persist("make a trial stream", add)
             return True
     return False

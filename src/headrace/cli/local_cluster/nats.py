@@ -1,7 +1,5 @@
 """NATS servers of our own on loopback, clustered, each with its JetStream data in one folder."""
 
-import contextlib
-import http.client
 import json
 import re
 import shutil
@@ -42,7 +40,6 @@ class LocalNats:
         self.port = port
         self.url = f"nats://127.0.0.1:{port}"
         self.monitor_url = f"http://127.0.0.1:{monitor_port}"
-        self._monitor_port = monitor_port
         self.process: subprocess.Popen[bytes] | None = None
         self.config: dict[str, Any] = {
             "server_name": folder.name,
@@ -81,15 +78,6 @@ class LocalNats:
         if self.process is not None:
             self.process.kill()
             self.process.wait()
-
-    def is_leader(self) -> bool:
-        """Whether it says that it is JetStream's metadata leader."""
-        monitor = http.client.HTTPConnection("127.0.0.1", self._monitor_port, timeout=5)
-        with contextlib.closing(monitor), contextlib.suppress(OSError, http.client.HTTPException):
-            monitor.request("GET", "/jsz")
-            group = json.load(monitor.getresponse()).get("meta_cluster", {})
-            return bool(group.get("leader") == self.config["server_name"])
-        return False
 
     def _is_listening(self) -> bool:
         with socket.socket() as probe:

@@ -44,7 +44,7 @@ class NatsChecks:
                 _log.error("%s", error)
 
     async def explain_delay(self) -> None:
-        """Runs while the node waits for its streams, and names the NATS server to restart if one is stuck."""
+        """Runs while the node waits for its streams, and says what to do if NATS is stuck."""
         try:
             while True:
                 await asyncio.sleep(_COMPLAIN_EVERY_S)
@@ -52,7 +52,7 @@ class NatsChecks:
                 if self._nats.lacks_peers and (leader := (await self._survey()).leader_that_miscounts()):
                     self.trouble = (
                         f"JetStream's leader {leader} has left a server out of its group, so it cannot place "
-                        f"streams; restart the NATS server {leader}, and this node goes on by itself"
+                        "streams; restart all the NATS servers, and this node goes on by itself"
                     )
                     _log.error("%s", self.trouble)
         finally:

@@ -249,7 +249,7 @@ def _advice(error: errors.Error) -> str:
     if _lacks_peers(error):
         return (
             "a new stream needs as many JetStream servers as cluster.replicas, each with free space; "
-            "if they are all up, restart the one that /jsz on their monitoring ports names as the leader"
+            "if they are all up and new, restart them all"
         )
     return "most NATS servers must be up, with JetStream"
 
