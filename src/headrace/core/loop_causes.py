@@ -71,8 +71,10 @@ def of_other_threads() -> Cause | None:
     frames = sys._current_frames()
     if was_enabled:
         gc.enable()
-    for thread, frame in frames.items():
-        if thread != threading.get_ident() and _module(frame) not in _WAITING_MODULES:
+    # With our own frame it would be a cycle, which keeps every thread's variables until a collection.
+    del frames[threading.get_ident()]
+    for frame in frames.values():
+        if _module(frame) not in _WAITING_MODULES:
             return of_frame(frame)
     return None
 

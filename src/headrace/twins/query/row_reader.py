@@ -159,6 +159,7 @@ class _BatchEvaluation:
                 self.matches.append(row)
             elif self._misses:
                 self.undecided.append((row, packed))
+        self._batch, self._linked = [], {}  # compiled closures are cycles, so `holds` keeps this object alive
 
     def _lookup(self, entity_id: str) -> Entity | None:
         if entity_id not in self._linked:
